@@ -1,0 +1,22 @@
+//! `trueup` makes a cluster match a git repository of Nomad job files.
+//!
+//! The supported interface is the command line; `docs/architecture.md` maps the modules.
+
+// Removed once every layer is wired to the command line.
+#![allow(dead_code, unused_imports)]
+
+mod cli;
+mod driver;
+mod jobspec;
+mod lifecycle;
+mod model;
+mod node;
+mod source;
+mod supervise;
+mod template;
+mod wire;
+
+/// Runs the command that this process's arguments name.
+pub fn run() -> std::process::ExitCode {
+    supervise::run_if_asked().unwrap_or_else(cli::run)
+}

@@ -1,0 +1,198 @@
+//! An allocation: one copy of a task group, placed on one node.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    AllocId, DeploymentId, EvalId, JobKey, Nanos, NodeId, TaskState, Time, null_as_default, rfc3339,
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DesiredStatus {
+    #[default]
+    Run,
+    Stop,
+    Evict,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ClientStatus {
+    #[default]
+    Pending,
+    Running,
+    Complete,
+    Failed,
+    Lost,
+    Unknown,
+}
+
+impl ClientStatus {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Complete | Self::Failed | Self::Lost)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Allocation {
+    #[serde(rename = "ID")]
+    pub id: AllocId,
+    #[serde(rename = "EvalID")]
+    pub eval_id: EvalId,
+    /// `job.group[slot]`
+    pub name: String,
+    pub namespace: String,
+    #[serde(rename = "JobID")]
+    pub job_id: String,
+    pub job_version: u64,
+    pub task_group: String,
+    #[serde(rename = "NodeID")]
+    pub node_id: NodeId,
+    pub node_name: String,
+    #[serde(deserialize_with = "null_as_default")]
+    pub allocated_resources: AllocatedResources,
+    pub desired_status: DesiredStatus,
+    pub desired_description: String,
+    pub client_status: ClientStatus,
+    pub client_description: String,
+    #[serde(deserialize_with = "null_as_default")]
+    pub task_states: BTreeMap<String, TaskState>,
+    /// Empty outside a rollout. An update in place changes it, and health is then judged anew.
+    #[serde(rename = "DeploymentID")]
+    pub deployment_id: DeploymentId,
+    #[serde(deserialize_with = "null_as_default")]
+    pub deployment_status: AllocHealth,
+    #[serde(deserialize_with = "null_as_default")]
+    pub reschedule_tracker: RescheduleTracker,
+    pub previous_allocation: AllocId,
+    pub next_allocation: AllocId,
+    /// Stopping allocations on the same node whose ports and memory this one takes over. It does
+    /// not start before they have ended. Not in Nomad's API.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub starts_after: Vec<AllocId>,
+    /// The `JobModifyIndex` of the job version that this runs. Unlike the version number, it is
+    /// not reused after a purge. Not in Nomad's API.
+    pub spec_index: u64,
+    /// Raised to make the node restart the tasks in place. Not in Nomad's API.
+    pub restart_generation: u64,
+    pub create_time: Time,
+    pub modify_time: Time,
+    pub create_index: u64,
+    pub modify_index: u64,
+}
+
+impl Allocation {
+    pub fn job_key(&self) -> JobKey {
+        JobKey::new(&self.namespace, &self.job_id)
+    }
+
+    /// Which of the group's `count` copies this is.
+    pub fn slot(&self) -> u32 {
+        let digits = self.name.rsplit('[').next().and_then(|end| end.strip_suffix(']'));
+        digits.and_then(|digits| digits.parse().ok()).unwrap_or(0)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.client_status.has_ended()
+    }
+
+    pub fn is_wanted(&self) -> bool {
+        self.desired_status == DesiredStatus::Run
+    }
+
+    /// Wanted, and starting or running.
+    pub fn is_live(&self) -> bool {
+        self.is_wanted() && !self.has_ended()
+    }
+
+    pub fn port(&self, label: &str) -> Option<&AllocatedPort> {
+        self.allocated_resources.shared.ports.iter().find(|port| port.label == label)
+    }
+}
+
+/// The node's verdict on an allocation that is part of a rollout.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct AllocHealth {
+    pub healthy: Option<bool>,
+    #[serde(with = "rfc3339")]
+    pub timestamp: Option<Time>,
+    pub canary: bool,
+}
+
+/// The failures that led to this allocation, oldest first.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct RescheduleTracker {
+    #[serde(deserialize_with = "null_as_default")]
+    pub events: Vec<RescheduleEvent>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct RescheduleEvent {
+    pub reschedule_time: Time,
+    #[serde(rename = "PrevAllocID")]
+    pub prev_alloc_id: AllocId,
+    #[serde(rename = "PrevNodeID")]
+    pub prev_node_id: NodeId,
+    pub delay: Nanos,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct AllocatedResources {
+    #[serde(deserialize_with = "null_as_default")]
+    pub tasks: BTreeMap<String, AllocatedTask>,
+    pub shared: AllocatedShared,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct AllocatedTask {
+    pub cpu: AllocatedCpu,
+    pub memory: AllocatedMemory,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct AllocatedCpu {
+    /// MHz
+    pub cpu_shares: u64,
+    #[serde(deserialize_with = "null_as_default")]
+    pub reserved_cores: Vec<u16>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AllocatedMemory {
+    #[serde(rename = "MemoryMB")]
+    pub memory_mb: u64,
+    /// Zero when the task has no `memory_max`.
+    #[serde(rename = "MemoryMaxMB")]
+    pub memory_max_mb: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct AllocatedShared {
+    #[serde(rename = "DiskMB")]
+    pub disk_mb: u64,
+    #[serde(deserialize_with = "null_as_default")]
+    pub ports: Vec<AllocatedPort>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct AllocatedPort {
+    pub label: String,
+    /// The port on the host.
+    pub value: u16,
+    /// The port inside the task. Zero or -1: the same as on the host.
+    pub to: i32,
+    #[serde(rename = "HostIP")]
+    pub host_ip: String,
+}

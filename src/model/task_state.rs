@@ -1,0 +1,112 @@
+//! What a node says about one task.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Time, null_as_default, rfc3339};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TaskPhase {
+    #[default]
+    Pending,
+    Running,
+    Dead,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct TaskState {
+    pub state: TaskPhase,
+    pub failed: bool,
+    pub restarts: u64,
+    /// `None` until the task has run at least once.
+    #[serde(with = "rfc3339")]
+    pub started_at: Option<Time>,
+    #[serde(with = "rfc3339")]
+    pub finished_at: Option<Time>,
+    /// Oldest first, and bounded.
+    #[serde(deserialize_with = "null_as_default")]
+    pub events: Vec<TaskEvent>,
+    /// The task failed for a cause that another attempt cannot cure, such as an unknown image.
+    /// Not in Nomad's API.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub failed_permanently: bool,
+}
+
+impl TaskState {
+    /// The newest event that says what went wrong, rather than what was done about it.
+    pub fn cause_of_trouble(&self) -> Option<&TaskEvent> {
+        self.events.iter().rev().find(|event| event.is_cause_of_trouble())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct TaskEvent {
+    #[serde(rename = "Type")]
+    pub kind: TaskEventKind,
+    pub time: Time,
+    /// One line for a person.
+    pub display_message: String,
+    pub fails_task: bool,
+    pub exit_code: i32,
+    pub signal: i32,
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
+    pub details: BTreeMap<String, String>,
+}
+
+impl TaskEvent {
+    pub fn new(kind: TaskEventKind, time: Time, message: impl Into<String>) -> Self {
+        Self { kind, time, display_message: message.into(), ..Self::default() }
+    }
+
+    fn is_cause_of_trouble(&self) -> bool {
+        use TaskEventKind::*;
+        match self.kind {
+            DriverFailure | SetupFailure | FailedValidation | Terminated => true,
+            NotRestarting | SiblingFailed => false,
+            _ => self.fails_task,
+        }
+    }
+}
+
+/// The names are those of Nomad's API.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TaskEventKind {
+    #[default]
+    Received,
+    #[serde(rename = "Task Setup")]
+    TaskSetup,
+    #[serde(rename = "Setup Failure")]
+    SetupFailure,
+    #[serde(rename = "Failed Validation")]
+    FailedValidation,
+    /// A driver at work, such as pulling an image.
+    Driver,
+    #[serde(rename = "Driver Failure")]
+    DriverFailure,
+    Started,
+    Terminated,
+    Restarting,
+    #[serde(rename = "Restart Signaled")]
+    RestartSignaled,
+    #[serde(rename = "Not Restarting")]
+    NotRestarting,
+    #[serde(rename = "Waiting for shutdown delay")]
+    ShutdownDelay,
+    Killing,
+    Killed,
+    #[serde(rename = "Sibling Task Failed")]
+    SiblingFailed,
+    #[serde(rename = "Leader Task Dead")]
+    LeaderDead,
+    #[serde(rename = "Main Tasks Dead")]
+    MainDead,
+    /// Says why the allocation did not become healthy.
+    #[serde(rename = "Alloc Unhealthy")]
+    Unhealthy,
+    #[serde(untagged)]
+    Other(String),
+}
