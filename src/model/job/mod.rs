@@ -1,6 +1,229 @@
-//! The job specification.
+//! The job specification: one `Job` type, which serialises as Nomad's JSON.
+//!
+//! A field is `None` where the job does not say. Read it through the method of the same name,
+//! which supplies the default; `Job::canonicalize` writes defaults and inheritance into the fields.
+
+mod canonical;
+mod connect;
+mod gateway;
+mod group;
+mod network;
+mod nullable;
+mod placement;
+mod policy;
+mod schedule;
+mod service;
+mod task;
 
 use serde::{Deserialize, Serialize};
 
+pub use connect::*;
+pub use gateway::*;
+pub use group::*;
+pub use network::*;
+pub use nullable::*;
+pub use placement::*;
+pub use policy::*;
+pub use schedule::*;
+pub use service::*;
+pub use task::*;
+
+use super::{DEFAULT_NAMESPACE, JobKey, Time};
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Job {}
+#[serde(default, rename_all = "PascalCase")]
+pub struct Job {
+    pub region: Option<String>,
+    pub namespace: Option<String>,
+    #[serde(rename = "ID")]
+    pub id: String,
+    pub name: String,
+    /// As written; `kind()` interprets it.
+    #[serde(rename = "Type")]
+    pub job_type: Option<String>,
+    pub priority: Option<i64>,
+    pub all_at_once: Option<bool>,
+    pub datacenters: List<String>,
+    pub node_pool: Option<String>,
+    pub constraints: List<Constraint>,
+    pub affinities: List<Affinity>,
+    pub task_groups: List<TaskGroup>,
+    pub update: Option<UpdateStrategy>,
+    pub multiregion: Option<Multiregion>,
+    pub spreads: List<Spread>,
+    pub periodic: Option<Periodic>,
+    pub parameterized_job: Option<Parameterized>,
+    pub reschedule: Option<ReschedulePolicy>,
+    pub migrate: Option<MigrateStrategy>,
+    pub meta: Map<String>,
+    #[serde(rename = "UI")]
+    pub ui: Option<Ui>,
+    /// The server sets this field and those below; a job file leaves them empty.
+    pub stop: Option<bool>,
+    #[serde(rename = "ParentID")]
+    pub parent_id: Option<String>,
+    pub dispatched: bool,
+    pub dispatch_idempotency_token: Option<String>,
+    /// Base64.
+    pub payload: Option<String>,
+    pub consul_namespace: Option<String>,
+    pub vault_namespace: Option<String>,
+    pub status: Option<String>,
+    pub status_description: Option<String>,
+    pub stable: Option<bool>,
+    pub version: Option<u64>,
+    pub submit_time: Option<Time>,
+    pub create_index: Option<u64>,
+    pub modify_index: Option<u64>,
+    pub job_modify_index: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum JobKind {
+    #[default]
+    Service,
+    Batch,
+    System,
+    Sysbatch,
+}
+
+impl JobKind {
+    pub const ALL: [Self; 4] = [Self::Service, Self::Batch, Self::System, Self::Sysbatch];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Service => "service",
+            Self::Batch => "batch",
+            Self::System => "system",
+            Self::Sysbatch => "sysbatch",
+        }
+    }
+
+    /// Its tasks are meant to end.
+    pub fn is_batch(self) -> bool {
+        matches!(self, Self::Batch | Self::Sysbatch)
+    }
+
+    /// It runs once on every node that fits.
+    pub fn is_system(self) -> bool {
+        matches!(self, Self::System | Self::Sysbatch)
+    }
+}
+
+impl std::fmt::Display for JobKind {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+impl Job {
+    pub fn key(&self) -> JobKey {
+        JobKey::new(self.namespace(), &self.id)
+    }
+
+    /// A type that validation refuses counts as `Service`.
+    pub fn kind(&self) -> JobKind {
+        let is_named = |kind: &JobKind| self.job_type.as_deref() == Some(kind.as_str());
+        JobKind::ALL.into_iter().find(is_named).unwrap_or_default()
+    }
+
+    pub fn group(&self, name: &str) -> Option<&TaskGroup> {
+        self.task_groups.iter().find(|group| group.name == name)
+    }
+
+    pub fn namespace(&self) -> &str {
+        text_or(&self.namespace, DEFAULT_NAMESPACE)
+    }
+
+    pub fn region(&self) -> &str {
+        text_or(&self.region, "global")
+    }
+
+    pub fn node_pool(&self) -> &str {
+        text_or(&self.node_pool, "default")
+    }
+
+    pub fn priority(&self) -> i64 {
+        self.priority.filter(|&priority| priority != 0).unwrap_or(50)
+    }
+
+    pub fn version(&self) -> u64 {
+        self.version.unwrap_or_default()
+    }
+
+    pub fn job_modify_index(&self) -> u64 {
+        self.job_modify_index.unwrap_or_default()
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stop.unwrap_or_default()
+    }
+
+    /// The periodic or parameterized job that launched this one.
+    pub fn parent_id(&self) -> Option<&str> {
+        self.parent_id.as_deref().filter(|id| !id.is_empty())
+    }
+
+    /// It runs nothing itself: it launches children, by the clock or on request.
+    pub fn is_launcher(&self) -> bool {
+        self.periodic.is_some() || (self.parameterized_job.is_some() && !self.dispatched)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Parameterized {
+    pub payload: String,
+    pub meta_required: List<String>,
+    pub meta_optional: List<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Multiregion {
+    pub strategy: Option<MultiregionStrategy>,
+    pub regions: List<Region>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct MultiregionStrategy {
+    pub max_parallel: Option<i64>,
+    pub on_failure: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Region {
+    pub name: String,
+    pub count: Option<i64>,
+    pub datacenters: List<String>,
+    pub node_pool: String,
+    pub meta: Map<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Ui {
+    pub description: String,
+    pub links: List<UiLink>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct UiLink {
+    pub label: String,
+    #[serde(rename = "URL")]
+    pub url: String,
+}
+
+/// Nomad takes empty text for "not set".
+fn text_or<'a>(text: &'a Option<String>, default: &'a str) -> &'a str {
+    text.as_deref().filter(|text| !text.is_empty()).unwrap_or(default)
+}
+
+/// Validation refuses negative amounts, so nothing is lost by clamping.
+fn amount(value: i64) -> u32 {
+    u32::try_from(value.max(0)).unwrap_or(u32::MAX)
+}

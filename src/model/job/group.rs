@@ -1,0 +1,145 @@
+//! A group: the tasks that are placed together.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Affinity, Config, Constraint, Consul, List, Map, MigrateStrategy, Network, Port,
+    ReschedulePolicy, ResolvedMigrate, ResolvedReschedule, ResolvedUpdate, RestartPolicy, Service,
+    Spread, Task, UpdateStrategy, amount,
+};
+use crate::model::Nanos;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct TaskGroup {
+    pub name: String,
+    pub count: Option<i64>,
+    pub constraints: List<Constraint>,
+    pub affinities: List<Affinity>,
+    pub tasks: List<Task>,
+    pub spreads: List<Spread>,
+    pub volumes: Map<Volume>,
+    pub restart_policy: Option<RestartPolicy>,
+    pub disconnect: Option<Disconnect>,
+    pub reschedule_policy: Option<ReschedulePolicy>,
+    pub ephemeral_disk: Option<EphemeralDisk>,
+    pub update: Option<UpdateStrategy>,
+    pub migrate: Option<MigrateStrategy>,
+    pub networks: List<Network>,
+    pub meta: Map<String>,
+    pub services: List<Service>,
+    pub shutdown_delay: Option<Nanos>,
+    pub stop_after_client_disconnect: Option<Nanos>,
+    pub max_client_disconnect: Option<Nanos>,
+    pub scaling: Option<Scaling>,
+    pub consul: Option<Consul>,
+    pub prevent_reschedule_on_lost: Option<bool>,
+    /// New in Nomad 2.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_run_duration: Option<Nanos>,
+}
+
+/// The policies depend on the job's type and on its own blocks: canonicalize the job first.
+impl TaskGroup {
+    pub fn count(&self) -> u32 {
+        amount(self.count.or_else(|| self.scaling.as_ref()?.min).unwrap_or(1))
+    }
+
+    pub fn task(&self, name: &str) -> Option<&Task> {
+        self.tasks.iter().find(|task| task.name == name)
+    }
+
+    /// `None` when a change makes no deployment: in a batch job, or with `max_parallel = 0`.
+    pub fn update(&self) -> Option<ResolvedUpdate> {
+        self.update.as_ref().map(UpdateStrategy::resolve).filter(|update| update.max_parallel > 0)
+    }
+
+    /// A group without a policy, as in a system job, is never rescheduled.
+    pub fn reschedule(&self) -> ResolvedReschedule {
+        self.reschedule_policy.clone().unwrap_or_default().resolve()
+    }
+
+    pub fn migrate(&self) -> Option<ResolvedMigrate> {
+        self.migrate.as_ref().map(MigrateStrategy::resolve)
+    }
+
+    /// The ports of the group's own network; see `Task::ports` for the legacy form.
+    pub fn ports(&self) -> impl Iterator<Item = &Port> {
+        self.networks.iter().flat_map(Network::ports)
+    }
+
+    pub fn network_mode(&self) -> &str {
+        self.networks.first().map_or("host", Network::mode)
+    }
+
+    /// The group's services, then those of its tasks.
+    pub fn all_services(&self) -> impl Iterator<Item = &Service> {
+        self.services.iter().chain(self.tasks.iter().flat_map(|task| &task.services))
+    }
+
+    pub fn disk_mb(&self) -> u32 {
+        amount(self.ephemeral_disk.as_ref().and_then(|disk| disk.size_mb).unwrap_or(300))
+    }
+
+    pub fn shutdown_delay(&self) -> Nanos {
+        self.shutdown_delay.unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct EphemeralDisk {
+    pub sticky: Option<bool>,
+    pub migrate: Option<bool>,
+    #[serde(rename = "SizeMB")]
+    pub size_mb: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Disconnect {
+    pub lost_after: Option<Nanos>,
+    pub stop_on_client_after: Option<Nanos>,
+    pub replace: Option<bool>,
+    pub reconcile: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Volume {
+    pub name: String,
+    #[serde(rename = "Type")]
+    pub volume_type: String,
+    pub source: String,
+    pub read_only: bool,
+    pub sticky: bool,
+    pub access_mode: String,
+    pub attachment_mode: String,
+    pub mount_options: Option<MountOptions>,
+    pub per_alloc: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct MountOptions {
+    #[serde(rename = "FSType")]
+    pub fs_type: String,
+    pub mount_flags: List<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Scaling {
+    pub min: Option<i64>,
+    pub max: Option<i64>,
+    pub policy: Config,
+    pub enabled: Option<bool>,
+    #[serde(rename = "Type")]
+    pub scaling_type: String,
+    #[serde(rename = "ID")]
+    pub id: String,
+    pub namespace: String,
+    pub target: Map<String>,
+    pub create_index: u64,
+    pub modify_index: u64,
+}

@@ -1,0 +1,150 @@
+//! The `periodic` block, and cron in Nomad's dialect.
+
+use croner::Cron;
+use croner::parser::{CronParser, FixedTimeRule};
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+use super::{List, text_or};
+use crate::model::Time;
+
+const NAMES: &str = "january february march april may june july august september october \
+    november december sunday monday tuesday wednesday thursday friday saturday";
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Periodic {
+    pub enabled: Option<bool>,
+    pub spec: Option<String>,
+    pub specs: List<String>,
+    pub spec_type: Option<String>,
+    pub prohibit_overlap: Option<bool>,
+    pub time_zone: Option<String>,
+}
+
+impl Periodic {
+    pub fn is_enabled(&self) -> bool {
+        self.enabled.unwrap_or(true)
+    }
+
+    pub fn prohibits_overlap(&self) -> bool {
+        self.prohibit_overlap.unwrap_or_default()
+    }
+
+    pub fn time_zone(&self) -> &str {
+        text_or(&self.time_zone, "UTC")
+    }
+
+    pub fn schedule(&self) -> Result<Schedule, ScheduleError> {
+        let specs = self.spec.iter().filter(|spec| !spec.is_empty()).chain(&self.specs);
+        Schedule::new(specs.map(String::as_str), self.time_zone())
+    }
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ScheduleError {
+    #[error("invalid cron expression {spec:?}: {reason}")]
+    Cron { spec: String, reason: String },
+    #[error("unknown time zone {0:?}")]
+    TimeZone(String),
+}
+
+/// The instants at which any of some cron expressions fires.
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    crons: Vec<Cron>,
+    zone: TimeZone,
+}
+
+impl Schedule {
+    pub fn new<'a>(
+        specs: impl IntoIterator<Item = &'a str>,
+        zone: &str,
+    ) -> Result<Self, ScheduleError> {
+        let crons = specs.into_iter().map(parse_cron).collect::<Result<_, _>>()?;
+        let zone = match zone {
+            "UTC" => TimeZone::UTC,
+            "Local" => TimeZone::system(),
+            name => TimeZone::get(name).map_err(|_| ScheduleError::TimeZone(name.into()))?,
+        };
+        Ok(Self { crons, zone })
+    }
+
+    /// Always later than `time`. A fixed time of day fires once on the days that clocks change:
+    /// on the first pass of a repeated hour, and at the end of a skipped one.
+    pub fn next_after(&self, time: Time) -> Option<Time> {
+        let second = jiff::Timestamp::from_second(time.to_timestamp().as_second()).ok()?;
+        let from = second.to_zoned_datetime(self.zone.clone());
+        let times = self.crons.iter().filter_map(|it| it.find_next_occurrence(&from, false).ok());
+        times.filter_map(|next| Time::from_timestamp(next.timestamp())).min()
+    }
+}
+
+fn parse_cron(spec: &str) -> Result<Cron, ScheduleError> {
+    let invalid = |reason: String| ScheduleError::Cron { spec: spec.into(), reason };
+    let mut text = spec.trim().to_lowercase();
+    for name in NAMES.split(' ') {
+        text = text.replace(name, &name[..3]);
+    }
+    // Nomad reads a sixth field as the year, and croner as seconds: always give it seven.
+    let fields: Vec<_> = text.split_whitespace().collect();
+    let full = match fields.len() {
+        1 if text.starts_with('@') => text.clone(),
+        0..5 => return Err(invalid("it needs five fields: minute hour day month weekday".into())),
+        5 => format!("0 {text} *"),
+        6 => format!("0 {text}"),
+        _ => fields[..7].join(" "),
+    };
+    let parser = CronParser::builder().sloppy_ranges(true);
+    let parser = parser.fixed_time_rule(FixedTimeRule::NoWildcard).build();
+    parser.parse(&full).map_err(|error| invalid(error.to_string()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn firings(spec: &str, zone: &str, from: &str, count: usize) -> Vec<String> {
+        let schedule = Schedule::new([spec], zone).unwrap();
+        let first = schedule.next_after(Time::from_timestamp(from.parse().unwrap()).unwrap());
+        let times = std::iter::successors(first, |&time| schedule.next_after(time));
+        times.take(count).map(|time| time.to_timestamp().to_string()).collect()
+    }
+
+    #[test]
+    fn nomads_dialect_is_read() {
+        for (spec, next) in [
+            ("0 3 * * * *", "2030-01-01T03:00:00Z"),
+            ("30 0 3 * * * 2031", "2031-01-01T03:00:30Z"),
+            ("5/15 * * * *", "2030-01-01T00:05:00Z"),
+            ("0 0 * February Monday", "2030-02-04T00:00:00Z"),
+            ("0 0 L * *", "2030-01-31T00:00:00Z"),
+            ("@daily", "2030-01-02T00:00:00Z"),
+        ] {
+            assert_eq!(firings(spec, "UTC", "2030-01-01T00:00:00.5Z", 1), [next], "{spec}");
+        }
+        assert!(firings("0 0 1 1 * 2020", "UTC", "2030-01-01T00:00:00Z", 1).is_empty());
+    }
+
+    #[test]
+    fn a_fixed_time_fires_once_when_clocks_change() {
+        let berlin = |from| firings("30 2 * * *", "Europe/Berlin", from, 2);
+        assert_eq!(
+            berlin("2030-03-30T12:00:00Z"),
+            ["2030-03-31T01:00:00Z", "2030-04-01T00:30:00Z"]
+        );
+        assert_eq!(
+            berlin("2030-10-26T12:00:00Z"),
+            ["2030-10-27T00:30:00Z", "2030-10-28T01:30:00Z"]
+        );
+    }
+
+    #[test]
+    fn an_interval_keeps_its_pace_when_clocks_change() {
+        for day in ["2030-03-31", "2030-10-27"] {
+            let times = firings("*/30 * * * *", "Europe/Berlin", &format!("{day}T00:00:00Z"), 4);
+            let wanted = ["00:30", "01:00", "01:30", "02:00"].map(|at| format!("{day}T{at}:00Z"));
+            assert_eq!(times, wanted);
+        }
+    }
+}
