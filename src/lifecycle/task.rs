@@ -1,0 +1,354 @@
+//! One task: starting, stopping step by step, and the restart policy.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Effect, Exit, Remedy, TaskNews};
+use crate::model::{
+    JobKind, Nanos, ResolvedRestart, RestartMode, Task, TaskEvent, TaskEventKind as Kind,
+    TaskPhase, TaskState, Time,
+};
+
+/// As many as Nomad keeps.
+const MAX_EVENTS: usize = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Prestart,
+    Main,
+    Poststart,
+    Poststop,
+}
+
+/// What the job says of a task.
+#[derive(Clone, Debug)]
+pub(super) struct TaskRules {
+    pub role: Role,
+    pub sidecar: bool,
+    pub leader: bool,
+    /// Exit code 0 means done, rather than a reason to start again.
+    pub runs_to_completion: bool,
+    pub kill_timeout: Nanos,
+    restart: ResolvedRestart,
+    kill_signal: Option<String>,
+    shutdown_delay: Nanos,
+}
+
+impl TaskRules {
+    pub fn of(task: &Task, kind: JobKind) -> Self {
+        let role = match task.lifecycle.as_ref().map(|lifecycle| lifecycle.hook.as_str()) {
+            Some("prestart") => Role::Prestart,
+            Some("poststart") => Role::Poststart,
+            Some("poststop") => Role::Poststop,
+            _ => Role::Main,
+        };
+        let sidecar = matches!(role, Role::Prestart | Role::Poststart)
+            && task.lifecycle.as_ref().is_some_and(|lifecycle| lifecycle.sidecar);
+        Self {
+            role,
+            sidecar,
+            leader: task.leader,
+            runs_to_completion: if role == Role::Main { kind.is_batch() } else { !sidecar },
+            kill_timeout: task.kill_timeout(),
+            restart: task.restart(),
+            kill_signal: Some(task.kill_signal.clone()).filter(|signal| !signal.is_empty()),
+            shutdown_delay: task.shutdown_delay,
+        }
+    }
+
+    /// It is meant to be running for as long as the allocation is.
+    pub fn stays(&self) -> bool {
+        self.role == Role::Main || self.sidecar
+    }
+}
+
+/// For stopping a task whose job the server has forgotten.
+impl Default for TaskRules {
+    fn default() -> Self {
+        Self::of(&Task::default(), JobKind::Service)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Phase {
+    /// For its turn.
+    Waiting,
+    Starting,
+    Running,
+    Stopping(StopStep, AfterStop),
+    Backoff {
+        until: Time,
+    },
+    Dead,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum StopStep {
+    Delay { until: Time },
+    Signalled { until: Time },
+    Killed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum AfterStop {
+    End,
+    Restart,
+    /// As after a failure, so the restart policy counts it.
+    Retry,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct TaskLife {
+    pub phase: Phase,
+    pub state: TaskState,
+    run: u32,
+    /// When the restart policy's interval began, and the restarts since.
+    window: (Time, u32),
+    /// What the driver waits for.
+    #[serde(skip)]
+    pub waiting: Option<String>,
+    /// An earlier agent saw it running; this one has not yet.
+    #[serde(skip)]
+    unconfirmed: bool,
+    #[serde(skip)]
+    pub rules: TaskRules,
+}
+
+impl TaskLife {
+    pub fn new(now: Time) -> Self {
+        let events = vec![TaskEvent::new(Kind::Received, now, "Task received by the node")];
+        Self {
+            phase: Phase::Waiting,
+            state: TaskState { events, ..TaskState::default() },
+            run: 0,
+            window: (now, 0),
+            waiting: None,
+            unconfirmed: false,
+            rules: TaskRules::default(),
+        }
+    }
+
+    pub fn is_dead(&self) -> bool {
+        self.phase == Phase::Dead
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.phase == Phase::Running && !self.unconfirmed && self.waiting.is_none()
+    }
+
+    pub fn has_succeeded(&self) -> bool {
+        self.is_dead() && !self.state.failed
+    }
+
+    pub fn note(&mut self, kind: Kind, now: Time, message: impl Into<String>) {
+        self.record(TaskEvent::new(kind, now, message));
+    }
+
+    pub fn fail(&mut self, kind: Kind, now: Time, message: impl Into<String>) {
+        self.state.failed = true;
+        self.record(TaskEvent { fails_task: true, ..TaskEvent::new(kind, now, message) });
+    }
+
+    pub fn record(&mut self, event: TaskEvent) {
+        let events = &mut self.state.events;
+        events.drain(..events.len().saturating_sub(MAX_EVENTS - 1));
+        events.push(event);
+    }
+
+    pub fn wake_at(&self) -> Option<Time> {
+        match self.phase {
+            Phase::Backoff { until }
+            | Phase::Stopping(StopStep::Delay { until } | StopStep::Signalled { until }, _) => {
+                Some(until)
+            }
+            _ => None,
+        }
+    }
+
+    pub fn start(&mut self, name: &str, effects: &mut Vec<Effect>) {
+        self.run += 1;
+        self.phase = Phase::Starting;
+        effects.push(Effect::Start { task: name.to_owned(), run: self.run });
+    }
+
+    /// A signal may have been decided and not sent, so it is sent again.
+    pub fn restore(&mut self, name: &str, effects: &mut Vec<Effect>) {
+        if matches!(self.phase, Phase::Starting | Phase::Running | Phase::Stopping(..)) {
+            self.unconfirmed = true;
+            effects.push(Effect::Adopt { task: name.to_owned(), run: self.run });
+        }
+        match &mut self.phase {
+            Phase::Stopping(step @ StopStep::Signalled { .. }, _) => {
+                *step = StopStep::Delay { until: Time::default() };
+            }
+            Phase::Stopping(StopStep::Killed, _) => {
+                effects.push(Effect::Kill { task: name.to_owned() });
+            }
+            _ => {}
+        }
+    }
+
+    /// Ends the task for good. One that is not running gets no delay and no signal.
+    pub fn end(&mut self, now: Time) {
+        match &mut self.phase {
+            Phase::Waiting | Phase::Backoff { .. } => self.die(now),
+            Phase::Starting => {
+                self.phase = Phase::Stopping(StopStep::Delay { until: now }, AfterStop::End);
+            }
+            Phase::Running => self.begin_stop(AfterStop::End, now),
+            Phase::Stopping(_, after) => *after = AfterStop::End,
+            Phase::Dead => {}
+        }
+    }
+
+    pub fn restart_on_request(&mut self, now: Time) {
+        match self.phase {
+            Phase::Running => {
+                self.note(Kind::RestartSignaled, now, "A restart was asked for");
+                self.begin_stop(AfterStop::Restart, now);
+            }
+            Phase::Backoff { .. } => self.phase = Phase::Waiting,
+            _ => {}
+        }
+    }
+
+    pub fn begin_stop(&mut self, after: AfterStop, now: Time) {
+        let delay = self.rules.shutdown_delay;
+        if delay > Nanos::ZERO {
+            self.note(Kind::ShutdownDelay, now, format!("Waiting {delay} before the signal"));
+        }
+        self.phase = Phase::Stopping(StopStep::Delay { until: now + delay }, after);
+    }
+
+    /// Takes the step that is due, if any.
+    pub fn tick(&mut self, name: &str, now: Time, effects: &mut Vec<Effect>) {
+        let limit = self.rules.kill_timeout;
+        match self.phase {
+            Phase::Backoff { until } if until <= now => self.phase = Phase::Waiting,
+            Phase::Stopping(StopStep::Delay { until }, after) if until <= now => {
+                self.note(Kind::Killing, now, format!("Asked to stop; it is killed after {limit}"));
+                self.phase = Phase::Stopping(StopStep::Signalled { until: now + limit }, after);
+                let signal = self.rules.kill_signal.clone();
+                effects.push(Effect::Stop { task: name.to_owned(), signal });
+            }
+            Phase::Stopping(StopStep::Signalled { until }, after) if until <= now => {
+                self.note(Kind::Killing, now, format!("Still running after {limit}; killing it"));
+                self.phase = Phase::Stopping(StopStep::Killed, after);
+                effects.push(Effect::Kill { task: name.to_owned() });
+            }
+            _ => {}
+        }
+    }
+
+    pub fn hear(&mut self, news: TaskNews, may_run_again: bool, now: Time) {
+        let after_stop = match self.phase {
+            Phase::Starting | Phase::Running => None,
+            Phase::Stopping(_, after) => Some(after),
+            _ => return,
+        };
+        self.waiting = None;
+        self.unconfirmed = false;
+        let (succeeded, remedy) = match news {
+            TaskNews::Waiting(what) => {
+                self.note(Kind::Driver, now, &what);
+                self.waiting = Some(what);
+                return;
+            }
+            TaskNews::Started(at) => return self.started(at),
+            TaskNews::Vanished if after_stop.is_none() && may_run_again => {
+                if self.phase == Phase::Running {
+                    let why = "The task is gone and left no exit status, as after a reboot";
+                    self.note(Kind::Restarting, now, why);
+                }
+                return self.wait(Phase::Waiting);
+            }
+            TaskNews::Vanished => (false, Remedy::Retry),
+            TaskNews::StartFailed(failure) => {
+                self.note(Kind::DriverFailure, now, failure.message);
+                (false, failure.remedy)
+            }
+            TaskNews::Exited(exit) => {
+                // An exit that we asked for is not what went wrong.
+                let kind = if after_stop.is_some() { Kind::Killed } else { Kind::Terminated };
+                self.record(exit_event(kind, &exit, now));
+                (exit == Exit::Code(0), Remedy::Retry)
+            }
+        };
+        match after_stop {
+            _ if !may_run_again => self.die(now),
+            Some(AfterStop::End) => self.die(now),
+            Some(AfterStop::Restart) => {
+                self.state.restarts += 1;
+                self.wait(Phase::Waiting);
+            }
+            None if succeeded && self.rules.runs_to_completion => self.die(now),
+            None | Some(AfterStop::Retry) => self.retry(remedy, now),
+        }
+    }
+
+    fn started(&mut self, at: Time) {
+        if self.phase == Phase::Starting {
+            self.phase = Phase::Running;
+        }
+        if self.state.state != TaskPhase::Running {
+            self.state.state = TaskPhase::Running;
+            self.state.started_at = Some(at);
+            self.note(Kind::Started, at, "Task started");
+        }
+    }
+
+    fn wait(&mut self, phase: Phase) {
+        self.phase = phase;
+        self.state.state = TaskPhase::Pending;
+    }
+
+    fn die(&mut self, now: Time) {
+        self.phase = Phase::Dead;
+        self.state.state = TaskPhase::Dead;
+        self.state.finished_at = Some(now);
+    }
+
+    fn retry(&mut self, remedy: Remedy, now: Time) {
+        let ResolvedRestart { attempts, interval, delay, mode, .. } = self.rules.restart;
+        if now > self.window.0 + interval {
+            self.window = (now, 0);
+        }
+        let used_up = self.window.1 >= attempts;
+        let refusal = match remedy {
+            Remedy::None => Some("Another attempt would fail in the same way".to_owned()),
+            Remedy::Reschedule => Some("The allocation must be placed again".to_owned()),
+            Remedy::Retry if !used_up || mode == RestartMode::Delay => None,
+            Remedy::Retry if attempts == 0 => Some("The restart policy allows no restarts".into()),
+            Remedy::Retry => Some(format!("Used up the restart policy: {attempts} in {interval}")),
+        };
+        if let Some(why) = refusal {
+            self.fail(Kind::NotRestarting, now, why);
+            self.state.failed_permanently = remedy == Remedy::None;
+            return self.die(now);
+        }
+        let mut until = now + delay;
+        if used_up {
+            until = until.max(self.window.0 + interval);
+            self.window = (until, 0);
+        } else {
+            self.window.1 += 1;
+        }
+        self.state.restarts += 1;
+        let wait = if used_up { (until - now).whole_seconds() } else { delay };
+        self.note(Kind::Restarting, now, format!("Restarting in {wait}"));
+        self.wait(Phase::Backoff { until });
+    }
+}
+
+fn exit_event(kind: Kind, exit: &Exit, now: Time) -> TaskEvent {
+    let (exit_code, signal, message) = match exit {
+        Exit::Code(code) => (*code, 0, format!("Exited with code {code}")),
+        Exit::Signal(signal) => (128 + signal, *signal, format!("Ended by signal {signal}")),
+        Exit::OutOfMemory => (137, 9, "Killed for using more memory than its limit".to_owned()),
+        Exit::Unknown(why) => (-1, 0, format!("Exit status unknown: {why}")),
+    };
+    let mut event = TaskEvent { exit_code, signal, ..TaskEvent::new(kind, now, message) };
+    if *exit == Exit::OutOfMemory {
+        event.details.insert("oom_killed".into(), "true".into());
+    }
+    event
+}
