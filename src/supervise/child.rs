@@ -1,0 +1,128 @@
+//! Starting a process as the task: with its user, environment, cgroups and capabilities.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use rustix::process::{Gid, Pid, Uid};
+use rustix::thread::{CapabilitySet, CapabilitySets};
+
+use super::{Doing, Launch, Refusal, User};
+
+pub struct Spawner {
+    launch: Arc<Launch>,
+    /// Opened while the host's files can still be reached.
+    cgroups: Arc<[File]>,
+}
+
+impl Spawner {
+    pub fn new(launch: Arc<Launch>) -> Result<Self, Refusal> {
+        let open = |cgroup: &std::path::PathBuf| {
+            let members = File::options().write(true).open(cgroup.join("cgroup.procs"));
+            members.doing(format_args!("join {}", cgroup.display()))
+        };
+        let cgroups = launch.isolation.iter().flat_map(|isolation| &isolation.cgroups);
+        Ok(Self { cgroups: cgroups.map(open).collect::<Result<_, _>>()?, launch })
+    }
+
+    /// `stdio` is standard input, output and error.
+    pub fn spawn(
+        &self,
+        argv: &[String],
+        stdio: [OwnedFd; 3],
+        terminal: bool,
+    ) -> Result<Pid, Refusal> {
+        let (program, arguments) =
+            argv.split_first().ok_or(io::ErrorKind::InvalidInput).doing("run an empty command")?;
+        let work_dir = &self.launch.work_dir;
+        std::fs::metadata(work_dir).doing(format_args!("work in {}", work_dir.display()))?;
+        if let Some(user) = &self.launch.user {
+            // Without this the task could write to its output, but not open /dev/stdout.
+            for descriptor in &stdio {
+                let kind = rustix::fs::fstat(descriptor).map(|stat| stat.st_mode & libc::S_IFMT);
+                if terminal || kind == Ok(libc::S_IFIFO) {
+                    let _ = std::os::unix::fs::fchown(descriptor, Some(user.uid), None);
+                }
+            }
+        }
+        let [stdin, stdout, stderr] = stdio;
+        let mut command = Command::new(self.locate(program));
+        command.arg0(program).args(arguments).env_clear().envs(&self.launch.env);
+        command.current_dir(work_dir).stdin(stdin).stdout(stdout).stderr(stderr);
+        let (launch, cgroups) = (self.launch.clone(), self.cgroups.clone());
+        // SAFETY: the supervisor has one thread, so its forked child may call anything.
+        unsafe { command.pre_exec(move || become_the_task(&launch, &cgroups, terminal)) };
+        let child = command.spawn().doing(format_args!("run `{program}`"))?;
+        Ok(Pid::from_child(&child))
+    }
+
+    /// As in Nomad, the task's own folders come before `PATH`.
+    fn locate(&self, program: &str) -> std::path::PathBuf {
+        let local = self.launch.env.get("NOMAD_TASK_DIR").map(Path::new);
+        let folders = local.into_iter().flat_map(|local| local.ancestors().take(2));
+        let own = folders.map(|folder| folder.join(program)).find(|path| path.is_file());
+        own.unwrap_or_else(|| program.into())
+    }
+}
+
+fn become_the_task(launch: &Launch, cgroups: &[File], terminal: bool) -> io::Result<()> {
+    rustix::process::setsid()?;
+    if terminal {
+        rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
+    }
+    restore_signals();
+    for mut members in cgroups {
+        members.write_all(b"0")?;
+    }
+    if let Some(adjustment) = launch.oom_score_adj {
+        std::fs::write("/proc/self/oom_score_adj", adjustment.to_string())?;
+    }
+    match &launch.isolation {
+        Some(isolation) => confine(launch.user.as_ref(), isolation.capabilities),
+        None => launch.user.as_ref().map_or(Ok(()), switch_to),
+    }
+}
+
+/// Ignored and blocked signals are inherited, and a shell ignores SIGINT for what it runs with `&`.
+fn restore_signals() {
+    // SAFETY: an all-zero `sigset_t` is the empty set, and the default action is always valid.
+    unsafe {
+        for signal in 1..libc::SIGSYS {
+            libc::signal(signal, libc::SIG_DFL);
+        }
+        libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
+    }
+}
+
+fn switch_to(user: &User) -> io::Result<()> {
+    let groups: Vec<_> = user.groups.iter().map(|&gid| Gid::from_raw(gid)).collect();
+    rustix::thread::set_thread_groups(&groups)?;
+    rustix::thread::set_thread_gid(Gid::from_raw(user.gid))?;
+    Ok(rustix::thread::set_thread_uid(Uid::from_raw(user.uid))?)
+}
+
+/// Leaves the process with the capabilities in `kept` and no way to gain others.
+fn confine(user: Option<&User>, kept: u64) -> io::Result<()> {
+    let kept =
+        CapabilitySet::from_bits_retain(kept) & rustix::thread::capabilities(None)?.permitted;
+    let each = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
+    for dropped in each.clone().filter(|one| !kept.contains(*one)) {
+        match rustix::thread::remove_capability_from_bounding_set(dropped) {
+            // A number that this kernel does not have.
+            Ok(()) | Err(rustix::io::Errno::INVAL) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    rustix::thread::set_keep_capabilities(true)?;
+    user.map_or(Ok(()), switch_to)?;
+    let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: kept };
+    rustix::thread::set_capabilities(None, sets)?;
+    for one in each.filter(|one| kept.contains(*one)) {
+        rustix::thread::configure_capability_in_ambient_set(one, true)?;
+    }
+    Ok(rustix::thread::set_no_new_privs(true)?)
+}
