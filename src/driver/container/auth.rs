@@ -1,0 +1,161 @@
+//! Registry credentials from Docker's `config.json` and from credential helpers.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD;
+use bollard::auth::DockerCredentials;
+use serde::Deserialize;
+use tokio::io::AsyncWriteExt;
+
+use super::EngineSettings;
+
+const HUB: &str = "index.docker.io";
+/// The name under which `docker login` files Docker Hub.
+const HUB_KEY: &str = "https://index.docker.io/v1/";
+const HELPER_LIMIT: Duration = Duration::from_secs(30);
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct ConfigFile {
+    auths: BTreeMap<String, DockerCredentials>,
+    cred_helpers: BTreeMap<String, String>,
+    creds_store: Option<String>,
+}
+
+/// `None`: pull anonymously.
+pub async fn stored_credentials(
+    settings: &EngineSettings,
+    image: &str,
+) -> Result<Option<DockerCredentials>, String> {
+    let registry = registry_of(image);
+    let mut file = read_config(settings)?;
+    if let Some((_, helper)) = file.cred_helpers.iter().find(|(key, _)| host_of(key) == registry) {
+        return ask_helper(helper, registry).await;
+    }
+    let entry =
+        std::mem::take(&mut file.auths).into_iter().find(|(key, _)| host_of(key) == registry);
+    let has_logged_in = entry.is_some();
+    if let Some(credentials) = entry.and_then(|(_, entry)| decode(entry, registry)) {
+        return Ok(Some(credentials));
+    }
+    let Some(helper) = settings.auth_helper.as_ref().or(file.creds_store.as_ref()) else {
+        return Ok(None);
+    };
+    // A helper for all registries is asked about public ones too, and must not break those.
+    match ask_helper(helper, registry).await {
+        Err(why) if !has_logged_in => {
+            tracing::warn!("pulling {image} anonymously: {why}");
+            Ok(None)
+        }
+        result => result,
+    }
+}
+
+fn read_config(settings: &EngineSettings) -> Result<ConfigFile, String> {
+    let usual = || {
+        let home = || Some(PathBuf::from(std::env::var_os("HOME")?).join(".docker"));
+        Some(
+            std::env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(home)?.join("config.json"),
+        )
+    };
+    let Some(path) = settings.auth_file.clone().or_else(usual) else {
+        return Ok(ConfigFile::default());
+    };
+    match std::fs::read(&path) {
+        // serde's own message might quote a password.
+        Ok(text) => serde_json::from_slice(&text)
+            .map_err(|error| format!("{} is not valid at line {}", path.display(), error.line())),
+        Err(_) if settings.auth_file.is_none() => Ok(ConfigFile::default()),
+        Err(error) => Err(format!("cannot read {}: {error}", path.display())),
+    }
+}
+
+fn registry_of(image: &str) -> &str {
+    match image.split_once('/') {
+        Some((first, _)) if first.contains(['.', ':']) || first == "localhost" => host_of(first),
+        _ => HUB,
+    }
+}
+
+fn host_of(address: &str) -> &str {
+    let address = address.split_once("://").map_or(address, |(_, rest)| rest);
+    match address.split('/').next().unwrap_or(address) {
+        "docker.io" | "registry-1.docker.io" => HUB,
+        host => host,
+    }
+}
+
+fn server_address(registry: &str) -> &str {
+    if registry == HUB { HUB_KEY } else { registry }
+}
+
+fn decode(mut entry: DockerCredentials, registry: &str) -> Option<DockerCredentials> {
+    let pair =
+        entry.auth.take().and_then(|auth| String::from_utf8(STANDARD.decode(auth).ok()?).ok());
+    if let Some((username, password)) = pair.as_ref().and_then(|pair| pair.split_once(':')) {
+        (entry.username, entry.password) = (Some(username.into()), Some(password.into()));
+    }
+    entry.serveraddress = Some(server_address(registry).into());
+    (entry.username.is_some() || entry.identitytoken.is_some()).then_some(entry)
+}
+
+async fn ask_helper(helper: &str, registry: &str) -> Result<Option<DockerCredentials>, String> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Answer {
+        username: String,
+        secret: String,
+    }
+
+    let program = format!("docker-credential-{helper}");
+    let ask = async {
+        let mut command = tokio::process::Command::new(&program);
+        command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.kill_on_drop(true).spawn()?;
+        if let Some(mut stdin) = child.stdin.take() {
+            // A helper that exits without reading says why in its output.
+            let _ = stdin.write_all(server_address(registry).as_bytes()).await;
+        }
+        child.wait_with_output().await
+    };
+    let output = tokio::time::timeout(HELPER_LIMIT, ask)
+        .await
+        .unwrap_or(Err(io::ErrorKind::TimedOut.into()));
+    let output = output.map_err(|error| format!("cannot run {program}: {error}"))?;
+    if !output.status.success() {
+        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        let first_line = said.trim().lines().next().unwrap_or_default();
+        let failed = format!("{program} failed for {registry}: {first_line}");
+        return if said.contains("credentials not found") { Ok(None) } else { Err(failed) };
+    }
+    let answer: Answer = serde_json::from_slice(&output.stdout)
+        .map_err(|_| format!("{program} did not answer with a Username and a Secret"))?;
+    let serveraddress = Some(server_address(registry).to_owned());
+    let mut credentials = DockerCredentials { serveraddress, ..Default::default() };
+    match answer.username.as_str() {
+        "<token>" => credentials.identitytoken = Some(answer.secret),
+        _ => {
+            (credentials.username, credentials.password) =
+                (Some(answer.username), Some(answer.secret))
+        }
+    }
+    Ok(Some(credentials))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn images_and_logins_meet_at_the_registrys_host() {
+        assert_eq!(registry_of("redis:7"), host_of(HUB_KEY));
+        assert_eq!(registry_of("docker.io/library/redis:7"), registry_of("someone/app:1"));
+        assert_eq!(registry_of("localhost:5000/a/b:1"), host_of("http://localhost:5000/v2/"));
+        assert_ne!(registry_of("registry.example/a:1"), host_of("registry.example.org"));
+    }
+}
