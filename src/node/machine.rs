@@ -1,0 +1,153 @@
+//! What is read of the machine once, at the agent's start: its size, system and addresses.
+
+use std::collections::BTreeMap;
+use std::ffi::CStr;
+use std::fs::read_to_string;
+use std::net::{IpAddr, Ipv4Addr};
+
+use super::settings::HostNetwork;
+use super::{Settings, StartError};
+use crate::model::Capacity;
+
+/// For a processor that does not tell its speed.
+const ASSUMED_MHZ: u64 = 2_000;
+
+pub struct Machine {
+    pub hostname: String,
+    pub attributes: BTreeMap<String, String>,
+    pub capacity: Capacity,
+}
+
+impl Machine {
+    /// A `network_interface` without an address is an error: tasks would listen somewhere else.
+    pub fn read(settings: &Settings) -> Result<Self, StartError> {
+        match &settings.network_interface {
+            Some(name) if !addresses().iter().any(|(interface, _)| interface == name) => {
+                Err(StartError::Network(format!("the network_interface `{name}` has no address")))
+            }
+            _ => Ok(Self::read_what_there_is(settings)),
+        }
+    }
+
+    pub fn read_what_there_is(settings: &Settings) -> Self {
+        let system = rustix::system::uname();
+        let text = |field: &CStr| field.to_string_lossy().into_owned();
+        let allowed = rustix::thread::sched_getaffinity(None);
+        let is_ours =
+            |core: &u16| allowed.as_ref().map_or(*core == 0, |set| set.is_set((*core).into()));
+        let cores: Vec<_> = (0..rustix::thread::CpuSet::MAX_CPU as u16).filter(is_ours).collect();
+
+        let number =
+            |text: String| text.split_whitespace().next()?.parse::<f64>().ok().map(|it| it as u64);
+        let top_khz = read_to_string("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq").ok();
+        let mhz = top_khz.and_then(number).map(|khz| khz / 1000);
+        let mhz = mhz
+            .or_else(|| field("/proc/cpuinfo", "cpu MHz", ':').and_then(number))
+            .unwrap_or(ASSUMED_MHZ);
+        let memory_mb = field("/proc/meminfo", "MemTotal", ':').and_then(number).unwrap_or(0) >> 10;
+        let capacity = Capacity {
+            cpu_mhz: settings.cpu_total_compute.unwrap_or(mhz * cores.len() as u64),
+            memory_mb: settings.memory_total_mb.unwrap_or(memory_mb),
+            networks: networks(settings),
+            min_dynamic_port: settings.min_dynamic_port,
+            max_dynamic_port: settings.max_dynamic_port,
+            cores,
+            ..Capacity::default()
+        };
+        let architecture = match std::env::consts::ARCH {
+            "x86_64" => "amd64",
+            "aarch64" => "arm64",
+            "x86" => "386",
+            other => other,
+        };
+        let attributes = [
+            ("cpu.arch", Some(architecture.to_owned())),
+            ("cpu.frequency", Some(mhz.to_string())),
+            ("cpu.modelname", field("/proc/cpuinfo", "model name", ':')),
+            ("cpu.numcores", Some(capacity.cores.len().to_string())),
+            ("cpu.reservablecores", Some(capacity.cores.len().to_string())),
+            ("cpu.totalcompute", Some(capacity.cpu_mhz.to_string())),
+            ("cpu.usablecompute", Some(capacity.cpu_mhz.to_string())),
+            ("kernel.arch", Some(text(system.machine()))),
+            ("kernel.name", Some("linux".to_owned())),
+            ("kernel.version", Some(text(system.release()))),
+            ("memory.totalbytes", Some((capacity.memory_mb << 20).to_string())),
+            ("os.name", field("/etc/os-release", "ID", '=')),
+            ("os.version", field("/etc/os-release", "VERSION_ID", '=')),
+            ("trueup.version", Some(env!("CARGO_PKG_VERSION").to_owned())),
+            ("unique.hostname", Some(text(system.nodename()))),
+            ("unique.network.ip-address", capacity.networks.get("default").cloned()),
+        ];
+        let attributes =
+            attributes.into_iter().filter_map(|(name, value)| Some((name.into(), value?)));
+        Self { hostname: text(system.nodename()), attributes: attributes.collect(), capacity }
+    }
+}
+
+fn field(file: &str, name: &str, separator: char) -> Option<String> {
+    let text = read_to_string(file).ok()?;
+    let (_, value) = text
+        .lines()
+        .filter_map(|line| line.split_once(separator))
+        .find(|(key, _)| key.trim() == name)?;
+    Some(value.trim().trim_matches('"').to_owned())
+}
+
+/// A host network that matches no address is left out, and placement names it.
+fn networks(settings: &Settings) -> BTreeMap<String, String> {
+    let addresses = addresses();
+    let find = |wanted: &HostNetwork| {
+        let fits = |(interface, address): &&(String, IpAddr)| {
+            wanted.interface.as_ref().is_none_or(|name| name == interface)
+                && wanted.cidr.is_none_or(|range| range.contains(address))
+        };
+        addresses.iter().filter(fits).map(|(_, address)| *address).min_by_key(IpAddr::is_ipv6)
+    };
+    let interface = settings.network_interface.clone().or_else(default_route_interface);
+    let default =
+        interface.and_then(|name| find(&HostNetwork { interface: Some(name), cidr: None }));
+    let mut networks = BTreeMap::from([(
+        "default".into(),
+        default.unwrap_or(Ipv4Addr::LOCALHOST.into()).to_string(),
+    )]);
+    let named = settings.host_networks.iter();
+    networks
+        .extend(named.filter_map(|(name, wanted)| Some((name.clone(), find(wanted)?.to_string()))));
+    networks
+}
+
+fn default_route_interface() -> Option<String> {
+    let routes = procfs::net::route().ok()?.into_iter();
+    routes
+        .filter(|route| route.mask.is_unspecified())
+        .min_by_key(|route| route.metrics)
+        .map(|route| route.iface)
+}
+
+/// Each interface's addresses, without the link-local ones of IPv6.
+fn addresses() -> Vec<(String, IpAddr)> {
+    let mut found = Vec::new();
+    let mut list = std::ptr::null_mut();
+    // SAFETY: the list is read only between `getifaddrs` and `freeifaddrs`, and each address as the
+    // type that its family names.
+    unsafe {
+        if libc::getifaddrs(&raw mut list) != 0 {
+            return found;
+        }
+        for entry in std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref()) {
+            let address = match entry.ifa_addr.as_ref().map(|it| i32::from(it.sa_family)) {
+                Some(libc::AF_INET) => IpAddr::from(
+                    (*entry.ifa_addr.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes(),
+                ),
+                Some(libc::AF_INET6) => {
+                    IpAddr::from((*entry.ifa_addr.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr)
+                }
+                _ => continue,
+            };
+            found.push((CStr::from_ptr(entry.ifa_name).to_string_lossy().into_owned(), address));
+        }
+        libc::freeifaddrs(list);
+    }
+    found.retain(|(_, address)| !matches!(address, IpAddr::V6(it) if it.is_unicast_link_local()));
+    found
+}
