@@ -1,1 +1,78 @@
-//! Drawing diagnostics.
+//! Drawing diagnostics, and loading a source with its faults shown.
+
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+
+use super::exit::{Exit, Failure};
+use super::output::{self, inert};
+use crate::jobspec::{Diagnostic, Mark};
+use crate::source::{Desired, LoadError, PassedOver, Source};
+
+/// Loads a source and prints its warnings and errors.
+pub fn load(source: &Source, verbose: bool) -> Result<Desired, Failure> {
+    let desired = source.load().map_err(failure)?;
+    for (path, reason) in desired.passed_over.iter().filter(|_| verbose) {
+        if *reason != PassedOver::OtherEnding {
+            output::note(&format!("passed over {}: {reason}", inert(path)));
+        }
+    }
+    print(&desired.warnings);
+    Ok(desired)
+}
+
+/// Prints the diagnostics of a failed load, and gives the failure that ends the command.
+pub fn failure(error: LoadError) -> Failure {
+    match error {
+        LoadError::Unreachable(message) => Failure::new(Exit::Unreachable, inert(&message)),
+        LoadError::Invalid(diagnostics) => refuse(&diagnostics),
+    }
+}
+
+/// Prints diagnostics that hold an error, and gives the failure that ends the command.
+pub fn refuse(diagnostics: &[Diagnostic]) -> Failure {
+    if let [only @ Diagnostic { marks, .. }] = diagnostics
+        && marks.is_empty()
+    {
+        let hint = only.help.as_ref().map(|help| inert(help).into_owned());
+        return Failure { hint, ..Failure::new(Exit::Invalid, inert(&only.message)) };
+    }
+    print(diagnostics);
+    let errors = diagnostics.iter().filter(|it| it.is_error()).count();
+    Failure::new(
+        Exit::Invalid,
+        format!("found {errors} error{}", if errors == 1 { "" } else { "s" }),
+    )
+}
+
+pub fn print(diagnostics: &[Diagnostic]) {
+    let renderer =
+        if console::colors_enabled_stderr() { Renderer::styled() } else { Renderer::plain() };
+    for diagnostic in diagnostics {
+        output::note(&format!("{}\n", renderer.render(&[group(diagnostic)])));
+    }
+}
+
+fn group(diagnostic: &Diagnostic) -> Group<'_> {
+    let level = if diagnostic.is_error() { Level::ERROR } else { Level::WARNING };
+    let snippets = diagnostic.marks.iter().enumerate().map(|(index, mark)| {
+        snippet(mark, if index == 0 { AnnotationKind::Primary } else { AnnotationKind::Context })
+    });
+    let help = diagnostic.help.as_ref().map(|help| Level::HELP.message(inert(help)));
+    level.primary_title(inert(&diagnostic.message)).elements(snippets).elements(help)
+}
+
+/// Only the mark's first line is shown: a heredoc would bury the message.
+fn snippet(
+    Mark { file, span, label }: &Mark,
+    kind: AnnotationKind,
+) -> Snippet<'_, annotate_snippets::Annotation<'_>> {
+    let line = file.line_around(span.start);
+    let column = |offset: usize| {
+        let offset = file.text.floor_char_boundary(offset.clamp(line.start, line.end));
+        inert(&file.text[line.start..offset]).len()
+    };
+    let annotation = kind.span(column(span.start)..column(span.end));
+    Snippet::source(inert(&file.text[line.range()]))
+        .path(inert(&file.name))
+        .line_start(file.line_of(line.start))
+        .annotation(annotation.label(label.as_deref().map(inert)))
+}

@@ -1,1 +1,93 @@
 //! The flags that choose a source.
+
+use std::path::PathBuf;
+
+use crate::model::Nanos;
+use crate::source::Source;
+
+const DEFAULT_FETCH_TIMEOUT: Nanos = Nanos::from_mins(2);
+
+#[derive(Clone, clap::Args)]
+pub struct SourceArgs {
+    /// A job file, a folder or a git URL
+    #[arg(default_value = ".")]
+    source: String,
+
+    /// Read this branch, tag or commit instead of the working tree
+    #[arg(long = "ref", value_name = "REF")]
+    reference: Option<String>,
+
+    /// Use this folder inside the source
+    #[arg(long, value_name = "FOLDER")]
+    path: Option<String>,
+
+    /// Give up on fetching a git URL after this long
+    #[arg(long, value_name = "DURATION", default_value_t = DEFAULT_FETCH_TIMEOUT)]
+    fetch_timeout: Nanos,
+
+    #[command(flatten)]
+    values: ValueArgs,
+}
+
+// The flags that decide what a job file means.
+#[derive(Clone, clap::Args)]
+pub struct ValueArgs {
+    /// Use this environment of trueup.hcl
+    #[arg(long = "env", value_name = "NAME")]
+    environment: Option<String>,
+
+    /// Set a variable; overrides var files and NOMAD_VAR_*
+    #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment)]
+    vars: Vec<(String, String)>,
+
+    /// Read variables from a file; overrides earlier files and NOMAD_VAR_*
+    #[arg(long = "var-file", value_name = "FILE")]
+    var_files: Vec<PathBuf>,
+
+    /// Let job files and trueup.hcl read files outside the repository
+    #[arg(long)]
+    allow_outside: bool,
+}
+
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
+}
+
+impl SourceArgs {
+    pub fn source(&self) -> Source {
+        Source {
+            reference: self.reference.clone(),
+            path: self.path.clone(),
+            // `*` means every namespace to Nomad's listing commands, and none to a job.
+            namespace: std::env::var("NOMAD_NAMESPACE")
+                .ok()
+                .filter(|it| !it.is_empty() && it != "*"),
+            fetch_timeout: self.fetch_timeout.to_std(),
+            ..self.values.source_at(&self.source)
+        }
+    }
+}
+
+impl ValueArgs {
+    pub fn source_at(&self, location: &str) -> Source {
+        let env_vars = std::env::vars_os().filter_map(|(name, value)| {
+            Some((
+                name.to_str()?.strip_prefix("NOMAD_VAR_")?.to_owned(),
+                value.to_string_lossy().into_owned(),
+            ))
+        });
+        Source {
+            location: location.to_owned(),
+            reference: None,
+            path: None,
+            environment: self.environment.clone(),
+            env_vars: env_vars.collect(),
+            var_files: self.var_files.clone(),
+            vars: self.vars.clone(),
+            namespace: None,
+            allow_outside: self.allow_outside,
+            fetch_timeout: DEFAULT_FETCH_TIMEOUT.to_std(),
+        }
+    }
+}

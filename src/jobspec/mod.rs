@@ -1,1 +1,33 @@
-//! The jobspec module.
+//! Job files to `Job` values, read exactly as Nomad reads them, and their validation.
+//!
+//! `syntax` parses, `eval` and `functions` compute, `reader` and `blocks` build the job, and
+//! `validate` judges it. Nothing here does IO: files and randomness come in through `Inputs`.
+
+mod api_json;
+mod blocks;
+mod diagnostic;
+pub mod embedded;
+mod eval;
+mod from_value;
+mod functions;
+mod hash;
+mod job_file;
+pub mod limits;
+mod places;
+mod reader;
+mod recognise;
+mod syntax;
+mod text;
+mod validate;
+mod value;
+mod variables;
+
+pub use diagnostic::{Diagnostic, Mark, Severity, did_you_mean};
+pub use functions::{FileError, Files, clean_path};
+pub use job_file::{Content, Inputs, JobFile, ParsedJob};
+pub use places::{Places, SpecPath};
+pub use reader::{Reader, read_settings};
+pub use recognise::looks_like_job;
+pub use text::{SourceFile, Span, decode_lossily};
+pub use validate::validate;
+pub use variables::VariableValues;

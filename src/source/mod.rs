@@ -1,1 +1,109 @@
-//! The source module.
+//! From a file, a folder or a git repository to the jobs that it asks for.
+//!
+//! Everything here blocks. A load keeps no state, so it can be repeated for each pass.
+
+mod credentials;
+mod discover;
+mod fetch;
+mod files;
+mod load;
+mod open;
+mod order;
+mod settings;
+mod tree;
+mod url;
+mod values;
+mod watch;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use discover::PassedOver;
+pub use open::Revision;
+pub use settings::Settings;
+pub use watch::Watch;
+
+use crate::jobspec::{Diagnostic, Places};
+use crate::model::{Job, JobKey};
+
+/// Where jobs come from, and the values to read them with. It may hold credentials, so it has no
+/// `Debug`; `Display` is safe to print.
+#[derive(Clone)]
+pub struct Source {
+    /// A job file, a folder or a git URL.
+    pub location: String,
+    /// A branch, tag or commit to read instead of the working tree.
+    pub reference: Option<String>,
+    /// A folder inside the location.
+    pub path: Option<String>,
+    pub environment: Option<String>,
+    /// From `NOMAD_VAR_*`, which var files and then `vars` override.
+    pub env_vars: Vec<(String, String)>,
+    pub var_files: Vec<PathBuf>,
+    pub vars: Vec<(String, String)>,
+    /// For jobs that name none.
+    pub namespace: Option<String>,
+    pub allow_outside: bool,
+    pub fetch_timeout: Duration,
+}
+
+impl std::fmt::Display for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&url::without_credentials(&self.location))
+    }
+}
+
+/// What a source asks for. It exists only if the source has no error at all.
+#[derive(Clone, Debug)]
+pub struct Desired {
+    pub owner: String,
+    pub revision: Revision,
+    /// False for a single file, which says nothing about its folder's other jobs.
+    pub whole: bool,
+    /// In the order of their paths.
+    pub jobs: Vec<DesiredJob>,
+    /// By path. Everything in a folder that is listed here was passed over with it.
+    pub passed_over: BTreeMap<String, PassedOver>,
+    pub settings: Settings,
+    pub warnings: Vec<Diagnostic>,
+}
+
+impl Desired {
+    /// Whether a file gives no job although it may well be there. Its job is released, not removed.
+    pub fn is_passed_over(&self, path: &str) -> bool {
+        let folders = path.match_indices('/').map(|(at, _)| &path[..at]);
+        folders.chain([path]).any(|it| self.passed_over.contains_key(it))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct DesiredJob {
+    /// As written: not canonicalized.
+    pub job: Job,
+    /// The file, relative to the source's root.
+    pub path: String,
+    pub spec_hash: String,
+    /// The strings and numbers in the values of its sensitive variables.
+    pub secrets: Vec<String>,
+    pub places: Places,
+    /// The jobs that it waits for. For a single file they are not among `Desired::jobs`.
+    pub after: Vec<JobKey>,
+    pub prune: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    /// Every error of the source, and its warnings.
+    #[error("{}", .0.iter().find(|it| it.is_error()).map(ToString::to_string).unwrap_or_default())]
+    Invalid(Vec<Diagnostic>),
+    /// The git source cannot be reached or read, or refused access.
+    #[error("{0}")]
+    Unreachable(String),
+}
+
+impl From<Diagnostic> for LoadError {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self::Invalid(vec![diagnostic])
+    }
+}

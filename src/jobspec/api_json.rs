@@ -1,0 +1,183 @@
+//! Jobs in the JSON of Nomad's API, read as Go reads it: keys in any case, `null` for anything.
+
+use std::cell::RefCell;
+use std::fmt;
+
+use serde::de::value::{MapDeserializer, SeqDeserializer};
+use serde::de::{self, Deserialize, IntoDeserializer, Visitor};
+
+use super::Span;
+use super::eval::Evaluator;
+use super::places::Place;
+use super::syntax::{Expr, ExprKind};
+use super::value::Value;
+use crate::model::Job;
+
+/// The JSON names that are not the job file's word in another case, for placing diagnostics.
+const WORDS: &str = "TaskGroups:group Tasks:task Services:service Checks:check Networks:network \
+    Templates:template Artifacts:artifact Constraints:constraint Affinities:affinity \
+    Spreads:spread VolumeMounts:volume_mount DynamicPorts:port ReservedPorts:port PortLabel:port \
+    RestartPolicy:restart ReschedulePolicy:reschedule ParameterizedJob:parameterized \
+    LogConfig:logs MemoryMB:memory EmbeddedTmpl:data DestPath:destination Spec:cron Specs:crons";
+
+/// The object that holds the job: the whole file, or its `Job`.
+pub fn job_object(root: &Expr) -> Option<&Expr> {
+    let job = field(root, "Job").unwrap_or(root);
+    let is_job = field(job, "TaskGroups").is_some()
+        || !std::ptr::eq(job, root) && field(job, "ID").is_some();
+    is_job.then_some(job)
+}
+
+pub fn read(evaluator: &Evaluator, object: &Expr) -> Option<(Job, Place)> {
+    let unknown = RefCell::default();
+    let job = Job::deserialize(Node { expr: object, unknown: &unknown });
+    for (name, span, known) in unknown.into_inner() {
+        let message = format!("unknown field `{name}`; it is ignored, as Nomad ignores it");
+        evaluator.report(evaluator.warning(span, message).suggest(&name, known.iter().copied()));
+    }
+    let invalid = |it: Mismatch| evaluator.error(it.span.unwrap_or(object.span), it.message).into();
+    let job = evaluator.or_report(job.map_err(invalid))?;
+    Some((job, place_of("job".into(), object.span, object)))
+}
+
+fn entries(expr: &Expr) -> impl Iterator<Item = (&str, Span, &Expr)> {
+    let entries = if let ExprKind::Object(entries) = &expr.kind { &entries[..] } else { &[] };
+    entries.iter().filter_map(|(key, value)| Some((text_of(key)?, key.span, value)))
+}
+
+fn text_of(expr: &Expr) -> Option<&str> {
+    if let ExprKind::Literal(Value::String(text)) = &expr.kind { Some(text) } else { None }
+}
+
+fn field<'a>(object: &'a Expr, wanted: &str) -> Option<&'a Expr> {
+    entries(object).find(|(name, ..)| name.eq_ignore_ascii_case(wanted)).map(|(.., value)| value)
+}
+
+fn place_of(name: String, head: Span, expr: &Expr) -> Place {
+    if !matches!(expr.kind, ExprKind::Object(_)) {
+        return Place { name, head, value: Some(expr.span), ..Place::default() };
+    }
+    let mut children = Vec::new();
+    for (key, span, value) in entries(expr) {
+        match &value.kind {
+            ExprKind::Tuple(items)
+                if matches!(items.first(), Some(Expr { kind: ExprKind::Object(_), .. })) =>
+            {
+                children.extend(items.iter().map(|item| place_of(word_for(key), item.span, item)));
+            }
+            _ => children.push(place_of(word_for(key), span, value)),
+        }
+    }
+    let label = ["Name", "Label", "ID"].into_iter().find_map(|name| field(expr, name));
+    let head = label.map_or(head, |label| label.span);
+    Place {
+        name,
+        label: label.and_then(text_of).map(str::to_owned),
+        head,
+        children,
+        ..Place::default()
+    }
+}
+
+fn word_for(key: &str) -> String {
+    let mut pairs = WORDS.split_whitespace().filter_map(|pair| pair.split_once(':'));
+    if let Some((_, word)) = pairs.find(|(name, _)| name.eq_ignore_ascii_case(key)) {
+        return word.into();
+    }
+    let mut word = String::new();
+    for (previous, c) in std::iter::once(' ').chain(key.chars()).zip(key.chars()) {
+        word.extend((previous.is_lowercase() && c.is_uppercase()).then_some('_'));
+        word.push(c.to_ascii_lowercase());
+    }
+    word
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Mismatch {
+    message: String,
+    span: Option<Span>,
+}
+
+impl de::Error for Mismatch {
+    fn custom<T: fmt::Display>(message: T) -> Self {
+        Self { message: message.to_string(), span: None }
+    }
+}
+
+/// A field's name and place, and the names that its object knows.
+type UnknownField = (String, Span, &'static [&'static str]);
+
+#[derive(Clone, Copy)]
+struct Node<'a> {
+    expr: &'a Expr,
+    unknown: &'a RefCell<Vec<UnknownField>>,
+}
+
+impl<'a> Node<'a> {
+    fn child(self, expr: &'a Expr) -> Self {
+        Self { expr, ..self }
+    }
+
+    fn placed<T>(self, result: Result<T, Mismatch>) -> Result<T, Mismatch> {
+        result.map_err(|it| Mismatch { span: it.span.or(Some(self.expr.span)), ..it })
+    }
+}
+
+impl<'de> IntoDeserializer<'de, Mismatch> for Node<'_> {
+    type Deserializer = Self;
+
+    fn into_deserializer(self) -> Self {
+        self
+    }
+}
+
+impl<'de> de::Deserializer<'de> for Node<'_> {
+    type Error = Mismatch;
+
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
+        self.placed(match &self.expr.kind {
+            ExprKind::Literal(value) => {
+                value.to_json().deserialize_any(visitor).map_err(de::Error::custom)
+            }
+            ExprKind::Tuple(items) => {
+                visitor.visit_seq(SeqDeserializer::new(items.iter().map(|it| self.child(it))))
+            }
+            _ => visitor.visit_map(MapDeserializer::new(
+                entries(self.expr).map(|(key, _, it)| (key, self.child(it))),
+            )),
+        })
+    }
+
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
+        match self.expr.kind {
+            ExprKind::Literal(Value::Null) => visitor.visit_none(),
+            _ => visitor.visit_some(self),
+        }
+    }
+
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        fields: &'static [&'static str],
+        visitor: V,
+    ) -> Result<V::Value, Mismatch> {
+        if !matches!(self.expr.kind, ExprKind::Object(_)) {
+            return self.placed(Err(de::Error::custom("expected an object")));
+        }
+        let mut known = std::collections::BTreeMap::new();
+        let is_set = |(.., it): &(_, _, &Expr)| !matches!(it.kind, ExprKind::Literal(Value::Null));
+        for (key, span, value) in entries(self.expr).filter(is_set) {
+            match fields.iter().find(|field| field.eq_ignore_ascii_case(key)) {
+                Some(field) => drop(known.insert(*field, self.child(value))),
+                None => self.unknown.borrow_mut().push((key.into(), span, fields)),
+            }
+        }
+        self.placed(visitor.visit_map(MapDeserializer::new(known.into_iter())))
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 u8 u16 u32 u64 f32 f64 char str string bytes byte_buf unit unit_struct
+        newtype_struct seq tuple tuple_struct map enum identifier ignored_any
+    }
+}

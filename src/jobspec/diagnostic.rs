@@ -1,0 +1,101 @@
+//! Errors and warnings about files, as values. Only `cli` draws them.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{SourceFile, Span};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    Error,
+    Warning,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Diagnostic {
+    pub severity: Severity,
+    pub message: String,
+    /// Where the fault is, then any other places that explain it.
+    pub marks: Vec<Mark>,
+    pub help: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mark {
+    pub file: Arc<SourceFile>,
+    pub span: Span,
+    pub label: Option<String>,
+}
+
+impl Diagnostic {
+    pub fn new(severity: Severity, message: impl Into<String>) -> Self {
+        Self { severity, message: message.into(), marks: Vec::new(), help: None }
+    }
+
+    pub fn error(message: impl Into<String>) -> Self {
+        Self::new(Severity::Error, message)
+    }
+
+    pub fn warning(message: impl Into<String>) -> Self {
+        Self::new(Severity::Warning, message)
+    }
+
+    pub fn at(mut self, file: &Arc<SourceFile>, span: Span) -> Self {
+        self.marks.push(Mark { file: file.clone(), span, label: None });
+        self
+    }
+
+    /// Writes beside the place that was marked last.
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        match self.marks.last_mut() {
+            Some(mark) => mark.label = Some(label.into()),
+            None => self.help = Some(label.into()),
+        }
+        self
+    }
+
+    pub fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    /// Labels the last mark with "did you mean", if one of the known words is close.
+    pub fn suggest<'a>(self, word: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        match did_you_mean(word, known) {
+            Some(suggestion) => self.label(suggestion),
+            None => self,
+        }
+    }
+
+    pub fn is_error(&self) -> bool {
+        self.severity == Severity::Error
+    }
+}
+
+/// One line, for logs: `file:line: message`.
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(Mark { file, span, .. }) = self.marks.first() {
+            write!(f, "{}:{}: ", file.name, file.line_of(span.start))?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+pub fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    const LONGEST_WORD: usize = 100;
+    let lowered = Some(word.to_lowercase()).filter(|word| word.len() <= LONGEST_WORD)?;
+    let tolerance = (word.chars().count() / 3).max(1);
+    let candidates = known.into_iter().filter(|&it| it != word && it.len() <= LONGEST_WORD);
+    let distances = candidates.map(|it| (strsim::osa_distance(&lowered, &it.to_lowercase()), it));
+    let (_, closest) = distances.filter(|&(distance, _)| distance <= tolerance).min()?;
+    Some(format!("did you mean `{closest}`?"))
+}
+
+/// `a`, `b` or `c`
+pub fn either_of(words: &[&str]) -> String {
+    let quoted: Vec<_> = words.iter().map(|word| format!("`{word}`")).collect();
+    match quoted.split_last() {
+        Some((last, others @ [_, ..])) => format!("{} or {last}", others.join(", ")),
+        _ => quoted.concat(),
+    }
+}

@@ -1,0 +1,184 @@
+//! One job file, from its text to a `Job`.
+
+use std::sync::Arc;
+
+use super::eval::{Definitions, Evaluator, Scope};
+use super::functions::{Files, Host};
+use super::places::{Place, Places};
+use super::reader::Reader;
+use super::syntax::{self, Attribute, Body, Strings};
+use super::variables::{VariableValues, read_variables};
+use super::{Diagnostic, SourceFile, Span, api_json, blocks, hash, recognise};
+use crate::model::Job;
+
+/// Stands in for the seed when hashing, so that `uuidv4()` alone changes no hash.
+const HASHING_SEED: [u8; 16] = [0; 16];
+/// A shorter secret would mask parts of ordinary words in a message.
+const SHORTEST_MASKED: usize = 4;
+
+/// All that a job file's meaning depends on besides its text.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub values: &'a VariableValues,
+    pub files: &'a dyn Files,
+    /// Variables to treat as if they said `sensitive = true`.
+    pub sensitive: &'a [String],
+    /// For a job that names none.
+    pub namespace: Option<&'a str>,
+    /// Random bytes for `uuidv4()` and `bcrypt()`.
+    pub seed: [u8; 16],
+}
+
+#[derive(Clone, Debug)]
+pub struct ParsedJob {
+    /// As written: not canonicalized.
+    pub job: Job,
+    pub places: Places,
+    pub spec_hash: String,
+    /// The strings and numbers in the values of sensitive variables.
+    pub secrets: Vec<String>,
+}
+
+pub enum Content {
+    /// Only a sketch of the job, if the diagnostics hold an error.
+    Job(Box<ParsedJob>),
+    /// Says what the file seems to be instead.
+    NoJob(&'static str),
+    /// Not HCL or JSON at all.
+    Unparsable,
+    /// A job, with errors that leave nothing to validate.
+    Broken,
+}
+
+pub struct JobFile {
+    pub content: Content,
+    /// The names of the variables that it declares.
+    pub variables: Vec<String>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+#[derive(Default)]
+struct Evaluation {
+    job: Option<(Job, Place)>,
+    variables: Vec<String>,
+    secrets: Vec<String>,
+    diagnostics: Vec<Diagnostic>,
+    /// The job as it would be with `HASHING_SEED`, where the seed matters.
+    steady_job: Option<Job>,
+}
+
+impl JobFile {
+    /// Needs a stack of `limits::STACK_BYTES`.
+    pub fn read(file: &Arc<SourceFile>, inputs: Inputs) -> Self {
+        let without_job =
+            |content, diagnostics| Self { content, variables: Vec::new(), diagnostics };
+        let mut diagnostics = Vec::new();
+        let evaluation = match read_api_json(file) {
+            Some(evaluation) => evaluation,
+            None => match syntax::parse(file, Strings::Templates, &mut diagnostics) {
+                Err(error) => return without_job(Content::Unparsable, vec![error]),
+                Ok(body) if !recognise::has_job(&body) => {
+                    return without_job(Content::NoJob(recognise::other_kind(&body)), Vec::new());
+                }
+                Ok(body) => evaluate(file, &body.into(), inputs),
+            },
+        };
+        let Evaluation { job, variables, secrets, steady_job, .. } = evaluation;
+        diagnostics.extend(evaluation.diagnostics);
+        diagnostics.extend(recognise::unrendered_template(file));
+        diagnostics.iter_mut().for_each(|diagnostic| mask(diagnostic, &secrets));
+        let Some((job, root)) = job else {
+            return Self { content: Content::Broken, variables, diagnostics };
+        };
+        let in_namespace = |job: Job| Job {
+            namespace: job.namespace.or_else(|| inputs.namespace.map(str::to_owned)),
+            ..job
+        };
+        let job = in_namespace(job);
+        let spec_hash = hash::spec_hash(steady_job.map(in_namespace).as_ref().unwrap_or(&job));
+        let places = Places { file: file.clone(), root: root.into() };
+        let content = Content::Job(ParsedJob { job, places, spec_hash, secrets }.into());
+        Self { content, variables, diagnostics }
+    }
+
+    /// Adds what `validate` finds, apart from echoes of the errors already there.
+    pub fn validate(&mut self) {
+        let Content::Job(parsed) = &self.content else { return };
+        let findings = super::validate(&parsed.job).into_iter();
+        for finding in findings.filter(|finding| !parsed.places.is_broken(&finding.path)) {
+            let mut diagnostic = finding.into_diagnostic(&parsed.places);
+            mask(&mut diagnostic, &parsed.secrets);
+            if !self.diagnostics.contains(&diagnostic) {
+                self.diagnostics.push(diagnostic);
+            }
+        }
+    }
+}
+
+fn mask(diagnostic: &mut Diagnostic, secrets: &[String]) {
+    for secret in secrets.iter().filter(|secret| secret.len() >= SHORTEST_MASKED) {
+        diagnostic.message = diagnostic.message.replace(secret, "(sensitive)");
+    }
+}
+
+fn read_api_json(file: &Arc<SourceFile>) -> Option<Evaluation> {
+    let root =
+        syntax::is_json(&file.text).then(|| syntax::parse_json(file, Strings::Plain))?.ok()?;
+    let evaluator = Evaluator::for_constants(file);
+    let job = api_json::read(&evaluator, api_json::job_object(&root)?);
+    Some(Evaluation { job, diagnostics: evaluator.into_diagnostics(), ..Evaluation::default() })
+}
+
+fn evaluate(file: &Arc<SourceFile>, body: &Arc<Body>, inputs: Inputs) -> Evaluation {
+    let constants = Evaluator::for_constants(file);
+    let mut top = Reader::of_file(&constants, body.clone());
+    let variables = read_variables(&mut top, inputs.values);
+    let locals = top.blocks("locals", |block| block.all_attributes()).concat();
+    let jobs = top.instances("job", 1);
+    top.finish();
+
+    let host = Host::new(inputs.files, inputs.seed);
+    let values = variables.iter().map(|it| (it.name.clone(), it.value.clone())).collect();
+    let evaluator = constants.with_language(&host, Definitions::new(values, &locals));
+    variables.iter().for_each(|variable| variable.check_rules(&evaluator));
+    evaluate_locals(&evaluator, &locals);
+    if let Some((second, _)) = jobs.get(1) {
+        evaluator.report(
+            evaluator.error(second.header(), "a file holds one job; move this one to its own"),
+        );
+    }
+    let job = jobs.first().map(|(block, _)| {
+        let mut reader = Reader::of_block(&evaluator, block, Scope::default());
+        (blocks::job(&mut reader), reader.finish())
+    });
+    let mut diagnostics = evaluator.into_diagnostics();
+    if job.is_none() && !diagnostics.iter().any(Diagnostic::is_error) {
+        diagnostics
+            .push(Diagnostic::error("there is no job in this file").at(file, Span::default()));
+    }
+
+    let steady = (host.has_drawn() && inputs.seed != HASHING_SEED)
+        .then(|| evaluate(file, body, Inputs { seed: HASHING_SEED, ..inputs }));
+    let sensitive =
+        variables.iter().filter(|it| it.is_sensitive || inputs.sensitive.contains(&it.name));
+    let secrets = sensitive.filter_map(|it| it.value.as_ref()).flat_map(|value| value.leaves());
+    Evaluation {
+        job,
+        secrets: secrets.filter(|secret| !secret.is_empty()).collect(),
+        variables: variables.into_iter().map(|variable| variable.name).collect(),
+        diagnostics,
+        steady_job: steady.and_then(|steady| Some(steady.job?.0)),
+    }
+}
+
+/// A local that nothing uses must still be right.
+fn evaluate_locals(evaluator: &Evaluator, locals: &[Attribute]) {
+    let mut seen = std::collections::BTreeSet::new();
+    for Attribute { name, .. } in locals {
+        if !seen.insert(&name.text) {
+            let message = format!("this overrides an earlier `local.{}`", name.text);
+            evaluator.report(evaluator.warning(name.span, message));
+        }
+        evaluator.or_report(evaluator.defined("local", &name.text, name.span));
+    }
+}

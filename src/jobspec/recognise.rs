@@ -1,0 +1,96 @@
+//! Telling a job file from the other HCL and JSON that lives beside it.
+
+use std::sync::{Arc, LazyLock};
+
+use regex::Regex;
+
+use super::syntax::{self, Block, Body};
+use super::{Diagnostic, SourceFile};
+
+/// What else a file may be, by a name at its top level.
+const OTHER_KINDS: [(&str, &str); 8] = [
+    ("a Packer file", "packer source build"),
+    ("a Terraform file", "terraform provider resource module include"),
+    ("a volume specification", "plugin_id capability capacity_min"),
+    ("an agent's configuration", "data_dir bind_addr server client listener storage plugin"),
+    ("a policy", "path namespace node agent operator key_prefix service_prefix node_prefix"),
+    ("a Nomad variable specification", "items"),
+    ("part of a job", "group task"),
+    ("a file of declarations", "variable variables locals"),
+];
+
+fn pattern(pattern: &str) -> Option<Regex> {
+    Regex::new(pattern).ok()
+}
+
+/// Whether text that may not parse was meant as a job.
+pub fn looks_like_job(text: &str) -> bool {
+    static HCL: LazyLock<Option<Regex>> =
+        LazyLock::new(|| pattern(r#"(?mR)^\W?\s*job\s*("|\s[^=\n]*\{)|^\s*task\s+"[^"]*"\s*\{"#));
+    static JSON: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        pattern(r#"(?i)"taskgroups"|\A\s*\{\s*"(?-i:Job)"\s*:\s*\{|"job"\s*:(?s:.*)"driver""#)
+    });
+    let pattern = if syntax::is_json(text) { &JSON } else { &HCL };
+    pattern.as_ref().is_some_and(|pattern| pattern.is_match(text))
+}
+
+pub fn has_job(body: &Body) -> bool {
+    let in_json = body.is_json && body.attributes.iter().any(|it| it.name.text == "job");
+    in_json || body.blocks.iter().any(|block| block.name.text == "job" || is_misspelt_job(block))
+}
+
+fn is_misspelt_job(block: &Block) -> bool {
+    let has = |block: &Block, name: &str| block.body.blocks.iter().any(|it| it.name.text == name);
+    let has_tasks = block.body.blocks.iter().any(|it| it.name.text == "group" && has(it, "task"));
+    has_tasks
+        || (strsim::osa_distance(&block.name.text.to_lowercase(), "job") <= 1 && has(block, "task"))
+}
+
+/// What a file without a job seems to be.
+pub fn other_kind(body: &Body) -> &'static str {
+    let blocks = body.blocks.iter().map(|it| &it.name);
+    let names: Vec<_> = blocks.chain(body.attributes.iter().map(|it| &it.name)).collect();
+    let fits =
+        |signs: &str| signs.split(' ').any(|sign| names.iter().any(|name| name.text == sign));
+    match OTHER_KINDS.iter().find(|(_, signs)| fits(signs)) {
+        _ if body.is_json => "JSON without a job",
+        Some((kind, _)) => kind,
+        None if names.is_empty() => "empty, or all comments",
+        None if body.blocks.is_empty() => "a file of values",
+        None => "HCL without a job",
+    }
+}
+
+/// Levant's marks inside strings parse, and would be deployed as they are.
+pub fn unrendered_template(file: &Arc<SourceFile>) -> Option<Diagnostic> {
+    static MARK: LazyLock<Option<Regex>> =
+        LazyLock::new(|| pattern(r#"(?m)^[^#\n]*"[^"\n]*(\[\[-?\s*(?:or\s+)?\.\w[^\]\n]*\]\])"#));
+    if !file.text.contains("[[") || file.text.contains("left_delimiter") {
+        return None;
+    }
+    let mark = MARK.as_ref()?.captures(&file.text)?.get(1)?;
+    let warning =
+        Diagnostic::warning("this looks like a Levant template that has not been rendered");
+    Some(warning.at(file, mark.range().into()).label("this reaches the cluster as text"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn broken_text_is_judged_by_its_look() {
+        for text in [
+            "job \"a\" {",
+            "  job a {\n",
+            "job [[ .name ]] {",
+            "{\"Job\": {\"ID\":",
+            "x {\n task \"a\" {",
+        ] {
+            assert!(looks_like_job(text), "{text}");
+        }
+        for text in ["# job \"a\" {", "job = {", "jobs \"a\" {", "{\"job\": \"build\""] {
+            assert!(!looks_like_job(text), "{text}");
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! Strings and heredocs: `~` trimming and `<<-` indentation, as Nomad applies them.
+//!
+//! Both work line by line and across directives, so the template is laid out flat first.
+
+use hcl::edit::template::{Directive, Element, Strip};
+
+use super::lower::Lowering;
+use super::{Expr, ExprKind, Fault, Loop, Part, Setting};
+
+enum Token {
+    /// In a heredoc, at most one line.
+    Text(String),
+    Interpolation(Expr),
+    If(Expr),
+    For(Box<Loop>),
+    /// Ends a branch or a loop. An `if` always has two branches.
+    End,
+}
+
+struct Flat {
+    setting: Setting,
+    tokens: Vec<Token>,
+    trims_next: bool,
+}
+
+impl Flat {
+    fn text(&mut self, text: &str) {
+        let text = if std::mem::take(&mut self.trims_next) { text.trim_start() } else { text };
+        self.tokens.push(Token::Text(text.to_owned()));
+    }
+
+    fn control(&mut self, token: Token, strip: Strip) {
+        if let (true, Some(Token::Text(before))) = (strip.strip_start(), self.tokens.last_mut()) {
+            before.truncate(before.trim_end().len());
+        }
+        self.trims_next = strip.strip_end();
+        self.tokens.push(token);
+    }
+
+    fn remove_indentation(&mut self) {
+        let mut lines = Vec::new();
+        let mut at_line_start = true;
+        for token in &mut self.tokens {
+            match token {
+                Token::Text(text) => {
+                    let ends_line = text.ends_with('\n');
+                    if at_line_start && !(ends_line && text.trim().is_empty()) {
+                        lines.push(text);
+                    }
+                    at_line_start = ends_line;
+                }
+                _ if at_line_start => return,
+                _ => {}
+            }
+        }
+        let indent = |line: &&mut String| line.chars().take_while(|c| c.is_whitespace()).count();
+        let least = lines.iter().map(indent).min().unwrap_or_default();
+        for line in lines {
+            line.drain(..line.chars().take(least).map(char::len_utf8).sum::<usize>());
+        }
+    }
+}
+
+impl Lowering<'_> {
+    pub(super) fn template<'e>(
+        &mut self,
+        elements: impl Iterator<Item = &'e Element>,
+        setting: Setting,
+        is_indented: bool,
+    ) -> Result<ExprKind, Fault> {
+        let mut flat = Flat { setting, tokens: Vec::new(), trims_next: false };
+        self.flatten(elements.collect(), &mut flat)?;
+        if is_indented {
+            flat.remove_indentation();
+        }
+        let is_lone = flat.tokens.len() == 1;
+        let mut parts = nest(&mut flat.tokens.into_iter());
+        Ok(match parts.as_mut_slice() {
+            [] => ExprKind::Literal("".into()),
+            [Part::Text(text)] => ExprKind::Literal(text.as_str().into()),
+            // "${x}" is x itself, whatever its type.
+            [Part::Interpolation(expr)] if is_lone => ExprKind::Parenthesis(expr.clone().into()),
+            _ => ExprKind::Template(parts),
+        })
+    }
+
+    fn flatten(&mut self, elements: Vec<&Element>, flat: &mut Flat) -> Result<(), Fault> {
+        for element in elements {
+            match element {
+                Element::Literal(text) if flat.setting == Setting::InQuotes => flat.text(text),
+                Element::Literal(text) => {
+                    for line in self.written(text).split_inclusive('\n') {
+                        flat.text(&line.replace("$${", "${").replace("%%{", "%{"));
+                    }
+                }
+                Element::Interpolation(it) => {
+                    let mut expr = self.expr(&it.expr)?;
+                    if let ExprKind::Reference(reference) = &mut expr.kind {
+                        reference.setting = flat.setting;
+                        if it.strip == Strip::None {
+                            reference.placeholder = self.written(element).to_owned();
+                        }
+                    }
+                    flat.control(Token::Interpolation(expr), it.strip);
+                }
+                Element::Directive(directive) => self.flatten_directive(directive, flat)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn flatten_directive(&mut self, directive: &Directive, flat: &mut Flat) -> Result<(), Fault> {
+        match directive {
+            Directive::If(it) => {
+                flat.control(Token::If(self.expr(&it.if_expr.cond_expr)?), it.if_expr.strip);
+                self.flatten(it.if_expr.template.iter().collect(), flat)?;
+                if let Some(otherwise) = &it.else_expr {
+                    flat.control(Token::End, otherwise.strip);
+                    self.flatten(otherwise.template.iter().collect(), flat)?;
+                }
+                flat.control(Token::End, it.endif_expr.strip);
+                if it.else_expr.is_none() {
+                    flat.tokens.push(Token::End);
+                }
+            }
+            Directive::For(it) => {
+                let over = Loop {
+                    key_name: it.for_expr.key_var.as_ref().map(|name| name.as_str().into()),
+                    value_name: it.for_expr.value_var.as_str().into(),
+                    collection: self.expr(&it.for_expr.collection_expr)?,
+                };
+                flat.control(Token::For(over.into()), it.for_expr.strip);
+                self.flatten(it.for_expr.template.iter().collect(), flat)?;
+                flat.control(Token::End, it.endfor_expr.strip);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn nest(tokens: &mut impl Iterator<Item = Token>) -> Vec<Part> {
+    let mut parts = Vec::new();
+    while let Some(token) = tokens.next() {
+        match (token, parts.last_mut()) {
+            (Token::Text(text), Some(Part::Text(before))) => before.push_str(&text),
+            (Token::Text(text), _) => parts.push(Part::Text(text)),
+            (Token::Interpolation(expr), _) => parts.push(Part::Interpolation(expr)),
+            (Token::If(test), _) => parts.push(Part::If(test, nest(tokens), nest(tokens))),
+            (Token::For(over), _) => parts.push(Part::For(over, nest(tokens))),
+            (Token::End, _) => break,
+        }
+    }
+    parts
+}

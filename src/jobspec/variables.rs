@@ -1,0 +1,188 @@
+//! Input variables: their declarations, and the values given for them from outside.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::eval::{AnyType, EvalError, Evaluated, Evaluator, Scope, type_of_expr};
+use super::reader::Reader;
+use super::syntax::{self, Attribute, Expr, ExprKind, Strings};
+use super::value::{Type, Value};
+use super::{Diagnostic, SourceFile, Span};
+
+/// The values given for variables. A later one overrides an earlier one.
+#[derive(Clone, Debug, Default)]
+pub struct VariableValues(BTreeMap<String, Given>);
+
+#[derive(Clone, Debug)]
+struct Given {
+    content: Content,
+    /// For messages, which never quote the value.
+    origin: String,
+}
+
+#[derive(Clone, Debug)]
+enum Content {
+    /// From a flag or the environment: the variable's type says how to read it.
+    Text(String),
+    Value(Value),
+}
+
+impl VariableValues {
+    pub fn set(&mut self, name: &str, text: &str, origin: String) {
+        self.0.insert(name.into(), Given { content: Content::Text(text.into()), origin });
+    }
+
+    /// Reads a var file, and returns each name that it sets, with its place.
+    pub fn set_from_file(
+        &mut self,
+        file: &Arc<SourceFile>,
+        diagnostics: &mut Vec<Diagnostic>,
+    ) -> Vec<(String, Span)> {
+        let body = match syntax::parse(file, Strings::Plain, diagnostics) {
+            Ok(body) => body,
+            Err(error) => {
+                diagnostics.push(error);
+                return Vec::new();
+            }
+        };
+        let evaluator = Evaluator::for_constants(file);
+        for block in &body.blocks {
+            let message = "a var file holds only `name = value` lines, not blocks";
+            evaluator.report(evaluator.error(block.header(), message));
+        }
+        for Attribute { name, value } in &body.attributes {
+            if let Some(value) = evaluator.or_report(evaluator.eval(value, &Scope::default())) {
+                let given = Given { content: Content::Value(value), origin: file.name.clone() };
+                self.0.insert(name.text.clone(), given);
+            }
+        }
+        diagnostics.extend(evaluator.into_diagnostics());
+        body.attributes.into_iter().map(|it| (it.name.text, it.name.span)).collect()
+    }
+}
+
+pub(super) struct Variable {
+    pub name: String,
+    pub is_sensitive: bool,
+    /// `None` once it has been reported as unset or invalid.
+    pub value: Option<Value>,
+    span: Span,
+    rules: Vec<Rule>,
+}
+
+struct Rule {
+    condition: Expr,
+    message: String,
+}
+
+/// Reads the `variable` and `variables` blocks of a file.
+pub(super) fn read_variables(file: &mut Reader, values: &VariableValues) -> Vec<Variable> {
+    let evaluator = file.evaluator;
+    let mut variables =
+        file.labelled("variable", |block| read_variable(block, values)).into_inner();
+    let short_forms = file.blocks("variables", |block| block.all_attributes());
+    for Attribute { name, value } in short_forms.iter().flatten() {
+        let value = resolve(evaluator, &name.text, name.span, None, Some(value), values);
+        let (value, rules) = (evaluator.or_report(value), Vec::new());
+        variables.push(Variable {
+            name: name.text.clone(),
+            is_sensitive: false,
+            value,
+            span: name.span,
+            rules,
+        });
+    }
+    let mut first_places = BTreeMap::new();
+    for Variable { name, span, .. } in &variables {
+        if let Some(first) = first_places.insert(name, *span) {
+            let error = evaluator.error(*span, format!("variable `{name}` is declared twice"));
+            evaluator.report(error.at(evaluator.file, first).label("also here"));
+        }
+    }
+    variables
+}
+
+fn read_variable(block: &mut Reader, values: &VariableValues) -> Variable {
+    let (evaluator, name, span) = (block.evaluator, block.label(), block.place.head);
+    let _: String = block.get("description");
+    let (kind, default) = (block.attribute("type"), block.attribute("default"));
+    let value = kind.map(|it| declared_type(evaluator, &it.value)).transpose().and_then(|kind| {
+        resolve(evaluator, &name, span, kind, default.as_ref().map(|it| &it.value), values)
+    });
+    let rules = block.blocks("validation", |rule| {
+        let (condition, message) = (rule.attribute("condition"), rule.required("error_message"));
+        if condition.is_none() {
+            rule.report(rule.error_at("condition", "`validation` needs `condition`"));
+        }
+        Some(Rule { condition: condition?.value, message })
+    });
+    let rules = rules.into_inner().into_iter().flatten().collect();
+    let is_sensitive = block.get("sensitive");
+    Variable { name, is_sensitive, value: evaluator.or_report(value), span, rules }
+}
+
+fn declared_type(evaluator: &Evaluator, expr: &Expr) -> Evaluated<Type> {
+    match &expr.kind {
+        ExprKind::Literal(Value::String(text)) if syntax::is_json(&evaluator.file.text) => {
+            let parsed = syntax::parse_expression(text, expr.span);
+            let parsed = parsed.map_err(|fault| fault.into_diagnostic(evaluator.file))?;
+            type_of_expr(evaluator, &parsed, AnyType::Refused)
+        }
+        _ => type_of_expr(evaluator, expr, AnyType::Refused),
+    }
+}
+
+/// Without a declared type, the default's type is the variable's.
+fn resolve(
+    evaluator: &Evaluator,
+    name: &str,
+    span: Span,
+    kind: Option<Type>,
+    default: Option<&Expr>,
+    values: &VariableValues,
+) -> Evaluated {
+    let default = default.map(|expr| {
+        evaluator.eval_as(expr, &Scope::default(), |value| {
+            let converted = kind.as_ref().unwrap_or(&Type::Any).convert(value);
+            converted.map_err(|reason| {
+                format!("the default of `{name}` does not fit its type: {reason}")
+            })
+        })
+    });
+    let default = default.transpose()?;
+    let Some(Given { content, origin }) = values.0.get(name) else {
+        let unset = evaluator.error(span, format!("variable `{name}` has no value"));
+        let help = format!(
+            "give it a default, or set it with --var {name}=..., --var-file or NOMAD_VAR_{name}"
+        );
+        return default.ok_or_else(|| unset.help(help).into());
+    };
+    let invalid = |reason: &str| {
+        let message =
+            format!("the value of `{name}` from {origin} does not fit its type: {reason}");
+        EvalError::from(evaluator.error(span, message))
+    };
+    let kind = kind.or(default.as_ref().map(Type::of));
+    let value = match (content, &kind) {
+        (Content::Value(value), _) => value.clone(),
+        (Content::Text(text), None | Some(Type::String | Type::Number)) => text.as_str().into(),
+        (Content::Text(text), Some(_)) => syntax::parse_expression(text, span)
+            .ok()
+            .and_then(|expr| evaluator.eval(&expr, &Scope::default()).ok())
+            .ok_or_else(|| invalid("expected a constant in HCL, such as true or [\"a\", \"b\"]"))?,
+    };
+    evaluator.spend(value.bytes(), span)?;
+    kind.unwrap_or(Type::Any).convert(&value).map_err(|reason| invalid(&reason))
+}
+
+impl Variable {
+    pub fn check_rules(&self, evaluator: &Evaluator) {
+        for Rule { condition, message } in &self.rules {
+            let holds = evaluator.eval_as(condition, &Scope::default(), Value::to_bool);
+            if evaluator.or_report(holds) == Some(false) {
+                let message = format!("invalid value for variable `{}`: {message}", self.name);
+                evaluator.report(evaluator.error(condition.span, message));
+            }
+        }
+    }
+}

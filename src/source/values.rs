@@ -1,0 +1,83 @@
+//! Gathering the values of variables, in Nomad's order of precedence.
+
+use std::collections::BTreeSet;
+
+use super::files::NearbyFiles;
+use super::open::Opened;
+use super::{Settings, Source, tree};
+use crate::jobspec::{Diagnostic, Severity, SourceFile, VariableValues, limits};
+
+pub struct Values {
+    pub values: VariableValues,
+    pub diagnostics: Vec<Diagnostic>,
+    /// For each name that was set on purpose, what to say if no job declares it.
+    if_undeclared: Vec<(String, Diagnostic)>,
+}
+
+impl Values {
+    pub fn gather(source: &Source, opened: &Opened, settings: &Settings) -> Self {
+        let mut this = Self {
+            values: VariableValues::default(),
+            diagnostics: Vec::new(),
+            if_undeclared: Vec::new(),
+        };
+        for (name, text) in &source.env_vars {
+            this.values.set(name, text, format!("NOMAD_VAR_{name}"));
+        }
+        let files = NearbyFiles {
+            tree: &opened.tree,
+            folders: [&opened.root; 2],
+            allow_outside: source.allow_outside,
+        };
+        // An environment's files serve all of a source's jobs, and outlive some of them.
+        let if_unused = opened.file.is_none().then_some(Severity::Warning);
+        for path in &settings.var_files {
+            match files.read_up_to(&path.text, limits::FILE_BYTES) {
+                Ok(bytes) => this.add_file(&opened.shown(&path.text), &bytes, if_unused),
+                Err(error) => this
+                    .diagnostics
+                    .push(path.mark(Diagnostic::error(format!("`{}` {error}", path.text)))),
+            }
+        }
+        for path in &source.var_files {
+            let name = path.to_string_lossy();
+            match tree::read_from_disk(path, limits::FILE_BYTES) {
+                Ok(bytes) => this.add_file(&name, &bytes, Some(Severity::Error)),
+                Err(error) => {
+                    this.diagnostics.push(Diagnostic::error(format!("the var file {name} {error}")))
+                }
+            }
+        }
+        for (name, text) in &source.vars {
+            this.values.set(name, text, "--var".into());
+            let error = Diagnostic::error(format!("--var sets `{name}`, which no job declares"));
+            this.if_undeclared.push((name.clone(), error));
+        }
+        this
+    }
+
+    fn add_file(&mut self, name: &str, bytes: &[u8], if_unused: Option<Severity>) {
+        let file = match SourceFile::decode(name, bytes) {
+            Ok(file) => file,
+            Err(error) => return self.diagnostics.push(error),
+        };
+        let names = self.values.set_from_file(&file, &mut self.diagnostics);
+        let Some(severity) = if_unused else { return };
+        let (mut line, mut counted) = (1, 0);
+        for (variable, span) in names {
+            // No snippet: the line holds the value, which may be a secret.
+            line += file.text.get(counted..span.start).unwrap_or_default().matches('\n').count();
+            counted = span.start;
+            let message = format!("{name}:{line} sets `{variable}`, which no job declares");
+            self.if_undeclared.push((variable, Diagnostic::new(severity, message)));
+        }
+    }
+
+    pub fn undeclared(&self, declared: &BTreeSet<&str>) -> Vec<Diagnostic> {
+        let unknown =
+            self.if_undeclared.iter().filter(|(name, _)| !declared.contains(name.as_str()));
+        let suggest =
+            |(name, it): &(String, Diagnostic)| it.clone().suggest(name, declared.iter().copied());
+        unknown.take(limits::DIAGNOSTICS).map(suggest).collect()
+    }
+}

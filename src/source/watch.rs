@@ -1,0 +1,84 @@
+//! What to watch for changes to a source on this machine.
+
+use std::path::{Path, PathBuf};
+
+use git2::{Repository, RepositoryState};
+
+use super::discover::is_editor_file;
+use super::open::{Location, remote_url};
+use super::{LoadError, Source, url};
+
+/// File events only hasten a pass. Polling must stay behind them, since a job can also read files
+/// from elsewhere in its repository.
+#[derive(Clone, Debug, Default)]
+pub struct Watch {
+    /// Folders to watch with everything under them. None for a remote source.
+    pub trees: Vec<PathBuf>,
+    /// Folders to watch without their subfolders.
+    pub folders: Vec<PathBuf>,
+    /// The remote, without credentials, when the source is a clone, which is never fetched.
+    pub clone_of: Option<String>,
+    git_dir: Option<PathBuf>,
+    reads_commits: bool,
+}
+
+impl Source {
+    pub fn watch(&self) -> Result<Watch, LoadError> {
+        let (folder, repository) = match self.locate()? {
+            Location::Remote => return Ok(Watch::default()),
+            Location::Repository(repository) => return Ok(Watch::of_commits(&repository)),
+            Location::Disk(folder, _, repository) => (folder, repository),
+        };
+        let clone_of =
+            repository.as_ref().and_then(remote_url).map(|it| url::without_credentials(&it));
+        Ok(match repository {
+            Some(repository) if self.reference.is_some() => {
+                Watch { clone_of, ..Watch::of_commits(&repository) }
+            }
+            repository => Watch {
+                trees: vec![folder.join(self.path.as_deref().unwrap_or_default())],
+                clone_of,
+                git_dir: repository.map(|repository| repository.path().to_owned()),
+                ..Watch::default()
+            },
+        })
+    }
+}
+
+impl Watch {
+    fn of_commits(repository: &Repository) -> Self {
+        let mut folders = vec![repository.path().to_owned(), repository.commondir().to_owned()];
+        folders.dedup();
+        Self {
+            trees: vec![repository.commondir().join("refs")],
+            folders,
+            reads_commits: true,
+            ..Self::default()
+        }
+    }
+
+    /// Whether an event on this path can change what the source asks for.
+    pub fn matters(&self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let mut inside = self.trees.iter().filter_map(|tree| path.strip_prefix(tree).ok());
+        if self.reads_commits {
+            return !name.ends_with(".lock")
+                && (inside.next().is_some() || name == "HEAD" || name == "packed-refs");
+        }
+        !is_editor_file(&name) && inside.any(|inside| inside.iter().all(|part| part != ".git"))
+    }
+
+    /// What git is in the middle of in the working tree, whose files are then not to be trusted.
+    pub fn busy_with(&self) -> Option<&'static str> {
+        let git_dir = self.git_dir.as_ref()?;
+        if git_dir.join("index.lock").exists() {
+            return Some("a checkout or another git command (.git/index.lock exists)");
+        }
+        match Repository::open(git_dir).ok()?.state() {
+            RepositoryState::Clean => None,
+            RepositoryState::Merge => Some("a merge"),
+            RepositoryState::Bisect => Some("a bisection"),
+            _ => Some("a rebase, cherry-pick or revert"),
+        }
+    }
+}
