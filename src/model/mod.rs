@@ -7,6 +7,7 @@ mod json;
 mod node;
 mod task_state;
 mod time;
+mod window;
 
 pub use allocation::*;
 pub use ids::*;
@@ -15,3 +16,4 @@ pub use json::null_as_default;
 pub use node::*;
 pub use task_state::*;
 pub use time::*;
+pub use window::*;

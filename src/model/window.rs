@@ -1,0 +1,59 @@
+//! When `reconcile` may deploy.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Nanos, Schedule, Time};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeployWindow {
+    /// When it begins.
+    pub cron: String,
+    pub duration: Nanos,
+    pub time_zone: String,
+    /// It forbids deploys rather than allows them.
+    pub deny: bool,
+}
+
+impl DeployWindow {
+    /// Nothing that denies may be open, and if any allows, one of those must be.
+    pub fn allow(windows: &[Self], now: Time) -> bool {
+        let mut allowing = windows.iter().filter(|window| !window.deny).peekable();
+        (allowing.peek().is_none() || allowing.any(|window| window.is_open(now)))
+            && !windows.iter().any(|window| window.deny && window.is_open(now))
+    }
+
+    fn is_open(&self, now: Time) -> bool {
+        let schedule = Schedule::new([self.cron.as_str()], &self.time_zone).ok();
+        let began = schedule.and_then(|it| it.next_after(now + Nanos(-self.duration.0)));
+        began.is_some_and(|began| began <= now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn window(cron: &str, hours: i64, deny: bool) -> DeployWindow {
+        let duration = Nanos::from_hours(hours);
+        DeployWindow { cron: cron.into(), duration, time_zone: "Europe/Berlin".into(), deny }
+    }
+
+    #[test]
+    fn a_window_includes_its_start_and_not_its_end_and_a_denial_wins() {
+        let at = |text: &str| Time::from_timestamp(text.parse().unwrap()).unwrap();
+        let windows = [window("0 9 * * 1-5", 8, false), window("0 12 * * 5", 12, true)];
+        for (time, allowed) in [
+            ("2026-01-05T08:59:59+01:00", false),
+            ("2026-01-05T09:00:00+01:00", true),
+            ("2026-01-05T16:59:59+01:00", true),
+            ("2026-01-05T17:00:00+01:00", false),
+            ("2026-01-09T11:00:00+01:00", true),
+            ("2026-01-09T13:00:00+01:00", false),
+            ("2026-01-10T10:00:00+01:00", false),
+        ] {
+            assert_eq!(DeployWindow::allow(&windows, at(time)), allowed, "{time}");
+        }
+        assert!(DeployWindow::allow(&windows[1..], at("2026-01-10T10:00:00+01:00")));
+        assert!(DeployWindow::allow(&[], Time(0)));
+    }
+}
