@@ -5,12 +5,21 @@
 // Removed once every layer is wired to the command line.
 #![allow(dead_code, unused_imports)]
 
+mod agent;
 mod cli;
+mod client;
+mod cluster;
+mod diff;
 mod driver;
 mod jobspec;
 mod lifecycle;
 mod model;
 mod node;
+mod plan;
+mod raft;
+mod reconcile;
+mod scheduler;
+mod server;
 mod source;
 mod supervise;
 mod template;

@@ -2,6 +2,10 @@
 
 use std::process::ExitCode;
 
+use crate::agent::AgentError;
+use crate::client::ClientError;
+use crate::reconcile::{ReconcileError, Verdict};
+
 /// In order of precedence: with several outcomes, the least one is the exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
@@ -18,9 +22,9 @@ pub enum Exit {
     Done,
 }
 
-impl From<Exit> for ExitCode {
-    fn from(exit: Exit) -> Self {
-        Self::from(match exit {
+impl Exit {
+    pub fn code(self) -> u8 {
+        match self {
             Exit::Done => 0,
             Exit::Unexpected => 1,
             Exit::ChangesPending => 2,
@@ -32,7 +36,43 @@ impl From<Exit> for ExitCode {
             Exit::Refused => 8,
             Exit::AwaitsPromotion => 9,
             Exit::Interrupted => 130,
-        })
+        }
+    }
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        exit.code().into()
+    }
+}
+
+impl From<&ClientError> for Exit {
+    fn from(error: &ClientError) -> Self {
+        match error {
+            ClientError::Unreachable { .. } | ClientError::Denied { .. } => Self::Unreachable,
+            ClientError::NotFound(_) | ClientError::Rejected(_) => Self::Invalid,
+            ClientError::Conflict => Self::Refused,
+            ClientError::Unexpected { .. } => Self::Unexpected,
+        }
+    }
+}
+
+impl From<&Verdict> for Exit {
+    fn from(verdict: &Verdict) -> Self {
+        match verdict {
+            // The step that it comes after has the code.
+            Verdict::Done(_) | Verdict::Detached | Verdict::Skipped { .. } => Self::Done,
+            Verdict::Hindered(hindrance) if !hindrance.is_guard() => Self::Done,
+            Verdict::Hindered(_) | Verdict::Superseded => Self::Refused,
+            Verdict::AwaitsPromotion => Self::AwaitsPromotion,
+            Verdict::Unplaced(_) => Self::Unplaced,
+            Verdict::Failed(failure) => {
+                failure.revert.iter().map(Self::from).fold(Self::JobFailed, Ord::min)
+            }
+            Verdict::TimedOut(_) => Self::TimedOut,
+            Verdict::Interrupted(_) => Self::Interrupted,
+            Verdict::Error(error) => error.into(),
+        }
     }
 }
 
@@ -51,5 +91,39 @@ impl Failure {
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
+    }
+}
+
+impl From<ClientError> for Failure {
+    fn from(error: ClientError) -> Self {
+        Self::new((&error).into(), error)
+    }
+}
+
+impl From<ReconcileError> for Failure {
+    fn from(error: ReconcileError) -> Self {
+        match error {
+            ReconcileError::Client(error) => error.into(),
+            ReconcileError::Record(_) => Self::new(Exit::Unexpected, error),
+            ReconcileError::Rejected { .. } | ReconcileError::UnknownRetry(_) => {
+                Self::new(Exit::Invalid, error)
+            }
+        }
+    }
+}
+
+impl From<AgentError> for Failure {
+    fn from(error: AgentError) -> Self {
+        let exit = match &error {
+            AgentError::UnfitFolder { .. } | AgentError::AlreadyRunning(_) => Exit::Invalid,
+            AgentError::Settings(_) | AgentError::NoSettings { .. } => Exit::Invalid,
+            AgentError::File { .. } | AgentError::DidNotStart { .. } => Exit::Unreachable,
+            AgentError::DidNotStop(_) => Exit::TimedOut,
+            AgentError::Store(_)
+            | AgentError::Raft(_)
+            | AgentError::Node(_)
+            | AgentError::Write(_) => Exit::Unexpected,
+        };
+        Self::new(exit, error)
     }
 }

@@ -1,38 +1,94 @@
 //! The command line: a file for each command. Only this module prints or exits.
 
+mod agent;
+mod apply;
+mod bars;
+mod carry_out;
+mod completions;
+mod connection;
+mod deployment;
+mod destroy;
 mod diagnostics;
 mod exit;
+mod gc;
+mod history;
+mod job_args;
+mod logs;
 mod output;
+mod plan;
+mod plan_view;
+mod promote;
+mod reconcile;
 mod render;
+mod reporter;
+mod restart;
+mod rollback;
+mod run;
+mod saved_plan;
 mod source_args;
+mod status;
+mod summary;
+mod suspend;
+mod target;
 mod validate;
+mod wait_args;
+mod watcher;
 
 use std::process::ExitCode;
 
 use clap::{ColorChoice, Parser, Subcommand};
+use console::style;
 
 use exit::{Exit, Failure};
+use output::inert;
 
 /// Makes a cluster match a git repository of Nomad job files
 #[derive(Parser)]
-#[command(name = "trueup", version)]
+#[command(name = "trueup", version, max_term_width = 100)]
+#[command(after_help = "Example:\n  trueup apply --local examples/hello")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
 
     /// When to use colour
-    #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
+    #[arg(
+        long,
+        global = true,
+        value_name = "WHEN",
+        default_value = "auto",
+        help_heading = "Output"
+    )]
     color: ColorChoice,
 
     /// Say more, such as why a file was passed over
-    #[arg(short, long, global = true)]
+    #[arg(short, long, global = true, help_heading = "Output")]
     verbose: bool,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    Plan(plan::Args),
+    Apply(apply::Args),
+    Reconcile(reconcile::Args),
+    Destroy(destroy::Args),
     Validate(validate::Args),
     Render(render::Args),
+    Status(status::Args),
+    History(history::Args),
+    Logs(logs::Args),
+    Promote(promote::Args),
+    Rollback(rollback::Args),
+    Restart(restart::Args),
+    Run(run::Args),
+    /// Have every pass leave a job as it is
+    #[command(after_help = "Example:\n  trueup suspend web")]
+    Suspend(suspend::Args),
+    /// End a suspension or a hold, so that the next pass makes the job match its source
+    #[command(after_help = "Example:\n  trueup resume web")]
+    Resume(suspend::Args),
+    Gc(gc::Args),
+    Agent(agent::Args),
+    Completions(completions::Args),
 }
 
 pub fn run() -> ExitCode {
@@ -44,17 +100,48 @@ pub fn run() -> ExitCode {
         }
     };
     output::choose_colors(cli.color);
-    let outcome = match cli.command {
-        Command::Validate(args) => validate::run(args, cli.verbose),
-        Command::Render(args) => render::run(args, cli.verbose),
-    };
+    // The hook has printed the panic; Rust's own exit code, 101, is not one of ours.
+    let outcome = std::panic::catch_unwind(|| dispatch(cli)).unwrap_or(Ok(Exit::Unexpected));
     outcome.unwrap_or_else(report).into()
 }
 
+fn dispatch(Cli { command, verbose, .. }: Cli) -> Result<Exit, Failure> {
+    match command {
+        Command::Validate(args) => validate::run(args, verbose),
+        Command::Render(args) => render::run(args, verbose),
+        Command::Completions(args) => Ok(completions::run(&args)),
+        Command::Plan(args) => block_on(plan::run(args, verbose)),
+        Command::Apply(args) => block_on(apply::run(args, verbose)),
+        Command::Reconcile(args) => block_on(reconcile::run(args, verbose)),
+        Command::Destroy(args) => block_on(destroy::run(args)),
+        Command::Status(args) => block_on(status::run(args)),
+        Command::History(args) => block_on(history::run(args)),
+        Command::Logs(args) => block_on(logs::run(args)),
+        Command::Promote(args) => block_on(promote::run(args)),
+        Command::Rollback(args) => block_on(rollback::run(args)),
+        Command::Restart(args) => block_on(restart::run(args)),
+        Command::Run(args) => block_on(run::run(args)),
+        Command::Suspend(args) => block_on(suspend::run(args, true)),
+        Command::Resume(args) => block_on(suspend::run(args, false)),
+        Command::Gc(args) => block_on(gc::run(args)),
+        Command::Agent(args) => block_on(agent::run(args, verbose)),
+    }
+}
+
+fn block_on(command: impl Future<Output = Result<Exit, Failure>>) -> Result<Exit, Failure> {
+    let runtime =
+        tokio::runtime::Runtime::new().map_err(|error| Failure::new(Exit::Unexpected, error))?;
+    let outcome = runtime.block_on(command);
+    // A fetch or a prompt that is still blocked must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
 fn report(failure: Failure) -> Exit {
-    output::note(&format!("error: {}", failure.message));
+    let lines: Vec<_> = failure.message.lines().map(inert).collect();
+    output::note(&format!("{} {}", style("error:").red().bold().for_stderr(), lines.join("\n  ")));
     if let Some(hint) = failure.hint {
-        output::note(&format!("  hint: {hint}"));
+        output::note(&format!("  hint: {}", inert(&hint)));
     }
     failure.exit
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AllocId, DeploymentId, EvalId, JobKey, Nanos, NodeId, TaskState, Time, null_as_default, rfc3339,
+    AllocId, DeploymentId, EvalId, JobKey, NodeId, RescheduleTracker, TaskPhase, TaskState, Time,
+    null_as_default, rfc3339,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,6 +109,34 @@ impl Allocation {
         self.is_wanted() && !self.has_ended()
     }
 
+    /// Running, with no task between two attempts.
+    pub fn is_up(&self) -> bool {
+        let is_retrying = |task: &TaskState| {
+            task.state != TaskPhase::Running && task.cause_of_trouble().is_some()
+        };
+        self.client_status == ClientStatus::Running && !self.task_states.values().any(is_retrying)
+    }
+
+    /// The task to blame, with its state: one that failed by itself, else one that has had trouble.
+    pub fn troubled_task(&self) -> Option<(&String, &TaskState)> {
+        let troubled =
+            self.task_states.iter().filter(|(_, task)| task.cause_of_trouble().is_some());
+        troubled.min_by_key(|(_, task)| !task.failed)
+    }
+
+    /// Why the allocation failed or is not healthy, for a person.
+    pub fn trouble(&self) -> String {
+        match self.troubled_task().and_then(|(name, task)| Some((name, task.cause_of_trouble()?))) {
+            Some((name, event)) => format!("task {name}: {}", event.display_message),
+            None => self.client_description.clone(),
+        }
+    }
+
+    /// The trouble came before any code of the task's ran: in a pull, say.
+    pub fn failed_before_starting(&self) -> bool {
+        self.troubled_task().is_none_or(|(_, task)| task.started_at.is_none())
+    }
+
     pub fn port(&self, label: &str) -> Option<&AllocatedPort> {
         self.allocated_resources.shared.ports.iter().find(|port| port.label == label)
     }
@@ -121,25 +150,6 @@ pub struct AllocHealth {
     #[serde(with = "rfc3339")]
     pub timestamp: Option<Time>,
     pub canary: bool,
-}
-
-/// The failures that led to this allocation, oldest first.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase", default)]
-pub struct RescheduleTracker {
-    #[serde(deserialize_with = "null_as_default")]
-    pub events: Vec<RescheduleEvent>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase", default)]
-pub struct RescheduleEvent {
-    pub reschedule_time: Time,
-    #[serde(rename = "PrevAllocID")]
-    pub prev_alloc_id: AllocId,
-    #[serde(rename = "PrevNodeID")]
-    pub prev_node_id: NodeId,
-    pub delay: Nanos,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

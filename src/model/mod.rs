@@ -1,19 +1,28 @@
 //! The nouns that every layer shares. They serialise as Nomad's JSON.
 
 mod allocation;
+mod deployment;
+mod evaluation;
 mod ids;
 mod job;
 mod json;
+mod launch;
 mod node;
+mod reschedule;
 mod task_state;
 mod time;
+mod variable;
 mod window;
 
 pub use allocation::*;
+pub use deployment::*;
+pub use evaluation::*;
 pub use ids::*;
 pub use job::*;
-pub use json::null_as_default;
+pub use json::{null_as_default, pairs};
 pub use node::*;
+pub use reschedule::*;
 pub use task_state::*;
 pub use time::*;
+pub use variable::*;
 pub use window::*;

@@ -38,7 +38,16 @@ pub struct TaskState {
 impl TaskState {
     /// The newest event that says what went wrong, rather than what was done about it.
     pub fn cause_of_trouble(&self) -> Option<&TaskEvent> {
-        self.events.iter().rev().find(|event| event.is_cause_of_trouble())
+        let newest =
+            |wanted: fn(&TaskEvent) -> bool| self.events.iter().rfind(|event| wanted(event));
+        let cause = newest(TaskEvent::is_cause_of_trouble);
+        let unhealthy = newest(|event| event.kind == TaskEventKind::Unhealthy);
+        match self.state {
+            TaskPhase::Running => unhealthy.or(cause),
+            TaskPhase::Pending => cause.or(unhealthy),
+            TaskPhase::Dead if self.failed => cause.or(unhealthy),
+            TaskPhase::Dead => None,
+        }
     }
 }
 
@@ -66,7 +75,7 @@ impl TaskEvent {
         use TaskEventKind::*;
         match self.kind {
             DriverFailure | SetupFailure | FailedValidation | Terminated => true,
-            NotRestarting | SiblingFailed => false,
+            NotRestarting | SiblingFailed | Unhealthy => false,
             _ => self.fails_task,
         }
     }

@@ -1,5 +1,12 @@
-//! The API's requests and replies.
+//! The API's requests and replies. Those that Nomad's API has are named and shaped as there.
 
+mod jobs;
 mod node_link;
+mod own_routes;
 
+pub use jobs::*;
 pub use node_link::*;
+pub use own_routes::*;
+
+/// On every reply: pass it back as `index` to wait for the next change.
+pub const INDEX_HEADER: &str = "X-Nomad-Index";

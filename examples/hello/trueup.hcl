@@ -1,0 +1,5 @@
+name = "hello"
+
+job "clock" {
+  after = ["greet"]
+}

@@ -1,0 +1,51 @@
+//! The state of an agent that is not running, for commands that must start nothing.
+
+use std::sync::Arc;
+
+use super::{AgentError, DataDir};
+use crate::cluster::{Command, State};
+use crate::model::{Job, JobKey, Time, Variable};
+use crate::server::views;
+use crate::wire::{JobPreview, JobStub, PreviewRequest};
+use crate::{node, raft};
+
+pub struct Stored {
+    state: State,
+    /// There is no state yet, so this is an empty cluster of this one machine.
+    pub is_new: bool,
+}
+
+impl Stored {
+    /// The stored jobs, on this machine as it is now.
+    pub async fn read(data_dir: &DataDir) -> Result<Self, AgentError> {
+        let file = data_dir.state_file();
+        let is_new = !file.try_exists().map_err(AgentError::at(&file))?;
+        let mut state = if is_new { State::default() } else { raft::read_stored_state(&file)? };
+        let node = node::describe(data_dir.path(), &data_dir.settings(None)?).await;
+        let undrain = Command::SetNodeDrain { node: node.id.clone(), drain: false };
+        for command in [Command::PutNode(Arc::new(node)), undrain] {
+            state.apply(command, Time::now()).map_err(crate::server::WriteError::from)?;
+        }
+        Ok(Self { state, is_new })
+    }
+
+    pub fn jobs(&self) -> Vec<JobStub> {
+        self.state.jobs().map(|(_, entry)| views::stub(&self.state, entry)).collect()
+    }
+
+    pub fn job(&self, key: &JobKey) -> Option<Job> {
+        self.state.job(key).map(|entry| views::job(&self.state, entry, &entry.current))
+    }
+
+    pub fn deployments(&self, key: &JobKey) -> Vec<crate::model::Deployment> {
+        self.state.job(key).into_iter().flat_map(|entry| entry.own_deployments()).cloned().collect()
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = &Variable> {
+        self.state.variables()
+    }
+
+    pub fn preview(&self, request: PreviewRequest) -> Vec<JobPreview> {
+        views::preview(self.state.clone(), request, Time::now())
+    }
+}

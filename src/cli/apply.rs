@@ -1,0 +1,87 @@
+//! `trueup apply`
+
+use std::path::PathBuf;
+
+use super::carry_out::CarryOut;
+use super::deployment::{GuardArgs, Loaded};
+use super::exit::{Exit, Failure};
+use super::saved_plan::SavedPlan;
+use super::source_args::SourceArgs;
+use super::target::TargetArgs;
+use super::wait_args::WaitArgs;
+
+/// What a saved plan has settled already.
+const PLANNING_FLAGS: [&str; 10] = [
+    "source",
+    "reference",
+    "path",
+    "vars",
+    "var_files",
+    "retry",
+    "adopt",
+    "adopt_from",
+    "force_prune",
+    "allow_older",
+];
+
+/// Make the cluster match the source, and wait for the outcome
+///
+/// It exits 0 only once every service that it rolled is healthy and every batch job that it ran
+/// has succeeded.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  trueup apply --local examples/hello")]
+pub struct Args {
+    #[command(flatten)]
+    source: SourceArgs,
+
+    /// Do exactly what `plan --out` saved, or nothing
+    #[arg(long, value_name = "FILE", conflicts_with_all = PLANNING_FLAGS)]
+    plan: Option<PathBuf>,
+
+    /// Do not ask before removing jobs
+    #[arg(short, long)]
+    yes: bool,
+
+    /// Submit, and wait only for jobs that others come after
+    #[arg(long)]
+    detach: bool,
+
+    #[command(flatten)]
+    wait: WaitArgs,
+
+    #[command(flatten)]
+    guards: GuardArgs,
+
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
+    let (connection, plan, secrets) = match &args.plan {
+        Some(path) => {
+            let saved = SavedPlan::read(path)?;
+            let target = args.target.resolve(saved.repository_address.as_deref())?;
+            target.announce();
+            saved.check_target(&target)?;
+            let connection = target.connect_or_start().await?;
+            saved.check_fresh(&connection.client).await?;
+            (connection, saved.plan, saved.secrets)
+        }
+        None => {
+            let loaded = Loaded::new(&args.source, &args.target, &args.guards, verbose)?;
+            let connection = loaded.accept(loaded.target.connect_or_start().await?)?;
+            let (plan, _) = loaded.plan(&connection.client, false).await?;
+            (connection, plan, loaded.intent.secrets)
+        }
+    };
+    let client = &connection.client;
+    CarryOut {
+        client,
+        secrets: &secrets,
+        wait: &args.wait,
+        may_ask: !args.yes,
+        detach: args.detach,
+    }
+    .run(&plan)
+    .await
+}

@@ -1,0 +1,140 @@
+//! A live line for each job that is being waited for.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::time::Duration;
+
+use console::{Alignment, Term, measure_text_width, pad_str};
+use indicatif::{
+    HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressState, ProgressStyle,
+};
+
+use super::output::inert;
+use crate::model::{JobKey, Time};
+use crate::reconcile::{Amount, Progress};
+
+const TICK: Duration = Duration::from_millis(200);
+/// Below this width, the figures stand without a bar.
+const LEAST_COLUMNS_FOR_BAR: usize = 64;
+const LONGEST_NAME: usize = 24;
+
+#[derive(Default)]
+pub struct Bars {
+    screen: MultiProgress,
+    lines: BTreeMap<JobKey, Row>,
+    name_width: usize,
+}
+
+struct Row {
+    bar: ProgressBar,
+    counts_bytes: bool,
+    is_outcome: bool,
+}
+
+impl Bars {
+    pub fn aside<T>(&self, write: impl FnOnce() -> T) -> T {
+        self.screen.suspend(write)
+    }
+
+    pub fn show(&mut self, job: &JobKey, progress: &Progress) {
+        let columns = usize::from(Term::stderr().size().1);
+        let row = self.row(job);
+        let counts_bytes = matches!(progress.amount, Some(Amount::Bytes { .. }));
+        if std::mem::replace(&mut row.counts_bytes, counts_bytes) != counts_bytes {
+            // The rate is of this pull alone.
+            row.bar.reset();
+        }
+        let (done, total) = match progress.amount {
+            Some(Amount::Allocations { done, wanted, .. }) => (done.into(), Some(wanted.into())),
+            Some(Amount::Bytes { done, total }) => (done, total),
+            None => (0, None),
+        };
+        let bar = match total {
+            Some(_) if columns >= LEAST_COLUMNS_FOR_BAR => {
+                format!("  [{{bar:{}.cyan}}]", (columns / 6).min(24))
+            }
+            _ => String::new(),
+        };
+        let template = format!("{{prefix:.bold}}  {{msg}}{bar}{{rest}}");
+        let words = progress.clone();
+        let rest = move |state: &ProgressState, out: &mut dyn Write| {
+            let _ = out.write_str(&figures(&words, state));
+        };
+        row.bar.set_style(style(&template).with_key("rest", rest));
+        // The figures of a row with a bar line up with those of its neighbours.
+        let width = if bar.is_empty() || counts_bytes { 0 } else { 14 };
+        row.bar.set_message(
+            pad_str(&inert(&progress.doing), width, Alignment::Left, None).into_owned(),
+        );
+        row.bar.update(|state| {
+            state.set_len(total.unwrap_or(u64::MAX).max(1));
+            state.set_pos(done);
+        });
+    }
+
+    pub fn remove(&mut self, job: &JobKey) {
+        if let Some(row) = self.lines.remove(job) {
+            row.bar.finish_and_clear();
+            self.screen.remove(&row.bar);
+        }
+    }
+
+    /// Shows how a job ended for as long as others are waited for. The summary then takes over.
+    pub fn keep_outcome(&mut self, job: &JobKey, outcome: &str) {
+        let others_wait = self.lines.values().any(|row| !row.is_outcome);
+        // Outcomes must not push what is still waited for off the screen.
+        let has_room = self.lines.len() < usize::from(Term::stderr().size().0) / 2;
+        if others_wait && has_room {
+            let row = self.row(job);
+            row.is_outcome = true;
+            row.bar.set_style(style("{prefix:.bold}  {wide_msg}"));
+            row.bar.set_message(outcome.to_owned());
+        } else if !others_wait {
+            self.lines.keys().cloned().collect::<Vec<_>>().iter().for_each(|job| self.remove(job));
+        }
+    }
+
+    fn row(&mut self, job: &JobKey) -> &mut Row {
+        let name = |job: &JobKey, width| {
+            pad_str(&inert(&job.to_string()), width, Alignment::Left, None).into_owned()
+        };
+        let width = measure_text_width(&name(job, 0)).min(LONGEST_NAME);
+        if width > self.name_width {
+            self.name_width = width;
+            self.lines.iter().for_each(|(job, row)| row.bar.set_prefix(name(job, width)));
+        }
+        self.lines.entry(job.clone()).or_insert_with(|| {
+            let bar = ProgressBar::no_length()
+                .with_style(style(""))
+                .with_finish(ProgressFinish::AndClear);
+            let bar = self.screen.add(bar.with_prefix(name(job, self.name_width)));
+            bar.enable_steady_tick(TICK);
+            Row { bar, counts_bytes: false, is_outcome: false }
+        })
+    }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template)
+        .unwrap_or_else(|_| ProgressStyle::default_bar())
+        .progress_chars("=> ")
+}
+
+/// What follows the bar. It is worked out at each tick, so that rate and countdown move.
+fn figures(progress: &Progress, state: &ProgressState) -> String {
+    let mut text = match progress.amount {
+        Some(Amount::Allocations { done, wanted, state }) => format!("  {done}/{wanted} {state}"),
+        Some(Amount::Bytes { done, total }) => {
+            let total = total.map(|total| format!("/{}", HumanBytes(total))).unwrap_or_default();
+            format!("  {}{total}  {}/s", HumanBytes(done), HumanBytes(state.per_sec() as u64))
+        }
+        None => String::new(),
+    };
+    text.extend(progress.detail.iter().map(|detail| format!(": {}", inert(detail))));
+    text.extend(
+        progress
+            .gives_up_at
+            .map(|at| format!("; gives up in {}", (at - Time::now()).whole_seconds())),
+    );
+    text
+}

@@ -1,0 +1,57 @@
+//! Shows a plan, asks where that is due, executes it, and sums up.
+
+use std::io::{IsTerminal, Write};
+
+use super::exit::{Exit, Failure};
+use super::output::{self, count};
+use super::reporter::{self, Format, Reporter};
+use super::wait_args::WaitArgs;
+use super::{deployment, plan_view};
+use crate::client::Client;
+use crate::plan::{Action, Plan, Secrets};
+use crate::reconcile::execute;
+
+pub struct CarryOut<'a> {
+    pub client: &'a Client,
+    pub secrets: &'a Secrets,
+    pub wait: &'a WaitArgs,
+    pub may_ask: bool,
+    pub detach: bool,
+}
+
+pub fn has_terminal() -> bool {
+    std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
+}
+
+impl CarryOut<'_> {
+    pub async fn run(&self, plan: &Plan) -> Result<Exit, Failure> {
+        deployment::warn_of(plan);
+        match self.wait.format {
+            Format::Text => output::result(&plan_view::text(plan)),
+            Format::Json => reporter::emit("plan", plan_view::json(plan)),
+        }
+        let removals = plan.unhindered().filter(|step| step.action == Action::Remove).count();
+        if removals > 0 && self.may_ask && has_terminal() {
+            self.confirm(removals).await?;
+        }
+        let reporter = Reporter::new(self.wait.format, false);
+        reporter.hide(self.secrets);
+        let reports = execute(plan, &self.wait.waiter(self.client, &reporter)?, self.detach).await;
+        Ok(reporter.conclude(&reports))
+    }
+
+    async fn confirm(&self, removals: usize) -> Result<(), Failure> {
+        let _ =
+            write!(std::io::stderr(), "\nThis removes {}. Go on? [y/N] ", count(removals, "job"));
+        let read = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()?.ok());
+        let timeout = self.wait.limits().timeout;
+        match tokio::time::timeout(timeout.to_std(), read).await {
+            Ok(Ok(Some(answer))) if matches!(&*answer.trim().to_lowercase(), "y" | "yes") => Ok(()),
+            Ok(_) => Err(Failure::new(Exit::Refused, "not confirmed, so nothing was changed")),
+            Err(_) => Err(Failure::new(
+                Exit::TimedOut,
+                format!("no answer within {timeout}, so nothing was changed"),
+            )),
+        }
+    }
+}

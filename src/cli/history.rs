@@ -1,0 +1,108 @@
+//! `trueup history`
+
+use console::style;
+use serde_json::json;
+
+use super::exit::{Exit, Failure};
+use super::job_args::ClusterArgs;
+use super::output::{self, inert, table};
+use super::reporter::Format;
+use crate::diff;
+use crate::model::{DeploymentStatus, Job, short_id};
+use crate::reconcile::Records;
+
+const FORMAT_VERSION: u32 = 1;
+const FIELDS_NAMED: usize = 3;
+
+/// List the versions of a job that the cluster keeps, newest first
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  trueup history web")]
+pub struct Args {
+    /// The job
+    job: String,
+
+    /// How to print them
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    format: Format,
+
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+pub async fn run(args: Args) -> Result<Exit, Failure> {
+    let connection = args.cluster.connect().await?;
+    let client = &connection.client;
+    let key = args.cluster.find(client, &args.job).await?.key();
+    let (mut versions, deployments) =
+        tokio::try_join!(client.versions(&key), client.deployments(&key))?;
+    versions.iter_mut().for_each(Job::canonicalize);
+    let record = Records(client).get(&key).await?;
+
+    let heading = ["VERSION", "SUBMITTED", "ROLLOUT", "COMMIT", "AUTHOR", "CHANGED", "SUBJECT"];
+    let mut rows = vec![heading.map(|title| style(title).dim().to_string()).to_vec()];
+    let mut entries = Vec::new();
+    for (nth, job) in versions.iter().enumerate() {
+        let index = job.job_modify_index();
+        let rollout =
+            deployments.iter().find(|it| it.job_spec_modify_index == index).map(|it| it.status);
+        let commit = record
+            .iter()
+            .flat_map(|it| &it.history)
+            .find(|it| it.job_index == index)
+            .map(|it| &it.commit);
+        // Only the names: a value may be a secret.
+        let changed: Option<Vec<_>> = versions
+            .get(nth + 1)
+            .map(|before| diff::between(before, job).into_iter().map(|it| it.path.field).collect());
+        let submitted = job.submit_time.map(output::timestamp).unwrap_or_default();
+        let cells = [
+            job.version().to_string(),
+            submitted.clone(),
+            rollout_in_words(job, rollout).to_owned(),
+            commit.map_or("-", |commit| short_id(&commit.id)).to_owned(),
+            commit.map_or("-", |commit| &commit.author).to_owned(),
+            changed.as_deref().map_or("-".to_owned(), fields_in_words),
+            commit.map(|commit| commit.subject.clone()).unwrap_or_default(),
+        ];
+        rows.push(cells.iter().map(|cell| inert(cell).into_owned()).collect());
+        entries.push(json!({
+            "version": job.version(),
+            "submitted": submitted,
+            "stopped": job.is_stopped(),
+            "stable": job.stable.unwrap_or(false),
+            "rollout": rollout,
+            "commit": commit,
+            "changed": changed,
+        }));
+    }
+    output::result(&match args.format {
+        Format::Text => table(&rows),
+        Format::Json => {
+            output::json(&json!({"format_version": FORMAT_VERSION, "versions": entries}), true)
+                + "\n"
+        }
+    });
+    Ok(Exit::Done)
+}
+
+fn rollout_in_words(job: &Job, rollout: Option<DeploymentStatus>) -> &'static str {
+    match rollout {
+        None if job.is_stopped() => "stopped",
+        None => "-",
+        Some(DeploymentStatus::Running) => "running",
+        Some(DeploymentStatus::Paused) => "paused",
+        Some(DeploymentStatus::Successful) => "succeeded",
+        Some(DeploymentStatus::Failed) => "failed",
+        Some(DeploymentStatus::Cancelled) => "cancelled",
+    }
+}
+
+fn fields_in_words(fields: &[String]) -> String {
+    match fields.split_at_checked(FIELDS_NAMED) {
+        _ if fields.is_empty() => "nothing".to_owned(),
+        Some((first, more)) if !more.is_empty() => {
+            format!("{} and {} more", first.join(", "), more.len())
+        }
+        _ => fields.join(", "),
+    }
+}

@@ -1,0 +1,124 @@
+//! Naming a job that the cluster has, for the commands that look at or act on one.
+
+use std::collections::BTreeSet;
+
+use super::connection::Connection;
+use super::diagnostics;
+use super::exit::{Exit, Failure};
+use super::target::TargetArgs;
+use crate::client::Client;
+use crate::model::{DEFAULT_NAMESPACE, JobKey};
+use crate::plan::{Intent, Observed};
+use crate::reconcile::Observer;
+use crate::source::Source;
+use crate::wire::JobStub;
+
+#[derive(clap::Args)]
+pub struct ClusterArgs {
+    /// The job's namespace, where several have a job of that name
+    #[arg(long, env = "NOMAD_NAMESPACE", hide_env_values = true, value_name = "NAME")]
+    namespace: Option<String>,
+
+    /// Take the address from this environment of ./trueup.hcl
+    #[arg(long = "env", value_name = "NAME")]
+    environment: Option<String>,
+
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+impl ClusterArgs {
+    pub async fn connect(&self) -> Result<Connection, Failure> {
+        let in_repository = self.address_in_repository()?;
+        let target = self.target.resolve(in_repository.as_deref())?;
+        target.announce();
+        target.connect().await
+    }
+
+    fn address_in_repository(&self) -> Result<Option<String>, Failure> {
+        if self.environment.is_none() && !std::path::Path::new("trueup.hcl").exists() {
+            return Ok(None);
+        }
+        let source = Source {
+            location: ".".to_owned(),
+            reference: None,
+            path: None,
+            environment: self.environment.clone(),
+            env_vars: Vec::new(),
+            var_files: Vec::new(),
+            vars: Vec::new(),
+            namespace: None,
+            allow_outside: false,
+            fetch_timeout: std::time::Duration::ZERO,
+        };
+        Ok(source.load_owner().map_err(diagnostics::failure)?.1.address)
+    }
+
+    fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|name| !name.is_empty() && *name != "*")
+    }
+
+    /// Also finds a job that the cluster has lost, as long as a source owns it.
+    pub async fn find_owned(&self, client: &Client, name: &str) -> Result<JobKey, Failure> {
+        let Observed { jobs, records, .. } =
+            Observer::default().observe(client, &Intent::default()).await?;
+        let mut keys =
+            Vec::from_iter(BTreeSet::from_iter(jobs.into_keys().chain(records.into_keys())));
+        pick(&keys, name, self.namespace()).map(|nth| keys.swap_remove(nth))
+    }
+
+    /// `name` is a job's id, or `namespace/id` as output shows it.
+    pub async fn find(&self, client: &Client, name: &str) -> Result<JobStub, Failure> {
+        let mut jobs = client.jobs().await?;
+
+        let keys: Vec<_> = jobs.iter().map(JobStub::key).collect();
+        pick(&keys, name, self.namespace()).map(|nth| jobs.swap_remove(nth))
+    }
+}
+
+fn pick(jobs: &[JobKey], name: &str, namespace: Option<&str>) -> Result<usize, Failure> {
+    let exact = JobKey::new(namespace.unwrap_or(DEFAULT_NAMESPACE), name);
+    let qualified = |job: &JobKey| format!("{}/{}", job.namespace, job.id) == name;
+    if let Some(nth) =
+        jobs.iter().position(|job| *job == exact).or_else(|| jobs.iter().position(qualified))
+    {
+        return Ok(nth);
+    }
+    let same_id: Vec<_> = jobs.iter().enumerate().filter(|(_, job)| job.id == name).collect();
+    let names = || {
+        same_id.iter().map(|(_, job)| format!("{}/{}", job.namespace, job.id)).collect::<Vec<_>>()
+    };
+    let missing = Failure::new(Exit::Invalid, format!("there is no job {exact}"));
+    match (&same_id[..], namespace) {
+        ([(nth, _)], None) => Ok(*nth),
+        ([], _) => {
+            let near =
+                jobs.iter().map(|job| (strsim::damerau_levenshtein(&job.id, name), job)).min();
+            Err(match near.filter(|(distance, _)| *distance <= 2) {
+                Some((_, job)) => missing.hint(format!("did you mean {job}?")),
+                None => missing,
+            })
+        }
+        _ => Err(missing.hint(format!("did you mean {}?", names().join(" or ")))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_means_one_job_or_is_refused() {
+        let jobs = [("default", "web"), ("a", "web"), ("a", "db"), ("b", "db"), ("a", "cache")];
+        let jobs = jobs.map(|(namespace, id)| JobKey::new(namespace, id));
+        let pick =
+            |name, namespace| pick(&jobs, name, namespace).map_err(|failure| failure.hint.unwrap());
+        assert_eq!(pick("web", None), Ok(0));
+        assert_eq!(pick("web", Some("a")), Ok(1));
+        assert_eq!(pick("b/db", None), Ok(3));
+        assert_eq!(pick("cache", None), Ok(4));
+        assert_eq!(pick("db", None), Err("did you mean a/db or b/db?".into()));
+        assert_eq!(pick("cache", Some("b")), Err("did you mean a/cache?".into()));
+        assert_eq!(pick("wbe", None), Err("did you mean a/web?".into()));
+    }
+}

@@ -1,0 +1,113 @@
+//! `trueup plan`
+
+use std::path::PathBuf;
+
+use super::deployment::{self, GuardArgs, Loaded, invalid};
+use super::exit::{Exit, Failure};
+use super::saved_plan::SavedPlan;
+use super::source_args::SourceArgs;
+use super::target::TargetArgs;
+use super::{output, plan_view};
+use crate::agent::Stored;
+use crate::plan::{self, Fit, Plan};
+use crate::source::Source;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Markdown,
+}
+
+/// Show what `apply` would do
+///
+/// It changes nothing and starts nothing.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  trueup plan --local --detailed-exitcode")]
+pub struct Args {
+    #[command(flatten)]
+    source: SourceArgs,
+
+    /// How to print the plan
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    format: Format,
+
+    /// Exit 4 if a change does not fit, 8 if a guard would refuse, 2 if there are changes
+    #[arg(long)]
+    detailed_exitcode: bool,
+
+    /// Save the plan for `apply --plan`
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+
+    /// Compare with this branch, tag or commit instead of a cluster
+    #[arg(long, value_name = "REF", conflicts_with = "out")]
+    base: Option<String>,
+
+    /// The most that the Markdown may take
+    #[arg(long, value_name = "N", default_value_t = 65_000)]
+    max_bytes: usize,
+
+    #[command(flatten)]
+    guards: GuardArgs,
+
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
+    if args.max_bytes < plan_view::LEAST_BYTES {
+        return Err(invalid(format!("--max-bytes must be at least {}", plan_view::LEAST_BYTES)));
+    }
+    let plan = match &args.base {
+        Some(base) => against_revision(args.source.source(), base, verbose)?,
+        None => against_cluster(&args, verbose).await?,
+    };
+    deployment::warn_of(&plan);
+    output::result(&match args.format {
+        Format::Text => plan_view::text(&plan),
+        Format::Json => output::json(&plan_view::json(&plan), true) + "\n",
+        Format::Markdown => plan_view::markdown(&plan, args.max_bytes),
+    });
+    Ok(if args.detailed_exitcode { detailed_exit(&plan) } else { Exit::Done })
+}
+
+fn against_revision(source: Source, base: &str, verbose: bool) -> Result<Plan, Failure> {
+    let (_, head) = deployment::load(&source, verbose)?;
+    deployment::announce_source(&head);
+    output::progress(&output::inert(&format!("target: none; comparing with {base}")));
+    let (_, base) =
+        deployment::load(&Source { reference: Some(base.to_owned()), ..source }, false)?;
+    Ok(plan::between(&base, &head))
+}
+
+async fn against_cluster(args: &Args, verbose: bool) -> Result<Plan, Failure> {
+    let loaded = Loaded::new(&args.source, &args.target, &args.guards, verbose)?;
+    let (plan, observed) = match loaded.target.stopped_agent()? {
+        Some(data_dir) => {
+            let stored = Stored::read(data_dir).await?;
+            output::progress(match stored.is_new {
+                true => {
+                    "no agent has run here: planning against an empty cluster of this one machine"
+                }
+                false => "no agent is running: planning against the state that it stored",
+            });
+            loaded.plan(&stored, false).await?
+        }
+        None => loaded.plan(&loaded.accept(loaded.target.connect().await?)?.client, false).await?,
+    };
+    if let Some(path) = &args.out {
+        SavedPlan::new(&loaded, &plan, &observed).write(path)?;
+    }
+    Ok(plan)
+}
+
+fn detailed_exit(plan: &Plan) -> Exit {
+    let of_step = |step: &plan::Step| match step.fit {
+        Fit::Lacking(_) => Exit::Unplaced,
+        _ if step.is_refused() => Exit::Refused,
+        _ if step.is_change() => Exit::ChangesPending,
+        _ => Exit::Done,
+    };
+    plan.steps.iter().map(of_step).fold(Exit::Done, Ord::min)
+}

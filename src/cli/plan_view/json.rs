@@ -1,0 +1,54 @@
+//! A plan for programs. `docs/plans.md` describes it; fields may be added, and none may change.
+
+use serde_json::{Value, json};
+
+use super::lines;
+use crate::plan::{Action, Fit, Plan, Step};
+
+const FORMAT_VERSION: u32 = 1;
+
+pub fn json(plan: &Plan) -> Value {
+    let awaited = plan.steps.iter().filter(|step| step.action == Action::Await);
+    json!({
+        "format_version": FORMAT_VERSION,
+        "owner": plan.owner,
+        "revision": plan.commit.as_ref().map(|commit| &commit.id),
+        "changes": lines::in_reading_order(plan).into_iter().map(change).collect::<Vec<_>>(),
+        "in_progress": awaited.map(|it| json!({"job": it.job.id, "namespace": it.job.namespace})).collect::<Vec<_>>(),
+        "unchanged": plan.unchanged + plan.steps.iter().filter(|step| step.action == Action::Restate).count(),
+        "warnings": plan.warnings,
+    })
+}
+
+fn change(step: &Step) -> Value {
+    let (action, ownership) = match step.action {
+        Action::Create => ("create", None),
+        Action::Remove => ("remove", None),
+        Action::Adopt => ("update", Some("adopt")),
+        Action::Release => ("update", Some("release")),
+        _ => ("update", None),
+    };
+    let (fits, why_not) = match &step.fit {
+        Fit::NotAsked => (None, None),
+        Fit::Fits => (Some(true), None),
+        Fit::Lacking(why) => (Some(false), Some(why)),
+    };
+    let held_back =
+        step.hindrance.as_ref().map(|it| json!({"reason": it.to_string(), "guard": it.is_guard()}));
+    json!({
+        "job": step.job.id,
+        "namespace": step.job.namespace,
+        "action": action,
+        "ownership": ownership,
+        "file": step.record.file,
+        "cause": step.cause,
+        "replaces": step.replaces_allocations(),
+        "fits": fits,
+        "does_not_fit": why_not,
+        "held_back": held_back,
+        "after": step.waits_for.iter().map(ToString::to_string).collect::<Vec<_>>(),
+        "groups": step.effects,
+        "risks": step.risks,
+        "fields": step.fields,
+    })
+}

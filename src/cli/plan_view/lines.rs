@@ -1,0 +1,266 @@
+//! The words of a plan. They are the user's text as it is: each rendering makes them inert.
+
+use serde_json::Value;
+use similar::{ChangeTag, TextDiff};
+
+use crate::cli::output::count;
+use crate::diff::FieldChange;
+use crate::plan::{Action, Cause, Fit, GroupEffect, MASK, Plan, Step, Strategy};
+
+const CONTEXT_LINES: usize = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mark {
+    None,
+    Added,
+    Removed,
+    Changed,
+    Alert,
+}
+
+impl Mark {
+    pub fn symbol(self) -> char {
+        match self {
+            Self::None => ' ',
+            Self::Added => '+',
+            Self::Removed => '-',
+            Self::Changed => '~',
+            Self::Alert => '!',
+        }
+    }
+
+    pub fn of(step: &Step) -> Self {
+        match step.action {
+            Action::Create => Self::Added,
+            Action::Remove => Self::Removed,
+            _ => Self::Changed,
+        }
+    }
+}
+
+pub struct Line {
+    pub mark: Mark,
+    pub depth: usize,
+    pub text: String,
+}
+
+pub fn verb(step: &Step) -> &'static str {
+    match step.action {
+        Action::Create => "create",
+        Action::Remove => "remove",
+        Action::Adopt => "adopt",
+        Action::Release => "release",
+        _ if step.cause == Cause::Retry => "retry",
+        _ if step.replaces_allocations() => "replace",
+        _ if step.effects.iter().any(|it| it.updated_in_place > 0) => "update in place",
+        _ => "update",
+    }
+}
+
+/// Removals first, then what is refused or risky.
+pub fn in_reading_order(plan: &Plan) -> Vec<&Step> {
+    let mut steps: Vec<_> = plan.changes().collect();
+    steps.sort_by_key(|step| (step.action != Action::Remove, alerts(step).is_empty()));
+    steps
+}
+
+/// "2 to create, 1 to remove, 5 unchanged"
+pub fn headline(plan: &Plan) -> String {
+    let verbs =
+        ["remove", "create", "replace", "update in place", "update", "retry", "adopt", "release"];
+    let doing = |wanted: &str| {
+        plan.changes().filter(|it| it.hindrance.is_none() && verb(it) == wanted).count()
+    };
+    let held_back = plan.changes().filter(|step| step.hindrance.is_some()).count();
+    let with = |action| plan.steps.iter().filter(|step| step.action == action).count();
+    let counts = verbs.iter().map(|verb| (doing(verb), format!("to {verb}"))).chain([
+        (held_back, "held back".to_owned()),
+        (with(Action::Await), "submitted and not yet seen through".to_owned()),
+        (plan.unchanged + with(Action::Restate), "unchanged".to_owned()),
+    ]);
+    let parts: Vec<_> = counts
+        .filter(|(number, _)| *number > 0)
+        .map(|(number, what)| format!("{number} {what}"))
+        .collect();
+    match (plan.changes().next(), parts.join(", ")) {
+        (None, parts) if parts.is_empty() => "No changes: there are no jobs".to_owned(),
+        (None, parts) => format!("No changes: {parts}"),
+        (Some(_), parts) => format!("Plan: {parts}"),
+    }
+}
+
+pub fn origin(step: &Step) -> &'static str {
+    match step.cause {
+        Cause::Drift => "drift: the cluster was changed by something else",
+        Cause::Retry => "the same spec again",
+        Cause::Source => "",
+    }
+}
+
+pub fn alerts(step: &Step) -> Vec<String> {
+    let hindrance = step.hindrance.iter().map(|hindrance| {
+        let remedy =
+            hindrance.remedy(&step.job).map(|remedy| format!("; {remedy}")).unwrap_or_default();
+        format!(
+            "{}: {hindrance}{remedy}",
+            if hindrance.is_guard() { "refused" } else { "left alone" }
+        )
+    });
+    let misfit =
+        if let Fit::Lacking(why) = &step.fit { Some(format!("does not fit: {why}")) } else { None };
+    hindrance.chain(misfit).chain(step.risks.iter().map(ToString::to_string)).collect()
+}
+
+/// "replaces 3 allocations, 1 at a time". It holds none of the user's text.
+pub fn effect(effect: &GroupEffect) -> String {
+    let pace = match effect.strategy {
+        Some(Strategy::Canary { canaries, auto_promote }) => {
+            let unit = if effect.on_each_node {
+                "% as canaries"
+            } else if canaries == 1 {
+                " canary"
+            } else {
+                " canaries"
+            };
+            format!(
+                " after {canaries}{unit}, promoted {}",
+                if auto_promote { "when healthy" } else { "by hand" }
+            )
+        }
+        _ if effect.replaced < 2 && !effect.on_each_node => String::new(),
+        Some(Strategy::Rolling { max_parallel }) => format!(", {max_parallel} at a time"),
+        Some(Strategy::AllAtOnce) => ", all at once".to_owned(),
+        None => String::new(),
+    };
+    let place = if effect.on_each_node { " on each node" } else { "" };
+    let parts = [
+        (effect.stopped, "stops", ""),
+        (effect.replaced, "replaces", &pace),
+        (effect.updated_in_place, "keeps", " running"),
+        (effect.started, "starts", ""),
+    ];
+    let said = parts.into_iter().filter(|(number, ..)| *number > 0);
+    let said = said
+        .map(|(number, verb, how)| format!("{verb} {}{place}{how}", count(number, "allocation")));
+    said.collect::<Vec<_>>().join("; ")
+}
+
+/// What happens, one line for each group that is touched.
+pub fn effects(step: &Step) -> Vec<String> {
+    let named = |it: &GroupEffect| match (effect(it), step.effects.len()) {
+        (words, _) if words.is_empty() => None,
+        (words, 1) => Some(words),
+        (words, _) => Some(format!("group {}: {words}", it.group)),
+    };
+    let mut lines: Vec<_> = step.effects.iter().filter_map(named).collect();
+    match (&step.fit, lines.last_mut()) {
+        (Fit::Fits, Some(last)) if step.effects.len() == 1 => last.push_str("; fits"),
+        (Fit::Fits, _) => lines.push("fits".to_owned()),
+        _ => {}
+    }
+    if !step.waits_for.is_empty() {
+        let names: Vec<_> = step.waits_for.iter().map(ToString::to_string).collect();
+        lines.push(format!("after {}", names.join(", ")));
+    }
+    lines
+}
+
+pub fn fields(step: &Step) -> Vec<Line> {
+    let mut lines = Vec::new();
+    let mut scope = (&None, &None);
+    for change in &step.fields {
+        let (group, task) = (&change.path.group, &change.path.task);
+        let mut heading = |depth, text| lines.push(Line { mark: Mark::None, depth, text });
+        if let Some(name) = group.as_ref().filter(|_| group != scope.0) {
+            heading(0, format!("group {name:?}"));
+        }
+        if let Some(name) = task.as_ref().filter(|_| (group, task) != scope) {
+            heading(1, format!("task {name:?}"));
+        }
+        scope = (group, task);
+        field(&mut lines, usize::from(group.is_some()) + usize::from(task.is_some()), change);
+    }
+    lines
+}
+
+fn field(lines: &mut Vec<Line>, depth: usize, change: &FieldChange) {
+    let name = &change.path.field;
+    let note = if change.forces_replacement { "  (forces replacement)" } else { "" };
+    let (old, new) = (change.old.as_ref(), change.new.as_ref());
+    let mark = if old.is_none() {
+        Mark::Added
+    } else if new.is_none() {
+        Mark::Removed
+    } else {
+        Mark::Changed
+    };
+    if old.into_iter().chain(new).any(is_multi_line) {
+        lines.push(Line { mark, depth, text: format!("{name}:{note}") });
+        return line_diff(lines, depth + 1, &as_lines(old), &as_lines(new));
+    }
+    let values: Vec<_> = old.into_iter().chain(new).map(show).collect();
+    let text = match values.join(" -> ") {
+        block if block == "{}" => format!("{name}{note}"),
+        values => format!("{name}: {values}{note}"),
+    };
+    lines.push(Line { mark, depth, text });
+}
+
+fn show(value: &Value) -> String {
+    match value {
+        Value::String(text)
+            if text == MASK
+                || text.parse::<crate::model::Nanos>().is_ok_and(|it| it.to_string() == *text) =>
+        {
+            text.clone()
+        }
+        Value::Array(items) => {
+            format!("[{}]", items.iter().map(Value::to_string).collect::<Vec<_>>().join(", "))
+        }
+        other => other.to_string(),
+    }
+}
+
+fn is_multi_line(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.trim_end_matches('\n').contains('\n'),
+        Value::Array(items) => items.iter().any(is_multi_line),
+        _ => false,
+    }
+}
+
+/// A list with a script in it, as `args` often is, has a line for each of its other items.
+fn as_lines(value: Option<&Value>) -> String {
+    match value {
+        None => String::new(),
+        Some(Value::String(text)) => text.clone(),
+        Some(Value::Array(items)) => {
+            let item = |it| if is_multi_line(it) { as_lines(Some(it)) } else { it.to_string() };
+            items.iter().map(|it| format!("{}\n", item(it).trim_end_matches('\n'))).collect()
+        }
+        Some(other) => other.to_string(),
+    }
+}
+
+fn line_diff(lines: &mut Vec<Line>, depth: usize, old: &str, new: &str) {
+    let diff = TextDiff::from_lines(old, new);
+    for hunk in diff.grouped_ops(CONTEXT_LINES) {
+        if let Some(first) = hunk.first().filter(|_| !old.is_empty() && !new.is_empty()) {
+            lines.push(Line {
+                mark: Mark::None,
+                depth,
+                text: format!("@@ line {}", first.new_range().start + 1),
+            });
+        }
+        for change in hunk.iter().flat_map(|op| diff.iter_changes(op)) {
+            let mark = match change.tag() {
+                ChangeTag::Equal => Mark::None,
+                ChangeTag::Delete => Mark::Removed,
+                ChangeTag::Insert => Mark::Added,
+            };
+            let line = change.value();
+            let text = format!("| {}", line.strip_suffix('\n').unwrap_or(line));
+            lines.push(Line { mark, depth, text });
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! `trueup promote`
+
+use super::exit::{Exit, Failure};
+use super::job_args::ClusterArgs;
+use super::wait_args::WaitArgs;
+
+/// Let a rollout go on past its healthy canaries, and wait for it
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  trueup promote web")]
+pub struct Args {
+    /// The job
+    job: String,
+
+    #[command(flatten)]
+    wait: WaitArgs,
+
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+pub async fn run(args: Args) -> Result<Exit, Failure> {
+    let connection = args.cluster.connect().await?;
+    let job = args.cluster.find(&connection.client, &args.job).await?.key();
+    args.wait
+        .report_on(&connection.client, async |waiter| {
+            Ok((job.clone(), waiter.promote(&job).await?))
+        })
+        .await
+}

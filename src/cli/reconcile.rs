@@ -1,0 +1,58 @@
+//! `trueup reconcile`
+
+use super::carry_out::CarryOut;
+use super::deployment::{GuardArgs, Loaded};
+use super::exit::{Exit, Failure};
+use super::source_args::SourceArgs;
+use super::target::TargetArgs;
+use super::wait_args::{WaitArgs, duration};
+use super::watcher;
+use crate::model::Nanos;
+
+const SHORTEST_INTERVAL: Nanos = Nanos::from_millis(100);
+
+/// Make the cluster match the source with nobody attending, once or for good
+///
+/// As `apply`, but it never asks, and it keeps to deploy windows and `self_heal = false`.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Example:\n  trueup reconcile --local --watch https://git.example/ops/jobs.git"
+)]
+pub struct Args {
+    #[command(flatten)]
+    pub source: SourceArgs,
+
+    /// Keep going: follow the source, and undo drift
+    #[arg(long)]
+    watch: bool,
+
+    /// How often a watched source is polled; file events and SIGHUP come sooner
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = interval)]
+    pub interval: Nanos,
+
+    #[command(flatten)]
+    pub wait: WaitArgs,
+
+    #[command(flatten)]
+    pub guards: GuardArgs,
+
+    #[command(flatten)]
+    pub target: TargetArgs,
+}
+
+fn interval(text: &str) -> Result<Nanos, String> {
+    Some(duration(text)?)
+        .filter(|it| *it >= SHORTEST_INTERVAL)
+        .ok_or(format!("it must be at least {SHORTEST_INTERVAL}"))
+}
+
+pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
+    if args.watch {
+        return watcher::run(args, verbose).await;
+    }
+    let loaded = Loaded::new(&args.source, &args.target, &args.guards, verbose)?;
+    let connection = loaded.accept(loaded.target.connect_or_start().await?)?;
+    let (client, secrets) = (&connection.client, &loaded.intent.secrets);
+    let (plan, _) = loaded.plan(client, true).await?;
+    CarryOut { client, secrets, wait: &args.wait, may_ask: false, detach: false }.run(&plan).await
+}

@@ -1,0 +1,252 @@
+//! Turns the reconciler's events into bars on a terminal, timestamped lines in a pipe, or JSON.
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use console::style;
+use indicatif::HumanBytes;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use super::bars::Bars;
+use super::exit::Exit;
+use super::output::{self, inert};
+use super::summary;
+use crate::model::{JobKey, Time, short_id};
+use crate::plan::{Action, Cause, Secrets};
+use crate::reconcile::{Amount, Event, Events, Progress, Report};
+
+/// Often enough that a CI log never looks hung.
+const REPEAT_EVERY: Duration = Duration::from_secs(10);
+const PULL_LINE_EVERY: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Clone)]
+pub struct Reporter(Arc<Mutex<Inner>>);
+
+struct Inner {
+    format: Format,
+    bars: Option<Bars>,
+    /// There is no summary, so each outcome is told in full as it comes.
+    is_endless: bool,
+    secrets: Secrets,
+    waits: BTreeMap<JobKey, Wait>,
+}
+
+struct Wait {
+    progress: Progress,
+    said: Instant,
+}
+
+impl Reporter {
+    pub fn new(format: Format, is_endless: bool) -> Self {
+        let draws = format == Format::Text
+            && std::io::stderr().is_terminal()
+            && !indicatif::ProgressDrawTarget::stderr().is_hidden();
+        let inner = Inner {
+            format,
+            bars: draws.then(Bars::default),
+            is_endless,
+            secrets: Secrets::default(),
+            waits: BTreeMap::new(),
+        };
+        let reporter = Self(Arc::new(Mutex::new(inner)));
+        let weak = Arc::downgrade(&reporter.0);
+        tokio::spawn(async move {
+            let mut ticks = tokio::time::interval(Duration::from_secs(1));
+            while let (_, Some(inner)) = (ticks.tick().await, weak.upgrade()) {
+                inner.lock().repeat_waits();
+            }
+        });
+        reporter
+    }
+
+    pub fn hide(&self, secrets: &Secrets) {
+        self.0.lock().secrets.extend(secrets);
+    }
+
+    pub fn events(&self) -> Events {
+        let reporter = self.clone();
+        Arc::new(move |event| reporter.0.lock().take(event))
+    }
+
+    /// Lets something else write to the terminal without tearing the bars.
+    pub fn aside<T>(&self, write: impl FnOnce() -> T) -> T {
+        match &self.0.lock().bars {
+            Some(bars) => bars.aside(write),
+            None => write(),
+        }
+    }
+
+    /// Prints the summary, and gives the code that the outcomes add up to.
+    pub fn conclude(&self, reports: &[Report]) -> Exit {
+        let exit =
+            reports.iter().map(|report| Exit::from(&report.verdict)).fold(Exit::Done, Ord::min);
+        let inner = self.0.lock();
+        match inner.format {
+            Format::Text => output::result(&summary::text(reports, &inner.secrets)),
+            Format::Json => {
+                let jobs: Vec<_> =
+                    reports.iter().map(|report| summary::json(report, &inner.secrets)).collect();
+                emit("summary", json!({"exit_code": exit.code(), "jobs": jobs}));
+            }
+        }
+        exit
+    }
+}
+
+/// One line of the JSON stream.
+pub fn emit(event: &str, mut fields: Value) {
+    fields["event"] = event.into();
+    fields["time"] = output::timestamp(Time::now()).into();
+    output::result(&format!("{}\n", output::json(&fields, false)));
+}
+
+impl Inner {
+    fn take(&mut self, event: Event) {
+        match event {
+            Event::Info(text) => self.say("info", json!({}), &text, ""),
+            Event::Warning(text) => self.say(
+                "warning",
+                json!({}),
+                &text,
+                &style("warning: ").yellow().for_stderr().to_string(),
+            ),
+            Event::Acting { job, action, cause, revision } => {
+                let fields = json!({"job": job.id, "namespace": job.namespace, "action": action, "cause": cause, "revision": revision});
+                let text =
+                    format!("{job}: {}", action_in_words(action, cause, revision.as_deref()));
+                if self.bars.is_none() || self.is_endless {
+                    self.say("action", fields, &text, "");
+                }
+            }
+            Event::Progress { job, mut progress } => {
+                progress.doing = self.secrets.scrub(&progress.doing);
+                progress.detail = progress.detail.map(|detail| self.secrets.scrub(&detail));
+                self.progress(job, progress);
+            }
+            Event::Finished(report) => self.finish(&report),
+            Event::Dropped(job) => self.forget(&job),
+        }
+    }
+
+    fn say(&self, event: &str, mut fields: Value, text: &str, label: &str) {
+        let text = self.secrets.scrub(text);
+        if self.format == Format::Json {
+            fields["message"] = text.into();
+            emit(event, fields);
+        } else {
+            self.write(&format!("{label}{}", inert(&text)));
+        }
+    }
+
+    fn write(&self, line: &str) {
+        match &self.bars {
+            Some(bars) if self.is_endless => bars.aside(|| {
+                output::note(&format!(
+                    "{} {line}",
+                    style(output::timestamp(Time::now())).dim().for_stderr()
+                ))
+            }),
+            Some(bars) => bars.aside(|| output::note(line)),
+            None => output::progress(line),
+        }
+    }
+
+    fn progress(&mut self, job: JobKey, progress: Progress) {
+        if let Some(bars) = &mut self.bars {
+            return bars.show(&job, &progress);
+        }
+        let last_said = self.waits.get(&job).and_then(|wait| {
+            let same = wait.progress.reason() == progress.reason();
+            (same
+                && (wait.progress.amount == progress.amount
+                    || wait.said.elapsed() < PULL_LINE_EVERY))
+                .then_some(wait.said)
+        });
+        if last_said.is_none() {
+            self.say_wait(&job, &progress);
+        }
+        self.waits.insert(job, Wait { progress, said: last_said.unwrap_or_else(Instant::now) });
+    }
+
+    fn repeat_waits(&mut self) {
+        let mut waits = std::mem::take(&mut self.waits);
+        for (job, wait) in waits.iter_mut().filter(|(_, wait)| wait.said.elapsed() >= REPEAT_EVERY)
+        {
+            self.say_wait(job, &wait.progress);
+            wait.said = Instant::now();
+        }
+        self.waits = waits;
+    }
+
+    fn say_wait(&self, job: &JobKey, progress: &Progress) {
+        let mut fields = json!({"job": job.id, "namespace": job.namespace});
+        let mut text = format!("{job}: {}", progress.reason());
+        match progress.amount {
+            Some(Amount::Bytes { done, total }) => {
+                (fields["bytes"], fields["total_bytes"]) = (done.into(), total.into());
+                text += &format!(", {}", HumanBytes(done));
+                text.extend(total.map(|total| format!(" of {}", HumanBytes(total))));
+            }
+            Some(Amount::Allocations { done, wanted, .. }) => {
+                (fields["done"], fields["wanted"]) = (done.into(), wanted.into())
+            }
+            None => {}
+        }
+        if let Some(at) = progress.gives_up_at {
+            fields["gives_up_at"] = output::timestamp(at).into();
+            text += &format!("; gives up in {}", (at - Time::now()).whole_seconds());
+        }
+        self.say("progress", fields, &text, "");
+    }
+
+    fn forget(&mut self, job: &JobKey) {
+        self.waits.remove(job);
+        if let Some(bars) = &mut self.bars {
+            bars.remove(job);
+        }
+    }
+
+    fn finish(&mut self, report: &Report) {
+        self.forget(&report.job);
+        if self.format == Format::Json {
+            return emit("result", summary::json(report, &self.secrets));
+        }
+        let lines = summary::lines(report, &self.secrets);
+        let shown = if self.is_endless { lines.len() } else { usize::from(self.bars.is_none()) };
+        for line in lines.iter().take(shown) {
+            self.write(&format!("{}: {line}", inert(&report.job.to_string())));
+        }
+        if let Some(bars) = self.bars.as_mut().filter(|_| !self.is_endless) {
+            bars.keep_outcome(&report.job, lines.first().map_or("", String::as_str));
+        }
+    }
+}
+
+fn action_in_words(action: Action, cause: Cause, revision: Option<&str>) -> String {
+    let verb = match action {
+        Action::Create => "creating",
+        Action::Update | Action::Restate => "updating",
+        Action::Remove => "removing",
+        Action::Adopt => "adopting",
+        Action::Release | Action::Forget => "releasing",
+        Action::Await | Action::Note => {
+            return "taking up the wait for what an earlier run submitted".to_owned();
+        }
+    };
+    let why = match (cause, revision) {
+        (Cause::Source, Some(revision)) => format!("as the source says at {}", short_id(revision)),
+        (Cause::Source, None) => "as the source says".to_owned(),
+        (Cause::Drift, _) => "to undo drift".to_owned(),
+        (Cause::Retry, _) => "to try the same spec again".to_owned(),
+    };
+    format!("{verb}, {why}")
+}

@@ -1,0 +1,138 @@
+//! One job, with its allocations.
+
+use console::style;
+use serde_json::{Value, json};
+
+use super::Picture;
+use super::overview::Row;
+use crate::cli::exit::Failure;
+use crate::cli::output::{self, inert, table};
+use crate::client::Client;
+use crate::model::{Allocation, ClientStatus, Nanos, Time, short_id};
+use crate::plan::Standing;
+use crate::reconcile::{JobView, Records};
+use crate::wire::JobStub;
+
+const ENDED_SHOWN: usize = 5;
+
+pub async fn look(client: &Client, stub: &JobStub) -> Result<Picture, Failure> {
+    let key = stub.key();
+    let record =
+        Records(client).get(&key).await?.filter(|record| record.standing != Standing::Removed);
+    let view = JobView::read(client, &key).await?;
+    let Row { mut json, .. } = Row::new(&key, Some(stub), record.as_ref(), &view);
+
+    let fact = |name: &&str| {
+        let value = match &json[*name] {
+            Value::Null => return None,
+            Value::String(text) => inert(text).into_owned(),
+            other => other.to_string(),
+        };
+        Some(vec![style(*name).dim().to_string(), value])
+    };
+    let facts = [
+        "job",
+        "namespace",
+        "type",
+        "version",
+        "sync",
+        "health",
+        "why",
+        "owner",
+        "file",
+        "revision",
+    ];
+    let mut text = table(&facts.iter().filter_map(fact).collect::<Vec<_>>());
+
+    let mut allocs: Vec<_> = view.allocations.iter().collect();
+    allocs.sort_by_key(|it| {
+        (it.has_ended(), it.has_ended().then_some(-it.modify_time.0), &it.task_group, it.slot())
+    });
+    json["allocations"] = allocs.iter().map(|alloc| allocation_json(alloc)).collect();
+    let shown = allocs.iter().filter(|alloc| !alloc.has_ended()).count() + ENDED_SHOWN;
+    if !allocs.is_empty() {
+        let heading = ["ID", "SLOT", "NODE", "VERSION", "STATE", "AGE", "RESTARTS", "PORTS", "WHY"];
+        let mut rows = vec![heading.map(|title| style(title).dim().to_string()).to_vec()];
+        rows.extend(allocs.iter().take(shown).map(|alloc| allocation_cells(alloc)));
+        text += &format!("\n{}", table(&rows));
+    }
+    if allocs.len() > shown {
+        text += &format!("and {} that ended earlier\n", allocs.len() - shown);
+    }
+    Ok(Picture { text, json })
+}
+
+fn state(alloc: &Allocation) -> &'static str {
+    match (alloc.client_status, alloc.is_wanted(), alloc.deployment_status.healthy) {
+        (ClientStatus::Failed, ..) => "failed",
+        (ClientStatus::Lost | ClientStatus::Unknown, ..) => "lost",
+        (ClientStatus::Complete, true, _) => "complete",
+        (ClientStatus::Complete, false, _) => "stopped",
+        (_, false, _) => "stopping",
+        (_, _, Some(false)) => "unhealthy",
+        (ClientStatus::Pending, ..) => "pending",
+        (ClientStatus::Running, ..) if alloc.deployment_status.canary => "canary",
+        (ClientStatus::Running, ..) => "running",
+    }
+}
+
+fn why(alloc: &Allocation) -> String {
+    match state(alloc) {
+        "stopped" => alloc.desired_description.clone(),
+        "running" | "canary"
+            if alloc.deployment_status.healthy.is_some() || alloc.deployment_id.is_empty() =>
+        {
+            String::new()
+        }
+        "complete" => String::new(),
+        _ => alloc.trouble(),
+    }
+}
+
+fn allocation_cells(alloc: &Allocation) -> Vec<String> {
+    let ports = alloc.allocated_resources.shared.ports.iter().filter(|_| !alloc.has_ended());
+    let ports: Vec<_> =
+        ports.map(|port| format!("{}={}:{}", port.label, port.host_ip, port.value)).collect();
+    let cells = [
+        short_id(&alloc.id).to_owned(),
+        format!("{}[{}]", alloc.task_group, alloc.slot()),
+        alloc.node_name.clone(),
+        alloc.job_version.to_string(),
+        state(alloc).to_owned(),
+        age(Time::now() - alloc.create_time),
+        alloc.task_states.values().map(|task| task.restarts).sum::<u64>().to_string(),
+        ports.join(" "),
+        why(alloc),
+    ];
+    cells.iter().map(|cell| inert(cell).into_owned()).collect()
+}
+
+fn age(age: Nanos) -> String {
+    match age.to_std().as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7_200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3_600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+fn allocation_json(alloc: &Allocation) -> Value {
+    let ports = alloc.allocated_resources.shared.ports.iter();
+    let task = |(name, task): (&String, &crate::model::TaskState)| {
+        let events = task.events.iter().map(|it| json!({"time": output::timestamp(it.time), "type": it.kind, "message": it.display_message}));
+        json!({"name": name, "state": task.state, "failed": task.failed, "restarts": task.restarts, "events": events.collect::<Vec<_>>()})
+    };
+    json!({
+        "id": alloc.id,
+        "group": alloc.task_group,
+        "slot": alloc.slot(),
+        "node": alloc.node_name,
+        "version": alloc.job_version,
+        "state": state(alloc),
+        "healthy": alloc.deployment_status.healthy,
+        "why": Some(why(alloc)).filter(|why| !why.is_empty()),
+        "created": output::timestamp(alloc.create_time),
+        "ports": ports.map(|it| json!({"label": it.label, "address": it.host_ip, "port": it.value})).collect::<Vec<_>>(),
+        "tasks": alloc.task_states.iter().map(task).collect::<Vec<_>>(),
+    })
+}

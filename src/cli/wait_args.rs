@@ -1,0 +1,87 @@
+//! The flags of every command that waits for an outcome, and how such a wait is interrupted.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::exit::{Exit, Failure};
+use super::reporter::{Format, Reporter};
+use crate::client::Client;
+use crate::model::{JobKey, Nanos};
+use crate::reconcile::{Event, Limits, Report, Verdict, Waiter};
+
+#[derive(clap::Args, Clone)]
+pub struct WaitArgs {
+    /// How long to wait in all
+    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration)]
+    timeout: Nanos,
+
+    /// How long a job may wait for room on a node
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = duration)]
+    placement_timeout: Nanos,
+
+    /// `json` streams one event to a line on stdout
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub format: Format,
+}
+
+pub fn duration(text: &str) -> Result<Nanos, String> {
+    match text.parse::<Nanos>() {
+        Ok(duration) if duration < Nanos::ZERO => Err("it cannot be negative".to_owned()),
+        parsed => parsed.map_err(|error| error.to_string()),
+    }
+}
+
+impl WaitArgs {
+    pub fn limits(&self) -> Limits {
+        Limits { timeout: self.timeout, placement_timeout: self.placement_timeout }
+    }
+
+    pub fn waiter(&self, client: &Client, reporter: &Reporter) -> Result<Waiter, Failure> {
+        Ok(Waiter::new(client.clone(), self.limits(), reporter.events(), interrupt()?))
+    }
+
+    /// Runs a command that acts on one job, and reports as `apply` does.
+    pub async fn report_on(
+        &self,
+        client: &Client,
+        act: impl AsyncFnOnce(&Waiter) -> Result<(JobKey, Verdict), Failure>,
+    ) -> Result<Exit, Failure> {
+        let reporter = Reporter::new(self.format, false);
+        let (waiter, started) = (self.waiter(client, &reporter)?, std::time::Instant::now());
+        let (job, verdict) = act(&waiter).await?;
+        let report = Report { job, verdict, took: started.elapsed().into() };
+        (waiter.events)(Event::Finished(report.clone()));
+        Ok(reporter.conclude(&[report]))
+    }
+}
+
+static TERMINATED: AtomicBool = AtomicBool::new(false);
+
+/// For a command that runs until it is told to stop, SIGTERM is the ordinary end.
+pub fn exit_of_a_service() -> Exit {
+    if TERMINATED.load(Ordering::Relaxed) { Exit::Done } else { Exit::Interrupted }
+}
+
+/// Cancelled by the first SIGINT or SIGTERM, which lets writes finish. The second exits at once.
+pub fn interrupt() -> Result<CancellationToken, Failure> {
+    let listen = |kind| signal(kind).map_err(|error| Failure::new(Exit::Unexpected, error));
+    let (mut interrupt, mut terminate) =
+        (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let token = CancellationToken::new();
+    let signalled = token.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = interrupt.recv() => {}
+                _ = terminate.recv() => TERMINATED.store(true, Ordering::Relaxed),
+            }
+            if signalled.is_cancelled() {
+                std::process::exit(Exit::Interrupted.code().into());
+            }
+            signalled.cancel();
+        }
+    });
+    Ok(token)
+}

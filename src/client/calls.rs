@@ -1,0 +1,235 @@
+//! One method for each route.
+
+use std::collections::BTreeMap;
+
+use reqwest::Method;
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde_json::json;
+
+use super::{Answer, Client, optional};
+use crate::model::{Allocation, DEFAULT_NAMESPACE, Deployment, Evaluation, Job, JobKey, Variable};
+use crate::wire::{
+    AgentInfo, DispatchRequest, JobPreview, JobStub, JobSummary, PlanReply, PreviewRequest,
+    PullProgress, RegisterRequest, RevertRequest, VersionsReply, WriteReply,
+};
+
+/// A version with a tag never counts as unchanged in Nomad, so a retry sets one for a moment.
+const RETRY_TAG: &str = "/versions/trueup-retry/tag";
+
+#[derive(Default, serde::Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct CheckState {
+    check: String,
+    status: String,
+    output: String,
+}
+
+impl Client {
+    async fn list<T: DeserializeOwned>(&self, request: reqwest::RequestBuilder) -> Answer<Vec<T>> {
+        Ok(self.call::<Option<_>>(request).await?.unwrap_or_default())
+    }
+
+    async fn perform(&self, request: reqwest::RequestBuilder) -> Answer<()> {
+        self.call::<IgnoredAny>(request).await.map(drop)
+    }
+
+    fn own(&self, method: Method, route: &str) -> reqwest::RequestBuilder {
+        self.request(method, &format!("trueup/{route}"), DEFAULT_NAMESPACE)
+    }
+
+    /// In every namespace.
+    pub async fn jobs(&self) -> Answer<Vec<JobStub>> {
+        self.list(self.request(Method::GET, "jobs", "*")).await
+    }
+
+    pub async fn job(&self, key: &JobKey) -> Answer<Option<Job>> {
+        optional(self.call(self.job_request(Method::GET, key, "")).await)
+    }
+
+    /// Newest first.
+    pub async fn versions(&self, key: &JobKey) -> Answer<Vec<Job>> {
+        Ok(self
+            .call::<VersionsReply>(self.job_request(Method::GET, key, "/versions"))
+            .await?
+            .versions)
+    }
+
+    pub async fn summary(&self, key: &JobKey) -> Answer<Option<JobSummary>> {
+        optional(self.call(self.job_request(Method::GET, key, "/summary")).await)
+    }
+
+    pub async fn allocations(&self, key: &JobKey) -> Answer<Vec<Allocation>> {
+        self.list(self.job_request(Method::GET, key, "/allocations")).await
+    }
+
+    pub async fn all_allocations(&self) -> Answer<Vec<Allocation>> {
+        self.list(self.request(Method::GET, "allocations", "*")).await
+    }
+
+    pub async fn evaluations(&self, key: &JobKey) -> Answer<Vec<Evaluation>> {
+        self.list(self.job_request(Method::GET, key, "/evaluations")).await
+    }
+
+    pub async fn deployments(&self, key: &JobKey) -> Answer<Vec<Deployment>> {
+        self.list(self.job_request(Method::GET, key, "/deployments")).await
+    }
+
+    pub async fn plan(&self, job: &Job) -> Answer<PlanReply> {
+        let request = RegisterRequest { job: Some(job.clone()), ..RegisterRequest::default() };
+        self.call(self.job_request(Method::PUT, &job.key(), "/plan").json(&request)).await
+    }
+
+    /// `None` from a target that plans only one job at a time.
+    pub async fn preview(&self, request: &PreviewRequest) -> Answer<Option<Vec<JobPreview>>> {
+        optional(self.call(self.own(Method::PUT, "plan").json(request)).await)
+    }
+
+    /// Succeeds only if the job is still at `expect_index`; zero means that it must not exist.
+    /// Returns the job as it is stored, because Nomad's reply can carry another index.
+    pub async fn register(&self, job: &Job, expect_index: u64, force: bool) -> Answer<Job> {
+        let stored = self.register_once(job, expect_index, force).await?;
+        if !force || stored.job_modify_index() != expect_index {
+            return Ok(stored);
+        }
+        let tag = |method| self.job_request(method, &job.key(), RETRY_TAG);
+        self.perform(tag(Method::PUT).json(&json!({"Version": stored.version()}))).await?;
+        let forced = self.register_once(job, expect_index, force).await;
+        self.perform(tag(Method::DELETE)).await.and(forced)
+    }
+
+    async fn register_once(&self, job: &Job, expect_index: u64, force: bool) -> Answer<Job> {
+        let request = RegisterRequest {
+            job: Some(job.clone()),
+            enforce_index: true,
+            job_modify_index: expect_index,
+            force,
+        };
+        let reply: WriteReply =
+            self.call(self.request(Method::PUT, "jobs", job.namespace()).json(&request)).await?;
+        let stored: Job = self.call(self.job_request(Method::GET, &job.key(), "")).await?;
+        if stored.job_modify_index() <= reply.job_modify_index {
+            return Ok(stored);
+        }
+        // A revert, or another writer, has been quicker than the read.
+        let ours = |version: &Job| version.job_modify_index() <= reply.job_modify_index;
+        Ok(self.versions(&job.key()).await?.into_iter().find(ours).unwrap_or(stored))
+    }
+
+    /// Stops the job and keeps its history.
+    pub async fn stop(&self, key: &JobKey) -> Answer<()> {
+        self.perform(self.job_request(Method::DELETE, key, "")).await
+    }
+
+    pub async fn revert(&self, key: &JobKey, from: u64, to: u64) -> Answer<WriteReply> {
+        let request = RevertRequest {
+            job_id: key.id.clone(),
+            job_version: to,
+            enforce_prior_version: Some(from),
+        };
+        self.call(self.job_request(Method::PUT, key, "/revert").json(&request)).await
+    }
+
+    pub async fn dispatch(&self, key: &JobKey, request: &DispatchRequest) -> Answer<JobKey> {
+        let reply: WriteReply =
+            self.call(self.job_request(Method::PUT, key, "/dispatch").json(request)).await?;
+        Ok(JobKey::new(&key.namespace, reply.dispatched_job_id))
+    }
+
+    pub async fn force_periodic(&self, key: &JobKey) -> Answer<JobKey> {
+        let reply: WriteReply =
+            self.call(self.job_request(Method::PUT, key, "/periodic/force")).await?;
+        let route = format!("evaluation/{}", reply.eval_id);
+        let eval: Evaluation = self.call(self.request(Method::GET, &route, &key.namespace)).await?;
+        Ok(JobKey::new(eval.namespace, eval.job_id))
+    }
+
+    pub async fn promote(&self, deployment: &Deployment) -> Answer<()> {
+        self.act_on("promote", deployment).await
+    }
+
+    pub async fn fail(&self, deployment: &Deployment) -> Answer<()> {
+        self.act_on("fail", deployment).await
+    }
+
+    async fn act_on(&self, verb: &str, deployment: &Deployment) -> Answer<()> {
+        let request = self.request(
+            Method::PUT,
+            &format!("deployment/{verb}/{}", deployment.id),
+            &deployment.namespace,
+        );
+        self.perform(request.json(&json!({"DeploymentID": deployment.id, "All": true}))).await
+    }
+
+    pub async fn restart(&self, alloc: &Allocation) -> Answer<()> {
+        let route = format!("client/allocation/{}/restart", alloc.id);
+        self.perform(self.request(Method::PUT, &route, &alloc.namespace).json(&json!({}))).await
+    }
+
+    /// The first of the allocation's checks that does not pass, with what it says.
+    pub async fn failing_check(&self, alloc: &Allocation) -> Answer<Option<String>> {
+        let request = self.request(
+            Method::GET,
+            &format!("client/allocation/{}/checks", alloc.id),
+            &alloc.namespace,
+        );
+        let checks: Option<BTreeMap<String, CheckState>> = self.call(request).await?;
+        let failing =
+            checks.unwrap_or_default().into_values().find(|check| check.status != "success");
+        Ok(failing.map(|it| {
+            format!("check {}: {}", it.check, it.output.lines().next().unwrap_or(&it.status))
+        }))
+    }
+
+    pub async fn collect_garbage(&self) -> Answer<()> {
+        self.perform(self.request(Method::PUT, "system/gc", DEFAULT_NAMESPACE)).await
+    }
+
+    /// In every namespace. Nomad leaves the items out even when they are asked for.
+    pub async fn variables(&self, prefix: &str, items: bool) -> Answer<Vec<Variable>> {
+        let request = self.request(Method::GET, "vars", "*").query(&[("prefix", prefix)]);
+        self.list(request.query(&[("items", items)])).await
+    }
+
+    fn variable_request(&self, method: Method, variable: &Variable) -> reqwest::RequestBuilder {
+        self.request(method, &format!("var/{}", variable.path), &variable.namespace)
+    }
+
+    /// The variable with this namespace and path.
+    pub async fn variable(&self, named: &Variable) -> Answer<Option<Variable>> {
+        optional(self.call(self.variable_request(Method::GET, named)).await)
+    }
+
+    /// Succeeds only if it is still at `variable.modify_index`. Returns the new index.
+    pub async fn put_variable(&self, variable: &Variable) -> Answer<u64> {
+        let request =
+            self.variable_request(Method::PUT, variable).query(&[("cas", variable.modify_index)]);
+        Ok(self.call::<Variable>(request.json(variable)).await?.modify_index)
+    }
+
+    /// Succeeds only if it is still at `variable.modify_index`.
+    pub async fn delete_variable(&self, variable: &Variable) -> Answer<()> {
+        self.perform(
+            self.variable_request(Method::DELETE, variable)
+                .query(&[("cas", variable.modify_index)]),
+        )
+        .await
+    }
+
+    /// `None` from Nomad, which does not count bytes.
+    pub async fn pulls(&self) -> Answer<Option<Vec<PullProgress>>> {
+        optional(self.call(self.own(Method::GET, "pulls")).await)
+    }
+
+    /// `None` from Nomad.
+    pub async fn agent(&self) -> Answer<Option<AgentInfo>> {
+        optional(self.call(self.own(Method::GET, "agent")).await)
+    }
+
+    pub async fn drain_agent(&self) -> Answer<()> {
+        self.perform(self.own(Method::POST, "agent/drain")).await
+    }
+
+    pub async fn stop_agent(&self) -> Answer<()> {
+        self.perform(self.own(Method::POST, "agent/stop")).await
+    }
+}

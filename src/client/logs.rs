@@ -1,0 +1,83 @@
+//! Reading a task's log.
+
+use bytes::Bytes;
+use reqwest::{Method, Response};
+
+use super::{Answer, Client, ClientError, REPLY_LIMIT};
+use crate::model::Allocation;
+
+/// Enough for the last lines of any ordinary log.
+const TAIL_BYTES: u64 = 4096;
+
+#[derive(Clone, Copy)]
+pub struct LogRequest<'a> {
+    pub alloc: &'a Allocation,
+    pub task: &'a str,
+    pub stderr: bool,
+    pub follow: bool,
+    /// Start this many bytes before the end, not at the beginning.
+    pub last_bytes: Option<u64>,
+}
+
+pub struct LogStream {
+    client: Client,
+    response: Response,
+    follow: bool,
+}
+
+impl LogStream {
+    /// `None` at the end. A followed log may be silent for as long as its task is.
+    pub async fn chunk(&mut self) -> Answer<Option<Bytes>> {
+        let limit = if self.follow { std::time::Duration::MAX } else { REPLY_LIMIT };
+        let chunk = tokio::time::timeout(limit, self.response.chunk())
+            .await
+            .map_err(|_| self.client.silent())?;
+        chunk.map_err(|error| self.client.unreachable(&error))
+    }
+}
+
+impl Client {
+    pub async fn log(&self, log: LogRequest<'_>) -> Answer<LogStream> {
+        let route = format!("client/fs/logs/{}", log.alloc.id);
+        let request = self.request(Method::GET, &route, &log.alloc.namespace).query(&[
+            ("task", log.task),
+            ("type", if log.stderr { "stderr" } else { "stdout" }),
+            ("follow", if log.follow { "true" } else { "false" }),
+            ("origin", if log.last_bytes.is_some() { "end" } else { "start" }),
+            ("offset", &log.last_bytes.unwrap_or(0).to_string()),
+            ("plain", "true"),
+        ]);
+        // Nomad sends the headers of a followed log only with its first bytes.
+        let limit = if log.follow { std::time::Duration::MAX } else { REPLY_LIMIT };
+        let response =
+            tokio::time::timeout(limit, self.send(request)).await.map_err(|_| self.silent())??;
+        Ok(LogStream { client: self.clone(), response, follow: log.follow })
+    }
+
+    pub async fn last_log_lines(
+        &self,
+        alloc: &Allocation,
+        task: &str,
+        stderr: bool,
+        most: usize,
+    ) -> Answer<Vec<String>> {
+        let request =
+            LogRequest { alloc, task, stderr, follow: false, last_bytes: Some(TAIL_BYTES) };
+        let (mut stream, mut bytes) = (self.log(request).await?, Vec::new());
+        while bytes.len() < 4 * TAIL_BYTES as usize
+            && let Some(chunk) = stream.chunk().await?
+        {
+            bytes.extend(chunk);
+        }
+        let text = String::from_utf8_lossy(&bytes);
+        let lines: Vec<_> = text.lines().map(str::to_owned).collect();
+        Ok(lines[lines.len().saturating_sub(most)..].to_vec())
+    }
+
+    fn silent(&self) -> ClientError {
+        ClientError::Unreachable {
+            target: self.0.name.clone(),
+            cause: "the log stopped arriving".to_owned(),
+        }
+    }
+}

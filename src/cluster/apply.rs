@@ -1,0 +1,279 @@
+//! Applies the commands that come from clients and nodes.
+
+use std::sync::Arc;
+
+use super::{Applied, Command, JobEntry, Outcome, Registration, Rejection, Slot, State, Version};
+use crate::model::{
+    AllocId, Allocation, Deployment, DeploymentId, EvalId, Job, JobKey, Node, NodeId, Time,
+    Variable,
+};
+
+type Done = Result<(), Rejection>;
+
+impl State {
+    /// A rejected command changes nothing, not even the index.
+    pub fn apply(&mut self, command: Command, at: Time) -> Outcome {
+        self.index += 1;
+        match self.dispatch(command, at) {
+            Ok(()) => Ok(Applied { index: self.index }),
+            Err(rejection) => {
+                self.index -= 1;
+                Err(rejection)
+            }
+        }
+    }
+
+    fn dispatch(&mut self, command: Command, at: Time) -> Done {
+        match command {
+            Command::Register(registration) => self.register(registration, at)?,
+            Command::Deregister { job, purge, eval } => self.deregister(&job, purge, eval, at)?,
+            Command::Launch { child, eval } => self.launch(child, eval, at)?,
+            Command::Promote { job, deployment } => {
+                if !self.active_deployment(&job, &deployment)?.canaries_are_ready() {
+                    return Err(invalid("the rollout has no canaries, or not all are healthy yet"));
+                }
+                self.promote(&job, at);
+            }
+            Command::Abandon { job, deployment } => {
+                self.active_deployment(&job, &deployment)?;
+                self.edit_job(&job, |entry| entry.abandoned = Some(deployment));
+            }
+            Command::RestartAlloc { alloc } => self.restart_alloc(&alloc, at)?,
+            Command::PutNode(node) => self.put_node(Arc::unwrap_or_clone(node)),
+            Command::SetNodeStatus { node, status } => {
+                self.edit_node(&node, |node| node.status = status)?
+            }
+            Command::SetNodeDrain { node, drain } => {
+                self.edit_node(&node, |node| node.drain = drain)?
+            }
+            Command::Report(reports) => {
+                reports.into_iter().for_each(|report| self.report(report, at))
+            }
+            Command::Decide { based_on, jobs } => {
+                if based_on + 1 != self.index {
+                    return Err(Rejection::Stale);
+                }
+                for (job, decisions) in jobs {
+                    decisions.into_iter().for_each(|decision| self.decide(&job, decision, at));
+                }
+            }
+            Command::Collect { allocs, jobs } => self.collect(&allocs, &jobs),
+            Command::PutVariable { variable, expect_index } => {
+                self.put_variable(variable, expect_index, at)?
+            }
+            Command::DeleteVariable { namespace, path, expect_index } => {
+                self.check_variable(&namespace, &path, expect_index)?;
+                self.variables.remove(&(namespace, path));
+                self.variables_index = self.index;
+            }
+        }
+        Ok(())
+    }
+
+    fn register(&mut self, registration: Registration, at: Time) -> Done {
+        let Registration { job, stopped, expect_index, force, eval } = registration;
+        let key = job.key();
+        let current = self.job(&key).map(|entry| &entry.current);
+        let found = current.map(|version| version.index);
+        if let Some(expected) = expect_index.filter(|&expected| expected != found.unwrap_or(0)) {
+            return Err(Rejection::JobConflict { expected, found });
+        }
+        if let Some(current) = current.filter(|current| !current.stopped) {
+            let shape =
+                |job: &Job| (job.kind(), job.periodic.is_some(), job.parameterized_job.is_some());
+            if shape(&current.job) != shape(&job) {
+                return Err(invalid(
+                    "cannot update job from one type to another, or to or from periodic or \
+                     parameterized; remove it first",
+                ));
+            }
+        }
+        if force || current.is_none_or(|current| current.job != job || current.stopped != stopped) {
+            self.add_version(job, stopped, at);
+        }
+        self.evaluate(&key, eval, "job-register", at);
+        Ok(())
+    }
+
+    fn deregister(&mut self, key: &JobKey, purge: bool, eval: EvalId, at: Time) -> Done {
+        let current = &self.job(key).ok_or_else(|| not_found("job"))?.current;
+        if !current.stopped {
+            self.add_version(current.job.clone(), true, at);
+        }
+        self.edit_job(key, |entry| entry.purged = purge);
+        self.evaluate(key, eval, "job-deregister", at);
+        Ok(())
+    }
+
+    pub(super) fn launch(&mut self, child: Arc<Job>, eval: EvalId, at: Time) -> Done {
+        let key = child.key();
+        if self.job(&key).is_some() {
+            return Err(invalid(&format!("{key} has been launched already")));
+        }
+        self.add_version(child, false, at);
+        self.evaluate(&key, eval, "job-register", at);
+        Ok(())
+    }
+
+    pub(super) fn evaluate(&mut self, key: &JobKey, eval: EvalId, trigger: &str, at: Time) {
+        let index = self.index;
+        self.edit_job(key, |entry| {
+            entry.add_evaluation(eval, trigger, index, at);
+        });
+    }
+
+    pub(super) fn add_version(&mut self, job: Arc<Job>, stopped: bool, at: Time) {
+        let key = job.key();
+        let mut version =
+            Version { job, number: 0, index: self.index, submitted: at, stopped, stable: false };
+        let Some(entry) = self.jobs.get(&key) else {
+            self.jobs.insert(key.clone(), JobEntry::new(version));
+            self.edit_job(&key, |_| ());
+            return;
+        };
+        let in_use = self.allocs_of(entry).map(|alloc| alloc.spec_index).collect();
+        self.edit_job(&key, |entry| {
+            if std::mem::take(&mut entry.purged) {
+                entry.create_index = version.index;
+            } else {
+                version.number = entry.current.number + 1;
+            }
+            entry.earlier.push(std::mem::replace(&mut entry.current, version));
+            entry.vacancies.clear();
+            entry.finished = None;
+            entry.trim_versions(in_use);
+        });
+    }
+
+    fn active_deployment(&self, key: &JobKey, id: &DeploymentId) -> Result<&Deployment, Rejection> {
+        let current = self.job(key).ok_or_else(|| not_found("job"))?.deployment();
+        current
+            .filter(|deployment| deployment.id == *id && deployment.is_active())
+            .ok_or_else(|| invalid("can't change a terminal deployment: the rollout has ended"))
+    }
+
+    /// The canaries take over their slots; the scheduler then stops the old allocations there.
+    pub(super) fn promote(&mut self, key: &JobKey, at: Time) {
+        self.edit_deployment(key, at, |deployment| {
+            deployment.status_description = "Deployment is running".to_owned();
+            for group in deployment.task_groups.values_mut() {
+                group.promoted = group.desired_canaries > 0;
+                group.made_progress(at);
+            }
+        });
+        self.edit_job(key, |entry| {
+            entry.vacancies.retain(|(_, slot), _| !matches!(slot, Slot::Canary(_)))
+        });
+        let Some(entry) = self.jobs.get(key) else { return };
+        let canaries: Vec<_> = self
+            .allocs_of(entry)
+            .filter(|alloc| {
+                alloc.deployment_status.canary && alloc.spec_index == entry.current.index
+            })
+            .filter(|alloc| alloc.is_live())
+            .map(|alloc| alloc.id.clone())
+            .collect();
+        for id in &canaries {
+            self.redirect(id, at, |alloc| alloc.deployment_status.canary = false);
+        }
+    }
+
+    /// Changes the job's latest deployment.
+    pub(super) fn edit_deployment(
+        &mut self,
+        key: &JobKey,
+        at: Time,
+        edit: impl FnOnce(&mut Deployment),
+    ) {
+        let index = self.index;
+        self.edit_job(key, |entry| {
+            if let Some(deployment) = entry.deployments.last_mut() {
+                edit(deployment);
+                deployment.modify_index = index;
+                deployment.modify_time = at;
+            }
+        });
+    }
+
+    /// Changes what is asked of an allocation, and tells its node.
+    pub(super) fn redirect(&mut self, id: &AllocId, at: Time, edit: impl FnOnce(&mut Allocation)) {
+        if let Some(mut alloc) = self.allocs.get(id).map(|alloc| Allocation::clone(alloc)) {
+            edit(&mut alloc);
+            self.reassign(&alloc.node_id);
+            self.put_alloc(alloc, at);
+        }
+    }
+
+    fn restart_alloc(&mut self, id: &AllocId, at: Time) -> Done {
+        if !self.alloc(id).ok_or_else(|| not_found("alloc"))?.is_live() {
+            return Err(invalid("the allocation is not running"));
+        }
+        self.redirect(id, at, |alloc| alloc.restart_generation += 1);
+        Ok(())
+    }
+
+    fn put_node(&mut self, mut node: Node) {
+        node.drain = self.nodes.get(&node.id).is_some_and(|known| known.drain);
+        self.nodes.insert(node.id.clone(), Arc::new(node));
+        self.nodes_index = self.index;
+    }
+
+    fn edit_node(&mut self, id: &NodeId, edit: impl FnOnce(&mut Node)) -> Done {
+        edit(Arc::make_mut(self.nodes.get_mut(id).ok_or_else(|| not_found("node"))?));
+        self.nodes_index = self.index;
+        let affected: Vec<_> = self.allocs_on(id).map(|alloc| alloc.job_key()).collect();
+        for key in &affected {
+            self.edit_job(key, |_| ());
+        }
+        Ok(())
+    }
+
+    fn collect(&mut self, allocs: &[AllocId], jobs: &[JobKey]) {
+        for id in allocs {
+            if self.alloc(id).is_some_and(|alloc| alloc.has_ended()) {
+                self.remove_alloc(id);
+            }
+        }
+        for key in jobs {
+            if let Some(entry) = self.jobs.get(key).filter(|entry| entry.finished.is_some()) {
+                entry.allocs.clone().iter().for_each(|id| self.remove_alloc(id));
+                self.remove_job(key);
+            }
+        }
+    }
+
+    fn put_variable(
+        &mut self,
+        mut variable: Variable,
+        expect_index: Option<u64>,
+        at: Time,
+    ) -> Done {
+        self.check_variable(&variable.namespace, &variable.path, expect_index)?;
+        let before = self.variable(&variable.namespace, &variable.path);
+        (variable.create_index, variable.create_time) =
+            before.map_or((self.index, at), |before| (before.create_index, before.create_time));
+        (variable.modify_index, variable.modify_time) = (self.index, at);
+        self.variables.insert((variable.namespace.clone(), variable.path.clone()), variable);
+        self.variables_index = self.index;
+        Ok(())
+    }
+
+    fn check_variable(&self, namespace: &str, path: &str, expect_index: Option<u64>) -> Done {
+        let current = self.variable(namespace, path);
+        if expect_index.is_some_and(|expected| expected != current.map_or(0, |it| it.modify_index))
+        {
+            return Err(Rejection::VariableConflict(Box::new(
+                current.cloned().unwrap_or_default(),
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn invalid(why: &str) -> Rejection {
+    Rejection::Invalid(why.to_owned())
+}
+
+fn not_found(what: &str) -> Rejection {
+    Rejection::NotFound(what.to_owned())
+}

@@ -1,0 +1,147 @@
+//! Carries out the scheduler's decisions, exactly as they are given.
+
+use super::job_entry::VERSIONS_KEPT;
+use super::{Decision, JobEntry, Slot, State};
+use crate::model::{
+    AllocHealth, AllocId, Allocation, ClientStatus, Deployment, DeploymentId, DeploymentStatus,
+    DesiredStatus, EvalId, EvalStatus, JobKey, Shortfalls, Time,
+};
+
+impl State {
+    pub(super) fn decide(&mut self, key: &JobKey, decision: Decision, at: Time) {
+        let index = self.index;
+        match decision {
+            Decision::Place(alloc) => self.place(key, *alloc, at),
+            Decision::Stop { alloc, reason } => self.stop(&alloc, reason, at),
+            Decision::Lose { alloc } => self.lose(&alloc, at),
+            Decision::UpdateInPlace { alloc, deployment } => {
+                self.update_in_place(key, &alloc, deployment, at)
+            }
+            Decision::StartDeployment(deployment) => self.start_deployment(key, *deployment, at),
+            Decision::ResizeDeployment { group, total } => {
+                self.edit_deployment(key, at, |deployment| {
+                    deployment
+                        .task_groups
+                        .entry(group)
+                        .and_modify(|group| group.desired_total = total);
+                })
+            }
+            Decision::PromoteDeployment => self.promote(key, at),
+            Decision::ResumeDeployment => self.edit_deployment(key, at, |deployment| {
+                deployment.status = DeploymentStatus::Running;
+                deployment.status_description = "Deployment is running again".to_owned();
+                deployment.may_resume = false;
+                deployment.task_groups.values_mut().for_each(|group| group.made_progress(at));
+            }),
+            Decision::EndDeployment { status, description, may_resume } => {
+                self.edit_deployment(key, at, |deployment| {
+                    deployment.status = status;
+                    deployment.status_description = description;
+                    deployment.may_resume = may_resume;
+                    deployment.failed_at = (status == DeploymentStatus::Failed).then_some(at);
+                });
+                if status == DeploymentStatus::Successful {
+                    self.edit_job(key, |entry| entry.current.stable = true);
+                }
+            }
+            Decision::Revert { to_index, eval } => {
+                if let Some(version) =
+                    self.jobs.get(key).and_then(|entry| entry.version_at(to_index))
+                {
+                    self.add_version(version.job.clone(), false, at);
+                    self.evaluate(key, eval, "deployment-watcher", at);
+                }
+            }
+            Decision::Tick { at: tick, child } => {
+                self.edit_job(key, |entry| entry.last_tick = Some(tick));
+                if let Some((child, eval)) = child {
+                    // A launch by hand in the same second has done this turn's work.
+                    let _ = self.launch(child, eval, at);
+                }
+            }
+            Decision::Evaluated { shortfalls, blocked_eval } => {
+                self.edit_job(key, |entry| {
+                    complete_evaluations(entry, shortfalls, blocked_eval, index, at)
+                });
+            }
+            Decision::Finish => {
+                self.edit_job(key, |entry| entry.finished = Some(at));
+            }
+        }
+    }
+
+    fn place(&mut self, key: &JobKey, mut alloc: Allocation, at: Time) {
+        (alloc.create_index, alloc.create_time) = (self.index, at);
+        self.edit_job(key, |entry| {
+            entry
+                .vacancies
+                .remove(&(alloc.task_group.clone(), Slot::of(&alloc, &entry.current.job)));
+        });
+        let next = alloc.id.clone();
+        self.redirect(&alloc.previous_allocation, at, |previous| previous.next_allocation = next);
+        self.count_in_rollout(&alloc, at, |group| group.placed_allocs += 1);
+        self.reassign(&alloc.node_id);
+        self.put_alloc(alloc, at);
+    }
+
+    fn stop(&mut self, id: &AllocId, reason: String, at: Time) {
+        if let Some(alloc) = self.alloc(id).cloned() {
+            self.withdraw_health(&alloc, at);
+        }
+        self.redirect(id, at, |alloc| {
+            alloc.desired_status = DesiredStatus::Stop;
+            alloc.desired_description = reason;
+        });
+    }
+
+    fn lose(&mut self, id: &AllocId, at: Time) {
+        let Some(mut alloc) = self.alloc(id).map(|alloc| Allocation::clone(alloc)) else { return };
+        alloc.client_status = ClientStatus::Lost;
+        alloc.client_description = "its node is down".to_owned();
+        self.store_reported(alloc, at);
+        self.redirect(id, at, |alloc| alloc.desired_status = DesiredStatus::Stop);
+    }
+
+    fn update_in_place(&mut self, key: &JobKey, id: &AllocId, deployment: DeploymentId, at: Time) {
+        let Some(current) = self.jobs.get(key).map(|entry| entry.current.clone()) else { return };
+        self.redirect(id, at, |alloc| {
+            (alloc.job_version, alloc.spec_index) = (current.number, current.index);
+            alloc.deployment_id = deployment;
+            alloc.deployment_status = AllocHealth::default();
+        });
+        if let Some(alloc) = self.alloc(id).cloned() {
+            self.count_in_rollout(&alloc, at, |group| group.placed_allocs += 1);
+        }
+    }
+
+    fn start_deployment(&mut self, key: &JobKey, mut deployment: Deployment, at: Time) {
+        (deployment.create_index, deployment.modify_index) = (self.index, self.index);
+        (deployment.create_time, deployment.modify_time) = (at, at);
+        self.edit_job(key, |entry| {
+            let surplus = (entry.deployments.len() + 1).saturating_sub(VERSIONS_KEPT);
+            entry.deployments.drain(..surplus);
+            entry.deployments.push(deployment);
+        });
+    }
+}
+
+fn complete_evaluations(
+    entry: &mut JobEntry,
+    shortfalls: Shortfalls,
+    blocked: EvalId,
+    index: u64,
+    at: Time,
+) {
+    let deployment = entry.deployment().map(|deployment| deployment.id.clone()).unwrap_or_default();
+    if !shortfalls.is_empty() && entry.blocked_evaluation().is_none() {
+        entry.add_evaluation(blocked, "queued-allocs", index, at).status = EvalStatus::Blocked;
+    }
+    for eval in entry.evaluations.iter_mut().filter(|eval| eval.status != EvalStatus::Complete) {
+        if eval.status == EvalStatus::Pending || shortfalls.is_empty() {
+            eval.status = EvalStatus::Complete;
+        }
+        eval.shortfalls = shortfalls.clone();
+        eval.deployment_id = deployment.clone();
+        eval.modify_index = index;
+    }
+}

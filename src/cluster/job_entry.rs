@@ -1,0 +1,189 @@
+//! Everything that the cluster keeps about one job.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    AllocId, Allocation, ClientStatus, Deployment, DeploymentId, EvalId, EvalStatus, Evaluation,
+    Job, NodeId, RescheduleTracker, Time, pairs,
+};
+
+/// As many as Nomad keeps. A version that is still needed is kept besides.
+pub const VERSIONS_KEPT: usize = 6;
+pub const EVALUATIONS_KEPT: usize = 8;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Version {
+    pub job: Arc<Job>,
+    pub number: u64,
+    /// Nomad's `JobModifyIndex`.
+    pub index: u64,
+    pub submitted: Time,
+    pub stopped: bool,
+    /// Its rollout succeeded, so `auto_revert` may return to it.
+    pub stable: bool,
+}
+
+/// A place for one allocation of a group.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Slot {
+    Numbered(u32),
+    /// Beside the numbered slot, until the promotion.
+    Canary(u32),
+    /// A system job has one on each node.
+    OnNode(NodeId),
+}
+
+impl Slot {
+    pub fn of(alloc: &Allocation, job: &Job) -> Self {
+        if job.kind().is_system() {
+            Self::OnNode(alloc.node_id.clone())
+        } else if alloc.deployment_status.canary {
+            Self::Canary(alloc.slot())
+        } else {
+            Self::Numbered(alloc.slot())
+        }
+    }
+}
+
+/// How a slot's last allocation ended while it was still wanted. This is all that rescheduling
+/// needs, so the allocation itself can be collected at any time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Vacancy {
+    pub alloc: AllocId,
+    pub node: NodeId,
+    pub spec_index: u64,
+    pub status: ClientStatus,
+    pub at: Time,
+    pub history: RescheduleTracker,
+    /// What went wrong, for a person.
+    pub cause: String,
+    /// A task failed after it had started, rather than in a pull or its set-up.
+    pub crashed: bool,
+    pub permanent: bool,
+}
+
+impl Vacancy {
+    pub fn left_by(alloc: &Allocation, at: Time) -> Self {
+        Self {
+            alloc: alloc.id.clone(),
+            node: alloc.node_id.clone(),
+            spec_index: alloc.spec_index,
+            status: alloc.client_status,
+            at,
+            history: alloc.reschedule_tracker.clone(),
+            cause: alloc.trouble(),
+            crashed: !alloc.failed_before_starting(),
+            permanent: alloc.task_states.values().any(|task| task.failed_permanently),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobEntry {
+    pub current: Version,
+    /// Oldest first.
+    pub earlier: Vec<Version>,
+    /// Hidden from clients, and dropped once its allocations have ended.
+    pub purged: bool,
+    /// Oldest first.
+    pub deployments: Vec<Deployment>,
+    /// A rollout that a client has given up on.
+    pub abandoned: Option<DeploymentId>,
+    /// Oldest first.
+    pub evaluations: Vec<Evaluation>,
+    #[serde(with = "pairs")]
+    pub vacancies: BTreeMap<(String, Slot), Vacancy>,
+    pub last_tick: Option<Time>,
+    pub finished: Option<Time>,
+    pub create_index: u64,
+    /// Moves with anything here, and with any of the job's allocations.
+    pub modify_index: u64,
+    #[serde(skip)]
+    pub allocs: BTreeSet<AllocId>,
+}
+
+impl JobEntry {
+    pub(super) fn new(current: Version) -> Self {
+        Self {
+            create_index: current.index,
+            modify_index: current.index,
+            current,
+            earlier: Vec::new(),
+            purged: false,
+            deployments: Vec::new(),
+            abandoned: None,
+            evaluations: Vec::new(),
+            vacancies: BTreeMap::new(),
+            last_tick: None,
+            finished: None,
+            allocs: BTreeSet::new(),
+        }
+    }
+
+    /// Newest first, without those from before a purge.
+    pub fn versions(&self) -> impl Iterator<Item = &Version> {
+        self.all_versions().filter(|version| version.index >= self.create_index)
+    }
+
+    pub fn version_at(&self, index: u64) -> Option<&Version> {
+        self.all_versions().find(|version| version.index == index)
+    }
+
+    fn all_versions(&self) -> impl Iterator<Item = &Version> {
+        std::iter::once(&self.current).chain(self.earlier.iter().rev())
+    }
+
+    /// The rollout of the current version.
+    pub fn deployment(&self) -> Option<&Deployment> {
+        self.deployments.last().filter(|last| last.job_spec_modify_index == self.current.index)
+    }
+
+    /// Newest first, without those from before a purge.
+    pub fn own_deployments(&self) -> impl Iterator<Item = &Deployment> {
+        self.deployments.iter().rev().filter(|it| it.job_spec_modify_index >= self.create_index)
+    }
+
+    pub fn blocked_evaluation(&self) -> Option<&Evaluation> {
+        self.evaluations.iter().find(|eval| eval.status == EvalStatus::Blocked)
+    }
+
+    pub fn vacancy(&self, group: &str, slot: &Slot) -> Option<&Vacancy> {
+        self.vacancies.get(&(group.to_owned(), slot.clone()))
+    }
+
+    pub(super) fn add_evaluation(
+        &mut self,
+        id: EvalId,
+        trigger: &str,
+        index: u64,
+        at: Time,
+    ) -> &mut Evaluation {
+        if self.evaluations.len() >= EVALUATIONS_KEPT {
+            let oldest =
+                self.evaluations.iter().position(|eval| eval.status != EvalStatus::Blocked);
+            self.evaluations.remove(oldest.unwrap_or(0));
+        }
+        let key = self.current.job.key();
+        self.evaluations.push_mut(Evaluation {
+            id,
+            namespace: key.namespace,
+            job_id: key.id,
+            triggered_by: trigger.to_owned(),
+            create_time: at,
+            create_index: index,
+            modify_index: index,
+            ..Evaluation::default()
+        })
+    }
+
+    /// Drops old versions, but for the newest stable one and those in `in_use`.
+    pub(super) fn trim_versions(&mut self, mut in_use: BTreeSet<u64>) {
+        in_use.extend(self.versions().take(VERSIONS_KEPT).map(|version| version.index));
+        in_use.extend(self.versions().find(|version| version.stable).map(|version| version.index));
+        in_use.extend(self.vacancies.values().map(|vacancy| vacancy.spec_index));
+        self.earlier.retain(|version| in_use.contains(&version.index));
+    }
+}

@@ -1,0 +1,19 @@
+//! The replicated state and the commands that change it. Applying a command makes no choices and
+//! reads no clock, so every member, and every later release, replays a log to the same state.
+
+mod apply;
+mod apply_decision;
+mod apply_report;
+mod command;
+#[cfg(test)]
+mod invariants;
+mod job_entry;
+mod retention;
+mod state;
+mod usage;
+
+pub use command::*;
+pub use job_entry::*;
+pub use retention::Retention;
+pub use state::State;
+pub use usage::Usage;

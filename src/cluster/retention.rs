@@ -1,0 +1,68 @@
+//! What to forget, by age and count alone. Nothing else is asked, so nothing can hold garbage back.
+
+use super::{Command, State};
+use crate::model::{AllocId, JobKey, Nanos, Time};
+
+/// Lets a client that is waiting for a child job read its result.
+const RESULT_GRACE: Nanos = Nanos::from_secs(10);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    /// For ended allocations and finished jobs.
+    pub max_age: Nanos,
+    pub ended_allocs_per_node: usize,
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { max_age: Nanos::from_hours(4), ended_allocs_per_node: 50 }
+    }
+}
+
+impl Retention {
+    /// What is due now, and when more will be.
+    pub fn due(&self, state: &State, now: Time) -> (Option<Command>, Option<Time>) {
+        let mut next: Option<Time> = None;
+        let mut has_expired = |ended: Time, age: Nanos| {
+            let expires = ended + age;
+            if expires > now {
+                next = Some(next.map_or(expires, |next| next.min(expires)));
+            }
+            expires <= now
+        };
+        let mut allocs: Vec<AllocId> = Vec::new();
+        for load in state.derived.loads.values() {
+            let surplus = load.ended.len().saturating_sub(self.ended_allocs_per_node);
+            let oldest_first = load.ended.iter().enumerate();
+            let due = oldest_first
+                .take_while(|(nth, (at, _))| *nth < surplus || has_expired(*at, self.max_age));
+            allocs.extend(due.map(|(_, (_, id))| id.clone()));
+        }
+        let mut jobs: Vec<JobKey> = Vec::new();
+        let derived = &state.derived;
+        for (finished, age) in
+            [(&derived.finished_jobs, self.max_age), (&derived.empty_jobs, RESULT_GRACE)]
+        {
+            jobs.extend(
+                finished
+                    .iter()
+                    .take_while(|(at, _)| has_expired(*at, age))
+                    .map(|(_, key)| key.clone()),
+            );
+        }
+        let any = !allocs.is_empty() || !jobs.is_empty();
+        (any.then_some(Command::Collect { allocs, jobs }), next)
+    }
+
+    /// Everything that has ended, whatever its age.
+    pub fn everything(state: &State) -> Command {
+        Command::Collect {
+            allocs: state
+                .allocs()
+                .filter(|alloc| alloc.has_ended())
+                .map(|alloc| alloc.id.clone())
+                .collect(),
+            jobs: state.derived.finished_jobs.iter().map(|(_, key)| key.clone()).collect(),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Two jobs to the fields in which they differ, named as a job file names them. The scheduler and
+//! `plan` both ask here whether a change replaces allocations, so they cannot disagree.
+
+mod fields;
+mod names;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::model::Job;
+use fields::{Fields, flatten};
+
+/// Where a field is. Ordered so that a job's own fields come first, then group by group.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FieldPath {
+    pub group: Option<String>,
+    pub task: Option<String>,
+    /// Such as `resources.memory` or `network.port["http"].static`.
+    pub field: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FieldChange {
+    #[serde(flatten)]
+    pub path: FieldPath,
+    pub old: Option<Value>,
+    pub new: Option<Value>,
+    pub forces_replacement: bool,
+}
+
+impl FieldChange {
+    pub fn replaces_allocs_of(&self, group: &str) -> bool {
+        self.forces_replacement && self.path.group.as_deref().is_none_or(|own| own == group)
+    }
+}
+
+/// The changes from `old` to `new`, both with their defaults filled in.
+pub fn between(old: &Job, new: &Job) -> Vec<FieldChange> {
+    let in_both = |path: &FieldPath| {
+        path.group
+            .as_ref()
+            .is_none_or(|name| old.group(name).is_some() && new.group(name).is_some())
+    };
+    let mut changes = compare(flatten(old), flatten(new));
+    for change in &mut changes {
+        change.forces_replacement = in_both(&change.path) && forces_replacement(&change.path);
+    }
+    changes
+}
+
+/// Every field that a new job sets.
+pub fn of_new(job: &Job) -> Vec<FieldChange> {
+    compare(Fields::new(), flatten(job))
+}
+
+fn compare(mut old: Fields, mut new: Fields) -> Vec<FieldChange> {
+    let paths: BTreeSet<_> = old.keys().chain(new.keys()).cloned().collect();
+    let change = |path: FieldPath| {
+        let (old, new) = (old.remove(&path), new.remove(&path));
+        let (old, new) = match (old, new) {
+            (Some(only), None) | (None, Some(only)) if only.means_unset => return None,
+            (old, new) => (old.map(|field| field.value), new.map(|field| field.value)),
+        };
+        (old != new).then_some(FieldChange { path, old, new, forces_replacement: false })
+    };
+    paths.into_iter().filter_map(change).collect()
+}
+
+/// The line between a change in place and a replacement, where Nomad draws it.
+fn forces_replacement(path: &FieldPath) -> bool {
+    let replacing: &[&str] = match (&path.group, &path.task) {
+        (None, _) => &["meta"],
+        (Some(_), None) => &["meta", "network", "volume", "ephemeral_disk", "consul"],
+        (Some(_), Some(_)) => &[
+            "driver",
+            "user",
+            "config",
+            "env",
+            "meta",
+            "resources",
+            "template",
+            "artifact",
+            "volume_mount",
+            "vault",
+            "consul",
+            "secret",
+            "identity",
+            "csi_plugin",
+            "logs.disabled",
+            "restart.render_templates",
+        ],
+    };
+    let is_within = |block: &&str| {
+        path.field
+            .strip_prefix(block)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+    };
+    replacing.iter().any(is_within)
+        || (path.field.starts_with("service[") && path.field.contains("].connect."))
+}

@@ -1,0 +1,48 @@
+//! From a job as it is written, to the job that a server stores and the children that it launches.
+
+use std::collections::BTreeMap;
+
+use super::{Identity, Job, Nanos, Time};
+
+impl Job {
+    /// Leaves only what a job file can say, and what makes a child a child.
+    pub fn clear_server_fields(&mut self) {
+        (self.status, self.status_description, self.stable) = (None, None, None);
+        (self.version, self.submit_time) = (None, None);
+        (self.create_index, self.modify_index, self.job_modify_index) = (None, None, None);
+        let implied = Identity {
+            name: "default".into(),
+            audience: vec!["nomadproject.io".to_owned()].into(),
+            ..Identity::default()
+        };
+        for task in self.task_groups.iter_mut().flat_map(|group| &mut group.tasks) {
+            task.identity.take_if(|identity| *identity == implied);
+        }
+    }
+
+    pub fn periodic_child(&self, at: Time) -> Self {
+        Self { periodic: None, ..self.child(format!("periodic-{}", unix_seconds(at))) }
+    }
+
+    /// `payload` is in base64.
+    pub fn dispatched_child(
+        &self,
+        at: Time,
+        nonce: &str,
+        meta: BTreeMap<String, String>,
+        payload: Option<String>,
+    ) -> Self {
+        let mut child = self.child(format!("dispatch-{}-{nonce}", unix_seconds(at)));
+        child.meta.extend(meta);
+        Self { dispatched: true, payload, ..child }
+    }
+
+    fn child(&self, suffix: String) -> Self {
+        let id = format!("{}/{suffix}", self.id);
+        Self { name: id.clone(), id, parent_id: Some(self.id.clone()), ..self.clone() }
+    }
+}
+
+fn unix_seconds(time: Time) -> i64 {
+    time.0 / Nanos::from_secs(1).0
+}

@@ -1,0 +1,65 @@
+//! Which steps wait for which.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Action, Hindrance, Step};
+use crate::model::JobKey;
+
+type Edges = BTreeMap<JobKey, Vec<JobKey>>;
+
+/// A job is submitted after those that it needs, and removed after those that needed it.
+pub fn link(steps: &mut [Step]) {
+    let actions: BTreeMap<_, _> =
+        steps.iter().map(|step| (step.job.clone(), step.action)).collect();
+    let mut edges = Edges::new();
+    let mut add = |later: &JobKey, earlier: &JobKey| {
+        // Records of different revisions can contradict each other.
+        if !reaches(&edges, earlier, later) {
+            edges.entry(later.clone()).or_default().push(earlier.clone());
+        }
+    };
+    for step in steps.iter().filter(|step| step.submits()) {
+        let needs = step
+            .record
+            .after
+            .iter()
+            .filter(|job| actions.get(job).is_some_and(|it| *it != Action::Note));
+        needs.for_each(|job| add(&step.job, job));
+    }
+    for step in steps.iter() {
+        let needed = step.seen_record.iter().flat_map(|record| &record.after);
+        needed
+            .filter(|job| actions.get(job) == Some(&Action::Remove))
+            .for_each(|job| add(job, &step.job));
+    }
+    for step in steps.iter_mut() {
+        step.waits_for = edges.remove(&step.job).unwrap_or_default();
+    }
+    while hinder_followers(steps) {}
+}
+
+fn reaches(edges: &Edges, from: &JobKey, to: &JobKey) -> bool {
+    let (mut open, mut seen) = (vec![from], BTreeSet::new());
+    while let Some(job) = open.pop() {
+        if job == to {
+            return true;
+        }
+        open.extend(edges.get(job).into_iter().flatten().filter(|next| seen.insert(*next)));
+    }
+    false
+}
+
+/// Whether it found any.
+fn hinder_followers(steps: &mut [Step]) -> bool {
+    let hindered: BTreeMap<_, _> = steps
+        .iter()
+        .filter_map(|step| Some((step.job.clone(), step.hindrance.as_ref()?.is_guard())))
+        .collect();
+    let mut found = false;
+    for step in steps.iter_mut().filter(|step| step.hindrance.is_none()) {
+        let blocker = step.waits_for.iter().find_map(|job| hindered.get_key_value(job));
+        step.hindrance = blocker.map(|(job, &guard)| Hindrance::After { job: job.clone(), guard });
+        found |= step.hindrance.is_some();
+    }
+    found
+}

@@ -1,0 +1,169 @@
+//! Carries out a plan, and makes no choices. Steps run side by side unless one waits for another.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::join_all;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::{Event, Goal, Progress, Records, Report, Verdict, Waiter};
+use crate::client::{Answer, ClientError};
+use crate::model::JobKey;
+use crate::plan::{Action, Cause, Commit, Plan, Record, Standing, Step};
+
+/// Whether a step ended well, once it has ended.
+type Ending = watch::Sender<Option<bool>>;
+
+/// With `detach`, only steps that others come after are waited for.
+pub async fn execute(plan: &Plan, waiter: &Waiter, detach: bool) -> Vec<Report> {
+    let endings: BTreeMap<&JobKey, Ending> =
+        plan.steps.iter().map(|step| (&step.job, Ending::new(None))).collect();
+    let runs = plan.steps.iter().map(|step| async {
+        let started = Instant::now();
+        let detach = detach && !plan.unhindered().any(|other| other.waits_for.contains(&step.job));
+        let run = StepRun {
+            step,
+            waiter,
+            records: Records(&waiter.client),
+            commit: plan.commit.as_ref(),
+            detach,
+        };
+        let verdict = run.when_its_turn_comes(&endings).await;
+        endings[&step.job].send_replace(Some(verdict.is_done()));
+        let is_bookkeeping =
+            matches!(step.action, Action::Note | Action::Forget) && verdict.is_done();
+        let report = (!is_bookkeeping).then(|| Report {
+            job: step.job.clone(),
+            verdict,
+            took: started.elapsed().into(),
+        });
+        report.inspect(|report| (waiter.events)(Event::Finished(report.clone())))
+    });
+    join_all(runs).await.into_iter().flatten().collect()
+}
+
+struct StepRun<'a> {
+    step: &'a Step,
+    waiter: &'a Waiter,
+    records: Records<'a>,
+    commit: Option<&'a Commit>,
+    detach: bool,
+}
+
+impl StepRun<'_> {
+    async fn when_its_turn_comes(&self, endings: &BTreeMap<&JobKey, Ending>) -> Verdict {
+        if let Some(hindrance) = &self.step.hindrance {
+            return Verdict::Hindered(hindrance.clone());
+        }
+        for (earlier, ending) in
+            self.step.waits_for.iter().filter_map(|job| endings.get_key_value(job))
+        {
+            self.waiter.show(&self.step.job, Progress::new(format!("waiting for {earlier}")));
+            // The earlier step has the deadline, and always ends.
+            let ended_well = ending
+                .subscribe()
+                .wait_for(Option::is_some)
+                .await
+                .is_ok_and(|it| *it == Some(true));
+            if !ended_well {
+                return Verdict::Skipped { after: (*earlier).clone() };
+            }
+        }
+        if let Some(verdict) = self.waiter.reason_to_stop() {
+            return verdict;
+        }
+        self.act().await.unwrap_or_else(|error| match error {
+            ClientError::Conflict => Verdict::Superseded,
+            error => Verdict::Error(error),
+        })
+    }
+
+    async fn act(&self) -> Answer<Verdict> {
+        let Step { job, action, cause, .. } = self.step;
+        let mut record = self.step.record.clone();
+        if !matches!(action, Action::Note | Action::Forget) {
+            let (job, revision) = (job.clone(), record.revision.clone());
+            (self.waiter.events)(Event::Acting { job, action: *action, cause: *cause, revision });
+        }
+        let done = |what: &str| Ok(Verdict::Done(what.to_owned()));
+        match action {
+            Action::Note | Action::Adopt => {
+                self.records.put(&mut record).await.and(done("adopted as it is"))
+            }
+            Action::Forget | Action::Release => {
+                self.records.delete(&record).await.and(done("released, and left running"))
+            }
+            Action::Remove => self.remove(record).await,
+            Action::Await => self.see_through(record).await,
+            Action::Create | Action::Update | Action::Restate => {
+                self.submit(&mut record).await?;
+                self.see_through(record).await
+            }
+        }
+    }
+
+    /// The record goes first, so that a crash at any point leaves a job that has an owner.
+    async fn submit(&self, record: &mut Record) -> Answer<()> {
+        let Some(spec) = &self.step.spec else { return Ok(()) };
+        self.records.put(record).await?;
+        let stored = self
+            .waiter
+            .client
+            .register(spec, self.step.seen_index, self.step.cause == Cause::Retry)
+            .await;
+        if let Err(ClientError::Conflict | ClientError::Rejected(_) | ClientError::Denied { .. }) =
+            stored
+        {
+            self.withdraw(record).await?;
+        }
+        record.note_submission(stored?.job_modify_index(), self.commit);
+        let before = self.step.seen_record.as_ref();
+        let stands = before.is_some_and(|it| {
+            it.job_index == record.job_index && it.standing == Standing::Succeeded
+        });
+        record.standing = if stands { Standing::Succeeded } else { Standing::Rolling };
+        self.records.put(record).await
+    }
+
+    /// The job was not written, so the claim on it goes too.
+    async fn withdraw(&self, claim: &Record) -> Answer<()> {
+        match &self.step.seen_record {
+            Some(before) => {
+                self.records.put(&mut Record { index: claim.index, ..before.clone() }).await
+            }
+            None => self.records.delete(claim).await,
+        }
+    }
+
+    async fn see_through(&self, record: Record) -> Answer<Verdict> {
+        if record.standing == Standing::Succeeded {
+            return Ok(Verdict::Done("unchanged".to_owned()));
+        }
+        if self.detach {
+            return Ok(Verdict::Detached);
+        }
+        Ok(self.waiter.see_through(&self.step.job, record.job_index, Some(record)).await)
+    }
+
+    async fn remove(&self, mut record: Record) -> Answer<Verdict> {
+        // Stopping has no compare-and-set. This write proves that the job is still ours, and the
+        // read that it is still the version which the plan showed.
+        self.records.put(&mut record).await?;
+        match self.waiter.client.job(&record.job).await? {
+            Some(job) if job.job_modify_index() != self.step.seen_index => {
+                self.withdraw(&record).await?;
+                return Ok(Verdict::Superseded);
+            }
+            Some(job) if !job.is_stopped() => self.waiter.client.stop(&record.job).await?,
+            _ => {}
+        }
+        let verdict = match self.detach {
+            true => Verdict::Detached,
+            false => self.waiter.until(&record.job, Goal::Stopped).await,
+        };
+        if matches!(verdict, Verdict::Done(_) | Verdict::Detached) {
+            self.waiter.conclude(Record { standing: Standing::Removed, ..record }).await;
+        }
+        Ok(verdict)
+    }
+}

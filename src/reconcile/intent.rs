@@ -1,0 +1,90 @@
+//! From a loaded source and the user's flags to what planning takes.
+
+use std::collections::BTreeSet;
+
+use super::ReconcileError;
+use crate::model::JobKey;
+use crate::plan::{Commit, Intent, Observed, Options, Scope, Secrets, Wanted};
+use crate::source::{Desired, DesiredJob, PassedOver, Revision};
+
+/// A record has to fit in a variable, whatever a commit says.
+const MAX_COMMIT_TEXT_CHARS: usize = 200;
+
+pub fn intent_of(desired: &Desired) -> Intent {
+    let wanted = |it: &DesiredJob| Wanted {
+        job: it.job.clone(),
+        file: it.path.clone(),
+        spec_hash: it.spec_hash.clone(),
+        prune: it.prune,
+        after: it.after.clone(),
+        self_heal: true,
+        autoscaled: Vec::new(),
+    };
+    let Revision { commit, dirty, .. } = &desired.revision;
+    let (author, subject) = ("", "");
+    let clip = |text: &str| text.chars().take(MAX_COMMIT_TEXT_CHARS).collect();
+    let passed_over = desired.passed_over.iter();
+    Intent {
+        owner: desired.owner.clone(),
+        commit: commit.clone().map(|id| Commit {
+            id,
+            author: clip(author),
+            subject: clip(subject),
+            dirty: *dirty,
+        }),
+        jobs: desired.jobs.iter().map(|it| (it.job.key(), wanted(it))).collect(),
+        passed_over: passed_over
+            .map(|(path, why)| (path.clone(), *why == PassedOver::Excluded))
+            .collect(),
+        max_prune: 10,
+        windows: Vec::new(),
+        scope: if desired.whole { Scope::WholeSource } else { Scope::OneFile },
+        secrets: Secrets::new(desired.jobs.iter().flat_map(|it| it.secrets.clone())),
+    }
+}
+
+/// The guards that the user has lifted.
+#[derive(Clone, Debug, Default)]
+pub struct Permissions {
+    pub retry: Vec<String>,
+    pub adopt: bool,
+    pub adopt_from: Option<String>,
+    pub force_prune: bool,
+    pub allow_older: bool,
+}
+
+impl Permissions {
+    /// Without `revision`, an older commit is not looked for.
+    pub fn options(
+        &self,
+        intent: &Intent,
+        observed: &Observed,
+        revision: Option<&Revision>,
+    ) -> Result<Options, ReconcileError> {
+        let owned = observed.records.values().filter(|record| record.owner == intent.owner);
+        let applied: BTreeSet<_> = owned.filter_map(|record| record.revision.as_ref()).collect();
+        let revision = revision.filter(|_| !self.allow_older);
+        let newer = applied
+            .into_iter()
+            .find(|it| revision.is_some_and(|own| own.is_ancestor_of(it) == Some(true)));
+        Ok(Options {
+            retry: self.jobs_to_retry(intent)?,
+            adopt: self.adopt,
+            adopt_from: self.adopt_from.clone(),
+            force_prune: self.force_prune,
+            newer_revision: newer.cloned(),
+            ..Options::default()
+        })
+    }
+
+    pub fn jobs_to_retry(&self, intent: &Intent) -> Result<BTreeSet<JobKey>, ReconcileError> {
+        let find = |name: &String| {
+            let jobs = || intent.jobs.keys();
+            let found = jobs()
+                .find(|job| job.to_string() == *name)
+                .or_else(|| jobs().find(|job| job.id == *name));
+            found.cloned().ok_or_else(|| ReconcileError::UnknownRetry(name.clone()))
+        };
+        self.retry.iter().map(find).collect()
+    }
+}

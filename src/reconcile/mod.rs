@@ -1,0 +1,43 @@
+//! Observes a cluster, carries out a plan, waits for the outcome, and does it again on a change.
+//! It draws nothing: all that it has to say is an [`Event`].
+
+mod assess;
+mod event;
+mod execute;
+mod health;
+mod intent;
+mod observe;
+mod operate;
+mod records;
+mod restart;
+mod triggers;
+mod wait;
+mod watch;
+
+pub use assess::{Goal, JobView};
+pub use event::{Amount, Event, Events, Failure, Progress, Report, Verdict};
+pub use execute::execute;
+pub use health::Health;
+pub use intent::{Permissions, intent_of};
+pub use observe::{Lookout, Observer};
+pub use operate::set_suspended;
+pub use records::Records;
+pub use triggers::Triggers;
+pub use wait::{Limits, Waiter};
+pub use watch::{Host, Unusable, Watcher};
+
+use crate::client::ClientError;
+use crate::model::JobKey;
+use crate::plan::RecordError;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ReconcileError {
+    #[error(transparent)]
+    Client(#[from] ClientError),
+    #[error(transparent)]
+    Record(#[from] RecordError),
+    #[error("the target does not accept {job}: {why}")]
+    Rejected { job: JobKey, why: String },
+    #[error("--retry {0}: the source has no such job")]
+    UnknownRetry(String),
+}

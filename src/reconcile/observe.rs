@@ -1,0 +1,160 @@
+//! Reads as much of a cluster as a plan needs. Jobs that are in sync cost no request of their own.
+
+use std::collections::BTreeMap;
+
+use async_trait::async_trait;
+use futures_util::future::try_join_all;
+
+use super::ReconcileError;
+use crate::client::{Answer, Client, ClientError};
+use crate::model::{JobKey, Variable, explain_shortfalls};
+use crate::plan::{self, Action, Detail, Fit, Intent, Observed, Plan, Record};
+use crate::wire::{JobPreview, JobStub, PreviewRequest};
+
+/// Where a cluster's state is read from: its API, or a stopped agent's data folder.
+#[async_trait]
+pub trait Lookout: Send + Sync {
+    async fn jobs(&self) -> Answer<Vec<JobStub>>;
+    /// The variables that hold records. Their items may be left out.
+    async fn records(&self, want_items: bool) -> Answer<Vec<Variable>>;
+    async fn items_of(&self, variable: &Variable) -> Answer<Option<Variable>>;
+    async fn detail(&self, job: &JobKey) -> Answer<Option<Detail>>;
+    async fn preview(&self, request: PreviewRequest) -> Answer<Vec<JobPreview>>;
+}
+
+#[async_trait]
+impl Lookout for Client {
+    async fn jobs(&self) -> Answer<Vec<JobStub>> {
+        Client::jobs(self).await
+    }
+
+    async fn records(&self, want_items: bool) -> Answer<Vec<Variable>> {
+        self.variables(Record::PATH_PREFIX, want_items).await
+    }
+
+    async fn items_of(&self, variable: &Variable) -> Answer<Option<Variable>> {
+        self.variable(variable).await
+    }
+
+    async fn detail(&self, job: &JobKey) -> Answer<Option<Detail>> {
+        let (job, deployments) = tokio::try_join!(self.job(job), self.deployments(job))?;
+        Ok(job.map(|job| Detail { job, deployments }))
+    }
+
+    async fn preview(&self, request: PreviewRequest) -> Answer<Vec<JobPreview>> {
+        if let Some(together) = Client::preview(self, &request).await? {
+            return Ok(together);
+        }
+        let alone = request.register.iter().map(|job| async {
+            let (shortfalls, rejection) = match self.plan(job).await {
+                Ok(reply) => (reply.shortfalls, None),
+                Err(ClientError::Rejected(why)) => (Default::default(), Some(why)),
+                Err(error) => return Err(error),
+            };
+            Ok(JobPreview { job: job.key(), shortfalls, rejection })
+        });
+        try_join_all(alone).await
+    }
+}
+
+/// Remembers records between passes, and reads again only those that have changed.
+#[derive(Default)]
+pub struct Observer {
+    known: BTreeMap<(String, String), Record>,
+}
+
+impl Observer {
+    pub async fn observe(
+        &mut self,
+        lookout: &dyn Lookout,
+        intent: &Intent,
+    ) -> Result<Observed, ReconcileError> {
+        // Records first: a job that is registered in between then looks newer than its record,
+        // which is checked, rather than missing, which would be acted on.
+        let records = self.records(lookout).await?;
+        let jobs = lookout.jobs().await?.into_iter().map(|stub| (stub.key(), stub)).collect();
+        let mut observed = Observed { jobs, records, details: BTreeMap::new() };
+        let open: Vec<JobKey> = plan::needs_detail(intent, &observed).cloned().collect();
+        let details = try_join_all(open.iter().map(|key| lookout.detail(key))).await?;
+        for (key, detail) in open.into_iter().zip(details) {
+            match (detail, observed.jobs.get_mut(&key)) {
+                (Some(detail), Some(stub)) => {
+                    // The plan compares with this version, so this is the one that it may replace.
+                    (stub.job_modify_index, stub.stop) =
+                        (detail.job.job_modify_index(), detail.job.is_stopped());
+                    observed.details.insert(key, detail);
+                }
+                _ => drop(observed.jobs.remove(&key)),
+            }
+        }
+        Ok(observed)
+    }
+
+    async fn records(
+        &mut self,
+        lookout: &dyn Lookout,
+    ) -> Result<BTreeMap<JobKey, Record>, ReconcileError> {
+        let listed = lookout.records(self.known.is_empty()).await?;
+        let known = &self.known;
+        let read = listed.into_iter().map(|variable| async move {
+            let place = (variable.namespace.clone(), variable.path.clone());
+            let record =
+                match known.get(&place).filter(|record| record.index == variable.modify_index) {
+                    Some(record) => Some(record.clone()),
+                    None if !variable.items.is_empty() => Some(Record::from_variable(&variable)?),
+                    None => lookout
+                        .items_of(&variable)
+                        .await?
+                        .as_ref()
+                        .map(Record::from_variable)
+                        .transpose()?,
+                };
+            Ok::<_, ReconcileError>(record.map(|record| (place, record)))
+        });
+        self.known = try_join_all(read).await?.into_iter().flatten().collect();
+        Ok(self.known.values().map(|record| (record.job.clone(), record.clone())).collect())
+    }
+
+    /// Asks the target's own scheduler whether the plan's changes fit.
+    pub async fn check_fit(
+        lookout: &dyn Lookout,
+        intent: &Intent,
+        plan: &mut Plan,
+    ) -> Result<(), ReconcileError> {
+        let request = PreviewRequest {
+            register: plan
+                .unhindered()
+                .filter(|it| it.submits())
+                .filter_map(|it| it.spec.clone())
+                .collect(),
+            remove: plan
+                .unhindered()
+                .filter(|it| it.action == Action::Remove)
+                .map(|it| it.job.clone())
+                .collect(),
+        };
+        if request.register.is_empty() {
+            return Ok(());
+        }
+        let previews = lookout.preview(request).await?;
+        let mut previews: BTreeMap<_, _> =
+            previews.into_iter().map(|it| (it.job.clone(), it)).collect();
+        for step in &mut plan.steps {
+            let (Some(preview), Some(spec)) = (previews.remove(&step.job), &step.spec) else {
+                continue;
+            };
+            if let Some(why) = preview.rejection {
+                return Err(ReconcileError::Rejected {
+                    job: preview.job,
+                    why: intent.secrets.scrub(&why),
+                });
+            }
+            step.fit = match explain_shortfalls(&preview.shortfalls, spec.task_groups.len()) {
+                _ if spec.is_launcher() => Fit::NotAsked,
+                why if why.is_empty() => Fit::Fits,
+                why => Fit::Lacking(intent.secrets.scrub(&why)),
+            };
+        }
+        Ok(())
+    }
+}

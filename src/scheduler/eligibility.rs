@@ -1,0 +1,99 @@
+//! Whether a group may run on a node at all, however much room there is.
+
+use super::operators;
+use super::refusal::Refusal;
+use crate::model::{Job, Node, NodeStatus, Port, Task, TaskGroup};
+
+pub fn check(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
+    if node.status == NodeStatus::Down {
+        return Err(Refusal::Rule("being down".to_owned()));
+    }
+    if node.drain {
+        return Err(Refusal::Rule("a drain".to_owned()));
+    }
+    is_wanted(job, group, node)?;
+    is_able(group, node)
+}
+
+/// What the job says about where it runs.
+pub fn is_wanted(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
+    if !job.datacenters.iter().any(|pattern| operators::wildcard_matches(pattern, &node.datacenter))
+    {
+        let wanted = job.datacenters.join(", ");
+        return Err(Refusal::Rule(format!(
+            "datacenter (wants {wanted}, found {})",
+            node.datacenter
+        )));
+    }
+    if job.node_pool() != "all" && job.node_pool() != node.node_pool {
+        return Err(Refusal::Rule(format!(
+            "node pool (wants {}, found {})",
+            job.node_pool(),
+            node.node_pool
+        )));
+    }
+    let of_tasks = group.tasks.iter().flat_map(|task| &task.constraints);
+    for constraint in job.constraints.iter().chain(&group.constraints).chain(of_tasks) {
+        let (left, operator, right) =
+            (&constraint.l_target, &constraint.operand, &constraint.r_target);
+        if !operator.starts_with("distinct_") && !holds(left, operator, right, node) {
+            let rule = format!("constraint {left} {operator} {right}");
+            return Err(Refusal::Rule(rule.trim_end().to_owned()));
+        }
+    }
+    Ok(())
+}
+
+/// What the node has to offer.
+pub fn is_able(group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
+    // The engine holds a bridged group's network namespace, whatever its tasks' drivers.
+    let has_podman = group.tasks.iter().any(|task| task.driver == "podman");
+    let for_network =
+        (group.network_mode() == "bridge").then_some(if has_podman { "podman" } else { "docker" });
+    for driver in group.tasks.iter().map(|task| task.driver.as_str()).chain(for_network) {
+        let why = match node.drivers.get(driver) {
+            Some(driver) if driver.healthy => continue,
+            Some(driver) => &driver.health_description,
+            None => "not installed",
+        };
+        return Err(Refusal::Rule(format!("driver {driver} ({why})")));
+    }
+    for volume in group.volumes.values() {
+        let why = match node.host_volumes.get(&volume.source) {
+            None => "not configured",
+            Some(offered) => match &offered.unavailable {
+                Some(why) => why,
+                None if offered.read_only && !volume.read_only => "read-only there",
+                None => continue,
+            },
+        };
+        return Err(Refusal::Rule(format!("host volume {} ({why})", volume.source)));
+    }
+    match ports(group).find(|port| address_of(port.host_network(), node).is_none()) {
+        Some(port) => {
+            Err(Refusal::Rule(format!("host network {} (not configured)", port.host_network())))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The group's own, and those of the legacy `network` block under a task's `resources`.
+pub fn ports(group: &TaskGroup) -> impl Iterator<Item = &Port> {
+    group.ports().chain(group.tasks.iter().flat_map(Task::ports))
+}
+
+pub fn address_of<'n>(host_network: &str, node: &'n Node) -> Option<&'n String> {
+    node.capacity.networks.get(resolve(host_network, node)?)
+}
+
+pub fn holds(left: &str, operator: &str, right: &str, node: &Node) -> bool {
+    operators::holds(resolve(left, node), operator, resolve(right, node))
+}
+
+/// `${attr.kernel.name}` and its like are looked up on the node; other text stands for itself.
+pub fn resolve<'a>(text: &'a str, node: &'a Node) -> Option<&'a str> {
+    match text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')) {
+        Some(name) => node.lookup(name),
+        None => Some(text),
+    }
+}

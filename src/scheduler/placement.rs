@@ -1,0 +1,198 @@
+//! Chooses the node for one allocation, or says why there is none.
+
+use std::sync::Arc;
+
+use super::job_pass::JobPass;
+use super::refusal::{Refusal, summarize};
+use super::{eligibility, new_id};
+use crate::cluster::{Decision, Slot, Vacancy, Version};
+use crate::model::{
+    AllocHealth, Allocation, Constraint, DeploymentId, EvalId, Job, Node, NodeId, RescheduleEvent,
+    RescheduleTracker, TaskGroup,
+};
+
+pub struct Request<'a, 'slot> {
+    pub version: &'a Version,
+    pub group: &'a TaskGroup,
+    pub slot: &'slot Slot,
+    pub deployment: DeploymentId,
+    pub canary: bool,
+    /// Stopped if, and only if, this one is placed.
+    pub replaces: Option<&'a Arc<Allocation>>,
+    /// The slot's last occupant, and the entry for its history if this is a reschedule.
+    pub follows: Option<(Vacancy, Option<RescheduleEvent>)>,
+}
+
+impl Request<'_, '_> {
+    pub fn previous_node(&self) -> Option<&NodeId> {
+        self.replaces
+            .map(|old| &old.node_id)
+            .or(self.follows.as_ref().map(|(vacancy, _)| &vacancy.node))
+    }
+
+    fn history(&self) -> RescheduleTracker {
+        match &self.follows {
+            Some((vacancy, Some(event))) => {
+                vacancy.history.with(event.clone(), &self.group.reschedule())
+            }
+            Some((vacancy, None)) if vacancy.spec_index == self.version.index => {
+                vacancy.history.clone()
+            }
+            _ => RescheduleTracker::default(),
+        }
+    }
+}
+
+impl<'a> JobPass<'a, '_> {
+    /// Whether it was placed.
+    pub fn place(&mut self, request: Request<'a, '_>) -> bool {
+        self.has_work = true;
+        let name = &request.group.name;
+        // What did not fit a moment ago does not fit now, unless it brings room or a node of its own.
+        let hopeless = self.result.shortfalls.contains_key(name)
+            && request.replaces.is_none()
+            && !matches!(request.slot, Slot::OnNode(_));
+        let mut refusals = Vec::new();
+        for node in if hopeless { Vec::new() } else { self.rank_nodes(&request, &mut refusals) } {
+            match self.room.claim(node, request.group, request.replaces, self.rng) {
+                Ok(claim) => {
+                    self.commit(request, node, claim);
+                    return true;
+                }
+                Err(refusal) => refusals.push(refusal),
+            }
+        }
+        let shortfalls = self.result.shortfalls.entry(name.clone());
+        shortfalls
+            .and_modify(|it| it.coalesced_failures += 1)
+            .or_insert_with(|| summarize(refusals));
+        false
+    }
+
+    pub fn explain_no_node(&mut self, group: &TaskGroup) {
+        let refusals =
+            self.state.nodes().filter_map(|node| eligibility::check(self.job, group, node).err());
+        self.result.shortfalls.insert(group.name.clone(), summarize(refusals.collect()));
+        self.has_work = true;
+    }
+
+    /// The eligible nodes, best first.
+    fn rank_nodes(&self, request: &Request, refusals: &mut Vec<Refusal>) -> Vec<&'a Node> {
+        let candidates: Vec<&Arc<Node>> = match request.slot {
+            Slot::OnNode(id) => self.state.node(id).into_iter().collect(),
+            _ => self.state.nodes().collect(),
+        };
+        let job = &request.version.job;
+        let leaving = request.replaces.map(|old| &**old);
+        let mut ranked = Vec::new();
+        for node in candidates {
+            let verdict = eligibility::check(job, request.group, node)
+                .and_then(|()| self.check_distinct(job, request.group, node, leaving));
+            match verdict {
+                Ok(()) => ranked.push((self.score(request, node), &**node)),
+                Err(refusal) => refusals.push(refusal),
+            }
+        }
+        ranked.sort_by(|(a, _), (b, _)| b.total_cmp(a));
+        ranked.into_iter().map(|(_, node)| node).collect()
+    }
+
+    /// `distinct_hosts` and `distinct_property`, as if `leaving` were gone.
+    pub fn check_distinct(
+        &self,
+        job: &Job,
+        group: &TaskGroup,
+        node: &Node,
+        leaving: Option<&Allocation>,
+    ) -> Result<(), Refusal> {
+        let of_job = job.constraints.iter().map(|constraint| (constraint, None));
+        let of_group = group.constraints.iter().map(|constraint| (constraint, Some(&*group.name)));
+        for (constraint, scope) in of_job.chain(of_group) {
+            let Some((property, limit)) = distinct_rule(constraint) else { continue };
+            let Some(value) = eligibility::resolve(property, node) else {
+                return Err(Refusal::Rule(format!("distinct_property {property} (it is not set)")));
+            };
+            if self.count_peers(property, value, scope, leaving) >= limit {
+                return Err(Refusal::Rule(match &*constraint.operand {
+                    "distinct_hosts" => "distinct_hosts".to_owned(),
+                    _ => format!("distinct_property {property} (at most {limit} for each value)"),
+                }));
+            }
+        }
+        Ok(())
+    }
+
+    /// The job's allocations, or one group's, on nodes where `property` has this value.
+    pub fn count_peers(
+        &self,
+        property: &str,
+        value: &str,
+        group: Option<&str>,
+        leaving: Option<&Allocation>,
+    ) -> u32 {
+        let matches = |id: &NodeId| {
+            self.state
+                .node(id)
+                .is_some_and(|node| eligibility::resolve(property, node) == Some(value))
+        };
+        let groups = self.peers.iter().filter(|(id, _)| matches(id)).flat_map(|(_, groups)| groups);
+        let counts = groups.filter(|(name, _)| group.is_none_or(|group| group == **name));
+        let total: u32 = counts.map(|(_, count)| count).sum();
+        total.saturating_sub(leaving.is_some_and(|alloc| matches(&alloc.node_id)).into())
+    }
+
+    fn commit(&mut self, request: Request<'a, '_>, node: &Node, claim: super::room::Claim) {
+        let number = match request.slot {
+            Slot::Numbered(number) | Slot::Canary(number) => *number,
+            Slot::OnNode(_) => 0,
+        };
+        let vacated = request.follows.as_ref().map(|(vacancy, _)| &vacancy.alloc);
+        let alloc = Allocation {
+            id: new_id(self.rng),
+            eval_id: self
+                .entry
+                .evaluations
+                .last()
+                .map_or_else(EvalId::default, |eval| eval.id.clone()),
+            name: format!("{}.{}[{number}]", self.job.id, request.group.name),
+            namespace: self.job.namespace().to_owned(),
+            job_id: self.job.id.clone(),
+            job_version: request.version.number,
+            spec_index: request.version.index,
+            task_group: request.group.name.clone(),
+            node_id: node.id.clone(),
+            node_name: node.name.clone(),
+            client_description: "waiting for its node to take it up".to_owned(),
+            allocated_resources: claim.resources,
+            starts_after: claim.starts_after,
+            deployment_status: AllocHealth { canary: request.canary, ..AllocHealth::default() },
+            reschedule_tracker: request.history(),
+            previous_allocation: request
+                .replaces
+                .map(|old| &old.id)
+                .or(vacated)
+                .cloned()
+                .unwrap_or_default(),
+            deployment_id: request.deployment,
+            ..Allocation::default()
+        };
+        if let Some(old) = request.replaces {
+            self.stop(old, "it is being replaced");
+        }
+        self.room.occupy(&alloc);
+        *self.peers.entry(node.id.clone()).or_default().entry(&request.group.name).or_default() +=
+            1;
+        self.decide(Decision::Place(Box::new(alloc)));
+    }
+}
+
+/// The property whose values a constraint keeps apart, and how many may share one.
+fn distinct_rule(constraint: &Constraint) -> Option<(&str, u32)> {
+    match &*constraint.operand {
+        "distinct_hosts" if constraint.r_target != "false" => Some(("${node.unique.id}", 1)),
+        "distinct_property" => {
+            Some((&constraint.l_target, constraint.r_target.parse().unwrap_or(1)))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,85 @@
+//! How well a node suits an allocation. Each consideration gives -1 to 1, and the mean decides.
+
+use super::eligibility::{holds, resolve};
+use super::fit::Ask;
+use super::job_pass::JobPass;
+use super::placement::Request;
+use crate::model::{Affinity, Node, Spread};
+
+impl JobPass<'_, '_> {
+    pub fn score(&self, request: &Request, node: &Node) -> f64 {
+        let (job, group) = (&request.version.job, request.group);
+        let was_here = request.previous_node() == Some(&node.id);
+        let disk = group.ephemeral_disk.as_ref();
+        if was_here
+            && disk.is_some_and(|disk| disk.sticky == Some(true) || disk.migrate == Some(true))
+        {
+            return f64::INFINITY;
+        }
+        let leaving = request.replaces.map(|old| &**old);
+        let copies = self.count_peers("${node.unique.id}", &node.id, Some(&group.name), leaving);
+        let failed_here = was_here && matches!(request.follows, Some((_, Some(_))));
+        let task_affinities = group.tasks.iter().flat_map(|task| &task.affinities);
+        let affinities: Vec<_> =
+            job.affinities.iter().chain(&group.affinities).chain(task_affinities).collect();
+        let spreads: Vec<_> = job.spreads.iter().chain(&group.spreads).collect();
+
+        let considerations = [
+            Some(self.fullness(request, node)),
+            // Copies of one group on one node fail together.
+            (copies > 0).then(|| -f64::from(copies + 1) / f64::from(group.count().max(copies + 1))),
+            failed_here.then_some(-1.0),
+            weighted_mean(affinities.iter().map(|it| (it.weight(), attraction(it, node)))),
+            weighted_mean(
+                spreads.iter().map(|it| (it.weight(), self.need_for_more(it, request, node))),
+            ),
+        ];
+        let scores: Vec<f64> = considerations.into_iter().flatten().collect();
+        scores.iter().sum::<f64>() / scores.len() as f64
+    }
+
+    /// Bin-packing: the fuller the node would be, the better.
+    fn fullness(&self, request: &Request, node: &Node) -> f64 {
+        let (ask, usage) = (Ask::of(request.group, node), self.room.usage(&node.id));
+        let share = |used: u64, total: u64| (used as f64 / total.max(1) as f64).min(1.0);
+        let cpu = share(usage.cpu_mhz + ask.cpu_mhz, node.capacity.cpu_mhz);
+        let memory = share(usage.memory_mb + ask.memory_mb, node.capacity.memory_mb);
+        (cpu + memory) / 2.0
+    }
+
+    /// Positive where the node's value of the attribute has less than its share.
+    fn need_for_more(&self, spread: &Spread, request: &Request, node: &Node) -> f64 {
+        let Some(value) = resolve(&spread.attribute, node) else { return -1.0 };
+        let group = request.group;
+        let leaving = request.replaces.map(|old| &**old);
+        let count = |value| {
+            f64::from(self.count_peers(&spread.attribute, value, Some(&group.name), leaving))
+        };
+        if spread.spread_target.is_empty() {
+            let values = self
+                .state
+                .nodes()
+                .filter(|it| it.takes_work())
+                .filter_map(|it| resolve(&spread.attribute, it));
+            let fewest = values.map(count).fold(f64::INFINITY, f64::min);
+            return if count(value) <= fewest { 1.0 } else { -1.0 };
+        }
+        let named: f64 = spread.spread_target.iter().map(|target| f64::from(target.percent)).sum();
+        let target = spread.spread_target.iter().find(|target| target.value == value);
+        let percent = target.map_or(100.0 - named, |target| f64::from(target.percent));
+        let wanted = f64::from(group.count()) * percent / 100.0;
+        if count(value) < wanted { 1.0 - count(value) / wanted / 2.0 } else { -1.0 }
+    }
+}
+
+fn attraction(affinity: &Affinity, node: &Node) -> f64 {
+    f64::from(holds(&affinity.l_target, &affinity.operand, &affinity.r_target, node))
+}
+
+fn weighted_mean(parts: impl Iterator<Item = (i64, f64)>) -> Option<f64> {
+    let add = |(sum, weights): (f64, f64), (weight, score): (i64, f64)| {
+        (sum + weight as f64 * score, weights + (weight as f64).abs())
+    };
+    let (sum, weights) = parts.fold((0.0, 0.0), add);
+    (weights > 0.0).then(|| sum / weights)
+}

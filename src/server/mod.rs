@@ -1,0 +1,79 @@
+//! The control plane: Nomad's HTTP API over the replicated state, and the leader's loop.
+
+mod http;
+mod leader;
+mod routes;
+pub mod views;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::cluster::{Applied, Command, Rejection, Retention, State};
+use crate::raft::{Member, RaftError, Replica};
+use leader::{Leader, Write};
+
+pub use http::{ApiError, MAX_BODY_BYTES};
+
+const WRITE_LIMIT: Duration = Duration::from_secs(20);
+const QUEUED_WRITES: usize = 1024;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum WriteError {
+    #[error(transparent)]
+    Rejected(#[from] Rejection),
+    /// The write may or may not have happened.
+    #[error("the agent cannot store changes: {0}")]
+    Unavailable(String),
+}
+
+#[derive(Clone)]
+pub struct Server {
+    replica: Replica,
+    writes: mpsc::Sender<Write>,
+}
+
+impl Server {
+    /// Returns once the stored state is loaded. The task ends after `stop` is cancelled.
+    pub async fn start(
+        file: &Path,
+        retention: Retention,
+        stop: CancellationToken,
+    ) -> Result<(Self, JoinHandle<()>), RaftError> {
+        let replica = Replica::default();
+        let member = Member::start(file, replica.clone()).await?;
+        let (writes, queue) = mpsc::channel(QUEUED_WRITES);
+        let leader =
+            Leader { file: PathBuf::from(file), replica: replica.clone(), retention, queue, stop };
+        Ok((Self { replica, writes }, tokio::spawn(leader.run(member))))
+    }
+
+    pub fn routes(&self) -> axum::Router {
+        routes::all().with_state(self.clone())
+    }
+
+    pub fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
+        self.replica.read(look)
+    }
+
+    /// Waits until `look` finds something. The caller owns the deadline.
+    pub async fn wait_for<T>(&self, look: impl FnMut(&State) -> Option<T>) -> T {
+        self.replica.wait_for(look).await
+    }
+
+    pub async fn write(&self, command: Command) -> Result<Applied, WriteError> {
+        let (reply, outcome) = oneshot::channel();
+        let exchange = async {
+            self.writes.send(Write { command, reply }).await.ok()?;
+            outcome.await.ok()
+        };
+        match tokio::time::timeout(WRITE_LIMIT, exchange).await {
+            Ok(Some(outcome)) => outcome,
+            Ok(None) => Err(WriteError::Unavailable("it is stopping".to_owned())),
+            Err(_) => Err(WriteError::Unavailable(format!("no commit within {WRITE_LIMIT:?}"))),
+        }
+    }
+}

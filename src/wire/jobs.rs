@@ -1,0 +1,131 @@
+//! Reading and changing jobs.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{EvalId, Job, JobKey, JobKind, Shortfalls, null_as_default};
+
+/// A job in a listing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct JobStub {
+    #[serde(rename = "ID")]
+    pub id: String,
+    #[serde(rename = "ParentID")]
+    pub parent_id: String,
+    pub name: String,
+    pub namespace: String,
+    #[serde(rename = "Type")]
+    pub kind: JobKind,
+    pub priority: i64,
+    pub periodic: bool,
+    pub parameterized_job: bool,
+    pub stop: bool,
+    pub status: String,
+    #[serde(deserialize_with = "null_as_default")]
+    pub job_summary: JobSummary,
+    pub create_index: u64,
+    pub modify_index: u64,
+    pub job_modify_index: u64,
+}
+
+impl JobStub {
+    pub fn key(&self) -> JobKey {
+        JobKey::new(&self.namespace, &self.id)
+    }
+
+    pub fn running(&self) -> u32 {
+        self.job_summary.summary.values().map(|group| group.running).sum()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct JobSummary {
+    #[serde(deserialize_with = "null_as_default")]
+    pub summary: BTreeMap<String, GroupSummary>,
+    /// Not in Nomad's API.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<BatchOutcome>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct GroupSummary {
+    pub queued: u32,
+    pub starting: u32,
+    pub running: u32,
+    pub complete: u32,
+    pub failed: u32,
+    pub lost: u32,
+}
+
+/// How the current version of a batch job has fared. It holds after the allocations are collected.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct BatchOutcome {
+    pub succeeded: u32,
+    /// Why a slot failed for good, if one has.
+    pub failure: Option<String>,
+    pub finished: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct RegisterRequest {
+    pub job: Option<Job>,
+    pub enforce_index: bool,
+    pub job_modify_index: u64,
+    /// Make a version even if nothing has changed. Not in Nomad's API.
+    pub force: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct WriteReply {
+    #[serde(rename = "EvalID")]
+    pub eval_id: EvalId,
+    pub job_modify_index: u64,
+    #[serde(rename = "DispatchedJobID", skip_serializing_if = "String::is_empty")]
+    pub dispatched_job_id: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct PlanReply {
+    pub job_modify_index: u64,
+    #[serde(rename = "FailedTGAllocs", deserialize_with = "null_as_default")]
+    pub shortfalls: Shortfalls,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct VersionsReply {
+    /// Newest first.
+    pub versions: Vec<Job>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct RevertRequest {
+    #[serde(rename = "JobID")]
+    pub job_id: String,
+    pub job_version: u64,
+    pub enforce_prior_version: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct DispatchRequest {
+    #[serde(rename = "JobID")]
+    pub job_id: String,
+    #[serde(deserialize_with = "null_as_default")]
+    pub meta: BTreeMap<String, String>,
+    /// Base64.
+    pub payload: Option<String>,
+}
+
+impl DispatchRequest {
+    pub const MAX_PAYLOAD_BYTES: usize = 16 * 1024;
+}
