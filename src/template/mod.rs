@@ -1,1 +1,5 @@
-//! The template module.
+//! Go-style templates, as a `template` block holds them.
+
+mod check;
+
+pub use check::{FUNCTIONS, Fault, Problem, check};

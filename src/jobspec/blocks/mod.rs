@@ -115,7 +115,6 @@ fn multiregion(b: &mut Reader) -> Multiregion {
 
 /// `attribute`, `operator` and `value`. An operator may also be a setting that holds the value.
 fn comparison(b: &mut Reader, shorthands: &[&'static str]) -> Constraint {
-    b.only_warn_of_unknown_names();
     let mut text = |name| b.get::<Option<String>>(name).unwrap_or_default();
     let mut it = Constraint {
         l_target: text("attribute"),
@@ -136,6 +135,13 @@ fn comparison(b: &mut Reader, shorthands: &[&'static str]) -> Constraint {
 
 fn constraint(b: &mut Reader) -> Constraint {
     let mut it = comparison(b, &["version", "semver", "regexp", "set_contains"]);
+    for operator in ["is_set", "is_not_set", "set_contains_all", "set_contains_any"] {
+        if b.get::<Option<String>>(operator).is_some() {
+            let message = format!("`{operator}` is ignored as a setting, as Nomad ignores it");
+            let warning = b.evaluator.warning(b.span_of(operator), message);
+            b.report(warning.help(format!("write operator = \"{operator}\"")));
+        }
+    }
     if let Some(distinct) = b.get::<Option<bool>>("distinct_hosts") {
         (it.operand, it.r_target) = ("distinct_hosts".into(), distinct.to_string());
     }

@@ -1,8 +1,11 @@
 //! Hashes, UUIDs and decryption.
 
+use rsa::pkcs1::DecodeRsaPrivateKey;
+use rsa::{Pkcs1v15Encrypt, PrivateKey};
 use sha2::Digest;
 use uuid::Uuid;
 
+use super::encoding::from_base64;
 use super::{Args, Function, Returned, function, whole};
 use crate::jobspec::value::Value;
 
@@ -11,6 +14,7 @@ const DEFAULT_COST: u32 = 10;
 pub const FUNCTIONS: &[Function] = &[
     function("bcrypt", 1..=2, bcrypt).costing(bcrypt_work),
     function("md5", 1..=1, digest::<md5::Md5>),
+    function("rsadecrypt", 2..=2, rsadecrypt).costing(|_, bytes| bytes.saturating_mul(1_000)),
     function("sha1", 1..=1, digest::<sha1::Sha1>),
     function("sha256", 1..=1, digest::<sha2::Sha256>),
     function("sha512", 1..=1, digest::<sha2::Sha512>),
@@ -47,4 +51,12 @@ fn uuidv5(args: &Args) -> Returned {
         }
     };
     Ok(Uuid::new_v5(&namespace, args.text(1)?.as_bytes()).to_string().into())
+}
+
+fn rsadecrypt(args: &Args) -> Returned {
+    let key = PrivateKey::from_pkcs1_pem(args.text(1)?.trim());
+    let key = key.map_err(|_| "the key is not an unencrypted RSA private key in PEM form")?;
+    let clear = key.decrypt(Pkcs1v15Encrypt, &from_base64(&args.text(0)?)?);
+    let clear = clear.map_err(|_| "the key does not decrypt the text")?;
+    Ok(String::from_utf8(clear).map_err(|_| "the decrypted bytes are not UTF-8")?.into())
 }

@@ -19,6 +19,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 
 pub use files::{FileError, Files, clean_path};
+pub use text::compile_regex;
 
 use super::limits;
 use super::value::{Entries, Number, Type, Value};

@@ -1,6 +1,6 @@
 //! Functions on strings.
 
-use regex::RegexBuilder;
+use regex::{Regex, RegexBuilder};
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::{Args, Function, MANY, Returned, check_size, function, texts};
@@ -100,15 +100,7 @@ fn regex_work(values: &[Value], bytes: usize) -> usize {
 
 fn regex_replace(args: &Args) -> Returned {
     let (text, replacement) = (args.text(0)?, args.text(2)?);
-    let regex = args.read(1, |pattern| {
-        let built =
-            RegexBuilder::new(&from_go_syntax(&pattern.to_text()?)).size_limit(1 << 20).build();
-        built.map_err(|error| {
-            let error = error.to_string();
-            let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-            format!("invalid regular expression: {reason}")
-        })
-    })?;
+    let regex = args.read(1, |pattern| compile_regex(&pattern.to_text()?))?;
     let groups = replacement.matches('$').count();
     let (mut replaced, mut copied) = (String::new(), 0);
     for captures in regex.captures_iter(&text) {
@@ -119,6 +111,15 @@ fn regex_replace(args: &Args) -> Returned {
         copied = found.end();
     }
     Ok((replaced + &text[copied..]).into())
+}
+
+/// Reads a regular expression in Go's syntax.
+pub fn compile_regex(pattern: &str) -> Result<Regex, String> {
+    RegexBuilder::new(&from_go_syntax(pattern)).size_limit(1 << 20).build().map_err(|error| {
+        let error = error.to_string();
+        let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        format!("invalid regular expression: {reason}")
+    })
 }
 
 /// In Go, `\w` and its kin are ASCII, and a brace that starts no repetition is itself.

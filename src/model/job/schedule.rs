@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::{List, text_or};
 use crate::model::Time;
 
+const SHORTHANDS: [&str; 6] = ["@yearly", "@annually", "@monthly", "@weekly", "@daily", "@hourly"];
+/// The longest step that Nomad takes in each field, from seconds to weekdays.
+const LONGEST_STEPS: [u16; 6] = [59, 59, 23, 31, 12, 6];
 const NAMES: &str = "january february march april may june july august september october \
     november december sunday monday tuesday wednesday thursday friday saturday";
 
@@ -89,12 +92,19 @@ fn parse_cron(spec: &str) -> Result<Cron, ScheduleError> {
     // Nomad reads a sixth field as the year, and croner as seconds: always give it seven.
     let fields: Vec<_> = text.split_whitespace().collect();
     let full = match fields.len() {
-        1 if text.starts_with('@') => text.clone(),
+        1 if SHORTHANDS.contains(&text.as_str()) => text.clone(),
         0..5 => return Err(invalid("it needs five fields: minute hour day month weekday".into())),
         5 => format!("0 {text} *"),
         6 => format!("0 {text}"),
         _ => fields[..7].join(" "),
     };
+    for (field, longest) in full.split_whitespace().zip(LONGEST_STEPS) {
+        let mut steps =
+            field.split(',').filter_map(|part| part.split_once('/')?.1.parse::<u16>().ok());
+        if steps.any(|step| step > longest) {
+            return Err(invalid(format!("the step in `{field}` must be at most {longest}")));
+        }
+    }
     let parser = CronParser::builder().sloppy_ranges(true);
     let parser = parser.fixed_time_rule(FixedTimeRule::NoWildcard).build();
     parser.parse(&full).map_err(|error| invalid(error.to_string()))
