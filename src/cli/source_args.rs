@@ -5,8 +5,6 @@ use std::path::PathBuf;
 use crate::model::Nanos;
 use crate::source::Source;
 
-const DEFAULT_FETCH_TIMEOUT: Nanos = Nanos::from_mins(2);
-
 #[derive(Clone, clap::Args)]
 pub struct SourceArgs {
     /// A job file, a folder or a git URL
@@ -22,7 +20,7 @@ pub struct SourceArgs {
     path: Option<String>,
 
     /// Give up on fetching a git URL after this long
-    #[arg(long, value_name = "DURATION", default_value_t = DEFAULT_FETCH_TIMEOUT)]
+    #[arg(long, value_name = "DURATION", default_value_t = Source::DEFAULT_FETCH_TIMEOUT)]
     fetch_timeout: Nanos,
 
     #[command(flatten)]
@@ -78,16 +76,12 @@ impl ValueArgs {
             ))
         });
         Source {
-            location: location.to_owned(),
-            reference: None,
-            path: None,
             environment: self.environment.clone(),
             env_vars: env_vars.collect(),
             var_files: self.var_files.clone(),
             vars: self.vars.clone(),
-            namespace: None,
             allow_outside: self.allow_outside,
-            fetch_timeout: DEFAULT_FETCH_TIMEOUT.to_std(),
+            ..Source::at(location)
         }
     }
 }

@@ -2,9 +2,7 @@
 
 use super::exit::{Exit, Failure};
 use super::source_args::SourceArgs;
-use super::{diagnostics, output};
-use crate::jobspec::embedded;
-use crate::source::DesiredJob;
+use super::{deployment, diagnostics, output};
 
 /// Check job files offline, driver config included
 #[derive(clap::Args)]
@@ -20,15 +18,8 @@ pub struct Args {
 pub fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     let source = args.source.source();
     let desired = diagnostics::load(&source, verbose)?;
-    let refusals = desired.jobs.iter().filter(|_| args.embedded).flat_map(
-        |DesiredJob { job, places, .. }| {
-            embedded::refusals(job).into_iter().map(|(path, reason)| places.error(&path, reason))
-        },
-    );
-    let refusals: Vec<_> = refusals.collect();
-    if !refusals.is_empty() {
-        return Err(diagnostics::refuse(&refusals)
-            .hint("a Nomad cluster can run these: name one with --address"));
+    if args.embedded {
+        deployment::check_embedded(&desired)?;
     }
     output::result(&match desired.jobs.len() {
         0 => format!(

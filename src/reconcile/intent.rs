@@ -7,9 +7,6 @@ use crate::model::JobKey;
 use crate::plan::{Commit, Intent, Observed, Options, Scope, Secrets, Wanted};
 use crate::source::{Desired, DesiredJob, PassedOver, Revision};
 
-/// A record has to fit in a variable, whatever a commit says.
-const MAX_COMMIT_TEXT_CHARS: usize = 200;
-
 pub fn intent_of(desired: &Desired) -> Intent {
     let wanted = |it: &DesiredJob| Wanted {
         job: it.job.clone(),
@@ -17,27 +14,25 @@ pub fn intent_of(desired: &Desired) -> Intent {
         spec_hash: it.spec_hash.clone(),
         prune: it.prune,
         after: it.after.clone(),
-        self_heal: true,
-        autoscaled: Vec::new(),
+        self_heal: it.self_heal,
+        autoscaled: it.autoscaled.clone(),
     };
-    let Revision { commit, dirty, .. } = &desired.revision;
-    let (author, subject) = ("", "");
-    let clip = |text: &str| text.chars().take(MAX_COMMIT_TEXT_CHARS).collect();
+    let Revision { commit, dirty, author, subject, .. } = &desired.revision;
     let passed_over = desired.passed_over.iter();
     Intent {
         owner: desired.owner.clone(),
         commit: commit.clone().map(|id| Commit {
             id,
-            author: clip(author),
-            subject: clip(subject),
+            author: author.clone(),
+            subject: subject.clone(),
             dirty: *dirty,
         }),
         jobs: desired.jobs.iter().map(|it| (it.job.key(), wanted(it))).collect(),
         passed_over: passed_over
             .map(|(path, why)| (path.clone(), *why == PassedOver::Excluded))
             .collect(),
-        max_prune: 10,
-        windows: Vec::new(),
+        max_prune: desired.settings.max_prune,
+        windows: desired.settings.windows.clone(),
         scope: if desired.whole { Scope::WholeSource } else { Scope::OneFile },
         secrets: Secrets::new(desired.jobs.iter().flat_map(|it| it.secrets.clone())),
     }

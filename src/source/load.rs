@@ -156,8 +156,18 @@ impl<'a> Load<'a> {
             match file.content {
                 Content::Job(parsed) => {
                     let ParsedJob { job, places, spec_hash, secrets } = *parsed;
-                    let (after, prune) = (Vec::new(), self.settings.may_prune(&job.key()));
-                    jobs.push(DesiredJob { job, path, spec_hash, secrets, places, after, prune });
+                    let key = job.key();
+                    jobs.push(DesiredJob {
+                        autoscaled: self.autoscaled_groups(&job, &mut diagnostics),
+                        after: Vec::new(),
+                        prune: self.settings.may_prune(&key),
+                        self_heal: self.settings.heals(&key),
+                        job,
+                        path,
+                        spec_hash,
+                        secrets,
+                        places,
+                    });
                 }
                 Content::NoJob(kind) => drop(passed_over.insert(path, PassedOver::NoJob(kind))),
                 Content::Unparsable | Content::Broken => {}
@@ -179,6 +189,16 @@ impl<'a> Load<'a> {
             settings: self.settings,
             warnings: diagnostics,
         })
+    }
+
+    fn autoscaled_groups(&self, job: &Job, diagnostics: &mut Vec<Diagnostic>) -> Vec<String> {
+        let names = self.settings.of_job(&job.key()).map_or(&[][..], |it| &it.autoscaled);
+        for name in names.iter().filter(|name| job.group(&name.text).is_none()) {
+            let error = Diagnostic::error(format!("job `{}` has no group `{}`", job.id, name.text));
+            let groups = job.task_groups.iter().map(|group| group.name.as_str());
+            diagnostics.push(name.mark(error).suggest(&name.text, groups));
+        }
+        names.iter().map(|name| name.text.clone()).collect()
     }
 
     /// A value can be called unused only once every job's declarations are known.

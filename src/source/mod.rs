@@ -25,7 +25,7 @@ pub use settings::Settings;
 pub use watch::Watch;
 
 use crate::jobspec::{Diagnostic, Places};
-use crate::model::{Job, JobKey};
+use crate::model::{Job, JobKey, Nanos};
 
 /// Where jobs come from, and the values to read them with. It may hold credentials, so it has no
 /// `Debug`; `Display` is safe to print.
@@ -46,6 +46,25 @@ pub struct Source {
     pub namespace: Option<String>,
     pub allow_outside: bool,
     pub fetch_timeout: Duration,
+}
+
+impl Source {
+    pub const DEFAULT_FETCH_TIMEOUT: Nanos = Nanos::from_mins(2);
+
+    pub fn at(location: impl Into<String>) -> Self {
+        Self {
+            location: location.into(),
+            reference: None,
+            path: None,
+            environment: None,
+            env_vars: Vec::new(),
+            var_files: Vec::new(),
+            vars: Vec::new(),
+            namespace: None,
+            allow_outside: false,
+            fetch_timeout: Self::DEFAULT_FETCH_TIMEOUT.to_std(),
+        }
+    }
 }
 
 impl std::fmt::Display for Source {
@@ -90,6 +109,9 @@ pub struct DesiredJob {
     /// The jobs that it waits for. For a single file they are not among `Desired::jobs`.
     pub after: Vec<JobKey>,
     pub prune: bool,
+    pub self_heal: bool,
+    /// The groups whose count is left to an autoscaler.
+    pub autoscaled: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]

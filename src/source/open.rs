@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use git2::{ErrorCode, Oid, Repository, StatusOptions};
+use git2::{Commit, ErrorCode, Repository, StatusOptions};
 
 use super::fetch::{self, Cache, FETCHED_HEAD};
 use super::tree::{self, Kind, Resolved, Tree};
@@ -13,6 +13,8 @@ use crate::jobspec::{Diagnostic, FileError};
 
 /// The root that `abspath()` sees in a commit without a working tree: the same on every machine.
 const NOMINAL_ROOT: &str = "/source";
+/// A revision goes into each job's record, which must stay small.
+const LONGEST_SUBJECT: usize = 200;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Revision {
@@ -20,10 +22,25 @@ pub struct Revision {
     pub commit: Option<String>,
     /// The source's files differ from the commit's.
     pub dirty: bool,
+    /// The commit's author and the first line of its message; empty without a commit.
+    pub author: String,
+    pub subject: String,
     git_dir: Option<PathBuf>,
 }
 
 impl Revision {
+    fn of(repository: &Repository, commit: Option<&Commit>) -> Self {
+        let text =
+            |bytes: &[u8]| String::from_utf8_lossy(bytes).chars().take(LONGEST_SUBJECT).collect();
+        Self {
+            commit: commit.map(|commit| commit.id().to_string()),
+            dirty: false,
+            author: commit.map(|commit| text(commit.author().name_bytes())).unwrap_or_default(),
+            subject: commit.and_then(Commit::summary_bytes).map(text).unwrap_or_default(),
+            git_dir: Some(repository.path().to_owned()),
+        }
+    }
+
     /// Whether this is a strict ancestor of another commit. `None` if the repository lacks it.
     pub fn is_ancestor_of(&self, other: &str) -> Option<bool> {
         let repository = Repository::open(self.git_dir.as_ref()?).ok()?;
@@ -147,8 +164,13 @@ impl Source {
                 return Err(invalid(format!("--ref needs git, and {self} is not in a repository")));
             }
             (repository, None) => {
-                let head = repository.as_ref().and_then(|it| it.head().ok()?.target());
-                Opened::new(Tree::on_disk(top), repository.map(|it| it.path().to_owned()), head)
+                let revision = repository.map(|it| {
+                    Revision::of(
+                        &it,
+                        it.head().and_then(|head| head.peel_to_commit()).ok().as_ref(),
+                    )
+                });
+                Opened::new(Tree::on_disk(top), revision.unwrap_or_default())
             }
         };
         if !opened.tree.is_on_disk()
@@ -173,9 +195,10 @@ impl Source {
         let found = repository.revparse_single(name).or_else(|error| {
             repository.revparse_single(&format!("origin/{name}")).map_err(|_| error)
         });
-        let found =
-            found.and_then(|object| object.peel_to_commit()).map(|it| (it.id(), it.tree_id()));
-        let (commit, tree) = found.map_err(|error| match (&self.reference, error.code()) {
+        let found = found
+            .and_then(|object| object.peel_to_commit())
+            .map(|it| (Revision::of(&repository, Some(&it)), it.tree_id()));
+        let (revision, tree) = found.map_err(|error| match (&self.reference, error.code()) {
             (Some(_), ErrorCode::NotFound | ErrorCode::InvalidSpec | ErrorCode::Ambiguous) => {
                 invalid(format!("{self} has no branch, tag or commit `{name}`"))
             }
@@ -184,8 +207,7 @@ impl Source {
             }
             _ => LoadError::Unreachable(format!("cannot read {self}: {}", error.message())),
         })?;
-        let git_dir = repository.path().to_owned();
-        Ok(Opened::new(Tree::of_commit(repository, tree, top), Some(git_dir), Some(commit)))
+        Ok(Opened::new(Tree::of_commit(repository, tree, top), revision))
     }
 }
 
@@ -201,8 +223,7 @@ pub fn remote_url(repository: &Repository) -> Option<String> {
 }
 
 impl Opened {
-    fn new(tree: Tree, git_dir: Option<PathBuf>, commit: Option<Oid>) -> Self {
-        let revision = Revision { commit: commit.map(|id| id.to_string()), dirty: false, git_dir };
+    fn new(tree: Tree, revision: Revision) -> Self {
         let (root, shown_root, default_owner) = Default::default();
         Self { tree, root, file: None, shown_root, default_owner, revision, cache: None }
     }

@@ -9,9 +9,10 @@ use super::LoadError;
 use crate::jobspec::{
     Diagnostic, Reader, SourceFile, Span, clean_path, did_you_mean, read_settings,
 };
-use crate::model::JobKey;
+use crate::model::{DeployWindow, JobKey, Nanos, Schedule, ScheduleError};
 
 pub const FILE_NAME: &str = "trueup.hcl";
+const DEFAULT_MAX_PRUNE: usize = 10;
 
 /// The settings for the chosen environment.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +20,10 @@ pub struct Settings {
     pub address: Option<String>,
     /// The variables to mask.
     pub sensitive: Vec<String>,
+    /// The most jobs that one pass may remove.
+    pub max_prune: usize,
+    pub windows: Vec<DeployWindow>,
+    self_heal: Option<bool>,
     pub(super) name: Option<String>,
     pub(super) exclude: GlobSet,
     pub(super) var_files: Vec<Written>,
@@ -31,6 +36,8 @@ pub struct JobSettings {
     pub label: Written,
     pub after: Vec<Written>,
     pub prune: bool,
+    pub self_heal: Option<bool>,
+    pub autoscaled: Vec<Written>,
 }
 
 /// A word of the file, with its place.
@@ -56,9 +63,24 @@ impl Written {
     }
 }
 
-struct Environment {
+/// What the top level says for every environment, and an environment for itself.
+#[derive(Default)]
+struct Layer {
     address: Option<String>,
-    var_files: Vec<Written>,
+    self_heal: Option<bool>,
+    max_prune: Option<usize>,
+    windows: Vec<DeployWindow>,
+}
+
+impl Layer {
+    fn read(b: &mut Reader) -> Self {
+        Self {
+            address: b.get("address"),
+            self_heal: b.get("self_heal"),
+            max_prune: b.get("max_prune"),
+            windows: b.blocks("deploy_window", deploy_window).into_inner(),
+        }
+    }
 }
 
 impl Settings {
@@ -70,45 +92,45 @@ impl Settings {
             let texts: Vec<String> = b.get(name);
             texts.into_iter().map(|text| Written::within(file, b.span_of(name), text)).collect()
         };
-        let (mut settings, mut environments) = read_settings(file, |b| {
-            let settings = Self {
-                address: b.get("address"),
+        let read = |b: &mut Reader| {
+            let patterns = words(b, "exclude");
+            let common = Self {
                 sensitive: b.get("sensitive"),
                 name: name(b),
-                exclude: {
-                    let patterns = words(b, "exclude");
-                    exclude(b, &patterns)
-                },
-                var_files: Vec::new(),
+                exclude: exclude(b, &patterns),
                 jobs: by_label(b, "job", |b| JobSettings {
                     label: Written::within(file, b.span_of(""), b.label()),
                     after: words(b, "after"),
                     prune: b.get::<Option<bool>>("prune").unwrap_or(true),
+                    self_heal: b.get("self_heal"),
+                    autoscaled: words(b, "autoscaled"),
                 }),
+                ..Self::default()
             };
-            let environment = |b: &mut Reader| Environment {
-                address: b.get("address"),
-                var_files: words(b, "var_files"),
-            };
-            (settings, by_label(b, "environment", environment))
-        })
-        .map_err(LoadError::Invalid)?;
-
-        let Some(name) = environment else { return Ok(settings) };
-        let Some(chosen) = environments.remove(name) else {
-            let known: Vec<_> = environments.keys().map(String::as_str).collect();
-            let help =
-                did_you_mean(name, known.iter().copied()).unwrap_or_else(|| match known[..] {
-                    [] => format!("declare it in {}: environment \"{name}\" {{}}", file.name),
-                    _ => format!("{} declares: {}", file.name, known.join(", ")),
-                });
-            return Err(Diagnostic::error(format!("unknown environment `{name}`"))
-                .help(help)
-                .into());
+            let environments =
+                by_label(b, "environment", |b| (Layer::read(b), words(b, "var_files")));
+            (common, Layer::read(b), environments)
         };
-        settings.address = chosen.address.or(settings.address);
-        settings.var_files = chosen.var_files;
-        Ok(settings)
+        let (common, top, mut environments) =
+            read_settings(file, read).map_err(LoadError::Invalid)?;
+        let (own, var_files) = match environment {
+            None => Default::default(),
+            Some(name) => environments.remove(name).ok_or_else(|| {
+                unknown_environment(name, environments.keys().map(String::as_str).collect(), file)
+            })?,
+        };
+        Ok(Self {
+            address: own.address.or(top.address),
+            self_heal: own.self_heal.or(top.self_heal),
+            max_prune: own.max_prune.or(top.max_prune).unwrap_or(DEFAULT_MAX_PRUNE),
+            windows: if own.windows.is_empty() { top.windows } else { own.windows },
+            var_files,
+            ..common
+        })
+    }
+
+    pub(super) fn heals(&self, job: &JobKey) -> bool {
+        self.of_job(job).and_then(|settings| settings.self_heal).or(self.self_heal).unwrap_or(true)
     }
 
     /// Whether a job may be removed once its file is gone.
@@ -119,6 +141,30 @@ impl Settings {
     pub(super) fn of_job(&self, job: &JobKey) -> Option<&JobSettings> {
         self.jobs.get(&format!("{}/{}", job.namespace, job.id)).or_else(|| self.jobs.get(&job.id))
     }
+}
+
+fn unknown_environment(name: &str, known: Vec<&str>, file: &SourceFile) -> Diagnostic {
+    let help = did_you_mean(name, known.iter().copied()).unwrap_or_else(|| match known[..] {
+        [] => format!("declare it in {}: environment \"{name}\" {{}}", file.name),
+        _ => format!("{} declares: {}", file.name, known.join(", ")),
+    });
+    Diagnostic::error(format!("unknown environment `{name}`")).help(help)
+}
+
+fn deploy_window(b: &mut Reader) -> DeployWindow {
+    let cron: Option<String> = b.required("cron");
+    let duration: Option<Nanos> = b.required("duration");
+    let time_zone = b.get::<Option<String>>("time_zone").unwrap_or("UTC".into());
+    match Schedule::new(cron.as_deref(), &time_zone) {
+        Err(error @ ScheduleError::Cron { .. }) => b.report(b.error_at("cron", error.to_string())),
+        Err(error) => b.report(b.error_at("time_zone", error.to_string())),
+        Ok(_) => {}
+    }
+    if duration.is_some_and(|duration| duration < Nanos::from_secs(1)) {
+        b.report(b.error_at("duration", "`duration` must be at least \"1s\""));
+    }
+    let (cron, duration) = (cron.unwrap_or_default(), duration.unwrap_or_default());
+    DeployWindow { cron, duration, time_zone, deny: b.get("deny") }
 }
 
 fn name(b: &mut Reader) -> Option<String> {

@@ -100,7 +100,9 @@ fn setting(c: &mut Checker, name: &str, value: &Value, kind: &Kind, at: &SpecPat
     let text_is = |test: &dyn Fn(&str) -> bool| {
         value.as_str().is_some_and(|it| is_interpolated(it) || test(it))
     };
-    let is_list = || value.as_array().is_some_and(|items| items.iter().all(is_scalar));
+    let is_list = || {
+        value.as_array().is_some_and(|items| items.iter().all(|it| is_scalar(it) || it.is_null()))
+    };
     let are_pairs = || {
         objects(value).is_some_and(|all| {
             all.iter().flat_map(|it| it.values()).all(|it| is_scalar(it) || it.is_null())
