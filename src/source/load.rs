@@ -8,7 +8,9 @@ use super::discover::{self, Found, PassedOver};
 use super::files::NearbyFiles;
 use super::open::{Opened, invalid};
 use super::values::Values;
-use super::{Desired, DesiredJob, LoadError, Settings, Source, order, settings, tree};
+use super::{
+    Desired, DesiredJob, LoadError, Settings, Source, order, secret_files, settings, tree,
+};
 use crate::jobspec::{
     Content, Diagnostic, FileError, Inputs, JobFile, ParsedJob, SourceFile, decode_lossily, limits,
     looks_like_job,
@@ -143,10 +145,20 @@ impl<'a> Load<'a> {
 
     fn desired(self) -> Result<Desired, LoadError> {
         let whole = self.opened.file.is_none();
-        let Found { candidates, mut passed_over, mut diagnostics } = match &self.opened.file {
+        let Found { mut candidates, mut passed_over, mut diagnostics } = match &self.opened.file {
             Some(file) => Found { candidates: vec![file.clone()], ..Found::default() },
             None => discover::discover(self.opened, &self.settings.exclude),
         };
+        let secret_files = secret_files::read_files(
+            if whole { &self.settings.secrets } else { &[] },
+            self.source.files(self.opened, &self.opened.root),
+            self.source.namespace.as_deref(),
+            &mut diagnostics,
+        );
+        for secret in &secret_files {
+            passed_over.insert(secret.file.clone(), PassedOver::NoJob("an encrypted secret"));
+        }
+        candidates.retain(|path| !passed_over.contains_key(path));
         let files = self.read_and_validate(&candidates)?;
         diagnostics.extend(self.about_variables(&files));
         let all_read = !files.iter().any(is_unread);
@@ -185,6 +197,7 @@ impl<'a> Load<'a> {
             revision,
             whole,
             jobs,
+            secret_files,
             passed_over,
             settings: self.settings,
             warnings: diagnostics,

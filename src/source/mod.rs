@@ -9,6 +9,7 @@ mod files;
 mod load;
 mod open;
 mod order;
+mod secret_files;
 mod settings;
 mod tree;
 mod url;
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 pub use discover::PassedOver;
 pub use open::Revision;
+pub use secret_files::SecretFile;
 pub use settings::Settings;
 pub use watch::Watch;
 
@@ -82,6 +84,8 @@ pub struct Desired {
     pub whole: bool,
     /// In the order of their paths.
     pub jobs: Vec<DesiredJob>,
+    /// None for a single file.
+    pub secret_files: Vec<SecretFile>,
     /// By path. Everything in a folder that is listed here was passed over with it.
     pub passed_over: BTreeMap<String, PassedOver>,
     pub settings: Settings,

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use globset::{GlobBuilder, GlobSet};
 
 use super::LoadError;
+use super::secret_files::{self, SecretSettings};
 use crate::jobspec::{
     Diagnostic, Reader, SourceFile, Span, clean_path, did_you_mean, read_settings,
 };
@@ -27,6 +28,7 @@ pub struct Settings {
     pub(super) name: Option<String>,
     pub(super) exclude: GlobSet,
     pub(super) var_files: Vec<Written>,
+    pub(super) secrets: Vec<SecretSettings>,
     /// By `id` or `namespace/id`.
     pub(super) jobs: BTreeMap<String, JobSettings>,
 }
@@ -50,7 +52,8 @@ pub struct Written {
 
 impl Written {
     /// Finds a quoted word within an attribute or a block's header.
-    fn within(file: &Arc<SourceFile>, span: Span, text: String) -> Self {
+    pub fn within(b: &Reader, setting: &str, text: String) -> Self {
+        let (file, span) = (b.file(), b.span_of(setting));
         let quoted = format!("\"{text}\"");
         let found = file.text.get(span.range()).and_then(|written| written.find(&quoted));
         let span =
@@ -70,6 +73,7 @@ struct Layer {
     self_heal: Option<bool>,
     max_prune: Option<usize>,
     windows: Vec<DeployWindow>,
+    secrets: Vec<SecretSettings>,
 }
 
 impl Layer {
@@ -79,6 +83,7 @@ impl Layer {
             self_heal: b.get("self_heal"),
             max_prune: b.get("max_prune"),
             windows: b.blocks("deploy_window", deploy_window).into_inner(),
+            secrets: secret_files::read_blocks(b),
         }
     }
 }
@@ -90,7 +95,7 @@ impl Settings {
     ) -> Result<Self, LoadError> {
         let words = |b: &mut Reader, name| -> Vec<_> {
             let texts: Vec<String> = b.get(name);
-            texts.into_iter().map(|text| Written::within(file, b.span_of(name), text)).collect()
+            texts.into_iter().map(|text| Written::within(b, name, text)).collect()
         };
         let read = |b: &mut Reader| {
             let patterns = words(b, "exclude");
@@ -99,7 +104,7 @@ impl Settings {
                 name: name(b),
                 exclude: exclude(b, &patterns),
                 jobs: by_label(b, "job", |b| JobSettings {
-                    label: Written::within(file, b.span_of(""), b.label()),
+                    label: Written::within(b, "", b.label()),
                     after: words(b, "after"),
                     prune: b.get::<Option<bool>>("prune").unwrap_or(true),
                     self_heal: b.get("self_heal"),
@@ -125,6 +130,7 @@ impl Settings {
             max_prune: own.max_prune.or(top.max_prune).unwrap_or(DEFAULT_MAX_PRUNE),
             windows: if own.windows.is_empty() { top.windows } else { own.windows },
             var_files,
+            secrets: [top.secrets, own.secrets].concat(),
             ..common
         })
     }

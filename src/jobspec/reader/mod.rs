@@ -74,6 +74,10 @@ impl<'a> Reader<'a> {
         Self { place: Place { is_broken, ..place }, scope, ..Self::of_file(evaluator, body) }
     }
 
+    pub fn file(&self) -> &Arc<SourceFile> {
+        self.evaluator.file
+    }
+
     pub fn label(&self) -> String {
         self.place.label.clone().unwrap_or_default()
     }
