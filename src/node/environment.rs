@@ -137,16 +137,19 @@ impl Environment {
         result + text
     }
 
-    /// For a driver's settings, where a property that this node lacks is an error.
+    /// For a driver's settings, where `$${` is a plain `${`, and a property that this node lacks
+    /// is an error.
     pub fn replace_in(&self, value: &mut Value) -> Result<(), String> {
         match value {
             Value::String(text) => {
                 let mut result = Ok(());
-                *text = self.replace_noting(text, &mut |name| {
+                let mut note = |name: &str| {
                     if ["node.", "attr.", "meta."].iter().any(|prefix| name.starts_with(prefix)) {
                         result = Err(format!("this node has no `${{{name}}}`"));
                     }
-                });
+                };
+                let parts = text.split("$${").map(|part| self.replace_noting(part, &mut note));
+                *text = parts.collect::<Vec<_>>().join("${");
                 result
             }
             Value::Array(items) => items.iter_mut().try_for_each(|item| self.replace_in(item)),
@@ -179,6 +182,9 @@ mod tests {
         ] {
             assert_eq!(environment.replace(text), expected);
         }
+        let mut config = serde_json::json!(["$${meta.rack} ${PATH}"]);
+        assert_eq!(environment.replace_in(&mut config), Ok(()));
+        assert_eq!(config[0], "${meta.rack} /bin");
         let mut config = serde_json::json!({"args": ["${meta.rack}"]});
         assert_eq!(
             environment.replace_in(&mut config).unwrap_err(),
