@@ -37,6 +37,9 @@ pub trait Driver: Send + Sync {
     /// Frees what an ended run still holds. Its exit status may go with that, so store it first.
     async fn release(&self, run: &Run);
 
+    /// To the task's first process.
+    async fn signal(&self, run: &Run, number: i32) -> Result<(), String>;
+
     /// The error says why nothing can be measured.
     async fn usage(&self, run: &Run) -> Result<Usage, String>;
 

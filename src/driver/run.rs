@@ -119,9 +119,7 @@ impl Control {
 
     /// Resolves once the task is not to be started after all.
     pub async fn called_off(&self) {
-        if self.orders.clone().wait_for(|order| *order != Order::Run).await.is_err() {
-            std::future::pending().await
-        }
+        called_off(&self.orders).await;
     }
 
     pub async fn next_order(&mut self) -> Order {
@@ -134,6 +132,12 @@ impl Control {
     /// The last order may not have got through.
     pub fn repeat_order(&mut self) {
         self.orders.mark_changed();
+    }
+}
+
+pub async fn called_off(orders: &watch::Receiver<Order>) {
+    if orders.clone().wait_for(|order| *order != Order::Run).await.is_err() {
+        std::future::pending().await
     }
 }
 

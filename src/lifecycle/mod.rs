@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 pub use checks::{Check, CheckResult, CheckStatus, ProbeId};
 use health::Health;
 use order::Ending;
-use task::{TaskLife, TaskRules};
+use task::{Phase, TaskLife, TaskRules};
 
-use crate::model::{AllocId, Allocation, Job, Nanos, Time};
+use crate::model::{AllocId, Allocation, Job, Nanos, TaskEventKind, TaskState, Time};
 
 #[derive(Debug)]
 pub enum Event<'a> {
@@ -40,8 +40,23 @@ pub enum Event<'a> {
         probe: ProbeId,
         result: CheckResult,
     },
+    /// It is ignored once `run` is not the task's newest.
+    Asked {
+        task: &'a str,
+        run: u32,
+        request: Request,
+    },
     /// The time that `wake_at` asked for has come.
     Tick,
+}
+
+/// What a user or a template wants of a task, and why.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Request {
+    Note(TaskEventKind, String),
+    /// The restart policy does not count it.
+    Restart(String),
+    Fail(String),
 }
 
 /// What becomes of a run. Each `Start` and `Adopt` ends in exactly one of the last three.
@@ -167,6 +182,9 @@ impl AllocLife {
             }
             Event::Task { task, news } => self.hear(task, news, now),
             Event::Checked { probe, result } => self.checked(probe, result, now),
+            Event::Asked { task, run, request } => {
+                self.tasks.get_mut(task).into_iter().for_each(|it| it.grant(run, &request, now));
+            }
             Event::Tick => {}
         }
         if self.standing != Standing::Unheard {
@@ -197,6 +215,23 @@ impl AllocLife {
         self.checks.all()
     }
 
+    pub fn task(&self, name: &str) -> Option<&TaskState> {
+        self.tasks.get(name).map(|task| &task.state)
+    }
+
+    /// The tasks that run, and that nothing has begun to stop.
+    pub fn serving(&self) -> impl Iterator<Item = &str> {
+        let serves = |task: &TaskLife| {
+            task.phase == Phase::Running
+                && (self.ending.is_none() || task.rules.role == task::Role::Poststop)
+        };
+        self.tasks.iter().filter(move |(_, task)| serves(task)).map(|(name, _)| name.as_str())
+    }
+
+    pub fn group_is_serving(&self) -> bool {
+        self.first_start.is_some() && self.ending.is_none()
+    }
+
     fn assign(&mut self, alloc: &Allocation, job: &Job, blocked: bool, now: Time) {
         let mut shutdown_delay = Nanos::ZERO;
         if let Some(group) = job.group(&alloc.task_group) {
@@ -220,7 +255,9 @@ impl AllocLife {
             self.stop(&alloc.desired_description, shutdown_delay, now);
         } else if alloc.restart_generation > self.restart_generation && self.ending.is_none() {
             self.restart_generation = alloc.restart_generation;
-            self.tasks.values_mut().for_each(|task| task.restart_on_request(now));
+            self.tasks
+                .values_mut()
+                .for_each(|task| task.restart_on_request("A restart was asked for", now));
         }
     }
 

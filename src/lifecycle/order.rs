@@ -123,7 +123,7 @@ impl AllocLife {
             return false;
         };
         for task in self.tasks.values_mut() {
-            if !task.is_dead() && task.rules.role != Role::Poststop {
+            if !task.is_dead() && !task.state.failed && task.rules.role != Role::Poststop {
                 task.note(kind.clone(), now, &message);
             }
         }

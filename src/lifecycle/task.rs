@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Exit, Remedy, TaskNews};
+use super::{Effect, Exit, Remedy, Request, TaskNews};
 use crate::model::{
     JobKind, Nanos, ResolvedRestart, RestartMode, Task, TaskEvent, TaskEventKind as Kind,
     TaskPhase, TaskState, Time,
@@ -200,10 +200,24 @@ impl TaskLife {
         }
     }
 
-    pub fn restart_on_request(&mut self, now: Time) {
+    pub fn grant(&mut self, run: u32, request: &Request, now: Time) {
+        match request {
+            _ if run != self.run || self.is_dead() => {}
+            Request::Note(kind, message) => self.note(kind.clone(), now, message),
+            // What it is being started with is out of date already.
+            Request::Restart(why) if self.phase == Phase::Starting => {
+                self.note(Kind::RestartSignaled, now, why);
+                self.phase = Phase::Stopping(StopStep::Delay { until: now }, AfterStop::Restart);
+            }
+            Request::Restart(why) => self.restart_on_request(why, now),
+            Request::Fail(why) => self.fail(Kind::Killing, now, why),
+        }
+    }
+
+    pub fn restart_on_request(&mut self, why: &str, now: Time) {
         match self.phase {
             Phase::Running => {
-                self.note(Kind::RestartSignaled, now, "A restart was asked for");
+                self.note(Kind::RestartSignaled, now, why);
                 self.begin_stop(AfterStop::Restart, now);
             }
             Phase::Backoff { .. } => self.phase = Phase::Waiting,
@@ -245,11 +259,13 @@ impl TaskLife {
             Phase::Stopping(_, after) => Some(after),
             _ => return,
         };
-        self.waiting = None;
+        let waited_for = self.waiting.take();
         self.unconfirmed = false;
         let (succeeded, remedy) = match news {
             TaskNews::Waiting(what) => {
-                self.note(Kind::Driver, now, &what);
+                if waited_for.as_ref() != Some(&what) {
+                    self.note(Kind::Driver, now, &what);
+                }
                 self.waiting = Some(what);
                 return;
             }

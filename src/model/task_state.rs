@@ -101,6 +101,7 @@ pub enum TaskEventKind {
     Restarting,
     #[serde(rename = "Restart Signaled")]
     RestartSignaled,
+    Signaling,
     #[serde(rename = "Not Restarting")]
     NotRestarting,
     #[serde(rename = "Waiting for shutdown delay")]

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::environment::Environment;
+use super::running::Running;
 use super::store::{Record, RunRecord};
-use super::tracked::Word;
+use super::tracked::{Tracked, Word};
 use super::{Context, fingerprint, folders, ports};
 use crate::driver::{
-    Driver, Engine, GroupNetwork, NetworkSpec, Run, TaskSpec, VolumeBind, passing, permanent,
-    signal_number,
+    Engine, GroupNetwork, NetworkSpec, TaskSpec, VolumeBind, passing, permanent, signal_number,
 };
 use crate::lifecycle::{Remedy, StartFailure};
 use crate::model::{AllocId, Allocation, Dns, Node, Task, TaskGroup};
@@ -38,24 +38,25 @@ pub fn bridge_driver(assigned: &Assigned) -> Option<String> {
 /// Prepares the tasks of one allocation.
 pub struct Launcher {
     pub context: Arc<Context>,
+    pub tracked: Arc<Tracked>,
     pub bridge: Option<Arc<Engine>>,
     /// Whether the ports have been seen free. Tasks that start together take turns here.
     ports_checked: tokio::sync::Mutex<bool>,
 }
 
 impl Launcher {
-    pub fn new(context: Arc<Context>, record: &Record) -> Self {
+    pub fn new(context: Arc<Context>, tracked: Arc<Tracked>, record: &Record) -> Self {
         let bridge = record.bridge.as_ref().and_then(|driver| context.drivers.engine(driver));
-        Self { context, bridge, ports_checked: (!record.runs.is_empty()).into() }
+        Self { context, tracked, bridge, ports_checked: (!record.runs.is_empty()).into() }
     }
 
     pub async fn prepare(
         &self,
         word: &Word,
-        run: &Arc<Run>,
-        driver: &dyn Driver,
+        running: &Running,
         is_restart: bool,
     ) -> Result<TaskSpec, StartFailure> {
+        let (run, driver) = (&running.run, &*running.driver);
         let Assigned { alloc, job } = &word.assigned;
         let group =
             job.group(&alloc.task_group).ok_or_else(|| permanent("the job has no such group"))?;
@@ -109,6 +110,11 @@ impl Launcher {
             network,
             is_restart,
         })
+    }
+
+    /// For a run that an earlier agent prepared.
+    pub fn resume(&self, running: &Running) {
+        tracing::debug!("adopting task {} of allocation {}", running.run.task, running.run.alloc);
     }
 
     async fn check_ports(&self, alloc: &Allocation, group: &TaskGroup) -> Result<(), StartFailure> {

@@ -15,6 +15,7 @@ mod probe;
 mod reports;
 mod routes;
 mod runner;
+mod running;
 mod settings;
 mod store;
 mod sweep;
@@ -65,6 +66,7 @@ struct Context {
     /// `None` until the server has been heard.
     assignment: watch::Sender<Option<Arc<Assignment>>>,
     outbox: reports::Outbox,
+    downloads: Arc<running::Downloads>,
     sweep_due: Notify,
     stopping: CancellationToken,
     tasks: TaskTracker,
@@ -103,6 +105,7 @@ pub async fn start(
         allocations: Mutex::new(assignments::track_stored(&records)),
         assignment: watch::Sender::new(None),
         outbox: reports::Outbox::default(),
+        downloads: Arc::default(),
         sweep_due: Notify::new(),
         stopping: CancellationToken::new(),
         tasks: TaskTracker::new(),

@@ -8,14 +8,16 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::sync::{mpsc, watch};
+use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::launch::{self, Launcher};
+use super::running::Running;
 use super::store::{Record, RunRecord};
-use super::tracked::{Running, Tracked, View, Word};
+use super::tracked::{Tracked, View, Word};
 use super::{Context, folders, probe};
-use crate::driver::{Control, Order, Run, passing};
-use crate::lifecycle::{AllocLife, CheckResult, Effect, Event, Exit, ProbeId, TaskNews};
+use crate::driver::{Control, Driver, Order, Run, passing};
+use crate::lifecycle::{AllocLife, CheckResult, Effect, Event, Exit, ProbeId, Request, TaskNews};
 use crate::model::{AllocId, TaskPhase, Time};
 use crate::wire::{AllocReport, Assigned};
 
@@ -25,12 +27,14 @@ const SAVE_RETRY: Duration = Duration::from_secs(2);
 pub enum Message {
     Task(String, TaskNews),
     Checked(ProbeId, CheckResult),
+    Asked { task: String, run: u32, request: Request },
 }
 
 struct Active {
     running: Running,
     orders: watch::Sender<Order>,
     _work: AbortOnDropHandle<()>,
+    _ends_what_runs_beside: DropGuard,
 }
 
 struct Runner {
@@ -69,7 +73,7 @@ pub async fn run(
     let (messages, mut inbox) = mpsc::unbounded_channel();
     let stopping = context.stopping.clone();
     let mut runner = Runner {
-        launcher: Arc::new(Launcher::new(context.clone(), &record)),
+        launcher: Arc::new(Launcher::new(context.clone(), tracked.clone(), &record)),
         to_release: Vec::new(),
         context,
         id,
@@ -148,6 +152,9 @@ impl Runner {
     fn take(&mut self, message: Message) {
         match message {
             Message::Checked(probe, result) => self.step(Event::Checked { probe, result }),
+            Message::Asked { task, run, request } => {
+                self.step(Event::Asked { task: &task, run, request });
+            }
             Message::Task(task, news) => {
                 let is_last = !matches!(news, TaskNews::Waiting(_) | TaskNews::Started(_));
                 if is_last && self.active.remove(&task).is_some() {
@@ -171,7 +178,7 @@ impl Runner {
             }
         }
         let saved = self.save().await;
-        ended.into_iter().for_each(|running| self.release(running));
+        ended.into_iter().for_each(|(driver, run)| self.release(driver, run));
         for effect in std::mem::take(&mut self.effects) {
             match (effect, &saved) {
                 (Effect::Start { task, .. }, Err(error)) => {
@@ -210,7 +217,7 @@ impl Runner {
         }
     }
 
-    fn find(&self, task: &str) -> Option<Running> {
+    fn find(&self, task: &str) -> Option<(Arc<dyn Driver>, Arc<Run>)> {
         let RunRecord { number, driver, log_limits } = self.record.runs.get(task)?;
         let run = Run {
             alloc: self.id.clone(),
@@ -221,51 +228,62 @@ impl Runner {
             log_limits: *log_limits,
             endpoint: Default::default(),
         };
-        Some(Running { driver: self.context.drivers.get(driver)?, run: Arc::new(run) })
+        Some((self.context.drivers.get(driver)?, Arc::new(run)))
     }
 
     /// With `word` a new run, and without it one to adopt.
     fn begin(&mut self, task: String, word: Option<Word>) {
-        let Some(running) = self.find(&task) else {
+        let Some((driver, run)) = self.find(&task) else {
             let failure = crate::driver::permanent("this node does not have the task's driver");
             return self.send(task, TaskNews::StartFailed(failure));
         };
         let (orders, their_orders) = watch::channel(Order::Run);
         let (messages, name) = (self.messages.clone(), task.clone());
         let tell = move |news| drop(messages.send(Message::Task(name.clone(), news)));
-        let mut control = Control::new(their_orders, tell);
+        let mut control = Control::new(their_orders.clone(), tell);
+        let running = Running {
+            driver,
+            run,
+            orders: their_orders,
+            messages: self.messages.clone(),
+            over: self.context.stopping.child_token(),
+            downloads: self.context.downloads.clone(),
+        };
         let last_release = self.releasing.remove(&task);
-        let has_run =
-            self.record.life.report().tasks.get(&task).is_some_and(|it| it.started_at.is_some());
-        let (launcher, Running { driver, run }) = (self.launcher.clone(), running.clone());
-        let work = tokio::spawn(async move {
-            let life = async {
-                if let Some(release) = last_release {
-                    let _ = release.await;
-                }
-                let spec = match word {
-                    Some(word) => match launcher.prepare(&word, &run, &*driver, has_run).await {
-                        Ok(spec) => Some(spec),
-                        Err(failure) => return TaskNews::StartFailed(failure),
-                    },
-                    None => None,
+        let has_run = self.record.life.task(&task).is_some_and(|it| it.started_at.is_some());
+        let (launcher, own) = (self.launcher.clone(), running.clone());
+        let work =
+            tokio::spawn(async move {
+                let life = async {
+                    if let Some(release) = last_release {
+                        let _ = release.await;
+                    }
+                    let spec = match word {
+                        Some(word) => match launcher.prepare(&word, &own, has_run).await {
+                            Ok(spec) => Some(spec),
+                            Err(_) if control.is_called_off() => return TaskNews::Vanished,
+                            Err(failure) => return TaskNews::StartFailed(failure),
+                        },
+                        None => {
+                            launcher.resume(&own);
+                            None
+                        }
+                    };
+                    own.driver.run(&own.run, spec, &mut control).await
                 };
-                driver.run(&run, spec, &mut control).await
-            };
-            let news = AssertUnwindSafe(life).catch_unwind().await;
-            control.tell(
-                news.unwrap_or_else(|_| {
+                let news = AssertUnwindSafe(life).catch_unwind().await;
+                control.tell(news.unwrap_or_else(|_| {
                     TaskNews::Exited(Exit::Unknown("its driver panicked".into()))
-                }),
-            );
-        });
-        self.active.insert(task, Active { running, orders, _work: AbortOnDropHandle::new(work) });
+                }));
+            });
+        let _ends_what_runs_beside = running.over.clone().drop_guard();
+        let _work = AbortOnDropHandle::new(work);
+        self.active.insert(task, Active { running, orders, _work, _ends_what_runs_beside });
     }
 
-    fn release(&mut self, Running { driver, run }: Running) {
+    fn release(&mut self, driver: Arc<dyn Driver>, run: Arc<Run>) {
         let task = run.task.clone();
-        let is_dead =
-            self.record.life.report().tasks.get(&task).is_none_or(|it| it.state == TaskPhase::Dead);
+        let is_dead = self.record.life.task(&task).is_none_or(|it| it.state == TaskPhase::Dead);
         let work = tokio::spawn(async move {
             driver.release(&run).await;
             if is_dead {
@@ -287,7 +305,13 @@ impl Runner {
         let running = self.active.iter().filter(|(name, _)| is_up(name));
         let running =
             running.map(|(name, active)| (name.clone(), active.running.clone())).collect();
-        self.tracked.view.send_replace(View { has_ended: false, checks: checks.to_vec(), running });
+        self.tracked.view.send_replace(View {
+            has_ended: false,
+            checks: checks.to_vec(),
+            running,
+            serving: self.record.life.serving().map(String::from).collect(),
+            group_is_serving: self.record.life.group_is_serving(),
+        });
         for check in checks {
             if let Some(id) = check.probe {
                 self.probes.entry(id).or_insert_with(|| {

@@ -1,11 +1,11 @@
 //! An allocation as the node's parts share it: the server's word goes in, its runner's view out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use crate::driver::{Driver, Run};
+use super::running::Running;
 use crate::lifecycle::Check;
 use crate::model::AllocId;
 use crate::wire::Assigned;
@@ -31,12 +31,10 @@ pub struct View {
     pub has_ended: bool,
     pub checks: Vec<Check>,
     pub running: BTreeMap<String, Running>,
-}
-
-#[derive(Clone)]
-pub struct Running {
-    pub driver: Arc<dyn Driver>,
-    pub run: Arc<Run>,
+    /// The tasks whose services are to be offered. One leaves before its `shutdown_delay`.
+    pub serving: BTreeSet<String>,
+    /// The same for the group's own services.
+    pub group_is_serving: bool,
 }
 
 impl Tracked {

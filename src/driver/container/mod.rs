@@ -25,7 +25,8 @@ use bollard::Docker;
 use bollard::errors::Error;
 use bollard::models::ContainerSummary;
 use bollard::query_parameters::{
-    EventsOptions, ListContainersOptions, RemoveContainerOptions, StatsOptions,
+    EventsOptions, KillContainerOptions, ListContainersOptions, RemoveContainerOptions,
+    StatsOptions,
 };
 use futures_util::StreamExt;
 
@@ -234,6 +235,13 @@ impl Driver for Engine {
 
     async fn release(&self, run: &Run) {
         self.remove_labelled(self.labels(Some(&run.alloc), Some(&run.task))).await;
+    }
+
+    async fn signal(&self, run: &Run, number: i32) -> Result<(), String> {
+        let options = KillContainerOptions { signal: number.to_string() };
+        let sent =
+            async { self.client()?.kill_container(&container_name(run), Some(options)).await };
+        sent.await.map_err(|error| self.explain(&error))
     }
 
     async fn usage(&self, run: &Run) -> Result<Usage, String> {

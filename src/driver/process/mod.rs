@@ -160,6 +160,16 @@ impl Driver for ProcessDriver {
         }
     }
 
+    async fn signal(&self, run: &Run, number: i32) -> Result<(), String> {
+        let send = async {
+            let mut link = Link::connect(run).await?;
+            // The supervisor greets each connection once it has accepted it.
+            link.receive().await.ok_or(std::io::ErrorKind::ConnectionReset)?;
+            link.send(&Request::Signal(number)).await
+        };
+        send.await.map_err(|error| format!("cannot reach the task: {error}"))
+    }
+
     async fn usage(&self, run: &Run) -> Result<Usage, String> {
         if let Some(cgroup) = self.cgroup(run) {
             return cgroup

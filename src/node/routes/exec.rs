@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use super::{Api, Reply};
 use crate::driver::{ExecInput, ExecSession};
 use crate::model::AllocId;
-use crate::node::tracked::Running;
+use crate::node::running::Running;
 use crate::supervise::Stream;
 use crate::wire::{ExecData, ExecFrame, ExecResult};
 

@@ -20,7 +20,7 @@ use serde_json::json;
 use super::{Api, Found, Reply};
 use crate::driver::Usage;
 use crate::model::{AllocId, Time};
-use crate::node::tracked::Running;
+use crate::node::running::Running;
 use crate::wire::{AllocUsage, CpuStats, MemoryStats, ResourceUsage, TaskUsage};
 
 /// The kernel counts in hundredths of a second, so a shorter span would be coarse.
@@ -39,7 +39,10 @@ impl Samples {
         self.0.lock().retain(|_, (at, _)| at.elapsed() < LONGEST_SPAN);
     }
 
-    async fn measure(&self, Running { driver, run }: &Running) -> Result<(Sample, Sample), String> {
+    async fn measure(
+        &self,
+        Running { driver, run, .. }: &Running,
+    ) -> Result<(Sample, Sample), String> {
         let sample = async || {
             let usage = tokio::time::timeout(SAMPLE_LIMIT, driver.usage(run)).await;
             let usage = usage.map_err(|_| "the driver does not answer".to_owned())??;
