@@ -38,7 +38,15 @@ impl State {
                 self.active_deployment(&job, &deployment)?;
                 self.edit_job(&job, |entry| entry.abandoned = Some(deployment));
             }
-            Command::RestartAlloc { alloc } => self.restart_alloc(&alloc, at)?,
+            Command::RestartAlloc { alloc } => {
+                self.live_alloc(&alloc)?;
+                self.redirect(&alloc, at, |alloc| alloc.restart_generation += 1);
+            }
+            Command::StopAlloc { alloc, eval } => {
+                let job = self.live_alloc(&alloc)?.job_key();
+                self.stop(&alloc, "it was stopped by hand".to_owned(), at);
+                self.evaluate(&job, eval, "alloc-stop", at);
+            }
             Command::PutNode(node) => self.put_node(Arc::unwrap_or_clone(node)),
             Command::SetNodeStatus { node, status } => {
                 self.edit_node(&node, |node| node.status = status)?
@@ -204,12 +212,9 @@ impl State {
         }
     }
 
-    fn restart_alloc(&mut self, id: &AllocId, at: Time) -> Done {
-        if !self.alloc(id).ok_or_else(|| not_found("alloc"))?.is_live() {
-            return Err(invalid("the allocation is not running"));
-        }
-        self.redirect(id, at, |alloc| alloc.restart_generation += 1);
-        Ok(())
+    fn live_alloc(&self, id: &AllocId) -> Result<&Allocation, Rejection> {
+        let alloc = self.alloc(id).ok_or_else(|| not_found("alloc"))?;
+        alloc.is_live().then_some(&**alloc).ok_or_else(|| invalid("the allocation is not running"))
     }
 
     fn put_node(&mut self, mut node: Node) {

@@ -84,7 +84,7 @@ impl State {
         self.put_alloc(alloc, at);
     }
 
-    fn stop(&mut self, id: &AllocId, reason: String, at: Time) {
+    pub(super) fn stop(&mut self, id: &AllocId, reason: String, at: Time) {
         if let Some(alloc) = self.alloc(id).cloned() {
             self.withdraw_health(&alloc, at);
         }

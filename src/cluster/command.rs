@@ -35,6 +35,11 @@ pub enum Command {
     RestartAlloc {
         alloc: AllocId,
     },
+    /// The scheduler then fills its slot again.
+    StopAlloc {
+        alloc: AllocId,
+        eval: EvalId,
+    },
     PutNode(Arc<Node>),
     SetNodeStatus {
         node: NodeId,

@@ -16,6 +16,7 @@ pub struct State {
     pub(super) jobs_index: u64,
     pub(super) nodes_index: u64,
     pub(super) variables_index: u64,
+    pub(super) services_index: u64,
     #[serde(with = "pairs")]
     pub(super) jobs: BTreeMap<JobKey, JobEntry>,
     pub(super) allocs: BTreeMap<AllocId, Arc<Allocation>>,
@@ -80,6 +81,10 @@ impl State {
 
     pub fn variables_index(&self) -> u64 {
         self.variables_index
+    }
+
+    pub fn services_index(&self) -> u64 {
+        self.services_index
     }
 
     /// The last change after which blocked work might fit.
@@ -201,10 +206,15 @@ impl State {
 
     /// Stores an allocation, new or changed.
     pub(super) fn put_alloc(&mut self, mut alloc: Allocation, at: Time) {
-        let had_ended = self.unlink_alloc(&alloc.id).is_some_and(|before| before.has_ended());
+        let before = self.unlink_alloc(&alloc.id);
+        if before.as_ref().map_or(&[][..], |it| it.published_services())
+            != alloc.published_services()
+        {
+            self.services_index = self.index;
+        }
         alloc.modify_index = self.index;
         // Retention goes by this time, so it stands still once the allocation has ended.
-        if !had_ended {
+        if !before.is_some_and(|before| before.has_ended()) {
             alloc.modify_time = at;
         }
         if !alloc.is_live() {

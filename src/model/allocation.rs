@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AllocId, DeploymentId, EvalId, JobKey, NodeId, RescheduleTracker, TaskPhase, TaskState, Time,
-    null_as_default, rfc3339,
+    AllocId, DeploymentId, EvalId, JobKey, NodeId, RescheduleTracker, ServiceInstance, TaskPhase,
+    TaskState, Time, null_as_default, rfc3339,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,6 +79,17 @@ pub struct Allocation {
     pub spec_index: u64,
     /// Raised to make the node restart the tasks in place. Not in Nomad's API.
     pub restart_generation: u64,
+    /// What it offers in the catalogue. Not in Nomad's API.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<ServiceInstance>,
+    /// It takes over from one on a draining node, so its health is judged by `migrate`. Not in
+    /// Nomad's API.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_migration: bool,
+    /// Its node was cut off, and it has given up its slot, though it may still run. Not in Nomad's
+    /// API.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub set_aside: bool,
     pub create_time: Time,
     pub modify_time: Time,
     pub create_index: u64,
@@ -107,6 +118,14 @@ impl Allocation {
     /// Wanted, and starting or running.
     pub fn is_live(&self) -> bool {
         self.is_wanted() && !self.has_ended()
+    }
+
+    pub fn published_services(&self) -> &[ServiceInstance] {
+        if self.is_live() && self.client_status != ClientStatus::Unknown {
+            &self.services
+        } else {
+            &[]
+        }
     }
 
     /// Running, with no task between two attempts.

@@ -1,6 +1,7 @@
 //! The nouns that every layer shares. They serialise as Nomad's JSON.
 
 mod allocation;
+mod catalogue;
 mod deployment;
 mod evaluation;
 mod ids;
@@ -9,12 +10,14 @@ mod json;
 mod launch;
 mod node;
 mod reschedule;
+mod secrets;
 mod task_state;
 mod time;
 mod variable;
 mod window;
 
 pub use allocation::*;
+pub use catalogue::*;
 pub use deployment::*;
 pub use evaluation::*;
 pub use ids::*;
@@ -22,6 +25,7 @@ pub use job::*;
 pub use json::{null_as_default, pairs};
 pub use node::*;
 pub use reschedule::*;
+pub use secrets::*;
 pub use task_state::*;
 pub use time::*;
 pub use variable::*;

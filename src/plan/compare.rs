@@ -159,6 +159,7 @@ impl Comparison<'_> {
             prune: wanted.prune,
             after: wanted.after.clone(),
             sensitive: secrets.fields_of(&full),
+            supplied: Vec::new(),
             suspended: seen_record.is_some_and(|record| record.suspended),
             history: seen_record.map(|record| record.history.clone()).unwrap_or_default(),
             index: seen_record.map_or(0, |record| record.index),

@@ -15,9 +15,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-pub use effects::{GroupEffect, Risk, Strategy};
+pub use effects::*;
 pub use record::{Commit, Record, RecordError, Standing, Submission};
-pub use secrets::{MASK, Secrets};
+pub use secrets::*;
 pub use step::{Action, Cause, Fit, Hindrance, Step, shell_word};
 
 use crate::model::{DeployWindow, Deployment, Job, JobKey, TaskGroup, Time};

@@ -32,6 +32,9 @@ pub struct Record {
     pub after: Vec<JobKey>,
     /// Masked in later plans, even once the source no longer says that they are secret.
     pub sensitive: Vec<FieldPath>,
+    /// Fields whose values came from the environment or an encrypted file.
+    #[serde(default)]
+    pub supplied: Vec<FieldPath>,
     /// `trueup suspend` has told every reconciler to leave the job alone.
     pub suspended: bool,
     /// The commits behind the job's last few versions, oldest first.

@@ -1,0 +1,1 @@
+//! Talks to git hosts: comments on pull requests, and commit statuses.
