@@ -1,0 +1,406 @@
+//! A real Nomad agent that stays on loopback and contacts nothing.
+//!
+//! Where it is allowed to, starting one moves the calling thread into a network namespace that has
+//! only loopback, until it is dropped. Whatever that thread starts in between is in there too, so
+//! start Nomad before the programs that it must reach.
+
+// Each test binary uses its own part of this module.
+#![allow(dead_code, clippy::unwrap_used, clippy::print_stderr)]
+
+use std::fs::{self, File};
+use std::net::{TcpListener, UdpSocket};
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Instant;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustix::process::Signal;
+use rustix::thread::{LinkNameSpaceType, UnshareFlags};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::support::{Background, PATIENCE, Ran, Sandbox, signal, until};
+
+const MANAGEMENT_TOKEN: &str = "7e57ab1e-0000-4000-8000-000000000001";
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Kind {
+    /// `-dev`: server and client, with the state in memory.
+    #[default]
+    Dev,
+    /// Server and client, with the state on disk. Its node can take 20 s to register.
+    Durable,
+    /// It accepts jobs and runs nothing.
+    ServerOnly,
+}
+
+#[derive(Clone, Default)]
+pub struct Options {
+    pub kind: Kind,
+    /// Mutual TLS and ACLs.
+    pub secured: bool,
+    pub docker: bool,
+    /// A settings file that Nomad reads after the built-in one.
+    pub settings: String,
+}
+
+pub struct Nomad {
+    pub address: String,
+    options: Options,
+    agent: Child,
+    http: reqwest::Client,
+    runtime: tokio::runtime::Runtime,
+    folder: TempDir,
+    _network: Option<PrivateNetwork>,
+}
+
+impl Nomad {
+    pub fn dev() -> Self {
+        Self::start(Options::default())
+    }
+
+    pub fn durable() -> Self {
+        Self::start(Options { kind: Kind::Durable, ..Options::default() })
+    }
+
+    pub fn server_only() -> Self {
+        Self::start(Options { kind: Kind::ServerOnly, ..Options::default() })
+    }
+
+    pub fn secured() -> Self {
+        Self::start(Options { secured: true, ..Options::default() })
+    }
+
+    /// Returns once it has a leader, and its node is ready.
+    pub fn start(options: Options) -> Self {
+        let network = PrivateNetwork::enter();
+        let folder = tempfile::Builder::new().prefix("trueup-nomad-").tempdir().unwrap();
+        let ports = free_ports();
+        fs::write(folder.path().join("base.hcl"), settings(&options, folder.path(), ports)).unwrap();
+        fs::write(folder.path().join("more.hcl"), &options.settings).unwrap();
+        let mut http = reqwest::Client::builder().no_proxy().timeout(PATIENCE).pool_max_idle_per_host(0);
+        http = match options.secured {
+            true => write_certificates(folder.path(), http),
+            false => http.tls_certs_only([]),
+        };
+        let mut nomad = Self {
+            address: format!("{}://127.0.0.1:{}", if options.secured { "https" } else { "http" }, ports[0]),
+            agent: launch(&options, folder.path()),
+            http: http.build().unwrap(),
+            runtime: tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),
+            options,
+            folder,
+            _network: network,
+        };
+        nomad.until_it_leads();
+        if nomad.options.secured {
+            nomad.api("POST", "/v1/acl/bootstrap", &json!({"BootstrapSecret": MANAGEMENT_TOKEN}));
+        }
+        if nomad.options.kind != Kind::ServerOnly {
+            until("Nomad's node is ready", || {
+                let node = &nomad.get("/v1/nodes")[0];
+                (node["Status"] == "ready" && node["Drivers"]["raw_exec"]["Healthy"] == true).then_some(())
+            });
+        }
+        // Variables are refused until the keyring is there.
+        until("Nomad takes variables", || {
+            let probe = json!({"Items": {"a": "b"}}).to_string();
+            nomad.try_api("PUT", "/v1/var/probe", &probe).filter(|(status, _)| *status == 200)
+        });
+        nomad.api("DELETE", "/v1/var/probe", &Value::Null);
+        nomad
+    }
+
+    fn until_it_leads(&mut self) {
+        until("Nomad has a leader", || {
+            assert!(self.agent.try_wait().unwrap().is_none(), "Nomad has ended");
+            self.try_api("GET", "/v1/status/leader", "").filter(|(status, leader)| *status == 200 && leader.contains(':'))
+        });
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.agent.id() as i32
+    }
+
+    /// Holds its settings, certificates, log and data.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// As a crash would. Tasks keep running.
+    pub fn kill(&mut self) {
+        self.agent.kill().unwrap();
+        self.agent.wait().unwrap();
+    }
+
+    /// After `kill`.
+    pub fn start_again(&mut self) {
+        self.agent = launch(&self.options, self.folder.path());
+        self.until_it_leads();
+    }
+
+    /// The variables that point a client here, with every right.
+    pub fn env(&self) -> Vec<(String, String)> {
+        let file = |name| self.folder().join(name).to_str().unwrap().to_owned();
+        let mut env = vec![("NOMAD_ADDR", self.address.clone())];
+        if self.options.secured {
+            env.extend([
+                ("NOMAD_TOKEN", MANAGEMENT_TOKEN.to_owned()),
+                ("NOMAD_CACERT", file("ca.pem")),
+                ("NOMAD_CLIENT_CERT", file("cli.pem")),
+                ("NOMAD_CLIENT_KEY", file("cli-key.pem")),
+            ]);
+        }
+        env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    }
+
+    /// A sandbox whose commands have this Nomad as their target.
+    pub fn sandbox(&self) -> Sandbox {
+        let mut sandbox = Sandbox::new();
+        sandbox.env = self.env();
+        sandbox
+    }
+
+    /// Runs Nomad's own CLI against it.
+    #[track_caller]
+    pub fn cli(&self, args: &[&str]) -> Ran {
+        Background::start(program(self.folder()).envs(self.env()).args(args)).finish()
+    }
+
+    /// The secret of a new token that has only this ACL policy.
+    pub fn token(&self, name: &str, policy: &str) -> String {
+        self.api("PUT", &format!("/v1/acl/policy/{name}"), &json!({"Name": name, "Rules": policy}));
+        let token = self.api("PUT", "/v1/acl/token", &json!({"Type": "client", "Policies": [name]}));
+        token["SecretID"].as_str().unwrap().to_owned()
+    }
+
+    /// The status and the body. `None` if it does not answer.
+    pub fn try_api(&self, method: &str, path: &str, body: &str) -> Option<(u16, String)> {
+        let mut request = self.http.request(method.parse().unwrap(), format!("{}{path}", self.address));
+        if self.options.secured && !["/v1/acl/bootstrap", "/v1/status/leader"].contains(&path) {
+            request = request.header("X-Nomad-Token", MANAGEMENT_TOKEN);
+        }
+        self.runtime.block_on(async {
+            let response = request.body(body.to_owned()).send().await.ok()?;
+            Some((response.status().as_u16(), response.text().await.ok()?))
+        })
+    }
+
+    /// A request that must succeed.
+    #[track_caller]
+    pub fn api(&self, method: &str, path: &str, body: &Value) -> Value {
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        let (status, text) = self.try_api(method, path, &body).expect("Nomad does not answer");
+        assert!(status < 300, "{method} {path}: {status} {text}");
+        serde_json::from_str(&text).unwrap_or_default()
+    }
+
+    #[track_caller]
+    pub fn get(&self, path: &str) -> Value {
+        self.api("GET", path, &Value::Null)
+    }
+
+    /// Lets Nomad take down its own tasks, with their cgroups and containers.
+    fn stop_jobs(&self) -> Option<()> {
+        let list = |path| serde_json::from_str::<Vec<Value>>(&self.try_api("GET", path, "")?.1).ok();
+        for job in list("/v1/jobs?namespace=*")? {
+            let (id, namespace) = (job["ID"].as_str()?, job["Namespace"].as_str()?);
+            let id = percent_encoding::utf8_percent_encode(id, percent_encoding::NON_ALPHANUMERIC);
+            self.try_api("DELETE", &format!("/v1/job/{id}?namespace={namespace}&no_shutdown_delay=true"), "");
+        }
+        let started = Instant::now();
+        let is_live = |alloc: &Value| alloc["ClientStatus"] == "running" || alloc["ClientStatus"] == "pending";
+        until("Nomad's tasks have ended", || {
+            let any = list("/v1/allocations?namespace=*").is_some_and(|all| all.iter().any(is_live));
+            (!any || started.elapsed() > PATIENCE / 3).then_some(Some(()))
+        })
+    }
+}
+
+impl Drop for Nomad {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("nomad.log:\n{}", fs::read_to_string(self.folder().join("nomad.log")).unwrap_or_default());
+        }
+        if self.options.kind != Kind::ServerOnly {
+            self.stop_jobs();
+        }
+        let _ = self.agent.kill();
+        let _ = self.agent.wait();
+        // The agent's plugins and tasks, and nothing else, work in its folder.
+        for process in fs::read_dir("/proc").unwrap().flatten() {
+            let is_ours = fs::read_link(process.path().join("cwd")).is_ok_and(|cwd| cwd.starts_with(self.folder()));
+            if let Some(pid) = process.file_name().to_str().and_then(|it| it.parse().ok()).filter(|_| is_ours) {
+                signal(pid, Signal::KILL);
+            }
+        }
+        let mounts = fs::read_to_string("/proc/thread-self/mounts").unwrap_or_default();
+        for point in mounts.lines().rev().filter_map(|line| line.split(' ').nth(1)) {
+            if Path::new(point).starts_with(self.folder()) {
+                let _ = rustix::mount::unmount(point, rustix::mount::UnmountFlags::DETACH);
+            }
+        }
+    }
+}
+
+/// The `nomad` program, in a cleared environment and with its update check off.
+pub fn program(folder: &Path) -> Command {
+    let mut command = Command::new("nomad");
+    command.current_dir(folder).env_clear().env("HOME", folder).env("TMPDIR", folder);
+    command.envs(["PATH", "DOCKER_HOST"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+    command.env("CHECKPOINT_DISABLE", "1");
+    command
+}
+
+fn launch(options: &Options, folder: &Path) -> Child {
+    let log = File::options().create(true).append(true).open(folder.join("nomad.log")).unwrap();
+    let mut command = program(folder);
+    command.args(["agent", "-config", "base.hcl", "-config", "more.hcl"]);
+    command.args((options.kind == Kind::Dev).then_some("-dev"));
+    command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
+    command.spawn().expect("nomad is not on PATH")
+}
+
+fn free_ports() -> [u16; 3] {
+    let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    listeners.each_ref().map(|listener| listener.local_addr().unwrap().port())
+}
+
+/// By default Nomad asks cloud metadata addresses about the machine, and looks for Consul.
+fn settings(options: &Options, folder: &Path, [http, rpc, serf]: [u16; 3]) -> String {
+    let data_dir: PathBuf = folder.join("data");
+    let has_client = options.kind != Kind::ServerOnly;
+    let denied_drivers = if options.docker { "java,qemu" } else { "docker,java,qemu" };
+    let secured = options.secured;
+    format!(
+        r#"
+bind_addr            = "127.0.0.1"
+data_dir             = {data_dir:?}
+disable_update_check = true
+log_level            = "warn"
+
+ports {{
+  http = {http}
+  rpc  = {rpc}
+  serf = {serf}
+}}
+
+advertise {{
+  http = "127.0.0.1"
+  rpc  = "127.0.0.1"
+  serf = "127.0.0.1"
+}}
+
+consul {{
+  auto_advertise   = false
+  server_auto_join = false
+  client_auto_join = false
+}}
+
+server {{
+  enabled          = true
+  bootstrap_expect = 1
+}}
+
+client {{
+  enabled                  = {has_client}
+  network_interface        = "lo"
+  cpu_total_compute        = 1000000
+  memory_total_mb          = 1000000
+  gc_disk_usage_threshold  = 100
+  gc_inode_usage_threshold = 100
+
+  options = {{
+    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
+    "driver.denylist"      = "{denied_drivers}"
+  }}
+}}
+
+plugin "raw_exec" {{
+  config {{
+    enabled = true
+  }}
+}}
+
+# The engine is shared, so Nomad removes nothing that it did not start.
+plugin "docker" {{
+  config {{
+    gc {{
+      image = false
+      dangling_containers {{
+        enabled = false
+      }}
+    }}
+  }}
+}}
+
+acl {{
+  enabled = {secured}
+}}
+{}"#,
+        if secured { TLS_SETTINGS } else { "" }
+    )
+}
+
+const TLS_SETTINGS: &str = r#"
+tls {
+  http                = true
+  rpc                 = true
+  verify_https_client = true
+  ca_file             = "ca.pem"
+  cert_file           = "agent.pem"
+  key_file            = "agent-key.pem"
+}
+"#;
+
+/// Makes an authority and what it signs, and has `http` use them.
+fn write_certificates(folder: &Path, http: reqwest::ClientBuilder) -> reqwest::ClientBuilder {
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(DnType::CommonName, "test authority");
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    fs::write(folder.join("ca.pem"), authority.pem()).unwrap();
+    let issue = |file: &str, names: &[&str]| {
+        let names: Vec<String> = names.iter().map(|name| name.to_string()).collect();
+        let key = KeyPair::generate().unwrap();
+        let certificate = CertificateParams::new(names).unwrap().signed_by(&key, &authority).unwrap();
+        fs::write(folder.join(format!("{file}.pem")), certificate.pem()).unwrap();
+        fs::write(folder.join(format!("{file}-key.pem")), key.serialize_pem()).unwrap();
+        certificate.pem() + &key.serialize_pem()
+    };
+    issue("agent", &["server.global.nomad", "client.global.nomad", "127.0.0.1"]);
+    let identity = reqwest::Identity::from_pem(issue("cli", &["cli.global.nomad"]).as_bytes()).unwrap();
+    http.identity(identity).tls_certs_only([reqwest::Certificate::from_pem(authority.pem().as_bytes()).unwrap()])
+}
+
+/// While this lives, the thread that made it is in a network namespace that has only loopback.
+pub struct PrivateNetwork {
+    outside: File,
+}
+
+impl PrivateNetwork {
+    /// `None` without the right to make one.
+    pub fn enter() -> Option<Self> {
+        let outside = File::open("/proc/thread-self/ns/net").ok()?;
+        // SAFETY: only the network namespace is unshared, not the table of file descriptors.
+        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }.ok()?;
+        let network = Self { outside };
+        let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
+        // SAFETY: zeroes are a valid `ifreq`, and the call only reads it.
+        let raised = unsafe {
+            let mut request: libc::ifreq = std::mem::zeroed();
+            request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
+            request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
+            libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)
+        };
+        assert_eq!(raised, 0, "cannot bring loopback up");
+        Some(network)
+    }
+}
+
+impl Drop for PrivateNetwork {
+    fn drop(&mut self) {
+        rustix::thread::move_into_link_name_space(self.outside.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+    }
+}
