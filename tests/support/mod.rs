@@ -38,9 +38,16 @@ pub fn until<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
 }
 
 /// One HTTP/1.0 exchange: the status and the body.
-pub fn exchange(mut stream: impl Read + Write, method: &str, path: &str, body: &str) -> Option<(u16, String)> {
+pub fn exchange(
+    mut stream: impl Read + Write,
+    method: &str,
+    path: &str,
+    body: &str,
+) -> Option<(u16, String)> {
     let length = body.len();
-    let request = format!("{method} {path} HTTP/1.0\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n{body}");
+    let request = format!(
+        "{method} {path} HTTP/1.0\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n{body}"
+    );
     stream.write_all(request.as_bytes()).ok()?;
     let mut reply = String::new();
     stream.read_to_string(&mut reply).ok()?;
@@ -77,7 +84,13 @@ impl Sandbox {
         let root = tempfile::Builder::new().prefix("trueup-test-").tempdir().unwrap();
         let (repo, data_dir) = (root.path().join("repo"), root.path().join("data"));
         [&repo, &data_dir].iter().for_each(|folder| fs::create_dir(folder).unwrap());
-        let sandbox = Self { root, repo, data_dir, env: Vec::new(), first_port: 20_000 + turn % 240 * PORTS_EACH };
+        let sandbox = Self {
+            root,
+            repo,
+            data_dir,
+            env: Vec::new(),
+            first_port: 20_000 + turn % 240 * PORTS_EACH,
+        };
         sandbox.configure(client, rest);
         sandbox
     }
@@ -95,7 +108,11 @@ impl Sandbox {
         ];
         let kept = defaults.iter().filter(|(name, _)| !client.contains(name));
         let lines: String = kept.map(|(name, value)| format!("  {name} = {value}\n")).collect();
-        fs::write(self.data_dir.join("agent.hcl"), format!("client {{\n{lines}{client}\n}}\n{rest}\n")).unwrap();
+        fs::write(
+            self.data_dir.join("agent.hcl"),
+            format!("client {{\n{lines}{client}\n}}\n{rest}\n"),
+        )
+        .unwrap();
     }
 
     /// A path beside the repository and the data folder.
@@ -119,7 +136,9 @@ impl Sandbox {
     pub fn program(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         command.current_dir(&self.repo).env_clear().env("HOME", self.root.path());
-        command.envs(["PATH", "DOCKER_HOST"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.envs(
+            ["PATH", "DOCKER_HOST"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))),
+        );
         command.env("TRUEUP_DATA_DIR", &self.data_dir).envs(self.env.iter().cloned());
         command
     }
@@ -142,7 +161,12 @@ impl Sandbox {
     #[track_caller]
     pub fn git(&self, args: &[&str]) -> String {
         let identity = ["-c", "user.name=trueup tests", "-c", "user.email=tests@example.invalid"];
-        Background::start(self.program("git").args(identity).args(args)).finish().exits(0).stdout.trim().to_owned()
+        Background::start(self.program("git").args(identity).args(args))
+            .finish()
+            .exits(0)
+            .stdout
+            .trim()
+            .to_owned()
     }
 
     /// Commits everything, to a repository that it makes if need be. Returns the commit's id.
@@ -179,7 +203,8 @@ impl Sandbox {
     /// The job's allocations in the API's form, oldest first.
     #[track_caller]
     pub fn allocations(&self, job: &str) -> Vec<Value> {
-        let mut allocations = self.get(&format!("/v1/job/{job}/allocations")).as_array().unwrap().clone();
+        let mut allocations =
+            self.get(&format!("/v1/job/{job}/allocations")).as_array().unwrap().clone();
         allocations.sort_by_key(|it| (it["CreateIndex"].as_u64(), it["Name"].to_string()));
         allocations
     }
@@ -220,15 +245,23 @@ impl Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("agent.log:\n{}", fs::read_to_string(self.data_dir.join("agent.log")).unwrap_or_default());
+            eprintln!(
+                "agent.log:\n{}",
+                fs::read_to_string(self.data_dir.join("agent.log")).unwrap_or_default()
+            );
         }
-        let stop = self.program(BINARY).args(["agent", "stop", "--drain", "--timeout", "45s"]).output();
+        let stop =
+            self.program(BINARY).args(["agent", "stop", "--drain", "--timeout", "45s"]).output();
         // Only processes of this sandbox have its folder in their arguments.
         let left = processes_naming(self.root.path());
         left.iter().for_each(|&pid| signal(pid, rustix::process::Signal::KILL));
         if !std::thread::panicking() {
             let stop = stop.unwrap();
-            assert!(stop.status.success(), "cannot drain: {}", String::from_utf8_lossy(&stop.stderr));
+            assert!(
+                stop.status.success(),
+                "cannot drain: {}",
+                String::from_utf8_lossy(&stop.stderr)
+            );
         }
     }
 }

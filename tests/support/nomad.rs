@@ -77,15 +77,21 @@ impl Nomad {
         let network = PrivateNetwork::enter();
         let folder = tempfile::Builder::new().prefix("trueup-nomad-").tempdir().unwrap();
         let ports = free_ports();
-        fs::write(folder.path().join("base.hcl"), settings(&options, folder.path(), ports)).unwrap();
+        fs::write(folder.path().join("base.hcl"), settings(&options, folder.path(), ports))
+            .unwrap();
         fs::write(folder.path().join("more.hcl"), &options.settings).unwrap();
-        let mut http = reqwest::Client::builder().no_proxy().timeout(PATIENCE).pool_max_idle_per_host(0);
+        let mut http =
+            reqwest::Client::builder().no_proxy().timeout(PATIENCE).pool_max_idle_per_host(0);
         http = match options.secured {
             true => write_certificates(folder.path(), http),
             false => http.tls_certs_only([]),
         };
         let mut nomad = Self {
-            address: format!("{}://127.0.0.1:{}", if options.secured { "https" } else { "http" }, ports[0]),
+            address: format!(
+                "{}://127.0.0.1:{}",
+                if options.secured { "https" } else { "http" },
+                ports[0]
+            ),
             agent: launch(&options, folder.path()),
             http: http.build().unwrap(),
             runtime: tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),
@@ -100,7 +106,8 @@ impl Nomad {
         if nomad.options.kind != Kind::ServerOnly {
             until("Nomad's node is ready", || {
                 let node = &nomad.get("/v1/nodes")[0];
-                (node["Status"] == "ready" && node["Drivers"]["raw_exec"]["Healthy"] == true).then_some(())
+                (node["Status"] == "ready" && node["Drivers"]["raw_exec"]["Healthy"] == true)
+                    .then_some(())
             });
         }
         // Variables are refused until the keyring is there.
@@ -115,7 +122,8 @@ impl Nomad {
     fn until_it_leads(&mut self) {
         until("Nomad has a leader", || {
             assert!(self.agent.try_wait().unwrap().is_none(), "Nomad has ended");
-            self.try_api("GET", "/v1/status/leader", "").filter(|(status, leader)| *status == 200 && leader.contains(':'))
+            self.try_api("GET", "/v1/status/leader", "")
+                .filter(|(status, leader)| *status == 200 && leader.contains(':'))
         });
     }
 
@@ -171,13 +179,15 @@ impl Nomad {
     /// The secret of a new token that has only this ACL policy.
     pub fn token(&self, name: &str, policy: &str) -> String {
         self.api("PUT", &format!("/v1/acl/policy/{name}"), &json!({"Name": name, "Rules": policy}));
-        let token = self.api("PUT", "/v1/acl/token", &json!({"Type": "client", "Policies": [name]}));
+        let token =
+            self.api("PUT", "/v1/acl/token", &json!({"Type": "client", "Policies": [name]}));
         token["SecretID"].as_str().unwrap().to_owned()
     }
 
     /// The status and the body. `None` if it does not answer.
     pub fn try_api(&self, method: &str, path: &str, body: &str) -> Option<(u16, String)> {
-        let mut request = self.http.request(method.parse().unwrap(), format!("{}{path}", self.address));
+        let mut request =
+            self.http.request(method.parse().unwrap(), format!("{}{path}", self.address));
         if self.options.secured && !["/v1/acl/bootstrap", "/v1/status/leader"].contains(&path) {
             request = request.header("X-Nomad-Token", MANAGEMENT_TOKEN);
         }
@@ -203,16 +213,24 @@ impl Nomad {
 
     /// Lets Nomad take down its own tasks, with their cgroups and containers.
     fn stop_jobs(&self) -> Option<()> {
-        let list = |path| serde_json::from_str::<Vec<Value>>(&self.try_api("GET", path, "")?.1).ok();
+        let list =
+            |path| serde_json::from_str::<Vec<Value>>(&self.try_api("GET", path, "")?.1).ok();
         for job in list("/v1/jobs?namespace=*")? {
             let (id, namespace) = (job["ID"].as_str()?, job["Namespace"].as_str()?);
             let id = percent_encoding::utf8_percent_encode(id, percent_encoding::NON_ALPHANUMERIC);
-            self.try_api("DELETE", &format!("/v1/job/{id}?namespace={namespace}&no_shutdown_delay=true"), "");
+            self.try_api(
+                "DELETE",
+                &format!("/v1/job/{id}?namespace={namespace}&no_shutdown_delay=true"),
+                "",
+            );
         }
         let started = Instant::now();
-        let is_live = |alloc: &Value| alloc["ClientStatus"] == "running" || alloc["ClientStatus"] == "pending";
+        let is_live = |alloc: &Value| {
+            alloc["ClientStatus"] == "running" || alloc["ClientStatus"] == "pending"
+        };
         until("Nomad's tasks have ended", || {
-            let any = list("/v1/allocations?namespace=*").is_some_and(|all| all.iter().any(is_live));
+            let any =
+                list("/v1/allocations?namespace=*").is_some_and(|all| all.iter().any(is_live));
             (!any || started.elapsed() > PATIENCE / 3).then_some(Some(()))
         })
     }
@@ -221,7 +239,10 @@ impl Nomad {
 impl Drop for Nomad {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("nomad.log:\n{}", fs::read_to_string(self.folder().join("nomad.log")).unwrap_or_default());
+            eprintln!(
+                "nomad.log:\n{}",
+                fs::read_to_string(self.folder().join("nomad.log")).unwrap_or_default()
+            );
         }
         if self.options.kind != Kind::ServerOnly {
             self.stop_jobs();
@@ -230,8 +251,11 @@ impl Drop for Nomad {
         let _ = self.agent.wait();
         // The agent's plugins and tasks, and nothing else, work in its folder.
         for process in fs::read_dir("/proc").unwrap().flatten() {
-            let is_ours = fs::read_link(process.path().join("cwd")).is_ok_and(|cwd| cwd.starts_with(self.folder()));
-            if let Some(pid) = process.file_name().to_str().and_then(|it| it.parse().ok()).filter(|_| is_ours) {
+            let is_ours = fs::read_link(process.path().join("cwd"))
+                .is_ok_and(|cwd| cwd.starts_with(self.folder()));
+            if let Some(pid) =
+                process.file_name().to_str().and_then(|it| it.parse().ok()).filter(|_| is_ours)
+            {
                 signal(pid, Signal::KILL);
             }
         }
@@ -248,7 +272,9 @@ impl Drop for Nomad {
 pub fn program(folder: &Path) -> Command {
     let mut command = Command::new("nomad");
     command.current_dir(folder).env_clear().env("HOME", folder).env("TMPDIR", folder);
-    command.envs(["PATH", "DOCKER_HOST"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+    command.envs(
+        ["PATH", "DOCKER_HOST"].iter().filter_map(|name| Some((name, std::env::var_os(name)?))),
+    );
     command.env("CHECKPOINT_DISABLE", "1");
     command
 }
@@ -364,14 +390,17 @@ fn write_certificates(folder: &Path, http: reqwest::ClientBuilder) -> reqwest::C
     let issue = |file: &str, names: &[&str]| {
         let names: Vec<String> = names.iter().map(|name| name.to_string()).collect();
         let key = KeyPair::generate().unwrap();
-        let certificate = CertificateParams::new(names).unwrap().signed_by(&key, &authority).unwrap();
+        let certificate =
+            CertificateParams::new(names).unwrap().signed_by(&key, &authority).unwrap();
         fs::write(folder.join(format!("{file}.pem")), certificate.pem()).unwrap();
         fs::write(folder.join(format!("{file}-key.pem")), key.serialize_pem()).unwrap();
         certificate.pem() + &key.serialize_pem()
     };
     issue("agent", &["server.global.nomad", "client.global.nomad", "127.0.0.1"]);
-    let identity = reqwest::Identity::from_pem(issue("cli", &["cli.global.nomad"]).as_bytes()).unwrap();
-    http.identity(identity).tls_certs_only([reqwest::Certificate::from_pem(authority.pem().as_bytes()).unwrap()])
+    let identity =
+        reqwest::Identity::from_pem(issue("cli", &["cli.global.nomad"]).as_bytes()).unwrap();
+    http.identity(identity)
+        .tls_certs_only([reqwest::Certificate::from_pem(authority.pem().as_bytes()).unwrap()])
 }
 
 /// While this lives, the thread that made it is in a network namespace that has only loopback.
@@ -401,6 +430,10 @@ impl PrivateNetwork {
 
 impl Drop for PrivateNetwork {
     fn drop(&mut self) {
-        rustix::thread::move_into_link_name_space(self.outside.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
+        rustix::thread::move_into_link_name_space(
+            self.outside.as_fd(),
+            Some(LinkNameSpaceType::Network),
+        )
+        .unwrap();
     }
 }

@@ -3,6 +3,8 @@
 mod cluster;
 mod job_reads;
 mod job_writes;
+mod machines;
+mod services;
 mod variables;
 
 use axum::Router;
@@ -13,6 +15,8 @@ use super::Server;
 
 pub fn all() -> Router<Server> {
     Router::new()
+        .merge(machines::routes())
+        .merge(services::routes())
         .route("/v1/jobs", write(job_writes::register).get(job_reads::list))
         .route("/v1/job/{id}", get(job_reads::job).delete(job_writes::deregister))
         .route("/v1/job/{id}/allocations", get(job_reads::allocations))
