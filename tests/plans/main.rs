@@ -1,0 +1,10 @@
+//! Plans as a reviewer and a pipeline meet them.
+
+#![allow(clippy::unwrap_used)]
+
+#[path = "../support/gitea.rs"]
+mod forge_server;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod gitea;
