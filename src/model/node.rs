@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{NodeId, null_as_default};
+use super::{NodeId, Time, null_as_default};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -23,10 +23,16 @@ pub struct Node {
     pub datacenter: String,
     pub node_class: String,
     pub node_pool: String,
-    /// Set by the server.
+    /// This and the next five are set by the server.
     pub status: NodeStatus,
-    /// Set by the server: allocations are being moved away, and no new ones come.
+    pub status_since: Time,
+    /// Allocations are being moved away, and no new ones come.
     pub drain: bool,
+    /// When whatever is left is stopped at once.
+    pub drain_deadline: Option<Time>,
+    pub drain_ignores_system_jobs: bool,
+    /// No new allocations come, and those that run stay.
+    pub ineligible: bool,
     /// Without the `attr.` prefix: `kernel.name`, `unique.hostname`.
     #[serde(deserialize_with = "null_as_default")]
     pub attributes: BTreeMap<String, String>,
@@ -57,7 +63,7 @@ impl Node {
     }
 
     pub fn takes_work(&self) -> bool {
-        self.status == NodeStatus::Ready && !self.drain
+        self.status == NodeStatus::Ready && !self.drain && !self.ineligible
     }
 }
 
