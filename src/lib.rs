@@ -14,6 +14,7 @@ mod driver;
 mod forge;
 mod jobspec;
 mod lifecycle;
+mod mesh;
 mod model;
 mod node;
 mod plan;

@@ -121,7 +121,13 @@ async fn refresh_before_planning(
 impl Agent {
     async fn set_drain(&self, drain: bool) -> Result<(), crate::server::WriteError> {
         self.server
-            .write(Command::SetNodeDrain { node: self.node_id.clone(), drain })
+            .write(Command::SetNodeDrain {
+                node: self.node_id.clone(),
+                drain: drain.then_some(crate::cluster::Drain {
+                    deadline: Some(crate::model::Time(0)),
+                    ignore_system_jobs: false,
+                }),
+            })
             .await
             .map(drop)
     }

@@ -22,7 +22,7 @@ impl Stored {
         let is_new = !file.try_exists().map_err(AgentError::at(&file))?;
         let mut state = if is_new { State::default() } else { raft::read_stored_state(&file)? };
         let node = node::describe(data_dir.path(), &data_dir.settings(None)?).await;
-        let undrain = Command::SetNodeDrain { node: node.id.clone(), drain: false };
+        let undrain = Command::SetNodeDrain { node: node.id.clone(), drain: None };
         for command in [Command::PutNode(Arc::new(node)), undrain] {
             state.apply(command, Time::now()).map_err(crate::server::WriteError::from)?;
         }

@@ -119,10 +119,7 @@ impl From<AgentError> for Failure {
             AgentError::Settings(_) | AgentError::NoSettings { .. } => Exit::Invalid,
             AgentError::File { .. } | AgentError::DidNotStart { .. } => Exit::Unreachable,
             AgentError::DidNotStop(_) => Exit::TimedOut,
-            AgentError::Store(_)
-            | AgentError::Raft(_)
-            | AgentError::Node(_)
-            | AgentError::Write(_) => Exit::Unexpected,
+            _ => Exit::Unexpected,
         };
         Self::new(exit, error)
     }

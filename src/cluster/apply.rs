@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use super::{Applied, Command, JobEntry, Outcome, Registration, Rejection, Slot, State, Version};
 use crate::model::{
-    AllocId, Allocation, Deployment, DeploymentId, EvalId, Job, JobKey, Node, NodeId, Time,
-    Variable,
+    AllocId, Allocation, Deployment, DeploymentId, EvalId, Job, JobKey, Time, Variable,
 };
 
 type Done = Result<(), Rejection>;
@@ -47,13 +46,14 @@ impl State {
                 self.stop(&alloc, "it was stopped by hand".to_owned(), at);
                 self.evaluate(&job, eval, "alloc-stop", at);
             }
-            Command::PutNode(node) => self.put_node(Arc::unwrap_or_clone(node)),
-            Command::SetNodeStatus { node, status } => {
-                self.edit_node(&node, |node| node.status = status)?
+            Command::PutNode(node) => self.put_node(Arc::unwrap_or_clone(node), at)?,
+            Command::SetNodeStatus { node, status } => self.set_node_status(&node, status, at)?,
+            Command::SetNodeDrain { node, drain } => self.set_node_drain(&node, drain)?,
+            Command::SetNodeEligibility { node, eligible } => {
+                self.edit_node(&node, |node| node.ineligible = !eligible)?
             }
-            Command::SetNodeDrain { node, drain } => {
-                self.edit_node(&node, |node| node.drain = drain)?
-            }
+            Command::RemoveNode { node } => self.remove_node(&node)?,
+            Command::Access(command) => self.access.apply(command, at)?,
             Command::Report(reports) => {
                 reports.into_iter().for_each(|report| self.report(report, at))
             }
@@ -215,22 +215,6 @@ impl State {
     fn live_alloc(&self, id: &AllocId) -> Result<&Allocation, Rejection> {
         let alloc = self.alloc(id).ok_or_else(|| not_found("alloc"))?;
         alloc.is_live().then_some(&**alloc).ok_or_else(|| invalid("the allocation is not running"))
-    }
-
-    fn put_node(&mut self, mut node: Node) {
-        node.drain = self.nodes.get(&node.id).is_some_and(|known| known.drain);
-        self.nodes.insert(node.id.clone(), Arc::new(node));
-        self.nodes_index = self.index;
-    }
-
-    fn edit_node(&mut self, id: &NodeId, edit: impl FnOnce(&mut Node)) -> Done {
-        edit(Arc::make_mut(self.nodes.get_mut(id).ok_or_else(|| not_found("node"))?));
-        self.nodes_index = self.index;
-        let affected: Vec<_> = self.allocs_on(id).map(|alloc| alloc.job_key()).collect();
-        for key in &affected {
-            self.edit_job(key, |_| ());
-        }
-        Ok(())
     }
 
     fn collect(&mut self, allocs: &[AllocId], jobs: &[JobKey]) {

@@ -4,16 +4,18 @@ use super::job_entry::VERSIONS_KEPT;
 use super::{Decision, JobEntry, Slot, State};
 use crate::model::{
     AllocHealth, AllocId, Allocation, ClientStatus, Deployment, DeploymentId, DeploymentStatus,
-    DesiredStatus, EvalId, EvalStatus, JobKey, Shortfalls, Time,
+    DesiredStatus, EvalId, EvalStatus, JobKey, Shortfalls, TaskPhase, Time,
 };
 
 impl State {
     pub(super) fn decide(&mut self, key: &JobKey, decision: Decision, at: Time) {
         let index = self.index;
         match decision {
-            Decision::Place(alloc) => self.place(key, *alloc, at),
+            Decision::Place(alloc) => self.place(*alloc, at),
             Decision::Stop { alloc, reason } => self.stop(&alloc, reason, at),
             Decision::Lose { alloc } => self.lose(&alloc, at),
+            Decision::Disconnect { alloc, set_aside } => self.disconnect(&alloc, set_aside, at),
+            Decision::Reconnect { alloc } => self.reconnect(&alloc, at),
             Decision::UpdateInPlace { alloc, deployment } => {
                 self.update_in_place(key, &alloc, deployment, at)
             }
@@ -70,13 +72,9 @@ impl State {
         }
     }
 
-    fn place(&mut self, key: &JobKey, mut alloc: Allocation, at: Time) {
+    fn place(&mut self, mut alloc: Allocation, at: Time) {
         (alloc.create_index, alloc.create_time) = (self.index, at);
-        self.edit_job(key, |entry| {
-            entry
-                .vacancies
-                .remove(&(alloc.task_group.clone(), Slot::of(&alloc, &entry.current.job)));
-        });
+        self.occupy_slot(&alloc);
         let next = alloc.id.clone();
         self.redirect(&alloc.previous_allocation, at, |previous| previous.next_allocation = next);
         self.count_in_rollout(&alloc, at, |group| group.placed_allocs += 1);
@@ -102,12 +100,47 @@ impl State {
         self.redirect(id, at, |alloc| alloc.desired_status = DesiredStatus::Stop);
     }
 
+    fn disconnect(&mut self, id: &AllocId, set_aside: bool, at: Time) {
+        let Some(mut alloc) = self.alloc(id).map(|alloc| Allocation::clone(alloc)) else { return };
+        if set_aside && !alloc.set_aside {
+            self.withdraw_health(&alloc, at);
+            self.vacate(&Allocation { client_status: ClientStatus::Lost, ..alloc.clone() }, at);
+            alloc.set_aside = true;
+        }
+        alloc.client_status = ClientStatus::Unknown;
+        alloc.client_description = "its node does not answer".to_owned();
+        self.put_alloc(alloc, at);
+    }
+
+    fn reconnect(&mut self, id: &AllocId, at: Time) {
+        let Some(mut alloc) = self.alloc(id).map(|alloc| Allocation::clone(alloc)) else { return };
+        if alloc.client_status == ClientStatus::Unknown {
+            let ran = alloc.task_states.values().any(|task| task.state == TaskPhase::Running);
+            alloc.client_status = if ran { ClientStatus::Running } else { ClientStatus::Pending };
+            alloc.client_description = "its node is back".to_owned();
+        }
+        if alloc.set_aside && alloc.is_wanted() {
+            (alloc.set_aside, alloc.next_allocation) = (false, AllocId::default());
+            self.occupy_slot(&alloc);
+            if alloc.deployment_status.healthy == Some(true) {
+                self.count_in_rollout(&alloc, at, |group| group.healthy_allocs += 1);
+            }
+        }
+        self.put_alloc(alloc, at);
+    }
+
+    fn occupy_slot(&mut self, alloc: &Allocation) {
+        self.edit_job(&alloc.job_key(), |entry| {
+            entry.vacancies.remove(&(alloc.task_group.clone(), Slot::of(alloc, &entry.current.job)))
+        });
+    }
+
     fn update_in_place(&mut self, key: &JobKey, id: &AllocId, deployment: DeploymentId, at: Time) {
         let Some(current) = self.jobs.get(key).map(|entry| entry.current.clone()) else { return };
         self.redirect(id, at, |alloc| {
             (alloc.job_version, alloc.spec_index) = (current.number, current.index);
             alloc.deployment_id = deployment;
-            alloc.deployment_status = AllocHealth::default();
+            (alloc.deployment_status, alloc.is_migration) = (AllocHealth::default(), false);
         });
         if let Some(alloc) = self.alloc(id).cloned() {
             self.count_in_rollout(&alloc, at, |group| group.placed_allocs += 1);

@@ -1,7 +1,7 @@
 //! Takes in what a node says about an allocation.
 
 use super::{Slot, State, Vacancy};
-use crate::model::{Allocation, GroupRollout, Time};
+use crate::model::{Allocation, GroupRollout, TaskState, Time};
 use crate::wire::AllocReport;
 
 impl State {
@@ -11,9 +11,11 @@ impl State {
             return;
         };
         let mut alloc = Allocation::clone(before);
-        alloc.client_status = report.status;
-        alloc.client_description = report.description;
-        alloc.task_states = report.tasks;
+        if !is_overtaken(&report, before) {
+            alloc.client_status = report.status;
+            alloc.client_description = report.description;
+            alloc.task_states = report.tasks;
+        }
         let verdict = report.health.filter(|verdict| verdict.deployment == alloc.deployment_id);
         if let Some(verdict) = verdict {
             self.judge(&mut alloc, verdict.healthy, at);
@@ -26,7 +28,7 @@ impl State {
         if alloc.has_ended() {
             // Whatever waits to start after this one learns of it from the assignment.
             self.reassign(&alloc.node_id);
-            if alloc.is_wanted() {
+            if alloc.is_wanted() && !alloc.set_aside {
                 self.withdraw_health(&alloc, at);
                 self.judge(&mut alloc, false, at);
                 self.vacate(&alloc, at);
@@ -37,9 +39,8 @@ impl State {
 
     /// The first verdict for a rollout stands.
     fn judge(&mut self, alloc: &mut Allocation, healthy: bool, at: Time) {
-        let undecided =
-            alloc.deployment_status.healthy.is_none() && !alloc.deployment_id.is_empty();
-        if !undecided || !alloc.is_wanted() {
+        let is_on_trial = !alloc.deployment_id.is_empty() || alloc.is_migration;
+        if !is_on_trial || alloc.deployment_status.healthy.is_some() || !alloc.is_wanted() {
             return;
         }
         alloc.deployment_status.healthy = Some(healthy);
@@ -72,19 +73,32 @@ impl State {
     ) {
         let key = alloc.job_key();
         let latest = self.jobs.get(&key).and_then(|entry| entry.deployments.last());
-        if latest
-            .is_some_and(|it| it.id == alloc.deployment_id && (it.is_active() || it.may_resume))
-        {
+        let is_open = latest
+            .is_some_and(|it| it.id == alloc.deployment_id && (it.is_active() || it.may_resume));
+        if is_open && !alloc.set_aside {
             self.edit_deployment(&key, at, |deployment| {
                 deployment.task_groups.get_mut(&alloc.task_group).map(count);
             });
         }
     }
 
-    fn vacate(&mut self, alloc: &Allocation, at: Time) {
+    pub(super) fn vacate(&mut self, alloc: &Allocation, at: Time) {
         self.edit_job(&alloc.job_key(), |entry| {
             let place = (alloc.task_group.clone(), Slot::of(alloc, &entry.current.job));
             entry.vacancies.insert(place, Vacancy::left_by(alloc, at));
         });
     }
+}
+
+/// Whether a later report has arrived first. The tasks' own histories tell, so no clock is trusted.
+fn is_overtaken(report: &AllocReport, known: &Allocation) -> bool {
+    let is_behind = |(name, task): (&String, &TaskState)| {
+        let Some(known) = known.task_states.get(name) else { return false };
+        let (newest, earlier) = known.events.split_last().unzip();
+        let told_before = task.events.last().is_some_and(|last| {
+            Some(last) != newest && earlier.is_some_and(|earlier| earlier.contains(last))
+        });
+        told_before || task.restarts < known.restarts
+    };
+    !report.status.has_ended() && report.tasks.iter().any(is_behind)
 }

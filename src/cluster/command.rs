@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::AccessCommand;
 use crate::model::{
     AllocId, Allocation, Deployment, DeploymentId, DeploymentStatus, EvalId, Job, JobKey, Node,
     NodeId, NodeStatus, Shortfalls, Time, Variable,
@@ -47,8 +48,17 @@ pub enum Command {
     },
     SetNodeDrain {
         node: NodeId,
-        drain: bool,
+        drain: Option<Drain>,
     },
+    SetNodeEligibility {
+        node: NodeId,
+        eligible: bool,
+    },
+    /// Whatever runs there is lost.
+    RemoveNode {
+        node: NodeId,
+    },
+    Access(AccessCommand),
     Report(Vec<AllocReport>),
     /// The scheduler's work. Valid only on the state that it was made from.
     Decide {
@@ -69,6 +79,13 @@ pub enum Command {
         path: String,
         expect_index: Option<u64>,
     },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drain {
+    /// When whatever is left is stopped, with or without room elsewhere.
+    pub deadline: Option<Time>,
+    pub ignore_system_jobs: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -92,6 +109,15 @@ pub enum Decision {
     },
     /// The allocation's node is gone, so no report will end it.
     Lose {
+        alloc: AllocId,
+    },
+    /// The allocation's node is silent, and it may or may not run. Set aside, it frees its slot.
+    Disconnect {
+        alloc: AllocId,
+        set_aside: bool,
+    },
+    /// Its node is back. If it is still wanted, it has its slot again.
+    Reconnect {
         alloc: AllocId,
     },
     /// Moves a running allocation to the job's current version.

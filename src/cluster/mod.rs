@@ -1,8 +1,10 @@
 //! The replicated state and the commands that change it. Applying a command makes no choices and
 //! reads no clock, so every member, and every later release, replays a log to the same state.
 
+mod access;
 mod apply;
 mod apply_decision;
+mod apply_node;
 mod apply_report;
 mod command;
 #[cfg(test)]
@@ -12,6 +14,7 @@ mod retention;
 mod state;
 mod usage;
 
+pub use access::*;
 pub use command::*;
 pub use job_entry::*;
 pub use retention::Retention;

@@ -30,16 +30,17 @@ impl Retention {
             }
             expires <= now
         };
-        let mut allocs: Vec<AllocId> = Vec::new();
-        for load in state.derived.loads.values() {
-            let surplus = load.ended.len().saturating_sub(self.ended_allocs_per_node);
-            let oldest_first = load.ended.iter().enumerate();
-            let due = oldest_first
-                .take_while(|(nth, (at, _))| *nth < surplus || has_expired(*at, self.max_age));
-            allocs.extend(due.map(|(_, (_, id))| id.clone()));
+        let derived = &state.derived;
+        let expired =
+            derived.ended_allocs.iter().take_while(|(at, _)| has_expired(*at, self.max_age));
+        let mut allocs: Vec<AllocId> = expired.map(|(_, id)| id.clone()).collect();
+        let kept = self.ended_allocs_per_node;
+        let crowded = derived.nodes_by_garbage.iter().rev().take_while(|(ended, _)| *ended > kept);
+        for (ended, node) in crowded {
+            let oldest = derived.loads[node].ended.iter().take(ended - kept);
+            allocs.extend(oldest.map(|(_, id)| id.clone()));
         }
         let mut jobs: Vec<JobKey> = Vec::new();
-        let derived = &state.derived;
         for (finished, age) in
             [(&derived.finished_jobs, self.max_age), (&derived.empty_jobs, RESULT_GRACE)]
         {
@@ -57,11 +58,7 @@ impl Retention {
     /// Everything that has ended, whatever its age.
     pub fn everything(state: &State) -> Command {
         Command::Collect {
-            allocs: state
-                .allocs()
-                .filter(|alloc| alloc.has_ended())
-                .map(|alloc| alloc.id.clone())
-                .collect(),
+            allocs: state.derived.ended_allocs.iter().map(|(_, id)| id.clone()).collect(),
             jobs: state.derived.finished_jobs.iter().map(|(_, key)| key.clone()).collect(),
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{JobEntry, Usage};
+use super::{Access, JobEntry, Usage};
 use crate::model::{AllocId, Allocation, Deployment, JobKey, Node, NodeId, Time, Variable, pairs};
 use crate::wire::{Assigned, Assignment};
 
@@ -23,6 +23,7 @@ pub struct State {
     pub(super) nodes: BTreeMap<NodeId, Arc<Node>>,
     #[serde(with = "pairs")]
     pub(super) variables: BTreeMap<(String, String), Variable>,
+    pub(super) access: Access,
     #[serde(skip)]
     pub(super) derived: Derived,
 }
@@ -30,6 +31,9 @@ pub struct State {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Derived {
     pub loads: BTreeMap<NodeId, Load>,
+    pub ended_allocs: BTreeSet<(Time, AllocId)>,
+    /// The nodes that have ended allocations, by how many.
+    pub nodes_by_garbage: BTreeSet<(usize, NodeId)>,
     pub jobs_by_change: BTreeSet<(u64, JobKey)>,
     pub finished_jobs: BTreeSet<(Time, JobKey)>,
     /// Finished children and purged jobs that have no allocation left.
@@ -57,9 +61,10 @@ impl State {
     pub fn from_snapshot(bytes: &[u8]) -> serde_json::Result<Self> {
         let mut state: Self = serde_json::from_slice(bytes)?;
         for alloc in std::mem::take(&mut state.allocs).into_values() {
-            state.derived.loads.entry(alloc.node_id.clone()).or_default().assignment_index =
-                state.index;
             state.link_alloc(alloc);
+        }
+        for node in state.nodes.keys().cloned().collect::<Vec<_>>() {
+            state.reassign(&node);
         }
         for (key, entry) in &state.jobs {
             state.derived.link_job(key, entry);
@@ -161,6 +166,15 @@ impl State {
         self.nodes.values()
     }
 
+    /// Every node, starting at `id` or the next after it.
+    pub fn nodes_from(&self, id: NodeId) -> impl Iterator<Item = &Arc<Node>> {
+        self.nodes.range(id.clone()..).chain(self.nodes.range(..id)).map(|(_, node)| node)
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.access
+    }
+
     pub fn variable(&self, namespace: &str, path: &str) -> Option<&Variable> {
         self.variables.get(&(namespace.to_owned(), path.to_owned()))
     }
@@ -230,6 +244,13 @@ impl State {
         if let Some(alloc) = self.unlink_alloc(id) {
             self.edit_job(&alloc.job_key(), |entry| entry.allocs.remove(id));
             self.reassign(&alloc.node_id);
+            self.forget_load_if_unused(&alloc.node_id);
+        }
+    }
+
+    pub(super) fn forget_load_if_unused(&mut self, node: &NodeId) {
+        if self.node(node).is_none() && self.allocs_on(node).next().is_none() {
+            self.derived.loads.remove(node);
         }
     }
 
@@ -239,10 +260,14 @@ impl State {
     }
 
     fn link_alloc(&mut self, alloc: Arc<Allocation>) {
-        let load = self.derived.loads.entry(alloc.node_id.clone()).or_default();
+        let Derived { loads, ended_allocs, nodes_by_garbage, .. } = &mut self.derived;
+        let load = loads.entry(alloc.node_id.clone()).or_default();
         load.allocs.insert(alloc.id.clone());
         if alloc.has_ended() {
+            nodes_by_garbage.remove(&(load.ended.len(), alloc.node_id.clone()));
             load.ended.insert((alloc.modify_time, alloc.id.clone()));
+            ended_allocs.insert((alloc.modify_time, alloc.id.clone()));
+            nodes_by_garbage.insert((load.ended.len(), alloc.node_id.clone()));
         } else {
             load.usage.add(&alloc);
             if !alloc.is_wanted() {
@@ -257,11 +282,17 @@ impl State {
 
     fn unlink_alloc(&mut self, id: &AllocId) -> Option<Arc<Allocation>> {
         let alloc = self.allocs.remove(id)?;
-        let load = self.derived.loads.get_mut(&alloc.node_id)?;
+        let Derived { loads, ended_allocs, nodes_by_garbage, .. } = &mut self.derived;
+        let load = loads.get_mut(&alloc.node_id)?;
         load.allocs.remove(id);
         load.stopping.remove(id);
         if alloc.has_ended() {
+            nodes_by_garbage.remove(&(load.ended.len(), alloc.node_id.clone()));
             load.ended.remove(&(alloc.modify_time, id.clone()));
+            ended_allocs.remove(&(alloc.modify_time, id.clone()));
+            if !load.ended.is_empty() {
+                nodes_by_garbage.insert((load.ended.len(), alloc.node_id.clone()));
+            }
         } else {
             load.usage.remove(&alloc);
         }

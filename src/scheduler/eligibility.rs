@@ -11,6 +11,14 @@ pub fn check(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
     if node.drain {
         return Err(Refusal::Rule("a drain".to_owned()));
     }
+    if node.ineligible {
+        return Err(Refusal::Rule("being ineligible".to_owned()));
+    }
+    suits(job, group, node)
+}
+
+/// The same, whether or not the node is open to new work.
+pub fn suits(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
     is_wanted(job, group, node)?;
     is_able(group, node)
 }

@@ -9,7 +9,8 @@ use super::placement::Request;
 use super::rollout::{is_healthy_in, replacement_due, unhealthy};
 use crate::cluster::{Decision, Slot, Vacancy, Version};
 use crate::model::{
-    Allocation, ClientStatus, DeploymentId, DeploymentStatus, Node, RescheduleEvent, TaskGroup,
+    Allocation, ClientStatus, DeploymentId, DeploymentStatus, JobKind, Node, RescheduleEvent,
+    TaskGroup,
 };
 
 /// How far the current version may spread in a group.
@@ -48,6 +49,8 @@ impl<'a> JobPass<'a, '_> {
         for slot in &slots {
             in_flight += match occupants.get(slot) {
                 None => self.fill(group, slot, gate),
+                // Its group has asked that it is not replaced while it might still run.
+                Some(alloc) if alloc.client_status == ClientStatus::Unknown => false,
                 Some(alloc) if self.is_current(alloc) => self.tend(group, slot, alloc, gate),
                 Some(alloc) if self.needs_replacement(group, alloc) => {
                     outdated.push((slot, *alloc));
@@ -58,8 +61,9 @@ impl<'a> JobPass<'a, '_> {
         }
         // What is broken already goes first: replacing it takes nothing away.
         outdated.sort_by_key(|(_, alloc)| {
-            alloc.client_status == ClientStatus::Running
-                && alloc.deployment_status.healthy != Some(false)
+            let serves = alloc.client_status == ClientStatus::Running
+                && alloc.deployment_status.healthy != Some(false);
+            (serves, self.draining_node(alloc).is_none())
         });
         let mut allowed = self.replacements_allowed(group, gate, in_flight, !outdated.is_empty());
         for (slot, old) in outdated {
@@ -67,6 +71,17 @@ impl<'a> JobPass<'a, '_> {
             if allowed > 0 && self.place(request) {
                 allowed -= 1;
             }
+        }
+        if self.job.kind() == JobKind::Service {
+            // A rollout that is under way moves the outdated ones by itself.
+            let is_rolling = matches!(gate, Gate::Open | Gate::Rolling);
+            let leaving =
+                occupants.iter().map(|(slot, alloc)| (slot, *alloc)).filter(|(_, alloc)| {
+                    self.draining_node(alloc).is_some()
+                        && alloc.client_status != ClientStatus::Unknown
+                        && (self.is_current(alloc) || !is_rolling)
+                });
+            self.migrate(group, leaving.collect(), &self.deployment_for(gate));
         }
     }
 
@@ -102,7 +117,7 @@ impl<'a> JobPass<'a, '_> {
         nodes.into_iter().map(|node| Slot::OnNode(node.id.clone())).collect()
     }
 
-    /// A node whose driver has turned unhealthy keeps what it runs, but gets nothing new.
+    /// A node that is closed to new work, or whose driver has turned unhealthy, keeps what it runs.
     pub fn system_nodes(&self, group: &TaskGroup) -> Vec<&'a Arc<Node>> {
         let runs_it = |node: &Node| {
             self.peers
@@ -112,9 +127,11 @@ impl<'a> JobPass<'a, '_> {
         };
         self.state
             .nodes()
-            .filter(|node| group.count() > 0 && node.takes_work())
+            .filter(|_| group.count() > 0)
             .filter(|node| eligibility::is_wanted(self.job, group, node).is_ok())
-            .filter(|node| runs_it(node) || eligibility::is_able(group, node).is_ok())
+            .filter(|node| {
+                runs_it(node) || (node.takes_work() && eligibility::is_able(group, node).is_ok())
+            })
             .collect()
     }
 
@@ -166,6 +183,7 @@ impl<'a> JobPass<'a, '_> {
             slot,
             deployment: self.deployment_for(gate),
             canary: matches!(gate, Gate::Canaries(_)),
+            is_migration: false,
             replaces: None,
             follows: None,
         }

@@ -10,8 +10,7 @@ use super::room::Room;
 use crate::cluster::{Decision, JobEntry, State};
 use crate::diff::{self, FieldChange};
 use crate::model::{
-    AllocId, Allocation, Deployment, DeploymentStatus, EvalStatus, Job, NodeId, NodeStatus,
-    Shortfalls, Time,
+    AllocId, Allocation, Deployment, DeploymentStatus, EvalStatus, Job, NodeId, Shortfalls, Time,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,6 +26,8 @@ pub struct JobResult {
     pub shortfalls: Shortfalls,
     pub wakeup: Option<Time>,
     pub follows_nodes: bool,
+    /// It can go on once allocations of other jobs have ended.
+    pub awaits_departures: bool,
 }
 
 pub struct JobPass<'a, 'round> {
@@ -85,7 +86,7 @@ impl<'a, 'round> JobPass<'a, 'round> {
 
     pub fn run(mut self) -> JobResult {
         // Both change what the rest would go by, so the rest waits for the next round.
-        if self.lose_allocs_on_dead_nodes() || self.judge_rollout() {
+        if self.follow_nodes() || self.judge_rollout() {
             return self.result;
         }
         self.cancel_superseded_rollout();
@@ -96,7 +97,8 @@ impl<'a, 'round> JobPass<'a, 'round> {
                 self.launch_if_due();
             }
         } else {
-            self.stop_misplaced();
+            self.stop_removed_groups();
+            self.evict_from_draining_nodes();
             self.start_rollout();
             self.reconcile_groups();
         }
@@ -116,10 +118,14 @@ impl<'a, 'round> JobPass<'a, 'round> {
         self.result.wakeup = Some(self.result.wakeup.map_or(at, |earlier| earlier.min(at)));
     }
 
-    /// The allocations that are wanted and have not ended, less those that this pass has stopped.
+    /// The allocations that hold a slot, less those that this pass has stopped.
     pub fn live(&self) -> Vec<&'a Arc<Allocation>> {
         let allocs = self.state.allocs_of(self.entry);
-        allocs.filter(|alloc| alloc.is_live() && !self.stopped.contains(&alloc.id)).collect()
+        allocs.filter(|it| it.is_live() && !it.set_aside && !self.has_stopped(it)).collect()
+    }
+
+    pub fn has_stopped(&self, alloc: &Allocation) -> bool {
+        self.stopped.contains(&alloc.id)
     }
 
     pub fn live_in(&self, group: &str) -> Vec<&'a Arc<Allocation>> {
@@ -133,7 +139,7 @@ impl<'a, 'round> JobPass<'a, 'round> {
             .peers
             .get_mut(&alloc.node_id)
             .and_then(|groups| groups.get_mut(&*alloc.task_group));
-        if let Some(count) = peers {
+        if let Some(count) = peers.filter(|_| !alloc.set_aside) {
             *count -= 1;
         }
         self.decide(Decision::Stop { alloc: alloc.id.clone(), reason: reason.to_owned() });
@@ -154,15 +160,6 @@ impl<'a, 'round> JobPass<'a, 'round> {
             || changes.iter().any(|change| change.replaces_allocs_of(&alloc.task_group))
     }
 
-    fn lose_allocs_on_dead_nodes(&mut self) -> bool {
-        for alloc in self.state.allocs_of(self.entry).filter(|alloc| !alloc.has_ended()) {
-            if self.state.node(&alloc.node_id).is_none_or(|node| node.status == NodeStatus::Down) {
-                self.decide(Decision::Lose { alloc: alloc.id.clone() });
-            }
-        }
-        !self.result.decisions.is_empty()
-    }
-
     fn cancel_superseded_rollout(&mut self) {
         if self.deployment.is_none()
             && self.entry.deployments.last().is_some_and(Deployment::is_active)
@@ -175,12 +172,10 @@ impl<'a, 'round> JobPass<'a, 'round> {
         }
     }
 
-    fn stop_misplaced(&mut self) {
+    fn stop_removed_groups(&mut self) {
         for alloc in self.live() {
             if self.job.group(&alloc.task_group).is_none() {
                 self.stop(alloc, "its group was removed");
-            } else if self.state.node(&alloc.node_id).is_some_and(|node| node.drain) {
-                self.stop(alloc, "its node is being drained");
             }
         }
     }

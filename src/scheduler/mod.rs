@@ -1,6 +1,8 @@
 //! From the state, the time and a seed to decisions and the next wake-up. It keeps nothing that it
 //! could not work out again, so a new leader starts with an empty one.
 
+mod disconnect;
+mod drain;
 mod eligibility;
 mod fit;
 mod group_pass;
@@ -79,7 +81,7 @@ impl Scheduler {
             self.wakeups.insert(key.clone(), at);
             self.wakeups_by_time.insert((at, key.clone()));
         }
-        if !result.shortfalls.is_empty() {
+        if !result.shortfalls.is_empty() || result.awaits_departures {
             self.blocked.insert(key.clone());
         }
         if result.follows_nodes {

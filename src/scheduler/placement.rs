@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::job_pass::JobPass;
 use super::refusal::{Refusal, summarize};
+use super::room::Claim;
 use super::{eligibility, new_id};
 use crate::cluster::{Decision, Slot, Vacancy, Version};
 use crate::model::{
@@ -11,12 +12,17 @@ use crate::model::{
     RescheduleTracker, TaskGroup,
 };
 
+/// Of a large cluster, only this many nodes are compared, unless the job states preferences.
+const NODES_COMPARED: usize = 16;
+pub const NODE_ID: &str = "${node.unique.id}";
+
 pub struct Request<'a, 'slot> {
     pub version: &'a Version,
     pub group: &'a TaskGroup,
     pub slot: &'slot Slot,
     pub deployment: DeploymentId,
     pub canary: bool,
+    pub is_migration: bool,
     /// Stopped if, and only if, this one is placed.
     pub replaces: Option<&'a Arc<Allocation>>,
     /// The slot's last occupant, and the entry for its history if this is a reschedule.
@@ -28,6 +34,13 @@ impl Request<'_, '_> {
         self.replaces
             .map(|old| &old.node_id)
             .or(self.follows.as_ref().map(|(vacancy, _)| &vacancy.node))
+    }
+
+    fn has_preferences(&self) -> bool {
+        let (job, group) = (&self.version.job, self.group);
+        let counts =
+            [job.affinities.len(), job.spreads.len(), group.affinities.len(), group.spreads.len()];
+        counts != [0; 4] || group.tasks.iter().any(|task| !task.affinities.is_empty())
     }
 
     fn history(&self) -> RescheduleTracker {
@@ -53,14 +66,9 @@ impl<'a> JobPass<'a, '_> {
             && request.replaces.is_none()
             && !matches!(request.slot, Slot::OnNode(_));
         let mut refusals = Vec::new();
-        for node in if hopeless { Vec::new() } else { self.rank_nodes(&request, &mut refusals) } {
-            match self.room.claim(node, request.group, request.replaces, self.rng) {
-                Ok(claim) => {
-                    self.commit(request, node, claim);
-                    return true;
-                }
-                Err(refusal) => refusals.push(refusal),
-            }
+        if !hopeless && let Some((node, claim)) = self.choose_node(&request, &mut refusals) {
+            self.commit(request, node, claim);
+            return true;
         }
         let shortfalls = self.result.shortfalls.entry(name.clone());
         shortfalls
@@ -76,25 +84,46 @@ impl<'a> JobPass<'a, '_> {
         self.has_work = true;
     }
 
-    /// The eligible nodes, best first.
-    fn rank_nodes(&self, request: &Request, refusals: &mut Vec<Refusal>) -> Vec<&'a Node> {
-        let candidates: Vec<&Arc<Node>> = match request.slot {
-            Slot::OnNode(id) => self.state.node(id).into_iter().collect(),
-            _ => self.state.nodes().collect(),
+    /// The best node that has room. Without one, `refusals` has a reason for every node.
+    fn choose_node(
+        &mut self,
+        request: &Request<'a, '_>,
+        refusals: &mut Vec<Refusal>,
+    ) -> Option<(&'a Node, Claim)> {
+        let state = self.state;
+        let (first, is_only_one) = match request.slot {
+            Slot::OnNode(id) => (Some(id), true),
+            _ => (request.previous_node(), false),
         };
-        let job = &request.version.job;
-        let leaving = request.replaces.map(|old| &**old);
-        let mut ranked = Vec::new();
-        for node in candidates {
-            let verdict = eligibility::check(job, request.group, node)
-                .and_then(|()| self.check_distinct(job, request.group, node, leaving));
-            match verdict {
-                Ok(()) => ranked.push((self.score(request, node), &**node)),
-                Err(refusal) => refusals.push(refusal),
+        let others = state.nodes_from(new_id(self.rng)).take_while(|_| !is_only_one);
+        let others = others.filter(|node| Some(&node.id) != first);
+        let mut candidates =
+            first.and_then(|id| state.node(id)).into_iter().chain(others).peekable();
+        let compared = if request.has_preferences() { usize::MAX } else { NODES_COMPARED };
+        while candidates.peek().is_some() {
+            let eligible = candidates.by_ref().filter(|node| {
+                self.admits(request, node).map_err(|why| refusals.push(why)).is_ok()
+            });
+            let mut ranked: Vec<_> =
+                eligible.take(compared).map(|node| (self.score(request, node), node)).collect();
+            ranked.sort_by(|(a, _), (b, _)| b.total_cmp(a));
+            for (_, node) in ranked {
+                match self.room.claim(node, request.group, request.replaces, self.rng) {
+                    Ok(claim) => return Some((node, claim)),
+                    Err(refusal) => refusals.push(refusal),
+                }
             }
         }
-        ranked.sort_by(|(a, _), (b, _)| b.total_cmp(a));
-        ranked.into_iter().map(|(_, node)| node).collect()
+        None
+    }
+
+    fn admits(&self, request: &Request, node: &Node) -> Result<(), Refusal> {
+        let (job, leaving) = (&request.version.job, request.replaces.map(|old| &**old));
+        match (request.slot, leaving) {
+            (Slot::OnNode(_), Some(_)) => eligibility::suits(job, request.group, node)?,
+            _ => eligibility::check(job, request.group, node)?,
+        }
+        self.check_distinct(job, request.group, node, leaving)
     }
 
     /// `distinct_hosts` and `distinct_property`, as if `leaving` were gone.
@@ -135,13 +164,19 @@ impl<'a> JobPass<'a, '_> {
                 .node(id)
                 .is_some_and(|node| eligibility::resolve(property, node) == Some(value))
         };
-        let groups = self.peers.iter().filter(|(id, _)| matches(id)).flat_map(|(_, groups)| groups);
+        let nodes: Vec<_> = match property {
+            NODE_ID => self.peers.get(&NodeId::from(value.to_owned())).into_iter().collect(),
+            _ => {
+                self.peers.iter().filter(|(id, _)| matches(id)).map(|(_, groups)| groups).collect()
+            }
+        };
+        let groups = nodes.into_iter().flatten();
         let counts = groups.filter(|(name, _)| group.is_none_or(|group| group == **name));
         let total: u32 = counts.map(|(_, count)| count).sum();
         total.saturating_sub(leaving.is_some_and(|alloc| matches(&alloc.node_id)).into())
     }
 
-    fn commit(&mut self, request: Request<'a, '_>, node: &Node, claim: super::room::Claim) {
+    fn commit(&mut self, request: Request<'a, '_>, node: &Node, claim: Claim) {
         let number = match request.slot {
             Slot::Numbered(number) | Slot::Canary(number) => *number,
             Slot::OnNode(_) => 0,
@@ -174,10 +209,16 @@ impl<'a> JobPass<'a, '_> {
                 .cloned()
                 .unwrap_or_default(),
             deployment_id: request.deployment,
+            is_migration: request.is_migration,
             ..Allocation::default()
         };
         if let Some(old) = request.replaces {
-            self.stop(old, "it is being replaced");
+            let why = if request.is_migration {
+                "its node is being drained"
+            } else {
+                "it is being replaced"
+            };
+            self.stop(old, why);
         }
         self.room.occupy(&alloc);
         *self.peers.entry(node.id.clone()).or_default().entry(&request.group.name).or_default() +=
@@ -189,7 +230,7 @@ impl<'a> JobPass<'a, '_> {
 /// The property whose values a constraint keeps apart, and how many may share one.
 fn distinct_rule(constraint: &Constraint) -> Option<(&str, u32)> {
     match &*constraint.operand {
-        "distinct_hosts" if constraint.r_target != "false" => Some(("${node.unique.id}", 1)),
+        "distinct_hosts" if constraint.r_target != "false" => Some((NODE_ID, 1)),
         "distinct_property" => {
             Some((&constraint.l_target, constraint.r_target.parse().unwrap_or(1)))
         }

@@ -3,7 +3,7 @@
 use super::eligibility::{holds, resolve};
 use super::fit::Ask;
 use super::job_pass::JobPass;
-use super::placement::Request;
+use super::placement::{NODE_ID, Request};
 use crate::model::{Affinity, Node, Spread};
 
 impl JobPass<'_, '_> {
@@ -17,7 +17,7 @@ impl JobPass<'_, '_> {
             return f64::INFINITY;
         }
         let leaving = request.replaces.map(|old| &**old);
-        let copies = self.count_peers("${node.unique.id}", &node.id, Some(&group.name), leaving);
+        let copies = self.count_peers(NODE_ID, &node.id, Some(&group.name), leaving);
         let failed_here = was_here && matches!(request.follows, Some((_, Some(_))));
         let task_affinities = group.tasks.iter().flat_map(|task| &task.affinities);
         let affinities: Vec<_> =

@@ -1,0 +1,64 @@
+//! Applies the commands about nodes.
+
+use std::sync::Arc;
+
+use super::{Drain, Rejection, State};
+use crate::model::{Node, NodeId, NodeStatus, Time};
+
+type Done = Result<(), Rejection>;
+
+impl State {
+    /// A node that describes itself is up. What the server has said about it stays.
+    pub(super) fn put_node(&mut self, node: Node, at: Time) -> Done {
+        let id = node.id.clone();
+        let node = match self.nodes.get(&id) {
+            Some(known) => Node {
+                status: known.status,
+                status_since: known.status_since,
+                drain: known.drain,
+                drain_deadline: known.drain_deadline,
+                drain_ignores_system_jobs: known.drain_ignores_system_jobs,
+                ineligible: known.ineligible,
+                ..node
+            },
+            None => Node { status: NodeStatus::Ready, status_since: at, ..node },
+        };
+        self.nodes.insert(id.clone(), Arc::new(node));
+        self.nodes_index = self.index;
+        self.set_node_status(&id, NodeStatus::Ready, at)
+    }
+
+    pub(super) fn set_node_status(&mut self, id: &NodeId, status: NodeStatus, at: Time) -> Done {
+        if self.node(id).is_some_and(|node| node.status == status) {
+            return Ok(());
+        }
+        self.edit_node(id, |node| (node.status, node.status_since) = (status, at))
+    }
+
+    pub(super) fn set_node_drain(&mut self, id: &NodeId, drain: Option<Drain>) -> Done {
+        self.edit_node(id, |node| {
+            node.drain = drain.is_some();
+            node.drain_deadline = drain.and_then(|drain| drain.deadline);
+            node.drain_ignores_system_jobs = drain.is_some_and(|drain| drain.ignore_system_jobs);
+        })
+    }
+
+    pub(super) fn remove_node(&mut self, id: &NodeId) -> Done {
+        self.edit_node(id, |_| ())?;
+        self.nodes.remove(id);
+        self.forget_load_if_unused(id);
+        Ok(())
+    }
+
+    /// Also has the scheduler look at every job that runs there.
+    pub(super) fn edit_node(&mut self, id: &NodeId, edit: impl FnOnce(&mut Node)) -> Done {
+        let node = self.nodes.get_mut(id).ok_or_else(|| Rejection::NotFound("node".to_owned()))?;
+        edit(Arc::make_mut(node));
+        self.nodes_index = self.index;
+        let affected: Vec<_> = self.allocs_on(id).map(|alloc| alloc.job_key()).collect();
+        for key in &affected {
+            self.edit_job(key, |_| ());
+        }
+        Ok(())
+    }
+}
