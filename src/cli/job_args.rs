@@ -64,7 +64,7 @@ impl ClusterArgs {
             Observer::default().observe(client, &Intent::default()).await?;
         let mut keys =
             Vec::from_iter(BTreeSet::from_iter(jobs.into_keys().chain(records.into_keys())));
-        pick(&keys, name, self.namespace()).map(|nth| keys.swap_remove(nth))
+        self.pick(client, &keys, name).await.map(|nth| keys.swap_remove(nth))
     }
 
     /// `name` is a job's id, or `namespace/id` as output shows it.
@@ -72,7 +72,19 @@ impl ClusterArgs {
         let mut jobs = client.jobs().await?;
 
         let keys: Vec<_> = jobs.iter().map(JobStub::key).collect();
-        pick(&keys, name, self.namespace()).map(|nth| jobs.swap_remove(nth))
+        self.pick(client, &keys, name).await.map(|nth| jobs.swap_remove(nth))
+    }
+
+    /// A job is not called missing from a namespace that the token cannot see.
+    async fn pick(&self, client: &Client, jobs: &[JobKey], name: &str) -> Result<usize, Failure> {
+        let picked = pick(jobs, name, self.namespace());
+        if picked.is_err() {
+            let in_name = name.split_once('/').map(|(namespace, _)| namespace);
+            client
+                .check_sight_of_jobs(self.namespace().or(in_name).unwrap_or(DEFAULT_NAMESPACE))
+                .await?;
+        }
+        picked
     }
 }
 

@@ -73,6 +73,57 @@ fn invalid(message: impl ToString) -> Failure {
     Failure::new(Exit::Invalid, message)
 }
 
+fn set(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn file_named_by(name: &str) -> Result<Option<Vec<u8>>, Failure> {
+    let read = |path| {
+        std::fs::read(&path)
+            .map_err(|error| invalid(format!("{name}: cannot read {path}: {error}")))
+    };
+    set(name).map(read).transpose()
+}
+
+fn authorities() -> Result<Option<Vec<u8>>, Failure> {
+    if let Some(name) =
+        ["TRUEUP_CACERT", "NOMAD_CACERT"].into_iter().find(|name| set(name).is_some())
+    {
+        return file_named_by(name);
+    }
+    let Some(folder) = set("NOMAD_CAPATH") else { return Ok(None) };
+    let files = std::fs::read_dir(&folder).and_then(|entries| {
+        let paths = entries.flatten().map(|entry| entry.path()).filter(|path| path.is_file());
+        paths.map(std::fs::read).collect::<Result<Vec<_>, _>>()
+    });
+    let unreadable = |error| invalid(format!("NOMAD_CAPATH: cannot read {folder}: {error}"));
+    Ok(Some(files.map_err(unreadable)?.join(&b'\n')))
+}
+
+/// The variables are those of Nomad's CLI.
+fn remote(address: String, with_credentials: bool) -> Result<Remote, Failure> {
+    let mut remote = Remote {
+        address,
+        region: set("NOMAD_REGION"),
+        authorities: authorities()?,
+        server_name: set("NOMAD_TLS_SERVER_NAME"),
+        skip_verify: set("NOMAD_SKIP_VERIFY")
+            .is_some_and(|it| matches!(&*it.to_lowercase(), "1" | "t" | "true")),
+        ..Remote::default()
+    };
+    if with_credentials {
+        remote.token = set("TRUEUP_TOKEN").or(set("NOMAD_TOKEN"));
+        remote.basic_auth = set("NOMAD_HTTP_AUTH");
+        remote.identity =
+            match (file_named_by("NOMAD_CLIENT_CERT")?, file_named_by("NOMAD_CLIENT_KEY")?) {
+                (Some(certificate), Some(key)) => Some([certificate, key].join(&b'\n')),
+                (None, None) => None,
+                _ => return Err(invalid("NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY go together")),
+            };
+    }
+    Ok(remote)
+}
+
 impl TargetArgs {
     /// `in_repository` is the `address` of `trueup.hcl`.
     pub fn resolve(&self, in_repository: Option<&str>) -> Result<Target, Failure> {
@@ -95,33 +146,11 @@ impl TargetArgs {
                 invalid(message).hint("write a URL such as https://nomad.example:4646, or `local`")
             );
         }
-        let set = |name: &str| variable(name).filter(|value| !value.is_empty());
-        let file = |name: &str| {
-            let read = |path| {
-                std::fs::read(&path)
-                    .map_err(|error| invalid(format!("{name}: cannot read {path}: {error}")))
-            };
-            set(name).map(read).transpose()
-        };
-        let mut remote = Remote {
-            address,
-            region: set("NOMAD_REGION"),
-            authorities: file("NOMAD_CACERT")?,
-            skip_verify: set("NOMAD_SKIP_VERIFY")
-                .is_some_and(|it| matches!(&*it.to_lowercase(), "1" | "t" | "true")),
-            ..Remote::default()
-        };
-        if named_by_user {
-            remote.token = set("NOMAD_TOKEN");
-            remote.identity = match (file("NOMAD_CLIENT_CERT")?, file("NOMAD_CLIENT_KEY")?) {
-                (Some(certificate), Some(key)) => Some([certificate, key].join(&b'\n')),
-                (None, None) => None,
-                _ => return Err(invalid("NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY go together")),
-            };
-        }
-        let withheld_credentials =
-            !named_by_user && set("NOMAD_TOKEN").or(set("NOMAD_CLIENT_CERT")).is_some();
-        Ok(Target::Network { remote, withheld_credentials })
+        let withheld_credentials = !named_by_user
+            && ["TRUEUP_TOKEN", "NOMAD_TOKEN", "NOMAD_CLIENT_CERT", "NOMAD_HTTP_AUTH"]
+                .iter()
+                .any(|it| set(it).is_some());
+        Ok(Target::Network { remote: remote(address, named_by_user)?, withheld_credentials })
     }
 
     /// The address, and whether a flag or a variable gave it.

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use reqwest::Method;
-use serde::de::{DeserializeOwned, IgnoredAny};
+
 use serde_json::json;
 
-use super::{Answer, Client, optional};
+use super::{Answer, Client, ClientError, optional};
 use crate::model::{Allocation, DEFAULT_NAMESPACE, Deployment, Evaluation, Job, JobKey, Variable};
 use crate::wire::{
     AgentInfo, DispatchRequest, JobPreview, JobStub, JobSummary, PlanReply, PreviewRequest,
@@ -25,18 +25,6 @@ struct CheckState {
 }
 
 impl Client {
-    async fn list<T: DeserializeOwned>(&self, request: reqwest::RequestBuilder) -> Answer<Vec<T>> {
-        Ok(self.call::<Option<_>>(request).await?.unwrap_or_default())
-    }
-
-    async fn perform(&self, request: reqwest::RequestBuilder) -> Answer<()> {
-        self.call::<IgnoredAny>(request).await.map(drop)
-    }
-
-    fn own(&self, method: Method, route: &str) -> reqwest::RequestBuilder {
-        self.request(method, &format!("trueup/{route}"), DEFAULT_NAMESPACE)
-    }
-
     /// In every namespace.
     pub async fn jobs(&self) -> Answer<Vec<JobStub>> {
         self.list(self.request(Method::GET, "jobs", "*")).await
@@ -75,18 +63,23 @@ impl Client {
     }
 
     pub async fn plan(&self, job: &Job) -> Answer<PlanReply> {
+        self.check_region(job).await?;
         let request = RegisterRequest { job: Some(job.clone()), ..RegisterRequest::default() };
         self.call(self.job_request(Method::PUT, &job.key(), "/plan").json(&request)).await
     }
 
     /// `None` from a target that plans only one job at a time.
     pub async fn preview(&self, request: &PreviewRequest) -> Answer<Option<Vec<JobPreview>>> {
+        if self.is_nomad() {
+            return Ok(None);
+        }
         optional(self.call(self.own(Method::PUT, "plan").json(request)).await)
     }
 
     /// Succeeds only if the job is still at `expect_index`; zero means that it must not exist.
     /// Returns the job as it is stored, because Nomad's reply can carry another index.
     pub async fn register(&self, job: &Job, expect_index: u64, force: bool) -> Answer<Job> {
+        self.check_region(job).await?;
         let stored = self.register_once(job, expect_index, force).await?;
         if !force || stored.job_modify_index() != expect_index {
             return Ok(stored);
@@ -103,6 +96,7 @@ impl Client {
             enforce_index: true,
             job_modify_index: expect_index,
             force,
+            ..RegisterRequest::default()
         };
         let reply: WriteReply =
             self.call(self.request(Method::PUT, "jobs", job.namespace()).json(&request)).await?;
@@ -217,12 +211,19 @@ impl Client {
 
     /// `None` from Nomad, which does not count bytes.
     pub async fn pulls(&self) -> Answer<Option<Vec<PullProgress>>> {
+        if self.is_nomad() {
+            return Ok(None);
+        }
         optional(self.call(self.own(Method::GET, "pulls")).await)
     }
 
     /// `None` from Nomad.
     pub async fn agent(&self) -> Answer<Option<AgentInfo>> {
-        optional(self.call(self.own(Method::GET, "agent")).await)
+        let agent = optional(self.call(self.own(Method::GET, "agent")).await);
+        if !matches!(agent, Err(ClientError::Unreachable { .. })) {
+            self.0.is_nomad.get_or_init(|| !matches!(agent, Ok(Some(_))));
+        }
+        agent
     }
 
     pub async fn drain_agent(&self) -> Answer<()> {

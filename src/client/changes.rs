@@ -11,7 +11,9 @@ use crate::model::JobKey;
 use crate::wire::INDEX_HEADER;
 
 /// Short, because Nomad counts an abandoned query against the connection limit until it is over.
-const WAIT: Duration = Duration::from_secs(20);
+const WAIT_FOR_A_JOB: Duration = Duration::from_secs(5);
+/// A command has few of these, and keeps them to its end.
+const WAIT_FOR_ANY: Duration = Duration::from_secs(30);
 /// The pace where a blocking query cannot be had: no connection to spare, or no answer.
 const POLL: Duration = Duration::from_secs(1);
 
@@ -28,7 +30,7 @@ impl Changes {
 
 impl Client {
     pub fn changes_of(&self, job: &JobKey) -> Changes {
-        let watch = |part| self.watch(self.job_request(Method::GET, job, part));
+        let watch = |part| self.watch(self.job_request(Method::GET, job, part), WAIT_FOR_A_JOB);
         Changes(stream::select_all(["/allocations", "/deployments", "/evaluations"].map(watch)))
     }
 
@@ -37,13 +39,17 @@ impl Client {
         // Only the index is wanted.
         let list = |route| self.request(Method::GET, route, "*").query(&[("per_page", "1")]);
         let lists = [list("jobs"), list("vars").query(&[("prefix", prefix)])];
-        Changes(stream::select_all(lists.map(|list| self.watch(list))))
+        Changes(stream::select_all(lists.map(|list| self.watch(list, WAIT_FOR_ANY))))
     }
 
-    fn watch(&self, request: RequestBuilder) -> BoxStream<'static, ()> {
-        let next = |(client, request, seen): (Self, RequestBuilder, u64)| async move {
+    fn watch(&self, request: RequestBuilder, wait: Duration) -> BoxStream<'static, ()> {
+        let next = move |(client, request, seen): (Self, RequestBuilder, u64)| async move {
             loop {
-                match client.index_after(&request, seen).await {
+                let query = client.clone().index_after(request.try_clone()?, seen, wait);
+                // In a task of its own, an abandoned query goes on counting here as it does there.
+                let index =
+                    if client.is_nomad() { tokio::spawn(query).await.ok()? } else { query.await };
+                match index {
                     Some(index) if index == seen => {}
                     Some(index) => return Some(((), (client, request, index))),
                     None => {
@@ -56,11 +62,10 @@ impl Client {
         stream::unfold((self.clone(), request, 0), next).boxed()
     }
 
-    async fn index_after(&self, request: &RequestBuilder, seen: u64) -> Option<u64> {
+    async fn index_after(self, request: RequestBuilder, seen: u64, wait: Duration) -> Option<u64> {
         let _connection = self.0.blocking_queries.try_acquire().ok()?;
-        let query = [("index", seen.to_string()), ("wait", format!("{}s", WAIT.as_secs()))];
-        let response =
-            self.send(request.try_clone()?.query(&query).timeout(WAIT + REPLY_LIMIT)).await.ok()?;
+        let query = [("index", seen.to_string()), ("wait", format!("{}s", wait.as_secs()))];
+        let response = self.send(request.query(&query).timeout(wait + REPLY_LIMIT)).await.ok()?;
         let index = response
             .headers()
             .get(INDEX_HEADER)?

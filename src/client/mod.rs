@@ -2,65 +2,44 @@
 
 mod calls;
 mod changes;
+mod errors;
 mod logs;
+mod operator;
+mod reach;
+mod remote;
+mod variables;
 
+use std::collections::BTreeSet;
 use std::error::Error;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::header::HeaderValue;
-use reqwest::{Method, RequestBuilder, Response, StatusCode};
-use serde::de::DeserializeOwned;
+use reqwest::{Method, RequestBuilder, Response};
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::Semaphore;
 
 pub use changes::Changes;
+pub use errors::ClientError;
 pub use logs::{LogRequest, LogStream};
+pub use remote::Remote;
 
-use crate::model::JobKey;
+use crate::model::{DEFAULT_NAMESPACE, JobKey};
+use crate::wire::NEXT_PAGE_HEADER;
+use errors::Refusal;
 
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 const REPLY_LIMIT: Duration = Duration::from_secs(30);
 /// Nomad closes the 101st connection from one address, and counts blocking queries.
 const REQUESTS_AT_ONCE: usize = 16;
-const BLOCKING_QUERIES_ON_NETWORK: usize = 36;
+const BLOCKING_QUERIES_ON_NETWORK: usize = 30;
 const BLOCKING_QUERIES_ON_SOCKET: usize = 256;
 /// Rides out an election, or a burst that met the connection limit.
 const PAUSES_WHEN_BUSY_MS: [u64; 6] = [100, 200, 400, 800, 1600, 3200];
 const KEPT_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum ClientError {
-    #[error("cannot reach {target}: {cause}")]
-    Unreachable { target: String, cause: String },
-    #[error("{target} refused access to {route}: {text}")]
-    Denied { target: String, route: String, text: String },
-    #[error("{0}")]
-    NotFound(String),
-    #[error("it was changed by someone else meanwhile")]
-    Conflict,
-    /// The request itself is at fault, so sending it again would not help.
-    #[error("{0}")]
-    Rejected(String),
-    #[error("unexpected answer to {route}: {text}")]
-    Unexpected { route: String, text: String },
-}
-
 pub type Answer<T> = Result<T, ClientError>;
-
-/// How to reach a cluster over the network.
-#[derive(Default)]
-pub struct Remote {
-    pub address: String,
-    pub token: Option<String>,
-    pub region: Option<String>,
-    /// PEM.
-    pub authorities: Option<Vec<u8>>,
-    /// PEM: the certificate and its key.
-    pub identity: Option<Vec<u8>>,
-    pub skip_verify: bool,
-}
 
 #[derive(Clone)]
 pub struct Client(Arc<Connection>);
@@ -70,6 +49,9 @@ struct Connection {
     base: String,
     name: String,
     region: Option<String>,
+    has_token: bool,
+    /// Known once it has been asked for the agent's own route.
+    is_nomad: OnceLock<bool>,
     requests: Semaphore,
     blocking_queries: Semaphore,
 }
@@ -85,49 +67,38 @@ fn builder() -> reqwest::ClientBuilder {
 impl Client {
     pub fn on_socket(socket: &Path, name: &str) -> Result<Self, String> {
         let http = builder().unix_socket(socket).no_proxy().tls_certs_only([]);
-        Self::new(http, "http://agent", name, None, BLOCKING_QUERIES_ON_SOCKET)
+        Self::new(
+            (http, "http://agent".to_owned()),
+            name,
+            &Remote::default(),
+            BLOCKING_QUERIES_ON_SOCKET,
+        )
     }
 
     pub fn on_network(remote: &Remote, name: &str) -> Result<Self, String> {
-        let mut http = builder().tls_danger_accept_invalid_certs(remote.skip_verify);
-        if let Some(token) = &remote.token {
-            let mut value = HeaderValue::from_str(token.trim())
-                .map_err(|_| "the token is not one line of text")?;
-            value.set_sensitive(true);
-            http = http.default_headers(
-                [(reqwest::header::HeaderName::from_static("x-nomad-token"), value)]
-                    .into_iter()
-                    .collect(),
-            );
-        }
-        if let Some(pem) = &remote.authorities {
-            http = http.tls_certs_only(
-                reqwest::Certificate::from_pem_bundle(pem).map_err(|error| cause(&error))?,
-            );
-        } else if remote.address.starts_with("http:") {
-            http = http.tls_certs_only([]);
-        }
-        if let Some(pem) = &remote.identity {
-            http = http.identity(reqwest::Identity::from_pem(pem).map_err(|error| cause(&error))?);
-        }
-        Self::new(http, &remote.address, name, remote.region.clone(), BLOCKING_QUERIES_ON_NETWORK)
+        Self::new(remote.configure(builder())?, name, remote, BLOCKING_QUERIES_ON_NETWORK)
     }
 
     fn new(
-        http: reqwest::ClientBuilder,
-        base: &str,
+        (http, base): (reqwest::ClientBuilder, String),
         name: &str,
-        region: Option<String>,
+        remote: &Remote,
         blocking_queries: usize,
     ) -> Result<Self, String> {
         Ok(Self(Arc::new(Connection {
             http: http.build().map_err(|error| cause(&error))?,
-            base: base.to_owned(),
+            base,
             name: name.to_owned(),
-            region,
+            region: remote.region.clone(),
+            has_token: remote.token.is_some(),
+            is_nomad: OnceLock::new(),
             requests: Semaphore::new(REQUESTS_AT_ONCE),
             blocking_queries: Semaphore::new(blocking_queries),
         })))
+    }
+
+    fn is_nomad(&self) -> bool {
+        self.0.is_nomad.get() == Some(&true)
     }
 
     fn request(&self, method: Method, route: &str, namespace: &str) -> RequestBuilder {
@@ -144,9 +115,40 @@ impl Client {
         )
     }
 
+    /// To a route that only the embedded agent has.
+    fn own(&self, method: Method, route: &str) -> RequestBuilder {
+        self.request(method, &format!("trueup/{route}"), DEFAULT_NAMESPACE)
+    }
+
     async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Answer<T> {
         let _turn = self.0.requests.acquire().await;
         self.decode(self.send(request.timeout(REPLY_LIMIT)).await?).await
+    }
+
+    async fn perform(&self, request: RequestBuilder) -> Answer<()> {
+        self.call::<IgnoredAny>(request).await.map(drop)
+    }
+
+    /// All of a listing. Pages are not asked for, but followed where the target makes them.
+    async fn list<T: DeserializeOwned>(&self, request: RequestBuilder) -> Answer<Vec<T>> {
+        let _turn = self.0.requests.acquire().await;
+        let (mut items, mut tokens, mut next) = (Vec::new(), BTreeSet::new(), None);
+        loop {
+            let response = self
+                .send(copy(&request)?.query(&[("next_token", next)]).timeout(REPLY_LIMIT))
+                .await?;
+            let token = response.headers().get(NEXT_PAGE_HEADER).filter(|token| !token.is_empty());
+            next = token.map(|token| String::from_utf8_lossy(token.as_bytes()).into_owned());
+            if next.as_ref().is_some_and(|token| !tokens.insert(token.clone())) {
+                let (route, text) =
+                    (response.url().path().to_owned(), "its pages go in a circle".to_owned());
+                return Err(ClientError::Unexpected { route, text });
+            }
+            items.extend(self.decode::<Option<Vec<T>>>(response).await?.into_iter().flatten());
+            if next.is_none() {
+                return Ok(items);
+            }
+        }
     }
 
     async fn decode<T: DeserializeOwned>(&self, response: Response) -> Answer<T> {
@@ -161,71 +163,43 @@ impl Client {
     async fn send(&self, request: RequestBuilder) -> Answer<Response> {
         let mut pauses = PAUSES_WHEN_BUSY_MS.into_iter();
         loop {
-            let attempt = request
-                .try_clone()
-                .ok_or_else(|| ClientError::Rejected("the address is not a URL".into()))?;
-            let response = attempt.send().await.map_err(|error| self.unreachable(&error))?;
-            let (status, route) = (response.status(), response.url().path().to_owned());
-            if status.is_success() {
+            let attempt = copy(&request)?.build().map_err(|error| self.unreachable(&error))?;
+            let method = attempt.method().clone();
+            let response =
+                self.0.http.execute(attempt).await.map_err(|error| self.unreachable(&error))?;
+            let (status, url) = (response.status(), response.url().clone());
+            if status.is_success() || status == reqwest::StatusCode::SWITCHING_PROTOCOLS {
                 return Ok(response);
             }
-            let text: String =
+            let text =
                 response.text().await.unwrap_or_default().trim().chars().take(2000).collect();
-            let is_busy =
-                status == StatusCode::TOO_MANY_REQUESTS || text.contains("No cluster leader");
-            match pauses.next().filter(|_| is_busy) {
+            let refusal = Refusal { method, url, status, text };
+            match pauses.next().filter(|_| refusal.invites_retry()) {
                 Some(pause) => tokio::time::sleep(Duration::from_millis(pause)).await,
-                None => return Err(self.classify(status, route, text)),
+                None => return Err(refusal.into_error(&self.0.name, self.0.has_token)),
             }
-        }
-    }
-
-    /// Nomad answers 500 for much that is permanent, so the text decides.
-    fn classify(&self, status: StatusCode, route: String, text: String) -> ClientError {
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| text.contains(phrase));
-        let target = self.0.name.clone();
-        match status.as_u16() {
-            401 | 403 => ClientError::Denied { target, route, text },
-            500 if says(&["Permission denied", "ACL token"]) => {
-                ClientError::Denied { target, route, text }
-            }
-            404 => ClientError::NotFound(if text.is_empty() {
-                format!("{route} not found")
-            } else {
-                text
-            }),
-            409 => ClientError::Conflict,
-            500 if says(&["Enforcing job modify index"]) => ClientError::Conflict,
-            400 if says(&["HTTP request to an HTTPS server"]) => {
-                ClientError::Unreachable { target, cause: text }
-            }
-            400 | 413 => ClientError::Rejected(text),
-            500 if says(&[
-                "error occurred",
-                "errors occurred",
-                "nonexistent",
-                "cannot update",
-                "No path to region",
-                "terminal deployment",
-            ]) =>
-            {
-                ClientError::Rejected(text)
-            }
-            429 | 502..=504 => {
-                ClientError::Unreachable { target, cause: format!("{status}: {text}") }
-            }
-            500 if says(&["No cluster leader", "rpc error"]) => {
-                ClientError::Unreachable { target, cause: text }
-            }
-            _ => ClientError::Unexpected { route, text: format!("{status}: {text}") },
         }
     }
 
     fn unreachable(&self, error: &reqwest::Error) -> ClientError {
-        let cause =
+        let mut cause =
             if error.is_timeout() { "it did not answer in time".to_owned() } else { cause(error) };
+        for (symptom, remedy) in [
+            ("UnknownIssuer", "NOMAD_CACERT names the file of an authority to trust"),
+            ("CertificateRequired", "it wants NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY"),
+            ("not valid for name", "NOMAD_TLS_SERVER_NAME sets the name to expect"),
+            ("InvalidContentType", "it does not speak TLS, so its address starts with http://"),
+        ] {
+            if cause.contains(symptom) {
+                cause += &format!("; {remedy}");
+            }
+        }
         ClientError::Unreachable { target: self.0.name.clone(), cause }
     }
+}
+
+fn copy(request: &RequestBuilder) -> Answer<RequestBuilder> {
+    request.try_clone().ok_or_else(|| ClientError::Rejected("the address is not a URL".into()))
 }
 
 /// The innermost cause; the outer ones only say that a request failed.

@@ -41,7 +41,7 @@ pub fn stub(state: &State, entry: &JobEntry) -> JobStub {
     }
 }
 
-fn status(state: &State, entry: &JobEntry) -> &'static str {
+pub fn status(state: &State, entry: &JobEntry) -> &'static str {
     let job = &entry.current.job;
     if entry.finished.is_some() {
         "dead"

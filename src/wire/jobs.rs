@@ -77,6 +77,8 @@ pub struct RegisterRequest {
     pub job: Option<Job>,
     pub enforce_index: bool,
     pub job_modify_index: u64,
+    pub preserve_counts: bool,
+    pub preserve_resources: bool,
     /// Make a version even if nothing has changed. Not in Nomad's API.
     pub force: bool,
 }

@@ -1,7 +1,10 @@
-//! The node's part of the HTTP API: logs, checks, usage, `exec` and the progress of pulls.
+//! The node's part of the HTTP API: logs, files, checks, usage, signals, `exec` and the progress of pulls.
 
+mod control;
 mod exec;
+mod files;
 mod folder_watch;
+mod host;
 mod logs;
 mod usage;
 
@@ -11,7 +14,7 @@ use std::time::Duration;
 
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use axum::routing::get;
+use axum::routing::{get, put};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 
@@ -39,6 +42,16 @@ pub fn router(context: Arc<Context>) -> Router {
         .route("/v1/client/allocation/{alloc}/checks", get(checks))
         .route("/v1/client/allocation/{alloc}/stats", get(usage::stats))
         .route("/v1/client/allocation/{alloc}/exec", get(exec::open))
+        .route(
+            "/v1/client/allocation/{alloc}/restart",
+            put(control::restart).post(control::restart),
+        )
+        .route("/v1/client/allocation/{alloc}/signal", put(control::signal).post(control::signal))
+        .route("/v1/client/fs/ls/{alloc}", get(files::list))
+        .route("/v1/client/fs/stat/{alloc}", get(files::stat))
+        .route("/v1/client/fs/cat/{alloc}", get(files::read))
+        .route("/v1/client/fs/readat/{alloc}", get(files::read))
+        .route("/v1/client/stats", get(host::stats))
         .route("/v1/metrics", get(usage::metrics))
         .route("/v1/trueup/pulls", get(pulls))
         .with_state(Arc::new(Api {
@@ -84,7 +97,14 @@ impl Found {
 }
 
 async fn pulls(State(api): State<Arc<Api>>) -> Json<Vec<PullProgress>> {
-    Json(api.context.drivers.engines().iter().flat_map(|engine| engine.pulls()).collect())
+    let engines = api.context.drivers.engines();
+    Json(
+        engines
+            .iter()
+            .flat_map(|engine| engine.pulls())
+            .chain(api.context.downloads.progress())
+            .collect(),
+    )
 }
 
 async fn checks(

@@ -1,17 +1,35 @@
 //! Reading jobs. Every route can block until the job changes.
 
-use axum::extract::{Path, State as With};
-use serde::Serialize;
+use axum::extract::{Path, Query, State as With};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, json};
 
+use super::{job_diff, shapes};
 use crate::cluster::{JobEntry, State};
+use crate::model::{Allocation, ClientStatus, Job, TaskGroup};
 use crate::server::http::{ApiError, Page, Params, Reply};
 use crate::server::{Server, views};
-use crate::wire::VersionsReply;
 
-pub async fn list(With(server): With<Server>, params: Params) -> Reply {
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    meta: bool,
+    diffs: bool,
+    diff_version: Option<u64>,
+    diff_tag: String,
+}
+
+pub async fn list(
+    With(server): With<Server>,
+    params: Params,
+    Query(options): Query<Options>,
+) -> Reply {
     let fill = |state: &State, page: &mut Page<_>| {
         state.jobs().for_each(|(key, entry)| {
-            page.offer(&key.namespace, &key.id, || views::stub(state, entry))
+            let whole = || views::job(state, entry, &entry.current);
+            page.offer_summary((&key.namespace, &key.id), whole, || {
+                shapes::job_stub(state, entry, options.meta)
+            });
         });
     };
     params.answer_with_list(&server, State::jobs_index, fill).await
@@ -62,12 +80,62 @@ pub async fn job(With(server): With<Server>, Path(id): Path<String>, params: Par
 }
 
 pub async fn summary(With(server): With<Server>, Path(id): Path<String>, params: Params) -> Reply {
-    of_job(server, id, params, views::summary).await
+    of_job(server, id, params, shapes::job_summary).await
 }
 
-pub async fn versions(With(server): With<Server>, Path(id): Path<String>, params: Params) -> Reply {
-    of_job(server, id, params, |state, entry| VersionsReply {
-        versions: entry.versions().map(|version| views::job(state, entry, version)).collect(),
+pub async fn versions(
+    With(server): With<Server>,
+    Path(id): Path<String>,
+    params: Params,
+    Query(options): Query<Options>,
+) -> Reply {
+    if !options.diff_tag.is_empty() {
+        return Err(ApiError::unsupported("version tags"));
+    }
+    of_entry(server, id, params, |state, entry| {
+        let entry =
+            entry.filter(|entry| !entry.purged).ok_or_else(|| ApiError::not_found("job"))?;
+        let versions: Vec<_> =
+            entry.versions().map(|version| views::job(state, entry, version)).collect();
+        let diff = |old: &Job, new: &Job| job_diff::tree(Some(old), new, &Default::default());
+        let diffs: Vec<_> = match options.diff_version {
+            _ if !options.diffs => Vec::new(),
+            None => versions.windows(2).map(|pair| diff(&pair[1], &pair[0])).collect(),
+            Some(number) => {
+                let base = versions.iter().find(|job| job.version() == number);
+                let base = base.ok_or_else(|| ApiError::not_found("job version"))?;
+                versions.iter().map(|job| diff(base, job)).collect()
+            }
+        };
+        Ok(json!({"Versions": versions, "Diffs": options.diffs.then_some(diffs)}))
+    })
+    .await
+}
+
+pub async fn scale(With(server): With<Server>, Path(id): Path<String>, params: Params) -> Reply {
+    of_job(server, id, params, |state, entry| {
+        let job = &entry.current.job;
+        let group = |group: &TaskGroup| {
+            let own =
+                || state.allocs_of(entry).filter(|it| it.task_group == group.name && it.is_live());
+            let count = |test: fn(&Allocation) -> bool| own().filter(|alloc| test(alloc)).count();
+            let status = json!({
+                "Desired": group.count(),
+                "Placed": own().count(),
+                "Running": count(|it| it.client_status == ClientStatus::Running),
+                "Healthy": count(|it| it.deployment_status.healthy == Some(true)),
+                "Unhealthy": count(|it| it.deployment_status.healthy == Some(false)),
+            });
+            (group.name.clone(), status)
+        };
+        json!({
+            "JobID": job.id,
+            "Namespace": job.namespace(),
+            "JobCreateIndex": entry.create_index,
+            "JobModifyIndex": entry.current.index,
+            "JobStopped": entry.current.stopped,
+            "TaskGroups": Map::from_iter(job.task_groups.iter().map(group)),
+        })
     })
     .await
 }
@@ -93,7 +161,7 @@ pub async fn evaluations(
     params: Params,
 ) -> Reply {
     under_job(server, id, params, |_, entry| {
-        entry.evaluations.iter().rev().cloned().collect::<Vec<_>>()
+        Vec::from_iter(entry.evaluations.iter().rev().map(|eval| shapes::evaluation(entry, eval)))
     })
     .await
 }
@@ -103,8 +171,10 @@ pub async fn deployments(
     Path(id): Path<String>,
     params: Params,
 ) -> Reply {
-    under_job(server, id, params, |_, entry| entry.own_deployments().cloned().collect::<Vec<_>>())
-        .await
+    under_job(server, id, params, |state, entry| {
+        Vec::from_iter(entry.own_deployments().map(|it| shapes::deployment(state, entry, it)))
+    })
+    .await
 }
 
 pub async fn deployment(
@@ -112,5 +182,8 @@ pub async fn deployment(
     Path(id): Path<String>,
     params: Params,
 ) -> Reply {
-    under_job(server, id, params, |_, entry| entry.own_deployments().next().cloned()).await
+    under_job(server, id, params, |state, entry| {
+        entry.own_deployments().next().map(|it| shapes::deployment(state, entry, it))
+    })
+    .await
 }

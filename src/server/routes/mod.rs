@@ -1,48 +1,79 @@
 //! Which handler answers which route. `docs/api.md` lists them for users.
 
-mod cluster;
+mod allocations;
+mod deployments;
+mod events;
+mod job_checks;
+mod job_diff;
+mod job_launches;
 mod job_reads;
 mod job_writes;
-mod machines;
+mod nodes;
+mod search;
 mod services;
+mod shapes;
 mod variables;
 
 use axum::Router;
 use axum::handler::Handler;
+use axum::http::{Method, StatusCode, Uri};
 use axum::routing::{MethodRouter, get, put};
 
-use super::Server;
+use super::{ApiError, Server};
 
 pub fn all() -> Router<Server> {
+    let wrong_method = |method: Method, uri: Uri| async move {
+        ApiError(
+            StatusCode::METHOD_NOT_ALLOWED,
+            format!("Invalid method: {} does not take {method}", uri.path()),
+        )
+    };
     Router::new()
-        .merge(machines::routes())
-        .merge(services::routes())
         .route("/v1/jobs", write(job_writes::register).get(job_reads::list))
-        .route("/v1/job/{id}", get(job_reads::job).delete(job_writes::deregister))
+        .route("/v1/jobs/parse", write(job_checks::parse))
+        .route("/v1/validate/job", write(job_checks::validate))
+        .route(
+            "/v1/job/{id}",
+            write(job_writes::update).get(job_reads::job).delete(job_writes::deregister),
+        )
         .route("/v1/job/{id}/allocations", get(job_reads::allocations))
         .route("/v1/job/{id}/deployment", get(job_reads::deployment))
         .route("/v1/job/{id}/deployments", get(job_reads::deployments))
         .route("/v1/job/{id}/evaluations", get(job_reads::evaluations))
         .route("/v1/job/{id}/summary", get(job_reads::summary))
         .route("/v1/job/{id}/versions", get(job_reads::versions))
-        .route("/v1/job/{id}/plan", write(job_writes::plan))
+        .route("/v1/job/{id}/scale", write(job_writes::scale).get(job_reads::scale))
+        .route("/v1/job/{id}/plan", write(job_checks::plan))
         .route("/v1/job/{id}/revert", write(job_writes::revert))
-        .route("/v1/job/{id}/dispatch", write(job_writes::dispatch))
-        .route("/v1/job/{id}/periodic/force", write(job_writes::force_periodic))
-        .route("/v1/trueup/plan", write(job_writes::preview))
-        .route("/v1/allocations", get(cluster::allocations))
-        .route("/v1/allocation/{id}", get(cluster::allocation))
-        .route("/v1/client/allocation/{id}/restart", write(cluster::restart))
-        .route("/v1/deployment/promote/{id}", write(cluster::promote))
-        .route("/v1/deployment/fail/{id}", write(cluster::fail))
-        .route("/v1/evaluation/{id}", get(cluster::evaluation))
-        .route("/v1/nodes", get(cluster::nodes))
-        .route("/v1/system/gc", write(cluster::collect_garbage))
+        .route("/v1/job/{id}/dispatch", write(job_launches::dispatch))
+        .route("/v1/job/{id}/periodic/force", write(job_launches::force_periodic))
+        .route("/v1/trueup/plan", write(job_checks::preview))
+        .route("/v1/allocations", get(allocations::list))
+        .route("/v1/allocation/{id}", get(allocations::one))
+        .route("/v1/allocation/{id}/stop", write(allocations::stop))
+        .route("/v1/evaluations", get(allocations::evaluations))
+        .route("/v1/evaluation/{id}", get(allocations::evaluation))
+        .route("/v1/evaluation/{id}/allocations", get(allocations::of_evaluation))
+        .route("/v1/system/gc", write(allocations::collect_garbage))
+        .route("/v1/deployments", get(deployments::list))
+        .route("/v1/deployment/{id}", get(deployments::one))
+        .route("/v1/deployment/allocations/{id}", get(deployments::allocations))
+        .route("/v1/deployment/promote/{id}", write(deployments::promote))
+        .route("/v1/deployment/fail/{id}", write(deployments::fail))
+        .route("/v1/nodes", get(nodes::list))
+        .route("/v1/node/{id}", get(nodes::one))
+        .route("/v1/node/{id}/allocations", get(nodes::allocations))
+        .route("/v1/search", write(search::by_prefix))
+        .route("/v1/namespaces", get(search::namespaces))
+        .route("/v1/regions", get(search::regions))
+        .route("/v1/event/stream", get(events::stream))
         .route("/v1/vars", get(variables::list))
         .route(
             "/v1/var/{*path}",
             write(variables::put).get(variables::get).delete(variables::delete),
         )
+        .merge(services::routes())
+        .method_not_allowed_fallback(wrong_method)
 }
 
 /// Nomad takes PUT and POST alike.

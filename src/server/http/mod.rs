@@ -1,21 +1,25 @@
-//! The conventions of Nomad's API: plain-text errors, namespaces and blocking queries.
+//! The conventions of Nomad's API: plain-text errors, namespaces, pages and blocking queries.
+
+mod body;
+mod filter;
 
 use std::time::Duration;
 
-use axum::body::Bytes;
-use axum::extract::{FromRequest, FromRequestParts, Query, Request};
+use axum::extract::{FromRequestParts, Query};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+pub use body::{Body, MAX_BODY_BYTES};
 
 use super::{Server, WriteError};
 use crate::cluster::{Rejection, State};
 use crate::model::{DEFAULT_NAMESPACE, JobKey, Nanos};
-use crate::wire::INDEX_HEADER;
+use crate::wire::{INDEX_HEADER, NEXT_PAGE_HEADER};
+use filter::Filter;
 
-pub const MAX_BODY_BYTES: usize = 64 << 20;
+pub const REGION: &str = "global";
 const DEFAULT_WAIT: Nanos = Nanos::from_mins(5);
 const LONGEST_WAIT: Nanos = Nanos::from_mins(10);
 
@@ -31,6 +35,11 @@ impl ApiError {
 
     pub fn not_found(what: &str) -> Self {
         Self(StatusCode::NOT_FOUND, format!("{what} not found"))
+    }
+
+    /// For an option that would otherwise be ignored.
+    pub fn unsupported(what: &str) -> Self {
+        Self::bad_request(format!("the trueup agent does not support {what}"))
     }
 }
 
@@ -57,25 +66,16 @@ impl From<WriteError> for ApiError {
 }
 
 pub fn reply(index: u64, body: &impl Serialize) -> Reply {
+    Ok(at_index(index, axum::Json(body)))
+}
+
+fn at_index(index: u64, response: impl IntoResponse) -> Response {
     let headers = [
         (INDEX_HEADER, index.max(1).to_string()),
         ("X-Nomad-KnownLeader", "true".to_owned()),
         ("X-Nomad-LastContact", "0".to_owned()),
     ];
-    Ok((headers, axum::Json(body)).into_response())
-}
-
-/// A JSON body, whatever `Content-Type` says.
-pub struct Body<T>(pub T);
-
-impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
-    type Rejection = ApiError;
-
-    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
-        let bytes = Bytes::from_request(request, state).await;
-        let bytes = bytes.map_err(|refused| ApiError(refused.status(), refused.body_text()))?;
-        serde_json::from_slice(&bytes).map(Self).map_err(ApiError::bad_request)
-    }
+    (headers, response).into_response()
 }
 
 /// The query parameters that the routes share.
@@ -84,13 +84,14 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
 pub struct Params {
     pub namespace: Option<String>,
     pub prefix: String,
-    pub purge: bool,
     /// List variables with their items. Not in Nomad's API.
     pub items: bool,
     pub cas: Option<u64>,
+    pub index: u64,
+    region: String,
+    filter: Filter,
     per_page: usize,
     next_token: String,
-    index: u64,
     wait: Option<String>,
 }
 
@@ -98,9 +99,14 @@ impl<S: Send + Sync> FromRequestParts<S> for Params {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        let query = Query::try_from_uri(&parts.uri)
-            .map_err(|refused| ApiError::bad_request(refused.body_text()));
-        Ok(query?.0)
+        let query = Query::try_from_uri(&parts.uri);
+        let params: Self = query.map_err(|refused| ApiError::bad_request(refused.body_text()))?.0;
+        match &*params.region {
+            "" | REGION => Ok(params),
+            other => Err(ApiError::bad_request(format!(
+                "No path to region {other:?}: this cluster is {REGION:?}"
+            ))),
+        }
     }
 }
 
@@ -113,9 +119,19 @@ impl Params {
         JobKey::new(self.namespace(), id)
     }
 
-    /// Whether a listing includes this item.
+    pub fn covers(&self, namespace: &str) -> bool {
+        // What has no namespace, such as a node, is in all of them.
+        self.namespace() == "*" || self.namespace() == namespace || namespace.is_empty()
+    }
+
+    /// Whether a listing includes this item, as far as its name tells.
     pub fn selects(&self, namespace: &str, name: &str) -> bool {
-        (self.namespace() == "*" || self.namespace() == namespace) && name.starts_with(&self.prefix)
+        self.covers(namespace) && name.starts_with(&self.prefix)
+    }
+
+    /// Whether the `filter` parameter lets this through.
+    pub fn admits(&self, item: &impl Serialize) -> Result<bool, ApiError> {
+        self.filter.admits(|| serde_json::json!(item)).map_err(ApiError::bad_request)
     }
 
     /// A listing, or the page of it that is asked for.
@@ -127,14 +143,14 @@ impl Params {
     ) -> Reply {
         let mut next = None;
         let view = |state: &State| {
-            let mut page = Page { params: self, items: Vec::new(), next: None };
+            let mut page = Page { params: self, items: Vec::new(), next: None, fault: None };
             fill(state, &mut page);
             next = page.next;
-            Ok(page.items)
+            page.fault.map_or(Ok(page.items), Err)
         };
         let mut response = self.answer(server, index_of, view).await?;
         if let Some(token) = next.and_then(|token| token.parse().ok()) {
-            response.headers_mut().insert("X-Nomad-NextToken", token);
+            response.headers_mut().insert(NEXT_PAGE_HEADER, token);
         }
         Ok(response)
     }
@@ -151,12 +167,16 @@ impl Params {
             .as_deref()
             .map_or(Ok(DEFAULT_WAIT), str::parse)
             .map_err(ApiError::bad_request)?;
-        let wait: Duration = wait.min(LONGEST_WAIT).to_std();
+        let wait: Duration =
+            if wait > Nanos::ZERO { wait.min(LONGEST_WAIT) } else { DEFAULT_WAIT }.to_std();
         let changed = server.wait_for(|state| (index_of(state).max(1) > self.index).then_some(()));
         // Running out is how a blocking query says "no change".
         let _ = tokio::time::timeout(wait, changed).await;
-        let (index, body) = server.read(|state| (index_of(state), view(state)));
-        reply(index, &body?)
+        match server.read(|state| (index_of(state), view(state))) {
+            (index, Ok(body)) => reply(index, &body),
+            // With the index, a client can wait for what is not there yet.
+            (index, Err(error)) => Ok(at_index(index, error)),
+        }
     }
 }
 
@@ -164,22 +184,50 @@ pub struct Page<'a, T> {
     params: &'a Params,
     items: Vec<T>,
     next: Option<String>,
+    fault: Option<ApiError>,
 }
 
-impl<T> Page<'_, T> {
+impl<T: Serialize> Page<'_, T> {
     /// Items must be offered in the order of their namespaces, then names.
     pub fn offer(&mut self, namespace: &str, name: &str, item: impl FnOnce() -> T) {
-        let Params { per_page, next_token, .. } = self.params;
-        let starts_at = next_token.split_once('.').unwrap_or_default();
-        if self.next.is_some()
-            || !self.params.selects(namespace, name)
-            || (namespace, name) < starts_at
-        {
-            return;
+        if self.reaches(namespace, name) {
+            let item = item();
+            self.take(namespace, name, self.params.admits(&item), || item);
         }
-        match *per_page > 0 && self.items.len() == *per_page {
-            true => self.next = Some(format!("{namespace}.{name}")),
-            false => self.items.push(item()),
+    }
+
+    /// For a listing whose filter looks at the `whole` of which the item is a summary.
+    pub fn offer_summary<W: Serialize>(
+        &mut self,
+        (namespace, name): (&str, &str),
+        whole: impl FnOnce() -> W,
+        item: impl FnOnce() -> T,
+    ) {
+        if self.reaches(namespace, name) {
+            let admitted = self.params.filter.admits(|| serde_json::json!(whole()));
+            self.take(namespace, name, admitted.map_err(ApiError::bad_request), item);
+        }
+    }
+
+    fn reaches(&self, namespace: &str, name: &str) -> bool {
+        let starts_at = self.params.next_token.split_once('.').unwrap_or_default();
+        let is_open = self.next.is_none() && self.fault.is_none();
+        is_open && self.params.selects(namespace, name) && (namespace, name) >= starts_at
+    }
+
+    fn take(
+        &mut self,
+        namespace: &str,
+        name: &str,
+        admitted: Result<bool, ApiError>,
+        item: impl FnOnce() -> T,
+    ) {
+        let is_full = self.params.per_page > 0 && self.items.len() == self.params.per_page;
+        match admitted {
+            Ok(true) if is_full => self.next = Some(format!("{namespace}.{name}")),
+            Ok(true) => self.items.push(item()),
+            Ok(false) => {}
+            Err(fault) => self.fault = Some(fault),
         }
     }
 }

@@ -1,0 +1,185 @@
+//! What a refusal means, and whether asking again could help.
+
+use reqwest::{Method, StatusCode, Url};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ClientError {
+    #[error("cannot reach {target}: {cause}")]
+    Unreachable { target: String, cause: String },
+    #[error("{target} refused access to {route}: {text}")]
+    Denied { target: String, route: String, text: String },
+    #[error("{0}")]
+    NotFound(String),
+    #[error("it was changed by someone else meanwhile")]
+    Conflict,
+    /// The request itself is at fault, so sending it again would not help.
+    #[error("{0}")]
+    Rejected(String),
+    #[error("unexpected answer to {route}: {text}")]
+    Unexpected { route: String, text: String },
+}
+
+/// What Nomad says while its servers elect a leader, start, or lose one another.
+const PASSING: &[&str] = &[
+    NO_LEADER,
+    "leadership",
+    "not the leader",
+    "Not ready to serve",
+    "no servers",
+    "No path to node",
+    "failed to get conn",
+    "connection refused",
+    "connection reset",
+    "broken pipe",
+    "i/o timeout",
+    "timed out",
+    "stream closed",
+    "session shutdown",
+    "connection is shut down",
+    "broker disabled",
+    "keyring",
+    "EOF",
+];
+const NO_LEADER: &str = "No cluster leader";
+
+/// An answer that is not a success.
+pub struct Refusal {
+    pub method: Method,
+    pub url: Url,
+    pub status: StatusCode,
+    pub text: String,
+}
+
+impl Refusal {
+    /// Nothing was done, and in a moment it could be.
+    pub fn invites_retry(&self) -> bool {
+        let is_leaderless =
+            self.status == StatusCode::INTERNAL_SERVER_ERROR && self.opens_with(NO_LEADER);
+        self.status == StatusCode::TOO_MANY_REQUESTS || is_leaderless
+    }
+
+    /// Further on, the text may quote the user's job.
+    fn opens_with(&self, phrase: &str) -> bool {
+        self.text.trim_start_matches("rpc error: ").starts_with(phrase)
+    }
+
+    /// Nomad answers 500 for much that is permanent, so the text decides.
+    pub fn into_error(self, target: &str, has_token: bool) -> ClientError {
+        let (target, route) = (target.to_owned(), self.url.path().to_owned());
+        let lists_faults =
+            self.text.contains("error occurred") || self.text.contains("errors occurred");
+        let says =
+            |phrases: &[&str]| !lists_faults && phrases.iter().any(|it| self.text.contains(it));
+        match self.status.as_u16() {
+            401 | 403 => ClientError::Denied { target, route, text: self.with_remedy(has_token) },
+            500 if says(&["Permission denied", "ACL token", "acl token"]) => {
+                ClientError::Denied { target, route, text: self.with_remedy(has_token) }
+            }
+            404 if self.text.is_empty() => ClientError::NotFound(format!("{route} not found")),
+            404 => ClientError::NotFound(self.text),
+            409 => ClientError::Conflict,
+            500 if says(&["Enforcing job modify index", "enforcing version"]) => {
+                ClientError::Conflict
+            }
+            400 if says(&["HTTP request to an HTTPS server"]) => ClientError::Unreachable {
+                target,
+                cause: "it speaks TLS, so its address starts with https://".into(),
+            },
+            400 | 413 => ClientError::Rejected(self.text),
+            429 | 502..=504 => ClientError::Unreachable {
+                target,
+                cause: format!("{}: {}", self.status, self.text),
+            },
+            500 if says(PASSING) => ClientError::Unreachable { target, cause: self.text },
+            500 if self.method != Method::GET || says(&["No path to region"]) => {
+                ClientError::Rejected(self.text)
+            }
+            _ => ClientError::Unexpected { route, text: format!("{}: {}", self.status, self.text) },
+        }
+    }
+
+    /// Nomad does not say which right is missing. The embedded agent does.
+    fn with_remedy(&self, has_token: bool) -> String {
+        let needed = self.right_needed().filter(|_| self.text.ends_with("Permission denied"));
+        match (needed, has_token) {
+            (Some(right), true) => format!("the token is unknown, or lacks {right}"),
+            (Some(right), false) => {
+                format!("no token was sent; set NOMAD_TOKEN to one that has {right}")
+            }
+            (None, _) => self.text.clone(),
+        }
+    }
+
+    fn right_needed(&self) -> Option<String> {
+        let steps: Vec<_> = self.url.path().split_once("/v1/")?.1.split('/').collect();
+        let capability = match (self.method.as_str(), &steps[..]) {
+            ("GET", ["vars"]) => "list",
+            ("GET", ["var", ..]) => "read",
+            ("DELETE", ["var", ..]) => "destroy",
+            (_, ["var", ..]) => "write",
+            (_, ["system", "gc"]) => return Some("the type `management`".to_owned()),
+            ("GET", ["nodes" | "node", ..]) => return Some("the node policy `read`".to_owned()),
+            (_, ["node", ..]) => return Some("the node policy `write`".to_owned()),
+            ("GET", ["jobs"]) => "list-jobs",
+            (_, ["client", "fs", "logs", _]) => "read-logs",
+            (_, ["client", "allocation", _, "exec"]) => "alloc-exec",
+            (_, ["client", "allocation", _, "restart"]) => "alloc-lifecycle",
+            (_, ["job", _, "plan"]) => "plan-job",
+            (_, ["job", _, "dispatch"]) => "dispatch-job",
+            ("GET", ["job" | "allocations" | "allocation" | "evaluation" | "client", ..]) => {
+                "read-job"
+            }
+            (_, ["jobs" | "job" | "deployment", ..]) => "submit-job",
+            _ => return None,
+        };
+        let on = match &steps[..] {
+            ["var", path @ ..] => format!(" on the variable {}", path.join("/")),
+            ["vars"] => " on variables".to_owned(),
+            _ => String::new(),
+        };
+        let place = match self.url.query_pairs().find(|(name, _)| name == "namespace")?.1 {
+            all if all == "*" => "every namespace".to_owned(),
+            one => format!("the namespace {one}"),
+        };
+        Some(format!("the capability `{capability}`{on} in {place}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(method: Method, status: u16, text: &str) -> Refusal {
+        let url = "http://nomad/v1/jobs?namespace=shop".parse().unwrap();
+        Refusal { method, url, status: status.try_into().unwrap(), text: text.to_owned() }
+    }
+
+    #[test]
+    fn the_text_tells_a_permanent_500_from_a_passing_one() {
+        for (text, kind) in [
+            ("No cluster leader", "Unreachable"),
+            ("rpc error: leadership lost while committing log", "Unreachable"),
+            ("rpc error: EOF", "Unreachable"),
+            ("rpc error: Permission denied", "Denied"),
+            ("Enforcing job modify index 0: job already exists", "Conflict"),
+            ("rpc error: job \"a\" is in nonexistent namespace \"b\"", "Rejected"),
+            ("1 error occurred:\n\t* Task EOF: Permission denied is no driver", "Rejected"),
+            ("a rule that a later Nomad adds", "Rejected"),
+        ] {
+            let error = refusal(Method::PUT, 500, text).into_error("it", true);
+            assert!(format!("{error:?}").starts_with(kind), "{text}: {error:?}");
+        }
+        assert!(matches!(
+            refusal(Method::GET, 500, "what?").into_error("it", true),
+            ClientError::Unexpected { .. }
+        ));
+    }
+
+    #[test]
+    fn only_a_request_that_did_nothing_is_sent_again() {
+        assert!(refusal(Method::PUT, 429, "").invites_retry());
+        assert!(refusal(Method::PUT, 500, "rpc error: No cluster leader").invites_retry());
+        assert!(!refusal(Method::PUT, 500, "leadership lost while committing log").invites_retry());
+        assert!(!refusal(Method::PUT, 503, "no quorum").invites_retry());
+    }
+}

@@ -1,0 +1,1 @@
+//! The calls for members, nodes and tokens.

@@ -1,0 +1,1 @@
+//! The calls for variables that the reconciler does not need.

@@ -1,0 +1,1 @@
+//! What the routes for members, invitations and tokens carry.
