@@ -5,12 +5,13 @@ use std::sync::Arc;
 use super::{AgentError, DataDir};
 use crate::cluster::{Command, State};
 use crate::model::{Job, JobKey, Time, Variable};
-use crate::server::views;
+use crate::server::{Keyring, views};
 use crate::wire::{JobPreview, JobStub, PreviewRequest};
 use crate::{node, raft};
 
 pub struct Stored {
     state: State,
+    variables: Vec<Variable>,
     /// There is no state yet, so this is an empty cluster of this one machine.
     pub is_new: bool,
 }
@@ -26,7 +27,9 @@ impl Stored {
         for command in [Command::PutNode(Arc::new(node)), undrain] {
             state.apply(command, Time::now()).map_err(crate::server::WriteError::from)?;
         }
-        Ok(Self { state, is_new })
+        let keyring = Keyring::in_folder(data_dir.path());
+        let variables = state.variables().map(|it| keyring.open(it)).collect::<Result<_, _>>();
+        Ok(Self { variables: variables.map_err(AgentError::at(&file))?, state, is_new })
     }
 
     pub fn jobs(&self) -> Vec<JobStub> {
@@ -42,7 +45,7 @@ impl Stored {
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &Variable> {
-        self.state.variables()
+        self.variables.iter()
     }
 
     pub fn preview(&self, request: PreviewRequest) -> Vec<JobPreview> {

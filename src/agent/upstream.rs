@@ -6,7 +6,7 @@ use crate::cluster::Command;
 use crate::model::{AllocId, Node, NodeId};
 use crate::node::{Upstream, UpstreamError};
 use crate::server::Server;
-use crate::wire::{AllocReport, Assignment};
+use crate::wire::{AllocReport, Assignment, Lookup, LookupReply};
 
 pub struct InProcess {
     server: Server,
@@ -43,6 +43,10 @@ impl Upstream for InProcess {
 
     async fn report(&self, reports: Vec<AllocReport>) -> Result<(), UpstreamError> {
         self.write(Command::Report(reports)).await
+    }
+
+    async fn look_up(&self, lookup: Lookup) -> Result<LookupReply, UpstreamError> {
+        Ok(self.server.look_up(&self.node_id(), lookup).await)
     }
 
     async fn collect(&self, allocs: Vec<AllocId>) -> Result<(), UpstreamError> {

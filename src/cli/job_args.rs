@@ -29,10 +29,14 @@ pub struct ClusterArgs {
 
 impl ClusterArgs {
     pub async fn connect(&self) -> Result<Connection, Failure> {
+        self.target()?.connect().await
+    }
+
+    pub fn target(&self) -> Result<super::target::Target, Failure> {
         let in_repository = self.address_in_repository()?;
         let target = self.target.resolve(in_repository.as_deref())?;
         target.announce();
-        target.connect().await
+        Ok(target)
     }
 
     fn address_in_repository(&self) -> Result<Option<String>, Failure> {
@@ -54,7 +58,7 @@ impl ClusterArgs {
         Ok(source.load_owner().map_err(diagnostics::failure)?.1.address)
     }
 
-    fn namespace(&self) -> Option<&str> {
+    pub fn namespace(&self) -> Option<&str> {
         self.namespace.as_deref().filter(|name| !name.is_empty() && *name != "*")
     }
 

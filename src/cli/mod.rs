@@ -31,6 +31,7 @@ mod summary;
 mod suspend;
 mod target;
 mod validate;
+mod var;
 mod wait_args;
 mod watcher;
 
@@ -86,6 +87,7 @@ enum Command {
     /// End a suspension or a hold, so that the next pass makes the job match its source
     #[command(after_help = "Example:\n  trueup resume web")]
     Resume(suspend::Args),
+    Var(var::Args),
     Gc(gc::Args),
     Agent(agent::Args),
     Completions(completions::Args),
@@ -123,6 +125,7 @@ fn dispatch(Cli { command, verbose, .. }: Cli) -> Result<Exit, Failure> {
         Command::Run(args) => block_on(run::run(args)),
         Command::Suspend(args) => block_on(suspend::run(args, true)),
         Command::Resume(args) => block_on(suspend::run(args, false)),
+        Command::Var(args) => block_on(var::run(args)),
         Command::Gc(args) => block_on(gc::run(args)),
         Command::Agent(args) => block_on(agent::run(args, verbose)),
     }

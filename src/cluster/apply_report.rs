@@ -15,6 +15,7 @@ impl State {
             alloc.client_status = report.status;
             alloc.client_description = report.description;
             alloc.task_states = report.tasks;
+            alloc.services = report.services;
         }
         let verdict = report.health.filter(|verdict| verdict.deployment == alloc.deployment_id);
         if let Some(verdict) = verdict {

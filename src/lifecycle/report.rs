@@ -25,6 +25,7 @@ impl AllocLife {
                 .map(|(name, task)| (name.clone(), task.state.clone()))
                 .collect(),
             health: self.health.verdict.clone(),
+            services: Vec::new(),
         }
     }
 

@@ -1,4 +1,145 @@
-//! Services, as allocations offer them.
+//! The service catalogue's entries, and the questions that a task's templates ask.
 
-#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct ServiceInstance {}
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{AllocId, NodeId};
+
+/// A service of one allocation, as its node reports it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct ServiceInstance {
+    #[serde(rename = "ID")]
+    pub id: String,
+    pub name: String,
+    /// Its provider is Consul, where a service is seen from every namespace.
+    pub is_consul: bool,
+    pub tags: Vec<String>,
+    pub meta: BTreeMap<String, String>,
+    pub address: String,
+    pub port: u16,
+    /// The worst of its checks.
+    pub health: ServiceHealth,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ServiceHealth {
+    #[default]
+    Passing,
+    Warning,
+    Critical,
+}
+
+/// An entry of `GET /v1/service/:name`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct ServiceRegistration {
+    #[serde(rename = "ID")]
+    pub id: String,
+    pub service_name: String,
+    pub namespace: String,
+    #[serde(rename = "NodeID")]
+    pub node_id: NodeId,
+    pub datacenter: String,
+    #[serde(rename = "JobID")]
+    pub job_id: String,
+    #[serde(rename = "AllocID")]
+    pub alloc_id: AllocId,
+    pub tags: Vec<String>,
+    pub address: String,
+    pub port: u16,
+    pub create_index: u64,
+    pub modify_index: u64,
+    /// This and the next are not in Nomad's API.
+    pub meta: BTreeMap<String, String>,
+    pub health: ServiceHealth,
+}
+
+/// Something that a task reads from outside itself. The answer is JSON, shaped as the API of
+/// Nomad, Consul or Vault would give it, and `null` for what does not exist.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Query {
+    pub subject: Subject,
+    /// A path, a prefix or a name.
+    pub name: String,
+    /// `namespace`, `dc`, `choose`, or what is written to Vault.
+    pub options: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Subject {
+    Variable,
+    Variables,
+    NomadService,
+    NomadServices,
+    /// A freshly signed token for the task, with the options `aud` and `ttl`.
+    Identity,
+    Key,
+    Keys,
+    Service,
+    Services,
+    Node,
+    Nodes,
+    Datacenters,
+    Secret,
+    Secrets,
+    /// In the allocation's folder.
+    File,
+}
+
+impl Subject {
+    /// Those that the server answers from variables.
+    pub const STORED: [Self; 4] = [Self::Variable, Self::Variables, Self::Key, Self::Keys];
+
+    pub fn is_consuls(self) -> bool {
+        use Subject::*;
+        matches!(self, Key | Keys | Service | Services | Node | Nodes | Datacenters)
+    }
+
+    pub fn is_vaults(self) -> bool {
+        matches!(self, Self::Secret | Self::Secrets)
+    }
+}
+
+impl Query {
+    pub fn new(subject: Subject, name: impl Into<String>) -> Self {
+        Self { subject, name: name.into(), options: BTreeMap::new() }
+    }
+
+    /// An empty value sets nothing.
+    pub fn with(mut self, option: &str, value: &str) -> Self {
+        if !value.is_empty() {
+            self.options.insert(option.to_owned(), value.to_owned());
+        }
+        self
+    }
+
+    pub fn option(&self, name: &str) -> Option<&str> {
+        self.options.get(name).map(String::as_str)
+    }
+}
+
+/// Without the options, which may hold secrets.
+impl fmt::Display for Query {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = &self.name;
+        match self.subject {
+            Subject::Variable => write!(f, "variable {name}"),
+            Subject::Variables => write!(f, "variables under {name:?}"),
+            Subject::NomadService | Subject::Service => write!(f, "service {name}"),
+            Subject::NomadServices | Subject::Services => f.write_str("the list of services"),
+            Subject::Identity => f.write_str("the workload identity"),
+            Subject::Key => write!(f, "key {name}"),
+            Subject::Keys => write!(f, "keys under {name:?}"),
+            Subject::Node => write!(f, "node {name:?}"),
+            Subject::Nodes => f.write_str("the list of nodes"),
+            Subject::Datacenters => f.write_str("the list of datacenters"),
+            Subject::Secret => write!(f, "Vault secret {name}"),
+            Subject::Secrets => write!(f, "Vault secrets under {name}"),
+            Subject::File => write!(f, "file {name}"),
+        }
+    }
+}

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Time, null_as_default};
 
+const KEY_ROOT: &str = "consul";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct Variable {
@@ -21,10 +23,56 @@ pub struct Variable {
 }
 
 impl Variable {
+    /// Where the reconciler keeps its records.
+    pub const RESERVED_PREFIX: &str = "trueup/";
     pub const MAX_PATH_BYTES: usize = 128;
     pub const MAX_ITEM_BYTES: usize = 64 * 1024;
 
     pub fn allows_in_path(byte: u8) -> bool {
         byte.is_ascii_alphanumeric() || b"-_~/".contains(&byte)
+    }
+
+    pub fn check_path(path: &str) -> Result<(), String> {
+        let limit = Self::MAX_PATH_BYTES;
+        if path.len() > limit || !path.bytes().all(Self::allows_in_path) {
+            return Err(format!("a variable's path has at most {limit} letters, digits and -_~/"));
+        }
+        if path.split('/').any(str::is_empty) {
+            return Err("a variable's path is names with one slash between each two".into());
+        }
+        Ok(())
+    }
+
+    pub fn check_size(&self) -> Result<(), String> {
+        let limit = Self::MAX_ITEM_BYTES;
+        let size: usize = self.items.iter().map(|(key, value)| key.len() + value.len()).sum();
+        if self.items.is_empty() || size > limit {
+            return Err(format!("a variable has at least one item, and at most {limit} bytes"));
+        }
+        Ok(())
+    }
+
+    pub fn without_items(&self) -> Self {
+        let (namespace, path) = (self.namespace.clone(), self.path.clone());
+        Self { namespace, path, items: BTreeMap::new(), ..*self }
+    }
+
+    /// Where a Consul key is kept when there is no Consul: `a/b/c` is the item `c` of
+    /// `consul/a/b`. From a folder that no path can name, the rest is the item.
+    pub fn place_of_key(key: &str) -> (String, &str) {
+        let mut folders = key.rmatch_indices('/').map(|(at, _)| at);
+        let path = |at: usize| format!("{KEY_ROOT}/{}", &key[..at]);
+        match folders.find(|&at| Self::check_path(&path(at)).is_ok()) {
+            Some(at) => (path(at), &key[at + 1..]),
+            None => (KEY_ROOT.to_owned(), key),
+        }
+    }
+
+    /// What precedes an item's name in its Consul key, if this variable holds such keys.
+    pub fn key_folder(&self) -> Option<String> {
+        match self.path.strip_prefix(KEY_ROOT)? {
+            "" => Some(String::new()),
+            rest => Some(format!("{}/", rest.strip_prefix('/')?)),
+        }
     }
 }

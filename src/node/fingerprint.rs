@@ -114,6 +114,7 @@ pub fn take(
         ..Node::default()
     };
     drivers.describe(&mut node);
+    super::peer::describe(&settings.peers, &mut node);
 
     // The size, not what is free: that changes all the time, and counts our own tasks twice.
     let allocs = store.data_dir.join("alloc");

@@ -4,18 +4,20 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::environment::Environment;
 use super::running::Running;
 use super::store::{Record, RunRecord};
 use super::tracked::{Tracked, Word};
-use super::{Context, fingerprint, folders, ports};
+use super::{Backoff, Context, fingerprint, folders, ports};
 use crate::driver::{
-    Engine, GroupNetwork, NetworkSpec, TaskSpec, VolumeBind, passing, permanent, signal_number,
+    Endpoint, Engine, GroupNetwork, NetworkSpec, TaskSpec, VolumeBind, passing, permanent,
+    signal_number,
 };
 use crate::lifecycle::{Remedy, StartFailure};
-use crate::model::{AllocId, Allocation, Dns, Node, Task, TaskGroup};
+use crate::model::{AllocId, Allocation, Dns, Node, ServiceInstance, Task, TaskGroup};
 use crate::supervise::{Bind, LogLimits};
 use crate::wire::Assigned;
 
@@ -39,15 +41,34 @@ pub fn bridge_driver(assigned: &Assigned) -> Option<String> {
 pub struct Launcher {
     pub context: Arc<Context>,
     pub tracked: Arc<Tracked>,
+    pub alloc: AllocId,
     pub bridge: Option<Arc<Engine>>,
+    /// The address of the group's own network, once it is known.
+    pub group_endpoint: Arc<Mutex<Option<Endpoint>>>,
+    /// What an earlier agent reported, and this one has yet to confirm.
+    pub inherited_services: Mutex<Vec<ServiceInstance>>,
     /// Whether the ports have been seen free. Tasks that start together take turns here.
     ports_checked: tokio::sync::Mutex<bool>,
 }
 
 impl Launcher {
-    pub fn new(context: Arc<Context>, tracked: Arc<Tracked>, record: &Record) -> Self {
+    pub fn new(
+        context: Arc<Context>,
+        alloc: AllocId,
+        tracked: Arc<Tracked>,
+        record: &Record,
+    ) -> Self {
         let bridge = record.bridge.as_ref().and_then(|driver| context.drivers.engine(driver));
-        Self { context, tracked, bridge, ports_checked: (!record.runs.is_empty()).into() }
+        let reported = tracked.assigned().map(|it| it.alloc.services.clone());
+        Self {
+            context,
+            alloc,
+            tracked,
+            bridge,
+            group_endpoint: Arc::default(),
+            inherited_services: Mutex::new(reported.unwrap_or_default()),
+            ports_checked: (!record.runs.is_empty()).into(),
+        }
     }
 
     pub async fn prepare(
@@ -89,6 +110,7 @@ impl Launcher {
             }
         });
         let network = self.open_network(alloc, group, dns.clone(), &environment).await?;
+        *self.group_endpoint.lock() = network.as_ref().and_then(|it| it.endpoint.clone());
         drop(ports_checked);
 
         let mut config = task.config.clone().into_inner();
@@ -114,7 +136,18 @@ impl Launcher {
 
     /// For a run that an earlier agent prepared.
     pub fn resume(&self, running: &Running) {
-        tracing::debug!("adopting task {} of allocation {}", running.run.task, running.run.alloc);
+        if let Some(engine) = self.bridge.clone() {
+            let (alloc, endpoint) = (self.alloc.clone(), self.group_endpoint.clone());
+            running.beside(async move {
+                let mut backoff = Backoff::new();
+                while endpoint.lock().is_none() {
+                    match engine.find_network(&alloc).await {
+                        Some(network) => return *endpoint.lock() = network.endpoint,
+                        None => backoff.pause().await,
+                    }
+                }
+            });
+        }
     }
 
     async fn check_ports(&self, alloc: &Allocation, group: &TaskGroup) -> Result<(), StartFailure> {
@@ -160,6 +193,7 @@ impl Launcher {
 
     /// Frees what the allocation holds as a whole. `tasks` are those that have had a run.
     pub async fn close(&self, alloc: &AllocId, tasks: Vec<String>) {
+        self.context.registry.set(alloc, Default::default());
         if let (Some(engine), false) = (&self.bridge, tasks.is_empty()) {
             engine.close_network(alloc).await;
         }

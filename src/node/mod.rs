@@ -10,14 +10,17 @@ mod fingerprint;
 mod folders;
 mod launch;
 mod machine;
+mod peer;
 mod ports;
 mod probe;
 mod reports;
 mod routes;
 mod runner;
 mod running;
+mod services;
 mod settings;
 mod store;
+mod supply;
 mod sweep;
 mod tracked;
 
@@ -36,7 +39,7 @@ pub use settings::{Settings, SettingsError};
 pub use store::StartError;
 
 use crate::model::{AllocId, Node};
-use crate::wire::{AllocReport, Assignment};
+use crate::wire::{AllocReport, Assignment, Lookup, LookupReply};
 
 const REFRESH_BURST: Duration = Duration::from_millis(50);
 
@@ -50,6 +53,8 @@ pub trait Upstream: Send + Sync + 'static {
     /// Waits for an assignment newer than `after_index`; for 0 it answers at once.
     async fn assignment(&self, after_index: u64) -> Result<Assignment, UpstreamError>;
     async fn report(&self, reports: Vec<AllocReport>) -> Result<(), UpstreamError>;
+    /// May wait for up to a minute. Each task with live templates has one such call open.
+    async fn look_up(&self, lookup: Lookup) -> Result<LookupReply, UpstreamError>;
     /// Asks the server to drop these ended allocations, because the disk is filling up.
     async fn collect(&self, allocations: Vec<AllocId>) -> Result<(), UpstreamError>;
 }
@@ -67,6 +72,8 @@ struct Context {
     assignment: watch::Sender<Option<Arc<Assignment>>>,
     outbox: reports::Outbox,
     downloads: Arc<running::Downloads>,
+    peers: peer::Peers,
+    registry: services::Registry,
     sweep_due: Notify,
     stopping: CancellationToken,
     tasks: TaskTracker,
@@ -106,6 +113,8 @@ pub async fn start(
         assignment: watch::Sender::new(None),
         outbox: reports::Outbox::default(),
         downloads: Arc::default(),
+        peers: peer::Peers::new(&settings.peers),
+        registry: services::Registry::default(),
         sweep_due: Notify::new(),
         stopping: CancellationToken::new(),
         tasks: TaskTracker::new(),
@@ -119,6 +128,7 @@ pub async fn start(
     context.spawn(assignments::follow(context.clone(), records));
     context.spawn(reports::deliver(context.clone()));
     context.spawn(fingerprint::keep_fresh(context.clone()));
+    context.spawn(services::keep_consul_in_step(context.clone()));
     context.spawn(sweep::delete_dropped(context.clone()));
     context.spawn(sweep::relieve_pressure(context.clone()));
     for engine in context.drivers.engines() {

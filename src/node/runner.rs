@@ -73,7 +73,7 @@ pub async fn run(
     let (messages, mut inbox) = mpsc::unbounded_channel();
     let stopping = context.stopping.clone();
     let mut runner = Runner {
-        launcher: Arc::new(Launcher::new(context.clone(), tracked.clone(), &record)),
+        launcher: Arc::new(Launcher::new(context.clone(), id.clone(), tracked.clone(), &record)),
         to_release: Vec::new(),
         context,
         id,
@@ -315,13 +315,13 @@ impl Runner {
         for check in checks {
             if let Some(id) = check.probe {
                 self.probes.entry(id).or_insert_with(|| {
-                    let (launcher, tracked) = (self.launcher.clone(), self.tracked.clone());
                     let probing =
-                        probe::run(launcher, tracked, id, check.clone(), self.messages.clone());
+                        probe::run(self.launcher.clone(), id, check.clone(), self.messages.clone());
                     AbortOnDropHandle::new(tokio::spawn(probing))
                 });
             }
         }
+        let report = AllocReport { services: super::services::publish(&self.launcher), ..report };
         if self.reported.as_ref() != Some(&report) {
             self.context.outbox.post(report.clone());
             self.reported = Some(report);

@@ -1,7 +1,10 @@
 //! The control plane: Nomad's HTTP API over the replicated state, and the leader's loop.
 
+pub mod catalogue;
 mod http;
+mod keyring;
 mod leader;
+mod lookups;
 mod routes;
 pub mod views;
 
@@ -17,6 +20,7 @@ use crate::raft::{Member, RaftError, Replica};
 use leader::{Leader, Write};
 
 pub use http::{ApiError, MAX_BODY_BYTES};
+pub use keyring::Keyring;
 
 const WRITE_LIMIT: Duration = Duration::from_secs(20);
 const QUEUED_WRITES: usize = 1024;
@@ -33,6 +37,7 @@ pub enum WriteError {
 #[derive(Clone)]
 pub struct Server {
     replica: Replica,
+    keyring: Keyring,
     writes: mpsc::Sender<Write>,
 }
 
@@ -45,10 +50,17 @@ impl Server {
     ) -> Result<(Self, JoinHandle<()>), RaftError> {
         let replica = Replica::default();
         let member = Member::start(file, replica.clone()).await?;
+        let keyring = Keyring::in_folder(file.parent().unwrap_or(file));
+        // A new key would not open them, and would hide that the old one is lost.
+        if replica.read(|state| state.variables().next().is_none())
+            && let Err(error) = keyring.create_if_absent()
+        {
+            tracing::error!("variables cannot be stored: {error}");
+        }
         let (writes, queue) = mpsc::channel(QUEUED_WRITES);
         let leader =
             Leader { file: PathBuf::from(file), replica: replica.clone(), retention, queue, stop };
-        Ok((Self { replica, writes }, tokio::spawn(leader.run(member))))
+        Ok((Self { replica, keyring, writes }, tokio::spawn(leader.run(member))))
     }
 
     pub fn routes(&self) -> axum::Router {

@@ -9,7 +9,8 @@ use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    AllocId, Allocation, ClientStatus, DeploymentId, Job, TaskState, Time, null_as_default,
+    AllocId, Allocation, ClientStatus, DeploymentId, Job, Query, ServiceInstance, TaskState, Time,
+    null_as_default,
 };
 
 /// Every allocation that the server keeps for one node, ended ones included. The node deletes
@@ -36,6 +37,34 @@ pub struct AllocReport {
     pub description: String,
     pub tasks: BTreeMap<String, TaskState>,
     pub health: Option<HealthVerdict>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<ServiceInstance>,
+}
+
+/// What a node asks the server on behalf of one task.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Lookup {
+    pub alloc: AllocId,
+    pub task: String,
+    pub queries: Vec<Query>,
+    /// The digest of the last reply. The server waits a while for other answers than those.
+    pub known: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LookupReply {
+    pub digest: String,
+    /// One for each query, in order.
+    pub answers: Vec<Result<serde_json::Value, Unanswered>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+pub enum Unanswered {
+    /// Asking again would not help.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Unavailable(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

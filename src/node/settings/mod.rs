@@ -1,11 +1,13 @@
 //! The agent's settings, from `agent.hcl`. `docs/agent-settings.md` describes each.
 
 mod block;
+mod peers;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use block::{Block, Read, Source};
+pub use peers::{ArtifactLimits, Connection, PeerSettings, VaultSettings};
 
 use crate::driver::EngineSettings;
 use crate::model::{HostVolume, Nanos};
@@ -44,6 +46,7 @@ pub struct Settings {
     pub exec_allow_privileged: bool,
     pub docker: EngineSettings,
     pub podman: EngineSettings,
+    pub peers: PeerSettings,
     /// This and the next are the server's, which has their defaults.
     pub gc_max_allocs: Option<usize>,
     pub job_gc_threshold: Option<Nanos>,
@@ -77,6 +80,7 @@ impl Default for Settings {
             exec_allow_privileged: true,
             docker: EngineSettings::default(),
             podman: EngineSettings::default(),
+            peers: PeerSettings::default(),
             gc_max_allocs: None,
             job_gc_threshold: None,
         }
@@ -113,6 +117,7 @@ impl Settings {
         let mut this = Self { name: top.text("name")?, ..Self::default() };
         set(&mut this.datacenter, top.text("datacenter")?);
         this.read_client(top.block("client")?)?;
+        this.peers = PeerSettings::read(&mut top)?;
         let mut server = top.block("server")?;
         this.job_gc_threshold = duration(&mut server, "job_gc_threshold")?;
         server.finish()?;

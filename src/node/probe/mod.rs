@@ -1,4 +1,6 @@
-//! Running a service's HTTP and TCP checks.
+//! Running a service's checks.
+
+mod grpc;
 
 use std::io;
 use std::net::SocketAddr;
@@ -11,16 +13,16 @@ use tokio::sync::mpsc;
 
 use super::environment::Environment;
 use super::launch::Launcher;
+use super::peer::root_cause;
 use super::runner::Message;
-use super::tracked::Tracked;
-use crate::driver::Endpoint;
+use super::services::{Site, Target};
 use crate::lifecycle::{Check, CheckResult, CheckStatus, ProbeId};
 use crate::model::ServiceCheck;
-use crate::wire::Assigned;
 
 /// Until its first success a check is retried after this long, and then ever more slowly up to its
 /// interval, so that a rollout does not wait an interval for a task that needed a moment.
 const FIRST_RETRY: Duration = Duration::from_millis(20);
+const FIRST_SCRIPT_RETRY: Duration = Duration::from_millis(250);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 const OUTPUT_BYTES: usize = 3 * 1024;
 /// Long enough for a container on this machine to refuse.
@@ -28,16 +30,15 @@ const INNER_LIMIT: Duration = Duration::from_millis(250);
 
 pub async fn run(
     launcher: Arc<Launcher>,
-    tracked: Arc<Tracked>,
     id: ProbeId,
     check: Check,
     results: mpsc::UnboundedSender<Message>,
 ) {
-    let Some(assigned) = tracked.assigned() else { return };
     let (interval, limit) =
         (check.spec.interval.to_std().max(SHORTEST_INTERVAL), check.spec.timeout);
-    let mut prober = Prober { launcher, tracked, assigned, check, secure_client: None };
-    let mut pause = FIRST_RETRY;
+    let is_script = check.spec.check_type.eq_ignore_ascii_case("script");
+    let mut pause = if is_script { FIRST_SCRIPT_RETRY } else { FIRST_RETRY };
+    let mut prober = Prober { launcher, check, secure_client: None, grpc_tls: None };
     loop {
         let result = tokio::time::timeout(limit.to_std(), prober.probe()).await;
         let result = result.unwrap_or_else(|_| Err(format!("no answer within {limit}")));
@@ -57,97 +58,87 @@ fn plain(status: CheckStatus, answer: String) -> CheckResult {
 
 struct Prober {
     launcher: Arc<Launcher>,
-    tracked: Arc<Tracked>,
-    assigned: Assigned,
     check: Check,
     secure_client: Option<Client>,
+    grpc_tls: Option<Arc<rustls::ClientConfig>>,
 }
 
 impl Prober {
     async fn probe(&mut self) -> Result<CheckResult, String> {
-        let environment = self.environment().ok_or("the check has no task")?;
-        let (target, inner) = self.addresses(&environment).await?;
-        match self.check.spec.check_type.to_lowercase().as_str() {
+        let assigned = self.launcher.tracked.assigned().ok_or("the allocation is gone")?;
+        let site = Site::of(&self.launcher, &assigned, &self.check.spec.task_name);
+        let site = site.ok_or("the check has no task")?;
+        let kind = self.check.spec.check_type.to_lowercase();
+        if kind == "script" {
+            return self.run_script(&site.environment).await;
+        }
+        let Target { host, port, inner } = site.of_check(&self.check.spec, &self.check.address)?;
+        let found = tokio::net::lookup_host((host.as_str(), port)).await;
+        let target = found.ok().and_then(|mut it| it.next());
+        let target = target.ok_or_else(|| format!("cannot resolve `{host}`"))?;
+        match kind.as_str() {
             "tcp" => connect(target, inner).await,
-            "http" => self.request(target, &environment).await,
+            "http" => self.request(target, host, &site.environment).await,
+            "grpc" => {
+                let answer = self.ask_grpc(target, host, &site.environment).await;
+                answer.map_err(|error| format!("{} at {target}", root_cause(&*error)))
+            }
             other => Err(format!("this agent cannot run {other} checks")),
         }
     }
 
-    fn environment(&self) -> Option<Environment> {
-        let context = &self.launcher.context;
-        let group = self.assigned.job.group(&self.assigned.alloc.task_group)?;
-        let task = group.task(&self.check.spec.task_name).or(group.tasks.first())?;
-        let (driver, folder) =
-            (context.drivers.get(&task.driver)?, context.store.folder_of(&self.assigned.alloc.id));
-        Some(Environment::of(&self.assigned, task, context.fingerprint.node(), &folder, &*driver))
-    }
-
-    /// The addresses of their own that the check's tasks have.
-    async fn endpoints(&self) -> Vec<Endpoint> {
-        if let Some(engine) = &self.launcher.bridge {
-            let network = engine.find_network(&self.assigned.alloc.id).await;
-            return Vec::from_iter(network.and_then(|network| network.endpoint));
-        }
-        let (view, task) = (self.tracked.view.borrow(), &self.check.spec.task_name);
-        let mut running: Vec<_> = view.running.iter().collect();
-        running.sort_by_key(|(name, _)| *name != task);
-        running.into_iter().filter_map(|(_, it)| it.run.endpoint.get().cloned()).collect()
-    }
-
-    /// Where to connect, and where that port is forwarded to.
-    async fn addresses(
-        &self,
-        environment: &Environment,
-    ) -> Result<(SocketAddr, Option<SocketAddr>), String> {
-        let spec = &self.check.spec;
-        let label = environment.replace(&spec.port_label);
-        let port = self.assigned.alloc.port(&label);
-        let on_host = port.map(|it| it.value).or(label.parse().ok());
-        let on_host = on_host.ok_or_else(|| format!("the group has no port `{label}`"))?;
-        let endpoints = self.endpoints().await;
-        let inner =
-            endpoints.iter().find_map(|it| Some((it.address, *it.ports.get(&on_host)?).into()));
-        if matches!(spec.address_mode.as_str(), "driver" | "alloc")
-            && let Some(first) = endpoints.first()
-        {
-            let inside = port.and_then(|it| u16::try_from(it.to).ok()).filter(|&to| to > 0);
-            return Ok((inner.unwrap_or((first.address, inside.unwrap_or(on_host)).into()), None));
-        }
-        let node = self.launcher.context.fingerprint.node();
-        let host = match port {
-            _ if !self.check.address.is_empty() => environment.replace(&self.check.address),
-            Some(port) => port.host_ip.clone(),
-            None => node.capacity.networks.get("default").cloned().unwrap_or_default(),
+    async fn run_script(&self, environment: &Environment) -> Result<CheckResult, String> {
+        let ServiceCheck { command, args, task_name, timeout, .. } = &self.check.spec;
+        let running = self.launcher.tracked.view.borrow().running.get(task_name).cloned();
+        let running = running.ok_or("a script check needs a `task` that runs")?;
+        let argv = [command].into_iter().chain(args).map(|it| environment.replace(it)).collect();
+        let (code, output) = running.output_of(argv, timeout.to_std()).await?;
+        let status = match code {
+            0 => CheckStatus::Passing,
+            1 => CheckStatus::Warning,
+            _ => CheckStatus::Failing,
         };
-        let found = tokio::net::lookup_host((host.as_str(), on_host))
-            .await
-            .ok()
-            .and_then(|mut it| it.next());
-        Ok((found.ok_or_else(|| format!("cannot resolve `{host}`"))?, inner))
+        Ok(CheckResult { output: printable(&output), ..plain(status, format!("exit code {code}")) })
+    }
+
+    /// The name that the service's certificate must have.
+    fn server_name(&self, host: String, environment: &Environment) -> String {
+        let name = environment.replace(&self.check.spec.tls_server_name);
+        if name.is_empty() { host } else { name }
+    }
+
+    async fn ask_grpc(
+        &mut self,
+        target: SocketAddr,
+        host: String,
+        environment: &Environment,
+    ) -> Result<CheckResult, Box<dyn std::error::Error + Send + Sync>> {
+        let spec = &self.check.spec;
+        if spec.grpc_use_tls && self.grpc_tls.is_none() {
+            self.grpc_tls = Some(grpc::tls_settings(spec.tls_skip_verify)?);
+        }
+        let tls = self.grpc_tls.clone().map(|it| (it, self.server_name(host, environment)));
+        let (stream, service) =
+            (TcpStream::connect(target).await?, environment.replace(&spec.grpc_service));
+        let answer = grpc::ask(stream, tls, &target.to_string(), &service).await?;
+        let status = if answer == "SERVING" { CheckStatus::Passing } else { CheckStatus::Failing };
+        Ok(plain(status, format!("gRPC {answer}")))
     }
 
     async fn request(
         &mut self,
         target: SocketAddr,
+        host: String,
         environment: &Environment,
     ) -> Result<CheckResult, String> {
         static PLAIN_CLIENT: LazyLock<reqwest::Result<Client>> =
             // It never speaks TLS, and this spares it reading the system's certificates.
             LazyLock::new(|| client().danger_accept_invalid_certs(true).build());
 
-        let ServiceCheck {
-            protocol,
-            path,
-            method,
-            header,
-            body,
-            tls_server_name,
-            tls_skip_verify,
-            ..
-        } = &self.check.spec;
+        let ServiceCheck { protocol, path, method, header, body, tls_skip_verify, .. } =
+            &self.check.spec;
         let (client, origin) = if protocol == "https" {
-            let name = environment.replace(tls_server_name);
+            let name = self.server_name(host, environment);
             let client = match &self.secure_client {
                 Some(client) => client,
                 None => {
@@ -159,7 +150,7 @@ impl Prober {
                         .insert(builder.build().map_err(|error| root_cause(&error))?)
                 }
             };
-            let host = if name.is_empty() {
+            let host = if name.parse() == Ok(target.ip()) {
                 target.to_string()
             } else {
                 format!("{name}:{}", target.port())
@@ -193,8 +184,7 @@ impl Prober {
             429 => CheckStatus::Warning,
             _ => CheckStatus::Failing,
         };
-        let output =
-            String::from_utf8_lossy(&output).replace(|c: char| c.is_control() && c != '\n', " ");
+        let output = printable(&String::from_utf8_lossy(&output));
         Ok(CheckResult { status, answer: format!("HTTP {code}"), output, http_status: Some(code) })
     }
 }
@@ -228,10 +218,6 @@ async fn connect(target: SocketAddr, inner: Option<SocketAddr>) -> Result<CheckR
     Ok(plain(CheckStatus::Passing, "connected".into()))
 }
 
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    let root = std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error);
-    match root.downcast_ref::<io::Error>().filter(|it| it.raw_os_error().is_some()) {
-        Some(error) => error.kind().to_string(),
-        None => root.to_string(),
-    }
+fn printable(output: &str) -> String {
+    output.replace(|c: char| c.is_control() && c != '\n', " ")
 }

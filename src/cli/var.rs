@@ -1,0 +1,229 @@
+//! `trueup var`
+
+use std::collections::BTreeMap;
+use std::io::{IsTerminal, Read};
+
+use clap::{Subcommand, ValueEnum};
+use serde_json::json;
+
+use super::exit::{Exit, Failure};
+use super::job_args::ClusterArgs;
+use super::output::{self, count, inert};
+use crate::client::{Client, ClientError};
+use crate::model::{DEFAULT_NAMESPACE, Variable};
+
+/// Read and write the cluster's variables
+///
+/// A task's templates may read nomad/jobs, nomad/jobs/JOB, nomad/jobs/JOB/GROUP and
+/// nomad/jobs/JOB/GROUP/TASK.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  trueup var put --local nomad/jobs/web password=@password.txt")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Set items of a variable, and keep its others
+    #[command(
+        after_help = "Example:\n  trueup var put --local nomad/jobs/web user=shop password=-"
+    )]
+    Put {
+        path: String,
+        /// KEY=@FILE reads a file, KEY=- standard input; \@ and \- stand for themselves
+        #[arg(value_name = "KEY=VALUE", required = true)]
+        items: Vec<String>,
+        /// Drop the items that are not given
+        #[arg(long)]
+        replace: bool,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Print a variable's items
+    #[command(after_help = "Example:\n  trueup var get --local nomad/jobs/web --item user")]
+    Get {
+        path: String,
+        /// Print only this item's value, exactly as it is
+        #[arg(long, value_name = "KEY", conflicts_with = "format")]
+        item: Option<String>,
+        /// How to print it
+        #[arg(long, value_name = "FORMAT", default_value = "text")]
+        format: Format,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// List variables, without their items
+    #[command(after_help = "Example:\n  trueup var list --local nomad/jobs")]
+    List {
+        /// List only paths that start so; trueup's own records appear only under `trueup/`
+        prefix: Option<String>,
+        /// How to print them
+        #[arg(long, value_name = "FORMAT", default_value = "text")]
+        format: Format,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Delete a variable
+    #[command(after_help = "Example:\n  trueup var delete --local nomad/jobs/web")]
+    Delete {
+        path: String,
+        #[command(flatten)]
+        place: Place,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+#[derive(clap::Args)]
+struct Place {
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+fn invalid(message: impl ToString) -> Failure {
+    Failure::new(Exit::Invalid, message)
+}
+
+impl Place {
+    fn namespace(&self) -> &str {
+        self.cluster.namespace().unwrap_or(DEFAULT_NAMESPACE)
+    }
+
+    fn of(&self, path: String) -> Result<Variable, Failure> {
+        Variable::check_path(&path).map_err(invalid)?;
+        Ok(Variable { namespace: self.namespace().to_owned(), path, ..Variable::default() })
+    }
+
+    /// `put` starts the local agent, because a job's variables come before its first `apply`.
+    async fn connect(&self, may_start: bool) -> Result<super::connection::Connection, Failure> {
+        let target = self.cluster.target()?;
+        if may_start { target.connect_or_start().await } else { target.connect().await }
+    }
+}
+
+pub async fn run(args: Args) -> Result<Exit, Failure> {
+    match args.command {
+        Command::Put { path, items, replace, place } => {
+            let variable = Variable { items: read_items(&items)?, ..place.of(path)? };
+            variable.check_size().map_err(invalid)?;
+            if variable.path.starts_with(Variable::RESERVED_PREFIX) {
+                return Err(invalid("paths under trueup/ hold trueup's own records"));
+            }
+            put(&place.connect(true).await?.client, &variable, replace).await?;
+            let items = count(variable.items.len(), "item");
+            output::result(&format!("Set {items} of {}.\n", variable.path));
+        }
+        Command::Get { path, item, format, place } => {
+            let named = place.of(path)?;
+            let variable = existing(&place.connect(false).await?.client, &named).await?;
+            output::result(&shown(&variable, item.as_deref(), format)?);
+        }
+        Command::List { prefix, format, place } => {
+            let prefix = prefix.unwrap_or_default();
+            let mut variables =
+                place.connect(false).await?.client.variables(&prefix, false).await?;
+            let is_reserved = |path: &str| path.starts_with(Variable::RESERVED_PREFIX);
+            variables.retain(|it| {
+                place.cluster.namespace().is_none_or(|wanted| wanted == it.namespace)
+                    && (is_reserved(&prefix) || !is_reserved(&it.path))
+            });
+            output::result(&listing(&variables, format));
+        }
+        Command::Delete { path, place } => {
+            let (named, connection) = (place.of(path)?, place.connect(false).await?);
+            connection.client.delete_variable(&existing(&connection.client, &named).await?).await?;
+            output::result(&format!("Deleted {}.\n", named.path));
+        }
+    }
+    Ok(Exit::Done)
+}
+
+async fn existing(client: &Client, named: &Variable) -> Result<Variable, Failure> {
+    let Variable { namespace, path, .. } = named;
+    let missing = || invalid(format!("there is no variable {path} in the namespace {namespace}"));
+    client.variable(named).await?.ok_or_else(missing)
+}
+
+/// A write that loses to another is made again on top of it, so neither's items are lost.
+async fn put(client: &Client, given: &Variable, replace: bool) -> Result<(), Failure> {
+    for _ in 0..20 {
+        let mut variable = client.variable(given).await?.unwrap_or_else(|| given.clone());
+        if replace {
+            variable.items.clear();
+        }
+        variable.items.extend(given.items.clone());
+        match client.put_variable(&variable).await {
+            Err(ClientError::Conflict) => {}
+            outcome => return Ok(outcome.map(drop)?),
+        }
+    }
+    Err(ClientError::Conflict.into())
+}
+
+fn read_items(arguments: &[String]) -> Result<BTreeMap<String, String>, Failure> {
+    let (mut items, mut has_read_stdin) = (BTreeMap::new(), false);
+    for (nth, argument) in arguments.iter().enumerate() {
+        // Not quoted: without its key, the argument is probably a secret.
+        let malformed = || invalid(format!("item {} is not KEY=VALUE", nth + 1));
+        let (key, value) =
+            argument.split_once('=').filter(|it| !it.0.is_empty()).ok_or_else(malformed)?;
+        let value = match value {
+            "-" if std::mem::replace(&mut has_read_stdin, true) => {
+                return Err(invalid("only one item can come from standard input"));
+            }
+            "-" => read_value("standard input", Ok(std::io::stdin()))?,
+            _ if value.starts_with('@') => {
+                read_value(&format!("the file for `{key}`"), std::fs::File::open(&value[1..]))?
+            }
+            _ if value.starts_with("\\@") || value == "\\-" => value[1..].to_owned(),
+            _ => value.to_owned(),
+        };
+        if items.insert(key.to_owned(), value).is_some() {
+            return Err(invalid(format!("the item `{key}` is given twice")));
+        }
+    }
+    Ok(items)
+}
+
+fn read_value(name: &str, source: std::io::Result<impl Read>) -> Result<String, Failure> {
+    let mut value = String::new();
+    source
+        .and_then(|it| it.take(Variable::MAX_ITEM_BYTES as u64 + 1).read_to_string(&mut value))
+        .map_err(|error| invalid(format!("cannot read {name}: {error}")))?;
+    Ok(value)
+}
+
+fn shown(variable: &Variable, item: Option<&str>, format: Format) -> Result<String, Failure> {
+    if let Some(item) = item {
+        let missing = || invalid(format!("{} has no item `{item}`", variable.path));
+        let value = variable.items.get(item).ok_or_else(missing)?;
+        return Ok(match std::io::stdout().is_terminal() {
+            true => value.lines().map(|line| format!("{}\n", inert(line))).collect(),
+            false => value.clone(),
+        });
+    }
+    let line = |(key, value)| format!("{}\n", inert(&format!("{key}={value}")));
+    Ok(match format {
+        Format::Text => variable.items.iter().map(line).collect(),
+        Format::Json => output::json(&json!(variable), true) + "\n",
+    })
+}
+
+fn listing(variables: &[Variable], format: Format) -> String {
+    let row = |it: &Variable| {
+        vec![inert(&it.path).into(), inert(&it.namespace).into(), output::timestamp(it.modify_time)]
+    };
+    let header = ["PATH", "NAMESPACE", "CHANGED"].map(String::from).to_vec();
+    match format {
+        Format::Json => output::json(&json!(variables), true) + "\n",
+        Format::Text if variables.is_empty() => "No variables.\n".into(),
+        Format::Text => {
+            output::table(&Vec::from_iter([header].into_iter().chain(variables.iter().map(row))))
+        }
+    }
+}
