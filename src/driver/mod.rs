@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 
 pub use container::{Engine, EngineKind, EngineSettings, GroupNetwork, NetworkSpec, Owner};
 pub use descriptor::awaitable;
-pub use process::{Confinement, ProcessDriver};
+pub use process::{Confinement, Nursery, ProcessDriver};
 pub use run::*;
 
 use crate::lifecycle::TaskNews;

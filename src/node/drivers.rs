@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::{Backoff, Context, Settings};
-use crate::driver::{Confinement, Driver, Engine, EngineKind, Owner, ProcessDriver};
+use crate::driver::{Confinement, Driver, Engine, EngineKind, Nursery, Owner, ProcessDriver};
 use crate::model::{DriverInfo, Node};
 
 /// A hung engine holds up the agent's start for this long. A slow one is found a moment later.
@@ -30,7 +30,10 @@ pub struct Drivers {
 impl Drivers {
     pub fn new(settings: &Settings, owner: Owner) -> Self {
         let allow_privileged = settings.exec_allow_privileged;
-        let process = |confinement| Arc::new(ProcessDriver { confinement, allow_privileged });
+        let nursery = Arc::new(Nursery::new(owner.data_dir.clone()));
+        let process = |confinement| {
+            Arc::new(ProcessDriver { confinement, allow_privileged, nursery: nursery.clone() })
+        };
         let engines =
             [(EngineKind::Docker, &settings.docker), (EngineKind::Podman, &settings.podman)];
         let turned_off =

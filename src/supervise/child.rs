@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
-use rustix::process::{Gid, Pid, Uid};
+use rustix::process::{Gid, Pid, Resource, Rlimit, Uid, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
 use super::{Doing, Launch, Refusal, User};
@@ -74,7 +74,9 @@ fn become_the_task(launch: &Launch, cgroups: &[File], terminal: bool) -> io::Res
     if terminal {
         rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
     }
-    restore_signals();
+    unblock_signals();
+    let open_files = Rlimit { current: launch.open_files, ..getrlimit(Resource::Nofile) };
+    setrlimit(Resource::Nofile, open_files)?;
     for mut members in cgroups {
         members.write_all(b"0")?;
     }
@@ -87,15 +89,9 @@ fn become_the_task(launch: &Launch, cgroups: &[File], terminal: bool) -> io::Res
     }
 }
 
-/// Ignored and blocked signals are inherited, and a shell ignores SIGINT for what it runs with `&`.
-fn restore_signals() {
-    // SAFETY: an all-zero `sigset_t` is the empty set, and the default action is always valid.
-    unsafe {
-        for signal in 1..libc::SIGSYS {
-            libc::signal(signal, libc::SIG_DFL);
-        }
-        libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
-    }
+fn unblock_signals() {
+    // SAFETY: an all-zero `sigset_t` is the empty set.
+    unsafe { libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()) };
 }
 
 fn switch_to(user: &User) -> io::Result<()> {

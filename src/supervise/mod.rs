@@ -2,12 +2,13 @@
 //! task, rotates its logs, ends its whole process tree and records how it exited.
 //!
 //! It is this binary in a hidden mode, with one thread and no runtime. The agent hands it a
-//! listening socket as its standard input, so "the socket accepts" means "the supervisor lives",
-//! and no process id is ever trusted for that.
+//! listening socket, so "the socket accepts" means "the supervisor lives", and no process id is
+//! ever trusted for that.
 
 mod child;
 mod isolate;
 mod logs;
+mod nursery;
 mod peer;
 mod protocol;
 mod tree;
@@ -20,15 +21,14 @@ pub use logs::{LogFolder, LogLimits, LogPosition, LogWriter, Stream};
 pub use protocol::*;
 pub use tree::{ProcessId, boot_id, descendants};
 
-/// The first argument of a supervisor. The second is the path of its record.
+/// The first argument of a supervisor. The second, the data folder, is only there for `ps`.
 pub const MODE: &str = "__supervise";
 
-/// Runs this process as a task's supervisor if its arguments say so.
+/// Runs this process as the source of supervisors if its arguments say so.
 pub fn run_if_asked() -> Option<ExitCode> {
-    let mut arguments = std::env::args_os().skip(1);
-    if arguments.next()? != MODE {
+    if std::env::args_os().nth(1)? != MODE {
         return None;
     }
-    let record = std::path::PathBuf::from(arguments.next()?);
-    Some(if watch::run(&record).is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let result = nursery::run().and_then(|listener| listener.map_or(Ok(()), watch::run));
+    Some(if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -16,6 +16,8 @@ pub const RECORD_FORMAT: u32 = 1;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Launch {
     pub run: u32,
+    /// Where the [`Record`] is kept.
+    pub record: PathBuf,
     pub task: String,
     pub argv: Vec<String>,
     pub env: BTreeMap<String, String>,
@@ -23,6 +25,8 @@ pub struct Launch {
     /// `None`: the agent's user.
     pub user: Option<User>,
     pub oom_score_adj: Option<i32>,
+    /// The soft limit. `None`: no limit.
+    pub open_files: Option<u64>,
     pub alloc_folder: PathBuf,
     pub log_folder: PathBuf,
     /// `None`: output is discarded.

@@ -6,7 +6,7 @@ use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixListener;
-use std::path::Path;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -25,13 +25,11 @@ const RECORD_BYTES: usize = 4096;
 /// How long to wait for leftover processes that SIGKILL does not end, such as another user's.
 const LEFTOVER_LIMIT: Duration = Duration::from_secs(10);
 
-pub fn run(record_path: &Path) -> io::Result<()> {
+pub fn run(listener: UnixListener) -> io::Result<()> {
     rustix::process::setsid()?;
-    rustix::process::umask(0o022.into());
+
     rustix::thread::set_name(c"trueup-task")?;
     let child_ended = take_over_signals()?;
-    let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
-    listener.set_nonblocking(false)?;
 
     // If the agent dies before it has said all of this, nothing is started and nothing recorded.
     let mut agent = Peer::new(listener.accept()?.0);
@@ -58,7 +56,7 @@ pub fn run(record_path: &Path) -> io::Result<()> {
         file: None,
         logs: Vec::new(),
     };
-    let outcome = match supervisor.start(record_path, Arc::new(launch)) {
+    let outcome = match supervisor.start(Arc::new(launch)) {
         Ok((spawner, task)) => supervisor.serve(&spawner, task)?,
         Err(refusal) => Outcome::not_started(&refusal),
     };
@@ -96,13 +94,10 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    fn start(
-        &mut self,
-        record_path: &Path,
-        launch: Arc<Launch>,
-    ) -> Result<(Spawner, Pid), Refusal> {
-        let noting = format_args!("write {}", record_path.display());
-        self.file = Some(File::create(record_path).doing(noting)?);
+    fn start(&mut self, launch: Arc<Launch>) -> Result<(Spawner, Pid), Refusal> {
+        let noting = format_args!("write {}", launch.record.display());
+        let file = File::options().write(true).create(true).truncate(false).open(&launch.record);
+        self.file = Some(file.doing(noting)?);
         self.save().doing(noting)?;
         let stdio = [
             File::open("/dev/null").doing("open /dev/null")?.into(),

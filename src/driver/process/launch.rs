@@ -50,12 +50,14 @@ pub fn describe(driver: &ProcessDriver, run: &Run, mut spec: TaskSpec) -> Read<L
     config.finish()?;
     Ok(Launch {
         run: run.number,
+        record: super::link::record_path(run),
         task: run.task.clone(),
         argv,
         env,
         work_dir,
         user: account.map(|account| account.ids),
         oom_score_adj,
+        open_files: driver.nursery.open_files,
         alloc_folder: run.alloc_folder.clone(),
         log_folder: run.log_folder(),
         log_limits: run.log_limits,

@@ -3,18 +3,19 @@
 use std::fs::{self, File};
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::PathBuf;
-use std::process::Stdio;
+
 use std::time::Duration;
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest, Lines};
 use tokio::net::UnixStream;
 
+use super::Nursery;
 use crate::driver::{Control, Run};
 use crate::lifecycle::TaskNews;
-use crate::supervise::{Launch, MODE, Record, Reply, Request, to_line};
+use crate::supervise::{Launch, Record, Reply, Request, to_line};
 
 pub struct Link(Lines<BufReader<UnixStream>>);
 
@@ -23,7 +24,7 @@ fn socket_path(folder: &File) -> PathBuf {
     format!("/proc/self/fd/{}/socket", folder.as_raw_fd()).into()
 }
 
-fn record_path(run: &Run) -> PathBuf {
+pub fn record_path(run: &Run) -> PathBuf {
     run.records.join("run.json")
 }
 
@@ -34,19 +35,14 @@ pub fn read_record(run: &Run) -> Option<Record> {
 }
 
 impl Link {
-    pub async fn launch(run: &Run, launch: &Launch) -> io::Result<Self> {
+    pub async fn launch(nursery: &Nursery, run: &Run, launch: &Launch) -> io::Result<Self> {
         let folder = File::open(&run.records)?;
         let _ = fs::remove_file(socket_path(&folder));
         let listener = std::os::unix::net::UnixListener::bind(socket_path(&folder))?;
         let mut link = Self::connect(run).await?;
 
-        // This path is the running program even when the file on disk has been replaced.
-        let mut command = tokio::process::Command::new("/proc/self/exe");
-        command.arg0("trueup").arg(MODE).arg(record_path(run)).current_dir("/").env_clear();
-        command.envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
-        command.stdin(OwnedFd::from(listener)).stdout(Stdio::null()).stderr(Stdio::null());
-        // The runtime reaps it, and dropping the command closes our copy of the listener.
-        tokio::task::spawn_blocking(move || command.spawn().map(drop)).await??;
+        nursery.fork(listener.as_fd()).await?;
+        drop(listener);
         link.socket().write_all(&to_line(launch)?).await?;
         Ok(link)
     }
@@ -100,15 +96,22 @@ impl Link {
         request: &Request,
         stdio: [BorrowedFd<'_>; 3],
     ) -> io::Result<()> {
-        let line = to_line(request)?;
-        let socket = self.socket();
-        let send = || {
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
-            let mut control = SendAncillaryBuffer::new(&mut space);
-            control.push(SendAncillaryMessage::ScmRights(&stdio));
-            Ok(sendmsg(&*socket, &[IoSlice::new(&line)], &mut control, SendFlags::NOSIGNAL)?)
-        };
-        let sent = socket.async_io(Interest::WRITABLE, send).await?;
-        socket.write_all(&line[sent..]).await
+        send_descriptors(self.socket(), &to_line(request)?, &stdio).await
     }
+}
+
+/// At most three.
+pub async fn send_descriptors(
+    socket: &mut UnixStream,
+    line: &[u8],
+    descriptors: &[BorrowedFd<'_>],
+) -> io::Result<()> {
+    let send = || {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        control.push(SendAncillaryMessage::ScmRights(descriptors));
+        Ok(sendmsg(&*socket, &[IoSlice::new(line)], &mut control, SendFlags::NOSIGNAL)?)
+    };
+    let sent = socket.async_io(Interest::WRITABLE, send).await?;
+    socket.write_all(&line[sent..]).await
 }

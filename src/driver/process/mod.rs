@@ -5,9 +5,11 @@ mod cgroup;
 mod exec;
 mod launch;
 mod link;
+mod nursery;
 mod orphans;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -18,6 +20,7 @@ use crate::model::Time;
 use crate::supervise::{Outcome, Record, Reply, Request, boot_id, descendants};
 use cgroup::Cgroup;
 use link::Link;
+pub use nursery::Nursery;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Confinement {
@@ -29,6 +32,7 @@ pub struct ProcessDriver {
     pub confinement: Confinement,
     /// Whether an isolated task may add capabilities, or share the host's pids or IPC.
     pub allow_privileged: bool,
+    pub nursery: Arc<Nursery>,
 }
 
 impl ProcessDriver {
@@ -56,7 +60,7 @@ impl ProcessDriver {
 
     async fn launch(&self, run: &Run, spec: TaskSpec) -> Result<Link, StartFailure> {
         let launch = launch::describe(self, run, spec)?;
-        let link = Link::launch(run, &launch).await;
+        let link = Link::launch(&self.nursery, run, &launch).await;
         link.map_err(|error| passing(format!("cannot start the task's supervisor: {error}")))
     }
 
