@@ -1,11 +1,12 @@
-//! The ports that are in use on this machine, read from the kernel's tables. Nothing is bound to
-//! find out, since that could itself get in a task's way.
+//! The ports that are in use on this machine, read from the kernel's tables. Only a port that is
+//! about to be handed to a task is bound to find out, since that could get in another's way.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
 
 use procfs::net::{TcpState, UdpState};
 use procfs::process::FDTarget;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
 
 use crate::model::{AllocatedPort, Capacity};
 
@@ -42,12 +43,26 @@ pub fn taken(capacity: &Capacity) -> BTreeSet<u16> {
 
 /// The first of these ports that is taken, and a line that says by whom.
 pub fn find_clash(wanted: &[AllocatedPort]) -> Option<(u16, String)> {
+    // Reading the tables takes milliseconds, however few sockets there are.
+    if wanted.iter().all(|port| can_bind(port).is_some()) {
+        return None;
+    }
     let listeners = listeners();
     wanted.iter().find_map(|AllocatedPort { label, value, host_ip, .. }| {
         let (_, inode) =
             listeners.iter().find(|(at, _)| at.port() == *value && overlaps(at.ip(), host_ip))?;
         let holder = holder_of(*inode).unwrap_or_else(|| "another program".into());
         Some((*value, format!("port {value} (`{label}`) on {host_ip} is in use by {holder}")))
+    })
+}
+
+fn can_bind(port: &AllocatedPort) -> Option<()> {
+    let address = SocketAddr::new(port.host_ip.parse().ok()?, port.value);
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    [SocketType::STREAM, SocketType::DGRAM].into_iter().try_for_each(|kind| {
+        let socket = rustix::net::socket_with(family, kind, SocketFlags::CLOEXEC, None).ok()?;
+        rustix::net::sockopt::set_socket_reuseaddr(&socket, kind == SocketType::STREAM).ok()?;
+        rustix::net::bind(&socket, &address).ok()
     })
 }
 

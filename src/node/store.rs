@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! node/id.json                              the node's id
-//! node/allocs/<id>/state.json               an allocation's `Record`
+//! node/allocs/<id>/state.jsonl              an allocation's `Record`s, the newest last
 //! node/allocs/<id>/<task>.task/             its driver's files
 //! alloc/<id>/                               what its tasks see
 //! ```
@@ -24,6 +24,9 @@ use crate::supervise::LogLimits;
 
 /// Of every file under `node`, the drivers' and supervisors' included.
 const FORMAT: u32 = 1;
+const STATE_FILE: &str = "state.jsonl";
+/// A state file of this size is begun anew.
+const STATE_BYTES: u64 = 32 * 1024;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -135,7 +138,7 @@ impl Store {
         check_formats(&self.data_dir.join("node"))?;
         let mut records = BTreeMap::new();
         for id in self.allocations() {
-            let Some(record) = read::<Record>(&self.records_of(&id).join("state.json"))? else {
+            let Some(record) = read::<Record>(&self.records_of(&id).join(STATE_FILE))? else {
                 continue;
             };
             for task in record.runs.keys() {
@@ -146,12 +149,18 @@ impl Store {
         Ok(records)
     }
 
-    /// Whole or not at all. It is not synced: what a power cut loses here, it also ended.
+    /// Appends, which is much cheaper than replacing a file. It is not synced: what a power cut
+    /// loses here, it also ended.
     pub fn save(&self, alloc: &AllocId, record: &[u8]) -> io::Result<()> {
         let folder = self.records_of(alloc);
-        fs::create_dir_all(&folder)?;
-        fs::write(folder.join("state.new"), record)?;
-        fs::rename(folder.join("state.new"), folder.join("state.json"))
+        let (path, fresh) = (folder.join(STATE_FILE), folder.join("state.new"));
+        let open = || File::options().append(true).create(true).open(&path);
+        let mut file = open().or_else(|_| fs::create_dir_all(&folder).and_then(|()| open()))?;
+        if file.metadata()?.len() >= STATE_BYTES {
+            return fs::write(&fresh, record).and_then(|()| fs::rename(fresh, path));
+        }
+        // The line before may have been cut short.
+        file.write_all(&[b"\n", record].concat())
     }
 }
 
@@ -159,11 +168,12 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
+#[derive(Deserialize)]
+struct Versioned {
+    format: u32,
+}
+
 fn refuse_newer(path: &Path, text: &[u8]) -> Result<(), StartError> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        format: u32,
-    }
     match serde_json::from_slice(text) {
         Ok(Versioned { format: found }) if found > FORMAT => {
             Err(StartError::Newer { path: path.into(), found })
@@ -177,17 +187,18 @@ fn check_formats(folder: &Path) -> Result<(), StartError> {
     files.try_for_each(|path| refuse_newer(&path, &fs::read(&path).unwrap_or_default()))
 }
 
-/// A file that a power cut left empty or zeroed counts as absent.
+/// The last line that is whole: a full disk or a power cut may have left others after it.
 fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StartError> {
     let text = match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         result => result.map_err(at(path))?,
     };
-    if text.last().is_none_or(|&byte| byte == 0) {
+    let mut lines = text.rsplit(|&byte| byte == b'\n' || byte == 0);
+    let Some(line) = lines.find(|line| serde_json::from_slice::<Versioned>(line).is_ok()) else {
         return Ok(None);
-    }
-    refuse_newer(path, &text)?;
-    serde_json::from_slice(&text).map_err(|error| at(path)(error.into()))
+    };
+    refuse_newer(path, line)?;
+    serde_json::from_slice(line).map_err(|error| at(path)(error.into()))
 }
 
 fn write_durably(path: &Path, value: &impl Serialize) -> io::Result<()> {
@@ -215,6 +226,21 @@ mod tests {
         assert!(store.load().unwrap().is_empty());
         store.save(&alloc, newer).unwrap();
         assert!(matches!(store.load(), Err(StartError::Newer { found: 2, .. })));
-        assert_eq!(fs::read(store.records_of(&alloc).join("state.json")).unwrap(), newer);
+        assert!(fs::read(store.records_of(&alloc).join(STATE_FILE)).unwrap().ends_with(newer));
+    }
+
+    #[test]
+    fn the_newest_whole_record_counts_and_the_file_stays_small() {
+        let folder = tempfile::tempdir().unwrap();
+        let (store, alloc) = (Store::create(folder.path()).unwrap(), AllocId::from("a".to_owned()));
+        let path = store.records_of(&alloc).join(STATE_FILE);
+        for number in 0..200 {
+            let record = format!(r#"{{"format": 1, "id": "{number}"{:500}}}"#, "");
+            store.save(&alloc, record.as_bytes()).unwrap();
+            let mut file = File::options().append(true).open(&path).unwrap();
+            file.write_all(b"\n{\"format\": 1, \"id\0\0").unwrap();
+            assert_eq!(*read::<Identity>(&path).unwrap().unwrap().id, *number.to_string());
+            assert!(file.metadata().unwrap().len() < STATE_BYTES + 1024);
+        }
     }
 }

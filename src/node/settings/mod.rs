@@ -47,9 +47,10 @@ pub struct Settings {
     pub docker: EngineSettings,
     pub podman: EngineSettings,
     pub peers: PeerSettings,
-    /// This and the next are the server's, which has their defaults.
+    /// This and those below are the server's, which has their defaults.
     pub gc_max_allocs: Option<usize>,
     pub job_gc_threshold: Option<Nanos>,
+    pub heartbeat_grace: Option<Nanos>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -83,6 +84,7 @@ impl Default for Settings {
             peers: PeerSettings::default(),
             gc_max_allocs: None,
             job_gc_threshold: None,
+            heartbeat_grace: None,
         }
     }
 }
@@ -120,6 +122,9 @@ impl Settings {
         this.peers = PeerSettings::read(&mut top)?;
         let mut server = top.block("server")?;
         this.job_gc_threshold = duration(&mut server, "job_gc_threshold")?;
+        let is_long_enough = |grace: &Nanos| grace.to_std().as_secs() >= 1;
+        this.heartbeat_grace =
+            server.value("heartbeat_grace", "a duration of at least \"1s\"", is_long_enough)?;
         server.finish()?;
         for (name, mut plugin) in top.labelled("plugin")? {
             let mut config = plugin.block("config")?;
