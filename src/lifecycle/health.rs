@@ -1,11 +1,12 @@
-//! The verdict on an allocation that is part of a rollout.
+//! The verdict on an allocation that is part of a rollout, or was moved off a draining node.
 
 use serde::{Deserialize, Serialize};
 
 use super::task::{Role, TaskLife};
 use super::{AllocLife, Check, Standing};
 use crate::model::{
-    DeploymentId, HealthSource, ResolvedUpdate, TaskEvent, TaskEventKind, TaskGroup, Time,
+    Allocation, DeploymentId, HealthSource, ResolvedUpdate, TaskEvent, TaskEventKind, TaskGroup,
+    Time,
 };
 use crate::wire::HealthVerdict;
 
@@ -26,11 +27,19 @@ struct Trial {
 }
 
 impl Health {
-    pub fn assign(&mut self, deployment: &DeploymentId, group: &TaskGroup) {
+    pub fn assign(&mut self, alloc: &Allocation, group: &TaskGroup) {
+        let deployment = &alloc.deployment_id;
         self.verdict.take_if(|verdict| verdict.deployment != *deployment);
         self.trial.take_if(|trial| trial.deployment != *deployment);
-        let rules = group.update.clone().unwrap_or_default().resolve();
-        let is_ours = !deployment.is_empty() && rules.health_check != HealthSource::Manual;
+        let mut rules = group.update.clone().unwrap_or_default().resolve();
+        let migrate = group.migrate().filter(|_| alloc.is_migration && deployment.is_empty());
+        if let Some(migrate) = migrate {
+            rules.health_check = migrate.health_check;
+            rules.min_healthy_time = migrate.min_healthy_time;
+            rules.healthy_deadline = migrate.healthy_deadline;
+        }
+        let is_ours = (!deployment.is_empty() || migrate.is_some())
+            && rules.health_check != HealthSource::Manual;
         if is_ours && self.verdict.is_none() && self.trial.is_none() {
             let deployment = deployment.clone();
             self.trial = Some(Trial { deployment, rules, since: None, good_since: None });

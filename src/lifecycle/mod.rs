@@ -126,7 +126,6 @@ pub struct AllocLife {
     id: AllocId,
     tasks: BTreeMap<String, TaskLife>,
     ending: Option<Ending>,
-    restart_generation: u64,
     first_start: Option<Time>,
     health: Health,
     #[serde(skip)]
@@ -157,7 +156,7 @@ impl AllocLife {
             id: alloc.id.clone(),
             tasks: tasks.map(|task| (task.name.clone(), TaskLife::new(now))).collect(),
             ending: None,
-            restart_generation: alloc.restart_generation,
+
             first_start: None,
             health: Health::default(),
             standing: Standing::Unheard,
@@ -243,7 +242,7 @@ impl AllocLife {
             shutdown_delay = group.shutdown_delay();
             self.max_run_duration = group.max_run_duration.filter(|limit| *limit > Nanos::ZERO);
             self.checks.define(group);
-            self.health.assign(&alloc.deployment_id, group);
+            self.health.assign(alloc, group);
         }
         self.standing = match () {
             () if self.standing == Standing::Disowned || alloc.has_ended() => Standing::Disowned,
@@ -253,11 +252,6 @@ impl AllocLife {
         };
         if matches!(self.standing, Standing::Disowned | Standing::Unwanted) {
             self.stop(&alloc.desired_description, shutdown_delay, now);
-        } else if alloc.restart_generation > self.restart_generation && self.ending.is_none() {
-            self.restart_generation = alloc.restart_generation;
-            self.tasks
-                .values_mut()
-                .for_each(|task| task.restart_on_request("A restart was asked for", now));
         }
     }
 

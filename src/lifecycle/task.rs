@@ -214,7 +214,7 @@ impl TaskLife {
         }
     }
 
-    pub fn restart_on_request(&mut self, why: &str, now: Time) {
+    fn restart_on_request(&mut self, why: &str, now: Time) {
         match self.phase {
             Phase::Running => {
                 self.note(Kind::RestartSignaled, now, why);

@@ -255,8 +255,8 @@ fn a_permanent_failure_is_not_retried() {
 #[test]
 fn a_restart_on_request_is_not_held_against_the_policy() {
     let mut scene = Scene::rolling(json!({"RestartPolicy": {"Attempts": 0}}));
-    scene.alloc.restart_generation = 1;
-    assert_eq!(scene.assign(), "stop web");
+    let request = Request::Restart("asked".into());
+    assert_eq!(scene.step(Event::Asked { task: "web", run: 1, request }), "stop web");
     assert_eq!(scene.exited("web", 130), "start web");
     assert_eq!(scene.started("web") + &scene.assign(), "");
 }
@@ -349,4 +349,31 @@ fn what_the_server_shows_as_ended_is_never_started_again() {
     assert_eq!(scene.restart_agent() + ", " + &scene.assign(), "adopt web, stop web");
     assert_eq!(scene.tell("web", TaskNews::Vanished), "");
     assert!(scene.life.has_ended());
+}
+
+#[test]
+fn a_migration_is_judged_by_the_migrate_block() {
+    let group = json!({"Migrate": {"MinHealthyTime": 3 * SECOND}, "Tasks": [{"Name": "web"}]});
+    let mut scene = Scene::new("service", group);
+    scene.alloc.is_migration = true;
+    scene.assign();
+    scene.started("web");
+    assert_eq!(scene.healthy(), None);
+    scene.wake_after(3);
+    assert_eq!(scene.healthy(), Some(true));
+}
+
+#[test]
+fn a_request_reaches_only_the_run_that_it_was_made_of() {
+    let mut scene = Scene::rolling(json!({}));
+    let ask =
+        |scene: &mut Scene, run, request| scene.step(Event::Asked { task: "web", run, request });
+    assert_eq!(ask(&mut scene, 1, Request::Restart("changed".into())), "stop web");
+    assert_eq!(scene.life.serving().count(), 0);
+    assert_eq!(scene.exited("web", 0), "start web");
+    scene.started("web");
+    assert_eq!(ask(&mut scene, 1, Request::Fail("late".into())), "");
+    assert_eq!(ask(&mut scene, 2, Request::Fail("its template broke".into())), "stop web");
+    scene.exited("web", 0);
+    assert_eq!(scene.life.report().description, "task web failed: its template broke");
 }
