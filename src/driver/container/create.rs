@@ -38,7 +38,9 @@ impl Engine {
             () = control.called_off() => return Ok(None),
         };
         body.image = Some(image.name);
-        self.create_named(container_name(run), body).await?;
+        if !self.create_with_legacy_mac_address(&container_name(run), &body).await? {
+            self.create_named(container_name(run), body).await?;
+        }
         Ok(Some(held))
     }
 

@@ -10,6 +10,7 @@ mod follow;
 mod image;
 mod image_store;
 mod logs;
+mod mac_address;
 mod mounts;
 mod network;
 mod podman;
