@@ -1,0 +1,182 @@
+//! Test images, made of busybox, and a real registry on loopback to serve them.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+
+use crate::agent::eventually;
+use crate::http::{self, RUNTIME};
+use crate::proxy::Proxy;
+
+pub const LOGIN: (&str, &str) = ("tester", "not-a-secret");
+
+/// Runs a program to its end, and returns what it printed.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+}
+
+#[track_caller]
+pub fn docker(arguments: &[&str]) -> String {
+    output_of(Command::new("docker").args(arguments))
+}
+
+fn remove_from_engine(image: &str) {
+    let _ = Command::new("docker").args(["rmi", "--force", image]).output();
+}
+
+pub fn engine_has(image: &str) -> bool {
+    Command::new("docker").args(["image", "inspect", image]).output().unwrap().status.success()
+}
+
+/// A root file system that no other test has, so that no download is shared between tests.
+pub fn layer(folder: &Path, version: &str) -> PathBuf {
+    let (root, archive) = (folder.join("root"), folder.join("layer.tar"));
+    let _ = fs::remove_dir_all(&root);
+    fs::create_dir_all(root.join("bin")).unwrap();
+    fs::copy(
+        output_of(Command::new("sh").args(["-c", "command -v busybox"])),
+        root.join("bin/busybox"),
+    )
+    .unwrap();
+    for applet in
+        output_of(Command::new("busybox").arg("--list")).lines().filter(|it| *it != "busybox")
+    {
+        std::os::unix::fs::symlink("busybox", root.join("bin").join(applet)).unwrap();
+    }
+    fs::write(root.join("version"), format!("{version}\n")).unwrap();
+    fs::write(root.join("unique"), uuid::Uuid::new_v4().as_bytes()).unwrap();
+    output_of(Command::new("tar").arg("-cf").arg(&archive).arg("-C").arg(&root).arg("."));
+    archive
+}
+
+/// An image that is on the engine already. Make it before the agent, so that it goes after it.
+pub struct LocalImage(pub String);
+
+impl LocalImage {
+    pub fn new() -> Self {
+        let (folder, name) =
+            (tempfile::tempdir().unwrap(), format!("trueup-test:{}", uuid::Uuid::new_v4()));
+        docker(&["import", layer(folder.path(), "local").to_str().unwrap(), &name]);
+        Self(name)
+    }
+}
+
+impl Drop for LocalImage {
+    fn drop(&mut self) {
+        remove_from_engine(&self.0);
+    }
+}
+
+/// Engines reach it through `proxy`. Make it before the agent, so that its images go after it.
+pub struct Registry {
+    pub proxy: Proxy,
+    address: SocketAddr,
+    process: Child,
+    folder: TempDir,
+    /// The ids of the images that were pushed.
+    pushed: Vec<String>,
+}
+
+impl Registry {
+    pub fn start() -> Self {
+        Self::start_with(false)
+    }
+
+    pub fn start_with_login() -> Self {
+        Self::start_with(true)
+    }
+
+    fn start_with(needs_login: bool) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let file = |name| folder.path().join(name);
+        let mut settings = json!({
+            "version": "0.1",
+            "storage": {"filesystem": {"rootdirectory": file("store")}},
+            "http": {"addr": "127.0.0.1:0", "secret": "none"},
+        });
+        if needs_login {
+            fs::write(
+                file("logins"),
+                format!("{}:{}\n", LOGIN.0, bcrypt::hash(LOGIN.1, 4).unwrap()),
+            )
+            .unwrap();
+            settings["auth"] = json!({"htpasswd": {"realm": "test", "path": file("logins")}});
+        }
+        fs::write(file("settings.yml"), settings.to_string()).unwrap();
+        let mut command = Command::new("docker-registry");
+        command.arg("serve").arg(file("settings.yml")).stdout(Stdio::null());
+        let process = command.stderr(fs::File::create(file("log")).unwrap()).spawn().unwrap();
+        let address = eventually("the registry listens", || {
+            let log = fs::read_to_string(file("log")).ok()?;
+            log.split_once("listening on ")?.1.split_once('"')?.0.parse().ok()
+        });
+        Self { proxy: Proxy::before_port(address), address, process, folder, pushed: Vec::new() }
+    }
+
+    pub fn name(&self, tag: &str) -> String {
+        format!("{}/app:{tag}", self.proxy.address)
+    }
+
+    /// Publishes a new image, whose file `/version` holds `version`. Returns its name by digest.
+    pub fn push(&mut self, tag: &str, version: &str) -> String {
+        let layer = fs::read(layer(self.folder.path(), version)).unwrap();
+        let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+        let config = json!({
+            "architecture": architecture,
+            "os": "linux",
+            "config": {"Env": ["PATH=/bin"], "Cmd": ["cat", "/version"]},
+            "rootfs": {"type": "layers", "diff_ids": [digest(&layer)]},
+        });
+        let config = config.to_string().into_bytes();
+        self.pushed.push(digest(&config));
+        let kind = "application/vnd.docker.distribution.manifest.v2+json";
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": kind,
+            "config": self.upload(config, "application/vnd.docker.container.image.v1+json"),
+            "layers": [self.upload(layer, "application/vnd.docker.image.rootfs.diff.tar.gzip")],
+        });
+        let url = format!("http://{}/v2/app/manifests/{tag}", self.address);
+        send(http::client().put(url).header("Content-Type", kind).body(manifest.to_string()));
+        format!("{}/app@{}", self.proxy.address, digest(manifest.to_string().as_bytes()))
+    }
+
+    /// The newest image's layer, as a part of the requests for it.
+    pub fn layer(&self) -> String {
+        format!("/blobs/{}", digest(&fs::read(self.folder.path().join("layer.tar")).unwrap()))
+    }
+
+    fn upload(&self, blob: Vec<u8>, kind: &str) -> serde_json::Value {
+        let description = json!({"mediaType": kind, "size": blob.len(), "digest": digest(&blob)});
+        let begun =
+            send(http::client().post(format!("http://{}/v2/app/blobs/uploads/", self.address)));
+        let place = begun.headers()["Location"].to_str().unwrap();
+        send(http::client().put(format!("{place}&digest={}", digest(&blob))).body(blob));
+        description
+    }
+}
+
+impl Drop for Registry {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+        self.pushed.iter().for_each(|id| remove_from_engine(id));
+    }
+}
+
+fn digest(bytes: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
+}
+
+fn send(request: reqwest::RequestBuilder) -> reqwest::Response {
+    let request = request.basic_auth(LOGIN.0, Some(LOGIN.1));
+    RUNTIME.block_on(async { request.send().await?.error_for_status() }).unwrap()
+}

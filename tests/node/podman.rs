@@ -1,0 +1,133 @@
+//! The `podman` driver, against a real Podman with a store of its own.
+
+use std::fs;
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
+
+use crate::agent::*;
+use crate::checks::service;
+use crate::images::{Registry, output_of};
+use crate::networks::fetch;
+
+/// Make it before the agent, so that it goes after it.
+struct Podman {
+    folder: TempDir,
+    service: Option<Child>,
+}
+
+impl Podman {
+    fn start(registry: &Registry) -> Self {
+        let mut podman = Self { folder: tempfile::tempdir().unwrap(), service: None };
+        let path = |name| podman.folder.path().join(name);
+        let registries =
+            format!("[[registry]]\nlocation = {:?}\ninsecure = true\n", registry.proxy.address);
+        fs::write(path("registries.conf"), registries).unwrap();
+        // Podman's own limits are higher than a machine may allow.
+        fs::write(
+            path("containers.conf"),
+            "[containers]\ndefault_ulimits = [\"nofile=1024:1024\", \"nproc=1024:1024\"]\n",
+        )
+        .unwrap();
+        let mut command = podman.command(&["system", "service", "--time=0", &podman.endpoint()]);
+        let service = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        until("Podman listens", || path("podman.sock").exists());
+        podman.service = Some(service);
+        podman
+    }
+
+    fn endpoint(&self) -> String {
+        format!("unix://{}", self.folder.path().join("podman.sock").display())
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let (mut command, folder) = (Command::new("podman"), self.folder.path());
+        for name in ["root", "runroot", "tmpdir"] {
+            command.arg(format!("--{name}")).arg(folder.join(name));
+        }
+        command
+            .args(["--storage-driver=vfs", "--cgroup-manager=cgroupfs", "--events-backend=file"])
+            .args(arguments);
+        command.env("CONTAINERS_REGISTRIES_CONF", folder.join("registries.conf"));
+        command.env("CONTAINERS_CONF", folder.join("containers.conf"));
+        command
+    }
+
+    fn agent(&self) -> Agent {
+        let plugins =
+            format!("plugin \"podman\" {{\n config {{ endpoint = {:?} }}\n}}", self.endpoint());
+        Agent::start_with(Setup { plugins, ..Setup::default() })
+    }
+}
+
+impl Drop for Podman {
+    fn drop(&mut self) {
+        let _ = self.command(&["rm", "--all", "--force", "--time=0"]).output();
+        if let Some(service) = &mut self.service {
+            let _ = service.kill();
+            let _ = service.wait();
+        }
+        unmount_and_release(&mut self.folder);
+    }
+}
+
+mod root {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs podman and root"]
+    fn podman_pulls_runs_serves_is_adopted_and_stops() {
+        let mut registry = Registry::start();
+        registry.push("1", "one");
+        let podman = Podman::start(&registry);
+        let mut agent = podman.agent();
+        let pod = |tag: &str, script: &str, config: &str| {
+            let config = format!(
+                "image = \"docker://{}\"\n{}\n{config}",
+                registry.name(tag),
+                script_config(script)
+            );
+            task("t", "podman", &config, "kill_signal = \"SIGKILL\"")
+        };
+        let config = r#"
+        network_mode = "none"
+        working_dir  = "/bin"
+        tmpfs        = ["/scratch"]
+        devices      = ["/dev/zero:/dev/other"]
+        shm_size     = "2m"
+        volumes      = ["local:/own"]"#;
+        let script = "cat /version; pwd; stat -fc %T /scratch; head -c1 /dev/other | wc -c; \
+                  df -k /dev/shm | awk 'NR>1 {print $2}'; echo own >/local/f; cat /own/f; echo why >&2; exit 3";
+        let alloc = agent.batch("job", &[&pod("1", script, config)]);
+        assert_eq!(alloc.description(), "task t failed: Exited with code 3");
+        assert_eq!(agent.log(&alloc, "t", "stdout"), "one\n/bin\ntmpfs\n1\n2048\nown\n");
+        assert_eq!(agent.log(&alloc, "t", "stderr"), "why\n");
+        assert_has(
+            agent.batch("unknown", &[&pod("2", "true", "network_mode = \"none\"")]).description(),
+            "manifest unknown",
+        );
+
+        // Podman's own bridge would outlast the test.
+        let web = pod(
+            "1",
+            "echo up; httpd -f -p 127.0.0.1:$NOMAD_PORT_http -h /",
+            "network_mode = \"host\"",
+        );
+        let check = service("nomad", "type = \"http\"\n path = \"/version\"");
+        agent.service("web", &[HTTP_PORT, &check, &web]);
+        let alloc = agent.healthy("web");
+        agent.kill();
+        agent.revive();
+        assert_eq!(fetch(agent.port(&alloc), "/version").unwrap(), "one\n");
+        let stats = format!("/v1/client/allocation/{}/stats", alloc.id());
+        until("it is measured", || {
+            agent.get(&stats)["ResourceUsage"]["MemoryStats"]["RSS"].as_u64() > Some(0)
+        });
+        agent.stop("web");
+        assert_eq!(
+            (agent.ended("web").status(), &*agent.log(&alloc, "t", "stdout")),
+            ("complete", "up\n")
+        );
+        assert_eq!(output_of(&mut podman.command(&["ps", "--all", "--quiet"])), "");
+    }
+}

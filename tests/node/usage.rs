@@ -1,0 +1,94 @@
+//! Usage figures, held against what the kernel says.
+
+use std::time::Instant;
+
+use serde_json::Value;
+
+use crate::agent::*;
+use crate::http;
+
+const MEBIBYTE: f64 = (1 << 20) as f64;
+
+/// Its grandchild, `dd`, holds 100 MiB and burns a core.
+pub const GLUTTON: &str = "(sh -c 'dd if=/dev/zero of=/dev/null bs=100M; true'; true); true";
+
+/// Returns the figures, once they have been compared with those of the process `dd`.
+pub fn assert_true_usage(agent: &Agent, alloc: &Alloc) -> Value {
+    let stat = |pid| procfs::process::Process::new(pid).and_then(|it| it.stat()).ok();
+    let resident = |stat: &procfs::process::Stat| (stat.rss * procfs::page_size()) as f64;
+    let glutton = eventually("dd has its memory", || {
+        agent.processes().into_iter().filter_map(stat).find(|it| resident(it) > 100.0 * MEBIBYTE)
+    });
+    let route = format!("/v1/client/allocation/{}/stats", alloc.id());
+    let cpu =
+        || stat(glutton.pid).map(|it| (Instant::now(), (it.utime + it.stime) as f64)).unwrap();
+    // The two spans differ by the time of a request, so on a busy machine they may take some tries.
+    let usage = eventually("CPU is within 15% of what /proc says", || {
+        agent.get(&route);
+        let (before, usage, after) = (cpu(), agent.get(&route), cpu());
+        let seconds = (after.1 - before.1) / procfs::ticks_per_second() as f64;
+        let expected = 100.0 * seconds / (after.0 - before.0).as_secs_f64();
+        let percent = usage["Tasks"]["t"]["ResourceUsage"]["CpuStats"]["Percent"].as_f64()?;
+        ((percent / expected - 1.0).abs() < 0.15).then_some(usage)
+    });
+    let memory = usage["ResourceUsage"]["MemoryStats"]["RSS"].as_f64().unwrap();
+    assert!(
+        (memory / resident(&glutton) - 1.0).abs() < 0.15,
+        "{memory} against {}",
+        resident(&glutton)
+    );
+    usage
+}
+
+#[test]
+fn an_agent_without_root_or_cgroups_reports_the_true_usage_of_the_whole_tree() {
+    let agent = Agent::start_with(Setup { unprivileged: true, ..Setup::default() });
+    agent.service("hog", &[&shell("t", GLUTTON, "")]);
+    let alloc = agent.running("hog");
+    assert_true_usage(&agent, &alloc);
+
+    let text = http::text(agent.request("GET", "/v1/metrics?format=prometheus")).unwrap();
+    let series = format!("nomad_client_allocs_memory_rss{{alloc_id=\"{}\"", alloc.id());
+    let value =
+        text.lines().find(|line| line.starts_with(&series)).unwrap().rsplit(' ').next().unwrap();
+    assert!(value.parse::<f64>().unwrap() > 100.0 * MEBIBYTE);
+    assert_has(
+        agent.get("/v1/metrics")["Gauges"].to_string(),
+        "nomad.client.allocs.cpu.total_percent",
+    );
+}
+
+#[test]
+fn what_cannot_be_measured_is_unknown_and_not_zero() {
+    let agent = Agent::start();
+    let alloc = agent.batch("done", &[&shell("t", "true", "")]);
+    let usage = agent.get(&format!("/v1/client/allocation/{}/stats", alloc.id()));
+    assert!(usage["ResourceUsage"].is_null() && usage["Tasks"]["t"]["ResourceUsage"].is_null());
+    assert_eq!(usage["Tasks"]["t"]["Unknown"], "the task is not running");
+    assert_eq!(http::text(agent.request("GET", "/v1/metrics?format=prometheus")).unwrap(), "");
+}
+
+mod root {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn an_isolated_task_is_measured_by_its_cgroup() {
+        let agent = Agent::start();
+        agent.service("hog", &[&task("t", "exec", &script_config(GLUTTON), "")]);
+        assert_true_usage(&agent, &agent.running("hog"));
+    }
+}
+
+mod docker {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs docker"]
+    fn a_container_is_measured_by_its_engine() {
+        let (image, agent) = (crate::images::LocalImage::new(), Agent::start());
+        let user = format!("user = \"{}\"", rustix::process::geteuid().as_raw());
+        agent.service("hog", &[&container("t", &image.0, GLUTTON, "", &user)]);
+        assert_true_usage(&agent, &agent.running("hog"));
+    }
+}
