@@ -22,6 +22,8 @@ mod raft;
 mod reconcile;
 mod scheduler;
 mod server;
+#[cfg(test)]
+mod simulation;
 mod sops;
 mod source;
 mod supervise;

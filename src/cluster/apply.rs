@@ -37,10 +37,7 @@ impl State {
                 self.active_deployment(&job, &deployment)?;
                 self.edit_job(&job, |entry| entry.abandoned = Some(deployment));
             }
-            Command::RestartAlloc { alloc } => {
-                self.live_alloc(&alloc)?;
-                self.redirect(&alloc, at, |alloc| alloc.restart_generation += 1);
-            }
+
             Command::StopAlloc { alloc, eval } => {
                 let job = self.live_alloc(&alloc)?.job_key();
                 self.stop(&alloc, "it was stopped by hand".to_owned(), at);

@@ -22,10 +22,10 @@ impl State {
             Decision::StartDeployment(deployment) => self.start_deployment(key, *deployment, at),
             Decision::ResizeDeployment { group, total } => {
                 self.edit_deployment(key, at, |deployment| {
-                    deployment
-                        .task_groups
-                        .entry(group)
-                        .and_modify(|group| group.desired_total = total);
+                    deployment.task_groups.entry(group).and_modify(|group| {
+                        group.desired_total = total;
+                        group.desired_canaries = group.desired_canaries.min(total.max(1));
+                    });
                 })
             }
             Decision::PromoteDeployment => self.promote(key, at),

@@ -33,9 +33,7 @@ pub enum Command {
         job: JobKey,
         deployment: DeploymentId,
     },
-    RestartAlloc {
-        alloc: AllocId,
-    },
+
     /// The scheduler then fills its slot again.
     StopAlloc {
         alloc: AllocId,

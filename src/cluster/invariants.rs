@@ -1,1 +1,39 @@
+//! Checks the state's look-ups against the tables that they are derived from.
 
+use super::State;
+use super::job_entry::{EVALUATIONS_KEPT, VERSIONS_KEPT};
+
+impl State {
+    /// The state as a new member would have it from a snapshot, if that is the same state.
+    pub fn checked_copy(&self) -> Result<Self, String> {
+        let snapshot = self.to_snapshot().map_err(|error| error.to_string())?;
+        let copy = Self::from_snapshot(&snapshot).map_err(|error| error.to_string())?;
+        if copy.without_change_marks() != self.without_change_marks() {
+            return Err("a snapshot gives another state".to_owned());
+        }
+        for (key, entry) in &self.jobs {
+            let in_use = entry.allocs.len() + entry.vacancies.len();
+            if entry.evaluations.len() > EVALUATIONS_KEPT
+                || entry.deployments.len() > VERSIONS_KEPT
+                || entry.earlier.len() > VERSIONS_KEPT + in_use
+            {
+                return Err(format!("the history of {key} is not bounded"));
+            }
+            if self.allocs_of(entry).any(|alloc| entry.version_at(alloc.spec_index).is_none()) {
+                return Err(format!("an allocation of {key} has lost its job version"));
+            }
+        }
+        match self.allocs().find(|alloc| self.entry(&alloc.job_key()).is_none()) {
+            Some(orphan) => Err(format!("{} is listed, and its job is not", orphan.name)),
+            None => Ok(copy),
+        }
+    }
+
+    fn without_change_marks(&self) -> Self {
+        let mut state = self.clone();
+        state.derived.room_index = 0;
+        state.derived.loads.retain(|_, load| !load.allocs.is_empty());
+        state.derived.loads.values_mut().for_each(|load| load.assignment_index = 0);
+        state
+    }
+}

@@ -19,6 +19,10 @@ pub trait Lookout: Send + Sync {
     async fn records(&self, want_items: bool) -> Answer<Vec<Variable>>;
     async fn items_of(&self, variable: &Variable) -> Answer<Option<Variable>>;
     async fn detail(&self, job: &JobKey) -> Answer<Option<Detail>>;
+    /// Fails if the listings leave this namespace out, which would make it look empty.
+    async fn check_sight(&self, _namespace: &str) -> Answer<()> {
+        Ok(())
+    }
     async fn preview(&self, request: PreviewRequest) -> Answer<Vec<JobPreview>>;
 }
 
@@ -34,6 +38,11 @@ impl Lookout for Client {
 
     async fn items_of(&self, variable: &Variable) -> Answer<Option<Variable>> {
         self.variable(variable).await
+    }
+
+    async fn check_sight(&self, namespace: &str) -> Answer<()> {
+        self.check_sight_of_jobs(namespace).await?;
+        self.check_sight_of_variables(namespace, Record::PATH_PREFIX).await
     }
 
     async fn detail(&self, job: &JobKey) -> Answer<Option<Detail>> {
@@ -72,6 +81,9 @@ impl Observer {
         // Records first: a job that is registered in between then looks newer than its record,
         // which is checked, rather than missing, which would be acted on.
         let records = self.records(lookout).await?;
+        let keys = intent.jobs.keys().chain(records.keys());
+        let namespaces = std::collections::BTreeSet::from_iter(keys.map(|key| &*key.namespace));
+        try_join_all(namespaces.into_iter().map(|name| lookout.check_sight(name))).await?;
         let jobs = lookout.jobs().await?.into_iter().map(|stub| (stub.key(), stub)).collect();
         let mut observed = Observed { jobs, records, details: BTreeMap::new() };
         let open: Vec<JobKey> = plan::needs_detail(intent, &observed).cloned().collect();

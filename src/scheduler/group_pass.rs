@@ -229,7 +229,7 @@ impl<'a> JobPass<'a, '_> {
                     ..request
                 };
             }
-            None if self.awaits_promotion(slot, vacancy, gate) => return false,
+            None if self.awaits_promotion(group, slot, gate) => return false,
             None => {}
         }
         let is_current = request.version.index == self.entry.current.index;
@@ -267,14 +267,23 @@ impl<'a> JobPass<'a, '_> {
             .then_some((version, group))
     }
 
-    fn awaits_promotion(&self, slot: &Slot, vacancy: Option<&Vacancy>, gate: Gate) -> bool {
-        let held_a_canary = matches!(slot, Slot::OnNode(_))
-            && vacancy.is_some_and(|vacancy| vacancy.spec_index == self.entry.current.index);
-        match gate {
-            Gate::Canaries(_) => !matches!(slot, Slot::Canary(_)) && !held_a_canary,
-            Gate::Failed { had_canaries } => had_canaries,
-            Gate::Open | Gate::Rolling => false,
+    fn awaits_promotion(&self, group: &TaskGroup, slot: &Slot, gate: Gate) -> bool {
+        match (gate, slot) {
+            (Gate::Canaries(count), Slot::OnNode(_)) => self.canaries_of(group) >= count,
+            (Gate::Canaries(_), slot) => !matches!(slot, Slot::Canary(_)),
+            (Gate::Failed { had_canaries }, _) => had_canaries,
+            (Gate::Open | Gate::Rolling, _) => false,
         }
+    }
+
+    /// Of the current version, with those that this pass has placed.
+    fn canaries_of(&self, group: &TaskGroup) -> u32 {
+        let placed = self.result.decisions.iter().filter_map(|decision| match decision {
+            Decision::Place(alloc) if alloc.task_group == group.name => Some(&**alloc),
+            _ => None,
+        });
+        let all = self.live_in(&group.name).into_iter().map(|alloc| &**alloc).chain(placed);
+        all.filter(|alloc| self.is_current(alloc)).count() as u32
     }
 
     fn reschedule(&mut self, request: Request<'a, '_>, failed: &Vacancy) {
@@ -305,7 +314,7 @@ impl<'a> JobPass<'a, '_> {
             self.live_in(&group.name).into_iter().filter(|it| self.is_current(it)).collect();
         let ceiling = match gate {
             // A system job's canaries take the place of old allocations.
-            Gate::Canaries(count) if system => count.saturating_sub(current.len() as u32),
+            Gate::Canaries(count) if system => count.saturating_sub(self.canaries_of(group)),
             Gate::Canaries(_) | Gate::Failed { .. } => return 0,
             Gate::Open | Gate::Rolling => u32::MAX,
         };

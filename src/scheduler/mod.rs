@@ -14,8 +14,6 @@ mod refusal;
 mod rollout;
 mod room;
 mod score;
-#[cfg(test)]
-mod tests;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};

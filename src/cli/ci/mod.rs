@@ -1,0 +1,1 @@
+//! What a CI run adds: comments, commit statuses and annotations.

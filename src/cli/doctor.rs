@@ -1,0 +1,1 @@
+//! `trueup doctor`

@@ -1,0 +1,1 @@
+//! Keeps `completions/` and `man/` in step with the command line.
