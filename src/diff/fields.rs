@@ -32,7 +32,9 @@ pub fn flatten(job: &Job) -> Fields {
     let mut fields = Fields::new();
     if let Ok(Value::Object(mut block)) = serde_json::to_value(&job) {
         block.retain(|key, value| {
-            key != "ID" && key != "Namespace" && (key != "Name" || *value != job.id)
+            // Nomad stores its own region where a file names none.
+            !["ID", "Namespace", "Region"].contains(&key.as_str())
+                && (key != "Name" || *value != job.id)
         });
         walk_block(&mut fields, &FieldPath::default(), "Job", block);
     }

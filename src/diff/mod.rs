@@ -1,6 +1,7 @@
 //! Two jobs to the fields in which they differ, named as a job file names them. The scheduler and
 //! `plan` both ask here whether a change replaces allocations, so they cannot disagree.
 
+mod defaults;
 mod fields;
 mod names;
 #[cfg(test)]
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::model::Job;
+pub use defaults::drop_defaults;
 use fields::{Fields, flatten};
 
 /// Where a field is. Ordered so that a job's own fields come first, then group by group.

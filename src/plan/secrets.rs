@@ -1,86 +1,226 @@
-//! Keeps secrets out of a plan. A masked field still shows that it changes.
+//! Keeps secrets out of a plan's fields. A masked field still shows that it changes.
 
-use std::sync::LazyLock;
+use std::collections::{BTreeMap, BTreeSet};
 
-use regex::Regex;
 use serde_json::Value;
+use similar::{DiffTag, TextDiff};
 
+use super::Record;
 use crate::diff::{self, FieldChange, FieldPath};
-use crate::model::Job;
+use crate::model::{Job, Prose, is_secret_name, mask_within};
+pub use crate::model::{MASK, Secrets};
 
-pub const MASK: &str = "(sensitive)";
-
-const SECRET_WORDS: &str = "pass(?:word|wd|phrase)?|pwd|secret|token|credentials?|(?:api|access|private|master|encryption|license)[-_]?key|auth";
-
-fn pattern(text: &str) -> Option<Regex> {
-    Regex::new(&text.replace("WORDS", SECRET_WORDS)).ok()
-}
-
-static SECRET_NAME: LazyLock<Option<Regex>> =
-    LazyLock::new(|| pattern(r"(?i)(?:WORDS|_key)(?:$|[^a-z])"));
-static URL_PASSWORD: LazyLock<Option<Regex>> =
-    LazyLock::new(|| pattern(r"(://[^/\s:@]*:)[^\s/]+@"));
-
-/// The values of a source's sensitive variables.
-#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-pub struct Secrets(Vec<String>);
+/// Tells a line from the one that it replaces, where only their secrets differ.
+const CHANGED: &str = "  (changed)";
+/// Stands for a value that the cluster would not give out.
+const UNREADABLE: &str = "(hidden from this token, so perhaps the same)";
+/// The blocks whose keys a job's author chooses.
+const USERS_MAPS: [&str; 8] =
+    ["env", "meta", "canary_meta", "config", "header", "headers", "options", "policy"];
 
 impl Secrets {
-    pub fn new(values: impl IntoIterator<Item = String>) -> Self {
-        let mut values: Vec<_> = values.into_iter().filter(|value| !value.is_empty()).collect();
-        // Longest first, so that no part of one is left when it contains another.
-        values.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
-        values.dedup();
-        Self(values)
-    }
-
-    pub fn extend(&mut self, more: &Self) {
-        *self = Self::new(self.0.iter().chain(&more.0).cloned());
-    }
-
-    /// Text that is about to be shown, without the secrets in it.
-    pub fn scrub(&self, text: &str) -> String {
-        let text = self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK));
-        URL_PASSWORD.as_ref().map_or(text.clone(), |url| {
-            url.replace_all(&text, format!("${{1}}{MASK}@")).into_owned()
-        })
-    }
-
-    fn is_in(&self, value: &Value) -> bool {
+    fn is_declared_in_value(&self, value: &Value) -> bool {
         match value {
-            Value::String(text) => self.scrub(text) != *text,
-            Value::Array(items) => items.iter().any(|item| self.is_in(item)),
-            Value::Object(map) => map.values().any(|item| self.is_in(item)),
-            scalar => self.0.contains(&scalar.to_string()),
+            Value::String(text) => self.is_declared_in(text),
+            Value::Array(items) => items.iter().any(|item| self.is_declared_in_value(item)),
+            Value::Object(map) => map.values().any(|item| self.is_declared_in_value(item)),
+            Value::Number(number) => self.is_declared_in(&number.to_string()),
+            Value::Bool(_) | Value::Null => false,
         }
     }
 
-    /// The fields of `job` that hold one of the values.
+    /// The fields of `job` that hold a declared value.
     pub(super) fn fields_of(&self, job: &Job) -> Vec<FieldPath> {
-        if self.0.is_empty() {
+        if !self.has_declared() {
             return Vec::new();
         }
-        let fields = diff::of_new(job).into_iter();
-        fields
-            .filter(|field| field.new.iter().any(|value| self.is_in(value)))
-            .map(|field| field.path)
+        let mut job = job.clone();
+        job.canonicalize();
+        let holds = |field: &FieldChange| field.new.iter().any(|it| self.is_declared_in_value(it));
+        diff::of_new(&job).into_iter().filter(holds).map(|field| field.path).collect()
+    }
+
+    /// What a record is to remember: the fields that hold a secret now, and those that did and
+    /// are being changed, since a revert would bring their values back.
+    pub(super) fn to_remember(
+        &self,
+        job: &Job,
+        changes: &[FieldChange],
+        earlier: &[FieldPath],
+    ) -> Vec<FieldPath> {
+        let replaced = changes.iter().filter(|it| it.old.is_some() && earlier.contains(&it.path));
+        let all = replaced.map(|it| it.path.clone()).chain(self.fields_of(job));
+        BTreeSet::from_iter(all).into_iter().collect()
+    }
+
+    /// For a job that stays as it is, while a variable of it may have been declared sensitive.
+    pub(super) fn added_to(&self, earlier: &[FieldPath], job: &Job) -> Vec<FieldPath> {
+        BTreeSet::from_iter(self.fields_of(job).into_iter().chain(earlier.to_vec()))
+            .into_iter()
             .collect()
     }
 
     /// `earlier` are the fields that held a secret when the job was last submitted.
-    pub(super) fn mask(&self, fields: &mut [FieldChange], earlier: &[FieldPath]) {
-        for field in fields {
-            let has_secret = field.old.iter().chain(&field.new).any(|value| self.is_in(value));
-            if has_secret || earlier.contains(&field.path) || has_secret_name(&field.path.field) {
-                field.old.iter_mut().chain(&mut field.new).for_each(|value| *value = MASK.into());
+    pub fn mask(&self, fields: &mut [FieldChange], earlier: &[FieldPath]) {
+        for FieldChange { path, old, new, .. } in fields {
+            let is_unreadable = old.as_ref().is_some_and(|old| *old == MASK)
+                && new.as_ref().is_some_and(|new| *new != MASK);
+            let holds = |side: &Option<Value>| side.iter().any(|it| self.is_declared_in_value(it));
+            // Only today's value is known, so where yesterday's stood cannot be told.
+            let is_blind = earlier.contains(path) || holds(old) || holds(new);
+            let is_text =
+                |it: &Value| it.as_str().is_some_and(|text| text.trim_end().contains('\n'));
+            let is_switch = old.iter().chain(&*new).all(Value::is_boolean);
+            let by_line = holds(new) && old.iter().chain(&*new).all(is_text);
+            if has_secret_name(&path.field) && !is_switch || is_blind && !by_line || is_unreadable {
+                let values = old.iter_mut().chain(&mut *new).filter(|it| **it != UNREADABLE);
+                values.for_each(|value| *value = MASK.into());
+            } else {
+                self.mask_parts(old.as_mut(), new.as_mut(), is_blind);
             }
+            if is_unreadable {
+                *old = Some(UNREADABLE.into());
+            }
+        }
+    }
+
+    fn mask_parts(&self, old: Option<&mut Value>, new: Option<&mut Value>, is_blind: bool) {
+        match (old, new) {
+            (Some(Value::String(old)), Some(Value::String(new))) => {
+                (*old, *new) = self.mask_lines(old, new, is_blind);
+            }
+            (Some(Value::Array(old)), Some(Value::Array(new))) => {
+                [&mut *old, &mut *new].into_iter().for_each(|items| mask_after_flags(items));
+                for nth in 0..old.len().max(new.len()) {
+                    self.mask_parts(old.get_mut(nth), new.get_mut(nth), is_blind);
+                }
+            }
+            (old, new) => old.into_iter().chain(new).for_each(|value| self.mask_alone(value)),
+        }
+    }
+
+    fn mask_alone(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.masked_lines(text).concat(),
+            Value::Array(items) => {
+                mask_after_flags(items);
+                items.iter_mut().for_each(|item| self.mask_alone(item));
+            }
+            Value::Object(map) => {
+                map.iter_mut().for_each(|(name, item)| match is_secret_name(name) {
+                    true => *item = MASK.into(),
+                    false => self.mask_alone(item),
+                })
+            }
+            _ => {}
+        }
+    }
+
+    /// Masks two texts so that the lines which differed still differ. With `is_blind`, only the
+    /// lines that are new are shown at all.
+    fn mask_lines(&self, old: &str, new: &str, is_blind: bool) -> (String, String) {
+        let (mut old_lines, mut new_lines) = (self.masked_lines(old), self.masked_lines(new));
+        if !is_blind && old_lines.concat() == old && new_lines.concat() == new {
+            return (old.to_owned(), new.to_owned());
+        }
+        let raw = [old, new].map(|text| Vec::from_iter(text.split_inclusive('\n')));
+        let hidden = format!("{MASK}\n");
+        for op in TextDiff::from_slices(&raw[0], &raw[1]).ops() {
+            let (gone, come) = (&mut old_lines[op.old_range()], &mut new_lines[op.new_range()]);
+            if is_blind {
+                gone.fill(hidden.clone());
+            }
+            if op.tag() == DiffTag::Equal {
+                // What surrounds a line may make it a secret on one side only.
+                for (gone, come) in gone.iter_mut().zip(come).filter(|(a, b)| a != b) {
+                    (*gone, *come) = (hidden.clone(), hidden.clone());
+                }
+            } else if raw[1].len() > 1 {
+                for line in
+                    come.iter_mut().filter(|line| line.contains(MASK) && gone.contains(line))
+                {
+                    line.insert_str(line.trim_end().len(), CHANGED);
+                }
+            }
+        }
+        (old_lines.concat(), new_lines.concat())
+    }
+
+    /// One for each line, with its ending.
+    fn masked_lines(&self, text: &str) -> Vec<String> {
+        let (places, mut start) = (self.places(text, Prose::No), 0);
+        let mask = |line: &str| {
+            let content = line.trim_end_matches('\n').len();
+            let masked = mask_within(text, start..start + content, &places) + &line[content..];
+            start += line.len();
+            masked
+        };
+        text.split_inclusive('\n').map(mask).collect()
+    }
+}
+
+/// `["--password", "hunter2"]`
+fn mask_after_flags(arguments: &mut [Value]) {
+    for nth in 1..arguments.len() {
+        let flag = arguments[nth - 1]
+            .as_str()
+            .filter(|it| it.starts_with('-') && !it.contains(['=', ' ']));
+        let is_flag = arguments[nth].as_str().is_some_and(|it| it.starts_with("--"));
+        if flag.is_some_and(is_secret_name) && !is_flag {
+            arguments[nth] = MASK.into();
         }
     }
 }
 
+/// Whether any of the keys that the author chose is secret-like, as in `config.auth.username`.
 fn has_secret_name(field: &str) -> bool {
-    let users_part =
-        ["env", "meta", "config", "header", "options"].iter().find_map(|map| field.split_once(map));
-    users_part
-        .is_some_and(|(_, name)| SECRET_NAME.as_ref().is_none_or(|secret| secret.is_match(name)))
+    let (mut start, mut in_label) = (0, false);
+    for (at, c) in field.char_indices() {
+        match c {
+            '"' if !field[..at].ends_with('\\') => in_label = !in_label,
+            '.' | '[' if !in_label && USERS_MAPS.contains(&&field[start..at]) => {
+                return field[at..].split(['.', '[']).any(is_secret_name);
+            }
+            '.' if !in_label => start = at + 1,
+            _ => {}
+        }
+    }
+    false
+}
+
+/// A job for somebody who may plan and may not see secrets: what a plan would mask is gone.
+pub fn hide_sensitive(job: &mut Job, record: Option<&Record>) {
+    let fields = diff::of_new(job);
+    let (mut masked, mut secrets) = (fields.clone(), Secrets::default());
+    secrets.learn_from(job);
+    secrets.mask(&mut masked, record.map_or(&[], |record| &record.sensitive));
+    let sides = fields.into_iter().zip(masked).filter_map(|(raw, masked)| raw.new.zip(masked.new));
+    let hidden: BTreeMap<_, _> = sides
+        .filter(|(raw, masked)| raw != masked)
+        .map(|(raw, masked)| (raw.to_string(), masked))
+        .collect();
+    let mut json = serde_json::to_value(&*job).unwrap_or_default();
+    replace(&mut json, &hidden, false);
+    let (id, namespace) = (job.id.clone(), job.namespace.clone());
+    *job = Job { id, namespace, payload: None, ..serde_json::from_value(json).unwrap_or_default() };
+}
+
+/// Outside a driver's `config`, a value has to keep its type.
+fn replace(value: &mut Value, hidden: &BTreeMap<String, Value>, in_config: bool) {
+    let masked =
+        Some(&*value).filter(|it| !it.is_object()).and_then(|it| hidden.get(&it.to_string()));
+    match (masked, value) {
+        (Some(masked), value) if in_config || value.is_string() => *value = masked.clone(),
+        (Some(_), Value::Array(items)) => items.fill(MASK.into()),
+        (None, Value::Array(items)) => {
+            items.iter_mut().for_each(|it| replace(it, hidden, in_config))
+        }
+        (_, Value::Object(map)) => {
+            let is_label = |key: &str| ["Name", "Driver", "Type"].contains(&key) && !in_config;
+            for (key, item) in map.iter_mut().filter(|(key, _)| !is_label(key)) {
+                replace(item, hidden, in_config || key == "Config");
+            }
+        }
+        _ => {}
+    }
 }

@@ -1,0 +1,137 @@
+//! Following secret values through a job file's expressions, and keeping them out of diagnostics.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use super::value::Value;
+use super::variables::Variable;
+use super::{Diagnostic, Mark, SourceFile};
+use crate::model::{Prose, Secrets, is_secret_name, mask_within};
+
+/// Past this many values, finding them costs too much, so every result counts as one.
+const MOST_FOLLOWED: usize = 1000;
+
+/// The values of some variables, and whatever has been computed from them so far.
+#[derive(Default)]
+struct Trail(RefCell<BTreeSet<String>>);
+
+impl Trail {
+    fn of<'a>(variables: impl Iterator<Item = &'a Variable>) -> Self {
+        let leaves = variables.flat_map(|it| &it.value).flat_map(Value::leaves);
+        Self(RefCell::new(leaves.filter(|leaf| !leaf.is_empty()).collect()))
+    }
+
+    fn follow(&self, inputs: &[Value], output: &Value) {
+        let mut known = self.0.borrow_mut();
+        if known.is_empty() {
+            return;
+        }
+        let inputs: BTreeSet<_> = inputs.iter().flat_map(Value::leaves).collect();
+        let holds = |input: &String| known.iter().any(|secret| input.contains(secret));
+        if known.len() > MOST_FOLLOWED || inputs.iter().any(holds) {
+            // What `merge` and its like only pass along is as secret as it was.
+            known.extend(
+                output.leaves().into_iter().filter(|it| !it.is_empty() && !inputs.contains(it)),
+            );
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Taint {
+    sensitive: Trail,
+    supplied: Trail,
+}
+
+impl Taint {
+    /// `listed` are the variables that `trueup.hcl` calls sensitive.
+    pub(super) fn new(variables: &[Variable], listed: &[String]) -> Self {
+        let is_sensitive = |it: &&Variable| it.is_sensitive || listed.contains(&it.name);
+        Self {
+            sensitive: Trail::of(variables.iter().filter(is_sensitive)),
+            supplied: Trail::of(variables.iter().filter(|it| it.is_from_environment)),
+        }
+    }
+
+    /// Notes that a function or an operator has made `output` of `inputs`.
+    pub fn follow(&self, inputs: &[Value], output: &Value) {
+        self.sensitive.follow(inputs, output);
+        self.supplied.follow(inputs, output);
+    }
+
+    pub fn secrets(&self) -> Secrets {
+        Secrets::new(self.sensitive.0.borrow().clone())
+            .with_supplied(self.supplied.0.borrow().clone())
+    }
+}
+
+impl Diagnostic {
+    /// Takes secrets out of its words and of the lines that it shows. `listed` are the variables
+    /// that `trueup.hcl` calls sensitive: a file that does not parse gives no values to look for.
+    pub fn redact(&mut self, secrets: &Secrets, listed: &[String]) {
+        let labels = self.marks.iter_mut().flat_map(|mark| &mut mark.label);
+        for words in labels.chain(&mut self.help).chain([&mut self.message]) {
+            *words = secrets.scrub(words);
+        }
+        for mark in &mut self.marks {
+            let line = mark.file.line_around(mark.span.start).range();
+            let places = match is_in_secret_variable(&mark.file.text, line.clone(), listed) {
+                true => Vec::from_iter(value_in(&mark.file.text, line)),
+                false => secrets.places(&mark.file.text, Prose::No),
+            };
+            mark.hide(&places);
+        }
+    }
+
+    /// For a var file, any of whose values may be a secret.
+    pub fn redact_values(&mut self) {
+        for mark in &mut self.marks {
+            let line = mark.file.line_around(mark.span.start).range();
+            mark.hide(&Vec::from_iter(value_in(&mark.file.text, line)));
+        }
+    }
+}
+
+impl Mark {
+    /// Points at a copy of the file that has only the marked line, masked, where it was.
+    fn hide(&mut self, places: &[Range<usize>]) {
+        let (text, line) = (&self.file.text, self.file.line_around(self.span.start).range());
+        if !places.iter().any(|place| place.start < line.end && line.start < place.end) {
+            return;
+        }
+        let breaks = "\n".repeat(self.file.line_of(line.start) - 1);
+        let up_to = |offset: usize| {
+            let end = text.floor_char_boundary(offset.clamp(line.start, line.end));
+            mask_within(text, line.start..end, places)
+        };
+        let [start, end] =
+            [self.span.start, self.span.end].map(|it| breaks.len() + up_to(it).len());
+        let copy = SourceFile::new(&self.file.name, breaks + &up_to(line.end));
+        (self.file, self.span) = (copy, (start..end).into());
+    }
+}
+
+/// What follows `name =` on a line, or all of a line that has no such start.
+fn value_in(text: &str, line: Range<usize>) -> Option<Range<usize>> {
+    let written = &text[line.clone()];
+    let is_name = |it: &str| it.trim().chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+    let value =
+        written.split_once(" =").filter(|(name, _)| is_name(name)).map_or(written, |it| it.1);
+    Some(line.end - value.trim_start().len()..line.end).filter(|it| !it.is_empty())
+}
+
+/// Whether a line is part of the default of a variable that is, or looks, sensitive.
+fn is_in_secret_variable(text: &str, line: Range<usize>, listed: &[String]) -> bool {
+    let Some(start) = text[..line.end].rfind("variable \"") else { return false };
+    let end = text[start..].find("\n}").map_or(text.len(), |length| start + length);
+    let name = text[start..].split('"').nth(1).unwrap_or_default();
+    let is_secret = text[start..end].contains("sensitive")
+        || is_secret_name(name)
+        || listed.iter().any(|it| it == name);
+    let word = ["default", "description", "type", "sensitive", "validation", "job "]
+        .into_iter()
+        .filter_map(|word| Some((text[start..line.end].rfind(&format!(" {word}"))?, word)))
+        .max();
+    is_secret && line.start <= end && word.is_some_and(|(_, word)| word == "default")
+}

@@ -1,1 +1,0 @@
-//! Values that must not be shown.

@@ -1,0 +1,42 @@
+//! Which names say that their value is a secret.
+
+/// Also at the end of a longer word, as in `PGPASSWORD`.
+const ENDINGS: &str = "password passwd passphrase secret token credential apikey accesskey \
+    secretkey privatekey masterkey authkey requirepass basicauth masterauth";
+/// Only as words of their own: `bypass` and `author` are none.
+const WORDS: &str = "pass pw pwd auth authorization cookie creds salt pepper psk jwt bearer";
+/// `SIGNING_KEY` is a secret, and these keys are not.
+const OPEN_KEYS: &str = "public pub cache routing partition sort primary foreign";
+/// At the end of a name, these make it a fact about a secret, as in `PASSWORD_FILE`.
+const FACTS: &str = "file path dir ttl timeout expiry expiration lifetime length enabled enable \
+    disabled required type method mode provider host port endpoint name header fail";
+
+pub fn is_secret_name(name: &str) -> bool {
+    let words = words_of(name);
+    let among = |list: &str, word: &str| list.split(' ').any(|it| it == word);
+    let is_secret = |(nth, word): (usize, &String)| {
+        let singular = word.strip_suffix('s').filter(|it| !it.ends_with('s')).unwrap_or(word);
+        let is_key = singular == "key" && nth > 0 && !among(OPEN_KEYS, &words[nth - 1]);
+        is_key || among(WORDS, word) || ENDINGS.split(' ').any(|it| singular.ends_with(it))
+    };
+    // Whoever has such a URL can post to it.
+    let is_hook = words.ends_with(&["webhook".into(), "url".into()]);
+    // nginx's `proxy_pass` and its like.
+    let is_upstream =
+        matches!(&words[..], [a, b] if b == "pass" && among("proxy fastcgi grpc uwsgi", a));
+    let is_fact = words.last().is_some_and(|last| among(FACTS, last));
+    is_hook || !is_fact && !is_upstream && words.iter().enumerate().any(is_secret)
+}
+
+/// `DB_PASSWORD2`, `db-password` and `dbPassword` alike.
+fn words_of(name: &str) -> Vec<String> {
+    let (mut spaced, mut after_lower) = (String::new(), false);
+    for c in name.chars() {
+        if after_lower && c.is_ascii_uppercase() {
+            spaced.push(' ');
+        }
+        spaced.push(if c.is_ascii_alphabetic() { c.to_ascii_lowercase() } else { ' ' });
+        after_lower = c.is_ascii_lowercase();
+    }
+    spaced.split_whitespace().map(str::to_owned).collect()
+}

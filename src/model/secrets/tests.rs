@@ -1,0 +1,92 @@
+use super::*;
+
+fn starred(text: String) -> String {
+    text.replace(MASK, "*")
+}
+
+#[test]
+fn names_that_mean_a_secret_are_told_from_names_that_only_look_so() {
+    let secret = "PGPASSWORD db-password2 dbPassword SECRET_KEY_BASE GITHUB_TOKEN SMTP_PASS \
+        AWS_SECRET_ACCESS_KEY apiKey SIGNING_KEY Authorization credentials SLACK_WEBHOOK_URL auth";
+    for name in secret.split(' ') {
+        assert!(is_secret_name(name), "{name}");
+    }
+    let open = "PASSWORD_FILE TOKEN_TTL AUTH_ENABLED author bypass key SSH_PUBLIC_KEY proxy_pass \
+        monkey KEYBOARD tokenizer auth_soft_fail";
+    for name in open.split(' ') {
+        assert!(!is_secret_name(name), "{name}");
+    }
+}
+
+#[test]
+fn a_configuration_file_loses_its_secrets_and_nothing_else() {
+    for (text, want) in [
+        ("export DB_PASSWORD=a b\nPORT=80", "export DB_PASSWORD=*\nPORT=80"),
+        ("  - api_key: x # y\r\n", "  - api_key: *\r\n"),
+        (r#"{"user":"u","password":"a\"b","n":1}"#, r#"{"user":"u","password":"*","n":1}"#),
+        ("auth { password = 'x' }", "auth { password = '*' }"),
+        ("requirepass hunter2\nthe password is long", "requirepass *\nthe password is long"),
+        ("<password>x y</password>", "<password>*</password>"),
+        ("run --token abc --port 80 --secret=x -v", "run --token * --port 80 --secret=* -v"),
+        ("curl -H 'Authorization: Bearer abc' h", "curl -H 'Authorization: *' h"),
+        ("secret: |\n  a\n  b\nport: 1", "secret: *\nport: 1"),
+        ("token = <<EOT\na\nEOT\n", "token = *EOT\n"),
+        ("db = pg://u:p@s/s@h:1/x", "db = pg://u:*@h:1/x"),
+        (
+            "-----BEGIN EC PRIVATE KEY-----\na\nb\n-----END",
+            "-----BEGIN EC PRIVATE KEY-----\n*\n-----END",
+        ),
+        (r#"password = "{{ keyOrDefault "a" "b" }}""#, r#"password = "*""#),
+        ("password = {{ .a }}tail{{ .b }}", "password = *"),
+    ] {
+        assert_eq!(starred(Secrets::default().scrub_as(text, Prose::No)), want);
+    }
+    for text in [
+        r#"password = "{{ with nomadVar "a" }}{{ .pw }}{{ end }}""#,
+        "TOKEN=${NOMAD_TOKEN}",
+        "password = var.password",
+        "http://host:8080/@me",
+        "secret \"db\" {",
+        "-----BEGIN CERTIFICATE-----\nabc\n-----END CERTIFICATE-----",
+    ] {
+        assert_eq!(Secrets::default().scrub_as(text, Prose::No), text);
+    }
+}
+
+#[test]
+fn a_message_keeps_its_sentences() {
+    let scrub = |text| starred(Secrets::default().scrub(text));
+    assert_eq!(scrub("cannot fetch token: access denied"), "cannot fetch token: access denied");
+    assert_eq!(scrub("login with password=x failed"), "login with password=* failed");
+}
+
+#[test]
+fn values_are_found_overlapping_quoted_and_line_by_line() {
+    let values = ["abcdef", "abcd", "defghi", "q\"r\\s", "first line\nsecond line", "42"];
+    let secrets = Secrets::new(values.map(String::from));
+    for (text, want) in [
+        ("xabcdefghix abcdx abc", "x*x *x abc"),
+        (r#"["q\"r\\s"]"#, r#"["*"]"#),
+        ("> second line", "> *"),
+        ("pin42, 1420", "pin*, 1420"),
+    ] {
+        assert_eq!(starred(secrets.scrub(text)), want);
+    }
+}
+
+#[test]
+fn any_text_can_be_scrubbed() {
+    let pieces =
+        ["password", "=", ":", "\"", "'", "\\", "\n", "\r", " ", "é", "://", "@", "/", "{{", "}}"];
+    let more =
+        ["<", ">", "<<", "|", "[", "-", "-----BEGIN ", "PRIVATE KEY", "-----", "-----END", "xyzzy"];
+    let (pieces, mut random) = ([&pieces[..], &more].concat(), fastrand::Rng::with_seed(1));
+    let secrets = Secrets::new(["xyzzy".to_owned(), "éé".to_owned()]);
+    for _ in 0..5000 {
+        let text: String =
+            (0..random.usize(..14)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+        for prose in [Prose::Yes, Prose::No] {
+            assert!(!secrets.scrub_as(&text, prose).contains("xyzzy"), "{text:?}");
+        }
+    }
+}
