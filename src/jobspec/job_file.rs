@@ -6,15 +6,14 @@ use super::eval::{Definitions, Evaluator, Scope};
 use super::functions::{Files, Host};
 use super::places::{Place, Places};
 use super::reader::Reader;
+use super::secrecy::Taint;
 use super::syntax::{self, Attribute, Body, Strings};
 use super::variables::{VariableValues, read_variables};
 use super::{Diagnostic, SourceFile, Span, api_json, blocks, hash, recognise};
-use crate::model::Job;
+use crate::model::{Job, Secrets};
 
 /// Stands in for the seed when hashing, so that `uuidv4()` alone changes no hash.
 const HASHING_SEED: [u8; 16] = [0; 16];
-/// A shorter secret would mask parts of ordinary words in a message.
-const SHORTEST_MASKED: usize = 4;
 
 /// All that a job file's meaning depends on besides its text.
 #[derive(Clone, Copy)]
@@ -35,8 +34,7 @@ pub struct ParsedJob {
     pub job: Job,
     pub places: Places,
     pub spec_hash: String,
-    /// The strings and numbers in the values of sensitive variables.
-    pub secrets: Vec<String>,
+    pub secrets: Secrets,
 }
 
 pub enum Content {
@@ -61,7 +59,7 @@ pub struct JobFile {
 struct Evaluation {
     job: Option<(Job, Place)>,
     variables: Vec<String>,
-    secrets: Vec<String>,
+    secrets: Secrets,
     diagnostics: Vec<Diagnostic>,
     /// The job as it would be with `HASHING_SEED`, where the seed matters.
     steady_job: Option<Job>,
@@ -76,17 +74,21 @@ impl JobFile {
         let evaluation = match read_api_json(file) {
             Some(evaluation) => evaluation,
             None => match syntax::parse(file, Strings::Templates, &mut diagnostics) {
-                Err(error) => return without_job(Content::Unparsable, vec![error]),
+                Err(mut error) => {
+                    error.redact(&Secrets::default(), inputs.sensitive);
+                    return without_job(Content::Unparsable, vec![error]);
+                }
                 Ok(body) if !recognise::has_job(&body) => {
                     return without_job(Content::NoJob(recognise::other_kind(&body)), Vec::new());
                 }
                 Ok(body) => evaluate(file, &body.into(), inputs),
             },
         };
-        let Evaluation { job, variables, secrets, steady_job, .. } = evaluation;
+        let Evaluation { job, variables, mut secrets, steady_job, .. } = evaluation;
+        job.iter().for_each(|(job, _)| secrets.learn_from(job));
         diagnostics.extend(evaluation.diagnostics);
         diagnostics.extend(recognise::unrendered_template(file));
-        diagnostics.iter_mut().for_each(|diagnostic| mask(diagnostic, &secrets));
+        diagnostics.iter_mut().for_each(|diagnostic| diagnostic.redact(&secrets, inputs.sensitive));
         let Some((job, root)) = job else {
             return Self { content: Content::Broken, variables, diagnostics };
         };
@@ -107,17 +109,11 @@ impl JobFile {
         let findings = super::validate(&parsed.job).into_iter();
         for finding in findings.filter(|finding| !parsed.places.is_broken(&finding.path)) {
             let mut diagnostic = finding.into_diagnostic(&parsed.places);
-            mask(&mut diagnostic, &parsed.secrets);
+            diagnostic.redact(&parsed.secrets, &[]);
             if !self.diagnostics.contains(&diagnostic) {
                 self.diagnostics.push(diagnostic);
             }
         }
-    }
-}
-
-fn mask(diagnostic: &mut Diagnostic, secrets: &[String]) {
-    for secret in secrets.iter().filter(|secret| secret.len() >= SHORTEST_MASKED) {
-        diagnostic.message = diagnostic.message.replace(secret, "(sensitive)");
     }
 }
 
@@ -139,8 +135,8 @@ fn evaluate(file: &Arc<SourceFile>, body: &Arc<Body>, inputs: Inputs) -> Evaluat
 
     let host = Host::new(inputs.files, inputs.seed);
     let values = variables.iter().map(|it| (it.name.clone(), it.value.clone())).collect();
-    let evaluator = constants.with_language(&host, Definitions::new(values, &locals));
-    variables.iter().for_each(|variable| variable.check_rules(&evaluator));
+    let mut evaluator = constants.with_language(&host, Definitions::new(values, &locals));
+    evaluator.taint = Taint::new(&variables, inputs.sensitive);
     evaluate_locals(&evaluator, &locals);
     if let Some((second, _)) = jobs.get(1) {
         evaluator.report(
@@ -151,6 +147,9 @@ fn evaluate(file: &Arc<SourceFile>, body: &Arc<Body>, inputs: Inputs) -> Evaluat
         let mut reader = Reader::of_block(&evaluator, block, Scope::default());
         (blocks::job(&mut reader), reader.finish())
     });
+    // Taken first: what a rule computes to check a secret goes nowhere.
+    let secrets = evaluator.taint.secrets();
+    variables.iter().for_each(|variable| variable.check_rules(&evaluator));
     let mut diagnostics = evaluator.into_diagnostics();
     if job.is_none() && !diagnostics.iter().any(Diagnostic::is_error) {
         diagnostics
@@ -159,12 +158,9 @@ fn evaluate(file: &Arc<SourceFile>, body: &Arc<Body>, inputs: Inputs) -> Evaluat
 
     let steady = (host.has_drawn() && inputs.seed != HASHING_SEED)
         .then(|| evaluate(file, body, Inputs { seed: HASHING_SEED, ..inputs }));
-    let sensitive =
-        variables.iter().filter(|it| it.is_sensitive || inputs.sensitive.contains(&it.name));
-    let secrets = sensitive.filter_map(|it| it.value.as_ref()).flat_map(|value| value.leaves());
     Evaluation {
         job,
-        secrets: secrets.filter(|secret| !secret.is_empty()).collect(),
+        secrets,
         variables: variables.into_iter().map(|variable| variable.name).collect(),
         diagnostics,
         steady_job: steady.and_then(|steady| Some(steady.job?.0)),

@@ -16,6 +16,7 @@ pub mod limits;
 mod places;
 mod reader;
 mod recognise;
+mod secrecy;
 mod syntax;
 mod text;
 mod validate;

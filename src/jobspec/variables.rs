@@ -32,6 +32,10 @@ impl VariableValues {
         self.0.insert(name.into(), Given { content: Content::Text(text.into()), origin });
     }
 
+    fn is_from_environment(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|given| given.origin.starts_with("NOMAD_VAR_"))
+    }
+
     /// Reads a var file, and returns each name that it sets, with its place.
     pub fn set_from_file(
         &mut self,
@@ -64,6 +68,7 @@ impl VariableValues {
 pub(super) struct Variable {
     pub name: String,
     pub is_sensitive: bool,
+    pub is_from_environment: bool,
     /// `None` once it has been reported as unset or invalid.
     pub value: Option<Value>,
     span: Span,
@@ -87,6 +92,7 @@ pub(super) fn read_variables(file: &mut Reader, values: &VariableValues) -> Vec<
         variables.push(Variable {
             name: name.text.clone(),
             is_sensitive: false,
+            is_from_environment: values.is_from_environment(&name.text),
             value,
             span: name.span,
             rules,
@@ -118,7 +124,15 @@ fn read_variable(block: &mut Reader, values: &VariableValues) -> Variable {
     });
     let rules = rules.into_inner().into_iter().flatten().collect();
     let is_sensitive = block.get("sensitive");
-    Variable { name, is_sensitive, value: evaluator.or_report(value), span, rules }
+    let is_from_environment = values.is_from_environment(&name);
+    Variable {
+        name,
+        is_sensitive,
+        is_from_environment,
+        value: evaluator.or_report(value),
+        span,
+        rules,
+    }
 }
 
 fn declared_type(evaluator: &Evaluator, expr: &Expr) -> Evaluated<Type> {

@@ -34,7 +34,7 @@ pub fn intent_of(desired: &Desired) -> Intent {
         max_prune: desired.settings.max_prune,
         windows: desired.settings.windows.clone(),
         scope: if desired.whole { Scope::WholeSource } else { Scope::OneFile },
-        secrets: Secrets::new(desired.jobs.iter().flat_map(|it| it.secrets.clone())),
+        secrets: Secrets::from_iter(desired.jobs.iter().map(|it| &it.secrets)),
     }
 }
 

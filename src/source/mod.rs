@@ -107,8 +107,7 @@ pub struct DesiredJob {
     /// The file, relative to the source's root.
     pub path: String,
     pub spec_hash: String,
-    /// The strings and numbers in the values of its sensitive variables.
-    pub secrets: Vec<String>,
+    pub secrets: crate::model::Secrets,
     pub places: Places,
     /// The jobs that it waits for. For a single file they are not among `Desired::jobs`.
     pub after: Vec<JobKey>,

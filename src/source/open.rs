@@ -10,6 +10,7 @@ use super::tree::{self, Kind, Resolved, Tree};
 use super::url::{self, GitUrl};
 use super::{LoadError, Source};
 use crate::jobspec::{Diagnostic, FileError};
+use crate::model::Time;
 
 /// The root that `abspath()` sees in a commit without a working tree: the same on every machine.
 const NOMINAL_ROOT: &str = "/source";
@@ -25,6 +26,7 @@ pub struct Revision {
     /// The commit's author and the first line of its message; empty without a commit.
     pub author: String,
     pub subject: String,
+    pub committed: Option<Time>,
     git_dir: Option<PathBuf>,
 }
 
@@ -37,6 +39,9 @@ impl Revision {
             dirty: false,
             author: commit.map(|commit| text(commit.author().name_bytes())).unwrap_or_default(),
             subject: commit.and_then(Commit::summary_bytes).map(text).unwrap_or_default(),
+            committed: commit.and_then(|it| {
+                Time::from_timestamp(jiff::Timestamp::from_second(it.time().seconds()).ok()?)
+            }),
             git_dir: Some(repository.path().to_owned()),
         }
     }

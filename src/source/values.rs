@@ -59,9 +59,14 @@ impl Values {
     fn add_file(&mut self, name: &str, bytes: &[u8], if_unused: Option<Severity>) {
         let file = match SourceFile::decode(name, bytes) {
             Ok(file) => file,
-            Err(error) => return self.diagnostics.push(error),
+            Err(mut error) => {
+                error.redact_values();
+                return self.diagnostics.push(error);
+            }
         };
+        let before = self.diagnostics.len();
         let names = self.values.set_from_file(&file, &mut self.diagnostics);
+        self.diagnostics[before..].iter_mut().for_each(Diagnostic::redact_values);
         let Some(severity) = if_unused else { return };
         let (mut line, mut counted) = (1, 0);
         for (variable, span) in names {

@@ -99,6 +99,10 @@ impl Evaluator<'_> {
             }
         })?;
         self.spend(value.bytes(), span)?;
+        // A count that passed for a secret would mask every like number.
+        if name != "length" {
+            self.taint.follow(&values, &value);
+        }
         if matches!(name, "uuidv4" | "bcrypt") {
             let warning = self.warning(span, format!("{name}() gives another value each time"));
             self.report(warning.help(

@@ -14,6 +14,7 @@ pub use names::Definitions;
 pub use types::{AnyType, type_of_expr};
 
 use super::functions::Host;
+use super::secrecy::Taint;
 use super::syntax::{Expr, ExprKind, For, Loop, Part, Step};
 use super::value::{Entries, SequenceKind, Value};
 use super::{Diagnostic, SourceFile, Span, limits};
@@ -53,6 +54,7 @@ impl Scope {
 
 pub struct Evaluator<'a> {
     pub file: &'a Arc<SourceFile>,
+    pub taint: Taint,
     /// `None` where only constants are allowed: in defaults, var files and settings.
     language: Option<(&'a Host<'a>, Definitions)>,
     diagnostics: RefCell<Vec<Diagnostic>>,
@@ -67,6 +69,7 @@ impl<'a> Evaluator<'a> {
     pub fn for_constants(file: &'a Arc<SourceFile>) -> Self {
         Self {
             file,
+            taint: Taint::default(),
             language: None,
             diagnostics: RefCell::default(),
             work_left: Cell::new(limits::WORK),

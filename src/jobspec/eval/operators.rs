@@ -45,6 +45,7 @@ impl Evaluator<'_> {
             GreaterEq => order().map(|it| it.is_ge()),
             Plus | Minus | Mul | Div | Mod => {
                 let (a, b) = numbers()?;
+                let inputs = [a.clone().into(), b.clone().into()];
                 let (a, b) = (a.decimal(), b.decimal());
                 let result = match operator {
                     Plus => Number::rounded(a + b),
@@ -55,7 +56,9 @@ impl Evaluator<'_> {
                     _ => Number::rounded(a % b),
                 };
                 let span = left.span.through(right.span);
-                return Ok(result.map_err(|message| self.error(span, message))?.into());
+                let value = result.map_err(|message| self.error(span, message))?.into();
+                self.taint.follow(&inputs, &value);
+                return Ok(value);
             }
         };
         truth.map(Value::Bool)
