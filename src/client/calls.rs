@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 
 use reqwest::Method;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::stored_job::StoredJob;
 use super::{Answer, Client, ClientError, optional};
 use crate::model::{Allocation, DEFAULT_NAMESPACE, Deployment, Evaluation, Job, JobKey, Variable};
 use crate::wire::{
     AgentInfo, DispatchRequest, JobPreview, JobStub, JobSummary, PlanReply, PreviewRequest,
-    PullProgress, RegisterRequest, RevertRequest, VersionsReply, WriteReply,
+    PullProgress, RegisterRequest, RevertRequest, WriteReply,
 };
 
 /// A version with a tag never counts as unchanged in Nomad, so a retry sets one for a moment.
@@ -24,6 +25,12 @@ struct CheckState {
     output: String,
 }
 
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Versions {
+    versions: Vec<StoredJob>,
+}
+
 impl Client {
     /// In every namespace.
     pub async fn jobs(&self) -> Answer<Vec<JobStub>> {
@@ -31,15 +38,17 @@ impl Client {
     }
 
     pub async fn job(&self, key: &JobKey) -> Answer<Option<Job>> {
-        optional(self.call(self.job_request(Method::GET, key, "")).await)
+        optional(self.existing_job(key).await)
+    }
+
+    async fn existing_job(&self, key: &JobKey) -> Answer<Job> {
+        Ok(self.call::<StoredJob>(self.job_request(Method::GET, key, "")).await?.0)
     }
 
     /// Newest first.
     pub async fn versions(&self, key: &JobKey) -> Answer<Vec<Job>> {
-        Ok(self
-            .call::<VersionsReply>(self.job_request(Method::GET, key, "/versions"))
-            .await?
-            .versions)
+        let reply: Versions = self.call(self.job_request(Method::GET, key, "/versions")).await?;
+        Ok(reply.versions.into_iter().map(|stored| stored.0).collect())
     }
 
     pub async fn summary(&self, key: &JobKey) -> Answer<Option<JobSummary>> {
@@ -47,7 +56,12 @@ impl Client {
     }
 
     pub async fn allocations(&self, key: &JobKey) -> Answer<Vec<Allocation>> {
-        self.list(self.job_request(Method::GET, key, "/allocations")).await
+        let mut allocs: Vec<Allocation> =
+            self.list(self.job_request(Method::GET, key, "/allocations")).await?;
+        if self.is_nomad() {
+            allocs.iter_mut().for_each(super::wording::reword);
+        }
+        Ok(allocs)
     }
 
     pub async fn all_allocations(&self) -> Answer<Vec<Allocation>> {
@@ -80,33 +94,50 @@ impl Client {
     /// Returns the job as it is stored, because Nomad's reply can carry another index.
     pub async fn register(&self, job: &Job, expect_index: u64, force: bool) -> Answer<Job> {
         self.check_region(job).await?;
-        let stored = self.register_once(job, expect_index, force).await?;
+        self.submit(&job.key(), json!(job), expect_index, force).await
+    }
+
+    /// Makes a new version of the job exactly as it is, with what this client has no field for.
+    pub async fn register_again(&self, key: &JobKey, expect_index: u64) -> Answer<Job> {
+        self.submit(
+            key,
+            self.call(self.job_request(Method::GET, key, "")).await?,
+            expect_index,
+            true,
+        )
+        .await
+    }
+
+    async fn submit(
+        &self,
+        key: &JobKey,
+        job: Value,
+        expect_index: u64,
+        force: bool,
+    ) -> Answer<Job> {
+        let request = json!({"Job": job, "EnforceIndex": true, "JobModifyIndex": expect_index, "Force": force});
+        let stored = self.submit_once(key, &request).await?;
         if !force || stored.job_modify_index() != expect_index {
             return Ok(stored);
         }
-        let tag = |method| self.job_request(method, &job.key(), RETRY_TAG);
+        let tag = |method| self.job_request(method, key, RETRY_TAG);
+        // One may be left from a run that was cut short.
+        let _ = self.perform(tag(Method::DELETE)).await;
         self.perform(tag(Method::PUT).json(&json!({"Version": stored.version()}))).await?;
-        let forced = self.register_once(job, expect_index, force).await;
+        let forced = self.submit_once(key, &request).await;
         self.perform(tag(Method::DELETE)).await.and(forced)
     }
 
-    async fn register_once(&self, job: &Job, expect_index: u64, force: bool) -> Answer<Job> {
-        let request = RegisterRequest {
-            job: Some(job.clone()),
-            enforce_index: true,
-            job_modify_index: expect_index,
-            force,
-            ..RegisterRequest::default()
-        };
+    async fn submit_once(&self, key: &JobKey, request: &Value) -> Answer<Job> {
         let reply: WriteReply =
-            self.call(self.request(Method::PUT, "jobs", job.namespace()).json(&request)).await?;
-        let stored: Job = self.call(self.job_request(Method::GET, &job.key(), "")).await?;
+            self.call(self.request(Method::PUT, "jobs", &key.namespace).json(request)).await?;
+        let stored = self.existing_job(key).await?;
         if stored.job_modify_index() <= reply.job_modify_index {
             return Ok(stored);
         }
         // A revert, or another writer, has been quicker than the read.
         let ours = |version: &Job| version.job_modify_index() <= reply.job_modify_index;
-        Ok(self.versions(&job.key()).await?.into_iter().find(ours).unwrap_or(stored))
+        Ok(self.versions(key).await?.into_iter().find(ours).unwrap_or(stored))
     }
 
     /// Stops the job and keeps its history.

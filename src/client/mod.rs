@@ -7,7 +7,9 @@ mod logs;
 mod operator;
 mod reach;
 mod remote;
+mod stored_job;
 mod variables;
+mod wording;
 
 use std::collections::BTreeSet;
 use std::error::Error;

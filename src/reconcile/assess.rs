@@ -308,13 +308,19 @@ fn replacement_delay(job: &Job, alloc: &Allocation) -> Option<Nanos> {
 pub(super) fn what_holds_up<'a>(allocs: impl Iterator<Item = &'a Allocation>) -> Option<String> {
     let alloc = allocs
         .min_by_key(|alloc| (alloc.troubled_task().is_none(), alloc.create_index, alloc.slot()))?;
-    if alloc.troubled_task().is_some() && alloc.is_wanted() {
-        return Some(format!("trying again after {}", alloc.trouble()));
+    if let Some((_, task)) = alloc.troubled_task().filter(|_| alloc.is_wanted()) {
+        let is_ending = task.failed && !alloc.has_ended();
+        return Some(format!(
+            "{} after {}",
+            if is_ending { "stopping" } else { "trying again" },
+            alloc.trouble()
+        ));
     }
     // Nomad tells of a pull only in a task's events.
     let events = alloc.task_states.values().filter_map(|task| task.events.last());
     let driver =
         events.filter(|event| event.kind == TaskEventKind::Driver).max_by_key(|event| event.time);
     let said = driver.map_or(&alloc.client_description, |event| &event.display_message);
-    Some(said.clone()).filter(|said| !said.is_empty())
+    // That it runs is not what holds it up.
+    Some(said.clone()).filter(|said| !said.is_empty() && said != "running")
 }

@@ -109,7 +109,7 @@ impl Waiter {
         let mut record =
             records.get(key).await?.filter(|record| record.job_index == job.job_modify_index());
         let index =
-            self.client.register(&job, job.job_modify_index(), true).await?.job_modify_index();
+            self.client.register_again(key, job.job_modify_index()).await?.job_modify_index();
         if let Some(record) = &mut record {
             record.job_index = index;
             records.put(record).await?;

@@ -154,6 +154,17 @@ impl Waiter {
         Some(self.watch(job, goal, &mut None).await)
     }
 
+    /// Nomad says only that the deadline has passed, and not which check was in the way.
+    async fn with_failing_check(&self, cause: String, alloc: &Allocation) -> String {
+        if !alloc.is_up() || !cause.contains("healthy_deadline") {
+            return cause;
+        }
+        match tokio::time::timeout(LOG_LIMIT, self.client.failing_check(alloc)).await {
+            Ok(Ok(Some(check))) if !cause.contains("check") => format!("{cause}; {check}"),
+            _ => cause,
+        }
+    }
+
     pub(super) async fn logs_of(&self, alloc: &Allocation) -> Vec<(&'static str, Vec<String>)> {
         let mut logs = Vec::new();
         let Some((task, _)) = alloc.troubled_task().filter(|(_, task)| task.started_at.is_some())
@@ -228,10 +239,12 @@ impl Watch<'_> {
                 Outlook::Superseded => return Verdict::Superseded,
                 Outlook::Failed { cause, alloc, passing, rollout } => {
                     *failed_rollout = rollout.cloned();
-                    let logs = if let Some(alloc) = alloc {
-                        self.waiter.logs_of(alloc).await
-                    } else {
-                        Vec::new()
+                    let (cause, logs) = match alloc {
+                        Some(alloc) => (
+                            self.waiter.with_failing_check(cause, alloc).await,
+                            self.waiter.logs_of(alloc).await,
+                        ),
+                        None => (cause, Vec::new()),
                     };
                     return Verdict::Failed(Box::new(Failure {
                         cause,

@@ -103,13 +103,6 @@ pub struct PlanReply {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-pub struct VersionsReply {
-    /// Newest first.
-    pub versions: Vec<Job>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase", default)]
 pub struct RevertRequest {
     #[serde(rename = "JobID")]
     pub job_id: String,
