@@ -8,6 +8,7 @@ mod operator;
 mod reach;
 mod remote;
 mod stored_job;
+mod tasks;
 mod variables;
 mod wording;
 

@@ -1,11 +1,12 @@
 //! The API's requests and replies. Those that Nomad's API has are named and shaped as there.
 
 mod jobs;
-pub mod membership;
+mod membership;
 mod node_link;
 mod own_routes;
 
 pub use jobs::*;
+pub use membership::*;
 pub use node_link::*;
 pub use own_routes::*;
 
