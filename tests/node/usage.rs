@@ -47,6 +47,16 @@ fn an_agent_without_root_or_cgroups_reports_the_true_usage_of_the_whole_tree() {
     let alloc = agent.running("hog");
     assert_true_usage(&agent, &alloc);
 
+    let status = agent.trueup(&["status", "hog"]).exits(0).stdout;
+    assert!(
+        regex::Regex::new(r" t +[1-9]\d+/100 MHz +1[01]\d/300 MiB").unwrap().is_match(&status),
+        "{status}"
+    );
+    let usage = &agent.trueup(&["status", "hog", "--format", "json"]).json()["usage"][0];
+    assert!(
+        usage["memory_bytes"].as_u64() > Some(100 << 20) && usage["cpu_mhz"].as_u64() > Some(0)
+    );
+
     let text = http::text(agent.request("GET", "/v1/metrics?format=prometheus")).unwrap();
     let series = format!("nomad_client_allocs_memory_rss{{alloc_id=\"{}\"", alloc.id());
     let value =

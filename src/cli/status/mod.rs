@@ -2,7 +2,9 @@
 
 mod overview;
 mod single;
+mod usage;
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
@@ -16,20 +18,21 @@ use super::reporter::Format;
 use crate::client::Client;
 use crate::plan::Record;
 use crate::reconcile::Observer;
+use usage::{History, Reading};
 
 const FORMAT_VERSION: u32 = 1;
 /// Ages and countdowns move even when the cluster does not.
 const REDRAW_EVERY: Duration = Duration::from_secs(1);
 const LEAST_PAUSE: Duration = Duration::from_millis(200);
 
-/// Show whether each job is in sync and healthy, or one job's allocations
+/// Show whether each job is in sync and healthy, or one job's allocations and what they use
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  trueup status web --watch")]
 pub struct Args {
     /// The job to show in detail
     job: Option<String>,
 
-    /// Keep the view up to date until interrupted
+    /// Keep the view up to date until interrupted; a terminal also gets graphs of CPU and memory
     #[arg(long)]
     watch: bool,
 
@@ -50,21 +53,28 @@ struct Picture {
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let connection = args.cluster.connect().await?;
     let client = &connection.client;
-    let mut observer = Observer::default();
+    let (mut observer, mut history) = (Observer::default(), History::default());
     let (mut changes, mut shown) = (client.changes_anywhere(Record::PATH_PREFIX), Value::Null);
     let redraws = args.watch && args.format == Format::Text && std::io::stdout().is_terminal();
     loop {
-        let Picture { text, mut json } = look(&args, client, &mut observer).await?;
+        if redraws {
+            history.fit_graphs_to(Term::stdout().size().1);
+        }
+        let Picture { mut text, mut json } =
+            look(&args, client, &mut observer, &mut history).await?;
         json["format_version"] = FORMAT_VERSION.into();
         if redraws {
+            if args.job.is_none() {
+                text += &history.table("JOB", &usage_of_jobs(client).await?);
+            }
             redraw(&text);
-        } else if json != shown {
+        } else if without_usage(&json) != shown {
             output::result(&match args.format {
                 Format::Text if args.watch => format!("{text}\n"),
                 Format::Text => text,
                 Format::Json => format!("{}\n", output::json(&json, !args.watch)),
             });
-            shown = json;
+            shown = without_usage(&json);
         }
         if !args.watch {
             return Ok(Exit::Done);
@@ -74,11 +84,33 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     }
 }
 
-async fn look(args: &Args, client: &Client, observer: &mut Observer) -> Result<Picture, Failure> {
+async fn look(
+    args: &Args,
+    client: &Client,
+    observer: &mut Observer,
+    history: &mut History,
+) -> Result<Picture, Failure> {
     match &args.job {
-        Some(name) => single::look(client, &args.cluster.find(client, name).await?).await,
+        Some(name) => single::look(client, &args.cluster.find(client, name).await?, history).await,
         None => overview::look(client, observer).await,
     }
+}
+
+async fn usage_of_jobs(client: &Client) -> Result<Vec<(String, Reading)>, Failure> {
+    let allocs = client.all_allocations().await?;
+    let mut jobs = BTreeMap::<_, Reading>::new();
+    for (alloc, _, reading) in usage::measure(client, &allocs).await {
+        let name = alloc.job_key().to_string();
+        jobs.entry(name).and_modify(|sum| sum.add(reading.clone())).or_insert(reading);
+    }
+    Ok(jobs.into_iter().collect())
+}
+
+/// Usage moves all the time, so it does not count as a change.
+fn without_usage(json: &Value) -> Value {
+    let mut json = json.clone();
+    json.as_object_mut().map(|fields| fields.remove("usage"));
+    json
 }
 
 /// Overwrites the screen in place, which does not flicker as clearing it does.
@@ -86,7 +118,7 @@ fn redraw(text: &str) {
     let (rows, columns) = Term::stdout().size();
     let lines = text.lines().take(usize::from(rows).saturating_sub(1));
     let fitted = lines.map(|line| {
-        format!("{}\x1b[K\n", console::truncate_str(line, usize::from(columns) - 1, "…"))
+        format!("{}\x1b[K\n", console::truncate_str(line, usize::from(columns).max(2) - 1, "…"))
     });
     output::result(&format!("\x1b[H{}\x1b[J", fitted.collect::<String>()));
 }

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::Picture;
 use super::overview::Row;
+use super::usage::{self, History};
 use crate::cli::exit::Failure;
 use crate::cli::output::{self, inert, table};
 use crate::client::Client;
@@ -15,7 +16,11 @@ use crate::wire::JobStub;
 
 const ENDED_SHOWN: usize = 5;
 
-pub async fn look(client: &Client, stub: &JobStub) -> Result<Picture, Failure> {
+pub async fn look(
+    client: &Client,
+    stub: &JobStub,
+    history: &mut History,
+) -> Result<Picture, Failure> {
     let key = stub.key();
     let record =
         Records(client).get(&key).await?.filter(|record| record.standing != Standing::Removed);
@@ -59,6 +64,15 @@ pub async fn look(client: &Client, stub: &JobStub) -> Result<Picture, Failure> {
     if allocs.len() > shown {
         text += &format!("and {} that ended earlier\n", allocs.len() - shown);
     }
+    let (mut rows, mut entries) = (Vec::new(), Vec::new());
+    for (alloc, task, reading) in usage::measure(client, allocs).await {
+        let mut entry = reading.json();
+        (entry["allocation"], entry["task"]) = (json!(alloc.id), json!(task));
+        entries.push(entry);
+        rows.push((format!("{} {task}", short_id(&alloc.id)), reading));
+    }
+    json["usage"] = entries.into();
+    text += &history.table("TASK", &rows);
     Ok(Picture { text, json })
 }
 
