@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use tokio_util::sync::CancellationToken;
 
 use super::exit::{Exit, Failure};
 use super::job_args::ClusterArgs;
@@ -14,6 +16,8 @@ use crate::model::{Allocation, Job, JobKey};
 
 /// A line that grows past this is shown in pieces.
 const LONGEST_LINE_BYTES: usize = 64 * 1024;
+/// Nomad never ends a followed log, so once the job is over this much silence does.
+const LAST_LINES: Duration = Duration::from_secs(2);
 
 /// Print what a job's tasks have written
 ///
@@ -43,11 +47,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let connection = args.cluster.connect().await?;
     let client = &connection.client;
-    let mut key = args.cluster.find(client, &args.job).await?.key();
-    if let Some(child) = newest_child(client, &key).await? {
-        output::progress(&inert(&format!("showing its latest launch, {child}")));
-        key = child;
-    }
+    let key = job_or_latest_launch(client, &args.cluster, &args.job).await?;
     let job = client.job(&key).await?.unwrap_or_default();
     let tasks = || job.task_groups.iter().flat_map(|group| &group.tasks);
     if let Some(name) = args.task.as_ref().filter(|name| !tasks().any(|task| task.name == **name)) {
@@ -57,10 +57,12 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         client,
         args: &args,
         has_prefixes: has_several_streams(&job, args.task.as_deref()),
+        names_nodes: job.kind().is_system(),
+        logs_end: connection.is_embedded,
+        job_ended: CancellationToken::new(),
     };
     if args.follow {
-        printer.follow(&key).await?;
-        return Ok(Exit::Done);
+        return printer.follow(&key).await;
     }
     let allocs = client.allocations(&key).await?;
     let streams = printer.streams(&allocs);
@@ -69,17 +71,31 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             "no task of {key} has started, or its logs have been collected"
         )));
     }
+    let mut exit = Exit::Done;
     for (alloc, task) in streams {
-        printer.print(alloc, task).await?;
+        exit = exit.min(printer.print(alloc, task).await);
     }
-    Ok(Exit::Done)
+    Ok(exit)
 }
 
-async fn newest_child(client: &Client, parent: &JobKey) -> Answer<Option<JobKey>> {
+/// A periodic or parameterized job has no tasks of its own.
+pub async fn job_or_latest_launch(
+    client: &Client,
+    cluster: &ClusterArgs,
+    name: &str,
+) -> Result<JobKey, Failure> {
+    let job = cluster.find(client, name).await?;
+    let key = job.key();
+    if !job.periodic && !job.parameterized_job {
+        return Ok(key);
+    }
     let jobs = client.jobs().await?;
-    let children =
-        jobs.iter().filter(|job| job.parent_id == parent.id && job.namespace == parent.namespace);
-    Ok(children.max_by_key(|child| child.create_index).map(|child| child.key()))
+    let children = jobs.iter().filter(|it| it.parent_id == key.id && it.namespace == key.namespace);
+    let latest = children.max_by_key(|child| child.create_index).map(|child| child.key());
+    if let Some(child) = &latest {
+        output::progress(&inert(&format!("its latest launch is {child}")));
+    }
+    Ok(latest.unwrap_or(key))
 }
 
 fn has_several_streams(job: &Job, task: Option<&str>) -> bool {
@@ -94,6 +110,11 @@ struct Printer<'a> {
     client: &'a Client,
     args: &'a Args,
     has_prefixes: bool,
+    /// Every allocation of a system job has the same slot.
+    names_nodes: bool,
+    /// The target ends a followed log when its allocation has ended.
+    logs_end: bool,
+    job_ended: CancellationToken,
 }
 
 impl Printer<'_> {
@@ -122,49 +143,81 @@ impl Printer<'_> {
             .collect()
     }
 
-    async fn follow(&self, key: &JobKey) -> Answer<()> {
+    async fn follow(&self, key: &JobKey) -> Result<Exit, Failure> {
         let (mut changes, mut open, mut seen) =
             (self.client.changes_of(key), FuturesUnordered::new(), BTreeSet::new());
+        let mut exit = Exit::Done;
         loop {
-            let has_ended =
-                self.client.job(key).await?.is_none_or(|job| job.status.as_deref() == Some("dead"));
-            for (alloc, task) in self.streams(&self.client.allocations(key).await?) {
+            let job = self.client.job(key).await?;
+            let allocs = self.client.allocations(key).await?;
+            for (alloc, task) in self.streams(&allocs) {
                 if seen.insert((alloc.id.clone(), task.clone())) {
                     open.push(self.print(alloc, task));
                 }
             }
-            if has_ended && open.is_empty() {
-                return Ok(());
+            if job.is_none_or(|job| job.status.as_deref() == Some("dead"))
+                && allocs.iter().all(Allocation::has_ended)
+            {
+                self.job_ended.cancel();
+                return Ok(open.fold(exit, async |exit, other| exit.min(other)).await);
             }
             tokio::select! {
-                Some(ended) = open.next() => ended?,
+                Some(ended) = open.next() => exit = exit.min(ended),
                 () = changes.next() => {}
             }
         }
     }
 
-    async fn print(&self, alloc: Allocation, task: String) -> Answer<()> {
-        let prefix = match self.has_prefixes {
-            true => {
-                inert(&format!("{}[{}] {task} | ", alloc.task_group, alloc.slot())).into_owned()
-            }
-            false => String::new(),
+    /// A log that cannot be read, as on a node that is down, does not keep the others from view.
+    async fn print(&self, alloc: Allocation, task: String) -> Exit {
+        let whose = match self.names_nodes {
+            true => format!("{} {task}", alloc.node_name),
+            false => format!("{}[{}] {task}", alloc.task_group, alloc.slot()),
         };
-        let (stderr, follow) = (self.args.stderr, self.args.follow);
-        let mut log = self
-            .client
-            .log(LogRequest { alloc: &alloc, task: &task, stderr, follow, last_bytes: None })
-            .await?;
+        let prefix =
+            if self.has_prefixes { format!("{} | ", inert(&whose)) } else { String::new() };
         let mut pending = Vec::new();
-        while let Some(chunk) = log.chunk().await? {
+        let result = self.copy(&alloc, &task, &prefix, &mut pending).await;
+        write_lines(&prefix, &pending);
+        let Err(error) = result else { return Exit::Done };
+        output::progress(&inert(&format!("cannot read the log of {whose}: {error}")));
+        Exit::from(&error)
+    }
+
+    /// Leaves in `pending` a last line that has no end.
+    async fn copy(
+        &self,
+        alloc: &Allocation,
+        task: &str,
+        prefix: &str,
+        pending: &mut Vec<u8>,
+    ) -> Answer<()> {
+        let (stderr, follow) = (self.args.stderr, self.args.follow && !alloc.has_ended());
+        let request = LogRequest { alloc, task, stderr, follow, last_bytes: None };
+        let Some(mut log) = self.unless_over(follow, self.client.log(request)).await.transpose()?
+        else {
+            return Ok(());
+        };
+        while let Some(chunk) = self.unless_over(follow, log.chunk()).await.transpose()?.flatten() {
             pending.extend(chunk);
             let whole = pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
             let ready =
                 if pending.len() - whole > LONGEST_LINE_BYTES { pending.len() } else { whole };
-            write_lines(&prefix, pending.drain(..ready).as_slice());
+            write_lines(prefix, pending.drain(..ready).as_slice());
         }
-        write_lines(&prefix, &pending);
         Ok(())
+    }
+
+    async fn unless_over<T>(&self, follows: bool, read: impl Future<Output = T>) -> Option<T> {
+        let silence = async {
+            self.job_ended.cancelled().await;
+            tokio::time::sleep(LAST_LINES).await;
+        };
+        tokio::select! {
+            biased;
+            result = read => Some(result),
+            () = silence, if follows && !self.logs_end => None,
+        }
     }
 }
 
