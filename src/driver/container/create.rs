@@ -10,7 +10,9 @@ use bollard::query_parameters::CreateContainerOptions;
 
 use super::image::Image;
 use super::image_store::Hold;
-use super::{BOOT_LABEL, Engine, EngineKind, container_name, mounts, network, podman, status_of};
+use super::{
+    BOOT_LABEL, Engine, EngineKind, IPV6_LABEL, container_name, mounts, network, podman, status_of,
+};
 use crate::driver::config::{Config, Read, capability_name};
 use crate::driver::{Control, Run, TaskSpec, passing, permanent};
 use crate::model::AllocatedPort;
@@ -62,6 +64,9 @@ impl Engine {
         let mut labels = config.pairs("labels")?;
         labels.extend(self.labels(Some(&run.alloc), Some(&run.task)));
         labels.extend([(BOOT_LABEL.into(), boot_id()), ("trueup.job".into(), spec.job.clone())]);
+        labels.extend(
+            config.flag("advertise_ipv6_address")?.then(|| (IPV6_LABEL.into(), "1".into())),
+        );
         let mut command = Vec::from_iter(config.text("command")?);
         command.extend(config.list("args")?);
         let mut healthcheck = None;

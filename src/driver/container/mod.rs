@@ -43,6 +43,7 @@ const NODE_LABEL: &str = "trueup.node_id";
 const ALLOC_LABEL: &str = "trueup.alloc_id";
 const TASK_LABEL: &str = "trueup.task";
 const BOOT_LABEL: &str = "trueup.boot_id";
+const IPV6_LABEL: &str = "trueup.advertise_ipv6_address";
 
 /// How long an allocation's end may wait for its containers to be removed.
 const RELEASE_LIMIT: Duration = Duration::from_secs(30);

@@ -12,8 +12,8 @@ use bollard::models::{ContainerCreateBody, ContainerInspectResponse, HostConfig,
 use bollard::query_parameters::CreateImageOptions;
 use futures_util::TryStreamExt;
 
-use super::Engine;
 use super::create::filled;
+use super::{Engine, IPV6_LABEL};
 use crate::driver::config::Read;
 use crate::driver::{Endpoint, passing, permanent};
 use crate::model::{AllocId, AllocatedPort, Dns};
@@ -64,7 +64,7 @@ impl Engine {
             None => {
                 let program =
                     idle_program().ok_or_else(|| permanent("bridge mode needs x86-64 or ARM64"))?;
-                import(&client, archive_of("idle", &program)).await.map_err(failed)?;
+                import(&client, &program).await.map_err(failed)?;
                 self.hold_image(&client, HOLDER_IMAGE).await?
             }
         };
@@ -125,7 +125,12 @@ pub fn publish(body: &mut ContainerCreateBody, ports: &[AllocatedPort]) {
 pub fn endpoint_of(container: &ContainerInspectResponse) -> Option<Endpoint> {
     let settings = container.network_settings.as_ref()?;
     let mut networks = settings.networks.iter().flat_map(HashMap::values);
-    let address = networks.find_map(|network| network.ip_address.as_ref()?.parse().ok())?;
+    let labels = container.config.as_ref().and_then(|config| config.labels.as_ref());
+    let wants_ipv6 = labels.is_some_and(|labels| labels.contains_key(IPV6_LABEL));
+    let address = networks.find_map(|network| {
+        let address = if wants_ipv6 { &network.global_ipv6_address } else { &network.ip_address };
+        address.as_ref()?.parse().ok()
+    })?;
     let ports = settings.ports.iter().flatten().flat_map(|(inside, bindings)| {
         bindings.iter().flatten().filter_map(|binding| {
             Some((
@@ -137,7 +142,8 @@ pub fn endpoint_of(container: &ContainerInspectResponse) -> Option<Endpoint> {
     Some(Endpoint { address, ports: ports.collect() })
 }
 
-async fn import(client: &Docker, archive: Vec<u8>) -> Result<(), Error> {
+async fn import(client: &Docker, program: &[u8]) -> Result<(), Error> {
+    let archive = archive_of("idle", program)?;
     let options = CreateImageOptions {
         from_src: Some("-".into()),
         repo: Some(HOLDER_IMAGE.into()),
@@ -186,16 +192,30 @@ fn idle_program() -> Option<Vec<u8>> {
     Some(elf)
 }
 
-/// A tar archive of one executable file.
-fn archive_of(name: &str, content: &[u8]) -> Vec<u8> {
-    let mut archive = vec![0; 512];
-    let size = format!("{:011o}", content.len());
-    for (offset, field) in [(0, name), (100, "0000555"), (124, &size), (148, "        0")] {
-        archive[offset..][..field.len()].copy_from_slice(field.as_bytes());
+fn archive_of(name: &str, program: &[u8]) -> std::io::Result<Vec<u8>> {
+    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_gnu());
+    header.set_mode(0o555);
+    header.set_size(program.len() as u64);
+    archive.append_data(&mut header, name, program)?;
+    archive.into_inner()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_ipv6_address_is_the_endpoint_only_where_the_task_asks() {
+        let address = |label: &str| {
+            let network = json!({"IPAddress": "172.17.0.2", "GlobalIPv6Address": "fd00::2"});
+            let container = json!({
+                "Config": {"Labels": {label: "1"}},
+                "NetworkSettings": {"Networks": {"bridge": network}},
+            });
+            endpoint_of(&serde_json::from_value(container).unwrap()).unwrap().address.to_string()
+        };
+        assert_eq!([address("other"), address(IPV6_LABEL)], ["172.17.0.2", "fd00::2"]);
     }
-    let checksum: u32 = archive.iter().copied().map(u32::from).sum();
-    archive[148..155].copy_from_slice(format!("{checksum:06o}\0").as_bytes());
-    archive.extend(content);
-    archive.resize(archive.len().next_multiple_of(512) + 1024, 0);
-    archive
 }

@@ -24,6 +24,13 @@ pub struct Cgroup {
 pub fn obstacle() -> Option<String> {
     let root = Path::new(ROOT);
     let is_writable = |path: &Path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
+    // Only the machine's own root may both hold processes and hand controllers down.
+    let is_occupied = || fs::read(root.join("cgroup.procs")).is_ok_and(|it| !it.is_empty());
+    if root.join("cgroup.type").exists() && is_occupied() {
+        return Some(format!(
+            "limits cannot be set below {ROOT}, a container's cgroup with processes"
+        ));
+    }
     let missing = match fs::read_to_string(root.join("cgroup.controllers")) {
         Ok(listed) => V2_CONTROLLERS
             .into_iter()
