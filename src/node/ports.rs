@@ -6,15 +6,14 @@ use std::net::{IpAddr, SocketAddr};
 
 use procfs::net::{TcpState, UdpState};
 use procfs::process::FDTarget;
-use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
 use crate::model::{AllocatedPort, Capacity};
 
 /// Each listening socket's address and inode.
 fn listeners() -> Vec<(SocketAddr, u64)> {
-    let tcp = [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten();
     let udp = [procfs::net::udp(), procfs::net::udp6()].into_iter().flatten().flatten();
-    let tcp = tcp.filter(|it| it.state == TcpState::Listen).map(|it| (it.local_address, it.inode));
+    let tcp = ask_for_tcp_listeners().unwrap_or_else(read_tcp_listeners).into_iter();
     let udp = udp.filter(|it| it.state == UdpState::Close).map(|it| (it.local_address, it.inode));
     // UDP clients come and go in the kernel's own range, and look just like servers.
     let range =
@@ -22,6 +21,64 @@ fn listeners() -> Vec<(SocketAddr, u64)> {
     let range: Vec<u16> = range.split_whitespace().filter_map(|bound| bound.parse().ok()).collect();
     let is_fleeting = |port| matches!(range[..], [low, high] if (low..=high).contains(&port));
     tcp.chain(udp.filter(|(address, _)| !is_fleeting(address.port()))).collect()
+}
+
+/// This takes over 10 ms, however few sockets there are: the kernel walks its table of connections.
+fn read_tcp_listeners() -> Vec<(SocketAddr, u64)> {
+    let all = [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten();
+    all.filter(|it| it.state == TcpState::Listen).map(|it| (it.local_address, it.inode)).collect()
+}
+
+/// The quick way, by `sock_diag(7)`. `None` where the kernel does not offer it.
+fn ask_for_tcp_listeners() -> Option<Vec<(SocketAddr, u64)>> {
+    const HEADER: usize = 16;
+    const REQUEST: usize = HEADER + 56;
+    const SOCK_DIAG_BY_FAMILY: u16 = 20;
+    const LISTENING: u32 = 1 << 10;
+    fn field<const N: usize>(bytes: &[u8], at: usize) -> Option<[u8; N]> {
+        bytes.get(at..)?.first_chunk().copied()
+    }
+
+    let (kind, flags) = (SocketType::DGRAM, SocketFlags::CLOEXEC);
+    let kernel =
+        rustix::net::socket_with(AddressFamily::NETLINK, kind, flags, Some(netlink::SOCK_DIAG))
+            .ok()?;
+    let (mut found, mut buffer) = (Vec::new(), vec![0; 32 * 1024]);
+    for family in [libc::AF_INET, libc::AF_INET6] {
+        let mut request = (REQUEST as u32).to_ne_bytes().to_vec();
+        request.extend(SOCK_DIAG_BY_FAMILY.to_ne_bytes());
+        request.extend(((libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16).to_ne_bytes());
+        request.resize(HEADER, 0);
+        request.extend([family as u8, libc::IPPROTO_TCP as u8, 0, 0]);
+        request.extend(LISTENING.to_ne_bytes());
+        request.resize(REQUEST, 0);
+        rustix::net::send(&kernel, &request, SendFlags::empty()).ok()?;
+        'replies: loop {
+            let (count, _) =
+                rustix::net::recv(&kernel, &mut buffer[..], RecvFlags::empty()).ok()?;
+            let mut rest = &buffer[..count];
+            while !rest.is_empty() {
+                let length = (u32::from_ne_bytes(field(rest, 0)?) as usize).next_multiple_of(4);
+                let body = rest.get(HEADER..length.min(rest.len()))?;
+                match u16::from_ne_bytes(field(rest, 4)?) {
+                    SOCK_DIAG_BY_FAMILY => {}
+                    kind if i32::from(kind) == libc::NLMSG_DONE && field(body, 0)? == [0; 4] => {
+                        break 'replies;
+                    }
+                    _ => return None,
+                }
+                let address = match family {
+                    libc::AF_INET => IpAddr::from(field::<4>(body, 8)?),
+                    _ => IpAddr::from(field::<16>(body, 8)?),
+                };
+                let (port, inode) =
+                    (u16::from_be_bytes(field(body, 4)?), u32::from_ne_bytes(field(body, 68)?));
+                found.push((SocketAddr::new(address, port), inode.into()));
+                rest = rest.get(length..).unwrap_or_default();
+            }
+        }
+    }
+    Some(found)
 }
 
 fn overlaps(listener: IpAddr, wanted: &str) -> bool {
@@ -43,7 +100,6 @@ pub fn taken(capacity: &Capacity) -> BTreeSet<u16> {
 
 /// The first of these ports that is taken, and a line that says by whom.
 pub fn find_clash(wanted: &[AllocatedPort]) -> Option<(u16, String)> {
-    // Reading the tables takes milliseconds, however few sockets there are.
     if wanted.iter().all(|port| can_bind(port).is_some()) {
         return None;
     }
@@ -75,4 +131,19 @@ fn holder_of(socket: u64) -> Option<String> {
             .find(|open| matches!(open.target, FDTarget::Socket(it) if it == socket))?;
         Some(format!("{} (pid {})", process.stat().ok()?.comm, process.pid))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_ways_find_a_listener_and_its_inode() {
+        let bound = ["127.0.0.1:0", "[::1]:0"].map(std::net::TcpListener::bind);
+        for listener in bound.iter().flatten() {
+            let own = (listener.local_addr().unwrap(), rustix::fs::fstat(listener).unwrap().st_ino);
+            assert!(read_tcp_listeners().contains(&own));
+            assert!(ask_for_tcp_listeners().is_none_or(|found| found.contains(&own)));
+        }
+    }
 }
