@@ -177,6 +177,10 @@ impl Agent {
         });
     }
 
+    pub fn pid(&self) -> Option<i32> {
+        self.process.as_ref().map(|it| it.id() as i32)
+    }
+
     pub fn kill(&mut self) {
         if let Some(mut process) = self.process.take() {
             let _ = process.kill();

@@ -132,3 +132,30 @@ fn a_dispatched_child_gets_its_payload_its_meta_and_its_parents_id() {
     http::text(agent.request("PUT", "/v1/job/greet/dispatch").json(&request)).unwrap();
     assert_eq!(agent.log(&agent.ended("greet"), "t", "stdout"), "hello you greet\n");
 }
+
+#[test]
+fn a_failed_allocation_is_rescheduled_with_its_sticky_data() {
+    let agent = Agent::start();
+    let policy =
+        "reschedule {\n attempts = 1\n interval = \"1h\"\n delay = \"5s\"\n unlimited = false\n}";
+    let task = shell("t", "echo try >>local/f; wc -l <local/f; exit 1", "");
+    let group = [NO_RESTARTS, policy, "ephemeral_disk { sticky = true }", &task];
+    agent.submit("job", "type = \"batch\"", &group);
+    let second = eventually("the second has failed", || {
+        agent.allocs("job").into_iter().nth(1).filter(|it| it.status() == "failed")
+    });
+    assert_eq!(agent.log(&second, "t", "stdout"), "2\n");
+}
+
+#[test]
+fn a_running_task_gets_its_signal_only_after_both_shutdown_delays() {
+    let (agent, delay) = (Agent::start(), "shutdown_delay = \"300ms\"");
+    agent.service("web", &[delay, &shell("t", "exec sleep 600", delay)]);
+    agent.running("web");
+    agent.stop("web");
+    let alloc = agent.ended("web");
+    let events = alloc.task("t")["Events"].as_array().unwrap();
+    let time =
+        |kind| events.iter().find(|it| it["Type"] == kind).unwrap()["Time"].as_i64().unwrap();
+    assert!(time("Killing") - time("Waiting for shutdown delay") >= 600_000_000, "{events:?}");
+}

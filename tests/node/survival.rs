@@ -111,6 +111,22 @@ fn a_killed_supervisor_is_noticed_and_its_task_does_not_run_twice() {
 }
 
 #[test]
+fn killing_the_process_that_forks_supervisors_harms_no_task_and_no_later_start() {
+    let agent = Agent::start();
+    agent.service("web", &[&shell("t", "echo $PPID; exec sleep 600", "")]);
+    let supervisor = agent.first_line(&agent.running("web"), "t").parse().unwrap();
+    let stat = |pid| procfs::process::Process::new(pid).unwrap().stat().unwrap();
+    let nursery = stat(supervisor).ppid;
+    assert_eq!((&*stat(nursery).comm, Some(stat(nursery).ppid)), ("trueup-nursery", agent.pid()));
+    crate::support::signal(nursery, rustix::process::Signal::KILL);
+    until("it is dead", || !is_alive(nursery));
+
+    assert_eq!(agent.output("next", &[&shell("t", "echo ran", "")]), "ran\n");
+    agent.stop("web");
+    assert_has(agent.ended("web").events("t"), "Killed: Ended by signal 2");
+}
+
+#[test]
 fn a_process_that_was_given_a_tasks_pid_is_never_signalled() {
     let mut agent = Agent::start();
     agent.service("web", &[NO_RESTARTS, NO_RESCHEDULE, &shell("t", "exec sleep 600", "")]);

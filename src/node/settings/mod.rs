@@ -269,6 +269,13 @@ mod tests {
     }
 
     #[test]
+    fn the_example_in_the_docs_is_valid() {
+        let page = include_str!("../../../docs/agent-settings.md");
+        let example = page.split("```hcl").nth(1).unwrap().split("```").next().unwrap();
+        assert!(!parse(example).unwrap().docker.allow_host_paths);
+    }
+
+    #[test]
     fn each_mistake_is_named_with_its_line() {
         for (text, expected) in [
             (
