@@ -5,11 +5,8 @@ use super::deployment::{GuardArgs, Loaded};
 use super::exit::{Exit, Failure};
 use super::source_args::SourceArgs;
 use super::target::TargetArgs;
-use super::wait_args::{WaitArgs, duration};
-use super::watcher;
-use crate::model::Nanos;
-
-const SHORTEST_INTERVAL: Nanos = Nanos::from_millis(100);
+use super::wait_args::WaitArgs;
+use super::watcher::{self, WatchArgs};
 
 /// Make the cluster match the source with nobody attending, once or for good
 ///
@@ -22,14 +19,6 @@ pub struct Args {
     #[command(flatten)]
     pub source: SourceArgs,
 
-    /// Keep going: follow the source, and undo drift
-    #[arg(long)]
-    watch: bool,
-
-    /// How often a watched source is polled; file events and SIGHUP come sooner
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = interval)]
-    pub interval: Nanos,
-
     #[command(flatten)]
     pub wait: WaitArgs,
 
@@ -38,16 +27,13 @@ pub struct Args {
 
     #[command(flatten)]
     pub target: TargetArgs,
-}
 
-fn interval(text: &str) -> Result<Nanos, String> {
-    Some(duration(text)?)
-        .filter(|it| *it >= SHORTEST_INTERVAL)
-        .ok_or(format!("it must be at least {SHORTEST_INTERVAL}"))
+    #[command(flatten)]
+    pub watch: WatchArgs,
 }
 
 pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
-    if args.watch {
+    if args.watch.watch {
         return watcher::run(args, verbose).await;
     }
     let loaded = Loaded::new(&args.source, &args.target, &args.guards, verbose)?;

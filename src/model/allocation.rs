@@ -77,8 +77,7 @@ pub struct Allocation {
     /// The `JobModifyIndex` of the job version that this runs. Unlike the version number, it is
     /// not reused after a purge. Not in Nomad's API.
     pub spec_index: u64,
-    /// Raised to make the node restart the tasks in place. Not in Nomad's API.
-    pub restart_generation: u64,
+
     /// What it offers in the catalogue. Not in Nomad's API.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<ServiceInstance>,

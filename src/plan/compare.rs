@@ -5,12 +5,14 @@ use super::{
     Step, Wanted, effects,
 };
 use crate::diff;
-use crate::model::{Deployment, DeploymentStatus, Job, JobKey, JobKind};
+use crate::model::{Deployment, DeploymentStatus, Job, JobKey, JobKind, Time};
 
 pub struct Comparison<'a> {
     pub intent: &'a Intent,
     pub observed: &'a Observed,
     pub options: &'a Options,
+    /// Of the commits that the source's present jobs come from.
+    pub newest_commit: Option<Time>,
 }
 
 impl Comparison<'_> {
@@ -109,8 +111,13 @@ impl Comparison<'_> {
     /// The job stays as it is. Its record follows a moved file or changed settings.
     fn keep(&self, wanted: &Wanted, record: &Record, action: Action) -> Option<Step> {
         let Wanted { file, prune, after, .. } = wanted;
-        let next =
-            Record { file: file.clone(), prune: *prune, after: after.clone(), ..record.clone() };
+        let next = Record {
+            sensitive: self.intent.secrets.added_to(&record.sensitive, &wanted.job),
+            file: file.clone(),
+            prune: *prune,
+            after: after.clone(),
+            ..record.clone()
+        };
         let is_news =
             action == Action::Await || self.observed.records.get(&record.job) != Some(&next);
         is_news.then(|| self.bare_step(action, next))
@@ -133,6 +140,7 @@ impl Comparison<'_> {
             leave_counts_to_autoscaler(&mut spec, live, &wanted.autoscaled);
         }
         let full = canonical(&spec);
+        let live = live.map(|live| super::nomad_made::undo(live, &full));
         let mut fields =
             live.as_ref().map_or_else(|| diff::of_new(&spec), |live| diff::between(live, &full));
         let action = match &live {
@@ -146,20 +154,23 @@ impl Comparison<'_> {
             &fields,
         );
         let secrets = &self.intent.secrets;
-        secrets.mask(&mut fields, seen_record.map_or(&[], |record| &record.sensitive));
+        let (sensitive, supplied) =
+            seen_record.map(|it| (&it.sensitive[..], &it.supplied[..])).unwrap_or_default();
+        secrets.mask(&mut fields, sensitive);
         let record = Record {
             job: key.clone(),
             owner: self.intent.owner.clone(),
             spec_hash: wanted.spec_hash.clone(),
             job_index: 0,
             revision: self.intent.revision(),
+            committed: self.intent.committed(),
             file: wanted.file.clone(),
             standing: Standing::Submitting,
             runs_once: spec.kind().is_batch() && !spec.is_launcher(),
             prune: wanted.prune,
             after: wanted.after.clone(),
-            sensitive: secrets.fields_of(&full),
-            supplied: Vec::new(),
+            sensitive: secrets.to_remember(&full, &fields, sensitive),
+            supplied: secrets.of_the_public().to_remember(&full, &fields, supplied),
             suspended: seen_record.is_some_and(|record| record.suspended),
             history: seen_record.map(|record| record.history.clone()).unwrap_or_default(),
             index: seen_record.map_or(0, |record| record.index),
@@ -200,6 +211,10 @@ impl Comparison<'_> {
             // Somebody has started it again since we removed it, so it is theirs.
             (Some(stub), Standing::Removed) if !stub.stop => Action::Forget,
             (Some(_), Standing::Removed) => return None,
+            // Only this record can tell an old pipeline that a later commit has been applied.
+            (None, Standing::Removed) if !destroying && record.committed > self.newest_commit => {
+                return None;
+            }
             (None, _) => Action::Forget,
             _ if destroying => Action::Remove,
             _ if self.intent.is_excluded(&record.file) == Some(true) => Action::Release,
@@ -220,9 +235,11 @@ impl Comparison<'_> {
                 return None;
             }
         };
-        let revision = self.intent.revision();
-        let mut step = self
-            .bare_step(action, Record { standing: Standing::Removing, revision, ..record.clone() });
+        let (revision, committed) = (self.intent.revision(), self.intent.committed());
+        let mut step = self.bare_step(
+            action,
+            Record { standing: Standing::Removing, revision, committed, ..record.clone() },
+        );
         if let (Action::Remove, Some(stub)) = (action, stub) {
             step.effects = effects::of_removal(stub);
         }

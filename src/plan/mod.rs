@@ -4,6 +4,7 @@
 mod compare;
 mod effects;
 mod guards;
+mod nomad_made;
 mod order;
 mod record;
 mod secrets;
@@ -42,6 +43,10 @@ pub struct Intent {
 impl Intent {
     pub fn revision(&self) -> Option<String> {
         self.commit.as_ref().map(|commit| commit.id.clone())
+    }
+
+    fn committed(&self) -> Option<Time> {
+        self.commit.as_ref()?.committed
     }
 
     /// `None` if the file is gone.
@@ -170,8 +175,10 @@ pub fn between(base: &Intent, head: &Intent) -> Plan {
 pub fn make(intent: &Intent, observed: &Observed, options: &Options) -> Plan {
     let mut plan =
         Plan { owner: intent.owner.clone(), commit: intent.commit.clone(), ..Plan::default() };
-    let comparison = compare::Comparison { intent, observed, options };
     let owned = observed.records.values().filter(|record| record.owner == intent.owner);
+    let kept = owned.clone().filter(|record| record.standing != Standing::Removed);
+    let newest_commit = kept.filter_map(|record| record.committed).max();
+    let comparison = compare::Comparison { intent, observed, options, newest_commit };
     for record in owned.filter(|record| !intent.jobs.contains_key(&record.job)) {
         plan.steps.extend(comparison.of_unwanted(record, &mut plan.warnings));
     }

@@ -3,12 +3,13 @@
 
 use std::collections::BTreeMap;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Wanted;
 use crate::diff::FieldPath;
-use crate::model::{JobKey, Variable};
+use crate::model::{JobKey, Time, Variable};
 use crate::wire::JobStub;
 
 const FORMAT: u32 = 1;
@@ -24,6 +25,8 @@ pub struct Record {
     /// The `JobModifyIndex` that submitting the spec produced. Any other means drift.
     pub job_index: u64,
     pub revision: Option<String>,
+    /// When that commit was made.
+    pub committed: Option<Time>,
     pub file: String,
     pub standing: Standing,
     /// A batch job: once it has succeeded, it is in sync whatever the cluster remembers of it.
@@ -49,6 +52,7 @@ pub struct Commit {
     pub id: String,
     pub author: String,
     pub subject: String,
+    pub committed: Option<Time>,
     /// The files were not exactly the commit's.
     pub dirty: bool,
 }
@@ -109,6 +113,22 @@ pub enum RecordError {
     Damaged(String),
 }
 
+impl RecordError {
+    /// The JSON in one item of a variable whose `format` item is at most `known_format`.
+    pub fn decode<T: DeserializeOwned>(
+        variable: &Variable,
+        item: &str,
+        known_format: u32,
+    ) -> Result<T, Self> {
+        let damaged = || Self::Damaged(variable.path.clone());
+        let text = |name| variable.items.get(name).ok_or_else(damaged);
+        if text("format")?.parse::<u32>().map_err(|_| damaged())? > known_format {
+            return Err(Self::Newer(variable.path.clone()));
+        }
+        serde_json::from_str(text(item)?).map_err(|_| damaged())
+    }
+}
+
 impl Record {
     pub const PATH_PREFIX: &str = "trueup/jobs/";
 
@@ -158,16 +178,11 @@ impl Record {
     }
 
     pub fn from_variable(variable: &Variable) -> Result<Self, RecordError> {
-        let damaged = || RecordError::Damaged(variable.path.clone());
-        let item = |name| variable.items.get(name).ok_or_else(damaged);
-        if item("format")?.parse::<u32>().map_err(|_| damaged())? > FORMAT {
-            return Err(RecordError::Newer(variable.path.clone()));
-        }
-        let record: Self = serde_json::from_str(item("record")?).map_err(|_| damaged())?;
+        let record: Self = RecordError::decode(variable, "record", FORMAT)?;
         // A record speaks only for the job whose place it is in.
         let place = Self::place_of(&record.job);
         if (&place.namespace, &place.path) != (&variable.namespace, &variable.path) {
-            return Err(damaged());
+            return Err(RecordError::Damaged(variable.path.clone()));
         }
         Ok(Self { index: variable.modify_index, ..record })
     }

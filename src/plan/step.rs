@@ -158,6 +158,11 @@ impl Step {
         )
     }
 
+    /// It concerns only the record.
+    pub fn is_bookkeeping(&self) -> bool {
+        matches!(self.action, Action::Note | Action::Forget)
+    }
+
     pub fn submits(&self) -> bool {
         matches!(self.action, Action::Create | Action::Update | Action::Restate)
     }

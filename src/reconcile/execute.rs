@@ -19,7 +19,6 @@ pub async fn execute(plan: &Plan, waiter: &Waiter, detach: bool) -> Vec<Report> 
     let endings: BTreeMap<&JobKey, Ending> =
         plan.steps.iter().map(|step| (&step.job, Ending::new(None))).collect();
     let runs = plan.steps.iter().map(|step| async {
-        let started = Instant::now();
         let detach = detach && !plan.unhindered().any(|other| other.waits_for.contains(&step.job));
         let run = StepRun {
             step,
@@ -28,10 +27,17 @@ pub async fn execute(plan: &Plan, waiter: &Waiter, detach: bool) -> Vec<Report> 
             commit: plan.commit.as_ref(),
             detach,
         };
-        let verdict = run.when_its_turn_comes(&endings).await;
+        let obstacle = run.wait_for_its_turn(&endings).await;
+        let started = Instant::now();
+        let verdict = match obstacle {
+            Some(verdict) => verdict,
+            None => run.act().await.unwrap_or_else(|error| match error {
+                ClientError::Conflict => Verdict::Superseded,
+                error => Verdict::Error(error),
+            }),
+        };
         endings[&step.job].send_replace(Some(verdict.is_done()));
-        let is_bookkeeping =
-            matches!(step.action, Action::Note | Action::Forget) && verdict.is_done();
+        let is_bookkeeping = step.is_bookkeeping() && verdict.is_done();
         let report = (!is_bookkeeping).then(|| Report {
             job: step.job.clone(),
             verdict,
@@ -51,9 +57,10 @@ struct StepRun<'a> {
 }
 
 impl StepRun<'_> {
-    async fn when_its_turn_comes(&self, endings: &BTreeMap<&JobKey, Ending>) -> Verdict {
+    /// Returns the verdict if its turn does not come.
+    async fn wait_for_its_turn(&self, endings: &BTreeMap<&JobKey, Ending>) -> Option<Verdict> {
         if let Some(hindrance) = &self.step.hindrance {
-            return Verdict::Hindered(hindrance.clone());
+            return Some(Verdict::Hindered(hindrance.clone()));
         }
         for (earlier, ending) in
             self.step.waits_for.iter().filter_map(|job| endings.get_key_value(job))
@@ -66,22 +73,16 @@ impl StepRun<'_> {
                 .await
                 .is_ok_and(|it| *it == Some(true));
             if !ended_well {
-                return Verdict::Skipped { after: (*earlier).clone() };
+                return Some(Verdict::Skipped { after: (*earlier).clone() });
             }
         }
-        if let Some(verdict) = self.waiter.reason_to_stop() {
-            return verdict;
-        }
-        self.act().await.unwrap_or_else(|error| match error {
-            ClientError::Conflict => Verdict::Superseded,
-            error => Verdict::Error(error),
-        })
+        self.waiter.reason_to_stop()
     }
 
     async fn act(&self) -> Answer<Verdict> {
         let Step { job, action, cause, .. } = self.step;
         let mut record = self.step.record.clone();
-        if !matches!(action, Action::Note | Action::Forget) {
+        if !self.step.is_bookkeeping() {
             let (job, revision) = (job.clone(), record.revision.clone());
             (self.waiter.events)(Event::Acting { job, action: *action, cause: *cause, revision });
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::ReconcileError;
-use crate::model::JobKey;
+use crate::model::{JobKey, Time};
 use crate::plan::{Commit, Intent, Observed, Options, Scope, Secrets, Wanted};
 use crate::source::{Desired, DesiredJob, PassedOver, Revision};
 
@@ -25,6 +25,7 @@ pub fn intent_of(desired: &Desired) -> Intent {
             id,
             author: author.clone(),
             subject: subject.clone(),
+            committed: desired.revision.committed,
             dirty: *dirty,
         }),
         jobs: desired.jobs.iter().map(|it| (it.job.key(), wanted(it))).collect(),
@@ -57,17 +58,21 @@ impl Permissions {
         revision: Option<&Revision>,
     ) -> Result<Options, ReconcileError> {
         let owned = observed.records.values().filter(|record| record.owner == intent.owner);
-        let applied: BTreeSet<_> = owned.filter_map(|record| record.revision.as_ref()).collect();
+        let applied: BTreeSet<_> = owned
+            .filter_map(|record| Some((record.revision.as_ref()?, record.committed)))
+            .collect();
+        // A pipeline that is run again has a clone without the later commit, and only its time.
+        let is_older = |own: &Revision, (id, committed): &(&String, Option<Time>)| {
+            own.is_ancestor_of(id).unwrap_or(own.committed.is_some() && own.committed < *committed)
+        };
         let revision = revision.filter(|_| !self.allow_older);
-        let newer = applied
-            .into_iter()
-            .find(|it| revision.is_some_and(|own| own.is_ancestor_of(it) == Some(true)));
+        let newer = applied.iter().find(|it| revision.is_some_and(|own| is_older(own, it)));
         Ok(Options {
             retry: self.jobs_to_retry(intent)?,
             adopt: self.adopt,
             adopt_from: self.adopt_from.clone(),
             force_prune: self.force_prune,
-            newer_revision: newer.cloned(),
+            newer_revision: newer.map(|(id, _)| (*id).clone()),
             ..Options::default()
         })
     }

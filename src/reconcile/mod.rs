@@ -10,7 +10,6 @@ mod observe;
 mod operate;
 mod records;
 mod restart;
-mod triggers;
 mod wait;
 mod watch;
 
@@ -22,9 +21,8 @@ pub use intent::{Permissions, intent_of};
 pub use observe::{Lookout, Observer};
 pub use operate::set_suspended;
 pub use records::Records;
-pub use triggers::Triggers;
 pub use wait::{Limits, Waiter};
-pub use watch::{Host, Unusable, Watcher};
+pub use watch::{Holder, Host, Notice, Post, Reading, Triggers, Unusable, Vitals, Watcher};
 
 use crate::client::ClientError;
 use crate::model::JobKey;

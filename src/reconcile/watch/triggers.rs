@@ -7,7 +7,7 @@ use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{Event, Events};
+use crate::reconcile::{Event, Events};
 use crate::source::Watch;
 
 /// A burst of changes is over once it has been this quiet.

@@ -1,5 +1,7 @@
 //! A row for each job.
 
+mod watchers;
+
 use console::{Style, style};
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
@@ -10,7 +12,7 @@ use crate::cli::output::{inert, table};
 use crate::client::{Answer, Client};
 use crate::model::short_id;
 use crate::plan::{Intent, Record, Standing};
-use crate::reconcile::{Health, JobView, Observer};
+use crate::reconcile::{Health, JobView, Observer, Post};
 use crate::wire::JobStub;
 
 pub async fn look(client: &Client, observer: &mut Observer) -> Result<Picture, Failure> {
@@ -32,14 +34,19 @@ pub async fn look(client: &Client, observer: &mut Observer) -> Result<Picture, F
         Ok(Row::new(key, stub, record, &JobView::read(client, key).await?))
     };
     let rows = try_join_all(keys.into_iter().map(row)).await?;
-    let json = json!({"jobs": rows.iter().map(|row| &row.json).collect::<Vec<_>>()});
+    let posts = Post::list(client).await?;
+    let json = json!({
+        "jobs": rows.iter().map(|row| &row.json).collect::<Vec<_>>(),
+        "sources": posts.iter().map(watchers::json).collect::<Vec<_>>(),
+    });
+    let sources: String = posts.iter().map(|post| format!("\n{}", watchers::text(post))).collect();
     if rows.is_empty() {
-        return Ok(Picture { text: "No jobs.\n".to_owned(), json });
+        return Ok(Picture { text: format!("No jobs.\n{sources}"), json });
     }
     let heading = ["JOB", "TYPE", "SYNC", "HEALTH", "RUNNING", "REVISION", "WHY"];
     let mut cells = vec![heading.map(|title| style(title).dim().to_string()).to_vec()];
     cells.extend(rows.into_iter().map(|row| row.cells));
-    Ok(Picture { text: table(&cells), json })
+    Ok(Picture { text: table(&cells) + &sources, json })
 }
 
 pub struct Row {

@@ -1,0 +1,40 @@
+//! Who watches each source, and how stale its revision is.
+
+use serde_json::{Value, json};
+
+use crate::cli::output::{inert, timestamp};
+use crate::cli::watcher::identity;
+use crate::model::{Time, short_id};
+use crate::reconcile::Post;
+
+pub fn text(post: &Post) -> String {
+    let Some(holder) = &post.holder else { return String::new() };
+    let watcher = format!("process {} on {}", holder.pid, holder.host);
+    let mut lines = vec![match identity::has_died(holder) {
+        true => format!("{} is not watched: {watcher} has died", post.owner),
+        false => format!("{} was last taken up by a watcher, {watcher}", post.owner),
+    }];
+    if let Some(staleness) = &post.staleness {
+        let revision = staleness.revision.as_deref().map_or("the last good revision", short_id);
+        lines.push(match staleness.last_read {
+            Some(at) => format!(
+                "  stale for {}: {revision} stays in force",
+                (Time::now() - at).whole_seconds()
+            ),
+            None => "  stale: no good revision has been read".to_owned(),
+        });
+        lines.push(format!("  {}", staleness.cause));
+    }
+    lines.iter().map(|line| format!("{}\n", inert(line))).collect()
+}
+
+pub fn json(post: &Post) -> Value {
+    let watcher = post
+        .holder
+        .as_ref()
+        .map(|it| json!({"host": it.host, "pid": it.pid, "died": identity::has_died(it)}));
+    let stale = post.staleness.as_ref().map(|it| {
+        json!({"cause": it.cause, "revision": it.revision, "last_read": it.last_read.map(timestamp)})
+    });
+    json!({"owner": post.owner, "watcher": watcher, "stale": stale})
+}
