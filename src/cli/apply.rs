@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use super::carry_out::CarryOut;
+use super::ci::StatusArgs;
 use super::deployment::{GuardArgs, Loaded};
 use super::exit::{Exit, Failure};
 use super::saved_plan::SavedPlan;
@@ -47,6 +48,9 @@ pub struct Args {
     detach: bool,
 
     #[command(flatten)]
+    status: StatusArgs,
+
+    #[command(flatten)]
     wait: WaitArgs,
 
     #[command(flatten)]
@@ -57,6 +61,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
+    let statuses = args.status.statuses()?;
     let (connection, plan, secrets) = match &args.plan {
         Some(path) => {
             let saved = SavedPlan::read(path)?;
@@ -82,6 +87,6 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
         may_ask: !args.yes,
         detach: args.detach,
     }
-    .run(&plan)
+    .run_and_mark(&plan, &statuses)
     .await
 }

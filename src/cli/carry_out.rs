@@ -2,11 +2,12 @@
 
 use std::io::{IsTerminal, Write};
 
+use super::ci::{self, Statuses};
 use super::exit::{Exit, Failure};
 use super::output::{self, count};
 use super::reporter::{self, Format, Reporter};
 use super::wait_args::WaitArgs;
-use super::{deployment, plan_view};
+use super::{deployment, plan_view, summary};
 use crate::client::Client;
 use crate::plan::{Action, Plan, Secrets};
 use crate::reconcile::execute;
@@ -25,10 +26,15 @@ pub fn has_terminal() -> bool {
 
 impl CarryOut<'_> {
     pub async fn run(&self, plan: &Plan) -> Result<Exit, Failure> {
-        deployment::warn_of(plan);
+        self.run_and_mark(plan, &Statuses::default()).await
+    }
+
+    pub async fn run_and_mark(&self, plan: &Plan, statuses: &Statuses) -> Result<Exit, Failure> {
+        deployment::warn_of(plan, self.secrets);
+        ci::summarize(|room| plan_view::markdown(plan, self.secrets, room / 2));
         match self.wait.format {
-            Format::Text => output::result(&plan_view::text(plan)),
-            Format::Json => reporter::emit("plan", plan_view::json(plan)),
+            Format::Text => output::result(&plan_view::text(plan, self.secrets)),
+            Format::Json => reporter::emit("plan", plan_view::json(plan, self.secrets)),
         }
         let removals = plan.unhindered().filter(|step| step.action == Action::Remove).count();
         if removals > 0 && self.may_ask && has_terminal() {
@@ -36,8 +42,12 @@ impl CarryOut<'_> {
         }
         let reporter = Reporter::new(self.wait.format, false);
         reporter.hide(self.secrets);
+        statuses.begin(plan).await;
         let reports = execute(plan, &self.wait.waiter(self.client, &reporter)?, self.detach).await;
-        Ok(reporter.conclude(&reports))
+        let exit = reporter.conclude(&reports);
+        ci::summarize(|_| format!("**Outcome: {}.**\n", summary::tally(&reports)));
+        statuses.end(plan, &reports).await;
+        Ok(exit)
     }
 
     async fn confirm(&self, removals: usize) -> Result<(), Failure> {

@@ -1,12 +1,34 @@
-//! `trueup completions`
+//! `trueup completions`, and the answers that its scripts ask for at each press of Tab.
 
-use clap::CommandFactory;
-use clap_complete::Shell;
+use std::path::Path;
+use std::time::Duration;
+
+use clap::{Arg, Command, CommandFactory, Parser, ValueHint};
+use clap_complete::env::{Bash, EnvCompleter, Fish, Zsh};
+use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};
 
 use super::exit::Exit;
+use super::job_args::ClusterArgs;
 use super::{Cli, output};
+use crate::client::Client;
+use crate::plan::shell_word;
+
+/// The scripts set it to their shell's name.
+const ASKING: &str = "TRUEUP_COMPLETE";
+/// Somebody is waiting at a prompt.
+const PATIENCE: Duration = Duration::from_secs(1);
+const TARGET_FLAGS: [&str; 3] = ["--address", "--data-dir", "--env"];
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Shell {
+    Bash,
+    Zsh,
+    Fish,
+}
 
 /// Print a completion script for a shell
+///
+/// It completes commands and flags, and the names of jobs, environments and nodes.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  source <(trueup completions bash)")]
 pub struct Args {
@@ -20,7 +42,103 @@ pub fn run(args: &Args) -> Exit {
 }
 
 pub fn script(shell: Shell) -> String {
+    // Loaded from `fpath`, the file is itself the first call.
+    let first_call = "if [[ $funcstack[1] == _trueup ]]; then _clap_dynamic_completer_trueup; fi\n";
+    let (shell, ending): (&dyn EnvCompleter, _) = match shell {
+        Shell::Bash => (&Bash, ""),
+        Shell::Zsh => (&Zsh, first_call),
+        Shell::Fish => (&Fish, ""),
+    };
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "trueup", &mut script);
-    String::from_utf8_lossy(&script).into_owned()
+    let _ = shell.write_registration(ASKING, "trueup", "trueup", "trueup", &mut script);
+    format!("{}\n{ending}", String::from_utf8_lossy(&script).trim())
+}
+
+/// Whether a script has started this process. It must have no other thread yet.
+pub fn answer_if_asked() -> bool {
+    if std::env::var_os(ASKING).is_none_or(|shell| shell.is_empty()) {
+        return false;
+    }
+    // Whatever goes wrong must not be written into the line that is being typed.
+    if let Ok(nowhere) = std::fs::File::options().write(true).open("/dev/null") {
+        let _ = rustix::stdio::dup2_stderr(nowhere);
+    }
+    let completer = CompleteEnv::with_factory(|| with_names(Cli::command())).var(ASKING);
+    let _ = completer.try_complete(std::env::args_os(), std::env::current_dir().ok().as_deref());
+    true
+}
+
+/// What an argument is called in `--help` says what completes it.
+fn with_names(command: Command) -> Command {
+    let complete = |arg: Arg| {
+        let name = arg.get_value_names().and_then(|names| names.first()).map(ToString::to_string);
+        let names: fn() -> Vec<String> = match (arg.get_long(), name.as_deref()) {
+            (_, Some("SOURCE")) => return arg.value_hint(ValueHint::AnyPath),
+            (_, Some("FILE")) => return arg.value_hint(ValueHint::FilePath),
+            (Some("env"), _) => environments,
+            (_, Some("JOB")) => || ask_the_target(jobs),
+
+            _ => return arg,
+        };
+        // Bash inserts a name as it is, so one that it would interpret is not offered.
+        let plain = move || names().into_iter().filter(|name| shell_word(name) == *name);
+        arg.add(ArgValueCandidates::new(move || plain().map(CompletionCandidate::new).collect()))
+    };
+    command.mut_args(complete).mut_subcommands(with_names)
+}
+
+fn typed_words() -> Vec<String> {
+    let words = std::env::args_os().skip(3).filter_map(|word| word.into_string().ok());
+    // Bash splits a word at these.
+    let glue = |mut words: Vec<String>, word: String| {
+        match words.last_mut() {
+            Some(last) if ["=", ":"].contains(&&*word) || last.ends_with(['=', ':']) => {
+                *last += &word
+            }
+            _ => words.push(word),
+        }
+        words
+    };
+    words.fold(Vec::new(), glue)
+}
+
+/// Those of the `trueup.hcl` in a folder that has been typed, or else in this one.
+fn environments() -> Vec<String> {
+    let folders = typed_words().into_iter().filter(|word| !word.is_empty()).chain([".".to_owned()]);
+    let mut texts =
+        folders.filter_map(|it| std::fs::read_to_string(Path::new(&it).join("trueup.hcl")).ok());
+    let settings = texts.next().and_then(|text| hcl::parse(&text).ok()).unwrap_or_default();
+    let blocks = settings.blocks().filter(|block| block.identifier() == "environment");
+    blocks.filter_map(|block| Some(block.labels().first()?.as_str().to_owned())).collect()
+}
+
+async fn jobs(client: &Client) -> Option<Vec<String>> {
+    Some(client.jobs().await.ok()?.iter().map(|job| job.key().to_string()).collect())
+}
+
+/// The target is the one that the command being typed would use. No agent is started for this.
+fn ask_the_target(ask: impl AsyncFnOnce(&Client) -> Option<Vec<String>>) -> Vec<String> {
+    #[derive(Parser)]
+    struct Typed {
+        #[command(flatten)]
+        cluster: ClusterArgs,
+    }
+    let words = typed_words();
+    let is_about_target = |nth: usize| {
+        let flag = words[nth].split('=').next().unwrap_or_default();
+        nth == 0
+            || flag == "--local"
+            || TARGET_FLAGS.contains(&flag)
+            || TARGET_FLAGS.contains(&&*words[nth - 1])
+    };
+    let kept = (0..words.len()).filter(|&nth| is_about_target(nth)).map(|nth| &words[nth]);
+    let answer = || {
+        let typed = Typed::try_parse_from(kept).ok()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
+        let asked = async { ask(&typed.cluster.connect().await.ok()?.client).await };
+        let answer = runtime.block_on(async { tokio::time::timeout(PATIENCE, asked).await });
+        runtime.shutdown_background();
+        answer.ok()?
+    };
+    answer().unwrap_or_default()
 }

@@ -8,7 +8,7 @@ use super::source_args::SourceArgs;
 use super::target::{Target, TargetArgs};
 use crate::jobspec::{Diagnostic, embedded};
 use crate::model::{Time, short_id};
-use crate::plan::{self, Intent, Observed, Plan};
+use crate::plan::{self, Intent, Observed, Plan, Secrets};
 use crate::reconcile::{Lookout, Observer, Permissions, intent_of};
 use crate::source::{Desired, Source};
 
@@ -73,14 +73,14 @@ pub fn announce_source(intent: &Intent) {
 pub fn embedded_objections(desired: &Desired) -> (Vec<Diagnostic>, Vec<Diagnostic>) {
     let (mut errors, mut warnings) = (Vec::new(), Vec::new());
     for it in &desired.jobs {
-        errors.extend(
-            embedded::refusals(&it.job).into_iter().map(|(at, why)| it.places.error(&at, why)),
-        );
-        warnings.extend(
-            embedded::without_effect(&it.job)
-                .into_iter()
-                .map(|(at, why)| it.places.warning(&at, why)),
-        );
+        let redacted = |mut diagnostic: Diagnostic| {
+            diagnostic.redact(&it.secrets, &[]);
+            diagnostic
+        };
+        let refusals = embedded::refusals(&it.job).into_iter();
+        errors.extend(refusals.map(|(at, why)| redacted(it.places.error(&at, why))));
+        let idle = embedded::without_effect(&it.job).into_iter();
+        warnings.extend(idle.map(|(at, why)| redacted(it.places.warning(&at, why))));
     }
     (errors, warnings)
 }
@@ -138,10 +138,10 @@ impl Loaded {
     }
 }
 
-pub fn warn_of(plan: &Plan) {
-    plan.warnings
-        .iter()
-        .for_each(|warning| output::progress(&format!("warning: {}", inert(warning))));
+pub fn warn_of(plan: &Plan, secrets: &Secrets) {
+    plan.warnings.iter().for_each(|warning| {
+        output::progress(&format!("warning: {}", inert(&secrets.scrub(warning))))
+    });
 }
 
 pub fn invalid(message: impl ToString) -> Failure {

@@ -2,14 +2,16 @@
 
 use std::path::PathBuf;
 
+use super::ci::{self, Comment};
 use super::deployment::{self, GuardArgs, Loaded, invalid};
 use super::exit::{Exit, Failure};
 use super::saved_plan::SavedPlan;
 use super::source_args::SourceArgs;
 use super::target::TargetArgs;
-use super::{output, plan_view};
+use super::{diagnostics, output, plan_view};
 use crate::agent::Stored;
-use crate::plan::{self, Fit, Plan};
+use crate::plan::{self, Fit, Plan, Secrets};
+use crate::reconcile::intent_of;
 use crate::source::Source;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -48,6 +50,10 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 65_000)]
     max_bytes: usize,
 
+    /// Post the Markdown on this run's pull request, or update the comment that is there
+    #[arg(long)]
+    comment: bool,
+
     #[command(flatten)]
     guards: GuardArgs,
 
@@ -59,29 +65,47 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     if args.max_bytes < plan_view::LEAST_BYTES {
         return Err(invalid(format!("--max-bytes must be at least {}", plan_view::LEAST_BYTES)));
     }
-    let plan = match &args.base {
-        Some(base) => against_revision(args.source.source(), base, verbose)?,
-        None => against_cluster(&args, verbose).await?,
+    let comment = args.comment.then(Comment::on_this_pull_request).transpose()?;
+    let planned = match &args.base {
+        Some(base) => against_revision(args.source.source(), base, verbose),
+        None => against_cluster(&args, verbose).await,
     };
-    deployment::warn_of(&plan);
+    if let (Some(comment), Err(failure)) = (&comment, &planned) {
+        comment.show_that_planning_failed(&args.source.source(), failure).await;
+    }
+    let (plan, secrets) = &planned?;
+    deployment::warn_of(plan, secrets);
     output::result(&match args.format {
-        Format::Text => plan_view::text(&plan),
-        Format::Json => output::json(&plan_view::json(&plan), true) + "\n",
-        Format::Markdown => plan_view::markdown(&plan, args.max_bytes),
+        Format::Text => plan_view::text(plan, secrets),
+        Format::Json => output::json(&plan_view::json(plan, secrets), true) + "\n",
+        Format::Markdown => plan_view::markdown(plan, secrets, args.max_bytes),
     });
-    Ok(if args.detailed_exitcode { detailed_exit(&plan) } else { Exit::Done })
+    ci::summarize(|room| plan_view::markdown(plan, secrets, room));
+    if let Some(comment) = &comment {
+        comment.show(plan, secrets, args.max_bytes).await?;
+    }
+    Ok(if args.detailed_exitcode { detailed_exit(plan) } else { Exit::Done })
 }
 
-fn against_revision(source: Source, base: &str, verbose: bool) -> Result<Plan, Failure> {
-    let (_, head) = deployment::load(&source, verbose)?;
+/// What either revision calls secret is hidden in both.
+fn against_revision(source: Source, base: &str, verbose: bool) -> Result<(Plan, Secrets), Failure> {
+    let (_, mut head) = deployment::load(&source, verbose)?;
     deployment::announce_source(&head);
     output::progress(&output::inert(&format!("target: none; comparing with {base}")));
-    let (_, base) =
-        deployment::load(&Source { reference: Some(base.to_owned()), ..source }, false)?;
-    Ok(plan::between(&base, &head))
+    let earlier = Source { reference: Some(base.to_owned()), ..source };
+    let mut base = match tokio::task::block_in_place(|| earlier.load()) {
+        Ok(earlier) => intent_of(&earlier),
+
+        Err(error) => {
+            return Err(diagnostics::failure(error).hint(format!("that is at {base}, the base")));
+        }
+    };
+    head.secrets.extend(&base.secrets);
+    base.secrets = head.secrets.clone();
+    Ok((plan::between(&base, &head), head.secrets))
 }
 
-async fn against_cluster(args: &Args, verbose: bool) -> Result<Plan, Failure> {
+async fn against_cluster(args: &Args, verbose: bool) -> Result<(Plan, Secrets), Failure> {
     let loaded = Loaded::new(&args.source, &args.target, &args.guards, verbose)?;
     let (plan, observed) = match loaded.target.stopped_agent()? {
         Some(data_dir) => {
@@ -99,7 +123,7 @@ async fn against_cluster(args: &Args, verbose: bool) -> Result<Plan, Failure> {
     if let Some(path) = &args.out {
         SavedPlan::new(&loaded, &plan, &observed).write(path)?;
     }
-    Ok(plan)
+    Ok((plan, loaded.intent.secrets))
 }
 
 fn detailed_exit(plan: &Plan) -> Exit {

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::bars::Bars;
 use super::exit::Exit;
 use super::output::{self, inert};
-use super::summary;
+use super::{ci, summary};
 use crate::model::{JobKey, Time, short_id};
 use crate::plan::{Action, Cause, Secrets};
 use crate::reconcile::{Amount, Event, Events, Progress, Report};
@@ -87,9 +87,12 @@ impl Reporter {
 
     /// Prints the summary, and gives the code that the outcomes add up to.
     pub fn conclude(&self, reports: &[Report]) -> Exit {
-        let exit =
-            reports.iter().map(|report| Exit::from(&report.verdict)).fold(Exit::Done, Ord::min);
+        let exit = summary::exit(reports);
         let inner = self.0.lock();
+        for report in reports.iter().filter(|it| Exit::from(&it.verdict) < Exit::AwaitsPromotion) {
+            let job = inner.secrets.scrub(&report.job.to_string());
+            ci::annotate(&format!("{job}: {}", summary::lines(report, &inner.secrets).join("\n")));
+        }
         match inner.format {
             Format::Text => output::result(&summary::text(reports, &inner.secrets)),
             Format::Json => {
@@ -141,6 +144,9 @@ impl Inner {
         let text = self.secrets.scrub(text);
         if self.format == Format::Json {
             fields["message"] = text.into();
+            if let Some(Value::String(job)) = fields.get_mut("job") {
+                *job = self.secrets.scrub(job);
+            }
             emit(event, fields);
         } else {
             self.write(&format!("{label}{}", inert(&text)));
@@ -223,7 +229,7 @@ impl Inner {
         let lines = summary::lines(report, &self.secrets);
         let shown = if self.is_endless { lines.len() } else { usize::from(self.bars.is_none()) };
         for line in lines.iter().take(shown) {
-            self.write(&format!("{}: {line}", inert(&report.job.to_string())));
+            self.write(&format!("{}: {line}", inert(&self.secrets.scrub(&report.job.to_string()))));
         }
         if let Some(bars) = self.bars.as_mut().filter(|_| !self.is_endless) {
             bars.keep_outcome(&report.job, lines.first().map_or("", String::as_str));
@@ -235,7 +241,10 @@ fn action_in_words(action: Action, cause: Cause, revision: Option<&str>) -> Stri
     let verb = match action {
         Action::Create => "creating",
         Action::Update | Action::Restate => "updating",
-        Action::Remove => "removing",
+        Action::Remove => {
+            let at = revision.map(|it| format!(" at {}", short_id(it))).unwrap_or_default();
+            return format!("removing, as it is no longer wanted{at}");
+        }
         Action::Adopt => "adopting",
         Action::Release | Action::Forget => "releasing",
         Action::Await | Action::Note => {

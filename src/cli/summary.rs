@@ -1,5 +1,7 @@
 //! How each job ended, in words.
 
+use std::collections::BTreeMap;
+
 use console::{Style, style};
 use serde_json::{Value, json};
 
@@ -40,6 +42,22 @@ fn describe(job: &JobKey, verdict: &Verdict) -> (&'static str, String) {
     }
 }
 
+/// The code that the outcomes add up to.
+pub fn exit(reports: &[Report]) -> Exit {
+    reports.iter().map(|report| Exit::from(&report.verdict)).fold(Exit::Done, Ord::min)
+}
+
+/// "2 done, 1 failed". It holds none of the user's text.
+pub fn tally(reports: &[Report]) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    for report in reports {
+        *counts.entry(describe(&report.job, &report.verdict).0).or_default() += 1;
+    }
+    let parts =
+        counts.iter().map(|(outcome, jobs)| format!("{jobs} {}", outcome.replace('_', " ")));
+    Some(Vec::from_iter(parts).join(", ")).filter(|it| !it.is_empty()).unwrap_or("in sync".into())
+}
+
 /// The outcome, then whatever explains it. The lines are inert.
 pub fn lines(report: &Report, secrets: &Secrets) -> Vec<String> {
     let mut lines = vec![describe(&report.job, &report.verdict).1];
@@ -76,15 +94,17 @@ pub fn text(reports: &[Report], secrets: &Secrets) -> String {
         for (nth, line) in lines(report, secrets).into_iter().enumerate() {
             rows.push(match nth {
                 0 => vec![
-                    style(inert(&report.job.to_string())).bold().to_string(),
+                    style(inert(&secrets.scrub(&report.job.to_string()))).bold().to_string(),
                     tone.apply_to(line).to_string(),
                 ],
                 _ => vec![String::new(), line],
             });
         }
     }
-    let done = reports.iter().filter(|report| report.verdict.is_done()).count();
-    let mut closing = format!("Done: {done} of {}.", count(reports.len(), "job"));
+    let mut closing = match reports.iter().all(|report| report.verdict.is_done()) {
+        true => format!("Done: {}.", count(reports.len(), "job")),
+        false => format!("Not all done: {}.", tally(reports)),
+    };
     let is_open = |verdict: &Verdict| {
         matches!(verdict, Verdict::Unplaced(_) | Verdict::TimedOut(_) | Verdict::Interrupted(_))
     };
@@ -101,7 +121,7 @@ pub fn json(report: &Report, secrets: &Secrets) -> Value {
     };
     let mut fields = outcome(&report.verdict);
     (fields["job"], fields["namespace"]) =
-        (report.job.id.clone().into(), report.job.namespace.clone().into());
+        (secrets.scrub(&report.job.id).into(), report.job.namespace.clone().into());
     fields["seconds"] = (report.took.to_std().as_millis() as f64 / 1000.0).into();
     if let Verdict::Failed(failure) = &report.verdict {
         fields["revert"] = failure.revert.as_ref().map(outcome).into();

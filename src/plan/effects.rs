@@ -45,6 +45,12 @@ pub enum Risk {
     MutableTag { image: String },
 }
 
+impl Risk {
+    pub fn is_downtime(&self) -> bool {
+        matches!(self, Self::Downtime { .. } | Self::StaticPort { .. })
+    }
+}
+
 impl fmt::Display for Risk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -62,9 +62,20 @@ impl Secrets {
 
     /// `earlier` are the fields that held a secret when the job was last submitted.
     pub fn mask(&self, fields: &mut [FieldChange], earlier: &[FieldPath]) {
+        let is_unreadable = |it: &FieldChange| it.old == Some(MASK.into()) && it.new.is_some();
+        let unreadable = Vec::from_iter(fields.iter().map(is_unreadable));
+        // A password on its way out may stand in other fields too, and only the cluster knows it.
+        let leaving = fields.iter().filter(|it| has_secret_name(&it.path.field));
+        let leaving = Vec::from_iter(leaving.filter_map(|it| it.old.as_ref()?.as_str()));
+        self.with_named(&leaving).mask_again(fields, earlier);
+        for (field, _) in fields.iter_mut().zip(unreadable).filter(|it| it.1) {
+            (field.old, field.new) = (Some(UNREADABLE.into()), Some(MASK.into()));
+        }
+    }
+
+    /// For fields that may have been masked before, by other secrets.
+    pub fn mask_again(&self, fields: &mut [FieldChange], earlier: &[FieldPath]) {
         for FieldChange { path, old, new, .. } in fields {
-            let is_unreadable = old.as_ref().is_some_and(|old| *old == MASK)
-                && new.as_ref().is_some_and(|new| *new != MASK);
             let holds = |side: &Option<Value>| side.iter().any(|it| self.is_declared_in_value(it));
             // Only today's value is known, so where yesterday's stood cannot be told.
             let is_blind = earlier.contains(path) || holds(old) || holds(new);
@@ -72,14 +83,11 @@ impl Secrets {
                 |it: &Value| it.as_str().is_some_and(|text| text.trim_end().contains('\n'));
             let is_switch = old.iter().chain(&*new).all(Value::is_boolean);
             let by_line = holds(new) && old.iter().chain(&*new).all(is_text);
-            if has_secret_name(&path.field) && !is_switch || is_blind && !by_line || is_unreadable {
+            if has_secret_name(&path.field) && !is_switch || is_blind && !by_line {
                 let values = old.iter_mut().chain(&mut *new).filter(|it| **it != UNREADABLE);
                 values.for_each(|value| *value = MASK.into());
             } else {
                 self.mask_parts(old.as_mut(), new.as_mut(), is_blind);
-            }
-            if is_unreadable {
-                *old = Some(UNREADABLE.into());
             }
         }
     }

@@ -2,12 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::lines;
-use crate::plan::{Action, Fit, Plan, Step};
+use super::{lines, shown};
+use crate::plan::{Action, Fit, Plan, Secrets, Step};
 
 const FORMAT_VERSION: u32 = 1;
 
-pub fn json(plan: &Plan) -> Value {
+pub fn json(plan: &Plan, secrets: &Secrets) -> Value {
+    let plan = &shown::for_a_log(plan, secrets);
     let awaited = plan.steps.iter().filter(|step| step.action == Action::Await);
     json!({
         "format_version": FORMAT_VERSION,

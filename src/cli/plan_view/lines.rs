@@ -1,11 +1,11 @@
 //! The words of a plan. They are the user's text as it is: each rendering makes them inert.
 
 use serde_json::Value;
-use similar::{ChangeTag, TextDiff};
+use similar::{ChangeTag, DiffOp, DiffTag, TextDiff};
 
 use crate::cli::output::count;
 use crate::diff::FieldChange;
-use crate::plan::{Action, Cause, Fit, GroupEffect, MASK, Plan, Step, Strategy};
+use crate::plan::{Action, Cause, Fit, GroupEffect, MASK, Plan, Risk, Step, Strategy};
 
 const CONTEXT_LINES: usize = 3;
 
@@ -52,6 +52,7 @@ pub fn verb(step: &Step) -> &'static str {
         Action::Release => "release",
         _ if step.cause == Cause::Retry => "retry",
         _ if step.replaces_allocations() => "replace",
+        _ if step.record.runs_once => "run again",
         _ if step.effects.iter().any(|it| it.updated_in_place > 0) => "update in place",
         _ => "update",
     }
@@ -60,14 +61,27 @@ pub fn verb(step: &Step) -> &'static str {
 /// Removals first, then what is refused or risky.
 pub fn in_reading_order(plan: &Plan) -> Vec<&Step> {
     let mut steps: Vec<_> = plan.changes().collect();
-    steps.sort_by_key(|step| (step.action != Action::Remove, alerts(step).is_empty()));
+    steps.sort_by_key(|step| {
+        let goes_ahead = step.hindrance.is_none() && !matches!(step.fit, Fit::Lacking(_));
+        let stays_up = !step.risks.iter().any(Risk::is_downtime);
+        (step.action != Action::Remove, goes_ahead, stays_up, step.risks.is_empty())
+    });
     steps
 }
 
 /// "2 to create, 1 to remove, 5 unchanged"
 pub fn headline(plan: &Plan) -> String {
-    let verbs =
-        ["remove", "create", "replace", "update in place", "update", "retry", "adopt", "release"];
+    let verbs = [
+        "remove",
+        "create",
+        "replace",
+        "update in place",
+        "update",
+        "run again",
+        "retry",
+        "adopt",
+        "release",
+    ];
     let doing = |wanted: &str| {
         plan.changes().filter(|it| it.hindrance.is_none() && verb(it) == wanted).count()
     };
@@ -97,18 +111,24 @@ pub fn origin(step: &Step) -> &'static str {
     }
 }
 
+pub fn held_back(step: &Step) -> Option<String> {
+    let hindrance = step.hindrance.as_ref()?;
+    let remedy =
+        hindrance.remedy(&step.job).map(|remedy| format!("; {remedy}")).unwrap_or_default();
+    Some(format!(
+        "{}: {hindrance}{remedy}",
+        if hindrance.is_guard() { "refused" } else { "left alone" }
+    ))
+}
+
 pub fn alerts(step: &Step) -> Vec<String> {
-    let hindrance = step.hindrance.iter().map(|hindrance| {
-        let remedy =
-            hindrance.remedy(&step.job).map(|remedy| format!("; {remedy}")).unwrap_or_default();
-        format!(
-            "{}: {hindrance}{remedy}",
-            if hindrance.is_guard() { "refused" } else { "left alone" }
-        )
-    });
     let misfit =
         if let Fit::Lacking(why) = &step.fit { Some(format!("does not fit: {why}")) } else { None };
-    hindrance.chain(misfit).chain(step.risks.iter().map(ToString::to_string)).collect()
+    held_back(step)
+        .into_iter()
+        .chain(misfit)
+        .chain(step.risks.iter().map(ToString::to_string))
+        .collect()
 }
 
 /// "replaces 3 allocations, 1 at a time". It holds none of the user's text.
@@ -245,20 +265,27 @@ fn as_lines(value: Option<&Value>) -> String {
 fn line_diff(lines: &mut Vec<Line>, depth: usize, old: &str, new: &str) {
     let diff = TextDiff::from_lines(old, new);
     for hunk in diff.grouped_ops(CONTEXT_LINES) {
-        if let Some(first) = hunk.first().filter(|_| !old.is_empty() && !new.is_empty()) {
+        let is_shown = |op: &&DiffOp| {
+            op.tag() != DiffTag::Equal
+                || !diff.iter_changes(op).all(|it| it.value().trim_end() == MASK)
+        };
+        if let Some(first) =
+            hunk.iter().find(is_shown).filter(|_| !old.is_empty() && !new.is_empty())
+        {
             lines.push(Line {
                 mark: Mark::None,
                 depth,
                 text: format!("@@ line {}", first.new_range().start + 1),
             });
         }
-        for change in hunk.iter().flat_map(|op| diff.iter_changes(op)) {
+        for change in hunk.iter().filter(is_shown).flat_map(|op| diff.iter_changes(op)) {
             let mark = match change.tag() {
                 ChangeTag::Equal => Mark::None,
                 ChangeTag::Delete => Mark::Removed,
                 ChangeTag::Insert => Mark::Added,
             };
             let line = change.value();
+
             let text = format!("| {}", line.strip_suffix('\n').unwrap_or(line));
             lines.push(Line { mark, depth, text });
         }

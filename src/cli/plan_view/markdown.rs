@@ -1,57 +1,74 @@
-//! A plan for a pull request. The user's text appears only as code, where nothing is markup and
-//! nobody is mentioned.
+//! A plan for a pull request.
 
+use std::collections::BTreeMap;
+
+use super::escape::{code, fenced, html_code};
 use super::lines::{self, Mark};
+use super::shown;
 use crate::cli::output::{count, inert};
 use crate::model::short_id;
-use crate::plan::{Action, Cause, Fit, Plan, Step};
+use crate::plan::{Action, Cause, Fit, Plan, Risk, Secrets, Step};
 
 /// Room for the headline and the note on what was left out.
 pub const LEAST_BYTES: usize = 1000;
-const NOTE_BYTES: usize = 200;
+const NOTE_BYTES: usize = 170;
 const LONGEST_TITLE_CHARS: usize = 60;
+/// More rows or diffs than fit on a screen are folded away, and more names only counted.
+const MOST_IN_SIGHT: usize = 15;
+const TABLE_HEADER: &str =
+    "\n| Job | Action | Allocations | Fits | From | File |\n|---|---|---|---|---|---|\n";
+
+fn title(owner: &str) -> String {
+    format!("### trueup: {}", code(&String::from_iter(owner.chars().take(LONGEST_TITLE_CHARS))))
+}
+
+/// It quotes no error: that could hold a value which only the log may show.
+pub fn markdown_of_no_plan(owner: &str, exit_code: u8) -> String {
+    format!(
+        "{}\n\n**No plan could be made** (exit code {exit_code}). The pipeline's log says why.\n",
+        title(owner)
+    )
+}
 
 /// Keeps the summary before any detail, and cuts only between jobs.
-pub fn markdown(plan: &Plan, max_bytes: usize) -> String {
+pub fn markdown(plan: &Plan, secrets: &Secrets, max_bytes: usize) -> String {
+    let plan = &shown::for_the_public(plan, secrets);
     let steps = lines::in_reading_order(plan);
-    let owner: String = plan.owner.chars().take(LONGEST_TITLE_CHARS).collect();
-    let revision = plan
-        .commit
-        .as_ref()
-        .map(|it| format!(" at {}", code(short_id(&it.id))))
-        .unwrap_or_default();
-    let mut page = Page { text: String::new(), room: max_bytes.saturating_sub(NOTE_BYTES) };
-    page.text =
-        format!("### trueup: {}{revision}\n\n**{}.**\n", code(&owner), lines::headline(plan));
+    let at = plan.commit.as_ref().map(|it| format!(" at {}", code(short_id(&it.id))));
+    let text = format!(
+        "{}{}\n\n**{}.**\n",
+        title(&plan.owner),
+        at.unwrap_or_default(),
+        lines::headline(plan)
+    );
+    let mut page = Page { text, room: max_bytes.saturating_sub(NOTE_BYTES) };
 
-    let header =
-        "\n| Job | Action | Allocations | Fits | From | File |\n|---|---|---|---|---|---|\n";
-    let alerts = |step: &&Step| {
-        let items = lines::alerts(step)
-            .into_iter()
-            .map(|alert| format!("- {}: {}\n", name(step), code(&alert)));
-        Some(items.collect::<String>()).filter(|items| !items.is_empty())
+    // Each part leaves some room to the next, so that a flood of warnings hides no job.
+    let mut left_out = Vec::new();
+    let warnings = page.add(("\n", ""), attention(plan, &steps), page.left() / 2);
+    left_out.push((warnings, "warning"));
+    let (in_sight, folded) = steps.split_at(steps.len().min(MOST_IN_SIGHT));
+    let mut rows = page.add((TABLE_HEADER, ""), in_sight.iter().map(|it| row(it)), page.left());
+    let more = format!(
+        "\n<details><summary>{}</summary>\n{TABLE_HEADER}",
+        count(folded.len(), "more job")
+    );
+    let room = if rows == 0 { page.left() * 3 / 4 } else { 0 };
+    rows += page.add((&more, "\n</details>\n"), folded.iter().map(|it| row(it)), room);
+    left_out.push((rows, "row"));
+    let around = if folded.is_empty() {
+        ("", "")
+    } else {
+        ("\n<details><summary>Diffs</summary>\n", "\n</details>\n")
     };
-    let warnings = plan.warnings.iter().map(|warning| format!("- {}\n", code(warning)));
-    let left_out = [
-        (page.add(header, steps.iter().map(|step| row(step)), true), "row"),
-        (
-            page.add(
-                "\n**Needs attention**\n\n",
-                steps.iter().filter_map(alerts).chain(warnings),
-                false,
-            ),
-            "warning",
-        ),
-        (page.add("", steps.iter().filter_map(|step| detail(step)), false), "diff"),
-    ];
-    let parts: Vec<_> =
-        left_out.iter().filter(|it| it.0 > 0).map(|(number, noun)| count(*number, noun)).collect();
+    let diffs = steps.iter().filter_map(|step| detail(step, steps.len() == 1));
+    left_out.push((page.add(around, diffs, page.left()), "diff"));
+
+    let parts = Vec::from_iter(left_out.iter().filter(|it| it.0 > 0).map(|it| count(it.0, it.1)));
     if !parts.is_empty() {
-        page.text += &format!(
-            "\n_Left out to fit {max_bytes} bytes: {}. `trueup plan` shows all._\n",
-            parts.join(", ")
-        );
+        let parts = parts.join(", ");
+        page.text +=
+            &format!("\n_Left out to fit the size limit: {parts}. `trueup plan` shows all._\n");
     }
     page.text
 }
@@ -62,23 +79,26 @@ struct Page {
 }
 
 impl Page {
-    /// Adds the items that fit, and says how many did not. With `in_order`, none after the first
-    /// that does not.
+    fn left(&self) -> usize {
+        self.room.saturating_sub(self.text.len())
+    }
+
+    /// Adds the items that fit in `room` between an opening and a closing, and says how many did not.
     fn add(
         &mut self,
-        mut heading: &str,
-        items: impl Iterator<Item = String>,
-        in_order: bool,
+        (open, close): (&str, &str),
+        items: impl IntoIterator<Item = String>,
+        room: usize,
     ) -> usize {
-        let mut left_out = 0;
+        let (mut body, mut left_out) = (String::new(), 0);
         for item in items {
-            if (in_order && left_out > 0)
-                || self.text.len() + heading.len() + item.len() > self.room
-            {
-                left_out += 1;
-            } else {
-                self.text.extend([std::mem::take(&mut heading), &item]);
+            match open.len() + body.len() + item.len() + close.len() <= room {
+                true => body += &item,
+                false => left_out += 1,
             }
+        }
+        if !body.is_empty() {
+            self.text.extend([open, &body, close]);
         }
         left_out
     }
@@ -86,6 +106,57 @@ impl Page {
 
 fn name(step: &Step) -> String {
     code(&step.job.to_string())
+}
+
+/// One line for each thing to know, with the jobs that it is true of.
+fn attention(plan: &Plan, steps: &[&Step]) -> Vec<String> {
+    let mut jobs = BTreeMap::<(u8, String), Vec<String>>::new();
+    for step in steps {
+        let mut note = |rank, words: String, subject: String| {
+            jobs.entry((rank, words)).or_default().push(subject)
+        };
+        if step.action == Action::Remove && step.hindrance.is_none() {
+            note(0, "**Removes**".into(), name(step));
+        }
+        if let Some(why) = lines::held_back(step) {
+            note(1, format!("**Held back** ({})", code(&why)), name(step));
+        }
+        if let Fit::Lacking(why) = &step.fit {
+            note(2, format!("**Does not fit** ({})", code(why)), name(step));
+        }
+        for risk in &step.risks {
+            let (rank, words, detail) = match risk {
+                Risk::Downtime { .. } => {
+                    (3, "**Downtime**, as nothing runs while it is replaced", None)
+                }
+                Risk::StaticPort { port, .. } => (
+                    4,
+                    "**Downtime**, as a static port must be freed first",
+                    Some(format!("port {port}")),
+                ),
+                Risk::NoHealthCheck { .. } => {
+                    (5, "**No health check**, so running counts as healthy", None)
+                }
+                Risk::MutableTag { image } => {
+                    (6, "**Mutable tag**, which can change without a commit", Some(code(image)))
+                }
+            };
+            note(
+                rank,
+                words.into(),
+                name(step) + &detail.map(|it| format!(" ({it})")).unwrap_or_default(),
+            );
+        }
+    }
+    let line = |((_, words), mut names): ((u8, String), Vec<String>)| {
+        names.dedup();
+        let more = names.split_off(names.len().min(MOST_IN_SIGHT)).len();
+        let more = if more > 0 { format!(" and {more} more") } else { String::new() };
+        format!("- {words}: {}{more}\n", names.join(", "))
+    };
+    let warnings =
+        plan.warnings.iter().map(|warning| format!("- **Warning**: {}\n", code(warning)));
+    jobs.into_iter().map(line).chain(warnings).collect()
 }
 
 fn row(step: &Step) -> String {
@@ -107,43 +178,20 @@ fn row(step: &Step) -> String {
         Cause::Drift => "**drift**",
         Cause::Retry => "retry",
     };
-    format!(
-        "| {} | {action} | {} | {fits} | {cause} | {} |\n",
-        name(step),
-        effects.join("; "),
-        code(&step.record.file)
-    )
+    let (name, effects, file) = (name(step), effects.join("; "), code(&step.record.file));
+    format!("| {name} | {action} | {effects} | {fits} | {cause} | {file} |\n")
 }
 
-fn detail(step: &Step) -> Option<String> {
+fn detail(step: &Step, is_alone: bool) -> Option<String> {
     let line = |line: lines::Line| {
         // `!` is the only other mark that diff highlighting knows.
         let symbol = if line.mark == Mark::Changed { '!' } else { line.mark.symbol() };
         format!("{symbol} {}{}\n", "  ".repeat(line.depth), inert(&line.text))
     };
     let body: String = lines::fields(step).into_iter().map(line).collect();
-    let longest_run = body.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest_run.max(2) + 1);
+    let open = if is_alone && body.lines().count() <= 2 * MOST_IN_SIGHT { " open" } else { "" };
     let summary =
         format!("<summary>{} {}</summary>", lines::verb(step), html_code(&step.job.to_string()));
     (!body.is_empty())
-        .then(|| format!("\n<details>{summary}\n\n{fence}diff\n{body}{fence}\n\n</details>\n"))
-}
-
-/// Backticks keep the source readable; what they cannot hold in a table goes as HTML.
-fn code(text: &str) -> String {
-    match inert(text) {
-        plain if !plain.trim().is_empty() && !plain.contains(['`', '|', '\\', '<']) => {
-            format!("`{plain}`")
-        }
-        _ => html_code(text),
-    }
-}
-
-fn html_code(text: &str) -> String {
-    let escape = |c: char| match c.is_ascii_punctuation() && !"-./,".contains(c) {
-        true => format!("&#{};", u32::from(c)),
-        false => c.to_string(),
-    };
-    format!("<code>{}</code>", inert(text).chars().map(escape).collect::<String>())
+        .then(|| format!("\n<details{open}>{summary}\n\n{}\n</details>\n", fenced("diff", &body)))
 }

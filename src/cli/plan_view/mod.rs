@@ -1,13 +1,14 @@
 //! One plan in three renderings. All three get their words from `lines`.
 
+mod escape;
 mod json;
 mod lines;
 mod markdown;
-#[cfg(test)]
-mod tests;
+mod shown;
+
 mod text;
 
 pub use json::json;
-pub use lines::{headline, verb};
-pub use markdown::{LEAST_BYTES, markdown};
+
+pub use markdown::{LEAST_BYTES, markdown, markdown_of_no_plan};
 pub use text::text;

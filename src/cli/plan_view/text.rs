@@ -3,10 +3,12 @@
 use console::{Style, style};
 
 use super::lines::{self, Line, Mark};
+use super::shown;
 use crate::cli::output::inert;
-use crate::plan::Plan;
+use crate::plan::{Plan, Secrets};
 
-pub fn text(plan: &Plan) -> String {
+pub fn text(plan: &Plan, secrets: &Secrets) -> String {
+    let plan = &shown::for_a_log(plan, secrets);
     let mut out = String::new();
     for step in lines::in_reading_order(plan) {
         let mark = Mark::of(step);

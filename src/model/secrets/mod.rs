@@ -5,6 +5,7 @@ mod shapes;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ops::{Bound, Range};
 
@@ -73,6 +74,16 @@ impl Secrets {
         // With `POSTGRES_PASSWORD = "postgres"`, masking the job's name would give it away.
         found.retain(|value| !public.iter().any(|name| name.contains(value.as_str())));
         self.named.0.extend(Values::new(found).0);
+    }
+
+    /// With more values that were found under secret-like names.
+    pub fn with_named(&self, values: &[&str]) -> Cow<'_, Self> {
+        let values = values.iter().filter(|it| is_worth_following(it)).map(ToString::to_string);
+        let (more, mut all) = (Values::new(values).0, Cow::Borrowed(self));
+        if !more.is_subset(&self.named.0) {
+            all.to_mut().named.0.extend(more);
+        }
+        all
     }
 
     /// What to hide besides, where anybody may read. Its text has been through `self` already.
@@ -146,8 +157,11 @@ fn named_in(name: &str, value: &Value, found: &mut Vec<String>) {
 fn named_in_text(name: &str, text: &str, found: &mut Vec<String>) {
     let whole = is_secret_name(name).then_some(0..text.len());
     let values = shapes::places(text, Prose::No).into_iter().chain(whole).map(|it| &text[it]);
-    let worth_following = |it: &&str| it.len() >= SHORTEST_FOLLOWED && !shapes::is_reference(it);
-    found.extend(values.filter(worth_following).map(str::to_owned));
+    found.extend(values.filter(|it| is_worth_following(it)).map(str::to_owned));
+}
+
+fn is_worth_following(value: &str) -> bool {
+    value.len() >= SHORTEST_FOLLOWED && !shapes::is_reference(value)
 }
 
 /// Values in each of the spellings in which they get printed.

@@ -1,0 +1,47 @@
+//! `plan --comment`
+
+use crate::cli::exit::Failure;
+use crate::cli::{output, plan_view};
+use crate::forge::Forge;
+use crate::plan::{Plan, Secrets};
+use crate::source::Source;
+
+pub struct Comment {
+    forge: Forge,
+    number: u64,
+}
+
+impl Comment {
+    /// Asks nothing of the host yet, so that a missing variable is found before any work is done.
+    pub fn on_this_pull_request() -> Result<Self, Failure> {
+        let forge = super::forge("--comment")?;
+        let number = forge.pull_request().map_err(|it| super::failure("--comment", &it))?;
+        Ok(Self { forge, number })
+    }
+
+    pub async fn show(
+        &self,
+        plan: &Plan,
+        secrets: &Secrets,
+        max_bytes: usize,
+    ) -> Result<(), Failure> {
+        let room = self.forge.room_in_comment(max_bytes);
+        self.put(&plan.owner, &plan_view::markdown(plan, secrets, room)).await
+    }
+
+    /// The plan of an earlier push must not stand as if it were this one's.
+    pub async fn show_that_planning_failed(&self, source: &Source, failure: &Failure) {
+        let Ok((owner, _)) = tokio::task::block_in_place(|| source.load_owner()) else { return };
+        let markdown = plan_view::markdown_of_no_plan(&owner, failure.exit.code());
+        if let Err(failure) = self.put(&owner, &markdown).await {
+            super::warn(&failure.message);
+        }
+    }
+
+    async fn put(&self, owner: &str, markdown: &str) -> Result<(), Failure> {
+        let done = self.forge.put_comment(owner, markdown).await;
+        let done = done.map_err(|error| super::failure("the plan was not posted", &error))?;
+        output::progress(&format!("{done} the comment on pull request {}", self.number));
+        Ok(())
+    }
+}

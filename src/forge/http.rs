@@ -1,0 +1,181 @@
+//! Requests to a git host: its credentials, rate limits, pages and errors.
+
+use std::error::Error;
+use std::time::{Duration, SystemTime};
+
+use reqwest::Method;
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+
+use super::{Forge, ForgeError, Kind};
+
+const REPLY_LIMIT: Duration = Duration::from_secs(20);
+/// For one request. GitHub asks for a minute where it names no time.
+const LONGEST_PAUSES: Duration = Duration::from_secs(90);
+const ATTEMPTS: u32 = 3;
+const LONGEST_QUOTE_CHARS: usize = 300;
+
+pub struct Reply {
+    pub body: Value,
+    /// The query that asks for the next page. Only that is taken from the host's link, so that
+    /// the token cannot be led elsewhere.
+    pub next_page: Option<String>,
+}
+
+pub fn client(api: &str) -> Result<reqwest::Client, ForgeError> {
+    let mut client = reqwest::Client::builder()
+        .timeout(REPLY_LIMIT)
+        .redirect(reqwest::redirect::Policy::none())
+        .user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")));
+    if api.starts_with("http:") {
+        client = client.tls_certs_only([]);
+    }
+    client.build().map_err(|error| unreachable(api, &error))
+}
+
+fn unreachable(api: &str, error: &reqwest::Error) -> ForgeError {
+    let innermost = std::iter::successors(Some(error as &dyn Error), |&it| it.source()).last();
+    let cause = match innermost {
+        Some(cause) if !error.is_timeout() => cause.to_string(),
+        _ => "it did not answer in time".to_owned(),
+    };
+    ForgeError::Unreachable { host: api.to_owned(), cause }
+}
+
+impl ForgeError {
+    /// It may pass, and what was asked for may have been done all the same.
+    pub(super) fn is_outage(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::Refused { status: 500.., .. })
+    }
+}
+
+impl Forge {
+    /// Tries again after an outage. All of `work` must be safe to repeat.
+    pub(super) async fn persist<T, F: Future<Output = Result<T, ForgeError>>>(
+        &self,
+        work: impl Fn() -> F,
+    ) -> Result<T, ForgeError> {
+        for attempt in 1..ATTEMPTS {
+            match work().await {
+                Err(error) if error.is_outage() => {
+                    self.pause(&error, Duration::from_millis(500) * attempt).await;
+                }
+                outcome => return outcome,
+            }
+        }
+        work().await
+    }
+
+    async fn pause(&self, error: &ForgeError, pause: Duration) {
+        (self.on_pause)(&format!("{error}; trying again in {:.1}s", pause.as_secs_f64()));
+        tokio::time::sleep(pause).await;
+    }
+
+    /// One request, sent again only when a rate limit has turned it away.
+    pub(super) async fn call(
+        &self,
+        method: Method,
+        route: &str,
+        body: Option<&Value>,
+    ) -> Result<Reply, ForgeError> {
+        let (mut paused, mut attempt) = (Duration::ZERO, 1);
+        loop {
+            let mut request = self.http.request(method.clone(), format!("{}/{route}", self.api));
+            request = match self.kind {
+                Kind::GitHub => request
+                    .bearer_auth(&self.token)
+                    .header("Accept", "application/vnd.github+json")
+                    .header("X-GitHub-Api-Version", "2022-11-28"),
+                Kind::GitLab => request.header("PRIVATE-TOKEN", &self.token),
+                Kind::Gitea => request.header("Authorization", format!("token {}", self.token)),
+            };
+            if let Some(body) = body {
+                request = request.json(body);
+            }
+            let response = request.send().await.map_err(|it| unreachable(&self.api, &it))?;
+            let (status, headers) = (response.status().as_u16(), response.headers().clone());
+            let text = response.text().await.map_err(|it| unreachable(&self.api, &it))?;
+            let body = serde_json::from_str(if text.is_empty() { "null" } else { &text });
+            let error = match (status, body) {
+                (200..300, Ok(body)) => return Ok(Reply { body, next_page: next_page(&headers) }),
+                (200..300, Err(_)) => return Err(self.not_its_api(status)),
+                (_, body) => self.refusal(status, &body.unwrap_or_default(), &text),
+            };
+            let Some(pause) = rate_limit(status, &headers, &text) else { return Err(error) };
+            paused = paused.saturating_add(pause);
+            if paused > LONGEST_PAUSES || attempt == ATTEMPTS {
+                let cause = format!("its rate limit holds for another {}s", pause.as_secs());
+                return Err(ForgeError::Refused {
+                    host: self.api.clone(),
+                    status: 429,
+                    words: cause,
+                    hint: None,
+                });
+            }
+            self.pause(&error, pause).await;
+            attempt += 1;
+        }
+    }
+
+    /// A proxy's login page, say.
+    pub(super) fn not_its_api(&self, status: u16) -> ForgeError {
+        let words = format!("something other than {}'s JSON", self.kind);
+        ForgeError::Refused {
+            host: self.api.clone(),
+            status,
+            words,
+            hint: Some("check the API's address"),
+        }
+    }
+
+    fn refusal(&self, status: u16, body: &Value, text: &str) -> ForgeError {
+        let words = match (body["message"].as_str(), body["errors"][0]["message"].as_str()) {
+            (Some(message), Some(detail)) => format!("{message}: {detail}"),
+            (message, _) => message.unwrap_or(text).to_owned(),
+        };
+        let words = words.replace(&self.token, crate::model::MASK);
+        let hint = match (status, self.kind) {
+            (300..=399, _) => Some("the repository or the API has moved; give its present name"),
+            (401, _) => Some("the token is wrong or has expired"),
+            (403, Kind::GitHub) => Some(
+                "the workflow needs `pull-requests: write` to comment and `statuses: write` to set \
+                 a status; a fork's pull request gets neither",
+            ),
+            (403, Kind::GitLab) => {
+                Some("the token needs the `api` scope, and for a status the Developer role")
+            }
+            (403, Kind::Gitea) => Some(
+                "the token needs `write:issue` to comment and `write:repository` to set a status",
+            ),
+            (404, _) => Some("it does not exist there, or the token may not see it"),
+            _ => None,
+        };
+        let words = words.trim().chars().take(LONGEST_QUOTE_CHARS).collect();
+        ForgeError::Refused { host: self.api.clone(), status, words, hint }
+    }
+}
+
+fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok().filter(|value| !value.is_empty())
+}
+
+/// How long the host asks to be left alone. GitHub says so with a 403 as well.
+fn rate_limit(status: u16, headers: &HeaderMap, text: &str) -> Option<Duration> {
+    let seconds = |name| header(headers, name)?.parse().ok().map(Duration::from_secs);
+    let until_reset = || {
+        let now = SystemTime::UNIX_EPOCH.elapsed().ok()?;
+        let reset = seconds("x-ratelimit-reset")
+            .filter(|_| header(headers, "x-ratelimit-remaining") == Some("0"));
+        Some(reset.or(seconds("ratelimit-reset").filter(|_| status == 429))?.saturating_sub(now))
+    };
+    let unnamed = (status == 429 || text.contains("rate limit")).then_some(Duration::from_secs(60));
+    seconds("retry-after").or_else(until_reset).or(unnamed).filter(|_| matches!(status, 403 | 429))
+}
+
+fn next_page(headers: &HeaderMap) -> Option<String> {
+    let linked = header(headers, "link").and_then(|links| {
+        let next = links.split('<').find(|link| link.contains("rel=\"next\""))?;
+        Some(next.split_once('?')?.1.split_once('>')?.0.to_owned())
+    });
+    linked.or_else(|| Some(format!("per_page=100&page={}", header(headers, "x-next-page")?)))
+}

@@ -1,0 +1,63 @@
+//! The mark beside a commit.
+
+use reqwest::Method;
+use serde_json::json;
+
+use super::{Forge, ForgeError, Kind};
+
+/// GitHub's limit, which is the lowest.
+const LONGEST_DESCRIPTION_CHARS: usize = 140;
+const LONGEST_NAME_CHARS: usize = 255;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State {
+    Pending,
+    Success,
+    Failure,
+}
+
+pub struct Status<'a> {
+    pub commit: &'a str,
+    /// A later status of the same name replaces this one.
+    pub name: &'a str,
+    pub state: State,
+    pub description: &'a str,
+}
+
+impl Forge {
+    pub async fn set_status(&self, status: &Status<'_>) -> Result<(), ForgeError> {
+        let is_gitlab = self.kind == Kind::GitLab;
+        let state = match status.state {
+            State::Pending if is_gitlab => "running",
+            State::Pending => "pending",
+            State::Success => "success",
+            State::Failure if is_gitlab => "failed",
+            State::Failure => "failure",
+        };
+        let clip = |text: &str, chars| String::from_iter(text.chars().take(chars));
+        let description = clip(status.description, LONGEST_DESCRIPTION_CHARS);
+        let mut body = json!({"state": state, "description": description});
+        body[if is_gitlab { "name" } else { "context" }] =
+            clip(status.name, LONGEST_NAME_CHARS).into();
+        if let Some(url) = &self.run_url {
+            body["target_url"] = url.as_str().into();
+        }
+        let route = format!("{}/statuses/{}", self.repository, status.commit);
+        self.persist(|| async {
+            match self.call(Method::POST, &route, Some(&body)).await {
+                // GitLab refuses the state that a status already has.
+                Err(ForgeError::Refused { status: 400, words, .. })
+                    if words.contains("Cannot transition status") && state == "running" =>
+                {
+                    Ok(())
+                }
+                // And it asks for a retry while another update of the commit is under way.
+                Err(ForgeError::Refused { status: 409, host, words, .. }) => {
+                    Err(ForgeError::Unreachable { host, cause: words })
+                }
+                outcome => outcome.map(drop),
+            }
+        })
+        .await
+    }
+}
