@@ -14,6 +14,7 @@ use tokio::sync::mpsc;
 
 pub use container::{Engine, EngineKind, EngineSettings, GroupNetwork, NetworkSpec, Owner};
 pub use descriptor::awaitable;
+pub use process::account::find as find_account;
 pub use process::{Confinement, Nursery, ProcessDriver};
 pub use run::*;
 

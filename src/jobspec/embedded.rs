@@ -2,7 +2,7 @@
 //! silently ignored, so whatever the node learns to run is struck off here.
 
 use super::SpecPath;
-use crate::model::{HealthSource, Job, Service, Task, TaskGroup};
+use crate::model::{ArtifactSource, Consul, Getter, HealthSource, Job, Service, Task, TaskGroup};
 
 const PODMAN_SETTINGS: &[&str] = &[
     "args",
@@ -121,7 +121,7 @@ impl Survey {
             [("migrate", group.migrate.is_some())],
         );
         self.excuse(at, "it has no autoscaler", [("scaling", group.scaling.is_some())]);
-        self.excuse(at, "it does not use Consul", [("consul", group.consul.is_some())]);
+        self.consul(at, &group.consul);
         let shares_host = group.tasks.iter().any(|task| task.driver == "raw_exec");
         for (nth, network) in group.networks.iter().enumerate() {
             let at = at.nth("network", nth);
@@ -166,26 +166,69 @@ impl Survey {
                 &at,
                 [("connect", service.connect.is_some()), ("identity", service.identity.is_some())],
             );
-            self.excuse(
-                &at,
-                "it runs a service's checks, but publishes no catalogue",
-                [
-                    ("provider", service.provider == "consul"),
-                    ("tags", !service.tags.is_empty()),
-                    ("canary_tags", !service.canary_tags.is_empty()),
-                    ("meta", !service.meta.is_empty()),
-                    ("canary_meta", !service.canary_meta.is_empty()),
-                    ("tagged_addresses", !service.tagged_addresses.is_empty()),
-                    ("weights", service.weights.is_some()),
-                    ("enable_tag_override", service.enable_tag_override),
-                ],
-            );
+            self.other_cluster(&at, &service.cluster);
             for (nth, check) in service.checks.iter().enumerate() {
                 let at = at.nth("check", nth);
-                if !matches!(&*check.check_type.to_lowercase(), "http" | "tcp") {
+                if !matches!(&*check.check_type.to_lowercase(), "http" | "tcp" | "grpc" | "script")
+                {
                     self.cannot(at.attr("type"), &format!("a `{}` check", check.check_type));
                 }
                 self.refuse(&at, [("expose", check.expose)]);
+            }
+        }
+    }
+
+    /// Several clusters, namespaces and partitions are features of the enterprise editions.
+    fn other_cluster(&mut self, at: &SpecPath, cluster: &str) {
+        self.refuse(at, [("cluster", !matches!(cluster, "" | "default"))]);
+    }
+
+    fn consul(&mut self, at: &SpecPath, consul: &Option<Consul>) {
+        let Some(Consul { namespace, cluster, partition }) = consul else { return };
+        let (at, is_set) = (at.attr("consul"), |name: &str| !matches!(name, "" | "default"));
+        self.refuse(&at, [("namespace", is_set(namespace)), ("partition", is_set(partition))]);
+        self.other_cluster(&at, cluster);
+    }
+
+    fn supplies(&mut self, at: &SpecPath, task: &Task) {
+        task.vault.iter().for_each(|vault| self.other_cluster(&at.attr("vault"), &vault.cluster));
+        for (nth, template) in task.templates.iter().enumerate() {
+            for (name, line) in
+                crate::template::functions_not_offered(template.data(), template.delimiters())
+            {
+                let written = template.data().lines().nth(line - 1).unwrap_or_default().trim();
+                let at = at.nth("template", nth).attr("data").text(written);
+                self.cannot(at, &format!("the template function `{name}`"));
+            }
+        }
+        // What is only known on the node is checked there.
+        for (nth, artifact) in
+            task.artifacts.iter().enumerate().filter(|(_, it)| !it.source().contains("${"))
+        {
+            let at = at.nth("artifact", nth);
+            match ArtifactSource::parse(
+                artifact.source(),
+                artifact.getter_options.clone().into_inner(),
+            ) {
+                Err(why) => self.cannot(at.attr("source"), &format!("an artifact from {why}")),
+                Ok(source) if source.getter == Getter::Git => {
+                    for name in source
+                        .options
+                        .keys()
+                        .filter(|it| !["ref", "depth", "sshkey"].contains(&it.as_str()))
+                    {
+                        self.cannot(
+                            at.attr("source"),
+                            &format!("the option `{name}` of a git artifact"),
+                        );
+                    }
+                    self.excuse(
+                        &at,
+                        "git sends none",
+                        [("headers", !artifact.getter_headers.is_empty())],
+                    );
+                }
+                Ok(_) => {}
             }
         }
     }
@@ -194,18 +237,15 @@ impl Survey {
         self.refuse(
             at,
             [
-                ("template", !task.templates.is_empty()),
-                ("artifact", !task.artifacts.is_empty()),
-                ("vault", task.vault.is_some()),
                 ("secret", !task.secrets.is_empty()),
-                ("identity", task.identity.is_some() || !task.identities.is_empty()),
                 ("action", !task.actions.is_empty()),
                 ("schedule", task.schedule.is_some()),
                 ("csi_plugin", task.csi_plugin_config.is_some()),
             ],
         );
         self.excuse(at, "it has no autoscaler", [("scaling", !task.scaling_policies.is_empty())]);
-        self.excuse(at, "it does not use Consul", [("consul", task.consul.is_some())]);
+        self.consul(at, &task.consul);
+        self.supplies(at, task);
         if let Some(resources) = &task.resources {
             let at = at.attr("resources");
             self.refuse(

@@ -1,6 +1,7 @@
 //! The nouns that every layer shares. They serialise as Nomad's JSON.
 
 mod allocation;
+mod artifact_source;
 mod catalogue;
 mod deployment;
 mod evaluation;
@@ -17,6 +18,7 @@ mod variable;
 mod window;
 
 pub use allocation::*;
+pub use artifact_source::*;
 pub use catalogue::*;
 pub use deployment::*;
 pub use evaluation::*;

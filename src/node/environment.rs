@@ -10,6 +10,7 @@ use crate::driver::Driver;
 use crate::model::{AllocatedPort, Node, Task, short_id};
 use crate::wire::Assigned;
 
+#[derive(Clone)]
 pub struct Environment {
     pub variables: BTreeMap<String, String>,
     /// Can be named in `${...}`, but reach the task through its driver.
@@ -107,7 +108,7 @@ impl Environment {
         }
     }
 
-    fn lookup(&self, name: &str) -> Option<&str> {
+    pub fn lookup(&self, name: &str) -> Option<&str> {
         let quoted = name.strip_prefix("env[\"").and_then(|rest| rest.strip_suffix("\"]"));
         let name = quoted.unwrap_or(name);
         let respelled = || name.starts_with("NOMAD_").then(|| self.variables.get(&clean(name)))?;

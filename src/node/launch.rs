@@ -11,7 +11,7 @@ use super::environment::Environment;
 use super::running::Running;
 use super::store::{Record, RunRecord};
 use super::tracked::{Tracked, Word};
-use super::{Backoff, Context, fingerprint, folders, ports};
+use super::{Backoff, Context, fingerprint, folders, ports, supply};
 use crate::driver::{
     Endpoint, Engine, GroupNetwork, NetworkSpec, TaskSpec, VolumeBind, passing, permanent,
     signal_number,
@@ -87,7 +87,7 @@ impl Launcher {
             return Err(permanent(format!("kill_signal `{}` is not a signal", task.kill_signal)));
         }
         let node = self.context.fingerprint.node();
-        let environment =
+        let mut environment =
             Environment::of(&word.assigned, task, node.clone(), &run.alloc_folder, driver);
         let volumes = volumes(alloc, group, task, &node, &environment)?;
 
@@ -112,6 +112,8 @@ impl Launcher {
         let network = self.open_network(alloc, group, dns.clone(), &environment).await?;
         *self.group_endpoint.lock() = network.as_ref().and_then(|it| it.endpoint.clone());
         drop(ports_checked);
+        let supplied = supply::gather(&self.context, running, task, &environment).await?;
+        environment.variables.extend(supplied);
 
         let mut config = task.config.clone().into_inner();
         config
@@ -136,6 +138,14 @@ impl Launcher {
 
     /// For a run that an earlier agent prepared.
     pub fn resume(&self, running: &Running) {
+        if let Some(assigned) = self.tracked.assigned()
+            && let Some(group) = assigned.job.group(&assigned.alloc.task_group)
+            && let Some(task) = group.task(&running.run.task)
+        {
+            let (node, folder) = (self.context.fingerprint.node(), &running.run.alloc_folder);
+            let environment = Environment::of(&assigned, task, node, folder, &*running.driver);
+            supply::resume(&self.context, running, task, &environment);
+        }
         if let Some(engine) = self.bridge.clone() {
             let (alloc, endpoint) = (self.alloc.clone(), self.group_endpoint.clone());
             running.beside(async move {
@@ -197,6 +207,10 @@ impl Launcher {
         if let (Some(engine), false) = (&self.bridge, tasks.is_empty()) {
             engine.close_network(alloc).await;
         }
+        futures_util::future::join_all(
+            tasks.iter().map(|it| supply::retire(&self.context, alloc, it)),
+        )
+        .await;
         let folder = self.context.store.folder_of(alloc);
         let release =
             move || tasks.iter().for_each(|task| folders::release_secrets(&folder.join(task)));

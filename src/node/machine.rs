@@ -125,7 +125,7 @@ fn default_route_interface() -> Option<String> {
 }
 
 /// Each interface's addresses, without the link-local ones of IPv6.
-fn addresses() -> Vec<(String, IpAddr)> {
+pub(super) fn addresses() -> Vec<(String, IpAddr)> {
     let mut found = Vec::new();
     let mut list = std::ptr::null_mut();
     // SAFETY: the list is read only between `getifaddrs` and `freeifaddrs`, and each address as the

@@ -129,6 +129,7 @@ pub async fn start(
     context.spawn(reports::deliver(context.clone()));
     context.spawn(fingerprint::keep_fresh(context.clone()));
     context.spawn(services::keep_consul_in_step(context.clone()));
+    context.spawn(supply::keep_own_token_valid(context.clone()));
     context.spawn(sweep::delete_dropped(context.clone()));
     context.spawn(sweep::relieve_pressure(context.clone()));
     for engine in context.drivers.engines() {

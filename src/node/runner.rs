@@ -284,9 +284,11 @@ impl Runner {
     fn release(&mut self, driver: Arc<dyn Driver>, run: Arc<Run>) {
         let task = run.task.clone();
         let is_dead = self.record.life.task(&task).is_none_or(|it| it.state == TaskPhase::Dead);
+        let context = self.context.clone();
         let work = tokio::spawn(async move {
             driver.release(&run).await;
             if is_dead {
+                super::supply::retire(&context, &run.alloc, &run.task).await;
                 let _ = tokio::task::spawn_blocking(move || {
                     folders::release_secrets(&run.task_folder())
                 })

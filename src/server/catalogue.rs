@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::http::{ApiError, Params};
 use crate::cluster::State;
 use crate::model::{Allocation, Node, ServiceInstance, ServiceRegistration};
 
@@ -43,19 +44,23 @@ pub fn listing(state: &State, is_wanted: impl Fn(Entry) -> bool) -> Value {
 /// `choose` is `COUNT|KEY`: that many instances, and for one key the same ones while they last.
 pub fn registrations(
     state: &State,
-    namespace: &str,
+    params: &Params,
     name: &str,
     choose: Option<&str>,
-) -> Result<Vec<ServiceRegistration>, String> {
-    let named =
-        entries(state).filter(|(alloc, it)| it.name == name && alloc.namespace == namespace);
-    let mut found: Vec<_> = named.map(|entry| registration(state, entry)).collect();
+) -> Result<Vec<ServiceRegistration>, ApiError> {
+    let is_named = |(alloc, it): &Entry| it.name == name && params.selects(&alloc.namespace, name);
+    let mut found = Vec::new();
+    for it in entries(state).filter(is_named).map(|entry| registration(state, entry)) {
+        found.extend(params.admits(&it)?.then_some(it));
+    }
     found.sort_by(|a, b| a.id.cmp(&b.id));
     if let Some(choose) = choose {
         let (count, key) = choose
             .split_once('|')
             .and_then(|(count, key)| Some((count.parse().ok()?, key)))
-            .ok_or("`choose` must be a count and a key, as in 2|abc")?;
+            .ok_or_else(|| {
+                ApiError::bad_request("`choose` must be a count and a key, as in 2|abc")
+            })?;
         found.sort_by_cached_key(|it| Sha256::digest(format!("{key}\0{}", it.id)).to_vec());
         found.truncate(count);
     }

@@ -51,7 +51,11 @@ fn reply(state: &State, keyring: &Keyring, node: &NodeId, lookup: &Lookup) -> Lo
     let answer = |query| asker.as_ref().ok_or_else(unknown)?.answer(query);
     let answers: Vec<_> = lookup.queries.iter().map(answer).collect();
     let digest = hex::encode(Sha256::digest(serde_json::to_vec(&answers).unwrap_or_default()));
-    LookupReply { digest, answers }
+    LookupReply {
+        digest,
+        index: state.variables_index().max(state.services_index()).max(1),
+        answers,
+    }
 }
 
 fn unavailable(error: std::io::Error) -> Unanswered {
@@ -100,10 +104,14 @@ impl<'a> Asker<'a> {
                 let found = listed.filter_map(|path| state.variable(namespace, &path));
                 found.map(|it| json!(it.without_items())).collect()
             }
-            Subject::NomadService => json!(
-                catalogue::registrations(state, namespace, name, query.option("choose"))
-                    .map_err(Unanswered::Refused)?
-            ),
+            Subject::NomadService => {
+                let wanted =
+                    json!({"namespace": namespace, "filter": query.option("filter").unwrap_or("")});
+                let params = serde_json::from_value(wanted)
+                    .map_err(|it| Unanswered::Refused(it.to_string()))?;
+                let found = catalogue::registrations(state, &params, name, query.option("choose"));
+                json!(found.map_err(|refusal| Unanswered::Refused(refusal.1))?)
+            }
             Subject::NomadServices => {
                 catalogue::listing(state, |(it, _)| it.namespace == *namespace)
             }

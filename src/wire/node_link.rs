@@ -54,6 +54,8 @@ pub struct Lookup {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LookupReply {
     pub digest: String,
+    /// Of the state that the answers come from.
+    pub index: u64,
     /// One for each query, in order.
     pub answers: Vec<Result<serde_json::Value, Unanswered>>,
 }

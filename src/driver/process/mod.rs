@@ -1,6 +1,6 @@
 //! `raw_exec` and `exec`: a process under a supervisor, in the second case isolated.
 
-mod account;
+pub mod account;
 mod cgroup;
 mod exec;
 mod launch;

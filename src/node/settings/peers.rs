@@ -55,9 +55,10 @@ impl Default for ArtifactLimits {
         Self {
             download_bytes: 100 << 30,
             unpacked_bytes: 100 << 30,
-            unpacked_files: 4096,
-            stall_timeout: Nanos::from_secs(30),
-            timeout: Nanos::from_mins(30),
+            unpacked_files: 100_000,
+            // As for pulling an image.
+            stall_timeout: Nanos::from_mins(2),
+            timeout: Nanos::from_mins(5),
         }
     }
 }

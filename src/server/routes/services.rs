@@ -5,7 +5,7 @@ use axum::extract::{Path, Query, State as With};
 use axum::routing::get;
 
 use crate::cluster::State;
-use crate::server::http::{ApiError, Params, Reply};
+use crate::server::http::{Params, Reply};
 use crate::server::{Server, catalogue};
 
 pub fn routes() -> Router<Server> {
@@ -22,7 +22,15 @@ struct Choice {
 
 async fn list(With(server): With<Server>, params: Params) -> Reply {
     let view = |state: &State| {
-        Ok(catalogue::listing(state, |(alloc, it)| params.selects(&alloc.namespace, &it.name)))
+        let mut admitted = std::collections::BTreeSet::new();
+        for entry in catalogue::entries(state)
+            .filter(|(alloc, it)| params.selects(&alloc.namespace, &it.name))
+        {
+            admitted.extend(
+                params.admits(&catalogue::registration(state, entry))?.then_some(&entry.1.id),
+            );
+        }
+        Ok(catalogue::listing(state, |(_, it)| admitted.contains(&it.id)))
     };
     params.answer(&server, State::services_index, view).await
 }
@@ -33,9 +41,7 @@ async fn instances(
     Query(choice): Query<Choice>,
     params: Params,
 ) -> Reply {
-    let view = |state: &State| {
-        catalogue::registrations(state, params.namespace(), &name, choice.choose.as_deref())
-            .map_err(ApiError::bad_request)
-    };
+    let view =
+        |state: &State| catalogue::registrations(state, &params, &name, choice.choose.as_deref());
     params.answer(&server, State::services_index, view).await
 }

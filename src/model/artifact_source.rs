@@ -1,0 +1,152 @@
+//! Where an artifact comes from, read as Nomad reads its `source` and `options`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use url::Url;
+
+const HTTP_OPTIONS: [&str; 3] = ["archive", "checksum", "filename"];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Getter {
+    Http,
+    Git,
+}
+
+/// It may hold credentials, so it has no `Debug`; `Display` is safe to print.
+#[derive(Clone)]
+pub struct ArtifactSource {
+    pub getter: Getter,
+    pub address: String,
+    /// What follows `//`: the part of an archive or a repository that is wanted.
+    pub subfolder: String,
+    /// Those that are for us. Over HTTP, the others are in the address.
+    pub options: BTreeMap<String, String>,
+    shown: String,
+}
+
+impl ArtifactSource {
+    /// The error completes "an artifact from".
+    pub fn parse(source: &str, options: BTreeMap<String, String>) -> Result<Self, String> {
+        let forced =
+            source.split_once("::").filter(|(name, _)| name.chars().all(char::is_alphanumeric));
+        let (forced, rest) = forced.map_or((None, source), |(name, rest)| (Some(name), rest));
+        let (text, is_git) = match rest.split_once(':') {
+            _ if rest.split('?').next().is_some_and(|it| it.contains("://")) => {
+                (rest.to_owned(), false)
+            }
+            // As in git@host:path, where the path is from the user's home.
+            Some((host, path)) if host.contains('@') && !host.contains('/') => {
+                (format!("ssh://{host}/{path}"), true)
+            }
+            _ if ["github.com/", "gitlab.com/", "bitbucket.org/"]
+                .iter()
+                .any(|it| rest.starts_with(it)) =>
+            {
+                (format!("https://{rest}"), true)
+            }
+            _ => {
+                return Err("an address that does not start with http://, https:// or git::".into());
+            }
+        };
+        let mut url: Url = text.parse().map_err(|_| "an address that is not a URL")?;
+        let getter = match (forced.or(is_git.then_some("git")), url.scheme()) {
+            (None | Some("http" | "https"), "http" | "https") => Getter::Http,
+            (Some("git"), "http" | "https" | "ssh") | (None | Some("git"), "git") => Getter::Git,
+            (None | Some("git"), scheme) => return Err(format!("`{scheme}://`")),
+            (Some(other), _) => return Err(format!("`{other}::`")),
+        };
+        let (path, subfolder) = url.path().split_once("//").unwrap_or((url.path(), ""));
+        let (path, subfolder) = (path.to_owned(), subfolder.to_owned());
+        url.set_path(&path);
+        let is_ours = |name: &str| getter == Getter::Git || HTTP_OPTIONS.contains(&name);
+        let (mut ours, theirs): (BTreeMap<_, _>, _) =
+            options.into_iter().partition(|(name, _)| is_ours(name));
+        // The rest of the query keeps its spelling, which a signature may cover.
+        let mut kept = Vec::new();
+        for pair in url.query().unwrap_or("").split('&') {
+            match url::form_urlencoded::parse(pair.as_bytes()).next() {
+                Some((name, value)) if is_ours(&name) => {
+                    _ = ours.entry(name.into()).or_insert(value.into())
+                }
+                Some(_) => kept.push(pair.to_owned()),
+                None => {}
+            }
+        }
+        url.set_query(Some(kept.join("&")).filter(|it| !it.is_empty()).as_deref());
+        if !theirs.is_empty() {
+            url.query_pairs_mut().extend_pairs(theirs);
+        }
+        let shown = format!(
+            "{}://{}",
+            url.scheme(),
+            &url[url::Position::BeforeHost..url::Position::AfterPath]
+        );
+        let address = match (is_git, url.scheme()) {
+            (true, "ssh") => {
+                format!("{}:{}", url.authority(), path.strip_prefix('/').unwrap_or(&path))
+            }
+            _ => url.into(),
+        };
+        Ok(Self { getter, address, subfolder, options: ours, shown })
+    }
+
+    pub fn file_name(&self) -> String {
+        let name = self.shown.splitn(4, '/').nth(3).unwrap_or("").rsplit('/').next().unwrap_or("");
+        percent_encoding::percent_decode_str(name).decode_utf8_lossy().into_owned()
+    }
+}
+
+impl fmt::Display for ArtifactSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.shown)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(source: &str) -> Result<ArtifactSource, String> {
+        ArtifactSource::parse(source, BTreeMap::new())
+    }
+
+    #[test]
+    fn each_spelling_finds_its_getter() {
+        for (source, getter, address, subfolder) in [
+            (
+                "https://h.test/a.zip//bin?sig=a%2fb&archive=zip",
+                Getter::Http,
+                "https://h.test/a.zip?sig=a%2fb",
+                "bin",
+            ),
+            ("git::https://h.test/a.git//x/y?ref=v1", Getter::Git, "https://h.test/a.git", "x/y"),
+            ("git@h.test:team/a.git?ref=v1", Getter::Git, "git@h.test:team/a.git", ""),
+            ("github.com/team/a", Getter::Git, "https://github.com/team/a", ""),
+        ] {
+            let found = parse(source).unwrap();
+            assert_eq!(
+                (found.getter, &*found.address, &*found.subfolder),
+                (getter, address, subfolder)
+            );
+        }
+    }
+
+    #[test]
+    fn nothing_comes_from_the_nodes_disk_and_no_credential_is_shown() {
+        for source in [
+            "/etc/x",
+            "file:///etc/x",
+            "git::file:///srv/a",
+            "git::/srv/a",
+            "git::../a",
+            "s3::https://h.test/a",
+        ] {
+            assert!(parse(source).is_err(), "{source}");
+        }
+        assert_eq!(
+            parse("https://u:secret@h.test/a?token=secret").unwrap().to_string(),
+            "https://h.test/a"
+        );
+    }
+}

@@ -1,0 +1,171 @@
+//! Reading and writing inside a task's folder. Tasks can change what is there at any moment, so
+//! every step goes from an open folder and follows no link.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{AtFlags, FileType, OFlags};
+
+const MAX_READ_BYTES: u64 = 16 << 20;
+
+/// A user and a group. `None` leaves it the agent's.
+pub type Owner = (Option<u32>, Option<u32>);
+
+/// A path below the task's own folder, or below the one that its group shares.
+#[derive(Clone)]
+pub struct Place {
+    root: PathBuf,
+    below: PathBuf,
+}
+
+impl Place {
+    /// A path is taken from the task's folder, with or without a leading slash.
+    pub fn find(
+        alloc_folder: &Path,
+        task: &str,
+        has_own_root: bool,
+        path: &str,
+    ) -> Result<Self, String> {
+        let outside = || format!("{path} is outside the task's folder and the group's `alloc`");
+        let (start, rest) = match Path::new(path).strip_prefix(alloc_folder) {
+            Ok(rest) => (None, rest),
+            Err(_) => (Some(OsStr::new(task)), Path::new(path)),
+        };
+        let mut parts = Vec::from_iter(start);
+        for part in rest.components() {
+            match part {
+                Component::Normal(name) => parts.push(name),
+                Component::ParentDir => drop(parts.pop().ok_or_else(outside)?),
+                _ => {}
+            }
+        }
+        let parts = match &parts[..] {
+            [own, shared, ..] if has_own_root && *own == task && *shared == "alloc" => &parts[1..],
+            all => all,
+        };
+        let (top, below) = parts
+            .split_first()
+            .filter(|(top, _)| **top == task || **top == "alloc")
+            .ok_or_else(outside)?;
+        Ok(Self { root: alloc_folder.join(top), below: below.iter().collect() })
+    }
+
+    pub fn below(root: &Path, path: &Path) -> io::Result<Self> {
+        let names = path.components().filter(|it| *it != Component::CurDir);
+        if !names.clone().all(|it| matches!(it, Component::Normal(_))) {
+            return Err(io::Error::other(format!("{} leads outside its folder", path.display())));
+        }
+        Ok(Self { root: root.to_owned(), below: names.collect() })
+    }
+
+    /// How many names lead from the root to it.
+    pub fn depth(&self) -> usize {
+        self.below.iter().count()
+    }
+
+    /// With a `mode`, the folders on the way are made where they are missing.
+    pub fn open_folder(&self, mode: Option<u32>) -> io::Result<File> {
+        let root = open_at(rustix::fs::CWD, self.root.as_os_str(), OFlags::DIRECTORY)?;
+        self.below.iter().try_fold(root, |parent, name| enter(&parent, name, mode))
+    }
+
+    pub fn open_parent(&self, mode: Option<u32>) -> io::Result<(File, &OsStr)> {
+        let name = self.below.file_name().ok_or(io::ErrorKind::IsADirectory)?;
+        let parent = Self {
+            root: self.root.clone(),
+            below: self.below.parent().unwrap_or(Path::new("")).into(),
+        };
+        Ok((parent.open_folder(mode)?, name))
+    }
+
+    pub fn read(&self) -> io::Result<Vec<u8>> {
+        let (parent, name) = self.open_parent(None)?;
+        let (file, mut content) = (open_at(&parent, name, OFlags::RDONLY)?, Vec::new());
+        if !file.metadata()?.is_file() {
+            return Err(io::Error::other("it is not a plain file"));
+        }
+        if file.take(MAX_READ_BYTES + 1).read_to_end(&mut content)? as u64 > MAX_READ_BYTES {
+            return Err(io::Error::other("it is over the limit of 16 MiB"));
+        }
+        Ok(content)
+    }
+
+    /// Not a file with other names, which may be somebody else's.
+    pub fn make_executable(&self) -> io::Result<()> {
+        let (parent, name) = self.open_parent(None)?;
+        let file = open_at(&parent, name, OFlags::RDONLY)?;
+        let found = file.metadata()?;
+        if found.is_file() && found.nlink() == 1 && found.mode() & 0o111 == 0 {
+            file.set_permissions(Permissions::from_mode(found.mode() & 0o777 | 0o111))?;
+        }
+        Ok(())
+    }
+
+    /// A reader sees the old content or the new, never a part.
+    pub fn write(&self, content: &[u8], mode: u32, (user, group): Owner) -> io::Result<()> {
+        let (parent, name) = self.open_parent(Some(0o755))?;
+        let draft = OsString::from(format!(".trueup-{}", uuid::Uuid::new_v4().simple()));
+        let mut file = create_at(&parent, &draft)?;
+        let mut fill = || {
+            file.write_all(content)?;
+            fchown(&file, user, group)?;
+            file.set_permissions(Permissions::from_mode(mode))?;
+            Ok(rustix::fs::renameat(&parent, &draft, &parent, name)?)
+        };
+        fill().inspect_err(|_| _ = rustix::fs::unlinkat(&parent, &draft, AtFlags::empty()))
+    }
+}
+
+fn open_at(parent: impl std::os::fd::AsFd, name: &OsStr, flags: OFlags) -> io::Result<File> {
+    let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    rustix::fs::openat(&parent, name, flags, 0o600.into()).map(File::from).map_err(|error| {
+        match rustix::fs::statat(&parent, name, AtFlags::SYMLINK_NOFOLLOW) {
+            Ok(found) if FileType::from_raw_mode(found.st_mode).is_symlink() => io::Error::other(
+                format!("{} is a symbolic link, and none is followed", name.display()),
+            ),
+            _ => error.into(),
+        }
+    })
+}
+
+pub fn create_at(parent: &File, name: &OsStr) -> io::Result<File> {
+    open_at(parent, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)
+}
+
+pub fn enter(parent: &File, name: &OsStr, mode: Option<u32>) -> io::Result<File> {
+    let made = mode.filter(|_| rustix::fs::mkdirat(parent, name, 0o700.into()).is_ok());
+    let folder = open_at(parent, name, OFlags::DIRECTORY)?;
+    if let Some(mode) = made {
+        folder.set_permissions(Permissions::from_mode(mode))?;
+    }
+    Ok(folder)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn found(has_own_root: bool, path: &str) -> Option<String> {
+        let place = Place::find(Path::new("/data/a"), "web", has_own_root, path).ok()?;
+        Some(place.root.join(place.below).to_str()?.to_owned())
+    }
+
+    #[test]
+    fn a_path_leads_into_the_tasks_folder_or_the_shared_one() {
+        for (has_own_root, path, expected) in [
+            (false, "local/x", "/data/a/web/local/x"),
+            (false, "/etc/x", "/data/a/web/etc/x"),
+            (false, "/data/a/web/secrets/x", "/data/a/web/secrets/x"),
+            (false, "local/../../alloc/x", "/data/a/alloc/x"),
+            (true, "/alloc/data/x", "/data/a/alloc/data/x"),
+        ] {
+            assert_eq!(found(has_own_root, path).as_deref(), Some(expected));
+        }
+        for path in ["../../b/web/x", "../db/secrets/x", "..", "/data/a/../b/alloc/x", "/../../x"] {
+            assert_eq!(found(false, path), None, "{path}");
+        }
+    }
+}

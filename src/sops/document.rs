@@ -1,0 +1,143 @@
+//! An encrypted file's structure: its entries in order, and what SOPS wrote beside them.
+
+use std::collections::BTreeMap;
+
+use regex::Regex;
+use serde_json::Value;
+use yaml_rust2::parser::{Event, Parser};
+use yaml_rust2::scanner::TScalarStyle;
+
+use super::Error;
+
+const MAX_DEPTH: usize = 64;
+
+pub enum Tree {
+    Scalar { value: Value, text: String },
+    List(Vec<Tree>),
+    Map(Vec<(String, Tree)>),
+}
+
+impl Tree {
+    pub fn text(&self) -> Option<&str> {
+        if let Self::Scalar { text, .. } = self { Some(text) } else { None }
+    }
+
+    /// Under the names that the dotenv format has for them.
+    fn flatten(self, name: String, into: &mut BTreeMap<String, String>) {
+        match self {
+            Self::Scalar { text, .. } => drop(into.insert(name, text)),
+            Self::List(items) => {
+                items
+                    .into_iter()
+                    .enumerate()
+                    .for_each(|(at, it)| it.flatten(format!("{name}__list_{at}"), into));
+            }
+            Self::Map(entries) => {
+                let inside = if name.is_empty() { name } else { name + "__map_" };
+                entries
+                    .into_iter()
+                    .for_each(|(key, it)| it.flatten(format!("{inside}{key}"), into));
+            }
+        }
+    }
+}
+
+pub struct Document {
+    pub entries: Vec<(String, Tree)>,
+    /// Each age recipient, and the data key as it is encrypted to that one.
+    pub recipients: Vec<(String, String)>,
+    settings: BTreeMap<String, String>,
+    /// A pattern for keys, and whether it picks what is encrypted or what is not.
+    rule: Option<(Regex, bool)>,
+}
+
+impl Document {
+    pub fn parse(name: &str, text: &str) -> Result<Self, Error> {
+        let text = text.trim_start_matches('\u{feff}');
+        let is_dotenv = text.lines().any(|line| line.starts_with("sops_mac="));
+        let parts = if is_dotenv { dotenv(text) } else { yaml(text) };
+        let parts = parts.filter(|(_, settings)| settings.contains_key("mac"));
+        let (entries, settings) = parts.ok_or_else(|| Error::NotEncrypted(name.into()))?;
+        let recipient = |(key, armored): (&String, &String)| {
+            let entry = key.strip_suffix("enc").filter(|it| it.contains("age__list_"))?;
+            Some((settings.get(&format!("{entry}recipient"))?.clone(), armored.clone()))
+        };
+        let recipients: Vec<_> = settings.iter().filter_map(recipient).collect();
+        if recipients.is_empty() || settings.keys().any(|key| key.starts_with("key_groups__list_1"))
+        {
+            return Err(Error::NotAge(name.into()));
+        }
+        let rule =
+            [("unencrypted", false), ("encrypted", true)].into_iter().find_map(|(kind, picks)| {
+                let suffix =
+                    settings.get(&format!("{kind}_suffix")).map(|it| regex::escape(it) + "$");
+                let pattern = suffix.or_else(|| settings.get(&format!("{kind}_regex")).cloned())?;
+                Some((Regex::new(&pattern).ok()?, picks))
+            });
+        Ok(Self { entries, recipients, settings, rule })
+    }
+
+    pub fn setting(&self, name: &str) -> Option<&str> {
+        self.settings.get(name).map(String::as_str)
+    }
+
+    /// `None` where comments decide, which are not read.
+    pub fn encrypts(&self, path: &[&str]) -> Option<bool> {
+        match &self.rule {
+            Some((pattern, picks)) => Some(path.iter().any(|key| pattern.is_match(key)) == *picks),
+            None if self.settings.keys().any(|it| it.ends_with("comment_regex")) => None,
+            None => Some(true),
+        }
+    }
+}
+
+type Parts = (Vec<(String, Tree)>, BTreeMap<String, String>);
+
+fn dotenv(text: &str) -> Option<Parts> {
+    let (mut entries, mut settings) = Parts::default();
+    for line in text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        let (key, value) = line.split_once('=')?;
+        let text = value.replace("\\n", "\n");
+        match key.strip_prefix("sops_") {
+            Some(setting) => drop(settings.insert(setting.to_owned(), text)),
+            None => {
+                entries.push((key.to_owned(), Tree::Scalar { value: text.as_str().into(), text }))
+            }
+        }
+    }
+    Some((entries, settings))
+}
+
+/// JSON too. SOPS writes no aliases.
+fn yaml(text: &str) -> Option<Parts> {
+    let (mut parser, mut open) = (Parser::new_from_str(text), vec![Vec::new()]);
+    loop {
+        let tree = match parser.next_token().ok()?.0 {
+            Event::Scalar(text, style, ..) => {
+                let typed =
+                    serde_json::from_str(&text).ok().filter(|_| style == TScalarStyle::Plain);
+                Tree::Scalar { value: typed.unwrap_or_else(|| text.as_str().into()), text }
+            }
+            Event::SequenceStart(..) | Event::MappingStart(..) if open.len() < MAX_DEPTH => {
+                open.push(Vec::new());
+                continue;
+            }
+            Event::SequenceEnd => Tree::List(open.pop()?),
+            Event::MappingEnd => {
+                let (mut items, mut entries) = (open.pop()?.into_iter(), Vec::new());
+                while let Some(key) = items.next() {
+                    entries.push((key.text()?.to_owned(), items.next()?));
+                }
+                Tree::Map(entries)
+            }
+            Event::SequenceStart(..) | Event::MappingStart(..) | Event::Alias(_) => return None,
+            Event::StreamEnd => break,
+            _ => continue,
+        };
+        open.last_mut()?.push(tree);
+    }
+    let Ok([Tree::Map(mut entries)]) = <[Tree; 1]>::try_from(open.pop()?) else { return None };
+    let (at, mut settings) = (entries.iter().position(|(key, _)| key == "sops")?, BTreeMap::new());
+    entries.remove(at).1.flatten(String::new(), &mut settings);
+    Some((entries, settings))
+}
