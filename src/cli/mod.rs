@@ -11,6 +11,7 @@ mod deployment;
 mod destroy;
 mod diagnostics;
 mod doctor;
+mod exec;
 mod exit;
 mod gc;
 #[cfg(test)]
@@ -82,6 +83,7 @@ enum Command {
     Status(status::Args),
     History(history::Args),
     Logs(logs::Args),
+    Exec(exec::Args),
     Promote(promote::Args),
     Rollback(rollback::Args),
     Restart(restart::Args),
@@ -123,6 +125,7 @@ fn dispatch(Cli { command, verbose, .. }: Cli) -> Result<Exit, Failure> {
         Command::Destroy(args) => block_on(destroy::run(args)),
         Command::Status(args) => block_on(status::run(args)),
         Command::History(args) => block_on(history::run(args)),
+        Command::Exec(args) => block_on(exec::run(args)),
         Command::Logs(args) => block_on(logs::run(args)),
         Command::Promote(args) => block_on(promote::run(args)),
         Command::Rollback(args) => block_on(rollback::run(args)),

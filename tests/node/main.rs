@@ -4,6 +4,9 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[path = "../support/nomad.rs"]
+mod nomad_agent;
+
 mod agent;
 mod http;
 mod images;
@@ -11,6 +14,7 @@ mod jobs;
 mod proxy;
 
 mod checks;
+mod commands;
 mod containers;
 mod disk;
 mod engine_faults;
