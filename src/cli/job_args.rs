@@ -43,18 +43,7 @@ impl ClusterArgs {
         if self.environment.is_none() && !std::path::Path::new("trueup.hcl").exists() {
             return Ok(None);
         }
-        let source = Source {
-            location: ".".to_owned(),
-            reference: None,
-            path: None,
-            environment: self.environment.clone(),
-            env_vars: Vec::new(),
-            var_files: Vec::new(),
-            vars: Vec::new(),
-            namespace: None,
-            allow_outside: false,
-            fetch_timeout: std::time::Duration::ZERO,
-        };
+        let source = Source { environment: self.environment.clone(), ..Source::at(".") };
         Ok(source.load_owner().map_err(diagnostics::failure)?.1.address)
     }
 

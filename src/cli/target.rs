@@ -105,6 +105,7 @@ fn remote(address: String, with_credentials: bool) -> Result<Remote, Failure> {
     let mut remote = Remote {
         address,
         region: set("NOMAD_REGION"),
+        namespace: set("NOMAD_NAMESPACE"),
         authorities: authorities()?,
         server_name: set("NOMAD_TLS_SERVER_NAME"),
         skip_verify: set("NOMAD_SKIP_VERIFY")

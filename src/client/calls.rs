@@ -11,7 +11,7 @@ use super::{Answer, Client, ClientError, optional};
 use crate::model::{Allocation, DEFAULT_NAMESPACE, Deployment, Evaluation, Job, JobKey, Variable};
 use crate::wire::{
     AgentInfo, DispatchRequest, JobPreview, JobStub, JobSummary, PlanReply, PreviewRequest,
-    PullProgress, RegisterRequest, RevertRequest, WriteReply,
+    PullProgress, RERUN_META, RegisterRequest, RevertRequest, WriteReply,
 };
 
 /// A version with a tag never counts as unchanged in Nomad, so a retry sets one for a moment.
@@ -34,6 +34,9 @@ struct Versions {
 impl Client {
     /// In every namespace.
     pub async fn jobs(&self) -> Answer<Vec<JobStub>> {
+        if let Some(namespace) = &self.0.namespace {
+            self.check_sight_of_jobs(namespace).await?;
+        }
         self.list(self.request(Method::GET, "jobs", "*")).await
     }
 
@@ -111,19 +114,28 @@ impl Client {
     async fn submit(
         &self,
         key: &JobKey,
-        job: Value,
+        mut job: Value,
         expect_index: u64,
         force: bool,
     ) -> Answer<Job> {
+        if force && self.is_nomad() && job["Type"] == "sysbatch" {
+            job["Meta"][RERUN_META] = expect_index.to_string().into();
+        }
         let request = json!({"Job": job, "EnforceIndex": true, "JobModifyIndex": expect_index, "Force": force});
         let stored = self.submit_once(key, &request).await?;
         if !force || stored.job_modify_index() != expect_index {
             return Ok(stored);
         }
         let tag = |method| self.job_request(method, key, RETRY_TAG);
-        // One may be left from a run that was cut short.
-        let _ = self.perform(tag(Method::DELETE)).await;
-        self.perform(tag(Method::PUT).json(&json!({"Version": stored.version()}))).await?;
+        let set_tag = || self.perform(tag(Method::PUT).json(&json!({"Version": stored.version()})));
+        match set_tag().await {
+            // It is left from a run that was cut short.
+            Err(ClientError::Rejected(why)) if why.contains("already exists") => {
+                self.perform(tag(Method::DELETE)).await?;
+                set_tag().await?;
+            }
+            set => set?,
+        }
         let forced = self.submit_once(key, &request).await;
         self.perform(tag(Method::DELETE)).await.and(forced)
     }

@@ -124,7 +124,7 @@ impl Refusal {
             (_, ["client", "fs", "logs", _]) => "read-logs",
             (_, ["client", "allocation", _, "exec"]) => "alloc-exec",
             (_, ["client", "allocation", _, "restart"]) => "alloc-lifecycle",
-            (_, ["job", _, "plan"]) => "plan-job",
+            (_, ["job", _, "plan"]) => "plan-job` or `submit-job",
             (_, ["job", _, "dispatch"]) => "dispatch-job",
             ("GET", ["job" | "allocations" | "allocation" | "evaluation" | "client", ..]) => {
                 "read-job"

@@ -52,6 +52,7 @@ struct Connection {
     base: String,
     name: String,
     region: Option<String>,
+    namespace: Option<String>,
     has_token: bool,
     /// Known once it has been asked for the agent's own route.
     is_nomad: OnceLock<bool>,
@@ -93,6 +94,7 @@ impl Client {
             base,
             name: name.to_owned(),
             region: remote.region.clone(),
+            namespace: remote.namespace.clone(),
             has_token: remote.token.is_some(),
             is_nomad: OnceLock::new(),
             requests: Semaphore::new(REQUESTS_AT_ONCE),

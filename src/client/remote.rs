@@ -14,6 +14,8 @@ pub struct Remote {
     /// `user:password`, for a proxy in front of the cluster.
     pub basic_auth: Option<String>,
     pub region: Option<String>,
+    /// One that the user has named, and so expects listings to cover.
+    pub namespace: Option<String>,
     /// PEM.
     pub authorities: Option<Vec<u8>>,
     /// PEM: the certificate and its key.

@@ -3,6 +3,7 @@
 //! turn an adoption into an update.
 
 use crate::model::{Connect, Constraint, Identity, Job, List, Nanos, Service, Task, TaskGroup};
+use crate::wire::RERUN_META;
 
 /// `stored` without what Nomad made of it, as far as `written` does not say the same. Both have
 /// their defaults filled in.
@@ -14,6 +15,7 @@ pub fn undo(mut stored: Job, written: &Job) -> Job {
     }
     // The client refuses a job for another region, and `global` stands for any.
     stored.region.clone_from(&written.region);
+    stored.meta.retain(|key, _| key != RERUN_META || written.meta.contains_key(key));
     let (no_group, no_task) = (TaskGroup::default(), Task::default());
     for group in &mut stored.task_groups {
         let written = written.group(&group.name).unwrap_or(&no_group);

@@ -158,8 +158,21 @@ impl JobView {
     }
 
     fn of_batch<'a>(&'a self, job: &Job) -> Outlook<'a> {
-        let current = self.current(job);
         let known = self.summary.outcome.as_ref();
+        let mut current = self.current(job);
+        let is_short = self
+            .evaluations
+            .iter()
+            .max_by_key(|eval| eval.create_index)
+            .is_some_and(|it| !it.shortfalls.is_empty());
+        // Nomad lets the last run of a sysbatch job stand for a version that has the same tasks.
+        let last_run_stands =
+            known.is_none() && job.kind().is_system() && current.is_empty() && !is_short;
+        if last_run_stands {
+            let ended = || self.allocations.iter().filter(|alloc| alloc.has_ended());
+            let last = ended().map(|alloc| alloc.job_version).max();
+            current = ended().filter(|alloc| Some(alloc.job_version) == last).collect();
+        }
         let with_status =
             |status| current.iter().copied().filter(move |alloc| alloc.client_status == status);
         let succeeded =
@@ -177,6 +190,11 @@ impl JobView {
             true => succeeded.max(current.len() as u32),
             false => job.task_groups.iter().map(TaskGroup::count).sum(),
         };
+        if last_run_stands && succeeded > 0 {
+            return Outlook::Reached(
+                "not run again: it has succeeded with the same tasks".to_owned(),
+            );
+        }
         let blockage = self.blockage(job);
         if known.map_or(succeeded >= wanted && blockage.is_none(), |it| it.finished) {
             return Outlook::Reached("succeeded".to_owned());

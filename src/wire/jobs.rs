@@ -6,6 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{EvalId, Job, JobKey, JobKind, Shortfalls, null_as_default};
 
+/// Nomad runs a sysbatch job again only if its tasks change, and this key in its `meta` changes them.
+pub const RERUN_META: &str = "trueup_rerun";
+
 /// A job in a listing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]

@@ -298,7 +298,7 @@ fn settings(options: &Options, folder: &Path, [http, rpc, serf]: [u16; 3]) -> St
     let data_dir: PathBuf = folder.join("data");
     let has_client = options.kind != Kind::ServerOnly;
     let denied_drivers = if options.docker { "java,qemu" } else { "docker,java,qemu" };
-    let secured = options.secured;
+    let (secured, folder) = (options.secured, folder.display());
     format!(
         r#"
 bind_addr            = "127.0.0.1"
@@ -319,6 +319,7 @@ advertise {{
 }}
 
 consul {{
+  address          = "unix://{folder}/no-consul.sock"
   auto_advertise   = false
   server_auto_join = false
   client_auto_join = false

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::{nodes, shapes};
 use crate::cluster::{JobEntry, State};
 use crate::server::http::{ApiError, Params, Reply};
-use crate::server::{Server, views};
+use crate::server::{Server, catalogue, views};
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const TOPICS: [&str; 6] = ["Allocation", "Deployment", "Evaluation", "Job", "Node", "Service"];
@@ -115,6 +115,21 @@ impl Reader {
             });
             self.tell_of_set("Node", state.nodes_index(), all);
         }
+        if is_first || state.services_index() > self.seen {
+            let all = catalogue::entries(state)
+                .map(|entry| catalogue::registration(state, entry))
+                .map(|it| {
+                    (
+                        Subject::new(
+                            "Service",
+                            &it.namespace,
+                            &[&it.id, &it.job_id, &it.service_name],
+                        ),
+                        json!(it),
+                    )
+                });
+            self.tell_of_set("Service", state.services_index(), all);
+        }
         self.seen = state.index();
     }
 
@@ -140,7 +155,9 @@ impl Reader {
         }
         for it in state.allocs_of(entry).filter(|it| it.modify_index > seen) {
             let subject = about("Allocation", &[&it.id, &key.id, &it.deployment_id]);
-            self.tell(&subject, "AllocationUpdated", it.modify_index, || json!(it));
+            self.tell(&subject, "AllocationUpdated", it.modify_index, || {
+                shapes::with(it, json!({"Services": null}))
+            });
         }
     }
 

@@ -73,11 +73,13 @@ pub fn whole_allocation(state: &State, alloc: &Allocation) -> Value {
         [json!({"Mode": mode, "IP": first.host_ip, "DynamicPorts": shared.ports})]
     });
     let more = json!({
-        "Job": job,
-        "Resources": resources(&Vec::from_iter(tasks.values()), shared.disk_mb),
-        "TaskResources": Map::from_iter(tasks.iter().map(|(name, task)| (name.clone(), resources(&[task], 0)))),
-        "Metrics": {},
-    });
+            "Job": job,
+            "Resources": resources(&Vec::from_iter(tasks.values()), shared.disk_mb),
+            "TaskResources": Map::from_iter(tasks.iter().map(|(name, task)| (name.clone(), resources(&[task], 0)))),
+            "Metrics": {},
+    // Nomad's clients expect another shape under this name.
+    "Services": null,
+        });
     let mut whole = with(alloc, more);
     whole["AllocatedResources"]["Shared"]["Networks"] = json!(network);
     whole
