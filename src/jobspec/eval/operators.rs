@@ -1,11 +1,17 @@
 //! Arithmetic, comparison, logic and `? :`.
 
-use bigdecimal::Zero;
+use bigdecimal::{BigDecimal, Zero};
 
 use super::{Evaluated, Evaluator, Scope};
 use crate::jobspec::Span;
 use crate::jobspec::syntax::{BinaryOperator, Expr, UnaryOperator};
 use crate::jobspec::value::{Number, Type, Value, unify};
+
+/// Each step rounds, as it does in Nomad.
+fn remainder(a: &BigDecimal, b: &BigDecimal) -> Result<Number, String> {
+    let times = Number::quotient(a, b)?.decimal().with_scale(0);
+    Number::rounded(a - Number::rounded(b * times)?.exact())
+}
 
 impl Evaluator<'_> {
     pub(super) fn unary(
@@ -46,14 +52,14 @@ impl Evaluator<'_> {
             Plus | Minus | Mul | Div | Mod => {
                 let (a, b) = numbers()?;
                 let inputs = [a.clone().into(), b.clone().into()];
-                let (a, b) = (a.decimal(), b.decimal());
+                let (a, b) = (a.exact(), b.exact());
                 let result = match operator {
                     Plus => Number::rounded(a + b),
                     Minus => Number::rounded(a - b),
                     Mul => Number::rounded(a * b),
                     _ if b.is_zero() => Err("division by zero".into()),
-                    Div => Number::new(a / b),
-                    _ => Number::rounded(a % b),
+                    Div => Number::quotient(&a, &b),
+                    _ => remainder(&a, &b),
                 };
                 let span = left.span.through(right.span);
                 let value = result.map_err(|message| self.error(span, message))?.into();

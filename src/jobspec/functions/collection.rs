@@ -24,8 +24,11 @@ pub const FUNCTIONS: &[Function] = &[
         Ok(Value::list(items.into_iter().filter(|it| *it != Value::Null && *it != "".into())))
     }),
     function("concat", 1..=MANY, concat),
-    function("contains", 2..=2, |args| Ok(Value::Bool(args.items(0)?.contains(&args.values[1]))))
-        .costing(|_, bytes| bytes / 8),
+    function("contains", 2..=2, |args| match &args.values[1] {
+        Value::Null => Err("it cannot look for null".into()),
+        wanted => Ok(Value::Bool(args.items(0)?.contains(wanted))),
+    })
+    .costing(|_, bytes| bytes / 8),
     function("distinct", 1..=1, |args| {
         let mut seen = BTreeSet::new();
         Ok(Value::list(args.list(0)?.into_iter().filter(|item| seen.insert(item.clone()))))
@@ -178,7 +181,7 @@ fn range(args: &Args) -> Returned {
             return Err(format!("a range is limited to {LONGEST_RANGE} values").into());
         }
         items.push(next.clone());
-        next = Number::rounded(next.decimal() + step.decimal())?;
+        next = Number::rounded(next.exact() + step.exact())?;
     }
     Ok(Value::list(items))
 }

@@ -110,7 +110,10 @@ impl<'a> Verb<'a> {
                 let text: String = value.to_text()?.graphemes(true).take(length).collect();
                 if self.letter == 'q' { to_json(&text.into()) } else { text }
             }
-            _ => return self.number(value.to_number()?.decimal()),
+            ('g' | 'G', _) if self.precision.is_none() => {
+                return self.number(value.to_number()?.decimal());
+            }
+            _ => return self.number(&value.to_number()?.exact()),
         };
         Ok(self.pad("", &text))
     }

@@ -10,7 +10,9 @@ pub const FUNCTIONS: &[Function] = &[
     function("chomp", 1..=1, |args| Ok(args.text(0)?.trim_end_matches(['\r', '\n']).into())),
     function("indent", 2..=2, indent),
     function("join", 2..=MANY, join),
-    function("lower", 1..=1, |args| Ok(recase(&args.text(0)?, char::to_lowercase).into())),
+    function("lower", 1..=1, |args| {
+        Ok(recase(&args.text(0)?.replace('İ', "i"), char::to_lowercase).into())
+    }),
     function("regex_replace", 3..=3, regex_replace).costing(regex_work),
     function("replace", 3..=3, |args| replace(&args.text(0)?, &args.text(1)?, &args.text(2)?)),
     function("reverse", 1..=1, reverse),
@@ -88,6 +90,8 @@ fn split(args: &Args) -> Returned {
 
 fn substr(args: &Args) -> Returned {
     let (text, offset, length) = (args.text(0)?, args.whole::<isize>(1)?, args.whole::<isize>(2)?);
+    // Counted from the end, Nomad takes a length of 0 for "the rest".
+    let length = if offset < 0 && length == 0 { -1 } else { length };
     let from_end = || text.graphemes(true).count().saturating_add_signed(offset);
     let rest = text.graphemes(true).skip(offset.try_into().unwrap_or_else(|_| from_end()));
     Ok(rest.take(length.try_into().unwrap_or(usize::MAX)).collect::<String>().into())
@@ -122,14 +126,15 @@ pub fn compile_regex(pattern: &str) -> Result<Regex, String> {
     })
 }
 
-/// In Go, `\w` and its kin are ASCII, and a brace that starts no repetition is itself.
+/// In Go, `\w` and its kin are ASCII, a brace that starts no repetition is itself, `\Q` quotes,
+/// and classes neither nest nor have operators.
 fn from_go_syntax(pattern: &str) -> String {
     let is_repetition = |rest: &str| {
         let after = rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',');
         rest.starts_with(|c: char| c.is_ascii_digit()) && after.starts_with('}')
     };
     let mut out = String::new();
-    let mut chars = pattern.chars();
+    let (mut chars, mut in_class) = (pattern.chars(), false);
     while let Some(c) = chars.next() {
         match c {
             '\\' => match chars.next() {
@@ -140,12 +145,33 @@ fn from_go_syntax(pattern: &str) -> String {
                 Some('s') => out += r"[\t\n\f\r ]",
                 Some('S') => out += r"[^\t\n\f\r ]",
                 Some('b') => out += r"(?-u:\b)",
+                Some('Q') => {
+                    let (quoted, rest) =
+                        chars.as_str().split_once(r"\E").unwrap_or((chars.as_str(), ""));
+                    out += &regex::escape(quoted);
+                    chars = rest.chars();
+                }
                 Some(plain @ ('<' | '>')) => out.push(plain),
                 Some(class @ ('p' | 'P' | 'x')) => {
                     out.extend(['\\', class].into_iter().chain(chars.next()))
                 }
                 other => out.extend(['\\'].into_iter().chain(other)),
             },
+            '[' if !in_class => {
+                in_class = true;
+                let start = ["^]", "^", "]"].into_iter().find(|it| chars.as_str().starts_with(it));
+                out.push('[');
+                out.extend(chars.by_ref().take(start.map_or(0, str::len)));
+            }
+            '[' if chars.as_str().starts_with(':') && chars.as_str().contains(":]") => {
+                out.push('[');
+                out.extend(chars.by_ref().take_while(|&c| c != ']').chain([']']));
+            }
+            '[' | '&' | '~' if in_class => out.extend(['\\', c]),
+            ']' => {
+                in_class = false;
+                out.push(c);
+            }
             '{' if !is_repetition(chars.as_str()) => out += r"\{",
             _ => out.push(c),
         }

@@ -13,6 +13,8 @@ pub use number::Number;
 
 /// What a value counts for towards the limits, besides its text.
 const NODE_BYTES: usize = 64;
+/// A fraction counts for more, since arithmetic on it is slow.
+const FRACTION_BYTES: usize = 2 << 10;
 
 pub type Entries = BTreeMap<Arc<str>, Value>;
 
@@ -60,9 +62,30 @@ impl Value {
         if kind == SequenceKind::Set {
             items.sort();
             items.dedup();
+            if items.iter().any(|item| item.depth() > 0) {
+                items.sort_by_cached_key(Self::place_in_set);
+            }
         }
         let (bytes, depth) = measure(items.iter());
         Self::Sequence(kind, Arc::new(Measured { items, bytes, depth }))
+    }
+
+    /// Nomad orders a set of collections by their text, so that 10 comes before 9.
+    fn place_in_set(&self) -> String {
+        let ended = |item: &Self| item.place_in_set() + ";";
+        match self {
+            Self::Null => "~".into(),
+            Self::Bool(truth) => if *truth { "T" } else { "F" }.into(),
+            Self::Number(number) => number.to_string(),
+            Self::String(text) => format!("{text:?}"),
+            Self::Sequence(_, it) => {
+                format!("[{}]", it.items.iter().map(ended).collect::<String>())
+            }
+            Self::Mapping(_, it) => {
+                let entries = it.items.iter().map(|(key, item)| format!("{key:?}:{}", ended(item)));
+                format!("{{{}}}", entries.collect::<String>())
+            }
+        }
     }
 
     pub fn tuple(items: impl IntoIterator<Item = Self>) -> Self {
@@ -88,6 +111,7 @@ impl Value {
             Self::String(text) => NODE_BYTES + text.len(),
             Self::Sequence(_, it) => it.bytes,
             Self::Mapping(_, it) => it.bytes,
+            Self::Number(number) if !number.is_cheap() => FRACTION_BYTES,
             _ => NODE_BYTES,
         }
     }
