@@ -1,8 +1,16 @@
 //! Rules for a group's own settings, and for its volumes.
 
-use super::{Checker, network, placement, policy, service, task};
+use super::{Checker, connect, network, placement, policy, service, task};
 use crate::jobspec::SpecPath;
 use crate::model::{Disconnect, Job, JobKind, Nanos, Scaling, TaskGroup, Volume};
+
+const HOST_ACCESS_MODES: [&str; 5] = [
+    "",
+    "single-node-reader-only",
+    "single-node-writer",
+    "single-node-single-writer",
+    "single-node-multi-writer",
+];
 
 pub fn check(c: &mut Checker, job: &Job, group: &TaskGroup, written: &TaskGroup, at: &SpecPath) {
     let kind = job.kind();
@@ -44,9 +52,10 @@ pub fn check(c: &mut Checker, job: &Job, group: &TaskGroup, written: &TaskGroup,
     policy::check(c, job, group, written, at);
     network::check(c, group, at);
     service::check_group(c, group, at);
+    connect::check_group(c, kind, group, at);
 
     c.ensure(
-        !group.tasks.is_empty(),
+        !group.tasks.is_empty() || connect::adds_task(group),
         at,
         format_args!("group `{}` needs at least one `task`", group.name),
     );
@@ -63,6 +72,9 @@ pub fn check(c: &mut Checker, job: &Job, group: &TaskGroup, written: &TaskGroup,
         let is_last_of_name = !group.tasks[index + 1..].iter().any(|other| other.name == it.name);
         let at = if is_last_of_name { at.block("task", &it.name) } else { at.nth("task", index) };
         task::check(c, kind, group, it, &at);
+        let written = as_written.resources.as_ref();
+        let has_no_cpu = written.is_some_and(|it| it.cpu.is_none() && it.cores == Some(0));
+        c.require(!has_no_cpu, &at.attr("resources"), "cores", "of 0 needs `cpu`");
         // Nomad checks only the group's policy.
         if let (Some(restart), Some(_)) = (&it.restart_policy, &as_written.restart_policy) {
             c.as_warnings(|c| policy::restart(c, restart, &at.attr("restart")));
@@ -130,6 +142,10 @@ fn scaling(c: &mut Checker, it: &Scaling, count: u32, at: &SpecPath) {
 fn volume(c: &mut Checker, it: &Volume, kind: JobKind, group: &TaskGroup, at: &SpecPath) {
     c.one_of(&it.volume_type, &["", "host", "csi"], at, "type");
     c.present(&it.source, at, "source");
+    let mut mounts = group.tasks.iter().flat_map(|task| &task.volume_mounts);
+    if mounts.any(|mount| mount.volume.as_ref() == Some(&it.name)) {
+        c.present(&it.volume_type, at, "type");
+    }
     if it.per_alloc {
         let has_canaries = group.update.as_ref().is_some_and(|update| update.resolve().canary > 0);
         c.require(
@@ -167,12 +183,7 @@ fn volume(c: &mut Checker, it: &Volume, kind: JobKind, group: &TaskGroup, at: &S
         }
         "host" => {
             c.require(it.mount_options.is_none(), at, "mount_options", "is only for a CSI volume");
-            c.require(
-                !mode.starts_with("multi-node"),
-                at,
-                "access_mode",
-                "of a host volume cannot be multi-node",
-            );
+            c.one_of(mode, &HOST_ACCESS_MODES, at, "access_mode");
         }
         _ => {}
     }

@@ -37,7 +37,7 @@ pub fn check(c: &mut Checker, job: &Job, written: &Job) {
     c.require(!job.id.contains([' ', '\0']), at, "id", "cannot contain a space or a NUL");
     c.require(!job.name.contains('\0'), at, "name", "cannot contain a NUL");
     c.one_of(
-        job.job_type.as_deref().unwrap_or_default(),
+        written.job_type.as_deref().unwrap_or(job.kind().as_str()),
         &JobKind::ALL.map(JobKind::as_str),
         at,
         "type",
@@ -111,6 +111,7 @@ fn launchers(c: &mut Checker, job: &Job, at: &SpecPath) {
 }
 
 fn schedule(c: &mut Checker, periodic: &Periodic, at: &SpecPath) {
+    c.one_of(periodic.spec_type.as_deref().unwrap_or_default(), &["cron"], at, "spec_type");
     let single = periodic.spec.as_ref().filter(|spec| !spec.is_empty());
     c.require(single.is_some() || !periodic.specs.is_empty(), at, "crons", "is required");
     c.require(

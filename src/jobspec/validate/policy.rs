@@ -156,9 +156,14 @@ fn shortest_interval(it: &ResolvedReschedule) -> Nanos {
             });
             last.saturating_add(1)
         }
-        DelayFunction::Fibonacci => further
-            .fold((0, delay), |(before, time), _| (time, time.saturating_add(before)))
-            .1
-            .min(ceiling),
+        DelayFunction::Fibonacci => {
+            let (mut before, mut time, mut is_capped) = (0, delay, false);
+            for _ in further {
+                let next = time.saturating_add(if is_capped { ceiling } else { before });
+                (before, time) = (time, if is_capped { next } else { next.min(ceiling) });
+                is_capped |= next > ceiling;
+            }
+            time
+        }
     })
 }

@@ -27,7 +27,6 @@ pub fn check_group(c: &mut Checker, group: &TaskGroup, at: &SpecPath) {
         Owner { group, task: None, ports: network::labels(group, None) },
         at,
     );
-    connect::check_group(c, group, at);
 }
 
 pub fn check_task(c: &mut Checker, group: &TaskGroup, task: &Task, at: &SpecPath) {
@@ -89,7 +88,16 @@ fn service(c: &mut Checker, it: &Service, owner: &Owner, at: &SpecPath) {
             ONLY_IN_CONSUL,
         );
     }
-    if owner.task.is_some() {
+    if let Some(identity) = it.identity.as_ref().filter(|_| it.provider() == "consul") {
+        c.require(!identity.audience.is_empty(), &at.attr("identity"), "aud", "is required");
+    }
+    if let Some(task) = owner.task {
+        c.require(
+            it.task_name == task.name,
+            at,
+            "task",
+            "can name only the task that the service is in",
+        );
         c.require(
             it.connect.is_none(),
             at,

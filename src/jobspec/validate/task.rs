@@ -70,7 +70,7 @@ pub fn signal(c: &mut Checker, name: &str, at: &SpecPath, setting: &str) {
     }
 }
 
-fn stopping(c: &mut Checker, kind: JobKind, group: &TaskGroup, task: &Task, at: &SpecPath) {
+pub fn stopping(c: &mut Checker, kind: JobKind, group: &TaskGroup, task: &Task, at: &SpecPath) {
     signal(c, &task.kill_signal, at, "kill_signal");
     c.not_negative(Some(task.kill_timeout().0), at, "kill_timeout");
     c.not_negative(Some(task.shutdown_delay.0), at, "shutdown_delay");
@@ -118,7 +118,7 @@ fn resources(c: &mut Checker, it: &Resources, at: &SpecPath) {
     }
 }
 
-fn storage(c: &mut Checker, group: &TaskGroup, task: &Task, at: &SpecPath) {
+pub fn storage(c: &mut Checker, group: &TaskGroup, task: &Task, at: &SpecPath) {
     let (logs, logs_at) = (task.logs(), &at.attr("logs"));
     c.require(logs.max_files >= 1, logs_at, "max_files", "must be at least 1");
     c.require(logs.max_file_size_mb >= 1, logs_at, "max_file_size", "must be at least 1");
@@ -140,7 +140,7 @@ fn storage(c: &mut Checker, group: &TaskGroup, task: &Task, at: &SpecPath) {
         c.present(&text(&mount.destination), &at, "destination");
         c.one_of(
             &text(&mount.propagation_mode),
-            &["private", "host-to-task", "bidirectional"],
+            &["", "private", "host-to-task", "bidirectional"],
             &at,
             "propagation_mode",
         );
@@ -175,7 +175,7 @@ fn artifact(c: &mut Checker, it: &Artifact, at: &SpecPath) {
     }
 }
 
-fn credentials(c: &mut Checker, task: &Task, at: &SpecPath) {
+pub fn credentials(c: &mut Checker, task: &Task, at: &SpecPath) {
     if let Some(vault) = &task.vault {
         let (at, mode) = (&at.attr("vault"), vault.change_mode.as_deref().unwrap_or_default());
         c.one_of(mode, &["", "noop", "restart", "signal"], at, "change_mode");
