@@ -15,6 +15,9 @@ pub fn load(source: &Source, verbose: bool) -> Result<Desired, Failure> {
             output::note(&format!("passed over {}: {reason}", inert(path)));
         }
     }
+    if let Some(tag) = &desired.revision.tag {
+        output::note(&format!("the highest tag in the range is {}", inert(tag)));
+    }
     print(&desired.warnings);
     Ok(desired)
 }
@@ -23,6 +26,7 @@ pub fn load(source: &Source, verbose: bool) -> Result<Desired, Failure> {
 pub fn failure(error: LoadError) -> Failure {
     match error {
         LoadError::Unreachable(message) => Failure::new(Exit::Unreachable, inert(&message)),
+        LoadError::Refused(message) => Failure::new(Exit::Refused, inert(&message)),
         LoadError::Invalid(diagnostics) => refuse(&diagnostics),
     }
 }

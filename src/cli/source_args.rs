@@ -11,7 +11,7 @@ pub struct SourceArgs {
     #[arg(default_value = ".")]
     source: String,
 
-    /// Read this branch, tag or commit instead of the working tree
+    /// Read this branch, tag, commit or range of versions ('^1.2') instead of the working tree
     #[arg(long = "ref", value_name = "REF")]
     reference: Option<String>,
 
@@ -22,6 +22,10 @@ pub struct SourceArgs {
     /// Give up on fetching a git URL after this long
     #[arg(long, value_name = "DURATION", default_value_t = Source::DEFAULT_FETCH_TIMEOUT)]
     fetch_timeout: Nanos,
+
+    /// Read only commits that one of the SSH keys in this file has signed
+    #[arg(long, value_name = "FILE", env = "TRUEUP_ALLOWED_SIGNERS")]
+    allowed_signers: Option<PathBuf>,
 
     #[command(flatten)]
     values: ValueArgs,
@@ -62,6 +66,7 @@ impl SourceArgs {
                 .ok()
                 .filter(|it| !it.is_empty() && it != "*"),
             fetch_timeout: self.fetch_timeout.to_std(),
+            allowed_signers: self.allowed_signers.clone(),
             ..self.values.source_at(&self.source)
         }
     }

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::path::Path;
 use std::rc::Rc;
 
 use globset::GlobSet;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
+use super::checkout::Index;
 use super::open::Opened;
 use super::settings;
 use super::tree::{self, Kind, Resolved};
@@ -15,6 +17,7 @@ use crate::jobspec::{Diagnostic, decode_lossily, limits};
 const JOB_ENDINGS: [&str; 4] = [".nomad", ".hcl", ".job", ".json"];
 const TEMPLATE_ENDINGS: [&str; 6] = [".tpl", ".tmpl", ".tftpl", ".j2", ".levant", ".erb"];
 const TOOL_FOLDERS: [&str; 2] = [".terraform", "node_modules"];
+const CHECK_IT_OUT: &str = "for a submodule, run `git submodule update --init --recursive`";
 /// Files and folders in one source.
 const MOST_ENTRIES: usize = 1_000_000;
 
@@ -28,7 +31,7 @@ pub enum PassedOver {
     Template,
     Settings,
     ToolFolder,
-    Submodule,
+    NotCheckedOut,
     /// A link to a folder, or to a file that is read under its own name.
     Link,
     /// Says what the file seems to be.
@@ -47,7 +50,7 @@ impl fmt::Display for PassedOver {
             }
             Self::Settings => "trueup's own settings",
             Self::ToolFolder => "a folder that a tool fills",
-            Self::Submodule => "a submodule",
+            Self::NotCheckedOut => "not checked out",
             Self::Link => "a symbolic link",
             Self::NoJob(kind) => kind,
         })
@@ -81,7 +84,7 @@ impl Ignores {
 struct Walk<'a> {
     opened: &'a Opened,
     exclude: &'a GlobSet,
-    tracked: BTreeSet<String>,
+    index: Index,
     found: Found,
 }
 
@@ -97,11 +100,23 @@ pub fn is_editor_file(name: &str) -> bool {
 }
 
 pub fn discover(opened: &Opened, exclude: &GlobSet) -> Found {
-    let mut walk = Walk { opened, exclude, tracked: opened.tracked(), found: Found::default() };
+    let mut found = Found::default();
+    let index = opened.index().unwrap_or_else(|error| {
+        let message = format!(
+            "cannot read git's index, which says what the folder should hold: {}",
+            error.message()
+        );
+        found
+            .diagnostics
+            .push(Diagnostic::error(message).help("--ref HEAD reads the commit instead"));
+        Index::default()
+    });
+    let mut walk = Walk { opened, exclude, index, found };
     let above_root = opened.root.match_indices('/').map(|(at, _)| &opened.root[..at]);
     let above_root = [""].into_iter().filter(|_| !opened.root.is_empty()).chain(above_root);
     let ignores = above_root.fold(None, |outer, folder| walk.ignores_in(folder, outer));
     walk.visit(ignores);
+    walk.pass_over_absent();
     let mut found = walk.found;
     found.candidates.sort();
     found
@@ -133,7 +148,7 @@ impl Walk<'_> {
                         .as_ref()
                         .is_some_and(|it| it.cover(&whole_path, kind == Kind::Folder));
                 let reason = match self.reason_to_pass(&path, &name, kind) {
-                    None if is_ignored && !self.is_tracked(&whole_path) => {
+                    None if is_ignored && !self.index.tracks(&whole_path) => {
                         Some(PassedOver::Ignored)
                     }
                     reason => reason,
@@ -154,7 +169,8 @@ impl Walk<'_> {
         let ends_in = |endings: &[&str]| endings.iter().any(|ending| lowered.ends_with(ending));
         Some(match kind {
             _ if self.exclude.is_match(path) => PassedOver::Excluded,
-            Kind::Submodule => PassedOver::Submodule,
+            // `drafts/**` leaves out the whole folder, so a submodule there is not fetched.
+            Kind::Folder if self.exclude.is_match(format!("{path}/")) => PassedOver::Excluded,
             Kind::Folder => return TOOL_FOLDERS.contains(&name).then_some(PassedOver::ToolFolder),
             _ if is_editor_file(name) => PassedOver::EditorFile,
             _ if name == settings::FILE_NAME => PassedOver::Settings,
@@ -166,16 +182,12 @@ impl Walk<'_> {
     }
 
     fn pass_over(&mut self, path: String, reason: PassedOver) {
-        let surprise = match reason {
-            PassedOver::Submodule => Some("is a submodule, whose files are not read"),
-            PassedOver::Settings if path.contains('/') => {
-                Some("has no effect: only the one at the source's root is read")
-            }
-            _ => None,
-        };
-        let warning =
-            surprise.map(|it| Diagnostic::warning(format!("{} {it}", self.opened.shown(&path))));
-        self.found.diagnostics.extend(warning);
+        if reason == PassedOver::Settings && path.contains('/') {
+            let shown = self.opened.shown(&path);
+            let message =
+                format!("{shown} has no effect: only the one at the source's root is read");
+            self.found.diagnostics.push(Diagnostic::warning(message));
+        }
         self.found.passed_over.insert(path, reason);
     }
 
@@ -196,14 +208,33 @@ impl Walk<'_> {
         }
     }
 
-    fn is_tracked(&self, path: &str) -> bool {
-        let as_folder = format!("{path}/");
-        self.tracked.contains(path)
-            || self
-                .tracked
-                .range(as_folder.clone()..)
-                .next()
-                .is_some_and(|it| it.starts_with(&as_folder))
+    fn pass_over_absent(&mut self) {
+        let root = Path::new(&self.opened.root);
+        let mut unread = Vec::new();
+        for absent in &self.index.absent {
+            if root.starts_with(absent) {
+                let error = Diagnostic::error(format!("the submodule {absent} is not checked out"));
+                return self.found.diagnostics.push(error.help(CHECK_IT_OUT));
+            }
+            let Ok(path) = Path::new(absent).strip_prefix(root) else { continue };
+            let is_passed_over =
+                |it: &Path| self.found.passed_over.contains_key(&*it.to_string_lossy());
+            if !path.ancestors().any(is_passed_over) {
+                unread.push(path.to_string_lossy().into_owned());
+            }
+        }
+        if let Some(first) = unread.first().map(|path| self.opened.shown(path)) {
+            let message = match unread.len() - 1 {
+                0 => format!("{first} is not checked out, so its jobs are left as they are"),
+                more => format!(
+                    "{first} and {more} more are not checked out, so their jobs are left as they are"
+                ),
+            };
+            self.found.diagnostics.push(Diagnostic::warning(message).help(CHECK_IT_OUT));
+        }
+        self.found
+            .passed_over
+            .extend(unread.into_iter().map(|path| (path, PassedOver::NotCheckedOut)));
     }
 
     /// Everything in a commit is tracked, so nothing in one is ignored.

@@ -75,9 +75,7 @@ impl Files for NearbyFiles<'_> {
         self.first(folder, |resolved| {
             let mut names = match resolved {
                 Resolved::Inside(folder, Kind::Folder) => list(self.tree, &folder, depth)?,
-                Resolved::Inside(_, Kind::Submodule) => {
-                    return Err(FileError::Unreadable("it is a submodule".into()));
-                }
+
                 Resolved::Inside(..) => Vec::new(),
                 Resolved::Outside(folder) => {
                     list(&Tree::on_disk(folder.canonicalize()?), "", depth)?

@@ -57,25 +57,11 @@ impl Source {
         })
     }
 
-    /// A cache that proves damaged is fetched afresh, once.
     fn with_opened<T: Send>(
         &self,
         read: impl Fn(&Opened) -> Result<T, LoadError> + Sync,
     ) -> Result<T, LoadError> {
-        let attempt = || {
-            let opened = self.open()?;
-            let result = read(&opened);
-            if !opened.tree.is_damaged() {
-                return Ok(Some(result?));
-            }
-            opened.cache.iter().for_each(super::fetch::Cache::discard);
-            Ok(None)
-        };
-        let damaged =
-            || LoadError::Unreachable(format!("cannot read {self}: the repository is damaged"));
-        let twice =
-            || attempt().transpose().or_else(|| attempt().transpose()).ok_or_else(damaged)?;
-        on_threads(1, twice)?.remove(0)
+        on_threads(1, || self.read_whole(&read))?.remove(0)
     }
 
     fn settings(&self, opened: &Opened) -> Result<Settings, LoadError> {
@@ -91,10 +77,8 @@ impl Source {
     }
 
     fn owner(&self, opened: &Opened, settings: &Settings) -> String {
-        let name = settings.name.as_ref().unwrap_or(&opened.default_owner);
-        self.environment
-            .as_ref()
-            .map_or(name.clone(), |environment| format!("{name}@{environment}"))
+        let name = settings.name.clone().unwrap_or_else(|| opened.default_owner());
+        self.environment.iter().fold(name, |name, environment| format!("{name}@{environment}"))
     }
 
     fn files<'a>(&self, opened: &'a Opened, folder: &'a str) -> NearbyFiles<'a> {

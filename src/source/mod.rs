@@ -2,18 +2,23 @@
 //!
 //! Everything here blocks. A load keeps no state, so it can be repeated for each pass.
 
-mod credentials;
+mod checkout;
+mod commit;
 mod discover;
-mod fetch;
 mod files;
 mod load;
 mod open;
 mod order;
+mod remote;
+mod revision;
 mod secret_files;
 mod settings;
+mod signers;
+mod submodule;
 mod tree;
 mod url;
 mod values;
+mod versions;
 mod watch;
 
 use std::collections::BTreeMap;
@@ -21,7 +26,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use discover::PassedOver;
-pub use open::Revision;
+pub use remote::fetch_if_asked;
+pub use revision::Revision;
 pub use secret_files::SecretFile;
 pub use settings::Settings;
 pub use watch::Watch;
@@ -35,7 +41,7 @@ use crate::model::{Job, JobKey, Nanos};
 pub struct Source {
     /// A job file, a folder or a git URL.
     pub location: String,
-    /// A branch, tag or commit to read instead of the working tree.
+    /// A branch, tag, commit or range of versions to read instead of the working tree.
     pub reference: Option<String>,
     /// A folder inside the location.
     pub path: Option<String>,
@@ -48,6 +54,8 @@ pub struct Source {
     pub namespace: Option<String>,
     pub allow_outside: bool,
     pub fetch_timeout: Duration,
+    /// A file of the SSH keys whose commits alone are read.
+    pub allowed_signers: Option<PathBuf>,
 }
 
 impl Source {
@@ -65,6 +73,7 @@ impl Source {
             namespace: None,
             allow_outside: false,
             fetch_timeout: Self::DEFAULT_FETCH_TIMEOUT.to_std(),
+            allowed_signers: None,
         }
     }
 }
@@ -125,6 +134,9 @@ pub enum LoadError {
     /// The git source cannot be reached or read, or refused access.
     #[error("{0}")]
     Unreachable(String),
+    /// The commit is not signed by an allowed signer.
+    #[error("{0}")]
+    Refused(String),
 }
 
 impl From<Diagnostic> for LoadError {

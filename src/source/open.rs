@@ -1,58 +1,22 @@
-//! From a source's location to its tree, its root in that tree, and its revision.
+//! Finding a source's tree, its root in that tree, its revision and its default owner.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use git2::{Commit, ErrorCode, Repository, StatusOptions};
+use git2::{ErrorCode, Repository};
 
-use super::fetch::{self, Cache, FETCHED_HEAD};
+use super::checkout::{self, Index, Stamp};
+use super::commit::{Commit, Trouble};
+use super::remote::{FETCHED_HEAD, Fetched, Remote};
+use super::signers::Signers;
+use super::submodule::{Access, Store};
 use super::tree::{self, Kind, Resolved, Tree};
 use super::url::{self, GitUrl};
-use super::{LoadError, Source};
+use super::{LoadError, Revision, Source};
 use crate::jobspec::{Diagnostic, FileError};
-use crate::model::Time;
 
 /// The root that `abspath()` sees in a commit without a working tree: the same on every machine.
 const NOMINAL_ROOT: &str = "/source";
-/// A revision goes into each job's record, which must stay small.
-const LONGEST_SUBJECT: usize = 200;
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Revision {
-    /// `None` outside git, and before the first commit.
-    pub commit: Option<String>,
-    /// The source's files differ from the commit's.
-    pub dirty: bool,
-    /// The commit's author and the first line of its message; empty without a commit.
-    pub author: String,
-    pub subject: String,
-    pub committed: Option<Time>,
-    git_dir: Option<PathBuf>,
-}
-
-impl Revision {
-    fn of(repository: &Repository, commit: Option<&Commit>) -> Self {
-        let text =
-            |bytes: &[u8]| String::from_utf8_lossy(bytes).chars().take(LONGEST_SUBJECT).collect();
-        Self {
-            commit: commit.map(|commit| commit.id().to_string()),
-            dirty: false,
-            author: commit.map(|commit| text(commit.author().name_bytes())).unwrap_or_default(),
-            subject: commit.and_then(Commit::summary_bytes).map(text).unwrap_or_default(),
-            committed: commit.and_then(|it| {
-                Time::from_timestamp(jiff::Timestamp::from_second(it.time().seconds()).ok()?)
-            }),
-            git_dir: Some(repository.path().to_owned()),
-        }
-    }
-
-    /// Whether this is a strict ancestor of another commit. `None` if the repository lacks it.
-    pub fn is_ancestor_of(&self, other: &str) -> Option<bool> {
-        let repository = Repository::open(self.git_dir.as_ref()?).ok()?;
-        let other = repository.find_commit(other.parse().ok()?).ok()?.id();
-        repository.graph_descendant_of(other, self.commit.as_ref()?.parse().ok()?).ok()
-    }
-}
+const MOST_ATTEMPTS: usize = 3;
 
 pub struct Opened {
     pub tree: Tree,
@@ -62,11 +26,11 @@ pub struct Opened {
     pub file: Option<String>,
     /// How messages spell `root`.
     shown_root: String,
-    /// The owner, unless `trueup.hcl` names one.
-    pub default_owner: String,
+    /// The repository's URL or path.
+    remote: String,
     revision: Revision,
-    /// Held for as long as the tree is read.
-    pub cache: Option<Cache>,
+    /// The working tree's, before anything was read from it.
+    stamp: Option<Stamp>,
 }
 
 /// A location, sorted by how it is read.
@@ -83,17 +47,36 @@ pub fn invalid(message: String) -> LoadError {
 }
 
 impl Source {
+    /// Reads again if the cache proves damaged, or git changes the working tree meanwhile.
+    pub(super) fn read_whole<T>(
+        &self,
+        read: impl Fn(&Opened) -> Result<T, LoadError>,
+    ) -> Result<T, LoadError> {
+        let mut setback = "";
+        for _ in 0..MOST_ATTEMPTS {
+            let mut opened = self.open()?;
+            let result = self.enter_folder(&mut opened).and_then(|()| read(&opened));
+            setback = match opened.tree.trouble() {
+                Some(Trouble::Unfetchable(why)) => return Err(LoadError::Unreachable(why)),
+                Some(Trouble::Damaged) => "the repository is damaged or incomplete",
+                None if opened.has_moved() => "git keeps changing its files",
+                None => return result,
+            };
+        }
+        Err(LoadError::Unreachable(format!("cannot read {self}: {setback}")))
+    }
+
+    pub(super) fn unreadable(&self, error: &git2::Error) -> LoadError {
+        let reason = error.message();
+        LoadError::Unreachable(format!("cannot read the git repository at {self}: {reason}"))
+    }
+
     pub(super) fn locate(&self) -> Result<Location, LoadError> {
-        let unreadable = |error: git2::Error| {
-            LoadError::Unreachable(format!(
-                "cannot read the git repository at {self}: {}",
-                error.message()
-            ))
-        };
         let path = Path::new(&self.location);
-        if let Some(url) = GitUrl::parse(&self.location).filter(|_| !path.exists()) {
-            let Some(path) = url.local_path() else { return Ok(Location::Remote) };
-            return Repository::open(path).map(Location::Repository).map_err(unreadable);
+        if GitUrl::parse(&self.location).is_some() && !path.exists() {
+            let Some(path) = url::local_path(&self.location) else { return Ok(Location::Remote) };
+            let repository = Repository::open(path).map_err(|error| self.unreadable(&error))?;
+            return Ok(Location::Repository(repository));
         }
         let missing = |error| invalid(format!("{self} {}", FileError::from(error)));
         let file = path.file_name().filter(|_| !path.is_dir());
@@ -117,120 +100,126 @@ impl Source {
                 Ok(Location::Disk(folder, file, None))
             }
             // Reading on as a plain folder would change the owner.
-            Err(error) => Err(unreadable(error)),
+            Err(error) => Err(self.unreadable(&error)),
         }
     }
 
-    pub(super) fn open(&self) -> Result<Opened, LoadError> {
-        let (mut opened, remote) = match self.locate()? {
+    fn open(&self) -> Result<Opened, LoadError> {
+        match self.locate()? {
             Location::Remote => {
-                let (repository, cache) = fetch::fetch(self)?;
-                let opened = self.open_commit(repository, FETCHED_HEAD, NOMINAL_ROOT.into())?;
-                (Opened { cache: Some(cache), ..opened }, self.location.clone())
+                let url = self.location.clone();
+                let remote = Remote { url: &url, named: &url, timeout: self.fetch_timeout };
+                let Fetched { repository, cache, lock: _lock } =
+                    remote.fetch(self.reference.as_deref()).map_err(LoadError::Unreachable)?;
+                self.open_commit(Store { repository, url, cache: Some(cache) }, FETCHED_HEAD)
             }
             Location::Repository(repository) => {
-                let remote = repository.path().to_string_lossy().into_owned();
-                let top = repository.workdir().map_or(NOMINAL_ROOT.into(), Path::to_owned);
-                (self.open_commit(repository, "HEAD", top)?, remote)
+                let url = own_path(&repository);
+                self.open_commit(Store { repository, url, cache: None }, "HEAD")
             }
             Location::Disk(folder, file, repository) => {
-                self.open_disk(&folder, file, repository)?
+                let opened = match repository {
+                    Some(repository) => self.open_checkout(&folder, repository)?,
+                    None => self.open_plain_folder(&folder)?,
+                };
+                let shown_root = match &self.location {
+                    folder if file.is_none() => folder,
+                    file if file.rfind('/') == Some(0) => "/",
+                    file => tree::parent(file),
+                };
+                Ok(Opened { file, shown_root: shown_root.into(), ..opened })
             }
-        };
-        if let Some(path) = &self.path {
-            opened.root = match opened.tree.resolve(&opened.root, path) {
-                _ if opened.file.is_some() => {
-                    return Err(invalid("--path needs a folder or a git URL, not a file".into()));
-                }
-                Ok(Resolved::Inside(root, Kind::Folder)) => root,
-                Err(FileError::Unreadable(why)) => {
-                    return Err(LoadError::Unreachable(format!("cannot read {self}: {why}")));
-                }
-                _ => return Err(invalid(format!("--path {path} is not a folder inside {self}"))),
-            };
-            opened.shown_root = tree::join(&opened.shown_root, path);
         }
-        opened.default_owner = url::owner_name(&remote, &opened.tree.root, &opened.root);
-        Ok(opened)
     }
 
-    fn open_disk(
-        &self,
-        folder: &Path,
-        file: Option<String>,
-        repository: Option<Repository>,
-    ) -> Result<(Opened, String), LoadError> {
-        let top = repository.as_ref().and_then(Repository::workdir).unwrap_or(folder).to_owned();
+    fn open_plain_folder(&self, folder: &Path) -> Result<Opened, LoadError> {
+        if self.reference.is_some() {
+            return Err(invalid(format!("--ref needs git, and {self} is not in a repository")));
+        }
+        if self.allowed_signers.is_some() {
+            let why = "is not in a git repository, so nothing in it is signed";
+            return Err(LoadError::Refused(format!("{self} {why} (--allowed-signers)")));
+        }
+        Ok(Opened::new(Tree::on_disk(folder.into()), ".".into(), Revision::default()))
+    }
+
+    fn open_checkout(&self, folder: &Path, repository: Repository) -> Result<Opened, LoadError> {
+        let top = repository.workdir().unwrap_or(folder).to_owned();
         let root = folder.strip_prefix(&top).unwrap_or(folder).to_string_lossy().into_owned();
-        let remote = repository.as_ref().and_then(remote_url).unwrap_or_else(|| ".".into());
-        let opened = match (repository, &self.reference) {
-            (Some(repository), Some(_)) => self.open_commit(repository, "HEAD", top)?,
-            (None, Some(_)) => {
-                return Err(invalid(format!("--ref needs git, and {self} is not in a repository")));
-            }
-            (repository, None) => {
-                let revision = repository.map(|it| {
-                    Revision::of(
-                        &it,
-                        it.head().and_then(|head| head.peel_to_commit()).ok().as_ref(),
-                    )
-                });
-                Opened::new(Tree::on_disk(top), revision.unwrap_or_default())
-            }
-        };
-        if !opened.tree.is_on_disk()
-            && !matches!(opened.tree.resolve("", &root), Ok(Resolved::Inside(_, Kind::Folder)))
-        {
-            return Err(invalid(format!("that commit has no folder {root}")));
+        let url = remote_url(&repository).unwrap_or_else(|| own_path(&repository));
+        if self.reference.is_none() && self.allowed_signers.is_none() {
+            let stamp = Stamp::of(repository.path());
+            let head = repository.head().and_then(|head| head.peel_to_commit()).ok();
+            let revision = Revision::of(&repository, head.as_ref());
+            return Ok(Opened { root, stamp, ..Opened::new(Tree::on_disk(top), url, revision) });
         }
-        let shown_root = if file.is_some() { tree::parent(&self.location) } else { &self.location };
-        let shown_root =
-            if shown_root.is_empty() && self.location.starts_with('/') { "/" } else { shown_root };
-        Ok((Opened { root, file, shown_root: shown_root.into(), ..opened }, remote))
+        let is_dirty = self.reference.is_none() && checkout::is_dirty(&repository, &root);
+        let opened = self.open_commit(Store { repository, url, cache: None }, "HEAD")?;
+        if is_dirty {
+            let why = "has uncommitted changes, which nobody has signed";
+            return Err(LoadError::Refused(format!("{self} {why} (--allowed-signers)")));
+        }
+        Ok(Opened { root, ..opened })
     }
 
-    fn open_commit(
-        &self,
-        repository: Repository,
-        head: &str,
-        top: PathBuf,
-    ) -> Result<Opened, LoadError> {
-        let name = self.reference.as_deref().unwrap_or(head);
-        // A CI checkout often has a branch only as the remote's.
-        let found = repository.revparse_single(name).or_else(|error| {
-            repository.revparse_single(&format!("origin/{name}")).map_err(|_| error)
-        });
-        let found = found
-            .and_then(|object| object.peel_to_commit())
-            .map(|it| (Revision::of(&repository, Some(&it)), it.tree_id()));
-        let (revision, tree) = found.map_err(|error| match (&self.reference, error.code()) {
-            (Some(_), ErrorCode::NotFound | ErrorCode::InvalidSpec | ErrorCode::Ambiguous) => {
-                invalid(format!("{self} has no branch, tag or commit `{name}`"))
-            }
-            (None, ErrorCode::NotFound | ErrorCode::UnbornBranch) => {
-                invalid(format!("{self} has no default branch with a commit; name one with --ref"))
-            }
-            _ => LoadError::Unreachable(format!("cannot read {self}: {}", error.message())),
-        })?;
-        Ok(Opened::new(Tree::of_commit(repository, tree, top), revision))
+    fn open_commit(&self, store: Store, head: &str) -> Result<Opened, LoadError> {
+        let repository = &store.repository;
+        let top = repository.workdir().map_or(NOMINAL_ROOT.into(), Path::to_owned);
+        let signers =
+            self.allowed_signers.as_ref().map(|it| Signers::read(it, repository.workdir()));
+        let (signers, (commit, tag)) = (signers.transpose()?, self.find_commit(repository, head)?);
+        signers.iter().try_for_each(|signers| signers.verify(repository, &commit))?;
+        let revision = Revision {
+            tag,
+            _cache: store.cache.clone(),
+            ..Revision::of(repository, Some(&commit))
+        };
+        let (url, tree) = (store.url.clone(), commit.tree_id());
+        drop(commit);
+        let (timeout, allow_outside) = (self.fetch_timeout, self.allow_outside);
+        let commit =
+            Commit::new(store, tree, Access { named: url.clone(), timeout, allow_outside });
+        Ok(Opened::new(Tree::of_commit(commit, top), url, revision))
     }
+
+    fn enter_folder(&self, opened: &mut Opened) -> Result<(), LoadError> {
+        let folder = |from: &str, path: &str| match opened.tree.resolve(from, path) {
+            Ok(Resolved::Inside(folder, Kind::Folder)) => Some(folder),
+            _ => None,
+        };
+        if !opened.tree.is_on_disk() {
+            let missing = || invalid(format!("that commit has no folder {}", opened.root));
+            opened.root = folder("", &opened.root).ok_or_else(missing)?;
+        }
+        let Some(path) = &self.path else { return Ok(()) };
+        if opened.file.is_some() {
+            return Err(invalid("--path needs a folder or a git URL, not a file".into()));
+        }
+        let missing = || invalid(format!("--path {path} is not a folder inside {self}"));
+        opened.root = folder(&opened.root, path).ok_or_else(missing)?;
+        opened.shown_root = tree::join(&opened.shown_root, path);
+        Ok(())
+    }
+}
+
+fn own_path(repository: &Repository) -> String {
+    repository.workdir().unwrap_or(repository.path()).to_string_lossy().into_owned()
 }
 
 /// The URL of `origin`, or of the first remote.
 pub fn remote_url(repository: &Repository) -> Option<String> {
     let first = || {
-        repository
-            .find_remote(&String::from_utf8_lossy(repository.remotes().ok()?.iter_bytes().next()?))
-            .ok()
+        let names = repository.remotes().ok()?;
+        repository.find_remote(&String::from_utf8_lossy(names.iter_bytes().next()?)).ok()
     };
     let remote = repository.find_remote("origin").ok().or_else(first)?;
     Some(String::from_utf8_lossy(remote.url_bytes()).into_owned()).filter(|url| !url.is_empty())
 }
 
 impl Opened {
-    fn new(tree: Tree, revision: Revision) -> Self {
-        let (root, shown_root, default_owner) = Default::default();
-        Self { tree, root, file: None, shown_root, default_owner, revision, cache: None }
+    fn new(tree: Tree, remote: String, revision: Revision) -> Self {
+        let (root, shown_root) = Default::default();
+        Self { tree, root, file: None, shown_root, remote, revision, stamp: None }
     }
 
     /// How messages spell a path that is relative to the source's root.
@@ -238,26 +227,27 @@ impl Opened {
         crate::jobspec::clean_path(&tree::join(&self.shown_root, path))
     }
 
-    fn working_repository(&self) -> Option<Repository> {
-        Repository::open(self.revision.git_dir.as_ref().filter(|_| self.tree.is_on_disk())?).ok()
+    /// The owner, unless `trueup.hcl` names one.
+    pub fn default_owner(&self) -> String {
+        url::owner_name(&self.remote, &self.tree.root, &self.root)
     }
 
-    /// The paths in git's index, which `.gitignore` does not apply to.
-    pub fn tracked(&self) -> BTreeSet<String> {
-        let index = self.working_repository().and_then(|repository| repository.index().ok());
-        let entries = index.iter().flat_map(|index| index.iter());
-        entries.map(|entry| String::from_utf8_lossy(&entry.path).into_owned()).collect()
+    fn working_git_dir(&self) -> Option<&Path> {
+        self.revision.git_dir.as_deref().filter(|_| self.tree.is_on_disk())
+    }
+
+    fn has_moved(&self) -> bool {
+        self.working_git_dir().and_then(Stamp::of) != self.stamp
+    }
+
+    /// Empty unless a working tree is read.
+    pub fn index(&self) -> Result<Index, git2::Error> {
+        self.working_git_dir().map_or(Ok(Index::default()), |it| Index::of(&Repository::open(it)?))
     }
 
     pub fn revision(&self) -> Revision {
-        let mut options = StatusOptions::new();
-        options.include_untracked(true).exclude_submodules(true).disable_pathspec_match(true);
-        if !self.root.is_empty() {
-            options.pathspec(&self.root);
-        }
-        let is_clean = |it: Repository| {
-            it.statuses(Some(&mut options)).is_ok_and(|changes| changes.is_empty())
-        };
-        Revision { dirty: !self.working_repository().is_none_or(is_clean), ..self.revision.clone() }
+        let repository = self.working_git_dir().and_then(|it| Repository::open(it).ok());
+        let dirty = repository.is_some_and(|it| checkout::is_dirty(&it, &self.root));
+        Revision { dirty, ..self.revision.clone() }
     }
 }

@@ -8,6 +8,10 @@ use super::discover::is_editor_file;
 use super::open::{Location, remote_url};
 use super::{LoadError, Source, url};
 
+/// One of these in `.git` changes when a checkout, commit, merge or rebase is over.
+const ENDS_OF_GIT_COMMANDS: [&str; 6] =
+    ["index", "index.lock", "HEAD", "MERGE_HEAD", "rebase-merge", "rebase-apply"];
+
 /// File events only hasten a pass. Polling must stay behind them, since a job can also read files
 /// from elsewhere in its repository.
 #[derive(Clone, Debug, Default)]
@@ -37,6 +41,7 @@ impl Source {
             }
             repository => Watch {
                 trees: vec![folder.join(self.path.as_deref().unwrap_or_default())],
+                folders: repository.iter().map(|repository| repository.path().to_owned()).collect(),
                 clone_of,
                 git_dir: repository.map(|repository| repository.path().to_owned()),
                 ..Watch::default()
@@ -64,6 +69,9 @@ impl Watch {
         if self.reads_commits {
             return !name.ends_with(".lock")
                 && (inside.next().is_some() || name == "HEAD" || name == "packed-refs");
+        }
+        if path.parent() == self.git_dir.as_deref() {
+            return ENDS_OF_GIT_COMMANDS.contains(&&*name);
         }
         !is_editor_file(&name) && inside.any(|inside| inside.iter().all(|part| part != ".git"))
     }

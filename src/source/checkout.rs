@@ -1,0 +1,76 @@
+//! What git knows about a working tree that its files do not show.
+
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use git2::{IndexEntryExtendedFlag, Repository, StatusOptions};
+
+use super::commit::SUBMODULE;
+use super::tree;
+
+/// Its paths start at the top of the working tree.
+#[derive(Default)]
+pub struct Index {
+    /// `.gitignore` does not apply to these.
+    tracked: BTreeSet<String>,
+    /// Submodules that were never initialised, and files that a sparse checkout leaves out. Their
+    /// jobs are unknown, which is not the same as gone.
+    pub absent: Vec<String>,
+}
+
+impl Index {
+    pub fn of(repository: &Repository) -> Result<Self, git2::Error> {
+        let mut index = Self::default();
+        index.add(repository, "")?;
+        Ok(index)
+    }
+
+    fn add(&mut self, repository: &Repository, prefix: &str) -> Result<(), git2::Error> {
+        let Some(top) = repository.workdir() else { return Ok(()) };
+        for entry in repository.index()?.iter() {
+            let own_path = String::from_utf8_lossy(&entry.path);
+            let (path, on_disk) = (tree::join(prefix, &own_path), || top.join(&*own_path));
+            let flags = IndexEntryExtendedFlag::from_bits_truncate(entry.flags_extended);
+            if entry.mode == SUBMODULE as u32 {
+                match Repository::open(on_disk()) {
+                    Ok(inner) if inner.workdir() == Some(&on_disk()) => self.add(&inner, &path)?,
+                    _ if on_disk().read_dir().is_ok_and(|mut files| files.next().is_some()) => {}
+                    _ => self.absent.push(path.clone()),
+                }
+            } else if flags.is_skip_worktree() && on_disk().symlink_metadata().is_err() {
+                self.absent.push(path.clone());
+            }
+            self.tracked.insert(path);
+        }
+        Ok(())
+    }
+
+    /// Whether git tracks this file, or one in this folder.
+    pub fn tracks(&self, path: &str) -> bool {
+        let as_folder = format!("{path}/");
+        let first_after = self.tracked.range(as_folder.clone()..).next();
+        self.tracked.contains(path) || first_after.is_some_and(|it| it.starts_with(&as_folder))
+    }
+}
+
+/// Whether the files in a folder of the working tree differ from the commit's.
+pub fn is_dirty(repository: &Repository, folder: &str) -> bool {
+    let mut options = StatusOptions::new();
+    options.include_untracked(true).disable_pathspec_match(true);
+    if !folder.is_empty() {
+        options.pathspec(folder);
+    }
+    !repository.statuses(Some(&mut options)).is_ok_and(|changes| changes.is_empty())
+}
+
+/// Git replaces its index whenever it has changed the working tree.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Stamp(u64, i64, i64);
+
+impl Stamp {
+    pub fn of(git_dir: &Path) -> Option<Self> {
+        let index = git_dir.join("index").metadata().ok()?;
+        Some(Self(index.ino(), index.mtime(), index.mtime_nsec()))
+    }
+}

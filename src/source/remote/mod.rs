@@ -1,0 +1,116 @@
+//! Fetching a remote repository into a disposable cache, within a deadline.
+//!
+//! libgit2 cannot be interrupted while it resolves a name or listens to a slow server, so the
+//! transfer runs in a process of its own, which the deadline ends with all that it started.
+
+mod cache;
+mod credentials;
+mod known_hosts;
+mod transfer;
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use git2::{Oid, Repository};
+use rustix::process::{Pid, Signal, kill_process_group};
+
+pub use cache::Cache;
+pub use transfer::{FETCHED_HEAD, fetch_if_asked};
+
+use super::url;
+use crate::model::Nanos;
+use transfer::Request;
+
+#[derive(Clone, Copy)]
+pub struct Remote<'a> {
+    pub url: &'a str,
+    /// The URL that the user named. Only its host is given the user's token or key.
+    pub named: &'a str,
+    pub timeout: Duration,
+}
+
+pub struct Fetched {
+    pub repository: Repository,
+    pub cache: Cache,
+    /// While it is held, no other command moves the cache's branches and tags.
+    pub lock: File,
+}
+
+impl Remote<'_> {
+    /// Fetches every branch and tag, and `wanted` too if it is another ref or a commit's id.
+    pub fn fetch(&self, wanted: Option<&str>) -> Result<Fetched, String> {
+        self.fetch_unless(wanted, |_| false)
+    }
+
+    /// Asks the remote only if the cache lacks the commit.
+    pub fn fetch_commit(&self, id: Oid) -> Result<Fetched, String> {
+        self.fetch_unless(Some(&id.to_string()), |cached| cached.find_commit(id).is_ok())
+    }
+
+    fn fetch_unless(
+        &self,
+        wanted: Option<&str>,
+        suffices: impl Fn(&Repository) -> bool,
+    ) -> Result<Fetched, String> {
+        let deadline = Instant::now() + self.timeout;
+        let shown = url::without_credentials(self.url);
+        let fetch = || {
+            let cache = Cache::of(&shown)?;
+            let lock = cache.lock(deadline)?;
+            if !Repository::open_bare(&cache.folder).is_ok_and(|cached| suffices(&cached)) {
+                let request = Request {
+                    url: self.url.to_owned(),
+                    named: self.named.to_owned(),
+                    wanted: wanted.map(str::to_owned),
+                    folder: cache.folder.clone().into(),
+                };
+                self.transfer(&request, deadline)?;
+            }
+            let repository = Repository::open_bare(&cache.folder);
+            let repository = repository.map_err(|error| io::Error::other(error.message()))?;
+            io::Result::Ok(Fetched { repository, cache, lock })
+        };
+        fetch().map_err(|error| format!("cannot fetch {shown}: {error}"))
+    }
+
+    fn transfer(&self, request: &Request, deadline: Instant) -> io::Result<()> {
+        let request = serde_json::to_string(request)?;
+        let mut child = Command::new("/proc/self/exe")
+            .arg0(env!("CARGO_PKG_NAME"))
+            .arg(transfer::MODE)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
+        // Closing its input ends it, so that it does not outlive a command that is killed.
+        let (mut input, output) = (child.stdin.take(), child.stdout.take());
+        if let Some(input) = &mut input {
+            // If it has died already, its status says so.
+            let _ = writeln!(input, "{request}");
+        }
+        let (sender, receiver) = mpsc::channel();
+        std::thread::spawn(move || {
+            let mut reason = String::new();
+            let _ = output.map(|mut output| output.read_to_string(&mut reason));
+            sender.send(reason)
+        });
+        let reason = receiver.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+        if reason.is_err() {
+            let _ = child.kill();
+            let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
+        }
+        let status = child.wait()?;
+        Err(io::Error::other(match reason {
+            Ok(_) if status.success() => return Ok(()),
+            Ok(reason) if reason.is_empty() => format!("the transfer ended with {status}"),
+            Ok(reason) => reason,
+            Err(_) => {
+                format!("it did not finish within {} (--fetch-timeout)", Nanos::from(self.timeout))
+            }
+        }))
+    }
+}

@@ -1,0 +1,96 @@
+//! The commit that a source is read at, and how `--ref` chooses it.
+
+use std::path::PathBuf;
+
+use git2::{Commit, ErrorCode, Repository};
+use jiff::Timestamp;
+
+use super::open::invalid;
+use super::remote::Cache;
+use super::versions::Range;
+use super::{LoadError, Source};
+use crate::model::Time;
+
+/// A revision goes into each job's record, which must stay small.
+const LONGEST_SUBJECT: usize = 200;
+
+#[derive(Clone, Debug, Default)]
+pub struct Revision {
+    /// `None` outside git, and before the first commit.
+    pub commit: Option<String>,
+    /// The source's files differ from the commit's.
+    pub dirty: bool,
+    /// The commit's author and the first line of its message; empty without a commit.
+    pub author: String,
+    pub subject: String,
+    pub committed: Option<Time>,
+    /// The tag that a range of versions chose.
+    pub tag: Option<String>,
+    pub(super) git_dir: Option<PathBuf>,
+    /// Keeps a temporary cache alive.
+    pub(super) _cache: Option<Cache>,
+}
+
+impl Revision {
+    pub(super) fn of(repository: &Repository, commit: Option<&Commit>) -> Self {
+        let text =
+            |bytes: &[u8]| String::from_utf8_lossy(bytes).chars().take(LONGEST_SUBJECT).collect();
+        Self {
+            commit: commit.map(|commit| commit.id().to_string()),
+            author: commit.map(|commit| text(commit.author().name_bytes())).unwrap_or_default(),
+            subject: commit.and_then(Commit::summary_bytes).map(text).unwrap_or_default(),
+            committed: commit.and_then(|it| {
+                Time::from_timestamp(Timestamp::from_second(it.time().seconds()).ok()?)
+            }),
+            git_dir: Some(repository.path().to_owned()),
+            ..Self::default()
+        }
+    }
+
+    /// Whether this is a strict ancestor of another commit. `None` if the repository lacks it.
+    pub fn is_ancestor_of(&self, other: &str) -> Option<bool> {
+        let repository = Repository::open(self.git_dir.as_ref()?).ok()?;
+        let other = repository.find_commit(other.parse().ok()?).ok()?.id();
+        repository.graph_descendant_of(other, self.commit.as_ref()?.parse().ok()?).ok()
+    }
+}
+
+impl Source {
+    /// The commit that `--ref` names, or else `head`, and the tag if a range chose one.
+    pub(super) fn find_commit<'r>(
+        &self,
+        repository: &'r Repository,
+        head: &str,
+    ) -> Result<(Commit<'r>, Option<String>), LoadError> {
+        let tag = self.tag_in_range(repository)?;
+        let named = self.reference.clone().filter(|name| name != "HEAD");
+        let named = tag.as_ref().map(|tag| format!("refs/tags/{tag}")).or(named);
+        let name = named.as_deref().unwrap_or(head);
+        // A CI checkout often has a branch only as the remote's.
+        let found = repository.revparse_single(name).or_else(|error| {
+            repository.revparse_single(&format!("origin/{name}")).map_err(|_| error)
+        });
+        let commit = found.and_then(|object| object.peel_to_commit());
+        let commit = commit.map_err(|error| match (&named, error.code()) {
+            (Some(_), ErrorCode::NotFound | ErrorCode::InvalidSpec | ErrorCode::Ambiguous) => {
+                invalid(format!("{self} has no branch, tag or commit `{name}`"))
+            }
+            (None, ErrorCode::NotFound | ErrorCode::UnbornBranch) => {
+                invalid(format!("{self} has no default branch with a commit; name one with --ref"))
+            }
+            _ => self.unreadable(&error),
+        })?;
+        Ok((commit, tag))
+    }
+
+    fn tag_in_range(&self, repository: &Repository) -> Result<Option<String>, LoadError> {
+        let text = self.reference.as_deref().unwrap_or_default();
+        let Some(range) = Range::parse(text) else { return Ok(None) };
+        let range =
+            range.map_err(|why| invalid(format!("`{text}` is not a range of versions: {why}")))?;
+        let tags = repository.tag_names(None).map_err(|error| self.unreadable(&error))?;
+        let tag = range.highest(tags.iter_bytes().filter_map(|name| str::from_utf8(name).ok()));
+        let none = || invalid(format!("{self} has no tag such as v1.2.3 in the range `{text}`"));
+        Ok(Some(tag.ok_or_else(none)?.to_owned()))
+    }
+}
