@@ -205,6 +205,12 @@ impl<'a> Load<'a> {
             let declared: BTreeSet<_> =
                 files.iter().flat_map(|it| &it.variables).map(String::as_str).collect();
             diagnostics.extend(self.values.undeclared(&declared));
+            let listed = self.settings.sensitive.iter().filter(|_| self.opened.file.is_none());
+            for name in listed.filter(|name| !declared.contains(name.text.as_str())) {
+                let warning =
+                    Diagnostic::warning(format!("no job declares a variable `{}`", name.text));
+                diagnostics.push(name.mark(warning).suggest(&name.text, declared.iter().copied()));
+            }
         }
         diagnostics
     }
@@ -251,7 +257,7 @@ impl<'a> Load<'a> {
         let inputs = Inputs {
             values: &self.values.values,
             files: &self.source.files(self.opened, &folder),
-            sensitive: &self.settings.sensitive,
+            sensitive: &self.values.sensitive,
             namespace: self.source.namespace.as_deref(),
             seed: uuid::Uuid::new_v4().into_bytes(),
         };

@@ -6,11 +6,11 @@ use super::files::NearbyFiles;
 use super::settings::Written;
 use crate::jobspec::{Diagnostic, Reader, SourceFile, clean_path, limits};
 use crate::model::{DEFAULT_NAMESPACE, Variable};
+use crate::sops::{self, Keys};
 
-/// Where the reconciler keeps its own records.
-const RESERVED_PREFIX: &str = "trueup/";
+type Items = BTreeMap<String, String>;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct SecretFile {
     pub namespace: String,
     /// The variable's path.
@@ -20,6 +20,14 @@ pub struct SecretFile {
     pub prune: bool,
     /// Still encrypted.
     pub text: String,
+    /// `None` where there is no key to decrypt them.
+    pub items: Option<Items>,
+}
+
+impl std::fmt::Debug for SecretFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SecretFile").field("file", &self.file).finish_non_exhaustive()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -34,13 +42,10 @@ pub fn read_blocks(b: &mut Reader) -> Vec<SecretSettings> {
     let mut all = Vec::<SecretSettings>::new();
     b.labelled("secret", |b| {
         let (path, namespace, file) = (b.label(), b.get("namespace"), b.required("file"));
-        let is_path = (1..=Variable::MAX_PATH_BYTES).contains(&path.len())
-            && path.bytes().all(Variable::allows_in_path);
-        let fault = if !is_path {
-            let most = Variable::MAX_PATH_BYTES;
-            Some(format!("a variable's path is at most {most} letters, digits and `-_~/`"))
-        } else if path.starts_with(RESERVED_PREFIX) {
-            Some(format!("the variables under `{RESERVED_PREFIX}` are trueup's own"))
+        let fault = if let Err(fault) = Variable::check_path(&path) {
+            Some(fault)
+        } else if path.starts_with(Variable::RESERVED_PREFIX) {
+            Some(format!("the variables under `{}` are trueup's own", Variable::RESERVED_PREFIX))
         } else {
             let is_repeated = all.iter().any(|it| it.path == path && it.namespace == namespace);
             is_repeated.then(|| format!("there is already a block for secret `{path}`"))
@@ -65,15 +70,16 @@ pub fn read_files(
         let namespace = block.namespace.as_deref().or(default_namespace);
         ((namespace.unwrap_or(DEFAULT_NAMESPACE), &block.path), block)
     });
-    let mut found = Vec::new();
+    let (mut found, keys) = (Vec::new(), std::cell::LazyCell::new(Keys::from_environment));
     for ((namespace, path), block) in by_variable.collect::<BTreeMap<_, _>>() {
-        match text_of(&block.file, files) {
-            Ok(text) => found.push(SecretFile {
+        match open(&block.file.text, files, &keys) {
+            Ok((text, items)) => found.push(SecretFile {
                 namespace: namespace.to_owned(),
                 path: path.clone(),
                 file: clean_path(&block.file.text),
                 prune: block.prune,
                 text,
+                items,
             }),
             Err(message) => diagnostics.push(block.file.mark(Diagnostic::error(message))),
         }
@@ -82,8 +88,15 @@ pub fn read_files(
 }
 
 /// No snippet of the file is shown: it may be a secret that was never encrypted.
-fn text_of(Written { text: name, .. }: &Written, files: NearbyFiles) -> Result<String, String> {
+fn open(name: &str, files: NearbyFiles, keys: &Keys) -> Result<(String, Option<Items>), String> {
     let bytes = files.read_up_to(name, limits::FILE_BYTES);
     let bytes = bytes.map_err(|error| format!("`{name}` {error}"))?;
-    Ok(SourceFile::decode(name, &bytes).map_err(|error| error.message)?.text.clone())
+    let text = SourceFile::decode(name, &bytes).map_err(|error| error.message)?.text.clone();
+    let variable = match sops::decrypt(name, &text, keys) {
+        Ok(plain) => Variable { items: plain.into_items(), ..Variable::default() },
+        Err(sops::Error::NoKey(_)) => return Ok((text, None)),
+        Err(error) => return Err(error.to_string()),
+    };
+    variable.check_size()?;
+    Ok((text, Some(variable.items)))
 }

@@ -20,7 +20,7 @@ const DEFAULT_MAX_PRUNE: usize = 10;
 pub struct Settings {
     pub address: Option<String>,
     /// The variables to mask.
-    pub sensitive: Vec<String>,
+    pub(super) sensitive: Vec<Written>,
     /// The most jobs that one pass may remove.
     pub max_prune: usize,
     pub windows: Vec<DeployWindow>,
@@ -98,9 +98,9 @@ impl Settings {
             texts.into_iter().map(|text| Written::within(b, name, text)).collect()
         };
         let read = |b: &mut Reader| {
-            let patterns = words(b, "exclude");
+            let (patterns, sensitive) = (words(b, "exclude"), words(b, "sensitive"));
             let common = Self {
-                sensitive: b.get("sensitive"),
+                sensitive,
                 name: name(b),
                 exclude: exclude(b, &patterns),
                 jobs: by_label(b, "job", |b| JobSettings {

@@ -5,10 +5,13 @@ use std::collections::BTreeSet;
 use super::files::NearbyFiles;
 use super::open::Opened;
 use super::{Settings, Source, tree};
-use crate::jobspec::{Diagnostic, Severity, SourceFile, VariableValues, limits};
+use crate::jobspec::{Diagnostic, Severity, SourceFile, VariableValues, decode_lossily, limits};
+use crate::sops::{self, Plain};
 
 pub struct Values {
     pub values: VariableValues,
+    /// The variables that `trueup.hcl` lists, and those that an encrypted file sets.
+    pub sensitive: Vec<String>,
     pub diagnostics: Vec<Diagnostic>,
     /// For each name that was set on purpose, what to say if no job declares it.
     if_undeclared: Vec<(String, Diagnostic)>,
@@ -18,6 +21,7 @@ impl Values {
     pub fn gather(source: &Source, opened: &Opened, settings: &Settings) -> Self {
         let mut this = Self {
             values: VariableValues::default(),
+            sensitive: settings.sensitive.iter().map(|it| it.text.clone()).collect(),
             diagnostics: Vec::new(),
             if_undeclared: Vec::new(),
         };
@@ -64,6 +68,9 @@ impl Values {
                 return self.diagnostics.push(error);
             }
         };
+        if sops::is_encrypted(&file.text) {
+            return self.add_encrypted_file(&file, if_unused);
+        }
         let before = self.diagnostics.len();
         let names = self.values.set_from_file(&file, &mut self.diagnostics);
         self.diagnostics[before..].iter_mut().for_each(Diagnostic::redact_values);
@@ -75,6 +82,33 @@ impl Values {
             counted = span.start;
             let message = format!("{name}:{line} sets `{variable}`, which no job declares");
             self.if_undeclared.push((variable, Diagnostic::new(severity, message)));
+        }
+    }
+
+    fn add_encrypted_file(
+        &mut self,
+        SourceFile { name, text }: &SourceFile,
+        if_unused: Option<Severity>,
+    ) {
+        let plain = match sops::decrypt(name, text, &sops::Keys::from_environment()) {
+            Ok(Plain::Text(text)) => decode_lossily(text.as_bytes()).0,
+            Ok(Plain::Tree(tree)) => serde_json::Value::from(tree).to_string(),
+            Err(error) => return self.diagnostics.push(Diagnostic::error(error.to_string())),
+        };
+        let (file, mut faults) = (SourceFile::new(name, plain), Vec::new());
+        let names = self.values.set_from_file(&file, &mut faults);
+        // Even a fault's message may quote the file.
+        if let Some(fault) = faults.iter().find(|it| it.is_error()) {
+            let line = fault.marks.first().map_or(1, |mark| file.line_of(mark.span.start));
+            let message =
+                format!("{name} is not a valid var file once decrypted: see its line {line}");
+            self.diagnostics.push(Diagnostic::error(message));
+        }
+        for (variable, _) in names {
+            let message = format!("{name} sets `{variable}`, which no job declares");
+            self.if_undeclared
+                .extend(if_unused.map(|it| (variable.clone(), Diagnostic::new(it, message))));
+            self.sensitive.push(variable);
         }
     }
 
