@@ -50,8 +50,11 @@ pub fn refuse(diagnostics: &[Diagnostic]) -> Failure {
 pub fn print(diagnostics: &[Diagnostic]) {
     let renderer =
         if console::colors_enabled_stderr() { Renderer::styled() } else { Renderer::plain() };
-    for diagnostic in diagnostics {
-        output::note(&format!("{}\n", renderer.render(&[group(diagnostic)])));
+    for mut diagnostic in diagnostics.iter().cloned() {
+        // A settings file may hold a password too.
+        diagnostic.redact(&crate::model::Secrets::default(), &[]);
+        output::note(&format!("{}\n", renderer.render(&[group(&diagnostic)])));
+        super::ci::annotate_diagnostic(&diagnostic);
     }
 }
 
