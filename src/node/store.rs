@@ -229,6 +229,38 @@ mod tests {
         assert!(fs::read(store.records_of(&alloc).join(STATE_FILE)).unwrap().ends_with(newer));
     }
 
+    /// The sample is of an agent that was stopped; its task `worker` then exited.
+    #[tokio::test]
+    async fn the_files_of_format_1_still_open() {
+        use crate::driver::{Control, Order, Run};
+        use crate::lifecycle::{Effect, Event, Exit, TaskNews};
+
+        let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/stored/node-1");
+        let store = Store::inspect(&sample);
+        assert_eq!(&*store.node_id, "71dfbbc5-f3d4-4e72-b98c-b5e4e3c98a28");
+        let (alloc, mut record) = store.load().unwrap().pop_first().unwrap();
+        assert_eq!((&*record.ports, &*record.runs["web"].driver), (&[18080][..], "docker"));
+        let adopt = |task: &str| Effect::Adopt { task: task.into(), run: 1 };
+        assert_eq!(
+            record.life.step(Event::Restored, Default::default()),
+            [adopt("web"), adopt("worker")]
+        );
+
+        let run = Run {
+            records: store.records_of_task(&alloc, "worker"),
+            alloc_folder: store.folder_of(&alloc),
+            alloc,
+            task: "worker".into(),
+            number: 1,
+            log_limits: None,
+            endpoint: Default::default(),
+        };
+        let drivers = crate::node::drivers::Drivers::new(&Default::default(), store.owner());
+        let mut control = Control::new(tokio::sync::watch::channel(Order::Run).1, drop);
+        let news = drivers.get("raw_exec").unwrap().run(&run, None, &mut control).await;
+        assert_eq!(news, TaskNews::Exited(Exit::Code(7)));
+    }
+
     #[test]
     fn the_newest_whole_record_counts_and_the_file_stays_small() {
         let folder = tempfile::tempdir().unwrap();

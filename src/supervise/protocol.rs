@@ -133,3 +133,17 @@ pub fn to_line(message: &impl Serialize) -> std::io::Result<Vec<u8>> {
     line.push(b'\n');
     Ok(line)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn requests_are_spelled_as_the_oldest_supervisor_expects() {
+        let exec = Request::Exec { argv: vec!["sh".into()], terminal: true };
+        let lines = [Request::Signal(15), Request::Kill, exec].map(|it| to_line(&it).unwrap());
+        let expected =
+            "{\"Signal\":15}\n\"Kill\"\n{\"Exec\":{\"argv\":[\"sh\"],\"terminal\":true}}\n";
+        assert_eq!(lines.concat(), expected.as_bytes());
+    }
+}

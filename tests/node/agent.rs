@@ -374,7 +374,8 @@ impl Drop for Agent {
 }
 
 fn mounts_below(folder: &Path) -> Vec<PathBuf> {
-    let table = procfs::process::Process::myself().unwrap().mountinfo().unwrap();
+    let table: procfs::process::MountInfos =
+        procfs::FromRead::from_file("/proc/thread-self/mountinfo").unwrap();
     table.into_iter().map(|it| it.mount_point).filter(|it| it.starts_with(folder)).collect()
 }
 

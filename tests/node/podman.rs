@@ -3,11 +3,13 @@
 use std::fs;
 use std::process::{Child, Command, Stdio};
 
+use rustix::mount::{MountFlags, MountPropagationFlags};
+use rustix::thread::UnshareFlags;
 use tempfile::TempDir;
 
 use crate::agent::*;
 use crate::checks::service;
-use crate::images::{Registry, output_of};
+use crate::images::{Registry, layer, output_of};
 use crate::networks::fetch;
 
 /// Make it before the agent, so that it goes after it.
@@ -17,11 +19,10 @@ struct Podman {
 }
 
 impl Podman {
-    fn start(registry: &Registry) -> Self {
+    fn start(registry: &str) -> Self {
         let mut podman = Self { folder: tempfile::tempdir().unwrap(), service: None };
         let path = |name| podman.folder.path().join(name);
-        let registries =
-            format!("[[registry]]\nlocation = {:?}\ninsecure = true\n", registry.proxy.address);
+        let registries = format!("[[registry]]\nlocation = {registry:?}\ninsecure = true\n");
         fs::write(path("registries.conf"), registries).unwrap();
         // Podman's own limits are higher than a machine may allow.
         fs::write(
@@ -71,15 +72,63 @@ impl Drop for Podman {
     }
 }
 
+/// Podman's bridge and its files would outlast a test, so they are made in namespaces that do not.
+fn in_namespaces_of_its_own(test: fn()) {
+    let inside = move || {
+        let own = UnshareFlags::NEWNET | UnshareFlags::NEWNS;
+        // SAFETY: the table of file descriptors stays shared.
+        unsafe { rustix::thread::unshare_unsafe(own) }.unwrap();
+        let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+        rustix::mount::mount_change("/", private).unwrap();
+        for folder in ["/run", "/var/lib"] {
+            rustix::mount::mount("tmpfs", folder, "tmpfs", MountFlags::empty(), None).unwrap();
+        }
+        output_of(Command::new("ip").args(["link", "set", "lo", "up"]));
+        test();
+    };
+    std::thread::spawn(inside).join().unwrap();
+}
+
 mod root {
     use super::*;
+
+    #[test]
+    #[ignore = "needs podman and root"]
+    fn podman_publishes_ports_and_holds_a_bridge_groups_network() {
+        in_namespaces_of_its_own(|| {
+            let podman = Podman::start("localhost");
+            let archive = layer(podman.folder.path(), "own");
+            output_of(&mut podman.command(&[
+                "import",
+                archive.to_str().unwrap(),
+                "localhost/app:1",
+            ]));
+            let agent = podman.agent();
+            for (mode, ports) in [("host", "ports = [\"http\"]"), ("bridge", "")] {
+                let network =
+                    format!("network {{\n mode = {mode:?}\n port \"http\" {{ to = 80 }}\n}}");
+                let config = format!(
+                    "image = \"localhost/app:1\"\n{}\n{ports}",
+                    script_config("/bin/httpd -f -h /")
+                );
+                let check = service("nomad", "type = \"http\"\n path = \"/version\"");
+                let web = task("t", "podman", &config, "kill_signal = \"SIGKILL\"");
+                agent.service(mode, &[NO_RESTARTS, &network, &check, &web]);
+                let port = agent.port(&agent.healthy(mode));
+                assert_eq!(crate::support::http_get(port, "/version").unwrap(), "own\n");
+                agent.stop(mode);
+                agent.ended(mode);
+            }
+            assert_eq!(output_of(&mut podman.command(&["ps", "--all", "--quiet"])), "");
+        });
+    }
 
     #[test]
     #[ignore = "needs podman and root"]
     fn podman_pulls_runs_serves_is_adopted_and_stops() {
         let mut registry = Registry::start();
         registry.push("1", "one");
-        let podman = Podman::start(&registry);
+        let podman = Podman::start(&registry.proxy.address);
         let mut agent = podman.agent();
         let pod = |tag: &str, script: &str, config: &str| {
             let config = format!(
@@ -107,7 +156,6 @@ mod root {
             "manifest unknown",
         );
 
-        // Podman's own bridge would outlast the test.
         let web = pod(
             "1",
             "echo up; httpd -f -p 127.0.0.1:$NOMAD_PORT_http -h /",

@@ -152,3 +152,16 @@ impl Engine {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_of_format_1_still_opens() {
+        let sample = "testdata/stored/node-1/node/docker-images.json";
+        let store = ImageStore::open(PathBuf::from(env!("CARGO_MANIFEST_DIR")).join(sample));
+        let (_, id) = store.longest_unused().unwrap();
+        assert!(store.ours.lock().images[&id].contains("trueup-sample:1"));
+    }
+}

@@ -199,6 +199,15 @@ mod tests {
     use crate::supervise::LogLimits;
 
     #[test]
+    fn a_cursor_of_format_1_still_opens() {
+        let sample = include_str!(
+            "../../../testdata/stored/node-1/node/allocs/37df8ccc-23a7-43ed-94d6-564f26312373/web.task/stdout.json"
+        );
+        let cursor: Cursor = serde_json::from_str(sample).unwrap();
+        assert_eq!((cursor.entries, cursor.position.offset), (1, 3));
+    }
+
+    #[test]
     fn a_crash_between_the_log_and_its_cursor_repeats_nothing() {
         let folder = tempfile::tempdir().unwrap();
         let run = Run {

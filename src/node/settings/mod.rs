@@ -103,7 +103,12 @@ impl Settings {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let read = || match hcl::edit::parser::parse_body(&text) {
             Ok(body) => Self::read(Block::new(Source { file, text: &text }, 0, [&body])),
-            Err(syntax) => Err(error(syntax.location().line(), syntax.message())),
+            Err(syntax) => {
+                let found =
+                    text.get(syntax.location().offset()..).and_then(|rest| rest.chars().next());
+                let found = found.map_or("the end of the file".into(), |it| format!("{it:?}"));
+                Err(error(syntax.location().line(), &format!("{}, at {found}", syntax.message())))
+            }
         };
         std::thread::scope(|scope| {
             let parser =
@@ -293,6 +298,10 @@ mod tests {
             ("client = 1", "1: write `client { ... }`"),
             ("\nplugin \"qemu\" {}", "2: unknown plugin `qemu`"),
             ("name = \"a\"\nclient {{", "2: "),
+            (
+                "name\u{a0}= 1",
+                "1: invalid structure; expected `{`, `=`, `\"` or identifier, at '\\u{a0}'",
+            ),
             (&format!("name = {}", "[".repeat(5000)), "1: "),
         ] {
             let error = parse(text).unwrap_err();
