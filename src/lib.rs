@@ -32,5 +32,5 @@ mod wire;
 
 /// Runs the command that this process's arguments name.
 pub fn run() -> std::process::ExitCode {
-    supervise::run_if_asked().unwrap_or_else(cli::run)
+    supervise::run_if_asked().or_else(source::fetch_if_asked).unwrap_or_else(cli::run)
 }

@@ -101,6 +101,9 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
+    if completions::answer_if_asked() {
+        return Exit::Done.into();
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(usage) => {
@@ -151,6 +154,7 @@ fn block_on(command: impl Future<Output = Result<Exit, Failure>>) -> Result<Exit
 fn report(failure: Failure) -> Exit {
     let lines: Vec<_> = failure.message.lines().map(inert).collect();
     output::note(&format!("{} {}", style("error:").red().bold().for_stderr(), lines.join("\n  ")));
+    ci::annotate(&failure.message);
     if let Some(hint) = failure.hint {
         output::note(&format!("  hint: {}", inert(&hint)));
     }

@@ -50,13 +50,21 @@ pub struct Shelf {
 
 impl Shelf {
     pub fn of(source: &Source, data_dir: DataDir) -> Self {
-        let Source { location, reference, path, environment, namespace, .. } = source;
+        let Source { location, reference, path, environment, namespace, allowed_signers, .. } =
+            source;
         // A relative path means another source in another folder, and a token may be replaced.
         let place = match location.contains(':') {
             true => source.to_string().into(),
             false => std::path::absolute(location).unwrap_or_default(),
         };
-        let parts = (place.to_string_lossy(), reference, path, environment, namespace);
+        let parts = (
+            place.to_string_lossy(),
+            reference,
+            path,
+            environment,
+            namespace,
+            allowed_signers.is_some(),
+        );
         let digest = Sha256::digest(serde_json::to_vec(&parts).unwrap_or_default());
         let file = data_dir.path().join(format!("last-good/{}.json", hex::encode(&digest[..16])));
         Self { data_dir, file }

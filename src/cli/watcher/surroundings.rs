@@ -104,7 +104,8 @@ impl Host for Surroundings {
         match tokio::task::spawn_blocking(move || source.load()).await {
             Ok(Ok(desired)) => self.accept(&desired),
             Ok(Err(LoadError::Invalid(diagnostics))) => Err(self.refuse(diagnostics)),
-            Ok(Err(error)) => Err(Unusable::Unreachable(error.to_string())),
+            Ok(Err(LoadError::Unreachable(why))) => Err(Unusable::Unreachable(why)),
+            Ok(Err(LoadError::Refused(why))) => Err(Unusable::Invalid(why)),
 
             Err(panic) => Err(Unusable::Invalid(format!("reading the source failed: {panic}"))),
         }
