@@ -11,6 +11,7 @@ use rustix::process::{Flock, FlockType, fcntl_getlk, geteuid};
 
 use super::AgentError;
 use crate::node::Settings;
+use crate::server::Keyring;
 
 const SOCKET: &str = "agent.sock";
 const LOCK: &str = "agent.lock";
@@ -51,6 +52,18 @@ impl DataDir {
         self.0.join("state.redb")
     }
 
+    pub(super) fn membership_file(&self) -> PathBuf {
+        self.0.join("member.json")
+    }
+
+    pub(super) fn member_key_file(&self) -> PathBuf {
+        self.0.join("member.key")
+    }
+
+    pub(super) fn assignment_file(&self) -> PathBuf {
+        self.0.join("assignment.json")
+    }
+
     pub fn log_file(&self) -> PathBuf {
         self.0.join("agent.log")
     }
@@ -81,7 +94,9 @@ impl DataDir {
         }
         let mut names =
             fs::read_dir(&self.0).map_err(failed())?.flatten().map(|entry| entry.file_name());
-        if !names.all(|name| name == SETTINGS) && !self.0.join(LOCK).exists() {
+        if !names.all(|name| name == SETTINGS || name == Keyring::FILE_NAME)
+            && !self.0.join(LOCK).exists()
+        {
             return unfit("is open to other users and holds other files");
         }
         fs::set_permissions(&self.0, fs::Permissions::from_mode(0o700)).map_err(failed())

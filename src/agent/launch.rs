@@ -57,6 +57,7 @@ pub async fn ensure_running(data_dir: &DataDir) -> Result<Started, AgentError> {
             }
             // A mistake in the settings is better told here than found in a log.
             data_dir.settings(None)?;
+            data_dir.membership()?.map_or(Ok(()), |it| data_dir.check(&it))?;
             child = Some(spawn(data_dir).map_err(AgentError::at(data_dir.log_file()))?);
             spawns += 1;
         }

@@ -1,11 +1,15 @@
-//! The embedded agent: a server and a node in one process, on one data folder.
+//! The embedded agent: a node, and unless it is a worker a server, in one process on one data folder.
 
 mod data_dir;
 mod launch;
+mod link;
 mod log;
+mod place;
+mod recover;
+mod relay;
+mod routes;
 mod serve;
 mod stored;
-mod upstream;
 
 use std::io;
 use std::path::PathBuf;
@@ -13,7 +17,8 @@ use std::path::PathBuf;
 pub use data_dir::{DataDir, Socket};
 pub use launch::{Started, ensure_running, wait_until_gone, wait_until_ready};
 pub use log::log_to_stderr;
-pub use serve::run;
+pub use recover::{Recovered, recover, save_snapshot};
+pub use serve::{Options, run};
 pub use stored::Stored;
 
 use crate::node;
@@ -44,6 +49,12 @@ pub enum AgentError {
     DidNotStart { what: String, log: PathBuf, tail: String },
     #[error("the agent, process {0}, has not exited")]
     DidNotStop(i32),
+    /// What was asked cannot be done with this data folder or these flags.
+    #[error("{0}")]
+    Invalid(String),
+    /// The cluster cannot be reached, or refuses this machine.
+    #[error("{0}")]
+    Unreachable(String),
 }
 
 impl AgentError {

@@ -19,6 +19,9 @@ pub struct Stored {
 impl Stored {
     /// The stored jobs, on this machine as it is now.
     pub async fn read(data_dir: &DataDir) -> Result<Self, AgentError> {
+        if data_dir.membership()?.is_some_and(|it| it.member.raft_id.is_none()) {
+            return Err(AgentError::Unreachable(super::routes::IS_A_WORKER.to_owned()));
+        }
         let file = data_dir.state_file();
         let is_new = !file.try_exists().map_err(AgentError::at(&file))?;
         let mut state = if is_new { State::default() } else { raft::read_stored_state(&file)? };

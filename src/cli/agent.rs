@@ -2,14 +2,15 @@
 
 use std::path::PathBuf;
 
+use super::drain;
 use super::exit::{Exit, Failure};
-use super::output::{self, count, inert};
+use super::output::{self, inert};
 use super::target::{DataDirArg, Target};
 use super::wait_args::duration;
-use crate::agent::{self, DataDir};
-use crate::client::{Client, ClientError};
+use crate::agent::{self, AgentError, DataDir, Options};
+use crate::client::ClientError;
 use crate::model::Nanos;
-use crate::plan::Record;
+use crate::wire::ListenRequest;
 
 /// Run the embedded agent in the foreground
 ///
@@ -24,6 +25,24 @@ pub struct Args {
     /// The agent's settings [default: agent.hcl in the data folder]
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+
+    /// Open the agent to the network, with TLS and tokens; the port is 4646 unless given
+    ///
+    /// The address is remembered for later starts. An agent that is running is opened where it is.
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+
+    /// The address by which other machines reach this one, if that is not --listen
+    #[arg(long, value_name = "ADDR", requires = "listen")]
+    advertise: Option<String>,
+
+    /// Join a cluster with what `trueup cluster invite` printed; later starts may repeat it
+    #[arg(long, value_name = "INVITE", env = "TRUEUP_JOIN", hide_env_values = true)]
+    join: Option<String>,
+
+    /// How long the certificates last that this server issues; they are renewed after a third of it
+    #[arg(long, value_name = "DURATION", default_value = "72h", value_parser = certificate_lifetime)]
+    certificate_ttl: Nanos,
 
     /// Stderr is the log file in the data folder, which the agent keeps from growing
     #[arg(long, hide = true)]
@@ -40,7 +59,7 @@ enum Command {
     /// Its tasks keep running unless they are drained.
     #[command(after_help = "Example:\n  trueup agent stop --drain")]
     Stop {
-        /// Stop its tasks first. They start again with the next agent
+        /// Stop its tasks first. They move to other nodes, or start again with the next agent
         #[arg(long)]
         drain: bool,
 
@@ -62,17 +81,59 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
         }
         None => {
             agent::log_to_stderr(verbose, args.background.then(|| data_dir.log_file()));
-            agent::run(&data_dir, args.config.as_deref()).await?;
-            Ok(Exit::Done)
+            serve(data_dir, args).await
         }
     }
+}
+
+fn certificate_lifetime(text: &str) -> Result<Nanos, String> {
+    let allowed = Nanos::from_secs(3)..=Nanos::from_hours(365 * 24);
+    let lifetime = Some(duration(text)?).filter(|lifetime| allowed.contains(lifetime));
+    lifetime.ok_or_else(|| format!("it must be from {} to {}", allowed.start(), allowed.end()))
+}
+
+async fn serve(data_dir: DataDir, args: Args) -> Result<Exit, Failure> {
+    let listen = args.listen.map(|listen| ListenRequest { listen, advertise: args.advertise });
+    // Read here, because clap would repeat the secret in its error.
+    let join = args.join.map(|text| text.parse()).transpose();
+    let join = join.map_err(|why| Failure::new(Exit::Invalid, format!("--join: {why}")))?;
+    if join.is_some() && listen.is_none() {
+        return Err(Failure::new(
+            Exit::Invalid,
+            "--join needs --listen, so that the servers can reach this machine",
+        ));
+    }
+    let may_open_running = listen.clone().filter(|_| join.is_none() && args.config.is_none());
+    let options = Options {
+        settings_file: args.config,
+        listen,
+        join,
+        certificate_lifetime: args.certificate_ttl,
+    };
+    match (agent::run(&data_dir, options).await, may_open_running) {
+        (Err(AgentError::AlreadyRunning(pid)), Some(request)) => {
+            let address =
+                Target::Local(data_dir).connect().await?.client.open_agent(&request).await?;
+            output::result(&format!(
+                "The running agent, process {pid}, now listens at {}.\n",
+                inert(&address)
+            ));
+        }
+        (Err(error @ AgentError::AlreadyRunning(_)), None) => {
+            return Err(Failure::from(error)
+                .hint("`trueup agent stop` ends it, and leaves its tasks running"));
+        }
+        (ended, _) => ended?,
+    }
+    Ok(Exit::Done)
 }
 
 async fn stop(data_dir: DataDir, drain_within: Option<Nanos>) -> Result<Exit, Failure> {
     let target = Target::Local(data_dir.clone());
     target.announce();
     // Tasks may be running without an agent, and only an agent can stop them.
-    if drain_within.is_some() && data_dir.state_file().exists() {
+    let has_state = data_dir.membership()?.map_or(data_dir.state_file().exists(), |it| !it.removed);
+    if drain_within.is_some() && has_state {
         agent::ensure_running(&data_dir).await?;
     }
     let Some(pid) = data_dir.agent_pid()? else {
@@ -82,12 +143,9 @@ async fn stop(data_dir: DataDir, drain_within: Option<Nanos>) -> Result<Exit, Fa
     let connection = target.connect().await?;
     let client = &connection.client;
     if let Some(timeout) = drain_within {
-        tokio::time::timeout(timeout.to_std(), drain(client)).await.map_err(|_| {
-            Failure::new(
-                Exit::TimedOut,
-                format!("tasks are still stopping after {timeout}, so the agent keeps running"),
-            )
-        })??;
+        // Half the time for moving elsewhere in good order leaves the other half for stopping.
+        let drained = drain::own_node(client, Nanos(timeout.0 / 2), timeout).await;
+        drained.map_err(|failure| failure.hint("the agent keeps running"))?;
     }
     match client.stop_agent().await {
         // It may be gone before its answer arrives.
@@ -101,22 +159,4 @@ async fn stop(data_dir: DataDir, drain_within: Option<Nanos>) -> Result<Exit, Fa
         None => "The agent has stopped. Its tasks keep running.\n",
     });
     Ok(Exit::Done)
-}
-
-async fn drain(client: &Client) -> Result<(), ClientError> {
-    client.drain_agent().await?;
-    let (mut changes, mut said) = (client.changes_anywhere(Record::PATH_PREFIX), 0);
-    loop {
-        let mut left = client.all_allocations().await?;
-        left.retain(|alloc| !alloc.has_ended());
-        let Some(first) = left.first() else { return Ok(()) };
-        if std::mem::replace(&mut said, left.len()) != left.len() {
-            output::progress(&inert(&format!(
-                "waiting for {} to stop, such as {}",
-                count(said, "allocation"),
-                first.name
-            )));
-        }
-        changes.next().await;
-    }
 }

@@ -118,6 +118,8 @@ impl From<AgentError> for Failure {
             AgentError::UnfitFolder { .. } | AgentError::AlreadyRunning(_) => Exit::Invalid,
             AgentError::Settings(_) | AgentError::NoSettings { .. } => Exit::Invalid,
             AgentError::File { .. } | AgentError::DidNotStart { .. } => Exit::Unreachable,
+            AgentError::Invalid(_) => Exit::Invalid,
+            AgentError::Unreachable(_) => Exit::Unreachable,
             AgentError::DidNotStop(_) => Exit::TimedOut,
             _ => Exit::Unexpected,
         };

@@ -5,12 +5,14 @@ mod apply;
 mod bars;
 mod carry_out;
 mod ci;
+mod cluster;
 mod completions;
 mod connection;
 mod deployment;
 mod destroy;
 mod diagnostics;
 mod doctor;
+mod drain;
 mod exec;
 mod exit;
 mod gc;
@@ -20,6 +22,7 @@ mod history;
 mod init;
 mod job_args;
 mod logs;
+mod node;
 mod output;
 mod plan;
 mod plan_view;
@@ -36,6 +39,7 @@ mod status;
 mod summary;
 mod suspend;
 mod target;
+mod token;
 mod validate;
 mod var;
 mod wait_args;
@@ -97,6 +101,9 @@ enum Command {
     Var(var::Args),
     Gc(gc::Args),
     Agent(agent::Args),
+    Cluster(cluster::Args),
+    Node(node::Args),
+    Token(token::Args),
     Completions(completions::Args),
 }
 
@@ -138,6 +145,9 @@ fn dispatch(Cli { command, verbose, .. }: Cli) -> Result<Exit, Failure> {
         Command::Resume(args) => block_on(suspend::run(args, false)),
         Command::Var(args) => block_on(var::run(args)),
         Command::Gc(args) => block_on(gc::run(args)),
+        Command::Cluster(args) => block_on(cluster::run(args)),
+        Command::Node(args) => block_on(node::run(args)),
+        Command::Token(args) => block_on(token::run(args)),
         Command::Agent(args) => block_on(agent::run(args, verbose)),
     }
 }

@@ -2,12 +2,12 @@
 //! public keys and digests, and never a secret.
 
 use std::collections::BTreeMap;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use super::Rejection;
 use crate::model::{NodeId, Time};
+use crate::wire::{Member, Roster, Token};
 
 /// The Raft id of the server that founds a cluster.
 pub const FOUNDER: u64 = 1;
@@ -26,65 +26,12 @@ pub struct Access {
     version: Time,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Member {
-    pub id: NodeId,
-    /// `host:port`, as the other members reach it.
-    pub address: String,
-    /// Its public key, in hex. A certificate counts only with this key in it.
-    pub key: String,
-    /// Servers have one.
-    pub raft_id: Option<u64>,
-    /// The leader is to take it out of the Raft group, and then forget it.
-    pub leaving: bool,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Invitation {
     server: bool,
     expires: Time,
     /// The key that has used it, and may do so again if the answer was lost.
     used_by: Option<String>,
-}
-
-/// Each role may do all that the one before it may.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    Plan,
-    Read,
-    Deploy,
-    Admin,
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Plan => "plan",
-            Self::Read => "read",
-            Self::Deploy => "deploy",
-            Self::Admin => "admin",
-        })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Token {
-    /// Names the token in lists and for revoking. It gives no access.
-    #[serde(rename = "ID")]
-    pub id: String,
-    pub name: String,
-    pub role: Role,
-    pub created: Time,
-    pub expires: Option<Time>,
-}
-
-impl Token {
-    pub fn has_expired(&self, now: Time) -> bool {
-        self.expires.is_some_and(|expires| expires <= now)
-    }
 }
 
 /// A stored format: add to it, and never rename.
@@ -126,12 +73,16 @@ impl Access {
         self.members.values()
     }
 
-    pub fn servers(&self) -> impl Iterator<Item = &Member> {
+    fn servers(&self) -> impl Iterator<Item = &Member> {
         self.members().filter(|member| member.raft_id.is_some())
     }
 
     pub fn version(&self) -> Time {
         self.version
+    }
+
+    pub fn roster(&self) -> Roster {
+        Roster { version: self.version, servers: self.servers().cloned().collect() }
     }
 
     pub fn token(&self, digest: &str) -> Option<&Token> {
@@ -159,6 +110,9 @@ impl Access {
         if known.is_some_and(|known| known.key != member.key || known.leaving) {
             return Err(invalid("a member has this machine's node id; remove that member first"));
         }
+        if self.members().any(|other| other.key == member.key && other.id != member.id) {
+            return Err(invalid("another member has this machine's key"));
+        }
         Ok(invitation.server)
     }
 
@@ -166,6 +120,7 @@ impl Access {
         match command {
             AccessCommand::Found(founder) => {
                 let was_member = self.member(&founder.id).is_some_and(|it| it.key == founder.key);
+                let founder = Member { leaving: false, ..founder };
                 self.members.retain(|_, member| was_member && member.raft_id.is_none());
                 self.invitations.clear();
                 self.last_raft_id = self.last_raft_id.max(founder.raft_id.unwrap_or(FOUNDER));

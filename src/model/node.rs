@@ -62,6 +62,11 @@ impl Node {
         }
     }
 
+    /// `agent stop --drain` has drained it. An operator's drain also makes a node ineligible.
+    pub fn drains_until_restarted(&self) -> bool {
+        self.drain && !self.ineligible
+    }
+
     pub fn takes_work(&self) -> bool {
         self.status == NodeStatus::Ready && !self.drain && !self.ineligible
     }

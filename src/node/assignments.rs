@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::store::Record;
 use super::tracked::{Tracked, Word};
-use super::{Backoff, Context, runner};
+use super::{Context, runner};
 use crate::model::{AllocId, ClientStatus};
 use crate::wire::{Assigned, Assignment};
 
@@ -19,21 +19,10 @@ pub fn track_stored(records: &BTreeMap<AllocId, Record>) -> BTreeMap<AllocId, Ar
 
 pub async fn follow(context: Arc<Context>, mut stored: BTreeMap<AllocId, Record>) {
     let mut index = 0;
-    let mut backoff = Backoff::new();
     loop {
-        match context.upstream.assignment(index).await {
-            Ok(assignment) if assignment.index >= index => {
-                // 0 would ask for an answer at once, again and again.
-                index = assignment.index.max(1);
-                backoff = Backoff::new();
-                apply(&context, assignment, std::mem::take(&mut stored));
-            }
-            Ok(_overtaken) => backoff.pause().await,
-            Err(error) => {
-                tracing::warn!("cannot get the node's assignment: {error}");
-                backoff.pause().await;
-            }
-        }
+        let assignment = context.upstream.assignment(index).await;
+        index = assignment.index;
+        apply(&context, assignment, std::mem::take(&mut stored));
     }
 }
 

@@ -38,7 +38,7 @@ use tokio_util::task::TaskTracker;
 pub use settings::{Settings, SettingsError};
 pub use store::StartError;
 
-use crate::model::{AllocId, Node};
+use crate::model::{AllocId, Node, NodeId};
 use crate::wire::{AllocReport, Assignment, Lookup, LookupReply};
 
 const REFRESH_BURST: Duration = Duration::from_millis(50);
@@ -50,8 +50,8 @@ pub type UpstreamError = Box<dyn std::error::Error + Send + Sync>;
 pub trait Upstream: Send + Sync + 'static {
     /// Called again whenever the description changes.
     async fn register(&self, node: Node) -> Result<(), UpstreamError>;
-    /// Waits for an assignment newer than `after_index`; for 0 it answers at once.
-    async fn assignment(&self, after_index: u64) -> Result<Assignment, UpstreamError>;
+    /// Waits for an assignment with a higher index.
+    async fn assignment(&self, after_index: u64) -> Assignment;
     async fn report(&self, reports: Vec<AllocReport>) -> Result<(), UpstreamError>;
     /// May wait for up to a minute. Each task with live templates has one such call open.
     async fn look_up(&self, lookup: Lookup) -> Result<LookupReply, UpstreamError>;
@@ -138,6 +138,16 @@ pub async fn start(
     Ok(Handle { context, last_refresh: Default::default() })
 }
 
+/// Made when it is first needed.
+pub fn id(data_dir: &Path) -> Result<NodeId, StartError> {
+    Ok(store::Store::create(data_dir)?.node_id)
+}
+
+/// The machine's address on its default network.
+pub fn default_address(settings: &Settings) -> Result<String, StartError> {
+    Ok(machine::Machine::read(settings)?.capacity.networks.remove("default").unwrap_or_default())
+}
+
 /// The node as it would register. Nothing is written, and what cannot be read is left out.
 pub async fn describe(data_dir: &Path, settings: &Settings) -> Node {
     let store = store::Store::inspect(data_dir);
@@ -167,6 +177,17 @@ impl Handle {
             tracing::warn!("cannot register the node: {error}");
         }
         *last = Some(Instant::now());
+    }
+
+    /// Returns once the node has an empty assignment, and every allocation has ended.
+    pub async fn until_idle(&self) {
+        let is_empty =
+            |it: &Option<Arc<Assignment>>| it.as_ref().is_some_and(|it| it.allocations.is_empty());
+        let _ = self.context.assignment.subscribe().wait_for(is_empty).await;
+        let all: Vec<_> = self.context.allocations.lock().values().cloned().collect();
+        for tracked in all {
+            tracked.ended().await;
+        }
     }
 
     /// Tasks keep running.

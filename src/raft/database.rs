@@ -164,6 +164,11 @@ pub struct Tables<'transaction> {
 }
 
 impl Tables<'_> {
+    pub fn get<T: DeserializeOwned>(&self, key: Key) -> io::Result<Option<T>> {
+        let bytes = self.values.get(key.name()).map_err(other)?;
+        Ok(bytes.map(|bytes| serde_json::from_slice(bytes.value())).transpose()?)
+    }
+
     pub fn put(&mut self, key: Key, value: &impl Serialize) -> io::Result<()> {
         self.put_bytes(key, &serde_json::to_vec(value)?)
     }

@@ -1,62 +1,18 @@
-//! Applies the log to the state in memory, and keeps its snapshot.
+//! Applies the log to the replica, and keeps its snapshot.
 
 use std::io;
-use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt};
+use openraft::RaftSnapshotBuilder;
 use openraft::storage::{EntryResponder, RaftStateMachine};
-use openraft::type_config::alias::{
-    EntryOf, LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf,
-};
-use openraft::{EntryPayload, RaftSnapshotBuilder};
-use parking_lot::{Mutex, RwLock};
-use tokio::sync::watch;
+use openraft::type_config::alias::{LogIdOf, SnapshotOf, StoredMembershipOf};
 
-use super::Types;
-use super::database::{Key, Store, StoreError};
+use super::database::{Key, Store, StoreError, Tables};
+use super::replica::Meta;
+use super::{Replica, Types};
 use crate::cluster::State;
 
-type Meta = SnapshotMetaOf<Types>;
-type Snapshot = SnapshotOf<Types, Vec<u8>>;
-
-/// This member's copy of the cluster's state.
-#[derive(Clone, Default)]
-pub struct Replica {
-    state: Arc<RwLock<State>>,
-    /// Kept with the state, so that a member which is started again carries on from here and
-    /// readers never see the past.
-    applied: Arc<Mutex<Meta>>,
-    changed: watch::Sender<()>,
-}
-
-impl Replica {
-    pub fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
-        look(&self.state.read())
-    }
-
-    /// Waits until `look` finds something. The caller owns the deadline.
-    pub async fn wait_for<T>(&self, mut look: impl FnMut(&State) -> Option<T>) -> T {
-        let mut changes = self.changed.subscribe();
-        loop {
-            if let Some(found) = self.read(&mut look) {
-                return found;
-            }
-            // Cannot fail: `self` holds the sender.
-            let _ = changes.changed().await;
-        }
-    }
-
-    fn replace(&self, applied: Meta, state: State) {
-        *self.applied.lock() = applied;
-        self.change(|current| *current = state);
-    }
-
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let result = change(&mut self.state.write());
-        self.changed.send_replace(());
-        result
-    }
-}
+pub type Snapshot = SnapshotOf<Types, Vec<u8>>;
 
 pub struct StateMachine {
     store: Store,
@@ -70,40 +26,30 @@ fn stored_snapshot(store: &Store) -> io::Result<Option<Snapshot>> {
     Ok(Some(Snapshot { meta: serde_json::from_slice(&meta)?, snapshot }))
 }
 
-fn state_at_snapshot(store: &Store) -> io::Result<(Meta, State)> {
+pub fn state_at_snapshot(store: &Store) -> io::Result<(Meta, State)> {
     match stored_snapshot(store)? {
         Some(stored) => Ok((stored.meta, State::from_snapshot(&stored.snapshot)?)),
         None => Ok(Default::default()),
     }
 }
 
-async fn save(store: &Store, meta: Meta, state: Vec<u8>) -> io::Result<()> {
-    store
-        .commit(move |tables| {
-            tables.put(Key::SnapshotMeta, &meta)?;
-            tables.put_bytes(Key::SnapshotState, &state)
-        })
-        .await
+pub fn put_snapshot(tables: &mut Tables, meta: &Meta, state: &[u8]) -> io::Result<()> {
+    // One that was being built while a newer one arrived must not take its place.
+    let stored: Option<Meta> = tables.get(Key::SnapshotMeta)?;
+    if stored.is_some_and(|stored| stored.last_log_id > meta.last_log_id) {
+        return Ok(());
+    }
+    tables.put(Key::SnapshotMeta, meta)?;
+    tables.put_bytes(Key::SnapshotState, state)
 }
 
-/// The snapshot with every later entry applied. In a group of one, all that is stored commits.
-pub fn replay(store: &Store) -> Result<State, StoreError> {
-    let replayed = || {
-        let (meta, mut state) = state_at_snapshot(store)?;
-        let first = meta.last_log_id.map_or(0, |id| id.index + 1);
-        for entry in store.entries::<EntryOf<Types>>(first..)? {
-            if let EntryPayload::Normal(batch) = entry.payload {
-                batch.apply_to(&mut state);
-            }
-        }
-        Ok(state)
-    };
-    replayed().map_err(|cause| store.unusable(cause))
+async fn save(store: &Store, meta: Meta, state: Vec<u8>) -> io::Result<()> {
+    store.commit(move |tables| put_snapshot(tables, &meta, &state)).await
 }
 
 impl StateMachine {
     pub fn restore(store: Store, replica: Replica) -> Result<Self, StoreError> {
-        if replica.applied.lock().last_log_id.is_none() {
+        if replica.meta().last_log_id.is_none() {
             let (applied, state) =
                 state_at_snapshot(&store).map_err(|cause| store.unusable(cause))?;
             replica.replace(applied, state);
@@ -119,8 +65,8 @@ impl RaftStateMachine<Types> for StateMachine {
     async fn applied_state(
         &mut self,
     ) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
-        let applied = self.replica.applied.lock();
-        Ok((applied.last_log_id, applied.last_membership.clone()))
+        let applied = self.replica.meta();
+        Ok((applied.last_log_id, applied.last_membership))
     }
 
     async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
@@ -128,18 +74,9 @@ impl RaftStateMachine<Types> for StateMachine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            self.replica.applied.lock().last_log_id = Some(entry.log_id);
-            let outcomes = match entry.payload {
-                EntryPayload::Normal(batch) => self.replica.change(|state| batch.apply_to(state)),
-                EntryPayload::Membership(members) => {
-                    self.replica.applied.lock().last_membership =
-                        StoredMembershipOf::<Types>::new(Some(entry.log_id), members);
-                    Vec::new()
-                }
-                EntryPayload::Blank => Vec::new(),
-            };
+            self.replica.apply(entry);
             if let Some(responder) = responder {
-                responder.send(outcomes);
+                responder.send(());
             }
         }
         Ok(())
@@ -147,17 +84,14 @@ impl RaftStateMachine<Types> for StateMachine {
 
     async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
         let state = self.replica.read(State::clone);
-        SnapshotBuilder {
-            store: self.store.clone(),
-            meta: self.replica.applied.lock().clone(),
-            state,
-        }
+        SnapshotBuilder { store: self.store.clone(), meta: self.replica.meta(), state }
     }
 
     async fn install_snapshot(&mut self, meta: &Meta, snapshot: Vec<u8>) -> io::Result<()> {
         let state = State::from_snapshot(&snapshot)?;
         save(&self.store, meta.clone(), snapshot).await?;
         self.replica.replace(meta.clone(), state);
+        tracing::info!("caught up from the leader's snapshot");
         Ok(())
     }
 

@@ -1,10 +1,16 @@
+use std::path::Path;
+
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
 use openraft::type_config::alias::EntryOf;
 use tempfile::TempDir;
 
-use super::database::{FORMAT, Key};
+use super::database::{FORMAT, Key, Store};
+use super::group::ENTRIES_BETWEEN_SNAPSHOTS;
+use super::log_store::LogStore;
+use super::state_machine::StateMachine;
 use super::*;
+use crate::cluster::FOUNDER;
 use crate::model::Variable;
 
 struct FreshStore;
@@ -23,10 +29,19 @@ async fn the_store_passes_openrafts_conformance_suite() {
     Suite::test_all(FreshStore).await.unwrap();
 }
 
-fn put(number: u64) -> Command {
+async fn open(file: &Path) -> Result<Group, RaftError> {
+    Group::open(file.into(), FOUNDER, Default::default()).await
+}
+
+fn put(number: u64, term: u64) -> Batch {
     let variable =
         Variable { namespace: "default".into(), path: format!("v{number}"), ..Variable::default() };
-    Command::PutVariable { variable, expect_index: None }
+    let commands = vec![Command::PutVariable { variable, expect_index: None }];
+    Batch { at: Time(1), term, commands, tags: Vec::new() }
+}
+
+fn variables(state: &State) -> u64 {
+    state.variables().count() as u64
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -34,25 +49,38 @@ async fn every_write_survives_a_restart_and_the_log_stays_bounded() {
     let folder = TempDir::new().unwrap();
     let file = folder.path().join("state.redb");
     let writes = ENTRIES_BETWEEN_SNAPSHOTS + 100;
-    let member = Member::start(&file, Replica::default()).await.unwrap();
+    let group = open(&file).await.unwrap();
+    let term = group.read_point().await.unwrap().term;
     for number in 0..writes {
-        member.propose(vec![put(number)], Time(1)).await.unwrap();
+        group.propose(put(number, term)).await.unwrap();
     }
-    let wait = member.raft.wait(Some(START_LIMIT));
+    let wait = group.raft().unwrap().wait(Some(std::time::Duration::from_secs(60)));
     wait.metrics(|metrics| metrics.purged.is_some(), "compaction").await.unwrap();
+    // The metrics say so before the store has done it.
+    group.propose(put(0, term)).await.unwrap();
 
     // Read while the file is still open for writing, as it is after a kill.
-    assert_eq!(read_stored_state(&file).unwrap().variables().count() as u64, writes);
+    assert_eq!(variables(&read_stored_state(&file).unwrap()), writes);
     let kept = Store::open_copy(&file).unwrap().entries::<EntryOf<Types>>(..).unwrap().len() as u64;
     assert!(kept < ENTRIES_BETWEEN_SNAPSHOTS, "{kept} entries");
 
     let copy = folder.path().join("copy.redb");
     std::fs::copy(&file, &copy).unwrap();
-    member.stop().await;
-    let replica = Replica::default();
-    let member = Member::start(&copy, replica.clone()).await.unwrap();
-    assert_eq!(replica.read(|state| state.variables().count()) as u64, writes);
-    member.stop().await;
+    assert_eq!(open(&copy).await.unwrap().replica.read(variables), writes);
+}
+
+#[tokio::test]
+async fn an_entry_for_another_term_does_nothing() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("state.redb");
+    let group = open(&file).await.unwrap();
+    let term = group.read_point().await.unwrap().term;
+
+    group.propose(put(1, term - 1)).await.unwrap();
+    group.propose(put(2, term)).await.unwrap();
+
+    assert_eq!(group.replica.read(variables), 1);
+    assert_eq!(variables(&read_stored_state(&file).unwrap()), 1);
 }
 
 #[tokio::test]
@@ -62,7 +90,7 @@ async fn a_newer_format_is_refused_and_left_untouched() {
     Store::open(&file).unwrap().write(|tables| tables.put(Key::Format, &(FORMAT + 1))).unwrap();
     let before = std::fs::read(&file).unwrap();
 
-    let error = Member::start(&file, Replica::default()).await.err().unwrap();
+    let error = open(&file).await.err().unwrap();
 
     assert!(error.to_string().contains("use a newer trueup"), "{error}");
     assert!(std::fs::read(&file).unwrap() == before);

@@ -1,110 +1,124 @@
 //! The one writer. Each log entry holds the scheduler's decisions on the state as it is, then
 //! whatever writes have queued up, so decisions never go stale and a burst costs one commit.
 
-use std::path::PathBuf;
-use std::time::Duration;
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
-use tokio::sync::{mpsc, oneshot};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::mpsc;
 
-use super::WriteError;
-use crate::cluster::{Applied, Command, Retention};
+use super::quorum::{Proposal, WRITE_LIMIT};
+use super::{Server, liveness, seating};
+use crate::cluster::{Command, Retention};
 use crate::model::Time;
-use crate::raft::{Member, RaftError, Replica};
+use crate::raft::{Batch, RaftError};
 use crate::scheduler::Scheduler;
 
 const WRITES_PER_ENTRY: usize = 256;
 /// Timers stand still while a machine sleeps, and wake-ups go by the wall clock.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
-const REOPEN_PAUSE: Duration = Duration::from_secs(1);
-
-pub struct Write {
-    pub command: Command,
-    pub reply: oneshot::Sender<Result<Applied, WriteError>>,
-}
+/// While a quorum is out of touch, nothing says when it is back.
+const RETRY_PAUSE: Duration = Duration::from_millis(25);
+/// Far longer than any sender repeats a write.
+const TAGS_KEPT_FOR: Duration = Duration::from_secs(120);
 
 pub struct Leader {
-    pub file: PathBuf,
-    pub replica: Replica,
+    pub server: Server,
     pub retention: Retention,
-    pub queue: mpsc::Receiver<Write>,
-    pub stop: CancellationToken,
+    pub queue: mpsc::Receiver<Proposal>,
+}
+
+/// The writes of one term that wait for an entry.
+struct Inbox {
+    term: u64,
+    waiting: Vec<(Proposal, Instant)>,
+    /// A sender that is unsure sends again.
+    seen: HashMap<u64, Instant>,
+}
+
+impl Inbox {
+    fn take(&mut self, proposal: Proposal) {
+        if self.seen.len() == self.seen.capacity() {
+            self.seen.retain(|_, at| at.elapsed() < TAGS_KEPT_FOR);
+        }
+        let now = Instant::now();
+        if proposal.term == self.term && self.seen.insert(proposal.tag, now).is_none() {
+            self.waiting.push((proposal, now));
+        }
+    }
 }
 
 impl Leader {
-    pub async fn run(mut self, mut member: Member) {
+    /// Does a leader's work in each term that this server leads. Never returns.
+    pub async fn run(mut self) {
+        let server = self.server.clone();
+        let mut standing = server.group.standing();
         loop {
-            let led = self.lead(&member).await;
-            member.stop().await;
-            let Err(error) = led else { return };
-            tracing::error!("{error}; running tasks are left alone, and the store is reopened");
-            match self.reopen(error).await {
-                Some(reopened) => member = reopened,
-                None => return,
+            let Some(term) = server.leads_in(&standing.borrow_and_update()) else {
+                let _ = standing.changed().await;
+                continue;
+            };
+            if !standing.borrow().alone {
+                tracing::info!("this server leads in term {term}");
+            }
+            tokio::select! {
+                _ = standing.wait_for(|now| server.leads_in(now) != Some(term)) => {}
+                () = self.lead(term) => {}
             }
         }
     }
 
-    async fn lead(&mut self, member: &Member) -> Result<(), RaftError> {
+    async fn lead(&mut self, term: u64) {
+        let server = self.server.clone();
+        // The scheduler must have seen all that earlier leaders committed.
+        while server.reach_leader(None).await.ok() != Some(term) {
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+        tokio::join!(
+            self.write_entries(term),
+            liveness::watch_nodes(&server),
+            seating::follow_members(&server),
+            super::node_calls::end_finished_drains(&server),
+        );
+    }
+
+    async fn write_entries(&mut self, term: u64) {
         let mut scheduler = Scheduler::default();
-        let mut writes: Vec<Write> = Vec::new();
-        while !self.stop.is_cancelled() {
+        let mut inbox = Inbox { term, waiting: Vec::new(), seen: HashMap::new() };
+        loop {
             let now = Time::now();
-            let (mut commands, next_collection) = self.replica.read(|state| {
+            let (mut commands, next_collection) = self.server.read(|state| {
                 let decisions = scheduler.round(state, now, fastrand::u64(..));
                 let (garbage, next) = self.retention.due(state, now);
-                (decisions.into_iter().chain(garbage).collect::<Vec<_>>(), next)
+                (decisions.into_iter().chain(garbage).collect::<Vec<Command>>(), next)
             });
-            while writes.len() < WRITES_PER_ENTRY
-                && let Ok(write) = self.queue.try_recv()
+            while inbox.waiting.len() < WRITES_PER_ENTRY
+                && let Ok(proposal) = self.queue.try_recv()
             {
-                writes.push(write);
+                inbox.take(proposal);
             }
-            if commands.is_empty() && writes.is_empty() {
+            if commands.is_empty() && inbox.waiting.is_empty() {
                 let wakeup = scheduler.next_wakeup().into_iter().chain(next_collection).min();
                 let pause =
                     wakeup.map_or(LONGEST_SLEEP, |at| (at - now).to_std().min(LONGEST_SLEEP));
                 tokio::select! {
-                    Some(write) = self.queue.recv() => writes.push(write),
+                    Some(proposal) = self.queue.recv() => inbox.take(proposal),
                     () = tokio::time::sleep(pause) => {}
-                    () = self.stop.cancelled() => {}
                 }
                 continue;
             }
-            let own = commands.len();
-            let (asked, replies): (Vec<_>, Vec<_>) =
-                writes.drain(..).map(|it| (it.command, it.reply)).unzip();
-            commands.extend(asked);
-            let outcomes = member.propose(commands, now).await;
-            for (nth, reply) in replies.into_iter().enumerate() {
-                // A caller that has gone away needs no answer.
-                let _ = reply.send(match &outcomes {
-                    Ok(outcomes) => outcomes[own + nth].clone().map_err(WriteError::from),
-                    Err(error) => Err(WriteError::Unavailable(error.to_string())),
-                });
-            }
-            outcomes?;
-        }
-        Ok(())
-    }
-
-    /// A failed write, on a full disk say, closes the store. Until it opens again, writes are
-    /// refused with the cause.
-    async fn reopen(&mut self, cause: RaftError) -> Option<Member> {
-        let refusal = WriteError::Unavailable(cause.to_string());
-        loop {
-            let pause = tokio::time::sleep(REOPEN_PAUSE);
-            tokio::pin!(pause);
-            loop {
-                tokio::select! {
-                    Some(write) = self.queue.recv() => drop(write.reply.send(Err(refusal.clone()))),
-                    () = &mut pause => break,
-                    () = self.stop.cancelled() => return None,
+            commands.extend(inbox.waiting.iter().map(|(it, _)| it.command.clone()));
+            let tags = inbox.waiting.iter().map(|(it, _)| it.tag).collect();
+            match self.server.group.propose(Batch { at: now, term, commands, tags }).await {
+                Ok(()) => inbox.waiting.clear(),
+                Err(RaftError::NotLeading) => {
+                    scheduler = Scheduler::default();
+                    while self.server.group.read_point().await.is_err() {
+                        tokio::time::sleep(RETRY_PAUSE).await;
+                    }
+                    inbox.waiting.retain(|(_, since)| since.elapsed() < WRITE_LIMIT);
                 }
-            }
-            if let Ok(member) = Member::start(&self.file, self.replica.clone()).await {
-                tracing::info!("the store takes writes again");
-                return Some(member);
+                // The term is over for this server, as its standing is about to say.
+                Err(_) => std::future::pending().await,
             }
         }
     }

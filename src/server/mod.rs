@@ -1,91 +1,116 @@
-//! The control plane: Nomad's HTTP API over the replicated state, and the leader's loop.
+//! The control plane: Nomad's HTTP API over the replicated state, and the leader's work.
 
 pub mod catalogue;
+mod gate;
 mod http;
 mod keyring;
 mod leader;
+mod liveness;
 mod lookups;
+mod machines;
+mod member_routes;
+mod members;
+mod node_calls;
+mod quorum;
+mod roles;
 mod routes;
+mod seating;
+mod snapshot;
+mod tokens;
 pub mod views;
 
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::cluster::{Applied, Command, Rejection, Retention, State};
-use crate::raft::{Member, RaftError, Replica};
-use leader::{Leader, Write};
+use crate::cluster::{Rejection, Retention, State};
+use crate::mesh::Mesh;
+use crate::model::NodeId;
+use crate::raft::Group;
+use leader::Leader;
+use liveness::Liveness;
 
 pub use http::{ApiError, MAX_BODY_BYTES};
 pub use keyring::Keyring;
+pub use snapshot::Snapshot;
 
-const WRITE_LIMIT: Duration = Duration::from_secs(20);
 const QUEUED_WRITES: usize = 1024;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum WriteError {
     #[error(transparent)]
     Rejected(#[from] Rejection),
-    /// The write may or may not have happened.
-    #[error("the agent cannot store changes: {0}")]
+    /// A write may or may not have happened.
+    #[error("{0}")]
     Unavailable(String),
+}
+
+pub struct Settings {
+    /// The node on this server's machine.
+    pub node: NodeId,
+    pub keyring: Keyring,
+    pub retention: Retention,
+    pub heartbeat_grace: Option<Duration>,
 }
 
 #[derive(Clone)]
 pub struct Server {
-    replica: Replica,
+    group: Group,
+    node: NodeId,
     keyring: Keyring,
-    writes: mpsc::Sender<Write>,
+    liveness: Arc<Liveness>,
+    proposals: mpsc::Sender<quorum::Proposal>,
 }
 
 impl Server {
-    /// Returns once the stored state is loaded. The task ends after `stop` is cancelled.
-    pub async fn start(
-        file: &Path,
-        retention: Retention,
+    /// The task ends after `stop` is cancelled, when the lead has been handed over.
+    pub fn start(
+        group: Group,
+        settings: Settings,
         stop: CancellationToken,
-    ) -> Result<(Self, JoinHandle<()>), RaftError> {
-        let replica = Replica::default();
-        let member = Member::start(file, replica.clone()).await?;
-        let keyring = Keyring::in_folder(file.parent().unwrap_or(file));
+    ) -> (Self, JoinHandle<()>) {
+        let Settings { node, keyring, retention, heartbeat_grace } = settings;
         // A new key would not open them, and would hide that the old one is lost.
-        if replica.read(|state| state.variables().next().is_none())
+        if group.standing().borrow().alone
+            && group.replica.read(|state| state.variables().next().is_none())
             && let Err(error) = keyring.create_if_absent()
         {
             tracing::error!("variables cannot be stored: {error}");
         }
-        let (writes, queue) = mpsc::channel(QUEUED_WRITES);
-        let leader =
-            Leader { file: PathBuf::from(file), replica: replica.clone(), retention, queue, stop };
-        Ok((Self { replica, keyring, writes }, tokio::spawn(leader.run(member))))
+        let (proposals, queue) = mpsc::channel(QUEUED_WRITES);
+        let liveness = Arc::new(Liveness::new(heartbeat_grace.unwrap_or(liveness::DEFAULT_GRACE)));
+        let server = Self { group: group.clone(), node, keyring, liveness, proposals };
+        let leader = Leader { server: server.clone(), retention, queue };
+        let task = tokio::spawn(async move {
+            // Apart, so that a long pass of the scheduler holds up no news of an election.
+            let mut leading = tokio::spawn(leader.run());
+            tokio::select! {
+                () = group.run(stop) => leading.abort(),
+                _ = &mut leading => {}
+            }
+        });
+        (server, task)
     }
 
     pub fn routes(&self) -> axum::Router {
-        routes::all().with_state(self.clone())
+        let own = machines::routes().merge(members::routes()).merge(tokens::routes());
+        routes::all().merge(own).with_state(self.clone())
+    }
+
+    /// `None` until the agent listens.
+    pub fn network(&self) -> Option<&Mesh> {
+        self.group.mesh.get()
     }
 
     pub fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
-        self.replica.read(look)
+        self.group.replica.read(look)
     }
 
     /// Waits until `look` finds something. The caller owns the deadline.
     pub async fn wait_for<T>(&self, look: impl FnMut(&State) -> Option<T>) -> T {
-        self.replica.wait_for(look).await
-    }
-
-    pub async fn write(&self, command: Command) -> Result<Applied, WriteError> {
-        let (reply, outcome) = oneshot::channel();
-        let exchange = async {
-            self.writes.send(Write { command, reply }).await.ok()?;
-            outcome.await.ok()
-        };
-        match tokio::time::timeout(WRITE_LIMIT, exchange).await {
-            Ok(Some(outcome)) => outcome,
-            Ok(None) => Err(WriteError::Unavailable("it is stopping".to_owned())),
-            Err(_) => Err(WriteError::Unavailable(format!("no commit within {WRITE_LIMIT:?}"))),
-        }
+        self.group.replica.wait_for(look).await
     }
 }

@@ -1,1 +1,227 @@
-//! What the routes for members, invitations and tokens carry.
+//! What the routes for members, invitations and tokens carry. Members and tokens are stored too.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Nanos, NodeId, Time};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Member {
+    pub id: NodeId,
+    /// `host:port`, as the other members reach it.
+    pub address: String,
+    /// Its public key, in hex. A certificate counts only with this key in it.
+    pub key: String,
+    /// Servers have one.
+    pub raft_id: Option<u64>,
+    /// The leader is to take it out of the Raft group, and then forget it.
+    pub leaving: bool,
+}
+
+impl Member {
+    pub fn host(&self) -> &str {
+        split_address(&self.address).map_or("", |(host, _)| host)
+    }
+}
+
+/// The host, without the brackets of IPv6, and the port; `None` unless it is such an address.
+pub fn split_address(address: &str) -> Option<(&str, u16)> {
+    const LONGEST_NAME: usize = 253;
+    let (host, port) = address.rsplit_once(':')?;
+    let is_name = (1..=LONGEST_NAME).contains(&host.len())
+        && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
+    let is_valid = is_name || address.parse::<std::net::SocketAddr>().is_ok();
+    is_valid.then_some((host.trim_matches(['[', ']']), port.parse().ok()?))
+}
+
+/// The servers, as every member knows them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Roster {
+    pub version: Time,
+    pub servers: Vec<Member>,
+}
+
+impl Roster {
+    pub fn address_of(&self, id: &NodeId) -> Option<&str> {
+        self.servers.iter().find(|server| server.id == *id).map(|server| &*server.address)
+    }
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Certificate {
+    pub pem: String,
+    pub renew_at: Time,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct JoinRequest {
+    pub member: Member,
+    /// The invitation's. A member that renews its certificate has none.
+    pub secret: Option<String>,
+    /// A signature by the member's key.
+    pub proof: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Admission {
+    pub member: Member,
+    pub certificate: Certificate,
+    pub roster: Roster,
+}
+
+/// What servers hold outside the replicated state.
+#[derive(Serialize, Deserialize)]
+pub struct ServerSecrets {
+    pub authority_pem: String,
+    pub variables_key: String,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct ListenRequest {
+    pub listen: String,
+    pub advertise: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct InviteRequest {
+    #[serde(default)]
+    pub server: bool,
+    #[serde(rename = "TTL")]
+    pub ttl: Nanos,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct ClusterStatus {
+    /// Why no write would be accepted now.
+    pub trouble: Option<String>,
+    pub term: u64,
+    pub members: Vec<MemberStatus>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct MemberStatus {
+    #[serde(rename = "ID")]
+    pub id: NodeId,
+    pub name: String,
+    /// Empty for an agent that does not listen.
+    pub address: String,
+    pub part: Part,
+    /// `None` while there is no leader to say.
+    pub alive: Option<bool>,
+    pub leaving: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Part {
+    Leader,
+    Voter,
+    /// A server that is catching up, and has no vote yet.
+    Learner,
+    Worker,
+}
+
+impl fmt::Display for Part {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Leader => "leader",
+            Self::Voter => "voter",
+            Self::Learner => "learner",
+            Self::Worker => "worker",
+        })
+    }
+}
+
+/// Each role may do all that the one before it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Plan,
+    Read,
+    Deploy,
+    Admin,
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Plan => "plan",
+            Self::Read => "read",
+            Self::Deploy => "deploy",
+            Self::Admin => "admin",
+        })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Token {
+    /// Names the token in lists and for revoking. It gives no access.
+    #[serde(rename = "ID")]
+    pub id: String,
+    pub name: String,
+    pub role: Role,
+    pub created: Time,
+    pub expires: Option<Time>,
+}
+
+impl Token {
+    pub fn has_expired(&self, now: Time) -> bool {
+        self.expires.is_some_and(|expires| expires <= now)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct TokenRequest {
+    #[serde(default)]
+    pub name: String,
+    pub role: Role,
+    #[serde(rename = "TTL")]
+    pub ttl: Option<Nanos>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct IssuedToken {
+    #[serde(flatten)]
+    pub token: Token,
+    pub secret: String,
+}
+
+/// The body of `PUT /v1/node/:id/drain`. Without a spec it ends the drain.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct DrainRequest {
+    pub drain_spec: Option<DrainSpec>,
+    pub mark_eligible: bool,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct DrainSpec {
+    /// Zero for none; less than zero to stop everything at once.
+    pub deadline: Nanos,
+    pub ignore_system_jobs: bool,
+}
+
+/// What both targets say of a node in a list.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct NodeSummary {
+    #[serde(rename = "ID")]
+    pub id: NodeId,
+    pub name: String,
+    pub datacenter: String,
+    pub node_class: String,
+    pub node_pool: String,
+    pub status: String,
+    pub drain: bool,
+    pub scheduling_eligibility: String,
+}

@@ -8,14 +8,16 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
+use super::membership::Roster;
 use crate::model::{
-    AllocId, Allocation, ClientStatus, DeploymentId, Job, Query, ServiceInstance, TaskState, Time,
-    null_as_default,
+    AllocId, Allocation, ClientStatus, DeploymentId, Job, Nanos, Node, Query, ServiceInstance,
+    TaskState, Time, null_as_default,
 };
 
 /// Every allocation that the server keeps for one node, ended ones included. The node deletes
 /// the files of those that are absent.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Packed", into = "Packed")]
 pub struct Assignment {
     pub index: u64,
     pub allocations: Vec<Assigned>,
@@ -26,6 +28,77 @@ pub struct Assigned {
     pub alloc: Arc<Allocation>,
     /// The version that the allocation runs, with defaults filled in. An update in place changes it.
     pub job: Arc<Job>,
+}
+
+/// An assignment as it is sent and stored, with each version of a job only once.
+#[derive(Serialize, Deserialize)]
+struct Packed {
+    index: u64,
+    versions: Vec<(Arc<Job>, Vec<Arc<Allocation>>)>,
+}
+
+impl From<Assignment> for Packed {
+    fn from(Assignment { index, allocations }: Assignment) -> Self {
+        let mut versions = BTreeMap::new();
+        for Assigned { alloc, job } in allocations {
+            let version = (alloc.job_key(), alloc.spec_index);
+            versions.entry(version).or_insert((job, Vec::new())).1.push(alloc);
+        }
+        Self { index, versions: versions.into_values().collect() }
+    }
+}
+
+impl From<Packed> for Assignment {
+    fn from(Packed { index, versions }: Packed) -> Self {
+        let allocations = versions.into_iter().flat_map(|(job, allocs)| {
+            allocs.into_iter().map(move |alloc| Assigned { alloc, job: job.clone() })
+        });
+        Self { index, allocations: allocations.collect() }
+    }
+}
+
+/// All that a node can ask of a server. None of it names the node: the connection does.
+#[derive(Serialize, Deserialize)]
+pub enum NodeCall {
+    Heartbeat {
+        address: String,
+    },
+    Register {
+        described: Arc<Node>,
+        is_starting: bool,
+    },
+    /// Waits for one with a higher index.
+    Assignment {
+        after: u64,
+    },
+    LookUp(Lookup),
+    Report(Vec<AllocReport>),
+    Collect(Vec<AllocId>),
+    /// Until the node's agent starts again.
+    Drain {
+        within: Nanos,
+    },
+    /// Waits until another number of its allocations have not ended.
+    Remaining {
+        known: Option<usize>,
+    },
+    MayLeave,
+    Leave,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum NodeReply {
+    Done,
+    Alive {
+        roster: Roster,
+        again_in: Nanos,
+        is_registered: bool,
+    },
+    Assignment(Assignment),
+    LookUp(LookupReply),
+    Remaining(Vec<String>),
+    /// A quorum says that the caller is not a member.
+    Removed,
 }
 
 /// A node's whole view of one allocation.

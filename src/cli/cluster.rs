@@ -1,0 +1,322 @@
+//! `trueup cluster`
+
+use std::path::{Path, PathBuf};
+
+use super::drain;
+use super::exit::{Exit, Failure};
+use super::job_args::ClusterArgs;
+use super::output::{self, count, inert};
+use super::reporter::Format;
+use super::target::{DataDirArg, Target};
+use super::wait_args::duration;
+use crate::agent::{self, Recovered};
+use crate::client::{Client, ClientError};
+use crate::model::{Nanos, short_id};
+use crate::wire::{ClusterStatus, InviteRequest, MemberStatus, Part};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// Grow, inspect and repair a cluster of several machines
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  trueup cluster invite --server")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Print an invitation for one machine
+    ///
+    /// It works once, and lets the machine check that it has reached this cluster.
+    #[command(after_help = "Example:\n  trueup cluster invite --server")]
+    Invite {
+        /// The machine is to be a server, with a vote and a copy of the state, and not only a worker
+        #[arg(long)]
+        server: bool,
+
+        /// How long the invitation lasts
+        #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
+        ttl: Nanos,
+
+        #[command(flatten)]
+        cluster: ClusterArgs,
+    },
+    /// List the members and say who leads; without a quorum, exit 7
+    #[command(after_help = "Example:\n  trueup cluster status")]
+    Status {
+        /// `json` is for scripts
+        #[arg(long, value_name = "FORMAT", default_value = "text")]
+        format: Format,
+
+        #[command(flatten)]
+        cluster: ClusterArgs,
+    },
+    /// Move this machine's work elsewhere, take it out of the cluster, and stop its agent
+    #[command(after_help = "Example:\n  trueup cluster leave")]
+    Leave {
+        /// How long allocations may take to move, before those that are left are stopped
+        #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration)]
+        deadline: Nanos,
+
+        #[command(flatten)]
+        local: LocalArgs,
+    },
+    /// Take a member out at once and lock it out, as when its machine is dead
+    #[command(after_help = "Example:\n  trueup cluster remove web-3")]
+    Remove {
+        /// Its name or address, or the start of its id
+        member: String,
+
+        #[command(flatten)]
+        cluster: ClusterArgs,
+    },
+    /// Print the cluster's certificate authority, which clients name in TRUEUP_CACERT
+    #[command(after_help = "Example:\n  trueup cluster ca")]
+    Ca {
+        #[command(flatten)]
+        cluster: ClusterArgs,
+    },
+    /// Save or restore the cluster's state
+    #[command(subcommand, after_help = "Example:\n  trueup cluster snapshot save backup.json")]
+    Snapshot(SnapshotCommand),
+    /// After a quorum is lost for good, make this stopped server the only one
+    ///
+    /// The other servers are locked out, and writes that only they had are lost.
+    #[command(after_help = "Example:\n  trueup cluster recover --yes")]
+    Recover {
+        /// The other servers are stopped, and will not run again as they are
+        #[arg(long)]
+        yes: bool,
+
+        #[command(flatten)]
+        local: LocalArgs,
+    },
+}
+
+#[derive(clap::Subcommand)]
+enum SnapshotCommand {
+    /// Write the state to a file, while the cluster runs
+    #[command(after_help = "Example:\n  trueup cluster snapshot save backup.json")]
+    Save {
+        /// Only its owner can read it
+        file: PathBuf,
+
+        #[command(flatten)]
+        cluster: ClusterArgs,
+    },
+    /// Make this stopped agent the only server of a cluster that has the saved state
+    #[command(after_help = "Example:\n  trueup cluster snapshot restore backup.json --yes")]
+    Restore {
+        /// What `save` wrote
+        file: PathBuf,
+
+        /// Replace the state that the data folder has
+        #[arg(long)]
+        yes: bool,
+
+        #[command(flatten)]
+        local: LocalArgs,
+    },
+}
+
+#[derive(clap::Args)]
+struct LocalArgs {
+    /// Accepted as on other commands: this one always means the local agent
+    #[arg(long)]
+    local: bool,
+
+    #[command(flatten)]
+    data_dir: DataDirArg,
+}
+
+pub async fn run(args: Args) -> Result<Exit, Failure> {
+    match args.command {
+        Command::Invite { server, ttl, cluster } => {
+            let invitation =
+                own_cluster(&cluster).await?.client.invite(&InviteRequest { server, ttl }).await?;
+            output::progress(&format!(
+                "on the new machine, within {ttl}: trueup agent --listen ADDR --join INVITATION"
+            ));
+            output::result(&format!("{}\n", inert(&invitation)));
+        }
+        Command::Status { format, cluster } => {
+            return status(&own_cluster(&cluster).await?.client, format).await;
+        }
+        Command::Leave { deadline, local } => leave(&local, deadline).await?,
+        Command::Remove { member, cluster } => {
+            remove(&own_cluster(&cluster).await?.client, &member).await?
+        }
+        Command::Ca { cluster } => {
+            let pem = own_cluster(&cluster).await?.client.authority().await?;
+            pem.lines().for_each(|line| output::result(&format!("{}\n", inert(line))));
+        }
+        Command::Snapshot(SnapshotCommand::Save { file, cluster }) => {
+            save(&own_cluster(&cluster).await?.client, &file).await?
+        }
+        Command::Snapshot(SnapshotCommand::Restore { file, yes, local }) => {
+            recover(&local, Some(&file), yes)?
+        }
+        Command::Recover { yes, local } => recover(&local, None, yes)?,
+    }
+    Ok(Exit::Done)
+}
+
+/// For what Nomad does in its own way.
+pub async fn own_cluster(args: &ClusterArgs) -> Result<super::connection::Connection, Failure> {
+    let connection = args.connect().await?;
+    if !connection.is_embedded {
+        // A refused token looks the same so far, and this says so.
+        connection.client.node_summaries().await?;
+        return Err(Failure::new(Exit::Invalid, "the target is not a trueup agent")
+            .hint("Nomad's members and tokens are managed with `nomad server` and `nomad acl`"));
+    }
+    Ok(connection)
+}
+
+async fn status(client: &Client, format: Format) -> Result<Exit, Failure> {
+    let status = client.cluster_status().await?;
+    let member = |it: &MemberStatus| {
+        serde_json::json!({
+            "id": it.id, "name": it.name, "address": it.address, "role": it.part, "alive": it.alive,
+            "leaving": it.leaving,
+        })
+    };
+    let json = serde_json::json!({
+        "format_version": FORMAT_VERSION,
+        "trouble": status.trouble,
+        "term": status.term,
+        "members": status.members.iter().map(member).collect::<Vec<_>>(),
+    });
+    output::result(&match format {
+        Format::Text => described(&status),
+        Format::Json => format!("{}\n", output::json(&json, true)),
+    });
+    status.trouble.map_or(Ok(Exit::Done), |trouble| {
+        Err(Failure::new(Exit::Unreachable, trouble.replace(" (see `trueup cluster status`)", ""))
+            .hint("tasks keep running; if most servers are gone for good, see `trueup cluster recover --help`"))
+    })
+}
+
+fn described(status: &ClusterStatus) -> String {
+    let row = |it: &MemberStatus| {
+        let state = match it.alive {
+            _ if it.leaving => "leaving",
+            Some(true) => "alive",
+            Some(false) => "unreachable",
+            None => "unknown",
+        };
+        let address = if it.address.is_empty() { "(not listening)" } else { &it.address };
+        [short_id(&it.id), &it.name, address, &it.part.to_string(), state]
+            .map(|cell| inert(cell).into_owned())
+            .to_vec()
+    };
+    let head = ["ID", "NAME", "ADDRESS", "ROLE", "STATE"].map(str::to_owned).to_vec();
+    let mut text = output::table(&[vec![head], status.members.iter().map(row).collect()].concat());
+    let voters: Vec<_> = status.members.iter().filter(|it| it.part <= Part::Voter).collect();
+    if status.trouble.is_none() && voters.len() > 1 {
+        let alive = voters.iter().filter(|it| it.alive == Some(true)).count();
+        let spare = alive.saturating_sub(voters.len() / 2 + 1);
+        text += &format!(
+            "\n{alive} of {} voters are alive; {spare} may fail without losing the quorum.\n",
+            voters.len()
+        );
+    }
+    text
+}
+
+/// The one item that `wanted` names: by one of its names, or by the start of its id.
+pub fn pick<T>(
+    items: Vec<T>,
+    noun: &str,
+    wanted: &str,
+    id_and_names: impl Fn(&T) -> (&str, Vec<&str>),
+) -> Result<T, Failure> {
+    let is_named = |item: &T| id_and_names(item).1.contains(&wanted);
+    let by_name = items.iter().any(is_named);
+    let matches =
+        |item: &T| if by_name { is_named(item) } else { id_and_names(item).0.starts_with(wanted) };
+    let mut found: Vec<_> =
+        items.into_iter().filter(|item| !wanted.is_empty() && matches(item)).collect();
+    if found.len() > 1 {
+        let ids: Vec<_> = found.iter().map(|item| short_id(id_and_names(item).0)).collect();
+        let message = format!("{wanted:?} fits {}: {}", count(ids.len(), noun), ids.join(", "));
+        return Err(Failure::new(Exit::Invalid, message).hint("name one by its id"));
+    }
+    found.pop().ok_or_else(|| Failure::new(Exit::Invalid, format!("there is no {noun} {wanted:?}")))
+}
+
+async fn remove(client: &Client, wanted: &str) -> Result<(), Failure> {
+    let status = client.cluster_status().await?;
+    status.trouble.map_or(Ok(()), |trouble| Err(Failure::new(Exit::Unreachable, trouble)))?;
+    let member =
+        pick(status.members, "member", wanted, |it| (&it.id, vec![&it.name, &it.address]))?;
+    client.remove_member(&member.id).await?;
+    output::result(&format!(
+        "Removed {} ({}).\n",
+        inert(&member.name),
+        inert(short_id(&member.id))
+    ));
+    Ok(())
+}
+
+async fn leave(local: &LocalArgs, deadline: Nanos) -> Result<(), Failure> {
+    let data_dir = local.data_dir.locate()?;
+    let target = Target::Local(data_dir.clone());
+    target.announce();
+    let connection = target.connect().await?;
+    let (client, pid) = (&connection.client, data_dir.agent_pid()?);
+    client.check_leave().await?;
+    drain::own_node(client, deadline, deadline + drain::LAST_STOPS).await?;
+    match client.leave().await {
+        // It may be gone before its answer arrives.
+        Err(ClientError::Unreachable { .. })
+            if data_dir.membership()?.is_some_and(|it| it.removed) => {}
+        answer => answer?,
+    }
+    agent::wait_until_gone(&data_dir, pid.unwrap_or_default()).await?;
+    output::result("This machine has left the cluster, and its agent has stopped.\n");
+    Ok(())
+}
+
+async fn save(client: &Client, file: &Path) -> Result<(), Failure> {
+    let snapshot = client.snapshot().await?;
+    let shown = file.display().to_string();
+    agent::save_snapshot(file, snapshot.get().as_bytes())?;
+    output::progress(
+        "a restore also needs cluster.key from a server's data folder; keep a copy of it apart",
+    );
+    output::result(&format!("Saved the cluster's state to {}.\n", inert(&shown)));
+    Ok(())
+}
+
+fn recover(local: &LocalArgs, snapshot: Option<&Path>, is_confirmed: bool) -> Result<(), Failure> {
+    let data_dir = local.data_dir.locate()?;
+    Target::Local(data_dir.clone()).announce();
+    if !is_confirmed && (data_dir.state_file().exists() || data_dir.membership()?.is_some()) {
+        let loss = if snapshot.is_some() {
+            "every change since the snapshot"
+        } else {
+            "writes that only they had"
+        };
+        let message = format!("this locks out every other server, and loses {loss}");
+        return Err(
+            Failure::new(Exit::Refused, message).hint("stop all the servers, then pass --yes")
+        );
+    }
+    let Recovered { jobs, variables, workers, dropped } = agent::recover(&data_dir, snapshot)?;
+    output::result(&format!(
+        "This machine is now the only server, with {}, {} and {}.\n",
+        count(jobs, "job"),
+        count(variables, "variable"),
+        count(workers, "worker")
+    ));
+    if dropped > 0 {
+        output::result(&format!(
+            "{} must join again with a new invitation.\n",
+            count(dropped, "former member")
+        ));
+    }
+    output::progress("start it with `trueup agent`");
+    Ok(())
+}

@@ -1,0 +1,243 @@
+//! `trueup node`
+
+use serde_json::{Value, json};
+
+use super::cluster::pick;
+use super::drain;
+use super::exit::{Exit, Failure};
+use super::job_args::ClusterArgs;
+use super::output::{self, count, inert};
+use super::reporter::Format;
+use super::wait_args::duration;
+use crate::client::Client;
+use crate::model::{Allocation, Nanos, short_id};
+use crate::wire::{DrainRequest, DrainSpec, NodeSummary};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// Look at the cluster's nodes, and move work off one
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  trueup node list")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Args)]
+struct OneNode {
+    /// The node's name, or the start of its id
+    node: String,
+
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List the nodes
+    #[command(after_help = "Example:\n  trueup node list")]
+    List {
+        /// `json` is for scripts
+        #[arg(long, value_name = "FORMAT", default_value = "text")]
+        format: Format,
+
+        #[command(flatten)]
+        cluster: ClusterArgs,
+    },
+    /// Show a node, its drivers and what runs on it
+    #[command(after_help = "Example:\n  trueup node status web-3")]
+    Status {
+        /// `json` is for scripts
+        #[arg(long, value_name = "FORMAT", default_value = "text")]
+        format: Format,
+
+        #[command(flatten)]
+        one: OneNode,
+    },
+    /// Move a node's allocations elsewhere, at the pace of their `migrate` blocks
+    ///
+    /// The node takes no new work until `trueup node enable`.
+    #[command(after_help = "Example:\n  trueup node drain web-3 --deadline 10m")]
+    Drain {
+        /// When whatever is left is stopped; 0s stops everything at once
+        #[arg(long, value_name = "DURATION", default_value = "1h", value_parser = duration)]
+        deadline: Nanos,
+
+        /// Leave system jobs running
+        #[arg(long)]
+        ignore_system: bool,
+
+        /// Start the drain, and do not wait for it
+        #[arg(long)]
+        detach: bool,
+
+        #[command(flatten)]
+        one: OneNode,
+    },
+    /// Place no new work on a node, and leave what runs there
+    #[command(after_help = "Example:\n  trueup node disable web-3")]
+    Disable(OneNode),
+    /// Let a node take work again, and end its drain if it has one
+    #[command(after_help = "Example:\n  trueup node enable web-3")]
+    Enable(OneNode),
+}
+
+pub async fn run(args: Args) -> Result<Exit, Failure> {
+    let one = match &args.command {
+        Command::List { format, cluster } => {
+            return list(&cluster.connect().await?.client, *format).await;
+        }
+        Command::Status { one, .. } | Command::Drain { one, .. } => one,
+        Command::Disable(one) | Command::Enable(one) => one,
+    };
+    let connection = one.cluster.connect().await?;
+    let client = &connection.client;
+    let node =
+        pick(client.node_summaries().await?, "node", &one.node, |it| (&it.id, vec![&it.name]))?;
+    let name = inert(&node.name);
+    output::result(&match args.command {
+        Command::Drain { deadline, ignore_system, detach, .. } => {
+            let forced = Nanos(-1);
+            let spec = DrainSpec {
+                deadline: if deadline == Nanos::ZERO { forced } else { deadline },
+                ignore_system_jobs: ignore_system,
+            };
+            client
+                .drain_node(
+                    &node.id,
+                    &DrainRequest { drain_spec: Some(spec), mark_eligible: false },
+                )
+                .await?;
+            if detach {
+                format!("{name} is draining.\n")
+            } else {
+                drain::follow(client, &node, &spec, deadline + drain::LAST_STOPS).await?;
+                warn_of_unplaced(client).await?;
+                format!("{name} is drained, and takes no work until `trueup node enable`.\n")
+            }
+        }
+        Command::Disable(_) => {
+            client.set_eligibility(&node.id, false).await?;
+            format!("{name} takes no new work.\n")
+        }
+        Command::Enable(_) => {
+            if node.drain {
+                client
+                    .drain_node(&node.id, &DrainRequest { drain_spec: None, mark_eligible: true })
+                    .await?;
+            }
+            client.set_eligibility(&node.id, true).await?;
+            format!("{name} takes work again.\n")
+        }
+        Command::Status { format, .. } | Command::List { format, .. } => {
+            status(client, &node, format).await?
+        }
+    });
+    Ok(Exit::Done)
+}
+
+async fn warn_of_unplaced(client: &Client) -> Result<(), Failure> {
+    for job in client.jobs().await? {
+        let queued: u32 = job.job_summary.summary.values().map(|group| group.queued).sum();
+        if queued > 0 && !job.stop {
+            let line = format!(
+                "warning: {} has {} with no node to run on",
+                job.key(),
+                count(queued, "allocation")
+            );
+            output::progress(&inert(&line));
+        }
+    }
+    Ok(())
+}
+
+fn state(node: &NodeSummary) -> String {
+    match (node.drain, &*node.scheduling_eligibility) {
+        (true, _) => format!("{}, draining", node.status),
+        (false, "ineligible") => format!("{}, disabled", node.status),
+        _ => node.status.clone(),
+    }
+}
+
+fn as_json(node: &NodeSummary, allocations: usize) -> Value {
+    json!({
+        "id": node.id, "name": node.name, "datacenter": node.datacenter, "pool": node.node_pool,
+        "class": node.node_class, "status": node.status, "draining": node.drain,
+        "eligible": node.scheduling_eligibility != "ineligible", "allocation_count": allocations,
+    })
+}
+
+fn row<const N: usize>(cells: [&str; N]) -> Vec<String> {
+    cells.map(|cell| inert(cell).into_owned()).to_vec()
+}
+
+async fn list(client: &Client, format: Format) -> Result<Exit, Failure> {
+    let (mut nodes, allocs) = tokio::try_join!(client.node_summaries(), client.all_allocations())?;
+    nodes.sort_by(|a, b| (&a.name, &a.id).cmp(&(&b.name, &b.id)));
+    let load = |node: &NodeSummary| {
+        allocs.iter().filter(|it| it.node_id == node.id && !it.has_ended()).count()
+    };
+    let mut rows = vec![row(["ID", "NAME", "DATACENTER", "POOL", "STATE", "ALLOCATIONS"])];
+    rows.extend(nodes.iter().map(|it| {
+        row([
+            short_id(&it.id),
+            &it.name,
+            &it.datacenter,
+            &it.node_pool,
+            &state(it),
+            &load(it).to_string(),
+        ])
+    }));
+    let nodes: Vec<_> = nodes.iter().map(|node| as_json(node, load(node))).collect();
+    output::result(&match format {
+        Format::Text => output::table(&rows),
+        Format::Json => format!(
+            "{}\n",
+            output::json(&json!({"format_version": FORMAT_VERSION, "nodes": nodes}), true)
+        ),
+    });
+    Ok(Exit::Done)
+}
+
+async fn status(client: &Client, node: &NodeSummary, format: Format) -> Result<String, Failure> {
+    let (full, mut allocs) =
+        tokio::try_join!(client.node_in_full(&node.id), client.allocations_on(&node.id))?;
+    allocs.retain(|alloc| !alloc.has_ended());
+    allocs.sort_by(|a, b| a.name.cmp(&b.name));
+    let tasks = || allocs.iter().flat_map(|alloc| alloc.allocated_resources.tasks.values());
+    let cpu: u64 = tasks().map(|task| task.cpu.cpu_shares).sum();
+    let memory: u64 = tasks().map(|task| task.memory.memory_mb).sum();
+    let has = &full["NodeResources"];
+    let (all_cpu, all_memory) = (&has["Cpu"]["CpuShares"], &has["Memory"]["MemoryMB"]);
+    let drivers = full["Drivers"].as_object().into_iter().flatten();
+    let healthy: Vec<_> =
+        drivers.filter(|(_, it)| it["Healthy"] == true).map(|(name, _)| &**name).collect();
+    let word =
+        |alloc: &Allocation| json!(alloc.client_status).as_str().unwrap_or_default().to_owned();
+    if format == Format::Json {
+        let mut json = as_json(node, allocs.len());
+        json["format_version"] = FORMAT_VERSION.into();
+        json["drivers"] = json!(healthy);
+        json["cpu_mhz"] = json!({"allocated": cpu, "total": all_cpu});
+        json["memory_mb"] = json!({"allocated": memory, "total": all_memory});
+        let describe = |it: &Allocation| json!({"id": it.id, "name": it.name, "namespace": it.namespace, "status": word(it)});
+        json["allocations"] = allocs.iter().map(describe).collect();
+        return Ok(format!("{}\n", output::json(&json, true)));
+    }
+    let facts = output::table(&[
+        row(["node", &format!("{} ({})", node.name, node.id)]),
+        row(["state", &state(node)]),
+        row(["place", &format!("datacenter {}, pool {}", node.datacenter, node.node_pool)]),
+        row(["drivers", &healthy.join(", ")]),
+        row(["cpu", &format!("{cpu} of {all_cpu} MHz allocated")]),
+        row(["memory", &format!("{memory} of {all_memory} MiB allocated")]),
+    ]);
+    if allocs.is_empty() {
+        return Ok(format!("{facts}\nNothing runs there.\n"));
+    }
+    let mut rows = vec![row(["ID", "ALLOCATION", "NAMESPACE", "STATE"])];
+    rows.extend(
+        allocs.iter().map(|it| row([short_id(&it.id), &it.name, &it.namespace, &word(it)])),
+    );
+    Ok(format!("{facts}\n{}", output::table(&rows)))
+}

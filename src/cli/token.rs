@@ -1,0 +1,146 @@
+//! `trueup token`
+
+use serde_json::{Value, json};
+
+use super::cluster::{own_cluster, pick};
+use super::exit::{Exit, Failure};
+use super::job_args::ClusterArgs;
+use super::output::{self, inert, timestamp};
+use super::reporter::Format;
+use super::wait_args::duration;
+use crate::model::{Nanos, Time, short_id};
+use crate::wire::{Role, Token, TokenRequest};
+
+const FORMAT_VERSION: u32 = 1;
+
+/// Manage the tokens that the network API asks for
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  trueup token create --role deploy --name ci")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum RoleArg {
+    /// Plan and nothing else: no logs, no variables, no sensitive fields
+    Plan,
+    /// Also read whole jobs, allocations, nodes and logs
+    Read,
+    /// Also change jobs, read and write variables, and exec
+    Deploy,
+    /// Also manage nodes, members, tokens and snapshots
+    Admin,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Make a token and print its secret, which is never shown again
+    #[command(
+        after_help = "Example:\n  trueup token create --role plan --name pull-requests --ttl 2160h"
+    )]
+    Create {
+        /// What the token may do
+        #[arg(long)]
+        role: RoleArg,
+
+        /// What it is for
+        #[arg(long)]
+        name: Option<String>,
+
+        /// How long it lasts [default: until it is revoked]
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        ttl: Option<Nanos>,
+
+        #[command(flatten)]
+        cluster: ClusterArgs,
+    },
+    /// List the tokens, without their secrets
+    #[command(after_help = "Example:\n  trueup token list")]
+    List {
+        /// `json` is for scripts
+        #[arg(long, value_name = "FORMAT", default_value = "text")]
+        format: Format,
+
+        #[command(flatten)]
+        cluster: ClusterArgs,
+    },
+    /// End a token at once, on every server
+    #[command(after_help = "Example:\n  trueup token revoke pull-requests")]
+    Revoke {
+        /// Its name, or the start of its id
+        token: String,
+
+        #[command(flatten)]
+        cluster: ClusterArgs,
+    },
+}
+
+pub async fn run(args: Args) -> Result<Exit, Failure> {
+    match args.command {
+        Command::Create { role, name, ttl, cluster } => {
+            let role = match role {
+                RoleArg::Plan => Role::Plan,
+                RoleArg::Read => Role::Read,
+                RoleArg::Deploy => Role::Deploy,
+                RoleArg::Admin => Role::Admin,
+            };
+            let request = TokenRequest { name: name.unwrap_or_default(), role, ttl };
+            let issued = own_cluster(&cluster).await?.client.issue_token(&request).await?;
+            let id = short_id(&issued.token.id);
+            output::progress(&inert(&format!(
+                "made the {role} token {id}; clients take it from TRUEUP_TOKEN"
+            )));
+            output::result(&format!("{}\n", inert(&issued.secret)));
+        }
+        Command::List { format, cluster } => {
+            let tokens = own_cluster(&cluster).await?.client.tokens().await?;
+            let listed: Vec<_> = tokens.iter().map(as_json).collect();
+            let json = json!({"format_version": FORMAT_VERSION, "tokens": listed});
+            output::result(&match format {
+                Format::Text => table(&tokens),
+                Format::Json => format!("{}\n", output::json(&json, true)),
+            });
+        }
+        Command::Revoke { token, cluster } => {
+            let connection = own_cluster(&cluster).await?;
+            let token = pick(connection.client.tokens().await?, "token", &token, |it| {
+                (&it.id, vec![&it.name])
+            })?;
+            connection.client.revoke_token(&token.id).await?;
+            output::result(&format!(
+                "Revoked the {} token {}.\n",
+                token.role,
+                inert(short_id(&token.id))
+            ));
+        }
+    }
+    Ok(Exit::Done)
+}
+
+fn as_json(token: &Token) -> Value {
+    json!({
+        "id": token.id, "name": token.name, "role": token.role, "created": timestamp(token.created),
+        "expires": token.expires.map(timestamp),
+    })
+}
+
+fn table(tokens: &[Token]) -> String {
+    let row = |token: &Token| {
+        let expires = match token.expires {
+            _ if token.has_expired(Time::now()) => "expired".to_owned(),
+            Some(at) => timestamp(at),
+            None => "never".to_owned(),
+        };
+        let cells = [
+            short_id(&token.id),
+            &token.name,
+            &token.role.to_string(),
+            &timestamp(token.created),
+            &expires,
+        ];
+        cells.map(|cell| inert(cell).into_owned()).to_vec()
+    };
+    let head = ["ID", "NAME", "ROLE", "CREATED", "EXPIRES"].map(str::to_owned).to_vec();
+    output::table(&[vec![head], tokens.iter().map(row).collect()].concat())
+}

@@ -1,0 +1,348 @@
+//! Three servers and two workers under continuous applies and writes, with one fault in each round.
+//!
+//! `TRUEUP_FAULT_ROUNDS` and `TRUEUP_FAULT_SEED` choose a longer or another schedule.
+
+mod root {
+    use std::fs;
+    use std::path::{Path, PathBuf};
+    use std::process::Command;
+    use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+    use std::time::{Duration, Instant};
+
+    use fastrand::Rng;
+    use rustix::process::Signal;
+    use serde_json::json;
+
+    use crate::history::History;
+    use crate::machines::{Cluster, GRACE_SECONDS, ONE_ON_EACH, preferring};
+    use crate::network::wired;
+    use crate::support::{BINARY, Background, until};
+
+    const SERVERS: usize = 3;
+    const WORKERS: usize = 2;
+    const COPIES: usize = 4;
+    const CLIENTS: u64 = 3;
+    const KEYS: u64 = 2;
+    /// Clients are paced, so that the agents get most of the machine.
+    const CLIENT_PAUSE: Duration = Duration::from_millis(40);
+
+    #[derive(Clone, Copy, Debug)]
+    enum Fault {
+        KillLeader,
+        PauseLeader,
+        CutOffLeader,
+        DeafenLeader,
+        MuteLeader,
+        CloseLeadersPort,
+        KillNodeInRollout,
+        RestartEverything,
+        FillDisk,
+    }
+    use Fault::*;
+
+    const FAULTS: [Fault; 9] = [
+        KillLeader,
+        PauseLeader,
+        CutOffLeader,
+        DeafenLeader,
+        MuteLeader,
+        CloseLeadersPort,
+        KillNodeInRollout,
+        RestartEverything,
+        FillDisk,
+    ];
+
+    /// A small disk for a data folder, which only this thread and what it starts can see.
+    struct Disk(PathBuf);
+
+    impl Disk {
+        fn under(folder: &Path) -> Self {
+            let settings = fs::read(folder.join("agent.hcl")).unwrap();
+            let mount = ["-t", "tmpfs", "-o", "size=64m,mode=700", "tmpfs"];
+            Background::start(Command::new("mount").args(mount).arg(folder)).finish().exits(0);
+            fs::write(folder.join("agent.hcl"), settings).unwrap();
+            Self(folder.to_owned())
+        }
+    }
+
+    impl Drop for Disk {
+        fn drop(&mut self) {
+            let _ = rustix::mount::unmount(&self.0, rustix::mount::UnmountFlags::DETACH);
+        }
+    }
+
+    /// Its machines stop their tasks while their disks are still there.
+    struct Rig {
+        cluster: Cluster,
+        disks: Vec<Disk>,
+    }
+
+    impl Drop for Rig {
+        fn drop(&mut self) {
+            self.cluster.machines.iter_mut().for_each(|machine| machine.kill());
+            for machine in &mut self.cluster.machines {
+                let _ = fs::remove_file(machine.data_dir.join("filler"));
+                machine.wipe();
+            }
+            self.disks.clear();
+        }
+    }
+
+    fn keep_mounts_private() {
+        use rustix::mount::{MountPropagationFlags as Propagation, mount_change};
+        // SAFETY: no table of descriptors is unshared.
+        unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNS) }.unwrap();
+        mount_change("/", Propagation::PRIVATE | Propagation::REC).unwrap();
+    }
+
+    /// Ends the load however the round ends.
+    struct Lowered<'a>(&'a AtomicBool);
+
+    impl Drop for Lowered<'_> {
+        fn drop(&mut self) {
+            self.0.store(false, Relaxed);
+        }
+    }
+
+    fn until_a_write_is_accepted(cluster: &Cluster, by: usize, value: &str) {
+        let body = json!({"Items": {"value": value}}).to_string();
+        until("a majority takes writes", || {
+            cluster[by].try_api("PUT", "/v1/var/probe", &body).filter(|it| it.0 == 200)
+        });
+    }
+
+    /// A fault lasts until the rest of the cluster has taken a write, and for a seeded time more.
+    fn strike(cluster: &mut Cluster, fault: Fault, rng: &mut Rng) {
+        let leader = cluster.leader(0);
+        let longest = if rng.u8(..3) == 0 { 2500 * GRACE_SECONDS } else { 1000 };
+        let lasts = Duration::from_millis(rng.u64(..longest));
+        let bear = |cluster: &Cluster, victim: usize| {
+            until_a_write_is_accepted(cluster, (victim + 1) % SERVERS, "during the fault");
+            std::thread::sleep(lasts);
+        };
+        match fault {
+            KillLeader => {
+                cluster[leader].kill();
+                bear(cluster, leader);
+                cluster[leader].start(&[]);
+            }
+            PauseLeader => {
+                cluster[leader].agent().signal(Signal::STOP);
+                bear(cluster, leader);
+                cluster[leader].agent().signal(Signal::CONT);
+            }
+            CutOffLeader | DeafenLeader | MuteLeader | CloseLeadersPort => {
+                match fault {
+                    DeafenLeader => cluster.deafen(leader),
+                    MuteLeader => cluster.mute(leader),
+                    CloseLeadersPort => cluster.close_port(leader),
+                    _ => cluster.cut_off(leader),
+                }
+                // A leader that can still call out keeps the lead, and only it can take writes.
+                bear(
+                    cluster,
+                    if matches!(fault, CloseLeadersPort) { leader + SERVERS - 1 } else { leader },
+                );
+                cluster.heal();
+            }
+            KillNodeInRollout => {
+                let victim = until("a rollout is under way", || {
+                    let mut allocations = cluster[leader].allocations("web");
+                    let newest =
+                        allocations.pop().filter(|it| it["DeploymentStatus"]["Healthy"] != true)?;
+                    cluster.machines.iter().position(|it| newest["NodeName"] == *it.name)
+                });
+                cluster.power_off(victim, &["web"]);
+                bear(cluster, victim);
+                cluster[victim].start(&[]);
+            }
+            RestartEverything => {
+                cluster.machines.iter_mut().for_each(|machine| machine.kill());
+                cluster.machines.iter_mut().for_each(|machine| machine.launch(&[]));
+                cluster
+                    .machines
+                    .iter()
+                    .for_each(|machine| machine.agent().until_it_says("is ready"));
+            }
+            FillDisk => {
+                let victim = if rng.bool() { leader } else { rng.usize(..SERVERS) };
+                let filler = cluster[victim].data_dir.join("filler");
+                let failures = |cluster: &Cluster| {
+                    cluster[victim].agent().output().matches("the store is reopened").count()
+                };
+                let before = failures(cluster);
+                until("the store meets the full disk", || {
+                    let mut file =
+                        fs::File::options().create(true).append(true).open(&filler).unwrap();
+                    std::io::copy(&mut std::io::repeat(0), &mut file).unwrap_err();
+                    until_a_write_is_accepted(cluster, (victim + 1) % SERVERS, &"x".repeat(60_000));
+                    (failures(cluster) > before).then_some(())
+                });
+                bear(cluster, victim);
+                fs::remove_file(filler).unwrap();
+            }
+        }
+    }
+
+    fn play(cluster: &mut Cluster, history: &History, round: u64, fault: Fault, rng: &mut Rng) {
+        static SERIAL: AtomicU64 = AtomicU64::new(1);
+        let sockets: Vec<_> =
+            (0..SERVERS).map(|nth| cluster[nth].data_dir.join("agent.sock")).collect();
+        let keys: Vec<_> = (0..KEYS).map(|key| format!("round{round}/{key}")).collect();
+        let (is_on, template) = (AtomicBool::new(true), cluster.job("web", COPIES, u64::MAX, ""));
+        let source =
+            cluster.declare("web", &cluster.job("web", COPIES, SERIAL.fetch_add(1, Relaxed), ""));
+        let write = |mut rng: Rng| {
+            while is_on.load(Relaxed) {
+                let key = &keys[rng.usize(..keys.len())];
+                if let Some(seen) = history.read(&sockets[rng.usize(..SERVERS)], key) {
+                    history.swap(
+                        &sockets[rng.usize(..SERVERS)],
+                        key,
+                        seen,
+                        SERIAL.fetch_add(1, Relaxed),
+                    );
+                }
+                std::thread::sleep(CLIENT_PAUSE);
+            }
+        };
+        // By its socket, because `--local` would start an agent that the fault has killed.
+        let apply = |socket: &Path| {
+            let version = SERIAL.fetch_add(1, Relaxed).to_string();
+            fs::write(
+                format!("{source}/web.nomad.hcl"),
+                template.replace(&u64::MAX.to_string(), &version),
+            )
+            .unwrap();
+            let address = format!("unix://{}", socket.display());
+            Background::start(Command::new(BINARY).env_clear().args([
+                "apply",
+                &source,
+                "--address",
+                &address,
+                "--timeout",
+                "60s",
+            ]))
+        };
+        std::thread::scope(|scope| {
+            let _lowered = Lowered(&is_on);
+            for rng in (0..CLIENTS).map(|_| rng.fork()) {
+                scope.spawn(|| write(rng));
+            }
+            let (mut own_rng, apply, is_on, sockets) = (rng.fork(), &apply, &is_on, &sockets);
+            scope.spawn(move || {
+                while is_on.load(Relaxed) {
+                    let running = apply(&sockets[own_rng.usize(..SERVERS)]);
+                    let has_ended = || !crate::support::is_alive(running.pid());
+                    until("the apply ends", || (has_ended() || !is_on.load(Relaxed)).then_some(()));
+                    if has_ended() {
+                        let ran = running.finish();
+                        assert!(![1, 3].contains(&ran.code), "exit {}: {}", ran.code, ran.output());
+                    }
+                    std::thread::sleep(5 * CLIENT_PAUSE);
+                }
+            });
+            std::thread::sleep(Duration::from_millis(rng.u64(100..700)));
+            strike(cluster, fault, rng);
+            cluster.until_whole(0, SERVERS, WORKERS);
+        });
+        let asked = rng.usize(..SERVERS);
+        (0..SERVERS).for_each(|nth| until_a_write_is_accepted(cluster, nth, "after the fault"));
+        apply(&sockets[asked]).finish().exits(0);
+        cluster.until_exactly(asked, "web", COPIES);
+        let version = cluster[asked].get("/v1/job/web")["Version"].clone();
+        assert!(cluster[asked].running("web").iter().all(|it| it["JobVersion"] == version));
+        read_everywhere(cluster, history, &keys);
+    }
+
+    fn read_everywhere(cluster: &Cluster, history: &History, keys: &[String]) {
+        for (machine, key) in
+            cluster.machines[..SERVERS].iter().flat_map(|it| keys.iter().map(move |key| (it, key)))
+        {
+            until("the key is read", || history.read(&machine.data_dir.join("agent.sock"), key));
+        }
+    }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn seeded_faults_lose_no_write_and_end_with_the_declared_allocations() {
+        let setting = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
+        let rounds: u64 = setting("TRUEUP_FAULT_ROUNDS", FAULTS.len() as u64);
+        let mut rng = Rng::with_seed(setting("TRUEUP_FAULT_SEED", 1));
+        keep_mounts_private();
+        let (cluster, _hub) = wired(SERVERS + WORKERS);
+        let disks = (0..SERVERS).map(|nth| Disk::under(&cluster[nth].data_dir)).collect();
+        let mut rig = Rig { disks, cluster: cluster.grown(SERVERS, WORKERS) };
+        let (history, mut faults) = (History::new(), Vec::new());
+        rig.cluster.apply(0, "web", COPIES, "");
+        for round in 0..rounds {
+            if faults.is_empty() {
+                faults = FAULTS.to_vec();
+                rng.shuffle(&mut faults);
+            }
+            let (fault, began) = (faults.remove(0), Instant::now());
+            eprintln!("round {round}: {fault:?}");
+            play(&mut rig.cluster, &history, round, fault, &mut rng.fork());
+            eprintln!(
+                "  {:?} in {:.1?}",
+                history.check(&format!("round{round}/")),
+                began.elapsed()
+            );
+        }
+        read_everywhere(&rig.cluster, &history, &history.keys());
+        let tally = history.check("");
+        eprintln!("{rounds} rounds: {tally:?}");
+        assert!(tally.acknowledged as u64 > rounds);
+    }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn a_cut_off_node_is_replaced_and_its_stale_copies_stop() {
+        let (cluster, _hub) = wired(2);
+        let cluster = cluster.grown(1, 1);
+        let stops = "disconnect {\n stop_on_client_after = \"1s\"\n }";
+        let stays = "disconnect {\n lost_after = \"1h\"\n replace = false\n }";
+        for (job, block) in [("web", ONE_ON_EACH), ("fenced", stops), ("kept", stays)] {
+            cluster.declare(job, &cluster.job(job, 1, 1, &(preferring("m1") + block)));
+        }
+        cluster.apply(0, "web", 1, &preferring("m1"));
+        ["web", "fenced", "kept"]
+            .iter()
+            .for_each(|job| assert_eq!(cluster.until_exactly(0, job, 1), ["m1"]));
+        let kept = cluster.processes("kept");
+
+        cluster.cut_off(1);
+        until("the fenced job has moved", || {
+            assert!(cluster.processes("fenced").len() < 2, "two copies run at once");
+            cluster[0].running("fenced").iter().any(|it| it["NodeName"] == "m0").then_some(())
+        });
+        assert_eq!(cluster[0].node("m1")["Status"], "down");
+        until("web runs on both sides", || (cluster.processes("web").len() == 2).then_some(()));
+
+        cluster.heal();
+        assert_eq!(cluster.until_exactly(0, "web", 1), ["m0"]);
+        assert_eq!(cluster.until_exactly(0, "fenced", 1), ["m0"]);
+        assert_eq!(cluster.until_exactly(0, "kept", 1), ["m1"]);
+        assert_eq!(cluster.processes("kept"), kept);
+    }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn a_follower_that_was_cut_off_does_not_unseat_the_leader() {
+        let (cluster, _hub) = wired(SERVERS);
+        let cluster = cluster.grown(SERVERS, 0);
+        let leader = cluster.leader(0);
+        let (follower, term) =
+            ((leader + 1) % SERVERS, || cluster[leader].get("/v1/trueup/cluster")["Term"].clone());
+        let before = term();
+        cluster[leader].put("fact", "old");
+
+        cluster.cut_off(follower);
+        cluster[leader].put("fact", "new");
+        cluster[follower].run(&["var", "get", "fact"]).exits(7).says("no quorum");
+        cluster.heal();
+
+        cluster.until_whole(follower, SERVERS, 0);
+        assert_eq!((cluster[follower].value("fact"), term()), (json!("new"), before));
+    }
+}

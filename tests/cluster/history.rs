@@ -1,0 +1,156 @@
+//! Compare-and-set writes and reads of variables, recorded and checked for linearizability.
+
+use std::collections::BTreeMap;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use porcupine_rs::{CheckResult, Model, Operation, check_operations_timeout};
+use serde_json::{Value, json};
+
+use crate::support::{PATIENCE, exchange};
+
+/// A client gives up on a paused server after this, and its write may still happen later.
+const CALL_LIMIT: Duration = Duration::from_secs(2);
+
+/// Every write has a value of its own, and an absent variable has 0.
+#[derive(Clone, Debug)]
+enum Action {
+    Read(u64),
+    /// `swapped` is `None` where the answer did not say.
+    Swap {
+        from: u64,
+        to: u64,
+        swapped: Option<bool>,
+    },
+}
+
+#[derive(Clone, Debug)]
+struct Register;
+
+impl Model for Register {
+    type State = u64;
+    type Op = Action;
+    type Metadata = ();
+
+    fn init() -> u64 {
+        0
+    }
+
+    fn step(&value: &u64, action: &Action) -> (bool, u64) {
+        match *action {
+            Action::Read(seen) => (seen == value, value),
+            Action::Swap { from, to, swapped } => (
+                swapped.is_none_or(|it| it == (from == value)),
+                if from == value { to } else { value },
+            ),
+        }
+    }
+}
+
+fn operation(op: Action, call_time: i64, return_time: i64) -> Operation<Register> {
+    Operation { client_id: None, call_time, return_time, op, metadata: None }
+}
+
+pub struct History {
+    began: Instant,
+    by_key: Mutex<BTreeMap<String, Vec<Operation<Register>>>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub reads: usize,
+    pub acknowledged: usize,
+    pub refused: usize,
+    pub in_doubt: usize,
+}
+
+fn call(socket: &Path, method: &str, path: &str, body: &str) -> Option<(u16, String)> {
+    let stream = UnixStream::connect(socket).ok()?;
+    stream.set_read_timeout(Some(CALL_LIMIT)).ok()?;
+    exchange(stream, method, path, body)
+}
+
+impl History {
+    pub fn new() -> Self {
+        Self { began: Instant::now(), by_key: Mutex::default() }
+    }
+
+    fn now(&self) -> i64 {
+        self.began.elapsed().as_nanos() as i64
+    }
+
+    fn record(&self, key: &str, action: Action, called: i64, returned: i64) {
+        self.by_key
+            .lock()
+            .entry(key.to_owned())
+            .or_default()
+            .push(operation(action, called, returned));
+    }
+
+    /// The value and its index, if the server answers.
+    pub fn read(&self, socket: &Path, key: &str) -> Option<(u64, u64)> {
+        let called = self.now();
+        let (value, index) = match call(socket, "GET", &format!("/v1/var/{key}"), "")? {
+            (404, _) => (0, 0),
+            (200, text) => {
+                let variable: Value = serde_json::from_str(&text).ok()?;
+                (
+                    variable["Items"]["value"].as_str()?.parse().ok()?,
+                    variable["ModifyIndex"].as_u64()?,
+                )
+            }
+            _ => return None,
+        };
+        self.record(key, Action::Read(value), called, self.now());
+        Some((value, index))
+    }
+
+    pub fn swap(&self, socket: &Path, key: &str, (from, index): (u64, u64), to: u64) {
+        let (called, body) = (self.now(), json!({"Items": {"value": to.to_string()}}).to_string());
+        let swapped = match call(socket, "PUT", &format!("/v1/var/{key}?cas={index}"), &body) {
+            Some((200, _)) => Some(true),
+            Some((409, _)) => Some(false),
+            _ => None,
+        };
+        let returned = if swapped.is_some() { self.now() } else { i64::MAX };
+        self.record(key, Action::Swap { from, to, swapped }, called, returned);
+    }
+
+    pub fn keys(&self) -> Vec<String> {
+        self.by_key.lock().keys().cloned().collect()
+    }
+
+    #[track_caller]
+    pub fn check(&self, prefix: &str) -> Tally {
+        let mut tally = Tally::default();
+        for (key, operations) in
+            self.by_key.lock().iter().filter(|(key, _)| key.starts_with(prefix))
+        {
+            let verdict = check_operations_timeout(operations, PATIENCE);
+            assert!(verdict == CheckResult::Ok, "{key} is {verdict:?}: {operations:?}");
+            for operation in operations {
+                *match operation.op {
+                    Action::Read(_) => &mut tally.reads,
+                    Action::Swap { swapped: Some(true), .. } => &mut tally.acknowledged,
+                    Action::Swap { swapped: Some(false), .. } => &mut tally.refused,
+                    Action::Swap { swapped: None, .. } => &mut tally.in_doubt,
+                } += 1;
+            }
+        }
+        tally
+    }
+}
+
+#[test]
+fn the_checker_finds_a_lost_write_and_one_that_was_refused_yet_happened() {
+    let passes = |swapped, returned, seen| {
+        let write = operation(Action::Swap { from: 0, to: 1, swapped }, 1, returned);
+        porcupine_rs::check_operations(&[write, operation(Action::Read(seen), 3, 4)])
+    };
+    assert!(passes(Some(true), 2, 1));
+    assert!(passes(None, i64::MAX, 0) && passes(None, i64::MAX, 1));
+    assert!(!passes(Some(true), 2, 0));
+    assert!(!passes(Some(false), 2, 1));
+}

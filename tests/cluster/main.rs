@@ -1,0 +1,17 @@
+//! Several agents as separate processes: on loopback addresses, and for partitions in network
+//! namespaces of the tests' own.
+
+#![allow(clippy::unwrap_used, clippy::print_stderr)]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod faults;
+mod history;
+mod https;
+mod machines;
+mod members;
+mod network;
+mod nodes;
+mod recovery;
+mod security;

@@ -1,0 +1,212 @@
+//! Growing and shrinking a cluster, and changes of leader and address.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::machines::{Cluster, ONE_ON_EACH};
+use crate::support::until;
+
+#[test]
+fn one_machine_grows_to_three_with_nothing_restarted() {
+    let mut cluster = Cluster::empty();
+    cluster.add();
+    cluster.apply(0, "web", 2, "");
+    cluster[0].put("secret", "from before");
+    let (agent, tasks) = (cluster[0].agent_pid(), cluster.processes("web"));
+    assert!(!cluster[0].data_dir.join("member.key").exists());
+    cluster[0].run(&["cluster", "invite"]).exits(3).says("--listen");
+    cluster[0].ok(&["cluster", "status"]).says("not listening");
+
+    cluster[0].ok(&["agent", "--listen", &cluster[0].address]).says("now listens");
+    for nth in [1, 2] {
+        cluster.add();
+        cluster.join(nth, nth - 1, true);
+    }
+    cluster.until_whole(2, 3, 0);
+
+    assert_eq!((cluster[0].agent_pid(), cluster.processes("web")), (agent, tasks));
+    cluster[1].ok(&["cluster", "status"]).says("3 of 3 voters are alive; 1 may fail");
+    assert_eq!(cluster[2].value("secret"), "from before");
+    let source = cluster.declare("web", &cluster.job("web", 2, 1, ""));
+    cluster[2].ok(&["plan", "--local", "--detailed-exitcode", &source]);
+    cluster.apply(1, "web", 3, ONE_ON_EACH);
+    cluster.until_exactly(2, "web", 3);
+}
+
+#[test]
+fn an_invitation_works_once_for_a_while_and_only_for_its_own_cluster() {
+    let (mut cluster, other) = (Cluster::of(1, 0), Cluster::of(1, 0));
+    let invitation = cluster.invite(0, false);
+    let brief = cluster[0].ok(&["cluster", "invite", "--ttl", "1ms"]).stdout;
+    assert_eq!(brief.lines().count(), 1);
+    cluster.add().listen(&["--join", &invitation]);
+    cluster.add();
+    let join = |cluster: &Cluster, word: &str| {
+        cluster[2].run(&["agent", "--listen", &cluster[2].address, "--join", word])
+    };
+
+    join(&cluster, &invitation).exits(7).says("has been used");
+    join(&cluster, &brief).exits(7).says("has expired");
+    join(&cluster, &invitation[..100]).exits(3).says("damaged").never_says(&invitation[20..100]);
+    cluster[2].run(&["agent", "--join", &invitation]).exits(3).says("needs --listen");
+
+    // The same flags serve for every later start.
+    cluster[1].stop();
+    cluster[1].listen(&["--join", &invitation]);
+    cluster.until_whole(0, 1, 1);
+
+    // Another cluster answers at the address that the invitation names.
+    let (mut other, foreign) = (other, cluster.invite(0, false));
+    cluster[0].stop();
+    other[0].stop();
+    other[0].start(&["--listen", &cluster[0].address]);
+    join(&cluster, &foreign).exits(7).says("certificate");
+    other.until_whole(0, 1, 0);
+}
+
+#[test]
+fn a_machine_with_state_of_its_own_does_not_abandon_it_by_joining() {
+    let mut cluster = Cluster::of(1, 0);
+    cluster.add().start(&[]);
+    cluster[1].put("mine", "kept");
+    let flags =
+        ["agent", "--listen", &cluster[1].address.clone(), "--join", &cluster.invite(0, true)];
+    cluster[1].run(&flags).exits(3).says("agent stop");
+    cluster[1].stop();
+
+    cluster[1].run(&flags).exits(3).says("would abandon");
+
+    cluster[1].start(&[]);
+    assert_eq!(cluster[1].value("mine"), "kept");
+}
+
+#[test]
+fn a_leader_hands_over_when_it_stops_and_is_replaced_when_it_dies() {
+    let mut cluster = Cluster::of(3, 0);
+    let first = cluster.leader(0);
+    cluster[first].stop().says("handed the lead over");
+    cluster[(first + 1) % 3].put("a", "1");
+    cluster[first].start(&[]);
+    cluster.until_whole(first, 3, 0);
+
+    let second = cluster.leader(first);
+    let witness = (second + 1) % 3;
+    cluster[second].kill();
+    cluster[witness].put("a", "2");
+
+    until("it is missed", || {
+        cluster[witness].ok(&["cluster", "status"]).stdout.contains("unreachable").then_some(())
+    });
+    cluster[second].start(&[]);
+    assert_eq!(cluster[second].value("a"), "2");
+}
+
+#[test]
+fn a_write_that_is_under_way_when_the_leader_hangs_takes_effect_once() {
+    let cluster = Cluster::of(3, 0);
+    let leader = cluster.leader(0);
+    let follower = &cluster[(leader + 1) % 3];
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            // A write that was applied twice would lose against itself.
+            (0..60).fold(json!(0), |index, nth| {
+                let body = json!({"Items": {"value": nth.to_string()}});
+                follower.api("PUT", &format!("/v1/var/counter?cas={index}"), &body)["ModifyIndex"]
+                    .clone()
+            })
+        });
+        until("it is writing", || {
+            follower.try_api("GET", "/v1/var/counter", "").filter(|it| it.0 == 200)
+        });
+        cluster[leader].agent().signal(Signal::STOP);
+        let last = writer.join();
+        cluster[leader].agent().signal(Signal::CONT);
+        assert_eq!(cluster[leader].get("/v1/var/counter")["ModifyIndex"], last.unwrap());
+    });
+}
+
+#[test]
+fn members_leave_and_dead_ones_are_removed_and_may_join_again() {
+    let mut cluster = Cluster::of(3, 1);
+    cluster.apply(0, "web", 4, "");
+    cluster[3].ok(&["cluster", "leave"]).says("has left");
+    cluster[3].until_it_ends();
+    assert!(!cluster.until_exactly(0, "web", 4).contains(&"m3".to_owned()));
+    cluster[3].run(&["agent"]).exits(3).says("was removed");
+
+    let leader = cluster.leader(0);
+    let (dead, last) = ((leader + 1) % 3, (leader + 2) % 3);
+    cluster[dead].kill();
+    until("it is missed", || {
+        cluster[last].members()?.iter().any(|it| it["Alive"] == false).then_some(())
+    });
+    cluster[last]
+        .run(&["cluster", "remove", &cluster[leader].name])
+        .exits(3)
+        .says("dead ones first");
+    cluster[last].ok(&["cluster", "remove", &cluster[dead].name]);
+    cluster[leader].ok(&["cluster", "leave"]);
+    cluster.until_whole(last, 1, 0);
+    cluster[last].run(&["cluster", "leave"]).exits(3).says("only server");
+
+    // It comes back unaware, learns of its removal, and stops what it still ran.
+    cluster[dead].launch(&[]);
+    cluster[dead].until_it_ends().says("was removed");
+    cluster.until_exactly(last, "web", 4);
+    cluster.join(dead, last, true);
+    cluster.until_whole(dead, 2, 0);
+}
+
+#[test]
+fn members_come_back_at_other_addresses() {
+    let mut cluster = Cluster::of(3, 1);
+    cluster[0].put("a", "1");
+    for nth in [0, 1, 3] {
+        cluster[nth].kill();
+        cluster[nth].address = format!("{}.{}:4700", cluster.subnet, 100 + nth);
+    }
+    [0, 1, 3].iter().for_each(|&nth| cluster[nth].listen(&[]));
+
+    until("the new addresses are on record", || {
+        let members = cluster[2].members()?;
+        cluster
+            .machines
+            .iter()
+            .all(|it| members.iter().any(|member| member["Address"] == *it.address))
+            .then_some(())
+    });
+    cluster.until_whole(0, 3, 1);
+    assert_eq!(cluster[1].value("a"), "1");
+}
+
+#[test]
+fn the_only_server_changes_its_address_and_its_worker_follows() {
+    let mut cluster = Cluster::impatient(1, 1);
+    cluster[0].put("a", "1");
+    cluster[0].kill();
+
+    // Its remembered address is not to be had, which must not keep it from its work.
+    let taken = std::net::TcpListener::bind(&cluster[0].address).unwrap();
+    cluster[0].start(&[]);
+    cluster[0].put("a", "2");
+    cluster[0].stop().says("cannot listen");
+    drop(taken);
+
+    cluster[0].address = format!("{}.99:4646", cluster.subnet);
+    cluster[0].listen(&[]);
+    assert_eq!(cluster[0].value("a"), "2");
+    cluster.apply(0, "web", 2, ONE_ON_EACH);
+}
+
+#[test]
+fn a_server_that_joins_late_catches_up_from_a_snapshot() {
+    let mut cluster = Cluster::of(1, 0);
+    (0..620).for_each(|nth| cluster[0].put("a", &nth.to_string()));
+
+    cluster.add();
+    cluster.join(1, 0, true);
+    cluster.until_whole(1, 2, 0);
+
+    assert!(cluster[1].agent().output().contains("from the leader's snapshot"));
+    assert_eq!(cluster[1].value("a"), "619");
+}
