@@ -51,6 +51,10 @@ impl Stored {
         self.variables.iter()
     }
 
+    pub fn stands_in_for_consul(&self) -> bool {
+        crate::server::catalogue::stands_in_for_consul(&self.state)
+    }
+
     pub fn preview(&self, request: PreviewRequest) -> Vec<JobPreview> {
         views::preview(self.state.clone(), request, Time::now())
     }

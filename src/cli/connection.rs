@@ -107,6 +107,14 @@ impl Lookout for Stored {
             .collect())
     }
 
+    async fn variables_under(&self, prefix: &str) -> Answer<Vec<Variable>> {
+        Ok(self.variables().filter(|it| it.path.starts_with(prefix)).cloned().collect())
+    }
+
+    async fn stands_in_for_consul(&self) -> bool {
+        Stored::stands_in_for_consul(self)
+    }
+
     async fn items_of(&self, variable: &Variable) -> Answer<Option<Variable>> {
         Ok(Some(variable.clone()))
     }

@@ -1,6 +1,7 @@
 //! Speaks Nomad's HTTP API, to the embedded agent on its socket or to a cluster over the network.
 
 mod calls;
+mod catalogue;
 mod changes;
 mod errors;
 mod logs;
@@ -9,7 +10,6 @@ mod reach;
 mod remote;
 mod stored_job;
 mod tasks;
-mod variables;
 mod wording;
 
 use std::collections::BTreeSet;

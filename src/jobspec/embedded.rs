@@ -262,7 +262,7 @@ impl Survey {
 
     fn driver(&mut self, at: &SpecPath, task: &Task) {
         let runs: fn(&str) -> bool = match &*task.driver {
-            "docker" => |key| !matches!(key, "isolation" | "advertise_ipv6_address"),
+            "docker" => |key| key != "isolation",
             "podman" => |key| PODMAN_SETTINGS.contains(&key),
             "raw_exec" => |key| PROCESS_SETTINGS.contains(&key),
             "exec" => |key| PROCESS_SETTINGS.contains(&key) || ISOLATION_SETTINGS.contains(&key),

@@ -11,6 +11,7 @@ mod secrets;
 mod step;
 #[cfg(test)]
 mod tests;
+mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -20,6 +21,10 @@ pub use effects::*;
 pub use record::{Commit, Record, RecordError, Standing, Submission};
 pub use secrets::*;
 pub use step::{Action, Cause, Fit, Hindrance, Step, shell_word};
+
+pub use variables::{
+    KeyChanges, SeenVariable, SeenVariables, VariableChange, VariableRecord, WantedVariable,
+};
 
 use crate::model::{DeployWindow, Deployment, Job, JobKey, TaskGroup, Time};
 use crate::wire::{GroupSummary, JobStub, JobSummary};
@@ -36,6 +41,8 @@ pub struct Intent {
     pub passed_over: BTreeMap<String, bool>,
     pub max_prune: usize,
     pub windows: Vec<DeployWindow>,
+    #[serde(default)]
+    pub variables: Vec<WantedVariable>,
     pub scope: Scope,
     pub secrets: Secrets,
 }
@@ -87,6 +94,7 @@ pub struct Observed {
     pub records: BTreeMap<JobKey, Record>,
     /// For the jobs that [`needs_detail`] names.
     pub details: BTreeMap<JobKey, Detail>,
+    pub variables: SeenVariables,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -116,6 +124,8 @@ pub struct Plan {
     pub commit: Option<Commit>,
     /// Removals first, then by name.
     pub steps: Vec<Step>,
+    #[serde(default)]
+    pub variables: Vec<VariableChange>,
     pub unchanged: usize,
     pub warnings: Vec<String>,
 }
@@ -169,6 +179,7 @@ pub fn between(base: &Intent, head: &Intent) -> Plan {
             .insert(step.job.clone(), Record { standing: Standing::Succeeded, ..step.record });
         observed.details.insert(step.job, Detail { job, deployments: Vec::new() });
     }
+    observed.variables = variables::as_if_applied(&base);
     make(head, &observed, &Options::default())
 }
 
@@ -192,5 +203,6 @@ pub fn make(intent: &Intent, observed: &Observed, options: &Options) -> Plan {
     }
     guards::apply(&mut plan, intent, observed, options);
     order::link(&mut plan.steps);
+    variables::add_to(&mut plan, intent, &observed.variables, options);
     plan
 }

@@ -131,8 +131,8 @@ impl Hindrance {
 impl fmt::Display for Hindrance {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::NoOwner => write!(f, "the job exists and has no owner"),
-            Self::OtherOwner(owner) => write!(f, "the job belongs to {owner}"),
+            Self::NoOwner => write!(f, "it exists and has no owner"),
+            Self::OtherOwner(owner) => write!(f, "it belongs to {owner}"),
             Self::Held(why) => write!(f, "this spec is held, because {why}"),
             Self::RemovesEveryJob => write!(f, "this would remove every job that the source owns"),
             Self::RemovesTooMany { count, limit } => {

@@ -45,7 +45,8 @@ pub async fn execute(plan: &Plan, waiter: &Waiter, detach: bool) -> Vec<Report> 
         });
         report.inspect(|report| (waiter.events)(Event::Finished(report.clone())))
     });
-    join_all(runs).await.into_iter().flatten().collect()
+    let jobs = async { join_all(runs).await.into_iter().flatten().collect() };
+    super::variables::around(plan, &waiter.client, &waiter.events, jobs).await
 }
 
 struct StepRun<'a> {

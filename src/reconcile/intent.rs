@@ -32,6 +32,19 @@ pub fn intent_of(desired: &Desired) -> Intent {
         passed_over: passed_over
             .map(|(path, why)| (path.clone(), *why == PassedOver::Excluded))
             .collect(),
+        variables: desired
+            .secret_files
+            .iter()
+            .map(|it| crate::plan::WantedVariable {
+                namespace: it.namespace.clone(),
+                path: it.path.clone(),
+                file: it.file.clone(),
+                prune: it.prune,
+                self_heal: desired.settings.self_heal != Some(false),
+                encrypted: it.text.clone(),
+                items: it.items.clone(),
+            })
+            .collect(),
         max_prune: desired.settings.max_prune,
         windows: desired.settings.windows.clone(),
         scope: if desired.whole { Scope::WholeSource } else { Scope::OneFile },

@@ -2,6 +2,7 @@
 //! It draws nothing: all that it has to say is an [`Event`].
 
 mod assess;
+mod consul_note;
 mod event;
 mod execute;
 mod health;
@@ -10,6 +11,7 @@ mod observe;
 mod operate;
 mod records;
 mod restart;
+mod variables;
 mod wait;
 mod watch;
 

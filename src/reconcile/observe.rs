@@ -17,6 +17,9 @@ pub trait Lookout: Send + Sync {
     async fn jobs(&self) -> Answer<Vec<JobStub>>;
     /// The variables that hold records. Their items may be left out.
     async fn records(&self, want_items: bool) -> Answer<Vec<Variable>>;
+    /// In every namespace, perhaps without their items.
+    async fn variables_under(&self, prefix: &str) -> Answer<Vec<Variable>>;
+    async fn stands_in_for_consul(&self) -> bool;
     async fn items_of(&self, variable: &Variable) -> Answer<Option<Variable>>;
     async fn detail(&self, job: &JobKey) -> Answer<Option<Detail>>;
     /// Fails if the listings leave this namespace out, which would make it look empty.
@@ -34,6 +37,14 @@ impl Lookout for Client {
 
     async fn records(&self, want_items: bool) -> Answer<Vec<Variable>> {
         self.variables(Record::PATH_PREFIX, want_items).await
+    }
+
+    async fn variables_under(&self, prefix: &str) -> Answer<Vec<Variable>> {
+        self.variables(prefix, false).await
+    }
+
+    async fn stands_in_for_consul(&self) -> bool {
+        Client::stands_in_for_consul(self).await
     }
 
     async fn items_of(&self, variable: &Variable) -> Answer<Option<Variable>> {
@@ -85,7 +96,8 @@ impl Observer {
         let namespaces = std::collections::BTreeSet::from_iter(keys.map(|key| &*key.namespace));
         try_join_all(namespaces.into_iter().map(|name| lookout.check_sight(name))).await?;
         let jobs = lookout.jobs().await?.into_iter().map(|stub| (stub.key(), stub)).collect();
-        let mut observed = Observed { jobs, records, details: BTreeMap::new() };
+        let variables = super::variables::observe(lookout, intent).await?;
+        let mut observed = Observed { jobs, records, variables, details: BTreeMap::new() };
         let open: Vec<JobKey> = plan::needs_detail(intent, &observed).cloned().collect();
         let details = try_join_all(open.iter().map(|key| lookout.detail(key))).await?;
         for (key, detail) in open.into_iter().zip(details) {
@@ -133,6 +145,7 @@ impl Observer {
         intent: &Intent,
         plan: &mut Plan,
     ) -> Result<(), ReconcileError> {
+        super::consul_note::add_to(plan, lookout).await;
         let request = PreviewRequest {
             register: plan
                 .unhindered()

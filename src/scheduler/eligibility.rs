@@ -66,6 +66,11 @@ pub fn is_able(group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
         };
         return Err(Refusal::Rule(format!("driver {driver} ({why})")));
     }
+    if group.tasks.iter().any(|task| task.vault.is_some())
+        && !node.attributes.contains_key("vault.address")
+    {
+        return Err(Refusal::Rule("Vault (the agent's settings give no address)".into()));
+    }
     for volume in group.volumes.values() {
         let why = match node.host_volumes.get(&volume.source) {
             None => "not configured",

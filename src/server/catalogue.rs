@@ -15,6 +15,11 @@ pub fn entries(state: &State) -> impl Iterator<Item = Entry<'_>> {
     state.allocs().flat_map(|alloc| alloc.published_services().iter().map(move |it| (&**alloc, it)))
 }
 
+/// No node is connected to a Consul.
+pub fn stands_in_for_consul(state: &State) -> bool {
+    !state.nodes().any(|node| node.attributes.contains_key("consul.address"))
+}
+
 /// Each service's name, with the tags of all its instances.
 pub fn tags_by_name<'a>(
     entries: impl Iterator<Item = Entry<'a>>,

@@ -24,7 +24,7 @@ pub struct Settings {
     /// The most jobs that one pass may remove.
     pub max_prune: usize,
     pub windows: Vec<DeployWindow>,
-    self_heal: Option<bool>,
+    pub self_heal: Option<bool>,
     pub(super) name: Option<String>,
     pub(super) exclude: GlobSet,
     pub(super) var_files: Vec<Written>,

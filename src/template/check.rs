@@ -36,6 +36,11 @@ pub fn functions_not_offered<'a>(text: &'a str, delimiters: (&str, &str)) -> Vec
     calls.into_iter().filter(|(name, _)| !functions::is_offered(name)).collect()
 }
 
+pub fn reads_consul(text: &str, delimiters: (&str, &str)) -> bool {
+    parse::parse(text, delimiters)
+        .is_ok_and(|it| it.calls.iter().any(|(name, _)| functions::is_consuls(name)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -16,7 +16,7 @@ mod yaml;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use check::{FUNCTIONS, check, functions_not_offered};
+pub use check::{FUNCTIONS, check, functions_not_offered, reads_consul};
 pub use env_file::parse_env_file;
 
 use crate::model::{Query, Time};

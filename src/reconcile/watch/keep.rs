@@ -132,6 +132,7 @@ impl<'a> Keeper<'a> {
                 self.watcher.triggers.nudge().notify_one();
             }
         }
+        crate::reconcile::variables::tend(&mut plan, client, &self.watcher.events).await?;
         vitals.update(|it| it.note_plan(intent.jobs.len(), &plan));
         Ok(plan)
     }

@@ -12,12 +12,17 @@ pub fn routes() -> Router<Server> {
     Router::new()
         .route("/v1/services", get(list))
         .route("/v1/service/{name}", get(instances))
+        .route("/v1/trueup/stands-in-for-consul", get(stands_in_for_consul))
         .route("/.well-known/jwks.json", get(super::variables::identity_keys))
 }
 
 #[derive(serde::Deserialize)]
 struct Choice {
     choose: Option<String>,
+}
+
+async fn stands_in_for_consul(With(server): With<Server>) -> axum::Json<bool> {
+    axum::Json(server.read(catalogue::stands_in_for_consul))
 }
 
 async fn list(With(server): With<Server>, params: Params) -> Reply {

@@ -55,6 +55,10 @@ pub fn is_offered(name: &str) -> bool {
     SPECIAL_FORMS.contains(&name) || BY_NAME.contains_key(name)
 }
 
+pub fn is_consuls(name: &str) -> bool {
+    consul::ALL.iter().any(|function| function.0 == name)
+}
+
 /// What the functions share during one rendering.
 pub struct Scope<'a> {
     pub inputs: &'a Inputs<'a>,

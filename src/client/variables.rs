@@ -1,1 +1,0 @@
-//! The calls for variables that the reconciler does not need.
