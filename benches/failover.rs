@@ -143,7 +143,8 @@ impl Nomads {
     /// With Nomad's default timing, on loopback, and with nothing to look for outside.
     fn launch(folder: &TempDir, nth: usize) -> Background {
         let [http, rpc, serf] = [0, 1, 2].map(|offset| Self::port(nth, offset));
-        let peers: Vec<_> = (0..SERVERS).map(|it| format!("127.0.0.1:{}", Self::port(it, 2))).collect();
+        let peers: Vec<_> =
+            (0..SERVERS).map(|it| format!("127.0.0.1:{}", Self::port(it, 2))).collect();
         let (folder, name) = (folder.path(), format!("n{nth}"));
         let settings = serde_json::json!({
             "name": name, "data_dir": folder.join(&name), "log_level": "error",
@@ -214,14 +215,21 @@ fn main() {
     let _network = real_nomad::PrivateNetwork::enter();
     let (mut ours, mut nomads) = (Cluster::of(SERVERS, 0), Nomads::start());
     let median = |times: &[f64]| times[times.len() / 2];
-    let shown = |times: &[f64]| format!("{:.3} s ({:.3} to {:.3})", median(times), times[0], times[times.len() - 1]);
+    let shown = |times: &[f64]| {
+        format!("{:.3} s ({:.3} to {:.3})", median(times), times[0], times[times.len() - 1])
+    };
     println!("Median time to the next accepted write, of {trials} trials:");
-    let [killed, _] = [("is killed", Signal::KILL), ("hangs", Signal::STOP)].map(|(what, signal)| {
-        let (own, theirs) = (ours.failovers(signal, trials), nomads.failovers(signal, trials));
-        let ratio = median(&own) / median(&theirs);
-        println!("  the leader {what}: trueup {}, Nomad {}, ratio {ratio:.2}", shown(&own), shown(&theirs));
-        ratio
-    });
+    let [killed, _] =
+        [("is killed", Signal::KILL), ("hangs", Signal::STOP)].map(|(what, signal)| {
+            let (own, theirs) = (ours.failovers(signal, trials), nomads.failovers(signal, trials));
+            let ratio = median(&own) / median(&theirs);
+            println!(
+                "  the leader {what}: trueup {}, Nomad {}, ratio {ratio:.2}",
+                shown(&own),
+                shown(&theirs)
+            );
+            ratio
+        });
     drop(nomads);
     let busy = Duration::from_secs(BUSY_SECONDS_PER_TRIAL * trials as u64);
     let (elections, writes) = elections_while_busy(&ours, busy);

@@ -67,7 +67,6 @@ const DEPLOYS: &[&str] = &[
     "client/fs/ls/*",
     "client/fs/readat/*",
     "client/fs/stat/*",
-    "client/fs/stream/*",
     "deployment/fail/*",
     "deployment/promote/*",
     "job/*",

@@ -3,6 +3,8 @@
 
 #![allow(clippy::unwrap_used, clippy::print_stderr)]
 
+#[path = "../support/nomad.rs"]
+mod real_nomad;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -13,5 +15,7 @@ mod machines;
 mod members;
 mod network;
 mod nodes;
+mod nomad;
 mod recovery;
 mod security;
+mod stored;

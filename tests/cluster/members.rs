@@ -25,6 +25,7 @@ fn one_machine_grows_to_three_with_nothing_restarted() {
     cluster.until_whole(2, 3, 0);
 
     assert_eq!((cluster[0].agent_pid(), cluster.processes("web")), (agent, tasks));
+    assert!(cluster[0].data_dir.join("assignment.json").exists());
     cluster[1].ok(&["cluster", "status"]).says("3 of 3 voters are alive; 1 may fail");
     assert_eq!(cluster[2].value("secret"), "from before");
     let source = cluster.declare("web", &cluster.job("web", 2, 1, ""));

@@ -1,7 +1,9 @@
 //! Work on other machines: reaching it, losing it, and moving it.
 
+use std::io::Write;
+use std::net::TcpListener;
+
 use rustix::process::Signal;
-use serde_json::json;
 
 use crate::machines::{Cluster, ONE_ON_EACH, preferring};
 use crate::support::until;
@@ -22,12 +24,36 @@ fn logs_exec_and_usage_reach_any_allocation_from_any_server() {
         .says(&id);
     let usage = cluster[1].get(&format!("/v1/client/allocation/{id}/stats"));
     assert!(usage["ResourceUsage"]["MemoryStats"]["RSS"].as_u64() > Some(0), "{usage}");
-    assert_eq!(cluster[1].get("/v1/trueup/pulls"), json!([]));
 
     cluster[0].ok(&["node", "status", "m2"]).says("web.main[0]").says("16 of 100000 MiB");
     let nodes = cluster[1].ok(&["node", "list", "--format", "json"]).json();
     assert_eq!(nodes["nodes"][2]["allocation_count"], 1);
     cluster[2].run(&["status"]).exits(7).says("is a worker");
+}
+
+#[test]
+fn a_download_on_a_worker_shows_its_progress_on_a_server() {
+    let cluster = Cluster::of(1, 1);
+    let host = TcpListener::bind("127.0.0.1:0").unwrap();
+    let artifact = format!(
+        "artifact {{\n source = \"http://{}/file\"\n }}\n env {{",
+        host.local_addr().unwrap()
+    );
+    let job = cluster.job("web", 1, 1, &preferring("m1")).replace("env {", &artifact);
+    let apply = cluster[0].spawn(&["apply", "--local", &cluster.declare("web", &job)]);
+    host.set_nonblocking(true).unwrap();
+    let (mut stream, _) = until("the worker asks for it", || host.accept().ok());
+    stream.peek(&mut [0]).unwrap();
+    stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 8\r\n\r\nhalf").unwrap();
+
+    until("half of it has arrived", || {
+        let pull = &cluster[0].get("/v1/trueup/pulls")[0];
+        (pull["Bytes"] == 4 && pull["TotalBytes"] == 8).then_some(())
+    });
+
+    stream.write_all(b"rest").unwrap();
+    apply.finish().exits(0);
+    assert_eq!(cluster.until_exactly(0, "web", 1), ["m1"]);
 }
 
 #[test]

@@ -24,6 +24,8 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 impl Link {
     /// Returns when this machine has been removed from the cluster.
     pub async fn keep_in_touch(&self, mesh: &Mesh) {
+        // A machine that was alone until now has yet to put its assignment on disk.
+        self.work.send_modify(|_| ());
         tokio::select! {
             () = mesh.until_removed() => {}
             () = self.send_heartbeats(mesh) => {}

@@ -1,7 +1,7 @@
 //! What the node is told to run: the servers' word while they can be reached, else their last
 //! word, less the allocations that ask to be stopped when the node is cut off.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,10 +36,13 @@ pub struct Work {
 impl Work {
     fn assign(&mut self, mut assignment: Assignment) {
         // The node tells what has changed by identity.
-        let mut old: std::collections::BTreeMap<_, _> =
+        let mut old: BTreeMap<_, _> =
             self.assignment.allocations.iter().map(|it| (&it.alloc.id, it)).collect();
         for new in &mut assignment.allocations {
-            if let Some(old) = old.remove(&new.alloc.id).filter(|old| old.alloc == new.alloc) {
+            if let Some(old) = old
+                .remove(&new.alloc.id)
+                .filter(|old| Arc::ptr_eq(&old.alloc, &new.alloc) || old.alloc == new.alloc)
+            {
                 new.clone_from(old);
             }
         }
