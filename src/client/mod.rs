@@ -10,6 +10,8 @@ mod reach;
 mod remote;
 mod stored_job;
 mod tasks;
+#[cfg(test)]
+mod tests;
 mod wording;
 
 use std::collections::BTreeSet;

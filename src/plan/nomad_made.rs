@@ -157,6 +157,10 @@ fn undo_in_connect(connect: &mut Connect, written: &Connect) {
         connect.sidecar_task.as_mut().zip(written.sidecar_task.as_ref())
     {
         unset(&mut stored.kill_timeout, &written.kill_timeout, Nanos::from_secs(5));
+        if let Some((stored, written)) = stored.resources.as_mut().zip(written.resources.as_ref()) {
+            unset(&mut stored.cpu, &written.cpu, 100);
+            unset(&mut stored.memory_mb, &written.memory_mb, 300);
+        }
         let logs = written.log_config.clone().unwrap_or_default();
         if let Some(stored) = &mut stored.log_config {
             unset(&mut stored.max_files, &logs.max_files, 10);

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::operate::{Operated, refuse};
+use super::wait::OUTAGE_LIMIT;
 use super::{Amount, Failure, Progress, Verdict, Waiter};
 use crate::client::ClientError;
 use crate::model::{AllocId, Allocation, Job, JobKey, TaskPhase};
@@ -76,7 +77,10 @@ impl Waiter {
                 return Ok(Verdict::Done(String::new()));
             }
             let trouble = match is_new && alloc.is_up() {
-                true => self.client.failing_check(&alloc).await?,
+                true => match self.client.failing_check(&alloc).await {
+                    Err(error @ ClientError::Unreachable { .. }) => Some(error.to_string()),
+                    check => check?,
+                },
                 false => Some(alloc.trouble()),
             };
             if alloc.has_ended() || give_up.is_some_and(|at| Instant::now() > at) {
@@ -104,6 +108,15 @@ impl Waiter {
         key: &JobKey,
         id: &AllocId,
     ) -> Result<Option<Allocation>, ClientError> {
-        Ok(self.client.allocations(key).await?.into_iter().find(|alloc| alloc.id == *id))
+        let give_up = Instant::now() + OUTAGE_LIMIT;
+        loop {
+            match self.client.allocations(key).await {
+                Err(error @ ClientError::Unreachable { .. }) if Instant::now() < give_up => {
+                    self.show(key, Progress::new(error.to_string()));
+                    tokio::time::sleep(CHECK_REFRESH).await;
+                }
+                all => return Ok(all?.into_iter().find(|alloc| alloc.id == *id)),
+            }
+        }
     }
 }

@@ -8,10 +8,12 @@ use tokio_util::sync::CancellationToken;
 use super::assess::Outlook;
 use super::{Amount, Event, Events, Failure, Goal, JobView, Progress, Verdict};
 use crate::client::{Changes, Client, ClientError};
-use crate::model::{Allocation, ClientStatus, Deployment, DeploymentStatus, JobKey, Nanos, Time};
+use crate::model::{
+    Allocation, ClientStatus, Deployment, DeploymentStatus, JobKey, Nanos, TaskEventKind, Time,
+};
 
 /// Long enough for an agent's restart or an election.
-const OUTAGE_LIMIT: Duration = Duration::from_secs(30);
+pub(super) const OUTAGE_LIMIT: Duration = Duration::from_secs(30);
 /// Bytes are not part of the cluster's state, so no blocking query tells of them.
 const PULL_REFRESH: Duration = Duration::from_millis(200);
 const LOG_LIMIT: Duration = Duration::from_secs(5);
@@ -154,10 +156,15 @@ impl Waiter {
         Some(self.watch(job, goal, &mut None).await)
     }
 
-    /// Nomad says only that the deadline has passed, and not which check was in the way.
-    async fn with_failing_check(&self, cause: String, alloc: &Allocation) -> String {
-        if !alloc.is_up() || !cause.contains("healthy_deadline") {
+    /// Nomad says only that the deadline has passed, and not which pull or check was in the way.
+    async fn with_obstacle(&self, cause: String, alloc: &Allocation) -> String {
+        if !cause.contains("by healthy_deadline") {
             return cause;
+        }
+        let unstarted = alloc.task_states.values().filter(|task| task.started_at.is_none());
+        let mut events = unstarted.flat_map(|task| &task.events);
+        if let Some(last) = events.rfind(|event| event.kind == TaskEventKind::Driver) {
+            return format!("{cause}; it was {}", last.display_message);
         }
         match tokio::time::timeout(LOG_LIMIT, self.client.failing_check(alloc)).await {
             Ok(Ok(Some(check))) if !cause.contains("check") => format!("{cause}; {check}"),
@@ -241,7 +248,7 @@ impl Watch<'_> {
                     *failed_rollout = rollout.cloned();
                     let (cause, logs) = match alloc {
                         Some(alloc) => (
-                            self.waiter.with_failing_check(cause, alloc).await,
+                            self.waiter.with_obstacle(cause, alloc).await,
                             self.waiter.logs_of(alloc).await,
                         ),
                         None => (cause, Vec::new()),
