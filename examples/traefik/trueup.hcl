@@ -1,0 +1,5 @@
+name = "traefik-example"
+
+job "web" {
+  after = ["traefik"]
+}

@@ -1,0 +1,198 @@
+//! The embedded agent's HTTP API, as any client sees it.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::os::unix::net::UnixStream;
+
+use serde_json::{Value, json};
+
+use crate::stage::Stage;
+use crate::support::{PATIENCE, until};
+
+/// Sends a request, and returns the status, the headers and the stream of the body.
+fn open(stage: &Stage, head: &str) -> (u16, String, BufReader<UnixStream>) {
+    let mut reply = send(stage, head);
+    let (status, headers) = read_head(&mut reply);
+    (status, headers, reply)
+}
+
+fn send(stage: &Stage, head: &str) -> BufReader<UnixStream> {
+    let mut stream = UnixStream::connect(stage.data_dir.join("agent.sock")).unwrap();
+    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    let (first, more) = head.split_once('\n').unwrap_or((head, "Accept: */*"));
+    write!(stream, "{first} HTTP/1.0\r\n{more}\r\n\r\n").unwrap();
+    BufReader::new(stream)
+}
+
+fn read_head(reply: &mut BufReader<UnixStream>) -> (u16, String) {
+    let lines = reply.lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+    let headers = lines.collect::<Vec<_>>().join("\n");
+    (headers[9..12].parse().unwrap(), headers)
+}
+
+fn header<'a>(headers: &'a str, name: &str) -> Option<&'a str> {
+    headers.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+}
+
+fn ids(list: impl Read) -> Vec<String> {
+    let list: Vec<Value> = serde_json::from_reader(list).unwrap();
+    list.iter().map(|it| it["ID"].as_str().unwrap().to_owned()).collect()
+}
+
+#[test]
+fn listings_take_prefixes_filters_and_pages() {
+    let stage = Stage::embedded();
+    for (name, team) in [("a1", "red"), ("a2", "blue"), ("a3", "red"), ("a4", "red"), ("b1", "red")]
+    {
+        stage.register_by_hand(
+            &stage
+                .service(name, "")
+                .group("count = 0")
+                .head(&format!("meta {{\n team = {team:?}\n}}")),
+        );
+    }
+    let query = "GET /v1/jobs?prefix=a&per_page=2&filter=Meta.team+%3D%3D+red";
+    let (_, headers, body) = open(&stage, query);
+    assert_eq!(ids(body), ["a1", "a3"]);
+    let token = header(&headers, "x-nomad-nexttoken").unwrap();
+    let (_, headers, body) = open(&stage, &format!("{query}&next_token={token}"));
+    assert_eq!((ids(body), header(&headers, "x-nomad-nexttoken")), (vec!["a4".to_owned()], None));
+    assert_eq!(stage.get("/v1/jobs?namespace=other"), json!([]));
+    assert_eq!(stage.get("/v1/jobs?meta=true")[1]["Meta"], json!({"team": "blue"}));
+}
+
+#[test]
+fn a_blocking_query_returns_on_a_change_or_at_its_time() {
+    let stage = Stage::embedded();
+    let (status, headers, _) = open(&stage, "GET /v1/job/late");
+    let index = header(&headers, "x-nomad-index").unwrap();
+    let (_, unchanged, _) = open(&stage, &format!("GET /v1/job/late?index={index}&wait=50ms"));
+    assert_eq!((status, header(&unchanged, "x-nomad-index")), (404, Some(index)));
+
+    let mut waiting = send(&stage, &format!("GET /v1/job/late?index={index}&wait=10m"));
+    stage.register_by_hand(&stage.service("late", "").group("count = 0"));
+    assert_eq!(read_head(&mut waiting).0, 200);
+}
+
+#[test]
+fn the_event_stream_tells_of_what_was_asked_for() {
+    let stage = Stage::embedded();
+    let (_, _, body) =
+        open(&stage, "GET /v1/event/stream?topic=Job:web&topic=Deployment:web&topic=Service:site");
+    let mut lines = body.lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+    assert_eq!(lines.next(), Some(json!({})));
+    let mut events = lines.flat_map(|line| line["Events"].as_array().cloned().unwrap_or_default());
+    let mut seen = Vec::new();
+    let mut wait_for = |test: &dyn Fn(&Value) -> bool| {
+        until("the event comes", || {
+            events.next().inspect(|event| seen.push(event.clone())).filter(test)
+        })
+    };
+    stage.put(&stage.service("other", "up"));
+    stage
+        .apply(
+            &stage
+                .service("web", "up")
+                .group("service {\n name = \"site\"\n provider = \"nomad\"\n}"),
+        )
+        .exits(0);
+    wait_for(&|event| event["Payload"]["Deployment"]["Status"] == "successful");
+    stage.api("DELETE", "/v1/job/web", &Value::Null);
+    wait_for(&|event| event["Type"] == "ServiceDeregistration");
+    seen.retain(|event| event["Topic"] != "Deployment" || event["FilterKeys"] != json!(["web"]));
+    let kinds: Vec<_> = seen.iter().map(|event| &event["Type"]).collect();
+    assert_eq!(
+        kinds,
+        ["JobRegistered", "ServiceRegistration", "JobDeregistered", "ServiceDeregistration"]
+    );
+    assert_eq!(seen[0]["Payload"]["Job"]["ID"], "web");
+}
+
+#[test]
+fn the_parse_route_takes_variables_and_reads_no_files() {
+    let stage = Stage::embedded();
+    stage.write("private.txt", "marker");
+    let parse = |value: &str| {
+        let job = stage.service("parsed", "").head(&format!("meta {{\n a = {value}\n}}"));
+        let text = format!("variable \"word\" {{}}\n{}", job.text());
+        let body = json!({"JobHCL": text, "Variables": "word = \"given\"", "Canonicalize": true});
+        stage.try_api("POST", "/v1/jobs/parse", &body.to_string()).unwrap()
+    };
+    let job: Value = serde_json::from_str(&parse("var.word").1).unwrap();
+    assert_eq!((&job["Meta"]["a"], &job["Priority"]), (&json!("given"), &json!(50)));
+    let (file, folder) = (stage.repo.join("private.txt"), &stage.repo);
+    for call in [
+        format!("file({file:?})"),
+        format!("try(filebase64({file:?}), \"\")"),
+        format!("fileexists({file:?})"),
+        format!("join(\"\", fileset({folder:?}, \"*\"))"),
+    ] {
+        let (status, text) = parse(&call);
+        assert!(status == 400 && text.contains("reads no files"), "{call}: {status} {text}");
+    }
+}
+
+#[test]
+fn a_bad_request_gets_a_clear_4xx_and_harms_nothing() {
+    let stage = Stage::embedded();
+    let job =
+        stage.api("POST", "/v1/jobs/parse", &json!({"JobHCL": stage.service("good", "").text()}));
+    let (good, deep) = (json!({"Job": job}).to_string(), "[".repeat(100_000));
+    let large = json!({"JobHCL": "#".repeat(5 << 20)}).to_string();
+    for (method, path, body, status, says) in [
+        ("GET", "/v1/volumes", "", 404, "has no route GET /v1/volumes"),
+        ("DELETE", "/v1/jobs", "", 405, "does not take DELETE"),
+        ("PUT", "/v1/jobs", "{", 400, "EOF"),
+        ("PUT", "/v1/jobs", &deep, 400, "recursion limit"),
+        ("PUT", "/v1/jobs", "{}", 400, "Job must be specified"),
+        ("PUT", "/v1/jobs", r#"{"Job": {"ID": 7}}"#, 400, "expected a string"),
+        ("PUT", "/v1/jobs", r#"{"Job": {"ID": "empty"}}"#, 400, "group"),
+        ("PUT", "/v1/job/other", &good, 400, "the route names \"other\""),
+        ("PUT", "/v1/jobs?namespace=*", &good, 400, "namespace"),
+        ("PUT", "/v1/jobs/parse", r#"{"JobHCL": "job {"}"#, 400, "JobHCL:1"),
+        ("PUT", "/v1/jobs/parse", &large, 413, "4 MiB"),
+        ("GET", "/v1/jobs?index=soon", "", 400, "index"),
+        ("GET", "/v1/jobs?index=1&wait=5", "", 400, "not a duration"),
+        ("GET", "/v1/jobs?filter=ID+is", "", 400, "expected `empty`"),
+        ("GET", "/v1/jobs?region=south", "", 400, "No path to region"),
+        ("GET", "/v1/event/stream?topic=Weather", "", 400, "no topic"),
+        ("PUT", "/v1/job/none/scale", "{}", 404, "job not found"),
+        ("DELETE", "/v1/job/good?no_shutdown_delay=true", "", 400, "does not support"),
+    ] {
+        let answer = stage.try_api(method, path, body).unwrap();
+        assert!(answer.0 == status && answer.1.contains(says), "{method} {path}: {answer:?}");
+    }
+    assert_eq!(open(&stage, "PUT /v1/jobs\nContent-Length: 70000000").0, 413);
+    assert_eq!(stage.get("/v1/jobs?namespace=*"), json!([]));
+    stage.api("PUT", "/v1/job/good", &json!({"Job": job}));
+}
+
+#[test]
+fn only_plain_files_inside_an_allocation_are_read() {
+    let stage = Stage::embedded();
+    stage.write("outside.txt", "marker");
+    let script = format!(
+        "echo 0123456789 >local/data; echo marker >secrets/key; mkfifo local/pipe; ln -s {:?} local/folder; \
+         ln -s ../secrets/key local/link; echo ready >>$NOTES; exec sleep 600",
+        stage.repo
+    );
+    stage.apply(&stage.service("files", "").script(&script)).exits(0);
+    until("the files are there", || stage.notes().pop());
+    let alloc = &stage.allocs("files", "running")[0];
+    let get = |verb: &str, query: &str| {
+        stage.try_api("GET", &format!("/v1/client/fs/{verb}/{alloc}?path={query}"), "").unwrap()
+    };
+    assert_eq!(get("readat", "main/local/data&offset=2&limit=3"), (200, "234".to_owned()));
+    for (verb, path, status) in [
+        ("cat", "main/secrets/key", 403),
+        ("cat", "alloc/../main/./secrets/key", 403),
+        ("ls", "main/secrets", 403),
+        ("ls", "..", 403),
+        ("cat", "main/local/link", 400),
+        ("cat", "main/local/folder/outside.txt", 400),
+        ("ls", "main/local/folder", 400),
+        ("cat", "main/local/pipe", 400),
+        ("cat", "main/local/none", 404),
+    ] {
+        assert_eq!(get(verb, path).0, status, "{verb} {path}");
+    }
+}

@@ -1,0 +1,120 @@
+//! Nomad's ACLs and TLS, and the variables that reach them.
+
+use std::fs;
+
+use crate::real_nomad::Nomad;
+use crate::stage::Stage;
+
+/// The policy that the manual gives under this title.
+fn documented(title: &str) -> &'static str {
+    let (_, rest) =
+        include_str!("../../../docs/nomad.md").split_once(&format!("# {title}\n")).unwrap();
+    rest.split_once("```").unwrap().0
+}
+
+fn holding<'a>(nomad: &'a Nomad, name: &str, policy: &str) -> Stage<'a> {
+    let stage = Stage::on(nomad).with_env("NOMAD_TOKEN", &nomad.token(name, policy));
+    stage.write("trueup.hcl", &format!("name = {name:?}\n"));
+    stage
+}
+
+fn without(policy: &str, capability: &str) -> String {
+    let quoted = format!("\"{capability}\"");
+    assert!(policy.contains(&quoted));
+    policy
+        .replace(&format!("{quoted}, "), "")
+        .replace(&format!(", {quoted}"), "")
+        .replace(&quoted, "\"list\"")
+}
+
+#[test]
+#[ignore = "needs nomad"]
+fn the_documented_policies_are_enough_and_the_least() {
+    let nomad = Nomad::secured();
+    let (plan, apply) = (documented("plan.policy.hcl"), documented("apply.policy.hcl"));
+
+    let deployer = holding(&nomad, "deployer", apply);
+    let (web, gate) = (deployer.service("web", "up"), deployer.path("gate"));
+    deployer.apply(&web).exits(0);
+    deployer
+        .apply(&deployer.batch("task", &format!("echo locked; test -e {gate:?}")))
+        .exits(5)
+        .says("| locked");
+    fs::write(gate, "").unwrap();
+    deployer.ok(&["apply", "--retry", "task"]);
+    deployer.remove("task.nomad.hcl");
+    deployer.ok(&["apply"]);
+    deployer.api("DELETE", "/v1/job/task?purge=true", &serde_json::Value::Null);
+    let without_destroy = holding(&nomad, "no-destroy", &without(apply, "destroy"));
+    without_destroy.write("trueup.hcl", "name = \"deployer\"\n");
+    without_destroy.apply(&web).exits(7).says("`destroy` on the variable trueup/jobs/task");
+    deployer.ok(&["apply"]);
+
+    let planning = |name, policy: &str| {
+        let stage = holding(&nomad, name, policy);
+        stage.write("trueup.hcl", "name = \"deployer\"\n");
+        stage.put(&web.head("priority = 60"));
+        stage
+    };
+    planning("planner", plan).plan().exits(2).says("priority");
+    for capability in ["list-jobs", "read-job", "plan-job", "read"] {
+        planning(capability, &without(plan, capability))
+            .plan()
+            .exits(7)
+            .says(&format!("`{capability}`"));
+    }
+    for capability in ["submit-job", "write"] {
+        planning(capability, &without(apply, capability))
+            .run(&["apply"])
+            .exits(7)
+            .says(&format!("`{capability}`"));
+    }
+    assert_eq!(deployer.version("web"), 0);
+
+    // A namespace that the token cannot see is not an empty one.
+    let admin = Stage::on(&nomad).with_env("NOMAD_NAMESPACE", "hidden");
+    admin.make_namespace("hidden");
+    let hidden = admin.service("hidden", "up").group("count = 0");
+    admin.apply(&hidden).exits(0).says("hidden/hidden");
+    let blind = holding(&nomad, "blind", apply).with_env("NOMAD_NAMESPACE", "hidden");
+    blind.put(&hidden);
+    blind.plan().exits(7).says("`list-jobs` in the namespace hidden");
+    blind.run(&["status", "hidden"]).exits(7).says("`list-jobs` in the namespace hidden");
+    blind.run(&["destroy", "--yes"]).exits(7).says("`list-jobs` in the namespace hidden");
+    let jobs_only = holding(&nomad, "jobs-only", "namespace \"*\" {\n policy = \"write\"\n}");
+    jobs_only.put(&web);
+    jobs_only.plan().exits(7).says("`read` on the variable trueup/jobs/");
+}
+
+#[test]
+#[ignore = "needs nomad"]
+fn the_variables_of_nomads_cli_reach_a_secured_cluster() {
+    let nomad = Nomad::secured();
+    let status = |variables: &[(&str, &str)]| {
+        variables
+            .iter()
+            .fold(Stage::on(&nomad), |stage, (name, value)| stage.with_env(name, value))
+            .run(&["status"])
+    };
+    status(&[]).exits(0);
+    status(&[("NOMAD_TOKEN", "")]).exits(7).says("set NOMAD_TOKEN");
+    status(&[("NOMAD_TOKEN", "00000000-0000-4000-8000-000000000000")])
+        .exits(7)
+        .says("the token is unknown");
+    status(&[("NOMAD_CLIENT_CERT", ""), ("NOMAD_CLIENT_KEY", "")])
+        .exits(7)
+        .says("NOMAD_CLIENT_CERT");
+    status(&[("NOMAD_CACERT", "")]).exits(7).says("NOMAD_CACERT");
+    status(&[("NOMAD_CACERT", ""), ("NOMAD_SKIP_VERIFY", "true")]).exits(0);
+    status(&[("NOMAD_ADDR", &nomad.address.replace("https", "http"))]).exits(7).says("https://");
+
+    let authorities = tempfile::tempdir().unwrap();
+    fs::copy(nomad.folder().join("ca.pem"), authorities.path().join("ours.pem")).unwrap();
+    status(&[("NOMAD_CACERT", ""), ("NOMAD_CAPATH", authorities.path().to_str().unwrap())])
+        .exits(0);
+
+    let by_name = nomad.address.replace("127.0.0.1", "localhost");
+    status(&[("NOMAD_ADDR", &by_name)]).exits(7).says("NOMAD_TLS_SERVER_NAME");
+    status(&[("NOMAD_ADDR", &by_name), ("NOMAD_TLS_SERVER_NAME", "server.global.nomad")]).exits(0);
+    status(&[("NOMAD_REGION", "global")]).exits(0);
+}

@@ -1,0 +1,116 @@
+//! Jobs that the embedded agent refuses, and that Nomad rewrites as it stores them. The server has
+//! no client, so nothing runs.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::os::unix::net::UnixListener;
+
+use crate::real_nomad::{Kind, Nomad, Options};
+use crate::stage::Stage;
+
+const JOBS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/nomad");
+const SETTINGS: &str = r#"
+region = "north"
+
+vault {
+  enabled = true
+  default_identity {
+    aud = ["vault.io"]
+    ttl = "1h"
+  }
+}
+
+consul {
+  address          = "unix://SOCKET"
+  auto_advertise   = false
+  server_auto_join = false
+  client_auto_join = false
+  service_identity {
+    aud = ["consul.io"]
+    ttl = "1h"
+  }
+  task_identity {
+    aud = ["consul.io"]
+    ttl = "1h"
+  }
+}
+"#;
+
+/// Stands in for the Consul that a server tells of each gateway.
+fn agree_to_everything(listener: UnixListener) {
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let _ = stream.read(&mut [0; 4096]);
+            let _ = stream.write_all(
+                b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 4\r\n\r\ntrue",
+            );
+            let _ = stream.read_to_end(&mut Vec::new());
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs nomad"]
+fn what_nomad_makes_of_a_job_is_no_change_and_hides_none() {
+    let folder = tempfile::tempdir().unwrap();
+    let consul = folder.path().join("consul.sock");
+    agree_to_everything(UnixListener::bind(&consul).unwrap());
+    let settings = SETTINGS.replace("SOCKET", consul.to_str().unwrap());
+    let nomad = Nomad::start(Options { kind: Kind::ServerOnly, settings, ..Options::default() });
+    let stage = Stage::on(&nomad);
+    for file in fs::read_dir(JOBS).unwrap().flatten() {
+        nomad.cli(&["job", "run", "-detach", file.path().to_str().unwrap()]).exits(0);
+        fs::copy(file.path(), stage.repo.join(file.file_name())).unwrap();
+    }
+    stage.run(&["validate", "--embedded"]).exits(3);
+    let changes =
+        |flags: &[&str]| {
+            let plan = stage.ok(&[&["plan", "--format", "json"], flags].concat()).json();
+            let fields = plan["changes"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .flat_map(|it| it["fields"].as_array().unwrap());
+            Vec::from_iter(fields.map(|it| {
+                format!("{}: {} -> {}", it["field"].as_str().unwrap(), it["old"], it["new"])
+            }))
+        };
+    assert_eq!(changes(&["--adopt"]), [""; 0]);
+    stage.ok(&["apply", "--adopt", "--detach"]);
+    stage.plan().exits(0);
+
+    let edit = |file: &str, old, new| {
+        stage
+            .write(file, &fs::read_to_string(stage.repo.join(file)).unwrap().replacen(old, new, 1));
+    };
+    edit("identities.nomad.hcl", "limit = 2", "limit = 3");
+    edit("mesh.nomad.hcl", "memory = 48", "memory = 64");
+    edit("scaled.nomad.hcl", "target = 70", "target = 80");
+    edit("storage.nomad.hcl", "type = \"node\"", "type = \"node\"\nmount_dir = \"/socket\"");
+    let changed = changes(&[]);
+    let mut values: Vec<_> =
+        changed.iter().map(|change| change.rsplit(": ").next().unwrap()).collect();
+    values.sort();
+    assert_eq!(
+        values,
+        [r#""/csi" -> "/socket""#, "2 -> 3", "48 -> 64", "70 -> 80"],
+        "{changed:#?}"
+    );
+    stage.ok(&["apply", "--detach"]);
+    assert_eq!(changes(&[]), [""; 0]);
+    let versions = ["gateways", "identities", "mesh", "nightly", "scaled", "storage"]
+        .map(|job| stage.version(job));
+    assert_eq!(versions, [0, 1, 1, 0, 1, 1]);
+
+    // Nomad would send the job on to that region, where this run cannot see it.
+    let visitor = stage.service("visitor", "up");
+    stage.put(&visitor.head("region = \"south\""));
+    stage.run(&["plan"]).exits(3).says("its region is south, and the target's is north");
+    stage.put(&visitor.head("region = \"north\""));
+    stage.ok(&["plan"]);
+    Stage::on(&nomad)
+        .with_env("NOMAD_REGION", "south")
+        .run(&["status"])
+        .exits(3)
+        .says("No path to region");
+}

@@ -1,0 +1,62 @@
+//! A Nomad that restarts, or that has more to say than it has connections for.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::real_nomad::Nomad;
+use crate::stage::Stage;
+
+#[test]
+#[ignore = "needs nomad"]
+fn a_wait_rides_out_a_restart_and_its_election() {
+    let mut nomad = Nomad::durable();
+    let (sandbox, stage) = (nomad.sandbox(), Stage::on(&nomad));
+    let (gate, notes) = (sandbox.path("gate"), sandbox.path("notes"));
+    let job = stage.batch(
+        "slow",
+        &format!("echo ran >>{notes:?}; until test -e {gate:?}; do sleep 0.1; done"),
+    );
+    drop(stage);
+    sandbox.write("slow.nomad.hcl", &job.text());
+    let apply = sandbox.spawn(&["apply"]);
+    crate::support::until("the task runs", || {
+        (nomad.get("/v1/job/slow/allocations")[0]["ClientStatus"] == "running").then_some(())
+    });
+    apply.until_it_says("0/1 succeeded");
+    nomad.kill();
+    apply.until_it_says("cannot reach");
+    nomad.start_again();
+    fs::write(gate, "").unwrap();
+    apply.finish().exits(0).says("Done: 1 of 1");
+    assert_eq!(fs::read_to_string(notes).unwrap(), "ran\n");
+}
+
+#[test]
+#[ignore = "needs nomad"]
+fn waiting_for_many_jobs_stays_under_the_connection_limit() {
+    let nomad = Nomad::server_only();
+    let stage = Stage::on(&nomad);
+    let text = stage.service("NAME", "up").text();
+    (0..60).for_each(|nth| {
+        stage.write(&format!("{nth}.nomad.hcl"), &text.replace("NAME", &format!("job-{nth}")))
+    });
+    let applied = stage.run(&["apply", "--placement-timeout", "2s"]).exits(4);
+    assert_eq!(
+        applied.stdout.matches("cannot be placed: no node").count(),
+        60,
+        "{}",
+        applied.stdout
+    );
+    let refusals = || {
+        let log = fs::read_to_string(nomad.folder().join("nomad.log")).unwrap();
+        log.to_lowercase().contains("too many concurrent connections")
+    };
+    assert!(!refusals());
+    assert_ne!(nomad.get("/v1/jobs"), json!([]));
+
+    // The log does tell, once the limit is met.
+    let address = nomad.address.trim_start_matches("http://");
+    let _crowd: Vec<_> = (0..110).map(|_| std::net::TcpStream::connect(address).unwrap()).collect();
+    crate::support::until("Nomad logs a refusal", || refusals().then_some(()));
+}

@@ -1,0 +1,60 @@
+//! Real Traefik in front of the embedded agent's services.
+
+use std::collections::BTreeMap;
+use std::net::TcpStream;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use crate::real_nomad::PrivateNetwork;
+use crate::stage::Stage;
+use crate::support::{PATIENCE, exchange, http_get, until};
+
+const CLIENTS: usize = 4;
+const PACE: Duration = Duration::from_millis(20);
+
+#[test]
+#[ignore = "needs traefik"]
+fn a_rolling_update_under_load_fails_no_request() {
+    let _network = PrivateNetwork::enter();
+    let stage = Stage::embedded();
+    let port = stage.first_port;
+    let apply = |greeting: &str| {
+        let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/traefik");
+        let api = format!("--var=api=unix://{}/agent.sock", stage.data_dir.display());
+        stage.run(&[
+            "apply",
+            example,
+            &api,
+            &format!("--var=port={port}"),
+            &format!("--var=greeting={greeting}"),
+        ])
+    };
+    apply("old").exits(0);
+    until("Traefik routes to the service", || http_get(port, "/"));
+
+    let (is_over, started) = (AtomicBool::new(false), Instant::now());
+    let client = || {
+        let mut answers = Vec::new();
+        while !is_over.load(Ordering::Relaxed) && started.elapsed() < PATIENCE {
+            let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+            stream.set_read_timeout(Some(PATIENCE)).unwrap();
+            answers.push(exchange(stream, "GET", "/", ""));
+            std::thread::sleep(PACE);
+        }
+        answers
+    };
+    let mut answers = BTreeMap::<_, u32>::new();
+    std::thread::scope(|scope| {
+        let clients = [(); CLIENTS].map(|()| scope.spawn(client));
+        let rolled = apply("new");
+        is_over.store(true, Ordering::Relaxed);
+        rolled.exits(0).says("healthy at version 1");
+        clients
+            .into_iter()
+            .flat_map(|it| it.join().unwrap())
+            .for_each(|it| *answers.entry(it).or_default() += 1);
+    });
+    println!("{answers:?}");
+    let page = |text: &str| Some((200, format!("{text}\n")));
+    assert_eq!(Vec::from_iter(answers.keys().cloned()), [page("new"), page("old")], "{answers:?}");
+}
