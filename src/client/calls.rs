@@ -269,10 +269,6 @@ impl Client {
         agent
     }
 
-    pub async fn drain_agent(&self) -> Answer<()> {
-        self.perform(self.own(Method::POST, "agent/drain")).await
-    }
-
     pub async fn stop_agent(&self) -> Answer<()> {
         self.perform(self.own(Method::POST, "agent/stop")).await
     }
