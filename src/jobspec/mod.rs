@@ -18,6 +18,8 @@ mod reader;
 mod recognise;
 mod secrecy;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod text;
 mod validate;
 mod value;

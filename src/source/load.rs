@@ -23,6 +23,31 @@ impl Source {
         self.with_opened(|opened| Load::new(self, opened)?.desired())
     }
 
+    /// The jobs before a change, which may be what adds the folder, the file, the environment or a
+    /// variable. `None` if there are none yet for one of the first three reasons.
+    pub fn load_as_base(&self) -> Result<Option<Desired>, LoadError> {
+        let source = Self { allowed_signers: None, ..self.clone() };
+        let read = |opened: &mut Opened| {
+            if source.enter_folder(opened).is_err() {
+                return Ok(None);
+            }
+            let lacks_file = |file: &String| {
+                matches!(opened.tree.resolve(&opened.root, file), Err(FileError::Missing))
+            };
+            let declared =
+                Self { environment: None, ..source.clone() }.settings(opened)?.environments;
+            if opened.file.iter().any(lacks_file)
+                || source.environment.iter().any(|it| !declared.contains(it))
+            {
+                return Ok(None);
+            }
+            let mut load = Load::new(&source, opened)?;
+            load.values.if_undeclared.clear();
+            load.desired().map(Some)
+        };
+        on_threads(1, || source.read_whole(read))?.remove(0)
+    }
+
     /// The owner and the settings, whatever state the job files are in.
     pub fn load_owner(&self) -> Result<(String, Settings), LoadError> {
         self.with_opened(|opened| {
@@ -61,7 +86,8 @@ impl Source {
         &self,
         read: impl Fn(&Opened) -> Result<T, LoadError> + Sync,
     ) -> Result<T, LoadError> {
-        on_threads(1, || self.read_whole(&read))?.remove(0)
+        let read = |opened: &mut Opened| self.enter_folder(opened).and_then(|()| read(opened));
+        on_threads(1, || self.read_whole(read))?.remove(0)
     }
 
     fn settings(&self, opened: &Opened) -> Result<Settings, LoadError> {

@@ -50,12 +50,12 @@ impl Source {
     /// Reads again if the cache proves damaged, or git changes the working tree meanwhile.
     pub(super) fn read_whole<T>(
         &self,
-        read: impl Fn(&Opened) -> Result<T, LoadError>,
+        read: impl Fn(&mut Opened) -> Result<T, LoadError>,
     ) -> Result<T, LoadError> {
         let mut setback = "";
         for _ in 0..MOST_ATTEMPTS {
             let mut opened = self.open()?;
-            let result = self.enter_folder(&mut opened).and_then(|()| read(&opened));
+            let result = read(&mut opened);
             setback = match opened.tree.trouble() {
                 Some(Trouble::Unfetchable(why)) => return Err(LoadError::Unreachable(why)),
                 Some(Trouble::Damaged) => "the repository is damaged or incomplete",
@@ -182,7 +182,8 @@ impl Source {
         Ok(Opened::new(Tree::of_commit(commit, top), url, revision))
     }
 
-    fn enter_folder(&self, opened: &mut Opened) -> Result<(), LoadError> {
+    /// Moves to the folder that the user named, which a commit may lack.
+    pub(super) fn enter_folder(&self, opened: &mut Opened) -> Result<(), LoadError> {
         let folder = |from: &str, path: &str| match opened.tree.resolve(from, path) {
             Ok(Resolved::Inside(folder, Kind::Folder)) => Some(folder),
             _ => None,

@@ -25,6 +25,8 @@ pub struct Settings {
     pub max_prune: usize,
     pub windows: Vec<DeployWindow>,
     pub self_heal: Option<bool>,
+    /// The names of all of them.
+    pub environments: Vec<String>,
     pub(super) name: Option<String>,
     pub(super) exclude: GlobSet,
     pub(super) var_files: Vec<Written>,
@@ -118,10 +120,11 @@ impl Settings {
         };
         let (common, top, mut environments) =
             read_settings(file, read).map_err(LoadError::Invalid)?;
+        let names: Vec<_> = environments.keys().cloned().collect();
         let (own, var_files) = match environment {
             None => Default::default(),
             Some(name) => environments.remove(name).ok_or_else(|| {
-                unknown_environment(name, environments.keys().map(String::as_str).collect(), file)
+                unknown_environment(name, names.iter().map(String::as_str).collect(), file)
             })?,
         };
         Ok(Self {
@@ -129,6 +132,7 @@ impl Settings {
             self_heal: own.self_heal.or(top.self_heal),
             max_prune: own.max_prune.or(top.max_prune).unwrap_or(DEFAULT_MAX_PRUNE),
             windows: if own.windows.is_empty() { top.windows } else { own.windows },
+            environments: names,
             var_files,
             secrets: [top.secrets, own.secrets].concat(),
             ..common

@@ -14,7 +14,7 @@ pub struct Values {
     pub sensitive: Vec<String>,
     pub diagnostics: Vec<Diagnostic>,
     /// For each name that was set on purpose, what to say if no job declares it.
-    if_undeclared: Vec<(String, Diagnostic)>,
+    pub if_undeclared: Vec<(String, Diagnostic)>,
 }
 
 impl Values {

@@ -41,9 +41,7 @@ impl Evaluator<'_> {
             And => self.both(operands, scope, Value::to_bool).map(|(a, b)| a && b),
             Or => self.both(operands, scope, Value::to_bool).map(|(a, b)| a || b),
             Eq | NotEq => self
-                .warning_of_run_time_names("the comparison", || {
-                    self.both(operands, scope, |value| Ok(value.clone()))
-                })
+                .both(operands, scope, |value| Ok(value.clone()))
                 .map(|(a, b)| (a == b) == (operator == Eq)),
             Less => order().map(|it| it.is_lt()),
             LessEq => order().map(|it| it.is_le()),

@@ -89,6 +89,12 @@ fn specific_fault(text: &str, offset: usize, line: Span, message: &str) -> Optio
         let name = text[offset..].split(['=', ' ', '\t']).next()?;
         return Some(Fault::new(offset..offset + name.len(), format!("`{name}` is set twice")));
     }
+    if let Some((_, most)) = message.split_once("expected at most ") {
+        return Some(Fault::new(
+            offset..offset,
+            format!("this expression is past the limit of {most}"),
+        ));
+    }
     if message.contains("escape sequence") {
         let start = text[..offset].rfind('\\')?;
         return Some(
