@@ -1,6 +1,7 @@
 //! `trueup reconcile`
 
 use super::carry_out::CarryOut;
+use super::ci::StatusArgs;
 use super::deployment::{GuardArgs, Loaded};
 use super::exit::{Exit, Failure};
 use super::source_args::SourceArgs;
@@ -20,6 +21,9 @@ pub struct Args {
     pub source: SourceArgs,
 
     #[command(flatten)]
+    pub status: StatusArgs,
+
+    #[command(flatten)]
     pub wait: WaitArgs,
 
     #[command(flatten)]
@@ -36,9 +40,12 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     if args.watch.watch {
         return watcher::run(args, verbose).await;
     }
+    let statuses = args.status.statuses()?;
     let loaded = Loaded::new(&args.source, &args.target, &args.guards, verbose)?;
     let connection = loaded.accept(loaded.target.connect_or_start().await?)?;
     let (client, secrets) = (&connection.client, &loaded.intent.secrets);
     let (plan, _) = loaded.plan(client, true).await?;
-    CarryOut { client, secrets, wait: &args.wait, may_ask: false, detach: false }.run(&plan).await
+    CarryOut { client, secrets, wait: &args.wait, may_ask: false, detach: false }
+        .run_and_mark(&plan, &statuses)
+        .await
 }

@@ -5,7 +5,7 @@ use super::{
     Step, Wanted, effects,
 };
 use crate::diff;
-use crate::model::{Deployment, DeploymentStatus, Job, JobKey, JobKind, Time};
+use crate::model::{Deployment, DeploymentStatus, Job, JobKey, JobKind, TaskGroup, Time};
 
 pub struct Comparison<'a> {
     pub intent: &'a Intent,
@@ -59,6 +59,10 @@ impl Comparison<'_> {
 
     fn of_owned(&self, key: &JobKey, wanted: &Wanted, record: &Record) -> Option<Step> {
         let stub = self.observed.jobs.get(key);
+        if let Some(job_index) = self.unrecorded_failure(wanted, record) {
+            let submitted = Record { job_index, standing: Standing::Rolling, ..record.clone() };
+            return self.keep(wanted, &submitted, Action::Await);
+        }
         if record.spec_hash != wanted.spec_hash
             || matches!(record.standing, Standing::Submitting | Standing::Removing)
         {
@@ -98,6 +102,22 @@ impl Comparison<'_> {
         }
     }
 
+    /// A run died just after it had submitted the spec, and the cluster has since failed it. If it
+    /// was also reverted, submitting it again would be a second attempt.
+    fn unrecorded_failure(&self, wanted: &Wanted, record: &Record) -> Option<u64> {
+        let was_cut_short =
+            record.standing == Standing::Submitting && record.spec_hash == wanted.spec_hash;
+        let detail = self
+            .observed
+            .details
+            .get(&record.job)
+            .filter(|_| was_cut_short && record.base_index > 0)?;
+        let later =
+            detail.deployments.iter().filter(|it| it.job_spec_modify_index > record.base_index);
+        let first = later.min_by_key(|it| it.job_spec_modify_index)?;
+        (first.status == DeploymentStatus::Failed).then_some(first.job_spec_modify_index)
+    }
+
     fn heal(&self, key: &JobKey, wanted: &Wanted, record: &Record) -> Step {
         let step = self.submit(key, wanted, Cause::Drift);
         match (step.action, &record.standing) {
@@ -125,7 +145,9 @@ impl Comparison<'_> {
 
     /// Accepts the job as the cluster has it, without submitting anything.
     fn settle(&self, step: Step, action: Action, standing: Standing) -> Step {
-        let record = Record { job_index: step.seen_index, standing, ..step.record };
+        let mut record = Record { standing, ..step.record };
+        self.observed.details.get(&step.job).iter().for_each(|it| record.vouch_for(&it.job));
+        record.job_index = step.seen_index;
         Step { cause: step.cause, ..self.bare_step(action, record) }
     }
 
@@ -162,6 +184,7 @@ impl Comparison<'_> {
             owner: self.intent.owner.clone(),
             spec_hash: wanted.spec_hash.clone(),
             job_index: 0,
+            base_index: self.observed.jobs.get(key).map_or(0, |stub| stub.job_modify_index),
             revision: self.intent.revision(),
             committed: self.intent.committed(),
             file: wanted.file.clone(),
@@ -171,6 +194,8 @@ impl Comparison<'_> {
             after: wanted.after.clone(),
             sensitive: secrets.to_remember(&full, &fields, sensitive),
             supplied: secrets.of_the_public().to_remember(&full, &fields, supplied),
+            autoscaled: autoscaled_groups(wanted),
+            unscaled_hash: None,
             suspended: seen_record.is_some_and(|record| record.suspended),
             history: seen_record.map(|record| record.history.clone()).unwrap_or_default(),
             index: seen_record.map_or(0, |record| record.index),
@@ -249,7 +274,7 @@ impl Comparison<'_> {
     pub fn health_warning(&self, key: &JobKey, wanted: &Wanted) -> Option<String> {
         let stub =
             self.observed.jobs.get(key).filter(|stub| !stub.stop && !stub.kind.is_batch())?;
-        let least = |group: &crate::model::TaskGroup| match (stub.kind, &group.scaling) {
+        let least = |group: &TaskGroup| match (stub.kind, &group.scaling) {
             _ if wanted.autoscaled.contains(&group.name) => 0,
             (JobKind::Service, None) => group.count(),
             (JobKind::Service, Some(scaling)) => {
@@ -282,6 +307,13 @@ fn canonical(job: &Job) -> Job {
     let mut job = job.clone();
     job.canonicalize();
     job
+}
+
+fn autoscaled_groups(wanted: &Wanted) -> Vec<String> {
+    let has_policy =
+        |it: &&TaskGroup| it.scaling.as_ref().is_some_and(|it| it.enabled != Some(false));
+    let with_policy = wanted.job.task_groups.iter().filter(has_policy).map(|group| &group.name);
+    with_policy.chain(&wanted.autoscaled).cloned().collect()
 }
 
 fn leave_counts_to_autoscaler(spec: &mut Job, live: &Job, listed: &[String]) {

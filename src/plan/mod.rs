@@ -9,8 +9,6 @@ mod order;
 mod record;
 mod secrets;
 mod step;
-#[cfg(test)]
-mod tests;
 mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};

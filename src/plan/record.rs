@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::Wanted;
 use crate::diff::FieldPath;
-use crate::model::{JobKey, Time, Variable};
+use crate::model::{Job, JobKey, Time, Variable};
 use crate::wire::JobStub;
 
 const FORMAT: u32 = 1;
@@ -24,6 +24,9 @@ pub struct Record {
     pub spec_hash: String,
     /// The `JobModifyIndex` that submitting the spec produced. Any other means drift.
     pub job_index: u64,
+    /// The `JobModifyIndex` that it was submitted over.
+    #[serde(default)]
+    pub base_index: u64,
     pub revision: Option<String>,
     /// When that commit was made.
     pub committed: Option<Time>,
@@ -38,6 +41,11 @@ pub struct Record {
     /// Fields whose values came from the environment or an encrypted file.
     #[serde(default)]
     pub supplied: Vec<FieldPath>,
+    /// The groups whose count is not ours, and a hash of the stored job without those counts.
+    #[serde(default)]
+    pub autoscaled: Vec<String>,
+    #[serde(default)]
+    pub unscaled_hash: Option<String>,
     /// `trueup suspend` has told every reconciler to leave the job alone.
     pub suspended: bool,
     /// The commits behind the job's last few versions, oldest first.
@@ -140,8 +148,32 @@ impl Record {
             && self.standing == Standing::Succeeded
     }
 
-    pub fn note_submission(&mut self, job_index: u64, commit: Option<&Commit>) {
-        self.job_index = job_index;
+    /// Takes the job, as the cluster stores it, for the one that the spec stands for.
+    pub fn vouch_for(&mut self, stored: &Job) {
+        self.job_index = stored.job_modify_index();
+        self.unscaled_hash = self.hash_without_counts(stored);
+    }
+
+    /// Only an autoscaler has written to it since.
+    pub fn is_only_scaled(&self, stored: &Job) -> bool {
+        self.unscaled_hash.is_some() && self.unscaled_hash == self.hash_without_counts(stored)
+    }
+
+    fn hash_without_counts(&self, stored: &Job) -> Option<String> {
+        let mut job = (!self.autoscaled.is_empty()).then(|| stored.clone())?;
+        job.canonicalize();
+        job.clear_server_fields();
+        for group in
+            job.task_groups.iter_mut().filter(|group| self.autoscaled.contains(&group.name))
+        {
+            (group.count, group.scaling) = (None, None);
+        }
+        Some(hex::encode(&Sha256::digest(serde_json::to_vec(&job).ok()?)[..16]))
+    }
+
+    pub fn note_submission(&mut self, stored: &Job, commit: Option<&Commit>) {
+        self.vouch_for(stored);
+        let job_index = self.job_index;
         if let Some(commit) =
             commit.filter(|_| self.history.iter().all(|it| it.job_index != job_index))
         {

@@ -11,6 +11,9 @@ use crate::client::{Answer, ClientError};
 use crate::model::JobKey;
 use crate::plan::{Action, Cause, Commit, Plan, Record, Standing, Step};
 
+/// How long another run may take between writing its record and submitting its job.
+const RIVAL_LIMIT: std::time::Duration = std::time::Duration::from_secs(5);
+
 /// Whether a step ended well, once it has ended.
 type Ending = watch::Sender<Option<bool>>;
 
@@ -98,8 +101,11 @@ impl StepRun<'_> {
             Action::Remove => self.remove(record).await,
             Action::Await => self.see_through(record).await,
             Action::Create | Action::Update | Action::Restate => {
-                self.submit(&mut record).await?;
-                self.see_through(record).await
+                match self.submit(&mut record).await {
+                    Ok(()) => self.see_through(record).await,
+                    Err(ClientError::Conflict) if !self.detach => Ok(self.join_rival().await),
+                    Err(error) => Err(error),
+                }
             }
         }
     }
@@ -118,13 +124,37 @@ impl StepRun<'_> {
         {
             self.withdraw(record).await?;
         }
-        record.note_submission(stored?.job_modify_index(), self.commit);
+        record.note_submission(&stored?, self.commit);
         let before = self.step.seen_record.as_ref();
         let stands = before.is_some_and(|it| {
             it.job_index == record.job_index && it.standing == Standing::Succeeded
         });
         record.standing = if stands { Standing::Succeeded } else { Standing::Rolling };
         self.records.put(record).await
+    }
+
+    /// A pipeline and a watcher often submit the same commit at the same moment. The slower one
+    /// then waits for the other's rollout.
+    async fn join_rival(&self) -> Verdict {
+        let (job, ours) = (&self.step.job, &self.step.record);
+        let is_alike = |it: &Record| it.owner == ours.owner && it.spec_hash == ours.spec_hash;
+        let submitted = async {
+            let mut changes = self.waiter.client.changes_anywhere(Record::PATH_PREFIX);
+            loop {
+                let theirs = self.records.get(job).await.ok()?.filter(is_alike)?;
+                match theirs.standing {
+                    Standing::Submitting => changes.next().await,
+                    Standing::Rolling | Standing::Succeeded | Standing::Failed { .. } => {
+                        return Some(theirs.job_index);
+                    }
+                    _ => return None,
+                }
+            }
+        };
+        match tokio::time::timeout(RIVAL_LIMIT, submitted).await {
+            Ok(Some(index)) => self.waiter.until(job, Goal::Version(index)).await,
+            _ => Verdict::Superseded,
+        }
     }
 
     /// The job was not written, so the claim on it goes too.

@@ -1,6 +1,7 @@
 //! Observes a cluster, carries out a plan, waits for the outcome, and does it again on a change.
 //! It draws nothing: all that it has to say is an [`Event`].
 
+mod absences;
 mod assess;
 mod consul_note;
 mod event;

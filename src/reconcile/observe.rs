@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 
 use super::ReconcileError;
 use crate::client::{Answer, Client, ClientError};
-use crate::model::{JobKey, Variable, explain_shortfalls};
+use crate::model::{JobKey, JobKind, Variable, explain_shortfalls};
 use crate::plan::{self, Action, Detail, Fit, Intent, Observed, Plan, Record};
 use crate::wire::{JobPreview, JobStub, PreviewRequest};
 
@@ -22,6 +22,10 @@ pub trait Lookout: Send + Sync {
     async fn stands_in_for_consul(&self) -> bool;
     async fn items_of(&self, variable: &Variable) -> Answer<Option<Variable>>;
     async fn detail(&self, job: &JobKey) -> Answer<Option<Detail>>;
+    /// Empty where nothing is known of what runs.
+    async fn nodes_without(&self, _system_job: &JobKey) -> Answer<Vec<String>> {
+        Ok(Vec::new())
+    }
     /// Fails if the listings leave this namespace out, which would make it look empty.
     async fn check_sight(&self, _namespace: &str) -> Answer<()> {
         Ok(())
@@ -49,6 +53,10 @@ impl Lookout for Client {
 
     async fn items_of(&self, variable: &Variable) -> Answer<Option<Variable>> {
         self.variable(variable).await
+    }
+
+    async fn nodes_without(&self, system_job: &JobKey) -> Answer<Vec<String>> {
+        super::absences::nodes_without(self, system_job).await
     }
 
     async fn check_sight(&self, namespace: &str) -> Answer<()> {
@@ -139,6 +147,26 @@ impl Observer {
         Ok(self.known.values().map(|record| (record.job.clone(), record.clone())).collect())
     }
 
+    async fn warn_of_absences(
+        lookout: &dyn Lookout,
+        intent: &Intent,
+        plan: &mut Plan,
+    ) -> Answer<()> {
+        let system_jobs = intent.jobs.iter().filter(|(_, it)| it.job.kind() == JobKind::System);
+        let is_unchanged = |job: &&JobKey| {
+            plan.steps.iter().all(|step| step.job != **job || step.is_bookkeeping())
+        };
+        let jobs: Vec<_> = system_jobs.map(|(job, _)| job).filter(is_unchanged).collect();
+        let absences = try_join_all(jobs.iter().map(|job| lookout.nodes_without(job))).await?;
+        for (job, nodes) in jobs.iter().zip(absences).filter(|(_, nodes)| !nodes.is_empty()) {
+            plan.warnings.push(format!(
+                "{job} is unchanged, but its allocation is missing on {}",
+                nodes.join(", ")
+            ));
+        }
+        Ok(())
+    }
+
     /// Asks the target's own scheduler whether the plan's changes fit.
     pub async fn check_fit(
         lookout: &dyn Lookout,
@@ -146,6 +174,7 @@ impl Observer {
         plan: &mut Plan,
     ) -> Result<(), ReconcileError> {
         super::consul_note::add_to(plan, lookout).await;
+        Self::warn_of_absences(lookout, intent, plan).await?;
         let request = PreviewRequest {
             register: plan
                 .unhindered()

@@ -1,5 +1,6 @@
 //! Sets `reconcile --watch` up, and ends it.
 
+mod herald;
 pub mod identity;
 mod last_good;
 mod listen;
@@ -21,10 +22,10 @@ use super::reporter::Reporter;
 use super::{deployment, diagnostics, reconcile, wait_args};
 use crate::model::DEFAULT_NAMESPACE;
 use crate::plan::{Intent, Secrets};
-use crate::reconcile::{Event, Events, Notice, Post, Triggers, Vitals, Watcher};
+use crate::reconcile::{Event, Events, Post, Triggers, Vitals, Watcher};
 use crate::source::Source;
+use herald::Herald;
 use last_good::{LastGood, Shelf};
-use notify::Notifier;
 use surroundings::Surroundings;
 
 /// How long a start waits for the source, when it has an earlier revision to go by.
@@ -34,6 +35,7 @@ const FAREWELL_LIMIT: Duration = Duration::from_secs(10);
 
 pub async fn run(args: reconcile::Args, verbose: bool) -> Result<Exit, Failure> {
     let (source, notifier) = (args.source.source(), args.watch.notifier()?);
+    let statuses = args.status.statuses()?;
     let reporter = Reporter::new(args.wait.format, true);
     let (events, vitals) = (reporter.events(), Arc::new(Vitals::default()));
     let watch = source.watch().map_err(diagnostics::failure)?;
@@ -59,7 +61,8 @@ pub async fn run(args: reconcile::Args, verbose: bool) -> Result<Exit, Failure> 
     let post = Post::vacant(&owner, source.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE));
     let ((notices, queue), secrets) =
         (mpsc::channel(QUEUED_NOTICES), Arc::<Mutex<Secrets>>::default());
-    let herald = Herald { owner, notifier, secrets: secrets.clone(), events: events.clone() };
+    let herald =
+        Herald { owner, notifier, statuses, secrets: secrets.clone(), events: events.clone() };
     let herald = tokio::spawn(herald.pass_on(queue));
     let host = Surroundings {
         source,
@@ -134,25 +137,4 @@ async fn find_owner_and_address(
         },
     };
     Ok((owner, settings.address))
-}
-
-/// Tells the outside world, in order, without holding up a pass.
-struct Herald {
-    owner: String,
-    notifier: Option<Notifier>,
-    secrets: Arc<Mutex<Secrets>>,
-    events: Events,
-}
-
-impl Herald {
-    async fn pass_on(self, mut queue: mpsc::Receiver<Notice>) {
-        while let Some(notice) = queue.recv().await {
-            let secrets = self.secrets.lock().clone();
-            if let Some(notifier) = &self.notifier
-                && let Err(why) = notifier.send(&self.owner, &notice, &secrets).await
-            {
-                (self.events)(Event::Warning(format!("a notification was not delivered to {why}")));
-            }
-        }
-    }
 }

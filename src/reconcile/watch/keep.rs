@@ -113,7 +113,15 @@ impl<'a> Keeper<'a> {
     async fn plan(&mut self, reading: &Reading) -> Result<Plan, ReconcileError> {
         let (Watcher { client, permissions, vitals, .. }, intent) = (self.watcher, &reading.intent);
         let observed = self.observer.observe(client, intent).await?;
-        let newest = observed.records.values().map(|record| record.index).max().unwrap_or(0);
+        let of_variables =
+            observed.variables.values().filter_map(|it| Some(it.record.as_ref()?.index));
+        let newest = observed
+            .records
+            .values()
+            .map(|record| record.index)
+            .chain(of_variables)
+            .max()
+            .unwrap_or(0);
         self.shared.newest_record.store(newest, Ordering::Relaxed);
         let retry = if self.has_retried { Vec::new() } else { permissions.retry.clone() };
         // A watcher follows its branch wherever that goes, backwards too.
@@ -124,7 +132,13 @@ impl<'a> Keeper<'a> {
         let mut plan = plan::make(intent, &observed, &options);
 
         let doubtful = plan.unhindered().filter(|step| may_undo_later_work(step, reading));
-        let doubtful: Vec<_> = doubtful.map(|step| step.job.clone()).collect();
+        let variables = plan.variables.iter().filter(|change| {
+            let is_later =
+                change.seen_record.as_ref().is_some_and(|it| it.index > reading.after_record);
+            is_later && change.is_change() && change.hindrance.is_none()
+        });
+        let doubtful: Vec<_> =
+            doubtful.map(|step| step.job.clone()).chain(variables.map(|it| it.name())).collect();
         if !doubtful.is_empty() {
             options.deferred.extend(doubtful);
             plan = plan::make(intent, &observed, &options);

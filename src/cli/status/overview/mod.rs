@@ -61,7 +61,7 @@ impl Row {
         record: Option<&Record>,
         view: &JobView,
     ) -> Self {
-        let (sync, why_not) = sync_of(stub, record);
+        let (sync, why_not) = sync_of(stub, record, view);
         let ran_once = stub.is_none() && sync == IN_SYNC;
         let Health { state, is_good, why } =
             if ran_once { Health::good("succeeded") } else { view.health() };
@@ -104,7 +104,11 @@ impl Row {
 const IN_SYNC: &str = "in sync";
 
 /// Whether the job is what was last applied, and why not.
-fn sync_of(stub: Option<&JobStub>, record: Option<&Record>) -> (&'static str, Option<String>) {
+fn sync_of(
+    stub: Option<&JobStub>,
+    record: Option<&Record>,
+    view: &JobView,
+) -> (&'static str, Option<String>) {
     let Some(record) = record else { return ("unmanaged", None) };
     let drift = |why: &str| ("drifted", Some(why.to_owned()));
     match (&record.standing, stub) {
@@ -115,6 +119,7 @@ fn sync_of(stub: Option<&JobStub>, record: Option<&Record>) -> (&'static str, Op
         (Standing::Succeeded, None) if record.runs_once => (IN_SYNC, None),
         (_, None) => drift("it was purged by something else"),
         (_, Some(stub)) if stub.job_modify_index == record.job_index => (IN_SYNC, None),
+        _ if view.job.as_ref().is_some_and(|job| record.is_only_scaled(job)) => (IN_SYNC, None),
         (Standing::Failed { reason, .. }, _) => ("reverted", Some(reason.clone())),
         (_, Some(stub)) if stub.stop => drift("it was stopped by something else"),
         _ => drift("it was changed by something else"),

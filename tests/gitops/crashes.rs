@@ -1,0 +1,84 @@
+//! A reconciler that is killed at any of its writes, and run again, ends as one that was not.
+
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::gate::Gate;
+use crate::jobs::{batch, crashing, service};
+use crate::support::{Sandbox, is_alive, until};
+
+/// Everything that a user could tell two runs apart by.
+fn outcome(sandbox: &Sandbox) -> Value {
+    let describe = |job: &Value| {
+        let id = job["ID"].as_str().unwrap();
+        let (status, allocations) = (sandbox.status_of(id), sandbox.allocations(id));
+        let record = sandbox.get(&format!("/v1/var/trueup/jobs/{id}"));
+        let record: Value =
+            serde_json::from_str(record["Items"]["record"].as_str().unwrap()).unwrap();
+        json!({
+            "job": id,
+            "stopped": job["Stop"],
+            "version": sandbox.version(id),
+            "allocations": allocations.len(),
+            "running": sandbox.running(id).len(),
+            "status": [&status["sync"], &status["health"]],
+            "record": [&record["owner"], &record["standing"]["state"]],
+        })
+    };
+    let jobs: Vec<_> = sandbox.get("/v1/jobs").as_array().unwrap().iter().map(describe).collect();
+    json!({"jobs": jobs, "plan": sandbox.run(&["plan", "--detailed-exitcode"]).code})
+}
+
+/// `None` if the run has no more than `writes` writes.
+fn after_a_kill(prepare: fn(&Sandbox), writes: usize, code: i32) -> Option<Value> {
+    let sandbox = Sandbox::new();
+    prepare(&sandbox);
+    let gate = Gate::allowing(&sandbox, writes);
+    let reconciler = sandbox.spawn(&["reconcile", "--address", &gate.address]);
+    until("it writes or ends", || (gate.is_holding() || !is_alive(reconciler.pid())).then_some(()));
+    if !gate.is_holding() {
+        reconciler.finish().exits(code);
+        return (writes == usize::MAX).then(|| outcome(&sandbox));
+    }
+    reconciler.signal(Signal::KILL);
+    reconciler.finish();
+    sandbox.run(&["reconcile"]).exits(code);
+    Some(outcome(&sandbox))
+}
+
+/// Returns how many writes there were to be killed at.
+fn kill_at_each_write(prepare: fn(&Sandbox), code: i32) -> usize {
+    let undisturbed = after_a_kill(prepare, usize::MAX, code).unwrap();
+    let outcomes = (0..).map_while(|writes| Some((writes, after_a_kill(prepare, writes, code)?)));
+    outcomes
+        .inspect(|(writes, outcome)| {
+            assert_eq!(*outcome, undisturbed, "killed after {writes} writes")
+        })
+        .count()
+}
+
+#[test]
+fn a_migration_an_update_and_a_removal_survive_a_kill_at_each_write() {
+    let prepare = |sandbox: &Sandbox| {
+        sandbox.write("trueup.hcl", "name = \"shop\"");
+        sandbox.put(service("web", "1"));
+        sandbox.put(service("old", "1"));
+        sandbox.ok(&["apply"]);
+        sandbox.write("trueup.hcl", "name = \"shop\"\njob \"web\" { after = [\"migrate\"] }");
+        sandbox.put(batch("migrate", "true"));
+        sandbox.put(service("web", "2"));
+        sandbox.remove("old.nomad.hcl");
+    };
+    assert_eq!(kill_at_each_write(prepare, 0), 11);
+}
+
+#[test]
+fn a_rollout_that_fails_and_reverts_is_tried_once_whichever_write_is_the_last() {
+    let prepare = |sandbox: &Sandbox| {
+        sandbox.write("trueup.hcl", "name = \"shop\"");
+        sandbox.put(service("web", "1"));
+        sandbox.ok(&["apply"]);
+        sandbox.put(crashing("web").update("auto_revert = true"));
+    };
+    assert!(kill_at_each_write(prepare, 5) >= 4);
+}

@@ -1,0 +1,107 @@
+//! Stands between a command and the agent: it lists the requests, and can hold up the writes.
+
+use std::io::{Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::support::Sandbox;
+
+pub struct Gate {
+    /// For `--address`.
+    pub address: String,
+    log: Arc<Mutex<Log>>,
+}
+
+#[derive(Default)]
+struct Log {
+    requests: Vec<String>,
+    writes_allowed: usize,
+    is_holding: bool,
+    is_closed: bool,
+}
+
+impl Log {
+    fn take_write(&mut self) -> bool {
+        let left = self.writes_allowed.checked_sub(1);
+        self.is_holding |= left.is_none();
+        left.inspect(|left| self.writes_allowed = *left).is_some()
+    }
+}
+
+impl Drop for Gate {
+    fn drop(&mut self) {
+        self.log.lock().is_closed = true;
+    }
+}
+
+fn is_write(request: &str) -> bool {
+    !request.starts_with("GET ") && !request.contains("/plan")
+}
+
+impl Gate {
+    pub fn open(sandbox: &Sandbox) -> Self {
+        Self::allowing(sandbox, usize::MAX)
+    }
+
+    /// Later writes are held back.
+    pub fn allowing(sandbox: &Sandbox, writes_allowed: usize) -> Self {
+        let (path, agent) = (sandbox.path("gate.sock"), sandbox.data_dir.join("agent.sock"));
+        let listener = UnixListener::bind(&path).unwrap();
+        let log = Arc::new(Mutex::new(Log { writes_allowed, ..Log::default() }));
+        let shared = log.clone();
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let Ok(agent) = UnixStream::connect(&agent) else { continue };
+                let (mut replies, mut back) =
+                    (agent.try_clone().unwrap(), client.try_clone().unwrap());
+                std::thread::spawn(move || {
+                    let _ = std::io::copy(&mut replies, &mut back);
+                    back.shutdown(Shutdown::Both)
+                });
+                let log = shared.clone();
+                std::thread::spawn(move || forward(client, agent, &log));
+            }
+        });
+        Self { address: format!("unix://{}", path.display()), log }
+    }
+
+    pub fn requests(&self) -> Vec<String> {
+        self.log.lock().requests.clone()
+    }
+
+    pub fn writes(&self) -> Vec<String> {
+        self.requests().into_iter().filter(|request| is_write(request)).collect()
+    }
+
+    pub fn release(&self) {
+        self.log.lock().writes_allowed = usize::MAX;
+    }
+
+    pub fn is_holding(&self) -> bool {
+        self.log.lock().is_holding
+    }
+}
+
+/// The client sends one request at a time, so each begins a read of its own.
+fn forward(mut client: UnixStream, mut agent: UnixStream, log: &Mutex<Log>) {
+    let mut buffer = vec![0; 1 << 16];
+    while let Ok(size @ 1..) = client.read(&mut buffer) {
+        let text = String::from_utf8_lossy(&buffer[..size]);
+        if let Some((request, _)) = text.split_once(" HTTP/1.1\r\n") {
+            log.lock().requests.push(request.to_owned());
+            while is_write(request) && !log.lock().take_write() {
+                if log.lock().is_closed {
+                    return;
+                }
+                std::thread::sleep(std::time::Duration::from_millis(10));
+            }
+        }
+        if agent.write_all(&buffer[..size]).is_err() {
+            break;
+        }
+    }
+    let _ = agent.shutdown(Shutdown::Write);
+}

@@ -1,0 +1,107 @@
+//! A source that cannot be used stops and removes nothing, and its last good revision is healed.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::jobs::service;
+use crate::support::{Sandbox, until};
+
+fn staleness(sandbox: &Sandbox) -> Value {
+    sandbox.ok(&["status", "--format", "json"]).json()["sources"][0]["stale"].clone()
+}
+
+fn heals(sandbox: &Sandbox, job: &str) {
+    let version = sandbox.version(job);
+    sandbox.api("DELETE", &format!("/v1/job/{job}"), &Value::Null);
+    until("it is healed", || (sandbox.version(job) == version + 2).then_some(()));
+    sandbox.until_it_runs(job, "1");
+}
+
+#[test]
+fn a_dead_remote_and_a_lost_cache_leave_the_last_good_revision_in_force_across_a_restart() {
+    let mut sandbox = Sandbox::new();
+    ["a", "b", "c"].iter().for_each(|name| sandbox.put(service(name, "1")));
+    let commit = sandbox.commit("Start");
+    let (remote, cache) = (crate::remote::Remote::of(&sandbox), sandbox.path("cache"));
+    sandbox.env.push(("XDG_CACHE_HOME".into(), cache.to_str().unwrap().into()));
+    let url = remote.url.clone();
+    let watcher = sandbox.watch_in_sync(&[&url]);
+    assert_eq!(staleness(&sandbox), Value::Null);
+
+    remote.set_down(true);
+    watcher.signal(Signal::HUP);
+    watcher.until_it_says("the last good revision stays in force");
+    heals(&sandbox, "a");
+    drop(watcher);
+    sandbox.ok(&["status"]).says("has died");
+
+    fs::remove_dir_all(cache).unwrap();
+    let watcher = sandbox.watch_in_sync(&[&url]);
+    heals(&sandbox, "b");
+    until("status says so", || (staleness(&sandbox)["revision"] == *commit).then_some(()));
+    sandbox.ok(&["status"]).says("stale for").says(&format!("{} stays in force", &commit[..8]));
+
+    // The host comes back, and serves an empty tree.
+    remote.set_down(false);
+    sandbox.git(&["rm", "-r", "."]);
+    sandbox.commit("Nothing");
+
+    watcher.signal(Signal::HUP);
+    watcher.until_it_says("c is left alone: this would remove every job");
+    until("status says so", || staleness(&sandbox).is_null().then_some(()));
+    assert_eq!(["a", "b", "c"].map(|job| sandbox.running(job).len()), [1; 3]);
+}
+
+#[test]
+fn a_deleted_branch_removes_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.put(service("web", "1"));
+    sandbox.commit("Start");
+    sandbox.git(&["branch", "release"]);
+    let watcher = sandbox.watch_in_sync(&["--ref", "release"]);
+    sandbox.git(&["branch", "-D", "release"]);
+    watcher.until_it_says("the last good revision stays in force");
+    heals(&sandbox, "web");
+}
+
+#[test]
+fn a_broken_file_outlasts_a_restart_too_and_its_mending_is_applied() {
+    let sandbox = Sandbox::new();
+    sandbox.put(service("web", "1"));
+    drop(sandbox.watch_in_sync(&[]));
+    sandbox.write("trueup.hcl", "name = ");
+    let watcher = sandbox.watch(&[]);
+    watcher.until_it_says("trueup.hcl:1");
+    heals(&sandbox, "web");
+    sandbox.put(service("web", "2"));
+    sandbox.remove("trueup.hcl");
+    watcher.until_it_says("can be used again");
+    sandbox.until_it_runs("web", "2");
+}
+
+#[test]
+fn the_first_releases_last_good_revision_opens_and_a_newer_one_is_left_alone() {
+    let sandbox = Sandbox::new();
+    sandbox.write("trueup.hcl", "name = \"shop\"");
+    drop(sandbox.watch_in_sync(&[]));
+    let file = until("it is stored", || {
+        let mut files =
+            fs::read_dir(sandbox.data_dir.join("last-good")).ok()?.flatten().map(|it| it.path());
+        files.find(|path| path.extension().is_some())
+    });
+    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
+
+    let stored = include_str!("../../testdata/stored/last-good-1.json");
+    fs::write(&file, stored.replace("DATA_DIR", sandbox.data_dir.to_str().unwrap())).unwrap();
+    sandbox.write("trueup.hcl", "name = ");
+    let watcher = sandbox.watch(&[]);
+    sandbox.until_it_runs("web", "1");
+    drop(watcher);
+
+    fs::write(&file, r#"{"format": 2}"#).unwrap();
+    sandbox.watch(&[]).finish().exits(3).says("newer trueup");
+    assert_eq!(fs::read_to_string(file).unwrap(), r#"{"format": 2}"#);
+}

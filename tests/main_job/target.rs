@@ -1,0 +1,45 @@
+//! A command goes where it was sent, or nowhere.
+
+use crate::jobs::service;
+use crate::support::Sandbox;
+
+fn with(variable: &str, value: &str) -> Sandbox {
+    let mut sandbox = Sandbox::new();
+    sandbox.env.push((variable.into(), value.into()));
+    sandbox.put(service("web", "1"));
+    sandbox
+}
+
+#[test]
+fn a_pipeline_that_lost_its_address_does_not_deploy_to_its_runner() {
+    let closed = format!("http://127.0.0.1:{}", Sandbox::new().first_port);
+    for (variable, value, code) in
+        [("CI", "true", 3), ("NOMAD_ADDR", "", 3), ("TRUEUP_ADDR", &closed, 7)]
+    {
+        let sandbox = with(variable, value);
+        sandbox.run(&["apply"]).exits(code);
+        assert_eq!(sandbox.agent_pid(), None, "{variable}");
+    }
+    with("CI", "true").ok(&["apply", "--local"]).says("target: local");
+}
+
+#[test]
+fn a_variable_and_a_repository_that_disagree_are_an_error() {
+    let sandbox = with("TRUEUP_ADDR", "local");
+    sandbox.write("trueup.hcl", "address = \"https://cluster.example:4646\"");
+    sandbox.run(&["plan"]).exits(3).says("cluster.example");
+    sandbox.ok(&["plan", "--local"]);
+}
+
+#[test]
+fn a_usage_error_is_not_the_code_for_pending_changes() {
+    let sandbox = Sandbox::new();
+    for args in [
+        &["plan", "--no-such-flag"][..],
+        &["apply", "--timeout", "soon"],
+        &[],
+        &["plan", "no-such-folder"],
+    ] {
+        assert_eq!(sandbox.run(args).exits(3).stdout, "");
+    }
+}

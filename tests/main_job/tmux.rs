@@ -1,0 +1,73 @@
+//! What a person sees in a real terminal.
+
+use crate::jobs::{service, slow};
+use crate::support::{BINARY, Background, Sandbox, until};
+
+struct Terminal<'a> {
+    sandbox: &'a Sandbox,
+    socket: std::path::PathBuf,
+}
+
+impl<'a> Terminal<'a> {
+    fn running(sandbox: &'a Sandbox, columns: u16, command: &str) -> Self {
+        let terminal =
+            Self { sandbox, socket: sandbox.path(&format!("tmux-{}", fastrand::u32(..))) };
+        let script = format!("trap : INT; '{BINARY}' {command}; echo exit $?; read end");
+        terminal.tmux(&["new-session", "-d", "-x", &columns.to_string(), "-y", "60", &script]);
+        terminal
+    }
+
+    fn tmux(&self, args: &[&str]) -> String {
+        let mut tmux = self.sandbox.program("tmux");
+        Background::start(tmux.args(["-u", "-S"]).arg(&self.socket).args(args)).finish().stdout
+    }
+
+    /// The screen, with its colours, once it has all of these.
+    #[track_caller]
+    fn showing(&self, texts: &[&str]) -> String {
+        let screen = |flags| self.tmux(&["capture-pane", flags]);
+        until(&format!("it shows {texts:?}"), || {
+            let plain = screen("-pJ");
+            texts.iter().all(|text| plain.contains(text)).then(|| screen("-peJ"))
+        })
+    }
+}
+
+impl Drop for Terminal<'_> {
+    fn drop(&mut self) {
+        self.tmux(&["kill-server"]);
+    }
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn waits_are_live_lines_with_a_bar_where_there_is_room_for_one() {
+    for (columns, has_bar) in [(120, true), (50, false)] {
+        let sandbox = Sandbox::new();
+        sandbox.put(slow("web").group("count = 2"));
+        sandbox.put(service("cache", "1").task("resources { memory = 999999 }"));
+        let terminal = Terminal::running(&sandbox, columns, "apply --placement-timeout 5m");
+        let screen = terminal.showing(&["0/2 healthy", "waiting for a node"]);
+        assert!(screen.contains("\u{1b}[32m"), "no colour in:\n{screen}");
+        let rows: Vec<_> = screen.lines().filter(|line| line.contains("rolling to v0")).collect();
+        assert!(matches!(rows[..], [row] if row.contains("  [") == has_bar), "{screen}");
+        terminal.tmux(&["send-keys", "C-c"]);
+        terminal.showing(&["interrupted", "exit 130"]);
+    }
+}
+
+#[test]
+#[ignore = "needs tmux"]
+fn only_a_removal_is_asked_about_and_a_no_changes_nothing() {
+    let sandbox = Sandbox::new();
+    ["web", "api"].iter().for_each(|name| sandbox.put(service(name, "1")));
+    Terminal::running(&sandbox, 100, "apply").showing(&["exit 0"]);
+    sandbox.remove("api.nomad.hcl");
+    for (answer, exit, running) in [("n", "exit 8", 1), ("y", "exit 0", 0)] {
+        let terminal = Terminal::running(&sandbox, 100, "apply");
+        terminal.showing(&["This removes 1 job"]);
+        terminal.tmux(&["send-keys", answer, "Enter"]);
+        terminal.showing(&[exit]);
+        assert_eq!(sandbox.running("api").len(), running);
+    }
+}
