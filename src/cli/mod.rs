@@ -55,7 +55,7 @@ use output::inert;
 
 /// Makes a cluster match a git repository of Nomad job files
 #[derive(Parser)]
-#[command(name = "trueup", version, max_term_width = 100)]
+#[command(name = "trueup", version = env!("TRUEUP_VERSION"), max_term_width = 100)]
 #[command(after_help = "Example:\n  trueup apply --local examples/hello")]
 struct Cli {
     #[command(subcommand)]
@@ -78,6 +78,7 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Init(init::Args),
     Plan(plan::Args),
     Apply(apply::Args),
     Reconcile(reconcile::Args),
@@ -104,6 +105,7 @@ enum Command {
     Cluster(cluster::Args),
     Node(node::Args),
     Token(token::Args),
+    Doctor(doctor::Args),
     Completions(completions::Args),
 }
 
@@ -128,6 +130,8 @@ fn dispatch(Cli { command, verbose, .. }: Cli) -> Result<Exit, Failure> {
     match command {
         Command::Validate(args) => validate::run(args, verbose),
         Command::Render(args) => render::run(args, verbose),
+        Command::Init(args) => init::run(&args),
+        Command::Doctor(args) => block_on(doctor::run(args, verbose)),
         Command::Completions(args) => Ok(completions::run(&args)),
         Command::Plan(args) => block_on(plan::run(args, verbose)),
         Command::Apply(args) => block_on(apply::run(args, verbose)),

@@ -43,7 +43,7 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     let statuses = args.status.statuses()?;
     let loaded = Loaded::new(&args.source, &args.target, &args.guards, verbose)?;
     let connection = loaded.accept(loaded.target.connect_or_start().await?)?;
-    let (client, secrets) = (&connection.client, &loaded.intent.secrets);
+    let (client, secrets) = (&connection.client, &loaded.secrets());
     let (plan, _) = loaded.plan(client, true).await?;
     CarryOut { client, secrets, wait: &args.wait, may_ask: false, detach: false }
         .run_and_mark(&plan, &statuses)
