@@ -1,0 +1,48 @@
+//! Completion, through the script that bash is given.
+
+use std::path::Path;
+
+use crate::support::{BINARY, Background, Sandbox};
+
+/// What bash offers for the last of these words, which are split as it splits them.
+fn offered(sandbox: &Sandbox, words: &[&str]) -> Vec<String> {
+    let script = r#"PATH=$0:$PATH; source <(trueup completions bash)
+        COMP_WORDS=(trueup "$@"); COMP_CWORD=$#
+        _clap_complete_trueup trueup "${!#}"; printf '%s\n' "${COMPREPLY[@]}""#;
+    let mut bash = sandbox.program("bash");
+    bash.args(["-c", script]).arg(Path::new(BINARY).parent().unwrap()).args(words);
+    let ran = Background::start(&mut bash).finish().exits(0);
+    assert_eq!(ran.stderr, "");
+    let is_wanted = |word: &&str| words.last().unwrap().starts_with('-') == word.starts_with('-');
+    ran.stdout.split_whitespace().filter(is_wanted).map(str::to_owned).collect()
+}
+
+#[test]
+fn commands_flags_environments_jobs_and_nodes_are_offered() {
+    let sandbox = Sandbox::new();
+    sandbox.configure("", "name = \"first-node\"");
+    sandbox.ok(&["init", "shop"]);
+    assert_eq!(offered(&sandbox, &["app"]), ["apply"]);
+    assert_eq!(offered(&sandbox, &["plan", "--det"]), ["--detailed-exitcode"]);
+    assert_eq!(offered(&sandbox, &["plan", "sh"]), ["shop/"]);
+    assert_eq!(offered(&sandbox, &["logs", "--local", ""]), [""; 0]);
+    assert_eq!(sandbox.agent_pid(), None);
+
+    sandbox.write("shop/trueup.hcl", "environment \"prod\" {}\nenvironment \"$(oops)\" {}");
+    assert_eq!(offered(&sandbox, &["plan", "shop", "--env", ""]), ["prod"]);
+    assert_eq!(offered(&sandbox, &["plan", "shop", "--env", "=", "p"]), ["prod"]);
+    sandbox.ok(&["apply", "--local", "--detach", "shop"]);
+    assert_eq!(offered(&sandbox, &["logs", ""]), ["clock", "greet"]);
+    assert_eq!(offered(&sandbox, &["apply", "--local", "--retry", "g"]), ["greet"]);
+    assert_eq!(offered(&sandbox, &["node", "drain", "f"]), ["first-node"]);
+}
+
+#[test]
+fn a_target_that_never_answers_is_given_up_in_silence() {
+    let (sandbox, silent) = (Sandbox::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let port = silent.local_addr().unwrap().port().to_string();
+    let words = ["status", "--address", "http", ":", "//127.0.0.1", ":", &port, ""];
+    assert_eq!(offered(&sandbox, &words), [""; 0]);
+    silent.set_nonblocking(true).unwrap();
+    silent.accept().expect("it was never asked");
+}
