@@ -65,6 +65,13 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     let (connection, plan, secrets) = match &args.plan {
         Some(path) => {
             let saved = SavedPlan::read(path)?;
+            let source = args.source.source();
+            if source.allowed_signers.is_some() {
+                let message =
+                    "only signed commits may be applied here, and a saved plan has no signature";
+                return Err(Failure::new(Exit::Refused, message).hint("apply the commit itself"));
+            }
+            saved.check_environment(source.environment.as_deref())?;
             let target = args.target.resolve(saved.repository_address.as_deref())?;
             target.announce();
             saved.check_target(&target)?;
@@ -76,7 +83,7 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
             let loaded = Loaded::new(&args.source, &args.target, &args.guards, verbose)?;
             let connection = loaded.accept(loaded.target.connect_or_start().await?)?;
             let (plan, _) = loaded.plan(&connection.client, false).await?;
-            (connection, plan, loaded.intent.secrets)
+            (connection, plan, loaded.secrets())
         }
     };
     let client = &connection.client;

@@ -37,8 +37,15 @@ impl CarryOut<'_> {
             Format::Json => reporter::emit("plan", plan_view::json(plan, self.secrets)),
         }
         let removals = plan.unhindered().filter(|step| step.action == Action::Remove).count();
-        if removals > 0 && self.may_ask && has_terminal() {
-            self.confirm(removals).await?;
+        let variables = plan
+            .variables
+            .iter()
+            .filter(|it| it.action == Action::Remove && it.hindrance.is_none());
+        let removals = [(removals, "job"), (variables.count(), "variable")];
+        let removals =
+            Vec::from_iter(removals.iter().filter(|it| it.0 > 0).map(|it| count(it.0, it.1)));
+        if !removals.is_empty() && self.may_ask && has_terminal() {
+            self.confirm(&removals.join(" and ")).await?;
         }
         let reporter = Reporter::new(self.wait.format, false);
         reporter.hide(self.secrets);
@@ -50,9 +57,8 @@ impl CarryOut<'_> {
         Ok(exit)
     }
 
-    async fn confirm(&self, removals: usize) -> Result<(), Failure> {
-        let _ =
-            write!(std::io::stderr(), "\nThis removes {}. Go on? [y/N] ", count(removals, "job"));
+    async fn confirm(&self, removals: &str) -> Result<(), Failure> {
+        let _ = write!(std::io::stderr(), "\nThis removes {removals}. Go on? [y/N] ");
         let read = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()?.ok());
         let timeout = self.wait.limits().timeout;
         match tokio::time::timeout(timeout.to_std(), read).await {

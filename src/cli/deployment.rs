@@ -115,6 +115,14 @@ impl Loaded {
         Ok(Self { desired, intent, target, permissions })
     }
 
+    /// With the values of encrypted files, which the intent leaves out because it is written to disk.
+    pub fn secrets(&self) -> Secrets {
+        let items = self.intent.variables.iter().flat_map(|it| &it.items);
+        let mut secrets = self.intent.secrets.clone();
+        secrets.hide_in_messages(items.flat_map(|items| items.values().cloned()));
+        secrets
+    }
+
     /// An embedded agent that is reached by an address is known as one only once it has answered.
     pub fn accept(&self, connection: Connection) -> Result<Connection, Failure> {
         if connection.is_embedded && !matches!(self.target, Target::Local(_)) {

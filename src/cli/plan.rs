@@ -133,5 +133,8 @@ fn detailed_exit(plan: &Plan) -> Exit {
         _ if step.is_change() => Exit::ChangesPending,
         _ => Exit::Done,
     };
-    plan.steps.iter().map(of_step).fold(Exit::Done, Ord::min)
+    let variables = plan.variables.iter().filter(|it| it.is_change());
+    let variables =
+        variables.map(|it| if it.is_refused() { Exit::Refused } else { Exit::ChangesPending });
+    plan.steps.iter().map(of_step).chain(variables).fold(Exit::Done, Ord::min)
 }

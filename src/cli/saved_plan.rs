@@ -11,7 +11,7 @@ use super::exit::{Exit, Failure};
 use super::target::Target;
 use crate::client::Client;
 use crate::model::{JobKey, pairs};
-use crate::plan::{Intent, Observed, Plan, Secrets};
+use crate::plan::{Intent, Observed, Plan, Secrets, VariableRecord, WantedVariable};
 use crate::reconcile::Observer;
 
 const FORMAT_VERSION: u32 = 1;
@@ -110,8 +110,27 @@ impl SavedPlan {
         }
     }
 
+    /// A pipeline may name the environment in every step, but not another one.
+    pub fn check_environment(&self, named: Option<&str>) -> Result<(), Failure> {
+        let owner = &self.plan.owner;
+        match named.filter(|name| !owner.ends_with(&format!("@{name}"))) {
+            None => Ok(()),
+            Some(name) => Err(Failure::new(
+                Exit::Refused,
+                format!("the plan was made for {owner}, not for the environment {name}"),
+            )),
+        }
+    }
+
     pub async fn check_fresh(&self, client: &Client) -> Result<(), Failure> {
-        let observed = Observer::default().observe(client, &Intent::default()).await?;
+        let named = |VariableRecord { namespace, path, .. }| WantedVariable {
+            namespace,
+            path,
+            ..WantedVariable::default()
+        };
+        let variables = self.plan.variables.iter().map(|it| named(it.record.clone())).collect();
+        let intent = Intent { owner: self.plan.owner.clone(), variables, ..Intent::default() };
+        let observed = Observer::default().observe(client, &intent).await?;
         let now = seen_in(&observed, &self.plan.owner, self.seen.keys());
         let jobs: BTreeSet<_> = self.seen.keys().chain(now.keys()).collect();
         let describe = |job: &JobKey| {
@@ -126,7 +145,14 @@ impl SavedPlan {
             };
             Some(format!("{job} {what}"))
         };
-        let changes: Vec<_> = jobs.into_iter().filter_map(describe).collect();
+        let mut changes: Vec<_> = jobs.into_iter().filter_map(describe).collect();
+        for change in &self.plan.variables {
+            let VariableRecord { namespace, path, .. } = change.record.clone();
+            let now = observed.variables.get(&(namespace, path)).cloned().unwrap_or_default();
+            if (now.index, &now.record) != (change.seen_index, &change.seen_record) {
+                changes.push(format!("{} has been changed", change.name()));
+            }
+        }
         if changes.is_empty() {
             return Ok(());
         }

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::value::Value;
 use super::variables::Variable;
 use super::{Diagnostic, Mark, SourceFile};
-use crate::model::{Prose, Secrets, is_secret_name, mask_within};
+use crate::model::{MASK, Prose, Secrets, is_secret_name, mask_within};
 
 /// Past this many values, finding them costs too much, so every result counts as one.
 const MOST_FOLLOWED: usize = 1000;
@@ -88,7 +88,17 @@ impl Diagnostic {
     pub fn redact_values(&mut self) {
         for mark in &mut self.marks {
             let line = mark.file.line_around(mark.span.start).range();
-            mark.hide(&Vec::from_iter(value_in(&mark.file.text, line)));
+            let value = value_in(&mark.file.text, line);
+            // A value without its quotes is taken for a name, which the message repeats.
+            let is_part =
+                |it: &str| value.iter().any(|value| mark.file.text[value.clone()].contains(it));
+            let parts = self.message.split('`').enumerate();
+            let parts =
+                parts.map(
+                    |(nth, it)| if nth % 2 == 1 && it.len() > 2 && is_part(it) { MASK } else { it },
+                );
+            self.message = Vec::from_iter(parts).join("`");
+            mark.hide(&Vec::from_iter(value));
         }
     }
 }

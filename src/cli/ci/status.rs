@@ -30,7 +30,7 @@ impl Statuses {
             None if self.0.is_some() => {
                 super::warn("no commit status is set: these files are not a commit's")
             }
-            _ if plan.unhindered().next().is_none() => {}
+            _ if plan.unhindered().next().is_none() && plan.variables.is_empty() => {}
             commit => self.set(&plan.owner, commit, State::Pending, "Applying").await,
         }
     }

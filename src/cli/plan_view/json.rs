@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{lines, shown};
-use crate::plan::{Action, Fit, Plan, Secrets, Step};
+use super::{lines, shown, variables};
+use crate::plan::{Action, Fit, Hindrance, Plan, Secrets, Step};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -15,10 +15,15 @@ pub fn json(plan: &Plan, secrets: &Secrets) -> Value {
         "owner": plan.owner,
         "revision": plan.commit.as_ref().map(|commit| &commit.id),
         "changes": lines::in_reading_order(plan).into_iter().map(change).collect::<Vec<_>>(),
+        "variables": variables::changes(plan).into_iter().map(variables::json).collect::<Vec<_>>(),
         "in_progress": awaited.map(|it| json!({"job": it.job.id, "namespace": it.job.namespace})).collect::<Vec<_>>(),
         "unchanged": plan.unchanged + plan.steps.iter().filter(|step| step.action == Action::Restate).count(),
         "warnings": plan.warnings,
     })
+}
+
+pub fn held_back(hindrance: &Hindrance) -> Value {
+    json!({"reason": hindrance.to_string(), "guard": hindrance.is_guard()})
 }
 
 fn change(step: &Step) -> Value {
@@ -34,8 +39,7 @@ fn change(step: &Step) -> Value {
         Fit::Fits => (Some(true), None),
         Fit::Lacking(why) => (Some(false), Some(why)),
     };
-    let held_back =
-        step.hindrance.as_ref().map(|it| json!({"reason": it.to_string(), "guard": it.is_guard()}));
+
     json!({
         "job": step.job.id,
         "namespace": step.job.namespace,
@@ -46,7 +50,7 @@ fn change(step: &Step) -> Value {
         "replaces": step.replaces_allocations(),
         "fits": fits,
         "does_not_fit": why_not,
-        "held_back": held_back,
+        "held_back": step.hindrance.as_ref().map(held_back),
         "after": step.waits_for.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "groups": step.effects,
         "risks": step.risks,

@@ -5,7 +5,8 @@ use similar::{ChangeTag, DiffOp, DiffTag, TextDiff};
 
 use crate::cli::output::count;
 use crate::diff::FieldChange;
-use crate::plan::{Action, Cause, Fit, GroupEffect, MASK, Plan, Risk, Step, Strategy};
+use crate::model::JobKey;
+use crate::plan::{Action, Cause, Fit, GroupEffect, Hindrance, MASK, Plan, Risk, Step, Strategy};
 
 const CONTEXT_LINES: usize = 3;
 
@@ -29,8 +30,8 @@ impl Mark {
         }
     }
 
-    pub fn of(step: &Step) -> Self {
-        match step.action {
+    pub fn of(action: Action) -> Self {
+        match action {
             Action::Create => Self::Added,
             Action::Remove => Self::Removed,
             _ => Self::Changed,
@@ -85,9 +86,16 @@ pub fn headline(plan: &Plan) -> String {
     let doing = |wanted: &str| {
         plan.changes().filter(|it| it.hindrance.is_none() && verb(it) == wanted).count()
     };
-    let held_back = plan.changes().filter(|step| step.hindrance.is_some()).count();
+    let (stuck, variables): (Vec<_>, Vec<_>) =
+        super::variables::changes(plan).into_iter().partition(|it| it.hindrance.is_some());
+    let held_back = plan.changes().filter(|step| step.hindrance.is_some()).count() + stuck.len();
+    let has_changes = plan.changes().count() + stuck.len() + variables.len() > 0;
     let with = |action| plan.steps.iter().filter(|step| step.action == action).count();
     let counts = verbs.iter().map(|verb| (doing(verb), format!("to {verb}"))).chain([
+        (
+            variables.len(),
+            format!("variable{} to change", if variables.len() == 1 { "" } else { "s" }),
+        ),
         (held_back, "held back".to_owned()),
         (with(Action::Await), "submitted and not yet seen through".to_owned()),
         (plan.unchanged + with(Action::Restate), "unchanged".to_owned()),
@@ -96,10 +104,10 @@ pub fn headline(plan: &Plan) -> String {
         .filter(|(number, _)| *number > 0)
         .map(|(number, what)| format!("{number} {what}"))
         .collect();
-    match (plan.changes().next(), parts.join(", ")) {
-        (None, parts) if parts.is_empty() => "No changes: there are no jobs".to_owned(),
-        (None, parts) => format!("No changes: {parts}"),
-        (Some(_), parts) => format!("Plan: {parts}"),
+    match (has_changes, parts.join(", ")) {
+        (false, parts) if parts.is_empty() => "No changes: there are no jobs".to_owned(),
+        (false, parts) => format!("No changes: {parts}"),
+        (true, parts) => format!("Plan: {parts}"),
     }
 }
 
@@ -111,10 +119,9 @@ pub fn origin(step: &Step) -> &'static str {
     }
 }
 
-pub fn held_back(step: &Step) -> Option<String> {
-    let hindrance = step.hindrance.as_ref()?;
-    let remedy =
-        hindrance.remedy(&step.job).map(|remedy| format!("; {remedy}")).unwrap_or_default();
+pub fn held_back(hindrance: Option<&Hindrance>, name: &JobKey) -> Option<String> {
+    let hindrance = hindrance?;
+    let remedy = hindrance.remedy(name).map(|remedy| format!("; {remedy}")).unwrap_or_default();
     Some(format!(
         "{}: {hindrance}{remedy}",
         if hindrance.is_guard() { "refused" } else { "left alone" }
@@ -124,7 +131,7 @@ pub fn held_back(step: &Step) -> Option<String> {
 pub fn alerts(step: &Step) -> Vec<String> {
     let misfit =
         if let Fit::Lacking(why) = &step.fit { Some(format!("does not fit: {why}")) } else { None };
-    held_back(step)
+    held_back(step.hindrance.as_ref(), &step.job)
         .into_iter()
         .chain(misfit)
         .chain(step.risks.iter().map(ToString::to_string))

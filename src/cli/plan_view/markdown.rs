@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use super::escape::{code, fenced, html_code};
 use super::lines::{self, Mark};
-use super::shown;
+use super::{shown, variables};
 use crate::cli::output::{count, inert};
-use crate::model::short_id;
-use crate::plan::{Action, Cause, Fit, Plan, Risk, Secrets, Step};
+use crate::model::{JobKey, short_id};
+use crate::plan::{Action, Cause, Fit, Plan, Risk, Secrets, Step, VariableChange};
 
 /// Room for the headline and the note on what was left out.
 pub const LEAST_BYTES: usize = 1000;
@@ -47,21 +47,31 @@ pub fn markdown(plan: &Plan, secrets: &Secrets, max_bytes: usize) -> String {
     let mut left_out = Vec::new();
     let warnings = page.add(("\n", ""), attention(plan, &steps), page.left() / 2);
     left_out.push((warnings, "warning"));
-    let (in_sight, folded) = steps.split_at(steps.len().min(MOST_IN_SIGHT));
-    let mut rows = page.add((TABLE_HEADER, ""), in_sight.iter().map(|it| row(it)), page.left());
-    let more = format!(
-        "\n<details><summary>{}</summary>\n{TABLE_HEADER}",
-        count(folded.len(), "more job")
+    let variables = variables::changes(plan);
+    let mut in_sight = Vec::from_iter(
+        steps.iter().map(|it| row(it)).chain(variables.iter().map(|it| variable_row(it))),
     );
-    let room = if rows == 0 { page.left() * 3 / 4 } else { 0 };
-    rows += page.add((&more, "\n</details>\n"), folded.iter().map(|it| row(it)), room);
-    left_out.push((rows, "row"));
+    let is_alone = in_sight.len() == 1;
+    let folded = in_sight.split_off(in_sight.len().min(MOST_IN_SIGHT));
     let around = if folded.is_empty() {
         ("", "")
     } else {
         ("\n<details><summary>Diffs</summary>\n", "\n</details>\n")
     };
-    let diffs = steps.iter().filter_map(|step| detail(step, steps.len() == 1));
+    let mut rows = page.add((TABLE_HEADER, ""), in_sight, page.left());
+    let more = format!(
+        "\n<details><summary>{}</summary>\n{TABLE_HEADER}",
+        count(folded.len(), "more change")
+    );
+    let room = if rows == 0 { page.left() * 3 / 4 } else { 0 };
+    rows += page.add((&more, "\n</details>\n"), folded, room);
+    left_out.push((rows, "row"));
+    let of_jobs = steps.iter().map(|it| (lines::verb(it), it.job.clone(), lines::fields(it)));
+    let of_variables =
+        variables.iter().map(|it| (variables::verb(it), it.name(), variables::keys(it)));
+    let diffs = of_jobs
+        .chain(of_variables)
+        .filter_map(|(verb, name, lines)| detail(verb, &name, lines, is_alone));
     left_out.push((page.add(around, diffs, page.left()), "diff"));
 
     let parts = Vec::from_iter(left_out.iter().filter(|it| it.0 > 0).map(|it| count(it.0, it.1)));
@@ -111,16 +121,22 @@ fn name(step: &Step) -> String {
 /// One line for each thing to know, with the jobs that it is true of.
 fn attention(plan: &Plan, steps: &[&Step]) -> Vec<String> {
     let mut jobs = BTreeMap::<(u8, String), Vec<String>>::new();
+    let mut note =
+        |rank, words: String, subject: String| jobs.entry((rank, words)).or_default().push(subject);
+    let of_jobs = steps.iter().map(|it| (it.job.clone(), it.action, &it.hindrance));
+    let of_variables = plan.variables.iter().map(|it| (it.name(), it.action, &it.hindrance));
+    for (name, action, hindrance) in of_jobs.chain(of_variables) {
+        match lines::held_back(hindrance.as_ref(), &name) {
+            Some(why) => {
+                note(1, format!("**Held back** ({})", code(&why)), code(&name.to_string()))
+            }
+            None if action == Action::Remove => {
+                note(0, "**Removes**".into(), code(&name.to_string()))
+            }
+            None => {}
+        }
+    }
     for step in steps {
-        let mut note = |rank, words: String, subject: String| {
-            jobs.entry((rank, words)).or_default().push(subject)
-        };
-        if step.action == Action::Remove && step.hindrance.is_none() {
-            note(0, "**Removes**".into(), name(step));
-        }
-        if let Some(why) = lines::held_back(step) {
-            note(1, format!("**Held back** ({})", code(&why)), name(step));
-        }
         if let Fit::Lacking(why) = &step.fit {
             note(2, format!("**Does not fit** ({})", code(why)), name(step));
         }
@@ -159,13 +175,22 @@ fn attention(plan: &Plan, steps: &[&Step]) -> Vec<String> {
     jobs.into_iter().map(line).chain(warnings).collect()
 }
 
-fn row(step: &Step) -> String {
-    let verb = lines::verb(step);
-    let action = match (&step.hindrance, step.action) {
-        (Some(_), _) => format!("~~{verb}~~ held back"),
-        (None, Action::Remove) => format!("**{verb}**"),
+fn action(verb: &str, is_held_back: bool) -> String {
+    match verb {
+        _ if is_held_back => format!("~~{verb}~~ held back"),
+        "remove" => format!("**{verb}**"),
         _ => verb.to_owned(),
-    };
+    }
+}
+
+fn variable_row(change: &VariableChange) -> String {
+    let action = action(variables::verb(change), change.hindrance.is_some());
+    let (name, file) = (code(&change.name().to_string()), code(&change.record.file));
+    format!("| {name} | {action} |  |  |  | {file} |\n")
+}
+
+fn row(step: &Step) -> String {
+    let action = action(lines::verb(step), step.hindrance.is_some());
     let effects: Vec<_> =
         step.effects.iter().map(lines::effect).filter(|words| !words.is_empty()).collect();
     let fits = match step.fit {
@@ -182,16 +207,15 @@ fn row(step: &Step) -> String {
     format!("| {name} | {action} | {effects} | {fits} | {cause} | {file} |\n")
 }
 
-fn detail(step: &Step, is_alone: bool) -> Option<String> {
+fn detail(verb: &str, name: &JobKey, lines: Vec<lines::Line>, is_alone: bool) -> Option<String> {
     let line = |line: lines::Line| {
         // `!` is the only other mark that diff highlighting knows.
         let symbol = if line.mark == Mark::Changed { '!' } else { line.mark.symbol() };
         format!("{symbol} {}{}\n", "  ".repeat(line.depth), inert(&line.text))
     };
-    let body: String = lines::fields(step).into_iter().map(line).collect();
+    let body: String = lines.into_iter().map(line).collect();
     let open = if is_alone && body.lines().count() <= 2 * MOST_IN_SIGHT { " open" } else { "" };
-    let summary =
-        format!("<summary>{} {}</summary>", lines::verb(step), html_code(&step.job.to_string()));
+    let summary = format!("<summary>{} {}</summary>", verb, html_code(&name.to_string()));
     (!body.is_empty())
         .then(|| format!("\n<details{open}>{summary}\n\n{}\n</details>\n", fenced("diff", &body)))
 }

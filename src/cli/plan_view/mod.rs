@@ -7,6 +7,7 @@ mod markdown;
 mod shown;
 
 mod text;
+mod variables;
 
 pub use json::json;
 

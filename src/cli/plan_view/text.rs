@@ -3,31 +3,49 @@
 use console::{Style, style};
 
 use super::lines::{self, Line, Mark};
-use super::shown;
+use super::{shown, variables};
 use crate::cli::output::inert;
-use crate::plan::{Plan, Secrets};
+use crate::plan::{Action, Plan, Secrets};
 
 pub fn text(plan: &Plan, secrets: &Secrets) -> String {
     let plan = &shown::for_a_log(plan, secrets);
     let mut out = String::new();
+    let alert = |text| Line { mark: Mark::Alert, depth: 0, text };
     for step in lines::in_reading_order(plan) {
-        let mark = Mark::of(step);
-        let title =
-            format!("{} {} {}", mark.symbol(), lines::verb(step), inert(&step.job.to_string()));
         let place = [&*step.record.file, lines::origin(step)].join(", ");
-        let place = format!("({})", inert(place.trim_end_matches(", ")));
-        out += &format!("{} {}\n", color(mark).bold().apply_to(title), style(place).dim());
-        let alerts =
-            lines::alerts(step).into_iter().map(|text| Line { mark: Mark::Alert, depth: 0, text });
         let effects =
             lines::effects(step).into_iter().map(|text| Line { mark: Mark::None, depth: 0, text });
-        for Line { mark, depth, text } in alerts.chain(effects).chain(lines::fields(step)) {
-            let line = format!("{} {}", mark.symbol(), inert(&text));
-            out += &format!("  {}{}\n", "  ".repeat(depth), color(mark).apply_to(line));
-        }
-        out.push('\n');
+        let body =
+            lines::alerts(step).into_iter().map(alert).chain(effects).chain(lines::fields(step));
+        out += &entry(
+            step.action,
+            &format!("{} {}", lines::verb(step), step.job),
+            place.trim_end_matches(", "),
+            body,
+        );
+    }
+    for change in variables::changes(plan) {
+        let held_back = lines::held_back(change.hindrance.as_ref(), &change.name());
+        let body = held_back.map(alert).into_iter().chain(variables::keys(change));
+        out += &entry(
+            change.action,
+            &format!("{} {}", variables::verb(change), change.name()),
+            &change.record.file,
+            body,
+        );
     }
     out + &format!("{}.\n", style(lines::headline(plan)).bold())
+}
+
+fn entry(action: Action, title: &str, place: &str, body: impl Iterator<Item = Line>) -> String {
+    let mark = Mark::of(action);
+    let title = color(mark).bold().apply_to(format!("{} {}", mark.symbol(), inert(title)));
+    let mut out = format!("{title} {}\n", style(format!("({})", inert(place))).dim());
+    for Line { mark, depth, text } in body {
+        let line = format!("{} {}", mark.symbol(), inert(&text));
+        out += &format!("  {}{}\n", "  ".repeat(depth), color(mark).apply_to(line));
+    }
+    out + "\n"
 }
 
 fn color(mark: Mark) -> Style {

@@ -76,6 +76,11 @@ impl Secrets {
         self.named.0.extend(Values::new(found).0);
     }
 
+    /// For values that are no part of a job, and that a task may print all the same.
+    pub fn hide_in_messages(&mut self, values: impl IntoIterator<Item = String>) {
+        self.named.0.extend(Values::new(values.into_iter().filter(|it| is_worth_following(it))).0);
+    }
+
     /// With more values that were found under secret-like names.
     pub fn with_named(&self, values: &[&str]) -> Cow<'_, Self> {
         let values = values.iter().filter(|it| is_worth_following(it)).map(ToString::to_string);

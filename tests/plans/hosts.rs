@@ -1,0 +1,229 @@
+//! Comments and statuses on stand-ins for GitHub and GitLab.
+
+use std::time::SystemTime;
+
+use yaml_rust2::YamlLoader;
+
+use crate::jobs::{batch, container, set, shop, shop_with_a_change};
+use crate::stand_in::{Fault, Host, StandIn, TOKEN};
+use crate::support::{BINARY, Background, Sandbox};
+
+const COMMENT: &[&str] = &["plan", "--base", "HEAD", "--comment"];
+
+/// Sets the variables that the host's own CI would.
+fn in_a_pipeline(sandbox: &mut Sandbox, host: Host) -> StandIn {
+    let stand_in = StandIn::start(host);
+    let (event, api) = (sandbox.path("event.json"), format!("{}/api/v4", stand_in.url));
+    std::fs::write(&event, r#"{"pull_request": {"number": 7}}"#).unwrap();
+    let variables = match host {
+        Host::GitHub => [
+            ("GITHUB_ACTIONS", "true"),
+            ("GITHUB_API_URL", &stand_in.url),
+            ("GITHUB_REPOSITORY", "ops/jobs"),
+            ("GITHUB_EVENT_PATH", event.to_str().unwrap()),
+            ("GITHUB_TOKEN", TOKEN),
+        ],
+        Host::GitLab => [
+            ("GITLAB_CI", "true"),
+            ("CI_API_V4_URL", &api),
+            ("CI_PROJECT_ID", "12"),
+            ("CI_MERGE_REQUEST_IID", "7"),
+            ("GITLAB_TOKEN", TOKEN),
+        ],
+    };
+    variables.iter().for_each(|(name, value)| set(sandbox, name, value));
+    stand_in
+}
+
+fn fault(status: u16, message: &'static str, headers: &[(&'static str, &str)]) -> Fault {
+    let headers = headers.iter().map(|&(name, value)| (name, value.to_owned())).collect();
+    Fault { status, headers, message, is_carried_out: false }
+}
+
+#[test]
+fn the_comment_is_found_on_any_page_and_a_copy_by_somebody_else_is_left_alone() {
+    for host in [Host::GitHub, Host::GitLab] {
+        let mut sandbox = shop_with_a_change();
+        let stand_in = in_a_pipeline(&mut sandbox, host);
+        let chatter = || (0..120).for_each(|_| stand_in.repository().add_comment(2, "Looks fine"));
+        chatter();
+        sandbox.ok(COMMENT).says("created the comment on pull request 7").says("~ replace web");
+        let first = stand_in.repository().comments[120]["body"].as_str().unwrap().to_owned();
+        stand_in.repository().add_comment(2, &first);
+        chatter();
+
+        sandbox.write("web.nomad.hcl", &container("web", "web:3", "", ""));
+        sandbox.ok(COMMENT).says("updated the comment");
+        let comments = stand_in.repository().comments.clone();
+        assert!(comments[120]["body"].as_str().unwrap().contains("web:3"));
+        assert_eq!((comments.len(), comments[121]["body"].as_str()), (242, Some(&*first)));
+    }
+}
+
+#[test]
+fn a_comment_keeps_to_the_hosts_limit_whatever_the_flag_says() {
+    let mut sandbox = shop_with_a_change();
+    let stand_in = in_a_pipeline(&mut sandbox, Host::GitHub);
+    sandbox.write(
+        "big.nomad.hcl",
+        &container("big", "big:1", "", &format!("user = \"{}\"", "a".repeat(70_000))),
+    );
+    sandbox.ok(&[COMMENT, &["--max-bytes", "500000"]].concat());
+    let body = stand_in.repository().comments[0]["body"].to_string();
+    assert!(
+        body.contains("web:2") && body.contains("Left out to fit the size limit: 1 diff"),
+        "{body}"
+    );
+}
+
+#[test]
+fn a_rate_limit_is_waited_out_and_a_lost_answer_makes_no_second_comment() {
+    let mut sandbox = shop_with_a_change();
+    let stand_in = in_a_pipeline(&mut sandbox, Host::GitHub);
+    stand_in.repository().faults.extend([
+        fault(403, "You have exceeded a secondary rate limit", &[("retry-after", "1")]),
+        Fault { is_carried_out: true, ..fault(502, "Bad Gateway", &[]) },
+    ]);
+    sandbox.ok(COMMENT).says("secondary rate limit; trying again in 1.0s").says("answered 502");
+    assert_eq!(stand_in.repository().comments.len(), 1);
+}
+
+#[test]
+fn a_comment_that_is_not_posted_fails_the_run_with_the_reason_after_the_plan() {
+    let mut sandbox = shop_with_a_change();
+    let stand_in = in_a_pipeline(&mut sandbox, Host::GitHub);
+    let in_an_hour = (SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + 3600).to_string();
+    let used_up = [("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", &in_an_hour)];
+    for (fault, why) in [
+        (fault(403, "API rate limit exceeded", &used_up), "rate limit holds for another 3"),
+        (fault(403, "Resource not accessible by integration", &[]), "pull-requests: write"),
+        (fault(307, "Moved", &[("location", &stand_in.url)]), "has moved"),
+        (fault(422, TOKEN, &[]), "answered 422"),
+    ] {
+        stand_in.repository().faults.push_back(fault);
+        sandbox.run(COMMENT).exits(7).says("~ replace web").says(why).never_says(TOKEN);
+    }
+    set(&mut sandbox, "GITHUB_TOKEN", "another");
+    sandbox.run(COMMENT).exits(7).says("the token is wrong");
+    assert!(stand_in.repository().comments.is_empty());
+}
+
+#[test]
+fn what_the_variables_lack_is_said_before_any_work() {
+    let mut sandbox = shop_with_a_change();
+    sandbox.run(COMMENT).exits(3).says("TRUEUP_FORGE");
+    sandbox.run(&["apply", "--local", "--commit-status"]).exits(3).says("TRUEUP_FORGE");
+    let _stand_in = in_a_pipeline(&mut sandbox, Host::GitLab);
+    for (name, why) in [
+        ("CI_MERGE_REQUEST_IID", "not for a pull request"),
+        ("CI_PROJECT_ID", "TRUEUP_FORGE_REPOSITORY"),
+        ("CI_API_V4_URL", "TRUEUP_FORGE_URL"),
+        ("GITLAB_TOKEN", "set GITLAB_TOKEN"),
+    ] {
+        set(&mut sandbox, name, "");
+        sandbox.run(COMMENT).exits(3).says(why).never_says("replace web");
+    }
+}
+
+#[test]
+fn a_status_is_pending_then_the_outcome_and_success_only_where_it_was_seen() {
+    for (host, pending, failed) in
+        [(Host::GitHub, "pending", "failure"), (Host::GitLab, "running", "failed")]
+    {
+        let mut sandbox = shop();
+        let stand_in = in_a_pipeline(&mut sandbox, host);
+        for (command, flag, code, last) in [
+            ("true", "--yes", 0, "success"),
+            ("false", "--yes", 5, failed),
+            (":", "--detach", 0, pending),
+        ] {
+            sandbox.write("once.nomad.hcl", &batch("once", command, ""));
+            let commit = sandbox.commit("Change");
+            sandbox
+                .run(&["apply", "--local", "--commit-status", flag])
+                .exits(code)
+                .never_says("warning");
+            let statuses = std::mem::take(&mut stand_in.repository().statuses);
+            assert_eq!(Vec::from_iter(statuses.iter().map(|it| &it["state"])), [pending, last]);
+            let name = &statuses[1][if host == Host::GitHub { "context" } else { "name" }];
+            assert_eq!([&statuses[1]["sha"], name], [&*commit, "trueup/shop"]);
+        }
+    }
+}
+
+#[test]
+fn a_status_that_cannot_be_set_is_a_warning() {
+    let mut sandbox = shop();
+    let stand_in = in_a_pipeline(&mut sandbox, Host::GitHub);
+    sandbox.commit("Start");
+    sandbox.write("once.nomad.hcl", &batch("once", "true", ""));
+    sandbox.ok(&["apply", "--local", "--commit-status"]).says("these files are not a commit's");
+    sandbox.commit("Add a job");
+    set(&mut sandbox, "GITHUB_TOKEN", "another");
+    sandbox
+        .ok(&["apply", "--local", "--commit-status"])
+        .says("warning: the commit status was not set");
+    assert!(stand_in.repository().statuses.is_empty());
+}
+
+/// Runs the scripts of the example pipelines, with a folder in the place of a release.
+#[test]
+fn the_example_pipelines_install_plan_and_apply() {
+    let examples = [
+        (Host::GitHub, include_str!("../../examples/ci/github-actions.yml")),
+        (Host::GitLab, include_str!("../../examples/ci/gitlab-ci.yml")),
+    ];
+    for (host, example) in examples {
+        let mut sandbox = shop();
+        let stand_in = in_a_pipeline(&mut sandbox, host);
+        let base = sandbox.commit("Start");
+        sandbox.git(&["update-ref", "refs/remotes/origin/main", &base]);
+        sandbox.write("once.nomad.hcl", &batch("once", "true", ""));
+        sandbox.commit("Add a job");
+        let (release, repo) = (sandbox.path("release"), sandbox.repo.clone());
+        std::fs::create_dir(&release).unwrap();
+        std::fs::write(
+            release.join("trueup-linux-x86_64"),
+            format!("#!/bin/sh\nexec '{BINARY}' \"$@\"\n"),
+        )
+        .unwrap();
+        let release = release.to_str().unwrap();
+        for (name, value) in [
+            ("TRUEUP_RELEASE_URL", &*format!("file://{release}")),
+            ("TRUEUP_ADDR", "local"),
+            ("CI", "true"),
+            ("CI_PROJECT_DIR", repo.to_str().unwrap()),
+            ("CI_MERGE_REQUEST_DIFF_BASE_SHA", &base),
+            ("GITHUB_BASE_REF", "main"),
+            ("GITHUB_PATH", &format!("{release}/path")),
+            ("TMPDIR", release),
+        ] {
+            set(&mut sandbox, name, value);
+        }
+        let mut script = format!("(cd '{release}'; sha256sum trueup* > SHA256SUMS)\n");
+        let pipeline = &YamlLoader::load_from_str(example).unwrap()[0];
+        let steps =
+            ["plan", "apply"].iter().flat_map(|&job| pipeline["jobs"][job]["steps"].clone());
+        for step in steps.filter_map(|step| step["run"].clone().into_string()) {
+            script += &format!(
+                "(RUNNER_TEMP=$(mktemp -d)\n{step}\n)\nPATH=$(tail -1 \"$GITHUB_PATH\"):$PATH\n"
+            );
+        }
+        let parts = [
+            (".trueup", "before_script"),
+            ("plan", "script"),
+            ("plan a fork", "script"),
+            ("apply", "script"),
+        ];
+        let lines = parts.iter().flat_map(|&(job, part)| pipeline[job][part].clone());
+        script.extend(lines.map(|line| line.into_string().unwrap() + "\n"));
+
+        let ran =
+            Background::start(sandbox.program("bash").args(["-ec", &script])).finish().exits(0);
+        ran.says("x86_64: OK")
+            .says("created the comment")
+            .says("comparing with")
+            .says("Done: 1 job.");
+        assert_eq!(stand_in.repository().comments.len(), 1);
+    }
+}

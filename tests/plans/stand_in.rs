@@ -1,0 +1,193 @@
+//! The comment and status routes of GitHub and GitLab, as their API documentation describes them.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use axum::extract::{Query, State};
+use axum::http::{HeaderMap, Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use parking_lot::{Mutex, MutexGuard};
+use serde_json::{Value, json};
+
+pub const TOKEN: &str = "token-of-the-tests";
+const OWN_ID: u64 = 41;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Host {
+    GitHub,
+    GitLab,
+}
+
+/// What the next write is answered with.
+pub struct Fault {
+    pub status: u16,
+    pub headers: Vec<(&'static str, String)>,
+    pub message: &'static str,
+    pub is_carried_out: bool,
+}
+
+pub struct Repository {
+    host: Host,
+    pub comments: Vec<Value>,
+    pub statuses: Vec<Value>,
+    pub faults: VecDeque<Fault>,
+}
+
+pub struct StandIn {
+    pub url: String,
+    repository: Arc<Mutex<Repository>>,
+    _runtime: tokio::runtime::Runtime,
+}
+
+impl StandIn {
+    pub fn start(host: Host) -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let repository = Repository {
+            host,
+            comments: Vec::new(),
+            statuses: Vec::new(),
+            faults: VecDeque::new(),
+        };
+        let repository = Arc::new(Mutex::new(repository));
+        let routes = axum::Router::new().fallback(answer).with_state(repository.clone());
+        runtime.spawn(async { axum::serve(listener, routes).await });
+        Self { url, repository, _runtime: runtime }
+    }
+
+    pub fn repository(&self) -> MutexGuard<'_, Repository> {
+        self.repository.lock()
+    }
+}
+
+fn refusal(status: u16, message: &str) -> Response {
+    (StatusCode::from_u16(status).unwrap(), axum::Json(json!({"message": message}))).into_response()
+}
+
+async fn answer(
+    State(repository): State<Arc<Mutex<Repository>>>,
+    Query(query): Query<BTreeMap<String, usize>>,
+    (method, uri, headers): (Method, Uri, HeaderMap),
+    body: String,
+) -> Response {
+    let mut repository = repository.lock();
+    let has = |name, value: &str| headers.get(name).is_some_and(|it| it == value);
+    let is_known = match repository.host {
+        Host::GitHub => {
+            has("authorization", &format!("Bearer {TOKEN}")) && headers.contains_key("user-agent")
+        }
+        Host::GitLab => has("private-token", TOKEN),
+    };
+    if !is_known {
+        return refusal(401, "Bad credentials");
+    }
+    let body = serde_json::from_str(&body).unwrap_or_default();
+    let fault = if method == Method::GET { None } else { repository.faults.pop_front() };
+    let mut carry_out = || repository.route(method.as_str(), uri.path(), &query, &body);
+    let Some(fault) = fault else { return carry_out() };
+    if fault.is_carried_out {
+        carry_out();
+    }
+    (axum::response::AppendHeaders(fault.headers), refusal(fault.status, fault.message))
+        .into_response()
+}
+
+impl Repository {
+    pub fn add_comment(&mut self, author: u64, body: &str) {
+        let user = json!({"id": author, "type": if author == OWN_ID { "Bot" } else { "User" }});
+        let field = if self.host == Host::GitHub { "user" } else { "author" };
+        self.comments.push(json!({"id": 1000 + self.comments.len(), "body": body, field: user}));
+    }
+
+    fn route(
+        &mut self,
+        method: &str,
+        path: &str,
+        query: &BTreeMap<String, usize>,
+        body: &Value,
+    ) -> Response {
+        let (user, root, list, one, edit, longest) = match self.host {
+            Host::GitHub => (
+                "/user",
+                "/repos/ops/jobs/",
+                "issues/7/comments",
+                "issues/comments/",
+                "PATCH",
+                65_536,
+            ),
+            Host::GitLab => (
+                "/api/v4/user",
+                "/api/v4/projects/12/",
+                "merge_requests/7/notes",
+                "merge_requests/7/notes/",
+                "PUT",
+                1_000_000,
+            ),
+        };
+        let (route, text) = (
+            path.strip_prefix(root).unwrap_or_default(),
+            body["body"].as_str().unwrap_or_default(),
+        );
+        let edited = route.strip_prefix(one).and_then(|id| {
+            self.comments.iter().position(|it| it["id"].as_u64() == id.parse().ok())
+        });
+        match (method, edited) {
+            ("GET", _) if path == user && self.host == Host::GitLab => {
+                return axum::Json(json!({"id": OWN_ID})).into_response();
+            }
+            ("GET", _) if path == user => {
+                return refusal(403, "Resource not accessible by integration");
+            }
+            ("GET", _) if route == list => return self.page(query),
+            _ if text.chars().count() > longest => return refusal(422, "Validation Failed"),
+            ("POST", _) if route == list => self.add_comment(OWN_ID, text),
+            // A token that may write can edit anybody's comment.
+            (_, Some(nth)) if method == edit => self.comments[nth]["body"] = text.into(),
+            ("POST", _) if route.starts_with("statuses/") => {
+                return self.add_status(&route["statuses/".len()..], body);
+            }
+            _ => return refusal(404, "Not Found"),
+        }
+        axum::Json(json!({})).into_response()
+    }
+
+    fn page(&self, query: &BTreeMap<String, usize>) -> Response {
+        let (size, page) =
+            (query.get("per_page").map_or(20, |&it| it.min(100)), *query.get("page").unwrap_or(&1));
+        let mut comments = self.comments.clone();
+        if self.host == Host::GitLab {
+            comments.reverse();
+        }
+        // Not this server's own address, as behind a proxy.
+        let link = |page, rel| {
+            format!("<http://127.0.0.1:1/comments?per_page={size}&page={page}>; rel=\"{rel}\"")
+        };
+        let next = (comments.len() > size * page).then(|| match self.host {
+            Host::GitHub => [("link", format!("{}, {}", link(1, "first"), link(page + 1, "next")))],
+            Host::GitLab => [("x-next-page", (page + 1).to_string())],
+        });
+        (next, axum::Json(comments.chunks(size).nth(page - 1).unwrap_or_default())).into_response()
+    }
+
+    fn add_status(&mut self, commit: &str, body: &Value) -> Response {
+        let (states, longest) = match self.host {
+            Host::GitHub => (&["error", "failure", "pending", "success"][..], 140),
+            Host::GitLab => {
+                (&["pending", "running", "success", "failed", "canceled", "skipped"][..], 255)
+            }
+        };
+        if !states.iter().any(|it| body["state"] == *it)
+            || body["description"].to_string().len() > longest
+        {
+            return refusal(422, "Validation Failed");
+        }
+        self.statuses.push(body.clone());
+        self.statuses.last_mut().unwrap()["sha"] = commit.into();
+        (StatusCode::CREATED, axum::Json(body)).into_response()
+    }
+}
