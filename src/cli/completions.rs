@@ -15,6 +15,8 @@ use crate::plan::shell_word;
 
 /// The scripts set it to their shell's name.
 const ASKING: &str = "TRUEUP_COMPLETE";
+/// The scripts set it to the index of the word that is being completed.
+const CURSOR: &str = "_CLAP_COMPLETE_INDEX";
 /// Somebody is waiting at a prompt.
 const PATIENCE: Duration = Duration::from_secs(1);
 const TARGET_FLAGS: [&str; 3] = ["--address", "--data-dir", "--env"];
@@ -64,7 +66,15 @@ pub fn answer_if_asked() -> bool {
         let _ = rustix::stdio::dup2_stderr(nowhere);
     }
     let completer = CompleteEnv::with_factory(|| with_names(Cli::command())).var(ASKING);
-    let _ = completer.try_complete(std::env::args_os(), std::env::current_dir().ok().as_deref());
+    let mut args = Vec::from_iter(std::env::args_os().map(|it| it.to_string_lossy().into_owned()));
+    let cursor = std::env::var(CURSOR).ok().and_then(|index| index.parse::<usize>().ok());
+    if let Some(cursor) = cursor.filter(|&cursor| cursor < args.len().saturating_sub(2)) {
+        let before = rejoined(args.drain(2..2 + cursor));
+        // SAFETY: there is no other thread to read the environment.
+        unsafe { std::env::set_var(CURSOR, before.len().to_string()) };
+        args.splice(2..2, before);
+    }
+    let _ = completer.try_complete(args, std::env::current_dir().ok().as_deref());
     true
 }
 
@@ -77,6 +87,7 @@ fn with_names(command: Command) -> Command {
             (_, Some("FILE")) => return arg.value_hint(ValueHint::FilePath),
             (Some("env"), _) => environments,
             (_, Some("JOB")) => || ask_the_target(jobs),
+            (_, Some("NODE")) => || ask_the_target(nodes),
 
             _ => return arg,
         };
@@ -88,18 +99,21 @@ fn with_names(command: Command) -> Command {
 }
 
 fn typed_words() -> Vec<String> {
-    let words = std::env::args_os().skip(3).filter_map(|word| word.into_string().ok());
-    // Bash splits a word at these.
-    let glue = |mut words: Vec<String>, word: String| {
+    rejoined(std::env::args_os().skip(2).map(|word| word.to_string_lossy().into_owned()))
+}
+
+/// Bash makes words of `:` and `=`. A flag's value is as good in a word of its own.
+fn rejoined(words: impl Iterator<Item = String>) -> Vec<String> {
+    words.fold(Vec::new(), |mut words: Vec<String>, word| {
         match words.last_mut() {
+            Some(last) if word == "=" && last.starts_with("--") => {}
             Some(last) if ["=", ":"].contains(&&*word) || last.ends_with(['=', ':']) => {
                 *last += &word
             }
             _ => words.push(word),
         }
         words
-    };
-    words.fold(Vec::new(), glue)
+    })
 }
 
 /// Those of the `trueup.hcl` in a folder that has been typed, or else in this one.
@@ -114,6 +128,10 @@ fn environments() -> Vec<String> {
 
 async fn jobs(client: &Client) -> Option<Vec<String>> {
     Some(client.jobs().await.ok()?.iter().map(|job| job.key().to_string()).collect())
+}
+
+async fn nodes(client: &Client) -> Option<Vec<String>> {
+    Some(client.node_summaries().await.ok()?.into_iter().map(|node| node.name).collect())
 }
 
 /// The target is the one that the command being typed would use. No agent is started for this.

@@ -1,1 +1,96 @@
 //! `trueup init`
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use super::deployment::invalid;
+use super::exit::{Exit, Failure};
+use super::output::{self, inert};
+use crate::plan::shell_word;
+use crate::source::Source;
+
+const SETTINGS: &str = include_str!("../../examples/hello/trueup.hcl");
+const JOBS: [(&str, &str); 2] = [
+    ("jobs/clock.nomad.hcl", include_str!("../../examples/hello/clock.nomad.hcl")),
+    ("jobs/greet.nomad.hcl", include_str!("../../examples/hello/greet.nomad.hcl")),
+];
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Pipeline {
+    Github,
+    Gitlab,
+}
+
+/// Write a small source that runs without Docker, root or a network
+///
+/// It overwrites nothing. Where there are jobs already, `--ci` adds only the workflow.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  trueup init --ci github shop")]
+pub struct Args {
+    /// Where to write it; made if need be
+    #[arg(default_value = ".")]
+    folder: PathBuf,
+
+    /// Also write a workflow that plans on a pull request and applies on a merge
+    #[arg(long, value_name = "HOST")]
+    ci: Option<Pipeline>,
+}
+
+pub fn run(Args { folder, ci }: &Args) -> Result<Exit, Failure> {
+    let (is_new, mut files) = (!is_a_source(folder), Vec::new());
+    if is_new {
+        files
+            .push(("trueup.hcl", SETTINGS.replace("\"hello\"", &format!("{:?}", name_of(folder)))));
+        files.extend(JOBS.map(|(path, text)| (path, text.to_owned())));
+    }
+    files.extend(ci.map(|pipeline| match pipeline {
+        Pipeline::Github => (
+            ".github/workflows/trueup.yml",
+            include_str!("../../examples/ci/github-actions.yml").into(),
+        ),
+        Pipeline::Gitlab => {
+            (".gitlab-ci.yml", include_str!("../../examples/ci/gitlab-ci.yml").into())
+        }
+    }));
+    if files.is_empty() {
+        let message =
+            format!("{} has jobs or settings already, so nothing was written", folder.display());
+        return Err(invalid(message).hint("name a new folder, or add a workflow with --ci"));
+    }
+    let files = Vec::from_iter(files.into_iter().map(|(path, text)| (folder.join(path), text)));
+    if let Some((taken, _)) = files.iter().find(|(path, _)| path.symlink_metadata().is_ok()) {
+        return Err(invalid(format!("{} exists, so nothing was written", taken.display())));
+    }
+    for (path, text) in &files {
+        std::fs::create_dir_all(path.parent().unwrap_or(folder))
+            .and_then(|()| std::fs::File::create_new(path)?.write_all(text.as_bytes()))
+            .map_err(|error| invalid(format!("cannot write {}: {error}", path.display())))?;
+        output::result(&format!("wrote {}\n", inert(&path.to_string_lossy())));
+    }
+    if ci.is_some() {
+        output::result("\nThe top of the workflow lists the variables and secrets to set.\n");
+    }
+    if is_new {
+        let word = shell_word(&folder.to_string_lossy());
+        output::result(&format!(
+            "\nTo run it on this machine: trueup apply --local {}\n",
+            inert(&word)
+        ));
+    }
+    Ok(Exit::Done)
+}
+
+/// Job files with errors count too: examples must not slip in among somebody's real jobs.
+fn is_a_source(folder: &Path) -> bool {
+    let has_jobs = || match Source::at(folder.to_string_lossy()).load() {
+        Ok(desired) => !desired.jobs.is_empty(),
+        Err(_) => true,
+    };
+    folder.is_dir() && (folder.join("trueup.hcl").exists() || has_jobs())
+}
+
+fn name_of(folder: &Path) -> String {
+    let path = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
+    let name = path.file_name().map_or("jobs".into(), |name| name.to_string_lossy());
+    name.replace(|c: char| !c.is_alphanumeric() && !"-_.".contains(c), "-")
+}
