@@ -1,0 +1,116 @@
+//! One of the two schedulers, driven by its own command line.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use procfs::process::Process;
+use serde_json::Value;
+
+use crate::jobs::JobFile;
+use crate::real_nomad::{self, Nomad};
+use crate::support::{BINARY, Sandbox};
+
+const LIMIT: Duration = Duration::from_secs(600);
+
+pub struct Side {
+    pub sandbox: Sandbox,
+    pub nomad: Option<Nomad>,
+    program: PathBuf,
+}
+
+/// Looks often, because the time that this takes is what is measured.
+pub fn until(pause: Duration, mut is_done: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !is_done() {
+        assert!(started.elapsed() < LIMIT, "the work did not end");
+        std::thread::sleep(pause);
+    }
+}
+
+pub fn succeed(command: &mut Command) {
+    let output = command.output().unwrap();
+    let said = [output.stdout, output.stderr].concat();
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&said));
+}
+
+impl Side {
+    pub fn nomad() -> Self {
+        let nomad = Nomad::durable();
+        let program = Process::new(nomad.pid()).unwrap().exe().unwrap();
+        Self { sandbox: nomad.sandbox(), nomad: Some(nomad), program }
+    }
+
+    pub fn trueup() -> Self {
+        let sandbox = Sandbox::new();
+        sandbox.start_agent();
+        Self { sandbox, nomad: None, program: fs::canonicalize(BINARY).unwrap() }
+    }
+
+    pub fn api(&self, method: &str, path: &str, body: &Value) -> Value {
+        match &self.nomad {
+            Some(nomad) => nomad.api(method, path, body),
+            None => self.sandbox.api(method, path, body),
+        }
+    }
+
+    /// Until its command exits. Nomad's does not wait for a batch job.
+    pub fn submit(&self, name: &str, job: JobFile) {
+        let (file, resources) = (
+            format!("{name}.nomad.hcl"),
+            "resources {\ncpu = 1\nmemory = 10\n}\nlogs {\nmax_files = 1\nmax_file_size = 1\n}",
+        );
+        self.sandbox.put(job.task(resources).group("ephemeral_disk { size = 10 }"));
+        match &self.nomad {
+            Some(nomad) => {
+                let mut command = real_nomad::program(nomad.folder());
+                succeed(
+                    command
+                        .envs(nomad.env())
+                        .args(["job", "run"])
+                        .arg(self.sandbox.repo.join(&file)),
+                );
+            }
+            None => succeed(self.sandbox.program(BINARY).args(["apply", &file])),
+        }
+        self.sandbox.remove(&file);
+    }
+
+    pub fn count(&self, job: &str, states: &[&str]) -> u64 {
+        let summary = self.api("GET", &format!("/v1/job/{job}/summary"), &Value::Null);
+        states.iter().map(|state| summary["Summary"]["g"][state].as_u64().unwrap()).sum()
+    }
+
+    pub fn remove(&self, job: &str) {
+        self.api("DELETE", &format!("/v1/job/{job}"), &Value::Null);
+        until(Duration::from_millis(100), || self.count(job, &["Starting", "Running"]) == 0);
+        self.api("PUT", "/v1/system/gc", &Value::Null);
+    }
+
+    /// The agent and what it runs beside each task, without the tasks.
+    fn own_processes(&self) -> impl Iterator<Item = Process> {
+        let began = Process::myself().unwrap().stat().unwrap().starttime;
+        procfs::process::all_processes().unwrap().flatten().filter(move |process| {
+            process.exe().is_ok_and(|program| program == self.program)
+                && process.stat().is_ok_and(|stat| stat.starttime >= began)
+        })
+    }
+
+    pub fn memory_mib(&self) -> f64 {
+        let kib = |process: Process| {
+            let rollup = fs::read_to_string(format!("/proc/{}/smaps_rollup", process.pid)).ok()?;
+            rollup.split_once("\nPss:")?.1.split_whitespace().next()?.parse::<f64>().ok()
+        };
+        self.own_processes().filter_map(kib).sum::<f64>() / 1024.0
+    }
+
+    /// From the scheduler's own counters, which are finer than clock ticks.
+    pub fn cpu_time(&self) -> Duration {
+        let threads =
+            self.own_processes().filter_map(|process| process.tasks().ok()).flatten().flatten();
+        Duration::from_nanos(
+            threads.filter_map(|it| it.schedstat().ok()).map(|it| it.sum_exec_runtime).sum(),
+        )
+    }
+}
