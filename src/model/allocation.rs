@@ -79,7 +79,7 @@ pub struct Allocation {
     pub spec_index: u64,
 
     /// What it offers in the catalogue. Not in Nomad's API.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<ServiceInstance>,
     /// It takes over from one on a draining node, so its health is judged by `migrate`. Not in
     /// Nomad's API.
