@@ -26,7 +26,7 @@ fn pattern(pattern: &str) -> Option<Regex> {
 /// Whether text that may not parse was meant as a job.
 pub fn looks_like_job(text: &str) -> bool {
     static HCL: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        pattern(r#"(?mR)^[^\w#]?\s*job\s*("|\s[^=\n]*\{)|^\s*task\s+"[^"]*"\s*\{"#)
+        pattern(r#"(?mR)^[^\w#]?\s*job\s*("|\s[^=\n]*\{)|^\s*task\s+"[^"]*"\s*\{|"TaskGroups"\s*:"#)
     });
     static JSON: LazyLock<Option<Regex>> = LazyLock::new(|| {
         pattern(r#"(?i)"taskgroups"|\A\s*\{\s*"(?-i:Job)"\s*:\s*\{|"job"\s*:(?s:.*)"driver""#)

@@ -63,11 +63,12 @@ fn what_looks_like_a_job_and_does_not_parse_is_an_error() {
         ("cut.hcl", &job("a", "")[..60]),
         ("misspelt.hcl", &job("b", "").replacen("job", "jbo", 1)),
         ("cut.json", "{\"Job\": {\"ID\": \"c\", "),
+        ("commented.json", "// The web job\n{\"ID\": \"d\", \"TaskGroups\": []}"),
         ("levant.job", "job [[ .name ]] {\n}"),
         ("rubbish.nomad", "???"),
     ];
     files.iter().for_each(|(path, text)| sandbox.write(path, text));
-    let ran = sandbox.run(&["validate"]).exits(3).says("Levant");
+    let ran = sandbox.run(&["validate"]).exits(3).says("Levant").says("JSON allows no comment");
     files.iter().fold(ran, |ran, (path, _)| ran.says(&format!("--> {path}:")));
 }
 

@@ -15,6 +15,12 @@ const ESCAPE_IT: &str = "Nomad evaluates `${...}` and `%{...}` itself, also in h
 /// A pattern for the line at fault, whose first group is the place to mark; a message; a help.
 const MISTAKES: &[(&str, &str, &str)] = &[
     (r"^(<{7}|={7}|>{7})", "unresolved merge conflict", "finish the merge"),
+    (r"^(```)", "a Markdown code fence", "delete it, and the one at the end"),
+    (
+        r#"^(\{)\s*("|$)"#,
+        "a line cannot start with `{` here",
+        "JSON allows no comment before it; in HCL it ends the block's first line",
+    ),
     (
         r#"(\[\[-?\s*(?:[.$]\w|(?:if|range|end|else|with|or|env|var|template|consul\w+|fileContents)\b))"#,
         "this is a Levant or Nomad Pack template, not a job file",
