@@ -26,7 +26,7 @@ mod value;
 mod variables;
 
 pub use diagnostic::{Diagnostic, Mark, Severity, did_you_mean};
-pub use functions::{FileError, Files, clean_path, compile_regex};
+pub use functions::{FileError, Files, clean_path};
 pub use job_file::{Content, Inputs, JobFile, ParsedJob};
 pub use places::{Places, SpecPath};
 pub use reader::{Reader, read_settings};

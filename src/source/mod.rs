@@ -101,14 +101,6 @@ pub struct Desired {
     pub warnings: Vec<Diagnostic>,
 }
 
-impl Desired {
-    /// Whether a file gives no job although it may well be there. Its job is released, not removed.
-    pub fn is_passed_over(&self, path: &str) -> bool {
-        let folders = path.match_indices('/').map(|(at, _)| &path[..at]);
-        folders.chain([path]).any(|it| self.passed_over.contains_key(it))
-    }
-}
-
 #[derive(Clone, Debug)]
 pub struct DesiredJob {
     /// As written: not canonicalized.

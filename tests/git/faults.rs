@@ -55,7 +55,8 @@ fn a_damaged_cache_is_rebuilt() {
     let (sandbox, host) = (Sandbox::with_jobs(&["a", "b"]), Host::new());
     let url = host.serve("jobs", &sandbox.repo);
     sandbox.ok(&["validate", &url]);
-    let damages: [(&str, fn(&Path, Vec<u8>)); 8] = [
+    type Damage = fn(&Path, Vec<u8>);
+    let damages: [(&str, Damage); 8] = [
         ("refs/heads/main", |path, _| fs::write(path, "").unwrap()),
         ("refs/heads/main", |path, _| fs::write(path, "1".repeat(40)).unwrap()),
         ("refs/fetched/head", |path, _| fs::write(path.with_extension("lock"), "").unwrap()),

@@ -52,10 +52,6 @@ impl Port {
         u16::try_from(self.value).ok().filter(|&port| port != 0)
     }
 
-    pub fn mapped_to(&self) -> Option<u16> {
-        u16::try_from(self.to).ok().filter(|&port| port != 0)
-    }
-
     pub fn host_network(&self) -> &str {
         if self.host_network.is_empty() { "default" } else { &self.host_network }
     }
