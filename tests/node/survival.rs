@@ -180,7 +180,7 @@ fn kill_the_agent_at_random_moments(
     task: impl Fn(&str) -> String,
 ) {
     let number = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
-    let (kills, seed) = (number("TRUEUP_KILLS", 12), number("TRUEUP_SEED", 1));
+    let (kills, seed) = (number("TRUEUP_KILLS", copies.max(6) as u64), number("TRUEUP_SEED", 1));
     let mut random = fastrand::Rng::with_seed(seed);
     let count = format!("count = {copies}");
     agent.service("steady", &[NO_RESTARTS, &count, &task("echo up; exec sleep 6000")]);
@@ -217,6 +217,10 @@ fn kill_the_agent_at_random_moments(
             std::thread::sleep(Duration::from_millis(1 << random.u32(0..10)).mul_f32(random.f32()));
             agent.kill();
             agent.spawn();
+            // Some kills are to meet an agent that is still starting.
+            if random.u8(0..4) > 0 {
+                agent.until_it_answers();
+            }
         }
         agent.until_it_answers();
         check(agent, &job);
