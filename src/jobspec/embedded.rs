@@ -105,21 +105,6 @@ impl Survey {
     }
 
     fn group(&mut self, at: &SpecPath, group: &TaskGroup) {
-        self.excuse(
-            at,
-            "its node is never cut off from its server",
-            [
-                ("disconnect", group.disconnect.is_some()),
-                ("max_client_disconnect", group.max_client_disconnect.is_some()),
-                ("stop_after_client_disconnect", group.stop_after_client_disconnect.is_some()),
-                ("prevent_reschedule_on_lost", group.prevent_reschedule_on_lost == Some(true)),
-            ],
-        );
-        self.excuse(
-            at,
-            "there is no other node to move to",
-            [("migrate", group.migrate.is_some())],
-        );
         self.excuse(at, "it has no autoscaler", [("scaling", group.scaling.is_some())]);
         self.consul(at, &group.consul);
         let shares_host = group.tasks.iter().any(|task| task.driver == "raw_exec");
@@ -145,17 +130,8 @@ impl Survey {
             self.refuse(&at, [("per_alloc", volume.per_alloc), ("sticky", volume.sticky)]);
         }
         self.services(at, &group.services);
-        let mut labels: Vec<_> = group.ports().map(|port| &port.label).collect();
         for task in &group.tasks {
-            let at = at.block("task", &task.name);
-            if task.ports().any(|port| labels.contains(&&port.label)) {
-                self.cannot(
-                    at.attr("resources").attr("network"),
-                    "two ports with one label in a group",
-                );
-            }
-            labels.extend(task.ports().map(|port| &port.label));
-            self.task(&at, task);
+            self.task(&at.block("task", &task.name), task);
         }
     }
 
@@ -238,12 +214,16 @@ impl Survey {
             at,
             [
                 ("secret", !task.secrets.is_empty()),
-                ("action", !task.actions.is_empty()),
                 ("schedule", task.schedule.is_some()),
                 ("csi_plugin", task.csi_plugin_config.is_some()),
             ],
         );
         self.excuse(at, "it has no autoscaler", [("scaling", !task.scaling_policies.is_empty())]);
+        self.excuse(
+            at,
+            "`trueup exec` runs any command in a task",
+            [("action", !task.actions.is_empty())],
+        );
         self.consul(at, &task.consul);
         self.supplies(at, task);
         if let Some(resources) = &task.resources {

@@ -13,6 +13,8 @@ use crate::wire::Assigned;
 #[derive(Clone)]
 pub struct Environment {
     pub variables: BTreeMap<String, String>,
+    /// The allocation's ports, with one for each label.
+    pub ports: Vec<AllocatedPort>,
     /// Can be named in `${...}`, but reach the task through its driver.
     inherited: BTreeMap<String, String>,
     node: Arc<Node>,
@@ -34,8 +36,12 @@ impl Environment {
         let resources =
             alloc.allocated_resources.tasks.get(&task.name).cloned().unwrap_or_default();
         let cores: Vec<_> = resources.cpu.reserved_cores.iter().map(u16::to_string).collect();
-        let mut this =
-            Self { variables: BTreeMap::new(), inherited: driver.inherited(), node: node.clone() };
+        let mut this = Self {
+            variables: BTreeMap::new(),
+            ports: Vec::new(),
+            inherited: driver.inherited(),
+            node: node.clone(),
+        };
         this.set("ALLOC_ID", &alloc.id);
         this.set("SHORT_ALLOC_ID", short_id(&alloc.id));
         this.set("ALLOC_NAME", &alloc.name);
@@ -59,7 +65,9 @@ impl Environment {
         if let Some(parent) = job.parent_id() {
             this.set("JOB_PARENT_ID", parent);
         }
-        alloc.allocated_resources.shared.ports.iter().for_each(|port| this.set_port(port));
+        let ports = ports_seen_by(task, assigned);
+        ports.iter().for_each(|port| this.set_port(port));
+        this.ports = ports;
 
         let optional = job.parameterized_job.iter().flat_map(|it| &it.meta_optional);
         let mut meta: BTreeMap<_, _> = optional.map(|key| (key, "")).collect();
@@ -160,6 +168,21 @@ impl Environment {
     }
 }
 
+/// In the legacy form, two tasks may each have a port of one label. Ports are allocated in the order
+/// in which the group and then its tasks declare them.
+fn ports_seen_by(task: &Task, Assigned { alloc, job }: &Assigned) -> Vec<AllocatedPort> {
+    let all = &alloc.allocated_resources.shared.ports;
+    let Some(group) = job.group(&alloc.task_group) else { return all.clone() };
+    let earlier = group.tasks.iter().take_while(|it| it.name != task.name).flat_map(Task::ports);
+    let earlier: Vec<_> = group.ports().chain(earlier).map(|it| &it.label).collect();
+    let is_seen = |(at, port): &(usize, &AllocatedPort)| {
+        let is_own = task.ports().any(|it| it.label == port.label);
+        let wanted = earlier.iter().filter(|it| is_own && ***it == port.label).count();
+        all[..*at].iter().filter(|it| it.label == port.label).count() == wanted
+    };
+    all.iter().enumerate().filter(is_seen).map(|(_, port)| port.clone()).collect()
+}
+
 fn clean(name: &str) -> String {
     name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_")
 }
@@ -173,6 +196,7 @@ mod tests {
         let environment = Environment {
             variables: [("NOMAD_PORT_my_web".into(), "80".into()), ("A".into(), "${A}".into())]
                 .into(),
+            ports: Vec::new(),
             inherited: [("PATH".into(), "/bin".into())].into(),
             node: Arc::new(Node { datacenter: "dc1".into(), ..Node::default() }),
         };

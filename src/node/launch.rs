@@ -126,7 +126,7 @@ impl Launcher {
             user: environment.replace(&task.user),
             resources: alloc.allocated_resources.tasks.get(&task.name).cloned().unwrap_or_default(),
             mhz_per_core: node.capacity.cpu_mhz / node.capacity.cores.len().max(1) as u64,
-            ports: alloc.allocated_resources.shared.ports.clone(),
+            ports: environment.ports,
             own_ports: task.ports().map(|port| port.label.clone()).collect(),
             env: environment.variables,
             volumes,

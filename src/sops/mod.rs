@@ -57,15 +57,30 @@ impl Plain {
     }
 }
 
+/// An identity, and the recipient that it is.
+struct Key(Box<dyn age::Identity + Send + Sync>, String);
+
+impl Key {
+    fn parse(text: &str) -> Option<Self> {
+        let classic =
+            |it: age::x25519::Identity| Self(Box::new(it.clone()), it.to_public().to_string());
+        let hybrid = |it: age::pq::Identity| {
+            let recipient = it.to_public().to_string();
+            Self(Box::new(it), recipient)
+        };
+        text.parse().map(classic).ok().or_else(|| text.parse().map(hybrid).ok())
+    }
+}
+
 /// The age identities that the `sops` command would find.
-pub struct Keys(Result<Vec<age::x25519::Identity>, Error>);
+pub struct Keys(Result<Vec<Key>, Error>);
 
 impl Keys {
     pub fn from_environment() -> Self {
         Self(Self::gather())
     }
 
-    fn gather() -> Result<Vec<age::x25519::Identity>, Error> {
+    fn gather() -> Result<Vec<Key>, Error> {
         let variable = |name| std::env::var(name).ok().filter(|it| !it.is_empty());
         let settings = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")? + "/.config"));
         let default = settings
@@ -83,11 +98,9 @@ impl Keys {
         for (name, text) in sources {
             let words =
                 text.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace);
-            let found: Vec<_> = words.filter_map(|word| word.parse().ok()).collect();
+            let found: Vec<_> = words.filter_map(Key::parse).collect();
             if found.is_empty() {
-                return Err(Error::UnreadableKey(format!(
-                    "{name}: it has no AGE-SECRET-KEY-1 line"
-                )));
+                return Err(Error::UnreadableKey(format!("{name}: it has no AGE-SECRET-KEY line")));
             }
             keys.extend(found);
         }
@@ -103,14 +116,14 @@ impl Keys {
             let decryptor =
                 age::Decryptor::new(age::armor::ArmoredReader::new(armored.as_bytes())).ok()?;
             let mut key = Vec::new();
-            let identities = keys.iter().map(|it| it as &dyn age::Identity);
+            let identities = keys.iter().map(|it| &*it.0 as &dyn age::Identity);
             decryptor.decrypt(identities).ok()?.read_to_end(&mut key).ok()?;
             Cipher::new_from_slice(&key).ok()
         };
         document.recipients.iter().find_map(|(_, armored)| open(armored)).ok_or_else(|| {
             let recipients: Vec<_> =
                 document.recipients.iter().map(|(name, _)| name.as_str()).collect();
-            match keys.iter().any(|key| recipients.contains(&&*key.to_public().to_string())) {
+            match keys.iter().any(|key| recipients.contains(&key.1.as_str())) {
                 true => {
                     Error::Tampered { file: name.into(), sign: "its data key is damaged".into() }
                 }

@@ -11,6 +11,8 @@ mod format;
 mod functions;
 mod lex;
 mod parse;
+#[cfg(test)]
+mod tests;
 mod value;
 mod yaml;
 
@@ -52,8 +54,6 @@ pub struct Inputs<'a> {
     pub env: &'a dyn Fn(&str) -> Option<String>,
     pub interfaces: &'a dyn Fn() -> Vec<(String, std::net::IpAddr)>,
     pub now: Time,
-    /// For the random functions. It must be secret for their results to be.
-    pub seed: [u8; 16],
     pub error_on_missing_key: bool,
 }
 

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use crate::driver::Endpoint;
-use crate::model::{Allocation, Node, Service, ServiceCheck, Task};
+use crate::model::{Node, Service, ServiceCheck, Task};
 use crate::node::environment::Environment;
 use crate::node::launch::Launcher;
 use crate::wire::Assigned;
@@ -12,7 +12,7 @@ use crate::wire::Assigned;
 /// An allocation as one of its tasks sees it, or as the group does.
 pub struct Site {
     pub environment: Environment,
-    alloc: Arc<Allocation>,
+
     node: Arc<Node>,
     /// The addresses of their own that the tasks have, this task's first.
     endpoints: Vec<Endpoint>,
@@ -39,7 +39,7 @@ impl Target {
 
 impl Site {
     pub fn of(launcher: &Launcher, assigned: &Assigned, task: &str) -> Option<Self> {
-        let (context, alloc) = (&launcher.context, assigned.alloc.clone());
+        let (context, alloc) = (&launcher.context, &assigned.alloc);
         let group = assigned.job.group(&alloc.task_group)?;
         let bare = Task { driver: group.tasks.first()?.driver.clone(), ..Task::default() };
         let task = group.task(task).unwrap_or(&bare);
@@ -59,7 +59,6 @@ impl Site {
                 && !network.contains(':')
                 && task.driver == "docker",
             may_have_endpoint: launcher.bridge.is_some() || is_contained,
-            alloc,
             node,
         })
     }
@@ -80,7 +79,7 @@ impl Site {
 
     fn target(&self, label: &str, mode: &str, address: &str) -> Result<Target, String> {
         let label = self.environment.replace(label);
-        let port = self.alloc.port(&label);
+        let port = self.environment.ports.iter().find(|it| it.label == label);
         let on_host =
             port.map(|it| it.value).or(label.parse().ok()).or(label.is_empty().then_some(0));
         let on_host = on_host.ok_or_else(|| format!("the group has no port `{label}`"))?;

@@ -18,7 +18,6 @@ const FORMAT: u32 = 1;
 #[serde(default)]
 pub struct Given {
     format: u32,
-    pub seed: [u8; 16],
     /// Their positions in the task.
     pub artifacts: BTreeSet<usize>,
     /// By destination: a digest of what the template was last rendered from.
@@ -44,11 +43,7 @@ impl Memory {
     /// With nothing to read, everything is given afresh.
     pub fn load(records: &Path) -> Self {
         let file = records.join(FILE_NAME);
-        let fresh = || Given {
-            format: FORMAT,
-            seed: uuid::Uuid::new_v4().into_bytes(),
-            ..Given::default()
-        };
+        let fresh = || Given { format: FORMAT, ..Given::default() };
         Self { given: Mutex::new(read(&file).unwrap_or_else(fresh)), file }
     }
 

@@ -133,17 +133,14 @@ impl Templates {
                 continue;
             }
             let (answers, environment) = (self.feed.answers.clone(), self.environment.clone());
-            let (text, spec, seed) =
-                (slot.text.clone(), slot.spec.clone(), self.supply.memory.get().seed);
+            let (text, spec) = (slot.text.clone(), slot.spec.clone());
             let work = tokio::task::spawn_blocking(move || {
-                let own =
-                    Sha256::new().chain_update(seed).chain_update(spec.destination()).finalize();
                 let inputs = Inputs {
                     answers: &answers,
                     env: &|name| environment.lookup(name).map(String::from),
                     interfaces: &crate::node::machine::addresses,
                     now: Time::now(),
-                    seed: std::array::from_fn(|at| own[at]),
+
                     error_on_missing_key: spec.err_missing_key == Some(true),
                 };
                 template::render(&text, spec.delimiters(), &inputs)

@@ -55,6 +55,11 @@ pub fn is_offered(name: &str) -> bool {
     SPECIAL_FORMS.contains(&name) || BY_NAME.contains_key(name)
 }
 
+#[cfg(test)]
+pub fn signatures() -> Vec<(&'static str, RangeInclusive<usize>)> {
+    BY_NAME.values().map(|(name, arity, _)| (*name, arity.clone())).collect()
+}
+
 pub fn is_consuls(name: &str) -> bool {
     consul::ALL.iter().any(|function| function.0 == name)
 }
@@ -68,7 +73,6 @@ pub struct Scope<'a> {
     scratch: Entries,
     changed_maps: Vec<Rc<Map>>,
     work: usize,
-    draws: u64,
 }
 
 impl<'a> Scope<'a> {
@@ -80,7 +84,6 @@ impl<'a> Scope<'a> {
             scratch: Entries::new(),
             changed_maps: Vec::new(),
             work: 0,
-            draws: 0,
         }
     }
 

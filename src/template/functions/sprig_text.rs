@@ -8,12 +8,10 @@ use super::{ANY, Answer, Call, Function, text};
 use crate::template::format;
 use crate::template::value::{NODE_BYTES, Value, room_for};
 
-const ALPHANUMERIC: &[u8] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-
 pub const ALL: &[Function] = &[
     ("sprig_upper", 1..=1, text::upper),
     ("sprig_lower", 1..=1, |a| Ok(a.text(0)?.to_lowercase().into())),
-    ("sprig_title", 1..=1, text::title),
+    ("sprig_title", 1..=1, |a| text::title(&a.text(0)?, "_")),
     ("sprig_trim", 1..=1, |a| Ok(a.text(0)?.trim().into())),
     ("sprig_trimAll", 2..=2, |a| text::trim_all(&a.text(1)?, &a.text(0)?)),
     ("sprig_trimPrefix", 2..=2, text::trim_prefix),
@@ -96,12 +94,6 @@ pub const ALL: &[Function] = &[
             .unwrap_or("")
             .into())
     }),
-    ("sprig_randAlphaNum", 1..=1, |a| random_text(a, ALPHANUMERIC)),
-    ("sprig_randAlpha", 1..=1, |a| random_text(a, &ALPHANUMERIC[10..])),
-    ("sprig_randNumeric", 1..=1, |a| random_text(a, &ALPHANUMERIC[..10])),
-    ("sprig_uuidv4", 0..=0, |a| {
-        Ok(uuid::Builder::from_random_bytes(draw(a)?).as_uuid().to_string().into())
-    }),
 ];
 
 fn spaced(a: &Call, wrap: fn(Vec<u8>) -> Vec<u8>) -> Answer {
@@ -126,21 +118,4 @@ fn most(a: &Call) -> Answer<usize> {
     Ok(usize::try_from(a.int(2)?)
         .unwrap_or(usize::MAX)
         .min(crate::template::value::MAX_BYTES / NODE_BYTES + 1))
-}
-
-fn draw(a: &mut Call) -> Answer<[u8; 16]> {
-    a.scope.spend(1024)?;
-    a.scope.draws += 1;
-    let digest = Sha256::new()
-        .chain_update(a.scope.inputs.seed)
-        .chain_update(a.scope.draws.to_le_bytes())
-        .finalize();
-    Ok(std::array::from_fn(|at| digest[at]))
-}
-
-fn random_text(a: &mut Call, alphabet: &[u8]) -> Answer {
-    let count = a.count(0)?;
-    a.scope.spend(count)?;
-    let pick = |_| Ok(alphabet[(u128::from_le_bytes(draw(a)?) % alphabet.len() as u128) as usize]);
-    (0..count).map(pick).collect::<Answer<Vec<u8>>>().map(Value::from)
 }

@@ -33,7 +33,7 @@ pub const ALL: &[Function] = &[
     }),
     ("toLower", 1..=1, |a| Ok(a.text(0)?.to_lowercase().into())),
     ("toUpper", 1..=1, upper),
-    ("toTitle", 1..=1, title),
+    ("toTitle", 1..=1, |a| title(&a.text(0)?, "_'.:")),
     ("trimSpace", 1..=1, |a| Ok(a.text(0)?.trim().into())),
     ("trim", 2..=2, |a| trim_all(&a.text(1)?, &a.text(0)?)),
     ("trimPrefix", 2..=2, trim_prefix),
@@ -84,15 +84,15 @@ pub fn upper(a: &mut Call) -> Answer {
     Ok(a.text(0)?.chars().map(capital).collect::<String>().into())
 }
 
-pub fn title(a: &mut Call) -> Answer {
-    let text = a.text(0)?;
-    let ends_word =
-        |c: char| c.is_whitespace() || (c.is_ascii() && !c.is_alphanumeric() && c != '_');
-    let pairs = [' '].into_iter().chain(text.chars()).zip(text.chars());
-    Ok(pairs
-        .map(|(before, c)| if ends_word(before) { capital(c) } else { c })
-        .collect::<String>()
-        .into())
+/// `joins` are the marks that do not end a word.
+pub fn title(text: &str, joins: &str) -> Answer {
+    let mut in_word = false;
+    let titled = text.chars().map(|c| {
+        let titled = if in_word { c } else { capital(c) };
+        in_word = c.is_alphanumeric() || (in_word && joins.contains(c));
+        titled
+    });
+    Ok(titled.collect::<String>().into())
 }
 
 pub fn trim_all(text: &str, cut: &str) -> Answer {

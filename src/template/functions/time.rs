@@ -41,19 +41,14 @@ const PARTS: [(&str, &str); 29] = [
     ("-07", "+00"),
 ];
 
-pub const ALL: &[Function] = &[
-    ("timestamp", 0..=1, |a| {
-        let now = a.scope.inputs.now.to_timestamp();
-        match &*a.optional_text(0)? {
-            "unix" => Ok(now.as_second().to_string().into()),
-            "" => format(now, RFC3339).map(Value::from),
-            layout => format(now, layout).map(Value::from),
-        }
-    }),
-    ("sprig_now", 0..=0, |a| Ok(value(a.scope.inputs.now.to_timestamp()))),
-    ("sprig_date", 2..=2, |a| format(moment(a)?, &a.text(0)?).map(Value::from)),
-    ("sprig_unixEpoch", 1..=1, |a| Ok(moment(a)?.as_second().to_string().into())),
-];
+pub const ALL: &[Function] = &[("timestamp", 0..=1, |a| {
+    let now = a.scope.inputs.now.to_timestamp();
+    match &*a.optional_text(0)? {
+        "unix" => Ok(now.as_second().to_string().into()),
+        "" => format(now, RFC3339).map(Value::from),
+        layout => format(now, layout).map(Value::from),
+    }
+})];
 
 pub const METHODS: &[Function] = &[
     ("Format", 1..=1, |a| {
@@ -71,14 +66,12 @@ pub fn value(time: Timestamp) -> Value {
     Value::record_of_text(KIND, &text, [("UnixNano", (time.as_nanosecond() as i64).into())])
 }
 
-/// The last argument: a time, or seconds since 1970.
+/// The receiver of a method.
 fn moment(a: &Call) -> Answer<Timestamp> {
-    let time = match (a.last(), a.last().field("UnixNano")) {
-        (Value::Int(seconds), _) => Timestamp::from_second(*seconds).ok(),
-        (_, Some(Value::Int(nanos))) => Timestamp::from_nanosecond((*nanos).into()).ok(),
-        _ => None,
-    };
-    time.ok_or_else(|| a.misfit(a.values.len() - 1, "a time"))
+    match a.last().field("UnixNano") {
+        Some(Value::Int(nanos)) => Ok(crate::model::Time(*nanos).to_timestamp()),
+        _ => Err("it is not a time".into()),
+    }
 }
 
 fn format(time: Timestamp, mut layout: &str) -> Answer<String> {
