@@ -1,0 +1,276 @@
+//! Files that the real `sops` has encrypted, reconciled into variables.
+
+use serde_json::{Value, json};
+
+use crate::jobs::{IDLE, template};
+use crate::support::{Background, Sandbox, until};
+
+const SETTINGS: &str = "name = \"shop\"\nsecret \"nomad/jobs/web\" {\nfile = \"web.yaml\"\n}\n";
+
+fn with_key(mut sandbox: Sandbox) -> (Sandbox, String) {
+    let key = Background::start(&mut sandbox.program("age-keygen")).finish().exits(0).stdout;
+    let recipient = key.split_whitespace().find(|it| it.starts_with("age1")).unwrap().to_owned();
+    sandbox.env.retain(|(name, _)| name != "SOPS_AGE_KEY");
+    sandbox.env.push(("SOPS_AGE_KEY".into(), key));
+    (sandbox, recipient)
+}
+
+fn encrypt(sandbox: &Sandbox, recipient: &str, file: &str, text: &str, flags: &[&str]) -> String {
+    let draft = sandbox.path(file);
+    std::fs::write(&draft, text).unwrap();
+    let mut sops = sandbox.program("sops");
+    sops.env("SOPS_DISABLE_VERSION_CHECK", "1")
+        .args(["encrypt", "--age", recipient])
+        .args(flags)
+        .arg(draft);
+    let encrypted = Background::start(&mut sops).finish().exits(0).stdout;
+    sandbox.write(file, &encrypted);
+    encrypted
+}
+
+#[track_caller]
+fn items(sandbox: &Sandbox, path: &str) -> Value {
+    sandbox.ok(&["var", "get", path, "--format", "json"]).json()["Items"].clone()
+}
+
+fn create_change_heal_and_prune(sandbox: Sandbox) {
+    let (sandbox, recipient) = with_key(sandbox);
+    sandbox.write("trueup.hcl", SETTINGS);
+    encrypt(
+        &sandbox,
+        &recipient,
+        "web.yaml",
+        "password: marker-one\nkept: marker-kept\nold: marker-old\n",
+        &[],
+    );
+    let text = r#"{{ with nomadVar "nomad/jobs/web" }}P={{ .password }}{{ end }}"#;
+    let script = format!("echo $P >> {}; exec sleep 600", sandbox.path("seen").display());
+    sandbox.write_job("web", &script, "", &template("secrets/env", text, "env = true"));
+    let until_seen = |expected: &str| {
+        until("the task has it", || {
+            std::fs::read_to_string(sandbox.path("seen")).ok().filter(|it| it == expected)
+        })
+    };
+    sandbox.ok(&["apply"]).says("nomad/jobs/web").never_says("marker");
+    until_seen("marker-one\n");
+    sandbox.ok(&["plan", "--detailed-exitcode"]);
+
+    encrypt(
+        &sandbox,
+        &recipient,
+        "web.yaml",
+        "password: marker-two\nkept: marker-kept\nnew: marker-new\n",
+        &[],
+    );
+    for format in ["text", "markdown", "json"] {
+        sandbox
+            .run(&["plan", "--detailed-exitcode", "--format", format])
+            .exits(2)
+            .says("password")
+            .says("new")
+            .says("old")
+            .never_says("kept")
+            .never_says("marker");
+    }
+    let saved = sandbox.path("saved").to_str().unwrap().to_owned();
+    sandbox.ok(&["plan", "--out", &saved]);
+    assert!(!String::from_utf8_lossy(&std::fs::read(&saved).unwrap()).contains("marker"));
+    sandbox.ok(&["apply", "--plan", &saved]).never_says("marker");
+    until_seen("marker-one\nmarker-two\n");
+
+    sandbox.ok(&["var", "put", "nomad/jobs/web", "stray=1"]);
+    sandbox.ok(&["reconcile"]);
+    assert_eq!(
+        items(&sandbox, "nomad/jobs/web"),
+        json!({"password": "marker-two", "kept": "marker-kept", "new": "marker-new"})
+    );
+
+    sandbox.write("trueup.hcl", "name = \"shop\"\n");
+    sandbox.remove("web.nomad.hcl");
+    sandbox.run(&["apply"]).exits(8);
+    items(&sandbox, "nomad/jobs/web");
+    sandbox.ok(&["apply", "--force-prune"]);
+    sandbox.run(&["var", "get", "nomad/jobs/web"]).exits(3);
+    sandbox.ok(&["var", "list", "trueup/secrets"]).says("No variables");
+}
+
+#[test]
+#[ignore = "needs sops"]
+fn a_secret_is_created_changed_healed_and_pruned() {
+    create_change_heal_and_prune(Sandbox::new());
+}
+
+mod nomad {
+    #[test]
+    #[ignore = "needs sops and nomad"]
+    fn a_secret_is_created_changed_healed_and_pruned() {
+        let nomad = crate::real_nomad::Nomad::dev();
+        super::create_change_heal_and_prune(nomad.sandbox());
+    }
+}
+
+#[test]
+#[ignore = "needs sops"]
+fn a_post_quantum_key_is_found_where_sops_keeps_it() {
+    use age::secrecy::ExposeSecret;
+    let (sandbox, key) = (Sandbox::new(), age::pq::Identity::generate());
+    std::fs::create_dir_all(sandbox.path(".config/sops/age")).unwrap();
+    std::fs::write(sandbox.path(".config/sops/age/keys.txt"), key.to_string().expose_secret())
+        .unwrap();
+    sandbox.write("trueup.hcl", SETTINGS);
+    encrypt(&sandbox, &key.to_public().to_string(), "web.yaml", "a: b\n", &[]);
+    sandbox.apply().exits(0);
+    assert_eq!(items(&sandbox, "nomad/jobs/web"), json!({"a": "b"}));
+}
+
+#[test]
+#[ignore = "needs sops"]
+fn every_format_and_rule_decrypts() {
+    let (sandbox, recipient) = with_key(Sandbox::new());
+    let yaml = "# note\ntext: |\n  a\n  é\nport: 5432 # note\nis: true\nratio: 1.50\nempty: \"\"\nnone: null\nn_unencrypted: 1.50\nb_unencrypted: false\nlist:\n  # note\n  - a\n  - {k: 2}\n";
+    let of_yaml = json!({"text": "a\né\n", "port": "5432", "is": "true", "ratio": "1.5", "empty": "", "none": "", "n_unencrypted": "1.5", "b_unencrypted": "false", "list": r#"["a",{"k":2}]"#});
+    let two = json!({"z": "1", "a": "x"});
+    let cases: [(&str, &str, &[&str], Value); 6] = [
+        ("a.yaml", yaml, &[], of_yaml),
+        (
+            "a.json",
+            r#"{"z": 1, "a": "x", "u_unencrypted": "<\u00e9\ud83d\ude00>"}"#,
+            &[],
+            json!({"z": "1", "a": "x", "u_unencrypted": "<é😀>"}),
+        ),
+        ("a.env", "# note\nZ=two words\\nx\nA=\n", &[], json!({"Z": "two words\nx", "A": ""})),
+        ("a.pem", "whole\nfile\n", &[], json!({"data": "whole\nfile\n"})),
+        ("b.yaml", "z: 1\na: x\n", &["--encrypted-regex", "^a$"], two.clone()),
+        ("c.yaml", "z: 1\na: x\n", &["--encrypted-suffix", "a"], two),
+    ];
+    let mut settings = String::new();
+    for (at, (file, text, flags, _)) in cases.iter().enumerate() {
+        encrypt(&sandbox, &recipient, file, text, flags);
+        settings += &format!("secret \"v{at}\" {{\nfile = {file:?}\n}}\n");
+    }
+    sandbox.write(
+        ".sops.yaml",
+        "creation_rules:\n  - mac_only_encrypted: true\n    unencrypted_regex: ^z$\n",
+    );
+    assert!(
+        encrypt(&sandbox, &recipient, "d.yaml", "z: 1\na: x\n", &[])
+            .contains("mac_only_encrypted: true")
+    );
+    sandbox.write("trueup.hcl", &(settings + "secret \"partly\" {\nfile = \"d.yaml\"\n}\n"));
+    sandbox.apply().exits(0);
+    for (at, (file, .., expected)) in cases.iter().enumerate() {
+        assert_eq!(items(&sandbox, &format!("v{at}")), *expected, "{file}");
+    }
+    assert_eq!(items(&sandbox, "partly"), json!({"z": "1", "a": "x"}));
+}
+
+#[test]
+#[ignore = "needs sops"]
+fn a_missing_or_wrong_key_or_a_tampered_file_changes_nothing() {
+    let (mut sandbox, recipient) = with_key(Sandbox::new());
+    sandbox.write("trueup.hcl", SETTINGS);
+    encrypt(&sandbox, &recipient, "web.yaml", "a: marker-one\n", &[]);
+    sandbox.apply().exits(0);
+    let with_the_key = std::mem::take(&mut sandbox.env);
+    sandbox.ok(&["plan", "--detailed-exitcode"]);
+
+    let good = encrypt(
+        &sandbox,
+        &recipient,
+        "web.yaml",
+        "a: marker-two\nb: marker-b\nc_unencrypted: 1\n",
+        &[],
+    );
+    sandbox.write_job("web", IDLE, "", "");
+    sandbox.ok(&["validate"]);
+    sandbox.ok(&["plan"]).says("cannot tell");
+    sandbox.apply().exits(3).says("there is no age key to decrypt web.yaml");
+    let (mut sandbox, _) = with_key(sandbox);
+    sandbox
+        .apply()
+        .exits(3)
+        .says(&format!("does not decrypt web.yaml, which is encrypted to {recipient}"));
+
+    sandbox.env = with_the_key;
+    let line = |key: &str| good.lines().find(|it| it.starts_with(key)).unwrap();
+    for altered in [
+        good.replace(&format!("{}\n", line("b:")), ""),
+        good.replace(line("a:"), &line("b:").replacen('b', "a", 1)),
+        good.replace(line("a:"), "a: marker-two"),
+        good.replace("c_unencrypted: 1", "c_unencrypted: 2"),
+    ] {
+        sandbox.write("web.yaml", &altered);
+        sandbox
+            .apply()
+            .exits(3)
+            .says("web.yaml was changed after it was encrypted")
+            .never_says("marker");
+    }
+    sandbox.write("web.yaml", "a: marker-clear\n");
+    sandbox.run(&["validate"]).exits(3).says("web.yaml is not encrypted").never_says("marker");
+    assert_eq!(items(&sandbox, "nomad/jobs/web"), json!({"a": "marker-one"}));
+    assert_eq!(sandbox.get("/v1/jobs"), json!([]));
+}
+
+#[test]
+#[ignore = "needs sops"]
+fn a_variable_of_nobodys_or_anothers_is_left_alone() {
+    let (sandbox, recipient) = with_key(Sandbox::new());
+    sandbox.put("nomad/jobs/web", "a=by hand");
+    sandbox.write("trueup.hcl", SETTINGS);
+    encrypt(&sandbox, &recipient, "web.yaml", "a: from git\n", &[]);
+    sandbox.apply().exits(8).says("--adopt");
+    assert_eq!(items(&sandbox, "nomad/jobs/web"), json!({"a": "by hand"}));
+    sandbox.ok(&["apply", "--adopt"]);
+
+    sandbox.write("trueup.hcl", "name = \"other\"\n");
+    sandbox.ok(&["destroy", "--yes"]);
+    sandbox.write(
+        "trueup.hcl",
+        &SETTINGS.replace("shop", "other").replace("}\n", "prune = false\n}\n"),
+    );
+    sandbox.apply().exits(8).says("belongs to shop");
+    sandbox.ok(&["apply", "--adopt-from", "shop"]);
+    sandbox.write("trueup.hcl", "name = \"other\"\n");
+    sandbox.apply().exits(0).says("prune = false");
+    assert_eq!(items(&sandbox, "nomad/jobs/web"), json!({"a": "from git"}));
+    sandbox.ok(&["destroy", "--yes"]);
+    sandbox.run(&["var", "get", "nomad/jobs/web"]).exits(3);
+}
+
+#[test]
+#[ignore = "needs sops"]
+fn a_watcher_follows_the_file_and_writes_no_value_down() {
+    let (sandbox, recipient) = with_key(Sandbox::new());
+    sandbox.write("trueup.hcl", SETTINGS);
+    encrypt(&sandbox, &recipient, "web.yaml", "a: marker-one\n", &[]);
+    let watcher = sandbox.spawn(&["reconcile", "--watch", "--local"]);
+    watcher.until_it_says("variable nomad/jobs/web: created");
+    encrypt(&sandbox, &recipient, "web.yaml", "a: marker-two\n", &[]);
+    watcher.until_it_says("variable nomad/jobs/web: updated");
+    assert_eq!(items(&sandbox, "nomad/jobs/web"), json!({"a": "marker-two"}));
+    assert!(
+        sandbox.stored_files_with("marker-").is_empty() && !watcher.output().contains("marker")
+    );
+}
+
+#[test]
+#[ignore = "needs sops"]
+fn an_encrypted_var_file_is_sensitive() {
+    let (sandbox, recipient) = with_key(Sandbox::new());
+    encrypt(&sandbox, &recipient, "a.yaml", "first: marker-one\n", &[]);
+    encrypt(&sandbox, &recipient, "b.hcl", "second = \"marker-two\"\n", &[]);
+    sandbox.write("trueup.hcl", "environment \"prod\" {\nvar_files = [\"a.yaml\", \"b.hcl\"]\n}\n");
+    let job = crate::jobs::job(
+        "web",
+        "echo $A $B > local/seen; exec sleep 600",
+        "",
+        "env {\nA = var.first\nB = var.second\n}",
+    );
+    sandbox.write(
+        "web.nomad.hcl",
+        &format!("variable \"first\" {{}}\nvariable \"second\" {{}}\n{job}"),
+    );
+    sandbox.ok(&["apply", "--env", "prod"]).never_says("marker");
+    sandbox.until_file_is("web", "local/seen", "marker-one marker-two\n");
+}

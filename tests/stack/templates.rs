@@ -1,0 +1,219 @@
+//! Templates around a task's life: waiting, changing, and staying inside the allocation.
+
+use std::os::unix::fs::MetadataExt;
+
+use crate::jobs::{IDLE, template};
+use crate::support::{Sandbox, until};
+
+const COLOUR: &str = r#"{{ with nomadVar "nomad/jobs/web" }}{{ .colour }}{{ end }}"#;
+const LOG_EACH_START: &str = "echo $COLOUR >> local/starts; exec sleep 600";
+
+fn colour_in_env() -> String {
+    template("secrets/env", &format!("COLOUR={COLOUR}"), "env = true")
+}
+
+#[test]
+fn a_missing_variable_is_named_and_the_task_starts_when_it_appears() {
+    let sandbox = Sandbox::new();
+    sandbox.write_job("web", LOG_EACH_START, "", &colour_in_env());
+    let apply = sandbox.spawn(&["apply", "--local"]);
+    apply.until_it_says("template secrets/env waits for variable nomad/jobs/web");
+    sandbox.run(&["status", "--local", "web"]).says("waits for variable nomad/jobs/web");
+
+    sandbox.put("nomad/jobs/web", "colour=red");
+    apply.finish().exits(0);
+    sandbox.until_file_is("web", "local/starts", "red\n");
+}
+
+#[test]
+fn the_wait_ends_at_the_rollouts_deadline_and_names_the_key() {
+    let sandbox = Sandbox::new();
+    let update = "update {\nmin_healthy_time = \"1ms\"\nhealthy_deadline = \"1s\"\nprogress_deadline = \"6s\"\n}";
+    sandbox.write_job("web", IDLE, update, &template("local/x", r#"{{ key "app/db.url" }}"#, ""));
+    sandbox
+        .apply()
+        .exits(5)
+        .says("waits for key app/db.url, which is the item db.url of variable consul/app");
+}
+
+#[test]
+fn a_change_restarts_the_task_once_and_a_restart_of_the_agent_does_not() {
+    let sandbox = Sandbox::new();
+    sandbox.put("nomad/jobs/web", "colour=red");
+    let clock = template("local/clock", r#"{{ timestamp "05.000000" }}"#, "");
+    let once = template("local/once", COLOUR, "once = true");
+    sandbox.write_job("web", LOG_EACH_START, "", &(colour_in_env() + &clock + &once));
+    sandbox.apply().exits(0);
+    let first_clock = sandbox.task_file("web", "local/clock");
+
+    sandbox.put("nomad/jobs/web", "unread=1");
+    sandbox.restart_agent();
+    sandbox.put("nomad/jobs/web", "colour=blue");
+    sandbox.until_file_is("web", "local/starts", "red\nblue\n");
+    sandbox.until_event("web", "The template secrets/env has changed");
+    assert_eq!(sandbox.task_state("web")["Restarts"], 1);
+    assert_eq!(
+        (sandbox.task_file("web", "local/clock"), &*sandbox.task_file("web", "local/once")),
+        (first_clock, "red")
+    );
+}
+
+#[test]
+fn a_change_signals_runs_a_script_or_does_nothing() {
+    let sandbox = Sandbox::new();
+    sandbox.put("nomad/jobs/web", "colour=red");
+    let script = "change_mode = \"script\"\nchange_script {\ncommand = \"/bin/sh\"\nargs = [\"-c\", \"cp ${NOMAD_TASK_DIR}/b ${NOMAD_TASK_DIR}/scripted\"]\n}";
+    let templates = [
+        template("local/a", COLOUR, "change_mode = \"signal\"\nchange_signal = \"SIGUSR1\""),
+        template("local/b", COLOUR, script),
+        template("local/c", COLOUR, "change_mode = \"noop\""),
+        template(
+            "local/d",
+            COLOUR,
+            "change_mode = \"noop\"\nwait {\nmin = \"1h\"\nmax = \"2h\"\n}",
+        ),
+    ];
+    let trap = "trap 'cp local/a local/signalled' USR1; echo up > local/up; while :; do sleep 600 & wait; done";
+    sandbox.write_job("web", trap, "", &templates.concat());
+    sandbox.apply().exits(0);
+    sandbox.task_file("web", "local/up");
+
+    sandbox.put("nomad/jobs/web", "colour=blue");
+    ["local/signalled", "local/scripted", "local/c"]
+        .iter()
+        .for_each(|it| sandbox.until_file_is("web", it, "blue"));
+    assert_eq!(sandbox.task_file("web", "local/d"), "red");
+    assert_eq!(sandbox.task_state("web")["Restarts"], 0);
+}
+
+#[test]
+fn a_failing_change_script_fails_the_task_if_asked_to() {
+    let sandbox = Sandbox::new();
+    sandbox.put("nomad/jobs/web", "colour=red");
+    let script = "change_mode = \"script\"\nchange_script {\ncommand = \"/bin/false\"\nfail_on_error = true\n}";
+    sandbox.write_job("web", IDLE, "", &template("local/a", COLOUR, script));
+    sandbox.apply().exits(0);
+
+    sandbox.put("nomad/jobs/web", "colour=blue");
+    sandbox.until_event("web", "its change_script exited with code 1");
+    until("the allocation has failed", || {
+        (sandbox.allocations("web")[0]["ClientStatus"] == "failed").then_some(())
+    });
+}
+
+#[test]
+fn a_running_task_keeps_its_file_when_the_template_no_longer_renders() {
+    let sandbox = Sandbox::new();
+    sandbox.put("nomad/jobs/web", "colour=7");
+    sandbox.write_job(
+        "web",
+        IDLE,
+        "",
+        &template("local/a", r#"{{ (nomadVar "nomad/jobs/web").colour.Value | parseInt }}"#, ""),
+    );
+    sandbox.apply().exits(0);
+
+    sandbox.put("nomad/jobs/web", "colour=marker-secret");
+    sandbox.until_event("web", "Keeping the old file: template local/a: line 1: parseInt");
+    sandbox.ok(&["var", "delete", "--local", "nomad/jobs/web"]);
+    sandbox.until_event("web", "which does not exist");
+    let state = sandbox.task_state("web");
+    assert!(
+        state["State"] == "running"
+            && state["Restarts"] == 0
+            && !state.to_string().contains("marker-secret")
+    );
+    assert_eq!(sandbox.task_file("web", "local/a"), "7");
+}
+
+#[test]
+fn settings_shape_the_file() {
+    let sandbox = Sandbox::new();
+    let own = rustix::process::geteuid().as_raw();
+    let (user, group) =
+        if own == 0 { (1234, 4321) } else { (own, rustix::process::getegid().as_raw()) };
+    let settings = format!(
+        "perms = \"640\"\nuid = {user}\ngid = {group}\nleft_delimiter = \"[[\"\nright_delimiter = \"]]\""
+    );
+    let shared = template("${NOMAD_ALLOC_DIR}/new/folder/a", "{{ kept }} [[ add 1 2 ]]", &settings);
+    sandbox.write_job(
+        "web",
+        IDLE,
+        "",
+        &(shared + &template("local/b", r#"{{ file "../alloc/new/folder/a" }}!"#, "")),
+    );
+    sandbox.apply().exits(0);
+
+    assert_eq!(sandbox.task_file("web", "local/b"), "{{ kept }} 3!");
+    let found = sandbox.task_path("web", "../alloc/new/folder/a").metadata().unwrap();
+    assert_eq!((found.mode() & 0o7777, found.uid(), found.gid()), (0o640, user, group));
+}
+
+#[test]
+fn a_template_that_cannot_render_fails_at_once_with_its_line() {
+    let sandbox = Sandbox::new();
+    sandbox.put("nomad/jobs/web", "other=1");
+    sandbox.write_job(
+        "web",
+        IDLE,
+        "",
+        &template("local/a", &format!("\n{COLOUR}"), "error_on_missing_key = true"),
+    );
+    sandbox.write_job("env", IDLE, "", &template("local/b", "A=1\nmarker-secret", "env = true"));
+    sandbox.write_job(
+        "loop",
+        IDLE,
+        "",
+        &template(
+            "local/c",
+            r#"{{ define "a" }}{{ template "a" }}{{ end }}{{ template "a" }}"#,
+            "",
+        ),
+    );
+    let ran = sandbox.apply().exits(5).says("template local/a: line 2: there is no key `colour`");
+    ran.says("template local/b: its rendered line 2: there is no `=`")
+        .says("deeper than the limit");
+}
+
+#[test]
+fn nothing_is_read_or_written_outside_the_allocation() {
+    let sandbox = Sandbox::new();
+    let outside = sandbox.path("outside");
+    std::fs::create_dir(&outside).unwrap();
+    std::fs::write(outside.join("file"), "marker-outside").unwrap();
+    let link = format!(
+        "task \"link\" {{\ndriver = \"raw_exec\"\nlifecycle {{\nhook = \"prestart\"\n}}\nconfig {{\ncommand = \"/bin/ln\"\nargs = [\"-s\", {outside:?}, \"${{NOMAD_ALLOC_DIR}}/link\"]\n}}\n}}"
+    );
+    sandbox.write_job("write", IDLE, &link, &template("../alloc/link/new", "x", ""));
+    sandbox.write_job(
+        "read",
+        IDLE,
+        &link,
+        &template("local/a", r#"{{ file "../alloc/link/file" }}"#, ""),
+    );
+    sandbox.write_job(
+        "climb",
+        IDLE,
+        "",
+        &template("local/a", r#"{{ file "../../../../outside/file" }}"#, ""),
+    );
+    sandbox.write_job(
+        "source",
+        IDLE,
+        "",
+        &format!("template {{\nsource = {:?}\ndestination = \"local/a\"\n}}", outside.join("file")),
+    );
+    sandbox.write_job(
+        "place",
+        IDLE,
+        "",
+        &(template("${UP}/outside/new", "x", "") + "env {\nUP = \"../../../..\"\n}"),
+    );
+
+    sandbox.apply().exits(5).says("link is a symbolic link").says("is outside the task's folder");
+    for job in ["write", "read", "climb", "source", "place"] {
+        assert_eq!(sandbox.task_state(job)["Failed"], true, "{job}");
+    }
+    assert!(!outside.join("new").exists());
+    assert!(!sandbox.task_path("read", "local/a").exists());
+}
