@@ -189,6 +189,13 @@ fn nodes_servers_and_variables_are_operated() {
         .says("64 MiB/")
         .says("running");
     cli.nomad(&format!("node status -verbose -stats {node}")).says("kernel.name");
+    cli.nomad(&format!("node drain -enable -yes -force {node}")).says("Drain complete");
+    assert!(cli.allocs("web", "running").is_empty());
+    cli.nomad("node status").says("ineligible");
+    cli.nomad(&format!("node drain -disable -yes {node}"));
+    until("it runs again", || cli.allocs("web", "running").pop());
+    cli.nomad("server members").says("alive").says("true");
+    cli.nomad("operator raft list-peers").says("leader");
 
     cli.nomad("var put shop/db user=app");
     cli.exits(1, "var put shop/db user=other");
