@@ -48,7 +48,7 @@ const EXITS: [(Exit, &str, &str); 11] = [
     (Exit::Interrupted, "", "Interrupted."),
 ];
 
-const VARIABLES: [(&str, &str, &str); 12] = [
+const VARIABLES: [(&str, &str, &str); 14] = [
     ("TRUEUP_ADDR, NOMAD_ADDR", "address", "The target, where no flag names one."),
     (
         "TRUEUP_TOKEN, NOMAD_TOKEN",
@@ -79,6 +79,12 @@ const VARIABLES: [(&str, &str, &str); 12] = [
         "GITHUB_ACTIONS, GITHUB_STEP_SUMMARY",
         "adopt",
         "Errors become annotations, and the plan goes to the step summary.",
+    ),
+    ("TRUEUP_ALLOWED_SIGNERS", "allowed-signers", "A file of the SSH keys that may sign commits."),
+    (
+        "TRUEUP_WEBHOOK_SECRET, TRUEUP_NOTIFY_URL",
+        "webhook-listen",
+        "The secret of a watcher's webhook, and where it posts outcomes.",
     ),
     ("NO_COLOR", "", "Turns colour off."),
 ];

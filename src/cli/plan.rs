@@ -93,8 +93,9 @@ fn against_revision(source: Source, base: &str, verbose: bool) -> Result<(Plan, 
     deployment::announce_source(&head);
     output::progress(&output::inert(&format!("target: none; comparing with {base}")));
     let earlier = Source { reference: Some(base.to_owned()), ..source };
-    let mut base = match tokio::task::block_in_place(|| earlier.load()) {
-        Ok(earlier) => intent_of(&earlier),
+    let mut base = match tokio::task::block_in_place(|| earlier.load_as_base()) {
+        // The change may be the one that adds the source.
+        Ok(earlier) => earlier.as_ref().map(intent_of).unwrap_or_default(),
 
         Err(error) => {
             return Err(diagnostics::failure(error).hint(format!("that is at {base}, the base")));

@@ -152,3 +152,11 @@ fn a_base_that_does_not_exist_or_is_broken_is_named() {
     sandbox.run(&["plan", "--base", "nowhere"]).exits(3).says("nowhere");
     sandbox.run(&["plan", "--base", "main"]).exits(3).says("that is at main, the base");
 }
+
+#[test]
+fn a_folder_that_the_base_lacks_is_all_new() {
+    let sandbox = shop();
+    sandbox.commit("Start");
+    sandbox.write("ops/web.nomad.hcl", &container("web", "web:1", "", ""));
+    sandbox.ok(&["plan", "--base", "main", "ops"]).says("Plan: 1 to create.");
+}
