@@ -19,7 +19,7 @@ const LOOK_AGAIN: Duration = Duration::from_millis(3);
 const MOST_SPAWNS: usize = 3;
 const LOG_LINES_SHOWN: usize = 10;
 
-/// All that a background agent gets of its starter's environment. `docs/agent.md` lists them.
+/// All that a background agent gets of its starter's environment. `docs/reconciling.md` lists them.
 const INHERITED: [&str; 14] = [
     "PATH",
     "HOME",

@@ -129,6 +129,7 @@ pub async fn run(data_dir: &DataDir, options: Options) -> Result<(), AgentError>
         _ = interrupt.recv() => None,
         ended = &mut serving => Some(ended.err().map_or_else(|| "the server ended".to_owned(), |it| it.to_string())),
     };
+    agent.stop.cancel();
     api.abort();
     let _ = std::fs::remove_file(&socket.path);
     agent.node.shutdown().await;
@@ -248,8 +249,9 @@ impl Agent {
         }
         let (agent, mesh) = (self.clone(), mesh.clone());
         tokio::spawn(async move {
-            agent.link.keep_in_touch(&mesh).await;
-            agent.removed.cancel();
+            if agent.stop.run_until_cancelled(agent.link.keep_in_touch(&mesh)).await.is_some() {
+                agent.removed.cancel();
+            }
         });
     }
 

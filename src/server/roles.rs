@@ -17,12 +17,12 @@ const PLAN_READS: &[&str] = &[
     "job/*/evaluations",
     "job/*/summary",
     "jobs",
-    "namespace/*",
     "namespaces",
     "nodes",
     "regions",
     "status/leader",
     "trueup/agent",
+    "trueup/stands-in-for-consul",
 ];
 /// Sent with PUT or POST, and change nothing.
 const PLAN_QUESTIONS: &[&str] = &["job/*/plan", "jobs/parse", "trueup/plan", "validate/job"];
@@ -43,7 +43,6 @@ const READS: &[&str] = &[
     "event/stream",
     "job/*/allocations",
     "job/*/scale",
-    "job/*/services",
     "job/*/versions",
     "metrics",
     "node/*",
@@ -74,7 +73,6 @@ const DEPLOYS: &[&str] = &[
     "job/*/periodic/force",
     "job/*/revert",
     "job/*/scale",
-    "job/*/submission",
     "jobs",
     "system/gc",
     "var/*",

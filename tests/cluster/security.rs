@@ -85,13 +85,20 @@ fn every_route_refuses_no_token_a_wrong_role_and_a_foreign_certificate() {
         if is_private.iter().any(|it| route.contains(it)) {
             assert!(refused(&plan, "GET", route), "{route}");
         }
+        let needs_admin = is_hidden || is_admins.iter().any(|it| route.contains(it));
+        let has_rule =
+            || ["GET", "POST"].iter().any(|it| deploy.status(server, it, route) != Some(403));
+        assert!(
+            needs_admin || route.ends_with("/stream") || has_rule(),
+            "no role is given {route}"
+        );
         for method in ["GET", "POST", "DELETE"] {
             let what = format!("{method} {route}");
             assert_eq!(nobody.status(server, method, route), Some(403), "{what}");
             assert!(route.ends_with("/member/node") || refused(&member, method, route), "{what}");
             if is_hidden {
                 assert_eq!(admin.status(server, method, route), Some(404), "{what}");
-            } else if is_admins.iter().any(|it| route.contains(it)) {
+            } else if needs_admin {
                 assert_eq!(deploy.status(server, method, route), Some(403), "{what}");
             } else if method != "GET" && !is_question {
                 assert!(refused(&read, method, route) && refused(&plan, method, route), "{what}");
