@@ -2,9 +2,6 @@
 //!
 //! The supported interface is the command line; `docs/architecture.md` maps the modules.
 
-// Removed once every layer is wired to the command line.
-#![allow(dead_code, unused_imports)]
-
 mod agent;
 mod cli;
 mod client;

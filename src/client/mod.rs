@@ -27,7 +27,7 @@ use tokio::sync::Semaphore;
 
 pub use changes::Changes;
 pub use errors::ClientError;
-pub use logs::{LogRequest, LogStream};
+pub use logs::LogRequest;
 pub use remote::Remote;
 
 use crate::model::{DEFAULT_NAMESPACE, JobKey};

@@ -154,10 +154,6 @@ impl Allocation {
     pub fn failed_before_starting(&self) -> bool {
         self.troubled_task().is_none_or(|(_, task)| task.started_at.is_none())
     }
-
-    pub fn port(&self, label: &str) -> Option<&AllocatedPort> {
-        self.allocated_resources.shared.ports.iter().find(|port| port.label == label)
-    }
 }
 
 /// The node's verdict on an allocation that is part of a rollout.

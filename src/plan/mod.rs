@@ -16,13 +16,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 pub use effects::*;
-pub use record::{Commit, Record, RecordError, Standing, Submission};
+pub use record::{Commit, Record, RecordError, Standing};
 pub use secrets::*;
 pub use step::{Action, Cause, Fit, Hindrance, Step, shell_word};
 
-pub use variables::{
-    KeyChanges, SeenVariable, SeenVariables, VariableChange, VariableRecord, WantedVariable,
-};
+pub use variables::{SeenVariable, SeenVariables, VariableChange, VariableRecord, WantedVariable};
 
 use crate::model::{DeployWindow, Deployment, Job, JobKey, TaskGroup, Time};
 use crate::wire::{GroupSummary, JobStub, JobSummary};

@@ -137,11 +137,6 @@ pub fn is_encrypted(text: &str) -> bool {
     text.contains(MARK) && text.contains("lastmodified")
 }
 
-/// Checks all that can be checked without a key.
-pub fn inspect(name: &str, text: &str) -> Result<(), Error> {
-    Document::parse(name, text).map(drop)
-}
-
 pub fn decrypt(name: &str, text: &str, keys: &Keys) -> Result<Plain, Error> {
     let document = Document::parse(name, text)?;
     let tampered = |sign: String| Error::Tampered { file: name.into(), sign };

@@ -53,12 +53,11 @@ fn a_download_is_checked_and_can_be_run_and_is_not_repeated() {
         "/SUMS",
         format!("00  other\n{} *run.sh\n", hex::encode(sha2::Sha512::digest(script))),
     );
-    let options =
-        format!("headers {{\nX-Key = \"${{NOMAD_JOB_NAME}}\"\n}}\noptions {{\nv = \"1\"\n}}");
+    let options = "headers {\nX-Key = \"${NOMAD_JOB_NAME}\"\n}\noptions {\nv = \"1\"\n}";
     let page = web.serve("/page", r#"{{ env "NOMAD_TASK_NAME" }}"#);
     let checksum = hex::encode(md5::Md5::digest(r#"{{ env "NOMAD_TASK_NAME" }}"#));
     let blocks = [
-        artifact(&format!("{}?checksum=file:{sums}", web.serve("/run.sh", script)), &options),
+        artifact(&format!("{}?checksum=file:{sums}", web.serve("/run.sh", script)), options),
         artifact(
             &format!("{page}?checksum=md5:{checksum}"),
             "mode = \"file\"\ndestination = \"secrets/page.tpl\"",
@@ -184,7 +183,7 @@ fn a_failure_says_why_and_shows_no_credential() {
         "headers {{\nX-Key = \"k\"\n}}\noptions {{\nchecksum = \"sha1:{}\"\n}}",
         "0".repeat(40)
     );
-    sandbox.write_job("altered", IDLE, "", &artifact(&moved, &options));
+    sandbox.write_job("altered", IDLE, "", &artifact(&moved, options));
     sandbox.write_job(
         "stalled",
         IDLE,

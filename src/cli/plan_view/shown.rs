@@ -30,10 +30,8 @@ fn drop_noise(step: &mut Step) {
     }
     // A batch job runs again, and a stopped one starts: neither has anything to replace.
     for field in &mut step.fields {
-        let replaces = |field: &FieldChange| {
-            step.effects.iter().any(|it| it.replaced > 0 && field.replaces_allocs_of(&it.group))
-        };
-        field.forces_replacement = replaces(field);
+        field.forces_replacement =
+            step.effects.iter().any(|it| it.replaced > 0 && field.replaces_allocs_of(&it.group));
     }
 }
 

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use super::attempts::{Attempts, attempt};
 use super::{Notice, Reading, Shared, Watcher};
 use crate::model::{Nanos, Time, short_id};
-use crate::plan::{self, Action, Cause, Hindrance, Plan, Record, Step};
+use crate::plan::{self, Cause, Hindrance, Plan, Record, Step};
 use crate::reconcile::{
     Event, Observer, Permissions, ReconcileError, Report, Verdict, Waiter, execute,
 };

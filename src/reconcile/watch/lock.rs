@@ -151,9 +151,10 @@ impl<'a> Lock<'a> {
         let next_turn =
             vigil.unchanged_since + if post.awaits_answer { ANSWER_LIMIT } else { ASK_EVERY };
         let is_due = next_turn <= Instant::now();
+        let is_silent = is_due && post.awaits_answer;
         let other = post.holder.clone().filter(|holder| holder != identity);
         match &other {
-            Some(other) if !host.has_died(other) && !(is_due && post.awaits_answer) => {
+            Some(other) if !host.has_died(other) && !is_silent => {
                 let Holder { host, pid, .. } = other;
                 self.say(
                     Event::Info,
