@@ -9,6 +9,7 @@ use crate::model::Job;
 
 /// Print a job file as Nomad's JSON, without validating it
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  trueup render web.nomad.hcl --var tag=1.4")]
 pub struct Args {
     /// A job file
     file: String,

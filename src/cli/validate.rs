@@ -6,6 +6,7 @@ use super::{deployment, diagnostics, output};
 
 /// Check job files offline, driver config included
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  trueup validate --embedded jobs")]
 pub struct Args {
     #[command(flatten)]
     source: SourceArgs,

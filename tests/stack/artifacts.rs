@@ -183,7 +183,7 @@ fn a_failure_says_why_and_shows_no_credential() {
         "headers {{\nX-Key = \"k\"\n}}\noptions {{\nchecksum = \"sha1:{}\"\n}}",
         "0".repeat(40)
     );
-    sandbox.write_job("altered", IDLE, "", &artifact(&moved, options));
+    sandbox.write_job("altered", IDLE, "", &artifact(&moved, &options));
     sandbox.write_job(
         "stalled",
         IDLE,
