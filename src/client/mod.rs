@@ -166,14 +166,26 @@ impl Client {
         })
     }
 
-    /// Sends it again only where the answer says that nothing was done.
+    /// Sends it again only where nothing was done, or doing it twice is harmless.
     async fn send(&self, request: RequestBuilder) -> Answer<Response> {
         let mut pauses = PAUSES_WHEN_BUSY_MS.into_iter();
         loop {
             let attempt = copy(&request)?.build().map_err(|error| self.unreachable(&error))?;
             let method = attempt.method().clone();
-            let response =
-                self.0.http.execute(attempt).await.map_err(|error| self.unreachable(&error))?;
+            let response = match self.0.http.execute(attempt).await {
+                Ok(response) => response,
+                Err(error) => {
+                    // Over TLS, Nomad answers one connection too many by closing it.
+                    let may_repeat =
+                        (method == Method::GET || error.is_connect()) && was_dropped(&error);
+                    let pause = pauses
+                        .next()
+                        .filter(|_| may_repeat)
+                        .ok_or_else(|| self.unreachable(&error))?;
+                    tokio::time::sleep(Duration::from_millis(pause)).await;
+                    continue;
+                }
+            };
             let (status, url) = (response.status(), response.url().clone());
             if status.is_success() || status == reqwest::StatusCode::SWITCHING_PROTOCOLS {
                 return Ok(response);
@@ -212,6 +224,17 @@ fn copy(request: &RequestBuilder) -> Answer<RequestBuilder> {
 /// The innermost cause; the outer ones only say that a request failed.
 fn cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
+
+/// The other end took the connection, and closed it without an answer.
+fn was_dropped(error: &(dyn Error + 'static)) -> bool {
+    use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    if let Some(io) = error.downcast_ref::<std::io::Error>() {
+        return matches!(io.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+            || io.get_ref().is_some_and(|inner| was_dropped(inner));
+    }
+    error.downcast_ref().is_some_and(hyper::Error::is_incomplete_message)
+        || error.source().is_some_and(was_dropped)
 }
 
 fn optional<T>(answer: Answer<T>) -> Answer<Option<T>> {

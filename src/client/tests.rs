@@ -63,3 +63,24 @@ async fn credentials_are_sent_and_follow_no_redirect() {
     };
     assert!(client_of(remote, answer).await.jobs().await.unwrap_err().to_string().contains("307"));
 }
+
+#[tokio::test]
+async fn a_read_is_repeated_when_its_connection_is_dropped_and_a_write_is_not() {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        for answers in [false, true, false, true] {
+            let (mut connection, _) = listener.accept().await.unwrap();
+            assert_ne!(connection.read(&mut [0; 4096]).await.unwrap(), 0);
+            if answers {
+                let reply = b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 2\r\n\r\n[]";
+                connection.write_all(reply).await.unwrap();
+            }
+        }
+    });
+    let client = Client::on_network(&Remote { address, ..Remote::default() }, "it").unwrap();
+    assert!(client.jobs().await.unwrap().is_empty());
+    let stopped = client.stop(&JobKey::new("default", "web")).await;
+    assert!(matches!(stopped, Err(ClientError::Unreachable { .. })), "{stopped:?}");
+}

@@ -127,7 +127,8 @@ fn a_service_leaves_before_its_shutdown_delay() {
     sandbox.until_event("web", "Waiting 10m");
     assert!(instances(&sandbox, "api").is_empty() && crate::support::is_alive(pid));
     sandbox.api("DELETE", "/v1/job/web", &Value::Null);
-    assert!(instances(&sandbox, "whole").is_empty() && crate::support::is_alive(pid));
+    until("the group's service has left", || instances(&sandbox, "whole").is_empty().then_some(()));
+    assert!(crate::support::is_alive(pid));
     crate::support::signal(pid, rustix::process::Signal::KILL);
 }
 

@@ -60,6 +60,10 @@ impl Gitea {
         for (name, text) in &files {
             fs::write(root.path().join(name), text).unwrap();
         }
+        // It may be installed in root's home, which the user that it runs as cannot enter.
+        let mut copy = Command::new("sh");
+        copy.args(["-c", r#"install -m 755 "$(command -v gitea)" gitea"#]).current_dir(root.path());
+        Background::start(&mut copy).finish().exits(0);
         if rustix::process::geteuid().is_root() {
             for name in files.iter().map(|(name, _)| *name).chain([""]) {
                 std::os::unix::fs::chown(root.path().join(name), Some(NOBODY), Some(NOBODY))
@@ -88,7 +92,7 @@ impl Gitea {
     }
 
     fn command(&self) -> Command {
-        let mut command = Command::new("gitea");
+        let mut command = Command::new(self.root.path().join("gitea"));
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
         command.current_dir(self.root.path()).env("HOME", self.root.path());
         command.env("GITEA_WORK_DIR", self.root.path());

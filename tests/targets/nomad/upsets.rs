@@ -28,7 +28,7 @@ fn a_wait_rides_out_a_restart_and_its_election() {
     apply.until_it_says("cannot reach");
     nomad.start_again();
     fs::write(gate, "").unwrap();
-    apply.finish().exits(0).says("Done: 1 of 1");
+    apply.finish().exits(0).says("Done: 1 job.");
     assert_eq!(fs::read_to_string(notes).unwrap(), "ran\n");
 }
 
