@@ -1,7 +1,8 @@
-//! The embedded agent beside a durable Nomad agent, on the same job files in the same run.
+//! The embedded agent beside a durable Nomad agent, beside the least that its work could take, and
+//! beside itself with ten times the work. It prints the tables of `docs/performance.md`.
 //!
-//! `cargo bench --bench versus`, as root, with `nomad` on `PATH`. `TRUEUP_BENCH_TRIALS` sets the
-//! number of trials, and words after `--` pick the rows whose names have them.
+//! `cargo bench --bench versus`, as root, with Docker, and `nomad` and a static `busybox` on `PATH`.
+//! `TRUEUP_BENCH_TRIALS` sets the number of trials, and words after `--` pick the rows that have them.
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
 
 #[path = "../../tests/support/jobs.rs"]
@@ -11,51 +12,72 @@ mod real_nomad;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod containers;
+#[path = "../figures/mod.rs"]
+mod figures;
+mod floors;
+mod growth;
 mod side;
 mod work;
 
+use std::cell::LazyCell;
+
+use figures::{Figures, heading, is_wanted, verdict};
 use side::Side;
 
 /// One figure from one side, in the row's unit.
 type Measure = fn(&Side) -> f64;
 
-/// Name, unit, how many times less than Nomad's the target is, and the work.
-const ROWS: [(&str, &str, f64, Measure); 10] = [
-    ("Idle agent (PSS)", "MiB", 2.0, Side::memory_mib),
-    ("Empty data folder to first task (Nomad: to first write)", "ms", 8.0, work::cold_start),
-    ("Apply 1 task", "ms", 20.0, |side| work::apply(side, 1)),
-    ("Plan 200 changed jobs", "ms", 4.0, work::plan),
-    ("Killed task to its restart", "ms", 5.0, work::restart),
-    ("Roll 10, one at a time", "ms", 30.0, work::roll),
-    ("Memory (PSS) for each of 50 tasks", "MiB", 30.0, work::memory_per_task),
-    ("Idle CPU with 50 tasks", "% of a core", 20.0, work::idle_cpu),
-    ("Apply count 100", "ms", 25.0, |side| work::apply(side, 100)),
-    ("500 batch allocations", "ms", 20.0, work::batch),
+/// Name, how many times less than Nomad's the target is, and the work.
+const BESIDE_NOMAD: [(&str, f64, Measure); 11] = [
+    ("Idle agent (PSS, MiB)", 2.0, Side::memory_mib),
+    ("Empty data folder to first task; for Nomad, to first write (ms)", 8.0, work::cold_start),
+    ("Apply 1 task (ms)", 20.0, |side| work::apply(side, 1)),
+    ("Plan 200 changed jobs (ms)", 4.0, work::plan),
+    ("Killed task to its restart (ms)", 5.0, work::restart),
+    ("Roll 10, one at a time (ms)", 30.0, work::roll),
+    ("Memory for each of 50 tasks (PSS, MiB)", 30.0, work::memory_per_task),
+    ("Idle CPU with 50 tasks (% of a core)", 20.0, work::idle_cpu),
+    ("20 containers until healthy (ms)", 1.0, containers::by_job),
+    ("Apply count 100 (ms)", 25.0, |side| work::apply(side, 100)),
+    ("500 batch allocations (ms)", 20.0, work::batch),
 ];
 
-/// The median, and it with its range in words.
-fn summarize(mut figures: Vec<f64>) -> (f64, String) {
-    figures.sort_by(f64::total_cmp);
-    let (median, least, most) =
-        (figures[figures.len() / 2], figures[0], figures[figures.len() - 1]);
-    let digits = if median < 10.0 { 2 } else { 0 };
-    (median, format!("{median:.digits$} ({least:.digits$} to {most:.digits$})"))
+/// Name, how many times the floor it may take, the floor, and the work.
+const BESIDE_FLOOR: [(&str, f64, Measure, Measure); 4] = [
+    ("20 containers, beside the engine alone", 1.3, containers::by_engine, containers::by_job),
+    (
+        "Commit to new process, beside `apply` and half the debounce",
+        2.0,
+        floors::applied,
+        floors::watched,
+    ),
+    ("Count 100, beside fork and exec", 3.0, |_| floors::spawn(100), |it| work::apply(it, 100)),
+    ("500 batch allocations, beside fork and exec", 3.0, |_| floors::spawn(500), work::batch),
+];
+
+fn beside_nomad() {
+    heading(&["Work", "Nomad", "trueup", "Ratio", "At least"]);
+    let sides = LazyCell::new(|| [Side::nomad(), Side::trueup()]);
+    for (name, target, measure) in BESIDE_NOMAD.into_iter().filter(|row| is_wanted(row.0)) {
+        let [theirs, ours] = Figures::in_turns(|| sides.each_ref().map(measure));
+        let ratio = theirs.median() / ours.median();
+        let shown =
+            if ratio.is_finite() { format!("{ratio:.1}") } else { "no time counted".into() };
+        println!("| {name} | {theirs} | {ours} | {shown} | {} |", verdict(target, ratio >= target));
+    }
+}
+
+fn beside_floor() {
+    heading(&["Work (ms)", "Floor", "trueup", "Ratio", "At most"]);
+    for (name, most, floor, work) in BESIDE_FLOOR.into_iter().filter(|row| is_wanted(row.0)) {
+        let side = Side::trueup();
+        figures::compare(name, Figures::in_turns(|| [floor(&side), work(&side)]), most);
+    }
 }
 
 fn main() {
-    let trials = std::env::var("TRUEUP_BENCH_TRIALS").map_or(3, |count| count.parse().unwrap());
-    let words: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let sides = [Side::nomad(), Side::trueup()];
-    println!("| Work | Unit | Nomad | trueup | Ratio | Target |\n|---|---|---|---|---|---|");
-    for (name, unit, target, measure) in ROWS {
-        if !words.is_empty() && !words.iter().any(|word| name.contains(word)) {
-            continue;
-        }
-        let [(theirs, nomad), (ours, trueup)] =
-            sides.each_ref().map(|side| summarize((0..trials).map(|_| measure(side)).collect()));
-        let ratio =
-            if ours > 0.0 { format!("{:.1}", theirs / ours) } else { "no time counted".to_owned() };
-        let verdict = if theirs >= ours * target { "met" } else { "**missed**" };
-        println!("| {name} | {unit} | {nomad} | {trueup} | {ratio} | {target}, {verdict} |");
-    }
+    beside_nomad();
+    beside_floor();
+    growth::print();
 }

@@ -9,9 +9,10 @@ use procfs::process::Process;
 use serde_json::Value;
 
 use crate::jobs::JobFile;
-use crate::real_nomad::{self, Nomad};
+use crate::real_nomad::{self, Kind, Nomad, Options};
 use crate::support::{BINARY, Sandbox};
 
+pub const OFTEN: Duration = Duration::from_micros(500);
 const LIMIT: Duration = Duration::from_secs(600);
 
 pub struct Side {
@@ -37,7 +38,11 @@ pub fn succeed(command: &mut Command) {
 
 impl Side {
     pub fn nomad() -> Self {
-        let nomad = Nomad::durable();
+        let nomad =
+            Nomad::start(Options { kind: Kind::Durable, docker: true, ..Options::default() });
+        until(Duration::from_millis(100), || {
+            nomad.get("/v1/nodes")[0]["Drivers"]["docker"]["Healthy"] == true
+        });
         let program = Process::new(nomad.pid()).unwrap().exe().unwrap();
         Self { sandbox: nomad.sandbox(), nomad: Some(nomad), program }
     }

@@ -1,30 +1,24 @@
 //! The work of each row. Each leaves its side as it found it.
 
 use std::fs;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::figures::millis;
 use crate::jobs::{self, JobFile};
 use crate::real_nomad::Nomad;
-use crate::side::{Side, succeed, until};
+use crate::side::{OFTEN, Side, succeed, until};
 use crate::support::{BINARY, Sandbox, signal};
 
-const OFTEN: Duration = Duration::from_micros(500);
-const SETTLING: Duration = Duration::from_secs(3);
+pub const SETTLING: Duration = Duration::from_secs(3);
 const IDLE_SPAN: Duration = Duration::from_secs(10);
 
-fn millis(work: impl FnOnce()) -> f64 {
-    let started = Instant::now();
-    work();
-    started.elapsed().as_secs_f64() * 1000.0
-}
-
-fn new_name() -> String {
+pub fn new_name() -> String {
     format!("job-{}", fastrand::u32(..))
 }
 
-fn service(name: &str, version: &str, count: u32) -> JobFile {
+pub fn service(name: &str, version: &str, count: u32) -> JobFile {
     jobs::service(name, version)
         .update("health_check = \"task_states\"")
         .group(&format!("count = {count}"))

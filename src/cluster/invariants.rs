@@ -32,6 +32,7 @@ impl State {
     fn without_change_marks(&self) -> Self {
         let mut state = self.clone();
         state.derived.room_index = 0;
+        state.derived.nodes_by_assignment.clear();
         state.derived.loads.retain(|_, load| !load.allocs.is_empty());
         state.derived.loads.values_mut().for_each(|load| load.assignment_index = 0);
         state

@@ -34,6 +34,7 @@ pub(super) struct Derived {
     pub ended_allocs: BTreeSet<(Time, AllocId)>,
     /// The nodes that have ended allocations, by how many.
     pub nodes_by_garbage: BTreeSet<(usize, NodeId)>,
+    pub nodes_by_assignment: BTreeSet<(u64, NodeId)>,
     pub jobs_by_change: BTreeSet<(u64, JobKey)>,
     pub finished_jobs: BTreeSet<(Time, JobKey)>,
     /// Finished children and purged jobs that have no allocation left.
@@ -112,6 +113,15 @@ impl State {
 
     pub fn jobs_changed_after(&self, index: u64) -> impl Iterator<Item = &JobKey> {
         self.derived.jobs_by_change.range((index + 1, JobKey::new("", ""))..).map(|(_, key)| key)
+    }
+
+    pub fn nodes_reassigned_after(&self, index: u64) -> impl Iterator<Item = &NodeId> {
+        self.derived.nodes_by_assignment.range((index + 1, NodeId::default())..).map(|(_, id)| id)
+    }
+
+    /// How many things it holds.
+    pub fn size(&self) -> usize {
+        self.jobs.len() + self.allocs.len() + self.nodes.len() + self.variables.len()
     }
 
     pub fn children<'a>(&'a self, parent: &'a JobKey) -> impl Iterator<Item = &'a JobEntry> {
@@ -249,14 +259,23 @@ impl State {
     }
 
     pub(super) fn forget_load_if_unused(&mut self, node: &NodeId) {
-        if self.node(node).is_none() && self.allocs_on(node).next().is_none() {
-            self.derived.loads.remove(node);
+        if self.node(node).is_none()
+            && self.allocs_on(node).next().is_none()
+            && let Some(load) = self.derived.loads.remove(node)
+        {
+            self.derived.nodes_by_assignment.remove(&(load.assignment_index, node.clone()));
         }
     }
 
     /// Tells the node that its assignment has changed. Its own reports do not.
     pub(super) fn reassign(&mut self, node: &NodeId) {
-        self.derived.loads.entry(node.clone()).or_default().assignment_index = self.index;
+        let Derived { loads, nodes_by_assignment, .. } = &mut self.derived;
+        let load = loads.entry(node.clone()).or_default();
+        let before = std::mem::replace(&mut load.assignment_index, self.index);
+        if before != self.index {
+            nodes_by_assignment.remove(&(before, node.clone()));
+            nodes_by_assignment.insert((self.index, node.clone()));
+        }
     }
 
     fn link_alloc(&mut self, alloc: Arc<Allocation>) {

@@ -12,6 +12,7 @@ mod routes;
 mod state_machine;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod voters;
 
 use std::fmt;
@@ -22,6 +23,7 @@ pub use database::StoreError;
 pub use group::{Group, ReadPoint, Standing};
 pub use offline::{create_empty, create_with_state, read_stored_state};
 pub use replica::{Replica, Seats};
+pub use topics::Topic;
 pub use voters::Follower;
 
 use crate::cluster::{Command, Outcome, State};

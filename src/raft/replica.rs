@@ -9,6 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{oneshot, watch};
 
 use super::Types;
+use super::topics::{Topic, Topics};
 use crate::cluster::{Outcome, State};
 
 pub(super) type Meta = SnapshotMetaOf<Types>;
@@ -20,6 +21,7 @@ pub struct Replica {
     /// never see the past.
     applied: watch::Sender<Meta>,
     awaited: Arc<Mutex<HashMap<u64, oneshot::Sender<Outcome>>>>,
+    topics: Topics,
 }
 
 /// Who is in the Raft group.
@@ -62,6 +64,17 @@ impl Replica {
         }
     }
 
+    /// The same, for a `look` that depends on nothing but the topic.
+    pub async fn wait_on<T>(&self, topic: Topic, mut look: impl FnMut(&State) -> Option<T>) -> T {
+        loop {
+            let changed = self.topics.next(&topic);
+            if let Some(found) = self.read(&mut look) {
+                return found;
+            }
+            changed.await;
+        }
+    }
+
     pub async fn reach(&self, log_index: u64) {
         let is_there = |meta: &Meta| meta.last_log_id.is_some_and(|id| id.index >= log_index);
         let _ = self.applied.subscribe().wait_for(is_there).await;
@@ -93,11 +106,14 @@ impl Replica {
         self.awaited.lock().clear();
         *self.state.write() = state;
         self.applied.send_replace(meta);
+        self.topics.announce_all();
     }
 
     /// The position moves last, so whoever has reached it finds the state and the outcomes there.
     pub(super) fn apply(&self, entry: EntryOf<Types>) {
         let (id, mut membership) = (entry.log_id, None);
+        let machines = |state: &State| (state.nodes_index(), state.access().version());
+        let (index_before, machines_before) = self.read(|state| (state.index(), machines(state)));
         match entry.payload {
             EntryPayload::Normal(batch) => {
                 let outcomes = batch.apply_to(&mut self.state.write(), id.leader_id.term);
@@ -110,10 +126,19 @@ impl Replica {
             }
             EntryPayload::Blank => {}
         }
+        let has_reseated = membership.is_some();
         self.applied.send_modify(|meta| {
             meta.last_log_id = Some(id);
             if let Some(membership) = membership {
                 meta.last_membership = membership;
+            }
+        });
+        self.read(|state| {
+            if has_reseated || machines(state) != machines_before {
+                self.topics.announce(&Topic::Machines);
+            }
+            for node in state.nodes_reassigned_after(index_before) {
+                self.topics.announce(&Topic::Assignment(node.clone()));
             }
         });
     }

@@ -14,9 +14,13 @@ use crate::cluster::State;
 
 pub type Snapshot = SnapshotOf<Types, Vec<u8>>;
 
+/// A snapshot costs as much as the state is large, so a large state gets fewer.
+const THINGS_SAVED_PER_ENTRY: usize = 8;
+
 pub struct StateMachine {
     store: Store,
     replica: Replica,
+    entries_since_snapshot: usize,
 }
 
 fn stored_snapshot(store: &Store) -> io::Result<Option<Snapshot>> {
@@ -54,7 +58,7 @@ impl StateMachine {
                 state_at_snapshot(&store).map_err(|cause| store.unusable(cause))?;
             replica.replace(applied, state);
         }
-        Ok(Self { store, replica })
+        Ok(Self { store, replica, entries_since_snapshot: 0 })
     }
 }
 
@@ -75,6 +79,7 @@ impl RaftStateMachine<Types> for StateMachine {
     {
         while let Some((entry, responder)) = entries.try_next().await? {
             self.replica.apply(entry);
+            self.entries_since_snapshot += 1;
             if let Some(responder) = responder {
                 responder.send(());
             }
@@ -82,7 +87,16 @@ impl RaftStateMachine<Types> for StateMachine {
         Ok(())
     }
 
+    async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<SnapshotBuilder> {
+        let paid_for = self.entries_since_snapshot * THINGS_SAVED_PER_ENTRY;
+        if !force && paid_for < self.replica.read(State::size) {
+            return None;
+        }
+        Some(self.get_snapshot_builder().await)
+    }
+
     async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
+        self.entries_since_snapshot = 0;
         let state = self.replica.read(State::clone);
         SnapshotBuilder { store: self.store.clone(), meta: self.replica.meta(), state }
     }

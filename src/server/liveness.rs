@@ -50,7 +50,9 @@ pub async fn watch_nodes(server: &Server) {
     let afresh = || Instant::now() + liveness.grace;
     let mut since = afresh();
     loop {
-        server.wait_for(|state| state.nodes().any(|it| it.id != server.node).then_some(())).await;
+        server
+            .wait_on_machines(|state| state.nodes().any(|it| it.id != server.node).then_some(()))
+            .await;
         let began = Instant::now();
         tokio::time::sleep(liveness.grace / LOOKS_PER_GRACE).await;
         if server.catch_up().await.is_err() || began.elapsed() > liveness.grace / 2 {

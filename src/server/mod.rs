@@ -29,7 +29,7 @@ use tokio_util::sync::CancellationToken;
 use crate::cluster::{Rejection, Retention, State};
 use crate::mesh::Mesh;
 use crate::model::NodeId;
-use crate::raft::Group;
+use crate::raft::{Group, Topic};
 use leader::Leader;
 use liveness::Liveness;
 
@@ -112,5 +112,10 @@ impl Server {
     /// Waits until `look` finds something. The caller owns the deadline.
     pub async fn wait_for<T>(&self, look: impl FnMut(&State) -> Option<T>) -> T {
         self.group.replica.wait_for(look).await
+    }
+
+    /// The same, for a `look` at nodes, members and seats alone.
+    async fn wait_on_machines<T>(&self, look: impl FnMut(&State) -> Option<T>) -> T {
+        self.group.replica.wait_on(Topic::Machines, look).await
     }
 }

@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use super::{ApiError, Server};
 use crate::cluster::{AccessCommand, Command, Drain, State};
 use crate::model::{AllocId, Allocation, JobKind, Nanos, Node, NodeId, NodeStatus, Time};
+use crate::raft::Topic;
 use crate::wire::{NodeCall, NodeReply, split_address};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
@@ -20,7 +21,7 @@ impl Server {
         let has_left = |state: &State| !self.counts_as_member(state, node);
         tokio::select! {
             biased;
-            () = self.wait_for(|state| has_left(state).then_some(())) => Ok(NodeReply::Removed),
+            () = self.wait_on_machines(|state| has_left(state).then_some(())) => Ok(NodeReply::Removed),
             reply = self.answer_member(node, call) => reply,
         }
     }
@@ -40,8 +41,10 @@ impl Server {
                 self.register_node(node, described, is_starting).await?;
             }
             NodeCall::Assignment { after } => {
-                let changed = self.wait_for(|state| state.assignment_after(node, after)).await;
-                return Ok(NodeReply::Assignment(changed));
+                let topic = Topic::Assignment(node.clone());
+                let changed =
+                    self.group.replica.wait_on(topic, |it| it.assignment_after(node, after));
+                return Ok(NodeReply::Assignment(changed.await));
             }
             NodeCall::LookUp(lookup) => {
                 return Ok(NodeReply::LookUp(self.look_up(node, lookup).await));
@@ -121,19 +124,24 @@ impl Server {
 
 /// For as long as this server leads. The node stays ineligible.
 pub async fn end_finished_drains(server: &Server) {
+    let is_draining = |node: &&Arc<Node>| node.drain && !node.drains_until_restarted();
+    let any_drains = |state: &State| state.nodes().any(|node| is_draining(&node));
     let finished = |state: &State| {
         let may_stay = |node: &Node, alloc: &Allocation| {
             let kind = state.entry(&alloc.job_key()).map(|entry| entry.current.job.kind());
             let is_system = matches!(kind, Some(JobKind::System | JobKind::Sysbatch));
             alloc.has_ended() || (node.drain_ignores_system_jobs && is_system)
         };
-        let mut draining =
-            state.nodes().filter(|node| node.drain && !node.drains_until_restarted());
+        let mut draining = state.nodes().filter(is_draining);
         let empty = draining.find(|node| state.allocs_on(&node.id).all(|it| may_stay(node, it)));
         empty.map(|node| node.id.clone())
     };
     loop {
-        let node = server.wait_for(finished).await;
+        server.wait_on_machines(|state| any_drains(state).then_some(())).await;
+        let node = tokio::select! {
+            node = server.wait_for(finished) => node,
+            () = server.wait_on_machines(|state| (!any_drains(state)).then_some(())) => continue,
+        };
         if server.write(Command::SetNodeDrain { node, drain: None }).await.is_err() {
             tokio::time::sleep(RETRY_PAUSE).await;
         }

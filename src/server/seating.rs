@@ -64,7 +64,7 @@ pub async fn follow_members(server: &Server) {
     };
     loop {
         let mut has_advanced = false;
-        for step in server.wait_for(due).await {
+        for step in server.wait_on_machines(due).await {
             match take(server, &step).await {
                 Ok(done) => has_advanced = done,
                 Err(error) => tracing::debug!("{step:?} failed: {error}"),

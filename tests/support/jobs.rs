@@ -12,6 +12,7 @@ use crate::support::{Sandbox, until};
 pub struct JobFile {
     name: String,
     script: String,
+    image: Option<String>,
     job: String,
     update: String,
     group: String,
@@ -48,6 +49,11 @@ impl JobFile {
         Self { script: script.into(), ..self }
     }
 
+    /// Makes its task a container.
+    pub fn image(self, image: &str) -> Self {
+        Self { image: Some(image.into()), ..self }
+    }
+
     pub fn job(self, lines: &str) -> Self {
         Self { job: format!("{}\n{lines}", self.job), ..self }
     }
@@ -65,7 +71,11 @@ impl JobFile {
     }
 
     pub fn text(&self) -> String {
-        let Self { name, script, job, update, group, task } = self;
+        let Self { name, script, image, job, update, group, task } = self;
+        let (driver, image) = match image {
+            Some(image) => ("docker", format!("image = {image:?}\n")),
+            None => ("raw_exec", String::new()),
+        };
         let at_once =
             if update.contains("min_healthy_time") { "" } else { "min_healthy_time = \"0s\"" };
         let update = if job.contains("batch") {
@@ -80,7 +90,7 @@ impl JobFile {
         };
         format!(
             "job \"{name}\" {{\n{job}\n{update}\ngroup \"g\" {{\n{group}\nrestart {{ attempts = 0 }}\n{reschedule}\n\
-             task \"t\" {{\ndriver = \"raw_exec\"\nconfig {{\ncommand = \"/bin/sh\"\nargs = [\"-c\", {script:?}]\n}}\n{task}\n}}\n}}\n}}\n"
+             task \"t\" {{\ndriver = \"{driver}\"\nconfig {{\n{image}command = \"/bin/sh\"\nargs = [\"-c\", {script:?}]\n}}\n{task}\n}}\n}}\n}}\n"
         )
     }
 }

@@ -71,12 +71,17 @@ impl<'a> Credentials<'a> {
         if allowed == CredentialType::USERNAME {
             return Cred::username("git");
         }
+
         let refusal = |message| git2::Error::new(ErrorCode::Auth, ErrorClass::Callback, message);
         while let Some(candidate) = self.candidates.next() {
             if let Some(credential) = self.offer(candidate, user).map_err(refusal)? {
                 return Ok(credential);
             }
         }
+        Err(refusal(self.why_refused()))
+    }
+
+    pub fn why_refused(&self) -> String {
         let remedy = match (self.is_ssh, self.is_named) {
             (true, true) => {
                 format!("add a key that the server knows to the SSH agent, or set {KEY}")
@@ -89,7 +94,7 @@ impl<'a> Credentials<'a> {
                 git config --global credential.URL.helper HELPER"
                 .to_owned(),
         };
-        Err(refusal(format!("access was refused; {remedy}")))
+        format!("access was refused; {remedy}")
     }
 
     fn offer(&self, candidate: Candidate, user: Option<&str>) -> Result<Option<Cred>, String> {

@@ -150,7 +150,7 @@ fn download(
     // Git's `insteadOf` setting may have sent us elsewhere.
     let url = String::from_utf8_lossy(remote.url_bytes()).into_owned();
     let mut credentials = Credentials::new(&url, &request.named);
-    let host_key = RefCell::new(None);
+    let (why_refused, host_key) = (credentials.why_refused(), RefCell::new(None));
     let mut callbacks = RemoteCallbacks::new();
     callbacks.credentials(|_, user, allowed| credentials.next(user, allowed));
     callbacks.certificate_check(|certificate, _| {
@@ -167,6 +167,8 @@ fn download(
     remote.fetch(refspecs, Some(&mut options), None).map_err(|error| {
         let message = match (error.code(), *host_key.borrow()) {
             (ErrorCode::Certificate, Some(digest)) => known_hosts::refusal(digest),
+            // Gitea answers a wrong token without asking for another.
+            (ErrorCode::Auth, _) if error.message().starts_with("server requires") => why_refused,
             (_, None)
                 if error.class() == ErrorClass::Ssl && error.message().contains("certificate") =>
             {
