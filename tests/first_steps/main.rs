@@ -8,3 +8,4 @@ mod support;
 mod completions;
 mod doctor;
 mod init;
+mod manual;
