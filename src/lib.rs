@@ -27,7 +27,7 @@ mod supervise;
 mod template;
 mod wire;
 
-/// Runs the command that this process's arguments name.
+/// Runs the command that this process's arguments name. Call it before starting any thread.
 pub fn run() -> std::process::ExitCode {
     supervise::run_if_asked().or_else(source::fetch_if_asked).unwrap_or_else(cli::run)
 }

@@ -70,7 +70,7 @@ pub fn batch(side: &Side) -> f64 {
     took
 }
 
-/// Nomad gets jobs that are parsed already, one request after another.
+/// Nomad parses and plans each file over HTTP, one request after another.
 pub fn plan(side: &Side) -> f64 {
     let (sandbox, folder) = (&side.sandbox, new_name());
     let names: Vec<_> = (0..200).map(|number| format!("{folder}-{number}")).collect();
@@ -89,11 +89,11 @@ pub fn plan(side: &Side) -> f64 {
         let parse = |text| {
             side.api("PUT", "/v1/jobs/parse", &json!({"JobHCL": text, "Canonicalize": true}))
         };
-        let requests: Vec<Value> =
-            texts.iter().map(|text| json!({"Job": parse(text), "Diff": true})).collect();
-        let plan =
-            |(name, request)| drop(side.api("PUT", &format!("/v1/job/{name}/plan"), request));
-        millis(|| names.iter().zip(&requests).for_each(plan))
+        let plan = |(name, text)| {
+            let request = json!({"Job": parse(text), "Diff": true});
+            side.api("PUT", &format!("/v1/job/{name}/plan"), &request);
+        };
+        millis(|| names.iter().zip(&texts).for_each(plan))
     } else {
         millis(|| succeed(sandbox.program(BINARY).args(["plan", &folder])))
     };

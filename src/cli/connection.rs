@@ -119,7 +119,7 @@ impl Lookout for Stored {
         Ok(Some(variable.clone()))
     }
 
-    async fn detail(&self, key: &JobKey) -> Answer<Option<Detail>> {
+    async fn detail(&self, key: &JobKey, _: bool) -> Answer<Option<Detail>> {
         Ok(self.job(key).map(|job| Detail { job, deployments: self.deployments(key) }))
     }
 

@@ -16,7 +16,41 @@ pub struct Field {
     pub means_unset: bool,
 }
 
+type Block = Map<String, Value>;
+
 pub fn flatten(job: &Job) -> Fields {
+    fields_of(as_block(job))
+}
+
+/// Less most of what the two have in common, which would take longest to name.
+pub fn flatten_both(old: &Job, new: &Job) -> (Fields, Fields) {
+    let (mut old, mut new) = (as_block(old), as_block(new));
+    drop_equal(&mut old, &mut new);
+    (fields_of(old), fields_of(new))
+}
+
+fn drop_equal(old: &mut Block, new: &mut Block) {
+    old.retain(|key, value| {
+        let is_equal = key != "Name" && new.get(key) == Some(value);
+        if is_equal {
+            new.remove(key);
+        }
+        !is_equal
+    });
+    for key in ["TaskGroups", "Tasks"] {
+        let lists = (old.get_mut(key), new.get_mut(key));
+        let (Some(Value::Array(olds)), Some(Value::Array(news))) = lists else { continue };
+        for pair in olds.iter_mut().zip(news) {
+            if let (Value::Object(old), Value::Object(new)) = pair
+                && old.get("Name") == new.get("Name")
+            {
+                drop_equal(old, new);
+            }
+        }
+    }
+}
+
+fn as_block(job: &Job) -> Block {
     let mut job = job.clone();
     job.clear_server_fields();
     // Groups and tasks carry these once they are merged, and only there do they take effect.
@@ -29,19 +63,22 @@ pub fn flatten(job: &Job) -> Fields {
         (job.update, job.reschedule, job.migrate) = (None, None, None);
         job.task_groups.iter_mut().for_each(|group| group.restart_policy = None);
     }
+    let Ok(Value::Object(mut block)) = serde_json::to_value(&job) else { return Block::new() };
+    block.retain(|key, value| {
+        // Nomad stores its own region where a file names none.
+        !["ID", "Namespace", "Region"].contains(&key.as_str())
+            && (key != "Name" || *value != job.id)
+    });
+    block
+}
+
+fn fields_of(job: Block) -> Fields {
     let mut fields = Fields::new();
-    if let Ok(Value::Object(mut block)) = serde_json::to_value(&job) {
-        block.retain(|key, value| {
-            // Nomad stores its own region where a file names none.
-            !["ID", "Namespace", "Region"].contains(&key.as_str())
-                && (key != "Name" || *value != job.id)
-        });
-        walk_block(&mut fields, &FieldPath::default(), "Job", block);
-    }
+    walk_block(&mut fields, &FieldPath::default(), "Job", job);
     fields
 }
 
-fn walk_block(fields: &mut Fields, at: &FieldPath, block_name: &str, block: Map<String, Value>) {
+fn walk_block(fields: &mut Fields, at: &FieldPath, block_name: &str, block: Block) {
     for (key, value) in block {
         let path = child(at, &names::in_job_file(block_name, &key));
         match value {

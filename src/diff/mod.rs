@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use crate::model::Job;
 pub use defaults::drop_defaults;
-use fields::{Fields, flatten};
+use fields::{Fields, flatten, flatten_both};
 
 /// Where a field is. Ordered so that a job's own fields come first, then group by group.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -47,7 +47,8 @@ pub fn between(old: &Job, new: &Job) -> Vec<FieldChange> {
             .as_ref()
             .is_none_or(|name| old.group(name).is_some() && new.group(name).is_some())
     };
-    let mut changes = compare(flatten(old), flatten(new));
+    let (before, after) = flatten_both(old, new);
+    let mut changes = compare(before, after);
     for change in &mut changes {
         change.forces_replacement = in_both(&change.path) && forces_replacement(&change.path);
     }

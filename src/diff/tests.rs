@@ -92,3 +92,34 @@ fn another_groups_change_replaces_nothing_here() {
     let changes = changes(&new);
     assert!(!changes.is_empty() && changes.iter().all(|line| !line.ends_with('!')), "{changes:?}");
 }
+
+#[test]
+fn leaving_out_what_is_equal_hides_no_change() {
+    fn erode(value: &mut serde_json::Value, rng: &mut fastrand::Rng) {
+        if let Some(block) = value.as_object_mut() {
+            block.retain(|_, _| rng.u8(..) > 4);
+            block.values_mut().for_each(|it| erode(it, rng));
+        } else if let Some(list) = value.as_array_mut() {
+            if rng.u8(..) < 32 {
+                list.reverse();
+            }
+            list.iter_mut().for_each(|it| erode(it, rng));
+        }
+    }
+    let sample = include_str!("../../testdata/jobspec/service.nomad.hcl.expected.json");
+    let sample: serde_json::Value = serde_json::from_str(sample).unwrap();
+    let mut found = 0;
+    for seed in 0..100 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let [old, new]: [Job; 2] = [(); 2].map(|()| {
+            let mut job = sample["Job"].clone();
+            erode(&mut job, &mut rng);
+            serde_json::from_value(job).unwrap()
+        });
+        let (before, after) = flatten_both(&old, &new);
+        let whole = compare(flatten(&old), flatten(&new));
+        assert_eq!(compare(before, after), whole, "seed {seed}");
+        found += whole.len();
+    }
+    assert!(found > 100);
+}

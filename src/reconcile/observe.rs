@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use super::ReconcileError;
 use crate::client::{Answer, Client, ClientError};
 use crate::model::{JobKey, JobKind, Variable, explain_shortfalls};
-use crate::plan::{self, Action, Detail, Fit, Intent, Observed, Plan, Record};
+use crate::plan::{self, Action, Detail, Fit, Intent, Observed, Plan, Record, Standing};
 use crate::wire::{JobPreview, JobStub, PreviewRequest};
 
 /// Where a cluster's state is read from: its API, or a stopped agent's data folder.
@@ -21,7 +21,8 @@ pub trait Lookout: Send + Sync {
     async fn variables_under(&self, prefix: &str) -> Answer<Vec<Variable>>;
     async fn stands_in_for_consul(&self) -> bool;
     async fn items_of(&self, variable: &Variable) -> Answer<Option<Variable>>;
-    async fn detail(&self, job: &JobKey) -> Answer<Option<Detail>>;
+    /// Its deployments may be left out unless they are wanted.
+    async fn detail(&self, job: &JobKey, wants_deployments: bool) -> Answer<Option<Detail>>;
     /// Empty where nothing is known of what runs.
     async fn nodes_without(&self, _system_job: &JobKey) -> Answer<Vec<String>> {
         Ok(Vec::new())
@@ -64,8 +65,10 @@ impl Lookout for Client {
         self.check_sight_of_variables(namespace, Record::PATH_PREFIX).await
     }
 
-    async fn detail(&self, job: &JobKey) -> Answer<Option<Detail>> {
-        let (job, deployments) = tokio::try_join!(self.job(job), self.deployments(job))?;
+    async fn detail(&self, job: &JobKey, wants_deployments: bool) -> Answer<Option<Detail>> {
+        let deployments =
+            async { if wants_deployments { self.deployments(job).await } else { Ok(Vec::new()) } };
+        let (job, deployments) = tokio::try_join!(self.job(job), deployments)?;
         Ok(job.map(|job| Detail { job, deployments }))
     }
 
@@ -107,7 +110,10 @@ impl Observer {
         let variables = super::variables::observe(lookout, intent).await?;
         let mut observed = Observed { jobs, records, variables, details: BTreeMap::new() };
         let open: Vec<JobKey> = plan::needs_detail(intent, &observed).cloned().collect();
-        let details = try_join_all(open.iter().map(|key| lookout.detail(key))).await?;
+        let is_unsettled =
+            |key| observed.records.get(key).is_some_and(|it| it.standing != Standing::Succeeded);
+        let details =
+            try_join_all(open.iter().map(|key| lookout.detail(key, is_unsettled(key)))).await?;
         for (key, detail) in open.into_iter().zip(details) {
             match (detail, observed.jobs.get_mut(&key)) {
                 (Some(detail), Some(stub)) => {

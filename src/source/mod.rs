@@ -6,6 +6,7 @@ mod checkout;
 mod commit;
 mod discover;
 mod files;
+mod libgit2;
 mod load;
 mod open;
 mod order;
@@ -26,6 +27,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use discover::PassedOver;
+pub use libgit2::start_libgit2_without_https;
 pub use remote::fetch_if_asked;
 pub use revision::Revision;
 pub use secret_files::SecretFile;
