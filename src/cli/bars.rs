@@ -40,10 +40,7 @@ impl Bars {
         let columns = usize::from(Term::stderr().size().1);
         let row = self.row(job);
         let counts_bytes = matches!(progress.amount, Some(Amount::Bytes { .. }));
-        if std::mem::replace(&mut row.counts_bytes, counts_bytes) != counts_bytes {
-            // The rate is of this pull alone.
-            row.bar.reset();
-        }
+        let is_new_count = std::mem::replace(&mut row.counts_bytes, counts_bytes) != counts_bytes;
         let (done, total) = match progress.amount {
             Some(Amount::Allocations { done, wanted, .. }) => (done.into(), Some(wanted.into())),
             Some(Amount::Bytes { done, total }) => (done, total),
@@ -70,6 +67,13 @@ impl Bars {
             state.set_len(total.unwrap_or(u64::MAX).max(1));
             state.set_pos(done);
         });
+        if is_new_count {
+            // A pull may be half done when it is first seen, which is no part of its rate.
+            row.bar.disable_steady_tick();
+            row.bar.tick();
+            row.bar.reset_eta();
+            row.bar.enable_steady_tick(TICK);
+        }
     }
 
     pub fn remove(&mut self, job: &JobKey) {
