@@ -1,7 +1,9 @@
 //! Applies the commands that come from clients and nodes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::job_entry::VERSIONS_KEPT;
 use super::{Applied, Command, JobEntry, Outcome, Registration, Rejection, Slot, State, Version};
 use crate::model::{
     AllocId, Allocation, Deployment, DeploymentId, EvalId, Job, JobKey, Time, Variable,
@@ -215,9 +217,19 @@ impl State {
     }
 
     fn collect(&mut self, allocs: &[AllocId], jobs: &[JobKey]) {
+        let mut touched = BTreeSet::new();
         for id in allocs {
-            if self.alloc(id).is_some_and(|alloc| alloc.has_ended()) {
+            if let Some(alloc) = self.alloc(id).filter(|alloc| alloc.has_ended()) {
+                touched.insert(alloc.job_key());
                 self.remove_alloc(id);
+            }
+        }
+        for key in &touched {
+            if let Some(entry) =
+                self.entry(key).filter(|entry| entry.earlier.len() >= VERSIONS_KEPT)
+            {
+                let in_use = self.allocs_of(entry).map(|alloc| alloc.spec_index).collect();
+                self.edit_job(key, |entry| entry.trim_versions(in_use));
             }
         }
         for key in jobs {

@@ -2,15 +2,18 @@
 //!
 //! `TRUEUP_SEEDS=0..10000 cargo test --lib chaos` runs a range, and `TRUEUP_SEEDS=7..8` replays one.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::jobs::{self, CAST};
 use super::{World, key};
 use crate::cluster::{Command, Decision, Drain, Retention, State};
-use crate::model::{AllocId, ClientStatus, DeploymentStatus, Job, JobKind, Nanos, NodeId};
+use crate::model::{AllocId, ClientStatus, DeploymentStatus, Job, JobKey, JobKind, Nanos, NodeId};
 
 const QUICK_SEEDS: Range<u64> = 0..40;
+/// Each has found a fault that the quick ones miss.
+const HARD_SEEDS: [u64; 2] = [325, 1474];
 const FAULTS: usize = 40;
 /// Enough to add a node for each copy of the largest job, and each of its canaries.
 const REPAIRS: usize = 14;
@@ -112,12 +115,13 @@ impl World {
             }
         }
         for round in 0..REPAIRS {
-            self.run_for(Nanos::from_mins(3));
+            let was_blocked = self.watch_for_blocked_jobs();
             let mut is_done = true;
             for (key, job) in self.declared.clone() {
                 let lacks_room =
                     self.state.job(&key).is_some_and(|it| it.blocked_evaluation().is_some());
-                if lacks_room && job.kind().is_system() {
+                let failed_for_room = was_blocked.contains(&key) && self.has_failed(&job);
+                if (lacks_room || failed_for_room) && job.kind().is_system() {
                     // It wants every node, so more of them would not help.
                     self.deregister(key, false);
                 } else if lacks_room {
@@ -136,6 +140,17 @@ impl World {
             }
         }
         panic!("the cluster does not recover");
+    }
+
+    /// For three minutes. A rollout that fails meanwhile is no longer blocked at their end.
+    fn watch_for_blocked_jobs(&mut self) -> BTreeSet<JobKey> {
+        let mut blocked = BTreeSet::new();
+        for _ in 0..6 {
+            self.run_for(Nanos::from_secs(30));
+            let now = self.state.jobs().filter(|(_, entry)| entry.blocked_evaluation().is_some());
+            blocked.extend(now.map(|(key, _)| key.clone()));
+        }
+        blocked
     }
 
     fn has_failed(&self, job: &Job) -> bool {
@@ -206,12 +221,13 @@ fn failure_of(seed: u64, prepare: impl Fn(&mut World)) -> Option<String> {
 
 #[test]
 fn every_history_ends_in_the_declared_state() {
-    let seeds = std::env::var("TRUEUP_SEEDS").map_or(QUICK_SEEDS, |range| {
+    let usual = Vec::from_iter(QUICK_SEEDS.chain(HARD_SEEDS));
+    let seeds = std::env::var("TRUEUP_SEEDS").map_or(usual, |range| {
         let (from, to) = range.split_once("..").expect("TRUEUP_SEEDS is FROM..TO");
-        from.parse().unwrap()..to.parse().unwrap()
+        (from.parse().unwrap()..to.parse().unwrap()).collect()
     });
-    let is_replay = seeds.end == seeds.start + 1;
-    let failures = seeds.filter_map(|seed| {
+    let is_replay = seeds.len() == 1;
+    let failures = seeds.into_iter().filter_map(|seed| {
         let why = failure_of(seed, |world| world.is_traced = is_replay)?;
         Some(format!("TRUEUP_SEEDS={seed}..{} replays: {why:.200}", seed + 1))
     });
