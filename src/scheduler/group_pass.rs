@@ -50,7 +50,9 @@ impl<'a> JobPass<'a, '_> {
             in_flight += match occupants.get(slot) {
                 None => self.fill(group, slot, gate),
                 // Its group has asked that it is not replaced while it might still run.
-                Some(alloc) if alloc.client_status == ClientStatus::Unknown => false,
+                Some(alloc) if alloc.client_status == ClientStatus::Unknown => {
+                    self.is_current(alloc) && self.is_unproven(alloc)
+                }
                 Some(alloc) if self.is_current(alloc) => self.tend(group, slot, alloc, gate),
                 Some(alloc) if self.needs_replacement(group, alloc) => {
                     outdated.push((slot, *alloc));
@@ -213,6 +215,10 @@ impl<'a> JobPass<'a, '_> {
             let request = Request { replaces: Some(alloc), ..self.request(group, slot, gate) };
             self.reschedule(request, &setback);
         }
+        self.is_unproven(alloc)
+    }
+
+    fn is_unproven(&self, alloc: &Allocation) -> bool {
         self.deployment.as_ref().is_some_and(|deployment| !is_healthy_in(deployment, alloc))
     }
 

@@ -13,7 +13,7 @@ use crate::model::{AllocId, ClientStatus, DeploymentStatus, Job, JobKey, JobKind
 
 const QUICK_SEEDS: Range<u64> = 0..40;
 /// Each has found a fault that the quick ones miss.
-const HARD_SEEDS: [u64; 2] = [325, 1474];
+const HARD_SEEDS: [u64; 4] = [325, 1474, 2264, 2944];
 const FAULTS: usize = 40;
 /// Enough to add a node for each copy of the largest job, and each of its canaries.
 const REPAIRS: usize = 14;

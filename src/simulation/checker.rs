@@ -10,7 +10,10 @@ impl World {
     pub fn note_replacements(&mut self, command: &Command) {
         let Command::Decide { jobs, .. } = command else { return };
         for decision in jobs.iter().flat_map(|(_, decisions)| decisions) {
-            if let Decision::UpdateInPlace { alloc, .. } = decision {
+            // The rollout goes on without one that is set aside, so its return is no step of it.
+            if let Decision::UpdateInPlace { alloc, .. }
+            | Decision::Disconnect { alloc, set_aside: true } = decision
+            {
                 self.replacements.remove(alloc);
             }
             let Decision::Place(new) = decision else { continue };
