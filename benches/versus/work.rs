@@ -85,6 +85,8 @@ pub fn plan(side: &Side) -> f64 {
     write("1");
     sandbox.ok(&["apply", &folder]);
     let texts = write("2");
+    // Neither side is timed while it, or the other, still works off 200 registrations or removals.
+    std::thread::sleep(SETTLING);
     let took = if side.nomad.is_some() {
         let parse = |text| {
             side.api("PUT", "/v1/jobs/parse", &json!({"JobHCL": text, "Canonicalize": true}))

@@ -4,6 +4,7 @@ use std::io;
 use std::ops::RangeBounds;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use redb::backends::InMemoryBackend;
 use redb::{
@@ -16,6 +17,8 @@ use serde::de::DeserializeOwned;
 pub const FORMAT: u32 = 1;
 /// The state lives in memory, so the file is read only at start-up and by snapshots.
 const CACHE_BYTES: usize = 2 << 20;
+/// What an entry weighs at least: a small one still takes its time to replay.
+const LEAST_ENTRY_BYTES: usize = 2 << 10;
 
 const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
 const VALUES: TableDefinition<&str, &[u8]> = TableDefinition::new("values");
@@ -57,10 +60,16 @@ pub enum StoreError {
 pub struct Store {
     database: Arc<Database>,
     file: Arc<Path>,
+    /// The weight of the entries that no snapshot covers.
+    unsaved_bytes: Arc<AtomicUsize>,
 }
 
 fn other(error: impl Into<redb::Error>) -> io::Error {
     io::Error::other(error.into())
+}
+
+fn weight(entry: &[u8]) -> usize {
+    entry.len().max(LEAST_ENTRY_BYTES)
 }
 
 impl Store {
@@ -92,7 +101,8 @@ impl Store {
 
     fn checked(file: &Path, database: io::Result<Database>) -> Result<Self, StoreError> {
         let unusable = |cause| StoreError::Unusable { file: file.into(), cause };
-        let store = Self { database: Arc::new(database.map_err(unusable)?), file: file.into() };
+        let database = Arc::new(database.map_err(unusable)?);
+        let store = Self { database, file: file.into(), unsaved_bytes: Arc::default() };
         match store.get(Key::Format).map_err(unusable)? {
             Some(found) if found > FORMAT => {
                 return Err(StoreError::NewerFormat { file: file.into(), found });
@@ -138,12 +148,26 @@ impl Store {
         Ok(last.map(|(_, bytes)| serde_json::from_slice(bytes.value())).transpose()?)
     }
 
+    pub fn unsaved_bytes(&self) -> usize {
+        self.unsaved_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Starts that count again, with the entries from this index on.
+    pub fn count_unsaved_from(&self, first: u64) -> io::Result<()> {
+        let log = self.database.begin_read().map_err(other)?.open_table(LOG).map_err(other)?;
+        let rows = log.range(first..).map_err(other)?;
+        let weights = rows.map(|row| Ok(weight(row.map_err(other)?.1.value())));
+        self.unsaved_bytes.store(weights.sum::<io::Result<_>>()?, Ordering::Relaxed);
+        Ok(())
+    }
+
     /// One transaction, on disk when this returns.
     pub fn write(&self, change: impl FnOnce(&mut Tables) -> io::Result<()>) -> io::Result<()> {
         let transaction = self.database.begin_write().map_err(other)?;
         change(&mut Tables {
             log: transaction.open_table(LOG).map_err(other)?,
             values: transaction.open_table(VALUES).map_err(other)?,
+            unsaved_bytes: &self.unsaved_bytes,
         })?;
         transaction.commit().map_err(other)
     }
@@ -161,6 +185,7 @@ impl Store {
 pub struct Tables<'transaction> {
     log: Table<'transaction, u64, &'static [u8]>,
     values: Table<'transaction, &'static str, &'static [u8]>,
+    unsaved_bytes: &'transaction AtomicUsize,
 }
 
 impl Tables<'_> {
@@ -178,7 +203,9 @@ impl Tables<'_> {
     }
 
     pub fn append(&mut self, index: u64, entry: &impl Serialize) -> io::Result<()> {
-        self.log.insert(index, serde_json::to_vec(entry)?.as_slice()).map(drop).map_err(other)
+        let bytes = serde_json::to_vec(entry)?;
+        self.unsaved_bytes.fetch_add(weight(&bytes), Ordering::Relaxed);
+        self.log.insert(index, bytes.as_slice()).map(drop).map_err(other)
     }
 
     pub fn remove_entries(&mut self, range: impl RangeBounds<u64>) -> io::Result<()> {

@@ -23,9 +23,9 @@ use crate::mesh::MeshSlot;
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 const REOPEN_PAUSE: Duration = Duration::from_secs(1);
-/// Bounds both the log on disk and the replay at start-up.
-pub(super) const ENTRIES_BETWEEN_SNAPSHOTS: u64 = 512;
-const ENTRIES_KEPT_BEHIND_SNAPSHOT: u64 = 64;
+/// The state machine takes up an offer once enough bytes were logged.
+const ENTRIES_BETWEEN_SNAPSHOT_OFFERS: u64 = 16;
+const ENTRIES_KEPT_BEHIND_SNAPSHOT: u64 = 32;
 const ENTRIES_PER_CALL: u64 = 32;
 const HEARTBEAT_MS: u64 = 200;
 /// A follower waits for the longer one and then for a time between the two: 1.15 to 1.4 s of
@@ -71,7 +71,7 @@ fn config() -> Result<Arc<Config>, RaftError> {
         enable_leader_restore: Some(false),
         // A leader that can send but not hear falls silent, so that the others elect.
         quorum_loss_probe_interval: Some(3 * ELECTION_MS.1),
-        snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_BETWEEN_SNAPSHOTS),
+        snapshot_policy: SnapshotPolicy::LogsSinceLast(ENTRIES_BETWEEN_SNAPSHOT_OFFERS),
         max_in_snapshot_log_to_keep: ENTRIES_KEPT_BEHIND_SNAPSHOT,
         max_payload_entries: ENTRIES_PER_CALL,
         backoff: "50ms 100ms ...400ms".to_owned(),

@@ -14,13 +14,14 @@ use crate::cluster::State;
 
 pub type Snapshot = SnapshotOf<Types, Vec<u8>>;
 
+/// Bounds both the log on disk and the replay at start-up.
+const BYTES_BETWEEN_SNAPSHOTS: usize = 1 << 20;
 /// A snapshot costs as much as the state is large, so a large state gets fewer.
-const THINGS_SAVED_PER_ENTRY: usize = 8;
+const BYTES_LOGGED_PER_THING_SAVED: usize = 1 << 10;
 
 pub struct StateMachine {
     store: Store,
     replica: Replica,
-    entries_since_snapshot: usize,
 }
 
 fn stored_snapshot(store: &Store) -> io::Result<Option<Snapshot>> {
@@ -47,8 +48,14 @@ pub fn put_snapshot(tables: &mut Tables, meta: &Meta, state: &[u8]) -> io::Resul
     tables.put_bytes(Key::SnapshotState, state)
 }
 
-async fn save(store: &Store, meta: Meta, state: Vec<u8>) -> io::Result<()> {
-    store.commit(move |tables| put_snapshot(tables, &meta, &state)).await
+fn count_unsaved_after(store: &Store, snapshot: &Meta) -> io::Result<()> {
+    store.count_unsaved_from(snapshot.last_log_id.map_or(0, |id| id.index + 1))
+}
+
+async fn save(store: &Store, meta: &Meta, state: Vec<u8>) -> io::Result<()> {
+    let stored = meta.clone();
+    store.commit(move |tables| put_snapshot(tables, &stored, &state)).await?;
+    count_unsaved_after(store, meta)
 }
 
 impl StateMachine {
@@ -58,7 +65,10 @@ impl StateMachine {
                 state_at_snapshot(&store).map_err(|cause| store.unusable(cause))?;
             replica.replace(applied, state);
         }
-        Ok(Self { store, replica, entries_since_snapshot: 0 })
+        let count =
+            || count_unsaved_after(&store, &store.get(Key::SnapshotMeta)?.unwrap_or_default());
+        count().map_err(|cause| store.unusable(cause))?;
+        Ok(Self { store, replica })
     }
 }
 
@@ -79,7 +89,7 @@ impl RaftStateMachine<Types> for StateMachine {
     {
         while let Some((entry, responder)) = entries.try_next().await? {
             self.replica.apply(entry);
-            self.entries_since_snapshot += 1;
+
             if let Some(responder) = responder {
                 responder.send(());
             }
@@ -88,22 +98,21 @@ impl RaftStateMachine<Types> for StateMachine {
     }
 
     async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<SnapshotBuilder> {
-        let paid_for = self.entries_since_snapshot * THINGS_SAVED_PER_ENTRY;
-        if !force && paid_for < self.replica.read(State::size) {
+        let cost = self.replica.read(State::size) * BYTES_LOGGED_PER_THING_SAVED;
+        if !force && self.store.unsaved_bytes() < cost.max(BYTES_BETWEEN_SNAPSHOTS) {
             return None;
         }
         Some(self.get_snapshot_builder().await)
     }
 
     async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
-        self.entries_since_snapshot = 0;
         let state = self.replica.read(State::clone);
         SnapshotBuilder { store: self.store.clone(), meta: self.replica.meta(), state }
     }
 
     async fn install_snapshot(&mut self, meta: &Meta, snapshot: Vec<u8>) -> io::Result<()> {
         let state = State::from_snapshot(&snapshot)?;
-        save(&self.store, meta.clone(), snapshot).await?;
+        save(&self.store, meta, snapshot).await?;
         self.replica.replace(meta.clone(), state);
         tracing::info!("caught up from the leader's snapshot");
         Ok(())
@@ -126,7 +135,7 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let state = std::mem::take(&mut self.state);
         let snapshot = tokio::task::spawn_blocking(move || state.to_snapshot()).await??;
-        save(&self.store, self.meta.clone(), snapshot.clone()).await?;
+        save(&self.store, &self.meta, snapshot.clone()).await?;
         Ok(Snapshot { meta: self.meta.clone(), snapshot })
     }
 }

@@ -6,7 +6,7 @@ use openraft::type_config::alias::EntryOf;
 use tempfile::TempDir;
 
 use super::database::{FORMAT, Key, Store};
-use super::group::ENTRIES_BETWEEN_SNAPSHOTS;
+
 use super::log_store::LogStore;
 use super::state_machine::StateMachine;
 use super::*;
@@ -48,7 +48,7 @@ fn variables(state: &State) -> u64 {
 async fn every_write_survives_a_restart_and_the_log_stays_bounded() {
     let folder = TempDir::new().unwrap();
     let file = folder.path().join("state.redb");
-    let writes = ENTRIES_BETWEEN_SNAPSHOTS + 100;
+    let writes = 600;
     let group = open(&file).await.unwrap();
     let term = group.read_point().await.unwrap().term;
     for number in 0..writes {
@@ -62,11 +62,32 @@ async fn every_write_survives_a_restart_and_the_log_stays_bounded() {
     // Read while the file is still open for writing, as it is after a kill.
     assert_eq!(variables(&read_stored_state(&file).unwrap()), writes);
     let kept = Store::open_copy(&file).unwrap().entries::<EntryOf<Types>>(..).unwrap().len() as u64;
-    assert!(kept < ENTRIES_BETWEEN_SNAPSHOTS, "{kept} entries");
+    assert!(kept < 200, "{kept} entries");
 
     let copy = folder.path().join("copy.redb");
     std::fs::copy(&file, &copy).unwrap();
     assert_eq!(open(&copy).await.unwrap().replica.read(variables), writes);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_few_large_entries_bring_a_snapshot_also_across_restarts() {
+    let folder = TempDir::new().unwrap();
+    let file = |run: u32| folder.path().join(format!("{run}.redb"));
+    let large =
+        |term| Batch { commands: vec![put(0, term).commands[0].clone(); 200], ..put(0, term) };
+    let size = serde_json::to_vec(&large(0)).unwrap().len();
+    // No run logs a mebibyte by itself, and the two together do.
+    let writes = (900 << 10) / size;
+    for run in 0..2 {
+        let group = open(&file(run)).await.unwrap();
+        let term = group.read_point().await.unwrap().term;
+        for _ in 0..writes {
+            group.propose(large(term)).await.unwrap();
+        }
+        let wait = group.raft().unwrap().wait(Some(std::time::Duration::from_secs(60)));
+        wait.metrics(|it| it.snapshot.is_some() == (run == 1), "snapshot").await.unwrap();
+        std::fs::copy(file(run), file(run + 1)).unwrap();
+    }
 }
 
 #[tokio::test]
