@@ -233,7 +233,9 @@ fn was_dropped(error: &(dyn Error + 'static)) -> bool {
         return matches!(io.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
             || io.get_ref().is_some_and(|inner| was_dropped(inner));
     }
-    error.downcast_ref().is_some_and(hyper::Error::is_incomplete_message)
+    // A server that closes in the middle of its handshake may do so under keys that we lack.
+    matches!(error.downcast_ref(), Some(rustls::Error::DecryptError))
+        || error.downcast_ref().is_some_and(hyper::Error::is_incomplete_message)
         || error.source().is_some_and(was_dropped)
 }
 

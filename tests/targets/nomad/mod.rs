@@ -8,14 +8,17 @@ mod upsets;
 
 use std::sync::Mutex;
 
-use crate::real_nomad::Nomad;
+use crate::real_nomad::{Nomad, Options};
 use crate::stage::Stage;
 use crate::{SCENARIOS, Scenario};
 
 const SCENARIOS_AT_ONCE: usize = 6;
 
 /// `TRUEUP_SCENARIO` picks those with that in their name.
-fn play_all(nomad: &Nomad) {
+fn play_all(secured: bool) {
+    // Each scenario is a user with the usual 100, though they all have one address.
+    let settings = format!("limits {{ http_max_conns_per_client = {} }}", SCENARIOS_AT_ONCE * 100);
+    let nomad = &Nomad::start(Options { secured, settings, ..Options::default() });
     let wanted = std::env::var("TRUEUP_SCENARIO").unwrap_or_default();
     let failed = Mutex::new(Vec::new());
     let play = |&(name, scenario): &Scenario| {
@@ -43,13 +46,13 @@ fn play_all(nomad: &Nomad) {
 #[test]
 #[ignore = "needs nomad"]
 fn every_scenario() {
-    play_all(&Nomad::dev());
+    play_all(false);
 }
 
 #[test]
 #[ignore = "needs nomad"]
 fn every_scenario_with_tls_and_acls() {
-    play_all(&Nomad::secured());
+    play_all(true);
 }
 
 #[test]

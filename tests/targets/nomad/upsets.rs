@@ -60,3 +60,22 @@ fn waiting_for_many_jobs_stays_under_the_connection_limit() {
     let _crowd: Vec<_> = (0..110).map(|_| std::net::TcpStream::connect(address).unwrap()).collect();
     crate::support::until("Nomad logs a refusal", || refusals().then_some(()));
 }
+
+#[test]
+#[ignore = "needs nomad"]
+fn a_read_over_tls_outlasts_a_crowd_at_the_connection_limit() {
+    let nomad = Nomad::secured();
+    let sandbox = nomad.sandbox();
+    let refusals = || {
+        let log = fs::read_to_string(nomad.folder().join("nomad.log")).unwrap();
+        log.matches("Too many concurrent connections").count()
+    };
+    let address = nomad.address.trim_start_matches("https://");
+    let crowd: Vec<_> = (0..100).map(|_| std::net::TcpStream::connect(address).unwrap()).collect();
+
+    let status = sandbox.spawn(&["status"]);
+    crate::support::until("Nomad refuses it", || (refusals() > 0).then_some(()));
+    drop(crowd);
+
+    status.finish().exits(0);
+}
