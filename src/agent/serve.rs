@@ -51,7 +51,18 @@ pub(super) struct Agent {
     removed: CancellationToken,
 }
 
+/// Left to itself, glibc raises this threshold, and each thread that has once built a snapshot then
+/// keeps the memory for good.
+fn return_large_buffers_to_the_kernel() {
+    // SAFETY: it takes two numbers, and the allocator's own lock.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+    }
+}
+
 pub async fn run(data_dir: &DataDir, options: Options) -> Result<(), AgentError> {
+    return_large_buffers_to_the_kernel();
     let settings = data_dir.settings(options.settings_file.as_deref())?;
     data_dir.prepare()?;
     let _lock = data_dir.lock()?;

@@ -1,35 +1,64 @@
 //! Typed identifiers.
 
 use std::fmt;
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 pub const DEFAULT_NAMESPACE: &str = "default";
+
+/// Text that sorts as text does. Its first bytes are at hand, so a search through a large map
+/// follows no pointer until it has arrived.
+#[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
+#[serde(from = "String")]
+struct Key {
+    head: u64,
+    text: Arc<str>,
+}
+
+impl From<String> for Key {
+    fn from(text: String) -> Self {
+        let head = std::array::from_fn(|nth| text.as_bytes().get(nth).copied().unwrap_or(0));
+        Self { head: u64::from_be_bytes(head), text: text.into() }
+    }
+}
+
+impl Serialize for Key {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.text)
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.text.fmt(f)
+    }
+}
 
 macro_rules! uuid_id {
     ($($name:ident),*) => {$(
         /// A UUID as text. Nomad's JSON spells "none" as the empty string, which is the default.
         #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(transparent)]
-        pub struct $name(String);
+        pub struct $name(Key);
 
         impl std::ops::Deref for $name {
             type Target = str;
 
             fn deref(&self) -> &str {
-                &self.0
+                &self.0.text
             }
         }
 
         impl From<String> for $name {
             fn from(text: String) -> Self {
-                Self(text)
+                Self(text.into())
             }
         }
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.pad(&self.0)
+                f.pad(self)
             }
         }
     )*};
@@ -62,5 +91,20 @@ impl fmt::Display for JobKey {
         } else {
             f.pad(&format!("{}/{}", self.namespace, self.id))
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ids_sort_as_their_text_does() {
+        let texts = ["", "a", "a\0", "ab", "abcdefgh", "abcdefgh-1", "abcdefgh-2", "b", "é"];
+        let id = |text: &str| NodeId::from(text.to_owned());
+        for (one, other) in texts.iter().flat_map(|one| texts.map(|other| (*one, other))) {
+            assert_eq!(id(one).cmp(&id(other)), one.cmp(other), "{one:?} and {other:?}");
+        }
+        assert_eq!(id(""), NodeId::default());
     }
 }

@@ -3,7 +3,7 @@
 use super::eligibility::{holds, resolve};
 use super::fit::Ask;
 use super::job_pass::JobPass;
-use super::placement::{NODE_ID, Request};
+use super::placement::Request;
 use crate::model::{Affinity, Node, Spread};
 
 impl JobPass<'_, '_> {
@@ -16,8 +16,9 @@ impl JobPass<'_, '_> {
         {
             return f64::INFINITY;
         }
-        let leaving = request.replaces.map(|old| &**old);
-        let copies = self.count_peers(NODE_ID, &node.id, Some(&group.name), leaving);
+        let leaves_here = request.replaces.is_some_and(|old| old.node_id == node.id);
+        let copies = self.peers.get(&node.id).and_then(|groups| groups.get(&*group.name));
+        let copies = copies.map_or(0, |count| count.saturating_sub(leaves_here.into()));
         let failed_here = was_here && matches!(request.follows, Some((_, Some(_))));
         let task_affinities = group.tasks.iter().flat_map(|task| &task.affinities);
         let affinities: Vec<_> =
