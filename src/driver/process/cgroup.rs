@@ -41,9 +41,11 @@ pub fn obstacle() -> Option<String> {
 }
 
 impl Cgroup {
+    /// A task's runs share the name. An agent may die after it has stored the next run and before it
+    /// has released the last, and the next one's release then makes up for that.
     pub fn of(run: &Run) -> Self {
         let task = hex::encode(&Sha256::digest(&run.task)[..4]);
-        Self::at(ROOT.into(), format!("{}.{task}.{}", run.alloc, run.number))
+        Self::at(ROOT.into(), format!("{}.{task}", run.alloc))
     }
 
     fn at(root: PathBuf, name: String) -> Self {
@@ -80,6 +82,8 @@ impl Cgroup {
             (false, false) => &V1_CONTROLLERS,
         };
         let folders: Vec<_> = controllers.iter().map(|name| self.folder(name)).collect();
+        // One that was left behind would bring its counters along.
+        folders.iter().for_each(|folder| drop(fs::remove_dir(folder)));
         folders.iter().try_for_each(fs::create_dir_all)?;
 
         // The files for swap exist only where the kernel accounts for it.
@@ -160,6 +164,29 @@ impl Cgroup {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn releasing_a_run_removes_what_an_earlier_one_left() {
+        let root = tempfile::tempdir().unwrap();
+        let cgroup = |number| {
+            let run = Run {
+                alloc: "alloc".to_owned().into(),
+                task: "task".into(),
+                number,
+                records: PathBuf::new(),
+                alloc_folder: PathBuf::new(),
+                log_limits: None,
+                endpoint: Default::default(),
+            };
+            Cgroup::at(root.path().into(), Cgroup::of(&run).name)
+        };
+        let left = cgroup(1).folder("memory");
+        fs::create_dir_all(&left).unwrap();
+
+        futures_util::FutureExt::now_or_never(cgroup(3).remove()).unwrap();
+
+        assert!(!left.exists());
+    }
 
     /// The black-box tests exercise whichever version the kernel has mounted. This one holds
     /// version 2 to the kernel's documented file names everywhere else.
