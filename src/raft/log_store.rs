@@ -6,7 +6,7 @@ use std::ops::RangeBounds;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
-use openraft::{LogState, RaftLogReader};
+use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 
 use super::Types;
 use super::database::{Key, Store};
@@ -59,7 +59,7 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
-        let first_removed = last.map_or(0, |id| id.index + 1);
+        let first_removed = last.next_index();
         self.0.commit(move |tables| tables.remove_entries(first_removed..)).await
     }
 

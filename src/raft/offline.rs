@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use openraft::type_config::alias::{EntryOf, LeaderIdOf, LogIdOf, StoredMembershipOf, VoteOf};
-use openraft::{EntryPayload, Membership};
+use openraft::{EntryPayload, LogIdOptionExt, Membership};
 
 use super::Types;
 use super::database::{Key, Store, StoreError};
@@ -19,7 +19,7 @@ pub fn read_stored_state(file: &Path) -> Result<State, StoreError> {
     let store = Store::open_copy(file)?;
     let replayed = || {
         let (meta, mut state) = state_at_snapshot(&store)?;
-        let first = meta.last_log_id.map_or(0, |id| id.index + 1);
+        let first = meta.last_log_id.next_index();
         for entry in store.entries::<EntryOf<Types>>(first..)? {
             if let EntryPayload::Normal(batch) = entry.payload {
                 batch.apply_to(&mut state, entry.log_id.leader_id.term);

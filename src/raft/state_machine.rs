@@ -3,9 +3,9 @@
 use std::io;
 
 use futures_util::{Stream, TryStreamExt};
-use openraft::RaftSnapshotBuilder;
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotOf, StoredMembershipOf};
+use openraft::{LogIdOptionExt, RaftSnapshotBuilder};
 
 use super::database::{Key, Store, StoreError, Tables};
 use super::replica::Meta;
@@ -49,7 +49,7 @@ pub fn put_snapshot(tables: &mut Tables, meta: &Meta, state: &[u8]) -> io::Resul
 }
 
 fn count_unsaved_after(store: &Store, snapshot: &Meta) -> io::Result<()> {
-    store.count_unsaved_from(snapshot.last_log_id.map_or(0, |id| id.index + 1))
+    store.count_unsaved_from(snapshot.last_log_id.next_index())
 }
 
 async fn save(store: &Store, meta: &Meta, state: Vec<u8>) -> io::Result<()> {
@@ -89,7 +89,6 @@ impl RaftStateMachine<Types> for StateMachine {
     {
         while let Some((entry, responder)) = entries.try_next().await? {
             self.replica.apply(entry);
-
             if let Some(responder) = responder {
                 responder.send(());
             }

@@ -6,7 +6,6 @@ use openraft::type_config::alias::EntryOf;
 use tempfile::TempDir;
 
 use super::database::{FORMAT, Key, Store};
-
 use super::log_store::LogStore;
 use super::state_machine::StateMachine;
 use super::*;

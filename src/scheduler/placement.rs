@@ -14,7 +14,7 @@ use crate::model::{
 
 /// Of a large cluster, only this many nodes are compared, unless the job states preferences.
 const NODES_COMPARED: usize = 16;
-pub const NODE_ID: &str = "${node.unique.id}";
+const NODE_ID: &str = "${node.unique.id}";
 
 pub struct Request<'a, 'slot> {
     pub version: &'a Version,
@@ -164,16 +164,20 @@ impl<'a> JobPass<'a, '_> {
                 .node(id)
                 .is_some_and(|node| eligibility::resolve(property, node) == Some(value))
         };
-        let nodes: Vec<_> = match property {
-            NODE_ID => self.peers.get(&NodeId::from(value.to_owned())).into_iter().collect(),
+        let total = match property {
+            NODE_ID => self.count_on(&value.to_owned().into(), group),
             _ => {
-                self.peers.iter().filter(|(id, _)| matches(id)).map(|(_, groups)| groups).collect()
+                self.peers.keys().filter(|id| matches(id)).map(|id| self.count_on(id, group)).sum()
             }
         };
-        let groups = nodes.into_iter().flatten();
-        let counts = groups.filter(|(name, _)| group.is_none_or(|group| group == **name));
-        let total: u32 = counts.map(|(_, count)| count).sum();
         total.saturating_sub(leaving.is_some_and(|alloc| matches(&alloc.node_id)).into())
+    }
+
+    /// The same, on one node.
+    pub fn count_on(&self, node: &NodeId, group: Option<&str>) -> u32 {
+        let groups = self.peers.get(node).into_iter().flatten();
+        let counts = groups.filter(|(name, _)| group.is_none_or(|group| group == **name));
+        counts.map(|(_, count)| count).sum()
     }
 
     fn commit(&mut self, request: Request<'a, '_>, node: &Node, claim: Claim) {

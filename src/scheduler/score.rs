@@ -17,8 +17,7 @@ impl JobPass<'_, '_> {
             return f64::INFINITY;
         }
         let leaves_here = request.replaces.is_some_and(|old| old.node_id == node.id);
-        let copies = self.peers.get(&node.id).and_then(|groups| groups.get(&*group.name));
-        let copies = copies.map_or(0, |count| count.saturating_sub(leaves_here.into()));
+        let copies = self.count_on(&node.id, Some(&group.name)).saturating_sub(leaves_here.into());
         let failed_here = was_here && matches!(request.follows, Some((_, Some(_))));
         let task_affinities = group.tasks.iter().flat_map(|task| &task.affinities);
         let affinities: Vec<_> =

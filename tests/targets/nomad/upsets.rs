@@ -32,6 +32,11 @@ fn a_wait_rides_out_a_restart_and_its_election() {
     assert_eq!(fs::read_to_string(notes).unwrap(), "ran\n");
 }
 
+fn has_refused_a_connection(nomad: &Nomad) -> bool {
+    let log = fs::read_to_string(nomad.folder().join("nomad.log")).unwrap();
+    log.to_lowercase().contains("too many concurrent connections")
+}
+
 #[test]
 #[ignore = "needs nomad"]
 fn waiting_for_many_jobs_stays_under_the_connection_limit() {
@@ -48,17 +53,15 @@ fn waiting_for_many_jobs_stays_under_the_connection_limit() {
         "{}",
         applied.stdout
     );
-    let refusals = || {
-        let log = fs::read_to_string(nomad.folder().join("nomad.log")).unwrap();
-        log.to_lowercase().contains("too many concurrent connections")
-    };
-    assert!(!refusals());
+    assert!(!has_refused_a_connection(&nomad));
     assert_ne!(nomad.get("/v1/jobs"), json!([]));
 
     // The log does tell, once the limit is met.
     let address = nomad.address.trim_start_matches("http://");
     let _crowd: Vec<_> = (0..110).map(|_| std::net::TcpStream::connect(address).unwrap()).collect();
-    crate::support::until("Nomad logs a refusal", || refusals().then_some(()));
+    crate::support::until("Nomad logs a refusal", || {
+        has_refused_a_connection(&nomad).then_some(())
+    });
 }
 
 #[test]
@@ -66,15 +69,11 @@ fn waiting_for_many_jobs_stays_under_the_connection_limit() {
 fn a_read_over_tls_outlasts_a_crowd_at_the_connection_limit() {
     let nomad = Nomad::secured();
     let sandbox = nomad.sandbox();
-    let refusals = || {
-        let log = fs::read_to_string(nomad.folder().join("nomad.log")).unwrap();
-        log.matches("Too many concurrent connections").count()
-    };
     let address = nomad.address.trim_start_matches("https://");
     let crowd: Vec<_> = (0..100).map(|_| std::net::TcpStream::connect(address).unwrap()).collect();
 
     let status = sandbox.spawn(&["status"]);
-    crate::support::until("Nomad refuses it", || (refusals() > 0).then_some(()));
+    crate::support::until("Nomad refuses it", || has_refused_a_connection(&nomad).then_some(()));
     drop(crowd);
 
     status.finish().exits(0);
