@@ -104,10 +104,11 @@ mod root {
         }
     }
 
-    fn until_a_write_is_accepted(cluster: &Cluster, by: usize, value: &str) {
-        let body = json!({"Items": {"value": value}}).to_string();
+    fn until_a_write_is_accepted(cluster: &Cluster, by: usize, key: &str, value: &str) {
+        let (path, body) =
+            (format!("/v1/var/{key}"), json!({"Items": {"value": value}}).to_string());
         until("a majority takes writes", || {
-            cluster[by].try_api("PUT", "/v1/var/probe", &body).filter(|it| it.0 == 200)
+            cluster[by].try_api("PUT", &path, &body).filter(|it| it.0 == 200)
         });
     }
 
@@ -117,7 +118,7 @@ mod root {
         let longest = if rng.u8(..3) == 0 { 2500 * GRACE_SECONDS } else { 1000 };
         let lasts = Duration::from_millis(rng.u64(..longest));
         let bear = |cluster: &Cluster, victim: usize| {
-            until_a_write_is_accepted(cluster, (victim + 1) % SERVERS, "during the fault");
+            until_a_write_is_accepted(cluster, (victim + 1) % SERVERS, "probe", "during the fault");
             std::thread::sleep(lasts);
         };
         match fault {
@@ -170,16 +171,26 @@ mod root {
                 let failures = |cluster: &Cluster| {
                     cluster[victim].agent().output().matches("the store is reopened").count()
                 };
-                let before = failures(cluster);
+                let (before, other) = (failures(cluster), (victim + 1) % SERVERS);
+                // The store uses its free pages again, so only a state that grows needs the disk.
+                let mut ballast = Vec::new();
                 until("the store meets the full disk", || {
                     let mut file =
                         fs::File::options().create(true).append(true).open(&filler).unwrap();
                     std::io::copy(&mut std::io::repeat(0), &mut file).unwrap_err();
-                    until_a_write_is_accepted(cluster, (victim + 1) % SERVERS, &"x".repeat(60_000));
+                    let key = ballast.push_mut(format!("ballast/{}", ballast.len()));
+                    until_a_write_is_accepted(cluster, other, key, &"x".repeat(60_000));
                     (failures(cluster) > before).then_some(())
                 });
                 bear(cluster, victim);
                 fs::remove_file(filler).unwrap();
+                for key in ballast {
+                    until("the ballast is gone", || {
+                        cluster[other]
+                            .try_api("DELETE", &format!("/v1/var/{key}"), "")
+                            .filter(|it| it.0 < 300)
+                    });
+                }
             }
         }
     }
@@ -247,7 +258,8 @@ mod root {
             cluster.until_whole(0, SERVERS, WORKERS);
         });
         let asked = rng.usize(..SERVERS);
-        (0..SERVERS).for_each(|nth| until_a_write_is_accepted(cluster, nth, "after the fault"));
+        (0..SERVERS)
+            .for_each(|nth| until_a_write_is_accepted(cluster, nth, "probe", "after the fault"));
         apply(&sockets[asked]).finish().exits(0);
         cluster.until_exactly(asked, "web", COPIES);
         let version = cluster[asked].get("/v1/job/web")["Version"].clone();
