@@ -59,8 +59,7 @@ impl Comparison<'_> {
 
     fn of_owned(&self, key: &JobKey, wanted: &Wanted, record: &Record) -> Option<Step> {
         let stub = self.observed.jobs.get(key);
-        if let Some(job_index) = self.unrecorded_failure(wanted, record) {
-            let submitted = Record { job_index, standing: Standing::Rolling, ..record.clone() };
+        if let Some(submitted) = self.unrecorded_submission(wanted, record) {
             return self.keep(wanted, &submitted, Action::Await);
         }
         if record.spec_hash != wanted.spec_hash
@@ -102,9 +101,10 @@ impl Comparison<'_> {
         }
     }
 
-    /// A run died just after it had submitted the spec, and the cluster has since failed it. If it
-    /// was also reverted, submitting it again would be a second attempt.
-    fn unrecorded_failure(&self, wanted: &Wanted, record: &Record) -> Option<u64> {
+    /// The record that a run would have written, had it not died just after submitting the spec.
+    /// That rollout is waited for. Submitting the spec again would race with its automatic revert,
+    /// or be a second attempt after it.
+    fn unrecorded_submission(&self, wanted: &Wanted, record: &Record) -> Option<Record> {
         let was_cut_short =
             record.standing == Standing::Submitting && record.spec_hash == wanted.spec_hash;
         let detail = self
@@ -114,8 +114,18 @@ impl Comparison<'_> {
             .filter(|_| was_cut_short && record.base_index > 0)?;
         let later =
             detail.deployments.iter().filter(|it| it.job_spec_modify_index > record.base_index);
-        let first = later.min_by_key(|it| it.job_spec_modify_index)?;
-        (first.status == DeploymentStatus::Failed).then_some(first.job_spec_modify_index)
+        let first = later.min_by_key(|it| it.job_spec_modify_index);
+        let mut submitted = Record { standing: Standing::Rolling, ..record.clone() };
+        if let Some(failed) = first.filter(|it| it.status == DeploymentStatus::Failed) {
+            submitted.job_index = failed.job_spec_modify_index;
+            return Some(submitted);
+        }
+        let has_landed = detail.job.job_modify_index() > record.base_index
+            && self.submit(&record.job, wanted, Cause::Source).action == Action::Restate;
+        has_landed.then(|| {
+            submitted.note_submission(&detail.job, self.intent.commit.as_ref());
+            submitted
+        })
     }
 
     fn heal(&self, key: &JobKey, wanted: &Wanted, record: &Record) -> Step {

@@ -65,11 +65,12 @@ impl Lookout for Client {
         self.check_sight_of_variables(namespace, Record::PATH_PREFIX).await
     }
 
-    async fn detail(&self, job: &JobKey, wants_deployments: bool) -> Answer<Option<Detail>> {
-        let deployments =
-            async { if wants_deployments { self.deployments(job).await } else { Ok(Vec::new()) } };
-        let (job, deployments) = tokio::try_join!(self.job(job), deployments)?;
-        Ok(job.map(|job| Detail { job, deployments }))
+    async fn detail(&self, key: &JobKey, wants_deployments: bool) -> Answer<Option<Detail>> {
+        // The job is read first. If it has been reverted, the deployments then show the failure
+        // that caused it, and the revert is not taken for drift.
+        let Some(job) = self.job(key).await? else { return Ok(None) };
+        let deployments = if wants_deployments { self.deployments(key).await? } else { Vec::new() };
+        Ok(Some(Detail { job, deployments }))
     }
 
     async fn preview(&self, request: PreviewRequest) -> Answer<Vec<JobPreview>> {

@@ -4,7 +4,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::gate::Gate;
-use crate::jobs::{batch, crashing, service};
+use crate::jobs::{batch, crashing, service, slow};
 use crate::support::{Sandbox, is_alive, until};
 
 /// Everything that a user could tell two runs apart by.
@@ -81,4 +81,35 @@ fn a_rollout_that_fails_and_reverts_is_tried_once_whichever_write_is_the_last() 
         sandbox.put(crashing("web").update("auto_revert = true"));
     };
     assert!(kill_at_each_write(prepare, 5) >= 4);
+}
+
+#[test]
+fn the_run_after_a_kill_does_not_take_the_jobs_own_revert_for_another_writer() {
+    let sandbox = Sandbox::new();
+    sandbox.put(service("web", "1"));
+    sandbox.ok(&["apply"]);
+    let cue = sandbox.path("fail-now");
+    let script = format!("until [ -e {} ]; do sleep 0.05; done; exit 1", cue.display());
+    sandbox.put(slow("web").script(&script).update("auto_revert = true"));
+
+    // The record and the job are written, and the run dies before it can record the submission.
+    let gate = Gate::allowing(&sandbox, 2);
+    let killed = sandbox.spawn(&["reconcile", "--address", &gate.address]);
+    until("it has submitted the job", || gate.is_holding().then_some(()));
+    killed.signal(Signal::KILL);
+    killed.finish();
+    drop(gate);
+    std::fs::remove_file(sandbox.path("gate.sock")).unwrap();
+
+    // The next run plans while the rollout is running, and can write only after the revert.
+    let gate = Gate::allowing(&sandbox, 0);
+    let next = sandbox.spawn(&["reconcile", "--address", &gate.address]);
+    let is_waiting = || gate.requests().iter().any(|request| request.contains("/evaluations"));
+    until("it has planned", || (gate.is_holding() || is_waiting()).then_some(()));
+    std::fs::write(&cue, "").unwrap();
+    until("the job is reverted", || (sandbox.version("web") == 2).then_some(()));
+    gate.release();
+
+    next.finish().exits(5);
+    assert_eq!(sandbox.version("web"), 2);
 }
