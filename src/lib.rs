@@ -2,32 +2,27 @@
 //!
 //! The supported interface is the command line; `docs/architecture.md` maps the modules.
 
+#[cfg(feature = "agent")]
 mod agent;
 mod cli;
-mod client;
-mod cluster;
-mod diff;
-mod driver;
-mod forge;
-mod jobspec;
-mod lifecycle;
-mod mesh;
+mod gitops;
+
+// Both halves use these four, so a build without the agent leaves parts of them unused. The default
+// build still finds the code that nothing uses.
+#[cfg_attr(not(feature = "agent"), allow(dead_code, unused_imports))]
+mod api;
+#[cfg_attr(not(feature = "agent"), allow(dead_code, unused_imports))]
+mod host;
+#[cfg_attr(not(feature = "agent"), allow(dead_code, unused_imports))]
 mod model;
-mod node;
-mod plan;
-mod raft;
-mod reconcile;
-mod scheduler;
-mod server;
-#[cfg(test)]
-mod simulation;
-mod sops;
-mod source;
-mod supervise;
-mod template;
-mod wire;
+#[cfg_attr(not(feature = "agent"), allow(dead_code, unused_imports))]
+mod spec;
 
 /// Runs the command that this process's arguments name. Call it before starting any thread.
 pub fn run() -> std::process::ExitCode {
-    supervise::run_if_asked().or_else(source::fetch_if_asked).unwrap_or_else(cli::run)
+    #[cfg(feature = "agent")]
+    if let Some(code) = agent::node::supervise::run_if_asked() {
+        return code;
+    }
+    gitops::source::fetch_if_asked().unwrap_or_else(cli::run)
 }

@@ -9,7 +9,8 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio::time::Instant;
 
-use super::{AgentError, DataDir};
+use super::AgentError;
+use crate::host::DataDir;
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 const STOP_LIMIT: Duration = Duration::from_secs(30);
@@ -56,7 +57,7 @@ pub async fn ensure_running(data_dir: &DataDir) -> Result<Started, AgentError> {
                 return Err(did_not_start(data_dir, format!("ended at once ({status})")));
             }
             // A mistake in the settings is better told here than found in a log.
-            data_dir.settings(None)?;
+            super::read_settings(data_dir, None)?;
             data_dir.membership()?.map_or(Ok(()), |it| data_dir.check(&it))?;
             child = Some(spawn(data_dir).map_err(AgentError::at(data_dir.log_file()))?);
             spawns += 1;

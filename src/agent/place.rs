@@ -6,14 +6,15 @@ use std::path::Path;
 
 use tokio::net::TcpListener;
 
-use super::{AgentError, DataDir};
-use crate::cluster::{AccessCommand, Command, FOUNDER};
-use crate::mesh::{self, CallError, Invitation, Key, Membership, Mesh};
+use super::AgentError;
+use crate::agent::control::raft;
+use crate::agent::control::server::{Keyring, Server};
+use crate::agent::control::state::{AccessCommand, Command, FOUNDER};
+use crate::agent::mesh::{self, CallError, Invitation, Key, Membership, Mesh};
+use crate::agent::node::{self, Settings};
+use crate::api::{JoinRequest, ListenRequest, Member, ServerSecrets, split_address};
+use crate::host::DataDir;
 use crate::model::{Nanos, NodeId, Time};
-use crate::node::{self, Settings};
-use crate::raft;
-use crate::server::{Keyring, Server};
-use crate::wire::{JoinRequest, ListenRequest, Member, ServerSecrets, split_address};
 
 /// Nomad's, so that its clients need only the host.
 const DEFAULT_PORT: u16 = 4646;

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
+use super::AgentError;
 use super::place::set_aside;
-use super::{AgentError, DataDir};
-use crate::cluster::{AccessCommand, Command, FOUNDER, State};
+use crate::agent::control::raft;
+use crate::agent::control::server::{Keyring, Snapshot, WriteError};
+use crate::agent::control::state::{AccessCommand, Command, FOUNDER, State};
+use crate::agent::node;
+use crate::api::Member;
+use crate::host::DataDir;
 use crate::model::Time;
-use crate::server::{Keyring, Snapshot, WriteError};
-use crate::wire::Member;
-use crate::{node, raft};
 
 pub struct Recovered {
     pub jobs: usize,
@@ -21,7 +23,7 @@ pub struct Recovered {
 /// Only a whole snapshot takes the place of an earlier one.
 pub fn save_snapshot(file: &Path, bytes: &[u8]) -> Result<(), AgentError> {
     let saved = Snapshot::open(bytes)
-        .and_then(|_| crate::mesh::write_private(file, bytes).map_err(|it| it.to_string()));
+        .and_then(|_| crate::agent::mesh::write_private(file, bytes).map_err(|it| it.to_string()));
     saved.map_err(|why| AgentError::Invalid(format!("cannot save {}: {why}", file.display())))
 }
 

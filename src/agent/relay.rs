@@ -13,10 +13,10 @@ use futures_util::future::join_all;
 use hyper_util::rt::TokioIo;
 use tokio::time::timeout;
 
-use crate::mesh::Mesh;
+use crate::agent::control::server::{ApiError, Server};
+use crate::agent::mesh::Mesh;
+use crate::api::{Member, PullProgress};
 use crate::model::{ClientStatus, NodeId, NodeStatus};
-use crate::server::{ApiError, Server};
-use crate::wire::{Member, PullProgress};
 
 const PULLS: &str = "/v1/trueup/pulls";
 /// Until the head of the answer. A stream may then last as long as its reader.

@@ -14,10 +14,10 @@ use tokio::time::timeout;
 
 use super::serve::Agent;
 use super::{VERSION, relay};
-use crate::mesh::{Mesh, Routers};
+use crate::agent::control::server::{ApiError, MAX_BODY_BYTES};
+use crate::agent::mesh::{Mesh, Routers};
+use crate::api::{AgentInfo, ListenRequest, NodeCall, NodeReply};
 use crate::model::Nanos;
-use crate::server::{ApiError, MAX_BODY_BYTES};
-use crate::wire::{AgentInfo, ListenRequest, NodeCall, NodeReply};
 
 pub const IS_A_WORKER: &str = "this machine is a worker; ask one of the cluster's servers";
 const CALL_LIMIT: Duration = Duration::from_secs(25);

@@ -11,14 +11,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::link::Link;
 use super::place::{self, Door};
-use super::{AgentError, DataDir, VERSION};
-use crate::cluster::{FOUNDER, Retention};
-use crate::mesh::{Invitation, Membership, Mesh, MeshSlot};
+use super::{AgentError, VERSION};
+use crate::agent::control::raft::Group;
+use crate::agent::control::server::{self, Server, WriteError};
+use crate::agent::control::state::{FOUNDER, Retention};
+use crate::agent::mesh::{Invitation, Membership, Mesh, MeshSlot};
+use crate::agent::node::{self, Settings};
+use crate::api::ListenRequest;
+use crate::host::DataDir;
 use crate::model::{Nanos, NodeId};
-use crate::node::{self, Settings};
-use crate::raft::Group;
-use crate::server::{self, Server, WriteError};
-use crate::wire::ListenRequest;
 
 /// A member answers on its socket after this, even if it has found no quorum to register with.
 const REGISTER_LIMIT: Duration = Duration::from_secs(2);
@@ -63,7 +64,7 @@ fn return_large_buffers_to_the_kernel() {
 
 pub async fn run(data_dir: &DataDir, options: Options) -> Result<(), AgentError> {
     return_large_buffers_to_the_kernel();
-    let settings = data_dir.settings(options.settings_file.as_deref())?;
+    let settings = super::read_settings(data_dir, options.settings_file.as_deref())?;
     data_dir.prepare()?;
     let _lock = data_dir.lock()?;
     let node_id = node::id(data_dir.path())?;

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{AgentError, DataDir};
-use crate::cluster::{Command, State};
+use super::AgentError;
+use crate::agent::control::raft;
+use crate::agent::control::server::{Keyring, views};
+use crate::agent::control::state::{Command, State};
+use crate::agent::node;
+use crate::api::{JobPreview, JobStub, PreviewRequest};
+use crate::host::DataDir;
 use crate::model::{Job, JobKey, Time, Variable};
-use crate::server::{Keyring, views};
-use crate::wire::{JobPreview, JobStub, PreviewRequest};
-use crate::{node, raft};
 
 pub struct Stored {
     state: State,
@@ -25,10 +27,12 @@ impl Stored {
         let file = data_dir.state_file();
         let is_new = !file.try_exists().map_err(AgentError::at(&file))?;
         let mut state = if is_new { State::default() } else { raft::read_stored_state(&file)? };
-        let node = node::describe(data_dir.path(), &data_dir.settings(None)?).await;
+        let node = node::describe(data_dir.path(), &super::read_settings(data_dir, None)?).await;
         let undrain = Command::SetNodeDrain { node: node.id.clone(), drain: None };
         for command in [Command::PutNode(Arc::new(node)), undrain] {
-            state.apply(command, Time::now()).map_err(crate::server::WriteError::from)?;
+            state
+                .apply(command, Time::now())
+                .map_err(crate::agent::control::server::WriteError::from)?;
         }
         let keyring = Keyring::in_folder(data_dir.path());
         let variables = state.variables().map(|it| keyring.open(it)).collect::<Result<_, _>>();
@@ -52,7 +56,7 @@ impl Stored {
     }
 
     pub fn stands_in_for_consul(&self) -> bool {
-        crate::server::catalogue::stands_in_for_consul(&self.state)
+        crate::agent::control::server::catalogue::stands_in_for_consul(&self.state)
     }
 
     pub fn preview(&self, request: PreviewRequest) -> Vec<JobPreview> {

@@ -7,10 +7,11 @@ use super::exit::{Exit, Failure};
 use super::output::{self, inert};
 use super::target::{DataDirArg, Target};
 use super::wait_args::duration;
-use crate::agent::{self, AgentError, DataDir, Options};
-use crate::client::ClientError;
+use crate::agent::{self, AgentError, Options};
+use crate::api::ListenRequest;
+use crate::api::client::ClientError;
+use crate::host::{DataDir, DataDirError};
 use crate::model::Nanos;
-use crate::wire::ListenRequest;
 
 /// Run the embedded agent in the foreground
 ///
@@ -111,7 +112,7 @@ async fn serve(data_dir: DataDir, args: Args) -> Result<Exit, Failure> {
         certificate_lifetime: args.certificate_ttl,
     };
     match (agent::run(&data_dir, options).await, may_open_running) {
-        (Err(AgentError::AlreadyRunning(pid)), Some(request)) => {
+        (Err(AgentError::DataDir(DataDirError::AlreadyRunning(pid))), Some(request)) => {
             let address =
                 Target::Local(data_dir).connect().await?.client.open_agent(&request).await?;
             output::result(&format!(
@@ -119,7 +120,7 @@ async fn serve(data_dir: DataDir, args: Args) -> Result<Exit, Failure> {
                 inert(&address)
             ));
         }
-        (Err(error @ AgentError::AlreadyRunning(_)), None) => {
+        (Err(error @ AgentError::DataDir(DataDirError::AlreadyRunning(_))), None) => {
             return Err(Failure::from(error)
                 .hint("`trueup agent stop` ends it, and leaves its tasks running"));
         }

@@ -10,8 +10,8 @@ use indicatif::{
 };
 
 use super::output::inert;
+use crate::gitops::reconcile::{Amount, Progress};
 use crate::model::{JobKey, Time};
-use crate::reconcile::{Amount, Progress};
 
 const TICK: Duration = Duration::from_millis(200);
 /// Below this width, the figures stand without a bar.

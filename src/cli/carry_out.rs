@@ -8,9 +8,10 @@ use super::output::{self, count};
 use super::reporter::{self, Format, Reporter};
 use super::wait_args::WaitArgs;
 use super::{deployment, plan_view, summary};
-use crate::client::Client;
-use crate::plan::{Action, Plan, Secrets};
-use crate::reconcile::execute;
+use crate::api::client::Client;
+use crate::gitops::plan::{Action, Plan};
+use crate::gitops::reconcile::execute;
+use crate::model::Secrets;
 
 pub struct CarryOut<'a> {
     pub client: &'a Client,

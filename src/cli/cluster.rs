@@ -10,9 +10,9 @@ use super::reporter::Format;
 use super::target::{DataDirArg, Target};
 use super::wait_args::duration;
 use crate::agent::{self, Recovered};
-use crate::client::{Client, ClientError};
+use crate::api::client::{Client, ClientError};
+use crate::api::{ClusterStatus, InviteRequest, MemberStatus, Part};
 use crate::model::{Nanos, short_id};
-use crate::wire::{ClusterStatus, InviteRequest, MemberStatus, Part};
 
 const FORMAT_VERSION: u32 = 1;
 

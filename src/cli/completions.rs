@@ -10,8 +10,8 @@ use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};
 use super::exit::Exit;
 use super::job_args::ClusterArgs;
 use super::{Cli, output};
-use crate::client::Client;
-use crate::plan::shell_word;
+use crate::api::client::Client;
+use crate::gitops::plan::shell_word;
 
 /// The scripts set it to their shell's name.
 const ASKING: &str = "TRUEUP_COMPLETE";

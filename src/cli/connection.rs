@@ -6,12 +6,14 @@ use async_trait::async_trait;
 use super::exit::{Exit, Failure};
 use super::output::{self, inert};
 use super::target::Target;
-use crate::agent::{self, DataDir, Socket, Started, Stored};
-use crate::client::{Answer, Client, ClientError};
+use crate::agent::{self, Started, Stored};
+use crate::api::client::{Answer, Client, ClientError};
+use crate::api::record::Record;
+use crate::api::{JobPreview, JobStub, PreviewRequest};
+use crate::gitops::plan::{Detail, shell_word};
+use crate::gitops::reconcile::Lookout;
+use crate::host::{DataDir, Socket};
 use crate::model::{JobKey, Variable};
-use crate::plan::{Detail, Record, shell_word};
-use crate::reconcile::Lookout;
-use crate::wire::{JobPreview, JobStub, PreviewRequest};
 
 pub struct Connection {
     pub client: Client,

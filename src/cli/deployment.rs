@@ -6,11 +6,11 @@ use super::exit::{Exit, Failure};
 use super::output::{self, inert};
 use super::source_args::SourceArgs;
 use super::target::{Target, TargetArgs};
-use crate::jobspec::{Diagnostic, embedded};
-use crate::model::{Time, short_id};
-use crate::plan::{self, Intent, Observed, Plan, Secrets};
-use crate::reconcile::{Lookout, Observer, Permissions, intent_of};
-use crate::source::{Desired, Source};
+use crate::gitops::plan::{self, Intent, Observed, Plan};
+use crate::gitops::reconcile::{Lookout, Observer, Permissions, intent_of};
+use crate::gitops::source::{Desired, Source};
+use crate::model::{Secrets, Time, short_id};
+use crate::spec::jobspec::{Diagnostic, embedded};
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Guards")]

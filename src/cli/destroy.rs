@@ -10,8 +10,8 @@ use super::output;
 use super::source_args::SourceArgs;
 use super::target::TargetArgs;
 use super::wait_args::WaitArgs;
-use crate::plan::{self, Intent, Options, Scope};
-use crate::reconcile::Observer;
+use crate::gitops::plan::{self, Intent, Options, Scope};
+use crate::gitops::reconcile::Observer;
 
 /// Stop every job that the source owns
 ///

@@ -4,8 +4,8 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use super::exit::{Exit, Failure};
 use super::output::{self, inert};
-use crate::jobspec::{Diagnostic, Mark};
-use crate::source::{Desired, LoadError, PassedOver, Source};
+use crate::gitops::source::{Desired, LoadError, PassedOver, Source};
+use crate::spec::jobspec::{Diagnostic, Mark};
 
 /// Loads a source and prints its warnings and errors.
 pub fn load(source: &Source, verbose: bool) -> Result<Desired, Failure> {

@@ -11,10 +11,11 @@ use super::output::{self, count, inert};
 use super::source_args::SourceArgs;
 use super::target::{Target, TargetArgs};
 use super::{deployment, diagnostics};
-use crate::agent::{DataDir, Stored};
+use crate::agent::node::{self, Settings};
+use crate::agent::{self, Stored};
+use crate::gitops::source::Desired;
+use crate::host::DataDir;
 use crate::model::{Nanos, Node};
-use crate::node::{self, Settings};
-use crate::source::Desired;
 
 const LEAST_FREE_BYTES: u64 = 1 << 30;
 const TOLERATED_SKEW: Duration = Duration::from_secs(60);
@@ -114,7 +115,8 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
             examination.say("target", of_target(&target, desired.as_ref()).await);
             if let Target::Local(data_dir) = &target {
                 examination.say("data folder", of_data_folder(data_dir).await);
-                let settings = data_dir.settings(None).unwrap_or_else(|_| Settings::default());
+                let settings =
+                    agent::read_settings(data_dir, None).unwrap_or_else(|_| Settings::default());
                 let node = node::describe(data_dir.path(), &settings).await;
                 for (subject, driver, remedy) in DRIVERS {
                     examination.say(subject, of_driver(&node, driver, remedy, desired.as_ref()));
@@ -183,7 +185,7 @@ async fn of_data_folder(data_dir: &DataDir) -> Checked {
     if nearest == path && found.uid() != rustix::process::geteuid().as_raw() {
         return Err(unfit("belongs to another user"));
     }
-    data_dir.settings(None).map_err(|it| or_hint(it, "correct agent.hcl"))?;
+    agent::read_settings(data_dir, None).map_err(|it| or_hint(it, "correct agent.hcl"))?;
     if data_dir.agent_pid()?.is_none() {
         let hint = "run the trueup that wrote it, or restore the folder from a backup";
         Stored::read(data_dir).await.map_err(|it| or_hint(it, hint))?;

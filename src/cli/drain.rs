@@ -7,11 +7,11 @@ use std::time::Duration;
 use super::bars::Bars;
 use super::exit::{Exit, Failure};
 use super::output::{self, count, inert};
-use crate::client::{Answer, Client, ClientError};
+use crate::api::client::{Answer, Client, ClientError};
+use crate::api::record::Record;
+use crate::api::{DrainSpec, NodeSummary};
+use crate::gitops::reconcile::{Amount, Progress};
 use crate::model::{Allocation, DEFAULT_NAMESPACE, JobKey, JobKind, Nanos, Time};
-use crate::plan::Record;
-use crate::reconcile::{Amount, Progress};
-use crate::wire::{DrainSpec, NodeSummary};
 
 /// After the deadline, for the tasks that are then told to stop.
 pub const LAST_STOPS: Nanos = Nanos::from_mins(5);

@@ -13,9 +13,9 @@ use tokio::sync::mpsc;
 use super::exit::{Exit, Failure};
 use super::job_args::ClusterArgs;
 use super::logs::job_or_latest_launch;
-use crate::client::Answer;
+use crate::api::client::Answer;
+use crate::api::{ExecData, ExecFrame, TerminalSize};
 use crate::model::{Allocation, JobKey, TaskPhase};
-use crate::wire::{ExecData, ExecFrame, TerminalSize};
 
 /// Proxies close a line that stays silent.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);

@@ -3,8 +3,9 @@
 use std::process::ExitCode;
 
 use crate::agent::AgentError;
-use crate::client::ClientError;
-use crate::reconcile::{ReconcileError, Verdict};
+use crate::api::client::ClientError;
+use crate::gitops::reconcile::{ReconcileError, Verdict};
+use crate::host::DataDirError;
 
 /// In order of precedence: with several outcomes, the least one is the exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -112,12 +113,22 @@ impl From<ReconcileError> for Failure {
     }
 }
 
+impl From<DataDirError> for Failure {
+    fn from(error: DataDirError) -> Self {
+        let exit = match error {
+            DataDirError::UnfitFolder { .. } | DataDirError::AlreadyRunning(_) => Exit::Invalid,
+            DataDirError::File { .. } => Exit::Unreachable,
+        };
+        Self::new(exit, error)
+    }
+}
+
 impl From<AgentError> for Failure {
     fn from(error: AgentError) -> Self {
-        let exit = match &error {
-            AgentError::UnfitFolder { .. } | AgentError::AlreadyRunning(_) => Exit::Invalid,
+        let exit = match error {
+            AgentError::DataDir(error) => return error.into(),
             AgentError::Settings(_) | AgentError::NoSettings { .. } => Exit::Invalid,
-            AgentError::File { .. } | AgentError::DidNotStart { .. } => Exit::Unreachable,
+            AgentError::DidNotStart { .. } => Exit::Unreachable,
             AgentError::Invalid(_) => Exit::Invalid,
             AgentError::Unreachable(_) => Exit::Unreachable,
             AgentError::DidNotStop(_) => Exit::TimedOut,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::exit::{Exit, Failure};
 use super::job_args::ClusterArgs;
 use super::output::{self, count};
-use crate::client::{Answer, Client};
+use crate::api::client::{Answer, Client};
 use crate::model::{AllocId, JobKey};
 
 /// Collect ended allocations and finished jobs now, with their files

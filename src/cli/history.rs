@@ -7,9 +7,9 @@ use super::exit::{Exit, Failure};
 use super::job_args::ClusterArgs;
 use super::output::{self, inert, table};
 use super::reporter::Format;
-use crate::diff;
+use crate::gitops::reconcile::Records;
 use crate::model::{DeploymentStatus, Job, short_id};
-use crate::reconcile::Records;
+use crate::spec::diff;
 
 const FORMAT_VERSION: u32 = 1;
 const FIELDS_NAMED: usize = 3;

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use super::deployment::invalid;
 use super::exit::{Exit, Failure};
 use super::output::{self, inert};
-use crate::plan::shell_word;
-use crate::source::Source;
+use crate::gitops::plan::shell_word;
+use crate::gitops::source::Source;
 
 const SETTINGS: &str = include_str!("../../examples/hello/trueup.hcl");
 const JOBS: [(&str, &str); 2] = [

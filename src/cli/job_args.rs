@@ -6,12 +6,12 @@ use super::connection::Connection;
 use super::diagnostics;
 use super::exit::{Exit, Failure};
 use super::target::TargetArgs;
-use crate::client::Client;
+use crate::api::JobStub;
+use crate::api::client::Client;
+use crate::gitops::plan::{Intent, Observed};
+use crate::gitops::reconcile::Observer;
+use crate::gitops::source::Source;
 use crate::model::{DEFAULT_NAMESPACE, JobKey};
-use crate::plan::{Intent, Observed};
-use crate::reconcile::Observer;
-use crate::source::Source;
-use crate::wire::JobStub;
 
 #[derive(clap::Args)]
 pub struct ClusterArgs {

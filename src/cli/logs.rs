@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::exit::{Exit, Failure};
 use super::job_args::ClusterArgs;
 use super::output::{self, inert};
-use crate::client::{Answer, Client, LogRequest};
+use crate::api::client::{Answer, Client, LogRequest};
 use crate::model::{Allocation, Job, JobKey};
 
 /// A line that grows past this is shown in pieces.

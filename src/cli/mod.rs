@@ -130,7 +130,7 @@ fn dispatch(Cli { command, verbose, .. }: Cli) -> Result<Exit, Failure> {
     use Command::{Apply, Destroy, Plan, Reconcile, Render, Validate};
     if matches!(command, Validate(_) | Render(_) | Plan(_) | Apply(_) | Reconcile(_) | Destroy(_)) {
         // SAFETY: no thread has been started yet.
-        unsafe { crate::source::start_libgit2_without_https() };
+        unsafe { crate::gitops::source::start_libgit2_without_https() };
     }
     match command {
         Command::Validate(args) => validate::run(args, verbose),

@@ -9,9 +9,9 @@ use super::job_args::ClusterArgs;
 use super::output::{self, count, inert};
 use super::reporter::Format;
 use super::wait_args::duration;
-use crate::client::Client;
+use crate::api::client::Client;
+use crate::api::{DrainRequest, DrainSpec, NodeSummary};
 use crate::model::{Allocation, Nanos, short_id};
-use crate::wire::{DrainRequest, DrainSpec, NodeSummary};
 
 const FORMAT_VERSION: u32 = 1;
 

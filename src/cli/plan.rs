@@ -10,9 +10,10 @@ use super::source_args::SourceArgs;
 use super::target::TargetArgs;
 use super::{diagnostics, output, plan_view};
 use crate::agent::Stored;
-use crate::plan::{self, Fit, Plan, Secrets};
-use crate::reconcile::intent_of;
-use crate::source::Source;
+use crate::gitops::plan::{self, Fit, Plan};
+use crate::gitops::reconcile::intent_of;
+use crate::gitops::source::Source;
+use crate::model::Secrets;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {

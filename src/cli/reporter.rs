@@ -14,9 +14,9 @@ use super::bars::Bars;
 use super::exit::Exit;
 use super::output::{self, inert};
 use super::{ci, summary};
-use crate::model::{JobKey, Time, short_id};
-use crate::plan::{Action, Cause, Secrets};
-use crate::reconcile::{Amount, Event, Events, Progress, Report};
+use crate::gitops::plan::{Action, Cause};
+use crate::gitops::reconcile::{Amount, Event, Events, Progress, Report};
+use crate::model::{JobKey, Secrets, Time, short_id};
 
 /// Often enough that a CI log never looks hung.
 const REPEAT_EVERY: Duration = Duration::from_secs(10);

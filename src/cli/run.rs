@@ -9,7 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use super::exit::{Exit, Failure};
 use super::job_args::ClusterArgs;
 use super::wait_args::WaitArgs;
-use crate::wire::DispatchRequest;
+use crate::api::DispatchRequest;
 
 /// Launch a batch, periodic or parameterized job now, and wait for its result
 #[derive(clap::Args)]

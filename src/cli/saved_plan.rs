@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use super::deployment::{Loaded, invalid};
 use super::exit::{Exit, Failure};
 use super::target::Target;
-use crate::client::Client;
-use crate::model::{JobKey, pairs};
-use crate::plan::{Intent, Observed, Plan, Secrets, VariableRecord, WantedVariable};
-use crate::reconcile::Observer;
+use crate::api::client::Client;
+use crate::gitops::plan::{Intent, Observed, Plan, VariableRecord, WantedVariable};
+use crate::gitops::reconcile::Observer;
+use crate::model::{JobKey, Secrets, pairs};
 
 const FORMAT_VERSION: u32 = 1;
 

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::gitops::source::Source;
 use crate::model::Nanos;
-use crate::source::Source;
 
 #[derive(Clone, clap::Args)]
 pub struct SourceArgs {

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::exit::Exit;
 use super::output::{count, inert, table};
-use crate::model::JobKey;
-use crate::plan::{Secrets, shell_word};
-use crate::reconcile::{Report, Verdict};
+use crate::gitops::plan::shell_word;
+use crate::gitops::reconcile::{Report, Verdict};
+use crate::model::{JobKey, Secrets};
 
 /// A name for programs, and words for people.
 fn describe(job: &JobKey, verdict: &Verdict) -> (&'static str, String) {

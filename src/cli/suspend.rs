@@ -3,7 +3,7 @@
 use super::exit::{Exit, Failure};
 use super::job_args::ClusterArgs;
 use super::output::{self, inert};
-use crate::reconcile::set_suspended;
+use crate::gitops::reconcile::set_suspended;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,9 +5,9 @@ use std::fmt;
 use std::path::PathBuf;
 
 use super::exit::{Exit, Failure};
-use crate::agent::DataDir;
-use crate::client::Remote;
-use crate::plan::Secrets;
+use crate::api::client::Remote;
+use crate::host::DataDir;
+use crate::model::Secrets;
 
 const LOCAL: &str = "local";
 

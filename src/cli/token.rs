@@ -8,8 +8,8 @@ use super::job_args::ClusterArgs;
 use super::output::{self, inert, timestamp};
 use super::reporter::Format;
 use super::wait_args::duration;
+use crate::api::{Role, Token, TokenRequest};
 use crate::model::{Nanos, Time, short_id};
-use crate::wire::{Role, Token, TokenRequest};
 
 const FORMAT_VERSION: u32 = 1;
 

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::exit::{Exit, Failure};
 use super::job_args::ClusterArgs;
 use super::output::{self, count, inert};
-use crate::client::{Client, ClientError};
+use crate::api::client::{Client, ClientError};
 use crate::model::{DEFAULT_NAMESPACE, Variable};
 
 /// Read and write the cluster's variables

@@ -7,9 +7,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::exit::{Exit, Failure};
 use super::reporter::{Format, Reporter};
-use crate::client::Client;
+use crate::api::client::Client;
+use crate::gitops::reconcile::{Event, Limits, Report, Verdict, Waiter};
 use crate::model::{JobKey, Nanos};
-use crate::reconcile::{Event, Limits, Report, Verdict, Waiter};
 
 #[derive(clap::Args, Clone)]
 pub struct WaitArgs {

@@ -7,10 +7,10 @@ use futures_util::future::{FutureExt, join_all, select_ok};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{Link, REGISTER_LIMIT, Via, unavailable};
-use crate::mesh::{CallError, Mesh};
+use crate::agent::control::server::ApiError;
+use crate::agent::mesh::{CallError, Mesh};
+use crate::api::{NodeCall, NodeReply};
 use crate::model::Time;
-use crate::server::ApiError;
-use crate::wire::{NodeCall, NodeReply};
 
 /// Longer than a server takes to say that it has no quorum.
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);

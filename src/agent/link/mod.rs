@@ -11,11 +11,11 @@ use axum::http::StatusCode;
 use tokio::sync::{Mutex, watch};
 use tokio::time::{Instant, timeout};
 
-use crate::mesh::{CallError, MeshSlot};
+use crate::agent::control::server::{ApiError, Server};
+use crate::agent::mesh::{CallError, MeshSlot};
+use crate::agent::node::{Upstream, UpstreamError};
+use crate::api::{AllocReport, Assignment, Lookup, LookupReply, Member, NodeCall, NodeReply};
 use crate::model::{AllocId, Node, NodeId};
-use crate::node::{Upstream, UpstreamError};
-use crate::server::{ApiError, Server};
-use crate::wire::{AllocReport, Assignment, Lookup, LookupReply, Member, NodeCall, NodeReply};
 
 /// Planning waits for a registration, so one that hangs is left to the next heartbeat.
 const REGISTER_LIMIT: Duration = Duration::from_secs(5);

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep};
 
 use super::Link;
-use crate::mesh::write_private;
+use crate::agent::mesh::write_private;
+use crate::api::{AllocReport, Assigned, Assignment, NodeCall, NodeReply};
 use crate::model::{AllocId, ClientStatus, DesiredStatus};
-use crate::wire::{AllocReport, Assigned, Assignment, NodeCall, NodeReply};
 
 const FORMAT: u32 = 1;
 /// The servers' word is better than the stored one, so a start waits this long for it.

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use crate::cli::output::{self, inert};
-use crate::jobspec::{Diagnostic, Mark};
+use crate::spec::jobspec::{Diagnostic, Mark};
 
 /// GitHub drops a step's summary that is any longer.
 const SUMMARY_BYTES: usize = 1 << 20;

@@ -2,9 +2,10 @@
 
 use crate::cli::exit::Failure;
 use crate::cli::{output, plan_view};
-use crate::forge::Forge;
-use crate::plan::{Plan, Secrets};
-use crate::source::Source;
+use crate::gitops::forge::Forge;
+use crate::gitops::plan::Plan;
+use crate::gitops::source::Source;
+use crate::model::Secrets;
 
 pub struct Comment {
     forge: Forge,

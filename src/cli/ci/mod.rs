@@ -10,7 +10,7 @@ pub use status::{StatusArgs, Statuses};
 
 use super::exit::{Exit, Failure};
 use super::output::{self, inert};
-use crate::forge::{Forge, ForgeError};
+use crate::gitops::forge::{Forge, ForgeError};
 
 fn forge(flag: &str) -> Result<Forge, Failure> {
     Forge::from_environment(|why| output::progress(&inert(why))).map_err(|it| failure(flag, &it))

@@ -1,11 +1,12 @@
 //! `--commit-status`. A host that does not take a status gets a warning, and stops no rollout.
 
+use crate::api::record::Commit;
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::output::inert;
 use crate::cli::summary;
-use crate::forge::{Forge, State, Status};
-use crate::plan::{Commit, Plan};
-use crate::reconcile::Report;
+use crate::gitops::forge::{Forge, State, Status};
+use crate::gitops::plan::Plan;
+use crate::gitops::reconcile::Report;
 
 #[derive(clap::Args, Clone)]
 pub struct StatusArgs {

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{lines, shown, variables};
-use crate::plan::{Action, Fit, Hindrance, Plan, Secrets, Step};
+use crate::gitops::plan::{Action, Fit, Hindrance, Plan, Step};
+use crate::model::Secrets;
 
 const FORMAT_VERSION: u32 = 1;
 

@@ -4,9 +4,9 @@ use serde_json::Value;
 use similar::{ChangeTag, DiffOp, DiffTag, TextDiff};
 
 use crate::cli::output::count;
-use crate::diff::FieldChange;
-use crate::model::JobKey;
-use crate::plan::{Action, Cause, Fit, GroupEffect, Hindrance, MASK, Plan, Risk, Step, Strategy};
+use crate::gitops::plan::{Action, Cause, Fit, GroupEffect, Hindrance, Plan, Risk, Step, Strategy};
+use crate::model::{JobKey, MASK};
+use crate::spec::diff::FieldChange;
 
 const CONTEXT_LINES: usize = 3;
 

@@ -6,8 +6,8 @@ use super::escape::{code, fenced, html_code};
 use super::lines::{self, Mark};
 use super::{shown, variables};
 use crate::cli::output::{count, inert};
-use crate::model::{JobKey, short_id};
-use crate::plan::{Action, Cause, Fit, Plan, Risk, Secrets, Step, VariableChange};
+use crate::gitops::plan::{Action, Cause, Fit, Plan, Risk, Step, VariableChange};
+use crate::model::{JobKey, Secrets, short_id};
 
 /// Room for the headline and the note on what was left out.
 pub const LEAST_BYTES: usize = 1000;

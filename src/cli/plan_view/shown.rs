@@ -1,8 +1,8 @@
 //! A plan as a reader gets it: without secrets, defaults, or the specs that it would submit.
 
-use crate::diff::{self, FieldChange};
-use crate::model::JobKey;
-use crate::plan::{Fit, Hindrance, Plan, Risk, Secrets, Step};
+use crate::gitops::plan::{Fit, Hindrance, Plan, Risk, Step};
+use crate::model::{JobKey, Secrets};
+use crate::spec::diff::{self, FieldChange};
 
 pub fn for_a_log(plan: &Plan, secrets: &Secrets) -> Plan {
     let mut plan = plan.clone();

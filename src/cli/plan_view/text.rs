@@ -5,7 +5,8 @@ use console::{Style, style};
 use super::lines::{self, Line, Mark};
 use super::{shown, variables};
 use crate::cli::output::inert;
-use crate::plan::{Action, Plan, Secrets};
+use crate::gitops::plan::{Action, Plan};
+use crate::model::Secrets;
 
 pub fn text(plan: &Plan, secrets: &Secrets) -> String {
     let plan = &shown::for_a_log(plan, secrets);

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::lines::{Line, Mark};
-use crate::plan::{Action, Plan, VariableChange};
+use crate::gitops::plan::{Action, Plan, VariableChange};
 
 /// Removals first.
 pub fn changes(plan: &Plan) -> Vec<&VariableChange> {

@@ -15,9 +15,9 @@ use super::exit::{Exit, Failure};
 use super::job_args::ClusterArgs;
 use super::output;
 use super::reporter::Format;
-use crate::client::Client;
-use crate::plan::Record;
-use crate::reconcile::Observer;
+use crate::api::client::Client;
+use crate::api::record::Record;
+use crate::gitops::reconcile::Observer;
 use usage::{History, Reading};
 
 const FORMAT_VERSION: u32 = 1;

@@ -6,13 +6,13 @@ use serde_json::{Value, json};
 use super::Picture;
 use super::overview::Row;
 use super::usage::{self, History};
+use crate::api::JobStub;
+use crate::api::client::Client;
+use crate::api::record::Standing;
 use crate::cli::exit::Failure;
 use crate::cli::output::{self, inert, table};
-use crate::client::Client;
+use crate::gitops::reconcile::{JobView, Records};
 use crate::model::{Allocation, ClientStatus, Nanos, Time, short_id};
-use crate::plan::Standing;
-use crate::reconcile::{JobView, Records};
-use crate::wire::JobStub;
 
 const ENDED_SHOWN: usize = 5;
 

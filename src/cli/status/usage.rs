@@ -8,10 +8,10 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+use crate::api::TaskUsage;
+use crate::api::client::Client;
 use crate::cli::output::{inert, table};
-use crate::client::Client;
 use crate::model::{Allocation, TaskPhase};
-use crate::wire::TaskUsage;
 
 /// An engine takes a second for each of the two samples that a rate needs.
 const PATIENCE: Duration = Duration::from_secs(5);

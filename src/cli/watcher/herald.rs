@@ -6,9 +6,11 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::notify::Notifier;
+use crate::api::record::Commit;
 use crate::cli::ci::Statuses;
-use crate::plan::{Commit, Secrets};
-use crate::reconcile::{Event, Events, Notice, Verdict};
+use crate::gitops::reconcile::{Event, Events, Verdict};
+use crate::gitops::watch::Notice;
+use crate::model::Secrets;
 
 pub struct Herald {
     pub owner: String,

@@ -1,7 +1,7 @@
 //! Who holds a source's lock, and whether that process is known to have died.
 
-use crate::reconcile::Holder;
-use crate::supervise::{ProcessId, boot_id};
+use crate::gitops::watch::Holder;
+use crate::host::{ProcessId, boot_id};
 
 pub fn own() -> Holder {
     let pid = rustix::process::getpid().as_raw_pid();

@@ -10,11 +10,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::agent::DataDir;
+use crate::gitops::plan::Intent;
+use crate::gitops::source::Source;
+use crate::gitops::watch::Reading;
+use crate::host::DataDir;
 use crate::model::Time;
-use crate::plan::Intent;
-use crate::reconcile::Reading;
-use crate::source::Source;
 
 const FORMAT: u32 = 1;
 

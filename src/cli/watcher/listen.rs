@@ -15,7 +15,8 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore};
 
-use crate::reconcile::{Event, Events, Vitals};
+use crate::gitops::reconcile::{Event, Events};
+use crate::gitops::watch::Vitals;
 
 /// As large as GitHub's deliveries get. The body is only hashed, and never kept.
 const MAX_DELIVERY_BYTES: usize = 25 << 20;

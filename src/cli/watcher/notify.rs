@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use crate::cli::output::{self, inert};
 use crate::cli::summary;
-use crate::model::{Time, short_id};
-use crate::plan::{Plan, Secrets};
-use crate::reconcile::{Notice, Report, Verdict};
+use crate::gitops::plan::Plan;
+use crate::gitops::reconcile::{Report, Verdict};
+use crate::gitops::watch::Notice;
+use crate::model::{Secrets, Time, short_id};
 
 const FORMAT_VERSION: u32 = 1;
 const POST_LIMIT: Duration = Duration::from_secs(10);

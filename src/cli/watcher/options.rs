@@ -11,8 +11,9 @@ use super::listen;
 use super::notify::{Notifier, Style};
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::wait_args::duration;
+use crate::gitops::reconcile::{Event, Events};
+use crate::gitops::watch::Vitals;
 use crate::model::Nanos;
-use crate::reconcile::{Event, Events, Vitals};
 
 const SHORTEST_INTERVAL: Nanos = Nanos::from_millis(100);
 

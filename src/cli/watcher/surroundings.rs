@@ -13,10 +13,12 @@ use crate::cli::deployment::embedded_objections;
 use crate::cli::diagnostics;
 use crate::cli::reporter::Reporter;
 use crate::cli::target::Target;
-use crate::jobspec::Diagnostic;
-use crate::plan::{Intent, Secrets};
-use crate::reconcile::{Event, Holder, Host, Notice, Reading, Unusable, intent_of};
-use crate::source::{Desired, LoadError, Source};
+use crate::gitops::plan::Intent;
+use crate::gitops::reconcile::{Event, intent_of};
+use crate::gitops::source::{Desired, LoadError, Source};
+use crate::gitops::watch::{Holder, Host, Notice, Reading, Unusable};
+use crate::model::Secrets;
+use crate::spec::jobspec::Diagnostic;
 
 pub struct Surroundings {
     pub source: Source,

@@ -7,13 +7,15 @@ use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::Picture;
+use crate::api::JobStub;
+use crate::api::client::{Answer, Client};
+use crate::api::record::{Record, Standing};
 use crate::cli::exit::Failure;
 use crate::cli::output::{inert, table};
-use crate::client::{Answer, Client};
+use crate::gitops::plan::Intent;
+use crate::gitops::reconcile::{Health, JobView, Observer};
+use crate::gitops::watch::Post;
 use crate::model::short_id;
-use crate::plan::{Intent, Record, Standing};
-use crate::reconcile::{Health, JobView, Observer, Post};
-use crate::wire::JobStub;
 
 pub async fn look(client: &Client, observer: &mut Observer) -> Result<Picture, Failure> {
     let observed = observer.observe(client, &Intent::default()).await?;

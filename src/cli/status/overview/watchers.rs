@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 
 use crate::cli::output::{inert, timestamp};
 use crate::cli::watcher::identity;
+use crate::gitops::watch::Post;
 use crate::model::{Time, short_id};
-use crate::reconcile::Post;
 
 pub fn text(post: &Post) -> String {
     let Some(holder) = &post.holder else { return String::new() };

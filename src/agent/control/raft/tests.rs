@@ -1,0 +1,117 @@
+use std::path::Path;
+
+use openraft::StorageError;
+use openraft::testing::log::{StoreBuilder, Suite};
+use openraft::type_config::alias::EntryOf;
+use tempfile::TempDir;
+
+use super::database::{FORMAT, Key, Store};
+use super::log_store::LogStore;
+use super::state_machine::StateMachine;
+use super::*;
+use crate::agent::control::state::FOUNDER;
+use crate::model::Variable;
+
+struct FreshStore;
+
+impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for FreshStore {
+    async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
+        let folder = TempDir::new().unwrap();
+        let store = Store::open(&folder.path().join("state.redb")).unwrap();
+        let machine = StateMachine::restore(store.clone(), Replica::default()).unwrap();
+        Ok((folder, LogStore(store), machine))
+    }
+}
+
+#[tokio::test]
+async fn the_store_passes_openrafts_conformance_suite() {
+    Suite::test_all(FreshStore).await.unwrap();
+}
+
+async fn open(file: &Path) -> Result<Group, RaftError> {
+    Group::open(file.into(), FOUNDER, Default::default()).await
+}
+
+fn put(number: u64, term: u64) -> Batch {
+    let variable =
+        Variable { namespace: "default".into(), path: format!("v{number}"), ..Variable::default() };
+    let commands = vec![Command::PutVariable { variable, expect_index: None }];
+    Batch { at: Time(1), term, commands, tags: Vec::new() }
+}
+
+fn variables(state: &State) -> u64 {
+    state.variables().count() as u64
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_write_survives_a_restart_and_the_log_stays_bounded() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("state.redb");
+    let writes = 600;
+    let group = open(&file).await.unwrap();
+    let term = group.read_point().await.unwrap().term;
+    for number in 0..writes {
+        group.propose(put(number, term)).await.unwrap();
+    }
+    let wait = group.raft().unwrap().wait(Some(std::time::Duration::from_secs(60)));
+    wait.metrics(|metrics| metrics.purged.is_some(), "compaction").await.unwrap();
+    // The metrics say so before the store has done it.
+    group.propose(put(0, term)).await.unwrap();
+
+    // Read while the file is still open for writing, as it is after a kill.
+    assert_eq!(variables(&read_stored_state(&file).unwrap()), writes);
+    let kept = Store::open_copy(&file).unwrap().entries::<EntryOf<Types>>(..).unwrap().len() as u64;
+    assert!(kept < 200, "{kept} entries");
+
+    let copy = folder.path().join("copy.redb");
+    std::fs::copy(&file, &copy).unwrap();
+    assert_eq!(open(&copy).await.unwrap().replica.read(variables), writes);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_few_large_entries_bring_a_snapshot_also_across_restarts() {
+    let folder = TempDir::new().unwrap();
+    let file = |run: u32| folder.path().join(format!("{run}.redb"));
+    let large =
+        |term| Batch { commands: vec![put(0, term).commands[0].clone(); 200], ..put(0, term) };
+    let size = serde_json::to_vec(&large(0)).unwrap().len();
+    // No run logs a mebibyte by itself, and the two together do.
+    let writes = (900 << 10) / size;
+    for run in 0..2 {
+        let group = open(&file(run)).await.unwrap();
+        let term = group.read_point().await.unwrap().term;
+        for _ in 0..writes {
+            group.propose(large(term)).await.unwrap();
+        }
+        let wait = group.raft().unwrap().wait(Some(std::time::Duration::from_secs(60)));
+        wait.metrics(|it| it.snapshot.is_some() == (run == 1), "snapshot").await.unwrap();
+        std::fs::copy(file(run), file(run + 1)).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn an_entry_for_another_term_does_nothing() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("state.redb");
+    let group = open(&file).await.unwrap();
+    let term = group.read_point().await.unwrap().term;
+
+    group.propose(put(1, term - 1)).await.unwrap();
+    group.propose(put(2, term)).await.unwrap();
+
+    assert_eq!(group.replica.read(variables), 1);
+    assert_eq!(variables(&read_stored_state(&file).unwrap()), 1);
+}
+
+#[tokio::test]
+async fn a_newer_format_is_refused_and_left_untouched() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("state.redb");
+    Store::open(&file).unwrap().write(|tables| tables.put(Key::Format, &(FORMAT + 1))).unwrap();
+    let before = std::fs::read(&file).unwrap();
+
+    let error = open(&file).await.err().unwrap();
+
+    assert!(error.to_string().contains("use a newer trueup"), "{error}");
+    assert!(std::fs::read(&file).unwrap() == before);
+}

@@ -1,0 +1,99 @@
+//! What becomes of an allocation while its node is silent, and when the node returns.
+
+use std::sync::Arc;
+
+use super::job_pass::JobPass;
+use crate::agent::control::state::{Decision, Slot};
+use crate::model::{Allocation, ClientStatus, Nanos, Node, NodeStatus, TaskGroup};
+
+/// A group's `disconnect` block, or the older settings that it stands for.
+#[derive(Default)]
+struct Tolerance {
+    lost_after: Nanos,
+    /// The node stops the allocation by itself after this long, and only then is it replaced.
+    stops_after: Nanos,
+    never_replaced: bool,
+    prefers_replacement: bool,
+}
+
+impl Tolerance {
+    fn of(group: &TaskGroup) -> Self {
+        let block = group.disconnect.clone().unwrap_or_default();
+        let stops_after = block.stop_on_client_after.or(group.stop_after_client_disconnect);
+        Self {
+            lost_after: block.lost_after.or(group.max_client_disconnect).unwrap_or_default(),
+            stops_after: stops_after.unwrap_or_default(),
+            never_replaced: block.replace == Some(false)
+                || group.prevent_reschedule_on_lost == Some(true),
+            prefers_replacement: block.reconcile.as_deref() == Some("keep_replacement"),
+        }
+    }
+}
+
+impl<'a> JobPass<'a, '_> {
+    /// Whether it has made a decision.
+    pub fn follow_nodes(&mut self) -> bool {
+        let mut returned = None;
+        for alloc in self.state.allocs_of(self.entry).filter(|alloc| !alloc.has_ended()) {
+            match self.state.node(&alloc.node_id) {
+                None => self.decide(Decision::Lose { alloc: alloc.id.clone() }),
+                Some(node) if node.status == NodeStatus::Down => self.bear_silence(alloc, node),
+                Some(node) if alloc.set_aside && alloc.is_wanted() => {
+                    returned = Some((alloc, node));
+                }
+                Some(_) if alloc.client_status == ClientStatus::Unknown => {
+                    self.decide(Decision::Reconnect { alloc: alloc.id.clone() });
+                }
+                Some(_) => {}
+            }
+        }
+        // One in a pass, because two may lay claim to the same slot.
+        if let Some((alloc, node)) = returned.filter(|_| self.result.decisions.is_empty()) {
+            self.settle_return(alloc, node);
+        }
+        !self.result.decisions.is_empty()
+    }
+
+    fn tolerance(&self, alloc: &Allocation) -> Tolerance {
+        let version = self.entry.version_at(alloc.spec_index);
+        let group = version.and_then(|version| version.job.group(&alloc.task_group));
+        group.map(Tolerance::of).unwrap_or_default()
+    }
+
+    fn bear_silence(&mut self, alloc: &Allocation, node: &Node) {
+        let tolerance = self.tolerance(alloc);
+        let lost_at = node.status_since + tolerance.lost_after.max(tolerance.stops_after);
+        let is_wanted = alloc.is_wanted() && !self.entry.current.stopped;
+        if !is_wanted || (!tolerance.never_replaced && lost_at <= self.now) {
+            return self.decide(Decision::Lose { alloc: alloc.id.clone() });
+        }
+        if !tolerance.never_replaced {
+            self.wake_at(lost_at);
+        }
+        let replaced_now = !tolerance.never_replaced && tolerance.stops_after == Nanos::ZERO;
+        // No other node can fill a system job's slot, so giving it up only lets rollouts go on.
+        let set_aside = replaced_now || self.job.kind().is_system();
+        if alloc.client_status != ClientStatus::Unknown || (set_aside && !alloc.set_aside) {
+            self.decide(Decision::Disconnect { alloc: alloc.id.clone(), set_aside });
+        }
+    }
+
+    /// Keeps the allocation that has come back or the one that took its slot, never both.
+    fn settle_return(&mut self, original: &'a Arc<Allocation>, node: &Node) {
+        let slot = Slot::of(original, self.job);
+        let mut rivals = self.live_in(&original.task_group);
+        rivals.retain(|alloc| Slot::of(alloc, self.job) == slot);
+        let vacancy = self.entry.vacancy(&original.task_group, &slot);
+        let is_done = self.job.kind().is_batch()
+            && vacancy.is_some_and(|vacancy| vacancy.status == ClientStatus::Complete);
+        let may_oust = node.takes_work() && !self.tolerance(original).prefers_replacement;
+        let ousts = |rival: &&Arc<Allocation>| may_oust && rival.spec_index == original.spec_index;
+        if is_done || !rivals.iter().all(ousts) {
+            return self.stop(original, "it was replaced while its node was cut off");
+        }
+        for rival in rivals {
+            self.stop(rival, "the allocation that it stood in for has come back");
+        }
+        self.decide(Decision::Reconnect { alloc: original.id.clone() });
+    }
+}

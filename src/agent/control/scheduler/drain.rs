@@ -1,0 +1,74 @@
+//! Empties a draining node: services move as `migrate` allows, batch work may finish, system jobs
+//! leave last, and the deadline ends whatever is left.
+
+use std::sync::Arc;
+
+use super::job_pass::JobPass;
+use super::placement::Request;
+use crate::agent::control::state::Slot;
+use crate::model::{Allocation, DeploymentId, JobKind, Node, TaskGroup};
+
+impl<'a> JobPass<'a, '_> {
+    pub fn draining_node(&self, alloc: &Allocation) -> Option<&'a Arc<Node>> {
+        self.state.node(&alloc.node_id).filter(|node| node.drain)
+    }
+
+    pub fn evict_from_draining_nodes(&mut self) {
+        let kind = self.job.kind();
+        for alloc in self.live() {
+            let Some(node) = self.draining_node(alloc) else { continue };
+            if kind.is_system() && node.drain_ignores_system_jobs {
+                continue;
+            }
+            let is_overdue = node.drain_deadline.is_some_and(|deadline| deadline <= self.now);
+            if is_overdue || (kind == JobKind::System && self.runs_only_system_jobs(node)) {
+                self.stop(alloc, "its node is being drained");
+                continue;
+            }
+            node.drain_deadline.into_iter().for_each(|deadline| self.wake_at(deadline));
+            self.result.awaits_departures |= kind == JobKind::System;
+        }
+    }
+
+    fn runs_only_system_jobs(&self, node: &Node) -> bool {
+        self.state.allocs_on(&node.id).filter(|alloc| !alloc.has_ended()).all(|alloc| {
+            let entry = self.state.entry(&alloc.job_key());
+            entry.is_some_and(|entry| entry.current.job.kind().is_system())
+        })
+    }
+
+    /// Moves each of `leaving` as it is, in its own version, and only to a node that has room.
+    pub fn migrate(
+        &mut self,
+        group: &'a TaskGroup,
+        leaving: Vec<(&Slot, &'a Arc<Allocation>)>,
+        rollout: &DeploymentId,
+    ) {
+        let Some(migrate) = group.migrate().filter(|_| !leaving.is_empty()) else { return };
+        let is_new_here =
+            |alloc: &Allocation| alloc.is_migration && alloc.deployment_status.healthy.is_none();
+        let standing = self.live_in(&group.name).into_iter().filter(|alloc| {
+            !alloc.deployment_status.canary
+                && (!is_new_here(alloc) || self.draining_node(alloc).is_some())
+        });
+        let missing = group.count().saturating_sub(standing.count() as u32);
+        let mut allowed = migrate.max_parallel.max(1).saturating_sub(missing);
+        for (slot, old) in leaving {
+            let Some(version) = self.entry.version_at(old.spec_index) else { continue };
+            let Some(group) = version.job.group(&group.name) else { continue };
+            let request = Request {
+                version,
+                group,
+                slot,
+                deployment: if self.is_current(old) { rollout.clone() } else { Default::default() },
+                canary: old.deployment_status.canary,
+                is_migration: true,
+                replaces: Some(old),
+                follows: None,
+            };
+            if allowed > 0 && !self.has_stopped(old) && self.place(request) {
+                allowed -= 1;
+            }
+        }
+    }
+}

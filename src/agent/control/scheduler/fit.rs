@@ -1,0 +1,127 @@
+//! Whether a group fits on a node, and which ports and cores it gets there.
+
+use fastrand::Rng;
+
+use super::eligibility::{address_of, ports};
+use super::refusal::{Refusal, Resource};
+use crate::agent::control::state::Usage;
+use crate::model::{
+    AllocatedCpu, AllocatedMemory, AllocatedPort, AllocatedResources, AllocatedShared,
+    AllocatedTask, Node, Task, TaskGroup,
+};
+
+pub struct Ask {
+    pub cpu_mhz: u64,
+    pub cores: u64,
+    pub memory_mb: u64,
+}
+
+impl Ask {
+    pub fn of(group: &TaskGroup, node: &Node) -> Self {
+        let sum = |of: &dyn Fn(&Task) -> u64| group.tasks.iter().map(of).sum();
+        Self {
+            cpu_mhz: sum(&|task| cpu_mhz(task, node)),
+            cores: sum(&|task| task.cores().into()),
+            memory_mb: sum(&|task| task.memory_mb().into()),
+        }
+    }
+}
+
+/// A reserved core takes its share of the node's MHz with it.
+fn cpu_mhz(task: &Task, node: &Node) -> u64 {
+    match task.cores() {
+        0 => task.cpu().into(),
+        cores => {
+            u64::from(cores) * (node.capacity.cpu_mhz / node.capacity.cores.len().max(1) as u64)
+        }
+    }
+}
+
+/// `now` is what is held on the node, and `at_start` what will be when this allocation starts.
+pub fn fit(
+    node: &Node,
+    group: &TaskGroup,
+    now: &Usage,
+    at_start: &Usage,
+    rng: &mut Rng,
+) -> Result<AllocatedResources, Refusal> {
+    let (ask, capacity) = (Ask::of(group, node), &node.capacity);
+    let disk_mb = group.disk_mb().into();
+    let mut cores =
+        capacity.cores.iter().copied().filter(|core| !at_start.cores.contains_key(core));
+    for (resource, needs, free) in [
+        (Resource::Cores, ask.cores, cores.clone().count() as u64),
+        (Resource::Memory, ask.memory_mb, capacity.memory_mb.saturating_sub(at_start.memory_mb)),
+        (Resource::Cpu, ask.cpu_mhz, capacity.cpu_mhz.saturating_sub(at_start.cpu_mhz)),
+        (Resource::Disk, disk_mb, capacity.disk_mb.saturating_sub(at_start.disk_mb)),
+    ] {
+        if needs > free {
+            return Err(Refusal::Lacks { resource, needs, free });
+        }
+    }
+    let allocate = |task: &Task| {
+        let cpu = AllocatedCpu {
+            cpu_shares: cpu_mhz(task, node),
+            reserved_cores: cores.by_ref().take(task.cores() as usize).collect(),
+        };
+        let memory = AllocatedMemory {
+            memory_mb: task.memory_mb().into(),
+            memory_max_mb: task.memory_max_mb().unwrap_or(0).into(),
+        };
+        (task.name.clone(), AllocatedTask { cpu, memory })
+    };
+    Ok(AllocatedResources {
+        tasks: group.tasks.iter().map(allocate).collect(),
+        shared: AllocatedShared { disk_mb, ports: assign_ports(node, group, now, at_start, rng)? },
+    })
+}
+
+fn assign_ports(
+    node: &Node,
+    group: &TaskGroup,
+    now: &Usage,
+    at_start: &Usage,
+    rng: &mut Rng,
+) -> Result<Vec<AllocatedPort>, Refusal> {
+    let capacity = &node.capacity;
+    let mut assigned: Vec<AllocatedPort> = Vec::new();
+    let mut dynamic_so_far = 0;
+    for port in ports(group) {
+        let address = address_of(port.host_network(), node).cloned().unwrap_or_default();
+        let is_foreign =
+            |number| capacity.foreign_ports.contains(&number) && !now.holds_port(&address, number);
+        let value = match port.static_port() {
+            Some(number) if port.ignore_collision => number,
+            Some(number) if at_start.holds_port(&address, number) => {
+                return Err(Refusal::Rule(format!("port {number} (another allocation has it)")));
+            }
+            Some(number) if is_foreign(number) => {
+                return Err(Refusal::Rule(format!(
+                    "port {number} (another program listens on it)"
+                )));
+            }
+            Some(number) => number,
+            None => {
+                let (min, max) = (capacity.min_dynamic_port, capacity.max_dynamic_port);
+                let start = rng.u16(min..=max.max(min));
+                let first_free = |usage: &Usage| {
+                    (start..=max).chain(min..start).find(|&number| {
+                        let own =
+                            assigned.iter().any(|it| it.value == number && it.host_ip == address);
+                        !own && !usage.holds_port(&address, number) && !is_foreign(number)
+                    })
+                };
+                let lacks = Refusal::Lacks {
+                    resource: Resource::DynamicPorts,
+                    needs: ports(group).filter(|port| port.static_port().is_none()).count() as u64,
+                    free: dynamic_so_far,
+                };
+                dynamic_so_far += 1;
+                first_free(now).or_else(|| first_free(at_start)).ok_or(lacks)?
+            }
+        };
+        let to = i32::try_from(port.to).unwrap_or(0);
+        assigned.push(AllocatedPort { label: port.label.clone(), value, to, host_ip: address });
+    }
+    Ok(assigned)
+}

@@ -1,0 +1,338 @@
+//! Brings one group's slots to what the job asks for: classify first, then place.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::eligibility;
+use super::job_pass::{JobPass, Pace};
+use super::placement::Request;
+use super::rollout::{is_healthy_in, replacement_due, unhealthy};
+use crate::agent::control::state::{Decision, Slot, Vacancy, Version};
+use crate::model::{
+    Allocation, ClientStatus, DeploymentId, DeploymentStatus, JobKind, Node, RescheduleEvent,
+    TaskGroup,
+};
+
+/// How far the current version may spread in a group.
+#[derive(Clone, Copy, PartialEq)]
+enum Gate {
+    /// There is no rollout, or it has succeeded.
+    Open,
+    Rolling,
+    /// This many canaries, and nothing else until the promotion.
+    Canaries(u32),
+    Failed {
+        had_canaries: bool,
+    },
+}
+
+impl<'a> JobPass<'a, '_> {
+    pub fn reconcile_groups(&mut self) {
+        let groups = &self.job.task_groups;
+        self.result.follows_nodes = self.job.kind().is_system();
+        if self.job.kind().is_system()
+            && groups.iter().all(|group| self.system_nodes(group).is_empty())
+        {
+            groups
+                .iter()
+                .filter(|group| group.count() > 0)
+                .for_each(|group| self.explain_no_node(group));
+        }
+        groups.iter().for_each(|group| self.reconcile_group(group));
+    }
+
+    fn reconcile_group(&mut self, group: &'a TaskGroup) {
+        let gate = self.gate(group);
+        let slots = self.wanted_slots(group, gate);
+        let occupants = self.keep_one_in_each(group, &slots);
+        let (mut outdated, mut in_flight) = (Vec::new(), 0);
+        for slot in &slots {
+            in_flight += match occupants.get(slot) {
+                None => self.fill(group, slot, gate),
+                // Its group has asked that it is not replaced while it might still run.
+                Some(alloc) if alloc.client_status == ClientStatus::Unknown => {
+                    self.is_current(alloc) && self.is_unproven(alloc)
+                }
+                Some(alloc) if self.is_current(alloc) => self.tend(group, slot, alloc, gate),
+                Some(alloc) if self.needs_replacement(group, alloc) => {
+                    outdated.push((slot, *alloc));
+                    false
+                }
+                Some(alloc) => self.update_in_place(alloc, gate),
+            } as u32;
+        }
+        // What is broken already goes first: replacing it takes nothing away.
+        outdated.sort_by_key(|(_, alloc)| {
+            let serves = alloc.client_status == ClientStatus::Running
+                && alloc.deployment_status.healthy != Some(false);
+            (serves, self.draining_node(alloc).is_none())
+        });
+        let mut allowed = self.replacements_allowed(group, gate, in_flight, !outdated.is_empty());
+        for (slot, old) in outdated {
+            let request = Request { replaces: Some(old), ..self.request(group, slot, gate) };
+            if allowed > 0 && self.place(request) {
+                allowed -= 1;
+            }
+        }
+        if self.job.kind() == JobKind::Service {
+            // A rollout that is under way moves the outdated ones by itself.
+            let is_rolling = matches!(gate, Gate::Open | Gate::Rolling);
+            let leaving =
+                occupants.iter().map(|(slot, alloc)| (slot, *alloc)).filter(|(_, alloc)| {
+                    self.draining_node(alloc).is_some()
+                        && alloc.client_status != ClientStatus::Unknown
+                        && (self.is_current(alloc) || !is_rolling)
+                });
+            self.migrate(group, leaving.collect(), &self.deployment_for(gate));
+        }
+    }
+
+    fn gate(&self, group: &TaskGroup) -> Gate {
+        let Some(deployment) = &self.deployment else { return Gate::Open };
+        let Some(rollout) = deployment.task_groups.get(&group.name) else { return Gate::Open };
+        match deployment.status {
+            DeploymentStatus::Successful => Gate::Open,
+            DeploymentStatus::Running if rollout.awaits_promotion() => {
+                Gate::Canaries(rollout.desired_canaries)
+            }
+            DeploymentStatus::Running => Gate::Rolling,
+            _ => Gate::Failed { had_canaries: rollout.awaits_promotion() },
+        }
+    }
+
+    fn wanted_slots(&mut self, group: &'a TaskGroup, gate: Gate) -> Vec<Slot> {
+        if !self.job.kind().is_system() {
+            let canaries = if let Gate::Canaries(count) = gate { count } else { 0 };
+            return (0..group.count())
+                .map(Slot::Numbered)
+                .chain((0..canaries).map(Slot::Canary))
+                .collect();
+        }
+        let nodes = self.system_nodes(group);
+        let planned = self.deployment.as_ref().and_then(|it| it.task_groups.get(&group.name));
+        let total = nodes.len() as u32;
+        if matches!(gate, Gate::Rolling | Gate::Canaries(_))
+            && planned.is_some_and(|it| it.desired_total != total)
+        {
+            self.decide(Decision::ResizeDeployment { group: group.name.clone(), total });
+        }
+        nodes.into_iter().map(|node| Slot::OnNode(node.id.clone())).collect()
+    }
+
+    /// A node that is closed to new work, or whose driver has turned unhealthy, keeps what it runs.
+    pub fn system_nodes(&self, group: &TaskGroup) -> Vec<&'a Arc<Node>> {
+        let runs_it = |node: &Node| {
+            self.peers
+                .get(&node.id)
+                .and_then(|groups| groups.get(&*group.name))
+                .is_some_and(|&count| count > 0)
+        };
+        self.state
+            .nodes()
+            .filter(|_| group.count() > 0)
+            .filter(|node| eligibility::is_wanted(self.job, group, node).is_ok())
+            .filter(|node| {
+                runs_it(node) || (node.takes_work() && eligibility::is_able(group, node).is_ok())
+            })
+            .collect()
+    }
+
+    /// Stops what has no slot, and all but the newest in a slot that a promoted canary has joined.
+    fn keep_one_in_each(
+        &mut self,
+        group: &TaskGroup,
+        slots: &[Slot],
+    ) -> BTreeMap<Slot, &'a Arc<Allocation>> {
+        let mut live = self.live_in(&group.name);
+        live.sort_by_key(|alloc| std::cmp::Reverse((alloc.spec_index, alloc.create_index)));
+        let mut free: std::collections::BTreeSet<_> = slots.iter().collect();
+        let mut occupants = BTreeMap::new();
+        for alloc in live {
+            let slot = Slot::of(alloc, self.job);
+            if matches!(slot, Slot::Canary(_)) && !self.is_current(alloc) {
+                self.stop(alloc, "it was the canary of an earlier version");
+            } else if free.remove(&slot) {
+                occupants.insert(slot, alloc);
+            } else if occupants.contains_key(&slot) {
+                self.stop(alloc, "a canary has taken its place");
+            } else {
+                self.stop(alloc, "it is no longer needed");
+            }
+        }
+        occupants
+    }
+
+    pub fn needs_replacement(&mut self, group: &'a TaskGroup, alloc: &Allocation) -> bool {
+        let may_stay = self.state.node(&alloc.node_id).is_some_and(|node| {
+            eligibility::is_wanted(self.job, group, node).is_ok()
+                && self.check_distinct(self.job, group, node, Some(alloc)).is_ok()
+        });
+        !self.is_current(alloc) && (!may_stay || self.tasks_differ(alloc))
+    }
+
+    fn deployment_for(&self, gate: Gate) -> DeploymentId {
+        self.deployment
+            .as_ref()
+            .filter(|_| gate != Gate::Open)
+            .map(|it| it.id.clone())
+            .unwrap_or_default()
+    }
+
+    fn request<'s>(&self, group: &'a TaskGroup, slot: &'s Slot, gate: Gate) -> Request<'a, 's> {
+        Request {
+            version: &self.entry.current,
+            group,
+            slot,
+            deployment: self.deployment_for(gate),
+            canary: matches!(gate, Gate::Canaries(_)),
+            is_migration: false,
+            replaces: None,
+            follows: None,
+        }
+    }
+
+    /// Like the two below, says whether the slot now counts against `max_parallel`.
+    fn update_in_place(&mut self, alloc: &Allocation, gate: Gate) -> bool {
+        let allowed = matches!(gate, Gate::Open | Gate::Rolling);
+        if allowed {
+            self.decide(Decision::UpdateInPlace {
+                alloc: alloc.id.clone(),
+                deployment: self.deployment_for(gate),
+            });
+        }
+        allowed
+    }
+
+    /// Replaces an allocation of the current version that never became healthy.
+    fn tend(
+        &mut self,
+        group: &'a TaskGroup,
+        slot: &Slot,
+        alloc: &'a Arc<Allocation>,
+        gate: Gate,
+    ) -> bool {
+        if let (Some(setback), Gate::Rolling | Gate::Canaries(_)) = (unhealthy(alloc), gate) {
+            let request = Request { replaces: Some(alloc), ..self.request(group, slot, gate) };
+            self.reschedule(request, &setback);
+        }
+        self.is_unproven(alloc)
+    }
+
+    fn is_unproven(&self, alloc: &Allocation) -> bool {
+        self.deployment.as_ref().is_some_and(|deployment| !is_healthy_in(deployment, alloc))
+    }
+
+    fn fill(&mut self, group: &'a TaskGroup, slot: &Slot, gate: Gate) -> bool {
+        let vacancy = self.entry.vacancy(&group.name, slot);
+        let mut request = self.request(group, slot, gate);
+        match self.proven_version(&group.name, slot, vacancy, gate) {
+            Some((version, group)) => {
+                request = Request {
+                    version,
+                    group,
+                    deployment: DeploymentId::default(),
+                    canary: false,
+                    ..request
+                };
+            }
+            None if self.awaits_promotion(group, slot, gate) => return false,
+            None => {}
+        }
+        let is_current = request.version.index == self.entry.current.index;
+        match vacancy.filter(|vacancy| vacancy.spec_index == request.version.index) {
+            Some(done) if done.status == ClientStatus::Complete && self.job.kind().is_batch() => {}
+            Some(failed) if failed.status != ClientStatus::Lost => self.reschedule(request, failed),
+            _ => {
+                let follows = vacancy.map(|vacancy| (vacancy.clone(), None));
+                self.place(Request { follows, ..request });
+            }
+        }
+        is_current
+    }
+
+    /// While the current version is held back, an empty slot gets back what it ran before.
+    fn proven_version(
+        &self,
+        group: &str,
+        slot: &Slot,
+        vacancy: Option<&Vacancy>,
+        gate: Gate,
+    ) -> Option<(&'a Version, &'a TaskGroup)> {
+        if matches!(gate, Gate::Open | Gate::Rolling) || matches!(slot, Slot::Canary(_)) {
+            return None;
+        }
+        let version = match vacancy {
+            Some(vacancy) => self.entry.version_at(vacancy.spec_index),
+            None => self.entry.versions().find(|version| version.stable),
+        };
+        let version = version.filter(|it| {
+            it.index != self.entry.current.index && it.job.kind() == self.job.kind()
+        })?;
+        let group = version.job.group(group)?;
+        (!matches!(slot, Slot::Numbered(number) if *number >= group.count()))
+            .then_some((version, group))
+    }
+
+    fn awaits_promotion(&self, group: &TaskGroup, slot: &Slot, gate: Gate) -> bool {
+        match (gate, slot) {
+            (Gate::Canaries(count), Slot::OnNode(_)) => self.canaries_of(group) >= count,
+            (Gate::Canaries(_), slot) => !matches!(slot, Slot::Canary(_)),
+            (Gate::Failed { had_canaries }, _) => had_canaries,
+            (Gate::Open | Gate::Rolling, _) => false,
+        }
+    }
+
+    /// Of the current version, with those that this pass has placed.
+    fn canaries_of(&self, group: &TaskGroup) -> u32 {
+        let placed = self.result.decisions.iter().filter_map(|decision| match decision {
+            Decision::Place(alloc) if alloc.task_group == group.name => Some(&**alloc),
+            _ => None,
+        });
+        let all = self.live_in(&group.name).into_iter().map(|alloc| &**alloc).chain(placed);
+        all.filter(|alloc| self.is_current(alloc)).count() as u32
+    }
+
+    fn reschedule(&mut self, request: Request<'a, '_>, failed: &Vacancy) {
+        let Some((due, delay)) = replacement_due(request.group, failed) else { return };
+        if due > self.now {
+            self.has_work = true;
+            return self.wake_at(due);
+        }
+        let event = RescheduleEvent {
+            reschedule_time: self.now,
+            prev_alloc_id: failed.alloc.clone(),
+            prev_node_id: failed.node.clone(),
+            delay,
+        };
+        self.place(Request { follows: Some((failed.clone(), Some(event))), ..request });
+    }
+
+    fn replacements_allowed(
+        &mut self,
+        group: &TaskGroup,
+        gate: Gate,
+        in_flight: u32,
+        any_wanted: bool,
+    ) -> u32 {
+        let system = self.job.kind().is_system();
+        let Some(update) = group.update().filter(|_| gate != Gate::Open) else { return u32::MAX };
+        let current: Vec<_> =
+            self.live_in(&group.name).into_iter().filter(|it| self.is_current(it)).collect();
+        let ceiling = match gate {
+            // A system job's canaries take the place of old allocations.
+            Gate::Canaries(count) if system => count.saturating_sub(self.canaries_of(group)),
+            Gate::Canaries(_) | Gate::Failed { .. } => return 0,
+            Gate::Open | Gate::Rolling => u32::MAX,
+        };
+        if self.pace == Pace::AllAtOnce {
+            return ceiling;
+        }
+        let replaced = current.iter().filter(|alloc| !alloc.previous_allocation.is_empty());
+        let next_set = replaced.map(|alloc| alloc.create_time + update.stagger).max();
+        if let Some(at) = next_set.filter(|&at| system && any_wanted && at > self.now) {
+            self.wake_at(at);
+            return 0;
+        }
+        update.max_parallel.saturating_sub(in_flight).min(ceiling)
+    }
+}

@@ -1,0 +1,192 @@
+//! One look at one job.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use super::new_id;
+use super::room::Room;
+use crate::agent::control::state::{Decision, JobEntry, State};
+use crate::model::{
+    AllocId, Allocation, Deployment, DeploymentStatus, EvalStatus, Job, NodeId, Shortfalls, Time,
+};
+use crate::spec::diff::{self, FieldChange};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pace {
+    AsDeclared,
+    /// For a preview: every replacement now, to learn whether all of them fit.
+    AllAtOnce,
+}
+
+#[derive(Default)]
+pub struct JobResult {
+    pub decisions: Vec<Decision>,
+    pub shortfalls: Shortfalls,
+    pub wakeup: Option<Time>,
+    pub follows_nodes: bool,
+    /// It can go on once allocations of other jobs have ended.
+    pub awaits_departures: bool,
+}
+
+pub struct JobPass<'a, 'round> {
+    pub state: &'a State,
+    pub entry: &'a JobEntry,
+    pub job: &'a Job,
+    pub now: Time,
+    pub pace: Pace,
+    pub room: &'round mut Room<'a>,
+    pub rng: &'round mut Rng,
+    /// The rollout of the current version, which this pass may just have started.
+    pub deployment: Option<Deployment>,
+    /// How many allocations each group has on each node once this pass's decisions hold.
+    pub peers: BTreeMap<NodeId, BTreeMap<&'a str, u32>>,
+    /// Something runs, or will.
+    pub has_work: bool,
+    pub result: JobResult,
+    stopped: BTreeSet<&'a AllocId>,
+    changes_since: BTreeMap<u64, Vec<FieldChange>>,
+}
+
+impl<'a, 'round> JobPass<'a, 'round> {
+    pub fn new(
+        state: &'a State,
+        entry: &'a JobEntry,
+        now: Time,
+        pace: Pace,
+        room: &'round mut Room<'a>,
+        rng: &'round mut Rng,
+    ) -> Self {
+        let mut pass = Self {
+            state,
+            entry,
+            job: &entry.current.job,
+            now,
+            pace,
+            room,
+            rng,
+            deployment: entry.deployment().cloned(),
+            peers: BTreeMap::new(),
+            has_work: state.allocs_of(entry).any(|alloc| !alloc.has_ended()),
+            result: JobResult::default(),
+            stopped: BTreeSet::new(),
+            changes_since: BTreeMap::new(),
+        };
+        for alloc in pass.live() {
+            *pass
+                .peers
+                .entry(alloc.node_id.clone())
+                .or_default()
+                .entry(&alloc.task_group)
+                .or_default() += 1;
+        }
+        pass
+    }
+
+    pub fn run(mut self) -> JobResult {
+        // Both change what the rest would go by, so the rest waits for the next round.
+        if self.follow_nodes() || self.judge_rollout() {
+            return self.result;
+        }
+        self.cancel_superseded_rollout();
+        let stopped = self.entry.current.stopped;
+        if stopped || self.job.is_launcher() {
+            self.live().into_iter().for_each(|alloc| self.stop(alloc, "the job was stopped"));
+            if !stopped {
+                self.launch_if_due();
+            }
+        } else {
+            self.stop_removed_groups();
+            self.evict_from_draining_nodes();
+            self.start_rollout();
+            self.reconcile_groups();
+        }
+        self.complete_evaluations();
+        let can_finish = stopped || (self.job.kind().is_batch() && !self.job.is_launcher());
+        if can_finish && !self.has_work && self.entry.finished.is_none() {
+            self.decide(Decision::Finish);
+        }
+        self.result
+    }
+
+    pub fn decide(&mut self, decision: Decision) {
+        self.result.decisions.push(decision);
+    }
+
+    pub fn wake_at(&mut self, at: Time) {
+        self.result.wakeup = Some(self.result.wakeup.map_or(at, |earlier| earlier.min(at)));
+    }
+
+    /// The allocations that hold a slot, less those that this pass has stopped.
+    pub fn live(&self) -> Vec<&'a Arc<Allocation>> {
+        let allocs = self.state.allocs_of(self.entry);
+        allocs.filter(|it| it.is_live() && !it.set_aside && !self.has_stopped(it)).collect()
+    }
+
+    pub fn has_stopped(&self, alloc: &Allocation) -> bool {
+        self.stopped.contains(&alloc.id)
+    }
+
+    pub fn live_in(&self, group: &str) -> Vec<&'a Arc<Allocation>> {
+        self.live().into_iter().filter(|alloc| alloc.task_group == group).collect()
+    }
+
+    pub fn stop(&mut self, alloc: &'a Arc<Allocation>, reason: &str) {
+        self.stopped.insert(&alloc.id);
+        self.room.release(alloc);
+        let peers = self
+            .peers
+            .get_mut(&alloc.node_id)
+            .and_then(|groups| groups.get_mut(&*alloc.task_group));
+        if let Some(count) = peers.filter(|_| !alloc.set_aside) {
+            *count -= 1;
+        }
+        self.decide(Decision::Stop { alloc: alloc.id.clone(), reason: reason.to_owned() });
+    }
+
+    pub fn is_current(&self, alloc: &Allocation) -> bool {
+        alloc.spec_index == self.entry.current.index
+    }
+
+    /// Whether the current version differs from this allocation's in more than can change in place.
+    pub fn tasks_differ(&mut self, alloc: &Allocation) -> bool {
+        let Some(version) = self.entry.version_at(alloc.spec_index) else { return true };
+        let changes = self
+            .changes_since
+            .entry(version.index)
+            .or_insert_with(|| diff::between(&version.job, self.job));
+        version.job.kind() != self.job.kind()
+            || changes.iter().any(|change| change.replaces_allocs_of(&alloc.task_group))
+    }
+
+    fn cancel_superseded_rollout(&mut self) {
+        if self.deployment.is_none()
+            && self.entry.deployments.last().is_some_and(Deployment::is_active)
+        {
+            let description = match self.entry.current.stopped {
+                true => "Cancelled because job is stopped",
+                false => "Cancelled due to newer version of job",
+            };
+            self.end_rollout(DeploymentStatus::Cancelled, description.to_owned(), false);
+        }
+    }
+
+    fn stop_removed_groups(&mut self) {
+        for alloc in self.live() {
+            if self.job.group(&alloc.task_group).is_none() {
+                self.stop(alloc, "its group was removed");
+            }
+        }
+    }
+
+    fn complete_evaluations(&mut self) {
+        let shortfalls = &self.result.shortfalls;
+        let recorded = self.entry.blocked_evaluation().map(|eval| &eval.shortfalls);
+        let is_news = recorded.map_or(!shortfalls.is_empty(), |recorded| recorded != shortfalls);
+        if is_news || self.entry.evaluations.iter().any(|eval| eval.status == EvalStatus::Pending) {
+            let (shortfalls, blocked_eval) = (shortfalls.clone(), new_id(self.rng));
+            self.decide(Decision::Evaluated { shortfalls, blocked_eval });
+        }
+    }
+}

@@ -1,0 +1,146 @@
+//! From the state, the time and a seed to decisions and the next wake-up. It keeps nothing that it
+//! could not work out again, so a new leader starts with an empty one.
+
+mod disconnect;
+mod drain;
+mod eligibility;
+mod fit;
+mod group_pass;
+mod job_pass;
+mod operators;
+mod periodic;
+mod placement;
+mod refusal;
+mod rollout;
+mod room;
+mod score;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use fastrand::Rng;
+
+use crate::agent::control::state::{Command, Registration, Rejection, State};
+use crate::model::{EvalId, Job, JobKey, Shortfalls, Time};
+use job_pass::{JobPass, JobResult, Pace};
+use room::Room;
+
+#[derive(Default)]
+pub struct Scheduler {
+    seen_index: u64,
+    wakeups: BTreeMap<JobKey, Time>,
+    wakeups_by_time: BTreeSet<(Time, JobKey)>,
+    blocked: BTreeSet<JobKey>,
+    system_jobs: BTreeSet<JobKey>,
+}
+
+impl Scheduler {
+    /// Looks at each job that has changed, is due, or might fit now. Applying the command changes
+    /// its jobs, so the next round looks at them again; `None` means that all is settled.
+    pub fn round(&mut self, state: &State, now: Time, seed: u64) -> Option<Command> {
+        let mut dirty: BTreeSet<JobKey> =
+            state.jobs_changed_after(self.seen_index).cloned().collect();
+        let due = self.wakeups_by_time.iter().take_while(|(at, _)| *at <= now);
+        dirty.extend(due.map(|(_, key)| key.clone()));
+        if state.room_index() > self.seen_index {
+            dirty.extend(self.blocked.iter().cloned());
+        }
+        if state.nodes_index() > self.seen_index {
+            dirty.extend(self.system_jobs.iter().cloned());
+        }
+        self.seen_index = state.index();
+
+        dirty.iter().for_each(|key| self.forget(key));
+        let mut jobs = Vec::new();
+        for (key, result) in pass_over(state, dirty, now, seed, Pace::AsDeclared) {
+            self.remember(&key, &result);
+            if !result.decisions.is_empty() {
+                jobs.push((key, result.decisions));
+            }
+        }
+        (!jobs.is_empty()).then_some(Command::Decide { based_on: state.index(), jobs })
+    }
+
+    pub fn next_wakeup(&self) -> Option<Time> {
+        self.wakeups_by_time.first().map(|(at, _)| *at)
+    }
+
+    fn forget(&mut self, key: &JobKey) {
+        if let Some(at) = self.wakeups.remove(key) {
+            self.wakeups_by_time.remove(&(at, key.clone()));
+        }
+        self.blocked.remove(key);
+        self.system_jobs.remove(key);
+    }
+
+    fn remember(&mut self, key: &JobKey, result: &JobResult) {
+        if let Some(at) = result.wakeup {
+            self.wakeups.insert(key.clone(), at);
+            self.wakeups_by_time.insert((at, key.clone()));
+        }
+        if !result.shortfalls.is_empty() || result.awaits_departures {
+            self.blocked.insert(key.clone());
+        }
+        if result.follows_nodes {
+            self.system_jobs.insert(key.clone());
+        }
+    }
+}
+
+/// Jobs that stop go first, because they make room; then higher priority, then longer waiting.
+fn pass_over(
+    state: &State,
+    keys: BTreeSet<JobKey>,
+    now: Time,
+    seed: u64,
+    pace: Pace,
+) -> Vec<(JobKey, JobResult)> {
+    let mut jobs: Vec<_> =
+        keys.into_iter().filter_map(|key| Some((state.entry(&key)?, key))).collect();
+    jobs.sort_by_key(|(entry, _)| {
+        (!entry.current.stopped, Reverse(entry.current.job.priority()), entry.current.index)
+    });
+    let (mut room, mut rng) = (Room::new(state), Rng::with_seed(seed));
+    let pass =
+        |(entry, key)| (key, JobPass::new(state, entry, now, pace, &mut room, &mut rng).run());
+    jobs.into_iter().map(pass).collect()
+}
+
+/// What would not fit if these jobs were removed and those registered, all together. The real
+/// scheduler answers, on a copy of the state.
+pub fn preview(
+    mut state: State,
+    register: Vec<Arc<Job>>,
+    remove: Vec<JobKey>,
+    now: Time,
+) -> Vec<(JobKey, Result<Shortfalls, Rejection>)> {
+    let mut answers = Vec::new();
+    let mut keys: BTreeSet<_> = remove.iter().cloned().collect();
+    for job in remove {
+        // One that is gone already holds nothing.
+        let _ =
+            state.apply(Command::Deregister { job, purge: false, eval: EvalId::default() }, now);
+    }
+    for job in register {
+        let key = job.key();
+        let registration = Registration {
+            job,
+            stopped: false,
+            expect_index: None,
+            force: false,
+            eval: EvalId::default(),
+        };
+        match state.apply(Command::Register(registration), now) {
+            Ok(_) => drop(keys.insert(key)),
+            Err(rejection) => answers.push((key, Err(rejection))),
+        }
+    }
+    let results = pass_over(&state, keys, now, 0, Pace::AllAtOnce);
+    answers.extend(results.into_iter().map(|(key, result)| (key, Ok(result.shortfalls))));
+    answers
+}
+
+fn new_id<Id: From<String>>(rng: &mut Rng) -> Id {
+    uuid::Builder::from_random_bytes(rng.u128(..).to_le_bytes()).into_uuid().to_string().into()
+}

@@ -1,0 +1,243 @@
+//! Chooses the node for one allocation, or says why there is none.
+
+use std::sync::Arc;
+
+use super::job_pass::JobPass;
+use super::refusal::{Refusal, summarize};
+use super::room::Claim;
+use super::{eligibility, new_id};
+use crate::agent::control::state::{Decision, Slot, Vacancy, Version};
+use crate::model::{
+    AllocHealth, Allocation, Constraint, DeploymentId, EvalId, Job, Node, NodeId, RescheduleEvent,
+    RescheduleTracker, TaskGroup,
+};
+
+/// Of a large cluster, only this many nodes are compared, unless the job states preferences.
+const NODES_COMPARED: usize = 16;
+const NODE_ID: &str = "${node.unique.id}";
+
+pub struct Request<'a, 'slot> {
+    pub version: &'a Version,
+    pub group: &'a TaskGroup,
+    pub slot: &'slot Slot,
+    pub deployment: DeploymentId,
+    pub canary: bool,
+    pub is_migration: bool,
+    /// Stopped if, and only if, this one is placed.
+    pub replaces: Option<&'a Arc<Allocation>>,
+    /// The slot's last occupant, and the entry for its history if this is a reschedule.
+    pub follows: Option<(Vacancy, Option<RescheduleEvent>)>,
+}
+
+impl Request<'_, '_> {
+    pub fn previous_node(&self) -> Option<&NodeId> {
+        self.replaces
+            .map(|old| &old.node_id)
+            .or(self.follows.as_ref().map(|(vacancy, _)| &vacancy.node))
+    }
+
+    fn has_preferences(&self) -> bool {
+        let (job, group) = (&self.version.job, self.group);
+        let counts =
+            [job.affinities.len(), job.spreads.len(), group.affinities.len(), group.spreads.len()];
+        counts != [0; 4] || group.tasks.iter().any(|task| !task.affinities.is_empty())
+    }
+
+    fn history(&self) -> RescheduleTracker {
+        match &self.follows {
+            Some((vacancy, Some(event))) => {
+                vacancy.history.with(event.clone(), &self.group.reschedule())
+            }
+            Some((vacancy, None)) if vacancy.spec_index == self.version.index => {
+                vacancy.history.clone()
+            }
+            _ => RescheduleTracker::default(),
+        }
+    }
+}
+
+impl<'a> JobPass<'a, '_> {
+    /// Whether it was placed.
+    pub fn place(&mut self, request: Request<'a, '_>) -> bool {
+        self.has_work = true;
+        let name = &request.group.name;
+        // What did not fit a moment ago does not fit now, unless it brings room or a node of its own.
+        let hopeless = self.result.shortfalls.contains_key(name)
+            && request.replaces.is_none()
+            && !matches!(request.slot, Slot::OnNode(_));
+        let mut refusals = Vec::new();
+        if !hopeless && let Some((node, claim)) = self.choose_node(&request, &mut refusals) {
+            self.commit(request, node, claim);
+            return true;
+        }
+        let shortfalls = self.result.shortfalls.entry(name.clone());
+        shortfalls
+            .and_modify(|it| it.coalesced_failures += 1)
+            .or_insert_with(|| summarize(refusals));
+        false
+    }
+
+    pub fn explain_no_node(&mut self, group: &TaskGroup) {
+        let refusals =
+            self.state.nodes().filter_map(|node| eligibility::check(self.job, group, node).err());
+        self.result.shortfalls.insert(group.name.clone(), summarize(refusals.collect()));
+        self.has_work = true;
+    }
+
+    /// The best node that has room. Without one, `refusals` has a reason for every node.
+    fn choose_node(
+        &mut self,
+        request: &Request<'a, '_>,
+        refusals: &mut Vec<Refusal>,
+    ) -> Option<(&'a Node, Claim)> {
+        let state = self.state;
+        let (first, is_only_one) = match request.slot {
+            Slot::OnNode(id) => (Some(id), true),
+            _ => (request.previous_node(), false),
+        };
+        let others = state.nodes_from(new_id(self.rng)).take_while(|_| !is_only_one);
+        let others = others.filter(|node| Some(&node.id) != first);
+        let mut candidates =
+            first.and_then(|id| state.node(id)).into_iter().chain(others).peekable();
+        let compared = if request.has_preferences() { usize::MAX } else { NODES_COMPARED };
+        while candidates.peek().is_some() {
+            let eligible = candidates.by_ref().filter(|node| {
+                self.admits(request, node).map_err(|why| refusals.push(why)).is_ok()
+            });
+            let mut ranked: Vec<_> =
+                eligible.take(compared).map(|node| (self.score(request, node), node)).collect();
+            ranked.sort_by(|(a, _), (b, _)| b.total_cmp(a));
+            for (_, node) in ranked {
+                match self.room.claim(node, request.group, request.replaces, self.rng) {
+                    Ok(claim) => return Some((node, claim)),
+                    Err(refusal) => refusals.push(refusal),
+                }
+            }
+        }
+        None
+    }
+
+    fn admits(&self, request: &Request, node: &Node) -> Result<(), Refusal> {
+        let (job, leaving) = (&request.version.job, request.replaces.map(|old| &**old));
+        match (request.slot, leaving) {
+            (Slot::OnNode(_), Some(_)) => eligibility::suits(job, request.group, node)?,
+            _ => eligibility::check(job, request.group, node)?,
+        }
+        self.check_distinct(job, request.group, node, leaving)
+    }
+
+    /// `distinct_hosts` and `distinct_property`, as if `leaving` were gone.
+    pub fn check_distinct(
+        &self,
+        job: &Job,
+        group: &TaskGroup,
+        node: &Node,
+        leaving: Option<&Allocation>,
+    ) -> Result<(), Refusal> {
+        let of_job = job.constraints.iter().map(|constraint| (constraint, None));
+        let of_group = group.constraints.iter().map(|constraint| (constraint, Some(&*group.name)));
+        for (constraint, scope) in of_job.chain(of_group) {
+            let Some((property, limit)) = distinct_rule(constraint) else { continue };
+            let Some(value) = eligibility::resolve(property, node) else {
+                return Err(Refusal::Rule(format!("distinct_property {property} (it is not set)")));
+            };
+            if self.count_peers(property, value, scope, leaving) >= limit {
+                return Err(Refusal::Rule(match &*constraint.operand {
+                    "distinct_hosts" => "distinct_hosts".to_owned(),
+                    _ => format!("distinct_property {property} (at most {limit} for each value)"),
+                }));
+            }
+        }
+        Ok(())
+    }
+
+    /// The job's allocations, or one group's, on nodes where `property` has this value.
+    pub fn count_peers(
+        &self,
+        property: &str,
+        value: &str,
+        group: Option<&str>,
+        leaving: Option<&Allocation>,
+    ) -> u32 {
+        let matches = |id: &NodeId| {
+            self.state
+                .node(id)
+                .is_some_and(|node| eligibility::resolve(property, node) == Some(value))
+        };
+        let total = match property {
+            NODE_ID => self.count_on(&value.to_owned().into(), group),
+            _ => {
+                self.peers.keys().filter(|id| matches(id)).map(|id| self.count_on(id, group)).sum()
+            }
+        };
+        total.saturating_sub(leaving.is_some_and(|alloc| matches(&alloc.node_id)).into())
+    }
+
+    /// The same, on one node.
+    pub fn count_on(&self, node: &NodeId, group: Option<&str>) -> u32 {
+        let groups = self.peers.get(node).into_iter().flatten();
+        let counts = groups.filter(|(name, _)| group.is_none_or(|group| group == **name));
+        counts.map(|(_, count)| count).sum()
+    }
+
+    fn commit(&mut self, request: Request<'a, '_>, node: &Node, claim: Claim) {
+        let number = match request.slot {
+            Slot::Numbered(number) | Slot::Canary(number) => *number,
+            Slot::OnNode(_) => 0,
+        };
+        let vacated = request.follows.as_ref().map(|(vacancy, _)| &vacancy.alloc);
+        let alloc = Allocation {
+            id: new_id(self.rng),
+            eval_id: self
+                .entry
+                .evaluations
+                .last()
+                .map_or_else(EvalId::default, |eval| eval.id.clone()),
+            name: format!("{}.{}[{number}]", self.job.id, request.group.name),
+            namespace: self.job.namespace().to_owned(),
+            job_id: self.job.id.clone(),
+            job_version: request.version.number,
+            spec_index: request.version.index,
+            task_group: request.group.name.clone(),
+            node_id: node.id.clone(),
+            node_name: node.name.clone(),
+            client_description: "waiting for its node to take it up".to_owned(),
+            allocated_resources: claim.resources,
+            starts_after: claim.starts_after,
+            deployment_status: AllocHealth { canary: request.canary, ..AllocHealth::default() },
+            reschedule_tracker: request.history(),
+            previous_allocation: request
+                .replaces
+                .map(|old| &old.id)
+                .or(vacated)
+                .cloned()
+                .unwrap_or_default(),
+            deployment_id: request.deployment,
+            is_migration: request.is_migration,
+            ..Allocation::default()
+        };
+        if let Some(old) = request.replaces {
+            let why = if request.is_migration {
+                "its node is being drained"
+            } else {
+                "it is being replaced"
+            };
+            self.stop(old, why);
+        }
+        self.room.occupy(&alloc);
+        *self.peers.entry(node.id.clone()).or_default().entry(&request.group.name).or_default() +=
+            1;
+        self.decide(Decision::Place(Box::new(alloc)));
+    }
+}
+
+/// The property whose values a constraint keeps apart, and how many may share one.
+fn distinct_rule(constraint: &Constraint) -> Option<(&str, u32)> {
+    match &*constraint.operand {
+        "distinct_hosts" if constraint.r_target != "false" => Some((NODE_ID, 1)),
+        "distinct_property" => {
+            Some((&constraint.l_target, constraint.r_target.parse().unwrap_or(1)))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,221 @@
+//! Starts a version's deployment, and decides when it is promoted, has succeeded or has failed.
+
+use std::collections::BTreeMap;
+
+use super::job_pass::{JobPass, Pace};
+use super::new_id;
+use crate::agent::control::state::{Decision, Vacancy};
+use crate::model::{
+    Allocation, ClientStatus, Deployment, DeploymentStatus, GroupRollout, Nanos, TaskGroup, Time,
+};
+
+impl<'a> JobPass<'a, '_> {
+    pub fn start_rollout(&mut self) {
+        if self.deployment.is_some() || self.job.kind().is_batch() {
+            return;
+        }
+        let groups = self.job.task_groups.iter();
+        let task_groups: BTreeMap<_, _> = groups
+            .filter_map(|group| Some((group.name.clone(), self.plan_rollout(group)?)))
+            .collect();
+        if task_groups.is_empty() {
+            return;
+        }
+        let mut deployment = Deployment {
+            id: new_id(self.rng),
+            namespace: self.job.namespace().to_owned(),
+            job_id: self.job.id.clone(),
+            job_version: self.entry.current.number,
+            job_spec_modify_index: self.entry.current.index,
+            task_groups,
+            status_description: "Deployment is running".to_owned(),
+            ..Deployment::default()
+        };
+        if deployment.task_groups.values().any(GroupRollout::awaits_promotion) {
+            deployment.status_description += match deployment.promotes_itself() {
+                true => " pending automatic promotion",
+                false => " but requires manual promotion",
+            };
+        }
+        self.decide(Decision::StartDeployment(Box::new(deployment.clone())));
+        self.deployment = Some(deployment);
+    }
+
+    fn plan_rollout(&mut self, group: &'a TaskGroup) -> Option<GroupRollout> {
+        let update = group.update().filter(|_| group.count() > 0)?;
+        let live = self.live_in(&group.name);
+        let replaced =
+            live.into_iter().filter(|alloc| self.needs_replacement(group, alloc)).count() as u32;
+        let (desired_total, canaries) = if self.job.kind().is_system() {
+            // A system job's `canary` is a percentage of its nodes.
+            let nodes = self.system_nodes(group).len() as u32;
+            (nodes, nodes.saturating_mul(update.canary).div_ceil(100).min(replaced))
+        } else {
+            (group.count(), update.canary)
+        };
+        let mut rollout = GroupRollout {
+            auto_revert: update.auto_revert,
+            auto_promote: update.auto_promote,
+            progress_deadline: update.progress_deadline,
+            desired_canaries: if replaced > 0 { canaries } else { 0 },
+            desired_total,
+            ..GroupRollout::default()
+        };
+        // The clock starts at acceptance, so a job that is never placed still comes to an end.
+        rollout.made_progress(self.entry.current.submitted);
+        Some(rollout)
+    }
+
+    /// Whether it has made a decision.
+    pub fn judge_rollout(&mut self) -> bool {
+        let Some(deployment) = self.entry.deployment().filter(|_| self.pace == Pace::AsDeclared)
+        else {
+            return false;
+        };
+        if deployment.is_active() {
+            self.judge_active(deployment);
+        } else if deployment.may_resume && self.has_recovered(deployment) {
+            self.decide(Decision::ResumeDeployment);
+        }
+        !self.result.decisions.is_empty()
+    }
+
+    fn judge_active(&mut self, deployment: &'a Deployment) {
+        if self.entry.abandoned.as_ref() == Some(&deployment.id) {
+            return self.fail(deployment, "Deployment marked as failed".to_owned(), false);
+        }
+        let setbacks = self.setbacks(deployment);
+        let may_resume = setbacks.iter().all(|(_, setback)| !setback.crashed);
+        for (group, setback) in &setbacks {
+            if !self.can_overcome(group, &deployment.task_groups[&group.name], setback) {
+                let description =
+                    format!("Failed due to unhealthy allocations ({})", setback.cause);
+                return self.fail(deployment, description, may_resume);
+            }
+        }
+        let mut unfinished = false;
+        for (name, rollout) in &deployment.task_groups {
+            if self.has_reached_its_goal(deployment, name, rollout) {
+                continue;
+            }
+            unfinished = true;
+            match rollout.require_progress_by {
+                Some(deadline) if deadline <= self.now => {
+                    return self.fail(
+                        deployment,
+                        "Failed due to progress deadline".to_owned(),
+                        may_resume,
+                    );
+                }
+                Some(deadline) => self.wake_at(deadline),
+                None => {}
+            }
+        }
+        let groups = || deployment.task_groups.values();
+        if groups().any(GroupRollout::awaits_promotion) {
+            if deployment.canaries_are_ready() && deployment.promotes_itself() {
+                self.decide(Decision::PromoteDeployment);
+            }
+        } else if !unfinished {
+            let description = "Deployment completed successfully".to_owned();
+            self.end_rollout(DeploymentStatus::Successful, description, false);
+        }
+    }
+
+    /// Healthy canaries have: waiting for a person is not lack of progress.
+    fn has_reached_its_goal(
+        &self,
+        deployment: &Deployment,
+        name: &str,
+        rollout: &GroupRollout,
+    ) -> bool {
+        if rollout.awaits_promotion() {
+            return rollout.healthy_allocs >= rollout.desired_canaries;
+        }
+        let live = self.live_in(name);
+        let runs_anywhere = deployment.task_groups.values().any(|group| group.desired_total > 0);
+        runs_anywhere
+            && live.len() == rollout.desired_total as usize
+            && live.iter().all(|alloc| is_healthy_in(deployment, alloc))
+    }
+
+    /// The allocations of this rollout that have failed or are unhealthy, and are not replaced yet.
+    fn setbacks(&self, deployment: &Deployment) -> Vec<(&'a TaskGroup, Vacancy)> {
+        let vacated =
+            self.entry.vacancies.iter().map(|((group, _), vacancy)| (group, vacancy.clone()));
+        let unhealthy = self
+            .live()
+            .into_iter()
+            .filter_map(|alloc| Some((&alloc.task_group, unhealthy(alloc)?)));
+        vacated
+            .chain(unhealthy)
+            .filter(|(group, _)| deployment.task_groups.contains_key(*group))
+            .filter(|(_, it)| {
+                it.spec_index == self.entry.current.index && it.status != ClientStatus::Lost
+            })
+            .filter_map(|(group, setback)| Some((self.job.group(group)?, setback)))
+            .collect()
+    }
+
+    /// Whether a replacement could still be healthy before the progress deadline.
+    fn can_overcome(&self, group: &TaskGroup, rollout: &GroupRollout, setback: &Vacancy) -> bool {
+        let (Some(deadline), Some((due, _))) =
+            (rollout.require_progress_by, replacement_due(group, setback))
+        else {
+            return false;
+        };
+        let min_healthy_time = group.update().map_or(Nanos::ZERO, |update| update.min_healthy_time);
+        !setback.permanent && due + min_healthy_time < deadline
+    }
+
+    fn has_recovered(&self, deployment: &Deployment) -> bool {
+        let healthy_since_failure = |alloc: &&std::sync::Arc<Allocation>| {
+            is_healthy_in(deployment, alloc)
+                && alloc.deployment_status.timestamp > deployment.failed_at
+        };
+        self.setbacks(deployment).is_empty() && self.live().iter().any(healthy_since_failure)
+    }
+
+    fn fail(&mut self, deployment: &Deployment, mut description: String, may_resume: bool) {
+        let stable = self.entry.versions().skip(1).find(|version| version.stable);
+        // Going back to the same specification would only fail again, for ever.
+        let fallback =
+            stable.filter(|version| deployment.reverts_itself() && *version.job != *self.job);
+        if let Some(version) = fallback {
+            description += &format!(" - rolling back to job version {}", version.number);
+        }
+        let has_canaries = deployment.task_groups.values().any(GroupRollout::awaits_promotion);
+        self.end_rollout(
+            DeploymentStatus::Failed,
+            description,
+            may_resume && fallback.is_none() && !has_canaries,
+        );
+        if let Some(version) = fallback {
+            let eval = new_id(self.rng);
+            self.decide(Decision::Revert { to_index: version.index, eval });
+        }
+    }
+
+    pub fn end_rollout(&mut self, status: DeploymentStatus, description: String, may_resume: bool) {
+        self.decide(Decision::EndDeployment { status, description, may_resume });
+    }
+}
+
+pub fn is_healthy_in(deployment: &Deployment, alloc: &Allocation) -> bool {
+    alloc.deployment_id == deployment.id && alloc.deployment_status.healthy == Some(true)
+}
+
+/// An allocation that runs but was judged unhealthy is replaced like one that failed then.
+pub fn unhealthy(alloc: &Allocation) -> Option<Vacancy> {
+    let judged = alloc
+        .deployment_status
+        .timestamp
+        .filter(|_| alloc.deployment_status.healthy == Some(false));
+    judged.map(|at| Vacancy::left_by(alloc, at))
+}
+
+/// When the group's `reschedule` policy fills this vacancy, and after what delay.
+pub fn replacement_due(group: &TaskGroup, vacancy: &Vacancy) -> Option<(Time, Nanos)> {
+    let delay = vacancy.history.next_delay(&group.reschedule(), vacancy.at)?;
+    Some((vacancy.at + delay, delay))
+}

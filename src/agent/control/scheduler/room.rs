@@ -1,0 +1,72 @@
+//! The room on each node during one round, with that round's own decisions counted.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use fastrand::Rng;
+
+use super::fit::fit;
+use super::refusal::Refusal;
+use crate::agent::control::state::{State, Usage};
+use crate::model::{AllocId, AllocatedResources, Allocation, Node, NodeId, TaskGroup};
+
+static UNUSED: LazyLock<Usage> = LazyLock::new(Usage::default);
+
+pub struct Room<'a> {
+    state: &'a State,
+    usage: BTreeMap<NodeId, Usage>,
+    stopped_in_this_round: BTreeMap<NodeId, Vec<&'a Arc<Allocation>>>,
+}
+
+pub struct Claim {
+    pub resources: AllocatedResources,
+    pub starts_after: Vec<AllocId>,
+}
+
+impl<'a> Room<'a> {
+    pub fn new(state: &'a State) -> Self {
+        Self { state, usage: BTreeMap::new(), stopped_in_this_round: BTreeMap::new() }
+    }
+
+    pub fn usage(&self, node: &NodeId) -> &Usage {
+        self.usage.get(node).or(self.state.usage(node)).unwrap_or(&UNUSED)
+    }
+
+    pub fn occupy(&mut self, alloc: &Allocation) {
+        let before = || self.state.usage(&alloc.node_id).cloned().unwrap_or_default();
+        self.usage.entry(alloc.node_id.clone()).or_insert_with(before).add(alloc);
+    }
+
+    /// What it holds stays counted until it ends, but can be promised to another that waits for it.
+    pub fn release(&mut self, alloc: &'a Arc<Allocation>) {
+        self.stopped_in_this_round.entry(alloc.node_id.clone()).or_default().push(alloc);
+    }
+
+    /// Resources on `node`, counting those of `replaces` as free. Where that is not enough, those
+    /// of everything that is stopping there count too, and the newcomer waits for all of it.
+    pub fn claim(
+        &self,
+        node: &Node,
+        group: &TaskGroup,
+        replaces: Option<&'a Arc<Allocation>>,
+        rng: &mut Rng,
+    ) -> Result<Claim, Refusal> {
+        let usage = self.usage(&node.id);
+        let mut attempt = |leaving: &[&Arc<Allocation>]| {
+            let mut later = std::borrow::Cow::Borrowed(usage);
+            leaving.iter().for_each(|alloc| later.to_mut().remove(alloc));
+            let resources = fit(node, group, usage, &later, rng)?;
+            Ok(Claim {
+                resources,
+                starts_after: leaving.iter().map(|alloc| alloc.id.clone()).collect(),
+            })
+        };
+        let mut leaving: Vec<_> =
+            replaces.into_iter().filter(|old| old.node_id == node.id).collect();
+        attempt(&leaving).or_else(|_| {
+            leaving.extend(self.state.stopping_on(&node.id));
+            leaving.extend(self.stopped_in_this_round.get(&node.id).into_iter().flatten());
+            attempt(&leaving)
+        })
+    }
+}

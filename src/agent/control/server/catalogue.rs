@@ -1,0 +1,118 @@
+//! The built-in service catalogue: what the live allocations report, in Nomad's shape or Consul's.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::http::{ApiError, Params};
+use crate::agent::control::state::State;
+use crate::model::{Allocation, Node, ServiceInstance, ServiceRegistration};
+
+pub type Entry<'a> = (&'a Allocation, &'a ServiceInstance);
+
+pub fn entries(state: &State) -> impl Iterator<Item = Entry<'_>> {
+    state.allocs().flat_map(|alloc| alloc.published_services().iter().map(move |it| (&**alloc, it)))
+}
+
+/// No node is connected to a Consul.
+pub fn stands_in_for_consul(state: &State) -> bool {
+    !state.nodes().any(|node| node.attributes.contains_key("consul.address"))
+}
+
+/// Each service's name, with the tags of all its instances.
+pub fn tags_by_name<'a>(
+    entries: impl Iterator<Item = Entry<'a>>,
+) -> BTreeMap<&'a str, BTreeSet<&'a String>> {
+    let mut names: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    for (_, service) in entries {
+        names.entry(service.name.as_str()).or_default().extend(&service.tags);
+    }
+    names
+}
+
+/// The reply of `GET /v1/services`.
+pub fn listing(state: &State, is_wanted: impl Fn(Entry) -> bool) -> Value {
+    let mut namespaces: BTreeMap<&str, Vec<Entry>> = BTreeMap::new();
+    for entry in entries(state).filter(|&entry| is_wanted(entry)) {
+        namespaces.entry(&entry.0.namespace).or_default().push(entry);
+    }
+    let list = |(namespace, entries): (&str, Vec<Entry>)| {
+        let names = tags_by_name(entries.into_iter()).into_iter();
+        let services: Value =
+            names.map(|(name, tags)| json!({"ServiceName": name, "Tags": tags})).collect();
+        json!({"Namespace": namespace, "Services": services})
+    };
+    namespaces.into_iter().map(list).collect()
+}
+
+/// `choose` is `COUNT|KEY`: that many instances, and for one key the same ones while they last.
+pub fn registrations(
+    state: &State,
+    params: &Params,
+    name: &str,
+    choose: Option<&str>,
+) -> Result<Vec<ServiceRegistration>, ApiError> {
+    let is_named = |(alloc, it): &Entry| it.name == name && params.selects(&alloc.namespace, name);
+    let mut found = Vec::new();
+    for it in entries(state).filter(is_named).map(|entry| registration(state, entry)) {
+        found.extend(params.admits(&it)?.then_some(it));
+    }
+    found.sort_by(|a, b| a.id.cmp(&b.id));
+    if let Some(choose) = choose {
+        let (count, key) = choose
+            .split_once('|')
+            .and_then(|(count, key)| Some((count.parse().ok()?, key)))
+            .ok_or_else(|| {
+                ApiError::bad_request("`choose` must be a count and a key, as in 2|abc")
+            })?;
+        found.sort_by_cached_key(|it| Sha256::digest(format!("{key}\0{}", it.id)).to_vec());
+        found.truncate(count);
+    }
+    Ok(found)
+}
+
+pub fn registration(state: &State, (alloc, service): Entry) -> ServiceRegistration {
+    ServiceRegistration {
+        id: service.id.clone(),
+        service_name: service.name.clone(),
+        namespace: alloc.namespace.clone(),
+        node_id: alloc.node_id.clone(),
+        datacenter: state.node(&alloc.node_id).map(|it| it.datacenter.clone()).unwrap_or_default(),
+        job_id: alloc.job_id.clone(),
+        alloc_id: alloc.id.clone(),
+        tags: service.tags.clone(),
+        address: service.address.clone(),
+        port: service.port,
+        create_index: alloc.create_index,
+        modify_index: alloc.create_index,
+        meta: service.meta.clone(),
+        health: service.health,
+    }
+}
+
+pub fn consul_node(node: &Node) -> Value {
+    let address = node.capacity.networks.get("default");
+    json!({
+        "ID": node.id,
+        "Node": node.name,
+        "Address": address,
+        "Datacenter": node.datacenter,
+        "TaggedAddresses": {"lan": address, "wan": address},
+        "Meta": node.meta,
+    })
+}
+
+pub fn consul_service(service: &ServiceInstance) -> Value {
+    let ServiceInstance { id, name, tags, meta, address, port, .. } = service;
+    json!({"ID": id, "Service": name, "Tags": tags, "Meta": meta, "Address": address, "Port": port})
+}
+
+/// An entry of Consul's `GET /v1/health/service/:name`.
+pub fn consul_health(state: &State, (alloc, service): Entry) -> Value {
+    json!({
+        "Node": state.node(&alloc.node_id).map(|node| consul_node(node)),
+        "Service": consul_service(service),
+        "Checks": [{"Status": service.health}],
+    })
+}

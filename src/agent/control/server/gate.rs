@@ -1,0 +1,150 @@
+//! What stands between a request and its handler: catching up with the leader, and on the network
+//! the token.
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use serde_json::Value;
+
+use super::member_routes::internal;
+use super::{ApiError, Server, roles};
+use crate::agent::mesh;
+use crate::api::record::Record;
+use crate::api::{Role, Token};
+use crate::model::{Job, Time};
+use crate::spec::masking;
+
+/// Public keys, which Vault fetches without credentials.
+const OPEN: [&str; 1] = ["/.well-known/jwks.json"];
+/// These say what is wrong when there is no quorum.
+const DIAGNOSES: [&str; 7] = [
+    "/v1/agent/health",
+    "/v1/agent/members",
+    "/v1/agent/self",
+    "/v1/metrics",
+    "/v1/status/leader",
+    "/v1/trueup/agent",
+    "/v1/trueup/cluster",
+];
+
+fn route_of(request: &Request) -> Option<&str> {
+    request.extensions().get::<MatchedPath>().map(MatchedPath::as_str)
+}
+
+fn denied(why: impl std::fmt::Display) -> ApiError {
+    ApiError(StatusCode::FORBIDDEN, format!("Permission denied: {why}"))
+}
+
+impl Server {
+    /// Whoever can reach the socket owns the data folder, and may do anything.
+    pub fn for_socket(&self, routes: Router) -> Router {
+        routes.layer(from_fn_with_state(self.clone(), catch_up))
+    }
+
+    pub fn for_network(&self, routes: Router) -> Router {
+        routes.layer(from_fn_with_state(self.clone(), authorize))
+    }
+
+    fn token(&self, secret: &str) -> Option<Token> {
+        let token = self.read(|state| state.access().token(&mesh::digest(secret)).cloned());
+        token.filter(|token| !token.has_expired(Time::now()))
+    }
+}
+
+async fn catch_up(
+    State(server): State<Server>,
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    // What a node answers, such as logs, does not come from the replicated state.
+    let needs_state =
+        |route: &str| !DIAGNOSES.contains(&route) && !route.starts_with("/v1/client/");
+    if route_of(&request).is_some_and(needs_state) {
+        server.catch_up().await?;
+    }
+    Ok(next.run(request).await)
+}
+
+fn secret_in(headers: &HeaderMap) -> Option<&str> {
+    let text = |name: &str| headers.get(name)?.to_str().ok();
+    let bearer = || text(header::AUTHORIZATION.as_str())?.split_once(' ').map(|(_, secret)| secret);
+    text("x-nomad-token").filter(|it| !it.is_empty()).or_else(bearer).map(str::trim)
+}
+
+async fn authorize(
+    State(server): State<Server>,
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    let route = route_of(&request).map(str::to_owned);
+    if route.as_deref().is_some_and(|route| OPEN.contains(&route)) {
+        return Ok(next.run(request).await);
+    }
+    let secret = secret_in(request.headers()).map(str::to_owned);
+    let secret =
+        secret.ok_or_else(|| denied("there is no token; `trueup token create` makes one"))?;
+    // Caught up, a token that was revoked a moment ago is gone, and a new one is there.
+    let diagnoses = route.as_deref().is_some_and(|route| DIAGNOSES.contains(&route));
+    if !diagnoses || server.token(&secret).is_none() {
+        server.catch_up().await?;
+    }
+    let token =
+        server.token(&secret).ok_or_else(|| denied("the token is unknown, expired or revoked"))?;
+    let Some(route) = route else { return Ok(next.run(request).await) };
+    let needed = roles::needed(request.method(), &route, request.uri());
+    if token.role < needed {
+        return Err(denied(format!(
+            "this needs the role {needed}, and the token has {}",
+            token.role
+        )));
+    }
+    let is_read = request.method() == Method::GET;
+    let response = next.run(request).await;
+    if token.role != Role::Plan || !response.status().is_success() {
+        return Ok(response);
+    }
+    match route.split('/').skip(2).collect::<Vec<_>>()[..] {
+        ["job", _] if is_read => edit(response, |job| hide_in_job(&server, job)).await,
+        ["job", _, "plan"] => edit(response, |plan| Ok(blank(plan, "Diff"))).await,
+        ["jobs"] => {
+            let without_meta = |jobs: Value| {
+                let jobs: Vec<Value> = serde_json::from_value(jobs).map_err(internal)?;
+                Ok(jobs.into_iter().map(|job| blank(job, "Meta")).collect())
+            };
+            edit(response, without_meta).await
+        }
+        _ => Ok(response),
+    }
+}
+
+fn blank(mut object: Value, field: &str) -> Value {
+    object.get_mut(field).map(Value::take);
+    object
+}
+
+fn hide_in_job(server: &Server, job: Value) -> Result<Value, ApiError> {
+    let mut job: Job = serde_json::from_value(job).map_err(internal)?;
+    // A periodic or dispatched child has its parent's fields.
+    let mut owned = job.key();
+    owned.id = job.parent_id().unwrap_or(&job.id).to_owned();
+    let place = Record::place_of(&owned);
+    let stored = server.read(|state| state.variable(&place.namespace, &place.path).cloned());
+    let variable = stored.map(|it| server.keyring.open(&it)).transpose().map_err(internal)?;
+    let record = variable.map(|it| Record::from_variable(&it)).transpose().map_err(internal)?;
+    masking::hide_sensitive(&mut job, &record.map(|it| it.sensitive).unwrap_or_default());
+    serde_json::to_value(job).map_err(internal)
+}
+
+async fn edit(
+    response: Response,
+    change: impl FnOnce(Value) -> Result<Value, ApiError>,
+) -> Result<Response, ApiError> {
+    let (mut head, body) = response.into_parts();
+    let body = axum::body::to_bytes(body, usize::MAX).await.map_err(internal)?;
+    let changed = change(serde_json::from_slice(&body).map_err(internal)?)?;
+    head.headers.remove(header::CONTENT_LENGTH);
+    Ok(Response::from_parts(head, Body::from(changed.to_string())))
+}

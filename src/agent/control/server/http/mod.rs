@@ -1,0 +1,233 @@
+//! The conventions of Nomad's API: plain-text errors, namespaces, pages and blocking queries.
+
+mod body;
+mod filter;
+
+use std::time::Duration;
+
+use axum::extract::{FromRequestParts, Query};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use serde::{Deserialize, Serialize};
+
+pub use body::{Body, MAX_BODY_BYTES};
+
+use super::{Server, WriteError};
+use crate::agent::control::state::{Rejection, State};
+use crate::api::{INDEX_HEADER, NEXT_PAGE_HEADER};
+use crate::model::{DEFAULT_NAMESPACE, JobKey, Nanos};
+use filter::Filter;
+
+pub const REGION: &str = "global";
+const DEFAULT_WAIT: Nanos = Nanos::from_mins(5);
+const LONGEST_WAIT: Nanos = Nanos::from_mins(10);
+
+pub type Reply = Result<Response, ApiError>;
+
+#[derive(Debug)]
+pub struct ApiError(pub StatusCode, pub String);
+
+impl ApiError {
+    pub fn bad_request(why: impl ToString) -> Self {
+        Self(StatusCode::BAD_REQUEST, why.to_string())
+    }
+
+    pub fn not_found(what: &str) -> Self {
+        Self(StatusCode::NOT_FOUND, format!("{what} not found"))
+    }
+
+    /// For an option that would otherwise be ignored.
+    pub fn unsupported(what: &str) -> Self {
+        Self::bad_request(format!("the trueup agent does not support {what}"))
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        (self.0, self.1).into_response()
+    }
+}
+
+impl From<WriteError> for ApiError {
+    fn from(error: WriteError) -> Self {
+        let status = match &error {
+            WriteError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+            WriteError::Rejected(Rejection::NotFound(_)) => StatusCode::NOT_FOUND,
+            WriteError::Rejected(Rejection::Invalid(_)) => StatusCode::BAD_REQUEST,
+            WriteError::Rejected(Rejection::VariableConflict(_)) => StatusCode::CONFLICT,
+            // Nomad answers a lost compare-and-set with 500, and its clients expect that.
+            WriteError::Rejected(Rejection::JobConflict { .. } | Rejection::Stale) => {
+                StatusCode::INTERNAL_SERVER_ERROR
+            }
+        };
+        Self(status, error.to_string())
+    }
+}
+
+pub fn reply(index: u64, body: &impl Serialize) -> Reply {
+    Ok(at_index(index, axum::Json(body)))
+}
+
+fn at_index(index: u64, response: impl IntoResponse) -> Response {
+    let headers = [
+        (INDEX_HEADER, index.max(1).to_string()),
+        ("X-Nomad-KnownLeader", "true".to_owned()),
+        ("X-Nomad-LastContact", "0".to_owned()),
+    ];
+    (headers, response).into_response()
+}
+
+/// The query parameters that the routes share.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Params {
+    pub namespace: Option<String>,
+    pub prefix: String,
+    /// List variables with their items. Not in Nomad's API.
+    pub items: bool,
+    pub cas: Option<u64>,
+    pub index: u64,
+    region: String,
+    filter: Filter,
+    per_page: usize,
+    next_token: String,
+    wait: Option<String>,
+}
+
+impl<S: Send + Sync> FromRequestParts<S> for Params {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
+        let query = Query::try_from_uri(&parts.uri);
+        let params: Self = query.map_err(|refused| ApiError::bad_request(refused.body_text()))?.0;
+        match &*params.region {
+            "" | REGION => Ok(params),
+            other => Err(ApiError::bad_request(format!(
+                "No path to region {other:?}: this cluster is {REGION:?}"
+            ))),
+        }
+    }
+}
+
+impl Params {
+    pub fn namespace(&self) -> &str {
+        self.namespace.as_deref().filter(|name| !name.is_empty()).unwrap_or(DEFAULT_NAMESPACE)
+    }
+
+    pub fn job(&self, id: String) -> JobKey {
+        JobKey::new(self.namespace(), id)
+    }
+
+    pub fn covers(&self, namespace: &str) -> bool {
+        // What has no namespace, such as a node, is in all of them.
+        self.namespace() == "*" || self.namespace() == namespace || namespace.is_empty()
+    }
+
+    /// Whether a listing includes this item, as far as its name tells.
+    pub fn selects(&self, namespace: &str, name: &str) -> bool {
+        self.covers(namespace) && name.starts_with(&self.prefix)
+    }
+
+    /// Whether the `filter` parameter lets this through.
+    pub fn admits(&self, item: &impl Serialize) -> Result<bool, ApiError> {
+        self.filter.admits(|| serde_json::json!(item)).map_err(ApiError::bad_request)
+    }
+
+    /// A listing, or the page of it that is asked for.
+    pub async fn answer_with_list<T: Serialize>(
+        &self,
+        server: &Server,
+        index_of: impl Fn(&State) -> u64,
+        fill: impl FnOnce(&State, &mut Page<T>),
+    ) -> Reply {
+        let mut next = None;
+        let view = |state: &State| {
+            let mut page = Page { params: self, items: Vec::new(), next: None, fault: None };
+            fill(state, &mut page);
+            next = page.next;
+            page.fault.map_or(Ok(page.items), Err)
+        };
+        let mut response = self.answer(server, index_of, view).await?;
+        if let Some(token) = next.and_then(|token| token.parse().ok()) {
+            response.headers_mut().insert(NEXT_PAGE_HEADER, token);
+        }
+        Ok(response)
+    }
+
+    /// Answers once `index_of` has passed the `index` parameter, or `wait` is over.
+    pub async fn answer<T: Serialize>(
+        &self,
+        server: &Server,
+        index_of: impl Fn(&State) -> u64,
+        view: impl FnOnce(&State) -> Result<T, ApiError>,
+    ) -> Reply {
+        let wait = self
+            .wait
+            .as_deref()
+            .map_or(Ok(DEFAULT_WAIT), str::parse)
+            .map_err(ApiError::bad_request)?;
+        let wait: Duration =
+            if wait > Nanos::ZERO { wait.min(LONGEST_WAIT) } else { DEFAULT_WAIT }.to_std();
+        let changed = server.wait_for(|state| (index_of(state).max(1) > self.index).then_some(()));
+        // Running out is how a blocking query says "no change".
+        let _ = tokio::time::timeout(wait, changed).await;
+        match server.read(|state| (index_of(state), view(state))) {
+            (index, Ok(body)) => reply(index, &body),
+            // With the index, a client can wait for what is not there yet.
+            (index, Err(error)) => Ok(at_index(index, error)),
+        }
+    }
+}
+
+pub struct Page<'a, T> {
+    params: &'a Params,
+    items: Vec<T>,
+    next: Option<String>,
+    fault: Option<ApiError>,
+}
+
+impl<T: Serialize> Page<'_, T> {
+    /// Items must be offered in the order of their namespaces, then names.
+    pub fn offer(&mut self, namespace: &str, name: &str, item: impl FnOnce() -> T) {
+        if self.reaches(namespace, name) {
+            let item = item();
+            self.take(namespace, name, self.params.admits(&item), || item);
+        }
+    }
+
+    /// For a listing whose filter looks at the `whole` of which the item is a summary.
+    pub fn offer_summary<W: Serialize>(
+        &mut self,
+        (namespace, name): (&str, &str),
+        whole: impl FnOnce() -> W,
+        item: impl FnOnce() -> T,
+    ) {
+        if self.reaches(namespace, name) {
+            let admitted = self.params.filter.admits(|| serde_json::json!(whole()));
+            self.take(namespace, name, admitted.map_err(ApiError::bad_request), item);
+        }
+    }
+
+    fn reaches(&self, namespace: &str, name: &str) -> bool {
+        let starts_at = self.params.next_token.split_once('.').unwrap_or_default();
+        let is_open = self.next.is_none() && self.fault.is_none();
+        is_open && self.params.selects(namespace, name) && (namespace, name) >= starts_at
+    }
+
+    fn take(
+        &mut self,
+        namespace: &str,
+        name: &str,
+        admitted: Result<bool, ApiError>,
+        item: impl FnOnce() -> T,
+    ) {
+        let is_full = self.params.per_page > 0 && self.items.len() == self.params.per_page;
+        match admitted {
+            Ok(true) if is_full => self.next = Some(format!("{namespace}.{name}")),
+            Ok(true) => self.items.push(item()),
+            Ok(false) => {}
+            Err(fault) => self.fault = Some(fault),
+        }
+    }
+}

@@ -1,0 +1,198 @@
+//! The cluster's one secret, kept outside the replicated state. It encrypts variables before they
+//! enter the log, and signs workload identities.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+use aws_lc_rs::{hmac, rand};
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::model::Variable;
+
+const FORMAT: &str = "trueup-key-1:";
+/// The one item of a variable as it is stored.
+const SEALED: &str = "sealed-1";
+/// What precedes an Ed25519 key in a `PUBLIC KEY` block (RFC 8410).
+const PUBLIC_KEY_HEADER: [u8; 12] = [0x30, 0x2a, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 3, 0x21, 0];
+
+#[derive(Clone)]
+pub struct Keyring {
+    file: PathBuf,
+    keys: Arc<OnceLock<Keys>>,
+}
+
+struct Keys {
+    sealing: LessSafeKey,
+    signing: Ed25519KeyPair,
+}
+
+impl Keys {
+    fn parse(text: &str) -> Option<Self> {
+        let seed =
+            hex::decode(text.trim().strip_prefix(FORMAT)?).ok().filter(|it| it.len() == 32)?;
+        let derive =
+            |purpose: &[u8]| hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &seed), purpose);
+        let sealing = UnboundKey::new(&AES_256_GCM, derive(b"variables").as_ref()).ok()?;
+        let signing = Ed25519KeyPair::from_seed_unchecked(derive(b"identities").as_ref()).ok()?;
+        Some(Self { sealing: LessSafeKey::new(sealing), signing })
+    }
+
+    fn public(&self) -> &[u8] {
+        self.signing.public_key().as_ref()
+    }
+
+    fn id(&self) -> String {
+        hex::encode(&Sha256::digest(self.public())[..8])
+    }
+}
+
+impl Keyring {
+    pub const FILE_NAME: &str = crate::host::DataDir::KEYRING_FILE_NAME;
+    const PUBLIC_FILE_NAME: &str = "identity.pub";
+
+    /// Reads nothing yet.
+    pub fn in_folder(data_dir: &Path) -> Self {
+        Self { file: data_dir.join(Self::FILE_NAME), keys: Arc::default() }
+    }
+
+    /// For the server that founds a cluster. A lost key must not be replaced while variables that
+    /// need it exist.
+    pub fn create_if_absent(&self) -> io::Result<()> {
+        if self.file.try_exists()? {
+            return self.keys().map(drop);
+        }
+        let mut seed = [0; 32];
+        rand::fill(&mut seed).map_err(|_| io::Error::other("the system gives no random bytes"))?;
+        self.import(&format!("{FORMAT}{}\n", hex::encode(seed)))
+    }
+
+    pub fn export(&self) -> io::Result<String> {
+        std::fs::read_to_string(&self.file).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot read {}: {error}", self.file.display()))
+        })
+    }
+
+    pub fn import(&self, text: &str) -> io::Result<()> {
+        let keys = Keys::parse(text).ok_or_else(|| self.unreadable())?;
+        let public = STANDARD.encode([&PUBLIC_KEY_HEADER, keys.public()].concat());
+        let public = format!("-----BEGIN PUBLIC KEY-----\n{public}\n-----END PUBLIC KEY-----\n");
+        write_durably(&self.file.with_file_name(Self::PUBLIC_FILE_NAME), &public)?;
+        write_durably(&self.file, text)
+    }
+
+    fn unreadable(&self) -> io::Error {
+        let file = self.file.display();
+        io::Error::other(format!("{file} is damaged, or was written by a newer trueup"))
+    }
+
+    fn keys(&self) -> io::Result<&Keys> {
+        if let Some(keys) = self.keys.get() {
+            return Ok(keys);
+        }
+        let keys = Keys::parse(&self.export()?).ok_or_else(|| self.unreadable())?;
+        Ok(self.keys.get_or_init(|| keys))
+    }
+
+    /// The variable as it is stored. It opens only under the same namespace and path.
+    pub fn seal(&self, variable: Variable) -> io::Result<Variable> {
+        let failed = |_| io::Error::other("cannot encrypt the variable");
+        let (mut nonce, mut bytes) = ([0; NONCE_LEN], serde_json::to_vec(&variable.items)?);
+        rand::fill(&mut nonce).map_err(failed)?;
+        let once = Nonce::assume_unique_for_key(nonce);
+        let key = &self.keys()?.sealing;
+        key.seal_in_place_append_tag(once, place(&variable), &mut bytes).map_err(failed)?;
+        let sealed = STANDARD.encode([&nonce[..], &bytes].concat());
+        Ok(Variable { items: [(SEALED.to_owned(), sealed)].into(), ..variable })
+    }
+
+    pub fn open(&self, stored: &Variable) -> io::Result<Variable> {
+        let key = &self.keys()?.sealing;
+        let items = || -> Option<BTreeMap<String, String>> {
+            let mut bytes = STANDARD.decode(stored.items.get(SEALED)?).ok()?;
+            let (nonce, sealed) = bytes.split_at_mut_checked(NONCE_LEN)?;
+            let nonce = Nonce::try_assume_unique_for_key(nonce).ok()?;
+            serde_json::from_slice(key.open_in_place(nonce, place(stored), sealed).ok()?).ok()
+        };
+        let items = items().ok_or_else(|| {
+            let (path, file) = (&stored.path, self.file.display());
+            io::Error::other(format!(
+                "{file} is not the key that the variable {path} was stored with"
+            ))
+        })?;
+        Ok(Variable { items, ..stored.without_items() })
+    }
+
+    /// A JSON Web Token with these claims.
+    pub(super) fn sign(&self, claims: &Value) -> io::Result<String> {
+        let keys = self.keys()?;
+        let header = json!({"alg": "EdDSA", "typ": "JWT", "kid": keys.id()});
+        let signed =
+            [&header, claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string())).join(".");
+        Ok(format!("{signed}.{}", URL_SAFE_NO_PAD.encode(keys.signing.sign(signed.as_bytes()))))
+    }
+
+    /// The JSON Web Key Set that verifies those tokens.
+    pub(super) fn public_keys(&self) -> io::Result<Value> {
+        let keys = self.keys()?;
+        let x = URL_SAFE_NO_PAD.encode(keys.public());
+        Ok(json!({"keys": [
+            {"kty": "OKP", "crv": "Ed25519", "alg": "EdDSA", "use": "sig", "kid": keys.id(), "x": x}
+        ]}))
+    }
+}
+
+fn place(variable: &Variable) -> Aad<String> {
+    Aad::from(format!("{}\0{}", variable.namespace, variable.path))
+}
+
+/// Readable by its owner alone.
+fn write_durably(file: &Path, text: &str) -> io::Result<()> {
+    let folder = file.parent().unwrap_or(Path::new("."));
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    draft.write_all(text.as_bytes())?;
+    draft.as_file().sync_all()?;
+    draft.persist(file)?;
+    std::fs::File::open(folder)?.sync_all()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fresh() -> (tempfile::TempDir, Keyring) {
+        let folder = tempfile::tempdir().unwrap();
+        let keyring = Keyring::in_folder(folder.path());
+        keyring.create_if_absent().unwrap();
+        (folder, keyring)
+    }
+
+    #[test]
+    fn a_variable_opens_only_with_its_key_and_in_its_place() {
+        let ((_a, keyring), (_b, other)) = (fresh(), fresh());
+        let items = [("password".to_owned(), "marker".to_owned())].into();
+        let variable = Variable { path: "a".into(), items, ..Variable::default() };
+        let sealed = keyring.seal(variable.clone()).unwrap();
+
+        assert_eq!(keyring.open(&sealed).unwrap(), variable);
+        assert!(other.open(&sealed).is_err());
+        assert!(keyring.open(&Variable { path: "b".into(), ..sealed }).is_err());
+    }
+
+    #[test]
+    fn a_key_of_a_newer_format_is_refused_untouched() {
+        let (folder, keyring) = fresh();
+        let newer = keyring.export().unwrap().replace("key-1", "key-2");
+        std::fs::write(&keyring.file, &newer).unwrap();
+
+        let error = Keyring::in_folder(folder.path()).create_if_absent().unwrap_err();
+        assert!(error.to_string().contains("newer trueup"));
+        assert_eq!(keyring.export().unwrap(), newer);
+    }
+}

@@ -1,0 +1,125 @@
+//! The one writer. Each log entry holds the scheduler's decisions on the state as it is, then
+//! whatever writes have queued up, so decisions never go stale and a burst costs one commit.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc;
+
+use super::quorum::{Proposal, WRITE_LIMIT};
+use super::{Server, liveness, seating};
+use crate::agent::control::raft::{Batch, RaftError};
+use crate::agent::control::scheduler::Scheduler;
+use crate::agent::control::state::{Command, Retention};
+use crate::model::Time;
+
+const WRITES_PER_ENTRY: usize = 256;
+/// Timers stand still while a machine sleeps, and wake-ups go by the wall clock.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// While a quorum is out of touch, nothing says when it is back.
+const RETRY_PAUSE: Duration = Duration::from_millis(25);
+/// Far longer than any sender repeats a write.
+const TAGS_KEPT_FOR: Duration = Duration::from_secs(120);
+
+pub struct Leader {
+    pub server: Server,
+    pub retention: Retention,
+    pub queue: mpsc::Receiver<Proposal>,
+}
+
+/// The writes of one term that wait for an entry.
+struct Inbox {
+    term: u64,
+    waiting: Vec<(Proposal, Instant)>,
+    /// A sender that is unsure sends again.
+    seen: HashMap<u64, Instant>,
+}
+
+impl Inbox {
+    fn take(&mut self, proposal: Proposal) {
+        if self.seen.len() == self.seen.capacity() {
+            self.seen.retain(|_, at| at.elapsed() < TAGS_KEPT_FOR);
+        }
+        let now = Instant::now();
+        if proposal.term == self.term && self.seen.insert(proposal.tag, now).is_none() {
+            self.waiting.push((proposal, now));
+        }
+    }
+}
+
+impl Leader {
+    /// Does a leader's work in each term that this server leads. Never returns.
+    pub async fn run(mut self) {
+        let server = self.server.clone();
+        let mut standing = server.group.standing();
+        loop {
+            let Some(term) = server.leads_in(&standing.borrow_and_update()) else {
+                let _ = standing.changed().await;
+                continue;
+            };
+            if !standing.borrow().alone {
+                tracing::info!("this server leads in term {term}");
+            }
+            tokio::select! {
+                _ = standing.wait_for(|now| server.leads_in(now) != Some(term)) => {}
+                () = self.lead(term) => {}
+            }
+        }
+    }
+
+    async fn lead(&mut self, term: u64) {
+        let server = self.server.clone();
+        // The scheduler must have seen all that earlier leaders committed.
+        while server.reach_leader(None).await.ok() != Some(term) {
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+        tokio::join!(
+            self.write_entries(term),
+            liveness::watch_nodes(&server),
+            seating::follow_members(&server),
+            super::node_calls::end_finished_drains(&server),
+        );
+    }
+
+    async fn write_entries(&mut self, term: u64) {
+        let mut scheduler = Scheduler::default();
+        let mut inbox = Inbox { term, waiting: Vec::new(), seen: HashMap::new() };
+        loop {
+            let now = Time::now();
+            let (mut commands, next_collection) = self.server.read(|state| {
+                let decisions = scheduler.round(state, now, fastrand::u64(..));
+                let (garbage, next) = self.retention.due(state, now);
+                (decisions.into_iter().chain(garbage).collect::<Vec<Command>>(), next)
+            });
+            while inbox.waiting.len() < WRITES_PER_ENTRY
+                && let Ok(proposal) = self.queue.try_recv()
+            {
+                inbox.take(proposal);
+            }
+            if commands.is_empty() && inbox.waiting.is_empty() {
+                let wakeup = scheduler.next_wakeup().into_iter().chain(next_collection).min();
+                let pause =
+                    wakeup.map_or(LONGEST_SLEEP, |at| (at - now).to_std().min(LONGEST_SLEEP));
+                tokio::select! {
+                    Some(proposal) = self.queue.recv() => inbox.take(proposal),
+                    () = tokio::time::sleep(pause) => {}
+                }
+                continue;
+            }
+            commands.extend(inbox.waiting.iter().map(|(it, _)| it.command.clone()));
+            let tags = inbox.waiting.iter().map(|(it, _)| it.tag).collect();
+            match self.server.group.propose(Batch { at: now, term, commands, tags }).await {
+                Ok(()) => inbox.waiting.clear(),
+                Err(RaftError::NotLeading) => {
+                    scheduler = Scheduler::default();
+                    while self.server.group.read_point().await.is_err() {
+                        tokio::time::sleep(RETRY_PAUSE).await;
+                    }
+                    inbox.waiting.retain(|(_, since)| since.elapsed() < WRITE_LIMIT);
+                }
+                // The term is over for this server, as its standing is about to say.
+                Err(_) => std::future::pending().await,
+            }
+        }
+    }
+}

@@ -1,0 +1,232 @@
+//! Answers a node's questions on behalf of a task, with only what that task may see.
+
+use std::time::Duration;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::catalogue::{self, Entry};
+use super::{Keyring, Server};
+use crate::agent::control::state::State;
+use crate::api::{Lookup, LookupReply, Unanswered};
+use crate::model::{Allocation, Job, Nanos, NodeId, Query, Subject, Task, Time, Variable};
+
+const LONGEST_WAIT: Duration = Duration::from_secs(50);
+const JOBS: &str = "nomad/jobs";
+
+type Answer = Result<Value, Unanswered>;
+
+impl Server {
+    /// Waits until the answers differ from the known ones, but not for long.
+    pub async fn look_up(&self, node: &NodeId, lookup: Lookup) -> LookupReply {
+        let reads_variables = lookup.queries.iter().any(|it| Subject::STORED.contains(&it.subject));
+        let reads_catalogue =
+            lookup.queries.iter().any(|it| !Subject::STORED.contains(&it.subject));
+        let mut looked_at = None;
+        let news = self.wait_for(|state| {
+            let version = (
+                state.alloc(&lookup.alloc).is_some(),
+                reads_variables.then(|| state.variables_index()),
+                reads_catalogue.then(|| (state.services_index(), state.nodes_index())),
+            );
+            if looked_at.replace(version) == Some(version) {
+                return None;
+            }
+            let reply = reply(state, &self.keyring, node, &lookup);
+            (lookup.known.as_ref() != Some(&reply.digest)).then_some(reply)
+        });
+        match tokio::time::timeout(LONGEST_WAIT, news).await {
+            Ok(reply) => reply,
+            Err(_) => self.read(|state| reply(state, &self.keyring, node, &lookup)),
+        }
+    }
+}
+
+fn reply(state: &State, keyring: &Keyring, node: &NodeId, lookup: &Lookup) -> LookupReply {
+    let asker = Asker::find(state, keyring, node, lookup);
+    // A server that lags behind may not know the allocation yet.
+    let unknown = || Unanswered::Unavailable("the node has no such live allocation".into());
+    let answer = |query| asker.as_ref().ok_or_else(unknown)?.answer(query);
+    let answers: Vec<_> = lookup.queries.iter().map(answer).collect();
+    let digest = hex::encode(Sha256::digest(serde_json::to_vec(&answers).unwrap_or_default()));
+    LookupReply {
+        digest,
+        index: state.variables_index().max(state.services_index()).max(1),
+        answers,
+    }
+}
+
+fn unavailable(error: std::io::Error) -> Unanswered {
+    Unanswered::Unavailable(error.to_string())
+}
+
+struct Asker<'a> {
+    state: &'a State,
+    keyring: &'a Keyring,
+    alloc: &'a Allocation,
+    job: &'a Job,
+    task: &'a Task,
+}
+
+impl<'a> Asker<'a> {
+    fn find(
+        state: &'a State,
+        keyring: &'a Keyring,
+        node: &NodeId,
+        lookup: &Lookup,
+    ) -> Option<Self> {
+        let alloc =
+            state.alloc(&lookup.alloc).filter(|it| it.node_id == *node && !it.has_ended())?;
+        let job = &state.entry(&alloc.job_key())?.version_at(alloc.spec_index)?.job;
+        let task = job.group(&alloc.task_group)?.task(&lookup.task)?;
+        Some(Self { state, keyring, alloc, job, task })
+    }
+
+    fn answer(&self, query: &Query) -> Answer {
+        let (state, name, namespace) = (self.state, query.name.as_str(), &self.alloc.namespace);
+        if query.option("namespace").is_some_and(|it| it != namespace) {
+            return Err(Unanswered::Refused("a task may read only its own namespace".into()));
+        }
+        let in_datacenter = |node: &NodeId| {
+            let own = state.node(node).map(|it| it.datacenter.as_str());
+            query.option("dc").is_none_or(|wanted| own == Some(wanted))
+        };
+        let is_seen = |(alloc, service): &Entry| {
+            (service.is_consul || alloc.namespace == *namespace) && in_datacenter(&alloc.node_id)
+        };
+        let services = || catalogue::entries(state).filter(is_seen);
+        Ok(match query.subject {
+            Subject::Variable => json!(self.variable(name)?),
+            Subject::Variables => {
+                let listed = self.own_paths().into_iter().filter(|path| path.starts_with(name));
+                let found = listed.filter_map(|path| state.variable(namespace, &path));
+                found.map(|it| json!(it.without_items())).collect()
+            }
+            Subject::NomadService => {
+                let wanted =
+                    json!({"namespace": namespace, "filter": query.option("filter").unwrap_or("")});
+                let params = serde_json::from_value(wanted)
+                    .map_err(|it| Unanswered::Refused(it.to_string()))?;
+                let found = catalogue::registrations(state, &params, name, query.option("choose"));
+                json!(found.map_err(|refusal| Unanswered::Refused(refusal.1))?)
+            }
+            Subject::NomadServices => {
+                catalogue::listing(state, |(it, _)| it.namespace == *namespace)
+            }
+            Subject::Identity => self.identity(query)?,
+            Subject::Key => {
+                let (path, item) = Variable::place_of_key(name);
+                let variable = self.open(&path)?;
+                json!(
+                    variable.as_ref().and_then(|it| it.items.get(item)).map(|it| [pair(name, it)])
+                )
+            }
+            Subject::Keys => self.keys(name)?,
+            Subject::Service => services()
+                .filter(|(_, service)| service.name == name)
+                .map(|entry| catalogue::consul_health(state, entry))
+                .collect(),
+            Subject::Services => json!(catalogue::tags_by_name(services())),
+            Subject::Node => {
+                let is_meant = |id: &NodeId, own: &str| match name {
+                    "" => *id == self.alloc.node_id,
+                    _ => own == name || **id == *name,
+                };
+                json!(state.nodes().find(|it| is_meant(&it.id, &it.name)).map(|node| {
+                    let here = services().filter(|(alloc, _)| alloc.node_id == node.id);
+                    let here: Value =
+                        here.map(|(_, it)| (&it.id, catalogue::consul_service(it))).collect();
+                    json!({"Node": catalogue::consul_node(node), "Services": here})
+                }))
+            }
+            Subject::Nodes => {
+                let nodes = state.nodes().filter(|it| in_datacenter(&it.id));
+                nodes.map(|node| catalogue::consul_node(node)).collect()
+            }
+            Subject::Datacenters => {
+                json!(std::collections::BTreeSet::from_iter(state.nodes().map(|it| &it.datacenter)))
+            }
+            Subject::Secret | Subject::Secrets | Subject::File => {
+                return Err(Unanswered::Refused("the server does not keep that".into()));
+            }
+        })
+    }
+
+    /// A periodic or dispatched job goes by its parent's name.
+    fn job_id(&self) -> &str {
+        self.job.parent_id().unwrap_or(&self.job.id)
+    }
+
+    /// What Nomad's implicit policy gives a task.
+    fn own_paths(&self) -> [String; 4] {
+        let (job, group, task) = (self.job_id(), &self.alloc.task_group, &self.task.name);
+        [
+            JOBS.to_owned(),
+            format!("{JOBS}/{job}"),
+            format!("{JOBS}/{job}/{group}"),
+            format!("{JOBS}/{job}/{group}/{task}"),
+        ]
+    }
+
+    fn variable(&self, path: &str) -> Result<Option<Variable>, Unanswered> {
+        let own = self.own_paths();
+        if !own.iter().any(|it| it == path) {
+            return Err(Unanswered::Refused(format!("this task may read only {}", own.join(", "))));
+        }
+        self.open(path)
+    }
+
+    fn open(&self, path: &str) -> Result<Option<Variable>, Unanswered> {
+        let stored = self.state.variable(&self.alloc.namespace, path);
+        stored.map(|it| self.keyring.open(it)).transpose().map_err(unavailable)
+    }
+
+    fn keys(&self, prefix: &str) -> Answer {
+        let mut pairs = Vec::new();
+        for stored in self.state.variables().filter(|it| it.namespace == self.alloc.namespace) {
+            let Some(folder) = stored.key_folder() else { continue };
+            if folder.starts_with(prefix) || prefix.starts_with(&folder) {
+                let items = self.keyring.open(stored).map_err(unavailable)?.items;
+                pairs.extend(
+                    items.into_iter().map(|(item, value)| (format!("{folder}{item}"), value)),
+                );
+            }
+        }
+        pairs.retain(|(key, _)| key.starts_with(prefix));
+        pairs.sort();
+        Ok(pairs.iter().map(|(key, value)| pair(key, value)).collect())
+    }
+
+    /// With the claims that Nomad's identities have, so that a Vault role fits both.
+    fn identity(&self, query: &Query) -> Answer {
+        let (alloc, job, task) = (self.alloc, self.job_id(), &self.task.name);
+        let now = Time::now().to_timestamp().as_second();
+        let (region, namespace, group) = (self.job.region(), &alloc.namespace, &alloc.task_group);
+        let mut claims = json!({
+            "aud": query.option("aud").unwrap_or("nomadproject.io").lines().collect::<Vec<_>>(),
+            "sub": format!("{region}:{namespace}:{job}:{group}:{task}:{}", query.name),
+            "jti": uuid::Uuid::new_v4().to_string(),
+            "iat": now,
+            "nbf": now,
+            "nomad_namespace": namespace,
+            "nomad_job_id": job,
+            "nomad_allocation_id": alloc.id,
+            "nomad_task": task,
+        });
+        if let Some(ttl) = query.option("ttl").and_then(|it| it.parse::<Nanos>().ok()) {
+            claims["exp"] =
+                json!(now.saturating_add_unsigned(ttl.whole_seconds().to_std().as_secs()));
+        }
+        if let Some(vault) = self.task.vault.as_ref().filter(|it| !it.role.is_empty()) {
+            claims["vault_role"] = json!(vault.role);
+        }
+        self.keyring.sign(&claims).map(Value::from).map_err(unavailable)
+    }
+}
+
+/// An entry of Consul's `GET /v1/kv/:key`.
+fn pair(key: &str, value: &str) -> Value {
+    json!({"Key": key, "Value": STANDARD.encode(value)})
+}

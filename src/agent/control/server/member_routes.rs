@@ -1,0 +1,147 @@
+//! What a server answers to other machines: to servers, to any member, and to one that would join.
+
+use std::time::Duration;
+
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::StatusCode;
+use axum::routing::post;
+use axum::{Extension, Json, Router};
+use tokio::time::timeout;
+
+use super::{ApiError, MAX_BODY_BYTES, Server};
+use crate::agent::control::state::{AccessCommand, Command};
+use crate::agent::mesh::{self, Caller, Mesh};
+use crate::api::{
+    Admission, JoinRequest, Member, NodeCall, NodeReply, ServerSecrets, split_address,
+};
+use crate::model::{NodeId, Time};
+
+const GREETING_LIMIT: Duration = Duration::from_secs(5);
+const MAX_JOIN_BYTES: usize = 8 << 10;
+
+type Answer<T> = Result<Json<T>, ApiError>;
+
+fn forbidden(why: impl ToString) -> ApiError {
+    ApiError(StatusCode::FORBIDDEN, why.to_string())
+}
+
+pub(super) fn internal(error: impl ToString) -> ApiError {
+    ApiError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
+}
+
+impl Server {
+    /// For connections with a certificate of the cluster's.
+    pub fn member_routes(&self, mesh: &Mesh) -> Router {
+        let read_point = async |State(server): State<Self>, Json(heard): Json<Option<NodeId>>| {
+            Json(server.read_point(heard.as_ref()).await)
+        };
+        let propose = async |State(server): State<Self>, Json(it)| Json(server.enqueue(it).await);
+        let followers = async |State(server): State<Self>| Json(server.group.followers());
+        let among_servers = Router::new()
+            .route("/v1/trueup/member/read-point", post(read_point))
+            .route("/v1/trueup/member/propose", post(propose))
+            .route("/v1/trueup/member/followers", post(followers))
+            .with_state(self.clone())
+            .merge(self.group.routes())
+            .layer(DefaultBodyLimit::disable());
+        Router::new()
+            .route("/v1/trueup/member/node", post(node_call))
+            .route("/v1/trueup/member/secrets", post(secrets))
+            .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+            .with_state(self.clone())
+            .merge(mesh.for_servers(among_servers))
+    }
+
+    /// Needs neither a certificate nor a token.
+    pub fn join_route(&self) -> Router {
+        let route = post(join).layer(DefaultBodyLimit::max(MAX_JOIN_BYTES));
+        Router::new().route("/v1/trueup/member/join", route).with_state(self.clone())
+    }
+
+    pub(super) fn mesh(&self) -> Result<&Mesh, ApiError> {
+        self.group.mesh.get().ok_or_else(|| {
+            ApiError::bad_request(
+                "this agent does not listen on the network; `trueup agent --listen ADDR` opens it",
+            )
+        })
+    }
+
+    fn member_with(&self, key: &str) -> Option<Member> {
+        self.read(|state| state.access().members().find(|member| member.key == key).cloned())
+    }
+
+    /// Keeps this machine's roster as new as the state, and tells the other members. Never returns.
+    pub async fn share_roster(self, mesh: Mesh) {
+        loop {
+            // Now, and not at their next heartbeat: by then the only server they know may be gone.
+            let mut members = self.members();
+            members.retain(|member| member.id != self.node && member.raft_id.is_none());
+            for member in members.into_iter().chain(mesh.other_servers()) {
+                let mesh = mesh.clone();
+                tokio::spawn(timeout(GREETING_LIMIT, async move { mesh.greet(&member).await }));
+            }
+            let known = mesh.roster().version;
+            let newer = self.wait_for(|state| {
+                (state.access().version() > known).then(|| state.access().roster())
+            });
+            mesh.adopt(newer.await);
+        }
+    }
+}
+
+async fn node_call(
+    State(server): State<Server>,
+    Extension(Caller(key)): Extension<Caller>,
+    Json(call): Json<NodeCall>,
+) -> Answer<NodeReply> {
+    if server.member_with(&key).is_none() {
+        server.catch_up().await?;
+    }
+    let Some(member) = server.member_with(&key) else { return Ok(Json(NodeReply::Removed)) };
+    Ok(Json(server.answer_node(&member.id, call).await?))
+}
+
+async fn secrets(
+    State(server): State<Server>,
+    Extension(Caller(key)): Extension<Caller>,
+) -> Answer<ServerSecrets> {
+    server.catch_up().await?;
+    let asker = server.member_with(&key).filter(|it| it.raft_id.is_some() && !it.leaving);
+    asker.ok_or_else(|| forbidden("only the cluster's servers may ask this"))?;
+    Ok(Json(ServerSecrets {
+        authority_pem: server.mesh()?.membership().authority_pem.unwrap_or_default(),
+        variables_key: server.keyring.export().map_err(internal)?,
+    }))
+}
+
+/// With an invitation it admits a machine; without one it renews a member's certificate.
+async fn join(State(server): State<Server>, Json(request): Json<JoinRequest>) -> Answer<Admission> {
+    let JoinRequest { member: Member { id, address, key, .. }, secret, proof } = request;
+    if !mesh::verify_proof(&key, secret.as_deref().unwrap_or_default(), &proof) {
+        return Err(forbidden("the request is not signed by its key"));
+    }
+    if uuid::Uuid::try_parse(&id).is_err() || split_address(&address).is_none() {
+        return Err(ApiError::bad_request("the node id or the address is malformed"));
+    }
+    // A member renews without a quorum too, or it could never be heard again to learn of one.
+    if secret.is_some() || server.member_with(&key).is_none() {
+        server.catch_up().await?;
+    }
+    if let Some(secret) = secret {
+        let member = Member { id, address, key: key.clone(), ..Member::default() };
+        let digest = mesh::digest(&secret);
+        // Checked first, so that a stranger cannot add to the log.
+        let checked =
+            server.read(|state| state.access().check_invitation(&digest, &member, Time::now()));
+        checked.map_err(forbidden)?;
+        server.write(Command::Access(AccessCommand::Admit { digest, member })).await?;
+    }
+    let member = server
+        .member_with(&key)
+        .ok_or_else(|| ApiError(StatusCode::GONE, "not a member".into()))?;
+    Ok(Json(Admission {
+        certificate: server.mesh()?.certify(&member).map_err(internal)?,
+        roster: server.read(|state| state.access().roster()),
+        member,
+    }))
+}

@@ -1,0 +1,149 @@
+//! Answers a node, in this process or over the network. It acts only as itself, on what is its own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+
+use super::{ApiError, Server};
+use crate::agent::control::raft::Topic;
+use crate::agent::control::state::{AccessCommand, Command, Drain, State};
+use crate::api::{NodeCall, NodeReply, split_address};
+use crate::model::{AllocId, Allocation, JobKind, Nanos, Node, NodeId, NodeStatus, Time};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+impl Server {
+    /// `node` is who the caller has shown itself to be.
+    pub async fn answer_node(&self, node: &NodeId, call: NodeCall) -> Result<NodeReply, ApiError> {
+        self.reach_leader(Some(node).filter(|_| matches!(call, NodeCall::Heartbeat { .. })))
+            .await?;
+        let has_left = |state: &State| !self.counts_as_member(state, node);
+        tokio::select! {
+            biased;
+            () = self.wait_on_machines(|state| has_left(state).then_some(())) => Ok(NodeReply::Removed),
+            reply = self.answer_member(node, call) => reply,
+        }
+    }
+
+    /// Before a cluster has members, its one machine counts as one.
+    fn counts_as_member(&self, state: &State, node: &NodeId) -> bool {
+        let access = state.access();
+        access.member(node).is_some() || (*node == self.node && access.members().next().is_none())
+    }
+
+    async fn answer_member(&self, node: &NodeId, call: NodeCall) -> Result<NodeReply, ApiError> {
+        let is_own =
+            |id: &AllocId| self.read(|state| state.alloc(id).is_some_and(|it| it.node_id == *node));
+        match call {
+            NodeCall::Heartbeat { address } => return self.heartbeat(node, address).await,
+            NodeCall::Register { described, is_starting } => {
+                self.register_node(node, described, is_starting).await?;
+            }
+            NodeCall::Assignment { after } => {
+                let topic = Topic::Assignment(node.clone());
+                let changed =
+                    self.group.replica.wait_on(topic, |it| it.assignment_after(node, after));
+                return Ok(NodeReply::Assignment(changed.await));
+            }
+            NodeCall::LookUp(lookup) => {
+                return Ok(NodeReply::LookUp(self.look_up(node, lookup).await));
+            }
+            NodeCall::Report(mut reports) => {
+                reports.retain(|report| is_own(&report.id));
+                self.write(Command::Report(reports)).await?;
+            }
+            NodeCall::Collect(mut allocs) => {
+                allocs.retain(is_own);
+                self.write(Command::Collect { allocs, jobs: Vec::new() }).await?;
+            }
+            NodeCall::Drain { within } => self.drain_before_stopping(node, within).await?,
+            NodeCall::Remaining { known } => {
+                let changed = |state: &State| {
+                    let left = state.allocs_on(node).filter(|alloc| !alloc.has_ended());
+                    let names: Vec<_> = left.map(|alloc| alloc.name.clone()).collect();
+                    (Some(names.len()) != known).then_some(names)
+                };
+                return Ok(NodeReply::Remaining(self.wait_for(changed).await));
+            }
+            NodeCall::MayLeave => self.check_removal(node).await?,
+            NodeCall::Leave => self.remove_member(node).await?,
+        }
+        Ok(NodeReply::Done)
+    }
+
+    async fn heartbeat(&self, node: &NodeId, address: String) -> Result<NodeReply, ApiError> {
+        split_address(&address).ok_or_else(|| ApiError::bad_request("that is not an address"))?;
+        let (status, has_moved) = self.read(|state| {
+            let has_moved = state.access().member(node).is_some_and(|it| it.address != address);
+            (state.node(node).map(|node| node.status), has_moved)
+        });
+        if has_moved {
+            self.write(Command::Access(AccessCommand::Move { member: node.clone(), address }))
+                .await?;
+        }
+        if status == Some(NodeStatus::Down) {
+            self.write(Command::SetNodeStatus { node: node.clone(), status: NodeStatus::Ready })
+                .await?;
+        }
+        Ok(NodeReply::Alive {
+            roster: self.read(|state| state.access().roster()),
+            again_in: self.liveness.interval().into(),
+            is_registered: status.is_some(),
+        })
+    }
+
+    async fn register_node(
+        &self,
+        node: &NodeId,
+        described: Arc<Node>,
+        is_starting: bool,
+    ) -> Result<(), ApiError> {
+        if described.id != *node {
+            return Err(ApiError(StatusCode::FORBIDDEN, "a node can describe only itself".into()));
+        }
+        self.reach_leader(Some(node)).await?;
+        self.write(Command::PutNode(described)).await?;
+        if is_starting
+            && self.read(|state| state.node(node).is_some_and(|it| it.drains_until_restarted()))
+        {
+            self.write(Command::SetNodeDrain { node: node.clone(), drain: None }).await?;
+        }
+        Ok(())
+    }
+
+    /// With nowhere to move to, everything stops at once.
+    async fn drain_before_stopping(&self, node: &NodeId, within: Nanos) -> Result<(), ApiError> {
+        let can_move = self.read(|state| state.nodes().any(|it| it.id != *node && it.takes_work()));
+        let deadline = Some(if can_move { Time::now() + within } else { Time(0) });
+        let drain = Some(Drain { deadline, ignore_system_jobs: false });
+        self.write(Command::SetNodeDrain { node: node.clone(), drain }).await?;
+        Ok(())
+    }
+}
+
+/// For as long as this server leads. The node stays ineligible.
+pub async fn end_finished_drains(server: &Server) {
+    let is_draining = |node: &&Arc<Node>| node.drain && !node.drains_until_restarted();
+    let any_drains = |state: &State| state.nodes().any(|node| is_draining(&node));
+    let finished = |state: &State| {
+        let may_stay = |node: &Node, alloc: &Allocation| {
+            let kind = state.entry(&alloc.job_key()).map(|entry| entry.current.job.kind());
+            let is_system = matches!(kind, Some(JobKind::System | JobKind::Sysbatch));
+            alloc.has_ended() || (node.drain_ignores_system_jobs && is_system)
+        };
+        let mut draining = state.nodes().filter(is_draining);
+        let empty = draining.find(|node| state.allocs_on(&node.id).all(|it| may_stay(node, it)));
+        empty.map(|node| node.id.clone())
+    };
+    loop {
+        server.wait_on_machines(|state| any_drains(state).then_some(())).await;
+        let node = tokio::select! {
+            node = server.wait_for(finished) => node,
+            () = server.wait_on_machines(|state| (!any_drains(state)).then_some(())) => continue,
+        };
+        if server.write(Command::SetNodeDrain { node, drain: None }).await.is_err() {
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+}

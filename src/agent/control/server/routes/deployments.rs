@@ -1,0 +1,102 @@
+//! Deployments by their own ids.
+
+use axum::extract::{Path, State as With};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::shapes;
+use crate::agent::control::server::Server;
+use crate::agent::control::server::http::{ApiError, Body, Page, Params, Reply, reply};
+use crate::agent::control::state::{Command, JobEntry, State};
+use crate::model::{Deployment, JobKey};
+
+pub fn all(state: &State) -> impl Iterator<Item = (&JobEntry, &Deployment)> {
+    state.jobs().flat_map(|(_, entry)| entry.own_deployments().map(move |it| (entry, it)))
+}
+
+fn find<'a>(state: &'a State, id: &str) -> Result<(&'a JobEntry, &'a Deployment), ApiError> {
+    let found =
+        state.deployment(id).and_then(|(key, deployment)| Some((state.job(key)?, deployment)));
+    found.ok_or_else(|| ApiError::not_found("deployment"))
+}
+
+pub async fn list(With(server): With<Server>, params: Params) -> Reply {
+    let fill = |state: &State, page: &mut Page<_>| {
+        let mut all: Vec<_> = all(state).collect();
+        all.sort_by_key(|(_, it)| (&it.namespace, &it.id));
+        for (entry, it) in all {
+            page.offer(&it.namespace, &it.id, || shapes::deployment(state, entry, it));
+        }
+    };
+    params.answer_with_list(&server, State::jobs_index, fill).await
+}
+
+pub async fn one(With(server): With<Server>, Path(id): Path<String>, params: Params) -> Reply {
+    let index_of =
+        |state: &State| find(state, &id).map_or(state.jobs_index(), |(_, it)| it.modify_index);
+    let view =
+        |state: &State| find(state, &id).map(|(entry, it)| shapes::deployment(state, entry, it));
+    params.answer(&server, index_of, view).await
+}
+
+pub async fn allocations(
+    With(server): With<Server>,
+    Path(id): Path<String>,
+    params: Params,
+) -> Reply {
+    let own = |state: &State| {
+        Ok(state.allocs().filter(|it| *it.deployment_id == *id).cloned().collect::<Vec<_>>())
+    };
+    params.answer(&server, State::jobs_index, own).await
+}
+
+/// A client follows the evaluation that it is given to the deployment.
+async fn change(
+    server: &Server,
+    id: &str,
+    command: impl FnOnce(JobKey, Deployment) -> Result<Command, ApiError>,
+) -> Reply {
+    let (job, deployment, eval) = server.read(|state| {
+        let (entry, deployment) = find(state, id)?;
+        let eval = entry.evaluations.iter().rfind(|eval| eval.deployment_id == deployment.id);
+        Ok::<_, ApiError>((
+            entry.current.job.key(),
+            deployment.clone(),
+            eval.map(|eval| eval.id.clone()),
+        ))
+    })?;
+    let index = server.write(command(job, deployment)?).await?.index;
+    reply(
+        index,
+        &json!({"EvalID": eval.unwrap_or_default(), "DeploymentModifyIndex": index, "Index": index}),
+    )
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Promotion {
+    all: bool,
+    groups: Vec<String>,
+}
+
+pub async fn promote(
+    With(server): With<Server>,
+    Path(id): Path<String>,
+    Body(asked): Body<Promotion>,
+) -> Reply {
+    let command = |job, deployment: Deployment| {
+        let mut gated = deployment.task_groups.iter().filter(|(_, group)| group.awaits_promotion());
+        match asked.all || gated.all(|(name, _)| asked.groups.contains(name)) {
+            true => Ok(Command::Promote { job, deployment: deployment.id }),
+            false => {
+                Err(ApiError::unsupported("promoting only some of the groups that have canaries"))
+            }
+        }
+    };
+    change(&server, &id, command).await
+}
+
+pub async fn fail(With(server): With<Server>, Path(id): Path<String>) -> Reply {
+    change(&server, &id, |job, deployment| Ok(Command::Abandon { job, deployment: deployment.id }))
+        .await
+}

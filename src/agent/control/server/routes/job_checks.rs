@@ -1,0 +1,284 @@
+//! Parsing, validating and planning jobs. Nothing here changes the state.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use axum::extract::{Path, State as With};
+use axum::http::StatusCode;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use tokio::sync::{Semaphore, oneshot};
+
+use super::job_diff::{self, Updates};
+use super::shapes::{timestamp, with};
+use crate::agent::control::scheduler::Scheduler;
+use crate::agent::control::server::http::{ApiError, Body, Params, Reply, reply};
+use crate::agent::control::server::{Server, views};
+use crate::agent::control::state::{Command, Decision, Registration, State};
+use crate::api::{JobPreview, PlanReply, PreviewRequest, RegisterRequest};
+use crate::model::{AllocId, EvalId, Job, Time};
+use crate::spec::jobspec::{self, Content, FileError, Inputs, JobFile, SourceFile, VariableValues};
+
+/// Each may take a core and hundreds of megabytes, so further ones queue.
+static HEAVY_WORK: Semaphore = Semaphore::const_new(2);
+
+async fn in_turn<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, ApiError> {
+    let (turn, (done, result)) = (HEAVY_WORK.acquire().await, oneshot::channel());
+    let thread = std::thread::Builder::new().stack_size(jobspec::limits::STACK_BYTES);
+    let failed =
+        |why: String| ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("the work failed: {why}"));
+    // The turn goes with the work, which carries on when its client leaves.
+    thread
+        .spawn(move || drop((done.send(work()), turn)))
+        .map_err(|error| failed(error.to_string()))?;
+    result.await.map_err(|error| failed(error.to_string()))
+}
+
+/// Why this agent cannot run the job as it is written.
+fn faults(job: &Job) -> Vec<String> {
+    let errors =
+        jobspec::validate(job).into_iter().filter(|it| it.is_error()).map(|it| it.to_string());
+    errors
+        .chain(
+            jobspec::embedded::refusals(job)
+                .into_iter()
+                .map(|(path, why)| format!("{path}: {why}")),
+        )
+        .collect()
+}
+
+pub fn warnings(job: &Job) -> String {
+    let remarks = jobspec::embedded::without_effect(job).into_iter();
+    remarks.map(|(path, why)| format!("* {path}: {why}\n")).collect()
+}
+
+fn job_of(job: Option<Job>, params: &Params) -> Result<Job, ApiError> {
+    let job = job.ok_or_else(|| ApiError::bad_request("Job must be specified"))?;
+    Ok(Job {
+        namespace: params.namespace.clone().filter(|it| !it.is_empty()).or(job.namespace),
+        ..job
+    })
+}
+
+/// The request's job, if this agent can run it.
+pub fn admit(job: Option<Job>, params: &Params) -> Result<Job, ApiError> {
+    let job = job_of(job, params)?;
+    match faults(&job).join("\n") {
+        faults if faults.is_empty() => Ok(job),
+        faults => Err(ApiError::bad_request(faults)),
+    }
+}
+
+pub fn check_id(in_route: &str, job: Option<&Job>) -> Result<(), ApiError> {
+    match job.filter(|job| job.id != in_route) {
+        Some(job) => Err(ApiError::bad_request(format!(
+            "the route names {in_route:?}, and the body {:?}",
+            job.id
+        ))),
+        None => Ok(()),
+    }
+}
+
+pub async fn validate(
+    With(server): With<Server>,
+    params: Params,
+    Body(request): Body<RegisterRequest>,
+) -> Reply {
+    let job = job_of(request.job, &params)?;
+    let faults = faults(&job);
+    let error: String = faults.iter().map(|fault| format!("* {fault}\n")).collect();
+    let answer = json!({"DriverConfigValidated": true, "ValidationErrors": faults, "Error": error, "Warnings": warnings(&job)});
+    reply(server.read(State::index), &answer)
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct ParseRequest {
+    #[serde(rename = "JobHCL")]
+    text: String,
+    /// The text of a var file.
+    variables: String,
+    canonicalize: bool,
+}
+
+struct NoFiles;
+
+impl NoFiles {
+    fn refusal() -> FileError {
+        FileError::Refused("is out of reach: the parse route reads no files".to_owned())
+    }
+}
+
+impl jobspec::Files for NoFiles {
+    fn read(&self, _: &str) -> Result<Vec<u8>, FileError> {
+        Err(Self::refusal())
+    }
+
+    fn list(&self, _: &str, _: usize, _: &dyn Fn(&str) -> bool) -> Result<Vec<String>, FileError> {
+        Err(Self::refusal())
+    }
+
+    fn absolute(&self, path: &str) -> String {
+        jobspec::clean_path(&format!("/{path}"))
+    }
+
+    fn home(&self) -> Option<String> {
+        None
+    }
+}
+
+pub async fn parse(With(server): With<Server>, Body(request): Body<ParseRequest>) -> Reply {
+    let limit = jobspec::limits::FILE_BYTES;
+    if request.text.len().max(request.variables.len()) > limit {
+        let why = format!("a job file has at most {} MiB", limit >> 20);
+        return Err(ApiError(StatusCode::PAYLOAD_TOO_LARGE, why));
+    }
+    let job = in_turn(move || read_job(request)).await?.map_err(ApiError::bad_request)?;
+    reply(server.read(State::index), &job)
+}
+
+fn read_job(request: ParseRequest) -> Result<Job, String> {
+    let (mut values, mut diagnostics) = (VariableValues::default(), Vec::new());
+    values.set_from_file(&SourceFile::new("Variables", request.variables), &mut diagnostics);
+    let seed = uuid::Uuid::new_v4().into_bytes();
+    let inputs = Inputs { values: &values, files: &NoFiles, sensitive: &[], namespace: None, seed };
+    let file = JobFile::read(&SourceFile::new("JobHCL", request.text), inputs);
+    let errors = diagnostics.iter().chain(&file.diagnostics).filter(|it| it.is_error());
+    let errors: String = errors.map(|error| format!("{error}\n")).collect();
+    match file.content {
+        _ if !errors.is_empty() => Err(errors),
+        Content::Job(mut parsed) => {
+            if request.canonicalize {
+                parsed.job.canonicalize();
+            }
+            Ok(parsed.job)
+        }
+        _ => Err("JobHCL holds no job".to_owned()),
+    }
+}
+
+pub async fn preview(With(server): With<Server>, Body(request): Body<PreviewRequest>) -> Reply {
+    let work = move || {
+        let admitted = request.register.into_iter().map(|job| admit(Some(job), &Params::default()));
+        let request = PreviewRequest { register: admitted.collect::<Result<_, _>>()?, ..request };
+        let state = server.read(State::clone);
+        reply(state.index(), &views::preview(state, request, Time::now()))
+    };
+    in_turn(work).await?
+}
+
+pub async fn plan(
+    With(server): With<Server>,
+    Path(id): Path<String>,
+    params: Params,
+    Body(request): Body<RegisterRequest>,
+) -> Reply {
+    check_id(&id, request.job.as_ref())?;
+    let job = admit(request.job, &params)?;
+    in_turn(move || plan_on(server.read(State::clone), job, Time::now())).await?
+}
+
+fn plan_on(state: State, job: Job, now: Time) -> Reply {
+    let (index, warnings) = (state.index(), warnings(&job));
+    let old = state.job(&job.key()).map(|entry| views::job(&state, entry, &entry.current));
+    let request = PreviewRequest { register: vec![job.clone()], remove: Vec::new() };
+    let shortfalls = match views::preview(state.clone(), request, now).pop() {
+        Some(JobPreview { rejection: Some(why), .. }) => return Err(ApiError::bad_request(why)),
+        preview => preview.map(|preview| preview.shortfalls).unwrap_or_default(),
+    };
+    let new = views::stored_form(job);
+    let mut updates = first_step(state, &new, now);
+    for (group, shortfall) in &shortfalls {
+        let planned = updates.entry(group.clone()).or_default();
+        if !planned.contains_key("create/destroy update") {
+            *planned.entry("create").or_default() += shortfall.coalesced_failures + 1;
+        }
+    }
+    let schedule =
+        new.periodic.as_ref().filter(|it| it.is_enabled()).and_then(|it| it.schedule().ok());
+    let more = json!({
+        "Diff": job_diff::tree(old.as_ref(), &new, &updates),
+        "Annotations": {"DesiredTGUpdates": annotations(&updates)},
+        "NextPeriodicLaunch": schedule.and_then(|it| it.next_after(now)).map(timestamp),
+        "Warnings": warnings,
+    });
+    let job_modify_index = old.map_or(0, |old| old.job_modify_index());
+    reply(index, &with(&PlanReply { job_modify_index, shortfalls }, more))
+}
+
+/// What the scheduler would do at once.
+fn first_step(mut state: State, job: &Arc<Job>, now: Time) -> Updates {
+    let registration = Registration {
+        job: job.clone(),
+        stopped: false,
+        expect_index: None,
+        force: false,
+        eval: EvalId::default(),
+    };
+    // The preview has shown that it is accepted.
+    let _ = state.apply(Command::Register(registration), now);
+    let decisions = match Scheduler::default().round(&state, now, 0) {
+        Some(Command::Decide { jobs, .. }) => {
+            jobs.into_iter().find(|(key, _)| *key == job.key()).map(|it| it.1)
+        }
+        _ => None,
+    };
+    let mut updates = Updates::new();
+    let mut count = |group: &str, fate| {
+        *updates.entry(group.to_owned()).or_default().entry(fate).or_default() += 1
+    };
+    let (mut stopped, mut replaced, mut moved) =
+        (BTreeSet::<AllocId>::new(), BTreeSet::new(), BTreeSet::new());
+    for decision in decisions.unwrap_or_default() {
+        match decision {
+            Decision::Stop { alloc, .. } => drop(stopped.insert(alloc)),
+            Decision::UpdateInPlace { alloc, .. } => drop(moved.insert(alloc)),
+            Decision::Place(new) if new.deployment_status.canary => {
+                count(&new.task_group, "canary")
+            }
+            Decision::Place(new)
+                if state.alloc(&new.previous_allocation).is_some_and(|it| it.is_live()) =>
+            {
+                replaced.insert(new.previous_allocation);
+            }
+            Decision::Place(new) => count(&new.task_group, "create"),
+            _ => {}
+        }
+    }
+    for alloc in state
+        .job(&job.key())
+        .into_iter()
+        .flat_map(|it| state.allocs_of(it))
+        .filter(|it| it.is_live())
+    {
+        let fates = [
+            (&replaced, "create/destroy update"),
+            (&stopped, "destroy"),
+            (&moved, "in-place update"),
+        ];
+        count(
+            &alloc.task_group,
+            fates.iter().find(|(ids, _)| ids.contains(&alloc.id)).map_or("ignore", |it| it.1),
+        );
+    }
+    updates
+}
+
+fn annotations(updates: &Updates) -> Map<String, Value> {
+    let field = |fate| match fate {
+        "create" => "Place",
+        "destroy" => "Stop",
+        "create/destroy update" => "DestructiveUpdate",
+        "in-place update" => "InPlaceUpdate",
+        "canary" => "Canary",
+        _ => "Ignore",
+    };
+    let groups = updates.iter();
+    groups
+        .map(|(group, fates)| {
+            (group.clone(), fates.iter().map(|(fate, count)| (field(fate), *count)).collect())
+        })
+        .collect()
+}

@@ -1,0 +1,135 @@
+//! Launching a child of a periodic or parameterized job.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, Query, State as With};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use serde::Deserialize;
+
+use super::job_writes::current;
+use super::new_uuid;
+use crate::agent::control::server::Server;
+use crate::agent::control::server::http::{ApiError, Body, Params, Reply, reply};
+use crate::agent::control::state::{Command, State};
+use crate::api::{DispatchRequest, WriteReply};
+use crate::model::{Job, JobKey, Nanos, Parameterized, Time, short_id};
+
+/// Held from looking for an earlier child until the new one is stored.
+static NAMING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+fn launcher(server: &Server, key: &JobKey) -> Result<Arc<Job>, ApiError> {
+    let version = current(server, key)?;
+    match version.stopped {
+        true => Err(ApiError::bad_request(format!("job {key} is stopped"))),
+        false => Ok(version.job),
+    }
+}
+
+async fn launch(server: &Server, child: Job) -> Reply {
+    let answer = WriteReply {
+        eval_id: new_uuid().into(),
+        dispatched_job_id: child.id.clone(),
+        ..WriteReply::default()
+    };
+    let applied = server
+        .write(Command::Launch { child: Arc::new(child), eval: answer.eval_id.clone() })
+        .await?;
+    reply(applied.index, &answer)
+}
+
+pub async fn force_periodic(
+    With(server): With<Server>,
+    Path(id): Path<String>,
+    params: Params,
+) -> Reply {
+    let key = params.job(id);
+    let job = launcher(&server, &key)?;
+    if job.periodic.is_none() || (job.parameterized_job.is_some() && !job.dispatched) {
+        return Err(ApiError::bad_request(format!("job {key} is not periodic")));
+    }
+    let _naming = NAMING.lock().await;
+    // A child is named after its second, so a second launch in that second takes the next name.
+    let free = |state: &State| {
+        let seconds = (0..).map(|ahead| Time::now() + Nanos::from_secs(ahead));
+        seconds.map(|at| job.periodic_child(at)).find(|child| state.job(&child.key()).is_none())
+    };
+    launch(&server, server.read(free).unwrap_or_default()).await
+}
+
+#[derive(Deserialize)]
+pub struct DispatchOptions {
+    idempotency_token: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Dispatch {
+    #[serde(flatten)]
+    request: DispatchRequest,
+    id_prefix_template: String,
+    priority: i64,
+}
+
+pub async fn dispatch(
+    With(server): With<Server>,
+    Path(id): Path<String>,
+    params: Params,
+    Query(options): Query<DispatchOptions>,
+    Body(Dispatch { request, id_prefix_template, priority }): Body<Dispatch>,
+) -> Reply {
+    let key = params.job(id);
+    let job = launcher(&server, &key)?;
+    let Some(rules) = job.parameterized_job.as_ref().filter(|_| !job.dispatched) else {
+        return Err(ApiError::bad_request(format!("job {key} is not parameterized")));
+    };
+    check_dispatch(rules, &request).map_err(ApiError::bad_request)?;
+    if !id_prefix_template.is_empty() {
+        return Err(ApiError::unsupported("a prefix for a dispatched job's id"));
+    } else if !(0..=100).contains(&priority) {
+        return Err(ApiError::bad_request("a priority is between 1 and 100"));
+    }
+    let token = options.idempotency_token.filter(|token| !token.is_empty());
+    let _naming = if token.is_some() { Some(NAMING.lock().await) } else { None };
+    let earlier = |state: &State| {
+        let mut children = state.children(&key).map(|child| &child.current.job);
+        children
+            .find(|child| child.dispatch_idempotency_token == token)
+            .map(|child| child.id.clone())
+    };
+    if let Some(dispatched_job_id) = token.as_ref().and_then(|_| server.read(earlier)) {
+        return reply(
+            server.read(State::index),
+            &WriteReply { dispatched_job_id, ..WriteReply::default() },
+        );
+    }
+    let child =
+        job.dispatched_child(Time::now(), short_id(&new_uuid()), request.meta, request.payload);
+    let priority = Some(priority).filter(|&it| it > 0).or(child.priority);
+    launch(&server, Job { dispatch_idempotency_token: token, priority, ..child }).await
+}
+
+fn check_dispatch(rules: &Parameterized, request: &DispatchRequest) -> Result<(), String> {
+    let payload = BASE64_STANDARD.decode(request.payload.as_deref().unwrap_or_default());
+    let limit = DispatchRequest::MAX_PAYLOAD_BYTES;
+    match (
+        payload.map_err(|error| format!("the payload is not base64: {error}"))?.len(),
+        &*rules.payload,
+    ) {
+        (0, "required") => return Err("the job requires a payload".to_owned()),
+        (1.., "forbidden") => return Err("the job takes no payload".to_owned()),
+        (size, _) if size > limit => {
+            return Err(format!("the payload has {size} bytes; the limit is {limit}"));
+        }
+        _ => {}
+    }
+    if let Some(missing) = rules.meta_required.iter().find(|key| !request.meta.contains_key(*key)) {
+        return Err(format!("the job requires the meta key {missing:?}"));
+    }
+    let is_allowed =
+        |key: &&String| rules.meta_required.contains(key) || rules.meta_optional.contains(key);
+    match request.meta.keys().find(|key| !is_allowed(key)) {
+        Some(unknown) => Err(format!("the job takes no meta key {unknown:?}")),
+        None => Ok(()),
+    }
+}

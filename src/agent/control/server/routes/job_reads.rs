@@ -1,0 +1,189 @@
+//! Reading jobs. Every route can block until the job changes.
+
+use axum::extract::{Path, Query, State as With};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, json};
+
+use super::{job_diff, shapes};
+use crate::agent::control::server::http::{ApiError, Page, Params, Reply};
+use crate::agent::control::server::{Server, views};
+use crate::agent::control::state::{JobEntry, State};
+use crate::model::{Allocation, ClientStatus, Job, TaskGroup};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Options {
+    meta: bool,
+    diffs: bool,
+    diff_version: Option<u64>,
+    diff_tag: String,
+}
+
+pub async fn list(
+    With(server): With<Server>,
+    params: Params,
+    Query(options): Query<Options>,
+) -> Reply {
+    let fill = |state: &State, page: &mut Page<_>| {
+        state.jobs().for_each(|(key, entry)| {
+            let whole = || views::job(state, entry, &entry.current);
+            page.offer_summary((&key.namespace, &key.id), whole, || {
+                shapes::job_stub(state, entry, options.meta)
+            });
+        });
+    };
+    params.answer_with_list(&server, State::jobs_index, fill).await
+}
+
+/// For what is missing when the job is.
+async fn of_job<T: Serialize>(
+    server: Server,
+    id: String,
+    params: Params,
+    view: impl FnOnce(&State, &JobEntry) -> T,
+) -> Reply {
+    of_entry(server, id, params, |state, entry| {
+        let entry =
+            entry.filter(|entry| !entry.purged).ok_or_else(|| ApiError::not_found("job"))?;
+        Ok(view(state, entry))
+    })
+    .await
+}
+
+/// For what is empty when the job is missing, and outlives a purge while tasks stop.
+async fn under_job<T: Serialize + Default>(
+    server: Server,
+    id: String,
+    params: Params,
+    view: impl FnOnce(&State, &JobEntry) -> T,
+) -> Reply {
+    of_entry(server, id, params, |state, entry| {
+        Ok(entry.map(|entry| view(state, entry)).unwrap_or_default())
+    })
+    .await
+}
+
+async fn of_entry<T: Serialize>(
+    server: Server,
+    id: String,
+    params: Params,
+    view: impl FnOnce(&State, Option<&JobEntry>) -> Result<T, ApiError>,
+) -> Reply {
+    let key = params.job(id);
+    let index_of =
+        |state: &State| state.entry(&key).map_or(state.jobs_index(), |entry| entry.modify_index);
+    params.answer(&server, index_of, |state| view(state, state.entry(&key))).await
+}
+
+pub async fn job(With(server): With<Server>, Path(id): Path<String>, params: Params) -> Reply {
+    of_job(server, id, params, |state, entry| views::job(state, entry, &entry.current)).await
+}
+
+pub async fn summary(With(server): With<Server>, Path(id): Path<String>, params: Params) -> Reply {
+    of_job(server, id, params, shapes::job_summary).await
+}
+
+pub async fn versions(
+    With(server): With<Server>,
+    Path(id): Path<String>,
+    params: Params,
+    Query(options): Query<Options>,
+) -> Reply {
+    if !options.diff_tag.is_empty() {
+        return Err(ApiError::unsupported("version tags"));
+    }
+    of_entry(server, id, params, |state, entry| {
+        let entry =
+            entry.filter(|entry| !entry.purged).ok_or_else(|| ApiError::not_found("job"))?;
+        let versions: Vec<_> =
+            entry.versions().map(|version| views::job(state, entry, version)).collect();
+        let diff = |old: &Job, new: &Job| job_diff::tree(Some(old), new, &Default::default());
+        let diffs: Vec<_> = match options.diff_version {
+            _ if !options.diffs => Vec::new(),
+            None => versions.windows(2).map(|pair| diff(&pair[1], &pair[0])).collect(),
+            Some(number) => {
+                let base = versions.iter().find(|job| job.version() == number);
+                let base = base.ok_or_else(|| ApiError::not_found("job version"))?;
+                versions.iter().map(|job| diff(base, job)).collect()
+            }
+        };
+        Ok(json!({"Versions": versions, "Diffs": options.diffs.then_some(diffs)}))
+    })
+    .await
+}
+
+pub async fn scale(With(server): With<Server>, Path(id): Path<String>, params: Params) -> Reply {
+    of_job(server, id, params, |state, entry| {
+        let job = &entry.current.job;
+        let group = |group: &TaskGroup| {
+            let own =
+                || state.allocs_of(entry).filter(|it| it.task_group == group.name && it.is_live());
+            let count = |test: fn(&Allocation) -> bool| own().filter(|alloc| test(alloc)).count();
+            let status = json!({
+                "Desired": group.count(),
+                "Placed": own().count(),
+                "Running": count(|it| it.client_status == ClientStatus::Running),
+                "Healthy": count(|it| it.deployment_status.healthy == Some(true)),
+                "Unhealthy": count(|it| it.deployment_status.healthy == Some(false)),
+            });
+            (group.name.clone(), status)
+        };
+        json!({
+            "JobID": job.id,
+            "Namespace": job.namespace(),
+            "JobCreateIndex": entry.create_index,
+            "JobModifyIndex": entry.current.index,
+            "JobStopped": entry.current.stopped,
+            "TaskGroups": Map::from_iter(job.task_groups.iter().map(group)),
+        })
+    })
+    .await
+}
+
+pub async fn allocations(
+    With(server): With<Server>,
+    Path(id): Path<String>,
+    params: Params,
+) -> Reply {
+    under_job(server, id, params, |state, entry| {
+        // What ended before a purge belongs to another job of the same name.
+        let own = state
+            .allocs_of(entry)
+            .filter(|it| it.spec_index >= entry.create_index || !it.has_ended());
+        own.cloned().collect::<Vec<_>>()
+    })
+    .await
+}
+
+pub async fn evaluations(
+    With(server): With<Server>,
+    Path(id): Path<String>,
+    params: Params,
+) -> Reply {
+    under_job(server, id, params, |_, entry| {
+        Vec::from_iter(entry.evaluations.iter().rev().map(|eval| shapes::evaluation(entry, eval)))
+    })
+    .await
+}
+
+pub async fn deployments(
+    With(server): With<Server>,
+    Path(id): Path<String>,
+    params: Params,
+) -> Reply {
+    under_job(server, id, params, |state, entry| {
+        Vec::from_iter(entry.own_deployments().map(|it| shapes::deployment(state, entry, it)))
+    })
+    .await
+}
+
+pub async fn deployment(
+    With(server): With<Server>,
+    Path(id): Path<String>,
+    params: Params,
+) -> Reply {
+    under_job(server, id, params, |state, entry| {
+        entry.own_deployments().next().map(|it| shapes::deployment(state, entry, it))
+    })
+    .await
+}

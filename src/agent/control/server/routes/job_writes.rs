@@ -1,0 +1,170 @@
+//! Registering, reverting, scaling and stopping jobs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::extract::{Path, Query, State as With};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::job_checks::{admit, check_id, warnings};
+use super::new_uuid;
+use super::shapes::with;
+use crate::agent::control::server::http::{ApiError, Body, Params, Reply, reply};
+use crate::agent::control::server::{Server, WriteError, views};
+use crate::agent::control::state::{Command, Registration, Rejection, State, Version};
+use crate::api::{RegisterRequest, RevertRequest, WriteReply};
+use crate::model::{Deployment, EvalId, Job, JobKey};
+
+pub fn current(server: &Server, key: &JobKey) -> Result<Version, ApiError> {
+    let version = server.read(|state| state.job(key).map(|entry| entry.current.clone()));
+    version.ok_or_else(|| ApiError::not_found("job"))
+}
+
+async fn submit(
+    server: &Server,
+    job: Arc<Job>,
+    stopped: bool,
+    expect_index: Option<u64>,
+    force: bool,
+) -> Reply {
+    let (key, warnings, eval_id) = (job.key(), warnings(&job), EvalId::from(new_uuid()));
+    let registration = Registration { job, stopped, expect_index, force, eval: eval_id.clone() };
+    let index = server.write(Command::Register(registration)).await?.index;
+    // A revert, or another writer, may have added a version since.
+    let own =
+        |state: &State| Some(state.entry(&key)?.versions().find(|it| it.index <= index)?.index);
+    let answer = WriteReply {
+        eval_id,
+        job_modify_index: server.read(own).unwrap_or(index),
+        ..WriteReply::default()
+    };
+    reply(index, &with(&answer, json!({"Warnings": warnings, "Index": index})))
+}
+
+pub async fn register(
+    With(server): With<Server>,
+    params: Params,
+    Body(request): Body<RegisterRequest>,
+) -> Reply {
+    if request.preserve_resources {
+        return Err(ApiError::unsupported("preserving resources"));
+    }
+    let mut job = admit(request.job, &params)?;
+    let mut expect_index = request.enforce_index.then_some(request.job_modify_index);
+    if let Some(live) = request.preserve_counts.then(|| current(&server, &job.key()).ok()).flatten()
+    {
+        for group in &mut job.task_groups {
+            group.count = live.job.group(&group.name).map_or(group.count, |live| live.count);
+        }
+        expect_index.get_or_insert(live.index);
+    }
+    let stopped = job.is_stopped();
+    submit(&server, views::stored_form(job), stopped, expect_index, request.force).await
+}
+
+pub async fn update(
+    server: With<Server>,
+    Path(id): Path<String>,
+    params: Params,
+    body: Body<RegisterRequest>,
+) -> Reply {
+    check_id(&id, body.0.job.as_ref())?;
+    register(server, params, body).await
+}
+
+pub async fn revert(
+    With(server): With<Server>,
+    Path(id): Path<String>,
+    params: Params,
+    Body(request): Body<RevertRequest>,
+) -> Reply {
+    let key = params.job(id);
+    let now = current(&server, &key)?;
+    if request.enforce_prior_version.is_some_and(|expected| expected != now.number) {
+        return Err(ApiError::bad_request(format!("the job is at version {} now", now.number)));
+    }
+    if request.job_version == now.number {
+        return Err(ApiError::bad_request("can't revert to current version"));
+    }
+    let wanted = |state: &State| {
+        state.job(&key)?.versions().find(|it| it.number == request.job_version).cloned()
+    };
+    let Version { job, stopped, .. } =
+        server.read(wanted).ok_or_else(|| ApiError::not_found("job version"))?;
+    submit(&server, job, stopped, Some(now.index), true).await
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct ScaleRequest {
+    /// An autoscaler leaves it out when it only has something to say.
+    count: Option<u32>,
+    target: BTreeMap<String, String>,
+    job_modify_index: u64,
+}
+
+pub async fn scale(
+    With(server): With<Server>,
+    Path(id): Path<String>,
+    params: Params,
+    Body(request): Body<ScaleRequest>,
+) -> Reply {
+    let key = params.job(id);
+    let now = current(&server, &key)?;
+    let (name, mut job) =
+        (request.target.get("Group").cloned().unwrap_or_default(), Job::clone(&now.job));
+    let Some(group) = job.task_groups.iter_mut().find(|group| group.name == name) else {
+        return Err(ApiError::bad_request(format!("job {key} has no group {name:?}")));
+    };
+    let Some(count) = request.count.map(i64::from) else {
+        return reply(server.read(State::index), &WriteReply::default());
+    };
+    if server.read(|state| {
+        state.job(&key).and_then(|it| it.deployment()).is_some_and(Deployment::is_active)
+    }) {
+        return Err(ApiError::bad_request("job scaling blocked due to active deployment"));
+    }
+    group.count = Some(count);
+    let job = views::stored_form(admit(Some(job), &Params::default())?);
+    let expect_index =
+        Some(request.job_modify_index).filter(|&index| index > 0).unwrap_or(now.index);
+    submit(&server, job, now.stopped, Some(expect_index), false).await
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct StopOptions {
+    purge: bool,
+    no_shutdown_delay: bool,
+}
+
+impl StopOptions {
+    pub fn check(&self) -> Result<(), ApiError> {
+        if self.no_shutdown_delay {
+            Err(ApiError::unsupported("skipping the shutdown delay"))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+pub async fn deregister(
+    With(server): With<Server>,
+    Path(id): Path<String>,
+    params: Params,
+    Query(options): Query<StopOptions>,
+) -> Reply {
+    options.check()?;
+    let eval_id: EvalId = new_uuid().into();
+    let command =
+        Command::Deregister { job: params.job(id), purge: options.purge, eval: eval_id.clone() };
+    match server.write(command).await {
+        Ok(applied) => reply(applied.index, &WriteReply { eval_id, ..WriteReply::default() }),
+        // As in Nomad, stopping what does not exist is no error.
+        Err(WriteError::Rejected(Rejection::NotFound(_))) => {
+            reply(server.read(State::index), &WriteReply::default())
+        }
+        Err(error) => Err(error.into()),
+    }
+}

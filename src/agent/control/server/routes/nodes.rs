@@ -1,0 +1,85 @@
+//! Reading nodes.
+
+use axum::extract::{Path, State as With};
+use serde_json::{Value, json};
+
+use super::shapes::{self, timestamp, with};
+use crate::agent::control::server::Server;
+use crate::agent::control::server::http::{ApiError, Page, Params, Reply};
+use crate::agent::control::state::State;
+use crate::model::{Allocation, Node};
+
+/// In Nomad's API a drain ends with the last allocation, and leaves the node ineligible.
+fn is_draining(state: &State, node: &Node) -> bool {
+    let may_stay = |alloc: &Allocation| {
+        let is_system =
+            state.entry(&alloc.job_key()).is_some_and(|it| it.current.job.kind().is_system());
+        alloc.has_ended() || (is_system && node.drain_ignores_system_jobs)
+    };
+    node.drain && !state.allocs_on(&node.id).all(|alloc| may_stay(alloc))
+}
+
+/// The end of a drain is told by allocations alone.
+fn index_of(state: &State) -> u64 {
+    let is_any_drained = state.nodes().any(|node| node.drain);
+    state.nodes_index().max(if is_any_drained { state.jobs_index() } else { 0 })
+}
+
+pub fn shape(state: &State, node: &Node) -> Value {
+    let (capacity, is_draining) = (&node.capacity, is_draining(state, node));
+    let strategy = json!({
+        "ForceDeadline": node.drain_deadline.map(timestamp),
+        "Deadline": node.drain_deadline.map_or(0, |at| (at - crate::model::Time::now()).0),
+        "IgnoreSystemJobs": node.drain_ignores_system_jobs,
+    });
+    let more = json!({
+        "Address": capacity.networks.get("default"),
+        "Version": node.attributes.get("trueup.version"),
+        "SchedulingEligibility": if node.ineligible || node.drain { "ineligible" } else { "eligible" },
+        "Drain": is_draining,
+        "DrainStrategy": is_draining.then_some(strategy),
+        "StatusUpdatedAt": node.status_since.to_timestamp().as_second(),
+        "NodeResources": {
+            "Cpu": {
+                "CpuShares": capacity.cpu_mhz,
+                "TotalCpuCores": capacity.cores.len(),
+                "ReservableCpuCores": capacity.cores,
+            },
+            "Memory": {"MemoryMB": capacity.memory_mb},
+            "Disk": {"DiskMB": capacity.disk_mb},
+            "MinDynamicPort": capacity.min_dynamic_port,
+            "MaxDynamicPort": capacity.max_dynamic_port,
+        },
+        // The capacity is what is left after the reservation.
+        "ReservedResources": {},
+        "Resources": {"CPU": capacity.cpu_mhz, "MemoryMB": capacity.memory_mb, "DiskMB": capacity.disk_mb},
+        "ModifyIndex": state.nodes_index(),
+    });
+    with(node, more)
+}
+
+pub async fn list(With(server): With<Server>, params: Params) -> Reply {
+    let fill = |state: &State, page: &mut Page<_>| {
+        state.nodes().for_each(|node| page.offer("", &node.id, || shape(state, node)));
+    };
+    params.answer_with_list(&server, index_of, fill).await
+}
+
+pub async fn one(With(server): With<Server>, Path(id): Path<String>, params: Params) -> Reply {
+    let find = |state: &State| {
+        Ok(shape(state, state.node(&id.into()).ok_or_else(|| ApiError::not_found("node"))?))
+    };
+    params.answer(&server, index_of, find).await
+}
+
+pub async fn allocations(
+    With(server): With<Server>,
+    Path(id): Path<String>,
+    params: Params,
+) -> Reply {
+    let id = id.into();
+    let own = |state: &State| {
+        Ok(Vec::from_iter(state.allocs_on(&id).map(|it| shapes::whole_allocation(state, it))))
+    };
+    params.answer(&server, State::jobs_index, own).await
+}

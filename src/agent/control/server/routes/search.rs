@@ -1,0 +1,84 @@
+//! Finding things by the start of their id, and the names that a cluster knows.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use axum::extract::State as With;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{allocations, deployments};
+use crate::agent::control::server::Server;
+use crate::agent::control::server::http::{ApiError, Body, Page, Params, REGION, Reply, reply};
+use crate::agent::control::state::State;
+use crate::model::DEFAULT_NAMESPACE;
+
+const MATCHES_EACH: usize = 20;
+const CONTEXTS: [&str; 7] =
+    ["allocs", "deployment", "evals", "jobs", "namespaces", "nodes", "vars"];
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Search {
+    prefix: String,
+    context: String,
+}
+
+/// Any namespace may be used, so those exist that hold something.
+fn namespaces_in_use(state: &State) -> BTreeSet<&str> {
+    let of_jobs = state.jobs().map(|(key, _)| &*key.namespace);
+    of_jobs.chain(state.variables().map(|it| &*it.namespace)).chain([DEFAULT_NAMESPACE]).collect()
+}
+
+/// Each with its namespace.
+fn ids<'a>(state: &'a State, context: &str) -> Vec<(&'a str, &'a str)> {
+    match context {
+        "allocs" => state.allocs().map(|it| (&*it.namespace, &*it.id)).collect(),
+        "deployment" => deployments::all(state).map(|(_, it)| (&*it.namespace, &*it.id)).collect(),
+        "evals" => {
+            allocations::all_evaluations(state).map(|(_, it)| (&*it.namespace, &*it.id)).collect()
+        }
+        "jobs" => state.jobs().map(|(key, _)| (&*key.namespace, &*key.id)).collect(),
+        "namespaces" => namespaces_in_use(state).into_iter().map(|name| ("", name)).collect(),
+        "nodes" => state.nodes().map(|node| ("", &*node.id)).collect(),
+        _ => state.variables().map(|it| (&*it.namespace, &*it.path)).collect(),
+    }
+}
+
+pub async fn by_prefix(
+    With(server): With<Server>,
+    params: Params,
+    Body(search): Body<Search>,
+) -> Reply {
+    let is_asked = |context: &&str| search.context == *context || search.context == "all";
+    if !CONTEXTS.iter().any(is_asked) {
+        return Err(ApiError::bad_request(format!("Context must be all, {}", CONTEXTS.join(", "))));
+    }
+    server.read(|state| {
+        let (mut matches, mut truncations) = (BTreeMap::new(), BTreeMap::new());
+        for context in CONTEXTS.into_iter().filter(is_asked) {
+            let mut found = ids(state, context);
+            found.retain(|(namespace, id)| {
+                params.covers(namespace) && id.starts_with(&search.prefix)
+            });
+            truncations.insert(context, found.len() > MATCHES_EACH);
+            matches.insert(
+                context,
+                Vec::from_iter(found.into_iter().take(MATCHES_EACH).map(|(_, id)| id)),
+            );
+        }
+        reply(state.index(), &json!({"Matches": matches, "Truncations": truncations}))
+    })
+}
+
+pub async fn namespaces(With(server): With<Server>, params: Params) -> Reply {
+    let fill = |state: &State, page: &mut Page<_>| {
+        namespaces_in_use(state)
+            .into_iter()
+            .for_each(|name| page.offer("", name, || json!({"Name": name})));
+    };
+    params.answer_with_list(&server, State::index, fill).await
+}
+
+pub async fn regions(With(server): With<Server>) -> Reply {
+    reply(server.read(State::index), &[REGION])
+}

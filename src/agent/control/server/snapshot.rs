@@ -1,0 +1,45 @@
+//! The file that `cluster snapshot save` writes. It holds no key and no token's secret.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use crate::agent::control::state::State;
+use crate::agent::mesh::digest;
+use crate::model::Time;
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct Snapshot {
+    format: u32,
+    taken: Time,
+    sha256: String,
+    state: Box<RawValue>,
+}
+
+impl Snapshot {
+    pub fn of(state: &State) -> serde_json::Result<Self> {
+        let state: Box<RawValue> = serde_json::from_slice(&state.to_snapshot()?)?;
+        Ok(Self { format: FORMAT, taken: Time::now(), sha256: digest(state.get()), state })
+    }
+
+    /// The state in such a file, or what is wrong with it.
+    pub fn open(bytes: &[u8]) -> Result<State, String> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+        let damaged = |error| format!("it is not a whole snapshot of trueup's ({error})");
+        let Versioned { format } = serde_json::from_slice(bytes).map_err(damaged)?;
+        if format > FORMAT {
+            return Err(format!(
+                "it is in format {format}, and this trueup knows formats up to {FORMAT}; use a newer trueup"
+            ));
+        }
+        let Self { sha256, state, .. } = serde_json::from_slice(bytes).map_err(damaged)?;
+        if digest(state.get()) != sha256 {
+            return Err("it does not match its checksum".to_owned());
+        }
+        State::from_snapshot(state.get().as_bytes()).map_err(damaged)
+    }
+}

@@ -1,0 +1,117 @@
+//! The state as Nomad's API shows it. `plan` reads a stopped agent's state through the same views.
+
+use std::sync::Arc;
+
+use crate::agent::control::scheduler;
+use crate::agent::control::state::{JobEntry, State, Version};
+use crate::api::{BatchOutcome, GroupSummary, JobPreview, JobStub, JobSummary, PreviewRequest};
+use crate::model::{ClientStatus, Job, Time};
+
+pub fn job(state: &State, entry: &JobEntry, version: &Version) -> Job {
+    Job {
+        stop: Some(version.stopped),
+        status: Some(status(state, entry).to_owned()),
+        stable: Some(version.stable),
+        version: Some(version.number),
+        submit_time: Some(version.submitted),
+        create_index: Some(entry.create_index),
+        modify_index: Some(entry.modify_index),
+        job_modify_index: Some(version.index),
+        ..Job::clone(&version.job)
+    }
+}
+
+pub fn stub(state: &State, entry: &JobEntry) -> JobStub {
+    let job = &entry.current.job;
+    JobStub {
+        id: job.id.clone(),
+        parent_id: job.parent_id().unwrap_or_default().to_owned(),
+        name: job.name.clone(),
+        namespace: job.namespace().to_owned(),
+        kind: job.kind(),
+        priority: job.priority(),
+        periodic: job.periodic.is_some(),
+        parameterized_job: job.parameterized_job.is_some() && !job.dispatched,
+        stop: entry.current.stopped,
+        status: status(state, entry).to_owned(),
+        job_summary: summary(state, entry),
+        create_index: entry.create_index,
+        modify_index: entry.modify_index,
+        job_modify_index: entry.current.index,
+    }
+}
+
+pub fn status(state: &State, entry: &JobEntry) -> &'static str {
+    let job = &entry.current.job;
+    if entry.finished.is_some() {
+        "dead"
+    } else if job.is_launcher() || state.allocs_of(entry).any(|alloc| !alloc.has_ended()) {
+        "running"
+    } else {
+        "pending"
+    }
+}
+
+pub fn summary(state: &State, entry: &JobEntry) -> JobSummary {
+    let job = &entry.current.job;
+    let mut summary = JobSummary {
+        summary: job
+            .task_groups
+            .iter()
+            .map(|group| (group.name.clone(), GroupSummary::default()))
+            .collect(),
+        outcome: job.kind().is_batch().then(|| batch_outcome(entry)),
+    };
+    for alloc in state.allocs_of(entry) {
+        let group = summary.summary.entry(alloc.task_group.clone()).or_default();
+        *match alloc.client_status {
+            ClientStatus::Pending => &mut group.starting,
+            ClientStatus::Running => &mut group.running,
+            ClientStatus::Complete => &mut group.complete,
+            ClientStatus::Failed => &mut group.failed,
+            ClientStatus::Lost | ClientStatus::Unknown => &mut group.lost,
+        } += 1;
+    }
+    for (name, shortfall) in entry.blocked_evaluation().iter().flat_map(|eval| &eval.shortfalls) {
+        summary.summary.entry(name.clone()).or_default().queued = shortfall.coalesced_failures + 1;
+    }
+    summary
+}
+
+fn batch_outcome(entry: &JobEntry) -> BatchOutcome {
+    let mut outcome =
+        BatchOutcome { finished: entry.finished.is_some(), ..BatchOutcome::default() };
+    for ((group, _), vacancy) in &entry.vacancies {
+        let is_retried = || {
+            let group = entry.current.job.group(group);
+            group.is_some_and(|group| {
+                vacancy.history.next_delay(&group.reschedule(), vacancy.at).is_some()
+            })
+        };
+        match vacancy.status {
+            ClientStatus::Complete => outcome.succeeded += 1,
+            ClientStatus::Failed if !is_retried() => outcome.failure = Some(vacancy.cause.clone()),
+            _ => {}
+        }
+    }
+    outcome
+}
+
+/// The job as it is stored: defaults filled in, and nothing that the server sets.
+pub fn stored_form(mut job: Job) -> Arc<Job> {
+    job.canonicalize();
+    job.clear_server_fields();
+    job.stop = Some(false);
+    Arc::new(job)
+}
+
+pub fn preview(state: State, request: PreviewRequest, now: Time) -> Vec<JobPreview> {
+    let register = request.register.into_iter().map(stored_form).collect();
+    let answer =
+        |(job, result): (_, Result<_, crate::agent::control::state::Rejection>)| JobPreview {
+            job,
+            rejection: result.as_ref().err().map(ToString::to_string),
+            shortfalls: result.unwrap_or_default(),
+        };
+    scheduler::preview(state, register, request.remove, now).into_iter().map(answer).collect()
+}

@@ -1,0 +1,188 @@
+//! Who may take part: the member machines, their invitations, and the API's tokens. It holds
+//! public keys and digests, and never a secret.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::Rejection;
+use crate::api::{Member, Roster, Token};
+use crate::model::{NodeId, Time};
+
+/// The Raft id of the server that founds a cluster.
+pub const FOUNDER: u64 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Access {
+    /// Empty until the first agent listens on the network.
+    members: BTreeMap<NodeId, Member>,
+    /// By the digests of their secrets, as are the tokens.
+    invitations: BTreeMap<String, Invitation>,
+    tokens: BTreeMap<String, Token>,
+    /// An id is never used twice, because Raft takes one id for one disk.
+    last_raft_id: u64,
+    /// Rises with every change to a member, also across the restore of an older snapshot.
+    version: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Invitation {
+    server: bool,
+    expires: Time,
+    /// The key that has used it, and may do so again if the answer was lost.
+    used_by: Option<String>,
+}
+
+/// A stored format: add to it, and never rename.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum AccessCommand {
+    /// Makes this server the only one. Workers stay if it was a member already.
+    Found(Member),
+    Invite {
+        digest: String,
+        server: bool,
+        expires: Time,
+    },
+    /// The invitation decides whether the member is a server.
+    Admit {
+        digest: String,
+        member: Member,
+    },
+    Move {
+        member: NodeId,
+        address: String,
+    },
+    Dismiss(NodeId),
+    Forget(NodeId),
+    IssueToken {
+        digest: String,
+        token: Token,
+    },
+    RevokeToken {
+        id: String,
+    },
+}
+
+impl Access {
+    pub fn member(&self, id: &NodeId) -> Option<&Member> {
+        self.members.get(id)
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.members.values()
+    }
+
+    fn servers(&self) -> impl Iterator<Item = &Member> {
+        self.members().filter(|member| member.raft_id.is_some())
+    }
+
+    pub fn version(&self) -> Time {
+        self.version
+    }
+
+    pub fn roster(&self) -> Roster {
+        Roster { version: self.version, servers: self.servers().cloned().collect() }
+    }
+
+    pub fn token(&self, digest: &str) -> Option<&Token> {
+        self.tokens.get(digest)
+    }
+
+    pub fn tokens(&self) -> impl Iterator<Item = &Token> {
+        self.tokens.values()
+    }
+
+    /// Whether the invitation is for a server, if it admits this machine.
+    pub fn check_invitation(
+        &self,
+        digest: &str,
+        member: &Member,
+        at: Time,
+    ) -> Result<bool, Rejection> {
+        let invitation = self.invitations.get(digest).filter(|it| it.expires > at);
+        let invitation =
+            invitation.ok_or_else(|| invalid("the invitation is unknown, or has expired"))?;
+        let known = self.member(&member.id);
+        if invitation.used_by.as_ref().is_some_and(|key| *key != member.key || known.is_none()) {
+            return Err(invalid("the invitation has been used"));
+        }
+        if known.is_some_and(|known| known.key != member.key || known.leaving) {
+            return Err(invalid("a member has this machine's node id; remove that member first"));
+        }
+        if self.members().any(|other| other.key == member.key && other.id != member.id) {
+            return Err(invalid("another member has this machine's key"));
+        }
+        Ok(invitation.server)
+    }
+
+    pub fn apply(&mut self, command: AccessCommand, at: Time) -> Result<(), Rejection> {
+        match command {
+            AccessCommand::Found(founder) => {
+                let was_member = self.member(&founder.id).is_some_and(|it| it.key == founder.key);
+                let founder = Member { leaving: false, ..founder };
+                self.members.retain(|_, member| was_member && member.raft_id.is_none());
+                self.invitations.clear();
+                self.last_raft_id = self.last_raft_id.max(founder.raft_id.unwrap_or(FOUNDER));
+                self.put(founder, at);
+            }
+            AccessCommand::Invite { digest, server, expires } => {
+                self.invitations.retain(|_, invitation| invitation.expires > at);
+                self.invitations.insert(digest, Invitation { server, expires, used_by: None });
+            }
+            AccessCommand::Admit { digest, mut member } => {
+                let server = self.check_invitation(&digest, &member, at)?;
+                member.raft_id = self.member(&member.id).and_then(|known| known.raft_id);
+                if server && member.raft_id.is_none() {
+                    self.last_raft_id += 1;
+                    member.raft_id = Some(self.last_raft_id);
+                }
+                let key = Some(member.key.clone());
+                self.invitations.entry(digest).and_modify(|invitation| invitation.used_by = key);
+                self.put(member, at);
+            }
+            AccessCommand::Move { member, address } => {
+                self.put(Member { address, ..self.known(&member)? }, at);
+            }
+            AccessCommand::Dismiss(id) => {
+                let member = self.known(&id)?;
+                if !self.servers().any(|server| server.id != id && !server.leaving) {
+                    return Err(invalid("it is the cluster's only server"));
+                }
+                self.put(Member { leaving: true, ..member }, at);
+            }
+            AccessCommand::Forget(id) => {
+                self.members.remove(&id);
+                self.touch(at);
+            }
+            AccessCommand::IssueToken { digest, token } => {
+                self.tokens.retain(|_, token| !token.has_expired(at));
+                self.tokens.insert(digest, token);
+            }
+            AccessCommand::RevokeToken { id } => {
+                if !self.tokens().any(|token| token.id == id) {
+                    return Err(Rejection::NotFound("token".to_owned()));
+                }
+                self.tokens.retain(|_, token| token.id != id);
+            }
+        }
+        Ok(())
+    }
+
+    fn known(&self, id: &NodeId) -> Result<Member, Rejection> {
+        self.member(id).cloned().ok_or_else(|| Rejection::NotFound("member".to_owned()))
+    }
+
+    fn put(&mut self, member: Member, at: Time) {
+        self.members.insert(member.id.clone(), member);
+        self.touch(at);
+    }
+
+    fn touch(&mut self, at: Time) {
+        self.version = at.max(Time(self.version.0 + 1));
+    }
+}
+
+fn invalid(why: &str) -> Rejection {
+    Rejection::Invalid(why.to_owned())
+}

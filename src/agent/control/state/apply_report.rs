@@ -1,0 +1,105 @@
+//! Takes in what a node says about an allocation.
+
+use super::{Slot, State, Vacancy};
+use crate::api::AllocReport;
+use crate::model::{Allocation, GroupRollout, TaskState, Time};
+
+impl State {
+    pub(super) fn report(&mut self, report: AllocReport, at: Time) {
+        // An end is final: a late report cannot undo it.
+        let Some(before) = self.allocs.get(&report.id).filter(|alloc| !alloc.has_ended()) else {
+            return;
+        };
+        let mut alloc = Allocation::clone(before);
+        if !is_overtaken(&report, before) {
+            alloc.client_status = report.status;
+            alloc.client_description = report.description;
+            alloc.task_states = report.tasks;
+            alloc.services = report.services;
+        }
+        let verdict = report.health.filter(|verdict| verdict.deployment == alloc.deployment_id);
+        if let Some(verdict) = verdict {
+            self.judge(&mut alloc, verdict.healthy, at);
+        }
+        self.store_reported(alloc, at);
+    }
+
+    /// Stores a change of client status, with all that follows when it is an end.
+    pub(super) fn store_reported(&mut self, mut alloc: Allocation, at: Time) {
+        if alloc.has_ended() {
+            // Whatever waits to start after this one learns of it from the assignment.
+            self.reassign(&alloc.node_id);
+            if alloc.is_wanted() && !alloc.set_aside {
+                self.withdraw_health(&alloc, at);
+                self.judge(&mut alloc, false, at);
+                self.vacate(&alloc, at);
+            }
+        }
+        self.put_alloc(alloc, at);
+    }
+
+    /// The first verdict for a rollout stands.
+    fn judge(&mut self, alloc: &mut Allocation, healthy: bool, at: Time) {
+        let is_on_trial = !alloc.deployment_id.is_empty() || alloc.is_migration;
+        if !is_on_trial || alloc.deployment_status.healthy.is_some() || !alloc.is_wanted() {
+            return;
+        }
+        alloc.deployment_status.healthy = Some(healthy);
+        alloc.deployment_status.timestamp = Some(at);
+        self.reassign(&alloc.node_id);
+        self.count_in_rollout(alloc, at, |group| {
+            if healthy {
+                group.healthy_allocs += 1;
+                group.made_progress(at);
+            } else {
+                group.unhealthy_allocs += 1;
+            }
+        });
+    }
+
+    /// A healthy allocation that goes away during its rollout no longer counts.
+    pub(super) fn withdraw_health(&mut self, alloc: &Allocation, at: Time) {
+        if alloc.deployment_status.healthy == Some(true) {
+            self.count_in_rollout(alloc, at, |group| {
+                group.healthy_allocs = group.healthy_allocs.saturating_sub(1);
+            });
+        }
+    }
+
+    pub(super) fn count_in_rollout(
+        &mut self,
+        alloc: &Allocation,
+        at: Time,
+        count: impl FnOnce(&mut GroupRollout),
+    ) {
+        let key = alloc.job_key();
+        let latest = self.jobs.get(&key).and_then(|entry| entry.deployments.last());
+        let is_open = latest
+            .is_some_and(|it| it.id == alloc.deployment_id && (it.is_active() || it.may_resume));
+        if is_open && !alloc.set_aside {
+            self.edit_deployment(&key, at, |deployment| {
+                deployment.task_groups.get_mut(&alloc.task_group).map(count);
+            });
+        }
+    }
+
+    pub(super) fn vacate(&mut self, alloc: &Allocation, at: Time) {
+        self.edit_job(&alloc.job_key(), |entry| {
+            let place = (alloc.task_group.clone(), Slot::of(alloc, &entry.current.job));
+            entry.vacancies.insert(place, Vacancy::left_by(alloc, at));
+        });
+    }
+}
+
+/// Whether a later report has arrived first. The tasks' own histories tell, so no clock is trusted.
+fn is_overtaken(report: &AllocReport, known: &Allocation) -> bool {
+    let is_behind = |(name, task): (&String, &TaskState)| {
+        let Some(known) = known.task_states.get(name) else { return false };
+        let (newest, earlier) = known.events.split_last().unzip();
+        let told_before = task.events.last().is_some_and(|last| {
+            Some(last) != newest && earlier.is_some_and(|earlier| earlier.contains(last))
+        });
+        told_before || task.restarts < known.restarts
+    };
+    !report.status.has_ended() && report.tasks.iter().any(is_behind)
+}

@@ -1,0 +1,22 @@
+//! The replicated state and the commands that change it. Applying a command makes no choices and
+//! reads no clock, so every member, and every later release, replays a log to the same state.
+
+mod access;
+mod apply;
+mod apply_decision;
+mod apply_node;
+mod apply_report;
+mod command;
+#[cfg(test)]
+mod invariants;
+mod job_entry;
+mod retention;
+mod tables;
+mod usage;
+
+pub use access::*;
+pub use command::*;
+pub use job_entry::*;
+pub use retention::Retention;
+pub use tables::State;
+pub use usage::Usage;

@@ -1,0 +1,341 @@
+//! The state's tables, the look-ups derived from them, and how to read both.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Access, JobEntry, Usage};
+use crate::api::{Assigned, Assignment};
+use crate::model::{AllocId, Allocation, Deployment, JobKey, Node, NodeId, Time, Variable, pairs};
+
+/// Indexes say when something last changed; blocking queries and the scheduler go by them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    pub(super) index: u64,
+    pub(super) jobs_index: u64,
+    pub(super) nodes_index: u64,
+    pub(super) variables_index: u64,
+    pub(super) services_index: u64,
+    #[serde(with = "pairs")]
+    pub(super) jobs: BTreeMap<JobKey, JobEntry>,
+    pub(super) allocs: BTreeMap<AllocId, Arc<Allocation>>,
+    pub(super) nodes: BTreeMap<NodeId, Arc<Node>>,
+    #[serde(with = "pairs")]
+    pub(super) variables: BTreeMap<(String, String), Variable>,
+    pub(super) access: Access,
+    #[serde(skip)]
+    pub(super) derived: Derived,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Derived {
+    pub loads: BTreeMap<NodeId, Load>,
+    pub ended_allocs: BTreeSet<(Time, AllocId)>,
+    /// The nodes that have ended allocations, by how many.
+    pub nodes_by_garbage: BTreeSet<(usize, NodeId)>,
+    pub nodes_by_assignment: BTreeSet<(u64, NodeId)>,
+    pub jobs_by_change: BTreeSet<(u64, JobKey)>,
+    pub finished_jobs: BTreeSet<(Time, JobKey)>,
+    /// Finished children and purged jobs that have no allocation left.
+    pub empty_jobs: BTreeSet<(Time, JobKey)>,
+    /// When an allocation last stopped or ended.
+    pub room_index: u64,
+}
+
+/// One node's allocations.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Load {
+    pub allocs: BTreeSet<AllocId>,
+    pub stopping: BTreeSet<AllocId>,
+    pub ended: BTreeSet<(Time, AllocId)>,
+    /// Of all that have not ended.
+    pub usage: Usage,
+    pub assignment_index: u64,
+}
+
+impl State {
+    pub fn to_snapshot(&self) -> serde_json::Result<Vec<u8>> {
+        serde_json::to_vec(self)
+    }
+
+    pub fn from_snapshot(bytes: &[u8]) -> serde_json::Result<Self> {
+        let mut state: Self = serde_json::from_slice(bytes)?;
+        for alloc in std::mem::take(&mut state.allocs).into_values() {
+            state.link_alloc(alloc);
+        }
+        for node in state.nodes.keys().cloned().collect::<Vec<_>>() {
+            state.reassign(&node);
+        }
+        for (key, entry) in &state.jobs {
+            state.derived.link_job(key, entry);
+        }
+        Ok(state)
+    }
+
+    pub fn index(&self) -> u64 {
+        self.index
+    }
+
+    pub fn jobs_index(&self) -> u64 {
+        self.jobs_index
+    }
+
+    pub fn nodes_index(&self) -> u64 {
+        self.nodes_index
+    }
+
+    pub fn variables_index(&self) -> u64 {
+        self.variables_index
+    }
+
+    pub fn services_index(&self) -> u64 {
+        self.services_index
+    }
+
+    /// The last change after which blocked work might fit.
+    pub fn room_index(&self) -> u64 {
+        self.derived.room_index.max(self.nodes_index)
+    }
+
+    /// A job as clients see it: a purged one is gone.
+    pub fn job(&self, key: &JobKey) -> Option<&JobEntry> {
+        self.entry(key).filter(|entry| !entry.purged)
+    }
+
+    pub fn entry(&self, key: &JobKey) -> Option<&JobEntry> {
+        self.jobs.get(key)
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = (&JobKey, &JobEntry)> {
+        self.jobs.iter().filter(|(_, entry)| !entry.purged)
+    }
+
+    pub fn jobs_changed_after(&self, index: u64) -> impl Iterator<Item = &JobKey> {
+        self.derived.jobs_by_change.range((index + 1, JobKey::new("", ""))..).map(|(_, key)| key)
+    }
+
+    pub fn nodes_reassigned_after(&self, index: u64) -> impl Iterator<Item = &NodeId> {
+        self.derived.nodes_by_assignment.range((index + 1, NodeId::default())..).map(|(_, id)| id)
+    }
+
+    /// How many things it holds.
+    pub fn size(&self) -> usize {
+        self.jobs.len() + self.allocs.len() + self.nodes.len() + self.variables.len()
+    }
+
+    pub fn children<'a>(&'a self, parent: &'a JobKey) -> impl Iterator<Item = &'a JobEntry> {
+        // '0' is the character after '/'.
+        let bound = |last| JobKey::new(&parent.namespace, format!("{}{last}", parent.id));
+        let named_alike = self.jobs.range(bound('/')..bound('0')).map(|(_, entry)| entry);
+        named_alike
+            .filter(|entry| !entry.purged && entry.current.job.parent_id() == Some(&parent.id))
+    }
+
+    pub fn deployment(&self, id: &str) -> Option<(&JobKey, &Deployment)> {
+        self.jobs().find_map(|(key, entry)| {
+            Some((key, entry.deployments.iter().find(|deployment| &*deployment.id == id)?))
+        })
+    }
+
+    pub fn alloc(&self, id: &AllocId) -> Option<&Arc<Allocation>> {
+        self.allocs.get(id)
+    }
+
+    pub fn allocs(&self) -> impl Iterator<Item = &Arc<Allocation>> {
+        self.allocs.values()
+    }
+
+    pub fn allocs_of<'a>(
+        &'a self,
+        entry: &'a JobEntry,
+    ) -> impl Iterator<Item = &'a Arc<Allocation>> {
+        entry.allocs.iter().filter_map(|id| self.allocs.get(id))
+    }
+
+    pub fn allocs_on(&self, node: &NodeId) -> impl Iterator<Item = &Arc<Allocation>> {
+        let ids = self.derived.loads.get(node).into_iter().flat_map(|load| &load.allocs);
+        ids.filter_map(|id| self.allocs.get(id))
+    }
+
+    /// Told to stop, and not ended yet.
+    pub fn stopping_on(&self, node: &NodeId) -> impl Iterator<Item = &Arc<Allocation>> {
+        let ids = self.derived.loads.get(node).into_iter().flat_map(|load| &load.stopping);
+        ids.filter_map(|id| self.allocs.get(id))
+    }
+
+    pub fn usage(&self, node: &NodeId) -> Option<&Usage> {
+        self.derived.loads.get(node).map(|load| &load.usage)
+    }
+
+    pub fn node(&self, id: &NodeId) -> Option<&Arc<Node>> {
+        self.nodes.get(id)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+        self.nodes.values()
+    }
+
+    /// Every node, starting at `id` or the next after it.
+    pub fn nodes_from(&self, id: NodeId) -> impl Iterator<Item = &Arc<Node>> {
+        self.nodes.range(id.clone()..).chain(self.nodes.range(..id)).map(|(_, node)| node)
+    }
+
+    pub fn access(&self) -> &Access {
+        &self.access
+    }
+
+    pub fn variable(&self, namespace: &str, path: &str) -> Option<&Variable> {
+        self.variables.get(&(namespace.to_owned(), path.to_owned()))
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = &Variable> {
+        self.variables.values()
+    }
+
+    /// The node's assignment, unless it is the one that it already has.
+    pub fn assignment_after(&self, node: &NodeId, index: u64) -> Option<Assignment> {
+        let changed = self.derived.loads.get(node).map_or(0, |load| load.assignment_index).max(1);
+        let assign = |alloc: &Arc<Allocation>| {
+            let version = self.entry(&alloc.job_key())?.version_at(alloc.spec_index)?;
+            Some(Assigned { alloc: alloc.clone(), job: version.job.clone() })
+        };
+        (changed > index).then(|| Assignment {
+            index: changed,
+            allocations: self.allocs_on(node).filter_map(assign).collect(),
+        })
+    }
+
+    /// Every change to a job goes through here, which keeps the look-ups true.
+    pub(super) fn edit_job<T>(
+        &mut self,
+        key: &JobKey,
+        edit: impl FnOnce(&mut JobEntry) -> T,
+    ) -> Option<T> {
+        let entry = self.jobs.get_mut(key)?;
+        self.derived.unlink_job(key, entry);
+        let result = edit(entry);
+        entry.modify_index = self.index;
+        self.jobs_index = self.index;
+        self.derived.link_job(key, entry);
+        Some(result)
+    }
+
+    pub(super) fn remove_job(&mut self, key: &JobKey) {
+        if let Some(entry) = self.jobs.remove(key) {
+            self.derived.unlink_job(key, &entry);
+            self.jobs_index = self.index;
+        }
+    }
+
+    /// Stores an allocation, new or changed.
+    pub(super) fn put_alloc(&mut self, mut alloc: Allocation, at: Time) {
+        let before = self.unlink_alloc(&alloc.id);
+        if before.as_ref().map_or(&[][..], |it| it.published_services())
+            != alloc.published_services()
+        {
+            self.services_index = self.index;
+        }
+        alloc.modify_index = self.index;
+        // Retention goes by this time, so it stands still once the allocation has ended.
+        if !before.is_some_and(|before| before.has_ended()) {
+            alloc.modify_time = at;
+        }
+        if !alloc.is_live() {
+            self.derived.room_index = self.index;
+        }
+        let key = alloc.job_key();
+        let id = alloc.id.clone();
+        self.edit_job(&key, |entry| entry.allocs.insert(id));
+        self.link_alloc(Arc::new(alloc));
+    }
+
+    pub(super) fn remove_alloc(&mut self, id: &AllocId) {
+        if let Some(alloc) = self.unlink_alloc(id) {
+            self.edit_job(&alloc.job_key(), |entry| entry.allocs.remove(id));
+            self.reassign(&alloc.node_id);
+            self.forget_load_if_unused(&alloc.node_id);
+        }
+    }
+
+    pub(super) fn forget_load_if_unused(&mut self, node: &NodeId) {
+        if self.node(node).is_none()
+            && self.allocs_on(node).next().is_none()
+            && let Some(load) = self.derived.loads.remove(node)
+        {
+            self.derived.nodes_by_assignment.remove(&(load.assignment_index, node.clone()));
+        }
+    }
+
+    /// Tells the node that its assignment has changed. Its own reports do not.
+    pub(super) fn reassign(&mut self, node: &NodeId) {
+        let Derived { loads, nodes_by_assignment, .. } = &mut self.derived;
+        let load = loads.entry(node.clone()).or_default();
+        let before = std::mem::replace(&mut load.assignment_index, self.index);
+        if before != self.index {
+            nodes_by_assignment.remove(&(before, node.clone()));
+            nodes_by_assignment.insert((self.index, node.clone()));
+        }
+    }
+
+    fn link_alloc(&mut self, alloc: Arc<Allocation>) {
+        let Derived { loads, ended_allocs, nodes_by_garbage, .. } = &mut self.derived;
+        let load = loads.entry(alloc.node_id.clone()).or_default();
+        load.allocs.insert(alloc.id.clone());
+        if alloc.has_ended() {
+            nodes_by_garbage.remove(&(load.ended.len(), alloc.node_id.clone()));
+            load.ended.insert((alloc.modify_time, alloc.id.clone()));
+            ended_allocs.insert((alloc.modify_time, alloc.id.clone()));
+            nodes_by_garbage.insert((load.ended.len(), alloc.node_id.clone()));
+        } else {
+            load.usage.add(&alloc);
+            if !alloc.is_wanted() {
+                load.stopping.insert(alloc.id.clone());
+            }
+        }
+        if let Some(entry) = self.jobs.get_mut(&alloc.job_key()) {
+            entry.allocs.insert(alloc.id.clone());
+        }
+        self.allocs.insert(alloc.id.clone(), alloc);
+    }
+
+    fn unlink_alloc(&mut self, id: &AllocId) -> Option<Arc<Allocation>> {
+        let alloc = self.allocs.remove(id)?;
+        let Derived { loads, ended_allocs, nodes_by_garbage, .. } = &mut self.derived;
+        let load = loads.get_mut(&alloc.node_id)?;
+        load.allocs.remove(id);
+        load.stopping.remove(id);
+        if alloc.has_ended() {
+            nodes_by_garbage.remove(&(load.ended.len(), alloc.node_id.clone()));
+            load.ended.remove(&(alloc.modify_time, id.clone()));
+            ended_allocs.remove(&(alloc.modify_time, id.clone()));
+            if !load.ended.is_empty() {
+                nodes_by_garbage.insert((load.ended.len(), alloc.node_id.clone()));
+            }
+        } else {
+            load.usage.remove(&alloc);
+        }
+        Some(alloc)
+    }
+}
+
+impl Derived {
+    fn link_job(&mut self, key: &JobKey, entry: &JobEntry) {
+        self.jobs_by_change.insert((entry.modify_index, key.clone()));
+        if let Some(at) = entry.finished {
+            self.finished_jobs.insert((at, key.clone()));
+            if entry.allocs.is_empty() && (entry.purged || entry.current.job.parent_id().is_some())
+            {
+                self.empty_jobs.insert((at, key.clone()));
+            }
+        }
+    }
+
+    fn unlink_job(&mut self, key: &JobKey, entry: &JobEntry) {
+        self.jobs_by_change.remove(&(entry.modify_index, key.clone()));
+        if let Some(at) = entry.finished {
+            self.finished_jobs.remove(&(at, key.clone()));
+            self.empty_jobs.remove(&(at, key.clone()));
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! From a task's settings to a container that is ready to start.
+
+use std::collections::HashMap;
+
+use bollard::models::{
+    ContainerCreateBody, DeviceMapping, EndpointIpamConfig, EndpointSettings, HealthConfig,
+    HostConfig, HostConfigLogConfig, NetworkingConfig, ResourcesUlimits,
+};
+use bollard::query_parameters::CreateContainerOptions;
+
+use super::image::Image;
+use super::image_store::Hold;
+use super::{
+    BOOT_LABEL, Engine, EngineKind, IPV6_LABEL, container_name, mounts, network, podman, status_of,
+};
+use crate::agent::node::driver::config::{Config, Read, capability_name};
+use crate::agent::node::driver::{Control, Run, TaskSpec, passing, permanent};
+use crate::agent::node::supervise::DEFAULT_CAPABILITIES;
+use crate::host::boot_id;
+use crate::model::AllocatedPort;
+
+impl Engine {
+    /// `None` if the start was called off.
+    pub(super) async fn create(
+        &self,
+        run: &Run,
+        mut spec: TaskSpec,
+        control: &Control,
+    ) -> Read<Option<Hold>> {
+        let mut settings = std::mem::take(&mut spec.config);
+        if self.kind == EngineKind::Podman {
+            podman::to_docker_settings(&mut settings)?;
+        }
+        let mut config = Config::new(settings);
+        let image = Image::read(&mut config)?;
+        let mut body = self.describe(run, &spec, &mut config)?;
+        config.finish()?;
+
+        let held = tokio::select! {
+            held = self.provide(&image, run, spec.is_restart, control) => held?,
+            () = control.called_off() => return Ok(None),
+        };
+        body.image = Some(image.name);
+        if !self.create_with_legacy_mac_address(&container_name(run), &body).await? {
+            self.create_named(container_name(run), body).await?;
+        }
+        Ok(Some(held))
+    }
+
+    pub(super) async fn create_named(&self, name: String, body: ContainerCreateBody) -> Read<()> {
+        let options = CreateContainerOptions { name: Some(name), ..Default::default() };
+        let created = async { self.client()?.create_container(Some(options), body).await };
+        created.await.map(drop).map_err(|error| {
+            let message = format!("cannot create the container: {}", self.explain(&error));
+            if status_of(&error) == Some(400) { permanent(message) } else { passing(message) }
+        })
+    }
+
+    fn describe(
+        &self,
+        run: &Run,
+        spec: &TaskSpec,
+        config: &mut Config,
+    ) -> Read<ContainerCreateBody> {
+        let mut labels = config.pairs("labels")?;
+        labels.extend(self.labels(Some(&run.alloc), Some(&run.task)));
+        labels.extend([(BOOT_LABEL.into(), boot_id()), ("trueup.job".into(), spec.job.clone())]);
+        labels.extend(
+            config.flag("advertise_ipv6_address")?.then(|| (IPV6_LABEL.into(), "1".into())),
+        );
+        let mut command = Vec::from_iter(config.text("command")?);
+        command.extend(config.list("args")?);
+        let mut healthcheck = None;
+        if let Some(mut block) = config.block("healthchecks")? {
+            let none = HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() };
+            healthcheck = block.flag("disable")?.then_some(none);
+            block.finish()?;
+        }
+        // Names follow from runs, so there is never another container to wait for.
+        config.number("container_exists_attempts")?;
+
+        let mut host = isolation(config)?;
+        if !self.settings.allow_privileged {
+            refuse_privileges(&host)?;
+        }
+        limit(&mut host, spec, config)?;
+        mounts::add(&mut host, run, spec, config, self.settings.allow_host_paths)?;
+        host.log_config = Some(logging(config, self.kind)?);
+        let mut body = ContainerCreateBody {
+            cmd: filled(command),
+            entrypoint: filled(config.list("entrypoint")?),
+            working_dir: config.text("work_dir")?,
+            user: Some(spec.user.clone()),
+            env: Some(spec.env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
+            hostname: config.text("hostname")?,
+            open_stdin: Some(config.flag("interactive")?),
+            tty: Some(config.flag("tty")?),
+            labels: Some(labels),
+            healthcheck,
+            host_config: Some(host),
+            ..Default::default()
+        };
+        connect(&mut body, spec, config)?;
+        Ok(body)
+    }
+}
+
+/// To the engine an empty list may mean "none", where leaving it out means "as in the image".
+pub fn filled<T>(items: Vec<T>) -> Option<Vec<T>> {
+    Some(items).filter(|items| !items.is_empty())
+}
+
+fn isolation(config: &mut Config) -> Read<HostConfig> {
+    let device = |mut block: Config| {
+        let host_path = block.required("host_path")?;
+        let device = DeviceMapping {
+            path_in_container: block.text("container_path")?.or(Some(host_path.clone())),
+            cgroup_permissions: block.text("cgroup_permissions")?.or(Some("rwm".into())),
+            path_on_host: Some(host_path),
+        };
+        block.finish().map(|()| device)
+    };
+    let mut capabilities = |key| {
+        let names = config.list(key)?.iter().map(|it| capability_name(it).to_uppercase()).collect();
+        Read::Ok(filled(names))
+    };
+    Ok(HostConfig {
+        cap_add: capabilities("cap_add")?,
+        cap_drop: capabilities("cap_drop")?,
+        privileged: Some(config.flag("privileged")?),
+        devices: filled(config.blocks("devices")?.into_iter().map(device).collect::<Read<_>>()?),
+        security_opt: filled(config.list("security_opt")?),
+        group_add: filled(config.list("group_add")?),
+        pid_mode: config.text("pid_mode")?,
+        ipc_mode: config.text("ipc_mode")?,
+        uts_mode: config.text("uts_mode")?,
+        userns_mode: config.text("userns_mode")?,
+        cgroupns_mode: config.parsed("cgroupns", "\"host\" or \"private\"")?,
+        runtime: config.text("runtime")?,
+        init: config.flag("init")?.then_some(true),
+        readonly_rootfs: Some(config.flag("readonly_rootfs")?),
+        sysctls: Some(config.pairs("sysctl")?),
+        storage_opt: Some(config.pairs("storage_opt")?),
+        ..Default::default()
+    })
+}
+
+fn refuse_privileges(host: &HostConfig) -> Read<()> {
+    let is_shared =
+        |mode: &Option<String>| mode.as_ref().is_some_and(|it| it == "host" || it.contains(':'));
+    let is_usual = |name: &String| DEFAULT_CAPABILITIES.contains(&name.to_lowercase().as_str());
+    let loosens = |option: &String| !option.starts_with("no-new-privileges");
+    let asked = [
+        ("privileged", host.privileged == Some(true)),
+        ("cap_add", !host.cap_add.iter().flatten().all(is_usual)),
+        ("devices", host.devices.is_some()),
+        ("security_opt", host.security_opt.iter().flatten().any(loosens)),
+        ("pid_mode", is_shared(&host.pid_mode)),
+        ("ipc_mode", is_shared(&host.ipc_mode)),
+        ("uts_mode", is_shared(&host.uts_mode)),
+        ("userns_mode", is_shared(&host.userns_mode)),
+    ];
+    match asked.into_iter().find(|(_, is_asked)| *is_asked) {
+        Some((key, _)) => {
+            Err(permanent(format!("`{key}` needs allow_privileged in the agent's settings")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn limit(host: &mut HostConfig, spec: &TaskSpec, config: &mut Config) -> Read<()> {
+    let (cpu, memory) = (&spec.resources.cpu, &spec.resources.memory);
+    let bytes = |megabytes: i64| megabytes.saturating_mul(1 << 20);
+    let reserved = bytes(memory.memory_mb as i64);
+    let asked = config.number("memory_hard_limit")?.unwrap_or(0).max(memory.memory_max_mb as i64);
+    let hard = bytes(asked).max(reserved);
+    host.memory = Some(hard);
+    host.memory_reservation = (hard > reserved).then_some(reserved);
+    // This counts memory and swap together, so it means no swap.
+    host.memory_swap = Some(hard);
+
+    host.cpu_shares = Some(cpu.cpu_shares.clamp(2, 262_144) as i64);
+    let cores: Vec<_> = cpu.reserved_cores.iter().map(u16::to_string).collect();
+    host.cpuset_cpus = config.text("cpuset_cpus")?.or(filled(cores).map(|cores| cores.join(",")));
+    let period = config.number("cpu_cfs_period")?.unwrap_or(100_000);
+    if config.flag("cpu_hard_limit")? {
+        let quota = period.saturating_mul(cpu.cpu_shares as i64) / spec.mhz_per_core.max(1) as i64;
+        (host.cpu_period, host.cpu_quota) = (Some(period), Some(quota.max(1_000)));
+    }
+    host.pids_limit = config.number("pids_limit")?;
+    host.shm_size = config.number("shm_size")?;
+    host.oom_score_adj = config.number("oom_score_adj")?;
+
+    let ulimit = |(name, value): (String, String)| {
+        let (soft, hard) = value.split_once(':').unwrap_or((&value, &value));
+        Some(ResourcesUlimits {
+            soft: Some(soft.parse().ok()?),
+            hard: Some(hard.parse().ok()?),
+            name: Some(name),
+        })
+    };
+    let ulimits: Option<_> = config.pairs("ulimit")?.into_iter().map(ulimit).collect();
+    host.ulimits =
+        filled(ulimits.ok_or_else(|| config.wrong("ulimit", "numbers, or \"soft:hard\""))?);
+    Ok(())
+}
+
+/// By default the engine keeps enough to bridge a restart of the agent, and no more.
+fn logging(config: &mut Config, kind: EngineKind) -> Read<HostConfigLogConfig> {
+    let mut block = config.block("logging")?.unwrap_or_default();
+    let (driver, mut options) =
+        (block.text("type")?.or(block.text("driver")?), block.pairs("config")?);
+    block.finish()?;
+    if driver.is_none() && options.is_empty() && kind == EngineKind::Docker {
+        options =
+            [("max-size", "20m"), ("max-file", "2")].map(|(k, v)| (k.into(), v.into())).into();
+    }
+    Ok(HostConfigLogConfig { typ: driver.or(Some("json-file".into())), config: Some(options) })
+}
+
+fn connect(body: &mut ContainerCreateBody, spec: &TaskSpec, config: &mut Config) -> Read<()> {
+    let ports = published_ports(body, spec, config)?;
+    let host = body.host_config.get_or_insert_default();
+    let (mode, dns) = (config.text("network_mode")?, spec.dns.clone().unwrap_or_default());
+    let extra_hosts = config.list("extra_hosts")?;
+    host.dns = filled(config.list("dns_servers")?);
+    host.dns_search = filled(config.list("dns_search_domains")?);
+    host.dns_options = filled(config.list("dns_options")?);
+    let endpoint = EndpointSettings {
+        aliases: filled(config.list("network_aliases")?),
+        mac_address: config.text("mac_address")?,
+        ipam_config: match (config.text("ipv4_address")?, config.text("ipv6_address")?) {
+            (None, None) => None,
+            (ipv4_address, ipv6_address) => {
+                Some(EndpointIpamConfig { ipv4_address, ipv6_address, link_local_ips: None })
+            }
+        },
+        ..Default::default()
+    };
+    if endpoint != EndpointSettings::default() {
+        let network = mode.clone().unwrap_or_else(|| "bridge".into());
+        let endpoints_config = Some(HashMap::from([(network, endpoint)]));
+        body.networking_config = Some(NetworkingConfig { endpoints_config });
+    }
+
+    if let (Some(network), None) = (&spec.network, &mode) {
+        // The group's network has the ports, the resolver and the extra hosts.
+        host.network_mode = Some(format!("container:{}", network.container));
+        return Ok(());
+    }
+    host.extra_hosts = filled(extra_hosts);
+    host.dns = host.dns.take().or(filled(dns.servers.into_inner()));
+    host.dns_search = host.dns_search.take().or(filled(dns.searches.into_inner()));
+    host.dns_options = host.dns_options.take().or(filled(dns.options.into_inner()));
+    let has_own_ports =
+        !mode.as_ref().is_some_and(|it| it == "host" || it == "none" || it.contains(':'));
+    host.network_mode = mode;
+    if has_own_ports && spec.network.is_none() {
+        network::publish(body, &ports);
+    }
+    Ok(())
+}
+
+/// Those in `ports`, and those of the legacy form: the task's own, as `port_map` maps them.
+fn published_ports(
+    body: &mut ContainerCreateBody,
+    spec: &TaskSpec,
+    config: &mut Config,
+) -> Read<Vec<AllocatedPort>> {
+    let map = config.pairs("port_map")?;
+    let mut labels = std::collections::BTreeSet::from_iter(config.list("ports")?);
+    labels.extend(spec.own_ports.iter().chain(map.keys()).cloned());
+    let mut ports = Vec::new();
+    for label in labels {
+        let unknown =
+            || permanent(format!("the port `{label}` is not in the group's network block"));
+        let mut port =
+            spec.ports.iter().find(|port| port.label == label).ok_or_else(unknown)?.clone();
+        if let Some(inside) = map.get(&label) {
+            port.to =
+                inside.parse::<u16>().map_err(|_| config.wrong("port_map", "port numbers"))?.into();
+            let variable = format!("NOMAD_PORT_{}=", label.replace('-', "_"));
+            let env = body.env.get_or_insert_default();
+            env.retain(|pair| !pair.starts_with(&variable));
+            env.push(format!("{variable}{inside}"));
+        }
+        ports.push(port);
+    }
+    Ok(ports)
+}

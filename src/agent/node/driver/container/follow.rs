@@ -1,0 +1,161 @@
+//! Starting a container that has been created, and following it to its exit, through any number
+//! of lost connections.
+
+use std::time::Duration;
+
+use bollard::Docker;
+use bollard::errors::Error;
+use bollard::models::{ContainerInspectResponse, ContainerState};
+use bollard::query_parameters::KillContainerOptions;
+use futures_util::StreamExt;
+
+use super::{BOOT_LABEL, Engine, container_name, logs, network, status_of};
+use crate::agent::node::driver::{
+    Control, Order, Run, is_shutdown_code, passing, permanent, signal_number,
+};
+use crate::agent::node::lifecycle::{Exit, StartFailure, TaskNews};
+use crate::host::boot_id;
+use crate::model::Time;
+
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+
+impl Engine {
+    /// Without the engine nothing is known of the container, so this waits for it, and says so.
+    pub(super) async fn follow(&self, run: &Run, control: &mut Control) -> TaskNews {
+        let mut pause = FIRST_RETRY;
+        let mut was_seen_running = false;
+        loop {
+            let mut got_through = false;
+            let attempt = self.follow_while_connected(run, control, &mut got_through).await;
+            was_seen_running |= got_through;
+            let error = match attempt {
+                Ok(news) => return news,
+                Err(error) if status_of(&error) != Some(404) => error,
+                Err(_) if was_seen_running => {
+                    return TaskNews::Exited(Exit::Unknown("its container was removed".into()));
+                }
+                Err(_) => return TaskNews::Vanished,
+            };
+            if got_through {
+                pause = FIRST_RETRY;
+            } else if pause <= FIRST_RETRY * 2 {
+                let why = self.explain(&error);
+                control.tell(TaskNews::Waiting(format!("waiting for the container engine: {why}")));
+                pause = FIRST_RETRY * 2;
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_RETRY.min(pause * 2);
+            control.repeat_order();
+        }
+    }
+
+    async fn follow_while_connected(
+        &self,
+        run: &Run,
+        control: &mut Control,
+        got_through: &mut bool,
+    ) -> Result<TaskNews, Error> {
+        let (client, name) = (self.client()?, container_name(run));
+        let mut container = client.inspect_container(&name, None).await?;
+        if started_at(&container).is_none() {
+            if control.is_called_off() {
+                return Ok(TaskNews::Vanished);
+            }
+            // An engine may start a container and still answer with an error: look, either way.
+            let refusal = match client.start_container(&name, None).await {
+                Err(error) if status_of(&error).is_none() => return Err(error),
+                result => result.err().map(|error| self.explain(&error)),
+            };
+            container = client.inspect_container(&name, None).await?;
+            if started_at(&container).is_none() {
+                return Ok(TaskNews::StartFailed(start_failure(refusal)));
+            }
+        }
+        let config = container.config.clone().unwrap_or_default();
+        let boot = config.labels.as_ref().and_then(|labels| labels.get(BOOT_LABEL));
+        if state(&container).exit_code.is_some_and(|code| is_shutdown_code(code as i32))
+            && boot.is_some_and(|boot| *boot != boot_id())
+        {
+            return Ok(TaskNews::Vanished);
+        }
+        let _image_in_use = self.images.hold(container.image.as_deref().unwrap_or_default());
+        if let Some(endpoint) = network::endpoint_of(&container) {
+            run.endpoint.get_or_init(|| endpoint);
+        }
+        *got_through = true;
+        control.tell(TaskNews::Started(started_at(&container).unwrap_or_else(Time::now)));
+
+        let usual_signal = config.stop_signal.filter(|signal| !signal.is_empty());
+        let exit = async {
+            while state(&container).running == Some(true) {
+                obey_until_exit(&client, &name, usual_signal.as_deref(), control).await?;
+                container = client.inspect_container(&name, None).await?;
+            }
+            Ok(exit_of(&state(&container)))
+        };
+        logs::copy_during(&client, &name, run, exit).await.map(TaskNews::Exited)
+    }
+}
+
+async fn obey_until_exit(
+    client: &Docker,
+    name: &str,
+    usual_signal: Option<&str>,
+    control: &mut Control,
+) -> Result<(), Error> {
+    let mut exit = client.wait_container(name, None);
+    loop {
+        let signal = tokio::select! {
+            result = exit.next() => return match result {
+                // Podman sends no header before the exit, so its silence is no failure.
+                Some(Ok(_) | Err(Error::DockerContainerWaitError { .. } | Error::RequestTimeoutError)) => Ok(()),
+                Some(Err(error)) => Err(error),
+                None => Err(std::io::Error::from(std::io::ErrorKind::UnexpectedEof).into()),
+            },
+            order = control.next_order() => match order {
+                Order::Run => continue,
+                Order::Kill => libc::SIGKILL.to_string(),
+                Order::Stop(named) => match named.as_deref().and_then(signal_number) {
+                    Some(number) => number.to_string(),
+                    None => usual_signal.unwrap_or("SIGTERM").to_owned(),
+                },
+            },
+        };
+        match client.kill_container(name, Some(KillContainerOptions { signal })).await {
+            // 409: it has just exited.
+            Err(error) if status_of(&error) != Some(409) => return Err(error),
+            _ => {}
+        }
+    }
+}
+
+fn state(container: &ContainerInspectResponse) -> ContainerState {
+    container.state.clone().unwrap_or_default()
+}
+
+/// `None` for a container that has never run.
+fn started_at(container: &ContainerInspectResponse) -> Option<Time> {
+    let text = container.state.as_ref()?.started_at.as_ref()?;
+    Time::from_timestamp(text.parse().ok()?)
+}
+
+fn exit_of(state: &ContainerState) -> Exit {
+    match state.exit_code {
+        Some(code) if code != 0 && state.oom_killed == Some(true) => Exit::OutOfMemory,
+        Some(code) => Exit::Code(code as i32),
+        None => Exit::Unknown("the engine gave none".into()),
+    }
+}
+
+fn start_failure(refusal: Option<String>) -> StartFailure {
+    let words = refusal.unwrap_or_else(|| "the engine gave no reason".into());
+    let message = format!("cannot start the container: {words}");
+    let lasting =
+        ["executable file not found", "exec: \"", "unable to find user", "executable file `"];
+    if lasting.iter().any(|sign| words.contains(sign)) {
+        permanent(message)
+    } else {
+        passing(message)
+    }
+}

@@ -1,0 +1,170 @@
+//! Getting a task's image onto the engine: already there, loaded from a file, or pulled.
+
+use std::path::PathBuf;
+
+use bollard::Docker;
+use bollard::auth::DockerCredentials;
+use bollard::query_parameters::ImportImageOptions;
+use futures_util::TryStreamExt;
+
+use super::image_store::Hold;
+use super::{Engine, auth, pull, status_of};
+use crate::agent::node::driver::config::{Config, Read};
+use crate::agent::node::driver::{Control, Run, passing, permanent};
+use crate::agent::node::lifecycle::TaskNews;
+use crate::model::Nanos;
+
+pub struct Image {
+    /// Always with a tag or a digest.
+    pub name: String,
+    force_pull: bool,
+    timeout: Nanos,
+    /// An archive, relative to the task's `local` folder.
+    load: Option<PathBuf>,
+    credentials: Option<DockerCredentials>,
+    auth_soft_fail: bool,
+}
+
+impl Image {
+    pub fn read(config: &mut Config) -> Read<Self> {
+        let name = full_name(&config.required("image")?);
+        let credentials = config.block("auth")?.map(|mut auth| {
+            let credentials = DockerCredentials {
+                username: auth.text("username")?,
+                password: auth.text("password")?,
+                email: auth.text("email")?,
+                serveraddress: auth.text("server_address")?,
+                ..Default::default()
+            };
+            auth.finish().map(|()| credentials)
+        });
+        Ok(Self {
+            name,
+            force_pull: config.flag("force_pull")?,
+            timeout: config
+                .parsed("image_pull_timeout", "a duration")?
+                .unwrap_or(Nanos::from_mins(5)),
+            load: config.text("load")?.map(PathBuf::from),
+            credentials: credentials.transpose()?.filter(|it| it.username.is_some()),
+            auth_soft_fail: config.flag("auth_soft_fail")?,
+        })
+    }
+}
+
+fn full_name(written: &str) -> String {
+    let name =
+        ["https://", "docker://"].iter().find_map(|it| written.strip_prefix(it)).unwrap_or(written);
+    let has_version = name.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
+    if has_version { name.to_owned() } else { format!("{name}:latest") }
+}
+
+impl Engine {
+    /// `latest` is pulled for each new allocation, but a restart needs no registry.
+    pub(super) async fn provide(
+        &self,
+        image: &Image,
+        run: &Run,
+        is_restart: bool,
+        control: &Control,
+    ) -> Read<Hold> {
+        let client = self.client().map_err(|error| passing(self.explain(&error)))?;
+        let before = self.hold_image(&client, &image.name).await?;
+        let may_be_stale = image.name.ends_with(":latest") && !is_restart;
+        let must_fetch = image.force_pull || may_be_stale || (image.load.is_some() && !is_restart);
+        let before = match before {
+            Some(held) if !must_fetch => return Ok(held),
+            before => before,
+        };
+        match &image.load {
+            Some(archive) => {
+                control.tell(TaskNews::Waiting(format!("loading {}", archive.display())));
+                self.load(&client, run, archive, image.timeout).await?;
+            }
+            None => {
+                control.tell(TaskNews::Waiting(format!("pulling {}", image.name)));
+                self.pull(&client, image, run).await?;
+            }
+        }
+        let missing =
+            || passing(format!("the engine has no image {} after fetching it", image.name));
+        let held = self.hold_image(&client, &image.name).await?.ok_or_else(missing)?;
+        self.images.fetched(&image.name, before.as_ref(), &held);
+        Ok(held)
+    }
+
+    pub(super) async fn hold_image(&self, client: &Docker, name: &str) -> Read<Option<Hold>> {
+        let _not_now = self.images.removal.read().await;
+        match client
+            .inspect_image(name, None::<bollard::query_parameters::InspectImageOptions>)
+            .await
+        {
+            Ok(found) => Ok(Some(self.images.hold(&found.id.unwrap_or_default()))),
+            Err(error) => match status_of(&error) {
+                Some(404) => Ok(None),
+                Some(400) => Err(permanent(format!("image {name}: {}", self.explain(&error)))),
+                _ => {
+                    Err(passing(format!("cannot look for image {name}: {}", self.explain(&error))))
+                }
+            },
+        }
+    }
+
+    async fn pull(&self, client: &Docker, image: &Image, run: &Run) -> Read<()> {
+        let credentials = match &image.credentials {
+            Some(own) => Some(own.clone()),
+            None => match auth::stored_credentials(&self.settings, &image.name).await {
+                Ok(stored) => stored,
+                Err(_) if image.auth_soft_fail => None,
+                Err(why) => return Err(passing(format!("cannot pull {}: {why}", image.name))),
+            },
+        };
+        let request = pull::Request {
+            image: image.name.clone(),
+            credentials,
+            endpoint: self.endpoint.clone(),
+            stall_limit: self.settings.pull_activity_timeout,
+        };
+        self.pulls.join(client.clone(), request, &run.alloc).result(image.timeout).await
+    }
+
+    async fn load(
+        &self,
+        client: &Docker,
+        run: &Run,
+        archive: &std::path::Path,
+        limit: Nanos,
+    ) -> Read<()> {
+        let failed = |why: String| format!("cannot load {}: {why}", archive.display());
+        let path = run.task_folder().join("local").join(archive).canonicalize();
+        let path = path.map_err(|error| permanent(failed(error.to_string())))?;
+        if !path.starts_with(&run.alloc_folder) || !path.is_file() {
+            return Err(permanent(failed("it is not a file of the allocation".into())));
+        }
+        let file = tokio::fs::File::open(path)
+            .await
+            .map_err(|error| passing(failed(error.to_string())))?;
+        let body = tokio_util::io::ReaderStream::with_capacity(file, 256 * 1024);
+        let options = ImportImageOptions { quiet: true, ..Default::default() };
+        let client = client.clone().with_timeout(limit.to_std());
+        let loading = client.import_image_stream(options, body, None).try_collect::<Vec<_>>();
+        match tokio::time::timeout(limit.to_std(), loading).await {
+            Ok(result) => result.map(drop).map_err(|error| passing(failed(self.explain(&error)))),
+            Err(_) => Err(passing(failed(format!("not done within image_pull_timeout, {limit}")))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_name_always_gets_a_version() {
+        for (written, full) in [
+            ("redis", "redis:latest"),
+            ("localhost:5000/redis", "localhost:5000/redis:latest"),
+            ("https://registry.example/redis:7", "registry.example/redis:7"),
+            ("redis@sha256:00", "redis@sha256:00"),
+        ] {
+            assert_eq!(super::full_name(written), full);
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! Podman serves Docker's API, but its driver spells some settings differently.
+
+use serde_json::{Map, Value, json};
+
+use crate::agent::node::driver::config::{Config, Read};
+
+pub fn usual_socket() -> String {
+    match rustix::process::geteuid().as_raw() {
+        0 => "unix:///run/podman/podman.sock".into(),
+        uid => format!("unix:///run/user/{uid}/podman/podman.sock"),
+    }
+}
+
+pub fn to_docker_settings(settings: &mut Map<String, Value>) -> Read<()> {
+    for (podman, docker) in [("working_dir", "work_dir"), ("userns", "userns_mode")] {
+        if let Some(value) = settings.remove(podman) {
+            settings.insert(docker.into(), value);
+        }
+    }
+    if let Some(entrypoint @ Value::String(_)) = settings.get_mut("entrypoint") {
+        *entrypoint = json!([entrypoint]);
+    }
+    let own = ["tmpfs", "devices", "shm_size"].iter().filter_map(|key| settings.remove_entry(*key));
+    let mut own = Config::new(own.collect());
+    let tmpfs = own.list("tmpfs")?.into_iter().map(|path| json!({"type": "tmpfs", "target": path}));
+    settings.insert("mounts".into(), tmpfs.collect());
+    let device = |text: String| {
+        let keys = ["host_path", "container_path", "cgroup_permissions"];
+        keys.into_iter().zip(text.splitn(3, ':')).collect::<Value>()
+    };
+    settings.insert("devices".into(), own.list("devices")?.into_iter().map(device).collect());
+    if let Some(size) = own.text("shm_size")? {
+        let bytes =
+            bytes_in(&size).ok_or_else(|| own.wrong("shm_size", "a size such as \"64m\""))?;
+        settings.insert("shm_size".into(), bytes.into());
+    }
+    Ok(())
+}
+
+fn bytes_in(size: &str) -> Option<u64> {
+    let (number, unit) =
+        size.split_at(size.find(|c: char| !c.is_ascii_digit()).unwrap_or(size.len()));
+    let power = ["b", "k", "m", "g"]
+        .iter()
+        .position(|it| unit.is_empty() || it.eq_ignore_ascii_case(unit))?;
+    number.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
+}

@@ -1,0 +1,300 @@
+//! Pulling an image: once for all who wait for it, and never for ever.
+//!
+//! The engine has no time-out of its own, and its "Retrying" messages look like activity, so the
+//! only sign of life that counts here is a byte that has not been seen before.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bollard::Docker;
+use bollard::auth::DockerCredentials;
+use bollard::errors::Error;
+use bollard::models::CreateImageInfo;
+use bollard::query_parameters::CreateImageOptions;
+use futures_util::StreamExt;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio::time::Instant;
+
+use super::explain;
+use crate::agent::node::driver::{passing, permanent};
+use crate::agent::node::lifecycle::StartFailure;
+use crate::api::PullProgress;
+use crate::model::{AllocId, Nanos};
+
+/// Words with which a registry or the engine says that asking again is pointless.
+const LASTING: [&str; 9] = [
+    "manifest unknown",
+    "name unknown",
+    "no matching manifest",
+    "repository does not exist",
+    "denied: ",
+    "access denied",
+    "unauthorized",
+    "no basic auth credentials",
+    "invalid reference format",
+];
+
+#[derive(Clone)]
+pub struct Request {
+    /// With its tag or digest: without one the engine would pull every tag.
+    pub image: String,
+    pub credentials: Option<DockerCredentials>,
+    pub endpoint: String,
+    pub stall_limit: Nanos,
+}
+
+#[derive(Default)]
+pub struct Pulls(Mutex<Vec<Weak<Pull>>>);
+
+struct Pull {
+    request: Request,
+    layers: Mutex<Layers>,
+    waiters: Mutex<Vec<AllocId>>,
+    /// Another pull has stalled on a layer that this one shares.
+    stalled_elsewhere: Notify,
+    result: watch::Sender<Option<Result<(), StartFailure>>>,
+    abandoned: Notify,
+}
+
+/// A place among those who wait. When the last is dropped, the pull is cancelled.
+pub struct Waiter {
+    pull: Arc<Pull>,
+    alloc: AllocId,
+}
+
+impl Pulls {
+    fn live(&self) -> Vec<Arc<Pull>> {
+        self.0.lock().iter().filter_map(Weak::upgrade).filter(|pull| pull.is_live()).collect()
+    }
+
+    pub fn progress(&self) -> Vec<PullProgress> {
+        let progress = |pull: Arc<Pull>| {
+            let (bytes, total_bytes) = pull.layers.lock().totals();
+            let allocations =
+                BTreeSet::from_iter(pull.waiters.lock().clone()).into_iter().collect();
+            PullProgress { image: pull.request.image.clone(), allocations, bytes, total_bytes }
+        };
+        self.live().into_iter().map(progress).collect()
+    }
+
+    pub fn join(self: &Arc<Self>, client: Docker, request: Request, alloc: &AllocId) -> Waiter {
+        let mut pulls = self.0.lock();
+        pulls.retain(|pull| pull.strong_count() > 0);
+        for pull in pulls.iter().filter_map(Weak::upgrade) {
+            let (theirs, mut waiters) = (&pull.request, pull.waiters.lock());
+            let is_same =
+                (&theirs.image, &theirs.credentials) == (&request.image, &request.credentials);
+            if is_same && !waiters.is_empty() && pull.result.borrow().is_none() {
+                waiters.push(alloc.clone());
+                return Waiter { pull: pull.clone(), alloc: alloc.clone() };
+            }
+        }
+        let pull = Arc::new(Pull {
+            request,
+            layers: Mutex::default(),
+            waiters: Mutex::new(vec![alloc.clone()]),
+            stalled_elsewhere: Notify::new(),
+            result: watch::Sender::new(None),
+            abandoned: Notify::new(),
+        });
+        pulls.push(Arc::downgrade(&pull));
+        let (all, own) = (self.clone(), pull.clone());
+        let work = tokio::spawn(async move {
+            tokio::select! {
+                result = own.perform(client, &all) => result,
+                () = own.abandoned.notified() => Ok(()),
+            }
+        });
+        // The stream is dropped before anyone hears the result: a retry would join its download.
+        let own = pull.clone();
+        tokio::spawn(async move {
+            let result = work.await.unwrap_or_else(|panic| Err(passing(panic.to_string())));
+            own.result.send_replace(Some(result));
+        });
+        Waiter { pull, alloc: alloc.clone() }
+    }
+}
+
+impl Waiter {
+    pub async fn result(&self, limit: Nanos) -> Result<(), StartFailure> {
+        let mut results = self.pull.result.subscribe();
+        let result = tokio::time::timeout(limit.to_std(), results.wait_for(Option::is_some)).await;
+        result.ok().and_then(|result| result.ok()?.clone()).unwrap_or_else(|| {
+            Err(self.pull.overdue(&format!("not done within image_pull_timeout, {limit}")))
+        })
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        let mut waiters = self.pull.waiters.lock();
+        if let Some(index) = waiters.iter().position(|alloc| *alloc == self.alloc) {
+            waiters.swap_remove(index);
+        }
+        if waiters.is_empty() {
+            self.pull.abandoned.notify_one();
+        }
+    }
+}
+
+impl Pull {
+    fn is_live(&self) -> bool {
+        !self.waiters.lock().is_empty() && self.result.borrow().is_none()
+    }
+
+    async fn perform(&self, client: Docker, all: &Pulls) -> Result<(), StartFailure> {
+        let Request { image, credentials, stall_limit, .. } = &self.request;
+        let options = CreateImageOptions { from_image: Some(image.clone()), ..Default::default() };
+        let client = client.with_timeout(Duration::from_secs(u32::MAX.into()));
+        let mut messages = client.create_image(Some(options), None, credentials.clone());
+        let mut deadline = Instant::now() + stall_limit.to_std();
+        loop {
+            let advanced = tokio::select! {
+                message = messages.next() => match message {
+                    Some(Ok(message)) => self.layers.lock().take(message),
+                    Some(Err(error)) => return Err(self.failure(&error)),
+                    None => return Ok(()),
+                },
+                () = self.stalled_elsewhere.notified() => break,
+                // The engine downloads only a few layers at a time, for all of its clients.
+                () = tokio::time::sleep_until(deadline) => {
+                    if !self.layers.lock().are_queued() {
+                        break;
+                    }
+                    true
+                }
+            };
+            if advanced {
+                deadline = Instant::now() + stall_limit.to_std();
+            }
+        }
+        // The engine keeps a stalled download for as long as any pull wants that layer.
+        let stalled = self.layers.lock().downloading();
+        for other in all.live() {
+            if !other.layers.lock().downloading().is_disjoint(&stalled) {
+                other.stalled_elsewhere.notify_one();
+            }
+        }
+        Err(self.overdue(&format!("no new bytes for {stall_limit}")))
+    }
+
+    fn failure(&self, error: &Error) -> StartFailure {
+        let words = explain(&self.request.endpoint, error);
+        let message = format!("cannot pull {}: {words}", self.request.image);
+        let lower = words.to_lowercase();
+        let is_lasting =
+            super::status_of(error) == Some(400) || LASTING.iter().any(|it| lower.contains(it));
+        if is_lasting { permanent(message) } else { passing(message) }
+    }
+
+    fn overdue(&self, why: &str) -> StartFailure {
+        let layers = self.layers.lock();
+        let mut message = format!("cannot pull {}: {why}", self.request.image);
+        match layers.totals() {
+            _ if layers.by_id.is_empty() => message += "; the registry has not sent the manifest",
+            (bytes, Some(total)) => message += &format!("; stopped at {bytes} of {total} bytes"),
+            _ => {}
+        }
+        if layers.by_id.values().any(|layer| layer.stage == Stage::Retrying) {
+            message += "; the registry fails to serve a layer, which the engine keeps retrying";
+        }
+        passing(message)
+    }
+}
+
+#[derive(Default)]
+struct Layers {
+    by_id: BTreeMap<String, Layer>,
+}
+
+#[derive(Default)]
+struct Layer {
+    stage: Stage,
+    downloaded: u64,
+    extracted: u64,
+    size: Option<u64>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+enum Stage {
+    Queued,
+    #[default]
+    Downloading,
+    Retrying,
+    Downloaded,
+    Done,
+}
+
+impl Layers {
+    /// Returns whether the pull has got further than ever before.
+    fn take(&mut self, message: CreateImageInfo) -> bool {
+        let status = message.status.unwrap_or_default();
+        let stage = match status.as_str() {
+            "Waiting" => Stage::Queued,
+            "Pulling fs layer" | "Downloading" => Stage::Downloading,
+            "Verifying Checksum" | "Download complete" | "Extracting" => Stage::Downloaded,
+            "Pull complete" | "Already exists" => Stage::Done,
+            _ if status.starts_with("Retrying") => Stage::Retrying,
+            _ => return false,
+        };
+        let Some(id) = message.id else { return false };
+        let is_new = !self.by_id.contains_key(&id);
+        let layer = self.by_id.entry(id).or_default();
+        let before = (layer.downloaded, layer.extracted);
+        let detail = message.progress_detail.unwrap_or_default();
+        let current = detail.current.unwrap_or(0).unsigned_abs();
+        if stage == Stage::Downloading {
+            layer.size =
+                detail.total.filter(|&total| total > 0).map(i64::unsigned_abs).or(layer.size);
+            layer.downloaded = layer.downloaded.max(current);
+        } else if stage >= Stage::Downloaded {
+            layer.downloaded = layer.size.unwrap_or(layer.downloaded);
+            layer.extracted = layer.extracted.max(current);
+        }
+        let moved_on = stage >= Stage::Downloaded && stage > layer.stage;
+        layer.stage = stage;
+        is_new || moved_on || (layer.downloaded, layer.extracted) != before
+    }
+
+    /// The total is of the layers whose size is known so far.
+    fn totals(&self) -> (u64, Option<u64>) {
+        let layers = self.by_id.values();
+        let total = layers.clone().filter_map(|layer| layer.size).reduce(|sum, size| sum + size);
+        (layers.map(|layer| layer.downloaded).sum(), total)
+    }
+
+    fn downloading(&self) -> BTreeSet<String> {
+        let is_active = |layer: &Layer| matches!(layer.stage, Stage::Downloading | Stage::Retrying);
+        self.by_id.iter().filter(|(_, layer)| is_active(layer)).map(|(id, _)| id.clone()).collect()
+    }
+
+    fn are_queued(&self) -> bool {
+        self.downloading().is_empty()
+            && self.by_id.values().any(|layer| layer.stage == Stage::Queued)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_new_bytes_count_as_progress() {
+        let mut layers = Layers::default();
+        let mut take = |status: &str, current: i64| {
+            let detail = json!({"current": current, "total": 100});
+            let message = json!({"id": "a", "status": status, "progressDetail": detail});
+            layers.take(serde_json::from_value(message).unwrap())
+        };
+        assert!(take("Downloading", 40));
+        assert!(!take("Retrying in 5 seconds", 0));
+        assert!(!take("Downloading", 10) && !take("Downloading", 40));
+        assert!(take("Downloading", 41) && take("Download complete", 0) && take("Extracting", 7));
+        assert!(!take("Extracting", 7));
+        assert_eq!(layers.totals(), (100, Some(100)));
+    }
+}

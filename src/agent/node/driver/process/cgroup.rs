@@ -1,0 +1,215 @@
+//! The cgroup of an `exec` task, in either version: its limits and what it has used.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+
+use crate::agent::node::driver::{Run, Usage};
+use crate::model::AllocatedTask;
+
+const ROOT: &str = "/sys/fs/cgroup";
+const PARENT: &str = "trueup";
+const V1_CONTROLLERS: [&str; 4] = ["memory", "cpu", "cpuacct", "cpuset"];
+const V2_CONTROLLERS: [&str; 3] = ["memory", "cpu", "cpuset"];
+
+pub struct Cgroup {
+    root: PathBuf,
+    name: String,
+    is_v2: bool,
+}
+
+pub fn obstacle() -> Option<String> {
+    let root = Path::new(ROOT);
+    let is_writable = |path: &Path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
+    // Only the machine's own root may both hold processes and hand controllers down.
+    let is_occupied = || fs::read(root.join("cgroup.procs")).is_ok_and(|it| !it.is_empty());
+    if root.join("cgroup.type").exists() && is_occupied() {
+        return Some(format!(
+            "limits cannot be set below {ROOT}, a container's cgroup with processes"
+        ));
+    }
+    let missing = match fs::read_to_string(root.join("cgroup.controllers")) {
+        Ok(listed) => V2_CONTROLLERS
+            .into_iter()
+            .find(|name| !is_writable(root) || !listed.split_whitespace().any(|it| it == *name)),
+        Err(_) => V1_CONTROLLERS.into_iter().find(|name| !is_writable(&root.join(name))),
+    };
+    missing.map(|name| format!("limits need the cgroup controller `{name}`, writable in {ROOT}"))
+}
+
+impl Cgroup {
+    /// A task's runs share the name. An agent may die after it has stored the next run and before it
+    /// has released the last, and the next one's release then makes up for that.
+    pub fn of(run: &Run) -> Self {
+        let task = hex::encode(&Sha256::digest(&run.task)[..4]);
+        Self::at(ROOT.into(), format!("{}.{task}", run.alloc))
+    }
+
+    fn at(root: PathBuf, name: String) -> Self {
+        Self { is_v2: root.join("cgroup.controllers").exists(), root, name }
+    }
+
+    fn parent(&self, controller: &str) -> PathBuf {
+        if self.is_v2 { self.root.join(PARENT) } else { self.root.join(controller).join(PARENT) }
+    }
+
+    fn folder(&self, controller: &str) -> PathBuf {
+        self.parent(controller).join(&self.name)
+    }
+
+    /// The controller is the part of a file's name before the dot.
+    fn file(&self, name: &str) -> PathBuf {
+        self.folder(name.split('.').next().unwrap_or(name)).join(name)
+    }
+
+    fn set(&self, name: &str, value: impl ToString) -> io::Result<()> {
+        let written = fs::write(self.file(name), value.to_string());
+        written.map_err(|error| io::Error::new(error.kind(), format!("{name}: {error}")))
+    }
+
+    /// Returns the folders whose `cgroup.procs` the task must join.
+    pub fn create(&self, resources: &AllocatedTask) -> io::Result<Vec<PathBuf>> {
+        let reserved = resources.memory.memory_mb << 20;
+        let limit = reserved.max(resources.memory.memory_max_mb << 20);
+        let shares = resources.cpu.cpu_shares.clamp(2, 262_144);
+        let cores: Vec<_> = resources.cpu.reserved_cores.iter().map(u16::to_string).collect();
+        let controllers = match (self.is_v2, cores.is_empty()) {
+            (true, _) => &V1_CONTROLLERS[..1],
+            (false, true) => &V1_CONTROLLERS[..3],
+            (false, false) => &V1_CONTROLLERS,
+        };
+        let folders: Vec<_> = controllers.iter().map(|name| self.folder(name)).collect();
+        // One that was left behind would bring its counters along.
+        folders.iter().for_each(|folder| drop(fs::remove_dir(folder)));
+        folders.iter().try_for_each(fs::create_dir_all)?;
+
+        // The files for swap exist only where the kernel accounts for it.
+        if self.is_v2 {
+            let wanted = V2_CONTROLLERS.map(|name| format!("+{name}")).join(" ");
+            for above in [&self.root, &self.parent("")] {
+                fs::write(above.join("cgroup.subtree_control"), &wanted)?;
+            }
+            self.set("memory.max", limit)?;
+            self.set("memory.low", if limit > reserved { reserved } else { 0 })?;
+            let _ = self.set("memory.swap.max", 0);
+            self.set("cpu.weight", 1 + (shares - 2) * 9_999 / 262_142)?;
+        } else {
+            self.set("memory.limit_in_bytes", limit)?;
+            if limit > reserved {
+                self.set("memory.soft_limit_in_bytes", reserved)?;
+            }
+            let _ = self.set("memory.memsw.limit_in_bytes", limit);
+            self.set("cpu.shares", shares)?;
+        }
+        if !cores.is_empty() {
+            if !self.is_v2 {
+                // A new cpuset has no cores and no memory nodes until it is given some.
+                for name in ["cpuset.cpus", "cpuset.mems"] {
+                    let all = fs::read_to_string(self.root.join("cpuset").join(name))?;
+                    fs::write(self.parent("cpuset").join(name), &all)?;
+                    self.set(name, all)?;
+                }
+            }
+            self.set("cpuset.cpus", cores.join(","))?;
+        }
+        Ok(folders)
+    }
+
+    fn field(&self, file: &str, key: &str) -> io::Result<u64> {
+        let text = fs::read_to_string(self.file(file))?;
+        let value =
+            text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok());
+        value.ok_or_else(|| io::Error::other(format!("{file} has no {key}")))
+    }
+
+    pub fn ran_out_of_memory(&self) -> bool {
+        let file = if self.is_v2 { "memory.events" } else { "memory.oom_control" };
+        self.field(file, "oom_kill").is_ok_and(|kills| kills > 0)
+    }
+
+    pub fn usage(&self) -> io::Result<Usage> {
+        let (cpu, [user, system], unit, [anonymous, mapped]) = if self.is_v2 {
+            ("cpu.stat", ["user_usec", "system_usec"], 1, ["anon", "file_mapped"])
+        } else {
+            let tick = 1_000_000 / procfs::ticks_per_second();
+            ("cpuacct.stat", ["user", "system"], tick, ["total_rss", "total_mapped_file"])
+        };
+        Ok(Usage {
+            user_time: Duration::from_micros(self.field(cpu, user)? * unit),
+            system_time: Duration::from_micros(self.field(cpu, system)? * unit),
+            memory_bytes: self.field("memory.stat", anonymous)?
+                + self.field("memory.stat", mapped)?,
+        })
+    }
+
+    /// A cgroup is busy for a moment after its last process was killed, and version 1 has no
+    /// event for the end of that.
+    pub async fn remove(&self) {
+        for folder in V1_CONTROLLERS.map(|name| self.folder(name)) {
+            for pause in (0..10).map(|round| Duration::from_millis(1 << round)) {
+                match fs::remove_dir(&folder) {
+                    Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
+                        tokio::time::sleep(pause).await;
+                    }
+                    _ => break,
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn releasing_a_run_removes_what_an_earlier_one_left() {
+        let root = tempfile::tempdir().unwrap();
+        let cgroup = |number| {
+            let run = Run {
+                alloc: "alloc".to_owned().into(),
+                task: "task".into(),
+                number,
+                records: PathBuf::new(),
+                alloc_folder: PathBuf::new(),
+                log_limits: None,
+                endpoint: Default::default(),
+            };
+            Cgroup::at(root.path().into(), Cgroup::of(&run).name)
+        };
+        let left = cgroup(1).folder("memory");
+        fs::create_dir_all(&left).unwrap();
+
+        futures_util::FutureExt::now_or_never(cgroup(3).remove()).unwrap();
+
+        assert!(!left.exists());
+    }
+
+    /// The black-box tests exercise whichever version the kernel has mounted. This one holds
+    /// version 2 to the kernel's documented file names everywhere else.
+    #[test]
+    fn version_2_is_written_and_read_under_its_own_names() {
+        let root = tempfile::tempdir().unwrap();
+        fs::write(root.path().join("cgroup.controllers"), "cpuset cpu memory").unwrap();
+        let cgroup = Cgroup::at(root.path().into(), "task".into());
+        let mut resources = AllocatedTask::default();
+        (resources.memory.memory_mb, resources.memory.memory_max_mb) = (1, 2);
+        (resources.cpu.cpu_shares, resources.cpu.reserved_cores) = (1024, vec![0, 3]);
+
+        let folder = root.path().join("trueup/task");
+        assert_eq!(cgroup.create(&resources).unwrap(), std::slice::from_ref(&folder));
+        let written = ["memory.max", "memory.low", "cpu.weight", "cpuset.cpus"]
+            .map(|name| fs::read_to_string(folder.join(name)).unwrap());
+        assert_eq!(written, ["2097152", "1048576", "39", "0,3"]);
+
+        fs::write(folder.join("cpu.stat"), "usage_usec 9\nuser_usec 7\nsystem_usec 2\n").unwrap();
+        fs::write(folder.join("memory.stat"), "anon_thp 1\nanon 40\nfile_mapped 2\n").unwrap();
+        fs::write(folder.join("memory.events"), "oom 3\noom_kill 1\n").unwrap();
+        let usage = cgroup.usage().unwrap();
+        assert_eq!((usage.user_time.as_micros(), usage.memory_bytes), (7, 42));
+        assert!(cgroup.ran_out_of_memory());
+    }
+}

@@ -1,0 +1,188 @@
+//! From a task's settings to what its supervisor is told to start.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::account::{self, Account};
+use super::{Confinement, ProcessDriver};
+use crate::agent::node::driver::config::{Config, Read, capability_name};
+use crate::agent::node::driver::{Run, TaskSpec, passing, permanent};
+use crate::agent::node::supervise::{Bind, CAPABILITIES, DEFAULT_CAPABILITIES, Isolation, Launch};
+use crate::model::Dns;
+
+/// All that a `raw_exec` task gets of the agent's environment. An isolated one gets the last three.
+const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "LANG", "LC_ALL", "TZ"];
+const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// What an isolated task sees of the host, read-only.
+const SYSTEM_FOLDERS: [&str; 7] = ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr"];
+
+pub fn describe(driver: &ProcessDriver, run: &Run, mut spec: TaskSpec) -> Read<Launch> {
+    let is_isolated = driver.confinement == Confinement::Isolated;
+    let mut config = Config::new(std::mem::take(&mut spec.config));
+    let mut argv = vec![config.required("command")?];
+    argv.extend(config.list("args")?);
+    let work_dir = match config.text("work_dir")?.map(PathBuf::from) {
+        Some(folder) if folder.is_relative() => return Err(config.wrong("work_dir", "absolute")),
+        Some(folder) => folder,
+        None if is_isolated => "/".into(),
+        None => run.task_folder(),
+    };
+    let account =
+        account_for(if is_isolated && spec.user.is_empty() { "nobody" } else { &spec.user })?;
+    let mut env = base_environment(is_isolated, account.as_ref());
+    let oom_score_adj = config.parsed("oom_score_adj", "a whole number")?;
+    let isolation = if is_isolated {
+        let is_root = account.is_none();
+        Some(isolation(driver, run, &spec, &mut config, is_root)?)
+    } else if spec.volumes.is_empty() {
+        None
+    } else {
+        return Err(permanent("raw_exec cannot mount volumes: use exec or docker"));
+    };
+    env.append(&mut spec.env);
+    for pattern in config.list("denied_envvars")? {
+        let glob =
+            globset::Glob::new(&pattern).map_err(|_| config.wrong("denied_envvars", "globs"))?;
+        let denied = glob.compile_matcher();
+        env.retain(|name, _| !denied.is_match(name));
+    }
+    config.finish()?;
+    Ok(Launch {
+        run: run.number,
+        record: super::link::record_path(run),
+        task: run.task.clone(),
+        argv,
+        env,
+        work_dir,
+        user: account.map(|account| account.ids),
+        oom_score_adj,
+        open_files: driver.nursery.open_files,
+        alloc_folder: run.alloc_folder.clone(),
+        log_folder: run.log_folder(),
+        log_limits: run.log_limits,
+        network: spec.network.map(|network| network.namespace),
+        isolation,
+    })
+}
+
+/// `None` for the agent's own user.
+fn account_for(user: &str) -> Read<Option<Account>> {
+    if user.is_empty() {
+        return Ok(None);
+    }
+    let account =
+        account::find(user).ok_or_else(|| permanent(format!("this node has no user `{user}`")))?;
+    match rustix::process::geteuid() {
+        own if own.as_raw() == account.ids.uid => Ok(None),
+        own if own.is_root() => Ok(Some(account)),
+        _ => {
+            Err(permanent(format!("only an agent that runs as root can start a task as `{user}`")))
+        }
+    }
+}
+
+pub fn base_environment(is_isolated: bool, account: Option<&Account>) -> BTreeMap<String, String> {
+    let names = if is_isolated { &INHERITED[5..] } else { &INHERITED };
+    let inherited = names.iter().filter_map(|&name| Some((name.into(), std::env::var(name).ok()?)));
+    let mut env = BTreeMap::from([("PATH".to_owned(), DEFAULT_PATH.to_owned())]);
+    env.extend(inherited);
+    if let Some(Account { name, home, .. }) = account {
+        env.remove("TMPDIR");
+        let own = [("HOME", home), ("USER", name), ("LOGNAME", name)];
+        env.extend(own.map(|(name, value)| (name.to_owned(), value.clone())));
+    }
+    env
+}
+
+fn isolation(
+    driver: &ProcessDriver,
+    run: &Run,
+    spec: &TaskSpec,
+    config: &mut Config,
+    is_root: bool,
+) -> Read<Isolation> {
+    let mut is_private = |key| match config.text(key)?.as_deref() {
+        None | Some("private") => Ok(true),
+        Some("host") => Ok(false),
+        Some(_) => Err(config.wrong(key, "\"private\" or \"host\"")),
+    };
+    let (own_pids, own_ipc) = (is_private("pid_mode")?, is_private("ipc_mode")?);
+    let usual = capability_bits(DEFAULT_CAPABILITIES)?;
+    let added = capability_bits(config.list("cap_add")?)?;
+    let dropped = capability_bits(config.list("cap_drop")?)?;
+    if !driver.allow_privileged && (added & !usual != 0 || !own_pids || !own_ipc) {
+        return Err(permanent("this agent's settings allow exec tasks no extra privileges"));
+    }
+    if spec.volumes.iter().any(|it| it.propagation != "private" || !it.selinux_label.is_empty()) {
+        return Err(permanent("exec mounts volumes without propagation_mode or selinux_label"));
+    }
+
+    let unprepared = |error| passing(format!("cannot prepare the task's isolation: {error}"));
+    let root = run.records.join("root");
+    fs::create_dir_all(&root).map_err(unprepared)?;
+    let system = SYSTEM_FOLDERS.iter().map(Path::new).filter(|folder| folder.exists());
+    let mut binds: Vec<_> =
+        system.map(|it| Bind { source: it.into(), target: it.into(), read_only: true }).collect();
+    binds.extend(resolver(run, spec).map_err(unprepared)?);
+    binds.extend(run.standard_binds());
+    binds.push(Bind {
+        source: run.task_folder().join("tmp"),
+        target: "/tmp".into(),
+        read_only: false,
+    });
+    binds.extend(spec.volumes.iter().map(|volume| volume.bind.clone()));
+    Ok(Isolation {
+        root,
+        binds,
+        own_pids,
+        own_ipc,
+        cgroups: super::Cgroup::of(run).create(&spec.resources).map_err(unprepared)?,
+        capabilities: if is_root { usual & !dropped | added } else { added },
+    })
+}
+
+fn capability_bits(names: impl IntoIterator<Item = impl AsRef<str>>) -> Read<u64> {
+    names.into_iter().try_fold(0, |bits, written| {
+        let name = capability_name(written.as_ref());
+        match CAPABILITIES.iter().position(|known| *known == name) {
+            Some(number) => Ok(bits | 1 << number),
+            None if name == "all" => Ok(u64::MAX),
+            None => Err(permanent(format!("`{}` is not a capability", written.as_ref()))),
+        }
+    })
+}
+
+/// `/etc/resolv.conf` is often a link into `/run`, so the file goes wherever that leads.
+fn resolver(run: &Run, spec: &TaskSpec) -> std::io::Result<Option<Bind>> {
+    let Ok(target) = fs::canonicalize("/etc/resolv.conf") else { return Ok(None) };
+    let source = match (&spec.dns, &spec.network) {
+        (_, Some(network)) => network.resolver.clone(),
+        (Some(dns), None) => {
+            let path = run.records.join("resolv.conf");
+            fs::write(&path, resolver_text(dns, &fs::read_to_string(&target)?))?;
+            fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
+            path
+        }
+        (None, None) => target.clone(),
+    };
+    Ok(Some(Bind { source, target, read_only: true }))
+}
+
+/// What the `dns` block leaves out stays as on the host.
+fn resolver_text(dns: &Dns, of_host: &str) -> String {
+    let mut lines = Vec::new();
+    for (keyword, values) in
+        [("nameserver", &dns.servers), ("search", &dns.searches), ("options", &dns.options)]
+    {
+        if values.is_empty() {
+            lines
+                .extend(of_host.lines().filter(|line| line.starts_with(keyword)).map(String::from));
+        } else if keyword == "nameserver" {
+            lines.extend(values.iter().map(|server| format!("{keyword} {server}")));
+        } else {
+            lines.push(format!("{keyword} {}", values.join(" ")));
+        }
+    }
+    lines.join("\n") + "\n"
+}

@@ -1,0 +1,210 @@
+//! `raw_exec` and `exec`: a process under a supervisor, in the second case isolated.
+
+pub mod account;
+mod cgroup;
+mod exec;
+mod launch;
+mod link;
+mod nursery;
+mod orphans;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{Control, Driver, ExecSession, Order, Run, TaskSpec, Usage, passing};
+use crate::agent::node::lifecycle::{Exit, Remedy, StartFailure, TaskNews};
+use crate::agent::node::supervise::{Outcome, Record, Reply, Request, descendants};
+use crate::host::boot_id;
+use crate::model::Time;
+use cgroup::Cgroup;
+use link::Link;
+pub use nursery::Nursery;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Confinement {
+    None,
+    Isolated,
+}
+
+pub struct ProcessDriver {
+    pub confinement: Confinement,
+    /// Whether an isolated task may add capabilities, or share the host's pids or IPC.
+    pub allow_privileged: bool,
+    pub nursery: Arc<Nursery>,
+}
+
+impl ProcessDriver {
+    /// Why this machine cannot isolate a task, if it cannot.
+    pub fn obstacle_to_isolation() -> Option<String> {
+        use rustix::thread::CapabilitySet;
+        let held = rustix::thread::capabilities(None).map(|sets| sets.effective);
+        let release = rustix::system::uname().release().to_string_lossy().into_owned();
+        let version: Vec<u32> =
+            release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+        if !rustix::process::geteuid().is_root() {
+            Some("isolation needs an agent that runs as root".into())
+        } else if !held.is_ok_and(|held| held.contains(CapabilitySet::SYS_ADMIN)) {
+            Some("isolation needs the capability SYS_ADMIN".into())
+        } else if version < vec![5, 12] {
+            Some(format!("isolation needs Linux 5.12, and this is {release}"))
+        } else {
+            cgroup::obstacle()
+        }
+    }
+
+    fn cgroup(&self, run: &Run) -> Option<Cgroup> {
+        (self.confinement == Confinement::Isolated).then(|| Cgroup::of(run))
+    }
+
+    async fn launch(&self, run: &Run, spec: TaskSpec) -> Result<Link, StartFailure> {
+        let launch = launch::describe(self, run, spec)?;
+        let link = Link::launch(&self.nursery, run, &launch).await;
+        link.map_err(|error| passing(format!("cannot start the task's supervisor: {error}")))
+    }
+
+    async fn conclude(&self, run: &Run, record: Record, control: &Control) -> TaskNews {
+        let exit = match record.outcome {
+            Some(Outcome::NotStarted { why, errno }) => {
+                let lasting =
+                    [libc::ENOENT, libc::EACCES, libc::EPERM, libc::ENOEXEC, libc::ENOTDIR];
+                let is_lasting = errno.is_none_or(|errno| lasting.contains(&errno));
+                let remedy = if is_lasting { Remedy::None } else { Remedy::Retry };
+                return TaskNews::StartFailed(StartFailure { message: why, remedy });
+            }
+            Some(Outcome::Exited(code)) => Exit::Code(code),
+            Some(Outcome::Signalled(signal)) => Exit::Signal(signal),
+            None => Exit::Unknown("its supervisor was killed".into()),
+        };
+        let (code, is_lost) = match exit {
+            Exit::Code(code) => (code, false),
+            Exit::Signal(signal) => (128 + signal, false),
+            _ => (0, true),
+        };
+        if (is_lost || super::is_shutdown_code(code)) && record.boot != boot_id() {
+            return TaskNews::Vanished;
+        }
+        if let Some(at) = record.started_at {
+            control.tell(TaskNews::Started(Time(at)));
+        }
+        if is_lost {
+            orphans::kill(run, &record).await;
+        }
+        let was_killed = code == 128 + libc::SIGKILL;
+        if was_killed && self.cgroup(run).is_some_and(|cgroup| cgroup.ran_out_of_memory()) {
+            return TaskNews::Exited(Exit::OutOfMemory);
+        }
+        TaskNews::Exited(exit)
+    }
+}
+
+/// Passes orders on until the supervisor tells of the end, or is gone.
+async fn follow(mut link: Link, run: &Run, control: &mut Control) -> Option<Record> {
+    loop {
+        tokio::select! {
+            reply = link.receive() => match reply? {
+                Reply::Record(record) if record.run != run.number => return None,
+                Reply::Record(record) if record.outcome.is_some() => return Some(record),
+                Reply::Record(Record { started_at: Some(at), .. }) => {
+                    control.tell(TaskNews::Started(Time(at)));
+                }
+                _ => {}
+            },
+            order = control.next_order() => {
+                let request = match order {
+                    Order::Run => continue,
+                    Order::Kill => Request::Kill,
+                    Order::Stop(name) => {
+                        let signal = name.as_deref().and_then(super::signal_number);
+                        Request::Signal(signal.unwrap_or(libc::SIGINT))
+                    }
+                };
+                // A supervisor that does not take it has ended, which the next read will show.
+                let _ = link.send(&request).await;
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Driver for ProcessDriver {
+    fn has_own_root(&self) -> bool {
+        self.confinement == Confinement::Isolated
+    }
+
+    fn inherited(&self) -> BTreeMap<String, String> {
+        launch::base_environment(self.has_own_root(), None)
+    }
+
+    async fn run(&self, run: &Run, spec: Option<TaskSpec>, control: &mut Control) -> TaskNews {
+        let is_new = spec.is_some();
+        let link = match spec {
+            Some(_) if control.is_called_off() => return TaskNews::Vanished,
+            Some(spec) => match self.launch(run, spec).await {
+                Ok(link) => Some(link),
+                Err(failure) => return TaskNews::StartFailed(failure),
+            },
+            None => Link::find(run, control).await,
+        };
+        let heard = match link {
+            Some(link) => follow(link, run, control).await,
+            None => None,
+        };
+        match heard.or_else(|| link::read_record(run)) {
+            Some(record) => self.conclude(run, record, control).await,
+            None if is_new => TaskNews::StartFailed(passing("the task's supervisor ended early")),
+            None => TaskNews::Vanished,
+        }
+    }
+
+    async fn release(&self, run: &Run) {
+        if let Some(cgroup) = self.cgroup(run) {
+            cgroup.remove().await;
+        }
+    }
+
+    async fn signal(&self, run: &Run, number: i32) -> Result<(), String> {
+        let send = async {
+            let mut link = Link::connect(run).await?;
+            // The supervisor greets each connection once it has accepted it.
+            link.receive().await.ok_or(std::io::ErrorKind::ConnectionReset)?;
+            link.send(&Request::Signal(number)).await
+        };
+        send.await.map_err(|error| format!("cannot reach the task: {error}"))
+    }
+
+    async fn usage(&self, run: &Run) -> Result<Usage, String> {
+        if let Some(cgroup) = self.cgroup(run) {
+            return cgroup
+                .usage()
+                .map_err(|error| format!("cannot read the task's cgroup: {error}"));
+        }
+        let supervisor = link::read_record(run).map(|record| record.supervisor);
+        let supervisor = supervisor.filter(|it| it.is_alive()).ok_or("the task is not running")?;
+        let measured = tokio::task::spawn_blocking(move || usage_below(supervisor.pid)).await;
+        measured.ok().flatten().ok_or_else(|| "/proc does not show the task's processes".into())
+    }
+
+    async fn exec(&self, run: &Run, session: ExecSession) -> Result<i32, String> {
+        exec::run(run, session).await.map_err(|error| error.to_string())
+    }
+}
+
+/// The time of a process that has ended is in the totals of whoever reaped it.
+fn usage_below(supervisor: i32) -> Option<Usage> {
+    let stat = |pid| procfs::process::Process::new(pid).and_then(|process| process.stat()).ok();
+    let root = stat(supervisor)?;
+    let tree: Vec<_> = descendants(supervisor).into_iter().filter_map(stat).collect();
+    tree.first()?;
+    let time = |reaped: i64, own: fn(&procfs::process::Stat) -> u64| {
+        let ticks = reaped.unsigned_abs() + tree.iter().map(own).sum::<u64>();
+        Duration::from_millis(ticks * 1000 / procfs::ticks_per_second())
+    };
+    Some(Usage {
+        user_time: time(root.cutime, |it| it.utime + it.cutime.unsigned_abs()),
+        system_time: time(root.cstime, |it| it.stime + it.cstime.unsigned_abs()),
+        memory_bytes: tree.iter().map(|it| it.rss).sum::<u64>() * procfs::page_size(),
+    })
+}

@@ -1,0 +1,238 @@
+//! An allocation's folders: making them, handing sticky data on, and deleting them.
+//!
+//! Tasks write here, perhaps as another user, so no link that is found here is followed.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use base64::Engine;
+use rustix::fs::{Mode, OFlags};
+use rustix::mount::{MountFlags, UnmountFlags};
+
+use super::store::Store;
+use super::tracked::Word;
+use crate::agent::node::driver::{Run, permanent};
+use crate::agent::node::lifecycle::StartFailure;
+use crate::model::Task;
+
+/// Anyone may add to it, but not replace what we put there.
+const SHARED: u32 = 0o1777;
+const OPEN: u32 = 0o777;
+
+/// The folders of one task, and of its allocation if it is the first.
+pub struct Plan {
+    run: Arc<Run>,
+    /// The folders of the allocations whose data this one takes over, newest first.
+    ancestors: Vec<PathBuf>,
+    tasks: Vec<String>,
+    secrets_mb: i64,
+    /// A path in `local`, and its content.
+    payload: Option<(PathBuf, Vec<u8>)>,
+}
+
+impl Plan {
+    pub fn new(
+        store: &Store,
+        word: &Word,
+        task: &Task,
+        run: Arc<Run>,
+    ) -> Result<Self, StartFailure> {
+        let job = &word.assigned.job;
+        let group = job.group(&word.assigned.alloc.task_group);
+        let tasks: Vec<_> =
+            group.iter().flat_map(|it| &it.tasks).map(|it| it.name.clone()).collect();
+        let is_unfit = |name: &&String| {
+            name.contains('/') || ["", ".", "..", "alloc"].contains(&name.as_str())
+        };
+        if let Some(name) = tasks.iter().find(is_unfit) {
+            return Err(permanent(format!("`{name}` cannot be the name of a task's folder")));
+        }
+        let payload = match (&task.dispatch_payload, &job.payload) {
+            (Some(wanted), Some(encoded)) if !encoded.is_empty() => {
+                let content = base64::engine::general_purpose::STANDARD.decode(encoded);
+                Some((
+                    wanted.file.clone().into(),
+                    content.map_err(|_| permanent("the payload is not base64"))?,
+                ))
+            }
+            _ => None,
+        };
+        Ok(Self {
+            run,
+            ancestors: word.ancestors.iter().map(|id| store.folder_of(id)).collect(),
+            tasks,
+            secrets_mb: task.resources.as_ref().and_then(|it| it.secrets_mb).unwrap_or(0).max(1),
+            payload,
+        })
+    }
+
+    /// Does only what is not done yet.
+    pub fn make(self) -> io::Result<()> {
+        let (root, own) = (&self.run.alloc_folder, self.run.task_folder());
+        fs::create_dir_all(&self.run.records)?;
+        make(root, 0o755)?;
+        make(&root.join("alloc"), SHARED)?;
+        self.inherit()?;
+        for (parent, name, mode) in [
+            (root, "alloc/data", OPEN),
+            (root, "alloc/logs", SHARED),
+            (root, "alloc/tmp", SHARED),
+            (root, &self.run.task, SHARED),
+            (&own, "local", OPEN),
+            (&own, "secrets", OPEN),
+            (&own, "tmp", SHARED),
+        ] {
+            make(&parent.join(name), mode)?;
+        }
+        let secrets = own.join("secrets");
+        if rustix::process::geteuid().is_root() && !is_mount_point(&secrets) {
+            // Where even root may not mount, it stays a plain folder, as for any other user.
+            let options = std::ffi::CString::new(format!("size={}m,mode=777", self.secrets_mb))?;
+            let flags = MountFlags::NOEXEC | MountFlags::NOSUID | MountFlags::NODEV;
+            let _ = rustix::mount::mount("tmpfs", &secrets, "tmpfs", flags, options.as_c_str());
+        }
+        match &self.payload {
+            Some((path, content)) => write_below(&own.join("local"), path, content),
+            None => Ok(()),
+        }
+    }
+
+    /// Moves the data of every task at once, so that none of it depends on a later start.
+    fn inherit(&self) -> io::Result<()> {
+        let kept =
+            self.tasks.iter().map(|task| (task.as_str(), "local")).chain([("alloc", "data")]);
+        for (parent, name) in kept {
+            let target = self.run.alloc_folder.join(parent);
+            let mut sources = self.ancestors.iter().map(|old| old.join(parent).join(name));
+            if let Some(source) = sources.find(|source| is_folder(source))
+                && !is_folder(&target.join(name))
+            {
+                make(&target, SHARED)?;
+                fs::rename(source, target.join(name))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_folder(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|it| it.is_dir())
+}
+
+fn make(folder: &Path, mode: u32) -> io::Result<()> {
+    match fs::create_dir(folder) {
+        Ok(()) => {
+            let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+            Ok(rustix::fs::fchmod(rustix::fs::open(folder, flags, Mode::empty())?, mode.into())?)
+        }
+        Err(_) if is_folder(folder) => Ok(()),
+        Err(error) => Err(io::Error::new(error.kind(), format!("{}: {error}", folder.display()))),
+    }
+}
+
+fn write_below(folder: &Path, path: &Path, content: &[u8]) -> io::Result<()> {
+    let outside = || io::Error::other(format!("{} is not a file in `local`", path.display()));
+    let open = |parent: &File, name: &std::ffi::OsStr, flags| {
+        let flags = flags | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        rustix::fs::openat(parent, name, flags, 0o644.into()).map(File::from)
+    };
+    let mut parent = File::open(folder)?;
+    for part in path.parent().ok_or_else(outside)?.components() {
+        match part {
+            Component::CurDir => {}
+            Component::Normal(name) => {
+                let is_new = rustix::fs::mkdirat(&parent, name, OPEN.into()).is_ok();
+                parent = open(&parent, name, OFlags::DIRECTORY)?;
+                if is_new {
+                    parent.set_permissions(Permissions::from_mode(OPEN))?;
+                }
+            }
+            _ => return Err(outside()),
+        }
+    }
+    let name = path.file_name().ok_or_else(outside)?;
+    let _ = rustix::fs::unlinkat(&parent, name, rustix::fs::AtFlags::empty());
+    let mut file = open(&parent, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)?;
+    file.set_permissions(Permissions::from_mode(0o644))?;
+    file.write_all(content)
+}
+
+fn is_mount_point(folder: &Path) -> bool {
+    let device = |path: &Path| path.symlink_metadata().map(|it| it.dev()).ok();
+    device(folder).is_some() && device(folder) != folder.parent().and_then(device)
+}
+
+/// Secrets do not outlast their task.
+pub fn release_secrets(task_folder: &Path) {
+    let secrets = task_folder.join("secrets");
+    if is_mount_point(&secrets) {
+        let _ = rustix::mount::unmount(&secrets, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW);
+    }
+    if !is_mount_point(&secrets) {
+        let _ = fs::remove_dir_all(secrets);
+    }
+}
+
+pub fn mount_points() -> io::Result<Vec<PathBuf>> {
+    let table = fs::read("/proc/self/mountinfo")?;
+    let table = String::from_utf8_lossy(&table);
+    let escapes = [("\\040", " "), ("\\011", "\t"), ("\\012", "\n"), ("\\134", "\\")];
+    let unescape = |path: &str| {
+        escapes.iter().fold(path.to_owned(), |path, (code, it)| path.replace(code, it))
+    };
+    Ok(table.lines().filter_map(|line| Some(unescape(line.split(' ').nth(4)?).into())).collect())
+}
+
+/// What a task has mounted here is somebody else's data: it is detached, or nothing is deleted.
+pub fn delete(folder: &Path, mount_points: &[PathBuf]) -> io::Result<()> {
+    for mounted in mount_points.iter().rev().filter(|path| path.starts_with(folder)) {
+        match rustix::mount::unmount(mounted, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
+            // It is no longer mounted.
+            Ok(()) | Err(rustix::io::Errno::INVAL | rustix::io::Errno::NOENT) => {}
+            Err(error) => {
+                return Err(io::Error::other(format!("{} is mounted: {error}", mounted.display())));
+            }
+        }
+    }
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            make_writable(folder);
+            fs::remove_dir_all(folder)
+        }
+        result => result,
+    }
+}
+
+/// Some tools leave read-only folders behind, which their owner cannot empty.
+fn make_writable(root: &Path) {
+    let mut folders = vec![root.to_owned()];
+    while let Some(folder) = folders.pop() {
+        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
+        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+        folders.extend(entries.map(|entry| entry.path()).filter(|path| is_folder(path)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_payload_cannot_be_led_out_of_its_folder() {
+        let root = tempfile::tempdir().unwrap();
+        let (local, other) = (root.path().join("local"), root.path().join("other"));
+        fs::create_dir(&local).and(fs::create_dir(&other)).unwrap();
+        std::os::unix::fs::symlink(&other, local.join("link")).unwrap();
+
+        for path in ["../other/file", "link/file", other.join("file").to_str().unwrap(), ""] {
+            assert!(write_below(&local, Path::new(path), b"x").is_err(), "{path}");
+        }
+        assert!(!other.join("file").exists());
+        write_below(&local, Path::new("./in/put.json"), b"x").unwrap();
+        assert_eq!(fs::read(local.join("in/put.json")).unwrap(), b"x");
+    }
+}

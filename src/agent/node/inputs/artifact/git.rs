@@ -1,0 +1,180 @@
+//! Cloning an artifact with its submodules.
+
+use std::path::Path;
+
+use base64::Engine;
+use git2::build::CheckoutBuilder;
+use git2::{
+    CertificateCheckStatus, Cred, CredentialType, ErrorClass, ErrorCode, FetchOptions, Oid,
+    RemoteCallbacks, Repository,
+};
+
+use super::Allowance;
+use crate::agent::node::driver::{passing, permanent};
+use crate::agent::node::lifecycle::StartFailure;
+use crate::agent::node::running::Download;
+use crate::model::ArtifactSource;
+
+const MAX_SUBMODULE_DEPTH: usize = 5;
+const REMOTE_HEAD: &str = "refs/remotes/origin/HEAD";
+
+pub fn clone(
+    source: &ArtifactSource,
+    is_insecure: bool,
+    tree: &Path,
+    allowance: &mut Allowance,
+    progress: &Download,
+) -> Result<(), StartFailure> {
+    let patience =
+        allowance.limits.stall_timeout.to_std().as_millis().try_into().unwrap_or(i32::MAX);
+    static TIME_OUTS: std::sync::Once = std::sync::Once::new();
+    // SAFETY: an agent uses libgit2 only here, and no clone begins before this has returned.
+    TIME_OUTS.call_once(|| unsafe {
+        let _ = git2::opts::set_server_connect_timeout_in_milliseconds(patience);
+        let _ = git2::opts::set_server_timeout_in_milliseconds(patience);
+    });
+    let option = |name| source.options.get(name).map(String::as_str).filter(|it| !it.is_empty());
+    let key = option("sshkey").map(|it| {
+        let decoded = base64::engine::general_purpose::STANDARD.decode(it.trim()).ok();
+        decoded
+            .and_then(|it| String::from_utf8(it).ok())
+            .ok_or_else(|| permanent("`sshkey` is not a key in base64"))
+    });
+    let depth = option("depth")
+        .map_or(Ok(0), str::parse)
+        .map_err(|_| permanent("`depth` is not a number"))?;
+    let mut cloner = Cloner { key: key.transpose()?, is_insecure, allowance, progress };
+    cloner.check_out(&source.address, option("ref"), depth, tree, 0).map_err(|error| {
+        let is_network = [ErrorClass::Net, ErrorClass::Os, ErrorClass::Http, ErrorClass::Ssh]
+            .contains(&error.class());
+        let is_final = error.code() == ErrorCode::Auth || error.message().contains("code: 4");
+        if is_network && !is_final { passing(error.message()) } else { permanent(error.message()) }
+    })
+}
+
+struct Cloner<'a> {
+    key: Option<String>,
+    is_insecure: bool,
+    allowance: &'a mut Allowance,
+    progress: &'a Download,
+}
+
+fn refusal(why: impl ToString) -> git2::Error {
+    git2::Error::from_str(&why.to_string())
+}
+
+impl Cloner<'_> {
+    fn check_out(
+        &mut self,
+        address: &str,
+        reference: Option<&str>,
+        depth: i32,
+        folder: &Path,
+        nesting: usize,
+    ) -> Result<(), git2::Error> {
+        let repository = Repository::init(folder)?;
+        self.fetch(&repository, address, depth)?;
+        let names = match reference {
+            Some(name) => vec![
+                format!("refs/tags/{name}"),
+                format!("refs/remotes/origin/{name}"),
+                name.to_owned(),
+            ],
+            None => vec![REMOTE_HEAD.to_owned()],
+        };
+        let found = names.iter().find_map(|name| repository.revparse_single(name).ok());
+        let commit = found
+            .ok_or_else(|| refusal(format!("it has no `{}`", reference.unwrap_or("HEAD"))))?
+            .peel_to_commit()?;
+        self.measure(&repository, commit.tree_id())?;
+        repository.set_head_detached(commit.id())?;
+        repository.checkout_head(Some(CheckoutBuilder::new().force()))?;
+        for submodule in repository.submodules()? {
+            let (Some(pinned), Ok(Some(written))) = (submodule.head_id(), submodule.url()) else {
+                continue;
+            };
+            if nesting == MAX_SUBMODULE_DEPTH {
+                return Err(refusal("its submodules nest too deeply"));
+            }
+            let inner = crate::agent::node::inputs::folder::Place::below(folder, submodule.path());
+            inner.and_then(|it| it.open_folder(Some(0o755))).map_err(refusal)?;
+            let inner = folder.join(submodule.path());
+            self.check_out(
+                &resolve(address, written)?,
+                Some(&pinned.to_string()),
+                0,
+                &inner,
+                nesting + 1,
+            )?;
+        }
+        Ok(())
+    }
+
+    /// The remote is not saved, since its address may hold a password.
+    fn fetch(&self, repository: &Repository, address: &str, depth: i32) -> Result<(), git2::Error> {
+        let (mut callbacks, mut has_tried) = (RemoteCallbacks::new(), false);
+        let (most, is_too_large) =
+            (self.allowance.limits.download_bytes, std::cell::Cell::new(false));
+        callbacks.credentials(move |_, user, allowed| match &self.key {
+            _ if allowed == CredentialType::USERNAME => Cred::username("git"),
+            Some(key) if allowed.is_ssh_memory() && !std::mem::replace(&mut has_tried, true) => {
+                Cred::ssh_key_from_memory(user.unwrap_or("git"), None, key, None)
+            }
+            _ => Err(git2::Error::new(
+                ErrorCode::Auth,
+                ErrorClass::Net,
+                "access was refused; give `sshkey`, or a password in the URL",
+            )),
+        });
+        callbacks.certificate_check(|certificate, _| {
+            match self.is_insecure && certificate.as_x509().is_some() {
+                true => Ok(CertificateCheckStatus::CertificateOk),
+                false => Ok(CertificateCheckStatus::CertificatePassthrough),
+            }
+        });
+        callbacks.transfer_progress(|so_far| {
+            self.progress.advance(so_far.received_bytes() as u64, None);
+            is_too_large.set(so_far.received_bytes() as u64 > most);
+            !is_too_large.get() && !self.allowance.abandoned.is_cancelled()
+        });
+        let wanted = [
+            &format!("+HEAD:{REMOTE_HEAD}"),
+            "+refs/heads/*:refs/remotes/origin/*",
+            "+refs/tags/*:refs/tags/*",
+        ];
+        let mut options = FetchOptions::new();
+        options.remote_callbacks(callbacks).depth(depth).update_fetchhead(false);
+        let fetched =
+            repository.remote_anonymous(address)?.fetch(&wanted, Some(&mut options), Some("clone"));
+        if is_too_large.get() {
+            Err(refusal(format!("it is larger than {most} bytes (http_max_size)")))
+        } else {
+            fetched
+        }
+    }
+
+    /// Before anything is written: a small repository can name one file countless times.
+    fn measure(&mut self, repository: &Repository, root: Oid) -> Result<(), git2::Error> {
+        let (objects, mut trees) = (repository.odb()?, vec![root]);
+        while let Some(tree) = trees.pop() {
+            for entry in &repository.find_tree(tree)? {
+                let is_file = entry.kind() == Some(git2::ObjectType::Blob);
+                let bytes = if is_file { objects.read_header(entry.id())?.0 } else { 0 };
+                self.allowance.spend(1, bytes as u64).map_err(refusal)?;
+                trees.extend((entry.kind() == Some(git2::ObjectType::Tree)).then(|| entry.id()));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A submodule may not name a repository on this machine's disk.
+fn resolve(parent: &str, written: &str) -> Result<String, git2::Error> {
+    let base = url::Url::parse(&format!("{}/", parent.trim_end_matches('/'))).ok();
+    let address = match base.filter(|_| written.starts_with("./") || written.starts_with("../")) {
+        Some(base) => base.join(written).map_err(refusal)?.into(),
+        None => written.to_owned(),
+    };
+    let source = ArtifactSource::parse(&format!("git::{address}"), Default::default());
+    source.map(|it| it.address).map_err(|why| refusal(format!("a submodule comes from {why}")))
+}

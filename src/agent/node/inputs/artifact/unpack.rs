@@ -1,0 +1,232 @@
+//! Unpacking archives and compressed files into an empty folder, and nowhere else.
+
+use std::fs::{File, Permissions};
+use std::io::{self, BufReader, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use rustix::fs::AtFlags;
+use tar::EntryType;
+
+use super::Allowance;
+use crate::agent::node::inputs::folder::{Place, create_at};
+use crate::model::ArtifactSource;
+
+const XZ_MEMORY_KIB: u32 = 512 << 10;
+const MAX_LINK_BYTES: u64 = 4096;
+
+#[derive(Clone, Copy)]
+pub enum Compression {
+    None,
+    Gzip,
+    Bzip2,
+    Xz,
+    Zstd,
+}
+
+#[derive(Clone, Copy)]
+pub enum Packing {
+    Single(Compression),
+    Tar(Compression),
+    Zip,
+}
+
+/// Those that end in another come first.
+const KINDS: [(&str, Packing); 14] = {
+    use Compression::*;
+    use Packing::*;
+    [
+        ("tar.gz", Tar(Gzip)),
+        ("tgz", Tar(Gzip)),
+        ("tar.bz2", Tar(Bzip2)),
+        ("tbz2", Tar(Bzip2)),
+        ("tar.xz", Tar(Xz)),
+        ("txz", Tar(Xz)),
+        ("tar.zst", Tar(Zstd)),
+        ("tzst", Tar(Zstd)),
+        ("tar", Tar(None)),
+        ("zip", Zip),
+        ("gz", Single(Gzip)),
+        ("bz2", Single(Bzip2)),
+        ("xz", Single(Xz)),
+        ("zst", Single(Zstd)),
+    ]
+};
+
+impl Compression {
+    fn reader(self, file: File) -> io::Result<Box<dyn Read>> {
+        let file = BufReader::new(file);
+        Ok(match self {
+            Self::None => Box::new(file),
+            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(file)),
+            Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(file)),
+            Self::Xz => Box::new(lzma_rust2::XzReader::new_mem_limit(file, true, XZ_MEMORY_KIB)),
+            Self::Zstd => Box::new(ZstdFrames(
+                ruzstd::decoding::StreamingDecoder::new(file).map_err(io::Error::other)?.into(),
+            )),
+        })
+    }
+}
+
+/// The decoder stops after one frame, and a file may have many.
+struct ZstdFrames(
+    Option<ruzstd::decoding::StreamingDecoder<BufReader<File>, ruzstd::decoding::FrameDecoder>>,
+);
+
+impl Read for ZstdFrames {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(frame) = &mut self.0 {
+            let count = frame.read(buffer)?;
+            if count > 0 || buffer.is_empty() {
+                return Ok(count);
+            }
+            if let Some(mut rest) = self.0.take().map(|it| it.into_inner())
+                && !io::BufRead::fill_buf(&mut rest)?.is_empty()
+            {
+                self.0 =
+                    Some(ruzstd::decoding::StreamingDecoder::new(rest).map_err(io::Error::other)?);
+            }
+        }
+        Ok(0)
+    }
+}
+
+impl Packing {
+    /// And the name of the file, if it is a single one.
+    pub fn of(source: &ArtifactSource) -> Result<(Self, String), String> {
+        let name = source.file_name();
+        let by_name = KINDS.iter().find_map(|(kind, packing)| {
+            Some((*packing, name.strip_suffix(kind)?.strip_suffix('.')?))
+        });
+        let plain = (Self::Single(Compression::None), name.as_str());
+        let (packing, name) = match source.options.get("archive").map(String::as_str) {
+            None | Some("" | "true" | "1") => by_name.unwrap_or(plain),
+            Some("false" | "0") => plain,
+            Some(kind) => {
+                let found = KINDS.iter().find(|(known, _)| *known == kind);
+                (
+                    found.ok_or_else(|| format!("`{kind}` is not a known kind of archive"))?.1,
+                    by_name.unwrap_or(plain).1,
+                )
+            }
+        };
+        let name = source.options.get("filename").map_or(name, String::as_str);
+        Ok((packing, if name.is_empty() { "download" } else { name }.to_owned()))
+    }
+
+    pub fn holds_many(self) -> bool {
+        !matches!(self, Self::Single(_))
+    }
+
+    pub fn unpack(
+        self,
+        download: &Path,
+        name: &str,
+        tree: &Path,
+        allowance: &mut Allowance,
+    ) -> io::Result<()> {
+        let (file, mut writer) = (File::open(download)?, Writer { tree, allowance });
+        match self {
+            Self::Single(Compression::None) => {
+                file.set_permissions(Permissions::from_mode(0o644))?;
+                let (folder, name) = writer.clear(Path::new(name))?;
+                Ok(rustix::fs::renameat(rustix::fs::CWD, download, folder, name)?)
+            }
+            Self::Single(compression) => {
+                writer.file(Path::new(name), 0o644, &mut compression.reader(file)?)
+            }
+            Self::Tar(compression) => writer.tar(compression.reader(file)?),
+            Self::Zip => writer.zip(file),
+        }
+    }
+}
+
+struct Writer<'a> {
+    tree: &'a Path,
+    allowance: &'a mut Allowance,
+}
+
+impl Writer<'_> {
+    fn tar(&mut self, stream: impl Read) -> io::Result<()> {
+        for entry in tar::Archive::new(stream).entries()? {
+            let mut entry = entry?;
+            let (path, mode) = (entry.path()?.into_owned(), entry.header().mode().unwrap_or(0o644));
+            let target = entry.link_name()?.unwrap_or_default().into_owned();
+            match entry.header().entry_type() {
+                EntryType::Directory => self.folder(&path)?,
+                EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+                    self.file(&path, mode, &mut entry)?
+                }
+                EntryType::Symlink => self.link(&path, &target)?,
+                EntryType::Link => {
+                    let (original, (folder, name)) =
+                        (Place::below(self.tree, &target)?, self.clear(&path)?);
+                    let (source, original) = original.open_parent(None)?;
+                    rustix::fs::linkat(source, original, folder, name, AtFlags::empty())?;
+                }
+                EntryType::XGlobalHeader => self.allowance.spend(1, entry.size())?,
+                _ => {
+                    return Err(io::Error::other(format!(
+                        "{} is a device or a pipe",
+                        path.display()
+                    )));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn zip(&mut self, file: File) -> io::Result<()> {
+        let mut archive = zip::ZipArchive::new(BufReader::new(file))?;
+        for at in 0..archive.len() {
+            let mut entry = archive.by_index(at)?;
+            let (name, mode) =
+                (entry.name()?.into_owned(), entry.unix_mode().filter(|it| it & 0o777 != 0));
+            if entry.is_dir() {
+                self.folder(name.as_ref())?;
+            } else if entry.is_symlink() {
+                self.link(
+                    name.as_ref(),
+                    io::read_to_string((&mut entry).take(MAX_LINK_BYTES))?.as_ref(),
+                )?;
+            } else {
+                self.file(name.as_ref(), mode.unwrap_or(0o644), &mut entry)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn folder(&mut self, path: &Path) -> io::Result<()> {
+        self.allowance.spend(1, 0)?;
+        Place::below(self.tree, path)?.open_folder(Some(0o755)).map(drop)
+    }
+
+    /// Makes room for an entry. Of two with one name, the later counts.
+    fn clear(&mut self, path: &Path) -> io::Result<(File, std::ffi::OsString)> {
+        self.allowance.spend(1, 0)?;
+        let place = Place::below(self.tree, path)?;
+        let (folder, name) = place.open_parent(Some(0o755))?;
+        let _ = rustix::fs::unlinkat(&folder, name, AtFlags::empty());
+        Ok((folder, name.to_owned()))
+    }
+
+    /// Where it leads is checked as it is installed.
+    fn link(&mut self, path: &Path, target: &Path) -> io::Result<()> {
+        let (folder, name) = self.clear(path)?;
+        Ok(rustix::fs::symlinkat(target, folder, name)?)
+    }
+
+    /// Without the set-user and set-group bits.
+    fn file(&mut self, path: &Path, mode: u32, content: &mut dyn Read) -> io::Result<()> {
+        let (folder, name) = self.clear(path)?;
+        let (mut file, mut buffer) = (create_at(&folder, &name)?, vec![0; 64 << 10]);
+        loop {
+            let count = content.read(&mut buffer)?;
+            if count == 0 {
+                return file.set_permissions(Permissions::from_mode(mode & 0o777));
+            }
+            self.allowance.spend(0, count as u64)?;
+            file.write_all(&buffer[..count])?;
+        }
+    }
+}

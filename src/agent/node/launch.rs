@@ -1,0 +1,260 @@
+//! All that a task needs before its driver is called: folders, free ports, a network, volumes and
+//! its settings with every `${...}` replaced.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::environment::Environment;
+use super::running::Running;
+use super::store::{Record, RunRecord};
+use super::tracked::{Tracked, Word};
+use super::{Backoff, Context, fingerprint, folders, inputs, ports};
+use crate::agent::node::driver::{
+    Endpoint, Engine, GroupNetwork, NetworkSpec, TaskSpec, VolumeBind, passing, permanent,
+    signal_number,
+};
+use crate::agent::node::lifecycle::{Remedy, StartFailure};
+use crate::agent::node::supervise::{Bind, LogLimits};
+use crate::api::Assigned;
+use crate::model::{AllocId, Allocation, Dns, Node, ServiceInstance, Task, TaskGroup};
+
+pub fn run_record(assigned: &Assigned, task: &str, number: u32) -> Option<RunRecord> {
+    let task = assigned.job.group(&assigned.alloc.task_group)?.task(task)?;
+    let logs = task.logs();
+    let (max_files, max_file_bytes) =
+        (logs.max_files.into(), u64::from(logs.max_file_size_mb) << 20);
+    let log_limits = (!logs.disabled).then_some(LogLimits { max_files, max_file_bytes });
+    Some(RunRecord { number, driver: task.driver.clone(), log_limits })
+}
+
+/// The driver whose engine holds the group's network, if it has one of its own.
+pub fn bridge_driver(assigned: &Assigned) -> Option<String> {
+    let group = assigned.job.group(&assigned.alloc.task_group)?;
+    let uses_podman = group.tasks.iter().any(|task| task.driver == "podman");
+    (group.network_mode() == "bridge").then(|| if uses_podman { "podman" } else { "docker" }.into())
+}
+
+/// Prepares the tasks of one allocation.
+pub struct Launcher {
+    pub context: Arc<Context>,
+    pub tracked: Arc<Tracked>,
+    pub alloc: AllocId,
+    pub bridge: Option<Arc<Engine>>,
+    /// The address of the group's own network, once it is known.
+    pub group_endpoint: Arc<Mutex<Option<Endpoint>>>,
+    /// What an earlier agent reported, and this one has yet to confirm.
+    pub inherited_services: Mutex<Vec<ServiceInstance>>,
+    /// Whether the ports have been seen free. Tasks that start together take turns here.
+    ports_checked: tokio::sync::Mutex<bool>,
+}
+
+impl Launcher {
+    pub fn new(
+        context: Arc<Context>,
+        alloc: AllocId,
+        tracked: Arc<Tracked>,
+        record: &Record,
+    ) -> Self {
+        let bridge = record.bridge.as_ref().and_then(|driver| context.drivers.engine(driver));
+        let reported = tracked.assigned().map(|it| it.alloc.services.clone());
+        Self {
+            context,
+            alloc,
+            tracked,
+            bridge,
+            group_endpoint: Arc::default(),
+            inherited_services: Mutex::new(reported.unwrap_or_default()),
+            ports_checked: (!record.runs.is_empty()).into(),
+        }
+    }
+
+    pub async fn prepare(
+        &self,
+        word: &Word,
+        running: &Running,
+        is_restart: bool,
+    ) -> Result<TaskSpec, StartFailure> {
+        let (run, driver) = (&running.run, &*running.driver);
+        let Assigned { alloc, job } = &word.assigned;
+        let group =
+            job.group(&alloc.task_group).ok_or_else(|| permanent("the job has no such group"))?;
+        let task = group.task(&run.task).ok_or_else(|| permanent("the group has no such task"))?;
+        self.context.drivers.permit(&task.driver).map_err(elsewhere)?;
+        if !task.kill_signal.is_empty() && signal_number(&task.kill_signal).is_none() {
+            return Err(permanent(format!("kill_signal `{}` is not a signal", task.kill_signal)));
+        }
+        let node = self.context.fingerprint.node();
+        let mut environment =
+            Environment::of(&word.assigned, task, node.clone(), &run.alloc_folder, driver);
+        let volumes = volumes(alloc, group, task, &node, &environment)?;
+
+        let mut ports_checked = self.ports_checked.lock().await;
+        let plan = folders::Plan::new(&self.context.store, word, task, run.clone())?;
+        let made = tokio::task::spawn_blocking(|| plan.make()).await.map_err(std::io::Error::from);
+        made.flatten()
+            .map_err(|error| passing(format!("cannot make the task's folders: {error}")))?;
+        if !*ports_checked {
+            self.check_ports(alloc, group).await?;
+            *ports_checked = true;
+        }
+        let dns = group.networks.first().and_then(|network| network.dns.as_ref()).map(|dns| {
+            let each =
+                |list: &[String]| list.iter().map(|text| environment.replace(text)).collect();
+            Dns {
+                servers: each(&dns.servers),
+                searches: each(&dns.searches),
+                options: each(&dns.options),
+            }
+        });
+        let network = self.open_network(alloc, group, dns.clone(), &environment).await?;
+        *self.group_endpoint.lock() = network.as_ref().and_then(|it| it.endpoint.clone());
+        drop(ports_checked);
+        let supplied = inputs::gather(&self.context, running, task, &environment).await?;
+        environment.variables.extend(supplied);
+
+        let mut config = task.config.clone().into_inner();
+        config
+            .values_mut()
+            .try_for_each(|value| environment.replace_in(value))
+            .map_err(permanent)?;
+        Ok(TaskSpec {
+            job: job.id.clone(),
+            config,
+            user: environment.replace(&task.user),
+            resources: alloc.allocated_resources.tasks.get(&task.name).cloned().unwrap_or_default(),
+            mhz_per_core: node.capacity.cpu_mhz / node.capacity.cores.len().max(1) as u64,
+            ports: environment.ports,
+            own_ports: task.ports().map(|port| port.label.clone()).collect(),
+            env: environment.variables,
+            volumes,
+            dns,
+            network,
+            is_restart,
+        })
+    }
+
+    /// For a run that an earlier agent prepared.
+    pub fn resume(&self, running: &Running) {
+        if let Some(assigned) = self.tracked.assigned()
+            && let Some(group) = assigned.job.group(&assigned.alloc.task_group)
+            && let Some(task) = group.task(&running.run.task)
+        {
+            let (node, folder) = (self.context.fingerprint.node(), &running.run.alloc_folder);
+            let environment = Environment::of(&assigned, task, node, folder, &*running.driver);
+            inputs::resume(&self.context, running, task, &environment);
+        }
+        if let Some(engine) = self.bridge.clone() {
+            let (alloc, endpoint) = (self.alloc.clone(), self.group_endpoint.clone());
+            running.beside(async move {
+                let mut backoff = Backoff::new();
+                while endpoint.lock().is_none() {
+                    match engine.find_network(&alloc).await {
+                        Some(network) => return *endpoint.lock() = network.endpoint,
+                        None => backoff.pause().await,
+                    }
+                }
+            });
+        }
+    }
+
+    async fn check_ports(&self, alloc: &Allocation, group: &TaskGroup) -> Result<(), StartFailure> {
+        let may_be_shared =
+            |label: &str| group.ports().any(|it| it.label == label && it.ignore_collision);
+        let mut wanted = alloc.allocated_resources.shared.ports.clone();
+        wanted.retain(|port| !may_be_shared(&port.label));
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        let clash = tokio::task::spawn_blocking(move || ports::find_clash(&wanted)).await;
+        let Ok(Some((port, message))) = clash else { return Ok(()) };
+        // The scheduler hears of the port before it hears of the failure, and so picks another.
+        self.context.fingerprint.note_foreign(port);
+        let _ = fingerprint::refresh(&self.context).await;
+        Err(elsewhere(message))
+    }
+
+    async fn open_network(
+        &self,
+        alloc: &Allocation,
+        group: &TaskGroup,
+        dns: Option<Dns>,
+        environment: &Environment,
+    ) -> Result<Option<GroupNetwork>, StartFailure> {
+        let (Some(engine), Some(network)) = (&self.bridge, group.networks.first()) else {
+            return Ok(None);
+        };
+        let hosts =
+            group.tasks.iter().filter_map(|task| task.config.get("extra_hosts")?.as_array());
+        let spec = NetworkSpec {
+            ports: alloc.allocated_resources.shared.ports.clone(),
+            hostname: environment.replace(&network.hostname),
+            dns: dns.unwrap_or_default(),
+            extra_hosts: hosts
+                .flatten()
+                .filter_map(Value::as_str)
+                .map(|it| environment.replace(it))
+                .collect(),
+        };
+        engine.open_network(&alloc.id, spec).await.map(Some)
+    }
+
+    /// Frees what the allocation holds as a whole. `tasks` are those that have had a run.
+    pub async fn close(&self, alloc: &AllocId, tasks: Vec<String>) {
+        self.context.registry.set(alloc, Default::default());
+        if let (Some(engine), false) = (&self.bridge, tasks.is_empty()) {
+            engine.close_network(alloc).await;
+        }
+        futures_util::future::join_all(
+            tasks.iter().map(|it| inputs::retire(&self.context, alloc, it)),
+        )
+        .await;
+        let folder = self.context.store.folder_of(alloc);
+        let release =
+            move || tasks.iter().for_each(|task| folders::release_secrets(&folder.join(task)));
+        let _ = tokio::task::spawn_blocking(release).await;
+    }
+}
+
+fn elsewhere(message: String) -> StartFailure {
+    StartFailure { message, remedy: Remedy::Reschedule }
+}
+
+fn volumes(
+    alloc: &Allocation,
+    group: &TaskGroup,
+    task: &Task,
+    node: &Node,
+    environment: &Environment,
+) -> Result<Vec<VolumeBind>, StartFailure> {
+    let mut binds = Vec::new();
+    for mount in &task.volume_mounts {
+        let text =
+            |field: &Option<String>| environment.replace(field.as_deref().unwrap_or_default());
+        let name = text(&mount.volume);
+        let volume = group
+            .volumes
+            .get(&name)
+            .ok_or_else(|| permanent(format!("the group has no volume `{name}`")))?;
+        let source = match volume.per_alloc {
+            true => format!("{}[{}]", volume.source, alloc.slot()),
+            false => volume.source.clone(),
+        };
+        let missing = || elsewhere(format!("this node has no host volume `{source}`"));
+        let host = node.host_volumes.get(&source).ok_or_else(missing)?;
+        // An engine would make the folder, and the task would start on empty data.
+        if let Err(error) = std::fs::metadata(&host.path) {
+            return Err(passing(format!("host volume `{source}`: {}: {error}", host.path)));
+        }
+        let read_only = host.read_only || volume.read_only || mount.read_only == Some(true);
+        let target = Path::new("/").join(text(&mount.destination));
+        binds.push(VolumeBind {
+            bind: Bind { source: host.path.clone().into(), target, read_only },
+            propagation: text(&mount.propagation_mode),
+            selinux_label: text(&mount.selinux_label),
+        });
+    }
+    Ok(binds)
+}

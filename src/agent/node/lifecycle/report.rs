@@ -1,0 +1,101 @@
+//! What the server is told: the allocation's status, and in a few words what it waits for.
+
+use super::order::Cause;
+use super::task::{Phase, StopStep, TaskLife};
+use super::{AllocLife, Standing};
+use crate::api::AllocReport;
+use crate::model::{ClientStatus, TaskEventKind, TaskPhase};
+
+impl AllocLife {
+    pub fn report(&self) -> AllocReport {
+        let (status, description) = if self.has_ended() {
+            self.outcome()
+        } else {
+            let runs = self.tasks.values().any(|task| task.state.state == TaskPhase::Running);
+            let status = if runs { ClientStatus::Running } else { ClientStatus::Pending };
+            (status, self.describe_wait().unwrap_or_else(|| self.describe_steady()))
+        };
+        AllocReport {
+            id: self.id.clone(),
+            status,
+            description,
+            tasks: self
+                .tasks
+                .iter()
+                .map(|(name, task)| (name.clone(), task.state.clone()))
+                .collect(),
+            health: self.health.verdict.clone(),
+            services: Vec::new(),
+        }
+    }
+
+    fn outcome(&self) -> (ClientStatus, String) {
+        if let Some(Cause::Stopped { why }) = self.ending.as_ref().map(|ending| &ending.cause) {
+            let description =
+                if why.is_empty() { "stopped".into() } else { format!("stopped: {why}") };
+            return (ClientStatus::Complete, description);
+        }
+        match self.tasks.iter().find(|(_, task)| task.state.failed) {
+            Some((name, task)) => {
+                (ClientStatus::Failed, format!("task {name} failed: {}", trouble(task)))
+            }
+            None => (ClientStatus::Complete, "all tasks have ended".into()),
+        }
+    }
+
+    fn describe_steady(&self) -> String {
+        let unhealthy = self.health.verdict.as_ref().filter(|verdict| !verdict.healthy);
+        let why = unhealthy.and_then(|verdict| {
+            let mut events = self.tasks.values().flat_map(|task| &task.state.events);
+            events.find(|event| event.kind == TaskEventKind::Unhealthy && event.time == verdict.at)
+        });
+        why.map_or_else(|| "running".into(), |event| event.display_message.clone())
+    }
+
+    pub(super) fn describe_wait(&self) -> Option<String> {
+        if self.standing == Standing::Blocked {
+            return Some("waiting for the allocation that it replaces to stop".into());
+        }
+        if self.ending.as_ref().is_some_and(|ending| ending.delayed_until.is_some()) {
+            return Some("waiting out the group's shutdown_delay".into());
+        }
+        let own_wait = self.tasks.iter().find_map(|(name, task)| describe_task(name, task));
+        own_wait.or_else(|| self.describe_holdup()).or_else(|| self.describe_trial())
+    }
+
+    fn describe_holdup(&self) -> Option<String> {
+        let name = match self.ending {
+            Some(_) => self.tasks.iter().find(|(_, task)| task.phase == Phase::Running)?.0,
+            None => {
+                let mut waiting = self.tasks.values().filter(|task| task.phase == Phase::Waiting);
+                let role = super::task::Role::Main;
+                waiting.find(|task| task.rules.role == role).and(self.holdup_of(role))?
+            }
+        };
+        Some(format!("waiting for task {name} to finish"))
+    }
+}
+
+fn describe_task(name: &str, task: &TaskLife) -> Option<String> {
+    if let Some(what) = &task.waiting {
+        return Some(what.clone());
+    }
+    Some(match task.phase {
+        Phase::Starting => format!("starting task {name}"),
+        Phase::Backoff { .. } => format!("waiting to restart task {name}: {}", trouble(task)),
+        Phase::Stopping(StopStep::Delay { .. }, _) => {
+            format!("waiting out the shutdown_delay of task {name}")
+        }
+        Phase::Stopping(StopStep::Signalled { .. }, _) => {
+            format!("waiting for task {name} to stop")
+        }
+        Phase::Stopping(StopStep::Killed, _) => {
+            format!("waiting for task {name} to die of SIGKILL")
+        }
+        Phase::Waiting | Phase::Running | Phase::Dead => return None,
+    })
+}
+
+fn trouble(task: &TaskLife) -> &str {
+    task.state.cause_of_trouble().map_or("no cause is on record", |event| &event.display_message)
+}

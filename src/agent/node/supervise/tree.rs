@@ -1,0 +1,69 @@
+//! Kills a process safely, and finds the processes below one.
+
+use std::fs;
+
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+use crate::host::ProcessId;
+
+impl ProcessId {
+    /// Kills the process, and returns a descriptor that is readable once it has ended. The
+    /// descriptor is taken before the check, so the number cannot change hands in between.
+    pub fn kill(self) -> Option<std::os::fd::OwnedFd> {
+        let process = pidfd_open(Pid::from_raw(self.pid)?, PidfdFlags::empty()).ok()?;
+        (self.is_alive() && pidfd_send_signal(&process, Signal::KILL).is_ok()).then_some(process)
+    }
+}
+
+fn stat(pid: i32) -> Option<procfs::process::Stat> {
+    procfs::FromRead::from_file(format!("/proc/{pid}/stat")).ok()
+}
+
+fn numbered_entries(folder: &str) -> impl Iterator<Item = i32> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+pub fn children(parent: i32) -> Vec<i32> {
+    if !fs::exists("/proc/thread-self/children").unwrap_or(false) {
+        // A kernel built without that file.
+        let is_child = |pid: &i32| stat(*pid).is_some_and(|stat| stat.ppid == parent);
+        return numbered_entries("/proc").filter(is_child).collect();
+    }
+    let mut found = Vec::new();
+    for thread in numbered_entries(&format!("/proc/{parent}/task")) {
+        let list = fs::read_to_string(format!("/proc/{parent}/task/{thread}/children"));
+        let list = list.unwrap_or_default();
+        found.extend(list.split_whitespace().filter_map(|pid| pid.parse::<i32>().ok()));
+    }
+    found
+}
+
+pub fn descendants(root: i32) -> Vec<i32> {
+    let mut found = children(root);
+    let mut next = 0;
+    while let Some(&parent) = found.get(next) {
+        found.extend(children(parent));
+        next += 1;
+    }
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+
+    use super::*;
+
+    #[test]
+    fn a_process_with_another_start_time_is_never_signalled() {
+        let mut bystander = std::process::Command::new("sleep").arg("60").spawn().unwrap();
+        let real = ProcessId::of(bystander.id() as i32).unwrap();
+        let earlier = ProcessId { start: real.start - 1, ..real };
+
+        assert!(earlier.kill().is_none());
+        assert!(real.is_alive());
+        assert!(real.kill().is_some());
+        assert_eq!(bystander.wait().unwrap().signal(), Some(libc::SIGKILL));
+    }
+}

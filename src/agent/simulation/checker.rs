@@ -1,0 +1,158 @@
+//! What must hold after every step. It adds things up for itself, and trusts no look-up.
+
+use std::collections::BTreeSet;
+
+use super::World;
+use crate::agent::control::state::{Command, Decision, JobEntry};
+use crate::model::{Allocation, ClientStatus, DeploymentStatus, JobKind, Node, TaskGroup};
+
+impl World {
+    pub fn note_replacements(&mut self, command: &Command) {
+        let Command::Decide { jobs, .. } = command else { return };
+        for decision in jobs.iter().flat_map(|(_, decisions)| decisions) {
+            // The rollout goes on without one that is set aside, so its return is no step of it.
+            if let Decision::UpdateInPlace { alloc, .. }
+            | Decision::Disconnect { alloc, set_aside: true } = decision
+            {
+                self.replacements.remove(alloc);
+            }
+            let Decision::Place(new) = decision else { continue };
+            let old = self.state.alloc(&new.previous_allocation);
+            if old.is_some_and(|old| {
+                old.is_live() && !old.set_aside && old.spec_index != new.spec_index
+            }) {
+                self.replacements.insert(new.id.clone());
+            }
+        }
+    }
+
+    pub fn check_safety(&self) {
+        let open: Vec<&Allocation> =
+            self.state.allocs().filter(|it| !it.has_ended()).map(|it| &**it).collect();
+        let is_open = |id| self.state.alloc(id).is_some_and(|alloc| !alloc.has_ended());
+        for node in self.state.nodes() {
+            let here = || open.iter().copied().filter(|alloc| alloc.node_id == node.id);
+            check_room(node, "wanted", here().filter(|alloc| alloc.is_wanted()));
+            check_room(
+                node,
+                "free to start",
+                here().filter(|it| !it.starts_after.iter().any(is_open)),
+            );
+            let tenants = &self.machines[&node.id].tenants;
+            let runs =
+                |it: &&Allocation| tenants.get(&it.id).is_some_and(|it| !it.processes.is_empty());
+            check_room(node, "running", here().filter(runs));
+        }
+        for (key, job) in &self.declared {
+            let rollout =
+                self.state.job(key).and_then(JobEntry::deployment).filter(|it| it.is_active());
+            let (Some(rollout), Some(update)) = (rollout, job.task_groups[0].update()) else {
+                continue;
+            };
+            // A revert is another spec's rollout.
+            if self
+                .state
+                .job(key)
+                .is_some_and(|entry| entry.current.job.priority() != job.priority())
+            {
+                continue;
+            }
+            let unproven = open.iter().filter(|it| {
+                self.replacements.contains(&it.id)
+                    && it.deployment_id == rollout.id
+                    && it.is_wanted()
+                    && !it.set_aside
+                    && it.deployment_status.healthy != Some(true)
+            });
+            assert!(unproven.count() <= update.max_parallel as usize, "{key} exceeds max_parallel");
+        }
+    }
+
+    /// Only for a scheduler that has nothing left to decide.
+    pub fn check_that_waits_have_reasons(&self) {
+        for (key, entry) in self.state.jobs() {
+            if let Some(rollout) =
+                entry.deployment().filter(|it| it.is_active() && !it.canaries_are_ready())
+            {
+                let deadlines =
+                    rollout.task_groups.values().filter_map(|it| it.require_progress_by);
+                let wakes_in_time = self.scheduler.next_wakeup().zip(deadlines.max());
+                assert!(
+                    wakes_in_time.is_some_and(|(wakes, by)| wakes <= by),
+                    "{key} rolls without a deadline"
+                );
+            }
+            if let Some(blocked) = entry.blocked_evaluation() {
+                let mut reasons = blocked.shortfalls.values().map(|it| &it.reasons).peekable();
+                assert!(
+                    reasons.peek().is_some() && reasons.all(|it| !it.is_empty()),
+                    "{key} is blocked without a reason"
+                );
+            }
+            let job = &entry.current.job;
+            if job.kind() == JobKind::Service && !entry.current.stopped {
+                assert!(
+                    self.is_full_or_says_why(entry, &job.task_groups[0]),
+                    "{key} is short for no reason"
+                );
+            }
+        }
+        for tenant in self.machines.values().flat_map(|machine| machine.tenants.values()) {
+            let is_steady = !tenant.processes.is_empty() && tenant.assigned.alloc.is_wanted();
+            let moves_on =
+                tenant.life.has_ended() || tenant.is_blocked || tenant.next_event().is_some();
+            assert!(
+                is_steady || moves_on,
+                "{} hangs: {:?}",
+                tenant.assigned.alloc.name,
+                tenant.life
+            );
+        }
+        let is_mute = |it: &Allocation| {
+            it.client_status == ClientStatus::Pending && it.client_description.is_empty()
+        };
+        assert!(
+            !self.state.allocs().any(|alloc| is_mute(alloc)),
+            "an allocation waits without a reason"
+        );
+    }
+
+    fn is_full_or_says_why(&self, entry: &JobEntry, group: &TaskGroup) -> bool {
+        let allocs = self.state.allocs_of(entry);
+        let live = allocs.filter(|alloc| alloc.is_live() && !alloc.set_aside).count();
+        let is_held_back = entry.deployment().is_some_and(|rollout| {
+            rollout.status != DeploymentStatus::Successful
+                && rollout.task_groups.values().any(|group| group.awaits_promotion())
+        });
+        let has_failed =
+            entry.vacancies.values().filter(|it| it.status != ClientStatus::Lost).any(|it| {
+                let due =
+                    it.history.next_delay(&group.reschedule(), it.at).map(|delay| it.at + delay);
+                due.is_none() || self.scheduler.next_wakeup().is_some()
+            });
+        live >= group.count() as usize
+            || entry.blocked_evaluation().is_some()
+            || is_held_back
+            || has_failed
+    }
+}
+
+fn check_room<'a>(node: &Node, which: &str, allocs: impl Iterator<Item = &'a Allocation>) {
+    let (mut cpu, mut memory, mut ports) = (0, 0, BTreeSet::new());
+    for resources in allocs.map(|alloc| &alloc.allocated_resources) {
+        for task in resources.tasks.values() {
+            cpu += task.cpu.cpu_shares;
+            memory += task.memory.memory_mb;
+        }
+        for port in &resources.shared.ports {
+            assert!(
+                ports.insert(port.value),
+                "port {} of {} is given twice among the {which}",
+                port.value,
+                node.name
+            );
+        }
+    }
+    let fits = cpu <= node.capacity.cpu_mhz && memory <= node.capacity.memory_mb;
+    assert!(fits, "{} is overcommitted by the {which}", node.name);
+}

@@ -1,0 +1,75 @@
+use serde_json::json;
+
+use super::jobs::{Draft, SECOND};
+use super::{World, service};
+use crate::agent::control::state::Retention;
+use crate::model::{ClientStatus, Nanos};
+
+fn ended(world: &World) -> usize {
+    world.state.allocs().filter(|alloc| alloc.has_ended()).count()
+}
+
+#[test]
+fn a_hundred_frequent_periodic_jobs_never_wait_for_collection() {
+    let mut world = World::of_nodes(&["a"]);
+    for number in 0..100 {
+        let job = Draft::new(&format!("cron-{number}"), "batch")
+            .job("Periodic", json!({"Spec": format!("{} * * * * * *", number % 60)}))
+            .group("ShutdownDelay", 30 * SECOND)
+            .task("ShutdownDelay", 30 * SECOND);
+        world.register(job.finish(), false);
+    }
+    for _ in 0..90 {
+        world.pass(1);
+        let pending = world.state.allocs().filter(|it| it.client_status == ClientStatus::Pending);
+        assert!(
+            pending.map(|alloc| world.now - alloc.create_time).all(|age| age < Nanos::from_secs(1))
+        );
+        assert!(ended(&world) <= world.retention.ended_allocs_per_node);
+    }
+    assert_eq!(ended(&world), 50);
+    assert!(world.state.jobs().count() < 180, "children outlive their allocations");
+}
+
+#[test]
+fn reschedule_limits_hold_after_the_failed_allocations_are_collected() {
+    let mut world = World::of_nodes(&["a"]);
+    world.retention.ended_allocs_per_node = 0;
+    let policy = json!({"Attempts": 2, "Interval": 3600 * SECOND, "Delay": 5 * SECOND, "DelayFunction": "constant", "Unlimited": false});
+    let job = service("web").does("crash").group("RestartPolicy", json!({"Attempts": 0}));
+    world.submit(&job.group("ReschedulePolicy", policy), 3000);
+    assert_eq!(world.state.allocs().count(), 0);
+    assert_eq!(world.rollout("web").task_groups["g"].placed_allocs, 3);
+}
+
+#[test]
+fn ended_allocations_of_a_running_batch_job_go_by_age_and_on_demand() {
+    let mut world = World::of_nodes(&["a"]);
+    world.retention.max_age = Nanos::from_secs(60);
+    world.submit(&Draft::new("import", "batch").count(3).memory(2000).does("linger"), 149);
+    assert_eq!(ended(&world), 1);
+    world.pass(2);
+    assert_eq!(ended(&world), 0);
+
+    world.pass(30);
+    assert_eq!(ended(&world), 1);
+    world.write(Retention::everything(&world.state)).unwrap();
+    world.pass(1);
+    assert_eq!(world.machines.values().map(|machine| machine.tenants.len()).sum::<usize>(), 1);
+
+    // What has succeeded does not run again for having been forgotten.
+    world.pass(90);
+    assert!(world.entry("import").finished.is_some());
+}
+
+#[test]
+fn versions_rollouts_and_evaluations_are_bounded() {
+    let mut world = World::of_nodes(&["a"]);
+    world.retention.ended_allocs_per_node = 0;
+    (0..30).for_each(|number| world.submit(&service("web").does(&number.to_string()), 12));
+    let entry = world.entry("web");
+    assert_eq!(
+        (entry.versions().count(), entry.deployments.len(), entry.evaluations.len()),
+        (6, 6, 8)
+    );
+}

@@ -1,0 +1,119 @@
+use serde_json::{Value, json};
+
+use super::jobs::{self, Draft, SECOND};
+use super::{World, service};
+use crate::agent::control::state::{Command, Drain};
+use crate::model::{Nanos, NodeId};
+
+fn a() -> NodeId {
+    "a".to_owned().into()
+}
+
+/// Jobs that run on node `a`, beside an empty `b`.
+fn on_a(drafts: &[Draft]) -> World {
+    let mut world = World::of_nodes(&["a"]);
+    drafts.iter().for_each(|draft| world.register(draft.finish(), false));
+    world.pass(15);
+    world.add_node(jobs::node("b"));
+    world.pass(1);
+    world
+}
+
+fn cut_off_with(disconnect: Value) -> World {
+    let mut world = on_a(&[service("web").group("Disconnect", disconnect)]);
+    world.cut_off(&a());
+    world.pass(15);
+    world
+}
+
+fn after_return(mut world: World) -> String {
+    world.reconnect(&a());
+    world.pass(15);
+    let tenants = world.machines.values().flat_map(|machine| machine.tenants.values());
+    assert_eq!(tenants.filter(|tenant| !tenant.processes.is_empty()).count(), 1);
+    world.hosts("web")
+}
+
+fn drain(world: &mut World, deadline: Option<i64>) {
+    let deadline = deadline.map(|seconds| world.now + Nanos::from_secs(seconds));
+    let drain = Some(Drain { deadline, ignore_system_jobs: false });
+    world.write(Command::SetNodeDrain { node: a(), drain }).unwrap();
+}
+
+#[test]
+fn a_lost_nodes_work_moves_and_its_stale_copy_stops_when_it_returns() {
+    let world = cut_off_with(Value::Null);
+    assert_eq!(world.hosts("web"), "b");
+    assert_eq!(after_return(world), "b");
+}
+
+#[test]
+fn within_lost_after_the_group_chooses_which_copy_stays() {
+    for (reconcile, kept) in
+        [("keep_original", "a"), ("longest_running", "a"), ("keep_replacement", "b")]
+    {
+        let world = cut_off_with(json!({"LostAfter": 60 * SECOND, "Reconcile": reconcile}));
+        assert_eq!(world.hosts("web"), "b");
+        assert_eq!(after_return(world), kept, "{reconcile}");
+    }
+    let mut late = cut_off_with(json!({"LostAfter": 60 * SECOND, "Reconcile": "keep_original"}));
+    late.pass(60);
+    assert_eq!(after_return(late), "b");
+}
+
+#[test]
+fn without_replace_there_is_never_a_second_copy() {
+    let mut world = cut_off_with(json!({"LostAfter": 60 * SECOND, "Replace": false}));
+    world.run_for(Nanos::from_hours(24));
+    assert_eq!(world.hosts("web"), "");
+    assert_eq!(after_return(world), "a");
+}
+
+#[test]
+fn the_replacement_waits_until_the_node_has_stopped_its_copy() {
+    let mut world = cut_off_with(json!({"StopOnClientAfter": 60 * SECOND}));
+    world.pass(50);
+    assert_eq!(world.hosts("web"), "");
+    world.pass(10);
+    assert_eq!(world.hosts("web"), "b");
+}
+
+#[test]
+fn a_removed_nodes_work_moves_whatever_its_group_tolerates() {
+    let mut world = cut_off_with(json!({"Replace": false}));
+    world.write(Command::RemoveNode { node: a() }).unwrap();
+    world.pass(1);
+    assert_eq!(world.hosts("web"), "b");
+}
+
+#[test]
+fn a_drain_moves_services_one_healthy_copy_at_a_time_and_system_jobs_last() {
+    let mut world = on_a(&[service("web").count(3), Draft::new("agent", "system")]);
+    drain(&mut world, None);
+    for (web, agent) in [("a a b", "a b"), ("a b b", "a b"), ("b b b", "b")] {
+        world.pass(9);
+        assert_eq!((&*world.hosts("web"), &*world.hosts("agent")), (web, agent));
+    }
+}
+
+#[test]
+fn a_drain_stops_what_cannot_move_only_at_its_deadline() {
+    let pinned = service("web").constraint("${node.unique.name}", "=", "a");
+    let mut world = on_a(&[pinned, Draft::new("import", "batch").does("linger")]);
+    drain(&mut world, Some(30));
+    world.pass(29);
+    assert_eq!([world.hosts("web"), world.hosts("import")], ["a", "a"]);
+    world.pass(2);
+    assert_eq!([world.hosts("web"), world.hosts("import")], ["", "b"]);
+}
+
+#[test]
+fn an_ineligible_node_keeps_its_work_and_gets_no_more() {
+    let agent = Draft::new("agent", "system");
+    let mut world = on_a(&[service("web"), agent.clone()]);
+    world.write(Command::SetNodeEligibility { node: a(), eligible: false }).unwrap();
+    world.submit(&service("web").count(3), 15);
+    world.submit(&agent.does("more"), 60);
+    assert_eq!(world.hosts("web"), "a b b");
+    assert_eq!(world.versions("agent"), [1, 1]);
+}

@@ -1,0 +1,275 @@
+//! One method for each route.
+
+use std::collections::BTreeMap;
+
+use reqwest::Method;
+
+use serde_json::{Value, json};
+
+use super::stored_job::StoredJob;
+use super::{Answer, Client, ClientError, optional};
+use crate::api::{
+    AgentInfo, DispatchRequest, JobPreview, JobStub, JobSummary, PlanReply, PreviewRequest,
+    PullProgress, RERUN_META, RegisterRequest, RevertRequest, WriteReply,
+};
+use crate::model::{Allocation, DEFAULT_NAMESPACE, Deployment, Evaluation, Job, JobKey, Variable};
+
+/// A version with a tag never counts as unchanged in Nomad, so a retry sets one for a moment.
+const RETRY_TAG: &str = "/versions/trueup-retry/tag";
+
+#[derive(Default, serde::Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct CheckState {
+    check: String,
+    status: String,
+    output: String,
+}
+
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Versions {
+    versions: Vec<StoredJob>,
+}
+
+impl Client {
+    /// In every namespace.
+    pub async fn jobs(&self) -> Answer<Vec<JobStub>> {
+        if let Some(namespace) = &self.0.namespace {
+            self.check_sight_of_jobs(namespace).await?;
+        }
+        self.list(self.request(Method::GET, "jobs", "*")).await
+    }
+
+    pub async fn job(&self, key: &JobKey) -> Answer<Option<Job>> {
+        optional(self.existing_job(key).await)
+    }
+
+    async fn existing_job(&self, key: &JobKey) -> Answer<Job> {
+        Ok(self.call::<StoredJob>(self.job_request(Method::GET, key, "")).await?.0)
+    }
+
+    /// Newest first.
+    pub async fn versions(&self, key: &JobKey) -> Answer<Vec<Job>> {
+        let reply: Versions = self.call(self.job_request(Method::GET, key, "/versions")).await?;
+        Ok(reply.versions.into_iter().map(|stored| stored.0).collect())
+    }
+
+    pub async fn summary(&self, key: &JobKey) -> Answer<Option<JobSummary>> {
+        optional(self.call(self.job_request(Method::GET, key, "/summary")).await)
+    }
+
+    pub async fn allocations(&self, key: &JobKey) -> Answer<Vec<Allocation>> {
+        let mut allocs: Vec<Allocation> =
+            self.list(self.job_request(Method::GET, key, "/allocations")).await?;
+        if self.is_nomad() {
+            allocs.iter_mut().for_each(super::wording::reword);
+        }
+        Ok(allocs)
+    }
+
+    pub async fn all_allocations(&self) -> Answer<Vec<Allocation>> {
+        self.list(self.request(Method::GET, "allocations", "*")).await
+    }
+
+    pub async fn evaluations(&self, key: &JobKey) -> Answer<Vec<Evaluation>> {
+        self.list(self.job_request(Method::GET, key, "/evaluations")).await
+    }
+
+    pub async fn deployments(&self, key: &JobKey) -> Answer<Vec<Deployment>> {
+        self.list(self.job_request(Method::GET, key, "/deployments")).await
+    }
+
+    pub async fn plan(&self, job: &Job) -> Answer<PlanReply> {
+        self.check_region(job).await?;
+        let request = RegisterRequest { job: Some(job.clone()), ..RegisterRequest::default() };
+        self.call(self.job_request(Method::PUT, &job.key(), "/plan").json(&request)).await
+    }
+
+    /// `None` from a target that plans only one job at a time.
+    pub async fn preview(&self, request: &PreviewRequest) -> Answer<Option<Vec<JobPreview>>> {
+        if self.is_nomad() {
+            return Ok(None);
+        }
+        optional(self.call(self.own(Method::PUT, "plan").json(request)).await)
+    }
+
+    /// Succeeds only if the job is still at `expect_index`; zero means that it must not exist.
+    /// Returns the job as it is stored, because Nomad's reply can carry another index.
+    pub async fn register(&self, job: &Job, expect_index: u64, force: bool) -> Answer<Job> {
+        self.check_region(job).await?;
+        self.submit(&job.key(), json!(job), expect_index, force).await
+    }
+
+    /// Makes a new version of the job exactly as it is, with what this client has no field for.
+    pub async fn register_again(&self, key: &JobKey, expect_index: u64) -> Answer<Job> {
+        self.submit(
+            key,
+            self.call(self.job_request(Method::GET, key, "")).await?,
+            expect_index,
+            true,
+        )
+        .await
+    }
+
+    async fn submit(
+        &self,
+        key: &JobKey,
+        mut job: Value,
+        expect_index: u64,
+        force: bool,
+    ) -> Answer<Job> {
+        if force && self.is_nomad() && job["Type"] == "sysbatch" {
+            job["Meta"][RERUN_META] = expect_index.to_string().into();
+        }
+        let request = json!({"Job": job, "EnforceIndex": true, "JobModifyIndex": expect_index, "Force": force});
+        let stored = self.submit_once(key, &request).await?;
+        if !force || stored.job_modify_index() != expect_index {
+            return Ok(stored);
+        }
+        let tag = |method| self.job_request(method, key, RETRY_TAG);
+        let set_tag = || self.perform(tag(Method::PUT).json(&json!({"Version": stored.version()})));
+        match set_tag().await {
+            // It is left from a run that was cut short.
+            Err(ClientError::Rejected(why)) if why.contains("already exists") => {
+                self.perform(tag(Method::DELETE)).await?;
+                set_tag().await?;
+            }
+            set => set?,
+        }
+        let forced = self.submit_once(key, &request).await;
+        self.perform(tag(Method::DELETE)).await.and(forced)
+    }
+
+    async fn submit_once(&self, key: &JobKey, request: &Value) -> Answer<Job> {
+        let reply: WriteReply =
+            self.call(self.request(Method::PUT, "jobs", &key.namespace).json(request)).await?;
+        let stored = self.existing_job(key).await?;
+        if stored.job_modify_index() <= reply.job_modify_index {
+            return Ok(stored);
+        }
+        // A revert, or another writer, has been quicker than the read.
+        let ours = |version: &Job| version.job_modify_index() <= reply.job_modify_index;
+        Ok(self.versions(key).await?.into_iter().find(ours).unwrap_or(stored))
+    }
+
+    /// Stops the job and keeps its history.
+    pub async fn stop(&self, key: &JobKey) -> Answer<()> {
+        self.perform(self.job_request(Method::DELETE, key, "")).await
+    }
+
+    pub async fn revert(&self, key: &JobKey, from: u64, to: u64) -> Answer<WriteReply> {
+        let request = RevertRequest {
+            job_id: key.id.clone(),
+            job_version: to,
+            enforce_prior_version: Some(from),
+        };
+        self.call(self.job_request(Method::PUT, key, "/revert").json(&request)).await
+    }
+
+    pub async fn dispatch(&self, key: &JobKey, request: &DispatchRequest) -> Answer<JobKey> {
+        let reply: WriteReply =
+            self.call(self.job_request(Method::PUT, key, "/dispatch").json(request)).await?;
+        Ok(JobKey::new(&key.namespace, reply.dispatched_job_id))
+    }
+
+    pub async fn force_periodic(&self, key: &JobKey) -> Answer<JobKey> {
+        let reply: WriteReply =
+            self.call(self.job_request(Method::PUT, key, "/periodic/force")).await?;
+        let route = format!("evaluation/{}", reply.eval_id);
+        let eval: Evaluation = self.call(self.request(Method::GET, &route, &key.namespace)).await?;
+        Ok(JobKey::new(eval.namespace, eval.job_id))
+    }
+
+    pub async fn promote(&self, deployment: &Deployment) -> Answer<()> {
+        self.act_on("promote", deployment).await
+    }
+
+    pub async fn fail(&self, deployment: &Deployment) -> Answer<()> {
+        self.act_on("fail", deployment).await
+    }
+
+    async fn act_on(&self, verb: &str, deployment: &Deployment) -> Answer<()> {
+        let request = self.request(
+            Method::PUT,
+            &format!("deployment/{verb}/{}", deployment.id),
+            &deployment.namespace,
+        );
+        self.perform(request.json(&json!({"DeploymentID": deployment.id, "All": true}))).await
+    }
+
+    pub async fn restart(&self, alloc: &Allocation) -> Answer<()> {
+        let route = format!("client/allocation/{}/restart", alloc.id);
+        self.perform(self.request(Method::PUT, &route, &alloc.namespace).json(&json!({}))).await
+    }
+
+    /// The first of the allocation's checks that does not pass, with what it says.
+    pub async fn failing_check(&self, alloc: &Allocation) -> Answer<Option<String>> {
+        let request = self.request(
+            Method::GET,
+            &format!("client/allocation/{}/checks", alloc.id),
+            &alloc.namespace,
+        );
+        let checks: Option<BTreeMap<String, CheckState>> = self.call(request).await?;
+        let failing =
+            checks.unwrap_or_default().into_values().find(|check| check.status != "success");
+        Ok(failing.map(|it| {
+            format!("check {}: {}", it.check, it.output.lines().next().unwrap_or(&it.status))
+        }))
+    }
+
+    pub async fn collect_garbage(&self) -> Answer<()> {
+        self.perform(self.request(Method::PUT, "system/gc", DEFAULT_NAMESPACE)).await
+    }
+
+    /// In every namespace. Nomad leaves the items out even when they are asked for.
+    pub async fn variables(&self, prefix: &str, items: bool) -> Answer<Vec<Variable>> {
+        let request = self.request(Method::GET, "vars", "*").query(&[("prefix", prefix)]);
+        self.list(request.query(&[("items", items)])).await
+    }
+
+    fn variable_request(&self, method: Method, variable: &Variable) -> reqwest::RequestBuilder {
+        self.request(method, &format!("var/{}", variable.path), &variable.namespace)
+    }
+
+    /// The variable with this namespace and path.
+    pub async fn variable(&self, named: &Variable) -> Answer<Option<Variable>> {
+        optional(self.call(self.variable_request(Method::GET, named)).await)
+    }
+
+    /// Succeeds only if it is still at `variable.modify_index`. Returns the new index.
+    pub async fn put_variable(&self, variable: &Variable) -> Answer<u64> {
+        let request =
+            self.variable_request(Method::PUT, variable).query(&[("cas", variable.modify_index)]);
+        Ok(self.call::<Variable>(request.json(variable)).await?.modify_index)
+    }
+
+    /// Succeeds only if it is still at `variable.modify_index`.
+    pub async fn delete_variable(&self, variable: &Variable) -> Answer<()> {
+        self.perform(
+            self.variable_request(Method::DELETE, variable)
+                .query(&[("cas", variable.modify_index)]),
+        )
+        .await
+    }
+
+    /// `None` from Nomad, which does not count bytes.
+    pub async fn pulls(&self) -> Answer<Option<Vec<PullProgress>>> {
+        if self.is_nomad() {
+            return Ok(None);
+        }
+        optional(self.call(self.own(Method::GET, "pulls")).await)
+    }
+
+    /// `None` from Nomad.
+    pub async fn agent(&self) -> Answer<Option<AgentInfo>> {
+        let agent = optional(self.call(self.own(Method::GET, "agent")).await);
+        if !matches!(agent, Err(ClientError::Unreachable { .. })) {
+            self.0.is_nomad.get_or_init(|| !matches!(agent, Ok(Some(_))));
+        }
+        agent
+    }
+
+    pub async fn stop_agent(&self) -> Answer<()> {
+        self.perform(self.own(Method::POST, "agent/stop")).await
+    }
+}

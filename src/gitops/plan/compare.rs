@@ -1,0 +1,343 @@
+//! Decides the step for one job, from its file, its record and its state in the cluster.
+
+use super::{
+    Action, Cause, Detail, Fit, Hindrance, Intent, Observed, Options, Scope, Step, Wanted, effects,
+};
+use crate::api::record::{Record, Standing};
+use crate::model::{Deployment, DeploymentStatus, Job, JobKey, JobKind, TaskGroup, Time};
+use crate::spec::diff;
+
+pub struct Comparison<'a> {
+    pub intent: &'a Intent,
+    pub observed: &'a Observed,
+    pub options: &'a Options,
+    /// Of the commits that the source's present jobs come from.
+    pub newest_commit: Option<Time>,
+}
+
+impl Comparison<'_> {
+    /// `None` if there is nothing at all to do.
+    pub fn of_wanted(&self, key: &JobKey, wanted: &Wanted) -> Option<Step> {
+        let stub = self.observed.jobs.get(key);
+        let is_running = stub.is_some_and(|stub| !stub.stop);
+        let record = self.observed.records.get(key);
+        match record {
+            Some(removed) if removed.standing == Standing::Removed && !is_running => {
+                Some(self.submit(key, wanted, Cause::Source))
+            }
+            Some(record)
+                if record.standing != Standing::Removed && record.owner != self.intent.owner =>
+            {
+                let allowed = self.options.adopt_from.as_ref() == Some(&record.owner);
+                Some(self.take_over(
+                    key,
+                    wanted,
+                    (!allowed).then(|| Hindrance::OtherOwner(record.owner.clone())),
+                ))
+            }
+            Some(record) if record.standing != Standing::Removed => {
+                self.of_owned(key, wanted, record)
+            }
+            _ if stub.is_some() => Some(self.take_over(
+                key,
+                wanted,
+                (!self.options.adopt).then_some(Hindrance::NoOwner),
+            )),
+            _ => Some(self.submit(key, wanted, Cause::Source)),
+        }
+    }
+
+    fn take_over(&self, key: &JobKey, wanted: &Wanted, hindrance: Option<Hindrance>) -> Step {
+        let mut step = self.submit(key, wanted, Cause::Source);
+        let ran_before =
+            step.seen_record.as_ref().is_some_and(|theirs| has_run_once(wanted, theirs));
+        if step.action == Action::Restate || ran_before {
+            step = self.settle(step, Action::Adopt, Standing::Succeeded);
+        }
+        Step { hindrance, ..step }
+    }
+
+    fn of_owned(&self, key: &JobKey, wanted: &Wanted, record: &Record) -> Option<Step> {
+        let stub = self.observed.jobs.get(key);
+        if let Some(submitted) = self.unrecorded_submission(wanted, record) {
+            return self.keep(wanted, &submitted, Action::Await);
+        }
+        if record.spec_hash != wanted.spec_hash
+            || matches!(record.standing, Standing::Submitting | Standing::Removing)
+        {
+            return Some(self.submit(key, wanted, Cause::Source));
+        }
+        let untouched = stub.is_some_and(|stub| stub.job_modify_index == record.job_index);
+        let rollout = self.observed.details.get(key).and_then(|detail| rollout_of(detail, record));
+        let rollout_is = |status| rollout.is_some_and(|rollout| rollout.status == status);
+        let retry = || Some(self.submit(key, wanted, Cause::Retry));
+        match &record.standing {
+            _ if self.options.retry.contains(key) && record.standing != Standing::Succeeded => {
+                retry()
+            }
+            Standing::Succeeded if untouched || has_run_once(wanted, record) => {
+                self.keep(wanted, record, Action::Note)
+            }
+            Standing::Failed { .. } | Standing::Rolling
+                if untouched && rollout_is(DeploymentStatus::Successful) =>
+            {
+                self.keep(
+                    wanted,
+                    &Record { standing: Standing::Succeeded, ..record.clone() },
+                    Action::Note,
+                )
+            }
+            Standing::Failed { passing: true, .. } => retry(),
+            Standing::Failed { .. } | Standing::RolledBack { .. } => retry().map(|step| Step {
+                hindrance: record.standing.hold().map(Hindrance::Held),
+                ..step
+            }),
+            Standing::Rolling if rollout.is_some_and(|rollout| rollout.may_resume) => retry(),
+            // A failure that nobody saw must be reported and held, not taken for drift.
+            Standing::Rolling if untouched || rollout_is(DeploymentStatus::Failed) => {
+                self.keep(wanted, record, Action::Await)
+            }
+            _ => Some(self.heal(key, wanted, record)),
+        }
+    }
+
+    /// The record that a run would have written, had it not died just after submitting the spec.
+    /// That rollout is waited for. Submitting the spec again would race with its automatic revert,
+    /// or be a second attempt after it.
+    fn unrecorded_submission(&self, wanted: &Wanted, record: &Record) -> Option<Record> {
+        let was_cut_short =
+            record.standing == Standing::Submitting && record.spec_hash == wanted.spec_hash;
+        let detail = self
+            .observed
+            .details
+            .get(&record.job)
+            .filter(|_| was_cut_short && record.base_index > 0)?;
+        let later =
+            detail.deployments.iter().filter(|it| it.job_spec_modify_index > record.base_index);
+        let first = later.min_by_key(|it| it.job_spec_modify_index);
+        let mut submitted = Record { standing: Standing::Rolling, ..record.clone() };
+        if let Some(failed) = first.filter(|it| it.status == DeploymentStatus::Failed) {
+            submitted.job_index = failed.job_spec_modify_index;
+            return Some(submitted);
+        }
+        let has_landed = detail.job.job_modify_index() > record.base_index
+            && self.submit(&record.job, wanted, Cause::Source).action == Action::Restate;
+        has_landed.then(|| {
+            submitted.note_submission(&detail.job, self.intent.commit.as_ref());
+            submitted
+        })
+    }
+
+    fn heal(&self, key: &JobKey, wanted: &Wanted, record: &Record) -> Step {
+        let step = self.submit(key, wanted, Cause::Drift);
+        match (step.action, &record.standing) {
+            (Action::Restate, Standing::Succeeded) => {
+                self.settle(step, Action::Note, Standing::Succeeded)
+            }
+            _ => step,
+        }
+    }
+
+    /// The job stays as it is. Its record follows a moved file or changed settings.
+    fn keep(&self, wanted: &Wanted, record: &Record, action: Action) -> Option<Step> {
+        let Wanted { file, prune, after, .. } = wanted;
+        let next = Record {
+            sensitive: self.intent.secrets.added_to(&record.sensitive, &wanted.job),
+            file: file.clone(),
+            prune: *prune,
+            after: after.clone(),
+            ..record.clone()
+        };
+        let is_news =
+            action == Action::Await || self.observed.records.get(&record.job) != Some(&next);
+        is_news.then(|| self.bare_step(action, next))
+    }
+
+    /// Accepts the job as the cluster has it, without submitting anything.
+    fn settle(&self, step: Step, action: Action, standing: Standing) -> Step {
+        let mut record = Record { standing, ..step.record };
+        self.observed.details.get(&step.job).iter().for_each(|it| record.vouch_for(&it.job));
+        record.job_index = step.seen_index;
+        Step { cause: step.cause, ..self.bare_step(action, record) }
+    }
+
+    fn submit(&self, key: &JobKey, wanted: &Wanted, cause: Cause) -> Step {
+        let seen_record = self.observed.records.get(key);
+        let was_removed = seen_record
+            .is_some_and(|it| matches!(it.standing, Standing::Removed | Standing::Removing));
+        let live = self.observed.details.get(key).map(|detail| canonical(&detail.job));
+        let live = live.filter(|live| !(live.is_stopped() && was_removed));
+        let mut spec = wanted.job.clone();
+        if let Some(live) = &live {
+            leave_counts_to_autoscaler(&mut spec, live, &wanted.autoscaled);
+        }
+        let full = canonical(&spec);
+        let live = live.map(|live| super::nomad_made::undo(live, &full));
+        let mut fields =
+            live.as_ref().map_or_else(|| diff::of_new(&spec), |live| diff::between(live, &full));
+        let action = match &live {
+            None => Action::Create,
+            Some(_) if fields.is_empty() && cause != Cause::Retry => Action::Restate,
+            Some(_) => Action::Update,
+        };
+        let effects = effects::of_change(
+            live.as_ref().filter(|live| !live.is_stopped()),
+            Some(&full),
+            &fields,
+        );
+        let secrets = &self.intent.secrets;
+        let (sensitive, supplied) =
+            seen_record.map(|it| (&it.sensitive[..], &it.supplied[..])).unwrap_or_default();
+        secrets.mask(&mut fields, sensitive);
+        let record = Record {
+            job: key.clone(),
+            owner: self.intent.owner.clone(),
+            spec_hash: wanted.spec_hash.clone(),
+            job_index: 0,
+            base_index: self.observed.jobs.get(key).map_or(0, |stub| stub.job_modify_index),
+            revision: self.intent.revision(),
+            committed: self.intent.committed(),
+            file: wanted.file.clone(),
+            standing: Standing::Submitting,
+            runs_once: spec.kind().is_batch() && !spec.is_launcher(),
+            prune: wanted.prune,
+            after: wanted.after.clone(),
+            sensitive: secrets.to_remember(&full, &fields, sensitive),
+            supplied: secrets.of_the_public().to_remember(&full, &fields, supplied),
+            autoscaled: autoscaled_groups(wanted),
+            unscaled_hash: None,
+            suspended: seen_record.is_some_and(|record| record.suspended),
+            history: seen_record.map(|record| record.history.clone()).unwrap_or_default(),
+            index: seen_record.map_or(0, |record| record.index),
+        };
+        let risks = effects::risks(&full, &effects, secrets);
+        Step { cause, fields, effects, risks, spec: Some(spec), ..self.bare_step(action, record) }
+    }
+
+    fn bare_step(&self, action: Action, record: Record) -> Step {
+        Step {
+            job: record.job.clone(),
+            action,
+            cause: Cause::Source,
+            fields: Vec::new(),
+            effects: Vec::new(),
+            risks: Vec::new(),
+            fit: Fit::NotAsked,
+            hindrance: None,
+            waits_for: Vec::new(),
+            spec: None,
+            seen_index: self.observed.jobs.get(&record.job).map_or(0, |stub| stub.job_modify_index),
+            seen_record: self.observed.records.get(&record.job).cloned(),
+            record,
+        }
+    }
+
+    /// The step for a job that the source owns and no longer has.
+    pub fn of_unwanted(&self, record: &Record, warnings: &mut Vec<String>) -> Option<Step> {
+        let destroying = match &self.intent.scope {
+            Scope::WholeSource => false,
+            Scope::Destroy { file } if file.as_ref().is_none_or(|file| *file == record.file) => {
+                true
+            }
+            Scope::Destroy { .. } | Scope::OneFile => return None,
+        };
+        let stub = self.observed.jobs.get(&record.job);
+        let action = match (stub, &record.standing) {
+            // Somebody has started it again since we removed it, so it is theirs.
+            (Some(stub), Standing::Removed) if !stub.stop => Action::Forget,
+            (Some(_), Standing::Removed) => return None,
+            // Only this record can tell an old pipeline that a later commit has been applied.
+            (None, Standing::Removed) if !destroying && record.committed > self.newest_commit => {
+                return None;
+            }
+            (None, _) => Action::Forget,
+            _ if destroying => Action::Remove,
+            _ if self.intent.is_excluded(&record.file) == Some(true) => Action::Release,
+            // An editor that is in the middle of saving leaves an empty file.
+            _ if self.intent.is_excluded(&record.file).is_some() => {
+                let Record { job, file, .. } = record;
+                warnings.push(format!(
+                    "{job} is kept, though {file} gives no job now; delete the file to remove it"
+                ));
+                return None;
+            }
+            _ if record.prune => Action::Remove,
+            _ => {
+                warnings.push(format!(
+                    "{} has no job file any more, and is kept because of prune = false",
+                    record.job
+                ));
+                return None;
+            }
+        };
+        let (revision, committed) = (self.intent.revision(), self.intent.committed());
+        let mut step = self.bare_step(
+            action,
+            Record { standing: Standing::Removing, revision, committed, ..record.clone() },
+        );
+        if let (Action::Remove, Some(stub)) = (action, stub) {
+            step.effects = effects::of_removal(stub);
+        }
+        Some(step)
+    }
+
+    pub fn health_warning(&self, key: &JobKey, wanted: &Wanted) -> Option<String> {
+        let stub =
+            self.observed.jobs.get(key).filter(|stub| !stub.stop && !stub.kind.is_batch())?;
+        let least = |group: &TaskGroup| match (stub.kind, &group.scaling) {
+            _ if wanted.autoscaled.contains(&group.name) => 0,
+            (JobKind::Service, None) => group.count(),
+            (JobKind::Service, Some(scaling)) => {
+                group.count().min(scaling.min.unwrap_or(0).try_into().unwrap_or(0))
+            }
+            _ => 0,
+        };
+        let count =
+            wanted.job.task_groups.iter().map(least).sum::<u32>().max(stub.kind.is_system().into());
+        let running = stub.running();
+        (running < count).then(|| {
+            format!("{key} is unchanged, but only {running} of {count} allocations are running")
+        })
+    }
+}
+
+/// A batch job runs once for each spec, even after the cluster has forgotten that it did.
+fn has_run_once(wanted: &Wanted, record: &Record) -> bool {
+    record.runs_once
+        && record.spec_hash == wanted.spec_hash
+        && record.standing == Standing::Succeeded
+}
+
+fn rollout_of<'a>(detail: &'a Detail, record: &Record) -> Option<&'a Deployment> {
+    let own = detail.deployments.iter().filter(|it| it.job_spec_modify_index == record.job_index);
+    own.max_by_key(|deployment| deployment.create_index)
+}
+
+fn canonical(job: &Job) -> Job {
+    let mut job = job.clone();
+    job.canonicalize();
+    job
+}
+
+fn autoscaled_groups(wanted: &Wanted) -> Vec<String> {
+    let has_policy =
+        |it: &&TaskGroup| it.scaling.as_ref().is_some_and(|it| it.enabled != Some(false));
+    let with_policy = wanted.job.task_groups.iter().filter(has_policy).map(|group| &group.name);
+    with_policy.chain(&wanted.autoscaled).cloned().collect()
+}
+
+fn leave_counts_to_autoscaler(spec: &mut Job, live: &Job, listed: &[String]) {
+    for group in &mut spec.task_groups {
+        let Some(count) = live.group(&group.name).and_then(|live| live.count) else { continue };
+        let written = group.count();
+        if let Some(scaling) =
+            group.scaling.as_mut().filter(|scaling| scaling.enabled != Some(false))
+        {
+            // Left out, the minimum is the count, and must not follow it upwards.
+            let min = *scaling.min.get_or_insert(written.into());
+            group.count = Some(count.min(scaling.max.unwrap_or(count)).max(min));
+        } else if listed.contains(&group.name) {
+            group.count = Some(count);
+        }
+    }
+}

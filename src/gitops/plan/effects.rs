@@ -1,0 +1,172 @@
+//! What a change does to running allocations, and what is risky about it.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::JobStub;
+use crate::model::{HealthSource, Job, Secrets, TaskGroup};
+use crate::spec::diff::FieldChange;
+
+/// For a system job, the numbers are for each node.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct GroupEffect {
+    pub group: String,
+    pub started: u32,
+    pub replaced: u32,
+    pub updated_in_place: u32,
+    pub stopped: u32,
+    pub on_each_node: bool,
+    /// How allocations are replaced, if any are.
+    pub strategy: Option<Strategy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Strategy {
+    AllAtOnce,
+    Rolling {
+        max_parallel: u32,
+    },
+    /// For a system job, `canaries` is a percentage of its nodes.
+    Canary {
+        canaries: u32,
+        auto_promote: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Risk {
+    Downtime { group: String },
+    StaticPort { group: String, port: u16 },
+    NoHealthCheck { group: String },
+    MutableTag { image: String },
+}
+
+impl Risk {
+    pub fn is_downtime(&self) -> bool {
+        matches!(self, Self::Downtime { .. } | Self::StaticPort { .. })
+    }
+}
+
+impl fmt::Display for Risk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Downtime { group } => {
+                write!(f, "downtime: nothing of group {group} runs while it is replaced")
+            }
+            Self::StaticPort { group, port } => {
+                write!(
+                    f,
+                    "downtime: group {group} must give up port {port} before its replacement can start"
+                )
+            }
+            Self::NoHealthCheck { group } => {
+                write!(f, "no health check: group {group} counts as healthy once its tasks run")
+            }
+            Self::MutableTag { image } => {
+                write!(f, "mutable tag: {image} can change without a commit")
+            }
+        }
+    }
+}
+
+/// `old` is `None` for a job that does not run now. A launcher runs nothing itself.
+pub fn of_change(old: Option<&Job>, new: Option<&Job>, fields: &[FieldChange]) -> Vec<GroupEffect> {
+    let (old, new) = (
+        old.filter(|job| !job.is_launcher()),
+        new.filter(|job| !job.is_launcher() && !job.is_stopped()),
+    );
+    let dropped = old
+        .iter()
+        .flat_map(|old| &old.task_groups)
+        .filter(|it| new.is_none_or(|new| new.group(&it.name).is_none()));
+    let groups = new.iter().flat_map(|new| &new.task_groups).chain(dropped);
+    let effect = |group: &TaskGroup| {
+        let count = |job: Option<&Job>| {
+            job.and_then(|job| job.group(&group.name)).map_or(0, TaskGroup::count)
+        };
+        let runs_again = new.is_some_and(|job| job.kind().is_batch());
+        let (before, after) = (if runs_again { 0 } else { count(old) }, count(new));
+        let replaces = fields.iter().any(|field| field.replaces_allocs_of(&group.name));
+        let (kept, none) = (before.min(after), 0);
+        let (replaced, updated_in_place) = if replaces { (kept, none) } else { (none, kept) };
+        GroupEffect {
+            group: group.name.clone(),
+            started: after - kept,
+            replaced,
+            updated_in_place,
+            stopped: before - kept,
+            on_each_node: new.or(old).is_some_and(|job| job.kind().is_system()),
+            strategy: (replaced > 0).then(|| strategy(group)),
+        }
+    };
+    groups.map(effect).collect()
+}
+
+pub fn of_removal(stub: &JobStub) -> Vec<GroupEffect> {
+    let groups = stub.job_summary.summary.iter();
+    let effect = |(group, now): (&String, &crate::api::GroupSummary)| GroupEffect {
+        group: group.clone(),
+        stopped: now.running + now.starting,
+        ..GroupEffect::default()
+    };
+    groups.map(effect).collect()
+}
+
+fn strategy(group: &TaskGroup) -> Strategy {
+    match group.update() {
+        None => Strategy::AllAtOnce,
+        Some(update) if update.canary > 0 => {
+            Strategy::Canary { canaries: update.canary, auto_promote: update.auto_promote }
+        }
+        Some(update) => Strategy::Rolling { max_parallel: update.max_parallel },
+    }
+}
+
+pub fn risks(job: &Job, effects: &[GroupEffect], secrets: &Secrets) -> Vec<Risk> {
+    let mut risks = Vec::new();
+    for group in &job.task_groups {
+        let effect = effects.iter().find(|effect| effect.group == group.name);
+        if let Some(effect) = effect.filter(|effect| effect.replaced > 0) {
+            risks.extend(downtime(group, effect));
+            let has_checks = group.all_services().any(|service| !service.checks.is_empty());
+            let gated = group
+                .update()
+                .is_some_and(|update| update.health_check != HealthSource::TaskStates);
+            if !(has_checks && gated) {
+                risks.push(Risk::NoHealthCheck { group: group.name.clone() });
+            }
+        }
+        if effect.is_none_or(|effect| effect.started + effect.replaced > 0) {
+            let images = group.tasks.iter().filter_map(|task| task.config.get("image")?.as_str());
+            let mutable = images.filter(|image| has_mutable_tag(image));
+            risks.extend(mutable.map(|image| Risk::MutableTag { image: secrets.scrub(image) }));
+        }
+    }
+    risks.dedup();
+    risks
+}
+
+fn downtime(group: &TaskGroup, effect: &GroupEffect) -> Option<Risk> {
+    let group_name = group.name.clone();
+    if let Some(port) = group.ports().find_map(|port| port.static_port()) {
+        return Some(Risk::StaticPort { group: group_name, port });
+    }
+    let all_go_together = match effect.strategy? {
+        Strategy::AllAtOnce => true,
+        Strategy::Rolling { max_parallel } => {
+            max_parallel >= effect.replaced && !effect.on_each_node
+        }
+        Strategy::Canary { .. } => false,
+    };
+    all_go_together.then_some(Risk::Downtime { group: group_name })
+}
+
+/// No digest, and a tag with no digit in it, such as `latest` or `stable`, or none at all.
+fn has_mutable_tag(image: &str) -> bool {
+    let tag =
+        image.rsplit('/').next().and_then(|name| name.split_once(':')).map_or("", |(_, tag)| tag);
+    !image.contains('@') && !image.contains("${") && !tag.contains(|c: char| c.is_ascii_digit())
+}

@@ -1,0 +1,181 @@
+//! Nomad's server rewrites a job as it stores it: it adds sidecar tasks, ports, identities and
+//! defaults, and drops what it has no use for. Undoing that keeps it out of a plan, where it would
+//! turn an adoption into an update.
+
+use crate::api::RERUN_META;
+use crate::model::{Connect, Constraint, Identity, Job, List, Nanos, Service, Task, TaskGroup};
+
+/// `stored` without what Nomad made of it, as far as `written` does not say the same. Both have
+/// their defaults filled in.
+pub fn undo(mut stored: Job, written: &Job) -> Job {
+    let mut tasks = stored.task_groups.iter().flat_map(|group| &group.tasks);
+    // Nomad names each task's own identity, and nothing else does.
+    if !tasks.all(|task| task.identity.as_ref().is_some_and(|it| it.name == "default")) {
+        return stored;
+    }
+    // The client refuses a job for another region, and `global` stands for any.
+    stored.region.clone_from(&written.region);
+    stored.meta.retain(|key, _| key != RERUN_META || written.meta.contains_key(key));
+    let (no_group, no_task) = (TaskGroup::default(), Task::default());
+    for group in &mut stored.task_groups {
+        let written = written.group(&group.name).unwrap_or(&no_group);
+        undo_in_group(group, written);
+        for task in &mut group.tasks {
+            undo_in_task(task, written.task(&task.name).unwrap_or(&no_task));
+        }
+    }
+    stored
+}
+
+/// Takes a default out again, where the file leaves the setting unset.
+fn unset<T: PartialEq + Default>(stored: &mut T, written: &T, default: impl Into<T>) {
+    if *written == T::default() && *stored == default.into() {
+        *stored = T::default();
+    }
+}
+
+fn undo_in_group(group: &mut TaskGroup, written: &TaskGroup) {
+    let is_sidecar =
+        |task: &Task| task.kind.starts_with("connect-") && !task.kind.starts_with("connect-native");
+    group.tasks.retain(|task| !is_sidecar(task) || written.task(&task.name).is_some());
+    undo_constraints(&mut group.constraints, &written.constraints);
+    let is_made = |label: &str| {
+        (label.starts_with("connect-") || is_for_a_check(label))
+            && written.ports().all(|port| port.label != label)
+    };
+    for network in &mut group.networks {
+        network.dynamic_ports.retain(|port| !is_made(&port.label));
+    }
+    undo_in_services(&mut group.services, &written.services);
+    if let Some((stored, written)) = group.consul.as_mut().zip(written.consul.as_ref()) {
+        unset(&mut stored.cluster, &written.cluster, "default");
+    }
+    // These give way to `disconnect`, or to nothing.
+    group.stop_after_client_disconnect = written.stop_after_client_disconnect;
+    group.max_client_disconnect = written.max_client_disconnect;
+    group.prevent_reschedule_on_lost = written.prevent_reschedule_on_lost;
+}
+
+fn is_for_a_check(port: &str) -> bool {
+    port.starts_with("svc_") && port.contains("_ck_")
+}
+
+/// They make sure that a node has what the job uses.
+fn undo_constraints(stored: &mut List<Constraint>, written: &[Constraint]) {
+    let features = [
+        "${attr.consul.",
+        "${attr.vault.",
+        "${attr.nomad.",
+        "${attr.plugins.",
+        "${attr.os.signals",
+    ];
+    let is_own = |it: &Constraint| {
+        written.iter().any(|own| own.l_target == it.l_target && own.operand == it.operand)
+    };
+    let mut left = written.len();
+    // Nomad appends them, so a constraint among the first few is the user's whatever it is about.
+    stored.retain(|it| {
+        let is_kept = (left > 0 && is_own(it))
+            || !features.iter().any(|feature| it.l_target.starts_with(feature));
+        left = left.saturating_sub(is_kept.into());
+        is_kept
+    });
+}
+
+fn undo_in_task(task: &mut Task, written: &Task) {
+    undo_constraints(&mut task.constraints, &written.constraints);
+    undo_in_services(&mut task.services, &written.services);
+    if written.kind.is_empty() && task.kind.starts_with("connect-native") {
+        task.kind.clear();
+    }
+    if let Some((stored, written)) = task.identity.as_mut().zip(written.identity.as_ref()) {
+        unset(&mut stored.name, &written.name, "default");
+        unset(&mut stored.audience, &written.audience, vec!["nomadproject.io".to_owned()]);
+    }
+    // The servers' settings give these to each task that uses Vault or Consul.
+    task.identities.retain(|identity| {
+        let is_for_a_peer =
+            identity.name.starts_with("vault_") || identity.name.starts_with("consul_");
+        !is_for_a_peer || written.identities.iter().any(|own| own.name == identity.name)
+    });
+    if let Some((stored, written)) = task.vault.as_mut().zip(written.vault.as_ref()) {
+        unset(&mut stored.cluster, &written.cluster, "default");
+        unset(&mut stored.change_signal, &written.change_signal, "SIGHUP".to_owned());
+        stored.policies.clone_from(&written.policies);
+    }
+    if let Some((stored, written)) = task.consul.as_mut().zip(written.consul.as_ref()) {
+        unset(&mut stored.cluster, &written.cluster, "default");
+    }
+    if let Some((stored, written)) =
+        task.csi_plugin_config.as_mut().zip(written.csi_plugin_config.as_ref())
+    {
+        unset(&mut stored.mount_dir, &written.mount_dir, "/csi");
+        unset(&mut stored.stage_publish_base_dir, &written.stage_publish_base_dir, "/local/csi");
+        unset(&mut stored.health_timeout, &written.health_timeout, Nanos::from_secs(30));
+    }
+    for (stored, written) in task.scaling_policies.iter_mut().zip(&written.scaling_policies) {
+        unset(&mut stored.enabled, &written.enabled, true);
+        unset(&mut stored.max, &written.max, -1);
+    }
+}
+
+fn undo_in_services(stored: &mut [Service], written: &[Service]) {
+    for (service, written) in stored.iter_mut().zip(written) {
+        // It is kept only in the checks that inherit it.
+        service.check_restart.clone_from(&written.check_restart);
+        undo_identity(&mut service.identity, written.identity.as_ref());
+        if service.port_label.starts_with("connect-") && written.port_label.is_empty() {
+            service.port_label.clear();
+        }
+        for (check, written) in service.checks.iter_mut().zip(&written.checks) {
+            if is_for_a_check(&check.port_label) {
+                check.port_label.clone_from(&written.port_label);
+            }
+        }
+        if let Some((stored, written)) = service.connect.as_mut().zip(written.connect.as_ref()) {
+            undo_in_connect(stored, written);
+        }
+    }
+}
+
+fn undo_identity(stored: &mut Option<Identity>, written: Option<&Identity>) {
+    match (stored.as_mut(), written) {
+        (Some(stored), Some(written)) => {
+            stored.name.clone_from(&written.name);
+            stored.service_name.clone_from(&written.service_name);
+        }
+        _ => *stored = None,
+    }
+}
+
+fn undo_in_connect(connect: &mut Connect, written: &Connect) {
+    let proxy = connect.sidecar_service.as_mut().and_then(|it| it.proxy.as_mut());
+    if let Some(expose) = proxy.and_then(|it| it.expose.as_mut()) {
+        expose.paths.retain(|path| !is_for_a_check(&path.listener_port));
+    }
+    if let Some((stored, written)) =
+        connect.sidecar_task.as_mut().zip(written.sidecar_task.as_ref())
+    {
+        unset(&mut stored.kill_timeout, &written.kill_timeout, Nanos::from_secs(5));
+        if let Some((stored, written)) = stored.resources.as_mut().zip(written.resources.as_ref()) {
+            unset(&mut stored.cpu, &written.cpu, 100);
+            unset(&mut stored.memory_mb, &written.memory_mb, 300);
+        }
+        let logs = written.log_config.clone().unwrap_or_default();
+        if let Some(stored) = &mut stored.log_config {
+            unset(&mut stored.max_files, &logs.max_files, 10);
+            unset(&mut stored.max_file_size_mb, &logs.max_file_size_mb, 10);
+        }
+    }
+    let proxy = connect.gateway.as_mut().and_then(|it| it.proxy.as_mut());
+    let written = written.gateway.as_ref().and_then(|it| it.proxy.clone()).unwrap_or_default();
+    if let Some(proxy) = proxy {
+        unset(&mut proxy.connect_timeout, &written.connect_timeout, Nanos::from_secs(5));
+        // On a bridge, Nomad binds the gateway itself.
+        if written.envoy_gateway_bind_addresses.is_empty() && proxy.envoy_gateway_no_default_bind {
+            proxy.envoy_gateway_bind_addresses.clear();
+            proxy.envoy_gateway_no_default_bind = written.envoy_gateway_no_default_bind;
+            proxy.envoy_gateway_bind_tagged_addresses = written.envoy_gateway_bind_tagged_addresses;
+        }
+    }
+}

@@ -1,0 +1,344 @@
+//! From a look at one job to how its submitted version is doing. The same rules judge both targets.
+
+use super::{Amount, Progress};
+use crate::api::JobSummary;
+use crate::api::client::{Answer, Client};
+use crate::model::{
+    Allocation, ClientStatus, Deployment, DeploymentStatus, EvalStatus, Evaluation, Job, JobKey,
+    Nanos, TaskEventKind, TaskGroup, explain_shortfalls,
+};
+
+/// A service's failed allocation ends the wait, unless its replacement is due this soon.
+const PROMPT_REPLACEMENT: Nanos = Nanos::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub enum Goal {
+    /// The version with this `JobModifyIndex` is healthy, or has succeeded.
+    Version(u64),
+    /// Nothing of the job runs.
+    Stopped,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct JobView {
+    pub job: Option<Job>,
+    pub evaluations: Vec<Evaluation>,
+    pub deployments: Vec<Deployment>,
+    pub allocations: Vec<Allocation>,
+    pub summary: JobSummary,
+}
+
+#[derive(Debug)]
+pub enum Outlook<'a> {
+    Reached(String),
+    Working(Progress),
+    Blocked(String),
+    AwaitsPromotion,
+    /// `rollout` is still running, or has failed.
+    Failed {
+        cause: String,
+        alloc: Option<&'a Allocation>,
+        passing: bool,
+        rollout: Option<&'a Deployment>,
+    },
+    Superseded,
+}
+
+impl JobView {
+    /// In the order in which a cluster changes them, so that nothing here is older than its cause.
+    pub async fn read(client: &Client, key: &JobKey) -> Answer<Self> {
+        let mut job = client.job(key).await?;
+        job.iter_mut().for_each(Job::canonicalize);
+        let evaluations = client.evaluations(key).await?;
+        let deployments = client.deployments(key).await?;
+        let is_batch = job.as_ref().is_some_and(|job| job.kind().is_batch());
+        let summary = if is_batch {
+            client.summary(key).await?.unwrap_or_default()
+        } else {
+            JobSummary::default()
+        };
+        Ok(Self {
+            job,
+            evaluations,
+            deployments,
+            summary,
+            allocations: client.allocations(key).await?,
+        })
+    }
+
+    pub fn rollout_of(&self, index: u64) -> Option<&Deployment> {
+        let own =
+            self.deployments.iter().filter(|deployment| deployment.job_spec_modify_index == index);
+        own.max_by_key(|deployment| deployment.create_index)
+    }
+
+    pub(super) fn outlook(&self, goal: &Goal) -> Outlook<'_> {
+        let Goal::Version(index) = *goal else { return self.of_removal() };
+        let rollout = self.rollout_of(index);
+        if let Some(failed) = rollout.filter(|rollout| rollout.status == DeploymentStatus::Failed) {
+            return self.of_failed_rollout(failed);
+        }
+        let Some(job) = self.job.as_ref().filter(|job| job.job_modify_index() == index) else {
+            return Outlook::Superseded;
+        };
+        let is_unscheduled =
+            |eval: &Evaluation| eval.status == EvalStatus::Pending && eval.wait_until.is_none();
+        if job.is_stopped() {
+            self.of_removal()
+        } else if job.is_launcher() {
+            Outlook::Reached(format!("registered at version {}", job.version()))
+        } else if self.evaluations.iter().any(is_unscheduled) {
+            Outlook::Working(Progress::new("waiting for the scheduler"))
+        } else if job.kind().is_batch() {
+            self.of_batch(job)
+        } else {
+            self.of_service(job, rollout)
+        }
+    }
+
+    fn of_removal(&self) -> Outlook<'_> {
+        if self.job.as_ref().is_some_and(|job| !job.is_stopped()) {
+            return Outlook::Superseded;
+        }
+        match self.allocations.iter().filter(|alloc| !alloc.has_ended()).collect::<Vec<_>>()[..] {
+            [] => Outlook::Reached("stopped".to_owned()),
+            ref left => Outlook::Working(stopping(left)),
+        }
+    }
+
+    fn of_failed_rollout<'a>(&'a self, rollout: &'a Deployment) -> Outlook<'a> {
+        let own = self.allocations.iter().filter(|alloc| alloc.job_version == rollout.job_version);
+        let suspects = own.filter(|alloc| has_failed(alloc) || alloc.troubled_task().is_some());
+        let alloc = suspects.max_by_key(|alloc| (has_failed(alloc), alloc.create_index));
+        let blocked = self.job.as_ref().and_then(|job| self.blockage(job));
+        let cause =
+            alloc.map(Allocation::trouble).or(blocked.map(|why| format!("no node in time: {why}")));
+        Outlook::Failed {
+            passing: alloc.map_or(cause.is_some() || rollout.may_resume, has_passing_cause),
+            cause: cause.unwrap_or_else(|| rollout.status_description.clone()),
+            alloc,
+            rollout: Some(rollout),
+        }
+    }
+
+    /// The newest allocation of each slot, of the job's current version.
+    fn current<'a>(&'a self, job: &Job) -> Vec<&'a Allocation> {
+        let is_current = |alloc: &&Allocation| {
+            alloc.job_version == job.version()
+                && alloc.next_allocation.is_empty()
+                && (alloc.is_wanted() || has_failed(alloc))
+                // After a purge, version numbers start again.
+                && (!alloc.has_ended() || Some(alloc.create_index) >= job.create_index)
+        };
+        self.allocations.iter().filter(is_current).collect()
+    }
+
+    /// Why the scheduler cannot place something.
+    pub fn blockage(&self, job: &Job) -> Option<String> {
+        let newest_first = |eval: &&Evaluation| (eval.modify_index, eval.create_index);
+        let evaluations =
+            || self.evaluations.iter().filter(|eval| eval.status != EvalStatus::Canceled);
+        let explained =
+            evaluations().filter(|eval| !eval.shortfalls.is_empty()).max_by_key(newest_first);
+        let why = explained.map(|eval| explain_shortfalls(&eval.shortfalls, job.task_groups.len()));
+        if evaluations().any(|eval| eval.status == EvalStatus::Blocked) {
+            return why.or(Some("the cluster does not say why".to_owned()));
+        }
+        // Nomad keeps no blocked evaluation for a system job.
+        let wants_any =
+            job.kind().is_system() && job.task_groups.iter().any(|group| group.count() > 0);
+        let ran = self.summary.outcome.as_ref().is_some_and(|outcome| outcome.finished);
+        let is_nowhere = wants_any && !ran && !job.is_launcher() && self.current(job).is_empty();
+        let is_short = explained.is_some_and(|eval| {
+            eval.shortfalls.values().any(|shortfall| !shortfall.dimension_exhausted.is_empty())
+                && evaluations().max_by_key(newest_first) == Some(eval)
+        });
+        (is_nowhere || (wants_any && is_short))
+            .then(|| why.unwrap_or_else(|| "no node matches the job".to_owned()))
+    }
+
+    fn of_batch<'a>(&'a self, job: &Job) -> Outlook<'a> {
+        let known = self.summary.outcome.as_ref();
+        let mut current = self.current(job);
+        let is_short = self
+            .evaluations
+            .iter()
+            .max_by_key(|eval| eval.create_index)
+            .is_some_and(|it| !it.shortfalls.is_empty());
+        // Nomad lets the last run of a sysbatch job stand for a version that has the same tasks.
+        let last_run_stands =
+            known.is_none() && job.kind().is_system() && current.is_empty() && !is_short;
+        if last_run_stands {
+            let ended = || self.allocations.iter().filter(|alloc| alloc.has_ended());
+            let last = ended().map(|alloc| alloc.job_version).max();
+            current = ended().filter(|alloc| Some(alloc.job_version) == last).collect();
+        }
+        let with_status =
+            |status| current.iter().copied().filter(move |alloc| alloc.client_status == status);
+        let succeeded =
+            known.map_or(with_status(ClientStatus::Complete).count() as u32, |it| it.succeeded);
+        let given_up =
+            with_status(ClientStatus::Failed).find(|alloc| replacement_delay(job, alloc).is_none());
+        if let Some(cause) =
+            given_up.map(Allocation::trouble).or(known.and_then(|it| it.failure.clone()))
+        {
+            // Trying again would also run again what has succeeded.
+            let passing = succeeded == 0 && given_up.is_some_and(has_passing_cause);
+            return Outlook::Failed { cause, alloc: given_up, passing, rollout: None };
+        }
+        let wanted = match job.kind().is_system() {
+            true => succeeded.max(current.len() as u32),
+            false => job.task_groups.iter().map(TaskGroup::count).sum(),
+        };
+        if last_run_stands && succeeded > 0 {
+            return Outlook::Reached(
+                "not run again: it has succeeded with the same tasks".to_owned(),
+            );
+        }
+        let blockage = self.blockage(job);
+        if known.map_or(succeeded >= wanted && blockage.is_none(), |it| it.finished) {
+            return Outlook::Reached("succeeded".to_owned());
+        }
+        match blockage {
+            // While some of it runs, room for the rest is on its way.
+            Some(why) if !current.iter().any(|alloc| alloc.is_live()) => Outlook::Blocked(why),
+            _ => Outlook::Working(Progress {
+                amount: Some(Amount::Allocations { done: succeeded, wanted, state: "succeeded" }),
+                detail: what_holds_up(
+                    current.iter().copied().filter(|it| it.client_status != ClientStatus::Complete),
+                ),
+                ..Progress::new("running")
+            }),
+        }
+    }
+
+    fn of_service<'a>(&'a self, job: &Job, rollout: Option<&'a Deployment>) -> Outlook<'a> {
+        let current = self.current(job);
+        let gates =
+            |group: &str| rollout.is_some_and(|rollout| rollout.task_groups.contains_key(group));
+        let active = rollout.filter(|rollout| rollout.status != DeploymentStatus::Successful);
+        let open: Vec<_> = current
+            .iter()
+            .copied()
+            .filter(|it| active.is_some() || !gates(&it.task_group))
+            .collect();
+        let is_final = |alloc: &Allocation| {
+            replacement_delay(job, alloc).is_none_or(|it| it > PROMPT_REPLACEMENT)
+        };
+        if let Some(&alloc) = open.iter().find(|alloc| has_failed(alloc) && is_final(alloc)) {
+            let passing = has_passing_cause(alloc);
+            return Outlook::Failed {
+                cause: alloc.trouble(),
+                alloc: Some(alloc),
+                passing,
+                rollout: active,
+            };
+        }
+        if let Some(why) = self.blockage(job) {
+            return Outlook::Blocked(why);
+        }
+        if let Some(rollout) = active {
+            return of_active_rollout(rollout, &open);
+        }
+        let ungated = job.task_groups.iter().filter(|group| !gates(&group.name));
+        let wanted = if job.kind().is_system() {
+            open.len() as u32
+        } else {
+            ungated.map(TaskGroup::count).sum()
+        };
+        let done = open.iter().copied().filter(|alloc| alloc.is_up()).count() as u32;
+        let leaving: Vec<_> =
+            self.allocations.iter().filter(|it| !it.is_wanted() && !it.has_ended()).collect();
+        if done < wanted {
+            Outlook::Working(Progress {
+                amount: Some(Amount::Allocations { done, wanted, state: "running" }),
+                detail: what_holds_up(open.iter().copied().filter(|alloc| !alloc.is_up())),
+                ..Progress::new(format!("starting v{}", job.version()))
+            })
+        } else if !leaving.is_empty() {
+            Outlook::Working(stopping(&leaving))
+        } else {
+            let state = if wanted == 0 && rollout.is_some() {
+                "healthy"
+            } else if wanted == 0 {
+                "scaled to zero"
+            } else {
+                "running"
+            };
+            Outlook::Reached(format!("{state} at version {}", job.version()))
+        }
+    }
+}
+
+fn of_active_rollout<'a>(rollout: &Deployment, current: &[&Allocation]) -> Outlook<'a> {
+    if rollout.status == DeploymentStatus::Cancelled {
+        return Outlook::Superseded;
+    }
+    if rollout.canaries_are_ready() && !rollout.promotes_itself() {
+        return Outlook::AwaitsPromotion;
+    }
+    let groups = || rollout.task_groups.values();
+    let has_canaries = groups().any(|group| group.awaits_promotion());
+    let wanted = groups()
+        .map(|it| if it.awaits_promotion() { it.desired_canaries } else { it.desired_total })
+        .sum();
+    let done = groups().map(|group| group.healthy_allocs).sum::<u32>().min(wanted);
+    let unproven =
+        current.iter().copied().filter(|alloc| alloc.deployment_status.healthy != Some(true));
+    let paused =
+        (rollout.status == DeploymentStatus::Paused).then(|| rollout.status_description.clone());
+    Outlook::Working(Progress {
+        amount: Some(Amount::Allocations { done, wanted, state: "healthy" }),
+        detail: paused.or_else(|| what_holds_up(unproven)),
+        ..Progress::new(format!(
+            "{} v{}",
+            if has_canaries { "canaries of" } else { "rolling to" },
+            rollout.job_version
+        ))
+    })
+}
+
+fn stopping(allocs: &[&Allocation]) -> Progress {
+    let noun = if allocs.len() == 1 { "allocation" } else { "allocations" };
+    Progress {
+        detail: what_holds_up(allocs.iter().copied()),
+        ..Progress::new(format!("stopping {} {noun}", allocs.len()))
+    }
+}
+
+fn has_failed(alloc: &Allocation) -> bool {
+    alloc.client_status == ClientStatus::Failed
+        || (alloc.is_live() && alloc.deployment_status.healthy == Some(false))
+}
+
+fn has_passing_cause(alloc: &Allocation) -> bool {
+    alloc.failed_before_starting()
+        && !alloc.task_states.values().any(|task| task.failed_permanently)
+}
+
+fn replacement_delay(job: &Job, alloc: &Allocation) -> Option<Nanos> {
+    alloc
+        .reschedule_tracker
+        .next_delay(&job.group(&alloc.task_group)?.reschedule(), alloc.modify_time)
+}
+
+/// The most telling thing that any of these allocations says: trouble before mere waiting.
+pub(super) fn what_holds_up<'a>(allocs: impl Iterator<Item = &'a Allocation>) -> Option<String> {
+    let alloc = allocs
+        .min_by_key(|alloc| (alloc.troubled_task().is_none(), alloc.create_index, alloc.slot()))?;
+    if let Some((_, task)) = alloc.troubled_task().filter(|_| alloc.is_wanted()) {
+        let is_ending = task.failed && !alloc.has_ended();
+        return Some(format!(
+            "{} after {}",
+            if is_ending { "stopping" } else { "trying again" },
+            alloc.trouble()
+        ));
+    }
+    // Nomad tells of a pull only in a task's events.
+    let events = alloc.task_states.values().filter_map(|task| task.events.last());
+    let driver =
+        events.filter(|event| event.kind == TaskEventKind::Driver).max_by_key(|event| event.time);
+    let said = driver.map_or(&alloc.client_description, |event| &event.display_message);
+    // That it runs is not what holds it up.
+    Some(said.clone()).filter(|said| !said.is_empty() && said != "running")
+}

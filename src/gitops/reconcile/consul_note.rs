@@ -1,0 +1,28 @@
+//! Telling the user when what a job asks of Consul is answered by the agent itself.
+
+use super::Lookout;
+use crate::gitops::plan::Plan;
+use crate::model::Job;
+
+const NOTE: &str = "no Consul is configured, so Consul services go into the built-in catalogue, \
+    `service` and `services` answer from it, and `key` reads the variables under consul/";
+
+fn uses_consul(job: &Job) -> bool {
+    job.task_groups.iter().any(|group| {
+        let mut templates = group.tasks.iter().flat_map(|task| &task.templates);
+        group.all_services().any(|service| service.provider() == "consul")
+            || templates.any(|it| crate::spec::template::reads_consul(it.data(), it.delimiters()))
+    })
+}
+
+/// Once, however many of the jobs that the plan submits it concerns.
+pub async fn add_to(plan: &mut Plan, lookout: &dyn Lookout) {
+    let is_due = plan
+        .unhindered()
+        .filter(|it| it.submits())
+        .filter_map(|it| it.spec.as_ref())
+        .any(uses_consul);
+    if is_due && lookout.stands_in_for_consul().await {
+        plan.warnings.push(NOTE.to_owned());
+    }
+}

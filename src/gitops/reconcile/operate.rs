@@ -1,0 +1,135 @@
+//! Acting on one job by hand, and waiting for the outcome as `apply` does.
+
+use super::{Goal, JobView, ReconcileError, Records, Verdict, Waiter};
+use crate::api::DispatchRequest;
+use crate::api::client::{Client, ClientError};
+use crate::api::record::{Record, Standing};
+use crate::model::{Allocation, Job, JobKey};
+
+pub(super) type Operated<T = Verdict> = Result<T, ReconcileError>;
+
+pub(super) fn refuse<T>(why: String) -> Operated<T> {
+    Err(ClientError::Rejected(why).into())
+}
+
+impl Waiter {
+    pub(super) async fn current(&self, key: &JobKey) -> Operated<(Job, JobView)> {
+        let view = JobView::read(&self.client, key).await?;
+        match view.job.clone() {
+            Some(job) => Ok((job, view)),
+            None => refuse(format!("there is no job {key}")),
+        }
+    }
+
+    pub async fn promote(&self, key: &JobKey) -> Operated {
+        let (job, view) = self.current(key).await?;
+        let index = job.job_modify_index();
+        let gated = view
+            .rollout_of(index)
+            .filter(|it| it.is_active() && it.task_groups.values().any(|it| it.awaits_promotion()));
+        match gated {
+            None => return refuse(format!("{key} has no canaries to promote")),
+            Some(rollout) if !rollout.canaries_are_ready() => {
+                return refuse(format!("the canaries of {key} are not all healthy yet"));
+            }
+            Some(rollout) => self.client.promote(rollout).await?,
+        }
+        Ok(self.see_through(key, index, Records(&self.client).get(key).await?).await)
+    }
+
+    /// Without `to`, goes back to the newest stable version that differs from the current one.
+    pub async fn roll_back(&self, key: &JobKey, to: Option<u64>) -> Operated {
+        let mut versions = self.client.versions(key).await?;
+        versions.iter_mut().for_each(Job::canonicalize);
+        let Some((current, earlier)) = versions.split_first() else {
+            return refuse(format!("there is no job {key}"));
+        };
+        let is_good = |job: &&Job| {
+            let is_proven = job.stable == Some(true)
+                || job.task_groups.iter().all(|group| group.update().is_none());
+            is_proven && !job.is_stopped() && !crate::spec::diff::between(job, current).is_empty()
+        };
+        let to_version = match to {
+            Some(number) if number == current.version() => {
+                return refuse(format!("{key} is at version {number} already"));
+            }
+            Some(number) => earlier.iter().find(|job| job.version() == number),
+            None => earlier.iter().find(is_good),
+        };
+        let Some(to_version) = to_version.map(Job::version) else {
+            let wanted = to
+                .map_or("earlier stable version".to_owned(), |number| format!("version {number}"));
+            return refuse(format!(
+                "{key} has no {wanted}; `trueup history` lists those that are kept"
+            ));
+        };
+        // The hold goes first, or a watcher would take the rollback for drift and undo it.
+        let records = Records(&self.client);
+        let before = records.get(key).await?.filter(|record| record.standing != Standing::Removed);
+        let mut held = before
+            .clone()
+            .map(|record| Record { standing: Standing::RolledBack { to_version }, ..record });
+        if let Some(held) = &mut held {
+            records.put(held).await?;
+        }
+        let reverted = self.client.revert(key, current.version(), to_version).await;
+        if let (Err(ClientError::Rejected(_) | ClientError::Denied { .. }), Some((before, held))) =
+            (&reverted, before.zip(held))
+        {
+            records.put(&mut Record { index: held.index, ..before }).await?;
+        }
+        Ok(self.until(key, Goal::Version(reverted?.job_modify_index)).await)
+    }
+
+    /// Launches the job, and returns what ran and how that ended.
+    pub async fn run(
+        &self,
+        key: &JobKey,
+        request: &DispatchRequest,
+    ) -> Operated<(JobKey, Verdict)> {
+        let (job, view) = self.current(key).await?;
+        let takes_arguments = job.parameterized_job.is_some() && !job.dispatched;
+        if !job.kind().is_batch() {
+            return refuse(format!("{key} is a {} job, and only batch jobs are run", job.kind()));
+        } else if job.is_stopped() {
+            return refuse(format!("{key} is stopped"));
+        } else if !takes_arguments && (request.payload.is_some() || !request.meta.is_empty()) {
+            return refuse(format!("{key} is not parameterized, so it takes no meta or payload"));
+        } else if job.is_launcher() {
+            let child = match takes_arguments {
+                true => self.client.dispatch(key, request).await?,
+                false => self.client.force_periodic(key).await?,
+            };
+            let index = self.current(&child).await?.0.job_modify_index();
+            return Ok((child.clone(), self.until(&child, Goal::Version(index)).await));
+        } else if view.allocations.iter().any(Allocation::is_live) {
+            return refuse(format!("{key} is running already"));
+        }
+        let records = Records(&self.client);
+        let mut record =
+            records.get(key).await?.filter(|record| record.job_index == job.job_modify_index());
+        let index =
+            self.client.register_again(key, job.job_modify_index()).await?.job_modify_index();
+        if let Some(record) = &mut record {
+            record.job_index = index;
+            records.put(record).await?;
+        }
+        // A run by hand can lift a hold, but its failure does not undo that the spec has succeeded.
+        let open = record.filter(|record| record.standing != Standing::Succeeded);
+        Ok((key.clone(), self.see_through(key, index, open).await))
+    }
+}
+
+/// Ending a suspension also lifts a hold, so the next pass tries the spec again.
+pub async fn set_suspended(client: &Client, key: &JobKey, suspended: bool) -> Operated<()> {
+    let records = Records(client);
+    let Some(mut record) = records.get(key).await?.filter(|it| it.standing != Standing::Removed)
+    else {
+        return refuse(format!("no source owns {key}, so nothing reconciles it"));
+    };
+    record.suspended = suspended;
+    if let Some(reason) = record.standing.hold().filter(|_| !suspended) {
+        record.standing = Standing::failed(&reason, true);
+    }
+    Ok(records.put(&mut record).await?)
+}

@@ -1,0 +1,131 @@
+//! What `file()` and its kin may read: beside the job file, then at the source's root.
+
+use std::path::Path;
+
+use super::tree::{self, Kind, Resolved, Tree};
+use crate::spec::jobspec::{FileError, Files, clean_path, limits};
+
+/// Files and folders that one `fileset()` may look at.
+const MOST_LISTED: usize = 100_000;
+
+#[derive(Clone, Copy)]
+pub struct NearbyFiles<'a> {
+    pub tree: &'a Tree,
+    /// Where a relative path is tried, in order.
+    pub folders: [&'a str; 2],
+    pub allow_outside: bool,
+}
+
+impl NearbyFiles<'_> {
+    /// The first answer other than "missing". Only the first folder's way out is an error, so that
+    /// a missing `../x` is not blamed on the root.
+    fn first<T>(
+        &self,
+        path: &str,
+        read: impl Fn(Resolved) -> Result<T, FileError>,
+    ) -> Result<T, FileError> {
+        for (index, folder) in self.folders.iter().enumerate() {
+            let found = self.tree.resolve(folder, path).and_then(|resolved| match resolved {
+                Resolved::Outside(_) if self.allow_outside => read(resolved),
+                Resolved::Outside(_) if index > 0 && path.starts_with("..") => {
+                    Err(FileError::Missing)
+                }
+                Resolved::Outside(_) => Err(FileError::Refused(
+                    "is outside the repository, or in .git; --allow-outside permits that".into(),
+                )),
+                inside => read(inside),
+            });
+            if !matches!(found, Err(FileError::Missing)) {
+                return found;
+            }
+        }
+        Err(FileError::Missing)
+    }
+
+    /// At most `limit + 1` bytes.
+    pub fn read_up_to(&self, path: &str, limit: usize) -> Result<Vec<u8>, FileError> {
+        self.first(path, |resolved| match resolved {
+            Resolved::Inside(path, Kind::File) => self.tree.read(&path, limit),
+            Resolved::Outside(path) if path.metadata()?.is_file() => {
+                tree::read_from_disk(&path, limit)
+            }
+            _ => Err(FileError::NotAFile),
+        })
+    }
+}
+
+impl Files for NearbyFiles<'_> {
+    fn read(&self, path: &str) -> Result<Vec<u8>, FileError> {
+        let bytes = self.read_up_to(path, limits::VALUE_BYTES)?;
+        if bytes.len() > limits::VALUE_BYTES {
+            return Err(FileError::Refused(format!(
+                "is over the limit of {} MiB",
+                limits::VALUE_BYTES >> 20
+            )));
+        }
+        Ok(bytes)
+    }
+
+    fn list(
+        &self,
+        folder: &str,
+        depth: usize,
+        wanted: &dyn Fn(&str) -> bool,
+    ) -> Result<Vec<String>, FileError> {
+        self.first(folder, |resolved| {
+            let mut names = match resolved {
+                Resolved::Inside(folder, Kind::Folder) => list(self.tree, &folder, depth)?,
+
+                Resolved::Inside(..) => Vec::new(),
+                Resolved::Outside(folder) => {
+                    list(&Tree::on_disk(folder.canonicalize()?), "", depth)?
+                }
+            };
+            names.retain(|name| wanted(name));
+            if names.is_empty() { Err(FileError::Missing) } else { Ok(names) }
+        })
+    }
+
+    fn absolute(&self, path: &str) -> String {
+        let beside =
+            |folder: &&str| matches!(self.tree.resolve(folder, path), Ok(Resolved::Inside(..)));
+        let folder = self.folders.into_iter().find(beside).unwrap_or(self.folders[0]);
+        clean_path(&self.tree.root.join(folder).join(Path::new(path)).to_string_lossy())
+    }
+
+    fn home(&self) -> Option<String> {
+        std::env::var("HOME").ok()
+    }
+}
+
+/// A link counts as a file unless it is known not to lead to one; reading it checks where it leads.
+fn list(tree: &Tree, base: &str, depth: usize) -> Result<Vec<String>, FileError> {
+    let (mut names, mut pending, mut seen) = (Vec::new(), vec![(String::new(), 1)], 0);
+    while let Some((folder, level)) = pending.pop() {
+        let here = tree::join(base, &folder);
+        for (name, kind) in tree.children(&here)? {
+            seen += 1;
+            if seen > MOST_LISTED {
+                return Err(FileError::Refused(format!(
+                    "is past the limit of {MOST_LISTED} files"
+                )));
+            }
+            let leads_to_file = || {
+                matches!(
+                    tree.resolve(&here, &name),
+                    Ok(Resolved::Inside(_, Kind::File) | Resolved::Outside(_))
+                )
+            };
+            match kind {
+                _ if name == ".git" => {}
+                Kind::Folder if level < depth => {
+                    pending.push((tree::join(&folder, &name), level + 1))
+                }
+                Kind::File => names.push(tree::join(&folder, &name)),
+                Kind::Link if leads_to_file() => names.push(tree::join(&folder, &name)),
+                _ => {}
+            }
+        }
+    }
+    Ok(names)
+}

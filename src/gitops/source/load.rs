@@ -1,0 +1,312 @@
+//! The whole path: open the source, read its settings, find its files, read and check its jobs.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+
+use super::discover::{self, Found, PassedOver};
+use super::files::NearbyFiles;
+use super::open::{Opened, invalid};
+use super::values::Values;
+use super::{
+    Desired, DesiredJob, LoadError, Settings, Source, order, secret_files, settings, tree,
+};
+use crate::model::Job;
+use crate::spec::jobspec::{
+    Content, Diagnostic, FileError, Inputs, JobFile, ParsedJob, SourceFile, decode_lossily, limits,
+    looks_like_job,
+};
+
+impl Source {
+    /// Reads and validates every job.
+    pub fn load(&self) -> Result<Desired, LoadError> {
+        self.with_opened(|opened| Load::new(self, opened)?.desired())
+    }
+
+    /// The jobs before a change, which may be what adds the folder, the file, the environment or a
+    /// variable. `None` if there are none yet for one of the first three reasons.
+    pub fn load_as_base(&self) -> Result<Option<Desired>, LoadError> {
+        let source = Self { allowed_signers: None, ..self.clone() };
+        let read = |opened: &mut Opened| {
+            if source.enter_folder(opened).is_err() {
+                return Ok(None);
+            }
+            let lacks_file = |file: &String| {
+                matches!(opened.tree.resolve(&opened.root, file), Err(FileError::Missing))
+            };
+            let declared =
+                Self { environment: None, ..source.clone() }.settings(opened)?.environments;
+            if opened.file.iter().any(lacks_file)
+                || source.environment.iter().any(|it| !declared.contains(it))
+            {
+                return Ok(None);
+            }
+            let mut load = Load::new(&source, opened)?;
+            load.values.if_undeclared.clear();
+            load.desired().map(Some)
+        };
+        on_threads(1, || source.read_whole(read))?.remove(0)
+    }
+
+    /// The owner and the settings, whatever state the job files are in.
+    pub fn load_owner(&self) -> Result<(String, Settings), LoadError> {
+        self.with_opened(|opened| {
+            let settings = self.settings(opened)?;
+            Ok((self.owner(opened, &settings), settings))
+        })
+    }
+
+    /// The job of a single file, not validated, and the warnings about it.
+    pub fn load_unvalidated(&self) -> Result<(Job, Vec<Diagnostic>), LoadError> {
+        self.with_opened(|opened| {
+            let path =
+                opened.file.as_ref().ok_or_else(|| invalid(format!("{self} is not a job file")))?;
+            let load = Load::new(self, opened)?;
+            let files = vec![load.read(path)];
+            let mut diagnostics = load.about_variables(&files);
+            let mut jobs = Vec::new();
+            for file in files {
+                diagnostics.extend(in_order(file.diagnostics));
+                jobs.extend(if let Content::Job(parsed) = file.content {
+                    Some(parsed.job)
+                } else {
+                    None
+                });
+            }
+            match jobs.pop() {
+                Some(job) if !diagnostics.iter().any(Diagnostic::is_error) => {
+                    Ok((job, diagnostics))
+                }
+                _ => Err(LoadError::Invalid(diagnostics)),
+            }
+        })
+    }
+
+    fn with_opened<T: Send>(
+        &self,
+        read: impl Fn(&Opened) -> Result<T, LoadError> + Sync,
+    ) -> Result<T, LoadError> {
+        let read = |opened: &mut Opened| self.enter_folder(opened).and_then(|()| read(opened));
+        on_threads(1, || self.read_whole(read))?.remove(0)
+    }
+
+    fn settings(&self, opened: &Opened) -> Result<Settings, LoadError> {
+        let name = opened.shown(settings::FILE_NAME);
+        let bytes = match self
+            .files(opened, &opened.root)
+            .read_up_to(settings::FILE_NAME, limits::FILE_BYTES)
+        {
+            Err(FileError::Missing) => Vec::new(),
+            other => other.map_err(|error| invalid(format!("{name} {error}")))?,
+        };
+        Settings::read(&SourceFile::decode(&name, &bytes)?, self.environment.as_deref())
+    }
+
+    fn owner(&self, opened: &Opened, settings: &Settings) -> String {
+        let name = settings.name.clone().unwrap_or_else(|| opened.default_owner());
+        self.environment.iter().fold(name, |name, environment| format!("{name}@{environment}"))
+    }
+
+    fn files<'a>(&self, opened: &'a Opened, folder: &'a str) -> NearbyFiles<'a> {
+        NearbyFiles {
+            tree: &opened.tree,
+            folders: [folder, &opened.root],
+            allow_outside: self.allow_outside,
+        }
+    }
+}
+
+/// Runs `work` once on each of some threads whose stacks suit the parser.
+fn on_threads<T: Send>(count: usize, work: impl Fn() -> T + Sync) -> Result<Vec<T>, LoadError> {
+    thread::scope(|scope| {
+        let spawn =
+            |_| thread::Builder::new().stack_size(limits::STACK_BYTES).spawn_scoped(scope, &work);
+        let threads = (0..count).map(spawn).collect::<Result<Vec<_>, _>>();
+        let threads = threads
+            .map_err(|error| LoadError::Unreachable(format!("cannot start a thread: {error}")))?;
+        Ok(threads
+            .into_iter()
+            .map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect())
+    })
+}
+
+fn in_order(mut diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {
+    diagnostics.sort_by_key(|it| it.marks.first().map(|mark| mark.span.start));
+    diagnostics
+}
+
+struct Load<'a> {
+    source: &'a Source,
+    opened: &'a Opened,
+    settings: Settings,
+    values: Values,
+}
+
+impl<'a> Load<'a> {
+    fn new(source: &'a Source, opened: &'a Opened) -> Result<Self, LoadError> {
+        let settings = source.settings(opened)?;
+        let values = Values::gather(source, opened, &settings);
+        if values.diagnostics.iter().any(Diagnostic::is_error) {
+            return Err(LoadError::Invalid(values.diagnostics));
+        }
+        Ok(Self { source, opened, settings, values })
+    }
+
+    fn desired(self) -> Result<Desired, LoadError> {
+        let whole = self.opened.file.is_none();
+        let Found { mut candidates, mut passed_over, mut diagnostics } = match &self.opened.file {
+            Some(file) => Found { candidates: vec![file.clone()], ..Found::default() },
+            None => discover::discover(self.opened, &self.settings.exclude),
+        };
+        let secret_files = secret_files::read_files(
+            if whole { &self.settings.secrets } else { &[] },
+            self.source.files(self.opened, &self.opened.root),
+            self.source.namespace.as_deref(),
+            &mut diagnostics,
+        );
+        for secret in &secret_files {
+            passed_over.insert(secret.file.clone(), PassedOver::NoJob("an encrypted secret"));
+        }
+        candidates.retain(|path| !passed_over.contains_key(path));
+        let files = self.read_and_validate(&candidates)?;
+        diagnostics.extend(self.about_variables(&files));
+        let all_read = !files.iter().any(is_unread);
+        let mut jobs = Vec::new();
+        for (path, file) in candidates.into_iter().zip(files) {
+            diagnostics.extend(in_order(file.diagnostics));
+            match file.content {
+                Content::Job(parsed) => {
+                    let ParsedJob { job, places, spec_hash, secrets } = *parsed;
+                    let key = job.key();
+                    jobs.push(DesiredJob {
+                        autoscaled: self.autoscaled_groups(&job, &mut diagnostics),
+                        after: Vec::new(),
+                        prune: self.settings.may_prune(&key),
+                        self_heal: self.settings.heals(&key),
+                        job,
+                        path,
+                        spec_hash,
+                        secrets,
+                        places,
+                    });
+                }
+                Content::NoJob(kind) => drop(passed_over.insert(path, PassedOver::NoJob(kind))),
+                Content::Unparsable | Content::Broken => {}
+            }
+        }
+        diagnostics.extend(order::duplicates(&jobs));
+        diagnostics.extend(order::resolve(&mut jobs, &self.settings, whole && all_read));
+        if diagnostics.iter().any(Diagnostic::is_error) {
+            return Err(LoadError::Invalid(diagnostics));
+        }
+        let (owner, revision) =
+            (self.source.owner(self.opened, &self.settings), self.opened.revision());
+        Ok(Desired {
+            owner,
+            revision,
+            whole,
+            jobs,
+            secret_files,
+            passed_over,
+            settings: self.settings,
+            warnings: diagnostics,
+        })
+    }
+
+    fn autoscaled_groups(&self, job: &Job, diagnostics: &mut Vec<Diagnostic>) -> Vec<String> {
+        let names = self.settings.of_job(&job.key()).map_or(&[][..], |it| &it.autoscaled);
+        for name in names.iter().filter(|name| job.group(&name.text).is_none()) {
+            let error = Diagnostic::error(format!("job `{}` has no group `{}`", job.id, name.text));
+            let groups = job.task_groups.iter().map(|group| group.name.as_str());
+            diagnostics.push(name.mark(error).suggest(&name.text, groups));
+        }
+        names.iter().map(|name| name.text.clone()).collect()
+    }
+
+    /// A value can be called unused only once every job's declarations are known.
+    fn about_variables(&self, files: &[JobFile]) -> Vec<Diagnostic> {
+        let mut diagnostics = self.values.diagnostics.clone();
+        if !files.iter().any(is_unread) {
+            let declared: BTreeSet<_> =
+                files.iter().flat_map(|it| &it.variables).map(String::as_str).collect();
+            diagnostics.extend(self.values.undeclared(&declared));
+            let listed = self.settings.sensitive.iter().filter(|_| self.opened.file.is_none());
+            for name in listed.filter(|name| !declared.contains(name.text.as_str())) {
+                let warning =
+                    Diagnostic::warning(format!("no job declares a variable `{}`", name.text));
+                diagnostics.push(name.mark(warning).suggest(&name.text, declared.iter().copied()));
+            }
+        }
+        diagnostics
+    }
+
+    fn read_and_validate(&self, paths: &[String]) -> Result<Vec<JobFile>, LoadError> {
+        let next = AtomicUsize::new(0);
+        let work = || {
+            let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            let files = indexes.map_while(|index| {
+                let mut file = self.read(paths.get(index)?);
+                file.validate();
+                Some((index, file))
+            });
+            files.collect::<Vec<_>>()
+        };
+        let threads =
+            thread::available_parallelism().map_or(1, usize::from).min(paths.len()).min(8);
+        let mut files: Vec<_> = on_threads(threads, work)?.into_iter().flatten().collect();
+        files.sort_by_key(|(index, _)| *index);
+        Ok(files.into_iter().map(|(_, file)| file).collect())
+    }
+
+    fn read(&self, path: &str) -> JobFile {
+        let name = self.opened.shown(path);
+        let without_job =
+            |content, diagnostics| JobFile { content, variables: Vec::new(), diagnostics };
+        let broken = |message| without_job(Content::Broken, vec![Diagnostic::error(message)]);
+        let at_root = self.source.files(self.opened, &self.opened.root);
+        let bytes = match at_root.read_up_to(path, limits::FILE_BYTES) {
+            Ok(bytes) => bytes,
+            Err(error) => return broken(format!("{name} {error}")),
+        };
+        let is_named = self.opened.file.is_some();
+        let is_meant_as_job = || {
+            is_named
+                || path.ends_with(".nomad")
+                || path.contains(".nomad.")
+                || looks_like_job(&decode_lossily(&bytes).0)
+        };
+        if path.ends_with(".json") && !is_meant_as_job() {
+            return without_job(Content::NoJob("JSON without a job"), Vec::new());
+        }
+        let folder = tree::join(&self.opened.root, tree::parent(path));
+        let inputs = Inputs {
+            values: &self.values.values,
+            files: &self.source.files(self.opened, &folder),
+            sensitive: &self.values.sensitive,
+            namespace: self.source.namespace.as_deref(),
+            seed: uuid::Uuid::new_v4().into_bytes(),
+        };
+        let file = match SourceFile::decode(&name, &bytes) {
+            Ok(text) => JobFile::read(&text, inputs),
+            Err(error) => without_job(Content::Unparsable, vec![error]),
+        };
+        match file.content {
+            Content::Unparsable if !is_meant_as_job() => {
+                without_job(Content::NoJob("not HCL, and nothing like a job"), Vec::new())
+            }
+            Content::NoJob(kind) if is_named => {
+                broken(format!("{name} holds no job: it is {kind}"))
+            }
+            Content::NoJob(kind) if path.ends_with(".nomad") => without_job(
+                file.content,
+                vec![Diagnostic::warning(format!("{name} holds no job: it is {kind}"))],
+            ),
+            _ => file,
+        }
+    }
+}
+
+fn is_unread(file: &JobFile) -> bool {
+    matches!(file.content, Content::Unparsable | Content::Broken)
+}

@@ -1,0 +1,181 @@
+//! The process that talks to a git server: this binary in a hidden mode.
+//!
+//! It reads one request from its input, and writes the reason for a failure to its output.
+
+use std::cell::RefCell;
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use git2::{
+    AutotagOption, CertificateCheckStatus, Config, ErrorClass, ErrorCode, FetchOptions, FetchPrune,
+    ObjectType, Oid, ProxyOptions, RemoteCallbacks, RemoteRedirect, Repository,
+};
+use rustix::process::{Signal, kill_current_process_group, setsid};
+use serde::{Deserialize, Serialize};
+
+use super::credentials::{self, Credentials};
+use super::known_hosts;
+use crate::gitops::source::url::GitUrl;
+
+pub const MODE: &str = "__fetch";
+/// Where the cache keeps the remote's default branch.
+pub const FETCHED_HEAD: &str = "refs/fetched/head";
+/// A connection that carries nothing for this long is dead.
+const LONGEST_SILENCE_MILLIS: i32 = 60_000;
+/// Each fetch with news adds a pack, and libgit2 never repacks: start afresh after this many files.
+const MOST_PACK_FILES: usize = 400;
+const UNFINISHED_PACK: &str = "pack_git2_";
+
+/// It comes through a pipe, since other users can read arguments and a URL may hold a token.
+#[derive(Serialize, Deserialize)]
+pub struct Request {
+    pub url: String,
+    pub named: String,
+    pub wanted: Option<String>,
+    pub folder: OsString,
+}
+
+/// Runs this process as a fetch if its arguments say so. It must have no other thread yet.
+pub fn fetch_if_asked() -> Option<ExitCode> {
+    if std::env::args_os().nth(1)? != MODE {
+        return None;
+    }
+    let Err(reason) = serve() else { return Some(ExitCode::SUCCESS) };
+    let _ = io::stdout().write_all(reason.as_bytes());
+    Some(ExitCode::FAILURE)
+}
+
+fn serve() -> Result<(), String> {
+    // Without a terminal, no credential helper can prompt.
+    setsid().map_err(|error| error.to_string())?;
+    let line = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
+    let request: Request = serde_json::from_str(&line).map_err(|_| "no request came")?;
+    if GitUrl::parse(&request.url).is_some_and(|url| url.is_ssh()) {
+        // SAFETY: there is one thread, and libgit2 has not been used.
+        unsafe { known_hosts::install(&Path::new(&request.folder).with_extension("home")) }?;
+    }
+    // SAFETY: there is one thread.
+    unsafe { configure() }.map_err(|error| error.message().to_owned())?;
+    std::thread::spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        kill_current_process_group(Signal::KILL)
+    });
+    fetch(&request).map_err(|error| credentials::hide(error.message(), &request))
+}
+
+/// # Safety
+/// It sets libgit2's globals, so no other thread may use libgit2.
+unsafe fn configure() -> Result<(), git2::Error> {
+    let named = std::env::var_os("GIT_SSL_CAINFO").filter(|it| !it.is_empty()).map(PathBuf::from);
+    let authorities =
+        named.or_else(|| Config::open_default().ok()?.get_path("http.sslCAInfo").ok());
+    // SAFETY: the caller's promise.
+    unsafe {
+        git2::opts::set_server_connect_timeout_in_milliseconds(LONGEST_SILENCE_MILLIS)?;
+        git2::opts::set_server_timeout_in_milliseconds(LONGEST_SILENCE_MILLIS)?;
+        let Some(file) = authorities else { return Ok(()) };
+        git2::opts::set_ssl_cert_file(&file).map_err(|_| {
+            git2::Error::from_str(&format!("cannot read certificates from {}", file.display()))
+        })
+    }
+}
+
+fn fetch(request: &Request) -> Result<(), git2::Error> {
+    let folder = Path::new(&request.folder);
+    if tidy_packs(folder) <= MOST_PACK_FILES
+        && let Ok(repository) = Repository::open_bare(folder)
+    {
+        match update(&repository, request) {
+            Err(error) if !is_from_the_remote(&error) => {}
+            outcome => return outcome,
+        }
+    }
+    let _ = fs::remove_dir_all(folder);
+    update(&Repository::init_bare(folder)?, request)
+}
+
+/// Removes what an interrupted transfer left behind, and counts the rest.
+fn tidy_packs(folder: &Path) -> usize {
+    let files = folder.join("objects/pack").read_dir().into_iter().flatten().flatten();
+    let is_removed = |file: &fs::DirEntry| {
+        file.file_name().to_string_lossy().starts_with(UNFINISHED_PACK)
+            && fs::remove_file(file.path()).is_ok()
+    };
+    files.filter(|file| !is_removed(file)).count()
+}
+
+/// Any other error may come from the cache, which is then rebuilt.
+fn is_from_the_remote(error: &git2::Error) -> bool {
+    use ErrorClass::{Callback, Http, Net, Ssh, Ssl};
+    matches!(error.class(), Net | Http | Ssh | Ssl | Callback)
+        || matches!(error.code(), ErrorCode::Auth | ErrorCode::Certificate | ErrorCode::Timeout)
+        || error.message().starts_with("failed to connect")
+}
+
+fn update(repository: &Repository, request: &Request) -> Result<(), git2::Error> {
+    let mut refspecs = ["heads", "tags"].map(|it| format!("+refs/{it}/*:refs/{it}/*")).to_vec();
+    let wanted = request.wanted.as_deref();
+    let other_ref =
+        wanted.filter(|it| it.starts_with("refs/") && git2::Reference::is_valid_name(it));
+    let other_ref =
+        other_ref.filter(|it| !it.starts_with("refs/heads/") && !it.starts_with("refs/tags/"));
+    for (from, to) in [("HEAD", FETCHED_HEAD)].into_iter().chain(other_ref.map(|it| (it, it))) {
+        // Pruning covers only patterns, and a name that the remote has dropped must not linger.
+        if let Ok(mut stale) = repository.find_reference(to) {
+            stale.delete()?;
+        }
+        refspecs.push(format!("+{from}:{to}"));
+    }
+    download(repository, request, &refspecs)?;
+    for reference in repository.references()? {
+        reference?.peel(ObjectType::Any)?;
+    }
+    let commit = wanted.filter(|it| it.len() == 40).and_then(|it| it.parse::<Oid>().ok());
+    if let Some(id) = commit.filter(|&id| repository.find_commit(id).is_err()) {
+        // No branch leads to it. Whoever asked for it reports a server that will not give it out.
+        let _ = download(repository, request, &[id.to_string()]);
+    }
+    Ok(())
+}
+
+fn download(
+    repository: &Repository,
+    request: &Request,
+    refspecs: &[String],
+) -> Result<(), git2::Error> {
+    let mut remote = repository.remote_anonymous(&request.url)?;
+    // Git's `insteadOf` setting may have sent us elsewhere.
+    let url = String::from_utf8_lossy(remote.url_bytes()).into_owned();
+    let mut credentials = Credentials::new(&url, &request.named);
+    let (why_refused, host_key) = (credentials.why_refused(), RefCell::new(None));
+    let mut callbacks = RemoteCallbacks::new();
+    callbacks.credentials(|_, user, allowed| credentials.next(user, allowed));
+    callbacks.certificate_check(|certificate, _| {
+        host_key.replace(certificate.as_hostkey().and_then(|key| key.hash_sha256().copied()));
+        Ok(CertificateCheckStatus::CertificatePassthrough)
+    });
+    let mut proxy = ProxyOptions::new();
+    proxy.auto();
+    let mut options = FetchOptions::new();
+    options.remote_callbacks(callbacks).proxy_options(proxy).prune(FetchPrune::On);
+    options.download_tags(AutotagOption::None).update_fetchhead(false);
+    // Credentials must not follow a redirect to another host.
+    options.follow_redirects(RemoteRedirect::None);
+    remote.fetch(refspecs, Some(&mut options), None).map_err(|error| {
+        let message = match (error.code(), *host_key.borrow()) {
+            (ErrorCode::Certificate, Some(digest)) => known_hosts::refusal(digest),
+            // Gitea answers a wrong token without asking for another.
+            (ErrorCode::Auth, _) if error.message().starts_with("server requires") => why_refused,
+            (_, None)
+                if error.class() == ErrorClass::Ssl && error.message().contains("certificate") =>
+            {
+                format!("{}; name a private authority in GIT_SSL_CAINFO", error.message())
+            }
+            _ => return error,
+        };
+        git2::Error::new(error.code(), error.class(), message)
+    })
+}

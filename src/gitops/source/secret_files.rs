@@ -1,0 +1,102 @@
+//! The `secret` blocks of `trueup.hcl`: encrypted files that become the cluster's variables.
+
+use std::collections::BTreeMap;
+
+use super::files::NearbyFiles;
+use super::settings::Written;
+use crate::gitops::sops::{self, Keys};
+use crate::model::{DEFAULT_NAMESPACE, Variable};
+use crate::spec::jobspec::{Diagnostic, Reader, SourceFile, clean_path, limits};
+
+type Items = BTreeMap<String, String>;
+
+#[derive(Clone, PartialEq)]
+pub struct SecretFile {
+    pub namespace: String,
+    /// The variable's path.
+    pub path: String,
+    /// Relative to the source's root.
+    pub file: String,
+    pub prune: bool,
+    /// Still encrypted.
+    pub text: String,
+    /// `None` where there is no key to decrypt them.
+    pub items: Option<Items>,
+}
+
+impl std::fmt::Debug for SecretFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SecretFile").field("file", &self.file).finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SecretSettings {
+    namespace: Option<String>,
+    path: String,
+    file: Written,
+    prune: bool,
+}
+
+pub fn read_blocks(b: &mut Reader) -> Vec<SecretSettings> {
+    let mut all = Vec::<SecretSettings>::new();
+    b.labelled("secret", |b| {
+        let (path, namespace, file) = (b.label(), b.get("namespace"), b.required("file"));
+        let fault = if let Err(fault) = Variable::check_path(&path) {
+            Some(fault)
+        } else if path.starts_with(Variable::RESERVED_PREFIX) {
+            Some(format!("the variables under `{}` are trueup's own", Variable::RESERVED_PREFIX))
+        } else {
+            let is_repeated = all.iter().any(|it| it.path == path && it.namespace == namespace);
+            is_repeated.then(|| format!("there is already a block for secret `{path}`"))
+        };
+        if let Some(message) = fault {
+            b.report(b.error_at("", message));
+        }
+        let (file, prune) = (Written::within(b, "file", file), b.get::<Option<bool>>("prune"));
+        all.push(SecretSettings { namespace, path, file, prune: prune.unwrap_or(true) });
+    });
+    all
+}
+
+/// Of two blocks for one variable, the later counts: an environment's follow the top level's.
+pub fn read_files(
+    blocks: &[SecretSettings],
+    files: NearbyFiles,
+    default_namespace: Option<&str>,
+    diagnostics: &mut Vec<Diagnostic>,
+) -> Vec<SecretFile> {
+    let by_variable = blocks.iter().map(|block| {
+        let namespace = block.namespace.as_deref().or(default_namespace);
+        ((namespace.unwrap_or(DEFAULT_NAMESPACE), &block.path), block)
+    });
+    let (mut found, keys) = (Vec::new(), std::cell::LazyCell::new(Keys::from_environment));
+    for ((namespace, path), block) in by_variable.collect::<BTreeMap<_, _>>() {
+        match open(&block.file.text, files, &keys) {
+            Ok((text, items)) => found.push(SecretFile {
+                namespace: namespace.to_owned(),
+                path: path.clone(),
+                file: clean_path(&block.file.text),
+                prune: block.prune,
+                text,
+                items,
+            }),
+            Err(message) => diagnostics.push(block.file.mark(Diagnostic::error(message))),
+        }
+    }
+    found
+}
+
+/// No snippet of the file is shown: it may be a secret that was never encrypted.
+fn open(name: &str, files: NearbyFiles, keys: &Keys) -> Result<(String, Option<Items>), String> {
+    let bytes = files.read_up_to(name, limits::FILE_BYTES);
+    let bytes = bytes.map_err(|error| format!("`{name}` {error}"))?;
+    let text = SourceFile::decode(name, &bytes).map_err(|error| error.message)?.text.clone();
+    let variable = match sops::decrypt(name, &text, keys) {
+        Ok(plain) => Variable { items: plain.into_items(), ..Variable::default() },
+        Err(sops::Error::NoKey(_)) => return Ok((text, None)),
+        Err(error) => return Err(error.to_string()),
+    };
+    variable.check_size()?;
+    Ok((text, Some(variable.items)))
+}

@@ -1,0 +1,227 @@
+//! `trueup.hcl`: what Nomad's job files cannot say.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use globset::{GlobBuilder, GlobSet};
+
+use super::LoadError;
+use super::secret_files::{self, SecretSettings};
+use crate::model::{DeployWindow, JobKey, Nanos, Schedule, ScheduleError};
+use crate::spec::jobspec::{
+    Diagnostic, Reader, SourceFile, Span, clean_path, did_you_mean, read_settings,
+};
+
+pub const FILE_NAME: &str = "trueup.hcl";
+const DEFAULT_MAX_PRUNE: usize = 10;
+
+/// The settings for the chosen environment.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    pub address: Option<String>,
+    /// The variables to mask.
+    pub(super) sensitive: Vec<Written>,
+    /// The most jobs that one pass may remove.
+    pub max_prune: usize,
+    pub windows: Vec<DeployWindow>,
+    pub self_heal: Option<bool>,
+    /// The names of all of them.
+    pub environments: Vec<String>,
+    pub(super) name: Option<String>,
+    pub(super) exclude: GlobSet,
+    pub(super) var_files: Vec<Written>,
+    pub(super) secrets: Vec<SecretSettings>,
+    /// By `id` or `namespace/id`.
+    pub(super) jobs: BTreeMap<String, JobSettings>,
+}
+
+#[derive(Clone, Debug)]
+pub struct JobSettings {
+    pub label: Written,
+    pub after: Vec<Written>,
+    pub prune: bool,
+    pub self_heal: Option<bool>,
+    pub autoscaled: Vec<Written>,
+}
+
+/// A word of the file, with its place.
+#[derive(Clone, Debug)]
+pub struct Written {
+    pub text: String,
+    file: Arc<SourceFile>,
+    span: Span,
+}
+
+impl Written {
+    /// Finds a quoted word within an attribute or a block's header.
+    pub fn within(b: &Reader, setting: &str, text: String) -> Self {
+        let (file, span) = (b.file(), b.span_of(setting));
+        let quoted = format!("\"{text}\"");
+        let found = file.text.get(span.range()).and_then(|written| written.find(&quoted));
+        let span =
+            found.map_or(span, |at| (span.start + at..span.start + at + quoted.len()).into());
+        Self { text, file: file.clone(), span }
+    }
+
+    pub fn mark(&self, diagnostic: Diagnostic) -> Diagnostic {
+        diagnostic.at(&self.file, self.span)
+    }
+}
+
+/// What the top level says for every environment, and an environment for itself.
+#[derive(Default)]
+struct Layer {
+    address: Option<String>,
+    self_heal: Option<bool>,
+    max_prune: Option<usize>,
+    windows: Vec<DeployWindow>,
+    secrets: Vec<SecretSettings>,
+}
+
+impl Layer {
+    fn read(b: &mut Reader) -> Self {
+        Self {
+            address: b.get("address"),
+            self_heal: b.get("self_heal"),
+            max_prune: b.get("max_prune"),
+            windows: b.blocks("deploy_window", deploy_window).into_inner(),
+            secrets: secret_files::read_blocks(b),
+        }
+    }
+}
+
+impl Settings {
+    pub(super) fn read(
+        file: &Arc<SourceFile>,
+        environment: Option<&str>,
+    ) -> Result<Self, LoadError> {
+        let words = |b: &mut Reader, name| -> Vec<_> {
+            let texts: Vec<String> = b.get(name);
+            texts.into_iter().map(|text| Written::within(b, name, text)).collect()
+        };
+        let read = |b: &mut Reader| {
+            let (patterns, sensitive) = (words(b, "exclude"), words(b, "sensitive"));
+            let common = Self {
+                sensitive,
+                name: name(b),
+                exclude: exclude(b, &patterns),
+                jobs: by_label(b, "job", |b| JobSettings {
+                    label: Written::within(b, "", b.label()),
+                    after: words(b, "after"),
+                    prune: b.get::<Option<bool>>("prune").unwrap_or(true),
+                    self_heal: b.get("self_heal"),
+                    autoscaled: words(b, "autoscaled"),
+                }),
+                ..Self::default()
+            };
+            let environments =
+                by_label(b, "environment", |b| (Layer::read(b), words(b, "var_files")));
+            (common, Layer::read(b), environments)
+        };
+        let (common, top, mut environments) =
+            read_settings(file, read).map_err(LoadError::Invalid)?;
+        let names: Vec<_> = environments.keys().cloned().collect();
+        let (own, var_files) = match environment {
+            None => Default::default(),
+            Some(name) => environments.remove(name).ok_or_else(|| {
+                unknown_environment(name, names.iter().map(String::as_str).collect(), file)
+            })?,
+        };
+        Ok(Self {
+            address: own.address.or(top.address),
+            self_heal: own.self_heal.or(top.self_heal),
+            max_prune: own.max_prune.or(top.max_prune).unwrap_or(DEFAULT_MAX_PRUNE),
+            windows: if own.windows.is_empty() { top.windows } else { own.windows },
+            environments: names,
+            var_files,
+            secrets: [top.secrets, own.secrets].concat(),
+            ..common
+        })
+    }
+
+    pub(super) fn heals(&self, job: &JobKey) -> bool {
+        self.of_job(job).and_then(|settings| settings.self_heal).or(self.self_heal).unwrap_or(true)
+    }
+
+    /// Whether a job may be removed once its file is gone.
+    pub fn may_prune(&self, job: &JobKey) -> bool {
+        self.of_job(job).is_none_or(|settings| settings.prune)
+    }
+
+    pub(super) fn of_job(&self, job: &JobKey) -> Option<&JobSettings> {
+        self.jobs.get(&format!("{}/{}", job.namespace, job.id)).or_else(|| self.jobs.get(&job.id))
+    }
+}
+
+fn unknown_environment(name: &str, known: Vec<&str>, file: &SourceFile) -> Diagnostic {
+    let help = did_you_mean(name, known.iter().copied()).unwrap_or_else(|| match known[..] {
+        [] => format!("declare it in {}: environment \"{name}\" {{}}", file.name),
+        _ => format!("{} declares: {}", file.name, known.join(", ")),
+    });
+    Diagnostic::error(format!("unknown environment `{name}`")).help(help)
+}
+
+fn deploy_window(b: &mut Reader) -> DeployWindow {
+    let cron: Option<String> = b.required("cron");
+    let duration: Option<Nanos> = b.required("duration");
+    let time_zone = b.get::<Option<String>>("time_zone").unwrap_or("UTC".into());
+    match Schedule::new(cron.as_deref(), &time_zone) {
+        Err(error @ ScheduleError::Cron { .. }) => b.report(b.error_at("cron", error.to_string())),
+        Err(error) => b.report(b.error_at("time_zone", error.to_string())),
+        Ok(_) => {}
+    }
+    if duration.is_some_and(|duration| duration < Nanos::from_secs(1)) {
+        b.report(b.error_at("duration", "`duration` must be at least \"1s\""));
+    }
+    let (cron, duration) = (cron.unwrap_or_default(), duration.unwrap_or_default());
+    DeployWindow { cron, duration, time_zone, deny: b.get("deny") }
+}
+
+fn name(b: &mut Reader) -> Option<String> {
+    let name: String = b.get::<Option<String>>("name")?;
+    // An owner is its name, then `@` and the environment.
+    if name.trim().is_empty() || name.contains(|c: char| c == '@' || c.is_control()) {
+        b.report(b.error_at("name", "`name` must be one line of text, without `@`"));
+    }
+    Some(name)
+}
+
+fn exclude(b: &mut Reader, patterns: &[Written]) -> GlobSet {
+    let mut globs = Vec::new();
+    for pattern in patterns {
+        let path = clean_path(&pattern.text);
+        let glob =
+            match GlobBuilder::new(&path).literal_separator(true).backslash_escape(true).build() {
+                _ if path.starts_with('/') || path.split('/').next() == Some("..") => {
+                    Err("it must be relative to the source's root, and stay inside it".to_owned())
+                }
+                built => built.map_err(|error| error.kind().to_string()),
+            };
+        match glob {
+            Ok(glob) => globs.push(glob),
+            Err(reason) => {
+                b.report(pattern.mark(Diagnostic::error(format!("invalid pattern: {reason}"))))
+            }
+        }
+    }
+    GlobSet::new(globs).unwrap_or_else(|error| {
+        b.report(b.error_at("exclude", format!("invalid pattern: {}", error.kind())));
+        GlobSet::empty()
+    })
+}
+
+fn by_label<T>(
+    b: &mut Reader,
+    name: &'static str,
+    read: impl Fn(&mut Reader) -> T,
+) -> BTreeMap<String, T> {
+    let mut blocks = BTreeMap::new();
+    b.labelled(name, |b| {
+        if blocks.insert(b.label(), read(b)).is_some() {
+            b.report(
+                b.error_at("", format!("there is already a block for {name} `{}`", b.label())),
+            );
+        }
+    });
+    blocks
+}

@@ -1,0 +1,159 @@
+//! The files of a folder or of a commit, behind one interface that stays within its bounds.
+//!
+//! A path here is relative to the tree's root, with `/` between its parts; the root itself is "".
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use super::commit::{Commit, Trouble};
+use crate::spec::jobspec::FileError;
+
+/// As many as Linux follows.
+const MOST_LINKS: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    File,
+    Folder,
+    Link,
+    /// A device, pipe or socket, which reading could block on.
+    Special,
+}
+
+pub struct Tree {
+    /// Where the tree is on disk, or would be. An absolute path under it is inside.
+    pub root: PathBuf,
+    commit: Option<Commit>,
+}
+
+/// Where a path leads once its links are followed.
+pub enum Resolved {
+    Inside(String, Kind),
+    /// Out of the tree, or into `.git`.
+    Outside(PathBuf),
+}
+
+pub fn join(folder: &str, name: &str) -> String {
+    if folder.is_empty() || name.is_empty() {
+        format!("{folder}{name}")
+    } else {
+        format!("{folder}/{name}")
+    }
+}
+
+pub fn parent(path: &str) -> &str {
+    path.rsplit_once('/').map_or("", |(folder, _)| folder)
+}
+
+impl From<io::Error> for FileError {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Self::Missing,
+            _ => Self::Unreadable(error.to_string()),
+        }
+    }
+}
+
+fn kind_on_disk(kind: std::fs::FileType) -> Kind {
+    match kind {
+        _ if kind.is_file() => Kind::File,
+        _ if kind.is_dir() => Kind::Folder,
+        _ if kind.is_symlink() => Kind::Link,
+        _ => Kind::Special,
+    }
+}
+
+/// At most `limit + 1` bytes, so that the caller can tell a file that is too long.
+pub fn read_from_disk(path: &Path, limit: usize) -> Result<Vec<u8>, FileError> {
+    let mut bytes = Vec::with_capacity(4 << 10);
+    std::fs::File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+impl Tree {
+    /// `root` must be canonical.
+    pub fn on_disk(root: PathBuf) -> Self {
+        Self { root, commit: None }
+    }
+
+    pub fn of_commit(commit: Commit, root: PathBuf) -> Self {
+        Self { root, commit: Some(commit) }
+    }
+
+    pub fn is_on_disk(&self) -> bool {
+        self.commit.is_none()
+    }
+
+    pub fn trouble(&self) -> Option<Trouble> {
+        self.commit.as_ref()?.trouble()
+    }
+
+    /// This method and the next two follow no links: `resolve` the path first.
+    fn kind(&self, path: &str) -> Result<Kind, FileError> {
+        match &self.commit {
+            Some(commit) => commit.kind(path),
+            None => Ok(kind_on_disk(self.root.join(path).symlink_metadata()?.file_type())),
+        }
+    }
+
+    /// Sorted by name.
+    pub fn children(&self, folder: &str) -> Result<Vec<(String, Kind)>, FileError> {
+        if let Some(commit) = &self.commit {
+            return commit.children(folder);
+        }
+        let entries = self.root.join(folder).read_dir()?.map(|entry| {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            Ok((name, kind_on_disk(entry.file_type()?)))
+        });
+        Ok(entries.collect::<io::Result<BTreeMap<_, _>>>()?.into_iter().collect())
+    }
+
+    /// At most `limit + 1` bytes.
+    pub fn read(&self, path: &str, limit: usize) -> Result<Vec<u8>, FileError> {
+        match &self.commit {
+            Some(commit) => commit.read(path, limit),
+            None => read_from_disk(&self.root.join(path), limit),
+        }
+    }
+
+    fn link_target(&self, path: &str) -> Result<String, FileError> {
+        if self.is_on_disk() {
+            return Ok(self.root.join(path).read_link()?.to_string_lossy().into_owned());
+        }
+        Ok(String::from_utf8_lossy(&self.read(path, 4 << 10)?).into_owned())
+    }
+
+    /// Follows `path` from a folder that is itself resolved. It never looks outside the tree.
+    pub fn resolve(&self, from: &str, path: &str) -> Result<Resolved, FileError> {
+        let (mut at, mut kind, mut rest) = (from.to_owned(), Kind::Folder, path.to_owned());
+        for _ in 0..=MOST_LINKS {
+            if rest.starts_with('/') {
+                let Ok(inside) = Path::new(&rest).strip_prefix(&self.root) else {
+                    return Ok(Resolved::Outside(rest.into()));
+                };
+                (at, rest) = (String::new(), inside.to_string_lossy().into_owned());
+            }
+            let mut parts = rest.split('/').filter(|part| !matches!(*part, "" | "."));
+            while let Some(part) = parts.next() {
+                if (part == ".." && at.is_empty()) || part.eq_ignore_ascii_case(".git") {
+                    let rest: PathBuf = [part].into_iter().chain(parts).collect();
+                    return Ok(Resolved::Outside(self.root.join(at).join(rest)));
+                }
+
+                at = if part == ".." { parent(&at).to_owned() } else { join(&at, part) };
+                kind = self.kind(&at)?;
+                if kind == Kind::Link {
+                    break;
+                }
+            }
+            if kind != Kind::Link {
+                return Ok(Resolved::Inside(at, kind));
+            }
+            rest = parts.fold(self.link_target(&at)?, |path, part| format!("{path}/{part}"));
+            (at, kind) = (parent(&at).to_owned(), Kind::Folder);
+        }
+        Err(FileError::Unreadable("its symbolic links form a loop".into()))
+    }
+}

@@ -1,0 +1,124 @@
+//! Gathering the values of variables, in Nomad's order of precedence.
+
+use std::collections::BTreeSet;
+
+use super::files::NearbyFiles;
+use super::open::Opened;
+use super::{Settings, Source, tree};
+use crate::gitops::sops::{self, Plain};
+use crate::spec::jobspec::{
+    Diagnostic, Severity, SourceFile, VariableValues, decode_lossily, limits,
+};
+
+pub struct Values {
+    pub values: VariableValues,
+    /// The variables that `trueup.hcl` lists, and those that an encrypted file sets.
+    pub sensitive: Vec<String>,
+    pub diagnostics: Vec<Diagnostic>,
+    /// For each name that was set on purpose, what to say if no job declares it.
+    pub if_undeclared: Vec<(String, Diagnostic)>,
+}
+
+impl Values {
+    pub fn gather(source: &Source, opened: &Opened, settings: &Settings) -> Self {
+        let mut this = Self {
+            values: VariableValues::default(),
+            sensitive: settings.sensitive.iter().map(|it| it.text.clone()).collect(),
+            diagnostics: Vec::new(),
+            if_undeclared: Vec::new(),
+        };
+        for (name, text) in &source.env_vars {
+            this.values.set(name, text, format!("NOMAD_VAR_{name}"));
+        }
+        let files = NearbyFiles {
+            tree: &opened.tree,
+            folders: [&opened.root; 2],
+            allow_outside: source.allow_outside,
+        };
+        // An environment's files serve all of a source's jobs, and outlive some of them.
+        let if_unused = opened.file.is_none().then_some(Severity::Warning);
+        for path in &settings.var_files {
+            match files.read_up_to(&path.text, limits::FILE_BYTES) {
+                Ok(bytes) => this.add_file(&opened.shown(&path.text), &bytes, if_unused),
+                Err(error) => this
+                    .diagnostics
+                    .push(path.mark(Diagnostic::error(format!("`{}` {error}", path.text)))),
+            }
+        }
+        for path in &source.var_files {
+            let name = path.to_string_lossy();
+            match tree::read_from_disk(path, limits::FILE_BYTES) {
+                Ok(bytes) => this.add_file(&name, &bytes, Some(Severity::Error)),
+                Err(error) => {
+                    this.diagnostics.push(Diagnostic::error(format!("the var file {name} {error}")))
+                }
+            }
+        }
+        for (name, text) in &source.vars {
+            this.values.set(name, text, "--var".into());
+            let error = Diagnostic::error(format!("--var sets `{name}`, which no job declares"));
+            this.if_undeclared.push((name.clone(), error));
+        }
+        this
+    }
+
+    fn add_file(&mut self, name: &str, bytes: &[u8], if_unused: Option<Severity>) {
+        let file = match SourceFile::decode(name, bytes) {
+            Ok(file) => file,
+            Err(mut error) => {
+                error.redact_values();
+                return self.diagnostics.push(error);
+            }
+        };
+        if sops::is_encrypted(&file.text) {
+            return self.add_encrypted_file(&file, if_unused);
+        }
+        let before = self.diagnostics.len();
+        let names = self.values.set_from_file(&file, &mut self.diagnostics);
+        self.diagnostics[before..].iter_mut().for_each(Diagnostic::redact_values);
+        let Some(severity) = if_unused else { return };
+        let (mut line, mut counted) = (1, 0);
+        for (variable, span) in names {
+            // No snippet: the line holds the value, which may be a secret.
+            line += file.text.get(counted..span.start).unwrap_or_default().matches('\n').count();
+            counted = span.start;
+            let message = format!("{name}:{line} sets `{variable}`, which no job declares");
+            self.if_undeclared.push((variable, Diagnostic::new(severity, message)));
+        }
+    }
+
+    fn add_encrypted_file(
+        &mut self,
+        SourceFile { name, text }: &SourceFile,
+        if_unused: Option<Severity>,
+    ) {
+        let plain = match sops::decrypt(name, text, &sops::Keys::from_environment()) {
+            Ok(Plain::Text(text)) => decode_lossily(text.as_bytes()).0,
+            Ok(Plain::Tree(tree)) => serde_json::Value::from(tree).to_string(),
+            Err(error) => return self.diagnostics.push(Diagnostic::error(error.to_string())),
+        };
+        let (file, mut faults) = (SourceFile::new(name, plain), Vec::new());
+        let names = self.values.set_from_file(&file, &mut faults);
+        // Even a fault's message may quote the file.
+        if let Some(fault) = faults.iter().find(|it| it.is_error()) {
+            let line = fault.marks.first().map_or(1, |mark| file.line_of(mark.span.start));
+            let message =
+                format!("{name} is not a valid var file once decrypted: see its line {line}");
+            self.diagnostics.push(Diagnostic::error(message));
+        }
+        for (variable, _) in names {
+            let message = format!("{name} sets `{variable}`, which no job declares");
+            self.if_undeclared
+                .extend(if_unused.map(|it| (variable.clone(), Diagnostic::new(it, message))));
+            self.sensitive.push(variable);
+        }
+    }
+
+    pub fn undeclared(&self, declared: &BTreeSet<&str>) -> Vec<Diagnostic> {
+        let unknown =
+            self.if_undeclared.iter().filter(|(name, _)| !declared.contains(name.as_str()));
+        let suggest =
+            |(name, it): &(String, Diagnostic)| it.clone().suggest(name, declared.iter().copied());
+        unknown.take(limits::DIAGNOSTICS).map(suggest).collect()
+    }
+}

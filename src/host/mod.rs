@@ -1,0 +1,14 @@
+//! The machine that this process runs on: its data folder, its processes, and the files that trueup
+//! stores. Nothing here needs Linux in order to compile.
+
+mod atomic_write;
+mod backoff;
+mod data_dir;
+mod format;
+mod process;
+
+pub use atomic_write::write_atomically;
+pub use backoff::Backoff;
+pub use data_dir::{DataDir, DataDirError, Socket};
+pub use format::{FormatError, check_format, from_versioned_json};
+pub use process::{ProcessId, boot_id};

@@ -1,0 +1,61 @@
+//! Tells a process from a later one that has the same process id. Where there is no `/proc`, no
+//! process can be identified.
+
+use std::fs;
+
+use serde::{Deserialize, Serialize};
+
+/// A process id together with the process's start time. It is part of stored formats.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessId {
+    pub pid: i32,
+    /// Clock ticks from boot to its start.
+    pub start: u64,
+}
+
+impl ProcessId {
+    pub fn of(pid: i32) -> Option<Self> {
+        Some(Self { pid, start: Stat::of(pid)?.start })
+    }
+
+    pub fn is_alive(self) -> bool {
+        Stat::of(self.pid).is_some_and(|stat| stat.start == self.start && !stat.is_zombie)
+    }
+}
+
+/// Two fields of `/proc/PID/stat`. The `procfs` crate would read them, but it builds only on Linux.
+struct Stat {
+    is_zombie: bool,
+    start: u64,
+}
+
+impl Stat {
+    fn of(pid: i32) -> Option<Self> {
+        let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        let text = String::from_utf8_lossy(&bytes);
+        // The second field is the program's name, which may hold spaces and parentheses. The state
+        // is the third, and the start time the 22nd.
+        let mut fields = text.rsplit_once(')')?.1.split_whitespace();
+        Some(Self { is_zombie: fields.next()? == "Z", start: fields.nth(18)?.parse().ok()? })
+    }
+}
+
+/// Differs after each reboot. It is empty where the system does not say.
+pub fn boot_id() -> String {
+    let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    id.trim().to_owned()
+}
+
+#[cfg(all(test, feature = "agent"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_start_time_is_the_one_that_procfs_reads() {
+        let expected = procfs::process::Process::myself().unwrap().stat().unwrap();
+        let own = ProcessId::of(expected.pid).unwrap();
+        assert_eq!(own.start, expected.starttime);
+        assert!(own.is_alive());
+        assert!(!ProcessId { start: own.start + 1, ..own }.is_alive());
+    }
+}

@@ -1,0 +1,275 @@
+//! What of a job the embedded agent cannot run, and what has no effect there. Nothing in a job is
+//! silently ignored, so whatever the node learns to run is struck off here.
+
+use super::SpecPath;
+use crate::model::{ArtifactSource, Consul, Getter, HealthSource, Job, Service, Task, TaskGroup};
+
+const PODMAN_SETTINGS: &[&str] = &[
+    "args",
+    "auth",
+    "auth_soft_fail",
+    "cap_add",
+    "cap_drop",
+    "command",
+    "cpu_cfs_period",
+    "cpu_hard_limit",
+    "devices",
+    "entrypoint",
+    "extra_hosts",
+    "force_pull",
+    "hostname",
+    "image",
+    "image_pull_timeout",
+    "init",
+    "labels",
+    "network_mode",
+    "pids_limit",
+    "port_map",
+    "ports",
+    "privileged",
+    "readonly_rootfs",
+    "security_opt",
+    "shm_size",
+    "sysctl",
+    "tmpfs",
+    "tty",
+    "ulimit",
+    "userns",
+    "volumes",
+    "working_dir",
+];
+const PROCESS_SETTINGS: &[&str] =
+    &["command", "args", "work_dir", "oom_score_adj", "denied_envvars"];
+const ISOLATION_SETTINGS: &[&str] = &["pid_mode", "ipc_mode", "cap_add", "cap_drop"];
+
+type Remarks = Vec<(SpecPath, String)>;
+
+/// Each setting that the embedded agent cannot run, with the reason.
+pub fn refusals(job: &Job) -> Remarks {
+    Survey::of(job).refusals
+}
+
+/// Each setting that it accepts, but that by its nature does nothing there.
+pub fn without_effect(job: &Job) -> Remarks {
+    Survey::of(job).without_effect
+}
+
+#[derive(Default)]
+struct Survey {
+    refusals: Remarks,
+    without_effect: Remarks,
+}
+
+impl Survey {
+    fn of(job: &Job) -> Self {
+        let (mut survey, at) = (Self::default(), SpecPath::job());
+        survey.refuse(&at, [("multiregion", job.multiregion.is_some())]);
+        survey.excuse(&at, "there is one region", [("region", job.region() != "global")]);
+        survey.excuse(
+            &at,
+            "each group is placed as far as it fits",
+            [("all_at_once", job.all_at_once == Some(true))],
+        );
+        let is_manual = |update: &Option<crate::model::UpdateStrategy>| {
+            update.as_ref().is_some_and(|it| it.resolve().health_check == HealthSource::Manual)
+        };
+        for group in &job.task_groups {
+            let at = at.block("group", &group.name);
+            if is_manual(&group.update) {
+                survey
+                    .cannot(at.attr("update").attr("health_check"), "`health_check = \"manual\"`");
+            }
+            survey.group(&at, group);
+        }
+        if is_manual(&job.update) {
+            survey.cannot(at.attr("update").attr("health_check"), "`health_check = \"manual\"`");
+        }
+        survey
+    }
+
+    fn cannot(&mut self, at: SpecPath, what: &str) {
+        self.refusals.push((at, format!("the embedded agent cannot run {what}")));
+    }
+
+    fn refuse<const N: usize>(&mut self, at: &SpecPath, settings: [(&str, bool); N]) {
+        for (name, _) in settings.into_iter().filter(|(_, is_set)| *is_set) {
+            self.cannot(at.attr(name).name_only(), &format!("`{name}`"));
+        }
+    }
+
+    fn excuse<const N: usize>(&mut self, at: &SpecPath, why: &str, settings: [(&str, bool); N]) {
+        for (name, _) in settings.into_iter().filter(|(_, is_set)| *is_set) {
+            let message = format!("`{name}` has no effect on the embedded agent: {why}");
+            self.without_effect.push((at.attr(name).name_only(), message));
+        }
+    }
+
+    fn group(&mut self, at: &SpecPath, group: &TaskGroup) {
+        self.excuse(at, "it has no autoscaler", [("scaling", group.scaling.is_some())]);
+        self.consul(at, &group.consul);
+        let shares_host = group.tasks.iter().any(|task| task.driver == "raw_exec");
+        for (nth, network) in group.networks.iter().enumerate() {
+            let at = at.nth("network", nth);
+            if !matches!(network.mode(), "host" | "bridge") {
+                self.cannot(at.attr("mode"), &format!("the network mode `{}`", network.mode()));
+            }
+            if network.dns.is_some() && shares_host {
+                self.cannot(
+                    at.attr("dns"),
+                    "`dns` for a raw_exec task, which sees the host's files",
+                );
+            }
+            self.refuse(&at, [("cni", network.cni.is_some())]);
+            self.excuse(&at, "bandwidth is not counted", [("mbits", network.mbits.is_some())]);
+        }
+        for (name, volume) in group.volumes.iter() {
+            let at = at.block("volume", name);
+            if volume.volume_type == "csi" {
+                self.cannot(at.attr("type"), "a CSI volume");
+            }
+            self.refuse(&at, [("per_alloc", volume.per_alloc), ("sticky", volume.sticky)]);
+        }
+        self.services(at, &group.services);
+        for task in &group.tasks {
+            self.task(&at.block("task", &task.name), task);
+        }
+    }
+
+    fn services(&mut self, at: &SpecPath, services: &[Service]) {
+        for (nth, service) in services.iter().enumerate() {
+            let at = at.nth("service", nth);
+            self.refuse(
+                &at,
+                [("connect", service.connect.is_some()), ("identity", service.identity.is_some())],
+            );
+            self.other_cluster(&at, &service.cluster);
+            for (nth, check) in service.checks.iter().enumerate() {
+                let at = at.nth("check", nth);
+                if !matches!(&*check.check_type.to_lowercase(), "http" | "tcp" | "grpc" | "script")
+                {
+                    self.cannot(at.attr("type"), &format!("a `{}` check", check.check_type));
+                }
+                self.refuse(&at, [("expose", check.expose)]);
+            }
+        }
+    }
+
+    /// Several clusters, namespaces and partitions are features of the enterprise editions.
+    fn other_cluster(&mut self, at: &SpecPath, cluster: &str) {
+        self.refuse(at, [("cluster", !matches!(cluster, "" | "default"))]);
+    }
+
+    fn consul(&mut self, at: &SpecPath, consul: &Option<Consul>) {
+        let Some(Consul { namespace, cluster, partition }) = consul else { return };
+        let (at, is_set) = (at.attr("consul"), |name: &str| !matches!(name, "" | "default"));
+        self.refuse(&at, [("namespace", is_set(namespace)), ("partition", is_set(partition))]);
+        self.other_cluster(&at, cluster);
+    }
+
+    fn supplies(&mut self, at: &SpecPath, task: &Task) {
+        task.vault.iter().for_each(|vault| self.other_cluster(&at.attr("vault"), &vault.cluster));
+        for (nth, template) in task.templates.iter().enumerate() {
+            for (name, line) in
+                crate::spec::template::functions_not_offered(template.data(), template.delimiters())
+            {
+                let written = template.data().lines().nth(line - 1).unwrap_or_default().trim();
+                let at = at.nth("template", nth).attr("data").text(written);
+                self.cannot(at, &format!("the template function `{name}`"));
+            }
+        }
+        // What is only known on the node is checked there.
+        for (nth, artifact) in
+            task.artifacts.iter().enumerate().filter(|(_, it)| !it.source().contains("${"))
+        {
+            let at = at.nth("artifact", nth);
+            match ArtifactSource::parse(
+                artifact.source(),
+                artifact.getter_options.clone().into_inner(),
+            ) {
+                Err(why) => self.cannot(at.attr("source"), &format!("an artifact from {why}")),
+                Ok(source) if source.getter == Getter::Git => {
+                    for name in source
+                        .options
+                        .keys()
+                        .filter(|it| !["ref", "depth", "sshkey"].contains(&it.as_str()))
+                    {
+                        self.cannot(
+                            at.attr("source"),
+                            &format!("the option `{name}` of a git artifact"),
+                        );
+                    }
+                    self.excuse(
+                        &at,
+                        "git sends none",
+                        [("headers", !artifact.getter_headers.is_empty())],
+                    );
+                }
+                Ok(_) => {}
+            }
+        }
+    }
+
+    fn task(&mut self, at: &SpecPath, task: &Task) {
+        self.refuse(
+            at,
+            [
+                ("secret", !task.secrets.is_empty()),
+                ("schedule", task.schedule.is_some()),
+                ("csi_plugin", task.csi_plugin_config.is_some()),
+            ],
+        );
+        self.excuse(at, "it has no autoscaler", [("scaling", !task.scaling_policies.is_empty())]);
+        self.excuse(
+            at,
+            "`trueup exec` runs any command in a task",
+            [("action", !task.actions.is_empty())],
+        );
+        self.consul(at, &task.consul);
+        self.supplies(at, task);
+        if let Some(resources) = &task.resources {
+            let at = at.attr("resources");
+            self.refuse(
+                &at,
+                [("device", !resources.devices.is_empty()), ("numa", resources.numa.is_some())],
+            );
+            let is_set = |amount: Option<i64>| amount.is_some_and(|amount| amount != 0);
+            let legacy = [("disk", is_set(resources.disk_mb)), ("iops", is_set(resources.iops))];
+            self.excuse(&at, "Nomad has retired it too", legacy);
+        }
+        self.services(at, &task.services);
+        self.driver(at, task);
+    }
+
+    fn driver(&mut self, at: &SpecPath, task: &Task) {
+        let runs: fn(&str) -> bool = match &*task.driver {
+            "docker" => |key| key != "isolation",
+            "podman" => |key| PODMAN_SETTINGS.contains(&key),
+            "raw_exec" => |key| PROCESS_SETTINGS.contains(&key),
+            "exec" => |key| PROCESS_SETTINGS.contains(&key) || ISOLATION_SETTINGS.contains(&key),
+            other => return self.cannot(at.attr("driver"), &format!("the driver `{other}`")),
+        };
+        for (key, _) in task.config.iter().filter(|(key, value)| !runs(key) && !value.is_null()) {
+            self.cannot(
+                at.attr("config").attr(key).name_only(),
+                &format!("the {} setting `{key}`", task.driver),
+            );
+        }
+        for (nth, mount) in task.volume_mounts.iter().enumerate() {
+            let at = at.nth("volume_mount", nth);
+            let propagates = mount
+                .propagation_mode
+                .as_deref()
+                .is_some_and(|mode| !matches!(mode, "" | "private"));
+            let is_labelled = mount.selinux_label.as_deref().is_some_and(|label| !label.is_empty());
+            match &*task.driver {
+                "raw_exec" => self
+                    .cannot(at, "`volume_mount` for a raw_exec task, which sees the host's files"),
+                "exec" => self.refuse(
+                    &at,
+                    [("propagation_mode", propagates), ("selinux_label", is_labelled)],
+                ),
+                _ => {}
+            }
+        }
+    }
+}

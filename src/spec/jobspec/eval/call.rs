@@ -1,0 +1,114 @@
+//! Calling functions, and the three that take expressions instead of values.
+
+use super::{AnyType, EvalError, Evaluated, Evaluator, Scope, type_of_expr};
+use crate::spec::jobspec::Span;
+use crate::spec::jobspec::functions::{self, Args, Function, Host};
+use crate::spec::jobspec::syntax::Call;
+use crate::spec::jobspec::value::Value;
+
+/// These only move text around, so a run-time name comes through them intact.
+const KEEPS_TEXT: &str = "chomp compact concat distinct element flatten format formatlist indent \
+    join jsonencode merge trimspace values yamlencode zipmap";
+
+impl Evaluator<'_> {
+    pub(super) fn call(&self, call: &Call, span: Span, scope: &Scope) -> Evaluated {
+        let name = call.name.text.as_str();
+        let Some((host, _)) = &self.language else {
+            let error = self.error(call.name.span, "functions cannot be called here");
+            return Err(error
+                .help("only constants are allowed; compute the value in `locals`")
+                .into());
+        };
+        let evaluate = || match (name, call.args.as_slice()) {
+            ("try", [others @ .., last]) => {
+                let mut results = others.iter().map(|arg| self.eval(arg, scope));
+                let found = results.find(|result| !matches!(result, Err(EvalError::Invalid(_))));
+                found.unwrap_or_else(|| self.eval(last, scope))
+            }
+            ("can", [arg]) => match self.eval(arg, scope) {
+                Err(EvalError::Invalid(_)) => Ok(Value::Bool(false)),
+                other => other.map(|_| Value::Bool(true)),
+            },
+            ("convert", [value, kind]) => {
+                let kind = type_of_expr(self, kind, AnyType::Allowed)?;
+                self.eval_as(value, scope, |value| kind.convert(value))
+            }
+            ("try" | "can" | "convert", _) => {
+                Err(self.error(span, format!("wrong number of arguments for {name}()")).into())
+            }
+            _ => self.call_with_values(self.function(call)?, call, host, span, scope),
+        };
+        if KEEPS_TEXT.split(' ').any(|it| it == name) {
+            return evaluate();
+        }
+        self.warning_of_run_time_names(&format!("{name}()"), evaluate)
+    }
+
+    fn function(&self, call: &Call) -> Evaluated<&'static Function> {
+        let name = call.name.text.as_str();
+        functions::all().find(|function| function.name == name).ok_or_else(|| {
+            let error = self.error(call.name.span, format!("Nomad has no function `{name}`"));
+            match name {
+                "tostring" | "tonumber" | "tobool" | "tolist" | "toset" | "tomap" => {
+                    error.help("use convert(value, type), as in convert(x, set(string))")
+                }
+                "templatefile" => error.help("use file(), and let the `template` block fill it in"),
+                _ => error.suggest(name, functions::all().map(|function| function.name)),
+            }
+            .into()
+        })
+    }
+
+    fn call_with_values(
+        &self,
+        function: &Function,
+        call: &Call,
+        host: &Host,
+        span: Span,
+        scope: &Scope,
+    ) -> Evaluated {
+        let name = function.name;
+        let values = call.args.iter().map(|arg| self.eval(arg, scope));
+        let mut values = values.collect::<Evaluated<Vec<_>>>()?;
+        if call.expands_last
+            && let Some(last) = values.pop()
+        {
+            values.extend_from_slice(last.items().map_err(|message| self.error(span, message))?);
+        }
+        if !function.arity.contains(&values.len()) {
+            let (least, most) = (*function.arity.start(), *function.arity.end());
+            let wanted = match most {
+                usize::MAX => format!("at least {least}"),
+                _ if least == most => least.to_string(),
+                _ => format!("{least} to {most}"),
+            };
+            let message = format!("{name}() takes {wanted} argument(s), not {}", values.len());
+            return Err(self.error(span, message).into());
+        }
+        let input = values.iter().map(Value::bytes).fold(0, usize::saturating_add);
+        self.spend((function.work)(&values, input), span)?;
+
+        let value = (function.run)(&Args { values: &values, host }).map_err(|error| {
+            let at =
+                error.argument.and_then(|index| call.args.get(index)).map_or(span, |it| it.span);
+            let diagnostic = self.error(at, format!("{name}(): {}", error.message)).into();
+            if error.is_refusal {
+                EvalError::Refused(diagnostic)
+            } else {
+                EvalError::Invalid(diagnostic)
+            }
+        })?;
+        self.spend(value.bytes(), span)?;
+        // A count that passed for a secret would mask every like number.
+        if name != "length" {
+            self.taint.follow(&values, &value);
+        }
+        if matches!(name, "uuidv4" | "bcrypt") {
+            let warning = self.warning(span, format!("{name}() gives another value each time"));
+            self.report(warning.help(
+                "that alone does not redeploy the job: the value is renewed when something else in it changes",
+            ));
+        }
+        Ok(value)
+    }
+}

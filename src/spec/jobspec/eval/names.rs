@@ -1,0 +1,165 @@
+//! What a name stands for: a loop's element, a variable, a local, or itself until run time.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use super::{EvalError, Evaluated, Evaluator, Scope};
+use crate::spec::jobspec::Span;
+use crate::spec::jobspec::diagnostic::did_you_mean;
+use crate::spec::jobspec::syntax::{Attribute, Expr, Reference, Setting};
+use crate::spec::jobspec::value::Value;
+
+const RUN_TIME_ROOTS: [&str; 10] =
+    ["attr", "meta", "node", "device", "secret", "env", "JOB", "TASKGROUP", "TASK", "BASE"];
+const RUN_TIME_PREFIXES: [&str; 3] = ["NOMAD_", "CONSUL_", "VAULT_"];
+
+pub struct Definitions {
+    /// `None` for a variable that has been reported as unset or invalid.
+    variables: BTreeMap<String, Option<Value>>,
+    locals: BTreeMap<String, (Expr, RefCell<Local>)>,
+}
+
+#[derive(Clone)]
+enum Local {
+    Unvisited,
+    Evaluating,
+    Evaluated(Option<Value>),
+}
+
+impl Definitions {
+    /// The last of two locals with one name wins.
+    pub fn new(variables: BTreeMap<String, Option<Value>>, locals: &[Attribute]) -> Self {
+        let unvisited =
+            |it: &Attribute| (it.name.text.clone(), (it.value.clone(), Local::Unvisited.into()));
+        Self { variables, locals: locals.iter().map(unvisited).collect() }
+    }
+
+    fn names(&self, root: &str) -> Vec<&str> {
+        match root {
+            "var" => self.variables.keys().map(String::as_str).collect(),
+            _ => self.locals.keys().map(String::as_str).collect(),
+        }
+    }
+}
+
+impl Evaluator<'_> {
+    pub(super) fn reference(&self, it: &Reference, span: Span, scope: &Scope) -> Evaluated {
+        let (start, keys) = match (scope.get(&it.root), &self.language) {
+            (Some(value), _) => (value.clone(), &it.keys[..]),
+            (None, None) => {
+                let error = self.error(span, format!("`{}` cannot be used here", it.root));
+                return Err(error
+                    .help("only constants can; text needs quotes, and `${` is written `$${`")
+                    .into());
+            }
+            (None, Some((_, known))) if it.root == "var" || it.root == "local" => {
+                match it.keys.split_first() {
+                    Some((name, keys)) => {
+                        let name = self.eval_as(name, scope, Value::to_text)?;
+                        (self.defined(&it.root, &name, span)?, keys)
+                    }
+                    None => {
+                        let names = known.names(&it.root).into_iter();
+                        let all = names
+                            .map(|name| Ok((name.into(), self.defined(&it.root, name, span)?)));
+                        (Value::object(all.collect::<Evaluated<Vec<_>>>()?), &[][..])
+                    }
+                }
+            }
+            (None, Some((_, known))) => {
+                self.note_undefined(it, known, span);
+                return Ok(it.placeholder.as_str().into());
+            }
+        };
+        keys.iter().try_fold(start, |value, key| self.index(&value, key, scope))
+    }
+
+    /// The value of `var.NAME` or `local.NAME`. A local is evaluated when it is first needed.
+    pub fn defined(&self, root: &str, name: &str, span: Span) -> Evaluated {
+        self.spend(crate::spec::jobspec::limits::STEP, span)?;
+        let Some((_, known)) = &self.language else { return Err(EvalError::Reported) };
+        let undefined = || {
+            let error = self.error(span, format!("`{root}.{name}` is not declared in this file"));
+            error.suggest(name, known.names(root).into_iter().take(200))
+        };
+        if root == "var" {
+            return known
+                .variables
+                .get(name)
+                .ok_or_else(undefined)?
+                .clone()
+                .ok_or(EvalError::Reported);
+        }
+        let (expr, state) = known.locals.get(name).ok_or_else(undefined)?;
+        let value = match state.replace(Local::Evaluating) {
+            Local::Evaluated(value) => value,
+            Local::Evaluating => {
+                return Err(self
+                    .refusal(span, format!("`local.{name}` is part of a cycle: it needs itself")));
+            }
+            Local::Unvisited => {
+                let names_before = self.run_time_names.borrow().len();
+                let value = self.or_report(self.eval(expr, &Scope::default()));
+                self.run_time_names.borrow_mut().truncate(names_before);
+                value
+            }
+        };
+        state.replace(Local::Evaluated(value.clone()));
+        value.ok_or(EvalError::Reported)
+    }
+
+    fn note_undefined(&self, it: &Reference, known: &Definitions, span: Span) {
+        let root = it.root.as_str();
+        if RUN_TIME_ROOTS.contains(&root) || RUN_TIME_PREFIXES.iter().any(|it| root.starts_with(it))
+        {
+            self.run_time_names.borrow_mut().push(span);
+            return;
+        }
+        let suggestion = match root {
+            _ if known.variables.contains_key(root) => Some(format!("did you mean `var.{root}`?")),
+            _ if known.locals.contains_key(root) => Some(format!("did you mean `local.{root}`?")),
+            _ if !it.keys.is_empty() => {
+                did_you_mean(root, ["var", "local", "attr", "meta", "node"])
+            }
+            _ => did_you_mean(root, ["true", "false", "null"])
+                .filter(|_| it.setting == Setting::Bare),
+        };
+        // `${HOME}` is for the task's environment, and a heredoc is usually for a shell.
+        let is_suspect = match it.setting {
+            Setting::Bare => true,
+            Setting::InQuotes => root.contains(char::is_lowercase),
+            Setting::InHeredoc => suggestion.is_some(),
+        };
+        if !is_suspect {
+            return;
+        }
+        let message =
+            format!("`{root}` is not defined, so this becomes the text `{}`", it.placeholder);
+        let warning = self.warning(span, message);
+        self.report(match suggestion {
+            Some(suggestion) => warning.label(suggestion),
+            None if it.setting == Setting::Bare => warning.label("text needs quotes"),
+            None => warning.help(
+                "if the file is a Terraform template, render it first; \
+                 if the text is meant, write `$${`",
+            ),
+        });
+    }
+
+    /// Runs `operation`, and warns of each run-time name that it meets.
+    pub(super) fn warning_of_run_time_names<T>(
+        &self,
+        user: &str,
+        operation: impl FnOnce() -> T,
+    ) -> T {
+        let before = self.run_time_names.borrow().len();
+        let result = operation();
+        for span in self.run_time_names.borrow_mut().split_off(before) {
+            let message = format!("{user} sees this run-time name as text, not its value");
+            self.report(self.warning(span, message).help(
+                "it gets its value on the node, after this file is evaluated; use a `template` block",
+            ));
+        }
+        result
+    }
+}

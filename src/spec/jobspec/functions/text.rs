@@ -1,0 +1,180 @@
+//! Functions on strings.
+
+use regex::{Regex, RegexBuilder};
+use unicode_segmentation::UnicodeSegmentation;
+
+use super::{Args, Function, MANY, Returned, check_size, function, texts};
+use crate::spec::jobspec::value::Value;
+
+pub const FUNCTIONS: &[Function] = &[
+    function("chomp", 1..=1, |args| Ok(args.text(0)?.trim_end_matches(['\r', '\n']).into())),
+    function("indent", 2..=2, indent),
+    function("join", 2..=MANY, join),
+    function("lower", 1..=1, |args| {
+        Ok(recase(&args.text(0)?.replace('İ', "i"), char::to_lowercase).into())
+    }),
+    function("regex_replace", 3..=3, regex_replace).costing(regex_work),
+    function("replace", 3..=3, |args| replace(&args.text(0)?, &args.text(1)?, &args.text(2)?)),
+    function("reverse", 1..=1, reverse),
+    function("split", 2..=2, split),
+    function("strlen", 1..=1, |args| Ok(Value::count(args.text(0)?.graphemes(true).count()))),
+    function("strrev", 1..=1, reverse),
+    function("substr", 3..=3, substr),
+    function("title", 1..=1, title),
+    function("trim", 2..=2, |args| {
+        let cut: std::collections::BTreeSet<char> = args.text(1)?.chars().collect();
+        Ok(args.text(0)?.trim_matches(|c| cut.contains(&c)).into())
+    }),
+    function("trimprefix", 2..=2, |args| {
+        let text = args.text(0)?;
+        Ok(text.strip_prefix(&*args.text(1)?).unwrap_or(&text).into())
+    }),
+    function("trimspace", 1..=1, |args| Ok(args.text(0)?.trim().into())),
+    function("trimsuffix", 2..=2, |args| {
+        let text = args.text(0)?;
+        Ok(text.strip_suffix(&*args.text(1)?).unwrap_or(&text).into())
+    }),
+    function("upper", 1..=1, |args| Ok(recase(&args.text(0)?, char::to_uppercase).into())),
+];
+
+/// Go maps one character to one, so `ß` stays as it is.
+fn recase<I: ExactSizeIterator<Item = char>>(text: &str, map: fn(char) -> I) -> String {
+    text.chars()
+        .map(|c| Some(map(c)).filter(|it| it.len() == 1).and_then(|mut it| it.next()).unwrap_or(c))
+        .collect()
+}
+
+fn title(args: &Args) -> Returned {
+    let mut titled = String::new();
+    let mut starts_word = true;
+    for c in args.text(0)?.chars() {
+        if starts_word {
+            titled += &recase(c.encode_utf8(&mut [0; 4]), char::to_uppercase);
+        } else {
+            titled.push(c);
+        }
+        starts_word = c.is_whitespace() || (c.is_ascii() && !c.is_alphanumeric() && c != '_');
+    }
+    Ok(titled.into())
+}
+
+fn reverse(args: &Args) -> Returned {
+    Ok(args.text(0)?.graphemes(true).rev().collect::<String>().into())
+}
+
+fn indent(args: &Args) -> Returned {
+    let spaces = args.whole::<usize>(0)?;
+    check_size(spaces)?;
+    replace(&args.text(1)?, "\n", &format!("\n{}", " ".repeat(spaces)))
+}
+
+fn join(args: &Args) -> Returned {
+    let (separator, items) = (args.text(0)?, args.rest(1, texts)?.concat());
+    check_size(separator.len().saturating_mul(items.len()))?;
+    Ok(items.join(&*separator).into())
+}
+
+fn replace(text: &str, old: &str, new: &str) -> Returned {
+    check_size(text.matches(old).count().saturating_mul(new.len()))?;
+    Ok(text.replace(old, new).into())
+}
+
+fn split(args: &Args) -> Returned {
+    let (separator, text) = (args.text(0)?, args.text(1)?);
+    check_size(text.matches(&*separator).count() * Value::Null.bytes())?;
+    if separator.is_empty() {
+        return Ok(Value::list(text.chars().map(String::from)));
+    }
+    Ok(Value::list(text.split(&*separator)))
+}
+
+fn substr(args: &Args) -> Returned {
+    let (text, offset, length) = (args.text(0)?, args.whole::<isize>(1)?, args.whole::<isize>(2)?);
+    // Counted from the end, Nomad takes a length of 0 for "the rest".
+    let length = if offset < 0 && length == 0 { -1 } else { length };
+    let from_end = || text.graphemes(true).count().saturating_add_signed(offset);
+    let rest = text.graphemes(true).skip(offset.try_into().unwrap_or_else(|_| from_end()));
+    Ok(rest.take(length.try_into().unwrap_or(usize::MAX)).collect::<String>().into())
+}
+
+/// Compiling has a price of its own, and matching grows with text times pattern.
+fn regex_work(values: &[Value], bytes: usize) -> usize {
+    (16 << 10) + bytes + values[0].bytes().saturating_mul(values[1].bytes()) / 16
+}
+
+fn regex_replace(args: &Args) -> Returned {
+    let (text, replacement) = (args.text(0)?, args.text(2)?);
+    let regex = args.read(1, |pattern| compile_regex(&pattern.to_text()?))?;
+    let groups = replacement.matches('$').count();
+    let (mut replaced, mut copied) = (String::new(), 0);
+    for captures in regex.captures_iter(&text) {
+        let found = captures.get_match();
+        check_size(replaced.len() + replacement.len() + groups.saturating_mul(found.len()))?;
+        replaced += &text[copied..found.start()];
+        captures.expand(&replacement, &mut replaced);
+        copied = found.end();
+    }
+    Ok((replaced + &text[copied..]).into())
+}
+
+/// Reads a regular expression in Go's syntax.
+pub fn compile_regex(pattern: &str) -> Result<Regex, String> {
+    RegexBuilder::new(&from_go_syntax(pattern)).size_limit(1 << 20).build().map_err(|error| {
+        let error = error.to_string();
+        let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+        format!("invalid regular expression: {reason}")
+    })
+}
+
+/// In Go, `\w` and its kin are ASCII, a brace that starts no repetition is itself, `\Q` quotes,
+/// and classes neither nest nor have operators.
+fn from_go_syntax(pattern: &str) -> String {
+    let is_repetition = |rest: &str| {
+        let after = rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',');
+        rest.starts_with(|c: char| c.is_ascii_digit()) && after.starts_with('}')
+    };
+    let mut out = String::new();
+    let (mut chars, mut in_class) = (pattern.chars(), false);
+    while let Some(c) = chars.next() {
+        match c {
+            '\\' => match chars.next() {
+                Some('d') => out += "[0-9]",
+                Some('D') => out += "[^0-9]",
+                Some('w') => out += "[0-9A-Za-z_]",
+                Some('W') => out += "[^0-9A-Za-z_]",
+                Some('s') => out += r"[\t\n\f\r ]",
+                Some('S') => out += r"[^\t\n\f\r ]",
+                Some('b') => out += r"(?-u:\b)",
+                Some('Q') => {
+                    let (quoted, rest) =
+                        chars.as_str().split_once(r"\E").unwrap_or((chars.as_str(), ""));
+                    out += &regex::escape(quoted);
+                    chars = rest.chars();
+                }
+                Some(plain @ ('<' | '>')) => out.push(plain),
+                Some(class @ ('p' | 'P' | 'x')) => {
+                    out.extend(['\\', class].into_iter().chain(chars.next()))
+                }
+                other => out.extend(['\\'].into_iter().chain(other)),
+            },
+            '[' if !in_class => {
+                in_class = true;
+                let start = ["^]", "^", "]"].into_iter().find(|it| chars.as_str().starts_with(it));
+                out.push('[');
+                out.extend(chars.by_ref().take(start.map_or(0, str::len)));
+            }
+            '[' if chars.as_str().starts_with(':') && chars.as_str().contains(":]") => {
+                out.push('[');
+                out.extend(chars.by_ref().take_while(|&c| c != ']').chain([']']));
+            }
+            '[' | '&' | '~' if in_class => out.extend(['\\', c]),
+            ']' => {
+                in_class = false;
+                out.push(c);
+            }
+            '{' if !is_repetition(chars.as_str()) => out += r"\{",
+            _ => out.push(c),
+        }
+    }
+    out
+}

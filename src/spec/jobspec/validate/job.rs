@@ -1,0 +1,153 @@
+//! Rules for the job's own settings.
+
+use super::{Checker, each, group, is_plain_name, placement};
+use crate::model::{Job, JobKind, Periodic, Schedule, ScheduleError};
+use crate::spec::jobspec::SpecPath;
+
+/// What a Nomad server allows unless it is told otherwise.
+const MOST_ALLOCATIONS: u64 = 50_000;
+const LONGEST_NAME: usize = 512;
+
+/// Canonicalizing copies these texts into every block below, so huge ones could exhaust memory.
+pub fn names_are_short(c: &mut Checker, job: &Job) -> bool {
+    let groups = job.task_groups.iter();
+    let services = groups.clone().flat_map(|group| group.all_services());
+    let inherited = [
+        job.update.as_ref().and_then(|it| it.health_check.as_ref()),
+        job.migrate.as_ref().and_then(|it| it.health_check.as_ref()),
+        job.reschedule.as_ref().and_then(|it| it.delay_function.as_ref()),
+    ];
+    let are_short = [&job.id, &job.name]
+        .into_iter()
+        .chain(inherited.into_iter().flatten())
+        .chain(groups.clone().map(|group| &group.name))
+        .chain(groups.clone().filter_map(|group| group.restart_policy.as_ref()?.mode.as_ref()))
+        .chain(groups.flat_map(|group| &group.tasks).map(|task| &task.name))
+        .chain(services.flat_map(|it| [&it.name, &it.port_label, &it.task_name, &it.on_update]))
+        .all(|name| name.len() <= LONGEST_NAME);
+    let message = format_args!("a name in this job is past the limit of {LONGEST_NAME} bytes");
+    c.ensure(are_short, &SpecPath::job(), message);
+    are_short
+}
+
+/// `written` tells in which block an inherited setting stands.
+pub fn check(c: &mut Checker, job: &Job, written: &Job) {
+    let at = &SpecPath::job();
+    c.present(&job.id, at, "id");
+    c.require(!job.id.contains([' ', '\0']), at, "id", "cannot contain a space or a NUL");
+    c.require(!job.name.contains('\0'), at, "name", "cannot contain a NUL");
+    c.one_of(
+        written.job_type.as_deref().unwrap_or(job.kind().as_str()),
+        &JobKind::ALL.map(JobKind::as_str),
+        at,
+        "type",
+    );
+    c.require((1..=100).contains(&job.priority()), at, "priority", "must be from 1 to 100");
+    c.require(
+        job.datacenters.iter().all(|it| !it.is_empty()),
+        at,
+        "datacenters",
+        "cannot hold an empty name",
+    );
+    c.require(
+        is_plain_name(job.namespace(), "-"),
+        at,
+        "namespace",
+        "may hold only letters, digits and `-`",
+    );
+    c.require(
+        is_plain_name(job.node_pool(), "-_"),
+        at,
+        "node_pool",
+        "may hold only letters, digits, `-` and `_`",
+    );
+    if let Some(ui) = &job.ui {
+        c.require(
+            ui.description.len() <= 1_000,
+            &at.attr("ui"),
+            "description",
+            "is limited to 1000 bytes",
+        );
+    }
+    placement::constraints(c, &job.constraints, at);
+    placement::preferences(c, job.kind(), &job.affinities, &job.spreads, at);
+    launchers(c, job, at);
+    multiregion(c, job, &at.attr("multiregion"));
+
+    c.ensure(!job.task_groups.is_empty(), at, "a job needs at least one `group` with a `task`");
+    c.unique(job.task_groups.iter().map(|group| &group.name), at, "group", "the group name");
+    let total: u64 = job.task_groups.iter().map(|group| u64::from(group.count())).sum();
+    let message =
+        format_args!("the groups' `count` adds up to more than the limit of {MOST_ALLOCATIONS}");
+    c.ensure(total <= MOST_ALLOCATIONS, at, message);
+    for (index, (group, as_written)) in job.task_groups.iter().zip(&written.task_groups).enumerate()
+    {
+        let is_last_of_name = !job.task_groups[index + 1..].iter().any(|it| it.name == group.name);
+        let at =
+            if is_last_of_name { at.block("group", &group.name) } else { at.nth("group", index) };
+        group::check(c, job, group, as_written, &at);
+    }
+}
+
+fn launchers(c: &mut Checker, job: &Job, at: &SpecPath) {
+    let needs_batch = "needs type = \"batch\" or \"sysbatch\"";
+    if let Some(periodic) = job.periodic.as_ref().filter(|periodic| periodic.is_enabled()) {
+        c.require(job.kind().is_batch(), at, "periodic", needs_batch);
+        schedule(c, periodic, &at.attr("periodic"));
+    }
+    if let Some(it) = &job.parameterized_job {
+        c.require(job.kind().is_batch(), at, "parameterized", needs_batch);
+        let at = &at.attr("parameterized");
+        c.one_of(&it.payload, &["optional", "required", "forbidden"], at, "payload");
+        let required: std::collections::BTreeSet<_> = it.meta_required.iter().collect();
+        for key in it.meta_optional.iter().filter(|key| required.contains(key)) {
+            c.report(
+                at.attr("meta_optional").text(key),
+                format_args!("`{key}` is both required and optional"),
+                None,
+            );
+        }
+    }
+}
+
+fn schedule(c: &mut Checker, periodic: &Periodic, at: &SpecPath) {
+    c.one_of(periodic.spec_type.as_deref().unwrap_or_default(), &["cron"], at, "spec_type");
+    let single = periodic.spec.as_ref().filter(|spec| !spec.is_empty());
+    c.require(single.is_some() || !periodic.specs.is_empty(), at, "crons", "is required");
+    c.require(
+        single.is_none() || periodic.specs.is_empty(),
+        at,
+        "cron",
+        "cannot stand beside `crons`",
+    );
+    let specs = single
+        .map(|it| ("cron", it))
+        .into_iter()
+        .chain(periodic.specs.iter().map(|it| ("crons", it)));
+    for (setting, spec) in specs {
+        if let Err(error) = Schedule::new([spec.as_str()], "UTC") {
+            c.report(at.attr(setting).text(spec), error, None);
+        }
+    }
+    if let Err(error @ ScheduleError::TimeZone(_)) = Schedule::new([], periodic.time_zone()) {
+        c.report(
+            at.attr("time_zone"),
+            error,
+            Some("expected a name such as \"Europe/Berlin\"".into()),
+        );
+    }
+}
+
+fn multiregion(c: &mut Checker, job: &Job, at: &SpecPath) {
+    let Some(multiregion) = &job.multiregion else { return };
+    if let Some(strategy) = &multiregion.strategy {
+        let (at, on_failure) =
+            (&at.attr("strategy"), strategy.on_failure.as_deref().unwrap_or_default());
+        c.one_of(on_failure, &["", "fail_all", "fail_local"], at, "on_failure");
+        c.not_negative(strategy.max_parallel, at, "max_parallel");
+    }
+    c.unique(multiregion.regions.iter().map(|region| &region.name), at, "region", "the region");
+    for (region, at) in each(&multiregion.regions, at, "region") {
+        c.not_negative(region.count, &at, "count");
+    }
+}

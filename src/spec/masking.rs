@@ -1,0 +1,232 @@
+//! Keeps secrets out of a plan's fields. A masked field still shows that it changes.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+use similar::{DiffTag, TextDiff};
+
+use crate::model::{Job, MASK, Prose, Secrets, is_secret_name, mask_within};
+use crate::spec::diff::{self, FieldChange, FieldPath};
+
+/// Tells a line from the one that it replaces, where only their secrets differ.
+const CHANGED: &str = "  (changed)";
+/// Stands for a value that the cluster would not give out.
+const UNREADABLE: &str = "(hidden from this token, so perhaps the same)";
+/// The blocks whose keys a job's author chooses.
+const USERS_MAPS: [&str; 8] =
+    ["env", "meta", "canary_meta", "config", "header", "headers", "options", "policy"];
+
+impl Secrets {
+    fn is_declared_in_value(&self, value: &Value) -> bool {
+        match value {
+            Value::String(text) => self.is_declared_in(text),
+            Value::Array(items) => items.iter().any(|item| self.is_declared_in_value(item)),
+            Value::Object(map) => map.values().any(|item| self.is_declared_in_value(item)),
+            Value::Number(number) => self.is_declared_in(&number.to_string()),
+            Value::Bool(_) | Value::Null => false,
+        }
+    }
+
+    /// The fields of `job` that hold a declared value.
+    pub fn fields_of(&self, job: &Job) -> Vec<FieldPath> {
+        if !self.has_declared() {
+            return Vec::new();
+        }
+        let mut job = job.clone();
+        job.canonicalize();
+        let holds = |field: &FieldChange| field.new.iter().any(|it| self.is_declared_in_value(it));
+        diff::of_new(&job).into_iter().filter(holds).map(|field| field.path).collect()
+    }
+
+    /// What a record is to remember: the fields that hold a secret now, and those that did and
+    /// are being changed, since a revert would bring their values back.
+    pub fn to_remember(
+        &self,
+        job: &Job,
+        changes: &[FieldChange],
+        earlier: &[FieldPath],
+    ) -> Vec<FieldPath> {
+        let replaced = changes.iter().filter(|it| it.old.is_some() && earlier.contains(&it.path));
+        let all = replaced.map(|it| it.path.clone()).chain(self.fields_of(job));
+        BTreeSet::from_iter(all).into_iter().collect()
+    }
+
+    /// For a job that stays as it is, while a variable of it may have been declared sensitive.
+    pub fn added_to(&self, earlier: &[FieldPath], job: &Job) -> Vec<FieldPath> {
+        BTreeSet::from_iter(self.fields_of(job).into_iter().chain(earlier.to_vec()))
+            .into_iter()
+            .collect()
+    }
+
+    /// `earlier` are the fields that held a secret when the job was last submitted.
+    pub fn mask(&self, fields: &mut [FieldChange], earlier: &[FieldPath]) {
+        let is_unreadable = |it: &FieldChange| it.old == Some(MASK.into()) && it.new.is_some();
+        let unreadable = Vec::from_iter(fields.iter().map(is_unreadable));
+        // A password on its way out may stand in other fields too, and only the cluster knows it.
+        let leaving = fields.iter().filter(|it| has_secret_name(&it.path.field));
+        let leaving = Vec::from_iter(leaving.filter_map(|it| it.old.as_ref()?.as_str()));
+        self.with_named(&leaving).mask_again(fields, earlier);
+        for (field, _) in fields.iter_mut().zip(unreadable).filter(|it| it.1) {
+            (field.old, field.new) = (Some(UNREADABLE.into()), Some(MASK.into()));
+        }
+    }
+
+    /// For fields that may have been masked before, by other secrets.
+    pub fn mask_again(&self, fields: &mut [FieldChange], earlier: &[FieldPath]) {
+        for FieldChange { path, old, new, .. } in fields {
+            let holds = |side: &Option<Value>| side.iter().any(|it| self.is_declared_in_value(it));
+            // Only today's value is known, so where yesterday's stood cannot be told.
+            let is_blind = earlier.contains(path) || holds(old) || holds(new);
+            let is_text =
+                |it: &Value| it.as_str().is_some_and(|text| text.trim_end().contains('\n'));
+            let is_switch = old.iter().chain(&*new).all(Value::is_boolean);
+            let by_line = holds(new) && old.iter().chain(&*new).all(is_text);
+            if has_secret_name(&path.field) && !is_switch || is_blind && !by_line {
+                let values = old.iter_mut().chain(&mut *new).filter(|it| **it != UNREADABLE);
+                values.for_each(|value| *value = MASK.into());
+            } else {
+                self.mask_parts(old.as_mut(), new.as_mut(), is_blind);
+            }
+        }
+    }
+
+    fn mask_parts(&self, old: Option<&mut Value>, new: Option<&mut Value>, is_blind: bool) {
+        match (old, new) {
+            (Some(Value::String(old)), Some(Value::String(new))) => {
+                (*old, *new) = self.mask_lines(old, new, is_blind);
+            }
+            (Some(Value::Array(old)), Some(Value::Array(new))) => {
+                [&mut *old, &mut *new].into_iter().for_each(|items| mask_after_flags(items));
+                for nth in 0..old.len().max(new.len()) {
+                    self.mask_parts(old.get_mut(nth), new.get_mut(nth), is_blind);
+                }
+            }
+            (old, new) => old.into_iter().chain(new).for_each(|value| self.mask_alone(value)),
+        }
+    }
+
+    fn mask_alone(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = self.masked_lines(text).concat(),
+            Value::Array(items) => {
+                mask_after_flags(items);
+                items.iter_mut().for_each(|item| self.mask_alone(item));
+            }
+            Value::Object(map) => {
+                map.iter_mut().for_each(|(name, item)| match is_secret_name(name) {
+                    true => *item = MASK.into(),
+                    false => self.mask_alone(item),
+                })
+            }
+            _ => {}
+        }
+    }
+
+    /// Masks two texts so that the lines which differed still differ. With `is_blind`, only the
+    /// lines that are new are shown at all.
+    fn mask_lines(&self, old: &str, new: &str, is_blind: bool) -> (String, String) {
+        let (mut old_lines, mut new_lines) = (self.masked_lines(old), self.masked_lines(new));
+        if !is_blind && old_lines.concat() == old && new_lines.concat() == new {
+            return (old.to_owned(), new.to_owned());
+        }
+        let raw = [old, new].map(|text| Vec::from_iter(text.split_inclusive('\n')));
+        let hidden = format!("{MASK}\n");
+        for op in TextDiff::from_slices(&raw[0], &raw[1]).ops() {
+            let (gone, come) = (&mut old_lines[op.old_range()], &mut new_lines[op.new_range()]);
+            if is_blind {
+                gone.fill(hidden.clone());
+            }
+            if op.tag() == DiffTag::Equal {
+                // What surrounds a line may make it a secret on one side only.
+                for (gone, come) in gone.iter_mut().zip(come).filter(|(a, b)| a != b) {
+                    (*gone, *come) = (hidden.clone(), hidden.clone());
+                }
+            } else if raw[1].len() > 1 {
+                for line in
+                    come.iter_mut().filter(|line| line.contains(MASK) && gone.contains(line))
+                {
+                    line.insert_str(line.trim_end().len(), CHANGED);
+                }
+            }
+        }
+        (old_lines.concat(), new_lines.concat())
+    }
+
+    /// One for each line, with its ending.
+    fn masked_lines(&self, text: &str) -> Vec<String> {
+        let (places, mut start) = (self.places(text, Prose::No), 0);
+        let mask = |line: &str| {
+            let content = line.trim_end_matches('\n').len();
+            let masked = mask_within(text, start..start + content, &places) + &line[content..];
+            start += line.len();
+            masked
+        };
+        text.split_inclusive('\n').map(mask).collect()
+    }
+}
+
+/// `["--password", "hunter2"]`
+fn mask_after_flags(arguments: &mut [Value]) {
+    for nth in 1..arguments.len() {
+        let flag = arguments[nth - 1]
+            .as_str()
+            .filter(|it| it.starts_with('-') && !it.contains(['=', ' ']));
+        let is_flag = arguments[nth].as_str().is_some_and(|it| it.starts_with("--"));
+        if flag.is_some_and(is_secret_name) && !is_flag {
+            arguments[nth] = MASK.into();
+        }
+    }
+}
+
+/// Whether any of the keys that the author chose is secret-like, as in `config.auth.username`.
+fn has_secret_name(field: &str) -> bool {
+    let (mut start, mut in_label) = (0, false);
+    for (at, c) in field.char_indices() {
+        match c {
+            '"' if !field[..at].ends_with('\\') => in_label = !in_label,
+            '.' | '[' if !in_label && USERS_MAPS.contains(&&field[start..at]) => {
+                return field[at..].split(['.', '[']).any(is_secret_name);
+            }
+            '.' if !in_label => start = at + 1,
+            _ => {}
+        }
+    }
+    false
+}
+
+/// A job for somebody who may plan and may not see secrets: what a plan would mask is gone.
+pub fn hide_sensitive(job: &mut Job, known_secret: &[FieldPath]) {
+    let fields = diff::of_new(job);
+    let (mut masked, mut secrets) = (fields.clone(), Secrets::default());
+    secrets.learn_from(job);
+    secrets.mask(&mut masked, known_secret);
+    let sides = fields.into_iter().zip(masked).filter_map(|(raw, masked)| raw.new.zip(masked.new));
+    let hidden: BTreeMap<_, _> = sides
+        .filter(|(raw, masked)| raw != masked)
+        .map(|(raw, masked)| (raw.to_string(), masked))
+        .collect();
+    let mut json = serde_json::to_value(&*job).unwrap_or_default();
+    replace(&mut json, &hidden, false);
+    let (id, namespace) = (job.id.clone(), job.namespace.clone());
+    *job = Job { id, namespace, payload: None, ..serde_json::from_value(json).unwrap_or_default() };
+}
+
+/// Outside a driver's `config`, a value has to keep its type.
+fn replace(value: &mut Value, hidden: &BTreeMap<String, Value>, in_config: bool) {
+    let masked =
+        Some(&*value).filter(|it| !it.is_object()).and_then(|it| hidden.get(&it.to_string()));
+    match (masked, value) {
+        (Some(masked), value) if in_config || value.is_string() => *value = masked.clone(),
+        (Some(_), Value::Array(items)) => items.fill(MASK.into()),
+        (None, Value::Array(items)) => {
+            items.iter_mut().for_each(|it| replace(it, hidden, in_config))
+        }
+        (_, Value::Object(map)) => {
+            let is_label = |key: &str| ["Name", "Driver", "Type"].contains(&key) && !in_config;
+            for (key, item) in map.iter_mut().filter(|(key, _)| !is_label(key)) {
+                replace(item, hidden, in_config || key == "Config");
+            }
+        }
+        _ => {}
+    }
+}

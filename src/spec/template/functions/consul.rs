@@ -1,0 +1,182 @@
+//! Consul's keys, services and nodes, from answers in the shape of its API.
+
+use base64::engine::general_purpose::STANDARD;
+use serde_json::Value as Json;
+
+use super::{Answer, Call, Function, each, int_of, map_of_texts, sorted_texts, text, text_of};
+use crate::model::{Query, Subject};
+use crate::spec::template::value::Value;
+
+/// From best to worst.
+const STATUSES: [&str; 4] = ["passing", "warning", "critical", "maintenance"];
+
+pub const ALL: &[Function] = &[
+    ("key", 1..=1, |a| match a.bytes(0)? {
+        [] => Ok("".into()),
+        _ => content(&a.scope.require(query(a, Subject::Key)?)?[0]),
+    }),
+    ("keyExists", 1..=1, |a| Ok((!a.scope.read(query(a, Subject::Key)?)?.is_null()).into())),
+    ("keyOrDefault", 2..=2, |a| {
+        let value = content(&a.scope.read(query(a, Subject::Key)?)?[0])?;
+        Ok(if value.is_true() { value } else { a.text(1)?.into() })
+    }),
+    ("ls", 1..=1, |a| pairs(a, false, false)),
+    ("safeLs", 1..=1, |a| pairs(a, false, true)),
+    ("tree", 1..=1, |a| pairs(a, true, false)),
+    ("safeTree", 1..=1, |a| pairs(a, true, true)),
+    ("service", 1..=2, instances),
+    ("services", 0..=1, |a| {
+        let listed = a.scope.read(query(a, Subject::Services)?)?.as_object().into_iter().flatten();
+        let named = |(name, tags): (&String, &Json)| {
+            [("Name", name.as_str().into()), ("Tags", sorted_texts(tags))]
+        };
+        Ok(listed.map(|it| Value::record("service", named(it))).collect())
+    }),
+    ("nodes", 0..=1, |a| {
+        let mut nodes: Vec<_> = each(a.scope.read(query(a, Subject::Nodes)?)?).collect();
+        nodes.sort_by_key(|it| it["Node"].as_str());
+        Ok(nodes.into_iter().map(node).collect())
+    }),
+    ("node", 0..=1, node_with_services),
+    ("datacenters", 0..=1, |a| {
+        Ok(sorted_texts(a.scope.read(Query::new(Subject::Datacenters, ""))?))
+    }),
+];
+
+/// `name?ns=x@datacenter~near`. Nearness only orders, and is left aside.
+fn parse(text: &str, subject: Subject) -> Query {
+    let text = if matches!(subject, Subject::Key | Subject::Keys) {
+        text
+    } else {
+        text.split('~').next().unwrap_or("")
+    };
+    let (text, datacenter) = text.trim().split_once('@').unwrap_or((text.trim(), ""));
+    let (name, options) = text.split_once('?').unwrap_or((text, ""));
+    let options = url::form_urlencoded::parse(options.as_bytes());
+    let options = options.filter(|(name, _)| ["ns", "partition", "peer"].contains(&&**name));
+    let query = Query::new(subject, name.trim_start_matches('/')).with("dc", datacenter);
+    options.fold(query, |query, (name, value)| query.with(&name, &value))
+}
+
+fn query(a: &Call, subject: Subject) -> Answer<Query> {
+    Ok(parse(&a.optional_text(0)?, subject))
+}
+
+fn content(pair: &Json) -> Answer {
+    text::decode(&STANDARD, pair["Value"].as_str().unwrap_or(""))
+}
+
+fn pairs(a: &mut Call, is_deep: bool, is_required: bool) -> Answer {
+    let query = query(a, Subject::Keys)?;
+    let prefix = query.name.clone();
+    let found = if is_required { a.scope.require(query)? } else { a.scope.read(query)? };
+    let mut pairs = Vec::new();
+    for pair in each(found) {
+        let path = pair["Key"].as_str().unwrap_or("");
+        let key = path.strip_prefix(&prefix).unwrap_or(path).trim_start_matches('/');
+        if !key.is_empty() && !key.ends_with('/') && (is_deep || !key.contains('/')) {
+            let numbers = ["CreateIndex", "ModifyIndex", "LockIndex", "Flags"]
+                .map(|name| (name, int_of(&pair[name])));
+            let texts = [("Path", path.into()), ("Key", key.into()), ("Value", content(pair)?)];
+            pairs.push(Value::record(
+                "pair",
+                [&texts[..], &numbers, &[("Session", text_of(&pair["Session"]))]].concat(),
+            ));
+        }
+    }
+    Ok(Value::from_iter(pairs))
+}
+
+fn status(entry: &Json) -> &'static str {
+    let rank = |check: &Json| match check["CheckID"].as_str() {
+        Some(id) if id == "_node_maintenance" || id.starts_with("_service_maintenance:") => 3,
+        _ => STATUSES.iter().position(|it| check["Status"] == *it).unwrap_or(2),
+    };
+    STATUSES[each(&entry["Checks"]).map(rank).max().unwrap_or(0)]
+}
+
+/// `tag.name@datacenter|passing,warning`
+fn instances(a: &mut Call) -> Answer {
+    let written = a.texts_from(0)?.join("|");
+    let (text, filter) = written.split_once('|').unwrap_or((&written, "passing"));
+    let wanted: Vec<_> = filter.split(',').map(str::trim).filter(|it| !it.is_empty()).collect();
+    if wanted.iter().any(|it| *it != "any" && !STATUSES.contains(it)) {
+        return Err(format!("after `|` come any of: any, {}", STATUSES.join(", ")));
+    }
+    let mut query = parse(text, Subject::Service);
+    let tag = query.name.rfind('.').map(|at| query.name.drain(..=at).take(at).collect::<String>());
+    if query.name.is_empty() {
+        return Ok(Value::List([].into()));
+    }
+    let mut found: Vec<_> = each(a.scope.read(query)?).collect();
+    found.retain(|it| wanted.contains(&"any") || wanted.contains(&status(it)));
+    found.retain(|it| {
+        tag.as_ref().is_none_or(|tag| each(&it["Service"]["Tags"]).any(|own| own == tag))
+    });
+    found.sort_by_key(|it| (it["Node"]["Node"].as_str(), it["Service"]["ID"].as_str()));
+    Ok(found.into_iter().map(instance).collect())
+}
+
+fn instance(entry: &Json) -> Value {
+    let (node, service) = (&entry["Node"], &entry["Service"]);
+    let address = Some(text_of(&service["Address"])).filter(Value::is_true);
+    let check = |it: &Json| {
+        let names = [
+            "Node",
+            "CheckID",
+            "Name",
+            "Status",
+            "Notes",
+            "Output",
+            "ServiceID",
+            "ServiceName",
+            "Type",
+        ];
+        Value::record("check", names.map(|name| (name, text_of(&it[name]))))
+    };
+    let weights = ["Passing", "Warning"]
+        .map(|name| (name, service["Weights"][name].as_i64().unwrap_or(1).into()));
+    let fields = [
+        ("Node", text_of(&node["Node"])),
+        ("NodeID", text_of(&node["ID"])),
+        ("NodeAddress", text_of(&node["Address"])),
+        ("NodeTaggedAddresses", map_of_texts(&node["TaggedAddresses"])),
+        ("NodeMeta", map_of_texts(&node["Meta"])),
+        ("ServiceMeta", map_of_texts(&service["Meta"])),
+        ("Address", address.unwrap_or_else(|| text_of(&node["Address"]))),
+        ("ServiceTaggedAddresses", Value::of_json(&service["TaggedAddresses"], true)),
+        ("ID", text_of(&service["ID"])),
+        ("Name", text_of(&service["Service"])),
+        ("Tags", sorted_texts(&service["Tags"])),
+        ("Checks", each(&entry["Checks"]).map(check).collect()),
+        ("Status", status(entry).into()),
+        ("Port", int_of(&service["Port"])),
+        ("Weights", Value::record("weights", weights)),
+    ];
+    Value::record("service", fields)
+}
+
+fn node(node: &Json) -> Value {
+    let texts = ["ID", "Node", "Address", "Datacenter"].map(|name| (name, text_of(&node[name])));
+    let maps = ["TaggedAddresses", "Meta"].map(|name| (name, map_of_texts(&node[name])));
+    Value::record("node", [&texts[..], &maps].concat())
+}
+
+fn node_with_services(a: &mut Call) -> Answer {
+    let found = a.scope.read(query(a, Subject::Node)?)?;
+    let service = |it: &Json| {
+        let texts = ["ID", "Service", "Address"].map(|name| (name, text_of(&it[name])));
+        let more = [
+            ("Tags", sorted_texts(&it["Tags"])),
+            ("Meta", map_of_texts(&it["Meta"])),
+            ("Port", int_of(&it["Port"])),
+        ];
+        Value::record("service", [texts, more].concat())
+    };
+    let services =
+        found["Services"].as_object().into_iter().flat_map(|it| it.values()).map(service).collect();
+    Ok(match found {
+        Json::Null => Value::Nil,
+        _ => Value::record("node", [("Node", node(&found["Node"])), ("Services", services)]),
+    })
+}

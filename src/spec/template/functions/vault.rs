@@ -1,0 +1,44 @@
+//! Vault's secrets.
+
+use super::{ANY, Answer, Call, Function, each, int_of, sorted_texts, text_of};
+use crate::model::{Query, Subject};
+use crate::spec::template::value::Value;
+
+pub const ALL: &[Function] = &[
+    ("secret", 1..=ANY, secret),
+    ("secrets", 1..=1, |a| {
+        let listed =
+            a.scope.read(Query::new(Subject::Secrets, a.text(0)?.trim().trim_matches('/')))?;
+        Ok(sorted_texts(&listed["data"]["keys"]))
+    }),
+];
+
+/// With `key=value` arguments it writes them, and gives the reply.
+fn secret(a: &mut Call) -> Answer {
+    let mut query = Query::new(Subject::Secret, a.text(0)?.trim().trim_matches('/'));
+    for pair in a.texts_from(1)?.iter().filter(|it| !it.is_empty()) {
+        let (key, value) =
+            pair.split_once('=').ok_or("after the path come only key=value pairs")?;
+        query.options.insert(key.trim().to_owned(), value.trim().to_owned());
+    }
+    let found = a.scope.require(query)?;
+    let auth = &found["auth"];
+    let auth_fields = [
+        ("ClientToken", text_of(&auth["client_token"])),
+        ("Accessor", text_of(&auth["accessor"])),
+        ("Policies", each(&auth["policies"]).map(text_of).collect()),
+        ("Metadata", super::map_of_texts(&auth["metadata"])),
+        ("LeaseDuration", int_of(&auth["lease_duration"])),
+        ("Renewable", (auth["renewable"] == true).into()),
+    ];
+    let fields = [
+        ("RequestID", text_of(&found["request_id"])),
+        ("LeaseID", text_of(&found["lease_id"])),
+        ("LeaseDuration", int_of(&found["lease_duration"])),
+        ("Renewable", (found["renewable"] == true).into()),
+        ("Data", Value::of_json(&found["data"], true)),
+        ("Warnings", each(&found["warnings"]).map(text_of).collect()),
+        ("Auth", if auth.is_null() { Value::Nil } else { Value::record("auth", auth_fields) }),
+    ];
+    Ok(if found.is_null() { Value::Nil } else { Value::record("secret", fields) })
+}
