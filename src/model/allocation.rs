@@ -78,15 +78,15 @@ pub struct Allocation {
     /// not reused after a purge. Not in Nomad's API.
     pub spec_index: u64,
 
-    /// What it offers in the catalogue. Not in Nomad's API.
+    /// The services that it registers. Not in Nomad's API.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<ServiceInstance>,
-    /// It takes over from one on a draining node, so its health is judged by `migrate`. Not in
-    /// Nomad's API.
+    /// It replaces an allocation on a draining node, so the `migrate` block judges its health. Not
+    /// in Nomad's API.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_migration: bool,
-    /// Its node was cut off, and it has given up its slot, though it may still run. Not in Nomad's
-    /// API.
+    /// Its node is disconnected, so it no longer holds its slot, though it may still run. Not in
+    /// Nomad's API.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub set_aside: bool,
     pub create_time: Time,
@@ -114,7 +114,7 @@ impl Allocation {
         self.desired_status == DesiredStatus::Run
     }
 
-    /// Wanted, and starting or running.
+    /// Whether it is meant to run, and has not ended.
     pub fn is_live(&self) -> bool {
         self.is_wanted() && !self.has_ended()
     }
@@ -127,7 +127,7 @@ impl Allocation {
         }
     }
 
-    /// Running, with no task between two attempts.
+    /// Whether it is running, and no task is waiting to restart after a failure.
     pub fn is_up(&self) -> bool {
         let is_retrying = |task: &TaskState| {
             task.state != TaskPhase::Running && task.cause_of_trouble().is_some()
@@ -135,14 +135,15 @@ impl Allocation {
         self.client_status == ClientStatus::Running && !self.task_states.values().any(is_retrying)
     }
 
-    /// The task to blame, with its state: one that failed by itself, else one that has had trouble.
+    /// The task to report: one that has failed, or else one with a failure among its events.
+    // RENAME failing_task
     pub fn troubled_task(&self) -> Option<(&String, &TaskState)> {
-        let troubled =
-            self.task_states.iter().filter(|(_, task)| task.cause_of_trouble().is_some());
-        troubled.min_by_key(|(_, task)| !task.failed)
+        let failing = self.task_states.iter().filter(|(_, task)| task.cause_of_trouble().is_some());
+        failing.min_by_key(|(_, task)| !task.failed)
     }
 
-    /// Why the allocation failed or is not healthy, for a person.
+    /// One line that says why the allocation failed or is not healthy.
+    // RENAME failure_reason
     pub fn trouble(&self) -> String {
         match self.troubled_task().and_then(|(name, task)| Some((name, task.cause_of_trouble()?))) {
             Some((name, event)) => format!("task {name}: {}", event.display_message),
@@ -150,13 +151,13 @@ impl Allocation {
         }
     }
 
-    /// The trouble came before any code of the task's ran: in a pull, say.
+    /// Whether the failure came before the task ever ran, as in an image pull.
     pub fn failed_before_starting(&self) -> bool {
         self.troubled_task().is_none_or(|(_, task)| task.started_at.is_none())
     }
 }
 
-/// The node's verdict on an allocation that is part of a rollout.
+/// Whether the node has found an allocation healthy during a rollout.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct AllocHealth {

@@ -13,20 +13,20 @@ pub enum Getter {
     Git,
 }
 
-/// It may hold credentials, so it has no `Debug`; `Display` is safe to print.
+/// The address may hold credentials, so this type has no `Debug`. Its `Display` is safe to print.
 #[derive(Clone)]
 pub struct ArtifactSource {
     pub getter: Getter,
     pub address: String,
     /// What follows `//`: the part of an archive or a repository that is wanted.
     pub subfolder: String,
-    /// Those that are for us. Over HTTP, the others are in the address.
+    /// The options that control the download. Over HTTP, all others stay in the query of the URL.
     pub options: BTreeMap<String, String>,
     shown: String,
 }
 
 impl ArtifactSource {
-    /// The error completes "an artifact from".
+    /// The error is a phrase that the caller puts after "an artifact from".
     pub fn parse(source: &str, options: BTreeMap<String, String>) -> Result<Self, String> {
         let forced =
             source.split_once("::").filter(|(name, _)| name.chars().all(char::is_alphanumeric));

@@ -1,4 +1,4 @@
-//! The service catalogue's entries, and the questions that a task's templates ask.
+//! The service catalogue's entries, and the queries that a task's templates make.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -20,7 +20,7 @@ pub struct ServiceInstance {
     pub meta: BTreeMap<String, String>,
     pub address: String,
     pub port: u16,
-    /// The worst of its checks.
+    /// The worst status among its checks.
     pub health: ServiceHealth,
 }
 
@@ -53,12 +53,12 @@ pub struct ServiceRegistration {
     pub port: u16,
     pub create_index: u64,
     pub modify_index: u64,
-    /// This and the next are not in Nomad's API.
+    /// `meta` and `health` are not in Nomad's API.
     pub meta: BTreeMap<String, String>,
     pub health: ServiceHealth,
 }
 
-/// Something that a task reads from outside itself. The answer is JSON, shaped as the API of
+/// Something that a task reads from outside itself. The result is JSON, shaped as the API of
 /// Nomad, Consul or Vault would give it, and `null` for what does not exist.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Query {
@@ -70,6 +70,7 @@ pub struct Query {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+// RENAME QueryKind
 pub enum Subject {
     Variable,
     Variables,
@@ -86,19 +87,21 @@ pub enum Subject {
     Datacenters,
     Secret,
     Secrets,
-    /// In the allocation's folder.
+    /// A file in the allocation's folder.
     File,
 }
 
 impl Subject {
-    /// Those that the server answers from variables.
+    /// The kinds of query that the server answers from variables.
     pub const STORED: [Self; 4] = [Self::Variable, Self::Variables, Self::Key, Self::Keys];
 
+    // RENAME is_consul
     pub fn is_consuls(self) -> bool {
         use Subject::*;
         matches!(self, Key | Keys | Service | Services | Node | Nodes | Datacenters)
     }
 
+    // RENAME is_vault
     pub fn is_vaults(self) -> bool {
         matches!(self, Self::Secret | Self::Secrets)
     }
@@ -122,7 +125,7 @@ impl Query {
     }
 }
 
-/// Without the options, which may hold secrets.
+/// The options are left out, because they may hold secrets.
 impl fmt::Display for Query {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = &self.name;

@@ -34,7 +34,7 @@ pub struct Deployment {
     pub task_groups: BTreeMap<String, GroupRollout>,
     pub status: DeploymentStatus,
     pub status_description: String,
-    /// It failed before any of its tasks had run, so it carries on if they come up after all.
+    /// It failed before any of its tasks had run, so it resumes if they start later.
     /// Not in Nomad's API.
     pub may_resume: bool,
     /// Not in Nomad's API.
@@ -50,17 +50,19 @@ impl Deployment {
         matches!(self.status, DeploymentStatus::Running | DeploymentStatus::Paused)
     }
 
-    /// Every canary is healthy, and only a promotion lets the rollout go on.
+    /// Whether every canary is healthy, so that the rollout only waits for promotion.
     pub fn canaries_are_ready(&self) -> bool {
         let mut gated =
             self.task_groups.values().filter(|group| group.awaits_promotion()).peekable();
         gated.peek().is_some() && gated.all(|group| group.healthy_allocs >= group.desired_canaries)
     }
 
+    // RENAME auto_promotes
     pub fn promotes_itself(&self) -> bool {
         self.task_groups.values().all(|group| group.auto_promote || !group.awaits_promotion())
     }
 
+    // RENAME auto_reverts
     pub fn reverts_itself(&self) -> bool {
         self.task_groups.values().any(|group| group.auto_revert)
     }

@@ -17,7 +17,8 @@ pub enum EvalStatus {
     Canceled,
 }
 
-/// For each group that could not be placed, why.
+/// Why each group could not be placed, by the name of the group.
+// RENAME PlacementFailures
 pub type Shortfalls = BTreeMap<String, Shortfall>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,6 +34,7 @@ pub struct Evaluation {
     #[serde(rename = "DeploymentID")]
     pub deployment_id: DeploymentId,
     #[serde(rename = "FailedTGAllocs", deserialize_with = "null_as_default")]
+    // RENAME placement_failures
     pub shortfalls: Shortfalls,
     /// Nomad parks an evaluation until a reschedule is due.
     #[serde(with = "rfc3339")]
@@ -45,6 +47,7 @@ pub struct Evaluation {
 /// Which nodes were ruled out for a group, and by what. Nomad calls this an allocation metric.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
+// RENAME PlacementFailure
 pub struct Shortfall {
     pub nodes_evaluated: u32,
     #[serde(deserialize_with = "null_as_default")]
@@ -55,7 +58,7 @@ pub struct Shortfall {
     pub dimension_exhausted: BTreeMap<String, u32>,
     /// How many more allocations than the first could not be placed.
     pub coalesced_failures: u32,
-    /// The same in words and numbers. Not in Nomad's API.
+    /// The same reasons as sentences, with the amounts. Not in Nomad's API.
     pub reasons: Vec<String>,
 }
 
@@ -79,11 +82,12 @@ impl Shortfall {
     }
 }
 
-/// One line for a whole job. Groups are named only where there is a choice.
-pub fn explain_shortfalls(shortfalls: &Shortfalls, groups_in_job: usize) -> String {
-    let explain = |(group, shortfall): (&String, &Shortfall)| match groups_in_job {
-        0 | 1 => shortfall.explain(),
-        _ => format!("group {group}: {}", shortfall.explain()),
+/// One line for a whole job. It names the groups only if the job has several.
+// RENAME explain_placement_failures
+pub fn explain_shortfalls(failures: &Shortfalls, groups_in_job: usize) -> String {
+    let explain = |(group, failure): (&String, &Shortfall)| match groups_in_job {
+        0 | 1 => failure.explain(),
+        _ => format!("group {group}: {}", failure.explain()),
     };
-    shortfalls.iter().map(explain).collect::<Vec<_>>().join("; ")
+    failures.iter().map(explain).collect::<Vec<_>>().join("; ")
 }

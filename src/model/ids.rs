@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize, Serializer};
 
 pub const DEFAULT_NAMESPACE: &str = "default";
 
-/// Text that sorts as text does. Its first bytes are at hand, so a search through a large map
-/// follows no pointer until it has arrived.
+/// An id that sorts like its text. The first eight bytes are kept inline, so most comparisons in a
+/// large map need not follow the pointer.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(from = "String")]
 struct Key {

@@ -1,4 +1,4 @@
-//! What Go's JSON needs from serde.
+//! Serde adapters for the JSON that Nomad writes, and for maps whose keys are not text.
 
 use serde::{Deserialize, Deserializer};
 

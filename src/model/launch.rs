@@ -1,11 +1,11 @@
-//! From a job as it is written, to the job that a server stores and the children that it launches.
+//! Turns a submitted job into the job that a server stores, and into the child jobs that it launches.
 
 use std::collections::BTreeMap;
 
 use super::{Identity, Job, Nanos, Time};
 
 impl Job {
-    /// Leaves only what a job file can say, and what makes a child a child.
+    /// Clears the fields that a server sets, except those that tie a child job to its parent.
     pub fn clear_server_fields(&mut self) {
         (self.status, self.status_description, self.stable) = (None, None, None);
         (self.version, self.submit_time) = (None, None);

@@ -23,12 +23,12 @@ pub struct Node {
     pub datacenter: String,
     pub node_class: String,
     pub node_pool: String,
-    /// This and the next five are set by the server.
+    /// The server sets this field and the next five.
     pub status: NodeStatus,
     pub status_since: Time,
     /// Allocations are being moved away, and no new ones come.
     pub drain: bool,
-    /// When whatever is left is stopped at once.
+    /// When the allocations that are still there are stopped without waiting for replacements.
     pub drain_deadline: Option<Time>,
     pub drain_ignores_system_jobs: bool,
     /// No new allocations come, and those that run stay.
@@ -62,11 +62,13 @@ impl Node {
         }
     }
 
-    /// `agent stop --drain` has drained it. An operator's drain also makes a node ineligible.
+    /// Whether the drain is from `agent stop --drain`, and so ends when the agent starts again. An
+    /// operator's drain differs in that it also makes the node ineligible.
     pub fn drains_until_restarted(&self) -> bool {
         self.drain && !self.ineligible
     }
 
+    // RENAME is_schedulable
     pub fn takes_work(&self) -> bool {
         self.status == NodeStatus::Ready && !self.drain && !self.ineligible
     }
@@ -77,7 +79,7 @@ impl Node {
 pub struct DriverInfo {
     pub detected: bool,
     pub healthy: bool,
-    /// When not healthy, why: placement quotes it.
+    /// Why the driver is not healthy. A placement failure quotes it.
     pub health_description: String,
 }
 

@@ -1,4 +1,5 @@
-//! When a failed allocation is replaced. The scheduler acts on this, and `apply` predicts by it.
+//! When a failed allocation is replaced. The scheduler follows this rule, and `apply` uses it to
+//! predict what the scheduler will do.
 
 use serde::{Deserialize, Serialize};
 

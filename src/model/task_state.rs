@@ -1,4 +1,4 @@
-//! What a node says about one task.
+//! The state and events of one task, as its node reports them.
 
 use std::collections::BTreeMap;
 
@@ -26,10 +26,10 @@ pub struct TaskState {
     pub started_at: Option<Time>,
     #[serde(with = "rfc3339")]
     pub finished_at: Option<Time>,
-    /// Oldest first, and bounded.
+    /// The most recent events, oldest first.
     #[serde(deserialize_with = "null_as_default")]
     pub events: Vec<TaskEvent>,
-    /// The task failed for a cause that another attempt cannot cure, such as an unknown image.
+    /// The task failed permanently, as with an unknown image, so a restart would not help.
     /// Not in Nomad's API.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub failed_permanently: bool,
@@ -37,10 +37,11 @@ pub struct TaskState {
 
 impl TaskState {
     /// The newest event that says what went wrong, rather than what was done about it.
+    // RENAME failure_event
     pub fn cause_of_trouble(&self) -> Option<&TaskEvent> {
         let newest =
             |wanted: fn(&TaskEvent) -> bool| self.events.iter().rfind(|event| wanted(event));
-        let cause = newest(TaskEvent::is_cause_of_trouble);
+        let cause = newest(TaskEvent::is_failure);
         let unhealthy = newest(|event| event.kind == TaskEventKind::Unhealthy);
         match self.state {
             TaskPhase::Running => unhealthy.or(cause),
@@ -57,7 +58,7 @@ pub struct TaskEvent {
     #[serde(rename = "Type")]
     pub kind: TaskEventKind,
     pub time: Time,
-    /// One line for a person.
+    /// One line to show to the user.
     pub display_message: String,
     pub fails_task: bool,
     pub exit_code: i32,
@@ -71,7 +72,7 @@ impl TaskEvent {
         Self { kind, time, display_message: message.into(), ..Self::default() }
     }
 
-    fn is_cause_of_trouble(&self) -> bool {
+    fn is_failure(&self) -> bool {
         use TaskEventKind::*;
         match self.kind {
             DriverFailure | SetupFailure | FailedValidation | Terminated => true,
@@ -92,7 +93,7 @@ pub enum TaskEventKind {
     SetupFailure,
     #[serde(rename = "Failed Validation")]
     FailedValidation,
-    /// A driver at work, such as pulling an image.
+    /// A progress message from the driver, as during an image pull.
     Driver,
     #[serde(rename = "Driver Failure")]
     DriverFailure,

@@ -13,7 +13,7 @@ const KEY_ROOT: &str = "consul";
 pub struct Variable {
     pub namespace: String,
     pub path: String,
-    /// Empty in a listing.
+    /// A listing leaves the items out.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
     pub items: BTreeMap<String, String>,
     pub create_time: Time,
@@ -58,7 +58,8 @@ impl Variable {
     }
 
     /// Where a Consul key is kept when there is no Consul: `a/b/c` is the item `c` of
-    /// `consul/a/b`. From a folder that no path can name, the rest is the item.
+    /// `consul/a/b`. If a folder cannot be spelt in a path, the item's name starts with it.
+    // RENAME locate_consul_key
     pub fn place_of_key(key: &str) -> (String, &str) {
         let mut folders = key.rmatch_indices('/').map(|(at, _)| at);
         let path = |at: usize| format!("{KEY_ROOT}/{}", &key[..at]);
@@ -69,6 +70,7 @@ impl Variable {
     }
 
     /// What precedes an item's name in its Consul key, if this variable holds such keys.
+    // RENAME consul_key_prefix
     pub fn key_folder(&self) -> Option<String> {
         match self.path.strip_prefix(KEY_ROOT)? {
             "" => Some(String::new()),

@@ -1,4 +1,4 @@
-//! When `reconcile` may deploy.
+//! Deploy windows: the times at which `reconcile` may deploy.
 
 use serde::{Deserialize, Serialize};
 
@@ -6,16 +6,16 @@ use super::{Nanos, Schedule, Time};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeployWindow {
-    /// When it begins.
+    /// When the window opens.
     pub cron: String,
     pub duration: Nanos,
     pub time_zone: String,
-    /// It forbids deploys rather than allows them.
+    /// The window forbids deploys instead of allowing them.
     pub deny: bool,
 }
 
 impl DeployWindow {
-    /// Nothing that denies may be open, and if any allows, one of those must be.
+    /// No deny window may be open. If there are allow windows, one of them must be open.
     pub fn allow(windows: &[Self], now: Time) -> bool {
         let mut allowing = windows.iter().filter(|window| !window.deny).peekable();
         (allowing.peek().is_none() || allowing.any(|window| window.is_open(now)))

@@ -1,4 +1,4 @@
-//! Writing every default and inherited value into a job, as Nomad's server does.
+//! Writes every default and inherited value into a job, as Nomad's server does.
 
 use super::{
     CheckRestart, Job, JobKind, LogConfig, MigrateStrategy, Network, ReschedulePolicy,
@@ -6,7 +6,7 @@ use super::{
 };
 
 impl Job {
-    /// Doing it twice changes nothing.
+    /// Fills in defaults and inherited values. A second call changes nothing.
     pub fn canonicalize(&mut self) {
         fill(&mut self.name, &self.id);
         fill(self.job_type.get_or_insert_default(), JobKind::default().as_str());
@@ -46,7 +46,7 @@ fn fill(text: &mut String, default: &str) {
     }
 }
 
-/// The blocks merged, the first winning. `None` if there is none.
+/// Merges the blocks, and an earlier one wins. It is `None` if all are absent.
 fn merged<T: Clone>(blocks: [&Option<T>; 3], or: fn(&T, &T) -> T) -> Option<T> {
     blocks.into_iter().flatten().cloned().reduce(|inner, outer| or(&inner, &outer))
 }

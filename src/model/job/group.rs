@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Affinity, Config, Constraint, Consul, List, Map, MigrateStrategy, Network, Port,
-    ReschedulePolicy, ResolvedMigrate, ResolvedReschedule, ResolvedUpdate, RestartPolicy, Service,
-    Spread, Task, UpdateStrategy, amount,
+    Affinity, Constraint, Consul, List, Map, MigrateStrategy, Network, Port, ReschedulePolicy,
+    ResolvedMigrate, ResolvedReschedule, ResolvedUpdate, RestartPolicy, Scaling, Service, Spread,
+    Task, UpdateStrategy, Volume, amount,
 };
 use crate::model::Nanos;
 
@@ -102,44 +102,4 @@ pub struct Disconnect {
     pub stop_on_client_after: Option<Nanos>,
     pub replace: Option<bool>,
     pub reconcile: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct Volume {
-    pub name: String,
-    #[serde(rename = "Type")]
-    pub volume_type: String,
-    pub source: String,
-    pub read_only: bool,
-    pub sticky: bool,
-    pub access_mode: String,
-    pub attachment_mode: String,
-    pub mount_options: Option<MountOptions>,
-    pub per_alloc: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct MountOptions {
-    #[serde(rename = "FSType")]
-    pub fs_type: String,
-    pub mount_flags: List<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct Scaling {
-    pub min: Option<i64>,
-    pub max: Option<i64>,
-    pub policy: Config,
-    pub enabled: Option<bool>,
-    #[serde(rename = "Type")]
-    pub scaling_type: String,
-    #[serde(rename = "ID")]
-    pub id: String,
-    pub namespace: String,
-    pub target: Map<String>,
-    pub create_index: u64,
-    pub modify_index: u64,
 }

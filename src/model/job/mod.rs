@@ -7,26 +7,34 @@ mod canonical;
 mod connect;
 mod gateway;
 mod group;
+mod identity;
 mod network;
 mod nullable;
 mod placement;
 mod policy;
+mod resources;
+mod scaling;
 mod schedule;
 mod service;
 mod task;
+mod volume;
 
 use serde::{Deserialize, Serialize};
 
 pub use connect::*;
 pub use gateway::*;
 pub use group::*;
+pub use identity::*;
 pub use network::*;
 pub use nullable::*;
 pub use placement::*;
 pub use policy::*;
+pub use resources::*;
+pub use scaling::*;
 pub use schedule::*;
 pub use service::*;
 pub use task::*;
+pub use volume::*;
 
 use super::{DEFAULT_NAMESPACE, JobKey, Time};
 
@@ -38,7 +46,7 @@ pub struct Job {
     #[serde(rename = "ID")]
     pub id: String,
     pub name: String,
-    /// As written; `kind()` interprets it.
+    /// The type as the job file writes it. `kind()` interprets it.
     #[serde(rename = "Type")]
     pub job_type: Option<String>,
     pub priority: Option<i64>,
@@ -64,7 +72,7 @@ pub struct Job {
     pub parent_id: Option<String>,
     pub dispatched: bool,
     pub dispatch_idempotency_token: Option<String>,
-    /// Base64.
+    /// The payload of a dispatched job, in base64.
     pub payload: Option<String>,
     pub consul_namespace: Option<String>,
     pub vault_namespace: Option<String>,
@@ -100,12 +108,12 @@ impl JobKind {
         }
     }
 
-    /// Its tasks are meant to end.
+    /// Whether the job's tasks are meant to end.
     pub fn is_batch(self) -> bool {
         matches!(self, Self::Batch | Self::Sysbatch)
     }
 
-    /// It runs once on every node that fits.
+    /// Whether the job runs one copy on every node that fits.
     pub fn is_system(self) -> bool {
         matches!(self, Self::System | Self::Sysbatch)
     }
@@ -165,7 +173,7 @@ impl Job {
         self.parent_id.as_deref().filter(|id| !id.is_empty())
     }
 
-    /// It runs nothing itself: it launches children, by the clock or on request.
+    /// Whether the job is periodic or parameterized, so that it only launches child jobs.
     pub fn is_launcher(&self) -> bool {
         self.periodic.is_some() || (self.parameterized_job.is_some() && !self.dispatched)
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{JobKind, amount};
 use crate::model::Nanos;
 
-/// `or` for a block whose fields are all optional. A field left out of the list does not compile.
+/// Defines `or` for a block whose fields are all optional. Leaving a field out does not compile.
 macro_rules! inheritable {
     ($block:ident: $($field:ident),*) => {
         impl $block {

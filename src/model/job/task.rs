@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Affinity, Config, Constraint, List, Map, Network, Port, ResolvedRestart, RestartPolicy,
-    Scaling, Service, amount, text_or,
+    Affinity, Config, Constraint, Identity, List, LogConfig, Map, Network, Port, ResolvedLogs,
+    ResolvedRestart, Resources, RestartPolicy, Scaling, Service, VolumeMount, amount, text_or,
 };
 use crate::model::Nanos;
 
@@ -46,7 +46,7 @@ pub struct Task {
 }
 
 impl Task {
-    /// It is inherited from the group: canonicalize the job first.
+    /// The policy is inherited from the group, so canonicalize the job first.
     pub fn restart(&self) -> ResolvedRestart {
         self.restart_policy.clone().unwrap_or_default().resolve()
     }
@@ -97,61 +97,6 @@ impl Task {
 pub struct Lifecycle {
     pub hook: String,
     pub sidecar: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct Resources {
-    #[serde(rename = "CPU")]
-    pub cpu: Option<i64>,
-    pub cores: Option<i64>,
-    #[serde(rename = "MemoryMB")]
-    pub memory_mb: Option<i64>,
-    #[serde(rename = "MemoryMaxMB")]
-    pub memory_max_mb: Option<i64>,
-    #[serde(rename = "DiskMB")]
-    pub disk_mb: Option<i64>,
-    pub networks: List<Network>,
-    pub devices: List<Device>,
-    #[serde(rename = "NUMA")]
-    pub numa: Option<Numa>,
-    #[serde(rename = "SecretsMB")]
-    pub secrets_mb: Option<i64>,
-    #[serde(rename = "IOPS")]
-    pub iops: Option<i64>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct Device {
-    pub name: String,
-    pub count: Option<u64>,
-    pub constraints: List<Constraint>,
-    pub affinities: List<Affinity>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct Numa {
-    pub affinity: String,
-    pub devices: List<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct LogConfig {
-    pub max_files: Option<i64>,
-    #[serde(rename = "MaxFileSizeMB")]
-    pub max_file_size_mb: Option<i64>,
-    pub enabled: Option<bool>,
-    pub disabled: Option<bool>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct ResolvedLogs {
-    pub max_files: u32,
-    pub max_file_size_mb: u32,
-    pub disabled: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -291,17 +236,6 @@ pub struct DispatchPayload {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-pub struct VolumeMount {
-    pub volume: Option<String>,
-    pub destination: Option<String>,
-    pub read_only: Option<bool>,
-    pub propagation_mode: Option<String>,
-    #[serde(rename = "SELinuxLabel")]
-    pub selinux_label: Option<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
 pub struct CsiPlugin {
     #[serde(rename = "ID")]
     pub id: String,
@@ -320,21 +254,6 @@ pub struct Secret {
     pub path: String,
     pub config: Config,
     pub env: Map<String>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct Identity {
-    pub name: String,
-    pub audience: List<String>,
-    pub change_mode: String,
-    pub change_signal: String,
-    pub env: bool,
-    pub file: bool,
-    pub filepath: String,
-    pub service_name: String,
-    #[serde(rename = "TTL")]
-    pub ttl: Nanos,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! Values that must not be shown, and finding them in text.
 
+mod mask;
 mod names;
 mod shapes;
 #[cfg(test)]
@@ -12,25 +13,25 @@ use std::ops::{Bound, Range};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use mask::{MASK, mask_within};
 pub use names::is_secret_name;
 pub use shapes::Prose;
 
 use super::Job;
 
-pub const MASK: &str = "(sensitive)";
-
-/// A shorter value counts only as a word of its own, or it would mask parts of ordinary ones.
-const SHORTEST_ANYWHERE: usize = 4;
-/// A shorter value under a secret-like name is hidden there, and not looked for elsewhere.
-const SHORTEST_FOLLOWED: usize = 6;
+/// A shorter secret is masked only as a whole word, or parts of ordinary words would be masked too.
+const MIN_SUBSTRING_LEN: usize = 4;
+/// A shorter value under a secret-like name is masked there, but not searched for in other text.
+const MIN_SEARCHED_LEN: usize = 6;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Secrets {
-    /// From sensitive variables, and computed from them.
+    /// The values of sensitive variables, and values computed from them.
     declared: Values,
-    /// Found under secret-like names.
+    /// The values that were found under secret-like names.
     named: Values,
-    /// From `NOMAD_VAR_*`, and computed from it. Only [`Secrets::of_the_public`] hides them.
+    /// The values of `NOMAD_VAR_*`, and values computed from them. They are masked only in public
+    /// output; see [`Secrets::for_public_output`].
     supplied: Values,
 }
 
@@ -76,14 +77,16 @@ impl Secrets {
         self.named.0.extend(Values::new(found).0);
     }
 
-    /// For values that are no part of a job, and that a task may print all the same.
+    /// Adds values that are not in a job, but that a task may still print.
     pub fn hide_in_messages(&mut self, values: impl IntoIterator<Item = String>) {
-        self.named.0.extend(Values::new(values.into_iter().filter(|it| is_worth_following(it))).0);
+        self.named
+            .0
+            .extend(Values::new(values.into_iter().filter(|it| is_worth_searching_for(it))).0);
     }
 
-    /// With more values that were found under secret-like names.
+    /// Returns these secrets with more values that were found under secret-like names.
     pub fn with_named(&self, values: &[&str]) -> Cow<'_, Self> {
-        let values = values.iter().filter(|it| is_worth_following(it)).map(ToString::to_string);
+        let values = values.iter().filter(|it| is_worth_searching_for(it)).map(ToString::to_string);
         let (more, mut all) = (Values::new(values).0, Cow::Borrowed(self));
         if !more.is_subset(&self.named.0) {
             all.to_mut().named.0.extend(more);
@@ -91,7 +94,9 @@ impl Secrets {
         all
     }
 
-    /// What to hide besides, where anybody may read. Its text has been through `self` already.
+    /// The further values to mask in output that anybody may read, such as a pull request comment.
+    /// They are also listed as they look after `self` has masked them, because that happens first.
+    // RENAME for_public_output
     pub fn of_the_public(&self) -> Self {
         let remains = self.supplied.0.iter().map(|value| self.scrub_as(value, Prose::No));
         let remains = remains.filter(|it| it != MASK).collect::<Vec<_>>();
@@ -103,23 +108,26 @@ impl Secrets {
     }
 
     pub fn is_declared_in(&self, text: &str) -> bool {
-        self.declared.places(text).next().is_some()
+        self.declared.spans(text).next().is_some()
     }
 
-    /// A message or a line of a log, without the secrets in it.
+    /// Masks the secrets in a message or a line of a log.
+    // RENAME redact
     pub fn scrub(&self, text: &str) -> String {
         self.scrub_as(text, Prose::Yes)
     }
 
-    pub fn scrub_as(&self, text: &str, prose: Prose) -> String {
-        mask_within(text, 0..text.len(), &self.places(text, prose))
+    // RENAME redact_as
+    pub fn scrub_as(&self, text: &str, kind: Prose) -> String {
+        mask_within(text, 0..text.len(), &self.places(text, kind))
     }
 
-    /// Where the secrets in a text are: in order, and apart from each other.
-    pub fn places(&self, text: &str, prose: Prose) -> Vec<Range<usize>> {
-        let known = self.declared.places(text).chain(self.named.places(text));
-        let mut all: Vec<_> = known.chain(shapes::places(text, prose)).collect();
-        all.sort_by_key(|place| place.start);
+    /// The byte ranges of the secrets in a text, sorted and merged where they touch.
+    // RENAME spans
+    pub fn places(&self, text: &str, kind: Prose) -> Vec<Range<usize>> {
+        let known = self.declared.spans(text).chain(self.named.spans(text));
+        let mut all: Vec<_> = known.chain(shapes::spans(text, kind)).collect();
+        all.sort_by_key(|span| span.start);
         all.dedup_by(|next, kept| {
             let touches = next.start <= kept.end;
             if touches {
@@ -139,17 +147,6 @@ impl<'a> FromIterator<&'a Secrets> for Secrets {
     }
 }
 
-/// The `part` of a text, with a mask for each of the ordered `places` that reaches into it.
-pub fn mask_within(text: &str, part: Range<usize>, places: &[Range<usize>]) -> String {
-    let (mut masked, mut at) = (String::new(), part.start);
-    let first = places.partition_point(|place| place.end <= part.start);
-    for place in places[first..].iter().take_while(|place| place.start < part.end) {
-        masked.extend([&text[at..place.start.max(at)], MASK]);
-        at = place.end.min(part.end);
-    }
-    masked + &text[at..part.end]
-}
-
 fn named_in(name: &str, value: &Value, found: &mut Vec<String>) {
     match value {
         Value::String(text) => named_in_text(name, text, found),
@@ -161,15 +158,15 @@ fn named_in(name: &str, value: &Value, found: &mut Vec<String>) {
 
 fn named_in_text(name: &str, text: &str, found: &mut Vec<String>) {
     let whole = is_secret_name(name).then_some(0..text.len());
-    let values = shapes::places(text, Prose::No).into_iter().chain(whole).map(|it| &text[it]);
-    found.extend(values.filter(|it| is_worth_following(it)).map(str::to_owned));
+    let values = shapes::spans(text, Prose::No).into_iter().chain(whole).map(|it| &text[it]);
+    found.extend(values.filter(|it| is_worth_searching_for(it)).map(str::to_owned));
 }
 
-fn is_worth_following(value: &str) -> bool {
-    value.len() >= SHORTEST_FOLLOWED && !shapes::is_reference(value)
+fn is_worth_searching_for(value: &str) -> bool {
+    value.len() >= MIN_SEARCHED_LEN && !shapes::is_reference(value)
 }
 
-/// Values in each of the spellings in which they get printed.
+/// Secret values, each also in the escaped forms in which it may be printed.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Values(BTreeSet<String>);
 
@@ -178,7 +175,7 @@ impl Values {
         let mut all = BTreeSet::new();
         for value in values.into_iter().filter(|value| !value.trim().is_empty()) {
             // A log's tail has only some of a value's lines.
-            let lines = value.lines().map(str::trim).filter(|it| it.len() >= SHORTEST_ANYWHERE);
+            let lines = value.lines().map(str::trim).filter(|it| it.len() >= MIN_SUBSTRING_LEN);
             all.extend(lines.map(str::to_owned));
             for quoted in [format!("{value:?}"), Value::from(value.as_str()).to_string()] {
                 all.insert(quoted[1..quoted.len() - 1].to_owned());
@@ -188,12 +185,13 @@ impl Values {
         Self(all)
     }
 
-    /// One look-up for each character, however many values there are.
-    fn places<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Range<usize>> {
+    /// It costs one look-up for each character, however many values there are.
+    fn spans<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Range<usize>> {
         let text = if self.0.is_empty() { "" } else { text };
         text.char_indices().filter_map(|(at, _)| {
             let end = at + self.longest_at_start_of(&text[at..])?;
-            let counts = end - at >= SHORTEST_ANYWHERE || is_edge(text, at) && is_edge(text, end);
+            let counts = end - at >= MIN_SUBSTRING_LEN
+                || is_word_boundary(text, at) && is_word_boundary(text, end);
             counts.then_some(at..end)
         })
     }
@@ -212,8 +210,8 @@ impl Values {
     }
 }
 
-/// Whether a run of letters, or of digits, does not go on across this offset.
-fn is_edge(text: &str, at: usize) -> bool {
+/// Whether this offset is outside any run of letters and any run of digits.
+fn is_word_boundary(text: &str, at: usize) -> bool {
     text[..at].chars().next_back().zip(text[at..].chars().next()).is_none_or(|(before, after)| {
         !(before.is_alphabetic() && after.is_alphabetic()
             || before.is_numeric() && after.is_numeric())

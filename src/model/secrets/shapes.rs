@@ -6,28 +6,31 @@ use super::{MASK, is_secret_name};
 
 /// In prose, `token: expired` is a sentence. In a configuration file it is a secret.
 #[derive(Clone, Copy, PartialEq)]
+// RENAME TextKind
 pub enum Prose {
+    // RENAME Prose
     Yes,
+    // RENAME Config
     No,
 }
 
 const QUOTES: [char; 2] = ['"', '\''];
 const BLANKS: [char; 2] = [' ', '\t'];
 
-pub fn places(text: &str, prose: Prose) -> Vec<Range<usize>> {
-    let mut places = Vec::from_iter(url_passwords(text).chain(private_keys(text)));
+pub fn spans(text: &str, kind: Prose) -> Vec<Range<usize>> {
+    let mut spans = Vec::from_iter(url_passwords(text).chain(private_keys(text)));
     let is_in_name = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
     let mut at = 0;
     while let Some(start) = text[at..].find(is_in_name).map(|found| at + found) {
         let end = end_of(text, start, |c| !is_in_name(c));
-        let value = value_after(text, start..end, prose);
+        let value = value_after(text, start..end, kind);
         at = value.as_ref().map_or(end, |value| value.end);
-        places.extend(value.filter(|it| !it.is_empty() && !is_reference(&text[it.clone()])));
+        spans.extend(value.filter(|it| !it.is_empty() && !is_reference(&text[it.clone()])));
     }
-    places
+    spans
 }
 
-/// It says where the secret comes from, or is no secret at all.
+/// Whether the value only says where a secret comes from, or cannot be a secret.
 pub fn is_reference(value: &str) -> bool {
     let value = value.trim().trim_matches(QUOTES);
     let between = |open, close| value.strip_prefix(open)?.strip_suffix(close);
@@ -52,12 +55,12 @@ fn end_of_line(text: &str, start: usize) -> usize {
 }
 
 /// The value that a secret-like name is given, if it is given one.
-fn value_after(text: &str, name: Range<usize>, prose: Prose) -> Option<Range<usize>> {
+fn value_after(text: &str, name: Range<usize>, kind: Prose) -> Option<Range<usize>> {
     let after = &text[name.end..];
     let rest = after.trim_start_matches(['"', '\'', '\\', ']']).trim_start_matches(BLANKS);
     let sign = ["=>", ":=", "=", ":"].into_iter().find(|sign| rest.starts_with(sign));
     let is_tag = after.starts_with('>') && text[..name.start].ends_with('<');
-    let is_spaced = after.starts_with(BLANKS) && prose == Prose::No;
+    let is_spaced = after.starts_with(BLANKS) && kind == Prose::No;
     if sign.is_none() && !is_tag && !is_spaced || !is_secret_name(&text[name.clone()]) {
         return None;
     }
@@ -68,14 +71,14 @@ fn value_after(text: &str, name: Range<usize>, prose: Prose) -> Option<Range<usi
     let (start, before) = (text.len() - value.len(), &text[..name.start]);
     let lead = before.trim_end_matches(|c| " \t-#\"'".contains(c));
     let lead = lead.strip_suffix("export").unwrap_or(lead).trim_end_matches(BLANKS);
-    let opens_line = prose == Prose::No && (lead.is_empty() || lead.ends_with('\n'));
+    let opens_line = kind == Prose::No && (lead.is_empty() || lead.ends_with('\n'));
     let is_flag = text[name.clone()].starts_with('-');
     let is_quoted = value.trim_start_matches('\\').starts_with(QUOTES);
     let is_given = match sign {
-        Some(":") => (prose == Prose::No || is_quoted) && !value.starts_with("//"),
+        Some(":") => (kind == Prose::No || is_quoted) && !value.starts_with("//"),
         Some(_) => !value.starts_with('='),
         None if is_flag => !value.starts_with('-'),
-        // `requirepass hunter2`, and neither a sentence nor a block with a label.
+        // This matches `requirepass hunter2`, but neither a sentence nor a block with a label.
         None => opens_line && is_one_value(&text[start..end_of_line(text, start)]),
     };
     let opens_block = value.starts_with('{') && !value.starts_with("{{");
@@ -92,7 +95,7 @@ fn is_one_value(text: &str) -> bool {
     !text.contains(BLANKS) || text.starts_with(QUOTES) && text.ends_with(QUOTES)
 }
 
-/// Quotes within a template's `{{ }}` close nothing.
+/// A quote inside a template's `{{ }}` does not close the value.
 fn closing_quote(text: &str, start: usize, quote: char) -> usize {
     let (mut is_escaped, mut in_action) = (false, false);
     for (at, c) in text[start..].char_indices().map(|(at, c)| (start + at, c)) {

@@ -1,0 +1,21 @@
+//! The `identity` block of a task, a service or a Connect sidecar.
+
+use serde::{Deserialize, Serialize};
+
+use super::List;
+use crate::model::Nanos;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Identity {
+    pub name: String,
+    pub audience: List<String>,
+    pub change_mode: String,
+    pub change_signal: String,
+    pub env: bool,
+    pub file: bool,
+    pub filepath: String,
+    pub service_name: String,
+    #[serde(rename = "TTL")]
+    pub ttl: Nanos,
+}

@@ -1,0 +1,39 @@
+//! The volumes that a group asks for, and where its tasks mount them.
+
+use serde::{Deserialize, Serialize};
+
+use super::List;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct Volume {
+    pub name: String,
+    #[serde(rename = "Type")]
+    pub volume_type: String,
+    pub source: String,
+    pub read_only: bool,
+    pub sticky: bool,
+    pub access_mode: String,
+    pub attachment_mode: String,
+    pub mount_options: Option<MountOptions>,
+    pub per_alloc: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct MountOptions {
+    #[serde(rename = "FSType")]
+    pub fs_type: String,
+    pub mount_flags: List<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+pub struct VolumeMount {
+    pub volume: Option<String>,
+    pub destination: Option<String>,
+    pub read_only: Option<bool>,
+    pub propagation_mode: Option<String>,
+    #[serde(rename = "SELinuxLabel")]
+    pub selinux_label: Option<String>,
+}
