@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Installing Debian packages, for .ci/run and tests/run. Each function fails where it cannot.
+# Installs programs for .ci/run and tests/run. Each function fails if it cannot do so.
 
 have() {
   command -v "$1" >/dev/null
@@ -27,4 +27,19 @@ install_packages() {
 # provide PROGRAM PACKAGE
 provide() {
   have "$1" || { install_packages "$2" && have "$1"; }
+}
+
+# Programs that no Debian package has go here, and the caller puts its bin on PATH.
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/trueup-tests
+
+# provide_from_conda PROGRAM CONDA_PACKAGE VERSION
+provide_from_conda() {
+  local folder=$cache/$1-$3
+  if ! have "$1" && [[ ! -x $folder/bin/$1 ]] && have micromamba; then
+    echo "installing $1 $3 into $folder" >&2
+    timeout 600 micromamba create -q -y -p "$folder" -c conda-forge "$2=$3" >&2 || true
+  fi
+  # Only the program is linked, because its folder may also hold a git and an openssl.
+  if [[ -x $folder/bin/$1 ]]; then mkdir -p "$cache/bin" && ln -sf "$folder/bin/$1" "$cache/bin/$1"; fi
+  have "$1"
 }
