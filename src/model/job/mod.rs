@@ -8,6 +8,7 @@ mod connect;
 mod gateway;
 mod group;
 mod identity;
+mod kind;
 mod network;
 mod nullable;
 mod placement;
@@ -17,6 +18,7 @@ mod scaling;
 mod schedule;
 mod service;
 mod task;
+mod unset;
 mod volume;
 
 use serde::{Deserialize, Serialize};
@@ -25,6 +27,7 @@ pub use connect::*;
 pub use gateway::*;
 pub use group::*;
 pub use identity::*;
+pub use kind::*;
 pub use network::*;
 pub use nullable::*;
 pub use placement::*;
@@ -34,6 +37,7 @@ pub use scaling::*;
 pub use schedule::*;
 pub use service::*;
 pub use task::*;
+use unset::{amount, text_or};
 pub use volume::*;
 
 use super::{DEFAULT_NAMESPACE, JobKey, Time};
@@ -84,45 +88,6 @@ pub struct Job {
     pub create_index: Option<u64>,
     pub modify_index: Option<u64>,
     pub job_modify_index: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum JobKind {
-    #[default]
-    Service,
-    Batch,
-    System,
-    Sysbatch,
-}
-
-impl JobKind {
-    pub const ALL: [Self; 4] = [Self::Service, Self::Batch, Self::System, Self::Sysbatch];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Service => "service",
-            Self::Batch => "batch",
-            Self::System => "system",
-            Self::Sysbatch => "sysbatch",
-        }
-    }
-
-    /// Whether the job's tasks are meant to end.
-    pub fn is_batch(self) -> bool {
-        matches!(self, Self::Batch | Self::Sysbatch)
-    }
-
-    /// Whether the job runs one copy on every node that fits.
-    pub fn is_system(self) -> bool {
-        matches!(self, Self::System | Self::Sysbatch)
-    }
-}
-
-impl std::fmt::Display for JobKind {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(self.as_str())
-    }
 }
 
 impl Job {
@@ -224,14 +189,4 @@ pub struct UiLink {
     pub label: String,
     #[serde(rename = "URL")]
     pub url: String,
-}
-
-/// Nomad takes empty text for "not set".
-fn text_or<'a>(text: &'a Option<String>, default: &'a str) -> &'a str {
-    text.as_deref().filter(|text| !text.is_empty()).unwrap_or(default)
-}
-
-/// Validation refuses negative amounts, so nothing is lost by clamping.
-fn amount(value: i64) -> u32 {
-    u32::try_from(value.max(0)).unwrap_or(u32::MAX)
 }
