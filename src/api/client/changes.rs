@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
 use reqwest::{Method, RequestBuilder};
 
-use super::{Client, REPLY_LIMIT};
+use super::transport::{Client, REPLY_LIMIT};
 use crate::api::INDEX_HEADER;
 use crate::model::JobKey;
 

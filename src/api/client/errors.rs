@@ -1,6 +1,10 @@
 //! What a refusal means, and whether asking again could help.
 
+use std::error::Error;
+
 use reqwest::{Method, StatusCode, Url};
+
+pub type Answer<T> = Result<T, ClientError>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ClientError {
@@ -17,6 +21,18 @@ pub enum ClientError {
     Rejected(String),
     #[error("unexpected answer to {route}: {text}")]
     Unexpected { route: String, text: String },
+}
+
+pub fn optional<T>(answer: Answer<T>) -> Answer<Option<T>> {
+    match answer {
+        Err(ClientError::NotFound(_)) => Ok(None),
+        answer => answer.map(Some),
+    }
+}
+
+/// The innermost cause; the outer ones only say that a request failed.
+pub fn cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }
 
 /// What Nomad says while its servers elect a leader, start, or lose one another.

@@ -3,7 +3,8 @@
 use bytes::Bytes;
 use reqwest::{Method, Response};
 
-use super::{Answer, Client, ClientError, REPLY_LIMIT};
+use super::errors::{Answer, ClientError};
+use super::transport::{Client, REPLY_LIMIT};
 use crate::model::Allocation;
 
 /// Enough for the last lines of any ordinary log.

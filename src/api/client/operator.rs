@@ -5,12 +5,12 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::{Answer, Client};
+use super::errors::Answer;
+use super::transport::Client;
 use crate::api::{
-    ClusterStatus, DrainRequest, InviteRequest, IssuedToken, ListenRequest, NodeSummary, Token,
-    TokenRequest,
+    ClusterStatus, DrainRequest, InviteRequest, IssuedToken, NodeSummary, Token, TokenRequest,
 };
-use crate::model::{Allocation, Nanos, NodeId};
+use crate::model::{Allocation, NodeId};
 
 fn in_path(id: &str) -> String {
     let parts = id.split('-').map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC).to_string());
@@ -75,28 +75,5 @@ impl Client {
     pub async fn set_eligibility(&self, node: &NodeId, eligible: bool) -> Answer<()> {
         let body = json!({"NodeID": node, "Eligibility": if eligible { "eligible" } else { "ineligible" }});
         self.perform(self.node_request(Method::PUT, node, "/eligibility").json(&body)).await
-    }
-
-    /// This and the rest are for the agent's own socket.
-    pub async fn open_agent(&self, request: &ListenRequest) -> Answer<String> {
-        self.call(self.own(Method::POST, "agent/listen").json(request)).await
-    }
-
-    pub async fn drain_own_node(&self, within: Nanos) -> Answer<()> {
-        self.perform(self.own(Method::POST, "agent/drain").query(&[("within", within.0)])).await
-    }
-
-    /// The names of the node's allocations that have not ended. It waits a while for another
-    /// number of them than `known`.
-    pub async fn remaining_on_own_node(&self, known: Option<usize>) -> Answer<Vec<String>> {
-        self.list(self.own(Method::GET, "agent/drain").query(&[("known", known)])).await
-    }
-
-    pub async fn check_leave(&self) -> Answer<()> {
-        self.perform(self.own(Method::GET, "agent/leave")).await
-    }
-
-    pub async fn leave(&self) -> Answer<()> {
-        self.perform(self.own(Method::POST, "agent/leave")).await
     }
 }

@@ -5,7 +5,7 @@ use reqwest::header::{AUTHORIZATION, HOST, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, ClientBuilder, Identity, Url};
 use url::Host;
 
-use super::cause;
+use super::errors::cause;
 
 #[derive(Default)]
 pub struct Remote {

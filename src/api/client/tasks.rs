@@ -7,7 +7,8 @@ use tokio_tungstenite::tungstenite::Error;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::{Message, Role};
 
-use super::{Answer, Client, ClientError, REPLY_LIMIT};
+use super::errors::{Answer, ClientError};
+use super::transport::{Client, REPLY_LIMIT};
 use crate::api::{AllocUsage, ExecFrame};
 use crate::model::{AllocatedResources, Allocation};
 

@@ -1,12 +1,15 @@
 //! The client against a stand-in, for the answers that a healthy cluster does not give.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::extract::RawQuery;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 
-use super::*;
+use super::{Client, ClientError, Remote};
+use crate::api::NEXT_PAGE_HEADER;
+use crate::model::JobKey;
 
 /// `answer` is given the number of the request, its query and its headers.
 async fn client_of(remote: Remote, answer: fn(usize, &str, &HeaderMap) -> Response) -> Client {

@@ -42,13 +42,6 @@ fn unreachable(api: &str, error: &reqwest::Error) -> ForgeError {
     ForgeError::Unreachable { host: api.to_owned(), cause }
 }
 
-impl ForgeError {
-    /// It may pass, and what was asked for may have been done all the same.
-    pub(super) fn is_outage(&self) -> bool {
-        matches!(self, Self::Unreachable { .. } | Self::Refused { status: 500.., .. })
-    }
-}
-
 impl Forge {
     /// Tries again after an outage. All of `work` must be safe to repeat.
     pub(super) async fn persist<T, F: Future<Output = Result<T, ForgeError>>>(

@@ -1,8 +1,8 @@
 //! GitHub, GitLab and Gitea or Forgejo: a pull request's comment, and a commit's status.
 
 mod comment;
+mod environment;
 mod http;
-mod locate;
 mod status;
 
 pub use status::{State, Status};
@@ -55,6 +55,11 @@ impl ForgeError {
             Self::Refused { hint, .. } => *hint,
             Self::Unreachable { .. } => None,
         }
+    }
+
+    /// It may pass, and what was asked for may have been done all the same.
+    fn is_outage(&self) -> bool {
+        matches!(self, Self::Unreachable { .. } | Self::Refused { status: 500.., .. })
     }
 
     fn status(&self) -> Option<u16> {

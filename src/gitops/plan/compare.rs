@@ -1,8 +1,11 @@
 //! Decides the step for one job, from its file, its record and its state in the cluster.
 
-use super::{
-    Action, Cause, Detail, Fit, Hindrance, Intent, Observed, Options, Scope, Step, Wanted, effects,
-};
+use super::block_reason::Hindrance;
+use super::intent::{Intent, Scope, Wanted};
+use super::observed::{Detail, Observed};
+use super::options::Options;
+use super::step::{Action, Cause, Fit, Step};
+use super::{effects, nomad_rewrites};
 use crate::api::record::{Record, Standing};
 use crate::model::{Deployment, DeploymentStatus, Job, JobKey, JobKind, TaskGroup, Time};
 use crate::spec::diff;
@@ -172,7 +175,7 @@ impl Comparison<'_> {
             leave_counts_to_autoscaler(&mut spec, live, &wanted.autoscaled);
         }
         let full = canonical(&spec);
-        let live = live.map(|live| super::nomad_made::undo(live, &full));
+        let live = live.map(|live| nomad_rewrites::undo(live, &full));
         let mut fields =
             live.as_ref().map_or_else(|| diff::of_new(&spec), |live| diff::between(live, &full));
         let action = match &live {

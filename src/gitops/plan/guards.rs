@@ -1,6 +1,11 @@
 //! The refusals that look at a plan as a whole.
 
-use super::{Action, Cause, Hindrance, Intent, Observed, Options, Plan, Scope, Step};
+use super::block_reason::Hindrance;
+use super::change_set::Plan;
+use super::intent::{Intent, Scope};
+use super::observed::Observed;
+use super::options::Options;
+use super::step::{Action, Cause, Step};
 use crate::api::record::Standing;
 use crate::model::DeployWindow;
 

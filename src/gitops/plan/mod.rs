@@ -1,139 +1,36 @@
 //! From what a source wants and what a cluster has to a `Plan`. Every choice is made here: `apply`
 //! executes the value that `plan` prints.
 
+mod block_reason;
+mod change_set;
 mod compare;
 mod effects;
 mod guards;
-mod nomad_made;
+mod intent;
+mod nomad_rewrites;
+mod observed;
+mod options;
 mod order;
+mod shell;
 mod step;
+mod variable_change;
+mod variable_record;
 mod variables;
 
-use std::collections::{BTreeMap, BTreeSet};
+pub use block_reason::Hindrance;
+pub use change_set::Plan;
+pub use effects::{GroupEffect, Risk, Strategy};
+pub use intent::{Intent, Scope, Wanted, WantedVariable};
+pub use observed::{Detail, Observed, SeenVariable, SeenVariables};
+pub use options::Options;
+pub use shell::shell_word;
+pub use step::{Action, Cause, Fit, Step};
+pub use variable_change::VariableChange;
+pub use variable_record::VariableRecord;
 
-use serde::{Deserialize, Serialize};
-
-pub use effects::*;
-pub use step::{Action, Cause, Fit, Hindrance, Step, shell_word};
-
-pub use variables::{SeenVariable, SeenVariables, VariableChange, VariableRecord, WantedVariable};
-
-use crate::api::record::{Commit, Record, Standing};
+use crate::api::record::{Record, Standing};
 use crate::api::{GroupSummary, JobStub, JobSummary};
-use crate::model::{DeployWindow, Deployment, Job, JobKey, Secrets, TaskGroup, Time};
-
-/// What a source asks for.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Intent {
-    pub owner: String,
-    /// Where the source is in git.
-    pub commit: Option<Commit>,
-    #[serde(with = "crate::model::pairs")]
-    pub jobs: BTreeMap<JobKey, Wanted>,
-    /// The files and folders that are there but give no job, and whether each is excluded.
-    pub passed_over: BTreeMap<String, bool>,
-    pub max_prune: usize,
-    pub windows: Vec<DeployWindow>,
-    #[serde(default)]
-    pub variables: Vec<WantedVariable>,
-    pub scope: Scope,
-    pub secrets: Secrets,
-}
-
-impl Intent {
-    pub fn revision(&self) -> Option<String> {
-        self.commit.as_ref().map(|commit| commit.id.clone())
-    }
-
-    fn committed(&self) -> Option<Time> {
-        self.commit.as_ref()?.committed
-    }
-
-    /// `None` if the file is gone.
-    fn is_excluded(&self, file: &str) -> Option<bool> {
-        let folders = file.match_indices('/').map(|(at, _)| &file[..at]);
-        folders.chain([file]).find_map(|path| self.passed_over.get(path)).copied()
-    }
-}
-
-/// Which of the owner's jobs are removed when the source does not have them.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum Scope {
-    #[default]
-    WholeSource,
-    /// A single file says nothing about the others.
-    OneFile,
-    /// Every one, or those of one file, whatever `prune` says.
-    Destroy { file: Option<String> },
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Wanted {
-    /// As written, without defaults.
-    pub job: Job,
-    pub file: String,
-    pub spec_hash: String,
-    pub prune: bool,
-    pub after: Vec<JobKey>,
-    pub self_heal: bool,
-    /// The groups whose count something else decides.
-    pub autoscaled: Vec<String>,
-}
-
-/// What a cluster has.
-#[derive(Clone, Debug, Default)]
-pub struct Observed {
-    pub jobs: BTreeMap<JobKey, JobStub>,
-    pub records: BTreeMap<JobKey, Record>,
-    /// For the jobs that [`needs_detail`] names.
-    pub details: BTreeMap<JobKey, Detail>,
-    pub variables: SeenVariables,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Detail {
-    pub job: Job,
-    pub deployments: Vec<Deployment>,
-}
-
-/// What the user has allowed, and what only the source's history can tell.
-#[derive(Clone, Debug, Default)]
-pub struct Options {
-    pub retry: BTreeSet<JobKey>,
-    pub adopt: bool,
-    pub adopt_from: Option<String>,
-    pub force_prune: bool,
-    /// A commit that was applied already, and descends from the one being planned.
-    pub newer_revision: Option<String>,
-    /// The time, for a pass that nobody attends: it keeps to deploy windows and `self_heal`.
-    pub unattended_at: Option<Time>,
-    /// Jobs that a watcher has tried a moment ago.
-    pub deferred: BTreeSet<JobKey>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
-    pub owner: String,
-    pub commit: Option<Commit>,
-    /// Removals first, then by name.
-    pub steps: Vec<Step>,
-    #[serde(default)]
-    pub variables: Vec<VariableChange>,
-    pub unchanged: usize,
-    pub warnings: Vec<String>,
-}
-
-impl Plan {
-    /// The steps that alter a job or its owner, whether or not something holds them back.
-    pub fn changes(&self) -> impl Iterator<Item = &Step> {
-        self.steps.iter().filter(|step| step.is_change())
-    }
-
-    /// The steps that `apply` would carry out.
-    pub fn unhindered(&self) -> impl Iterator<Item = &Step> {
-        self.steps.iter().filter(|step| step.hindrance.is_none())
-    }
-}
+use crate::model::{JobKey, TaskGroup};
 
 /// The jobs whose record does not already prove that they are in sync.
 pub fn needs_detail<'a>(

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Action, Hindrance, Step};
+use super::block_reason::Hindrance;
+use super::step::{Action, Step};
 use crate::model::JobKey;
 
 type Edges = BTreeMap<JobKey, Vec<JobKey>>;

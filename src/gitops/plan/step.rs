@@ -1,12 +1,11 @@
 //! What a plan says about one job. Saved plans store these types.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
-use super::{GroupEffect, Risk};
+use super::block_reason::Hindrance;
+use super::effects::{GroupEffect, Risk};
 use crate::api::record::Record;
-use crate::model::{Job, JobKey, short_id};
+use crate::model::{Job, JobKey};
 use crate::spec::diff::FieldChange;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -71,86 +70,6 @@ pub enum Fit {
     Lacking(String),
 }
 
-/// Why a step is not carried out.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Hindrance {
-    NoOwner,
-    OtherOwner(String),
-    Held(String),
-    RemovesEveryJob,
-    RemovesTooMany {
-        count: usize,
-        limit: usize,
-    },
-    OlderCommit {
-        applied: String,
-    },
-    /// The step that it waits for is hindered; `guard` says whether by a guard.
-    After {
-        job: JobKey,
-        guard: bool,
-    },
-    Deferred,
-    Suspended,
-    OutsideWindow,
-    NoSelfHeal,
-}
-
-impl Hindrance {
-    /// A guard's refusal is a failure. The others are pauses that somebody asked for.
-    pub fn is_guard(&self) -> bool {
-        match self {
-            Self::After { guard, .. } => *guard,
-            Self::Deferred | Self::Suspended | Self::OutsideWindow | Self::NoSelfHeal => false,
-            _ => true,
-        }
-    }
-
-    /// What overrides it.
-    pub fn remedy(&self, job: &JobKey) -> Option<String> {
-        Some(match self {
-            Self::NoOwner => "--adopt takes it over".to_owned(),
-            Self::OtherOwner(owner) => format!("--adopt-from {} takes it over", shell_word(owner)),
-            Self::Held(_) => format!(
-                "change the job, or try again with --retry {}",
-                shell_word(&job.to_string())
-            ),
-            Self::RemovesEveryJob | Self::RemovesTooMany { .. } => {
-                "--force-prune allows it".to_owned()
-            }
-            Self::OlderCommit { .. } => "--allow-older applies it anyway".to_owned(),
-            Self::Suspended => {
-                format!("`trueup resume {}` ends that", shell_word(&job.to_string()))
-            }
-            Self::OutsideWindow | Self::NoSelfHeal => "`trueup apply` does it anyway".to_owned(),
-            Self::After { .. } | Self::Deferred => return None,
-        })
-    }
-}
-
-impl fmt::Display for Hindrance {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoOwner => write!(f, "it exists and has no owner"),
-            Self::OtherOwner(owner) => write!(f, "it belongs to {owner}"),
-            Self::Held(why) => write!(f, "this spec is held, because {why}"),
-            Self::RemovesEveryJob => write!(f, "this would remove every job that the source owns"),
-            Self::RemovesTooMany { count, limit } => {
-                write!(f, "this would remove {count} jobs, and the limit is {limit}")
-            }
-            Self::OlderCommit { applied } => {
-                write!(f, "a later commit, {}, has been applied already", short_id(applied))
-            }
-            Self::After { job, .. } => write!(f, "it comes after {job}, which is held back"),
-            Self::Suspended => write!(f, "it is suspended"),
-            Self::OutsideWindow => write!(f, "no deploy window is open"),
-            Self::NoSelfHeal => write!(f, "it has drifted, and self_heal is false"),
-            Self::Deferred => write!(f, "it is tried again later"),
-        }
-    }
-}
-
 impl Step {
     pub fn is_change(&self) -> bool {
         matches!(
@@ -174,14 +93,5 @@ impl Step {
 
     pub fn is_refused(&self) -> bool {
         self.hindrance.as_ref().is_some_and(Hindrance::is_guard)
-    }
-}
-
-/// Text as one word of a command that the user may paste.
-pub fn shell_word(text: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@".contains(c);
-    match text.chars().all(is_plain) && !text.is_empty() {
-        true => text.to_owned(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
     }
 }

@@ -1,164 +1,15 @@
 //! From a source's encrypted files and a cluster's variables to the changes between them, under
 //! the rules of ownership and pruning that jobs have. A change names keys, never values.
 
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-
-use super::{Action, Hindrance, Intent, Options, Plan, Scope};
-use crate::api::record::RecordError;
-use crate::model::{DeployWindow, JobKey, Variable};
-
-const FORMAT: u32 = 1;
-
-type Items = BTreeMap<String, String>;
-
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct WantedVariable {
-    pub namespace: String,
-    pub path: String,
-    pub file: String,
-    pub prune: bool,
-    pub self_heal: bool,
-    /// The file as it is in the source.
-    pub encrypted: String,
-    /// `None` without the key. They are never written down.
-    #[serde(skip)]
-    pub items: Option<Items>,
-}
-
-impl std::fmt::Debug for WantedVariable {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{} from {}", self.namespace, self.path, self.file)
-    }
-}
-
-/// What the reconciler remembers about a variable, in another. It is a stored format.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct VariableRecord {
-    pub owner: String,
-    pub namespace: String,
-    pub path: String,
-    pub file: String,
-    pub prune: bool,
-    /// Of the encrypted file, so it says nothing about the values.
-    pub file_hash: String,
-    /// The variable's index once it held that file's items; zero until then.
-    pub written_index: u64,
-    /// The record's own, for compare-and-set.
-    #[serde(default)]
-    pub index: u64,
-}
-
-impl VariableRecord {
-    pub const PATH_PREFIX: &str = "trueup/secrets/";
-
-    pub fn to_variable(&self) -> Variable {
-        let json = serde_json::to_string(&Self { index: 0, ..self.clone() }).unwrap_or_default();
-        Variable {
-            namespace: self.namespace.clone(),
-            path: format!(
-                "{}{}",
-                Self::PATH_PREFIX,
-                hex::encode(&Sha256::digest(&self.path)[..16])
-            ),
-            items: [("format".into(), FORMAT.to_string()), ("record".into(), json)].into(),
-            modify_index: self.index,
-            ..Variable::default()
-        }
-    }
-
-    pub fn from_variable(variable: &Variable) -> Result<Self, RecordError> {
-        let record: Self = RecordError::decode(variable, "record", FORMAT)?;
-        let place = record.to_variable();
-        let is_in_place = (&place.namespace, &place.path) == (&variable.namespace, &variable.path);
-        is_in_place
-            .then_some(Self { index: variable.modify_index, ..record })
-            .ok_or_else(|| RecordError::Damaged(variable.path.clone()))
-    }
-
-    /// Without the key, and without reading the variable.
-    pub fn proves_in_sync(&self, wanted: &WantedVariable, index: u64) -> bool {
-        index != 0 && self.written_index == index && self.file_hash == wanted.file_hash()
-    }
-}
-
-impl WantedVariable {
-    fn file_hash(&self) -> String {
-        hex::encode(Sha256::digest(&self.encrypted))
-    }
-}
-
-/// What a cluster has at one path.
-#[derive(Clone, Default)]
-pub struct SeenVariable {
-    pub record: Option<VariableRecord>,
-    /// Zero if there is no such variable.
-    pub index: u64,
-    /// `None` if they were not needed, or may not be read.
-    pub items: Option<Items>,
-}
-
-impl std::fmt::Debug for SeenVariable {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:?} at index {}", self.record, self.index)
-    }
-}
-
-/// By namespace and path.
-pub type SeenVariables = BTreeMap<(String, String), SeenVariable>;
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct KeyChanges {
-    pub added: Vec<String>,
-    pub changed: Vec<String>,
-    pub removed: Vec<String>,
-}
-
-impl KeyChanges {
-    fn between(old: &Items, new: &Items) -> Self {
-        let only_in =
-            |a: &Items, b: &Items| a.keys().filter(|key| !b.contains_key(*key)).cloned().collect();
-        let changed =
-            new.iter().filter(|(key, value)| old.get(*key).is_some_and(|it| it != *value));
-        Self {
-            added: only_in(new, old),
-            changed: changed.map(|(key, _)| key.clone()).collect(),
-            removed: only_in(old, new),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct VariableChange {
-    /// Create, Update, Remove or Adopt; or Note or Forget, which concern only the record.
-    pub action: Action,
-    /// `None`: it cannot tell, for want of the age key or of the right to read the variable.
-    pub keys: Option<KeyChanges>,
-    pub hindrance: Option<Hindrance>,
-    /// The variable's index when the plan was made; zero if it did not exist.
-    pub seen_index: u64,
-    pub seen_record: Option<VariableRecord>,
-    /// The record to write. It names the variable and its file.
-    pub record: VariableRecord,
-    pub encrypted: String,
-}
-
-impl VariableChange {
-    pub fn is_change(&self) -> bool {
-        !matches!(self.action, Action::Note | Action::Forget)
-    }
-
-    pub fn is_refused(&self) -> bool {
-        self.hindrance.as_ref().is_some_and(Hindrance::is_guard)
-    }
-
-    /// What it goes by among jobs, in progress and in the summary.
-    pub fn name(&self) -> JobKey {
-        JobKey::new(&self.record.namespace, format!("variable {}", self.record.path))
-    }
-}
+use super::block_reason::Hindrance;
+use super::change_set::Plan;
+use super::intent::{Intent, Items, Scope, WantedVariable};
+use super::observed::{SeenVariable, SeenVariables};
+use super::options::Options;
+use super::step::Action;
+use super::variable_change::{KeyChanges, VariableChange};
+use super::variable_record::VariableRecord;
+use crate::model::DeployWindow;
 
 /// For a plan whose steps are settled.
 pub(super) fn add_to(plan: &mut Plan, intent: &Intent, seen: &SeenVariables, options: &Options) {
@@ -298,24 +149,4 @@ pub(super) fn as_if_applied(intent: &Intent) -> SeenVariables {
         )
     };
     intent.variables.iter().map(seen).collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_first_format_still_opens_and_a_newer_one_is_refused() {
-        let mut stored: Variable =
-            serde_json::from_str(include_str!("../../../testdata/stored/variable-record-1.json"))
-                .unwrap();
-        let record = VariableRecord::from_variable(&stored).unwrap();
-        assert_eq!(
-            (&*record.owner, &*record.path, record.written_index),
-            ("shop", "nomad/jobs/web", 7)
-        );
-
-        stored.items.insert("format".into(), "2".into());
-        assert!(matches!(VariableRecord::from_variable(&stored), Err(RecordError::Newer(_))));
-    }
 }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::scanner::TScalarStyle;
 
-use super::Error;
+use super::error::Error;
 
 const MAX_DEPTH: usize = 64;
 

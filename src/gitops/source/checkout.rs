@@ -6,7 +6,7 @@ use std::path::Path;
 
 use git2::{IndexEntryExtendedFlag, Repository, StatusOptions};
 
-use super::commit::SUBMODULE;
+use super::entry_kind::SUBMODULE_MODE;
 use super::tree;
 
 /// Its paths start at the top of the working tree.
@@ -32,7 +32,7 @@ impl Index {
             let own_path = String::from_utf8_lossy(&entry.path);
             let (path, on_disk) = (tree::join(prefix, &own_path), || top.join(&*own_path));
             let flags = IndexEntryExtendedFlag::from_bits_truncate(entry.flags_extended);
-            if entry.mode == SUBMODULE as u32 {
+            if entry.mode == SUBMODULE_MODE as u32 {
                 match Repository::open(on_disk()) {
                     Ok(inner) if inner.workdir() == Some(&on_disk()) => self.add(&inner, &path)?,
                     _ if on_disk().read_dir().is_ok_and(|mut files| files.next().is_some()) => {}

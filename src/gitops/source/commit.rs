@@ -7,15 +7,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use git2::{Oid, Repository};
 use parking_lot::Mutex;
 
+use super::entry_kind::{FOLDER_MODE, Kind, SUBMODULE_MODE};
 use super::remote::Cache;
 use super::submodule::{self, Access, Store};
-use super::tree::Kind;
 use crate::spec::jobspec::{FileError, limits};
 
 const MOST_SUBMODULES: usize = 200;
-const FOLDER: i32 = 0o040_000;
-const LINK: i32 = 0o120_000;
-pub const SUBMODULE: i32 = 0o160_000;
 
 /// Each name's mode and object.
 type Listing = Arc<BTreeMap<String, (i32, Oid)>>;
@@ -46,14 +43,6 @@ pub enum Trouble {
     Unfetchable(String),
 }
 
-fn kind_of(mode: i32) -> Kind {
-    match mode {
-        FOLDER | SUBMODULE => Kind::Folder,
-        LINK => Kind::Link,
-        _ => Kind::File,
-    }
-}
-
 impl Commit {
     pub fn new(store: Store, tree: Oid, access: Access) -> Self {
         let (submodules, trouble) = Default::default();
@@ -70,12 +59,15 @@ impl Commit {
     }
 
     pub fn kind(&self, path: &str) -> Result<Kind, FileError> {
-        self.at(path, &|_, mode, _| Ok(kind_of(mode)))
+        self.at(path, &|_, mode, _| Ok(Kind::of_git_mode(mode)))
     }
 
     pub fn children(&self, folder: &str) -> Result<Vec<(String, Kind)>, FileError> {
         let listing = self.at(folder, &|holder, _, id| holder.listing(id))?;
-        Ok(listing.iter().map(|(name, (mode, _))| (name.clone(), kind_of(*mode))).collect())
+        Ok(listing
+            .iter()
+            .map(|(name, (mode, _))| (name.clone(), Kind::of_git_mode(*mode)))
+            .collect())
     }
 
     /// At most `limit + 1` bytes.
@@ -93,14 +85,14 @@ impl Commit {
         path: &str,
         read: &impl Fn(&Self, i32, Oid) -> Result<T, FileError>,
     ) -> Result<T, FileError> {
-        let (mut mode, mut id, mut rest) = (FOLDER, self.tree, path);
+        let (mut mode, mut id, mut rest) = (FOLDER_MODE, self.tree, path);
         while !rest.is_empty() {
-            if mode != FOLDER {
+            if mode != FOLDER_MODE {
                 return Err(FileError::Missing);
             }
             let (name, after) = rest.split_once('/').unwrap_or((rest, ""));
             (mode, id) = *self.listing(id)?.get(name).ok_or(FileError::Missing)?;
-            if mode == SUBMODULE {
+            if mode == SUBMODULE_MODE {
                 let own_path = &path[..path.len() - rest.len() + name.len()];
                 return self.submodule(own_path, id)?.at(after, read);
             }
@@ -145,7 +137,7 @@ impl Commit {
         }
         let list = self.listing(self.tree).map_err(|error| error.to_string())?;
         let declared = match list.get(submodule::FILE_NAME) {
-            Some((mode, _)) if kind_of(*mode) == Kind::File => {
+            Some((mode, _)) if Kind::of_git_mode(*mode) == Kind::File => {
                 self.read(submodule::FILE_NAME, limits::FILE_BYTES).map_err(|it| it.to_string())?
             }
             _ => Vec::new(),

@@ -9,9 +9,10 @@ use globset::GlobSet;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::checkout::Index;
+use super::entry_kind::Kind;
 use super::open::Opened;
 use super::settings;
-use super::tree::{self, Kind, Resolved};
+use super::tree::{self, Resolved};
 use crate::spec::jobspec::{Diagnostic, decode_lossily, limits};
 
 const JOB_ENDINGS: [&str; 4] = [".nomad", ".hcl", ".job", ".json"];

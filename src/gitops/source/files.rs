@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use super::tree::{self, Kind, Resolved, Tree};
+use super::entry_kind::Kind;
+use super::tree::{self, Resolved, Tree};
 use crate::spec::jobspec::{FileError, Files, clean_path, limits};
 
 /// Files and folders that one `fileset()` may look at.

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+use super::config::Source;
 use super::discover::{self, Found, PassedOver};
+use super::error::{LoadError, invalid};
 use super::files::NearbyFiles;
-use super::open::{Opened, invalid};
+use super::loaded::{Desired, DesiredJob};
+use super::open::Opened;
+use super::settings::{self, Settings};
 use super::values::Values;
-use super::{
-    Desired, DesiredJob, LoadError, Settings, Source, order, secret_files, settings, tree,
-};
+use super::{cross_checks, secret_files, tree};
 use crate::model::Job;
 use crate::spec::jobspec::{
     Content, Diagnostic, FileError, Inputs, JobFile, ParsedJob, SourceFile, decode_lossily, limits,
@@ -195,8 +197,12 @@ impl<'a> Load<'a> {
                 Content::Unparsable | Content::Broken => {}
             }
         }
-        diagnostics.extend(order::duplicates(&jobs));
-        diagnostics.extend(order::resolve(&mut jobs, &self.settings, whole && all_read));
+        diagnostics.extend(cross_checks::duplicates(&jobs));
+        diagnostics.extend(cross_checks::resolve_after(
+            &mut jobs,
+            &self.settings,
+            whole && all_read,
+        ));
         if diagnostics.iter().any(Diagnostic::is_error) {
             return Err(LoadError::Invalid(diagnostics));
         }

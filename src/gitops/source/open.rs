@@ -6,13 +6,16 @@ use git2::{ErrorCode, Repository};
 
 use super::checkout::{self, Index, Stamp};
 use super::commit::{Commit, Trouble};
+use super::config::Source;
+use super::entry_kind::Kind;
+use super::error::{LoadError, invalid};
 use super::remote::{FETCHED_HEAD, Fetched, Remote};
+use super::revision::Revision;
 use super::signers::Signers;
 use super::submodule::{Access, Store};
-use super::tree::{self, Kind, Resolved, Tree};
+use super::tree::{self, Resolved, Tree};
 use super::url::{self, GitUrl};
-use super::{LoadError, Revision, Source};
-use crate::spec::jobspec::{Diagnostic, FileError};
+use crate::spec::jobspec::FileError;
 
 /// The root that `abspath()` sees in a commit without a working tree: the same on every machine.
 const NOMINAL_ROOT: &str = "/source";
@@ -42,10 +45,6 @@ pub enum Location {
     Disk(PathBuf, Option<String>, Option<Repository>),
 }
 
-pub fn invalid(message: String) -> LoadError {
-    Diagnostic::error(message).into()
-}
-
 impl Source {
     /// Reads again if the cache proves damaged, or git changes the working tree meanwhile.
     pub(super) fn read_whole<T>(
@@ -64,11 +63,6 @@ impl Source {
             };
         }
         Err(LoadError::Unreachable(format!("cannot read {self}: {setback}")))
-    }
-
-    pub(super) fn unreadable(&self, error: &git2::Error) -> LoadError {
-        let reason = error.message();
-        LoadError::Unreachable(format!("cannot read the git repository at {self}: {reason}"))
     }
 
     pub(super) fn locate(&self) -> Result<Location, LoadError> {

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use git2::{Commit, ErrorCode, Repository};
 use jiff::Timestamp;
 
-use super::open::invalid;
+use super::config::Source;
+use super::error::{LoadError, invalid};
 use super::remote::Cache;
-use super::versions::Range;
-use super::{LoadError, Source};
+use super::semver_range::Range;
 use crate::model::Time;
 
 /// A revision goes into each job's record, which must stay small.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::files::NearbyFiles;
-use super::settings::Written;
+use super::spanned::Written;
 use crate::gitops::sops::{self, Keys};
 use crate::model::{DEFAULT_NAMESPACE, Variable};
 use crate::spec::jobspec::{Diagnostic, Reader, SourceFile, clean_path, limits};

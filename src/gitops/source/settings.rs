@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobSet};
 
-use super::LoadError;
+use super::error::LoadError;
 use super::secret_files::{self, SecretSettings};
+use super::spanned::Written;
 use crate::model::{DeployWindow, JobKey, Nanos, Schedule, ScheduleError};
 use crate::spec::jobspec::{
-    Diagnostic, Reader, SourceFile, Span, clean_path, did_you_mean, read_settings,
+    Diagnostic, Reader, SourceFile, clean_path, did_you_mean, read_settings,
 };
 
 pub const FILE_NAME: &str = "trueup.hcl";
@@ -42,30 +43,6 @@ pub struct JobSettings {
     pub prune: bool,
     pub self_heal: Option<bool>,
     pub autoscaled: Vec<Written>,
-}
-
-/// A word of the file, with its place.
-#[derive(Clone, Debug)]
-pub struct Written {
-    pub text: String,
-    file: Arc<SourceFile>,
-    span: Span,
-}
-
-impl Written {
-    /// Finds a quoted word within an attribute or a block's header.
-    pub fn within(b: &Reader, setting: &str, text: String) -> Self {
-        let (file, span) = (b.file(), b.span_of(setting));
-        let quoted = format!("\"{text}\"");
-        let found = file.text.get(span.range()).and_then(|written| written.find(&quoted));
-        let span =
-            found.map_or(span, |at| (span.start + at..span.start + at + quoted.len()).into());
-        Self { text, file: file.clone(), span }
-    }
-
-    pub fn mark(&self, diagnostic: Diagnostic) -> Diagnostic {
-        diagnostic.at(&self.file, self.span)
-    }
 }
 
 /// What the top level says for every environment, and an environment for itself.

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use ssh_key::{HashAlg, PublicKey, SshSig};
 
-use super::open::invalid;
-use super::{LoadError, tree};
+use super::error::{LoadError, invalid};
+use super::tree;
 use crate::model::short_id;
 use crate::spec::jobspec::{SourceFile, limits};
 

@@ -7,19 +7,11 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use super::commit::{Commit, Trouble};
+use super::entry_kind::Kind;
 use crate::spec::jobspec::FileError;
 
 /// As many as Linux follows.
 const MOST_LINKS: usize = 40;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
-    File,
-    Folder,
-    Link,
-    /// A device, pipe or socket, which reading could block on.
-    Special,
-}
 
 pub struct Tree {
     /// Where the tree is on disk, or would be. An absolute path under it is inside.
@@ -55,15 +47,6 @@ impl From<io::Error> for FileError {
     }
 }
 
-fn kind_on_disk(kind: std::fs::FileType) -> Kind {
-    match kind {
-        _ if kind.is_file() => Kind::File,
-        _ if kind.is_dir() => Kind::Folder,
-        _ if kind.is_symlink() => Kind::Link,
-        _ => Kind::Special,
-    }
-}
-
 /// At most `limit + 1` bytes, so that the caller can tell a file that is too long.
 pub fn read_from_disk(path: &Path, limit: usize) -> Result<Vec<u8>, FileError> {
     let mut bytes = Vec::with_capacity(4 << 10);
@@ -93,7 +76,7 @@ impl Tree {
     fn kind(&self, path: &str) -> Result<Kind, FileError> {
         match &self.commit {
             Some(commit) => commit.kind(path),
-            None => Ok(kind_on_disk(self.root.join(path).symlink_metadata()?.file_type())),
+            None => Ok(Kind::of_file_type(self.root.join(path).symlink_metadata()?.file_type())),
         }
     }
 
@@ -105,7 +88,7 @@ impl Tree {
         let entries = self.root.join(folder).read_dir()?.map(|entry| {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
-            Ok((name, kind_on_disk(entry.file_type()?)))
+            Ok((name, Kind::of_file_type(entry.file_type()?)))
         });
         Ok(entries.collect::<io::Result<BTreeMap<_, _>>>()?.into_iter().collect())
     }

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use super::config::Source;
 use super::files::NearbyFiles;
 use super::open::Opened;
-use super::{Settings, Source, tree};
+use super::settings::Settings;
+use super::tree;
 use crate::gitops::sops::{self, Plain};
 use crate::spec::jobspec::{
     Diagnostic, Severity, SourceFile, VariableValues, decode_lossily, limits,

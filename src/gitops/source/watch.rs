@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use git2::{Repository, RepositoryState};
 
+use super::config::Source;
 use super::discover::is_editor_file;
+use super::error::LoadError;
 use super::open::{Location, remote_url};
-use super::{LoadError, Source, url};
+use super::url;
 
 /// One of these in `.git` changes when a checkout, commit, merge or rebase is over.
 const ENDS_OF_GIT_COMMANDS: [&str; 6] =

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use git2::{Config, Cred, CredentialType, ErrorClass, ErrorCode};
 use percent_encoding::percent_decode_str;
 
-use super::transfer::Request;
+use super::request::Request;
 use crate::gitops::source::url::{self, GitUrl, Origin};
 
 const TOKEN: &str = "TRUEUP_GIT_TOKEN";

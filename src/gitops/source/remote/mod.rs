@@ -6,6 +6,7 @@
 mod cache;
 mod credentials;
 mod known_hosts;
+mod request;
 mod transfer;
 
 use std::fs::File;
@@ -23,7 +24,7 @@ pub use transfer::{FETCHED_HEAD, fetch_if_asked};
 
 use super::url;
 use crate::model::Nanos;
-use transfer::Request;
+use request::Request;
 
 #[derive(Clone, Copy)]
 pub struct Remote<'a> {

@@ -3,7 +3,6 @@
 //! It reads one request from its input, and writes the reason for a failure to its output.
 
 use std::cell::RefCell;
-use std::ffi::OsString;
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -14,10 +13,10 @@ use git2::{
     ObjectType, Oid, ProxyOptions, RemoteCallbacks, RemoteRedirect, Repository,
 };
 use rustix::process::{Signal, kill_current_process_group, setsid};
-use serde::{Deserialize, Serialize};
 
 use super::credentials::{self, Credentials};
 use super::known_hosts;
+use super::request::Request;
 use crate::gitops::source::url::GitUrl;
 
 pub const MODE: &str = "__fetch";
@@ -28,15 +27,6 @@ const LONGEST_SILENCE_MILLIS: i32 = 60_000;
 /// Each fetch with news adds a pack, and libgit2 never repacks: start afresh after this many files.
 const MOST_PACK_FILES: usize = 400;
 const UNFINISHED_PACK: &str = "pack_git2_";
-
-/// It comes through a pipe, since other users can read arguments and a URL may hold a token.
-#[derive(Serialize, Deserialize)]
-pub struct Request {
-    pub url: String,
-    pub named: String,
-    pub wanted: Option<String>,
-    pub folder: OsString,
-}
 
 /// Runs this process as a fetch if its arguments say so. It must have no other thread yet.
 pub fn fetch_if_asked() -> Option<ExitCode> {

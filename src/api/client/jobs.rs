@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use reqwest::Method;
-
 use serde_json::{Value, json};
 
+use super::errors::{Answer, ClientError, optional};
 use super::stored_job::StoredJob;
-use super::{Answer, Client, ClientError, optional};
+use super::transport::Client;
 use crate::api::{
-    AgentInfo, DispatchRequest, JobPreview, JobStub, JobSummary, PlanReply, PreviewRequest,
-    PullProgress, RERUN_META, RegisterRequest, RevertRequest, WriteReply,
+    DispatchRequest, JobPreview, JobStub, JobSummary, PlanReply, PreviewRequest, RERUN_META,
+    RegisterRequest, RevertRequest, WriteReply,
 };
-use crate::model::{Allocation, DEFAULT_NAMESPACE, Deployment, Evaluation, Job, JobKey, Variable};
+use crate::model::{Allocation, DEFAULT_NAMESPACE, Deployment, Evaluation, Job, JobKey};
 
 /// A version with a tag never counts as unchanged in Nomad, so a retry sets one for a moment.
 const RETRY_TAG: &str = "/versions/trueup-retry/tag";
@@ -219,57 +219,5 @@ impl Client {
 
     pub async fn collect_garbage(&self) -> Answer<()> {
         self.perform(self.request(Method::PUT, "system/gc", DEFAULT_NAMESPACE)).await
-    }
-
-    /// In every namespace. Nomad leaves the items out even when they are asked for.
-    pub async fn variables(&self, prefix: &str, items: bool) -> Answer<Vec<Variable>> {
-        let request = self.request(Method::GET, "vars", "*").query(&[("prefix", prefix)]);
-        self.list(request.query(&[("items", items)])).await
-    }
-
-    fn variable_request(&self, method: Method, variable: &Variable) -> reqwest::RequestBuilder {
-        self.request(method, &format!("var/{}", variable.path), &variable.namespace)
-    }
-
-    /// The variable with this namespace and path.
-    pub async fn variable(&self, named: &Variable) -> Answer<Option<Variable>> {
-        optional(self.call(self.variable_request(Method::GET, named)).await)
-    }
-
-    /// Succeeds only if it is still at `variable.modify_index`. Returns the new index.
-    pub async fn put_variable(&self, variable: &Variable) -> Answer<u64> {
-        let request =
-            self.variable_request(Method::PUT, variable).query(&[("cas", variable.modify_index)]);
-        Ok(self.call::<Variable>(request.json(variable)).await?.modify_index)
-    }
-
-    /// Succeeds only if it is still at `variable.modify_index`.
-    pub async fn delete_variable(&self, variable: &Variable) -> Answer<()> {
-        self.perform(
-            self.variable_request(Method::DELETE, variable)
-                .query(&[("cas", variable.modify_index)]),
-        )
-        .await
-    }
-
-    /// `None` from Nomad, which does not count bytes.
-    pub async fn pulls(&self) -> Answer<Option<Vec<PullProgress>>> {
-        if self.is_nomad() {
-            return Ok(None);
-        }
-        optional(self.call(self.own(Method::GET, "pulls")).await)
-    }
-
-    /// `None` from Nomad.
-    pub async fn agent(&self) -> Answer<Option<AgentInfo>> {
-        let agent = optional(self.call(self.own(Method::GET, "agent")).await);
-        if !matches!(agent, Err(ClientError::Unreachable { .. })) {
-            self.0.is_nomad.get_or_init(|| !matches!(agent, Ok(Some(_))));
-        }
-        agent
-    }
-
-    pub async fn stop_agent(&self) -> Answer<()> {
-        self.perform(self.own(Method::POST, "agent/stop")).await
     }
 }

@@ -4,7 +4,8 @@
 use reqwest::Method;
 use serde::de::IgnoredAny;
 
-use super::{Answer, Client, ClientError, optional};
+use super::errors::{Answer, ClientError, optional};
+use super::transport::Client;
 use crate::model::{DEFAULT_NAMESPACE, Job};
 
 impl Client {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::settings::Written;
-use super::{DesiredJob, Settings};
+use super::loaded::DesiredJob;
+use super::settings::Settings;
+use super::spanned::Written;
 use crate::model::JobKey;
 use crate::spec::jobspec::{Diagnostic, SpecPath};
 
@@ -27,7 +28,11 @@ pub fn duplicates(jobs: &[DesiredJob]) -> Vec<Diagnostic> {
 }
 
 /// Fills in each job's `after`. Names can be judged only if these are `all_jobs` of the source.
-pub fn resolve(jobs: &mut [DesiredJob], settings: &Settings, all_jobs: bool) -> Vec<Diagnostic> {
+pub fn resolve_after(
+    jobs: &mut [DesiredJob],
+    settings: &Settings,
+    all_jobs: bool,
+) -> Vec<Diagnostic> {
     let mut diagnostics = Vec::new();
     let mut by_name = BTreeMap::<String, Vec<JobKey>>::new();
     for key in jobs.iter().map(|job| job.job.key()) {

@@ -1,0 +1,31 @@
+//! A whole plan: the steps for jobs and the changes to variables. Saved plans store this type.
+
+use serde::{Deserialize, Serialize};
+
+use super::step::Step;
+use super::variable_change::VariableChange;
+use crate::api::record::Commit;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub owner: String,
+    pub commit: Option<Commit>,
+    /// Removals first, then by name.
+    pub steps: Vec<Step>,
+    #[serde(default)]
+    pub variables: Vec<VariableChange>,
+    pub unchanged: usize,
+    pub warnings: Vec<String>,
+}
+
+impl Plan {
+    /// The steps that alter a job or its owner, whether or not something holds them back.
+    pub fn changes(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().filter(|step| step.is_change())
+    }
+
+    /// The steps that `apply` would carry out.
+    pub fn unhindered(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().filter(|step| step.hindrance.is_none())
+    }
+}

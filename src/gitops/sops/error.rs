@@ -1,0 +1,17 @@
+//! Why a file could not be decrypted.
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("{0} is not encrypted by SOPS as YAML, JSON, dotenv or binary")]
+    NotEncrypted(String),
+    #[error("{0} is not encrypted to an age recipient, or is split among key groups")]
+    NotAge(String),
+    #[error("there is no age key to decrypt {0}: set SOPS_AGE_KEY_FILE or SOPS_AGE_KEY")]
+    NoKey(String),
+    #[error("cannot read the age key in {0}")]
+    UnreadableKey(String),
+    #[error("the age key here does not decrypt {file}, which is encrypted to {recipients}")]
+    WrongKey { file: String, recipients: String },
+    #[error("{file} was changed after it was encrypted: {sign}")]
+    Tampered { file: String, sign: String },
+}

@@ -1,0 +1,62 @@
+//! A source as the user describes it: where it is, and the options to read it with.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::error::LoadError;
+use super::url;
+use crate::model::Nanos;
+
+/// Where jobs come from, and the values to read them with. It may hold credentials, so it has no
+/// `Debug`; `Display` is safe to print.
+#[derive(Clone)]
+pub struct Source {
+    /// A job file, a folder or a git URL.
+    pub location: String,
+    /// A branch, tag, commit or range of versions to read instead of the working tree.
+    pub reference: Option<String>,
+    /// A folder inside the location.
+    pub path: Option<String>,
+    pub environment: Option<String>,
+    /// From `NOMAD_VAR_*`, which var files and then `vars` override.
+    pub env_vars: Vec<(String, String)>,
+    pub var_files: Vec<PathBuf>,
+    pub vars: Vec<(String, String)>,
+    /// For jobs that name none.
+    pub namespace: Option<String>,
+    pub allow_outside: bool,
+    pub fetch_timeout: Duration,
+    /// A file of the SSH keys whose commits alone are read.
+    pub allowed_signers: Option<PathBuf>,
+}
+
+impl Source {
+    pub const DEFAULT_FETCH_TIMEOUT: Nanos = Nanos::from_mins(2);
+
+    pub fn at(location: impl Into<String>) -> Self {
+        Self {
+            location: location.into(),
+            reference: None,
+            path: None,
+            environment: None,
+            env_vars: Vec::new(),
+            var_files: Vec::new(),
+            vars: Vec::new(),
+            namespace: None,
+            allow_outside: false,
+            fetch_timeout: Self::DEFAULT_FETCH_TIMEOUT.to_std(),
+            allowed_signers: None,
+        }
+    }
+
+    pub(super) fn unreadable(&self, error: &git2::Error) -> LoadError {
+        let reason = error.message();
+        LoadError::Unreachable(format!("cannot read the git repository at {self}: {reason}"))
+    }
+}
+
+impl std::fmt::Display for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&url::without_credentials(&self.location))
+    }
+}
