@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use backon::Retryable;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, RequestBuilder, Response};
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -41,6 +42,18 @@ pub(super) struct Connection {
     pub is_nomad: OnceLock<bool>,
     requests: Semaphore,
     pub blocking_queries: Semaphore,
+}
+
+/// Why one attempt at a request failed.
+struct FailedAttempt {
+    error: ClientError,
+    may_retry: bool,
+}
+
+impl From<ClientError> for FailedAttempt {
+    fn from(error: ClientError) -> Self {
+        Self { error, may_retry: false }
+    }
 }
 
 fn builder() -> reqwest::ClientBuilder {
@@ -152,36 +165,31 @@ impl Client {
 
     /// Sends it again only where nothing was done, or doing it twice is harmless.
     pub(super) async fn send(&self, request: RequestBuilder) -> Answer<Response> {
-        let mut pauses = PAUSES_WHEN_BUSY_MS.into_iter();
-        loop {
-            let attempt = copy(&request)?.build().map_err(|error| self.unreachable(&error))?;
-            let method = attempt.method().clone();
-            let response = match self.0.http.execute(attempt).await {
-                Ok(response) => response,
-                Err(error) => {
-                    // Over TLS, Nomad answers one connection too many by closing it.
-                    let may_repeat =
-                        (method == Method::GET || error.is_connect()) && was_dropped(&error);
-                    let pause = pauses
-                        .next()
-                        .filter(|_| may_repeat)
-                        .ok_or_else(|| self.unreachable(&error))?;
-                    tokio::time::sleep(Duration::from_millis(pause)).await;
-                    continue;
-                }
-            };
-            let (status, url) = (response.status(), response.url().clone());
-            if status.is_success() || status == reqwest::StatusCode::SWITCHING_PROTOCOLS {
-                return Ok(response);
-            }
-            let text =
-                response.text().await.unwrap_or_default().trim().chars().take(2000).collect();
-            let refusal = Refusal { method, url, status, text };
-            match pauses.next().filter(|_| refusal.invites_retry()) {
-                Some(pause) => tokio::time::sleep(Duration::from_millis(pause)).await,
-                None => return Err(refusal.into_error(&self.0.name, self.0.has_token)),
-            }
+        (|| self.send_once(&request))
+            .retry(PAUSES_WHEN_BUSY_MS.map(Duration::from_millis).into_iter())
+            .when(|failed| failed.may_retry)
+            .await
+            .map_err(|failed| failed.error)
+    }
+
+    async fn send_once(&self, request: &RequestBuilder) -> Result<Response, FailedAttempt> {
+        let request = copy(request)?.build().map_err(|error| self.unreachable(&error))?;
+        let method = request.method().clone();
+        let response = self.0.http.execute(request).await.map_err(|error| FailedAttempt {
+            // Over TLS, Nomad answers one connection too many by closing it.
+            may_retry: (method == Method::GET || error.is_connect()) && was_dropped(&error),
+            error: self.unreachable(&error),
+        })?;
+        let (status, url) = (response.status(), response.url().clone());
+        if status.is_success() || status == reqwest::StatusCode::SWITCHING_PROTOCOLS {
+            return Ok(response);
         }
+        let text = response.text().await.unwrap_or_default().trim().chars().take(2000).collect();
+        let response = Refusal { method, url, status, text };
+        Err(FailedAttempt {
+            may_retry: response.invites_retry(),
+            error: response.into_error(&self.0.name, self.0.has_token),
+        })
     }
 
     pub(super) fn unreachable(&self, error: &reqwest::Error) -> ClientError {

@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::time::{Duration, SystemTime};
 
+use backon::Retryable;
 use reqwest::Method;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
@@ -12,7 +13,8 @@ use super::{Forge, ForgeError, Kind};
 const REPLY_LIMIT: Duration = Duration::from_secs(20);
 /// For one request. GitHub asks for a minute where it names no time.
 const LONGEST_PAUSES: Duration = Duration::from_secs(90);
-const ATTEMPTS: u32 = 3;
+const OUTAGE_RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(1)];
+const RATE_LIMIT_RETRIES: usize = 2;
 const LONGEST_QUOTE_CHARS: usize = 300;
 
 pub struct Reply {
@@ -20,6 +22,19 @@ pub struct Reply {
     /// The query that asks for the next page. Only that is taken from the host's link, so that
     /// the token cannot be led elsewhere.
     pub next_page: Option<String>,
+}
+
+/// Why one attempt at a request failed.
+struct FailedAttempt {
+    error: ForgeError,
+    /// How long to wait, if the cause is a rate limit.
+    retry_after: Option<Duration>,
+}
+
+impl From<ForgeError> for FailedAttempt {
+    fn from(error: ForgeError) -> Self {
+        Self { error, retry_after: None }
+    }
 }
 
 pub fn client(api: &str) -> Result<reqwest::Client, ForgeError> {
@@ -48,20 +63,14 @@ impl Forge {
         &self,
         work: impl Fn() -> F,
     ) -> Result<T, ForgeError> {
-        for attempt in 1..ATTEMPTS {
-            match work().await {
-                Err(error) if error.is_outage() => {
-                    self.pause(&error, Duration::from_millis(500) * attempt).await;
-                }
-                outcome => return outcome,
-            }
-        }
-        work().await
+        work.retry(OUTAGE_RETRY_DELAYS.into_iter())
+            .when(ForgeError::is_outage)
+            .notify(|error, delay| self.report_retry(error, delay))
+            .await
     }
 
-    async fn pause(&self, error: &ForgeError, pause: Duration) {
-        (self.on_pause)(&format!("{error}; trying again in {:.1}s", pause.as_secs_f64()));
-        tokio::time::sleep(pause).await;
+    fn report_retry(&self, error: &ForgeError, delay: Duration) {
+        (self.on_pause)(&format!("{error}; trying again in {:.1}s", delay.as_secs_f64()));
     }
 
     /// One request, sent again only when a rate limit has turned it away.
@@ -71,43 +80,56 @@ impl Forge {
         route: &str,
         body: Option<&Value>,
     ) -> Result<Reply, ForgeError> {
-        let (mut paused, mut attempt) = (Duration::ZERO, 1);
-        loop {
-            let mut request = self.http.request(method.clone(), format!("{}/{route}", self.api));
-            request = match self.kind {
-                Kind::GitHub => request
-                    .bearer_auth(&self.token)
-                    .header("Accept", "application/vnd.github+json")
-                    .header("X-GitHub-Api-Version", "2022-11-28"),
-                Kind::GitLab => request.header("PRIVATE-TOKEN", &self.token),
-                Kind::Gitea => request.header("Authorization", format!("token {}", self.token)),
-            };
-            if let Some(body) = body {
-                request = request.json(body);
-            }
-            let response = request.send().await.map_err(|it| unreachable(&self.api, &it))?;
-            let (status, headers) = (response.status().as_u16(), response.headers().clone());
-            let text = response.text().await.map_err(|it| unreachable(&self.api, &it))?;
-            let body = serde_json::from_str(if text.is_empty() { "null" } else { &text });
-            let error = match (status, body) {
-                (200..300, Ok(body)) => return Ok(Reply { body, next_page: next_page(&headers) }),
-                (200..300, Err(_)) => return Err(self.not_its_api(status)),
-                (_, body) => self.refusal(status, &body.unwrap_or_default(), &text),
-            };
-            let Some(pause) = rate_limit(status, &headers, &text) else { return Err(error) };
-            paused = paused.saturating_add(pause);
-            if paused > LONGEST_PAUSES || attempt == ATTEMPTS {
-                let cause = format!("its rate limit holds for another {}s", pause.as_secs());
-                return Err(ForgeError::Refused {
-                    host: self.api.clone(),
-                    status: 429,
-                    words: cause,
-                    hint: None,
-                });
-            }
-            self.pause(&error, pause).await;
-            attempt += 1;
+        let mut waited = Duration::ZERO;
+        // The iterator only counts the retries. The host's response sets each delay.
+        let outcome = (|| self.call_once(&method, route, body))
+            .retry(std::iter::repeat_n(Duration::ZERO, RATE_LIMIT_RETRIES))
+            .adjust(move |failed, next_retry| {
+                let delay = next_retry.and(failed.retry_after)?;
+                waited = waited.saturating_add(delay);
+                (waited <= LONGEST_PAUSES).then_some(delay)
+            })
+            .notify(|failed, delay| self.report_retry(&failed.error, delay))
+            .await;
+        outcome.map_err(|failed| match failed.retry_after {
+            Some(delay) => ForgeError::Refused {
+                host: self.api.clone(),
+                status: 429,
+                words: format!("its rate limit holds for another {}s", delay.as_secs()),
+                hint: None,
+            },
+            None => failed.error,
+        })
+    }
+
+    async fn call_once(
+        &self,
+        method: &Method,
+        route: &str,
+        body: Option<&Value>,
+    ) -> Result<Reply, FailedAttempt> {
+        let mut request = self.http.request(method.clone(), format!("{}/{route}", self.api));
+        request = match self.kind {
+            Kind::GitHub => request
+                .bearer_auth(&self.token)
+                .header("Accept", "application/vnd.github+json")
+                .header("X-GitHub-Api-Version", "2022-11-28"),
+            Kind::GitLab => request.header("PRIVATE-TOKEN", &self.token),
+            Kind::Gitea => request.header("Authorization", format!("token {}", self.token)),
+        };
+        if let Some(body) = body {
+            request = request.json(body);
         }
+        let response = request.send().await.map_err(|it| unreachable(&self.api, &it))?;
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let text = response.text().await.map_err(|it| unreachable(&self.api, &it))?;
+        let body = serde_json::from_str(if text.is_empty() { "null" } else { &text });
+        let error = match (status, body) {
+            (200..300, Ok(body)) => return Ok(Reply { body, next_page: next_page(&headers) }),
+            (200..300, Err(_)) => return Err(self.not_its_api(status).into()),
+            (_, body) => self.refusal(status, &body.unwrap_or_default(), &text),
+        };
+        Err(FailedAttempt { error, retry_after: rate_limit(status, &headers, &text) })
     }
 
     /// A proxy's login page, say.

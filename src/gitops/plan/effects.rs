@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::api::JobStub;
-use crate::model::{HealthSource, Job, Secrets, TaskGroup};
+use crate::model::{HealthSource, Job, Secrets, TaskGroup, parse_image};
 use crate::spec::diff::FieldChange;
 
 /// For a system job, the numbers are for each node.
@@ -164,9 +164,37 @@ fn downtime(group: &TaskGroup, effect: &GroupEffect) -> Option<Risk> {
     all_go_together.then_some(Risk::Downtime { group: group_name })
 }
 
-/// No digest, and a tag with no digit in it, such as `latest` or `stable`, or none at all.
+/// Whether the image has no digest, and either no tag or one without a digit, such as `latest` or
+/// `stable`. A name that holds a `${…}` is not known until the task starts, so it does not count.
 fn has_mutable_tag(image: &str) -> bool {
-    let tag =
-        image.rsplit('/').next().and_then(|name| name.split_once(':')).map_or("", |(_, tag)| tag);
-    !image.contains('@') && !image.contains("${") && !tag.contains(|c: char| c.is_ascii_digit())
+    // Only the last part is parsed, because engines accept prefixes that the parser rejects, such
+    // as a registry's IPv6 address or Podman's `oci-archive:`.
+    let name = image.rsplit('/').next().unwrap_or(image).to_lowercase();
+    let has_digit = |tag: &str| tag.contains(|c: char| c.is_ascii_digit());
+    !image.contains("${")
+        && parse_image(&name)
+            .is_some_and(|it| it.digest().is_none() && !it.tag().is_some_and(has_digit))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tag_is_mutable_without_a_digit_or_a_digest() {
+        for image in [
+            "nginx",
+            "nginx:stable",
+            "registry.example:5000/shop/web2",
+            "docker://Shop/Web:latest",
+            "[::1]:5000/web:main",
+            "oci-archive:/srv/web.tar",
+        ] {
+            assert!(has_mutable_tag(image), "{image}");
+        }
+        let pinned = format!("nginx:latest@sha256:{}", "a".repeat(64));
+        for image in ["nginx:1.27", "[::1]:5000/web:v2", "web:${tag}", "${host}/web", &pinned] {
+            assert!(!has_mutable_tag(image), "{image}");
+        }
+    }
 }

@@ -1,10 +1,23 @@
 //! Quoting for the commands that messages suggest.
 
-/// Text as one word of a command that the user may paste.
+/// Quotes `text`, if it needs that, so that a shell reads it as one word.
 pub fn shell_word(text: &str) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:@".contains(c);
-    match text.chars().all(is_plain) && !text.is_empty() {
-        true => text.to_owned(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
+    // A NUL is the only thing that the library can refuse, so with it allowed this cannot fail.
+    shlex::Quoter::new().allow_nul(true).quote(text).unwrap_or_default().into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_a_shell_would_interpret_is_quoted() {
+        for plain in ["git.example/shop/infra//jobs@prod", "default/web_1", "host:80/a-b"] {
+            assert_eq!(shell_word(plain), plain);
+        }
+        for special in ["", "my jobs", "$HOME", "~", "a;b", "a\nb", "a\u{1b}b", "a\0b", "é"] {
+            assert_eq!(shell_word(special), format!("'{special}'"));
+        }
+        assert_eq!(shell_word("it's"), "\"it's\"");
     }
 }

@@ -36,14 +36,11 @@ impl Keys {
     }
 
     fn gather() -> Result<Vec<Key>, Error> {
-        let variable = |name| std::env::var(name).ok().filter(|it| !it.is_empty());
-        let settings = variable("XDG_CONFIG_HOME").or_else(|| Some(variable("HOME")? + "/.config"));
-        let default = settings
-            .map(|it| PathBuf::from(it).join("sops/age/keys.txt"))
-            .filter(|it| it.is_file());
         let mut sources =
-            Vec::from_iter(variable("SOPS_AGE_KEY").map(|text| ("SOPS_AGE_KEY".to_owned(), text)));
-        for file in variable("SOPS_AGE_KEY_FILE").map(PathBuf::from).into_iter().chain(default) {
+            Vec::from_iter(env_var("SOPS_AGE_KEY").map(|text| ("SOPS_AGE_KEY".to_owned(), text)));
+        for file in
+            env_var("SOPS_AGE_KEY_FILE").map(PathBuf::from).into_iter().chain(default_key_file())
+        {
             let name = file.display().to_string();
             let text = std::fs::read_to_string(file);
             let text = text.map_err(|error| Error::UnreadableKey(format!("{name}: {error}")))?;
@@ -86,4 +83,21 @@ impl Keys {
             }
         })
     }
+}
+
+fn env_var(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|it| !it.is_empty())
+}
+
+fn default_key_file() -> Option<PathBuf> {
+    let key_file_in = |config: String| {
+        Some(PathBuf::from(config).join("sops/age/keys.txt")).filter(|it| it.is_file())
+    };
+    if let Some(config) = env_var("XDG_CONFIG_HOME") {
+        return key_file_in(config);
+    }
+    let home = env_var("HOME")?;
+    // On macOS, this is where the `sops` command keeps its keys.
+    let on_macos = cfg!(target_os = "macos").then(|| format!("{home}/Library/Application Support"));
+    on_macos.and_then(key_file_in).or_else(|| key_file_in(format!("{home}/.config")))
 }

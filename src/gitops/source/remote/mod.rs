@@ -12,6 +12,7 @@ mod transfer;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
@@ -80,7 +81,7 @@ impl Remote<'_> {
 
     fn transfer(&self, request: &Request, deadline: Instant) -> io::Result<()> {
         let request = serde_json::to_string(request)?;
-        let mut child = Command::new("/proc/self/exe")
+        let mut child = Command::new(own_executable()?)
             .arg0(env!("CARGO_PKG_NAME"))
             .arg(transfer::MODE)
             .stdin(Stdio::piped())
@@ -114,4 +115,10 @@ impl Remote<'_> {
             }
         }))
     }
+}
+
+/// On Linux, `/proc/self/exe` starts the running binary even after an upgrade has replaced or
+/// deleted its file, which a long-lived watcher relies on. Other systems have only the file's path.
+fn own_executable() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }

@@ -27,6 +27,8 @@ const LONGEST_SILENCE_MILLIS: i32 = 60_000;
 /// Each fetch with news adds a pack, and libgit2 never repacks: start afresh after this many files.
 const MOST_PACK_FILES: usize = 400;
 const UNFINISHED_PACK: &str = "pack_git2_";
+/// On macOS, libgit2 takes its certificate authorities from the keychain, and rejects a file.
+const USES_KEYCHAIN: bool = cfg!(target_os = "macos");
 
 /// Runs this process as a fetch if its arguments say so. It must have no other thread yet.
 pub fn fetch_if_asked() -> Option<ExitCode> {
@@ -66,7 +68,7 @@ unsafe fn configure() -> Result<(), git2::Error> {
     unsafe {
         git2::opts::set_server_connect_timeout_in_milliseconds(LONGEST_SILENCE_MILLIS)?;
         git2::opts::set_server_timeout_in_milliseconds(LONGEST_SILENCE_MILLIS)?;
-        let Some(file) = authorities else { return Ok(()) };
+        let Some(file) = authorities.filter(|_| !USES_KEYCHAIN) else { return Ok(()) };
         git2::opts::set_ssl_cert_file(&file).map_err(|_| {
             git2::Error::from_str(&format!("cannot read certificates from {}", file.display()))
         })
@@ -162,7 +164,12 @@ fn download(
             (_, None)
                 if error.class() == ErrorClass::Ssl && error.message().contains("certificate") =>
             {
-                format!("{}; name a private authority in GIT_SSL_CAINFO", error.message())
+                let remedy = if USES_KEYCHAIN {
+                    "add a private authority to the keychain"
+                } else {
+                    "name a private authority in GIT_SSL_CAINFO"
+                };
+                format!("{}; {remedy}", error.message())
             }
             _ => return error,
         };
