@@ -1,4 +1,4 @@
-//! Reading and changing jobs.
+//! The requests and replies for reading and changing jobs.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{EvalId, Job, JobKey, JobKind, Shortfalls, null_as_default};
 
-/// Nomad runs a sysbatch job again only if its tasks change, and this key in its `meta` changes them.
+/// A `meta` key that trueup sets to run a sysbatch job again. Nomad reruns such a job only if its
+/// tasks change, and a change of `meta` counts as one.
 pub const RERUN_META: &str = "trueup_rerun";
 
 /// A job in a listing.
@@ -48,7 +49,7 @@ impl JobStub {
 pub struct JobSummary {
     #[serde(deserialize_with = "null_as_default")]
     pub summary: BTreeMap<String, GroupSummary>,
-    /// Not in Nomad's API.
+    /// Only trueup's agent sends this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<BatchOutcome>,
 }
@@ -64,12 +65,13 @@ pub struct GroupSummary {
     pub lost: u32,
 }
 
-/// How the current version of a batch job has fared. It holds after the allocations are collected.
+/// The outcome so far of a batch job's current version. It is still known after the allocations
+/// have been garbage collected.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct BatchOutcome {
     pub succeeded: u32,
-    /// Why a slot failed for good, if one has.
+    /// Why an allocation failed with no retry left, if one has.
     pub failure: Option<String>,
     pub finished: bool,
 }
@@ -82,7 +84,7 @@ pub struct RegisterRequest {
     pub job_modify_index: u64,
     pub preserve_counts: bool,
     pub preserve_resources: bool,
-    /// Make a version even if nothing has changed. Not in Nomad's API.
+    /// Create a new version even if nothing has changed. Only trueup's agent reads this.
     pub force: bool,
 }
 
@@ -120,7 +122,7 @@ pub struct DispatchRequest {
     pub job_id: String,
     #[serde(deserialize_with = "null_as_default")]
     pub meta: BTreeMap<String, String>,
-    /// Base64.
+    /// The payload, in Base64.
     pub payload: Option<String>,
 }
 

@@ -1,4 +1,5 @@
-//! What the routes for members, invitations and tokens carry. Members and tokens are stored too.
+//! The requests and replies for members, invitations, tokens and nodes. `Member` and `Token` are
+//! stored formats too.
 
 use std::fmt;
 
@@ -12,11 +13,12 @@ pub struct Member {
     pub id: NodeId,
     /// `host:port`, as the other members reach it.
     pub address: String,
-    /// Its public key, in hex. A certificate counts only with this key in it.
+    /// The member's public key, in hex. A certificate is accepted for the member only if it holds
+    /// this key.
     pub key: String,
-    /// Servers have one.
+    /// Only servers have a Raft id.
     pub raft_id: Option<u64>,
-    /// The leader is to take it out of the Raft group, and then forget it.
+    /// The leader will remove this member from the Raft group, and then forget it.
     pub leaving: bool,
 }
 
@@ -26,17 +28,18 @@ impl Member {
     }
 }
 
-/// The host, without the brackets of IPv6, and the port; `None` unless it is such an address.
+/// Splits `host:port` into the host, without IPv6 brackets, and the port. Returns `None` for
+/// anything else.
 pub fn split_address(address: &str) -> Option<(&str, u16)> {
-    const LONGEST_NAME: usize = 253;
+    const MAX_NAME_BYTES: usize = 253;
     let (host, port) = address.rsplit_once(':')?;
-    let is_name = (1..=LONGEST_NAME).contains(&host.len())
+    let is_name = (1..=MAX_NAME_BYTES).contains(&host.len())
         && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
     let is_valid = is_name || address.parse::<std::net::SocketAddr>().is_ok();
     is_valid.then_some((host.trim_matches(['[', ']']), port.parse().ok()?))
 }
 
-/// The servers, as every member knows them.
+/// The list of the cluster's servers, which every member keeps a copy of.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Roster {
     pub version: Time,
@@ -58,20 +61,21 @@ pub struct Certificate {
 #[derive(Serialize, Deserialize)]
 pub struct JoinRequest {
     pub member: Member,
-    /// The invitation's. A member that renews its certificate has none.
+    /// The invitation's secret. A member that is renewing its certificate sends none.
     pub secret: Option<String>,
     /// A signature by the member's key.
     pub proof: String,
 }
 
 #[derive(Serialize, Deserialize)]
+// RENAME JoinReply
 pub struct Admission {
     pub member: Member,
     pub certificate: Certificate,
     pub roster: Roster,
 }
 
-/// What servers hold outside the replicated state.
+/// The secrets that every server holds outside the replicated state.
 #[derive(Serialize, Deserialize)]
 pub struct ServerSecrets {
     pub authority_pem: String,
@@ -97,7 +101,9 @@ pub struct InviteRequest {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct ClusterStatus {
-    /// Why no write would be accepted now.
+    /// Why the cluster cannot accept writes, if it cannot.
+    #[serde(rename = "Trouble")]
+    // RENAME problem
     pub trouble: Option<String>,
     pub term: u64,
     pub members: Vec<MemberStatus>,
@@ -111,14 +117,17 @@ pub struct MemberStatus {
     pub name: String,
     /// Empty for an agent that does not listen.
     pub address: String,
+    #[serde(rename = "Part")]
+    // RENAME kind
     pub part: Part,
-    /// `None` while there is no leader to say.
+    /// `None` while the cluster has no leader, since only the leader knows.
     pub alive: Option<bool>,
     pub leaving: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+// RENAME MemberKind
 pub enum Part {
     Leader,
     Voter,
@@ -138,7 +147,7 @@ impl fmt::Display for Part {
     }
 }
 
-/// Each role may do all that the one before it may.
+/// What a token may do. Each role includes the rights of the one before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Role {
@@ -206,12 +215,12 @@ pub struct DrainRequest {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct DrainSpec {
-    /// Zero for none; less than zero to stop everything at once.
+    /// Zero means no deadline, and a negative one stops everything at once.
     pub deadline: Nanos,
     pub ignore_system_jobs: bool,
 }
 
-/// What both targets say of a node in a list.
+/// A node in a listing, with the fields that both Nomad and trueup's agent send.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct NodeSummary {

@@ -1,5 +1,5 @@
-//! What passes between the server and a node. Both directions carry whole states, never steps, so
-//! a message may be lost, late or repeated.
+//! The messages between a server and a node. Both directions carry whole states rather than
+//! changes, so a message can safely be lost, late or repeated.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,30 +14,32 @@ use crate::model::{
     TaskState, Time, null_as_default,
 };
 
-/// Every allocation that the server keeps for one node, ended ones included. The node deletes
-/// the files of those that are absent.
+/// Every allocation that the server keeps for one node, including those that have ended. The node
+/// deletes the files of any allocation that is not listed.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(from = "Packed", into = "Packed")]
+#[serde(from = "PackedAssignment", into = "PackedAssignment")]
 pub struct Assignment {
     pub index: u64,
     pub allocations: Vec<Assigned>,
 }
 
 #[derive(Clone, Debug)]
+// RENAME AssignedAlloc
 pub struct Assigned {
     pub alloc: Arc<Allocation>,
-    /// The version that the allocation runs, with defaults filled in. An update in place changes it.
+    /// The job version that the allocation runs, with defaults filled in. An in-place update
+    /// changes it.
     pub job: Arc<Job>,
 }
 
 /// An assignment as it is sent and stored, with each version of a job only once.
 #[derive(Serialize, Deserialize)]
-struct Packed {
+struct PackedAssignment {
     index: u64,
     versions: Vec<(Arc<Job>, Vec<Arc<Allocation>>)>,
 }
 
-impl From<Assignment> for Packed {
+impl From<Assignment> for PackedAssignment {
     fn from(Assignment { index, allocations }: Assignment) -> Self {
         let mut versions = BTreeMap::new();
         for Assigned { alloc, job } in allocations {
@@ -48,8 +50,8 @@ impl From<Assignment> for Packed {
     }
 }
 
-impl From<Packed> for Assignment {
-    fn from(Packed { index, versions }: Packed) -> Self {
+impl From<PackedAssignment> for Assignment {
+    fn from(PackedAssignment { index, versions }: PackedAssignment) -> Self {
         let allocations = versions.into_iter().flat_map(|(job, allocs)| {
             allocs.into_iter().map(move |alloc| Assigned { alloc, job: job.clone() })
         });
@@ -57,7 +59,8 @@ impl From<Packed> for Assignment {
     }
 }
 
-/// All that a node can ask of a server. None of it names the node: the connection does.
+/// Every request that a node can make of a server. None names the node, because the connection
+/// identifies it.
 #[derive(Serialize, Deserialize)]
 pub enum NodeCall {
     Heartbeat {
@@ -67,30 +70,35 @@ pub enum NodeCall {
         described: Arc<Node>,
         is_starting: bool,
     },
-    /// Waits for one with a higher index.
+    /// Waits for an assignment whose index is higher than `after`.
     Assignment {
         after: u64,
     },
     LookUp(Lookup),
     Report(Vec<AllocReport>),
+    /// Asks the server to garbage collect these allocations.
     Collect(Vec<AllocId>),
-    /// Until the node's agent starts again.
+    /// Drains the node until its agent starts again.
     Drain {
         within: Nanos,
     },
-    /// Waits until another number of its allocations have not ended.
+    /// Lists the node's allocations that have not ended, once their number differs from `known`.
     Remaining {
         known: Option<usize>,
     },
+    /// Checks that the node could leave the cluster, without removing it.
     MayLeave,
     Leave,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum NodeReply {
+    /// The call succeeded, and has nothing to return.
     Done,
+    /// The reply to a heartbeat.
     Alive {
         roster: Roster,
+        /// When the next heartbeat is due.
         again_in: Nanos,
         is_registered: bool,
     },
@@ -120,37 +128,41 @@ pub struct Lookup {
     pub alloc: AllocId,
     pub task: String,
     pub queries: Vec<Query>,
-    /// The digest of the last reply. The server waits a while for other answers than those.
+    /// The digest of the last reply. The server waits a while for the answers to change from that.
     pub known: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LookupReply {
     pub digest: String,
-    /// Of the state that the answers come from.
+    /// The index of the state that the answers come from.
     pub index: u64,
-    /// One for each query, in order.
+    /// One answer for each query, in the same order.
     pub answers: Vec<Result<serde_json::Value, Unanswered>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
+// RENAME QueryError
 pub enum Unanswered {
-    /// Asking again would not help.
+    /// The failure is permanent, so asking again would not help.
     #[error("{0}")]
     Refused(String),
+    /// The failure is transient.
     #[error("{0}")]
     Unavailable(String),
 }
 
+/// A node's decision on whether an allocation became healthy during a deployment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME HealthReport
 pub struct HealthVerdict {
-    /// The rollout that this verdict is for. The server ignores one for an earlier rollout.
+    /// The deployment that this report is for. The server ignores a report for an earlier one.
     pub deployment: DeploymentId,
     pub healthy: bool,
     pub at: Time,
 }
 
-/// The reply of `GET /v1/trueup/pulls`: a list of the pulls in progress.
+/// One image pull in progress. `GET /v1/trueup/pulls` returns a list of these.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct PullProgress {
@@ -177,7 +189,7 @@ pub struct AllocUsage {
 #[serde(rename_all = "PascalCase", default)]
 pub struct TaskUsage {
     pub resource_usage: Option<ResourceUsage>,
-    /// Why there are no figures. Not in Nomad's API.
+    /// Why there are no figures. Only trueup's agent sends this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unknown: Option<String>,
     pub timestamp: Time,
@@ -193,11 +205,11 @@ pub struct ResourceUsage {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct MemoryStats {
-    /// Bytes.
+    /// The resident set size, in bytes.
     #[serde(rename = "RSS")]
     pub rss: u64,
     pub usage: u64,
-    /// The names of the figures that mean something.
+    /// The names of the figures that were measured. The others are meaningless.
     #[serde(deserialize_with = "null_as_default")]
     pub measured: Vec<String>,
 }
@@ -205,11 +217,11 @@ pub struct MemoryStats {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct CpuStats {
-    /// Of one core, as are the two modes.
+    /// A percentage of one core, as are `user_mode` and `system_mode`.
     pub percent: f64,
     pub user_mode: f64,
     pub system_mode: f64,
-    /// MHz, the unit of a task's `cpu`.
+    /// The usage in MHz, which is the unit of a task's `cpu`.
     pub total_ticks: f64,
     #[serde(deserialize_with = "null_as_default")]
     pub measured: Vec<String>,
@@ -237,7 +249,7 @@ pub struct ExecFrame {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ExecData {
-    /// Base64.
+    /// The bytes, in Base64.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub data: String,
     #[serde(skip_serializing_if = "std::ops::Not::not")]

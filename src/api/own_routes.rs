@@ -1,4 +1,4 @@
-//! What the routes under `/v1/trueup` carry. Nomad has none of them.
+//! The requests and replies of the routes under `/v1/trueup`, which Nomad does not have.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,5 +1,5 @@
-//! What the reconciler remembers about a job, in one variable of the cluster. It is a stored
-//! format: add fields with defaults, and never rename one.
+//! What the reconciler remembers about a job, kept in one variable of the cluster. It is a stored
+//! format: add fields with defaults, and never change the name that one is stored under.
 
 use std::collections::BTreeMap;
 
@@ -11,44 +11,51 @@ use crate::model::{Job, JobKey, Time, Variable};
 use crate::spec::diff::FieldPath;
 
 const FORMAT: u32 = 1;
-/// As many as a cluster keeps versions.
+/// The history is as long as the number of versions that a cluster keeps.
 const SUBMISSIONS_KEPT: usize = 6;
 const MAX_REASON_CHARS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// RENAME JobRecord
 pub struct Record {
     pub job: JobKey,
     pub owner: String,
     pub spec_hash: String,
-    /// The `JobModifyIndex` that submitting the spec produced. Any other means drift.
+    /// The `JobModifyIndex` that submitting the spec produced. Any other index in the cluster means
+    /// drift.
     pub job_index: u64,
-    /// The `JobModifyIndex` that it was submitted over.
+    /// The job's `JobModifyIndex` just before the spec was submitted.
     #[serde(default)]
     pub base_index: u64,
     pub revision: Option<String>,
     /// When that commit was made.
     pub committed: Option<Time>,
     pub file: String,
+    #[serde(rename = "standing")]
+    // RENAME phase
     pub standing: Standing,
-    /// A batch job: once it has succeeded, it is in sync whatever the cluster remembers of it.
+    /// True for a batch job. Once it has succeeded it stays in sync, even if the cluster forgets
+    /// it.
     pub runs_once: bool,
     pub prune: bool,
     pub after: Vec<JobKey>,
-    /// Masked in later plans, even once the source no longer says that they are secret.
+    /// Fields that are masked in later plans, even if the source stops marking them as secret.
     pub sensitive: Vec<FieldPath>,
     /// Fields whose values came from the environment or an encrypted file.
     #[serde(default)]
     pub supplied: Vec<FieldPath>,
-    /// The groups whose count is not ours, and a hash of the stored job without those counts.
+    /// The groups whose count is left to an autoscaler.
     #[serde(default)]
     pub autoscaled: Vec<String>,
+    /// A hash of the stored job without the counts of those groups.
     #[serde(default)]
     pub unscaled_hash: Option<String>,
     /// `trueup suspend` has told every reconciler to leave the job alone.
     pub suspended: bool,
     /// The commits behind the job's last few versions, oldest first.
     pub history: Vec<Submission>,
-    /// The variable's own index, for compare-and-set; zero until it is stored.
+    /// The modify index of the record's variable, for compare-and-set. It is zero until the record
+    /// is stored.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub index: u64,
 }
@@ -59,7 +66,7 @@ pub struct Commit {
     pub author: String,
     pub subject: String,
     pub committed: Option<Time>,
-    /// The files were not exactly the commit's.
+    /// Whether the source had uncommitted changes.
     pub dirty: bool,
 }
 
@@ -73,33 +80,41 @@ fn is_zero(index: &u64) -> bool {
     *index == 0
 }
 
+/// How far the job's latest change has got.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
+// RENAME JobPhase
 pub enum Standing {
-    /// Written before the job, so that a crash between the two leaves an owner.
+    /// The record is written before the job is submitted, so that the job has an owner even if the
+    /// run crashes between the two writes.
     Submitting,
-    /// Submitted, and nobody has seen the outcome yet.
+    /// The job was submitted, and no run has seen the outcome yet.
     Rolling,
     Succeeded,
-    /// `passing`: the cause lies outside the spec, so it is tried again rather than held.
     Failed {
         reason: String,
+        /// The cause lies outside the spec, so the job is tried again instead of being held.
+        #[serde(rename = "passing")]
+        // RENAME transient
         passing: bool,
     },
     RolledBack {
         to_version: u64,
     },
     Removing,
-    /// Stopped by us. Kept until the cluster forgets the job, so that its file can come back.
+    /// trueup stopped the job. The record is kept until the cluster forgets the job, so that the
+    /// source still owns it if its file comes back.
     Removed,
 }
 
 impl Standing {
-    pub fn failed(reason: &str, passing: bool) -> Self {
-        Self::Failed { reason: reason.chars().take(MAX_REASON_CHARS).collect(), passing }
+    pub fn failed(reason: &str, transient: bool) -> Self {
+        Self::Failed { reason: reason.chars().take(MAX_REASON_CHARS).collect(), passing: transient }
     }
 
-    /// Why the spec is not submitted again until it changes.
+    /// If the spec is held, which means that it is not submitted again until it changes, this says
+    /// why.
+    // RENAME hold_reason
     pub fn hold(&self) -> Option<String> {
         match self {
             Self::Failed { reason, passing: false } => Some(format!("it failed: {reason}")),
@@ -120,7 +135,8 @@ pub enum RecordError {
 }
 
 impl RecordError {
-    /// The JSON in one item of a variable whose `format` item is at most `known_format`.
+    /// Parses the JSON in one item of a variable, provided that the variable's `format` item is at
+    /// most `known_format`.
     pub fn decode<T: DeserializeOwned>(
         variable: &Variable,
         item: &str,
@@ -138,13 +154,15 @@ impl RecordError {
 impl Record {
     pub const PATH_PREFIX: &str = "trueup/jobs/";
 
-    /// Takes the job, as the cluster stores it, for the one that the spec stands for.
+    /// Notes that `stored`, the job as the cluster has it, matches the spec. Any later change to it
+    /// is drift.
+    // RENAME set_baseline
     pub fn vouch_for(&mut self, stored: &Job) {
         self.job_index = stored.job_modify_index();
         self.unscaled_hash = self.hash_without_counts(stored);
     }
 
-    /// Only an autoscaler has written to it since.
+    /// Whether the job differs from the baseline only in the counts of autoscaled groups.
     pub fn is_only_scaled(&self, stored: &Job) -> bool {
         self.unscaled_hash.is_some() && self.unscaled_hash == self.hash_without_counts(stored)
     }
@@ -161,6 +179,8 @@ impl Record {
         Some(hex::encode(&Sha256::digest(serde_json::to_vec(&job).ok()?)[..16]))
     }
 
+    /// Makes `stored` the baseline, and adds its commit to the history.
+    // RENAME add_submission
     pub fn note_submission(&mut self, stored: &Job, commit: Option<&Commit>) {
         self.vouch_for(stored);
         let job_index = self.job_index;
@@ -173,15 +193,16 @@ impl Record {
     }
 
     /// The variable that holds this job's record, without its items.
+    // RENAME variable_for
     pub fn place_of(job: &JobKey) -> Variable {
-        let spell = |byte: u8| match byte {
+        let escape = |byte: u8| match byte {
             _ if Variable::allows_in_path(byte) && !b"~/".contains(&byte) => {
                 char::from(byte).to_string()
             }
             _ => format!("~{byte:02x}"),
         };
         let mut path =
-            Self::PATH_PREFIX.to_owned() + &job.id.bytes().map(spell).collect::<String>();
+            Self::PATH_PREFIX.to_owned() + &job.id.bytes().map(escape).collect::<String>();
         if path.len() > Variable::MAX_PATH_BYTES {
             let digest = hex::encode(&Sha256::digest(&job.id)[..16]);
             path.truncate(Variable::MAX_PATH_BYTES - digest.len() - 2);
@@ -201,9 +222,9 @@ impl Record {
 
     pub fn from_variable(variable: &Variable) -> Result<Self, RecordError> {
         let record: Self = RecordError::decode(variable, "record", FORMAT)?;
-        // A record speaks only for the job whose place it is in.
-        let place = Self::place_of(&record.job);
-        if (&place.namespace, &place.path) != (&variable.namespace, &variable.path) {
+        // A record is valid only at its own job's path, so that it cannot claim another job.
+        let expected = Self::place_of(&record.job);
+        if (&expected.namespace, &expected.path) != (&variable.namespace, &variable.path) {
             return Err(RecordError::Damaged(variable.path.clone()));
         }
         Ok(Self { index: variable.modify_index, ..record })

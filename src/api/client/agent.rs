@@ -8,22 +8,25 @@ use crate::api::{AgentInfo, ListenRequest, PullProgress};
 use crate::model::Nanos;
 
 impl Client {
-    /// False for Nomad, and where the agent does not say.
+    /// Whether the agent serves Consul services and keys itself, because no node is connected to a
+    /// Consul. It is false for Nomad, and if the request fails.
+    // RENAME emulates_consul
     pub async fn stands_in_for_consul(&self) -> bool {
-        self.call(self.own(Method::GET, "stands-in-for-consul")).await.unwrap_or(false)
+        self.call(self.agent_request(Method::GET, "stands-in-for-consul")).await.unwrap_or(false)
     }
 
-    /// `None` from Nomad, which does not count bytes.
+    /// The image pulls in progress. Returns `None` for Nomad, which does not report their progress.
     pub async fn pulls(&self) -> Answer<Option<Vec<PullProgress>>> {
         if self.is_nomad() {
             return Ok(None);
         }
-        optional(self.call(self.own(Method::GET, "pulls")).await)
+        optional(self.call(self.agent_request(Method::GET, "pulls")).await)
     }
 
-    /// `None` from Nomad.
+    /// Describes the agent, or returns `None` for Nomad. This is also how the client learns which
+    /// of the two it is talking to.
     pub async fn agent(&self) -> Answer<Option<AgentInfo>> {
-        let agent = optional(self.call(self.own(Method::GET, "agent")).await);
+        let agent = optional(self.call(self.agent_request(Method::GET, "agent")).await);
         if !matches!(agent, Err(ClientError::Unreachable { .. })) {
             self.0.is_nomad.get_or_init(|| !matches!(agent, Ok(Some(_))));
         }
@@ -31,29 +34,34 @@ impl Client {
     }
 
     pub async fn stop_agent(&self) -> Answer<()> {
-        self.perform(self.own(Method::POST, "agent/stop")).await
+        self.call_ignoring_reply(self.agent_request(Method::POST, "agent/stop")).await
     }
 
-    /// This and the rest are for the agent's own socket.
+    /// Makes the agent listen on the network. This route and those below work only on the agent's
+    /// own socket.
+    // RENAME start_listening
     pub async fn open_agent(&self, request: &ListenRequest) -> Answer<String> {
-        self.call(self.own(Method::POST, "agent/listen").json(request)).await
+        self.call(self.agent_request(Method::POST, "agent/listen").json(request)).await
     }
 
     pub async fn drain_own_node(&self, within: Nanos) -> Answer<()> {
-        self.perform(self.own(Method::POST, "agent/drain").query(&[("within", within.0)])).await
+        self.call_ignoring_reply(
+            self.agent_request(Method::POST, "agent/drain").query(&[("within", within.0)]),
+        )
+        .await
     }
 
-    /// The names of the node's allocations that have not ended. It waits a while for another
-    /// number of them than `known`.
+    /// The names of the node's allocations that have not ended. The agent waits a while for their
+    /// number to differ from `known`.
     pub async fn remaining_on_own_node(&self, known: Option<usize>) -> Answer<Vec<String>> {
-        self.list(self.own(Method::GET, "agent/drain").query(&[("known", known)])).await
+        self.list(self.agent_request(Method::GET, "agent/drain").query(&[("known", known)])).await
     }
 
     pub async fn check_leave(&self) -> Answer<()> {
-        self.perform(self.own(Method::GET, "agent/leave")).await
+        self.call_ignoring_reply(self.agent_request(Method::GET, "agent/leave")).await
     }
 
     pub async fn leave(&self) -> Answer<()> {
-        self.perform(self.own(Method::POST, "agent/leave")).await
+        self.call_ignoring_reply(self.agent_request(Method::POST, "agent/leave")).await
     }
 }

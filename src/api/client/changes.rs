@@ -1,4 +1,5 @@
-//! Blocking queries as a signal that something may have changed. What changed is then read afresh.
+//! Blocking queries, used only as a signal that something may have changed. The caller then reads
+//! the current state itself.
 
 use std::time::Duration;
 
@@ -6,16 +7,18 @@ use futures_util::FutureExt;
 use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
 use reqwest::{Method, RequestBuilder};
 
-use super::transport::{Client, REPLY_LIMIT};
+use super::transport::{Client, REQUEST_TIMEOUT};
 use crate::api::INDEX_HEADER;
 use crate::model::JobKey;
 
-/// Short, because Nomad counts an abandoned query against the connection limit until it is over.
+/// This wait is short, because Nomad counts an abandoned query against the connection limit until
+/// the wait is over.
 const WAIT_FOR_A_JOB: Duration = Duration::from_secs(5);
-/// A command has few of these, and keeps them to its end.
+/// This wait can be longer, because a command has few of these queries and keeps them until it
+/// exits.
 const WAIT_FOR_ANY: Duration = Duration::from_secs(30);
-/// The pace where a blocking query cannot be had: no connection to spare, or no answer.
-const POLL: Duration = Duration::from_secs(1);
+/// How often to poll when a blocking query fails, or there is no connection to spare for one.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Changes(SelectAll<BoxStream<'static, ()>>);
 
@@ -34,7 +37,7 @@ impl Client {
         Changes(stream::select_all(["/allocations", "/deployments", "/evaluations"].map(watch)))
     }
 
-    /// Of any job, or any variable under `prefix`.
+    /// Signals a change to any job, or to any variable under `prefix`.
     pub fn changes_anywhere(&self, prefix: &str) -> Changes {
         // Only the index is wanted.
         let list = |route| self.request(Method::GET, route, "*").query(&[("per_page", "1")]);
@@ -46,14 +49,15 @@ impl Client {
         let next = move |(client, request, seen): (Self, RequestBuilder, u64)| async move {
             loop {
                 let query = client.clone().index_after(request.try_clone()?, seen, wait);
-                // In a task of its own, an abandoned query goes on counting here as it does there.
+                // Nomad counts a query until it ends, even if it was abandoned. Running it in its
+                // own task keeps its permit for just as long.
                 let index =
                     if client.is_nomad() { tokio::spawn(query).await.ok()? } else { query.await };
                 match index {
                     Some(index) if index == seen => {}
                     Some(index) => return Some(((), (client, request, index))),
                     None => {
-                        tokio::time::sleep(POLL).await;
+                        tokio::time::sleep(POLL_INTERVAL).await;
                         return Some(((), (client, request, 0)));
                     }
                 }
@@ -65,7 +69,8 @@ impl Client {
     async fn index_after(self, request: RequestBuilder, seen: u64, wait: Duration) -> Option<u64> {
         let _connection = self.0.blocking_queries.try_acquire().ok()?;
         let query = [("index", seen.to_string()), ("wait", format!("{}s", wait.as_secs()))];
-        let response = self.send(request.query(&query).timeout(wait + REPLY_LIMIT)).await.ok()?;
+        let response =
+            self.send(request.query(&query).timeout(wait + REQUEST_TIMEOUT)).await.ok()?;
         let index = response
             .headers()
             .get(INDEX_HEADER)?

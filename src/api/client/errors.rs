@@ -1,9 +1,10 @@
-//! What a refusal means, and whether asking again could help.
+//! The client's errors: what an error response means, and whether a retry could help.
 
 use std::error::Error;
 
 use reqwest::{Method, StatusCode, Url};
 
+// RENAME ClientResult
 pub type Answer<T> = Result<T, ClientError>;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -23,20 +24,22 @@ pub enum ClientError {
     Unexpected { route: String, text: String },
 }
 
-pub fn optional<T>(answer: Answer<T>) -> Answer<Option<T>> {
-    match answer {
+/// Turns "not found" into `None`.
+pub fn optional<T>(result: Answer<T>) -> Answer<Option<T>> {
+    match result {
         Err(ClientError::NotFound(_)) => Ok(None),
-        answer => answer.map(Some),
+        result => result.map(Some),
     }
 }
 
-/// The innermost cause; the outer ones only say that a request failed.
-pub fn cause(error: &(dyn Error + 'static)) -> String {
+/// The text of the innermost error. The outer ones say only that a request failed.
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }
 
-/// What Nomad says while its servers elect a leader, start, or lose one another.
-const PASSING: &[&str] = &[
+/// Phrases in Nomad's errors while its servers elect a leader, start up, or lose contact with one
+/// another.
+const TRANSIENT_PHRASES: &[&str] = &[
     NO_LEADER,
     "leadership",
     "not the leader",
@@ -58,34 +61,34 @@ const PASSING: &[&str] = &[
 ];
 const NO_LEADER: &str = "No cluster leader";
 
-/// An answer that is not a success.
-pub struct Refusal {
+/// A response whose status is not a success.
+pub struct ErrorResponse {
     pub method: Method,
     pub url: Url,
     pub status: StatusCode,
     pub text: String,
 }
 
-impl Refusal {
-    /// Nothing was done, and in a moment it could be.
-    pub fn invites_retry(&self) -> bool {
+impl ErrorResponse {
+    /// Whether the request had no effect, and could succeed in a moment.
+    pub fn is_retryable(&self) -> bool {
         let is_leaderless =
-            self.status == StatusCode::INTERNAL_SERVER_ERROR && self.opens_with(NO_LEADER);
+            self.status == StatusCode::INTERNAL_SERVER_ERROR && self.starts_with_phrase(NO_LEADER);
         self.status == StatusCode::TOO_MANY_REQUESTS || is_leaderless
     }
 
-    /// Further on, the text may quote the user's job.
-    fn opens_with(&self, phrase: &str) -> bool {
+    /// Only the start is checked, because the rest of the text may quote the user's job.
+    fn starts_with_phrase(&self, phrase: &str) -> bool {
         self.text.trim_start_matches("rpc error: ").starts_with(phrase)
     }
 
-    /// Nomad answers 500 for much that is permanent, so the text decides.
+    /// Nomad answers 500 for many permanent errors too, so the text decides what kind this is.
     pub fn into_error(self, target: &str, has_token: bool) -> ClientError {
         let (target, route) = (target.to_owned(), self.url.path().to_owned());
-        let lists_faults =
+        let lists_job_errors =
             self.text.contains("error occurred") || self.text.contains("errors occurred");
         let says =
-            |phrases: &[&str]| !lists_faults && phrases.iter().any(|it| self.text.contains(it));
+            |phrases: &[&str]| !lists_job_errors && phrases.iter().any(|it| self.text.contains(it));
         match self.status.as_u16() {
             401 | 403 => ClientError::Denied { target, route, text: self.with_remedy(has_token) },
             500 if says(&["Permission denied", "ACL token", "acl token"]) => {
@@ -106,7 +109,7 @@ impl Refusal {
                 target,
                 cause: format!("{}: {}", self.status, self.text),
             },
-            500 if says(PASSING) => ClientError::Unreachable { target, cause: self.text },
+            500 if says(TRANSIENT_PHRASES) => ClientError::Unreachable { target, cause: self.text },
             500 if self.method != Method::GET || says(&["No path to region"]) => {
                 ClientError::Rejected(self.text)
             }
@@ -114,7 +117,8 @@ impl Refusal {
         }
     }
 
-    /// Nomad does not say which right is missing. The embedded agent does.
+    /// Adds the missing ACL right to Nomad's "Permission denied". The message of trueup's agent
+    /// names it already.
     fn with_remedy(&self, has_token: bool) -> String {
         let needed = self.right_needed().filter(|_| self.text.ends_with("Permission denied"));
         match (needed, has_token) {
@@ -127,8 +131,8 @@ impl Refusal {
     }
 
     fn right_needed(&self) -> Option<String> {
-        let steps: Vec<_> = self.url.path().split_once("/v1/")?.1.split('/').collect();
-        let capability = match (self.method.as_str(), &steps[..]) {
+        let segments: Vec<_> = self.url.path().split_once("/v1/")?.1.split('/').collect();
+        let capability = match (self.method.as_str(), &segments[..]) {
             ("GET", ["vars"]) => "list",
             ("GET", ["var", ..]) => "read",
             ("DELETE", ["var", ..]) => "destroy",
@@ -148,16 +152,16 @@ impl Refusal {
             (_, ["jobs" | "job" | "deployment", ..]) => "submit-job",
             _ => return None,
         };
-        let on = match &steps[..] {
+        let on = match &segments[..] {
             ["var", path @ ..] => format!(" on the variable {}", path.join("/")),
             ["vars"] => " on variables".to_owned(),
             _ => String::new(),
         };
-        let place = match self.url.query_pairs().find(|(name, _)| name == "namespace")?.1 {
+        let namespace = match self.url.query_pairs().find(|(name, _)| name == "namespace")?.1 {
             all if all == "*" => "every namespace".to_owned(),
             one => format!("the namespace {one}"),
         };
-        Some(format!("the capability `{capability}`{on} in {place}"))
+        Some(format!("the capability `{capability}`{on} in {namespace}"))
     }
 }
 
@@ -165,13 +169,13 @@ impl Refusal {
 mod tests {
     use super::*;
 
-    fn refusal(method: Method, status: u16, text: &str) -> Refusal {
+    fn response(method: Method, status: u16, text: &str) -> ErrorResponse {
         let url = "http://nomad/v1/jobs?namespace=shop".parse().unwrap();
-        Refusal { method, url, status: status.try_into().unwrap(), text: text.to_owned() }
+        ErrorResponse { method, url, status: status.try_into().unwrap(), text: text.to_owned() }
     }
 
     #[test]
-    fn the_text_tells_a_permanent_500_from_a_passing_one() {
+    fn the_text_tells_a_permanent_500_from_a_transient_one() {
         for (text, kind) in [
             ("No cluster leader", "Unreachable"),
             ("rpc error: leadership lost while committing log", "Unreachable"),
@@ -182,20 +186,20 @@ mod tests {
             ("1 error occurred:\n\t* Task EOF: Permission denied is no driver", "Rejected"),
             ("a rule that a later Nomad adds", "Rejected"),
         ] {
-            let error = refusal(Method::PUT, 500, text).into_error("it", true);
+            let error = response(Method::PUT, 500, text).into_error("it", true);
             assert!(format!("{error:?}").starts_with(kind), "{text}: {error:?}");
         }
         assert!(matches!(
-            refusal(Method::GET, 500, "what?").into_error("it", true),
+            response(Method::GET, 500, "what?").into_error("it", true),
             ClientError::Unexpected { .. }
         ));
     }
 
     #[test]
     fn only_a_request_that_did_nothing_is_sent_again() {
-        assert!(refusal(Method::PUT, 429, "").invites_retry());
-        assert!(refusal(Method::PUT, 500, "rpc error: No cluster leader").invites_retry());
-        assert!(!refusal(Method::PUT, 500, "leadership lost while committing log").invites_retry());
-        assert!(!refusal(Method::PUT, 503, "no quorum").invites_retry());
+        assert!(response(Method::PUT, 429, "").is_retryable());
+        assert!(response(Method::PUT, 500, "rpc error: No cluster leader").is_retryable());
+        assert!(!response(Method::PUT, 500, "leadership lost while committing log").is_retryable());
+        assert!(!response(Method::PUT, 503, "no quorum").is_retryable());
     }
 }

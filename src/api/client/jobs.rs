@@ -1,4 +1,4 @@
-//! One method for each route.
+//! The routes for jobs, and for their allocations, evaluations and deployments.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,8 @@ use crate::api::{
 };
 use crate::model::{Allocation, DEFAULT_NAMESPACE, Deployment, Evaluation, Job, JobKey};
 
-/// A version with a tag never counts as unchanged in Nomad, so a retry sets one for a moment.
+/// Nomad never treats a tagged version as unchanged, so a retry sets this tag for a moment to force
+/// a new version.
 const RETRY_TAG: &str = "/versions/trueup-retry/tag";
 
 #[derive(Default, serde::Deserialize)]
@@ -32,7 +33,7 @@ struct Versions {
 }
 
 impl Client {
-    /// In every namespace.
+    /// Lists the jobs in every namespace.
     pub async fn jobs(&self) -> Answer<Vec<JobStub>> {
         if let Some(namespace) = &self.0.namespace {
             self.check_sight_of_jobs(namespace).await?;
@@ -48,7 +49,7 @@ impl Client {
         Ok(self.call::<StoredJob>(self.job_request(Method::GET, key, "")).await?.0)
     }
 
-    /// Newest first.
+    /// The job's versions, newest first.
     pub async fn versions(&self, key: &JobKey) -> Answer<Vec<Job>> {
         let reply: Versions = self.call(self.job_request(Method::GET, key, "/versions")).await?;
         Ok(reply.versions.into_iter().map(|stored| stored.0).collect())
@@ -85,22 +86,25 @@ impl Client {
         self.call(self.job_request(Method::PUT, &job.key(), "/plan").json(&request)).await
     }
 
-    /// `None` from a target that plans only one job at a time.
+    /// Plans several changes together. Returns `None` for a target that can plan only one job at a
+    /// time.
     pub async fn preview(&self, request: &PreviewRequest) -> Answer<Option<Vec<JobPreview>>> {
         if self.is_nomad() {
             return Ok(None);
         }
-        optional(self.call(self.own(Method::PUT, "plan").json(request)).await)
+        optional(self.call(self.agent_request(Method::PUT, "plan").json(request)).await)
     }
 
-    /// Succeeds only if the job is still at `expect_index`; zero means that it must not exist.
-    /// Returns the job as it is stored, because Nomad's reply can carry another index.
+    /// Registers the job, provided that it is still at `expect_index`. Zero means that it must not
+    /// exist. Returns the job as it is stored, because the index in Nomad's reply can differ from
+    /// the job's.
     pub async fn register(&self, job: &Job, expect_index: u64, force: bool) -> Answer<Job> {
         self.check_region(job).await?;
         self.submit(&job.key(), json!(job), expect_index, force).await
     }
 
-    /// Makes a new version of the job exactly as it is, with what this client has no field for.
+    /// Creates a new version of the job exactly as it is stored, including any fields that this
+    /// client does not know.
     pub async fn register_again(&self, key: &JobKey, expect_index: u64) -> Answer<Job> {
         self.submit(
             key,
@@ -121,23 +125,30 @@ impl Client {
         if force && self.is_nomad() && job["Type"] == "sysbatch" {
             job["Meta"][RERUN_META] = expect_index.to_string().into();
         }
-        let request = json!({"Job": job, "EnforceIndex": true, "JobModifyIndex": expect_index, "Force": force});
+        let request = json!({
+            "Job": job,
+            "EnforceIndex": true,
+            "JobModifyIndex": expect_index,
+            "Force": force,
+        });
         let stored = self.submit_once(key, &request).await?;
         if !force || stored.job_modify_index() != expect_index {
             return Ok(stored);
         }
         let tag = |method| self.job_request(method, key, RETRY_TAG);
-        let set_tag = || self.perform(tag(Method::PUT).json(&json!({"Version": stored.version()})));
+        let set_tag = || {
+            self.call_ignoring_reply(tag(Method::PUT).json(&json!({"Version": stored.version()})))
+        };
         match set_tag().await {
-            // It is left from a run that was cut short.
+            // The tag is left over from a run that was interrupted.
             Err(ClientError::Rejected(why)) if why.contains("already exists") => {
-                self.perform(tag(Method::DELETE)).await?;
+                self.call_ignoring_reply(tag(Method::DELETE)).await?;
                 set_tag().await?;
             }
             set => set?,
         }
         let forced = self.submit_once(key, &request).await;
-        self.perform(tag(Method::DELETE)).await.and(forced)
+        self.call_ignoring_reply(tag(Method::DELETE)).await.and(forced)
     }
 
     async fn submit_once(&self, key: &JobKey, request: &Value) -> Answer<Job> {
@@ -147,14 +158,14 @@ impl Client {
         if stored.job_modify_index() <= reply.job_modify_index {
             return Ok(stored);
         }
-        // A revert, or another writer, has been quicker than the read.
+        // An automatic revert or another writer changed the job before it was read back.
         let ours = |version: &Job| version.job_modify_index() <= reply.job_modify_index;
         Ok(self.versions(key).await?.into_iter().find(ours).unwrap_or(stored))
     }
 
     /// Stops the job and keeps its history.
     pub async fn stop(&self, key: &JobKey) -> Answer<()> {
-        self.perform(self.job_request(Method::DELETE, key, "")).await
+        self.call_ignoring_reply(self.job_request(Method::DELETE, key, "")).await
     }
 
     pub async fn revert(&self, key: &JobKey, from: u64, to: u64) -> Answer<WriteReply> {
@@ -181,28 +192,32 @@ impl Client {
     }
 
     pub async fn promote(&self, deployment: &Deployment) -> Answer<()> {
-        self.act_on("promote", deployment).await
+        self.update_deployment("promote", deployment).await
     }
 
     pub async fn fail(&self, deployment: &Deployment) -> Answer<()> {
-        self.act_on("fail", deployment).await
+        self.update_deployment("fail", deployment).await
     }
 
-    async fn act_on(&self, verb: &str, deployment: &Deployment) -> Answer<()> {
+    async fn update_deployment(&self, verb: &str, deployment: &Deployment) -> Answer<()> {
         let request = self.request(
             Method::PUT,
             &format!("deployment/{verb}/{}", deployment.id),
             &deployment.namespace,
         );
-        self.perform(request.json(&json!({"DeploymentID": deployment.id, "All": true}))).await
+        self.call_ignoring_reply(request.json(&json!({"DeploymentID": deployment.id, "All": true})))
+            .await
     }
 
     pub async fn restart(&self, alloc: &Allocation) -> Answer<()> {
         let route = format!("client/allocation/{}/restart", alloc.id);
-        self.perform(self.request(Method::PUT, &route, &alloc.namespace).json(&json!({}))).await
+        self.call_ignoring_reply(
+            self.request(Method::PUT, &route, &alloc.namespace).json(&json!({})),
+        )
+        .await
     }
 
-    /// The first of the allocation's checks that does not pass, with what it says.
+    /// Describes the first of the allocation's checks that is not passing.
     pub async fn failing_check(&self, alloc: &Allocation) -> Answer<Option<String>> {
         let request = self.request(
             Method::GET,
@@ -218,6 +233,6 @@ impl Client {
     }
 
     pub async fn collect_garbage(&self) -> Answer<()> {
-        self.perform(self.request(Method::PUT, "system/gc", DEFAULT_NAMESPACE)).await
+        self.call_ignoring_reply(self.request(Method::PUT, "system/gc", DEFAULT_NAMESPACE)).await
     }
 }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use reqwest::{Method, Response};
 
 use super::errors::{Answer, ClientError};
-use super::transport::{Client, REPLY_LIMIT};
+use super::transport::{Client, REQUEST_TIMEOUT};
 use crate::model::Allocation;
 
 /// Enough for the last lines of any ordinary log.
@@ -27,12 +27,13 @@ pub struct LogStream {
 }
 
 impl LogStream {
-    /// `None` at the end. A followed log may be silent for as long as its task is.
+    /// The next chunk, or `None` at the end. A followed log has no timeout, because its task may be
+    /// silent for any length of time.
     pub async fn chunk(&mut self) -> Answer<Option<Bytes>> {
-        let limit = if self.follow { std::time::Duration::MAX } else { REPLY_LIMIT };
+        let limit = if self.follow { std::time::Duration::MAX } else { REQUEST_TIMEOUT };
         let chunk = tokio::time::timeout(limit, self.response.chunk())
             .await
-            .map_err(|_| self.client.silent())?;
+            .map_err(|_| self.client.log_timed_out())?;
         chunk.map_err(|error| self.client.unreachable(&error))
     }
 }
@@ -49,9 +50,10 @@ impl Client {
             ("plain", "true"),
         ]);
         // Nomad sends the headers of a followed log only with its first bytes.
-        let limit = if log.follow { std::time::Duration::MAX } else { REPLY_LIMIT };
-        let response =
-            tokio::time::timeout(limit, self.send(request)).await.map_err(|_| self.silent())??;
+        let limit = if log.follow { std::time::Duration::MAX } else { REQUEST_TIMEOUT };
+        let response = tokio::time::timeout(limit, self.send(request))
+            .await
+            .map_err(|_| self.log_timed_out())??;
         Ok(LogStream { client: self.clone(), response, follow: log.follow })
     }
 
@@ -60,7 +62,7 @@ impl Client {
         alloc: &Allocation,
         task: &str,
         stderr: bool,
-        most: usize,
+        max_lines: usize,
     ) -> Answer<Vec<String>> {
         let request =
             LogRequest { alloc, task, stderr, follow: false, last_bytes: Some(TAIL_BYTES) };
@@ -72,10 +74,10 @@ impl Client {
         }
         let text = String::from_utf8_lossy(&bytes);
         let lines: Vec<_> = text.lines().map(str::to_owned).collect();
-        Ok(lines[lines.len().saturating_sub(most)..].to_vec())
+        Ok(lines[lines.len().saturating_sub(max_lines)..].to_vec())
     }
 
-    fn silent(&self) -> ClientError {
+    fn log_timed_out(&self) -> ClientError {
         ClientError::Unreachable {
             target: self.0.name.clone(),
             cause: "the log stopped arriving".to_owned(),

@@ -1,4 +1,5 @@
-//! Speaks Nomad's HTTP API, to the embedded agent on its socket or to a cluster over the network.
+//! A client for Nomad's HTTP API. It talks to the local agent on its socket, or to a cluster over
+//! the network.
 
 mod agent;
 mod changes;

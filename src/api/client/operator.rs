@@ -1,4 +1,4 @@
-//! The calls for members, nodes and tokens.
+//! The routes for members, nodes and tokens.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, RequestBuilder};
@@ -12,43 +12,49 @@ use crate::api::{
 };
 use crate::model::{Allocation, NodeId};
 
-fn in_path(id: &str) -> String {
+fn escape_for_path(id: &str) -> String {
     let parts = id.split('-').map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC).to_string());
     parts.collect::<Vec<_>>().join("-")
 }
 
 impl Client {
     pub async fn cluster_status(&self) -> Answer<ClusterStatus> {
-        self.call(self.own(Method::GET, "cluster")).await
+        self.call(self.agent_request(Method::GET, "cluster")).await
     }
 
-    /// PEM.
+    /// The certificate of the cluster's authority, in PEM.
     pub async fn authority(&self) -> Answer<String> {
-        self.call(self.own(Method::GET, "cluster/authority")).await
+        self.call(self.agent_request(Method::GET, "cluster/authority")).await
     }
 
     pub async fn invite(&self, request: &InviteRequest) -> Answer<String> {
-        self.call(self.own(Method::POST, "cluster/invitations").json(request)).await
+        self.call(self.agent_request(Method::POST, "cluster/invitations").json(request)).await
     }
 
     pub async fn remove_member(&self, id: &NodeId) -> Answer<()> {
-        self.perform(self.own(Method::DELETE, &format!("cluster/member/{}", in_path(id)))).await
+        self.call_ignoring_reply(
+            self.agent_request(Method::DELETE, &format!("cluster/member/{}", escape_for_path(id))),
+        )
+        .await
     }
 
     pub async fn snapshot(&self) -> Answer<Box<RawValue>> {
-        self.call(self.own(Method::GET, "cluster/snapshot")).await
+        self.call(self.agent_request(Method::GET, "cluster/snapshot")).await
     }
 
     pub async fn tokens(&self) -> Answer<Vec<Token>> {
-        self.list(self.own(Method::GET, "tokens")).await
+        self.list(self.agent_request(Method::GET, "tokens")).await
     }
 
     pub async fn issue_token(&self, request: &TokenRequest) -> Answer<IssuedToken> {
-        self.call(self.own(Method::POST, "tokens").json(request)).await
+        self.call(self.agent_request(Method::POST, "tokens").json(request)).await
     }
 
     pub async fn revoke_token(&self, id: &str) -> Answer<()> {
-        self.perform(self.own(Method::DELETE, &format!("token/{}", in_path(id)))).await
+        self.call_ignoring_reply(
+            self.agent_request(Method::DELETE, &format!("token/{}", escape_for_path(id))),
+        )
+        .await
     }
 
     pub async fn node_summaries(&self) -> Answer<Vec<NodeSummary>> {
@@ -56,10 +62,11 @@ impl Client {
     }
 
     fn node_request(&self, method: Method, node: &NodeId, rest: &str) -> RequestBuilder {
-        self.request(method, &format!("node/{}{rest}", in_path(node)), "*")
+        self.request(method, &format!("node/{}{rest}", escape_for_path(node)), "*")
     }
 
-    /// As the target describes it.
+    /// The node as raw JSON, with every field that the target sends.
+    // RENAME node_json
     pub async fn node_in_full(&self, node: &NodeId) -> Answer<serde_json::Value> {
         self.call(self.node_request(Method::GET, node, "")).await
     }
@@ -69,11 +76,13 @@ impl Client {
     }
 
     pub async fn drain_node(&self, node: &NodeId, request: &DrainRequest) -> Answer<()> {
-        self.perform(self.node_request(Method::PUT, node, "/drain").json(request)).await
+        self.call_ignoring_reply(self.node_request(Method::PUT, node, "/drain").json(request)).await
     }
 
     pub async fn set_eligibility(&self, node: &NodeId, eligible: bool) -> Answer<()> {
-        let body = json!({"NodeID": node, "Eligibility": if eligible { "eligible" } else { "ineligible" }});
-        self.perform(self.node_request(Method::PUT, node, "/eligibility").json(&body)).await
+        let eligibility = if eligible { "eligible" } else { "ineligible" };
+        let body = json!({"NodeID": node, "Eligibility": eligibility});
+        self.call_ignoring_reply(self.node_request(Method::PUT, node, "/eligibility").json(&body))
+            .await
     }
 }

@@ -1,5 +1,5 @@
-//! Whether this client reaches the place where a job belongs. Nomad does not complain where it
-//! does not: it leaves a namespace out of a listing, or sends a job to another region.
+//! Checks that the client can reach a job's namespace and region. Nomad reports no error when it
+//! cannot: it leaves the namespace out of a listing, or sends the job to another region.
 
 use reqwest::Method;
 use serde::de::IgnoredAny;
@@ -10,14 +10,20 @@ use crate::model::{DEFAULT_NAMESPACE, Job};
 
 impl Client {
     /// Fails if a listing of all namespaces would leave out this one's jobs.
+    // RENAME check_can_list_jobs
     pub async fn check_sight_of_jobs(&self, namespace: &str) -> Answer<()> {
         if !self.is_nomad() {
             return Ok(());
         }
-        self.perform(self.request(Method::GET, "jobs", namespace).query(&[("per_page", 1)])).await
+        self.call_ignoring_reply(
+            self.request(Method::GET, "jobs", namespace).query(&[("per_page", 1)]),
+        )
+        .await
     }
 
-    /// The same for the variables under `prefix`. Only reading one is refused openly.
+    /// Fails if a listing would leave out this namespace's variables under `prefix`. Nomad filters
+    /// a listing silently, so this reads one variable, which it does refuse.
+    // RENAME check_can_list_variables
     pub async fn check_sight_of_variables(&self, namespace: &str, prefix: &str) -> Answer<()> {
         if !self.is_nomad() {
             return Ok(());
@@ -26,7 +32,8 @@ impl Client {
         optional(self.call::<IgnoredAny>(request).await).map(drop)
     }
 
-    /// A run works in one region. To Nomad, `global` in a job means whichever that is.
+    /// Fails if the job is for another region, since a run works in only one. To Nomad, `global` in
+    /// a job means whichever region that is.
     pub(super) async fn check_region(&self, job: &Job) -> Answer<()> {
         let wanted = job.region();
         if wanted == Job::default().region() || !self.is_nomad() {

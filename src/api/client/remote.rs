@@ -5,28 +5,30 @@ use reqwest::header::{AUTHORIZATION, HOST, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, ClientBuilder, Identity, Url};
 use url::Host;
 
-use super::errors::cause;
+use super::errors::root_cause;
 
+/// The address, credentials and TLS settings for a cluster on the network.
 #[derive(Default)]
+// RENAME RemoteConfig
 pub struct Remote {
     pub address: String,
     pub token: Option<String>,
     /// `user:password`, for a proxy in front of the cluster.
     pub basic_auth: Option<String>,
     pub region: Option<String>,
-    /// One that the user has named, and so expects listings to cover.
+    /// A namespace that the user named. Listings fail if the token cannot see it.
     pub namespace: Option<String>,
-    /// PEM.
+    /// The certificate authorities to trust, in PEM.
     pub authorities: Option<Vec<u8>>,
-    /// PEM: the certificate and its key.
+    /// The client's certificate and its key, in PEM.
     pub identity: Option<Vec<u8>>,
-    /// The name that the certificate must have, where that is not the address's.
+    /// The name that the server's certificate must have, if it differs from the host in `address`.
     pub server_name: Option<String>,
     pub skip_verify: bool,
 }
 
 impl Remote {
-    /// Also returns the URL that requests go to.
+    /// Applies the settings to `http`. Also returns the base URL for requests.
     pub(super) fn configure(
         &self,
         mut http: ClientBuilder,
@@ -47,22 +49,26 @@ impl Remote {
         {
             let authority = &url[url::Position::BeforeHost..url::Position::AfterPort];
             headers.insert(HOST, authority.parse().map_err(|_| "the address has no host")?);
-            // Only a name is looked up, and so led back to the address.
+            // The URL gets the server name, and a resolver maps that back to the real host. An IP
+            // address would bypass the resolver, so it is rejected.
             if url.set_host(Some(name)).is_err() || url.domain().is_none() {
                 return Err(format!("NOMAD_TLS_SERVER_NAME is {name:?}, which is not a host name"));
             }
-            http = http.no_proxy().dns_resolver(Always(host.trim_matches(['[', ']']).to_owned()));
+            http = http
+                .no_proxy()
+                .dns_resolver(FixedResolver(host.trim_matches(['[', ']']).to_owned()));
         }
         if let Some(pem) = &self.authorities {
             let authorities = Certificate::from_pem_bundle(pem).ok().filter(|all| !all.is_empty());
             http = http.tls_certs_only(authorities.ok_or("the CA file holds no PEM certificate")?);
         } else if url.scheme() == "http" {
-            // Spares reading the system's.
+            // Plain HTTP needs no authorities, and this avoids loading the system's.
             http = http.tls_certs_only([]);
         }
         if let Some(pem) = &self.identity {
-            let unusable =
-                |error| format!("the client certificate or its key is unusable: {}", cause(&error));
+            let unusable = |error| {
+                format!("the client certificate or its key is unusable: {}", root_cause(&error))
+            };
             http = http.identity(Identity::from_pem(pem).map_err(unusable)?);
         }
         let http = http.default_headers(headers).tls_danger_accept_invalid_certs(self.skip_verify);
@@ -90,9 +96,9 @@ impl Remote {
 }
 
 /// Resolves every name to this one host.
-struct Always(String);
+struct FixedResolver(String);
 
-impl Resolve for Always {
+impl Resolve for FixedResolver {
     fn resolve(&self, _: Name) -> Resolving {
         let host = self.0.clone();
         Box::pin(async move { Ok(Box::new(tokio::net::lookup_host((host, 0)).await?) as Addrs) })

@@ -1,4 +1,4 @@
-//! A job as a target returns it, less the marks that Nomad's storage leaves on every job.
+//! A job as a target returns it, without the side effects that Nomad's storage has on every job.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -11,12 +11,13 @@ pub struct StoredJob(pub Job);
 
 impl From<Job> for StoredJob {
     fn from(mut job: Job) -> Self {
-        // Nomad leaves a shell of the job's `update` block, even on a batch job. The groups have it all.
+        // Nomad returns a mostly empty `update` block for the job, even for a batch job. The real
+        // settings are in the groups.
         job.update = None;
         for group in &mut job.task_groups {
-            group.scaling.iter_mut().for_each(tidy_scaling);
+            group.scaling.iter_mut().for_each(normalize_scaling);
             for task in &mut group.tasks {
-                task.scaling_policies.iter_mut().for_each(tidy_scaling);
+                task.scaling_policies.iter_mut().for_each(normalize_scaling);
                 task.config.values_mut().for_each(restore_whole_numbers);
             }
             for connect in group.services.iter_mut().filter_map(|service| service.connect.as_mut())
@@ -30,7 +31,7 @@ impl From<Job> for StoredJob {
     }
 }
 
-fn tidy_scaling(scaling: &mut Scaling) {
+fn normalize_scaling(scaling: &mut Scaling) {
     (scaling.id, scaling.namespace, scaling.target) = Default::default();
     (scaling.create_index, scaling.modify_index) = (0, 0);
     scaling.policy.values_mut().for_each(restore_whole_numbers);

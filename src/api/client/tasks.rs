@@ -1,4 +1,4 @@
-//! Reaching a running task: what it uses, and a command beside it.
+//! The routes for a running task: its resource usage, and running a command in it.
 
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
 use reqwest::Method;
@@ -8,7 +8,7 @@ use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::{Message, Role};
 
 use super::errors::{Answer, ClientError};
-use super::transport::{Client, REPLY_LIMIT};
+use super::transport::{Client, REQUEST_TIMEOUT};
 use crate::api::{AllocUsage, ExecFrame};
 use crate::model::{AllocatedResources, Allocation};
 
@@ -18,7 +18,8 @@ impl Client {
         self.call(self.request(Method::GET, &route, &alloc.namespace)).await
     }
 
-    /// Nomad's lists of allocations leave these out.
+    /// The allocation's resources. Nomad leaves them out of listings, so they may have to be
+    /// fetched.
     pub async fn resources(&self, alloc: &Allocation) -> Answer<AllocatedResources> {
         if !alloc.allocated_resources.tasks.is_empty() {
             return Ok(alloc.allocated_resources.clone());
@@ -29,7 +30,7 @@ impl Client {
         Ok(whole.allocated_resources)
     }
 
-    /// Starts the command, and returns the two directions of the line to it.
+    /// Starts the command, and returns the sending and receiving halves of the WebSocket to it.
     pub async fn exec(
         &self,
         alloc: &Allocation,
@@ -47,12 +48,14 @@ impl Client {
             .header("Sec-WebSocket-Version", "13")
             .header("Sec-WebSocket-Key", generate_key());
         let target = self.0.name.clone();
-        let lost = move |cause: String| ClientError::Unreachable { target: target.clone(), cause };
-        let response = tokio::time::timeout(REPLY_LIMIT, self.send(request)).await;
-        let response = response.map_err(|_| lost("it did not answer in time".into()))??;
-        let line = response.upgrade().await.map_err(|error| self.unreachable(&error))?;
+        let connection_lost =
+            move |cause: String| ClientError::Unreachable { target: target.clone(), cause };
+        let response = tokio::time::timeout(REQUEST_TIMEOUT, self.send(request)).await;
+        let response =
+            response.map_err(|_| connection_lost("it did not answer in time".into()))??;
+        let upgraded = response.upgrade().await.map_err(|error| self.unreachable(&error))?;
         let (outgoing, incoming) =
-            WebSocketStream::from_raw_socket(line, Role::Client, None).await.split();
+            WebSocketStream::from_raw_socket(upgraded, Role::Client, None).await.split();
         let outgoing = outgoing.with(|frame: ExecFrame| {
             let text = serde_json::to_string(&frame).unwrap_or_default();
             std::future::ready(Ok::<_, Error>(Message::text(text)))
@@ -62,7 +65,7 @@ impl Client {
                 Err(ClientError::Rejected(close.reason.to_string()))
             }
             Ok(message) => Ok(serde_json::from_slice(&message.into_data()).unwrap_or_default()),
-            Err(error) => Err(lost(error.to_string())),
+            Err(error) => Err(connection_lost(error.to_string())),
         });
         Ok((outgoing, incoming))
     }

@@ -1,4 +1,4 @@
-//! The client against a stand-in, for the answers that a healthy cluster does not give.
+//! Tests of the client against a mock server, for responses that a healthy cluster does not give.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};

@@ -13,20 +13,22 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::Semaphore;
 
-use super::errors::{Answer, ClientError, Refusal, cause};
+use super::errors::{Answer, ClientError, ErrorResponse, root_cause};
 use super::remote::Remote;
 use crate::api::NEXT_PAGE_HEADER;
 use crate::model::{DEFAULT_NAMESPACE, JobKey};
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(10);
-pub const REPLY_LIMIT: Duration = Duration::from_secs(30);
-/// Nomad closes the 101st connection from one address, and counts blocking queries.
-const REQUESTS_AT_ONCE: usize = 16;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// Nomad closes the 101st connection from one address, and blocking queries count towards that
+/// limit.
+const MAX_CONCURRENT_REQUESTS: usize = 16;
 const BLOCKING_QUERIES_ON_NETWORK: usize = 30;
 const BLOCKING_QUERIES_ON_SOCKET: usize = 256;
-/// Rides out an election, or a burst that met the connection limit.
-const PAUSES_WHEN_BUSY_MS: [u64; 6] = [100, 200, 400, 800, 1600, 3200];
-const KEPT_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+/// These delays are long enough to outlast a leader election, or a burst that hit the connection
+/// limit.
+const RETRY_DELAYS_MS: [u64; 6] = [100, 200, 400, 800, 1600, 3200];
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 #[derive(Clone)]
 pub struct Client(pub(super) Arc<Connection>);
@@ -38,7 +40,7 @@ pub(super) struct Connection {
     pub region: Option<String>,
     pub namespace: Option<String>,
     has_token: bool,
-    /// Known once it has been asked for the agent's own route.
+    /// Whether the target is Nomad. It is set by the first answer to `Client::agent`.
     pub is_nomad: OnceLock<bool>,
     requests: Semaphore,
     pub blocking_queries: Semaphore,
@@ -57,9 +59,10 @@ impl From<ClientError> for FailedAttempt {
 }
 
 fn builder() -> reqwest::ClientBuilder {
-    // A redirect would take the token to a host that nobody named.
+    // Redirects are not followed, because they could take the token to a host that the user did not
+    // name.
     reqwest::Client::builder()
-        .connect_timeout(CONNECT_LIMIT)
+        .connect_timeout(CONNECT_TIMEOUT)
         .redirect(reqwest::redirect::Policy::none())
         .user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")))
 }
@@ -86,14 +89,14 @@ impl Client {
         blocking_queries: usize,
     ) -> Result<Self, String> {
         Ok(Self(Arc::new(Connection {
-            http: http.build().map_err(|error| cause(&error))?,
+            http: http.build().map_err(|error| root_cause(&error))?,
             base,
             name: name.to_owned(),
             region: remote.region.clone(),
             namespace: remote.namespace.clone(),
             has_token: remote.token.is_some(),
             is_nomad: OnceLock::new(),
-            requests: Semaphore::new(REQUESTS_AT_ONCE),
+            requests: Semaphore::new(MAX_CONCURRENT_REQUESTS),
             blocking_queries: Semaphore::new(blocking_queries),
         })))
     }
@@ -111,35 +114,40 @@ impl Client {
     pub(super) fn job_request(&self, method: Method, job: &JobKey, rest: &str) -> RequestBuilder {
         self.request(
             method,
-            &format!("job/{}{rest}", utf8_percent_encode(&job.id, KEPT_IN_PATHS)),
+            &format!("job/{}{rest}", utf8_percent_encode(&job.id, ESCAPED_IN_PATHS)),
             &job.namespace,
         )
     }
 
-    /// To a route that only the embedded agent has.
-    pub(super) fn own(&self, method: Method, route: &str) -> RequestBuilder {
+    /// A request to a route that only trueup's agent has.
+    pub(super) fn agent_request(&self, method: Method, route: &str) -> RequestBuilder {
         self.request(method, &format!("trueup/{route}"), DEFAULT_NAMESPACE)
     }
 
     pub(super) async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Answer<T> {
-        let _turn = self.0.requests.acquire().await;
-        self.decode(self.send(request.timeout(REPLY_LIMIT)).await?).await
+        let _permit = self.0.requests.acquire().await;
+        self.decode(self.send(request.timeout(REQUEST_TIMEOUT)).await?).await
     }
 
-    pub(super) async fn perform(&self, request: RequestBuilder) -> Answer<()> {
+    pub(super) async fn call_ignoring_reply(&self, request: RequestBuilder) -> Answer<()> {
         self.call::<IgnoredAny>(request).await.map(drop)
     }
 
-    /// All of a listing. Pages are not asked for, but followed where the target makes them.
+    /// Reads a whole listing. The client does not ask for pages, but follows them if the target
+    /// sends any.
     pub(super) async fn list<T: DeserializeOwned>(
         &self,
         request: RequestBuilder,
     ) -> Answer<Vec<T>> {
-        let _turn = self.0.requests.acquire().await;
+        let _permit = self.0.requests.acquire().await;
         let (mut items, mut tokens, mut next) = (Vec::new(), BTreeSet::new(), None);
         loop {
             let response = self
-                .send(copy(&request)?.query(&[("next_token", next)]).timeout(REPLY_LIMIT))
+                .send(
+                    clone_request(&request)?
+                        .query(&[("next_token", next)])
+                        .timeout(REQUEST_TIMEOUT),
+                )
                 .await?;
             let token = response.headers().get(NEXT_PAGE_HEADER).filter(|token| !token.is_empty());
             next = token.map(|token| String::from_utf8_lossy(token.as_bytes()).into_owned());
@@ -163,17 +171,17 @@ impl Client {
         })
     }
 
-    /// Sends it again only where nothing was done, or doing it twice is harmless.
+    /// Sends the request. It is retried only if it had no effect, or if repeating it is harmless.
     pub(super) async fn send(&self, request: RequestBuilder) -> Answer<Response> {
         (|| self.send_once(&request))
-            .retry(PAUSES_WHEN_BUSY_MS.map(Duration::from_millis).into_iter())
+            .retry(RETRY_DELAYS_MS.map(Duration::from_millis).into_iter())
             .when(|failed| failed.may_retry)
             .await
             .map_err(|failed| failed.error)
     }
 
     async fn send_once(&self, request: &RequestBuilder) -> Result<Response, FailedAttempt> {
-        let request = copy(request)?.build().map_err(|error| self.unreachable(&error))?;
+        let request = clone_request(request)?.build().map_err(|error| self.unreachable(&error))?;
         let method = request.method().clone();
         let response = self.0.http.execute(request).await.map_err(|error| FailedAttempt {
             // Over TLS, Nomad answers one connection too many by closing it.
@@ -185,16 +193,19 @@ impl Client {
             return Ok(response);
         }
         let text = response.text().await.unwrap_or_default().trim().chars().take(2000).collect();
-        let response = Refusal { method, url, status, text };
+        let response = ErrorResponse { method, url, status, text };
         Err(FailedAttempt {
-            may_retry: response.invites_retry(),
+            may_retry: response.is_retryable(),
             error: response.into_error(&self.0.name, self.0.has_token),
         })
     }
 
     pub(super) fn unreachable(&self, error: &reqwest::Error) -> ClientError {
-        let mut cause =
-            if error.is_timeout() { "it did not answer in time".to_owned() } else { cause(error) };
+        let mut cause = if error.is_timeout() {
+            "it did not answer in time".to_owned()
+        } else {
+            root_cause(error)
+        };
         for (symptom, remedy) in [
             ("UnknownIssuer", "NOMAD_CACERT names the file of an authority to trust"),
             ("CertificateRequired", "it wants NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY"),
@@ -209,18 +220,19 @@ impl Client {
     }
 }
 
-fn copy(request: &RequestBuilder) -> Answer<RequestBuilder> {
+fn clone_request(request: &RequestBuilder) -> Answer<RequestBuilder> {
     request.try_clone().ok_or_else(|| ClientError::Rejected("the address is not a URL".into()))
 }
 
-/// The other end took the connection, and closed it without an answer.
+/// Whether the server accepted the connection, and then closed it without a response.
 fn was_dropped(error: &(dyn Error + 'static)) -> bool {
     use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
     if let Some(io) = error.downcast_ref::<std::io::Error>() {
         return matches!(io.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
             || io.get_ref().is_some_and(|inner| was_dropped(inner));
     }
-    // A server that closes in the middle of its handshake may do so under keys that we lack.
+    // A server that closes in the middle of the TLS handshake may encrypt its alert with keys that
+    // the client does not have yet.
     matches!(error.downcast_ref(), Some(rustls::Error::DecryptError))
         || error.downcast_ref().is_some_and(hyper::Error::is_incomplete_message)
         || error.source().is_some_and(was_dropped)

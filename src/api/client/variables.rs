@@ -7,7 +7,8 @@ use super::transport::Client;
 use crate::model::Variable;
 
 impl Client {
-    /// In every namespace. Nomad leaves the items out even when they are asked for.
+    /// Lists the variables under `prefix` in every namespace. Nomad leaves out the items even when
+    /// they are asked for.
     pub async fn variables(&self, prefix: &str, items: bool) -> Answer<Vec<Variable>> {
         let request = self.request(Method::GET, "vars", "*").query(&[("prefix", prefix)]);
         self.list(request.query(&[("items", items)])).await
@@ -17,21 +18,22 @@ impl Client {
         self.request(method, &format!("var/{}", variable.path), &variable.namespace)
     }
 
-    /// The variable with this namespace and path.
+    /// Reads the variable that has the namespace and path of `named`.
     pub async fn variable(&self, named: &Variable) -> Answer<Option<Variable>> {
         optional(self.call(self.variable_request(Method::GET, named)).await)
     }
 
-    /// Succeeds only if it is still at `variable.modify_index`. Returns the new index.
+    /// Writes the variable, provided that it is still at `variable.modify_index`. Returns the new
+    /// index.
     pub async fn put_variable(&self, variable: &Variable) -> Answer<u64> {
         let request =
             self.variable_request(Method::PUT, variable).query(&[("cas", variable.modify_index)]);
         Ok(self.call::<Variable>(request.json(variable)).await?.modify_index)
     }
 
-    /// Succeeds only if it is still at `variable.modify_index`.
+    /// Deletes the variable, provided that it is still at `variable.modify_index`.
     pub async fn delete_variable(&self, variable: &Variable) -> Answer<()> {
-        self.perform(
+        self.call_ignoring_reply(
             self.variable_request(Method::DELETE, variable)
                 .query(&[("cas", variable.modify_index)]),
         )

@@ -1,31 +1,33 @@
-//! One comment for each subject on a pull request, kept up to date.
+//! Keeping one comment up to date on a pull request for each subject.
 
 use reqwest::Method;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Forge, ForgeError, Kind};
+use super::{Forge, ForgeError, ForgeKind};
 
-const MOST_PAGES: usize = 100;
-/// With the line break after it.
+const MAX_PAGES: usize = 100;
+/// The length of a marker, including the line break after it.
 const MARKER_BYTES: usize = 38;
 
-/// Unseen once rendered. A digest, because a subject could end an HTML comment.
+/// An HTML comment that identifies trueup's comment, and is invisible once rendered. It holds a
+/// digest, because the subject itself could contain `-->`.
 fn marker(subject: &str) -> String {
     format!("<!-- trueup plan {} -->\n", hex::encode(&Sha256::digest(subject)[..8]))
 }
 
 impl Forge {
-    /// The bytes of Markdown that a comment has room for, if it may take `wanted` in all.
+    /// How many bytes of Markdown fit in a comment whose total size may be at most `wanted`.
+    // RENAME comment_capacity
     pub fn room_in_comment(&self, wanted: usize) -> usize {
         let limit = match self.kind {
-            Kind::GitHub => 65_536,
-            Kind::GitLab | Kind::Gitea => 1_000_000,
+            ForgeKind::GitHub => 65_536,
+            ForgeKind::GitLab | ForgeKind::Gitea => 1_000_000,
         };
         wanted.min(limit).saturating_sub(MARKER_BYTES)
     }
 
-    /// Says whether it `created` or `updated` the comment.
+    /// Creates or updates the comment, and returns "created" or "updated".
     pub async fn put_comment(
         &self,
         subject: &str,
@@ -34,7 +36,7 @@ impl Forge {
         let (repository, number, marker) =
             (&self.repository, self.pull_request()?, marker(subject));
         let (list, edits, edit) = match self.kind {
-            Kind::GitLab => {
+            ForgeKind::GitLab => {
                 let notes = format!("{repository}/merge_requests/{number}/notes");
                 (notes.clone(), notes, Method::PUT)
             }
@@ -45,11 +47,12 @@ impl Forge {
             ),
         };
         let body = json!({"body": format!("{marker}{markdown}")});
-        // A post whose answer was lost may have been made, so each attempt looks first.
-        self.persist(|| async {
-            if let Some(id) = self.own_comment(&list, marker.trim_end()).await? {
+        // A POST whose response was lost may still have created the comment, so each attempt looks
+        // for it first.
+        self.retry_outages(|| async {
+            if let Some(id) = self.find_own_comment(&list, marker.trim_end()).await? {
                 match self.call(edit.clone(), &format!("{edits}/{id}"), Some(&body)).await {
-                    // It has been deleted meanwhile, or is somebody else's after all.
+                    // The comment has just been deleted, or turns out to be somebody else's.
                     Err(error) if matches!(error.status(), Some(403 | 404)) => {}
                     outcome => return outcome.map(|_| "updated"),
                 }
@@ -59,8 +62,9 @@ impl Forge {
         .await
     }
 
-    /// Anybody can post the marker, and could later edit a plan that was written into their comment.
-    async fn own_comment(&self, list: &str, marker: &str) -> Result<Option<u64>, ForgeError> {
+    /// Finds the marked comment that this token's user wrote. The author is checked because anybody
+    /// can post the marker, and could then edit a plan that was written into their comment.
+    async fn find_own_comment(&self, list: &str, marker: &str) -> Result<Option<u64>, ForgeError> {
         let marked = self.comments_with(list, marker).await?;
         if marked.is_empty() {
             return Ok(None);
@@ -71,12 +75,13 @@ impl Forge {
             Err(error) => return Err(error),
         };
         let is_own = |comment: &&Value| {
-            let author = &comment[if self.kind == Kind::GitLab { "author" } else { "user" }];
+            let author = &comment[if self.kind == ForgeKind::GitLab { "author" } else { "user" }];
             match (me, self.kind) {
                 (Some(me), _) => author["id"] == me,
-                // A workflow's token is no user's, and comments as a bot.
-                (None, Kind::GitHub) => author["type"] == "Bot",
-                // The token may not ask who it is, so the host's refusal to edit has to do.
+                // In GitHub Actions the token belongs to no user, and its comments are a bot's.
+                (None, ForgeKind::GitHub) => author["type"] == "Bot",
+                // The token is not allowed to look up its user, so this relies on the host refusing
+                // to edit another user's comment.
                 (None, _) => true,
             }
         };
@@ -85,9 +90,9 @@ impl Forge {
 
     async fn comments_with(&self, list: &str, marker: &str) -> Result<Vec<Value>, ForgeError> {
         let (mut marked, mut query) = (Vec::new(), "per_page=100".to_owned());
-        for _ in 0..MOST_PAGES {
+        for _ in 0..MAX_PAGES {
             let reply = self.call(Method::GET, &format!("{list}?{query}"), None).await?;
-            let Value::Array(page) = reply.body else { return Err(self.not_its_api(200)) };
+            let Value::Array(page) = reply.body else { return Err(self.unexpected_body(200)) };
             let is_marked =
                 |it: &Value| it["body"].as_str().is_some_and(|it| it.starts_with(marker));
             marked.extend(page.into_iter().filter(is_marked));
@@ -96,8 +101,8 @@ impl Forge {
                 None => return Ok(marked),
             }
         }
-        let words = format!("more than {MOST_PAGES} pages of comments");
-        Err(ForgeError::Refused { host: self.api.clone(), status: 200, words, hint: None })
+        let message = format!("more than {MAX_PAGES} pages of comments");
+        Err(ForgeError::Refused { host: self.api.clone(), status: 200, message, hint: None })
     }
 }
 

@@ -1,36 +1,41 @@
-//! Which host, repository and pull request the variables of a CI run name.
+//! Reading the git host, the repository and the pull request from a CI run's environment variables.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::Value;
 
-use super::{Forge, ForgeError, Kind, http};
+use super::{Forge, ForgeError, ForgeKind, http};
 
-const KEPT_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 /// The first of these variables that is set and not empty.
-fn first(names: &[&str]) -> Option<String> {
+fn first_env_var(names: &[&str]) -> Option<String> {
     let value = |name| Some(std::env::var(name).ok()?.trim().to_owned());
     names.iter().filter_map(value).find(|value| !value.is_empty())
 }
 
-fn not_named(problem: impl Into<String>, hint: impl Into<String>) -> ForgeError {
+fn not_configured(problem: impl Into<String>, hint: impl Into<String>) -> ForgeError {
     ForgeError::NotNamed { problem: problem.into(), hint: hint.into() }
 }
 
 impl Forge {
-    pub fn from_environment(on_pause: fn(&str)) -> Result<Self, ForgeError> {
+    pub fn from_environment(on_retry: fn(&str)) -> Result<Self, ForgeError> {
         let kind = kind()?;
         let tokens: &[&str] = match kind {
-            Kind::GitHub => &["GITHUB_TOKEN", "GH_TOKEN"],
-            Kind::GitLab => &["GITLAB_TOKEN"],
-            Kind::Gitea => &["GITEA_TOKEN", "FORGEJO_TOKEN", "GITHUB_TOKEN"],
+            ForgeKind::GitHub => &["GITHUB_TOKEN", "GH_TOKEN"],
+            ForgeKind::GitLab => &["GITLAB_TOKEN"],
+            ForgeKind::Gitea => &["GITEA_TOKEN", "FORGEJO_TOKEN", "GITHUB_TOKEN"],
         };
-        let token = first(&["TRUEUP_FORGE_TOKEN"]).or_else(|| first(tokens)).ok_or_else(|| {
-            not_named(format!("there is no token for {kind}"), format!("set {}", tokens[0]))
-        })?;
+        let token = first_env_var(&["TRUEUP_FORGE_TOKEN"])
+            .or_else(|| first_env_var(tokens))
+            .ok_or_else(|| {
+                not_configured(
+                    format!("there is no token for {kind}"),
+                    format!("set {}", tokens[0]),
+                )
+            })?;
         if !token.chars().all(|c| c.is_ascii_graphic()) {
             let problem = format!("the token for {kind} is not one word of text");
-            return Err(not_named(problem, "set it to the token alone"));
+            return Err(not_configured(problem, "set it to the token alone"));
         }
         let api = api(kind)?;
         Ok(Self {
@@ -41,40 +46,42 @@ impl Forge {
             token,
             pull_request: pull_request(kind),
             run_url: run_url(kind),
-            on_pause,
+            on_retry,
         })
     }
 
     pub fn pull_request(&self) -> Result<u64, ForgeError> {
         let hint = "run it in a pull request's pipeline, or set TRUEUP_PULL_REQUEST to a number";
-        self.pull_request.ok_or_else(|| not_named("this run is not for a pull request", hint))
+        self.pull_request.ok_or_else(|| not_configured("this run is not for a pull request", hint))
     }
 }
 
-fn kind() -> Result<Kind, ForgeError> {
+fn kind() -> Result<ForgeKind, ForgeError> {
     let hint = "set TRUEUP_FORGE to github, gitlab, gitea or forgejo";
-    let is_set = |names: &[&str]| first(names).is_some();
+    let is_set = |names: &[&str]| first_env_var(names).is_some();
     // Gitea's and Forgejo's runners set GitHub's variables too.
     let is_gitea = is_set(&["GITEA_ACTIONS", "FORGEJO_ACTIONS"])
-        || first(&["GITHUB_API_URL"]).is_some_and(|url| url.ends_with("/api/v1"));
-    match first(&["TRUEUP_FORGE"]).map(|name| name.to_lowercase()).as_deref() {
-        Some("github") => Ok(Kind::GitHub),
-        Some("gitlab") => Ok(Kind::GitLab),
-        Some("gitea" | "forgejo") => Ok(Kind::Gitea),
-        Some(_) => Err(not_named("TRUEUP_FORGE names no git host that trueup knows", hint)),
-        None if is_gitea => Ok(Kind::Gitea),
-        None if is_set(&["GITHUB_ACTIONS", "GITHUB_REPOSITORY"]) => Ok(Kind::GitHub),
-        None if is_set(&["GITLAB_CI", "CI_API_V4_URL"]) => Ok(Kind::GitLab),
-        None => Err(not_named("no variable says which git host this is for", hint)),
+        || first_env_var(&["GITHUB_API_URL"]).is_some_and(|url| url.ends_with("/api/v1"));
+    match first_env_var(&["TRUEUP_FORGE"]).map(|name| name.to_lowercase()).as_deref() {
+        Some("github") => Ok(ForgeKind::GitHub),
+        Some("gitlab") => Ok(ForgeKind::GitLab),
+        Some("gitea" | "forgejo") => Ok(ForgeKind::Gitea),
+        Some(_) => Err(not_configured("TRUEUP_FORGE names no git host that trueup knows", hint)),
+        None if is_gitea => Ok(ForgeKind::Gitea),
+        None if is_set(&["GITHUB_ACTIONS", "GITHUB_REPOSITORY"]) => Ok(ForgeKind::GitHub),
+        None if is_set(&["GITLAB_CI", "CI_API_V4_URL"]) => Ok(ForgeKind::GitLab),
+        None => Err(not_configured("no variable says which git host this is for", hint)),
     }
 }
 
-/// There is no default: a token goes only to a host that a variable names.
-fn api(kind: Kind) -> Result<String, ForgeError> {
+/// The API's address. It has no default, so that a token goes only to a host that a variable names.
+fn api(kind: ForgeKind) -> Result<String, ForgeError> {
     let (names, suffix): (&[&str], _) = match kind {
-        Kind::GitHub => (&["GITHUB_API_URL"], ""),
-        Kind::GitLab => (&["CI_API_V4_URL", "CI_SERVER_URL"], "/api/v4"),
-        Kind::Gitea => (&["GITHUB_API_URL", "GITHUB_SERVER_URL", "FORGEJO_SERVER_URL"], "/api/v1"),
+        ForgeKind::GitHub => (&["GITHUB_API_URL"], ""),
+        ForgeKind::GitLab => (&["CI_API_V4_URL", "CI_SERVER_URL"], "/api/v4"),
+        ForgeKind::Gitea => {
+            (&["GITHUB_API_URL", "GITHUB_SERVER_URL", "FORGEJO_SERVER_URL"], "/api/v1")
+        }
     };
     let is_usable = |url: &String| {
         reqwest::Url::parse(url).is_ok_and(|url| {
@@ -83,56 +90,60 @@ fn api(kind: Kind) -> Result<String, ForgeError> {
                 && url.password().is_none()
         })
     };
-    let url = first(&["TRUEUP_FORGE_URL"]).or_else(|| first(names)).filter(is_usable);
+    let url =
+        first_env_var(&["TRUEUP_FORGE_URL"]).or_else(|| first_env_var(names)).filter(is_usable);
     let url = url.ok_or_else(|| {
         let hint = "set TRUEUP_FORGE_URL to the URL of its API, without credentials";
-        not_named(format!("no variable has a usable address of {kind}"), hint)
+        not_configured(format!("no variable has a usable address of {kind}"), hint)
     })?;
     let url = url.trim_end_matches('/');
     Ok(format!("{}{suffix}", url.strip_suffix(suffix).unwrap_or(url)))
 }
 
-fn repository(kind: Kind) -> Result<String, ForgeError> {
+fn repository(kind: ForgeKind) -> Result<String, ForgeError> {
     let names: &[&str] = match kind {
-        // A fork's pipeline has the fork's id in the second.
-        Kind::GitLab => &["CI_MERGE_REQUEST_PROJECT_ID", "CI_PROJECT_ID", "CI_PROJECT_PATH"],
+        // In a fork's pipeline, `CI_PROJECT_ID` is the fork's id, so the merge request's comes
+        // first.
+        ForgeKind::GitLab => &["CI_MERGE_REQUEST_PROJECT_ID", "CI_PROJECT_ID", "CI_PROJECT_PATH"],
         _ => &["GITHUB_REPOSITORY", "FORGEJO_REPOSITORY"],
     };
-    let encode = |text| utf8_percent_encode(text, KEPT_IN_PATHS).to_string();
-    let name = first(&["TRUEUP_FORGE_REPOSITORY"]).or_else(|| first(names));
+    let encode = |text| utf8_percent_encode(text, ESCAPED_IN_PATHS).to_string();
+    let name = first_env_var(&["TRUEUP_FORGE_REPOSITORY"]).or_else(|| first_env_var(names));
     let route = name.as_deref().and_then(|name| match (kind, name.split_once('/')) {
-        (Kind::GitLab, _) => Some(format!("projects/{}", encode(name))),
+        (ForgeKind::GitLab, _) => Some(format!("projects/{}", encode(name))),
         (_, Some((owner, name))) => Some(format!("repos/{}/{}", encode(owner), encode(name))),
         (_, None) => None,
     });
     let hint = "set TRUEUP_FORGE_REPOSITORY to OWNER/NAME";
-    route.ok_or_else(|| not_named(format!("no variable names the repository on {kind}"), hint))
+    route.ok_or_else(|| not_configured(format!("no variable names the repository on {kind}"), hint))
 }
 
-fn pull_request(kind: Kind) -> Option<u64> {
+fn pull_request(kind: ForgeKind) -> Option<u64> {
     let in_event = || {
-        let event = std::fs::read(first(&["GITHUB_EVENT_PATH"])?).ok()?;
+        let event = std::fs::read(first_env_var(&["GITHUB_EVENT_PATH"])?).ok()?;
         let event: Value = serde_json::from_slice(&event).ok()?;
-        // A comment on a pull request comes as one on an issue.
+        // A comment on a pull request arrives as a comment on an issue.
         let commented = event["issue"]["pull_request"].is_object().then_some(&event["issue"]);
         commented.unwrap_or(&event["pull_request"])["number"].as_u64()
     };
-    let in_ref =
-        || first(&["GITHUB_REF"])?.strip_prefix("refs/pull/")?.split('/').next()?.parse().ok();
-    match (first(&["TRUEUP_PULL_REQUEST"]), kind) {
+    let in_ref = || {
+        first_env_var(&["GITHUB_REF"])?.strip_prefix("refs/pull/")?.split('/').next()?.parse().ok()
+    };
+    match (first_env_var(&["TRUEUP_PULL_REQUEST"]), kind) {
         (Some(number), _) => number.parse().ok(),
-        (None, Kind::GitLab) => first(&["CI_MERGE_REQUEST_IID"])?.parse().ok(),
+        (None, ForgeKind::GitLab) => first_env_var(&["CI_MERGE_REQUEST_IID"])?.parse().ok(),
         (None, _) => in_event().or_else(in_ref),
     }
 }
 
-fn run_url(kind: Kind) -> Option<String> {
+fn run_url(kind: ForgeKind) -> Option<String> {
     match kind {
-        Kind::GitLab => first(&["CI_JOB_URL"]).filter(|url| url.len() <= 255),
-        Kind::Gitea => None,
-        Kind::GitHub => {
+        ForgeKind::GitLab => first_env_var(&["CI_JOB_URL"]).filter(|url| url.len() <= 255),
+        ForgeKind::Gitea => None,
+        ForgeKind::GitHub => {
             let [server, repository, run] =
-                ["GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID"].map(|it| first(&[it]));
+                ["GITHUB_SERVER_URL", "GITHUB_REPOSITORY", "GITHUB_RUN_ID"]
+                    .map(|it| first_env_var(&[it]));
             Some(format!("{}/{}/actions/runs/{}", server?, repository?, run?))
         }
     }

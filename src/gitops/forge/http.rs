@@ -1,4 +1,4 @@
-//! Requests to a git host: its credentials, rate limits, pages and errors.
+//! Sending requests to a git host: credentials, retries, rate limits, pages and errors.
 
 use std::error::Error;
 use std::time::{Duration, SystemTime};
@@ -8,19 +8,20 @@ use reqwest::Method;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
-use super::{Forge, ForgeError, Kind};
+use super::{Forge, ForgeError, ForgeKind};
 
-const REPLY_LIMIT: Duration = Duration::from_secs(20);
-/// For one request. GitHub asks for a minute where it names no time.
-const LONGEST_PAUSES: Duration = Duration::from_secs(90);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+/// The longest that one request may wait for rate limits in total. It allows for the minute that
+/// GitHub asks for when it names no time.
+const MAX_RATE_LIMIT_WAIT: Duration = Duration::from_secs(90);
 const OUTAGE_RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(1)];
 const RATE_LIMIT_RETRIES: usize = 2;
-const LONGEST_QUOTE_CHARS: usize = 300;
+const MAX_QUOTE_CHARS: usize = 300;
 
 pub struct Reply {
     pub body: Value,
-    /// The query that asks for the next page. Only that is taken from the host's link, so that
-    /// the token cannot be led elsewhere.
+    /// The query string for the next page. Only the query is taken from the host's link, so that
+    /// the token is never sent to another address.
     pub next_page: Option<String>,
 }
 
@@ -39,7 +40,7 @@ impl From<ForgeError> for FailedAttempt {
 
 pub fn client(api: &str) -> Result<reqwest::Client, ForgeError> {
     let mut client = reqwest::Client::builder()
-        .timeout(REPLY_LIMIT)
+        .timeout(REQUEST_TIMEOUT)
         .redirect(reqwest::redirect::Policy::none())
         .user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")));
     if api.starts_with("http:") {
@@ -58,8 +59,8 @@ fn unreachable(api: &str, error: &reqwest::Error) -> ForgeError {
 }
 
 impl Forge {
-    /// Tries again after an outage. All of `work` must be safe to repeat.
-    pub(super) async fn persist<T, F: Future<Output = Result<T, ForgeError>>>(
+    /// Runs `work`, and tries it again after an outage. All of `work` must be safe to repeat.
+    pub(super) async fn retry_outages<T, F: Future<Output = Result<T, ForgeError>>>(
         &self,
         work: impl Fn() -> F,
     ) -> Result<T, ForgeError> {
@@ -70,10 +71,10 @@ impl Forge {
     }
 
     fn report_retry(&self, error: &ForgeError, delay: Duration) {
-        (self.on_pause)(&format!("{error}; trying again in {:.1}s", delay.as_secs_f64()));
+        (self.on_retry)(&format!("{error}; trying again in {:.1}s", delay.as_secs_f64()));
     }
 
-    /// One request, sent again only when a rate limit has turned it away.
+    /// Sends one request. It is sent again only if a rate limit rejected it.
     pub(super) async fn call(
         &self,
         method: Method,
@@ -82,12 +83,12 @@ impl Forge {
     ) -> Result<Reply, ForgeError> {
         let mut waited = Duration::ZERO;
         // The iterator only counts the retries. The host's response sets each delay.
-        let outcome = (|| self.call_once(&method, route, body))
+        let outcome = (|| self.send_once(&method, route, body))
             .retry(std::iter::repeat_n(Duration::ZERO, RATE_LIMIT_RETRIES))
             .adjust(move |failed, next_retry| {
                 let delay = next_retry.and(failed.retry_after)?;
                 waited = waited.saturating_add(delay);
-                (waited <= LONGEST_PAUSES).then_some(delay)
+                (waited <= MAX_RATE_LIMIT_WAIT).then_some(delay)
             })
             .notify(|failed, delay| self.report_retry(&failed.error, delay))
             .await;
@@ -95,14 +96,14 @@ impl Forge {
             Some(delay) => ForgeError::Refused {
                 host: self.api.clone(),
                 status: 429,
-                words: format!("its rate limit holds for another {}s", delay.as_secs()),
+                message: format!("its rate limit holds for another {}s", delay.as_secs()),
                 hint: None,
             },
             None => failed.error,
         })
     }
 
-    async fn call_once(
+    async fn send_once(
         &self,
         method: &Method,
         route: &str,
@@ -110,12 +111,12 @@ impl Forge {
     ) -> Result<Reply, FailedAttempt> {
         let mut request = self.http.request(method.clone(), format!("{}/{route}", self.api));
         request = match self.kind {
-            Kind::GitHub => request
+            ForgeKind::GitHub => request
                 .bearer_auth(&self.token)
                 .header("Accept", "application/vnd.github+json")
                 .header("X-GitHub-Api-Version", "2022-11-28"),
-            Kind::GitLab => request.header("PRIVATE-TOKEN", &self.token),
-            Kind::Gitea => request.header("Authorization", format!("token {}", self.token)),
+            ForgeKind::GitLab => request.header("PRIVATE-TOKEN", &self.token),
+            ForgeKind::Gitea => request.header("Authorization", format!("token {}", self.token)),
         };
         if let Some(body) = body {
             request = request.json(body);
@@ -126,47 +127,47 @@ impl Forge {
         let body = serde_json::from_str(if text.is_empty() { "null" } else { &text });
         let error = match (status, body) {
             (200..300, Ok(body)) => return Ok(Reply { body, next_page: next_page(&headers) }),
-            (200..300, Err(_)) => return Err(self.not_its_api(status).into()),
-            (_, body) => self.refusal(status, &body.unwrap_or_default(), &text),
+            (200..300, Err(_)) => return Err(self.unexpected_body(status).into()),
+            (_, body) => self.error_from_response(status, &body.unwrap_or_default(), &text),
         };
-        Err(FailedAttempt { error, retry_after: rate_limit(status, &headers, &text) })
+        Err(FailedAttempt { error, retry_after: rate_limit_delay(status, &headers, &text) })
     }
 
-    /// A proxy's login page, say.
-    pub(super) fn not_its_api(&self, status: u16) -> ForgeError {
-        let words = format!("something other than {}'s JSON", self.kind);
+    /// The error for a response that does not come from the API, such as a proxy's login page.
+    pub(super) fn unexpected_body(&self, status: u16) -> ForgeError {
+        let message = format!("something other than {}'s JSON", self.kind);
         ForgeError::Refused {
             host: self.api.clone(),
             status,
-            words,
+            message,
             hint: Some("check the API's address"),
         }
     }
 
-    fn refusal(&self, status: u16, body: &Value, text: &str) -> ForgeError {
-        let words = match (body["message"].as_str(), body["errors"][0]["message"].as_str()) {
+    fn error_from_response(&self, status: u16, body: &Value, text: &str) -> ForgeError {
+        let message = match (body["message"].as_str(), body["errors"][0]["message"].as_str()) {
             (Some(message), Some(detail)) => format!("{message}: {detail}"),
             (message, _) => message.unwrap_or(text).to_owned(),
         };
-        let words = words.replace(&self.token, crate::model::MASK);
+        let message = message.replace(&self.token, crate::model::MASK);
         let hint = match (status, self.kind) {
             (300..=399, _) => Some("the repository or the API has moved; give its present name"),
             (401, _) => Some("the token is wrong or has expired"),
-            (403, Kind::GitHub) => Some(
+            (403, ForgeKind::GitHub) => Some(
                 "the workflow needs `pull-requests: write` to comment and `statuses: write` to set \
                  a status; a fork's pull request gets neither",
             ),
-            (403, Kind::GitLab) => {
+            (403, ForgeKind::GitLab) => {
                 Some("the token needs the `api` scope, and for a status the Developer role")
             }
-            (403, Kind::Gitea) => Some(
+            (403, ForgeKind::Gitea) => Some(
                 "the token needs `write:issue` to comment and `write:repository` to set a status",
             ),
             (404, _) => Some("it does not exist there, or the token may not see it"),
             _ => None,
         };
-        let words = words.trim().chars().take(LONGEST_QUOTE_CHARS).collect();
-        ForgeError::Refused { host: self.api.clone(), status, words, hint }
+        let message = message.trim().chars().take(MAX_QUOTE_CHARS).collect();
+        ForgeError::Refused { host: self.api.clone(), status, message, hint }
     }
 }
 
@@ -174,8 +175,9 @@ fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name)?.to_str().ok().filter(|value| !value.is_empty())
 }
 
-/// How long the host asks to be left alone. GitHub says so with a 403 as well.
-fn rate_limit(status: u16, headers: &HeaderMap, text: &str) -> Option<Duration> {
+/// If the response is a rate limit, how long the host asks to wait. GitHub uses 403 for this as
+/// well as 429.
+fn rate_limit_delay(status: u16, headers: &HeaderMap, text: &str) -> Option<Duration> {
     let seconds = |name| header(headers, name)?.parse().ok().map(Duration::from_secs);
     let until_reset = || {
         let now = SystemTime::UNIX_EPOCH.elapsed().ok()?;
@@ -183,8 +185,9 @@ fn rate_limit(status: u16, headers: &HeaderMap, text: &str) -> Option<Duration> 
             .filter(|_| header(headers, "x-ratelimit-remaining") == Some("0"));
         Some(reset.or(seconds("ratelimit-reset").filter(|_| status == 429))?.saturating_sub(now))
     };
-    let unnamed = (status == 429 || text.contains("rate limit")).then_some(Duration::from_secs(60));
-    seconds("retry-after").or_else(until_reset).or(unnamed).filter(|_| matches!(status, 403 | 429))
+    let fallback =
+        (status == 429 || text.contains("rate limit")).then_some(Duration::from_secs(60));
+    seconds("retry-after").or_else(until_reset).or(fallback).filter(|_| matches!(status, 403 | 429))
 }
 
 fn next_page(headers: &HeaderMap) -> Option<String> {

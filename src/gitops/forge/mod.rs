@@ -1,4 +1,5 @@
-//! GitHub, GitLab and Gitea or Forgejo: a pull request's comment, and a commit's status.
+//! Posting a comment on a pull request, and setting a commit's status, on GitHub, GitLab, Gitea and
+//! Forgejo.
 
 mod comment;
 mod environment;
@@ -8,25 +9,26 @@ mod status;
 pub use status::{State, Status};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Kind {
+enum ForgeKind {
     GitHub,
     GitLab,
-    /// And Forgejo, which has the same API.
+    /// Also stands for Forgejo, which has the same API.
     Gitea,
 }
 
-impl std::fmt::Display for Kind {
+impl std::fmt::Display for ForgeKind {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         std::fmt::Debug::fmt(self, f)
     }
 }
 
-/// One repository on a git host. Only variables name it: a pull request could edit a file.
+/// One repository on a git host. Only environment variables configure it, because a pull request
+/// could edit a file to send the token elsewhere.
 #[derive(Clone)]
 pub struct Forge {
-    kind: Kind,
+    kind: ForgeKind,
     http: reqwest::Client,
-    /// The root of the API, without a last slash.
+    /// The root of the API, without a trailing slash.
     api: String,
     /// The repository's route under `api`.
     repository: String,
@@ -34,18 +36,20 @@ pub struct Forge {
     pull_request: Option<u64>,
     /// The page of the CI run.
     run_url: Option<String>,
-    /// Is told why a request has to wait.
-    on_pause: fn(&str),
+    /// Called with an explanation whenever a request has to wait and be tried again.
+    on_retry: fn(&str),
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum ForgeError {
+    /// The environment does not say which host, repository, token or pull request to use.
     #[error("{problem}")]
+    // RENAME NotConfigured
     NotNamed { problem: String, hint: String },
     #[error("cannot reach {host}: {cause}")]
     Unreachable { host: String, cause: String },
-    #[error("{host} answered {status}: {words}")]
-    Refused { host: String, status: u16, words: String, hint: Option<&'static str> },
+    #[error("{host} answered {status}: {message}")]
+    Refused { host: String, status: u16, message: String, hint: Option<&'static str> },
 }
 
 impl ForgeError {
@@ -57,7 +61,7 @@ impl ForgeError {
         }
     }
 
-    /// It may pass, and what was asked for may have been done all the same.
+    /// Whether the failure is transient. The request may have taken effect all the same.
     fn is_outage(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::Refused { status: 500.., .. })
     }

@@ -1,21 +1,23 @@
-//! The mark beside a commit.
+//! Setting a commit's status, which the git host shows beside the commit.
 
 use reqwest::Method;
 use serde_json::json;
 
-use super::{Forge, ForgeError, Kind};
+use super::{Forge, ForgeError, ForgeKind};
 
-/// GitHub's limit, which is the lowest.
-const LONGEST_DESCRIPTION_CHARS: usize = 140;
-const LONGEST_NAME_CHARS: usize = 255;
+/// This is GitHub's limit, which is the lowest of the three hosts'.
+const MAX_DESCRIPTION_CHARS: usize = 140;
+const MAX_NAME_CHARS: usize = 255;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+// RENAME CommitState
 pub enum State {
     Pending,
     Success,
     Failure,
 }
 
+// RENAME CommitStatus
 pub struct Status<'a> {
     pub commit: &'a str,
     /// A later status of the same name replaces this one.
@@ -26,7 +28,7 @@ pub struct Status<'a> {
 
 impl Forge {
     pub async fn set_status(&self, status: &Status<'_>) -> Result<(), ForgeError> {
-        let is_gitlab = self.kind == Kind::GitLab;
+        let is_gitlab = self.kind == ForgeKind::GitLab;
         let state = match status.state {
             State::Pending if is_gitlab => "running",
             State::Pending => "pending",
@@ -35,25 +37,24 @@ impl Forge {
             State::Failure => "failure",
         };
         let clip = |text: &str, chars| String::from_iter(text.chars().take(chars));
-        let description = clip(status.description, LONGEST_DESCRIPTION_CHARS);
+        let description = clip(status.description, MAX_DESCRIPTION_CHARS);
         let mut body = json!({"state": state, "description": description});
-        body[if is_gitlab { "name" } else { "context" }] =
-            clip(status.name, LONGEST_NAME_CHARS).into();
+        body[if is_gitlab { "name" } else { "context" }] = clip(status.name, MAX_NAME_CHARS).into();
         if let Some(url) = &self.run_url {
             body["target_url"] = url.as_str().into();
         }
         let route = format!("{}/statuses/{}", self.repository, status.commit);
-        self.persist(|| async {
+        self.retry_outages(|| async {
             match self.call(Method::POST, &route, Some(&body)).await {
-                // GitLab refuses the state that a status already has.
-                Err(ForgeError::Refused { status: 400, words, .. })
-                    if words.contains("Cannot transition status") && state == "running" =>
+                // GitLab rejects a change to the state that the status already has.
+                Err(ForgeError::Refused { status: 400, message, .. })
+                    if message.contains("Cannot transition status") && state == "running" =>
                 {
                     Ok(())
                 }
-                // And it asks for a retry while another update of the commit is under way.
-                Err(ForgeError::Refused { status: 409, host, words, .. }) => {
-                    Err(ForgeError::Unreachable { host, cause: words })
+                // GitLab also asks for a retry while another update of the commit is under way.
+                Err(ForgeError::Refused { status: 409, host, message, .. }) => {
+                    Err(ForgeError::Unreachable { host, cause: message })
                 }
                 outcome => outcome.map(drop),
             }

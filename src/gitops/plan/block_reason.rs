@@ -9,9 +9,11 @@ use crate::model::{JobKey, short_id};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+// RENAME BlockReason
 pub enum Hindrance {
     NoOwner,
     OtherOwner(String),
+    /// This spec failed or was rolled back, so it is not submitted again until it changes.
     Held(String),
     RemovesEveryJob,
     RemovesTooMany {
@@ -21,11 +23,12 @@ pub enum Hindrance {
     OlderCommit {
         applied: String,
     },
-    /// The step that it waits for is hindered; `guard` says whether by a guard.
+    /// A step that this one waits for is blocked. `guard` says whether a guard blocked it.
     After {
         job: JobKey,
         guard: bool,
     },
+    /// A watcher is backing off, and will try the step again later.
     Deferred,
     Suspended,
     OutsideWindow,
@@ -33,7 +36,8 @@ pub enum Hindrance {
 }
 
 impl Hindrance {
-    /// A guard's refusal is a failure. The others are pauses that somebody asked for.
+    /// Whether a safety guard refused the step, which counts as a failure. The other reasons are
+    /// pauses that somebody asked for.
     pub fn is_guard(&self) -> bool {
         match self {
             Self::After { guard, .. } => *guard,
@@ -42,7 +46,7 @@ impl Hindrance {
         }
     }
 
-    /// What overrides it.
+    /// How the user can override the block, if there is a way.
     pub fn remedy(&self, job: &JobKey) -> Option<String> {
         Some(match self {
             Self::NoOwner => "--adopt takes it over".to_owned(),

@@ -10,7 +10,7 @@ use crate::api::record::Commit;
 pub struct Plan {
     pub owner: String,
     pub commit: Option<Commit>,
-    /// Removals first, then by name.
+    /// Removals come first, and the rest are sorted by name.
     pub steps: Vec<Step>,
     #[serde(default)]
     pub variables: Vec<VariableChange>,
@@ -19,12 +19,13 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// The steps that alter a job or its owner, whether or not something holds them back.
+    /// The steps that change a job or its owner, including those that are blocked.
     pub fn changes(&self) -> impl Iterator<Item = &Step> {
         self.steps.iter().filter(|step| step.is_change())
     }
 
     /// The steps that `apply` would carry out.
+    // RENAME unblocked
     pub fn unhindered(&self) -> impl Iterator<Item = &Step> {
         self.steps.iter().filter(|step| step.hindrance.is_none())
     }

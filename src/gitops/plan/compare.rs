@@ -14,13 +14,13 @@ pub struct Comparison<'a> {
     pub intent: &'a Intent,
     pub observed: &'a Observed,
     pub options: &'a Options,
-    /// Of the commits that the source's present jobs come from.
+    /// The time of the newest commit that any of the source's current jobs came from.
     pub newest_commit: Option<Time>,
 }
 
 impl Comparison<'_> {
-    /// `None` if there is nothing at all to do.
-    pub fn of_wanted(&self, key: &JobKey, wanted: &Wanted) -> Option<Step> {
+    /// The step for a job that the source has, or `None` if there is nothing to do.
+    pub fn for_wanted(&self, key: &JobKey, wanted: &Wanted) -> Option<Step> {
         let stub = self.observed.jobs.get(key);
         let is_running = stub.is_some_and(|stub| !stub.stop);
         let record = self.observed.records.get(key);
@@ -39,7 +39,7 @@ impl Comparison<'_> {
                 ))
             }
             Some(record) if record.standing != Standing::Removed => {
-                self.of_owned(key, wanted, record)
+                self.for_owned(key, wanted, record)
             }
             _ if stub.is_some() => Some(self.take_over(
                 key,
@@ -50,17 +50,17 @@ impl Comparison<'_> {
         }
     }
 
-    fn take_over(&self, key: &JobKey, wanted: &Wanted, hindrance: Option<Hindrance>) -> Step {
+    fn take_over(&self, key: &JobKey, wanted: &Wanted, blocked_by: Option<Hindrance>) -> Step {
         let mut step = self.submit(key, wanted, Cause::Source);
         let ran_before =
             step.seen_record.as_ref().is_some_and(|theirs| has_run_once(wanted, theirs));
         if step.action == Action::Restate || ran_before {
-            step = self.settle(step, Action::Adopt, Standing::Succeeded);
+            step = self.accept_as_is(step, Action::Adopt, Standing::Succeeded);
         }
-        Step { hindrance, ..step }
+        Step { hindrance: blocked_by, ..step }
     }
 
-    fn of_owned(&self, key: &JobKey, wanted: &Wanted, record: &Record) -> Option<Step> {
+    fn for_owned(&self, key: &JobKey, wanted: &Wanted, record: &Record) -> Option<Step> {
         let stub = self.observed.jobs.get(key);
         if let Some(submitted) = self.unrecorded_submission(wanted, record) {
             return self.keep(wanted, &submitted, Action::Await);
@@ -96,7 +96,8 @@ impl Comparison<'_> {
                 ..step
             }),
             Standing::Rolling if rollout.is_some_and(|rollout| rollout.may_resume) => retry(),
-            // A failure that nobody saw must be reported and held, not taken for drift.
+            // A rollout that failed while no run was watching must be reported and held, and not
+            // mistaken for drift.
             Standing::Rolling if untouched || rollout_is(DeploymentStatus::Failed) => {
                 self.keep(wanted, record, Action::Await)
             }
@@ -104,17 +105,17 @@ impl Comparison<'_> {
         }
     }
 
-    /// The record that a run would have written, had it not died just after submitting the spec.
-    /// That rollout is waited for. Submitting the spec again would race with its automatic revert,
-    /// or be a second attempt after it.
+    /// If an earlier run died just after it submitted the spec, this returns the record that it
+    /// would have written. The plan then waits for that rollout. Submitting the spec again would
+    /// race with the rollout's automatic revert, or be a second attempt after it.
     fn unrecorded_submission(&self, wanted: &Wanted, record: &Record) -> Option<Record> {
-        let was_cut_short =
+        let was_interrupted =
             record.standing == Standing::Submitting && record.spec_hash == wanted.spec_hash;
         let detail = self
             .observed
             .details
             .get(&record.job)
-            .filter(|_| was_cut_short && record.base_index > 0)?;
+            .filter(|_| was_interrupted && record.base_index > 0)?;
         let later =
             detail.deployments.iter().filter(|it| it.job_spec_modify_index > record.base_index);
         let first = later.min_by_key(|it| it.job_spec_modify_index);
@@ -123,9 +124,9 @@ impl Comparison<'_> {
             submitted.job_index = failed.job_spec_modify_index;
             return Some(submitted);
         }
-        let has_landed = detail.job.job_modify_index() > record.base_index
+        let was_stored = detail.job.job_modify_index() > record.base_index
             && self.submit(&record.job, wanted, Cause::Source).action == Action::Restate;
-        has_landed.then(|| {
+        was_stored.then(|| {
             submitted.note_submission(&detail.job, self.intent.commit.as_ref());
             submitted
         })
@@ -135,13 +136,14 @@ impl Comparison<'_> {
         let step = self.submit(key, wanted, Cause::Drift);
         match (step.action, &record.standing) {
             (Action::Restate, Standing::Succeeded) => {
-                self.settle(step, Action::Note, Standing::Succeeded)
+                self.accept_as_is(step, Action::Note, Standing::Succeeded)
             }
             _ => step,
         }
     }
 
-    /// The job stays as it is. Its record follows a moved file or changed settings.
+    /// A step that leaves the job as it is, and updates the record for a moved file or changed
+    /// settings. Returns `None` if there is nothing to update or wait for.
     fn keep(&self, wanted: &Wanted, record: &Record, action: Action) -> Option<Step> {
         let Wanted { file, prune, after, .. } = wanted;
         let next = Record {
@@ -151,14 +153,14 @@ impl Comparison<'_> {
             after: after.clone(),
             ..record.clone()
         };
-        let is_news =
+        let is_needed =
             action == Action::Await || self.observed.records.get(&record.job) != Some(&next);
-        is_news.then(|| self.bare_step(action, next))
+        is_needed.then(|| self.bare_step(action, next))
     }
 
     /// Accepts the job as the cluster has it, without submitting anything.
-    fn settle(&self, step: Step, action: Action, standing: Standing) -> Step {
-        let mut record = Record { standing, ..step.record };
+    fn accept_as_is(&self, step: Step, action: Action, phase: Standing) -> Step {
+        let mut record = Record { standing: phase, ..step.record };
         self.observed.details.get(&step.job).iter().for_each(|it| record.vouch_for(&it.job));
         record.job_index = step.seen_index;
         Step { cause: step.cause, ..self.bare_step(action, record) }
@@ -236,7 +238,7 @@ impl Comparison<'_> {
     }
 
     /// The step for a job that the source owns and no longer has.
-    pub fn of_unwanted(&self, record: &Record, warnings: &mut Vec<String>) -> Option<Step> {
+    pub fn for_unwanted(&self, record: &Record, warnings: &mut Vec<String>) -> Option<Step> {
         let destroying = match &self.intent.scope {
             Scope::WholeSource => false,
             Scope::Destroy { file } if file.as_ref().is_none_or(|file| *file == record.file) => {
@@ -246,17 +248,19 @@ impl Comparison<'_> {
         };
         let stub = self.observed.jobs.get(&record.job);
         let action = match (stub, &record.standing) {
-            // Somebody has started it again since we removed it, so it is theirs.
+            // Somebody started the job again after trueup removed it, so the source does not own
+            // it.
             (Some(stub), Standing::Removed) if !stub.stop => Action::Forget,
             (Some(_), Standing::Removed) => return None,
-            // Only this record can tell an old pipeline that a later commit has been applied.
+            // The record is kept, because nothing else can tell a rerun of an old pipeline that a
+            // later commit has been applied.
             (None, Standing::Removed) if !destroying && record.committed > self.newest_commit => {
                 return None;
             }
             (None, _) => Action::Forget,
             _ if destroying => Action::Remove,
             _ if self.intent.is_excluded(&record.file) == Some(true) => Action::Release,
-            // An editor that is in the middle of saving leaves an empty file.
+            // The file exists but holds no job. An editor may be in the middle of saving it.
             _ if self.intent.is_excluded(&record.file).is_some() => {
                 let Record { job, file, .. } = record;
                 warnings.push(format!(
@@ -287,7 +291,7 @@ impl Comparison<'_> {
     pub fn health_warning(&self, key: &JobKey, wanted: &Wanted) -> Option<String> {
         let stub =
             self.observed.jobs.get(key).filter(|stub| !stub.stop && !stub.kind.is_batch())?;
-        let least = |group: &TaskGroup| match (stub.kind, &group.scaling) {
+        let minimum = |group: &TaskGroup| match (stub.kind, &group.scaling) {
             _ if wanted.autoscaled.contains(&group.name) => 0,
             (JobKind::Service, None) => group.count(),
             (JobKind::Service, Some(scaling)) => {
@@ -295,8 +299,13 @@ impl Comparison<'_> {
             }
             _ => 0,
         };
-        let count =
-            wanted.job.task_groups.iter().map(least).sum::<u32>().max(stub.kind.is_system().into());
+        let count = wanted
+            .job
+            .task_groups
+            .iter()
+            .map(minimum)
+            .sum::<u32>()
+            .max(stub.kind.is_system().into());
         let running = stub.running();
         (running < count).then(|| {
             format!("{key} is unchanged, but only {running} of {count} allocations are running")
@@ -304,7 +313,7 @@ impl Comparison<'_> {
     }
 }
 
-/// A batch job runs once for each spec, even after the cluster has forgotten that it did.
+/// A batch job runs once for each spec, even if the cluster has since forgotten that run.
 fn has_run_once(wanted: &Wanted, record: &Record) -> bool {
     record.runs_once
         && record.spec_hash == wanted.spec_hash
@@ -336,7 +345,8 @@ fn leave_counts_to_autoscaler(spec: &mut Job, live: &Job, listed: &[String]) {
         if let Some(scaling) =
             group.scaling.as_mut().filter(|scaling| scaling.enabled != Some(false))
         {
-            // Left out, the minimum is the count, and must not follow it upwards.
+            // An unset minimum defaults to the count. It is pinned to the written count, so that it
+            // does not rise with the live one.
             let min = *scaling.min.get_or_insert(written.into());
             group.count = Some(count.min(scaling.max.unwrap_or(count)).max(min));
         } else if listed.contains(&group.name) {

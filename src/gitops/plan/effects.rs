@@ -8,7 +8,7 @@ use crate::api::JobStub;
 use crate::model::{HealthSource, Job, Secrets, TaskGroup, parse_image};
 use crate::spec::diff::FieldChange;
 
-/// For a system job, the numbers are for each node.
+/// What a step does to one group's allocations. For a system job, the numbers are for each node.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GroupEffect {
     pub group: String,
@@ -59,7 +59,8 @@ impl fmt::Display for Risk {
             Self::StaticPort { group, port } => {
                 write!(
                     f,
-                    "downtime: group {group} must give up port {port} before its replacement can start"
+                    "downtime: group {group} must give up port {port} \
+                     before its replacement can start"
                 )
             }
             Self::NoHealthCheck { group } => {
@@ -72,7 +73,8 @@ impl fmt::Display for Risk {
     }
 }
 
-/// `old` is `None` for a job that does not run now. A launcher runs nothing itself.
+/// `old` is `None` for a job that is not running. A periodic or parameterized job only launches
+/// others, so it has no allocations to change.
 pub fn of_change(old: Option<&Job>, new: Option<&Job>, fields: &[FieldChange]) -> Vec<GroupEffect> {
     let (old, new) = (
         old.filter(|job| !job.is_launcher()),

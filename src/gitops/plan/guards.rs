@@ -1,4 +1,4 @@
-//! The refusals that look at a plan as a whole.
+//! The guards and pauses that block steps, applied once the whole plan is known.
 
 use super::block_reason::Hindrance;
 use super::change_set::Plan;
@@ -13,7 +13,7 @@ pub fn apply(plan: &mut Plan, intent: &Intent, observed: &Observed, options: &Op
     let mass_prune = mass_prune(plan, intent, observed).filter(|_| !options.force_prune);
     let is_closed =
         options.unattended_at.is_some_and(|now| !DeployWindow::allow(&intent.windows, now));
-    let only_reports = |step: &Step| {
+    let is_unhealed_drift = |step: &Step| {
         let heals = intent.jobs.get(&step.job).is_none_or(|wanted| wanted.self_heal);
         options.unattended_at.is_some() && step.cause == Cause::Drift && !heals
     };
@@ -32,23 +32,24 @@ pub fn apply(plan: &mut Plan, intent: &Intent, observed: &Observed, options: &Op
             Action::Await => deferred,
             _ if step.hindrance.is_some() || older.is_some() => step.hindrance.take().or(older),
             Action::Remove if mass_prune.is_some() => mass_prune.clone(),
-            _ if only_reports(step) => Some(Hindrance::NoSelfHeal),
+            _ if is_unhealed_drift(step) => Some(Hindrance::NoSelfHeal),
             _ if is_closed => Some(Hindrance::OutsideWindow),
             _ => deferred,
         };
     }
-    // A record is not worth a refusal of its own.
+    // A blocked step that would only update a record is dropped, since it is not worth reporting.
     plan.steps.retain(|step| step.action != Action::Note || step.hindrance.is_none());
 }
 
-/// An empty or half-read source must not take everything down.
+/// Refuses to remove every job, or more than `max_prune`, so that an empty or half-read source
+/// cannot take everything down.
 fn mass_prune(plan: &Plan, intent: &Intent, observed: &Observed) -> Option<Hindrance> {
-    let standing = |step: &Step| step.seen_record.as_ref().map(|record| record.standing.clone());
-    // A removal that was begun has been allowed already.
+    let phase = |step: &Step| step.seen_record.as_ref().map(|record| record.standing.clone());
+    // A removal that an earlier run began has been allowed already.
     let removals = plan
         .steps
         .iter()
-        .filter(|it| it.action == Action::Remove && standing(it) != Some(Standing::Removing));
+        .filter(|it| it.action == Action::Remove && phase(it) != Some(Standing::Removing));
     let owned = observed.records.values().filter(|record| {
         record.owner == intent.owner
             && !matches!(record.standing, Standing::Removed | Standing::Removing)

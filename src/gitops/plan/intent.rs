@@ -16,11 +16,14 @@ pub type Items = BTreeMap<String, String>;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Intent {
     pub owner: String,
-    /// Where the source is in git.
+    /// The commit that the source was read at.
     pub commit: Option<Commit>,
     #[serde(with = "crate::model::pairs")]
     pub jobs: BTreeMap<JobKey, Wanted>,
-    /// The files and folders that are there but give no job, and whether each is excluded.
+    /// The files and folders that exist but gave no job. The flag says whether `exclude` is the
+    /// reason.
+    #[serde(rename = "passed_over")]
+    // RENAME skipped
     pub passed_over: BTreeMap<String, bool>,
     pub max_prune: usize,
     pub windows: Vec<DeployWindow>,
@@ -39,7 +42,8 @@ impl Intent {
         self.commit.as_ref()?.committed
     }
 
-    /// `None` if the file is gone.
+    /// For a file that was skipped, whether `exclude` is the reason. Returns `None` for any other
+    /// file, such as one that was deleted.
     pub(super) fn is_excluded(&self, file: &str) -> Option<bool> {
         let folders = file.match_indices('/').map(|(at, _)| &file[..at]);
         folders.chain([file]).find_map(|path| self.passed_over.get(path)).copied()
@@ -48,28 +52,32 @@ impl Intent {
 
 /// Which of the owner's jobs are removed when the source does not have them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME PruneScope
 pub enum Scope {
     #[default]
     WholeSource,
-    /// A single file says nothing about the others.
+    /// Nothing is removed, because a single file says nothing about the other jobs.
     OneFile,
-    /// Every one, or those of one file, whatever `prune` says.
+    /// All of the owner's jobs are removed, or all those of one file, whatever `prune` says.
     Destroy { file: Option<String> },
 }
 
+/// One job that the source asks for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+// RENAME WantedJob
 pub struct Wanted {
-    /// As written, without defaults.
+    /// The job as it is written, without defaults filled in.
     pub job: Job,
     pub file: String,
     pub spec_hash: String,
     pub prune: bool,
     pub after: Vec<JobKey>,
     pub self_heal: bool,
-    /// The groups whose count something else decides.
+    /// The groups whose count is left to an autoscaler.
     pub autoscaled: Vec<String>,
 }
 
+/// One variable that the source asks for, from a `secret` block.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct WantedVariable {
     pub namespace: String,
@@ -77,9 +85,9 @@ pub struct WantedVariable {
     pub file: String,
     pub prune: bool,
     pub self_heal: bool,
-    /// The file as it is in the source.
+    /// The file's contents, still encrypted.
     pub encrypted: String,
-    /// `None` without the key. They are never written down.
+    /// The decrypted items, or `None` if this machine has no key. They are never stored.
     #[serde(skip)]
     pub items: Option<Items>,
 }

@@ -1,5 +1,5 @@
-//! From what a source wants and what a cluster has to a `Plan`. Every choice is made here: `apply`
-//! executes the value that `plan` prints.
+//! Compares what a source wants with what a cluster has, and makes a `Plan`. Every choice is made
+//! here, and `apply` carries out the same value that `plan` prints.
 
 mod block_reason;
 mod change_set;
@@ -32,22 +32,23 @@ use crate::api::record::{Record, Standing};
 use crate::api::{GroupSummary, JobStub, JobSummary};
 use crate::model::{JobKey, TaskGroup};
 
-/// The jobs whose record does not already prove that they are in sync.
+/// The jobs that must be read in full, because their record does not prove that they are in sync.
 pub fn needs_detail<'a>(
     intent: &'a Intent,
     observed: &'a Observed,
 ) -> impl Iterator<Item = &'a JobKey> {
-    let is_open = |(key, wanted): &(&JobKey, &Wanted)| {
+    let is_unproven = |(key, wanted): &(&JobKey, &Wanted)| {
         let Some(stub) = observed.jobs.get(key) else { return false };
         !observed
             .records
             .get(key)
             .is_some_and(|record| proves_in_sync(record, &intent.owner, wanted, stub))
     };
-    intent.jobs.iter().filter(is_open).map(|(key, _)| key)
+    intent.jobs.iter().filter(is_unproven).map(|(key, _)| key)
 }
 
-/// The record is of the same spec, and nobody has written to the job since it succeeded.
+/// Whether the record is for this owner and spec, its rollout succeeded, and nobody has written to
+/// the job since.
 pub fn proves_in_sync(record: &Record, owner: &str, wanted: &Wanted, stub: &JobStub) -> bool {
     record.owner == owner
         && record.spec_hash == wanted.spec_hash
@@ -89,10 +90,10 @@ pub fn make(intent: &Intent, observed: &Observed, options: &Options) -> Plan {
     let newest_commit = kept.filter_map(|record| record.committed).max();
     let comparison = compare::Comparison { intent, observed, options, newest_commit };
     for record in owned.filter(|record| !intent.jobs.contains_key(&record.job)) {
-        plan.steps.extend(comparison.of_unwanted(record, &mut plan.warnings));
+        plan.steps.extend(comparison.for_unwanted(record, &mut plan.warnings));
     }
     for (key, wanted) in &intent.jobs {
-        let step = comparison.of_wanted(key, wanted);
+        let step = comparison.for_wanted(key, wanted);
         if step.as_ref().is_none_or(|step| step.action == Action::Note) {
             plan.unchanged += 1;
             plan.warnings.extend(comparison.health_warning(key, wanted));

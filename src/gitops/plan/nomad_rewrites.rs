@@ -1,19 +1,21 @@
 //! Nomad's server rewrites a job as it stores it: it adds sidecar tasks, ports, identities and
-//! defaults, and drops what it has no use for. Undoing that keeps it out of a plan, where it would
-//! turn an adoption into an update.
+//! defaults, and drops settings that it does not use. This module undoes those changes. Otherwise
+//! they would show in a plan, and turn an adoption into an update.
 
 use crate::api::RERUN_META;
 use crate::model::{Connect, Constraint, Identity, Job, List, Nanos, Service, Task, TaskGroup};
 
-/// `stored` without what Nomad made of it, as far as `written` does not say the same. Both have
-/// their defaults filled in.
+/// Removes Nomad's changes from `stored`, except where `written` asks for the same thing. Both jobs
+/// must have their defaults filled in.
 pub fn undo(mut stored: Job, written: &Job) -> Job {
     let mut tasks = stored.task_groups.iter().flat_map(|group| &group.tasks);
-    // Nomad names each task's own identity, and nothing else does.
+    // Only Nomad gives every task's own identity the name `default`. A job without that was stored
+    // by trueup's agent, and has nothing to undo.
     if !tasks.all(|task| task.identity.as_ref().is_some_and(|it| it.name == "default")) {
         return stored;
     }
-    // The client refuses a job for another region, and `global` stands for any.
+    // The region cannot really differ: the client refuses a job for another region, and `global`
+    // stands for any.
     stored.region.clone_from(&written.region);
     stored.meta.retain(|key, _| key != RERUN_META || written.meta.contains_key(key));
     let (no_group, no_task) = (TaskGroup::default(), Task::default());
@@ -27,7 +29,7 @@ pub fn undo(mut stored: Job, written: &Job) -> Job {
     stored
 }
 
-/// Takes a default out again, where the file leaves the setting unset.
+/// Removes a default that Nomad filled in, if the file leaves the setting unset.
 fn unset<T: PartialEq + Default>(stored: &mut T, written: &T, default: impl Into<T>) {
     if *written == T::default() && *stored == default.into() {
         *stored = T::default();
@@ -39,18 +41,18 @@ fn undo_in_group(group: &mut TaskGroup, written: &TaskGroup) {
         |task: &Task| task.kind.starts_with("connect-") && !task.kind.starts_with("connect-native");
     group.tasks.retain(|task| !is_sidecar(task) || written.task(&task.name).is_some());
     undo_constraints(&mut group.constraints, &written.constraints);
-    let is_made = |label: &str| {
+    let is_generated = |label: &str| {
         (label.starts_with("connect-") || is_for_a_check(label))
             && written.ports().all(|port| port.label != label)
     };
     for network in &mut group.networks {
-        network.dynamic_ports.retain(|port| !is_made(&port.label));
+        network.dynamic_ports.retain(|port| !is_generated(&port.label));
     }
     undo_in_services(&mut group.services, &written.services);
     if let Some((stored, written)) = group.consul.as_mut().zip(written.consul.as_ref()) {
         unset(&mut stored.cluster, &written.cluster, "default");
     }
-    // These give way to `disconnect`, or to nothing.
+    // Nomad converts these settings into a `disconnect` block, or drops them.
     group.stop_after_client_disconnect = written.stop_after_client_disconnect;
     group.max_client_disconnect = written.max_client_disconnect;
     group.prevent_reschedule_on_lost = written.prevent_reschedule_on_lost;
@@ -60,7 +62,8 @@ fn is_for_a_check(port: &str) -> bool {
     port.starts_with("svc_") && port.contains("_ck_")
 }
 
-/// They make sure that a node has what the job uses.
+/// Removes the constraints that Nomad adds to make sure that a node has the features that the job
+/// uses.
 fn undo_constraints(stored: &mut List<Constraint>, written: &[Constraint]) {
     let features = [
         "${attr.consul.",
@@ -73,7 +76,8 @@ fn undo_constraints(stored: &mut List<Constraint>, written: &[Constraint]) {
         written.iter().any(|own| own.l_target == it.l_target && own.operand == it.operand)
     };
     let mut left = written.len();
-    // Nomad appends them, so a constraint among the first few is the user's whatever it is about.
+    // Nomad appends its constraints after the user's. So one among the first few that matches a
+    // written constraint is the user's, even if it is about such a feature.
     stored.retain(|it| {
         let is_kept = (left > 0 && is_own(it))
             || !features.iter().any(|feature| it.l_target.starts_with(feature));
@@ -92,11 +96,11 @@ fn undo_in_task(task: &mut Task, written: &Task) {
         unset(&mut stored.name, &written.name, "default");
         unset(&mut stored.audience, &written.audience, vec!["nomadproject.io".to_owned()]);
     }
-    // The servers' settings give these to each task that uses Vault or Consul.
+    // The servers' configuration adds these identities to each task that uses Vault or Consul.
     task.identities.retain(|identity| {
-        let is_for_a_peer =
+        let is_for_vault_or_consul =
             identity.name.starts_with("vault_") || identity.name.starts_with("consul_");
-        !is_for_a_peer || written.identities.iter().any(|own| own.name == identity.name)
+        !is_for_vault_or_consul || written.identities.iter().any(|own| own.name == identity.name)
     });
     if let Some((stored, written)) = task.vault.as_mut().zip(written.vault.as_ref()) {
         unset(&mut stored.cluster, &written.cluster, "default");
@@ -121,7 +125,7 @@ fn undo_in_task(task: &mut Task, written: &Task) {
 
 fn undo_in_services(stored: &mut [Service], written: &[Service]) {
     for (service, written) in stored.iter_mut().zip(written) {
-        // It is kept only in the checks that inherit it.
+        // Nomad keeps a service's `check_restart` only in the checks that inherit it.
         service.check_restart.clone_from(&written.check_restart);
         undo_identity(&mut service.identity, written.identity.as_ref());
         if service.port_label.starts_with("connect-") && written.port_label.is_empty() {
@@ -171,7 +175,7 @@ fn undo_in_connect(connect: &mut Connect, written: &Connect) {
     let written = written.gateway.as_ref().and_then(|it| it.proxy.clone()).unwrap_or_default();
     if let Some(proxy) = proxy {
         unset(&mut proxy.connect_timeout, &written.connect_timeout, Nanos::from_secs(5));
-        // On a bridge, Nomad binds the gateway itself.
+        // On a bridge network, Nomad sets the gateway's bind addresses itself.
         if written.envoy_gateway_bind_addresses.is_empty() && proxy.envoy_gateway_no_default_bind {
             proxy.envoy_gateway_bind_addresses.clear();
             proxy.envoy_gateway_no_default_bind = written.envoy_gateway_no_default_bind;

@@ -13,24 +13,26 @@ use crate::model::{Deployment, Job, JobKey};
 pub struct Observed {
     pub jobs: BTreeMap<JobKey, JobStub>,
     pub records: BTreeMap<JobKey, Record>,
-    /// For the jobs that [`needs_detail`] names.
+    /// Filled in only for the jobs that [`super::needs_detail`] names.
     pub details: BTreeMap<JobKey, Detail>,
     pub variables: SeenVariables,
 }
 
+/// A job in full, as the cluster stores it, and its deployments.
 #[derive(Clone, Debug, Default)]
+// RENAME JobDetail
 pub struct Detail {
     pub job: Job,
     pub deployments: Vec<Deployment>,
 }
 
-/// What a cluster has at one path.
+/// What a cluster has at one variable's path.
 #[derive(Clone, Default)]
 pub struct SeenVariable {
     pub record: Option<VariableRecord>,
-    /// Zero if there is no such variable.
+    /// The variable's modify index, or zero if it does not exist.
     pub index: u64,
-    /// `None` if they were not needed, or may not be read.
+    /// The variable's items, or `None` if they were not needed or the token may not read them.
     pub items: Option<Items>,
 }
 
@@ -40,5 +42,5 @@ impl std::fmt::Debug for SeenVariable {
     }
 }
 
-/// By namespace and path.
+/// Keyed by namespace and path.
 pub type SeenVariables = BTreeMap<(String, String), SeenVariable>;

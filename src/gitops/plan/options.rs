@@ -4,17 +4,19 @@ use std::collections::BTreeSet;
 
 use crate::model::{JobKey, Time};
 
-/// What the user has allowed, and what only the source's history can tell.
+/// The guards that the user has lifted, and facts about the pass that the caller works out.
 #[derive(Clone, Debug, Default)]
+// RENAME PlanOptions
 pub struct Options {
     pub retry: BTreeSet<JobKey>,
     pub adopt: bool,
     pub adopt_from: Option<String>,
     pub force_prune: bool,
-    /// A commit that was applied already, and descends from the one being planned.
+    /// A commit that has been applied already, and descends from the one being planned.
     pub newer_revision: Option<String>,
-    /// The time, for a pass that nobody attends: it keeps to deploy windows and `self_heal`.
+    /// The current time, if a watcher runs this pass. Only such a pass obeys deploy windows and
+    /// `self_heal`.
     pub unattended_at: Option<Time>,
-    /// Jobs that a watcher has tried a moment ago.
+    /// Jobs that a watcher tried recently, and is backing off from.
     pub deferred: BTreeSet<JobKey>,
 }

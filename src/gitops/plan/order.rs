@@ -1,4 +1,4 @@
-//! Which steps wait for which.
+//! Working out which steps wait for which, from the jobs' `after` settings.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,13 +8,15 @@ use crate::model::JobKey;
 
 type Edges = BTreeMap<JobKey, Vec<JobKey>>;
 
-/// A job is submitted after those that it needs, and removed after those that needed it.
+/// Fills in each step's `waits_for`. A job is submitted after the jobs that it depends on, and
+/// removed after the jobs that depended on it.
 pub fn link(steps: &mut [Step]) {
     let actions: BTreeMap<_, _> =
         steps.iter().map(|step| (step.job.clone(), step.action)).collect();
     let mut edges = Edges::new();
     let mut add = |later: &JobKey, earlier: &JobKey| {
-        // Records of different revisions can contradict each other.
+        // Records from different revisions can contradict each other, so an edge that would close a
+        // cycle is left out.
         if !reaches(&edges, earlier, later) {
             edges.entry(later.clone()).or_default().push(earlier.clone());
         }
@@ -36,7 +38,7 @@ pub fn link(steps: &mut [Step]) {
     for step in steps.iter_mut() {
         step.waits_for = edges.remove(&step.job).unwrap_or_default();
     }
-    while hinder_followers(steps) {}
+    while block_dependents(steps) {}
 }
 
 fn reaches(edges: &Edges, from: &JobKey, to: &JobKey) -> bool {
@@ -50,15 +52,15 @@ fn reaches(edges: &Edges, from: &JobKey, to: &JobKey) -> bool {
     false
 }
 
-/// Whether it found any.
-fn hinder_followers(steps: &mut [Step]) -> bool {
-    let hindered: BTreeMap<_, _> = steps
+/// Blocks each step that waits for a blocked one. Returns whether it blocked any.
+fn block_dependents(steps: &mut [Step]) -> bool {
+    let blocked: BTreeMap<_, _> = steps
         .iter()
         .filter_map(|step| Some((step.job.clone(), step.hindrance.as_ref()?.is_guard())))
         .collect();
     let mut found = false;
     for step in steps.iter_mut().filter(|step| step.hindrance.is_none()) {
-        let blocker = step.waits_for.iter().find_map(|job| hindered.get_key_value(job));
+        let blocker = step.waits_for.iter().find_map(|job| blocked.get_key_value(job));
         step.hindrance = blocker.map(|(job, &guard)| Hindrance::After { job: job.clone(), guard });
         found |= step.hindrance.is_some();
     }

@@ -1,6 +1,7 @@
 //! Quoting for the commands that messages suggest.
 
 /// Quotes `text`, if it needs that, so that a shell reads it as one word.
+// RENAME shell_quote
 pub fn shell_word(text: &str) -> String {
     // A NUL is the only thing that the library can refuse, so with it allowed this cannot fail.
     shlex::Quoter::new().allow_nul(true).quote(text).unwrap_or_default().into_owned()

@@ -13,18 +13,21 @@ pub struct Step {
     pub job: JobKey,
     pub action: Action,
     pub cause: Cause,
-    /// With secrets masked.
+    /// The fields that change, with secrets masked.
     pub fields: Vec<FieldChange>,
     pub effects: Vec<GroupEffect>,
     pub risks: Vec<Risk>,
     pub fit: Fit,
+    #[serde(rename = "hindrance")]
+    // RENAME blocked_by
     pub hindrance: Option<Hindrance>,
-    /// The steps that must end well before this one starts.
+    /// The steps that must succeed before this one starts.
     pub waits_for: Vec<JobKey>,
-    /// What to submit.
+    /// The job to submit.
     pub spec: Option<Job>,
     /// The job's `JobModifyIndex` when the plan was made; zero if it did not exist.
     pub seen_index: u64,
+    /// The job's record when the plan was made.
     pub seen_record: Option<Record>,
     /// The record to write.
     pub record: Record,
@@ -36,37 +39,51 @@ pub enum Action {
     Create,
     Update,
     Remove,
-    /// Take over a job that already is as the source says.
+    /// Take ownership of a job that already matches the source.
     Adopt,
-    /// Give up a job without stopping it.
+    /// Give up ownership of a job without stopping it.
     Release,
-    /// Take up the wait for what an earlier run submitted.
+    /// Resume waiting for a rollout that an earlier run started.
     Await,
-    /// Submit a spec that is written differently and, as far as can be seen, means the same.
+    /// Submit a spec whose text has changed, although the diff shows no difference.
+    #[serde(rename = "restate")]
+    // RENAME Resubmit
     Restate,
-    /// Bring the record up to date.
+    /// Update the record, and leave the job alone.
+    #[serde(rename = "note")]
+    // RENAME UpdateRecord
     Note,
-    /// Delete the record of a job that the cluster no longer has.
+    /// Delete the record of a job that is gone from the cluster, or that somebody else has started
+    /// again.
+    #[serde(rename = "forget")]
+    // RENAME DeleteRecord
     Forget,
 }
 
+/// Why a step is needed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cause {
     /// The source has changed.
     Source,
-    /// The cluster was changed behind the source's back.
+    /// Something other than the source changed the job in the cluster.
     Drift,
-    /// The same spec again, after a failure.
+    /// The same spec is tried again after a failure.
     Retry,
 }
 
+/// Whether the scheduler can place the job's allocations.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Fit {
     #[default]
+    #[serde(rename = "not_asked")]
+    // RENAME NotChecked
     NotAsked,
     Fits,
+    /// The text says what the cluster lacks.
+    #[serde(rename = "lacking")]
+    // RENAME DoesNotFit
     Lacking(String),
 }
 
@@ -78,7 +95,7 @@ impl Step {
         )
     }
 
-    /// It concerns only the record.
+    /// Whether the step changes only the record.
     pub fn is_bookkeeping(&self) -> bool {
         matches!(self.action, Action::Note | Action::Forget)
     }

@@ -32,10 +32,14 @@ impl KeyChanges {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct VariableChange {
-    /// Create, Update, Remove or Adopt; or Note or Forget, which concern only the record.
+    /// One of `Create`, `Update`, `Remove` and `Adopt`, or else `UpdateRecord` or `DeleteRecord`,
+    /// which change only the record.
     pub action: Action,
-    /// `None`: it cannot tell, for want of the age key or of the right to read the variable.
+    /// The keys that change. It is `None` if they are unknown, because this machine has no age key
+    /// or the token may not read the variable.
     pub keys: Option<KeyChanges>,
+    #[serde(rename = "hindrance")]
+    // RENAME blocked_by
     pub hindrance: Option<Hindrance>,
     /// The variable's index when the plan was made; zero if it did not exist.
     pub seen_index: u64,
@@ -54,7 +58,8 @@ impl VariableChange {
         self.hindrance.as_ref().is_some_and(Hindrance::is_guard)
     }
 
-    /// What it goes by among jobs, in progress and in the summary.
+    /// The name under which the variable is listed beside jobs, in progress lines and in the
+    /// summary.
     pub fn name(&self) -> JobKey {
         JobKey::new(&self.record.namespace, format!("variable {}", self.record.path))
     }

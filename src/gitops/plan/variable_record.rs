@@ -18,11 +18,11 @@ pub struct VariableRecord {
     pub path: String,
     pub file: String,
     pub prune: bool,
-    /// Of the encrypted file, so it says nothing about the values.
+    /// A hash of the encrypted file, so it reveals nothing about the values.
     pub file_hash: String,
-    /// The variable's index once it held that file's items; zero until then.
+    /// The variable's modify index after that file's items were written to it, or zero until then.
     pub written_index: u64,
-    /// The record's own, for compare-and-set.
+    /// The modify index of the record itself, for compare-and-set.
     #[serde(default)]
     pub index: u64,
 }
@@ -47,14 +47,16 @@ impl VariableRecord {
 
     pub fn from_variable(variable: &Variable) -> Result<Self, RecordError> {
         let record: Self = RecordError::decode(variable, "record", FORMAT)?;
-        let place = record.to_variable();
-        let is_in_place = (&place.namespace, &place.path) == (&variable.namespace, &variable.path);
-        is_in_place
+        let expected = record.to_variable();
+        let is_at_own_path =
+            (&expected.namespace, &expected.path) == (&variable.namespace, &variable.path);
+        is_at_own_path
             .then_some(Self { index: variable.modify_index, ..record })
             .ok_or_else(|| RecordError::Damaged(variable.path.clone()))
     }
 
-    /// Without the key, and without reading the variable.
+    /// Whether the variable, at modify index `index`, holds the wanted items. This needs neither
+    /// the age key nor the variable's contents.
     pub fn proves_in_sync(&self, wanted: &WantedVariable, index: u64) -> bool {
         index != 0 && self.written_index == index && self.file_hash == wanted.file_hash()
     }

@@ -1,5 +1,5 @@
-//! From a source's encrypted files and a cluster's variables to the changes between them, under
-//! the rules of ownership and pruning that jobs have. A change names keys, never values.
+//! Compares a source's encrypted files with a cluster's variables. The rules of ownership and
+//! pruning are the same as for jobs.
 
 use super::block_reason::Hindrance;
 use super::change_set::Plan;
@@ -11,20 +11,21 @@ use super::variable_change::{KeyChanges, VariableChange};
 use super::variable_record::VariableRecord;
 use crate::model::DeployWindow;
 
-/// For a plan whose steps are settled.
+/// Adds the changes to variables. The steps for jobs must be final, because a guard that blocks the
+/// pruning of jobs blocks the pruning of variables too.
 pub(super) fn add_to(plan: &mut Plan, intent: &Intent, seen: &SeenVariables, options: &Options) {
     let nothing = SeenVariable::default();
     for wanted in &intent.variables {
         let seen = seen.get(&(wanted.namespace.clone(), wanted.path.clone())).unwrap_or(&nothing);
-        plan.variables.extend(of_wanted(wanted, seen, intent, options));
+        plan.variables.extend(for_wanted(wanted, seen, intent, options));
     }
     for seen in seen.values() {
-        plan.variables.extend(of_unwanted(seen, intent, &mut plan.warnings));
+        plan.variables.extend(for_unwanted(seen, intent, &mut plan.warnings));
     }
     let is_mass_prune = |it: &&Hindrance| {
         matches!(it, Hindrance::RemovesEveryJob | Hindrance::RemovesTooMany { .. })
     };
-    let of_jobs =
+    let jobs_mass_prune =
         plan.steps.iter().filter_map(|step| step.hindrance.as_ref()).find(is_mass_prune).cloned();
     let (count, limit) =
         (plan.variables.iter().filter(|it| it.action == Action::Remove).count(), intent.max_prune);
@@ -33,9 +34,8 @@ pub(super) fn add_to(plan: &mut Plan, intent: &Intent, seen: &SeenVariables, opt
         Scope::WholeSource if intent.jobs.is_empty() && intent.variables.is_empty() => {
             Some(Hindrance::RemovesEveryJob)
         }
-        Scope::WholeSource => {
-            of_jobs.or((count > limit).then_some(Hindrance::RemovesTooMany { count, limit }))
-        }
+        Scope::WholeSource => jobs_mass_prune
+            .or((count > limit).then_some(Hindrance::RemovesTooMany { count, limit })),
         _ => None,
     };
     let older = options.newer_revision.clone().map(|applied| Hindrance::OlderCommit { applied });
@@ -51,7 +51,7 @@ pub(super) fn add_to(plan: &mut Plan, intent: &Intent, seen: &SeenVariables, opt
     plan.variables.retain(|it| it.is_change() || it.hindrance.is_none());
 }
 
-fn of_wanted(
+fn for_wanted(
     wanted: &WantedVariable,
     seen: &SeenVariable,
     intent: &Intent,
@@ -86,7 +86,7 @@ fn of_wanted(
         .record
         .as_ref()
         .is_some_and(|it| it.written_index != 0 && it.file_hash == record.file_hash);
-    let hindrance = match owner {
+    let blocked_by = match owner {
         Some(other) if *other != intent.owner => (options.adopt_from.as_ref() != Some(other))
             .then(|| Hindrance::OtherOwner(other.clone())),
         None => (seen.index != 0 && !options.adopt).then_some(Hindrance::NoOwner),
@@ -98,7 +98,7 @@ fn of_wanted(
     Some(VariableChange {
         action,
         keys,
-        hindrance,
+        hindrance: blocked_by,
         seen_index: seen.index,
         seen_record: seen.record.clone(),
         record,
@@ -106,7 +106,7 @@ fn of_wanted(
     })
 }
 
-fn of_unwanted(
+fn for_unwanted(
     seen: &SeenVariable,
     intent: &Intent,
     warnings: &mut Vec<String>,
@@ -122,7 +122,10 @@ fn of_unwanted(
         _ if seen.index == 0 => Action::Forget,
         Scope::WholeSource if !record.prune => {
             let path = &record.path;
-            warnings.push(format!("the variable {path} has no `secret` block any more, and is kept because of prune = false"));
+            warnings.push(format!(
+                "the variable {path} has no `secret` block any more, \
+                 and is kept because of prune = false"
+            ));
             return None;
         }
         _ => Action::Remove,
@@ -141,7 +144,7 @@ fn of_unwanted(
 /// The variables of a cluster that has exactly what `intent` asks for.
 pub(super) fn as_if_applied(intent: &Intent) -> SeenVariables {
     let seen = |wanted: &WantedVariable| {
-        let change = of_wanted(wanted, &SeenVariable::default(), intent, &Options::default());
+        let change = for_wanted(wanted, &SeenVariable::default(), intent, &Options::default());
         let record = change.map(|it| VariableRecord { written_index: 1, ..it.record });
         (
             (wanted.namespace.clone(), wanted.path.clone()),

@@ -12,16 +12,17 @@ use super::document::{Document, Tree};
 use super::error::Error;
 use super::keys::{Cipher, Keys};
 
-const MARK: &str = "ENC[AES256_GCM,";
+const ENCRYPTED_PREFIX: &str = "ENC[AES256_GCM,";
 
-pub enum Plain {
+/// A decrypted file.
+pub enum Plaintext {
     Tree(Map<String, Value>),
     /// A file that SOPS encrypted whole.
     Text(String),
 }
 
-impl Plain {
-    /// As a variable's items. A list or a map becomes JSON.
+impl Plaintext {
+    /// Converts the file into a variable's items. A list or a map becomes JSON.
     pub fn into_items(self) -> BTreeMap<String, String> {
         let text = |value| match value {
             Value::String(text) => text,
@@ -36,40 +37,44 @@ impl Plain {
 }
 
 pub fn is_encrypted(text: &str) -> bool {
-    text.contains(MARK) && text.contains("lastmodified")
+    text.contains(ENCRYPTED_PREFIX) && text.contains("lastmodified")
 }
 
-pub fn decrypt(name: &str, text: &str, keys: &Keys) -> Result<Plain, Error> {
+pub fn decrypt(name: &str, text: &str, keys: &Keys) -> Result<Plaintext, Error> {
     let document = Document::parse(name, text)?;
-    let tampered = |sign: String| Error::Tampered { file: name.into(), sign };
-    let mut opener =
-        Opener { cipher: keys.unwrap(name, &document)?, mac: Sha512::new(), document: &document };
+    let tampered = |evidence: String| Error::Tampered { file: name.into(), evidence };
+    let mut decryptor = Decryptor {
+        cipher: keys.data_key_cipher(name, &document)?,
+        mac: Sha512::new(),
+        document: &document,
+    };
     if document.setting("mac_only_encrypted") == Some("true") {
-        opener.mac.update(Sha256::digest("sops"));
+        decryptor.mac.update(Sha256::digest("sops"));
     }
-    let tree = opener.map(&document.entries, &[]).map_err(tampered)?;
+    let tree = decryptor.map(&document.entries, &[]).map_err(tampered)?;
     let (mac, modified) = (document.setting("mac"), document.setting("lastmodified"));
-    let stored = mac.zip(modified).and_then(|(mac, modified)| opener.open(mac, modified));
-    if stored.map(|(mac, _)| mac) != Some(hex::encode_upper(opener.mac.finalize())) {
+    let stored =
+        mac.zip(modified).and_then(|(mac, modified)| decryptor.decrypt_value(mac, modified));
+    if stored.map(|(mac, _)| mac) != Some(hex::encode_upper(decryptor.mac.finalize())) {
         return Err(tampered("its MAC does not match".into()));
     }
     let is_structured = [".yaml", ".yml", ".json", ".env"].iter().any(|it| name.ends_with(it));
     Ok(match tree.get("data") {
         Some(Value::String(whole)) if tree.len() == 1 && !is_structured => {
-            Plain::Text(whole.clone())
+            Plaintext::Text(whole.clone())
         }
-        _ => Plain::Tree(tree),
+        _ => Plaintext::Tree(tree),
     })
 }
 
-struct Opener<'a> {
+struct Decryptor<'a> {
     cipher: Cipher,
-    /// Of every value, in the order of the file.
+    /// The running hash of every value, in the order of the file.
     mac: Sha512,
     document: &'a Document,
 }
 
-impl Opener<'_> {
+impl Decryptor<'_> {
     fn map(
         &mut self,
         entries: &[(String, Tree)],
@@ -84,7 +89,9 @@ impl Opener<'_> {
 
     fn value(&mut self, tree: &Tree, path: &[&str]) -> Result<Value, String> {
         let is_comment = |it: &&Tree| {
-            it.text().is_some_and(|it| it.starts_with(MARK) && it.ends_with(",type:comment]"))
+            it.text().is_some_and(|it| {
+                it.starts_with(ENCRYPTED_PREFIX) && it.ends_with(",type:comment]")
+            })
         };
         match tree {
             Tree::Map(entries) => self.map(entries, path).map(Value::Object),
@@ -97,10 +104,12 @@ impl Opener<'_> {
     }
 
     fn scalar(&mut self, value: &Value, text: &str, path: &[&str]) -> Result<Value, String> {
-        if !text.is_empty() && self.document.encrypts(path).unwrap_or(text.starts_with(MARK)) {
-            let opened = self.open(text, &(path.join(":") + ":"));
-            let (plain, kind) =
-                opened.ok_or_else(|| format!("`{}` does not decrypt to text", path.join(".")))?;
+        if !text.is_empty()
+            && self.document.encrypts(path).unwrap_or(text.starts_with(ENCRYPTED_PREFIX))
+        {
+            let decrypted = self.decrypt_value(text, &(path.join(":") + ":"));
+            let (plain, kind) = decrypted
+                .ok_or_else(|| format!("`{}` does not decrypt to text", path.join(".")))?;
             self.mac.update(&plain);
             return Ok(match kind {
                 "int" | "float" | "bool" => {
@@ -121,13 +130,14 @@ impl Opener<'_> {
         Ok(value.clone())
     }
 
-    /// The text and its type. `place` is authenticated with it.
-    fn open<'a>(&self, sealed: &'a str, place: &str) -> Option<(String, &'a str)> {
-        let mut parts = sealed.strip_prefix(MARK)?.strip_suffix(']')?.split(',');
+    /// Decrypts one value, and returns its text and its type. `context` is authenticated with it,
+    /// so a value that was moved to another key does not decrypt.
+    fn decrypt_value<'a>(&self, encrypted: &'a str, context: &str) -> Option<(String, &'a str)> {
+        let mut parts = encrypted.strip_prefix(ENCRYPTED_PREFIX)?.strip_suffix(']')?.split(',');
         let mut part = |label| STANDARD.decode(parts.next()?.strip_prefix(label)?).ok();
         let (data, nonce, tag) = (part("data:")?, part("iv:")?, part("tag:")?);
         let nonce = <[u8; 32]>::try_from(nonce).ok()?;
-        let payload = Payload { msg: &[data, tag].concat(), aad: place.as_bytes() };
+        let payload = Payload { msg: &[data, tag].concat(), aad: context.as_bytes() };
         let plain = self.cipher.decrypt(&nonce.into(), payload).ok()?;
         Some((String::from_utf8(plain).ok()?, parts.next()?.strip_prefix("type:")?))
     }

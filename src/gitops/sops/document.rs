@@ -1,4 +1,4 @@
-//! An encrypted file's structure: its entries in order, and what SOPS wrote beside them.
+//! Parsing an encrypted file into its entries, in order, and the metadata that SOPS added.
 
 use std::collections::BTreeMap;
 
@@ -22,7 +22,7 @@ impl Tree {
         if let Self::Scalar { text, .. } = self { Some(text) } else { None }
     }
 
-    /// Under the names that the dotenv format has for them.
+    /// Flattens the tree into the key names that SOPS uses in the dotenv format.
     fn flatten(self, name: String, into: &mut BTreeMap<String, String>) {
         match self {
             Self::Scalar { text, .. } => drop(into.insert(name, text)),
@@ -44,10 +44,11 @@ impl Tree {
 
 pub struct Document {
     pub entries: Vec<(String, Tree)>,
-    /// Each age recipient, and the data key as it is encrypted to that one.
+    /// Each age recipient, with the data key as encrypted to that recipient.
     pub recipients: Vec<(String, String)>,
     settings: BTreeMap<String, String>,
-    /// A pattern for keys, and whether it picks what is encrypted or what is not.
+    /// A pattern for keys. The flag is true if the keys that match are encrypted, and false if they
+    /// are the ones left unencrypted.
     rule: Option<(Regex, bool)>,
 }
 
@@ -55,7 +56,7 @@ impl Document {
     pub fn parse(name: &str, text: &str) -> Result<Self, Error> {
         let text = text.trim_start_matches('\u{feff}');
         let is_dotenv = text.lines().any(|line| line.starts_with("sops_mac="));
-        let parts = if is_dotenv { dotenv(text) } else { yaml(text) };
+        let parts = if is_dotenv { parse_dotenv(text) } else { parse_yaml(text) };
         let parts = parts.filter(|(_, settings)| settings.contains_key("mac"));
         let (entries, settings) = parts.ok_or_else(|| Error::NotEncrypted(name.into()))?;
         let recipient = |(key, armored): (&String, &String)| {
@@ -67,13 +68,14 @@ impl Document {
         {
             return Err(Error::NotAge(name.into()));
         }
-        let rule =
-            [("unencrypted", false), ("encrypted", true)].into_iter().find_map(|(kind, picks)| {
+        let rule = [("unencrypted", false), ("encrypted", true)].into_iter().find_map(
+            |(kind, matches_encrypted)| {
                 let suffix =
                     settings.get(&format!("{kind}_suffix")).map(|it| regex::escape(it) + "$");
                 let pattern = suffix.or_else(|| settings.get(&format!("{kind}_regex")).cloned())?;
-                Some((Regex::new(&pattern).ok()?, picks))
-            });
+                Some((Regex::new(&pattern).ok()?, matches_encrypted))
+            },
+        );
         Ok(Self { entries, recipients, settings, rule })
     }
 
@@ -81,20 +83,23 @@ impl Document {
         self.settings.get(name).map(String::as_str)
     }
 
-    /// `None` where comments decide, which are not read.
+    /// Whether the value at `path` is encrypted. Returns `None` if that depends on comments, which
+    /// this parser does not read.
     pub fn encrypts(&self, path: &[&str]) -> Option<bool> {
         match &self.rule {
-            Some((pattern, picks)) => Some(path.iter().any(|key| pattern.is_match(key)) == *picks),
+            Some((pattern, matches_encrypted)) => {
+                Some(path.iter().any(|key| pattern.is_match(key)) == *matches_encrypted)
+            }
             None if self.settings.keys().any(|it| it.ends_with("comment_regex")) => None,
             None => Some(true),
         }
     }
 }
 
-type Parts = (Vec<(String, Tree)>, BTreeMap<String, String>);
+type EntriesAndSettings = (Vec<(String, Tree)>, BTreeMap<String, String>);
 
-fn dotenv(text: &str) -> Option<Parts> {
-    let (mut entries, mut settings) = Parts::default();
+fn parse_dotenv(text: &str) -> Option<EntriesAndSettings> {
+    let (mut entries, mut settings) = EntriesAndSettings::default();
     for line in text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
         let (key, value) = line.split_once('=')?;
         let text = value.replace("\\n", "\n");
@@ -108,8 +113,8 @@ fn dotenv(text: &str) -> Option<Parts> {
     Some((entries, settings))
 }
 
-/// JSON too. SOPS writes no aliases.
-fn yaml(text: &str) -> Option<Parts> {
+/// Parses YAML, which includes JSON. Aliases are rejected, because SOPS never writes them.
+fn parse_yaml(text: &str) -> Option<EntriesAndSettings> {
     let (mut parser, mut open) = (Parser::new_from_str(text), vec![Vec::new()]);
     loop {
         let tree = match parser.next_token().ok()?.0 {

@@ -12,6 +12,6 @@ pub enum Error {
     UnreadableKey(String),
     #[error("the age key here does not decrypt {file}, which is encrypted to {recipients}")]
     WrongKey { file: String, recipients: String },
-    #[error("{file} was changed after it was encrypted: {sign}")]
-    Tampered { file: String, sign: String },
+    #[error("{file} was changed after it was encrypted: {evidence}")]
+    Tampered { file: String, evidence: String },
 }

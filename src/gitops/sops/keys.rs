@@ -12,7 +12,7 @@ use super::error::Error;
 /// SOPS uses nonces of 32 bytes.
 pub type Cipher = aes_gcm::AesGcm<aes_gcm::aes::Aes256, U32>;
 
-/// An identity, and the recipient that it is.
+/// An age identity, and its public key in the form of a recipient.
 struct Key(Box<dyn age::Identity + Send + Sync>, String);
 
 impl Key {
@@ -59,12 +59,12 @@ impl Keys {
         Ok(keys)
     }
 
-    pub(super) fn unwrap(&self, name: &str, document: &Document) -> Result<Cipher, Error> {
+    pub(super) fn data_key_cipher(&self, name: &str, document: &Document) -> Result<Cipher, Error> {
         let keys = self.0.as_ref().map_err(Clone::clone)?;
         if keys.is_empty() {
             return Err(Error::NoKey(name.into()));
         }
-        let open = |armored: &str| {
+        let decrypt_data_key = |armored: &str| {
             let decryptor =
                 age::Decryptor::new(age::armor::ArmoredReader::new(armored.as_bytes())).ok()?;
             let mut key = Vec::new();
@@ -72,15 +72,15 @@ impl Keys {
             decryptor.decrypt(identities).ok()?.read_to_end(&mut key).ok()?;
             Cipher::new_from_slice(&key).ok()
         };
-        document.recipients.iter().find_map(|(_, armored)| open(armored)).ok_or_else(|| {
-            let recipients: Vec<_> =
-                document.recipients.iter().map(|(name, _)| name.as_str()).collect();
-            match keys.iter().any(|key| recipients.contains(&key.1.as_str())) {
-                true => {
-                    Error::Tampered { file: name.into(), sign: "its data key is damaged".into() }
-                }
-                false => Error::WrongKey { file: name.into(), recipients: recipients.join(", ") },
-            }
+        let recipients = &document.recipients;
+        if let Some(cipher) = recipients.iter().find_map(|(_, armored)| decrypt_data_key(armored)) {
+            return Ok(cipher);
+        }
+        let recipients: Vec<_> = recipients.iter().map(|(name, _)| name.as_str()).collect();
+        Err(if keys.iter().any(|key| recipients.contains(&key.1.as_str())) {
+            Error::Tampered { file: name.into(), evidence: "its data key is damaged".into() }
+        } else {
+            Error::WrongKey { file: name.into(), recipients: recipients.join(", ") }
         })
     }
 }

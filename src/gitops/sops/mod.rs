@@ -5,6 +5,6 @@ mod document;
 mod error;
 mod keys;
 
-pub use decrypt::{Plain, decrypt, is_encrypted};
+pub use decrypt::{Plaintext, decrypt, is_encrypted};
 pub use error::Error;
 pub use keys::Keys;

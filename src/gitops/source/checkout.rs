@@ -9,13 +9,13 @@ use git2::{IndexEntryExtendedFlag, Repository, StatusOptions};
 use super::entry_kind::SUBMODULE_MODE;
 use super::tree;
 
-/// Its paths start at the top of the working tree.
+/// What git's index lists. Paths are relative to the top of the working tree.
 #[derive(Default)]
 pub struct Index {
-    /// `.gitignore` does not apply to these.
+    /// The files that git tracks. `.gitignore` does not apply to them.
     tracked: BTreeSet<String>,
     /// Submodules that were never initialised, and files that a sparse checkout leaves out. Their
-    /// jobs are unknown, which is not the same as gone.
+    /// jobs are unknown, and must not be treated as deleted.
     pub absent: Vec<String>,
 }
 
@@ -64,11 +64,12 @@ pub fn is_dirty(repository: &Repository, folder: &str) -> bool {
     !repository.statuses(Some(&mut options)).is_ok_and(|changes| changes.is_empty())
 }
 
-/// Git replaces its index whenever it has changed the working tree.
+/// The inode and modification time of git's index. Git replaces the index whenever it changes the
+/// working tree, so a different stamp means that the files may have changed.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Stamp(u64, i64, i64);
+pub struct IndexStamp(u64, i64, i64);
 
-impl Stamp {
+impl IndexStamp {
     pub fn of(git_dir: &Path) -> Option<Self> {
         let index = git_dir.join("index").metadata().ok()?;
         Some(Self(index.ino(), index.mtime(), index.mtime_nsec()))

@@ -1,4 +1,5 @@
-//! The files of one commit. A submodule is a folder here, fetched when it is first entered.
+//! The files of one commit. A submodule appears as a folder, and is fetched when it is first
+//! entered.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -7,14 +8,14 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use git2::{Oid, Repository};
 use parking_lot::Mutex;
 
-use super::entry_kind::{FOLDER_MODE, Kind, SUBMODULE_MODE};
+use super::entry_kind::{EntryKind, FOLDER_MODE, SUBMODULE_MODE};
 use super::remote::Cache;
-use super::submodule::{self, Access, Store};
+use super::submodule::{self, CommitStore, SubmoduleAccess};
 use crate::spec::jobspec::{FileError, limits};
 
-const MOST_SUBMODULES: usize = 200;
+const MAX_SUBMODULES: usize = 200;
 
-/// Each name's mode and object.
+/// A folder's entries: the mode and the object id for each name.
 type Listing = Arc<BTreeMap<String, (i32, Oid)>>;
 
 pub struct Commit {
@@ -22,65 +23,71 @@ pub struct Commit {
     url: String,
     cache: Option<Cache>,
     tree: Oid,
-    /// libgit2 would parse a large folder again for each file in it.
+    /// Folders are cached here, because libgit2 would parse a large one again for each file in it.
     listings: Mutex<HashMap<Oid, Listing>>,
     submodules: Mutex<HashMap<String, Result<Arc<Commit>, String>>>,
-    family: Arc<Family>,
+    context: Arc<TreeContext>,
 }
 
-/// What a commit shares with its submodules.
-struct Family {
-    access: Access,
+/// The state that a source's commit shares with all of its submodules.
+struct TreeContext {
+    access: SubmoduleAccess,
     submodules: AtomicUsize,
-    trouble: Mutex<Option<Trouble>>,
+    read_failure: Mutex<Option<ReadFailure>>,
 }
 
-/// Why whatever was read of a commit cannot be trusted to be whole.
+/// Why the files that were read from a commit may be incomplete.
 #[derive(Clone)]
-pub enum Trouble {
-    /// An object is missing or corrupt. If it was in the cache, that has been discarded.
+pub enum ReadFailure {
+    /// An object is missing or corrupt. If it came from the cache, the cache has been discarded.
     Damaged,
+    /// A submodule could not be fetched.
     Unfetchable(String),
 }
 
 impl Commit {
-    pub fn new(store: Store, tree: Oid, access: Access) -> Self {
-        let (submodules, trouble) = Default::default();
-        Self::in_family(store, tree, Family { access, submodules, trouble }.into())
+    pub fn new(store: CommitStore, tree: Oid, access: SubmoduleAccess) -> Self {
+        let (submodules, read_failure) = Default::default();
+        Self::with_context(store, tree, TreeContext { access, submodules, read_failure }.into())
     }
 
-    fn in_family(Store { repository, url, cache }: Store, tree: Oid, family: Arc<Family>) -> Self {
+    fn with_context(
+        CommitStore { repository, url, cache }: CommitStore,
+        tree: Oid,
+        context: Arc<TreeContext>,
+    ) -> Self {
         let (listings, submodules) = Default::default();
-        Self { repository: repository.into(), url, cache, tree, listings, submodules, family }
+        Self { repository: repository.into(), url, cache, tree, listings, submodules, context }
     }
 
-    pub fn trouble(&self) -> Option<Trouble> {
-        self.family.trouble.lock().clone()
+    pub fn read_failure(&self) -> Option<ReadFailure> {
+        self.context.read_failure.lock().clone()
     }
 
-    pub fn kind(&self, path: &str) -> Result<Kind, FileError> {
-        self.at(path, &|_, mode, _| Ok(Kind::of_git_mode(mode)))
+    pub fn kind(&self, path: &str) -> Result<EntryKind, FileError> {
+        self.with_entry(path, &|_, mode, _| Ok(EntryKind::of_git_mode(mode)))
     }
 
-    pub fn children(&self, folder: &str) -> Result<Vec<(String, Kind)>, FileError> {
-        let listing = self.at(folder, &|holder, _, id| holder.listing(id))?;
+    pub fn children(&self, folder: &str) -> Result<Vec<(String, EntryKind)>, FileError> {
+        let listing = self.with_entry(folder, &|commit, _, id| commit.listing(id))?;
         Ok(listing
             .iter()
-            .map(|(name, (mode, _))| (name.clone(), Kind::of_git_mode(*mode)))
+            .map(|(name, (mode, _))| (name.clone(), EntryKind::of_git_mode(*mode)))
             .collect())
     }
 
-    /// At most `limit + 1` bytes.
+    /// Reads at most `limit + 1` bytes.
     pub fn read(&self, path: &str, limit: usize) -> Result<Vec<u8>, FileError> {
-        self.at(path, &|holder, _, id| {
-            let repository = holder.repository.lock();
-            let blob = repository.find_blob(id).map_err(|error| holder.damage(&error))?;
+        self.with_entry(path, &|commit, _, id| {
+            let repository = commit.repository.lock();
+            let blob = repository.find_blob(id).map_err(|error| commit.mark_damaged(&error))?;
             Ok(blob.content()[..blob.size().min(limit + 1)].to_vec())
         })
     }
 
-    /// Gives `read` the commit that holds the path, and the mode and object there.
-    fn at<T>(
+    /// Looks up `path`, and calls `read` with the commit that holds it, which may be a submodule's,
+    /// and with the entry's mode and object id.
+    fn with_entry<T>(
         &self,
         path: &str,
         read: &impl Fn(&Self, i32, Oid) -> Result<T, FileError>,
@@ -94,7 +101,7 @@ impl Commit {
             (mode, id) = *self.listing(id)?.get(name).ok_or(FileError::Missing)?;
             if mode == SUBMODULE_MODE {
                 let own_path = &path[..path.len() - rest.len() + name.len()];
-                return self.submodule(own_path, id)?.at(after, read);
+                return self.submodule(own_path, id)?.with_entry(after, read);
             }
             rest = after;
         }
@@ -106,7 +113,7 @@ impl Commit {
             return Ok(listing.clone());
         }
         let repository = self.repository.lock();
-        let tree = repository.find_tree(id).map_err(|error| self.damage(&error))?;
+        let tree = repository.find_tree(id).map_err(|error| self.mark_damaged(&error))?;
         let entries = tree.iter().map(|it| {
             (String::from_utf8_lossy(it.name_bytes()).into_owned(), (it.filemode(), it.id()))
         });
@@ -122,22 +129,23 @@ impl Commit {
             let why = format!(
                 "submodule `{path}`: {why}; if no job needs it, `exclude` it in trueup.hcl"
             );
-            self.family.trouble.lock().get_or_insert(Trouble::Unfetchable(why.clone()));
+            self.context.read_failure.lock().get_or_insert(ReadFailure::Unfetchable(why.clone()));
             FileError::Unreadable(why)
         })
     }
 
     fn open_submodule(&self, path: &str, id: Oid) -> Result<Arc<Self>, String> {
-        // One dead server must not cost a deadline for each of its submodules.
-        if self.trouble().is_some() {
+        // Stop after the first failure, or an unreachable server would cost one timeout for each of
+        // its submodules.
+        if self.read_failure().is_some() {
             return Err("it was not tried".into());
         }
-        if self.family.submodules.fetch_add(1, Ordering::Relaxed) >= MOST_SUBMODULES {
-            return Err(format!("it is past the limit of {MOST_SUBMODULES} submodules"));
+        if self.context.submodules.fetch_add(1, Ordering::Relaxed) >= MAX_SUBMODULES {
+            return Err(format!("it is past the limit of {MAX_SUBMODULES} submodules"));
         }
         let list = self.listing(self.tree).map_err(|error| error.to_string())?;
         let declared = match list.get(submodule::FILE_NAME) {
-            Some((mode, _)) if Kind::of_git_mode(*mode) == Kind::File => {
+            Some((mode, _)) if EntryKind::of_git_mode(*mode) == EntryKind::File => {
                 self.read(submodule::FILE_NAME, limits::FILE_BYTES).map_err(|it| it.to_string())?
             }
             _ => Vec::new(),
@@ -145,14 +153,15 @@ impl Commit {
         let declared = submodule::declared_at(&String::from_utf8_lossy(&declared), path);
         let declared = declared.ok_or(format!("{} gives no URL for it", submodule::FILE_NAME))?;
         let git_dir = self.repository.lock().path().to_owned();
-        let (store, tree) = declared.open(id, &git_dir, &self.url, &self.family.access)?;
-        Ok(Self::in_family(store, tree, self.family.clone()).into())
+        let (store, tree) = declared.open(id, &git_dir, &self.url, &self.context.access)?;
+        Ok(Self::with_context(store, tree, self.context.clone()).into())
     }
 
-    fn damage(&self, error: &git2::Error) -> FileError {
-        let is_news = self.family.trouble.lock().replace(Trouble::Damaged).is_none();
-        if let Some(cache) = self.cache.as_ref().filter(|_| is_news) {
-            cache.discard(self.family.access.timeout);
+    fn mark_damaged(&self, error: &git2::Error) -> FileError {
+        let is_first_failure =
+            self.context.read_failure.lock().replace(ReadFailure::Damaged).is_none();
+        if let Some(cache) = self.cache.as_ref().filter(|_| is_first_failure) {
+            cache.discard(self.context.access.timeout);
         }
         FileError::Unreadable(error.message().into())
     }

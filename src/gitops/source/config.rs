@@ -7,8 +7,8 @@ use super::error::LoadError;
 use super::url;
 use crate::model::Nanos;
 
-/// Where jobs come from, and the values to read them with. It may hold credentials, so it has no
-/// `Debug`; `Display` is safe to print.
+/// Where jobs come from, and the values to read them with. The location may hold credentials, so
+/// this type has no `Debug`. Its `Display` leaves them out.
 #[derive(Clone)]
 pub struct Source {
     /// A job file, a folder or a git URL.
@@ -18,15 +18,16 @@ pub struct Source {
     /// A folder inside the location.
     pub path: Option<String>,
     pub environment: Option<String>,
-    /// From `NOMAD_VAR_*`, which var files and then `vars` override.
+    /// Values from `NOMAD_VAR_*`. Var files override them, and `vars` override both.
     pub env_vars: Vec<(String, String)>,
     pub var_files: Vec<PathBuf>,
     pub vars: Vec<(String, String)>,
-    /// For jobs that name none.
+    /// The namespace for jobs that do not name one.
     pub namespace: Option<String>,
+    /// Whether jobs may read files outside the repository.
     pub allow_outside: bool,
     pub fetch_timeout: Duration,
-    /// A file of the SSH keys whose commits alone are read.
+    /// A file of SSH public keys. If it is set, only a commit signed by one of them is read.
     pub allowed_signers: Option<PathBuf>,
 }
 

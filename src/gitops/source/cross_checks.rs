@@ -1,10 +1,11 @@
-//! Checks across a source's jobs: one file for each job, and an `after` that can be satisfied.
+//! Checks across all of a source's jobs: each job is in only one file, and the `after` settings can
+//! be satisfied.
 
 use std::collections::BTreeMap;
 
 use super::loaded::DesiredJob;
 use super::settings::Settings;
-use super::spanned::Written;
+use super::spanned::Spanned;
 use crate::model::JobKey;
 use crate::spec::jobspec::{Diagnostic, SpecPath};
 
@@ -27,7 +28,8 @@ pub fn duplicates(jobs: &[DesiredJob]) -> Vec<Diagnostic> {
     jobs.iter().filter_map(duplicate).collect()
 }
 
-/// Fills in each job's `after`. Names can be judged only if these are `all_jobs` of the source.
+/// Fills in each job's `after`. Unknown names are reported only if `all_jobs` says that `jobs`
+/// holds every job of the source.
 pub fn resolve_after(
     jobs: &mut [DesiredJob],
     settings: &Settings,
@@ -39,7 +41,7 @@ pub fn resolve_after(
         by_name.entry(format!("{}/{}", key.namespace, key.id)).or_default().push(key.clone());
         by_name.entry(key.id.clone()).or_default().push(key);
     }
-    let unknown = |name: &Written, diagnostic: Diagnostic| {
+    let unknown = |name: &Spanned, diagnostic: Diagnostic| {
         name.mark(diagnostic).suggest(&name.text, by_name.keys().map(String::as_str))
     };
     for job in settings.jobs.values().filter(|_| all_jobs) {
@@ -56,39 +58,41 @@ pub fn resolve_after(
     }
     for job in jobs.iter_mut() {
         let key = job.job.key();
-        for Written { text: name, .. } in settings.of_job(&key).iter().flat_map(|it| &it.after) {
+        for Spanned { text: name, .. } in settings.for_job(&key).iter().flat_map(|it| &it.after) {
             let (namespace, id) = name.split_once('/').unwrap_or((&key.namespace, name));
-            let neighbour = JobKey::new(namespace, id);
+            let same_namespace = JobKey::new(namespace, id);
             match by_name.get(name) {
-                Some(named) if !named.contains(&neighbour) => job.after.extend_from_slice(named),
-                _ => job.after.push(neighbour),
+                Some(named) if !named.contains(&same_namespace) => {
+                    job.after.extend_from_slice(named)
+                }
+                _ => job.after.push(same_namespace),
             }
         }
     }
-    diagnostics.extend(cycle(jobs).and_then(|cycle| {
+    diagnostics.extend(find_cycle(jobs).and_then(|cycle| {
         let names: Vec<_> = cycle.iter().map(ToString::to_string).collect();
         let error = Diagnostic::error(format!("`after` forms a cycle: {}", names.join(" -> ")));
-        Some(settings.of_job(&cycle[0])?.label.mark(error))
+        Some(settings.for_job(&cycle[0])?.label.mark(error))
     }));
     diagnostics
 }
 
 /// One cycle, with its first job repeated at the end.
-fn cycle(jobs: &[DesiredJob]) -> Option<Vec<JobKey>> {
+fn find_cycle(jobs: &[DesiredJob]) -> Option<Vec<JobKey>> {
     let mut unvisited: BTreeMap<_, _> =
         jobs.iter().map(|job| (job.job.key(), job.after.iter())).collect();
     while let Some(start) = unvisited.pop_first() {
-        let mut trail = vec![start];
-        while let Some((_, waits_for)) = trail.last_mut() {
+        let mut stack = vec![start];
+        while let Some((_, waits_for)) = stack.last_mut() {
             let Some(next) = waits_for.next() else {
-                trail.pop();
+                stack.pop();
                 continue;
             };
             if let Some(entry) = unvisited.remove_entry(next) {
-                trail.push(entry);
-            } else if let Some(first) = trail.iter().position(|(key, _)| key == next) {
+                stack.push(entry);
+            } else if let Some(first) = stack.iter().position(|(key, _)| key == next) {
                 return Some(
-                    trail[first..].iter().map(|(key, _)| key).chain([next]).cloned().collect(),
+                    stack[first..].iter().map(|(key, _)| key).chain([next]).cloned().collect(),
                 );
             }
         }

@@ -9,8 +9,8 @@ use globset::GlobSet;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::checkout::Index;
-use super::entry_kind::Kind;
-use super::open::Opened;
+use super::entry_kind::EntryKind;
+use super::open::OpenedSource;
 use super::settings;
 use super::tree::{self, Resolved};
 use crate::spec::jobspec::{Diagnostic, decode_lossily, limits};
@@ -18,12 +18,13 @@ use crate::spec::jobspec::{Diagnostic, decode_lossily, limits};
 const JOB_ENDINGS: [&str; 4] = [".nomad", ".hcl", ".job", ".json"];
 const TEMPLATE_ENDINGS: [&str; 6] = [".tpl", ".tmpl", ".tftpl", ".j2", ".levant", ".erb"];
 const TOOL_FOLDERS: [&str; 2] = [".terraform", "node_modules"];
-const CHECK_IT_OUT: &str = "for a submodule, run `git submodule update --init --recursive`";
-/// Files and folders in one source.
-const MOST_ENTRIES: usize = 1_000_000;
+const CHECKOUT_HINT: &str = "for a submodule, run `git submodule update --init --recursive`";
+/// The most files and folders that one source may have.
+const MAX_ENTRIES: usize = 1_000_000;
 
-/// Why a file or folder gives no job.
+/// Why a file or folder was skipped in the search for jobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME SkipReason
 pub enum PassedOver {
     Excluded,
     Ignored,
@@ -35,7 +36,7 @@ pub enum PassedOver {
     NotCheckedOut,
     /// A link to a folder, or to a file that is read under its own name.
     Link,
-    /// Says what the file seems to be.
+    /// The file was read and holds no job. The text says what it seems to be.
     NoJob(&'static str),
 }
 
@@ -58,11 +59,11 @@ impl fmt::Display for PassedOver {
     }
 }
 
-/// Its paths are relative to the source's root.
+/// The result of the walk. Paths are relative to the source's root.
 #[derive(Default)]
-pub struct Found {
+pub struct Discovered {
     pub candidates: Vec<String>,
-    pub passed_over: BTreeMap<String, PassedOver>,
+    pub skipped: BTreeMap<String, PassedOver>,
     pub diagnostics: Vec<Diagnostic>,
 }
 
@@ -74,22 +75,23 @@ struct Ignores {
 }
 
 impl Ignores {
-    fn cover(&self, path: &str, is_folder: bool) -> bool {
+    fn is_ignored(&self, path: &str, is_folder: bool) -> bool {
         let found =
             self.rules.matched(path[self.folder.len()..].trim_start_matches('/'), is_folder);
         found.is_ignore()
-            || (found.is_none() && self.outer.as_ref().is_some_and(|it| it.cover(path, is_folder)))
+            || (found.is_none()
+                && self.outer.as_ref().is_some_and(|it| it.is_ignored(path, is_folder)))
     }
 }
 
 struct Walk<'a> {
-    opened: &'a Opened,
+    opened: &'a OpenedSource,
     exclude: &'a GlobSet,
     index: Index,
-    found: Found,
+    found: Discovered,
 }
 
-/// Swap files, backups, and the copies that merge tools and macOS leave behind.
+/// Whether this is a swap file, a backup, or a copy that a merge tool or macOS left behind.
 pub fn is_editor_file(name: &str) -> bool {
     let endings = ["~", ".swp", ".swo", ".swx", ".orig", ".bak", ".tmp"];
     ["#", ".#", "._"].iter().any(|it| name.starts_with(it))
@@ -100,8 +102,8 @@ pub fn is_editor_file(name: &str) -> bool {
         })
 }
 
-pub fn discover(opened: &Opened, exclude: &GlobSet) -> Found {
-    let mut found = Found::default();
+pub fn discover(opened: &OpenedSource, exclude: &GlobSet) -> Discovered {
+    let mut found = Discovered::default();
     let index = opened.index().unwrap_or_else(|error| {
         let message = format!(
             "cannot read git's index, which says what the folder should hold: {}",
@@ -117,7 +119,7 @@ pub fn discover(opened: &Opened, exclude: &GlobSet) -> Found {
     let above_root = [""].into_iter().filter(|_| !opened.root.is_empty()).chain(above_root);
     let ignores = above_root.fold(None, |outer, folder| walk.ignores_in(folder, outer));
     walk.visit(ignores);
-    walk.pass_over_absent();
+    walk.skip_absent();
     let mut found = walk.found;
     found.candidates.sort();
     found
@@ -131,33 +133,34 @@ impl Walk<'_> {
         while let Some((folder, outer, is_folder_ignored)) = pending.pop() {
             let in_tree = tree::join(&self.opened.root, &folder);
             let children = self.opened.tree.children(&in_tree).unwrap_or_else(|error| {
-                self.found
-                    .diagnostics
-                    .push(Diagnostic::error(format!("{} {error}", self.opened.shown(&folder))));
+                self.found.diagnostics.push(Diagnostic::error(format!(
+                    "{} {error}",
+                    self.opened.display_path(&folder)
+                )));
                 Vec::new()
             });
             seen += children.len();
-            if seen > MOST_ENTRIES {
-                let message = format!("the source is past the limit of {MOST_ENTRIES} files");
+            if seen > MAX_ENTRIES {
+                let message = format!("the source is past the limit of {MAX_ENTRIES} files");
                 return self.found.diagnostics.push(Diagnostic::error(message));
             }
             let ignores = self.ignores_in(&in_tree, outer);
             for (name, kind) in children.into_iter().filter(|(name, _)| name != ".git") {
-                let (path, whole_path) = (tree::join(&folder, &name), tree::join(&in_tree, &name));
+                let (path, tree_path) = (tree::join(&folder, &name), tree::join(&in_tree, &name));
                 let is_ignored = is_folder_ignored
                     || ignores
                         .as_ref()
-                        .is_some_and(|it| it.cover(&whole_path, kind == Kind::Folder));
-                let reason = match self.reason_to_pass(&path, &name, kind) {
-                    None if is_ignored && !self.index.tracks(&whole_path) => {
+                        .is_some_and(|it| it.is_ignored(&tree_path, kind == EntryKind::Folder));
+                let reason = match self.skip_reason(&path, &name, kind) {
+                    None if is_ignored && !self.index.tracks(&tree_path) => {
                         Some(PassedOver::Ignored)
                     }
                     reason => reason,
                 };
                 match (reason, kind) {
-                    (Some(reason), _) => self.pass_over(path, reason),
-                    (None, Kind::Folder) => pending.push((path, ignores.clone(), is_ignored)),
-                    (None, Kind::Link) => links.push(path),
+                    (Some(reason), _) => self.skip(path, reason),
+                    (None, EntryKind::Folder) => pending.push((path, ignores.clone(), is_ignored)),
+                    (None, EntryKind::Link) => links.push(path),
                     (None, _) => self.found.candidates.push(path),
                 }
             }
@@ -165,90 +168,93 @@ impl Walk<'_> {
         self.add_links(links);
     }
 
-    fn reason_to_pass(&self, path: &str, name: &str, kind: Kind) -> Option<PassedOver> {
+    fn skip_reason(&self, path: &str, name: &str, kind: EntryKind) -> Option<PassedOver> {
         let lowered = name.to_lowercase();
         let ends_in = |endings: &[&str]| endings.iter().any(|ending| lowered.ends_with(ending));
         Some(match kind {
             _ if self.exclude.is_match(path) => PassedOver::Excluded,
             // `drafts/**` leaves out the whole folder, so a submodule there is not fetched.
-            Kind::Folder if self.exclude.is_match(format!("{path}/")) => PassedOver::Excluded,
-            Kind::Folder => return TOOL_FOLDERS.contains(&name).then_some(PassedOver::ToolFolder),
+            EntryKind::Folder if self.exclude.is_match(format!("{path}/")) => PassedOver::Excluded,
+            EntryKind::Folder => {
+                return TOOL_FOLDERS.contains(&name).then_some(PassedOver::ToolFolder);
+            }
             _ if is_editor_file(name) => PassedOver::EditorFile,
             _ if name == settings::FILE_NAME => PassedOver::Settings,
             _ if ends_in(&TEMPLATE_ENDINGS) => PassedOver::Template,
-            Kind::File | Kind::Link if ends_in(&JOB_ENDINGS) => return None,
-            Kind::Link => PassedOver::Link,
+            EntryKind::File | EntryKind::Link if ends_in(&JOB_ENDINGS) => return None,
+            EntryKind::Link => PassedOver::Link,
             _ => PassedOver::OtherEnding,
         })
     }
 
-    fn pass_over(&mut self, path: String, reason: PassedOver) {
+    fn skip(&mut self, path: String, reason: PassedOver) {
         if reason == PassedOver::Settings && path.contains('/') {
-            let shown = self.opened.shown(&path);
+            let shown = self.opened.display_path(&path);
             let message =
                 format!("{shown} has no effect: only the one at the source's root is read");
             self.found.diagnostics.push(Diagnostic::warning(message));
         }
-        self.found.passed_over.insert(path, reason);
+        self.found.skipped.insert(path, reason);
     }
 
-    /// A link to a file that is a candidate itself would make its job appear twice.
+    /// Adds links as candidates. A link to a file that is already a candidate is skipped, because
+    /// its job would appear twice.
     fn add_links(&mut self, links: Vec<String>) {
-        let Opened { tree, root, .. } = self.opened;
+        let OpenedSource { tree, root, .. } = self.opened;
         let files: BTreeSet<_> =
             self.found.candidates.iter().map(|path| tree::join(root, path)).collect();
         for link in links {
             match tree.resolve(root, &link) {
                 Ok(Resolved::Inside(target, kind))
-                    if kind == Kind::Folder || files.contains(&target) =>
+                    if kind == EntryKind::Folder || files.contains(&target) =>
                 {
-                    self.pass_over(link, PassedOver::Link);
+                    self.skip(link, PassedOver::Link);
                 }
                 _ => self.found.candidates.push(link),
             }
         }
     }
 
-    fn pass_over_absent(&mut self) {
+    fn skip_absent(&mut self) {
         let root = Path::new(&self.opened.root);
         let mut unread = Vec::new();
         for absent in &self.index.absent {
             if root.starts_with(absent) {
                 let error = Diagnostic::error(format!("the submodule {absent} is not checked out"));
-                return self.found.diagnostics.push(error.help(CHECK_IT_OUT));
+                return self.found.diagnostics.push(error.help(CHECKOUT_HINT));
             }
             let Ok(path) = Path::new(absent).strip_prefix(root) else { continue };
-            let is_passed_over =
-                |it: &Path| self.found.passed_over.contains_key(&*it.to_string_lossy());
-            if !path.ancestors().any(is_passed_over) {
+            let is_skipped = |it: &Path| self.found.skipped.contains_key(&*it.to_string_lossy());
+            if !path.ancestors().any(is_skipped) {
                 unread.push(path.to_string_lossy().into_owned());
             }
         }
-        if let Some(first) = unread.first().map(|path| self.opened.shown(path)) {
+        if let Some(first) = unread.first().map(|path| self.opened.display_path(path)) {
             let message = match unread.len() - 1 {
                 0 => format!("{first} is not checked out, so its jobs are left as they are"),
                 more => format!(
-                    "{first} and {more} more are not checked out, so their jobs are left as they are"
+                    "{first} and {more} more are not checked out, \
+                     so their jobs are left as they are"
                 ),
             };
-            self.found.diagnostics.push(Diagnostic::warning(message).help(CHECK_IT_OUT));
+            self.found.diagnostics.push(Diagnostic::warning(message).help(CHECKOUT_HINT));
         }
-        self.found
-            .passed_over
-            .extend(unread.into_iter().map(|path| (path, PassedOver::NotCheckedOut)));
+        self.found.skipped.extend(unread.into_iter().map(|path| (path, PassedOver::NotCheckedOut)));
     }
 
-    /// Everything in a commit is tracked, so nothing in one is ignored.
+    /// Adds the folder's `.gitignore` to the rules in force. Everything in a commit is tracked, so
+    /// the rules apply only to files on disk.
     fn ignores_in(&self, folder: &str, outer: Option<Rc<Ignores>>) -> Option<Rc<Ignores>> {
         let tree = &self.opened.tree;
         let read = || {
-            let Resolved::Inside(path, Kind::File) = tree.resolve(folder, ".gitignore").ok()?
+            let Resolved::Inside(path, EntryKind::File) =
+                tree.resolve(folder, ".gitignore").ok()?
             else {
                 return None;
             };
             let mut builder = GitignoreBuilder::new(".");
             for line in decode_lossily(&tree.read(&path, limits::FILE_BYTES).ok()?).0.lines() {
-                // Git too passes over a pattern that it cannot read.
+                // Git also skips a pattern that it cannot parse.
                 let _ = builder.add_line(None, line);
             }
             builder.build().ok()

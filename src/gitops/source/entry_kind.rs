@@ -5,7 +5,7 @@ const LINK_MODE: i32 = 0o120_000;
 pub const SUBMODULE_MODE: i32 = 0o160_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum EntryKind {
     File,
     Folder,
     Link,
@@ -13,7 +13,7 @@ pub enum Kind {
     Special,
 }
 
-impl Kind {
+impl EntryKind {
     pub fn of_file_type(kind: std::fs::FileType) -> Self {
         match kind {
             _ if kind.is_file() => Self::File,

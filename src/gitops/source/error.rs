@@ -4,7 +4,7 @@ use crate::spec::jobspec::Diagnostic;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
-    /// Every error of the source, and its warnings.
+    /// The source has errors. This holds all of them, and the warnings too.
     #[error("{}", .0.iter().find(|it| it.is_error()).map(ToString::to_string).unwrap_or_default())]
     Invalid(Vec<Diagnostic>),
     /// The git source cannot be reached or read, or refused access.

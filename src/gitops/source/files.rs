@@ -1,26 +1,28 @@
-//! What `file()` and its kin may read: beside the job file, then at the source's root.
+//! The files that `file()` and similar functions may read. A relative path is tried beside the job
+//! file first, and then at the source's root.
 
 use std::path::Path;
 
-use super::entry_kind::Kind;
+use super::entry_kind::EntryKind;
 use super::tree::{self, Resolved, Tree};
 use crate::spec::jobspec::{FileError, Files, clean_path, limits};
 
-/// Files and folders that one `fileset()` may look at.
-const MOST_LISTED: usize = 100_000;
+/// The most files and folders that one `fileset()` may look at.
+const MAX_LISTED: usize = 100_000;
 
 #[derive(Clone, Copy)]
-pub struct NearbyFiles<'a> {
+pub struct FileResolver<'a> {
     pub tree: &'a Tree,
     /// Where a relative path is tried, in order.
     pub folders: [&'a str; 2],
     pub allow_outside: bool,
 }
 
-impl NearbyFiles<'_> {
-    /// The first answer other than "missing". Only the first folder's way out is an error, so that
-    /// a missing `../x` is not blamed on the root.
-    fn first<T>(
+impl FileResolver<'_> {
+    /// Tries each folder in turn, and returns the first result other than "missing". A `..` that
+    /// leaves the tree is an error only from the first folder. Otherwise a missing `../x` would be
+    /// reported as outside the repository, once it was tried from the root.
+    fn search_folders<T>(
         &self,
         path: &str,
         read: impl Fn(Resolved) -> Result<T, FileError>,
@@ -43,10 +45,10 @@ impl NearbyFiles<'_> {
         Err(FileError::Missing)
     }
 
-    /// At most `limit + 1` bytes.
+    /// Reads at most `limit + 1` bytes, so that the caller can tell when a file is too long.
     pub fn read_up_to(&self, path: &str, limit: usize) -> Result<Vec<u8>, FileError> {
-        self.first(path, |resolved| match resolved {
-            Resolved::Inside(path, Kind::File) => self.tree.read(&path, limit),
+        self.search_folders(path, |resolved| match resolved {
+            Resolved::Inside(path, EntryKind::File) => self.tree.read(&path, limit),
             Resolved::Outside(path) if path.metadata()?.is_file() => {
                 tree::read_from_disk(&path, limit)
             }
@@ -55,7 +57,7 @@ impl NearbyFiles<'_> {
     }
 }
 
-impl Files for NearbyFiles<'_> {
+impl Files for FileResolver<'_> {
     fn read(&self, path: &str) -> Result<Vec<u8>, FileError> {
         let bytes = self.read_up_to(path, limits::VALUE_BYTES)?;
         if bytes.len() > limits::VALUE_BYTES {
@@ -73,9 +75,9 @@ impl Files for NearbyFiles<'_> {
         depth: usize,
         wanted: &dyn Fn(&str) -> bool,
     ) -> Result<Vec<String>, FileError> {
-        self.first(folder, |resolved| {
+        self.search_folders(folder, |resolved| {
             let mut names = match resolved {
-                Resolved::Inside(folder, Kind::Folder) => list(self.tree, &folder, depth)?,
+                Resolved::Inside(folder, EntryKind::Folder) => list(self.tree, &folder, depth)?,
 
                 Resolved::Inside(..) => Vec::new(),
                 Resolved::Outside(folder) => {
@@ -99,31 +101,30 @@ impl Files for NearbyFiles<'_> {
     }
 }
 
-/// A link counts as a file unless it is known not to lead to one; reading it checks where it leads.
+/// A link is listed as a file unless it is known not to lead to one. Whether its target may be read
+/// is checked when it is read.
 fn list(tree: &Tree, base: &str, depth: usize) -> Result<Vec<String>, FileError> {
     let (mut names, mut pending, mut seen) = (Vec::new(), vec![(String::new(), 1)], 0);
     while let Some((folder, level)) = pending.pop() {
         let here = tree::join(base, &folder);
         for (name, kind) in tree.children(&here)? {
             seen += 1;
-            if seen > MOST_LISTED {
-                return Err(FileError::Refused(format!(
-                    "is past the limit of {MOST_LISTED} files"
-                )));
+            if seen > MAX_LISTED {
+                return Err(FileError::Refused(format!("is past the limit of {MAX_LISTED} files")));
             }
             let leads_to_file = || {
                 matches!(
                     tree.resolve(&here, &name),
-                    Ok(Resolved::Inside(_, Kind::File) | Resolved::Outside(_))
+                    Ok(Resolved::Inside(_, EntryKind::File) | Resolved::Outside(_))
                 )
             };
             match kind {
                 _ if name == ".git" => {}
-                Kind::Folder if level < depth => {
+                EntryKind::Folder if level < depth => {
                     pending.push((tree::join(&folder, &name), level + 1))
                 }
-                Kind::File => names.push(tree::join(&folder, &name)),
-                Kind::Link if leads_to_file() => names.push(tree::join(&folder, &name)),
+                EntryKind::File => names.push(tree::join(&folder, &name)),
+                EntryKind::Link if leads_to_file() => names.push(tree::join(&folder, &name)),
                 _ => {}
             }
         }

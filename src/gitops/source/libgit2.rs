@@ -1,22 +1,24 @@
-//! Starting libgit2 in a process that reads repositories, and leaves fetching to another.
+//! Starting libgit2 quickly in a process that only reads repositories. A child process does the
+//! fetching.
 
 use std::env;
 
-const AUTHORITIES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
+const CA_VARIABLES: [&str; 2] = ["SSL_CERT_FILE", "SSL_CERT_DIR"];
 
-/// Its first use parses every certificate authority of the system, which takes longer than all the
-/// rest of a small `apply`. This shows it none, so it cannot use HTTPS in this process afterwards.
+/// On first use, libgit2 parses every certificate authority of the system, which takes longer than
+/// all the rest of a small `apply`. This starts it with none, so it cannot use HTTPS in this
+/// process afterwards.
 ///
 /// # Safety
-/// It changes the environment for a moment, so there must be no other thread.
+/// This changes the environment for a moment, so the process must have no other thread.
 pub unsafe fn start_libgit2_without_https() {
-    let before = AUTHORITIES.map(env::var_os);
-    // SAFETY: the caller's promise.
+    let before = CA_VARIABLES.map(env::var_os);
+    // SAFETY: the caller guarantees that there is no other thread.
     unsafe {
-        AUTHORITIES.iter().for_each(|name| env::set_var(name, "/dev/null"));
+        CA_VARIABLES.iter().for_each(|name| env::set_var(name, "/dev/null"));
         // Any call that needs the library starts it.
         git2::Reference::is_valid_name("HEAD");
-        for (name, value) in AUTHORITIES.into_iter().zip(before) {
+        for (name, value) in CA_VARIABLES.into_iter().zip(before) {
             match value {
                 Some(value) => env::set_var(name, value),
                 None => env::remove_var(name),

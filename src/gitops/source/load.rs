@@ -1,15 +1,16 @@
-//! The whole path: open the source, read its settings, find its files, read and check its jobs.
+//! Loading a source from start to finish: open it, read its settings, find its job files, and parse
+//! and validate them.
 
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use super::config::Source;
-use super::discover::{self, Found, PassedOver};
+use super::discover::{self, Discovered, PassedOver};
 use super::error::{LoadError, invalid};
-use super::files::NearbyFiles;
+use super::files::FileResolver;
 use super::loaded::{Desired, DesiredJob};
-use super::open::Opened;
+use super::open::OpenedSource;
 use super::settings::{self, Settings};
 use super::values::Values;
 use super::{cross_checks, secret_files, tree};
@@ -22,14 +23,15 @@ use crate::spec::jobspec::{
 impl Source {
     /// Reads and validates every job.
     pub fn load(&self) -> Result<Desired, LoadError> {
-        self.with_opened(|opened| Load::new(self, opened)?.desired())
+        self.with_opened(|opened| Loader::new(self, opened)?.load_all())
     }
 
-    /// The jobs before a change, which may be what adds the folder, the file, the environment or a
-    /// variable. `None` if there are none yet for one of the first three reasons.
+    /// Loads the source as the base that a change is compared with. The change may be what adds the
+    /// folder, the file or the environment, and then this returns `None`. It may also add a
+    /// variable, so a value that no job declares is not an error here.
     pub fn load_as_base(&self) -> Result<Option<Desired>, LoadError> {
         let source = Self { allowed_signers: None, ..self.clone() };
-        let read = |opened: &mut Opened| {
+        let read = |opened: &mut OpenedSource| {
             if source.enter_folder(opened).is_err() {
                 return Ok(None);
             }
@@ -43,14 +45,14 @@ impl Source {
             {
                 return Ok(None);
             }
-            let mut load = Load::new(&source, opened)?;
-            load.values.if_undeclared.clear();
-            load.desired().map(Some)
+            let mut loader = Loader::new(&source, opened)?;
+            loader.values.if_undeclared.clear();
+            loader.load_all().map(Some)
         };
-        on_threads(1, || source.read_whole(read))?.remove(0)
+        on_threads(1, || source.read_consistently(read))?.remove(0)
     }
 
-    /// The owner and the settings, whatever state the job files are in.
+    /// Loads only the owner and the settings, so it works even if the job files have errors.
     pub fn load_owner(&self) -> Result<(String, Settings), LoadError> {
         self.with_opened(|opened| {
             let settings = self.settings(opened)?;
@@ -58,17 +60,17 @@ impl Source {
         })
     }
 
-    /// The job of a single file, not validated, and the warnings about it.
+    /// Loads the job of a single file without validating it, and returns its warnings too.
     pub fn load_unvalidated(&self) -> Result<(Job, Vec<Diagnostic>), LoadError> {
         self.with_opened(|opened| {
             let path =
                 opened.file.as_ref().ok_or_else(|| invalid(format!("{self} is not a job file")))?;
-            let load = Load::new(self, opened)?;
-            let files = vec![load.read(path)];
-            let mut diagnostics = load.about_variables(&files);
+            let loader = Loader::new(self, opened)?;
+            let files = vec![loader.read(path)];
+            let mut diagnostics = loader.variable_diagnostics(&files);
             let mut jobs = Vec::new();
             for file in files {
-                diagnostics.extend(in_order(file.diagnostics));
+                diagnostics.extend(sorted_by_position(file.diagnostics));
                 jobs.extend(if let Content::Job(parsed) = file.content {
                     Some(parsed.job)
                 } else {
@@ -86,14 +88,15 @@ impl Source {
 
     fn with_opened<T: Send>(
         &self,
-        read: impl Fn(&Opened) -> Result<T, LoadError> + Sync,
+        read: impl Fn(&OpenedSource) -> Result<T, LoadError> + Sync,
     ) -> Result<T, LoadError> {
-        let read = |opened: &mut Opened| self.enter_folder(opened).and_then(|()| read(opened));
-        on_threads(1, || self.read_whole(read))?.remove(0)
+        let read =
+            |opened: &mut OpenedSource| self.enter_folder(opened).and_then(|()| read(opened));
+        on_threads(1, || self.read_consistently(read))?.remove(0)
     }
 
-    fn settings(&self, opened: &Opened) -> Result<Settings, LoadError> {
-        let name = opened.shown(settings::FILE_NAME);
+    fn settings(&self, opened: &OpenedSource) -> Result<Settings, LoadError> {
+        let name = opened.display_path(settings::FILE_NAME);
         let bytes = match self
             .files(opened, &opened.root)
             .read_up_to(settings::FILE_NAME, limits::FILE_BYTES)
@@ -104,13 +107,13 @@ impl Source {
         Settings::read(&SourceFile::decode(&name, &bytes)?, self.environment.as_deref())
     }
 
-    fn owner(&self, opened: &Opened, settings: &Settings) -> String {
+    fn owner(&self, opened: &OpenedSource, settings: &Settings) -> String {
         let name = settings.name.clone().unwrap_or_else(|| opened.default_owner());
         self.environment.iter().fold(name, |name, environment| format!("{name}@{environment}"))
     }
 
-    fn files<'a>(&self, opened: &'a Opened, folder: &'a str) -> NearbyFiles<'a> {
-        NearbyFiles {
+    fn files<'a>(&self, opened: &'a OpenedSource, folder: &'a str) -> FileResolver<'a> {
+        FileResolver {
             tree: &opened.tree,
             folders: [folder, &opened.root],
             allow_outside: self.allow_outside,
@@ -118,7 +121,7 @@ impl Source {
     }
 }
 
-/// Runs `work` once on each of some threads whose stacks suit the parser.
+/// Runs `work` once on each of `count` threads, whose stacks are large enough for the parser.
 fn on_threads<T: Send>(count: usize, work: impl Fn() -> T + Sync) -> Result<Vec<T>, LoadError> {
     thread::scope(|scope| {
         let spawn =
@@ -133,20 +136,20 @@ fn on_threads<T: Send>(count: usize, work: impl Fn() -> T + Sync) -> Result<Vec<
     })
 }
 
-fn in_order(mut diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {
+fn sorted_by_position(mut diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {
     diagnostics.sort_by_key(|it| it.marks.first().map(|mark| mark.span.start));
     diagnostics
 }
 
-struct Load<'a> {
+struct Loader<'a> {
     source: &'a Source,
-    opened: &'a Opened,
+    opened: &'a OpenedSource,
     settings: Settings,
     values: Values,
 }
 
-impl<'a> Load<'a> {
-    fn new(source: &'a Source, opened: &'a Opened) -> Result<Self, LoadError> {
+impl<'a> Loader<'a> {
+    fn new(source: &'a Source, opened: &'a OpenedSource) -> Result<Self, LoadError> {
         let settings = source.settings(opened)?;
         let values = Values::gather(source, opened, &settings);
         if values.diagnostics.iter().any(Diagnostic::is_error) {
@@ -155,28 +158,28 @@ impl<'a> Load<'a> {
         Ok(Self { source, opened, settings, values })
     }
 
-    fn desired(self) -> Result<Desired, LoadError> {
-        let whole = self.opened.file.is_none();
-        let Found { mut candidates, mut passed_over, mut diagnostics } = match &self.opened.file {
-            Some(file) => Found { candidates: vec![file.clone()], ..Found::default() },
+    fn load_all(self) -> Result<Desired, LoadError> {
+        let is_whole_source = self.opened.file.is_none();
+        let Discovered { mut candidates, mut skipped, mut diagnostics } = match &self.opened.file {
+            Some(file) => Discovered { candidates: vec![file.clone()], ..Discovered::default() },
             None => discover::discover(self.opened, &self.settings.exclude),
         };
         let secret_files = secret_files::read_files(
-            if whole { &self.settings.secrets } else { &[] },
+            if is_whole_source { &self.settings.secrets } else { &[] },
             self.source.files(self.opened, &self.opened.root),
             self.source.namespace.as_deref(),
             &mut diagnostics,
         );
         for secret in &secret_files {
-            passed_over.insert(secret.file.clone(), PassedOver::NoJob("an encrypted secret"));
+            skipped.insert(secret.file.clone(), PassedOver::NoJob("an encrypted secret"));
         }
-        candidates.retain(|path| !passed_over.contains_key(path));
+        candidates.retain(|path| !skipped.contains_key(path));
         let files = self.read_and_validate(&candidates)?;
-        diagnostics.extend(self.about_variables(&files));
-        let all_read = !files.iter().any(is_unread);
+        diagnostics.extend(self.variable_diagnostics(&files));
+        let all_read = !files.iter().any(failed_to_read);
         let mut jobs = Vec::new();
         for (path, file) in candidates.into_iter().zip(files) {
-            diagnostics.extend(in_order(file.diagnostics));
+            diagnostics.extend(sorted_by_position(file.diagnostics));
             match file.content {
                 Content::Job(parsed) => {
                     let ParsedJob { job, places, spec_hash, secrets } = *parsed;
@@ -185,7 +188,7 @@ impl<'a> Load<'a> {
                         autoscaled: self.autoscaled_groups(&job, &mut diagnostics),
                         after: Vec::new(),
                         prune: self.settings.may_prune(&key),
-                        self_heal: self.settings.heals(&key),
+                        self_heal: self.settings.self_heals(&key),
                         job,
                         path,
                         spec_hash,
@@ -193,7 +196,7 @@ impl<'a> Load<'a> {
                         places,
                     });
                 }
-                Content::NoJob(kind) => drop(passed_over.insert(path, PassedOver::NoJob(kind))),
+                Content::NoJob(kind) => drop(skipped.insert(path, PassedOver::NoJob(kind))),
                 Content::Unparsable | Content::Broken => {}
             }
         }
@@ -201,7 +204,7 @@ impl<'a> Load<'a> {
         diagnostics.extend(cross_checks::resolve_after(
             &mut jobs,
             &self.settings,
-            whole && all_read,
+            is_whole_source && all_read,
         ));
         if diagnostics.iter().any(Diagnostic::is_error) {
             return Err(LoadError::Invalid(diagnostics));
@@ -211,17 +214,17 @@ impl<'a> Load<'a> {
         Ok(Desired {
             owner,
             revision,
-            whole,
+            whole: is_whole_source,
             jobs,
             secret_files,
-            passed_over,
+            passed_over: skipped,
             settings: self.settings,
             warnings: diagnostics,
         })
     }
 
     fn autoscaled_groups(&self, job: &Job, diagnostics: &mut Vec<Diagnostic>) -> Vec<String> {
-        let names = self.settings.of_job(&job.key()).map_or(&[][..], |it| &it.autoscaled);
+        let names = self.settings.for_job(&job.key()).map_or(&[][..], |it| &it.autoscaled);
         for name in names.iter().filter(|name| job.group(&name.text).is_none()) {
             let error = Diagnostic::error(format!("job `{}` has no group `{}`", job.id, name.text));
             let groups = job.task_groups.iter().map(|group| group.name.as_str());
@@ -230,10 +233,11 @@ impl<'a> Load<'a> {
         names.iter().map(|name| name.text.clone()).collect()
     }
 
-    /// A value can be called unused only once every job's declarations are known.
-    fn about_variables(&self, files: &[JobFile]) -> Vec<Diagnostic> {
+    /// Unused values are reported only if every file could be read, since any job might declare the
+    /// variable.
+    fn variable_diagnostics(&self, files: &[JobFile]) -> Vec<Diagnostic> {
         let mut diagnostics = self.values.diagnostics.clone();
-        if !files.iter().any(is_unread) {
+        if !files.iter().any(failed_to_read) {
             let declared: BTreeSet<_> =
                 files.iter().flat_map(|it| &it.variables).map(String::as_str).collect();
             diagnostics.extend(self.values.undeclared(&declared));
@@ -266,7 +270,7 @@ impl<'a> Load<'a> {
     }
 
     fn read(&self, path: &str) -> JobFile {
-        let name = self.opened.shown(path);
+        let name = self.opened.display_path(path);
         let without_job =
             |content, diagnostics| JobFile { content, variables: Vec::new(), diagnostics };
         let broken = |message| without_job(Content::Broken, vec![Diagnostic::error(message)]);
@@ -275,9 +279,9 @@ impl<'a> Load<'a> {
             Ok(bytes) => bytes,
             Err(error) => return broken(format!("{name} {error}")),
         };
-        let is_named = self.opened.file.is_some();
+        let is_single_file = self.opened.file.is_some();
         let is_meant_as_job = || {
-            is_named
+            is_single_file
                 || path.ends_with(".nomad")
                 || path.contains(".nomad.")
                 || looks_like_job(&decode_lossily(&bytes).0)
@@ -301,7 +305,7 @@ impl<'a> Load<'a> {
             Content::Unparsable if !is_meant_as_job() => {
                 without_job(Content::NoJob("not HCL, and nothing like a job"), Vec::new())
             }
-            Content::NoJob(kind) if is_named => {
+            Content::NoJob(kind) if is_single_file => {
                 broken(format!("{name} holds no job: it is {kind}"))
             }
             Content::NoJob(kind) if path.ends_with(".nomad") => without_job(
@@ -313,6 +317,6 @@ impl<'a> Load<'a> {
     }
 }
 
-fn is_unread(file: &JobFile) -> bool {
+fn failed_to_read(file: &JobFile) -> bool {
     matches!(file.content, Content::Unparsable | Content::Broken)
 }

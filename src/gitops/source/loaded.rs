@@ -9,33 +9,38 @@ use super::settings::Settings;
 use crate::model::{Job, JobKey, Secrets};
 use crate::spec::jobspec::{Diagnostic, Places};
 
-/// What a source asks for. It exists only if the source has no error at all.
+/// Everything that a source asks for. A source with any error does not produce one.
 #[derive(Clone, Debug)]
+// RENAME LoadedSource
 pub struct Desired {
     pub owner: String,
     pub revision: Revision,
-    /// False for a single file, which says nothing about its folder's other jobs.
+    /// False if the source is a single file, which says nothing about the other jobs in its folder.
+    // RENAME is_whole_source
     pub whole: bool,
-    /// In the order of their paths.
+    /// Sorted by path.
     pub jobs: Vec<DesiredJob>,
-    /// None for a single file.
+    /// Empty if the source is a single file.
     pub secret_files: Vec<SecretFile>,
-    /// By path. Everything in a folder that is listed here was passed over with it.
+    /// The files and folders that gave no job, by path. A skipped folder's contents are not listed.
+    // RENAME skipped
     pub passed_over: BTreeMap<String, PassedOver>,
     pub settings: Settings,
     pub warnings: Vec<Diagnostic>,
 }
 
 #[derive(Clone, Debug)]
+// RENAME LoadedJob
 pub struct DesiredJob {
-    /// As written: not canonicalized.
+    /// The job as it is written, without defaults filled in.
     pub job: Job,
     /// The file, relative to the source's root.
     pub path: String,
     pub spec_hash: String,
     pub secrets: Secrets,
     pub places: Places,
-    /// The jobs that it waits for. For a single file they are not among `Desired::jobs`.
+    /// The jobs that this one waits for. If the source is a single file, they are not among
+    /// `LoadedSource::jobs`.
     pub after: Vec<JobKey>,
     pub prune: bool,
     pub self_heal: bool,

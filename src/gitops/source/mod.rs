@@ -1,4 +1,4 @@
-//! From a file, a folder or a git repository to the jobs that it asks for.
+//! Loads the jobs that a job file, a folder or a git repository asks for.
 //!
 //! Everything here blocks. A load keeps no state, so it can be repeated for each pass.
 
@@ -34,6 +34,4 @@ pub use libgit2::start_libgit2_without_https;
 pub use loaded::{Desired, DesiredJob};
 pub use remote::fetch_if_asked;
 pub use revision::Revision;
-pub use secret_files::SecretFile;
-pub use settings::Settings;
 pub use watch::Watch;

@@ -1,68 +1,71 @@
-//! Finding a source's tree, its root in that tree, its revision and its default owner.
+//! Opening a source: finding its file tree, its root in that tree, its revision and its default
+//! owner.
 
 use std::path::{Path, PathBuf};
 
 use git2::{ErrorCode, Repository};
 
-use super::checkout::{self, Index, Stamp};
-use super::commit::{Commit, Trouble};
+use super::checkout::{self, Index, IndexStamp};
+use super::commit::{Commit, ReadFailure};
 use super::config::Source;
-use super::entry_kind::Kind;
+use super::entry_kind::EntryKind;
 use super::error::{LoadError, invalid};
-use super::remote::{FETCHED_HEAD, Fetched, Remote};
+use super::remote::{FETCHED_HEAD, FetchedRepository, Remote};
 use super::revision::Revision;
-use super::signers::Signers;
-use super::submodule::{Access, Store};
+use super::signers::AllowedSigners;
+use super::submodule::{CommitStore, SubmoduleAccess};
 use super::tree::{self, Resolved, Tree};
 use super::url::{self, GitUrl};
 use crate::spec::jobspec::FileError;
 
-/// The root that `abspath()` sees in a commit without a working tree: the same on every machine.
-const NOMINAL_ROOT: &str = "/source";
-const MOST_ATTEMPTS: usize = 3;
+/// The root that `abspath()` sees when a commit has no working tree. It is the same on every
+/// machine.
+const VIRTUAL_ROOT: &str = "/source";
+const MAX_ATTEMPTS: usize = 3;
 
-pub struct Opened {
+pub struct OpenedSource {
     pub tree: Tree,
     /// The source's root, as a path in the tree.
     pub root: String,
     /// The file's name in `root`, when the source is a single file.
     pub file: Option<String>,
-    /// How messages spell `root`.
-    shown_root: String,
+    /// How `root` is shown in messages.
+    display_root: String,
     /// The repository's URL or path.
     remote: String,
     revision: Revision,
-    /// The working tree's, before anything was read from it.
-    stamp: Option<Stamp>,
+    /// The stamp of the working tree's index, taken before any file was read.
+    stamp: Option<IndexStamp>,
 }
 
-/// A location, sorted by how it is read.
+/// A source's location, classified by how it is read.
 pub enum Location {
     Remote,
-    /// A bare repository or a `file://` URL: only its commits count.
+    /// A bare repository or a `file://` URL. Only its commits are read.
     Repository(Repository),
     /// A canonical folder, the file in it if the source is one, and the repository around it.
     Disk(PathBuf, Option<String>, Option<Repository>),
 }
 
 impl Source {
-    /// Reads again if the cache proves damaged, or git changes the working tree meanwhile.
-    pub(super) fn read_whole<T>(
+    /// Opens the source and calls `read`. Starts again if the cache turns out to be damaged, or if
+    /// git changed the working tree during the read.
+    pub(super) fn read_consistently<T>(
         &self,
-        read: impl Fn(&mut Opened) -> Result<T, LoadError>,
+        read: impl Fn(&mut OpenedSource) -> Result<T, LoadError>,
     ) -> Result<T, LoadError> {
-        let mut setback = "";
-        for _ in 0..MOST_ATTEMPTS {
+        let mut reason = "";
+        for _ in 0..MAX_ATTEMPTS {
             let mut opened = self.open()?;
             let result = read(&mut opened);
-            setback = match opened.tree.trouble() {
-                Some(Trouble::Unfetchable(why)) => return Err(LoadError::Unreachable(why)),
-                Some(Trouble::Damaged) => "the repository is damaged or incomplete",
-                None if opened.has_moved() => "git keeps changing its files",
+            reason = match opened.tree.read_failure() {
+                Some(ReadFailure::Unfetchable(why)) => return Err(LoadError::Unreachable(why)),
+                Some(ReadFailure::Damaged) => "the repository is damaged or incomplete",
+                None if opened.has_changed_on_disk() => "git keeps changing its files",
                 None => return result,
             };
         }
-        Err(LoadError::Unreachable(format!("cannot read {self}: {setback}")))
+        Err(LoadError::Unreachable(format!("cannot read {self}: {reason}")))
     }
 
     pub(super) fn locate(&self) -> Result<Location, LoadError> {
@@ -93,40 +96,40 @@ impl Source {
             Err(error) if error.code() == ErrorCode::NotFound => {
                 Ok(Location::Disk(folder, file, None))
             }
-            // Reading on as a plain folder would change the owner.
+            // Treating it as a plain folder would give the source a different owner.
             Err(error) => Err(self.unreadable(&error)),
         }
     }
 
-    fn open(&self) -> Result<Opened, LoadError> {
+    fn open(&self) -> Result<OpenedSource, LoadError> {
         match self.locate()? {
             Location::Remote => {
                 let url = self.location.clone();
-                let remote = Remote { url: &url, named: &url, timeout: self.fetch_timeout };
-                let Fetched { repository, cache, lock: _lock } =
+                let remote = Remote { url: &url, source_url: &url, timeout: self.fetch_timeout };
+                let FetchedRepository { repository, cache, lock: _lock } =
                     remote.fetch(self.reference.as_deref()).map_err(LoadError::Unreachable)?;
-                self.open_commit(Store { repository, url, cache: Some(cache) }, FETCHED_HEAD)
+                self.open_commit(CommitStore { repository, url, cache: Some(cache) }, FETCHED_HEAD)
             }
             Location::Repository(repository) => {
-                let url = own_path(&repository);
-                self.open_commit(Store { repository, url, cache: None }, "HEAD")
+                let url = local_path_of(&repository);
+                self.open_commit(CommitStore { repository, url, cache: None }, "HEAD")
             }
             Location::Disk(folder, file, repository) => {
                 let opened = match repository {
                     Some(repository) => self.open_checkout(&folder, repository)?,
                     None => self.open_plain_folder(&folder)?,
                 };
-                let shown_root = match &self.location {
+                let display_root = match &self.location {
                     folder if file.is_none() => folder,
                     file if file.rfind('/') == Some(0) => "/",
                     file => tree::parent(file),
                 };
-                Ok(Opened { file, shown_root: shown_root.into(), ..opened })
+                Ok(OpenedSource { file, display_root: display_root.into(), ..opened })
             }
         }
     }
 
-    fn open_plain_folder(&self, folder: &Path) -> Result<Opened, LoadError> {
+    fn open_plain_folder(&self, folder: &Path) -> Result<OpenedSource, LoadError> {
         if self.reference.is_some() {
             return Err(invalid(format!("--ref needs git, and {self} is not in a repository")));
         }
@@ -134,33 +137,41 @@ impl Source {
             let why = "is not in a git repository, so nothing in it is signed";
             return Err(LoadError::Refused(format!("{self} {why} (--allowed-signers)")));
         }
-        Ok(Opened::new(Tree::on_disk(folder.into()), ".".into(), Revision::default()))
+        Ok(OpenedSource::new(Tree::on_disk(folder.into()), ".".into(), Revision::default()))
     }
 
-    fn open_checkout(&self, folder: &Path, repository: Repository) -> Result<Opened, LoadError> {
+    fn open_checkout(
+        &self,
+        folder: &Path,
+        repository: Repository,
+    ) -> Result<OpenedSource, LoadError> {
         let top = repository.workdir().unwrap_or(folder).to_owned();
         let root = folder.strip_prefix(&top).unwrap_or(folder).to_string_lossy().into_owned();
-        let url = remote_url(&repository).unwrap_or_else(|| own_path(&repository));
+        let url = remote_url(&repository).unwrap_or_else(|| local_path_of(&repository));
         if self.reference.is_none() && self.allowed_signers.is_none() {
-            let stamp = Stamp::of(repository.path());
+            let stamp = IndexStamp::of(repository.path());
             let head = repository.head().and_then(|head| head.peel_to_commit()).ok();
             let revision = Revision::of(&repository, head.as_ref());
-            return Ok(Opened { root, stamp, ..Opened::new(Tree::on_disk(top), url, revision) });
+            return Ok(OpenedSource {
+                root,
+                stamp,
+                ..OpenedSource::new(Tree::on_disk(top), url, revision)
+            });
         }
         let is_dirty = self.reference.is_none() && checkout::is_dirty(&repository, &root);
-        let opened = self.open_commit(Store { repository, url, cache: None }, "HEAD")?;
+        let opened = self.open_commit(CommitStore { repository, url, cache: None }, "HEAD")?;
         if is_dirty {
             let why = "has uncommitted changes, which nobody has signed";
             return Err(LoadError::Refused(format!("{self} {why} (--allowed-signers)")));
         }
-        Ok(Opened { root, ..opened })
+        Ok(OpenedSource { root, ..opened })
     }
 
-    fn open_commit(&self, store: Store, head: &str) -> Result<Opened, LoadError> {
+    fn open_commit(&self, store: CommitStore, head: &str) -> Result<OpenedSource, LoadError> {
         let repository = &store.repository;
-        let top = repository.workdir().map_or(NOMINAL_ROOT.into(), Path::to_owned);
+        let top = repository.workdir().map_or(VIRTUAL_ROOT.into(), Path::to_owned);
         let signers =
-            self.allowed_signers.as_ref().map(|it| Signers::read(it, repository.workdir()));
+            self.allowed_signers.as_ref().map(|it| AllowedSigners::read(it, repository.workdir()));
         let (signers, (commit, tag)) = (signers.transpose()?, self.find_commit(repository, head)?);
         signers.iter().try_for_each(|signers| signers.verify(repository, &commit))?;
         let revision = Revision {
@@ -171,15 +182,19 @@ impl Source {
         let (url, tree) = (store.url.clone(), commit.tree_id());
         drop(commit);
         let (timeout, allow_outside) = (self.fetch_timeout, self.allow_outside);
-        let commit =
-            Commit::new(store, tree, Access { named: url.clone(), timeout, allow_outside });
-        Ok(Opened::new(Tree::of_commit(commit, top), url, revision))
+        let commit = Commit::new(
+            store,
+            tree,
+            SubmoduleAccess { source_url: url.clone(), timeout, allow_outside },
+        );
+        Ok(OpenedSource::new(Tree::of_commit(commit, top), url, revision))
     }
 
-    /// Moves to the folder that the user named, which a commit may lack.
-    pub(super) fn enter_folder(&self, opened: &mut Opened) -> Result<(), LoadError> {
+    /// Sets the root to the folder that the user named. It fails if the folder does not exist,
+    /// which can happen in a commit even when the working tree has it.
+    pub(super) fn enter_folder(&self, opened: &mut OpenedSource) -> Result<(), LoadError> {
         let folder = |from: &str, path: &str| match opened.tree.resolve(from, path) {
-            Ok(Resolved::Inside(folder, Kind::Folder)) => Some(folder),
+            Ok(Resolved::Inside(folder, EntryKind::Folder)) => Some(folder),
             _ => None,
         };
         if !opened.tree.is_on_disk() {
@@ -192,12 +207,12 @@ impl Source {
         }
         let missing = || invalid(format!("--path {path} is not a folder inside {self}"));
         opened.root = folder(&opened.root, path).ok_or_else(missing)?;
-        opened.shown_root = tree::join(&opened.shown_root, path);
+        opened.display_root = tree::join(&opened.display_root, path);
         Ok(())
     }
 }
 
-fn own_path(repository: &Repository) -> String {
+fn local_path_of(repository: &Repository) -> String {
     repository.workdir().unwrap_or(repository.path()).to_string_lossy().into_owned()
 }
 
@@ -211,18 +226,18 @@ pub fn remote_url(repository: &Repository) -> Option<String> {
     Some(String::from_utf8_lossy(remote.url_bytes()).into_owned()).filter(|url| !url.is_empty())
 }
 
-impl Opened {
+impl OpenedSource {
     fn new(tree: Tree, remote: String, revision: Revision) -> Self {
-        let (root, shown_root) = Default::default();
-        Self { tree, root, file: None, shown_root, remote, revision, stamp: None }
+        let (root, display_root) = Default::default();
+        Self { tree, root, file: None, display_root, remote, revision, stamp: None }
     }
 
-    /// How messages spell a path that is relative to the source's root.
-    pub fn shown(&self, path: &str) -> String {
-        crate::spec::jobspec::clean_path(&tree::join(&self.shown_root, path))
+    /// How a path that is relative to the source's root is shown in messages.
+    pub fn display_path(&self, path: &str) -> String {
+        crate::spec::jobspec::clean_path(&tree::join(&self.display_root, path))
     }
 
-    /// The owner, unless `trueup.hcl` names one.
+    /// The owner to use when `trueup.hcl` does not name one.
     pub fn default_owner(&self) -> String {
         url::owner_name(&self.remote, &self.tree.root, &self.root)
     }
@@ -231,11 +246,11 @@ impl Opened {
         self.revision.git_dir.as_deref().filter(|_| self.tree.is_on_disk())
     }
 
-    fn has_moved(&self) -> bool {
-        self.working_git_dir().and_then(Stamp::of) != self.stamp
+    fn has_changed_on_disk(&self) -> bool {
+        self.working_git_dir().and_then(IndexStamp::of) != self.stamp
     }
 
-    /// Empty unless a working tree is read.
+    /// Git's index. It is empty unless the source is read from a working tree.
     pub fn index(&self) -> Result<Index, git2::Error> {
         self.working_git_dir().map_or(Ok(Index::default()), |it| Index::of(&Repository::open(it)?))
     }

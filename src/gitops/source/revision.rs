@@ -8,17 +8,17 @@ use jiff::Timestamp;
 use super::config::Source;
 use super::error::{LoadError, invalid};
 use super::remote::Cache;
-use super::semver_range::Range;
+use super::semver_range::VersionRange;
 use crate::model::Time;
 
-/// A revision goes into each job's record, which must stay small.
-const LONGEST_SUBJECT: usize = 200;
+/// The author and subject are stored in each job's record, which must stay small.
+const MAX_SUBJECT_CHARS: usize = 200;
 
 #[derive(Clone, Debug, Default)]
 pub struct Revision {
     /// `None` outside git, and before the first commit.
     pub commit: Option<String>,
-    /// The source's files differ from the commit's.
+    /// Whether the source's files differ from the commit's.
     pub dirty: bool,
     /// The commit's author and the first line of its message; empty without a commit.
     pub author: String,
@@ -34,7 +34,7 @@ pub struct Revision {
 impl Revision {
     pub(super) fn of(repository: &Repository, commit: Option<&Commit>) -> Self {
         let text =
-            |bytes: &[u8]| String::from_utf8_lossy(bytes).chars().take(LONGEST_SUBJECT).collect();
+            |bytes: &[u8]| String::from_utf8_lossy(bytes).chars().take(MAX_SUBJECT_CHARS).collect();
         Self {
             commit: commit.map(|commit| commit.id().to_string()),
             author: commit.map(|commit| text(commit.author().name_bytes())).unwrap_or_default(),
@@ -47,7 +47,8 @@ impl Revision {
         }
     }
 
-    /// Whether this is a strict ancestor of another commit. `None` if the repository lacks it.
+    /// Whether this is a strict ancestor of another commit. Returns `None` if the repository does
+    /// not have that commit.
     pub fn is_ancestor_of(&self, other: &str) -> Option<bool> {
         let repository = Repository::open(self.git_dir.as_ref()?).ok()?;
         let other = repository.find_commit(other.parse().ok()?).ok()?.id();
@@ -56,7 +57,8 @@ impl Revision {
 }
 
 impl Source {
-    /// The commit that `--ref` names, or else `head`, and the tag if a range chose one.
+    /// Returns the commit that `--ref` names, or else `head`. If `--ref` is a range of versions,
+    /// this also returns the tag that it chose.
     pub(super) fn find_commit<'r>(
         &self,
         repository: &'r Repository,
@@ -66,7 +68,7 @@ impl Source {
         let named = self.reference.clone().filter(|name| name != "HEAD");
         let named = tag.as_ref().map(|tag| format!("refs/tags/{tag}")).or(named);
         let name = named.as_deref().unwrap_or(head);
-        // A CI checkout often has a branch only as the remote's.
+        // A CI checkout often has a branch only as `origin/NAME`.
         let found = repository.revparse_single(name).or_else(|error| {
             repository.revparse_single(&format!("origin/{name}")).map_err(|_| error)
         });
@@ -85,7 +87,7 @@ impl Source {
 
     fn tag_in_range(&self, repository: &Repository) -> Result<Option<String>, LoadError> {
         let text = self.reference.as_deref().unwrap_or_default();
-        let Some(range) = Range::parse(text) else { return Ok(None) };
+        let Some(range) = VersionRange::parse(text) else { return Ok(None) };
         let range =
             range.map_err(|why| invalid(format!("`{text}` is not a range of versions: {why}")))?;
         let tags = repository.tag_names(None).map_err(|error| self.unreadable(&error))?;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::files::NearbyFiles;
-use super::spanned::Written;
+use super::files::FileResolver;
+use super::spanned::Spanned;
 use crate::gitops::sops::{self, Keys};
 use crate::model::{DEFAULT_NAMESPACE, Variable};
 use crate::spec::jobspec::{Diagnostic, Reader, SourceFile, clean_path, limits};
@@ -15,12 +15,12 @@ pub struct SecretFile {
     pub namespace: String,
     /// The variable's path.
     pub path: String,
-    /// Relative to the source's root.
+    /// The encrypted file, relative to the source's root.
     pub file: String,
     pub prune: bool,
-    /// Still encrypted.
+    /// The file's contents, still encrypted.
     pub text: String,
-    /// `None` where there is no key to decrypt them.
+    /// The decrypted items, or `None` if this machine has no key.
     pub items: Option<Items>,
 }
 
@@ -34,7 +34,7 @@ impl std::fmt::Debug for SecretFile {
 pub struct SecretSettings {
     namespace: Option<String>,
     path: String,
-    file: Written,
+    file: Spanned,
     prune: bool,
 }
 
@@ -42,27 +42,28 @@ pub fn read_blocks(b: &mut Reader) -> Vec<SecretSettings> {
     let mut all = Vec::<SecretSettings>::new();
     b.labelled("secret", |b| {
         let (path, namespace, file) = (b.label(), b.get("namespace"), b.required("file"));
-        let fault = if let Err(fault) = Variable::check_path(&path) {
-            Some(fault)
+        let problem = if let Err(problem) = Variable::check_path(&path) {
+            Some(problem)
         } else if path.starts_with(Variable::RESERVED_PREFIX) {
             Some(format!("the variables under `{}` are trueup's own", Variable::RESERVED_PREFIX))
         } else {
             let is_repeated = all.iter().any(|it| it.path == path && it.namespace == namespace);
             is_repeated.then(|| format!("there is already a block for secret `{path}`"))
         };
-        if let Some(message) = fault {
+        if let Some(message) = problem {
             b.report(b.error_at("", message));
         }
-        let (file, prune) = (Written::within(b, "file", file), b.get::<Option<bool>>("prune"));
+        let (file, prune) = (Spanned::find_in(b, "file", file), b.get::<Option<bool>>("prune"));
         all.push(SecretSettings { namespace, path, file, prune: prune.unwrap_or(true) });
     });
     all
 }
 
-/// Of two blocks for one variable, the later counts: an environment's follow the top level's.
+/// Reads and decrypts each block's file. If two blocks name the same variable the later one wins,
+/// so an environment's block overrides the top level's.
 pub fn read_files(
     blocks: &[SecretSettings],
-    files: NearbyFiles,
+    files: FileResolver,
     default_namespace: Option<&str>,
     diagnostics: &mut Vec<Diagnostic>,
 ) -> Vec<SecretFile> {
@@ -72,7 +73,7 @@ pub fn read_files(
     });
     let (mut found, keys) = (Vec::new(), std::cell::LazyCell::new(Keys::from_environment));
     for ((namespace, path), block) in by_variable.collect::<BTreeMap<_, _>>() {
-        match open(&block.file.text, files, &keys) {
+        match read_file(&block.file.text, files, &keys) {
             Ok((text, items)) => found.push(SecretFile {
                 namespace: namespace.to_owned(),
                 path: path.clone(),
@@ -87,8 +88,12 @@ pub fn read_files(
     found
 }
 
-/// No snippet of the file is shown: it may be a secret that was never encrypted.
-fn open(name: &str, files: NearbyFiles, keys: &Keys) -> Result<(String, Option<Items>), String> {
+/// Errors show no snippet of the file, because it may be a secret that was never encrypted.
+fn read_file(
+    name: &str,
+    files: FileResolver,
+    keys: &Keys,
+) -> Result<(String, Option<Items>), String> {
     let bytes = files.read_up_to(name, limits::FILE_BYTES);
     let bytes = bytes.map_err(|error| format!("`{name}` {error}"))?;
     let text = SourceFile::decode(name, &bytes).map_err(|error| error.message)?.text.clone();

@@ -1,15 +1,16 @@
-//! A `--ref` that is a range of versions: the highest tag within it counts.
+//! A `--ref` that is a range of versions. It selects the highest tag within the range.
 
 use semver::{Version, VersionReq};
 
 const PREFIX: &str = "semver:";
 
-pub struct Range(Vec<VersionReq>);
+pub struct VersionRange(Vec<VersionReq>);
 
-impl Range {
-    /// `None` for what may be the name of a branch, tag or commit.
+impl VersionRange {
+    /// Returns `None` if the text could be the name of a branch, tag or commit.
     pub fn parse(text: &str) -> Option<Result<Self, String>> {
-        // Git allows none of these in a name, or none at its start.
+        // Git forbids `^`, `~` and `*` in a name, and a name that starts with `>`, `<` or `=` is
+        // taken for a range too.
         let is_range = text.starts_with(['^', '~', '>', '<', '=']) || text.contains('*');
         let text = text.strip_prefix(PREFIX).or(is_range.then_some(text))?;
         let choices = text.split("||").map(|it| VersionReq::parse(&in_cargo_notation(it)));
@@ -25,7 +26,8 @@ impl Range {
     }
 }
 
-/// Bounds may be separated by spaces and start with `v`, and a bare version means itself.
+/// Rewrites a range for the `semver` crate. In our notation, bounds may be separated by spaces and
+/// start with `v`, and a bare version matches only itself.
 fn in_cargo_notation(text: &str) -> String {
     let (mut bounds, mut operator) = (Vec::new(), String::new());
     for word in text.split([' ', ',']).filter(|word| !word.is_empty()) {
@@ -60,7 +62,7 @@ mod tests {
             ("^5 || ~1.2", Some("v1.2.9")),
             ("^3", None),
         ] {
-            let parsed = Range::parse(range).unwrap().unwrap();
+            let parsed = VersionRange::parse(range).unwrap().unwrap();
             assert_eq!(parsed.highest(tags.into_iter()), wanted, "{range}");
         }
     }
@@ -68,10 +70,10 @@ mod tests {
     #[test]
     fn a_name_is_no_range_and_a_broken_range_is_no_name() {
         for name in ["main", "v1.2.0", "1.x", "HEAD~2", "main^"] {
-            assert!(Range::parse(name).is_none(), "{name}");
+            assert!(VersionRange::parse(name).is_none(), "{name}");
         }
         for range in ["^", "semver:", ">=1 <", "^one"] {
-            assert!(Range::parse(range).unwrap().is_err(), "{range}");
+            assert!(VersionRange::parse(range).unwrap().is_err(), "{range}");
         }
     }
 }

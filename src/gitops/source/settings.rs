@@ -1,4 +1,4 @@
-//! `trueup.hcl`: what Nomad's job files cannot say.
+//! Reading `trueup.hcl`, which holds the settings that Nomad's job files have no place for.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use globset::{GlobBuilder, GlobSet};
 
 use super::error::LoadError;
 use super::secret_files::{self, SecretSettings};
-use super::spanned::Written;
+use super::spanned::Spanned;
 use crate::model::{DeployWindow, JobKey, Nanos, Schedule, ScheduleError};
 use crate::spec::jobspec::{
     Diagnostic, Reader, SourceFile, clean_path, did_you_mean, read_settings,
@@ -21,31 +21,32 @@ const DEFAULT_MAX_PRUNE: usize = 10;
 pub struct Settings {
     pub address: Option<String>,
     /// The variables to mask.
-    pub(super) sensitive: Vec<Written>,
+    pub(super) sensitive: Vec<Spanned>,
     /// The most jobs that one pass may remove.
     pub max_prune: usize,
     pub windows: Vec<DeployWindow>,
     pub self_heal: Option<bool>,
-    /// The names of all of them.
+    /// The names of all the environments that the file declares.
     pub environments: Vec<String>,
     pub(super) name: Option<String>,
     pub(super) exclude: GlobSet,
-    pub(super) var_files: Vec<Written>,
+    pub(super) var_files: Vec<Spanned>,
     pub(super) secrets: Vec<SecretSettings>,
-    /// By `id` or `namespace/id`.
+    /// The settings of single jobs, keyed by `id` or `namespace/id`.
     pub(super) jobs: BTreeMap<String, JobSettings>,
 }
 
 #[derive(Clone, Debug)]
 pub struct JobSettings {
-    pub label: Written,
-    pub after: Vec<Written>,
+    pub label: Spanned,
+    pub after: Vec<Spanned>,
     pub prune: bool,
     pub self_heal: Option<bool>,
-    pub autoscaled: Vec<Written>,
+    pub autoscaled: Vec<Spanned>,
 }
 
-/// What the top level says for every environment, and an environment for itself.
+/// The settings that can appear both at the top level and in an environment. An environment's take
+/// precedence.
 #[derive(Default)]
 struct Layer {
     address: Option<String>,
@@ -72,27 +73,27 @@ impl Settings {
         file: &Arc<SourceFile>,
         environment: Option<&str>,
     ) -> Result<Self, LoadError> {
-        let words = |b: &mut Reader, name| -> Vec<_> {
+        let strings = |b: &mut Reader, name| -> Vec<_> {
             let texts: Vec<String> = b.get(name);
-            texts.into_iter().map(|text| Written::within(b, name, text)).collect()
+            texts.into_iter().map(|text| Spanned::find_in(b, name, text)).collect()
         };
         let read = |b: &mut Reader| {
-            let (patterns, sensitive) = (words(b, "exclude"), words(b, "sensitive"));
+            let (patterns, sensitive) = (strings(b, "exclude"), strings(b, "sensitive"));
             let common = Self {
                 sensitive,
                 name: name(b),
                 exclude: exclude(b, &patterns),
                 jobs: by_label(b, "job", |b| JobSettings {
-                    label: Written::within(b, "", b.label()),
-                    after: words(b, "after"),
+                    label: Spanned::find_in(b, "", b.label()),
+                    after: strings(b, "after"),
                     prune: b.get::<Option<bool>>("prune").unwrap_or(true),
                     self_heal: b.get("self_heal"),
-                    autoscaled: words(b, "autoscaled"),
+                    autoscaled: strings(b, "autoscaled"),
                 }),
                 ..Self::default()
             };
             let environments =
-                by_label(b, "environment", |b| (Layer::read(b), words(b, "var_files")));
+                by_label(b, "environment", |b| (Layer::read(b), strings(b, "var_files")));
             (common, Layer::read(b), environments)
         };
         let (common, top, mut environments) =
@@ -116,16 +117,16 @@ impl Settings {
         })
     }
 
-    pub(super) fn heals(&self, job: &JobKey) -> bool {
-        self.of_job(job).and_then(|settings| settings.self_heal).or(self.self_heal).unwrap_or(true)
+    pub(super) fn self_heals(&self, job: &JobKey) -> bool {
+        self.for_job(job).and_then(|settings| settings.self_heal).or(self.self_heal).unwrap_or(true)
     }
 
     /// Whether a job may be removed once its file is gone.
     pub fn may_prune(&self, job: &JobKey) -> bool {
-        self.of_job(job).is_none_or(|settings| settings.prune)
+        self.for_job(job).is_none_or(|settings| settings.prune)
     }
 
-    pub(super) fn of_job(&self, job: &JobKey) -> Option<&JobSettings> {
+    pub(super) fn for_job(&self, job: &JobKey) -> Option<&JobSettings> {
         self.jobs.get(&format!("{}/{}", job.namespace, job.id)).or_else(|| self.jobs.get(&job.id))
     }
 }
@@ -156,14 +157,14 @@ fn deploy_window(b: &mut Reader) -> DeployWindow {
 
 fn name(b: &mut Reader) -> Option<String> {
     let name: String = b.get::<Option<String>>("name")?;
-    // An owner is its name, then `@` and the environment.
+    // An owner is written `name@environment`, so the name cannot hold `@`.
     if name.trim().is_empty() || name.contains(|c: char| c == '@' || c.is_control()) {
         b.report(b.error_at("name", "`name` must be one line of text, without `@`"));
     }
     Some(name)
 }
 
-fn exclude(b: &mut Reader, patterns: &[Written]) -> GlobSet {
+fn exclude(b: &mut Reader, patterns: &[Spanned]) -> GlobSet {
     let mut globs = Vec::new();
     for pattern in patterns {
         let path = clean_path(&pattern.text);

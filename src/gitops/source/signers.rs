@@ -1,4 +1,4 @@
-//! `--allowed-signers`: only a commit that one of these SSH keys signed is read.
+//! Checking a commit's SSH signature against the keys in the `--allowed-signers` file.
 
 use std::path::Path;
 
@@ -12,10 +12,10 @@ use super::tree;
 use crate::model::short_id;
 use crate::spec::jobspec::{SourceFile, limits};
 
-/// What git signs commits for.
+/// The SSH signature namespace that git uses for commits.
 const NAMESPACE: &str = "git";
 
-pub struct Signers(Vec<Signer>);
+pub struct AllowedSigners(Vec<Signer>);
 
 struct Signer {
     key: PublicKey,
@@ -24,14 +24,15 @@ struct Signer {
     valid_before: Option<Timestamp>,
 }
 
-impl Signers {
-    /// `checkout` is the source's working tree, whose files a commit can change.
+impl AllowedSigners {
+    /// Reads the file. It must not be inside `checkout`, the source's working tree, where a commit
+    /// could change it.
     pub fn read(path: &Path, checkout: Option<&Path>) -> Result<Self, LoadError> {
         let name = path.to_string_lossy();
         let bytes = tree::read_from_disk(path, limits::FILE_BYTES)
             .map_err(|error| invalid(format!("the allowed signers file {name} {error}")))?;
-        let places = [path.canonicalize(), std::path::absolute(path)];
-        let mut inside = places.iter().flatten().filter_map(|it| it.strip_prefix(checkout?).ok());
+        let paths = [path.canonicalize(), std::path::absolute(path)];
+        let mut inside = paths.iter().flatten().filter_map(|it| it.strip_prefix(checkout?).ok());
         if inside.any(|it| !it.starts_with(".git") && !it.starts_with("..")) {
             return Err(invalid(format!(
                 "{name} is inside the repository, where a commit could add its own key; \
@@ -52,13 +53,13 @@ impl Signers {
     }
 
     pub fn verify(&self, repository: &Repository, commit: &Commit) -> Result<(), LoadError> {
-        self.judge(repository, commit).map_err(|why| {
+        self.check_signature(repository, commit).map_err(|why| {
             let id = commit.id().to_string();
             LoadError::Refused(format!("commit {} {why} (--allowed-signers)", short_id(&id)))
         })
     }
 
-    fn judge(&self, repository: &Repository, commit: &Commit) -> Result<(), String> {
+    fn check_signature(&self, repository: &Repository, commit: &Commit) -> Result<(), String> {
         let (signature, signed) =
             repository.extract_signature(&commit.id(), None).map_err(|_| "is not signed")?;
         let signature = SshSig::from_pem(signature.trim_ascii())
@@ -68,17 +69,18 @@ impl Signers {
         if listed().next().is_none() {
             return Err(format!("is signed by {fingerprint}, which is not an allowed signer"));
         }
-        let made = Timestamp::from_second(commit.time().seconds()).unwrap_or(Timestamp::MAX);
-        let signer = listed().find(|signer| signer.may_sign_at(made));
+        let committed = Timestamp::from_second(commit.time().seconds()).unwrap_or(Timestamp::MAX);
+        let signer = listed().find(|signer| signer.may_sign_at(committed));
         let signer =
             signer.ok_or(format!("is signed by {fingerprint}, outside that key's limits"))?;
-        let verdict = signer.key.verify(NAMESPACE, &signed, &signature);
-        Ok(verdict.map_err(|_| "has a signature that does not match it")?)
+        let verified = signer.key.verify(NAMESPACE, &signed, &signature);
+        Ok(verified.map_err(|_| "has a signature that does not match it")?)
     }
 }
 
 impl Signer {
-    /// A line as `ssh-keygen` documents it, `PRINCIPALS [OPTIONS] TYPE KEY`, or a bare public key.
+    /// Parses a line as `ssh-keygen` documents it, `PRINCIPALS [OPTIONS] TYPE KEY`, or a bare
+    /// public key.
     fn parse(line: &str) -> Result<Self, String> {
         let words = split_outside_quotes(line, char::is_whitespace);
         let key_at =
@@ -102,7 +104,7 @@ impl Signer {
         Ok(signer)
     }
 
-    /// Like git, it goes by the date in the commit.
+    /// As in git, `time` is the date in the commit rather than the current time.
     fn may_sign_at(&self, time: Timestamp) -> bool {
         self.signs_commits
             && self.valid_after.is_none_or(|start| start <= time)

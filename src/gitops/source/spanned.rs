@@ -5,15 +5,16 @@ use std::sync::Arc;
 use crate::spec::jobspec::{Diagnostic, Reader, SourceFile, Span};
 
 #[derive(Clone, Debug)]
-pub struct Written {
+pub struct Spanned {
     pub text: String,
     file: Arc<SourceFile>,
     span: Span,
 }
 
-impl Written {
-    /// Finds a quoted word within an attribute or a block's header.
-    pub fn within(b: &Reader, setting: &str, text: String) -> Self {
+impl Spanned {
+    /// Locates `text`, in quotes, within an attribute or a block's header. If it is not there, the
+    /// span covers the whole setting.
+    pub fn find_in(b: &Reader, setting: &str, text: String) -> Self {
         let (file, span) = (b.file(), b.span_of(setting));
         let quoted = format!("\"{text}\"");
         let found = file.text.get(span.range()).and_then(|written| written.find(&quoted));
@@ -22,6 +23,7 @@ impl Written {
         Self { text, file: file.clone(), span }
     }
 
+    /// Points the diagnostic at this string.
     pub fn mark(&self, diagnostic: Diagnostic) -> Diagnostic {
         diagnostic.at(&self.file, self.span)
     }

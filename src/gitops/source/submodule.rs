@@ -1,39 +1,42 @@
-//! Finding the repository behind a submodule. Whoever can commit chooses its name and URL.
+//! Finding the repository behind a submodule. Anyone who can commit chooses a submodule's name and
+//! URL, so neither is trusted.
 
 use std::path::Path;
 use std::time::Duration;
 
 use git2::{Oid, Repository};
 
-use super::remote::{Cache, Fetched, Remote};
+use super::remote::{Cache, FetchedRepository, Remote};
 use super::url::{self, GitUrl, Origin};
 
 pub const FILE_NAME: &str = ".gitmodules";
 
 /// A repository whose commits can be read.
-pub struct Store {
+pub struct CommitStore {
     pub repository: Repository,
-    /// Where its commits come from, and so where a relative URL starts.
+    /// The URL that the commits come from. A submodule's relative URL is resolved against it.
     pub url: String,
     pub cache: Option<Cache>,
 }
 
-/// What the user allows a source's submodules.
-pub struct Access {
+/// The user's settings that apply to fetching a source's submodules.
+pub struct SubmoduleAccess {
     /// The source's own URL.
-    pub named: String,
+    pub source_url: String,
     pub timeout: Duration,
     pub allow_outside: bool,
 }
 
+/// One entry of `.gitmodules`.
 #[derive(Debug, PartialEq)]
-pub struct Declared {
+pub struct Submodule {
     name: String,
     url: String,
 }
 
-/// Not through libgit2, whose reader would follow an `include` to any file on this machine.
-pub fn declared_at(gitmodules: &str, wanted: &str) -> Option<Declared> {
+/// Finds the submodule at the path `wanted`. This does not use libgit2, whose parser would follow
+/// an `include` to any file on this machine.
+pub fn declared_at(gitmodules: &str, wanted: &str) -> Option<Submodule> {
     let mut sections = Vec::new();
     for line in gitmodules.trim_start_matches('\u{feff}').lines().map(str::trim) {
         if let Some(header) = line.strip_prefix('[') {
@@ -50,7 +53,7 @@ pub fn declared_at(gitmodules: &str, wanted: &str) -> Option<Declared> {
         }
     }
     sections.into_iter().rev().find_map(|(name, path, url)| {
-        (path?.trim_end_matches('/') == wanted).then_some(Declared { name: name?, url: url? })
+        (path?.trim_end_matches('/') == wanted).then_some(Submodule { name: name?, url: url? })
     })
 }
 
@@ -67,15 +70,15 @@ fn value(text: &str) -> String {
     value
 }
 
-impl Declared {
-    /// The repository that holds the commit, and the commit's tree.
+impl Submodule {
+    /// Returns the repository that holds the commit, and the commit's tree.
     pub fn open(
         &self,
         commit: Oid,
         parent_git_dir: &Path,
         parent_url: &str,
-        access: &Access,
-    ) -> Result<(Store, Oid), String> {
+        access: &SubmoduleAccess,
+    ) -> Result<(CommitStore, Oid), String> {
         let url = url::resolve(parent_url, &self.url).ok_or("its URL leads out of the server")?;
         let shown = url::without_credentials(&url);
         let tree_in = |it: &Repository| it.find_commit(commit).map(|commit| commit.tree_id()).ok();
@@ -92,13 +95,14 @@ impl Declared {
             }
             _ if !is_fetchable(&url) => return Err(format!("{shown} is not a URL that git uses")),
             _ => {
-                let remote = Remote { url: &url, named: &access.named, timeout: access.timeout };
-                let Fetched { repository, cache, .. } = remote.fetch_commit(commit)?;
+                let remote =
+                    Remote { url: &url, source_url: &access.source_url, timeout: access.timeout };
+                let FetchedRepository { repository, cache, .. } = remote.fetch_commit(commit)?;
                 (repository, Some(cache))
             }
         };
         let tree = tree_in(&repository).ok_or(format!("{shown} has no commit {commit}"))?;
-        Ok((Store { repository, url, cache }, tree))
+        Ok((CommitStore { repository, url, cache }, tree))
     }
 }
 
@@ -117,7 +121,7 @@ mod tests {
             [include]\n path = two\n url = x\n\
             [submodule \"b ] c\"]\n URL = \"https://h.example/b#c\"\n path = \"my jobs/two\"\n";
         let declared =
-            |name: &str, url: &str| Some(Declared { name: name.into(), url: url.into() });
+            |name: &str, url: &str| Some(Submodule { name: name.into(), url: url.into() });
         assert_eq!(declared_at(text, "one"), declared("a", "../a.git"));
         assert_eq!(declared_at(text, "my jobs/two"), declared("b ] c", "https://h.example/b#c"));
         assert_eq!(declared_at(text, "two"), None);

@@ -1,28 +1,29 @@
-//! The files of a folder or of a commit, behind one interface that stays within its bounds.
+//! The files of a folder or of a commit, behind one interface that never reads outside the tree.
 //!
-//! A path here is relative to the tree's root, with `/` between its parts; the root itself is "".
+//! A path here is relative to the tree's root, with `/` between its parts. The root itself is "".
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::commit::{Commit, Trouble};
-use super::entry_kind::Kind;
+use super::commit::{Commit, ReadFailure};
+use super::entry_kind::EntryKind;
 use crate::spec::jobspec::FileError;
 
-/// As many as Linux follows.
-const MOST_LINKS: usize = 40;
+/// The most symbolic links that are followed in one path. It is the same limit as Linux has.
+const MAX_LINKS: usize = 40;
 
 pub struct Tree {
-    /// Where the tree is on disk, or would be. An absolute path under it is inside.
+    /// Where the tree is on disk, or would be if it were checked out. An absolute path under this
+    /// one counts as inside the tree.
     pub root: PathBuf,
     commit: Option<Commit>,
 }
 
 /// Where a path leads once its links are followed.
 pub enum Resolved {
-    Inside(String, Kind),
-    /// Out of the tree, or into `.git`.
+    Inside(String, EntryKind),
+    /// The path leads out of the tree, or into `.git`.
     Outside(PathBuf),
 }
 
@@ -47,7 +48,7 @@ impl From<io::Error> for FileError {
     }
 }
 
-/// At most `limit + 1` bytes, so that the caller can tell a file that is too long.
+/// Reads at most `limit + 1` bytes, so that the caller can tell when a file is too long.
 pub fn read_from_disk(path: &Path, limit: usize) -> Result<Vec<u8>, FileError> {
     let mut bytes = Vec::with_capacity(4 << 10);
     std::fs::File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
@@ -68,32 +69,34 @@ impl Tree {
         self.commit.is_none()
     }
 
-    pub fn trouble(&self) -> Option<Trouble> {
-        self.commit.as_ref()?.trouble()
+    pub fn read_failure(&self) -> Option<ReadFailure> {
+        self.commit.as_ref()?.read_failure()
     }
 
-    /// This method and the next two follow no links: `resolve` the path first.
-    fn kind(&self, path: &str) -> Result<Kind, FileError> {
+    /// This method, `children` and `read` do not follow links, so `resolve` the path first.
+    fn kind(&self, path: &str) -> Result<EntryKind, FileError> {
         match &self.commit {
             Some(commit) => commit.kind(path),
-            None => Ok(Kind::of_file_type(self.root.join(path).symlink_metadata()?.file_type())),
+            None => {
+                Ok(EntryKind::of_file_type(self.root.join(path).symlink_metadata()?.file_type()))
+            }
         }
     }
 
-    /// Sorted by name.
-    pub fn children(&self, folder: &str) -> Result<Vec<(String, Kind)>, FileError> {
+    /// The folder's entries, sorted by name.
+    pub fn children(&self, folder: &str) -> Result<Vec<(String, EntryKind)>, FileError> {
         if let Some(commit) = &self.commit {
             return commit.children(folder);
         }
         let entries = self.root.join(folder).read_dir()?.map(|entry| {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
-            Ok((name, Kind::of_file_type(entry.file_type()?)))
+            Ok((name, EntryKind::of_file_type(entry.file_type()?)))
         });
         Ok(entries.collect::<io::Result<BTreeMap<_, _>>>()?.into_iter().collect())
     }
 
-    /// At most `limit + 1` bytes.
+    /// Reads at most `limit + 1` bytes.
     pub fn read(&self, path: &str, limit: usize) -> Result<Vec<u8>, FileError> {
         match &self.commit {
             Some(commit) => commit.read(path, limit),
@@ -108,10 +111,11 @@ impl Tree {
         Ok(String::from_utf8_lossy(&self.read(path, 4 << 10)?).into_owned())
     }
 
-    /// Follows `path` from a folder that is itself resolved. It never looks outside the tree.
+    /// Resolves `path`, starting at the folder `from`, which must be resolved already. It never
+    /// looks outside the tree.
     pub fn resolve(&self, from: &str, path: &str) -> Result<Resolved, FileError> {
-        let (mut at, mut kind, mut rest) = (from.to_owned(), Kind::Folder, path.to_owned());
-        for _ in 0..=MOST_LINKS {
+        let (mut at, mut kind, mut rest) = (from.to_owned(), EntryKind::Folder, path.to_owned());
+        for _ in 0..=MAX_LINKS {
             if rest.starts_with('/') {
                 let Ok(inside) = Path::new(&rest).strip_prefix(&self.root) else {
                     return Ok(Resolved::Outside(rest.into()));
@@ -127,15 +131,15 @@ impl Tree {
 
                 at = if part == ".." { parent(&at).to_owned() } else { join(&at, part) };
                 kind = self.kind(&at)?;
-                if kind == Kind::Link {
+                if kind == EntryKind::Link {
                     break;
                 }
             }
-            if kind != Kind::Link {
+            if kind != EntryKind::Link {
                 return Ok(Resolved::Inside(at, kind));
             }
             rest = parts.fold(self.link_target(&at)?, |path, part| format!("{path}/{part}"));
-            (at, kind) = (parent(&at).to_owned(), Kind::Folder);
+            (at, kind) = (parent(&at).to_owned(), EntryKind::Folder);
         }
         Err(FileError::Unreadable("its symbolic links form a loop".into()))
     }

@@ -7,10 +7,10 @@ use crate::spec::jobspec::clean_path;
 /// A URL in either of git's notations: `scheme://user@host:port/path` or `user@host:path`.
 #[derive(Clone, Copy)]
 pub struct GitUrl<'a> {
-    /// `None` for the second notation, which means SSH.
+    /// `None` for the `user@host:path` notation, which means SSH.
     pub scheme: Option<&'a str>,
     pub user_info: Option<&'a str>,
-    /// With the port, if there is one.
+    /// The host, with the port if there is one.
     pub authority: &'a str,
     pub path: &'a str,
 }
@@ -23,7 +23,7 @@ impl<'a> GitUrl<'a> {
                 start.rsplit_once('@').map_or((None, start), |(a, b)| (Some(a), b));
             return Some(Self { scheme: None, user_info, authority, path });
         };
-        // A password with an unescaped `/` must not pass for part of the path.
+        // A password with an unescaped `/` must not be mistaken for part of the path.
         let has_password = |(before, _): &(&str, &str)| {
             let first = before.split('/').next().unwrap_or_default();
             first == *before
@@ -51,7 +51,7 @@ impl<'a> GitUrl<'a> {
     }
 }
 
-/// A server: what credentials belong to.
+/// A server's scheme, host and port. Credentials belong to one origin.
 #[derive(Debug, PartialEq)]
 pub struct Origin {
     scheme: String,
@@ -80,20 +80,22 @@ impl Origin {
         Some(Self { scheme: scheme.into(), host: host.to_lowercase(), port })
     }
 
-    /// Whether a token that is sent there stays off the wire.
-    pub fn is_private(&self) -> bool {
+    /// Whether a token sent to this server is safe from eavesdroppers: the connection uses HTTPS,
+    /// or stays on this machine.
+    pub fn is_secure(&self) -> bool {
         self.scheme == "https" || matches!(&*self.host, "localhost" | "127.0.0.1" | "[::1]")
     }
 }
 
-/// The path, if this is one or a `file://` URL.
+/// The local path, if `text` is a path or a `file://` URL.
 pub fn local_path(text: &str) -> Option<PathBuf> {
     let Some(url) = GitUrl::parse(text) else { return Some(text.into()) };
     let decoded = percent_encoding::percent_decode_str(url.path).decode_utf8_lossy();
     (url.scheme == Some("file")).then(|| decoded.into_owned().into())
 }
 
-/// A submodule's URL, which may be relative to its parent's. `None` if it climbs past the server.
+/// Resolves a submodule's URL, which may be relative to its parent's. Returns `None` if it climbs
+/// above the server's root.
 pub fn resolve(parent: &str, url: &str) -> Option<String> {
     if !url.starts_with("./") && !url.starts_with("../") {
         return Some(url.to_owned());
@@ -107,7 +109,8 @@ pub fn resolve(parent: &str, url: &str) -> Option<String> {
     (!climbs).then(|| format!("{server}{slash}{joined}"))
 }
 
-/// A token may stand where the user's name does, so only SSH's is kept.
+/// The URL without its password, query and user name. A token can take the place of the user name,
+/// so only an SSH user name is kept.
 pub fn without_credentials(text: &str) -> String {
     match GitUrl::parse(text) {
         Some(url @ GitUrl { scheme: Some(scheme), authority, .. }) => {
@@ -119,7 +122,8 @@ pub fn without_credentials(text: &str) -> String {
     }
 }
 
-/// Names a folder of a repository the same however its URL is spelt. `base` anchors a relative path.
+/// A name for a folder of a repository that is the same however the URL is spelt. If `remote` is a
+/// relative path, it starts at `base`.
 pub fn owner_name(remote: &str, base: &Path, folder: &str) -> String {
     let url = GitUrl::parse(remote);
     let Some(url) = url.filter(|url| url.scheme != Some("file")) else {

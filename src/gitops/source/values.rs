@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::config::Source;
-use super::files::NearbyFiles;
-use super::open::Opened;
+use super::files::FileResolver;
+use super::open::OpenedSource;
 use super::settings::Settings;
 use super::tree;
-use crate::gitops::sops::{self, Plain};
+use crate::gitops::sops::{self, Plaintext};
 use crate::spec::jobspec::{
     Diagnostic, Severity, SourceFile, VariableValues, decode_lossily, limits,
 };
@@ -17,12 +17,13 @@ pub struct Values {
     /// The variables that `trueup.hcl` lists, and those that an encrypted file sets.
     pub sensitive: Vec<String>,
     pub diagnostics: Vec<Diagnostic>,
-    /// For each name that was set on purpose, what to say if no job declares it.
+    /// For each variable that the user set explicitly, the diagnostic to report if no job declares
+    /// it.
     pub if_undeclared: Vec<(String, Diagnostic)>,
 }
 
 impl Values {
-    pub fn gather(source: &Source, opened: &Opened, settings: &Settings) -> Self {
+    pub fn gather(source: &Source, opened: &OpenedSource, settings: &Settings) -> Self {
         let mut this = Self {
             values: VariableValues::default(),
             sensitive: settings.sensitive.iter().map(|it| it.text.clone()).collect(),
@@ -32,16 +33,17 @@ impl Values {
         for (name, text) in &source.env_vars {
             this.values.set(name, text, format!("NOMAD_VAR_{name}"));
         }
-        let files = NearbyFiles {
+        let files = FileResolver {
             tree: &opened.tree,
             folders: [&opened.root; 2],
             allow_outside: source.allow_outside,
         };
-        // An environment's files serve all of a source's jobs, and outlive some of them.
+        // An environment's var files serve all of a source's jobs, and may still set variables for
+        // jobs that were removed. So an unused value there is only a warning.
         let if_unused = opened.file.is_none().then_some(Severity::Warning);
         for path in &settings.var_files {
             match files.read_up_to(&path.text, limits::FILE_BYTES) {
-                Ok(bytes) => this.add_file(&opened.shown(&path.text), &bytes, if_unused),
+                Ok(bytes) => this.add_file(&opened.display_path(&path.text), &bytes, if_unused),
                 Err(error) => this
                     .diagnostics
                     .push(path.mark(Diagnostic::error(format!("`{}` {error}", path.text)))),
@@ -81,7 +83,8 @@ impl Values {
         let Some(severity) = if_unused else { return };
         let (mut line, mut counted) = (1, 0);
         for (variable, span) in names {
-            // No snippet: the line holds the value, which may be a secret.
+            // The message shows no snippet, because the line holds the value, which may be a
+            // secret.
             line += file.text.get(counted..span.start).unwrap_or_default().matches('\n').count();
             counted = span.start;
             let message = format!("{name}:{line} sets `{variable}`, which no job declares");
@@ -95,15 +98,15 @@ impl Values {
         if_unused: Option<Severity>,
     ) {
         let plain = match sops::decrypt(name, text, &sops::Keys::from_environment()) {
-            Ok(Plain::Text(text)) => decode_lossily(text.as_bytes()).0,
-            Ok(Plain::Tree(tree)) => serde_json::Value::from(tree).to_string(),
+            Ok(Plaintext::Text(text)) => decode_lossily(text.as_bytes()).0,
+            Ok(Plaintext::Tree(tree)) => serde_json::Value::from(tree).to_string(),
             Err(error) => return self.diagnostics.push(Diagnostic::error(error.to_string())),
         };
-        let (file, mut faults) = (SourceFile::new(name, plain), Vec::new());
-        let names = self.values.set_from_file(&file, &mut faults);
-        // Even a fault's message may quote the file.
-        if let Some(fault) = faults.iter().find(|it| it.is_error()) {
-            let line = fault.marks.first().map_or(1, |mark| file.line_of(mark.span.start));
+        let (file, mut errors) = (SourceFile::new(name, plain), Vec::new());
+        let names = self.values.set_from_file(&file, &mut errors);
+        // Only the line number is reported, because even an error's message may quote the file.
+        if let Some(error) = errors.iter().find(|it| it.is_error()) {
+            let line = error.marks.first().map_or(1, |mark| file.line_of(mark.span.start));
             let message =
                 format!("{name} is not a valid var file once decrypted: see its line {line}");
             self.diagnostics.push(Diagnostic::error(message));

@@ -11,24 +11,27 @@ use super::open::{Location, remote_url};
 use super::url;
 
 /// One of these in `.git` changes when a checkout, commit, merge or rebase is over.
-const ENDS_OF_GIT_COMMANDS: [&str; 6] =
+const GIT_STATE_FILES: [&str; 6] =
     ["index", "index.lock", "HEAD", "MERGE_HEAD", "rebase-merge", "rebase-apply"];
 
-/// File events only hasten a pass. Polling must stay behind them, since a job can also read files
-/// from elsewhere in its repository.
+/// The paths to watch for a source. File events only make a pass start sooner. A watcher must still
+/// poll, because a job can also read files from elsewhere in its repository.
 #[derive(Clone, Debug, Default)]
+// RENAME WatchPaths
 pub struct Watch {
-    /// Folders to watch with everything under them. None for a remote source.
+    /// Folders to watch with everything under them. Empty for a remote source.
     pub trees: Vec<PathBuf>,
     /// Folders to watch without their subfolders.
     pub folders: Vec<PathBuf>,
-    /// The remote, without credentials, when the source is a clone, which is never fetched.
+    /// If the source is a local clone, its remote's URL without credentials. trueup never fetches
+    /// into a clone.
     pub clone_of: Option<String>,
     git_dir: Option<PathBuf>,
     reads_commits: bool,
 }
 
 impl Source {
+    // RENAME watch_paths
     pub fn watch(&self) -> Result<Watch, LoadError> {
         let (folder, repository) = match self.locate()? {
             Location::Remote => return Ok(Watch::default()),
@@ -65,6 +68,7 @@ impl Watch {
     }
 
     /// Whether an event on this path can change what the source asks for.
+    // RENAME is_relevant
     pub fn matters(&self, path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let mut inside = self.trees.iter().filter_map(|tree| path.strip_prefix(tree).ok());
@@ -73,12 +77,14 @@ impl Watch {
                 && (inside.next().is_some() || name == "HEAD" || name == "packed-refs");
         }
         if path.parent() == self.git_dir.as_deref() {
-            return ENDS_OF_GIT_COMMANDS.contains(&&*name);
+            return GIT_STATE_FILES.contains(&&*name);
         }
         !is_editor_file(&name) && inside.any(|inside| inside.iter().all(|part| part != ".git"))
     }
 
-    /// What git is in the middle of in the working tree, whose files are then not to be trusted.
+    /// The git operation that is under way in the working tree, if any. Until it ends, the files
+    /// may be incomplete.
+    // RENAME git_operation_in_progress
     pub fn busy_with(&self) -> Option<&'static str> {
         let git_dir = self.git_dir.as_ref()?;
         if git_dir.join("index.lock").exists() {

@@ -10,15 +10,15 @@ use std::time::{Duration, Instant};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-/// A lock cannot be waited for with a deadline.
-const LOOK_AGAIN: Duration = Duration::from_millis(20);
+/// The lock is polled, because there is no call that waits for a file lock with a deadline.
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Clone, Debug)]
 pub struct Cache {
     /// A bare repository.
     pub(super) folder: PathBuf,
-    /// Used where the user's cache folder cannot be written.
-    _stand_in: Option<Arc<TempDir>>,
+    /// Holds `folder` when the user's cache folder cannot be written.
+    _temp_dir: Option<Arc<TempDir>>,
 }
 
 impl Cache {
@@ -29,11 +29,11 @@ impl Cache {
             lock_file(&base.join(&name)).ok().map(|_| base.join(&name))
         };
         if let Some(folder) = cache_home().and_then(|home| usable(home.join("trueup/git"))) {
-            return Ok(Self { folder, _stand_in: None });
+            return Ok(Self { folder, _temp_dir: None });
         }
         let private = std::os::unix::fs::PermissionsExt::from_mode(0o700);
-        let stand_in = tempfile::Builder::new().permissions(private).tempdir()?;
-        Ok(Self { folder: stand_in.path().join(name), _stand_in: Some(stand_in.into()) })
+        let temp_dir = tempfile::Builder::new().permissions(private).tempdir()?;
+        Ok(Self { folder: temp_dir.path().join(name), _temp_dir: Some(temp_dir.into()) })
     }
 
     pub(super) fn lock(&self, deadline: Instant) -> io::Result<File> {
@@ -45,14 +45,14 @@ impl Cache {
                 Err(TryLockError::WouldBlock) if Instant::now() >= deadline => {
                     return Err(io::Error::other("another command is still fetching it"));
                 }
-                Err(TryLockError::WouldBlock) => std::thread::sleep(LOOK_AGAIN),
+                Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_POLL_INTERVAL),
             }
         }
     }
 
-    pub fn discard(&self, patience: Duration) {
-        if let Ok(_lock) = self.lock(Instant::now() + patience) {
-            // What cannot be removed makes the next fetch fail, with its own message.
+    pub fn discard(&self, timeout: Duration) {
+        if let Ok(_lock) = self.lock(Instant::now() + timeout) {
+            // If something cannot be removed, the next fetch fails and reports it.
             let _ = fs::remove_dir_all(&self.folder);
         }
     }
@@ -63,7 +63,7 @@ fn lock_file(folder: &Path) -> io::Result<File> {
 }
 
 fn cache_home() -> Option<PathBuf> {
-    let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
+    let from_env = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
     let default = std::env::home_dir().map(|home| home.join(".cache"));
-    named.into_iter().chain(default).find(|path| path.is_absolute())
+    from_env.into_iter().chain(default).find(|path| path.is_absolute())
 }

@@ -1,4 +1,5 @@
-//! What to offer a git server that asks who we are: each candidate once, and never a prompt.
+//! The credentials to offer a git server. Each candidate is tried once, and the user is never
+//! prompted.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -7,62 +8,63 @@ use std::process::{Command, Stdio};
 use git2::{Config, Cred, CredentialType, ErrorClass, ErrorCode};
 use percent_encoding::percent_decode_str;
 
-use super::request::Request;
+use super::request::FetchRequest;
 use crate::gitops::source::url::{self, GitUrl, Origin};
 
 const TOKEN: &str = "TRUEUP_GIT_TOKEN";
 const TOKEN_FILE: &str = "TRUEUP_GIT_TOKEN_FILE";
 const KEY: &str = "TRUEUP_GIT_SSH_KEY";
-const USUAL_KEYS: [&str; 3] = ["id_ed25519", "id_ecdsa", "id_rsa"];
+const DEFAULT_KEYS: [&str; 3] = ["id_ed25519", "id_ecdsa", "id_rsa"];
 
 #[derive(Clone, Copy)]
 enum Candidate {
-    /// What the user wrote into the source's URL, for a submodule on the same server.
-    InNamedUrl,
+    /// The credentials in the source's URL, for a submodule on the same server.
+    InSourceUrl,
     Token,
     Helper,
-    NamedKey,
-    Agent,
-    UsualKey(&'static str),
+    ConfiguredKey,
+    SshAgent,
+    DefaultKey(&'static str),
 }
 
 pub struct Credentials<'a> {
     url: &'a str,
-    named: &'a str,
-    /// Whether this is the server that the user named, and not one that a commit names.
-    is_named: bool,
+    source_url: &'a str,
+    /// Whether this is the server of the source's URL, rather than another that a submodule names.
+    is_source_server: bool,
     is_ssh: bool,
     candidates: std::vec::IntoIter<Candidate>,
 }
 
 impl<'a> Credentials<'a> {
-    pub fn new(url: &'a str, named: &'a str) -> Self {
-        use Candidate::{Agent, Helper, InNamedUrl, NamedKey, Token, UsualKey};
+    pub fn new(url: &'a str, source_url: &'a str) -> Self {
+        use Candidate::{ConfiguredKey, DefaultKey, Helper, InSourceUrl, SshAgent, Token};
         let origin = Origin::of(url);
-        let is_named = origin.is_some() && origin == Origin::of(named);
+        let is_source_server = origin.is_some() && origin == Origin::of(source_url);
         let is_ssh = GitUrl::parse(url).is_some_and(|url| url.is_ssh());
         let offers = if is_ssh {
-            let usual = USUAL_KEYS.map(|name| (UsualKey(name), true));
-            [&[(NamedKey, is_named), (Agent, true)][..], &usual].concat()
+            let defaults = DEFAULT_KEYS.map(|name| (DefaultKey(name), true));
+            [&[(ConfiguredKey, is_source_server), (SshAgent, true)][..], &defaults].concat()
         } else {
-            let is_private = origin.is_some_and(|it| it.is_private());
+            let is_secure = origin.is_some_and(|it| it.is_secure());
             vec![
-                (InNamedUrl, is_named && url != named),
-                (Token, is_named && is_private),
+                (InSourceUrl, is_source_server && url != source_url),
+                (Token, is_source_server && is_secure),
                 (Helper, true),
             ]
         };
         let candidates = offers.into_iter().filter_map(|(it, is_offered)| is_offered.then_some(it));
         Self {
             url,
-            named,
-            is_named,
+            source_url,
+            is_source_server,
             is_ssh,
             candidates: candidates.collect::<Vec<_>>().into_iter(),
         }
     }
 
-    /// libgit2 asks again after each refusal, for as long as it gets an answer.
+    /// Returns the next credential to try. libgit2 asks again after each refusal, until this
+    /// returns an error.
     pub fn next(
         &mut self,
         user: Option<&str>,
@@ -78,11 +80,11 @@ impl<'a> Credentials<'a> {
                 return Ok(credential);
             }
         }
-        Err(refusal(self.why_refused()))
+        Err(refusal(self.refusal_message()))
     }
 
-    pub fn why_refused(&self) -> String {
-        let remedy = match (self.is_ssh, self.is_named) {
+    pub fn refusal_message(&self) -> String {
+        let remedy = match (self.is_ssh, self.is_source_server) {
             (true, true) => {
                 format!("add a key that the server knows to the SSH agent, or set {KEY}")
             }
@@ -102,34 +104,36 @@ impl<'a> Credentials<'a> {
             |(user, password): (String, String)| Cred::userpass_plaintext(&user, &password);
         let key = |path: PathBuf| Cred::ssh_key(user.unwrap_or("git"), None, &path, None);
         let offer = match candidate {
-            Candidate::InNamedUrl => written_in(self.named).map(password),
+            Candidate::InSourceUrl => credentials_in(self.source_url).map(password),
             Candidate::Token => {
                 token()?.map(|token| password((user.unwrap_or("x-access-token").into(), token)))
             }
             Candidate::Helper => self.ask_helper().map(password),
-            Candidate::NamedKey => {
+            Candidate::ConfiguredKey => {
                 let usable = |path: String| {
                     usable_key(path.as_ref())
                         .map_err(|why| format!("{KEY} names a file that {why}"))
                 };
-                variable(KEY).map(usable).transpose()?.map(key)
+                env_var(KEY).map(usable).transpose()?.map(key)
             }
-            Candidate::Agent => {
-                variable("SSH_AUTH_SOCK").map(|_| Cred::ssh_key_from_agent(user.unwrap_or("git")))
+            Candidate::SshAgent => {
+                env_var("SSH_AUTH_SOCK").map(|_| Cred::ssh_key_from_agent(user.unwrap_or("git")))
             }
-            Candidate::UsualKey(name) => std::env::home_dir()
+            Candidate::DefaultKey(name) => std::env::home_dir()
                 .and_then(|home| usable_key(&home.join(".ssh").join(name)).ok())
                 .map(key),
         };
         offer.transpose().map_err(|error| error.message().to_owned())
     }
 
-    /// Through git itself, since git2's own way knows only some helpers.
+    /// Asks the credential helpers by running git, because git2's own lookup supports only some
+    /// helpers.
     fn ask_helper(&self) -> Option<(String, String)> {
         let origin = Origin::of(self.url)?;
         let mut git = Command::new("git");
-        if !self.is_named {
-            // A helper that is set for every server may answer whoever asks.
+        if !self.is_source_server {
+            // A helper that is configured for every server might hand its token to any of them, so
+            // only those configured for this server are used.
             git.args(["-c", "credential.helper="]);
             for helper in helpers_for(&origin) {
                 git.args(["-c", &format!("credential.helper={helper}")]);
@@ -155,26 +159,27 @@ impl<'a> Credentials<'a> {
     }
 }
 
-fn variable(name: &str) -> Option<String> {
+fn env_var(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// The file is read for each fetch, so the token can be renewed under a running watcher.
+/// The token's file is read for each fetch, so the token can be renewed while a watcher runs.
 fn token() -> Result<Option<String>, String> {
     let from_file = |path| {
         std::fs::read_to_string(path).map_err(|error| format!("cannot read {TOKEN_FILE}: {error}"))
     };
-    let token = variable(TOKEN).map(Ok).or_else(|| variable(TOKEN_FILE).map(from_file));
+    let token = env_var(TOKEN).map(Ok).or_else(|| env_var(TOKEN_FILE).map(from_file));
     Ok(token.transpose()?.map(|token| token.trim().to_owned()))
 }
 
-fn written_in(url: &str) -> Option<(String, String)> {
+fn credentials_in(url: &str) -> Option<(String, String)> {
     let (user, password) = GitUrl::parse(url)?.user_info?.split_once(':')?;
     let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
     Some((decode(user), decode(password)))
 }
 
-/// libssh2 would give up at a key that it cannot read, instead of trying the next.
+/// Checks a key before it is offered. libssh2 would give up at a key that it cannot read, instead
+/// of trying the next.
 fn usable_key(path: &Path) -> Result<PathBuf, String> {
     let text = std::fs::read_to_string(path).map_err(|error| format!("cannot be read: {error}"))?;
     let is_locked = ssh_key::PrivateKey::from_openssh(&text).is_ok_and(|key| key.is_encrypted());
@@ -201,10 +206,11 @@ fn helpers_for(origin: &Origin) -> Vec<String> {
     helpers
 }
 
-/// libgit2 quotes URLs in its messages, and a server may echo what it was sent.
-pub fn hide(message: &str, Request { url, named, .. }: &Request) -> String {
+/// Removes credentials from an error message. libgit2 quotes URLs in its messages, and a server may
+/// echo what it was sent.
+pub fn redact(message: &str, FetchRequest { url, source_url, .. }: &FetchRequest) -> String {
     let message = message.replace(url, &url::without_credentials(url));
-    let urls = [url, named].into_iter().filter_map(|it| GitUrl::parse(it));
+    let urls = [url, source_url].into_iter().filter_map(|it| GitUrl::parse(it));
     let written = urls.filter(|it| !it.is_ssh()).filter_map(|it| it.user_info?.rsplit(':').next());
     let secrets = written.map(str::to_owned).chain(token().ok().flatten());
     secrets.filter(|it| !it.is_empty()).fold(message, |text, it| text.replace(&it, "(credentials)"))

@@ -1,7 +1,8 @@
 //! The host keys that an SSH server is checked against.
 //!
 //! libgit2 reads only `~/.ssh/known_hosts`, gives up at a line that it does not understand, and
-//! knows nothing of revoked keys. So it is shown a home folder that holds a plain copy.
+//! ignores revocations. So it is given a substitute home folder, which holds a copy with only the
+//! simple, unrevoked lines.
 
 use std::env;
 use std::fs;
@@ -13,10 +14,13 @@ const VARIABLE: &str = "TRUEUP_GIT_KNOWN_HOSTS";
 const SYSTEM_FILE: &str = "/etc/ssh/ssh_known_hosts";
 const KEY_TYPES: [&str; 3] = ["ssh-ed25519", "ecdsa-sha2-nistp", "ssh-rsa"];
 
+/// Writes the copy under `substitute_home`, and makes libgit2 read it from there.
+///
 /// # Safety
-/// It changes the environment, so there must be no other thread. libgit2 must not have been used.
-pub unsafe fn install(stand_in: &Path) -> Result<(), String> {
-    let (variable, home) = (env::var_os("HOME"), env::home_dir().unwrap_or("/".into()));
+/// This changes the environment, so the process must have no other thread. libgit2 must not have
+/// been used yet.
+pub unsafe fn install(substitute_home: &Path) -> Result<(), String> {
+    let (home_variable, home) = (env::var_os("HOME"), env::home_dir().unwrap_or("/".into()));
     let read = |path: &Path| fs::read(path).map(|it| String::from_utf8_lossy(&it).into_owned());
     let text = match env::var_os(VARIABLE).filter(|it| !it.is_empty()) {
         Some(path) => read(path.as_ref())
@@ -25,16 +29,17 @@ pub unsafe fn install(stand_in: &Path) -> Result<(), String> {
             .map(|path| read(&path).unwrap_or_default())
             .join("\n"),
     };
-    fs::create_dir_all(stand_in.join(".ssh"))
-        .and_then(|()| fs::write(stand_in.join(".ssh/known_hosts"), plain_lines(&text)))
+    fs::create_dir_all(substitute_home.join(".ssh"))
+        .and_then(|()| fs::write(substitute_home.join(".ssh/known_hosts"), supported_lines(&text)))
         .map_err(|error| format!("cannot write to the cache: {error}"))?;
     let settings = env::var_os("XDG_CONFIG_HOME").map_or(home.join(".config"), PathBuf::from);
-    // SAFETY: the caller's promise. libgit2 reads HOME once, at its first use.
+    // SAFETY: the caller guarantees that there is no other thread. HOME can be restored afterwards,
+    // because libgit2 reads it only once, at its first use.
     let outcome = unsafe {
-        env::set_var("HOME", stand_in);
+        env::set_var("HOME", substitute_home);
         let outcome = git2::opts::set_search_path(ConfigLevel::Global, &home)
             .and_then(|()| git2::opts::set_search_path(ConfigLevel::XDG, settings.join("git")));
-        match variable {
+        match home_variable {
             Some(home) => env::set_var("HOME", home),
             None => env::remove_var("HOME"),
         }
@@ -43,7 +48,7 @@ pub unsafe fn install(stand_in: &Path) -> Result<(), String> {
     outcome.map_err(|error| error.message().to_owned())
 }
 
-fn plain_lines(text: &str) -> String {
+fn supported_lines(text: &str) -> String {
     let lines: Vec<Vec<_>> = text.lines().map(|line| line.split_whitespace().collect()).collect();
     let revoked = lines.iter().filter(|words| words.first() == Some(&"@revoked"));
     let revoked: Vec<_> = revoked.filter_map(|words| words.get(3)).collect();
@@ -56,7 +61,7 @@ fn plain_lines(text: &str) -> String {
     lines.iter().filter_map(plain).collect()
 }
 
-pub fn refusal(digest: [u8; 32]) -> String {
+pub fn unknown_key_message(digest: [u8; 32]) -> String {
     format!(
         "known_hosts does not list the server's key ({}); if it is the right one, add it to \
          ~/.ssh/known_hosts or to the file in {VARIABLE}",

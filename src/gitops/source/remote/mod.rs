@@ -1,7 +1,8 @@
 //! Fetching a remote repository into a disposable cache, within a deadline.
 //!
-//! libgit2 cannot be interrupted while it resolves a name or listens to a slow server, so the
-//! transfer runs in a process of its own, which the deadline ends with all that it started.
+//! libgit2 cannot be interrupted while it resolves a name or waits for a slow server, so the
+//! transfer runs in a child process. At the deadline, that process is killed along with everything
+//! that it started.
 
 mod cache;
 mod credentials;
@@ -25,48 +26,49 @@ pub use transfer::{FETCHED_HEAD, fetch_if_asked};
 
 use super::url;
 use crate::model::Nanos;
-use request::Request;
+use request::FetchRequest;
 
 #[derive(Clone, Copy)]
 pub struct Remote<'a> {
     pub url: &'a str,
-    /// The URL that the user named. Only its host is given the user's token or key.
-    pub named: &'a str,
+    /// The URL that the user gave for the source. The user's token or key is sent only to that
+    /// server.
+    pub source_url: &'a str,
     pub timeout: Duration,
 }
 
-pub struct Fetched {
+pub struct FetchedRepository {
     pub repository: Repository,
     pub cache: Cache,
-    /// While it is held, no other command moves the cache's branches and tags.
+    /// While this lock is held, no other command moves the cache's branches and tags.
     pub lock: File,
 }
 
 impl Remote<'_> {
     /// Fetches every branch and tag, and `wanted` too if it is another ref or a commit's id.
-    pub fn fetch(&self, wanted: Option<&str>) -> Result<Fetched, String> {
+    pub fn fetch(&self, wanted: Option<&str>) -> Result<FetchedRepository, String> {
         self.fetch_unless(wanted, |_| false)
     }
 
-    /// Asks the remote only if the cache lacks the commit.
-    pub fn fetch_commit(&self, id: Oid) -> Result<Fetched, String> {
+    /// Fetches only if the cache does not have the commit.
+    pub fn fetch_commit(&self, id: Oid) -> Result<FetchedRepository, String> {
         self.fetch_unless(Some(&id.to_string()), |cached| cached.find_commit(id).is_ok())
     }
 
     fn fetch_unless(
         &self,
         wanted: Option<&str>,
-        suffices: impl Fn(&Repository) -> bool,
-    ) -> Result<Fetched, String> {
+        is_cached: impl Fn(&Repository) -> bool,
+    ) -> Result<FetchedRepository, String> {
         let deadline = Instant::now() + self.timeout;
         let shown = url::without_credentials(self.url);
         let fetch = || {
             let cache = Cache::of(&shown)?;
             let lock = cache.lock(deadline)?;
-            if !Repository::open_bare(&cache.folder).is_ok_and(|cached| suffices(&cached)) {
-                let request = Request {
+            if !Repository::open_bare(&cache.folder).is_ok_and(|cached| is_cached(&cached)) {
+                let request = FetchRequest {
                     url: self.url.to_owned(),
-                    named: self.named.to_owned(),
+                    source_url: self.source_url.to_owned(),
                     wanted: wanted.map(str::to_owned),
                     folder: cache.folder.clone().into(),
                 };
@@ -74,12 +76,12 @@ impl Remote<'_> {
             }
             let repository = Repository::open_bare(&cache.folder);
             let repository = repository.map_err(|error| io::Error::other(error.message()))?;
-            io::Result::Ok(Fetched { repository, cache, lock })
+            io::Result::Ok(FetchedRepository { repository, cache, lock })
         };
         fetch().map_err(|error| format!("cannot fetch {shown}: {error}"))
     }
 
-    fn transfer(&self, request: &Request, deadline: Instant) -> io::Result<()> {
+    fn transfer(&self, request: &FetchRequest, deadline: Instant) -> io::Result<()> {
         let request = serde_json::to_string(request)?;
         let mut child = Command::new(own_executable()?)
             .arg0(env!("CARGO_PKG_NAME"))
@@ -88,10 +90,10 @@ impl Remote<'_> {
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
             .spawn()?;
-        // Closing its input ends it, so that it does not outlive a command that is killed.
+        // The child exits when its input closes, so it does not outlive a command that is killed.
         let (mut input, output) = (child.stdin.take(), child.stdout.take());
         if let Some(input) = &mut input {
-            // If it has died already, its status says so.
+            // If the child has already died, its exit status reports that below.
             let _ = writeln!(input, "{request}");
         }
         let (sender, receiver) = mpsc::channel();

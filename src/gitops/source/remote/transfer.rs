@@ -1,6 +1,6 @@
-//! The process that talks to a git server: this binary in a hidden mode.
+//! The child process that talks to a git server. It is this same binary, run in a hidden mode.
 //!
-//! It reads one request from its input, and writes the reason for a failure to its output.
+//! It reads one request from its input. If the fetch fails, it writes the reason to its output.
 
 use std::cell::RefCell;
 use std::fs;
@@ -16,21 +16,23 @@ use rustix::process::{Signal, kill_current_process_group, setsid};
 
 use super::credentials::{self, Credentials};
 use super::known_hosts;
-use super::request::Request;
+use super::request::FetchRequest;
 use crate::gitops::source::url::GitUrl;
 
 pub const MODE: &str = "__fetch";
 /// Where the cache keeps the remote's default branch.
 pub const FETCHED_HEAD: &str = "refs/fetched/head";
 /// A connection that carries nothing for this long is dead.
-const LONGEST_SILENCE_MILLIS: i32 = 60_000;
-/// Each fetch with news adds a pack, and libgit2 never repacks: start afresh after this many files.
-const MOST_PACK_FILES: usize = 400;
+const IDLE_TIMEOUT_MILLIS: i32 = 60_000;
+/// Each fetch that brings new commits adds a pack, and libgit2 never repacks. The cache is rebuilt
+/// when it has more files than this.
+const MAX_PACK_FILES: usize = 400;
 const UNFINISHED_PACK: &str = "pack_git2_";
 /// On macOS, libgit2 takes its certificate authorities from the keychain, and rejects a file.
 const USES_KEYCHAIN: bool = cfg!(target_os = "macos");
 
-/// Runs this process as a fetch if its arguments say so. It must have no other thread yet.
+/// Performs a fetch if this process was started in the hidden mode. Call it before any other thread
+/// is started.
 pub fn fetch_if_asked() -> Option<ExitCode> {
     if std::env::args_os().nth(1)? != MODE {
         return None;
@@ -44,7 +46,7 @@ fn serve() -> Result<(), String> {
     // Without a terminal, no credential helper can prompt.
     setsid().map_err(|error| error.to_string())?;
     let line = io::stdin().lines().next().and_then(Result::ok).unwrap_or_default();
-    let request: Request = serde_json::from_str(&line).map_err(|_| "no request came")?;
+    let request: FetchRequest = serde_json::from_str(&line).map_err(|_| "no request came")?;
     if GitUrl::parse(&request.url).is_some_and(|url| url.is_ssh()) {
         // SAFETY: there is one thread, and libgit2 has not been used.
         unsafe { known_hosts::install(&Path::new(&request.folder).with_extension("home")) }?;
@@ -55,19 +57,20 @@ fn serve() -> Result<(), String> {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
         kill_current_process_group(Signal::KILL)
     });
-    fetch(&request).map_err(|error| credentials::hide(error.message(), &request))
+    fetch(&request).map_err(|error| credentials::redact(error.message(), &request))
 }
 
 /// # Safety
 /// It sets libgit2's globals, so no other thread may use libgit2.
 unsafe fn configure() -> Result<(), git2::Error> {
-    let named = std::env::var_os("GIT_SSL_CAINFO").filter(|it| !it.is_empty()).map(PathBuf::from);
+    let from_env =
+        std::env::var_os("GIT_SSL_CAINFO").filter(|it| !it.is_empty()).map(PathBuf::from);
     let authorities =
-        named.or_else(|| Config::open_default().ok()?.get_path("http.sslCAInfo").ok());
-    // SAFETY: the caller's promise.
+        from_env.or_else(|| Config::open_default().ok()?.get_path("http.sslCAInfo").ok());
+    // SAFETY: the caller guarantees that no other thread uses libgit2.
     unsafe {
-        git2::opts::set_server_connect_timeout_in_milliseconds(LONGEST_SILENCE_MILLIS)?;
-        git2::opts::set_server_timeout_in_milliseconds(LONGEST_SILENCE_MILLIS)?;
+        git2::opts::set_server_connect_timeout_in_milliseconds(IDLE_TIMEOUT_MILLIS)?;
+        git2::opts::set_server_timeout_in_milliseconds(IDLE_TIMEOUT_MILLIS)?;
         let Some(file) = authorities.filter(|_| !USES_KEYCHAIN) else { return Ok(()) };
         git2::opts::set_ssl_cert_file(&file).map_err(|_| {
             git2::Error::from_str(&format!("cannot read certificates from {}", file.display()))
@@ -75,9 +78,9 @@ unsafe fn configure() -> Result<(), git2::Error> {
     }
 }
 
-fn fetch(request: &Request) -> Result<(), git2::Error> {
+fn fetch(request: &FetchRequest) -> Result<(), git2::Error> {
     let folder = Path::new(&request.folder);
-    if tidy_packs(folder) <= MOST_PACK_FILES
+    if remove_unfinished_packs(folder) <= MAX_PACK_FILES
         && let Ok(repository) = Repository::open_bare(folder)
     {
         match update(&repository, request) {
@@ -90,7 +93,7 @@ fn fetch(request: &Request) -> Result<(), git2::Error> {
 }
 
 /// Removes what an interrupted transfer left behind, and counts the rest.
-fn tidy_packs(folder: &Path) -> usize {
+fn remove_unfinished_packs(folder: &Path) -> usize {
     let files = folder.join("objects/pack").read_dir().into_iter().flatten().flatten();
     let is_removed = |file: &fs::DirEntry| {
         file.file_name().to_string_lossy().starts_with(UNFINISHED_PACK)
@@ -99,7 +102,8 @@ fn tidy_packs(folder: &Path) -> usize {
     files.filter(|file| !is_removed(file)).count()
 }
 
-/// Any other error may come from the cache, which is then rebuilt.
+/// Whether the server or the network caused the error. Any other error may come from a damaged
+/// cache, which is then rebuilt.
 fn is_from_the_remote(error: &git2::Error) -> bool {
     use ErrorClass::{Callback, Http, Net, Ssh, Ssl};
     matches!(error.class(), Net | Http | Ssh | Ssl | Callback)
@@ -107,7 +111,7 @@ fn is_from_the_remote(error: &git2::Error) -> bool {
         || error.message().starts_with("failed to connect")
 }
 
-fn update(repository: &Repository, request: &Request) -> Result<(), git2::Error> {
+fn update(repository: &Repository, request: &FetchRequest) -> Result<(), git2::Error> {
     let mut refspecs = ["heads", "tags"].map(|it| format!("+refs/{it}/*:refs/{it}/*")).to_vec();
     let wanted = request.wanted.as_deref();
     let other_ref =
@@ -115,7 +119,8 @@ fn update(repository: &Repository, request: &Request) -> Result<(), git2::Error>
     let other_ref =
         other_ref.filter(|it| !it.starts_with("refs/heads/") && !it.starts_with("refs/tags/"));
     for (from, to) in [("HEAD", FETCHED_HEAD)].into_iter().chain(other_ref.map(|it| (it, it))) {
-        // Pruning covers only patterns, and a name that the remote has dropped must not linger.
+        // Pruning applies only to refspecs with a pattern, so these refs are deleted here in case
+        // the remote has dropped them.
         if let Ok(mut stale) = repository.find_reference(to) {
             stale.delete()?;
         }
@@ -127,7 +132,8 @@ fn update(repository: &Repository, request: &Request) -> Result<(), git2::Error>
     }
     let commit = wanted.filter(|it| it.len() == 40).and_then(|it| it.parse::<Oid>().ok());
     if let Some(id) = commit.filter(|&id| repository.find_commit(id).is_err()) {
-        // No branch leads to it. Whoever asked for it reports a server that will not give it out.
+        // No branch or tag leads to the commit, so ask for it by id. If the server refuses, the
+        // caller finds the commit missing and reports that.
         let _ = download(repository, request, &[id.to_string()]);
     }
     Ok(())
@@ -135,14 +141,14 @@ fn update(repository: &Repository, request: &Request) -> Result<(), git2::Error>
 
 fn download(
     repository: &Repository,
-    request: &Request,
+    request: &FetchRequest,
     refspecs: &[String],
 ) -> Result<(), git2::Error> {
     let mut remote = repository.remote_anonymous(&request.url)?;
-    // Git's `insteadOf` setting may have sent us elsewhere.
+    // Git's `insteadOf` setting may have replaced the URL.
     let url = String::from_utf8_lossy(remote.url_bytes()).into_owned();
-    let mut credentials = Credentials::new(&url, &request.named);
-    let (why_refused, host_key) = (credentials.why_refused(), RefCell::new(None));
+    let mut credentials = Credentials::new(&url, &request.source_url);
+    let (refusal_message, host_key) = (credentials.refusal_message(), RefCell::new(None));
     let mut callbacks = RemoteCallbacks::new();
     callbacks.credentials(|_, user, allowed| credentials.next(user, allowed));
     callbacks.certificate_check(|certificate, _| {
@@ -158,9 +164,12 @@ fn download(
     options.follow_redirects(RemoteRedirect::None);
     remote.fetch(refspecs, Some(&mut options), None).map_err(|error| {
         let message = match (error.code(), *host_key.borrow()) {
-            (ErrorCode::Certificate, Some(digest)) => known_hosts::refusal(digest),
-            // Gitea answers a wrong token without asking for another.
-            (ErrorCode::Auth, _) if error.message().starts_with("server requires") => why_refused,
+            (ErrorCode::Certificate, Some(digest)) => known_hosts::unknown_key_message(digest),
+            // Gitea rejects a wrong token without asking for another, so the callback has no chance
+            // to explain.
+            (ErrorCode::Auth, _) if error.message().starts_with("server requires") => {
+                refusal_message
+            }
             (_, None)
                 if error.class() == ErrorClass::Ssl && error.message().contains("certificate") =>
             {
