@@ -1,0 +1,239 @@
+//! The `Client` itself: how it connects, builds and sends requests, retries, and follows pages. The
+//! files beside this one add a method for each route.
+
+use std::collections::BTreeSet;
+use std::error::Error;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use backon::Retryable;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Method, RequestBuilder, Response};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use tokio::sync::Semaphore;
+
+use super::errors::{Answer, ClientError, ErrorResponse, root_cause};
+use super::remote::Remote;
+use crate::api::NEXT_PAGE_HEADER;
+use crate::model::{DEFAULT_NAMESPACE, JobKey};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// Nomad closes the 101st connection from one address, and blocking queries count towards that
+/// limit.
+const MAX_CONCURRENT_REQUESTS: usize = 16;
+const BLOCKING_QUERIES_ON_NETWORK: usize = 30;
+const BLOCKING_QUERIES_ON_SOCKET: usize = 256;
+/// These delays are long enough to outlast a leader election, or a burst that hit the connection
+/// limit.
+const RETRY_DELAYS_MS: [u64; 6] = [100, 200, 400, 800, 1600, 3200];
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+#[derive(Clone)]
+pub struct Client(pub(super) Arc<Connection>);
+
+pub(super) struct Connection {
+    http: reqwest::Client,
+    base: String,
+    pub name: String,
+    pub region: Option<String>,
+    pub namespace: Option<String>,
+    has_token: bool,
+    /// Whether the target is Nomad. It is set by the first answer to `Client::agent`.
+    pub is_nomad: OnceLock<bool>,
+    requests: Semaphore,
+    pub blocking_queries: Semaphore,
+}
+
+/// Why one attempt at a request failed.
+struct FailedAttempt {
+    error: ClientError,
+    may_retry: bool,
+}
+
+impl From<ClientError> for FailedAttempt {
+    fn from(error: ClientError) -> Self {
+        Self { error, may_retry: false }
+    }
+}
+
+fn builder() -> reqwest::ClientBuilder {
+    // Redirects are not followed, because they could take the token to a host that the user did not
+    // name.
+    reqwest::Client::builder()
+        .connect_timeout(CONNECT_TIMEOUT)
+        .redirect(reqwest::redirect::Policy::none())
+        .user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")))
+}
+
+impl Client {
+    pub fn on_socket(socket: &Path, name: &str) -> Result<Self, String> {
+        let http = builder().unix_socket(socket).no_proxy().tls_certs_only([]);
+        Self::new(
+            (http, "http://agent".to_owned()),
+            name,
+            &Remote::default(),
+            BLOCKING_QUERIES_ON_SOCKET,
+        )
+    }
+
+    pub fn on_network(remote: &Remote, name: &str) -> Result<Self, String> {
+        Self::new(remote.configure(builder())?, name, remote, BLOCKING_QUERIES_ON_NETWORK)
+    }
+
+    fn new(
+        (http, base): (reqwest::ClientBuilder, String),
+        name: &str,
+        remote: &Remote,
+        blocking_queries: usize,
+    ) -> Result<Self, String> {
+        Ok(Self(Arc::new(Connection {
+            http: http.build().map_err(|error| root_cause(&error))?,
+            base,
+            name: name.to_owned(),
+            region: remote.region.clone(),
+            namespace: remote.namespace.clone(),
+            has_token: remote.token.is_some(),
+            is_nomad: OnceLock::new(),
+            requests: Semaphore::new(MAX_CONCURRENT_REQUESTS),
+            blocking_queries: Semaphore::new(blocking_queries),
+        })))
+    }
+
+    pub(super) fn is_nomad(&self) -> bool {
+        self.0.is_nomad.get() == Some(&true)
+    }
+
+    pub(super) fn request(&self, method: Method, route: &str, namespace: &str) -> RequestBuilder {
+        let request = self.0.http.request(method, format!("{}/v1/{route}", self.0.base));
+        request.query(&[("namespace", Some(namespace)), ("region", self.0.region.as_deref())])
+    }
+
+    /// `rest` is empty, or starts with a slash.
+    pub(super) fn job_request(&self, method: Method, job: &JobKey, rest: &str) -> RequestBuilder {
+        self.request(
+            method,
+            &format!("job/{}{rest}", utf8_percent_encode(&job.id, ESCAPED_IN_PATHS)),
+            &job.namespace,
+        )
+    }
+
+    /// A request to a route that only trueup's agent has.
+    pub(super) fn agent_request(&self, method: Method, route: &str) -> RequestBuilder {
+        self.request(method, &format!("trueup/{route}"), DEFAULT_NAMESPACE)
+    }
+
+    pub(super) async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Answer<T> {
+        let _permit = self.0.requests.acquire().await;
+        self.decode(self.send(request.timeout(REQUEST_TIMEOUT)).await?).await
+    }
+
+    pub(super) async fn call_ignoring_reply(&self, request: RequestBuilder) -> Answer<()> {
+        self.call::<IgnoredAny>(request).await.map(drop)
+    }
+
+    /// Reads a whole listing. The client does not ask for pages, but follows them if the target
+    /// sends any.
+    pub(super) async fn list<T: DeserializeOwned>(
+        &self,
+        request: RequestBuilder,
+    ) -> Answer<Vec<T>> {
+        let _permit = self.0.requests.acquire().await;
+        let (mut items, mut tokens, mut next) = (Vec::new(), BTreeSet::new(), None);
+        loop {
+            let response = self
+                .send(
+                    clone_request(&request)?
+                        .query(&[("next_token", next)])
+                        .timeout(REQUEST_TIMEOUT),
+                )
+                .await?;
+            let token = response.headers().get(NEXT_PAGE_HEADER).filter(|token| !token.is_empty());
+            next = token.map(|token| String::from_utf8_lossy(token.as_bytes()).into_owned());
+            if next.as_ref().is_some_and(|token| !tokens.insert(token.clone())) {
+                let (route, text) =
+                    (response.url().path().to_owned(), "its pages go in a circle".to_owned());
+                return Err(ClientError::Unexpected { route, text });
+            }
+            items.extend(self.decode::<Option<Vec<T>>>(response).await?.into_iter().flatten());
+            if next.is_none() {
+                return Ok(items);
+            }
+        }
+    }
+
+    async fn decode<T: DeserializeOwned>(&self, response: Response) -> Answer<T> {
+        let route = response.url().path().to_owned();
+        let body = response.bytes().await.map_err(|error| self.unreachable(&error))?;
+        serde_json::from_slice(if body.is_empty() { b"null" } else { &body }).map_err(|error| {
+            ClientError::Unexpected { route, text: format!("it is not Nomad's JSON ({error})") }
+        })
+    }
+
+    /// Sends the request. It is retried only if it had no effect, or if repeating it is harmless.
+    pub(super) async fn send(&self, request: RequestBuilder) -> Answer<Response> {
+        (|| self.send_once(&request))
+            .retry(RETRY_DELAYS_MS.map(Duration::from_millis).into_iter())
+            .when(|failed| failed.may_retry)
+            .await
+            .map_err(|failed| failed.error)
+    }
+
+    async fn send_once(&self, request: &RequestBuilder) -> Result<Response, FailedAttempt> {
+        let request = clone_request(request)?.build().map_err(|error| self.unreachable(&error))?;
+        let method = request.method().clone();
+        let response = self.0.http.execute(request).await.map_err(|error| FailedAttempt {
+            // Over TLS, Nomad answers one connection too many by closing it.
+            may_retry: (method == Method::GET || error.is_connect()) && was_dropped(&error),
+            error: self.unreachable(&error),
+        })?;
+        let (status, url) = (response.status(), response.url().clone());
+        if status.is_success() || status == reqwest::StatusCode::SWITCHING_PROTOCOLS {
+            return Ok(response);
+        }
+        let text = response.text().await.unwrap_or_default().trim().chars().take(2000).collect();
+        let response = ErrorResponse { method, url, status, text };
+        Err(FailedAttempt {
+            may_retry: response.is_retryable(),
+            error: response.into_error(&self.0.name, self.0.has_token),
+        })
+    }
+
+    pub(super) fn unreachable(&self, error: &reqwest::Error) -> ClientError {
+        let mut cause = if error.is_timeout() {
+            "it did not answer in time".to_owned()
+        } else {
+            root_cause(error)
+        };
+        for (symptom, remedy) in [
+            ("UnknownIssuer", "NOMAD_CACERT names the file of an authority to trust"),
+            ("CertificateRequired", "it wants NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY"),
+            ("not valid for name", "NOMAD_TLS_SERVER_NAME sets the name to expect"),
+            ("InvalidContentType", "it does not speak TLS, so its address starts with http://"),
+        ] {
+            if cause.contains(symptom) {
+                cause += &format!("; {remedy}");
+            }
+        }
+        ClientError::Unreachable { target: self.0.name.clone(), cause }
+    }
+}
+
+fn clone_request(request: &RequestBuilder) -> Answer<RequestBuilder> {
+    request.try_clone().ok_or_else(|| ClientError::Rejected("the address is not a URL".into()))
+}
+
+/// Whether the server accepted the connection, and then closed it without a response.
+fn was_dropped(error: &(dyn Error + 'static)) -> bool {
+    use std::io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+    if let Some(io) = error.downcast_ref::<std::io::Error>() {
+        return matches!(io.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
+            || io.get_ref().is_some_and(|inner| was_dropped(inner));
+    }
+    // A server that closes in the middle of the TLS handshake may encrypt its alert with keys that
+    // the client does not have yet.
+    matches!(error.downcast_ref(), Some(rustls::Error::DecryptError))
+        || error.downcast_ref().is_some_and(hyper::Error::is_incomplete_message)
+        || error.source().is_some_and(was_dropped)
+}
