@@ -90,14 +90,6 @@ fn env_var(name: &str) -> Option<String> {
 }
 
 fn default_key_file() -> Option<PathBuf> {
-    let key_file_in = |config: String| {
-        Some(PathBuf::from(config).join("sops/age/keys.txt")).filter(|it| it.is_file())
-    };
-    if let Some(config) = env_var("XDG_CONFIG_HOME") {
-        return key_file_in(config);
-    }
-    let home = env_var("HOME")?;
-    // On macOS, this is where the `sops` command keeps its keys.
-    let on_macos = cfg!(target_os = "macos").then(|| format!("{home}/Library/Application Support"));
-    on_macos.and_then(key_file_in).or_else(|| key_file_in(format!("{home}/.config")))
+    let config = env_var("XDG_CONFIG_HOME").or_else(|| Some(env_var("HOME")? + "/.config"))?;
+    Some(PathBuf::from(config).join("sops/age/keys.txt")).filter(|it| it.is_file())
 }

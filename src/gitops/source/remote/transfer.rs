@@ -28,8 +28,6 @@ const IDLE_TIMEOUT_MILLIS: i32 = 60_000;
 /// when it has more files than this.
 const MAX_PACK_FILES: usize = 400;
 const UNFINISHED_PACK: &str = "pack_git2_";
-/// On macOS, libgit2 takes its certificate authorities from the keychain, and rejects a file.
-const USES_KEYCHAIN: bool = cfg!(target_os = "macos");
 
 /// Performs a fetch if this process was started in the hidden mode. Call it before any other thread
 /// is started.
@@ -71,7 +69,7 @@ unsafe fn configure() -> Result<(), git2::Error> {
     unsafe {
         git2::opts::set_server_connect_timeout_in_milliseconds(IDLE_TIMEOUT_MILLIS)?;
         git2::opts::set_server_timeout_in_milliseconds(IDLE_TIMEOUT_MILLIS)?;
-        let Some(file) = authorities.filter(|_| !USES_KEYCHAIN) else { return Ok(()) };
+        let Some(file) = authorities else { return Ok(()) };
         git2::opts::set_ssl_cert_file(&file).map_err(|_| {
             git2::Error::from_str(&format!("cannot read certificates from {}", file.display()))
         })
@@ -173,12 +171,7 @@ fn download(
             (_, None)
                 if error.class() == ErrorClass::Ssl && error.message().contains("certificate") =>
             {
-                let remedy = if USES_KEYCHAIN {
-                    "add a private authority to the keychain"
-                } else {
-                    "name a private authority in GIT_SSL_CAINFO"
-                };
-                format!("{}; {remedy}", error.message())
+                format!("{}; name a private authority in GIT_SSL_CAINFO", error.message())
             }
             _ => return error,
         };
