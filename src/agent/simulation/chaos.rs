@@ -1,4 +1,5 @@
-//! Seeded histories of edits and faults, after which the cluster must be as declared, and still.
+//! Runs seeded random histories of edits and faults. After each, the cluster must reach the
+//! declared state and then stay idle.
 //!
 //! `TRUEUP_SEEDS=0..10000 cargo test --lib chaos` runs a range, and `TRUEUP_SEEDS=7..8` replays one.
 
@@ -12,10 +13,10 @@ use crate::agent::control::state::{Command, Decision, Drain, Retention, State};
 use crate::model::{AllocId, ClientStatus, DeploymentStatus, Job, JobKey, JobKind, Nanos, NodeId};
 
 const QUICK_SEEDS: Range<u64> = 0..40;
-/// Each has found a fault that the quick ones miss.
+/// Each of these seeds has found a bug that the quick ones miss.
 const HARD_SEEDS: [u64; 4] = [325, 1474, 2264, 2944];
 const FAULTS: usize = 40;
-/// Enough to add a node for each copy of the largest job, and each of its canaries.
+/// This many rounds are enough to add a node for each copy and each canary of the largest job.
 const REPAIRS: usize = 14;
 
 impl World {
@@ -98,8 +99,8 @@ impl World {
         self.register(job, false);
     }
 
-    /// Ends the faults, and does only what an operator would have to: mends broken specs, tries
-    /// again what has failed, promotes canaries, and adds nodes for what does not fit.
+    /// Stops injecting faults, and does only what an operator would have to do: fixes broken jobs,
+    /// retries what has failed, promotes canaries, and adds nodes for what does not fit.
     fn mend(&mut self) {
         self.is_troubled = false;
         for node in self.machines.keys().cloned().collect::<Vec<_>>() {
@@ -122,7 +123,7 @@ impl World {
                     self.state.job(&key).is_some_and(|it| it.blocked_evaluation().is_some());
                 let failed_for_room = was_blocked.contains(&key) && self.has_failed(&job);
                 if (lacks_room || failed_for_room) && job.kind().is_system() {
-                    // It wants every node, so more of them would not help.
+                    // A system job runs on every node, so more nodes would not help.
                     self.deregister(key, false);
                 } else if lacks_room {
                     self.add_node(jobs::node(&format!("spare-{round}-{}", key.id)));
@@ -142,7 +143,8 @@ impl World {
         panic!("the cluster does not recover");
     }
 
-    /// For three minutes. A rollout that fails meanwhile is no longer blocked at their end.
+    /// Runs for three minutes and returns the jobs that were blocked during that time. Looking only
+    /// at the end would miss a rollout that has failed meanwhile.
     fn watch_for_blocked_jobs(&mut self) -> BTreeSet<JobKey> {
         let mut blocked = BTreeSet::new();
         for _ in 0..6 {
@@ -210,7 +212,7 @@ impl World {
     }
 }
 
-/// The message of the first check that fails.
+/// Plays one history, and returns the message of the first check that fails.
 fn failure_of(seed: u64, prepare: impl Fn(&mut World)) -> Option<String> {
     let mut world = World::new(seed);
     prepare(&mut world);

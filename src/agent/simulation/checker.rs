@@ -1,4 +1,5 @@
-//! What must hold after every step. It adds things up for itself, and trusts no look-up.
+//! The invariants that must hold after every step. The checker adds up resources itself, and does
+//! not trust the state's derived tables.
 
 use std::collections::BTreeSet;
 
@@ -10,7 +11,8 @@ impl World {
     pub fn note_replacements(&mut self, command: &Command) {
         let Command::Decide { jobs, .. } = command else { return };
         for decision in jobs.iter().flat_map(|(_, decisions)| decisions) {
-            // The rollout goes on without one that is set aside, so its return is no step of it.
+            // A rollout continues without an allocation that is set aside, so that allocation's
+            // return does not count against `max_parallel`.
             if let Decision::UpdateInPlace { alloc, .. }
             | Decision::Disconnect { alloc, set_aside: true } = decision
             {
@@ -49,7 +51,7 @@ impl World {
             let (Some(rollout), Some(update)) = (rollout, job.task_groups[0].update()) else {
                 continue;
             };
-            // A revert is another spec's rollout.
+            // After an automatic revert, the rollout follows another version's `update` block.
             if self
                 .state
                 .job(key)
@@ -68,7 +70,7 @@ impl World {
         }
     }
 
-    /// Only for a scheduler that has nothing left to decide.
+    /// Call this only when the scheduler has nothing left to decide.
     pub fn check_that_waits_have_reasons(&self) {
         for (key, entry) in self.state.jobs() {
             if let Some(rollout) =

@@ -1,4 +1,4 @@
-//! Nodes and jobs to play with.
+//! Builds the nodes and jobs that the simulation uses.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
@@ -30,7 +30,7 @@ pub fn node(name: &str) -> Node {
     }
 }
 
-/// A job in the API's form, of one group with one task, that is changed a field at a time.
+/// Builds a job in the API's JSON, with one group and one task, a field at a time.
 #[derive(Clone)]
 pub struct Draft(Value);
 
@@ -63,7 +63,8 @@ impl Draft {
         self.task("Resources", json!({"MemoryMB": mb}))
     }
 
-    /// Any change of this replaces the allocations. `machine` has the words that mean something.
+    /// Sets the task's behaviour. Any change to it replaces the allocations. `node.rs` gives some
+    /// values a meaning, such as "crash" and "linger".
     pub fn does(self, what: &str) -> Self {
         self.task("Env", json!({"DOES": what}))
     }
@@ -88,7 +89,8 @@ impl Draft {
     }
 }
 
-/// A name keeps its type, as it must in a cluster.
+/// The names and types of the random jobs. A name always has the same type, because a cluster
+/// refuses to change it.
 pub const CAST: [(&str, &str); 6] = [
     ("web", "service"),
     ("api", "service"),

@@ -1,4 +1,5 @@
-//! A node: the real lifecycle over made-up processes, which do as their task's `env` says.
+//! A simulated node. It runs the real allocation lifecycle over fake processes, which behave as
+//! their task's `DOES` variable says.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,6 +24,7 @@ pub struct Machine {
     quiet_until: Time,
 }
 
+/// An allocation on a simulated node.
 pub struct Tenant {
     pub life: AllocLife,
     pub assigned: Assigned,
@@ -35,7 +37,7 @@ pub struct Tenant {
 
 pub struct Process {
     pub has_started: bool,
-    /// What it does next by itself.
+    /// The next update that the process produces by itself, and when.
     pub next: Option<(Time, TaskNews)>,
 }
 
@@ -130,7 +132,7 @@ impl Machine {
         self.tenants.values().map(Tenant::next_event).chain(talk).flatten().min()
     }
 
-    /// The agent starts again from what it had stored. After a reboot its tasks are gone too.
+    /// Restarts the agent from what it had stored. After a reboot its tasks are gone too.
     pub fn restart(&mut self, is_reboot: bool, now: Time, rng: &mut Rng) {
         let moment = &mut Moment { now, is_troubled: true, rng };
         for tenant in self.tenants.values_mut() {

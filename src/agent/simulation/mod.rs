@@ -1,5 +1,5 @@
-//! The real `cluster`, `scheduler` and `lifecycle` on a virtual clock. Only the processes, the
-//! network and the leader's loop are made up.
+//! Runs the real `state`, `scheduler` and `lifecycle` on a virtual clock. Only the processes, the
+//! network and the leader's loop are simulated.
 
 mod chaos;
 mod checker;
@@ -26,7 +26,8 @@ use machine::Machine;
 const START: Time = Time(1_893_456_000 * 1_000_000_000);
 const COMMIT_TIME: Nanos = Nanos::from_millis(1);
 const HEARTBEAT_LIMIT: Nanos = Nanos::from_secs(10);
-/// More rounds than this with nothing else happening is a scheduler that chases its own tail.
+/// A scheduler that makes decisions for this many rounds, with nothing else happening, is in a
+/// loop.
 const ROUNDS_TO_SETTLE: u32 = 100;
 
 struct World {
@@ -36,14 +37,14 @@ struct World {
     scheduler: Scheduler,
     retention: Retention,
     machines: BTreeMap<NodeId, Machine>,
-    /// Reports are lost and held up, and pulls fail.
+    /// While this is set, reports are lost or delayed, and pulls fail.
     is_troubled: bool,
     late_reports: Vec<(Time, Vec<AllocReport>)>,
     /// The allocations that a rollout placed in exchange for one that it stopped.
     replacements: BTreeSet<AllocId>,
-    /// A bug to plant: it alters what the scheduler has decided.
+    /// A planted bug that alters the scheduler's decisions.
     sabotage: Option<fn(&State, &mut Command)>,
-    /// Alters the jobs as the scheduler sees them, and not as the checker does.
+    /// A planted bug that alters the jobs that the scheduler sees. The checker sees the originals.
     distortion: Option<fn(&mut Job)>,
     declared: BTreeMap<JobKey, Job>,
     rounds_in_a_row: u32,
@@ -113,7 +114,7 @@ impl World {
         })
     }
 
-    /// The new leader has a snapshot, and knows nothing that the old scheduler knew.
+    /// The new leader starts from a snapshot, with an empty scheduler.
     fn change_leader(&mut self) {
         self.state = self.state.checked_copy().unwrap_or_else(|broken| panic!("{broken}"));
         self.scheduler = Scheduler::default();
@@ -137,7 +138,7 @@ impl World {
         self.now = end;
     }
 
-    /// Does all that is due now, and says when more will be.
+    /// Does everything that is due now, and returns the time of the next event.
     fn step(&mut self) -> Option<Time> {
         let heard = self.run_machines();
         let decisions = self.scheduler.round(&self.state, self.now, self.rng.u64(..));
@@ -162,7 +163,7 @@ impl World {
         machines.chain(late).chain([self.scheduler.next_wakeup(), next_collection]).flatten().min()
     }
 
-    /// Whether the server has heard anything.
+    /// Returns whether anything was written to the state.
     fn run_machines(&mut self) -> bool {
         let now = self.now;
         let due = self.late_reports.extract_if(.., |(at, _)| *at <= now);
@@ -174,7 +175,7 @@ impl World {
                 machine.acknowledge();
                 commands.push(Command::Report(reports));
             } else if self.rng.bool() {
-                // The node gives up on this attempt and makes another, but it still arrives.
+                // The node gives up on this attempt and retries, but the report still arrives late.
                 self.late_reports
                     .push((now + Nanos::from_millis(self.rng.i64(1..30_000)), reports));
             }
@@ -204,7 +205,7 @@ impl World {
         self.entry(job).deployments.last().unwrap()
     }
 
-    /// By slot.
+    /// The job's running allocations, ordered by slot.
     fn running(&self, job: &str) -> Vec<Arc<Allocation>> {
         let allocs = self.state.allocs_of(self.entry(job)).cloned();
         let mut running: Vec<_> =

@@ -1,4 +1,4 @@
-//! A line for each thing that is written, for reading a replayed seed.
+//! Prints a line for each command and decision, which helps to debug a replayed seed.
 
 use crate::agent::control::state::{Command, Decision, State};
 use crate::model::{AllocId, Allocation, Nanos};

@@ -1,4 +1,4 @@
-//! What becomes of an allocation while its node is silent, and when the node returns.
+//! Decides what happens to an allocation while its node is down, and when the node comes back.
 
 use std::sync::Arc;
 
@@ -6,11 +6,11 @@ use super::job_pass::JobPass;
 use crate::agent::control::state::{Decision, Slot};
 use crate::model::{Allocation, ClientStatus, Nanos, Node, NodeStatus, TaskGroup};
 
-/// A group's `disconnect` block, or the older settings that it stands for.
+/// A group's `disconnect` block, or the deprecated settings that it replaces.
 #[derive(Default)]
 struct Tolerance {
     lost_after: Nanos,
-    /// The node stops the allocation by itself after this long, and only then is it replaced.
+    /// The node stops the allocation by itself after this long. It is not replaced before then.
     stops_after: Nanos,
     never_replaced: bool,
     prefers_replacement: bool,
@@ -31,7 +31,7 @@ impl Tolerance {
 }
 
 impl<'a> JobPass<'a, '_> {
-    /// Whether it has made a decision.
+    /// Returns whether it made a decision.
     pub fn follow_nodes(&mut self) -> bool {
         let mut returned = None;
         for alloc in self.state.allocs_of(self.entry).filter(|alloc| !alloc.has_ended()) {
@@ -47,7 +47,7 @@ impl<'a> JobPass<'a, '_> {
                 Some(_) => {}
             }
         }
-        // One in a pass, because two may lay claim to the same slot.
+        // Only one is handled in each pass, because two of them may claim the same slot.
         if let Some((alloc, node)) = returned.filter(|_| self.result.decisions.is_empty()) {
             self.settle_return(alloc, node);
         }
@@ -71,14 +71,15 @@ impl<'a> JobPass<'a, '_> {
             self.wake_at(lost_at);
         }
         let replaced_now = !tolerance.never_replaced && tolerance.stops_after == Nanos::ZERO;
-        // No other node can fill a system job's slot, so giving it up only lets rollouts go on.
+        // No other node can fill a system job's slot, so freeing it starts no second copy. It only
+        // lets rollouts continue.
         let set_aside = replaced_now || self.job.kind().is_system();
         if alloc.client_status != ClientStatus::Unknown || (set_aside && !alloc.set_aside) {
             self.decide(Decision::Disconnect { alloc: alloc.id.clone(), set_aside });
         }
     }
 
-    /// Keeps the allocation that has come back or the one that took its slot, never both.
+    /// Keeps either the allocation that has come back or its replacement, never both.
     fn settle_return(&mut self, original: &'a Arc<Allocation>, node: &Node) {
         let slot = Slot::of(original, self.job);
         let mut rivals = self.live_in(&original.task_group);

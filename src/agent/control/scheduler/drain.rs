@@ -1,5 +1,5 @@
-//! Empties a draining node: services move as `migrate` allows, batch work may finish, system jobs
-//! leave last, and the deadline ends whatever is left.
+//! Empties a draining node. Services move as fast as `migrate` allows, batch jobs may finish, and
+//! system jobs leave last. At the deadline, whatever is left is stopped.
 
 use std::sync::Arc;
 
@@ -37,7 +37,8 @@ impl<'a> JobPass<'a, '_> {
         })
     }
 
-    /// Moves each of `leaving` as it is, in its own version, and only to a node that has room.
+    /// Moves the allocations in `leaving` to other nodes. Each keeps its job version, and moves
+    /// only when another node has room for it.
     pub fn migrate(
         &mut self,
         group: &'a TaskGroup,

@@ -1,9 +1,10 @@
-//! Whether a group may run on a node at all, however much room there is.
+//! Checks whether a group may run on a node, regardless of the node's free resources.
 
 use super::operators;
 use super::refusal::Refusal;
 use crate::model::{Job, Node, NodeStatus, Port, Task, TaskGroup};
 
+/// Checks that the node accepts new work and is feasible for the group.
 pub fn check(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
     if node.status == NodeStatus::Down {
         return Err(Refusal::Rule("being down".to_owned()));
@@ -17,13 +18,13 @@ pub fn check(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
     suits(job, group, node)
 }
 
-/// The same, whether or not the node is open to new work.
+/// Checks that the node is feasible for the group, whether or not it accepts new work.
 pub fn suits(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
     is_wanted(job, group, node)?;
     is_able(group, node)
 }
 
-/// What the job says about where it runs.
+/// Checks the job's datacenters, node pool and constraints.
 pub fn is_wanted(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
     if !job.datacenters.iter().any(|pattern| operators::wildcard_matches(pattern, &node.datacenter))
     {
@@ -52,7 +53,7 @@ pub fn is_wanted(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Refusa
     Ok(())
 }
 
-/// What the node has to offer.
+/// Checks that the node has the drivers, Vault, volumes and networks that the group needs.
 pub fn is_able(group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
     // The engine holds a bridged group's network namespace, whatever its tasks' drivers.
     let has_podman = group.tasks.iter().any(|task| task.driver == "podman");
@@ -90,7 +91,7 @@ pub fn is_able(group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
     }
 }
 
-/// The group's own, and those of the legacy `network` block under a task's `resources`.
+/// The group's ports, and those of the legacy `network` block under a task's `resources`.
 pub fn ports(group: &TaskGroup) -> impl Iterator<Item = &Port> {
     group.ports().chain(group.tasks.iter().flat_map(Task::ports))
 }
@@ -103,7 +104,7 @@ pub fn holds(left: &str, operator: &str, right: &str, node: &Node) -> bool {
     operators::holds(resolve(left, node), operator, resolve(right, node))
 }
 
-/// `${attr.kernel.name}` and its like are looked up on the node; other text stands for itself.
+/// Looks up a reference such as `${attr.kernel.name}` on the node. Other text is a literal.
 pub fn resolve<'a>(text: &'a str, node: &'a Node) -> Option<&'a str> {
     match text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')) {
         Some(name) => node.lookup(name),

@@ -1,4 +1,4 @@
-//! Whether a group fits on a node, and which ports and cores it gets there.
+//! Checks whether a group fits on a node, and chooses its ports and cores there.
 
 use fastrand::Rng;
 
@@ -10,6 +10,7 @@ use crate::model::{
     AllocatedTask, Node, Task, TaskGroup,
 };
 
+/// The resources that a group's tasks need on one node, in total.
 pub struct Ask {
     pub cpu_mhz: u64,
     pub cores: u64,
@@ -27,7 +28,7 @@ impl Ask {
     }
 }
 
-/// A reserved core takes its share of the node's MHz with it.
+/// A task that reserves cores uses those cores' share of the node's MHz.
 fn cpu_mhz(task: &Task, node: &Node) -> u64 {
     match task.cores() {
         0 => task.cpu().into(),
@@ -37,7 +38,8 @@ fn cpu_mhz(task: &Task, node: &Node) -> u64 {
     }
 }
 
-/// `now` is what is held on the node, and `at_start` what will be when this allocation starts.
+/// Allocates the group's resources on the node. `now` is what is in use there, and `at_start` is
+/// what will still be in use when this allocation starts.
 pub fn fit(
     node: &Node,
     group: &TaskGroup,

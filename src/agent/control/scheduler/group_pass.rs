@@ -1,4 +1,5 @@
-//! Brings one group's slots to what the job asks for: classify first, then place.
+//! Reconciles one task group: finds what each slot holds, then fills the empty slots and replaces
+//! the outdated allocations.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,13 +14,13 @@ use crate::model::{
     TaskGroup,
 };
 
-/// How far the current version may spread in a group.
+/// The phase of a group's rollout, which limits where the current version may be placed.
 #[derive(Clone, Copy, PartialEq)]
 enum Gate {
     /// There is no rollout, or it has succeeded.
     Open,
     Rolling,
-    /// This many canaries, and nothing else until the promotion.
+    /// Only this many canaries are placed until the promotion.
     Canaries(u32),
     Failed {
         had_canaries: bool,
@@ -49,7 +50,7 @@ impl<'a> JobPass<'a, '_> {
         for slot in &slots {
             in_flight += match occupants.get(slot) {
                 None => self.fill(group, slot, gate),
-                // Its group has asked that it is not replaced while it might still run.
+                // The group has asked for no replacement while this allocation might still run.
                 Some(alloc) if alloc.client_status == ClientStatus::Unknown => {
                     self.is_current(alloc) && self.is_unproven(alloc)
                 }
@@ -61,7 +62,7 @@ impl<'a> JobPass<'a, '_> {
                 Some(alloc) => self.update_in_place(alloc, gate),
             } as u32;
         }
-        // What is broken already goes first: replacing it takes nothing away.
+        // Broken allocations are replaced first, because that costs no availability.
         outdated.sort_by_key(|(_, alloc)| {
             let serves = alloc.client_status == ClientStatus::Running
                 && alloc.deployment_status.healthy != Some(false);
@@ -75,7 +76,7 @@ impl<'a> JobPass<'a, '_> {
             }
         }
         if self.job.kind() == JobKind::Service {
-            // A rollout that is under way moves the outdated ones by itself.
+            // A rollout in progress moves the outdated allocations when it replaces them.
             let is_rolling = matches!(gate, Gate::Open | Gate::Rolling);
             let leaving =
                 occupants.iter().map(|(slot, alloc)| (slot, *alloc)).filter(|(_, alloc)| {
@@ -119,7 +120,8 @@ impl<'a> JobPass<'a, '_> {
         nodes.into_iter().map(|node| Slot::OnNode(node.id.clone())).collect()
     }
 
-    /// A node that is closed to new work, or whose driver has turned unhealthy, keeps what it runs.
+    /// The nodes on which a system job's group should run. A node that accepts no new work, or
+    /// whose driver has become unhealthy, is included if it already runs the group.
     pub fn system_nodes(&self, group: &TaskGroup) -> Vec<&'a Arc<Node>> {
         let runs_it = |node: &Node| {
             self.peers
@@ -137,7 +139,8 @@ impl<'a> JobPass<'a, '_> {
             .collect()
     }
 
-    /// Stops what has no slot, and all but the newest in a slot that a promoted canary has joined.
+    /// Returns the allocation in each slot, and stops those that have no slot. Where a promoted
+    /// canary shares a slot with an older allocation, the newest one stays.
     fn keep_one_in_each(
         &mut self,
         group: &TaskGroup,
@@ -191,7 +194,7 @@ impl<'a> JobPass<'a, '_> {
         }
     }
 
-    /// Like the two below, says whether the slot now counts against `max_parallel`.
+    /// Returns whether the slot now counts against `max_parallel`.
     fn update_in_place(&mut self, alloc: &Allocation, gate: Gate) -> bool {
         let allowed = matches!(gate, Gate::Open | Gate::Rolling);
         if allowed {
@@ -203,7 +206,8 @@ impl<'a> JobPass<'a, '_> {
         allowed
     }
 
-    /// Replaces an allocation of the current version that never became healthy.
+    /// Replaces an allocation of the current version that has been found unhealthy. Returns whether
+    /// the slot now counts against `max_parallel`.
     fn tend(
         &mut self,
         group: &'a TaskGroup,
@@ -222,6 +226,8 @@ impl<'a> JobPass<'a, '_> {
         self.deployment.as_ref().is_some_and(|deployment| !is_healthy_in(deployment, alloc))
     }
 
+    /// Places an allocation in an empty slot, if one is due. Returns whether the slot now counts
+    /// against `max_parallel`.
     fn fill(&mut self, group: &'a TaskGroup, slot: &Slot, gate: Gate) -> bool {
         let vacancy = self.entry.vacancy(&group.name, slot);
         let mut request = self.request(group, slot, gate);
@@ -250,7 +256,8 @@ impl<'a> JobPass<'a, '_> {
         is_current
     }
 
-    /// While the current version is held back, an empty slot gets back what it ran before.
+    /// While the rollout waits for promotion or has failed, an empty slot gets the version that it
+    /// ran before, or else the newest stable one.
     fn proven_version(
         &self,
         group: &str,
@@ -282,7 +289,7 @@ impl<'a> JobPass<'a, '_> {
         }
     }
 
-    /// Of the current version, with those that this pass has placed.
+    /// Counts the group's allocations of the current version, including those placed in this pass.
     fn canaries_of(&self, group: &TaskGroup) -> u32 {
         let placed = self.result.decisions.iter().filter_map(|decision| match decision {
             Decision::Place(alloc) if alloc.task_group == group.name => Some(&**alloc),

@@ -1,4 +1,5 @@
-//! One look at one job.
+//! One scheduling pass over one job: its working data, and the order of its steps. The steps
+//! themselves are in the neighbouring files.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,8 +16,9 @@ use crate::spec::diff::{self, FieldChange};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pace {
+    /// Replacements follow the job's `update` block.
     AsDeclared,
-    /// For a preview: every replacement now, to learn whether all of them fit.
+    /// Every replacement is placed at once, to learn whether all of them fit.
     AllAtOnce,
 }
 
@@ -25,8 +27,9 @@ pub struct JobResult {
     pub decisions: Vec<Decision>,
     pub shortfalls: Shortfalls,
     pub wakeup: Option<Time>,
+    /// The job is a system job, so it needs another pass whenever a node changes.
     pub follows_nodes: bool,
-    /// It can go on once allocations of other jobs have ended.
+    /// The job can continue once allocations of other jobs have ended.
     pub awaits_departures: bool,
 }
 
@@ -40,9 +43,9 @@ pub struct JobPass<'a, 'round> {
     pub rng: &'round mut Rng,
     /// The rollout of the current version, which this pass may just have started.
     pub deployment: Option<Deployment>,
-    /// How many allocations each group has on each node once this pass's decisions hold.
+    /// How many allocations each group will have on each node after this pass's decisions.
     pub peers: BTreeMap<NodeId, BTreeMap<&'a str, u32>>,
-    /// Something runs, or will.
+    /// Whether an allocation is running or is still to be placed.
     pub has_work: bool,
     pub result: JobResult,
     stopped: BTreeSet<&'a AllocId>,
@@ -85,7 +88,8 @@ impl<'a, 'round> JobPass<'a, 'round> {
     }
 
     pub fn run(mut self) -> JobResult {
-        // Both change what the rest would go by, so the rest waits for the next round.
+        // A decision of either step changes the state that the later steps read, so they wait for
+        // the next round.
         if self.follow_nodes() || self.judge_rollout() {
             return self.result;
         }
@@ -118,7 +122,7 @@ impl<'a, 'round> JobPass<'a, 'round> {
         self.result.wakeup = Some(self.result.wakeup.map_or(at, |earlier| earlier.min(at)));
     }
 
-    /// The allocations that hold a slot, less those that this pass has stopped.
+    /// The allocations that hold a slot, except those that this pass has stopped.
     pub fn live(&self) -> Vec<&'a Arc<Allocation>> {
         let allocs = self.state.allocs_of(self.entry);
         allocs.filter(|it| it.is_live() && !it.set_aside && !self.has_stopped(it)).collect()
@@ -149,7 +153,8 @@ impl<'a, 'round> JobPass<'a, 'round> {
         alloc.spec_index == self.entry.current.index
     }
 
-    /// Whether the current version differs from this allocation's in more than can change in place.
+    /// Whether the current version differs from the allocation's version in a way that cannot be
+    /// updated in place.
     pub fn tasks_differ(&mut self, alloc: &Allocation) -> bool {
         let Some(version) = self.entry.version_at(alloc.spec_index) else { return true };
         let changes = self

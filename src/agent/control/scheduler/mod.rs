@@ -1,5 +1,6 @@
-//! From the state, the time and a seed to decisions and the next wake-up. It keeps nothing that it
-//! could not work out again, so a new leader starts with an empty one.
+//! The scheduler: a pure function from the state, the time and a seed to decisions and the next
+//! wake-up. Everything that it remembers can be worked out again from the state, so a new leader
+//! starts with an empty scheduler.
 
 mod disconnect;
 mod drain;
@@ -36,8 +37,9 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    /// Looks at each job that has changed, is due, or might fit now. Applying the command changes
-    /// its jobs, so the next round looks at them again; `None` means that all is settled.
+    /// Schedules each job that has changed, is due, or might fit now. Applying the returned command
+    /// changes those jobs, so the next round looks at them again. `None` means that there is
+    /// nothing left to do.
     pub fn round(&mut self, state: &State, now: Time, seed: u64) -> Option<Command> {
         let mut dirty: BTreeSet<JobKey> =
             state.jobs_changed_after(self.seen_index).cloned().collect();
@@ -88,7 +90,8 @@ impl Scheduler {
     }
 }
 
-/// Jobs that stop go first, because they make room; then higher priority, then longer waiting.
+/// Runs a pass over each job. Stopped jobs go first, because they free resources. The others go by
+/// priority, and then by how long they have waited.
 fn pass_over(
     state: &State,
     keys: BTreeSet<JobKey>,
@@ -107,8 +110,8 @@ fn pass_over(
     jobs.into_iter().map(pass).collect()
 }
 
-/// What would not fit if these jobs were removed and those registered, all together. The real
-/// scheduler answers, on a copy of the state.
+/// Reports what would not fit if these jobs were removed and registered, all together. It runs the
+/// real scheduler on a copy of the state.
 pub fn preview(
     mut state: State,
     register: Vec<Arc<Job>>,
@@ -118,7 +121,7 @@ pub fn preview(
     let mut answers = Vec::new();
     let mut keys: BTreeSet<_> = remove.iter().cloned().collect();
     for job in remove {
-        // One that is gone already holds nothing.
+        // This is rejected if the job is already gone, and then it holds no resources anyway.
         let _ =
             state.apply(Command::Deregister { job, purge: false, eval: EvalId::default() }, now);
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use semver::Prerelease;
 
-/// A side is `None` where it names something that the node does not have.
+/// Evaluates an operator. A side is `None` if it names an attribute that the node does not have.
 pub fn holds(left: Option<&str>, operator: &str, right: Option<&str>) -> bool {
     match (operator, left, right) {
         ("is_set", ..) => left.is_some(),
@@ -28,7 +28,7 @@ fn members(list: &str) -> BTreeSet<&str> {
     list.split(',').map(str::trim).collect()
 }
 
-/// As numbers where both are, else as text.
+/// Compares as numbers if both sides are numbers, and otherwise as text.
 fn compare(left: &str, right: &str) -> Ordering {
     if let (Ok(left), Ok(right)) = (left.parse::<i64>(), right.parse::<i64>()) {
         return left.cmp(&right);
@@ -49,7 +49,7 @@ fn order_meets(order: Ordering, operator: &str) -> bool {
     }
 }
 
-/// Looser than SemVer: any number of parts, and an optional `v`.
+/// A version that is looser than SemVer: it has any number of parts, and may start with `v`.
 struct Version {
     parts: Vec<u64>,
     prerelease: Prerelease,
@@ -89,7 +89,8 @@ fn version_meets(version: &str, rule: &str, semver: bool) -> bool {
     };
     let release_order = version.compare_parts(&wanted, version.parts.len().max(wanted.parts.len()));
     let order = release_order.then_with(|| version.prerelease.cmp(&wanted.prerelease));
-    // Under `version`, a pre-release is in a range only if the range names one of the same release.
+    // With the `version` operator, a pre-release is in a range only if the range names a
+    // pre-release of the same release.
     let in_scope = semver
         || version.prerelease.is_empty()
         || (!wanted.prerelease.is_empty() && release_order.is_eq());
@@ -105,7 +106,7 @@ fn version_meets(version: &str, rule: &str, semver: bool) -> bool {
     }
 }
 
-/// `*` stands for any text.
+/// Matches a pattern in which `*` stands for any text.
 pub fn wildcard_matches(pattern: &str, text: &str) -> bool {
     let Some((first, more)) = pattern.split_once('*') else { return pattern == text };
     let (middle, last) = more.rsplit_once('*').unwrap_or(("", more));

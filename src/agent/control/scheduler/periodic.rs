@@ -7,7 +7,7 @@ use super::new_id;
 use crate::agent::control::state::Decision;
 use crate::model::Nanos;
 
-/// A launch later than this was missed, by an agent that was down or a machine that slept.
+/// A launch that is later than this was missed, because the agent was down or the machine slept.
 const ON_TIME: Nanos = Nanos::from_secs(1);
 
 impl JobPass<'_, '_> {
@@ -26,7 +26,7 @@ impl JobPass<'_, '_> {
         if due > self.now {
             return self.wake_at(due);
         }
-        // However many turns were missed, one launch makes up for them.
+        // One launch makes up for all the missed ones.
         let at = if self.now - due < ON_TIME { due } else { self.now };
         let overlaps = periodic.prohibits_overlap()
             && self.state.children(&self.job.key()).any(|child| child.finished.is_none());

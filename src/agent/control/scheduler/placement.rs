@@ -1,4 +1,4 @@
-//! Chooses the node for one allocation, or says why there is none.
+//! Chooses the node for one allocation, or records why no node can take it.
 
 use std::sync::Arc;
 
@@ -12,10 +12,11 @@ use crate::model::{
     RescheduleTracker, TaskGroup,
 };
 
-/// Of a large cluster, only this many nodes are compared, unless the job states preferences.
+/// In a large cluster only this many nodes are compared, unless the job has affinities or spreads.
 const NODES_COMPARED: usize = 16;
 const NODE_ID: &str = "${node.unique.id}";
 
+/// One allocation to place.
 pub struct Request<'a, 'slot> {
     pub version: &'a Version,
     pub group: &'a TaskGroup,
@@ -23,9 +24,10 @@ pub struct Request<'a, 'slot> {
     pub deployment: DeploymentId,
     pub canary: bool,
     pub is_migration: bool,
-    /// Stopped if, and only if, this one is placed.
+    /// This allocation is stopped if, and only if, the new one is placed.
     pub replaces: Option<&'a Arc<Allocation>>,
-    /// The slot's last occupant, and the entry for its history if this is a reschedule.
+    /// How the slot's last allocation ended and, if this is a reschedule, the event to add to its
+    /// history.
     pub follows: Option<(Vacancy, Option<RescheduleEvent>)>,
 }
 
@@ -57,11 +59,12 @@ impl Request<'_, '_> {
 }
 
 impl<'a> JobPass<'a, '_> {
-    /// Whether it was placed.
+    /// Returns whether the allocation was placed.
     pub fn place(&mut self, request: Request<'a, '_>) -> bool {
         self.has_work = true;
         let name = &request.group.name;
-        // What did not fit a moment ago does not fit now, unless it brings room or a node of its own.
+        // If the group has already failed to fit in this pass, it will fail again, unless this
+        // request frees an old allocation's resources or names its own node.
         let hopeless = self.result.shortfalls.contains_key(name)
             && request.replaces.is_none()
             && !matches!(request.slot, Slot::OnNode(_));
@@ -84,7 +87,8 @@ impl<'a> JobPass<'a, '_> {
         self.has_work = true;
     }
 
-    /// The best node that has room. Without one, `refusals` has a reason for every node.
+    /// Returns the best node that has room. If there is none, `reasons` has a reason for every
+    /// node.
     fn choose_node(
         &mut self,
         request: &Request<'a, '_>,
@@ -126,7 +130,7 @@ impl<'a> JobPass<'a, '_> {
         self.check_distinct(job, request.group, node, leaving)
     }
 
-    /// `distinct_hosts` and `distinct_property`, as if `leaving` were gone.
+    /// Checks `distinct_hosts` and `distinct_property` as if `leaving` were already gone.
     pub fn check_distinct(
         &self,
         job: &Job,
@@ -151,7 +155,7 @@ impl<'a> JobPass<'a, '_> {
         Ok(())
     }
 
-    /// The job's allocations, or one group's, on nodes where `property` has this value.
+    /// Counts the job's allocations, or one group's, on the nodes where `property` has this value.
     pub fn count_peers(
         &self,
         property: &str,
@@ -173,7 +177,7 @@ impl<'a> JobPass<'a, '_> {
         total.saturating_sub(leaving.is_some_and(|alloc| matches(&alloc.node_id)).into())
     }
 
-    /// The same, on one node.
+    /// Counts the job's allocations, or one group's, on one node.
     pub fn count_on(&self, node: &NodeId, group: Option<&str>) -> u32 {
         let groups = self.peers.get(node).into_iter().flatten();
         let counts = groups.filter(|(name, _)| group.is_none_or(|group| group == **name));
@@ -231,7 +235,8 @@ impl<'a> JobPass<'a, '_> {
     }
 }
 
-/// The property whose values a constraint keeps apart, and how many may share one.
+/// For a `distinct_*` constraint, returns the node property and how many allocations may share one
+/// value of it.
 fn distinct_rule(constraint: &Constraint) -> Option<(&str, u32)> {
     match &*constraint.operand {
         "distinct_hosts" if constraint.r_target != "false" => Some((NODE_ID, 1)),

@@ -1,4 +1,4 @@
-//! Why a node cannot take an allocation, in words and numbers.
+//! The reasons why a node cannot take an allocation, and their summary for the user.
 
 use std::collections::BTreeMap;
 
@@ -6,8 +6,9 @@ use crate::model::Shortfall;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Refusal {
-    /// Completes "ruled out by …".
+    /// A rule excludes the node. The text completes the sentence "ruled out by …".
     Rule(String),
+    /// The node has too little of a resource.
     Lacks {
         resource: Resource,
         needs: u64,
@@ -48,14 +49,14 @@ impl Resource {
 
     fn compare(self, needs: u64, free: u64) -> String {
         match (self.amount(needs), self.amount(free)) {
-            // Rounded, they would read as if it fitted.
+            // The rounded amounts are equal, which would suggest that the allocation fits.
             (rounded, same) if rounded == same => format!("needs {needs} MiB, {free} MiB free"),
             (needs, free) => format!("needs {needs}, {free} free"),
         }
     }
 }
 
-/// One refusal for each node.
+/// Summarizes the reasons, of which there is one for each node.
 pub fn summarize(refusals: Vec<Refusal>) -> Shortfall {
     let of = refusals.len() as u32;
     let mut shortfall = Shortfall { nodes_evaluated: of, ..Shortfall::default() };

@@ -61,12 +61,13 @@ impl<'a> JobPass<'a, '_> {
             desired_total,
             ..GroupRollout::default()
         };
-        // The clock starts at acceptance, so a job that is never placed still comes to an end.
+        // The progress deadline counts from submission, so the rollout ends even if nothing is ever
+        // placed.
         rollout.made_progress(self.entry.current.submitted);
         Some(rollout)
     }
 
-    /// Whether it has made a decision.
+    /// Promotes, completes, fails or resumes the rollout. Returns whether it made a decision.
     pub fn judge_rollout(&mut self) -> bool {
         let Some(deployment) = self.entry.deployment().filter(|_| self.pace == Pace::AsDeclared)
         else {
@@ -122,7 +123,8 @@ impl<'a> JobPass<'a, '_> {
         }
     }
 
-    /// Healthy canaries have: waiting for a person is not lack of progress.
+    /// Whether the group has nothing left to do. That includes a group whose canaries are healthy,
+    /// because waiting for a promotion is not a lack of progress.
     fn has_reached_its_goal(
         &self,
         deployment: &Deployment,
@@ -178,7 +180,7 @@ impl<'a> JobPass<'a, '_> {
 
     fn fail(&mut self, deployment: &Deployment, mut description: String, may_resume: bool) {
         let stable = self.entry.versions().skip(1).find(|version| version.stable);
-        // Going back to the same specification would only fail again, for ever.
+        // Reverting to an identical specification would fail and revert again, for ever.
         let fallback =
             stable.filter(|version| deployment.reverts_itself() && *version.job != *self.job);
         if let Some(version) = fallback {
@@ -205,7 +207,8 @@ pub fn is_healthy_in(deployment: &Deployment, alloc: &Allocation) -> bool {
     alloc.deployment_id == deployment.id && alloc.deployment_status.healthy == Some(true)
 }
 
-/// An allocation that runs but was judged unhealthy is replaced like one that failed then.
+/// Describes a running but unhealthy allocation as if it had failed when it was found unhealthy, so
+/// that it is replaced in the same way.
 pub fn unhealthy(alloc: &Allocation) -> Option<Vacancy> {
     let judged = alloc
         .deployment_status
@@ -214,7 +217,7 @@ pub fn unhealthy(alloc: &Allocation) -> Option<Vacancy> {
     judged.map(|at| Vacancy::left_by(alloc, at))
 }
 
-/// When the group's `reschedule` policy fills this vacancy, and after what delay.
+/// When the group's `reschedule` policy replaces this allocation, and the delay that it applies.
 pub fn replacement_due(group: &TaskGroup, vacancy: &Vacancy) -> Option<(Time, Nanos)> {
     let delay = vacancy.history.next_delay(&group.reschedule(), vacancy.at)?;
     Some((vacancy.at + delay, delay))

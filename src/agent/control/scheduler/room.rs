@@ -1,4 +1,4 @@
-//! The room on each node during one round, with that round's own decisions counted.
+//! Tracks the free resources on each node during one round, including that round's own decisions.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
@@ -18,6 +18,7 @@ pub struct Room<'a> {
     stopped_in_this_round: BTreeMap<NodeId, Vec<&'a Arc<Allocation>>>,
 }
 
+/// The resources for a new allocation, and the allocations that must end before it can start.
 pub struct Claim {
     pub resources: AllocatedResources,
     pub starts_after: Vec<AllocId>,
@@ -37,13 +38,15 @@ impl<'a> Room<'a> {
         self.usage.entry(alloc.node_id.clone()).or_insert_with(before).add(alloc);
     }
 
-    /// What it holds stays counted until it ends, but can be promised to another that waits for it.
+    /// Notes that an allocation is stopping. Its resources stay in use until it ends, but they can
+    /// be promised to a new allocation that waits for it.
     pub fn release(&mut self, alloc: &'a Arc<Allocation>) {
         self.stopped_in_this_round.entry(alloc.node_id.clone()).or_default().push(alloc);
     }
 
-    /// Resources on `node`, counting those of `replaces` as free. Where that is not enough, those
-    /// of everything that is stopping there count too, and the newcomer waits for all of it.
+    /// Finds resources on `node`, counting those of `replaces` as free. If that is not enough, the
+    /// resources of every allocation that is stopping there count too, and the new allocation waits
+    /// for all of them to end.
     pub fn claim(
         &self,
         node: &Node,

@@ -1,4 +1,4 @@
-//! How well a node suits an allocation. Each consideration gives -1 to 1, and the mean decides.
+//! Scores a node for an allocation. Each factor gives -1 to 1, and the score is their mean.
 
 use super::eligibility::{holds, resolve};
 use super::fit::Ask;
@@ -26,7 +26,7 @@ impl JobPass<'_, '_> {
 
         let considerations = [
             Some(self.fullness(request, node)),
-            // Copies of one group on one node fail together.
+            // Copies of a group on one node would fail together, so they lower the score.
             (copies > 0).then(|| -f64::from(copies + 1) / f64::from(group.count().max(copies + 1))),
             failed_here.then_some(-1.0),
             weighted_mean(affinities.iter().map(|it| (it.weight(), attraction(it, node)))),
@@ -38,7 +38,7 @@ impl JobPass<'_, '_> {
         scores.iter().sum::<f64>() / scores.len() as f64
     }
 
-    /// Bin-packing: the fuller the node would be, the better.
+    /// The fuller the node would be, the higher it scores.
     fn fullness(&self, request: &Request, node: &Node) -> f64 {
         let (ask, usage) = (Ask::of(request.group, node), self.room.usage(&node.id));
         let share = |used: u64, total: u64| (used as f64 / total.max(1) as f64).min(1.0);
@@ -47,7 +47,8 @@ impl JobPass<'_, '_> {
         (cpu + memory) / 2.0
     }
 
-    /// Positive where the node's value of the attribute has less than its share.
+    /// The score is positive if the node's value of the attribute has fewer allocations than its
+    /// share.
     fn need_for_more(&self, spread: &Spread, request: &Request, node: &Node) -> f64 {
         let Some(value) = resolve(&spread.attribute, node) else { return -1.0 };
         let group = request.group;

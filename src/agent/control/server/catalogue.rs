@@ -1,4 +1,5 @@
-//! The built-in service catalogue: what the live allocations report, in Nomad's shape or Consul's.
+//! The built-in service catalogue. It lists the services that live allocations report, in the JSON
+//! of Nomad's API or of Consul's.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +16,7 @@ pub fn entries(state: &State) -> impl Iterator<Item = Entry<'_>> {
     state.allocs().flat_map(|alloc| alloc.published_services().iter().map(move |it| (&**alloc, it)))
 }
 
-/// No node is connected to a Consul.
+/// The catalogue stands in for Consul when no node is connected to one.
 pub fn stands_in_for_consul(state: &State) -> bool {
     !state.nodes().any(|node| node.attributes.contains_key("consul.address"))
 }
@@ -46,7 +47,8 @@ pub fn listing(state: &State, is_wanted: impl Fn(Entry) -> bool) -> Value {
     namespaces.into_iter().map(list).collect()
 }
 
-/// `choose` is `COUNT|KEY`: that many instances, and for one key the same ones while they last.
+/// Lists a service's instances. If `choose` is `COUNT|KEY`, only that many are returned, and the
+/// same key gets the same instances for as long as they exist.
 pub fn registrations(
     state: &State,
     params: &Params,

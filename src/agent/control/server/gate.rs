@@ -1,5 +1,5 @@
-//! What stands between a request and its handler: catching up with the leader, and on the network
-//! the token.
+//! The middleware in front of the API's handlers. It makes this server catch up with the leader
+//! and, for a request from the network, checks the token and hides what its role may not see.
 
 use axum::Router;
 use axum::body::Body;
@@ -17,9 +17,9 @@ use crate::api::{Role, Token};
 use crate::model::{Job, Time};
 use crate::spec::masking;
 
-/// Public keys, which Vault fetches without credentials.
+/// These routes need no token. They serve public keys, which Vault fetches without credentials.
 const OPEN: [&str; 1] = ["/.well-known/jwks.json"];
-/// These say what is wrong when there is no quorum.
+/// These routes must answer without a quorum, because they say what is wrong.
 const DIAGNOSES: [&str; 7] = [
     "/v1/agent/health",
     "/v1/agent/members",
@@ -39,7 +39,7 @@ fn denied(why: impl std::fmt::Display) -> ApiError {
 }
 
 impl Server {
-    /// Whoever can reach the socket owns the data folder, and may do anything.
+    /// Needs no token: whoever can reach the socket owns the data folder, and may do anything.
     pub fn for_socket(&self, routes: Router) -> Router {
         routes.layer(from_fn_with_state(self.clone(), catch_up))
     }
@@ -59,7 +59,7 @@ async fn catch_up(
     request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
-    // What a node answers, such as logs, does not come from the replicated state.
+    // The routes that a node answers, such as logs, do not read the replicated state.
     let needs_state =
         |route: &str| !DIAGNOSES.contains(&route) && !route.starts_with("/v1/client/");
     if route_of(&request).is_some_and(needs_state) {
@@ -86,7 +86,8 @@ async fn authorize(
     let secret = secret_in(request.headers()).map(str::to_owned);
     let secret =
         secret.ok_or_else(|| denied("there is no token; `trueup token create` makes one"))?;
-    // Caught up, a token that was revoked a moment ago is gone, and a new one is there.
+    // Catching up first means that a token revoked a moment ago is refused, and that a new one is
+    // accepted.
     let diagnoses = route.as_deref().is_some_and(|route| DIAGNOSES.contains(&route));
     if !diagnoses || server.token(&secret).is_none() {
         server.catch_up().await?;
@@ -127,7 +128,8 @@ fn blank(mut object: Value, field: &str) -> Value {
 
 fn hide_in_job(server: &Server, job: Value) -> Result<Value, ApiError> {
     let mut job: Job = serde_json::from_value(job).map_err(internal)?;
-    // A periodic or dispatched child has its parent's fields.
+    // A periodic or dispatched child has its parent's fields, so the parent's record says which of
+    // them are sensitive.
     let mut owned = job.key();
     owned.id = job.parent_id().unwrap_or(&job.id).to_owned();
     let place = Record::place_of(&owned);

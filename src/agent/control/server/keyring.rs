@@ -1,4 +1,4 @@
-//! The cluster's one secret, kept outside the replicated state. It encrypts variables before they
+//! The cluster key, which is kept outside the replicated state. It encrypts variables before they
 //! enter the log, and signs workload identities.
 
 use std::collections::BTreeMap;
@@ -17,7 +17,7 @@ use sha2::{Digest, Sha256};
 use crate::model::Variable;
 
 const FORMAT: &str = "trueup-key-1:";
-/// The one item of a variable as it is stored.
+/// A stored variable has a single item of this name, which holds all its items encrypted.
 const SEALED: &str = "sealed-1";
 /// What precedes an Ed25519 key in a `PUBLIC KEY` block (RFC 8410).
 const PUBLIC_KEY_HEADER: [u8; 12] = [0x30, 0x2a, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 3, 0x21, 0];
@@ -57,13 +57,13 @@ impl Keyring {
     pub const FILE_NAME: &str = crate::host::DataDir::KEYRING_FILE_NAME;
     const PUBLIC_FILE_NAME: &str = "identity.pub";
 
-    /// Reads nothing yet.
+    /// The key file is not read until the key is first needed.
     pub fn in_folder(data_dir: &Path) -> Self {
         Self { file: data_dir.join(Self::FILE_NAME), keys: Arc::default() }
     }
 
-    /// For the server that founds a cluster. A lost key must not be replaced while variables that
-    /// need it exist.
+    /// Creates the key, for the server that bootstraps a cluster. Do not call this while variables
+    /// exist: if their key is lost, a new one cannot decrypt them.
     pub fn create_if_absent(&self) -> io::Result<()> {
         if self.file.try_exists()? {
             return self.keys().map(drop);
@@ -100,7 +100,7 @@ impl Keyring {
         Ok(self.keys.get_or_init(|| keys))
     }
 
-    /// The variable as it is stored. It opens only under the same namespace and path.
+    /// Encrypts a variable for storage. It can be decrypted only under the same namespace and path.
     pub fn seal(&self, variable: Variable) -> io::Result<Variable> {
         let failed = |_| io::Error::other("cannot encrypt the variable");
         let (mut nonce, mut bytes) = ([0; NONCE_LEN], serde_json::to_vec(&variable.items)?);
@@ -112,6 +112,7 @@ impl Keyring {
         Ok(Variable { items: [(SEALED.to_owned(), sealed)].into(), ..variable })
     }
 
+    /// Decrypts a stored variable.
     pub fn open(&self, stored: &Variable) -> io::Result<Variable> {
         let key = &self.keys()?.sealing;
         let items = || -> Option<BTreeMap<String, String>> {
@@ -129,7 +130,7 @@ impl Keyring {
         Ok(Variable { items, ..stored.without_items() })
     }
 
-    /// A JSON Web Token with these claims.
+    /// Signs a JSON Web Token with these claims.
     pub(super) fn sign(&self, claims: &Value) -> io::Result<String> {
         let keys = self.keys()?;
         let header = json!({"alg": "EdDSA", "typ": "JWT", "kid": keys.id()});
@@ -138,7 +139,7 @@ impl Keyring {
         Ok(format!("{signed}.{}", URL_SAFE_NO_PAD.encode(keys.signing.sign(signed.as_bytes()))))
     }
 
-    /// The JSON Web Key Set that verifies those tokens.
+    /// The JSON Web Key Set that verifies the tokens from `sign`.
     pub(super) fn public_keys(&self) -> io::Result<Value> {
         let keys = self.keys()?;
         let x = URL_SAFE_NO_PAD.encode(keys.public());

@@ -1,5 +1,6 @@
-//! The one writer. Each log entry holds the scheduler's decisions on the state as it is, then
-//! whatever writes have queued up, so decisions never go stale and a burst costs one commit.
+//! The leader's work. The leader is the only writer of the Raft log. Each entry holds the
+//! scheduler's decisions on the current state, followed by the writes that have queued up. So
+//! decisions never go stale, and a burst of writes costs one commit.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -14,11 +15,12 @@ use crate::agent::control::state::{Command, Retention};
 use crate::model::Time;
 
 const WRITES_PER_ENTRY: usize = 256;
-/// Timers stand still while a machine sleeps, and wake-ups go by the wall clock.
+/// Wake-ups are wall-clock times, but timers stop while the machine is suspended, so the loop
+/// checks the clock at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
-/// While a quorum is out of touch, nothing says when it is back.
+/// No event says that the quorum is back, so the leader polls at this interval.
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
-/// Far longer than any sender repeats a write.
+/// This is far longer than any sender keeps retrying a write.
 const TAGS_KEPT_FOR: Duration = Duration::from_secs(120);
 
 pub struct Leader {
@@ -27,11 +29,12 @@ pub struct Leader {
     pub queue: mpsc::Receiver<Proposal>,
 }
 
-/// The writes of one term that wait for an entry.
+/// The writes of one term that are waiting to be put in a log entry.
 struct Inbox {
     term: u64,
     waiting: Vec<(Proposal, Instant)>,
-    /// A sender that is unsure sends again.
+    /// The tags seen so far. A sender that is unsure whether a write arrived sends it again, and
+    /// the duplicate is dropped.
     seen: HashMap<u64, Instant>,
 }
 
@@ -48,7 +51,7 @@ impl Inbox {
 }
 
 impl Leader {
-    /// Does a leader's work in each term that this server leads. Never returns.
+    /// Does the leader's work in each term in which this server leads. It never returns.
     pub async fn run(mut self) {
         let server = self.server.clone();
         let mut standing = server.group.standing();
@@ -117,7 +120,8 @@ impl Leader {
                     }
                     inbox.waiting.retain(|(_, since)| since.elapsed() < WRITE_LIMIT);
                 }
-                // The term is over for this server, as its standing is about to say.
+                // This server has lost the lead. Its Raft status is about to show that, and `run`
+                // then drops this future.
                 Err(_) => std::future::pending().await,
             }
         }

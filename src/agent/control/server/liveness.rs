@@ -1,4 +1,5 @@
-//! Which nodes the leader has heard from. Heartbeats stay in its memory; only a verdict is stored.
+//! When the leader last had a heartbeat from each node. Heartbeats are kept only in memory; the log
+//! stores only that a node is down or ready.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ const HEARTBEATS_PER_GRACE: u32 = 5;
 const LOOKS_PER_GRACE: u32 = 10;
 
 pub struct Liveness {
-    /// How long a node may be silent.
+    /// How long a node may go without a heartbeat before it is down.
     grace: Duration,
     heard: Mutex<HashMap<NodeId, Instant>>,
 }
@@ -32,21 +33,22 @@ impl Liveness {
         self.heard.lock().insert(node.clone(), Instant::now());
     }
 
-    /// Silence counts from `since` at the earliest.
+    /// Whether the node's grace period has run out. The period starts no earlier than `since`.
     fn has_missed(&self, node: &NodeId, since: Instant) -> bool {
         let heard = self.heard.lock().get(node).map_or(since, |&heard| heard.max(since));
         heard + self.grace < Instant::now()
     }
 }
 
-/// For as long as this server leads. On one machine it only waits.
+/// Runs for as long as this server leads. In a cluster of one machine it only waits.
 pub async fn watch_nodes(server: &Server) {
     let liveness = &server.liveness;
     let others = |state: &State| -> Vec<_> {
         let others = state.nodes().filter(|node| node.id != server.node);
         others.map(|node| (node.id.clone(), node.status)).collect()
     };
-    // Nodes get a second grace period to find a new leader, or one that was away itself.
+    // After an election, or after this leader was itself unreachable or paused, nodes get a second
+    // grace period to find it.
     let afresh = || Instant::now() + liveness.grace;
     let mut since = afresh();
     loop {
@@ -61,7 +63,7 @@ pub async fn watch_nodes(server: &Server) {
         for (node, status) in server.read(others) {
             if status == NodeStatus::Ready && liveness.has_missed(&node, since) {
                 tracing::warn!("node {node} has been silent for {:?}, and is down", liveness.grace);
-                // If this fails, the next look finds the same.
+                // If this write fails, the next check tries again.
                 let _ =
                     server.write(Command::SetNodeStatus { node, status: NodeStatus::Down }).await;
             } else if status == NodeStatus::Down && fastrand::u32(..LOOKS_PER_GRACE) == 0 {
@@ -71,7 +73,8 @@ pub async fn watch_nodes(server: &Server) {
     }
 }
 
-/// A node may be silent because every address that it knows has changed.
+/// Contacts a node that is down. Every server address that it knows may have changed, and then it
+/// cannot make contact itself.
 fn call_back(server: &Server, node: &NodeId) {
     let member = server.read(|state| state.access().member(node).cloned());
     if let Some((mesh, member)) = server.group.mesh.get().cloned().zip(member) {

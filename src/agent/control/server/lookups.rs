@@ -1,4 +1,5 @@
-//! Answers a node's questions on behalf of a task, with only what that task may see.
+//! Answers the queries that a node makes for a task's templates and identities, with only what that
+//! task may see.
 
 use std::time::Duration;
 
@@ -19,7 +20,8 @@ const JOBS: &str = "nomad/jobs";
 type Answer = Result<Value, Unanswered>;
 
 impl Server {
-    /// Waits until the answers differ from the known ones, but not for long.
+    /// Waits until the answers differ from those that the node already has, or until `LONGEST_WAIT`
+    /// has passed.
     pub async fn look_up(&self, node: &NodeId, lookup: Lookup) -> LookupReply {
         let reads_variables = lookup.queries.iter().any(|it| Subject::STORED.contains(&it.subject));
         let reads_catalogue =
@@ -62,6 +64,7 @@ fn unavailable(error: std::io::Error) -> Unanswered {
     Unanswered::Unavailable(error.to_string())
 }
 
+/// The task for which a lookup is made.
 struct Asker<'a> {
     state: &'a State,
     keyring: &'a Keyring,
@@ -154,12 +157,12 @@ impl<'a> Asker<'a> {
         })
     }
 
-    /// A periodic or dispatched job goes by its parent's name.
+    /// A periodic or dispatched job uses its parent's id.
     fn job_id(&self) -> &str {
         self.job.parent_id().unwrap_or(&self.job.id)
     }
 
-    /// What Nomad's implicit policy gives a task.
+    /// The variable paths that Nomad's implicit policy lets a task read.
     fn own_paths(&self) -> [String; 4] {
         let (job, group, task) = (self.job_id(), &self.alloc.task_group, &self.task.name);
         [
@@ -199,7 +202,7 @@ impl<'a> Asker<'a> {
         Ok(pairs.iter().map(|(key, value)| pair(key, value)).collect())
     }
 
-    /// With the claims that Nomad's identities have, so that a Vault role fits both.
+    /// Signs a workload identity. It has the same claims as Nomad's, so one Vault role fits both.
     fn identity(&self, query: &Query) -> Answer {
         let (alloc, job, task) = (self.alloc, self.job_id(), &self.task.name);
         let now = Time::now().to_timestamp().as_second();

@@ -1,4 +1,4 @@
-//! The cluster's machines in Nomad's terms: drains, members and Raft peers.
+//! Nomad's routes for the agent's health, the servers, the leader and the Raft peers.
 
 use axum::Router;
 use axum::extract::{Path, State as With};
@@ -80,7 +80,8 @@ async fn eligibility(
     changed(server.write(Command::SetNodeEligibility { node, eligible }).await?.index)
 }
 
-/// An agent that does not listen has no address, and Nomad's clients need one.
+/// Lists the servers. An agent that does not listen has no address, so it gets a placeholder,
+/// because Nomad's clients need one.
 async fn servers(server: &Server) -> Vec<MemberStatus> {
     let mut servers = server.cluster_status().await.members;
     servers.retain(|member| member.part != Part::Worker);
@@ -150,7 +151,7 @@ async fn health(With(server): With<Server>) -> Reply {
     Ok((status, axum::Json(body)).into_response())
 }
 
-/// Empty while there is none.
+/// Returns the leader's address, or an empty string while there is no leader.
 async fn leader(With(server): With<Server>) -> Reply {
     let leader = servers(&server).await.into_iter().find(|it| it.part == Part::Leader);
     answer(&server, &leader.map(|leader| leader.address).unwrap_or_default())

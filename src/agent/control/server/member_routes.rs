@@ -1,4 +1,5 @@
-//! What a server answers to other machines: to servers, to any member, and to one that would join.
+//! The routes that a server offers to other machines: to servers, to any member, and to a machine
+//! that wants to join.
 
 use std::time::Duration;
 
@@ -30,7 +31,7 @@ pub(super) fn internal(error: impl ToString) -> ApiError {
 }
 
 impl Server {
-    /// For connections with a certificate of the cluster's.
+    /// The routes for connections that present one of the cluster's certificates.
     pub fn member_routes(&self, mesh: &Mesh) -> Router {
         let read_point = async |State(server): State<Self>, Json(heard): Json<Option<NodeId>>| {
             Json(server.read_point(heard.as_ref()).await)
@@ -52,7 +53,7 @@ impl Server {
             .merge(mesh.for_servers(among_servers))
     }
 
-    /// Needs neither a certificate nor a token.
+    /// The route for joining, which needs neither a certificate nor a token.
     pub fn join_route(&self) -> Router {
         let route = post(join).layer(DefaultBodyLimit::max(MAX_JOIN_BYTES));
         Router::new().route("/v1/trueup/member/join", route).with_state(self.clone())
@@ -70,10 +71,12 @@ impl Server {
         self.read(|state| state.access().members().find(|member| member.key == key).cloned())
     }
 
-    /// Keeps this machine's roster as new as the state, and tells the other members. Never returns.
+    /// Keeps this machine's roster up to date with the state, and sends each change to the other
+    /// members. It never returns.
     pub async fn share_roster(self, mesh: Mesh) {
         loop {
-            // Now, and not at their next heartbeat: by then the only server they know may be gone.
+            // Members are told at once, because by their next heartbeat the only server that they
+            // know may be gone.
             let mut members = self.members();
             members.retain(|member| member.id != self.node && member.raft_id.is_none());
             for member in members.into_iter().chain(mesh.other_servers()) {
@@ -114,7 +117,8 @@ async fn secrets(
     }))
 }
 
-/// With an invitation it admits a machine; without one it renews a member's certificate.
+/// Admits a machine that has an invitation. Without an invitation, it renews a member's
+/// certificate.
 async fn join(State(server): State<Server>, Json(request): Json<JoinRequest>) -> Answer<Admission> {
     let JoinRequest { member: Member { id, address, key, .. }, secret, proof } = request;
     if !mesh::verify_proof(&key, secret.as_deref().unwrap_or_default(), &proof) {
@@ -123,14 +127,15 @@ async fn join(State(server): State<Server>, Json(request): Json<JoinRequest>) ->
     if uuid::Uuid::try_parse(&id).is_err() || split_address(&address).is_none() {
         return Err(ApiError::bad_request("the node id or the address is malformed"));
     }
-    // A member renews without a quorum too, or it could never be heard again to learn of one.
+    // Renewal works without a quorum. Otherwise a member whose certificate has expired could never
+    // reconnect to form one.
     if secret.is_some() || server.member_with(&key).is_none() {
         server.catch_up().await?;
     }
     if let Some(secret) = secret {
         let member = Member { id, address, key: key.clone(), ..Member::default() };
         let digest = mesh::digest(&secret);
-        // Checked first, so that a stranger cannot add to the log.
+        // The invitation is checked before the write, so that a stranger cannot add to the log.
         let checked =
             server.read(|state| state.access().check_invitation(&digest, &member, Time::now()));
         checked.map_err(forbidden)?;

@@ -1,4 +1,4 @@
-//! The cluster's members as an operator sees and changes them.
+//! The status of the cluster's members, and the removal of a member.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -65,12 +65,14 @@ async fn invite(
 }
 
 impl Server {
-    /// With Raft ids, as Nomad's routes show them. One machine that does not listen is a member too.
+    /// Lists the members with their Raft ids. A single machine that does not listen on the network
+    /// counts as a member too.
     pub(super) fn members(&self) -> Vec<Member> {
         let members: Vec<_> = self.read(|state| state.access().members().cloned().collect());
         match self.group.mesh.get() {
             _ if !members.is_empty() => members,
-            // Until a restarted server finds a quorum, its replica may be older than any member.
+            // Until a restarted server finds a quorum, its replica may be so old that it has no
+            // members yet.
             Some(mesh) => mesh.roster().servers,
             None => vec![Member {
                 id: self.node.clone(),
@@ -80,7 +82,7 @@ impl Server {
         }
     }
 
-    /// As the leader sees them. Empty if it does not say.
+    /// The followers as the leader sees them. The map is empty if the leader does not answer.
     async fn followers(&self) -> BTreeMap<u64, Follower> {
         let leader = self.group.standing().borrow().leader;
         let ask = async {
@@ -93,7 +95,7 @@ impl Server {
         tokio::time::timeout(LEADER_LIMIT, ask).await.ok().flatten().unwrap_or_default()
     }
 
-    /// Answers without a quorum too, which is when it is needed most.
+    /// This also works without a quorum, which is when it is needed most.
     pub(super) async fn cluster_status(&self) -> ClusterStatus {
         let unreached = self.catch_up().await.err().map(|error| error.to_string());
         let followers = if unreached.is_none() { self.followers().await } else { BTreeMap::new() };
@@ -149,13 +151,14 @@ impl Server {
         }
     }
 
-    /// Returns once it is locked out.
+    /// Removes a member, and returns once it is locked out of the cluster.
     pub(super) async fn remove_member(&self, id: &NodeId) -> Result<(), ApiError> {
         self.check_removal(id).await?;
         self.write(Command::Access(AccessCommand::Dismiss(id.clone()))).await?;
         let gone = async {
             match self.group.mesh.get().filter(|_| *id == self.node) {
-                // Out of the group, this server's replica hears no more. The others tell its node.
+                // Once this server has left the Raft group, its replica gets no more entries. Its
+                // node learns of the removal from the other servers.
                 Some(mesh) => mesh.until_removed().await,
                 None => {
                     self.wait_for(|state| state.access().member(id).is_none().then_some(())).await

@@ -1,4 +1,4 @@
-//! The control plane: Nomad's HTTP API over the replicated state, and the leader's work.
+//! The server: Nomad's HTTP API over the replicated state, and the leader's work.
 
 pub mod catalogue;
 mod gate;
@@ -43,7 +43,7 @@ const QUEUED_WRITES: usize = 1024;
 pub enum WriteError {
     #[error(transparent)]
     Rejected(#[from] Rejection),
-    /// A write may or may not have happened.
+    /// The write may or may not have been applied.
     #[error("{0}")]
     Unavailable(String),
 }
@@ -66,14 +66,16 @@ pub struct Server {
 }
 
 impl Server {
-    /// The task ends after `stop` is cancelled, when the lead has been handed over.
+    /// Starts the server. The returned task ends after `stop` is cancelled, once leadership has
+    /// been handed over.
     pub fn start(
         group: Group,
         settings: Settings,
         stop: CancellationToken,
     ) -> (Self, JoinHandle<()>) {
         let Settings { node, keyring, retention, heartbeat_grace } = settings;
-        // A new key would not open them, and would hide that the old one is lost.
+        // If variables exist, a new key would not decrypt them, and would hide that the old key is
+        // lost.
         if group.standing().borrow().alone
             && group.replica.read(|state| state.variables().next().is_none())
             && let Err(error) = keyring.create_if_absent()
@@ -85,7 +87,8 @@ impl Server {
         let server = Self { group: group.clone(), node, keyring, liveness, proposals };
         let leader = Leader { server: server.clone(), retention, queue };
         let task = tokio::spawn(async move {
-            // Apart, so that a long pass of the scheduler holds up no news of an election.
+            // The leader has its own task, so that a long scheduler round does not delay the
+            // handling of an election.
             let mut leading = tokio::spawn(leader.run());
             tokio::select! {
                 () = group.run(stop) => leading.abort(),
@@ -100,7 +103,7 @@ impl Server {
         routes::all().merge(own).with_state(self.clone())
     }
 
-    /// `None` until the agent listens.
+    /// The mesh, which is `None` until the agent listens on the network.
     pub fn network(&self) -> Option<&Mesh> {
         self.group.mesh.get()
     }
@@ -109,12 +112,12 @@ impl Server {
         self.group.replica.read(look)
     }
 
-    /// Waits until `look` finds something. The caller owns the deadline.
+    /// Waits until `find` returns something. The caller must set its own timeout.
     pub async fn wait_for<T>(&self, look: impl FnMut(&State) -> Option<T>) -> T {
         self.group.replica.wait_for(look).await
     }
 
-    /// The same, for a `look` at nodes, members and seats alone.
+    /// Like `wait_for`, but wakes only when nodes, members or the Raft membership change.
     async fn wait_on_machines<T>(&self, look: impl FnMut(&State) -> Option<T>) -> T {
         self.group.replica.wait_on(Topic::Machines, look).await
     }

@@ -1,4 +1,5 @@
-//! Answers a node, in this process or over the network. It acts only as itself, on what is its own.
+//! Answers the calls of a node, in this process or over the network. A node can act only as itself,
+//! and only on its own allocations.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use crate::model::{AllocId, Allocation, JobKind, Nanos, Node, NodeId, NodeStatus
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 impl Server {
-    /// `node` is who the caller has shown itself to be.
+    /// `node` is the caller's authenticated identity.
     pub async fn answer_node(&self, node: &NodeId, call: NodeCall) -> Result<NodeReply, ApiError> {
         self.reach_leader(Some(node).filter(|_| matches!(call, NodeCall::Heartbeat { .. })))
             .await?;
@@ -26,7 +27,7 @@ impl Server {
         }
     }
 
-    /// Before a cluster has members, its one machine counts as one.
+    /// Before a cluster has any members, this server's own node counts as one.
     fn counts_as_member(&self, state: &State, node: &NodeId) -> bool {
         let access = state.access();
         access.member(node).is_some() || (*node == self.node && access.members().next().is_none())
@@ -112,7 +113,7 @@ impl Server {
         Ok(())
     }
 
-    /// With nowhere to move to, everything stops at once.
+    /// If no other node can take the allocations, they all stop at once.
     async fn drain_before_stopping(&self, node: &NodeId, within: Nanos) -> Result<(), ApiError> {
         let can_move = self.read(|state| state.nodes().any(|it| it.id != *node && it.takes_work()));
         let deadline = Some(if can_move { Time::now() + within } else { Time(0) });
@@ -122,7 +123,7 @@ impl Server {
     }
 }
 
-/// For as long as this server leads. The node stays ineligible.
+/// Runs for as long as this server leads. A node stays ineligible after its drain has ended.
 pub async fn end_finished_drains(server: &Server) {
     let is_draining = |node: &&Arc<Node>| node.drain && !node.drains_until_restarted();
     let any_drains = |state: &State| state.nodes().any(|node| is_draining(&node));

@@ -1,5 +1,5 @@
 //! Linearizable reads and writes from any server. A read waits until this replica has caught up
-//! with the leader. A write goes to the leader, and its outcome comes from this replica's own log.
+//! with the leader. A write goes to the leader, and its result is read from this replica's own log.
 
 use std::time::Duration;
 
@@ -12,17 +12,20 @@ use crate::agent::control::raft::{ReadPoint, Standing};
 use crate::agent::control::state::{Applied, Command};
 use crate::model::NodeId;
 
-/// Rides out an election and a split vote.
+/// This is long enough for an election with a split vote.
 const QUORUM_LIMIT: Duration = Duration::from_secs(4);
 pub(super) const WRITE_LIMIT: Duration = Duration::from_secs(20);
-/// For one call to the leader, and for how long a write may take before the quorum is checked.
+/// The limit for one call to the leader. It is also how long a write may take before the quorum is
+/// checked.
 const ATTEMPT_LIMIT: Duration = Duration::from_millis(1500);
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
 
+/// A write on its way to the leader.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Proposal {
+    /// Identifies the write, so that the leader drops duplicates and the sender finds the result.
     pub tag: u64,
-    /// The only term in which it may take effect.
+    /// The only term in which the write may take effect.
     pub term: u64,
     pub command: Command,
 }
@@ -36,12 +39,12 @@ fn in_doubt(cause: impl std::fmt::Display) -> WriteError {
 }
 
 impl Server {
-    /// After this, `read` shows every write that was acknowledged before it, by any server.
+    /// After this returns, `read` shows every write that any server acknowledged before the call.
     pub async fn catch_up(&self) -> Result<(), WriteError> {
         self.reach_leader(None).await.map(drop)
     }
 
-    /// Catches up, and tells the leader of a node that is alive. Returns the leader's term.
+    /// Catches up, and passes a node's heartbeat on to the leader. Returns the leader's term.
     pub(super) async fn reach_leader(&self, heard: Option<&NodeId>) -> Result<u64, WriteError> {
         let mut standing = self.group.standing();
         let attempts = async {
@@ -83,13 +86,14 @@ impl Server {
         mesh.call(&mesh.server(leader).ok()?, "read-point", &heard).await.ok()?
     }
 
-    /// The leader's side.
+    /// The leader's side of `request_read_point`.
     pub(super) async fn read_point(&self, heard: Option<&NodeId>) -> Option<ReadPoint> {
         heard.inspect(|node| self.liveness.hear(node));
         self.group.read_point().await.ok()
     }
 
-    /// Takes effect at most once, and outlasts a change of leader. On return `read` shows it.
+    /// Applies a command at most once, even across a change of leader. After this returns, `read`
+    /// shows the write.
     pub async fn write(&self, command: Command) -> Result<Applied, WriteError> {
         let late = || Err(cannot_store(format!("no commit within {WRITE_LIMIT:?}")));
         timeout(WRITE_LIMIT, Box::pin(self.write_until_applied(command)))
@@ -116,8 +120,9 @@ impl Server {
                 _ = timeout(2 * ATTEMPT_LIMIT, submit) => {}
                 _ = standing.changed() => {}
             }
-            // Having caught up, either the outcome is here, or the term is the same and its leader
-            // knows the tag, or the term is over and what was sent in it can never apply.
+            // After catching up there are three cases. The result has arrived. Or the term is the
+            // same, and its leader drops a duplicate by its tag. Or the term is over, and what was
+            // sent in it can never apply. In the last two it is safe to send again.
             let reached = self.reach_leader(None).await;
             match awaited.outcome.try_recv() {
                 Ok(outcome) => return Ok(outcome?),
@@ -138,13 +143,13 @@ impl Server {
         }
     }
 
-    /// The leader's side.
+    /// The leader's side of `submit`. Returns whether the proposal was queued.
     pub(super) async fn enqueue(&self, proposal: Proposal) -> bool {
         let term = self.leads_in(&self.group.standing().borrow());
         term == Some(proposal.term) && self.proposals.send(proposal).await.is_ok()
     }
 
-    /// The term, if this server leads.
+    /// The current term, if this server is the leader.
     pub(super) fn leads_in(&self, standing: &Standing) -> Option<u64> {
         (standing.leader == Some(self.group.id)).then_some(standing.term)
     }

@@ -1,13 +1,13 @@
-//! The least role that each route needs. A route that is not named here needs `admin`.
+//! The lowest role that each route needs. A route that is not listed here needs `admin`.
 
 use axum::http::{Method, Uri};
 
 use crate::api::Role;
 
-/// The reconciler's records, which hold no secret.
+/// The prefix of the variables that hold the reconciler's records, which contain no secrets.
 const RECORDS: &str = "trueup/";
 
-/// Routes after `/v1/`, with `*` for each parameter.
+/// The routes that `plan` may GET. Each list gives what follows `/v1/`, with `*` for a parameter.
 const PLAN_READS: &[&str] = &[
     "agent/health",
     "agent/self",
@@ -24,8 +24,9 @@ const PLAN_READS: &[&str] = &[
     "trueup/agent",
     "trueup/stands-in-for-consul",
 ];
-/// Sent with PUT or POST, and change nothing.
+/// These routes are called with PUT or POST but change nothing, so `plan` may call them.
 const PLAN_QUESTIONS: &[&str] = &["job/*/plan", "jobs/parse", "trueup/plan", "validate/job"];
+/// The further routes that `read` may GET.
 const READS: &[&str] = &[
     "agent/members",
     "allocation/*",
@@ -55,8 +56,9 @@ const READS: &[&str] = &[
     "trueup/cluster/authority",
     "trueup/pulls",
 ];
+/// The further routes that `read` may call with PUT or POST.
 const QUESTIONS: &[&str] = &["search"];
-/// With any method.
+/// The routes that `deploy` may call with any method.
 const DEPLOYS: &[&str] = &[
     "allocation/*/stop",
     "client/allocation/*/exec",
@@ -79,7 +81,8 @@ const DEPLOYS: &[&str] = &[
     "vars",
 ];
 
-/// `route` is the router's own pattern for the request, so no spelling of a path can differ from it.
+/// `route` is the pattern that the router matched, so an unusual spelling of the path cannot lead
+/// to a different role.
 pub fn needed(method: &Method, route: &str, uri: &Uri) -> Role {
     let parts = route.trim_start_matches("/v1/").split('/');
     let route = parts
@@ -97,7 +100,8 @@ pub fn needed(method: &Method, route: &str, uri: &Uri) -> Role {
         "vars" => values_of("prefix").map(|it| it.starts_with(RECORDS)).min() == Some(true),
         _ => false,
     };
-    // A filter would tell whether a hidden field has a guessed value.
+    // `plan` may not filter, because a filter would reveal whether a hidden field has a guessed
+    // value.
     let filters = values_of("filter").any(|filter| !filter.is_empty());
     let lists_names = route == "vars" && values_of("items").all(|items| items == "false");
     if !filters && ((reads && (is(PLAN_READS) || reads_records)) || (asks && is(PLAN_QUESTIONS))) {

@@ -1,5 +1,5 @@
-//! Makes the Raft group match the members on record, one safe step at a time. A new leader takes
-//! up where the last one stopped, because each step follows from the state alone.
+//! Makes the Raft membership match the members in the state, one safe step at a time. Each step
+//! follows from the state alone, so a new leader continues where the last one stopped.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
@@ -10,9 +10,9 @@ use crate::agent::control::raft::{Follower, Seats};
 use crate::agent::control::state::{AccessCommand, Command, State};
 use crate::model::NodeId;
 
-/// How far a learner may be behind when it gets its vote.
+/// A learner becomes a voter when it is at most this many entries behind.
 const CAUGHT_UP_WITHIN: u64 = 16;
-/// Progress of replication is not an event.
+/// No event announces the progress of replication, so a waiting step is retried at this interval.
 const LOOK_AGAIN: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
@@ -51,13 +51,13 @@ fn steps(state: &State, seats: Seats) -> Vec<Step> {
     steps
 }
 
-/// Whether these voters could commit.
+/// Whether a majority of these voters is reachable, so that they could commit.
 pub fn have_quorum(voters: &BTreeSet<u64>, followers: &BTreeMap<u64, Follower>) -> bool {
     let in_touch = voters.iter().filter(|id| followers.get(id).is_some_and(|it| it.in_touch));
     2 * in_touch.count() > voters.len()
 }
 
-/// For as long as this server leads.
+/// Runs for as long as this server leads.
 pub async fn follow_members(server: &Server) {
     let due = |state: &State| {
         Some(steps(state, server.group.replica.seats())).filter(|it| !it.is_empty())
@@ -79,7 +79,7 @@ pub async fn follow_members(server: &Server) {
     }
 }
 
-/// `false` if the step has to wait.
+/// Returns `false` if the step has to wait.
 async fn take(server: &Server, step: &Step) -> Result<bool, Box<dyn Error + Send + Sync>> {
     let group = &server.group;
     let (mut voters, followers) = (group.replica.seats().voters, group.followers());

@@ -23,7 +23,7 @@ impl Snapshot {
         Ok(Self { format: FORMAT, taken: Time::now(), sha256: digest(state.get()), state })
     }
 
-    /// The state in such a file, or what is wrong with it.
+    /// Returns the state in a snapshot file, or a message that says what is wrong with the file.
     pub fn open(bytes: &[u8]) -> Result<State, String> {
         #[derive(Deserialize)]
         struct Versioned {

@@ -1,4 +1,5 @@
-//! Issuing, listing and revoking the API's tokens. A secret is shown once, and never stored.
+//! The routes that issue, list and revoke the API's tokens. A token's secret is shown once and
+//! never stored.
 
 use axum::extract::{Path, State as With};
 use axum::routing::{delete, get};
@@ -12,7 +13,7 @@ use crate::agent::mesh;
 use crate::api::{IssuedToken, Token, TokenRequest};
 use crate::model::{Nanos, Time};
 
-/// Lets a scanner for leaked secrets recognise one.
+/// The prefix lets a scanner for leaked secrets recognise a token.
 const PREFIX: &str = "trueup_";
 const MAX_NAME_BYTES: usize = 128;
 const LONGEST_TTL: Nanos = Nanos::from_hours(10 * 365 * 24);

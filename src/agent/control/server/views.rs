@@ -97,7 +97,7 @@ fn batch_outcome(entry: &JobEntry) -> BatchOutcome {
     outcome
 }
 
-/// The job as it is stored: defaults filled in, and nothing that the server sets.
+/// The job as it is stored: with defaults filled in, and without the fields that the server sets.
 pub fn stored_form(mut job: Job) -> Arc<Job> {
     job.canonicalize();
     job.clear_server_fields();

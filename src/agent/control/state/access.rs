@@ -1,5 +1,5 @@
-//! Who may take part: the member machines, their invitations, and the API's tokens. It holds
-//! public keys and digests, and never a secret.
+//! Who may use the cluster: its member machines, their invitations, and the API's tokens. Only
+//! public keys and digests are stored here, never a secret.
 
 use std::collections::BTreeMap;
 
@@ -9,20 +9,21 @@ use super::Rejection;
 use crate::api::{Member, Roster, Token};
 use crate::model::{NodeId, Time};
 
-/// The Raft id of the server that founds a cluster.
+/// The Raft id of the server that bootstraps a cluster.
 pub const FOUNDER: u64 = 1;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Access {
-    /// Empty until the first agent listens on the network.
+    /// This is empty until the first agent listens on the network.
     members: BTreeMap<NodeId, Member>,
-    /// By the digests of their secrets, as are the tokens.
+    /// Invitations and tokens are keyed by the digests of their secrets.
     invitations: BTreeMap<String, Invitation>,
     tokens: BTreeMap<String, Token>,
-    /// An id is never used twice, because Raft takes one id for one disk.
+    /// An id is never used twice, because Raft assumes that one id always means the same disk.
     last_raft_id: u64,
-    /// Rises with every change to a member, also across the restore of an older snapshot.
+    /// This rises with every change to a member. It is a time, so that it also rises when an older
+    /// snapshot has been restored.
     version: Time,
 }
 
@@ -30,30 +31,35 @@ pub struct Access {
 struct Invitation {
     server: bool,
     expires: Time,
-    /// The key that has used it, and may do so again if the answer was lost.
+    /// The key of the machine that used the invitation. That machine may use it again, in case the
+    /// reply was lost.
     used_by: Option<String>,
 }
 
-/// A stored format: add to it, and never rename.
+/// A change to the members, invitations or tokens. It is stored in the Raft log, so variants and
+/// fields may be added but never renamed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum AccessCommand {
-    /// Makes this server the only one. Workers stay if it was a member already.
+    /// Makes this server the only one. The workers are kept if the server was already a member.
     Found(Member),
     Invite {
         digest: String,
         server: bool,
         expires: Time,
     },
-    /// The invitation decides whether the member is a server.
+    /// Adds a member. The invitation decides whether it is a server or a worker.
     Admit {
         digest: String,
         member: Member,
     },
+    /// Records a member's new address.
     Move {
         member: NodeId,
         address: String,
     },
+    /// Marks a member as leaving, so that the leader takes it out of the Raft group.
     Dismiss(NodeId),
+    /// Deletes a member once it has left the Raft group.
     Forget(NodeId),
     IssueToken {
         digest: String,
@@ -93,7 +99,7 @@ impl Access {
         self.tokens.values()
     }
 
-    /// Whether the invitation is for a server, if it admits this machine.
+    /// Checks that the invitation admits this machine, and returns whether it is for a server.
     pub fn check_invitation(
         &self,
         digest: &str,

@@ -1,4 +1,5 @@
-//! Applies the commands that come from clients and nodes.
+//! Applies a command to the state. The commands about jobs and variables are handled here; those
+//! about nodes, reports and decisions have files of their own.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use crate::model::{
 type Done = Result<(), Rejection>;
 
 impl State {
-    /// A rejected command changes nothing, not even the index.
+    /// Applies one command. A rejected command changes nothing, not even the index.
     pub fn apply(&mut self, command: Command, at: Time) -> Outcome {
         self.index += 1;
         match self.dispatch(command, at) {
@@ -159,7 +160,8 @@ impl State {
             .ok_or_else(|| invalid("can't change a terminal deployment: the rollout has ended"))
     }
 
-    /// The canaries take over their slots; the scheduler then stops the old allocations there.
+    /// Promotes the canaries into their numbered slots. The scheduler then stops the old
+    /// allocations in those slots.
     pub(super) fn promote(&mut self, key: &JobKey, at: Time) {
         self.edit_deployment(key, at, |deployment| {
             deployment.status_description = "Deployment is running".to_owned();
@@ -202,7 +204,7 @@ impl State {
         });
     }
 
-    /// Changes what is asked of an allocation, and tells its node.
+    /// Edits an allocation and marks its node's assignment as changed, so that the node sees it.
     pub(super) fn redirect(&mut self, id: &AllocId, at: Time, edit: impl FnOnce(&mut Allocation)) {
         if let Some(mut alloc) = self.allocs.get(id).map(|alloc| Allocation::clone(alloc)) {
             edit(&mut alloc);

@@ -1,4 +1,4 @@
-//! Carries out the scheduler's decisions, exactly as they are given.
+//! Applies the scheduler's decisions exactly as they are given.
 
 use super::job_entry::VERSIONS_KEPT;
 use super::{Decision, JobEntry, Slot, State};
@@ -57,7 +57,8 @@ impl State {
             Decision::Tick { at: tick, child } => {
                 self.edit_job(key, |entry| entry.last_tick = Some(tick));
                 if let Some((child, eval)) = child {
-                    // A launch by hand in the same second has done this turn's work.
+                    // This is rejected if the job was launched by hand in the same second. That
+                    // launch then counts as the scheduled one.
                     let _ = self.launch(child, eval, at);
                 }
             }

@@ -8,7 +8,8 @@ use crate::model::{Node, NodeId, NodeStatus, Time};
 type Done = Result<(), Rejection>;
 
 impl State {
-    /// A node that describes itself is up. What the server has said about it stays.
+    /// Registers a node and marks it ready. The drain and the eligibility are set by the servers,
+    /// so they keep their values.
     pub(super) fn put_node(&mut self, node: Node, at: Time) -> Done {
         let id = node.id.clone();
         let node = match self.nodes.get(&id) {
@@ -50,7 +51,7 @@ impl State {
         Ok(())
     }
 
-    /// Also has the scheduler look at every job that runs there.
+    /// Edits a node, and marks every job on it as changed so that the scheduler looks at them.
     pub(super) fn edit_node(&mut self, id: &NodeId, edit: impl FnOnce(&mut Node)) -> Done {
         let node = self.nodes.get_mut(id).ok_or_else(|| Rejection::NotFound("node".to_owned()))?;
         edit(Arc::make_mut(node));

@@ -1,4 +1,4 @@
-//! Takes in what a node says about an allocation.
+//! Applies a node's report about an allocation.
 
 use super::{Slot, State, Vacancy};
 use crate::api::AllocReport;
@@ -6,7 +6,7 @@ use crate::model::{Allocation, GroupRollout, TaskState, Time};
 
 impl State {
     pub(super) fn report(&mut self, report: AllocReport, at: Time) {
-        // An end is final: a late report cannot undo it.
+        // An allocation that has ended stays ended, even if an older report arrives late.
         let Some(before) = self.allocs.get(&report.id).filter(|alloc| !alloc.has_ended()) else {
             return;
         };
@@ -24,10 +24,12 @@ impl State {
         self.store_reported(alloc, at);
     }
 
-    /// Stores a change of client status, with all that follows when it is an end.
+    /// Stores an allocation whose client status may have changed. If it has ended while it was
+    /// still wanted, it counts as unhealthy and its slot becomes free.
     pub(super) fn store_reported(&mut self, mut alloc: Allocation, at: Time) {
         if alloc.has_ended() {
-            // Whatever waits to start after this one learns of it from the assignment.
+            // Another allocation may be waiting for this one to end, and the node learns of the end
+            // from its assignment.
             self.reassign(&alloc.node_id);
             if alloc.is_wanted() && !alloc.set_aside {
                 self.withdraw_health(&alloc, at);
@@ -38,7 +40,7 @@ impl State {
         self.put_alloc(alloc, at);
     }
 
-    /// The first verdict for a rollout stands.
+    /// Records whether the allocation is healthy. Only the first result in a rollout counts.
     fn judge(&mut self, alloc: &mut Allocation, healthy: bool, at: Time) {
         let is_on_trial = !alloc.deployment_id.is_empty() || alloc.is_migration;
         if !is_on_trial || alloc.deployment_status.healthy.is_some() || !alloc.is_wanted() {
@@ -57,7 +59,7 @@ impl State {
         });
     }
 
-    /// A healthy allocation that goes away during its rollout no longer counts.
+    /// Takes a healthy allocation out of its rollout's count, because it is going away.
     pub(super) fn withdraw_health(&mut self, alloc: &Allocation, at: Time) {
         if alloc.deployment_status.healthy == Some(true) {
             self.count_in_rollout(alloc, at, |group| {
@@ -91,7 +93,8 @@ impl State {
     }
 }
 
-/// Whether a later report has arrived first. The tasks' own histories tell, so no clock is trusted.
+/// Whether a newer report has already been applied. This compares the tasks' events and restart
+/// counts, so it does not depend on any clock.
 fn is_overtaken(report: &AllocReport, known: &Allocation) -> bool {
     let is_behind = |(name, task): (&String, &TaskState)| {
         let Some(known) = known.task_states.get(name) else { return false };

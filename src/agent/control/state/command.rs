@@ -1,4 +1,5 @@
-//! What the log holds. These types are a stored format: add to them, and never rename.
+//! The commands in the Raft log. These types are a stored format, so variants and fields may be
+//! added but never renamed.
 
 use std::sync::Arc;
 
@@ -34,7 +35,7 @@ pub enum Command {
         deployment: DeploymentId,
     },
 
-    /// The scheduler then fills its slot again.
+    /// Stops one allocation. The scheduler then fills its slot again.
     StopAlloc {
         alloc: AllocId,
         eval: EvalId,
@@ -52,18 +53,19 @@ pub enum Command {
         node: NodeId,
         eligible: bool,
     },
-    /// Whatever runs there is lost.
+    /// Deletes a node. The scheduler then marks its allocations as lost.
     RemoveNode {
         node: NodeId,
     },
     Access(AccessCommand),
     Report(Vec<AllocReport>),
-    /// The scheduler's work. Valid only on the state that it was made from.
+    /// The scheduler's decisions. They are rejected unless the state is still at the index
+    /// `based_on`, from which they were made.
     Decide {
         based_on: u64,
         jobs: Vec<(JobKey, Vec<Decision>)>,
     },
-    /// Forgets what has ended. Whatever has not is left alone.
+    /// Garbage-collects allocations and jobs. Those that have not ended are left alone.
     Collect {
         allocs: Vec<AllocId>,
         jobs: Vec<JobKey>,
@@ -81,23 +83,24 @@ pub enum Command {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Drain {
-    /// When whatever is left is stopped, with or without room elsewhere.
+    /// When the remaining allocations are stopped, whether or not they fit on another node.
     pub deadline: Option<Time>,
     pub ignore_system_jobs: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Registration {
-    /// With defaults filled in, and without the server's own fields.
+    /// The job with its defaults filled in, and without the fields that the server sets.
     pub job: Arc<Job>,
     pub stopped: bool,
-    /// The `JobModifyIndex` that the job must have; zero if it must not exist.
+    /// The `JobModifyIndex` that the job must have, or zero if the job must not exist.
     pub expect_index: Option<u64>,
-    /// Make a version even if nothing has changed.
+    /// Adds a version even if nothing has changed.
     pub force: bool,
     pub eval: EvalId,
 }
 
+/// One change that the scheduler has decided on for a job.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Decision {
     Place(Box<Allocation>),
@@ -105,16 +108,17 @@ pub enum Decision {
         alloc: AllocId,
         reason: String,
     },
-    /// The allocation's node is gone, so no report will end it.
+    /// Marks an allocation as lost. Its node is gone, so no report will ever end it.
     Lose {
         alloc: AllocId,
     },
-    /// The allocation's node is silent, and it may or may not run. Set aside, it frees its slot.
+    /// Marks an allocation as unknown, because its node does not answer and it may still be
+    /// running. With `set_aside`, it also gives up its slot.
     Disconnect {
         alloc: AllocId,
         set_aside: bool,
     },
-    /// Its node is back. If it is still wanted, it has its slot again.
+    /// The allocation's node is back. If the allocation is still wanted, it gets its slot back.
     Reconnect {
         alloc: AllocId,
     },
@@ -124,7 +128,7 @@ pub enum Decision {
         deployment: DeploymentId,
     },
     StartDeployment(Box<Deployment>),
-    /// A system job's nodes have changed during its rollout.
+    /// Changes a system job's desired total, because its set of nodes changed during the rollout.
     ResizeDeployment {
         group: String,
         total: u32,
@@ -140,17 +144,18 @@ pub enum Decision {
         to_index: u64,
         eval: EvalId,
     },
-    /// A periodic job's turn has come. There is no child if the last one is still running.
+    /// A periodic job's launch time has come. There is no child if the job prohibits overlap and
+    /// the previous child is still running.
     Tick {
         at: Time,
         child: Option<(Arc<Job>, EvalId)>,
     },
-    /// Completes the pending evaluations, and says what remains blocked.
+    /// Completes the pending evaluations, and records what still cannot be placed.
     Evaluated {
         shortfalls: Shortfalls,
         blocked_eval: EvalId,
     },
-    /// Nothing of this version will run again.
+    /// Marks the job as finished: nothing of this version will run again.
     Finish,
 }
 
@@ -161,7 +166,8 @@ pub struct Applied {
     pub index: u64,
 }
 
-/// Why a command changed nothing. Where clients match on Nomad's words, these start with them.
+/// Why a command changed nothing. Some clients match on the text of Nomad's errors, so those
+/// messages start with Nomad's words.
 #[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
 pub enum Rejection {
     #[error("Enforcing job modify index {expected}: {}", conflict(*expected, *found))]

@@ -1,10 +1,12 @@
-//! Checks the state's look-ups against the tables that they are derived from.
+//! Checks, for tests, that the derived tables agree with the stored ones and that a job's history
+//! stays bounded.
 
 use super::State;
 use super::job_entry::{EVALUATIONS_KEPT, VERSIONS_KEPT};
 
 impl State {
-    /// The state as a new member would have it from a snapshot, if that is the same state.
+    /// Restores a copy of the state from a snapshot, as a new server would. Fails if the copy
+    /// differs or an invariant is broken.
     pub fn checked_copy(&self) -> Result<Self, String> {
         let snapshot = self.to_snapshot().map_err(|error| error.to_string())?;
         let copy = Self::from_snapshot(&snapshot).map_err(|error| error.to_string())?;

@@ -10,7 +10,7 @@ use crate::model::{
     Job, NodeId, RescheduleTracker, Time, pairs,
 };
 
-/// As many as Nomad keeps. A version that is still needed is kept besides.
+/// Nomad keeps this many too. An older version is also kept for as long as it is needed.
 pub const VERSIONS_KEPT: usize = 6;
 pub const EVALUATIONS_KEPT: usize = 8;
 
@@ -26,13 +26,13 @@ pub struct Version {
     pub stable: bool,
 }
 
-/// A place for one allocation of a group.
+/// A position in a task group that one allocation fills.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Slot {
     Numbered(u32),
-    /// Beside the numbered slot, until the promotion.
+    /// A canary runs beside the numbered slot until it is promoted.
     Canary(u32),
-    /// A system job has one on each node.
+    /// A system job has one slot on each node.
     OnNode(NodeId),
 }
 
@@ -58,10 +58,11 @@ pub struct Vacancy {
     pub status: ClientStatus,
     pub at: Time,
     pub history: RescheduleTracker,
-    /// What went wrong, for a person.
+    /// What went wrong, in words for the user.
     pub cause: String,
-    /// A task failed after it had started, rather than in a pull or its set-up.
+    /// Whether a task failed after it had started, rather than during its pull or set-up.
     pub crashed: bool,
+    /// Whether a task failed in a way that trying again cannot fix.
     pub permanent: bool,
 }
 
@@ -84,22 +85,24 @@ impl Vacancy {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobEntry {
     pub current: Version,
-    /// Oldest first.
+    /// The earlier versions, oldest first.
     pub earlier: Vec<Version>,
-    /// Hidden from clients, and dropped once its allocations have ended.
+    /// A purged job is hidden from clients, and is deleted once its allocations have ended.
     pub purged: bool,
-    /// Oldest first.
+    /// The rollouts, oldest first.
     pub deployments: Vec<Deployment>,
-    /// A rollout that a client has given up on.
+    /// The rollout that a client has asked to fail.
     pub abandoned: Option<DeploymentId>,
-    /// Oldest first.
+    /// The evaluations, oldest first.
     pub evaluations: Vec<Evaluation>,
+    /// For each empty slot, by group and slot, how its last allocation ended.
     #[serde(with = "pairs")]
     pub vacancies: BTreeMap<(String, Slot), Vacancy>,
+    /// The time of a periodic job's latest scheduled launch, even if it was skipped.
     pub last_tick: Option<Time>,
     pub finished: Option<Time>,
     pub create_index: u64,
-    /// Moves with anything here, and with any of the job's allocations.
+    /// This rises with any change to the entry or to one of the job's allocations.
     pub modify_index: u64,
     #[serde(skip)]
     pub allocs: BTreeSet<AllocId>,
@@ -123,7 +126,7 @@ impl JobEntry {
         }
     }
 
-    /// Newest first, without those from before a purge.
+    /// The versions since the last purge, newest first.
     pub fn versions(&self) -> impl Iterator<Item = &Version> {
         self.all_versions().filter(|version| version.index >= self.create_index)
     }
@@ -141,7 +144,7 @@ impl JobEntry {
         self.deployments.last().filter(|last| last.job_spec_modify_index == self.current.index)
     }
 
-    /// Newest first, without those from before a purge.
+    /// The rollouts since the last purge, newest first.
     pub fn own_deployments(&self) -> impl Iterator<Item = &Deployment> {
         self.deployments.iter().rev().filter(|it| it.job_spec_modify_index >= self.create_index)
     }
@@ -179,7 +182,7 @@ impl JobEntry {
         })
     }
 
-    /// Drops old versions, but for the newest stable one and those in `in_use`.
+    /// Drops old versions, except the newest stable one and those that are still in use.
     pub(super) fn trim_versions(&mut self, mut in_use: BTreeSet<u64>) {
         in_use.extend(self.versions().take(VERSIONS_KEPT).map(|version| version.index));
         in_use.extend(self.versions().find(|version| version.stable).map(|version| version.index));

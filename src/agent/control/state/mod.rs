@@ -1,5 +1,5 @@
 //! The replicated state and the commands that change it. Applying a command makes no choices and
-//! reads no clock, so every member, and every later release, replays a log to the same state.
+//! reads no clock, so every server, and every later release, replays a log to the same state.
 
 mod access;
 mod apply;

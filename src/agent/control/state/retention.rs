@@ -1,14 +1,16 @@
-//! What to forget, by age and count alone. Nothing else is asked, so nothing can hold garbage back.
+//! Chooses the ended allocations and finished jobs to garbage-collect. Only age and count matter,
+//! so no other condition can hold up collection.
 
 use super::{Command, State};
 use crate::model::{AllocId, JobKey, Nanos, Time};
 
-/// Lets a client that is waiting for a child job read its result.
+/// How long a finished job with no allocations is kept, so that a client that is waiting for it can
+/// read its result.
 const RESULT_GRACE: Nanos = Nanos::from_secs(10);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
-    /// For ended allocations and finished jobs.
+    /// How long ended allocations and finished jobs are kept.
     pub max_age: Nanos,
     pub ended_allocs_per_node: usize,
 }
@@ -20,7 +22,7 @@ impl Default for Retention {
 }
 
 impl Retention {
-    /// What is due now, and when more will be.
+    /// Returns the command that collects what has expired, if any, and the time of the next expiry.
     pub fn due(&self, state: &State, now: Time) -> (Option<Command>, Option<Time>) {
         let mut next: Option<Time> = None;
         let mut has_expired = |ended: Time, age: Nanos| {
@@ -55,7 +57,7 @@ impl Retention {
         (any.then_some(Command::Collect { allocs, jobs }), next)
     }
 
-    /// Everything that has ended, whatever its age.
+    /// Returns the command that collects everything that has ended, whatever its age.
     pub fn everything(state: &State) -> Command {
         Command::Collect {
             allocs: state.derived.ended_allocs.iter().map(|(_, id)| id.clone()).collect(),

@@ -1,4 +1,5 @@
-//! The state's tables, the look-ups derived from them, and how to read both.
+//! The state's stored tables, the tables derived from them, and the methods that read both and keep
+//! them in step.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,7 +10,8 @@ use super::{Access, JobEntry, Usage};
 use crate::api::{Assigned, Assignment};
 use crate::model::{AllocId, Allocation, Deployment, JobKey, Node, NodeId, Time, Variable, pairs};
 
-/// Indexes say when something last changed; blocking queries and the scheduler go by them.
+/// The replicated state. Each index says when something last changed; blocking queries and the
+/// scheduler compare them to find changes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
     pub(super) index: u64,
@@ -28,18 +30,19 @@ pub struct State {
     pub(super) derived: Derived,
 }
 
+/// Lookup tables that are not stored. They are rebuilt when a snapshot is loaded.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Derived {
     pub loads: BTreeMap<NodeId, Load>,
     pub ended_allocs: BTreeSet<(Time, AllocId)>,
-    /// The nodes that have ended allocations, by how many.
+    /// The nodes that have ended allocations, ordered by how many they have.
     pub nodes_by_garbage: BTreeSet<(usize, NodeId)>,
     pub nodes_by_assignment: BTreeSet<(u64, NodeId)>,
     pub jobs_by_change: BTreeSet<(u64, JobKey)>,
     pub finished_jobs: BTreeSet<(Time, JobKey)>,
     /// Finished children and purged jobs that have no allocation left.
     pub empty_jobs: BTreeSet<(Time, JobKey)>,
-    /// When an allocation last stopped or ended.
+    /// The index at which an allocation was last stopped or ended.
     pub room_index: u64,
 }
 
@@ -49,7 +52,7 @@ pub(super) struct Load {
     pub allocs: BTreeSet<AllocId>,
     pub stopping: BTreeSet<AllocId>,
     pub ended: BTreeSet<(Time, AllocId)>,
-    /// Of all that have not ended.
+    /// The resources held by the allocations that have not ended.
     pub usage: Usage,
     pub assignment_index: u64,
 }
@@ -93,16 +96,17 @@ impl State {
         self.services_index
     }
 
-    /// The last change after which blocked work might fit.
+    /// The index of the last change that may have made room for a blocked job.
     pub fn room_index(&self) -> u64 {
         self.derived.room_index.max(self.nodes_index)
     }
 
-    /// A job as clients see it: a purged one is gone.
+    /// A job as clients see it, so a purged job is `None`.
     pub fn job(&self, key: &JobKey) -> Option<&JobEntry> {
         self.entry(key).filter(|entry| !entry.purged)
     }
 
+    /// A job, even if it has been purged.
     pub fn entry(&self, key: &JobKey) -> Option<&JobEntry> {
         self.jobs.get(key)
     }
@@ -119,13 +123,13 @@ impl State {
         self.derived.nodes_by_assignment.range((index + 1, NodeId::default())..).map(|(_, id)| id)
     }
 
-    /// How many things it holds.
+    /// The total number of jobs, allocations, nodes and variables.
     pub fn size(&self) -> usize {
         self.jobs.len() + self.allocs.len() + self.nodes.len() + self.variables.len()
     }
 
     pub fn children<'a>(&'a self, parent: &'a JobKey) -> impl Iterator<Item = &'a JobEntry> {
-        // '0' is the character after '/'.
+        // A child's id starts with "<parent>/", and '0' is the character after '/'.
         let bound = |last| JobKey::new(&parent.namespace, format!("{}{last}", parent.id));
         let named_alike = self.jobs.range(bound('/')..bound('0')).map(|(_, entry)| entry);
         named_alike
@@ -158,7 +162,7 @@ impl State {
         ids.filter_map(|id| self.allocs.get(id))
     }
 
-    /// Told to stop, and not ended yet.
+    /// The node's allocations that have been told to stop and have not ended yet.
     pub fn stopping_on(&self, node: &NodeId) -> impl Iterator<Item = &Arc<Allocation>> {
         let ids = self.derived.loads.get(node).into_iter().flat_map(|load| &load.stopping);
         ids.filter_map(|id| self.allocs.get(id))
@@ -176,7 +180,7 @@ impl State {
         self.nodes.values()
     }
 
-    /// Every node, starting at `id` or the next after it.
+    /// Every node, starting at `id` or the next one after it, and wrapping around.
     pub fn nodes_from(&self, id: NodeId) -> impl Iterator<Item = &Arc<Node>> {
         self.nodes.range(id.clone()..).chain(self.nodes.range(..id)).map(|(_, node)| node)
     }
@@ -193,7 +197,7 @@ impl State {
         self.variables.values()
     }
 
-    /// The node's assignment, unless it is the one that it already has.
+    /// The node's assignment, if it has changed since `index`.
     pub fn assignment_after(&self, node: &NodeId, index: u64) -> Option<Assignment> {
         let changed = self.derived.loads.get(node).map_or(0, |load| load.assignment_index).max(1);
         let assign = |alloc: &Arc<Allocation>| {
@@ -206,7 +210,7 @@ impl State {
         })
     }
 
-    /// Every change to a job goes through here, which keeps the look-ups true.
+    /// Every change to a job goes through here, which keeps the derived tables correct.
     pub(super) fn edit_job<T>(
         &mut self,
         key: &JobKey,
@@ -237,7 +241,7 @@ impl State {
             self.services_index = self.index;
         }
         alloc.modify_index = self.index;
-        // Retention goes by this time, so it stands still once the allocation has ended.
+        // Retention measures age from this time, so it must not change after the allocation ends.
         if !before.is_some_and(|before| before.has_ended()) {
             alloc.modify_time = at;
         }
@@ -267,7 +271,8 @@ impl State {
         }
     }
 
-    /// Tells the node that its assignment has changed. Its own reports do not.
+    /// Wakes the node that is waiting for its assignment. A node's own reports do not call this,
+    /// unless they end an allocation or decide its health.
     pub(super) fn reassign(&mut self, node: &NodeId) {
         let Derived { loads, nodes_by_assignment, .. } = &mut self.derived;
         let load = loads.entry(node.clone()).or_default();

@@ -1,11 +1,11 @@
-//! What a node's allocations hold between them.
+//! The resources that a node's allocations hold in total.
 
 use std::collections::BTreeMap;
 
 use crate::model::Allocation;
 
-/// Ports and cores are counted, because a replacement shares them with the allocation that it
-/// waits for.
+/// Each port and core has a count of holders, because a replacement shares them with the allocation
+/// that it is waiting for.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Usage {
     pub cpu_mhz: u64,

@@ -1,3 +1,5 @@
+//! Scenarios for garbage collection and the bounds on a job's history.
+
 use serde_json::json;
 
 use super::jobs::{Draft, SECOND};
@@ -57,7 +59,7 @@ fn ended_allocations_of_a_running_batch_job_go_by_age_and_on_demand() {
     world.pass(1);
     assert_eq!(world.machines.values().map(|machine| machine.tenants.len()).sum::<usize>(), 1);
 
-    // What has succeeded does not run again for having been forgotten.
+    // An allocation that has succeeded does not run again after it is collected.
     world.pass(90);
     assert!(world.entry("import").finished.is_some());
 }

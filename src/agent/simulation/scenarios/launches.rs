@@ -1,3 +1,5 @@
+//! Scenarios for periodic, batch and sysbatch jobs.
+
 use serde_json::{Value, json};
 
 use super::World;

@@ -1,4 +1,4 @@
-//! Single behaviours of the scheduler, each played out on the virtual clock.
+//! Tests of single scheduler behaviours, each run on the virtual clock.
 
 mod garbage;
 mod launches;

@@ -1,3 +1,5 @@
+//! Scenarios for nodes that disconnect, drain, become ineligible or are removed.
+
 use serde_json::{Value, json};
 
 use super::jobs::{self, Draft, SECOND};
@@ -9,7 +11,7 @@ fn a() -> NodeId {
     "a".to_owned().into()
 }
 
-/// Jobs that run on node `a`, beside an empty `b`.
+/// A cluster in which these jobs run on node `a`, and node `b` is empty.
 fn on_a(drafts: &[Draft]) -> World {
     let mut world = World::of_nodes(&["a"]);
     drafts.iter().for_each(|draft| world.register(draft.finish(), false));

@@ -1,3 +1,5 @@
+//! Scenarios for the choice of a node, and for the explanation when there is none.
+
 use serde_json::json;
 
 use super::jobs::{self, Draft, MEMORY_MB};

@@ -1,3 +1,5 @@
+//! Scenarios for rolling updates, canaries and reverts.
+
 use serde_json::{Value, json};
 
 use super::jobs::{Draft, MEMORY_MB, SECOND};
@@ -6,7 +8,7 @@ use crate::agent::control::state::Command;
 use crate::agent::simulation::key;
 use crate::model::{ClientStatus, DeploymentStatus, Nanos};
 
-/// A service of three that is healthy at version 0.
+/// A service with three allocations that is healthy at version 0.
 fn settled(update: Value) -> (World, Draft) {
     let (mut world, web) =
         (World::of_nodes(&["a"]), service("web").count(3).group("Update", update));

@@ -1,4 +1,4 @@
-//! A request's JSON, within limits of size and time.
+//! Reads a request's JSON body, within limits of size and time.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use super::ApiError;
 pub const MAX_BODY_BYTES: usize = 64 << 20;
 const ARRIVAL_LIMIT: Duration = Duration::from_secs(30);
 
-/// A JSON body, whatever `Content-Type` says.
+/// Extracts a JSON body, whatever the `Content-Type` header says.
 pub struct Body<T>(pub T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
@@ -46,7 +46,8 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
     }
 }
 
-/// Go's clients write `null` for any field that they leave unset.
+/// Go clients write `null` for any field that they leave unset, so a body that does not decode is
+/// tried again without its nulls.
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
     serde_json::from_slice(bytes).or_else(|_| {
         let mut value = serde_json::from_slice(bytes)?;
@@ -59,7 +60,7 @@ fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
-            // A driver's settings are the user's own.
+            // A driver's `Config` is the user's own data, so its nulls are kept.
             fields
                 .iter_mut()
                 .filter(|(name, _)| *name != "Config")

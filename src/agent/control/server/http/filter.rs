@@ -227,7 +227,8 @@ impl Parser {
         Ok(if negated { Condition::Not(field.into()) } else { field })
     }
 
-    /// Read both ways, as the path to a field and as a literal: the operator says which it is.
+    /// Returns the operand both as a field path and as a literal. The operator decides which of the
+    /// two is used.
     fn operand(&mut self) -> Parsed<(Vec<String>, String)> {
         let steps =
             |text: &str, separator| text.split(separator).map(str::to_owned).collect::<Vec<_>>();

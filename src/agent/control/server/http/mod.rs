@@ -37,7 +37,7 @@ impl ApiError {
         Self(StatusCode::NOT_FOUND, format!("{what} not found"))
     }
 
-    /// For an option that would otherwise be ignored.
+    /// Refuses an option that would otherwise be silently ignored.
     pub fn unsupported(what: &str) -> Self {
         Self::bad_request(format!("the trueup agent does not support {what}"))
     }
@@ -84,7 +84,7 @@ fn at_index(index: u64, response: impl IntoResponse) -> Response {
 pub struct Params {
     pub namespace: Option<String>,
     pub prefix: String,
-    /// List variables with their items. Not in Nomad's API.
+    /// Lists variables with their items. Nomad's API does not have this parameter.
     pub items: bool,
     pub cas: Option<u64>,
     pub index: u64,
@@ -120,21 +120,21 @@ impl Params {
     }
 
     pub fn covers(&self, namespace: &str) -> bool {
-        // What has no namespace, such as a node, is in all of them.
+        // An item without a namespace, such as a node, is in every namespace.
         self.namespace() == "*" || self.namespace() == namespace || namespace.is_empty()
     }
 
-    /// Whether a listing includes this item, as far as its name tells.
+    /// Whether an item matches the `namespace` and `prefix` parameters.
     pub fn selects(&self, namespace: &str, name: &str) -> bool {
         self.covers(namespace) && name.starts_with(&self.prefix)
     }
 
-    /// Whether the `filter` parameter lets this through.
+    /// Whether an item passes the `filter` parameter.
     pub fn admits(&self, item: &impl Serialize) -> Result<bool, ApiError> {
         self.filter.admits(|| serde_json::json!(item)).map_err(ApiError::bad_request)
     }
 
-    /// A listing, or the page of it that is asked for.
+    /// A blocking query for a listing. It replies with the page that the request asks for.
     pub async fn answer_with_list<T: Serialize>(
         &self,
         server: &Server,
@@ -155,7 +155,8 @@ impl Params {
         Ok(response)
     }
 
-    /// Answers once `index_of` has passed the `index` parameter, or `wait` is over.
+    /// A blocking query. It replies once `index_of` has passed the `index` parameter, or when
+    /// `wait` has run out.
     pub async fn answer<T: Serialize>(
         &self,
         server: &Server,
@@ -170,16 +171,18 @@ impl Params {
         let wait: Duration =
             if wait > Nanos::ZERO { wait.min(LONGEST_WAIT) } else { DEFAULT_WAIT }.to_std();
         let changed = server.wait_for(|state| (index_of(state).max(1) > self.index).then_some(()));
-        // Running out is how a blocking query says "no change".
+        // A timeout is no error: the client gets the same index again, which means "no change".
         let _ = tokio::time::timeout(wait, changed).await;
         match server.read(|state| (index_of(state), view(state))) {
             (index, Ok(body)) => reply(index, &body),
-            // With the index, a client can wait for what is not there yet.
+            // The error carries the index, so that a client can wait for something that does not
+            // exist yet.
             (index, Err(error)) => Ok(at_index(index, error)),
         }
     }
 }
 
+/// Collects one page of a listing.
 pub struct Page<'a, T> {
     params: &'a Params,
     items: Vec<T>,
@@ -196,7 +199,7 @@ impl<T: Serialize> Page<'_, T> {
         }
     }
 
-    /// For a listing whose filter looks at the `whole` of which the item is a summary.
+    /// Offers an item that is a summary. The filter is applied to the `whole` object instead.
     pub fn offer_summary<W: Serialize>(
         &mut self,
         (namespace, name): (&str, &str),

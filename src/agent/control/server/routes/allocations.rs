@@ -1,4 +1,4 @@
-//! Allocations and evaluations by their own ids, and garbage collection.
+//! The routes for allocations, evaluations and garbage collection.
 
 use axum::extract::{Path, Query, State as With};
 use serde_json::json;
@@ -45,7 +45,8 @@ pub async fn stop(
     reply(applied.index, &json!({"EvalID": eval, "Index": applied.index}))
 }
 
-/// Those of a purged job too, because a client follows the evaluation of the purge.
+/// This includes the evaluations of purged jobs, because a client follows the evaluation of the
+/// purge itself.
 pub fn all_evaluations(state: &State) -> impl Iterator<Item = (&JobEntry, &Evaluation)> {
     let entries = state.jobs_changed_after(0).filter_map(|key| state.entry(key));
     entries.flat_map(|entry| entry.evaluations.iter().map(move |eval| (entry, eval)))

@@ -1,4 +1,4 @@
-//! Deployments by their own ids.
+//! The routes that list, read, promote and fail deployments.
 
 use axum::extract::{Path, State as With};
 use serde::Deserialize;
@@ -50,7 +50,8 @@ pub async fn allocations(
     params.answer(&server, State::jobs_index, own).await
 }
 
-/// A client follows the evaluation that it is given to the deployment.
+/// Writes a command about a deployment. The reply names the deployment's latest evaluation, because
+/// Nomad's clients follow that evaluation to find the deployment.
 async fn change(
     server: &Server,
     id: &str,

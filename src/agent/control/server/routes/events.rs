@@ -1,5 +1,6 @@
-//! `GET /v1/event/stream`. No events are kept: each reader is told the present state of what has
-//! changed since it last read, so a slow reader costs no memory and misses only states in between.
+//! `GET /v1/event/stream`. No events are stored. Each subscriber is sent the current state of
+//! whatever has changed since its last read, so a slow subscriber costs no memory and misses only
+//! the intermediate states.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -24,7 +25,7 @@ const MAX_SUBSCRIPTIONS: usize = 64;
 struct Subject {
     topic: &'static str,
     namespace: String,
-    /// Its id, then the other keys by which a reader may ask for it.
+    /// The subject's id, followed by the other keys that a subscription may name.
     keys: Vec<String>,
 }
 
@@ -40,10 +41,11 @@ impl Subject {
 
 struct Reader {
     params: Params,
-    /// Topics and keys; either may be `*`.
+    /// Pairs of a topic and a key. Either may be `*`.
     subscriptions: Vec<(String, String)>,
     seen: u64,
-    /// What has no index of its own, as the reader last saw it.
+    /// The nodes and services as last sent. They have no index of their own, so changes are found
+    /// by comparison.
     known: BTreeMap<(&'static str, String), (Subject, Value)>,
     unsent: BTreeMap<u64, Vec<Value>>,
 }
@@ -161,7 +163,7 @@ impl Reader {
         }
     }
 
-    /// Tells how `all` of a topic differs from what the reader knows.
+    /// Queues an event for each difference between `all` of a topic and what was last sent.
     fn tell_of_set(
         &mut self,
         topic: &'static str,

@@ -1,4 +1,4 @@
-//! Parsing, validating and planning jobs. Nothing here changes the state.
+//! The routes that parse, validate and plan jobs. None of them changes the state.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::api::{JobPreview, PlanReply, PreviewRequest, RegisterRequest};
 use crate::model::{AllocId, EvalId, Job, Time};
 use crate::spec::jobspec::{self, Content, FileError, Inputs, JobFile, SourceFile, VariableValues};
 
-/// Each may take a core and hundreds of megabytes, so further ones queue.
+/// A parse or a plan may take a whole core and hundreds of megabytes, so only two run at a time.
 static HEAVY_WORK: Semaphore = Semaphore::const_new(2);
 
 async fn in_turn<T: Send + 'static>(
@@ -29,14 +29,14 @@ async fn in_turn<T: Send + 'static>(
     let thread = std::thread::Builder::new().stack_size(jobspec::limits::STACK_BYTES);
     let failed =
         |why: String| ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("the work failed: {why}"));
-    // The turn goes with the work, which carries on when its client leaves.
+    // The thread holds the permit, because the work continues even if the client disconnects.
     thread
         .spawn(move || drop((done.send(work()), turn)))
         .map_err(|error| failed(error.to_string()))?;
     result.await.map_err(|error| failed(error.to_string()))
 }
 
-/// Why this agent cannot run the job as it is written.
+/// The reasons why this agent cannot run the job as it is written.
 fn faults(job: &Job) -> Vec<String> {
     let errors =
         jobspec::validate(job).into_iter().filter(|it| it.is_error()).map(|it| it.to_string());
@@ -62,7 +62,7 @@ fn job_of(job: Option<Job>, params: &Params) -> Result<Job, ApiError> {
     })
 }
 
-/// The request's job, if this agent can run it.
+/// Returns the request's job, if this agent can run it.
 pub fn admit(job: Option<Job>, params: &Params) -> Result<Job, ApiError> {
     let job = job_of(job, params)?;
     match faults(&job).join("\n") {
@@ -208,7 +208,7 @@ fn plan_on(state: State, job: Job, now: Time) -> Reply {
     reply(index, &with(&PlanReply { job_modify_index, shortfalls }, more))
 }
 
-/// What the scheduler would do at once.
+/// Counts what the scheduler's first round would do to each group's allocations.
 fn first_step(mut state: State, job: &Arc<Job>, now: Time) -> Updates {
     let registration = Registration {
         job: job.clone(),
@@ -217,7 +217,7 @@ fn first_step(mut state: State, job: &Arc<Job>, now: Time) -> Updates {
         force: false,
         eval: EvalId::default(),
     };
-    // The preview has shown that it is accepted.
+    // The preview has already shown that the registration is accepted.
     let _ = state.apply(Command::Register(registration), now);
     let decisions = match Scheduler::default().round(&state, now, 0) {
         Some(Command::Decide { jobs, .. }) => {

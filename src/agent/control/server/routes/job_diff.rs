@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use crate::model::{Job, TaskGroup};
 use crate::spec::diff::{self, FieldChange};
 
-/// For each group, how many allocations meet each fate, under the words that the CLI prints.
+/// For each group, how many allocations get each kind of update. The inner keys are the words that
+/// Nomad's CLI prints.
 pub type Updates = BTreeMap<String, BTreeMap<&'static str, u32>>;
 
 pub fn tree(old: Option<&Job>, new: &Job, updates: &Updates) -> Value {

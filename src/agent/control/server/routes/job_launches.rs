@@ -1,4 +1,4 @@
-//! Launching a child of a periodic or parameterized job.
+//! The routes that launch a child of a periodic or parameterized job.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::agent::control::state::{Command, State};
 use crate::api::{DispatchRequest, WriteReply};
 use crate::model::{Job, JobKey, Nanos, Parameterized, Time, short_id};
 
-/// Held from looking for an earlier child until the new one is stored.
+/// This is held from the search for an earlier child until the new child is stored.
 static NAMING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 fn launcher(server: &Server, key: &JobKey) -> Result<Arc<Job>, ApiError> {
@@ -49,7 +49,8 @@ pub async fn force_periodic(
         return Err(ApiError::bad_request(format!("job {key} is not periodic")));
     }
     let _naming = NAMING.lock().await;
-    // A child is named after its second, so a second launch in that second takes the next name.
+    // A child's id holds its launch time in seconds, so another launch in the same second takes the
+    // next free second.
     let free = |state: &State| {
         let seconds = (0..).map(|ahead| Time::now() + Nanos::from_secs(ahead));
         seconds.map(|at| job.periodic_child(at)).find(|child| state.job(&child.key()).is_none())

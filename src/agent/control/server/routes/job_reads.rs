@@ -1,4 +1,4 @@
-//! Reading jobs. Every route can block until the job changes.
+//! The routes that read jobs. Each can block until the job changes.
 
 use axum::extract::{Path, Query, State as With};
 use serde::{Deserialize, Serialize};
@@ -35,7 +35,7 @@ pub async fn list(
     params.answer_with_list(&server, State::jobs_index, fill).await
 }
 
-/// For what is missing when the job is.
+/// Replies with a view of the job, or with 404 if the job is missing or purged.
 async fn of_job<T: Serialize>(
     server: Server,
     id: String,
@@ -50,7 +50,8 @@ async fn of_job<T: Serialize>(
     .await
 }
 
-/// For what is empty when the job is missing, and outlives a purge while tasks stop.
+/// Replies with a view of the job, or with an empty value if the job is missing. A purged job is
+/// still shown while its tasks stop.
 async fn under_job<T: Serialize + Default>(
     server: Server,
     id: String,
@@ -146,7 +147,7 @@ pub async fn allocations(
     params: Params,
 ) -> Reply {
     under_job(server, id, params, |state, entry| {
-        // What ended before a purge belongs to another job of the same name.
+        // An allocation that ended before a purge belongs to an earlier job of the same name.
         let own = state
             .allocs_of(entry)
             .filter(|it| it.spec_index >= entry.create_index || !it.has_ended());

@@ -1,4 +1,4 @@
-//! Registering, reverting, scaling and stopping jobs.
+//! The routes that register, revert, scale and stop jobs.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -31,7 +31,7 @@ async fn submit(
     let (key, warnings, eval_id) = (job.key(), warnings(&job), EvalId::from(new_uuid()));
     let registration = Registration { job, stopped, expect_index, force, eval: eval_id.clone() };
     let index = server.write(Command::Register(registration)).await?.index;
-    // A revert, or another writer, may have added a version since.
+    // An automatic revert or another writer may have added a version since this write.
     let own =
         |state: &State| Some(state.entry(&key)?.versions().find(|it| it.index <= index)?.index);
     let answer = WriteReply {
@@ -98,7 +98,7 @@ pub async fn revert(
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct ScaleRequest {
-    /// An autoscaler leaves it out when it only has something to say.
+    /// An autoscaler leaves this out when it only reports an event.
     count: Option<u32>,
     target: BTreeMap<String, String>,
     job_modify_index: u64,
@@ -161,7 +161,7 @@ pub async fn deregister(
         Command::Deregister { job: params.job(id), purge: options.purge, eval: eval_id.clone() };
     match server.write(command).await {
         Ok(applied) => reply(applied.index, &WriteReply { eval_id, ..WriteReply::default() }),
-        // As in Nomad, stopping what does not exist is no error.
+        // As in Nomad, stopping a job that does not exist is not an error.
         Err(WriteError::Rejected(Rejection::NotFound(_))) => {
             reply(server.read(State::index), &WriteReply::default())
         }

@@ -1,4 +1,4 @@
-//! Which handler answers which route. `docs/api.md` lists them for users.
+//! Maps each route of the API to its handler. `docs/api.md` lists the routes for users.
 
 mod allocations;
 mod deployments;
@@ -76,7 +76,7 @@ pub fn all() -> Router<Server> {
         .method_not_allowed_fallback(wrong_method)
 }
 
-/// Nomad takes PUT and POST alike.
+/// Nomad treats PUT and POST alike.
 fn write<T: 'static>(handler: impl Handler<T, Server>) -> MethodRouter<Server> {
     put(handler.clone()).post(handler)
 }

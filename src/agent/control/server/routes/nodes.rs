@@ -1,4 +1,4 @@
-//! Reading nodes.
+//! The routes that read nodes.
 
 use axum::extract::{Path, State as With};
 use serde_json::{Value, json};
@@ -19,7 +19,8 @@ fn is_draining(state: &State, node: &Node) -> bool {
     node.drain && !state.allocs_on(&node.id).all(|alloc| may_stay(alloc))
 }
 
-/// The end of a drain is told by allocations alone.
+/// A drain ends when its last allocation does, which changes only the jobs' index. So during a
+/// drain that index counts too.
 fn index_of(state: &State) -> u64 {
     let is_any_drained = state.nodes().any(|node| node.drain);
     state.nodes_index().max(if is_any_drained { state.jobs_index() } else { 0 })
@@ -50,7 +51,7 @@ pub fn shape(state: &State, node: &Node) -> Value {
             "MinDynamicPort": capacity.min_dynamic_port,
             "MaxDynamicPort": capacity.max_dynamic_port,
         },
-        // The capacity is what is left after the reservation.
+        // The capacity already excludes the reserved resources.
         "ReservedResources": {},
         "Resources": {"CPU": capacity.cpu_mhz, "MemoryMB": capacity.memory_mb, "DiskMB": capacity.disk_mb},
         "ModifyIndex": state.nodes_index(),

@@ -1,4 +1,4 @@
-//! Finding things by the start of their id, and the names that a cluster knows.
+//! The routes that search by the prefix of an id, and that list namespaces and regions.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,13 +23,13 @@ pub struct Search {
     context: String,
 }
 
-/// Any namespace may be used, so those exist that hold something.
+/// Namespaces need not be created, so the ones that exist are those that hold a job or a variable.
 fn namespaces_in_use(state: &State) -> BTreeSet<&str> {
     let of_jobs = state.jobs().map(|(key, _)| &*key.namespace);
     of_jobs.chain(state.variables().map(|it| &*it.namespace)).chain([DEFAULT_NAMESPACE]).collect()
 }
 
-/// Each with its namespace.
+/// The ids in one search context, each as a pair of its namespace and the id.
 fn ids<'a>(state: &'a State, context: &str) -> Vec<(&'a str, &'a str)> {
     match context {
         "allocs" => state.allocs().map(|it| (&*it.namespace, &*it.id)).collect(),

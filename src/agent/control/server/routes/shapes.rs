@@ -1,4 +1,5 @@
-//! The fields that Nomad's clients expect besides those that the state keeps.
+//! Builds the JSON of Nomad's API: what the state stores, plus the other fields that Nomad's
+//! clients expect.
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -7,7 +8,7 @@ use crate::agent::control::server::views;
 use crate::agent::control::state::{JobEntry, State};
 use crate::model::{AllocatedTask, Allocation, Deployment, EvalStatus, Evaluation, Time};
 
-/// `base` with the fields of `more`, which win.
+/// Adds the fields of `more` to `base`, replacing those of the same name.
 pub fn with(base: &impl Serialize, more: Value) -> Value {
     let mut value = json!(base);
     if let (Value::Object(fields), Value::Object(more)) = (&mut value, more) {
@@ -50,7 +51,7 @@ fn about_summary(state: &State, entry: &JobEntry) -> Value {
     })
 }
 
-/// With the job that it runs, and its resources in the older of Nomad's two forms as well.
+/// An allocation with its job, and with its resources also in the older of Nomad's two formats.
 pub fn whole_allocation(state: &State, alloc: &Allocation) -> Value {
     let entry = state.entry(&alloc.job_key());
     let job =

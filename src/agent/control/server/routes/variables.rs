@@ -1,4 +1,5 @@
-//! Variables. Their items are encrypted here, so the log and the state never hold them in clear.
+//! The routes for variables. Items are encrypted here, so the log and the state never hold them in
+//! clear text.
 
 use axum::extract::{Path, State as With};
 use axum::http::StatusCode;
@@ -14,7 +15,7 @@ fn keyless(error: std::io::Error) -> ApiError {
 }
 
 pub async fn list(With(server): With<Server>, params: Params) -> Reply {
-    // One that does not open is listed bare, and reading it says why.
+    // A variable that cannot be decrypted is listed without its items. Reading it gives the error.
     let listed = |stored: &Variable| {
         let opened = params.items.then(|| server.keyring.open(stored).ok());
         opened.flatten().unwrap_or_else(|| stored.without_items())
@@ -71,7 +72,7 @@ pub async fn delete(With(server): With<Server>, Path(path): Path<String>, params
     }
 }
 
-/// What Vault verifies workload identities with. It is public.
+/// Serves the public keys with which Vault verifies workload identities.
 pub async fn identity_keys(With(server): With<Server>) -> Reply {
     Ok(axum::Json(server.keyring.public_keys().map_err(keyless)?).into_response())
 }
