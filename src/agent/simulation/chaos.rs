@@ -1,14 +1,15 @@
 //! Runs seeded random histories of edits and faults. After each, the cluster must reach the
 //! declared state and then stay idle.
 //!
-//! `TRUEUP_SEEDS=0..10000 cargo test --lib chaos` runs a range, and `TRUEUP_SEEDS=7..8` replays one.
+//! `TRUEUP_SEEDS=0..10000 cargo test --lib chaos` runs a range, and `TRUEUP_SEEDS=7..8` replays
+//! one seed.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::jobs::{self, CAST};
-use super::{World, key};
+use super::jobs::{self, JOB_NAMES};
+use super::world::{World, key};
 use crate::agent::control::state::{Command, Decision, Drain, Retention, State};
 use crate::model::{AllocId, ClientStatus, DeploymentStatus, Job, JobKey, JobKind, Nanos, NodeId};
 
@@ -20,28 +21,28 @@ const FAULTS: usize = 40;
 const REPAIRS: usize = 14;
 
 impl World {
-    fn play(&mut self) {
+    fn run_history(&mut self) {
         self.retention =
             Retention { max_age: Nanos::from_mins(5), ended_allocs_per_node: self.rng.usize(..4) };
         for number in 0..self.rng.usize(1..5) {
             self.add_node(jobs::node(&format!("node-{number}")));
         }
-        self.is_troubled = true;
+        self.injects_faults = true;
         for _ in 0..FAULTS {
-            self.disturb();
+            self.inject_fault();
             // Some faults come together, before the scheduler has seen the first.
             if self.rng.u8(..4) > 0 {
                 let span = Nanos::from_millis(1 << self.rng.u8(..16));
                 self.run_for(span);
             }
         }
-        self.mend();
+        self.repair();
         self.check_declared_state();
-        self.check_silence();
+        self.check_idle();
     }
 
     fn any_node(&mut self) -> NodeId {
-        self.rng.choice(self.machines.keys()).unwrap().clone()
+        self.rng.choice(self.sim_nodes.keys()).unwrap().clone()
     }
 
     fn any_live_alloc(&mut self) -> AllocId {
@@ -50,12 +51,12 @@ impl World {
         self.rng.choice(live).unwrap_or_default()
     }
 
-    fn disturb(&mut self) {
-        let (name, kind) = self.rng.choice(CAST).unwrap();
+    fn inject_fault(&mut self) {
+        let (name, kind) = self.rng.choice(JOB_NAMES).unwrap();
         let (node, alloc, now) = (self.any_node(), self.any_live_alloc(), self.now);
         match self.rng.u8(..24) {
             0..8 => {
-                let job = jobs::random(name, kind, &mut self.rng).finish();
+                let job = jobs::random(name, kind, &mut self.rng).build();
                 self.register(job, false);
             }
             8 | 9 => self.edit_in_place(name),
@@ -63,16 +64,16 @@ impl World {
                 let purge = self.rng.bool();
                 self.deregister(key(name), purge);
             }
-            11 | 12 => drop(CAST.map(|(name, _)| self.promote(&key(name)))),
+            11 | 12 => drop(JOB_NAMES.map(|(name, _)| self.promote(&key(name)))),
             13 | 14 => {
-                let tenants =
-                    self.machines.values_mut().filter_map(|it| it.tenants.get_mut(&alloc));
-                tenants.for_each(|tenant| tenant.crash(now));
+                let sim_allocs =
+                    self.sim_nodes.values_mut().filter_map(|it| it.sim_allocs.get_mut(&alloc));
+                sim_allocs.for_each(|sim_alloc| sim_alloc.crash(now));
             }
-            15 => self.cut_off(&node),
+            15 => self.disconnect(&node),
             16 | 17 => self.reconnect(&node),
             18 => {
-                self.machines.get_mut(&node).unwrap().restart(self.rng.bool(), now, &mut self.rng)
+                self.sim_nodes.get_mut(&node).unwrap().restart(self.rng.bool(), now, &mut self.rng)
             }
             19 => self.change_leader(),
             20 => {
@@ -86,7 +87,7 @@ impl World {
                 let eval = self.eval_id();
                 let _ = self.write(Command::StopAlloc { alloc, eval });
             }
-            _ => self.add_node(jobs::node(&format!("node-{}", self.machines.len()))),
+            _ => self.add_node(jobs::node(&format!("node-{}", self.sim_nodes.len()))),
         }
     }
 
@@ -101,9 +102,9 @@ impl World {
 
     /// Stops injecting faults, and does only what an operator would have to do: fixes broken jobs,
     /// retries what has failed, promotes canaries, and adds nodes for what does not fit.
-    fn mend(&mut self) {
-        self.is_troubled = false;
-        for node in self.machines.keys().cloned().collect::<Vec<_>>() {
+    fn repair(&mut self) {
+        self.injects_faults = false;
+        for node in self.sim_nodes.keys().cloned().collect::<Vec<_>>() {
             self.reconnect(&node);
             self.write(Command::SetNodeDrain { node, drain: None }).unwrap();
         }
@@ -131,7 +132,7 @@ impl World {
                     // A rollout that failed for lack of room is no longer blocked.
                     self.add_node(jobs::node(&format!("spare-{round}-{}", key.id)));
                     self.register(job, true);
-                } else if !self.promote(&key) && !self.is_under_way(&job) {
+                } else if !self.promote(&key) && !self.is_in_progress(&job) {
                     continue;
                 }
                 is_done = false;
@@ -158,15 +159,18 @@ impl World {
     fn has_failed(&self, job: &Job) -> bool {
         let Some(entry) = self.state.job(&job.key()) else { return false };
         let mut submitted = job.clone();
-        self.distortion.iter().for_each(|distort| distort(&mut submitted));
-        let is_failed_for_good = job.kind() == JobKind::System
-            && entry.vacancies.values().any(|vacancy| vacancy.status != ClientStatus::Lost);
+        self.alter_job.iter().for_each(|alter| alter(&mut submitted));
+        let has_failed_permanently = job.kind() == JobKind::System
+            && entry
+                .terminations
+                .values()
+                .any(|termination| termination.status != ClientStatus::Lost);
         *entry.current.job != submitted
-            || is_failed_for_good
+            || has_failed_permanently
             || entry.deployment().is_some_and(|it| it.status == DeploymentStatus::Failed)
     }
 
-    fn is_under_way(&self, job: &Job) -> bool {
+    fn is_in_progress(&self, job: &Job) -> bool {
         self.state.job(&job.key()).is_some_and(|entry| {
             entry.deployment().is_some_and(|it| it.is_active())
                 || (job.kind().is_batch() && entry.finished.is_none())
@@ -178,7 +182,7 @@ impl World {
         for (key, job) in self.declared.iter().filter(|(_, job)| !job.kind().is_batch()) {
             let (entry, running) = (self.entry(&key.id), self.running(&key.id));
             let count = match job.kind() {
-                JobKind::System => self.machines.len(),
+                JobKind::System => self.sim_nodes.len(),
                 _ => job.task_groups[0].count() as usize,
             };
             assert_eq!(running.len(), count, "{key} does not run its count");
@@ -188,13 +192,13 @@ impl World {
             );
             expected += count;
         }
-        let tenants = self.machines.values().flat_map(|machine| machine.tenants.values());
+        let sim_allocs = self.sim_nodes.values().flat_map(|sim_node| sim_node.sim_allocs.values());
         let running =
-            tenants.filter(|it| !it.life.has_ended() && it.assigned.job.parent_id().is_none());
+            sim_allocs.filter(|it| !it.life.has_ended() && it.assigned.job.parent_id().is_none());
         assert_eq!(running.count(), expected, "the nodes run something else than what is declared");
     }
 
-    fn check_silence(&mut self) {
+    fn check_idle(&mut self) {
         // Launches that could not be placed outlive their parent.
         let children = self.state.jobs().filter(|(_, it)| it.current.job.parent_id().is_some());
         for child in children.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
@@ -202,8 +206,8 @@ impl World {
         }
         self.run_for(self.retention.max_age + self.retention.max_age);
         assert!(self.state.allocs().all(|alloc| alloc.is_live()), "garbage is never collected");
-        let tenants = self.machines.values().flat_map(|machine| machine.tenants.keys());
-        assert_eq!(tenants.count(), self.state.allocs().count(), "server and nodes disagree");
+        let sim_allocs = self.sim_nodes.values().flat_map(|sim_node| sim_node.sim_allocs.keys());
+        assert_eq!(sim_allocs.count(), self.state.allocs().count(), "server and nodes disagree");
         let index = self.state.index();
         self.change_leader();
         self.run_for(Nanos::from_hours(48));
@@ -216,7 +220,7 @@ impl World {
 fn failure_of(seed: u64, prepare: impl Fn(&mut World)) -> Option<String> {
     let mut world = World::new(seed);
     prepare(&mut world);
-    let panic = catch_unwind(AssertUnwindSafe(|| world.play())).err()?;
+    let panic = catch_unwind(AssertUnwindSafe(|| world.run_history())).err()?;
     let text = panic.downcast_ref::<String>().map(String::as_str);
     Some(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default().to_owned())
 }
@@ -238,9 +242,9 @@ fn every_history_ends_in_the_declared_state() {
 }
 
 #[track_caller]
-fn assert_caught(complaint: &str, plant: impl Fn(&mut World)) {
+fn assert_caught(message: &str, plant: impl Fn(&mut World)) {
     let mut failures = QUICK_SEEDS.filter_map(|seed| failure_of(seed, &plant));
-    assert!(failures.any(|why| why.contains(complaint)), "the checker never says {complaint:?}");
+    assert!(failures.any(|why| why.contains(message)), "the checker never says {message:?}");
 }
 
 fn decisions(command: &mut Command) -> impl Iterator<Item = &mut Decision> {
@@ -250,14 +254,14 @@ fn decisions(command: &mut Command) -> impl Iterator<Item = &mut Decision> {
 
 #[test]
 fn the_checker_catches_a_replacement_that_does_not_wait_for_its_port() {
-    let hurry = |_: &State, command: &mut Command| {
+    let skip_waits = |_: &State, command: &mut Command| {
         for decision in decisions(command) {
             if let Decision::Place(alloc) = decision {
                 alloc.starts_after.clear();
             }
         }
     };
-    assert_caught("is given twice", |world| world.sabotage = Some(hurry));
+    assert_caught("is given twice", |world| world.alter_decisions = Some(skip_waits));
 }
 
 #[test]
@@ -266,5 +270,5 @@ fn the_checker_catches_a_rollout_that_takes_one_too_many() {
         let update = job.task_groups[0].update.as_mut();
         update.into_iter().flat_map(|it| &mut it.max_parallel).for_each(|limit| *limit *= 2);
     };
-    assert_caught("exceeds max_parallel", |world| world.distortion = Some(widen));
+    assert_caught("exceeds max_parallel", |world| world.alter_job = Some(widen));
 }

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 
-use super::World;
+use super::world::World;
 use crate::agent::control::state::{Command, Decision, JobEntry};
 use crate::model::{Allocation, ClientStatus, DeploymentStatus, JobKind, Node, TaskGroup};
 
@@ -34,16 +34,17 @@ impl World {
         let is_open = |id| self.state.alloc(id).is_some_and(|alloc| !alloc.has_ended());
         for node in self.state.nodes() {
             let here = || open.iter().copied().filter(|alloc| alloc.node_id == node.id);
-            check_room(node, "wanted", here().filter(|alloc| alloc.is_wanted()));
-            check_room(
+            check_capacity(node, "wanted", here().filter(|alloc| alloc.is_wanted()));
+            check_capacity(
                 node,
                 "free to start",
                 here().filter(|it| !it.starts_after.iter().any(is_open)),
             );
-            let tenants = &self.machines[&node.id].tenants;
-            let runs =
-                |it: &&Allocation| tenants.get(&it.id).is_some_and(|it| !it.processes.is_empty());
-            check_room(node, "running", here().filter(runs));
+            let sim_allocs = &self.sim_nodes[&node.id].sim_allocs;
+            let runs = |it: &&Allocation| {
+                sim_allocs.get(&it.id).is_some_and(|it| !it.processes.is_empty())
+            };
+            check_capacity(node, "running", here().filter(runs));
         }
         for (key, job) in &self.declared {
             let rollout =
@@ -99,22 +100,23 @@ impl World {
                 );
             }
         }
-        for tenant in self.machines.values().flat_map(|machine| machine.tenants.values()) {
-            let is_steady = !tenant.processes.is_empty() && tenant.assigned.alloc.is_wanted();
-            let moves_on =
-                tenant.life.has_ended() || tenant.is_blocked || tenant.next_event().is_some();
+        for sim_alloc in self.sim_nodes.values().flat_map(|sim_node| sim_node.sim_allocs.values()) {
+            let is_steady = !sim_alloc.processes.is_empty() && sim_alloc.assigned.alloc.is_wanted();
+            let moves_on = sim_alloc.life.has_ended()
+                || sim_alloc.is_blocked
+                || sim_alloc.next_event().is_some();
             assert!(
                 is_steady || moves_on,
                 "{} hangs: {:?}",
-                tenant.assigned.alloc.name,
-                tenant.life
+                sim_alloc.assigned.alloc.name,
+                sim_alloc.life
             );
         }
-        let is_mute = |it: &Allocation| {
+        let lacks_reason = |it: &Allocation| {
             it.client_status == ClientStatus::Pending && it.client_description.is_empty()
         };
         assert!(
-            !self.state.allocs().any(|alloc| is_mute(alloc)),
+            !self.state.allocs().any(|alloc| lacks_reason(alloc)),
             "an allocation waits without a reason"
         );
     }
@@ -127,7 +129,7 @@ impl World {
                 && rollout.task_groups.values().any(|group| group.awaits_promotion())
         });
         let has_failed =
-            entry.vacancies.values().filter(|it| it.status != ClientStatus::Lost).any(|it| {
+            entry.terminations.values().filter(|it| it.status != ClientStatus::Lost).any(|it| {
                 let due =
                     it.history.next_delay(&group.reschedule(), it.at).map(|delay| it.at + delay);
                 due.is_none() || self.scheduler.next_wakeup().is_some()
@@ -139,7 +141,7 @@ impl World {
     }
 }
 
-fn check_room<'a>(node: &Node, which: &str, allocs: impl Iterator<Item = &'a Allocation>) {
+fn check_capacity<'a>(node: &Node, which: &str, allocs: impl Iterator<Item = &'a Allocation>) {
     let (mut cpu, mut memory, mut ports) = (0, 0, BTreeSet::new());
     for resources in allocs.map(|alloc| &alloc.allocated_resources) {
         for task in resources.tasks.values() {

@@ -32,9 +32,9 @@ pub fn node(name: &str) -> Node {
 
 /// Builds a job in the API's JSON, with one group and one task, a field at a time.
 #[derive(Clone)]
-pub struct Draft(Value);
+pub struct JobBuilder(Value);
 
-impl Draft {
+impl JobBuilder {
     pub fn new(name: &str, kind: &str) -> Self {
         let task = json!({"Name": "main", "Driver": "raw_exec", "Resources": {"MemoryMB": 100}});
         Self(json!({"ID": name, "Type": kind, "TaskGroups": [{"Name": "g", "Tasks": [task]}]}))
@@ -79,19 +79,26 @@ impl Draft {
 
     fn hook(mut self, hook: &str, sidecar: bool) -> Self {
         let lifecycle = json!({"Hook": hook, "Sidecar": sidecar});
-        let task = json!({"Name": hook, "Driver": "raw_exec", "Lifecycle": lifecycle, "Resources": {"MemoryMB": 10}});
+        let task = json!({
+            "Name": hook, "Driver": "raw_exec", "Lifecycle": lifecycle,
+            "Resources": {"MemoryMB": 10},
+        });
         self.0["TaskGroups"][0]["Tasks"].as_array_mut().unwrap().push(task);
         self
     }
 
-    pub fn finish(&self) -> Job {
+    pub fn build(&self) -> Job {
         serde_json::from_value(self.0.clone()).unwrap()
     }
 }
 
+pub fn service(name: &str) -> JobBuilder {
+    JobBuilder::new(name, "service")
+}
+
 /// The names and types of the random jobs. A name always has the same type, because a cluster
 /// refuses to change it.
-pub const CAST: [(&str, &str); 6] = [
+pub const JOB_NAMES: [(&str, &str); 6] = [
     ("web", "service"),
     ("api", "service"),
     ("agent", "system"),
@@ -104,51 +111,51 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())]
 }
 
-pub fn random(name: &str, kind: &str, rng: &mut Rng) -> Draft {
+pub fn random(name: &str, kind: &str, rng: &mut Rng) -> JobBuilder {
     let does =
         ["one thing", "another", "a third", "linger", "ignore signals", "crash", "name no image"];
     let restart = json!({"Attempts": rng.u8(..3), "Delay": 2 * SECOND, "Interval": 120 * SECOND});
-    let mut draft = Draft::new(name, kind)
+    let mut builder = JobBuilder::new(name, kind)
         .job("Priority", rng.u8(1..100))
         .does(pick(rng, &does))
         .memory(pick(rng, &[100, 400, 900]))
         .group("RestartPolicy", restart)
         .group("ShutdownDelay", pick(rng, &[0, 0, 8]) * SECOND);
     if !kind.starts_with("sys") {
-        draft = draft.count(rng.u32(..5));
+        builder = builder.count(rng.u32(..5));
         if rng.u8(..4) == 0 {
-            draft = draft.constraint("", "distinct_hosts", "true");
+            builder = builder.constraint("", "distinct_hosts", "true");
         }
     }
-    draft = match rng.u8(..4) {
+    builder = match rng.u8(..4) {
         // A system job would take a shared port on every node that is added for the others.
-        0 if kind == "system" => draft.static_port(9100),
-        0 => draft.static_port(pick(rng, &[80, 443])),
-        1 => draft.group("Networks", json!([{"DynamicPorts": [{"Label": "a"}, {"Label": "b"}]}])),
-        _ => draft,
+        0 if kind == "system" => builder.static_port(9100),
+        0 => builder.static_port(pick(rng, &[80, 443])),
+        1 => builder.group("Networks", json!([{"DynamicPorts": [{"Label": "a"}, {"Label": "b"}]}])),
+        _ => builder,
     };
     if rng.u8(..4) == 0 {
         let hook = pick(rng, &["prestart", "poststart", "poststop"]);
-        draft = draft.hook(hook, hook != "poststop" && rng.bool());
+        builder = builder.hook(hook, hook != "poststop" && rng.bool());
     }
     if rng.u8(..3) == 0 {
         let reconcile = pick(rng, &["best_score", "keep_replacement"]);
         let disconnect =
             json!({"LostAfter": 60 * SECOND, "Replace": rng.u8(..4) > 0, "Reconcile": reconcile});
-        draft = draft.group("Disconnect", disconnect);
+        builder = builder.group("Disconnect", disconnect);
     }
     match kind {
         "service" => {
             let policy = json!({"Delay": 5 * SECOND, "MaxDelay": 40 * SECOND});
             let canary = pick(rng, &[0, 0, 1, 2]);
-            draft.group("ReschedulePolicy", policy).group("Update", update(canary, rng))
+            builder.group("ReschedulePolicy", policy).group("Update", update(canary, rng))
         }
-        "system" => draft.group("Update", update(pick(rng, &[0, 0, 50]), rng)),
+        "system" => builder.group("Update", update(pick(rng, &[0, 0, 50]), rng)),
         _ if name == "nightly" => {
             let periodic = json!({"Spec": "* * * * *", "ProhibitOverlap": rng.bool()});
-            draft.count(1).job("Periodic", periodic)
+            builder.count(1).job("Periodic", periodic)
         }
-        _ => draft,
+        _ => builder,
     }
 }
 

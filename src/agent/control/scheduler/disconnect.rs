@@ -8,21 +8,22 @@ use crate::model::{Allocation, ClientStatus, Nanos, Node, NodeStatus, TaskGroup}
 
 /// A group's `disconnect` block, or the deprecated settings that it replaces.
 #[derive(Default)]
-struct Tolerance {
+struct DisconnectPolicy {
     lost_after: Nanos,
     /// The node stops the allocation by itself after this long. It is not replaced before then.
-    stops_after: Nanos,
+    stop_on_client_after: Nanos,
     never_replaced: bool,
     prefers_replacement: bool,
 }
 
-impl Tolerance {
+impl DisconnectPolicy {
     fn of(group: &TaskGroup) -> Self {
         let block = group.disconnect.clone().unwrap_or_default();
-        let stops_after = block.stop_on_client_after.or(group.stop_after_client_disconnect);
+        let stop_on_client_after =
+            block.stop_on_client_after.or(group.stop_after_client_disconnect);
         Self {
             lost_after: block.lost_after.or(group.max_client_disconnect).unwrap_or_default(),
-            stops_after: stops_after.unwrap_or_default(),
+            stop_on_client_after: stop_on_client_after.unwrap_or_default(),
             never_replaced: block.replace == Some(false)
                 || group.prevent_reschedule_on_lost == Some(true),
             prefers_replacement: block.reconcile.as_deref() == Some("keep_replacement"),
@@ -32,14 +33,14 @@ impl Tolerance {
 
 impl<'a> JobPass<'a, '_> {
     /// Returns whether it made a decision.
-    pub fn follow_nodes(&mut self) -> bool {
-        let mut returned = None;
+    pub fn handle_disconnects(&mut self) -> bool {
+        let mut reconnected = None;
         for alloc in self.state.allocs_of(self.entry).filter(|alloc| !alloc.has_ended()) {
             match self.state.node(&alloc.node_id) {
                 None => self.decide(Decision::Lose { alloc: alloc.id.clone() }),
-                Some(node) if node.status == NodeStatus::Down => self.bear_silence(alloc, node),
+                Some(node) if node.status == NodeStatus::Down => self.handle_down_node(alloc, node),
                 Some(node) if alloc.set_aside && alloc.is_wanted() => {
-                    returned = Some((alloc, node));
+                    reconnected = Some((alloc, node));
                 }
                 Some(_) if alloc.client_status == ClientStatus::Unknown => {
                     self.decide(Decision::Reconnect { alloc: alloc.id.clone() });
@@ -48,29 +49,29 @@ impl<'a> JobPass<'a, '_> {
             }
         }
         // Only one is handled in each pass, because two of them may claim the same slot.
-        if let Some((alloc, node)) = returned.filter(|_| self.result.decisions.is_empty()) {
-            self.settle_return(alloc, node);
+        if let Some((alloc, node)) = reconnected.filter(|_| self.result.decisions.is_empty()) {
+            self.reconcile_reconnected(alloc, node);
         }
         !self.result.decisions.is_empty()
     }
 
-    fn tolerance(&self, alloc: &Allocation) -> Tolerance {
+    fn disconnect_policy(&self, alloc: &Allocation) -> DisconnectPolicy {
         let version = self.entry.version_at(alloc.spec_index);
         let group = version.and_then(|version| version.job.group(&alloc.task_group));
-        group.map(Tolerance::of).unwrap_or_default()
+        group.map(DisconnectPolicy::of).unwrap_or_default()
     }
 
-    fn bear_silence(&mut self, alloc: &Allocation, node: &Node) {
-        let tolerance = self.tolerance(alloc);
-        let lost_at = node.status_since + tolerance.lost_after.max(tolerance.stops_after);
+    fn handle_down_node(&mut self, alloc: &Allocation, node: &Node) {
+        let policy = self.disconnect_policy(alloc);
+        let lost_at = node.status_since + policy.lost_after.max(policy.stop_on_client_after);
         let is_wanted = alloc.is_wanted() && !self.entry.current.stopped;
-        if !is_wanted || (!tolerance.never_replaced && lost_at <= self.now) {
+        if !is_wanted || (!policy.never_replaced && lost_at <= self.now) {
             return self.decide(Decision::Lose { alloc: alloc.id.clone() });
         }
-        if !tolerance.never_replaced {
+        if !policy.never_replaced {
             self.wake_at(lost_at);
         }
-        let replaced_now = !tolerance.never_replaced && tolerance.stops_after == Nanos::ZERO;
+        let replaced_now = !policy.never_replaced && policy.stop_on_client_after == Nanos::ZERO;
         // No other node can fill a system job's slot, so freeing it starts no second copy. It only
         // lets rollouts continue.
         let set_aside = replaced_now || self.job.kind().is_system();
@@ -80,20 +81,23 @@ impl<'a> JobPass<'a, '_> {
     }
 
     /// Keeps either the allocation that has come back or its replacement, never both.
-    fn settle_return(&mut self, original: &'a Arc<Allocation>, node: &Node) {
+    fn reconcile_reconnected(&mut self, original: &'a Arc<Allocation>, node: &Node) {
         let slot = Slot::of(original, self.job);
-        let mut rivals = self.live_in(&original.task_group);
-        rivals.retain(|alloc| Slot::of(alloc, self.job) == slot);
-        let vacancy = self.entry.vacancy(&original.task_group, &slot);
+        let mut replacements = self.live_in(&original.task_group);
+        replacements.retain(|alloc| Slot::of(alloc, self.job) == slot);
+        let termination = self.entry.termination(&original.task_group, &slot);
         let is_done = self.job.kind().is_batch()
-            && vacancy.is_some_and(|vacancy| vacancy.status == ClientStatus::Complete);
-        let may_oust = node.takes_work() && !self.tolerance(original).prefers_replacement;
-        let ousts = |rival: &&Arc<Allocation>| may_oust && rival.spec_index == original.spec_index;
-        if is_done || !rivals.iter().all(ousts) {
+            && termination.is_some_and(|termination| termination.status == ClientStatus::Complete);
+        let prefers_original =
+            node.takes_work() && !self.disconnect_policy(original).prefers_replacement;
+        let yields_to_original = |replacement: &&Arc<Allocation>| {
+            prefers_original && replacement.spec_index == original.spec_index
+        };
+        if is_done || !replacements.iter().all(yields_to_original) {
             return self.stop(original, "it was replaced while its node was cut off");
         }
-        for rival in rivals {
-            self.stop(rival, "the allocation that it stood in for has come back");
+        for replacement in replacements {
+            self.stop(replacement, "the allocation that it stood in for has come back");
         }
         self.decide(Decision::Reconnect { alloc: original.id.clone() });
     }

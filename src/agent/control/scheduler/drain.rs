@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::job_pass::JobPass;
-use super::placement::Request;
+use super::placement::PlacementRequest;
 use crate::agent::control::state::Slot;
 use crate::model::{Allocation, DeploymentId, JobKind, Node, TaskGroup};
 
@@ -26,7 +26,7 @@ impl<'a> JobPass<'a, '_> {
                 continue;
             }
             node.drain_deadline.into_iter().for_each(|deadline| self.wake_at(deadline));
-            self.result.awaits_departures |= kind == JobKind::System;
+            self.result.awaits_other_jobs |= kind == JobKind::System;
         }
     }
 
@@ -46,18 +46,18 @@ impl<'a> JobPass<'a, '_> {
         rollout: &DeploymentId,
     ) {
         let Some(migrate) = group.migrate().filter(|_| !leaving.is_empty()) else { return };
-        let is_new_here =
+        let is_migrating =
             |alloc: &Allocation| alloc.is_migration && alloc.deployment_status.healthy.is_none();
-        let standing = self.live_in(&group.name).into_iter().filter(|alloc| {
+        let available = self.live_in(&group.name).into_iter().filter(|alloc| {
             !alloc.deployment_status.canary
-                && (!is_new_here(alloc) || self.draining_node(alloc).is_some())
+                && (!is_migrating(alloc) || self.draining_node(alloc).is_some())
         });
-        let missing = group.count().saturating_sub(standing.count() as u32);
+        let missing = group.count().saturating_sub(available.count() as u32);
         let mut allowed = migrate.max_parallel.max(1).saturating_sub(missing);
         for (slot, old) in leaving {
             let Some(version) = self.entry.version_at(old.spec_index) else { continue };
             let Some(group) = version.job.group(&group.name) else { continue };
-            let request = Request {
+            let request = PlacementRequest {
                 version,
                 group,
                 slot,
@@ -65,7 +65,7 @@ impl<'a> JobPass<'a, '_> {
                 canary: old.deployment_status.canary,
                 is_migration: true,
                 replaces: Some(old),
-                follows: None,
+                previous: None,
             };
             if allowed > 0 && !self.has_stopped(old) && self.place(request) {
                 allowed -= 1;

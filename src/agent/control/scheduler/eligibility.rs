@@ -1,41 +1,41 @@
 //! Checks whether a group may run on a node, regardless of the node's free resources.
 
+use super::infeasible::Infeasible;
 use super::operators;
-use super::refusal::Refusal;
 use crate::model::{Job, Node, NodeStatus, Port, Task, TaskGroup};
 
 /// Checks that the node accepts new work and is feasible for the group.
-pub fn check(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
+pub fn check(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Infeasible> {
     if node.status == NodeStatus::Down {
-        return Err(Refusal::Rule("being down".to_owned()));
+        return Err(Infeasible::Filtered("being down".to_owned()));
     }
     if node.drain {
-        return Err(Refusal::Rule("a drain".to_owned()));
+        return Err(Infeasible::Filtered("a drain".to_owned()));
     }
     if node.ineligible {
-        return Err(Refusal::Rule("being ineligible".to_owned()));
+        return Err(Infeasible::Filtered("being ineligible".to_owned()));
     }
-    suits(job, group, node)
+    check_feasible(job, group, node)
 }
 
 /// Checks that the node is feasible for the group, whether or not it accepts new work.
-pub fn suits(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
-    is_wanted(job, group, node)?;
-    is_able(group, node)
+pub fn check_feasible(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Infeasible> {
+    check_constraints(job, group, node)?;
+    check_capabilities(group, node)
 }
 
 /// Checks the job's datacenters, node pool and constraints.
-pub fn is_wanted(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
+pub fn check_constraints(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Infeasible> {
     if !job.datacenters.iter().any(|pattern| operators::wildcard_matches(pattern, &node.datacenter))
     {
         let wanted = job.datacenters.join(", ");
-        return Err(Refusal::Rule(format!(
+        return Err(Infeasible::Filtered(format!(
             "datacenter (wants {wanted}, found {})",
             node.datacenter
         )));
     }
     if job.node_pool() != "all" && job.node_pool() != node.node_pool {
-        return Err(Refusal::Rule(format!(
+        return Err(Infeasible::Filtered(format!(
             "node pool (wants {}, found {})",
             job.node_pool(),
             node.node_pool
@@ -47,14 +47,14 @@ pub fn is_wanted(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Refusa
             (&constraint.l_target, &constraint.operand, &constraint.r_target);
         if !operator.starts_with("distinct_") && !holds(left, operator, right, node) {
             let rule = format!("constraint {left} {operator} {right}");
-            return Err(Refusal::Rule(rule.trim_end().to_owned()));
+            return Err(Infeasible::Filtered(rule.trim_end().to_owned()));
         }
     }
     Ok(())
 }
 
 /// Checks that the node has the drivers, Vault, volumes and networks that the group needs.
-pub fn is_able(group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
+pub fn check_capabilities(group: &TaskGroup, node: &Node) -> Result<(), Infeasible> {
     // The engine holds a bridged group's network namespace, whatever its tasks' drivers.
     let has_podman = group.tasks.iter().any(|task| task.driver == "podman");
     let for_network =
@@ -65,12 +65,12 @@ pub fn is_able(group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
             Some(driver) => &driver.health_description,
             None => "not installed",
         };
-        return Err(Refusal::Rule(format!("driver {driver} ({why})")));
+        return Err(Infeasible::Filtered(format!("driver {driver} ({why})")));
     }
     if group.tasks.iter().any(|task| task.vault.is_some())
         && !node.attributes.contains_key("vault.address")
     {
-        return Err(Refusal::Rule("Vault (the agent's settings give no address)".into()));
+        return Err(Infeasible::Filtered("Vault (the agent's settings give no address)".into()));
     }
     for volume in group.volumes.values() {
         let why = match node.host_volumes.get(&volume.source) {
@@ -81,12 +81,13 @@ pub fn is_able(group: &TaskGroup, node: &Node) -> Result<(), Refusal> {
                 None => continue,
             },
         };
-        return Err(Refusal::Rule(format!("host volume {} ({why})", volume.source)));
+        return Err(Infeasible::Filtered(format!("host volume {} ({why})", volume.source)));
     }
     match ports(group).find(|port| address_of(port.host_network(), node).is_none()) {
-        Some(port) => {
-            Err(Refusal::Rule(format!("host network {} (not configured)", port.host_network())))
-        }
+        Some(port) => Err(Infeasible::Filtered(format!(
+            "host network {} (not configured)",
+            port.host_network()
+        ))),
         None => Ok(()),
     }
 }

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::eligibility::{address_of, ports};
-use super::refusal::{Refusal, Resource};
+use super::infeasible::{Infeasible, Resource};
 use crate::agent::control::state::Usage;
 use crate::model::{
     AllocatedCpu, AllocatedMemory, AllocatedPort, AllocatedResources, AllocatedShared,
@@ -11,13 +11,13 @@ use crate::model::{
 };
 
 /// The resources that a group's tasks need on one node, in total.
-pub struct Ask {
+pub struct ResourceRequest {
     pub cpu_mhz: u64,
     pub cores: u64,
     pub memory_mb: u64,
 }
 
-impl Ask {
+impl ResourceRequest {
     pub fn of(group: &TaskGroup, node: &Node) -> Self {
         let sum = |of: &dyn Fn(&Task) -> u64| group.tasks.iter().map(of).sum();
         Self {
@@ -46,19 +46,19 @@ pub fn fit(
     now: &Usage,
     at_start: &Usage,
     rng: &mut Rng,
-) -> Result<AllocatedResources, Refusal> {
-    let (ask, capacity) = (Ask::of(group, node), &node.capacity);
+) -> Result<AllocatedResources, Infeasible> {
+    let (wanted, capacity) = (ResourceRequest::of(group, node), &node.capacity);
     let disk_mb = group.disk_mb().into();
     let mut cores =
         capacity.cores.iter().copied().filter(|core| !at_start.cores.contains_key(core));
     for (resource, needs, free) in [
-        (Resource::Cores, ask.cores, cores.clone().count() as u64),
-        (Resource::Memory, ask.memory_mb, capacity.memory_mb.saturating_sub(at_start.memory_mb)),
-        (Resource::Cpu, ask.cpu_mhz, capacity.cpu_mhz.saturating_sub(at_start.cpu_mhz)),
+        (Resource::Cores, wanted.cores, cores.clone().count() as u64),
+        (Resource::Memory, wanted.memory_mb, capacity.memory_mb.saturating_sub(at_start.memory_mb)),
+        (Resource::Cpu, wanted.cpu_mhz, capacity.cpu_mhz.saturating_sub(at_start.cpu_mhz)),
         (Resource::Disk, disk_mb, capacity.disk_mb.saturating_sub(at_start.disk_mb)),
     ] {
         if needs > free {
-            return Err(Refusal::Lacks { resource, needs, free });
+            return Err(Infeasible::Exhausted { resource, needs, free });
         }
     }
     let allocate = |task: &Task| {
@@ -84,7 +84,7 @@ fn assign_ports(
     now: &Usage,
     at_start: &Usage,
     rng: &mut Rng,
-) -> Result<Vec<AllocatedPort>, Refusal> {
+) -> Result<Vec<AllocatedPort>, Infeasible> {
     let capacity = &node.capacity;
     let mut assigned: Vec<AllocatedPort> = Vec::new();
     let mut dynamic_so_far = 0;
@@ -95,10 +95,12 @@ fn assign_ports(
         let value = match port.static_port() {
             Some(number) if port.ignore_collision => number,
             Some(number) if at_start.holds_port(&address, number) => {
-                return Err(Refusal::Rule(format!("port {number} (another allocation has it)")));
+                return Err(Infeasible::Filtered(format!(
+                    "port {number} (another allocation has it)"
+                )));
             }
             Some(number) if is_foreign(number) => {
-                return Err(Refusal::Rule(format!(
+                return Err(Infeasible::Filtered(format!(
                     "port {number} (another program listens on it)"
                 )));
             }
@@ -113,13 +115,13 @@ fn assign_ports(
                         !own && !usage.holds_port(&address, number) && !is_foreign(number)
                     })
                 };
-                let lacks = Refusal::Lacks {
+                let exhausted = Infeasible::Exhausted {
                     resource: Resource::DynamicPorts,
                     needs: ports(group).filter(|port| port.static_port().is_none()).count() as u64,
                     free: dynamic_so_far,
                 };
                 dynamic_so_far += 1;
-                first_free(now).or_else(|| first_free(at_start)).ok_or(lacks)?
+                first_free(now).or_else(|| first_free(at_start)).ok_or(exhausted)?
             }
         };
         let to = i32::try_from(port.to).unwrap_or(0);

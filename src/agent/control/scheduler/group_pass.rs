@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::eligibility;
-use super::job_pass::{JobPass, Pace};
-use super::placement::Request;
-use super::rollout::{is_healthy_in, replacement_due, unhealthy};
-use crate::agent::control::state::{Decision, Slot, Vacancy, Version};
+use super::job_pass::{JobPass, PassMode};
+use super::placement::PlacementRequest;
+use super::rollout::{is_healthy_in, replacement_due, unhealthy_as_termination};
+use crate::agent::control::state::{Decision, JobVersion, Slot, Termination};
 use crate::model::{
     Allocation, ClientStatus, DeploymentId, DeploymentStatus, JobKind, Node, RescheduleEvent,
     TaskGroup,
@@ -16,9 +16,9 @@ use crate::model::{
 
 /// The phase of a group's rollout, which limits where the current version may be placed.
 #[derive(Clone, Copy, PartialEq)]
-enum Gate {
+enum RolloutPhase {
     /// There is no rollout, or it has succeeded.
-    Open,
+    Unrestricted,
     Rolling,
     /// Only this many canaries are placed until the promotion.
     Canaries(u32),
@@ -30,7 +30,7 @@ enum Gate {
 impl<'a> JobPass<'a, '_> {
     pub fn reconcile_groups(&mut self) {
         let groups = &self.job.task_groups;
-        self.result.follows_nodes = self.job.kind().is_system();
+        self.result.watches_nodes = self.job.kind().is_system();
         if self.job.kind().is_system()
             && groups.iter().all(|group| self.system_nodes(group).is_empty())
         {
@@ -43,23 +43,25 @@ impl<'a> JobPass<'a, '_> {
     }
 
     fn reconcile_group(&mut self, group: &'a TaskGroup) {
-        let gate = self.gate(group);
-        let slots = self.wanted_slots(group, gate);
-        let occupants = self.keep_one_in_each(group, &slots);
+        let phase = self.rollout_phase(group);
+        let slots = self.wanted_slots(group, phase);
+        let occupants = self.assign_slots(group, &slots);
         let (mut outdated, mut in_flight) = (Vec::new(), 0);
         for slot in &slots {
             in_flight += match occupants.get(slot) {
-                None => self.fill(group, slot, gate),
+                None => self.fill_slot(group, slot, phase),
                 // The group has asked for no replacement while this allocation might still run.
                 Some(alloc) if alloc.client_status == ClientStatus::Unknown => {
-                    self.is_current(alloc) && self.is_unproven(alloc)
+                    self.is_current(alloc) && self.awaits_health(alloc)
                 }
-                Some(alloc) if self.is_current(alloc) => self.tend(group, slot, alloc, gate),
+                Some(alloc) if self.is_current(alloc) => {
+                    self.replace_if_unhealthy(group, slot, alloc, phase)
+                }
                 Some(alloc) if self.needs_replacement(group, alloc) => {
                     outdated.push((slot, *alloc));
                     false
                 }
-                Some(alloc) => self.update_in_place(alloc, gate),
+                Some(alloc) => self.update_in_place(alloc, phase),
             } as u32;
         }
         // Broken allocations are replaced first, because that costs no availability.
@@ -68,42 +70,45 @@ impl<'a> JobPass<'a, '_> {
                 && alloc.deployment_status.healthy != Some(false);
             (serves, self.draining_node(alloc).is_none())
         });
-        let mut allowed = self.replacements_allowed(group, gate, in_flight, !outdated.is_empty());
+        let mut allowed = self.replacements_allowed(group, phase, in_flight, !outdated.is_empty());
         for (slot, old) in outdated {
-            let request = Request { replaces: Some(old), ..self.request(group, slot, gate) };
+            let request =
+                PlacementRequest { replaces: Some(old), ..self.request(group, slot, phase) };
             if allowed > 0 && self.place(request) {
                 allowed -= 1;
             }
         }
         if self.job.kind() == JobKind::Service {
             // A rollout in progress moves the outdated allocations when it replaces them.
-            let is_rolling = matches!(gate, Gate::Open | Gate::Rolling);
+            let is_rolling = matches!(phase, RolloutPhase::Unrestricted | RolloutPhase::Rolling);
             let leaving =
                 occupants.iter().map(|(slot, alloc)| (slot, *alloc)).filter(|(_, alloc)| {
                     self.draining_node(alloc).is_some()
                         && alloc.client_status != ClientStatus::Unknown
                         && (self.is_current(alloc) || !is_rolling)
                 });
-            self.migrate(group, leaving.collect(), &self.deployment_for(gate));
+            self.migrate(group, leaving.collect(), &self.deployment_for(phase));
         }
     }
 
-    fn gate(&self, group: &TaskGroup) -> Gate {
-        let Some(deployment) = &self.deployment else { return Gate::Open };
-        let Some(rollout) = deployment.task_groups.get(&group.name) else { return Gate::Open };
+    fn rollout_phase(&self, group: &TaskGroup) -> RolloutPhase {
+        let Some(deployment) = &self.deployment else { return RolloutPhase::Unrestricted };
+        let Some(rollout) = deployment.task_groups.get(&group.name) else {
+            return RolloutPhase::Unrestricted;
+        };
         match deployment.status {
-            DeploymentStatus::Successful => Gate::Open,
+            DeploymentStatus::Successful => RolloutPhase::Unrestricted,
             DeploymentStatus::Running if rollout.awaits_promotion() => {
-                Gate::Canaries(rollout.desired_canaries)
+                RolloutPhase::Canaries(rollout.desired_canaries)
             }
-            DeploymentStatus::Running => Gate::Rolling,
-            _ => Gate::Failed { had_canaries: rollout.awaits_promotion() },
+            DeploymentStatus::Running => RolloutPhase::Rolling,
+            _ => RolloutPhase::Failed { had_canaries: rollout.awaits_promotion() },
         }
     }
 
-    fn wanted_slots(&mut self, group: &'a TaskGroup, gate: Gate) -> Vec<Slot> {
+    fn wanted_slots(&mut self, group: &'a TaskGroup, phase: RolloutPhase) -> Vec<Slot> {
         if !self.job.kind().is_system() {
-            let canaries = if let Gate::Canaries(count) = gate { count } else { 0 };
+            let canaries = if let RolloutPhase::Canaries(count) = phase { count } else { 0 };
             return (0..group.count())
                 .map(Slot::Numbered)
                 .chain((0..canaries).map(Slot::Canary))
@@ -112,7 +117,7 @@ impl<'a> JobPass<'a, '_> {
         let nodes = self.system_nodes(group);
         let planned = self.deployment.as_ref().and_then(|it| it.task_groups.get(&group.name));
         let total = nodes.len() as u32;
-        if matches!(gate, Gate::Rolling | Gate::Canaries(_))
+        if matches!(phase, RolloutPhase::Rolling | RolloutPhase::Canaries(_))
             && planned.is_some_and(|it| it.desired_total != total)
         {
             self.decide(Decision::ResizeDeployment { group: group.name.clone(), total });
@@ -124,7 +129,7 @@ impl<'a> JobPass<'a, '_> {
     /// whose driver has become unhealthy, is included if it already runs the group.
     pub fn system_nodes(&self, group: &TaskGroup) -> Vec<&'a Arc<Node>> {
         let runs_it = |node: &Node| {
-            self.peers
+            self.alloc_counts
                 .get(&node.id)
                 .and_then(|groups| groups.get(&*group.name))
                 .is_some_and(|&count| count > 0)
@@ -132,16 +137,17 @@ impl<'a> JobPass<'a, '_> {
         self.state
             .nodes()
             .filter(|_| group.count() > 0)
-            .filter(|node| eligibility::is_wanted(self.job, group, node).is_ok())
+            .filter(|node| eligibility::check_constraints(self.job, group, node).is_ok())
             .filter(|node| {
-                runs_it(node) || (node.takes_work() && eligibility::is_able(group, node).is_ok())
+                runs_it(node)
+                    || (node.takes_work() && eligibility::check_capabilities(group, node).is_ok())
             })
             .collect()
     }
 
     /// Returns the allocation in each slot, and stops those that have no slot. Where a promoted
     /// canary shares a slot with an older allocation, the newest one stays.
-    fn keep_one_in_each(
+    fn assign_slots(
         &mut self,
         group: &TaskGroup,
         slots: &[Slot],
@@ -167,40 +173,45 @@ impl<'a> JobPass<'a, '_> {
 
     pub fn needs_replacement(&mut self, group: &'a TaskGroup, alloc: &Allocation) -> bool {
         let may_stay = self.state.node(&alloc.node_id).is_some_and(|node| {
-            eligibility::is_wanted(self.job, group, node).is_ok()
+            eligibility::check_constraints(self.job, group, node).is_ok()
                 && self.check_distinct(self.job, group, node, Some(alloc)).is_ok()
         });
         !self.is_current(alloc) && (!may_stay || self.tasks_differ(alloc))
     }
 
-    fn deployment_for(&self, gate: Gate) -> DeploymentId {
+    fn deployment_for(&self, phase: RolloutPhase) -> DeploymentId {
         self.deployment
             .as_ref()
-            .filter(|_| gate != Gate::Open)
+            .filter(|_| phase != RolloutPhase::Unrestricted)
             .map(|it| it.id.clone())
             .unwrap_or_default()
     }
 
-    fn request<'s>(&self, group: &'a TaskGroup, slot: &'s Slot, gate: Gate) -> Request<'a, 's> {
-        Request {
+    fn request<'s>(
+        &self,
+        group: &'a TaskGroup,
+        slot: &'s Slot,
+        phase: RolloutPhase,
+    ) -> PlacementRequest<'a, 's> {
+        PlacementRequest {
             version: &self.entry.current,
             group,
             slot,
-            deployment: self.deployment_for(gate),
-            canary: matches!(gate, Gate::Canaries(_)),
+            deployment: self.deployment_for(phase),
+            canary: matches!(phase, RolloutPhase::Canaries(_)),
             is_migration: false,
             replaces: None,
-            follows: None,
+            previous: None,
         }
     }
 
     /// Returns whether the slot now counts against `max_parallel`.
-    fn update_in_place(&mut self, alloc: &Allocation, gate: Gate) -> bool {
-        let allowed = matches!(gate, Gate::Open | Gate::Rolling);
+    fn update_in_place(&mut self, alloc: &Allocation, phase: RolloutPhase) -> bool {
+        let allowed = matches!(phase, RolloutPhase::Unrestricted | RolloutPhase::Rolling);
         if allowed {
             self.decide(Decision::UpdateInPlace {
                 alloc: alloc.id.clone(),
-                deployment: self.deployment_for(gate),
+                deployment: self.deployment_for(phase),
             });
         }
         allowed
@@ -208,32 +219,35 @@ impl<'a> JobPass<'a, '_> {
 
     /// Replaces an allocation of the current version that has been found unhealthy. Returns whether
     /// the slot now counts against `max_parallel`.
-    fn tend(
+    fn replace_if_unhealthy(
         &mut self,
         group: &'a TaskGroup,
         slot: &Slot,
         alloc: &'a Arc<Allocation>,
-        gate: Gate,
+        phase: RolloutPhase,
     ) -> bool {
-        if let (Some(setback), Gate::Rolling | Gate::Canaries(_)) = (unhealthy(alloc), gate) {
-            let request = Request { replaces: Some(alloc), ..self.request(group, slot, gate) };
-            self.reschedule(request, &setback);
+        if let (Some(failure), RolloutPhase::Rolling | RolloutPhase::Canaries(_)) =
+            (unhealthy_as_termination(alloc), phase)
+        {
+            let request =
+                PlacementRequest { replaces: Some(alloc), ..self.request(group, slot, phase) };
+            self.reschedule(request, &failure);
         }
-        self.is_unproven(alloc)
+        self.awaits_health(alloc)
     }
 
-    fn is_unproven(&self, alloc: &Allocation) -> bool {
+    fn awaits_health(&self, alloc: &Allocation) -> bool {
         self.deployment.as_ref().is_some_and(|deployment| !is_healthy_in(deployment, alloc))
     }
 
     /// Places an allocation in an empty slot, if one is due. Returns whether the slot now counts
     /// against `max_parallel`.
-    fn fill(&mut self, group: &'a TaskGroup, slot: &Slot, gate: Gate) -> bool {
-        let vacancy = self.entry.vacancy(&group.name, slot);
-        let mut request = self.request(group, slot, gate);
-        match self.proven_version(&group.name, slot, vacancy, gate) {
+    fn fill_slot(&mut self, group: &'a TaskGroup, slot: &Slot, phase: RolloutPhase) -> bool {
+        let termination = self.entry.termination(&group.name, slot);
+        let mut request = self.request(group, slot, phase);
+        match self.fallback_version(&group.name, slot, termination, phase) {
             Some((version, group)) => {
-                request = Request {
+                request = PlacementRequest {
                     version,
                     group,
                     deployment: DeploymentId::default(),
@@ -241,16 +255,16 @@ impl<'a> JobPass<'a, '_> {
                     ..request
                 };
             }
-            None if self.awaits_promotion(group, slot, gate) => return false,
+            None if self.awaits_promotion(group, slot, phase) => return false,
             None => {}
         }
         let is_current = request.version.index == self.entry.current.index;
-        match vacancy.filter(|vacancy| vacancy.spec_index == request.version.index) {
+        match termination.filter(|termination| termination.spec_index == request.version.index) {
             Some(done) if done.status == ClientStatus::Complete && self.job.kind().is_batch() => {}
             Some(failed) if failed.status != ClientStatus::Lost => self.reschedule(request, failed),
             _ => {
-                let follows = vacancy.map(|vacancy| (vacancy.clone(), None));
-                self.place(Request { follows, ..request });
+                let previous = termination.map(|termination| (termination.clone(), None));
+                self.place(PlacementRequest { previous, ..request });
             }
         }
         is_current
@@ -258,18 +272,20 @@ impl<'a> JobPass<'a, '_> {
 
     /// While the rollout waits for promotion or has failed, an empty slot gets the version that it
     /// ran before, or else the newest stable one.
-    fn proven_version(
+    fn fallback_version(
         &self,
         group: &str,
         slot: &Slot,
-        vacancy: Option<&Vacancy>,
-        gate: Gate,
-    ) -> Option<(&'a Version, &'a TaskGroup)> {
-        if matches!(gate, Gate::Open | Gate::Rolling) || matches!(slot, Slot::Canary(_)) {
+        termination: Option<&Termination>,
+        phase: RolloutPhase,
+    ) -> Option<(&'a JobVersion, &'a TaskGroup)> {
+        if matches!(phase, RolloutPhase::Unrestricted | RolloutPhase::Rolling)
+            || matches!(slot, Slot::Canary(_))
+        {
             return None;
         }
-        let version = match vacancy {
-            Some(vacancy) => self.entry.version_at(vacancy.spec_index),
+        let version = match termination {
+            Some(termination) => self.entry.version_at(termination.spec_index),
             None => self.entry.versions().find(|version| version.stable),
         };
         let version = version.filter(|it| {
@@ -280,17 +296,17 @@ impl<'a> JobPass<'a, '_> {
             .then_some((version, group))
     }
 
-    fn awaits_promotion(&self, group: &TaskGroup, slot: &Slot, gate: Gate) -> bool {
-        match (gate, slot) {
-            (Gate::Canaries(count), Slot::OnNode(_)) => self.canaries_of(group) >= count,
-            (Gate::Canaries(_), slot) => !matches!(slot, Slot::Canary(_)),
-            (Gate::Failed { had_canaries }, _) => had_canaries,
-            (Gate::Open | Gate::Rolling, _) => false,
+    fn awaits_promotion(&self, group: &TaskGroup, slot: &Slot, phase: RolloutPhase) -> bool {
+        match (phase, slot) {
+            (RolloutPhase::Canaries(count), Slot::OnNode(_)) => self.count_canaries(group) >= count,
+            (RolloutPhase::Canaries(_), slot) => !matches!(slot, Slot::Canary(_)),
+            (RolloutPhase::Failed { had_canaries }, _) => had_canaries,
+            (RolloutPhase::Unrestricted | RolloutPhase::Rolling, _) => false,
         }
     }
 
     /// Counts the group's allocations of the current version, including those placed in this pass.
-    fn canaries_of(&self, group: &TaskGroup) -> u32 {
+    fn count_canaries(&self, group: &TaskGroup) -> u32 {
         let placed = self.result.decisions.iter().filter_map(|decision| match decision {
             Decision::Place(alloc) if alloc.task_group == group.name => Some(&**alloc),
             _ => None,
@@ -299,7 +315,7 @@ impl<'a> JobPass<'a, '_> {
         all.filter(|alloc| self.is_current(alloc)).count() as u32
     }
 
-    fn reschedule(&mut self, request: Request<'a, '_>, failed: &Vacancy) {
+    fn reschedule(&mut self, request: PlacementRequest<'a, '_>, failed: &Termination) {
         let Some((due, delay)) = replacement_due(request.group, failed) else { return };
         if due > self.now {
             self.has_work = true;
@@ -311,27 +327,31 @@ impl<'a> JobPass<'a, '_> {
             prev_node_id: failed.node.clone(),
             delay,
         };
-        self.place(Request { follows: Some((failed.clone(), Some(event))), ..request });
+        self.place(PlacementRequest { previous: Some((failed.clone(), Some(event))), ..request });
     }
 
     fn replacements_allowed(
         &mut self,
         group: &TaskGroup,
-        gate: Gate,
+        phase: RolloutPhase,
         in_flight: u32,
         any_wanted: bool,
     ) -> u32 {
         let system = self.job.kind().is_system();
-        let Some(update) = group.update().filter(|_| gate != Gate::Open) else { return u32::MAX };
+        let Some(update) = group.update().filter(|_| phase != RolloutPhase::Unrestricted) else {
+            return u32::MAX;
+        };
         let current: Vec<_> =
             self.live_in(&group.name).into_iter().filter(|it| self.is_current(it)).collect();
-        let ceiling = match gate {
+        let ceiling = match phase {
             // A system job's canaries take the place of old allocations.
-            Gate::Canaries(count) if system => count.saturating_sub(self.canaries_of(group)),
-            Gate::Canaries(_) | Gate::Failed { .. } => return 0,
-            Gate::Open | Gate::Rolling => u32::MAX,
+            RolloutPhase::Canaries(count) if system => {
+                count.saturating_sub(self.count_canaries(group))
+            }
+            RolloutPhase::Canaries(_) | RolloutPhase::Failed { .. } => return 0,
+            RolloutPhase::Unrestricted | RolloutPhase::Rolling => u32::MAX,
         };
-        if self.pace == Pace::AllAtOnce {
+        if self.mode == PassMode::Preview {
             return ceiling;
         }
         let replaced = current.iter().filter(|alloc| !alloc.previous_allocation.is_empty());

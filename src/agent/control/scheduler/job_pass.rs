@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
-use super::new_id;
-use super::room::Room;
+use super::free_resources::FreeResources;
+use super::ids::new_id;
 use crate::agent::control::state::{Decision, JobEntry, State};
 use crate::model::{
     AllocId, Allocation, Deployment, DeploymentStatus, EvalStatus, Job, NodeId, Shortfalls, Time,
@@ -15,11 +15,11 @@ use crate::model::{
 use crate::spec::diff::{self, FieldChange};
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Pace {
+pub enum PassMode {
     /// Replacements follow the job's `update` block.
-    AsDeclared,
+    Normal,
     /// Every replacement is placed at once, to learn whether all of them fit.
-    AllAtOnce,
+    Preview,
 }
 
 #[derive(Default)]
@@ -28,9 +28,9 @@ pub struct JobResult {
     pub shortfalls: Shortfalls,
     pub wakeup: Option<Time>,
     /// The job is a system job, so it needs another pass whenever a node changes.
-    pub follows_nodes: bool,
+    pub watches_nodes: bool,
     /// The job can continue once allocations of other jobs have ended.
-    pub awaits_departures: bool,
+    pub awaits_other_jobs: bool,
 }
 
 pub struct JobPass<'a, 'round> {
@@ -38,13 +38,13 @@ pub struct JobPass<'a, 'round> {
     pub entry: &'a JobEntry,
     pub job: &'a Job,
     pub now: Time,
-    pub pace: Pace,
-    pub room: &'round mut Room<'a>,
+    pub mode: PassMode,
+    pub free_resources: &'round mut FreeResources<'a>,
     pub rng: &'round mut Rng,
     /// The rollout of the current version, which this pass may just have started.
     pub deployment: Option<Deployment>,
     /// How many allocations each group will have on each node after this pass's decisions.
-    pub peers: BTreeMap<NodeId, BTreeMap<&'a str, u32>>,
+    pub alloc_counts: BTreeMap<NodeId, BTreeMap<&'a str, u32>>,
     /// Whether an allocation is running or is still to be placed.
     pub has_work: bool,
     pub result: JobResult,
@@ -57,8 +57,8 @@ impl<'a, 'round> JobPass<'a, 'round> {
         state: &'a State,
         entry: &'a JobEntry,
         now: Time,
-        pace: Pace,
-        room: &'round mut Room<'a>,
+        mode: PassMode,
+        free_resources: &'round mut FreeResources<'a>,
         rng: &'round mut Rng,
     ) -> Self {
         let mut pass = Self {
@@ -66,11 +66,11 @@ impl<'a, 'round> JobPass<'a, 'round> {
             entry,
             job: &entry.current.job,
             now,
-            pace,
-            room,
+            mode,
+            free_resources,
             rng,
             deployment: entry.deployment().cloned(),
-            peers: BTreeMap::new(),
+            alloc_counts: BTreeMap::new(),
             has_work: state.allocs_of(entry).any(|alloc| !alloc.has_ended()),
             result: JobResult::default(),
             stopped: BTreeSet::new(),
@@ -78,7 +78,7 @@ impl<'a, 'round> JobPass<'a, 'round> {
         };
         for alloc in pass.live() {
             *pass
-                .peers
+                .alloc_counts
                 .entry(alloc.node_id.clone())
                 .or_default()
                 .entry(&alloc.task_group)
@@ -90,7 +90,7 @@ impl<'a, 'round> JobPass<'a, 'round> {
     pub fn run(mut self) -> JobResult {
         // A decision of either step changes the state that the later steps read, so they wait for
         // the next round.
-        if self.follow_nodes() || self.judge_rollout() {
+        if self.handle_disconnects() || self.check_rollout() {
             return self.result;
         }
         self.cancel_superseded_rollout();
@@ -138,12 +138,12 @@ impl<'a, 'round> JobPass<'a, 'round> {
 
     pub fn stop(&mut self, alloc: &'a Arc<Allocation>, reason: &str) {
         self.stopped.insert(&alloc.id);
-        self.room.release(alloc);
-        let peers = self
-            .peers
+        self.free_resources.release(alloc);
+        let count = self
+            .alloc_counts
             .get_mut(&alloc.node_id)
             .and_then(|groups| groups.get_mut(&*alloc.task_group));
-        if let Some(count) = peers.filter(|_| !alloc.set_aside) {
+        if let Some(count) = count.filter(|_| !alloc.set_aside) {
             *count -= 1;
         }
         self.decide(Decision::Stop { alloc: alloc.id.clone(), reason: reason.to_owned() });
@@ -188,8 +188,11 @@ impl<'a, 'round> JobPass<'a, 'round> {
     fn complete_evaluations(&mut self) {
         let shortfalls = &self.result.shortfalls;
         let recorded = self.entry.blocked_evaluation().map(|eval| &eval.shortfalls);
-        let is_news = recorded.map_or(!shortfalls.is_empty(), |recorded| recorded != shortfalls);
-        if is_news || self.entry.evaluations.iter().any(|eval| eval.status == EvalStatus::Pending) {
+        let has_changed =
+            recorded.map_or(!shortfalls.is_empty(), |recorded| recorded != shortfalls);
+        if has_changed
+            || self.entry.evaluations.iter().any(|eval| eval.status == EvalStatus::Pending)
+        {
             let (shortfalls, blocked_eval) = (shortfalls.clone(), new_id(self.rng));
             self.decide(Decision::Evaluated { shortfalls, blocked_eval });
         }

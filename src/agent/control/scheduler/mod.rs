@@ -6,14 +6,15 @@ mod disconnect;
 mod drain;
 mod eligibility;
 mod fit;
+mod free_resources;
 mod group_pass;
+mod ids;
+mod infeasible;
 mod job_pass;
 mod operators;
 mod periodic;
 mod placement;
-mod refusal;
 mod rollout;
-mod room;
 mod score;
 
 use std::cmp::Reverse;
@@ -24,8 +25,8 @@ use fastrand::Rng;
 
 use crate::agent::control::state::{Command, Registration, Rejection, State};
 use crate::model::{EvalId, Job, JobKey, Shortfalls, Time};
-use job_pass::{JobPass, JobResult, Pace};
-use room::Room;
+use free_resources::FreeResources;
+use job_pass::{JobPass, JobResult, PassMode};
 
 #[derive(Default)]
 pub struct Scheduler {
@@ -45,7 +46,7 @@ impl Scheduler {
             state.jobs_changed_after(self.seen_index).cloned().collect();
         let due = self.wakeups_by_time.iter().take_while(|(at, _)| *at <= now);
         dirty.extend(due.map(|(_, key)| key.clone()));
-        if state.room_index() > self.seen_index {
+        if state.capacity_index() > self.seen_index {
             dirty.extend(self.blocked.iter().cloned());
         }
         if state.nodes_index() > self.seen_index {
@@ -55,7 +56,7 @@ impl Scheduler {
 
         dirty.iter().for_each(|key| self.forget(key));
         let mut jobs = Vec::new();
-        for (key, result) in pass_over(state, dirty, now, seed, Pace::AsDeclared) {
+        for (key, result) in schedule_jobs(state, dirty, now, seed, PassMode::Normal) {
             self.remember(&key, &result);
             if !result.decisions.is_empty() {
                 jobs.push((key, result.decisions));
@@ -81,10 +82,10 @@ impl Scheduler {
             self.wakeups.insert(key.clone(), at);
             self.wakeups_by_time.insert((at, key.clone()));
         }
-        if !result.shortfalls.is_empty() || result.awaits_departures {
+        if !result.shortfalls.is_empty() || result.awaits_other_jobs {
             self.blocked.insert(key.clone());
         }
-        if result.follows_nodes {
+        if result.watches_nodes {
             self.system_jobs.insert(key.clone());
         }
     }
@@ -92,21 +93,22 @@ impl Scheduler {
 
 /// Runs a pass over each job. Stopped jobs go first, because they free resources. The others go by
 /// priority, and then by how long they have waited.
-fn pass_over(
+fn schedule_jobs(
     state: &State,
     keys: BTreeSet<JobKey>,
     now: Time,
     seed: u64,
-    pace: Pace,
+    mode: PassMode,
 ) -> Vec<(JobKey, JobResult)> {
     let mut jobs: Vec<_> =
         keys.into_iter().filter_map(|key| Some((state.entry(&key)?, key))).collect();
     jobs.sort_by_key(|(entry, _)| {
         (!entry.current.stopped, Reverse(entry.current.job.priority()), entry.current.index)
     });
-    let (mut room, mut rng) = (Room::new(state), Rng::with_seed(seed));
-    let pass =
-        |(entry, key)| (key, JobPass::new(state, entry, now, pace, &mut room, &mut rng).run());
+    let (mut free_resources, mut rng) = (FreeResources::new(state), Rng::with_seed(seed));
+    let pass = |(entry, key)| {
+        (key, JobPass::new(state, entry, now, mode, &mut free_resources, &mut rng).run())
+    };
     jobs.into_iter().map(pass).collect()
 }
 
@@ -118,7 +120,7 @@ pub fn preview(
     remove: Vec<JobKey>,
     now: Time,
 ) -> Vec<(JobKey, Result<Shortfalls, Rejection>)> {
-    let mut answers = Vec::new();
+    let mut previews = Vec::new();
     let mut keys: BTreeSet<_> = remove.iter().cloned().collect();
     for job in remove {
         // This is rejected if the job is already gone, and then it holds no resources anyway.
@@ -136,14 +138,10 @@ pub fn preview(
         };
         match state.apply(Command::Register(registration), now) {
             Ok(_) => drop(keys.insert(key)),
-            Err(rejection) => answers.push((key, Err(rejection))),
+            Err(rejection) => previews.push((key, Err(rejection))),
         }
     }
-    let results = pass_over(&state, keys, now, 0, Pace::AllAtOnce);
-    answers.extend(results.into_iter().map(|(key, result)| (key, Ok(result.shortfalls))));
-    answers
-}
-
-fn new_id<Id: From<String>>(rng: &mut Rng) -> Id {
-    uuid::Builder::from_random_bytes(rng.u128(..).to_le_bytes()).into_uuid().to_string().into()
+    let results = schedule_jobs(&state, keys, now, 0, PassMode::Preview);
+    previews.extend(results.into_iter().map(|(key, result)| (key, Ok(result.shortfalls))));
+    previews
 }

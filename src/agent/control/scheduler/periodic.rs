@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::ids::new_id;
 use super::job_pass::JobPass;
-use super::new_id;
 use crate::agent::control::state::Decision;
 use crate::model::Nanos;
 

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use super::eligibility;
+use super::free_resources::Claim;
+use super::ids::new_id;
+use super::infeasible::{Infeasible, summarize};
 use super::job_pass::JobPass;
-use super::refusal::{Refusal, summarize};
-use super::room::Claim;
-use super::{eligibility, new_id};
-use crate::agent::control::state::{Decision, Slot, Vacancy, Version};
+use crate::agent::control::state::{Decision, JobVersion, Slot, Termination};
 use crate::model::{
     AllocHealth, Allocation, Constraint, DeploymentId, EvalId, Job, Node, NodeId, RescheduleEvent,
     RescheduleTracker, TaskGroup,
@@ -17,8 +18,8 @@ const NODES_COMPARED: usize = 16;
 const NODE_ID: &str = "${node.unique.id}";
 
 /// One allocation to place.
-pub struct Request<'a, 'slot> {
-    pub version: &'a Version,
+pub struct PlacementRequest<'a, 'slot> {
+    pub version: &'a JobVersion,
     pub group: &'a TaskGroup,
     pub slot: &'slot Slot,
     pub deployment: DeploymentId,
@@ -28,14 +29,14 @@ pub struct Request<'a, 'slot> {
     pub replaces: Option<&'a Arc<Allocation>>,
     /// How the slot's last allocation ended and, if this is a reschedule, the event to add to its
     /// history.
-    pub follows: Option<(Vacancy, Option<RescheduleEvent>)>,
+    pub previous: Option<(Termination, Option<RescheduleEvent>)>,
 }
 
-impl Request<'_, '_> {
+impl PlacementRequest<'_, '_> {
     pub fn previous_node(&self) -> Option<&NodeId> {
         self.replaces
             .map(|old| &old.node_id)
-            .or(self.follows.as_ref().map(|(vacancy, _)| &vacancy.node))
+            .or(self.previous.as_ref().map(|(termination, _)| &termination.node))
     }
 
     fn has_preferences(&self) -> bool {
@@ -46,12 +47,12 @@ impl Request<'_, '_> {
     }
 
     fn history(&self) -> RescheduleTracker {
-        match &self.follows {
-            Some((vacancy, Some(event))) => {
-                vacancy.history.with(event.clone(), &self.group.reschedule())
+        match &self.previous {
+            Some((termination, Some(event))) => {
+                termination.history.with(event.clone(), &self.group.reschedule())
             }
-            Some((vacancy, None)) if vacancy.spec_index == self.version.index => {
-                vacancy.history.clone()
+            Some((termination, None)) if termination.spec_index == self.version.index => {
+                termination.history.clone()
             }
             _ => RescheduleTracker::default(),
         }
@@ -60,30 +61,30 @@ impl Request<'_, '_> {
 
 impl<'a> JobPass<'a, '_> {
     /// Returns whether the allocation was placed.
-    pub fn place(&mut self, request: Request<'a, '_>) -> bool {
+    pub fn place(&mut self, request: PlacementRequest<'a, '_>) -> bool {
         self.has_work = true;
         let name = &request.group.name;
         // If the group has already failed to fit in this pass, it will fail again, unless this
         // request frees an old allocation's resources or names its own node.
-        let hopeless = self.result.shortfalls.contains_key(name)
+        let cannot_fit = self.result.shortfalls.contains_key(name)
             && request.replaces.is_none()
             && !matches!(request.slot, Slot::OnNode(_));
-        let mut refusals = Vec::new();
-        if !hopeless && let Some((node, claim)) = self.choose_node(&request, &mut refusals) {
-            self.commit(request, node, claim);
+        let mut reasons = Vec::new();
+        if !cannot_fit && let Some((node, claim)) = self.choose_node(&request, &mut reasons) {
+            self.create_alloc(request, node, claim);
             return true;
         }
         let shortfalls = self.result.shortfalls.entry(name.clone());
         shortfalls
             .and_modify(|it| it.coalesced_failures += 1)
-            .or_insert_with(|| summarize(refusals));
+            .or_insert_with(|| summarize(reasons));
         false
     }
 
     pub fn explain_no_node(&mut self, group: &TaskGroup) {
-        let refusals =
+        let reasons =
             self.state.nodes().filter_map(|node| eligibility::check(self.job, group, node).err());
-        self.result.shortfalls.insert(group.name.clone(), summarize(refusals.collect()));
+        self.result.shortfalls.insert(group.name.clone(), summarize(reasons.collect()));
         self.has_work = true;
     }
 
@@ -91,8 +92,8 @@ impl<'a> JobPass<'a, '_> {
     /// node.
     fn choose_node(
         &mut self,
-        request: &Request<'a, '_>,
-        refusals: &mut Vec<Refusal>,
+        request: &PlacementRequest<'a, '_>,
+        reasons: &mut Vec<Infeasible>,
     ) -> Option<(&'a Node, Claim)> {
         let state = self.state;
         let (first, is_only_one) = match request.slot {
@@ -106,25 +107,25 @@ impl<'a> JobPass<'a, '_> {
         let compared = if request.has_preferences() { usize::MAX } else { NODES_COMPARED };
         while candidates.peek().is_some() {
             let eligible = candidates.by_ref().filter(|node| {
-                self.admits(request, node).map_err(|why| refusals.push(why)).is_ok()
+                self.check_node(request, node).map_err(|why| reasons.push(why)).is_ok()
             });
             let mut ranked: Vec<_> =
                 eligible.take(compared).map(|node| (self.score(request, node), node)).collect();
             ranked.sort_by(|(a, _), (b, _)| b.total_cmp(a));
             for (_, node) in ranked {
-                match self.room.claim(node, request.group, request.replaces, self.rng) {
+                match self.free_resources.claim(node, request.group, request.replaces, self.rng) {
                     Ok(claim) => return Some((node, claim)),
-                    Err(refusal) => refusals.push(refusal),
+                    Err(reason) => reasons.push(reason),
                 }
             }
         }
         None
     }
 
-    fn admits(&self, request: &Request, node: &Node) -> Result<(), Refusal> {
+    fn check_node(&self, request: &PlacementRequest, node: &Node) -> Result<(), Infeasible> {
         let (job, leaving) = (&request.version.job, request.replaces.map(|old| &**old));
         match (request.slot, leaving) {
-            (Slot::OnNode(_), Some(_)) => eligibility::suits(job, request.group, node)?,
+            (Slot::OnNode(_), Some(_)) => eligibility::check_feasible(job, request.group, node)?,
             _ => eligibility::check(job, request.group, node)?,
         }
         self.check_distinct(job, request.group, node, leaving)
@@ -137,16 +138,18 @@ impl<'a> JobPass<'a, '_> {
         group: &TaskGroup,
         node: &Node,
         leaving: Option<&Allocation>,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), Infeasible> {
         let of_job = job.constraints.iter().map(|constraint| (constraint, None));
         let of_group = group.constraints.iter().map(|constraint| (constraint, Some(&*group.name)));
         for (constraint, scope) in of_job.chain(of_group) {
             let Some((property, limit)) = distinct_rule(constraint) else { continue };
             let Some(value) = eligibility::resolve(property, node) else {
-                return Err(Refusal::Rule(format!("distinct_property {property} (it is not set)")));
+                return Err(Infeasible::Filtered(format!(
+                    "distinct_property {property} (it is not set)"
+                )));
             };
-            if self.count_peers(property, value, scope, leaving) >= limit {
-                return Err(Refusal::Rule(match &*constraint.operand {
+            if self.count_allocs_with(property, value, scope, leaving) >= limit {
+                return Err(Infeasible::Filtered(match &*constraint.operand {
                     "distinct_hosts" => "distinct_hosts".to_owned(),
                     _ => format!("distinct_property {property} (at most {limit} for each value)"),
                 }));
@@ -156,7 +159,7 @@ impl<'a> JobPass<'a, '_> {
     }
 
     /// Counts the job's allocations, or one group's, on the nodes where `property` has this value.
-    pub fn count_peers(
+    pub fn count_allocs_with(
         &self,
         property: &str,
         value: &str,
@@ -169,27 +172,30 @@ impl<'a> JobPass<'a, '_> {
                 .is_some_and(|node| eligibility::resolve(property, node) == Some(value))
         };
         let total = match property {
-            NODE_ID => self.count_on(&value.to_owned().into(), group),
-            _ => {
-                self.peers.keys().filter(|id| matches(id)).map(|id| self.count_on(id, group)).sum()
-            }
+            NODE_ID => self.count_allocs_on(&value.to_owned().into(), group),
+            _ => self
+                .alloc_counts
+                .keys()
+                .filter(|id| matches(id))
+                .map(|id| self.count_allocs_on(id, group))
+                .sum(),
         };
         total.saturating_sub(leaving.is_some_and(|alloc| matches(&alloc.node_id)).into())
     }
 
     /// Counts the job's allocations, or one group's, on one node.
-    pub fn count_on(&self, node: &NodeId, group: Option<&str>) -> u32 {
-        let groups = self.peers.get(node).into_iter().flatten();
+    pub fn count_allocs_on(&self, node: &NodeId, group: Option<&str>) -> u32 {
+        let groups = self.alloc_counts.get(node).into_iter().flatten();
         let counts = groups.filter(|(name, _)| group.is_none_or(|group| group == **name));
         counts.map(|(_, count)| count).sum()
     }
 
-    fn commit(&mut self, request: Request<'a, '_>, node: &Node, claim: Claim) {
+    fn create_alloc(&mut self, request: PlacementRequest<'a, '_>, node: &Node, claim: Claim) {
         let number = match request.slot {
             Slot::Numbered(number) | Slot::Canary(number) => *number,
             Slot::OnNode(_) => 0,
         };
-        let vacated = request.follows.as_ref().map(|(vacancy, _)| &vacancy.alloc);
+        let terminated = request.previous.as_ref().map(|(termination, _)| &termination.alloc);
         let alloc = Allocation {
             id: new_id(self.rng),
             eval_id: self
@@ -213,7 +219,7 @@ impl<'a> JobPass<'a, '_> {
             previous_allocation: request
                 .replaces
                 .map(|old| &old.id)
-                .or(vacated)
+                .or(terminated)
                 .cloned()
                 .unwrap_or_default(),
             deployment_id: request.deployment,
@@ -228,9 +234,13 @@ impl<'a> JobPass<'a, '_> {
             };
             self.stop(old, why);
         }
-        self.room.occupy(&alloc);
-        *self.peers.entry(node.id.clone()).or_default().entry(&request.group.name).or_default() +=
-            1;
+        self.free_resources.occupy(&alloc);
+        *self
+            .alloc_counts
+            .entry(node.id.clone())
+            .or_default()
+            .entry(&request.group.name)
+            .or_default() += 1;
         self.decide(Decision::Place(Box::new(alloc)));
     }
 }

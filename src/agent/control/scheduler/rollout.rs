@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::job_pass::{JobPass, Pace};
-use super::new_id;
-use crate::agent::control::state::{Decision, Vacancy};
+use super::ids::new_id;
+use super::job_pass::{JobPass, PassMode};
+use crate::agent::control::state::{Decision, Termination};
 use crate::model::{
     Allocation, ClientStatus, Deployment, DeploymentStatus, GroupRollout, Nanos, TaskGroup, Time,
 };
@@ -68,35 +68,35 @@ impl<'a> JobPass<'a, '_> {
     }
 
     /// Promotes, completes, fails or resumes the rollout. Returns whether it made a decision.
-    pub fn judge_rollout(&mut self) -> bool {
-        let Some(deployment) = self.entry.deployment().filter(|_| self.pace == Pace::AsDeclared)
+    pub fn check_rollout(&mut self) -> bool {
+        let Some(deployment) = self.entry.deployment().filter(|_| self.mode == PassMode::Normal)
         else {
             return false;
         };
         if deployment.is_active() {
-            self.judge_active(deployment);
+            self.check_active_rollout(deployment);
         } else if deployment.may_resume && self.has_recovered(deployment) {
             self.decide(Decision::ResumeDeployment);
         }
         !self.result.decisions.is_empty()
     }
 
-    fn judge_active(&mut self, deployment: &'a Deployment) {
+    fn check_active_rollout(&mut self, deployment: &'a Deployment) {
         if self.entry.abandoned.as_ref() == Some(&deployment.id) {
             return self.fail(deployment, "Deployment marked as failed".to_owned(), false);
         }
-        let setbacks = self.setbacks(deployment);
-        let may_resume = setbacks.iter().all(|(_, setback)| !setback.crashed);
-        for (group, setback) in &setbacks {
-            if !self.can_overcome(group, &deployment.task_groups[&group.name], setback) {
+        let failures = self.unreplaced_failures(deployment);
+        let may_resume = failures.iter().all(|(_, failure)| !failure.crashed);
+        for (group, failure) in &failures {
+            if !self.can_replace_in_time(group, &deployment.task_groups[&group.name], failure) {
                 let description =
-                    format!("Failed due to unhealthy allocations ({})", setback.cause);
+                    format!("Failed due to unhealthy allocations ({})", failure.cause);
                 return self.fail(deployment, description, may_resume);
             }
         }
         let mut unfinished = false;
         for (name, rollout) in &deployment.task_groups {
-            if self.has_reached_its_goal(deployment, name, rollout) {
+            if self.is_group_done(deployment, name, rollout) {
                 continue;
             }
             unfinished = true;
@@ -125,12 +125,7 @@ impl<'a> JobPass<'a, '_> {
 
     /// Whether the group has nothing left to do. That includes a group whose canaries are healthy,
     /// because waiting for a promotion is not a lack of progress.
-    fn has_reached_its_goal(
-        &self,
-        deployment: &Deployment,
-        name: &str,
-        rollout: &GroupRollout,
-    ) -> bool {
+    fn is_group_done(&self, deployment: &Deployment, name: &str, rollout: &GroupRollout) -> bool {
         if rollout.awaits_promotion() {
             return rollout.healthy_allocs >= rollout.desired_canaries;
         }
@@ -142,32 +137,40 @@ impl<'a> JobPass<'a, '_> {
     }
 
     /// The allocations of this rollout that have failed or are unhealthy, and are not replaced yet.
-    fn setbacks(&self, deployment: &Deployment) -> Vec<(&'a TaskGroup, Vacancy)> {
-        let vacated =
-            self.entry.vacancies.iter().map(|((group, _), vacancy)| (group, vacancy.clone()));
+    fn unreplaced_failures(&self, deployment: &Deployment) -> Vec<(&'a TaskGroup, Termination)> {
+        let terminated = self
+            .entry
+            .terminations
+            .iter()
+            .map(|((group, _), termination)| (group, termination.clone()));
         let unhealthy = self
             .live()
             .into_iter()
-            .filter_map(|alloc| Some((&alloc.task_group, unhealthy(alloc)?)));
-        vacated
+            .filter_map(|alloc| Some((&alloc.task_group, unhealthy_as_termination(alloc)?)));
+        terminated
             .chain(unhealthy)
             .filter(|(group, _)| deployment.task_groups.contains_key(*group))
             .filter(|(_, it)| {
                 it.spec_index == self.entry.current.index && it.status != ClientStatus::Lost
             })
-            .filter_map(|(group, setback)| Some((self.job.group(group)?, setback)))
+            .filter_map(|(group, failure)| Some((self.job.group(group)?, failure)))
             .collect()
     }
 
     /// Whether a replacement could still be healthy before the progress deadline.
-    fn can_overcome(&self, group: &TaskGroup, rollout: &GroupRollout, setback: &Vacancy) -> bool {
+    fn can_replace_in_time(
+        &self,
+        group: &TaskGroup,
+        rollout: &GroupRollout,
+        failure: &Termination,
+    ) -> bool {
         let (Some(deadline), Some((due, _))) =
-            (rollout.require_progress_by, replacement_due(group, setback))
+            (rollout.require_progress_by, replacement_due(group, failure))
         else {
             return false;
         };
         let min_healthy_time = group.update().map_or(Nanos::ZERO, |update| update.min_healthy_time);
-        !setback.permanent && due + min_healthy_time < deadline
+        !failure.permanent && due + min_healthy_time < deadline
     }
 
     fn has_recovered(&self, deployment: &Deployment) -> bool {
@@ -175,7 +178,8 @@ impl<'a> JobPass<'a, '_> {
             is_healthy_in(deployment, alloc)
                 && alloc.deployment_status.timestamp > deployment.failed_at
         };
-        self.setbacks(deployment).is_empty() && self.live().iter().any(healthy_since_failure)
+        self.unreplaced_failures(deployment).is_empty()
+            && self.live().iter().any(healthy_since_failure)
     }
 
     fn fail(&mut self, deployment: &Deployment, mut description: String, may_resume: bool) {
@@ -209,16 +213,16 @@ pub fn is_healthy_in(deployment: &Deployment, alloc: &Allocation) -> bool {
 
 /// Describes a running but unhealthy allocation as if it had failed when it was found unhealthy, so
 /// that it is replaced in the same way.
-pub fn unhealthy(alloc: &Allocation) -> Option<Vacancy> {
-    let judged = alloc
+pub fn unhealthy_as_termination(alloc: &Allocation) -> Option<Termination> {
+    let found_unhealthy_at = alloc
         .deployment_status
         .timestamp
         .filter(|_| alloc.deployment_status.healthy == Some(false));
-    judged.map(|at| Vacancy::left_by(alloc, at))
+    found_unhealthy_at.map(|at| Termination::of(alloc, at))
 }
 
 /// When the group's `reschedule` policy replaces this allocation, and the delay that it applies.
-pub fn replacement_due(group: &TaskGroup, vacancy: &Vacancy) -> Option<(Time, Nanos)> {
-    let delay = vacancy.history.next_delay(&group.reschedule(), vacancy.at)?;
-    Some((vacancy.at + delay, delay))
+pub fn replacement_due(group: &TaskGroup, termination: &Termination) -> Option<(Time, Nanos)> {
+    let delay = termination.history.next_delay(&group.reschedule(), termination.at)?;
+    Some((termination.at + delay, delay))
 }

@@ -1,13 +1,13 @@
 //! Scores a node for an allocation. Each factor gives -1 to 1, and the score is their mean.
 
 use super::eligibility::{holds, resolve};
-use super::fit::Ask;
+use super::fit::ResourceRequest;
 use super::job_pass::JobPass;
-use super::placement::Request;
+use super::placement::PlacementRequest;
 use crate::model::{Affinity, Node, Spread};
 
 impl JobPass<'_, '_> {
-    pub fn score(&self, request: &Request, node: &Node) -> f64 {
+    pub fn score(&self, request: &PlacementRequest, node: &Node) -> f64 {
         let (job, group) = (&request.version.job, request.group);
         let was_here = request.previous_node() == Some(&node.id);
         let disk = group.ephemeral_disk.as_ref();
@@ -17,44 +17,46 @@ impl JobPass<'_, '_> {
             return f64::INFINITY;
         }
         let leaves_here = request.replaces.is_some_and(|old| old.node_id == node.id);
-        let copies = self.count_on(&node.id, Some(&group.name)).saturating_sub(leaves_here.into());
-        let failed_here = was_here && matches!(request.follows, Some((_, Some(_))));
+        let copies =
+            self.count_allocs_on(&node.id, Some(&group.name)).saturating_sub(leaves_here.into());
+        let failed_here = was_here && matches!(request.previous, Some((_, Some(_))));
         let task_affinities = group.tasks.iter().flat_map(|task| &task.affinities);
         let affinities: Vec<_> =
             job.affinities.iter().chain(&group.affinities).chain(task_affinities).collect();
         let spreads: Vec<_> = job.spreads.iter().chain(&group.spreads).collect();
 
-        let considerations = [
-            Some(self.fullness(request, node)),
+        let factors = [
+            Some(self.bin_packing_score(request, node)),
             // Copies of a group on one node would fail together, so they lower the score.
             (copies > 0).then(|| -f64::from(copies + 1) / f64::from(group.count().max(copies + 1))),
             failed_here.then_some(-1.0),
-            weighted_mean(affinities.iter().map(|it| (it.weight(), attraction(it, node)))),
+            weighted_mean(affinities.iter().map(|it| (it.weight(), affinity_score(it, node)))),
             weighted_mean(
-                spreads.iter().map(|it| (it.weight(), self.need_for_more(it, request, node))),
+                spreads.iter().map(|it| (it.weight(), self.spread_score(it, request, node))),
             ),
         ];
-        let scores: Vec<f64> = considerations.into_iter().flatten().collect();
+        let scores: Vec<f64> = factors.into_iter().flatten().collect();
         scores.iter().sum::<f64>() / scores.len() as f64
     }
 
     /// The fuller the node would be, the higher it scores.
-    fn fullness(&self, request: &Request, node: &Node) -> f64 {
-        let (ask, usage) = (Ask::of(request.group, node), self.room.usage(&node.id));
+    fn bin_packing_score(&self, request: &PlacementRequest, node: &Node) -> f64 {
+        let (wanted, usage) =
+            (ResourceRequest::of(request.group, node), self.free_resources.usage(&node.id));
         let share = |used: u64, total: u64| (used as f64 / total.max(1) as f64).min(1.0);
-        let cpu = share(usage.cpu_mhz + ask.cpu_mhz, node.capacity.cpu_mhz);
-        let memory = share(usage.memory_mb + ask.memory_mb, node.capacity.memory_mb);
+        let cpu = share(usage.cpu_mhz + wanted.cpu_mhz, node.capacity.cpu_mhz);
+        let memory = share(usage.memory_mb + wanted.memory_mb, node.capacity.memory_mb);
         (cpu + memory) / 2.0
     }
 
     /// The score is positive if the node's value of the attribute has fewer allocations than its
     /// share.
-    fn need_for_more(&self, spread: &Spread, request: &Request, node: &Node) -> f64 {
+    fn spread_score(&self, spread: &Spread, request: &PlacementRequest, node: &Node) -> f64 {
         let Some(value) = resolve(&spread.attribute, node) else { return -1.0 };
         let group = request.group;
         let leaving = request.replaces.map(|old| &**old);
         let count = |value| {
-            f64::from(self.count_peers(&spread.attribute, value, Some(&group.name), leaving))
+            f64::from(self.count_allocs_with(&spread.attribute, value, Some(&group.name), leaving))
         };
         if spread.spread_target.is_empty() {
             let values = self
@@ -73,7 +75,7 @@ impl JobPass<'_, '_> {
     }
 }
 
-fn attraction(affinity: &Affinity, node: &Node) -> f64 {
+fn affinity_score(affinity: &Affinity, node: &Node) -> f64 {
     f64::from(holds(&affinity.l_target, &affinity.operand, &affinity.r_target, node))
 }
 

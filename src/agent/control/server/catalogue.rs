@@ -10,20 +10,21 @@ use super::http::{ApiError, Params};
 use crate::agent::control::state::State;
 use crate::model::{Allocation, Node, ServiceInstance, ServiceRegistration};
 
-pub type Entry<'a> = (&'a Allocation, &'a ServiceInstance);
+pub type ServiceEntry<'a> = (&'a Allocation, &'a ServiceInstance);
 
-pub fn entries(state: &State) -> impl Iterator<Item = Entry<'_>> {
+pub fn entries(state: &State) -> impl Iterator<Item = ServiceEntry<'_>> {
     state.allocs().flat_map(|alloc| alloc.published_services().iter().map(move |it| (&**alloc, it)))
 }
 
 /// The catalogue stands in for Consul when no node is connected to one.
+// RENAME emulates_consul
 pub fn stands_in_for_consul(state: &State) -> bool {
     !state.nodes().any(|node| node.attributes.contains_key("consul.address"))
 }
 
 /// Each service's name, with the tags of all its instances.
 pub fn tags_by_name<'a>(
-    entries: impl Iterator<Item = Entry<'a>>,
+    entries: impl Iterator<Item = ServiceEntry<'a>>,
 ) -> BTreeMap<&'a str, BTreeSet<&'a String>> {
     let mut names: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
     for (_, service) in entries {
@@ -33,12 +34,12 @@ pub fn tags_by_name<'a>(
 }
 
 /// The reply of `GET /v1/services`.
-pub fn listing(state: &State, is_wanted: impl Fn(Entry) -> bool) -> Value {
-    let mut namespaces: BTreeMap<&str, Vec<Entry>> = BTreeMap::new();
+pub fn listing(state: &State, is_wanted: impl Fn(ServiceEntry) -> bool) -> Value {
+    let mut namespaces: BTreeMap<&str, Vec<ServiceEntry>> = BTreeMap::new();
     for entry in entries(state).filter(|&entry| is_wanted(entry)) {
         namespaces.entry(&entry.0.namespace).or_default().push(entry);
     }
-    let list = |(namespace, entries): (&str, Vec<Entry>)| {
+    let list = |(namespace, entries): (&str, Vec<ServiceEntry>)| {
         let names = tags_by_name(entries.into_iter()).into_iter();
         let services: Value =
             names.map(|(name, tags)| json!({"ServiceName": name, "Tags": tags})).collect();
@@ -55,10 +56,11 @@ pub fn registrations(
     name: &str,
     choose: Option<&str>,
 ) -> Result<Vec<ServiceRegistration>, ApiError> {
-    let is_named = |(alloc, it): &Entry| it.name == name && params.selects(&alloc.namespace, name);
+    let is_named =
+        |(alloc, it): &ServiceEntry| it.name == name && params.selects(&alloc.namespace, name);
     let mut found = Vec::new();
     for it in entries(state).filter(is_named).map(|entry| registration(state, entry)) {
-        found.extend(params.admits(&it)?.then_some(it));
+        found.extend(params.passes_filter(&it)?.then_some(it));
     }
     found.sort_by(|a, b| a.id.cmp(&b.id));
     if let Some(choose) = choose {
@@ -74,7 +76,7 @@ pub fn registrations(
     Ok(found)
 }
 
-pub fn registration(state: &State, (alloc, service): Entry) -> ServiceRegistration {
+pub fn registration(state: &State, (alloc, service): ServiceEntry) -> ServiceRegistration {
     ServiceRegistration {
         id: service.id.clone(),
         service_name: service.name.clone(),
@@ -111,7 +113,7 @@ pub fn consul_service(service: &ServiceInstance) -> Value {
 }
 
 /// An entry of Consul's `GET /v1/health/service/:name`.
-pub fn consul_health(state: &State, (alloc, service): Entry) -> Value {
+pub fn consul_health(state: &State, (alloc, service): ServiceEntry) -> Value {
     json!({
         "Node": state.node(&alloc.node_id).map(|node| consul_node(node)),
         "Service": consul_service(service),

@@ -2,25 +2,26 @@
 //! enter the log, and signs workload identities.
 
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use aws_lc_rs::encoding::AsDer;
 use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use aws_lc_rs::{hmac, rand};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use pem::{EncodeConfig, LineEnding, Pem};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::host::{DataDir, write_atomically};
 use crate::model::Variable;
 
 const FORMAT: &str = "trueup-key-1:";
 /// A stored variable has a single item of this name, which holds all its items encrypted.
 const SEALED: &str = "sealed-1";
-/// What precedes an Ed25519 key in a `PUBLIC KEY` block (RFC 8410).
-const PUBLIC_KEY_HEADER: [u8; 12] = [0x30, 0x2a, 0x30, 5, 6, 3, 0x2b, 0x65, 0x70, 3, 0x21, 0];
 
 #[derive(Clone)]
 pub struct Keyring {
@@ -48,18 +49,24 @@ impl Keys {
         self.signing.public_key().as_ref()
     }
 
+    fn public_pem(&self) -> io::Result<String> {
+        let der = self.signing.public_key().as_der().map_err(io::Error::other)?;
+        let block = Pem::new("PUBLIC KEY", der.as_ref());
+        Ok(pem::encode_config(&block, EncodeConfig::new().set_line_ending(LineEnding::LF)))
+    }
+
     fn id(&self) -> String {
         hex::encode(&Sha256::digest(self.public())[..8])
     }
 }
 
 impl Keyring {
-    pub const FILE_NAME: &str = crate::host::DataDir::KEYRING_FILE_NAME;
+    pub const FILE_NAME: &str = DataDir::KEYRING_FILE_NAME;
     const PUBLIC_FILE_NAME: &str = "identity.pub";
 
     /// The key file is not read until the key is first needed.
     pub fn in_folder(data_dir: &Path) -> Self {
-        Self { file: data_dir.join(Self::FILE_NAME), keys: Arc::default() }
+        Self { file: data_dir.join(DataDir::KEYRING_FILE_NAME), keys: Arc::default() }
     }
 
     /// Creates the key, for the server that bootstraps a cluster. Do not call this while variables
@@ -79,12 +86,12 @@ impl Keyring {
         })
     }
 
+    /// Writes the key file, and its public half beside it.
     pub fn import(&self, text: &str) -> io::Result<()> {
         let keys = Keys::parse(text).ok_or_else(|| self.unreadable())?;
-        let public = STANDARD.encode([&PUBLIC_KEY_HEADER, keys.public()].concat());
-        let public = format!("-----BEGIN PUBLIC KEY-----\n{public}\n-----END PUBLIC KEY-----\n");
-        write_durably(&self.file.with_file_name(Self::PUBLIC_FILE_NAME), &public)?;
-        write_durably(&self.file, text)
+        let public_file = self.file.with_file_name(Self::PUBLIC_FILE_NAME);
+        write_atomically(&public_file, keys.public_pem()?.as_bytes())?;
+        write_atomically(&self.file, text.as_bytes())
     }
 
     fn unreadable(&self) -> io::Error {
@@ -105,9 +112,10 @@ impl Keyring {
         let failed = |_| io::Error::other("cannot encrypt the variable");
         let (mut nonce, mut bytes) = ([0; NONCE_LEN], serde_json::to_vec(&variable.items)?);
         rand::fill(&mut nonce).map_err(failed)?;
-        let once = Nonce::assume_unique_for_key(nonce);
+        let unique_nonce = Nonce::assume_unique_for_key(nonce);
         let key = &self.keys()?.sealing;
-        key.seal_in_place_append_tag(once, place(&variable), &mut bytes).map_err(failed)?;
+        key.seal_in_place_append_tag(unique_nonce, associated_data(&variable), &mut bytes)
+            .map_err(failed)?;
         let sealed = STANDARD.encode([&nonce[..], &bytes].concat());
         Ok(Variable { items: [(SEALED.to_owned(), sealed)].into(), ..variable })
     }
@@ -119,7 +127,8 @@ impl Keyring {
             let mut bytes = STANDARD.decode(stored.items.get(SEALED)?).ok()?;
             let (nonce, sealed) = bytes.split_at_mut_checked(NONCE_LEN)?;
             let nonce = Nonce::try_assume_unique_for_key(nonce).ok()?;
-            serde_json::from_slice(key.open_in_place(nonce, place(stored), sealed).ok()?).ok()
+            serde_json::from_slice(key.open_in_place(nonce, associated_data(stored), sealed).ok()?)
+                .ok()
         };
         let items = items().ok_or_else(|| {
             let (path, file) = (&stored.path, self.file.display());
@@ -149,18 +158,8 @@ impl Keyring {
     }
 }
 
-fn place(variable: &Variable) -> Aad<String> {
+fn associated_data(variable: &Variable) -> Aad<String> {
     Aad::from(format!("{}\0{}", variable.namespace, variable.path))
-}
-
-/// Readable by its owner alone.
-fn write_durably(file: &Path, text: &str) -> io::Result<()> {
-    let folder = file.parent().unwrap_or(Path::new("."));
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(text.as_bytes())?;
-    draft.as_file().sync_all()?;
-    draft.persist(file)?;
-    std::fs::File::open(folder)?.sync_all()
 }
 
 #[cfg(test)]
@@ -184,6 +183,23 @@ mod tests {
         assert_eq!(keyring.open(&sealed).unwrap(), variable);
         assert!(other.open(&sealed).is_err());
         assert!(keyring.open(&Variable { path: "b".into(), ..sealed }).is_err());
+    }
+
+    #[test]
+    fn the_key_files_have_exactly_these_bytes() {
+        let folder = tempfile::tempdir().unwrap();
+        let key = format!("trueup-key-1:{}\n", "07".repeat(32));
+        Keyring::in_folder(folder.path()).import(&key).unwrap();
+
+        let read = |name| std::fs::read_to_string(folder.path().join(name)).unwrap();
+        assert_eq!(read("cluster.key"), key);
+        // This is what `openssl pkey -pubout` prints for the derived signing key.
+        assert_eq!(
+            read("identity.pub"),
+            "-----BEGIN PUBLIC KEY-----\n\
+             MCowBQYDK2VwAyEAmGlFmTyIUmiA4FcOoBITZk/Xb/z5YGcEYYXrSO4TGM8=\n\
+             -----END PUBLIC KEY-----\n"
+        );
     }
 
     #[test]

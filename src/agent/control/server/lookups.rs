@@ -8,7 +8,7 @@ use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::catalogue::{self, Entry};
+use super::catalogue::{self, ServiceEntry};
 use super::{Keyring, Server};
 use crate::agent::control::state::State;
 use crate::api::{Lookup, LookupReply, Unanswered};
@@ -17,8 +17,6 @@ use crate::model::{Allocation, Job, Nanos, NodeId, Query, Subject, Task, Time, V
 const LONGEST_WAIT: Duration = Duration::from_secs(50);
 const JOBS: &str = "nomad/jobs";
 
-type Answer = Result<Value, Unanswered>;
-
 impl Server {
     /// Waits until the answers differ from those that the node already has, or until `LONGEST_WAIT`
     /// has passed.
@@ -26,20 +24,20 @@ impl Server {
         let reads_variables = lookup.queries.iter().any(|it| Subject::STORED.contains(&it.subject));
         let reads_catalogue =
             lookup.queries.iter().any(|it| !Subject::STORED.contains(&it.subject));
-        let mut looked_at = None;
-        let news = self.wait_for(|state| {
+        let mut last_version = None;
+        let changed = self.wait_for(|state| {
             let version = (
                 state.alloc(&lookup.alloc).is_some(),
                 reads_variables.then(|| state.variables_index()),
                 reads_catalogue.then(|| (state.services_index(), state.nodes_index())),
             );
-            if looked_at.replace(version) == Some(version) {
+            if last_version.replace(version) == Some(version) {
                 return None;
             }
             let reply = reply(state, &self.keyring, node, &lookup);
             (lookup.known.as_ref() != Some(&reply.digest)).then_some(reply)
         });
-        match tokio::time::timeout(LONGEST_WAIT, news).await {
+        match tokio::time::timeout(LONGEST_WAIT, changed).await {
             Ok(reply) => reply,
             Err(_) => self.read(|state| reply(state, &self.keyring, node, &lookup)),
         }
@@ -47,10 +45,10 @@ impl Server {
 }
 
 fn reply(state: &State, keyring: &Keyring, node: &NodeId, lookup: &Lookup) -> LookupReply {
-    let asker = Asker::find(state, keyring, node, lookup);
+    let scope = TaskScope::find(state, keyring, node, lookup);
     // A server that lags behind may not know the allocation yet.
     let unknown = || Unanswered::Unavailable("the node has no such live allocation".into());
-    let answer = |query| asker.as_ref().ok_or_else(unknown)?.answer(query);
+    let answer = |query| scope.as_ref().ok_or_else(unknown)?.answer(query);
     let answers: Vec<_> = lookup.queries.iter().map(answer).collect();
     let digest = hex::encode(Sha256::digest(serde_json::to_vec(&answers).unwrap_or_default()));
     LookupReply {
@@ -65,7 +63,7 @@ fn unavailable(error: std::io::Error) -> Unanswered {
 }
 
 /// The task for which a lookup is made.
-struct Asker<'a> {
+struct TaskScope<'a> {
     state: &'a State,
     keyring: &'a Keyring,
     alloc: &'a Allocation,
@@ -73,7 +71,7 @@ struct Asker<'a> {
     task: &'a Task,
 }
 
-impl<'a> Asker<'a> {
+impl<'a> TaskScope<'a> {
     fn find(
         state: &'a State,
         keyring: &'a Keyring,
@@ -87,7 +85,7 @@ impl<'a> Asker<'a> {
         Some(Self { state, keyring, alloc, job, task })
     }
 
-    fn answer(&self, query: &Query) -> Answer {
+    fn answer(&self, query: &Query) -> Result<Value, Unanswered> {
         let (state, name, namespace) = (self.state, query.name.as_str(), &self.alloc.namespace);
         if query.option("namespace").is_some_and(|it| it != namespace) {
             return Err(Unanswered::Refused("a task may read only its own namespace".into()));
@@ -96,10 +94,10 @@ impl<'a> Asker<'a> {
             let own = state.node(node).map(|it| it.datacenter.as_str());
             query.option("dc").is_none_or(|wanted| own == Some(wanted))
         };
-        let is_seen = |(alloc, service): &Entry| {
+        let is_visible = |(alloc, service): &ServiceEntry| {
             (service.is_consul || alloc.namespace == *namespace) && in_datacenter(&alloc.node_id)
         };
-        let services = || catalogue::entries(state).filter(is_seen);
+        let services = || catalogue::entries(state).filter(is_visible);
         Ok(match query.subject {
             Subject::Variable => json!(self.variable(name)?),
             Subject::Variables => {
@@ -113,7 +111,7 @@ impl<'a> Asker<'a> {
                 let params = serde_json::from_value(wanted)
                     .map_err(|it| Unanswered::Refused(it.to_string()))?;
                 let found = catalogue::registrations(state, &params, name, query.option("choose"));
-                json!(found.map_err(|refusal| Unanswered::Refused(refusal.1))?)
+                json!(found.map_err(|error| Unanswered::Refused(error.1))?)
             }
             Subject::NomadServices => {
                 catalogue::listing(state, |(it, _)| it.namespace == *namespace)
@@ -123,7 +121,10 @@ impl<'a> Asker<'a> {
                 let (path, item) = Variable::place_of_key(name);
                 let variable = self.open(&path)?;
                 json!(
-                    variable.as_ref().and_then(|it| it.items.get(item)).map(|it| [pair(name, it)])
+                    variable
+                        .as_ref()
+                        .and_then(|it| it.items.get(item))
+                        .map(|it| [kv_entry(name, it)])
                 )
             }
             Subject::Keys => self.keys(name)?,
@@ -133,11 +134,11 @@ impl<'a> Asker<'a> {
                 .collect(),
             Subject::Services => json!(catalogue::tags_by_name(services())),
             Subject::Node => {
-                let is_meant = |id: &NodeId, own: &str| match name {
+                let is_requested = |id: &NodeId, own: &str| match name {
                     "" => *id == self.alloc.node_id,
                     _ => own == name || **id == *name,
                 };
-                json!(state.nodes().find(|it| is_meant(&it.id, &it.name)).map(|node| {
+                json!(state.nodes().find(|it| is_requested(&it.id, &it.name)).map(|node| {
                     let here = services().filter(|(alloc, _)| alloc.node_id == node.id);
                     let here: Value =
                         here.map(|(_, it)| (&it.id, catalogue::consul_service(it))).collect();
@@ -186,7 +187,7 @@ impl<'a> Asker<'a> {
         stored.map(|it| self.keyring.open(it)).transpose().map_err(unavailable)
     }
 
-    fn keys(&self, prefix: &str) -> Answer {
+    fn keys(&self, prefix: &str) -> Result<Value, Unanswered> {
         let mut pairs = Vec::new();
         for stored in self.state.variables().filter(|it| it.namespace == self.alloc.namespace) {
             let Some(folder) = stored.key_folder() else { continue };
@@ -199,11 +200,11 @@ impl<'a> Asker<'a> {
         }
         pairs.retain(|(key, _)| key.starts_with(prefix));
         pairs.sort();
-        Ok(pairs.iter().map(|(key, value)| pair(key, value)).collect())
+        Ok(pairs.iter().map(|(key, value)| kv_entry(key, value)).collect())
     }
 
     /// Signs a workload identity. It has the same claims as Nomad's, so one Vault role fits both.
-    fn identity(&self, query: &Query) -> Answer {
+    fn identity(&self, query: &Query) -> Result<Value, Unanswered> {
         let (alloc, job, task) = (self.alloc, self.job_id(), &self.task.name);
         let now = Time::now().to_timestamp().as_second();
         let (region, namespace, group) = (self.job.region(), &alloc.namespace, &alloc.task_group);
@@ -230,6 +231,6 @@ impl<'a> Asker<'a> {
 }
 
 /// An entry of Consul's `GET /v1/kv/:key`.
-fn pair(key: &str, value: &str) -> Value {
+fn kv_entry(key: &str, value: &str) -> Value {
     json!({"Key": key, "Value": STANDARD.encode(value)})
 }

@@ -20,26 +20,17 @@ use crate::model::{NodeId, Time};
 const GREETING_LIMIT: Duration = Duration::from_secs(5);
 const MAX_JOIN_BYTES: usize = 8 << 10;
 
-type Answer<T> = Result<Json<T>, ApiError>;
-
-fn forbidden(why: impl ToString) -> ApiError {
-    ApiError(StatusCode::FORBIDDEN, why.to_string())
-}
-
-pub(super) fn internal(error: impl ToString) -> ApiError {
-    ApiError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
-}
-
 impl Server {
     /// The routes for connections that present one of the cluster's certificates.
     pub fn member_routes(&self, mesh: &Mesh) -> Router {
-        let read_point = async |State(server): State<Self>, Json(heard): Json<Option<NodeId>>| {
-            Json(server.read_point(heard.as_ref()).await)
-        };
+        let read_index =
+            async |State(server): State<Self>, Json(heartbeat_from): Json<Option<NodeId>>| {
+                Json(server.read_index(heartbeat_from.as_ref()).await)
+            };
         let propose = async |State(server): State<Self>, Json(it)| Json(server.enqueue(it).await);
         let followers = async |State(server): State<Self>| Json(server.group.followers());
         let among_servers = Router::new()
-            .route("/v1/trueup/member/read-point", post(read_point))
+            .route("/v1/trueup/member/read-point", post(read_index))
             .route("/v1/trueup/member/propose", post(propose))
             .route("/v1/trueup/member/followers", post(followers))
             .with_state(self.clone())
@@ -57,14 +48,6 @@ impl Server {
     pub fn join_route(&self) -> Router {
         let route = post(join).layer(DefaultBodyLimit::max(MAX_JOIN_BYTES));
         Router::new().route("/v1/trueup/member/join", route).with_state(self.clone())
-    }
-
-    pub(super) fn mesh(&self) -> Result<&Mesh, ApiError> {
-        self.group.mesh.get().ok_or_else(|| {
-            ApiError::bad_request(
-                "this agent does not listen on the network; `trueup agent --listen ADDR` opens it",
-            )
-        })
     }
 
     fn member_with(&self, key: &str) -> Option<Member> {
@@ -96,7 +79,7 @@ async fn node_call(
     State(server): State<Server>,
     Extension(Caller(key)): Extension<Caller>,
     Json(call): Json<NodeCall>,
-) -> Answer<NodeReply> {
+) -> Result<Json<NodeReply>, ApiError> {
     if server.member_with(&key).is_none() {
         server.catch_up().await?;
     }
@@ -107,28 +90,31 @@ async fn node_call(
 async fn secrets(
     State(server): State<Server>,
     Extension(Caller(key)): Extension<Caller>,
-) -> Answer<ServerSecrets> {
+) -> Result<Json<ServerSecrets>, ApiError> {
     server.catch_up().await?;
-    let asker = server.member_with(&key).filter(|it| it.raft_id.is_some() && !it.leaving);
-    asker.ok_or_else(|| forbidden("only the cluster's servers may ask this"))?;
+    let caller = server.member_with(&key).filter(|it| it.raft_id.is_some() && !it.leaving);
+    caller.ok_or_else(|| ApiError::forbidden("only the cluster's servers may ask this"))?;
     Ok(Json(ServerSecrets {
-        authority_pem: server.mesh()?.membership().authority_pem.unwrap_or_default(),
-        variables_key: server.keyring.export().map_err(internal)?,
+        authority_pem: server.require_mesh()?.membership().authority_pem.unwrap_or_default(),
+        variables_key: server.keyring.export().map_err(ApiError::internal)?,
     }))
 }
 
 /// Admits a machine that has an invitation. Without an invitation, it renews a member's
 /// certificate.
-async fn join(State(server): State<Server>, Json(request): Json<JoinRequest>) -> Answer<Admission> {
+async fn join(
+    State(server): State<Server>,
+    Json(request): Json<JoinRequest>,
+) -> Result<Json<Admission>, ApiError> {
     let JoinRequest { member: Member { id, address, key, .. }, secret, proof } = request;
     if !mesh::verify_proof(&key, secret.as_deref().unwrap_or_default(), &proof) {
-        return Err(forbidden("the request is not signed by its key"));
+        return Err(ApiError::forbidden("the request is not signed by its key"));
     }
     if uuid::Uuid::try_parse(&id).is_err() || split_address(&address).is_none() {
         return Err(ApiError::bad_request("the node id or the address is malformed"));
     }
     // Renewal works without a quorum. Otherwise a member whose certificate has expired could never
-    // reconnect to form one.
+    // reconnect to learn of one.
     if secret.is_some() || server.member_with(&key).is_none() {
         server.catch_up().await?;
     }
@@ -138,14 +124,14 @@ async fn join(State(server): State<Server>, Json(request): Json<JoinRequest>) ->
         // The invitation is checked before the write, so that a stranger cannot add to the log.
         let checked =
             server.read(|state| state.access().check_invitation(&digest, &member, Time::now()));
-        checked.map_err(forbidden)?;
+        checked.map_err(ApiError::forbidden)?;
         server.write(Command::Access(AccessCommand::Admit { digest, member })).await?;
     }
     let member = server
         .member_with(&key)
         .ok_or_else(|| ApiError(StatusCode::GONE, "not a member".into()))?;
     Ok(Json(Admission {
-        certificate: server.mesh()?.certify(&member).map_err(internal)?,
+        certificate: server.require_mesh()?.certify(&member).map_err(ApiError::internal)?,
         roster: server.read(|state| state.access().roster()),
         member,
     }))

@@ -3,68 +3,28 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use axum::extract::{Path, State as With};
 use axum::http::StatusCode;
-use axum::routing::{delete, get, post};
-use axum::{Json, Router};
 
-use super::http::Body;
-use super::member_routes::internal;
-use super::{ApiError, Server, Snapshot, seating};
+use super::quorum::has_quorum;
+use super::{ApiError, Server};
 use crate::agent::control::raft::Follower;
-use crate::agent::control::state::{AccessCommand, Command, State};
-use crate::agent::mesh::{self, Invitation};
-use crate::api::{ClusterStatus, InviteRequest, Member, MemberStatus, Part};
-use crate::model::{Nanos, NodeId, NodeStatus, Time};
+use crate::agent::control::state::{AccessCommand, Command};
+use crate::agent::mesh::Mesh;
+use crate::api::{ClusterStatus, Member, MemberStatus, Part};
+use crate::model::{NodeId, NodeStatus};
 
-const LONGEST_INVITATION: Nanos = Nanos::from_hours(7 * 24);
 const REMOVAL_LIMIT: Duration = Duration::from_secs(20);
 const LEADER_LIMIT: Duration = Duration::from_secs(2);
 
-pub fn routes() -> Router<Server> {
-    let status = async |With(server): With<Server>| Json(server.cluster_status().await);
-    let authority = async |With(server): With<Server>| {
-        server.mesh()?.authority_certificate().map(Json).map_err(internal)
-    };
-    let remove = async |With(server): With<Server>, Path(id): Path<NodeId>| {
-        server.remove_member(&id).await.map(Json)
-    };
-    let snapshot = async |With(server): With<Server>| {
-        let state = server.read(State::clone);
-        let taken = tokio::task::spawn_blocking(move || Snapshot::of(&state)).await;
-        taken.map_err(internal)?.map(Json).map_err(internal)
-    };
-    Router::new()
-        .route("/v1/trueup/cluster", get(status))
-        .route("/v1/trueup/cluster/authority", get(authority))
-        .route("/v1/trueup/cluster/invitations", post(invite))
-        .route("/v1/trueup/cluster/member/{id}", delete(remove))
-        .route("/v1/trueup/cluster/snapshot", get(snapshot))
-}
-
-async fn invite(
-    With(server): With<Server>,
-    Body(request): Body<InviteRequest>,
-) -> Result<Json<String>, ApiError> {
-    if request.ttl <= Nanos::ZERO || request.ttl > LONGEST_INVITATION {
-        return Err(ApiError::bad_request(format!(
-            "an invitation lasts for more than 0s, and at most {LONGEST_INVITATION}"
-        )));
-    }
-    let mesh = server.mesh()?;
-    let servers = [mesh.me()].into_iter().chain(mesh.other_servers());
-    let invitation = Invitation {
-        authority: mesh.membership().authority,
-        secret: mesh::new_secret().map_err(internal)?,
-        addresses: servers.map(|server| server.address).collect(),
-    };
-    let (digest, expires) = (mesh::digest(&invitation.secret), Time::now() + request.ttl);
-    let command = AccessCommand::Invite { digest, server: request.server, expires };
-    server.write(Command::Access(command)).await?;
-    Ok(Json(invitation.to_string()))
-}
-
 impl Server {
+    pub(super) fn require_mesh(&self) -> Result<&Mesh, ApiError> {
+        self.group.mesh.get().ok_or_else(|| {
+            ApiError::bad_request(
+                "this agent does not listen on the network; `trueup agent --listen ADDR` opens it",
+            )
+        })
+    }
+
     /// Lists the members with their Raft ids. A single machine that does not listen on the network
     /// counts as a member too.
     pub(super) fn members(&self) -> Vec<Member> {
@@ -85,35 +45,38 @@ impl Server {
     /// The followers as the leader sees them. The map is empty if the leader does not answer.
     async fn followers(&self) -> BTreeMap<u64, Follower> {
         let leader = self.group.standing().borrow().leader;
-        let ask = async {
+        let ask_leader = async {
             let mesh = self.group.mesh.get()?;
             mesh.call(&mesh.server(leader?).ok()?, "followers", &()).await.ok()
         };
         if leader == Some(self.group.id) {
             return self.group.followers();
         }
-        tokio::time::timeout(LEADER_LIMIT, ask).await.ok().flatten().unwrap_or_default()
+        tokio::time::timeout(LEADER_LIMIT, ask_leader).await.ok().flatten().unwrap_or_default()
     }
 
     /// This also works without a quorum, which is when it is needed most.
     pub(super) async fn cluster_status(&self) -> ClusterStatus {
-        let unreached = self.catch_up().await.err().map(|error| error.to_string());
-        let followers = if unreached.is_none() { self.followers().await } else { BTreeMap::new() };
-        let standing = self.group.standing().borrow().clone();
-        let trouble = unreached.or(standing.broken);
-        let seats = self.group.replica.seats();
-        let voters = seats.next_voters.map_or(seats.voters.clone(), |next| &next & &seats.voters);
+        let quorum_error = self.catch_up().await.err().map(|error| error.to_string());
+        let followers =
+            if quorum_error.is_none() { self.followers().await } else { BTreeMap::new() };
+        let raft_status = self.group.standing().borrow().clone();
+        let health_error = quorum_error.or(raft_status.broken);
+        let raft_members = self.group.replica.seats();
+        let voters = raft_members
+            .next_voters
+            .map_or(raft_members.voters.clone(), |next| &next & &raft_members.voters);
         let describe = |member: Member| {
             let node = self.read(|state| state.node(&member.id).cloned());
-            let (part, alive) = match member.raft_id {
+            let (member_kind, alive) = match member.raft_id {
                 None => (Part::Worker, node.as_ref().map(|it| it.status == NodeStatus::Ready)),
-                Some(id) if trouble.is_none() && standing.leader == Some(id) => {
+                Some(id) if health_error.is_none() && raft_status.leader == Some(id) => {
                     (Part::Leader, Some(true))
                 }
                 Some(id) => {
-                    let is_learner = trouble.is_none() && !voters.contains(&id);
-                    let part = if is_learner { Part::Learner } else { Part::Voter };
-                    (part, followers.get(&id).map(|follower| follower.in_touch))
+                    let is_learner = health_error.is_none() && !voters.contains(&id);
+                    let member_kind = if is_learner { Part::Learner } else { Part::Voter };
+                    (member_kind, followers.get(&id).map(|follower| follower.in_touch))
                 }
             };
             MemberStatus {
@@ -121,17 +84,17 @@ impl Server {
                 alive: if member.id == self.node {
                     Some(true)
                 } else {
-                    alive.filter(|_| trouble.is_none())
+                    alive.filter(|_| health_error.is_none())
                 },
                 id: member.id,
                 address: member.address,
                 leaving: member.leaving,
-                part,
+                part: member_kind,
             }
         };
         let mut members: Vec<_> = self.members().into_iter().map(describe).collect();
         members.sort_by_key(|it| (it.part == Part::Worker, it.name.clone(), it.address.clone()));
-        ClusterStatus { trouble, term: standing.term, members }
+        ClusterStatus { trouble: health_error, term: raft_status.term, members }
     }
 
     pub(super) async fn check_removal(&self, id: &NodeId) -> Result<(), ApiError> {
@@ -142,7 +105,7 @@ impl Server {
             Ok(())
         } else if voters.is_empty() {
             Err(ApiError::bad_request("the cluster's only server cannot be removed"))
-        } else if !seating::have_quorum(&voters, &self.followers().await) {
+        } else if !has_quorum(&voters, &self.followers().await) {
             Err(ApiError::bad_request(
                 "the servers that would remain are not a live majority; remove the dead ones first",
             ))

@@ -2,17 +2,12 @@
 //! and only on its own allocations.
 
 use std::sync::Arc;
-use std::time::Duration;
-
-use axum::http::StatusCode;
 
 use super::{ApiError, Server};
 use crate::agent::control::raft::Topic;
 use crate::agent::control::state::{AccessCommand, Command, Drain, State};
 use crate::api::{NodeCall, NodeReply, split_address};
-use crate::model::{AllocId, Allocation, JobKind, Nanos, Node, NodeId, NodeStatus, Time};
-
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
+use crate::model::{AllocId, Nanos, Node, NodeId, NodeStatus, Time};
 
 impl Server {
     /// `node` is the caller's authenticated identity.
@@ -22,7 +17,9 @@ impl Server {
         let has_left = |state: &State| !self.counts_as_member(state, node);
         tokio::select! {
             biased;
-            () = self.wait_on_machines(|state| has_left(state).then_some(())) => Ok(NodeReply::Removed),
+            () = self.wait_for_membership(|state| has_left(state).then_some(())) => {
+                Ok(NodeReply::Removed)
+            }
             reply = self.answer_member(node, call) => reply,
         }
     }
@@ -101,7 +98,7 @@ impl Server {
         is_starting: bool,
     ) -> Result<(), ApiError> {
         if described.id != *node {
-            return Err(ApiError(StatusCode::FORBIDDEN, "a node can describe only itself".into()));
+            return Err(ApiError::forbidden("a node can describe only itself"));
         }
         self.reach_leader(Some(node)).await?;
         self.write(Command::PutNode(described)).await?;
@@ -120,31 +117,5 @@ impl Server {
         let drain = Some(Drain { deadline, ignore_system_jobs: false });
         self.write(Command::SetNodeDrain { node: node.clone(), drain }).await?;
         Ok(())
-    }
-}
-
-/// Runs for as long as this server leads. A node stays ineligible after its drain has ended.
-pub async fn end_finished_drains(server: &Server) {
-    let is_draining = |node: &&Arc<Node>| node.drain && !node.drains_until_restarted();
-    let any_drains = |state: &State| state.nodes().any(|node| is_draining(&node));
-    let finished = |state: &State| {
-        let may_stay = |node: &Node, alloc: &Allocation| {
-            let kind = state.entry(&alloc.job_key()).map(|entry| entry.current.job.kind());
-            let is_system = matches!(kind, Some(JobKind::System | JobKind::Sysbatch));
-            alloc.has_ended() || (node.drain_ignores_system_jobs && is_system)
-        };
-        let mut draining = state.nodes().filter(is_draining);
-        let empty = draining.find(|node| state.allocs_on(&node.id).all(|it| may_stay(node, it)));
-        empty.map(|node| node.id.clone())
-    };
-    loop {
-        server.wait_on_machines(|state| any_drains(state).then_some(())).await;
-        let node = tokio::select! {
-            node = server.wait_for(finished) => node,
-            () = server.wait_on_machines(|state| (!any_drains(state)).then_some(())) => continue,
-        };
-        if server.write(Command::SetNodeDrain { node, drain: None }).await.is_err() {
-            tokio::time::sleep(RETRY_PAUSE).await;
-        }
     }
 }

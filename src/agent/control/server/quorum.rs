@@ -1,14 +1,15 @@
 //! Linearizable reads and writes from any server. A read waits until this replica has caught up
 //! with the leader. A write goes to the leader, and its result is read from this replica's own log.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::oneshot::error::TryRecvError;
 use tokio::time::{sleep, timeout};
 
+use super::proposal::Proposal;
 use super::{Server, WriteError};
-use crate::agent::control::raft::{ReadPoint, Standing};
+use crate::agent::control::raft::{Follower, ReadPoint, Standing};
 use crate::agent::control::state::{Applied, Command};
 use crate::model::NodeId;
 
@@ -20,14 +21,10 @@ pub(super) const WRITE_LIMIT: Duration = Duration::from_secs(20);
 const ATTEMPT_LIMIT: Duration = Duration::from_millis(1500);
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
 
-/// A write on its way to the leader.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Proposal {
-    /// Identifies the write, so that the leader drops duplicates and the sender finds the result.
-    pub tag: u64,
-    /// The only term in which the write may take effect.
-    pub term: u64,
-    pub command: Command,
+/// Whether a majority of these voters is reachable, so that they could commit.
+pub fn has_quorum(voters: &BTreeSet<u64>, followers: &BTreeMap<u64, Follower>) -> bool {
+    let reachable = voters.iter().filter(|id| followers.get(id).is_some_and(|it| it.in_touch));
+    2 * reachable.count() > voters.len()
 }
 
 fn cannot_store(cause: impl std::fmt::Display) -> WriteError {
@@ -45,26 +42,30 @@ impl Server {
     }
 
     /// Catches up, and passes a node's heartbeat on to the leader. Returns the leader's term.
-    pub(super) async fn reach_leader(&self, heard: Option<&NodeId>) -> Result<u64, WriteError> {
-        let mut standing = self.group.standing();
+    pub(super) async fn reach_leader(
+        &self,
+        heartbeat_from: Option<&NodeId>,
+    ) -> Result<u64, WriteError> {
+        let mut raft_status = self.group.standing();
         let attempts = async {
             loop {
-                let now = standing.borrow_and_update().clone();
-                if now.alone && (now.leader.is_some() || now.broken.is_some()) {
-                    heard.inspect(|node| self.liveness.hear(node));
-                    return Ok(now.term);
+                let status = raft_status.borrow_and_update().clone();
+                if status.alone && (status.leader.is_some() || status.broken.is_some()) {
+                    heartbeat_from.inspect(|node| self.liveness.record_heartbeat(node));
+                    return Ok(status.term);
                 }
-                now.broken.as_ref().map_or(Ok(()), |cause| Err(cannot_store(cause)))?;
+                status.broken.as_ref().map_or(Ok(()), |cause| Err(cannot_store(cause)))?;
+                let request = self.request_read_index(&status, heartbeat_from);
                 let point = tokio::select! {
-                    point = timeout(ATTEMPT_LIMIT, self.ask_read_point(&now, heard)) => point,
-                    _ = standing.changed() => continue,
+                    point = timeout(ATTEMPT_LIMIT, request) => point,
+                    _ = raft_status.changed() => continue,
                 };
                 match point {
                     Ok(Some(ReadPoint { term, index })) => {
                         self.group.replica.reach(index).await;
                         return Ok(term);
                     }
-                    _ => drop(timeout(RETRY_PAUSE, standing.changed()).await),
+                    _ => drop(timeout(RETRY_PAUSE, raft_status.changed()).await),
                 }
             }
         };
@@ -77,48 +78,52 @@ impl Server {
         })
     }
 
-    async fn ask_read_point(&self, now: &Standing, heard: Option<&NodeId>) -> Option<ReadPoint> {
-        let Some(leader) = now.leader else { return std::future::pending().await };
+    async fn request_read_index(
+        &self,
+        status: &Standing,
+        heartbeat_from: Option<&NodeId>,
+    ) -> Option<ReadPoint> {
+        let Some(leader) = status.leader else { return std::future::pending().await };
         if leader == self.group.id {
-            return self.read_point(heard).await;
+            return self.read_index(heartbeat_from).await;
         }
         let mesh = self.group.mesh.get()?;
-        mesh.call(&mesh.server(leader).ok()?, "read-point", &heard).await.ok()?
+        mesh.call(&mesh.server(leader).ok()?, "read-point", &heartbeat_from).await.ok()?
     }
 
-    /// The leader's side of `request_read_point`.
-    pub(super) async fn read_point(&self, heard: Option<&NodeId>) -> Option<ReadPoint> {
-        heard.inspect(|node| self.liveness.hear(node));
+    /// The leader's side of `request_read_index`.
+    pub(super) async fn read_index(&self, heartbeat_from: Option<&NodeId>) -> Option<ReadPoint> {
+        heartbeat_from.inspect(|node| self.liveness.record_heartbeat(node));
         self.group.read_point().await.ok()
     }
 
     /// Applies a command at most once, even across a change of leader. After this returns, `read`
     /// shows the write.
     pub async fn write(&self, command: Command) -> Result<Applied, WriteError> {
-        let late = || Err(cannot_store(format!("no commit within {WRITE_LIMIT:?}")));
+        let timed_out = || Err(cannot_store(format!("no commit within {WRITE_LIMIT:?}")));
         timeout(WRITE_LIMIT, Box::pin(self.write_until_applied(command)))
             .await
-            .unwrap_or_else(|_| late())
+            .unwrap_or_else(|_| timed_out())
     }
 
     async fn write_until_applied(&self, command: Command) -> Result<Applied, WriteError> {
-        let lost_track = || in_doubt("this server fell behind the leader");
+        let fell_behind = || in_doubt("this server fell behind the leader");
         let mut awaited = self.group.replica.await_write();
-        let mut standing = self.group.standing();
-        let term = standing.borrow().term;
+        let mut raft_status = self.group.standing();
+        let term = raft_status.borrow().term;
         let mut proposal = Proposal { tag: awaited.tag, term, command };
         loop {
-            let now = standing.borrow_and_update().clone();
-            now.broken.as_ref().map_or(Ok(()), |cause| Err(cannot_store(cause)))?;
+            let status = raft_status.borrow_and_update().clone();
+            status.broken.as_ref().map_or(Ok(()), |cause| Err(cannot_store(cause)))?;
             let submit = async {
-                let is_queued = self.submit(&now, &proposal).await;
+                let is_queued = self.submit(&status, &proposal).await;
                 sleep(if is_queued { ATTEMPT_LIMIT } else { RETRY_PAUSE }).await;
             };
             tokio::select! {
                 biased;
-                outcome = &mut awaited.outcome => return Ok(outcome.map_err(|_| lost_track())??),
+                outcome = &mut awaited.outcome => return Ok(outcome.map_err(|_| fell_behind())??),
                 _ = timeout(2 * ATTEMPT_LIMIT, submit) => {}
-                _ = standing.changed() => {}
+                _ = raft_status.changed() => {}
             }
             // After catching up there are three cases. The result has arrived. Or the term is the
             // same, and its leader drops a duplicate by its tag. Or the term is over, and what was
@@ -126,14 +131,14 @@ impl Server {
             let reached = self.reach_leader(None).await;
             match awaited.outcome.try_recv() {
                 Ok(outcome) => return Ok(outcome?),
-                Err(TryRecvError::Closed) => return Err(lost_track()),
+                Err(TryRecvError::Closed) => return Err(fell_behind()),
                 Err(TryRecvError::Empty) => proposal.term = reached.map_err(in_doubt)?,
             }
         }
     }
 
-    async fn submit(&self, now: &Standing, proposal: &Proposal) -> bool {
-        match (now.leader, self.group.mesh.get()) {
+    async fn submit(&self, status: &Standing, proposal: &Proposal) -> bool {
+        match (status.leader, self.group.mesh.get()) {
             (Some(leader), _) if leader == self.group.id => self.enqueue(proposal.clone()).await,
             (Some(leader), Some(mesh)) => {
                 let Ok(leader) = mesh.server(leader) else { return false };
@@ -145,12 +150,12 @@ impl Server {
 
     /// The leader's side of `submit`. Returns whether the proposal was queued.
     pub(super) async fn enqueue(&self, proposal: Proposal) -> bool {
-        let term = self.leads_in(&self.group.standing().borrow());
+        let term = self.leader_term(&self.group.standing().borrow());
         term == Some(proposal.term) && self.proposals.send(proposal).await.is_ok()
     }
 
     /// The current term, if this server is the leader.
-    pub(super) fn leads_in(&self, standing: &Standing) -> Option<u64> {
-        (standing.leader == Some(self.group.id)).then_some(standing.term)
+    pub(super) fn leader_term(&self, raft_status: &Standing) -> Option<u64> {
+        (raft_status.leader == Some(self.group.id)).then_some(raft_status.term)
     }
 }

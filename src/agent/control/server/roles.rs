@@ -25,7 +25,7 @@ const PLAN_READS: &[&str] = &[
     "trueup/stands-in-for-consul",
 ];
 /// These routes are called with PUT or POST but change nothing, so `plan` may call them.
-const PLAN_QUESTIONS: &[&str] = &["job/*/plan", "jobs/parse", "trueup/plan", "validate/job"];
+const PLAN_QUERIES: &[&str] = &["job/*/plan", "jobs/parse", "trueup/plan", "validate/job"];
 /// The further routes that `read` may GET.
 const READS: &[&str] = &[
     "agent/members",
@@ -57,9 +57,9 @@ const READS: &[&str] = &[
     "trueup/pulls",
 ];
 /// The further routes that `read` may call with PUT or POST.
-const QUESTIONS: &[&str] = &["search"];
+const READ_QUERIES: &[&str] = &["search"];
 /// The routes that `deploy` may call with any method.
-const DEPLOYS: &[&str] = &[
+const DEPLOY_ROUTES: &[&str] = &[
     "allocation/*/stop",
     "client/allocation/*/exec",
     "client/allocation/*/restart",
@@ -83,14 +83,15 @@ const DEPLOYS: &[&str] = &[
 
 /// `route` is the pattern that the router matched, so an unusual spelling of the path cannot lead
 /// to a different role.
-pub fn needed(method: &Method, route: &str, uri: &Uri) -> Role {
+pub fn required(method: &Method, route: &str, uri: &Uri) -> Role {
     let parts = route.trim_start_matches("/v1/").split('/');
     let route = parts
         .map(|part| if part.starts_with('{') { "*" } else { part })
         .collect::<Vec<_>>()
         .join("/");
     let is = |routes: &[&str]| routes.contains(&&*route);
-    let (reads, asks) = (method == Method::GET, method == Method::PUT || method == Method::POST);
+    let (is_get, is_put_or_post) =
+        (method == Method::GET, method == Method::PUT || method == Method::POST);
     let values_of = |name: &'static str| {
         let pairs = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
         pairs.filter(move |(key, _)| key == name).map(|(_, value)| value)
@@ -104,11 +105,15 @@ pub fn needed(method: &Method, route: &str, uri: &Uri) -> Role {
     // value.
     let filters = values_of("filter").any(|filter| !filter.is_empty());
     let lists_names = route == "vars" && values_of("items").all(|items| items == "false");
-    if !filters && ((reads && (is(PLAN_READS) || reads_records)) || (asks && is(PLAN_QUESTIONS))) {
+    if !filters
+        && ((is_get && (is(PLAN_READS) || reads_records)) || (is_put_or_post && is(PLAN_QUERIES)))
+    {
         Role::Plan
-    } else if (reads && (is(PLAN_READS) || is(READS) || lists_names)) || (asks && is(QUESTIONS)) {
+    } else if (is_get && (is(PLAN_READS) || is(READS) || lists_names))
+        || (is_put_or_post && is(READ_QUERIES))
+    {
         Role::Read
-    } else if is(DEPLOYS) {
+    } else if is(DEPLOY_ROUTES) {
         Role::Deploy
     } else {
         Role::Admin

@@ -5,6 +5,7 @@ use serde_json::value::RawValue;
 
 use crate::agent::control::state::State;
 use crate::agent::mesh::digest;
+use crate::host::{FormatError, from_versioned_json};
 use crate::model::Time;
 
 const FORMAT: u32 = 1;
@@ -25,18 +26,12 @@ impl Snapshot {
 
     /// Returns the state in a snapshot file, or a message that says what is wrong with the file.
     pub fn open(bytes: &[u8]) -> Result<State, String> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            format: u32,
-        }
         let damaged = |error| format!("it is not a whole snapshot of trueup's ({error})");
-        let Versioned { format } = serde_json::from_slice(bytes).map_err(damaged)?;
-        if format > FORMAT {
-            return Err(format!(
-                "it is in format {format}, and this trueup knows formats up to {FORMAT}; use a newer trueup"
-            ));
-        }
-        let Self { sha256, state, .. } = serde_json::from_slice(bytes).map_err(damaged)?;
+        let Self { sha256, state, .. } =
+            from_versioned_json(bytes, FORMAT).map_err(|error| match error {
+                FormatError::Newer { .. } => error.to_string(),
+                FormatError::Damaged(error) => damaged(error),
+            })?;
         if digest(state.get()) != sha256 {
             return Err("it does not match its checksum".to_owned());
         }

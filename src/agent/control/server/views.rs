@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use crate::agent::control::scheduler;
-use crate::agent::control::state::{JobEntry, State, Version};
+use crate::agent::control::state::{JobEntry, JobVersion, Rejection, State};
 use crate::api::{BatchOutcome, GroupSummary, JobPreview, JobStub, JobSummary, PreviewRequest};
 use crate::model::{ClientStatus, Job, Time};
 
-pub fn job(state: &State, entry: &JobEntry, version: &Version) -> Job {
+pub fn job(state: &State, entry: &JobEntry, version: &JobVersion) -> Job {
     Job {
         stop: Some(version.stopped),
         status: Some(status(state, entry).to_owned()),
@@ -81,16 +81,18 @@ pub fn summary(state: &State, entry: &JobEntry) -> JobSummary {
 fn batch_outcome(entry: &JobEntry) -> BatchOutcome {
     let mut outcome =
         BatchOutcome { finished: entry.finished.is_some(), ..BatchOutcome::default() };
-    for ((group, _), vacancy) in &entry.vacancies {
+    for ((group, _), termination) in &entry.terminations {
         let is_retried = || {
             let group = entry.current.job.group(group);
             group.is_some_and(|group| {
-                vacancy.history.next_delay(&group.reschedule(), vacancy.at).is_some()
+                termination.history.next_delay(&group.reschedule(), termination.at).is_some()
             })
         };
-        match vacancy.status {
+        match termination.status {
             ClientStatus::Complete => outcome.succeeded += 1,
-            ClientStatus::Failed if !is_retried() => outcome.failure = Some(vacancy.cause.clone()),
+            ClientStatus::Failed if !is_retried() => {
+                outcome.failure = Some(termination.cause.clone())
+            }
             _ => {}
         }
     }
@@ -107,11 +109,10 @@ pub fn stored_form(mut job: Job) -> Arc<Job> {
 
 pub fn preview(state: State, request: PreviewRequest, now: Time) -> Vec<JobPreview> {
     let register = request.register.into_iter().map(stored_form).collect();
-    let answer =
-        |(job, result): (_, Result<_, crate::agent::control::state::Rejection>)| JobPreview {
-            job,
-            rejection: result.as_ref().err().map(ToString::to_string),
-            shortfalls: result.unwrap_or_default(),
-        };
-    scheduler::preview(state, register, request.remove, now).into_iter().map(answer).collect()
+    let to_preview = |(job, result): (_, Result<_, Rejection>)| JobPreview {
+        job,
+        rejection: result.as_ref().err().map(ToString::to_string),
+        shortfalls: result.unwrap_or_default(),
+    };
+    scheduler::preview(state, register, request.remove, now).into_iter().map(to_preview).collect()
 }

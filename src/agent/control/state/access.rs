@@ -107,17 +107,19 @@ impl Access {
         at: Time,
     ) -> Result<bool, Rejection> {
         let invitation = self.invitations.get(digest).filter(|it| it.expires > at);
-        let invitation =
-            invitation.ok_or_else(|| invalid("the invitation is unknown, or has expired"))?;
+        let invitation = invitation
+            .ok_or_else(|| Rejection::invalid("the invitation is unknown, or has expired"))?;
         let known = self.member(&member.id);
         if invitation.used_by.as_ref().is_some_and(|key| *key != member.key || known.is_none()) {
-            return Err(invalid("the invitation has been used"));
+            return Err(Rejection::invalid("the invitation has been used"));
         }
         if known.is_some_and(|known| known.key != member.key || known.leaving) {
-            return Err(invalid("a member has this machine's node id; remove that member first"));
+            return Err(Rejection::invalid(
+                "a member has this machine's node id; remove that member first",
+            ));
         }
         if self.members().any(|other| other.key == member.key && other.id != member.id) {
-            return Err(invalid("another member has this machine's key"));
+            return Err(Rejection::invalid("another member has this machine's key"));
         }
         Ok(invitation.server)
     }
@@ -148,18 +150,18 @@ impl Access {
                 self.put(member, at);
             }
             AccessCommand::Move { member, address } => {
-                self.put(Member { address, ..self.known(&member)? }, at);
+                self.put(Member { address, ..self.require_member(&member)? }, at);
             }
             AccessCommand::Dismiss(id) => {
-                let member = self.known(&id)?;
+                let member = self.require_member(&id)?;
                 if !self.servers().any(|server| server.id != id && !server.leaving) {
-                    return Err(invalid("it is the cluster's only server"));
+                    return Err(Rejection::invalid("it is the cluster's only server"));
                 }
                 self.put(Member { leaving: true, ..member }, at);
             }
             AccessCommand::Forget(id) => {
                 self.members.remove(&id);
-                self.touch(at);
+                self.bump_version(at);
             }
             AccessCommand::IssueToken { digest, token } => {
                 self.tokens.retain(|_, token| !token.has_expired(at));
@@ -167,7 +169,7 @@ impl Access {
             }
             AccessCommand::RevokeToken { id } => {
                 if !self.tokens().any(|token| token.id == id) {
-                    return Err(Rejection::NotFound("token".to_owned()));
+                    return Err(Rejection::not_found("token"));
                 }
                 self.tokens.retain(|_, token| token.id != id);
             }
@@ -175,20 +177,16 @@ impl Access {
         Ok(())
     }
 
-    fn known(&self, id: &NodeId) -> Result<Member, Rejection> {
-        self.member(id).cloned().ok_or_else(|| Rejection::NotFound("member".to_owned()))
+    fn require_member(&self, id: &NodeId) -> Result<Member, Rejection> {
+        self.member(id).cloned().ok_or_else(|| Rejection::not_found("member"))
     }
 
     fn put(&mut self, member: Member, at: Time) {
         self.members.insert(member.id.clone(), member);
-        self.touch(at);
+        self.bump_version(at);
     }
 
-    fn touch(&mut self, at: Time) {
+    fn bump_version(&mut self, at: Time) {
         self.version = at.max(Time(self.version.0 + 1));
     }
-}
-
-fn invalid(why: &str) -> Rejection {
-    Rejection::Invalid(why.to_owned())
 }

@@ -5,18 +5,18 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::job_entry::VERSIONS_KEPT;
-use super::{Applied, Command, JobEntry, Outcome, Registration, Rejection, Slot, State, Version};
+use super::{
+    Applied, Command, JobEntry, JobVersion, Outcome, Registration, Rejection, Slot, State,
+};
 use crate::model::{
     AllocId, Allocation, Deployment, DeploymentId, EvalId, Job, JobKey, Time, Variable,
 };
-
-type Done = Result<(), Rejection>;
 
 impl State {
     /// Applies one command. A rejected command changes nothing, not even the index.
     pub fn apply(&mut self, command: Command, at: Time) -> Outcome {
         self.index += 1;
-        match self.dispatch(command, at) {
+        match self.apply_command(command, at) {
             Ok(()) => Ok(Applied { index: self.index }),
             Err(rejection) => {
                 self.index -= 1;
@@ -25,14 +25,16 @@ impl State {
         }
     }
 
-    fn dispatch(&mut self, command: Command, at: Time) -> Done {
+    fn apply_command(&mut self, command: Command, at: Time) -> Result<(), Rejection> {
         match command {
             Command::Register(registration) => self.register(registration, at)?,
             Command::Deregister { job, purge, eval } => self.deregister(&job, purge, eval, at)?,
             Command::Launch { child, eval } => self.launch(child, eval, at)?,
             Command::Promote { job, deployment } => {
                 if !self.active_deployment(&job, &deployment)?.canaries_are_ready() {
-                    return Err(invalid("the rollout has no canaries, or not all are healthy yet"));
+                    return Err(Rejection::invalid(
+                        "the rollout has no canaries, or not all are healthy yet",
+                    ));
                 }
                 self.promote(&job, at);
             }
@@ -44,7 +46,7 @@ impl State {
             Command::StopAlloc { alloc, eval } => {
                 let job = self.live_alloc(&alloc)?.job_key();
                 self.stop(&alloc, "it was stopped by hand".to_owned(), at);
-                self.evaluate(&job, eval, "alloc-stop", at);
+                self.create_evaluation(&job, eval, "alloc-stop", at);
             }
             Command::PutNode(node) => self.put_node(Arc::unwrap_or_clone(node), at)?,
             Command::SetNodeStatus { node, status } => self.set_node_status(&node, status, at)?,
@@ -55,14 +57,16 @@ impl State {
             Command::RemoveNode { node } => self.remove_node(&node)?,
             Command::Access(command) => self.access.apply(command, at)?,
             Command::Report(reports) => {
-                reports.into_iter().for_each(|report| self.report(report, at))
+                reports.into_iter().for_each(|report| self.apply_report(report, at))
             }
             Command::Decide { based_on, jobs } => {
                 if based_on + 1 != self.index {
                     return Err(Rejection::Stale);
                 }
                 for (job, decisions) in jobs {
-                    decisions.into_iter().for_each(|decision| self.decide(&job, decision, at));
+                    decisions
+                        .into_iter()
+                        .for_each(|decision| self.apply_decision(&job, decision, at));
                 }
             }
             Command::Collect { allocs, jobs } => self.collect(&allocs, &jobs),
@@ -78,7 +82,7 @@ impl State {
         Ok(())
     }
 
-    fn register(&mut self, registration: Registration, at: Time) -> Done {
+    fn register(&mut self, registration: Registration, at: Time) -> Result<(), Rejection> {
         let Registration { job, stopped, expect_index, force, eval } = registration;
         let key = job.key();
         let current = self.job(&key).map(|entry| &entry.current);
@@ -90,7 +94,7 @@ impl State {
             let shape =
                 |job: &Job| (job.kind(), job.periodic.is_some(), job.parameterized_job.is_some());
             if shape(&current.job) != shape(&job) {
-                return Err(invalid(
+                return Err(Rejection::invalid(
                     "cannot update job from one type to another, or to or from periodic or \
                      parameterized; remove it first",
                 ));
@@ -99,31 +103,48 @@ impl State {
         if force || current.is_none_or(|current| current.job != job || current.stopped != stopped) {
             self.add_version(job, stopped, at);
         }
-        self.evaluate(&key, eval, "job-register", at);
+        self.create_evaluation(&key, eval, "job-register", at);
         Ok(())
     }
 
-    fn deregister(&mut self, key: &JobKey, purge: bool, eval: EvalId, at: Time) -> Done {
-        let current = &self.job(key).ok_or_else(|| not_found("job"))?.current;
+    fn deregister(
+        &mut self,
+        key: &JobKey,
+        purge: bool,
+        eval: EvalId,
+        at: Time,
+    ) -> Result<(), Rejection> {
+        let current = &self.job(key).ok_or_else(|| Rejection::not_found("job"))?.current;
         if !current.stopped {
             self.add_version(current.job.clone(), true, at);
         }
         self.edit_job(key, |entry| entry.purged = purge);
-        self.evaluate(key, eval, "job-deregister", at);
+        self.create_evaluation(key, eval, "job-deregister", at);
         Ok(())
     }
 
-    pub(super) fn launch(&mut self, child: Arc<Job>, eval: EvalId, at: Time) -> Done {
+    pub(super) fn launch(
+        &mut self,
+        child: Arc<Job>,
+        eval: EvalId,
+        at: Time,
+    ) -> Result<(), Rejection> {
         let key = child.key();
         if self.job(&key).is_some() {
-            return Err(invalid(&format!("{key} has been launched already")));
+            return Err(Rejection::invalid(&format!("{key} has been launched already")));
         }
         self.add_version(child, false, at);
-        self.evaluate(&key, eval, "job-register", at);
+        self.create_evaluation(&key, eval, "job-register", at);
         Ok(())
     }
 
-    pub(super) fn evaluate(&mut self, key: &JobKey, eval: EvalId, trigger: &str, at: Time) {
+    pub(super) fn create_evaluation(
+        &mut self,
+        key: &JobKey,
+        eval: EvalId,
+        trigger: &str,
+        at: Time,
+    ) {
         let index = self.index;
         self.edit_job(key, |entry| {
             entry.add_evaluation(eval, trigger, index, at);
@@ -133,7 +154,7 @@ impl State {
     pub(super) fn add_version(&mut self, job: Arc<Job>, stopped: bool, at: Time) {
         let key = job.key();
         let mut version =
-            Version { job, number: 0, index: self.index, submitted: at, stopped, stable: false };
+            JobVersion { job, number: 0, index: self.index, submitted: at, stopped, stable: false };
         let Some(entry) = self.jobs.get(&key) else {
             self.jobs.insert(key.clone(), JobEntry::new(version));
             self.edit_job(&key, |_| ());
@@ -147,17 +168,17 @@ impl State {
                 version.number = entry.current.number + 1;
             }
             entry.earlier.push(std::mem::replace(&mut entry.current, version));
-            entry.vacancies.clear();
+            entry.terminations.clear();
             entry.finished = None;
             entry.trim_versions(in_use);
         });
     }
 
     fn active_deployment(&self, key: &JobKey, id: &DeploymentId) -> Result<&Deployment, Rejection> {
-        let current = self.job(key).ok_or_else(|| not_found("job"))?.deployment();
-        current
-            .filter(|deployment| deployment.id == *id && deployment.is_active())
-            .ok_or_else(|| invalid("can't change a terminal deployment: the rollout has ended"))
+        let current = self.job(key).ok_or_else(|| Rejection::not_found("job"))?.deployment();
+        current.filter(|deployment| deployment.id == *id && deployment.is_active()).ok_or_else(
+            || Rejection::invalid("can't change a terminal deployment: the rollout has ended"),
+        )
     }
 
     /// Promotes the canaries into their numbered slots. The scheduler then stops the old
@@ -171,7 +192,7 @@ impl State {
             }
         });
         self.edit_job(key, |entry| {
-            entry.vacancies.retain(|(_, slot), _| !matches!(slot, Slot::Canary(_)))
+            entry.terminations.retain(|(_, slot), _| !matches!(slot, Slot::Canary(_)))
         });
         let Some(entry) = self.jobs.get(key) else { return };
         let canaries: Vec<_> = self
@@ -183,7 +204,7 @@ impl State {
             .map(|alloc| alloc.id.clone())
             .collect();
         for id in &canaries {
-            self.redirect(id, at, |alloc| alloc.deployment_status.canary = false);
+            self.edit_alloc_and_notify(id, at, |alloc| alloc.deployment_status.canary = false);
         }
     }
 
@@ -205,28 +226,36 @@ impl State {
     }
 
     /// Edits an allocation and marks its node's assignment as changed, so that the node sees it.
-    pub(super) fn redirect(&mut self, id: &AllocId, at: Time, edit: impl FnOnce(&mut Allocation)) {
+    pub(super) fn edit_alloc_and_notify(
+        &mut self,
+        id: &AllocId,
+        at: Time,
+        edit: impl FnOnce(&mut Allocation),
+    ) {
         if let Some(mut alloc) = self.allocs.get(id).map(|alloc| Allocation::clone(alloc)) {
             edit(&mut alloc);
-            self.reassign(&alloc.node_id);
+            self.mark_assignment_changed(&alloc.node_id);
             self.put_alloc(alloc, at);
         }
     }
 
     fn live_alloc(&self, id: &AllocId) -> Result<&Allocation, Rejection> {
-        let alloc = self.alloc(id).ok_or_else(|| not_found("alloc"))?;
-        alloc.is_live().then_some(&**alloc).ok_or_else(|| invalid("the allocation is not running"))
+        let alloc = self.alloc(id).ok_or_else(|| Rejection::not_found("alloc"))?;
+        alloc
+            .is_live()
+            .then_some(&**alloc)
+            .ok_or_else(|| Rejection::invalid("the allocation is not running"))
     }
 
     fn collect(&mut self, allocs: &[AllocId], jobs: &[JobKey]) {
-        let mut touched = BTreeSet::new();
+        let mut affected_jobs = BTreeSet::new();
         for id in allocs {
             if let Some(alloc) = self.alloc(id).filter(|alloc| alloc.has_ended()) {
-                touched.insert(alloc.job_key());
+                affected_jobs.insert(alloc.job_key());
                 self.remove_alloc(id);
             }
         }
-        for key in &touched {
+        for key in &affected_jobs {
             if let Some(entry) =
                 self.entry(key).filter(|entry| entry.earlier.len() >= VERSIONS_KEPT)
             {
@@ -247,7 +276,7 @@ impl State {
         mut variable: Variable,
         expect_index: Option<u64>,
         at: Time,
-    ) -> Done {
+    ) -> Result<(), Rejection> {
         self.check_variable(&variable.namespace, &variable.path, expect_index)?;
         let before = self.variable(&variable.namespace, &variable.path);
         (variable.create_index, variable.create_time) =
@@ -258,7 +287,12 @@ impl State {
         Ok(())
     }
 
-    fn check_variable(&self, namespace: &str, path: &str, expect_index: Option<u64>) -> Done {
+    fn check_variable(
+        &self,
+        namespace: &str,
+        path: &str,
+        expect_index: Option<u64>,
+    ) -> Result<(), Rejection> {
         let current = self.variable(namespace, path);
         if expect_index.is_some_and(|expected| expected != current.map_or(0, |it| it.modify_index))
         {
@@ -268,12 +302,4 @@ impl State {
         }
         Ok(())
     }
-}
-
-fn invalid(why: &str) -> Rejection {
-    Rejection::Invalid(why.to_owned())
-}
-
-fn not_found(what: &str) -> Rejection {
-    Rejection::NotFound(what.to_owned())
 }

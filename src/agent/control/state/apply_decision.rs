@@ -8,12 +8,12 @@ use crate::model::{
 };
 
 impl State {
-    pub(super) fn decide(&mut self, key: &JobKey, decision: Decision, at: Time) {
+    pub(super) fn apply_decision(&mut self, key: &JobKey, decision: Decision, at: Time) {
         let index = self.index;
         match decision {
             Decision::Place(alloc) => self.place(*alloc, at),
             Decision::Stop { alloc, reason } => self.stop(&alloc, reason, at),
-            Decision::Lose { alloc } => self.lose(&alloc, at),
+            Decision::Lose { alloc } => self.mark_lost(&alloc, at),
             Decision::Disconnect { alloc, set_aside } => self.disconnect(&alloc, set_aside, at),
             Decision::Reconnect { alloc } => self.reconnect(&alloc, at),
             Decision::UpdateInPlace { alloc, deployment } => {
@@ -51,7 +51,7 @@ impl State {
                     self.jobs.get(key).and_then(|entry| entry.version_at(to_index))
                 {
                     self.add_version(version.job.clone(), false, at);
-                    self.evaluate(key, eval, "deployment-watcher", at);
+                    self.create_evaluation(key, eval, "deployment-watcher", at);
                 }
             }
             Decision::Tick { at: tick, child } => {
@@ -77,9 +77,11 @@ impl State {
         (alloc.create_index, alloc.create_time) = (self.index, at);
         self.occupy_slot(&alloc);
         let next = alloc.id.clone();
-        self.redirect(&alloc.previous_allocation, at, |previous| previous.next_allocation = next);
+        self.edit_alloc_and_notify(&alloc.previous_allocation, at, |previous| {
+            previous.next_allocation = next
+        });
         self.count_in_rollout(&alloc, at, |group| group.placed_allocs += 1);
-        self.reassign(&alloc.node_id);
+        self.mark_assignment_changed(&alloc.node_id);
         self.put_alloc(alloc, at);
     }
 
@@ -87,25 +89,28 @@ impl State {
         if let Some(alloc) = self.alloc(id).cloned() {
             self.withdraw_health(&alloc, at);
         }
-        self.redirect(id, at, |alloc| {
+        self.edit_alloc_and_notify(id, at, |alloc| {
             alloc.desired_status = DesiredStatus::Stop;
             alloc.desired_description = reason;
         });
     }
 
-    fn lose(&mut self, id: &AllocId, at: Time) {
+    fn mark_lost(&mut self, id: &AllocId, at: Time) {
         let Some(mut alloc) = self.alloc(id).map(|alloc| Allocation::clone(alloc)) else { return };
         alloc.client_status = ClientStatus::Lost;
         alloc.client_description = "its node is down".to_owned();
-        self.store_reported(alloc, at);
-        self.redirect(id, at, |alloc| alloc.desired_status = DesiredStatus::Stop);
+        self.store_client_status(alloc, at);
+        self.edit_alloc_and_notify(id, at, |alloc| alloc.desired_status = DesiredStatus::Stop);
     }
 
     fn disconnect(&mut self, id: &AllocId, set_aside: bool, at: Time) {
         let Some(mut alloc) = self.alloc(id).map(|alloc| Allocation::clone(alloc)) else { return };
         if set_aside && !alloc.set_aside {
             self.withdraw_health(&alloc, at);
-            self.vacate(&Allocation { client_status: ClientStatus::Lost, ..alloc.clone() }, at);
+            self.record_termination(
+                &Allocation { client_status: ClientStatus::Lost, ..alloc.clone() },
+                at,
+            );
             alloc.set_aside = true;
         }
         alloc.client_status = ClientStatus::Unknown;
@@ -132,13 +137,15 @@ impl State {
 
     fn occupy_slot(&mut self, alloc: &Allocation) {
         self.edit_job(&alloc.job_key(), |entry| {
-            entry.vacancies.remove(&(alloc.task_group.clone(), Slot::of(alloc, &entry.current.job)))
+            entry
+                .terminations
+                .remove(&(alloc.task_group.clone(), Slot::of(alloc, &entry.current.job)))
         });
     }
 
     fn update_in_place(&mut self, key: &JobKey, id: &AllocId, deployment: DeploymentId, at: Time) {
         let Some(current) = self.jobs.get(key).map(|entry| entry.current.clone()) else { return };
-        self.redirect(id, at, |alloc| {
+        self.edit_alloc_and_notify(id, at, |alloc| {
             (alloc.job_version, alloc.spec_index) = (current.number, current.index);
             alloc.deployment_id = deployment;
             (alloc.deployment_status, alloc.is_migration) = (AllocHealth::default(), false);

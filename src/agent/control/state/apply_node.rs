@@ -5,21 +5,19 @@ use std::sync::Arc;
 use super::{Drain, Rejection, State};
 use crate::model::{Node, NodeId, NodeStatus, Time};
 
-type Done = Result<(), Rejection>;
-
 impl State {
     /// Registers a node and marks it ready. The drain and the eligibility are set by the servers,
     /// so they keep their values.
-    pub(super) fn put_node(&mut self, node: Node, at: Time) -> Done {
+    pub(super) fn put_node(&mut self, node: Node, at: Time) -> Result<(), Rejection> {
         let id = node.id.clone();
         let node = match self.nodes.get(&id) {
-            Some(known) => Node {
-                status: known.status,
-                status_since: known.status_since,
-                drain: known.drain,
-                drain_deadline: known.drain_deadline,
-                drain_ignores_system_jobs: known.drain_ignores_system_jobs,
-                ineligible: known.ineligible,
+            Some(stored) => Node {
+                status: stored.status,
+                status_since: stored.status_since,
+                drain: stored.drain,
+                drain_deadline: stored.drain_deadline,
+                drain_ignores_system_jobs: stored.drain_ignores_system_jobs,
+                ineligible: stored.ineligible,
                 ..node
             },
             None => Node { status: NodeStatus::Ready, status_since: at, ..node },
@@ -29,14 +27,23 @@ impl State {
         self.set_node_status(&id, NodeStatus::Ready, at)
     }
 
-    pub(super) fn set_node_status(&mut self, id: &NodeId, status: NodeStatus, at: Time) -> Done {
+    pub(super) fn set_node_status(
+        &mut self,
+        id: &NodeId,
+        status: NodeStatus,
+        at: Time,
+    ) -> Result<(), Rejection> {
         if self.node(id).is_some_and(|node| node.status == status) {
             return Ok(());
         }
         self.edit_node(id, |node| (node.status, node.status_since) = (status, at))
     }
 
-    pub(super) fn set_node_drain(&mut self, id: &NodeId, drain: Option<Drain>) -> Done {
+    pub(super) fn set_node_drain(
+        &mut self,
+        id: &NodeId,
+        drain: Option<Drain>,
+    ) -> Result<(), Rejection> {
         self.edit_node(id, |node| {
             node.drain = drain.is_some();
             node.drain_deadline = drain.and_then(|drain| drain.deadline);
@@ -44,16 +51,20 @@ impl State {
         })
     }
 
-    pub(super) fn remove_node(&mut self, id: &NodeId) -> Done {
+    pub(super) fn remove_node(&mut self, id: &NodeId) -> Result<(), Rejection> {
         self.edit_node(id, |_| ())?;
         self.nodes.remove(id);
-        self.forget_load_if_unused(id);
+        self.drop_node_allocs_if_unused(id);
         Ok(())
     }
 
     /// Edits a node, and marks every job on it as changed so that the scheduler looks at them.
-    pub(super) fn edit_node(&mut self, id: &NodeId, edit: impl FnOnce(&mut Node)) -> Done {
-        let node = self.nodes.get_mut(id).ok_or_else(|| Rejection::NotFound("node".to_owned()))?;
+    pub(super) fn edit_node(
+        &mut self,
+        id: &NodeId,
+        edit: impl FnOnce(&mut Node),
+    ) -> Result<(), Rejection> {
+        let node = self.nodes.get_mut(id).ok_or_else(|| Rejection::not_found("node"))?;
         edit(Arc::make_mut(node));
         self.nodes_index = self.index;
         let affected: Vec<_> = self.allocs_on(id).map(|alloc| alloc.job_key()).collect();

@@ -1,54 +1,54 @@
 //! Applies a node's report about an allocation.
 
-use super::{Slot, State, Vacancy};
+use super::{Slot, State, Termination};
 use crate::api::AllocReport;
 use crate::model::{Allocation, GroupRollout, TaskState, Time};
 
 impl State {
-    pub(super) fn report(&mut self, report: AllocReport, at: Time) {
+    pub(super) fn apply_report(&mut self, report: AllocReport, at: Time) {
         // An allocation that has ended stays ended, even if an older report arrives late.
         let Some(before) = self.allocs.get(&report.id).filter(|alloc| !alloc.has_ended()) else {
             return;
         };
         let mut alloc = Allocation::clone(before);
-        if !is_overtaken(&report, before) {
+        if !is_stale(&report, before) {
             alloc.client_status = report.status;
             alloc.client_description = report.description;
             alloc.task_states = report.tasks;
             alloc.services = report.services;
         }
-        let verdict = report.health.filter(|verdict| verdict.deployment == alloc.deployment_id);
-        if let Some(verdict) = verdict {
-            self.judge(&mut alloc, verdict.healthy, at);
+        let health = report.health.filter(|health| health.deployment == alloc.deployment_id);
+        if let Some(health) = health {
+            self.record_health(&mut alloc, health.healthy, at);
         }
-        self.store_reported(alloc, at);
+        self.store_client_status(alloc, at);
     }
 
     /// Stores an allocation whose client status may have changed. If it has ended while it was
     /// still wanted, it counts as unhealthy and its slot becomes free.
-    pub(super) fn store_reported(&mut self, mut alloc: Allocation, at: Time) {
+    pub(super) fn store_client_status(&mut self, mut alloc: Allocation, at: Time) {
         if alloc.has_ended() {
             // Another allocation may be waiting for this one to end, and the node learns of the end
             // from its assignment.
-            self.reassign(&alloc.node_id);
+            self.mark_assignment_changed(&alloc.node_id);
             if alloc.is_wanted() && !alloc.set_aside {
                 self.withdraw_health(&alloc, at);
-                self.judge(&mut alloc, false, at);
-                self.vacate(&alloc, at);
+                self.record_health(&mut alloc, false, at);
+                self.record_termination(&alloc, at);
             }
         }
         self.put_alloc(alloc, at);
     }
 
     /// Records whether the allocation is healthy. Only the first result in a rollout counts.
-    fn judge(&mut self, alloc: &mut Allocation, healthy: bool, at: Time) {
-        let is_on_trial = !alloc.deployment_id.is_empty() || alloc.is_migration;
-        if !is_on_trial || alloc.deployment_status.healthy.is_some() || !alloc.is_wanted() {
+    fn record_health(&mut self, alloc: &mut Allocation, healthy: bool, at: Time) {
+        let needs_health = !alloc.deployment_id.is_empty() || alloc.is_migration;
+        if !needs_health || alloc.deployment_status.healthy.is_some() || !alloc.is_wanted() {
             return;
         }
         alloc.deployment_status.healthy = Some(healthy);
         alloc.deployment_status.timestamp = Some(at);
-        self.reassign(&alloc.node_id);
+        self.mark_assignment_changed(&alloc.node_id);
         self.count_in_rollout(alloc, at, |group| {
             if healthy {
                 group.healthy_allocs += 1;
@@ -85,24 +85,24 @@ impl State {
         }
     }
 
-    pub(super) fn vacate(&mut self, alloc: &Allocation, at: Time) {
+    pub(super) fn record_termination(&mut self, alloc: &Allocation, at: Time) {
         self.edit_job(&alloc.job_key(), |entry| {
-            let place = (alloc.task_group.clone(), Slot::of(alloc, &entry.current.job));
-            entry.vacancies.insert(place, Vacancy::left_by(alloc, at));
+            let key = (alloc.task_group.clone(), Slot::of(alloc, &entry.current.job));
+            entry.terminations.insert(key, Termination::of(alloc, at));
         });
     }
 }
 
 /// Whether a newer report has already been applied. This compares the tasks' events and restart
 /// counts, so it does not depend on any clock.
-fn is_overtaken(report: &AllocReport, known: &Allocation) -> bool {
+fn is_stale(report: &AllocReport, known: &Allocation) -> bool {
     let is_behind = |(name, task): (&String, &TaskState)| {
         let Some(known) = known.task_states.get(name) else { return false };
         let (newest, earlier) = known.events.split_last().unzip();
-        let told_before = task.events.last().is_some_and(|last| {
+        let was_reported_before = task.events.last().is_some_and(|last| {
             Some(last) != newest && earlier.is_some_and(|earlier| earlier.contains(last))
         });
-        told_before || task.restarts < known.restarts
+        was_reported_before || task.restarts < known.restarts
     };
     !report.status.has_ended() && report.tasks.iter().any(is_behind)
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::AccessCommand;
+use super::{AccessCommand, Rejection};
 use crate::api::AllocReport;
 use crate::model::{
     AllocId, Allocation, Deployment, DeploymentId, DeploymentStatus, EvalId, Job, JobKey, Node,
@@ -159,33 +159,10 @@ pub enum Decision {
     Finish,
 }
 
+// RENAME ApplyResult
 pub type Outcome = Result<Applied, Rejection>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Applied {
     pub index: u64,
-}
-
-/// Why a command changed nothing. Some clients match on the text of Nomad's errors, so those
-/// messages start with Nomad's words.
-#[derive(Clone, Debug, PartialEq, thiserror::Error, Serialize, Deserialize)]
-pub enum Rejection {
-    #[error("Enforcing job modify index {expected}: {}", conflict(*expected, *found))]
-    JobConflict { expected: u64, found: Option<u64> },
-    #[error("the variable has changed since it was read")]
-    VariableConflict(Box<Variable>),
-    #[error("{0} not found")]
-    NotFound(String),
-    #[error("{0}")]
-    Invalid(String),
-    #[error("the state has changed since these decisions were made")]
-    Stale,
-}
-
-fn conflict(expected: u64, found: Option<u64>) -> String {
-    match (expected, found) {
-        (_, None) => "job does not exist".to_owned(),
-        (0, _) => "job already exists".to_owned(),
-        (_, Some(found)) => format!("job exists with conflicting job modify index: {found}"),
-    }
 }

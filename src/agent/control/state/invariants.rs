@@ -7,14 +7,14 @@ use super::job_entry::{EVALUATIONS_KEPT, VERSIONS_KEPT};
 impl State {
     /// Restores a copy of the state from a snapshot, as a new server would. Fails if the copy
     /// differs or an invariant is broken.
-    pub fn checked_copy(&self) -> Result<Self, String> {
+    pub fn restore_and_check(&self) -> Result<Self, String> {
         let snapshot = self.to_snapshot().map_err(|error| error.to_string())?;
         let copy = Self::from_snapshot(&snapshot).map_err(|error| error.to_string())?;
-        if copy.without_change_marks() != self.without_change_marks() {
+        if copy.without_change_indexes() != self.without_change_indexes() {
             return Err("a snapshot gives another state".to_owned());
         }
         for (key, entry) in &self.jobs {
-            let in_use = entry.allocs.len() + entry.vacancies.len();
+            let in_use = entry.allocs.len() + entry.terminations.len();
             if entry.evaluations.len() > EVALUATIONS_KEPT
                 || entry.deployments.len() > VERSIONS_KEPT
                 || entry.earlier.len() > VERSIONS_KEPT + in_use
@@ -31,12 +31,12 @@ impl State {
         }
     }
 
-    fn without_change_marks(&self) -> Self {
+    fn without_change_indexes(&self) -> Self {
         let mut state = self.clone();
-        state.derived.room_index = 0;
+        state.derived.freed_index = 0;
         state.derived.nodes_by_assignment.clear();
-        state.derived.loads.retain(|_, load| !load.allocs.is_empty());
-        state.derived.loads.values_mut().for_each(|load| load.assignment_index = 0);
+        state.derived.by_node.retain(|_, on_node| !on_node.allocs.is_empty());
+        state.derived.by_node.values_mut().for_each(|on_node| on_node.assignment_index = 0);
         state
     }
 }

@@ -15,7 +15,7 @@ pub const VERSIONS_KEPT: usize = 6;
 pub const EVALUATIONS_KEPT: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Version {
+pub struct JobVersion {
     pub job: Arc<Job>,
     pub number: u64,
     /// Nomad's `JobModifyIndex`.
@@ -51,7 +51,7 @@ impl Slot {
 /// How a slot's last allocation ended while it was still wanted. This is all that rescheduling
 /// needs, so the allocation itself can be collected at any time.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Vacancy {
+pub struct Termination {
     pub alloc: AllocId,
     pub node: NodeId,
     pub spec_index: u64,
@@ -66,8 +66,8 @@ pub struct Vacancy {
     pub permanent: bool,
 }
 
-impl Vacancy {
-    pub fn left_by(alloc: &Allocation, at: Time) -> Self {
+impl Termination {
+    pub fn of(alloc: &Allocation, at: Time) -> Self {
         Self {
             alloc: alloc.id.clone(),
             node: alloc.node_id.clone(),
@@ -84,9 +84,9 @@ impl Vacancy {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobEntry {
-    pub current: Version,
+    pub current: JobVersion,
     /// The earlier versions, oldest first.
-    pub earlier: Vec<Version>,
+    pub earlier: Vec<JobVersion>,
     /// A purged job is hidden from clients, and is deleted once its allocations have ended.
     pub purged: bool,
     /// The rollouts, oldest first.
@@ -96,8 +96,8 @@ pub struct JobEntry {
     /// The evaluations, oldest first.
     pub evaluations: Vec<Evaluation>,
     /// For each empty slot, by group and slot, how its last allocation ended.
-    #[serde(with = "pairs")]
-    pub vacancies: BTreeMap<(String, Slot), Vacancy>,
+    #[serde(rename = "vacancies", with = "pairs")]
+    pub terminations: BTreeMap<(String, Slot), Termination>,
     /// The time of a periodic job's latest scheduled launch, even if it was skipped.
     pub last_tick: Option<Time>,
     pub finished: Option<Time>,
@@ -109,7 +109,7 @@ pub struct JobEntry {
 }
 
 impl JobEntry {
-    pub(super) fn new(current: Version) -> Self {
+    pub(super) fn new(current: JobVersion) -> Self {
         Self {
             create_index: current.index,
             modify_index: current.index,
@@ -119,7 +119,7 @@ impl JobEntry {
             deployments: Vec::new(),
             abandoned: None,
             evaluations: Vec::new(),
-            vacancies: BTreeMap::new(),
+            terminations: BTreeMap::new(),
             last_tick: None,
             finished: None,
             allocs: BTreeSet::new(),
@@ -127,15 +127,15 @@ impl JobEntry {
     }
 
     /// The versions since the last purge, newest first.
-    pub fn versions(&self) -> impl Iterator<Item = &Version> {
+    pub fn versions(&self) -> impl Iterator<Item = &JobVersion> {
         self.all_versions().filter(|version| version.index >= self.create_index)
     }
 
-    pub fn version_at(&self, index: u64) -> Option<&Version> {
+    pub fn version_at(&self, index: u64) -> Option<&JobVersion> {
         self.all_versions().find(|version| version.index == index)
     }
 
-    fn all_versions(&self) -> impl Iterator<Item = &Version> {
+    fn all_versions(&self) -> impl Iterator<Item = &JobVersion> {
         std::iter::once(&self.current).chain(self.earlier.iter().rev())
     }
 
@@ -145,6 +145,7 @@ impl JobEntry {
     }
 
     /// The rollouts since the last purge, newest first.
+    // RENAME deployments_since_purge
     pub fn own_deployments(&self) -> impl Iterator<Item = &Deployment> {
         self.deployments.iter().rev().filter(|it| it.job_spec_modify_index >= self.create_index)
     }
@@ -153,8 +154,8 @@ impl JobEntry {
         self.evaluations.iter().find(|eval| eval.status == EvalStatus::Blocked)
     }
 
-    pub fn vacancy(&self, group: &str, slot: &Slot) -> Option<&Vacancy> {
-        self.vacancies.get(&(group.to_owned(), slot.clone()))
+    pub fn termination(&self, group: &str, slot: &Slot) -> Option<&Termination> {
+        self.terminations.get(&(group.to_owned(), slot.clone()))
     }
 
     pub(super) fn add_evaluation(
@@ -186,7 +187,7 @@ impl JobEntry {
     pub(super) fn trim_versions(&mut self, mut in_use: BTreeSet<u64>) {
         in_use.extend(self.versions().take(VERSIONS_KEPT).map(|version| version.index));
         in_use.extend(self.versions().find(|version| version.stable).map(|version| version.index));
-        in_use.extend(self.vacancies.values().map(|vacancy| vacancy.spec_index));
+        in_use.extend(self.terminations.values().map(|termination| termination.spec_index));
         self.earlier.retain(|version| in_use.contains(&version.index));
     }
 }

@@ -10,6 +10,7 @@ mod command;
 #[cfg(test)]
 mod invariants;
 mod job_entry;
+mod rejection;
 mod retention;
 mod tables;
 mod usage;
@@ -17,6 +18,7 @@ mod usage;
 pub use access::*;
 pub use command::*;
 pub use job_entry::*;
+pub use rejection::Rejection;
 pub use retention::Retention;
 pub use tables::State;
 pub use usage::Usage;

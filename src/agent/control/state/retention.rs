@@ -37,9 +37,10 @@ impl Retention {
             derived.ended_allocs.iter().take_while(|(at, _)| has_expired(*at, self.max_age));
         let mut allocs: Vec<AllocId> = expired.map(|(_, id)| id.clone()).collect();
         let kept = self.ended_allocs_per_node;
-        let crowded = derived.nodes_by_garbage.iter().rev().take_while(|(ended, _)| *ended > kept);
-        for (ended, node) in crowded {
-            let oldest = derived.loads[node].ended.iter().take(ended - kept);
+        let over_limit =
+            derived.nodes_by_ended_count.iter().rev().take_while(|(ended, _)| *ended > kept);
+        for (ended, node) in over_limit {
+            let oldest = derived.by_node[node].ended.iter().take(ended - kept);
             allocs.extend(oldest.map(|(_, id)| id.clone()));
         }
         let mut jobs: Vec<JobKey> = Vec::new();

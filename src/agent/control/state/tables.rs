@@ -27,28 +27,28 @@ pub struct State {
     pub(super) variables: BTreeMap<(String, String), Variable>,
     pub(super) access: Access,
     #[serde(skip)]
-    pub(super) derived: Derived,
+    pub(super) derived: DerivedTables,
 }
 
 /// Lookup tables that are not stored. They are rebuilt when a snapshot is loaded.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Derived {
-    pub loads: BTreeMap<NodeId, Load>,
+pub(super) struct DerivedTables {
+    pub by_node: BTreeMap<NodeId, NodeAllocs>,
     pub ended_allocs: BTreeSet<(Time, AllocId)>,
     /// The nodes that have ended allocations, ordered by how many they have.
-    pub nodes_by_garbage: BTreeSet<(usize, NodeId)>,
+    pub nodes_by_ended_count: BTreeSet<(usize, NodeId)>,
     pub nodes_by_assignment: BTreeSet<(u64, NodeId)>,
     pub jobs_by_change: BTreeSet<(u64, JobKey)>,
     pub finished_jobs: BTreeSet<(Time, JobKey)>,
     /// Finished children and purged jobs that have no allocation left.
     pub empty_jobs: BTreeSet<(Time, JobKey)>,
     /// The index at which an allocation was last stopped or ended.
-    pub room_index: u64,
+    pub freed_index: u64,
 }
 
 /// One node's allocations.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Load {
+pub(super) struct NodeAllocs {
     pub allocs: BTreeSet<AllocId>,
     pub stopping: BTreeSet<AllocId>,
     pub ended: BTreeSet<(Time, AllocId)>,
@@ -68,7 +68,7 @@ impl State {
             state.link_alloc(alloc);
         }
         for node in state.nodes.keys().cloned().collect::<Vec<_>>() {
-            state.reassign(&node);
+            state.mark_assignment_changed(&node);
         }
         for (key, entry) in &state.jobs {
             state.derived.link_job(key, entry);
@@ -97,8 +97,8 @@ impl State {
     }
 
     /// The index of the last change that may have made room for a blocked job.
-    pub fn room_index(&self) -> u64 {
-        self.derived.room_index.max(self.nodes_index)
+    pub fn capacity_index(&self) -> u64 {
+        self.derived.freed_index.max(self.nodes_index)
     }
 
     /// A job as clients see it, so a purged job is `None`.
@@ -131,8 +131,8 @@ impl State {
     pub fn children<'a>(&'a self, parent: &'a JobKey) -> impl Iterator<Item = &'a JobEntry> {
         // A child's id starts with "<parent>/", and '0' is the character after '/'.
         let bound = |last| JobKey::new(&parent.namespace, format!("{}{last}", parent.id));
-        let named_alike = self.jobs.range(bound('/')..bound('0')).map(|(_, entry)| entry);
-        named_alike
+        let with_prefix = self.jobs.range(bound('/')..bound('0')).map(|(_, entry)| entry);
+        with_prefix
             .filter(|entry| !entry.purged && entry.current.job.parent_id() == Some(&parent.id))
     }
 
@@ -158,18 +158,18 @@ impl State {
     }
 
     pub fn allocs_on(&self, node: &NodeId) -> impl Iterator<Item = &Arc<Allocation>> {
-        let ids = self.derived.loads.get(node).into_iter().flat_map(|load| &load.allocs);
+        let ids = self.derived.by_node.get(node).into_iter().flat_map(|on_node| &on_node.allocs);
         ids.filter_map(|id| self.allocs.get(id))
     }
 
     /// The node's allocations that have been told to stop and have not ended yet.
     pub fn stopping_on(&self, node: &NodeId) -> impl Iterator<Item = &Arc<Allocation>> {
-        let ids = self.derived.loads.get(node).into_iter().flat_map(|load| &load.stopping);
+        let ids = self.derived.by_node.get(node).into_iter().flat_map(|on_node| &on_node.stopping);
         ids.filter_map(|id| self.allocs.get(id))
     }
 
     pub fn usage(&self, node: &NodeId) -> Option<&Usage> {
-        self.derived.loads.get(node).map(|load| &load.usage)
+        self.derived.by_node.get(node).map(|on_node| &on_node.usage)
     }
 
     pub fn node(&self, id: &NodeId) -> Option<&Arc<Node>> {
@@ -199,7 +199,8 @@ impl State {
 
     /// The node's assignment, if it has changed since `index`.
     pub fn assignment_after(&self, node: &NodeId, index: u64) -> Option<Assignment> {
-        let changed = self.derived.loads.get(node).map_or(0, |load| load.assignment_index).max(1);
+        let changed =
+            self.derived.by_node.get(node).map_or(0, |on_node| on_node.assignment_index).max(1);
         let assign = |alloc: &Arc<Allocation>| {
             let version = self.entry(&alloc.job_key())?.version_at(alloc.spec_index)?;
             Some(Assigned { alloc: alloc.clone(), job: version.job.clone() })
@@ -246,7 +247,7 @@ impl State {
             alloc.modify_time = at;
         }
         if !alloc.is_live() {
-            self.derived.room_index = self.index;
+            self.derived.freed_index = self.index;
         }
         let key = alloc.job_key();
         let id = alloc.id.clone();
@@ -257,26 +258,26 @@ impl State {
     pub(super) fn remove_alloc(&mut self, id: &AllocId) {
         if let Some(alloc) = self.unlink_alloc(id) {
             self.edit_job(&alloc.job_key(), |entry| entry.allocs.remove(id));
-            self.reassign(&alloc.node_id);
-            self.forget_load_if_unused(&alloc.node_id);
+            self.mark_assignment_changed(&alloc.node_id);
+            self.drop_node_allocs_if_unused(&alloc.node_id);
         }
     }
 
-    pub(super) fn forget_load_if_unused(&mut self, node: &NodeId) {
+    pub(super) fn drop_node_allocs_if_unused(&mut self, node: &NodeId) {
         if self.node(node).is_none()
             && self.allocs_on(node).next().is_none()
-            && let Some(load) = self.derived.loads.remove(node)
+            && let Some(on_node) = self.derived.by_node.remove(node)
         {
-            self.derived.nodes_by_assignment.remove(&(load.assignment_index, node.clone()));
+            self.derived.nodes_by_assignment.remove(&(on_node.assignment_index, node.clone()));
         }
     }
 
     /// Wakes the node that is waiting for its assignment. A node's own reports do not call this,
     /// unless they end an allocation or decide its health.
-    pub(super) fn reassign(&mut self, node: &NodeId) {
-        let Derived { loads, nodes_by_assignment, .. } = &mut self.derived;
-        let load = loads.entry(node.clone()).or_default();
-        let before = std::mem::replace(&mut load.assignment_index, self.index);
+    pub(super) fn mark_assignment_changed(&mut self, node: &NodeId) {
+        let DerivedTables { by_node, nodes_by_assignment, .. } = &mut self.derived;
+        let on_node = by_node.entry(node.clone()).or_default();
+        let before = std::mem::replace(&mut on_node.assignment_index, self.index);
         if before != self.index {
             nodes_by_assignment.remove(&(before, node.clone()));
             nodes_by_assignment.insert((self.index, node.clone()));
@@ -284,18 +285,18 @@ impl State {
     }
 
     fn link_alloc(&mut self, alloc: Arc<Allocation>) {
-        let Derived { loads, ended_allocs, nodes_by_garbage, .. } = &mut self.derived;
-        let load = loads.entry(alloc.node_id.clone()).or_default();
-        load.allocs.insert(alloc.id.clone());
+        let DerivedTables { by_node, ended_allocs, nodes_by_ended_count, .. } = &mut self.derived;
+        let on_node = by_node.entry(alloc.node_id.clone()).or_default();
+        on_node.allocs.insert(alloc.id.clone());
         if alloc.has_ended() {
-            nodes_by_garbage.remove(&(load.ended.len(), alloc.node_id.clone()));
-            load.ended.insert((alloc.modify_time, alloc.id.clone()));
+            nodes_by_ended_count.remove(&(on_node.ended.len(), alloc.node_id.clone()));
+            on_node.ended.insert((alloc.modify_time, alloc.id.clone()));
             ended_allocs.insert((alloc.modify_time, alloc.id.clone()));
-            nodes_by_garbage.insert((load.ended.len(), alloc.node_id.clone()));
+            nodes_by_ended_count.insert((on_node.ended.len(), alloc.node_id.clone()));
         } else {
-            load.usage.add(&alloc);
+            on_node.usage.add(&alloc);
             if !alloc.is_wanted() {
-                load.stopping.insert(alloc.id.clone());
+                on_node.stopping.insert(alloc.id.clone());
             }
         }
         if let Some(entry) = self.jobs.get_mut(&alloc.job_key()) {
@@ -306,25 +307,25 @@ impl State {
 
     fn unlink_alloc(&mut self, id: &AllocId) -> Option<Arc<Allocation>> {
         let alloc = self.allocs.remove(id)?;
-        let Derived { loads, ended_allocs, nodes_by_garbage, .. } = &mut self.derived;
-        let load = loads.get_mut(&alloc.node_id)?;
-        load.allocs.remove(id);
-        load.stopping.remove(id);
+        let DerivedTables { by_node, ended_allocs, nodes_by_ended_count, .. } = &mut self.derived;
+        let on_node = by_node.get_mut(&alloc.node_id)?;
+        on_node.allocs.remove(id);
+        on_node.stopping.remove(id);
         if alloc.has_ended() {
-            nodes_by_garbage.remove(&(load.ended.len(), alloc.node_id.clone()));
-            load.ended.remove(&(alloc.modify_time, id.clone()));
+            nodes_by_ended_count.remove(&(on_node.ended.len(), alloc.node_id.clone()));
+            on_node.ended.remove(&(alloc.modify_time, id.clone()));
             ended_allocs.remove(&(alloc.modify_time, id.clone()));
-            if !load.ended.is_empty() {
-                nodes_by_garbage.insert((load.ended.len(), alloc.node_id.clone()));
+            if !on_node.ended.is_empty() {
+                nodes_by_ended_count.insert((on_node.ended.len(), alloc.node_id.clone()));
             }
         } else {
-            load.usage.remove(&alloc);
+            on_node.usage.remove(&alloc);
         }
         Some(alloc)
     }
 }
 
-impl Derived {
+impl DerivedTables {
     fn link_job(&mut self, key: &JobKey, entry: &JobEntry) {
         self.jobs_by_change.insert((entry.modify_index, key.clone()));
         if let Some(at) = entry.finished {

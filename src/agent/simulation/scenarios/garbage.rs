@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::jobs::{Draft, SECOND};
-use super::{World, service};
 use crate::agent::control::state::Retention;
+use crate::agent::simulation::jobs::{JobBuilder, SECOND, service};
+use crate::agent::simulation::world::World;
 use crate::model::{ClientStatus, Nanos};
 
 fn ended(world: &World) -> usize {
@@ -15,14 +15,14 @@ fn ended(world: &World) -> usize {
 fn a_hundred_frequent_periodic_jobs_never_wait_for_collection() {
     let mut world = World::of_nodes(&["a"]);
     for number in 0..100 {
-        let job = Draft::new(&format!("cron-{number}"), "batch")
+        let job = JobBuilder::new(&format!("cron-{number}"), "batch")
             .job("Periodic", json!({"Spec": format!("{} * * * * * *", number % 60)}))
             .group("ShutdownDelay", 30 * SECOND)
             .task("ShutdownDelay", 30 * SECOND);
-        world.register(job.finish(), false);
+        world.register(job.build(), false);
     }
     for _ in 0..90 {
-        world.pass(1);
+        world.advance(1);
         let pending = world.state.allocs().filter(|it| it.client_status == ClientStatus::Pending);
         assert!(
             pending.map(|alloc| world.now - alloc.create_time).all(|age| age < Nanos::from_secs(1))
@@ -37,7 +37,10 @@ fn a_hundred_frequent_periodic_jobs_never_wait_for_collection() {
 fn reschedule_limits_hold_after_the_failed_allocations_are_collected() {
     let mut world = World::of_nodes(&["a"]);
     world.retention.ended_allocs_per_node = 0;
-    let policy = json!({"Attempts": 2, "Interval": 3600 * SECOND, "Delay": 5 * SECOND, "DelayFunction": "constant", "Unlimited": false});
+    let policy = json!({
+        "Attempts": 2, "Interval": 3600 * SECOND, "Delay": 5 * SECOND,
+        "DelayFunction": "constant", "Unlimited": false,
+    });
     let job = service("web").does("crash").group("RestartPolicy", json!({"Attempts": 0}));
     world.submit(&job.group("ReschedulePolicy", policy), 3000);
     assert_eq!(world.state.allocs().count(), 0);
@@ -48,19 +51,22 @@ fn reschedule_limits_hold_after_the_failed_allocations_are_collected() {
 fn ended_allocations_of_a_running_batch_job_go_by_age_and_on_demand() {
     let mut world = World::of_nodes(&["a"]);
     world.retention.max_age = Nanos::from_secs(60);
-    world.submit(&Draft::new("import", "batch").count(3).memory(2000).does("linger"), 149);
+    world.submit(&JobBuilder::new("import", "batch").count(3).memory(2000).does("linger"), 149);
     assert_eq!(ended(&world), 1);
-    world.pass(2);
+    world.advance(2);
     assert_eq!(ended(&world), 0);
 
-    world.pass(30);
+    world.advance(30);
     assert_eq!(ended(&world), 1);
     world.write(Retention::everything(&world.state)).unwrap();
-    world.pass(1);
-    assert_eq!(world.machines.values().map(|machine| machine.tenants.len()).sum::<usize>(), 1);
+    world.advance(1);
+    assert_eq!(
+        world.sim_nodes.values().map(|sim_node| sim_node.sim_allocs.len()).sum::<usize>(),
+        1
+    );
 
     // An allocation that has succeeded does not run again after it is collected.
-    world.pass(90);
+    world.advance(90);
     assert!(world.entry("import").finished.is_some());
 }
 

@@ -2,13 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::World;
-use super::jobs::{self, Draft};
-use crate::agent::simulation::key;
+use crate::agent::simulation::jobs::{self, JobBuilder};
+use crate::agent::simulation::world::{START, World, key};
 use crate::model::{ClientStatus, Nanos};
 
-fn periodic(block: Value) -> Draft {
-    Draft::new("cron", "batch").job("Periodic", block)
+fn periodic(block: Value) -> JobBuilder {
+    JobBuilder::new("cron", "batch").job("Periodic", block)
 }
 
 fn launches(world: &World) -> usize {
@@ -23,9 +22,10 @@ fn a_periodic_job_is_launched_by_each_of_its_crons() {
         21 * 60,
     );
     let parent = key("cron");
-    let minutes = world.state.children(&parent).map(|child| {
-        (child.current.submitted - crate::agent::simulation::START).0 / 60 / jobs::SECOND
-    });
+    let minutes = world
+        .state
+        .children(&parent)
+        .map(|child| (child.current.submitted - START).0 / 60 / jobs::SECOND);
     assert_eq!(minutes.collect::<Vec<_>>(), [5, 10, 20]);
 }
 
@@ -46,14 +46,14 @@ fn one_launch_makes_up_for_a_week_of_downtime() {
     world.submit(&periodic(json!({"Spec": "* * * * *"})), 30);
     world.now = world.now + Nanos::from_hours(7 * 24);
     world.change_leader();
-    world.pass(20);
+    world.advance(20);
     assert_eq!(launches(&world), 1);
 }
 
 #[test]
 fn a_sysbatch_job_runs_once_on_each_node() {
     let mut world = World::of_nodes(&["a", "b"]);
-    world.submit(&Draft::new("probe", "sysbatch"), 600);
+    world.submit(&JobBuilder::new("probe", "sysbatch"), 600);
     let statuses = world.state.allocs().map(|alloc| alloc.client_status);
     assert_eq!(statuses.collect::<Vec<_>>(), [ClientStatus::Complete; 2]);
     assert!(world.entry("probe").finished.is_some());
@@ -62,7 +62,7 @@ fn a_sysbatch_job_runs_once_on_each_node() {
 #[test]
 fn a_batch_that_is_larger_than_its_node_runs_in_turns() {
     let mut world = World::of_nodes(&["a"]);
-    world.submit(&Draft::new("import", "batch").count(20).memory(1000), 60);
+    world.submit(&JobBuilder::new("import", "batch").count(20).memory(1000), 60);
     assert_eq!(
         world.state.allocs().filter(|it| it.client_status == ClientStatus::Complete).count(),
         20

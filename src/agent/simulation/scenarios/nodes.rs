@@ -2,9 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::jobs::{self, Draft, SECOND};
-use super::{World, service};
 use crate::agent::control::state::{Command, Drain};
+use crate::agent::simulation::jobs::{self, JobBuilder, SECOND, service};
+use crate::agent::simulation::world::World;
 use crate::model::{Nanos, NodeId};
 
 fn a() -> NodeId {
@@ -12,27 +12,27 @@ fn a() -> NodeId {
 }
 
 /// A cluster in which these jobs run on node `a`, and node `b` is empty.
-fn on_a(drafts: &[Draft]) -> World {
+fn on_a(builders: &[JobBuilder]) -> World {
     let mut world = World::of_nodes(&["a"]);
-    drafts.iter().for_each(|draft| world.register(draft.finish(), false));
-    world.pass(15);
+    builders.iter().for_each(|builder| world.register(builder.build(), false));
+    world.advance(15);
     world.add_node(jobs::node("b"));
-    world.pass(1);
+    world.advance(1);
     world
 }
 
-fn cut_off_with(disconnect: Value) -> World {
+fn disconnected_with(disconnect: Value) -> World {
     let mut world = on_a(&[service("web").group("Disconnect", disconnect)]);
-    world.cut_off(&a());
-    world.pass(15);
+    world.disconnect(&a());
+    world.advance(15);
     world
 }
 
 fn after_return(mut world: World) -> String {
     world.reconnect(&a());
-    world.pass(15);
-    let tenants = world.machines.values().flat_map(|machine| machine.tenants.values());
-    assert_eq!(tenants.filter(|tenant| !tenant.processes.is_empty()).count(), 1);
+    world.advance(15);
+    let sim_allocs = world.sim_nodes.values().flat_map(|sim_node| sim_node.sim_allocs.values());
+    assert_eq!(sim_allocs.filter(|sim_alloc| !sim_alloc.processes.is_empty()).count(), 1);
     world.hosts("web")
 }
 
@@ -44,7 +44,7 @@ fn drain(world: &mut World, deadline: Option<i64>) {
 
 #[test]
 fn a_lost_nodes_work_moves_and_its_stale_copy_stops_when_it_returns() {
-    let world = cut_off_with(Value::Null);
+    let world = disconnected_with(Value::Null);
     assert_eq!(world.hosts("web"), "b");
     assert_eq!(after_return(world), "b");
 }
@@ -54,18 +54,19 @@ fn within_lost_after_the_group_chooses_which_copy_stays() {
     for (reconcile, kept) in
         [("keep_original", "a"), ("longest_running", "a"), ("keep_replacement", "b")]
     {
-        let world = cut_off_with(json!({"LostAfter": 60 * SECOND, "Reconcile": reconcile}));
+        let world = disconnected_with(json!({"LostAfter": 60 * SECOND, "Reconcile": reconcile}));
         assert_eq!(world.hosts("web"), "b");
         assert_eq!(after_return(world), kept, "{reconcile}");
     }
-    let mut late = cut_off_with(json!({"LostAfter": 60 * SECOND, "Reconcile": "keep_original"}));
-    late.pass(60);
+    let mut late =
+        disconnected_with(json!({"LostAfter": 60 * SECOND, "Reconcile": "keep_original"}));
+    late.advance(60);
     assert_eq!(after_return(late), "b");
 }
 
 #[test]
 fn without_replace_there_is_never_a_second_copy() {
-    let mut world = cut_off_with(json!({"LostAfter": 60 * SECOND, "Replace": false}));
+    let mut world = disconnected_with(json!({"LostAfter": 60 * SECOND, "Replace": false}));
     world.run_for(Nanos::from_hours(24));
     assert_eq!(world.hosts("web"), "");
     assert_eq!(after_return(world), "a");
@@ -73,27 +74,27 @@ fn without_replace_there_is_never_a_second_copy() {
 
 #[test]
 fn the_replacement_waits_until_the_node_has_stopped_its_copy() {
-    let mut world = cut_off_with(json!({"StopOnClientAfter": 60 * SECOND}));
-    world.pass(50);
+    let mut world = disconnected_with(json!({"StopOnClientAfter": 60 * SECOND}));
+    world.advance(50);
     assert_eq!(world.hosts("web"), "");
-    world.pass(10);
+    world.advance(10);
     assert_eq!(world.hosts("web"), "b");
 }
 
 #[test]
 fn a_removed_nodes_work_moves_whatever_its_group_tolerates() {
-    let mut world = cut_off_with(json!({"Replace": false}));
+    let mut world = disconnected_with(json!({"Replace": false}));
     world.write(Command::RemoveNode { node: a() }).unwrap();
-    world.pass(1);
+    world.advance(1);
     assert_eq!(world.hosts("web"), "b");
 }
 
 #[test]
 fn a_drain_moves_services_one_healthy_copy_at_a_time_and_system_jobs_last() {
-    let mut world = on_a(&[service("web").count(3), Draft::new("agent", "system")]);
+    let mut world = on_a(&[service("web").count(3), JobBuilder::new("agent", "system")]);
     drain(&mut world, None);
     for (web, agent) in [("a a b", "a b"), ("a b b", "a b"), ("b b b", "b")] {
-        world.pass(9);
+        world.advance(9);
         assert_eq!((&*world.hosts("web"), &*world.hosts("agent")), (web, agent));
     }
 }
@@ -101,17 +102,17 @@ fn a_drain_moves_services_one_healthy_copy_at_a_time_and_system_jobs_last() {
 #[test]
 fn a_drain_stops_what_cannot_move_only_at_its_deadline() {
     let pinned = service("web").constraint("${node.unique.name}", "=", "a");
-    let mut world = on_a(&[pinned, Draft::new("import", "batch").does("linger")]);
+    let mut world = on_a(&[pinned, JobBuilder::new("import", "batch").does("linger")]);
     drain(&mut world, Some(30));
-    world.pass(29);
+    world.advance(29);
     assert_eq!([world.hosts("web"), world.hosts("import")], ["a", "a"]);
-    world.pass(2);
+    world.advance(2);
     assert_eq!([world.hosts("web"), world.hosts("import")], ["", "b"]);
 }
 
 #[test]
 fn an_ineligible_node_keeps_its_work_and_gets_no_more() {
-    let agent = Draft::new("agent", "system");
+    let agent = JobBuilder::new("agent", "system");
     let mut world = on_a(&[service("web"), agent.clone()]);
     world.write(Command::SetNodeEligibility { node: a(), eligible: false }).unwrap();
     world.submit(&service("web").count(3), 15);

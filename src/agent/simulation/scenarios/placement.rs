@@ -2,10 +2,9 @@
 
 use serde_json::json;
 
-use super::jobs::{self, Draft, MEMORY_MB};
-use super::{World, service};
 use crate::agent::control::scheduler;
-use crate::agent::simulation::key;
+use crate::agent::simulation::jobs::{self, JobBuilder, MEMORY_MB, service};
+use crate::agent::simulation::world::{World, key};
 use crate::model::{HostVolume, Node};
 
 fn in_rack(name: &str, rack: &str) -> Node {
@@ -22,7 +21,7 @@ fn every_refusal_is_explained_and_a_preview_says_the_same() {
     let volume = json!({"data": {"Name": "data", "Type": "host", "Source": "data"}});
     let private = json!([{"DynamicPorts": [{"Label": "a", "HostNetwork": "private"}]}]);
     let ports: Vec<_> = (0..9).map(|number| json!({"Label": format!("p{number}")})).collect();
-    for (draft, why) in [
+    for (builder, why) in [
         (web.clone().memory(4096), "2 of 2 lack memory (needs 4 GiB, 2 GiB free)"),
         (
             web.clone().task("Resources", json!({"CPU": 5000})),
@@ -64,16 +63,17 @@ fn every_refusal_is_explained_and_a_preview_says_the_same() {
         ),
         (
             web.clone().memory(4096).constraint("${node.unique.name}", "=", "a"),
-            "1 of 2 ruled out by constraint ${node.unique.name} = a; 1 of 2 lacks memory (needs 4 GiB, 2 GiB free)",
+            "1 of 2 ruled out by constraint ${node.unique.name} = a; \
+             1 of 2 lacks memory (needs 4 GiB, 2 GiB free)",
         ),
     ] {
         let mut world = World::of_nodes(&["a", "b"]);
-        let mut job = draft.finish();
+        let mut job = builder.build();
         job.canonicalize();
         let preview =
             scheduler::preview(world.state.clone(), vec![job.into()], Vec::new(), world.now);
         assert_eq!(preview[0].1.as_ref().unwrap()["g"].explain(), why);
-        world.submit(&draft, 1);
+        world.submit(&builder, 1);
         assert_eq!(world.why_blocked("web"), why);
     }
 }
@@ -89,7 +89,7 @@ fn blocked_work_is_placed_the_moment_there_is_room() {
     assert_eq!((world.hosts("first"), world.hosts("second")), ("a".into(), String::new()));
 
     world.deregister(key("first"), false);
-    world.pass(1);
+    world.advance(1);
     assert_eq!((world.hosts("second"), world.why_blocked("second")), ("a".into(), String::new()));
 }
 
@@ -99,7 +99,7 @@ fn higher_priority_is_placed_first() {
     world.submit(&service("early").memory(MEMORY_MB), 1);
     world.submit(&service("urgent").memory(MEMORY_MB).job("Priority", 90), 1);
     world.add_node(jobs::node("a"));
-    world.pass(1);
+    world.advance(1);
     assert_eq!((world.hosts("urgent"), world.hosts("early")), ("a".into(), String::new()));
 }
 
@@ -119,7 +119,7 @@ fn jobs_are_packed_together_and_copies_kept_apart() {
 fn datacenter_wildcards_and_the_pool_of_all_match() {
     let far = Node { datacenter: "eu-west".into(), node_pool: "gpu".into(), ..jobs::node("far") };
     let mut world = World::of([jobs::node("near"), far]);
-    let everywhere = Draft::new("agent", "system").job("NodePool", "all");
+    let everywhere = JobBuilder::new("agent", "system").job("NodePool", "all");
     world.submit(&everywhere, 1);
     assert_eq!(world.hosts("agent"), "far near");
     world.submit(&everywhere.job("Datacenters", json!(["eu-*"])), 1);
@@ -140,7 +140,11 @@ fn distinct_property_limits_each_value() {
 
 #[test]
 fn affinity_attracts_and_repels() {
-    let affinity = |weight: i64| json!([{"LTarget": "${meta.rack}", "Operand": "=", "RTarget": "b", "Weight": weight}]);
+    let affinity = |weight: i64| {
+        json!([{
+            "LTarget": "${meta.rack}", "Operand": "=", "RTarget": "b", "Weight": weight,
+        }])
+    };
     let mut world = racks();
     world.submit(&service("near").job("Affinities", affinity(50)), 1);
     world.submit(&service("far").job("Affinities", affinity(-50)), 1);
@@ -200,6 +204,6 @@ fn a_port_stays_reserved_until_its_task_has_exited() {
     world.submit(&web, 15);
     world.submit(&web.does("more"), 29);
     assert_eq!(world.versions("web"), [0]);
-    world.pass(2);
+    world.advance(2);
     assert_eq!(world.versions("web"), [1]);
 }

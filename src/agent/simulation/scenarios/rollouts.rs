@@ -2,14 +2,13 @@
 
 use serde_json::{Value, json};
 
-use super::jobs::{Draft, MEMORY_MB, SECOND};
-use super::{World, service};
 use crate::agent::control::state::Command;
-use crate::agent::simulation::key;
+use crate::agent::simulation::jobs::{JobBuilder, MEMORY_MB, SECOND, service};
+use crate::agent::simulation::world::{World, key};
 use crate::model::{ClientStatus, DeploymentStatus, Nanos};
 
 /// A service with three allocations that is healthy at version 0.
-fn settled(update: Value) -> (World, Draft) {
+fn settled(update: Value) -> (World, JobBuilder) {
     let (mut world, web) =
         (World::of_nodes(&["a"]), service("web").count(3).group("Update", update));
     world.submit(&web, 15);
@@ -26,10 +25,10 @@ fn a_rollout_takes_max_parallel_at_a_time_after_min_healthy_time() {
     let (mut world, web) = settled(json!({"MaxParallel": 2}));
     world.submit(&web.does("more"), 9);
     assert_eq!(world.versions("web"), [1, 1, 0]);
-    world.pass(3);
+    world.advance(3);
     assert_eq!(world.versions("web"), [1, 1, 1]);
     assert!(world.rollout("web").is_active());
-    world.pass(10);
+    world.advance(10);
     assert_eq!(world.rollout("web").status, DeploymentStatus::Successful);
 }
 
@@ -58,7 +57,7 @@ fn nothing_is_stopped_for_a_replacement_that_cannot_be_placed() {
     let before = ids(&world);
     world.submit(&web.memory(2 * MEMORY_MB), 599);
     assert!(world.rollout("web").is_active());
-    world.pass(2);
+    world.advance(2);
     assert_eq!(world.rollout("web").status_description, "Failed due to progress deadline");
     assert_eq!(ids(&world), before);
 }
@@ -79,7 +78,7 @@ fn canaries_wait_for_a_promotion_however_long() {
     world.run_for(Nanos::from_hours(24));
     assert_eq!(world.versions("web"), [0, 1, 0, 0]);
     assert!(world.promote(&key("web")));
-    world.pass(30);
+    world.advance(30);
     assert_eq!(world.versions("web"), [1; 3]);
 }
 
@@ -88,7 +87,7 @@ fn blue_and_green_swap_at_once() {
     let (mut world, web) = settled(json!({"Canary": 3, "AutoPromote": true}));
     world.submit(&web.does("more"), 9);
     assert_eq!(world.running("web").len(), 6);
-    world.pass(3);
+    world.advance(3);
     assert_eq!(world.versions("web"), [1; 3]);
     assert_eq!(world.rollout("web").status, DeploymentStatus::Successful);
 }
@@ -124,29 +123,32 @@ fn a_newer_version_cancels_the_rollout_in_progress() {
 
 #[test]
 fn a_system_job_rolls_node_by_node_with_its_stagger() {
-    let (mut world, agent) = (World::of_nodes(&["a", "b", "c"]), Draft::new("agent", "system"));
+    let (mut world, agent) =
+        (World::of_nodes(&["a", "b", "c"]), JobBuilder::new("agent", "system"));
     let updated = |world: &World| world.versions("agent").iter().sum::<u64>();
     world.submit(&agent, 15);
     world.submit(&agent.does("more"), 29);
     assert_eq!(updated(&world), 1);
-    world.pass(30);
+    world.advance(30);
     assert_eq!(updated(&world), 2);
-    world.pass(15);
+    world.advance(15);
     assert_eq!(world.rollout("agent").status, DeploymentStatus::Successful);
 }
 
 #[test]
 fn a_report_that_was_overtaken_changes_nothing() {
     let mut world = World::of_nodes(&["a"]);
-    world.register(service("web").finish(), false);
+    world.register(service("web").build(), false);
     let early = loop {
         world.now = world.step().unwrap();
-        if let Some(tenant) = world.machines.values().flat_map(|it| it.tenants.values()).next() {
-            break tenant.life.report();
+        if let Some(sim_alloc) =
+            world.sim_nodes.values().flat_map(|it| it.sim_allocs.values()).next()
+        {
+            break sim_alloc.life.report();
         }
     };
     assert_eq!(early.status, ClientStatus::Pending);
-    world.pass(15);
+    world.advance(15);
     world.write(Command::Report(vec![early])).unwrap();
     assert_eq!(world.hosts("web"), "a");
 }

@@ -53,7 +53,7 @@ impl TryFrom<String> for Filter {
 }
 
 impl Filter {
-    pub fn admits(&self, item: impl FnOnce() -> Value) -> Result<bool, String> {
+    pub fn matches(&self, item: impl FnOnce() -> Value) -> Result<bool, String> {
         self.0.as_ref().map_or(Ok(true), |condition| condition.holds(&item()))
     }
 }
@@ -80,10 +80,10 @@ impl Condition {
 impl Test {
     fn passes(&self, value: &Value) -> bool {
         match (self, value) {
-            (Self::Equals(wanted), _) => is(value, wanted),
+            (Self::Equals(wanted), _) => equals_literal(value, wanted),
             (Self::Contains(wanted), Value::String(text)) => text.contains(wanted),
             (Self::Contains(wanted), Value::Array(items)) => {
-                items.iter().any(|item| is(item, wanted))
+                items.iter().any(|item| equals_literal(item, wanted))
             }
             (Self::Contains(wanted), Value::Object(fields)) => fields.contains_key(wanted),
             (Self::Matches(pattern), Value::String(text)) => pattern.is_match(text),
@@ -97,7 +97,7 @@ impl Test {
 }
 
 /// A literal takes the type of what it is compared with.
-fn is(value: &Value, literal: &str) -> bool {
+fn equals_literal(value: &Value, literal: &str) -> bool {
     match value {
         Value::String(text) => text == literal,
         Value::Bool(flag) => literal.parse() == Ok(*flag),
@@ -263,7 +263,7 @@ mod tests {
             "ID": "web", "ParentID": null, "Periodic": null, "Priority": 50, "Stop": false,
             "Tags": ["a=1", "b"], "Meta": {"x.y": "z"}, "Groups": [{"Name": "g"}],
         });
-        Filter::try_from(filter.to_owned())?.admits(|| item)
+        Filter::try_from(filter.to_owned())?.matches(|| item)
     }
 
     #[test]

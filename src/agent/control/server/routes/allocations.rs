@@ -1,16 +1,17 @@
 //! The routes for allocations, evaluations and garbage collection.
 
-use axum::extract::{Path, Query, State as With};
+use axum::extract::{Path, Query, State as RouterState};
 use serde_json::json;
 
+use super::ids::new_uuid;
 use super::job_writes::StopOptions;
-use super::{new_uuid, shapes};
+use super::nomad_json;
 use crate::agent::control::server::Server;
 use crate::agent::control::server::http::{ApiError, Page, Params, Reply, reply};
 use crate::agent::control::state::{Command, JobEntry, Retention, State};
 use crate::model::{EvalId, Evaluation};
 
-pub async fn list(With(server): With<Server>, params: Params) -> Reply {
+pub async fn list(RouterState(server): RouterState<Server>, params: Params) -> Reply {
     let fill = |state: &State, page: &mut Page<_>| {
         let mut allocs: Vec<_> = state.allocs().collect();
         allocs.sort_by_key(|alloc| &alloc.namespace);
@@ -18,24 +19,28 @@ pub async fn list(With(server): With<Server>, params: Params) -> Reply {
             .into_iter()
             .for_each(|alloc| page.offer(&alloc.namespace, &alloc.id, || alloc.clone()));
     };
-    params.answer_with_list(&server, State::jobs_index, fill).await
+    params.blocking_list(&server, State::jobs_index, fill).await
 }
 
-pub async fn one(With(server): With<Server>, Path(id): Path<String>, params: Params) -> Reply {
+pub async fn one(
+    RouterState(server): RouterState<Server>,
+    Path(id): Path<String>,
+    params: Params,
+) -> Reply {
     let id = id.into();
     let index_of =
         |state: &State| state.alloc(&id).map_or(state.jobs_index(), |alloc| alloc.modify_index);
     let find = |state: &State| {
-        Ok(shapes::whole_allocation(
+        Ok(nomad_json::full_allocation(
             state,
             state.alloc(&id).ok_or_else(|| ApiError::not_found("alloc"))?,
         ))
     };
-    params.answer(&server, index_of, find).await
+    params.blocking_query(&server, index_of, find).await
 }
 
 pub async fn stop(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     Query(options): Query<StopOptions>,
 ) -> Reply {
@@ -52,43 +57,43 @@ pub fn all_evaluations(state: &State) -> impl Iterator<Item = (&JobEntry, &Evalu
     entries.flat_map(|entry| entry.evaluations.iter().map(move |eval| (entry, eval)))
 }
 
-pub async fn evaluations(With(server): With<Server>, params: Params) -> Reply {
+pub async fn evaluations(RouterState(server): RouterState<Server>, params: Params) -> Reply {
     let fill = |state: &State, page: &mut Page<_>| {
         let mut all: Vec<_> = all_evaluations(state).collect();
         all.sort_by_key(|(_, eval)| (&eval.namespace, &eval.id));
         for (entry, eval) in all {
-            page.offer(&eval.namespace, &eval.id, || shapes::evaluation(entry, eval));
+            page.offer(&eval.namespace, &eval.id, || nomad_json::evaluation(entry, eval));
         }
     };
-    params.answer_with_list(&server, State::jobs_index, fill).await
+    params.blocking_list(&server, State::jobs_index, fill).await
 }
 
 pub async fn evaluation(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
 ) -> Reply {
     let find = |state: &State| {
         let found = all_evaluations(state).find(|(_, eval)| *eval.id == *id);
         found
-            .map(|(entry, eval)| shapes::evaluation(entry, eval))
+            .map(|(entry, eval)| nomad_json::evaluation(entry, eval))
             .ok_or_else(|| ApiError::not_found("eval"))
     };
-    params.answer(&server, State::jobs_index, find).await
+    params.blocking_query(&server, State::jobs_index, find).await
 }
 
 pub async fn of_evaluation(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
 ) -> Reply {
     let placed = |state: &State| {
         Ok(state.allocs().filter(|alloc| *alloc.eval_id == *id).cloned().collect::<Vec<_>>())
     };
-    params.answer(&server, State::jobs_index, placed).await
+    params.blocking_query(&server, State::jobs_index, placed).await
 }
 
-pub async fn collect_garbage(With(server): With<Server>) -> Reply {
+pub async fn collect_garbage(RouterState(server): RouterState<Server>) -> Reply {
     let applied = server.write(server.read(Retention::everything)).await?;
     reply(applied.index, &json!({}))
 }

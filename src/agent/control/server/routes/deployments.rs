@@ -1,10 +1,10 @@
 //! The routes that list, read, promote and fail deployments.
 
-use axum::extract::{Path, State as With};
+use axum::extract::{Path, State as RouterState};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::shapes;
+use super::nomad_json;
 use crate::agent::control::server::Server;
 use crate::agent::control::server::http::{ApiError, Body, Page, Params, Reply, reply};
 use crate::agent::control::state::{Command, JobEntry, State};
@@ -20,34 +20,39 @@ fn find<'a>(state: &'a State, id: &str) -> Result<(&'a JobEntry, &'a Deployment)
     found.ok_or_else(|| ApiError::not_found("deployment"))
 }
 
-pub async fn list(With(server): With<Server>, params: Params) -> Reply {
+pub async fn list(RouterState(server): RouterState<Server>, params: Params) -> Reply {
     let fill = |state: &State, page: &mut Page<_>| {
         let mut all: Vec<_> = all(state).collect();
         all.sort_by_key(|(_, it)| (&it.namespace, &it.id));
         for (entry, it) in all {
-            page.offer(&it.namespace, &it.id, || shapes::deployment(state, entry, it));
+            page.offer(&it.namespace, &it.id, || nomad_json::deployment(state, entry, it));
         }
     };
-    params.answer_with_list(&server, State::jobs_index, fill).await
+    params.blocking_list(&server, State::jobs_index, fill).await
 }
 
-pub async fn one(With(server): With<Server>, Path(id): Path<String>, params: Params) -> Reply {
+pub async fn one(
+    RouterState(server): RouterState<Server>,
+    Path(id): Path<String>,
+    params: Params,
+) -> Reply {
     let index_of =
         |state: &State| find(state, &id).map_or(state.jobs_index(), |(_, it)| it.modify_index);
-    let view =
-        |state: &State| find(state, &id).map(|(entry, it)| shapes::deployment(state, entry, it));
-    params.answer(&server, index_of, view).await
+    let view = |state: &State| {
+        find(state, &id).map(|(entry, it)| nomad_json::deployment(state, entry, it))
+    };
+    params.blocking_query(&server, index_of, view).await
 }
 
 pub async fn allocations(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
 ) -> Reply {
     let own = |state: &State| {
         Ok(state.allocs().filter(|it| *it.deployment_id == *id).cloned().collect::<Vec<_>>())
     };
-    params.answer(&server, State::jobs_index, own).await
+    params.blocking_query(&server, State::jobs_index, own).await
 }
 
 /// Writes a command about a deployment. The reply names the deployment's latest evaluation, because
@@ -66,28 +71,27 @@ async fn change(
             eval.map(|eval| eval.id.clone()),
         ))
     })?;
+    let eval = eval.unwrap_or_default();
     let index = server.write(command(job, deployment)?).await?.index;
-    reply(
-        index,
-        &json!({"EvalID": eval.unwrap_or_default(), "DeploymentModifyIndex": index, "Index": index}),
-    )
+    reply(index, &json!({"EvalID": eval, "DeploymentModifyIndex": index, "Index": index}))
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-pub struct Promotion {
+pub struct PromoteRequest {
     all: bool,
     groups: Vec<String>,
 }
 
 pub async fn promote(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
-    Body(asked): Body<Promotion>,
+    Body(request): Body<PromoteRequest>,
 ) -> Reply {
     let command = |job, deployment: Deployment| {
-        let mut gated = deployment.task_groups.iter().filter(|(_, group)| group.awaits_promotion());
-        match asked.all || gated.all(|(name, _)| asked.groups.contains(name)) {
+        let mut with_canaries =
+            deployment.task_groups.iter().filter(|(_, group)| group.awaits_promotion());
+        match request.all || with_canaries.all(|(name, _)| request.groups.contains(name)) {
             true => Ok(Command::Promote { job, deployment: deployment.id }),
             false => {
                 Err(ApiError::unsupported("promoting only some of the groups that have canaries"))
@@ -97,7 +101,7 @@ pub async fn promote(
     change(&server, &id, command).await
 }
 
-pub async fn fail(With(server): With<Server>, Path(id): Path<String>) -> Reply {
+pub async fn fail(RouterState(server): RouterState<Server>, Path(id): Path<String>) -> Reply {
     change(&server, &id, |job, deployment| Ok(Command::Abandon { job, deployment: deployment.id }))
         .await
 }

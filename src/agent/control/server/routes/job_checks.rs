@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use axum::extract::{Path, State as With};
+use axum::extract::{Path, State as RouterState};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tokio::sync::{Semaphore, oneshot};
 
 use super::job_diff::{self, Updates};
-use super::shapes::{timestamp, with};
+use super::nomad_json::{merge, timestamp};
 use crate::agent::control::scheduler::Scheduler;
 use crate::agent::control::server::http::{ApiError, Body, Params, Reply, reply};
 use crate::agent::control::server::{Server, views};
@@ -22,22 +22,22 @@ use crate::spec::jobspec::{self, Content, FileError, Inputs, JobFile, SourceFile
 /// A parse or a plan may take a whole core and hundreds of megabytes, so only two run at a time.
 static HEAVY_WORK: Semaphore = Semaphore::const_new(2);
 
-async fn in_turn<T: Send + 'static>(
+async fn run_limited<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, ApiError> {
-    let (turn, (done, result)) = (HEAVY_WORK.acquire().await, oneshot::channel());
+    let (permit, (done, result)) = (HEAVY_WORK.acquire().await, oneshot::channel());
     let thread = std::thread::Builder::new().stack_size(jobspec::limits::STACK_BYTES);
     let failed =
         |why: String| ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("the work failed: {why}"));
     // The thread holds the permit, because the work continues even if the client disconnects.
     thread
-        .spawn(move || drop((done.send(work()), turn)))
+        .spawn(move || drop((done.send(work()), permit)))
         .map_err(|error| failed(error.to_string()))?;
     result.await.map_err(|error| failed(error.to_string()))
 }
 
 /// The reasons why this agent cannot run the job as it is written.
-fn faults(job: &Job) -> Vec<String> {
+fn validation_errors(job: &Job) -> Vec<String> {
     let errors =
         jobspec::validate(job).into_iter().filter(|it| it.is_error()).map(|it| it.to_string());
     errors
@@ -50,8 +50,8 @@ fn faults(job: &Job) -> Vec<String> {
 }
 
 pub fn warnings(job: &Job) -> String {
-    let remarks = jobspec::embedded::without_effect(job).into_iter();
-    remarks.map(|(path, why)| format!("* {path}: {why}\n")).collect()
+    let ignored = jobspec::embedded::without_effect(job).into_iter();
+    ignored.map(|(path, why)| format!("* {path}: {why}\n")).collect()
 }
 
 fn job_of(job: Option<Job>, params: &Params) -> Result<Job, ApiError> {
@@ -63,11 +63,11 @@ fn job_of(job: Option<Job>, params: &Params) -> Result<Job, ApiError> {
 }
 
 /// Returns the request's job, if this agent can run it.
-pub fn admit(job: Option<Job>, params: &Params) -> Result<Job, ApiError> {
+pub fn admit_job(job: Option<Job>, params: &Params) -> Result<Job, ApiError> {
     let job = job_of(job, params)?;
-    match faults(&job).join("\n") {
-        faults if faults.is_empty() => Ok(job),
-        faults => Err(ApiError::bad_request(faults)),
+    match validation_errors(&job).join("\n") {
+        errors if errors.is_empty() => Ok(job),
+        errors => Err(ApiError::bad_request(errors)),
     }
 }
 
@@ -82,15 +82,20 @@ pub fn check_id(in_route: &str, job: Option<&Job>) -> Result<(), ApiError> {
 }
 
 pub async fn validate(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     params: Params,
     Body(request): Body<RegisterRequest>,
 ) -> Reply {
     let job = job_of(request.job, &params)?;
-    let faults = faults(&job);
-    let error: String = faults.iter().map(|fault| format!("* {fault}\n")).collect();
-    let answer = json!({"DriverConfigValidated": true, "ValidationErrors": faults, "Error": error, "Warnings": warnings(&job)});
-    reply(server.read(State::index), &answer)
+    let errors = validation_errors(&job);
+    let error: String = errors.iter().map(|error| format!("* {error}\n")).collect();
+    let body = json!({
+        "DriverConfigValidated": true,
+        "ValidationErrors": errors,
+        "Error": error,
+        "Warnings": warnings(&job),
+    });
+    reply(server.read(State::index), &body)
 }
 
 #[derive(Default, Deserialize)]
@@ -129,13 +134,16 @@ impl jobspec::Files for NoFiles {
     }
 }
 
-pub async fn parse(With(server): With<Server>, Body(request): Body<ParseRequest>) -> Reply {
+pub async fn parse(
+    RouterState(server): RouterState<Server>,
+    Body(request): Body<ParseRequest>,
+) -> Reply {
     let limit = jobspec::limits::FILE_BYTES;
     if request.text.len().max(request.variables.len()) > limit {
         let why = format!("a job file has at most {} MiB", limit >> 20);
         return Err(ApiError(StatusCode::PAYLOAD_TOO_LARGE, why));
     }
-    let job = in_turn(move || read_job(request)).await?.map_err(ApiError::bad_request)?;
+    let job = run_limited(move || read_job(request)).await?.map_err(ApiError::bad_request)?;
     reply(server.read(State::index), &job)
 }
 
@@ -159,25 +167,29 @@ fn read_job(request: ParseRequest) -> Result<Job, String> {
     }
 }
 
-pub async fn preview(With(server): With<Server>, Body(request): Body<PreviewRequest>) -> Reply {
+pub async fn preview(
+    RouterState(server): RouterState<Server>,
+    Body(request): Body<PreviewRequest>,
+) -> Reply {
     let work = move || {
-        let admitted = request.register.into_iter().map(|job| admit(Some(job), &Params::default()));
+        let admitted =
+            request.register.into_iter().map(|job| admit_job(Some(job), &Params::default()));
         let request = PreviewRequest { register: admitted.collect::<Result<_, _>>()?, ..request };
         let state = server.read(State::clone);
         reply(state.index(), &views::preview(state, request, Time::now()))
     };
-    in_turn(work).await?
+    run_limited(work).await?
 }
 
 pub async fn plan(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
     Body(request): Body<RegisterRequest>,
 ) -> Reply {
     check_id(&id, request.job.as_ref())?;
-    let job = admit(request.job, &params)?;
-    in_turn(move || plan_on(server.read(State::clone), job, Time::now())).await?
+    let job = admit_job(request.job, &params)?;
+    run_limited(move || plan_on(server.read(State::clone), job, Time::now())).await?
 }
 
 fn plan_on(state: State, job: Job, now: Time) -> Reply {
@@ -189,7 +201,7 @@ fn plan_on(state: State, job: Job, now: Time) -> Reply {
         preview => preview.map(|preview| preview.shortfalls).unwrap_or_default(),
     };
     let new = views::stored_form(job);
-    let mut updates = first_step(state, &new, now);
+    let mut updates = first_round_updates(state, &new, now);
     for (group, shortfall) in &shortfalls {
         let planned = updates.entry(group.clone()).or_default();
         if !planned.contains_key("create/destroy update") {
@@ -205,11 +217,11 @@ fn plan_on(state: State, job: Job, now: Time) -> Reply {
         "Warnings": warnings,
     });
     let job_modify_index = old.map_or(0, |old| old.job_modify_index());
-    reply(index, &with(&PlanReply { job_modify_index, shortfalls }, more))
+    reply(index, &merge(&PlanReply { job_modify_index, shortfalls }, more))
 }
 
 /// Counts what the scheduler's first round would do to each group's allocations.
-fn first_step(mut state: State, job: &Arc<Job>, now: Time) -> Updates {
+fn first_round_updates(mut state: State, job: &Arc<Job>, now: Time) -> Updates {
     let registration = Registration {
         job: job.clone(),
         stopped: false,
@@ -226,15 +238,15 @@ fn first_step(mut state: State, job: &Arc<Job>, now: Time) -> Updates {
         _ => None,
     };
     let mut updates = Updates::new();
-    let mut count = |group: &str, fate| {
-        *updates.entry(group.to_owned()).or_default().entry(fate).or_default() += 1
+    let mut count = |group: &str, kind| {
+        *updates.entry(group.to_owned()).or_default().entry(kind).or_default() += 1
     };
-    let (mut stopped, mut replaced, mut moved) =
+    let (mut stopped, mut replaced, mut updated_in_place) =
         (BTreeSet::<AllocId>::new(), BTreeSet::new(), BTreeSet::new());
     for decision in decisions.unwrap_or_default() {
         match decision {
             Decision::Stop { alloc, .. } => drop(stopped.insert(alloc)),
-            Decision::UpdateInPlace { alloc, .. } => drop(moved.insert(alloc)),
+            Decision::UpdateInPlace { alloc, .. } => drop(updated_in_place.insert(alloc)),
             Decision::Place(new) if new.deployment_status.canary => {
                 count(&new.task_group, "canary")
             }
@@ -253,21 +265,21 @@ fn first_step(mut state: State, job: &Arc<Job>, now: Time) -> Updates {
         .flat_map(|it| state.allocs_of(it))
         .filter(|it| it.is_live())
     {
-        let fates = [
+        let kinds = [
             (&replaced, "create/destroy update"),
             (&stopped, "destroy"),
-            (&moved, "in-place update"),
+            (&updated_in_place, "in-place update"),
         ];
         count(
             &alloc.task_group,
-            fates.iter().find(|(ids, _)| ids.contains(&alloc.id)).map_or("ignore", |it| it.1),
+            kinds.iter().find(|(ids, _)| ids.contains(&alloc.id)).map_or("ignore", |it| it.1),
         );
     }
     updates
 }
 
 fn annotations(updates: &Updates) -> Map<String, Value> {
-    let field = |fate| match fate {
+    let field = |kind| match kind {
         "create" => "Place",
         "destroy" => "Stop",
         "create/destroy update" => "DestructiveUpdate",
@@ -277,8 +289,8 @@ fn annotations(updates: &Updates) -> Map<String, Value> {
     };
     let groups = updates.iter();
     groups
-        .map(|(group, fates)| {
-            (group.clone(), fates.iter().map(|(fate, count)| (field(fate), *count)).collect())
+        .map(|(group, kinds)| {
+            (group.clone(), kinds.iter().map(|(kind, count)| (field(kind), *count)).collect())
         })
         .collect()
 }

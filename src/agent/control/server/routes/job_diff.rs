@@ -15,6 +15,7 @@ pub type Updates = BTreeMap<String, BTreeMap<&'static str, u32>>;
 pub fn tree(old: Option<&Job>, new: &Job, updates: &Updates) -> Value {
     let changes = old.map_or_else(|| diff::of_new(new), |old| diff::between(old, new));
     let groups = old.into_iter().chain([new]).flat_map(|job| &job.task_groups);
+    let names = BTreeSet::from_iter(groups.map(|it| &it.name));
     let group = |name: &String| {
         let own: Vec<_> =
             changes.iter().filter(|it| it.path.group.as_ref() == Some(name)).collect();
@@ -26,7 +27,7 @@ pub fn tree(old: Option<&Job>, new: &Job, updates: &Updates) -> Value {
         "Type": kind(old.is_some(), true, !changes.is_empty()),
         "ID": new.id,
         "Fields": fields(changes.iter().filter(|it| it.path.group.is_none())),
-        "TaskGroups": Vec::from_iter(BTreeSet::from_iter(groups.map(|it| &it.name)).into_iter().map(group)),
+        "TaskGroups": Vec::from_iter(names.into_iter().map(group)),
     })
 }
 
@@ -37,6 +38,7 @@ fn of_group(
     changes: &[&FieldChange],
 ) -> Value {
     let tasks = old.into_iter().chain(new).flat_map(|group| &group.tasks);
+    let names = BTreeSet::from_iter(tasks.map(|it| &it.name));
     let task = |name: &String| {
         let own = || changes.iter().copied().filter(|it| it.path.task.as_ref() == Some(name));
         let has = |group: Option<&TaskGroup>| group.is_some_and(|group| group.task(name).is_some());
@@ -57,7 +59,7 @@ fn of_group(
         "Type": kind(old.is_some(), new.is_some(), !changes.is_empty()),
         "Name": name,
         "Fields": fields(changes.iter().copied().filter(|it| it.path.task.is_none())),
-        "Tasks": Vec::from_iter(BTreeSet::from_iter(tasks.map(|it| &it.name)).into_iter().map(task)),
+        "Tasks": Vec::from_iter(names.into_iter().map(task)),
     })
 }
 
@@ -66,7 +68,14 @@ fn fields<'a>(changes: impl Iterator<Item = &'a FieldChange>) -> Vec<Value> {
         Some(Value::String(text)) => text.clone(),
         other => other.as_ref().map(Value::to_string).unwrap_or_default(),
     };
-    let field = |FieldChange { path, old, new, .. }: &FieldChange| json!({"Type": kind(old.is_some(), new.is_some(), true), "Name": path.field, "Old": text(old), "New": text(new)});
+    let field = |FieldChange { path, old, new, .. }: &FieldChange| {
+        json!({
+            "Type": kind(old.is_some(), new.is_some(), true),
+            "Name": path.field,
+            "Old": text(old),
+            "New": text(new),
+        })
+    };
     changes.map(field).collect()
 }
 

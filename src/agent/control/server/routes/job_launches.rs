@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Path, Query, State as With};
+use axum::extract::{Path, Query, State as RouterState};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 
-use super::job_writes::current;
-use super::new_uuid;
+use super::ids::new_uuid;
+use super::job_writes::current_version;
 use crate::agent::control::server::Server;
 use crate::agent::control::server::http::{ApiError, Body, Params, Reply, reply};
 use crate::agent::control::state::{Command, State};
@@ -16,10 +16,10 @@ use crate::api::{DispatchRequest, WriteReply};
 use crate::model::{Job, JobKey, Nanos, Parameterized, Time, short_id};
 
 /// This is held from the search for an earlier child until the new child is stored.
-static NAMING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+static CHILD_ID_LOCK: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 fn launcher(server: &Server, key: &JobKey) -> Result<Arc<Job>, ApiError> {
-    let version = current(server, key)?;
+    let version = current_version(server, key)?;
     match version.stopped {
         true => Err(ApiError::bad_request(format!("job {key} is stopped"))),
         false => Ok(version.job),
@@ -27,19 +27,19 @@ fn launcher(server: &Server, key: &JobKey) -> Result<Arc<Job>, ApiError> {
 }
 
 async fn launch(server: &Server, child: Job) -> Reply {
-    let answer = WriteReply {
+    let body = WriteReply {
         eval_id: new_uuid().into(),
         dispatched_job_id: child.id.clone(),
         ..WriteReply::default()
     };
     let applied = server
-        .write(Command::Launch { child: Arc::new(child), eval: answer.eval_id.clone() })
+        .write(Command::Launch { child: Arc::new(child), eval: body.eval_id.clone() })
         .await?;
-    reply(applied.index, &answer)
+    reply(applied.index, &body)
 }
 
 pub async fn force_periodic(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
 ) -> Reply {
@@ -48,7 +48,7 @@ pub async fn force_periodic(
     if job.periodic.is_none() || (job.parameterized_job.is_some() && !job.dispatched) {
         return Err(ApiError::bad_request(format!("job {key} is not periodic")));
     }
-    let _naming = NAMING.lock().await;
+    let _guard = CHILD_ID_LOCK.lock().await;
     // A child's id holds its launch time in seconds, so another launch in the same second takes the
     // next free second.
     let free = |state: &State| {
@@ -65,7 +65,7 @@ pub struct DispatchOptions {
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-pub struct Dispatch {
+pub struct DispatchBody {
     #[serde(flatten)]
     request: DispatchRequest,
     id_prefix_template: String,
@@ -73,11 +73,11 @@ pub struct Dispatch {
 }
 
 pub async fn dispatch(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
     Query(options): Query<DispatchOptions>,
-    Body(Dispatch { request, id_prefix_template, priority }): Body<Dispatch>,
+    Body(DispatchBody { request, id_prefix_template, priority }): Body<DispatchBody>,
 ) -> Reply {
     let key = params.job(id);
     let job = launcher(&server, &key)?;
@@ -91,7 +91,7 @@ pub async fn dispatch(
         return Err(ApiError::bad_request("a priority is between 1 and 100"));
     }
     let token = options.idempotency_token.filter(|token| !token.is_empty());
-    let _naming = if token.is_some() { Some(NAMING.lock().await) } else { None };
+    let _guard = if token.is_some() { Some(CHILD_ID_LOCK.lock().await) } else { None };
     let earlier = |state: &State| {
         let mut children = state.children(&key).map(|child| &child.current.job);
         children

@@ -1,10 +1,10 @@
 //! The routes that read jobs. Each can block until the job changes.
 
-use axum::extract::{Path, Query, State as With};
+use axum::extract::{Path, Query, State as RouterState};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
-use super::{job_diff, shapes};
+use super::{job_diff, nomad_json};
 use crate::agent::control::server::http::{ApiError, Page, Params, Reply};
 use crate::agent::control::server::{Server, views};
 use crate::agent::control::state::{JobEntry, State};
@@ -12,7 +12,7 @@ use crate::model::{Allocation, ClientStatus, Job, TaskGroup};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Options {
+pub struct ReadOptions {
     meta: bool,
     diffs: bool,
     diff_version: Option<u64>,
@@ -20,29 +20,29 @@ pub struct Options {
 }
 
 pub async fn list(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     params: Params,
-    Query(options): Query<Options>,
+    Query(options): Query<ReadOptions>,
 ) -> Reply {
     let fill = |state: &State, page: &mut Page<_>| {
         state.jobs().for_each(|(key, entry)| {
             let whole = || views::job(state, entry, &entry.current);
             page.offer_summary((&key.namespace, &key.id), whole, || {
-                shapes::job_stub(state, entry, options.meta)
+                nomad_json::job_stub(state, entry, options.meta)
             });
         });
     };
-    params.answer_with_list(&server, State::jobs_index, fill).await
+    params.blocking_list(&server, State::jobs_index, fill).await
 }
 
 /// Replies with a view of the job, or with 404 if the job is missing or purged.
-async fn of_job<T: Serialize>(
+async fn query_job<T: Serialize>(
     server: Server,
     id: String,
     params: Params,
     view: impl FnOnce(&State, &JobEntry) -> T,
 ) -> Reply {
-    of_entry(server, id, params, |state, entry| {
+    query_entry(server, id, params, |state, entry| {
         let entry =
             entry.filter(|entry| !entry.purged).ok_or_else(|| ApiError::not_found("job"))?;
         Ok(view(state, entry))
@@ -52,19 +52,19 @@ async fn of_job<T: Serialize>(
 
 /// Replies with a view of the job, or with an empty value if the job is missing. A purged job is
 /// still shown while its tasks stop.
-async fn under_job<T: Serialize + Default>(
+async fn query_job_or_empty<T: Serialize + Default>(
     server: Server,
     id: String,
     params: Params,
     view: impl FnOnce(&State, &JobEntry) -> T,
 ) -> Reply {
-    of_entry(server, id, params, |state, entry| {
+    query_entry(server, id, params, |state, entry| {
         Ok(entry.map(|entry| view(state, entry)).unwrap_or_default())
     })
     .await
 }
 
-async fn of_entry<T: Serialize>(
+async fn query_entry<T: Serialize>(
     server: Server,
     id: String,
     params: Params,
@@ -73,27 +73,35 @@ async fn of_entry<T: Serialize>(
     let key = params.job(id);
     let index_of =
         |state: &State| state.entry(&key).map_or(state.jobs_index(), |entry| entry.modify_index);
-    params.answer(&server, index_of, |state| view(state, state.entry(&key))).await
+    params.blocking_query(&server, index_of, |state| view(state, state.entry(&key))).await
 }
 
-pub async fn job(With(server): With<Server>, Path(id): Path<String>, params: Params) -> Reply {
-    of_job(server, id, params, |state, entry| views::job(state, entry, &entry.current)).await
+pub async fn job(
+    RouterState(server): RouterState<Server>,
+    Path(id): Path<String>,
+    params: Params,
+) -> Reply {
+    query_job(server, id, params, |state, entry| views::job(state, entry, &entry.current)).await
 }
 
-pub async fn summary(With(server): With<Server>, Path(id): Path<String>, params: Params) -> Reply {
-    of_job(server, id, params, shapes::job_summary).await
+pub async fn summary(
+    RouterState(server): RouterState<Server>,
+    Path(id): Path<String>,
+    params: Params,
+) -> Reply {
+    query_job(server, id, params, nomad_json::job_summary).await
 }
 
 pub async fn versions(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
-    Query(options): Query<Options>,
+    Query(options): Query<ReadOptions>,
 ) -> Reply {
     if !options.diff_tag.is_empty() {
         return Err(ApiError::unsupported("version tags"));
     }
-    of_entry(server, id, params, |state, entry| {
+    query_entry(server, id, params, |state, entry| {
         let entry =
             entry.filter(|entry| !entry.purged).ok_or_else(|| ApiError::not_found("job"))?;
         let versions: Vec<_> =
@@ -113,8 +121,12 @@ pub async fn versions(
     .await
 }
 
-pub async fn scale(With(server): With<Server>, Path(id): Path<String>, params: Params) -> Reply {
-    of_job(server, id, params, |state, entry| {
+pub async fn scale(
+    RouterState(server): RouterState<Server>,
+    Path(id): Path<String>,
+    params: Params,
+) -> Reply {
+    query_job(server, id, params, |state, entry| {
         let job = &entry.current.job;
         let group = |group: &TaskGroup| {
             let own =
@@ -142,11 +154,11 @@ pub async fn scale(With(server): With<Server>, Path(id): Path<String>, params: P
 }
 
 pub async fn allocations(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
 ) -> Reply {
-    under_job(server, id, params, |state, entry| {
+    query_job_or_empty(server, id, params, |state, entry| {
         // An allocation that ended before a purge belongs to an earlier job of the same name.
         let own = state
             .allocs_of(entry)
@@ -157,34 +169,36 @@ pub async fn allocations(
 }
 
 pub async fn evaluations(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
 ) -> Reply {
-    under_job(server, id, params, |_, entry| {
-        Vec::from_iter(entry.evaluations.iter().rev().map(|eval| shapes::evaluation(entry, eval)))
+    query_job_or_empty(server, id, params, |_, entry| {
+        Vec::from_iter(
+            entry.evaluations.iter().rev().map(|eval| nomad_json::evaluation(entry, eval)),
+        )
     })
     .await
 }
 
 pub async fn deployments(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
 ) -> Reply {
-    under_job(server, id, params, |state, entry| {
-        Vec::from_iter(entry.own_deployments().map(|it| shapes::deployment(state, entry, it)))
+    query_job_or_empty(server, id, params, |state, entry| {
+        Vec::from_iter(entry.own_deployments().map(|it| nomad_json::deployment(state, entry, it)))
     })
     .await
 }
 
 pub async fn deployment(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
 ) -> Reply {
-    under_job(server, id, params, |state, entry| {
-        entry.own_deployments().next().map(|it| shapes::deployment(state, entry, it))
+    query_job_or_empty(server, id, params, |state, entry| {
+        entry.own_deployments().next().map(|it| nomad_json::deployment(state, entry, it))
     })
     .await
 }

@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use axum::extract::{Path, Query, State as With};
+use axum::extract::{Path, Query, State as RouterState};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::job_checks::{admit, check_id, warnings};
-use super::new_uuid;
-use super::shapes::with;
+use super::ids::new_uuid;
+use super::job_checks::{admit_job, check_id, warnings};
+use super::nomad_json::merge;
 use crate::agent::control::server::http::{ApiError, Body, Params, Reply, reply};
 use crate::agent::control::server::{Server, WriteError, views};
-use crate::agent::control::state::{Command, Registration, Rejection, State, Version};
+use crate::agent::control::state::{Command, JobVersion, Registration, Rejection, State};
 use crate::api::{RegisterRequest, RevertRequest, WriteReply};
 use crate::model::{Deployment, EvalId, Job, JobKey};
 
-pub fn current(server: &Server, key: &JobKey) -> Result<Version, ApiError> {
+pub fn current_version(server: &Server, key: &JobKey) -> Result<JobVersion, ApiError> {
     let version = server.read(|state| state.job(key).map(|entry| entry.current.clone()));
     version.ok_or_else(|| ApiError::not_found("job"))
 }
@@ -34,25 +34,26 @@ async fn submit(
     // An automatic revert or another writer may have added a version since this write.
     let own =
         |state: &State| Some(state.entry(&key)?.versions().find(|it| it.index <= index)?.index);
-    let answer = WriteReply {
+    let body = WriteReply {
         eval_id,
         job_modify_index: server.read(own).unwrap_or(index),
         ..WriteReply::default()
     };
-    reply(index, &with(&answer, json!({"Warnings": warnings, "Index": index})))
+    reply(index, &merge(&body, json!({"Warnings": warnings, "Index": index})))
 }
 
 pub async fn register(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     params: Params,
     Body(request): Body<RegisterRequest>,
 ) -> Reply {
     if request.preserve_resources {
         return Err(ApiError::unsupported("preserving resources"));
     }
-    let mut job = admit(request.job, &params)?;
+    let mut job = admit_job(request.job, &params)?;
     let mut expect_index = request.enforce_index.then_some(request.job_modify_index);
-    if let Some(live) = request.preserve_counts.then(|| current(&server, &job.key()).ok()).flatten()
+    if let Some(live) =
+        request.preserve_counts.then(|| current_version(&server, &job.key()).ok()).flatten()
     {
         for group in &mut job.task_groups {
             group.count = live.job.group(&group.name).map_or(group.count, |live| live.count);
@@ -64,7 +65,7 @@ pub async fn register(
 }
 
 pub async fn update(
-    server: With<Server>,
+    server: RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
     body: Body<RegisterRequest>,
@@ -74,25 +75,25 @@ pub async fn update(
 }
 
 pub async fn revert(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
     Body(request): Body<RevertRequest>,
 ) -> Reply {
     let key = params.job(id);
-    let now = current(&server, &key)?;
-    if request.enforce_prior_version.is_some_and(|expected| expected != now.number) {
-        return Err(ApiError::bad_request(format!("the job is at version {} now", now.number)));
+    let current = current_version(&server, &key)?;
+    if request.enforce_prior_version.is_some_and(|expected| expected != current.number) {
+        return Err(ApiError::bad_request(format!("the job is at version {} now", current.number)));
     }
-    if request.job_version == now.number {
+    if request.job_version == current.number {
         return Err(ApiError::bad_request("can't revert to current version"));
     }
     let wanted = |state: &State| {
         state.job(&key)?.versions().find(|it| it.number == request.job_version).cloned()
     };
-    let Version { job, stopped, .. } =
+    let JobVersion { job, stopped, .. } =
         server.read(wanted).ok_or_else(|| ApiError::not_found("job version"))?;
-    submit(&server, job, stopped, Some(now.index), true).await
+    submit(&server, job, stopped, Some(current.index), true).await
 }
 
 #[derive(Default, Deserialize)]
@@ -105,15 +106,15 @@ pub struct ScaleRequest {
 }
 
 pub async fn scale(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
     Body(request): Body<ScaleRequest>,
 ) -> Reply {
     let key = params.job(id);
-    let now = current(&server, &key)?;
+    let current = current_version(&server, &key)?;
     let (name, mut job) =
-        (request.target.get("Group").cloned().unwrap_or_default(), Job::clone(&now.job));
+        (request.target.get("Group").cloned().unwrap_or_default(), Job::clone(&current.job));
     let Some(group) = job.task_groups.iter_mut().find(|group| group.name == name) else {
         return Err(ApiError::bad_request(format!("job {key} has no group {name:?}")));
     };
@@ -126,10 +127,10 @@ pub async fn scale(
         return Err(ApiError::bad_request("job scaling blocked due to active deployment"));
     }
     group.count = Some(count);
-    let job = views::stored_form(admit(Some(job), &Params::default())?);
+    let job = views::stored_form(admit_job(Some(job), &Params::default())?);
     let expect_index =
-        Some(request.job_modify_index).filter(|&index| index > 0).unwrap_or(now.index);
-    submit(&server, job, now.stopped, Some(expect_index), false).await
+        Some(request.job_modify_index).filter(|&index| index > 0).unwrap_or(current.index);
+    submit(&server, job, current.stopped, Some(expect_index), false).await
 }
 
 #[derive(Default, Deserialize)]
@@ -150,7 +151,7 @@ impl StopOptions {
 }
 
 pub async fn deregister(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
     Query(options): Query<StopOptions>,

@@ -1,17 +1,22 @@
 //! Maps each route of the API to its handler. `docs/api.md` lists the routes for users.
 
+mod agents;
 mod allocations;
+mod cluster;
 mod deployments;
 mod events;
+mod ids;
 mod job_checks;
 mod job_diff;
 mod job_launches;
 mod job_reads;
 mod job_writes;
-mod nodes;
+mod node_reads;
+mod node_writes;
+mod nomad_json;
 mod search;
 mod services;
-mod shapes;
+mod tokens;
 mod variables;
 
 use axum::Router;
@@ -21,7 +26,18 @@ use axum::routing::{MethodRouter, get, put};
 
 use super::{ApiError, Server};
 
-pub fn all() -> Router<Server> {
+impl Server {
+    pub fn routes(&self) -> Router {
+        workload_routes()
+            .merge(node_writes::routes())
+            .merge(agents::routes())
+            .merge(cluster::routes())
+            .merge(tokens::routes())
+            .with_state(self.clone())
+    }
+}
+
+fn workload_routes() -> Router<Server> {
     let wrong_method = |method: Method, uri: Uri| async move {
         ApiError(
             StatusCode::METHOD_NOT_ALLOWED,
@@ -60,9 +76,9 @@ pub fn all() -> Router<Server> {
         .route("/v1/deployment/allocations/{id}", get(deployments::allocations))
         .route("/v1/deployment/promote/{id}", write(deployments::promote))
         .route("/v1/deployment/fail/{id}", write(deployments::fail))
-        .route("/v1/nodes", get(nodes::list))
-        .route("/v1/node/{id}", get(nodes::one))
-        .route("/v1/node/{id}/allocations", get(nodes::allocations))
+        .route("/v1/nodes", get(node_reads::list))
+        .route("/v1/node/{id}", get(node_reads::one))
+        .route("/v1/node/{id}/allocations", get(node_reads::allocations))
         .route("/v1/search", write(search::by_prefix))
         .route("/v1/namespaces", get(search::namespaces))
         .route("/v1/regions", get(search::regions))
@@ -79,8 +95,4 @@ pub fn all() -> Router<Server> {
 /// Nomad treats PUT and POST alike.
 fn write<T: 'static>(handler: impl Handler<T, Server>) -> MethodRouter<Server> {
     put(handler.clone()).post(handler)
-}
-
-fn new_uuid() -> String {
-    uuid::Uuid::new_v4().to_string()
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use axum::extract::State as With;
+use axum::extract::State as RouterState;
 use serde::Deserialize;
 use serde_json::json;
 
@@ -12,13 +12,13 @@ use crate::agent::control::server::http::{ApiError, Body, Page, Params, REGION, 
 use crate::agent::control::state::State;
 use crate::model::DEFAULT_NAMESPACE;
 
-const MATCHES_EACH: usize = 20;
+const MATCHES_PER_CONTEXT: usize = 20;
 const CONTEXTS: [&str; 7] =
     ["allocs", "deployment", "evals", "jobs", "namespaces", "nodes", "vars"];
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-pub struct Search {
+pub struct SearchRequest {
     prefix: String,
     context: String,
 }
@@ -45,40 +45,40 @@ fn ids<'a>(state: &'a State, context: &str) -> Vec<(&'a str, &'a str)> {
 }
 
 pub async fn by_prefix(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     params: Params,
-    Body(search): Body<Search>,
+    Body(search): Body<SearchRequest>,
 ) -> Reply {
-    let is_asked = |context: &&str| search.context == *context || search.context == "all";
-    if !CONTEXTS.iter().any(is_asked) {
+    let is_requested = |context: &&str| search.context == *context || search.context == "all";
+    if !CONTEXTS.iter().any(is_requested) {
         return Err(ApiError::bad_request(format!("Context must be all, {}", CONTEXTS.join(", "))));
     }
     server.read(|state| {
         let (mut matches, mut truncations) = (BTreeMap::new(), BTreeMap::new());
-        for context in CONTEXTS.into_iter().filter(is_asked) {
+        for context in CONTEXTS.into_iter().filter(is_requested) {
             let mut found = ids(state, context);
             found.retain(|(namespace, id)| {
                 params.covers(namespace) && id.starts_with(&search.prefix)
             });
-            truncations.insert(context, found.len() > MATCHES_EACH);
+            truncations.insert(context, found.len() > MATCHES_PER_CONTEXT);
             matches.insert(
                 context,
-                Vec::from_iter(found.into_iter().take(MATCHES_EACH).map(|(_, id)| id)),
+                Vec::from_iter(found.into_iter().take(MATCHES_PER_CONTEXT).map(|(_, id)| id)),
             );
         }
         reply(state.index(), &json!({"Matches": matches, "Truncations": truncations}))
     })
 }
 
-pub async fn namespaces(With(server): With<Server>, params: Params) -> Reply {
+pub async fn namespaces(RouterState(server): RouterState<Server>, params: Params) -> Reply {
     let fill = |state: &State, page: &mut Page<_>| {
         namespaces_in_use(state)
             .into_iter()
             .for_each(|name| page.offer("", name, || json!({"Name": name})));
     };
-    params.answer_with_list(&server, State::index, fill).await
+    params.blocking_list(&server, State::index, fill).await
 }
 
-pub async fn regions(With(server): With<Server>) -> Reply {
+pub async fn regions(RouterState(server): RouterState<Server>) -> Reply {
     reply(server.read(State::index), &[REGION])
 }

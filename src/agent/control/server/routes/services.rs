@@ -1,7 +1,7 @@
 //! The service catalogue, as Nomad's API offers it.
 
 use axum::Router;
-use axum::extract::{Path, Query, State as With};
+use axum::extract::{Path, Query, State as RouterState};
 use axum::routing::get;
 
 use crate::agent::control::server::http::{Params, Reply};
@@ -12,41 +12,43 @@ pub fn routes() -> Router<Server> {
     Router::new()
         .route("/v1/services", get(list))
         .route("/v1/service/{name}", get(instances))
-        .route("/v1/trueup/stands-in-for-consul", get(stands_in_for_consul))
+        .route("/v1/trueup/stands-in-for-consul", get(emulates_consul))
         .route("/.well-known/jwks.json", get(super::variables::identity_keys))
 }
 
 #[derive(serde::Deserialize)]
-struct Choice {
+struct ChooseOption {
     choose: Option<String>,
 }
 
-async fn stands_in_for_consul(With(server): With<Server>) -> axum::Json<bool> {
+async fn emulates_consul(RouterState(server): RouterState<Server>) -> axum::Json<bool> {
     axum::Json(server.read(catalogue::stands_in_for_consul))
 }
 
-async fn list(With(server): With<Server>, params: Params) -> Reply {
+async fn list(RouterState(server): RouterState<Server>, params: Params) -> Reply {
     let view = |state: &State| {
-        let mut admitted = std::collections::BTreeSet::new();
+        let mut matching = std::collections::BTreeSet::new();
         for entry in catalogue::entries(state)
             .filter(|(alloc, it)| params.selects(&alloc.namespace, &it.name))
         {
-            admitted.extend(
-                params.admits(&catalogue::registration(state, entry))?.then_some(&entry.1.id),
+            matching.extend(
+                params
+                    .passes_filter(&catalogue::registration(state, entry))?
+                    .then_some(&entry.1.id),
             );
         }
-        Ok(catalogue::listing(state, |(_, it)| admitted.contains(&it.id)))
+        Ok(catalogue::listing(state, |(_, it)| matching.contains(&it.id)))
     };
-    params.answer(&server, State::services_index, view).await
+    params.blocking_query(&server, State::services_index, view).await
 }
 
 async fn instances(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(name): Path<String>,
-    Query(choice): Query<Choice>,
+    Query(choice): Query<ChooseOption>,
     params: Params,
 ) -> Reply {
     let view =
         |state: &State| catalogue::registrations(state, &params, &name, choice.choose.as_deref());
-    params.answer(&server, State::services_index, view).await
+    params.blocking_query(&server, State::services_index, view).await
 }

@@ -1,13 +1,13 @@
 //! The routes that issue, list and revoke the API's tokens. A token's secret is shown once and
 //! never stored.
 
-use axum::extract::{Path, State as With};
+use axum::extract::{Path, State as RouterState};
 use axum::routing::{delete, get};
 use axum::{Json, Router};
 
-use super::http::Body;
-use super::member_routes::internal;
-use super::{ApiError, Server};
+use super::ids::new_uuid;
+use crate::agent::control::server::Server;
+use crate::agent::control::server::http::{ApiError, Body};
 use crate::agent::control::state::{AccessCommand, Command};
 use crate::agent::mesh;
 use crate::api::{IssuedToken, Token, TokenRequest};
@@ -24,14 +24,14 @@ pub fn routes() -> Router<Server> {
         .route("/v1/trueup/token/{id}", delete(revoke))
 }
 
-async fn list(With(server): With<Server>) -> Json<Vec<Token>> {
+async fn list(RouterState(server): RouterState<Server>) -> Json<Vec<Token>> {
     let mut tokens: Vec<_> = server.read(|state| state.access().tokens().cloned().collect());
     tokens.sort_by_key(|token| token.created);
     Json(tokens)
 }
 
 async fn issue(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Body(request): Body<TokenRequest>,
 ) -> Result<Json<IssuedToken>, ApiError> {
     let TokenRequest { name, role, ttl } = request;
@@ -43,15 +43,18 @@ async fn issue(
             "a token that expires lasts for more than 0s, and at most ten years",
         ));
     }
-    let secret = format!("{PREFIX}{}", mesh::new_secret().map_err(internal)?);
-    let (id, created) = (uuid::Uuid::new_v4().to_string(), Time::now());
+    let secret = format!("{PREFIX}{}", mesh::new_secret().map_err(ApiError::internal)?);
+    let (id, created) = (new_uuid(), Time::now());
     let token = Token { id, name, role, created, expires: ttl.map(|ttl| created + ttl) };
     let command = AccessCommand::IssueToken { digest: mesh::digest(&secret), token: token.clone() };
     server.write(Command::Access(command)).await?;
     Ok(Json(IssuedToken { token, secret }))
 }
 
-async fn revoke(With(server): With<Server>, Path(id): Path<String>) -> Result<Json<()>, ApiError> {
+async fn revoke(
+    RouterState(server): RouterState<Server>,
+    Path(id): Path<String>,
+) -> Result<Json<()>, ApiError> {
     server.write(Command::Access(AccessCommand::RevokeToken { id })).await?;
     Ok(Json(()))
 }

@@ -6,13 +6,13 @@ use std::sync::{Arc, LazyLock};
 use fastrand::Rng;
 
 use super::fit::fit;
-use super::refusal::Refusal;
+use super::infeasible::Infeasible;
 use crate::agent::control::state::{State, Usage};
 use crate::model::{AllocId, AllocatedResources, Allocation, Node, NodeId, TaskGroup};
 
 static UNUSED: LazyLock<Usage> = LazyLock::new(Usage::default);
 
-pub struct Room<'a> {
+pub struct FreeResources<'a> {
     state: &'a State,
     usage: BTreeMap<NodeId, Usage>,
     stopped_in_this_round: BTreeMap<NodeId, Vec<&'a Arc<Allocation>>>,
@@ -24,7 +24,7 @@ pub struct Claim {
     pub starts_after: Vec<AllocId>,
 }
 
-impl<'a> Room<'a> {
+impl<'a> FreeResources<'a> {
     pub fn new(state: &'a State) -> Self {
         Self { state, usage: BTreeMap::new(), stopped_in_this_round: BTreeMap::new() }
     }
@@ -53,7 +53,7 @@ impl<'a> Room<'a> {
         group: &TaskGroup,
         replaces: Option<&'a Arc<Allocation>>,
         rng: &mut Rng,
-    ) -> Result<Claim, Refusal> {
+    ) -> Result<Claim, Infeasible> {
         let usage = self.usage(&node.id);
         let mut attempt = |leaving: &[&Arc<Allocation>]| {
             let mut later = std::borrow::Cow::Borrowed(usage);

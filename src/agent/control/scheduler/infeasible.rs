@@ -5,15 +5,11 @@ use std::collections::BTreeMap;
 use crate::model::Shortfall;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Refusal {
+pub enum Infeasible {
     /// A rule excludes the node. The text completes the sentence "ruled out by …".
-    Rule(String),
+    Filtered(String),
     /// The node has too little of a resource.
-    Lacks {
-        resource: Resource,
-        needs: u64,
-        free: u64,
-    },
+    Exhausted { resource: Resource, needs: u64, free: u64 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,31 +53,33 @@ impl Resource {
 }
 
 /// Summarizes the reasons, of which there is one for each node.
-pub fn summarize(refusals: Vec<Refusal>) -> Shortfall {
-    let of = refusals.len() as u32;
-    let mut shortfall = Shortfall { nodes_evaluated: of, ..Shortfall::default() };
-    let mut lacking = BTreeMap::<Resource, (u32, u64, u64)>::new();
-    for refusal in refusals {
-        match refusal {
-            Refusal::Rule(rule) => *shortfall.constraint_filtered.entry(rule).or_default() += 1,
-            Refusal::Lacks { resource, needs, free } => {
-                let (nodes, _, most_free) = lacking.entry(resource).or_insert((0, needs, free));
+pub fn summarize(reasons: Vec<Infeasible>) -> Shortfall {
+    let total = reasons.len() as u32;
+    let mut shortfall = Shortfall { nodes_evaluated: total, ..Shortfall::default() };
+    let mut exhausted = BTreeMap::<Resource, (u32, u64, u64)>::new();
+    for reason in reasons {
+        match reason {
+            Infeasible::Filtered(rule) => {
+                *shortfall.constraint_filtered.entry(rule).or_default() += 1
+            }
+            Infeasible::Exhausted { resource, needs, free } => {
+                let (nodes, _, most_free) = exhausted.entry(resource).or_insert((0, needs, free));
                 *nodes += 1;
                 *most_free = free.max(*most_free);
             }
         }
     }
     for (rule, nodes) in &shortfall.constraint_filtered {
-        shortfall.reasons.push(format!("{nodes} of {of} ruled out by {rule}"));
+        shortfall.reasons.push(format!("{nodes} of {total} ruled out by {rule}"));
     }
-    for (resource, (nodes, needs, free)) in lacking {
+    for (resource, (nodes, needs, free)) in exhausted {
         let (name, verb) = (resource.name(), if nodes == 1 { "lacks" } else { "lack" });
         shortfall.dimension_exhausted.insert(name.to_owned(), nodes);
         shortfall
             .reasons
-            .push(format!("{nodes} of {of} {verb} {name} ({})", resource.compare(needs, free)));
+            .push(format!("{nodes} of {total} {verb} {name} ({})", resource.compare(needs, free)));
     }
-    if of == 0 {
+    if total == 0 {
         shortfall.reasons.push("the cluster has no nodes".to_owned());
     }
     shortfall

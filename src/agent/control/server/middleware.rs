@@ -4,12 +4,11 @@
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::{HeaderMap, Method, StatusCode, header};
+use axum::http::{HeaderMap, Method, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use serde_json::Value;
 
-use super::member_routes::internal;
 use super::{ApiError, Server, roles};
 use crate::agent::mesh;
 use crate::api::record::Record;
@@ -18,9 +17,9 @@ use crate::model::{Job, Time};
 use crate::spec::masking;
 
 /// These routes need no token. They serve public keys, which Vault fetches without credentials.
-const OPEN: [&str; 1] = ["/.well-known/jwks.json"];
+const PUBLIC_ROUTES: [&str; 1] = ["/.well-known/jwks.json"];
 /// These routes must answer without a quorum, because they say what is wrong.
-const DIAGNOSES: [&str; 7] = [
+const DIAGNOSTIC_ROUTES: [&str; 7] = [
     "/v1/agent/health",
     "/v1/agent/members",
     "/v1/agent/self",
@@ -35,7 +34,7 @@ fn route_of(request: &Request) -> Option<&str> {
 }
 
 fn denied(why: impl std::fmt::Display) -> ApiError {
-    ApiError(StatusCode::FORBIDDEN, format!("Permission denied: {why}"))
+    ApiError::forbidden(format!("Permission denied: {why}"))
 }
 
 impl Server {
@@ -61,7 +60,7 @@ async fn catch_up(
 ) -> Result<Response, ApiError> {
     // The routes that a node answers, such as logs, do not read the replicated state.
     let needs_state =
-        |route: &str| !DIAGNOSES.contains(&route) && !route.starts_with("/v1/client/");
+        |route: &str| !DIAGNOSTIC_ROUTES.contains(&route) && !route.starts_with("/v1/client/");
     if route_of(&request).is_some_and(needs_state) {
         server.catch_up().await?;
     }
@@ -80,7 +79,7 @@ async fn authorize(
     next: Next,
 ) -> Result<Response, ApiError> {
     let route = route_of(&request).map(str::to_owned);
-    if route.as_deref().is_some_and(|route| OPEN.contains(&route)) {
+    if route.as_deref().is_some_and(|route| PUBLIC_ROUTES.contains(&route)) {
         return Ok(next.run(request).await);
     }
     let secret = secret_in(request.headers()).map(str::to_owned);
@@ -88,14 +87,14 @@ async fn authorize(
         secret.ok_or_else(|| denied("there is no token; `trueup token create` makes one"))?;
     // Catching up first means that a token revoked a moment ago is refused, and that a new one is
     // accepted.
-    let diagnoses = route.as_deref().is_some_and(|route| DIAGNOSES.contains(&route));
-    if !diagnoses || server.token(&secret).is_none() {
+    let is_diagnostic = route.as_deref().is_some_and(|route| DIAGNOSTIC_ROUTES.contains(&route));
+    if !is_diagnostic || server.token(&secret).is_none() {
         server.catch_up().await?;
     }
     let token =
         server.token(&secret).ok_or_else(|| denied("the token is unknown, expired or revoked"))?;
     let Some(route) = route else { return Ok(next.run(request).await) };
-    let needed = roles::needed(request.method(), &route, request.uri());
+    let needed = roles::required(request.method(), &route, request.uri());
     if token.role < needed {
         return Err(denied(format!(
             "this needs the role {needed}, and the token has {}",
@@ -108,45 +107,49 @@ async fn authorize(
         return Ok(response);
     }
     match route.split('/').skip(2).collect::<Vec<_>>()[..] {
-        ["job", _] if is_read => edit(response, |job| hide_in_job(&server, job)).await,
-        ["job", _, "plan"] => edit(response, |plan| Ok(blank(plan, "Diff"))).await,
+        ["job", _] if is_read => {
+            edit_json(response, |job| hide_sensitive_fields(&server, job)).await
+        }
+        ["job", _, "plan"] => edit_json(response, |plan| Ok(clear_field(plan, "Diff"))).await,
         ["jobs"] => {
             let without_meta = |jobs: Value| {
-                let jobs: Vec<Value> = serde_json::from_value(jobs).map_err(internal)?;
-                Ok(jobs.into_iter().map(|job| blank(job, "Meta")).collect())
+                let jobs: Vec<Value> = serde_json::from_value(jobs).map_err(ApiError::internal)?;
+                Ok(jobs.into_iter().map(|job| clear_field(job, "Meta")).collect())
             };
-            edit(response, without_meta).await
+            edit_json(response, without_meta).await
         }
         _ => Ok(response),
     }
 }
 
-fn blank(mut object: Value, field: &str) -> Value {
+fn clear_field(mut object: Value, field: &str) -> Value {
     object.get_mut(field).map(Value::take);
     object
 }
 
-fn hide_in_job(server: &Server, job: Value) -> Result<Value, ApiError> {
-    let mut job: Job = serde_json::from_value(job).map_err(internal)?;
+fn hide_sensitive_fields(server: &Server, job: Value) -> Result<Value, ApiError> {
+    let mut job: Job = serde_json::from_value(job).map_err(ApiError::internal)?;
     // A periodic or dispatched child has its parent's fields, so the parent's record says which of
     // them are sensitive.
     let mut owned = job.key();
     owned.id = job.parent_id().unwrap_or(&job.id).to_owned();
-    let place = Record::place_of(&owned);
-    let stored = server.read(|state| state.variable(&place.namespace, &place.path).cloned());
-    let variable = stored.map(|it| server.keyring.open(&it)).transpose().map_err(internal)?;
-    let record = variable.map(|it| Record::from_variable(&it)).transpose().map_err(internal)?;
+    let location = Record::place_of(&owned);
+    let stored = server.read(|state| state.variable(&location.namespace, &location.path).cloned());
+    let variable =
+        stored.map(|it| server.keyring.open(&it)).transpose().map_err(ApiError::internal)?;
+    let record =
+        variable.map(|it| Record::from_variable(&it)).transpose().map_err(ApiError::internal)?;
     masking::hide_sensitive(&mut job, &record.map(|it| it.sensitive).unwrap_or_default());
-    serde_json::to_value(job).map_err(internal)
+    serde_json::to_value(job).map_err(ApiError::internal)
 }
 
-async fn edit(
+async fn edit_json(
     response: Response,
     change: impl FnOnce(Value) -> Result<Value, ApiError>,
 ) -> Result<Response, ApiError> {
     let (mut head, body) = response.into_parts();
-    let body = axum::body::to_bytes(body, usize::MAX).await.map_err(internal)?;
-    let changed = change(serde_json::from_slice(&body).map_err(internal)?)?;
+    let body = axum::body::to_bytes(body, usize::MAX).await.map_err(ApiError::internal)?;
+    let changed = change(serde_json::from_slice(&body).map_err(ApiError::internal)?)?;
     head.headers.remove(header::CONTENT_LENGTH);
     Ok(Response::from_parts(head, Body::from(changed.to_string())))
 }

@@ -16,16 +16,16 @@ const LATENCY: Nanos = Nanos::from_millis(5);
 const RESEND_AFTER: Nanos = Nanos::from_secs(1);
 
 #[derive(Default)]
-pub struct Machine {
-    pub silent_since: Option<Time>,
-    pub tenants: BTreeMap<AllocId, Tenant>,
+pub struct SimNode {
+    pub disconnected_since: Option<Time>,
+    pub sim_allocs: BTreeMap<AllocId, SimAlloc>,
     assignment_index: u64,
     unreported: BTreeSet<AllocId>,
-    quiet_until: Time,
+    next_report_at: Time,
 }
 
 /// An allocation on a simulated node.
-pub struct Tenant {
+pub struct SimAlloc {
     pub life: AllocLife,
     pub assigned: Assigned,
     pub processes: BTreeMap<String, Process>,
@@ -41,116 +41,132 @@ pub struct Process {
     pub next: Option<(Time, TaskNews)>,
 }
 
-struct Moment<'a> {
+struct StepContext<'a> {
     now: Time,
-    is_troubled: bool,
+    injects_faults: bool,
     rng: &'a mut Rng,
 }
 
-impl Machine {
-    pub fn run(&mut self, state: &State, id: &NodeId, now: Time, is_troubled: bool, rng: &mut Rng) {
-        let moment = &mut Moment { now, is_troubled, rng };
-        if self.silent_since.is_none()
+impl SimNode {
+    pub fn run(
+        &mut self,
+        state: &State,
+        id: &NodeId,
+        now: Time,
+        injects_faults: bool,
+        rng: &mut Rng,
+    ) {
+        let context = &mut StepContext { now, injects_faults, rng };
+        if self.disconnected_since.is_none()
             && let Some(assignment) = state.assignment_after(id, self.assignment_index)
         {
             self.assignment_index = assignment.index;
-            self.take_up(assignment.allocations, moment);
+            self.apply_assignment(assignment.allocations, context);
         }
-        self.tenants.values_mut().for_each(|tenant| tenant.do_what_is_due(moment));
+        self.sim_allocs.values_mut().for_each(|sim_alloc| sim_alloc.do_what_is_due(context));
         while let Some(id) = self
-            .tenants
+            .sim_allocs
             .keys()
-            .find(|id| self.tenants[id].is_blocked && !self.must_wait(id))
+            .find(|id| self.sim_allocs[id].is_blocked && !self.must_wait(id))
             .cloned()
         {
-            self.assign(&id, moment);
+            self.assign(&id, context);
         }
-        self.tenants.retain(|_, tenant| !(tenant.is_dropped && tenant.life.has_ended()));
-        for (id, tenant) in &mut self.tenants {
-            let report = std::mem::take(&mut tenant.has_stepped).then(|| tenant.life.report());
-            if let Some(report) = report.filter(|report| *report != tenant.report) {
-                tenant.report = report;
+        self.sim_allocs
+            .retain(|_, sim_alloc| !(sim_alloc.is_dropped && sim_alloc.life.has_ended()));
+        for (id, sim_alloc) in &mut self.sim_allocs {
+            let report =
+                std::mem::take(&mut sim_alloc.has_stepped).then(|| sim_alloc.life.report());
+            if let Some(report) = report.filter(|report| *report != sim_alloc.report) {
+                sim_alloc.report = report;
                 self.unreported.insert(id.clone());
             }
         }
-        self.unreported.retain(|id| self.tenants.contains_key(id));
+        self.unreported.retain(|id| self.sim_allocs.contains_key(id));
     }
 
-    fn take_up(&mut self, assignment: Vec<Assigned>, moment: &mut Moment) {
+    fn apply_assignment(&mut self, assignment: Vec<Assigned>, context: &mut StepContext) {
         let listed: BTreeSet<_> = assignment.iter().map(|it| it.alloc.id.clone()).collect();
-        for (_, tenant) in self.tenants.iter_mut().filter(|(id, _)| !listed.contains(id)) {
-            (tenant.is_dropped, tenant.is_blocked) = (true, false);
-            tenant.step(Event::Dropped, moment);
+        for (_, sim_alloc) in self.sim_allocs.iter_mut().filter(|(id, _)| !listed.contains(id)) {
+            (sim_alloc.is_dropped, sim_alloc.is_blocked) = (true, false);
+            sim_alloc.step(Event::Dropped, context);
         }
         let mut changed = Vec::new();
         for assigned in assignment {
             let id = assigned.alloc.id.clone();
-            match self.tenants.get_mut(&id) {
+            match self.sim_allocs.get_mut(&id) {
                 Some(known) if known.assigned.alloc.modify_index == assigned.alloc.modify_index => {
                     continue;
                 }
                 Some(known) => known.assigned = assigned,
                 None if assigned.alloc.has_ended() => continue,
-                None => drop(self.tenants.insert(id.clone(), Tenant::new(assigned, moment.now))),
+                None => {
+                    drop(self.sim_allocs.insert(id.clone(), SimAlloc::new(assigned, context.now)))
+                }
             }
             changed.push(id);
         }
-        changed.iter().for_each(|id| self.assign(id, moment));
+        changed.iter().for_each(|id| self.assign(id, context));
     }
 
     fn must_wait(&self, id: &AllocId) -> bool {
-        let earlier = self.tenants[id].assigned.alloc.starts_after.iter();
-        earlier.filter_map(|id| self.tenants.get(id)).any(|it| !it.life.has_ended())
+        let earlier = self.sim_allocs[id].assigned.alloc.starts_after.iter();
+        earlier.filter_map(|id| self.sim_allocs.get(id)).any(|it| !it.life.has_ended())
     }
 
-    fn assign(&mut self, id: &AllocId, moment: &mut Moment) {
+    fn assign(&mut self, id: &AllocId, context: &mut StepContext) {
         let blocked = self.must_wait(id);
-        let tenant = self.tenants.get_mut(id).unwrap();
-        tenant.is_blocked = blocked;
-        let Assigned { alloc, job, .. } = tenant.assigned.clone();
-        tenant.step(Event::Assigned { alloc: &alloc, job: &job, blocked }, moment);
+        let sim_alloc = self.sim_allocs.get_mut(id).unwrap();
+        sim_alloc.is_blocked = blocked;
+        let Assigned { alloc, job, .. } = sim_alloc.assigned.clone();
+        sim_alloc.step(Event::Assigned { alloc: &alloc, job: &job, blocked }, context);
     }
 
     pub fn reports_due(&mut self, now: Time) -> Option<Vec<AllocReport>> {
-        if self.silent_since.is_some() || self.unreported.is_empty() || now < self.quiet_until {
+        if self.disconnected_since.is_some()
+            || self.unreported.is_empty()
+            || now < self.next_report_at
+        {
             return None;
         }
-        self.quiet_until = now + RESEND_AFTER;
-        Some(self.unreported.iter().map(|id| self.tenants[id].report.clone()).collect())
+        self.next_report_at = now + RESEND_AFTER;
+        Some(self.unreported.iter().map(|id| self.sim_allocs[id].report.clone()).collect())
     }
 
     pub fn acknowledge(&mut self) {
         self.unreported.clear();
-        self.quiet_until = Time::default();
+        self.next_report_at = Time::default();
     }
 
     pub fn next_event(&self, state: &State, id: &NodeId, now: Time) -> Option<Time> {
-        let is_connected = self.silent_since.is_none();
-        let has_word = is_connected && state.assignment_after(id, self.assignment_index).is_some();
+        let is_connected = self.disconnected_since.is_none();
+        let has_assignment =
+            is_connected && state.assignment_after(id, self.assignment_index).is_some();
         let has_report = is_connected && !self.unreported.is_empty();
-        let talk = [has_word.then_some(now + LATENCY), has_report.then_some(self.quiet_until)];
-        self.tenants.values().map(Tenant::next_event).chain(talk).flatten().min()
+        let messages =
+            [has_assignment.then_some(now + LATENCY), has_report.then_some(self.next_report_at)];
+        self.sim_allocs.values().map(SimAlloc::next_event).chain(messages).flatten().min()
     }
 
     /// Restarts the agent from what it had stored. After a reboot its tasks are gone too.
     pub fn restart(&mut self, is_reboot: bool, now: Time, rng: &mut Rng) {
-        let moment = &mut Moment { now, is_troubled: true, rng };
-        for tenant in self.tenants.values_mut() {
-            tenant.life =
-                serde_json::from_str(&serde_json::to_string(&tenant.life).unwrap()).unwrap();
-            tenant.processes.retain(|_, process| process.has_started && !is_reboot);
-            tenant.step(Event::Restored, moment);
+        let context = &mut StepContext { now, injects_faults: true, rng };
+        for sim_alloc in self.sim_allocs.values_mut() {
+            sim_alloc.life =
+                serde_json::from_str(&serde_json::to_string(&sim_alloc.life).unwrap()).unwrap();
+            sim_alloc.processes.retain(|_, process| process.has_started && !is_reboot);
+            sim_alloc.step(Event::Restored, context);
         }
-        for id in self.tenants.keys().cloned().collect::<Vec<_>>() {
-            match self.tenants.get_mut(&id).filter(|tenant| tenant.is_dropped) {
-                Some(dropped) => dropped.step(Event::Dropped, moment),
-                None => self.assign(&id, moment),
+        for id in self.sim_allocs.keys().cloned().collect::<Vec<_>>() {
+            match self.sim_allocs.get_mut(&id).filter(|sim_alloc| sim_alloc.is_dropped) {
+                Some(dropped) => dropped.step(Event::Dropped, context),
+                None => self.assign(&id, context),
             }
         }
     }
 }
 
-impl Tenant {
+impl SimAlloc {
     fn new(assigned: Assigned, now: Time) -> Self {
         let life = AllocLife::new(&assigned.alloc, &assigned.job, now);
         let processes = BTreeMap::new();
@@ -176,22 +192,22 @@ impl Tenant {
         }
     }
 
-    fn do_what_is_due(&mut self, moment: &mut Moment) {
-        let now = moment.now;
+    fn do_what_is_due(&mut self, context: &mut StepContext) {
+        let now = context.now;
         let take_due = |(task, process): (&String, &mut Process)| {
             Some((task.clone(), process.next.take_if(|(at, _)| *at <= now)?.1))
         };
-        while let Some((task, news)) = self.processes.iter_mut().find_map(take_due) {
-            if !matches!(news, TaskNews::Started(_)) {
+        while let Some((task, task_update)) = self.processes.iter_mut().find_map(take_due) {
+            if !matches!(task_update, TaskNews::Started(_)) {
                 self.processes.remove(&task);
             } else if !self.processes[&task].has_started {
-                let next = self.natural_end(&task, moment);
+                let next = self.planned_exit(&task, context);
                 self.processes.insert(task.clone(), Process { has_started: true, next });
             }
-            self.step(Event::Task { task: &task, news }, moment);
+            self.step(Event::Task { task: &task, news: task_update }, context);
         }
         if self.life.wake_at().is_some_and(|at| at <= now) {
-            self.step(Event::Tick, moment);
+            self.step(Event::Tick, context);
             assert!(self.life.wake_at().is_none_or(|at| at > now), "a task wakes for nothing");
         }
     }
@@ -204,28 +220,28 @@ impl Tenant {
         self.task(task).env.get("DOES").is_some_and(|does| does == what)
     }
 
-    fn natural_end(&self, task: &str, moment: &mut Moment) -> Option<(Time, TaskNews)> {
+    fn planned_exit(&self, task: &str, context: &mut StepContext) -> Option<(Time, TaskNews)> {
         let hook = self.task(task).lifecycle.as_ref();
         let (code, millis) =
             match hook.map_or(self.assigned.job.kind().is_batch(), |it| !it.sidecar) {
                 _ if self.does(task, "crash") => (1, 100),
                 true if self.does(task, "linger") => (0, 90_000),
-                true => (0, moment.rng.i64(100..3000)),
+                true => (0, context.rng.i64(100..3000)),
                 false => return None,
             };
-        Some((moment.now + Nanos::from_millis(millis), TaskNews::Exited(Exit::Code(code))))
+        Some((context.now + Nanos::from_millis(millis), TaskNews::Exited(Exit::Code(code))))
     }
 
-    fn step(&mut self, event: Event, moment: &mut Moment) {
+    fn step(&mut self, event: Event, context: &mut StepContext) {
         self.has_stepped = true;
-        for effect in self.life.step(event, moment.now) {
-            self.perform(effect, moment);
+        for effect in self.life.step(event, context.now) {
+            self.perform(effect, context);
         }
         assert!(!self.life.has_ended() || self.processes.is_empty(), "a process was left behind");
     }
 
-    fn perform(&mut self, effect: Effect, moment: &mut Moment) {
-        let soon = moment.now + Nanos::from_millis(moment.rng.i64(1..200));
+    fn perform(&mut self, effect: Effect, context: &mut StepContext) {
+        let soon = context.now + Nanos::from_millis(context.rng.i64(1..200));
         match effect {
             Effect::Start { task, .. } => {
                 let fails = |remedy| {
@@ -234,16 +250,21 @@ impl Tenant {
                         remedy,
                     })
                 };
-                let news = match () {
+                let task_update = match () {
                     () if self.does(&task, "name no image") => fails(Remedy::None),
-                    () if moment.is_troubled && moment.rng.u8(..8) == 0 => fails(Remedy::Retry),
+                    () if context.injects_faults && context.rng.u8(..8) == 0 => {
+                        fails(Remedy::Retry)
+                    }
                     () => TaskNews::Started(soon),
                 };
-                let process = Process { has_started: false, next: Some((soon, news)) };
+                let process = Process { has_started: false, next: Some((soon, task_update)) };
                 assert!(self.processes.insert(task, process).is_none(), "a task was started twice");
             }
             Effect::Adopt { task, .. } if self.processes.contains_key(&task) => {
-                self.step(Event::Task { task: &task, news: TaskNews::Started(moment.now) }, moment);
+                self.step(
+                    Event::Task { task: &task, news: TaskNews::Started(context.now) },
+                    context,
+                );
             }
             Effect::Adopt { task, .. } => {
                 let next = Some((soon, TaskNews::Vanished));
@@ -253,12 +274,12 @@ impl Tenant {
                 if self.does(&task, "ignore signals") && self.processes[&task].has_started => {}
             Effect::Stop { task, .. } | Effect::Kill { task } => {
                 let process = self.processes.get_mut(&task).expect("a dead task was signalled");
-                let news = if process.has_started {
+                let task_update = if process.has_started {
                     TaskNews::Exited(Exit::Signal(15))
                 } else {
                     TaskNews::Vanished
                 };
-                process.next = Some((soon, news));
+                process.next = Some((soon, task_update));
             }
         }
     }

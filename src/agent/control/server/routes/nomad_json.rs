@@ -9,7 +9,7 @@ use crate::agent::control::state::{JobEntry, State};
 use crate::model::{AllocatedTask, Allocation, Deployment, EvalStatus, Evaluation, Time};
 
 /// Adds the fields of `more` to `base`, replacing those of the same name.
-pub fn with(base: &impl Serialize, more: Value) -> Value {
+pub fn merge(base: &impl Serialize, more: Value) -> Value {
     let mut value = json!(base);
     if let (Value::Object(fields), Value::Object(more)) = (&mut value, more) {
         fields.extend(more);
@@ -29,30 +29,34 @@ pub fn job_stub(state: &State, entry: &JobEntry, with_meta: bool) -> Value {
         "SubmitTime": entry.current.submitted,
         "Meta": with_meta.then_some(&job.meta),
     });
-    let mut stub = with(&views::stub(state, entry), more);
-    stub["JobSummary"] = with(&stub["JobSummary"], about_summary(state, entry));
+    let mut stub = merge(&views::stub(state, entry), more);
+    stub["JobSummary"] = merge(&stub["JobSummary"], summary_fields(state, entry));
     stub
 }
 
 pub fn job_summary(state: &State, entry: &JobEntry) -> Value {
-    with(&views::summary(state, entry), about_summary(state, entry))
+    merge(&views::summary(state, entry), summary_fields(state, entry))
 }
 
-fn about_summary(state: &State, entry: &JobEntry) -> Value {
+fn summary_fields(state: &State, entry: &JobEntry) -> Value {
     let key = entry.current.job.key();
     let children =
         |status| state.children(&key).filter(|child| views::status(state, child) == status).count();
     json!({
         "JobID": key.id,
         "Namespace": key.namespace,
-        "Children": {"Pending": children("pending"), "Running": children("running"), "Dead": children("dead")},
+        "Children": {
+            "Pending": children("pending"),
+            "Running": children("running"),
+            "Dead": children("dead"),
+        },
         "CreateIndex": entry.create_index,
         "ModifyIndex": entry.modify_index,
     })
 }
 
 /// An allocation with its job, and with its resources also in the older of Nomad's two formats.
-pub fn whole_allocation(state: &State, alloc: &Allocation) -> Value {
+pub fn full_allocation(state: &State, alloc: &Allocation) -> Value {
     let entry = state.entry(&alloc.job_key());
     let job =
         entry.and_then(|entry| Some(views::job(state, entry, entry.version_at(alloc.spec_index)?)));
@@ -73,32 +77,34 @@ pub fn whole_allocation(state: &State, alloc: &Allocation) -> Value {
         let mode = group.map_or("host", |group| group.network_mode());
         [json!({"Mode": mode, "IP": first.host_ip, "DynamicPorts": shared.ports})]
     });
+    let task_resources = tasks.iter().map(|(name, task)| (name.clone(), resources(&[task], 0)));
     let more = json!({
-            "Job": job,
-            "Resources": resources(&Vec::from_iter(tasks.values()), shared.disk_mb),
-            "TaskResources": Map::from_iter(tasks.iter().map(|(name, task)| (name.clone(), resources(&[task], 0)))),
-            "Metrics": {},
-    // Nomad's clients expect another shape under this name.
-    "Services": null,
-        });
-    let mut whole = with(alloc, more);
+        "Job": job,
+        "Resources": resources(&Vec::from_iter(tasks.values()), shared.disk_mb),
+        "TaskResources": Map::from_iter(task_resources),
+        "Metrics": {},
+        // Nomad's clients expect a different format under this name.
+        "Services": null,
+    });
+    let mut whole = merge(alloc, more);
     whole["AllocatedResources"]["Shared"]["Networks"] = json!(network);
     whole
 }
 
 pub fn evaluation(entry: &JobEntry, eval: &Evaluation) -> Value {
-    let is_short = !eval.shortfalls.is_empty() && eval.status != EvalStatus::Blocked;
+    let has_shortfalls = !eval.shortfalls.is_empty() && eval.status != EvalStatus::Blocked;
+    let blocked = entry.blocked_evaluation().filter(|_| has_shortfalls);
     let more = json!({
         "Type": entry.current.job.kind(),
         "Priority": entry.current.job.priority(),
-        "BlockedEval": entry.blocked_evaluation().filter(|_| is_short).map_or("", |blocked| &blocked.id),
+        "BlockedEval": blocked.map_or("", |blocked| &blocked.id),
         "ModifyTime": eval.create_time,
     });
-    with(eval, more)
+    merge(eval, more)
 }
 
 pub fn deployment(state: &State, entry: &JobEntry, deployment: &Deployment) -> Value {
-    let mut value = with(deployment, json!({"JobCreateIndex": entry.create_index}));
+    let mut value = merge(deployment, json!({"JobCreateIndex": entry.create_index}));
     for name in deployment.task_groups.keys() {
         let own = state
             .allocs_of(entry)

@@ -1,19 +1,20 @@
 //! Makes the Raft membership match the members in the state, one safe step at a time. Each step
 //! follows from the state alone, so a new leader continues where the last one stopped.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::error::Error;
 use std::time::Duration;
 
-use super::Server;
-use crate::agent::control::raft::{Follower, Seats};
+use crate::agent::control::raft::Seats;
+use crate::agent::control::server::Server;
+use crate::agent::control::server::quorum::has_quorum;
 use crate::agent::control::state::{AccessCommand, Command, State};
 use crate::model::NodeId;
 
 /// A learner becomes a voter when it is at most this many entries behind.
 const CAUGHT_UP_WITHIN: u64 = 16;
 /// No event announces the progress of replication, so a waiting step is retried at this interval.
-const LOOK_AGAIN: Duration = Duration::from_millis(50);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
 enum Step {
@@ -26,16 +27,17 @@ enum Step {
     RemoveNode(NodeId),
 }
 
-fn steps(state: &State, seats: Seats) -> Vec<Step> {
+fn pending_steps(state: &State, raft_members: Seats) -> Vec<Step> {
     let access = state.access();
-    if let Some(voters) = seats.next_voters {
+    if let Some(voters) = raft_members.next_voters {
         return vec![Step::FinishChange(voters)];
     }
     let mut steps = Vec::new();
     for member in access.members() {
-        let seat =
-            member.raft_id.map(|id| (id, seats.voters.contains(&id), seats.learners.contains(&id)));
-        steps.extend(match (member.leaving, seat) {
+        let membership = member
+            .raft_id
+            .map(|id| (id, raft_members.voters.contains(&id), raft_members.learners.contains(&id)));
+        steps.extend(match (member.leaving, membership) {
             (false, Some((id, false, false))) => Some(Step::AddLearner(id)),
             (false, Some((id, false, true))) => Some(Step::Promote(id)),
             (false, _) => None,
@@ -45,27 +47,21 @@ fn steps(state: &State, seats: Seats) -> Vec<Step> {
         });
     }
     if access.members().next().is_some() {
-        let strays = state.nodes().filter(|node| access.member(&node.id).is_none());
-        steps.extend(strays.map(|node| Step::RemoveNode(node.id.clone())));
+        let non_members = state.nodes().filter(|node| access.member(&node.id).is_none());
+        steps.extend(non_members.map(|node| Step::RemoveNode(node.id.clone())));
     }
     steps
 }
 
-/// Whether a majority of these voters is reachable, so that they could commit.
-pub fn have_quorum(voters: &BTreeSet<u64>, followers: &BTreeMap<u64, Follower>) -> bool {
-    let in_touch = voters.iter().filter(|id| followers.get(id).is_some_and(|it| it.in_touch));
-    2 * in_touch.count() > voters.len()
-}
-
 /// Runs for as long as this server leads.
-pub async fn follow_members(server: &Server) {
+pub async fn reconcile(server: &Server) {
     let due = |state: &State| {
-        Some(steps(state, server.group.replica.seats())).filter(|it| !it.is_empty())
+        Some(pending_steps(state, server.group.replica.seats())).filter(|it| !it.is_empty())
     };
     loop {
         let mut has_advanced = false;
-        for step in server.wait_on_machines(due).await {
-            match take(server, &step).await {
+        for step in server.wait_for_membership(due).await {
+            match apply_step(server, &step).await {
                 Ok(done) => has_advanced = done,
                 Err(error) => tracing::debug!("{step:?} failed: {error}"),
             }
@@ -74,13 +70,13 @@ pub async fn follow_members(server: &Server) {
             }
         }
         if !has_advanced {
-            tokio::time::sleep(LOOK_AGAIN).await;
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
 }
 
 /// Returns `false` if the step has to wait.
-async fn take(server: &Server, step: &Step) -> Result<bool, Box<dyn Error + Send + Sync>> {
+async fn apply_step(server: &Server, step: &Step) -> Result<bool, Box<dyn Error + Send + Sync>> {
     let group = &server.group;
     let (mut voters, followers) = (group.replica.seats().voters, group.followers());
     match *step {
@@ -101,7 +97,7 @@ async fn take(server: &Server, step: &Step) -> Result<bool, Box<dyn Error + Send
         }
         Step::RemoveVoter(id) => {
             voters.remove(&id);
-            if !have_quorum(&voters, &followers) {
+            if !has_quorum(&voters, &followers) {
                 return Ok(false);
             }
             group.set_voters(voters).await?;

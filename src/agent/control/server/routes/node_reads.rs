@@ -1,9 +1,9 @@
 //! The routes that read nodes.
 
-use axum::extract::{Path, State as With};
+use axum::extract::{Path, State as RouterState};
 use serde_json::{Value, json};
 
-use super::shapes::{self, timestamp, with};
+use super::nomad_json::{self, merge, timestamp};
 use crate::agent::control::server::Server;
 use crate::agent::control::server::http::{ApiError, Page, Params, Reply};
 use crate::agent::control::state::State;
@@ -26,17 +26,18 @@ fn index_of(state: &State) -> u64 {
     state.nodes_index().max(if is_any_drained { state.jobs_index() } else { 0 })
 }
 
-pub fn shape(state: &State, node: &Node) -> Value {
+pub fn node_json(state: &State, node: &Node) -> Value {
     let (capacity, is_draining) = (&node.capacity, is_draining(state, node));
     let strategy = json!({
         "ForceDeadline": node.drain_deadline.map(timestamp),
         "Deadline": node.drain_deadline.map_or(0, |at| (at - crate::model::Time::now()).0),
         "IgnoreSystemJobs": node.drain_ignores_system_jobs,
     });
+    let eligibility = if node.ineligible || node.drain { "ineligible" } else { "eligible" };
     let more = json!({
         "Address": capacity.networks.get("default"),
         "Version": node.attributes.get("trueup.version"),
-        "SchedulingEligibility": if node.ineligible || node.drain { "ineligible" } else { "eligible" },
+        "SchedulingEligibility": eligibility,
         "Drain": is_draining,
         "DrainStrategy": is_draining.then_some(strategy),
         "StatusUpdatedAt": node.status_since.to_timestamp().as_second(),
@@ -53,34 +54,42 @@ pub fn shape(state: &State, node: &Node) -> Value {
         },
         // The capacity already excludes the reserved resources.
         "ReservedResources": {},
-        "Resources": {"CPU": capacity.cpu_mhz, "MemoryMB": capacity.memory_mb, "DiskMB": capacity.disk_mb},
+        "Resources": {
+            "CPU": capacity.cpu_mhz,
+            "MemoryMB": capacity.memory_mb,
+            "DiskMB": capacity.disk_mb,
+        },
         "ModifyIndex": state.nodes_index(),
     });
-    with(node, more)
+    merge(node, more)
 }
 
-pub async fn list(With(server): With<Server>, params: Params) -> Reply {
+pub async fn list(RouterState(server): RouterState<Server>, params: Params) -> Reply {
     let fill = |state: &State, page: &mut Page<_>| {
-        state.nodes().for_each(|node| page.offer("", &node.id, || shape(state, node)));
+        state.nodes().for_each(|node| page.offer("", &node.id, || node_json(state, node)));
     };
-    params.answer_with_list(&server, index_of, fill).await
+    params.blocking_list(&server, index_of, fill).await
 }
 
-pub async fn one(With(server): With<Server>, Path(id): Path<String>, params: Params) -> Reply {
+pub async fn one(
+    RouterState(server): RouterState<Server>,
+    Path(id): Path<String>,
+    params: Params,
+) -> Reply {
     let find = |state: &State| {
-        Ok(shape(state, state.node(&id.into()).ok_or_else(|| ApiError::not_found("node"))?))
+        Ok(node_json(state, state.node(&id.into()).ok_or_else(|| ApiError::not_found("node"))?))
     };
-    params.answer(&server, index_of, find).await
+    params.blocking_query(&server, index_of, find).await
 }
 
 pub async fn allocations(
-    With(server): With<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
 ) -> Reply {
     let id = id.into();
     let own = |state: &State| {
-        Ok(Vec::from_iter(state.allocs_on(&id).map(|it| shapes::whole_allocation(state, it))))
+        Ok(Vec::from_iter(state.allocs_on(&id).map(|it| nomad_json::full_allocation(state, it))))
     };
-    params.answer(&server, State::jobs_index, own).await
+    params.blocking_query(&server, State::jobs_index, own).await
 }

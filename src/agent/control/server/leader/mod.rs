@@ -2,13 +2,18 @@
 //! scheduler's decisions on the current state, followed by the writes that have queued up. So
 //! decisions never go stale, and a burst of writes costs one commit.
 
+mod drains;
+mod heartbeats;
+mod raft_members;
+
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use super::quorum::{Proposal, WRITE_LIMIT};
-use super::{Server, liveness, seating};
+use super::Server;
+use super::proposal::Proposal;
+use super::quorum::WRITE_LIMIT;
 use crate::agent::control::raft::{Batch, RaftError};
 use crate::agent::control::scheduler::Scheduler;
 use crate::agent::control::state::{Command, Retention};
@@ -39,7 +44,7 @@ struct Inbox {
 }
 
 impl Inbox {
-    fn take(&mut self, proposal: Proposal) {
+    fn accept(&mut self, proposal: Proposal) {
         if self.seen.len() == self.seen.capacity() {
             self.seen.retain(|_, at| at.elapsed() < TAGS_KEPT_FOR);
         }
@@ -54,17 +59,17 @@ impl Leader {
     /// Does the leader's work in each term in which this server leads. It never returns.
     pub async fn run(mut self) {
         let server = self.server.clone();
-        let mut standing = server.group.standing();
+        let mut raft_status = server.group.standing();
         loop {
-            let Some(term) = server.leads_in(&standing.borrow_and_update()) else {
-                let _ = standing.changed().await;
+            let Some(term) = server.leader_term(&raft_status.borrow_and_update()) else {
+                let _ = raft_status.changed().await;
                 continue;
             };
-            if !standing.borrow().alone {
+            if !raft_status.borrow().alone {
                 tracing::info!("this server leads in term {term}");
             }
             tokio::select! {
-                _ = standing.wait_for(|now| server.leads_in(now) != Some(term)) => {}
+                _ = raft_status.wait_for(|status| server.leader_term(status) != Some(term)) => {}
                 () = self.lead(term) => {}
             }
         }
@@ -78,9 +83,9 @@ impl Leader {
         }
         tokio::join!(
             self.write_entries(term),
-            liveness::watch_nodes(&server),
-            seating::follow_members(&server),
-            super::node_calls::end_finished_drains(&server),
+            heartbeats::watch_nodes(&server),
+            raft_members::reconcile(&server),
+            drains::end_finished_drains(&server),
         );
     }
 
@@ -91,20 +96,20 @@ impl Leader {
             let now = Time::now();
             let (mut commands, next_collection) = self.server.read(|state| {
                 let decisions = scheduler.round(state, now, fastrand::u64(..));
-                let (garbage, next) = self.retention.due(state, now);
-                (decisions.into_iter().chain(garbage).collect::<Vec<Command>>(), next)
+                let (collection, next) = self.retention.due(state, now);
+                (decisions.into_iter().chain(collection).collect::<Vec<Command>>(), next)
             });
             while inbox.waiting.len() < WRITES_PER_ENTRY
                 && let Ok(proposal) = self.queue.try_recv()
             {
-                inbox.take(proposal);
+                inbox.accept(proposal);
             }
             if commands.is_empty() && inbox.waiting.is_empty() {
                 let wakeup = scheduler.next_wakeup().into_iter().chain(next_collection).min();
                 let pause =
                     wakeup.map_or(LONGEST_SLEEP, |at| (at - now).to_std().min(LONGEST_SLEEP));
                 tokio::select! {
-                    Some(proposal) = self.queue.recv() => inbox.take(proposal),
+                    Some(proposal) = self.queue.recv() => inbox.accept(proposal),
                     () = tokio::time::sleep(pause) => {}
                 }
                 continue;

@@ -1,0 +1,12 @@
+//! The error of a read or a write that goes through the leader.
+
+use crate::agent::control::state::Rejection;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum WriteError {
+    #[error(transparent)]
+    Rejected(#[from] Rejection),
+    /// The write may or may not have been applied.
+    #[error("{0}")]
+    Unavailable(String),
+}

@@ -1,0 +1,45 @@
+//! The handle to a running server, which the routes and the leader's loops share.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use super::keyring::Keyring;
+use super::liveness::Liveness;
+use super::proposal::Proposal;
+use crate::agent::control::raft::{Group, Topic};
+use crate::agent::control::state::State;
+use crate::agent::mesh::Mesh;
+use crate::model::NodeId;
+
+#[derive(Clone)]
+pub struct Server {
+    pub(super) group: Group,
+    /// The node on this server's machine.
+    pub(super) node: NodeId,
+    pub(super) keyring: Keyring,
+    pub(super) liveness: Arc<Liveness>,
+    /// The queue of this server's leader loop.
+    pub(super) proposals: mpsc::Sender<Proposal>,
+}
+
+impl Server {
+    /// The mesh, which is `None` until the agent listens on the network.
+    pub fn network(&self) -> Option<&Mesh> {
+        self.group.mesh.get()
+    }
+
+    pub fn read<T>(&self, view: impl FnOnce(&State) -> T) -> T {
+        self.group.replica.read(view)
+    }
+
+    /// Waits until `find` returns something. The caller must set its own timeout.
+    pub async fn wait_for<T>(&self, find: impl FnMut(&State) -> Option<T>) -> T {
+        self.group.replica.wait_for(find).await
+    }
+
+    /// Like `wait_for`, but wakes only when nodes, members or the Raft membership change.
+    pub(super) async fn wait_for_membership<T>(&self, find: impl FnMut(&State) -> Option<T>) -> T {
+        self.group.replica.wait_on(Topic::Machines, find).await
+    }
+}

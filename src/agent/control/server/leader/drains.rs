@@ -1,0 +1,36 @@
+//! Ends a node's drain once its last allocation has gone.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::agent::control::server::Server;
+use crate::agent::control::state::{Command, State};
+use crate::model::{Allocation, JobKind, Node};
+
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+/// Runs for as long as this server leads. A node stays ineligible after its drain has ended.
+pub async fn end_finished_drains(server: &Server) {
+    let is_draining = |node: &&Arc<Node>| node.drain && !node.drains_until_restarted();
+    let any_drains = |state: &State| state.nodes().any(|node| is_draining(&node));
+    let finished = |state: &State| {
+        let may_stay = |node: &Node, alloc: &Allocation| {
+            let kind = state.entry(&alloc.job_key()).map(|entry| entry.current.job.kind());
+            let is_system = matches!(kind, Some(JobKind::System | JobKind::Sysbatch));
+            alloc.has_ended() || (node.drain_ignores_system_jobs && is_system)
+        };
+        let mut draining = state.nodes().filter(is_draining);
+        let empty = draining.find(|node| state.allocs_on(&node.id).all(|it| may_stay(node, it)));
+        empty.map(|node| node.id.clone())
+    };
+    loop {
+        server.wait_for_membership(|state| any_drains(state).then_some(())).await;
+        let node = tokio::select! {
+            node = server.wait_for(finished) => node,
+            () = server.wait_for_membership(|state| (!any_drains(state)).then_some(())) => continue,
+        };
+        if server.write(Command::SetNodeDrain { node, drain: None }).await.is_err() {
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+    }
+}
