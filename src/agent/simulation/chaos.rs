@@ -1,46 +1,48 @@
-//! Seeded histories of edits and faults, after which the cluster must be as declared, and still.
+//! Runs seeded random histories of edits and faults. After each, the cluster must reach the
+//! declared state and then stay idle.
 //!
-//! `TRUEUP_SEEDS=0..10000 cargo test --lib chaos` runs a range, and `TRUEUP_SEEDS=7..8` replays one.
+//! `TRUEUP_SEEDS=0..10000 cargo test --lib chaos` runs a range, and `TRUEUP_SEEDS=7..8` replays
+//! one seed.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::jobs::{self, CAST};
-use super::{World, key};
+use super::jobs::{self, JOB_NAMES};
+use super::world::{World, key};
 use crate::agent::control::state::{Command, Decision, Drain, Retention, State};
 use crate::model::{AllocId, ClientStatus, DeploymentStatus, Job, JobKey, JobKind, Nanos, NodeId};
 
 const QUICK_SEEDS: Range<u64> = 0..40;
-/// Each has found a fault that the quick ones miss.
+/// Each of these seeds has found a bug that the quick ones miss.
 const HARD_SEEDS: [u64; 4] = [325, 1474, 2264, 2944];
 const FAULTS: usize = 40;
-/// Enough to add a node for each copy of the largest job, and each of its canaries.
+/// This many rounds are enough to add a node for each copy and each canary of the largest job.
 const REPAIRS: usize = 14;
 
 impl World {
-    fn play(&mut self) {
+    fn run_history(&mut self) {
         self.retention =
             Retention { max_age: Nanos::from_mins(5), ended_allocs_per_node: self.rng.usize(..4) };
         for number in 0..self.rng.usize(1..5) {
             self.add_node(jobs::node(&format!("node-{number}")));
         }
-        self.is_troubled = true;
+        self.injects_faults = true;
         for _ in 0..FAULTS {
-            self.disturb();
+            self.inject_fault();
             // Some faults come together, before the scheduler has seen the first.
             if self.rng.u8(..4) > 0 {
                 let span = Nanos::from_millis(1 << self.rng.u8(..16));
                 self.run_for(span);
             }
         }
-        self.mend();
+        self.repair();
         self.check_declared_state();
-        self.check_silence();
+        self.check_idle();
     }
 
     fn any_node(&mut self) -> NodeId {
-        self.rng.choice(self.machines.keys()).unwrap().clone()
+        self.rng.choice(self.sim_nodes.keys()).unwrap().clone()
     }
 
     fn any_live_alloc(&mut self) -> AllocId {
@@ -49,12 +51,12 @@ impl World {
         self.rng.choice(live).unwrap_or_default()
     }
 
-    fn disturb(&mut self) {
-        let (name, kind) = self.rng.choice(CAST).unwrap();
+    fn inject_fault(&mut self) {
+        let (name, kind) = self.rng.choice(JOB_NAMES).unwrap();
         let (node, alloc, now) = (self.any_node(), self.any_live_alloc(), self.now);
         match self.rng.u8(..24) {
             0..8 => {
-                let job = jobs::random(name, kind, &mut self.rng).finish();
+                let job = jobs::random(name, kind, &mut self.rng).build();
                 self.register(job, false);
             }
             8 | 9 => self.edit_in_place(name),
@@ -62,16 +64,16 @@ impl World {
                 let purge = self.rng.bool();
                 self.deregister(key(name), purge);
             }
-            11 | 12 => drop(CAST.map(|(name, _)| self.promote(&key(name)))),
+            11 | 12 => drop(JOB_NAMES.map(|(name, _)| self.promote(&key(name)))),
             13 | 14 => {
-                let tenants =
-                    self.machines.values_mut().filter_map(|it| it.tenants.get_mut(&alloc));
-                tenants.for_each(|tenant| tenant.crash(now));
+                let sim_allocs =
+                    self.sim_nodes.values_mut().filter_map(|it| it.sim_allocs.get_mut(&alloc));
+                sim_allocs.for_each(|sim_alloc| sim_alloc.crash(now));
             }
-            15 => self.cut_off(&node),
+            15 => self.disconnect(&node),
             16 | 17 => self.reconnect(&node),
             18 => {
-                self.machines.get_mut(&node).unwrap().restart(self.rng.bool(), now, &mut self.rng)
+                self.sim_nodes.get_mut(&node).unwrap().restart(self.rng.bool(), now, &mut self.rng)
             }
             19 => self.change_leader(),
             20 => {
@@ -85,7 +87,7 @@ impl World {
                 let eval = self.eval_id();
                 let _ = self.write(Command::StopAlloc { alloc, eval });
             }
-            _ => self.add_node(jobs::node(&format!("node-{}", self.machines.len()))),
+            _ => self.add_node(jobs::node(&format!("node-{}", self.sim_nodes.len()))),
         }
     }
 
@@ -98,11 +100,11 @@ impl World {
         self.register(job, false);
     }
 
-    /// Ends the faults, and does only what an operator would have to: mends broken specs, tries
-    /// again what has failed, promotes canaries, and adds nodes for what does not fit.
-    fn mend(&mut self) {
-        self.is_troubled = false;
-        for node in self.machines.keys().cloned().collect::<Vec<_>>() {
+    /// Stops injecting faults, and does only what an operator would have to do: fixes broken jobs,
+    /// retries what has failed, promotes canaries, and adds nodes for what does not fit.
+    fn repair(&mut self) {
+        self.injects_faults = false;
+        for node in self.sim_nodes.keys().cloned().collect::<Vec<_>>() {
             self.reconnect(&node);
             self.write(Command::SetNodeDrain { node, drain: None }).unwrap();
         }
@@ -122,7 +124,7 @@ impl World {
                     self.state.job(&key).is_some_and(|it| it.blocked_evaluation().is_some());
                 let failed_for_room = was_blocked.contains(&key) && self.has_failed(&job);
                 if (lacks_room || failed_for_room) && job.kind().is_system() {
-                    // It wants every node, so more of them would not help.
+                    // A system job runs on every node, so more nodes would not help.
                     self.deregister(key, false);
                 } else if lacks_room {
                     self.add_node(jobs::node(&format!("spare-{round}-{}", key.id)));
@@ -130,7 +132,7 @@ impl World {
                     // A rollout that failed for lack of room is no longer blocked.
                     self.add_node(jobs::node(&format!("spare-{round}-{}", key.id)));
                     self.register(job, true);
-                } else if !self.promote(&key) && !self.is_under_way(&job) {
+                } else if !self.promote(&key) && !self.is_in_progress(&job) {
                     continue;
                 }
                 is_done = false;
@@ -142,7 +144,8 @@ impl World {
         panic!("the cluster does not recover");
     }
 
-    /// For three minutes. A rollout that fails meanwhile is no longer blocked at their end.
+    /// Runs for three minutes and returns the jobs that were blocked during that time. Looking only
+    /// at the end would miss a rollout that has failed meanwhile.
     fn watch_for_blocked_jobs(&mut self) -> BTreeSet<JobKey> {
         let mut blocked = BTreeSet::new();
         for _ in 0..6 {
@@ -156,15 +159,18 @@ impl World {
     fn has_failed(&self, job: &Job) -> bool {
         let Some(entry) = self.state.job(&job.key()) else { return false };
         let mut submitted = job.clone();
-        self.distortion.iter().for_each(|distort| distort(&mut submitted));
-        let is_failed_for_good = job.kind() == JobKind::System
-            && entry.vacancies.values().any(|vacancy| vacancy.status != ClientStatus::Lost);
+        self.alter_job.iter().for_each(|alter| alter(&mut submitted));
+        let has_failed_permanently = job.kind() == JobKind::System
+            && entry
+                .terminations
+                .values()
+                .any(|termination| termination.status != ClientStatus::Lost);
         *entry.current.job != submitted
-            || is_failed_for_good
+            || has_failed_permanently
             || entry.deployment().is_some_and(|it| it.status == DeploymentStatus::Failed)
     }
 
-    fn is_under_way(&self, job: &Job) -> bool {
+    fn is_in_progress(&self, job: &Job) -> bool {
         self.state.job(&job.key()).is_some_and(|entry| {
             entry.deployment().is_some_and(|it| it.is_active())
                 || (job.kind().is_batch() && entry.finished.is_none())
@@ -176,7 +182,7 @@ impl World {
         for (key, job) in self.declared.iter().filter(|(_, job)| !job.kind().is_batch()) {
             let (entry, running) = (self.entry(&key.id), self.running(&key.id));
             let count = match job.kind() {
-                JobKind::System => self.machines.len(),
+                JobKind::System => self.sim_nodes.len(),
                 _ => job.task_groups[0].count() as usize,
             };
             assert_eq!(running.len(), count, "{key} does not run its count");
@@ -186,13 +192,13 @@ impl World {
             );
             expected += count;
         }
-        let tenants = self.machines.values().flat_map(|machine| machine.tenants.values());
+        let sim_allocs = self.sim_nodes.values().flat_map(|sim_node| sim_node.sim_allocs.values());
         let running =
-            tenants.filter(|it| !it.life.has_ended() && it.assigned.job.parent_id().is_none());
+            sim_allocs.filter(|it| !it.life.has_ended() && it.assigned.job.parent_id().is_none());
         assert_eq!(running.count(), expected, "the nodes run something else than what is declared");
     }
 
-    fn check_silence(&mut self) {
+    fn check_idle(&mut self) {
         // Launches that could not be placed outlive their parent.
         let children = self.state.jobs().filter(|(_, it)| it.current.job.parent_id().is_some());
         for child in children.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
@@ -200,8 +206,8 @@ impl World {
         }
         self.run_for(self.retention.max_age + self.retention.max_age);
         assert!(self.state.allocs().all(|alloc| alloc.is_live()), "garbage is never collected");
-        let tenants = self.machines.values().flat_map(|machine| machine.tenants.keys());
-        assert_eq!(tenants.count(), self.state.allocs().count(), "server and nodes disagree");
+        let sim_allocs = self.sim_nodes.values().flat_map(|sim_node| sim_node.sim_allocs.keys());
+        assert_eq!(sim_allocs.count(), self.state.allocs().count(), "server and nodes disagree");
         let index = self.state.index();
         self.change_leader();
         self.run_for(Nanos::from_hours(48));
@@ -210,11 +216,11 @@ impl World {
     }
 }
 
-/// The message of the first check that fails.
+/// Plays one history, and returns the message of the first check that fails.
 fn failure_of(seed: u64, prepare: impl Fn(&mut World)) -> Option<String> {
     let mut world = World::new(seed);
     prepare(&mut world);
-    let panic = catch_unwind(AssertUnwindSafe(|| world.play())).err()?;
+    let panic = catch_unwind(AssertUnwindSafe(|| world.run_history())).err()?;
     let text = panic.downcast_ref::<String>().map(String::as_str);
     Some(text.or(panic.downcast_ref::<&str>().copied()).unwrap_or_default().to_owned())
 }
@@ -236,9 +242,9 @@ fn every_history_ends_in_the_declared_state() {
 }
 
 #[track_caller]
-fn assert_caught(complaint: &str, plant: impl Fn(&mut World)) {
+fn assert_caught(message: &str, plant: impl Fn(&mut World)) {
     let mut failures = QUICK_SEEDS.filter_map(|seed| failure_of(seed, &plant));
-    assert!(failures.any(|why| why.contains(complaint)), "the checker never says {complaint:?}");
+    assert!(failures.any(|why| why.contains(message)), "the checker never says {message:?}");
 }
 
 fn decisions(command: &mut Command) -> impl Iterator<Item = &mut Decision> {
@@ -248,14 +254,14 @@ fn decisions(command: &mut Command) -> impl Iterator<Item = &mut Decision> {
 
 #[test]
 fn the_checker_catches_a_replacement_that_does_not_wait_for_its_port() {
-    let hurry = |_: &State, command: &mut Command| {
+    let skip_waits = |_: &State, command: &mut Command| {
         for decision in decisions(command) {
             if let Decision::Place(alloc) = decision {
                 alloc.starts_after.clear();
             }
         }
     };
-    assert_caught("is given twice", |world| world.sabotage = Some(hurry));
+    assert_caught("is given twice", |world| world.alter_decisions = Some(skip_waits));
 }
 
 #[test]
@@ -264,5 +270,5 @@ fn the_checker_catches_a_rollout_that_takes_one_too_many() {
         let update = job.task_groups[0].update.as_mut();
         update.into_iter().flat_map(|it| &mut it.max_parallel).for_each(|limit| *limit *= 2);
     };
-    assert_caught("exceeds max_parallel", |world| world.distortion = Some(widen));
+    assert_caught("exceeds max_parallel", |world| world.alter_job = Some(widen));
 }

@@ -1,18 +1,20 @@
-//! From the state, the time and a seed to decisions and the next wake-up. It keeps nothing that it
-//! could not work out again, so a new leader starts with an empty one.
+//! The scheduler: a pure function from the state, the time and a seed to decisions and the next
+//! wake-up. Everything that it remembers can be worked out again from the state, so a new leader
+//! starts with an empty scheduler.
 
 mod disconnect;
 mod drain;
 mod eligibility;
 mod fit;
+mod free_resources;
 mod group_pass;
+mod ids;
+mod infeasible;
 mod job_pass;
 mod operators;
 mod periodic;
 mod placement;
-mod refusal;
 mod rollout;
-mod room;
 mod score;
 
 use std::cmp::Reverse;
@@ -23,8 +25,8 @@ use fastrand::Rng;
 
 use crate::agent::control::state::{Command, Registration, Rejection, State};
 use crate::model::{EvalId, Job, JobKey, Shortfalls, Time};
-use job_pass::{JobPass, JobResult, Pace};
-use room::Room;
+use free_resources::FreeResources;
+use job_pass::{JobPass, JobResult, PassMode};
 
 #[derive(Default)]
 pub struct Scheduler {
@@ -36,14 +38,15 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    /// Looks at each job that has changed, is due, or might fit now. Applying the command changes
-    /// its jobs, so the next round looks at them again; `None` means that all is settled.
+    /// Schedules each job that has changed, is due, or might fit now. Applying the returned command
+    /// changes those jobs, so the next round looks at them again. `None` means that there is
+    /// nothing left to do.
     pub fn round(&mut self, state: &State, now: Time, seed: u64) -> Option<Command> {
         let mut dirty: BTreeSet<JobKey> =
             state.jobs_changed_after(self.seen_index).cloned().collect();
         let due = self.wakeups_by_time.iter().take_while(|(at, _)| *at <= now);
         dirty.extend(due.map(|(_, key)| key.clone()));
-        if state.room_index() > self.seen_index {
+        if state.capacity_index() > self.seen_index {
             dirty.extend(self.blocked.iter().cloned());
         }
         if state.nodes_index() > self.seen_index {
@@ -53,7 +56,7 @@ impl Scheduler {
 
         dirty.iter().for_each(|key| self.forget(key));
         let mut jobs = Vec::new();
-        for (key, result) in pass_over(state, dirty, now, seed, Pace::AsDeclared) {
+        for (key, result) in schedule_jobs(state, dirty, now, seed, PassMode::Normal) {
             self.remember(&key, &result);
             if !result.decisions.is_empty() {
                 jobs.push((key, result.decisions));
@@ -79,46 +82,48 @@ impl Scheduler {
             self.wakeups.insert(key.clone(), at);
             self.wakeups_by_time.insert((at, key.clone()));
         }
-        if !result.shortfalls.is_empty() || result.awaits_departures {
+        if !result.shortfalls.is_empty() || result.awaits_other_jobs {
             self.blocked.insert(key.clone());
         }
-        if result.follows_nodes {
+        if result.watches_nodes {
             self.system_jobs.insert(key.clone());
         }
     }
 }
 
-/// Jobs that stop go first, because they make room; then higher priority, then longer waiting.
-fn pass_over(
+/// Runs a pass over each job. Stopped jobs go first, because they free resources. The others go by
+/// priority, and then by how long they have waited.
+fn schedule_jobs(
     state: &State,
     keys: BTreeSet<JobKey>,
     now: Time,
     seed: u64,
-    pace: Pace,
+    mode: PassMode,
 ) -> Vec<(JobKey, JobResult)> {
     let mut jobs: Vec<_> =
         keys.into_iter().filter_map(|key| Some((state.entry(&key)?, key))).collect();
     jobs.sort_by_key(|(entry, _)| {
         (!entry.current.stopped, Reverse(entry.current.job.priority()), entry.current.index)
     });
-    let (mut room, mut rng) = (Room::new(state), Rng::with_seed(seed));
-    let pass =
-        |(entry, key)| (key, JobPass::new(state, entry, now, pace, &mut room, &mut rng).run());
+    let (mut free_resources, mut rng) = (FreeResources::new(state), Rng::with_seed(seed));
+    let pass = |(entry, key)| {
+        (key, JobPass::new(state, entry, now, mode, &mut free_resources, &mut rng).run())
+    };
     jobs.into_iter().map(pass).collect()
 }
 
-/// What would not fit if these jobs were removed and those registered, all together. The real
-/// scheduler answers, on a copy of the state.
+/// Reports what would not fit if these jobs were removed and registered, all together. It runs the
+/// real scheduler on a copy of the state.
 pub fn preview(
     mut state: State,
     register: Vec<Arc<Job>>,
     remove: Vec<JobKey>,
     now: Time,
 ) -> Vec<(JobKey, Result<Shortfalls, Rejection>)> {
-    let mut answers = Vec::new();
+    let mut previews = Vec::new();
     let mut keys: BTreeSet<_> = remove.iter().cloned().collect();
     for job in remove {
-        // One that is gone already holds nothing.
+        // This is rejected if the job is already gone, and then it holds no resources anyway.
         let _ =
             state.apply(Command::Deregister { job, purge: false, eval: EvalId::default() }, now);
     }
@@ -133,14 +138,10 @@ pub fn preview(
         };
         match state.apply(Command::Register(registration), now) {
             Ok(_) => drop(keys.insert(key)),
-            Err(rejection) => answers.push((key, Err(rejection))),
+            Err(rejection) => previews.push((key, Err(rejection))),
         }
     }
-    let results = pass_over(&state, keys, now, 0, Pace::AllAtOnce);
-    answers.extend(results.into_iter().map(|(key, result)| (key, Ok(result.shortfalls))));
-    answers
-}
-
-fn new_id<Id: From<String>>(rng: &mut Rng) -> Id {
-    uuid::Builder::from_random_bytes(rng.u128(..).to_le_bytes()).into_uuid().to_string().into()
+    let results = schedule_jobs(&state, keys, now, 0, PassMode::Preview);
+    previews.extend(results.into_iter().map(|(key, result)| (key, Ok(result.shortfalls))));
+    previews
 }

@@ -1,5 +1,5 @@
 //! The replicated state and the commands that change it. Applying a command makes no choices and
-//! reads no clock, so every member, and every later release, replays a log to the same state.
+//! reads no clock, so every server, and every later release, replays a log to the same state.
 
 mod access;
 mod apply;
@@ -10,6 +10,7 @@ mod command;
 #[cfg(test)]
 mod invariants;
 mod job_entry;
+mod rejection;
 mod retention;
 mod tables;
 mod usage;
@@ -17,6 +18,7 @@ mod usage;
 pub use access::*;
 pub use command::*;
 pub use job_entry::*;
+pub use rejection::Rejection;
 pub use retention::Retention;
 pub use tables::State;
 pub use usage::Usage;

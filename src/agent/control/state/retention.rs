@@ -1,14 +1,16 @@
-//! What to forget, by age and count alone. Nothing else is asked, so nothing can hold garbage back.
+//! Chooses the ended allocations and finished jobs to garbage-collect. Only age and count matter,
+//! so no other condition can hold up collection.
 
 use super::{Command, State};
 use crate::model::{AllocId, JobKey, Nanos, Time};
 
-/// Lets a client that is waiting for a child job read its result.
+/// How long a finished job with no allocations is kept, so that a client that is waiting for it can
+/// read its result.
 const RESULT_GRACE: Nanos = Nanos::from_secs(10);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
-    /// For ended allocations and finished jobs.
+    /// How long ended allocations and finished jobs are kept.
     pub max_age: Nanos,
     pub ended_allocs_per_node: usize,
 }
@@ -20,7 +22,7 @@ impl Default for Retention {
 }
 
 impl Retention {
-    /// What is due now, and when more will be.
+    /// Returns the command that collects what has expired, if any, and the time of the next expiry.
     pub fn due(&self, state: &State, now: Time) -> (Option<Command>, Option<Time>) {
         let mut next: Option<Time> = None;
         let mut has_expired = |ended: Time, age: Nanos| {
@@ -35,9 +37,10 @@ impl Retention {
             derived.ended_allocs.iter().take_while(|(at, _)| has_expired(*at, self.max_age));
         let mut allocs: Vec<AllocId> = expired.map(|(_, id)| id.clone()).collect();
         let kept = self.ended_allocs_per_node;
-        let crowded = derived.nodes_by_garbage.iter().rev().take_while(|(ended, _)| *ended > kept);
-        for (ended, node) in crowded {
-            let oldest = derived.loads[node].ended.iter().take(ended - kept);
+        let over_limit =
+            derived.nodes_by_ended_count.iter().rev().take_while(|(ended, _)| *ended > kept);
+        for (ended, node) in over_limit {
+            let oldest = derived.by_node[node].ended.iter().take(ended - kept);
             allocs.extend(oldest.map(|(_, id)| id.clone()));
         }
         let mut jobs: Vec<JobKey> = Vec::new();
@@ -55,7 +58,7 @@ impl Retention {
         (any.then_some(Command::Collect { allocs, jobs }), next)
     }
 
-    /// Everything that has ended, whatever its age.
+    /// Returns the command that collects everything that has ended, whatever its age.
     pub fn everything(state: &State) -> Command {
         Command::Collect {
             allocs: state.derived.ended_allocs.iter().map(|(_, id)| id.clone()).collect(),

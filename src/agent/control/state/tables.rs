@@ -1,4 +1,5 @@
-//! The state's tables, the look-ups derived from them, and how to read both.
+//! The state's stored tables, the tables derived from them, and the methods that read both and keep
+//! them in step.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -9,7 +10,8 @@ use super::{Access, JobEntry, Usage};
 use crate::api::{Assigned, Assignment};
 use crate::model::{AllocId, Allocation, Deployment, JobKey, Node, NodeId, Time, Variable, pairs};
 
-/// Indexes say when something last changed; blocking queries and the scheduler go by them.
+/// The replicated state. Each index says when something last changed; blocking queries and the
+/// scheduler compare them to find changes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
     pub(super) index: u64,
@@ -25,31 +27,32 @@ pub struct State {
     pub(super) variables: BTreeMap<(String, String), Variable>,
     pub(super) access: Access,
     #[serde(skip)]
-    pub(super) derived: Derived,
+    pub(super) derived: DerivedTables,
 }
 
+/// Lookup tables that are not stored. They are rebuilt when a snapshot is loaded.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Derived {
-    pub loads: BTreeMap<NodeId, Load>,
+pub(super) struct DerivedTables {
+    pub by_node: BTreeMap<NodeId, NodeAllocs>,
     pub ended_allocs: BTreeSet<(Time, AllocId)>,
-    /// The nodes that have ended allocations, by how many.
-    pub nodes_by_garbage: BTreeSet<(usize, NodeId)>,
+    /// The nodes that have ended allocations, ordered by how many they have.
+    pub nodes_by_ended_count: BTreeSet<(usize, NodeId)>,
     pub nodes_by_assignment: BTreeSet<(u64, NodeId)>,
     pub jobs_by_change: BTreeSet<(u64, JobKey)>,
     pub finished_jobs: BTreeSet<(Time, JobKey)>,
     /// Finished children and purged jobs that have no allocation left.
     pub empty_jobs: BTreeSet<(Time, JobKey)>,
-    /// When an allocation last stopped or ended.
-    pub room_index: u64,
+    /// The index at which an allocation was last stopped or ended.
+    pub freed_index: u64,
 }
 
 /// One node's allocations.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Load {
+pub(super) struct NodeAllocs {
     pub allocs: BTreeSet<AllocId>,
     pub stopping: BTreeSet<AllocId>,
     pub ended: BTreeSet<(Time, AllocId)>,
-    /// Of all that have not ended.
+    /// The resources held by the allocations that have not ended.
     pub usage: Usage,
     pub assignment_index: u64,
 }
@@ -65,7 +68,7 @@ impl State {
             state.link_alloc(alloc);
         }
         for node in state.nodes.keys().cloned().collect::<Vec<_>>() {
-            state.reassign(&node);
+            state.mark_assignment_changed(&node);
         }
         for (key, entry) in &state.jobs {
             state.derived.link_job(key, entry);
@@ -93,16 +96,17 @@ impl State {
         self.services_index
     }
 
-    /// The last change after which blocked work might fit.
-    pub fn room_index(&self) -> u64 {
-        self.derived.room_index.max(self.nodes_index)
+    /// The index of the last change that may have made room for a blocked job.
+    pub fn capacity_index(&self) -> u64 {
+        self.derived.freed_index.max(self.nodes_index)
     }
 
-    /// A job as clients see it: a purged one is gone.
+    /// A job as clients see it, so a purged job is `None`.
     pub fn job(&self, key: &JobKey) -> Option<&JobEntry> {
         self.entry(key).filter(|entry| !entry.purged)
     }
 
+    /// A job, even if it has been purged.
     pub fn entry(&self, key: &JobKey) -> Option<&JobEntry> {
         self.jobs.get(key)
     }
@@ -119,16 +123,16 @@ impl State {
         self.derived.nodes_by_assignment.range((index + 1, NodeId::default())..).map(|(_, id)| id)
     }
 
-    /// How many things it holds.
+    /// The total number of jobs, allocations, nodes and variables.
     pub fn size(&self) -> usize {
         self.jobs.len() + self.allocs.len() + self.nodes.len() + self.variables.len()
     }
 
     pub fn children<'a>(&'a self, parent: &'a JobKey) -> impl Iterator<Item = &'a JobEntry> {
-        // '0' is the character after '/'.
+        // A child's id starts with "<parent>/", and '0' is the character after '/'.
         let bound = |last| JobKey::new(&parent.namespace, format!("{}{last}", parent.id));
-        let named_alike = self.jobs.range(bound('/')..bound('0')).map(|(_, entry)| entry);
-        named_alike
+        let with_prefix = self.jobs.range(bound('/')..bound('0')).map(|(_, entry)| entry);
+        with_prefix
             .filter(|entry| !entry.purged && entry.current.job.parent_id() == Some(&parent.id))
     }
 
@@ -154,18 +158,18 @@ impl State {
     }
 
     pub fn allocs_on(&self, node: &NodeId) -> impl Iterator<Item = &Arc<Allocation>> {
-        let ids = self.derived.loads.get(node).into_iter().flat_map(|load| &load.allocs);
+        let ids = self.derived.by_node.get(node).into_iter().flat_map(|on_node| &on_node.allocs);
         ids.filter_map(|id| self.allocs.get(id))
     }
 
-    /// Told to stop, and not ended yet.
+    /// The node's allocations that have been told to stop and have not ended yet.
     pub fn stopping_on(&self, node: &NodeId) -> impl Iterator<Item = &Arc<Allocation>> {
-        let ids = self.derived.loads.get(node).into_iter().flat_map(|load| &load.stopping);
+        let ids = self.derived.by_node.get(node).into_iter().flat_map(|on_node| &on_node.stopping);
         ids.filter_map(|id| self.allocs.get(id))
     }
 
     pub fn usage(&self, node: &NodeId) -> Option<&Usage> {
-        self.derived.loads.get(node).map(|load| &load.usage)
+        self.derived.by_node.get(node).map(|on_node| &on_node.usage)
     }
 
     pub fn node(&self, id: &NodeId) -> Option<&Arc<Node>> {
@@ -176,7 +180,7 @@ impl State {
         self.nodes.values()
     }
 
-    /// Every node, starting at `id` or the next after it.
+    /// Every node, starting at `id` or the next one after it, and wrapping around.
     pub fn nodes_from(&self, id: NodeId) -> impl Iterator<Item = &Arc<Node>> {
         self.nodes.range(id.clone()..).chain(self.nodes.range(..id)).map(|(_, node)| node)
     }
@@ -193,9 +197,10 @@ impl State {
         self.variables.values()
     }
 
-    /// The node's assignment, unless it is the one that it already has.
+    /// The node's assignment, if it has changed since `index`.
     pub fn assignment_after(&self, node: &NodeId, index: u64) -> Option<Assignment> {
-        let changed = self.derived.loads.get(node).map_or(0, |load| load.assignment_index).max(1);
+        let changed =
+            self.derived.by_node.get(node).map_or(0, |on_node| on_node.assignment_index).max(1);
         let assign = |alloc: &Arc<Allocation>| {
             let version = self.entry(&alloc.job_key())?.version_at(alloc.spec_index)?;
             Some(Assigned { alloc: alloc.clone(), job: version.job.clone() })
@@ -206,7 +211,7 @@ impl State {
         })
     }
 
-    /// Every change to a job goes through here, which keeps the look-ups true.
+    /// Every change to a job goes through here, which keeps the derived tables correct.
     pub(super) fn edit_job<T>(
         &mut self,
         key: &JobKey,
@@ -237,12 +242,12 @@ impl State {
             self.services_index = self.index;
         }
         alloc.modify_index = self.index;
-        // Retention goes by this time, so it stands still once the allocation has ended.
+        // Retention measures age from this time, so it must not change after the allocation ends.
         if !before.is_some_and(|before| before.has_ended()) {
             alloc.modify_time = at;
         }
         if !alloc.is_live() {
-            self.derived.room_index = self.index;
+            self.derived.freed_index = self.index;
         }
         let key = alloc.job_key();
         let id = alloc.id.clone();
@@ -253,25 +258,26 @@ impl State {
     pub(super) fn remove_alloc(&mut self, id: &AllocId) {
         if let Some(alloc) = self.unlink_alloc(id) {
             self.edit_job(&alloc.job_key(), |entry| entry.allocs.remove(id));
-            self.reassign(&alloc.node_id);
-            self.forget_load_if_unused(&alloc.node_id);
+            self.mark_assignment_changed(&alloc.node_id);
+            self.drop_node_allocs_if_unused(&alloc.node_id);
         }
     }
 
-    pub(super) fn forget_load_if_unused(&mut self, node: &NodeId) {
+    pub(super) fn drop_node_allocs_if_unused(&mut self, node: &NodeId) {
         if self.node(node).is_none()
             && self.allocs_on(node).next().is_none()
-            && let Some(load) = self.derived.loads.remove(node)
+            && let Some(on_node) = self.derived.by_node.remove(node)
         {
-            self.derived.nodes_by_assignment.remove(&(load.assignment_index, node.clone()));
+            self.derived.nodes_by_assignment.remove(&(on_node.assignment_index, node.clone()));
         }
     }
 
-    /// Tells the node that its assignment has changed. Its own reports do not.
-    pub(super) fn reassign(&mut self, node: &NodeId) {
-        let Derived { loads, nodes_by_assignment, .. } = &mut self.derived;
-        let load = loads.entry(node.clone()).or_default();
-        let before = std::mem::replace(&mut load.assignment_index, self.index);
+    /// Wakes the node that is waiting for its assignment. A node's own reports do not call this,
+    /// unless they end an allocation or decide its health.
+    pub(super) fn mark_assignment_changed(&mut self, node: &NodeId) {
+        let DerivedTables { by_node, nodes_by_assignment, .. } = &mut self.derived;
+        let on_node = by_node.entry(node.clone()).or_default();
+        let before = std::mem::replace(&mut on_node.assignment_index, self.index);
         if before != self.index {
             nodes_by_assignment.remove(&(before, node.clone()));
             nodes_by_assignment.insert((self.index, node.clone()));
@@ -279,18 +285,18 @@ impl State {
     }
 
     fn link_alloc(&mut self, alloc: Arc<Allocation>) {
-        let Derived { loads, ended_allocs, nodes_by_garbage, .. } = &mut self.derived;
-        let load = loads.entry(alloc.node_id.clone()).or_default();
-        load.allocs.insert(alloc.id.clone());
+        let DerivedTables { by_node, ended_allocs, nodes_by_ended_count, .. } = &mut self.derived;
+        let on_node = by_node.entry(alloc.node_id.clone()).or_default();
+        on_node.allocs.insert(alloc.id.clone());
         if alloc.has_ended() {
-            nodes_by_garbage.remove(&(load.ended.len(), alloc.node_id.clone()));
-            load.ended.insert((alloc.modify_time, alloc.id.clone()));
+            nodes_by_ended_count.remove(&(on_node.ended.len(), alloc.node_id.clone()));
+            on_node.ended.insert((alloc.modify_time, alloc.id.clone()));
             ended_allocs.insert((alloc.modify_time, alloc.id.clone()));
-            nodes_by_garbage.insert((load.ended.len(), alloc.node_id.clone()));
+            nodes_by_ended_count.insert((on_node.ended.len(), alloc.node_id.clone()));
         } else {
-            load.usage.add(&alloc);
+            on_node.usage.add(&alloc);
             if !alloc.is_wanted() {
-                load.stopping.insert(alloc.id.clone());
+                on_node.stopping.insert(alloc.id.clone());
             }
         }
         if let Some(entry) = self.jobs.get_mut(&alloc.job_key()) {
@@ -301,25 +307,25 @@ impl State {
 
     fn unlink_alloc(&mut self, id: &AllocId) -> Option<Arc<Allocation>> {
         let alloc = self.allocs.remove(id)?;
-        let Derived { loads, ended_allocs, nodes_by_garbage, .. } = &mut self.derived;
-        let load = loads.get_mut(&alloc.node_id)?;
-        load.allocs.remove(id);
-        load.stopping.remove(id);
+        let DerivedTables { by_node, ended_allocs, nodes_by_ended_count, .. } = &mut self.derived;
+        let on_node = by_node.get_mut(&alloc.node_id)?;
+        on_node.allocs.remove(id);
+        on_node.stopping.remove(id);
         if alloc.has_ended() {
-            nodes_by_garbage.remove(&(load.ended.len(), alloc.node_id.clone()));
-            load.ended.remove(&(alloc.modify_time, id.clone()));
+            nodes_by_ended_count.remove(&(on_node.ended.len(), alloc.node_id.clone()));
+            on_node.ended.remove(&(alloc.modify_time, id.clone()));
             ended_allocs.remove(&(alloc.modify_time, id.clone()));
-            if !load.ended.is_empty() {
-                nodes_by_garbage.insert((load.ended.len(), alloc.node_id.clone()));
+            if !on_node.ended.is_empty() {
+                nodes_by_ended_count.insert((on_node.ended.len(), alloc.node_id.clone()));
             }
         } else {
-            load.usage.remove(&alloc);
+            on_node.usage.remove(&alloc);
         }
         Some(alloc)
     }
 }
 
-impl Derived {
+impl DerivedTables {
     fn link_job(&mut self, key: &JobKey, entry: &JobEntry) {
         self.jobs_by_change.insert((entry.modify_index, key.clone()));
         if let Some(at) = entry.finished {
