@@ -6,10 +6,8 @@ use std::str::FromStr;
 
 use serde_json::{Map, Value};
 
-use super::permanent;
+use super::failure::{StartResult, permanent};
 use crate::agent::node::lifecycle::StartFailure;
-
-pub type Read<T> = Result<T, StartFailure>;
 
 #[derive(Default)]
 pub struct Config {
@@ -32,29 +30,29 @@ impl Config {
     }
 
     /// Empty text counts as not set.
-    pub fn text(&mut self, key: &str) -> Read<Option<String>> {
+    pub fn text(&mut self, key: &str) -> StartResult<Option<String>> {
         let text =
             self.take(key).map(|value| as_text(value).ok_or_else(|| self.wrong(key, "text")));
         Ok(text.transpose()?.filter(|text| !text.is_empty()))
     }
 
-    pub fn required(&mut self, key: &str) -> Read<String> {
+    pub fn required(&mut self, key: &str) -> StartResult<String> {
         self.text(key)?.ok_or_else(|| self.wrong(key, "set"))
     }
 
-    pub fn parsed<T: FromStr>(&mut self, key: &str, wanted: &str) -> Read<Option<T>> {
+    pub fn parsed<T: FromStr>(&mut self, key: &str, wanted: &str) -> StartResult<Option<T>> {
         self.text(key)?.map(|text| text.parse().map_err(|_| self.wrong(key, wanted))).transpose()
     }
 
-    pub fn flag(&mut self, key: &str) -> Read<bool> {
+    pub fn flag(&mut self, key: &str) -> StartResult<bool> {
         Ok(self.parsed(key, "true or false")?.unwrap_or(false))
     }
 
-    pub fn number(&mut self, key: &str) -> Read<Option<i64>> {
+    pub fn number(&mut self, key: &str) -> StartResult<Option<i64>> {
         self.parsed(key, "a whole number")
     }
 
-    pub fn list(&mut self, key: &str) -> Read<Vec<String>> {
+    pub fn list(&mut self, key: &str) -> StartResult<Vec<String>> {
         let texts = match self.take(key) {
             None => Some(Vec::new()),
             Some(Value::Array(items)) => items.into_iter().map(as_text).collect(),
@@ -64,7 +62,7 @@ impl Config {
     }
 
     /// Each `key { }` block, or each object of `key = [...]`.
-    pub fn blocks(&mut self, key: &str) -> Read<Vec<Self>> {
+    pub fn blocks(&mut self, key: &str) -> StartResult<Vec<Self>> {
         let items = match self.take(key) {
             Some(Value::Array(items)) => items,
             other => Vec::from_iter(other),
@@ -76,18 +74,18 @@ impl Config {
         items.into_iter().map(block).collect()
     }
 
-    pub fn block(&mut self, key: &str) -> Read<Option<Self>> {
+    pub fn block(&mut self, key: &str) -> StartResult<Option<Self>> {
         let mut blocks = self.blocks(key)?;
         if blocks.len() > 1 { Err(self.wrong(key, "given only once")) } else { Ok(blocks.pop()) }
     }
 
-    pub fn pairs(&mut self, key: &str) -> Read<HashMap<String, String>> {
+    pub fn pairs(&mut self, key: &str) -> StartResult<HashMap<String, String>> {
         let pairs = self.blocks(key)?.into_iter().flat_map(|block| block.unread);
         let pairs: Option<_> = pairs.map(|(name, value)| Some((name, as_text(value)?))).collect();
         pairs.ok_or_else(|| self.wrong(key, "a map of text"))
     }
 
-    pub fn finish(self) -> Read<()> {
+    pub fn finish(self) -> StartResult<()> {
         match self.unread.keys().next() {
             Some(key) => {
                 Err(permanent(format!("this agent cannot run the setting `{}{key}`", self.path)))

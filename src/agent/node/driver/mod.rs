@@ -2,72 +2,20 @@
 
 mod config;
 mod container;
+mod control;
 mod descriptor;
+mod failure;
+mod interface;
 mod process;
 mod run;
+mod signal;
 
-use std::collections::BTreeMap;
-
-use async_trait::async_trait;
-use bytes::Bytes;
-use tokio::sync::mpsc;
-
-pub use container::{Engine, EngineKind, EngineSettings, GroupNetwork, NetworkSpec, Owner};
+pub use container::{Engine, EngineKind, EngineSettings, NetworkSpec, Owner};
+pub use control::{Control, Order, called_off};
 pub use descriptor::awaitable;
+pub use failure::{passing, permanent};
+pub use interface::{Driver, ExecInput, ExecSession, Usage};
 pub use process::account::find as find_account;
 pub use process::{Confinement, Nursery, ProcessDriver};
-pub use run::*;
-
-use crate::agent::node::lifecycle::TaskNews;
-use crate::agent::node::supervise::Stream;
-
-#[async_trait]
-pub trait Driver: Send + Sync {
-    /// The task has a root of its own, with its folders at `/alloc`, `/local` and `/secrets`.
-    fn has_own_root(&self) -> bool;
-
-    /// The variables that a task gets from the agent.
-    fn inherited(&self) -> BTreeMap<String, String> {
-        BTreeMap::new()
-    }
-
-    /// Starts the run, or without `spec` finds one that an earlier agent began, and follows it to
-    /// its end. Dropping the future leaves the task running.
-    async fn run(&self, run: &Run, spec: Option<TaskSpec>, control: &mut Control) -> TaskNews;
-
-    /// Frees what an ended run still holds. Its exit status may go with that, so store it first.
-    async fn release(&self, run: &Run);
-
-    /// To the task's first process.
-    async fn signal(&self, run: &Run, number: i32) -> Result<(), String>;
-
-    /// The error says why nothing can be measured.
-    async fn usage(&self, run: &Run) -> Result<Usage, String>;
-
-    /// Runs a command beside the task, and returns its exit code.
-    async fn exec(&self, run: &Run, session: ExecSession) -> Result<i32, String>;
-}
-
-/// What a task's whole process tree uses.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Usage {
-    /// Since the task started.
-    pub user_time: std::time::Duration,
-    pub system_time: std::time::Duration,
-    /// Resident memory, without the page cache that the kernel can take back.
-    pub memory_bytes: u64,
-}
-
-pub struct ExecSession {
-    pub argv: Vec<String>,
-    pub terminal: bool,
-    pub input: mpsc::Receiver<ExecInput>,
-    pub output: mpsc::Sender<(Stream, Bytes)>,
-}
-
-#[derive(Debug)]
-pub enum ExecInput {
-    Data(Bytes),
-    End,
-    Resize { rows: u16, columns: u16 },
-}
+pub use run::{Endpoint, GroupNetwork, Run, TaskSpec, VolumeBind};
+pub use signal::signal_number;

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::AllocLife;
 use super::task::{AfterStop, Phase, Role, TaskLife};
 use crate::model::{Nanos, ServiceCheck, TaskEvent, TaskEventKind, TaskGroup, Time};
 
@@ -178,22 +177,28 @@ impl Checks {
             }
         }
     }
-}
 
-impl AllocLife {
-    pub(super) fn checked(&mut self, probe: ProbeId, result: CheckResult, now: Time) {
-        let Some(check) = self.checks.checks.iter_mut().find(|it| it.probe == Some(probe)) else {
+    /// Records a result, and restarts the check's tasks if its `check_restart` block calls for that.
+    pub fn apply_result(
+        &mut self,
+        probe: ProbeId,
+        result: CheckResult,
+        tasks: &mut BTreeMap<String, TaskLife>,
+        may_restart: bool,
+        now: Time,
+    ) {
+        let Some(check) = self.checks.iter_mut().find(|it| it.probe == Some(probe)) else {
             return;
         };
         check.take(result, now);
-        let concerned = self.tasks.iter().filter(|(name, task)| check.concerns(name, task));
+        let concerned = tasks.iter().filter(|(name, task)| check.concerns(name, task));
         let started = concerned.filter_map(|(_, task)| task.state.started_at).max();
-        if self.ending.is_some() || !check.calls_for_restart(started.unwrap_or(now), now) {
+        if !may_restart || !check.calls_for_restart(started.unwrap_or(now), now) {
             return;
         }
         check.failing_since = None;
         let message = format!("Restarting because of {}", check.describe_with_output());
-        for (name, task) in &mut self.tasks {
+        for (name, task) in tasks {
             if check.concerns(name, task) && task.phase == Phase::Running {
                 let event = TaskEvent::new(TaskEventKind::RestartSignaled, now, &message);
                 task.record(TaskEvent { fails_task: true, ..event });

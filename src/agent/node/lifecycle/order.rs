@@ -1,31 +1,13 @@
 //! Which task starts or stops when: hooks, sidecars, the leader, and what ends an allocation.
 
-use serde::{Deserialize, Serialize};
-
-use super::task::{Phase, Role, TaskLife};
-use super::{AllocLife, Effect, Standing};
+use super::alloc::{AllocLife, Cause, Ending, Standing};
+use super::effect::Effect;
+use super::task::{AfterStop, Phase, Role, TaskLife};
 use crate::model::{Nanos, TaskEventKind as Kind, Time};
 
 /// How long a poststop task may hold up an allocation that was told to stop, unless its
 /// `kill_timeout` is longer.
 const POSTSTOP_LIMIT: Nanos = Nanos::from_mins(10);
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Ending {
-    pub cause: Cause,
-    /// The end of the group's `shutdown_delay`, while it lasts.
-    pub delayed_until: Option<Time>,
-    poststop_since: Option<Time>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Cause {
-    Stopped {
-        why: String,
-    },
-    /// The tasks came to their end, well or badly.
-    Tasks,
-}
 
 impl AllocLife {
     pub(super) fn stop(&mut self, why: &str, delay: Nanos, now: Time) {
@@ -176,5 +158,5 @@ impl AllocLife {
 }
 
 fn is_active(task: &TaskLife) -> bool {
-    !matches!(task.phase, Phase::Stopping(_, super::task::AfterStop::End) | Phase::Dead)
+    !matches!(task.phase, Phase::Stopping(_, AfterStop::End) | Phase::Dead)
 }

@@ -1,8 +1,7 @@
 //! What the server is told: the allocation's status, and in a few words what it waits for.
 
-use super::order::Cause;
-use super::task::{Phase, StopStep, TaskLife};
-use super::{AllocLife, Standing};
+use super::alloc::{AllocLife, Cause, Standing};
+use super::task::{Phase, Role, StopStep, TaskLife};
 use crate::api::AllocReport;
 use crate::model::{ClientStatus, TaskEventKind, TaskPhase};
 
@@ -68,11 +67,20 @@ impl AllocLife {
             Some(_) => self.tasks.iter().find(|(_, task)| task.phase == Phase::Running)?.0,
             None => {
                 let mut waiting = self.tasks.values().filter(|task| task.phase == Phase::Waiting);
-                let role = super::task::Role::Main;
+                let role = Role::Main;
                 waiting.find(|task| task.rules.role == role).and(self.holdup_of(role))?
             }
         };
         Some(format!("waiting for task {name} to finish"))
+    }
+
+    /// What the verdict waits for, once the tasks are up.
+    fn describe_trial(&self) -> Option<String> {
+        let wait = self.health.trial.as_ref()?.rules.min_healthy_time;
+        Some(match self.check_not_passing() {
+            Some(check) => format!("waiting for {}", check.describe()),
+            None => format!("waiting to have been healthy for {wait}"),
+        })
     }
 }
 

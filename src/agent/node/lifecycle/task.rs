@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Exit, Remedy, Request, TaskNews};
+use super::effect::Effect;
+use super::task_input::{Exit, Remedy, Request, TaskNews};
 use crate::model::{
     JobKind, Nanos, ResolvedRestart, RestartMode, Task, TaskEvent, TaskEventKind as Kind,
     TaskPhase, TaskState, Time,

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::{ClientStatus, DesiredStatus, TaskEventKind};
+use crate::model::{Allocation, ClientStatus, DesiredStatus, Job, Nanos, TaskEventKind, Time};
 
 const SECOND: i64 = 1_000_000_000;
 

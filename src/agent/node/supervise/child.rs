@@ -8,10 +8,12 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
+use nix::sys::signal::SigSet;
 use rustix::process::{Gid, Pid, Resource, Rlimit, Uid, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
-use super::{Doing, Launch, Refusal, User};
+use super::protocol::{Launch, User};
+use super::setup_error::{SetupContext, SetupError};
 
 pub struct Spawner {
     launch: Arc<Launch>,
@@ -20,10 +22,10 @@ pub struct Spawner {
 }
 
 impl Spawner {
-    pub fn new(launch: Arc<Launch>) -> Result<Self, Refusal> {
+    pub fn new(launch: Arc<Launch>) -> Result<Self, SetupError> {
         let open = |cgroup: &std::path::PathBuf| {
             let members = File::options().write(true).open(cgroup.join("cgroup.procs"));
-            members.doing(format_args!("join {}", cgroup.display()))
+            members.context(format_args!("join {}", cgroup.display()))
         };
         let cgroups = launch.isolation.iter().flat_map(|isolation| &isolation.cgroups);
         Ok(Self { cgroups: cgroups.map(open).collect::<Result<_, _>>()?, launch })
@@ -35,11 +37,13 @@ impl Spawner {
         argv: &[String],
         stdio: [OwnedFd; 3],
         terminal: bool,
-    ) -> Result<Pid, Refusal> {
-        let (program, arguments) =
-            argv.split_first().ok_or(io::ErrorKind::InvalidInput).doing("run an empty command")?;
+    ) -> Result<Pid, SetupError> {
+        let (program, arguments) = argv
+            .split_first()
+            .ok_or(io::ErrorKind::InvalidInput)
+            .context("run an empty command")?;
         let work_dir = &self.launch.work_dir;
-        std::fs::metadata(work_dir).doing(format_args!("work in {}", work_dir.display()))?;
+        std::fs::metadata(work_dir).context(format_args!("work in {}", work_dir.display()))?;
         if let Some(user) = &self.launch.user {
             // Without this the task could write to its output, but not open /dev/stdout.
             for descriptor in &stdio {
@@ -56,7 +60,7 @@ impl Spawner {
         let (launch, cgroups) = (self.launch.clone(), self.cgroups.clone());
         // SAFETY: the supervisor has one thread, so its forked child may call anything.
         unsafe { command.pre_exec(move || become_the_task(&launch, &cgroups, terminal)) };
-        let child = command.spawn().doing(format_args!("run `{program}`"))?;
+        let child = command.spawn().context(format_args!("run `{program}`"))?;
         Ok(Pid::from_child(&child))
     }
 
@@ -74,7 +78,8 @@ fn become_the_task(launch: &Launch, cgroups: &[File], terminal: bool) -> io::Res
     if terminal {
         rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
     }
-    unblock_signals();
+    // The task must not inherit the signals that the supervisor blocks.
+    SigSet::empty().thread_set_mask()?;
     let open_files = Rlimit { current: launch.open_files, ..getrlimit(Resource::Nofile) };
     setrlimit(Resource::Nofile, open_files)?;
     for mut members in cgroups {
@@ -87,11 +92,6 @@ fn become_the_task(launch: &Launch, cgroups: &[File], terminal: bool) -> io::Res
         Some(isolation) => confine(launch.user.as_ref(), isolation.capabilities),
         None => launch.user.as_ref().map_or(Ok(()), switch_to),
     }
-}
-
-fn unblock_signals() {
-    // SAFETY: an all-zero `sigset_t` is the empty set.
-    unsafe { libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()) };
 }
 
 fn switch_to(user: &User) -> io::Result<()> {

@@ -13,7 +13,8 @@ use rustix::mount::{
 };
 use rustix::thread::LinkNameSpaceType;
 
-use super::{Bind, Doing, Isolation, Refusal, User};
+use super::protocol::{Bind, Isolation, User};
+use super::setup_error::{SetupContext, SetupError};
 
 /// The kernel's capabilities, each at its number.
 pub const CAPABILITIES: [&str; 41] = [
@@ -79,11 +80,11 @@ pub const DEFAULT_CAPABILITIES: [&str; 13] = [
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 
-pub fn join_network(namespace: &Path) -> Result<(), Refusal> {
-    let doing = "join the group's network";
-    let namespace = File::open(namespace).doing(doing)?;
+pub fn join_network(namespace: &Path) -> Result<(), SetupError> {
+    let step = "join the group's network";
+    let namespace = File::open(namespace).context(step)?;
     rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
-        .doing(doing)
+        .context(step)
 }
 
 fn unshare(flags: libc::c_int) -> io::Result<()> {
@@ -92,22 +93,22 @@ fn unshare(flags: libc::c_int) -> io::Result<()> {
 }
 
 /// Carries on as process 1 of a new namespace; the calling process exits.
-pub fn become_init() -> Result<(), Refusal> {
-    unshare(libc::CLONE_NEWPID).doing("make a pid namespace")?;
+pub fn become_init() -> Result<(), SetupError> {
+    unshare(libc::CLONE_NEWPID).context("make a pid namespace")?;
     // SAFETY: the supervisor has one thread, so the child is a whole copy of it.
     match unsafe { libc::fork() } {
         0 => Ok(()),
-        -1 => Err(io::Error::last_os_error()).doing("enter the pid namespace"),
+        -1 => Err(io::Error::last_os_error()).context("enter the pid namespace"),
         // SAFETY: the child owns everything from here on, so there is nothing to flush.
         _ => unsafe { libc::_exit(0) },
     }
 }
 
-pub fn enter_root(isolation: &Isolation) -> Result<(), Refusal> {
+pub fn enter_root(isolation: &Isolation) -> Result<(), SetupError> {
     let ipc = if isolation.own_ipc { libc::CLONE_NEWIPC } else { 0 };
-    unshare(libc::CLONE_NEWNS | ipc).doing("make a mount namespace")?;
+    unshare(libc::CLONE_NEWNS | ipc).context("make a mount namespace")?;
     rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
-        .doing("keep the task's mounts from the host")?;
+        .context("keep the task's mounts from the host")?;
 
     // Sources are taken before the root changes and attached after, so that a link in a target
     // can only lead somewhere inside the task's root.
@@ -118,18 +119,18 @@ pub fn enter_root(isolation: &Isolation) -> Result<(), Refusal> {
     for (binds, forbid) in [(&devices[..], 0), (&isolation.binds, libc::MOUNT_ATTR_NODEV)] {
         for bind in binds {
             let tree =
-                detach(bind, forbid).doing(format_args!("mount {}", bind.source.display()))?;
+                detach(bind, forbid).context(format_args!("mount {}", bind.source.display()))?;
             trees.push((tree, &bind.target));
         }
     }
-    pivot(&isolation.root).doing("make the task's root")?;
+    pivot(&isolation.root).context("make the task's root")?;
     for (tree, target) in trees {
-        attach(&tree, target).doing(format_args!("mount at {}", target.display()))?;
+        attach(&tree, target).context(format_args!("mount at {}", target.display()))?;
     }
-    protect_kernel_settings().doing("protect /proc")?;
+    protect_kernel_settings().context("protect /proc")?;
     // A task that runs as root must not reach the host through the supervisor's descriptors.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)
-        .doing("protect the supervisor")
+        .context("protect the supervisor")
 }
 
 /// The data folder is closed to other users, and so would be the task's own folders inside it.

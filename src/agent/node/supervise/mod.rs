@@ -6,13 +6,14 @@
 //! ever trusted for that.
 
 mod child;
+mod connection;
+mod fork_server;
 mod isolate;
 mod logs;
-mod nursery;
-mod peer;
 mod protocol;
+mod setup_error;
+mod supervisor;
 mod tree;
-mod watch;
 
 use std::process::ExitCode;
 
@@ -29,6 +30,6 @@ pub fn run_if_asked() -> Option<ExitCode> {
     if std::env::args_os().nth(1)? != MODE {
         return None;
     }
-    let result = nursery::run().and_then(|listener| listener.map_or(Ok(()), watch::run));
+    let result = fork_server::run().and_then(|listener| listener.map_or(Ok(()), supervisor::run));
     Some(if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::LogLimits;
+use super::logs::LogLimits;
 use crate::host::ProcessId;
 
 pub const RECORD_FORMAT: u32 = 1;
@@ -103,32 +103,6 @@ pub enum Outcome {
     NotStarted { why: String, errno: Option<i32> },
 }
 
-impl Outcome {
-    pub fn not_started(error: &Refusal) -> Self {
-        // The record has a fixed size, and a command's name may have any.
-        let doing: String = error.doing.chars().take(400).collect();
-        let why = format!("cannot {doing}: {}", error.cause);
-        Self::NotStarted { why, errno: error.cause.raw_os_error() }
-    }
-}
-
-/// A step of starting a task that the system refused.
-#[derive(Debug)]
-pub struct Refusal {
-    doing: String,
-    cause: std::io::Error,
-}
-
-pub trait Doing<T> {
-    fn doing(self, what: impl std::fmt::Display) -> Result<T, Refusal>;
-}
-
-impl<T, E: Into<std::io::Error>> Doing<T> for Result<T, E> {
-    fn doing(self, what: impl std::fmt::Display) -> Result<T, Refusal> {
-        self.map_err(|cause| Refusal { doing: what.to_string(), cause: cause.into() })
-    }
-}
-
 pub fn to_line(message: &impl Serialize) -> std::io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
@@ -146,5 +120,18 @@ mod tests {
         let expected =
             "{\"Signal\":15}\n\"Kill\"\n{\"Exec\":{\"argv\":[\"sh\"],\"terminal\":true}}\n";
         assert_eq!(lines.concat(), expected.as_bytes());
+    }
+
+    #[test]
+    fn replies_keep_the_spelling_of_the_oldest_supervisor() {
+        let record = concat!(
+            r#"{"Record":{"format":1,"run":2,"boot":"b","supervisor":{"pid":3,"start":4},"#,
+            r#""process":null,"started_at":5,"outcome":{"Exited":7}}}"#,
+        );
+        let not_started = r#"{"Ran":{"NotStarted":{"why":"no","errno":2}}}"#;
+        for line in [record, not_started, r#"{"Ran":{"Signalled":9}}"#] {
+            let reply: Reply = serde_json::from_str(line).unwrap();
+            assert_eq!(serde_json::to_string(&reply).unwrap(), line);
+        }
     }
 }

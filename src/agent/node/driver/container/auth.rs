@@ -12,7 +12,8 @@ use bollard::auth::DockerCredentials;
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
-use super::EngineSettings;
+use super::settings::EngineSettings;
+use crate::model::parse_image;
 
 const HUB: &str = "index.docker.io";
 /// The name under which `docker login` files Docker Hub.
@@ -33,6 +34,7 @@ pub async fn stored_credentials(
     image: &str,
 ) -> Result<Option<DockerCredentials>, String> {
     let registry = registry_of(image);
+    let registry = registry.as_str();
     let mut file = read_config(settings)?;
     if let Some((_, helper)) = file.cred_helpers.iter().find(|(key, _)| host_of(key) == registry) {
         return ask_helper(helper, registry).await;
@@ -75,11 +77,12 @@ fn read_config(settings: &EngineSettings) -> Result<ConfigFile, String> {
     }
 }
 
-fn registry_of(image: &str) -> &str {
-    match image.split_once('/') {
-        Some((first, _)) if first.contains(['.', ':']) || first == "localhost" => host_of(first),
-        _ => HUB,
-    }
+/// Returns the host of the registry that serves `image`.
+fn registry_of(image: &str) -> String {
+    // The parser knows no IPv6 hosts, though newer engines do. Such a name begins with its host.
+    // Any other name that does not parse is refused by the engine, whatever the credentials.
+    let parsed = parse_image(image);
+    host_of(parsed.as_ref().map_or(image, |it| it.registry())).to_owned()
 }
 
 fn host_of(address: &str) -> &str {
@@ -157,5 +160,21 @@ mod tests {
         assert_eq!(registry_of("docker.io/library/redis:7"), registry_of("someone/app:1"));
         assert_eq!(registry_of("localhost:5000/a/b:1"), host_of("http://localhost:5000/v2/"));
         assert_ne!(registry_of("registry.example/a:1"), host_of("registry.example.org"));
+    }
+
+    #[test]
+    fn every_form_of_name_leads_to_its_registry() {
+        let digest = format!("sha256:{}", "ab".repeat(32));
+        for (image, registry) in [
+            ("index.docker.io/a/b:1", HUB),
+            ("registry-1.docker.io/a/b:1", HUB),
+            (digest.as_str(), HUB),
+            ("localhost/a:1", "localhost"),
+            ("10.0.0.1:5000/a:1", "10.0.0.1:5000"),
+            ("[::1]:5000/a:1", "[::1]:5000"),
+            (format!("registry.example/a:1@{digest}").as_str(), "registry.example"),
+        ] {
+            assert_eq!(registry_of(image), registry, "{image}");
+        }
     }
 }

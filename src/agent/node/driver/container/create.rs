@@ -8,12 +8,15 @@ use bollard::models::{
 };
 use bollard::query_parameters::CreateContainerOptions;
 
+use super::engine::{Engine, filled};
+use super::error::status_of;
 use super::image::Image;
 use super::image_store::Hold;
-use super::{
-    BOOT_LABEL, Engine, EngineKind, IPV6_LABEL, container_name, mounts, network, podman, status_of,
-};
-use crate::agent::node::driver::config::{Config, Read, capability_name};
+use super::labels::{BOOT_LABEL, IPV6_LABEL, container_name};
+use super::settings::EngineKind;
+use super::{mounts, network, podman};
+use crate::agent::node::driver::config::{Config, capability_name};
+use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Control, Run, TaskSpec, passing, permanent};
 use crate::agent::node::supervise::DEFAULT_CAPABILITIES;
 use crate::host::boot_id;
@@ -26,7 +29,7 @@ impl Engine {
         run: &Run,
         mut spec: TaskSpec,
         control: &Control,
-    ) -> Read<Option<Hold>> {
+    ) -> StartResult<Option<Hold>> {
         let mut settings = std::mem::take(&mut spec.config);
         if self.kind == EngineKind::Podman {
             podman::to_docker_settings(&mut settings)?;
@@ -47,7 +50,11 @@ impl Engine {
         Ok(Some(held))
     }
 
-    pub(super) async fn create_named(&self, name: String, body: ContainerCreateBody) -> Read<()> {
+    pub(super) async fn create_named(
+        &self,
+        name: String,
+        body: ContainerCreateBody,
+    ) -> StartResult<()> {
         let options = CreateContainerOptions { name: Some(name), ..Default::default() };
         let created = async { self.client()?.create_container(Some(options), body).await };
         created.await.map(drop).map_err(|error| {
@@ -61,7 +68,7 @@ impl Engine {
         run: &Run,
         spec: &TaskSpec,
         config: &mut Config,
-    ) -> Read<ContainerCreateBody> {
+    ) -> StartResult<ContainerCreateBody> {
         let mut labels = config.pairs("labels")?;
         labels.extend(self.labels(Some(&run.alloc), Some(&run.task)));
         labels.extend([(BOOT_LABEL.into(), boot_id()), ("trueup.job".into(), spec.job.clone())]);
@@ -105,12 +112,7 @@ impl Engine {
     }
 }
 
-/// To the engine an empty list may mean "none", where leaving it out means "as in the image".
-pub fn filled<T>(items: Vec<T>) -> Option<Vec<T>> {
-    Some(items).filter(|items| !items.is_empty())
-}
-
-fn isolation(config: &mut Config) -> Read<HostConfig> {
+fn isolation(config: &mut Config) -> StartResult<HostConfig> {
     let device = |mut block: Config| {
         let host_path = block.required("host_path")?;
         let device = DeviceMapping {
@@ -122,13 +124,15 @@ fn isolation(config: &mut Config) -> Read<HostConfig> {
     };
     let mut capabilities = |key| {
         let names = config.list(key)?.iter().map(|it| capability_name(it).to_uppercase()).collect();
-        Read::Ok(filled(names))
+        StartResult::Ok(filled(names))
     };
     Ok(HostConfig {
         cap_add: capabilities("cap_add")?,
         cap_drop: capabilities("cap_drop")?,
         privileged: Some(config.flag("privileged")?),
-        devices: filled(config.blocks("devices")?.into_iter().map(device).collect::<Read<_>>()?),
+        devices: filled(
+            config.blocks("devices")?.into_iter().map(device).collect::<StartResult<_>>()?,
+        ),
         security_opt: filled(config.list("security_opt")?),
         group_add: filled(config.list("group_add")?),
         pid_mode: config.text("pid_mode")?,
@@ -145,7 +149,7 @@ fn isolation(config: &mut Config) -> Read<HostConfig> {
     })
 }
 
-fn refuse_privileges(host: &HostConfig) -> Read<()> {
+fn refuse_privileges(host: &HostConfig) -> StartResult<()> {
     let is_shared =
         |mode: &Option<String>| mode.as_ref().is_some_and(|it| it == "host" || it.contains(':'));
     let is_usual = |name: &String| DEFAULT_CAPABILITIES.contains(&name.to_lowercase().as_str());
@@ -168,7 +172,7 @@ fn refuse_privileges(host: &HostConfig) -> Read<()> {
     }
 }
 
-fn limit(host: &mut HostConfig, spec: &TaskSpec, config: &mut Config) -> Read<()> {
+fn limit(host: &mut HostConfig, spec: &TaskSpec, config: &mut Config) -> StartResult<()> {
     let (cpu, memory) = (&spec.resources.cpu, &spec.resources.memory);
     let bytes = |megabytes: i64| megabytes.saturating_mul(1 << 20);
     let reserved = bytes(memory.memory_mb as i64);
@@ -206,7 +210,7 @@ fn limit(host: &mut HostConfig, spec: &TaskSpec, config: &mut Config) -> Read<()
 }
 
 /// By default the engine keeps enough to bridge a restart of the agent, and no more.
-fn logging(config: &mut Config, kind: EngineKind) -> Read<HostConfigLogConfig> {
+fn logging(config: &mut Config, kind: EngineKind) -> StartResult<HostConfigLogConfig> {
     let mut block = config.block("logging")?.unwrap_or_default();
     let (driver, mut options) =
         (block.text("type")?.or(block.text("driver")?), block.pairs("config")?);
@@ -218,7 +222,11 @@ fn logging(config: &mut Config, kind: EngineKind) -> Read<HostConfigLogConfig> {
     Ok(HostConfigLogConfig { typ: driver.or(Some("json-file".into())), config: Some(options) })
 }
 
-fn connect(body: &mut ContainerCreateBody, spec: &TaskSpec, config: &mut Config) -> Read<()> {
+fn connect(
+    body: &mut ContainerCreateBody,
+    spec: &TaskSpec,
+    config: &mut Config,
+) -> StartResult<()> {
     let ports = published_ports(body, spec, config)?;
     let host = body.host_config.get_or_insert_default();
     let (mode, dns) = (config.text("network_mode")?, spec.dns.clone().unwrap_or_default());
@@ -266,7 +274,7 @@ fn published_ports(
     body: &mut ContainerCreateBody,
     spec: &TaskSpec,
     config: &mut Config,
-) -> Read<Vec<AllocatedPort>> {
+) -> StartResult<Vec<AllocatedPort>> {
     let map = config.pairs("port_map")?;
     let mut labels = std::collections::BTreeSet::from_iter(config.list("ports")?);
     labels.extend(spec.own_ports.iter().chain(map.keys()).cloned());

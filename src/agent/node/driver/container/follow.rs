@@ -9,21 +9,26 @@ use bollard::models::{ContainerInspectResponse, ContainerState};
 use bollard::query_parameters::KillContainerOptions;
 use futures_util::StreamExt;
 
-use super::{BOOT_LABEL, Engine, container_name, logs, network, status_of};
-use crate::agent::node::driver::{
-    Control, Order, Run, is_shutdown_code, passing, permanent, signal_number,
-};
+use super::engine::Engine;
+use super::error::status_of;
+use super::labels::{BOOT_LABEL, container_name};
+use super::{logs, network};
+use crate::agent::node::driver::signal::{is_shutdown_code, signal_number};
+use crate::agent::node::driver::{Control, Order, Run, passing, permanent};
 use crate::agent::node::lifecycle::{Exit, StartFailure, TaskNews};
-use crate::host::boot_id;
+use crate::host::{Backoff, boot_id};
 use crate::model::Time;
 
-const FIRST_RETRY: Duration = Duration::from_millis(50);
+/// The pause after a working connection breaks. One that comes straight back is not reported.
+const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
+const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
 impl Engine {
     /// Without the engine nothing is known of the container, so this waits for it, and says so.
     pub(super) async fn follow(&self, run: &Run, control: &mut Control) -> TaskNews {
-        let mut pause = FIRST_RETRY;
+        let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+        let mut has_reported_wait = false;
         let mut was_seen_running = false;
         loop {
             let mut got_through = false;
@@ -38,14 +43,17 @@ impl Engine {
                 Err(_) => return TaskNews::Vanished,
             };
             if got_through {
-                pause = FIRST_RETRY;
-            } else if pause <= FIRST_RETRY * 2 {
-                let why = self.explain(&error);
-                control.tell(TaskNews::Waiting(format!("waiting for the container engine: {why}")));
-                pause = FIRST_RETRY * 2;
+                backoff.reset();
+                has_reported_wait = false;
+                tokio::time::sleep(RECONNECT_PAUSE).await;
+            } else {
+                if !std::mem::replace(&mut has_reported_wait, true) {
+                    let reason =
+                        format!("waiting for the container engine: {}", self.explain(&error));
+                    control.tell(TaskNews::Waiting(reason));
+                }
+                backoff.wait().await;
             }
-            tokio::time::sleep(pause).await;
-            pause = LONGEST_RETRY.min(pause * 2);
             control.repeat_order();
         }
     }

@@ -4,15 +4,20 @@ use std::path::PathBuf;
 
 use bollard::Docker;
 use bollard::auth::DockerCredentials;
-use bollard::query_parameters::ImportImageOptions;
+use bollard::errors::Error;
+use bollard::models::ImageInspect;
+use bollard::query_parameters::{ImportImageOptions, InspectImageOptions};
 use futures_util::TryStreamExt;
 
+use super::engine::Engine;
+use super::error::status_of;
 use super::image_store::Hold;
-use super::{Engine, auth, pull, status_of};
-use crate::agent::node::driver::config::{Config, Read};
+use super::{auth, pull};
+use crate::agent::node::driver::config::Config;
+use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Control, Run, passing, permanent};
 use crate::agent::node::lifecycle::TaskNews;
-use crate::model::Nanos;
+use crate::model::{Nanos, strip_image_scheme};
 
 pub struct Image {
     /// Always with a tag or a digest.
@@ -26,7 +31,7 @@ pub struct Image {
 }
 
 impl Image {
-    pub fn read(config: &mut Config) -> Read<Self> {
+    pub fn read(config: &mut Config) -> StartResult<Self> {
         let name = full_name(&config.required("image")?);
         let credentials = config.block("auth")?.map(|mut auth| {
             let credentials = DockerCredentials {
@@ -51,11 +56,23 @@ impl Image {
     }
 }
 
+/// Returns the name as it was written, plus `:latest` if it has neither a tag nor a digest. A parsed
+/// reference would not do: it spells out Docker Hub, which Podman does not assume, and the engine
+/// is the judge of which names are valid.
 fn full_name(written: &str) -> String {
-    let name =
-        ["https://", "docker://"].iter().find_map(|it| written.strip_prefix(it)).unwrap_or(written);
+    let name = strip_image_scheme(written);
     let has_version = name.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
     if has_version { name.to_owned() } else { format!("{name}:latest") }
+}
+
+/// Returns `None` if the engine has no image of this name or id.
+pub async fn find_image(client: &Docker, name: &str) -> Result<Option<ImageInspect>, Error> {
+    match client.inspect_image(name, None::<InspectImageOptions>).await {
+        Err(error) if status_of(&error) == Some(404) => Ok(None),
+        // The client library refuses a name like `./app`. The pull then says what is wrong with it.
+        Err(Error::InvalidRequestPathError { .. }) => Ok(None),
+        result => result.map(Some),
+    }
 }
 
 impl Engine {
@@ -66,7 +83,7 @@ impl Engine {
         run: &Run,
         is_restart: bool,
         control: &Control,
-    ) -> Read<Hold> {
+    ) -> StartResult<Hold> {
         let client = self.client().map_err(|error| passing(self.explain(&error)))?;
         let before = self.hold_image(&client, &image.name).await?;
         let may_be_stale = image.name.ends_with(":latest") && !is_restart;
@@ -92,24 +109,20 @@ impl Engine {
         Ok(held)
     }
 
-    pub(super) async fn hold_image(&self, client: &Docker, name: &str) -> Read<Option<Hold>> {
+    pub(super) async fn hold_image(
+        &self,
+        client: &Docker,
+        name: &str,
+    ) -> StartResult<Option<Hold>> {
         let _not_now = self.images.removal.read().await;
-        match client
-            .inspect_image(name, None::<bollard::query_parameters::InspectImageOptions>)
-            .await
-        {
-            Ok(found) => Ok(Some(self.images.hold(&found.id.unwrap_or_default()))),
-            Err(error) => match status_of(&error) {
-                Some(404) => Ok(None),
-                Some(400) => Err(permanent(format!("image {name}: {}", self.explain(&error)))),
-                _ => {
-                    Err(passing(format!("cannot look for image {name}: {}", self.explain(&error))))
-                }
-            },
-        }
+        let found = find_image(client, name).await.map_err(|error| match status_of(&error) {
+            Some(400) => permanent(format!("image {name}: {}", self.explain(&error))),
+            _ => passing(format!("cannot look for image {name}: {}", self.explain(&error))),
+        })?;
+        Ok(found.map(|image| self.images.hold(&image.id.unwrap_or_default())))
     }
 
-    async fn pull(&self, client: &Docker, image: &Image, run: &Run) -> Read<()> {
+    async fn pull(&self, client: &Docker, image: &Image, run: &Run) -> StartResult<()> {
         let credentials = match &image.credentials {
             Some(own) => Some(own.clone()),
             None => match auth::stored_credentials(&self.settings, &image.name).await {
@@ -133,7 +146,7 @@ impl Engine {
         run: &Run,
         archive: &std::path::Path,
         limit: Nanos,
-    ) -> Read<()> {
+    ) -> StartResult<()> {
         let failed = |why: String| format!("cannot load {}: {why}", archive.display());
         let path = run.task_folder().join("local").join(archive).canonicalize();
         let path = path.map_err(|error| permanent(failed(error.to_string())))?;
@@ -163,6 +176,8 @@ mod tests {
             ("localhost:5000/redis", "localhost:5000/redis:latest"),
             ("https://registry.example/redis:7", "registry.example/redis:7"),
             ("redis@sha256:00", "redis@sha256:00"),
+            ("[::1]:5000/redis", "[::1]:5000/redis:latest"),
+            ("docker://index.docker.io/redis", "index.docker.io/redis:latest"),
         ] {
             assert_eq!(super::full_name(written), full);
         }

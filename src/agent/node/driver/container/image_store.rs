@@ -5,14 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use bollard::errors::Error;
-use bollard::query_parameters::RemoveImageOptions;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, RwLock};
 use tokio::time::Instant;
 
-use super::{Engine, status_of};
+use crate::host::write_atomically;
 
 const FORMAT: u32 = 1;
 
@@ -84,75 +82,38 @@ impl ImageStore {
         });
     }
 
+    /// Returns the names under which we fetched the image.
+    pub fn names_of(&self, id: &str) -> BTreeSet<String> {
+        self.ours.lock().images.get(id).cloned().unwrap_or_default()
+    }
+
+    /// Takes an image that has been removed off the list.
+    pub fn forget(&self, id: &str) {
+        self.change(|images| drop(images.remove(id)));
+    }
+
+    /// Resolves when a lease on any image is dropped.
+    pub async fn wait_for_release(&self) {
+        self.uses.released.notified().await;
+    }
+
     /// If the list cannot be written, the worst outcome is an image that stays.
     fn change(&self, edit: impl FnOnce(&mut BTreeMap<String, BTreeSet<String>>)) {
         let mut ours = self.ours.lock();
         edit(&mut ours.images);
         ours.format = FORMAT;
-        let fresh = self.path.with_extension("new");
-        let written = std::fs::write(&fresh, serde_json::to_vec(&*ours).unwrap_or_default());
-        if let Err(error) = written.and_then(|()| std::fs::rename(&fresh, &self.path)) {
+        let text = serde_json::to_vec(&*ours).unwrap_or_default();
+        if let Err(error) = write_atomically(&self.path, &text) {
             tracing::warn!("cannot write {}: {error}", self.path.display());
         }
     }
 
     /// The image of ours that has been unused for longest, and since when.
-    fn longest_unused(&self) -> Option<(Instant, String)> {
+    pub fn longest_unused(&self) -> Option<(Instant, String)> {
         let (ours, holders) = (self.ours.lock(), self.uses.holders.lock());
         let mut released_at = self.uses.released_at.lock();
         released_at.retain(|id, _| ours.images.contains_key(id) && !holders.contains_key(id));
         released_at.iter().map(|(id, at)| (*at, id.clone())).min()
-    }
-}
-
-impl Engine {
-    /// Never returns.
-    pub async fn remove_unused_images(&self) {
-        let store = &self.images;
-        let Some(delay) = self.settings.image_delay else {
-            return std::future::pending().await;
-        };
-        loop {
-            let Some((since, id)) = store.longest_unused() else {
-                store.uses.released.notified().await;
-                continue;
-            };
-            tokio::time::sleep_until(since + delay.to_std().max(std::time::Duration::from_secs(1)))
-                .await;
-            let _no_starts = store.removal.write().await;
-            if store.longest_unused() != Some((since, id.clone())) {
-                continue;
-            }
-            let names = store.ours.lock().images.get(&id).cloned().unwrap_or_default();
-            match self.remove_image(&id, &names).await {
-                Ok(()) => store.change(|images| drop(images.remove(&id))),
-                // Somebody else's container uses it, or the engine is away: ask again later.
-                Err(_) => drop(store.hold(&id)),
-            }
-        }
-    }
-
-    /// Takes our names off the image. The engine deletes it with its last name.
-    async fn remove_image(&self, id: &str, names: &BTreeSet<String>) -> Result<(), Error> {
-        let client = self.client()?;
-        let inspect = async |name: &str| match client
-            .inspect_image(name, None::<bollard::query_parameters::InspectImageOptions>)
-            .await
-        {
-            Err(error) if status_of(&error) == Some(404) => Ok(None),
-            result => result.map(Some),
-        };
-        for name in names {
-            if inspect(name).await?.and_then(|image| image.id).is_some_and(|now| now.ends_with(id))
-            {
-                client.remove_image(name, None::<RemoveImageOptions>, None).await?;
-            }
-        }
-        // Its tag has moved on to a newer image.
-        if inspect(id).await?.is_some_and(|image| image.repo_tags.unwrap_or_default().is_empty()) {
-            client.remove_image(id, None::<RemoveImageOptions>, None).await?;
-        }
-        Ok(())
     }
 }
 

@@ -10,12 +10,14 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bollard::Docker;
+use bollard::container::LogOutput;
 use bollard::errors::Error;
 use bollard::query_parameters::LogsOptions;
+use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 
-use super::status_of;
+use super::error::status_of;
 use crate::agent::node::driver::Run;
 use crate::agent::node::supervise::{LogFolder, LogPosition, LogWriter, Stream};
 use crate::model::Time;
@@ -127,18 +129,30 @@ impl Copier {
         };
         let mut batches = client.logs(container, Some(options)).ready_chunks(256);
         let mut replay = Replay::up_to(&self.cursor);
+        let mut splitter = EntrySplitter::default();
         loop {
             let limit = if follow { Duration::MAX } else { LAST_LINES_LIMIT };
             let batch = tokio::time::timeout(limit, batches.next()).await;
-            let Some(batch) = batch.map_err(|_| Error::RequestTimeoutError)? else {
-                return Ok(());
+            let batch = batch.map_err(|_| Error::RequestTimeoutError)?;
+            let has_ended = batch.is_none();
+            let mut entries = Vec::new();
+            let received = match batch {
+                Some(batch) => batch.into_iter().try_for_each(|output| {
+                    output.map(|output| splitter.split(output, &mut entries))
+                }),
+                None => {
+                    entries.extend(splitter.take_rest());
+                    Ok(())
+                }
             };
             let mut text = Vec::new();
-            let taken = batch.into_iter().try_for_each(|entry| {
-                entry.map(|entry| self.take(&entry.into_bytes(), &mut replay, &mut text))
-            });
+            entries.iter().for_each(|entry| self.take(entry, &mut replay, &mut text));
             self.write(&text);
-            taken?;
+            match received {
+                Ok(()) if !has_ended => {}
+                Err(error) if is_unreadable_log(&error) => return Ok(()),
+                result => return result,
+            }
         }
     }
 
@@ -167,6 +181,37 @@ impl Copier {
             self.cursor.position = self.log.position();
             self.save_cursor();
         }
+    }
+}
+
+/// Docker ends the stream with an error frame when it cannot read its own log, and the client
+/// library reports that frame as invalid data. The connection is sound, so trying again is no use.
+fn is_unreadable_log(error: &Error) -> bool {
+    matches!(error, Error::IOError { err } if err.kind() == io::ErrorKind::InvalidData)
+}
+
+/// Cuts a log stream into entries. Without a terminal, each frame is one entry. With a terminal,
+/// the output arrives in chunks of any size, and each line is one entry.
+#[derive(Default)]
+struct EntrySplitter {
+    unfinished_line: BytesMut,
+}
+
+impl EntrySplitter {
+    fn split(&mut self, output: LogOutput, entries: &mut Vec<Bytes>) {
+        let LogOutput::Console { message } = output else {
+            return entries.push(output.into_bytes());
+        };
+        for piece in message.split_inclusive(|&byte| byte == b'\n') {
+            self.unfinished_line.extend_from_slice(piece);
+            if piece.ends_with(b"\n") {
+                entries.extend(self.take_rest());
+            }
+        }
+    }
+
+    fn take_rest(&mut self) -> Option<Bytes> {
+        Some(self.unfinished_line.split().freeze()).filter(|line| !line.is_empty())
     }
 }
 
@@ -205,6 +250,17 @@ mod tests {
         );
         let cursor: Cursor = serde_json::from_str(sample).unwrap();
         assert_eq!((cursor.entries, cursor.position.offset), (1, 3));
+    }
+
+    #[test]
+    fn a_terminals_output_is_cut_at_lines_and_a_frame_is_left_whole() {
+        let (mut splitter, mut entries) = (EntrySplitter::default(), Vec::new());
+        splitter.split(LogOutput::StdOut { message: "no end".into() }, &mut entries);
+        for chunk in ["one\r\ntwo\r\nth", "ree\r\nlast"] {
+            splitter.split(LogOutput::Console { message: chunk.into() }, &mut entries);
+        }
+        entries.extend(splitter.take_rest());
+        assert_eq!(entries, ["no end", "one\r\n", "two\r\n", "three\r\n", "last"]);
     }
 
     #[test]

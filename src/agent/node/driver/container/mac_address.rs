@@ -4,8 +4,8 @@
 use bollard::models::ContainerCreateBody;
 use serde_json::json;
 
-use super::Engine;
-use crate::agent::node::driver::config::Read;
+use super::engine::Engine;
+use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::passing;
 
 const FIRST_WITH_ENDPOINT_ADDRESSES: u32 = 44;
@@ -16,7 +16,7 @@ impl Engine {
         &self,
         name: &str,
         body: &ContainerCreateBody,
-    ) -> Read<bool> {
+    ) -> StartResult<bool> {
         let endpoints = body.networking_config.iter().flat_map(|it| &it.endpoints_config).flatten();
         let Some(address) = endpoints.filter_map(|(_, it)| it.mac_address.as_ref()).next() else {
             return Ok(false);

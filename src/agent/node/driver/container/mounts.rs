@@ -7,8 +7,9 @@ use bollard::models::{
     MountVolumeOptionsDriverConfig,
 };
 
-use super::create::filled;
-use crate::agent::node::driver::config::{Config, Read};
+use super::engine::filled;
+use crate::agent::node::driver::config::Config;
+use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Run, TaskSpec, permanent};
 use crate::agent::node::supervise::Bind;
 
@@ -18,7 +19,7 @@ pub fn add(
     spec: &TaskSpec,
     config: &mut Config,
     allow_host_paths: bool,
-) -> Read<()> {
+) -> StartResult<()> {
     let sources = Sources { run, allow_host_paths };
     let mut binds: Vec<_> = run.standard_binds().iter().map(|bind| spell(bind, &[])).collect();
     for volume in &spec.volumes {
@@ -42,7 +43,7 @@ pub fn add(
         }
     }
     let blocks = config.blocks("mount")?.into_iter().chain(config.blocks("mounts")?);
-    host.mounts = filled(blocks.map(|block| mount(block, &sources)).collect::<Read<_>>()?);
+    host.mounts = filled(blocks.map(|block| mount(block, &sources)).collect::<StartResult<_>>()?);
     host.binds = Some(binds);
     Ok(())
 }
@@ -59,7 +60,7 @@ struct Sources<'a> {
 }
 
 impl Sources<'_> {
-    fn permit(&self, source: &str) -> Read<()> {
+    fn permit(&self, source: &str) -> StartResult<()> {
         let refusal = || {
             format!(
                 "`{source}` is outside the allocation, and the agent's settings turn volumes off"
@@ -69,7 +70,7 @@ impl Sources<'_> {
     }
 
     /// A relative source is in the task's folder.
-    fn path(&self, source: &str) -> Read<PathBuf> {
+    fn path(&self, source: &str) -> StartResult<PathBuf> {
         let mut path = PathBuf::new();
         for part in self.run.task_folder().join(source).components() {
             match part {
@@ -88,7 +89,7 @@ impl Sources<'_> {
     }
 }
 
-fn mount(mut block: Config, sources: &Sources) -> Read<Mount> {
+fn mount(mut block: Config, sources: &Sources) -> StartResult<Mount> {
     let mut mount = Mount {
         target: Some(block.required("target")?),
         source: block.text("source")?,

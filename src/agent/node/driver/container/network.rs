@@ -4,7 +4,6 @@
 //! of a few instructions, so that no registry is needed for it.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
 
 use bollard::Docker;
 use bollard::errors::Error;
@@ -12,10 +11,10 @@ use bollard::models::{ContainerCreateBody, ContainerInspectResponse, HostConfig,
 use bollard::query_parameters::CreateImageOptions;
 use futures_util::TryStreamExt;
 
-use super::create::filled;
-use super::{Engine, IPV6_LABEL};
-use crate::agent::node::driver::config::Read;
-use crate::agent::node::driver::{Endpoint, passing, permanent};
+use super::engine::{Engine, filled};
+use super::labels::IPV6_LABEL;
+use crate::agent::node::driver::failure::StartResult;
+use crate::agent::node::driver::{Endpoint, GroupNetwork, passing, permanent};
 use crate::model::{AllocId, AllocatedPort, Dns};
 
 const HOLDER_IMAGE: &str = "localhost/trueup-network:1";
@@ -26,15 +25,6 @@ pub struct NetworkSpec {
     pub hostname: String,
     pub dns: Dns,
     pub extra_hosts: Vec<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct GroupNetwork {
-    pub container: String,
-    pub namespace: PathBuf,
-    /// Its `resolv.conf`.
-    pub resolver: PathBuf,
-    pub endpoint: Option<Endpoint>,
 }
 
 impl Engine {
@@ -52,7 +42,11 @@ impl Engine {
     }
 
     /// Does nothing if the network is up.
-    pub async fn open_network(&self, alloc: &AllocId, spec: NetworkSpec) -> Read<GroupNetwork> {
+    pub async fn open_network(
+        &self,
+        alloc: &AllocId,
+        spec: NetworkSpec,
+    ) -> StartResult<GroupNetwork> {
         if let Some(network) = self.find_network(alloc).await {
             return Ok(network);
         }

@@ -2,7 +2,8 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::agent::node::driver::config::{Config, Read};
+use crate::agent::node::driver::config::Config;
+use crate::agent::node::driver::failure::StartResult;
 
 pub fn usual_socket() -> String {
     match rustix::process::geteuid().as_raw() {
@@ -11,7 +12,7 @@ pub fn usual_socket() -> String {
     }
 }
 
-pub fn to_docker_settings(settings: &mut Map<String, Value>) -> Read<()> {
+pub fn to_docker_settings(settings: &mut Map<String, Value>) -> StartResult<()> {
     for (podman, docker) in [("working_dir", "work_dir"), ("userns", "userns_mode")] {
         if let Some(value) = settings.remove(podman) {
             settings.insert(docker.into(), value);

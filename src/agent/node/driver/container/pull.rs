@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
-use super::explain;
+use super::error::{explain, status_of};
 use crate::agent::node::driver::{passing, permanent};
 use crate::agent::node::lifecycle::StartFailure;
 use crate::api::PullProgress;
@@ -185,7 +185,7 @@ impl Pull {
         let message = format!("cannot pull {}: {words}", self.request.image);
         let lower = words.to_lowercase();
         let is_lasting =
-            super::status_of(error) == Some(400) || LASTING.iter().any(|it| lower.contains(it));
+            status_of(error) == Some(400) || LASTING.iter().any(|it| lower.contains(it));
         if is_lasting { permanent(message) } else { passing(message) }
     }
 

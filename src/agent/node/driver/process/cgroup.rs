@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use backon::{ExponentialBuilder, Retryable};
 use sha2::{Digest, Sha256};
 
 use crate::agent::node::driver::{Run, Usage};
@@ -148,15 +149,12 @@ impl Cgroup {
     /// A cgroup is busy for a moment after its last process was killed, and version 1 has no
     /// event for the end of that.
     pub async fn remove(&self) {
+        let pauses =
+            ExponentialBuilder::new().with_min_delay(Duration::from_millis(1)).with_max_times(10);
+        let is_busy = |error: &io::Error| error.kind() == io::ErrorKind::ResourceBusy;
         for folder in V1_CONTROLLERS.map(|name| self.folder(name)) {
-            for pause in (0..10).map(|round| Duration::from_millis(1 << round)) {
-                match fs::remove_dir(&folder) {
-                    Err(error) if error.kind() == io::ErrorKind::ResourceBusy => {
-                        tokio::time::sleep(pause).await;
-                    }
-                    _ => break,
-                }
-            }
+            let remove = || std::future::ready(fs::remove_dir(&folder));
+            let _ = remove.retry(pauses).when(is_busy).await;
         }
     }
 }

@@ -12,7 +12,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
 
-use super::link::Link;
+use super::client::Link;
 use crate::agent::node::driver::{ExecInput, ExecSession, Run, awaitable};
 use crate::agent::node::supervise::{Outcome, Reply, Request, Stream};
 

@@ -5,8 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::account::{self, Account};
-use super::{Confinement, ProcessDriver};
-use crate::agent::node::driver::config::{Config, Read, capability_name};
+use super::cgroup::Cgroup;
+use super::client::record_path;
+use crate::agent::node::driver::config::{Config, capability_name};
+use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Run, TaskSpec, passing, permanent};
 use crate::agent::node::supervise::{Bind, CAPABILITIES, DEFAULT_CAPABILITIES, Isolation, Launch};
 use crate::model::Dns;
@@ -17,8 +19,16 @@ const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/s
 /// What an isolated task sees of the host, read-only.
 const SYSTEM_FOLDERS: [&str; 7] = ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr"];
 
-pub fn describe(driver: &ProcessDriver, run: &Run, mut spec: TaskSpec) -> Read<Launch> {
-    let is_isolated = driver.confinement == Confinement::Isolated;
+/// What the driver decides about every task that it starts.
+pub struct LaunchPolicy {
+    pub is_isolated: bool,
+    pub allow_privileged: bool,
+    /// The task's soft limit on open files.
+    pub open_files: Option<u64>,
+}
+
+pub fn launch_spec(policy: &LaunchPolicy, run: &Run, mut spec: TaskSpec) -> StartResult<Launch> {
+    let is_isolated = policy.is_isolated;
     let mut config = Config::new(std::mem::take(&mut spec.config));
     let mut argv = vec![config.required("command")?];
     argv.extend(config.list("args")?);
@@ -34,7 +44,7 @@ pub fn describe(driver: &ProcessDriver, run: &Run, mut spec: TaskSpec) -> Read<L
     let oom_score_adj = config.parsed("oom_score_adj", "a whole number")?;
     let isolation = if is_isolated {
         let is_root = account.is_none();
-        Some(isolation(driver, run, &spec, &mut config, is_root)?)
+        Some(isolation(policy, run, &spec, &mut config, is_root)?)
     } else if spec.volumes.is_empty() {
         None
     } else {
@@ -50,14 +60,14 @@ pub fn describe(driver: &ProcessDriver, run: &Run, mut spec: TaskSpec) -> Read<L
     config.finish()?;
     Ok(Launch {
         run: run.number,
-        record: super::link::record_path(run),
+        record: record_path(run),
         task: run.task.clone(),
         argv,
         env,
         work_dir,
         user: account.map(|account| account.ids),
         oom_score_adj,
-        open_files: driver.nursery.open_files,
+        open_files: policy.open_files,
         alloc_folder: run.alloc_folder.clone(),
         log_folder: run.log_folder(),
         log_limits: run.log_limits,
@@ -67,7 +77,7 @@ pub fn describe(driver: &ProcessDriver, run: &Run, mut spec: TaskSpec) -> Read<L
 }
 
 /// `None` for the agent's own user.
-fn account_for(user: &str) -> Read<Option<Account>> {
+fn account_for(user: &str) -> StartResult<Option<Account>> {
     if user.is_empty() {
         return Ok(None);
     }
@@ -96,12 +106,12 @@ pub fn base_environment(is_isolated: bool, account: Option<&Account>) -> BTreeMa
 }
 
 fn isolation(
-    driver: &ProcessDriver,
+    policy: &LaunchPolicy,
     run: &Run,
     spec: &TaskSpec,
     config: &mut Config,
     is_root: bool,
-) -> Read<Isolation> {
+) -> StartResult<Isolation> {
     let mut is_private = |key| match config.text(key)?.as_deref() {
         None | Some("private") => Ok(true),
         Some("host") => Ok(false),
@@ -111,7 +121,7 @@ fn isolation(
     let usual = capability_bits(DEFAULT_CAPABILITIES)?;
     let added = capability_bits(config.list("cap_add")?)?;
     let dropped = capability_bits(config.list("cap_drop")?)?;
-    if !driver.allow_privileged && (added & !usual != 0 || !own_pids || !own_ipc) {
+    if !policy.allow_privileged && (added & !usual != 0 || !own_pids || !own_ipc) {
         return Err(permanent("this agent's settings allow exec tasks no extra privileges"));
     }
     if spec.volumes.iter().any(|it| it.propagation != "private" || !it.selinux_label.is_empty()) {
@@ -137,12 +147,12 @@ fn isolation(
         binds,
         own_pids,
         own_ipc,
-        cgroups: super::Cgroup::of(run).create(&spec.resources).map_err(unprepared)?,
+        cgroups: Cgroup::of(run).create(&spec.resources).map_err(unprepared)?,
         capabilities: if is_root { usual & !dropped | added } else { added },
     })
 }
 
-fn capability_bits(names: impl IntoIterator<Item = impl AsRef<str>>) -> Read<u64> {
+fn capability_bits(names: impl IntoIterator<Item = impl AsRef<str>>) -> StartResult<u64> {
     names.into_iter().try_fold(0, |bits, written| {
         let name = capability_name(written.as_ref());
         match CAPABILITIES.iter().position(|known| *known == name) {

@@ -2,10 +2,10 @@
 
 pub mod account;
 mod cgroup;
+mod client;
 mod exec;
+mod fork_server;
 mod launch;
-mod link;
-mod nursery;
 mod orphans;
 
 use std::collections::BTreeMap;
@@ -14,14 +14,16 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
+use super::signal::{is_shutdown_code, signal_number};
 use super::{Control, Driver, ExecSession, Order, Run, TaskSpec, Usage, passing};
 use crate::agent::node::lifecycle::{Exit, Remedy, StartFailure, TaskNews};
 use crate::agent::node::supervise::{Outcome, Record, Reply, Request, descendants};
 use crate::host::boot_id;
 use crate::model::Time;
 use cgroup::Cgroup;
-use link::Link;
-pub use nursery::Nursery;
+use client::Link;
+pub use fork_server::Nursery;
+use launch::LaunchPolicy;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Confinement {
@@ -60,7 +62,12 @@ impl ProcessDriver {
     }
 
     async fn launch(&self, run: &Run, spec: TaskSpec) -> Result<Link, StartFailure> {
-        let launch = launch::describe(self, run, spec)?;
+        let policy = LaunchPolicy {
+            is_isolated: self.confinement == Confinement::Isolated,
+            allow_privileged: self.allow_privileged,
+            open_files: self.nursery.open_files,
+        };
+        let launch = launch::launch_spec(&policy, run, spec)?;
         let link = Link::launch(&self.nursery, run, &launch).await;
         link.map_err(|error| passing(format!("cannot start the task's supervisor: {error}")))
     }
@@ -83,7 +90,7 @@ impl ProcessDriver {
             Exit::Signal(signal) => (128 + signal, false),
             _ => (0, true),
         };
-        if (is_lost || super::is_shutdown_code(code)) && record.boot != boot_id() {
+        if (is_lost || is_shutdown_code(code)) && record.boot != boot_id() {
             return TaskNews::Vanished;
         }
         if let Some(at) = record.started_at {
@@ -117,7 +124,7 @@ async fn follow(mut link: Link, run: &Run, control: &mut Control) -> Option<Reco
                     Order::Run => continue,
                     Order::Kill => Request::Kill,
                     Order::Stop(name) => {
-                        let signal = name.as_deref().and_then(super::signal_number);
+                        let signal = name.as_deref().and_then(signal_number);
                         Request::Signal(signal.unwrap_or(libc::SIGINT))
                     }
                 };
@@ -152,7 +159,7 @@ impl Driver for ProcessDriver {
             Some(link) => follow(link, run, control).await,
             None => None,
         };
-        match heard.or_else(|| link::read_record(run)) {
+        match heard.or_else(|| client::read_record(run)) {
             Some(record) => self.conclude(run, record, control).await,
             None if is_new => TaskNews::StartFailed(passing("the task's supervisor ended early")),
             None => TaskNews::Vanished,
@@ -181,7 +188,7 @@ impl Driver for ProcessDriver {
                 .usage()
                 .map_err(|error| format!("cannot read the task's cgroup: {error}"));
         }
-        let supervisor = link::read_record(run).map(|record| record.supervisor);
+        let supervisor = client::read_record(run).map(|record| record.supervisor);
         let supervisor = supervisor.filter(|it| it.is_alive()).ok_or("the task is not running")?;
         let measured = tokio::task::spawn_blocking(move || usage_below(supervisor.pid)).await;
         measured.ok().flatten().ok_or_else(|| "/proc does not show the task's processes".into())

@@ -10,7 +10,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 
-use super::link::send_descriptors;
+use crate::agent::node::driver::descriptor::send_descriptors;
 use crate::agent::node::supervise::MODE;
 
 pub struct Nursery {

@@ -2,23 +2,24 @@
 //! what it left, record the outcome.
 
 use std::fs::File;
-use std::io::{self, PipeReader, Read};
-use std::os::fd::{AsFd, FromRawFd, OwnedFd};
+use std::io::{self, PipeReader};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixListener;
-
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
+use nix::sys::signal::SigSet;
+use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process};
 
 use super::child::Spawner;
-use super::peer::Peer;
-use super::{
-    Doing, Launch, LogFolder, LogWriter, Outcome, RECORD_FORMAT, Record, Refusal, Reply, Request,
-    Stream, isolate, tree,
-};
+use super::connection::Peer;
+use super::logs::{LogFolder, LogWriter, Stream};
+use super::protocol::{Launch, Outcome, RECORD_FORMAT, Record, Reply, Request};
+use super::setup_error::{SetupContext, SetupError};
+use super::{isolate, tree};
 use crate::host::{ProcessId, boot_id};
 
 /// The record is written over itself at this size, so a full disk cannot lose an exit status.
@@ -28,7 +29,6 @@ const LEFTOVER_LIMIT: Duration = Duration::from_secs(10);
 
 pub fn run(listener: UnixListener) -> io::Result<()> {
     rustix::process::setsid()?;
-
     rustix::thread::set_name(c"trueup-task")?;
     let child_ended = take_over_signals()?;
 
@@ -59,7 +59,7 @@ pub fn run(listener: UnixListener) -> io::Result<()> {
     };
     let outcome = match supervisor.start(Arc::new(launch)) {
         Ok((spawner, task)) => supervisor.serve(&spawner, task)?,
-        Err(refusal) => Outcome::not_started(&refusal),
+        Err(error) => error.to_outcome(),
     };
     supervisor.record.outcome = Some(outcome);
     supervisor.publish()
@@ -67,27 +67,21 @@ pub fn run(listener: UnixListener) -> io::Result<()> {
 
 /// Returns a descriptor that is readable when a child has ended. The signals of a terminal or a
 /// shutdown are blocked for good: the supervisor ends when its task does.
-fn take_over_signals() -> io::Result<File> {
-    // SAFETY: an all-zero `sigset_t` is the empty set, and the new descriptor has no other owner.
-    unsafe {
-        let mut set = std::mem::zeroed();
-        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-        libc::sigaddset(&raw mut set, libc::SIGCHLD);
-        let descriptor = libc::signalfd(-1, &raw const set, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK);
-        if descriptor < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGXFSZ] {
-            libc::sigaddset(&raw mut set, signal);
-        }
-        libc::sigprocmask(libc::SIG_SETMASK, &raw const set, std::ptr::null_mut());
-        Ok(File::from_raw_fd(descriptor))
-    }
+fn take_over_signals() -> io::Result<SignalFd> {
+    use nix::sys::signal::Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+
+    // The fork server ignores SIGCHLD, which would discard the task's exit status.
+    // SAFETY: the default action runs no code of ours.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+    let flags = SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK;
+    let child_ended = SignalFd::with_flags(&SigSet::from(SIGCHLD), flags)?;
+    SigSet::from_iter([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ]).thread_set_mask()?;
+    Ok(child_ended)
 }
 
 struct Supervisor {
     listener: UnixListener,
-    child_ended: File,
+    child_ended: SignalFd,
     peers: Vec<Peer>,
     record: Record,
     file: Option<File>,
@@ -95,15 +89,15 @@ struct Supervisor {
 }
 
 impl Supervisor {
-    fn start(&mut self, launch: Arc<Launch>) -> Result<(Spawner, Pid), Refusal> {
+    fn start(&mut self, launch: Arc<Launch>) -> Result<(Spawner, Pid), SetupError> {
         let noting = format_args!("write {}", launch.record.display());
         let file = File::options().write(true).create(true).truncate(false).open(&launch.record);
-        self.file = Some(file.doing(noting)?);
-        self.save().doing(noting)?;
+        self.file = Some(file.context(noting)?);
+        self.save().context(noting)?;
         let stdio = [
-            File::open("/dev/null").doing("open /dev/null")?.into(),
-            self.open_log(&launch, Stream::Stdout).doing("open the task's log")?,
-            self.open_log(&launch, Stream::Stderr).doing("open the task's log")?,
+            File::open("/dev/null").context("open /dev/null")?.into(),
+            self.open_log(&launch, Stream::Stdout).context("open the task's log")?,
+            self.open_log(&launch, Stream::Stderr).context("open the task's log")?,
         ];
         let spawner = Spawner::new(launch.clone())?;
         launch.network.as_deref().map_or(Ok(()), isolate::join_network)?;
@@ -114,12 +108,12 @@ impl Supervisor {
         match (&launch.isolation, &launch.user) {
             (Some(isolation), _) => isolate::enter_root(isolation)?,
             (None, Some(user)) => isolate::open_way_to(&launch.alloc_folder, user)
-                .doing("open the task's folders to its user")?,
+                .context("open the task's folders to its user")?,
             (None, None) => {}
         }
         // Daemonised descendants become our children, and so cannot slip away.
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
-            .doing("adopt the task's orphans")?;
+            .context("adopt the task's orphans")?;
 
         let task = spawner.spawn(&launch.argv, stdio, false)?;
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -205,7 +199,7 @@ impl Supervisor {
             self.peers.push(peer);
         }
         if ready[1] {
-            let _ = self.child_ended.read(&mut [0; size_of::<libc::signalfd_siginfo>()]);
+            let _ = self.child_ended.read_signal();
         }
         self.copy_logs();
         Ok(())
@@ -239,10 +233,10 @@ impl Supervisor {
                     Ok(Request::Exec { argv, terminal }) => {
                         let stdio = <[OwnedFd; 3]>::try_from(std::mem::take(&mut peer.descriptors));
                         let stdio =
-                            stdio.or(Err(io::ErrorKind::InvalidInput)).doing("get a stream");
+                            stdio.or(Err(io::ErrorKind::InvalidInput)).context("get a stream");
                         match stdio.and_then(|stdio| spawner.spawn(&argv, stdio, terminal)) {
                             Ok(command) => peer.command = Some(command),
-                            Err(refusal) => peer.send(&Reply::Ran(Outcome::not_started(&refusal))),
+                            Err(error) => peer.send(&Reply::Ran(error.to_outcome())),
                         }
                     }
                     Err(unknown) => {

@@ -1,18 +1,16 @@
 //! The agent's end of a supervisor's socket, and the record that a supervisor leaves behind.
 
 use std::fs::{self, File};
-use std::io::{self, IoSlice};
-use std::mem::MaybeUninit;
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::PathBuf;
-
 use std::time::Duration;
 
-use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Interest, Lines};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 
-use super::Nursery;
+use super::fork_server::Nursery;
+use crate::agent::node::driver::descriptor::send_descriptors;
 use crate::agent::node::driver::{Control, Run};
 use crate::agent::node::lifecycle::TaskNews;
 use crate::agent::node::supervise::{Launch, Record, Reply, Request, to_line};
@@ -35,13 +33,13 @@ pub fn read_record(run: &Run) -> Option<Record> {
 }
 
 impl Link {
-    pub async fn launch(nursery: &Nursery, run: &Run, launch: &Launch) -> io::Result<Self> {
+    pub async fn launch(fork_server: &Nursery, run: &Run, launch: &Launch) -> io::Result<Self> {
         let folder = File::open(&run.records)?;
         let _ = fs::remove_file(socket_path(&folder));
         let listener = std::os::unix::net::UnixListener::bind(socket_path(&folder))?;
         let mut link = Self::connect(run).await?;
 
-        nursery.fork(listener.as_fd()).await?;
+        fork_server.fork(listener.as_fd()).await?;
         drop(listener);
         link.socket().write_all(&to_line(launch)?).await?;
         Ok(link)
@@ -98,20 +96,4 @@ impl Link {
     ) -> io::Result<()> {
         send_descriptors(self.socket(), &to_line(request)?, &stdio).await
     }
-}
-
-/// At most three.
-pub async fn send_descriptors(
-    socket: &mut UnixStream,
-    line: &[u8],
-    descriptors: &[BorrowedFd<'_>],
-) -> io::Result<()> {
-    let send = || {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        control.push(SendAncillaryMessage::ScmRights(descriptors));
-        Ok(sendmsg(&*socket, &[IoSlice::new(line)], &mut control, SendFlags::NOSIGNAL)?)
-    };
-    let sent = socket.async_io(Interest::WRITABLE, send).await?;
-    socket.write_all(&line[sent..]).await
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 
-use super::peer::Peer;
+use super::connection::Peer;
 
 /// The agent sends a listening socket for each task. This returns, with that socket, in each new
 /// supervisor; the nursery itself gets `None` once the agent is gone.

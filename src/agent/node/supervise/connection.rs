@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::Pid;
 
-use super::{Reply, to_line};
+use super::protocol::{Reply, to_line};
 
 pub struct Peer {
     pub socket: UnixStream,

@@ -1,0 +1,149 @@
+//! One container engine: connecting to it, checking its health, and removing our containers.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bollard::Docker;
+use bollard::errors::Error;
+use bollard::models::ContainerSummary;
+use bollard::query_parameters::{EventsOptions, ListContainersOptions, RemoveContainerOptions};
+use futures_util::StreamExt;
+
+use super::error::{explain, status_of};
+use super::image_store::ImageStore;
+use super::labels::{ALLOC_LABEL, DATA_DIR_LABEL, NODE_LABEL, Owner, TASK_LABEL};
+use super::podman;
+use super::pull::Pulls;
+use super::settings::{EngineKind, EngineSettings};
+use crate::api::PullProgress;
+use crate::model::AllocId;
+
+/// How long an allocation's end may wait for its containers to be removed.
+const RELEASE_LIMIT: Duration = Duration::from_secs(30);
+
+pub struct Engine {
+    pub kind: EngineKind,
+    pub settings: EngineSettings,
+    pub(super) endpoint: String,
+    owner: Owner,
+    pub(super) pulls: Arc<Pulls>,
+    pub(super) images: ImageStore,
+}
+
+impl Engine {
+    pub fn new(kind: EngineKind, settings: EngineSettings, owner: Owner) -> Self {
+        let endpoint = settings.endpoint.clone().unwrap_or_else(|| match kind {
+            EngineKind::Docker => {
+                let named = std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty());
+                named.unwrap_or_else(|| "unix:///var/run/docker.sock".into())
+            }
+            EngineKind::Podman => podman::usual_socket(),
+        });
+        let list = owner.data_dir.join(format!("node/{}-images.json", kind.driver_name()));
+        let images = ImageStore::open(list);
+        Self { kind, settings, endpoint, owner, pulls: Arc::default(), images }
+    }
+
+    /// Requests carry no API version, so every engine answers in its own.
+    pub(super) fn client(&self) -> Result<Docker, Error> {
+        Docker::connect_with_host(&self.endpoint)
+    }
+
+    /// The engine's own words, or why there were none.
+    pub(super) fn explain(&self, error: &Error) -> String {
+        explain(&self.endpoint, error)
+    }
+
+    /// The engine's version, or why it cannot be used.
+    pub async fn probe(&self, patience: Duration) -> Result<String, String> {
+        match tokio::time::timeout(patience, async { self.client()?.version().await }).await {
+            Ok(Ok(version)) => Ok(version.version.unwrap_or_default()),
+            Ok(Err(error)) => Err(self.explain(&error)),
+            Err(_) => Err(format!("the engine at {} does not answer", self.endpoint)),
+        }
+    }
+
+    /// Resolves when the connection to the engine breaks.
+    pub async fn disconnection(&self) {
+        let Ok(client) = self.client() else { return };
+        let filters =
+            HashMap::from([("label".to_owned(), vec!["trueup.no_such_label".to_owned()])]);
+        let mut events =
+            client.events(Some(EventsOptions { filters: Some(filters), ..Default::default() }));
+        while let Some(Ok(_)) = events.next().await {}
+    }
+
+    pub fn pulls(&self) -> Vec<PullProgress> {
+        self.pulls.progress()
+    }
+
+    pub(super) fn labels(
+        &self,
+        alloc: Option<&AllocId>,
+        task: Option<&str>,
+    ) -> HashMap<String, String> {
+        let data_dir = self.owner.data_dir.to_string_lossy();
+        let labels = [
+            (DATA_DIR_LABEL, Some(&*data_dir)),
+            (NODE_LABEL, Some(&*self.owner.node)),
+            (ALLOC_LABEL, alloc.map(|id| &**id)),
+            (TASK_LABEL, task),
+        ];
+        labels.into_iter().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect()
+    }
+
+    async fn list(&self, labels: HashMap<String, String>) -> Result<Vec<ContainerSummary>, Error> {
+        let wanted = labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let filters = Some(HashMap::from([("label".to_owned(), wanted)]));
+        let options = ListContainersOptions { all: true, filters, ..Default::default() };
+        let mut found = self.client()?.list_containers(Some(options)).await?;
+        // What is listed gets removed, so the engine's filter is not the only guard.
+        found.retain(|container| {
+            let own = container.labels.as_ref();
+            labels.iter().all(|(name, value)| own.and_then(|own| own.get(name)) == Some(value))
+        });
+        Ok(found)
+    }
+
+    async fn remove(&self, container: &ContainerSummary) -> Result<(), Error> {
+        let options = RemoveContainerOptions { force: true, v: true, link: false };
+        let id = container.id.as_deref().unwrap_or_default();
+        match self.client()?.remove_container(id, Some(options)).await {
+            Err(error) if status_of(&error) == Some(404) => Ok(()),
+            result => result,
+        }
+    }
+
+    /// What cannot be removed now is a stray for `remove_strays`.
+    pub(super) async fn remove_labelled(&self, labels: HashMap<String, String>) {
+        let removal = async {
+            for container in self.list(labels).await? {
+                self.remove(&container).await?;
+            }
+            Ok(())
+        };
+        let result = tokio::time::timeout(RELEASE_LIMIT, removal).await;
+        if let Err(error) = result.unwrap_or(Err(Error::RequestTimeoutError)) {
+            tracing::warn!("a container is left for later: {}", self.explain(&error));
+        }
+    }
+
+    /// Removes our containers whose allocation is not at work. Each is asked about after the
+    /// listing, so one that has only just been made is safe.
+    pub async fn remove_strays(&self, is_at_work: impl Fn(&AllocId) -> bool) {
+        for container in self.list(self.labels(None, None)).await.unwrap_or_default() {
+            let alloc = container.labels.as_ref().and_then(|labels| labels.get(ALLOC_LABEL));
+            if alloc.is_some_and(|alloc| !is_at_work(&alloc.clone().into()))
+                && let Err(error) = self.remove(&container).await
+            {
+                tracing::warn!("cannot remove a stray container: {}", self.explain(&error));
+            }
+        }
+    }
+}
+
+/// To the engine an empty list may mean "none", where leaving it out means "as in the image".
+pub fn filled<T>(items: Vec<T>) -> Option<Vec<T>> {
+    Some(items).filter(|items| !items.is_empty())
+}

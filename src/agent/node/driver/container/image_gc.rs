@@ -1,0 +1,54 @@
+//! Removes the images that we fetched, once nothing has used them for a while.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use bollard::errors::Error;
+use bollard::query_parameters::RemoveImageOptions;
+
+use super::engine::Engine;
+use super::image::find_image;
+
+impl Engine {
+    /// Never returns.
+    pub async fn remove_unused_images(&self) {
+        let store = &self.images;
+        let Some(delay) = self.settings.image_delay else {
+            return std::future::pending().await;
+        };
+        loop {
+            let Some((since, id)) = store.longest_unused() else {
+                store.wait_for_release().await;
+                continue;
+            };
+            tokio::time::sleep_until(since + delay.to_std().max(Duration::from_secs(1))).await;
+            let _no_starts = store.removal.write().await;
+            if store.longest_unused() != Some((since, id.clone())) {
+                continue;
+            }
+            let names = store.names_of(&id);
+            match self.remove_image(&id, &names).await {
+                Ok(()) => store.forget(&id),
+                // Somebody else's container uses it, or the engine is away: ask again later.
+                Err(_) => drop(store.hold(&id)),
+            }
+        }
+    }
+
+    /// Takes our names off the image. The engine deletes it with its last name.
+    async fn remove_image(&self, id: &str, names: &BTreeSet<String>) -> Result<(), Error> {
+        let client = self.client()?;
+        for name in names {
+            let current_id = find_image(&client, name).await?.and_then(|image| image.id);
+            if current_id.is_some_and(|current| current.ends_with(id)) {
+                client.remove_image(name, None::<RemoveImageOptions>, None).await?;
+            }
+        }
+        // Its tag has moved on to a newer image.
+        let image = find_image(&client, id).await?;
+        if image.is_some_and(|image| image.repo_tags.unwrap_or_default().is_empty()) {
+            client.remove_image(id, None::<RemoveImageOptions>, None).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,50 @@
+//! The kinds of container engine, and what the agent's settings say about each.
+
+use std::path::PathBuf;
+
+use crate::model::Nanos;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum EngineKind {
+    Docker,
+    Podman,
+}
+
+impl EngineKind {
+    pub fn driver_name(self) -> &'static str {
+        match self {
+            Self::Docker => "docker",
+            Self::Podman => "podman",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EngineSettings {
+    /// `None`: the engine's usual socket.
+    pub endpoint: Option<String>,
+    pub allow_privileged: bool,
+    pub allow_host_paths: bool,
+    /// `None`: Docker's own `config.json`.
+    pub auth_file: Option<PathBuf>,
+    pub auth_helper: Option<String>,
+    /// How long an image that we pulled may stay unused. `None`: for ever.
+    pub image_delay: Option<Nanos>,
+    /// How long a pull may go without a new byte.
+    pub pull_activity_timeout: Nanos,
+}
+
+impl Default for EngineSettings {
+    fn default() -> Self {
+        Self {
+            endpoint: None,
+            allow_privileged: true,
+            allow_host_paths: true,
+            auth_file: None,
+            auth_helper: None,
+            image_delay: Some(Nanos::from_mins(3)),
+            // Longer than the 76 s for which Docker retries a layer before it tells us why.
+            pull_activity_timeout: Nanos::from_mins(2),
+        }
+    }
+}
