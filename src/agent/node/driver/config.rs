@@ -1,5 +1,5 @@
-//! Reading a task's `config` block. Values convert as in HCL, so `"true"` is a flag and `80` is
-//! text, and a setting that nobody read is an error.
+//! Reads a task's `config` block. Values convert as they do in HCL, so `"true"` is a flag and `80`
+//! is text. A setting that no driver code reads is an error.
 
 use std::collections::HashMap;
 use std::str::FromStr;
@@ -10,18 +10,18 @@ use super::failure::{StartResult, permanent};
 use crate::agent::node::lifecycle::StartFailure;
 
 #[derive(Default)]
-pub struct Config {
-    /// What leads to this block: `mount.`.
+pub struct ConfigReader {
+    /// The prefix for this block's keys in messages, such as `mount.`.
     path: String,
     unread: Map<String, Value>,
 }
 
-impl Config {
+impl ConfigReader {
     pub fn new(settings: Map<String, Value>) -> Self {
         Self { path: String::new(), unread: settings }
     }
 
-    pub fn wrong(&self, key: &str, wanted: &str) -> StartFailure {
+    pub fn invalid(&self, key: &str, wanted: &str) -> StartFailure {
         permanent(format!("the setting `{}{key}` must be {wanted}", self.path))
     }
 
@@ -32,16 +32,16 @@ impl Config {
     /// Empty text counts as not set.
     pub fn text(&mut self, key: &str) -> StartResult<Option<String>> {
         let text =
-            self.take(key).map(|value| as_text(value).ok_or_else(|| self.wrong(key, "text")));
+            self.take(key).map(|value| as_text(value).ok_or_else(|| self.invalid(key, "text")));
         Ok(text.transpose()?.filter(|text| !text.is_empty()))
     }
 
     pub fn required(&mut self, key: &str) -> StartResult<String> {
-        self.text(key)?.ok_or_else(|| self.wrong(key, "set"))
+        self.text(key)?.ok_or_else(|| self.invalid(key, "set"))
     }
 
     pub fn parsed<T: FromStr>(&mut self, key: &str, wanted: &str) -> StartResult<Option<T>> {
-        self.text(key)?.map(|text| text.parse().map_err(|_| self.wrong(key, wanted))).transpose()
+        self.text(key)?.map(|text| text.parse().map_err(|_| self.invalid(key, wanted))).transpose()
     }
 
     pub fn flag(&mut self, key: &str) -> StartResult<bool> {
@@ -58,10 +58,10 @@ impl Config {
             Some(Value::Array(items)) => items.into_iter().map(as_text).collect(),
             Some(_) => None,
         };
-        texts.ok_or_else(|| self.wrong(key, "a list of text"))
+        texts.ok_or_else(|| self.invalid(key, "a list of text"))
     }
 
-    /// Each `key { }` block, or each object of `key = [...]`.
+    /// Returns each `key { }` block, or each object in `key = [...]`.
     pub fn blocks(&mut self, key: &str) -> StartResult<Vec<Self>> {
         let items = match self.take(key) {
             Some(Value::Array(items)) => items,
@@ -69,22 +69,23 @@ impl Config {
         };
         let block = |item| match item {
             Value::Object(unread) => Ok(Self { path: format!("{}{key}.", self.path), unread }),
-            _ => Err(self.wrong(key, "a block")),
+            _ => Err(self.invalid(key, "a block")),
         };
         items.into_iter().map(block).collect()
     }
 
     pub fn block(&mut self, key: &str) -> StartResult<Option<Self>> {
         let mut blocks = self.blocks(key)?;
-        if blocks.len() > 1 { Err(self.wrong(key, "given only once")) } else { Ok(blocks.pop()) }
+        if blocks.len() > 1 { Err(self.invalid(key, "given only once")) } else { Ok(blocks.pop()) }
     }
 
     pub fn pairs(&mut self, key: &str) -> StartResult<HashMap<String, String>> {
         let pairs = self.blocks(key)?.into_iter().flat_map(|block| block.unread);
         let pairs: Option<_> = pairs.map(|(name, value)| Some((name, as_text(value)?))).collect();
-        pairs.ok_or_else(|| self.wrong(key, "a map of text"))
+        pairs.ok_or_else(|| self.invalid(key, "a map of text"))
     }
 
+    /// Fails if any setting has not been read.
     pub fn finish(self) -> StartResult<()> {
         match self.unread.keys().next() {
             Some(key) => {
@@ -103,7 +104,7 @@ fn as_text(value: Value) -> Option<String> {
     }
 }
 
-/// `CAP_NET_ADMIN` and `net_admin` are the same.
+/// Normalises the name of a capability, so that `CAP_NET_ADMIN` and `net_admin` are the same.
 pub fn capability_name(written: &str) -> String {
     let name = written.to_lowercase();
     name.strip_prefix("cap_").unwrap_or(&name).to_owned()
@@ -123,7 +124,7 @@ mod tests {
         }) else {
             unreachable!()
         };
-        let mut config = Config::new(settings);
+        let mut config = ConfigReader::new(settings);
         assert_eq!(config.flag("init"), Ok(true));
         assert_eq!(config.list("args").unwrap(), ["-p", "80"]);
         assert_eq!(config.pairs("labels").unwrap()["a"], "1");

@@ -1,4 +1,4 @@
-//! Waiting on a plain descriptor.
+//! File descriptors in async code: waiting for one, and sending some over a Unix socket.
 
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
@@ -9,14 +9,16 @@ use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 
+/// Makes the descriptor non-blocking and registers it with the runtime.
+// RENAME to_async_fd
 pub fn awaitable(descriptor: impl Into<OwnedFd>) -> io::Result<AsyncFd<OwnedFd>> {
     let descriptor = descriptor.into();
     rustix::io::ioctl_fionbio(&descriptor, true)?;
-    // SAFETY: an `OwnedFd` stays open, and the same, for as long as it is owned.
+    // SAFETY: an `OwnedFd` stays open and keeps its number for as long as it is owned.
     Ok(unsafe { AsyncFd::register(descriptor) }?)
 }
 
-/// At most three.
+/// Sends `line` with at most three descriptors attached.
 pub async fn send_descriptors(
     socket: &mut UnixStream,
     line: &[u8],

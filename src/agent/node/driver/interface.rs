@@ -13,41 +13,45 @@ use crate::agent::node::supervise::Stream;
 
 #[async_trait]
 pub trait Driver: Send + Sync {
-    /// The task has a root of its own, with its folders at `/alloc`, `/local` and `/secrets`.
+    /// Whether the task has a root filesystem of its own, with its folders at `/alloc`, `/local`
+    /// and `/secrets`.
     fn has_own_root(&self) -> bool;
 
-    /// The variables that a task gets from the agent.
+    /// Returns the environment variables that a task inherits from the agent.
+    // RENAME inherited_env
     fn inherited(&self) -> BTreeMap<String, String> {
         BTreeMap::new()
     }
 
-    /// Starts the run, or without `spec` finds one that an earlier agent began, and follows it to
-    /// its end. Dropping the future leaves the task running.
+    /// Starts the run and follows it to its end. Without `spec`, it adopts a run that an earlier
+    /// agent started. Dropping the future leaves the task running.
     async fn run(&self, run: &Run, spec: Option<TaskSpec>, control: &mut Control) -> TaskNews;
 
-    /// Frees what an ended run still holds. Its exit status may go with that, so store it first.
+    /// Frees what an ended run still holds. That may discard its exit status, so store the status
+    /// first.
     async fn release(&self, run: &Run);
 
-    /// To the task's first process.
+    /// Sends a signal to the task's first process.
     async fn signal(&self, run: &Run, number: i32) -> Result<(), String>;
 
-    /// The error says why nothing can be measured.
+    /// Measures the task. The error says why it cannot be measured.
     async fn usage(&self, run: &Run) -> Result<Usage, String>;
 
     /// Runs a command beside the task, and returns its exit code.
     async fn exec(&self, run: &Run, session: ExecSession) -> Result<i32, String>;
 }
 
-/// What a task's whole process tree uses.
+/// The resources that a task's whole process tree uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Usage {
-    /// Since the task started.
+    /// CPU time, counted from the task's start.
     pub user_time: std::time::Duration,
     pub system_time: std::time::Duration,
     /// Resident memory, without the page cache that the kernel can take back.
     pub memory_bytes: u64,
 }
 
+/// A command to run beside a task, with the channels for its input and output.
 pub struct ExecSession {
     pub argv: Vec<String>,
     pub terminal: bool,

@@ -1,4 +1,5 @@
-//! Drivers: `raw_exec` and `exec` run supervised processes, `docker` and `podman` containers.
+//! Task drivers. `raw_exec` and `exec` run a process under a supervisor, and `docker` and `podman`
+//! run a container.
 
 mod config;
 mod container;

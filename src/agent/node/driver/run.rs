@@ -8,19 +8,20 @@ use std::sync::OnceLock;
 use crate::agent::node::supervise::{Bind, LogLimits};
 use crate::model::{AllocId, AllocatedPort, AllocatedTask, Dns};
 
-/// Enough to find a run again without its job.
+/// Identifies one start of a task. This is enough to find the run again without its job.
 #[derive(Debug)]
 pub struct Run {
     pub alloc: AllocId,
     pub task: String,
     pub number: u32,
-    /// The driver's own folder for this task, which no task can see.
+    /// The folder where the driver keeps its records of this task. No task can see it.
+    // RENAME record_folder
     pub records: PathBuf,
-    /// `<data_dir>/alloc/<id>`
+    /// The allocation's folder, `<data_dir>/alloc/<id>`.
     pub alloc_folder: PathBuf,
-    /// `None`: output is discarded.
+    /// `None` means that the task's output is discarded.
     pub log_limits: Option<LogLimits>,
-    /// Set by a driver whose task has an address of its own.
+    /// The driver sets this if the task has an IP address of its own.
     pub endpoint: OnceLock<Endpoint>,
 }
 
@@ -33,7 +34,7 @@ impl Run {
         self.alloc_folder.join("alloc/logs")
     }
 
-    /// The folders that a task with a root of its own is given.
+    /// Returns the folders that are mounted into a task that has a root of its own.
     pub fn standard_binds(&self) -> [Bind; 3] {
         let task = self.task_folder();
         [(&self.alloc_folder, "alloc"), (&task, "local"), (&task, "secrets")].map(
@@ -46,18 +47,21 @@ impl Run {
     }
 }
 
+/// A task's or a group's own IP address, and the ports that are published from it.
 #[derive(Clone, Debug)]
 pub struct Endpoint {
     pub address: IpAddr,
-    /// From the port on the host to the port at `address`.
+    /// Maps each port on the host to the port at `address`.
     pub ports: BTreeMap<u16, u16>,
 }
 
+/// The network that the tasks of a `bridge` group share.
 #[derive(Clone, Debug)]
 pub struct GroupNetwork {
+    /// The name of the pause container that holds the network.
     pub container: String,
     pub namespace: PathBuf,
-    /// Its `resolv.conf`.
+    /// The path of the network's `resolv.conf`.
     pub resolver: PathBuf,
     pub endpoint: Option<Endpoint>,
 }
@@ -68,26 +72,26 @@ pub struct TaskSpec {
     pub job: String,
     pub config: serde_json::Map<String, serde_json::Value>,
     pub env: BTreeMap<String, String>,
-    /// Empty for the driver's default.
+    /// An empty name means the driver's default user.
     pub user: String,
     pub resources: AllocatedTask,
     /// How many MHz one core of this node counts for.
     pub mhz_per_core: u64,
-    /// All of the allocation's.
+    /// All of the allocation's ports.
     pub ports: Vec<AllocatedPort>,
-    /// The labels of those in the task's own, legacy, `network` block.
+    /// The labels of the ports in the task's own `network` block, which is a legacy form.
     pub own_ports: Vec<String>,
     pub volumes: Vec<VolumeBind>,
     pub dns: Option<Dns>,
     pub network: Option<GroupNetwork>,
-    /// The task has run in this allocation before.
+    /// Whether the task has run in this allocation before.
     pub is_restart: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct VolumeBind {
     pub bind: Bind,
-    /// As in `volume_mount`.
+    /// The `propagation_mode` of the `volume_mount` block.
     pub propagation: String,
     pub selinux_label: String,
 }

@@ -13,7 +13,7 @@ pub fn signal_number(name: &str) -> Option<i32> {
     }
 }
 
-/// Whether a shutdown of the machine would have left this exit code.
+/// Whether a shutdown of the machine could have caused this exit code.
 pub fn is_shutdown_code(code: i32) -> bool {
     [128 + libc::SIGTERM, 128 + libc::SIGKILL, 255].contains(&code)
 }

@@ -6,51 +6,58 @@ use serde::{Deserialize, Serialize};
 
 use super::checks::{Check, Checks};
 use super::health::Health;
-use super::task::{Phase, Role, TaskLife};
+use super::task::{RunPhase, TaskRole, TaskStateMachine};
 use crate::model::{AllocId, Allocation, HealthSource, Job, Nanos, TaskState, Time};
 
-/// What is not serialised is rebuilt from the next `Assigned`, or must be seen anew to be believed.
+/// The state of one allocation. Fields that are not stored are either rebuilt from the next
+/// `Event::Assigned`, or hold observations that a new agent must make again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+// RENAME AllocStateMachine
 pub struct AllocLife {
     pub(super) id: AllocId,
-    pub(super) tasks: BTreeMap<String, TaskLife>,
+    pub(super) tasks: BTreeMap<String, TaskStateMachine>,
     pub(super) ending: Option<Ending>,
     pub(super) first_start: Option<Time>,
     pub(super) health: Health,
     #[serde(skip)]
-    pub(super) standing: Standing,
+    pub(super) assignment: AssignmentStatus,
     #[serde(skip)]
     pub(super) max_run_duration: Option<Nanos>,
     #[serde(skip)]
     pub(super) checks: Checks,
 }
 
-/// What the server last said of the allocation.
+/// What the server last said about the allocation.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Standing {
+pub(super) enum AssignmentStatus {
+    /// The server has not been heard from since the agent started.
     #[default]
-    Unheard,
+    Unknown,
+    /// The allocation must wait for an earlier one to end.
     Blocked,
     Wanted,
+    /// The server wants the allocation stopped.
     Unwanted,
-    /// Forgotten or given up for lost: nothing more is started, not even a poststop task.
-    Disowned,
+    /// The server has forgotten the allocation, or counts it as lost or ended. Nothing more is
+    /// started, not even a poststop task.
+    Abandoned,
 }
 
+/// The state of an allocation that has begun to end.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Ending {
-    pub cause: Cause,
+    pub cause: EndCause,
     /// The end of the group's `shutdown_delay`, while it lasts.
     pub delayed_until: Option<Time>,
+    /// When the poststop tasks of a stopped allocation got their turn.
     pub poststop_since: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Cause {
-    Stopped {
-        why: String,
-    },
-    /// The tasks came to their end, well or badly.
+pub(super) enum EndCause {
+    /// The server stopped the allocation, or no longer lists it.
+    Stopped { why: String },
+    /// The tasks ended by themselves, whether they succeeded or failed.
     Tasks,
 }
 
@@ -60,23 +67,23 @@ impl AllocLife {
         let tasks = job.group(&alloc.task_group).into_iter().flat_map(|group| &group.tasks);
         Self {
             id: alloc.id.clone(),
-            tasks: tasks.map(|task| (task.name.clone(), TaskLife::new(now))).collect(),
+            tasks: tasks.map(|task| (task.name.clone(), TaskStateMachine::new(now))).collect(),
             ending: None,
             first_start: None,
             health: Health::default(),
-            standing: Standing::Unheard,
+            assignment: AssignmentStatus::Unknown,
             max_run_duration: None,
             checks: Checks::default(),
         }
     }
 
-    /// Every task is dead, and none will start again.
+    /// Whether every task is dead and none will start again.
     pub fn has_ended(&self) -> bool {
-        self.ending.is_some() && self.tasks.values().all(TaskLife::is_dead)
+        self.ending.is_some() && self.tasks.values().all(TaskStateMachine::is_dead)
     }
 
-    /// Every check of the allocation. Those with a `probe` are to be run, each result coming back
-    /// as `Event::Checked`.
+    /// Returns every check of the allocation. The caller runs those that have a `probe`, and sends
+    /// each result back as `Event::Checked`.
     pub fn checks(&self) -> &[Check] {
         self.checks.all()
     }
@@ -84,21 +91,21 @@ impl AllocLife {
     /// Returns a check that keeps the allocation from being healthy, if checks count towards that.
     pub(super) fn check_not_passing(&self) -> Option<&Check> {
         self.health
-            .trial
+            .tracker
             .as_ref()
-            .filter(|trial| trial.rules.health_check == HealthSource::Checks)?;
-        self.checks().iter().find(|check| check.holds_up_rollout(&self.tasks))
+            .filter(|tracker| tracker.rules.health_check == HealthSource::Checks)?;
+        self.checks().iter().find(|check| check.blocks_rollout(&self.tasks))
     }
 
     pub fn task(&self, name: &str) -> Option<&TaskState> {
         self.tasks.get(name).map(|task| &task.state)
     }
 
-    /// The tasks that run, and that nothing has begun to stop.
+    /// Returns the tasks that are running and have not begun to stop.
     pub fn serving(&self) -> impl Iterator<Item = &str> {
-        let serves = |task: &TaskLife| {
-            task.phase == Phase::Running
-                && (self.ending.is_none() || task.rules.role == Role::Poststop)
+        let serves = |task: &TaskStateMachine| {
+            task.phase == RunPhase::Running
+                && (self.ending.is_none() || task.rules.role == TaskRole::Poststop)
         };
         self.tasks.iter().filter(move |(_, task)| serves(task)).map(|(name, _)| name.as_str())
     }

@@ -1,11 +1,12 @@
-//! Service checks: which are to be run, what their results add up to, and `check_restart`.
+//! Service checks: which ones should run, the status that their results add up to, and
+//! `check_restart`.
 
 use std::collections::BTreeMap;
 
-use super::task::{AfterStop, Phase, Role, TaskLife};
+use super::task::{AfterStop, RunPhase, TaskRole, TaskStateMachine};
 use crate::model::{Nanos, ServiceCheck, TaskEvent, TaskEventKind, TaskGroup, Time};
 
-/// One spell of running a check. A result from an earlier spell is ignored.
+/// Identifies one period during which a check runs. A result from an earlier period is ignored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ProbeId(u64);
 
@@ -19,7 +20,8 @@ pub enum CheckStatus {
 #[derive(Clone, Debug, PartialEq)]
 pub struct CheckResult {
     pub status: CheckStatus,
-    /// A few words that stay the same while the cause does: "HTTP 503".
+    /// A few words that stay the same for as long as the cause does, such as "HTTP 503".
+    // RENAME summary
     pub answer: String,
     /// The start of the reply's body.
     pub output: String,
@@ -32,46 +34,47 @@ pub struct Check {
     pub service: String,
     /// The service's `address`, if it sets one.
     pub address: String,
-    /// `Some` while the check is to be run.
+    /// This is set while the check should be run.
     pub probe: Option<ProbeId>,
-    /// What the results so far add up to under the check's thresholds.
+    /// The status that the results so far add up to, given the check's thresholds.
     pub status: Option<CheckStatus>,
     pub latest: Option<(Time, CheckResult)>,
-    /// How many results in a row have been like the latest.
+    /// How many results in a row have passed, or have not passed, like the latest.
     streak: i64,
     probed_since: Time,
     failing_since: Option<Time>,
 }
 
 impl Check {
-    /// The check is about one task, or else about the group.
-    fn concerns(&self, name: &str, task: &TaskLife) -> bool {
+    /// Whether the check applies to this task. A group's check applies to all long-running tasks.
+    fn applies_to(&self, name: &str, task: &TaskStateMachine) -> bool {
         if self.spec.task_name.is_empty() {
-            task.rules.stays()
+            task.rules.is_long_running()
         } else {
             self.spec.task_name == name
         }
     }
 
-    pub(super) fn holds_up_rollout(&self, tasks: &BTreeMap<String, TaskLife>) -> bool {
-        let lasts =
-            tasks.iter().any(|(name, task)| self.concerns(name, task) && task.rules.stays());
+    pub(super) fn blocks_rollout(&self, tasks: &BTreeMap<String, TaskStateMachine>) -> bool {
+        let is_long_running = tasks
+            .iter()
+            .any(|(name, task)| self.applies_to(name, task) && task.rules.is_long_running());
         let accepted = matches!(
             (self.spec.on_update.as_str(), self.status),
             ("ignore", _)
                 | (_, Some(CheckStatus::Passing))
                 | ("ignore_warnings", Some(CheckStatus::Warning))
         );
-        lasts && !accepted
+        is_long_running && !accepted
     }
 
-    /// "check `alive` of service `web`: HTTP 503"
+    /// Returns a text such as "check alive of service web: HTTP 503".
     pub(super) fn describe(&self) -> String {
-        let answer = self.latest.as_ref().map_or("no answer yet", |(_, result)| &result.answer);
+        let summary = self.latest.as_ref().map_or("no answer yet", |(_, result)| &result.answer);
         if self.spec.name.starts_with("service: ") {
-            format!("the {} check of service {}: {answer}", self.spec.check_type, self.service)
+            format!("the {} check of service {}: {summary}", self.spec.check_type, self.service)
         } else {
-            format!("check {} of service {}: {answer}", self.spec.name, self.service)
+            format!("check {} of service {}: {summary}", self.spec.name, self.service)
         }
     }
 
@@ -86,7 +89,7 @@ impl Check {
         }
     }
 
-    fn take(&mut self, result: CheckResult, now: Time) {
+    fn record(&mut self, result: CheckResult, now: Time) {
         let passed = result.status == CheckStatus::Passing;
         let passed_before = self.latest.as_ref().map(|(_, it)| it.status == CheckStatus::Passing);
         self.streak = if passed_before == Some(passed) { self.streak + 1 } else { 1 };
@@ -94,7 +97,8 @@ impl Check {
         let was_passing = self.status == Some(CheckStatus::Passing);
         self.status = match result.status {
             CheckStatus::Passing if self.streak < self.spec.success_before_passing => self.status,
-            // The thresholds soften a fall from passing; they never make up a success.
+            // The thresholds only delay the failure of a passing check. They never turn a check
+            // that has not passed into a passing one.
             CheckStatus::Failing if self.streak < failures_before_critical => {
                 let warns = (1..=self.streak).contains(&failures_before_warning);
                 if warns && was_passing { Some(CheckStatus::Warning) } else { self.status }
@@ -104,9 +108,9 @@ impl Check {
         self.latest = Some((now, result));
     }
 
-    /// A check that has never passed is run more often than its interval, so `limit` failures are
-    /// measured as the time that they would take.
-    fn calls_for_restart(&mut self, started: Time, now: Time) -> bool {
+    /// Whether `check_restart` calls for a restart. A check that has never passed runs more often
+    /// than its interval, so `limit` is measured as the time that so many failures would take.
+    fn needs_restart(&mut self, started: Time, now: Time) -> bool {
         let Some(restart) = self.spec.check_restart.as_ref().filter(|it| it.limit > 0) else {
             return false;
         };
@@ -119,15 +123,15 @@ impl Check {
             self.failing_since = None;
             return false;
         }
-        let patience = Nanos(self.spec.interval.0.saturating_mul(restart.limit - 1));
-        now >= *self.failing_since.get_or_insert(now) + patience
+        let failing_limit = Nanos(self.spec.interval.0.saturating_mul(restart.limit - 1));
+        now >= *self.failing_since.get_or_insert(now) + failing_limit
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Checks {
     checks: Vec<Check>,
-    probes_begun: u64,
+    last_probe_id: u64,
 }
 
 impl Checks {
@@ -135,7 +139,8 @@ impl Checks {
         &self.checks
     }
 
-    /// A check that an update in place leaves as it was keeps its results.
+    /// Sets the checks from the job. A check that an in-place update leaves unchanged keeps its
+    /// results.
     pub fn define(&mut self, group: &TaskGroup) {
         let mut old = std::mem::take(&mut self.checks);
         for service in group.all_services() {
@@ -162,44 +167,45 @@ impl Checks {
         }
     }
 
-    /// A check runs while its task does, and a group's check while any main task does.
-    pub fn follow(&mut self, tasks: &BTreeMap<String, TaskLife>, now: Time) {
+    /// Starts and stops probes. A task's check runs while that task does, and a group's check runs
+    /// while any main task does.
+    pub fn sync_probes(&mut self, tasks: &BTreeMap<String, TaskStateMachine>, now: Time) {
         for check in &mut self.checks {
             let is_due = tasks.iter().any(|(name, task)| {
-                let counts = !check.spec.task_name.is_empty() || task.rules.role == Role::Main;
-                counts && check.concerns(name, task) && task.is_running()
+                let counts = !check.spec.task_name.is_empty() || task.rules.role == TaskRole::Main;
+                counts && check.applies_to(name, task) && task.is_running()
             });
             if is_due != check.probe.is_some() {
-                self.probes_begun += 1;
-                check.probe = is_due.then_some(ProbeId(self.probes_begun));
+                self.last_probe_id += 1;
+                check.probe = is_due.then_some(ProbeId(self.last_probe_id));
                 (check.status, check.latest, check.failing_since) = (None, None, None);
                 check.probed_since = now;
             }
         }
     }
 
-    /// Records a result, and restarts the check's tasks if its `check_restart` block calls for that.
+    /// Records a result, and restarts the check's tasks if `check_restart` calls for that.
     pub fn apply_result(
         &mut self,
         probe: ProbeId,
         result: CheckResult,
-        tasks: &mut BTreeMap<String, TaskLife>,
+        tasks: &mut BTreeMap<String, TaskStateMachine>,
         may_restart: bool,
         now: Time,
     ) {
         let Some(check) = self.checks.iter_mut().find(|it| it.probe == Some(probe)) else {
             return;
         };
-        check.take(result, now);
-        let concerned = tasks.iter().filter(|(name, task)| check.concerns(name, task));
-        let started = concerned.filter_map(|(_, task)| task.state.started_at).max();
-        if !may_restart || !check.calls_for_restart(started.unwrap_or(now), now) {
+        check.record(result, now);
+        let affected = tasks.iter().filter(|(name, task)| check.applies_to(name, task));
+        let started = affected.filter_map(|(_, task)| task.state.started_at).max();
+        if !may_restart || !check.needs_restart(started.unwrap_or(now), now) {
             return;
         }
         check.failing_since = None;
         let message = format!("Restarting because of {}", check.describe_with_output());
         for (name, task) in tasks {
-            if check.concerns(name, task) && task.phase == Phase::Running {
+            if check.applies_to(name, task) && task.phase == RunPhase::Running {
                 let event = TaskEvent::new(TaskEventKind::RestartSignaled, now, &message);
                 task.record(TaskEvent { fails_task: true, ..event });
                 task.begin_stop(AfterStop::Retry, now);

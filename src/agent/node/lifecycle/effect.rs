@@ -1,19 +1,21 @@
 //! What the state machine asks the node to do.
 
-/// Store the state before performing these, or a restart of the agent may repeat a start.
+/// Store the state before performing an effect. Otherwise a restart of the agent may start a task
+/// twice.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
-    /// `run` counts the task's starts.
+    /// Start the task. `run` numbers its starts, from 1.
     Start {
         task: String,
         run: u32,
     },
-    /// Find a run that an earlier agent began.
+    /// Find a run that an earlier agent started, and follow it.
     Adopt {
         task: String,
         run: u32,
     },
-    /// Give up a start in progress, or else send the signal (`None`: the driver's default).
+    /// Cancel a start that is in progress, or else send the signal. `None` means the driver's
+    /// default signal.
     Stop {
         task: String,
         signal: Option<String>,

@@ -6,30 +6,30 @@ use crate::model::{Allocation, Job};
 
 #[derive(Debug)]
 pub enum Event<'a> {
-    /// The server's newest word. `blocked`: one of `alloc.starts_after` has not ended yet.
+    /// The server's newest version of the allocation and its job.
     Assigned {
         alloc: &'a Allocation,
         job: &'a Job,
+        /// Whether an allocation that must end first, such as one in `alloc.starts_after`, has not
+        /// ended yet.
         blocked: bool,
     },
     /// The server no longer lists the allocation.
     Dropped,
-    /// This state was read back after the agent restarted. Follow with `Assigned` or `Dropped`.
+    /// The state was read back after the agent restarted. Send `Assigned` or `Dropped` next.
     Restored,
+    /// A driver reports on a task's run.
     Task {
         task: &'a str,
+        // RENAME update
         news: TaskNews,
     },
-    Checked {
-        probe: ProbeId,
-        result: CheckResult,
-    },
-    /// It is ignored once `run` is not the task's newest.
-    Asked {
-        task: &'a str,
-        run: u32,
-        request: Request,
-    },
+    /// A service check has a new result.
+    Checked { probe: ProbeId, result: CheckResult },
+    /// A user or a template wants something of a task. The request is ignored unless `run` is the
+    /// task's newest run.
+    // RENAME Requested
+    Asked { task: &'a str, run: u32, request: Request },
     /// The time that `wake_at` asked for has come.
     Tick,
 }

@@ -1,5 +1,8 @@
-//! The life of one allocation on its node, as a pure state machine: events and the time go in,
-//! effects, the next wake-up and the report for the server come out.
+//! The lifecycle of one allocation on its node, as a pure state machine. It takes events and the
+//! time, and returns effects to perform, the time of the next timer, and the report for the server.
+//!
+//! The state is stored in the data folder, so the names of its serialised fields and variants must
+//! not change.
 
 mod alloc;
 mod checks;

@@ -1,11 +1,12 @@
-//! Which task starts or stops when: hooks, sidecars, the leader, and what ends an allocation.
+//! The order in which tasks start and stop: lifecycle hooks, sidecars, the leader task, and what
+//! ends an allocation.
 
-use super::alloc::{AllocLife, Cause, Ending, Standing};
+use super::alloc::{AllocLife, AssignmentStatus, EndCause, Ending};
 use super::effect::Effect;
-use super::task::{AfterStop, Phase, Role, TaskLife};
+use super::task::{AfterStop, RunPhase, TaskRole, TaskStateMachine};
 use crate::model::{Nanos, TaskEventKind as Kind, Time};
 
-/// How long a poststop task may hold up an allocation that was told to stop, unless its
+/// How long a poststop task may delay an allocation that was told to stop, unless the task's
 /// `kill_timeout` is longer.
 const POSTSTOP_LIMIT: Nanos = Nanos::from_mins(10);
 
@@ -16,27 +17,29 @@ impl AllocLife {
         }
         let mut delayed_until = None;
         if delay > Nanos::ZERO {
-            for task in self.tasks.values_mut().filter(|task| task.phase == Phase::Running) {
+            for task in self.tasks.values_mut().filter(|task| task.phase == RunPhase::Running) {
                 let message = format!("Waiting {delay}, the group's shutdown_delay");
                 task.note(Kind::ShutdownDelay, now, message);
                 delayed_until = Some(now + delay);
             }
         }
-        let cause = Cause::Stopped { why: why.to_owned() };
+        let cause = EndCause::Stopped { why: why.to_owned() };
         self.ending = Some(Ending { cause, delayed_until, poststop_since: None });
     }
 
+    /// Takes every step that is due: it stops tasks, fires their timers, and starts those whose
+    /// turn it is.
     pub(super) fn advance(&mut self, now: Time, effects: &mut Vec<Effect>) {
-        if self.ending.is_none() && self.tasks_are_over(now) {
-            let cause = Cause::Tasks;
+        if self.ending.is_none() && self.should_end(now) {
+            let cause = EndCause::Tasks;
             self.ending = Some(Ending { cause, delayed_until: None, poststop_since: None });
         }
-        self.wind_down(now);
+        self.stop_in_order(now);
         self.tasks.iter_mut().for_each(|(name, task)| task.tick(name, now, effects));
-        for role in [Role::Prestart, Role::Main, Role::Poststart, Role::Poststop] {
+        for role in [TaskRole::Prestart, TaskRole::Main, TaskRole::Poststart, TaskRole::Poststop] {
             if self.is_turn_of(role) {
                 for (name, task) in &mut self.tasks {
-                    if task.rules.role == role && task.phase == Phase::Waiting {
+                    if task.rules.role == role && task.phase == RunPhase::Waiting {
                         task.start(name, effects);
                     }
                 }
@@ -46,47 +49,48 @@ impl AllocLife {
 
     pub(super) fn order_wake_at(&self) -> Option<Time> {
         let Some(ending) = &self.ending else {
-            return self.overrun_at();
+            return self.max_run_deadline();
         };
-        let live = self.with_role(Role::Poststop).filter(|task| is_active(task));
+        let live = self.with_role(TaskRole::Poststop).filter(|task| is_active(task));
         live.filter_map(|task| self.poststop_deadline(task)).chain(ending.delayed_until).min()
     }
 
-    fn with_role(&self, role: Role) -> impl Iterator<Item = &TaskLife> {
+    fn with_role(&self, role: TaskRole) -> impl Iterator<Item = &TaskStateMachine> {
         self.tasks.values().filter(move |task| task.rules.role == role)
     }
 
-    /// The task that those of `role` wait for.
-    pub(super) fn holdup_of(&self, role: Role) -> Option<&str> {
-        let holds_up = |task: &TaskLife| match (role, task.rules.role) {
-            (Role::Main, Role::Prestart) if task.rules.sidecar => !task.is_running(),
-            (Role::Main, Role::Prestart) => !task.has_succeeded(),
-            (Role::Poststart, Role::Main) => !task.is_running() && !task.has_succeeded(),
-            (Role::Poststop, other) => other != Role::Poststop && !task.is_dead(),
+    /// Returns a task that the tasks with this role must wait for.
+    pub(super) fn blocker_of(&self, role: TaskRole) -> Option<&str> {
+        let blocks = |task: &TaskStateMachine| match (role, task.rules.role) {
+            (TaskRole::Main, TaskRole::Prestart) if task.rules.sidecar => !task.is_running(),
+            (TaskRole::Main, TaskRole::Prestart) => !task.has_succeeded(),
+            (TaskRole::Poststart, TaskRole::Main) => !task.is_running() && !task.has_succeeded(),
+            (TaskRole::Poststop, other) => other != TaskRole::Poststop && !task.is_dead(),
             _ => false,
         };
-        self.tasks.iter().find(|(_, task)| holds_up(task)).map(|(name, _)| name.as_str())
+        self.tasks.iter().find(|(_, task)| blocks(task)).map(|(name, _)| name.as_str())
     }
 
-    fn is_turn_of(&self, role: Role) -> bool {
-        let in_season = match role {
-            Role::Poststop => self.ending.is_some(),
-            _ => self.ending.is_none() && self.standing == Standing::Wanted,
+    fn is_turn_of(&self, role: TaskRole) -> bool {
+        let may_start = match role {
+            TaskRole::Poststop => self.ending.is_some(),
+            _ => self.ending.is_none() && self.assignment == AssignmentStatus::Wanted,
         };
-        in_season && self.holdup_of(role).is_none()
+        may_start && self.blocker_of(role).is_none()
     }
 
-    fn overrun_at(&self) -> Option<Time> {
+    fn max_run_deadline(&self) -> Option<Time> {
         Some(self.first_start? + self.max_run_duration?)
     }
 
-    /// If so, tells the tasks that are left why they will be stopped.
-    fn tasks_are_over(&mut self, now: Time) -> bool {
-        let named = |pick: fn(&TaskLife) -> bool| {
+    /// Whether the allocation should end because of its tasks. If so, each remaining task gets an
+    /// event that says why it will be stopped.
+    fn should_end(&mut self, now: Time) -> bool {
+        let named = |pick: fn(&TaskStateMachine) -> bool| {
             self.tasks.iter().find(|(_, task)| pick(task)).map(|(name, _)| name)
         };
-        let has_work = |task: &TaskLife| {
-            !task.is_dead() && !task.rules.sidecar && task.rules.role != Role::Poststop
+        let has_work = |task: &TaskStateMachine| {
+            !task.is_dead() && !task.rules.sidecar && task.rules.role != TaskRole::Poststop
         };
         let (kind, message) = if let Some(name) = named(|task| task.state.failed) {
             (Kind::SiblingFailed, format!("Task {name} failed"))
@@ -95,7 +99,7 @@ impl AllocLife {
         } else if !self.tasks.values().any(has_work) {
             (Kind::MainDead, "The main tasks have ended".to_owned())
         } else if let Some(limit) = self.max_run_duration
-            && self.overrun_at().is_some_and(|end| end <= now)
+            && self.max_run_deadline().is_some_and(|end| end <= now)
         {
             for task in self.tasks.values_mut().filter(|task| has_work(task)) {
                 task.fail(Kind::Killing, now, format!("Ran longer than max_run_duration, {limit}"));
@@ -105,49 +109,50 @@ impl AllocLife {
             return false;
         };
         for task in self.tasks.values_mut() {
-            if !task.is_dead() && !task.state.failed && task.rules.role != Role::Poststop {
+            if !task.is_dead() && !task.state.failed && task.rules.role != TaskRole::Poststop {
                 task.note(kind.clone(), now, &message);
             }
         }
         true
     }
 
-    fn poststop_deadline(&self, task: &TaskLife) -> Option<Time> {
+    fn poststop_deadline(&self, task: &TaskStateMachine) -> Option<Time> {
         Some(self.ending.as_ref()?.poststop_since? + POSTSTOP_LIMIT.max(task.rules.kill_timeout))
     }
 
-    /// The leader stops first, then the other tasks, then the sidecars that served them.
-    fn wind_down(&mut self, now: Time) {
+    /// Stops the tasks of an ending allocation: first the leader, then the other tasks, and then
+    /// the sidecars.
+    fn stop_in_order(&mut self, now: Time) {
         let Some(ending) = &mut self.ending else { return };
-        let is_hook_after = |task: &TaskLife| task.rules.role == Role::Poststop;
-        let rank = |task: &TaskLife| (!task.rules.leader, task.rules.sidecar);
+        let is_poststop = |task: &TaskStateMachine| task.rules.role == TaskRole::Poststop;
+        let rank = |task: &TaskStateMachine| (!task.rules.leader, task.rules.sidecar);
         ending.delayed_until.take_if(|until| *until <= now);
 
         for task in self.tasks.values_mut() {
-            if !is_hook_after(task) && task.phase != Phase::Running {
+            if !is_poststop(task) && task.phase != RunPhase::Running {
                 task.end(now);
             }
         }
-        let left = self.tasks.values().filter(|task| !is_hook_after(task) && !task.is_dead());
+        let left = self.tasks.values().filter(|task| !is_poststop(task) && !task.is_dead());
         let first = left.map(rank).min();
         for task in self.tasks.values_mut() {
-            if !is_hook_after(task) && Some(rank(task)) == first && ending.delayed_until.is_none() {
+            if !is_poststop(task) && Some(rank(task)) == first && ending.delayed_until.is_none() {
                 task.end(now);
             }
         }
         if first.is_none() {
             ending.delayed_until = None;
-            if self.standing == Standing::Unwanted {
+            if self.assignment == AssignmentStatus::Unwanted {
                 ending.poststop_since.get_or_insert(now);
             }
         }
 
         let nothing_ran = first.is_none() && self.first_start.is_none();
-        let called_off = self.standing == Standing::Disowned || nothing_ran;
+        let skip_poststop = self.assignment == AssignmentStatus::Abandoned || nothing_ran;
         let is_late = |task| self.poststop_deadline(task).is_some_and(|deadline| deadline <= now);
         let late: Vec<_> = self.tasks.values().map(is_late).collect();
         for (task, late) in self.tasks.values_mut().zip(late) {
-            if is_hook_after(task) && is_active(task) && (called_off || late) {
+            if is_poststop(task) && is_active(task) && (skip_poststop || late) {
                 if late {
                     task.fail(Kind::Killing, now, "Held up a stopped allocation for too long");
                 }
@@ -157,6 +162,6 @@ impl AllocLife {
     }
 }
 
-fn is_active(task: &TaskLife) -> bool {
-    !matches!(task.phase, Phase::Stopping(_, AfterStop::End) | Phase::Dead)
+fn is_active(task: &TaskStateMachine) -> bool {
+    !matches!(task.phase, RunPhase::Stopping(_, AfterStop::End) | RunPhase::Dead)
 }

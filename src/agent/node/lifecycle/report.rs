@@ -1,7 +1,7 @@
-//! What the server is told: the allocation's status, and in a few words what it waits for.
+//! The report for the server: the allocation's status, and a few words on what it is waiting for.
 
-use super::alloc::{AllocLife, Cause, Standing};
-use super::task::{Phase, Role, StopStep, TaskLife};
+use super::alloc::{AllocLife, AssignmentStatus, EndCause};
+use super::task::{RunPhase, StopStep, TaskRole, TaskStateMachine};
 use crate::api::AllocReport;
 use crate::model::{ClientStatus, TaskEventKind, TaskPhase};
 
@@ -29,14 +29,14 @@ impl AllocLife {
     }
 
     fn outcome(&self) -> (ClientStatus, String) {
-        if let Some(Cause::Stopped { why }) = self.ending.as_ref().map(|ending| &ending.cause) {
+        if let Some(EndCause::Stopped { why }) = self.ending.as_ref().map(|ending| &ending.cause) {
             let description =
                 if why.is_empty() { "stopped".into() } else { format!("stopped: {why}") };
             return (ClientStatus::Complete, description);
         }
         match self.tasks.iter().find(|(_, task)| task.state.failed) {
             Some((name, task)) => {
-                (ClientStatus::Failed, format!("task {name} failed: {}", trouble(task)))
+                (ClientStatus::Failed, format!("task {name} failed: {}", failure_message(task)))
             }
             None => (ClientStatus::Complete, "all tasks have ended".into()),
         }
@@ -52,31 +52,32 @@ impl AllocLife {
     }
 
     pub(super) fn describe_wait(&self) -> Option<String> {
-        if self.standing == Standing::Blocked {
+        if self.assignment == AssignmentStatus::Blocked {
             return Some("waiting for the allocation that it replaces to stop".into());
         }
         if self.ending.as_ref().is_some_and(|ending| ending.delayed_until.is_some()) {
             return Some("waiting out the group's shutdown_delay".into());
         }
         let own_wait = self.tasks.iter().find_map(|(name, task)| describe_task(name, task));
-        own_wait.or_else(|| self.describe_holdup()).or_else(|| self.describe_trial())
+        own_wait.or_else(|| self.describe_blocker()).or_else(|| self.describe_health_wait())
     }
 
-    fn describe_holdup(&self) -> Option<String> {
+    fn describe_blocker(&self) -> Option<String> {
         let name = match self.ending {
-            Some(_) => self.tasks.iter().find(|(_, task)| task.phase == Phase::Running)?.0,
+            Some(_) => self.tasks.iter().find(|(_, task)| task.phase == RunPhase::Running)?.0,
             None => {
-                let mut waiting = self.tasks.values().filter(|task| task.phase == Phase::Waiting);
-                let role = Role::Main;
-                waiting.find(|task| task.rules.role == role).and(self.holdup_of(role))?
+                let mut waiting =
+                    self.tasks.values().filter(|task| task.phase == RunPhase::Waiting);
+                let role = TaskRole::Main;
+                waiting.find(|task| task.rules.role == role).and(self.blocker_of(role))?
             }
         };
         Some(format!("waiting for task {name} to finish"))
     }
 
-    /// What the verdict waits for, once the tasks are up.
-    fn describe_trial(&self) -> Option<String> {
-        let wait = self.health.trial.as_ref()?.rules.min_healthy_time;
+    /// Says what the health verdict is waiting for, once the tasks are up.
+    fn describe_health_wait(&self) -> Option<String> {
+        let wait = self.health.tracker.as_ref()?.rules.min_healthy_time;
         Some(match self.check_not_passing() {
             Some(check) => format!("waiting for {}", check.describe()),
             None => format!("waiting to have been healthy for {wait}"),
@@ -84,26 +85,28 @@ impl AllocLife {
     }
 }
 
-fn describe_task(name: &str, task: &TaskLife) -> Option<String> {
+fn describe_task(name: &str, task: &TaskStateMachine) -> Option<String> {
     if let Some(what) = &task.waiting {
         return Some(what.clone());
     }
     Some(match task.phase {
-        Phase::Starting => format!("starting task {name}"),
-        Phase::Backoff { .. } => format!("waiting to restart task {name}: {}", trouble(task)),
-        Phase::Stopping(StopStep::Delay { .. }, _) => {
+        RunPhase::Starting => format!("starting task {name}"),
+        RunPhase::Backoff { .. } => {
+            format!("waiting to restart task {name}: {}", failure_message(task))
+        }
+        RunPhase::Stopping(StopStep::Delay { .. }, _) => {
             format!("waiting out the shutdown_delay of task {name}")
         }
-        Phase::Stopping(StopStep::Signalled { .. }, _) => {
+        RunPhase::Stopping(StopStep::Signalled { .. }, _) => {
             format!("waiting for task {name} to stop")
         }
-        Phase::Stopping(StopStep::Killed, _) => {
+        RunPhase::Stopping(StopStep::Killed, _) => {
             format!("waiting for task {name} to die of SIGKILL")
         }
-        Phase::Waiting | Phase::Running | Phase::Dead => return None,
+        RunPhase::Waiting | RunPhase::Running | RunPhase::Dead => return None,
     })
 }
 
-fn trouble(task: &TaskLife) -> &str {
+fn failure_message(task: &TaskStateMachine) -> &str {
     task.state.cause_of_trouble().map_or("no cause is on record", |event| &event.display_message)
 }

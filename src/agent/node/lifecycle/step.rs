@@ -1,13 +1,14 @@
 //! Applies one event to an allocation, and says when the next timer is due.
 
-use super::alloc::{AllocLife, Standing};
+use super::alloc::{AllocLife, AssignmentStatus};
 use super::effect::Effect;
 use super::event::Event;
-use super::task::{Role, TaskLife, TaskRules};
+use super::task::{TaskRole, TaskRules, TaskStateMachine};
 use super::task_input::TaskNews;
 use crate::model::{Allocation, Job, Nanos, Time};
 
 impl AllocLife {
+    /// Applies an event, and returns the effects to perform.
     pub fn step(&mut self, event: Event, now: Time) -> Vec<Effect> {
         let mut effects = Vec::new();
         if self.has_ended() {
@@ -16,36 +17,38 @@ impl AllocLife {
         match event {
             Event::Assigned { alloc, job, blocked } => self.assign(alloc, job, blocked, now),
             Event::Dropped => {
-                self.standing = Standing::Disowned;
+                self.assignment = AssignmentStatus::Abandoned;
                 self.stop("the server no longer lists this allocation", Nanos::ZERO, now);
             }
             Event::Restored => {
                 self.tasks.iter_mut().for_each(|(name, task)| task.restore(name, &mut effects));
             }
-            Event::Task { task, news } => self.hear(task, news, now),
+            Event::Task { task, news: update } => self.apply_update(task, update, now),
             Event::Checked { probe, result } => {
                 let may_restart = self.ending.is_none();
                 self.checks.apply_result(probe, result, &mut self.tasks, may_restart, now);
             }
             Event::Asked { task, run, request } => {
-                self.tasks.get_mut(task).into_iter().for_each(|it| it.grant(run, &request, now));
+                if let Some(task) = self.tasks.get_mut(task) {
+                    task.apply_request(run, &request, now);
+                }
             }
             Event::Tick => {}
         }
-        if self.standing != Standing::Unheard {
+        if self.assignment != AssignmentStatus::Unknown {
             self.advance(now, &mut effects);
-            self.checks.follow(&self.tasks, now);
-            self.judge_health(now);
+            self.checks.sync_probes(&self.tasks, now);
+            self.evaluate_health(now);
         }
         effects
     }
 
-    /// When to send `Event::Tick`.
+    /// Returns the time at which to send `Event::Tick`.
     pub fn wake_at(&self) -> Option<Time> {
-        if self.has_ended() || self.standing == Standing::Unheard {
+        if self.has_ended() || self.assignment == AssignmentStatus::Unknown {
             return None;
         }
-        let tasks = self.tasks.values().filter_map(TaskLife::wake_at);
+        let tasks = self.tasks.values().filter_map(TaskStateMachine::wake_at);
         tasks.chain(self.order_wake_at()).chain(self.health.wake_at()).min()
     }
 
@@ -62,25 +65,27 @@ impl AllocLife {
             self.checks.define(group);
             self.health.assign(alloc, group);
         }
-        self.standing = match () {
-            () if self.standing == Standing::Disowned || alloc.has_ended() => Standing::Disowned,
-            () if !alloc.is_wanted() => Standing::Unwanted,
-            () if blocked && self.first_start.is_none() => Standing::Blocked,
-            () => Standing::Wanted,
+        self.assignment = match () {
+            () if self.assignment == AssignmentStatus::Abandoned || alloc.has_ended() => {
+                AssignmentStatus::Abandoned
+            }
+            () if !alloc.is_wanted() => AssignmentStatus::Unwanted,
+            () if blocked && self.first_start.is_none() => AssignmentStatus::Blocked,
+            () => AssignmentStatus::Wanted,
         };
-        if matches!(self.standing, Standing::Disowned | Standing::Unwanted) {
+        if matches!(self.assignment, AssignmentStatus::Abandoned | AssignmentStatus::Unwanted) {
             self.stop(&alloc.desired_description, shutdown_delay, now);
         }
     }
 
-    fn hear(&mut self, name: &str, news: TaskNews, now: Time) {
-        if let TaskNews::Started(at) = news {
+    fn apply_update(&mut self, name: &str, update: TaskNews, now: Time) {
+        if let TaskNews::Started(at) = update {
             self.first_start.get_or_insert(at);
         }
         let ending = self.ending.is_some();
         if let Some(task) = self.tasks.get_mut(name) {
-            let may_run_again = !ending || task.rules.role == Role::Poststop;
-            task.hear(news, may_run_again, now);
+            let may_run_again = !ending || task.rules.role == TaskRole::Poststop;
+            task.apply_update(update, may_run_again, now);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! One task: starting, stopping step by step, and the restart policy.
+//! The state machine of one task: starting it, stopping it step by step, and its restart policy.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,24 +9,25 @@ use crate::model::{
     TaskPhase, TaskState, Time,
 };
 
-/// As many as Nomad keeps.
+/// How many events are kept for each task. Nomad keeps the same number.
 const MAX_EVENTS: usize = 10;
 
+/// When a task runs, as its `lifecycle` block says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum TaskRole {
     Prestart,
     Main,
     Poststart,
     Poststop,
 }
 
-/// What the job says of a task.
+/// The job's settings for a task that the state machine needs.
 #[derive(Clone, Debug)]
 pub(super) struct TaskRules {
-    pub role: Role,
+    pub role: TaskRole,
     pub sidecar: bool,
     pub leader: bool,
-    /// Exit code 0 means done, rather than a reason to start again.
+    /// Whether exit code 0 means that the task is done. Otherwise it is restarted.
     pub runs_to_completion: bool,
     pub kill_timeout: Nanos,
     restart: ResolvedRestart,
@@ -37,18 +38,18 @@ pub(super) struct TaskRules {
 impl TaskRules {
     pub fn of(task: &Task, kind: JobKind) -> Self {
         let role = match task.lifecycle.as_ref().map(|lifecycle| lifecycle.hook.as_str()) {
-            Some("prestart") => Role::Prestart,
-            Some("poststart") => Role::Poststart,
-            Some("poststop") => Role::Poststop,
-            _ => Role::Main,
+            Some("prestart") => TaskRole::Prestart,
+            Some("poststart") => TaskRole::Poststart,
+            Some("poststop") => TaskRole::Poststop,
+            _ => TaskRole::Main,
         };
-        let sidecar = matches!(role, Role::Prestart | Role::Poststart)
+        let sidecar = matches!(role, TaskRole::Prestart | TaskRole::Poststart)
             && task.lifecycle.as_ref().is_some_and(|lifecycle| lifecycle.sidecar);
         Self {
             role,
             sidecar,
             leader: task.leader,
-            runs_to_completion: if role == Role::Main { kind.is_batch() } else { !sidecar },
+            runs_to_completion: if role == TaskRole::Main { kind.is_batch() } else { !sidecar },
             kill_timeout: task.kill_timeout(),
             restart: task.restart(),
             kill_signal: Some(task.kill_signal.clone()).filter(|signal| !signal.is_empty()),
@@ -56,13 +57,13 @@ impl TaskRules {
         }
     }
 
-    /// It is meant to be running for as long as the allocation is.
-    pub fn stays(&self) -> bool {
-        self.role == Role::Main || self.sidecar
+    /// Whether the task is meant to run for as long as the allocation does.
+    pub fn is_long_running(&self) -> bool {
+        self.role == TaskRole::Main || self.sidecar
     }
 }
 
-/// For stopping a task whose job the server has forgotten.
+/// These rules are used to stop a task whose job the server has forgotten.
 impl Default for TaskRules {
     fn default() -> Self {
         Self::of(&Task::default(), JobKind::Service)
@@ -70,18 +71,20 @@ impl Default for TaskRules {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Phase {
-    /// For its turn.
+pub(super) enum RunPhase {
+    /// The task waits for its turn to start.
     Waiting,
     Starting,
     Running,
     Stopping(StopStep, AfterStop),
+    /// The task waits out the restart policy's delay.
     Backoff {
         until: Time,
     },
     Dead,
 }
 
+/// The steps of a stop: the `shutdown_delay`, then the signal, then SIGKILL.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum StopStep {
     Delay { until: Time },
@@ -89,36 +92,37 @@ pub(super) enum StopStep {
     Killed,
 }
 
+/// What happens to a task once it has stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum AfterStop {
     End,
     Restart,
-    /// As after a failure, so the restart policy counts it.
+    /// Restart as after a failure, which counts against the restart policy.
     Retry,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct TaskLife {
-    pub phase: Phase,
+pub(super) struct TaskStateMachine {
+    pub phase: RunPhase,
     pub state: TaskState,
     run: u32,
-    /// When the restart policy's interval began, and the restarts since.
+    /// When the restart policy's interval began, and the number of restarts since then.
     window: (Time, u32),
     /// What the driver waits for.
     #[serde(skip)]
     pub waiting: Option<String>,
-    /// An earlier agent saw it running; this one has not yet.
+    /// Whether the run was restored from disk and its driver has not reported on it yet.
     #[serde(skip)]
     unconfirmed: bool,
     #[serde(skip)]
     pub rules: TaskRules,
 }
 
-impl TaskLife {
+impl TaskStateMachine {
     pub fn new(now: Time) -> Self {
         let events = vec![TaskEvent::new(Kind::Received, now, "Task received by the node")];
         Self {
-            phase: Phase::Waiting,
+            phase: RunPhase::Waiting,
             state: TaskState { events, ..TaskState::default() },
             run: 0,
             window: (now, 0),
@@ -129,11 +133,11 @@ impl TaskLife {
     }
 
     pub fn is_dead(&self) -> bool {
-        self.phase == Phase::Dead
+        self.phase == RunPhase::Dead
     }
 
     pub fn is_running(&self) -> bool {
-        self.phase == Phase::Running && !self.unconfirmed && self.waiting.is_none()
+        self.phase == RunPhase::Running && !self.unconfirmed && self.waiting.is_none()
     }
 
     pub fn has_succeeded(&self) -> bool {
@@ -157,8 +161,8 @@ impl TaskLife {
 
     pub fn wake_at(&self) -> Option<Time> {
         match self.phase {
-            Phase::Backoff { until }
-            | Phase::Stopping(StopStep::Delay { until } | StopStep::Signalled { until }, _) => {
+            RunPhase::Backoff { until }
+            | RunPhase::Stopping(StopStep::Delay { until } | StopStep::Signalled { until }, _) => {
                 Some(until)
             }
             _ => None,
@@ -167,48 +171,49 @@ impl TaskLife {
 
     pub fn start(&mut self, name: &str, effects: &mut Vec<Effect>) {
         self.run += 1;
-        self.phase = Phase::Starting;
+        self.phase = RunPhase::Starting;
         effects.push(Effect::Start { task: name.to_owned(), run: self.run });
     }
 
-    /// A signal may have been decided and not sent, so it is sent again.
+    /// Adopts the run after a restart of the agent. The earlier agent may have decided on a signal
+    /// and not sent it, so the signal is sent again.
     pub fn restore(&mut self, name: &str, effects: &mut Vec<Effect>) {
-        if matches!(self.phase, Phase::Starting | Phase::Running | Phase::Stopping(..)) {
+        if matches!(self.phase, RunPhase::Starting | RunPhase::Running | RunPhase::Stopping(..)) {
             self.unconfirmed = true;
             effects.push(Effect::Adopt { task: name.to_owned(), run: self.run });
         }
         match &mut self.phase {
-            Phase::Stopping(step @ StopStep::Signalled { .. }, _) => {
+            RunPhase::Stopping(step @ StopStep::Signalled { .. }, _) => {
                 *step = StopStep::Delay { until: Time::default() };
             }
-            Phase::Stopping(StopStep::Killed, _) => {
+            RunPhase::Stopping(StopStep::Killed, _) => {
                 effects.push(Effect::Kill { task: name.to_owned() });
             }
             _ => {}
         }
     }
 
-    /// Ends the task for good. One that is not running gets no delay and no signal.
+    /// Ends the task for good. A task that is not running gets no delay and no signal.
     pub fn end(&mut self, now: Time) {
         match &mut self.phase {
-            Phase::Waiting | Phase::Backoff { .. } => self.die(now),
-            Phase::Starting => {
-                self.phase = Phase::Stopping(StopStep::Delay { until: now }, AfterStop::End);
+            RunPhase::Waiting | RunPhase::Backoff { .. } => self.mark_dead(now),
+            RunPhase::Starting => {
+                self.phase = RunPhase::Stopping(StopStep::Delay { until: now }, AfterStop::End);
             }
-            Phase::Running => self.begin_stop(AfterStop::End, now),
-            Phase::Stopping(_, after) => *after = AfterStop::End,
-            Phase::Dead => {}
+            RunPhase::Running => self.begin_stop(AfterStop::End, now),
+            RunPhase::Stopping(_, after) => *after = AfterStop::End,
+            RunPhase::Dead => {}
         }
     }
 
-    pub fn grant(&mut self, run: u32, request: &Request, now: Time) {
+    pub fn apply_request(&mut self, run: u32, request: &Request, now: Time) {
         match request {
             _ if run != self.run || self.is_dead() => {}
             Request::Note(kind, message) => self.note(kind.clone(), now, message),
-            // What it is being started with is out of date already.
-            Request::Restart(why) if self.phase == Phase::Starting => {
+            // The inputs that the task is being started with are out of date already.
+            Request::Restart(why) if self.phase == RunPhase::Starting => {
                 self.note(Kind::RestartSignaled, now, why);
-                self.phase = Phase::Stopping(StopStep::Delay { until: now }, AfterStop::Restart);
+                self.phase = RunPhase::Stopping(StopStep::Delay { until: now }, AfterStop::Restart);
             }
             Request::Restart(why) => self.restart_on_request(why, now),
             Request::Fail(why) => self.fail(Kind::Killing, now, why),
@@ -217,11 +222,11 @@ impl TaskLife {
 
     fn restart_on_request(&mut self, why: &str, now: Time) {
         match self.phase {
-            Phase::Running => {
+            RunPhase::Running => {
                 self.note(Kind::RestartSignaled, now, why);
                 self.begin_stop(AfterStop::Restart, now);
             }
-            Phase::Backoff { .. } => self.phase = Phase::Waiting,
+            RunPhase::Backoff { .. } => self.phase = RunPhase::Waiting,
             _ => {}
         }
     }
@@ -231,38 +236,38 @@ impl TaskLife {
         if delay > Nanos::ZERO {
             self.note(Kind::ShutdownDelay, now, format!("Waiting {delay} before the signal"));
         }
-        self.phase = Phase::Stopping(StopStep::Delay { until: now + delay }, after);
+        self.phase = RunPhase::Stopping(StopStep::Delay { until: now + delay }, after);
     }
 
     /// Takes the step that is due, if any.
     pub fn tick(&mut self, name: &str, now: Time, effects: &mut Vec<Effect>) {
         let limit = self.rules.kill_timeout;
         match self.phase {
-            Phase::Backoff { until } if until <= now => self.phase = Phase::Waiting,
-            Phase::Stopping(StopStep::Delay { until }, after) if until <= now => {
+            RunPhase::Backoff { until } if until <= now => self.phase = RunPhase::Waiting,
+            RunPhase::Stopping(StopStep::Delay { until }, after) if until <= now => {
                 self.note(Kind::Killing, now, format!("Asked to stop; it is killed after {limit}"));
-                self.phase = Phase::Stopping(StopStep::Signalled { until: now + limit }, after);
+                self.phase = RunPhase::Stopping(StopStep::Signalled { until: now + limit }, after);
                 let signal = self.rules.kill_signal.clone();
                 effects.push(Effect::Stop { task: name.to_owned(), signal });
             }
-            Phase::Stopping(StopStep::Signalled { until }, after) if until <= now => {
+            RunPhase::Stopping(StopStep::Signalled { until }, after) if until <= now => {
                 self.note(Kind::Killing, now, format!("Still running after {limit}; killing it"));
-                self.phase = Phase::Stopping(StopStep::Killed, after);
+                self.phase = RunPhase::Stopping(StopStep::Killed, after);
                 effects.push(Effect::Kill { task: name.to_owned() });
             }
             _ => {}
         }
     }
 
-    pub fn hear(&mut self, news: TaskNews, may_run_again: bool, now: Time) {
+    pub fn apply_update(&mut self, update: TaskNews, may_run_again: bool, now: Time) {
         let after_stop = match self.phase {
-            Phase::Starting | Phase::Running => None,
-            Phase::Stopping(_, after) => Some(after),
+            RunPhase::Starting | RunPhase::Running => None,
+            RunPhase::Stopping(_, after) => Some(after),
             _ => return,
         };
         let waited_for = self.waiting.take();
         self.unconfirmed = false;
-        let (succeeded, remedy) = match news {
+        let (succeeded, failure_kind) = match update {
             TaskNews::Waiting(what) => {
                 if waited_for.as_ref() != Some(&what) {
                     self.note(Kind::Driver, now, &what);
@@ -272,11 +277,11 @@ impl TaskLife {
             }
             TaskNews::Started(at) => return self.started(at),
             TaskNews::Vanished if after_stop.is_none() && may_run_again => {
-                if self.phase == Phase::Running {
+                if self.phase == RunPhase::Running {
                     let why = "The task is gone and left no exit status, as after a reboot";
                     self.note(Kind::Restarting, now, why);
                 }
-                return self.wait(Phase::Waiting);
+                return self.set_pending(RunPhase::Waiting);
             }
             TaskNews::Vanished => (false, Remedy::Retry),
             TaskNews::StartFailed(failure) => {
@@ -284,27 +289,28 @@ impl TaskLife {
                 (false, failure.remedy)
             }
             TaskNews::Exited(exit) => {
-                // An exit that we asked for is not what went wrong.
+                // An exit that we asked for is recorded as a kill, so it is not shown as the cause
+                // of a failure.
                 let kind = if after_stop.is_some() { Kind::Killed } else { Kind::Terminated };
                 self.record(exit_event(kind, &exit, now));
                 (exit == Exit::Code(0), Remedy::Retry)
             }
         };
         match after_stop {
-            _ if !may_run_again => self.die(now),
-            Some(AfterStop::End) => self.die(now),
+            _ if !may_run_again => self.mark_dead(now),
+            Some(AfterStop::End) => self.mark_dead(now),
             Some(AfterStop::Restart) => {
                 self.state.restarts += 1;
-                self.wait(Phase::Waiting);
+                self.set_pending(RunPhase::Waiting);
             }
-            None if succeeded && self.rules.runs_to_completion => self.die(now),
-            None | Some(AfterStop::Retry) => self.retry(remedy, now),
+            None if succeeded && self.rules.runs_to_completion => self.mark_dead(now),
+            None | Some(AfterStop::Retry) => self.apply_restart_policy(failure_kind, now),
         }
     }
 
     fn started(&mut self, at: Time) {
-        if self.phase == Phase::Starting {
-            self.phase = Phase::Running;
+        if self.phase == RunPhase::Starting {
+            self.phase = RunPhase::Running;
         }
         if self.state.state != TaskPhase::Running {
             self.state.state = TaskPhase::Running;
@@ -313,34 +319,34 @@ impl TaskLife {
         }
     }
 
-    fn wait(&mut self, phase: Phase) {
+    fn set_pending(&mut self, phase: RunPhase) {
         self.phase = phase;
         self.state.state = TaskPhase::Pending;
     }
 
-    fn die(&mut self, now: Time) {
-        self.phase = Phase::Dead;
+    fn mark_dead(&mut self, now: Time) {
+        self.phase = RunPhase::Dead;
         self.state.state = TaskPhase::Dead;
         self.state.finished_at = Some(now);
     }
 
-    fn retry(&mut self, remedy: Remedy, now: Time) {
+    fn apply_restart_policy(&mut self, failure_kind: Remedy, now: Time) {
         let ResolvedRestart { attempts, interval, delay, mode, .. } = self.rules.restart;
         if now > self.window.0 + interval {
             self.window = (now, 0);
         }
         let used_up = self.window.1 >= attempts;
-        let refusal = match remedy {
+        let reason_to_give_up = match failure_kind {
             Remedy::None => Some("Another attempt would fail in the same way".to_owned()),
             Remedy::Reschedule => Some("The allocation must be placed again".to_owned()),
             Remedy::Retry if !used_up || mode == RestartMode::Delay => None,
             Remedy::Retry if attempts == 0 => Some("The restart policy allows no restarts".into()),
             Remedy::Retry => Some(format!("Used up the restart policy: {attempts} in {interval}")),
         };
-        if let Some(why) = refusal {
+        if let Some(why) = reason_to_give_up {
             self.fail(Kind::NotRestarting, now, why);
-            self.state.failed_permanently = remedy == Remedy::None;
-            return self.die(now);
+            self.state.failed_permanently = failure_kind == Remedy::None;
+            return self.mark_dead(now);
         }
         let mut until = now + delay;
         if used_up {
@@ -352,7 +358,7 @@ impl TaskLife {
         self.state.restarts += 1;
         let wait = if used_up { (until - now).whole_seconds() } else { delay };
         self.note(Kind::Restarting, now, format!("Restarting in {wait}"));
-        self.wait(Phase::Backoff { until });
+        self.set_pending(RunPhase::Backoff { until });
     }
 }
 

@@ -2,21 +2,25 @@
 
 use crate::model::{TaskEventKind, Time};
 
-/// What a user or a template wants of a task, and why.
+/// What a user or a template wants of a task, with the reason to show in its events.
 #[derive(Clone, Debug, PartialEq)]
+// RENAME TaskRequest
 pub enum Request {
+    /// Only record an event.
     Note(TaskEventKind, String),
-    /// The restart policy does not count it.
+    /// Restart the task without counting that against the restart policy.
     Restart(String),
     Fail(String),
 }
 
-/// What becomes of a run. Each `Start` and `Adopt` ends in exactly one of the last three.
+/// A driver's report on a run. Each `Effect::Start` and `Effect::Adopt` ends in exactly one
+/// `StartFailed`, `Exited` or `Vanished`.
 #[derive(Clone, Debug, PartialEq)]
+// RENAME TaskUpdate
 pub enum TaskNews {
-    /// What the driver is busy with, such as "pulling redis:7".
+    /// The driver is busy with this, such as "pulling redis:7".
     Waiting(String),
-    /// The task runs, and has since this time.
+    /// The task has been running since this time.
     Started(Time),
     StartFailed(StartFailure),
     Exited(Exit),
@@ -27,16 +31,22 @@ pub enum TaskNews {
 #[derive(Clone, Debug, PartialEq)]
 pub struct StartFailure {
     pub message: String,
+    // RENAME kind
     pub remedy: Remedy,
 }
 
-/// What might make a start succeed.
+/// Says what could make a failed start succeed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME StartFailureKind
 pub enum Remedy {
+    /// Another attempt may succeed.
+    // RENAME Transient
     Retry,
-    /// Another placement, with other ports.
+    /// Only another placement can succeed, for example one with other ports.
+    // RENAME NeedsReschedule
     Reschedule,
-    /// Nothing but a change to the job.
+    /// Only a change to the job can help.
+    // RENAME Permanent
     None,
 }
 
@@ -45,6 +55,6 @@ pub enum Exit {
     Code(i32),
     Signal(i32),
     OutOfMemory,
-    /// The task is gone and its status with it, for this reason.
+    /// The task is gone and its exit status is lost. The text says why.
     Unknown(String),
 }

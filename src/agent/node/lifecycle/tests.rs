@@ -1,4 +1,4 @@
-//! Whole allocations on a virtual clock.
+//! Tests that run whole allocations on a virtual clock.
 
 use serde_json::{Value, json};
 
@@ -7,14 +7,14 @@ use crate::model::{Allocation, ClientStatus, DesiredStatus, Job, Nanos, TaskEven
 
 const SECOND: i64 = 1_000_000_000;
 
-struct Scene {
+struct Harness {
     alloc: Allocation,
     job: Job,
-    life: AllocLife,
+    machine: AllocLife,
     now: Time,
 }
 
-impl Scene {
+impl Harness {
     fn new(kind: &str, mut group: Value) -> Self {
         group["Name"] = "g".into();
         let mut job: Job =
@@ -23,22 +23,22 @@ impl Scene {
         job.canonicalize();
         let alloc = Allocation { task_group: "g".into(), ..Allocation::default() };
         let now = Time(1000 * SECOND);
-        Self { life: AllocLife::new(&alloc, &job, now), alloc, job, now }
+        Self { machine: AllocLife::new(&alloc, &job, now), alloc, job, now }
     }
 
-    /// A service in a rollout, whose one task `web` has started.
+    /// Returns a service in a rollout, whose only task `web` has started.
     fn rolling(mut group: Value) -> Self {
         group["Tasks"] = json!([{"Name": "web"}]);
-        let mut scene = Self::new("service", group);
-        scene.alloc.deployment_id = "first".to_owned().into();
-        scene.assign();
-        scene.started("web");
-        scene
+        let mut harness = Self::new("service", group);
+        harness.alloc.deployment_id = "first".to_owned().into();
+        harness.assign();
+        harness.started("web");
+        harness
     }
 
-    /// The effects in short: "start a, stop b".
+    /// Applies the event, and returns its effects as a text such as "start a, stop b".
     fn step(&mut self, event: Event) -> String {
-        let words = self.life.step(event, self.now).into_iter().map(|effect| match effect {
+        let words = self.machine.step(event, self.now).into_iter().map(|effect| match effect {
             Effect::Start { task, .. } => format!("start {task}"),
             Effect::Adopt { task, .. } => format!("adopt {task}"),
             Effect::Stop { task, signal: None } => format!("stop {task}"),
@@ -58,43 +58,44 @@ impl Scene {
         self.assign()
     }
 
-    fn tell(&mut self, task: &str, news: TaskNews) -> String {
-        self.step(Event::Task { task, news })
+    fn update(&mut self, task: &str, update: TaskNews) -> String {
+        self.step(Event::Task { task, news: update })
     }
 
     fn started(&mut self, task: &str) -> String {
-        self.tell(task, TaskNews::Started(self.now))
+        self.update(task, TaskNews::Started(self.now))
     }
 
     fn exited(&mut self, task: &str, code: i32) -> String {
-        self.tell(task, TaskNews::Exited(Exit::Code(code)))
+        self.update(task, TaskNews::Exited(Exit::Code(code)))
     }
 
     fn check(&mut self, status: CheckStatus) -> String {
-        let (answer, output) = ("HTTP 503".into(), "no database\nat all".into());
-        let result = CheckResult { status, answer, output, http_status: None };
-        self.step(Event::Checked { probe: self.life.checks()[0].probe.unwrap(), result })
+        let (summary, output) = ("HTTP 503".into(), "no database\nat all".into());
+        let result = CheckResult { status, answer: summary, output, http_status: None };
+        self.step(Event::Checked { probe: self.machine.checks()[0].probe.unwrap(), result })
     }
 
     /// Jumps to the next wake-up, which must be this many seconds away.
     #[track_caller]
     fn wake_after(&mut self, seconds: i64) -> String {
         self.now = self.now + Nanos::from_secs(seconds);
-        assert_eq!(self.life.wake_at(), Some(self.now));
+        assert_eq!(self.machine.wake_at(), Some(self.now));
         self.step(Event::Tick)
     }
 
     fn restart_agent(&mut self) -> String {
-        self.life = serde_json::from_value(serde_json::to_value(&self.life).unwrap()).unwrap();
+        self.machine =
+            serde_json::from_value(serde_json::to_value(&self.machine).unwrap()).unwrap();
         self.step(Event::Restored)
     }
 
     fn status(&self) -> ClientStatus {
-        self.life.report().status
+        self.machine.report().status
     }
 
     fn healthy(&self) -> Option<bool> {
-        self.life.report().health.map(|verdict| verdict.healthy)
+        self.machine.report().health.map(|verdict| verdict.healthy)
     }
 }
 
@@ -115,27 +116,28 @@ fn hooks_run_in_their_order() {
         hook("announce", "poststart", false),
         hook("tidy", "poststop", false),
     ]);
-    let mut scene = Scene::new("batch", json!({"Tasks": tasks}));
-    assert_eq!(scene.assign(), "start init, start proxy");
-    assert_eq!(scene.started("init") + &scene.started("proxy"), "");
-    assert_eq!(scene.life.report().description, "waiting for task init to finish");
-    assert_eq!(scene.exited("init", 0), "start main");
-    assert_eq!(scene.started("main"), "start announce");
-    assert_eq!(scene.started("announce") + &scene.exited("main", 0), "");
-    assert_eq!(scene.exited("announce", 0), "stop proxy");
-    assert_eq!(scene.exited("proxy", 130), "start tidy");
-    assert_eq!(scene.started("tidy") + &scene.exited("tidy", 0), "");
-    assert_eq!((scene.status(), scene.life.wake_at()), (ClientStatus::Complete, None));
+    let mut harness = Harness::new("batch", json!({"Tasks": tasks}));
+    assert_eq!(harness.assign(), "start init, start proxy");
+    assert_eq!(harness.started("init") + &harness.started("proxy"), "");
+    assert_eq!(harness.machine.report().description, "waiting for task init to finish");
+    assert_eq!(harness.exited("init", 0), "start main");
+    assert_eq!(harness.started("main"), "start announce");
+    assert_eq!(harness.started("announce") + &harness.exited("main", 0), "");
+    assert_eq!(harness.exited("announce", 0), "stop proxy");
+    assert_eq!(harness.exited("proxy", 130), "start tidy");
+    assert_eq!(harness.started("tidy") + &harness.exited("tidy", 0), "");
+    assert_eq!((harness.status(), harness.machine.wake_at()), (ClientStatus::Complete, None));
 }
 
 #[test]
 fn a_failed_prestart_task_keeps_the_main_task_from_starting() {
     let tasks = json!([hook("init", "prestart", false), {"Name": "main"}]);
-    let mut scene = Scene::new("batch", json!({"Tasks": tasks, "RestartPolicy": {"Attempts": 0}}));
-    scene.assign();
-    assert_eq!(scene.started("init") + &scene.exited("init", 3), "");
-    assert_eq!(scene.status(), ClientStatus::Failed);
-    assert_eq!(scene.life.report().description, "task init failed: Exited with code 3");
+    let mut harness =
+        Harness::new("batch", json!({"Tasks": tasks, "RestartPolicy": {"Attempts": 0}}));
+    harness.assign();
+    assert_eq!(harness.started("init") + &harness.exited("init", 3), "");
+    assert_eq!(harness.status(), ClientStatus::Failed);
+    assert_eq!(harness.machine.report().description, "task init failed: Exited with code 3");
 }
 
 #[test]
@@ -145,158 +147,162 @@ fn a_stop_goes_from_delay_to_leader_to_tasks_to_sidecars() {
         {"Name": "worker", "ShutdownDelay": 2 * SECOND},
         hook("logs", "poststart", true),
     ]);
-    let mut scene = Scene::new("service", json!({"Tasks": tasks, "ShutdownDelay": 3 * SECOND}));
-    scene.assign();
+    let mut harness = Harness::new("service", json!({"Tasks": tasks, "ShutdownDelay": 3 * SECOND}));
+    harness.assign();
     for task in ["boss", "worker", "logs"] {
-        scene.started(task);
+        harness.started(task);
     }
-    assert_eq!(scene.stop(), "");
-    assert_eq!(scene.wake_after(3), "SIGUSR1 boss");
-    assert_eq!(scene.wake_after(7), "kill boss");
-    assert_eq!(scene.exited("boss", 137), "");
-    assert_eq!(scene.wake_after(2), "stop worker");
-    assert_eq!(scene.exited("worker", 1), "stop logs");
-    scene.exited("logs", 0);
-    assert_eq!(scene.status(), ClientStatus::Complete);
+    assert_eq!(harness.stop(), "");
+    assert_eq!(harness.wake_after(3), "SIGUSR1 boss");
+    assert_eq!(harness.wake_after(7), "kill boss");
+    assert_eq!(harness.exited("boss", 137), "");
+    assert_eq!(harness.wake_after(2), "stop worker");
+    assert_eq!(harness.exited("worker", 1), "stop logs");
+    harness.exited("logs", 0);
+    assert_eq!(harness.status(), ClientStatus::Complete);
 }
 
 #[test]
 fn the_leaders_end_stops_the_others() {
     let tasks = json!([{"Name": "boss", "Leader": true}, {"Name": "worker"}]);
-    let mut scene = Scene::new("batch", json!({"Tasks": tasks}));
-    scene.assign();
-    assert_eq!(scene.started("boss") + &scene.started("worker"), "");
-    assert_eq!(scene.exited("boss", 0), "stop worker");
-    scene.exited("worker", 130);
-    assert_eq!(scene.status(), ClientStatus::Complete);
+    let mut harness = Harness::new("batch", json!({"Tasks": tasks}));
+    harness.assign();
+    assert_eq!(harness.started("boss") + &harness.started("worker"), "");
+    assert_eq!(harness.exited("boss", 0), "stop worker");
+    harness.exited("worker", 130);
+    assert_eq!(harness.status(), ClientStatus::Complete);
 }
 
 #[test]
 fn a_dead_task_gets_no_delay_and_no_signal() {
     let tasks = json!([{"Name": "web", "ShutdownDelay": 30 * SECOND}]);
-    let mut scene = Scene::new("service", json!({"Tasks": tasks, "ShutdownDelay": 30 * SECOND}));
-    scene.assign();
-    scene.started("web");
-    scene.exited("web", 1);
-    assert_eq!((scene.stop().as_str(), scene.status()), ("", ClientStatus::Complete));
+    let mut harness =
+        Harness::new("service", json!({"Tasks": tasks, "ShutdownDelay": 30 * SECOND}));
+    harness.assign();
+    harness.started("web");
+    harness.exited("web", 1);
+    assert_eq!((harness.stop().as_str(), harness.status()), ("", ClientStatus::Complete));
 }
 
 #[test]
 fn a_task_that_exits_during_the_delay_ends_the_delay() {
-    let mut scene = Scene::rolling(json!({"ShutdownDelay": 30 * SECOND}));
-    assert_eq!(scene.stop() + &scene.exited("web", 1), "");
-    assert_eq!((scene.status(), scene.healthy()), (ClientStatus::Complete, None));
+    let mut harness = Harness::rolling(json!({"ShutdownDelay": 30 * SECOND}));
+    assert_eq!(harness.stop() + &harness.exited("web", 1), "");
+    assert_eq!((harness.status(), harness.healthy()), (ClientStatus::Complete, None));
 }
 
 #[test]
 fn an_allocation_stopped_before_its_turn_is_complete_and_runs_no_poststop_task() {
     let tasks = json!([{"Name": "web"}, hook("tidy", "poststop", false)]);
-    let mut scene = Scene::new("service", json!({"Tasks": tasks}));
-    let (alloc, job) = (scene.alloc.clone(), scene.job.clone());
-    assert_eq!(scene.step(Event::Assigned { alloc: &alloc, job: &job, blocked: true }), "");
-    assert!(scene.life.report().description.contains("that it replaces"));
-    assert_eq!((scene.stop().as_str(), scene.status()), ("", ClientStatus::Complete));
+    let mut harness = Harness::new("service", json!({"Tasks": tasks}));
+    let (alloc, job) = (harness.alloc.clone(), harness.job.clone());
+    assert_eq!(harness.step(Event::Assigned { alloc: &alloc, job: &job, blocked: true }), "");
+    assert!(harness.machine.report().description.contains("that it replaces"));
+    assert_eq!((harness.stop().as_str(), harness.status()), ("", ClientStatus::Complete));
 }
 
 #[test]
 fn a_poststop_task_cannot_hold_up_a_stop_for_ever() {
     let tasks = json!([{"Name": "web"}, hook("tidy", "poststop", false)]);
-    let mut scene = Scene::new("service", json!({"Tasks": tasks}));
-    scene.assign();
-    scene.started("web");
-    scene.stop();
-    assert_eq!(scene.exited("web", 0) + &scene.started("tidy"), "start tidy");
-    assert_eq!(scene.wake_after(600), "stop tidy");
-    scene.exited("tidy", 130);
-    assert_eq!(scene.status(), ClientStatus::Complete);
+    let mut harness = Harness::new("service", json!({"Tasks": tasks}));
+    harness.assign();
+    harness.started("web");
+    harness.stop();
+    assert_eq!(harness.exited("web", 0) + &harness.started("tidy"), "start tidy");
+    assert_eq!(harness.wake_after(600), "stop tidy");
+    harness.exited("tidy", 130);
+    assert_eq!(harness.status(), ClientStatus::Complete);
 }
 
 #[test]
 fn restarts_are_counted_and_then_fail_the_allocation() {
-    let mut scene = Scene::rolling(json!({}));
+    let mut harness = Harness::rolling(json!({}));
     for _ in 0..2 {
-        scene.exited("web", 0);
+        harness.exited("web", 0);
         assert_eq!(
-            scene.life.report().description,
+            harness.machine.report().description,
             "waiting to restart task web: Exited with code 0"
         );
-        assert_eq!(scene.wake_after(15), "start web");
-        scene.started("web");
+        assert_eq!(harness.wake_after(15), "start web");
+        harness.started("web");
     }
-    scene.exited("web", 2);
-    assert_eq!((scene.status(), scene.healthy()), (ClientStatus::Failed, Some(false)));
-    let state = &scene.life.report().tasks["web"];
+    harness.exited("web", 2);
+    assert_eq!((harness.status(), harness.healthy()), (ClientStatus::Failed, Some(false)));
+    let state = &harness.machine.report().tasks["web"];
     assert_eq!((state.restarts, state.cause_of_trouble().unwrap().exit_code), (2, 2));
 }
 
 #[test]
 fn delay_mode_waits_for_the_next_interval() {
     let policy = json!({"Attempts": 1, "Delay": SECOND, "Interval": 60 * SECOND, "Mode": "delay"});
-    let mut scene =
-        Scene::new("service", json!({"Tasks": [{"Name": "web"}], "RestartPolicy": policy}));
-    scene.assign();
+    let mut harness =
+        Harness::new("service", json!({"Tasks": [{"Name": "web"}], "RestartPolicy": policy}));
+    harness.assign();
     for wait in [1, 59, 1, 59] {
-        scene.started("web");
-        scene.exited("web", 1);
-        assert_eq!(scene.wake_after(wait), "start web");
+        harness.started("web");
+        harness.exited("web", 1);
+        assert_eq!(harness.wake_after(wait), "start web");
     }
 }
 
 #[test]
 fn a_permanent_failure_is_not_retried() {
-    let mut scene = Scene::new("service", json!({"Tasks": [{"Name": "web"}]}));
-    scene.assign();
+    let mut harness = Harness::new("service", json!({"Tasks": [{"Name": "web"}]}));
+    harness.assign();
     let failure = StartFailure { message: "manifest unknown".into(), remedy: Remedy::None };
-    scene.tell("web", TaskNews::StartFailed(failure));
-    assert_eq!(scene.status(), ClientStatus::Failed);
-    assert!(scene.life.report().tasks["web"].failed_permanently);
+    harness.update("web", TaskNews::StartFailed(failure));
+    assert_eq!(harness.status(), ClientStatus::Failed);
+    assert!(harness.machine.report().tasks["web"].failed_permanently);
 }
 
 #[test]
 fn a_restart_on_request_is_not_held_against_the_policy() {
-    let mut scene = Scene::rolling(json!({"RestartPolicy": {"Attempts": 0}}));
+    let mut harness = Harness::rolling(json!({"RestartPolicy": {"Attempts": 0}}));
     let request = Request::Restart("asked".into());
-    assert_eq!(scene.step(Event::Asked { task: "web", run: 1, request }), "stop web");
-    assert_eq!(scene.exited("web", 130), "start web");
-    assert_eq!(scene.started("web") + &scene.assign(), "");
+    assert_eq!(harness.step(Event::Asked { task: "web", run: 1, request }), "stop web");
+    assert_eq!(harness.exited("web", 130), "start web");
+    assert_eq!(harness.started("web") + &harness.assign(), "");
 }
 
 #[test]
 fn overrunning_is_a_failure() {
     let group = json!({"Tasks": [{"Name": "job"}], "MaxRunDuration": 9 * SECOND});
-    let mut scene = Scene::new("batch", group);
-    scene.assign();
-    scene.started("job");
-    assert_eq!(scene.wake_after(9), "stop job");
-    scene.exited("job", 0);
-    assert_eq!(scene.status(), ClientStatus::Failed);
-    assert!(scene.life.report().description.contains("max_run_duration, 9s"));
+    let mut harness = Harness::new("batch", group);
+    harness.assign();
+    harness.started("job");
+    assert_eq!(harness.wake_after(9), "stop job");
+    harness.exited("job", 0);
+    assert_eq!(harness.status(), ClientStatus::Failed);
+    assert!(harness.machine.report().description.contains("max_run_duration, 9s"));
 }
 
 #[test]
 fn health_needs_passing_checks_without_a_break_and_is_judged_anew_for_each_rollout() {
-    let mut scene = Scene::rolling(json!({"Services": checked_service(json!({"Name": "up"}))}));
-    scene.check(CheckStatus::Passing);
-    scene.now = scene.now + Nanos::from_secs(9);
-    scene.check(CheckStatus::Failing);
-    assert_eq!(scene.life.report().description, "waiting for check up of service shop: HTTP 503");
-    scene.check(CheckStatus::Passing);
-    scene.wake_after(10);
-    assert_eq!(scene.healthy(), Some(true));
+    let mut harness = Harness::rolling(json!({"Services": checked_service(json!({"Name": "up"}))}));
+    harness.check(CheckStatus::Passing);
+    harness.now = harness.now + Nanos::from_secs(9);
+    harness.check(CheckStatus::Failing);
+    assert_eq!(
+        harness.machine.report().description,
+        "waiting for check up of service shop: HTTP 503"
+    );
+    harness.check(CheckStatus::Passing);
+    harness.wake_after(10);
+    assert_eq!(harness.healthy(), Some(true));
 
-    scene.alloc.deployment_id = "second".to_owned().into();
-    assert_eq!((scene.assign().as_str(), scene.healthy()), ("", None));
-    scene.wake_after(10);
-    assert_eq!(&*scene.life.report().health.unwrap().deployment, "second");
+    harness.alloc.deployment_id = "second".to_owned().into();
+    assert_eq!((harness.assign().as_str(), harness.healthy()), ("", None));
+    harness.wake_after(10);
+    assert_eq!(&*harness.machine.report().health.unwrap().deployment, "second");
 }
 
 #[test]
 fn the_deadline_names_the_check_and_its_answer() {
-    let mut scene = Scene::rolling(json!({"Services": checked_service(json!({"Name": "up"}))}));
-    scene.check(CheckStatus::Failing);
-    scene.wake_after(300);
-    let event = scene.life.report().tasks["web"].cause_of_trouble().unwrap().clone();
-    assert_eq!((scene.healthy(), event.kind), (Some(false), TaskEventKind::Unhealthy));
+    let mut harness = Harness::rolling(json!({"Services": checked_service(json!({"Name": "up"}))}));
+    harness.check(CheckStatus::Failing);
+    harness.wake_after(300);
+    let event = harness.machine.report().tasks["web"].cause_of_trouble().unwrap().clone();
+    assert_eq!((harness.healthy(), event.kind), (Some(false), TaskEventKind::Unhealthy));
     let expected = "Not healthy within 5m: check up of service shop: HTTP 503 (no database)";
     assert_eq!(event.display_message, expected);
 }
@@ -306,74 +312,75 @@ fn thresholds_and_on_update_decide_what_a_result_means() {
     use CheckStatus::*;
     let check =
         json!({"SuccessBeforePassing": 2, "FailuresBeforeWarning": 2, "FailuresBeforeCritical": 3});
-    let mut scene = Scene::rolling(json!({"Services": checked_service(check)}));
+    let mut harness = Harness::rolling(json!({"Services": checked_service(check)}));
     let statuses = [Passing, Passing, Failing, Failing, Failing].map(|status| {
-        scene.check(status);
-        scene.life.checks()[0].status
+        harness.check(status);
+        harness.machine.checks()[0].status
     });
     assert_eq!(statuses, [None, Some(Passing), Some(Passing), Some(Warning), Some(Failing)]);
 
-    let mut scene =
-        Scene::rolling(json!({"Services": checked_service(json!({"OnUpdate": "ignore"}))}));
-    scene.check(Failing);
-    scene.wake_after(10);
-    assert_eq!(scene.healthy(), Some(true));
+    let mut harness =
+        Harness::rolling(json!({"Services": checked_service(json!({"OnUpdate": "ignore"}))}));
+    harness.check(Failing);
+    harness.wake_after(10);
+    assert_eq!(harness.healthy(), Some(true));
 }
 
 #[test]
 fn check_restart_waits_out_its_grace_and_its_limit() {
     let check = json!({"Interval": 5 * SECOND, "CheckRestart": {"Limit": 3, "Grace": 10 * SECOND}});
-    let mut scene = Scene::rolling(json!({"Services": checked_service(check)}));
+    let mut harness = Harness::rolling(json!({"Services": checked_service(check)}));
     for _ in 0..4 {
-        assert_eq!(scene.check(CheckStatus::Failing), "");
-        scene.now = scene.now + Nanos::from_secs(5);
+        assert_eq!(harness.check(CheckStatus::Failing), "");
+        harness.now = harness.now + Nanos::from_secs(5);
     }
-    assert_eq!(scene.check(CheckStatus::Failing), "stop web");
-    scene.exited("web", 0);
-    assert!(scene.life.report().description.contains("HTTP 503"));
-    assert_eq!(scene.wake_after(15), "start web");
+    assert_eq!(harness.check(CheckStatus::Failing), "stop web");
+    harness.exited("web", 0);
+    assert!(harness.machine.report().description.contains("HTTP 503"));
+    assert_eq!(harness.wake_after(15), "start web");
 }
 
 #[test]
 fn a_restored_task_is_not_healthy_until_it_is_seen_and_starts_again_if_it_is_gone() {
-    let mut scene = Scene::rolling(json!({"RestartPolicy": {"Attempts": 0}}));
-    assert_eq!(scene.restart_agent() + &scene.assign(), "adopt web");
-    assert_eq!(scene.life.wake_at(), Some(scene.now + Nanos::from_mins(5)));
-    assert_eq!(scene.tell("web", TaskNews::Vanished), "start web");
+    let mut harness = Harness::rolling(json!({"RestartPolicy": {"Attempts": 0}}));
+    assert_eq!(harness.restart_agent() + &harness.assign(), "adopt web");
+    assert_eq!(harness.machine.wake_at(), Some(harness.now + Nanos::from_mins(5)));
+    assert_eq!(harness.update("web", TaskNews::Vanished), "start web");
 }
 
 #[test]
 fn what_the_server_shows_as_ended_is_never_started_again() {
-    let mut scene = Scene::rolling(json!({}));
-    scene.alloc.client_status = ClientStatus::Lost;
-    assert_eq!(scene.restart_agent() + ", " + &scene.assign(), "adopt web, stop web");
-    assert_eq!(scene.tell("web", TaskNews::Vanished), "");
-    assert!(scene.life.has_ended());
+    let mut harness = Harness::rolling(json!({}));
+    harness.alloc.client_status = ClientStatus::Lost;
+    assert_eq!(harness.restart_agent() + ", " + &harness.assign(), "adopt web, stop web");
+    assert_eq!(harness.update("web", TaskNews::Vanished), "");
+    assert!(harness.machine.has_ended());
 }
 
 #[test]
 fn a_migration_is_judged_by_the_migrate_block() {
     let group = json!({"Migrate": {"MinHealthyTime": 3 * SECOND}, "Tasks": [{"Name": "web"}]});
-    let mut scene = Scene::new("service", group);
-    scene.alloc.is_migration = true;
-    scene.assign();
-    scene.started("web");
-    assert_eq!(scene.healthy(), None);
-    scene.wake_after(3);
-    assert_eq!(scene.healthy(), Some(true));
+    let mut harness = Harness::new("service", group);
+    harness.alloc.is_migration = true;
+    harness.assign();
+    harness.started("web");
+    assert_eq!(harness.healthy(), None);
+    harness.wake_after(3);
+    assert_eq!(harness.healthy(), Some(true));
 }
 
 #[test]
 fn a_request_reaches_only_the_run_that_it_was_made_of() {
-    let mut scene = Scene::rolling(json!({}));
-    let ask =
-        |scene: &mut Scene, run, request| scene.step(Event::Asked { task: "web", run, request });
-    assert_eq!(ask(&mut scene, 1, Request::Restart("changed".into())), "stop web");
-    assert_eq!(scene.life.serving().count(), 0);
-    assert_eq!(scene.exited("web", 0), "start web");
-    scene.started("web");
-    assert_eq!(ask(&mut scene, 1, Request::Fail("late".into())), "");
-    assert_eq!(ask(&mut scene, 2, Request::Fail("its template broke".into())), "stop web");
-    scene.exited("web", 0);
-    assert_eq!(scene.life.report().description, "task web failed: its template broke");
+    let mut harness = Harness::rolling(json!({}));
+    let ask = |harness: &mut Harness, run, request| {
+        harness.step(Event::Asked { task: "web", run, request })
+    };
+    assert_eq!(ask(&mut harness, 1, Request::Restart("changed".into())), "stop web");
+    assert_eq!(harness.machine.serving().count(), 0);
+    assert_eq!(harness.exited("web", 0), "start web");
+    harness.started("web");
+    assert_eq!(ask(&mut harness, 1, Request::Fail("late".into())), "");
+    assert_eq!(ask(&mut harness, 2, Request::Fail("its template broke".into())), "stop web");
+    harness.exited("web", 0);
+    assert_eq!(harness.machine.report().description, "task web failed: its template broke");
 }

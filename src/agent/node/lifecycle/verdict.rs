@@ -1,41 +1,43 @@
 //! Decides whether an allocation is healthy, and records the reason when it is not.
 
-use super::alloc::{AllocLife, Standing};
+use super::alloc::{AllocLife, AssignmentStatus};
 use super::health::Health;
-use super::task::{Role, TaskLife};
+use super::task::{TaskRole, TaskStateMachine};
 use crate::api::HealthVerdict;
 use crate::model::{TaskEvent, TaskEventKind, Time};
 
 impl AllocLife {
-    pub(super) fn judge_health(&mut self, now: Time) {
+    pub(super) fn evaluate_health(&mut self, now: Time) {
         let failed = self.tasks.values().any(|task| task.state.failed);
-        let is_good = self.task_not_up().is_none() && self.check_not_passing().is_none();
-        let Some(trial) = &mut self.health.trial else { return };
-        if self.standing == Standing::Blocked {
+        let is_healthy_now = self.task_not_up().is_none() && self.check_not_passing().is_none();
+        let Some(tracker) = &mut self.health.tracker else { return };
+        if self.assignment == AssignmentStatus::Blocked {
             return;
         }
-        if self.standing != Standing::Wanted {
-            self.health.trial = None;
+        if self.assignment != AssignmentStatus::Wanted {
+            self.health.tracker = None;
             return;
         }
-        let deadline = *trial.since.get_or_insert(now) + trial.rules.healthy_deadline;
-        trial.good_since = trial.good_since.or(Some(now)).filter(|_| is_good);
-        let healthy = match trial.good_since {
+        let deadline = *tracker.since.get_or_insert(now) + tracker.rules.healthy_deadline;
+        tracker.healthy_since = tracker.healthy_since.or(Some(now)).filter(|_| is_healthy_now);
+        let healthy = match tracker.healthy_since {
             _ if self.ending.is_some() => false,
-            Some(good) if good + trial.rules.min_healthy_time <= now => true,
+            Some(good) if good + tracker.rules.min_healthy_time <= now => true,
             _ if deadline <= now => false,
             _ => return,
         };
-        let (deployment, limit) = (trial.deployment.clone(), trial.rules.healthy_deadline);
+        let (deployment, limit) = (tracker.deployment.clone(), tracker.rules.healthy_deadline);
         if !healthy {
             self.note_unhealthy(&format!("Not healthy within {limit}"), failed, now);
         }
         self.health =
-            Health { verdict: Some(HealthVerdict { deployment, healthy, at: now }), trial: None };
+            Health { verdict: Some(HealthVerdict { deployment, healthy, at: now }), tracker: None };
     }
 
+    /// Records the reason as an event of the task that it concerns. `late` begins the message if
+    /// the deadline has passed.
     fn note_unhealthy(&mut self, late: &str, failed: bool, now: Time) {
-        let first_main = self.tasks.iter().find(|(_, task)| task.rules.role == Role::Main);
+        let first_main = self.tasks.iter().find(|(_, task)| task.rules.role == TaskRole::Main);
         let first_main = first_main.map_or("", |(name, _)| name.as_str());
         let (name, message) = if failed {
             let (name, _) = self.tasks.iter().find(|(_, task)| task.state.failed).unzip();
@@ -53,17 +55,19 @@ impl AllocLife {
         };
         let name = name.to_owned();
         if let Some(task) = self.tasks.get_mut(&name) {
-            // Of a failed task, the failure itself is the better cause to show.
+            // If a task failed, its own failure is the better cause to show, so this event is not
+            // marked as the cause.
             let event = TaskEvent::new(TaskEventKind::Unhealthy, now, message);
             task.record(TaskEvent { fails_task: !failed, ..event });
         }
     }
 
+    /// Returns a task that keeps the allocation from being healthy.
     fn task_not_up(&self) -> Option<&str> {
-        let is_up = |task: &TaskLife| match task.rules.role {
-            Role::Poststop => true,
-            _ if task.rules.stays() => task.is_running(),
-            Role::Poststart => task.is_running() || task.has_succeeded(),
+        let is_up = |task: &TaskStateMachine| match task.rules.role {
+            TaskRole::Poststop => true,
+            _ if task.rules.is_long_running() => task.is_running(),
+            TaskRole::Poststart => task.is_running() || task.has_succeeded(),
             _ => task.has_succeeded(),
         };
         self.tasks.iter().find(|(_, task)| !is_up(task)).map(|(name, _)| name.as_str())

@@ -1,4 +1,4 @@
-//! Starting a process as the task: with its user, environment, cgroups and capabilities.
+//! Starts a process with the task's user, environment, cgroups and capabilities.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -12,17 +12,18 @@ use nix::sys::signal::SigSet;
 use rustix::process::{Gid, Pid, Resource, Rlimit, Uid, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
-use super::protocol::{Launch, User};
+use super::protocol::{LaunchSpec, UserIds};
 use super::setup_error::{SetupContext, SetupError};
 
 pub struct Spawner {
-    launch: Arc<Launch>,
-    /// Opened while the host's files can still be reached.
+    launch: Arc<LaunchSpec>,
+    /// The `cgroup.procs` files. They are opened before the root changes, while the host's files
+    /// can still be reached.
     cgroups: Arc<[File]>,
 }
 
 impl Spawner {
-    pub fn new(launch: Arc<Launch>) -> Result<Self, SetupError> {
+    pub fn new(launch: Arc<LaunchSpec>) -> Result<Self, SetupError> {
         let open = |cgroup: &std::path::PathBuf| {
             let members = File::options().write(true).open(cgroup.join("cgroup.procs"));
             members.context(format_args!("join {}", cgroup.display()))
@@ -59,7 +60,7 @@ impl Spawner {
         command.current_dir(work_dir).stdin(stdin).stdout(stdout).stderr(stderr);
         let (launch, cgroups) = (self.launch.clone(), self.cgroups.clone());
         // SAFETY: the supervisor has one thread, so its forked child may call anything.
-        unsafe { command.pre_exec(move || become_the_task(&launch, &cgroups, terminal)) };
+        unsafe { command.pre_exec(move || prepare_child(&launch, &cgroups, terminal)) };
         let child = command.spawn().context(format_args!("run `{program}`"))?;
         Ok(Pid::from_child(&child))
     }
@@ -73,7 +74,8 @@ impl Spawner {
     }
 }
 
-fn become_the_task(launch: &Launch, cgroups: &[File], terminal: bool) -> io::Result<()> {
+/// Runs in the child, between fork and exec.
+fn prepare_child(launch: &LaunchSpec, cgroups: &[File], terminal: bool) -> io::Result<()> {
     rustix::process::setsid()?;
     if terminal {
         rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
@@ -90,11 +92,11 @@ fn become_the_task(launch: &Launch, cgroups: &[File], terminal: bool) -> io::Res
     }
     match &launch.isolation {
         Some(isolation) => confine(launch.user.as_ref(), isolation.capabilities),
-        None => launch.user.as_ref().map_or(Ok(()), switch_to),
+        None => launch.user.as_ref().map_or(Ok(()), switch_user),
     }
 }
 
-fn switch_to(user: &User) -> io::Result<()> {
+fn switch_user(user: &UserIds) -> io::Result<()> {
     let groups: Vec<_> = user.groups.iter().map(|&gid| Gid::from_raw(gid)).collect();
     rustix::thread::set_thread_groups(&groups)?;
     rustix::thread::set_thread_gid(Gid::from_raw(user.gid))?;
@@ -102,19 +104,19 @@ fn switch_to(user: &User) -> io::Result<()> {
 }
 
 /// Leaves the process with the capabilities in `kept` and no way to gain others.
-fn confine(user: Option<&User>, kept: u64) -> io::Result<()> {
+fn confine(user: Option<&UserIds>, kept: u64) -> io::Result<()> {
     let kept =
         CapabilitySet::from_bits_retain(kept) & rustix::thread::capabilities(None)?.permitted;
     let each = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
     for dropped in each.clone().filter(|one| !kept.contains(*one)) {
         match rustix::thread::remove_capability_from_bounding_set(dropped) {
-            // A number that this kernel does not have.
+            // INVAL means that this kernel has no capability with that number.
             Ok(()) | Err(rustix::io::Errno::INVAL) => {}
             Err(error) => return Err(error.into()),
         }
     }
     rustix::thread::set_keep_capabilities(true)?;
-    user.map_or(Ok(()), switch_to)?;
+    user.map_or(Ok(()), switch_user)?;
     let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: kept };
     rustix::thread::set_capabilities(None, sets)?;
     for one in each.filter(|one| kept.contains(*one)) {

@@ -8,23 +8,23 @@ use std::os::unix::net::UnixStream;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::Pid;
 
-use super::protocol::{Reply, to_line};
+use super::protocol::{SupervisorReply, to_line};
 
-pub struct Peer {
+pub struct AgentConnection {
     pub socket: UnixStream,
     /// Descriptors that came with the lines read so far.
     pub descriptors: Vec<OwnedFd>,
-    /// The command that runs for this peer.
+    /// The running command that was requested on this connection.
     pub command: Option<Pid>,
     unread: Vec<u8>,
 }
 
-impl Peer {
+impl AgentConnection {
     pub fn new(socket: UnixStream) -> Self {
         Self { socket, descriptors: Vec::new(), command: None, unread: Vec::new() }
     }
 
-    /// Reads once. An error means that the peer is gone.
+    /// Reads from the socket once. An error means that the agent has closed the connection.
     pub fn receive(&mut self) -> io::Result<()> {
         let mut bytes = [0; 4096];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
@@ -49,8 +49,8 @@ impl Peer {
         Some(std::mem::replace(&mut self.unread, rest))
     }
 
-    /// A peer that has gone reads the record's file instead, so failure is of no interest.
-    pub fn send(&self, reply: &Reply) {
+    /// Errors are ignored, because an agent that misses a reply reads the record's file instead.
+    pub fn send(&self, reply: &SupervisorReply) {
         let _ = to_line(reply).and_then(|line| (&self.socket).write_all(&line));
     }
 }

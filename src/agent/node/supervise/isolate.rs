@@ -1,5 +1,5 @@
-//! Gives an `exec` task its own namespaces and root. The supervisor moves in first, as the init
-//! process, so the task gets ordinary signal handling and its mounts vanish when it ends.
+//! Gives an `exec` task its own namespaces and root. The supervisor enters them first and acts as
+//! the init process, so the task gets ordinary signal handling and its mounts vanish when it ends.
 
 use std::fs::{self, File};
 use std::io;
@@ -13,10 +13,10 @@ use rustix::mount::{
 };
 use rustix::thread::LinkNameSpaceType;
 
-use super::protocol::{Bind, Isolation, User};
+use super::protocol::{Bind, Isolation, UserIds};
 use super::setup_error::{SetupContext, SetupError};
 
-/// The kernel's capabilities, each at its number.
+/// The kernel's capabilities. The index of each is its number.
 pub const CAPABILITIES: [&str; 41] = [
     "chown",
     "dac_override",
@@ -61,7 +61,7 @@ pub const CAPABILITIES: [&str; 41] = [
     "checkpoint_restore",
 ];
 
-/// What a task that runs as root keeps: the list that Nomad documents.
+/// The capabilities that a task keeps when it runs as root. This is the list that Nomad documents.
 pub const DEFAULT_CAPABILITIES: [&str; 13] = [
     "audit_write",
     "chown",
@@ -92,7 +92,8 @@ fn unshare(flags: libc::c_int) -> io::Result<()> {
     if unsafe { libc::unshare(flags) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-/// Carries on as process 1 of a new namespace; the calling process exits.
+/// Forks into a new pid namespace. This returns in the child, which is process 1 there, and the
+/// parent exits.
 pub fn become_init() -> Result<(), SetupError> {
     unshare(libc::CLONE_NEWPID).context("make a pid namespace")?;
     // SAFETY: the supervisor has one thread, so the child is a whole copy of it.
@@ -110,16 +111,16 @@ pub fn enter_root(isolation: &Isolation) -> Result<(), SetupError> {
     rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
         .context("keep the task's mounts from the host")?;
 
-    // Sources are taken before the root changes and attached after, so that a link in a target
-    // can only lead somewhere inside the task's root.
+    // Sources are cloned before the root changes and attached afterwards, so a link in a target
+    // path can only lead somewhere inside the task's root.
     let device = |name| Path::new("/dev").join(name);
     let devices =
         DEVICES.map(|name| Bind { source: device(name), target: device(name), read_only: false });
     let mut trees = Vec::new();
-    for (binds, forbid) in [(&devices[..], 0), (&isolation.binds, libc::MOUNT_ATTR_NODEV)] {
+    for (binds, restrictions) in [(&devices[..], 0), (&isolation.binds, libc::MOUNT_ATTR_NODEV)] {
         for bind in binds {
-            let tree =
-                detach(bind, forbid).context(format_args!("mount {}", bind.source.display()))?;
+            let tree = detach(bind, restrictions)
+                .context(format_args!("mount {}", bind.source.display()))?;
             trees.push((tree, &bind.target));
         }
     }
@@ -133,9 +134,10 @@ pub fn enter_root(isolation: &Isolation) -> Result<(), SetupError> {
         .context("protect the supervisor")
 }
 
-/// The data folder is closed to other users, and so would be the task's own folders inside it.
-/// Where only this task sees it, the closed folder is covered by one that holds nothing else.
-pub fn open_way_to(folder: &Path, user: &User) -> io::Result<()> {
+/// Lets `user` reach `folder`. Other users cannot enter the data folder, and so could not reach a
+/// task's own folders inside it. In a mount namespace that only this task sees, the closed folder
+/// is covered by a tmpfs that holds nothing but `folder`.
+pub fn expose_folder(folder: &Path, user: &UserIds) -> io::Result<()> {
     let is_closed = |ancestor: &&Path| {
         fs::metadata(ancestor).is_ok_and(|it| {
             let in_group = it.gid() == user.gid || user.groups.contains(&it.gid());
@@ -162,16 +164,19 @@ pub fn open_way_to(folder: &Path, user: &User) -> io::Result<()> {
     attach(&tree, folder)
 }
 
-fn detach(bind: &Bind, forbid: u64) -> io::Result<OwnedFd> {
+/// Clones the mounts at `bind.source` as a detached tree. `restrictions` are further `MOUNT_ATTR_*`
+/// flags to set on it.
+fn detach(bind: &Bind, restrictions: u64) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_RECURSIVE;
     let tree = rustix::mount::open_tree(CWD, &bind.source, flags)?;
     let read_only = if bind.read_only { libc::MOUNT_ATTR_RDONLY } else { 0 };
-    let attr_set = libc::MOUNT_ATTR_NOSUID | forbid | read_only;
+    let attr_set = libc::MOUNT_ATTR_NOSUID | restrictions | read_only;
     let attributes = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd: 0 };
     let whole_tree = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
-    // SAFETY: the path and the attributes outlive the call, and the size is that of the latter.
+    // SAFETY: the path and the attributes outlive the call, and `size` is the size of the
+    // attributes.
     let result = unsafe {
         let (call, size) = (libc::SYS_mount_setattr, size_of_val(&attributes));
         libc::syscall(call, tree.as_raw_fd(), c"".as_ptr(), whole_tree, &raw const attributes, size)
@@ -217,7 +222,8 @@ fn pivot(root: &Path) -> io::Result<()> {
     std::env::set_current_dir("/")
 }
 
-/// These need no capability of a process whose user is root.
+/// Makes these paths read-only, because a process that runs as root can write to them without any
+/// capability.
 fn protect_kernel_settings() -> io::Result<()> {
     for path in ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs"] {
         let bind = Bind { source: path.into(), target: path.into(), read_only: true };

@@ -1,4 +1,5 @@
-//! A task's log files: `<task>.stdout.0`, `.1` and so on, with `<task>.stdout` a link to the newest.
+//! A task's log files. They are named `<task>.stdout.0`, `.1` and so on, and `<task>.stdout` is a
+//! link to the newest.
 //!
 //! Tasks can write to this folder, so nothing in it is trusted: no link is followed, and only
 //! regular files are read or written.
@@ -56,7 +57,7 @@ impl LogFolder {
         format!("{}.{number}", self.stem)
     }
 
-    /// The numbers of the files, oldest first.
+    /// Returns the numbers of the files, oldest first.
     pub fn numbers(&self) -> io::Result<Vec<u64>> {
         let number = |entry: rustix::fs::DirEntry| {
             let name = entry.file_name().to_str().ok()?;
@@ -68,7 +69,7 @@ impl LogFolder {
         Ok(numbers)
     }
 
-    /// Zero for a file that is not there.
+    /// Returns zero for a file that does not exist.
     pub fn size(&self, number: u64) -> u64 {
         let stat =
             rustix::fs::statat(&self.folder, self.file_name(number), AtFlags::SYMLINK_NOFOLLOW);
@@ -97,13 +98,13 @@ impl LogFolder {
     }
 }
 
-/// Appends to a stream's newest file. It never fails and never waits: what a full disk refuses is
-/// dropped, and the log says so once it can.
+/// Appends to a stream's newest file. It never fails and never waits. Output that a full disk
+/// refuses is dropped, and a note in the log says so once there is room.
 pub struct LogWriter {
     folder: LogFolder,
     limits: LogLimits,
     position: LogPosition,
-    /// Opened at the first write, which keeps a silent task's start cheap.
+    /// The file is opened at the first write, which keeps a silent task's start cheap.
     file: Option<File>,
     in_mid_line: bool,
     dropped: Option<(usize, io::Error)>,
@@ -138,7 +139,7 @@ impl LogWriter {
         }
     }
 
-    /// Leaves in `bytes` what could not be written.
+    /// On an error, `bytes` holds what could not be written.
     fn append(&mut self, bytes: &mut &[u8]) -> io::Result<()> {
         while !bytes.is_empty() {
             let count = self.part_that_fits(bytes);
@@ -159,7 +160,8 @@ impl LogWriter {
         Ok(())
     }
 
-    /// A file ends at the end of a line, unless the line is too long for that.
+    /// Returns how many bytes go into the current file. A file ends at the end of a line, unless
+    /// the line is too long for that.
     fn part_that_fits(&self, bytes: &[u8]) -> usize {
         let room = self.limits.max_file_bytes.max(1).saturating_sub(self.position.offset);
         let Some(fitting) = bytes.get(..room as usize) else {
@@ -180,7 +182,7 @@ fn open_newest(folder: &LogFolder, at: LogPosition, limits: LogLimits) -> io::Re
         }
     }
     let file = folder.open_file(at.file, OFlags::WRONLY | OFlags::APPEND | OFlags::CREATE)?;
-    // The link is a convenience: the log goes on without it.
+    // The link is only a convenience, so logging goes on without it.
     let _ = folder.point_link_at(at.file);
     Ok(file)
 }

@@ -1,9 +1,10 @@
-//! The small process that outlives the agent: one for each running process task. It starts the
-//! task, rotates its logs, ends its whole process tree and records how it exited.
+//! The supervisor is a small process that outlives the agent. Each running process task has one. It
+//! starts the task, rotates its logs, kills its whole process tree at the end, and records how it
+//! exited.
 //!
-//! It is this binary in a hidden mode, with one thread and no runtime. The agent hands it a
-//! listening socket, so "the socket accepts" means "the supervisor lives", and no process id is
-//! ever trusted for that.
+//! A supervisor is this binary in a hidden mode, with one thread and no async runtime. The agent
+//! hands it a listening socket, so it is alive exactly while that socket accepts connections. A
+//! process id, which may be reused, is never trusted for that.
 
 mod child;
 mod connection;
@@ -22,12 +23,13 @@ pub use logs::{LogFolder, LogLimits, LogPosition, LogWriter, Stream};
 pub use protocol::*;
 pub use tree::descendants;
 
-/// The first argument of a supervisor. The second, the data folder, is only there for `ps`.
-pub const MODE: &str = "__supervise";
+/// The first argument of the fork server and its supervisors. The second is the data folder, which
+/// is only there to be shown by `ps`.
+pub const SUPERVISE_ARGUMENT: &str = "__supervise";
 
-/// Runs this process as the source of supervisors if its arguments say so.
+/// Runs this process as the fork server if its arguments ask for that. Otherwise returns `None`.
 pub fn run_if_asked() -> Option<ExitCode> {
-    if std::env::args_os().nth(1)? != MODE {
+    if std::env::args_os().nth(1)? != SUPERVISE_ARGUMENT {
         return None;
     }
     let result = fork_server::run().and_then(|listener| listener.map_or(Ok(()), supervisor::run));

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io;
 
-use super::protocol::Outcome;
+use super::protocol::ProcessOutcome;
 
 #[derive(Debug)]
 pub struct SetupError {
@@ -13,11 +13,11 @@ pub struct SetupError {
 }
 
 impl SetupError {
-    pub fn to_outcome(&self) -> Outcome {
+    pub fn to_outcome(&self) -> ProcessOutcome {
         // The record has a fixed size, and a step may quote a command of any length.
         let step: String = self.step.chars().take(400).collect();
         let why = format!("cannot {step}: {}", self.cause);
-        Outcome::NotStarted { why, errno: self.cause.raw_os_error() }
+        ProcessOutcome::NotStarted { why, errno: self.cause.raw_os_error() }
     }
 }
 

@@ -1,5 +1,5 @@
-//! The supervisor's life: start the task, serve the agent and the logs until it ends, clear up
-//! what it left, record the outcome.
+//! The supervisor's main loop. It starts the task, serves the agent and copies the logs until the
+//! task ends, kills any leftover processes, and records the outcome.
 
 use std::fs::File;
 use std::io::{self, PipeReader};
@@ -15,14 +15,17 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process};
 
 use super::child::Spawner;
-use super::connection::Peer;
+use super::connection::AgentConnection;
 use super::logs::{LogFolder, LogWriter, Stream};
-use super::protocol::{Launch, Outcome, RECORD_FORMAT, Record, Reply, Request};
+use super::protocol::{
+    LaunchSpec, ProcessOutcome, RECORD_FORMAT, SupervisorRecord, SupervisorReply, SupervisorRequest,
+};
 use super::setup_error::{SetupContext, SetupError};
 use super::{isolate, tree};
 use crate::host::{ProcessId, boot_id};
 
-/// The record is written over itself at this size, so a full disk cannot lose an exit status.
+/// The record is padded to this size and overwritten in place, so a full disk cannot lose an exit
+/// status.
 const RECORD_BYTES: usize = 4096;
 /// How long to wait for leftover processes that SIGKILL does not end, such as another user's.
 const LEFTOVER_LIMIT: Duration = Duration::from_secs(10);
@@ -32,15 +35,15 @@ pub fn run(listener: UnixListener) -> io::Result<()> {
     rustix::thread::set_name(c"trueup-task")?;
     let child_ended = take_over_signals()?;
 
-    // If the agent dies before it has said all of this, nothing is started and nothing recorded.
-    let mut agent = Peer::new(listener.accept()?.0);
-    let launch: Launch = loop {
+    // If the agent dies before it has sent the whole line, nothing is started or recorded.
+    let mut agent = AgentConnection::new(listener.accept()?.0);
+    let launch: LaunchSpec = loop {
         match agent.next_line() {
             Some(line) => break serde_json::from_slice(&line)?,
             None => agent.receive()?,
         }
     };
-    let record = Record {
+    let record = SupervisorRecord {
         format: RECORD_FORMAT,
         run: launch.run,
         boot: boot_id(),
@@ -52,7 +55,7 @@ pub fn run(listener: UnixListener) -> io::Result<()> {
     let mut supervisor = Supervisor {
         listener,
         child_ended,
-        peers: vec![agent],
+        connections: vec![agent],
         record,
         file: None,
         logs: Vec::new(),
@@ -65,8 +68,8 @@ pub fn run(listener: UnixListener) -> io::Result<()> {
     supervisor.publish()
 }
 
-/// Returns a descriptor that is readable when a child has ended. The signals of a terminal or a
-/// shutdown are blocked for good: the supervisor ends when its task does.
+/// Returns a descriptor that is readable when a child has ended. It also blocks the signals that a
+/// terminal or a shutdown sends, because the supervisor must end only when its task does.
 fn take_over_signals() -> io::Result<SignalFd> {
     use nix::sys::signal::Signal::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 
@@ -82,18 +85,18 @@ fn take_over_signals() -> io::Result<SignalFd> {
 struct Supervisor {
     listener: UnixListener,
     child_ended: SignalFd,
-    peers: Vec<Peer>,
-    record: Record,
+    connections: Vec<AgentConnection>,
+    record: SupervisorRecord,
     file: Option<File>,
     logs: Vec<(PipeReader, LogWriter)>,
 }
 
 impl Supervisor {
-    fn start(&mut self, launch: Arc<Launch>) -> Result<(Spawner, Pid), SetupError> {
-        let noting = format_args!("write {}", launch.record.display());
+    fn start(&mut self, launch: Arc<LaunchSpec>) -> Result<(Spawner, Pid), SetupError> {
+        let write_step = format_args!("write {}", launch.record.display());
         let file = File::options().write(true).create(true).truncate(false).open(&launch.record);
-        self.file = Some(file.context(noting)?);
-        self.save().context(noting)?;
+        self.file = Some(file.context(write_step)?);
+        self.save().context(write_step)?;
         let stdio = [
             File::open("/dev/null").context("open /dev/null")?.into(),
             self.open_log(&launch, Stream::Stdout).context("open the task's log")?,
@@ -107,11 +110,11 @@ impl Supervisor {
         }
         match (&launch.isolation, &launch.user) {
             (Some(isolation), _) => isolate::enter_root(isolation)?,
-            (None, Some(user)) => isolate::open_way_to(&launch.alloc_folder, user)
+            (None, Some(user)) => isolate::expose_folder(&launch.alloc_folder, user)
                 .context("open the task's folders to its user")?,
             (None, None) => {}
         }
-        // Daemonised descendants become our children, and so cannot slip away.
+        // Descendants that daemonise become the supervisor's children, so they cannot escape.
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
             .context("adopt the task's orphans")?;
 
@@ -119,12 +122,12 @@ impl Supervisor {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         self.record.started_at = i64::try_from(now.as_nanos()).ok();
         self.record.process = if own_pids { None } else { ProcessId::of(task.as_raw_pid()) };
-        // The task runs now, whether or not that can be written down.
+        // The task is running, so a failure to save the record is not a failed start.
         let _ = self.publish();
         Ok((spawner, task))
     }
 
-    fn open_log(&mut self, launch: &Launch, stream: Stream) -> io::Result<OwnedFd> {
+    fn open_log(&mut self, launch: &LaunchSpec, stream: Stream) -> io::Result<OwnedFd> {
         let Some(limits) = launch.log_limits else {
             return Ok(File::options().write(true).open("/dev/null")?.into());
         };
@@ -141,22 +144,25 @@ impl Supervisor {
         self.file.as_ref().map_or(Ok(()), |file| file.write_all_at(&text, 0))
     }
 
+    /// Saves the record, and sends it on every connection.
     fn publish(&self) -> io::Result<()> {
         let saved = self.save();
-        self.peers.iter().for_each(|peer| peer.send(&Reply::Record(self.record.clone())));
+        self.connections
+            .iter()
+            .for_each(|connection| connection.send(&SupervisorReply::Record(self.record.clone())));
         saved
     }
 
-    fn serve(&mut self, spawner: &Spawner, task: Pid) -> io::Result<Outcome> {
+    fn serve(&mut self, spawner: &Spawner, task: Pid) -> io::Result<ProcessOutcome> {
         let outcome = loop {
-            self.obey(spawner, task);
+            self.handle_requests(spawner, task);
             self.wait_and_read(None)?;
             if let (Some(outcome), _) = self.reap(task) {
                 break outcome;
             }
         };
-        // Only our own children are signalled, whose numbers stay theirs until we reap them.
-        // Each that dies hands its children to us for the next round.
+        // Only direct children are killed, because their ids cannot be reused before they are
+        // reaped. The children of each one that dies become ours, and are killed in the next round.
         let deadline = Instant::now() + LEFTOVER_LIMIT;
         while let (_, true) = self.reap(task)
             && let Some(left) = deadline.checked_duration_since(Instant::now())
@@ -171,11 +177,11 @@ impl Supervisor {
         Ok(outcome)
     }
 
-    /// Sleeps until anything happens, and takes in what there is to read.
+    /// Waits until a connection, a child or a log pipe needs attention, and reads what is ready.
     fn wait_and_read(&mut self, limit: Option<Duration>) -> io::Result<()> {
         let sources = [self.listener.as_fd(), self.child_ended.as_fd()]
             .into_iter()
-            .chain(self.peers.iter().map(|peer| peer.socket.as_fd()))
+            .chain(self.connections.iter().map(|connection| connection.socket.as_fd()))
             .chain(self.logs.iter().map(|(pipe, _)| pipe.as_fd()));
         let mut sources: Vec<_> =
             sources.map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN)).collect();
@@ -183,10 +189,10 @@ impl Supervisor {
         rustix::io::retry_on_intr(|| poll(&mut sources, limit.as_ref()))?;
         let ready: Vec<_> = sources.iter().map(|source| !source.revents().is_empty()).collect();
 
-        let mut peers_ready = ready[2..].iter();
-        self.peers.retain_mut(|peer| {
-            let gone = peers_ready.next() == Some(&true) && peer.receive().is_err();
-            if gone && let Some(command) = peer.command {
+        let mut connections_ready = ready[2..].iter();
+        self.connections.retain_mut(|connection| {
+            let gone = connections_ready.next() == Some(&true) && connection.receive().is_err();
+            if gone && let Some(command) = connection.command {
                 let _ = rustix::process::kill_process_group(command, Signal::KILL);
             }
             !gone
@@ -194,9 +200,9 @@ impl Supervisor {
         if ready[0]
             && let Ok((socket, _)) = self.listener.accept()
         {
-            let peer = Peer::new(socket);
-            peer.send(&Reply::Record(self.record.clone()));
-            self.peers.push(peer);
+            let connection = AgentConnection::new(socket);
+            connection.send(&SupervisorReply::Record(self.record.clone()));
+            self.connections.push(connection);
         }
         if ready[1] {
             let _ = self.child_ended.read_signal();
@@ -221,27 +227,34 @@ impl Supervisor {
         copied
     }
 
-    fn obey(&mut self, spawner: &Spawner, task: Pid) {
-        for peer in &mut self.peers {
-            while let Some(line) = peer.next_line() {
+    fn handle_requests(&mut self, spawner: &Spawner, task: Pid) {
+        for connection in &mut self.connections {
+            while let Some(line) = connection.next_line() {
                 match serde_json::from_slice(&line) {
-                    Ok(Request::Signal(number)) => {
-                        // SAFETY: `kill` touches no memory, and the task is our unreaped child.
+                    Ok(SupervisorRequest::Signal(number)) => {
+                        // SAFETY: `kill` touches no memory, and the task is our unreaped child. The
+                        // safe wrappers take only named signals, and a request may hold any number.
                         unsafe { libc::kill(task.as_raw_pid(), number) };
                     }
-                    Ok(Request::Kill) => drop(kill_process(task, Signal::KILL)),
-                    Ok(Request::Exec { argv, terminal }) => {
-                        let stdio = <[OwnedFd; 3]>::try_from(std::mem::take(&mut peer.descriptors));
+                    Ok(SupervisorRequest::Kill) => drop(kill_process(task, Signal::KILL)),
+                    Ok(SupervisorRequest::Exec { argv, terminal }) => {
+                        let stdio =
+                            <[OwnedFd; 3]>::try_from(std::mem::take(&mut connection.descriptors));
                         let stdio =
                             stdio.or(Err(io::ErrorKind::InvalidInput)).context("get a stream");
                         match stdio.and_then(|stdio| spawner.spawn(&argv, stdio, terminal)) {
-                            Ok(command) => peer.command = Some(command),
-                            Err(error) => peer.send(&Reply::Ran(error.to_outcome())),
+                            Ok(command) => connection.command = Some(command),
+                            Err(error) => {
+                                connection.send(&SupervisorReply::Ran(error.to_outcome()))
+                            }
                         }
                     }
                     Err(unknown) => {
                         let why = format!("the task's supervisor is too old for this: {unknown}");
-                        peer.send(&Reply::Ran(Outcome::NotStarted { why, errno: None }));
+                        connection.send(&SupervisorReply::Ran(ProcessOutcome::NotStarted {
+                            why,
+                            errno: None,
+                        }));
                     }
                 }
             }
@@ -249,15 +262,19 @@ impl Supervisor {
     }
 
     /// Returns the task's outcome if it has just ended, and whether any child is left.
-    fn reap(&mut self, task: Pid) -> (Option<Outcome>, bool) {
+    fn reap(&mut self, task: Pid) -> (Option<ProcessOutcome>, bool) {
         let mut outcome = None;
         loop {
             match rustix::process::wait(WaitOptions::NOHANG) {
                 Ok(Some((pid, status))) if pid == task => outcome = Some(outcome_of(status)),
                 Ok(Some((pid, status))) => {
-                    for peer in self.peers.iter_mut().filter(|peer| peer.command == Some(pid)) {
-                        peer.command = None;
-                        peer.send(&Reply::Ran(outcome_of(status)));
+                    for connection in self
+                        .connections
+                        .iter_mut()
+                        .filter(|connection| connection.command == Some(pid))
+                    {
+                        connection.command = None;
+                        connection.send(&SupervisorReply::Ran(outcome_of(status)));
                     }
                 }
                 Ok(None) => return (outcome, true),
@@ -267,9 +284,9 @@ impl Supervisor {
     }
 }
 
-fn outcome_of(status: WaitStatus) -> Outcome {
+fn outcome_of(status: WaitStatus) -> ProcessOutcome {
     match status.terminating_signal() {
-        Some(signal) => Outcome::Signalled(signal),
-        None => Outcome::Exited(status.exit_status().unwrap_or(-1)),
+        Some(signal) => ProcessOutcome::Signalled(signal),
+        None => ProcessOutcome::Exited(status.exit_status().unwrap_or(-1)),
     }
 }

@@ -8,7 +8,8 @@ use crate::host::ProcessId;
 
 impl ProcessId {
     /// Kills the process, and returns a descriptor that is readable once it has ended. The
-    /// descriptor is taken before the check, so the number cannot change hands in between.
+    /// descriptor is opened before the start time is checked, so the id cannot be reused in
+    /// between.
     pub fn kill(self) -> Option<std::os::fd::OwnedFd> {
         let process = pidfd_open(Pid::from_raw(self.pid)?, PidfdFlags::empty()).ok()?;
         (self.is_alive() && pidfd_send_signal(&process, Signal::KILL).is_ok()).then_some(process)
@@ -26,7 +27,7 @@ fn numbered_entries(folder: &str) -> impl Iterator<Item = i32> + use<> {
 
 pub fn children(parent: i32) -> Vec<i32> {
     if !fs::exists("/proc/thread-self/children").unwrap_or(false) {
-        // A kernel built without that file.
+        // This kernel was built without that file, so every process is examined.
         let is_child = |pid: &i32| stat(*pid).is_some_and(|stat| stat.ppid == parent);
         return numbered_entries("/proc").filter(is_child).collect();
     }

@@ -16,7 +16,7 @@ use super::settings::EngineSettings;
 use crate::model::parse_image;
 
 const HUB: &str = "index.docker.io";
-/// The name under which `docker login` files Docker Hub.
+/// The key under which `docker login` stores the credentials for Docker Hub.
 const HUB_KEY: &str = "https://index.docker.io/v1/";
 const HELPER_LIMIT: Duration = Duration::from_secs(30);
 
@@ -28,16 +28,21 @@ struct ConfigFile {
     creds_store: Option<String>,
 }
 
-/// `None`: pull anonymously.
+/// Returns `None` if the image is to be pulled anonymously.
 pub async fn stored_credentials(
     settings: &EngineSettings,
     image: &str,
 ) -> Result<Option<DockerCredentials>, String> {
+    let mut file = read_config(settings)?;
+    let default_helper = settings.auth_helper.clone().or(file.creds_store.take());
+    // The reference parser's regular expression takes 15 MiB, so it is built only when needed.
+    if file.auths.is_empty() && file.cred_helpers.is_empty() && default_helper.is_none() {
+        return Ok(None);
+    }
     let registry = registry_of(image);
     let registry = registry.as_str();
-    let mut file = read_config(settings)?;
     if let Some((_, helper)) = file.cred_helpers.iter().find(|(key, _)| host_of(key) == registry) {
-        return ask_helper(helper, registry).await;
+        return run_helper(helper, registry).await;
     }
     let entry =
         std::mem::take(&mut file.auths).into_iter().find(|(key, _)| host_of(key) == registry);
@@ -45,11 +50,12 @@ pub async fn stored_credentials(
     if let Some(credentials) = entry.and_then(|(_, entry)| decode(entry, registry)) {
         return Ok(Some(credentials));
     }
-    let Some(helper) = settings.auth_helper.as_ref().or(file.creds_store.as_ref()) else {
+    let Some(helper) = &default_helper else {
         return Ok(None);
     };
-    // A helper for all registries is asked about public ones too, and must not break those.
-    match ask_helper(helper, registry).await {
+    // The default helper is asked about public registries too, so its failure must not stop a pull
+    // that needs no login.
+    match run_helper(helper, registry).await {
         Err(why) if !has_logged_in => {
             tracing::warn!("pulling {image} anonymously: {why}");
             Ok(None)
@@ -59,13 +65,13 @@ pub async fn stored_credentials(
 }
 
 fn read_config(settings: &EngineSettings) -> Result<ConfigFile, String> {
-    let usual = || {
+    let default_path = || {
         let home = || Some(PathBuf::from(std::env::var_os("HOME")?).join(".docker"));
         Some(
             std::env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(home)?.join("config.json"),
         )
     };
-    let Some(path) = settings.auth_file.clone().or_else(usual) else {
+    let Some(path) = settings.auth_file.clone().or_else(default_path) else {
         return Ok(ConfigFile::default());
     };
     match std::fs::read(&path) {
@@ -85,6 +91,7 @@ fn registry_of(image: &str) -> String {
     host_of(parsed.as_ref().map_or(image, |it| it.registry())).to_owned()
 }
 
+/// Returns the host in an address or URL. All of Docker Hub's names map to one.
 fn host_of(address: &str) -> &str {
     let address = address.split_once("://").map_or(address, |(_, rest)| rest);
     match address.split('/').next().unwrap_or(address) {
@@ -107,10 +114,10 @@ fn decode(mut entry: DockerCredentials, registry: &str) -> Option<DockerCredenti
     (entry.username.is_some() || entry.identitytoken.is_some()).then_some(entry)
 }
 
-async fn ask_helper(helper: &str, registry: &str) -> Result<Option<DockerCredentials>, String> {
+async fn run_helper(helper: &str, registry: &str) -> Result<Option<DockerCredentials>, String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
-    struct Answer {
+    struct HelperReply {
         username: String,
         secret: String,
     }
@@ -131,20 +138,21 @@ async fn ask_helper(helper: &str, registry: &str) -> Result<Option<DockerCredent
         .unwrap_or(Err(io::ErrorKind::TimedOut.into()));
     let output = output.map_err(|error| format!("cannot run {program}: {error}"))?;
     if !output.status.success() {
-        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        let first_line = said.trim().lines().next().unwrap_or_default();
+        let printed =
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        let first_line = printed.trim().lines().next().unwrap_or_default();
         let failed = format!("{program} failed for {registry}: {first_line}");
-        return if said.contains("credentials not found") { Ok(None) } else { Err(failed) };
+        return if printed.contains("credentials not found") { Ok(None) } else { Err(failed) };
     }
-    let answer: Answer = serde_json::from_slice(&output.stdout)
+    let reply: HelperReply = serde_json::from_slice(&output.stdout)
         .map_err(|_| format!("{program} did not answer with a Username and a Secret"))?;
     let serveraddress = Some(server_address(registry).to_owned());
     let mut credentials = DockerCredentials { serveraddress, ..Default::default() };
-    match answer.username.as_str() {
-        "<token>" => credentials.identitytoken = Some(answer.secret),
+    match reply.username.as_str() {
+        "<token>" => credentials.identitytoken = Some(reply.secret),
         _ => {
             (credentials.username, credentials.password) =
-                (Some(answer.username), Some(answer.secret))
+                (Some(reply.username), Some(reply.secret))
         }
     }
     Ok(Some(credentials))

@@ -1,4 +1,4 @@
-//! From a task's settings to a container that is ready to start.
+//! Turns a task's settings into a container that is ready to start.
 
 use std::collections::HashMap;
 
@@ -8,14 +8,14 @@ use bollard::models::{
 };
 use bollard::query_parameters::CreateContainerOptions;
 
-use super::engine::{Engine, filled};
+use super::engine::{Engine, non_empty};
 use super::error::status_of;
 use super::image::Image;
-use super::image_store::Hold;
+use super::image_store::ImageLease;
 use super::labels::{BOOT_LABEL, IPV6_LABEL, container_name};
 use super::settings::EngineKind;
 use super::{mounts, network, podman};
-use crate::agent::node::driver::config::{Config, capability_name};
+use crate::agent::node::driver::config::{ConfigReader, capability_name};
 use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Control, Run, TaskSpec, passing, permanent};
 use crate::agent::node::supervise::DEFAULT_CAPABILITIES;
@@ -23,31 +23,32 @@ use crate::host::boot_id;
 use crate::model::AllocatedPort;
 
 impl Engine {
-    /// `None` if the start was called off.
+    /// Creates the container, and returns a lease on its image. Returns `None` if the start was
+    /// cancelled.
     pub(super) async fn create(
         &self,
         run: &Run,
         mut spec: TaskSpec,
         control: &Control,
-    ) -> StartResult<Option<Hold>> {
+    ) -> StartResult<Option<ImageLease>> {
         let mut settings = std::mem::take(&mut spec.config);
         if self.kind == EngineKind::Podman {
             podman::to_docker_settings(&mut settings)?;
         }
-        let mut config = Config::new(settings);
+        let mut config = ConfigReader::new(settings);
         let image = Image::read(&mut config)?;
-        let mut body = self.describe(run, &spec, &mut config)?;
+        let mut body = self.create_body(run, &spec, &mut config)?;
         config.finish()?;
 
-        let held = tokio::select! {
-            held = self.provide(&image, run, spec.is_restart, control) => held?,
+        let lease = tokio::select! {
+            lease = self.ensure_image(&image, run, spec.is_restart, control) => lease?,
             () = control.called_off() => return Ok(None),
         };
         body.image = Some(image.name);
         if !self.create_with_legacy_mac_address(&container_name(run), &body).await? {
             self.create_named(container_name(run), body).await?;
         }
-        Ok(Some(held))
+        Ok(Some(lease))
     }
 
     pub(super) async fn create_named(
@@ -63,11 +64,11 @@ impl Engine {
         })
     }
 
-    fn describe(
+    fn create_body(
         &self,
         run: &Run,
         spec: &TaskSpec,
-        config: &mut Config,
+        config: &mut ConfigReader,
     ) -> StartResult<ContainerCreateBody> {
         let mut labels = config.pairs("labels")?;
         labels.extend(self.labels(Some(&run.alloc), Some(&run.task)));
@@ -83,19 +84,20 @@ impl Engine {
             healthcheck = block.flag("disable")?.then_some(none);
             block.finish()?;
         }
-        // Names follow from runs, so there is never another container to wait for.
+        // This setting is accepted and ignored. Each run has its own container name, so there is
+        // never another container to wait for.
         config.number("container_exists_attempts")?;
 
-        let mut host = isolation(config)?;
+        let mut host = isolation_config(config)?;
         if !self.settings.allow_privileged {
             refuse_privileges(&host)?;
         }
-        limit(&mut host, spec, config)?;
+        set_limits(&mut host, spec, config)?;
         mounts::add(&mut host, run, spec, config, self.settings.allow_host_paths)?;
-        host.log_config = Some(logging(config, self.kind)?);
+        host.log_config = Some(log_config(config, self.kind)?);
         let mut body = ContainerCreateBody {
-            cmd: filled(command),
-            entrypoint: filled(config.list("entrypoint")?),
+            cmd: non_empty(command),
+            entrypoint: non_empty(config.list("entrypoint")?),
             working_dir: config.text("work_dir")?,
             user: Some(spec.user.clone()),
             env: Some(spec.env.iter().map(|(name, value)| format!("{name}={value}")).collect()),
@@ -107,13 +109,13 @@ impl Engine {
             host_config: Some(host),
             ..Default::default()
         };
-        connect(&mut body, spec, config)?;
+        set_networking(&mut body, spec, config)?;
         Ok(body)
     }
 }
 
-fn isolation(config: &mut Config) -> StartResult<HostConfig> {
-    let device = |mut block: Config| {
+fn isolation_config(config: &mut ConfigReader) -> StartResult<HostConfig> {
+    let device = |mut block: ConfigReader| {
         let host_path = block.required("host_path")?;
         let device = DeviceMapping {
             path_in_container: block.text("container_path")?.or(Some(host_path.clone())),
@@ -124,17 +126,17 @@ fn isolation(config: &mut Config) -> StartResult<HostConfig> {
     };
     let mut capabilities = |key| {
         let names = config.list(key)?.iter().map(|it| capability_name(it).to_uppercase()).collect();
-        StartResult::Ok(filled(names))
+        StartResult::Ok(non_empty(names))
     };
     Ok(HostConfig {
         cap_add: capabilities("cap_add")?,
         cap_drop: capabilities("cap_drop")?,
         privileged: Some(config.flag("privileged")?),
-        devices: filled(
+        devices: non_empty(
             config.blocks("devices")?.into_iter().map(device).collect::<StartResult<_>>()?,
         ),
-        security_opt: filled(config.list("security_opt")?),
-        group_add: filled(config.list("group_add")?),
+        security_opt: non_empty(config.list("security_opt")?),
+        group_add: non_empty(config.list("group_add")?),
         pid_mode: config.text("pid_mode")?,
         ipc_mode: config.text("ipc_mode")?,
         uts_mode: config.text("uts_mode")?,
@@ -152,11 +154,11 @@ fn isolation(config: &mut Config) -> StartResult<HostConfig> {
 fn refuse_privileges(host: &HostConfig) -> StartResult<()> {
     let is_shared =
         |mode: &Option<String>| mode.as_ref().is_some_and(|it| it == "host" || it.contains(':'));
-    let is_usual = |name: &String| DEFAULT_CAPABILITIES.contains(&name.to_lowercase().as_str());
+    let is_default = |name: &String| DEFAULT_CAPABILITIES.contains(&name.to_lowercase().as_str());
     let loosens = |option: &String| !option.starts_with("no-new-privileges");
     let asked = [
         ("privileged", host.privileged == Some(true)),
-        ("cap_add", !host.cap_add.iter().flatten().all(is_usual)),
+        ("cap_add", !host.cap_add.iter().flatten().all(is_default)),
         ("devices", host.devices.is_some()),
         ("security_opt", host.security_opt.iter().flatten().any(loosens)),
         ("pid_mode", is_shared(&host.pid_mode)),
@@ -172,7 +174,11 @@ fn refuse_privileges(host: &HostConfig) -> StartResult<()> {
     }
 }
 
-fn limit(host: &mut HostConfig, spec: &TaskSpec, config: &mut Config) -> StartResult<()> {
+fn set_limits(
+    host: &mut HostConfig,
+    spec: &TaskSpec,
+    config: &mut ConfigReader,
+) -> StartResult<()> {
     let (cpu, memory) = (&spec.resources.cpu, &spec.resources.memory);
     let bytes = |megabytes: i64| megabytes.saturating_mul(1 << 20);
     let reserved = bytes(memory.memory_mb as i64);
@@ -180,12 +186,13 @@ fn limit(host: &mut HostConfig, spec: &TaskSpec, config: &mut Config) -> StartRe
     let hard = bytes(asked).max(reserved);
     host.memory = Some(hard);
     host.memory_reservation = (hard > reserved).then_some(reserved);
-    // This counts memory and swap together, so it means no swap.
+    // This limit counts memory and swap together, so setting it to the memory limit allows no swap.
     host.memory_swap = Some(hard);
 
     host.cpu_shares = Some(cpu.cpu_shares.clamp(2, 262_144) as i64);
     let cores: Vec<_> = cpu.reserved_cores.iter().map(u16::to_string).collect();
-    host.cpuset_cpus = config.text("cpuset_cpus")?.or(filled(cores).map(|cores| cores.join(",")));
+    host.cpuset_cpus =
+        config.text("cpuset_cpus")?.or(non_empty(cores).map(|cores| cores.join(",")));
     let period = config.number("cpu_cfs_period")?.unwrap_or(100_000);
     if config.flag("cpu_hard_limit")? {
         let quota = period.saturating_mul(cpu.cpu_shares as i64) / spec.mhz_per_core.max(1) as i64;
@@ -205,12 +212,12 @@ fn limit(host: &mut HostConfig, spec: &TaskSpec, config: &mut Config) -> StartRe
     };
     let ulimits: Option<_> = config.pairs("ulimit")?.into_iter().map(ulimit).collect();
     host.ulimits =
-        filled(ulimits.ok_or_else(|| config.wrong("ulimit", "numbers, or \"soft:hard\""))?);
+        non_empty(ulimits.ok_or_else(|| config.invalid("ulimit", "numbers, or \"soft:hard\""))?);
     Ok(())
 }
 
-/// By default the engine keeps enough to bridge a restart of the agent, and no more.
-fn logging(config: &mut Config, kind: EngineKind) -> StartResult<HostConfigLogConfig> {
+/// By default the engine keeps only enough of the log to cover a restart of the agent.
+fn log_config(config: &mut ConfigReader, kind: EngineKind) -> StartResult<HostConfigLogConfig> {
     let mut block = config.block("logging")?.unwrap_or_default();
     let (driver, mut options) =
         (block.text("type")?.or(block.text("driver")?), block.pairs("config")?);
@@ -222,20 +229,20 @@ fn logging(config: &mut Config, kind: EngineKind) -> StartResult<HostConfigLogCo
     Ok(HostConfigLogConfig { typ: driver.or(Some("json-file".into())), config: Some(options) })
 }
 
-fn connect(
+fn set_networking(
     body: &mut ContainerCreateBody,
     spec: &TaskSpec,
-    config: &mut Config,
+    config: &mut ConfigReader,
 ) -> StartResult<()> {
     let ports = published_ports(body, spec, config)?;
     let host = body.host_config.get_or_insert_default();
     let (mode, dns) = (config.text("network_mode")?, spec.dns.clone().unwrap_or_default());
     let extra_hosts = config.list("extra_hosts")?;
-    host.dns = filled(config.list("dns_servers")?);
-    host.dns_search = filled(config.list("dns_search_domains")?);
-    host.dns_options = filled(config.list("dns_options")?);
+    host.dns = non_empty(config.list("dns_servers")?);
+    host.dns_search = non_empty(config.list("dns_search_domains")?);
+    host.dns_options = non_empty(config.list("dns_options")?);
     let endpoint = EndpointSettings {
-        aliases: filled(config.list("network_aliases")?),
+        aliases: non_empty(config.list("network_aliases")?),
         mac_address: config.text("mac_address")?,
         ipam_config: match (config.text("ipv4_address")?, config.text("ipv6_address")?) {
             (None, None) => None,
@@ -256,10 +263,10 @@ fn connect(
         host.network_mode = Some(format!("container:{}", network.container));
         return Ok(());
     }
-    host.extra_hosts = filled(extra_hosts);
-    host.dns = host.dns.take().or(filled(dns.servers.into_inner()));
-    host.dns_search = host.dns_search.take().or(filled(dns.searches.into_inner()));
-    host.dns_options = host.dns_options.take().or(filled(dns.options.into_inner()));
+    host.extra_hosts = non_empty(extra_hosts);
+    host.dns = host.dns.take().or(non_empty(dns.servers.into_inner()));
+    host.dns_search = host.dns_search.take().or(non_empty(dns.searches.into_inner()));
+    host.dns_options = host.dns_options.take().or(non_empty(dns.options.into_inner()));
     let has_own_ports =
         !mode.as_ref().is_some_and(|it| it == "host" || it == "none" || it.contains(':'));
     host.network_mode = mode;
@@ -269,11 +276,12 @@ fn connect(
     Ok(())
 }
 
-/// Those in `ports`, and those of the legacy form: the task's own, as `port_map` maps them.
+/// Returns the ports listed in `ports`, and those of the legacy form: the task's own ports, mapped
+/// by `port_map`.
 fn published_ports(
     body: &mut ContainerCreateBody,
     spec: &TaskSpec,
-    config: &mut Config,
+    config: &mut ConfigReader,
 ) -> StartResult<Vec<AllocatedPort>> {
     let map = config.pairs("port_map")?;
     let mut labels = std::collections::BTreeSet::from_iter(config.list("ports")?);
@@ -285,8 +293,10 @@ fn published_ports(
         let mut port =
             spec.ports.iter().find(|port| port.label == label).ok_or_else(unknown)?.clone();
         if let Some(inside) = map.get(&label) {
-            port.to =
-                inside.parse::<u16>().map_err(|_| config.wrong("port_map", "port numbers"))?.into();
+            port.to = inside
+                .parse::<u16>()
+                .map_err(|_| config.invalid("port_map", "port numbers"))?
+                .into();
             let variable = format!("NOMAD_PORT_{}=", label.replace('-', "_"));
             let env = body.env.get_or_insert_default();
             env.retain(|pair| !pair.starts_with(&variable));

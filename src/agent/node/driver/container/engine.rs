@@ -38,26 +38,26 @@ impl Engine {
                 let named = std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty());
                 named.unwrap_or_else(|| "unix:///var/run/docker.sock".into())
             }
-            EngineKind::Podman => podman::usual_socket(),
+            EngineKind::Podman => podman::default_socket(),
         });
         let list = owner.data_dir.join(format!("node/{}-images.json", kind.driver_name()));
         let images = ImageStore::open(list);
         Self { kind, settings, endpoint, owner, pulls: Arc::default(), images }
     }
 
-    /// Requests carry no API version, so every engine answers in its own.
+    /// Requests carry no API version, so each engine replies in its own version.
     pub(super) fn client(&self) -> Result<Docker, Error> {
         Docker::connect_with_host(&self.endpoint)
     }
 
-    /// The engine's own words, or why there were none.
+    /// Returns the engine's own message, or the reason why the engine did not reply.
     pub(super) fn explain(&self, error: &Error) -> String {
         explain(&self.endpoint, error)
     }
 
-    /// The engine's version, or why it cannot be used.
-    pub async fn probe(&self, patience: Duration) -> Result<String, String> {
-        match tokio::time::timeout(patience, async { self.client()?.version().await }).await {
+    /// Returns the engine's version, or the reason why it cannot be used.
+    pub async fn probe(&self, limit: Duration) -> Result<String, String> {
+        match tokio::time::timeout(limit, async { self.client()?.version().await }).await {
             Ok(Ok(version)) => Ok(version.version.unwrap_or_default()),
             Ok(Err(error)) => Err(self.explain(&error)),
             Err(_) => Err(format!("the engine at {} does not answer", self.endpoint)),
@@ -65,6 +65,7 @@ impl Engine {
     }
 
     /// Resolves when the connection to the engine breaks.
+    // RENAME wait_for_disconnect
     pub async fn disconnection(&self) {
         let Ok(client) = self.client() else { return };
         let filters =
@@ -98,7 +99,7 @@ impl Engine {
         let filters = Some(HashMap::from([("label".to_owned(), wanted)]));
         let options = ListContainersOptions { all: true, filters, ..Default::default() };
         let mut found = self.client()?.list_containers(Some(options)).await?;
-        // What is listed gets removed, so the engine's filter is not the only guard.
+        // The caller removes these containers, so the engine's filter is checked again here.
         found.retain(|container| {
             let own = container.labels.as_ref();
             labels.iter().all(|(name, value)| own.and_then(|own| own.get(name)) == Some(value))
@@ -115,7 +116,7 @@ impl Engine {
         }
     }
 
-    /// What cannot be removed now is a stray for `remove_strays`.
+    /// A container that cannot be removed is left for `remove_strays`.
     pub(super) async fn remove_labelled(&self, labels: HashMap<String, String>) {
         let removal = async {
             for container in self.list(labels).await? {
@@ -129,12 +130,12 @@ impl Engine {
         }
     }
 
-    /// Removes our containers whose allocation is not at work. Each is asked about after the
-    /// listing, so one that has only just been made is safe.
-    pub async fn remove_strays(&self, is_at_work: impl Fn(&AllocId) -> bool) {
+    /// Removes our containers whose allocation is not active. `is_active` is called after the
+    /// listing, so a container that has only just been created is safe.
+    pub async fn remove_strays(&self, is_active: impl Fn(&AllocId) -> bool) {
         for container in self.list(self.labels(None, None)).await.unwrap_or_default() {
             let alloc = container.labels.as_ref().and_then(|labels| labels.get(ALLOC_LABEL));
-            if alloc.is_some_and(|alloc| !is_at_work(&alloc.clone().into()))
+            if alloc.is_some_and(|alloc| !is_active(&alloc.clone().into()))
                 && let Err(error) = self.remove(&container).await
             {
                 tracing::warn!("cannot remove a stray container: {}", self.explain(&error));
@@ -143,7 +144,8 @@ impl Engine {
     }
 }
 
-/// To the engine an empty list may mean "none", where leaving it out means "as in the image".
-pub fn filled<T>(items: Vec<T>) -> Option<Vec<T>> {
+/// Returns `None` for an empty list. The engine may read an empty list as "none", whereas a missing
+/// one means "as in the image".
+pub fn non_empty<T>(items: Vec<T>) -> Option<Vec<T>> {
     Some(items).filter(|items| !items.is_empty())
 }

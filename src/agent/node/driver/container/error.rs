@@ -2,7 +2,7 @@
 
 use bollard::errors::Error;
 
-/// `None` when the engine did not answer.
+/// Returns the HTTP status, or `None` if the engine did not reply.
 pub fn status_of(error: &Error) -> Option<u16> {
     match error {
         Error::DockerResponseServerError { status_code, .. } => Some(*status_code),
@@ -10,6 +10,7 @@ pub fn status_of(error: &Error) -> Option<u16> {
     }
 }
 
+/// Returns the engine's own message, or the reason why the engine did not reply.
 pub fn explain(endpoint: &str, error: &Error) -> String {
     match error {
         Error::DockerResponseServerError { message, .. }

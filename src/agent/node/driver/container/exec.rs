@@ -1,4 +1,4 @@
-//! A command inside a running container.
+//! Runs a command inside a running container.
 
 use std::time::Duration;
 
@@ -52,7 +52,8 @@ pub async fn run(client: &Docker, container: &str, mut session: ExecSession) -> 
         };
         tokio::select! { () = feed => {}, () = copy => {} }
     }
-    // The engine may close the streams a moment before it knows the code, and has no call to wait.
+    // The engine may close the streams a moment before it knows the exit code. It has no call that
+    // waits for the code, so this polls.
     for pause in (0..12).map(|round| Duration::from_millis(1 << round)) {
         let state = client.inspect_exec(&id).await?;
         if let (Some(false), Some(code)) = (state.running, state.exit_code) {

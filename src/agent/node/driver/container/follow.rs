@@ -1,5 +1,5 @@
-//! Starting a container that has been created, and following it to its exit, through any number
-//! of lost connections.
+//! Starts a container that has been created and follows it to its exit, reconnecting to the engine
+//! as often as needed.
 
 use std::time::Duration;
 
@@ -25,24 +25,25 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
 impl Engine {
-    /// Without the engine nothing is known of the container, so this waits for it, and says so.
+    /// The container's state is unknown while the engine is unreachable, so this waits for the
+    /// engine and reports the wait.
     pub(super) async fn follow(&self, run: &Run, control: &mut Control) -> TaskNews {
         let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
         let mut has_reported_wait = false;
         let mut was_seen_running = false;
         loop {
-            let mut got_through = false;
-            let attempt = self.follow_while_connected(run, control, &mut got_through).await;
-            was_seen_running |= got_through;
+            let mut was_connected = false;
+            let attempt = self.follow_while_connected(run, control, &mut was_connected).await;
+            was_seen_running |= was_connected;
             let error = match attempt {
-                Ok(news) => return news,
+                Ok(update) => return update,
                 Err(error) if status_of(&error) != Some(404) => error,
                 Err(_) if was_seen_running => {
                     return TaskNews::Exited(Exit::Unknown("its container was removed".into()));
                 }
                 Err(_) => return TaskNews::Vanished,
             };
-            if got_through {
+            if was_connected {
                 backoff.reset();
                 has_reported_wait = false;
                 tokio::time::sleep(RECONNECT_PAUSE).await;
@@ -54,7 +55,7 @@ impl Engine {
                 }
                 backoff.wait().await;
             }
-            control.repeat_order();
+            control.repeat_instruction();
         }
     }
 
@@ -62,7 +63,7 @@ impl Engine {
         &self,
         run: &Run,
         control: &mut Control,
-        got_through: &mut bool,
+        was_connected: &mut bool,
     ) -> Result<TaskNews, Error> {
         let (client, name) = (self.client()?, container_name(run));
         let mut container = client.inspect_container(&name, None).await?;
@@ -70,14 +71,15 @@ impl Engine {
             if control.is_called_off() {
                 return Ok(TaskNews::Vanished);
             }
-            // An engine may start a container and still answer with an error: look, either way.
-            let refusal = match client.start_container(&name, None).await {
+            // An engine may start a container and still reply with an error, so the container is
+            // inspected in either case.
+            let start_error = match client.start_container(&name, None).await {
                 Err(error) if status_of(&error).is_none() => return Err(error),
                 result => result.err().map(|error| self.explain(&error)),
             };
             container = client.inspect_container(&name, None).await?;
             if started_at(&container).is_none() {
-                return Ok(TaskNews::StartFailed(start_failure(refusal)));
+                return Ok(TaskNews::StartFailed(start_failure(start_error)));
             }
         }
         let config = container.config.clone().unwrap_or_default();
@@ -87,17 +89,18 @@ impl Engine {
         {
             return Ok(TaskNews::Vanished);
         }
-        let _image_in_use = self.images.hold(container.image.as_deref().unwrap_or_default());
+        let _image_in_use = self.images.lease(container.image.as_deref().unwrap_or_default());
         if let Some(endpoint) = network::endpoint_of(&container) {
             run.endpoint.get_or_init(|| endpoint);
         }
-        *got_through = true;
+        *was_connected = true;
         control.tell(TaskNews::Started(started_at(&container).unwrap_or_else(Time::now)));
 
-        let usual_signal = config.stop_signal.filter(|signal| !signal.is_empty());
+        let default_signal = config.stop_signal.filter(|signal| !signal.is_empty());
         let exit = async {
             while state(&container).running == Some(true) {
-                obey_until_exit(&client, &name, usual_signal.as_deref(), control).await?;
+                forward_signals_until_exit(&client, &name, default_signal.as_deref(), control)
+                    .await?;
                 container = client.inspect_container(&name, None).await?;
             }
             Ok(exit_of(&state(&container)))
@@ -106,32 +109,33 @@ impl Engine {
     }
 }
 
-async fn obey_until_exit(
+async fn forward_signals_until_exit(
     client: &Docker,
     name: &str,
-    usual_signal: Option<&str>,
+    default_signal: Option<&str>,
     control: &mut Control,
 ) -> Result<(), Error> {
     let mut exit = client.wait_container(name, None);
     loop {
         let signal = tokio::select! {
             result = exit.next() => return match result {
-                // Podman sends no header before the exit, so its silence is no failure.
-                Some(Ok(_) | Err(Error::DockerContainerWaitError { .. } | Error::RequestTimeoutError)) => Ok(()),
+                // Podman sends no header before the exit, so a timeout is not a failure.
+                Some(Err(Error::RequestTimeoutError)) => Ok(()),
+                Some(Ok(_) | Err(Error::DockerContainerWaitError { .. })) => Ok(()),
                 Some(Err(error)) => Err(error),
                 None => Err(std::io::Error::from(std::io::ErrorKind::UnexpectedEof).into()),
             },
-            order = control.next_order() => match order {
+            instruction = control.next_instruction() => match instruction {
                 Order::Run => continue,
                 Order::Kill => libc::SIGKILL.to_string(),
                 Order::Stop(named) => match named.as_deref().and_then(signal_number) {
                     Some(number) => number.to_string(),
-                    None => usual_signal.unwrap_or("SIGTERM").to_owned(),
+                    None => default_signal.unwrap_or("SIGTERM").to_owned(),
                 },
             },
         };
         match client.kill_container(name, Some(KillContainerOptions { signal })).await {
-            // 409: it has just exited.
+            // Status 409 means that the container has just exited.
             Err(error) if status_of(&error) != Some(409) => return Err(error),
             _ => {}
         }
@@ -142,7 +146,7 @@ fn state(container: &ContainerInspectResponse) -> ContainerState {
     container.state.clone().unwrap_or_default()
 }
 
-/// `None` for a container that has never run.
+/// Returns `None` for a container that has never run.
 fn started_at(container: &ContainerInspectResponse) -> Option<Time> {
     let text = container.state.as_ref()?.started_at.as_ref()?;
     Time::from_timestamp(text.parse().ok()?)
@@ -156,12 +160,12 @@ fn exit_of(state: &ContainerState) -> Exit {
     }
 }
 
-fn start_failure(refusal: Option<String>) -> StartFailure {
-    let words = refusal.unwrap_or_else(|| "the engine gave no reason".into());
-    let message = format!("cannot start the container: {words}");
-    let lasting =
+fn start_failure(start_error: Option<String>) -> StartFailure {
+    let reason = start_error.unwrap_or_else(|| "the engine gave no reason".into());
+    let message = format!("cannot start the container: {reason}");
+    let permanent_signs =
         ["executable file not found", "exec: \"", "unable to find user", "executable file `"];
-    if lasting.iter().any(|sign| words.contains(sign)) {
+    if permanent_signs.iter().any(|sign| reason.contains(sign)) {
         permanent(message)
     } else {
         passing(message)

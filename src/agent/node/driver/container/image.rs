@@ -1,4 +1,5 @@
-//! Getting a task's image onto the engine: already there, loaded from a file, or pulled.
+//! Makes sure that the engine has a task's image, by loading it from a file or pulling it if
+//! needed.
 
 use std::path::PathBuf;
 
@@ -11,27 +12,27 @@ use futures_util::TryStreamExt;
 
 use super::engine::Engine;
 use super::error::status_of;
-use super::image_store::Hold;
+use super::image_store::ImageLease;
 use super::{auth, pull};
-use crate::agent::node::driver::config::Config;
+use crate::agent::node::driver::config::ConfigReader;
 use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Control, Run, passing, permanent};
 use crate::agent::node::lifecycle::TaskNews;
 use crate::model::{Nanos, strip_image_scheme};
 
 pub struct Image {
-    /// Always with a tag or a digest.
+    /// The name always has a tag or a digest.
     pub name: String,
     force_pull: bool,
     timeout: Nanos,
-    /// An archive, relative to the task's `local` folder.
+    /// The archive to load, relative to the task's `local` folder.
     load: Option<PathBuf>,
     credentials: Option<DockerCredentials>,
     auth_soft_fail: bool,
 }
 
 impl Image {
-    pub fn read(config: &mut Config) -> StartResult<Self> {
+    pub fn read(config: &mut ConfigReader) -> StartResult<Self> {
         let name = full_name(&config.required("image")?);
         let credentials = config.block("auth")?.map(|mut auth| {
             let credentials = DockerCredentials {
@@ -56,9 +57,9 @@ impl Image {
     }
 }
 
-/// Returns the name as it was written, plus `:latest` if it has neither a tag nor a digest. A parsed
-/// reference would not do: it spells out Docker Hub, which Podman does not assume, and the engine
-/// is the judge of which names are valid.
+/// Returns the name as it was written, plus `:latest` if it has neither a tag nor a digest. The
+/// name is not parsed, because a parsed reference spells out Docker Hub, and because the engine
+/// accepts names that the parser does not, such as those with an IPv6 host.
 fn full_name(written: &str) -> String {
     let name = strip_image_scheme(written);
     let has_version = name.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
@@ -76,20 +77,21 @@ pub async fn find_image(client: &Docker, name: &str) -> Result<Option<ImageInspe
 }
 
 impl Engine {
-    /// `latest` is pulled for each new allocation, but a restart needs no registry.
-    pub(super) async fn provide(
+    /// Fetches the image if needed, and returns a lease on it. The tag `latest` is pulled again for
+    /// each new allocation, but not for a restart, which must work without the registry.
+    pub(super) async fn ensure_image(
         &self,
         image: &Image,
         run: &Run,
         is_restart: bool,
         control: &Control,
-    ) -> StartResult<Hold> {
+    ) -> StartResult<ImageLease> {
         let client = self.client().map_err(|error| passing(self.explain(&error)))?;
-        let before = self.hold_image(&client, &image.name).await?;
+        let before = self.lease_image(&client, &image.name).await?;
         let may_be_stale = image.name.ends_with(":latest") && !is_restart;
         let must_fetch = image.force_pull || may_be_stale || (image.load.is_some() && !is_restart);
         let before = match before {
-            Some(held) if !must_fetch => return Ok(held),
+            Some(lease) if !must_fetch => return Ok(lease),
             before => before,
         };
         match &image.load {
@@ -104,22 +106,23 @@ impl Engine {
         }
         let missing =
             || passing(format!("the engine has no image {} after fetching it", image.name));
-        let held = self.hold_image(&client, &image.name).await?.ok_or_else(missing)?;
-        self.images.fetched(&image.name, before.as_ref(), &held);
-        Ok(held)
+        let lease = self.lease_image(&client, &image.name).await?.ok_or_else(missing)?;
+        self.images.record_fetch(&image.name, before.as_ref(), &lease);
+        Ok(lease)
     }
 
-    pub(super) async fn hold_image(
+    /// Returns a lease on the image, or `None` if the engine does not have it.
+    pub(super) async fn lease_image(
         &self,
         client: &Docker,
         name: &str,
-    ) -> StartResult<Option<Hold>> {
-        let _not_now = self.images.removal.read().await;
+    ) -> StartResult<Option<ImageLease>> {
+        let _no_removals = self.images.removal.read().await;
         let found = find_image(client, name).await.map_err(|error| match status_of(&error) {
             Some(400) => permanent(format!("image {name}: {}", self.explain(&error))),
             _ => passing(format!("cannot look for image {name}: {}", self.explain(&error))),
         })?;
-        Ok(found.map(|image| self.images.hold(&image.id.unwrap_or_default())))
+        Ok(found.map(|image| self.images.lease(&image.id.unwrap_or_default())))
     }
 
     async fn pull(&self, client: &Docker, image: &Image, run: &Run) -> StartResult<()> {
@@ -131,13 +134,13 @@ impl Engine {
                 Err(why) => return Err(passing(format!("cannot pull {}: {why}", image.name))),
             },
         };
-        let request = pull::Request {
+        let request = pull::PullRequest {
             image: image.name.clone(),
             credentials,
             endpoint: self.endpoint.clone(),
             stall_limit: self.settings.pull_activity_timeout,
         };
-        self.pulls.join(client.clone(), request, &run.alloc).result(image.timeout).await
+        self.pulls.join(client.clone(), request, &run.alloc).wait(image.timeout).await
     }
 
     async fn load(

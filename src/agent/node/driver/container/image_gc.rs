@@ -10,7 +10,7 @@ use super::engine::Engine;
 use super::image::find_image;
 
 impl Engine {
-    /// Never returns.
+    /// Removes each image once it has been unused for `image_delay`. This never returns.
     pub async fn remove_unused_images(&self) {
         let store = &self.images;
         let Some(delay) = self.settings.image_delay else {
@@ -29,13 +29,14 @@ impl Engine {
             let names = store.names_of(&id);
             match self.remove_image(&id, &names).await {
                 Ok(()) => store.forget(&id),
-                // Somebody else's container uses it, or the engine is away: ask again later.
-                Err(_) => drop(store.hold(&id)),
+                // Another program's container uses the image, or the engine is unreachable. Taking
+                // and dropping a lease restarts the delay.
+                Err(_) => drop(store.lease(&id)),
             }
         }
     }
 
-    /// Takes our names off the image. The engine deletes it with its last name.
+    /// Removes our tags from the image. The engine deletes the image along with its last tag.
     async fn remove_image(&self, id: &str, names: &BTreeSet<String>) -> Result<(), Error> {
         let client = self.client()?;
         for name in names {
@@ -44,7 +45,7 @@ impl Engine {
                 client.remove_image(name, None::<RemoveImageOptions>, None).await?;
             }
         }
-        // Its tag has moved on to a newer image.
+        // An image whose tag has moved to a newer image can only be removed by its id.
         let image = find_image(&client, id).await?;
         if image.is_some_and(|image| image.repo_tags.unwrap_or_default().is_empty()) {
             client.remove_image(id, None::<RemoveImageOptions>, None).await?;

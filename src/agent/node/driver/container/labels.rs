@@ -12,21 +12,23 @@ pub const TASK_LABEL: &str = "trueup.task";
 pub const BOOT_LABEL: &str = "trueup.boot_id";
 pub const IPV6_LABEL: &str = "trueup.advertise_ipv6_address";
 
-/// Whose containers these are. A copy of the data folder has another path, and another agent at
-/// the same path, in a container of its own, has another id.
+/// Identifies the agent that owns a container. Both parts are needed: a copy of the data folder has
+/// the same node id, and an agent inside a container may have the same path.
 #[derive(Clone, Debug)]
+// RENAME ContainerOwner
 pub struct Owner {
     pub data_dir: PathBuf,
     pub node: NodeId,
 }
 
-/// Task names may hold anything, and container names very little.
+/// A task's name may contain any character and a container's name only a few, so the others are
+/// written in hex.
 pub fn container_name(run: &Run) -> String {
-    let spell = |(index, byte): (usize, u8)| match byte {
+    let escape = |(index, byte): (usize, u8)| match byte {
         _ if byte.is_ascii_alphanumeric() => char::from(byte).to_string(),
         b'-' | b'_' if index > 0 => char::from(byte).to_string(),
         _ => format!("{byte:02x}."),
     };
-    let task: String = run.task.bytes().enumerate().map(spell).collect();
+    let task: String = run.task.bytes().enumerate().map(escape).collect();
     format!("{task}-{}-{}", run.alloc, run.number)
 }

@@ -1,7 +1,7 @@
-//! Copying a container's output from the engine into the task's log files.
+//! Copies a container's output from the engine into the task's log files.
 //!
-//! The engine keeps output while the agent is away. A cursor on disk says how far the copy had
-//! got, so that after any crash no line is lost and none is written twice.
+//! The engine keeps the output while the agent is down. A cursor on disk records how far the copy
+//! has got, so after a crash no line is lost and none is written twice.
 
 use std::fs::File;
 use std::io;
@@ -23,7 +23,7 @@ use crate::agent::node::supervise::{LogFolder, LogPosition, LogWriter, Stream};
 use crate::model::Time;
 
 const CURSOR_FORMAT: u32 = 1;
-/// The cursor is written over itself at this size.
+/// The cursor is padded to this size and overwritten in place.
 const CURSOR_BYTES: usize = 256;
 /// How long the engine may be silent while it hands over an ended container's last lines.
 const LAST_LINES_LIMIT: Duration = Duration::from_secs(30);
@@ -43,7 +43,7 @@ pub async fn copy_during<T>(
     let mut copiers: Vec<_> =
         [Stream::Stdout, Stream::Stderr].into_iter().filter_map(open).collect();
     let following = copiers.iter_mut().map(async |copier| {
-        // 501: the container's log driver cannot be read.
+        // Status 501 means that the container's log driver does not support reading.
         while copier.copy(client, container, true).await.err().and_then(|it| status_of(&it))
             != Some(501)
         {
@@ -73,11 +73,11 @@ pub async fn copy_during<T>(
 struct Cursor {
     format: u32,
     run: u32,
-    /// The engine's time on the newest entry that was copied, and how many were copied from the
-    /// first with that time on.
+    /// The engine's timestamp on the newest entry that was copied.
     time: Time,
+    /// How many entries were copied, counting from the first one with that timestamp.
     entries: u64,
-    /// Where the log ended after them.
+    /// Where the log ended after those entries.
     position: LogPosition,
 }
 
@@ -85,9 +85,9 @@ struct Copier {
     stream: Stream,
     log: LogWriter,
     cursor: Cursor,
-    /// Absent on a full disk, where the copy goes on without.
+    /// This is `None` on a full disk, and the copy then goes on without a stored cursor.
     cursor_file: Option<File>,
-    /// What an earlier agent wrote after its last cursor.
+    /// The number of bytes that an earlier agent wrote to the log after it last saved the cursor.
     bytes_to_skip: u64,
 }
 
@@ -146,7 +146,7 @@ impl Copier {
                 }
             };
             let mut text = Vec::new();
-            entries.iter().for_each(|entry| self.take(entry, &mut replay, &mut text));
+            entries.iter().for_each(|entry| self.add_entry(entry, &mut replay, &mut text));
             self.write(&text);
             match received {
                 Ok(()) if !has_ended => {}
@@ -156,14 +156,15 @@ impl Copier {
         }
     }
 
-    /// An entry is a time, a space and the text.
-    fn take(&mut self, entry: &[u8], replay: &mut Replay, text: &mut Vec<u8>) {
+    /// Appends an entry's text to `text`, unless it was copied before. An entry consists of a
+    /// timestamp, a space and the text.
+    fn add_entry(&mut self, entry: &[u8], replay: &mut Replay, text: &mut Vec<u8>) {
         let stamped = entry.iter().position(|&byte| byte == b' ').and_then(|space| {
             let time = Time::from_timestamp(str::from_utf8(&entry[..space]).ok()?.parse().ok()?)?;
             Some((time, &entry[space + 1..]))
         });
         let (time, line) = stamped.unwrap_or((self.cursor.time, entry));
-        if replay.covers(time) {
+        if replay.is_repeat(time) {
             return;
         }
         if time > self.cursor.time {
@@ -215,7 +216,8 @@ impl EntrySplitter {
     }
 }
 
-/// The engine starts a stream at a whole second, and so repeats what came before the cursor.
+/// Recognises the entries that were copied before. The engine starts a stream at a whole second, so
+/// it repeats some entries from before the cursor.
 struct Replay {
     time: Time,
     entries_left: u64,
@@ -227,7 +229,7 @@ impl Replay {
         Self { time: cursor.time, entries_left: cursor.entries, reached: false }
     }
 
-    fn covers(&mut self, time: Time) -> bool {
+    fn is_repeat(&mut self, time: Time) -> bool {
         self.reached |= time >= self.time;
         if time > self.time {
             self.entries_left = 0;
@@ -282,7 +284,11 @@ mod tests {
             let mut copier = Copier::open(&run, Stream::Stdout).unwrap().unwrap();
             let (mut replay, mut text) = (Replay::up_to(&copier.cursor), Vec::new());
             for entry in &entries[..count] {
-                copier.take(format!("2026-01-01T00:00:{entry}").as_bytes(), &mut replay, &mut text);
+                copier.add_entry(
+                    format!("2026-01-01T00:00:{entry}").as_bytes(),
+                    &mut replay,
+                    &mut text,
+                );
             }
             copier.write(&text);
             copier

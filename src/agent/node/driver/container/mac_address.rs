@@ -1,5 +1,6 @@
-//! Before API 1.44 an engine ignores an endpoint's MAC address, and wants it in a field of the
-//! container that the client library no longer has.
+//! Sets a container's MAC address on an old engine. Before API 1.44, an engine ignores the address
+//! on a network endpoint and reads it from a field of the container. The client library lacks that
+//! field, so this sends the request itself.
 
 use bollard::models::ContainerCreateBody;
 use serde_json::json;
@@ -11,7 +12,8 @@ use crate::agent::node::driver::passing;
 const FIRST_WITH_ENDPOINT_ADDRESSES: u32 = 44;
 
 impl Engine {
-    /// Returns whether the container needed that, and so has been created.
+    /// Creates the container if it has a MAC address and the engine is that old. Returns whether it
+    /// did.
     pub(super) async fn create_with_legacy_mac_address(
         &self,
         name: &str,

@@ -1,7 +1,8 @@
-//! `docker` and `podman`: containers, through an engine's HTTP API.
+//! The `docker` and `podman` drivers, which run containers through an engine's HTTP API.
 //!
-//! A container's name follows from its run, so a request whose answer was lost can be checked
-//! afterwards, and nothing is started twice. Only containers with our labels are ever removed.
+//! A container's name is derived from its run. If the reply to a request is lost, the result can be
+//! looked up afterwards, so nothing is started twice. Only containers with our labels are ever
+//! removed.
 
 mod auth;
 mod create;

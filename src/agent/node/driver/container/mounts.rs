@@ -1,4 +1,4 @@
-//! What is mounted into a container: the task's folders, `volumes`, `mount` and host volumes.
+//! A container's mounts: the task's folders, the `volumes` and `mount` settings, and host volumes.
 
 use std::path::{Component, Path, PathBuf};
 
@@ -7,8 +7,8 @@ use bollard::models::{
     MountVolumeOptionsDriverConfig,
 };
 
-use super::engine::filled;
-use crate::agent::node::driver::config::Config;
+use super::engine::non_empty;
+use crate::agent::node::driver::config::ConfigReader;
 use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Run, TaskSpec, permanent};
 use crate::agent::node::supervise::Bind;
@@ -17,59 +17,61 @@ pub fn add(
     host: &mut HostConfig,
     run: &Run,
     spec: &TaskSpec,
-    config: &mut Config,
+    config: &mut ConfigReader,
     allow_host_paths: bool,
 ) -> StartResult<()> {
-    let sources = Sources { run, allow_host_paths };
-    let mut binds: Vec<_> = run.standard_binds().iter().map(|bind| spell(bind, &[])).collect();
+    let sources = SourceResolver { run, allow_host_paths };
+    let mut binds: Vec<_> =
+        run.standard_binds().iter().map(|bind| format_bind(bind, &[])).collect();
     for volume in &spec.volumes {
         let propagation = match volume.propagation.as_str() {
             "host-to-task" => "rslave",
             "bidirectional" => "rshared",
             _ => "",
         };
-        binds.push(spell(&volume.bind, &[propagation, &volume.selinux_label]));
+        binds.push(format_bind(&volume.bind, &[propagation, &volume.selinux_label]));
     }
     host.volume_driver = config.text("volume_driver")?;
     for volume in config.list("volumes")? {
-        let malformed = || config.wrong("volumes", "a list of \"source:target\"");
+        let malformed = || config.invalid("volumes", "a list of \"source:target\"");
         let (source, rest) = volume.split_once(':').ok_or_else(malformed)?;
-        // With a driver, a relative source is the name of one of its volumes.
+        // With a volume driver, a relative source is the name of one of that driver's volumes.
         if host.volume_driver.is_some() && !source.starts_with('/') {
-            sources.permit(source)?;
+            sources.require_host_paths(source)?;
             binds.push(volume);
         } else {
             binds.push(format!("{}:{rest}", sources.path(source)?.display()));
         }
     }
     let blocks = config.blocks("mount")?.into_iter().chain(config.blocks("mounts")?);
-    host.mounts = filled(blocks.map(|block| mount(block, &sources)).collect::<StartResult<_>>()?);
+    host.mounts =
+        non_empty(blocks.map(|block| mount(block, &sources)).collect::<StartResult<_>>()?);
     host.binds = Some(binds);
     Ok(())
 }
 
-fn spell(bind: &Bind, options: &[&str]) -> String {
+fn format_bind(bind: &Bind, options: &[&str]) -> String {
     let mut all = vec![if bind.read_only { "ro" } else { "rw" }];
     all.extend(options.iter().filter(|option| !option.is_empty()));
     format!("{}:{}:{}", bind.source.display(), bind.target.display(), all.join(","))
 }
 
-struct Sources<'a> {
+struct SourceResolver<'a> {
     run: &'a Run,
     allow_host_paths: bool,
 }
 
-impl Sources<'_> {
-    fn permit(&self, source: &str) -> StartResult<()> {
-        let refusal = || {
+impl SourceResolver<'_> {
+    fn require_host_paths(&self, source: &str) -> StartResult<()> {
+        let message = || {
             format!(
                 "`{source}` is outside the allocation, and the agent's settings turn volumes off"
             )
         };
-        if self.allow_host_paths { Ok(()) } else { Err(permanent(refusal())) }
+        if self.allow_host_paths { Ok(()) } else { Err(permanent(message())) }
     }
 
-    /// A relative source is in the task's folder.
+    /// Resolves a source path. A relative one starts in the task's folder.
     fn path(&self, source: &str) -> StartResult<PathBuf> {
         let mut path = PathBuf::new();
         for part in self.run.task_folder().join(source).components() {
@@ -78,18 +80,18 @@ impl Sources<'_> {
                 part => path.push(part),
             }
         }
-        // An earlier task may have left a link on the way.
+        // An earlier task may have left a symbolic link that leads out of the allocation.
         let real =
             path.ancestors().find(|it| it.symlink_metadata().is_ok()).map(Path::canonicalize);
         if !real.is_some_and(|real| real.is_ok_and(|real| real.starts_with(&self.run.alloc_folder)))
         {
-            self.permit(source)?;
+            self.require_host_paths(source)?;
         }
         Ok(path)
     }
 }
 
-fn mount(mut block: Config, sources: &Sources) -> StartResult<Mount> {
+fn mount(mut block: ConfigReader, sources: &SourceResolver) -> StartResult<Mount> {
     let mut mount = Mount {
         target: Some(block.required("target")?),
         source: block.text("source")?,
@@ -100,14 +102,14 @@ fn mount(mut block: Config, sources: &Sources) -> StartResult<Mount> {
     let mut options = block.block(&format!("{kind}_options"))?.unwrap_or_default();
     match kind.as_str() {
         "bind" => {
-            let source = mount.source.ok_or_else(|| block.wrong("source", "set"))?;
+            let source = mount.source.ok_or_else(|| block.invalid("source", "set"))?;
             mount.source = Some(sources.path(&source)?.display().to_string());
             let propagation = options.parsed("propagation", "such as \"rshared\"")?;
             mount.bind_options = Some(MountBindOptions { propagation, ..Default::default() });
             mount.typ = Some(MountType::BIND);
         }
         "volume" => {
-            sources.permit(mount.source.as_deref().unwrap_or("a volume"))?;
+            sources.require_host_paths(mount.source.as_deref().unwrap_or("a volume"))?;
             let driver_config = options.block("driver_config")?.map(|mut driver| {
                 let (name, options) = (driver.text("name")?, Some(driver.pairs("options")?));
                 driver.finish().map(|()| MountVolumeOptionsDriverConfig { name, options })
@@ -125,7 +127,7 @@ fn mount(mut block: Config, sources: &Sources) -> StartResult<Mount> {
             mount.tmpfs_options = Some(MountTmpfsOptions { size_bytes, mode, options: None });
             mount.typ = Some(MountType::TMPFS);
         }
-        _ => return Err(block.wrong("type", "\"bind\", \"volume\" or \"tmpfs\"")),
+        _ => return Err(block.invalid("type", "\"bind\", \"volume\" or \"tmpfs\"")),
     }
     options.finish()?;
     block.finish().map(|()| mount)

@@ -1,7 +1,7 @@
 //! Published ports, and the network that the tasks of a `bridge` group share.
 //!
-//! That network belongs to a container which does nothing. Its image is made here, from a program
-//! of a few instructions, so that no registry is needed for it.
+//! That network belongs to a pause container, which only sleeps. Its image is built here from a
+//! program of a few instructions, so no registry is needed.
 
 use std::collections::HashMap;
 
@@ -11,13 +11,13 @@ use bollard::models::{ContainerCreateBody, ContainerInspectResponse, HostConfig,
 use bollard::query_parameters::CreateImageOptions;
 use futures_util::TryStreamExt;
 
-use super::engine::{Engine, filled};
+use super::engine::{Engine, non_empty};
 use super::labels::IPV6_LABEL;
 use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Endpoint, GroupNetwork, passing, permanent};
 use crate::model::{AllocId, AllocatedPort, Dns};
 
-const HOLDER_IMAGE: &str = "localhost/trueup-network:1";
+const PAUSE_IMAGE: &str = "localhost/trueup-network:1";
 
 #[derive(Clone, Debug, Default)]
 pub struct NetworkSpec {
@@ -28,20 +28,20 @@ pub struct NetworkSpec {
 }
 
 impl Engine {
-    /// `None` unless it is up.
+    /// Returns `None` unless the group's pause container is running.
     pub async fn find_network(&self, alloc: &AllocId) -> Option<GroupNetwork> {
-        let name = holder_name(alloc);
-        let holder = self.client().ok()?.inspect_container(&name, None).await.ok()?;
-        let pid = holder.state.as_ref().filter(|state| state.running == Some(true))?.pid?;
+        let name = pause_container_name(alloc);
+        let pause_container = self.client().ok()?.inspect_container(&name, None).await.ok()?;
+        let pid = pause_container.state.as_ref().filter(|state| state.running == Some(true))?.pid?;
         Some(GroupNetwork {
             container: name,
             namespace: format!("/proc/{pid}/ns/net").into(),
-            endpoint: endpoint_of(&holder),
-            resolver: holder.resolv_conf_path.unwrap_or_default().into(),
+            endpoint: endpoint_of(&pause_container),
+            resolver: pause_container.resolv_conf_path.unwrap_or_default().into(),
         })
     }
 
-    /// Does nothing if the network is up.
+    /// Creates and starts the group's pause container, unless it is running already.
     pub async fn open_network(
         &self,
         alloc: &AllocId,
@@ -53,17 +53,17 @@ impl Engine {
         let failed =
             |error| passing(format!("cannot make the group's network: {}", self.explain(&error)));
         let client = self.client().map_err(failed)?;
-        let _image_in_use = match self.hold_image(&client, HOLDER_IMAGE).await? {
-            Some(held) => Some(held),
+        let _image_in_use = match self.lease_image(&client, PAUSE_IMAGE).await? {
+            Some(lease) => Some(lease),
             None => {
                 let program =
                     idle_program().ok_or_else(|| permanent("bridge mode needs x86-64 or ARM64"))?;
                 import(&client, &program).await.map_err(failed)?;
-                self.hold_image(&client, HOLDER_IMAGE).await?
+                self.lease_image(&client, PAUSE_IMAGE).await?
             }
         };
         let mut body = ContainerCreateBody {
-            image: Some(HOLDER_IMAGE.into()),
+            image: Some(PAUSE_IMAGE.into()),
             cmd: Some(vec!["/idle".into()]),
             user: Some("65534".into()),
             hostname: Some(spec.hostname),
@@ -71,16 +71,16 @@ impl Engine {
             labels: Some(self.labels(Some(alloc), Some(""))),
             host_config: Some(HostConfig {
                 network_mode: Some("bridge".into()),
-                dns: filled(spec.dns.servers.into_inner()),
-                dns_search: filled(spec.dns.searches.into_inner()),
-                dns_options: filled(spec.dns.options.into_inner()),
-                extra_hosts: filled(spec.extra_hosts),
+                dns: non_empty(spec.dns.servers.into_inner()),
+                dns_search: non_empty(spec.dns.searches.into_inner()),
+                dns_options: non_empty(spec.dns.options.into_inner()),
+                extra_hosts: non_empty(spec.extra_hosts),
                 ..Default::default()
             }),
             ..Default::default()
         };
         publish(&mut body, &spec.ports);
-        let name = holder_name(alloc);
+        let name = pause_container_name(alloc);
         if client.inspect_container(&name, None).await.is_err() {
             self.create_named(name.clone(), body).await?;
         }
@@ -94,11 +94,11 @@ impl Engine {
     }
 }
 
-fn holder_name(alloc: &AllocId) -> String {
+fn pause_container_name(alloc: &AllocId) -> String {
     format!("network-{alloc}")
 }
 
-/// For TCP and UDP alike, as in Nomad.
+/// Publishes each port for both TCP and UDP, as Nomad does.
 pub fn publish(body: &mut ContainerCreateBody, ports: &[AllocatedPort]) {
     let mut bindings: HashMap<String, Option<Vec<PortBinding>>> = HashMap::new();
     for port in ports {
@@ -112,7 +112,7 @@ pub fn publish(body: &mut ContainerCreateBody, ports: &[AllocatedPort]) {
             list.get_or_insert_default().push(binding.clone());
         }
     }
-    body.exposed_ports = filled(bindings.keys().cloned().collect());
+    body.exposed_ports = non_empty(bindings.keys().cloned().collect());
     body.host_config.get_or_insert_default().port_bindings = Some(bindings);
 }
 
@@ -140,7 +140,7 @@ async fn import(client: &Docker, program: &[u8]) -> Result<(), Error> {
     let archive = archive_of("idle", program)?;
     let options = CreateImageOptions {
         from_src: Some("-".into()),
-        repo: Some(HOLDER_IMAGE.into()),
+        repo: Some(PAUSE_IMAGE.into()),
         ..Default::default()
     };
     let messages =
@@ -149,7 +149,7 @@ async fn import(client: &Docker, program: &[u8]) -> Result<(), Error> {
     import.await.unwrap_or(Err(Error::RequestTimeoutError)).map(drop)
 }
 
-/// A 64-bit ELF executable that sleeps for ever.
+/// Builds a 64-bit ELF executable that sleeps for ever. Returns `None` on an unsupported CPU.
 fn idle_program() -> Option<Vec<u8>> {
     const BASE: u64 = 0x40_0000;
     const HEADERS: u64 = 64 + 56;
@@ -173,13 +173,14 @@ fn idle_program() -> Option<Vec<u8>> {
     };
     let size = HEADERS + code.len() as u64;
     let mut elf = b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec();
-    // Type and machine; version; entry and the tables' offsets; flags; the tables' sizes.
+    // The ELF header: type and machine, version, entry point and table offsets, flags, and table
+    // sizes.
     elf.extend([2, machine].map(u16::to_le_bytes).concat());
     elf.extend(1_u32.to_le_bytes());
     elf.extend([BASE + HEADERS, 64, 0].map(u64::to_le_bytes).concat());
     elf.extend(0_u32.to_le_bytes());
     elf.extend([64, 56, 1, 0, 0, 0].map(u16::to_le_bytes).concat());
-    // One segment, readable and executable, that maps the whole file.
+    // The program header: one readable and executable segment that maps the whole file.
     elf.extend([1, 5].map(u32::to_le_bytes).concat());
     elf.extend([0, BASE, BASE, size, size, 0x1_0000].map(u64::to_le_bytes).concat());
     elf.extend(code);

@@ -1,11 +1,12 @@
-//! Podman serves Docker's API, but its driver spells some settings differently.
+//! Podman serves Docker's API, but Nomad's `podman` driver spells some settings differently. This
+//! translates them to the `docker` driver's.
 
 use serde_json::{Map, Value, json};
 
-use crate::agent::node::driver::config::Config;
+use crate::agent::node::driver::config::ConfigReader;
 use crate::agent::node::driver::failure::StartResult;
 
-pub fn usual_socket() -> String {
+pub fn default_socket() -> String {
     match rustix::process::geteuid().as_raw() {
         0 => "unix:///run/podman/podman.sock".into(),
         uid => format!("unix:///run/user/{uid}/podman/podman.sock"),
@@ -22,7 +23,7 @@ pub fn to_docker_settings(settings: &mut Map<String, Value>) -> StartResult<()> 
         *entrypoint = json!([entrypoint]);
     }
     let own = ["tmpfs", "devices", "shm_size"].iter().filter_map(|key| settings.remove_entry(*key));
-    let mut own = Config::new(own.collect());
+    let mut own = ConfigReader::new(own.collect());
     let tmpfs = own.list("tmpfs")?.into_iter().map(|path| json!({"type": "tmpfs", "target": path}));
     settings.insert("mounts".into(), tmpfs.collect());
     let device = |text: String| {
@@ -32,7 +33,7 @@ pub fn to_docker_settings(settings: &mut Map<String, Value>) -> StartResult<()> 
     settings.insert("devices".into(), own.list("devices")?.into_iter().map(device).collect());
     if let Some(size) = own.text("shm_size")? {
         let bytes =
-            bytes_in(&size).ok_or_else(|| own.wrong("shm_size", "a size such as \"64m\""))?;
+            bytes_in(&size).ok_or_else(|| own.invalid("shm_size", "a size such as \"64m\""))?;
         settings.insert("shm_size".into(), bytes.into());
     }
     Ok(())

@@ -1,7 +1,7 @@
-//! Pulling an image: once for all who wait for it, and never for ever.
+//! Image pulls. Tasks that need the same image share one pull, and a pull that stalls is given up.
 //!
-//! The engine has no time-out of its own, and its "Retrying" messages look like activity, so the
-//! only sign of life that counts here is a byte that has not been seen before.
+//! The engine has no timeout of its own, and its "Retrying" messages look like activity. So only
+//! bytes that have not been seen before count as progress.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
@@ -23,8 +23,8 @@ use crate::agent::node::lifecycle::StartFailure;
 use crate::api::PullProgress;
 use crate::model::{AllocId, Nanos};
 
-/// Words with which a registry or the engine says that asking again is pointless.
-const LASTING: [&str; 9] = [
+/// Phrases by which a registry or the engine reports a permanent failure.
+const PERMANENT_SIGNS: [&str; 9] = [
     "manifest unknown",
     "name unknown",
     "no matching manifest",
@@ -37,29 +37,30 @@ const LASTING: [&str; 9] = [
 ];
 
 #[derive(Clone)]
-pub struct Request {
-    /// With its tag or digest: without one the engine would pull every tag.
+pub struct PullRequest {
+    /// The name must have a tag or a digest, or the engine would pull every tag.
     pub image: String,
     pub credentials: Option<DockerCredentials>,
     pub endpoint: String,
     pub stall_limit: Nanos,
 }
 
+/// The pulls that are in progress on one engine.
 #[derive(Default)]
 pub struct Pulls(Mutex<Vec<Weak<Pull>>>);
 
 struct Pull {
-    request: Request,
+    request: PullRequest,
     layers: Mutex<Layers>,
     waiters: Mutex<Vec<AllocId>>,
-    /// Another pull has stalled on a layer that this one shares.
+    /// Notified when another pull has stalled on a layer that this one shares.
     stalled_elsewhere: Notify,
     result: watch::Sender<Option<Result<(), StartFailure>>>,
     abandoned: Notify,
 }
 
-/// A place among those who wait. When the last is dropped, the pull is cancelled.
-pub struct Waiter {
+/// One task's interest in a pull. The pull is cancelled when its last waiter is dropped.
+pub struct PullWaiter {
     pull: Arc<Pull>,
     alloc: AllocId,
 }
@@ -79,7 +80,13 @@ impl Pulls {
         self.live().into_iter().map(progress).collect()
     }
 
-    pub fn join(self: &Arc<Self>, client: Docker, request: Request, alloc: &AllocId) -> Waiter {
+    /// Joins the pull of the same image with the same credentials, or starts a new one.
+    pub fn join(
+        self: &Arc<Self>,
+        client: Docker,
+        request: PullRequest,
+        alloc: &AllocId,
+    ) -> PullWaiter {
         let mut pulls = self.0.lock();
         pulls.retain(|pull| pull.strong_count() > 0);
         for pull in pulls.iter().filter_map(Weak::upgrade) {
@@ -88,7 +95,7 @@ impl Pulls {
                 (&theirs.image, &theirs.credentials) == (&request.image, &request.credentials);
             if is_same && !waiters.is_empty() && pull.result.borrow().is_none() {
                 waiters.push(alloc.clone());
-                return Waiter { pull: pull.clone(), alloc: alloc.clone() };
+                return PullWaiter { pull: pull.clone(), alloc: alloc.clone() };
             }
         }
         let pull = Arc::new(Pull {
@@ -103,31 +110,32 @@ impl Pulls {
         let (all, own) = (self.clone(), pull.clone());
         let work = tokio::spawn(async move {
             tokio::select! {
-                result = own.perform(client, &all) => result,
+                result = own.run(client, &all) => result,
                 () = own.abandoned.notified() => Ok(()),
             }
         });
-        // The stream is dropped before anyone hears the result: a retry would join its download.
+        // The result is published only after the stream has been dropped. Otherwise a retry would
+        // join the old download.
         let own = pull.clone();
         tokio::spawn(async move {
             let result = work.await.unwrap_or_else(|panic| Err(passing(panic.to_string())));
             own.result.send_replace(Some(result));
         });
-        Waiter { pull, alloc: alloc.clone() }
+        PullWaiter { pull, alloc: alloc.clone() }
     }
 }
 
-impl Waiter {
-    pub async fn result(&self, limit: Nanos) -> Result<(), StartFailure> {
+impl PullWaiter {
+    pub async fn wait(&self, limit: Nanos) -> Result<(), StartFailure> {
         let mut results = self.pull.result.subscribe();
         let result = tokio::time::timeout(limit.to_std(), results.wait_for(Option::is_some)).await;
         result.ok().and_then(|result| result.ok()?.clone()).unwrap_or_else(|| {
-            Err(self.pull.overdue(&format!("not done within image_pull_timeout, {limit}")))
+            Err(self.pull.timeout_failure(&format!("not done within image_pull_timeout, {limit}")))
         })
     }
 }
 
-impl Drop for Waiter {
+impl Drop for PullWaiter {
     fn drop(&mut self) {
         let mut waiters = self.pull.waiters.lock();
         if let Some(index) = waiters.iter().position(|alloc| *alloc == self.alloc) {
@@ -144,8 +152,8 @@ impl Pull {
         !self.waiters.lock().is_empty() && self.result.borrow().is_none()
     }
 
-    async fn perform(&self, client: Docker, all: &Pulls) -> Result<(), StartFailure> {
-        let Request { image, credentials, stall_limit, .. } = &self.request;
+    async fn run(&self, client: Docker, all: &Pulls) -> Result<(), StartFailure> {
+        let PullRequest { image, credentials, stall_limit, .. } = &self.request;
         let options = CreateImageOptions { from_image: Some(image.clone()), ..Default::default() };
         let client = client.with_timeout(Duration::from_secs(u32::MAX.into()));
         let mut messages = client.create_image(Some(options), None, credentials.clone());
@@ -153,12 +161,13 @@ impl Pull {
         loop {
             let advanced = tokio::select! {
                 message = messages.next() => match message {
-                    Some(Ok(message)) => self.layers.lock().take(message),
+                    Some(Ok(message)) => self.layers.lock().apply(message),
                     Some(Err(error)) => return Err(self.failure(&error)),
                     None => return Ok(()),
                 },
                 () = self.stalled_elsewhere.notified() => break,
-                // The engine downloads only a few layers at a time, for all of its clients.
+                // The engine downloads only a few layers at a time across all of its clients, so a
+                // pull that is queued has not stalled.
                 () = tokio::time::sleep_until(deadline) => {
                     if !self.layers.lock().are_queued() {
                         break;
@@ -170,26 +179,27 @@ impl Pull {
                 deadline = Instant::now() + stall_limit.to_std();
             }
         }
-        // The engine keeps a stalled download for as long as any pull wants that layer.
+        // The engine keeps a stalled download for as long as any pull wants that layer, so the
+        // pulls that share it are ended too.
         let stalled = self.layers.lock().downloading();
         for other in all.live() {
             if !other.layers.lock().downloading().is_disjoint(&stalled) {
                 other.stalled_elsewhere.notify_one();
             }
         }
-        Err(self.overdue(&format!("no new bytes for {stall_limit}")))
+        Err(self.timeout_failure(&format!("no new bytes for {stall_limit}")))
     }
 
     fn failure(&self, error: &Error) -> StartFailure {
-        let words = explain(&self.request.endpoint, error);
-        let message = format!("cannot pull {}: {words}", self.request.image);
-        let lower = words.to_lowercase();
-        let is_lasting =
-            status_of(error) == Some(400) || LASTING.iter().any(|it| lower.contains(it));
-        if is_lasting { permanent(message) } else { passing(message) }
+        let reason = explain(&self.request.endpoint, error);
+        let message = format!("cannot pull {}: {reason}", self.request.image);
+        let lower = reason.to_lowercase();
+        let is_permanent =
+            status_of(error) == Some(400) || PERMANENT_SIGNS.iter().any(|it| lower.contains(it));
+        if is_permanent { permanent(message) } else { passing(message) }
     }
 
-    fn overdue(&self, why: &str) -> StartFailure {
+    fn timeout_failure(&self, why: &str) -> StartFailure {
         let layers = self.layers.lock();
         let mut message = format!("cannot pull {}: {why}", self.request.image);
         match layers.totals() {
@@ -197,7 +207,7 @@ impl Pull {
             (bytes, Some(total)) => message += &format!("; stopped at {bytes} of {total} bytes"),
             _ => {}
         }
-        if layers.by_id.values().any(|layer| layer.stage == Stage::Retrying) {
+        if layers.by_id.values().any(|layer| layer.stage == LayerStage::Retrying) {
             message += "; the registry fails to serve a layer, which the engine keeps retrying";
         }
         passing(message)
@@ -211,32 +221,32 @@ struct Layers {
 
 #[derive(Default)]
 struct Layer {
-    stage: Stage,
+    stage: LayerStage,
     downloaded: u64,
     extracted: u64,
     size: Option<u64>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
-enum Stage {
+enum LayerStage {
     Queued,
     #[default]
     Downloading,
     Retrying,
     Downloaded,
-    Done,
+    Complete,
 }
 
 impl Layers {
-    /// Returns whether the pull has got further than ever before.
-    fn take(&mut self, message: CreateImageInfo) -> bool {
+    /// Applies a progress message. Returns whether the pull has got further than ever before.
+    fn apply(&mut self, message: CreateImageInfo) -> bool {
         let status = message.status.unwrap_or_default();
         let stage = match status.as_str() {
-            "Waiting" => Stage::Queued,
-            "Pulling fs layer" | "Downloading" => Stage::Downloading,
-            "Verifying Checksum" | "Download complete" | "Extracting" => Stage::Downloaded,
-            "Pull complete" | "Already exists" => Stage::Done,
-            _ if status.starts_with("Retrying") => Stage::Retrying,
+            "Waiting" => LayerStage::Queued,
+            "Pulling fs layer" | "Downloading" => LayerStage::Downloading,
+            "Verifying Checksum" | "Download complete" | "Extracting" => LayerStage::Downloaded,
+            "Pull complete" | "Already exists" => LayerStage::Complete,
+            _ if status.starts_with("Retrying") => LayerStage::Retrying,
             _ => return false,
         };
         let Some(id) = message.id else { return false };
@@ -245,20 +255,20 @@ impl Layers {
         let before = (layer.downloaded, layer.extracted);
         let detail = message.progress_detail.unwrap_or_default();
         let current = detail.current.unwrap_or(0).unsigned_abs();
-        if stage == Stage::Downloading {
+        if stage == LayerStage::Downloading {
             layer.size =
                 detail.total.filter(|&total| total > 0).map(i64::unsigned_abs).or(layer.size);
             layer.downloaded = layer.downloaded.max(current);
-        } else if stage >= Stage::Downloaded {
+        } else if stage >= LayerStage::Downloaded {
             layer.downloaded = layer.size.unwrap_or(layer.downloaded);
             layer.extracted = layer.extracted.max(current);
         }
-        let moved_on = stage >= Stage::Downloaded && stage > layer.stage;
+        let moved_on = stage >= LayerStage::Downloaded && stage > layer.stage;
         layer.stage = stage;
         is_new || moved_on || (layer.downloaded, layer.extracted) != before
     }
 
-    /// The total is of the layers whose size is known so far.
+    /// Returns the bytes downloaded, and the total size of the layers whose size is known so far.
     fn totals(&self) -> (u64, Option<u64>) {
         let layers = self.by_id.values();
         let total = layers.clone().filter_map(|layer| layer.size).reduce(|sum, size| sum + size);
@@ -266,13 +276,14 @@ impl Layers {
     }
 
     fn downloading(&self) -> BTreeSet<String> {
-        let is_active = |layer: &Layer| matches!(layer.stage, Stage::Downloading | Stage::Retrying);
+        let is_active =
+            |layer: &Layer| matches!(layer.stage, LayerStage::Downloading | LayerStage::Retrying);
         self.by_id.iter().filter(|(_, layer)| is_active(layer)).map(|(id, _)| id.clone()).collect()
     }
 
     fn are_queued(&self) -> bool {
         self.downloading().is_empty()
-            && self.by_id.values().any(|layer| layer.stage == Stage::Queued)
+            && self.by_id.values().any(|layer| layer.stage == LayerStage::Queued)
     }
 }
 
@@ -285,16 +296,18 @@ mod tests {
     #[test]
     fn only_new_bytes_count_as_progress() {
         let mut layers = Layers::default();
-        let mut take = |status: &str, current: i64| {
+        let mut apply = |status: &str, current: i64| {
             let detail = json!({"current": current, "total": 100});
             let message = json!({"id": "a", "status": status, "progressDetail": detail});
-            layers.take(serde_json::from_value(message).unwrap())
+            layers.apply(serde_json::from_value(message).unwrap())
         };
-        assert!(take("Downloading", 40));
-        assert!(!take("Retrying in 5 seconds", 0));
-        assert!(!take("Downloading", 10) && !take("Downloading", 40));
-        assert!(take("Downloading", 41) && take("Download complete", 0) && take("Extracting", 7));
-        assert!(!take("Extracting", 7));
+        assert!(apply("Downloading", 40));
+        assert!(!apply("Retrying in 5 seconds", 0));
+        assert!(!apply("Downloading", 10) && !apply("Downloading", 40));
+        assert!(
+            apply("Downloading", 41) && apply("Download complete", 0) && apply("Extracting", 7)
+        );
+        assert!(!apply("Extracting", 7));
         assert_eq!(layers.totals(), (100, Some(100)));
     }
 }

@@ -21,16 +21,17 @@ impl EngineKind {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct EngineSettings {
-    /// `None`: the engine's usual socket.
+    /// `None` means the engine's default socket.
     pub endpoint: Option<String>,
     pub allow_privileged: bool,
     pub allow_host_paths: bool,
-    /// `None`: Docker's own `config.json`.
+    /// `None` means Docker's own `config.json`.
     pub auth_file: Option<PathBuf>,
     pub auth_helper: Option<String>,
-    /// How long an image that we pulled may stay unused. `None`: for ever.
+    /// How long an image that we pulled may stay unused before it is removed. `None` keeps it for
+    /// ever.
     pub image_delay: Option<Nanos>,
-    /// How long a pull may go without a new byte.
+    /// How long a pull may go without receiving a new byte.
     pub pull_activity_timeout: Nanos,
 }
 
@@ -43,7 +44,7 @@ impl Default for EngineSettings {
             auth_file: None,
             auth_helper: None,
             image_delay: Some(Nanos::from_mins(3)),
-            // Longer than the 76 s for which Docker retries a layer before it tells us why.
+            // Docker retries a layer for 76 s before it reports the cause, so this is longer.
             pull_activity_timeout: Nanos::from_mins(2),
         }
     }

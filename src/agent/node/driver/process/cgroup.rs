@@ -1,4 +1,5 @@
-//! The cgroup of an `exec` task, in either version: its limits and what it has used.
+//! The cgroup of an `exec` task, in cgroup version 1 or 2. It sets the task's limits and measures
+//! its usage.
 
 use std::fs;
 use std::io;
@@ -22,10 +23,11 @@ pub struct Cgroup {
     is_v2: bool,
 }
 
-pub fn obstacle() -> Option<String> {
+/// Returns the reason why cgroups cannot be used on this machine, or `None` if they can.
+pub fn why_unavailable() -> Option<String> {
     let root = Path::new(ROOT);
     let is_writable = |path: &Path| rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok();
-    // Only the machine's own root may both hold processes and hand controllers down.
+    // Only the machine's real root cgroup may both hold processes and delegate controllers.
     let is_occupied = || fs::read(root.join("cgroup.procs")).is_ok_and(|it| !it.is_empty());
     if root.join("cgroup.type").exists() && is_occupied() {
         return Some(format!(
@@ -42,8 +44,8 @@ pub fn obstacle() -> Option<String> {
 }
 
 impl Cgroup {
-    /// A task's runs share the name. An agent may die after it has stored the next run and before it
-    /// has released the last, and the next one's release then makes up for that.
+    /// All runs of a task share one cgroup name. If an agent dies after storing the next run and
+    /// before releasing the previous one, releasing the next run removes the cgroup.
     pub fn of(run: &Run) -> Self {
         let task = hex::encode(&Sha256::digest(&run.task)[..4]);
         Self::at(ROOT.into(), format!("{}.{task}", run.alloc))
@@ -83,7 +85,7 @@ impl Cgroup {
             (false, false) => &V1_CONTROLLERS,
         };
         let folders: Vec<_> = controllers.iter().map(|name| self.folder(name)).collect();
-        // One that was left behind would bring its counters along.
+        // A cgroup that an earlier run left behind would keep its counters, so it is removed.
         folders.iter().for_each(|folder| drop(fs::remove_dir(folder)));
         folders.iter().try_for_each(fs::create_dir_all)?;
 
@@ -146,8 +148,8 @@ impl Cgroup {
         })
     }
 
-    /// A cgroup is busy for a moment after its last process was killed, and version 1 has no
-    /// event for the end of that.
+    /// A cgroup stays busy for a moment after its last process is killed. Version 1 has no event
+    /// for the end of that, so the removal is retried.
     pub async fn remove(&self) {
         let pauses =
             ExponentialBuilder::new().with_min_delay(Duration::from_millis(1)).with_max_times(10);
@@ -186,8 +188,8 @@ mod tests {
         assert!(!left.exists());
     }
 
-    /// The black-box tests exercise whichever version the kernel has mounted. This one holds
-    /// version 2 to the kernel's documented file names everywhere else.
+    /// The black-box tests use whichever cgroup version the kernel has mounted. This test checks
+    /// version 2 against the kernel's documented file names on any machine.
     #[test]
     fn version_2_is_written_and_read_under_its_own_names() {
         let root = tempfile::tempdir().unwrap();

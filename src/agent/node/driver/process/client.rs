@@ -13,11 +13,14 @@ use super::fork_server::Nursery;
 use crate::agent::node::driver::descriptor::send_descriptors;
 use crate::agent::node::driver::{Control, Run};
 use crate::agent::node::lifecycle::TaskNews;
-use crate::agent::node::supervise::{Launch, Record, Reply, Request, to_line};
+use crate::agent::node::supervise::{
+    LaunchSpec, SupervisorRecord, SupervisorReply, SupervisorRequest, to_line,
+};
 
-pub struct Link(Lines<BufReader<UnixStream>>);
+/// A connection to one supervisor.
+pub struct SupervisorClient(Lines<BufReader<UnixStream>>);
 
-/// A socket's path holds only 107 bytes, so it is reached through an open folder.
+/// A socket's path can be only 107 bytes long, so the socket is reached through an open folder.
 fn socket_path(folder: &File) -> PathBuf {
     format!("/proc/self/fd/{}/socket", folder.as_raw_fd()).into()
 }
@@ -26,23 +29,25 @@ pub fn record_path(run: &Run) -> PathBuf {
     run.records.join("run.json")
 }
 
-/// `None` if this run never got as far as a record.
-pub fn read_record(run: &Run) -> Option<Record> {
-    let record: Record = serde_json::from_slice(&fs::read(record_path(run)).ok()?).ok()?;
+/// Returns `None` if no record was written for this run.
+pub fn read_record(run: &Run) -> Option<SupervisorRecord> {
+    let record: SupervisorRecord =
+        serde_json::from_slice(&fs::read(record_path(run)).ok()?).ok()?;
     (record.run == run.number).then_some(record)
 }
 
-impl Link {
-    pub async fn launch(fork_server: &Nursery, run: &Run, launch: &Launch) -> io::Result<Self> {
+impl SupervisorClient {
+    /// Has the fork server start a supervisor, and sends the supervisor what to run.
+    pub async fn launch(fork_server: &Nursery, run: &Run, launch: &LaunchSpec) -> io::Result<Self> {
         let folder = File::open(&run.records)?;
         let _ = fs::remove_file(socket_path(&folder));
         let listener = std::os::unix::net::UnixListener::bind(socket_path(&folder))?;
-        let mut link = Self::connect(run).await?;
+        let mut supervisor = Self::connect(run).await?;
 
         fork_server.fork(listener.as_fd()).await?;
         drop(listener);
-        link.socket().write_all(&to_line(launch)?).await?;
-        Ok(link)
+        supervisor.socket().write_all(&to_line(launch)?).await?;
+        Ok(supervisor)
     }
 
     pub async fn connect(run: &Run) -> io::Result<Self> {
@@ -50,13 +55,14 @@ impl Link {
         Ok(Self(BufReader::with_capacity(512, socket).lines()))
     }
 
-    /// `None` only when the supervisor is surely gone. To take any other error for that, such as
-    /// running out of descriptors, would start the task twice.
-    pub async fn find(run: &Run, control: &Control) -> Option<Self> {
-        let mut told = false;
+    /// Connects to a supervisor that an earlier agent started. Returns `None` only when the
+    /// supervisor is certainly gone. Any other error, such as running out of descriptors, is
+    /// retried, because giving up would start the task a second time.
+    pub async fn reconnect(run: &Run, control: &Control) -> Option<Self> {
+        let mut has_reported_wait = false;
         loop {
             match Self::connect(run).await {
-                Ok(link) => return Some(link),
+                Ok(supervisor) => return Some(supervisor),
                 Err(error)
                     if [libc::ENOENT, libc::ECONNREFUSED]
                         .map(Some)
@@ -64,7 +70,7 @@ impl Link {
                 {
                     return None;
                 }
-                Err(error) if !std::mem::replace(&mut told, true) => {
+                Err(error) if !std::mem::replace(&mut has_reported_wait, true) => {
                     control.tell(TaskNews::Waiting(format!("waiting to reach the task: {error}")));
                 }
                 Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
@@ -76,8 +82,8 @@ impl Link {
         self.0.get_mut().get_mut()
     }
 
-    /// `None` once the supervisor is gone.
-    pub async fn receive(&mut self) -> Option<Reply> {
+    /// Returns `None` once the supervisor is gone. Lines that do not parse are skipped.
+    pub async fn receive(&mut self) -> Option<SupervisorReply> {
         loop {
             if let Ok(reply) = serde_json::from_str(&self.0.next_line().await.ok()??) {
                 return Some(reply);
@@ -85,13 +91,13 @@ impl Link {
         }
     }
 
-    pub async fn send(&mut self, request: &Request) -> io::Result<()> {
+    pub async fn send(&mut self, request: &SupervisorRequest) -> io::Result<()> {
         self.socket().write_all(&to_line(request)?).await
     }
 
-    pub async fn send_with(
+    pub async fn send_with_stdio(
         &mut self,
-        request: &Request,
+        request: &SupervisorRequest,
         stdio: [BorrowedFd<'_>; 3],
     ) -> io::Result<()> {
         send_descriptors(self.socket(), &to_line(request)?, &stdio).await

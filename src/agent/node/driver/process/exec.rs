@@ -1,5 +1,5 @@
-//! A command beside a process task. The supervisor starts it, so it is confined exactly as the
-//! task is; the agent only carries its input and output.
+//! Runs a command beside a process task. The supervisor starts the command, so it is confined
+//! exactly as the task is. The agent only carries its input and output.
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
@@ -12,38 +12,45 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
 
-use super::client::Link;
+use super::client::SupervisorClient;
 use crate::agent::node::driver::{ExecInput, ExecSession, Run, awaitable};
-use crate::agent::node::supervise::{Outcome, Reply, Request, Stream};
+use crate::agent::node::supervise::{ProcessOutcome, Stream, SupervisorReply, SupervisorRequest};
 
-/// What a command left in the background may hold its output open; this much silence ends it.
-const LAST_OUTPUT: Duration = Duration::from_millis(200);
+/// A background process may keep the output open after the command has ended, so copying stops
+/// after this much silence.
+const LAST_OUTPUT_LIMIT: Duration = Duration::from_millis(200);
 
-type End = AsyncFd<OwnedFd>;
+type AgentEnd = AsyncFd<OwnedFd>;
 
 pub async fn run(run: &Run, session: ExecSession) -> io::Result<i32> {
     let ExecSession { argv, terminal, input, output } = session;
-    let (theirs, [stdin, stdout, stderr]) = if terminal { open_terminal()? } else { open_pipes()? };
-    let mut link = Link::connect(run).await?;
-    link.send_with(&Request::Exec { argv, terminal }, theirs.each_ref().map(AsFd::as_fd)).await?;
-    drop(theirs);
+    let (command_ends, [stdin, stdout, stderr]) =
+        if terminal { open_terminal()? } else { open_pipes()? };
+    let mut supervisor = SupervisorClient::connect(run).await?;
+    supervisor
+        .send_with_stdio(
+            &SupervisorRequest::Exec { argv, terminal },
+            command_ends.each_ref().map(AsFd::as_fd),
+        )
+        .await?;
+    drop(command_ends);
 
     let ended = tokio_util::sync::CancellationToken::new();
     let outcome = async {
-        let _tell_the_others = ended.drop_guard_ref();
+        let _cancel_on_exit = ended.drop_guard_ref();
         loop {
-            match link.receive().await {
-                Some(Reply::Ran(outcome)) => return Ok(outcome),
-                Some(Reply::Record(_)) => {}
+            match supervisor.receive().await {
+                Some(SupervisorReply::Ran(outcome)) => return Ok(outcome),
+                Some(SupervisorReply::Record(_)) => {}
                 None => return Err(io::Error::other("the task ended")),
             }
         }
     };
     let quiet = || async {
         ended.cancelled().await;
-        tokio::time::sleep(LAST_OUTPUT).await;
+        tokio::time::sleep(LAST_OUTPUT_LIMIT).await;
     };
-    let copy = async |from: Option<End>, stream| {
+    let copy = async |from: Option<AgentEnd>, stream| {
         let Some(from) = from else { return };
         let mut buffer = vec![0; 16 * 1024];
         loop {
@@ -61,21 +68,31 @@ pub async fn run(run: &Run, session: ExecSession) -> io::Result<i32> {
             }
         }
     };
-    let fed = ended.run_until_cancelled(feed(input, stdin, terminal));
-    match tokio::join!(outcome, fed, copy(stdout, Stream::Stdout), copy(stderr, Stream::Stderr)).0?
+    let input_copy = ended.run_until_cancelled(copy_input(input, stdin, terminal));
+    match tokio::join!(
+        outcome,
+        input_copy,
+        copy(stdout, Stream::Stdout),
+        copy(stderr, Stream::Stderr)
+    )
+    .0?
     {
-        Outcome::Exited(code) => Ok(code),
-        Outcome::Signalled(signal) => Ok(128 + signal),
-        Outcome::NotStarted { why, .. } => Err(io::Error::other(why)),
+        ProcessOutcome::Exited(code) => Ok(code),
+        ProcessOutcome::Signalled(signal) => Ok(128 + signal),
+        ProcessOutcome::NotStarted { why, .. } => Err(io::Error::other(why)),
     }
 }
 
-async fn feed(mut input: mpsc::Receiver<ExecInput>, mut stdin: Option<End>, terminal: bool) {
+async fn copy_input(
+    mut input: mpsc::Receiver<ExecInput>,
+    mut stdin: Option<AgentEnd>,
+    terminal: bool,
+) {
     while let Some(message) = input.recv().await {
         let Some(end) = &stdin else { continue };
         let mut bytes = match message {
             ExecInput::Data(bytes) => bytes,
-            // A terminal cannot be half closed: Ctrl-D is its end of input.
+            // A terminal cannot be half closed, so Ctrl-D marks the end of its input.
             ExecInput::End if terminal => Bytes::from_static(b"\x04"),
             ExecInput::End => {
                 stdin = None;
@@ -97,17 +114,17 @@ async fn feed(mut input: mpsc::Receiver<ExecInput>, mut stdin: Option<End>, term
     }
 }
 
-/// The command's three streams, and our ends of them.
-type Streams = ([OwnedFd; 3], [Option<End>; 3]);
+/// The command's standard input, output and error, and the agent's end of each.
+type Streams = ([OwnedFd; 3], [Option<AgentEnd>; 3]);
 
-fn ours(end: impl Into<OwnedFd>) -> io::Result<Option<End>> {
+fn agent_end(end: impl Into<OwnedFd>) -> io::Result<Option<AgentEnd>> {
     awaitable(end).map(Some)
 }
 
 fn open_pipes() -> io::Result<Streams> {
     let (stdin, stdout, stderr) = (io::pipe()?, io::pipe()?, io::pipe()?);
-    let theirs = [stdin.0.into(), stdout.1.into(), stderr.1.into()];
-    Ok((theirs, [ours(stdin.1)?, ours(stdout.0)?, ours(stderr.0)?]))
+    let command_ends = [stdin.0.into(), stdout.1.into(), stderr.1.into()];
+    Ok((command_ends, [agent_end(stdin.1)?, agent_end(stdout.0)?, agent_end(stderr.0)?]))
 }
 
 fn open_terminal() -> io::Result<Streams> {
@@ -115,6 +132,6 @@ fn open_terminal() -> io::Result<Streams> {
     let master = openpt(flags)?;
     unlockpt(&master)?;
     let peer = || ioctl_tiocgptpeer(&master, flags);
-    let theirs = [peer()?, peer()?, peer()?];
-    Ok((theirs, [ours(master.try_clone()?)?, ours(master)?, None]))
+    let command_ends = [peer()?, peer()?, peer()?];
+    Ok((command_ends, [agent_end(master.try_clone()?)?, agent_end(master)?, None]))
 }

@@ -1,5 +1,5 @@
-//! The agent's end of the process that forks supervisors. It is started for the first task, and
-//! again if it has been killed.
+//! The agent's handle on the fork server, the process that forks supervisors. The server is started
+//! for the first task, and again if it has been killed.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -11,24 +11,26 @@ use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 
 use crate::agent::node::driver::descriptor::send_descriptors;
-use crate::agent::node::supervise::MODE;
+use crate::agent::node::supervise::SUPERVISE_ARGUMENT;
 
+// RENAME ForkServer
 pub struct Nursery {
-    /// The limit that the agent was started with, which tasks get.
+    /// The limit on open files that the agent was started with. Tasks get this limit.
     pub(super) open_files: Option<u64>,
     data_dir: PathBuf,
     socket: Mutex<Option<UnixStream>>,
 }
 
 impl Nursery {
-    /// The agent holds a socket for each task, so it takes all the open files that it may have.
+    /// Raises the agent's limit on open files as far as it may, because the agent holds a socket
+    /// for each task.
     pub fn new(data_dir: PathBuf) -> Self {
-        let usual = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: usual.maximum, ..usual });
-        Self { open_files: usual.current, data_dir, socket: Mutex::default() }
+        let original = getrlimit(Resource::Nofile);
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: original.maximum, ..original });
+        Self { open_files: original.current, data_dir, socket: Mutex::default() }
     }
 
-    /// Has a new supervisor take over this listening socket.
+    /// Forks a new supervisor, which takes over this listening socket.
     pub(super) async fn fork(&self, listener: BorrowedFd<'_>) -> io::Result<()> {
         let mut socket = self.socket.lock().await;
         if let Some(socket) = &mut *socket
@@ -43,9 +45,14 @@ impl Nursery {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
         // This path is the running program even when the file on disk has been replaced.
         let mut command = tokio::process::Command::new("/proc/self/exe");
-        command.arg0("trueup").arg(MODE).arg(&self.data_dir).current_dir("/").env_clear();
+        command
+            .arg0("trueup")
+            .arg(SUPERVISE_ARGUMENT)
+            .arg(&self.data_dir)
+            .current_dir("/")
+            .env_clear();
         command.envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
-        // The runtime reaps it.
+        // The child is not waited for, because the runtime reaps it.
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
         ours.set_nonblocking(true)?;
         UnixStream::from_std(ours)

@@ -1,4 +1,4 @@
-//! From a task's settings to what its supervisor is told to start.
+//! Turns a task's settings into the launch spec for its supervisor.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,16 +7,19 @@ use std::path::{Path, PathBuf};
 use super::account::{self, Account};
 use super::cgroup::Cgroup;
 use super::client::record_path;
-use crate::agent::node::driver::config::{Config, capability_name};
+use crate::agent::node::driver::config::{ConfigReader, capability_name};
 use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Run, TaskSpec, passing, permanent};
-use crate::agent::node::supervise::{Bind, CAPABILITIES, DEFAULT_CAPABILITIES, Isolation, Launch};
+use crate::agent::node::supervise::{
+    Bind, CAPABILITIES, DEFAULT_CAPABILITIES, Isolation, LaunchSpec,
+};
 use crate::model::Dns;
 
-/// All that a `raw_exec` task gets of the agent's environment. An isolated one gets the last three.
+/// The only variables that a `raw_exec` task inherits from the agent. An isolated task inherits
+/// just the last three.
 const INHERITED: [&str; 8] = ["PATH", "HOME", "USER", "LOGNAME", "TMPDIR", "LANG", "LC_ALL", "TZ"];
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-/// What an isolated task sees of the host, read-only.
+/// The host's folders that an isolated task can see. They are mounted read-only.
 const SYSTEM_FOLDERS: [&str; 7] = ["/bin", "/etc", "/lib", "/lib32", "/lib64", "/sbin", "/usr"];
 
 /// What the driver decides about every task that it starts.
@@ -27,13 +30,17 @@ pub struct LaunchPolicy {
     pub open_files: Option<u64>,
 }
 
-pub fn launch_spec(policy: &LaunchPolicy, run: &Run, mut spec: TaskSpec) -> StartResult<Launch> {
+pub fn launch_spec(
+    policy: &LaunchPolicy,
+    run: &Run,
+    mut spec: TaskSpec,
+) -> StartResult<LaunchSpec> {
     let is_isolated = policy.is_isolated;
-    let mut config = Config::new(std::mem::take(&mut spec.config));
+    let mut config = ConfigReader::new(std::mem::take(&mut spec.config));
     let mut argv = vec![config.required("command")?];
     argv.extend(config.list("args")?);
     let work_dir = match config.text("work_dir")?.map(PathBuf::from) {
-        Some(folder) if folder.is_relative() => return Err(config.wrong("work_dir", "absolute")),
+        Some(folder) if folder.is_relative() => return Err(config.invalid("work_dir", "absolute")),
         Some(folder) => folder,
         None if is_isolated => "/".into(),
         None => run.task_folder(),
@@ -53,12 +60,12 @@ pub fn launch_spec(policy: &LaunchPolicy, run: &Run, mut spec: TaskSpec) -> Star
     env.append(&mut spec.env);
     for pattern in config.list("denied_envvars")? {
         let glob =
-            globset::Glob::new(&pattern).map_err(|_| config.wrong("denied_envvars", "globs"))?;
+            globset::Glob::new(&pattern).map_err(|_| config.invalid("denied_envvars", "globs"))?;
         let denied = glob.compile_matcher();
         env.retain(|name, _| !denied.is_match(name));
     }
     config.finish()?;
-    Ok(Launch {
+    Ok(LaunchSpec {
         run: run.number,
         record: record_path(run),
         task: run.task.clone(),
@@ -76,7 +83,7 @@ pub fn launch_spec(policy: &LaunchPolicy, run: &Run, mut spec: TaskSpec) -> Star
     })
 }
 
-/// `None` for the agent's own user.
+/// Returns `None` if the task runs as the agent's own user.
 fn account_for(user: &str) -> StartResult<Option<Account>> {
     if user.is_empty() {
         return Ok(None);
@@ -109,32 +116,32 @@ fn isolation(
     policy: &LaunchPolicy,
     run: &Run,
     spec: &TaskSpec,
-    config: &mut Config,
+    config: &mut ConfigReader,
     is_root: bool,
 ) -> StartResult<Isolation> {
     let mut is_private = |key| match config.text(key)?.as_deref() {
         None | Some("private") => Ok(true),
         Some("host") => Ok(false),
-        Some(_) => Err(config.wrong(key, "\"private\" or \"host\"")),
+        Some(_) => Err(config.invalid(key, "\"private\" or \"host\"")),
     };
     let (own_pids, own_ipc) = (is_private("pid_mode")?, is_private("ipc_mode")?);
-    let usual = capability_bits(DEFAULT_CAPABILITIES)?;
+    let defaults = capability_bits(DEFAULT_CAPABILITIES)?;
     let added = capability_bits(config.list("cap_add")?)?;
     let dropped = capability_bits(config.list("cap_drop")?)?;
-    if !policy.allow_privileged && (added & !usual != 0 || !own_pids || !own_ipc) {
+    if !policy.allow_privileged && (added & !defaults != 0 || !own_pids || !own_ipc) {
         return Err(permanent("this agent's settings allow exec tasks no extra privileges"));
     }
     if spec.volumes.iter().any(|it| it.propagation != "private" || !it.selinux_label.is_empty()) {
         return Err(permanent("exec mounts volumes without propagation_mode or selinux_label"));
     }
 
-    let unprepared = |error| passing(format!("cannot prepare the task's isolation: {error}"));
+    let setup_failure = |error| passing(format!("cannot prepare the task's isolation: {error}"));
     let root = run.records.join("root");
-    fs::create_dir_all(&root).map_err(unprepared)?;
+    fs::create_dir_all(&root).map_err(setup_failure)?;
     let system = SYSTEM_FOLDERS.iter().map(Path::new).filter(|folder| folder.exists());
     let mut binds: Vec<_> =
         system.map(|it| Bind { source: it.into(), target: it.into(), read_only: true }).collect();
-    binds.extend(resolver(run, spec).map_err(unprepared)?);
+    binds.extend(resolv_conf_bind(run, spec).map_err(setup_failure)?);
     binds.extend(run.standard_binds());
     binds.push(Bind {
         source: run.task_folder().join("tmp"),
@@ -147,8 +154,8 @@ fn isolation(
         binds,
         own_pids,
         own_ipc,
-        cgroups: Cgroup::of(run).create(&spec.resources).map_err(unprepared)?,
-        capabilities: if is_root { usual & !dropped | added } else { added },
+        cgroups: Cgroup::of(run).create(&spec.resources).map_err(setup_failure)?,
+        capabilities: if is_root { defaults & !dropped | added } else { added },
     })
 }
 
@@ -163,14 +170,14 @@ fn capability_bits(names: impl IntoIterator<Item = impl AsRef<str>>) -> StartRes
     })
 }
 
-/// `/etc/resolv.conf` is often a link into `/run`, so the file goes wherever that leads.
-fn resolver(run: &Run, spec: &TaskSpec) -> std::io::Result<Option<Bind>> {
+/// `/etc/resolv.conf` is often a link into `/run`, so the file is mounted at the link's target.
+fn resolv_conf_bind(run: &Run, spec: &TaskSpec) -> std::io::Result<Option<Bind>> {
     let Ok(target) = fs::canonicalize("/etc/resolv.conf") else { return Ok(None) };
     let source = match (&spec.dns, &spec.network) {
         (_, Some(network)) => network.resolver.clone(),
         (Some(dns), None) => {
             let path = run.records.join("resolv.conf");
-            fs::write(&path, resolver_text(dns, &fs::read_to_string(&target)?))?;
+            fs::write(&path, resolv_conf_text(dns, &fs::read_to_string(&target)?))?;
             fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
             path
         }
@@ -179,15 +186,16 @@ fn resolver(run: &Run, spec: &TaskSpec) -> std::io::Result<Option<Bind>> {
     Ok(Some(Bind { source, target, read_only: true }))
 }
 
-/// What the `dns` block leaves out stays as on the host.
-fn resolver_text(dns: &Dns, of_host: &str) -> String {
+/// Settings that the `dns` block leaves out are copied from the host's file.
+fn resolv_conf_text(dns: &Dns, host_text: &str) -> String {
     let mut lines = Vec::new();
     for (keyword, values) in
         [("nameserver", &dns.servers), ("search", &dns.searches), ("options", &dns.options)]
     {
         if values.is_empty() {
-            lines
-                .extend(of_host.lines().filter(|line| line.starts_with(keyword)).map(String::from));
+            lines.extend(
+                host_text.lines().filter(|line| line.starts_with(keyword)).map(String::from),
+            );
         } else if keyword == "nameserver" {
             lines.extend(values.iter().map(|server| format!("{keyword} {server}")));
         } else {

@@ -1,4 +1,5 @@
-//! `raw_exec` and `exec`: a process under a supervisor, in the second case isolated.
+//! The `raw_exec` and `exec` drivers, which run a process under a supervisor. `exec` also isolates
+//! the process from the host.
 
 pub mod account;
 mod cgroup;
@@ -15,19 +16,23 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::signal::{is_shutdown_code, signal_number};
-use super::{Control, Driver, ExecSession, Order, Run, TaskSpec, Usage, passing};
-use crate::agent::node::lifecycle::{Exit, Remedy, StartFailure, TaskNews};
-use crate::agent::node::supervise::{Outcome, Record, Reply, Request, descendants};
+use super::{Control, Driver, ExecSession, Order, Run, TaskSpec, Usage, passing, permanent};
+use crate::agent::node::lifecycle::{Exit, StartFailure, TaskNews};
+use crate::agent::node::supervise::{
+    ProcessOutcome, SupervisorRecord, SupervisorReply, SupervisorRequest, descendants,
+};
 use crate::host::boot_id;
 use crate::model::Time;
 use cgroup::Cgroup;
-use client::Link;
+use client::SupervisorClient;
 pub use fork_server::Nursery;
 use launch::LaunchPolicy;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Confinement {
+    /// The `raw_exec` driver.
     None,
+    /// The `exec` driver: the task gets its own root, namespaces and cgroup.
     Isolated,
 }
 
@@ -35,25 +40,27 @@ pub struct ProcessDriver {
     pub confinement: Confinement,
     /// Whether an isolated task may add capabilities, or share the host's pids or IPC.
     pub allow_privileged: bool,
+    // RENAME fork_server
     pub nursery: Arc<Nursery>,
 }
 
 impl ProcessDriver {
-    /// Why this machine cannot isolate a task, if it cannot.
+    /// Returns the reason why this machine cannot isolate a task, or `None` if it can.
+    // RENAME why_isolation_is_unavailable
     pub fn obstacle_to_isolation() -> Option<String> {
         use rustix::thread::CapabilitySet;
-        let held = rustix::thread::capabilities(None).map(|sets| sets.effective);
+        let capabilities = rustix::thread::capabilities(None).map(|sets| sets.effective);
         let release = rustix::system::uname().release().to_string_lossy().into_owned();
         let version: Vec<u32> =
             release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
         if !rustix::process::geteuid().is_root() {
             Some("isolation needs an agent that runs as root".into())
-        } else if !held.is_ok_and(|held| held.contains(CapabilitySet::SYS_ADMIN)) {
+        } else if !capabilities.is_ok_and(|set| set.contains(CapabilitySet::SYS_ADMIN)) {
             Some("isolation needs the capability SYS_ADMIN".into())
         } else if version < vec![5, 12] {
             Some(format!("isolation needs Linux 5.12, and this is {release}"))
         } else {
-            cgroup::obstacle()
+            cgroup::why_unavailable()
         }
     }
 
@@ -61,28 +68,34 @@ impl ProcessDriver {
         (self.confinement == Confinement::Isolated).then(|| Cgroup::of(run))
     }
 
-    async fn launch(&self, run: &Run, spec: TaskSpec) -> Result<Link, StartFailure> {
+    async fn launch(&self, run: &Run, spec: TaskSpec) -> Result<SupervisorClient, StartFailure> {
         let policy = LaunchPolicy {
             is_isolated: self.confinement == Confinement::Isolated,
             allow_privileged: self.allow_privileged,
             open_files: self.nursery.open_files,
         };
         let launch = launch::launch_spec(&policy, run, spec)?;
-        let link = Link::launch(&self.nursery, run, &launch).await;
-        link.map_err(|error| passing(format!("cannot start the task's supervisor: {error}")))
+        let supervisor = SupervisorClient::launch(&self.nursery, run, &launch).await;
+        supervisor.map_err(|error| passing(format!("cannot start the task's supervisor: {error}")))
     }
 
-    async fn conclude(&self, run: &Run, record: Record, control: &Control) -> TaskNews {
+    /// Turns a supervisor's last record into the run's final update, and kills any orphans.
+    async fn final_update(
+        &self,
+        run: &Run,
+        record: SupervisorRecord,
+        control: &Control,
+    ) -> TaskNews {
         let exit = match record.outcome {
-            Some(Outcome::NotStarted { why, errno }) => {
-                let lasting =
+            Some(ProcessOutcome::NotStarted { why, errno }) => {
+                let permanent_errors =
                     [libc::ENOENT, libc::EACCES, libc::EPERM, libc::ENOEXEC, libc::ENOTDIR];
-                let is_lasting = errno.is_none_or(|errno| lasting.contains(&errno));
-                let remedy = if is_lasting { Remedy::None } else { Remedy::Retry };
-                return TaskNews::StartFailed(StartFailure { message: why, remedy });
+                let is_permanent = errno.is_none_or(|errno| permanent_errors.contains(&errno));
+                let failure = if is_permanent { permanent(why) } else { passing(why) };
+                return TaskNews::StartFailed(failure);
             }
-            Some(Outcome::Exited(code)) => Exit::Code(code),
-            Some(Outcome::Signalled(signal)) => Exit::Signal(signal),
+            Some(ProcessOutcome::Exited(code)) => Exit::Code(code),
+            Some(ProcessOutcome::Signalled(signal)) => Exit::Signal(signal),
             None => Exit::Unknown("its supervisor was killed".into()),
         };
         let (code, is_lost) = match exit {
@@ -107,29 +120,34 @@ impl ProcessDriver {
     }
 }
 
-/// Passes orders on until the supervisor tells of the end, or is gone.
-async fn follow(mut link: Link, run: &Run, control: &mut Control) -> Option<Record> {
+/// Passes instructions to the supervisor until it reports the task's end. Returns `None` if the
+/// supervisor goes away first, or belongs to another run.
+async fn follow(
+    mut supervisor: SupervisorClient,
+    run: &Run,
+    control: &mut Control,
+) -> Option<SupervisorRecord> {
     loop {
         tokio::select! {
-            reply = link.receive() => match reply? {
-                Reply::Record(record) if record.run != run.number => return None,
-                Reply::Record(record) if record.outcome.is_some() => return Some(record),
-                Reply::Record(Record { started_at: Some(at), .. }) => {
+            reply = supervisor.receive() => match reply? {
+                SupervisorReply::Record(record) if record.run != run.number => return None,
+                SupervisorReply::Record(record) if record.outcome.is_some() => return Some(record),
+                SupervisorReply::Record(SupervisorRecord { started_at: Some(at), .. }) => {
                     control.tell(TaskNews::Started(Time(at)));
                 }
                 _ => {}
             },
-            order = control.next_order() => {
-                let request = match order {
+            instruction = control.next_instruction() => {
+                let request = match instruction {
                     Order::Run => continue,
-                    Order::Kill => Request::Kill,
+                    Order::Kill => SupervisorRequest::Kill,
                     Order::Stop(name) => {
                         let signal = name.as_deref().and_then(signal_number);
-                        Request::Signal(signal.unwrap_or(libc::SIGINT))
+                        SupervisorRequest::Signal(signal.unwrap_or(libc::SIGINT))
                     }
                 };
-                // A supervisor that does not take it has ended, which the next read will show.
-                let _ = link.send(&request).await;
+                // If this fails, the supervisor has ended, and the next read will show that.
+                let _ = supervisor.send(&request).await;
             }
         }
     }
@@ -147,20 +165,20 @@ impl Driver for ProcessDriver {
 
     async fn run(&self, run: &Run, spec: Option<TaskSpec>, control: &mut Control) -> TaskNews {
         let is_new = spec.is_some();
-        let link = match spec {
+        let supervisor = match spec {
             Some(_) if control.is_called_off() => return TaskNews::Vanished,
             Some(spec) => match self.launch(run, spec).await {
-                Ok(link) => Some(link),
+                Ok(supervisor) => Some(supervisor),
                 Err(failure) => return TaskNews::StartFailed(failure),
             },
-            None => Link::find(run, control).await,
+            None => SupervisorClient::reconnect(run, control).await,
         };
-        let heard = match link {
-            Some(link) => follow(link, run, control).await,
+        let reported = match supervisor {
+            Some(supervisor) => follow(supervisor, run, control).await,
             None => None,
         };
-        match heard.or_else(|| client::read_record(run)) {
-            Some(record) => self.conclude(run, record, control).await,
+        match reported.or_else(|| client::read_record(run)) {
+            Some(record) => self.final_update(run, record, control).await,
             None if is_new => TaskNews::StartFailed(passing("the task's supervisor ended early")),
             None => TaskNews::Vanished,
         }
@@ -174,10 +192,10 @@ impl Driver for ProcessDriver {
 
     async fn signal(&self, run: &Run, number: i32) -> Result<(), String> {
         let send = async {
-            let mut link = Link::connect(run).await?;
-            // The supervisor greets each connection once it has accepted it.
-            link.receive().await.ok_or(std::io::ErrorKind::ConnectionReset)?;
-            link.send(&Request::Signal(number)).await
+            let mut supervisor = SupervisorClient::connect(run).await?;
+            // The supervisor sends its record on each connection once it has accepted it.
+            supervisor.receive().await.ok_or(std::io::ErrorKind::ConnectionReset)?;
+            supervisor.send(&SupervisorRequest::Signal(number)).await
         };
         send.await.map_err(|error| format!("cannot reach the task: {error}"))
     }
@@ -190,7 +208,8 @@ impl Driver for ProcessDriver {
         }
         let supervisor = client::read_record(run).map(|record| record.supervisor);
         let supervisor = supervisor.filter(|it| it.is_alive()).ok_or("the task is not running")?;
-        let measured = tokio::task::spawn_blocking(move || usage_below(supervisor.pid)).await;
+        let measured =
+            tokio::task::spawn_blocking(move || usage_of_descendants(supervisor.pid)).await;
         measured.ok().flatten().ok_or_else(|| "/proc does not show the task's processes".into())
     }
 
@@ -199,8 +218,9 @@ impl Driver for ProcessDriver {
     }
 }
 
-/// The time of a process that has ended is in the totals of whoever reaped it.
-fn usage_below(supervisor: i32) -> Option<Usage> {
+/// Adds up the usage of the supervisor's descendants. The CPU time of a process that has ended is
+/// in the totals of the process that reaped it.
+fn usage_of_descendants(supervisor: i32) -> Option<Usage> {
     let stat = |pid| procfs::process::Process::new(pid).and_then(|process| process.stat()).ok();
     let root = stat(supervisor)?;
     let tree: Vec<_> = descendants(supervisor).into_iter().filter_map(stat).collect();

@@ -1,16 +1,16 @@
-//! Ending the processes of a task whose supervisor was killed, so that it does not run twice.
+//! Kills the processes of a task whose supervisor was killed, so that the task does not run twice.
 
 use std::time::Duration;
 
 use crate::agent::node::driver::{Run, awaitable};
-use crate::agent::node::supervise::{Record, descendants};
+use crate::agent::node::supervise::{SupervisorRecord, descendants};
 use crate::host::ProcessId;
 
-/// Enough to catch what was forked while the round before was killed.
+/// A process may fork while it is being killed, so killing is repeated up to this many times.
 const ROUNDS: usize = 20;
 const ROUND_LIMIT: Duration = Duration::from_secs(1);
 
-pub async fn kill(run: &Run, record: &Record) {
+pub async fn kill(run: &Run, record: &SupervisorRecord) {
     let marks = [format!("NOMAD_ALLOC_ID={}", run.alloc), format!("NOMAD_TASK_NAME={}", run.task)];
     for _ in 0..ROUNDS {
         let (marks, record) = (marks.clone(), record.clone());
@@ -28,8 +28,9 @@ pub async fn kill(run: &Run, record: &Record) {
     }
 }
 
-/// The task's first process, those that inherited its environment, and all below them.
-fn find(marks: &[String], record: &Record) -> Vec<ProcessId> {
+/// Finds the task's first process, the processes that inherited its environment, and all of their
+/// descendants.
+fn find(marks: &[String], record: &SupervisorRecord) -> Vec<ProcessId> {
     let is_marked = |process: &ProcessId| {
         let environment =
             std::fs::read(format!("/proc/{}/environ", process.pid)).unwrap_or_default();
@@ -37,8 +38,8 @@ fn find(marks: &[String], record: &Record) -> Vec<ProcessId> {
             |mark: &String| environment.split(|&byte| byte == 0).any(|it| it == mark.as_bytes());
         process.start >= record.supervisor.start && marks.iter().all(has)
     };
-    let everyone = procfs::process::all_processes().into_iter().flatten().flatten();
-    let marked = everyone.filter_map(|process| ProcessId::of(process.pid)).filter(is_marked);
+    let all_processes = procfs::process::all_processes().into_iter().flatten().flatten();
+    let marked = all_processes.filter_map(|process| ProcessId::of(process.pid)).filter(is_marked);
     let mut found: Vec<_> = marked.chain(record.process).collect();
     for root in found.clone() {
         let below: Vec<_> = descendants(root.pid).into_iter().filter_map(ProcessId::of).collect();
@@ -46,7 +47,7 @@ fn find(marks: &[String], record: &Record) -> Vec<ProcessId> {
             found.extend(below);
         }
     }
-    // A task may have started this very agent.
+    // The task may have started this agent, which must not kill itself.
     let agent = rustix::process::getpid().as_raw_pid();
     found.retain(|process| process.pid != agent);
     found
