@@ -1,4 +1,4 @@
-//! Starting a process as the task: with its user, environment, cgroups and capabilities.
+//! Starts a process with the task's user, environment, cgroups and capabilities.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -8,22 +8,25 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
+use nix::sys::signal::SigSet;
 use rustix::process::{Gid, Pid, Resource, Rlimit, Uid, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
-use super::{Doing, Launch, Refusal, User};
+use super::protocol::{LaunchSpec, UserIds};
+use super::setup_error::{SetupContext, SetupError};
 
 pub struct Spawner {
-    launch: Arc<Launch>,
-    /// Opened while the host's files can still be reached.
+    launch: Arc<LaunchSpec>,
+    /// The `cgroup.procs` files. They are opened before the root changes, while the host's files
+    /// can still be reached.
     cgroups: Arc<[File]>,
 }
 
 impl Spawner {
-    pub fn new(launch: Arc<Launch>) -> Result<Self, Refusal> {
+    pub fn new(launch: Arc<LaunchSpec>) -> Result<Self, SetupError> {
         let open = |cgroup: &std::path::PathBuf| {
             let members = File::options().write(true).open(cgroup.join("cgroup.procs"));
-            members.doing(format_args!("join {}", cgroup.display()))
+            members.context(format_args!("join {}", cgroup.display()))
         };
         let cgroups = launch.isolation.iter().flat_map(|isolation| &isolation.cgroups);
         Ok(Self { cgroups: cgroups.map(open).collect::<Result<_, _>>()?, launch })
@@ -35,11 +38,13 @@ impl Spawner {
         argv: &[String],
         stdio: [OwnedFd; 3],
         terminal: bool,
-    ) -> Result<Pid, Refusal> {
-        let (program, arguments) =
-            argv.split_first().ok_or(io::ErrorKind::InvalidInput).doing("run an empty command")?;
+    ) -> Result<Pid, SetupError> {
+        let (program, arguments) = argv
+            .split_first()
+            .ok_or(io::ErrorKind::InvalidInput)
+            .context("run an empty command")?;
         let work_dir = &self.launch.work_dir;
-        std::fs::metadata(work_dir).doing(format_args!("work in {}", work_dir.display()))?;
+        std::fs::metadata(work_dir).context(format_args!("work in {}", work_dir.display()))?;
         if let Some(user) = &self.launch.user {
             // Without this the task could write to its output, but not open /dev/stdout.
             for descriptor in &stdio {
@@ -55,8 +60,8 @@ impl Spawner {
         command.current_dir(work_dir).stdin(stdin).stdout(stdout).stderr(stderr);
         let (launch, cgroups) = (self.launch.clone(), self.cgroups.clone());
         // SAFETY: the supervisor has one thread, so its forked child may call anything.
-        unsafe { command.pre_exec(move || become_the_task(&launch, &cgroups, terminal)) };
-        let child = command.spawn().doing(format_args!("run `{program}`"))?;
+        unsafe { command.pre_exec(move || prepare_child(&launch, &cgroups, terminal)) };
+        let child = command.spawn().context(format_args!("run `{program}`"))?;
         Ok(Pid::from_child(&child))
     }
 
@@ -69,12 +74,14 @@ impl Spawner {
     }
 }
 
-fn become_the_task(launch: &Launch, cgroups: &[File], terminal: bool) -> io::Result<()> {
+/// Runs in the child, between fork and exec.
+fn prepare_child(launch: &LaunchSpec, cgroups: &[File], terminal: bool) -> io::Result<()> {
     rustix::process::setsid()?;
     if terminal {
         rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
     }
-    unblock_signals();
+    // The task must not inherit the signals that the supervisor blocks.
+    SigSet::empty().thread_set_mask()?;
     let open_files = Rlimit { current: launch.open_files, ..getrlimit(Resource::Nofile) };
     setrlimit(Resource::Nofile, open_files)?;
     for mut members in cgroups {
@@ -85,16 +92,11 @@ fn become_the_task(launch: &Launch, cgroups: &[File], terminal: bool) -> io::Res
     }
     match &launch.isolation {
         Some(isolation) => confine(launch.user.as_ref(), isolation.capabilities),
-        None => launch.user.as_ref().map_or(Ok(()), switch_to),
+        None => launch.user.as_ref().map_or(Ok(()), switch_user),
     }
 }
 
-fn unblock_signals() {
-    // SAFETY: an all-zero `sigset_t` is the empty set.
-    unsafe { libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut()) };
-}
-
-fn switch_to(user: &User) -> io::Result<()> {
+fn switch_user(user: &UserIds) -> io::Result<()> {
     let groups: Vec<_> = user.groups.iter().map(|&gid| Gid::from_raw(gid)).collect();
     rustix::thread::set_thread_groups(&groups)?;
     rustix::thread::set_thread_gid(Gid::from_raw(user.gid))?;
@@ -102,19 +104,19 @@ fn switch_to(user: &User) -> io::Result<()> {
 }
 
 /// Leaves the process with the capabilities in `kept` and no way to gain others.
-fn confine(user: Option<&User>, kept: u64) -> io::Result<()> {
+fn confine(user: Option<&UserIds>, kept: u64) -> io::Result<()> {
     let kept =
         CapabilitySet::from_bits_retain(kept) & rustix::thread::capabilities(None)?.permitted;
     let each = (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit));
     for dropped in each.clone().filter(|one| !kept.contains(*one)) {
         match rustix::thread::remove_capability_from_bounding_set(dropped) {
-            // A number that this kernel does not have.
+            // INVAL means that this kernel has no capability with that number.
             Ok(()) | Err(rustix::io::Errno::INVAL) => {}
             Err(error) => return Err(error.into()),
         }
     }
     rustix::thread::set_keep_capabilities(true)?;
-    user.map_or(Ok(()), switch_to)?;
+    user.map_or(Ok(()), switch_user)?;
     let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: kept };
     rustix::thread::set_capabilities(None, sets)?;
     for one in each.filter(|one| kept.contains(*one)) {

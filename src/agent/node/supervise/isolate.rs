@@ -1,5 +1,5 @@
-//! Gives an `exec` task its own namespaces and root. The supervisor moves in first, as the init
-//! process, so the task gets ordinary signal handling and its mounts vanish when it ends.
+//! Gives an `exec` task its own namespaces and root. The supervisor enters them first and acts as
+//! the init process, so the task gets ordinary signal handling and its mounts vanish when it ends.
 
 use std::fs::{self, File};
 use std::io;
@@ -13,9 +13,10 @@ use rustix::mount::{
 };
 use rustix::thread::LinkNameSpaceType;
 
-use super::{Bind, Doing, Isolation, Refusal, User};
+use super::protocol::{Bind, Isolation, UserIds};
+use super::setup_error::{SetupContext, SetupError};
 
-/// The kernel's capabilities, each at its number.
+/// The kernel's capabilities. The index of each is its number.
 pub const CAPABILITIES: [&str; 41] = [
     "chown",
     "dac_override",
@@ -60,7 +61,7 @@ pub const CAPABILITIES: [&str; 41] = [
     "checkpoint_restore",
 ];
 
-/// What a task that runs as root keeps: the list that Nomad documents.
+/// The capabilities that a task keeps when it runs as root. This is the list that Nomad documents.
 pub const DEFAULT_CAPABILITIES: [&str; 13] = [
     "audit_write",
     "chown",
@@ -79,11 +80,11 @@ pub const DEFAULT_CAPABILITIES: [&str; 13] = [
 
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 
-pub fn join_network(namespace: &Path) -> Result<(), Refusal> {
-    let doing = "join the group's network";
-    let namespace = File::open(namespace).doing(doing)?;
+pub fn join_network(namespace: &Path) -> Result<(), SetupError> {
+    let step = "join the group's network";
+    let namespace = File::open(namespace).context(step)?;
     rustix::thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
-        .doing(doing)
+        .context(step)
 }
 
 fn unshare(flags: libc::c_int) -> io::Result<()> {
@@ -91,50 +92,52 @@ fn unshare(flags: libc::c_int) -> io::Result<()> {
     if unsafe { libc::unshare(flags) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-/// Carries on as process 1 of a new namespace; the calling process exits.
-pub fn become_init() -> Result<(), Refusal> {
-    unshare(libc::CLONE_NEWPID).doing("make a pid namespace")?;
+/// Forks into a new pid namespace. This returns in the child, which is process 1 there, and the
+/// parent exits.
+pub fn become_init() -> Result<(), SetupError> {
+    unshare(libc::CLONE_NEWPID).context("make a pid namespace")?;
     // SAFETY: the supervisor has one thread, so the child is a whole copy of it.
     match unsafe { libc::fork() } {
         0 => Ok(()),
-        -1 => Err(io::Error::last_os_error()).doing("enter the pid namespace"),
+        -1 => Err(io::Error::last_os_error()).context("enter the pid namespace"),
         // SAFETY: the child owns everything from here on, so there is nothing to flush.
         _ => unsafe { libc::_exit(0) },
     }
 }
 
-pub fn enter_root(isolation: &Isolation) -> Result<(), Refusal> {
+pub fn enter_root(isolation: &Isolation) -> Result<(), SetupError> {
     let ipc = if isolation.own_ipc { libc::CLONE_NEWIPC } else { 0 };
-    unshare(libc::CLONE_NEWNS | ipc).doing("make a mount namespace")?;
+    unshare(libc::CLONE_NEWNS | ipc).context("make a mount namespace")?;
     rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)
-        .doing("keep the task's mounts from the host")?;
+        .context("keep the task's mounts from the host")?;
 
-    // Sources are taken before the root changes and attached after, so that a link in a target
-    // can only lead somewhere inside the task's root.
+    // Sources are cloned before the root changes and attached afterwards, so a link in a target
+    // path can only lead somewhere inside the task's root.
     let device = |name| Path::new("/dev").join(name);
     let devices =
         DEVICES.map(|name| Bind { source: device(name), target: device(name), read_only: false });
     let mut trees = Vec::new();
-    for (binds, forbid) in [(&devices[..], 0), (&isolation.binds, libc::MOUNT_ATTR_NODEV)] {
+    for (binds, restrictions) in [(&devices[..], 0), (&isolation.binds, libc::MOUNT_ATTR_NODEV)] {
         for bind in binds {
-            let tree =
-                detach(bind, forbid).doing(format_args!("mount {}", bind.source.display()))?;
+            let tree = detach(bind, restrictions)
+                .context(format_args!("mount {}", bind.source.display()))?;
             trees.push((tree, &bind.target));
         }
     }
-    pivot(&isolation.root).doing("make the task's root")?;
+    pivot(&isolation.root).context("make the task's root")?;
     for (tree, target) in trees {
-        attach(&tree, target).doing(format_args!("mount at {}", target.display()))?;
+        attach(&tree, target).context(format_args!("mount at {}", target.display()))?;
     }
-    protect_kernel_settings().doing("protect /proc")?;
+    protect_kernel_settings().context("protect /proc")?;
     // A task that runs as root must not reach the host through the supervisor's descriptors.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)
-        .doing("protect the supervisor")
+        .context("protect the supervisor")
 }
 
-/// The data folder is closed to other users, and so would be the task's own folders inside it.
-/// Where only this task sees it, the closed folder is covered by one that holds nothing else.
-pub fn open_way_to(folder: &Path, user: &User) -> io::Result<()> {
+/// Lets `user` reach `folder`. Other users cannot enter the data folder, and so could not reach a
+/// task's own folders inside it. In a mount namespace that only this task sees, the closed folder
+/// is covered by a tmpfs that holds nothing but `folder`.
+pub fn expose_folder(folder: &Path, user: &UserIds) -> io::Result<()> {
     let is_closed = |ancestor: &&Path| {
         fs::metadata(ancestor).is_ok_and(|it| {
             let in_group = it.gid() == user.gid || user.groups.contains(&it.gid());
@@ -161,16 +164,19 @@ pub fn open_way_to(folder: &Path, user: &User) -> io::Result<()> {
     attach(&tree, folder)
 }
 
-fn detach(bind: &Bind, forbid: u64) -> io::Result<OwnedFd> {
+/// Clones the mounts at `bind.source` as a detached tree. `restrictions` are further `MOUNT_ATTR_*`
+/// flags to set on it.
+fn detach(bind: &Bind, restrictions: u64) -> io::Result<OwnedFd> {
     let flags = OpenTreeFlags::OPEN_TREE_CLONE
         | OpenTreeFlags::OPEN_TREE_CLOEXEC
         | OpenTreeFlags::AT_RECURSIVE;
     let tree = rustix::mount::open_tree(CWD, &bind.source, flags)?;
     let read_only = if bind.read_only { libc::MOUNT_ATTR_RDONLY } else { 0 };
-    let attr_set = libc::MOUNT_ATTR_NOSUID | forbid | read_only;
+    let attr_set = libc::MOUNT_ATTR_NOSUID | restrictions | read_only;
     let attributes = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd: 0 };
     let whole_tree = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
-    // SAFETY: the path and the attributes outlive the call, and the size is that of the latter.
+    // SAFETY: the path and the attributes outlive the call, and `size` is the size of the
+    // attributes.
     let result = unsafe {
         let (call, size) = (libc::SYS_mount_setattr, size_of_val(&attributes));
         libc::syscall(call, tree.as_raw_fd(), c"".as_ptr(), whole_tree, &raw const attributes, size)
@@ -216,7 +222,8 @@ fn pivot(root: &Path) -> io::Result<()> {
     std::env::set_current_dir("/")
 }
 
-/// These need no capability of a process whose user is root.
+/// Makes these paths read-only, because a process that runs as root can write to them without any
+/// capability.
 fn protect_kernel_settings() -> io::Result<()> {
     for path in ["/proc/sys", "/proc/sysrq-trigger", "/proc/irq", "/proc/bus", "/proc/fs"] {
         let bind = Bind { source: path.into(), target: path.into(), read_only: true };

@@ -12,10 +12,11 @@ use bollard::auth::DockerCredentials;
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
-use super::EngineSettings;
+use super::settings::EngineSettings;
+use crate::model::parse_image;
 
 const HUB: &str = "index.docker.io";
-/// The name under which `docker login` files Docker Hub.
+/// The key under which `docker login` stores the credentials for Docker Hub.
 const HUB_KEY: &str = "https://index.docker.io/v1/";
 const HELPER_LIMIT: Duration = Duration::from_secs(30);
 
@@ -27,15 +28,21 @@ struct ConfigFile {
     creds_store: Option<String>,
 }
 
-/// `None`: pull anonymously.
+/// Returns `None` if the image is to be pulled anonymously.
 pub async fn stored_credentials(
     settings: &EngineSettings,
     image: &str,
 ) -> Result<Option<DockerCredentials>, String> {
-    let registry = registry_of(image);
     let mut file = read_config(settings)?;
+    let default_helper = settings.auth_helper.clone().or(file.creds_store.take());
+    // The reference parser's regular expression takes 15 MiB, so it is built only when needed.
+    if file.auths.is_empty() && file.cred_helpers.is_empty() && default_helper.is_none() {
+        return Ok(None);
+    }
+    let registry = registry_of(image);
+    let registry = registry.as_str();
     if let Some((_, helper)) = file.cred_helpers.iter().find(|(key, _)| host_of(key) == registry) {
-        return ask_helper(helper, registry).await;
+        return run_helper(helper, registry).await;
     }
     let entry =
         std::mem::take(&mut file.auths).into_iter().find(|(key, _)| host_of(key) == registry);
@@ -43,11 +50,12 @@ pub async fn stored_credentials(
     if let Some(credentials) = entry.and_then(|(_, entry)| decode(entry, registry)) {
         return Ok(Some(credentials));
     }
-    let Some(helper) = settings.auth_helper.as_ref().or(file.creds_store.as_ref()) else {
+    let Some(helper) = &default_helper else {
         return Ok(None);
     };
-    // A helper for all registries is asked about public ones too, and must not break those.
-    match ask_helper(helper, registry).await {
+    // The default helper is asked about public registries too, so its failure must not stop a pull
+    // that needs no login.
+    match run_helper(helper, registry).await {
         Err(why) if !has_logged_in => {
             tracing::warn!("pulling {image} anonymously: {why}");
             Ok(None)
@@ -57,13 +65,13 @@ pub async fn stored_credentials(
 }
 
 fn read_config(settings: &EngineSettings) -> Result<ConfigFile, String> {
-    let usual = || {
+    let default_path = || {
         let home = || Some(PathBuf::from(std::env::var_os("HOME")?).join(".docker"));
         Some(
             std::env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(home)?.join("config.json"),
         )
     };
-    let Some(path) = settings.auth_file.clone().or_else(usual) else {
+    let Some(path) = settings.auth_file.clone().or_else(default_path) else {
         return Ok(ConfigFile::default());
     };
     match std::fs::read(&path) {
@@ -75,13 +83,15 @@ fn read_config(settings: &EngineSettings) -> Result<ConfigFile, String> {
     }
 }
 
-fn registry_of(image: &str) -> &str {
-    match image.split_once('/') {
-        Some((first, _)) if first.contains(['.', ':']) || first == "localhost" => host_of(first),
-        _ => HUB,
-    }
+/// Returns the host of the registry that serves `image`.
+fn registry_of(image: &str) -> String {
+    // The parser knows no IPv6 hosts, though newer engines do. Such a name begins with its host.
+    // Any other name that does not parse is refused by the engine, whatever the credentials.
+    let parsed = parse_image(image);
+    host_of(parsed.as_ref().map_or(image, |it| it.registry())).to_owned()
 }
 
+/// Returns the host in an address or URL. All of Docker Hub's names map to one.
 fn host_of(address: &str) -> &str {
     let address = address.split_once("://").map_or(address, |(_, rest)| rest);
     match address.split('/').next().unwrap_or(address) {
@@ -104,10 +114,10 @@ fn decode(mut entry: DockerCredentials, registry: &str) -> Option<DockerCredenti
     (entry.username.is_some() || entry.identitytoken.is_some()).then_some(entry)
 }
 
-async fn ask_helper(helper: &str, registry: &str) -> Result<Option<DockerCredentials>, String> {
+async fn run_helper(helper: &str, registry: &str) -> Result<Option<DockerCredentials>, String> {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
-    struct Answer {
+    struct HelperReply {
         username: String,
         secret: String,
     }
@@ -128,20 +138,21 @@ async fn ask_helper(helper: &str, registry: &str) -> Result<Option<DockerCredent
         .unwrap_or(Err(io::ErrorKind::TimedOut.into()));
     let output = output.map_err(|error| format!("cannot run {program}: {error}"))?;
     if !output.status.success() {
-        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        let first_line = said.trim().lines().next().unwrap_or_default();
+        let printed =
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+        let first_line = printed.trim().lines().next().unwrap_or_default();
         let failed = format!("{program} failed for {registry}: {first_line}");
-        return if said.contains("credentials not found") { Ok(None) } else { Err(failed) };
+        return if printed.contains("credentials not found") { Ok(None) } else { Err(failed) };
     }
-    let answer: Answer = serde_json::from_slice(&output.stdout)
+    let reply: HelperReply = serde_json::from_slice(&output.stdout)
         .map_err(|_| format!("{program} did not answer with a Username and a Secret"))?;
     let serveraddress = Some(server_address(registry).to_owned());
     let mut credentials = DockerCredentials { serveraddress, ..Default::default() };
-    match answer.username.as_str() {
-        "<token>" => credentials.identitytoken = Some(answer.secret),
+    match reply.username.as_str() {
+        "<token>" => credentials.identitytoken = Some(reply.secret),
         _ => {
             (credentials.username, credentials.password) =
-                (Some(answer.username), Some(answer.secret))
+                (Some(reply.username), Some(reply.secret))
         }
     }
     Ok(Some(credentials))
@@ -157,5 +168,21 @@ mod tests {
         assert_eq!(registry_of("docker.io/library/redis:7"), registry_of("someone/app:1"));
         assert_eq!(registry_of("localhost:5000/a/b:1"), host_of("http://localhost:5000/v2/"));
         assert_ne!(registry_of("registry.example/a:1"), host_of("registry.example.org"));
+    }
+
+    #[test]
+    fn every_form_of_name_leads_to_its_registry() {
+        let digest = format!("sha256:{}", "ab".repeat(32));
+        for (image, registry) in [
+            ("index.docker.io/a/b:1", HUB),
+            ("registry-1.docker.io/a/b:1", HUB),
+            (digest.as_str(), HUB),
+            ("localhost/a:1", "localhost"),
+            ("10.0.0.1:5000/a:1", "10.0.0.1:5000"),
+            ("[::1]:5000/a:1", "[::1]:5000"),
+            (format!("registry.example/a:1@{digest}").as_str(), "registry.example"),
+        ] {
+            assert_eq!(registry_of(image), registry, "{image}");
+        }
     }
 }

@@ -1,32 +1,38 @@
-//! Getting a task's image onto the engine: already there, loaded from a file, or pulled.
+//! Makes sure that the engine has a task's image, by loading it from a file or pulling it if
+//! needed.
 
 use std::path::PathBuf;
 
 use bollard::Docker;
 use bollard::auth::DockerCredentials;
-use bollard::query_parameters::ImportImageOptions;
+use bollard::errors::Error;
+use bollard::models::ImageInspect;
+use bollard::query_parameters::{ImportImageOptions, InspectImageOptions};
 use futures_util::TryStreamExt;
 
-use super::image_store::Hold;
-use super::{Engine, auth, pull, status_of};
-use crate::agent::node::driver::config::{Config, Read};
+use super::engine::Engine;
+use super::error::status_of;
+use super::image_store::ImageLease;
+use super::{auth, pull};
+use crate::agent::node::driver::config::ConfigReader;
+use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Control, Run, passing, permanent};
 use crate::agent::node::lifecycle::TaskNews;
-use crate::model::Nanos;
+use crate::model::{Nanos, strip_image_scheme};
 
 pub struct Image {
-    /// Always with a tag or a digest.
+    /// The name always has a tag or a digest.
     pub name: String,
     force_pull: bool,
     timeout: Nanos,
-    /// An archive, relative to the task's `local` folder.
+    /// The archive to load, relative to the task's `local` folder.
     load: Option<PathBuf>,
     credentials: Option<DockerCredentials>,
     auth_soft_fail: bool,
 }
 
 impl Image {
-    pub fn read(config: &mut Config) -> Read<Self> {
+    pub fn read(config: &mut ConfigReader) -> StartResult<Self> {
         let name = full_name(&config.required("image")?);
         let credentials = config.block("auth")?.map(|mut auth| {
             let credentials = DockerCredentials {
@@ -51,28 +57,41 @@ impl Image {
     }
 }
 
+/// Returns the name as it was written, plus `:latest` if it has neither a tag nor a digest. The
+/// name is not parsed, because a parsed reference spells out Docker Hub, and because the engine
+/// accepts names that the parser does not, such as those with an IPv6 host.
 fn full_name(written: &str) -> String {
-    let name =
-        ["https://", "docker://"].iter().find_map(|it| written.strip_prefix(it)).unwrap_or(written);
+    let name = strip_image_scheme(written);
     let has_version = name.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
     if has_version { name.to_owned() } else { format!("{name}:latest") }
 }
 
+/// Returns `None` if the engine has no image of this name or id.
+pub async fn find_image(client: &Docker, name: &str) -> Result<Option<ImageInspect>, Error> {
+    match client.inspect_image(name, None::<InspectImageOptions>).await {
+        Err(error) if status_of(&error) == Some(404) => Ok(None),
+        // The client library refuses a name like `./app`. The pull then says what is wrong with it.
+        Err(Error::InvalidRequestPathError { .. }) => Ok(None),
+        result => result.map(Some),
+    }
+}
+
 impl Engine {
-    /// `latest` is pulled for each new allocation, but a restart needs no registry.
-    pub(super) async fn provide(
+    /// Fetches the image if needed, and returns a lease on it. The tag `latest` is pulled again for
+    /// each new allocation, but not for a restart, which must work without the registry.
+    pub(super) async fn ensure_image(
         &self,
         image: &Image,
         run: &Run,
         is_restart: bool,
         control: &Control,
-    ) -> Read<Hold> {
+    ) -> StartResult<ImageLease> {
         let client = self.client().map_err(|error| passing(self.explain(&error)))?;
-        let before = self.hold_image(&client, &image.name).await?;
+        let before = self.lease_image(&client, &image.name).await?;
         let may_be_stale = image.name.ends_with(":latest") && !is_restart;
         let must_fetch = image.force_pull || may_be_stale || (image.load.is_some() && !is_restart);
         let before = match before {
-            Some(held) if !must_fetch => return Ok(held),
+            Some(lease) if !must_fetch => return Ok(lease),
             before => before,
         };
         match &image.load {
@@ -87,29 +106,26 @@ impl Engine {
         }
         let missing =
             || passing(format!("the engine has no image {} after fetching it", image.name));
-        let held = self.hold_image(&client, &image.name).await?.ok_or_else(missing)?;
-        self.images.fetched(&image.name, before.as_ref(), &held);
-        Ok(held)
+        let lease = self.lease_image(&client, &image.name).await?.ok_or_else(missing)?;
+        self.images.record_fetch(&image.name, before.as_ref(), &lease);
+        Ok(lease)
     }
 
-    pub(super) async fn hold_image(&self, client: &Docker, name: &str) -> Read<Option<Hold>> {
-        let _not_now = self.images.removal.read().await;
-        match client
-            .inspect_image(name, None::<bollard::query_parameters::InspectImageOptions>)
-            .await
-        {
-            Ok(found) => Ok(Some(self.images.hold(&found.id.unwrap_or_default()))),
-            Err(error) => match status_of(&error) {
-                Some(404) => Ok(None),
-                Some(400) => Err(permanent(format!("image {name}: {}", self.explain(&error)))),
-                _ => {
-                    Err(passing(format!("cannot look for image {name}: {}", self.explain(&error))))
-                }
-            },
-        }
+    /// Returns a lease on the image, or `None` if the engine does not have it.
+    pub(super) async fn lease_image(
+        &self,
+        client: &Docker,
+        name: &str,
+    ) -> StartResult<Option<ImageLease>> {
+        let _no_removals = self.images.removal.read().await;
+        let found = find_image(client, name).await.map_err(|error| match status_of(&error) {
+            Some(400) => permanent(format!("image {name}: {}", self.explain(&error))),
+            _ => passing(format!("cannot look for image {name}: {}", self.explain(&error))),
+        })?;
+        Ok(found.map(|image| self.images.lease(&image.id.unwrap_or_default())))
     }
 
-    async fn pull(&self, client: &Docker, image: &Image, run: &Run) -> Read<()> {
+    async fn pull(&self, client: &Docker, image: &Image, run: &Run) -> StartResult<()> {
         let credentials = match &image.credentials {
             Some(own) => Some(own.clone()),
             None => match auth::stored_credentials(&self.settings, &image.name).await {
@@ -118,13 +134,13 @@ impl Engine {
                 Err(why) => return Err(passing(format!("cannot pull {}: {why}", image.name))),
             },
         };
-        let request = pull::Request {
+        let request = pull::PullRequest {
             image: image.name.clone(),
             credentials,
             endpoint: self.endpoint.clone(),
             stall_limit: self.settings.pull_activity_timeout,
         };
-        self.pulls.join(client.clone(), request, &run.alloc).result(image.timeout).await
+        self.pulls.join(client.clone(), request, &run.alloc).wait(image.timeout).await
     }
 
     async fn load(
@@ -133,7 +149,7 @@ impl Engine {
         run: &Run,
         archive: &std::path::Path,
         limit: Nanos,
-    ) -> Read<()> {
+    ) -> StartResult<()> {
         let failed = |why: String| format!("cannot load {}: {why}", archive.display());
         let path = run.task_folder().join("local").join(archive).canonicalize();
         let path = path.map_err(|error| permanent(failed(error.to_string())))?;
@@ -163,6 +179,8 @@ mod tests {
             ("localhost:5000/redis", "localhost:5000/redis:latest"),
             ("https://registry.example/redis:7", "registry.example/redis:7"),
             ("redis@sha256:00", "redis@sha256:00"),
+            ("[::1]:5000/redis", "[::1]:5000/redis:latest"),
+            ("docker://index.docker.io/redis", "index.docker.io/redis:latest"),
         ] {
             assert_eq!(super::full_name(written), full);
         }

@@ -1,7 +1,7 @@
-//! Copying a container's output from the engine into the task's log files.
+//! Copies a container's output from the engine into the task's log files.
 //!
-//! The engine keeps output while the agent is away. A cursor on disk says how far the copy had
-//! got, so that after any crash no line is lost and none is written twice.
+//! The engine keeps the output while the agent is down. A cursor on disk records how far the copy
+//! has got, so after a crash no line is lost and none is written twice.
 
 use std::fs::File;
 use std::io;
@@ -10,18 +10,20 @@ use std::pin::pin;
 use std::time::Duration;
 
 use bollard::Docker;
+use bollard::container::LogOutput;
 use bollard::errors::Error;
 use bollard::query_parameters::LogsOptions;
+use bytes::{Bytes, BytesMut};
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 
-use super::status_of;
+use super::error::status_of;
 use crate::agent::node::driver::Run;
 use crate::agent::node::supervise::{LogFolder, LogPosition, LogWriter, Stream};
 use crate::model::Time;
 
 const CURSOR_FORMAT: u32 = 1;
-/// The cursor is written over itself at this size.
+/// The cursor is padded to this size and overwritten in place.
 const CURSOR_BYTES: usize = 256;
 /// How long the engine may be silent while it hands over an ended container's last lines.
 const LAST_LINES_LIMIT: Duration = Duration::from_secs(30);
@@ -41,7 +43,7 @@ pub async fn copy_during<T>(
     let mut copiers: Vec<_> =
         [Stream::Stdout, Stream::Stderr].into_iter().filter_map(open).collect();
     let following = copiers.iter_mut().map(async |copier| {
-        // 501: the container's log driver cannot be read.
+        // Status 501 means that the container's log driver does not support reading.
         while copier.copy(client, container, true).await.err().and_then(|it| status_of(&it))
             != Some(501)
         {
@@ -71,11 +73,11 @@ pub async fn copy_during<T>(
 struct Cursor {
     format: u32,
     run: u32,
-    /// The engine's time on the newest entry that was copied, and how many were copied from the
-    /// first with that time on.
+    /// The engine's timestamp on the newest entry that was copied.
     time: Time,
+    /// How many entries were copied, counting from the first one with that timestamp.
     entries: u64,
-    /// Where the log ended after them.
+    /// Where the log ended after those entries.
     position: LogPosition,
 }
 
@@ -83,9 +85,9 @@ struct Copier {
     stream: Stream,
     log: LogWriter,
     cursor: Cursor,
-    /// Absent on a full disk, where the copy goes on without.
+    /// This is `None` on a full disk, and the copy then goes on without a stored cursor.
     cursor_file: Option<File>,
-    /// What an earlier agent wrote after its last cursor.
+    /// The number of bytes that an earlier agent wrote to the log after it last saved the cursor.
     bytes_to_skip: u64,
 }
 
@@ -127,29 +129,42 @@ impl Copier {
         };
         let mut batches = client.logs(container, Some(options)).ready_chunks(256);
         let mut replay = Replay::up_to(&self.cursor);
+        let mut splitter = EntrySplitter::default();
         loop {
             let limit = if follow { Duration::MAX } else { LAST_LINES_LIMIT };
             let batch = tokio::time::timeout(limit, batches.next()).await;
-            let Some(batch) = batch.map_err(|_| Error::RequestTimeoutError)? else {
-                return Ok(());
+            let batch = batch.map_err(|_| Error::RequestTimeoutError)?;
+            let has_ended = batch.is_none();
+            let mut entries = Vec::new();
+            let received = match batch {
+                Some(batch) => batch.into_iter().try_for_each(|output| {
+                    output.map(|output| splitter.split(output, &mut entries))
+                }),
+                None => {
+                    entries.extend(splitter.take_rest());
+                    Ok(())
+                }
             };
             let mut text = Vec::new();
-            let taken = batch.into_iter().try_for_each(|entry| {
-                entry.map(|entry| self.take(&entry.into_bytes(), &mut replay, &mut text))
-            });
+            entries.iter().for_each(|entry| self.add_entry(entry, &mut replay, &mut text));
             self.write(&text);
-            taken?;
+            match received {
+                Ok(()) if !has_ended => {}
+                Err(error) if is_unreadable_log(&error) => return Ok(()),
+                result => return result,
+            }
         }
     }
 
-    /// An entry is a time, a space and the text.
-    fn take(&mut self, entry: &[u8], replay: &mut Replay, text: &mut Vec<u8>) {
+    /// Appends an entry's text to `text`, unless it was copied before. An entry consists of a
+    /// timestamp, a space and the text.
+    fn add_entry(&mut self, entry: &[u8], replay: &mut Replay, text: &mut Vec<u8>) {
         let stamped = entry.iter().position(|&byte| byte == b' ').and_then(|space| {
             let time = Time::from_timestamp(str::from_utf8(&entry[..space]).ok()?.parse().ok()?)?;
             Some((time, &entry[space + 1..]))
         });
         let (time, line) = stamped.unwrap_or((self.cursor.time, entry));
-        if replay.covers(time) {
+        if replay.is_repeat(time) {
             return;
         }
         if time > self.cursor.time {
@@ -170,7 +185,39 @@ impl Copier {
     }
 }
 
-/// The engine starts a stream at a whole second, and so repeats what came before the cursor.
+/// Docker ends the stream with an error frame when it cannot read its own log, and the client
+/// library reports that frame as invalid data. The connection is sound, so trying again is no use.
+fn is_unreadable_log(error: &Error) -> bool {
+    matches!(error, Error::IOError { err } if err.kind() == io::ErrorKind::InvalidData)
+}
+
+/// Cuts a log stream into entries. Without a terminal, each frame is one entry. With a terminal,
+/// the output arrives in chunks of any size, and each line is one entry.
+#[derive(Default)]
+struct EntrySplitter {
+    unfinished_line: BytesMut,
+}
+
+impl EntrySplitter {
+    fn split(&mut self, output: LogOutput, entries: &mut Vec<Bytes>) {
+        let LogOutput::Console { message } = output else {
+            return entries.push(output.into_bytes());
+        };
+        for piece in message.split_inclusive(|&byte| byte == b'\n') {
+            self.unfinished_line.extend_from_slice(piece);
+            if piece.ends_with(b"\n") {
+                entries.extend(self.take_rest());
+            }
+        }
+    }
+
+    fn take_rest(&mut self) -> Option<Bytes> {
+        Some(self.unfinished_line.split().freeze()).filter(|line| !line.is_empty())
+    }
+}
+
+/// Recognises the entries that were copied before. The engine starts a stream at a whole second, so
+/// it repeats some entries from before the cursor.
 struct Replay {
     time: Time,
     entries_left: u64,
@@ -182,7 +229,7 @@ impl Replay {
         Self { time: cursor.time, entries_left: cursor.entries, reached: false }
     }
 
-    fn covers(&mut self, time: Time) -> bool {
+    fn is_repeat(&mut self, time: Time) -> bool {
         self.reached |= time >= self.time;
         if time > self.time {
             self.entries_left = 0;
@@ -208,6 +255,17 @@ mod tests {
     }
 
     #[test]
+    fn a_terminals_output_is_cut_at_lines_and_a_frame_is_left_whole() {
+        let (mut splitter, mut entries) = (EntrySplitter::default(), Vec::new());
+        splitter.split(LogOutput::StdOut { message: "no end".into() }, &mut entries);
+        for chunk in ["one\r\ntwo\r\nth", "ree\r\nlast"] {
+            splitter.split(LogOutput::Console { message: chunk.into() }, &mut entries);
+        }
+        entries.extend(splitter.take_rest());
+        assert_eq!(entries, ["no end", "one\r\n", "two\r\n", "three\r\n", "last"]);
+    }
+
+    #[test]
     fn a_crash_between_the_log_and_its_cursor_repeats_nothing() {
         let folder = tempfile::tempdir().unwrap();
         let run = Run {
@@ -226,7 +284,11 @@ mod tests {
             let mut copier = Copier::open(&run, Stream::Stdout).unwrap().unwrap();
             let (mut replay, mut text) = (Replay::up_to(&copier.cursor), Vec::new());
             for entry in &entries[..count] {
-                copier.take(format!("2026-01-01T00:00:{entry}").as_bytes(), &mut replay, &mut text);
+                copier.add_entry(
+                    format!("2026-01-01T00:00:{entry}").as_bytes(),
+                    &mut replay,
+                    &mut text,
+                );
             }
             copier.write(&text);
             copier

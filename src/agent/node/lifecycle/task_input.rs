@@ -1,0 +1,60 @@
+//! What a task's state machine is told: updates from its driver, and requests from others.
+
+use crate::model::{TaskEventKind, Time};
+
+/// What a user or a template wants of a task, with the reason to show in its events.
+#[derive(Clone, Debug, PartialEq)]
+// RENAME TaskRequest
+pub enum Request {
+    /// Only record an event.
+    Note(TaskEventKind, String),
+    /// Restart the task without counting that against the restart policy.
+    Restart(String),
+    Fail(String),
+}
+
+/// A driver's report on a run. Each `Effect::Start` and `Effect::Adopt` ends in exactly one
+/// `StartFailed`, `Exited` or `Vanished`.
+#[derive(Clone, Debug, PartialEq)]
+// RENAME TaskUpdate
+pub enum TaskNews {
+    /// The driver is busy with this, such as "pulling redis:7".
+    Waiting(String),
+    /// The task has been running since this time.
+    Started(Time),
+    StartFailed(StartFailure),
+    Exited(Exit),
+    /// There is no such run: it was stopped before it began, or the machine restarted.
+    Vanished,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StartFailure {
+    pub message: String,
+    // RENAME kind
+    pub remedy: Remedy,
+}
+
+/// Says what could make a failed start succeed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// RENAME StartFailureKind
+pub enum Remedy {
+    /// Another attempt may succeed.
+    // RENAME Transient
+    Retry,
+    /// Only another placement can succeed, for example one with other ports.
+    // RENAME NeedsReschedule
+    Reschedule,
+    /// Only a change to the job can help.
+    // RENAME Permanent
+    None,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    OutOfMemory,
+    /// The task is gone and its exit status is lost. The text says why.
+    Unknown(String),
+}

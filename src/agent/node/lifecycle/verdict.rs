@@ -1,0 +1,75 @@
+//! Decides whether an allocation is healthy, and records the reason when it is not.
+
+use super::alloc::{AllocLife, AssignmentStatus};
+use super::health::Health;
+use super::task::{TaskRole, TaskStateMachine};
+use crate::api::HealthVerdict;
+use crate::model::{TaskEvent, TaskEventKind, Time};
+
+impl AllocLife {
+    pub(super) fn evaluate_health(&mut self, now: Time) {
+        let failed = self.tasks.values().any(|task| task.state.failed);
+        let is_healthy_now = self.task_not_up().is_none() && self.check_not_passing().is_none();
+        let Some(tracker) = &mut self.health.tracker else { return };
+        if self.assignment == AssignmentStatus::Blocked {
+            return;
+        }
+        if self.assignment != AssignmentStatus::Wanted {
+            self.health.tracker = None;
+            return;
+        }
+        let deadline = *tracker.since.get_or_insert(now) + tracker.rules.healthy_deadline;
+        tracker.healthy_since = tracker.healthy_since.or(Some(now)).filter(|_| is_healthy_now);
+        let healthy = match tracker.healthy_since {
+            _ if self.ending.is_some() => false,
+            Some(good) if good + tracker.rules.min_healthy_time <= now => true,
+            _ if deadline <= now => false,
+            _ => return,
+        };
+        let (deployment, limit) = (tracker.deployment.clone(), tracker.rules.healthy_deadline);
+        if !healthy {
+            self.note_unhealthy(&format!("Not healthy within {limit}"), failed, now);
+        }
+        self.health =
+            Health { verdict: Some(HealthVerdict { deployment, healthy, at: now }), tracker: None };
+    }
+
+    /// Records the reason as an event of the task that it concerns. `late` begins the message if
+    /// the deadline has passed.
+    fn note_unhealthy(&mut self, late: &str, failed: bool, now: Time) {
+        let first_main = self.tasks.iter().find(|(_, task)| task.rules.role == TaskRole::Main);
+        let first_main = first_main.map_or("", |(name, _)| name.as_str());
+        let (name, message) = if failed {
+            let (name, _) = self.tasks.iter().find(|(_, task)| task.state.failed).unzip();
+            (name.map_or(first_main, String::as_str), "Unhealthy, as the task failed".to_owned())
+        } else if self.ending.is_some() {
+            (first_main, "Unhealthy, as the tasks ended".to_owned())
+        } else if let Some(name) = self.task_not_up() {
+            (name, format!("{late}: {}", self.describe_wait().unwrap_or_default()))
+        } else if let Some(check) = self.check_not_passing() {
+            let name =
+                if check.spec.task_name.is_empty() { first_main } else { &check.spec.task_name };
+            (name, format!("{late}: {}", check.describe_with_output()))
+        } else {
+            (first_main, format!("{late}: it did not stay up for min_healthy_time"))
+        };
+        let name = name.to_owned();
+        if let Some(task) = self.tasks.get_mut(&name) {
+            // If a task failed, its own failure is the better cause to show, so this event is not
+            // marked as the cause.
+            let event = TaskEvent::new(TaskEventKind::Unhealthy, now, message);
+            task.record(TaskEvent { fails_task: !failed, ..event });
+        }
+    }
+
+    /// Returns a task that keeps the allocation from being healthy.
+    fn task_not_up(&self) -> Option<&str> {
+        let is_up = |task: &TaskStateMachine| match task.rules.role {
+            TaskRole::Poststop => true,
+            _ if task.rules.is_long_running() => task.is_running(),
+            TaskRole::Poststart => task.is_running() || task.has_succeeded(),
+            _ => task.has_succeeded(),
+        };
+        self.tasks.iter().find(|(_, task)| !is_up(task)).map(|(name, _)| name.as_str())
+    }
+}
