@@ -1,14 +1,49 @@
-//! A container image's name, as a job file writes it.
+//! The parts of a container image's name, as a job file writes it.
 
-pub use oci_spec::distribution::Reference as ImageRef;
-
-/// Nomad accepts these prefixes, and the engines do not.
-pub fn strip_image_scheme(written: &str) -> &str {
-    ["https://", "docker://"].iter().find_map(|it| written.strip_prefix(it)).unwrap_or(written)
+/// A name such as `registry.example:5000/shop/web:1.4@sha256:…`.
+///
+/// Every text is accepted, because the engine decides what is valid. The `oci-spec` crate would
+/// reject names that engines accept, such as those with an IPv6 host, and its regular expression
+/// holds 12 MiB for the life of the process.
+#[derive(Debug, PartialEq)]
+pub struct ImageRef<'a> {
+    /// The whole name, without the `https://` or `docker://` that Nomad allows before it.
+    pub name: &'a str,
+    /// The host and port, or `None` for Docker Hub where the name leaves it out.
+    pub registry: Option<&'a str>,
+    pub tag: Option<&'a str>,
+    pub digest: Option<&'a str>,
 }
 
-/// Fills in Docker Hub and the tag `latest` where they are left out. It is `None` for a name that no
-/// engine accepts, which includes one that still holds a `${…}`.
-pub fn parse_image(written: &str) -> Option<ImageRef> {
-    strip_image_scheme(written).parse().ok()
+impl<'a> ImageRef<'a> {
+    pub fn parse(written: &'a str) -> Self {
+        let schemes = ["https://", "docker://"];
+        let name = schemes.iter().find_map(|it| written.strip_prefix(it)).unwrap_or(written);
+        let (rest, digest) = name.split_once('@').map_or((name, None), |(a, b)| (a, Some(b)));
+        let is_host = |first: &&str| first.contains(['.', ':']) || *first == "localhost";
+        let registry = rest.split_once('/').map(|(first, _)| first).filter(is_host);
+        let last = rest.rsplit('/').next().unwrap_or(rest);
+        Self { name, registry, tag: last.split_once(':').map(|(_, tag)| tag), digest }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_port_a_tag_and_a_digest_are_told_apart() {
+        for (written, parts) in [
+            ("redis", [None, None, None]),
+            ("shop/web:1.4", [None, Some("1.4"), None]),
+            ("localhost/web", [Some("localhost"), None, None]),
+            ("https://r.example:5000/web", [Some("r.example:5000"), None, None]),
+            ("[::1]:5000/a/web:v2", [Some("[::1]:5000"), Some("v2"), None]),
+            ("web@sha256:ab", [None, None, Some("sha256:ab")]),
+            ("r.example/web:1@sha256:ab", [Some("r.example"), Some("1"), Some("sha256:ab")]),
+        ] {
+            let image = ImageRef::parse(written);
+            assert_eq!([image.registry, image.tag, image.digest], parts, "{written}");
+        }
+    }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::api::JobStub;
-use crate::model::{HealthSource, Job, Secrets, TaskGroup, parse_image};
+use crate::model::{HealthSource, ImageRef, Job, Secrets, TaskGroup};
 use crate::spec::diff::FieldChange;
 
 /// What a step does to one group's allocations. For a system job, the numbers are for each node.
@@ -169,13 +169,9 @@ fn downtime(group: &TaskGroup, effect: &GroupEffect) -> Option<Risk> {
 /// Whether the image has no digest, and either no tag or one without a digit, such as `latest` or
 /// `stable`. A name that holds a `${…}` is not known until the task starts, so it does not count.
 fn has_mutable_tag(image: &str) -> bool {
-    // Only the last part is parsed, because engines accept prefixes that the parser rejects, such
-    // as a registry's IPv6 address or Podman's `oci-archive:`.
-    let name = image.rsplit('/').next().unwrap_or(image).to_lowercase();
     let has_digit = |tag: &str| tag.contains(|c: char| c.is_ascii_digit());
-    !image.contains("${")
-        && parse_image(&name)
-            .is_some_and(|it| it.digest().is_none() && !it.tag().is_some_and(has_digit))
+    let ImageRef { tag, digest, .. } = ImageRef::parse(image);
+    !image.contains("${") && digest.is_none() && !tag.is_some_and(has_digit)
 }
 
 #[cfg(test)]

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
 use super::settings::EngineSettings;
-use crate::model::parse_image;
+use crate::model::ImageRef;
 
 const HUB: &str = "index.docker.io";
 /// The key under which `docker login` stores the credentials for Docker Hub.
@@ -35,12 +35,7 @@ pub async fn stored_credentials(
 ) -> Result<Option<DockerCredentials>, String> {
     let mut file = read_config(settings)?;
     let default_helper = settings.auth_helper.clone().or(file.creds_store.take());
-    // The reference parser's regular expression takes 15 MiB, so it is built only when needed.
-    if file.auths.is_empty() && file.cred_helpers.is_empty() && default_helper.is_none() {
-        return Ok(None);
-    }
     let registry = registry_of(image);
-    let registry = registry.as_str();
     if let Some((_, helper)) = file.cred_helpers.iter().find(|(key, _)| host_of(key) == registry) {
         return run_helper(helper, registry).await;
     }
@@ -84,11 +79,8 @@ fn read_config(settings: &EngineSettings) -> Result<ConfigFile, String> {
 }
 
 /// Returns the host of the registry that serves `image`.
-fn registry_of(image: &str) -> String {
-    // The parser knows no IPv6 hosts, though newer engines do. Such a name begins with its host.
-    // Any other name that does not parse is refused by the engine, whatever the credentials.
-    let parsed = parse_image(image);
-    host_of(parsed.as_ref().map_or(image, |it| it.registry())).to_owned()
+fn registry_of(image: &str) -> &str {
+    ImageRef::parse(image).registry.map_or(HUB, host_of)
 }
 
 /// Returns the host in an address or URL. All of Docker Hub's names map to one.

@@ -18,7 +18,7 @@ use crate::agent::node::driver::config::ConfigReader;
 use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Control, Run, passing, permanent};
 use crate::agent::node::lifecycle::TaskNews;
-use crate::model::{Nanos, strip_image_scheme};
+use crate::model::{ImageRef, Nanos};
 
 pub struct Image {
     /// The name always has a tag or a digest.
@@ -57,13 +57,12 @@ impl Image {
     }
 }
 
-/// Returns the name as it was written, plus `:latest` if it has neither a tag nor a digest. The
-/// name is not parsed, because a parsed reference spells out Docker Hub, and because the engine
-/// accepts names that the parser does not, such as those with an IPv6 host.
+/// Adds `:latest` to a name that has no tag or digest, because the engine would pull every tag.
 fn full_name(written: &str) -> String {
-    let name = strip_image_scheme(written);
-    let has_version = name.rsplit('/').next().is_some_and(|last| last.contains([':', '@']));
-    if has_version { name.to_owned() } else { format!("{name}:latest") }
+    match ImageRef::parse(written) {
+        ImageRef { name, tag: None, digest: None, .. } => format!("{name}:latest"),
+        image => image.name.to_owned(),
+    }
 }
 
 /// Returns `None` if the engine has no image of this name or id.
