@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
+use super::change::{FieldChange, FieldPath};
 use super::fields::flatten;
-use super::{FieldChange, FieldPath};
 use crate::model::Job;
 
 /// A block that is added or removed whole brings its defaults along. They tell a reader nothing.

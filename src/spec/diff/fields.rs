@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 
 use serde_json::{Map, Value};
 
-use super::{FieldPath, names};
+use super::change::FieldPath;
+use super::names;
 use crate::model::{Job, Nanos};
 
 pub type Fields = BTreeMap<FieldPath, Field>;

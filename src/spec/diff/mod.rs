@@ -1,6 +1,7 @@
 //! Two jobs to the fields in which they differ, named as a job file names them. The scheduler and
 //! `plan` both ask here whether a change replaces allocations, so they cannot disagree.
 
+mod change;
 mod defaults;
 mod fields;
 mod names;
@@ -9,36 +10,10 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
-
 use crate::model::Job;
+pub use change::{FieldChange, FieldPath};
 pub use defaults::drop_defaults;
 use fields::{Fields, flatten, flatten_both};
-
-/// Where a field is. Ordered so that a job's own fields come first, then group by group.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct FieldPath {
-    pub group: Option<String>,
-    pub task: Option<String>,
-    /// Such as `resources.memory` or `network.port["http"].static`.
-    pub field: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FieldChange {
-    #[serde(flatten)]
-    pub path: FieldPath,
-    pub old: Option<Value>,
-    pub new: Option<Value>,
-    pub forces_replacement: bool,
-}
-
-impl FieldChange {
-    pub fn replaces_allocs_of(&self, group: &str) -> bool {
-        self.forces_replacement && self.path.group.as_deref().is_none_or(|own| own == group)
-    }
-}
 
 /// The changes from `old` to `new`, both with their defaults filled in.
 pub fn between(old: &Job, new: &Job) -> Vec<FieldChange> {

@@ -8,7 +8,7 @@ use serde::de::{self, Deserialize, IntoDeserializer, Visitor};
 
 use super::Span;
 use super::eval::Evaluator;
-use super::places::Place;
+use super::source_map::Place;
 use super::syntax::{Expr, ExprKind};
 use super::value::Value;
 use crate::model::Job;

@@ -1,46 +1,11 @@
 //! What of a job the embedded agent cannot run, and what has no effect there. Nothing in a job is
 //! silently ignored, so whatever the node learns to run is struck off here.
 
-use super::SpecPath;
-use crate::model::{ArtifactSource, Consul, Getter, HealthSource, Job, Service, Task, TaskGroup};
-
-const PODMAN_SETTINGS: &[&str] = &[
-    "args",
-    "auth",
-    "auth_soft_fail",
-    "cap_add",
-    "cap_drop",
-    "command",
-    "cpu_cfs_period",
-    "cpu_hard_limit",
-    "devices",
-    "entrypoint",
-    "extra_hosts",
-    "force_pull",
-    "hostname",
-    "image",
-    "image_pull_timeout",
-    "init",
-    "labels",
-    "network_mode",
-    "pids_limit",
-    "port_map",
-    "ports",
-    "privileged",
-    "readonly_rootfs",
-    "security_opt",
-    "shm_size",
-    "sysctl",
-    "tmpfs",
-    "tty",
-    "ulimit",
-    "userns",
-    "volumes",
-    "working_dir",
-];
-const PROCESS_SETTINGS: &[&str] =
-    &["command", "args", "work_dir", "oom_score_adj", "denied_envvars"];
-const ISOLATION_SETTINGS: &[&str] = &["pid_mode", "ipc_mode", "cap_add", "cap_drop"];
+use super::{SpecPath, driver_settings};
+use crate::model::{
+    ArtifactSource, Consul, Getter, HealthSource, Job, Service, Task, TaskGroup, UpdateStrategy,
+};
+use crate::spec::template::functions_not_offered;
 
 type Remarks = Vec<(SpecPath, String)>;
 
@@ -70,7 +35,7 @@ impl Survey {
             "each group is placed as far as it fits",
             [("all_at_once", job.all_at_once == Some(true))],
         );
-        let is_manual = |update: &Option<crate::model::UpdateStrategy>| {
+        let is_manual = |update: &Option<UpdateStrategy>| {
             update.as_ref().is_some_and(|it| it.resolve().health_check == HealthSource::Manual)
         };
         for group in &job.task_groups {
@@ -169,9 +134,7 @@ impl Survey {
     fn supplies(&mut self, at: &SpecPath, task: &Task) {
         task.vault.iter().for_each(|vault| self.other_cluster(&at.attr("vault"), &vault.cluster));
         for (nth, template) in task.templates.iter().enumerate() {
-            for (name, line) in
-                crate::spec::template::functions_not_offered(template.data(), template.delimiters())
-            {
+            for (name, line) in functions_not_offered(template.data(), template.delimiters()) {
                 let written = template.data().lines().nth(line - 1).unwrap_or_default().trim();
                 let at = at.nth("template", nth).attr("data").text(written);
                 self.cannot(at, &format!("the template function `{name}`"));
@@ -241,14 +204,11 @@ impl Survey {
     }
 
     fn driver(&mut self, at: &SpecPath, task: &Task) {
-        let runs: fn(&str) -> bool = match &*task.driver {
-            "docker" => |key| key != "isolation",
-            "podman" => |key| PODMAN_SETTINGS.contains(&key),
-            "raw_exec" => |key| PROCESS_SETTINGS.contains(&key),
-            "exec" => |key| PROCESS_SETTINGS.contains(&key) || ISOLATION_SETTINGS.contains(&key),
-            other => return self.cannot(at.attr("driver"), &format!("the driver `{other}`")),
+        let Some(driver) = driver_settings::driver(&task.driver) else {
+            return self.cannot(at.attr("driver"), &format!("the driver `{}`", task.driver));
         };
-        for (key, _) in task.config.iter().filter(|(key, value)| !runs(key) && !value.is_null()) {
+        let settings = task.config.iter().filter(|(_, value)| !value.is_null());
+        for (key, _) in settings.filter(|(key, _)| driver.embedded_agent_refuses(key)) {
             self.cannot(
                 at.attr("config").attr(key).name_only(),
                 &format!("the {} setting `{key}`", task.driver),

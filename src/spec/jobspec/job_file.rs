@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use super::eval::{Definitions, Evaluator, Scope};
 use super::functions::{Files, Host};
-use super::places::{Place, Places};
 use super::reader::Reader;
-use super::secrecy::Taint;
+use super::source_map::{Place, Places};
 use super::syntax::{self, Attribute, Body, Strings};
-use super::variables::{VariableValues, read_variables};
+use super::validate::validate;
+use super::variables::{VariableValues, read_variables, taint_of};
 use super::{Diagnostic, SourceFile, Span, api_json, blocks, hash, recognise};
 use crate::model::{Job, Secrets};
 
@@ -106,7 +106,7 @@ impl JobFile {
     /// Adds what `validate` finds, apart from echoes of the errors already there.
     pub fn validate(&mut self) {
         let Content::Job(parsed) = &self.content else { return };
-        let findings = super::validate(&parsed.job).into_iter();
+        let findings = validate(&parsed.job).into_iter();
         for finding in findings.filter(|finding| !parsed.places.is_broken(&finding.path)) {
             let mut diagnostic = finding.into_diagnostic(&parsed.places);
             diagnostic.redact(&parsed.secrets, &[]);
@@ -136,7 +136,7 @@ fn evaluate(file: &Arc<SourceFile>, body: &Arc<Body>, inputs: Inputs) -> Evaluat
     let host = Host::new(inputs.files, inputs.seed);
     let values = variables.iter().map(|it| (it.name.clone(), it.value.clone())).collect();
     let mut evaluator = constants.with_language(&host, Definitions::new(values, &locals));
-    evaluator.taint = Taint::new(&variables, inputs.sensitive);
+    evaluator.taint = taint_of(&variables, inputs.sensitive);
     evaluate_locals(&evaluator, &locals);
     if let Some((second, _)) = jobs.get(1) {
         evaluator.report(

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use regex::Regex;
 
 use super::syntax::{self, Block, Body};
+use super::text::is_misread_utf16;
 use super::{Diagnostic, SourceFile};
 
 /// What else a file may be, by a name at its top level.
@@ -31,6 +32,12 @@ pub fn looks_like_job(text: &str) -> bool {
     static JSON: LazyLock<Option<Regex>> = LazyLock::new(|| {
         pattern(r#"(?i)"taskgroups"|\A\s*\{\s*"(?-i:Job)"\s*:\s*\{|"job"\s*:(?s:.*)"driver""#)
     });
+    if is_misread_utf16(text) {
+        // Skipping a job's file could get the job removed, so only JSON that plainly holds no job
+        // is ruled out. The patterns are ASCII, which is readable once the NULs are gone.
+        let ascii = text.replace('\0', "");
+        return !syntax::is_json(&ascii) || looks_like_job(&ascii);
+    }
     let pattern = if syntax::is_json(text) { &JSON } else { &HCL };
     pattern.as_ref().is_some_and(|pattern| pattern.is_match(text))
 }

@@ -1,54 +1,27 @@
-//! A file's text, however it was saved, and places in it.
+//! Decodes a file's bytes into text. A file is UTF-8 unless a byte order mark says it is UTF-16.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Diagnostic, limits};
+use encoding_rs::{Encoding, UTF_8};
 
-/// A range of bytes in a `SourceFile`'s text.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Span {
-    pub start: usize,
-    pub end: usize,
-}
-
-impl From<Range<usize>> for Span {
-    fn from(range: Range<usize>) -> Self {
-        Self { start: range.start, end: range.end }
-    }
-}
-
-impl Span {
-    pub fn range(self) -> Range<usize> {
-        self.start..self.end
-    }
-
-    pub fn through(self, last: Self) -> Self {
-        Self { start: self.start, end: last.end.max(self.end) }
-    }
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct SourceFile {
-    /// The path as messages show it.
-    pub name: String,
-    pub text: String,
-}
+use super::{Diagnostic, SourceFile, limits};
 
 impl SourceFile {
-    pub fn new(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), text: text.into() })
-    }
-
-    /// Reads UTF-8, with or without a byte order mark, and UTF-16.
+    /// Decodes a file, and refuses one that is too large or is not valid in its encoding.
     pub fn decode(name: &str, bytes: &[u8]) -> Result<Arc<Self>, Diagnostic> {
         if bytes.len() > limits::FILE_BYTES {
             let limit = limits::FILE_BYTES >> 20;
             return Err(Diagnostic::error(format!("{name} is over the limit of {limit} MiB")));
         }
-        let (text, first_fault) = decode_lossily(bytes);
+        let (text, first_invalid) = decode_lossily(bytes);
+        if is_misread_utf16(&text) {
+            // The remedy is in the message because some callers show nothing else.
+            return Err(Diagnostic::error(format!(
+                "{name} is probably UTF-16 without a byte order mark; save it as UTF-8"
+            )));
+        }
         let file = Self::new(name, text);
-        match first_fault {
+        match first_invalid {
             None => Ok(file),
             Some(at) => Err(Diagnostic::error("this file is not valid UTF-8")
                 .at(&file, (at..at).into())
@@ -56,43 +29,78 @@ impl SourceFile {
                 .help("save the file as UTF-8")),
         }
     }
-
-    /// The line, counted from 1, that holds a byte.
-    pub fn line_of(&self, offset: usize) -> usize {
-        self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
-    }
-
-    /// The line that holds a byte, without its ending.
-    pub fn line_around(&self, offset: usize) -> Span {
-        let offset = self.text.floor_char_boundary(offset);
-        let start = self.text[..offset].rfind('\n').map_or(0, |at| at + 1);
-        let line = self.text[start..].lines().next().unwrap_or_default();
-        Span { start, end: start + line.len() }
-    }
 }
 
-/// The text, and where in it the first undecodable character was replaced.
+/// Returns the text with invalid bytes replaced, and the offset in it of the first replacement.
 pub fn decode_lossily(bytes: &[u8]) -> (String, Option<usize>) {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd_byte) = bytes.as_chunks();
-        let units: Vec<_> = pairs.iter().copied().map(unit).collect();
-        let text = String::from_utf16_lossy(&units);
-        let is_whole = odd_byte.is_empty() && String::from_utf16(&units).is_ok();
-        let fault = (!is_whole).then(|| text.find('\u{fffd}').unwrap_or(text.len()));
-        (text, fault)
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [1..=127, 0, _, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0, 1..=127, 0, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => {
-            let mut bytes = bytes;
-            while let Some(rest) = bytes.strip_prefix("\u{feff}".as_bytes()) {
-                bytes = rest;
+    let (decoded, encoding, has_invalid) = UTF_8.decode(bytes);
+    // Some tools add a mark to a file that already has one, and `decode` removes only the first.
+    let text = decoded.trim_start_matches('\u{feff}');
+    let first_invalid = has_invalid.then(|| {
+        if encoding != UTF_8 {
+            return text.find(char::REPLACEMENT_CHARACTER).unwrap_or(text.len());
+        }
+        // The file may hold a valid replacement character before its first invalid byte.
+        let mark = "\u{feff}".as_bytes();
+        let marks = bytes.chunks(mark.len()).take_while(|chunk| *chunk == mark).count();
+        Encoding::utf8_valid_up_to(bytes) - marks * mark.len()
+    });
+    (text.to_owned(), first_invalid)
+}
+
+/// Whether the text starts as UTF-16 does when it is read as UTF-8: every other character is NUL.
+pub(super) fn is_misread_utf16(text: &str) -> bool {
+    let start = Vec::from_iter(text.chars().take(4));
+    matches!(start[..], ['\x01'..='\x7f', '\0', _, '\0'] | ['\0', '\x01'..='\x7f', '\0', ..])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::spec::jobspec::looks_like_job;
+
+    fn utf16(text: &str) -> [Vec<u8>; 2] {
+        [u16::to_le_bytes, u16::to_be_bytes].map(|it| text.encode_utf16().flat_map(it).collect())
+    }
+
+    fn error(bytes: &[u8]) -> String {
+        SourceFile::decode("a.hcl", bytes).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn a_byte_order_mark_chooses_the_encoding() {
+        let [little, big] = utf16("\u{feff}å ☃");
+        for bytes in [little, big, "å ☃".into(), "\u{feff}å ☃".into(), "\u{feff}\u{feff}å ☃".into()]
+        {
+            assert_eq!(SourceFile::decode("a.hcl", &bytes).unwrap().text, "å ☃");
+        }
+    }
+
+    #[test]
+    fn invalid_bytes_are_an_error_at_their_line() {
+        let utf8 = ["\u{feff}\u{feff}\u{fffd}\n".as_bytes(), b"\xe5\n\n"].concat();
+        let [little, _] = utf16("\u{feff}a\n");
+        let (lone_surrogate, odd_length) =
+            ([&little[..], b"\x00\xd8\n\0"].concat(), [&little[..], b"b"].concat());
+        for bytes in [utf8, lone_surrogate, odd_length] {
+            assert_eq!(error(&bytes), "a.hcl:2: this file is not valid UTF-8");
+        }
+    }
+
+    /// A file that does not look like a job is skipped, and its running job would be removed.
+    #[test]
+    fn a_job_in_utf16_without_a_mark_is_refused_and_not_skipped() {
+        for text in ["job \"a\" {}", "#å\n/**/ job a {}", "{\"Job\": {\"ID\": \"☃\"}}"] {
+            for bytes in utf16(text) {
+                assert_eq!(
+                    error(&bytes),
+                    "a.hcl is probably UTF-16 without a byte order mark; save it as UTF-8"
+                );
+                assert!(looks_like_job(&decode_lossily(&bytes).0), "{text}");
             }
-            let fault = str::from_utf8(bytes).err().map(|error| error.valid_up_to());
-            (String::from_utf8_lossy(bytes).into_owned(), fault)
+        }
+        for bytes in utf16("{\"name\": \"a package\"}") {
+            assert!(!looks_like_job(&decode_lossily(&bytes).0));
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::eval::{AnyType, EvalError, Evaluated, Evaluator, Scope, type_of_expr};
+use super::eval::{AnyType, EvalError, Evaluated, Evaluator, Scope, Taint, type_of_expr};
 use super::reader::Reader;
 use super::syntax::{self, Attribute, Expr, ExprKind, Strings};
 use super::value::{Type, Value};
@@ -67,8 +67,8 @@ impl VariableValues {
 
 pub(super) struct Variable {
     pub name: String,
-    pub is_sensitive: bool,
-    pub is_from_environment: bool,
+    is_sensitive: bool,
+    is_from_environment: bool,
     /// `None` once it has been reported as unset or invalid.
     pub value: Option<Value>,
     span: Span,
@@ -106,6 +106,13 @@ pub(super) fn read_variables(file: &mut Reader, values: &VariableValues) -> Vec<
         }
     }
     variables
+}
+
+/// Starts tracking the secret variables. `listed` names those that `trueup.hcl` calls sensitive.
+pub(super) fn taint_of(variables: &[Variable], listed: &[String]) -> Taint {
+    let sensitive = variables.iter().filter(|it| it.is_sensitive || listed.contains(&it.name));
+    let supplied = variables.iter().filter(|it| it.is_from_environment);
+    Taint::new(sensitive.flat_map(|it| &it.value), supplied.flat_map(|it| &it.value))
 }
 
 fn read_variable(block: &mut Reader, values: &VariableValues) -> Variable {

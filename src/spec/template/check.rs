@@ -1,6 +1,7 @@
 //! Finding the faults that stop a template before it renders anything.
 
-use super::{Fault, Problem, functions, parse};
+use super::error::{Fault, Problem};
+use super::{functions, parse};
 
 /// Go's own, then consul-template's, apart from those with one of `FUNCTION_PREFIXES`.
 pub const FUNCTIONS: &str = "and call eq ge gt html index js le len lt ne not or print printf \

@@ -1,7 +1,7 @@
 //! Values as JSON and as TOML, byte for byte as Go's encoders write them.
 
 use super::format;
-use super::value::{Entries, Value};
+use super::value::{Entries, Value, room_for};
 
 #[derive(Clone, Copy)]
 pub struct Json {
@@ -117,7 +117,7 @@ fn write_table(path: &[String], table: &[(String, Value)], out: &mut String) -> 
                     format!("{}{indent}[{name}]\n", if path.len() == 1 { "\n" } else { "" })
                 }
             };
-            super::value::room_for(out.len(), 1)?;
+            room_for(out.len(), 1)?;
             write_table(&path, &inner, out)?;
         }
     }

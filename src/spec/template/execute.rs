@@ -1,9 +1,10 @@
 //! Walking a template's tree, within limits on its work, its depth and its output.
 
+use super::format;
 use super::functions::{self, Scope};
 use super::parse::{Node, Operand, Pipeline, Template, Term};
+use super::rendering::{Inputs, Outcome, Rendering};
 use super::value::{NODE_BYTES, Value, room_for};
-use super::{Inputs, Outcome, Rendering, format};
 
 /// Of blocks, parentheses and calls of defined templates together.
 const MAX_DEPTH: usize = 150;

@@ -1,6 +1,6 @@
 //! From a template's text to its pieces: plain text, and the tokens of each action.
 
-use super::{Fault, Problem};
+use super::error::{Fault, Problem};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Token<'a> {

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::error::{Fault, Problem};
 use super::lex::{self, Piece, Token};
 use super::value::Value;
-use super::{Fault, Problem};
 
 /// Of blocks and parentheses together. Parsing and executing recurse.
 const MAX_NESTING: usize = 64;

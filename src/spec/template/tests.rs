@@ -7,6 +7,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::*;
+use crate::model::{Query, Time};
 
 const CASES: &str = include_str!("../../../testdata/templates/cases.txt");
 const BRACES: (&str, &str) = ("{{", "}}");

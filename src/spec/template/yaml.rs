@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::scanner::TScalarStyle;
 
-use super::value::{MAX_DEPTH, Value};
+use super::value::{MAX_DEPTH, Value, room_for};
 use super::{encode, format, lex};
 
 /// A long text is folded at the first space past this column.
@@ -44,7 +44,7 @@ pub fn parse(text: &str) -> Result<Value, String> {
                 let named: &Value =
                     anchors.get(&anchor).ok_or("an alias is inside what it names")?;
                 weighed += named.weigh()?;
-                super::value::room_for(weighed, 1)?;
+                room_for(weighed, 1)?;
                 (0, named.clone())
             }
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _)

@@ -1,6 +1,8 @@
 //! `connect`: Consul's sidecars and gateways.
 
-use super::{group, task};
+use super::credentials::identity;
+use super::resources::resources;
+use super::storage::{logs, volume_mount};
 use crate::model::{
     BindAddress, Connect, Expose, ExposePath, Gateway, GatewayProxy, GatewaySds, GatewayTls,
     HeaderChanges, IngressGateway, IngressListener, IngressService, LinkedService, MeshGateway,
@@ -76,14 +78,14 @@ fn sidecar_task(b: &mut Reader) -> SidecarTask {
         user: b.get("user"),
         config: b.config("config"),
         env: b.map("env"),
-        resources: b.block("resources", task::resources),
+        resources: b.block("resources", resources),
         meta: b.map("meta"),
         kill_timeout: b.get("kill_timeout"),
-        log_config: b.block("logs", task::logs),
+        log_config: b.block("logs", logs),
         shutdown_delay: b.get("shutdown_delay"),
         kill_signal: b.get("kill_signal"),
-        volume_mounts: b.blocks("volume_mount", task::volume_mount),
-        identities: b.blocks("identity", task::identity),
+        volume_mounts: b.blocks("volume_mount", volume_mount),
+        identities: b.blocks("identity", identity),
     }
 }
 
@@ -115,8 +117,10 @@ fn gateway_proxy(b: &mut Reader) -> GatewayProxy {
     GatewayProxy {
         connect_timeout: b.get("connect_timeout"),
         envoy_gateway_bind_tagged_addresses: b.get("envoy_gateway_bind_tagged_addresses"),
-        envoy_gateway_bind_addresses: group::by_label(b, "envoy_gateway_bind_addresses", |b| {
-            BindAddress { name: b.label(), address: b.get("address"), port: b.get("port") }
+        envoy_gateway_bind_addresses: b.by_label("envoy_gateway_bind_addresses", |b| BindAddress {
+            name: b.label(),
+            address: b.get("address"),
+            port: b.get("port"),
         }),
         envoy_gateway_no_default_bind: b.get("envoy_gateway_no_default_bind"),
         envoy_dns_discovery_type: b.get("envoy_dns_discovery_type"),

@@ -1,6 +1,7 @@
 //! `service` and `check`.
 
-use super::{connect, task};
+use super::connect::connect;
+use super::credentials::identity;
 use crate::model::{CheckRestart, Service, ServiceCheck, ServiceWeights};
 use crate::spec::jobspec::Reader;
 
@@ -15,13 +16,13 @@ pub fn service(b: &mut Reader) -> Service {
         address: b.get("address"),
         checks: b.blocks("check", check),
         check_restart: b.block("check_restart", check_restart),
-        connect: b.block("connect", connect::connect),
+        connect: b.block("connect", connect),
         meta: b.map("meta"),
         canary_meta: b.map("canary_meta"),
         tagged_addresses: b.map("tagged_addresses"),
         task_name: b.get("task"),
         on_update: b.get("on_update"),
-        identity: b.block("identity", task::identity),
+        identity: b.block("identity", identity),
         weights: b.block("weights", |b| ServiceWeights {
             passing: b.get("passing"),
             warning: b.get("warning"),

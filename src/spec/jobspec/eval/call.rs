@@ -1,6 +1,9 @@
 //! Calling functions, and the three that take expressions instead of values.
 
-use super::{AnyType, EvalError, Evaluated, Evaluator, Scope, type_of_expr};
+use super::error::{EvalError, Evaluated};
+use super::evaluator::Evaluator;
+use super::scope::Scope;
+use super::type_expr::{AnyType, type_of_expr};
 use crate::spec::jobspec::Span;
 use crate::spec::jobspec::functions::{self, Args, Function, Host};
 use crate::spec::jobspec::syntax::Call;
@@ -106,7 +109,8 @@ impl Evaluator<'_> {
         if matches!(name, "uuidv4" | "bcrypt") {
             let warning = self.warning(span, format!("{name}() gives another value each time"));
             self.report(warning.help(
-                "that alone does not redeploy the job: the value is renewed when something else in it changes",
+                "that alone does not redeploy the job: \
+                 the value is renewed when something else in it changes",
             ));
         }
         Ok(value)

@@ -1,46 +1,17 @@
 //! What a name stands for: a loop's element, a variable, a local, or itself until run time.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
-
-use super::{EvalError, Evaluated, Evaluator, Scope};
-use crate::spec::jobspec::Span;
+use super::definitions::{Definitions, Local};
+use super::error::{EvalError, Evaluated};
+use super::evaluator::Evaluator;
+use super::scope::Scope;
 use crate::spec::jobspec::diagnostic::did_you_mean;
-use crate::spec::jobspec::syntax::{Attribute, Expr, Reference, Setting};
+use crate::spec::jobspec::syntax::{Reference, Setting};
 use crate::spec::jobspec::value::Value;
+use crate::spec::jobspec::{Span, limits};
 
 const RUN_TIME_ROOTS: [&str; 10] =
     ["attr", "meta", "node", "device", "secret", "env", "JOB", "TASKGROUP", "TASK", "BASE"];
 const RUN_TIME_PREFIXES: [&str; 3] = ["NOMAD_", "CONSUL_", "VAULT_"];
-
-pub struct Definitions {
-    /// `None` for a variable that has been reported as unset or invalid.
-    variables: BTreeMap<String, Option<Value>>,
-    locals: BTreeMap<String, (Expr, RefCell<Local>)>,
-}
-
-#[derive(Clone)]
-enum Local {
-    Unvisited,
-    Evaluating,
-    Evaluated(Option<Value>),
-}
-
-impl Definitions {
-    /// The last of two locals with one name wins.
-    pub fn new(variables: BTreeMap<String, Option<Value>>, locals: &[Attribute]) -> Self {
-        let unvisited =
-            |it: &Attribute| (it.name.text.clone(), (it.value.clone(), Local::Unvisited.into()));
-        Self { variables, locals: locals.iter().map(unvisited).collect() }
-    }
-
-    fn names(&self, root: &str) -> Vec<&str> {
-        match root {
-            "var" => self.variables.keys().map(String::as_str).collect(),
-            _ => self.locals.keys().map(String::as_str).collect(),
-        }
-    }
-}
 
 impl Evaluator<'_> {
     pub(super) fn reference(&self, it: &Reference, span: Span, scope: &Scope) -> Evaluated {
@@ -76,7 +47,7 @@ impl Evaluator<'_> {
 
     /// The value of `var.NAME` or `local.NAME`. A local is evaluated when it is first needed.
     pub fn defined(&self, root: &str, name: &str, span: Span) -> Evaluated {
-        self.spend(crate::spec::jobspec::limits::STEP, span)?;
+        self.spend(limits::STEP, span)?;
         let Some((_, known)) = &self.language else { return Err(EvalError::Reported) };
         let undefined = || {
             let error = self.error(span, format!("`{root}.{name}` is not declared in this file"));
@@ -157,7 +128,8 @@ impl Evaluator<'_> {
         for span in self.run_time_names.borrow_mut().split_off(before) {
             let message = format!("{user} sees this run-time name as text, not its value");
             self.report(self.warning(span, message).help(
-                "it gets its value on the node, after this file is evaluated; use a `template` block",
+                "it gets its value on the node, after this file is evaluated; \
+                 use a `template` block",
             ));
         }
         result

@@ -2,7 +2,9 @@
 
 use bigdecimal::{BigDecimal, Zero};
 
-use super::{Evaluated, Evaluator, Scope};
+use super::error::Evaluated;
+use super::evaluator::Evaluator;
+use super::scope::Scope;
 use crate::spec::jobspec::Span;
 use crate::spec::jobspec::syntax::{BinaryOperator, Expr, UnaryOperator};
 use crate::spec::jobspec::value::{Number, Type, Value, unify};

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::{Args, Function, MANY, Returned, check_size, function, texts};
+use super::args::{Args, texts};
+use super::error::{Returned, check_size};
+use super::function::{Function, MANY, function};
 use crate::spec::jobspec::limits;
 use crate::spec::jobspec::value::{Entries, MappingKind, Number, SequenceKind, Type, Value};
 

@@ -5,8 +5,10 @@ use rsa::{Pkcs1v15Encrypt, PrivateKey};
 use sha2::Digest;
 use uuid::Uuid;
 
+use super::args::{Args, whole};
 use super::encoding::from_base64;
-use super::{Args, Function, Returned, function, whole};
+use super::error::Returned;
+use super::function::{Function, function};
 use crate::spec::jobspec::value::Value;
 
 const DEFAULT_COST: u32 = 10;

@@ -6,7 +6,11 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{Args, Function, Returned, check_size, function, yaml_decode, yaml_encode};
+use super::args::Args;
+use super::error::{Returned, check_size};
+use super::function::{Function, function};
+use super::json_encode::to_json;
+use super::{yaml_decode, yaml_encode};
 use crate::spec::jobspec::SourceFile;
 use crate::spec::jobspec::syntax::{Expr, ExprKind, Strings, parse_json};
 use crate::spec::jobspec::value::Value;
@@ -34,28 +38,6 @@ pub const FUNCTIONS: &[Function] = &[
 
 pub fn from_base64(text: &str) -> Returned<Vec<u8>> {
     Ok(STANDARD.decode(text.replace(['\r', '\n'], "")).map_err(|_| "the text is not base64")?)
-}
-
-/// As Go writes it: sorted keys, exact numbers, and what HTML minds escaped.
-pub fn to_json(value: &Value) -> String {
-    let quote = |text: &str| {
-        let quoted = serde_json::Value::from(text).to_string();
-        let escape = |text: String, c: char| text.replace(c, &format!("\\u{:04x}", u32::from(c)));
-        ['<', '>', '&', '\u{2028}', '\u{2029}'].into_iter().fold(quoted, escape)
-    };
-    match value {
-        Value::Null => "null".into(),
-        Value::Bool(truth) => truth.to_string(),
-        Value::Number(number) => number.to_string(),
-        Value::String(text) => quote(text),
-        Value::Sequence(_, it) => {
-            format!("[{}]", it.items.iter().map(to_json).collect::<Vec<_>>().join(","))
-        }
-        Value::Mapping(_, it) => {
-            let entries = it.items.iter().map(|(k, v)| format!("{}:{}", quote(k), to_json(v)));
-            format!("{{{}}}", entries.collect::<Vec<_>>().join(","))
-        }
-    }
 }
 
 fn jsondecode(args: &Args) -> Returned {

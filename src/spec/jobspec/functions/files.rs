@@ -3,38 +3,14 @@
 use base64::Engine;
 use globset::GlobBuilder;
 
-use super::{Args, CallError, Function, Returned, function, refusal};
+use super::args::Args;
+use super::context::FileError;
+use super::error::{CallError, Returned, refusal};
+use super::function::{Function, function};
 use crate::spec::jobspec::value::{SequenceKind, Value};
 
 /// Reaching a file costs about as much as building this many bytes.
 const ACCESS_WORK: usize = 16 << 10;
-
-/// The files that a job may read. A path is as the job wrote it.
-pub trait Files {
-    fn read(&self, path: &str) -> Result<Vec<u8>, FileError>;
-    /// The wanted files under a folder, down to `depth` levels, relative to it.
-    fn list(
-        &self,
-        folder: &str,
-        depth: usize,
-        wanted: &dyn Fn(&str) -> bool,
-    ) -> Result<Vec<String>, FileError>;
-    fn absolute(&self, path: &str) -> String;
-    fn home(&self) -> Option<String>;
-}
-
-#[derive(Debug, PartialEq, thiserror::Error)]
-pub enum FileError {
-    #[error("does not exist")]
-    Missing,
-    #[error("is not a file")]
-    NotAFile,
-    /// Out of bounds or past a limit. `try` hides neither this nor the next.
-    #[error("{0}")]
-    Refused(String),
-    #[error("cannot be read: {0}")]
-    Unreadable(String),
-}
 
 pub const FUNCTIONS: &[Function] = &[
     function("abspath", 1..=1, |args| Ok(args.host.files.absolute(&args.text(0)?).into())),

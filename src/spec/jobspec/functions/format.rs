@@ -5,8 +5,10 @@ use std::num::NonZeroU64;
 use bigdecimal::{BigDecimal, RoundingMode, Signed};
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::encoding::to_json;
-use super::{Args, Function, MANY, Returned, check_size, function};
+use super::args::Args;
+use super::error::{Returned, check_size};
+use super::function::{Function, MANY, function};
+use super::json_encode::to_json;
 use crate::spec::jobspec::value::Value;
 
 /// Digits after the point; a number has far fewer.

@@ -4,7 +4,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
-use super::{Args, Function, MANY, Returned, function, whole};
+use super::args::{Args, whole};
+use super::error::Returned;
+use super::function::{Function, MANY, function};
 use crate::spec::jobspec::value::Value;
 
 pub const FUNCTIONS: &[Function] = &[

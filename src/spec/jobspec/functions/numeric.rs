@@ -3,7 +3,9 @@
 use bigdecimal::num_bigint::BigInt;
 use bigdecimal::{RoundingMode, Signed};
 
-use super::{Args, Function, MANY, Returned, function};
+use super::args::Args;
+use super::error::Returned;
+use super::function::{Function, MANY, function};
 use crate::spec::jobspec::value::{Number, Value};
 
 pub const FUNCTIONS: &[Function] = &[

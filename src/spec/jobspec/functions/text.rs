@@ -3,7 +3,9 @@
 use regex::{Regex, RegexBuilder};
 use unicode_segmentation::UnicodeSegmentation;
 
-use super::{Args, Function, MANY, Returned, check_size, function, texts};
+use super::args::{Args, texts};
+use super::error::{Returned, check_size};
+use super::function::{Function, MANY, function};
 use crate::spec::jobspec::value::Value;
 
 pub const FUNCTIONS: &[Function] = &[

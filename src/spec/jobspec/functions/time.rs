@@ -3,7 +3,9 @@
 use jiff::civil::DateTime;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Args, Function, Returned, function};
+use super::args::Args;
+use super::error::Returned;
+use super::function::{Function, function};
 use crate::model::Nanos;
 use crate::spec::jobspec::value::Value;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use yaml_rust2::parser::{Event, Parser, Tag};
 use yaml_rust2::scanner::TScalarStyle;
 
-use super::{Returned, check_size, refusal};
+use super::error::{Returned, check_size, refusal};
 use crate::spec::jobspec::limits;
 use crate::spec::jobspec::value::{Entries, Number, Value};
 

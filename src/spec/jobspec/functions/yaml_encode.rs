@@ -1,5 +1,6 @@
 //! `yamlencode`, byte for byte as Nomad writes it: a changed byte in a template restarts a task.
 
+use super::json_encode::to_json;
 use crate::spec::jobspec::value::Value;
 
 /// A quoted string is folded at the first space past this column.
@@ -81,7 +82,7 @@ impl Writer {
                     self.quoted(text, Some(indent.max(2)));
                 }
             }
-            other => self.write(&super::encoding::to_json(other)),
+            other => self.write(&to_json(other)),
         }
     }
 

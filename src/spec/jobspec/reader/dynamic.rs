@@ -3,21 +3,13 @@
 use super::Reader;
 use crate::spec::jobspec::eval::Scope;
 use crate::spec::jobspec::from_value::FromValue;
-use crate::spec::jobspec::syntax::{Block, ExprKind, Name};
+use crate::spec::jobspec::syntax::{Attribute, Block, ExprKind, Name};
 use crate::spec::jobspec::value::Value;
-
-/// The name of the block, or of those that a `dynamic` block makes.
-pub fn name_of(block: &Block) -> &Name {
-    match &block.labels[..] {
-        [name] if block.name.text == "dynamic" => name,
-        _ => &block.name,
-    }
-}
 
 impl Reader<'_> {
     /// `None` once a fault has been reported.
     pub(super) fn expand(&self, dynamic: &Block) -> Option<Vec<(Block, Scope)>> {
-        let (evaluator, name) = (self.evaluator, name_of(dynamic));
+        let (evaluator, name) = (self.evaluator, dynamic.expanded_name());
         let mut reader = Reader::of_block(evaluator, dynamic, self.scope.clone());
         let (for_each, labels) = (reader.attribute("for_each"), reader.attribute("labels"));
         let iterator = match reader.attribute("iterator").map(|it| it.value) {
@@ -48,7 +40,7 @@ impl Reader<'_> {
             let instance = |(key, value)| {
                 let element = Value::object([("key".into(), key), ("value".into(), value)]);
                 let scope = self.scope.with(&iterator, element);
-                let read = |it: &crate::spec::jobspec::syntax::Attribute| {
+                let read = |it: &Attribute| {
                     evaluator.eval_as(&it.value, &scope, Vec::<String>::from_value)
                 };
                 let labels = labels.as_ref().map(read).transpose()?.into_iter().flatten();

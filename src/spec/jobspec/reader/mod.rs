@@ -3,16 +3,17 @@
 //! A fault is reported and reading goes on with a default, so one run finds every fault.
 
 mod dynamic;
-mod open;
+mod free_form;
 
 use std::sync::Arc;
 
 use super::eval::{Evaluator, Scope};
 use super::from_value::FromValue;
-use super::places::Place;
+use super::source_map::Place;
 use super::syntax::{self, Attribute, Block, Body, Name, Strings};
+use super::value::Value;
 use super::{Diagnostic, Severity, SourceFile, Span, limits};
-use crate::model::List;
+use crate::model::{List, Map};
 
 pub struct Reader<'a> {
     pub(super) evaluator: &'a Evaluator<'a>,
@@ -128,6 +129,18 @@ impl<'a> Reader<'a> {
         self.read_each(blocks, read)
     }
 
+    /// Reads labelled blocks into a map. If a label is repeated, the last block wins.
+    pub(super) fn by_label<T>(&mut self, name: &'static str, read: fn(&mut Reader) -> T) -> Map<T> {
+        let mut map = Map::default();
+        self.labelled(name, |block| {
+            if map.insert(block.label(), read(block)).is_some() {
+                let message = format!("this overrides an earlier {name} `{}`", block.label());
+                block.report(block.evaluator.warning(block.place.head, message));
+            }
+        });
+        map
+    }
+
     /// An error at an attribute that has been read, or else at this block, for `report`.
     pub fn error_at(&self, name: &str, message: impl Into<String>) -> Diagnostic {
         self.evaluator.error(self.span_of(name), message)
@@ -167,7 +180,7 @@ impl<'a> Reader<'a> {
     fn converted<T>(
         &mut self,
         Attribute { name, value }: &Attribute,
-        convert: impl FnOnce(&super::value::Value) -> Result<T, String>,
+        convert: impl FnOnce(&Value) -> Result<T, String>,
     ) -> Option<T> {
         let place = Place {
             name: name.text.clone(),
@@ -222,7 +235,7 @@ impl<'a> Reader<'a> {
             }
         }
         let blocks = body.blocks.iter().chain(&from_json);
-        blocks.filter(|block| dynamic::name_of(block).text == name).cloned().collect()
+        blocks.filter(|block| block.expanded_name().text == name).cloned().collect()
     }
 
     pub(super) fn read_each<T>(
@@ -253,7 +266,7 @@ impl<'a> Reader<'a> {
                 self.report_unknown(name, "setting");
             }
         }
-        for name in body.blocks.iter().map(dynamic::name_of) {
+        for name in body.blocks.iter().map(Block::expanded_name) {
             if !self.blocks_asked.contains(&&*name.text) {
                 self.report_unknown(name, "block");
             }

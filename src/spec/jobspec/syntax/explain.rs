@@ -5,7 +5,8 @@ use std::sync::{Arc, LazyLock};
 use hcl::edit::parser::Error;
 use regex::Regex;
 
-use super::Fault;
+use super::error::Fault;
+use super::scan::scan;
 use crate::spec::jobspec::{Diagnostic, SourceFile, Span};
 
 const RENDER_IT: &str = "render it into a plain job file, or list it under `exclude` in trueup.hcl";
@@ -137,7 +138,7 @@ fn open_interpolation(text: &str, offset: usize, line: Span) -> Option<usize> {
 }
 
 fn in_heredoc(text: &str, offset: usize) -> bool {
-    let fault = super::scan::scan(&text[..offset]).fault;
+    let fault = scan(&text[..offset]).fault;
     fault.is_some_and(|fault| text[fault.span.start..].starts_with("<<"))
 }
 

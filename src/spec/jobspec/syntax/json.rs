@@ -6,8 +6,10 @@ use std::sync::Arc;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::error::Fault;
 use super::lower::Lowering;
-use super::{Attribute, Block, Body, Expr, ExprKind, Fault, Name, Setting, scan};
+use super::scan;
+use super::tree::{Attribute, Block, Body, Expr, ExprKind, Name, Setting};
 use crate::spec::jobspec::value::{Number, Value};
 use crate::spec::jobspec::{Diagnostic, SourceFile, Span, limits};
 

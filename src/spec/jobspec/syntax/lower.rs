@@ -4,11 +4,23 @@ use hcl::edit::expr::{Expression, ObjectKey, Traversal, TraversalOperator};
 use hcl::edit::structure::{self, Structure};
 use hcl::edit::{Decorated, Ident, Span as Spanned};
 
-use super::{
-    Attribute, Block, Body, Call, Expr, ExprKind, Fault, For, Loop, Name, Reference, Setting, Step,
+use super::error::Fault;
+use super::scan::scan;
+use super::tree::{
+    Attribute, Block, Body, Call, Expr, ExprKind, For, Loop, Name, Reference, Setting, Step,
 };
 use crate::spec::jobspec::value::{Number, Value};
 use crate::spec::jobspec::{Span, limits};
+
+/// Parses an expression that is not part of a file. Everything in it is said to be at `span`.
+pub fn parse_expression(text: &str, span: Span) -> Result<Expr, Fault> {
+    if let Some(excess) = scan(text).excess {
+        return Err(Fault { span, ..excess });
+    }
+    let parsed = hcl::edit::parser::parse_expr(text.trim());
+    let parsed = parsed.map_err(|error| Fault::new(span, error.message()))?;
+    Lowering::new(text.trim(), Some(span)).expr(&parsed)
+}
 
 pub struct Lowering<'a> {
     /// The text as written, without the scan's disguises.
@@ -134,7 +146,7 @@ impl<'a> Lowering<'a> {
                 if written.get(1..written.len().saturating_sub(1)) == Some(parsed.as_str()) {
                     return literal(parsed);
                 }
-                super::parse_expression(written, span)
+                parse_expression(written, span)
             }
             ObjectKey::Expression(expr) => match self.expr(expr)? {
                 Expr { kind: ExprKind::Reference(it), .. } if it.setting == Setting::Bare => {

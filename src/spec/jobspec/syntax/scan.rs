@@ -6,7 +6,7 @@
 
 use std::borrow::Cow;
 
-use super::Fault;
+use super::error::Fault;
 use crate::spec::jobspec::limits;
 
 pub struct Scanned<'a> {

@@ -4,8 +4,9 @@
 
 use hcl::edit::template::{Directive, Element, Strip};
 
+use super::error::Fault;
 use super::lower::Lowering;
-use super::{Expr, ExprKind, Fault, Loop, Part, Setting};
+use super::tree::{Expr, ExprKind, Loop, Part, Setting};
 
 enum Token {
     /// In a heredoc, at most one line.

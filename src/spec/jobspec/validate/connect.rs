@@ -2,26 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{Checker, each, task};
+use super::checker::{Checker, each};
+use super::task;
 use crate::model::{
     Connect, Gateway, JobKind, LogConfig, Service, SidecarTask, Task, TaskGroup, TransparentProxy,
 };
 use crate::spec::jobspec::SpecPath;
-
-/// Whether Nomad itself may add a task or port of this name to the group.
-pub fn adds_name(group: &TaskGroup, name: &str) -> bool {
-    let mut connects = group.services.iter().filter_map(|service| service.connect.as_ref());
-    connects.any(|it| {
-        name.starts_with("connect-")
-            || it.sidecar_task.as_ref().is_some_and(|task| task.name == name)
-    })
-}
-
-/// A gateway needs no task of the author's: Nomad adds the proxy.
-pub fn adds_task(group: &TaskGroup) -> bool {
-    let mut connects = group.services.iter().filter_map(|service| service.connect.as_ref());
-    connects.any(|it| it.gateway.is_some() || it.sidecar_service.is_some())
-}
 
 pub fn check_group(c: &mut Checker, kind: JobKind, group: &TaskGroup, at: &SpecPath) {
     let mut addresses = BTreeSet::new();

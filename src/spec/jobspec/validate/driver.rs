@@ -2,10 +2,11 @@
 
 use serde_json::{Map, Value};
 
-use super::driver_settings::{DRIVERS, Kind, Settings};
-use super::{Checker, is_interpolated, network};
+use super::checker::{Checker, is_interpolated};
+use super::{injected, network};
 use crate::model::{Nanos, Task, TaskGroup};
 use crate::spec::jobspec::diagnostic::either_of;
+use crate::spec::jobspec::driver_settings::{self, DRIVERS, Kind, Setting};
 use crate::spec::jobspec::{SpecPath, did_you_mean};
 
 /// Real drivers whose names are near those of the checked ones.
@@ -13,7 +14,7 @@ const OTHER_DRIVERS: [&str; 2] = ["exec2", "execd"];
 
 pub fn check(c: &mut Checker, group: &TaskGroup, task: &Task, at: &SpecPath) {
     c.present(&task.driver, at, "driver");
-    let Some(driver) = DRIVERS.iter().find(|driver| driver.name == task.driver) else {
+    let Some(driver) = driver_settings::driver(&task.driver) else {
         let suggestion = did_you_mean(&task.driver, DRIVERS.iter().map(|driver| driver.name));
         if suggestion.is_some() && !OTHER_DRIVERS.contains(&task.driver.as_str()) {
             c.as_warnings(|c| {
@@ -50,7 +51,7 @@ fn ports(c: &mut Checker, group: &TaskGroup, task: &Task, at: &SpecPath) {
         .filter(|it| is_scalar(it))
         .map(|it| it.as_str().map_or_else(|| it.to_string(), str::to_owned));
     for label in labels.filter(|label| !is_interpolated(label)).take(1_000) {
-        if !super::connect::adds_name(group, &label) {
+        if !injected::has_name(group, &label) {
             c.declared(&label, known(), at.attr("ports"), "port");
         }
     }
@@ -64,27 +65,24 @@ fn ports(c: &mut Checker, group: &TaskGroup, task: &Task, at: &SpecPath) {
 fn block(
     c: &mut Checker,
     values: &Map<String, Value>,
-    settings: Settings,
+    settings: &[Setting],
     owner: &str,
     at: &SpecPath,
 ) {
-    let known = || {
-        settings
-            .iter()
-            .flat_map(|(kind, names)| names.split_whitespace().map(move |name| (name, kind)))
-    };
+    let known = || settings.iter().filter(|it| it.is_in_nomad());
     for (name, value) in values {
-        match known().find(|(known, _)| known == name) {
+        match known().find(|known| known.name == name) {
             Some(_) if value.is_null() => {}
-            Some((_, kind)) => setting(c, name, value, kind, at),
+            Some(known) => setting(c, name, value, &known.kind, at),
             None => {
-                let suggestion = did_you_mean(name, known().map(|(name, _)| name)).or_else(|| {
-                    let is_tasks = matches!(
-                        &**name,
-                        "env" | "user" | "resources" | "template" | "volume_mount"
-                    );
-                    is_tasks.then(|| "this belongs in the task, outside `config`".into())
-                });
+                let suggestion =
+                    did_you_mean(name, known().map(|known| known.name)).or_else(|| {
+                        let is_tasks = matches!(
+                            &**name,
+                            "env" | "user" | "resources" | "template" | "volume_mount"
+                        );
+                        is_tasks.then(|| "this belongs in the task, outside `config`".into())
+                    });
                 c.report(
                     at.attr(name).name_only(),
                     format_args!("unknown {owner} setting `{name}`"),

@@ -1,6 +1,7 @@
 //! Rules for a group's own settings, and for its volumes.
 
-use super::{Checker, connect, network, placement, policy, service, task};
+use super::checker::Checker;
+use super::{connect, injected, network, placement, policy, service, task};
 use crate::model::{Disconnect, Job, JobKind, Nanos, Scaling, TaskGroup, Volume};
 use crate::spec::jobspec::SpecPath;
 
@@ -55,7 +56,7 @@ pub fn check(c: &mut Checker, job: &Job, group: &TaskGroup, written: &TaskGroup,
     connect::check_group(c, kind, group, at);
 
     c.ensure(
-        !group.tasks.is_empty() || connect::adds_task(group),
+        !group.tasks.is_empty() || injected::has_task(group),
         at,
         format_args!("group `{}` needs at least one `task`", group.name),
     );

@@ -1,6 +1,7 @@
 //! Rules for the job's own settings.
 
-use super::{Checker, each, group, is_plain_name, placement};
+use super::checker::{Checker, each, is_plain_name};
+use super::{group, placement};
 use crate::model::{Job, JobKind, Periodic, Schedule, ScheduleError};
 use crate::spec::jobspec::SpecPath;
 

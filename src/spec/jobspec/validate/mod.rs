@@ -2,176 +2,32 @@
 //!
 //! What depends on one cluster (its namespaces, Vault, an Enterprise licence) is left to it.
 
+mod checker;
 mod connect;
 mod driver;
-mod driver_settings;
+mod finding;
 mod group;
+mod injected;
 mod job;
 mod network;
 mod placement;
 mod policy;
 mod service;
+mod signal;
 mod task;
 mod template;
 
-use std::collections::BTreeSet;
-use std::fmt::Display;
-
-use super::diagnostic::{did_you_mean, either_of};
-use super::{Diagnostic, Places, Severity, SpecPath, clean_path, limits};
 use crate::model::Job;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Finding {
-    pub severity: Severity,
-    pub path: SpecPath,
-    pub message: String,
-    /// A few words to write beside the place.
-    pub label: Option<String>,
-}
-
-impl Finding {
-    pub fn is_error(&self) -> bool {
-        self.severity == Severity::Error
-    }
-
-    pub(super) fn into_diagnostic(self, places: &Places) -> Diagnostic {
-        let diagnostic = places.diagnostic(self.severity, &self.path, self.message);
-        self.label.into_iter().fold(diagnostic, Diagnostic::label)
-    }
-}
-
-impl std::fmt::Display for Finding {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}: {}", self.path, self.message)?;
-        self.label.iter().try_for_each(|label| write!(f, " ({label})"))
-    }
-}
+use checker::Checker;
+use finding::Finding;
 
 /// The job may be canonicalized or not.
 pub fn validate(job: &Job) -> Vec<Finding> {
-    let mut checker = Checker { findings: Vec::new(), severity: Severity::Error };
+    let mut checker = Checker::default();
     if job::names_are_short(&mut checker, job) {
         let mut canonical = job.clone();
         canonical.canonicalize();
         job::check(&mut checker, &canonical, job);
     }
-    checker.findings
-}
-
-struct Checker {
-    findings: Vec<Finding>,
-    severity: Severity,
-}
-
-impl Checker {
-    fn report(&mut self, path: SpecPath, message: impl Display, label: Option<String>) {
-        let finding =
-            Finding { severity: self.severity, path, message: message.to_string(), label };
-        let alike = self.findings.iter().filter(|it| it.severity == self.severity);
-        if alike.count() < limits::DIAGNOSTICS && !self.findings.contains(&finding) {
-            self.findings.push(finding);
-        }
-    }
-
-    /// For what Nomad runs although it cannot be what the author meant.
-    fn as_warnings(&mut self, check: impl FnOnce(&mut Self)) {
-        let severity = std::mem::replace(&mut self.severity, Severity::Warning);
-        check(self);
-        self.severity = severity;
-    }
-
-    /// Unless it `holds`, reports the block at `at`.
-    fn ensure(&mut self, holds: bool, at: &SpecPath, message: impl Display) {
-        if !holds {
-            self.report(at.clone(), message, None);
-        }
-    }
-
-    /// Unless it `holds`, reports that a setting of the block at `at` breaks a rule.
-    fn require(&mut self, holds: bool, at: &SpecPath, setting: &str, rule: impl Display) {
-        if !holds {
-            self.report(at.attr(setting), format_args!("`{setting}` {rule}"), None);
-        }
-    }
-
-    fn present(&mut self, value: &str, at: &SpecPath, setting: &str) {
-        self.require(!value.is_empty(), at, setting, "is required");
-    }
-
-    fn not_negative(&mut self, value: Option<i64>, at: &SpecPath, setting: &str) {
-        self.require(value.is_none_or(|value| value >= 0), at, setting, "cannot be negative");
-    }
-
-    /// An empty word among the `allowed` makes the setting optional.
-    fn one_of(&mut self, value: &str, allowed: &[&str], at: &SpecPath, setting: &str) {
-        if !allowed.contains(&value) {
-            let words: Vec<_> = allowed.iter().copied().filter(|word| !word.is_empty()).collect();
-            let message = format!("`{setting}` must be {}", either_of(&words));
-            self.report(at.attr(setting), message, did_you_mean(value, words));
-        }
-    }
-
-    /// Reports each repeat among the names of the blocks called `block`.
-    fn unique<T: Ord + Display>(
-        &mut self,
-        names: impl IntoIterator<Item = T>,
-        at: &SpecPath,
-        block: &str,
-        what: &str,
-    ) {
-        let mut seen = BTreeSet::new();
-        for (index, name) in names.into_iter().enumerate() {
-            if let Some(name) = seen.replace(name) {
-                self.report(
-                    at.nth(block, index),
-                    format_args!("{what} `{name}` is used twice"),
-                    None,
-                );
-            }
-        }
-    }
-
-    /// Reports a name that refers to none of the things of its kind.
-    fn declared<'a>(
-        &mut self,
-        name: &str,
-        known: impl Iterator<Item = &'a str> + Clone,
-        at: SpecPath,
-        what: &str,
-    ) {
-        if !known.clone().any(|it| it == name) {
-            let all: Vec<_> = known.clone().take(8).collect();
-            let listing = (!all.is_empty()).then(|| format!("expected {}", either_of(&all)));
-            let message = format!("the group has no {what} `{name}`");
-            self.report(at.text(name), message, did_you_mean(name, known).or(listing));
-        }
-    }
-
-    /// `depth` is how far below the allocation's folder a relative path starts.
-    fn stays_inside(&mut self, path: &str, depth: usize, at: &SpecPath, setting: &str) {
-        let resolved = clean_path(&format!("{}{path}", "folder/".repeat(depth)));
-        let escapes = resolved.split('/').next() == Some("..");
-        self.require(!escapes, at, setting, "leads out of the allocation's folder");
-    }
-}
-
-/// The blocks of one name in a block, each with its path.
-fn each<'a, T>(
-    items: &'a [T],
-    at: &SpecPath,
-    block: &str,
-) -> impl Iterator<Item = (&'a T, SpecPath)> {
-    items.iter().enumerate().map(move |(index, item)| (item, at.nth(block, index)))
-}
-
-/// Letters, digits and the given marks, at most 128 of them.
-fn is_plain_name(name: &str, marks: &str) -> bool {
-    (1..=128).contains(&name.len())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
-}
-
-/// Its value is known only on the node.
-fn is_interpolated(text: &str) -> bool {
-    text.contains("${")
+    checker.into_findings()
 }

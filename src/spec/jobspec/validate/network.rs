@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Checker, each, is_interpolated};
+use super::checker::{Checker, each, is_interpolated};
 use crate::model::{Network, Port, Task, TaskGroup};
 use crate::spec::jobspec::{SpecPath, did_you_mean};
 

@@ -1,6 +1,6 @@
 //! Rules for `constraint`, `affinity` and `spread`.
 
-use super::{Checker, each};
+use super::checker::{Checker, each};
 use crate::model::{Affinity, Constraint, JobKind, Spread};
 use crate::spec::jobspec::functions::compile_regex;
 use crate::spec::jobspec::{SpecPath, did_you_mean};

@@ -1,6 +1,6 @@
 //! Rules for `update`, `migrate`, `restart` and `reschedule`.
 
-use super::Checker;
+use super::checker::Checker;
 use crate::model::{
     DelayFunction, Job, JobKind, MigrateStrategy, Nanos, ReschedulePolicy, ResolvedReschedule,
     RestartMode, RestartPolicy, TaskGroup, UpdateStrategy,

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Checker, connect, each, is_interpolated, network};
+use super::checker::{Checker, each, is_interpolated, is_plain_name};
+use super::{injected, network};
 use crate::model::{Nanos, Service, ServiceCheck, Task, TaskGroup};
 use crate::spec::jobspec::SpecPath;
 
@@ -115,10 +116,7 @@ fn is_dns_label(name: &str) -> bool {
     let first = parts.next().unwrap_or_default().to_owned();
     let name = parts
         .fold(first, |name, part| name + "x" + part.split_once('}').map_or("$", |(_, rest)| rest));
-    name.len() <= 63
-        && super::is_plain_name(&name, "-")
-        && !name.starts_with('-')
-        && !name.ends_with('-')
+    name.len() <= 63 && is_plain_name(&name, "-") && !name.starts_with('-') && !name.ends_with('-')
 }
 
 fn port(c: &mut Checker, label: &str, address_mode: &str, owner: &Owner, at: &SpecPath) {
@@ -130,13 +128,13 @@ fn port(c: &mut Checker, label: &str, address_mode: &str, owner: &Owner, at: &Sp
         let rule =
             "can be a number in a task only with address_mode = \"driver\"; use a port's label";
         c.require(in_group || address_mode == "driver", at, "port", rule);
-    } else if !(in_group && (is_interpolated(label) || connect::adds_name(owner.group, label))) {
+    } else if !(in_group && (is_interpolated(label) || injected::has_name(owner.group, label))) {
         c.declared(label, owner.ports.iter().copied(), at.attr("port"), "port");
     }
 }
 
 fn task_name(c: &mut Checker, name: &str, group: &TaskGroup, at: &SpecPath) {
-    if !name.is_empty() && !connect::adds_name(group, name) {
+    if !name.is_empty() && !injected::has_name(group, name) {
         c.declared(
             name,
             group.tasks.iter().map(|task| task.name.as_str()),

@@ -1,14 +1,9 @@
 //! Rules for a task and its smaller blocks.
 
-use super::{
-    Checker, driver, each, is_interpolated, is_plain_name, network, placement, service, template,
-};
+use super::checker::{Checker, each, is_interpolated, is_plain_name};
+use super::{driver, network, placement, service, signal, template};
 use crate::model::{Artifact, Identity, JobKind, Nanos, Resources, Task, TaskGroup};
-use crate::spec::jobspec::{SpecPath, did_you_mean};
-
-const SIGNALS: &str = "SIGABRT SIGALRM SIGBUS SIGCHLD SIGCONT SIGFPE SIGHUP SIGILL SIGINT SIGIO \
-    SIGIOT SIGKILL SIGNULL SIGPIPE SIGPROF SIGQUIT SIGSEGV SIGSTOP SIGSYS SIGTERM SIGTRAP SIGTSTP \
-    SIGTTIN SIGTTOU SIGURG SIGUSR1 SIGUSR2 SIGWINCH SIGXCPU SIGXFSZ";
+use crate::spec::jobspec::SpecPath;
 
 pub fn check(c: &mut Checker, kind: JobKind, group: &TaskGroup, task: &Task, at: &SpecPath) {
     let name = task.name.as_str();
@@ -59,19 +54,8 @@ pub fn check(c: &mut Checker, kind: JobKind, group: &TaskGroup, task: &Task, at:
     }
 }
 
-/// No node offers an unknown signal, so the job would never be placed.
-pub fn signal(c: &mut Checker, name: &str, at: &SpecPath, setting: &str) {
-    let upper = name.to_uppercase();
-    if !name.is_empty() && !SIGNALS.split(' ').any(|it| it == upper) {
-        let suggestion = [format!("sig{name}"), upper]
-            .iter()
-            .find_map(|it| did_you_mean(it, SIGNALS.split(' ')));
-        c.report(at.attr(setting), format_args!("unknown signal `{name}`"), suggestion);
-    }
-}
-
 pub fn stopping(c: &mut Checker, kind: JobKind, group: &TaskGroup, task: &Task, at: &SpecPath) {
-    signal(c, &task.kill_signal, at, "kill_signal");
+    signal::check(c, &task.kill_signal, at, "kill_signal");
     c.not_negative(Some(task.kill_timeout().0), at, "kill_timeout");
     c.not_negative(Some(task.shutdown_delay.0), at, "shutdown_delay");
     let deadline = group.update.as_ref().map(|update| update.resolve().progress_deadline);
@@ -125,7 +109,8 @@ pub fn storage(c: &mut Checker, group: &TaskGroup, task: &Task, at: &SpecPath) {
     let (needed, disk) =
         (u64::from(logs.max_files) * u64::from(logs.max_file_size_mb), group.disk_mb());
     let message = format_args!(
-        "the logs may take {needed} MB, which must be less than the group's `ephemeral_disk` size ({disk} MB)"
+        "the logs may take {needed} MB, which must be less than the group's \
+         `ephemeral_disk` size ({disk} MB)"
     );
     c.ensure(needed < disk.into(), logs_at, message);
 
@@ -179,7 +164,7 @@ pub fn credentials(c: &mut Checker, task: &Task, at: &SpecPath) {
     if let Some(vault) = &task.vault {
         let (at, mode) = (&at.attr("vault"), vault.change_mode.as_deref().unwrap_or_default());
         c.one_of(mode, &["", "noop", "restart", "signal"], at, "change_mode");
-        signal(
+        signal::check(
             c,
             vault.change_signal.as_deref().filter(|_| mode == "signal").unwrap_or_default(),
             at,

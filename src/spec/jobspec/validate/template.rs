@@ -1,6 +1,7 @@
 //! Rules for `template` blocks, their text included.
 
-use super::{Checker, each, network, task};
+use super::checker::{Checker, each};
+use super::{network, signal};
 use crate::model::{Task, TaskGroup, Template};
 use crate::spec::jobspec::{SpecPath, did_you_mean};
 use crate::spec::template::{self, Fault, Problem};
@@ -35,7 +36,7 @@ fn settings(c: &mut Checker, it: &Template, at: &SpecPath) {
     c.one_of(it.change_mode(), &["noop", "restart", "signal", "script"], at, "change_mode");
     if it.change_mode() == "signal" {
         c.present(&it.change_signal(), at, "change_signal");
-        task::signal(c, &it.change_signal(), at, "change_signal");
+        signal::check(c, &it.change_signal(), at, "change_signal");
         c.require(
             it.envvars != Some(true),
             at,

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::{ANY, Answer, Call, Function};
+use super::call::{ANY, Answer, Call, Function};
 use crate::spec::template::format;
 use crate::spec::template::value::Value;
 

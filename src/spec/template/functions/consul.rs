@@ -3,7 +3,9 @@
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value as Json;
 
-use super::{Answer, Call, Function, each, int_of, map_of_texts, sorted_texts, text, text_of};
+use super::call::{Answer, Call, Function};
+use super::json_fields::{each, int_of, map_of_texts, sorted_texts, text_of};
+use super::text;
 use crate::model::{Query, Subject};
 use crate::spec::template::value::Value;
 

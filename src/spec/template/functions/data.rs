@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Answer, Call, Function, scratch};
+use super::call::{Answer, Call, Function};
+use super::scratch;
 use crate::spec::template::encode::{self, Json};
 use crate::spec::template::value::{Entries, MAX_DEPTH, NODE_BYTES, Value, room_for};
 use crate::spec::template::{format, yaml};

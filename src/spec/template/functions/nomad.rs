@@ -4,7 +4,9 @@ use std::rc::Rc;
 
 use serde_json::Value as Json;
 
-use super::{Answer, Call, Function, each, int_of, map_of_texts, sorted_texts, text_of, time};
+use super::call::{Answer, Call, Function};
+use super::json_fields::{each, int_of, map_of_texts, sorted_texts, text_of};
+use super::time;
 use crate::model::{Query, Subject, Time};
 use crate::spec::template::format;
 use crate::spec::template::value::{Map, Value};

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{Answer, Call, Function};
+use super::call::{Answer, Call, Function};
 use crate::spec::template::value::{Map, NODE_BYTES, Value};
 
 pub const KIND: &str = "scratchpad";

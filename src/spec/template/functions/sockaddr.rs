@@ -4,7 +4,8 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::{Answer, Call};
+use super::call::{Answer, Call};
+use crate::spec::template::format;
 use crate::spec::template::parse::{self, Node, Operand, Term};
 use crate::spec::template::value::Value;
 
@@ -41,7 +42,7 @@ pub fn evaluate(a: &mut Call) -> Answer {
     for command in &pipeline.commands {
         let word = |operand: &Operand| match &operand.term {
             Term::Function(name) => name.to_string(),
-            Term::Constant(value) => crate::spec::template::format::plain_text(value),
+            Term::Constant(value) => format::plain_text(value),
             _ => String::new(),
         };
         let words: Vec<_> = command.iter().map(word).collect();

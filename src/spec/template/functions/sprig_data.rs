@@ -1,6 +1,7 @@
 //! Sprig's common functions on lists, dictionaries, numbers and defaults.
 
-use super::{ANY, Answer, Call, Function, builtin, data};
+use super::call::{ANY, Answer, Call, Function};
+use super::{builtin, data};
 use crate::spec::template::value::Value;
 use crate::spec::template::{format, lex};
 

@@ -4,9 +4,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sha2::{Digest, Sha256};
 
-use super::{ANY, Answer, Call, Function, text};
+use super::call::{ANY, Answer, Call, Function};
+use super::text;
 use crate::spec::template::format;
-use crate::spec::template::value::{NODE_BYTES, Value, room_for};
+use crate::spec::template::value::{MAX_BYTES, NODE_BYTES, Value, room_for};
 
 pub const ALL: &[Function] = &[
     ("sprig_upper", 1..=1, text::upper),
@@ -115,7 +116,5 @@ fn indent(a: &Call) -> Answer<String> {
 
 /// A negative count means all. More than fit in a value are never made.
 fn most(a: &Call) -> Answer<usize> {
-    Ok(usize::try_from(a.int(2)?)
-        .unwrap_or(usize::MAX)
-        .min(crate::spec::template::value::MAX_BYTES / NODE_BYTES + 1))
+    Ok(usize::try_from(a.int(2)?).unwrap_or(usize::MAX).min(MAX_BYTES / NODE_BYTES + 1))
 }

@@ -5,7 +5,8 @@ use base64::engine::GeneralPurpose;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use sha2::Digest;
 
-use super::{Answer, Call, Function};
+use super::call::{ANY, Answer, Call, Function};
+use super::sockaddr;
 use crate::model::{Query, Subject};
 use crate::spec::template::value::{NODE_BYTES, Value, room_for};
 
@@ -20,7 +21,7 @@ pub const ALL: &[Function] = &[
         let content = a.scope.require(Query::new(Subject::File, a.text(0)?))?;
         decode(&STANDARD, content.as_str().unwrap_or(""))
     }),
-    ("sockaddr", 1..=super::ANY, super::sockaddr::evaluate),
+    ("sockaddr", 1..=ANY, sockaddr::evaluate),
     ("base64Encode", 1..=1, |a| Ok(STANDARD.encode(a.bytes(0)?).into())),
     ("base64URLEncode", 1..=1, |a| Ok(URL_SAFE.encode(a.bytes(0)?).into())),
     ("base64Decode", 1..=1, |a| decode(&STANDARD, &a.text(0)?)),

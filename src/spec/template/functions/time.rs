@@ -2,7 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::{Answer, Call, Function};
+use super::call::{Answer, Call, Function};
+use crate::model::Time;
 use crate::spec::template::value::Value;
 
 pub const KIND: &str = "time";
@@ -69,7 +70,7 @@ pub fn value(time: Timestamp) -> Value {
 /// The receiver of a method.
 fn moment(a: &Call) -> Answer<Timestamp> {
     match a.last().field("UnixNano") {
-        Some(Value::Int(nanos)) => Ok(crate::model::Time(*nanos).to_timestamp()),
+        Some(Value::Int(nanos)) => Ok(Time(*nanos).to_timestamp()),
         _ => Err("it is not a time".into()),
     }
 }

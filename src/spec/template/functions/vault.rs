@@ -1,6 +1,7 @@
 //! Vault's secrets.
 
-use super::{ANY, Answer, Call, Function, each, int_of, sorted_texts, text_of};
+use super::call::{ANY, Answer, Call, Function};
+use super::json_fields::{each, int_of, map_of_texts, sorted_texts, text_of};
 use crate::model::{Query, Subject};
 use crate::spec::template::value::Value;
 
@@ -27,7 +28,7 @@ fn secret(a: &mut Call) -> Answer {
         ("ClientToken", text_of(&auth["client_token"])),
         ("Accessor", text_of(&auth["accessor"])),
         ("Policies", each(&auth["policies"]).map(text_of).collect()),
-        ("Metadata", super::map_of_texts(&auth["metadata"])),
+        ("Metadata", map_of_texts(&auth["metadata"])),
         ("LeaseDuration", int_of(&auth["lease_duration"])),
         ("Renewable", (auth["renewable"] == true).into()),
     ];

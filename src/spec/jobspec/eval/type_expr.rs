@@ -1,6 +1,8 @@
 //! Type expressions, such as `list(object({ port = number }))`.
 
-use super::{Evaluated, Evaluator, Scope};
+use super::error::Evaluated;
+use super::evaluator::Evaluator;
+use super::scope::Scope;
 use crate::spec::jobspec::syntax::{Expr, ExprKind};
 use crate::spec::jobspec::value::{Type, Value};
 

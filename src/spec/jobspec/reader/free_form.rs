@@ -7,7 +7,8 @@ use serde_json::{Value as Json, json};
 use super::{Reader, Unknown};
 use crate::model::{Config, Map};
 use crate::spec::jobspec::from_value::FromValue;
-use crate::spec::jobspec::syntax::{Attribute, ExprKind};
+use crate::spec::jobspec::limits;
+use crate::spec::jobspec::syntax::{Attribute, ExprKind, Name};
 
 impl Reader<'_> {
     /// A block of names and values.
@@ -79,9 +80,9 @@ impl Reader<'_> {
                 self.report(self.evaluator.warning(block.header(), message));
             }
             let inner = self.read_each(vec![(block.clone(), self.scope.clone())], |it| it.data());
-            let labels = block.labels.iter().rev().take(crate::spec::jobspec::limits::NESTING);
+            let labels = block.labels.iter().rev().take(limits::NESTING);
             let inner = Json::Object(inner.into_inner().pop().unwrap_or_default());
-            let wrap = |inner, label: &crate::spec::jobspec::syntax::Name| {
+            let wrap = |inner, label: &Name| {
                 Json::from_iter([(label.text.as_str(), Json::Array(vec![inner]))])
             };
             lists.entry(name).or_default().push(labels.fold(inner, wrap));

@@ -1,70 +1,9 @@
 //! Following secret values through a job file's expressions, and keeping them out of diagnostics.
 
-use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::value::Value;
-use super::variables::Variable;
 use super::{Diagnostic, Mark, SourceFile};
 use crate::model::{MASK, Prose, Secrets, is_secret_name, mask_within};
-
-/// Past this many values, finding them costs too much, so every result counts as one.
-const MOST_FOLLOWED: usize = 1000;
-
-/// The values of some variables, and whatever has been computed from them so far.
-#[derive(Default)]
-struct Trail(RefCell<BTreeSet<String>>);
-
-impl Trail {
-    fn of<'a>(variables: impl Iterator<Item = &'a Variable>) -> Self {
-        let leaves = variables.flat_map(|it| &it.value).flat_map(Value::leaves);
-        Self(RefCell::new(leaves.filter(|leaf| !leaf.is_empty()).collect()))
-    }
-
-    fn follow(&self, inputs: &[Value], output: &Value) {
-        let mut known = self.0.borrow_mut();
-        if known.is_empty() {
-            return;
-        }
-        let inputs: BTreeSet<_> = inputs.iter().flat_map(Value::leaves).collect();
-        let holds = |input: &String| known.iter().any(|secret| input.contains(secret));
-        if known.len() > MOST_FOLLOWED || inputs.iter().any(holds) {
-            // What `merge` and its like only pass along is as secret as it was.
-            known.extend(
-                output.leaves().into_iter().filter(|it| !it.is_empty() && !inputs.contains(it)),
-            );
-        }
-    }
-}
-
-#[derive(Default)]
-pub struct Taint {
-    sensitive: Trail,
-    supplied: Trail,
-}
-
-impl Taint {
-    /// `listed` are the variables that `trueup.hcl` calls sensitive.
-    pub(super) fn new(variables: &[Variable], listed: &[String]) -> Self {
-        let is_sensitive = |it: &&Variable| it.is_sensitive || listed.contains(&it.name);
-        Self {
-            sensitive: Trail::of(variables.iter().filter(is_sensitive)),
-            supplied: Trail::of(variables.iter().filter(|it| it.is_from_environment)),
-        }
-    }
-
-    /// Notes that a function or an operator has made `output` of `inputs`.
-    pub fn follow(&self, inputs: &[Value], output: &Value) {
-        self.sensitive.follow(inputs, output);
-        self.supplied.follow(inputs, output);
-    }
-
-    pub fn secrets(&self) -> Secrets {
-        Secrets::new(self.sensitive.0.borrow().clone())
-            .with_supplied(self.supplied.0.borrow().clone())
-    }
-}
 
 impl Diagnostic {
     /// Takes secrets out of its words and of the lines that it shows. `listed` are the variables

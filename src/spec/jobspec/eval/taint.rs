@@ -1,0 +1,64 @@
+//! Tracks secret values through a job file's expressions, so that whatever is computed from a
+//! secret is masked too.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+
+use crate::model::Secrets;
+use crate::spec::jobspec::value::Value;
+
+/// Past this many values, finding them costs too much, so every result counts as one.
+const MOST_FOLLOWED: usize = 1000;
+
+/// The values of some variables, and whatever has been computed from them so far.
+#[derive(Default)]
+struct Trail(RefCell<BTreeSet<String>>);
+
+impl Trail {
+    fn of<'a>(values: impl Iterator<Item = &'a Value>) -> Self {
+        let leaves = values.flat_map(Value::leaves);
+        Self(RefCell::new(leaves.filter(|leaf| !leaf.is_empty()).collect()))
+    }
+
+    fn follow(&self, inputs: &[Value], output: &Value) {
+        let mut known = self.0.borrow_mut();
+        if known.is_empty() {
+            return;
+        }
+        let inputs: BTreeSet<_> = inputs.iter().flat_map(Value::leaves).collect();
+        let holds = |input: &String| known.iter().any(|secret| input.contains(secret));
+        if known.len() > MOST_FOLLOWED || inputs.iter().any(holds) {
+            // What `merge` and its like only pass along is as secret as it was.
+            known.extend(
+                output.leaves().into_iter().filter(|it| !it.is_empty() && !inputs.contains(it)),
+            );
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Taint {
+    sensitive: Trail,
+    supplied: Trail,
+}
+
+impl Taint {
+    /// Starts from the values of the sensitive variables, and of those set by `NOMAD_VAR_*`.
+    pub fn new<'a>(
+        sensitive: impl Iterator<Item = &'a Value>,
+        supplied: impl Iterator<Item = &'a Value>,
+    ) -> Self {
+        Self { sensitive: Trail::of(sensitive), supplied: Trail::of(supplied) }
+    }
+
+    /// Notes that a function or an operator has made `output` of `inputs`.
+    pub fn follow(&self, inputs: &[Value], output: &Value) {
+        self.sensitive.follow(inputs, output);
+        self.supplied.follow(inputs, output);
+    }
+
+    pub fn secrets(&self) -> Secrets {
+        Secrets::new(self.sensitive.0.borrow().clone())
+            .with_supplied(self.supplied.0.borrow().clone())
+    }
+}

@@ -1,0 +1,127 @@
+//! The syntax tree that both HCL and JSON are parsed into.
+
+use std::sync::Arc;
+
+use hcl::edit::expr::{BinaryOperator, UnaryOperator};
+
+use crate::spec::jobspec::Span;
+use crate::spec::jobspec::value::Value;
+
+#[derive(Clone, Debug, Default)]
+pub struct Body {
+    pub attributes: Vec<Attribute>,
+    pub blocks: Vec<Block>,
+    /// JSON has only attributes: which of them are blocks is for the reader to say.
+    pub is_json: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Attribute {
+    pub name: Name,
+    pub value: Expr,
+}
+
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub name: Name,
+    pub labels: Vec<Name>,
+    pub body: Arc<Body>,
+}
+
+impl Block {
+    /// The block's name or, for a `dynamic` block, the name of the blocks that it expands to.
+    pub fn expanded_name(&self) -> &Name {
+        match &self.labels[..] {
+            [name] if self.name.text == "dynamic" => name,
+            _ => &self.name,
+        }
+    }
+
+    /// The name and the labels.
+    pub fn header(&self) -> Span {
+        self.labels.last().map_or(self.name.span, |label| self.name.span.through(label.span))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Name {
+    pub text: String,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub struct Expr {
+    pub kind: ExprKind,
+    pub span: Span,
+}
+
+#[derive(Clone, Debug)]
+pub enum ExprKind {
+    Literal(Value),
+    Template(Vec<Part>),
+    Tuple(Vec<Expr>),
+    Object(Vec<(Expr, Expr)>),
+    Parenthesis(Box<Expr>),
+    Reference(Box<Reference>),
+    Traversal(Box<Expr>, Vec<Step>),
+    Call(Box<Call>),
+    Unary(UnaryOperator, Box<Expr>),
+    Binary(BinaryOperator, Box<[Expr; 2]>),
+    Conditional(Box<[Expr; 3]>),
+    For(Box<For>),
+}
+
+/// A name and the literal keys after it, such as `var.a`, `meta["b"]` or `NOMAD_DC`.
+#[derive(Clone, Debug)]
+pub struct Reference {
+    pub root: String,
+    pub keys: Vec<Expr>,
+    /// What it stands for when the name is not defined: itself, as `${...}`.
+    pub placeholder: String,
+    pub setting: Setting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setting {
+    Bare,
+    InQuotes,
+    InHeredoc,
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Key(Expr),
+    /// The steps to take from each element.
+    Splat(Vec<Step>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub name: Name,
+    pub args: Vec<Expr>,
+    pub expands_last: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Loop {
+    pub key_name: Option<String>,
+    pub value_name: String,
+    pub collection: Expr,
+}
+
+#[derive(Clone, Debug)]
+pub struct For {
+    pub over: Loop,
+    pub key: Option<Expr>,
+    pub value: Expr,
+    pub groups: bool,
+    pub condition: Option<Expr>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Part {
+    Text(String),
+    Interpolation(Expr),
+    If(Expr, Vec<Part>, Vec<Part>),
+    For(Box<Loop>, Vec<Part>),
+}
