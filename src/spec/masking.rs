@@ -8,12 +8,12 @@ use similar::{DiffTag, TextDiff};
 use crate::model::{Job, MASK, Prose, Secrets, is_secret_name, mask_within};
 use crate::spec::diff::{self, FieldChange, FieldPath};
 
-/// Tells a line from the one that it replaces, where only their secrets differ.
+/// Marks a masked line that would otherwise look the same as the line that it replaces.
 const CHANGED: &str = "  (changed)";
-/// Stands for a value that the cluster would not give out.
+/// Replaces a value that the cluster would not show to this token.
 const UNREADABLE: &str = "(hidden from this token, so perhaps the same)";
 /// The blocks whose keys a job's author chooses.
-const USERS_MAPS: [&str; 8] =
+const FREE_FORM_BLOCKS: [&str; 8] =
     ["env", "meta", "canary_meta", "config", "header", "headers", "options", "policy"];
 
 impl Secrets {
@@ -27,19 +27,21 @@ impl Secrets {
         }
     }
 
-    /// The fields of `job` that hold a declared value.
+    /// Returns the fields of `job` that hold a value which is declared sensitive.
     pub fn fields_of(&self, job: &Job) -> Vec<FieldPath> {
         if !self.has_declared() {
             return Vec::new();
         }
         let mut job = job.clone();
         job.canonicalize();
-        let holds = |field: &FieldChange| field.new.iter().any(|it| self.is_declared_in_value(it));
-        diff::of_new(&job).into_iter().filter(holds).map(|field| field.path).collect()
+        let has_secret =
+            |field: &FieldChange| field.new.iter().any(|it| self.is_declared_in_value(it));
+        diff::of_new(&job).into_iter().filter(has_secret).map(|field| field.path).collect()
     }
 
-    /// What a record is to remember: the fields that hold a secret now, and those that did and
-    /// are being changed, since a revert would bring their values back.
+    /// Returns the secret fields for a job's record to store: those that hold a secret now, and
+    /// those that held one and are being changed, since a revert would bring their values back.
+    // RENAME fields_to_record
     pub fn to_remember(
         &self,
         job: &Job,
@@ -51,54 +53,60 @@ impl Secrets {
         BTreeSet::from_iter(all).into_iter().collect()
     }
 
-    /// For a job that stays as it is, while a variable of it may have been declared sensitive.
+    /// Adds the job's secret fields to `earlier`. A job that has not changed needs this, because
+    /// one of its variables may have been declared sensitive since it was submitted.
+    // RENAME extend_fields
     pub fn added_to(&self, earlier: &[FieldPath], job: &Job) -> Vec<FieldPath> {
         BTreeSet::from_iter(self.fields_of(job).into_iter().chain(earlier.to_vec()))
             .into_iter()
             .collect()
     }
 
-    /// `earlier` are the fields that held a secret when the job was last submitted.
+    /// Masks the secrets in a diff. `earlier` lists the fields that held a secret when the job was
+    /// last submitted.
     pub fn mask(&self, fields: &mut [FieldChange], earlier: &[FieldPath]) {
         let is_unreadable = |it: &FieldChange| it.old == Some(MASK.into()) && it.new.is_some();
         let unreadable = Vec::from_iter(fields.iter().map(is_unreadable));
-        // A password on its way out may stand in other fields too, and only the cluster knows it.
-        let leaving = fields.iter().filter(|it| has_secret_name(&it.path.field));
-        let leaving = Vec::from_iter(leaving.filter_map(|it| it.old.as_ref()?.as_str()));
-        self.with_named(&leaving).mask_again(fields, earlier);
+        // A password that is being replaced may appear in other fields too. Only the cluster's copy
+        // of the job has it, so it is learned from the old side of the diff.
+        let old_secrets = fields.iter().filter(|it| has_secret_name(&it.path.field));
+        let old_secrets = Vec::from_iter(old_secrets.filter_map(|it| it.old.as_ref()?.as_str()));
+        self.with_named(&old_secrets).mask_again(fields, earlier);
         for (field, _) in fields.iter_mut().zip(unreadable).filter(|it| it.1) {
             (field.old, field.new) = (Some(UNREADABLE.into()), Some(MASK.into()));
         }
     }
 
-    /// For fields that may have been masked before, by other secrets.
+    /// Masks fields that another set of secrets may have masked already.
     pub fn mask_again(&self, fields: &mut [FieldChange], earlier: &[FieldPath]) {
         for FieldChange { path, old, new, .. } in fields {
-            let holds = |side: &Option<Value>| side.iter().any(|it| self.is_declared_in_value(it));
-            // Only today's value is known, so where yesterday's stood cannot be told.
-            let is_blind = earlier.contains(path) || holds(old) || holds(new);
+            let has_secret =
+                |side: &Option<Value>| side.iter().any(|it| self.is_declared_in_value(it));
+            // Only a secret's current value is known, so its previous value cannot be found in the
+            // old text. All of the old text is hidden instead.
+            let hides_old = earlier.contains(path) || has_secret(old) || has_secret(new);
             let is_text =
                 |it: &Value| it.as_str().is_some_and(|text| text.trim_end().contains('\n'));
-            let is_switch = old.iter().chain(&*new).all(Value::is_boolean);
-            let by_line = holds(new) && old.iter().chain(&*new).all(is_text);
-            if has_secret_name(&path.field) && !is_switch || is_blind && !by_line {
+            let is_boolean = old.iter().chain(&*new).all(Value::is_boolean);
+            let by_line = has_secret(new) && old.iter().chain(&*new).all(is_text);
+            if has_secret_name(&path.field) && !is_boolean || hides_old && !by_line {
                 let values = old.iter_mut().chain(&mut *new).filter(|it| **it != UNREADABLE);
                 values.for_each(|value| *value = MASK.into());
             } else {
-                self.mask_parts(old.as_mut(), new.as_mut(), is_blind);
+                self.mask_parts(old.as_mut(), new.as_mut(), hides_old);
             }
         }
     }
 
-    fn mask_parts(&self, old: Option<&mut Value>, new: Option<&mut Value>, is_blind: bool) {
+    fn mask_parts(&self, old: Option<&mut Value>, new: Option<&mut Value>, hides_old: bool) {
         match (old, new) {
             (Some(Value::String(old)), Some(Value::String(new))) => {
-                (*old, *new) = self.mask_lines(old, new, is_blind);
+                (*old, *new) = self.mask_lines(old, new, hides_old);
             }
             (Some(Value::Array(old)), Some(Value::Array(new))) => {
                 [&mut *old, &mut *new].into_iter().for_each(|items| mask_after_flags(items));
                 for nth in 0..old.len().max(new.len()) {
-                    self.mask_parts(old.get_mut(nth), new.get_mut(nth), is_blind);
+                    self.mask_parts(old.get_mut(nth), new.get_mut(nth), hides_old);
                 }
             }
             (old, new) => old.into_iter().chain(new).for_each(|value| self.mask_alone(value)),
@@ -122,28 +130,28 @@ impl Secrets {
         }
     }
 
-    /// Masks two texts so that the lines which differed still differ. With `is_blind`, only the
+    /// Masks two texts so that the lines which differed still differ. With `hides_old`, only the
     /// lines that are new are shown at all.
-    fn mask_lines(&self, old: &str, new: &str, is_blind: bool) -> (String, String) {
+    fn mask_lines(&self, old: &str, new: &str, hides_old: bool) -> (String, String) {
         let (mut old_lines, mut new_lines) = (self.masked_lines(old), self.masked_lines(new));
-        if !is_blind && old_lines.concat() == old && new_lines.concat() == new {
+        if !hides_old && old_lines.concat() == old && new_lines.concat() == new {
             return (old.to_owned(), new.to_owned());
         }
         let raw = [old, new].map(|text| Vec::from_iter(text.split_inclusive('\n')));
         let hidden = format!("{MASK}\n");
         for op in TextDiff::from_slices(&raw[0], &raw[1]).ops() {
-            let (gone, come) = (&mut old_lines[op.old_range()], &mut new_lines[op.new_range()]);
-            if is_blind {
-                gone.fill(hidden.clone());
+            let (removed, added) = (&mut old_lines[op.old_range()], &mut new_lines[op.new_range()]);
+            if hides_old {
+                removed.fill(hidden.clone());
             }
             if op.tag() == DiffTag::Equal {
                 // What surrounds a line may make it a secret on one side only.
-                for (gone, come) in gone.iter_mut().zip(come).filter(|(a, b)| a != b) {
-                    (*gone, *come) = (hidden.clone(), hidden.clone());
+                for (removed, added) in removed.iter_mut().zip(added).filter(|(a, b)| a != b) {
+                    (*removed, *added) = (hidden.clone(), hidden.clone());
                 }
             } else if raw[1].len() > 1 {
                 for line in
-                    come.iter_mut().filter(|line| line.contains(MASK) && gone.contains(line))
+                    added.iter_mut().filter(|line| line.contains(MASK) && removed.contains(line))
                 {
                     line.insert_str(line.trim_end().len(), CHANGED);
                 }
@@ -152,7 +160,7 @@ impl Secrets {
         (old_lines.concat(), new_lines.concat())
     }
 
-    /// One for each line, with its ending.
+    /// Returns each line of the text, masked, with its line ending.
     fn masked_lines(&self, text: &str) -> Vec<String> {
         let (places, mut start) = (self.places(text, Prose::No), 0);
         let mask = |line: &str| {
@@ -165,7 +173,7 @@ impl Secrets {
     }
 }
 
-/// `["--password", "hunter2"]`
+/// Masks the argument after a secret-like flag, as in `["--password", "hunter2"]`.
 fn mask_after_flags(arguments: &mut [Value]) {
     for nth in 1..arguments.len() {
         let flag = arguments[nth - 1]
@@ -184,7 +192,7 @@ fn has_secret_name(field: &str) -> bool {
     for (at, c) in field.char_indices() {
         match c {
             '"' if !field[..at].ends_with('\\') => in_label = !in_label,
-            '.' | '[' if !in_label && USERS_MAPS.contains(&&field[start..at]) => {
+            '.' | '[' if !in_label && FREE_FORM_BLOCKS.contains(&&field[start..at]) => {
                 return field[at..].split(['.', '[']).any(is_secret_name);
             }
             '.' if !in_label => start = at + 1,
@@ -194,7 +202,8 @@ fn has_secret_name(field: &str) -> bool {
     false
 }
 
-/// A job for somebody who may plan and may not see secrets: what a plan would mask is gone.
+/// Masks in the job itself whatever a plan would mask, for a caller who may plan but may not see
+/// secrets.
 pub fn hide_sensitive(job: &mut Job, known_secret: &[FieldPath]) {
     let fields = diff::of_new(job);
     let (mut masked, mut secrets) = (fields.clone(), Secrets::default());
@@ -211,7 +220,8 @@ pub fn hide_sensitive(job: &mut Job, known_secret: &[FieldPath]) {
     *job = Job { id, namespace, payload: None, ..serde_json::from_value(json).unwrap_or_default() };
 }
 
-/// Outside a driver's `config`, a value has to keep its type.
+/// Replaces each hidden value with its masked form. Outside a driver's `config` a value must keep
+/// its type, or the job would not deserialize.
 fn replace(value: &mut Value, hidden: &BTreeMap<String, Value>, in_config: bool) {
     let masked =
         Some(&*value).filter(|it| !it.is_object()).and_then(|it| hidden.get(&it.to_string()));

@@ -1,4 +1,5 @@
-//! What a job file means: reading it, its templates, how two jobs differ, and which fields are secret.
+//! What a job file means: how it is read, how its templates render, how two jobs differ, and which
+//! fields are secret.
 
 pub mod diff;
 pub mod jobspec;

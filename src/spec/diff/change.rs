@@ -3,15 +3,17 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// Where a field is. Ordered so that a job's own fields come first, then group by group.
+/// The path of a field in a job. Paths sort with the job's own fields first, then group by group.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FieldPath {
     pub group: Option<String>,
     pub task: Option<String>,
-    /// Such as `resources.memory` or `network.port["http"].static`.
+    /// The name within the job, group or task, such as `resources.memory` or
+    /// `network.port["http"].static`.
     pub field: String,
 }
 
+/// A field whose value differs. A side is `None` where that job does not set the field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FieldChange {
     #[serde(flatten)]

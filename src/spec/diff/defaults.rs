@@ -1,4 +1,4 @@
-//! The settings that come with a block although nobody wrote them.
+//! Leaves out of a diff the settings that only have their default values.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,8 @@ use super::change::{FieldChange, FieldPath};
 use super::fields::flatten;
 use crate::model::Job;
 
-/// A block that is added or removed whole brings its defaults along. They tell a reader nothing.
+/// Drops the default values that come along when a whole block is added or removed, since they tell
+/// a reader nothing. If there are no other changes, they are kept.
 pub fn drop_defaults(changes: &mut Vec<FieldChange>, written: &Job) {
     if changes.iter().all(|change| change.old.is_some() && change.new.is_some()) {
         return;
@@ -18,7 +19,7 @@ pub fn drop_defaults(changes: &mut Vec<FieldChange>, written: &Job) {
         let first = parts.next().unwrap_or_default().to_owned();
         parts.fold(first, |name, part| name + part.split_once("\"]").map_or("", |it| it.1))
     };
-    let defaults: BTreeSet<_> = flatten(&bare_job(written))
+    let defaults: BTreeSet<_> = flatten(&job_of_defaults(written))
         .into_iter()
         .filter(|(path, field)| path.field != "count" && !field.value.is_object())
         .map(|(path, field)| (unlabelled(&path), field.value.to_string()))
@@ -36,8 +37,8 @@ pub fn drop_defaults(changes: &mut Vec<FieldChange>, written: &Job) {
     }
 }
 
-/// One of each common block, with only its defaults.
-fn bare_job(like: &Job) -> Job {
+/// Builds a job of the same type with one of each common block, holding only default values.
+fn job_of_defaults(like: &Job) -> Job {
     let services = json!([{"Name": "s", "Checks": [{"Name": "c"}]}]);
     let task = json!({"Name": "t", "Services": services, "Templates": [{"DestPath": "d"}]});
     let network = json!({"DynamicPorts": [{"Label": "p"}]});

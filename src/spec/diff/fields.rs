@@ -1,5 +1,5 @@
-//! A job as a flat list of fields. It walks the job's JSON, so a field added to the model cannot
-//! be forgotten here.
+//! Flattens a job into a list of fields. The code walks the job's JSON, so a field that is added to
+//! the model cannot be forgotten here.
 
 use std::collections::BTreeMap;
 
@@ -23,7 +23,8 @@ pub fn flatten(job: &Job) -> Fields {
     fields_of(as_block(job))
 }
 
-/// Less most of what the two have in common, which would take longest to name.
+/// Flattens two jobs, but first drops most of what they have in common, because naming fields is
+/// the slow part.
 pub fn flatten_both(old: &Job, new: &Job) -> (Fields, Fields) {
     let (mut old, mut new) = (as_block(old), as_block(new));
     drop_equal(&mut old, &mut new);
@@ -40,8 +41,10 @@ fn drop_equal(old: &mut Block, new: &mut Block) {
     });
     for key in ["TaskGroups", "Tasks"] {
         let lists = (old.get_mut(key), new.get_mut(key));
-        let (Some(Value::Array(olds)), Some(Value::Array(news))) = lists else { continue };
-        for pair in olds.iter_mut().zip(news) {
+        let (Some(Value::Array(old_items)), Some(Value::Array(new_items))) = lists else {
+            continue;
+        };
+        for pair in old_items.iter_mut().zip(new_items) {
             if let (Value::Object(old), Value::Object(new)) = pair
                 && old.get("Name") == new.get("Name")
             {
@@ -54,7 +57,7 @@ fn drop_equal(old: &mut Block, new: &mut Block) {
 fn as_block(job: &Job) -> Block {
     let mut job = job.clone();
     job.clear_server_fields();
-    // Groups and tasks carry these once they are merged, and only there do they take effect.
+    // Once these policies are merged into the groups and tasks, only the merged copies take effect.
     if job
         .task_groups
         .iter()
@@ -84,7 +87,9 @@ fn walk_block(fields: &mut Fields, at: &FieldPath, block_name: &str, block: Bloc
         let path = child(at, &names::in_job_file(block_name, &key));
         match value {
             Value::Null => {}
-            Value::Object(map) if names::has_users_keys(&key) => walk_users_map(fields, &path, map),
+            Value::Object(map) if names::is_free_form_map(&key) => {
+                walk_free_form_map(fields, &path, map)
+            }
             Value::Object(map) if key == "Volumes" => {
                 walk_blocks(fields, at, &path, &key, map.into_values().collect());
             }
@@ -94,7 +99,7 @@ fn walk_block(fields: &mut Fields, at: &FieldPath, block_name: &str, block: Bloc
             }
             value => {
                 let means_unset = value == 0 || value == false || value == "";
-                let means_unset = means_unset && !names::zero_is_a_choice(&key);
+                let means_unset = means_unset && !names::has_nonzero_default(&key);
                 let value = match value.as_i64() {
                     Some(nanos) if names::is_duration(&key) => Nanos(nanos).to_string().into(),
                     _ => value,
@@ -105,7 +110,7 @@ fn walk_block(fields: &mut Fields, at: &FieldPath, block_name: &str, block: Bloc
     }
 }
 
-/// Repeated blocks go by their label where they have one, so that reordering changes nothing.
+/// Names repeated blocks by their label where they have one, so that reordering them is no change.
 fn walk_blocks(
     fields: &mut Fields,
     parent: &FieldPath,
@@ -133,7 +138,7 @@ fn walk_blocks(
                 if repeats > 0 {
                     path.field += &format!("[{repeats}]");
                 }
-                // A block with only a label, such as a dynamic port, is still there.
+                // A block with only a label, such as a dynamic port, must still show in a diff.
                 if matches!(key, "DynamicPorts" | "ReservedPorts" | "Services") {
                     fields.insert(
                         path.clone(),
@@ -152,28 +157,28 @@ fn walk_blocks(
     }
 }
 
-fn walk_users_map(fields: &mut Fields, at: &FieldPath, map: Map<String, Value>) {
+fn walk_free_form_map(fields: &mut Fields, at: &FieldPath, map: Map<String, Value>) {
     for (key, value) in map {
         let is_word = key.chars().all(|c| c.is_alphanumeric() || c == '_' || c == '-');
         let path = match is_word {
             true => child(at, &key),
             false => FieldPath { field: format!("{}[{key:?}]", at.field), ..at.clone() },
         };
-        walk_users_value(fields, path, value);
+        walk_free_form_value(fields, path, value);
     }
 }
 
-fn walk_users_value(fields: &mut Fields, path: FieldPath, value: Value) {
+fn walk_free_form_value(fields: &mut Fields, path: FieldPath, value: Value) {
     let is_block = |value: &Value| value.as_object().is_some_and(|map| !map.is_empty());
     match value {
         Value::Null => {}
-        Value::Object(map) if !map.is_empty() => walk_users_map(fields, &path, map),
+        Value::Object(map) if !map.is_empty() => walk_free_form_map(fields, &path, map),
         Value::Array(blocks) if !blocks.is_empty() && blocks.iter().all(is_block) => {
             let several = blocks.len() > 1;
             for (nth, block) in blocks.into_iter().enumerate() {
                 let field =
                     if several { format!("{}[{nth}]", path.field) } else { path.field.clone() };
-                walk_users_value(fields, FieldPath { field, ..path.clone() }, block);
+                walk_free_form_value(fields, FieldPath { field, ..path.clone() }, block);
             }
         }
         value => {

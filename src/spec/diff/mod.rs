@@ -1,4 +1,4 @@
-//! Two jobs to the fields in which they differ, named as a job file names them. The scheduler and
+//! Finds the fields in which two jobs differ, and names them as a job file does. The scheduler and
 //! `plan` both ask here whether a change replaces allocations, so they cannot disagree.
 
 mod change;
@@ -15,7 +15,7 @@ pub use change::{FieldChange, FieldPath};
 pub use defaults::drop_defaults;
 use fields::{Fields, flatten, flatten_both};
 
-/// The changes from `old` to `new`, both with their defaults filled in.
+/// Returns the changes from `old` to `new`. Both jobs must have their defaults filled in.
 pub fn between(old: &Job, new: &Job) -> Vec<FieldChange> {
     let in_both = |path: &FieldPath| {
         path.group
@@ -30,7 +30,7 @@ pub fn between(old: &Job, new: &Job) -> Vec<FieldChange> {
     changes
 }
 
-/// Every field that a new job sets.
+/// Returns every field that a new job sets.
 pub fn of_new(job: &Job) -> Vec<FieldChange> {
     compare(Fields::new(), flatten(job))
 }
@@ -48,7 +48,7 @@ fn compare(mut old: Fields, mut new: Fields) -> Vec<FieldChange> {
     paths.into_iter().filter_map(change).collect()
 }
 
-/// The line between a change in place and a replacement, where Nomad draws it.
+/// Whether Nomad replaces allocations when this field changes, rather than updating them in place.
 fn forces_replacement(path: &FieldPath) -> bool {
     let replacing: &[&str] = match (&path.group, &path.task) {
         (None, _) => &["meta"],

@@ -1,4 +1,5 @@
-//! From the API's names to the job file's.
+//! Translates the field names of Nomad's API to those of a job file, and says which fields need
+//! special handling in a diff.
 
 use serde_json::{Map, Value};
 
@@ -49,7 +50,7 @@ pub fn in_job_file(block: &str, key: &str) -> String {
     name.to_owned()
 }
 
-/// `TLSSkipVerify` to `tls_skip_verify`.
+/// Converts a name such as `TLSSkipVerify` to `tls_skip_verify`.
 fn snake_case(key: &str) -> String {
     let letters: Vec<char> = key.chars().collect();
     let mut name = String::new();
@@ -74,7 +75,8 @@ pub fn label_of(blocks: &str) -> Option<&'static str> {
     }
 }
 
-pub fn has_users_keys(key: &str) -> bool {
+/// Whether the field is a map whose keys the job's author chooses.
+pub fn is_free_form_map(key: &str) -> bool {
     let maps = [
         "Env",
         "Config",
@@ -103,15 +105,17 @@ pub fn is_duration(key: &str) -> bool {
     endings.iter().any(|ending| key.ends_with(ending)) || matches!(key, "Stagger" | "Splay" | "TTL")
 }
 
-/// These are `null` when not written, and their default is not zero.
-pub fn zero_is_a_choice(key: &str) -> bool {
+/// Whether a zero in this field was written on purpose. These fields are `null` when they are not
+/// written, and their default is not zero.
+pub fn has_nonzero_default(key: &str) -> bool {
     matches!(
         key,
         "Count" | "MaxParallel" | "MinHealthyTime" | "ProgressDeadline" | "Attempts" | "Delay"
     )
 }
 
-/// Nomad's server adds constraints that make sure of features which the job uses.
+/// Whether this is one of the constraints that Nomad's server adds, so that a job runs only on
+/// nodes with the features that it uses.
 pub fn is_added_by_nomad(constraint: &Map<String, Value>) -> bool {
     let attribute = constraint.get("LTarget").and_then(Value::as_str).unwrap_or_default();
     let operator = constraint.get("Operand").and_then(Value::as_str).unwrap_or_default();

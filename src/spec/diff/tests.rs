@@ -1,3 +1,5 @@
+//! Tests of how changes are named, and of which ones replace allocations.
+
 use serde_json::{Value, json};
 
 use super::*;
@@ -25,7 +27,7 @@ fn changes(new: &Job) -> Vec<String> {
     between(&job(Value::Null, Value::Null, Value::Null), new).into_iter().map(line).collect()
 }
 
-/// Each verdict is the one that `nomad job plan` 1.11.3 gives for the same change.
+/// Each expected result is what `nomad job plan` 1.11.3 gives for the same change.
 #[test]
 fn changes_are_named_as_in_the_job_file_and_replace_where_nomad_replaces() {
     let none = || Value::Null;
@@ -95,15 +97,15 @@ fn another_groups_change_replaces_nothing_here() {
 
 #[test]
 fn leaving_out_what_is_equal_hides_no_change() {
-    fn erode(value: &mut serde_json::Value, rng: &mut fastrand::Rng) {
+    fn drop_random_fields(value: &mut serde_json::Value, rng: &mut fastrand::Rng) {
         if let Some(block) = value.as_object_mut() {
             block.retain(|_, _| rng.u8(..) > 4);
-            block.values_mut().for_each(|it| erode(it, rng));
+            block.values_mut().for_each(|it| drop_random_fields(it, rng));
         } else if let Some(list) = value.as_array_mut() {
             if rng.u8(..) < 32 {
                 list.reverse();
             }
-            list.iter_mut().for_each(|it| erode(it, rng));
+            list.iter_mut().for_each(|it| drop_random_fields(it, rng));
         }
     }
     let sample = include_str!("../../../testdata/jobspec/service.nomad.hcl.expected.json");
@@ -113,7 +115,7 @@ fn leaving_out_what_is_equal_hides_no_change() {
         let mut rng = fastrand::Rng::with_seed(seed);
         let [old, new]: [Job; 2] = [(); 2].map(|()| {
             let mut job = sample["Job"].clone();
-            erode(&mut job, &mut rng);
+            drop_random_fields(&mut job, &mut rng);
             serde_json::from_value(job).unwrap()
         });
         let (before, after) = flatten_both(&old, &new);

@@ -1,4 +1,5 @@
-//! Jobs in the JSON of Nomad's API, read as Go reads it: keys in any case, `null` for anything.
+//! Reads a job from the JSON of Nomad's API. As in Go, keys may be in any case, and any value may
+//! be `null`.
 
 use std::cell::RefCell;
 use std::fmt;
@@ -8,19 +9,21 @@ use serde::de::{self, Deserialize, IntoDeserializer, Visitor};
 
 use super::Span;
 use super::eval::Evaluator;
-use super::source_map::Place;
+use super::source_map::Location;
 use super::syntax::{Expr, ExprKind};
 use super::value::Value;
 use crate::model::Job;
 
-/// The JSON names that are not the job file's word in another case, for placing diagnostics.
-const WORDS: &str = "TaskGroups:group Tasks:task Services:service Checks:check Networks:network \
-    Templates:template Artifacts:artifact Constraints:constraint Affinities:affinity \
-    Spreads:spread VolumeMounts:volume_mount DynamicPorts:port ReservedPorts:port PortLabel:port \
-    RestartPolicy:restart ReschedulePolicy:reschedule ParameterizedJob:parameterized \
-    LogConfig:logs MemoryMB:memory EmbeddedTmpl:data DestPath:destination Spec:cron Specs:crons";
+/// Pairs of a JSON name and its name in a job file, where the two differ by more than case. They
+/// are needed to find the location of a diagnostic.
+const JOB_FILE_NAMES: &str = "TaskGroups:group Tasks:task Services:service Checks:check \
+    Networks:network Templates:template Artifacts:artifact Constraints:constraint \
+    Affinities:affinity Spreads:spread VolumeMounts:volume_mount DynamicPorts:port \
+    ReservedPorts:port PortLabel:port RestartPolicy:restart ReschedulePolicy:reschedule \
+    ParameterizedJob:parameterized LogConfig:logs MemoryMB:memory EmbeddedTmpl:data \
+    DestPath:destination Spec:cron Specs:crons";
 
-/// The object that holds the job: the whole file, or its `Job`.
+/// Returns the object that holds the job, which is either the whole file or its `Job` field.
 pub fn job_object(root: &Expr) -> Option<&Expr> {
     let job = field(root, "Job").unwrap_or(root);
     let is_job = field(job, "TaskGroups").is_some()
@@ -28,16 +31,17 @@ pub fn job_object(root: &Expr) -> Option<&Expr> {
     is_job.then_some(job)
 }
 
-pub fn read(evaluator: &Evaluator, object: &Expr) -> Option<(Job, Place)> {
+pub fn read(evaluator: &Evaluator, object: &Expr) -> Option<(Job, Location)> {
     let unknown = RefCell::default();
-    let job = Job::deserialize(Node { expr: object, unknown: &unknown });
+    let job = Job::deserialize(ExprDeserializer { expr: object, unknown: &unknown });
     for (name, span, known) in unknown.into_inner() {
         let message = format!("unknown field `{name}`; it is ignored, as Nomad ignores it");
         evaluator.report(evaluator.warning(span, message).suggest(&name, known.iter().copied()));
     }
-    let invalid = |it: Mismatch| evaluator.error(it.span.unwrap_or(object.span), it.message).into();
+    let invalid =
+        |it: DeserializeError| evaluator.error(it.span.unwrap_or(object.span), it.message).into();
     let job = evaluator.or_report(job.map_err(invalid))?;
-    Some((job, place_of("job".into(), object.span, object)))
+    Some((job, location_of("job".into(), object.span, object)))
 }
 
 fn entries(expr: &Expr) -> impl Iterator<Item = (&str, Span, &Expr)> {
@@ -53,9 +57,9 @@ fn field<'a>(object: &'a Expr, wanted: &str) -> Option<&'a Expr> {
     entries(object).find(|(name, ..)| name.eq_ignore_ascii_case(wanted)).map(|(.., value)| value)
 }
 
-fn place_of(name: String, head: Span, expr: &Expr) -> Place {
+fn location_of(name: String, head: Span, expr: &Expr) -> Location {
     if !matches!(expr.kind, ExprKind::Object(_)) {
-        return Place { name, head, value: Some(expr.span), ..Place::default() };
+        return Location { name, head, value: Some(expr.span), ..Location::default() };
     }
     let mut children = Vec::new();
     for (key, span, value) in entries(expr) {
@@ -63,24 +67,26 @@ fn place_of(name: String, head: Span, expr: &Expr) -> Place {
             ExprKind::Tuple(items)
                 if matches!(items.first(), Some(Expr { kind: ExprKind::Object(_), .. })) =>
             {
-                children.extend(items.iter().map(|item| place_of(word_for(key), item.span, item)));
+                children.extend(
+                    items.iter().map(|item| location_of(job_file_name(key), item.span, item)),
+                );
             }
-            _ => children.push(place_of(word_for(key), span, value)),
+            _ => children.push(location_of(job_file_name(key), span, value)),
         }
     }
     let label = ["Name", "Label", "ID"].into_iter().find_map(|name| field(expr, name));
     let head = label.map_or(head, |label| label.span);
-    Place {
+    Location {
         name,
         label: label.and_then(text_of).map(str::to_owned),
         head,
         children,
-        ..Place::default()
+        ..Location::default()
     }
 }
 
-fn word_for(key: &str) -> String {
-    let mut pairs = WORDS.split_whitespace().filter_map(|pair| pair.split_once(':'));
+fn job_file_name(key: &str) -> String {
+    let mut pairs = JOB_FILE_NAMES.split_whitespace().filter_map(|pair| pair.split_once(':'));
     if let Some((_, word)) = pairs.find(|(name, _)| name.eq_ignore_ascii_case(key)) {
         return word.into();
     }
@@ -94,37 +100,38 @@ fn word_for(key: &str) -> String {
 
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
-struct Mismatch {
+struct DeserializeError {
     message: String,
     span: Option<Span>,
 }
 
-impl de::Error for Mismatch {
+impl de::Error for DeserializeError {
     fn custom<T: fmt::Display>(message: T) -> Self {
         Self { message: message.to_string(), span: None }
     }
 }
 
-/// A field's name and place, and the names that its object knows.
+/// An unknown field's name and span, and the field names that its object does have.
 type UnknownField = (String, Span, &'static [&'static str]);
 
+/// Deserializes from the syntax tree rather than from text, so that every error has a span.
 #[derive(Clone, Copy)]
-struct Node<'a> {
+struct ExprDeserializer<'a> {
     expr: &'a Expr,
     unknown: &'a RefCell<Vec<UnknownField>>,
 }
 
-impl<'a> Node<'a> {
+impl<'a> ExprDeserializer<'a> {
     fn child(self, expr: &'a Expr) -> Self {
         Self { expr, ..self }
     }
 
-    fn placed<T>(self, result: Result<T, Mismatch>) -> Result<T, Mismatch> {
-        result.map_err(|it| Mismatch { span: it.span.or(Some(self.expr.span)), ..it })
+    fn with_span<T>(self, result: Result<T, DeserializeError>) -> Result<T, DeserializeError> {
+        result.map_err(|it| DeserializeError { span: it.span.or(Some(self.expr.span)), ..it })
     }
 }
 
-impl<'de> IntoDeserializer<'de, Mismatch> for Node<'_> {
+impl<'de> IntoDeserializer<'de, DeserializeError> for ExprDeserializer<'_> {
     type Deserializer = Self;
 
     fn into_deserializer(self) -> Self {
@@ -132,11 +139,11 @@ impl<'de> IntoDeserializer<'de, Mismatch> for Node<'_> {
     }
 }
 
-impl<'de> de::Deserializer<'de> for Node<'_> {
-    type Error = Mismatch;
+impl<'de> de::Deserializer<'de> for ExprDeserializer<'_> {
+    type Error = DeserializeError;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
-        self.placed(match &self.expr.kind {
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DeserializeError> {
+        self.with_span(match &self.expr.kind {
             ExprKind::Literal(value) => {
                 value.to_json().deserialize_any(visitor).map_err(de::Error::custom)
             }
@@ -149,7 +156,7 @@ impl<'de> de::Deserializer<'de> for Node<'_> {
         })
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Mismatch> {
+    fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, DeserializeError> {
         match self.expr.kind {
             ExprKind::Literal(Value::Null) => visitor.visit_none(),
             _ => visitor.visit_some(self),
@@ -161,9 +168,9 @@ impl<'de> de::Deserializer<'de> for Node<'_> {
         _: &'static str,
         fields: &'static [&'static str],
         visitor: V,
-    ) -> Result<V::Value, Mismatch> {
+    ) -> Result<V::Value, DeserializeError> {
         if !matches!(self.expr.kind, ExprKind::Object(_)) {
-            return self.placed(Err(de::Error::custom("expected an object")));
+            return self.with_span(Err(de::Error::custom("expected an object")));
         }
         let mut known = std::collections::BTreeMap::new();
         let is_set = |(.., it): &(_, _, &Expr)| !matches!(it.kind, ExprKind::Literal(Value::Null));
@@ -173,7 +180,7 @@ impl<'de> de::Deserializer<'de> for Node<'_> {
                 None => self.unknown.borrow_mut().push((key.into(), span, fields)),
             }
         }
-        self.placed(visitor.visit_map(MapDeserializer::new(known.into_iter())))
+        self.with_span(visitor.visit_map(MapDeserializer::new(known.into_iter())))
     }
 
     serde::forward_to_deserialize_any! {

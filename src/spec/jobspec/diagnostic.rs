@@ -15,11 +15,12 @@ pub enum Severity {
 pub struct Diagnostic {
     pub severity: Severity,
     pub message: String,
-    /// Where the fault is, then any other places that explain it.
+    /// The first mark is where the problem is. Any others help to explain it.
     pub marks: Vec<Mark>,
     pub help: Option<String>,
 }
 
+/// A range of a file that a diagnostic points at.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mark {
     pub file: Arc<SourceFile>,
@@ -45,7 +46,7 @@ impl Diagnostic {
         self
     }
 
-    /// Writes beside the place that was marked last.
+    /// Labels the last mark. Without a mark, the label becomes the help.
     pub fn label(mut self, label: impl Into<String>) -> Self {
         match self.marks.last_mut() {
             Some(mark) => mark.label = Some(label.into()),
@@ -71,7 +72,7 @@ impl Diagnostic {
     }
 }
 
-/// One line, for logs: `file:line: message`.
+/// Formats the diagnostic as one line for logs: `file:line: message`.
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let Some(Mark { file, span, .. }) = self.marks.first() {
@@ -82,16 +83,16 @@ impl fmt::Display for Diagnostic {
 }
 
 pub fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
-    const LONGEST_WORD: usize = 100;
-    let lowered = Some(word.to_lowercase()).filter(|word| word.len() <= LONGEST_WORD)?;
+    const MAX_WORD_BYTES: usize = 100;
+    let lowered = Some(word.to_lowercase()).filter(|word| word.len() <= MAX_WORD_BYTES)?;
     let tolerance = (word.chars().count() / 3).max(1);
-    let candidates = known.into_iter().filter(|&it| it != word && it.len() <= LONGEST_WORD);
+    let candidates = known.into_iter().filter(|&it| it != word && it.len() <= MAX_WORD_BYTES);
     let distances = candidates.map(|it| (strsim::osa_distance(&lowered, &it.to_lowercase()), it));
     let (_, closest) = distances.filter(|&(distance, _)| distance <= tolerance).min()?;
     Some(format!("did you mean `{closest}`?"))
 }
 
-/// `a`, `b` or `c`
+/// Lists the words as "`a`, `b` or `c`".
 pub fn either_of(words: &[&str]) -> String {
     let quoted: Vec<_> = words.iter().map(|word| format!("`{word}`")).collect();
     match quoted.split_last() {

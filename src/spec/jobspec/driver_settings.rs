@@ -268,3 +268,26 @@ const EXEC: &[Setting] = &[
     both("pid_mode", Choice(&["private", "host"])),
     both("work_dir", Text),
 ];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_embedded_agent_refuses_what_it_does_not_run() {
+        for (name, setting, is_refused) in [
+            ("docker", "isolation", true),
+            ("docker", "cgroupns", false),
+            ("docker", "unlisted", false),
+            ("podman", "arch", true),
+            ("podman", "userns", false),
+            ("podman", "unlisted", true),
+            ("raw_exec", "pid_mode", true),
+            ("exec", "pid_mode", false),
+            ("exec", "oom_score_adj", false),
+        ] {
+            let refuses = driver(name).unwrap().embedded_agent_refuses(setting);
+            assert_eq!(refuses, is_refused, "{name} {setting}");
+        }
+    }
+}

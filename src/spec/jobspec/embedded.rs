@@ -1,36 +1,39 @@
-//! What of a job the embedded agent cannot run, and what has no effect there. Nothing in a job is
-//! silently ignored, so whatever the node learns to run is struck off here.
+//! Finds the settings of a job that the embedded agent cannot run, and those that have no effect
+//! there.
+//!
+//! Nothing in a job is silently ignored: a setting is listed here until the agent can run it. The
+//! settings of drivers are listed in `driver_settings`.
 
 use super::{SpecPath, driver_settings};
 use crate::model::{
     ArtifactSource, Consul, Getter, HealthSource, Job, Service, Task, TaskGroup, UpdateStrategy,
 };
-use crate::spec::template::functions_not_offered;
+use crate::spec::template::unsupported_functions;
 
-type Remarks = Vec<(SpecPath, String)>;
+type SettingNotes = Vec<(SpecPath, String)>;
 
-/// Each setting that the embedded agent cannot run, with the reason.
-pub fn refusals(job: &Job) -> Remarks {
-    Survey::of(job).refusals
+/// Returns each setting that the embedded agent cannot run, with the reason.
+pub fn refusals(job: &Job) -> SettingNotes {
+    SupportReport::of(job).refusals
 }
 
-/// Each setting that it accepts, but that by its nature does nothing there.
-pub fn without_effect(job: &Job) -> Remarks {
-    Survey::of(job).without_effect
+/// Returns each setting that the embedded agent accepts but has no use for, with the reason.
+pub fn without_effect(job: &Job) -> SettingNotes {
+    SupportReport::of(job).without_effect
 }
 
 #[derive(Default)]
-struct Survey {
-    refusals: Remarks,
-    without_effect: Remarks,
+struct SupportReport {
+    refusals: SettingNotes,
+    without_effect: SettingNotes,
 }
 
-impl Survey {
+impl SupportReport {
     fn of(job: &Job) -> Self {
-        let (mut survey, at) = (Self::default(), SpecPath::job());
-        survey.refuse(&at, [("multiregion", job.multiregion.is_some())]);
-        survey.excuse(&at, "there is one region", [("region", job.region() != "global")]);
-        survey.excuse(
+        let (mut report, at) = (Self::default(), SpecPath::job());
+        report.refuse_if_set(&at, [("multiregion", job.multiregion.is_some())]);
+        report.note_if_set(&at, "there is one region", [("region", job.region() != "global")]);
+        report.note_if_set(
             &at,
             "each group is placed as far as it fits",
             [("all_at_once", job.all_at_once == Some(true))],
@@ -41,28 +44,33 @@ impl Survey {
         for group in &job.task_groups {
             let at = at.block("group", &group.name);
             if is_manual(&group.update) {
-                survey
-                    .cannot(at.attr("update").attr("health_check"), "`health_check = \"manual\"`");
+                report
+                    .refuse(at.attr("update").attr("health_check"), "`health_check = \"manual\"`");
             }
-            survey.group(&at, group);
+            report.group(&at, group);
         }
         if is_manual(&job.update) {
-            survey.cannot(at.attr("update").attr("health_check"), "`health_check = \"manual\"`");
+            report.refuse(at.attr("update").attr("health_check"), "`health_check = \"manual\"`");
         }
-        survey
+        report
     }
 
-    fn cannot(&mut self, at: SpecPath, what: &str) {
+    fn refuse(&mut self, at: SpecPath, what: &str) {
         self.refusals.push((at, format!("the embedded agent cannot run {what}")));
     }
 
-    fn refuse<const N: usize>(&mut self, at: &SpecPath, settings: [(&str, bool); N]) {
+    fn refuse_if_set<const N: usize>(&mut self, at: &SpecPath, settings: [(&str, bool); N]) {
         for (name, _) in settings.into_iter().filter(|(_, is_set)| *is_set) {
-            self.cannot(at.attr(name).name_only(), &format!("`{name}`"));
+            self.refuse(at.attr(name).name_only(), &format!("`{name}`"));
         }
     }
 
-    fn excuse<const N: usize>(&mut self, at: &SpecPath, why: &str, settings: [(&str, bool); N]) {
+    fn note_if_set<const N: usize>(
+        &mut self,
+        at: &SpecPath,
+        why: &str,
+        settings: [(&str, bool); N],
+    ) {
         for (name, _) in settings.into_iter().filter(|(_, is_set)| *is_set) {
             let message = format!("`{name}` has no effect on the embedded agent: {why}");
             self.without_effect.push((at.attr(name).name_only(), message));
@@ -70,29 +78,29 @@ impl Survey {
     }
 
     fn group(&mut self, at: &SpecPath, group: &TaskGroup) {
-        self.excuse(at, "it has no autoscaler", [("scaling", group.scaling.is_some())]);
+        self.note_if_set(at, "it has no autoscaler", [("scaling", group.scaling.is_some())]);
         self.consul(at, &group.consul);
         let shares_host = group.tasks.iter().any(|task| task.driver == "raw_exec");
         for (nth, network) in group.networks.iter().enumerate() {
             let at = at.nth("network", nth);
             if !matches!(network.mode(), "host" | "bridge") {
-                self.cannot(at.attr("mode"), &format!("the network mode `{}`", network.mode()));
+                self.refuse(at.attr("mode"), &format!("the network mode `{}`", network.mode()));
             }
             if network.dns.is_some() && shares_host {
-                self.cannot(
+                self.refuse(
                     at.attr("dns"),
                     "`dns` for a raw_exec task, which sees the host's files",
                 );
             }
-            self.refuse(&at, [("cni", network.cni.is_some())]);
-            self.excuse(&at, "bandwidth is not counted", [("mbits", network.mbits.is_some())]);
+            self.refuse_if_set(&at, [("cni", network.cni.is_some())]);
+            self.note_if_set(&at, "bandwidth is not counted", [("mbits", network.mbits.is_some())]);
         }
         for (name, volume) in group.volumes.iter() {
             let at = at.block("volume", name);
             if volume.volume_type == "csi" {
-                self.cannot(at.attr("type"), "a CSI volume");
+                self.refuse(at.attr("type"), "a CSI volume");
             }
-            self.refuse(&at, [("per_alloc", volume.per_alloc), ("sticky", volume.sticky)]);
+            self.refuse_if_set(&at, [("per_alloc", volume.per_alloc), ("sticky", volume.sticky)]);
         }
         self.services(at, &group.services);
         for task in &group.tasks {
@@ -103,7 +111,7 @@ impl Survey {
     fn services(&mut self, at: &SpecPath, services: &[Service]) {
         for (nth, service) in services.iter().enumerate() {
             let at = at.nth("service", nth);
-            self.refuse(
+            self.refuse_if_set(
                 &at,
                 [("connect", service.connect.is_some()), ("identity", service.identity.is_some())],
             );
@@ -112,35 +120,38 @@ impl Survey {
                 let at = at.nth("check", nth);
                 if !matches!(&*check.check_type.to_lowercase(), "http" | "tcp" | "grpc" | "script")
                 {
-                    self.cannot(at.attr("type"), &format!("a `{}` check", check.check_type));
+                    self.refuse(at.attr("type"), &format!("a `{}` check", check.check_type));
                 }
-                self.refuse(&at, [("expose", check.expose)]);
+                self.refuse_if_set(&at, [("expose", check.expose)]);
             }
         }
     }
 
     /// Several clusters, namespaces and partitions are features of the enterprise editions.
     fn other_cluster(&mut self, at: &SpecPath, cluster: &str) {
-        self.refuse(at, [("cluster", !matches!(cluster, "" | "default"))]);
+        self.refuse_if_set(at, [("cluster", !matches!(cluster, "" | "default"))]);
     }
 
     fn consul(&mut self, at: &SpecPath, consul: &Option<Consul>) {
         let Some(Consul { namespace, cluster, partition }) = consul else { return };
         let (at, is_set) = (at.attr("consul"), |name: &str| !matches!(name, "" | "default"));
-        self.refuse(&at, [("namespace", is_set(namespace)), ("partition", is_set(partition))]);
+        self.refuse_if_set(
+            &at,
+            [("namespace", is_set(namespace)), ("partition", is_set(partition))],
+        );
         self.other_cluster(&at, cluster);
     }
 
-    fn supplies(&mut self, at: &SpecPath, task: &Task) {
+    fn task_inputs(&mut self, at: &SpecPath, task: &Task) {
         task.vault.iter().for_each(|vault| self.other_cluster(&at.attr("vault"), &vault.cluster));
         for (nth, template) in task.templates.iter().enumerate() {
-            for (name, line) in functions_not_offered(template.data(), template.delimiters()) {
+            for (name, line) in unsupported_functions(template.data(), template.delimiters()) {
                 let written = template.data().lines().nth(line - 1).unwrap_or_default().trim();
                 let at = at.nth("template", nth).attr("data").text(written);
-                self.cannot(at, &format!("the template function `{name}`"));
+                self.refuse(at, &format!("the template function `{name}`"));
             }
         }
-        // What is only known on the node is checked there.
+        // A source with a run-time name is known only on the node, and is checked there.
         for (nth, artifact) in
             task.artifacts.iter().enumerate().filter(|(_, it)| !it.source().contains("${"))
         {
@@ -149,19 +160,19 @@ impl Survey {
                 artifact.source(),
                 artifact.getter_options.clone().into_inner(),
             ) {
-                Err(why) => self.cannot(at.attr("source"), &format!("an artifact from {why}")),
+                Err(why) => self.refuse(at.attr("source"), &format!("an artifact from {why}")),
                 Ok(source) if source.getter == Getter::Git => {
                     for name in source
                         .options
                         .keys()
                         .filter(|it| !["ref", "depth", "sshkey"].contains(&it.as_str()))
                     {
-                        self.cannot(
+                        self.refuse(
                             at.attr("source"),
                             &format!("the option `{name}` of a git artifact"),
                         );
                     }
-                    self.excuse(
+                    self.note_if_set(
                         &at,
                         "git sends none",
                         [("headers", !artifact.getter_headers.is_empty())],
@@ -173,7 +184,7 @@ impl Survey {
     }
 
     fn task(&mut self, at: &SpecPath, task: &Task) {
-        self.refuse(
+        self.refuse_if_set(
             at,
             [
                 ("secret", !task.secrets.is_empty()),
@@ -181,23 +192,27 @@ impl Survey {
                 ("csi_plugin", task.csi_plugin_config.is_some()),
             ],
         );
-        self.excuse(at, "it has no autoscaler", [("scaling", !task.scaling_policies.is_empty())]);
-        self.excuse(
+        self.note_if_set(
+            at,
+            "it has no autoscaler",
+            [("scaling", !task.scaling_policies.is_empty())],
+        );
+        self.note_if_set(
             at,
             "`trueup exec` runs any command in a task",
             [("action", !task.actions.is_empty())],
         );
         self.consul(at, &task.consul);
-        self.supplies(at, task);
+        self.task_inputs(at, task);
         if let Some(resources) = &task.resources {
             let at = at.attr("resources");
-            self.refuse(
+            self.refuse_if_set(
                 &at,
                 [("device", !resources.devices.is_empty()), ("numa", resources.numa.is_some())],
             );
             let is_set = |amount: Option<i64>| amount.is_some_and(|amount| amount != 0);
             let legacy = [("disk", is_set(resources.disk_mb)), ("iops", is_set(resources.iops))];
-            self.excuse(&at, "Nomad has retired it too", legacy);
+            self.note_if_set(&at, "Nomad has retired it too", legacy);
         }
         self.services(at, &task.services);
         self.driver(at, task);
@@ -205,11 +220,11 @@ impl Survey {
 
     fn driver(&mut self, at: &SpecPath, task: &Task) {
         let Some(driver) = driver_settings::driver(&task.driver) else {
-            return self.cannot(at.attr("driver"), &format!("the driver `{}`", task.driver));
+            return self.refuse(at.attr("driver"), &format!("the driver `{}`", task.driver));
         };
         let settings = task.config.iter().filter(|(_, value)| !value.is_null());
         for (key, _) in settings.filter(|(key, _)| driver.embedded_agent_refuses(key)) {
-            self.cannot(
+            self.refuse(
                 at.attr("config").attr(key).name_only(),
                 &format!("the {} setting `{key}`", task.driver),
             );
@@ -223,8 +238,8 @@ impl Survey {
             let is_labelled = mount.selinux_label.as_deref().is_some_and(|label| !label.is_empty());
             match &*task.driver {
                 "raw_exec" => self
-                    .cannot(at, "`volume_mount` for a raw_exec task, which sees the host's files"),
-                "exec" => self.refuse(
+                    .refuse(at, "`volume_mount` for a raw_exec task, which sees the host's files"),
+                "exec" => self.refuse_if_set(
                     &at,
                     [("propagation_mode", propagates), ("selinux_label", is_labelled)],
                 ),

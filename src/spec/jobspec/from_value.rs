@@ -23,7 +23,8 @@ macro_rules! whole_numbers {
     ($($number:ty),*) => {$(
         impl FromValue for $number {
             fn from_value(value: &Value) -> Result<Self, String> {
-                let number = value.to_number().map_err(|_| value.is_not("a number without a unit"))?;
+                let mismatch = |_| value.type_mismatch("a number without a unit");
+                let number = value.to_number().map_err(mismatch)?;
                 number.whole().ok_or_else(|| match number.whole::<i128>() {
                     None => "expected a whole number".into(),
                     Some(_) => format!("expected a number from {} to {}", Self::MIN, Self::MAX),
@@ -41,7 +42,7 @@ impl FromValue for Nanos {
         match value {
             Value::String(text) => text.parse::<Self>().map_err(|error| error.to_string()),
             Value::Number(_) => i64::from_value(value).map(Self),
-            _ => Err(value.is_not("a duration, such as \"30s\"")),
+            _ => Err(value.type_mismatch("a duration, such as \"30s\"")),
         }
     }
 }

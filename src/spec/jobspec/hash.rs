@@ -1,8 +1,9 @@
-//! A job's fingerprint, which must outlast releases: a changed hash redeploys the job.
+//! A job's fingerprint. It must stay the same across releases, because a changed hash redeploys the
+//! job.
 //!
-//! It is the SHA-256 of the job's JSON with sorted keys, less every field that says nothing, so a
-//! field added to the model changes no hash. JSON alone cannot tell which those are (`count = 0`
-//! says something, `leader = false` does not), hence a serializer that sees the Rust types.
+//! The hash is the SHA-256 of the job's JSON with sorted keys and without unset fields, so adding a
+//! field to the model changes no hash. JSON alone does not show which fields are unset (`count = 0`
+//! is set, `leader = false` is not), so a serializer that sees the Rust types decides.
 
 use serde::ser::{self, Impossible, Serialize};
 use serde_json::{Error, Value};
@@ -11,29 +12,30 @@ use sha2::{Digest, Sha256};
 use crate::model::Job;
 
 pub fn spec_hash(job: &Job) -> String {
-    let mut json = job.serialize(Essence).map_or(Value::Null, |it| it.json);
+    let mut json = job.serialize(HashSerializer).map_or(Value::Null, |it| it.json);
     json.sort_all_objects();
     hex::encode(Sha256::digest(json.to_string()))
 }
 
-struct Essence;
+struct HashSerializer;
 
-struct Field {
+struct Serialized {
     json: Value,
-    says_nothing: bool,
+    is_unset: bool,
 }
 
 /// A list, map or struct under construction.
 #[derive(Default)]
-struct Parts {
+struct Collection {
     keys: Vec<String>,
     values: Vec<Value>,
 }
 
 macro_rules! plain_values {
     ($($method:ident: $kind:ty),*) => {$(
-        fn $method(self, value: $kind) -> Result<Field, Error> {
-            Ok(Field { says_nothing: value == <$kind>::default(), json: serde_json::to_value(value)? })
+        fn $method(self, value: $kind) -> Result<Serialized, Error> {
+            let is_unset = value == <$kind>::default();
+            Ok(Serialized { is_unset, json: serde_json::to_value(value)? })
         }
     )*};
 }
@@ -47,15 +49,15 @@ macro_rules! unused_shapes {
     )*};
 }
 
-type Never = Impossible<Field, Error>;
+type Never = Impossible<Serialized, Error>;
 type Name = &'static str;
 
-impl ser::Serializer for Essence {
-    type Ok = Field;
+impl ser::Serializer for HashSerializer {
+    type Ok = Serialized;
     type Error = Error;
-    type SerializeSeq = Parts;
-    type SerializeMap = Parts;
-    type SerializeStruct = Parts;
+    type SerializeSeq = Collection;
+    type SerializeMap = Collection;
+    type SerializeStruct = Collection;
     type SerializeTuple = Never;
     type SerializeTupleStruct = Never;
     type SerializeTupleVariant = Never;
@@ -66,31 +68,31 @@ impl ser::Serializer for Essence {
         serialize_i16: i16, serialize_i32: i32, serialize_i64: i64, serialize_u8: u8,
         serialize_u16: u16, serialize_u32: u32, serialize_u64: u64);
 
-    unused_shapes!(serialize_unit_struct(Name) -> Field,
-        serialize_unit_variant(Name, u32, Name) -> Field, serialize_tuple(usize) -> Never,
+    unused_shapes!(serialize_unit_struct(Name) -> Serialized,
+        serialize_unit_variant(Name, u32, Name) -> Serialized, serialize_tuple(usize) -> Never,
         serialize_tuple_struct(Name, usize) -> Never,
         serialize_tuple_variant(Name, u32, Name, usize) -> Never,
         serialize_struct_variant(Name, u32, Name, usize) -> Never);
 
-    fn serialize_none(self) -> Result<Field, Error> {
-        Ok(Field { json: Value::Null, says_nothing: true })
+    fn serialize_none(self) -> Result<Serialized, Error> {
+        Ok(Serialized { json: Value::Null, is_unset: true })
     }
 
-    fn serialize_unit(self) -> Result<Field, Error> {
+    fn serialize_unit(self) -> Result<Serialized, Error> {
         self.serialize_none()
     }
 
-    /// A written zero says something; a written empty list or map does not.
-    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<Field, Error> {
-        let Field { json, says_nothing } = value.serialize(self)?;
-        Ok(Field { says_nothing: says_nothing && (json.is_array() || json.is_object()), json })
+    /// A zero that was written counts as set, but an empty list or map does not.
+    fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<Serialized, Error> {
+        let Serialized { json, is_unset } = value.serialize(self)?;
+        Ok(Serialized { is_unset: is_unset && (json.is_array() || json.is_object()), json })
     }
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(
         self,
         _: Name,
         value: &T,
-    ) -> Result<Field, Error> {
+    ) -> Result<Serialized, Error> {
         value.serialize(self)
     }
 
@@ -100,45 +102,45 @@ impl ser::Serializer for Essence {
         _: u32,
         _: Name,
         value: &T,
-    ) -> Result<Field, Error> {
+    ) -> Result<Serialized, Error> {
         value.serialize(self)
     }
 
-    fn serialize_seq(self, _: Option<usize>) -> Result<Parts, Error> {
-        Ok(Parts::default())
+    fn serialize_seq(self, _: Option<usize>) -> Result<Collection, Error> {
+        Ok(Collection::default())
     }
 
-    fn serialize_map(self, _: Option<usize>) -> Result<Parts, Error> {
-        Ok(Parts::default())
+    fn serialize_map(self, _: Option<usize>) -> Result<Collection, Error> {
+        Ok(Collection::default())
     }
 
-    fn serialize_struct(self, _: Name, _: usize) -> Result<Parts, Error> {
-        Ok(Parts::default())
+    fn serialize_struct(self, _: Name, _: usize) -> Result<Collection, Error> {
+        Ok(Collection::default())
     }
 }
 
-impl Parts {
+impl Collection {
     fn into_object(self) -> Value {
         self.keys.into_iter().zip(self.values).collect()
     }
 }
 
-impl ser::SerializeSeq for Parts {
-    type Ok = Field;
+impl ser::SerializeSeq for Collection {
+    type Ok = Serialized;
     type Error = Error;
 
     fn serialize_element<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Error> {
-        self.values.push(value.serialize(Essence)?.json);
+        self.values.push(value.serialize(HashSerializer)?.json);
         Ok(())
     }
 
-    fn end(self) -> Result<Field, Error> {
-        Ok(Field { says_nothing: self.values.is_empty(), json: self.values.into() })
+    fn end(self) -> Result<Serialized, Error> {
+        Ok(Serialized { is_unset: self.values.is_empty(), json: self.values.into() })
     }
 }
 
-impl ser::SerializeMap for Parts {
-    type Ok = Field;
+impl ser::SerializeMap for Collection {
+    type Ok = Serialized;
     type Error = Error;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Error> {
@@ -150,13 +152,13 @@ impl ser::SerializeMap for Parts {
         ser::SerializeSeq::serialize_element(self, value)
     }
 
-    fn end(self) -> Result<Field, Error> {
-        Ok(Field { says_nothing: self.values.is_empty(), json: self.into_object() })
+    fn end(self) -> Result<Serialized, Error> {
+        Ok(Serialized { is_unset: self.values.is_empty(), json: self.into_object() })
     }
 }
 
-impl ser::SerializeStruct for Parts {
-    type Ok = Field;
+impl ser::SerializeStruct for Collection {
+    type Ok = Serialized;
     type Error = Error;
 
     fn serialize_field<T: Serialize + ?Sized>(
@@ -164,17 +166,17 @@ impl ser::SerializeStruct for Parts {
         key: Name,
         value: &T,
     ) -> Result<(), Error> {
-        let field = value.serialize(Essence)?;
-        if !field.says_nothing {
+        let field = value.serialize(HashSerializer)?;
+        if !field.is_unset {
             self.keys.push(key.into());
             self.values.push(field.json);
         }
         Ok(())
     }
 
-    /// An empty block still says something, as `vault {}` does.
-    fn end(self) -> Result<Field, Error> {
-        Ok(Field { says_nothing: false, json: self.into_object() })
+    /// An empty block, such as `vault {}`, still counts as set.
+    fn end(self) -> Result<Serialized, Error> {
+        Ok(Serialized { is_unset: false, json: self.into_object() })
     }
 }
 
@@ -189,7 +191,7 @@ mod tests {
     }
 
     #[test]
-    fn the_hash_is_of_the_json_that_says_something() {
+    fn the_hash_leaves_out_unset_fields() {
         let written = r#"{"ID":"a","TaskGroups":[{"Count":0,"Tasks":[{"Name":"t"}]}]}"#;
         let task = json!({"Name": "t", "Leader": false, "User": "", "Env": {}, "Templates": []});
         assert_eq!(

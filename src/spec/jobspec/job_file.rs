@@ -1,28 +1,29 @@
-//! One job file, from its text to a `Job`.
+//! Reads one job file, from its text to a `Job`.
 
 use std::sync::Arc;
 
 use super::eval::{Definitions, Evaluator, Scope};
-use super::functions::{Files, Host};
+use super::functions::{CallContext, Files};
 use super::reader::Reader;
-use super::source_map::{Place, Places};
-use super::syntax::{self, Attribute, Body, Strings};
+use super::source_map::{Location, Places};
+use super::syntax::{self, Attribute, Body, JsonStrings};
 use super::validate::validate;
 use super::variables::{VariableValues, read_variables, taint_of};
 use super::{Diagnostic, SourceFile, Span, api_json, blocks, hash, recognise};
 use crate::model::{Job, Secrets};
 
-/// Stands in for the seed when hashing, so that `uuidv4()` alone changes no hash.
+/// Replaces the random seed when hashing, so that `uuidv4()` alone changes no hash.
 const HASHING_SEED: [u8; 16] = [0; 16];
 
-/// All that a job file's meaning depends on besides its text.
+/// Everything besides its text that a job file's meaning depends on.
 #[derive(Clone, Copy)]
+// RENAME JobInputs
 pub struct Inputs<'a> {
     pub values: &'a VariableValues,
     pub files: &'a dyn Files,
     /// Variables to treat as if they said `sensitive = true`.
     pub sensitive: &'a [String],
-    /// For a job that names none.
+    /// The namespace for a job that names none.
     pub namespace: Option<&'a str>,
     /// Random bytes for `uuidv4()` and `bcrypt()`.
     pub seed: [u8; 16],
@@ -30,50 +31,52 @@ pub struct Inputs<'a> {
 
 #[derive(Clone, Debug)]
 pub struct ParsedJob {
-    /// As written: not canonicalized.
+    /// The job as it is written, not canonicalized.
     pub job: Job,
+    // RENAME source_map
     pub places: Places,
     pub spec_hash: String,
     pub secrets: Secrets,
 }
 
+// RENAME JobFileContent
 pub enum Content {
-    /// Only a sketch of the job, if the diagnostics hold an error.
+    /// A job. It is incomplete if the diagnostics hold an error.
     Job(Box<ParsedJob>),
-    /// Says what the file seems to be instead.
+    /// The file holds no job. The text says what it seems to be instead.
     NoJob(&'static str),
-    /// Not HCL or JSON at all.
+    /// The file is neither HCL nor JSON.
     Unparsable,
-    /// A job, with errors that leave nothing to validate.
+    /// The file holds a job, but its errors leave nothing to validate.
     Broken,
 }
 
 pub struct JobFile {
     pub content: Content,
-    /// The names of the variables that it declares.
+    /// The names of the variables that the file declares.
     pub variables: Vec<String>,
     pub diagnostics: Vec<Diagnostic>,
 }
 
 #[derive(Default)]
 struct Evaluation {
-    job: Option<(Job, Place)>,
+    job: Option<(Job, Location)>,
     variables: Vec<String>,
     secrets: Secrets,
     diagnostics: Vec<Diagnostic>,
-    /// The job as it would be with `HASHING_SEED`, where the seed matters.
-    steady_job: Option<Job>,
+    /// The job evaluated with `HASHING_SEED`, if it depends on the seed.
+    job_to_hash: Option<Job>,
 }
 
 impl JobFile {
-    /// Needs a stack of `limits::STACK_BYTES`.
+    /// Reads a job file. The calling thread needs a stack of `limits::STACK_BYTES`.
     pub fn read(file: &Arc<SourceFile>, inputs: Inputs) -> Self {
         let without_job =
             |content, diagnostics| Self { content, variables: Vec::new(), diagnostics };
         let mut diagnostics = Vec::new();
         let evaluation = match read_api_json(file) {
             Some(evaluation) => evaluation,
-            None => match syntax::parse(file, Strings::Templates, &mut diagnostics) {
+            None => match syntax::parse(file, JsonStrings::Templates, &mut diagnostics) {
                 Err(mut error) => {
                     error.redact(&Secrets::default(), inputs.sensitive);
                     return without_job(Content::Unparsable, vec![error]);
@@ -84,7 +87,7 @@ impl JobFile {
                 Ok(body) => evaluate(file, &body.into(), inputs),
             },
         };
-        let Evaluation { job, variables, mut secrets, steady_job, .. } = evaluation;
+        let Evaluation { job, variables, mut secrets, job_to_hash, .. } = evaluation;
         job.iter().for_each(|(job, _)| secrets.learn_from(job));
         diagnostics.extend(evaluation.diagnostics);
         diagnostics.extend(recognise::unrendered_template(file));
@@ -97,13 +100,21 @@ impl JobFile {
             ..job
         };
         let job = in_namespace(job);
-        let spec_hash = hash::spec_hash(steady_job.map(in_namespace).as_ref().unwrap_or(&job));
-        let places = Places { file: file.clone(), root: root.into() };
-        let content = Content::Job(ParsedJob { job, places, spec_hash, secrets }.into());
+        let spec_hash = hash::spec_hash(job_to_hash.map(in_namespace).as_ref().unwrap_or(&job));
+        let content = Content::Job(
+            ParsedJob {
+                job,
+                places: Places { file: file.clone(), root: root.into() },
+                spec_hash,
+                secrets,
+            }
+            .into(),
+        );
         Self { content, variables, diagnostics }
     }
 
-    /// Adds what `validate` finds, apart from echoes of the errors already there.
+    /// Adds what `validate` finds, except findings that may only follow from errors already
+    /// reported.
     pub fn validate(&mut self) {
         let Content::Job(parsed) = &self.content else { return };
         let findings = validate(&parsed.job).into_iter();
@@ -119,7 +130,7 @@ impl JobFile {
 
 fn read_api_json(file: &Arc<SourceFile>) -> Option<Evaluation> {
     let root =
-        syntax::is_json(&file.text).then(|| syntax::parse_json(file, Strings::Plain))?.ok()?;
+        syntax::is_json(&file.text).then(|| syntax::parse_json(file, JsonStrings::Plain))?.ok()?;
     let evaluator = Evaluator::for_constants(file);
     let job = api_json::read(&evaluator, api_json::job_object(&root)?);
     Some(Evaluation { job, diagnostics: evaluator.into_diagnostics(), ..Evaluation::default() })
@@ -133,9 +144,9 @@ fn evaluate(file: &Arc<SourceFile>, body: &Arc<Body>, inputs: Inputs) -> Evaluat
     let jobs = top.instances("job", 1);
     top.finish();
 
-    let host = Host::new(inputs.files, inputs.seed);
+    let context = CallContext::new(inputs.files, inputs.seed);
     let values = variables.iter().map(|it| (it.name.clone(), it.value.clone())).collect();
-    let mut evaluator = constants.with_language(&host, Definitions::new(values, &locals));
+    let mut evaluator = constants.with_language(&context, Definitions::new(values, &locals));
     evaluator.taint = taint_of(&variables, inputs.sensitive);
     evaluate_locals(&evaluator, &locals);
     if let Some((second, _)) = jobs.get(1) {
@@ -147,7 +158,8 @@ fn evaluate(file: &Arc<SourceFile>, body: &Arc<Body>, inputs: Inputs) -> Evaluat
         let mut reader = Reader::of_block(&evaluator, block, Scope::default());
         (blocks::job(&mut reader), reader.finish())
     });
-    // Taken first: what a rule computes to check a secret goes nowhere.
+    // The secrets are collected before the validation rules run, because values that a rule
+    // computes never reach the job.
     let secrets = evaluator.taint.secrets();
     variables.iter().for_each(|variable| variable.check_rules(&evaluator));
     let mut diagnostics = evaluator.into_diagnostics();
@@ -156,18 +168,18 @@ fn evaluate(file: &Arc<SourceFile>, body: &Arc<Body>, inputs: Inputs) -> Evaluat
             .push(Diagnostic::error("there is no job in this file").at(file, Span::default()));
     }
 
-    let steady = (host.has_drawn() && inputs.seed != HASHING_SEED)
+    let with_fixed_seed = (context.has_used_seed() && inputs.seed != HASHING_SEED)
         .then(|| evaluate(file, body, Inputs { seed: HASHING_SEED, ..inputs }));
     Evaluation {
         job,
         secrets,
         variables: variables.into_iter().map(|variable| variable.name).collect(),
         diagnostics,
-        steady_job: steady.and_then(|steady| Some(steady.job?.0)),
+        job_to_hash: with_fixed_seed.and_then(|with_fixed_seed| Some(with_fixed_seed.job?.0)),
     }
 }
 
-/// A local that nothing uses must still be right.
+/// Evaluates every local, because one that nothing uses must still be valid.
 fn evaluate_locals(evaluator: &Evaluator, locals: &[Attribute]) {
     let mut seen = std::collections::BTreeSet::new();
     for Attribute { name, .. } in locals {

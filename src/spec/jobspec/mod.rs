@@ -1,7 +1,7 @@
-//! Job files to `Job` values, read exactly as Nomad reads them, and their validation.
+//! Reads job files into `Job` values exactly as Nomad does, and validates them.
 //!
-//! `syntax` parses, `eval` and `functions` compute, `reader` and `blocks` build the job, and
-//! `validate` judges it. Nothing here does IO: files and randomness come in through `Inputs`.
+//! `syntax` parses, `eval` and `functions` compute values, `reader` and `blocks` build the job, and
+//! `validate` checks it. Nothing here does IO: files and randomness come in through `JobInputs`.
 
 mod api_json;
 mod blocks;

@@ -1,4 +1,4 @@
-//! Telling a job file from the other HCL and JSON that lives beside it.
+//! Tells a job file from the other HCL and JSON files beside it.
 
 use std::sync::{Arc, LazyLock};
 
@@ -8,7 +8,7 @@ use super::syntax::{self, Block, Body};
 use super::text::is_misread_utf16;
 use super::{Diagnostic, SourceFile};
 
-/// What else a file may be, by a name at its top level.
+/// Other kinds of file, each with the top-level names that give it away.
 const OTHER_KINDS: [(&str, &str); 8] = [
     ("a Packer file", "packer source build"),
     ("a Terraform file", "terraform provider resource module include"),
@@ -24,7 +24,7 @@ fn pattern(pattern: &str) -> Option<Regex> {
     Regex::new(pattern).ok()
 }
 
-/// Whether text that may not parse was meant as a job.
+/// Whether the text was meant as a job. It does not have to parse.
 pub fn looks_like_job(text: &str) -> bool {
     static HCL: LazyLock<Option<Regex>> = LazyLock::new(|| {
         pattern(r#"(?mR)^[^\w#]?\s*job\s*("|\s[^=\n]*\{)|^\s*task\s+"[^"]*"\s*\{|"TaskGroups"\s*:"#)
@@ -54,7 +54,7 @@ fn is_misspelt_job(block: &Block) -> bool {
         || (strsim::osa_distance(&block.name.text.to_lowercase(), "job") <= 1 && has(block, "task"))
 }
 
-/// What a file without a job seems to be.
+/// Describes what a file without a job seems to be.
 pub fn other_kind(body: &Body) -> &'static str {
     let blocks = body.blocks.iter().map(|it| &it.name);
     let names: Vec<_> = blocks.chain(body.attributes.iter().map(|it| &it.name)).collect();
@@ -69,7 +69,8 @@ pub fn other_kind(body: &Body) -> &'static str {
     }
 }
 
-/// Levant's marks inside strings parse, and would be deployed as they are.
+/// Warns of Levant's `[[ ... ]]` inside a string. Such a file parses, so the text would be deployed
+/// as it is.
 pub fn unrendered_template(file: &Arc<SourceFile>) -> Option<Diagnostic> {
     static MARK: LazyLock<Option<Regex>> =
         LazyLock::new(|| pattern(r#"(?m)^[^#\n]*"[^"\n]*(\[\[-?\s*(?:or\s+)?\.\w[^\]\n]*\]\])"#));
@@ -87,7 +88,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn broken_text_is_judged_by_its_look() {
+    fn text_that_does_not_parse_can_still_look_like_a_job() {
         for text in [
             "job \"a\" {",
             "  job a {\n",

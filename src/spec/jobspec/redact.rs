@@ -1,4 +1,4 @@
-//! Following secret values through a job file's expressions, and keeping them out of diagnostics.
+//! Keeps secrets out of diagnostics, and out of the source lines that they show.
 
 use std::ops::Range;
 
@@ -6,12 +6,13 @@ use super::{Diagnostic, Mark, SourceFile};
 use crate::model::{MASK, Prose, Secrets, is_secret_name, mask_within};
 
 impl Diagnostic {
-    /// Takes secrets out of its words and of the lines that it shows. `listed` are the variables
-    /// that `trueup.hcl` calls sensitive: a file that does not parse gives no values to look for.
+    /// Masks secrets in the diagnostic's text and in the lines that it shows. `listed` names the
+    /// variables that `trueup.hcl` calls sensitive. The names are needed because a file that does
+    /// not parse gives no values to look for.
     pub fn redact(&mut self, secrets: &Secrets, listed: &[String]) {
         let labels = self.marks.iter_mut().flat_map(|mark| &mut mark.label);
-        for words in labels.chain(&mut self.help).chain([&mut self.message]) {
-            *words = secrets.scrub(words);
+        for text in labels.chain(&mut self.help).chain([&mut self.message]) {
+            *text = secrets.scrub(text);
         }
         for mark in &mut self.marks {
             let line = mark.file.line_around(mark.span.start).range();
@@ -23,7 +24,7 @@ impl Diagnostic {
         }
     }
 
-    /// For a var file, any of whose values may be a secret.
+    /// Masks every value that the diagnostic shows, since any value in a var file may be a secret.
     pub fn redact_values(&mut self) {
         for mark in &mut self.marks {
             let line = mark.file.line_around(mark.span.start).range();
@@ -43,7 +44,8 @@ impl Diagnostic {
 }
 
 impl Mark {
-    /// Points at a copy of the file that has only the marked line, masked, where it was.
+    /// Points the mark at a copy of the file that holds only the marked line, masked and at the
+    /// same line number.
     fn hide(&mut self, places: &[Range<usize>]) {
         let (text, line) = (&self.file.text, self.file.line_around(self.span.start).range());
         if !places.iter().any(|place| place.start < line.end && line.start < place.end) {
@@ -61,7 +63,7 @@ impl Mark {
     }
 }
 
-/// What follows `name =` on a line, or all of a line that has no such start.
+/// Returns what follows `name =` on a line, or the whole line if it does not start that way.
 fn value_in(text: &str, line: Range<usize>) -> Option<Range<usize>> {
     let written = &text[line.clone()];
     let is_name = |it: &str| it.trim().chars().all(|c| c.is_alphanumeric() || "_-".contains(c));

@@ -38,12 +38,12 @@ impl SourceFile {
         Arc::new(Self { name: name.into(), text: text.into() })
     }
 
-    /// The line, counted from 1, that holds a byte.
+    /// Returns the number, counted from 1, of the line that holds a byte.
     pub fn line_of(&self, offset: usize) -> usize {
         self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
     }
 
-    /// The line that holds a byte, without its ending.
+    /// Returns the span of the line that holds a byte, without its line ending.
     pub fn line_around(&self, offset: usize) -> Span {
         let offset = self.text.floor_char_boundary(offset);
         let start = self.text[..offset].rfind('\n').map_or(0, |at| at + 1);

@@ -1,33 +1,34 @@
-//! Naming a place in a job in the job file's own words, and finding it in the text.
+//! Finds where in a job file each block and setting is written, for diagnostics.
 
 use std::sync::Arc;
 
-use super::spec_path::{Focus, SpecPath, Which};
+use super::spec_path::{Focus, Selector, SpecPath};
 use super::{Diagnostic, Severity, SourceFile, Span};
 
-/// A block or attribute as it was read, after `dynamic` expansion.
+/// Where a block or attribute is written. The tree is built after `dynamic` blocks are expanded.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Place {
+pub(super) struct Location {
     pub name: String,
     pub label: Option<String>,
     /// An attribute's name, or a block's header.
     pub head: Span,
-    /// `None` for a block.
+    /// An attribute's value. A block has none.
     pub value: Option<Span>,
-    /// Something directly in this block could not be read.
+    /// Whether something directly in this block could not be read.
     pub is_broken: bool,
-    pub children: Vec<Place>,
+    pub children: Vec<Location>,
 }
 
 /// Where each part of one job is written.
 #[derive(Clone, Debug)]
+// RENAME SourceMap
 pub struct Places {
     pub(super) file: Arc<SourceFile>,
-    pub(super) root: Arc<Place>,
+    pub(super) root: Arc<Location>,
 }
 
 impl Places {
-    /// A diagnostic at `path`, or at the nearest place around it that the file has.
+    /// Makes a diagnostic at `path`, or at the nearest enclosing block that the file has.
     pub fn diagnostic(
         &self,
         severity: Severity,
@@ -45,43 +46,45 @@ impl Places {
         self.diagnostic(Severity::Warning, path, message)
     }
 
-    /// Adds a second place to a diagnostic.
+    /// Adds a further mark to a diagnostic.
     pub fn mark(&self, diagnostic: Diagnostic, path: &SpecPath) -> Diagnostic {
         diagnostic.at(&self.file, self.span(path))
     }
 
-    /// Whether the block at `path` was read only in part, so that faults in it may be echoes.
+    /// Whether the block at `path` was read only in part. Findings in such a block may only follow
+    /// from that error.
     pub(super) fn is_broken(&self, path: &SpecPath) -> bool {
-        let trail = self.trail(path);
-        trail.iter().rfind(|place| place.value.is_none()).is_some_and(|block| block.is_broken)
+        let along = self.locations_along(path);
+        along.iter().rfind(|location| location.value.is_none()).is_some_and(|block| block.is_broken)
     }
 
-    /// The job, then the place of each step for as long as the file has one.
-    fn trail(&self, path: &SpecPath) -> Vec<&Place> {
-        let mut trail = vec![&*self.root];
-        for (name, which) in &path.steps {
-            let mut named = trail[trail.len() - 1].children.iter().filter(|it| it.name == *name);
-            let found = match which {
-                Which::Labelled(label) => named.rfind(|it| it.label.as_ref() == Some(label)),
-                Which::Nth(index) => {
+    /// Returns the location of the job, then that of each step, up to the first step that the file
+    /// lacks.
+    fn locations_along(&self, path: &SpecPath) -> Vec<&Location> {
+        let mut along = vec![&*self.root];
+        for (name, selector) in &path.steps {
+            let mut named = along[along.len() - 1].children.iter().filter(|it| it.name == *name);
+            let found = match selector {
+                Selector::Labelled(label) => named.rfind(|it| it.label.as_ref() == Some(label)),
+                Selector::Nth(index) => {
                     named.clone().nth(*index).or(named.find(|it| it.value.is_some()))
                 }
             };
             let Some(found) = found else { break };
-            trail.push(found);
+            along.push(found);
         }
-        trail
+        along
     }
 
     fn span(&self, path: &SpecPath) -> Span {
-        let trail = self.trail(path);
-        let place = trail[trail.len() - 1];
-        let Some(value) = place.value else { return place.head };
-        let is_exact = trail.len() > path.steps.len();
+        let along = self.locations_along(path);
+        let location = along[along.len() - 1];
+        let Some(value) = location.value else { return location.head };
+        let is_exact = along.len() > path.steps.len();
         let wanted = match (&path.focus, path.steps.last()) {
             (Focus::Text(text), _) => Some(text),
             (_, Some((key, _))) if !is_exact => Some(key),
-            (Focus::Name, _) => return place.head,
+            (Focus::Name, _) => return location.head,
             _ => None,
         };
         let written = self.file.text.get(value.range()).unwrap_or_default();
@@ -90,6 +93,6 @@ impl Places {
             let start = value.start + quoted.or_else(|| written.find(text))?;
             Some(Span::from(start..start + text.len()))
         });
-        found.unwrap_or(place.head.through(value))
+        found.unwrap_or(location.head.through(value))
     }
 }

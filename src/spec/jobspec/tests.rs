@@ -99,11 +99,11 @@ fn layout_and_comments_change_no_hash() {
     let mut rng = Rng::with_seed(1);
     for text in &JOBS[..4] {
         let endings = ["\n", "\r\n", "\n\n", " # a \"note {\n", " /* ${ */\n", "\t// <<EOT\n"];
-        let mut relay = |line: &str| {
+        let mut reformat = |line: &str| {
             [pick(&mut rng, &["", "\t", "   "]), line.trim(), pick(&mut rng, &endings)].concat()
         };
         for _ in 0..5 {
-            let other: String = text.lines().map(&mut relay).collect();
+            let other: String = text.lines().map(&mut reformat).collect();
             assert_eq!(parsed(&other, 1).spec_hash, parsed(text, 1).spec_hash);
         }
     }
@@ -119,7 +119,7 @@ fn a_job_and_its_json_have_one_hash() {
 }
 
 #[test]
-fn chance_changes_the_job_and_not_its_hash() {
+fn the_seed_changes_the_job_and_not_its_hash() {
     for call in ["uuidv4()", "bcrypt(\"a\", 4)"] {
         let [first, second] = [1, 2].map(|seed| parsed(&job_with(call), seed));
         assert_ne!(first.job, second.job);
@@ -186,7 +186,7 @@ fn whole_numbers_compute_exactly_and_a_printed_number_reads_back() {
     }
 }
 
-/// Swaps values for odd ones, which reaches the evaluator; now and then breaks the syntax too.
+/// Swaps values for odd ones to exercise the evaluator, and sometimes breaks the syntax too.
 fn mutate(rng: &mut Rng, text: &str, literal: &regex::Regex) -> String {
     let odd_values: Vec<_> = ODD_VALUES.split_whitespace().collect();
     let mut text = text.to_owned();

@@ -3,46 +3,46 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::eval::{AnyType, EvalError, Evaluated, Evaluator, Scope, Taint, type_of_expr};
+use super::eval::{AnyType, EvalError, EvalResult, Evaluator, Scope, Taint, type_of_expr};
 use super::reader::Reader;
-use super::syntax::{self, Attribute, Expr, ExprKind, Strings};
+use super::syntax::{self, Attribute, Expr, ExprKind, JsonStrings};
 use super::value::{Type, Value};
 use super::{Diagnostic, SourceFile, Span};
 
 /// The values given for variables. A later one overrides an earlier one.
 #[derive(Clone, Debug, Default)]
-pub struct VariableValues(BTreeMap<String, Given>);
+pub struct VariableValues(BTreeMap<String, GivenValue>);
 
 #[derive(Clone, Debug)]
-struct Given {
-    content: Content,
-    /// For messages, which never quote the value.
+struct GivenValue {
+    content: GivenContent,
+    /// Where the value came from. Messages name this and never quote the value.
     origin: String,
 }
 
 #[derive(Clone, Debug)]
-enum Content {
-    /// From a flag or the environment: the variable's type says how to read it.
+enum GivenContent {
+    /// Text from a flag or the environment. The variable's type says how to read it.
     Text(String),
     Value(Value),
 }
 
 impl VariableValues {
     pub fn set(&mut self, name: &str, text: &str, origin: String) {
-        self.0.insert(name.into(), Given { content: Content::Text(text.into()), origin });
+        self.0.insert(name.into(), GivenValue { content: GivenContent::Text(text.into()), origin });
     }
 
     fn is_from_environment(&self, name: &str) -> bool {
         self.0.get(name).is_some_and(|given| given.origin.starts_with("NOMAD_VAR_"))
     }
 
-    /// Reads a var file, and returns each name that it sets, with its place.
+    /// Reads a var file, and returns each name that it sets, with its span.
     pub fn set_from_file(
         &mut self,
         file: &Arc<SourceFile>,
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Vec<(String, Span)> {
-        let body = match syntax::parse(file, Strings::Plain, diagnostics) {
+        let body = match syntax::parse(file, JsonStrings::Plain, diagnostics) {
             Ok(body) => body,
             Err(error) => {
                 diagnostics.push(error);
@@ -56,7 +56,8 @@ impl VariableValues {
         }
         for Attribute { name, value } in &body.attributes {
             if let Some(value) = evaluator.or_report(evaluator.eval(value, &Scope::default())) {
-                let given = Given { content: Content::Value(value), origin: file.name.clone() };
+                let given =
+                    GivenValue { content: GivenContent::Value(value), origin: file.name.clone() };
                 self.0.insert(name.text.clone(), given);
             }
         }
@@ -69,13 +70,13 @@ pub(super) struct Variable {
     pub name: String,
     is_sensitive: bool,
     is_from_environment: bool,
-    /// `None` once it has been reported as unset or invalid.
+    /// The value is `None` if the variable has been reported as unset or invalid.
     pub value: Option<Value>,
     span: Span,
-    rules: Vec<Rule>,
+    rules: Vec<ValidationRule>,
 }
 
-struct Rule {
+struct ValidationRule {
     condition: Expr,
     message: String,
 }
@@ -98,9 +99,9 @@ pub(super) fn read_variables(file: &mut Reader, values: &VariableValues) -> Vec<
             rules,
         });
     }
-    let mut first_places = BTreeMap::new();
+    let mut first_spans = BTreeMap::new();
     for Variable { name, span, .. } in &variables {
-        if let Some(first) = first_places.insert(name, *span) {
+        if let Some(first) = first_spans.insert(name, *span) {
             let error = evaluator.error(*span, format!("variable `{name}` is declared twice"));
             evaluator.report(error.at(evaluator.file, first).label("also here"));
         }
@@ -116,7 +117,7 @@ pub(super) fn taint_of(variables: &[Variable], listed: &[String]) -> Taint {
 }
 
 fn read_variable(block: &mut Reader, values: &VariableValues) -> Variable {
-    let (evaluator, name, span) = (block.evaluator, block.label(), block.place.head);
+    let (evaluator, name, span) = (block.evaluator, block.label(), block.location.head);
     let _: String = block.get("description");
     let (kind, default) = (block.attribute("type"), block.attribute("default"));
     let value = kind.map(|it| declared_type(evaluator, &it.value)).transpose().and_then(|kind| {
@@ -127,7 +128,7 @@ fn read_variable(block: &mut Reader, values: &VariableValues) -> Variable {
         if condition.is_none() {
             rule.report(rule.error_at("condition", "`validation` needs `condition`"));
         }
-        Some(Rule { condition: condition?.value, message })
+        Some(ValidationRule { condition: condition?.value, message })
     });
     let rules = rules.into_inner().into_iter().flatten().collect();
     let is_sensitive = block.get("sensitive");
@@ -142,18 +143,19 @@ fn read_variable(block: &mut Reader, values: &VariableValues) -> Variable {
     }
 }
 
-fn declared_type(evaluator: &Evaluator, expr: &Expr) -> Evaluated<Type> {
+fn declared_type(evaluator: &Evaluator, expr: &Expr) -> EvalResult<Type> {
     match &expr.kind {
         ExprKind::Literal(Value::String(text)) if syntax::is_json(&evaluator.file.text) => {
             let parsed = syntax::parse_expression(text, expr.span);
-            let parsed = parsed.map_err(|fault| fault.into_diagnostic(evaluator.file))?;
+            let parsed = parsed.map_err(|error| error.into_diagnostic(evaluator.file))?;
             type_of_expr(evaluator, &parsed, AnyType::Refused)
         }
         _ => type_of_expr(evaluator, expr, AnyType::Refused),
     }
 }
 
-/// Without a declared type, the default's type is the variable's.
+/// Returns the given value or else the default, converted to the variable's type. Without a
+/// declared type, the variable has its default's type.
 fn resolve(
     evaluator: &Evaluator,
     name: &str,
@@ -161,7 +163,7 @@ fn resolve(
     kind: Option<Type>,
     default: Option<&Expr>,
     values: &VariableValues,
-) -> Evaluated {
+) -> EvalResult {
     let default = default.map(|expr| {
         evaluator.eval_as(expr, &Scope::default(), |value| {
             let converted = kind.as_ref().unwrap_or(&Type::Any).convert(value);
@@ -171,7 +173,7 @@ fn resolve(
         })
     });
     let default = default.transpose()?;
-    let Some(Given { content, origin }) = values.0.get(name) else {
+    let Some(GivenValue { content, origin }) = values.0.get(name) else {
         let unset = evaluator.error(span, format!("variable `{name}` has no value"));
         let help = format!(
             "give it a default, or set it with --var {name}=..., --var-file or NOMAD_VAR_{name}"
@@ -185,9 +187,11 @@ fn resolve(
     };
     let kind = kind.or(default.as_ref().map(Type::of));
     let value = match (content, &kind) {
-        (Content::Value(value), _) => value.clone(),
-        (Content::Text(text), None | Some(Type::String | Type::Number)) => text.as_str().into(),
-        (Content::Text(text), Some(_)) => syntax::parse_expression(text, span)
+        (GivenContent::Value(value), _) => value.clone(),
+        (GivenContent::Text(text), None | Some(Type::String | Type::Number)) => {
+            text.as_str().into()
+        }
+        (GivenContent::Text(text), Some(_)) => syntax::parse_expression(text, span)
             .ok()
             .and_then(|expr| evaluator.eval(&expr, &Scope::default()).ok())
             .ok_or_else(|| invalid("expected a constant in HCL, such as true or [\"a\", \"b\"]"))?,
@@ -198,7 +202,7 @@ fn resolve(
 
 impl Variable {
     pub fn check_rules(&self, evaluator: &Evaluator) {
-        for Rule { condition, message } in &self.rules {
+        for ValidationRule { condition, message } in &self.rules {
             let holds = evaluator.eval_as(condition, &Scope::default(), Value::to_bool);
             if evaluator.or_report(holds) == Some(false) {
                 let message = format!("invalid value for variable `{}`: {message}", self.name);

@@ -1,7 +1,7 @@
-//! Values as JSON and as TOML, byte for byte as Go's encoders write them.
+//! Encodes values as JSON and as TOML, byte for byte as Go's encoders do.
 
 use super::format;
-use super::value::{Entries, Value, room_for};
+use super::value::{Entries, Value, check_size};
 
 #[derive(Clone, Copy)]
 pub struct Json {
@@ -9,12 +9,12 @@ pub struct Json {
     pub escapes_html: bool,
 }
 
-/// A map's entries, or a record's fields. `None` for anything else.
+/// Returns a map's entries or a struct's fields, and `None` for any other value.
 pub fn members(value: &Value) -> Option<Vec<(String, Value)>> {
     match value {
         Value::Map(map) => Some(map.entries.borrow().clone().into_iter().collect()),
-        Value::Record(record) if record.text.is_none() => {
-            Some(record.fields.iter().map(|(name, it)| (name.to_string(), it.clone())).collect())
+        Value::Struct(object) if object.text.is_none() => {
+            Some(object.fields.iter().map(|(name, it)| (name.to_string(), it.clone())).collect())
         }
         _ => None,
     }
@@ -94,7 +94,8 @@ fn toml_key(key: &str) -> String {
     if is_bare { key.to_owned() } else { toml_text(key) }
 }
 
-/// The tables that a value is written as: one for a map, and one for each map of a list of them.
+/// Returns the tables that a value is written as: one for a map, and one for each map in a list of
+/// maps.
 fn tables_of(value: &Value) -> Option<Vec<Vec<(String, Value)>>> {
     match value {
         Value::List(items) if !items.is_empty() => items.iter().map(members).collect(),
@@ -117,7 +118,7 @@ fn write_table(path: &[String], table: &[(String, Value)], out: &mut String) -> 
                     format!("{}{indent}[{name}]\n", if path.len() == 1 { "\n" } else { "" })
                 }
             };
-            room_for(out.len(), 1)?;
+            check_size(out.len(), 1)?;
             write_table(&path, &inner, out)?;
         }
     }

@@ -1,9 +1,9 @@
-//! Reading what a template with `env = true` has rendered.
+//! Reads the variables that a template with `env = true` has rendered.
 
 use std::collections::BTreeMap;
 
-/// Lines of `KEY=value`. A value may mix plain, 'literal' and "JSON-escaped" parts. The error gives
-/// the line's number and not its text, which may be a secret.
+/// Parses lines of `KEY=value`. A value may mix plain, 'literal' and "JSON-escaped" parts. An error
+/// gives the line's number and not its text, which may be a secret.
 pub fn parse_env_file(text: &str) -> Result<BTreeMap<String, String>, String> {
     let mut variables = BTreeMap::new();
     for (at, line) in text.lines().map(str::trim).enumerate() {

@@ -1,15 +1,15 @@
-//! Walking a template's tree, within limits on its work, its depth and its output.
+//! Executes a template's tree, within limits on its work, its depth and its output.
 
 use super::format;
-use super::functions::{self, Scope};
+use super::functions::{self, RenderState};
 use super::parse::{Node, Operand, Pipeline, Template, Term};
 use super::rendering::{Inputs, Outcome, Rendering};
-use super::value::{NODE_BYTES, Value, room_for};
+use super::value::{NODE_BYTES, Value, check_size};
 
-/// Of blocks, parentheses and calls of defined templates together.
+/// How deeply blocks, parentheses and calls of defined templates may nest, counted together.
 const MAX_DEPTH: usize = 150;
 
-type Evaluated<T = Value> = Result<T, String>;
+type EvalResult<T = Value> = Result<T, String>;
 
 enum Flow {
     Next,
@@ -18,51 +18,52 @@ enum Flow {
 }
 
 pub fn run(template: &Template, inputs: &Inputs) -> Rendering {
-    let mut machine = Machine {
+    let mut executor = Executor {
         template,
-        scope: Scope::new(inputs),
+        state: RenderState::new(inputs),
         variables: vec![("$", Value::Nil)],
         out: Vec::new(),
         line: 1,
         depth: 0,
     };
-    let ended = machine.list(&template.body, &Value::Nil);
-    // With an answer lacking, it went on only to learn what else it reads.
-    let outcome = machine.scope.hold_up.take().unwrap_or_else(|| match ended {
-        Ok(_) => Outcome::Done(machine.out),
-        Err(why) => Outcome::Failed(format!("line {}: {why}", machine.line)),
+    let ended = executor.list(&template.body, &Value::Nil);
+    // A blocked template kept running only to find what else it reads, so its output and errors do
+    // not count.
+    let outcome = executor.state.blocked_by.take().unwrap_or_else(|| match ended {
+        Ok(_) => Outcome::Done(executor.out),
+        Err(why) => Outcome::Failed(format!("line {}: {why}", executor.line)),
     });
-    Rendering { reads: std::mem::take(&mut machine.scope.reads), outcome }
+    Rendering { reads: std::mem::take(&mut executor.state.reads), outcome }
 }
 
-struct Machine<'a> {
+struct Executor<'a> {
     template: &'a Template<'a>,
-    scope: Scope<'a>,
+    state: RenderState<'a>,
     variables: Vec<(&'a str, Value)>,
     out: Vec<u8>,
     line: usize,
     depth: usize,
 }
 
-impl<'a> Machine<'a> {
-    fn deeper<T>(&mut self, work: impl FnOnce(&mut Self) -> Evaluated<T>) -> Evaluated<T> {
+impl<'a> Executor<'a> {
+    fn deeper<T>(&mut self, work: impl FnOnce(&mut Self) -> EvalResult<T>) -> EvalResult<T> {
         if self.depth == MAX_DEPTH {
             return Err(format!("templates call each other deeper than the limit of {MAX_DEPTH}"));
         }
-        self.scope.spend(NODE_BYTES)?;
+        self.state.spend(NODE_BYTES)?;
         self.depth += 1;
         let result = work(self);
         self.depth -= 1;
         result
     }
 
-    fn write(&mut self, bytes: &[u8]) -> Evaluated<()> {
-        self.scope.spend(NODE_BYTES + bytes.len())?;
+    fn write(&mut self, bytes: &[u8]) -> EvalResult<()> {
+        self.state.spend(NODE_BYTES + bytes.len())?;
         self.out.extend_from_slice(bytes);
-        room_for(self.out.len(), 1)
+        check_size(self.out.len(), 1)
     }
 
-    fn list(&mut self, nodes: &'a [Node], dot: &Value) -> Evaluated<Flow> {
+    fn list(&mut self, nodes: &'a [Node], dot: &Value) -> EvalResult<Flow> {
         self.deeper(|this| {
             let (outer, mut flow) = (this.variables.len(), Flow::Next);
             for node in nodes {
@@ -76,14 +77,14 @@ impl<'a> Machine<'a> {
         })
     }
 
-    fn node(&mut self, node: &'a Node, dot: &Value) -> Evaluated<Flow> {
+    fn node(&mut self, node: &'a Node, dot: &Value) -> EvalResult<Flow> {
         match node {
             Node::Text(text) => self.write(text.as_bytes())?,
             Node::Print(pipeline) => match self.pipeline(pipeline, dot)? {
                 _ if !pipeline.variables.is_empty() => {}
                 Value::Nil => self.write(b"<no value>")?,
                 value => {
-                    self.scope.spend(value.weigh()?)?;
+                    self.state.spend(value.checked_size()?)?;
                     self.write(&format::plain(&value))?;
                 }
             },
@@ -118,7 +119,7 @@ impl<'a> Machine<'a> {
         Ok(Flow::Next)
     }
 
-    fn call_defined(&mut self, name: &[u8], dot: Value) -> Evaluated<()> {
+    fn call_defined(&mut self, name: &[u8], dot: Value) -> EvalResult<()> {
         let body =
             self.template.definitions.get(name).ok_or("no template of that name is defined")?;
         let outer = std::mem::replace(&mut self.variables, vec![("$", dot.clone())]);
@@ -127,8 +128,8 @@ impl<'a> Machine<'a> {
         ended.map(drop)
     }
 
-    /// Returns whether there was anything to go over.
-    fn range(&mut self, over: &'a Pipeline, body: &'a [Node], dot: &Value) -> Evaluated<bool> {
+    /// Runs a `range` loop, and returns whether its body ran at all.
+    fn range(&mut self, over: &'a Pipeline, body: &'a [Node], dot: &Value) -> EvalResult<bool> {
         let pairs: Box<dyn Iterator<Item = (Value, Value)>> = match self.pipeline(over, dot)? {
             Value::Nil => return Ok(false),
             Value::List(items) => {
@@ -136,7 +137,7 @@ impl<'a> Machine<'a> {
             }
             Value::Map(map) => {
                 let entries = map.entries.borrow().clone();
-                self.scope.spend(entries.keys().map(|key| NODE_BYTES + key.len()).sum())?;
+                self.state.spend(entries.keys().map(|key| NODE_BYTES + key.len()).sum())?;
                 Box::new(entries.into_iter().map(|(key, item)| (key.into(), item)))
             }
             Value::Int(count) if over.variables.len() < 2 => {
@@ -157,14 +158,14 @@ impl<'a> Machine<'a> {
         Ok(has_run)
     }
 
-    fn variable(&mut self, name: &str) -> Evaluated<&mut Value> {
+    fn variable(&mut self, name: &str) -> EvalResult<&mut Value> {
         let at = self.variables.iter().rposition(|(own, _)| *own == name);
         let at = at.ok_or_else(|| format!("undefined variable `{name}`"))?;
-        self.scope.spend(self.variables.len() - at)?;
+        self.state.spend(self.variables.len() - at)?;
         Ok(&mut self.variables[at].1)
     }
 
-    fn pipeline(&mut self, pipeline: &'a Pipeline, dot: &Value) -> Evaluated {
+    fn pipeline(&mut self, pipeline: &'a Pipeline, dot: &Value) -> EvalResult {
         self.deeper(|this| {
             let mut piped = None;
             for command in &pipeline.commands {
@@ -190,19 +191,20 @@ impl<'a> Machine<'a> {
         written: &'a [Operand],
         piped: Option<Value>,
         dot: &Value,
-    ) -> Evaluated<Vec<Value>> {
+    ) -> EvalResult<Vec<Value>> {
         written.iter().map(|it| self.invoke(it, &[], None, dot)).chain(piped.map(Ok)).collect()
     }
 
-    /// The arguments go to the operand's last field, or without fields to its function.
+    /// Evaluates an operand. The arguments go to its last field or, if it has no fields, to its
+    /// function.
     fn invoke(
         &mut self,
         operand: &'a Operand,
         written: &'a [Operand],
         piped: Option<Value>,
         dot: &Value,
-    ) -> Evaluated {
-        self.scope.spend(NODE_BYTES * (1 + operand.fields.len()))?;
+    ) -> EvalResult {
+        self.state.spend(NODE_BYTES * (1 + operand.fields.len()))?;
         let mut value = match &operand.term {
             Term::Function(name) if operand.fields.is_empty() => {
                 return self.call(name, written, piped, dot);
@@ -221,15 +223,15 @@ impl<'a> Machine<'a> {
                 }
             };
         };
-        // A field of nothing is nothing, but only at the start of a chain.
-        if matches!(value, Value::Nil) && !self.scope.inputs.error_on_missing_key {
+        // A field of nil is nil, but only at the start of a chain of fields.
+        if matches!(value, Value::Nil) && !self.state.inputs.error_on_missing_key {
             return Ok(value);
         }
         for name in path {
-            value = functions::member(&mut self.scope, &value, name, Vec::new())?;
+            value = functions::member(&mut self.state, &value, name, Vec::new())?;
         }
         let arguments = self.arguments(written, piped, dot)?;
-        functions::member(&mut self.scope, &value, last, arguments)
+        functions::member(&mut self.state, &value, last, arguments)
     }
 
     fn call(
@@ -238,7 +240,7 @@ impl<'a> Machine<'a> {
         written: &'a [Operand],
         piped: Option<Value>,
         dot: &Value,
-    ) -> Evaluated {
+    ) -> EvalResult {
         if matches!(name, "and" | "or") {
             let mut last = None;
             for operand in written {
@@ -252,7 +254,7 @@ impl<'a> Machine<'a> {
         }
         let arguments = self.arguments(written, piped, dot)?;
         if name != "executeTemplate" {
-            return functions::call(&mut self.scope, name, arguments);
+            return functions::call(&mut self.state, name, arguments);
         }
         let ([Value::Text(defined)] | [Value::Text(defined), _]) = &arguments[..] else {
             return Err("executeTemplate: it takes a name, and at most one value".into());

@@ -1,9 +1,9 @@
-//! Printing values as Go's `fmt` does.
+//! Prints values as Go's `fmt` does.
 
-use super::value::{Value, room_for};
+use super::value::{Value, check_size};
 
 /// Go's own limit on a width or a precision.
-const WIDEST: usize = 1_000_000;
+const MAX_WIDTH: usize = 1_000_000;
 
 #[derive(Clone, Copy, Default)]
 struct Verb {
@@ -17,7 +17,7 @@ struct Verb {
     precision: Option<usize>,
 }
 
-/// `%v`
+/// Formats a value as `%v` does.
 pub fn plain(value: &Value) -> Vec<u8> {
     let mut out = Vec::new();
     // Only padding can pass the limit, and there is none.
@@ -29,7 +29,8 @@ pub fn plain_text(value: &Value) -> String {
     String::from_utf8_lossy(&plain(value)).into_owned()
 }
 
-/// `print` puts a space between two operands that are not strings; `println` between any.
+/// Go's `print` puts a space between two operands if neither is a string. With `always_spaced`, as
+/// for `println`, there is a space between all operands.
 pub fn print(values: &[Value], always_spaced: bool) -> Vec<u8> {
     let is_text = |at: usize| matches!(values[at], Value::Text(_));
     let mut out = Vec::new();
@@ -59,7 +60,7 @@ pub fn printf(format: &str, values: &[Value]) -> Result<Vec<u8>, String> {
                 }
             },
         }
-        room_for(out.len(), 1)?;
+        check_size(out.len(), 1)?;
     }
     out.extend(reader.rest.bytes());
     if !reader.is_reordered && reader.next < values.len() {
@@ -123,7 +124,7 @@ impl<'a> Directives<'a> {
             Some(_) => return None,
             None => self.digits()?.try_into().ok()?,
         };
-        (amount.unsigned_abs() <= WIDEST as u64).then_some(amount)
+        (amount.unsigned_abs() <= MAX_WIDTH as u64).then_some(amount)
     }
 
     fn verb(&mut self) -> Option<Verb> {
@@ -164,9 +165,9 @@ impl Verb {
                     out,
                 );
             }
-            (Value::Record(record), _) => {
+            (Value::Struct(object), _) => {
                 let fields =
-                    record.fields.iter().map(|(name, it)| (self.plus.then_some(*name), it));
+                    object.fields.iter().map(|(name, it)| (self.plus.then_some(*name), it));
                 return self.all("{", fields, b'}', out);
             }
             (Value::Text(_), None) => None,
@@ -175,7 +176,7 @@ impl Verb {
             Some(text) => self.pad(text, out),
             None => out.extend(format!("%!{letter}({})", with_type(value)).bytes()),
         }
-        if self.width > 0 || self.precision.is_some() { room_for(out.len(), 1) } else { Ok(()) }
+        if self.width > 0 || self.precision.is_some() { check_size(out.len(), 1) } else { Ok(()) }
     }
 
     fn all<'a>(
@@ -220,7 +221,7 @@ impl Verb {
         })
     }
 
-    /// Zeroes go between the sign and the digits.
+    /// Adds the sign and prefix. Padding with zeros goes between these and the digits.
     fn signed(self, is_negative: bool, prefix: &str, digits: &str, may_fill: bool) -> String {
         let sign = match () {
             () if is_negative => "-",
@@ -257,7 +258,7 @@ impl Verb {
     }
 
     fn float(self, number: f64) -> Option<String> {
-        // Past this a float has only zeroes, and Rust's formatter has a limit of its own.
+        // Past 1100 digits a float has only zeros, and Rust's formatter has a limit of its own.
         let (size, precision) = (number.abs(), self.precision.map(|it| it.min(1100)));
         let digits = match self.letter {
             _ if number.is_nan() => return Some("NaN".into()),
@@ -287,7 +288,8 @@ fn with_exponent(scientific: &str) -> String {
     format!("{mantissa}e{:+03}", exponent.parse::<i32>().unwrap_or(0))
 }
 
-/// The fewest digits that read back the same, with an exponent outside `least..limit`.
+/// Prints the fewest digits that parse back to the same number. Scientific notation is used if the
+/// exponent is outside `least..limit`.
 pub fn shortest(number: f64, least: i32, limit: i32) -> String {
     let scientific = format!("{number:e}");
     let exponent = scientific.split_once('e').and_then(|(_, it)| it.parse().ok()).unwrap_or(0);

@@ -1,14 +1,14 @@
-//! From a template's text to its pieces: plain text, and the tokens of each action.
+//! Splits a template into pieces: plain text, and the tokens of each action.
 
-use super::error::{Fault, Problem};
+use super::error::{TemplateError, TemplateErrorKind};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Token<'a> {
     /// A keyword or a function.
     Word(&'a str),
-    /// With its `$`.
+    /// A variable's name, with its `$`.
     Variable(&'a str),
-    /// Without its dot.
+    /// A field's name, without its dot.
     Field(&'a str),
     Dot,
     Text(Vec<u8>),
@@ -34,7 +34,10 @@ fn is_space(c: char) -> bool {
     matches!(c, ' ' | '\t' | '\r' | '\n')
 }
 
-pub fn pieces<'a>(text: &'a str, (left, right): (&str, &str)) -> Result<Vec<Piece<'a>>, Fault> {
+pub fn pieces<'a>(
+    text: &'a str,
+    (left, right): (&str, &str),
+) -> Result<Vec<Piece<'a>>, TemplateError> {
     let (left, right) =
         (if left.is_empty() { "{{" } else { left }, if right.is_empty() { "}}" } else { right });
     let (mut pieces, mut rest, mut line, mut counted) = (Vec::new(), text, 1, 0);
@@ -49,8 +52,9 @@ pub fn pieces<'a>(text: &'a str, (left, right): (&str, &str)) -> Result<Vec<Piec
             before
         }));
         let mut action = Action { rest: trimmed.unwrap_or(inside), right };
-        let tokens =
-            action.tokens().map_err(|why| Fault { line, problem: Problem::Syntax(why) })?;
+        let tokens = action
+            .tokens()
+            .map_err(|why| TemplateError { line, kind: TemplateErrorKind::Syntax(why) })?;
         pieces.extend(tokens.map(|tokens| Piece::Action { line, tokens }));
         rest = action.rest;
     }
@@ -64,7 +68,7 @@ struct Action<'a, 'b> {
 }
 
 impl<'a> Action<'a, '_> {
-    /// `None` for a comment.
+    /// Reads the action's tokens, or returns `None` if the action is a comment.
     fn tokens(&mut self) -> Lexed<Option<Vec<Token<'a>>>> {
         if let Some(comment) = self.rest.strip_prefix("/*") {
             self.rest = comment.split_once("*/").ok_or("unclosed comment")?.1;
@@ -189,7 +193,7 @@ impl<'a> Action<'a, '_> {
     }
 }
 
-/// An integer as Go writes it, in any base.
+/// Parses an integer as Go writes it, in any base.
 pub fn parse_int(written: &str) -> Option<i64> {
     let digits =
         written.strip_prefix(['+', '-']).unwrap_or(written).replace('_', "").to_lowercase();

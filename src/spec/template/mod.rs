@@ -1,7 +1,7 @@
 //! Go's template language with consul-template's functions, as a `template` block holds it.
 //!
-//! Rendering is pure. It says which queries it read, and the caller fetches those that were not
-//! answered yet and renders again.
+//! Rendering is pure. It reports the queries that it read, and the caller fetches those that have
+//! no result yet and renders again.
 
 mod check;
 mod encode;
@@ -20,16 +20,16 @@ mod yaml;
 
 use std::collections::BTreeSet;
 
-pub use check::{FUNCTIONS, check, functions_not_offered, reads_consul};
+pub use check::{FUNCTIONS, check, reads_consul, unsupported_functions};
 pub use env_file::parse_env_file;
-pub use error::{Fault, Problem};
+pub use error::{TemplateError, TemplateErrorKind};
 pub use rendering::{Answers, Inputs, Outcome, Rendering};
 
 pub fn render(text: &str, delimiters: (&str, &str), inputs: &Inputs) -> Rendering {
     match parse::parse(text, delimiters) {
         Ok(template) => execute::run(&template, inputs),
-        Err(fault) => {
-            Rendering { reads: BTreeSet::new(), outcome: Outcome::Failed(fault.to_string()) }
+        Err(error) => {
+            Rendering { reads: BTreeSet::new(), outcome: Outcome::Failed(error.to_string()) }
         }
     }
 }

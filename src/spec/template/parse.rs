@@ -1,12 +1,14 @@
-//! From pieces to a tree. Variables are checked here, as Go does; functions are only listed.
+//! Parses a template's pieces into a tree. Variables are checked here, as in Go. Functions are only
+//! listed.
 
 use std::collections::BTreeMap;
 
-use super::error::{Fault, Problem};
+use super::error::{TemplateError, TemplateErrorKind};
 use super::lex::{self, Piece, Token};
 use super::value::Value;
 
-/// Of blocks and parentheses together. Parsing and executing recurse.
+/// How deeply blocks and parentheses may nest, counted together. Parsing and executing both
+/// recurse.
 const MAX_NESTING: usize = 64;
 const KEYWORDS: [&str; 10] =
     ["block", "break", "continue", "define", "else", "end", "if", "range", "template", "with"];
@@ -21,7 +23,7 @@ pub struct Template<'a> {
 pub enum Node<'a> {
     Text(&'a str),
     Print(Pipeline<'a>),
-    /// `if`, or `with`: the first arm that holds, or else the last body.
+    /// An `if` or a `with`. It runs the first arm whose condition is true, or else `otherwise`.
     Choice {
         sets_dot: bool,
         arms: Vec<(Pipeline<'a>, Vec<Node<'a>>)>,
@@ -44,9 +46,9 @@ pub enum Node<'a> {
 pub struct Pipeline<'a> {
     pub line: usize,
     pub variables: Vec<&'a str>,
-    /// `=`, not `:=`.
+    /// Whether the variables are assigned with `=` rather than declared with `:=`.
     pub assigns: bool,
-    /// Each has at least one operand.
+    /// Each command has at least one operand.
     pub commands: Vec<Vec<Operand<'a>>>,
 }
 
@@ -63,11 +65,11 @@ pub enum Term<'a> {
     Nested(Pipeline<'a>),
 }
 
-type Parsed<T> = Result<T, Fault>;
+type Parsed<T> = Result<T, TemplateError>;
 
 enum Closer {
     End,
-    /// The rest of its action is still to be read.
+    /// An `else`, the rest of whose action is still to be read.
     Else,
     EndOfText,
 }
@@ -87,13 +89,13 @@ pub fn parse<'a>(text: &'a str, delimiters: (&str, &str)) -> Parsed<Template<'a>
         (body, Closer::EndOfText) => {
             Ok(Template { body, definitions: parser.definitions, calls: parser.calls })
         }
-        _ => Err(Fault { line: parser.line, problem: Problem::SpareEnd }),
+        _ => Err(TemplateError { line: parser.line, kind: TemplateErrorKind::UnexpectedEnd }),
     }
 }
 
 struct Parser<'a> {
     pieces: std::vec::IntoIter<Piece<'a>>,
-    /// What is left of the current action, last first.
+    /// The remaining tokens of the current action, in reverse order.
     tokens: Vec<Token<'a>>,
     line: usize,
     variables: Vec<&'a str>,
@@ -105,10 +107,10 @@ struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     fn fail<T>(&self, why: impl Into<String>) -> Parsed<T> {
-        Err(Fault { line: self.line, problem: Problem::Syntax(why.into()) })
+        Err(TemplateError { line: self.line, kind: TemplateErrorKind::Syntax(why.into()) })
     }
 
-    /// The next token that is not a space.
+    /// Returns the next token that is not a space.
     fn peek(&mut self) -> Option<&Token<'a>> {
         self.tokens.pop_if(|token| *token == Token::Space);
         self.tokens.last()
@@ -157,17 +159,21 @@ impl<'a> Parser<'a> {
         Ok((nodes, Closer::EndOfText))
     }
 
-    /// A block's body, and whether an `else` ended it.
+    /// Parses a block's body, and also returns whether an `else` ended it.
     fn body(&mut self, opened_at: usize) -> Parsed<(Vec<Node<'a>>, bool)> {
         match self.nested(Self::list)? {
-            (_, Closer::EndOfText) => Err(Fault { line: opened_at, problem: Problem::Unclosed }),
+            (_, Closer::EndOfText) => {
+                Err(TemplateError { line: opened_at, kind: TemplateErrorKind::Unclosed })
+            }
             (nodes, closer) => Ok((nodes, matches!(closer, Closer::Else))),
         }
     }
 
     fn last_body(&mut self, opened_at: usize) -> Parsed<Vec<Node<'a>>> {
         match self.body(opened_at)? {
-            (_, true) => Err(Fault { line: self.line, problem: Problem::SpareEnd }),
+            (_, true) => {
+                Err(TemplateError { line: self.line, kind: TemplateErrorKind::UnexpectedEnd })
+            }
             (nodes, false) => Ok(nodes),
         }
     }
@@ -259,12 +265,12 @@ impl<'a> Parser<'a> {
         Ok(Node::Range { over, body, otherwise })
     }
 
-    fn whole_pipeline(&mut self, most_variables: usize) -> Parsed<Pipeline<'a>> {
-        let pipeline = self.pipeline(most_variables)?;
+    fn whole_pipeline(&mut self, max_variables: usize) -> Parsed<Pipeline<'a>> {
+        let pipeline = self.pipeline(max_variables)?;
         if self.peek().is_some() { self.fail("unexpected `)`") } else { Ok(pipeline) }
     }
 
-    fn pipeline(&mut self, most_variables: usize) -> Parsed<Pipeline<'a>> {
+    fn pipeline(&mut self, max_variables: usize) -> Parsed<Pipeline<'a>> {
         let ahead: Vec<_> =
             self.tokens.iter().rev().filter(|it| **it != Token::Space).take(4).collect();
         let (variables, assigns) = match ahead[..] {
@@ -279,7 +285,7 @@ impl<'a> Parser<'a> {
             ] => (vec![*key, *item], *sign == Token::Assign),
             _ => (Vec::new(), false),
         };
-        if variables.len() > most_variables {
+        if variables.len() > max_variables {
             return self.fail("only `range` can set two variables");
         }
         for _ in 0..variables.len() * 2 {
@@ -342,9 +348,9 @@ impl<'a> Parser<'a> {
                 Term::Variable(name)
             }
             Some(Token::Variable(name)) => {
-                return Err(Fault {
+                return Err(TemplateError {
                     line: self.line,
-                    problem: Problem::UndefinedVariable(name.into()),
+                    kind: TemplateErrorKind::UndefinedVariable(name.into()),
                 });
             }
             Some(Token::Open) => {

@@ -4,9 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::{Query, Time};
 
+/// The queries that have been fetched, each with its reply or the reason why it failed.
+// RENAME QueryResults
 pub type Answers = BTreeMap<Query, Result<serde_json::Value, String>>;
 
-/// All that a template can see.
+/// Everything that a template can read.
+// RENAME TemplateInputs
 pub struct Inputs<'a> {
     pub answers: &'a Answers,
     pub env: &'a dyn Fn(&str) -> Option<String>,
@@ -17,16 +20,20 @@ pub struct Inputs<'a> {
 
 #[derive(Debug, PartialEq)]
 pub struct Rendering {
+    /// The queries that the template read, whether or not they had a result.
     pub reads: BTreeSet<Query>,
     pub outcome: Outcome,
 }
 
 #[derive(Debug, PartialEq)]
+// RENAME RenderOutcome
 pub enum Outcome {
+    // RENAME Rendered
     Done(Vec<u8>),
-    /// It read something that has no answer yet.
+    /// The template read a query that has not been fetched yet.
+    // RENAME Pending
     Unanswered,
-    /// It cannot do without something that does not exist.
+    /// The template requires something that does not exist.
     Missing(Query),
     Failed(String),
 }

@@ -123,7 +123,7 @@ fn any_program(rng: &mut Rng, depth: u32, in_loop: bool) -> Vec<Statement> {
     (0..rng.u8(..5)).map(|_| statement(rng)).collect()
 }
 
-fn spell(program: &[Statement], action: &mut impl FnMut(&str) -> String) -> String {
+fn to_template(program: &[Statement], action: &mut impl FnMut(&str) -> String) -> String {
     let mut text = String::new();
     for statement in program {
         let (head, body, otherwise): (_, &[_], &[_]) = match statement {
@@ -145,9 +145,9 @@ fn spell(program: &[Statement], action: &mut impl FnMut(&str) -> String) -> Stri
         };
         text += &[
             action(&head),
-            spell(body, action),
+            to_template(body, action),
             action("else"),
-            spell(otherwise, action),
+            to_template(otherwise, action),
             action("end"),
         ]
         .concat();
@@ -191,7 +191,7 @@ fn a_program_renders_what_running_it_gives_however_it_is_spelled() {
         );
         run(&program, 0, &mut 0, &mut expected);
         let (left, right) = pick(rng, &[BRACES, ("[[", "]]"), ("<%", "%>"), ("«", "»")]);
-        let text = spell(&program, &mut |inside| match rng.u8(..4) {
+        let text = to_template(&program, &mut |inside| match rng.u8(..4) {
             0 => format!("{left}{inside}{right}"),
             1 => format!(" \n{left}- {inside} -{right}\t"),
             2 => format!("{left}/* {right} */{right}{left}\n{inside}\r\n{right}"),
@@ -240,7 +240,7 @@ fn a_time_is_formatted_by_example() {
 }
 
 #[test]
-fn what_would_run_away_is_stopped() {
+fn a_runaway_template_is_stopped() {
     let deep = format!("{{{{ {}1{} }}}}", "(".repeat(10_000), ")".repeat(10_000));
     for (text, why) in [
         (deep.as_str(), "nests deeper"),
@@ -256,7 +256,10 @@ fn what_would_run_away_is_stopped() {
         ("{{ $x := 1 }}{{ range 999 }}{{ $x = sprig_list $x }}{{ end }}", "nests deeper"),
         (r#"{{ $d := sprig_dict }}{{ sprig_set $d "d" $d }}"#, "nests deeper"),
         (
-            r#"{{ $x := sprig_repeat 1000000 "a" }}{{ range 9999 }}{{ $_ := slice $x 0 0 }}{{ end }}"#,
+            concat!(
+                r#"{{ $x := sprig_repeat 1000000 "a" }}"#,
+                "{{ range 9999 }}{{ $_ := slice $x 0 0 }}{{ end }}"
+            ),
             "more work",
         ),
         ("{{ loop 9999999999 }}", "over the limit"),
@@ -284,8 +287,9 @@ fn all_that_is_needed_is_asked_for_at_once_but_vault_only_when_its_path_is_known
     assert_eq!(asked(&answers), ["key a", "service b", "Vault secret kv/x"]);
 }
 
-/// No template panics, renders in two ways, or renders although `check` finds its syntax wrong.
-fn survives(quick_rounds: u64, template: impl Fn(&mut Rng) -> String) {
+/// Asserts that no template panics, renders in two ways, or renders although `check` finds its
+/// syntax wrong.
+fn fuzz(quick_rounds: u64, template: impl Fn(&mut Rng) -> String) {
     let seconds = std::env::var("TRUEUP_FUZZ_SECONDS").map_or(0, |it| it.parse().unwrap());
     let until = Instant::now() + Duration::from_secs(seconds);
     let entry = json!({"Key": "a/b", "Value": "eA==", "Tags": ["t"], "Service": {"Tags": ["t"]}});
@@ -302,7 +306,7 @@ fn survives(quick_rounds: u64, template: impl Fn(&mut Rng) -> String) {
             let [first, second] = [(); 2].map(|()| render_with(&text, BRACES, &answers));
             assert_eq!(first, second);
             let is_malformed = check(&text, BRACES)
-                .is_err_and(|it| !matches!(it.problem, Problem::UnknownFunction(_)));
+                .is_err_and(|it| !matches!(it.kind, TemplateErrorKind::UnknownFunction(_)));
             assert!(!is_malformed || matches!(first.outcome, Outcome::Failed(_)));
             matches!(first.outcome, Outcome::Done(_))
         };
@@ -319,7 +323,7 @@ fn survives(quick_rounds: u64, template: impl Fn(&mut Rng) -> String) {
 fn mangled_templates_do_no_harm() {
     let words: Vec<&str> = CASES.split_inclusive([' ', '"', '(', ')', '{', '}', '.']).collect();
     let actions: Vec<&str> = CASES.split_inclusive("}} ").collect();
-    survives(1500, |rng| {
+    fuzz(1500, |rng| {
         let start = rng.usize(..actions.len() - 3);
         let mut text = actions[start..=start + rng.usize(..3)].concat();
         for _ in 0..rng.u8(1..4) {
@@ -382,11 +386,12 @@ fn any_call(rng: &mut Rng, depth: u32) -> String {
 }
 
 #[test]
-fn any_function_bears_any_arguments() {
-    survives(2500, |rng| {
+fn no_arguments_make_a_function_panic() {
+    fuzz(2500, |rng| {
         let depth = rng.u32(..3);
         format!(
-            "{{{{ $l := sprig_list 1 `a` nil }}}}{{{{ $d := sprig_dict `a` $l `m` sprig_dict }}}}{{{{ {} }}}}",
+            "{{{{ $l := sprig_list 1 `a` nil }}}}\
+             {{{{ $d := sprig_dict `a` $l `m` sprig_dict }}}}{{{{ {} }}}}",
             any_call(rng, depth)
         )
     });

@@ -7,10 +7,10 @@ use std::rc::Rc;
 
 use serde_json::Value as Json;
 
-/// For one value, and for what a template renders.
+/// The size limit for one value, and for a template's output.
 pub const MAX_BYTES: usize = 16 << 20;
 pub const MAX_DEPTH: usize = 64;
-/// What a value weighs beyond its text.
+/// The size that every value counts for, besides its text.
 pub const NODE_BYTES: usize = 32;
 
 pub type Entries = BTreeMap<String, Value>;
@@ -21,29 +21,30 @@ pub enum Value {
     Bool(bool),
     Int(i64),
     Float(f64),
-    /// Bytes, as in Go: `base64Decode` may give anything.
+    /// A string is bytes, as in Go, because `base64Decode` may return anything.
     Text(Rc<[u8]>),
     List(Rc<[Value]>),
     Map(Rc<Map>),
-    Record(Rc<Record>),
+    Struct(Rc<Struct>),
 }
 
 #[derive(Debug)]
 pub struct Map {
     /// Sprig's `set` and the scratchpad change a map in place.
     pub entries: RefCell<Entries>,
-    /// What an absent key gives.
+    /// The value of an absent key, which is the zero value of the Go map's element type.
     pub zero: Value,
-    /// For the items of a variable: the rest of it. They have methods.
+    /// If the map holds a Nomad variable's items, this is the variable's metadata. Such a map has
+    /// methods.
     pub owner: Option<Value>,
 }
 
 /// A Go struct.
 #[derive(Debug)]
-pub struct Record {
+pub struct Struct {
     pub kind: &'static str,
     pub fields: Vec<(&'static str, Value)>,
-    /// What it prints as, if it stands for a text.
+    /// The text that the struct prints as, if it can be used as a string.
     pub text: Option<Rc<[u8]>>,
 }
 
@@ -51,8 +52,9 @@ pub fn too_large() -> String {
     format!("a value is over the limit of {} MiB", MAX_BYTES >> 20)
 }
 
-/// To be asked before making a value that may be far larger than what it is made of.
-pub fn room_for(count: usize, bytes_each: usize) -> Result<(), String> {
+/// Refuses a size that is over the limit. Call it before building a value that may be far larger
+/// than its inputs.
+pub fn check_size(count: usize, bytes_each: usize) -> Result<(), String> {
     if count.saturating_mul(bytes_each) > MAX_BYTES { Err(too_large()) } else { Ok(()) }
 }
 
@@ -69,23 +71,23 @@ impl Value {
         }))
     }
 
-    pub fn record(kind: &'static str, fields: impl Into<Vec<(&'static str, Value)>>) -> Self {
-        Self::Record(Rc::new(Record { kind, fields: fields.into(), text: None }))
+    pub fn new_struct(kind: &'static str, fields: impl Into<Vec<(&'static str, Value)>>) -> Self {
+        Self::Struct(Rc::new(Struct { kind, fields: fields.into(), text: None }))
     }
 
-    pub fn record_of_text(
+    pub fn struct_with_text(
         kind: &'static str,
         text: &str,
         fields: impl Into<Vec<(&'static str, Value)>>,
     ) -> Self {
-        Self::Record(Rc::new(Record {
+        Self::Struct(Rc::new(Struct {
             kind,
             fields: fields.into(),
             text: Some(text.as_bytes().into()),
         }))
     }
 
-    /// Go reads every number of JSON as a float; Vault's client keeps integers whole.
+    /// Go reads every JSON number as a float, but Vault's client keeps integers whole.
     pub fn of_json(json: &Json, keeps_integers: bool) -> Self {
         match json {
             Json::Null => Self::Nil,
@@ -113,7 +115,7 @@ impl Value {
             Self::Text(_) => "string",
             Self::List(_) => "list",
             Self::Map(_) => "map",
-            Self::Record(record) => record.kind,
+            Self::Struct(object) => object.kind,
         }
     }
 
@@ -126,15 +128,15 @@ impl Value {
             Self::Text(text) => !text.is_empty(),
             Self::List(items) => !items.is_empty(),
             Self::Map(map) => !map.entries.borrow().is_empty(),
-            Self::Record(_) => true,
+            Self::Struct(_) => true,
         }
     }
 
-    /// Unlike Go, a variable's item will do where a string is wanted.
+    /// Unlike in Go, a Nomad variable's item is accepted where a string is wanted.
     pub fn as_bytes(&self) -> Option<&[u8]> {
         match self {
             Self::Text(text) => Some(text),
-            Self::Record(record) => record.text.as_deref(),
+            Self::Struct(object) => object.text.as_deref(),
             _ => None,
         }
     }
@@ -144,31 +146,31 @@ impl Value {
     }
 
     pub fn field(&self, name: &str) -> Option<&Value> {
-        let Self::Record(record) = self else { return None };
-        record.fields.iter().find(|(own, _)| *own == name).map(|(_, value)| value)
+        let Self::Struct(object) = self else { return None };
+        object.fields.iter().find(|(own, _)| *own == name).map(|(_, value)| value)
     }
 
-    /// Roughly its bytes. Whatever recurses over a value may rely on its having been weighed, which
-    /// also finds a map that holds itself.
-    pub fn weigh(&self) -> Result<usize, String> {
+    /// Returns the value's rough size in bytes, or an error if it is too large, too deep or holds
+    /// itself. Code that recurses over a value relies on this check having passed.
+    pub fn checked_size(&self) -> Result<usize, String> {
         let mut total = 0;
-        self.add_weight(&mut total, 0).and(Ok(total))
+        self.add_size(&mut total, 0).and(Ok(total))
     }
 
-    fn add_weight(&self, total: &mut usize, depth: usize) -> Result<(), String> {
+    fn add_size(&self, total: &mut usize, depth: usize) -> Result<(), String> {
         *total += NODE_BYTES + self.as_bytes().map_or(0, <[u8]>::len);
-        room_for(*total, 1)?;
+        check_size(*total, 1)?;
         if depth > MAX_DEPTH {
             return Err(format!("a value nests deeper than the limit of {MAX_DEPTH}"));
         }
         match self {
-            Self::List(items) => items.iter().try_for_each(|it| it.add_weight(total, depth + 1)),
-            Self::Record(it) => {
-                it.fields.iter().try_for_each(|(_, it)| it.add_weight(total, depth + 1))
+            Self::List(items) => items.iter().try_for_each(|it| it.add_size(total, depth + 1)),
+            Self::Struct(it) => {
+                it.fields.iter().try_for_each(|(_, it)| it.add_size(total, depth + 1))
             }
             Self::Map(map) => map.entries.borrow().iter().try_for_each(|(key, it)| {
                 *total += key.len();
-                it.add_weight(total, depth + 1)
+                it.add_size(total, depth + 1)
             }),
             _ => Ok(()),
         }
@@ -184,7 +186,7 @@ impl PartialEq for Value {
             (Self::Float(a), Self::Float(b)) => a == b,
             (Self::List(a), Self::List(b)) => a == b,
             (Self::Map(a), Self::Map(b)) => a.entries == b.entries,
-            (Self::Record(a), Self::Record(b)) => a.fields == b.fields,
+            (Self::Struct(a), Self::Struct(b)) => a.fields == b.fields,
             _ => self.as_bytes().is_some_and(|text| Some(text) == other.as_bytes()),
         }
     }

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use yaml_rust2::parser::{Event, Parser};
 use yaml_rust2::scanner::TScalarStyle;
 
-use super::value::{MAX_DEPTH, Value, room_for};
+use super::value::{MAX_DEPTH, Value, check_size};
 use super::{encode, format, lex};
 
 /// A long text is folded at the first space past this column.
 const WIDTH: usize = 80;
 
-/// What a scalar without quotes means.
+/// Resolves a scalar without quotes to the value that it means.
 fn resolve(text: &str) -> Value {
     let is_any = |words: &str| words.split(' ').any(|it| it == text);
     let is_numeric = text.chars().all(|c| c.is_ascii_digit() || "+-._eE".contains(c));
@@ -28,11 +28,12 @@ fn resolve(text: &str) -> Value {
     }
 }
 
-/// An alias shares what it names, so a small text cannot take much memory.
+/// Parses the first document. An alias shares the value that it names, so a small text cannot take
+/// much memory.
 pub fn parse(text: &str) -> Result<Value, String> {
     let (mut parser, mut anchors) = (Parser::new_from_str(text), BTreeMap::new());
     let mut open: Vec<(usize, Vec<Value>)> = Vec::new();
-    let mut weighed = 0;
+    let mut alias_bytes = 0;
     loop {
         let next = parser.next_token();
         let (event, _) =
@@ -43,8 +44,8 @@ pub fn parse(text: &str) -> Result<Value, String> {
             Event::Alias(anchor) => {
                 let named: &Value =
                     anchors.get(&anchor).ok_or("an alias is inside what it names")?;
-                weighed += named.weigh()?;
-                room_for(weighed, 1)?;
+                alias_bytes += named.checked_size()?;
+                check_size(alias_bytes, 1)?;
                 (0, named.clone())
             }
             Event::SequenceStart(anchor, _) | Event::MappingStart(anchor, _)
@@ -95,7 +96,7 @@ pub fn encode(value: &Value) -> String {
     out.trim().to_owned()
 }
 
-/// Numbers within keys sort by their size.
+/// Makes the numbers within keys sort numerically.
 fn sort_key(key: &str) -> Vec<(bool, u128, char)> {
     let chars: Vec<char> = key.chars().collect();
     let runs = chars.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
@@ -103,7 +104,7 @@ fn sort_key(key: &str) -> Vec<(bool, u128, char)> {
         .collect()
 }
 
-/// A block begins where `out` ends, and its further lines at `indent`.
+/// Appends a value to `out`. Any further lines of the value are indented by `indent`.
 fn write(value: &Value, indent: usize, out: &mut String) {
     let new_line = |indent| format!("\n{}", " ".repeat(indent));
     match (value, encode::members(value)) {
@@ -125,7 +126,7 @@ fn write(value: &Value, indent: usize, out: &mut String) {
                 let is_block = item.is_true() && item.as_bytes().is_none();
                 let inner = if matches!(item, Value::List(_)) { indent } else { indent + 2 };
                 match item {
-                    Value::List(_) | Value::Map(_) | Value::Record(_) if is_block => {
+                    Value::List(_) | Value::Map(_) | Value::Struct(_) if is_block => {
                         *out += &new_line(inner)
                     }
                     _ => out.push(' '),

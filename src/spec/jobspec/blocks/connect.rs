@@ -1,4 +1,4 @@
-//! `connect`: Consul's sidecars and gateways.
+//! Reads `connect`, which describes Consul's sidecars and gateways.
 
 use super::credentials::identity;
 use super::resources::resources;

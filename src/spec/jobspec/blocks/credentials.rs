@@ -3,7 +3,7 @@
 use crate::model::{Consul, Identity, List, Secret, Task, Vault};
 use crate::spec::jobspec::Reader;
 
-/// The first identity without a name is the task's own.
+/// Returns the task's default identity, which is the first without a name, and then the others.
 pub fn identities(b: &mut Reader) -> (Option<Identity>, List<Identity>) {
     let mut all = b.blocks("identity", identity);
     match all.iter().position(|it| it.name.is_empty() || it.name == "default") {
@@ -26,6 +26,7 @@ pub fn identity(b: &mut Reader) -> Identity {
     }
 }
 
+/// Nomad's parser fills in some of this block's defaults itself, so they are filled in here too.
 pub fn vault(b: &mut Reader) -> Vault {
     let mut it = Vault {
         policies: b.get("policies"),
@@ -44,7 +45,8 @@ pub fn vault(b: &mut Reader) -> Vault {
     it
 }
 
-/// In a group, and only there, Nomad takes the last of several and passes over unknown names.
+/// In a group, and only there, Nomad takes the last of several `vault` blocks and ignores unknown
+/// names in them.
 pub fn group_vault(b: &mut Reader) -> Option<Vault> {
     let mut all = b.blocks("vault", |b| {
         b.only_warn_of_unknown_names();
@@ -76,7 +78,7 @@ pub fn secret(b: &mut Reader) -> Secret {
     }
 }
 
-/// What a job or group holds only on behalf of its tasks.
+/// The blocks that a job or group holds only to pass them on to its tasks.
 pub struct Inherited {
     pub vault: Option<Vault>,
     pub secrets: List<Secret>,
@@ -85,7 +87,7 @@ pub struct Inherited {
 impl Inherited {
     pub fn pass_to<'t>(&self, tasks: impl Iterator<Item = &'t mut Task>, b: &Reader) {
         let bytes = serde_json::to_vec(&(&self.vault, &self.secrets)).map_or(0, |json| json.len());
-        for task in tasks.take_while(|_| b.evaluator.spend(bytes, b.place.head).is_ok()) {
+        for task in tasks.take_while(|_| b.evaluator.spend(bytes, b.location.head).is_ok()) {
             task.vault = task.vault.take().or_else(|| self.vault.clone());
             task.secrets.extend_from_slice(&self.secrets);
         }

@@ -1,4 +1,4 @@
-//! `group`, and the blocks that belong to it.
+//! Reads `group`.
 
 use super::credentials::{Inherited, consul, group_vault, secret};
 use super::network::network;

@@ -10,11 +10,11 @@ use crate::model::{
     Ui, UiLink,
 };
 use crate::spec::jobspec::Reader;
-use crate::spec::jobspec::source_map::Place;
+use crate::spec::jobspec::source_map::Location;
 
 pub fn job(b: &mut Reader) -> Job {
     let label = b.label();
-    let mut task_groups = lone_tasks(b);
+    let mut task_groups = ungrouped_tasks(b);
     task_groups.append(&mut b.labelled("group", group));
     let inherited =
         Inherited { vault: b.block("vault", vault), secrets: b.labelled("secret", secret) };
@@ -53,11 +53,12 @@ pub fn job(b: &mut Reader) -> Job {
     }
 }
 
-/// A task written directly in the job gets a group of its own name.
-fn lone_tasks(b: &mut Reader) -> List<TaskGroup> {
+/// Puts each task that is written directly in the job into a group with the task's name.
+fn ungrouped_tasks(b: &mut Reader) -> List<TaskGroup> {
     let tasks = b.labelled("task", task).into_inner();
-    for place in b.place.children.iter_mut().filter(|place| place.name == "task") {
-        *place = Place { name: "group".into(), children: vec![place.clone()], ..place.clone() };
+    for location in b.location.children.iter_mut().filter(|location| location.name == "task") {
+        *location =
+            Location { name: "group".into(), children: vec![location.clone()], ..location.clone() };
     }
     let own_group = |task: Task| TaskGroup {
         name: task.name.clone(),

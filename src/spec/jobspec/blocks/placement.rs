@@ -38,7 +38,8 @@ pub fn spread(b: &mut Reader) -> Spread {
     }
 }
 
-/// `attribute`, `operator` and `value`. An operator may also be a setting that holds the value.
+/// Reads `attribute`, `operator` and `value`. Each of the `shorthands` is an operator that may also
+/// be written as a setting, as in `version = ">= 1"`.
 fn comparison(b: &mut Reader, shorthands: &[&'static str]) -> Constraint {
     let mut text = |name| b.get::<Option<String>>(name).unwrap_or_default();
     let mut it = Constraint {

@@ -11,7 +11,7 @@ pub fn task_scaling(b: &mut Reader) -> Scaling {
     if !matches!(b.label().as_str(), "cpu" | "mem") {
         b.report(
             b.evaluator
-                .error(b.place.head, "a task's `scaling` must be labelled \"cpu\" or \"mem\""),
+                .error(b.location.head, "a task's `scaling` must be labelled \"cpu\" or \"mem\""),
         );
     }
     scaling(b, &format!("vertical_{}", b.label()))

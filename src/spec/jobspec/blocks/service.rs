@@ -1,4 +1,4 @@
-//! `service` and `check`.
+//! Reads `service` and `check`.
 
 use super::connect::connect;
 use super::credentials::identity;

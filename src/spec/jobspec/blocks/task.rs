@@ -1,4 +1,4 @@
-//! `task`, and the blocks that belong to it.
+//! Reads `task`, and its `artifact` and `template` blocks.
 
 use super::credentials::{consul, identities, secret, vault};
 use super::placement::{affinity, constraint};
@@ -81,7 +81,7 @@ fn artifact(b: &mut Reader) -> Artifact {
     }
 }
 
-/// Here and in `vault`, Nomad's parser fills in some of the defaults itself.
+/// Nomad's parser fills in some of a template's defaults itself, so they are filled in here too.
 fn template(b: &mut Reader) -> Template {
     let mut it = Template {
         source_path: b.get("source"),

@@ -1,22 +1,23 @@
-//! Calling functions, and the three that take expressions instead of values.
+//! Evaluates function calls. `try`, `can` and `convert` are implemented here, because they take
+//! expressions instead of values.
 
-use super::error::{EvalError, Evaluated};
+use super::error::{EvalError, EvalResult};
 use super::evaluator::Evaluator;
 use super::scope::Scope;
 use super::type_expr::{AnyType, type_of_expr};
 use crate::spec::jobspec::Span;
-use crate::spec::jobspec::functions::{self, Args, Function, Host};
+use crate::spec::jobspec::functions::{self, Args, CallContext, Function};
 use crate::spec::jobspec::syntax::Call;
 use crate::spec::jobspec::value::Value;
 
-/// These only move text around, so a run-time name comes through them intact.
+/// These functions only move text around, so a run-time name passes through them intact.
 const KEEPS_TEXT: &str = "chomp compact concat distinct element flatten format formatlist indent \
     join jsonencode merge trimspace values yamlencode zipmap";
 
 impl Evaluator<'_> {
-    pub(super) fn call(&self, call: &Call, span: Span, scope: &Scope) -> Evaluated {
+    pub(super) fn call(&self, call: &Call, span: Span, scope: &Scope) -> EvalResult {
         let name = call.name.text.as_str();
-        let Some((host, _)) = &self.language else {
+        let Some((context, _)) = &self.language else {
             let error = self.error(call.name.span, "functions cannot be called here");
             return Err(error
                 .help("only constants are allowed; compute the value in `locals`")
@@ -39,15 +40,15 @@ impl Evaluator<'_> {
             ("try" | "can" | "convert", _) => {
                 Err(self.error(span, format!("wrong number of arguments for {name}()")).into())
             }
-            _ => self.call_with_values(self.function(call)?, call, host, span, scope),
+            _ => self.call_with_values(self.function(call)?, call, context, span, scope),
         };
         if KEEPS_TEXT.split(' ').any(|it| it == name) {
             return evaluate();
         }
-        self.warning_of_run_time_names(&format!("{name}()"), evaluate)
+        self.warn_of_run_time_names(&format!("{name}()"), evaluate)
     }
 
-    fn function(&self, call: &Call) -> Evaluated<&'static Function> {
+    fn function(&self, call: &Call) -> EvalResult<&'static Function> {
         let name = call.name.text.as_str();
         functions::all().find(|function| function.name == name).ok_or_else(|| {
             let error = self.error(call.name.span, format!("Nomad has no function `{name}`"));
@@ -66,13 +67,13 @@ impl Evaluator<'_> {
         &self,
         function: &Function,
         call: &Call,
-        host: &Host,
+        context: &CallContext,
         span: Span,
         scope: &Scope,
-    ) -> Evaluated {
+    ) -> EvalResult {
         let name = function.name;
         let values = call.args.iter().map(|arg| self.eval(arg, scope));
-        let mut values = values.collect::<Evaluated<Vec<_>>>()?;
+        let mut values = values.collect::<EvalResult<Vec<_>>>()?;
         if call.expands_last
             && let Some(last) = values.pop()
         {
@@ -91,7 +92,7 @@ impl Evaluator<'_> {
         let input = values.iter().map(Value::bytes).fold(0, usize::saturating_add);
         self.spend((function.work)(&values, input), span)?;
 
-        let value = (function.run)(&Args { values: &values, host }).map_err(|error| {
+        let value = (function.run)(&Args { values: &values, context }).map_err(|error| {
             let at =
                 error.argument.and_then(|index| call.args.get(index)).map_or(span, |it| it.span);
             let diagnostic = self.error(at, format!("{name}(): {}", error.message)).into();
@@ -102,9 +103,9 @@ impl Evaluator<'_> {
             }
         })?;
         self.spend(value.bytes(), span)?;
-        // A count that passed for a secret would mask every like number.
+        // If a length counted as a secret, every equal number in the job would be masked.
         if name != "length" {
-            self.taint.follow(&values, &value);
+            self.taint.propagate(&values, &value);
         }
         if matches!(name, "uuidv4" | "bcrypt") {
             let warning = self.warning(span, format!("{name}() gives another value each time"));

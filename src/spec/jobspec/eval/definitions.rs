@@ -7,7 +7,7 @@ use crate::spec::jobspec::syntax::{Attribute, Expr};
 use crate::spec::jobspec::value::Value;
 
 pub struct Definitions {
-    /// `None` for a variable that has been reported as unset or invalid.
+    /// A value is `None` if the variable has been reported as unset or invalid.
     pub(super) variables: BTreeMap<String, Option<Value>>,
     pub(super) locals: BTreeMap<String, (Expr, RefCell<Local>)>,
 }

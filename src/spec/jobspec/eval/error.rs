@@ -5,15 +5,15 @@ use crate::spec::jobspec::value::Value;
 
 #[derive(Debug)]
 pub enum EvalError {
-    /// `try` and `can` catch it.
+    /// An ordinary error, which `try` and `can` catch.
     Invalid(Box<Diagnostic>),
-    /// Past a limit, or out of bounds: nothing catches it.
+    /// A limit was passed, or a file is out of bounds. Nothing catches this error.
     Refused(Box<Diagnostic>),
-    /// It follows from a fault that has been reported already.
+    /// The failure follows from an error that has been reported already.
     Reported,
 }
 
-pub type Evaluated<T = Value> = Result<T, EvalError>;
+pub type EvalResult<T = Value> = Result<T, EvalError>;
 
 impl From<Diagnostic> for EvalError {
     fn from(diagnostic: Diagnostic) -> Self {

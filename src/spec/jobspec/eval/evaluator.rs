@@ -4,21 +4,22 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use super::definitions::Definitions;
-use super::error::{EvalError, Evaluated};
+use super::error::{EvalError, EvalResult};
 use super::taint::Taint;
-use crate::spec::jobspec::functions::Host;
+use crate::spec::jobspec::functions::CallContext;
 use crate::spec::jobspec::{Diagnostic, SourceFile, Span, limits};
 
 pub struct Evaluator<'a> {
     pub file: &'a Arc<SourceFile>,
     pub taint: Taint,
-    /// `None` where only constants are allowed: in defaults, var files and settings.
-    pub(super) language: Option<(&'a Host<'a>, Definitions)>,
+    /// The functions, variables and locals. It is `None` where only constants are allowed: in
+    /// defaults, var files and settings.
+    pub(super) language: Option<(&'a CallContext<'a>, Definitions)>,
     pub(super) diagnostics: RefCell<Vec<Diagnostic>>,
     work_left: Cell<usize>,
     pub(super) depth: Cell<usize>,
     dynamic_blocks: Cell<usize>,
-    /// The run-time names met so far, for the operation around them to warn of.
+    /// The run-time names seen so far, so that the enclosing operation can warn of them.
     pub(super) run_time_names: RefCell<Vec<Span>>,
 }
 
@@ -37,28 +38,30 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Allows functions, variables and locals from here on.
-    pub fn with_language(self, host: &'a Host<'a>, definitions: Definitions) -> Self {
-        Self { language: Some((host, definitions)), ..self }
+    pub fn with_language(self, context: &'a CallContext<'a>, definitions: Definitions) -> Self {
+        Self { language: Some((context, definitions)), ..self }
     }
 
     pub fn into_diagnostics(self) -> Vec<Diagnostic> {
         self.diagnostics.into_inner()
     }
 
-    /// A loop meets the same fault many times; it is kept once. Warnings never crowd out errors.
+    /// Keeps a diagnostic once, although a loop may report it many times. Each severity has its own
+    /// limit, so warnings never crowd out errors.
     pub fn report(&self, diagnostic: Diagnostic) {
         let mut all = self.diagnostics.borrow_mut();
-        let place = |it: &Diagnostic| it.marks.first().map(|mark| mark.span);
-        let mut alike = all.iter().filter(|it| it.severity == diagnostic.severity);
-        if alike.clone().count() < limits::DIAGNOSTICS
-            && !alike.any(|it| place(it) == place(&diagnostic) && it.message == diagnostic.message)
+        let span_of = |it: &Diagnostic| it.marks.first().map(|mark| mark.span);
+        let mut same_severity = all.iter().filter(|it| it.severity == diagnostic.severity);
+        if same_severity.clone().count() < limits::DIAGNOSTICS
+            && !same_severity
+                .any(|it| span_of(it) == span_of(&diagnostic) && it.message == diagnostic.message)
         {
             all.push(diagnostic);
         }
     }
 
-    /// The value, or `None` once the error is reported.
-    pub fn or_report<T>(&self, result: Evaluated<T>) -> Option<T> {
+    /// Returns the value, or reports the error and returns `None`.
+    pub fn or_report<T>(&self, result: EvalResult<T>) -> Option<T> {
         match result {
             Ok(value) => return Some(value),
             Err(EvalError::Invalid(it) | EvalError::Refused(it)) => self.report(*it),
@@ -79,8 +82,9 @@ impl<'a> Evaluator<'a> {
         EvalError::Refused(self.error(span, message).into())
     }
 
-    /// Running out is reported here and once, since everything after it fails too.
-    pub fn spend(&self, work: usize, span: Span) -> Evaluated<()> {
+    /// Takes `work` from the file's budget. Running out is reported here, and only once, since
+    /// everything after it fails too.
+    pub fn spend(&self, work: usize, span: Span) -> EvalResult<()> {
         let before = self.work_left.replace(self.work_left.get().saturating_sub(work));
         if before > work {
             return Ok(());
@@ -91,7 +95,7 @@ impl<'a> Evaluator<'a> {
         Err(EvalError::Reported)
     }
 
-    pub fn count_dynamic_blocks(&self, count: usize, span: Span) -> Evaluated<()> {
+    pub fn count_dynamic_blocks(&self, count: usize, span: Span) -> EvalResult<()> {
         let limit = limits::DYNAMIC_BLOCKS;
         let before = self.dynamic_blocks.replace(self.dynamic_blocks.get() + count);
         match before {

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::error::Evaluated;
+use super::error::EvalResult;
 use super::evaluator::Evaluator;
 use super::scope::Scope;
-use crate::spec::jobspec::syntax::{Expr, ExprKind, For, Loop, Part, Step};
+use crate::spec::jobspec::syntax::{Expr, ExprKind, For, Loop, Step, TemplatePart};
 use crate::spec::jobspec::value::{Entries, SequenceKind, Value};
 use crate::spec::jobspec::{Span, functions, limits};
 
 impl Evaluator<'_> {
-    pub fn eval(&self, expr: &Expr, scope: &Scope) -> Evaluated {
+    pub fn eval(&self, expr: &Expr, scope: &Scope) -> EvalResult {
         self.spend(limits::STEP, expr.span)?;
         if self.depth.get() >= limits::EVALUATION_DEPTH {
             let limit = limits::EVALUATION_DEPTH;
@@ -30,23 +30,24 @@ impl Evaluator<'_> {
         Ok(value)
     }
 
-    /// Evaluates, then converts; a failed conversion is an error at the expression.
+    /// Evaluates an expression and converts its value. A failed conversion is an error at the
+    /// expression.
     pub fn eval_as<T>(
         &self,
         expr: &Expr,
         scope: &Scope,
         convert: impl FnOnce(&Value) -> Result<T, String>,
-    ) -> Evaluated<T> {
+    ) -> EvalResult<T> {
         let value = self.eval(expr, scope)?;
         self.spend(value.bytes(), expr.span)?;
         convert(&value).map_err(|message| self.error(expr.span, message).into())
     }
 
-    fn check_size(&self, bytes: usize, span: Span) -> Evaluated<()> {
+    fn check_size(&self, bytes: usize, span: Span) -> EvalResult<()> {
         functions::check_size(bytes).map_err(|error| self.refusal(span, error.message))
     }
 
-    fn eval_unchecked(&self, expr: &Expr, scope: &Scope) -> Evaluated {
+    fn eval_unchecked(&self, expr: &Expr, scope: &Scope) -> EvalResult {
         match &expr.kind {
             ExprKind::Literal(value) => Ok(value.clone()),
             ExprKind::Parenthesis(inner) => self.eval(inner, scope),
@@ -57,7 +58,7 @@ impl Evaluator<'_> {
             }
             ExprKind::Tuple(items) => {
                 let items = items.iter().map(|item| self.eval(item, scope));
-                Ok(Value::tuple(items.collect::<Evaluated<Vec<_>>>()?))
+                Ok(Value::tuple(items.collect::<EvalResult<Vec<_>>>()?))
             }
             ExprKind::Object(entries) => self.object(entries, scope),
             ExprKind::Reference(reference) => self.reference(reference, expr.span, scope),
@@ -70,7 +71,7 @@ impl Evaluator<'_> {
         }
     }
 
-    fn object(&self, written: &[(Expr, Expr)], scope: &Scope) -> Evaluated {
+    fn object(&self, written: &[(Expr, Expr)], scope: &Scope) -> EvalResult {
         let mut entries = Entries::new();
         for (key, value) in written {
             let name = self.eval_as(key, scope, Value::to_text)?;
@@ -83,26 +84,26 @@ impl Evaluator<'_> {
 
     fn write_parts(
         &self,
-        parts: &[Part],
+        parts: &[TemplatePart],
         scope: &Scope,
         span: Span,
         out: &mut String,
-    ) -> Evaluated<()> {
+    ) -> EvalResult<()> {
         for part in parts {
             match part {
-                Part::Text(text) => {
+                TemplatePart::Text(text) => {
                     self.spend(text.len(), span)?;
                     out.push_str(text);
                 }
-                Part::Interpolation(expr) => {
+                TemplatePart::Interpolation(expr) => {
                     out.push_str(&self.eval_as(expr, scope, Value::to_text)?)
                 }
-                Part::If(test, then, otherwise) => {
+                TemplatePart::If(test, then, otherwise) => {
                     let taken =
                         if self.eval_as(test, scope, Value::to_bool)? { then } else { otherwise };
                     self.write_parts(taken, scope, span, out)?;
                 }
-                Part::For(over, body) => {
+                TemplatePart::For(over, body) => {
                     self.each(over, scope, |scope| self.write_parts(body, scope, span, out))?;
                 }
             }
@@ -115,8 +116,8 @@ impl Evaluator<'_> {
         &self,
         over: &Loop,
         scope: &Scope,
-        mut body: impl FnMut(&Scope) -> Evaluated<()>,
-    ) -> Evaluated<()> {
+        mut body: impl FnMut(&Scope) -> EvalResult<()>,
+    ) -> EvalResult<()> {
         let span = over.collection.span;
         let pairs = self.eval(&over.collection, scope)?.pairs();
         let pairs = pairs.map_err(|message| self.error(span, message))?;
@@ -128,7 +129,7 @@ impl Evaluator<'_> {
         Ok(())
     }
 
-    fn comprehension(&self, it: &For, scope: &Scope) -> Evaluated {
+    fn comprehension(&self, it: &For, scope: &Scope) -> EvalResult {
         let mut items = Vec::new();
         let mut groups = BTreeMap::<Arc<str>, Vec<Value>>::new();
         self.each(&it.over, scope, |scope| {
@@ -161,7 +162,7 @@ impl Evaluator<'_> {
         })
     }
 
-    fn walk(&self, start: Value, steps: &[Step], scope: &Scope) -> Evaluated {
+    fn walk(&self, start: Value, steps: &[Step], scope: &Scope) -> EvalResult {
         steps.iter().try_fold(start, |value, step| match step {
             Step::Key(key) => self.index(&value, key, scope),
             Step::Splat(steps) => {
@@ -175,12 +176,12 @@ impl Evaluator<'_> {
                 };
                 self.spend(items.len() * limits::STEP, Span::default())?;
                 let items = items.iter().map(|item| self.walk(item.clone(), steps, scope));
-                Ok(Value::sequence(kind, items.collect::<Evaluated<Vec<_>>>()?))
+                Ok(Value::sequence(kind, items.collect::<EvalResult<Vec<_>>>()?))
             }
         })
     }
 
-    pub(super) fn index(&self, collection: &Value, key: &Expr, scope: &Scope) -> Evaluated {
+    pub(super) fn index(&self, collection: &Value, key: &Expr, scope: &Scope) -> EvalResult {
         let found = match collection {
             Value::Mapping(_, it) => {
                 let name = self.eval_as(key, scope, Value::to_text)?;

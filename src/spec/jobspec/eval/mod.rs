@@ -15,7 +15,7 @@ mod taint;
 mod type_expr;
 
 pub use definitions::Definitions;
-pub use error::{EvalError, Evaluated};
+pub use error::{EvalError, EvalResult};
 pub use evaluator::Evaluator;
 pub use scope::Scope;
 pub use taint::Taint;

@@ -1,11 +1,12 @@
-//! What a name stands for: a loop's element, a variable, a local, or itself until run time.
+//! Resolves a name to a loop's element, a variable or a local. Any other name stays as the text
+//! `${name}`, which the node fills in at run time.
 
 use super::definitions::{Definitions, Local};
-use super::error::{EvalError, Evaluated};
+use super::error::{EvalError, EvalResult};
 use super::evaluator::Evaluator;
 use super::scope::Scope;
 use crate::spec::jobspec::diagnostic::did_you_mean;
-use crate::spec::jobspec::syntax::{Reference, Setting};
+use crate::spec::jobspec::syntax::{Quoting, Reference};
 use crate::spec::jobspec::value::Value;
 use crate::spec::jobspec::{Span, limits};
 
@@ -14,7 +15,7 @@ const RUN_TIME_ROOTS: [&str; 10] =
 const RUN_TIME_PREFIXES: [&str; 3] = ["NOMAD_", "CONSUL_", "VAULT_"];
 
 impl Evaluator<'_> {
-    pub(super) fn reference(&self, it: &Reference, span: Span, scope: &Scope) -> Evaluated {
+    pub(super) fn reference(&self, it: &Reference, span: Span, scope: &Scope) -> EvalResult {
         let (start, keys) = match (scope.get(&it.root), &self.language) {
             (Some(value), _) => (value.clone(), &it.keys[..]),
             (None, None) => {
@@ -33,7 +34,7 @@ impl Evaluator<'_> {
                         let names = known.names(&it.root).into_iter();
                         let all = names
                             .map(|name| Ok((name.into(), self.defined(&it.root, name, span)?)));
-                        (Value::object(all.collect::<Evaluated<Vec<_>>>()?), &[][..])
+                        (Value::object(all.collect::<EvalResult<Vec<_>>>()?), &[][..])
                     }
                 }
             }
@@ -45,8 +46,9 @@ impl Evaluator<'_> {
         keys.iter().try_fold(start, |value, key| self.index(&value, key, scope))
     }
 
-    /// The value of `var.NAME` or `local.NAME`. A local is evaluated when it is first needed.
-    pub fn defined(&self, root: &str, name: &str, span: Span) -> Evaluated {
+    /// Returns the value of `var.NAME` or `local.NAME`. A local is evaluated when it is first
+    /// needed.
+    pub fn defined(&self, root: &str, name: &str, span: Span) -> EvalResult {
         self.spend(limits::STEP, span)?;
         let Some((_, known)) = &self.language else { return Err(EvalError::Reported) };
         let undefined = || {
@@ -93,13 +95,13 @@ impl Evaluator<'_> {
                 did_you_mean(root, ["var", "local", "attr", "meta", "node"])
             }
             _ => did_you_mean(root, ["true", "false", "null"])
-                .filter(|_| it.setting == Setting::Bare),
+                .filter(|_| it.quoting == Quoting::Bare),
         };
         // `${HOME}` is for the task's environment, and a heredoc is usually for a shell.
-        let is_suspect = match it.setting {
-            Setting::Bare => true,
-            Setting::InQuotes => root.contains(char::is_lowercase),
-            Setting::InHeredoc => suggestion.is_some(),
+        let is_suspect = match it.quoting {
+            Quoting::Bare => true,
+            Quoting::InQuotes => root.contains(char::is_lowercase),
+            Quoting::InHeredoc => suggestion.is_some(),
         };
         if !is_suspect {
             return;
@@ -109,7 +111,7 @@ impl Evaluator<'_> {
         let warning = self.warning(span, message);
         self.report(match suggestion {
             Some(suggestion) => warning.label(suggestion),
-            None if it.setting == Setting::Bare => warning.label("text needs quotes"),
+            None if it.quoting == Quoting::Bare => warning.label("text needs quotes"),
             None => warning.help(
                 "if the file is a Terraform template, render it first; \
                  if the text is meant, write `$${`",
@@ -118,15 +120,15 @@ impl Evaluator<'_> {
     }
 
     /// Runs `operation`, and warns of each run-time name that it meets.
-    pub(super) fn warning_of_run_time_names<T>(
+    pub(super) fn warn_of_run_time_names<T>(
         &self,
-        user: &str,
+        consumer: &str,
         operation: impl FnOnce() -> T,
     ) -> T {
         let before = self.run_time_names.borrow().len();
         let result = operation();
         for span in self.run_time_names.borrow_mut().split_off(before) {
-            let message = format!("{user} sees this run-time name as text, not its value");
+            let message = format!("{consumer} sees this run-time name as text, not its value");
             self.report(self.warning(span, message).help(
                 "it gets its value on the node, after this file is evaluated; \
                  use a `template` block",

@@ -1,8 +1,8 @@
-//! Arithmetic, comparison, logic and `? :`.
+//! Evaluates arithmetic, comparison, logic and `? :`.
 
 use bigdecimal::{BigDecimal, Zero};
 
-use super::error::Evaluated;
+use super::error::EvalResult;
 use super::evaluator::Evaluator;
 use super::scope::Scope;
 use crate::spec::jobspec::Span;
@@ -21,7 +21,7 @@ impl Evaluator<'_> {
         operator: UnaryOperator,
         operand: &Expr,
         scope: &Scope,
-    ) -> Evaluated {
+    ) -> EvalResult {
         self.eval_as(operand, scope, |value| match operator {
             UnaryOperator::Not => Ok(Value::Bool(!value.to_bool()?)),
             UnaryOperator::Neg => Ok(Number::new(-value.to_number()?.decimal())?.into()),
@@ -33,7 +33,7 @@ impl Evaluator<'_> {
         operator: BinaryOperator,
         operands: &[Expr; 2],
         scope: &Scope,
-    ) -> Evaluated {
+    ) -> EvalResult {
         use BinaryOperator::*;
         let [left, right] = operands;
         let numbers = || self.both(operands, scope, Value::to_number);
@@ -63,7 +63,7 @@ impl Evaluator<'_> {
                 };
                 let span = left.span.through(right.span);
                 let value = result.map_err(|message| self.error(span, message))?.into();
-                self.taint.follow(&inputs, &value);
+                self.taint.propagate(&inputs, &value);
                 return Ok(value);
             }
         };
@@ -75,19 +75,19 @@ impl Evaluator<'_> {
         [left, right]: &[Expr; 2],
         scope: &Scope,
         convert: fn(&Value) -> Result<T, String>,
-    ) -> Evaluated<(T, T)> {
-        self.warning_of_run_time_names("the operator", || {
+    ) -> EvalResult<(T, T)> {
+        self.warn_of_run_time_names("the operator", || {
             Ok((self.eval_as(left, scope, convert)?, self.eval_as(right, scope, convert)?))
         })
     }
 
-    /// The branch not taken still has a say in the result's type, unless it fails.
+    /// The branch that is not taken still affects the result's type, unless it fails.
     pub(super) fn conditional(
         &self,
         [test, yes, no]: &[Expr; 3],
         span: Span,
         scope: &Scope,
-    ) -> Evaluated {
+    ) -> EvalResult {
         let holds = self.eval_as(test, scope, Value::to_bool)?;
         let (taken, other) = if holds { (yes, no) } else { (no, yes) };
         let value = self.eval(taken, scope)?;

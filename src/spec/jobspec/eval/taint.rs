@@ -7,28 +7,28 @@ use std::collections::BTreeSet;
 use crate::model::Secrets;
 use crate::spec::jobspec::value::Value;
 
-/// Past this many values, finding them costs too much, so every result counts as one.
-const MOST_FOLLOWED: usize = 1000;
+/// Above this many values, searching for them costs too much, so every result counts as secret.
+const MAX_TRACKED_VALUES: usize = 1000;
 
 /// The values of some variables, and whatever has been computed from them so far.
 #[derive(Default)]
-struct Trail(RefCell<BTreeSet<String>>);
+struct TaintedValues(RefCell<BTreeSet<String>>);
 
-impl Trail {
+impl TaintedValues {
     fn of<'a>(values: impl Iterator<Item = &'a Value>) -> Self {
         let leaves = values.flat_map(Value::leaves);
         Self(RefCell::new(leaves.filter(|leaf| !leaf.is_empty()).collect()))
     }
 
-    fn follow(&self, inputs: &[Value], output: &Value) {
+    fn propagate(&self, inputs: &[Value], output: &Value) {
         let mut known = self.0.borrow_mut();
         if known.is_empty() {
             return;
         }
         let inputs: BTreeSet<_> = inputs.iter().flat_map(Value::leaves).collect();
         let holds = |input: &String| known.iter().any(|secret| input.contains(secret));
-        if known.len() > MOST_FOLLOWED || inputs.iter().any(holds) {
-            // What `merge` and its like only pass along is as secret as it was.
+        if known.len() > MAX_TRACKED_VALUES || inputs.iter().any(holds) {
+            // A value that is only passed along, as by `merge`, does not become a secret.
             known.extend(
                 output.leaves().into_iter().filter(|it| !it.is_empty() && !inputs.contains(it)),
             );
@@ -38,8 +38,8 @@ impl Trail {
 
 #[derive(Default)]
 pub struct Taint {
-    sensitive: Trail,
-    supplied: Trail,
+    sensitive: TaintedValues,
+    supplied: TaintedValues,
 }
 
 impl Taint {
@@ -48,13 +48,13 @@ impl Taint {
         sensitive: impl Iterator<Item = &'a Value>,
         supplied: impl Iterator<Item = &'a Value>,
     ) -> Self {
-        Self { sensitive: Trail::of(sensitive), supplied: Trail::of(supplied) }
+        Self { sensitive: TaintedValues::of(sensitive), supplied: TaintedValues::of(supplied) }
     }
 
-    /// Notes that a function or an operator has made `output` of `inputs`.
-    pub fn follow(&self, inputs: &[Value], output: &Value) {
-        self.sensitive.follow(inputs, output);
-        self.supplied.follow(inputs, output);
+    /// Records that a function or an operator has computed `output` from `inputs`.
+    pub fn propagate(&self, inputs: &[Value], output: &Value) {
+        self.sensitive.propagate(inputs, output);
+        self.supplied.propagate(inputs, output);
     }
 
     pub fn secrets(&self) -> Secrets {

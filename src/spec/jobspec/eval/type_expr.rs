@@ -1,6 +1,6 @@
-//! Type expressions, such as `list(object({ port = number }))`.
+//! Evaluates type expressions, such as `list(object({ port = number }))`.
 
-use super::error::Evaluated;
+use super::error::EvalResult;
 use super::evaluator::Evaluator;
 use super::scope::Scope;
 use crate::spec::jobspec::syntax::{Expr, ExprKind};
@@ -13,7 +13,7 @@ pub enum AnyType {
     Refused,
 }
 
-pub fn type_of_expr(evaluator: &Evaluator, expr: &Expr, any: AnyType) -> Evaluated<Type> {
+pub fn type_of_expr(evaluator: &Evaluator, expr: &Expr, any: AnyType) -> EvalResult<Type> {
     let inner = |expr: &Expr| type_of_expr(evaluator, expr, any);
     let invalid = || {
         evaluator.error(expr.span, "invalid type").help(
@@ -38,12 +38,12 @@ pub fn type_of_expr(evaluator: &Evaluator, expr: &Expr, any: AnyType) -> Evaluat
             ("set", [element]) => Ok(Type::Set(inner(element)?.into())),
             ("map", [element]) => Ok(Type::Map(inner(element)?.into())),
             ("tuple", [Expr { kind: ExprKind::Tuple(elements), .. }]) => {
-                elements.iter().map(inner).collect::<Evaluated<_>>().map(Type::Tuple)
+                elements.iter().map(inner).collect::<EvalResult<_>>().map(Type::Tuple)
             }
             ("object", [Expr { kind: ExprKind::Object(fields), .. }]) => {
                 let name = |key| evaluator.eval_as(key, &Scope::default(), Value::to_text);
                 let fields = fields.iter().map(|(key, kind)| Ok((name(key)?, inner(kind)?)));
-                fields.collect::<Evaluated<_>>().map(Type::Object)
+                fields.collect::<EvalResult<_>>().map(Type::Object)
             }
             _ => Err(invalid().into()),
         },

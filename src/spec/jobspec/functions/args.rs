@@ -3,14 +3,14 @@
 
 use std::sync::Arc;
 
-use super::context::Host;
-use super::error::{CallError, Returned};
+use super::context::CallContext;
+use super::error::{CallError, CallResult};
 use crate::spec::jobspec::value::{Entries, Number, Type, Value};
 
-/// The evaluator has checked that there are as many values as the function's arity asks.
+/// The arguments of one call. The evaluator has checked their number against the function's arity.
 pub struct Args<'a> {
     pub values: &'a [Value],
-    pub host: &'a Host<'a>,
+    pub context: &'a CallContext<'a>,
 }
 
 impl<'a> Args<'a> {
@@ -18,7 +18,7 @@ impl<'a> Args<'a> {
         &self,
         index: usize,
         read: impl FnOnce(&'a Value) -> Result<T, String>,
-    ) -> Returned<T> {
+    ) -> CallResult<T> {
         read(&self.values[index]).map_err(|it| CallError { argument: Some(index), ..it.into() })
     }
 
@@ -27,32 +27,32 @@ impl<'a> Args<'a> {
         &self,
         first: usize,
         read: impl Fn(&'a Value) -> Result<T, String>,
-    ) -> Returned<Vec<T>> {
+    ) -> CallResult<Vec<T>> {
         (first..self.values.len()).map(|index| self.read(index, &read)).collect()
     }
 
-    pub fn text(&self, index: usize) -> Returned<Arc<str>> {
+    pub fn text(&self, index: usize) -> CallResult<Arc<str>> {
         self.read(index, Value::to_text)
     }
 
-    pub fn number(&self, index: usize) -> Returned<Number> {
+    pub fn number(&self, index: usize) -> CallResult<Number> {
         self.read(index, Value::to_number)
     }
 
-    pub fn whole<T: TryFrom<i128>>(&self, index: usize) -> Returned<T> {
+    pub fn whole<T: TryFrom<i128>>(&self, index: usize) -> CallResult<T> {
         self.read(index, whole)
     }
 
-    pub fn items(&self, index: usize) -> Returned<&'a [Value]> {
+    pub fn items(&self, index: usize) -> CallResult<&'a [Value]> {
         self.read(index, Value::items)
     }
 
-    /// The elements, converted to the one type that they share.
-    pub fn list(&self, index: usize) -> Returned<Vec<Value>> {
+    /// Returns the elements of a list, converted to the one type that they share.
+    pub fn list(&self, index: usize) -> CallResult<Vec<Value>> {
         self.read(index, |value| Type::Any.convert_all(value.items()?.iter()))
     }
 
-    pub fn entries(&self, index: usize) -> Returned<&'a Entries> {
+    pub fn entries(&self, index: usize) -> CallResult<&'a Entries> {
         self.read(index, Value::entries)
     }
 }

@@ -3,52 +3,52 @@
 use std::collections::BTreeSet;
 
 use super::args::{Args, texts};
-use super::error::{Returned, check_size};
-use super::function::{Function, MANY, function};
+use super::error::{CallResult, check_size};
+use super::function::{Function, UNLIMITED, function};
 use crate::spec::jobspec::limits;
 use crate::spec::jobspec::value::{Entries, MappingKind, Number, SequenceKind, Type, Value};
 
-/// Nomad's own bound.
-const LONGEST_RANGE: usize = 1_024;
+/// Nomad has the same limit.
+const MAX_RANGE_LENGTH: usize = 1_024;
 
 pub const FUNCTIONS: &[Function] = &[
     function("chunklist", 2..=2, chunklist),
-    function("coalesce", 1..=MANY, |args| {
+    function("coalesce", 1..=UNLIMITED, |args| {
         let values = Type::Any.convert_all(args.values.iter())?;
         Ok(values
             .into_iter()
             .find(|value| *value != Value::Null)
             .ok_or("every argument is null")?)
     }),
-    function("coalescelist", 1..=MANY, coalescelist),
+    function("coalescelist", 1..=UNLIMITED, coalescelist),
     function("compact", 1..=1, |args| {
         let items = args.read(0, |list| Type::String.convert_all(list.items()?.iter()))?;
         Ok(Value::list(items.into_iter().filter(|it| *it != Value::Null && *it != "".into())))
     }),
-    function("concat", 1..=MANY, concat),
+    function("concat", 1..=UNLIMITED, concat),
     function("contains", 2..=2, |args| match &args.values[1] {
         Value::Null => Err("it cannot look for null".into()),
         wanted => Ok(Value::Bool(args.items(0)?.contains(wanted))),
     })
-    .costing(|_, bytes| bytes / 8),
+    .with_work(|_, bytes| bytes / 8),
     function("distinct", 1..=1, |args| {
         let mut seen = BTreeSet::new();
         Ok(Value::list(args.list(0)?.into_iter().filter(|item| seen.insert(item.clone()))))
     }),
-    function("element", 2..=2, element).costing(one_step),
+    function("element", 2..=2, element).with_work(one_step),
     function("flatten", 1..=1, |args| Ok(Value::tuple(flatten(args.items(0)?)))),
-    function("index", 2..=2, index).costing(one_step),
+    function("index", 2..=2, index).with_work(one_step),
     function("keys", 1..=1, |args| {
         let keys = args.entries(0)?.keys().cloned().map(Value::String);
         Ok(Value::sequence(listing_kind(&args.values[0]), keys))
     }),
-    function("length", 1..=1, length).costing(one_step),
-    function("lookup", 3..=3, lookup).costing(one_step),
-    function("merge", 0..=MANY, merge),
+    function("length", 1..=1, length).with_work(one_step),
+    function("lookup", 3..=3, lookup).with_work(one_step),
+    function("merge", 0..=UNLIMITED, merge),
     function("range", 1..=3, range),
-    function("setintersection", 1..=MANY, |args| combine_sets(args, |a, b| a & b)),
-    function("setproduct", 2..=MANY, setproduct),
-    function("setunion", 1..=MANY, |args| combine_sets(args, |a, b| a | b)),
+    function("setintersection", 1..=UNLIMITED, |args| combine_sets(args, |a, b| a & b)),
+    function("setproduct", 2..=UNLIMITED, setproduct),
+    function("setunion", 1..=UNLIMITED, |args| combine_sets(args, |a, b| a | b)),
     function("slice", 3..=3, |args| {
         let (kind, items) = args.read(0, ordered)?;
         let range = args.whole::<usize>(1)?..args.whole::<usize>(2)?;
@@ -72,7 +72,7 @@ fn one_step(_: &[Value], _: usize) -> usize {
 fn ordered(value: &Value) -> Result<(SequenceKind, &[Value]), String> {
     match value {
         Value::Sequence(kind, it) if *kind != SequenceKind::Set => Ok((*kind, &it.items)),
-        _ => Err(value.is_not("a list")),
+        _ => Err(value.type_mismatch("a list")),
     }
 }
 
@@ -83,12 +83,12 @@ fn listing_kind(mapping: &Value) -> SequenceKind {
     }
 }
 
-fn chunklist(args: &Args) -> Returned {
+fn chunklist(args: &Args) -> CallResult {
     let size = Some(args.whole::<usize>(1)?).filter(|&size| size > 0).unwrap_or(usize::MAX);
     Ok(Value::list(args.list(0)?.chunks(size).map(|chunk| Value::list(chunk.to_vec()))))
 }
 
-fn coalescelist(args: &Args) -> Returned {
+fn coalescelist(args: &Args) -> CallResult {
     for value in args.values.iter().filter(|value| **value != Value::Null) {
         if !ordered(value)?.1.is_empty() {
             return Ok(value.clone());
@@ -97,7 +97,7 @@ fn coalescelist(args: &Args) -> Returned {
     Err("every list is empty".into())
 }
 
-fn concat(args: &Args) -> Returned {
+fn concat(args: &Args) -> CallResult {
     let lists = args.rest(0, ordered)?;
     check_size(args.values.iter().map(Value::bytes).sum())?;
     let items = lists.iter().flat_map(|(_, items)| *items);
@@ -106,7 +106,7 @@ fn concat(args: &Args) -> Returned {
     Ok(unified.map_or_else(|| Value::tuple(items.cloned()), Value::list))
 }
 
-fn element(args: &Args) -> Returned {
+fn element(args: &Args) -> CallResult {
     let (_, items) = args.read(0, ordered)?;
     let index = args.whole::<i128>(1)?.checked_rem_euclid(items.len() as i128);
     Ok(items[index.ok_or("the list is empty")? as usize].clone())
@@ -119,8 +119,8 @@ fn flatten(items: &[Value]) -> Vec<Value> {
         .collect()
 }
 
-/// Unlike Terraform's, it gives the element at a key.
-fn index(args: &Args) -> Returned {
+/// Returns the element at a key. Terraform's function of this name searches for a value instead.
+fn index(args: &Args) -> CallResult {
     let found = match (&args.values[0], &args.values[1]) {
         (Value::Mapping(MappingKind::Map, it), Value::String(key)) => it.items.get(key),
         (list, Value::Number(_)) => ordered(list)?.1.get(args.whole::<usize>(1)?),
@@ -129,17 +129,17 @@ fn index(args: &Args) -> Returned {
     Ok(found.ok_or("there is no such element")?.clone())
 }
 
-fn length(args: &Args) -> Returned {
+fn length(args: &Args) -> CallResult {
     match &args.values[0] {
         Value::Sequence(_, it) => Ok(Value::count(it.items.len())),
         Value::Mapping(MappingKind::Map, it) => Ok(Value::count(it.items.len())),
         Value::Mapping(..) => Err("Nomad does not count an object; use length(keys(...))".into()),
         Value::String(_) => Err("Nomad does not count a string; use strlen()".into()),
-        other => Err(other.is_not("a list or map").into()),
+        other => Err(other.type_mismatch("a list or map").into()),
     }
 }
 
-fn lookup(args: &Args) -> Returned {
+fn lookup(args: &Args) -> CallResult {
     let (entries, default) = (args.entries(0)?, &args.values[2]);
     if *default == Value::Null {
         return Err("the default cannot be null".into());
@@ -153,7 +153,7 @@ fn lookup(args: &Args) -> Returned {
     }
 }
 
-fn merge(args: &Args) -> Returned {
+fn merge(args: &Args) -> CallResult {
     let given: Vec<_> = args.values.iter().filter(|value| **value != Value::Null).collect();
     let mut merged = Entries::new();
     for value in &given {
@@ -166,7 +166,7 @@ fn merge(args: &Args) -> Returned {
     Ok(Value::mapping(if is_map { MappingKind::Map } else { MappingKind::Object }, merged))
 }
 
-fn range(args: &Args) -> Returned {
+fn range(args: &Args) -> CallResult {
     let mut bounds = args.rest(0, Value::to_number)?;
     if bounds.len() == 1 {
         bounds.insert(0, 0.into());
@@ -179,8 +179,8 @@ fn range(args: &Args) -> Returned {
     }
     let mut items = Vec::new();
     while if descends { next > *end } else { next < *end } {
-        if items.len() == LONGEST_RANGE {
-            return Err(format!("a range is limited to {LONGEST_RANGE} values").into());
+        if items.len() == MAX_RANGE_LENGTH {
+            return Err(format!("a range is limited to {MAX_RANGE_LENGTH} values").into());
         }
         items.push(next.clone());
         next = Number::rounded(next.exact() + step.exact())?;
@@ -190,7 +190,7 @@ fn range(args: &Args) -> Returned {
 
 type Set = BTreeSet<Value>;
 
-fn combine_sets(args: &Args, combine: fn(&Set, &Set) -> Set) -> Returned {
+fn combine_sets(args: &Args, combine: fn(&Set, &Set) -> Set) -> CallResult {
     let lists = args.rest(0, Value::items)?;
     check_size(
         args.values.iter().map(Value::bytes).sum::<usize>().saturating_mul(lists.len()) / 8,
@@ -200,9 +200,9 @@ fn combine_sets(args: &Args, combine: fn(&Set, &Set) -> Set) -> Returned {
     Ok(Value::sequence(SequenceKind::Set, sets.reduce(|a, b| combine(&a, &b)).unwrap_or_default()))
 }
 
-fn setproduct(args: &Args) -> Returned {
+fn setproduct(args: &Args) -> CallResult {
     let lists =
-        (0..args.values.len()).map(|index| args.list(index)).collect::<Returned<Vec<_>>>()?;
+        (0..args.values.len()).map(|index| args.list(index)).collect::<CallResult<Vec<_>>>()?;
     let count = lists.iter().map(Vec::len).fold(1, usize::saturating_mul);
     check_size(count.saturating_mul(lists.len() * Value::Null.bytes()))?;
     let row = |mut position: usize| {
@@ -220,7 +220,7 @@ fn setproduct(args: &Args) -> Returned {
     Ok(Value::sequence(kind, rows.items()?.to_vec()))
 }
 
-fn zipmap(args: &Args) -> Returned {
+fn zipmap(args: &Args) -> CallResult {
     let (keys, (kind, values)) = (args.read(0, texts)?, args.read(1, ordered)?);
     if keys.len() != values.len() {
         return Err(format!("{} keys do not match {} values", keys.len(), values.len()).into());

@@ -5,10 +5,11 @@ use std::cell::Cell;
 
 use sha2::{Digest, Sha256};
 
-/// The files that a job may read. A path is as the job wrote it.
+/// The files that a job may read. Paths are passed as the job wrote them.
 pub trait Files {
     fn read(&self, path: &str) -> Result<Vec<u8>, FileError>;
-    /// The wanted files under a folder, down to `depth` levels, relative to it.
+    /// Lists the wanted files under a folder, down to `depth` levels. The names are relative to the
+    /// folder.
     fn list(
         &self,
         folder: &str,
@@ -25,34 +26,34 @@ pub enum FileError {
     Missing,
     #[error("is not a file")]
     NotAFile,
-    /// Out of bounds or past a limit. `try` hides neither this nor the next.
+    /// The file is out of bounds or past a limit. `try` catches neither this nor `Unreadable`.
     #[error("{0}")]
     Refused(String),
     #[error("cannot be read: {0}")]
     Unreadable(String),
 }
 
-/// What functions get from outside: files, and a seed that stands in for randomness.
-pub struct Host<'a> {
+/// The files that functions may read, and the seed that their random bytes are derived from.
+pub struct CallContext<'a> {
     pub files: &'a dyn Files,
     seed: [u8; 16],
-    draws: Cell<u64>,
+    random_calls: Cell<u64>,
 }
 
-impl<'a> Host<'a> {
+impl<'a> CallContext<'a> {
     pub fn new(files: &'a dyn Files, seed: [u8; 16]) -> Self {
-        Self { files, seed, draws: Cell::new(0) }
+        Self { files, seed, random_calls: Cell::new(0) }
     }
 
     /// Whether any result depended on the seed.
-    pub fn has_drawn(&self) -> bool {
-        self.draws.get() > 0
+    pub fn has_used_seed(&self) -> bool {
+        self.random_calls.get() > 0
     }
 
-    pub fn draw(&self) -> [u8; 16] {
-        let draw = self.draws.replace(self.draws.get() + 1);
+    pub fn random_bytes(&self) -> [u8; 16] {
+        let call = self.random_calls.replace(self.random_calls.get() + 1);
         let digest =
-            Sha256::new().chain_update(self.seed).chain_update(draw.to_le_bytes()).finalize();
+            Sha256::new().chain_update(self.seed).chain_update(call.to_le_bytes()).finalize();
         std::array::from_fn(|index| digest[index])
     }
 }

@@ -7,42 +7,46 @@ use uuid::Uuid;
 
 use super::args::{Args, whole};
 use super::encoding::from_base64;
-use super::error::Returned;
+use super::error::CallResult;
 use super::function::{Function, function};
 use crate::spec::jobspec::value::Value;
 
 const DEFAULT_COST: u32 = 10;
 
 pub const FUNCTIONS: &[Function] = &[
-    function("bcrypt", 1..=2, bcrypt).costing(bcrypt_work),
+    function("bcrypt", 1..=2, bcrypt).with_work(bcrypt_work),
     function("md5", 1..=1, digest::<md5::Md5>),
-    function("rsadecrypt", 2..=2, rsadecrypt).costing(|_, bytes| bytes.saturating_mul(1_000)),
+    function("rsadecrypt", 2..=2, rsadecrypt).with_work(|_, bytes| bytes.saturating_mul(1_000)),
     function("sha1", 1..=1, digest::<sha1::Sha1>),
     function("sha256", 1..=1, digest::<sha2::Sha256>),
     function("sha512", 1..=1, digest::<sha2::Sha512>),
     function("uuidv4", 0..=0, |args| {
-        Ok(uuid::Builder::from_random_bytes(args.host.draw()).into_uuid().to_string().into())
+        Ok(uuid::Builder::from_random_bytes(args.context.random_bytes())
+            .into_uuid()
+            .to_string()
+            .into())
     }),
     function("uuidv5", 2..=2, uuidv5),
 ];
 
-fn digest<D: Digest>(args: &Args) -> Returned {
+fn digest<D: Digest>(args: &Args) -> CallResult {
     Ok(hex::encode(D::digest(args.text(0)?.as_bytes())).into())
 }
 
-/// Each step of the cost doubles the time; 14 is the last that fits in a file's work.
+/// Each step of the cost doubles the time. A cost of 14 is the highest that fits in a file's budget
+/// of work.
 fn bcrypt_work(values: &[Value], _: usize) -> usize {
     let cost = values.get(1).and_then(|cost| whole(cost).ok()).unwrap_or(DEFAULT_COST);
     8_192 << cost.clamp(DEFAULT_COST - 6, 20)
 }
 
-fn bcrypt(args: &Args) -> Returned {
+fn bcrypt(args: &Args) -> CallResult {
     let cost = args.rest(1, whole::<u32>)?.pop().filter(|&cost| cost >= 4).unwrap_or(DEFAULT_COST);
-    let hash = bcrypt::hash_with_salt(&*args.text(0)?, cost, args.host.draw());
+    let hash = bcrypt::hash_with_salt(&*args.text(0)?, cost, args.context.random_bytes());
     Ok(hash.map_err(|error| error.to_string())?.format_for_version(bcrypt::Version::TwoA).into())
 }
 
-fn uuidv5(args: &Args) -> Returned {
+fn uuidv5(args: &Args) -> CallResult {
     let namespace = match &*args.text(0)? {
         "dns" => Uuid::NAMESPACE_DNS,
         "url" => Uuid::NAMESPACE_URL,
@@ -55,7 +59,7 @@ fn uuidv5(args: &Args) -> Returned {
     Ok(Uuid::new_v5(&namespace, args.text(1)?.as_bytes()).to_string().into())
 }
 
-fn rsadecrypt(args: &Args) -> Returned {
+fn rsadecrypt(args: &Args) -> CallResult {
     let key = PrivateKey::from_pkcs1_pem(args.text(1)?.trim());
     let key = key.map_err(|_| "the key is not an unencrypted RSA private key in PEM form")?;
     let clear = key.decrypt(Pkcs1v15Encrypt, &from_base64(&args.text(0)?)?);

@@ -1,4 +1,4 @@
-//! Base64, CSV, JSON, URL and YAML.
+//! Functions that encode and decode Base64, CSV, JSON, URLs and YAML.
 
 use std::collections::BTreeSet;
 
@@ -7,12 +7,12 @@ use base64::engine::general_purpose::STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::args::Args;
-use super::error::{Returned, check_size};
+use super::error::{CallResult, check_size};
 use super::function::{Function, function};
 use super::json_encode::to_json;
 use super::{yaml_decode, yaml_encode};
 use crate::spec::jobspec::SourceFile;
-use crate::spec::jobspec::syntax::{Expr, ExprKind, Strings, parse_json};
+use crate::spec::jobspec::syntax::{Expr, ExprKind, JsonStrings, parse_json};
 use crate::spec::jobspec::value::Value;
 
 const QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -36,11 +36,11 @@ pub const FUNCTIONS: &[Function] = &[
     }),
 ];
 
-pub fn from_base64(text: &str) -> Returned<Vec<u8>> {
+pub fn from_base64(text: &str) -> CallResult<Vec<u8>> {
     Ok(STANDARD.decode(text.replace(['\r', '\n'], "")).map_err(|_| "the text is not base64")?)
 }
 
-fn jsondecode(args: &Args) -> Returned {
+fn jsondecode(args: &Args) -> CallResult {
     fn value(expr: &Expr) -> Result<Value, String> {
         Ok(match &expr.kind {
             ExprKind::Literal(value) => value.clone(),
@@ -56,11 +56,11 @@ fn jsondecode(args: &Args) -> Returned {
     }
     let text = args.text(0)?;
     check_size(text.matches(',').count() * Value::Null.bytes())?;
-    let parsed = parse_json(&SourceFile::new("", &*text), Strings::Plain);
+    let parsed = parse_json(&SourceFile::new("", &*text), JsonStrings::Plain);
     Ok(value(&parsed.map_err(|error| error.message)?)?)
 }
 
-fn csvdecode(args: &Args) -> Returned {
+fn csvdecode(args: &Args) -> CallResult {
     let text = args.text(0)?;
     check_size(text.matches([',', '\n']).count() * Value::Null.bytes())?;
     let mut reader = csv::Reader::from_reader(text.as_bytes());

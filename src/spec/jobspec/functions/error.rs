@@ -5,12 +5,13 @@ use crate::spec::jobspec::value::Value;
 
 pub struct CallError {
     pub message: String,
+    /// The index of the argument at fault, if there is one.
     pub argument: Option<usize>,
-    /// `try` does not catch it.
+    /// Whether the error is one that `try` does not catch.
     pub is_refusal: bool,
 }
 
-pub type Returned<T = Value> = Result<T, CallError>;
+pub type CallResult<T = Value> = Result<T, CallError>;
 
 impl From<String> for CallError {
     fn from(message: String) -> Self {
@@ -28,8 +29,9 @@ pub fn refusal(message: String) -> CallError {
     CallError { is_refusal: true, ..message.into() }
 }
 
-/// A function that can build much from little calls this before it does.
-pub fn check_size(bytes: usize) -> Returned<()> {
+/// Refuses a value that is too large. A function that can build a large value from small arguments
+/// calls this first.
+pub fn check_size(bytes: usize) -> CallResult<()> {
     if bytes <= limits::VALUE_BYTES {
         return Ok(());
     }

@@ -5,7 +5,7 @@ use globset::GlobBuilder;
 
 use super::args::Args;
 use super::context::FileError;
-use super::error::{CallError, Returned, refusal};
+use super::error::{CallError, CallResult, refusal};
 use super::function::{Function, function};
 use crate::spec::jobspec::value::{SequenceKind, Value};
 
@@ -13,7 +13,7 @@ use crate::spec::jobspec::value::{SequenceKind, Value};
 const ACCESS_WORK: usize = 16 << 10;
 
 pub const FUNCTIONS: &[Function] = &[
-    function("abspath", 1..=1, |args| Ok(args.host.files.absolute(&args.text(0)?).into())),
+    function("abspath", 1..=1, |args| Ok(args.context.files.absolute(&args.text(0)?).into())),
     function("basename", 1..=1, |args| {
         let path = args.text(0)?;
         let last = path.split('/').rfind(|part| !part.is_empty());
@@ -27,17 +27,17 @@ pub const FUNCTIONS: &[Function] = &[
         let text = String::from_utf8(read(args)?);
         Ok(text.map_err(|_| "the file is not UTF-8; filebase64() reads any file")?.into())
     })
-    .costing(|_, _| ACCESS_WORK),
+    .with_work(|_, _| ACCESS_WORK),
     function("filebase64", 1..=1, |args| {
         Ok(base64::engine::general_purpose::STANDARD.encode(read(args)?).into())
     })
-    .costing(|_, _| ACCESS_WORK),
-    function("fileexists", 1..=1, fileexists).costing(|_, _| 4 * ACCESS_WORK),
-    function("fileset", 2..=2, fileset).costing(|_, _| 64 * ACCESS_WORK),
+    .with_work(|_, _| ACCESS_WORK),
+    function("fileexists", 1..=1, fileexists).with_work(|_, _| 4 * ACCESS_WORK),
+    function("fileset", 2..=2, fileset).with_work(|_, _| 64 * ACCESS_WORK),
     function("pathexpand", 1..=1, |args| Ok(expanded_path(args)?.into())),
 ];
 
-/// The shortest path that means the same, going by its text alone.
+/// Returns the shortest equivalent path, without looking at the file system.
 pub fn clean_path(path: &str) -> String {
     let is_absolute = path.starts_with('/');
     let mut parts = Vec::new();
@@ -56,12 +56,12 @@ pub fn clean_path(path: &str) -> String {
     }
 }
 
-fn expanded_path(args: &Args) -> Returned<String> {
+fn expanded_path(args: &Args) -> CallResult<String> {
     let path = args.text(0)?;
     match path.strip_prefix('~') {
         None => Ok(path.to_string()),
         Some(rest) if rest.is_empty() || rest.starts_with('/') => {
-            Ok(clean_path(&(args.host.files.home().ok_or("there is no home folder")? + rest)))
+            Ok(clean_path(&(args.context.files.home().ok_or("there is no home folder")? + rest)))
         }
         Some(_) => Err("another user's home folder cannot be expanded".into()),
     }
@@ -77,23 +77,24 @@ fn failure(path: &str, error: &FileError) -> CallError {
     CallError { argument: Some(0), ..failure }
 }
 
-fn read(args: &Args) -> Returned<Vec<u8>> {
+fn read(args: &Args) -> CallResult<Vec<u8>> {
     let path = expanded_path(args)?;
-    args.host.files.read(&path).map_err(|error| failure(&path, &error))
+    args.context.files.read(&path).map_err(|error| failure(&path, &error))
 }
 
-fn fileexists(args: &Args) -> Returned {
+fn fileexists(args: &Args) -> CallResult {
     let path = expanded_path(args)?;
-    match args.host.files.read(&path) {
+    match args.context.files.read(&path) {
         Ok(_) => Ok(Value::Bool(true)),
         Err(FileError::Missing) => Ok(Value::Bool(false)),
         Err(error) => Err(failure(&path, &error)),
     }
 }
 
-fn fileset(args: &Args) -> Returned {
+fn fileset(args: &Args) -> CallResult {
     let pattern = clean_path(&args.text(1)?);
-    // Listing starts below the pattern's plain folders, so that `*.conf` does not walk a repository.
+    // Listing starts below the pattern's literal folders, so that `*.conf` does not walk a whole
+    // repository.
     let first_wildcard = pattern.find(['*', '?', '[', '{', '\\']).unwrap_or(pattern.len());
     let (prefix, rest) =
         pattern.split_at(pattern[..first_wildcard].rfind('/').map_or(0, |at| at + 1));
@@ -103,7 +104,7 @@ fn fileset(args: &Args) -> Returned {
     let depth = if rest.contains("**") { usize::MAX } else { rest.split('/').count() };
     let base = expanded_path(args)?;
     let folder = clean_path(&format!("{}/{prefix}", if base.is_empty() { "." } else { &base }));
-    let names = match args.host.files.list(&folder, depth, &|name| glob.is_match(name)) {
+    let names = match args.context.files.list(&folder, depth, &|name| glob.is_match(name)) {
         Err(FileError::Missing) => Vec::new(),
         other => other.map_err(|error| failure(&folder, &error))?,
     };

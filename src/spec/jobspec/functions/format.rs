@@ -6,20 +6,20 @@ use bigdecimal::{BigDecimal, RoundingMode, Signed};
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::args::Args;
-use super::error::{Returned, check_size};
-use super::function::{Function, MANY, function};
+use super::error::{CallResult, check_size};
+use super::function::{Function, UNLIMITED, function};
 use super::json_encode::to_json;
 use crate::spec::jobspec::value::Value;
 
-/// Digits after the point; a number has far fewer.
-const MOST_DIGITS: usize = 1_000;
+/// The most digits that may follow the point. No number has nearly so many.
+const MAX_PRECISION: usize = 1_000;
 
 pub const FUNCTIONS: &[Function] = &[
-    function("format", 1..=MANY, |args| Ok(format(&args.text(0)?, &args.values[1..])?.into())),
-    function("formatlist", 1..=MANY, formatlist),
+    function("format", 1..=UNLIMITED, |args| Ok(format(&args.text(0)?, &args.values[1..])?.into())),
+    function("formatlist", 1..=UNLIMITED, formatlist),
 ];
 
-fn formatlist(args: &Args) -> Returned {
+fn formatlist(args: &Args) -> CallResult {
     let (pattern, values) = (args.text(0)?, &args.values[1..]);
     let mut lengths = values.iter().filter_map(|value| value.items().ok()).map(<[_]>::len);
     let length = lengths.next().unwrap_or(1);
@@ -46,7 +46,7 @@ struct Verb<'a> {
     letter: char,
 }
 
-fn format(pattern: &str, values: &[Value]) -> Returned<String> {
+fn format(pattern: &str, values: &[Value]) -> CallResult<String> {
     let (mut out, mut rest) = (String::new(), pattern);
     let (mut next, mut used) = (0, 0);
     while let Some((text, after)) = rest.split_once('%') {
@@ -121,8 +121,8 @@ impl<'a> Verb<'a> {
     }
 
     fn number(&self, number: &BigDecimal) -> Result<String, String> {
-        if self.precision.is_some_and(|precision| precision > MOST_DIGITS) {
-            return Err(format!("the precision is past the limit of {MOST_DIGITS}"));
+        if self.precision.is_some_and(|precision| precision > MAX_PRECISION) {
+            return Err(format!("the precision is past the limit of {MAX_PRECISION}"));
         }
         let size = number.abs();
         let whole = |radix, prefix| {
@@ -162,7 +162,7 @@ fn fixed(number: &BigDecimal, decimals: usize) -> String {
     number.with_scale_round(decimals as i64, RoundingMode::HalfEven).to_plain_string()
 }
 
-/// The significant digits without trailing zeros, and the power of ten of the first.
+/// Returns the significant digits without trailing zeros, and the power of ten of the first.
 fn significant(number: &BigDecimal, most: Option<usize>) -> (String, i64) {
     let rounded = match most.and_then(|most| NonZeroU64::new(most as u64)) {
         Some(most) => number.with_precision_round(most, RoundingMode::HalfEven),

@@ -3,29 +3,30 @@
 use std::ops::RangeInclusive;
 
 use super::args::Args;
-use super::error::Returned;
+use super::error::CallResult;
 use crate::spec::jobspec::value::Value;
 
-pub const MANY: usize = usize::MAX;
+/// The upper end of the arity of a function that takes any number of arguments.
+pub const UNLIMITED: usize = usize::MAX;
 
 pub struct Function {
     pub name: &'static str,
     pub arity: RangeInclusive<usize>,
-    pub run: fn(&Args) -> Returned,
-    /// What a call costs, from its arguments and their size.
+    pub run: fn(&Args) -> CallResult,
+    /// Computes what a call costs, from its arguments and their total size.
     pub work: fn(&[Value], usize) -> usize,
 }
 
 pub const fn function(
     name: &'static str,
     arity: RangeInclusive<usize>,
-    run: fn(&Args) -> Returned,
+    run: fn(&Args) -> CallResult,
 ) -> Function {
     Function { name, arity, run, work: |_, bytes| bytes }
 }
 
 impl Function {
-    pub const fn costing(self, work: fn(&[Value], usize) -> usize) -> Self {
+    pub const fn with_work(self, work: fn(&[Value], usize) -> usize) -> Self {
         Self { work, ..self }
     }
 }

@@ -2,7 +2,8 @@
 
 use crate::spec::jobspec::value::Value;
 
-/// As Go writes it: sorted keys, exact numbers, and what HTML minds escaped.
+/// Encodes as Go does: keys are sorted, numbers are exact, and HTML's special characters are
+/// escaped.
 pub fn to_json(value: &Value) -> String {
     let quote = |text: &str| {
         let quoted = serde_json::Value::from(text).to_string();

@@ -19,7 +19,7 @@ mod yaml_decode;
 mod yaml_encode;
 
 pub use args::Args;
-pub use context::{FileError, Files, Host};
+pub use context::{CallContext, FileError, Files};
 pub use error::check_size;
 pub use files::clean_path;
 pub use function::Function;

@@ -5,26 +5,26 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use ipnet::IpNet;
 
 use super::args::{Args, whole};
-use super::error::Returned;
-use super::function::{Function, MANY, function};
+use super::error::CallResult;
+use super::function::{Function, UNLIMITED, function};
 use crate::spec::jobspec::value::Value;
 
 pub const FUNCTIONS: &[Function] = &[
     function("cidrhost", 2..=2, cidrhost),
     function("cidrnetmask", 1..=1, |args| Ok(Network::of(args)?.0.netmask().to_string().into())),
     function("cidrsubnet", 3..=3, |args| Network::of(args)?.subnet(args.whole(1)?, args.whole(2)?)),
-    function("cidrsubnets", 1..=MANY, cidrsubnets),
+    function("cidrsubnets", 1..=UNLIMITED, cidrsubnets),
 ];
 
 struct Network(IpNet);
 
-/// The largest number of that many bits.
+/// Returns the largest number that fits in `bits` bits.
 fn ones(bits: u8) -> u128 {
     u128::MAX.checked_shr(128 - u32::from(bits)).unwrap_or(0)
 }
 
 impl Network {
-    fn of(args: &Args) -> Returned<Self> {
+    fn of(args: &Args) -> CallResult<Self> {
         let parsed = |text: &Value| {
             text.to_text()?
                 .parse()
@@ -37,7 +37,7 @@ impl Network {
         self.0.max_prefix_len() - self.0.prefix_len()
     }
 
-    /// `offset` fits in the host bits.
+    /// Returns the address at `offset`, which must fit in the host bits.
     fn address(&self, offset: u128) -> IpAddr {
         match self.0.network() {
             IpAddr::V4(start) => Ipv4Addr::from_bits(start.to_bits() | offset as u32).into(),
@@ -45,12 +45,12 @@ impl Network {
         }
     }
 
-    fn bits_left_after(&self, new_bits: u8) -> Returned<u32> {
+    fn bits_left_after(&self, new_bits: u8) -> CallResult<u32> {
         let left = self.host_bits().checked_sub(new_bits);
         Ok(left.ok_or(format!("the network has no room for {new_bits} more bits"))?.into())
     }
 
-    fn subnet(&self, new_bits: u8, number: u128) -> Returned {
+    fn subnet(&self, new_bits: u8, number: u128) -> CallResult {
         let left = self.bits_left_after(new_bits)?;
         if number > ones(new_bits) {
             return Err(format!("{new_bits} more bits give no subnet number {number}").into());
@@ -60,7 +60,7 @@ impl Network {
     }
 }
 
-fn cidrhost(args: &Args) -> Returned {
+fn cidrhost(args: &Args) -> CallResult {
     let (network, number) = (Network::of(args)?, args.whole::<i128>(1)?);
     let last = ones(network.host_bits());
     let offset =
@@ -72,7 +72,7 @@ fn cidrhost(args: &Args) -> Returned {
         .into())
 }
 
-fn cidrsubnets(args: &Args) -> Returned {
+fn cidrsubnets(args: &Args) -> CallResult {
     let network = Network::of(args)?;
     let (mut subnets, mut free) = (Vec::new(), 0_u128);
     for new_bits in args.rest(1, whole::<u8>)? {

@@ -4,18 +4,18 @@ use regex::{Regex, RegexBuilder};
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::args::{Args, texts};
-use super::error::{Returned, check_size};
-use super::function::{Function, MANY, function};
+use super::error::{CallResult, check_size};
+use super::function::{Function, UNLIMITED, function};
 use crate::spec::jobspec::value::Value;
 
 pub const FUNCTIONS: &[Function] = &[
     function("chomp", 1..=1, |args| Ok(args.text(0)?.trim_end_matches(['\r', '\n']).into())),
     function("indent", 2..=2, indent),
-    function("join", 2..=MANY, join),
+    function("join", 2..=UNLIMITED, join),
     function("lower", 1..=1, |args| {
         Ok(recase(&args.text(0)?.replace('İ', "i"), char::to_lowercase).into())
     }),
-    function("regex_replace", 3..=3, regex_replace).costing(regex_work),
+    function("regex_replace", 3..=3, regex_replace).with_work(regex_work),
     function("replace", 3..=3, |args| replace(&args.text(0)?, &args.text(1)?, &args.text(2)?)),
     function("reverse", 1..=1, reverse),
     function("split", 2..=2, split),
@@ -46,7 +46,7 @@ fn recase<I: ExactSizeIterator<Item = char>>(text: &str, map: fn(char) -> I) -> 
         .collect()
 }
 
-fn title(args: &Args) -> Returned {
+fn title(args: &Args) -> CallResult {
     let mut titled = String::new();
     let mut starts_word = true;
     for c in args.text(0)?.chars() {
@@ -60,28 +60,28 @@ fn title(args: &Args) -> Returned {
     Ok(titled.into())
 }
 
-fn reverse(args: &Args) -> Returned {
+fn reverse(args: &Args) -> CallResult {
     Ok(args.text(0)?.graphemes(true).rev().collect::<String>().into())
 }
 
-fn indent(args: &Args) -> Returned {
+fn indent(args: &Args) -> CallResult {
     let spaces = args.whole::<usize>(0)?;
     check_size(spaces)?;
     replace(&args.text(1)?, "\n", &format!("\n{}", " ".repeat(spaces)))
 }
 
-fn join(args: &Args) -> Returned {
+fn join(args: &Args) -> CallResult {
     let (separator, items) = (args.text(0)?, args.rest(1, texts)?.concat());
     check_size(separator.len().saturating_mul(items.len()))?;
     Ok(items.join(&*separator).into())
 }
 
-fn replace(text: &str, old: &str, new: &str) -> Returned {
+fn replace(text: &str, old: &str, new: &str) -> CallResult {
     check_size(text.matches(old).count().saturating_mul(new.len()))?;
     Ok(text.replace(old, new).into())
 }
 
-fn split(args: &Args) -> Returned {
+fn split(args: &Args) -> CallResult {
     let (separator, text) = (args.text(0)?, args.text(1)?);
     check_size(text.matches(&*separator).count() * Value::Null.bytes())?;
     if separator.is_empty() {
@@ -90,21 +90,21 @@ fn split(args: &Args) -> Returned {
     Ok(Value::list(text.split(&*separator)))
 }
 
-fn substr(args: &Args) -> Returned {
+fn substr(args: &Args) -> CallResult {
     let (text, offset, length) = (args.text(0)?, args.whole::<isize>(1)?, args.whole::<isize>(2)?);
-    // Counted from the end, Nomad takes a length of 0 for "the rest".
+    // With an offset from the end, Nomad takes a length of 0 to mean the rest of the string.
     let length = if offset < 0 && length == 0 { -1 } else { length };
     let from_end = || text.graphemes(true).count().saturating_add_signed(offset);
     let rest = text.graphemes(true).skip(offset.try_into().unwrap_or_else(|_| from_end()));
     Ok(rest.take(length.try_into().unwrap_or(usize::MAX)).collect::<String>().into())
 }
 
-/// Compiling has a price of its own, and matching grows with text times pattern.
+/// Compiling has a fixed cost, and matching costs the text's length times the pattern's.
 fn regex_work(values: &[Value], bytes: usize) -> usize {
     (16 << 10) + bytes + values[0].bytes().saturating_mul(values[1].bytes()) / 16
 }
 
-fn regex_replace(args: &Args) -> Returned {
+fn regex_replace(args: &Args) -> CallResult {
     let (text, replacement) = (args.text(0)?, args.text(2)?);
     let regex = args.read(1, |pattern| compile_regex(&pattern.to_text()?))?;
     let groups = replacement.matches('$').count();
@@ -128,8 +128,8 @@ pub fn compile_regex(pattern: &str) -> Result<Regex, String> {
     })
 }
 
-/// In Go, `\w` and its kin are ASCII, a brace that starts no repetition is itself, `\Q` quotes,
-/// and classes neither nest nor have operators.
+/// Translates a pattern for the `regex` crate. In Go, `\w` and similar classes are ASCII, a brace
+/// that starts no repetition is literal, `\Q` quotes, and classes neither nest nor have operators.
 fn from_go_syntax(pattern: &str) -> String {
     let is_repetition = |rest: &str| {
         let after = rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',');

@@ -4,7 +4,7 @@ use jiff::civil::DateTime;
 use jiff::{SignedDuration, Timestamp};
 
 use super::args::Args;
-use super::error::Returned;
+use super::error::CallResult;
 use super::function::{Function, function};
 use crate::model::Nanos;
 use crate::spec::jobspec::value::Value;
@@ -12,7 +12,7 @@ use crate::spec::jobspec::value::Value;
 pub const FUNCTIONS: &[Function] =
     &[function("formatdate", 2..=2, formatdate), function("timeadd", 2..=2, timeadd)];
 
-/// The wall-clock time, and the offset as `+hh:mm`.
+/// Parses a timestamp into its wall-clock time and its offset, written as `+hh:mm`.
 fn timestamp(value: &Value) -> Result<(DateTime, String), String> {
     let text = value.to_text()?;
     let parsed = || {
@@ -26,7 +26,7 @@ fn timestamp(value: &Value) -> Result<(DateTime, String), String> {
     parsed().ok_or_else(|| "expected a timestamp, such as \"2030-01-31T12:00:00Z\"".into())
 }
 
-fn timeadd(args: &Args) -> Returned {
+fn timeadd(args: &Args) -> CallResult {
     let (clock, offset) = args.read(0, timestamp)?;
     let duration =
         args.read(1, |it| it.to_text()?.parse::<Nanos>().map_err(|it| it.to_string()))?;
@@ -36,7 +36,7 @@ fn timeadd(args: &Args) -> Returned {
     Ok(format!("{}{offset}", later.strftime("%Y-%m-%dT%H:%M:%S")).into())
 }
 
-fn formatdate(args: &Args) -> Returned {
+fn formatdate(args: &Args) -> CallResult {
     let (pattern, (clock, offset)) = (args.text(0)?, args.read(1, timestamp)?);
     let (mut out, mut rest, mut quoted) = (String::new(), &*pattern, false);
     while let Some(first) = rest.chars().next() {
@@ -59,7 +59,7 @@ fn formatdate(args: &Args) -> Returned {
     if quoted { Err("a quote in the format is not closed".into()) } else { Ok(out.into()) }
 }
 
-fn field(token: &str, clock: DateTime, offset: &str) -> Returned<String> {
+fn field(token: &str, clock: DateTime, offset: &str) -> CallResult<String> {
     let directive = match token {
         "YYYY" => "%Y",
         "YY" => "%y",

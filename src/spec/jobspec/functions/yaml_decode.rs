@@ -1,11 +1,12 @@
-//! `yamldecode`: yaml-rust2's events, with Nomad's reading of plain scalars.
+//! `yamldecode`, which builds a value from yaml-rust2's events and reads plain scalars as Nomad
+//! does.
 
 use std::collections::BTreeMap;
 
 use yaml_rust2::parser::{Event, Parser, Tag};
 use yaml_rust2::scanner::TScalarStyle;
 
-use super::error::{Returned, check_size, refusal};
+use super::error::{CallResult, check_size, refusal};
 use crate::spec::jobspec::limits;
 use crate::spec::jobspec::value::{Entries, Number, Value};
 
@@ -16,7 +17,7 @@ struct Decoder<'a> {
     bytes: usize,
 }
 
-pub fn decode(text: &str) -> Returned {
+pub fn decode(text: &str) -> CallResult {
     let mut decoder =
         Decoder { parser: Parser::new_from_str(text), anchors: BTreeMap::new(), bytes: 0 };
     decoder.next()?;
@@ -31,12 +32,12 @@ pub fn decode(text: &str) -> Returned {
 }
 
 impl Decoder<'_> {
-    fn next(&mut self) -> Returned<Event> {
+    fn next(&mut self) -> CallResult<Event> {
         Ok(self.parser.next_token().map_err(|error| format!("invalid YAML: {error}"))?.0)
     }
 
-    /// `None` at the end of the enclosing collection.
-    fn node(&mut self, depth: usize) -> Returned<Option<Value>> {
+    /// Reads the next value, or returns `None` at the end of the enclosing collection.
+    fn node(&mut self, depth: usize) -> CallResult<Option<Value>> {
         if depth > limits::VALUE_DEPTH {
             return Err(refusal(format!(
                 "the YAML nests past the limit of {}",
@@ -54,7 +55,7 @@ impl Decoder<'_> {
             Event::SequenceStart(anchor, _) => {
                 self.counted(Value::Null)?;
                 let items = std::iter::from_fn(|| self.node(depth + 1).transpose());
-                (anchor, Value::tuple(items.collect::<Returned<Vec<_>>>()?))
+                (anchor, Value::tuple(items.collect::<CallResult<Vec<_>>>()?))
             }
             Event::MappingStart(anchor, _) => (anchor, self.mapping(depth)?),
             _ => return Ok(None),
@@ -63,12 +64,12 @@ impl Decoder<'_> {
         Ok(Some(value))
     }
 
-    fn counted(&mut self, value: Value) -> Returned {
+    fn counted(&mut self, value: Value) -> CallResult {
         self.bytes += value.bytes();
         check_size(self.bytes).map(|()| value)
     }
 
-    fn mapping(&mut self, depth: usize) -> Returned {
+    fn mapping(&mut self, depth: usize) -> CallResult {
         self.counted(Value::Null)?;
         let mut entries = Entries::new();
         while let Some(key) = self.node(depth + 1)? {

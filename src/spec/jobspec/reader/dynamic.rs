@@ -1,4 +1,4 @@
-//! Expanding `dynamic` blocks.
+//! Expands `dynamic` blocks.
 
 use super::Reader;
 use crate::spec::jobspec::eval::Scope;
@@ -7,7 +7,7 @@ use crate::spec::jobspec::syntax::{Attribute, Block, ExprKind, Name};
 use crate::spec::jobspec::value::Value;
 
 impl Reader<'_> {
-    /// `None` once a fault has been reported.
+    /// Returns the blocks that `dynamic` expands to, or `None` after reporting an error.
     pub(super) fn expand(&self, dynamic: &Block) -> Option<Vec<(Block, Scope)>> {
         let (evaluator, name) = (self.evaluator, dynamic.expanded_name());
         let mut reader = Reader::of_block(evaluator, dynamic, self.scope.clone());

@@ -1,17 +1,18 @@
-//! Blocks whose names are the author's to choose: `env`, `meta`, a driver's `config`.
+//! Reads blocks in which the author chooses the names, such as `env`, `meta` and a driver's
+//! `config`.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value as Json, json};
 
-use super::{Reader, Unknown};
+use super::{Reader, UnknownNames};
 use crate::model::{Config, Map};
 use crate::spec::jobspec::from_value::FromValue;
 use crate::spec::jobspec::limits;
 use crate::spec::jobspec::syntax::{Attribute, ExprKind, Name};
 
 impl Reader<'_> {
-    /// A block of names and values.
+    /// Reads a block of `name = value` lines.
     pub fn map<T: FromValue>(&mut self, name: &'static str) -> Map<T> {
         let read = |block: &mut Reader| {
             let body = block.body.clone();
@@ -23,7 +24,7 @@ impl Reader<'_> {
         self.block(name, read).unwrap_or_default()
     }
 
-    /// `name { ... }` or `name = { ... }`.
+    /// Reads a map that is written as either `name { ... }` or `name = { ... }`.
     pub fn map_or_attribute<T: FromValue>(&mut self, name: &'static str) -> Map<T> {
         if !self.has(name) || self.body.is_json {
             return self.map(name);
@@ -35,29 +36,29 @@ impl Reader<'_> {
         map
     }
 
-    /// Every attribute as written, for `variables` and `locals`.
+    /// Returns every attribute unevaluated, for `variables` and `locals`.
     pub(in crate::spec::jobspec) fn all_attributes(&mut self) -> Vec<Attribute> {
         self.refuse_blocks();
         self.body.attributes.clone()
     }
 
     fn refuse_blocks(&mut self) {
-        self.unknown = Unknown::Data;
+        self.unknown_names = UnknownNames::Data;
         for block in &self.body.clone().blocks {
             let message =
-                format!("`{}` holds only `name = value` lines, not blocks", self.place.name);
+                format!("`{}` holds only `name = value` lines, not blocks", self.location.name);
             self.report(self.evaluator.error(block.header(), message));
         }
     }
 
-    /// A block that goes to a driver or plugin as data.
+    /// Reads a block that is passed to a driver or plugin as data.
     pub(in crate::spec::jobspec) fn config(&mut self, name: &'static str) -> Config {
         self.block(name, |block| Config::from(block.data())).unwrap_or_default()
     }
 
-    /// Nomad turns each block into a list of objects, and a written-out object too.
+    /// As in Nomad, each nested block becomes a list of objects, and so does an object literal.
     fn data(&mut self) -> serde_json::Map<String, Json> {
-        self.unknown = Unknown::Data;
+        self.unknown_names = UnknownNames::Data;
         let body = self.body.clone();
         let mut data = serde_json::Map::new();
         for attribute in &body.attributes {

@@ -1,6 +1,7 @@
-//! Reading a block into a Rust value. Whatever is not asked for is reported as unknown.
+//! Reads a block into a Rust value. Any name that the caller does not ask for is reported as
+//! unknown.
 //!
-//! A fault is reported and reading goes on with a default, so one run finds every fault.
+//! After an error, reading goes on with a default value, so one run finds every error.
 
 mod dynamic;
 mod free_form;
@@ -9,28 +10,29 @@ use std::sync::Arc;
 
 use super::eval::{Evaluator, Scope};
 use super::from_value::FromValue;
-use super::source_map::Place;
-use super::syntax::{self, Attribute, Block, Body, Name, Strings};
+use super::source_map::Location;
+use super::syntax::{self, Attribute, Block, Body, JsonStrings, Name};
 use super::value::Value;
 use super::{Diagnostic, Severity, SourceFile, Span, limits};
 use crate::model::{List, Map};
 
 pub struct Reader<'a> {
     pub(super) evaluator: &'a Evaluator<'a>,
-    pub(super) place: Place,
+    pub(super) location: Location,
     body: Arc<Body>,
     scope: Scope,
     attributes_asked: Vec<&'static str>,
     blocks_asked: Vec<&'static str>,
-    unknown: Unknown,
+    unknown_names: UnknownNames,
 }
 
-/// What to make of a name that was not asked for.
+/// How to treat a name that was not asked for.
 #[derive(Clone, Copy, PartialEq)]
-enum Unknown {
+enum UnknownNames {
     Error,
-    /// Nomad drops it without a word.
+    /// Nomad ignores the name silently, so it gets only a warning.
     Warning,
+    /// The block's names are the author's own, so none is unknown.
     Data,
 }
 
@@ -39,7 +41,8 @@ pub fn read_settings<T>(
     file: &Arc<SourceFile>,
     read: impl FnOnce(&mut Reader) -> T,
 ) -> Result<T, Vec<Diagnostic>> {
-    let body = syntax::parse(file, Strings::Plain, &mut Vec::new()).map_err(|error| vec![error])?;
+    let body =
+        syntax::parse(file, JsonStrings::Plain, &mut Vec::new()).map_err(|error| vec![error])?;
     let evaluator = Evaluator::for_constants(file);
     let mut reader = Reader::of_file(&evaluator, body.into());
     let settings = read(&mut reader);
@@ -53,26 +56,31 @@ impl<'a> Reader<'a> {
     pub(super) fn of_file(evaluator: &'a Evaluator<'a>, body: Arc<Body>) -> Self {
         Self {
             evaluator,
-            place: Place::default(),
+            location: Location::default(),
             body,
             scope: Scope::default(),
             attributes_asked: Vec::new(),
             blocks_asked: Vec::new(),
-            unknown: Unknown::Error,
+            unknown_names: UnknownNames::Error,
         }
     }
 
     pub(super) fn of_block(evaluator: &'a Evaluator<'a>, block: &Block, scope: Scope) -> Self {
-        let place = Place {
+        let location = Location {
             name: block.name.text.clone(),
             label: block.labels.first().map(|label| label.text.clone()),
             head: block.header(),
-            ..Place::default()
+            ..Location::default()
         };
         let items = block.body.attributes.len() + block.body.blocks.len();
-        let is_broken = evaluator.spend(limits::BLOCK + items * limits::STEP, place.head).is_err();
+        let is_broken =
+            evaluator.spend(limits::BLOCK + items * limits::STEP, location.head).is_err();
         let body = if is_broken { Arc::default() } else { block.body.clone() };
-        Self { place: Place { is_broken, ..place }, scope, ..Self::of_file(evaluator, body) }
+        Self {
+            location: Location { is_broken, ..location },
+            scope,
+            ..Self::of_file(evaluator, body)
+        }
     }
 
     pub fn file(&self) -> &Arc<SourceFile> {
@@ -80,23 +88,23 @@ impl<'a> Reader<'a> {
     }
 
     pub fn label(&self) -> String {
-        self.place.label.clone().unwrap_or_default()
+        self.location.label.clone().unwrap_or_default()
     }
 
-    /// The attribute's value, or the default where it is absent or wrong.
+    /// Returns the attribute's value, or the default if the attribute is absent or invalid.
     pub fn get<T: FromValue + Default>(&mut self, name: &'static str) -> T {
         self.attribute(name).and_then(|attribute| self.value_of(&attribute)).unwrap_or_default()
     }
 
     pub fn required<T: FromValue + Default>(&mut self, name: &'static str) -> T {
-        if !self.has(name) && !self.place.is_broken {
-            let message = format!("`{}` needs `{name}`", self.place.name);
-            self.report(self.evaluator.error(self.place.head, message));
+        if !self.has(name) && !self.location.is_broken {
+            let message = format!("`{}` needs `{name}`", self.location.name);
+            self.report(self.evaluator.error(self.location.head, message));
         }
         self.get(name)
     }
 
-    /// A block without a label that occurs at most once.
+    /// Reads a block that takes no label and occurs at most once.
     pub fn block<T>(
         &mut self,
         name: &'static str,
@@ -113,13 +121,13 @@ impl<'a> Reader<'a> {
         self.read_each(blocks, read).pop()
     }
 
-    /// Every block of a name that takes no label.
+    /// Reads every block of this name. The blocks take no label.
     pub fn blocks<T>(&mut self, name: &'static str, read: impl FnMut(&mut Reader) -> T) -> List<T> {
         let blocks = self.instances(name, 0);
         self.read_each(blocks, read)
     }
 
-    /// Every block of a name that takes one label.
+    /// Reads every block of this name. Each block takes one label.
     pub fn labelled<T>(
         &mut self,
         name: &'static str,
@@ -135,24 +143,25 @@ impl<'a> Reader<'a> {
         self.labelled(name, |block| {
             if map.insert(block.label(), read(block)).is_some() {
                 let message = format!("this overrides an earlier {name} `{}`", block.label());
-                block.report(block.evaluator.warning(block.place.head, message));
+                block.report(block.evaluator.warning(block.location.head, message));
             }
         });
         map
     }
 
-    /// An error at an attribute that has been read, or else at this block, for `report`.
+    /// Makes an error to pass to `report`. It points at the attribute if that has been read, and
+    /// otherwise at this block.
     pub fn error_at(&self, name: &str, message: impl Into<String>) -> Diagnostic {
         self.evaluator.error(self.span_of(name), message)
     }
 
     pub fn span_of(&self, name: &str) -> Span {
-        let child = self.place.children.iter().rfind(|child| child.name == name);
-        child.map_or(self.place.head, |child| child.value.unwrap_or(child.head))
+        let child = self.location.children.iter().rfind(|child| child.name == name);
+        child.map_or(self.location.head, |child| child.value.unwrap_or(child.head))
     }
 
     pub fn report(&mut self, diagnostic: Diagnostic) {
-        self.place.is_broken |= diagnostic.is_error();
+        self.location.is_broken |= diagnostic.is_error();
         self.evaluator.report(diagnostic);
     }
 
@@ -161,10 +170,10 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn only_warn_of_unknown_names(&mut self) {
-        self.unknown = Unknown::Warning;
+        self.unknown_names = UnknownNames::Warning;
     }
 
-    /// The attribute as written, for one that is not simply evaluated.
+    /// Returns the attribute unevaluated, for a caller that needs its expression.
     pub(super) fn attribute(&mut self, name: &'static str) -> Option<Attribute> {
         self.attributes_asked.push(name);
         self.body.attributes.iter().rfind(|attribute| attribute.name.text == name).cloned()
@@ -182,19 +191,19 @@ impl<'a> Reader<'a> {
         Attribute { name, value }: &Attribute,
         convert: impl FnOnce(&Value) -> Result<T, String>,
     ) -> Option<T> {
-        let place = Place {
+        let location = Location {
             name: name.text.clone(),
             head: name.span,
             value: Some(value.span),
-            ..Place::default()
+            ..Location::default()
         };
-        self.place.children.push(place);
+        self.location.children.push(location);
         let value = self.evaluator.or_report(self.evaluator.eval_as(value, &self.scope, convert));
-        self.place.is_broken |= value.is_none();
+        self.location.is_broken |= value.is_none();
         value
     }
 
-    /// The blocks of a name in order, with `dynamic` expanded.
+    /// Returns the blocks of this name in order, with `dynamic` blocks expanded.
     pub(super) fn instances(&mut self, name: &'static str, labels: usize) -> Vec<(Block, Scope)> {
         self.blocks_asked.push(name);
         let mut found = Vec::new();
@@ -203,7 +212,7 @@ impl<'a> Reader<'a> {
                 found.push((block, self.scope.clone()));
             } else {
                 let expanded = self.expand(&block);
-                self.place.is_broken |= expanded.is_none();
+                self.location.is_broken |= expanded.is_none();
                 found.extend(expanded.into_iter().flatten());
             }
         }
@@ -219,7 +228,7 @@ impl<'a> Reader<'a> {
         found
     }
 
-    /// The blocks of a name, and the `dynamic` blocks that make more of them.
+    /// Returns the blocks of this name, and the `dynamic` blocks that expand to more of them.
     fn written_blocks(&mut self, name: &str, labels: usize) -> Vec<Block> {
         let body = self.body.clone();
         let mut from_json = Vec::new();
@@ -246,15 +255,16 @@ impl<'a> Reader<'a> {
         let read_one = |(block, scope): (Block, Scope)| {
             let mut reader = Reader::of_block(self.evaluator, &block, scope);
             let value = read(&mut reader);
-            self.place.children.push(reader.finish());
+            self.location.children.push(reader.finish());
             value
         };
         blocks.into_iter().map(read_one).collect()
     }
 
-    pub(super) fn finish(mut self) -> Place {
-        if self.unknown == Unknown::Data {
-            return self.place;
+    /// Reports the names that were not asked for, and returns where the block's parts are written.
+    pub(super) fn finish(mut self) -> Location {
+        if self.unknown_names == UnknownNames::Data {
+            return self.location;
         }
         let body = self.body.clone();
         let is_block_in_json = |reader: &Self, name: &str| {
@@ -271,16 +281,16 @@ impl<'a> Reader<'a> {
                 self.report_unknown(name, "block");
             }
         }
-        self.place
+        self.location
     }
 
     fn report_unknown(&mut self, Name { text, span }: &Name, what: &str) {
-        let within = match self.place.name.as_str() {
+        let within = match self.location.name.as_str() {
             "" => "at the top of the file".to_owned(),
             block => format!("in `{block}`"),
         };
-        let (severity, outcome) = match self.unknown {
-            Unknown::Warning => (Severity::Warning, "; it is ignored, as Nomad ignores it"),
+        let (severity, outcome) = match self.unknown_names {
+            UnknownNames::Warning => (Severity::Warning, "; it is ignored, as Nomad ignores it"),
             _ => (Severity::Error, ""),
         };
         let message = format!("unknown {what} `{text}` {within}{outcome}");

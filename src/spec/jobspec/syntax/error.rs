@@ -6,13 +6,13 @@ use crate::spec::jobspec::{Diagnostic, SourceFile, Span};
 
 /// A syntax error, before it is tied to a file.
 #[derive(Debug)]
-pub struct Fault {
+pub struct SyntaxError {
     pub span: Span,
     pub message: String,
     pub help: Option<&'static str>,
 }
 
-impl Fault {
+impl SyntaxError {
     pub fn new(span: impl Into<Span>, message: impl Into<String>) -> Self {
         Self { span: span.into(), message: message.into(), help: None }
     }

@@ -1,19 +1,21 @@
-//! Saying what is really wrong with a file that does not parse.
+//! Explains why a file does not parse, more helpfully than the parser's own message.
 
 use std::sync::{Arc, LazyLock};
 
 use hcl::edit::parser::Error;
 use regex::Regex;
 
-use super::error::Fault;
+use super::error::SyntaxError;
 use super::scan::scan;
 use crate::spec::jobspec::{Diagnostic, SourceFile, Span};
 
-const RENDER_IT: &str = "render it into a plain job file, or list it under `exclude` in trueup.hcl";
-const ESCAPE_IT: &str = "Nomad evaluates `${...}` and `%{...}` itself, also in heredocs; \
+const RENDER_HELP: &str =
+    "render it into a plain job file, or list it under `exclude` in trueup.hcl";
+const ESCAPE_HELP: &str = "Nomad evaluates `${...}` and `%{...}` itself, also in heredocs; \
     to pass them on to a shell or a program, write `$${...}` and `%%{...}`";
 
-/// A pattern for the line at fault, whose first group is the place to mark; a message; a help.
+/// Common mistakes, each with a pattern for the line at fault, a message and a help text. The
+/// pattern's first group is the text to mark.
 const MISTAKES: &[(&str, &str, &str)] = &[
     (r"^(<{7}|={7}|>{7})", "unresolved merge conflict", "finish the merge"),
     (r"^(```)", "a Markdown code fence", "delete it, and the one at the end"),
@@ -23,19 +25,22 @@ const MISTAKES: &[(&str, &str, &str)] = &[
         "JSON allows no comment before it; in HCL it ends the block's first line",
     ),
     (
-        r#"(\[\[-?\s*(?:[.$]\w|(?:if|range|end|else|with|or|env|var|template|consul\w+|fileContents)\b))"#,
+        concat!(
+            r"(\[\[-?\s*(?:[.$]\w|",
+            r"(?:if|range|end|else|with|or|env|var|template|consul\w+|fileContents)\b))"
+        ),
         "this is a Levant or Nomad Pack template, not a job file",
-        RENDER_IT,
+        RENDER_HELP,
     ),
     (
         r#"^(?:[^"]*"[^"]*")*[^"]*?(\{\{|\{%)"#,
         "this is a Jinja or Go template, not a job file",
-        RENDER_IT,
+        RENDER_HELP,
     ),
     (
         r#"^\s*(?:[\w-]+\s*=\s*\[?\s*)?([$%]\{)"#,
         "this is a Terraform template, not a job file: `${` and `%{` stand outside quotes",
-        RENDER_IT,
+        RENDER_HELP,
     ),
     (
         r#"^\s*("[^"]*")\s*="#,
@@ -62,42 +67,53 @@ const MISTAKES: &[(&str, &str, &str)] = &[
 static PATTERNS: LazyLock<Vec<Option<Regex>>> =
     LazyLock::new(|| MISTAKES.iter().map(|(pattern, ..)| Regex::new(pattern).ok()).collect());
 
-/// `unclosed` is what the scan found; it is the cause unless the parser stopped earlier.
+/// Chooses the best diagnostic for a parser error. `unclosed` is the delimiter that the scan found
+/// open, which is the cause unless the parser stopped before it.
 pub fn explain(
     file: &Arc<SourceFile>,
     error: Option<&Error>,
-    unclosed: Option<Fault>,
+    unclosed: Option<SyntaxError>,
 ) -> Diagnostic {
     let offset = error.map_or(file.text.len(), |error| error.location().offset());
     let offset = file.text.floor_char_boundary(offset);
     let line = file.line_around(offset);
     let message = error.map_or("", Error::message);
     let at_end = file.text[offset..].trim().len() <= 1;
-    let is_cause = |fault: &Fault| {
-        let is_bracket = file.text[fault.span.start..].starts_with(['{', '[', '(']);
-        if is_bracket { at_end } else { fault.span.start <= line.end }
+    let is_cause = |mistake: &SyntaxError| {
+        let is_bracket = file.text[mistake.span.start..].starts_with(['{', '[', '(']);
+        if is_bracket { at_end } else { mistake.span.start <= line.end }
     };
-    let fault = specific_fault(&file.text, offset, line, message)
-        .filter(|fault| !unclosed.as_ref().is_some_and(|it| is_earlier_text(file, it, fault)))
+    let mistake = known_mistake(&file.text, offset, line, message)
+        .filter(|mistake| {
+            !unclosed.as_ref().is_some_and(|it| is_quote_on_earlier_line(file, it, mistake))
+        })
         .or(unclosed.filter(is_cause))
-        .unwrap_or_else(|| Fault::new(offset..offset, format!("syntax error: {message}")));
-    fault.into_diagnostic(file)
+        .unwrap_or_else(|| SyntaxError::new(offset..offset, format!("syntax error: {message}")));
+    mistake.into_diagnostic(file)
 }
 
-/// A quote left open on an earlier line turns everything after it inside out.
-fn is_earlier_text(file: &SourceFile, unclosed: &Fault, other: &Fault) -> bool {
+/// A quote left open on an earlier line swaps strings and code from there on, so it is the real
+/// cause of a later error.
+fn is_quote_on_earlier_line(
+    file: &SourceFile,
+    unclosed: &SyntaxError,
+    other: &SyntaxError,
+) -> bool {
     file.text[unclosed.span.start..].starts_with('"')
         && unclosed.span.start < file.line_around(other.span.start).start
 }
 
-fn specific_fault(text: &str, offset: usize, line: Span, message: &str) -> Option<Fault> {
+fn known_mistake(text: &str, offset: usize, line: Span, message: &str) -> Option<SyntaxError> {
     let line_text = &text[line.range()];
     if message.contains("redefined attribute") {
         let name = text[offset..].split(['=', ' ', '\t']).next()?;
-        return Some(Fault::new(offset..offset + name.len(), format!("`{name}` is set twice")));
+        return Some(SyntaxError::new(
+            offset..offset + name.len(),
+            format!("`{name}` is set twice"),
+        ));
     }
     if let Some((_, most)) = message.split_once("expected at most ") {
-        return Some(Fault::new(
+        return Some(SyntaxError::new(
             offset..offset,
             format!("this expression is past the limit of {most}"),
         ));
@@ -105,17 +121,20 @@ fn specific_fault(text: &str, offset: usize, line: Span, message: &str) -> Optio
     if message.contains("escape sequence") {
         let start = text[..offset].rfind('\\')?;
         return Some(
-            Fault::new(start..offset + 1, "unknown escape sequence")
+            SyntaxError::new(start..offset + 1, "unknown escape sequence")
                 .help("write `\\\\` for a backslash"),
         );
     }
     if text.contains('\r') && !text.contains('\n') {
-        let fault = Fault::new(0..0, "this file ends its lines with CR alone");
-        return Some(fault.help("save it with LF line endings"));
+        let mistake = SyntaxError::new(0..0, "this file ends its lines with CR alone");
+        return Some(mistake.help("save it with LF line endings"));
     }
     let known = MISTAKES.iter().zip(&*PATTERNS).find_map(|((_, message, help), pattern)| {
         let found = pattern.as_ref()?.captures(line_text)?.get(1)?;
-        Some(Fault::new(line.start + found.start()..line.start + found.end(), *message).help(help))
+        Some(
+            SyntaxError::new(line.start + found.start()..line.start + found.end(), *message)
+                .help(help),
+        )
     });
     let interpolation = open_interpolation(text, offset, line);
     match (known, interpolation) {
@@ -124,13 +143,13 @@ fn specific_fault(text: &str, offset: usize, line: Span, message: &str) -> Optio
         }
         (_, Some(start)) => {
             let end = text[start..line.end].find('}').map_or(line.end, |at| start + at + 1);
-            Some(Fault::new(start..end, "invalid interpolation").help(ESCAPE_IT))
+            Some(SyntaxError::new(start..end, "invalid interpolation").help(ESCAPE_HELP))
         }
         (known, None) => known,
     }
 }
 
-/// Where the `${` or `%{` starts that the error is in.
+/// Returns the start of the `${` or `%{` that the error is inside.
 fn open_interpolation(text: &str, offset: usize, line: Span) -> Option<usize> {
     let before = text.get(line.start..text.floor_char_boundary(offset + 2).min(line.end))?;
     let start = line.start + before.rfind("${").max(before.rfind("%{"))?;
@@ -138,8 +157,8 @@ fn open_interpolation(text: &str, offset: usize, line: Span) -> Option<usize> {
 }
 
 fn in_heredoc(text: &str, offset: usize) -> bool {
-    let fault = scan(&text[..offset]).fault;
-    fault.is_some_and(|fault| text[fault.span.start..].starts_with("<<"))
+    let mistake = scan(&text[..offset]).unclosed;
+    mistake.is_some_and(|mistake| text[mistake.span.start..].starts_with("<<"))
 }
 
 #[cfg(test)]

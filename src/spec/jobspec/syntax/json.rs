@@ -1,4 +1,4 @@
-//! JSON as a syntax tree with positions.
+//! Parses JSON into the syntax tree, with the position of every value.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,21 +6,21 @@ use std::sync::Arc;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::error::Fault;
+use super::error::SyntaxError;
 use super::lower::Lowering;
 use super::scan;
-use super::tree::{Attribute, Block, Body, Expr, ExprKind, Name, Setting};
+use super::tree::{Attribute, Block, Body, Expr, ExprKind, Name, Quoting};
 use crate::spec::jobspec::value::{Number, Value};
 use crate::spec::jobspec::{Diagnostic, SourceFile, Span, limits};
 
 /// What `${...}` in a JSON string means.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Strings {
+pub enum JsonStrings {
     Plain,
     Templates,
 }
 
-pub fn parse_json(file: &Arc<SourceFile>, strings: Strings) -> Result<Expr, Diagnostic> {
+pub fn parse_json(file: &Arc<SourceFile>, strings: JsonStrings) -> Result<Expr, Diagnostic> {
     let text = &file.text;
     let root: &RawValue = serde_json::from_str(text).map_err(|error| {
         let lines = text.split_inclusive('\n').take(error.line().saturating_sub(1));
@@ -29,30 +29,31 @@ pub fn parse_json(file: &Arc<SourceFile>, strings: Strings) -> Result<Expr, Diag
         let reason = message.split(" at line ").next().unwrap_or_default();
         Diagnostic::error(format!("invalid JSON: {reason}")).at(file, (at..at).into())
     })?;
-    Json { text, strings }.expr(root, 0).map_err(|fault| fault.into_diagnostic(file))
+    Json { text, strings }.expr(root, 0).map_err(|error| error.into_diagnostic(file))
 }
 
 struct Json<'a> {
     text: &'a str,
-    strings: Strings,
+    strings: JsonStrings,
 }
 
 impl Json<'_> {
-    fn expr(&self, raw: &RawValue, depth: usize) -> Result<Expr, Fault> {
+    fn expr(&self, raw: &RawValue, depth: usize) -> Result<Expr, SyntaxError> {
         let raw = raw.get();
         // A raw value is a slice of the text, so its address gives its position.
         let start = raw.as_ptr().addr() - self.text.as_ptr().addr();
         let span = Span::from(start..start + raw.len());
-        let invalid = |error: serde_json::Error| Fault::new(span, format!("invalid JSON: {error}"));
+        let invalid =
+            |error: serde_json::Error| SyntaxError::new(span, format!("invalid JSON: {error}"));
         if depth > limits::NESTING {
             let message = format!("nested deeper than the limit of {} levels", limits::NESTING);
-            return Err(Fault::new(span, message));
+            return Err(SyntaxError::new(span, message));
         }
         let kind = match raw.bytes().next() {
             Some(b'{') => {
                 let mut reader = serde_json::Deserializer::from_str(raw);
                 let entries = reader.deserialize_map(Entries).map_err(invalid)?.into_iter();
-                let keys = Json { strings: Strings::Plain, ..*self };
+                let keys = Json { strings: JsonStrings::Plain, ..*self };
                 let entries =
                     entries.map(|(k, v)| Ok((keys.expr(k, 0)?, self.expr(v, depth + 1)?)));
                 ExprKind::Object(entries.collect::<Result<_, _>>()?)
@@ -67,26 +68,28 @@ impl Json<'_> {
             }
             Some(b'n') => ExprKind::Literal(Value::Null),
             Some(b't' | b'f') => ExprKind::Literal(Value::Bool(raw == "true")),
-            _ => ExprKind::Literal(Number::parse(raw).map_err(|it| Fault::new(span, it))?.into()),
+            _ => ExprKind::Literal(
+                Number::parse(raw).map_err(|it| SyntaxError::new(span, it))?.into(),
+            ),
         };
         Ok(Expr { kind, span })
     }
 
-    fn string(&self, text: &str, span: Span) -> Result<ExprKind, Fault> {
-        if self.strings == Strings::Plain || !(text.contains("${") || text.contains("%{")) {
+    fn string(&self, text: &str, span: Span) -> Result<ExprKind, SyntaxError> {
+        if self.strings == JsonStrings::Plain || !(text.contains("${") || text.contains("%{")) {
             return Ok(ExprKind::Literal(text.into()));
         }
-        if let Some(excess) = scan::scan(&format!("<<__\n{text}")).excess {
-            return Err(Fault { span, ..excess });
+        if let Some(over_limit) = scan::scan(&format!("<<__\n{text}")).over_limit {
+            return Err(SyntaxError { span, ..over_limit });
         }
         let template = hcl::edit::parser::parse_template(text).map_err(|error| {
-            Fault::new(span, format!("invalid interpolation: {}", error.message()))
+            SyntaxError::new(span, format!("invalid interpolation: {}", error.message()))
         })?;
-        Lowering::new(text, Some(span)).template(template.iter(), Setting::InQuotes, false)
+        Lowering::new(text, Some(span)).template(template.iter(), Quoting::InQuotes, false)
     }
 }
 
-/// An object's entries in order, repeated keys included.
+/// Collects an object's entries in order, including repeated keys.
 struct Entries;
 
 impl<'de> Visitor<'de> for Entries {
@@ -104,7 +107,7 @@ impl<'de> Visitor<'de> for Entries {
 fn entries(object: &Expr) -> impl Iterator<Item = (Name, &Expr)> {
     let entries = if let ExprKind::Object(entries) = &object.kind { &entries[..] } else { &[] };
     entries.iter().filter_map(|(key, value)| match &key.kind {
-        // HCL's way to write a comment in JSON.
+        // The key "//" is HCL's way to write a comment in JSON.
         ExprKind::Literal(Value::String(text)) if &**text != "//" => {
             Some((Name { text: text.to_string(), span: key.span }, value))
         }
@@ -117,8 +120,8 @@ pub(super) fn body_of(object: &Expr) -> Body {
     Body { attributes: attributes.collect(), blocks: Vec::new(), is_json: true }
 }
 
-/// Reads an attribute as blocks: a level of objects for each label, and lists for repeats.
-/// The error is the place of what is neither.
+/// Reads a JSON attribute as blocks. Each label is one level of objects, and a list repeats a
+/// block. The error is the span of a value that is neither an object nor a list.
 pub fn blocks_in_json(attribute: &Attribute, labels: usize) -> Result<Vec<Block>, Span> {
     let mut blocks = Vec::new();
     let mut pending = vec![(Vec::new(), &attribute.value)];

@@ -1,31 +1,32 @@
-//! hcl-edit's tree to ours, which is smaller and carries Nomad's reading of literals.
+//! Converts hcl-edit's tree to ours, which is smaller and reads literals as Nomad does.
 
 use hcl::edit::expr::{Expression, ObjectKey, Traversal, TraversalOperator};
 use hcl::edit::structure::{self, Structure};
 use hcl::edit::{Decorated, Ident, Span as Spanned};
 
-use super::error::Fault;
+use super::error::SyntaxError;
 use super::scan::scan;
 use super::tree::{
-    Attribute, Block, Body, Call, Expr, ExprKind, For, Loop, Name, Reference, Setting, Step,
+    Attribute, Block, Body, Call, Expr, ExprKind, For, Loop, Name, Quoting, Reference, Step,
 };
 use crate::spec::jobspec::value::{Number, Value};
 use crate::spec::jobspec::{Span, limits};
 
-/// Parses an expression that is not part of a file. Everything in it is said to be at `span`.
-pub fn parse_expression(text: &str, span: Span) -> Result<Expr, Fault> {
-    if let Some(excess) = scan(text).excess {
-        return Err(Fault { span, ..excess });
+/// Parses an expression that is not part of a file. Every node gets `span` as its position.
+pub fn parse_expression(text: &str, span: Span) -> Result<Expr, SyntaxError> {
+    if let Some(over_limit) = scan(text).over_limit {
+        return Err(SyntaxError { span, ..over_limit });
     }
     let parsed = hcl::edit::parser::parse_expr(text.trim());
-    let parsed = parsed.map_err(|error| Fault::new(span, error.message()))?;
+    let parsed = parsed.map_err(|error| SyntaxError::new(span, error.message()))?;
     Lowering::new(text.trim(), Some(span)).expr(&parsed)
 }
 
 pub struct Lowering<'a> {
-    /// The text as written, without the scan's disguises.
+    /// The original text, without the substitutions that `scan` makes.
     text: &'a str,
-    /// Set when `text` is not the file's text, so that its offsets mean nothing there.
+    /// The span for every node, if `text` is not the file's text and its offsets mean nothing
+    /// there.
     fixed_span: Option<Span>,
     pub crlf_heredoc: Option<Span>,
 }
@@ -47,7 +48,7 @@ impl<'a> Lowering<'a> {
         Name { text: ident.as_str().to_owned(), span: self.span(ident) }
     }
 
-    pub fn body(&mut self, body: &structure::Body) -> Result<Body, Fault> {
+    pub fn body(&mut self, body: &structure::Body) -> Result<Body, SyntaxError> {
         let mut lowered = Body::default();
         for structure in body {
             match structure {
@@ -67,25 +68,25 @@ impl<'a> Lowering<'a> {
         Ok(lowered)
     }
 
-    pub fn expr(&mut self, expr: &Expression) -> Result<Expr, Fault> {
+    pub fn expr(&mut self, expr: &Expression) -> Result<Expr, SyntaxError> {
         let span = self.span(expr);
         let kind = match expr {
             Expression::Null(_) => ExprKind::Literal(Value::Null),
             Expression::Bool(it) => ExprKind::Literal(Value::Bool(*it.value())),
             Expression::Number(it) => {
-                // The parsed number has lost digits; the written one has not.
+                // hcl-edit's number may have lost digits, so the written text is parsed again.
                 let number = Number::parse(self.written(it));
                 let number = number.or_else(|_| Number::parse(&it.value().to_string()));
-                ExprKind::Literal(number.map_err(|message| Fault::new(span, message))?.into())
+                ExprKind::Literal(number.map_err(|message| SyntaxError::new(span, message))?.into())
             }
             Expression::String(it) => ExprKind::Literal(it.value().as_str().into()),
-            Expression::StringTemplate(it) => self.template(it.iter(), Setting::InQuotes, false)?,
+            Expression::StringTemplate(it) => self.template(it.iter(), Quoting::InQuotes, false)?,
             Expression::HeredocTemplate(it) => {
                 let written = self.written(expr);
                 if written.contains("\r\n") {
                     self.crlf_heredoc.get_or_insert(span);
                 }
-                self.template(it.template.iter(), Setting::InHeredoc, written.starts_with("<<-"))?
+                self.template(it.template.iter(), Quoting::InHeredoc, written.starts_with("<<-"))?
             }
             Expression::Array(items) => ExprKind::Tuple(self.exprs(items.iter())?),
             Expression::Object(object) => {
@@ -131,12 +132,15 @@ impl<'a> Lowering<'a> {
         Ok(Expr { kind, span })
     }
 
-    fn exprs<'e>(&mut self, all: impl Iterator<Item = &'e Expression>) -> Result<Vec<Expr>, Fault> {
+    fn exprs<'e>(
+        &mut self,
+        all: impl Iterator<Item = &'e Expression>,
+    ) -> Result<Vec<Expr>, SyntaxError> {
         all.map(|expr| self.expr(expr)).collect()
     }
 
-    /// A repeated key reached the parser in disguise, so keys come from the written text.
-    fn key(&mut self, key: &ObjectKey) -> Result<Expr, Fault> {
+    /// Keys are taken from the original text, because a repeated key was renamed for the parser.
+    fn key(&mut self, key: &ObjectKey) -> Result<Expr, SyntaxError> {
         let (span, written) = (self.span(key), self.written(key));
         let literal = |text: &str| Ok(Expr { kind: ExprKind::Literal(text.into()), span });
         match key {
@@ -149,8 +153,8 @@ impl<'a> Lowering<'a> {
                 parse_expression(written, span)
             }
             ObjectKey::Expression(expr) => match self.expr(expr)? {
-                Expr { kind: ExprKind::Reference(it), .. } if it.setting == Setting::Bare => {
-                    Err(Fault::new(span, "ambiguous key")
+                Expr { kind: ExprKind::Reference(it), .. } if it.quoting == Quoting::Bare => {
+                    Err(SyntaxError::new(span, "ambiguous key")
                         .help("put it in quotes if it is text, or in parentheses for its value"))
                 }
                 key => Ok(key),
@@ -158,10 +162,10 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn traversal(&mut self, traversal: &Traversal, span: Span) -> Result<ExprKind, Fault> {
+    fn traversal(&mut self, traversal: &Traversal, span: Span) -> Result<ExprKind, SyntaxError> {
         if traversal.operators.len() > limits::NESTING {
             let message = format!("a chain of keys is past the limit of {}", limits::NESTING);
-            return Err(Fault::new(span, message));
+            return Err(SyntaxError::new(span, message));
         }
         let mut steps = self.steps(&traversal.operators)?;
         let Expression::Variable(root) = &traversal.expr else {
@@ -184,7 +188,10 @@ impl<'a> Lowering<'a> {
         })
     }
 
-    fn steps(&mut self, mut rest: &[Decorated<TraversalOperator>]) -> Result<Vec<Step>, Fault> {
+    fn steps(
+        &mut self,
+        mut rest: &[Decorated<TraversalOperator>],
+    ) -> Result<Vec<Step>, SyntaxError> {
         use TraversalOperator::{AttrSplat, FullSplat, GetAttr, Index, LegacyIndex};
         let mut steps = Vec::new();
         while let Some((operator, after)) = rest.split_first() {
@@ -214,6 +221,6 @@ fn reference(root: &Ident, keys: Vec<Expr>, written: &str) -> ExprKind {
         root: root.as_str().into(),
         keys,
         placeholder: format!("${{{written}}}"),
-        setting: Setting::Bare,
+        quoting: Quoting::Bare,
     }))
 }

@@ -1,4 +1,4 @@
-//! Text to a syntax tree, from HCL (parsed by hcl-edit) or from JSON.
+//! Parses HCL (with hcl-edit) or JSON into one syntax tree.
 
 mod error;
 mod explain;
@@ -11,10 +11,11 @@ mod tree;
 use std::sync::Arc;
 
 pub use hcl::edit::expr::{BinaryOperator, UnaryOperator};
-pub use json::{Strings, blocks_in_json, parse_json};
+pub use json::{JsonStrings, blocks_in_json, parse_json};
 pub use lower::parse_expression;
 pub use tree::{
-    Attribute, Block, Body, Call, Expr, ExprKind, For, Loop, Name, Part, Reference, Setting, Step,
+    Attribute, Block, Body, Call, Expr, ExprKind, For, Loop, Name, Quoting, Reference, Step,
+    TemplatePart,
 };
 
 use super::{Diagnostic, SourceFile, limits};
@@ -25,30 +26,30 @@ pub fn is_json(text: &str) -> bool {
     after_brace.is_some_and(|rest| !rest.starts_with(['{', '%', '#']))
 }
 
-/// Parses a file in either syntax. `warnings` gains what is legal but surprising.
+/// Parses a file in either syntax. Anything legal but surprising is added to `warnings`.
 pub fn parse(
     file: &Arc<SourceFile>,
-    json_strings: Strings,
+    json_strings: JsonStrings,
     warnings: &mut Vec<Diagnostic>,
 ) -> Result<Body, Diagnostic> {
     if is_json(&file.text) {
         return parse_json(file, json_strings).map(|root| json::body_of(&root));
     }
     let mut scanned = scan::scan(&file.text);
-    if let Some(excess) = scanned.excess.take() {
-        return Err(excess.into_diagnostic(file));
+    if let Some(over_limit) = scanned.over_limit.take() {
+        return Err(over_limit.into_diagnostic(file));
     }
     let mut attempts = (4 * limits::FILE_BYTES / file.text.len().max(1)).min(200);
     let body = loop {
         match hcl::edit::parser::parse_body(&scanned.text) {
-            Ok(body) if scanned.fault.is_none() => break body,
-            Ok(_) => return Err(explain::explain(file, None, scanned.fault)),
+            Ok(body) if scanned.unclosed.is_none() => break body,
+            Ok(_) => return Err(explain::explain(file, None, scanned.unclosed)),
             Err(error) if attempts > 0 && scanned.hide_repeated_key(&error) => attempts -= 1,
-            Err(error) => return Err(explain::explain(file, Some(&error), scanned.fault)),
+            Err(error) => return Err(explain::explain(file, Some(&error), scanned.unclosed)),
         }
     };
     let mut lowering = Lowering::new(&file.text, None);
-    let body = lowering.body(&body).map_err(|fault| fault.into_diagnostic(file))?;
+    let body = lowering.body(&body).map_err(|error| error.into_diagnostic(file))?;
     warnings.extend(lowering.crlf_heredoc.map(|span| {
         Diagnostic::warning("this heredoc keeps its Windows line endings (CRLF), as in Nomad")
             .at(file, span)

@@ -1,33 +1,34 @@
 //! One pass over HCL's strings, comments and brackets, ahead of the parser.
 //!
-//! It enforces limits, finds what was left unclosed (which the parser reports far from the cause),
-//! and disguises the few things that Nomad accepts and hcl-edit does not. A disguise keeps every
-//! byte's offset, and `lower` takes the affected text from the original.
+//! The scan enforces limits, and finds unclosed delimiters, which the parser reports far from their
+//! cause. It also substitutes text for the few things that Nomad accepts and hcl-edit does not. A
+//! substitution keeps every byte's offset, and `lower` takes the affected text from the original.
 
 use std::borrow::Cow;
 
-use super::error::Fault;
+use super::error::SyntaxError;
 use crate::spec::jobspec::limits;
 
 pub struct Scanned<'a> {
     /// The text for the parser.
     pub text: Cow<'a, str>,
-    pub fault: Option<Fault>,
+    /// The first string, comment or bracket found to be unclosed.
+    pub unclosed: Option<SyntaxError>,
     /// The limit that the text is past, if any.
-    pub excess: Option<Fault>,
+    pub over_limit: Option<SyntaxError>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind<'a> {
-    /// Holds the bracket that closes it.
+enum Delimiter<'a> {
+    /// A bracket, with the byte that closes it.
     Bracket(u8),
     Interpolation,
     Quote,
     Heredoc(&'a str),
 }
 
-struct Open<'a> {
-    kind: Kind<'a>,
+struct OpenDelimiter<'a> {
+    kind: Delimiter<'a>,
     at: usize,
     entries: usize,
 }
@@ -35,23 +36,23 @@ struct Open<'a> {
 struct Scanner<'a> {
     source: &'a str,
     at: usize,
-    open: Vec<Open<'a>>,
+    open: Vec<OpenDelimiter<'a>>,
     comparisons: usize,
     out: Scanned<'a>,
 }
 
 pub fn scan(source: &str) -> Scanned<'_> {
-    let out = Scanned { text: source.into(), fault: None, excess: None };
+    let out = Scanned { text: source.into(), unclosed: None, over_limit: None };
     let mut scanner = Scanner { source, at: 0, open: Vec::new(), comparisons: 0, out };
-    while scanner.at < source.len() && scanner.out.excess.is_none() {
+    while scanner.at < source.len() && scanner.out.over_limit.is_none() {
         match scanner.open.last().map(|open| open.kind) {
-            Some(Kind::Quote) => scanner.step_in_quote(),
-            Some(Kind::Heredoc(marker)) => scanner.step_in_heredoc(marker),
+            Some(Delimiter::Quote) => scanner.step_in_quote(),
+            Some(Delimiter::Heredoc(marker)) => scanner.step_in_heredoc(marker),
             _ => scanner.step_in_code(),
         }
     }
     if let Some(innermost) = scanner.open.pop() {
-        scanner.unclosed(&innermost);
+        scanner.report_unclosed(&innermost);
     }
     scanner.out
 }
@@ -65,26 +66,26 @@ impl<'a> Scanner<'a> {
         self.source[start..].split('\n').next().unwrap_or_default()
     }
 
-    fn enter(&mut self, kind: Kind<'a>, width: usize) {
+    fn enter(&mut self, kind: Delimiter<'a>, width: usize) {
         if self.open.len() >= limits::NESTING {
             let message = format!("nested deeper than the limit of {} levels", limits::NESTING);
-            self.out.excess = Some(Fault::new(self.at..self.at + 1, message));
+            self.out.over_limit = Some(SyntaxError::new(self.at..self.at + 1, message));
         }
-        self.open.push(Open { kind, at: self.at, entries: 0 });
+        self.open.push(OpenDelimiter { kind, at: self.at, entries: 0 });
         self.at += width;
     }
 
-    fn unclosed(&mut self, open: &Open) {
-        let fault = |message: String| Fault::new(open.at..open.at + 1, message);
-        self.out.fault.get_or_insert(match open.kind {
-            Kind::Quote => fault("this quoted string is not closed on its line".into())
+    fn report_unclosed(&mut self, open: &OpenDelimiter) {
+        let error = |message: String| SyntaxError::new(open.at..open.at + 1, message);
+        self.out.unclosed.get_or_insert(match open.kind {
+            Delimiter::Quote => error("this quoted string is not closed on its line".into())
                 .help("for text of several lines, use a heredoc: <<EOT ... EOT"),
-            Kind::Heredoc(marker) => fault(format!("this heredoc has no closing `{marker}`"))
+            Delimiter::Heredoc(marker) => error(format!("this heredoc has no closing `{marker}`"))
                 .help("the closing word must stand alone on its line"),
-            Kind::Interpolation => fault("this interpolation is never closed".into())
+            Delimiter::Interpolation => error("this interpolation is never closed".into())
                 .help("to pass `${` or `%{` on as text, write `$${` or `%%{`"),
-            Kind::Bracket(closer) => {
-                fault(format!("this bracket has no closing `{}`", char::from(closer)))
+            Delimiter::Bracket(closer) => {
+                error(format!("this bracket has no closing `{}`", char::from(closer)))
             }
         });
     }
@@ -95,16 +96,17 @@ impl<'a> Scanner<'a> {
             [b'/', b'*', ..] => match self.source[self.at + 2..].find("*/") {
                 Some(length) => self.at += length + 4,
                 None => {
-                    let fault = Fault::new(self.at..self.at + 2, "this comment is never closed");
-                    self.out.fault.get_or_insert(fault);
+                    let error =
+                        SyntaxError::new(self.at..self.at + 2, "this comment is never closed");
+                    self.out.unclosed.get_or_insert(error);
                     self.at = self.source.len();
                 }
             },
             [b'<', b'<', ..] => self.enter_heredoc(),
-            [b'"', ..] => self.enter(Kind::Quote, 1),
-            [b'{', ..] => self.enter(Kind::Bracket(b'}'), 1),
-            [b'[', ..] => self.enter(Kind::Bracket(b']'), 1),
-            [b'(', ..] => self.enter(Kind::Bracket(b')'), 1),
+            [b'"', ..] => self.enter(Delimiter::Quote, 1),
+            [b'{', ..] => self.enter(Delimiter::Bracket(b'}'), 1),
+            [b'[', ..] => self.enter(Delimiter::Bracket(b']'), 1),
+            [b'(', ..] => self.enter(Delimiter::Bracket(b')'), 1),
             [b'}' | b']' | b')', ..] => {
                 self.open.pop();
                 self.at += 1;
@@ -124,7 +126,7 @@ impl<'a> Scanner<'a> {
                 "too many entries: the limit for one block or object is {}",
                 limits::ENTRIES
             );
-            self.out.excess = Some(Fault::new(open.at..open.at + 1, message));
+            self.out.over_limit = Some(SyntaxError::new(open.at..open.at + 1, message));
         }
     }
 
@@ -137,7 +139,7 @@ impl<'a> Scanner<'a> {
             }
             [b'\n', ..] => {
                 if let Some(quote) = self.open.pop() {
-                    self.unclosed(&quote);
+                    self.report_unclosed(&quote);
                 }
             }
             _ => self.step_in_text(),
@@ -147,7 +149,7 @@ impl<'a> Scanner<'a> {
     fn step_in_text(&mut self) {
         match self.rest() {
             [b'$', b'$', b'{', ..] | [b'%', b'%', b'{', ..] => self.at += 3,
-            [b'$' | b'%', b'{', ..] => self.enter(Kind::Interpolation, 2),
+            [b'$' | b'%', b'{', ..] => self.enter(Delimiter::Interpolation, 2),
             _ => self.at += 1,
         }
     }
@@ -170,7 +172,7 @@ impl<'a> Scanner<'a> {
             self.at = body_start + first_line.len();
             self.out.overwrite(start, &format!("\"\"{}", " ".repeat(self.at - start - 2)));
         } else {
-            self.enter(Kind::Heredoc(marker), body_start - start);
+            self.enter(Delimiter::Heredoc(marker), body_start - start);
         }
     }
 
@@ -196,7 +198,8 @@ impl Scanned<'_> {
         self.text.to_mut().replace_range(at..at + with.len(), with);
     }
 
-    /// Nomad lets the last of two equal keys win. Renames the key that the parser stopped at.
+    /// Renames the repeated key that the parser stopped at, because Nomad lets the last of two
+    /// equal keys win. Returns whether parsing is worth another try.
     pub fn hide_repeated_key(&mut self, error: &hcl::edit::parser::Error) -> bool {
         let bytes = self.text.as_bytes();
         let start = error.location().offset();

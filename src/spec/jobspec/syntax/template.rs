@@ -1,15 +1,15 @@
-//! Strings and heredocs: `~` trimming and `<<-` indentation, as Nomad applies them.
+//! Lowers strings and heredocs, with `~` trimming and `<<-` indentation as Nomad applies them.
 //!
-//! Both work line by line and across directives, so the template is laid out flat first.
+//! Both work line by line and across directives, so the template is flattened into tokens first.
 
 use hcl::edit::template::{Directive, Element, Strip};
 
-use super::error::Fault;
+use super::error::SyntaxError;
 use super::lower::Lowering;
-use super::tree::{Expr, ExprKind, Loop, Part, Setting};
+use super::tree::{Expr, ExprKind, Loop, Quoting, TemplatePart};
 
 enum Token {
-    /// In a heredoc, at most one line.
+    /// Literal text. In a heredoc, each token holds at most one line.
     Text(String),
     Interpolation(Expr),
     If(Expr),
@@ -18,13 +18,13 @@ enum Token {
     End,
 }
 
-struct Flat {
-    setting: Setting,
+struct FlatTemplate {
+    quoting: Quoting,
     tokens: Vec<Token>,
     trims_next: bool,
 }
 
-impl Flat {
+impl FlatTemplate {
     fn text(&mut self, text: &str) {
         let text = if std::mem::take(&mut self.trims_next) { text.trim_start() } else { text };
         self.tokens.push(Token::Text(text.to_owned()));
@@ -66,10 +66,10 @@ impl Lowering<'_> {
     pub(super) fn template<'e>(
         &mut self,
         elements: impl Iterator<Item = &'e Element>,
-        setting: Setting,
+        quoting: Quoting,
         is_indented: bool,
-    ) -> Result<ExprKind, Fault> {
-        let mut flat = Flat { setting, tokens: Vec::new(), trims_next: false };
+    ) -> Result<ExprKind, SyntaxError> {
+        let mut flat = FlatTemplate { quoting, tokens: Vec::new(), trims_next: false };
         self.flatten(elements.collect(), &mut flat)?;
         if is_indented {
             flat.remove_indentation();
@@ -78,17 +78,23 @@ impl Lowering<'_> {
         let mut parts = nest(&mut flat.tokens.into_iter());
         Ok(match parts.as_mut_slice() {
             [] => ExprKind::Literal("".into()),
-            [Part::Text(text)] => ExprKind::Literal(text.as_str().into()),
+            [TemplatePart::Text(text)] => ExprKind::Literal(text.as_str().into()),
             // "${x}" is x itself, whatever its type.
-            [Part::Interpolation(expr)] if is_lone => ExprKind::Parenthesis(expr.clone().into()),
+            [TemplatePart::Interpolation(expr)] if is_lone => {
+                ExprKind::Parenthesis(expr.clone().into())
+            }
             _ => ExprKind::Template(parts),
         })
     }
 
-    fn flatten(&mut self, elements: Vec<&Element>, flat: &mut Flat) -> Result<(), Fault> {
+    fn flatten(
+        &mut self,
+        elements: Vec<&Element>,
+        flat: &mut FlatTemplate,
+    ) -> Result<(), SyntaxError> {
         for element in elements {
             match element {
-                Element::Literal(text) if flat.setting == Setting::InQuotes => flat.text(text),
+                Element::Literal(text) if flat.quoting == Quoting::InQuotes => flat.text(text),
                 Element::Literal(text) => {
                     for line in self.written(text).split_inclusive('\n') {
                         flat.text(&line.replace("$${", "${").replace("%%{", "%{"));
@@ -97,7 +103,7 @@ impl Lowering<'_> {
                 Element::Interpolation(it) => {
                     let mut expr = self.expr(&it.expr)?;
                     if let ExprKind::Reference(reference) = &mut expr.kind {
-                        reference.setting = flat.setting;
+                        reference.quoting = flat.quoting;
                         if it.strip == Strip::None {
                             reference.placeholder = self.written(element).to_owned();
                         }
@@ -110,7 +116,11 @@ impl Lowering<'_> {
         Ok(())
     }
 
-    fn flatten_directive(&mut self, directive: &Directive, flat: &mut Flat) -> Result<(), Fault> {
+    fn flatten_directive(
+        &mut self,
+        directive: &Directive,
+        flat: &mut FlatTemplate,
+    ) -> Result<(), SyntaxError> {
         match directive {
             Directive::If(it) => {
                 flat.control(Token::If(self.expr(&it.if_expr.cond_expr)?), it.if_expr.strip);
@@ -139,15 +149,15 @@ impl Lowering<'_> {
     }
 }
 
-fn nest(tokens: &mut impl Iterator<Item = Token>) -> Vec<Part> {
+fn nest(tokens: &mut impl Iterator<Item = Token>) -> Vec<TemplatePart> {
     let mut parts = Vec::new();
     while let Some(token) = tokens.next() {
         match (token, parts.last_mut()) {
-            (Token::Text(text), Some(Part::Text(before))) => before.push_str(&text),
-            (Token::Text(text), _) => parts.push(Part::Text(text)),
-            (Token::Interpolation(expr), _) => parts.push(Part::Interpolation(expr)),
-            (Token::If(test), _) => parts.push(Part::If(test, nest(tokens), nest(tokens))),
-            (Token::For(over), _) => parts.push(Part::For(over, nest(tokens))),
+            (Token::Text(text), Some(TemplatePart::Text(before))) => before.push_str(&text),
+            (Token::Text(text), _) => parts.push(TemplatePart::Text(text)),
+            (Token::Interpolation(expr), _) => parts.push(TemplatePart::Interpolation(expr)),
+            (Token::If(test), _) => parts.push(TemplatePart::If(test, nest(tokens), nest(tokens))),
+            (Token::For(over), _) => parts.push(TemplatePart::For(over, nest(tokens))),
             (Token::End, _) => break,
         }
     }

@@ -11,7 +11,7 @@ use crate::spec::jobspec::value::Value;
 pub struct Body {
     pub attributes: Vec<Attribute>,
     pub blocks: Vec<Block>,
-    /// JSON has only attributes: which of them are blocks is for the reader to say.
+    /// JSON has only attributes, so the reader decides which of them are blocks.
     pub is_json: bool,
 }
 
@@ -37,7 +37,7 @@ impl Block {
         }
     }
 
-    /// The name and the labels.
+    /// The span of the name and the labels.
     pub fn header(&self) -> Span {
         self.labels.last().map_or(self.name.span, |label| self.name.span.through(label.span))
     }
@@ -58,7 +58,7 @@ pub struct Expr {
 #[derive(Clone, Debug)]
 pub enum ExprKind {
     Literal(Value),
-    Template(Vec<Part>),
+    Template(Vec<TemplatePart>),
     Tuple(Vec<Expr>),
     Object(Vec<(Expr, Expr)>),
     Parenthesis(Box<Expr>),
@@ -76,13 +76,14 @@ pub enum ExprKind {
 pub struct Reference {
     pub root: String,
     pub keys: Vec<Expr>,
-    /// What it stands for when the name is not defined: itself, as `${...}`.
+    /// The text to use if the name is not defined, which is the reference itself as `${...}`.
     pub placeholder: String,
-    pub setting: Setting,
+    pub quoting: Quoting,
 }
 
+/// Where a reference is written, which decides whether an undefined name gets a warning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Setting {
+pub enum Quoting {
     Bare,
     InQuotes,
     InHeredoc,
@@ -99,6 +100,7 @@ pub enum Step {
 pub struct Call {
     pub name: Name,
     pub args: Vec<Expr>,
+    /// Whether the last argument is followed by `...`.
     pub expands_last: bool,
 }
 
@@ -114,14 +116,15 @@ pub struct For {
     pub over: Loop,
     pub key: Option<Expr>,
     pub value: Expr,
+    /// Whether the value is followed by `...`, which collects the values of equal keys in a list.
     pub groups: bool,
     pub condition: Option<Expr>,
 }
 
 #[derive(Clone, Debug)]
-pub enum Part {
+pub enum TemplatePart {
     Text(String),
     Interpolation(Expr),
-    If(Expr, Vec<Part>, Vec<Part>),
-    For(Box<Loop>, Vec<Part>),
+    If(Expr, Vec<TemplatePart>, Vec<TemplatePart>),
+    For(Box<Loop>, Vec<TemplatePart>),
 }

@@ -26,27 +26,28 @@ impl Checker {
     pub fn report(&mut self, path: SpecPath, message: impl Display, label: Option<String>) {
         let finding =
             Finding { severity: self.severity, path, message: message.to_string(), label };
-        let alike = self.findings.iter().filter(|it| it.severity == self.severity);
-        if alike.count() < limits::DIAGNOSTICS && !self.findings.contains(&finding) {
+        let same_severity = self.findings.iter().filter(|it| it.severity == self.severity);
+        if same_severity.count() < limits::DIAGNOSTICS && !self.findings.contains(&finding) {
             self.findings.push(finding);
         }
     }
 
-    /// For what Nomad runs although it cannot be what the author meant.
+    /// Reports the findings of `check` as warnings. This is for settings that Nomad accepts,
+    /// although they cannot be what the author meant.
     pub fn as_warnings(&mut self, check: impl FnOnce(&mut Self)) {
         let severity = std::mem::replace(&mut self.severity, Severity::Warning);
         check(self);
         self.severity = severity;
     }
 
-    /// Unless it `holds`, reports the block at `at`.
+    /// Reports the block at `at` unless `holds` is true.
     pub fn ensure(&mut self, holds: bool, at: &SpecPath, message: impl Display) {
         if !holds {
             self.report(at.clone(), message, None);
         }
     }
 
-    /// Unless it `holds`, reports that a setting of the block at `at` breaks a rule.
+    /// Reports that a setting of the block at `at` breaks `rule`, unless `holds` is true.
     pub fn require(&mut self, holds: bool, at: &SpecPath, setting: &str, rule: impl Display) {
         if !holds {
             self.report(at.attr(setting), format_args!("`{setting}` {rule}"), None);
@@ -61,7 +62,7 @@ impl Checker {
         self.require(value.is_none_or(|value| value >= 0), at, setting, "cannot be negative");
     }
 
-    /// An empty word among the `allowed` makes the setting optional.
+    /// Reports a value that is not `allowed`. Allowing the empty string makes the setting optional.
     pub fn one_of(&mut self, value: &str, allowed: &[&str], at: &SpecPath, setting: &str) {
         if !allowed.contains(&value) {
             let words: Vec<_> = allowed.iter().copied().filter(|word| !word.is_empty()).collect();
@@ -90,7 +91,7 @@ impl Checker {
         }
     }
 
-    /// Reports a name that refers to none of the things of its kind.
+    /// Reports a reference to a port, volume or task that is not among the `known` ones.
     pub fn declared<'a>(
         &mut self,
         name: &str,
@@ -106,7 +107,8 @@ impl Checker {
         }
     }
 
-    /// `depth` is how far below the allocation's folder a relative path starts.
+    /// Reports a path that leaves the allocation's folder. A relative path starts `depth` levels
+    /// below that folder.
     pub fn stays_inside(&mut self, path: &str, depth: usize, at: &SpecPath, setting: &str) {
         let resolved = clean_path(&format!("{}{path}", "folder/".repeat(depth)));
         let escapes = resolved.split('/').next() == Some("..");
@@ -114,7 +116,7 @@ impl Checker {
     }
 }
 
-/// The blocks of one name in a block, each with its path.
+/// Pairs each of the repeated blocks called `block` with its path.
 pub fn each<'a, T>(
     items: &'a [T],
     at: &SpecPath,
@@ -123,13 +125,13 @@ pub fn each<'a, T>(
     items.iter().enumerate().map(move |(index, item)| (item, at.nth(block, index)))
 }
 
-/// Letters, digits and the given marks, at most 128 of them.
+/// Whether a name has 1 to 128 characters, each a letter, a digit or one of `marks`.
 pub fn is_plain_name(name: &str, marks: &str) -> bool {
     (1..=128).contains(&name.len())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
 }
 
-/// Its value is known only on the node.
+/// Whether the text holds a run-time name, so that its value is known only on the node.
 pub fn is_interpolated(text: &str) -> bool {
     text.contains("${")
 }

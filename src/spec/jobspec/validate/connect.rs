@@ -39,7 +39,8 @@ pub fn check_group(c: &mut Checker, kind: JobKind, group: &TaskGroup, at: &SpecP
     }
 }
 
-/// The rest of the task comes from the cluster's own defaults.
+/// Checks only the settings that are written, since the rest of a sidecar task comes from the
+/// cluster's defaults.
 fn sidecar_task(
     c: &mut Checker,
     kind: JobKind,
@@ -69,7 +70,7 @@ fn sidecar_task(
         identities: it.identities.clone(),
         ..Task::default()
     };
-    task::stopping(c, kind, group, &task, at);
+    task::shutdown(c, kind, group, &task, at);
     task::storage(c, group, &task, at);
     task::credentials(c, &task, at);
 }
@@ -120,8 +121,14 @@ fn connect(c: &mut Checker, it: &Connect, service: &Service, group: &TaskGroup, 
             "needs one group `network` in bridge or cni mode",
         );
         for (check, at) in each(&service.checks, at, "check") {
-            let is_blind = check.check_type == "tcp" && check.port_label == service.port_label;
-            c.require(!is_blind, &at, "type", "cannot be \"tcp\" behind a Connect sidecar");
+            let checks_only_the_proxy =
+                check.check_type == "tcp" && check.port_label == service.port_label;
+            c.require(
+                !checks_only_the_proxy,
+                &at,
+                "type",
+                "cannot be \"tcp\" behind a Connect sidecar",
+            );
         }
     }
     if let Some(own) = &it.gateway {

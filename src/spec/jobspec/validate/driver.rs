@@ -1,4 +1,4 @@
-//! A task's `config`, which Nomad checks only once the task is on a node.
+//! Rules for a task's `config`, which Nomad checks only once the task is on a node.
 
 use serde_json::{Map, Value};
 
@@ -9,7 +9,7 @@ use crate::spec::jobspec::diagnostic::either_of;
 use crate::spec::jobspec::driver_settings::{self, DRIVERS, Kind, Setting};
 use crate::spec::jobspec::{SpecPath, did_you_mean};
 
-/// Real drivers whose names are near those of the checked ones.
+/// Real drivers whose names would otherwise be taken for misspellings of the known ones.
 const OTHER_DRIVERS: [&str; 2] = ["exec2", "execd"];
 
 pub fn check(c: &mut Checker, group: &TaskGroup, task: &Task, at: &SpecPath) {
@@ -147,7 +147,7 @@ fn is_scalar(value: &Value) -> bool {
     value.is_string() || value.is_number() || value.is_boolean()
 }
 
-/// An object, or each of a list of them.
+/// Returns the value as a list of objects, whether it is one object or a list of them.
 fn objects(value: &Value) -> Option<Vec<&Map<String, Value>>> {
     value
         .as_array()

@@ -7,7 +7,7 @@ pub struct Finding {
     pub severity: Severity,
     pub path: SpecPath,
     pub message: String,
-    /// A few words to write beside the place.
+    /// A few words to show beside the marked text.
     pub label: Option<String>,
 }
 
@@ -16,8 +16,8 @@ impl Finding {
         self.severity == Severity::Error
     }
 
-    pub(in crate::spec::jobspec) fn into_diagnostic(self, places: &Places) -> Diagnostic {
-        let diagnostic = places.diagnostic(self.severity, &self.path, self.message);
+    pub(in crate::spec::jobspec) fn into_diagnostic(self, source_map: &Places) -> Diagnostic {
+        let diagnostic = source_map.diagnostic(self.severity, &self.path, self.message);
         self.label.into_iter().fold(diagnostic, Diagnostic::label)
     }
 }

@@ -12,7 +12,7 @@ pub fn has_name(group: &TaskGroup, name: &str) -> bool {
     })
 }
 
-/// A gateway needs no task of the author's: Nomad adds the proxy.
+/// Whether Nomad adds a proxy task to the group, so that it needs no task of its own.
 pub fn has_task(group: &TaskGroup) -> bool {
     let mut connects = group.services.iter().filter_map(|service| service.connect.as_ref());
     connects.any(|it| it.gateway.is_some() || it.sidecar_service.is_some())

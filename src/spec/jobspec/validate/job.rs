@@ -5,11 +5,12 @@ use super::{group, placement};
 use crate::model::{Job, JobKind, Periodic, Schedule, ScheduleError};
 use crate::spec::jobspec::SpecPath;
 
-/// What a Nomad server allows unless it is told otherwise.
-const MOST_ALLOCATIONS: u64 = 50_000;
-const LONGEST_NAME: usize = 512;
+/// The default limit of a Nomad server.
+const MAX_ALLOCATIONS: u64 = 50_000;
+const MAX_NAME_BYTES: usize = 512;
 
-/// Canonicalizing copies these texts into every block below, so huge ones could exhaust memory.
+/// Checks the texts that canonicalizing copies into nested blocks, since huge ones could exhaust
+/// memory.
 pub fn names_are_short(c: &mut Checker, job: &Job) -> bool {
     let groups = job.task_groups.iter();
     let services = groups.clone().flat_map(|group| group.all_services());
@@ -25,13 +26,14 @@ pub fn names_are_short(c: &mut Checker, job: &Job) -> bool {
         .chain(groups.clone().filter_map(|group| group.restart_policy.as_ref()?.mode.as_ref()))
         .chain(groups.flat_map(|group| &group.tasks).map(|task| &task.name))
         .chain(services.flat_map(|it| [&it.name, &it.port_label, &it.task_name, &it.on_update]))
-        .all(|name| name.len() <= LONGEST_NAME);
-    let message = format_args!("a name in this job is past the limit of {LONGEST_NAME} bytes");
+        .all(|name| name.len() <= MAX_NAME_BYTES);
+    let message = format_args!("a name in this job is past the limit of {MAX_NAME_BYTES} bytes");
     c.ensure(are_short, &SpecPath::job(), message);
     are_short
 }
 
-/// `written` tells in which block an inherited setting stands.
+/// Checks a canonicalized job. `written` is the same job as written, which shows the block that an
+/// inherited setting came from.
 pub fn check(c: &mut Checker, job: &Job, written: &Job) {
     let at = &SpecPath::job();
     c.present(&job.id, at, "id");
@@ -72,15 +74,15 @@ pub fn check(c: &mut Checker, job: &Job, written: &Job) {
     }
     placement::constraints(c, &job.constraints, at);
     placement::preferences(c, job.kind(), &job.affinities, &job.spreads, at);
-    launchers(c, job, at);
+    periodic_and_parameterized(c, job, at);
     multiregion(c, job, &at.attr("multiregion"));
 
     c.ensure(!job.task_groups.is_empty(), at, "a job needs at least one `group` with a `task`");
     c.unique(job.task_groups.iter().map(|group| &group.name), at, "group", "the group name");
     let total: u64 = job.task_groups.iter().map(|group| u64::from(group.count())).sum();
     let message =
-        format_args!("the groups' `count` adds up to more than the limit of {MOST_ALLOCATIONS}");
-    c.ensure(total <= MOST_ALLOCATIONS, at, message);
+        format_args!("the groups' `count` adds up to more than the limit of {MAX_ALLOCATIONS}");
+    c.ensure(total <= MAX_ALLOCATIONS, at, message);
     for (index, (group, as_written)) in job.task_groups.iter().zip(&written.task_groups).enumerate()
     {
         let is_last_of_name = !job.task_groups[index + 1..].iter().any(|it| it.name == group.name);
@@ -90,7 +92,7 @@ pub fn check(c: &mut Checker, job: &Job, written: &Job) {
     }
 }
 
-fn launchers(c: &mut Checker, job: &Job, at: &SpecPath) {
+fn periodic_and_parameterized(c: &mut Checker, job: &Job, at: &SpecPath) {
     let needs_batch = "needs type = \"batch\" or \"sysbatch\"";
     if let Some(periodic) = job.periodic.as_ref().filter(|periodic| periodic.is_enabled()) {
         c.require(job.kind().is_batch(), at, "periodic", needs_batch);

@@ -1,6 +1,7 @@
-//! What Nomad's server would refuse, and what its clients would find only at run time.
+//! Finds what Nomad's server would refuse, and what its clients would find only at run time.
 //!
-//! What depends on one cluster (its namespaces, Vault, an Enterprise licence) is left to it.
+//! Whatever depends on one cluster (its namespaces, Vault, an Enterprise licence) is left to that
+//! cluster. Each rule takes the `Checker` as `c`, and the path of its block as `at`.
 
 mod checker;
 mod connect;
@@ -21,7 +22,7 @@ use crate::model::Job;
 use checker::Checker;
 use finding::Finding;
 
-/// The job may be canonicalized or not.
+/// Returns the rules that a job breaks. The job may be canonicalized or not.
 pub fn validate(job: &Job) -> Vec<Finding> {
     let mut checker = Checker::default();
     if job::names_are_short(&mut checker, job) {

@@ -22,7 +22,7 @@ pub fn check(c: &mut Checker, group: &TaskGroup, at: &SpecPath) {
                 at,
                 format_args!("the port label `{}` is used twice", port.label),
             );
-            numbers_of(c, port, &mut numbers, at);
+            port_numbers(c, port, &mut numbers, at);
             c.require(
                 !port.ignore_collision || network.mode() == "host",
                 at,
@@ -43,7 +43,7 @@ pub fn check(c: &mut Checker, group: &TaskGroup, at: &SpecPath) {
                 at,
                 format_args!("the port label `{}` is used twice", port.label),
             );
-            numbers_of(c, port, &mut numbers, at);
+            port_numbers(c, port, &mut numbers, at);
         }
     }
 }
@@ -64,7 +64,7 @@ fn settings(c: &mut Checker, network: &Network, at: &SpecPath) {
     c.require(is_plain, &at.attr("cni"), "args", "cannot contain `;`");
 }
 
-fn numbers_of<'a>(
+fn port_numbers<'a>(
     c: &mut Checker,
     port: &'a Port,
     taken: &mut BTreeMap<(&'a str, u16), &'a str>,
@@ -80,13 +80,13 @@ fn numbers_of<'a>(
     }
 }
 
-/// The port labels that a task, or else the group itself, can refer to.
+/// Returns the port labels that the task can refer to or, without a task, that the group can.
 pub fn labels<'a>(group: &'a TaskGroup, task: Option<&'a Task>) -> Vec<&'a str> {
     let legacy = group.tasks.iter().filter(|it| task.is_none_or(|task| task.name == it.name));
     group.ports().chain(legacy.flat_map(Task::ports)).map(|port| port.label.as_str()).collect()
 }
 
-/// Warns of `${NOMAD_PORT_x}` and its kin where no port is labelled `x`.
+/// Warns of `${NOMAD_PORT_x}` and similar variables if no port is labelled `x`.
 pub fn port_variables(c: &mut Checker, text: &str, group: &TaskGroup, at: impl Fn() -> SpecPath) {
     static NAME: LazyLock<Option<Regex>> = LazyLock::new(|| {
         Regex::new(r#"(?-u)(?:\$\{|env ")(NOMAD_(?:HOST_|ALLOC_)?(?:PORT|ADDR|IP)_([\w-]+))[}"]"#)

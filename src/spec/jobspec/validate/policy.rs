@@ -7,7 +7,7 @@ use crate::model::{
 };
 use crate::spec::jobspec::SpecPath;
 
-const SHORTEST_DELAY: Nanos = Nanos::from_secs(5);
+const MIN_DELAY: Nanos = Nanos::from_secs(5);
 
 pub fn check(c: &mut Checker, job: &Job, group: &TaskGroup, written: &TaskGroup, at: &SpecPath) {
     let kind = job.kind();
@@ -37,7 +37,7 @@ pub fn check(c: &mut Checker, job: &Job, group: &TaskGroup, written: &TaskGroup,
 }
 
 fn update(c: &mut Checker, it: &UpdateStrategy, at: &SpecPath) {
-    let full = it.resolve();
+    let resolved = it.resolve();
     c.one_of(
         it.health_check.as_deref().unwrap_or_default(),
         &["checks", "task_states", "manual"],
@@ -47,20 +47,20 @@ fn update(c: &mut Checker, it: &UpdateStrategy, at: &SpecPath) {
     c.not_negative(it.max_parallel, at, "max_parallel");
     c.not_negative(it.canary, at, "canary");
     c.require(
-        full.canary > 0 || !full.auto_promote,
+        resolved.canary > 0 || !resolved.auto_promote,
         at,
         "auto_promote",
         "needs a `canary` of 1 or more",
     );
-    c.require(full.stagger > Nanos::ZERO, at, "stagger", "must be more than zero");
-    let (least, healthy, progress) =
-        (full.min_healthy_time, full.healthy_deadline, full.progress_deadline);
-    c.not_negative(Some(least.0), at, "min_healthy_time");
+    c.require(resolved.stagger > Nanos::ZERO, at, "stagger", "must be more than zero");
+    let (min_healthy, healthy, progress) =
+        (resolved.min_healthy_time, resolved.healthy_deadline, resolved.progress_deadline);
+    c.not_negative(Some(min_healthy.0), at, "min_healthy_time");
     c.require(
-        least < healthy,
+        min_healthy < healthy,
         at,
         "min_healthy_time",
-        format_args!("({least}) must be less than `healthy_deadline` ({healthy})"),
+        format_args!("({min_healthy}) must be less than `healthy_deadline` ({healthy})"),
     );
 
     let rule = format_args!("({healthy}) must be less than `progress_deadline` ({progress})");
@@ -68,37 +68,32 @@ fn update(c: &mut Checker, it: &UpdateStrategy, at: &SpecPath) {
 }
 
 fn migrate(c: &mut Checker, it: &MigrateStrategy, at: &SpecPath) {
-    let (full, health_check) = (it.resolve(), it.health_check.as_deref().unwrap_or_default());
+    let (resolved, health_check) = (it.resolve(), it.health_check.as_deref().unwrap_or_default());
     c.not_negative(it.max_parallel, at, "max_parallel");
-    if full.max_parallel > 0 || !health_check.is_empty() {
+    if resolved.max_parallel > 0 || !health_check.is_empty() {
         c.one_of(health_check, &["checks", "task_states"], at, "health_check");
     }
-    let (least, healthy) = (full.min_healthy_time, full.healthy_deadline);
-    c.not_negative(Some(least.0), at, "min_healthy_time");
+    let (min_healthy, healthy) = (resolved.min_healthy_time, resolved.healthy_deadline);
+    c.not_negative(Some(min_healthy.0), at, "min_healthy_time");
     c.require(
-        least <= healthy,
+        min_healthy <= healthy,
         at,
         "min_healthy_time",
-        format_args!("({least}) cannot be longer than `healthy_deadline` ({healthy})"),
+        format_args!("({min_healthy}) cannot be longer than `healthy_deadline` ({healthy})"),
     );
 }
 
 pub fn restart(c: &mut Checker, it: &RestartPolicy, at: &SpecPath) {
-    let full = it.resolve();
-    let (attempts, delay, interval) = (full.attempts, full.delay, full.interval);
+    let resolved = it.resolve();
+    let (attempts, delay, interval) = (resolved.attempts, resolved.delay, resolved.interval);
     c.one_of(it.mode.as_deref().unwrap_or_default(), &["fail", "delay"], at, "mode");
     c.require(
-        it.attempts != Some(0) || full.mode == RestartMode::Fail,
+        it.attempts != Some(0) || resolved.mode == RestartMode::Fail,
         at,
         "attempts",
         "of 0 needs mode = \"fail\"",
     );
-    c.require(
-        interval >= SHORTEST_DELAY,
-        at,
-        "interval",
-        format_args!("must be at least {SHORTEST_DELAY}"),
-    );
+    c.require(interval >= MIN_DELAY, at, "interval", format_args!("must be at least {MIN_DELAY}"));
     let fits = delay.0.saturating_mul(attempts.into()) <= interval.0;
     c.require(
         fits,
@@ -109,41 +104,43 @@ pub fn restart(c: &mut Checker, it: &RestartPolicy, at: &SpecPath) {
 }
 
 fn reschedule(c: &mut Checker, it: &ReschedulePolicy, at: &SpecPath) {
-    let full = it.resolve();
-    if full.attempts == 0 && !full.unlimited {
+    let resolved = it.resolve();
+    if resolved.attempts == 0 && !resolved.unlimited {
         return;
     }
     let function = it.delay_function.as_deref().unwrap_or_default();
     c.one_of(function, &["constant", "exponential", "fibonacci"], at, "delay_function");
     c.require(
-        full.delay >= SHORTEST_DELAY,
+        resolved.delay >= MIN_DELAY,
         at,
         "delay",
-        format_args!("must be at least {SHORTEST_DELAY}"),
+        format_args!("must be at least {MIN_DELAY}"),
     );
     let has_ceiling =
-        full.delay_function == DelayFunction::Constant || full.max_delay >= full.delay;
+        resolved.delay_function == DelayFunction::Constant || resolved.max_delay >= resolved.delay;
     c.require(
         has_ceiling,
         at,
         "max_delay",
-        format_args!("({}) must be at least `delay` ({})", full.max_delay, full.delay),
+        format_args!("({}) must be at least `delay` ({})", resolved.max_delay, resolved.delay),
     );
-    if full.unlimited {
+    if resolved.unlimited {
         return c.require(
-            full.attempts == 0,
+            resolved.attempts == 0,
             at,
             "attempts",
             "contradicts `unlimited`; set unlimited = false or attempts = 0",
         );
     }
-    let needed = shortest_interval(&full).max(Nanos::from_secs(15));
-    let rule =
-        format_args!("must be at least {needed} for {} attempts with these delays", full.attempts);
-    c.require(full.interval >= needed, at, "interval", rule);
+    let needed = shortest_interval(&resolved).max(Nanos::from_secs(15));
+    let rule = format_args!(
+        "must be at least {needed} for {} attempts with these delays",
+        resolved.attempts
+    );
+    c.require(resolved.interval >= needed, at, "interval", rule);
 }
 
-/// The least interval that Nomad accepts for the attempts.
+/// Returns the shortest `interval` that Nomad accepts for these attempts and delays.
 fn shortest_interval(it: &ResolvedReschedule) -> Nanos {
     let (delay, ceiling) = (it.delay.0, it.max_delay.0);
     let further = 1..it.attempts.min(10_000);

@@ -14,7 +14,7 @@ const KINDS: [&str; 6] =
     ["", "connect-proxy", "mesh-gateway", "terminating-gateway", "ingress-gateway", "api-gateway"];
 const ONLY_IN_CONSUL: &str = "needs provider = \"consul\"";
 
-/// The block that a service stands in.
+/// The group or task that a service is written in.
 struct Owner<'a> {
     group: &'a TaskGroup,
     task: Option<&'a Task>,
@@ -110,7 +110,7 @@ fn service(c: &mut Checker, it: &Service, owner: &Owner, at: &SpecPath) {
     }
 }
 
-/// A run-time name counts as one letter.
+/// Whether the name is a valid DNS label, counting each run-time name in it as one letter.
 fn is_dns_label(name: &str) -> bool {
     let mut parts = name.split("${");
     let first = parts.next().unwrap_or_default().to_owned();
@@ -167,7 +167,7 @@ fn check(c: &mut Checker, it: &ServiceCheck, service: &Service, owner: &Owner, a
         );
     } else {
         c.require(!it.port_label.is_empty(), at, "port", "is required, here or on the service");
-        // An inherited label has been judged on the service.
+        // An inherited label has been checked on the service already.
         if it.port_label != service.port_label
             || (service.address_mode == "driver" && it.port_label.parse::<u16>().is_ok())
         {

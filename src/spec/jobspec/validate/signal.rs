@@ -7,7 +7,7 @@ const SIGNALS: &str = "SIGABRT SIGALRM SIGBUS SIGCHLD SIGCONT SIGFPE SIGHUP SIGI
     SIGIOT SIGKILL SIGNULL SIGPIPE SIGPROF SIGQUIT SIGSEGV SIGSTOP SIGSYS SIGTERM SIGTRAP SIGTSTP \
     SIGTTIN SIGTTOU SIGURG SIGUSR1 SIGUSR2 SIGWINCH SIGXCPU SIGXFSZ";
 
-/// No node offers an unknown signal, so the job would never be placed.
+/// Reports an unknown signal. No node supports one, so the job would never be placed.
 pub fn check(c: &mut Checker, name: &str, at: &SpecPath, setting: &str) {
     let upper = name.to_uppercase();
     if !name.is_empty() && !SIGNALS.split(' ').any(|it| it == upper) {

@@ -19,7 +19,7 @@ pub fn check(c: &mut Checker, kind: JobKind, group: &TaskGroup, task: &Task, at:
         format_args!("the task name `{name}` is reserved"),
     );
     driver::check(c, group, task, at);
-    stopping(c, kind, group, task, at);
+    shutdown(c, kind, group, task, at);
     if let Some(lifecycle) = &task.lifecycle {
         c.one_of(
             &lifecycle.hook,
@@ -54,7 +54,7 @@ pub fn check(c: &mut Checker, kind: JobKind, group: &TaskGroup, task: &Task, at:
     }
 }
 
-pub fn stopping(c: &mut Checker, kind: JobKind, group: &TaskGroup, task: &Task, at: &SpecPath) {
+pub fn shutdown(c: &mut Checker, kind: JobKind, group: &TaskGroup, task: &Task, at: &SpecPath) {
     signal::check(c, &task.kill_signal, at, "kill_signal");
     c.not_negative(Some(task.kill_timeout().0), at, "kill_timeout");
     c.not_negative(Some(task.shutdown_delay.0), at, "shutdown_delay");
@@ -67,7 +67,7 @@ pub fn stopping(c: &mut Checker, kind: JobKind, group: &TaskGroup, task: &Task, 
 }
 
 fn resources(c: &mut Checker, it: &Resources, at: &SpecPath) {
-    let [cpu, cores, memory, most, secrets] =
+    let [cpu, cores, memory, memory_max, secrets] =
         [it.cpu, it.cores, it.memory_mb, it.memory_max_mb, it.secrets_mb]
             .map(Option::unwrap_or_default);
     c.require(cpu >= 1 || (cpu == 0 && cores > 0), at, "cpu", "must be at least 1");
@@ -75,7 +75,7 @@ fn resources(c: &mut Checker, it: &Resources, at: &SpecPath) {
     c.require(cpu <= 0 || cores <= 0, at, "cores", "cannot stand beside `cpu`");
     c.require(memory >= 10, at, "memory", "must be at least 10 (MiB)");
     c.require(
-        matches!(most, -1 | 0) || most >= memory,
+        matches!(memory_max, -1 | 0) || memory_max >= memory,
         at,
         "memory_max",
         format_args!("must be at least `memory` ({memory})"),

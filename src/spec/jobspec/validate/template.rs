@@ -4,14 +4,14 @@ use super::checker::{Checker, each};
 use super::{network, signal};
 use crate::model::{Task, TaskGroup, Template};
 use crate::spec::jobspec::{SpecPath, did_you_mean};
-use crate::spec::template::{self, Fault, Problem};
+use crate::spec::template::{self, TemplateError, TemplateErrorKind};
 
 pub fn check(c: &mut Checker, group: &TaskGroup, task: &Task, at: &SpecPath) {
     c.unique(task.templates.iter().map(Template::destination), at, "template", "the destination");
     for (it, at) in each(&task.templates, at, "template") {
         settings(c, it, &at);
-        if let Err(fault) = template::check(it.data(), it.delimiters()) {
-            report(c, it, fault, &at);
+        if let Err(error) = template::check(it.data(), it.delimiters()) {
+            report(c, it, error, &at);
         }
         network::port_variables(c, it.data(), group, || at.attr("data"));
     }
@@ -58,22 +58,31 @@ fn settings(c: &mut Checker, it: &Template, at: &SpecPath) {
     }
 }
 
-fn report(c: &mut Checker, it: &Template, Fault { line, problem }: Fault, at: &SpecPath) {
+fn report(
+    c: &mut Checker,
+    it: &Template,
+    TemplateError { line, kind }: TemplateError,
+    at: &SpecPath,
+) {
     let (left, _) = it.delimiters();
     // An unclosed action is noticed at the end of the text, past the line that opened it.
     let before = it.data().lines().take(line).filter(|line| line.contains(left));
     let written = before.last().unwrap_or_default().trim();
-    let label = match &problem {
-        Problem::UnknownFunction(name) => did_you_mean(name, template::FUNCTIONS.split(' '))
-            .or_else(|| Some(format!("if it is Sprig's, write `sprig_{name}`"))),
-        Problem::UndefinedVariable(_) => {
+    let label = match &kind {
+        TemplateErrorKind::UnknownFunction(name) => {
+            did_you_mean(name, template::FUNCTIONS.split(' '))
+                .or_else(|| Some(format!("if it is Sprig's, write `sprig_{name}`")))
+        }
+        TemplateErrorKind::UndefinedVariable(_) => {
             Some("if this is for another program, set other delimiters".into())
         }
-        Problem::Syntax(_) | Problem::Unclosed | Problem::SpareEnd => None,
+        TemplateErrorKind::Syntax(_)
+        | TemplateErrorKind::Unclosed
+        | TemplateErrorKind::UnexpectedEnd => None,
     };
     c.report(
         at.attr("data").text(written),
-        format_args!("invalid template, at its line {line}: {problem}"),
+        format_args!("invalid template, at its line {line}: {kind}"),
         label,
     );
 }

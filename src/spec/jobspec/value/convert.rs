@@ -85,7 +85,8 @@ impl Type {
         }
     }
 
-    /// `Any` stands for the one type that all the values can take.
+    /// Converts every value to this type. For `Any`, they are converted to the one type that they
+    /// can all take.
     pub fn convert_all<'a>(
         &self,
         values: impl Iterator<Item = &'a Value> + Clone,
@@ -102,7 +103,7 @@ fn common_type<'a>(values: impl Iterator<Item = &'a Value>) -> Option<Type> {
     unify(values.map(Type::of).collect::<Vec<_>>().iter().collect())
 }
 
-/// The type that all of these convert to, if there is one.
+/// Returns the type that all of these convert to, if there is one.
 pub fn unify(mut types: Vec<&Type>) -> Option<Type> {
     types.retain(|kind| **kind != Type::Any);
     let Some(&first) = types.first() else { return Some(Type::Any) };

@@ -11,7 +11,7 @@ use unicode_normalization::UnicodeNormalization;
 pub use convert::{Type, unify};
 pub use number::Number;
 
-/// What a value counts for towards the limits, besides its text.
+/// The size that every value counts for towards the limits, besides its text.
 const NODE_BYTES: usize = 64;
 /// A fraction counts for more, since arithmetic on it is slow.
 const FRACTION_BYTES: usize = 2 << 10;
@@ -28,7 +28,7 @@ pub enum Value {
     Null,
 }
 
-/// A list's elements share one type and a tuple's need not; the two are never equal.
+/// A list's elements share one type, and a tuple's need not. A list never equals a tuple.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SequenceKind {
     Tuple,
@@ -42,7 +42,8 @@ pub enum MappingKind {
     Map,
 }
 
-/// A collection that knows its size written out, which sharing would otherwise hide.
+/// A collection with its depth and its full size. The size counts a shared element each time it
+/// occurs, so that sharing cannot get around the limits.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Measured<C> {
     pub items: C,
@@ -63,7 +64,7 @@ impl Value {
             items.sort();
             items.dedup();
             if items.iter().any(|item| item.depth() > 0) {
-                items.sort_by_cached_key(Self::place_in_set);
+                items.sort_by_cached_key(Self::set_sort_key);
             }
         }
         let (bytes, depth) = measure(items.iter());
@@ -71,8 +72,8 @@ impl Value {
     }
 
     /// Nomad orders a set of collections by their text, so that 10 comes before 9.
-    fn place_in_set(&self) -> String {
-        let ended = |item: &Self| item.place_in_set() + ";";
+    fn set_sort_key(&self) -> String {
+        let ended = |item: &Self| item.set_sort_key() + ";";
         match self {
             Self::Null => "~".into(),
             Self::Bool(truth) => if *truth { "T" } else { "F" }.into(),
@@ -124,7 +125,7 @@ impl Value {
         }
     }
 
-    /// What kind of value it is, for messages. Never the value, which may be a secret.
+    /// Names the kind of value for messages. It never shows the value, which may be a secret.
     pub fn describe(&self) -> &'static str {
         match self {
             Self::Null => "null",
@@ -138,7 +139,7 @@ impl Value {
         }
     }
 
-    pub fn is_not(&self, wanted: &str) -> String {
+    pub fn type_mismatch(&self, wanted: &str) -> String {
         format!("expected {wanted}, found {}", self.describe())
     }
 
@@ -147,7 +148,7 @@ impl Value {
             Self::String(text) => Ok(text.clone()),
             Self::Number(number) => Ok(number.to_string().into()),
             Self::Bool(truth) => Ok(truth.to_string().into()),
-            _ => Err(self.is_not("a string")),
+            _ => Err(self.type_mismatch("a string")),
         }
     }
 
@@ -155,7 +156,7 @@ impl Value {
         match self {
             Self::Number(number) => Ok(number.clone()),
             Self::String(text) => Number::parse(text),
-            _ => Err(self.is_not("a number")),
+            _ => Err(self.type_mismatch("a number")),
         }
     }
 
@@ -164,25 +165,25 @@ impl Value {
             Self::Bool(truth) => Ok(*truth),
             Self::String(text) if matches!(&**text, "true" | "1") => Ok(true),
             Self::String(text) if matches!(&**text, "false" | "0") => Ok(false),
-            _ => Err(self.is_not("true or false")),
+            _ => Err(self.type_mismatch("true or false")),
         }
     }
 
     pub fn items(&self) -> Result<&[Self], String> {
         match self {
             Self::Sequence(_, it) => Ok(&it.items),
-            _ => Err(self.is_not("a list")),
+            _ => Err(self.type_mismatch("a list")),
         }
     }
 
     pub fn entries(&self) -> Result<&Entries, String> {
         match self {
             Self::Mapping(_, it) => Ok(&it.items),
-            _ => Err(self.is_not("a map")),
+            _ => Err(self.type_mismatch("a map")),
         }
     }
 
-    /// Keys and values, as `for` and `dynamic` see them.
+    /// Returns the keys and values that `for` and `dynamic` loop over.
     pub fn pairs(&self) -> Result<Vec<(Self, Self)>, String> {
         Ok(match self {
             Self::Sequence(SequenceKind::Set, it) => {
@@ -192,7 +193,7 @@ impl Value {
             Self::Mapping(_, it) => {
                 it.items.iter().map(|(k, v)| (Self::String(k.clone()), v.clone())).collect()
             }
-            _ => return Err(self.is_not("a list or map to loop over")),
+            _ => return Err(self.type_mismatch("a list or map to loop over")),
         })
     }
 
@@ -212,7 +213,7 @@ impl Value {
         }
     }
 
-    /// Every string and number in it, as text.
+    /// Returns every string and number in the value, as text.
     pub fn leaves(&self) -> Vec<String> {
         match self {
             Self::String(text) => vec![text.to_string()],

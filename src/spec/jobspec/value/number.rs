@@ -1,6 +1,7 @@
 //! Numbers, which Nomad computes as binary floats of 512 bits.
 //!
-//! One is kept as the shortest decimal that stands for its float, which is how Nomad prints it.
+//! A number is kept as the shortest decimal that identifies its float, which is how Nomad prints
+//! it.
 
 use std::fmt;
 use std::num::NonZeroU64;
@@ -12,7 +13,8 @@ use bigdecimal::{BigDecimal, One, RoundingMode, ToPrimitive, Zero};
 use crate::spec::jobspec::limits;
 
 const BITS: u64 = 512;
-/// If fewer digits would do, rounding to the first of these leaves zeros after them.
+/// The numbers of digits to try for a float's shortest decimal. If fewer digits are enough,
+/// rounding to the first of these leaves trailing zeros, which are then removed.
 const SHORTEST_DIGITS: RangeInclusive<u64> = 152..=156;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,7 +29,7 @@ fn is_small_integer(number: &BigDecimal) -> bool {
     (-38..=0).contains(&scale) && digits.bits() <= 128
 }
 
-/// A tie goes to the even float.
+/// Returns the float nearest to the quotient. A tie goes to the even float.
 fn nearest_float(dividend: &BigDecimal, divisor: &BigDecimal) -> BigDecimal {
     let scale = dividend.fractional_digit_count().max(divisor.fractional_digit_count());
     let [(sign, top), (other_sign, bottom)] =
@@ -57,7 +59,7 @@ impl Number {
         }
     }
 
-    /// The result of a sum or product of `exact` values.
+    /// Rounds a sum or product of `exact` values to the nearest float.
     pub fn rounded(number: BigDecimal) -> Result<Self, String> {
         if is_small_integer(&number) {
             return Self::new(number);
@@ -65,7 +67,7 @@ impl Number {
         Self::quotient(&number, &BigDecimal::one())
     }
 
-    /// `divisor` is not zero.
+    /// Divides and rounds to the nearest float. `divisor` must not be zero.
     pub fn quotient(dividend: &BigDecimal, divisor: &BigDecimal) -> Result<Self, String> {
         let float = nearest_float(dividend, divisor);
         let mut candidates = SHORTEST_DIGITS
@@ -75,7 +77,7 @@ impl Number {
         Self::new(shortest.unwrap_or(float).normalized())
     }
 
-    /// The value of the float that this stands for.
+    /// Returns the exact value of the float that this number identifies.
     pub fn exact(&self) -> BigDecimal {
         if is_small_integer(&self.0) {
             self.0.clone()
@@ -84,7 +86,7 @@ impl Number {
         }
     }
 
-    /// Whether computing with it costs next to nothing.
+    /// Whether arithmetic on this number is fast.
     pub fn is_cheap(&self) -> bool {
         is_small_integer(&self.0)
     }
@@ -114,7 +116,7 @@ impl Number {
         &self.0
     }
 
-    /// `None` for a fraction, or a number that does not fit.
+    /// Converts to an integer, or returns `None` for a fraction or a number that does not fit.
     pub fn whole<T: TryFrom<i128>>(&self) -> Option<T> {
         self.0.is_integer().then(|| self.0.to_i128()?.try_into().ok())?
     }

@@ -4,72 +4,73 @@ use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
-use super::state::Scope;
+use super::state::RenderState;
 use crate::spec::template::value::{Entries, Map, Value};
 
-pub const ANY: usize = usize::MAX;
+/// The upper end of the arity of a function that takes any number of arguments.
+pub const UNLIMITED: usize = usize::MAX;
 
-pub type Answer<T = Value> = Result<T, String>;
+pub type CallResult<T = Value> = Result<T, String>;
 
-/// A name, how many arguments it takes, and what it does.
-pub type Function = (&'static str, RangeInclusive<usize>, fn(&mut Call) -> Answer);
+/// A function's name, the number of arguments that it takes, and its implementation.
+pub type Function = (&'static str, RangeInclusive<usize>, fn(&mut Call) -> CallResult);
 
-/// One call's arguments, of which there are as many as the function takes.
+/// One call of a function. The number of arguments has been checked against its arity.
 pub struct Call<'a, 'b> {
-    pub scope: &'b mut Scope<'a>,
+    pub state: &'b mut RenderState<'a>,
     pub values: Vec<Value>,
 }
 
 impl Call<'_, '_> {
-    pub fn misfit(&self, at: usize, wanted: &str) -> String {
+    pub fn wrong_type(&self, at: usize, wanted: &str) -> String {
         format!("argument {} is a {}, and must be {wanted}", at + 1, self.values[at].kind())
     }
 
-    pub fn bytes(&self, at: usize) -> Answer<&[u8]> {
-        self.values[at].as_bytes().ok_or_else(|| self.misfit(at, "a string"))
+    pub fn bytes(&self, at: usize) -> CallResult<&[u8]> {
+        self.values[at].as_bytes().ok_or_else(|| self.wrong_type(at, "a string"))
     }
 
-    pub fn text(&self, at: usize) -> Answer<String> {
+    pub fn text(&self, at: usize) -> CallResult<String> {
         self.bytes(at).map(String::from_utf8_lossy).map(Cow::into_owned)
     }
 
-    pub fn texts_from(&self, start: usize) -> Answer<Vec<String>> {
+    pub fn texts_from(&self, start: usize) -> CallResult<Vec<String>> {
         (start..self.values.len()).map(|at| self.text(at)).collect()
     }
 
-    /// Empty where the argument is left out.
-    pub fn optional_text(&self, at: usize) -> Answer<String> {
+    /// Returns the empty string if the argument is left out.
+    pub fn optional_text(&self, at: usize) -> CallResult<String> {
         if at < self.values.len() { self.text(at) } else { Ok(String::new()) }
     }
 
-    pub fn int(&self, at: usize) -> Answer<i64> {
+    pub fn int(&self, at: usize) -> CallResult<i64> {
         match self.values[at] {
             Value::Int(number) => Ok(number),
             Value::Float(number) if number.fract() == 0.0 => Ok(number as i64),
-            _ => Err(self.misfit(at, "an integer")),
+            _ => Err(self.wrong_type(at, "an integer")),
         }
     }
 
-    pub fn count(&self, at: usize) -> Answer<usize> {
+    pub fn count(&self, at: usize) -> CallResult<usize> {
         self.int(at)?.try_into().map_err(|_| format!("argument {} cannot be negative", at + 1))
     }
 
-    pub fn list(&self, at: usize) -> Answer<&[Value]> {
+    pub fn list(&self, at: usize) -> CallResult<&[Value]> {
         match &self.values[at] {
             Value::List(items) => Ok(items),
             Value::Nil => Ok(&[]),
-            _ => Err(self.misfit(at, "a list")),
+            _ => Err(self.wrong_type(at, "a list")),
         }
     }
 
-    pub fn map(&self, at: usize) -> Answer<Rc<Map>> {
+    pub fn map(&self, at: usize) -> CallResult<Rc<Map>> {
         match &self.values[at] {
             Value::Map(map) => Ok(map.clone()),
-            _ => Err(self.misfit(at, "a map")),
+            _ => Err(self.wrong_type(at, "a map")),
         }
     }
 
-    pub fn entries(&self, at: usize) -> Answer<Entries> {
+    pub fn entries(&self, at: usize) -> CallResult<Entries> {
         Ok(self.map(at)?.entries.borrow().clone())
     }
 
@@ -77,8 +78,8 @@ impl Call<'_, '_> {
         self.values.last().unwrap_or(&Value::Nil)
     }
 
-    pub fn regex(&mut self, at: usize) -> Answer<regex::Regex> {
-        self.scope.spend(16 << 10)?;
+    pub fn regex(&mut self, at: usize) -> CallResult<regex::Regex> {
+        self.state.spend(16 << 10)?;
         let compiled =
             regex::RegexBuilder::new(&self.text(at)?).nest_limit(50).size_limit(1 << 20).build();
         compiled.map_err(|_| "the regular expression is invalid, or too large".into())

@@ -1,25 +1,26 @@
-//! Consul's keys, services and nodes, from answers in the shape of its API.
+//! Functions that read Consul's keys, services and nodes. Query results have the shape of Consul's
+//! API.
 
 use base64::engine::general_purpose::STANDARD;
 use serde_json::Value as Json;
 
-use super::call::{Answer, Call, Function};
+use super::call::{Call, CallResult, Function};
 use super::json_fields::{each, int_of, map_of_texts, sorted_texts, text_of};
 use super::text;
 use crate::model::{Query, Subject};
 use crate::spec::template::value::Value;
 
-/// From best to worst.
+/// The health statuses, from best to worst.
 const STATUSES: [&str; 4] = ["passing", "warning", "critical", "maintenance"];
 
-pub const ALL: &[Function] = &[
+pub const FUNCTIONS: &[Function] = &[
     ("key", 1..=1, |a| match a.bytes(0)? {
         [] => Ok("".into()),
-        _ => content(&a.scope.require(query(a, Subject::Key)?)?[0]),
+        _ => content(&a.state.require(query(a, Subject::Key)?)?[0]),
     }),
-    ("keyExists", 1..=1, |a| Ok((!a.scope.read(query(a, Subject::Key)?)?.is_null()).into())),
+    ("keyExists", 1..=1, |a| Ok((!a.state.read(query(a, Subject::Key)?)?.is_null()).into())),
     ("keyOrDefault", 2..=2, |a| {
-        let value = content(&a.scope.read(query(a, Subject::Key)?)?[0])?;
+        let value = content(&a.state.read(query(a, Subject::Key)?)?[0])?;
         Ok(if value.is_true() { value } else { a.text(1)?.into() })
     }),
     ("ls", 1..=1, |a| pairs(a, false, false)),
@@ -28,24 +29,24 @@ pub const ALL: &[Function] = &[
     ("safeTree", 1..=1, |a| pairs(a, true, true)),
     ("service", 1..=2, instances),
     ("services", 0..=1, |a| {
-        let listed = a.scope.read(query(a, Subject::Services)?)?.as_object().into_iter().flatten();
+        let listed = a.state.read(query(a, Subject::Services)?)?.as_object().into_iter().flatten();
         let named = |(name, tags): (&String, &Json)| {
             [("Name", name.as_str().into()), ("Tags", sorted_texts(tags))]
         };
-        Ok(listed.map(|it| Value::record("service", named(it))).collect())
+        Ok(listed.map(|it| Value::new_struct("service", named(it))).collect())
     }),
     ("nodes", 0..=1, |a| {
-        let mut nodes: Vec<_> = each(a.scope.read(query(a, Subject::Nodes)?)?).collect();
+        let mut nodes: Vec<_> = each(a.state.read(query(a, Subject::Nodes)?)?).collect();
         nodes.sort_by_key(|it| it["Node"].as_str());
         Ok(nodes.into_iter().map(node).collect())
     }),
     ("node", 0..=1, node_with_services),
     ("datacenters", 0..=1, |a| {
-        Ok(sorted_texts(a.scope.read(Query::new(Subject::Datacenters, ""))?))
+        Ok(sorted_texts(a.state.read(Query::new(Subject::Datacenters, ""))?))
     }),
 ];
 
-/// `name?ns=x@datacenter~near`. Nearness only orders, and is left aside.
+/// Parses `name?ns=x@datacenter~near`. The `near` part affects only the order, and is ignored.
 fn parse(text: &str, subject: Subject) -> Query {
     let text = if matches!(subject, Subject::Key | Subject::Keys) {
         text
@@ -60,27 +61,27 @@ fn parse(text: &str, subject: Subject) -> Query {
     options.fold(query, |query, (name, value)| query.with(&name, &value))
 }
 
-fn query(a: &Call, subject: Subject) -> Answer<Query> {
+fn query(a: &Call, subject: Subject) -> CallResult<Query> {
     Ok(parse(&a.optional_text(0)?, subject))
 }
 
-fn content(pair: &Json) -> Answer {
+fn content(pair: &Json) -> CallResult {
     text::decode(&STANDARD, pair["Value"].as_str().unwrap_or(""))
 }
 
-fn pairs(a: &mut Call, is_deep: bool, is_required: bool) -> Answer {
+fn pairs(a: &mut Call, is_recursive: bool, is_required: bool) -> CallResult {
     let query = query(a, Subject::Keys)?;
     let prefix = query.name.clone();
-    let found = if is_required { a.scope.require(query)? } else { a.scope.read(query)? };
+    let found = if is_required { a.state.require(query)? } else { a.state.read(query)? };
     let mut pairs = Vec::new();
     for pair in each(found) {
         let path = pair["Key"].as_str().unwrap_or("");
         let key = path.strip_prefix(&prefix).unwrap_or(path).trim_start_matches('/');
-        if !key.is_empty() && !key.ends_with('/') && (is_deep || !key.contains('/')) {
+        if !key.is_empty() && !key.ends_with('/') && (is_recursive || !key.contains('/')) {
             let numbers = ["CreateIndex", "ModifyIndex", "LockIndex", "Flags"]
                 .map(|name| (name, int_of(&pair[name])));
             let texts = [("Path", path.into()), ("Key", key.into()), ("Value", content(pair)?)];
-            pairs.push(Value::record(
+            pairs.push(Value::new_struct(
                 "pair",
                 [&texts[..], &numbers, &[("Session", text_of(&pair["Session"]))]].concat(),
             ));
@@ -97,8 +98,8 @@ fn status(entry: &Json) -> &'static str {
     STATUSES[each(&entry["Checks"]).map(rank).max().unwrap_or(0)]
 }
 
-/// `tag.name@datacenter|passing,warning`
-fn instances(a: &mut Call) -> Answer {
+/// Implements `service`, whose argument has the form `tag.name@datacenter|passing,warning`.
+fn instances(a: &mut Call) -> CallResult {
     let written = a.texts_from(0)?.join("|");
     let (text, filter) = written.split_once('|').unwrap_or((&written, "passing"));
     let wanted: Vec<_> = filter.split(',').map(str::trim).filter(|it| !it.is_empty()).collect();
@@ -110,7 +111,7 @@ fn instances(a: &mut Call) -> Answer {
     if query.name.is_empty() {
         return Ok(Value::List([].into()));
     }
-    let mut found: Vec<_> = each(a.scope.read(query)?).collect();
+    let mut found: Vec<_> = each(a.state.read(query)?).collect();
     found.retain(|it| wanted.contains(&"any") || wanted.contains(&status(it)));
     found.retain(|it| {
         tag.as_ref().is_none_or(|tag| each(&it["Service"]["Tags"]).any(|own| own == tag))
@@ -134,7 +135,7 @@ fn instance(entry: &Json) -> Value {
             "ServiceName",
             "Type",
         ];
-        Value::record("check", names.map(|name| (name, text_of(&it[name]))))
+        Value::new_struct("check", names.map(|name| (name, text_of(&it[name]))))
     };
     let weights = ["Passing", "Warning"]
         .map(|name| (name, service["Weights"][name].as_i64().unwrap_or(1).into()));
@@ -153,19 +154,19 @@ fn instance(entry: &Json) -> Value {
         ("Checks", each(&entry["Checks"]).map(check).collect()),
         ("Status", status(entry).into()),
         ("Port", int_of(&service["Port"])),
-        ("Weights", Value::record("weights", weights)),
+        ("Weights", Value::new_struct("weights", weights)),
     ];
-    Value::record("service", fields)
+    Value::new_struct("service", fields)
 }
 
 fn node(node: &Json) -> Value {
     let texts = ["ID", "Node", "Address", "Datacenter"].map(|name| (name, text_of(&node[name])));
     let maps = ["TaggedAddresses", "Meta"].map(|name| (name, map_of_texts(&node[name])));
-    Value::record("node", [&texts[..], &maps].concat())
+    Value::new_struct("node", [&texts[..], &maps].concat())
 }
 
-fn node_with_services(a: &mut Call) -> Answer {
-    let found = a.scope.read(query(a, Subject::Node)?)?;
+fn node_with_services(a: &mut Call) -> CallResult {
+    let found = a.state.read(query(a, Subject::Node)?)?;
     let service = |it: &Json| {
         let texts = ["ID", "Service", "Address"].map(|name| (name, text_of(&it[name])));
         let more = [
@@ -173,12 +174,12 @@ fn node_with_services(a: &mut Call) -> Answer {
             ("Meta", map_of_texts(&it["Meta"])),
             ("Port", int_of(&it["Port"])),
         ];
-        Value::record("service", [texts, more].concat())
+        Value::new_struct("service", [texts, more].concat())
     };
     let services =
         found["Services"].as_object().into_iter().flat_map(|it| it.values()).map(service).collect();
     Ok(match found {
         Json::Null => Value::Nil,
-        _ => Value::record("node", [("Node", node(&found["Node"])), ("Services", services)]),
+        _ => Value::new_struct("node", [("Node", node(&found["Node"])), ("Services", services)]),
     })
 }

@@ -2,23 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use super::call::{Answer, Call, Function};
+use super::call::{Call, CallResult, Function};
 use super::scratch;
 use crate::spec::template::encode::{self, Json};
-use crate::spec::template::value::{Entries, MAX_DEPTH, NODE_BYTES, Value, room_for};
+use crate::spec::template::value::{Entries, MAX_DEPTH, NODE_BYTES, Value, check_size};
 use crate::spec::template::{format, yaml};
 
-pub const ALL: &[Function] = &[
-    ("scratch", 0..=0, |_| Ok(Value::record(scratch::KIND, []))),
-    ("in", 2..=2, |a| Ok(holds(&a.values[0], &a.values[1]).into())),
-    ("contains", 2..=2, |a| Ok(holds(&a.values[1], &a.values[0]).into())),
-    ("containsAll", 2..=2, |a| Ok(held(a)?.iter().all(|it| *it).into())),
-    ("containsAny", 2..=2, |a| Ok(held(a)?.contains(&true).into())),
-    ("containsNone", 2..=2, |a| Ok(held(a)?.iter().all(|it| !it).into())),
-    ("containsNotAll", 2..=2, |a| Ok(held(a)?.contains(&false).into())),
+pub const FUNCTIONS: &[Function] = &[
+    ("scratch", 0..=0, |_| Ok(Value::new_struct(scratch::KIND, []))),
+    ("in", 2..=2, |a| Ok(contains(&a.values[0], &a.values[1]).into())),
+    ("contains", 2..=2, |a| Ok(contains(&a.values[1], &a.values[0]).into())),
+    ("containsAll", 2..=2, |a| Ok(contains_each(a)?.iter().all(|it| *it).into())),
+    ("containsAny", 2..=2, |a| Ok(contains_each(a)?.contains(&true).into())),
+    ("containsNone", 2..=2, |a| Ok(contains_each(a)?.iter().all(|it| !it).into())),
+    ("containsNotAll", 2..=2, |a| Ok(contains_each(a)?.contains(&false).into())),
     ("loop", 1..=2, |a| {
         let bound = |at| {
-            a.int(at).or_else(|misfit| a.text(at).ok().and_then(|it| it.parse().ok()).ok_or(misfit))
+            a.int(at).or_else(|wrong_type| {
+                a.text(at).ok().and_then(|it| it.parse().ok()).ok_or(wrong_type)
+            })
         };
         if a.values.len() == 1 {
             numbers(0, bound(0)?, 1)
@@ -37,7 +39,7 @@ pub const ALL: &[Function] = &[
             a.list(0)?
                 .iter()
                 .map(|it| Ok((format::plain_text(&part(it, "Key")?), part(it, "Value")?)))
-                .collect::<Answer<_>>()?,
+                .collect::<CallResult<_>>()?,
             0,
         )
     }),
@@ -75,22 +77,22 @@ pub const ALL: &[Function] = &[
     ("maximum", 2..=2, |a| calculate(a, |x, y| Some(x.max(y)), Some(f64::max))),
 ];
 
-fn holds(within: &Value, item: &Value) -> bool {
+fn contains(within: &Value, item: &Value) -> bool {
     match (within, within.as_text().zip(item.as_text())) {
         (Value::List(items), _) => items.contains(item),
         (_, texts) => texts.is_some_and(|(text, part)| text.contains(&*part)),
     }
 }
 
-fn held(a: &mut Call) -> Answer<Vec<bool>> {
-    a.scope.spend(a.list(0)?.len().saturating_mul(a.values[1].weigh()? / 8))?;
-    Ok(a.list(0)?.iter().map(|item| holds(&a.values[1], item)).collect())
+fn contains_each(a: &mut Call) -> CallResult<Vec<bool>> {
+    a.state.spend(a.list(0)?.len().saturating_mul(a.values[1].checked_size()? / 8))?;
+    Ok(a.list(0)?.iter().map(|item| contains(&a.values[1], item)).collect())
 }
 
-pub fn numbers(start: i64, end: i64, step: i64) -> Answer {
+pub fn numbers(start: i64, end: i64, step: i64) -> CallResult {
     let span = (i128::from(end) - i128::from(start)) * i128::from(step.signum());
     let count = span.max(0).unsigned_abs().div_ceil(step.unsigned_abs().max(1).into());
-    room_for(count.try_into().unwrap_or(usize::MAX), NODE_BYTES)?;
+    check_size(count.try_into().unwrap_or(usize::MAX), NODE_BYTES)?;
     Ok((0..count as i64).map(|nth| start.wrapping_add(nth.wrapping_mul(step))).collect())
 }
 
@@ -101,38 +103,38 @@ fn grouped(members: impl IntoIterator<Item = (String, Value)>) -> Value {
     Value::map_with_zero(groups, Value::List([].into()))
 }
 
-fn by_key(a: &mut Call) -> Answer {
+fn by_key(a: &mut Call) -> CallResult {
     let regroup = |pair: &Value| {
-        let (Value::Record(record), key) = (pair, pair.field("Key")?.as_text()?) else {
+        let (Value::Struct(object), key) = (pair, pair.field("Key")?.as_text()?) else {
             return None;
         };
         let (top, rest) = key.split_once('/').filter(|(_, rest)| !rest.is_empty())?;
-        let fields = record
+        let fields = object
             .fields
             .iter()
             .map(|(name, it)| (*name, if *name == "Key" { rest.into() } else { it.clone() }));
-        Some((top.to_owned(), Value::record(record.kind, Vec::from_iter(fields))))
+        Some((top.to_owned(), Value::new_struct(object.kind, Vec::from_iter(fields))))
     };
     Ok(grouped(a.list(0)?.iter().filter_map(regroup)))
 }
 
-fn by_tag(a: &mut Call) -> Answer {
+fn by_tag(a: &mut Call) -> CallResult {
     let mut members = Vec::new();
     for service in a.list(0)? {
         let Some(Value::List(tags)) = service.field("Tags") else {
-            return Err(a.misfit(0, "a list of services"));
+            return Err(a.wrong_type(0, "a list of services"));
         };
         members.extend(tags.iter().map(|tag| (format::plain_text(tag), service.clone())));
     }
     Ok(grouped(members))
 }
 
-fn by_meta(a: &mut Call) -> Answer {
+fn by_meta(a: &mut Call) -> CallResult {
     let (keys, mut members) = (a.text(0)?, Vec::new());
-    room_for(a.list(1)?.len(), keys.len().saturating_mul(NODE_BYTES))?;
+    check_size(a.list(1)?.len(), keys.len().saturating_mul(NODE_BYTES))?;
     for service in a.list(1)? {
         let Some(Value::Map(meta)) = service.field("ServiceMeta") else {
-            return Err(a.misfit(1, "a list of services"));
+            return Err(a.wrong_type(1, "a list of services"));
         };
         let part = |key: &str| {
             let name = key.strip_suffix("|int");
@@ -155,7 +157,7 @@ fn by_meta(a: &mut Call) -> Answer {
     Ok(grouped(members))
 }
 
-fn explode(flat: Entries, depth: usize) -> Answer {
+fn explode(flat: Entries, depth: usize) -> CallResult {
     if depth > MAX_DEPTH {
         return Err("a key has too many slashes".into());
     }
@@ -174,20 +176,20 @@ fn explode(flat: Entries, depth: usize) -> Answer {
     Ok(Value::map(nested))
 }
 
-/// Into the first argument, which is changed.
-pub fn merge(a: &mut Call, overrides: bool) -> Answer {
+/// Merges the other arguments into the first, which is changed in place.
+pub fn merge(a: &mut Call, overrides: bool) -> CallResult {
     for at in 1..a.values.len() {
         let mut pending = vec![(a.map(0)?, a.entries(at)?)];
         while let Some((into, from)) = pending.pop() {
             for (key, new) in from {
-                a.scope.spend(NODE_BYTES * 8)?;
+                a.state.spend(NODE_BYTES * 8)?;
                 let old = into.entries.borrow().get(&key).cloned();
                 match (old, new) {
                     (Some(Value::Map(old)), Value::Map(new)) => {
                         pending.push((old, new.entries.borrow().clone()))
                     }
                     (Some(old), _) if old.is_true() && !overrides => {}
-                    (_, new) => a.scope.set(&into, key, new)?,
+                    (_, new) => a.state.set(&into, key, new)?,
                 }
             }
         }
@@ -195,20 +197,20 @@ pub fn merge(a: &mut Call, overrides: bool) -> Answer {
     Ok(Value::Map(a.map(0)?))
 }
 
-fn number<T: std::str::FromStr + Default>(a: &Call) -> Answer<T> {
+fn number<T: std::str::FromStr + Default>(a: &Call) -> CallResult<T> {
     match &*a.text(0)? {
         "" => Ok(T::default()),
         text => text.parse().map_err(|_| "the text is not such a number".into()),
     }
 }
 
-pub fn parse_json(text: &[u8]) -> Answer {
+pub fn parse_json(text: &[u8]) -> CallResult {
     let json = serde_json::from_slice(text);
     let json = json.map_err(|error| format!("it is not JSON, at its line {}", error.line()))?;
     Ok(Value::of_json(&json, false))
 }
 
-pub fn json(a: &Call, pretty: bool, escapes_html: bool) -> Answer {
+pub fn json(a: &Call, pretty: bool, escapes_html: bool) -> CallResult {
     Json { pretty, escapes_html }.of(&a.values[0]).map(Value::from)
 }
 
@@ -217,11 +219,11 @@ fn calculate(
     a: &Call,
     whole: fn(i64, i64) -> Option<i64>,
     real: Option<fn(f64, f64) -> f64>,
-) -> Answer {
+) -> CallResult {
     let float = |at: usize| match a.values[at] {
         Value::Int(number) => Ok(number as f64),
         Value::Float(number) => Ok(number),
-        _ => Err(a.misfit(at, "a number")),
+        _ => Err(a.wrong_type(at, "a number")),
     };
     match (&a.values[1], &a.values[0], real) {
         (Value::Int(x), Value::Int(y), _) => {

@@ -4,7 +4,7 @@ use serde_json::Value as Json;
 
 use crate::spec::template::value::Value;
 
-/// The items of a JSON array; none for anything else.
+/// Returns the items of a JSON array, and nothing for any other value.
 pub fn each(json: &Json) -> impl Iterator<Item = &Json> {
     json.as_array().into_iter().flatten()
 }

@@ -1,97 +1,97 @@
-//! Nomad's variables and services.
+//! Functions that read Nomad's variables and services.
 
 use std::rc::Rc;
 
 use serde_json::Value as Json;
 
-use super::call::{Answer, Call, Function};
+use super::call::{Call, CallResult, Function};
 use super::json_fields::{each, int_of, map_of_texts, sorted_texts, text_of};
 use super::time;
 use crate::model::{Query, Subject, Time};
 use crate::spec::template::format;
 use crate::spec::template::value::{Map, Value};
 
-pub const ALL: &[Function] = &[
-    ("nomadVar", 1..=1, |a| Ok(items(a.scope.require(query(a, Subject::Variable)?)?))),
+pub const FUNCTIONS: &[Function] = &[
+    ("nomadVar", 1..=1, |a| Ok(items(a.state.require(query(a, Subject::Variable)?)?))),
     ("nomadVarExists", 1..=1, |a| {
-        Ok((!a.scope.read(query(a, Subject::Variable)?)?.is_null()).into())
+        Ok((!a.state.read(query(a, Subject::Variable)?)?.is_null()).into())
     }),
     ("nomadVarList", 0..=1, |a| {
-        Ok(each(a.scope.read(query(a, Subject::Variables)?)?).map(metadata).collect())
+        Ok(each(a.state.read(query(a, Subject::Variables)?)?).map(metadata).collect())
     }),
     ("nomadVarListSafe", 0..=1, |a| {
-        Ok(each(a.scope.require(query(a, Subject::Variables)?)?).map(metadata).collect())
+        Ok(each(a.state.require(query(a, Subject::Variables)?)?).map(metadata).collect())
     }),
     ("nomadService", 1..=3, instances),
     ("nomadServices", 0..=1, |a| {
-        let listed = each(&a.scope.read(Query::new(Subject::NomadServices, ""))?[0]["Services"]);
+        let listed = each(&a.state.read(Query::new(Subject::NomadServices, ""))?[0]["Services"]);
         let named = |it: &Json| {
             [("Name", text_of(&it["ServiceName"])), ("Tags", sorted_texts(&it["Tags"]))]
         };
-        Ok(listed.map(|it| Value::record("service", named(it))).collect())
+        Ok(listed.map(|it| Value::new_struct("service", named(it))).collect())
     }),
 ];
 
-/// The receiver is the only argument.
+/// The methods of a variable's items. The receiver is their only argument.
 pub const ITEMS_METHODS: &[Function] = &[
     ("Keys", 0..=0, |a| listed(a, |key, _| key.into())),
     ("Values", 0..=0, |a| listed(a, |_, item| item)),
     ("Tuples", 0..=0, |a| {
-        listed(a, |key, item| Value::record("tuple", [("K", key.into()), ("V", item)]))
+        listed(a, |key, item| Value::new_struct("tuple", [("K", key.into()), ("V", item)]))
     }),
     ("Metadata", 0..=0, |a| Ok(a.map(0)?.owner.clone().unwrap_or(Value::Nil))),
     ("ItemsMap", 0..=0, |a| {
-        a.scope.spend(a.values[0].weigh()?)?;
+        a.state.spend(a.values[0].checked_size()?)?;
         Ok(Value::map(
             a.entries(0)?.into_iter().map(|(key, item)| (key, format::plain(&item).into())),
         ))
     }),
     ("Parent", 0..=0, |a| {
-        a.scope.spend(a.values[0].weigh()?)?;
-        let Some(Value::Record(owner)) = &a.map(0)?.owner else { return Ok(Value::Nil) };
-        let more = [("Items", a.values[0].clone()), ("Metadata", Value::Record(owner.clone()))];
-        Ok(Value::record("variable", [&owner.fields[..], &more].concat()))
+        a.state.spend(a.values[0].checked_size()?)?;
+        let Some(Value::Struct(owner)) = &a.map(0)?.owner else { return Ok(Value::Nil) };
+        let more = [("Items", a.values[0].clone()), ("Metadata", Value::Struct(owner.clone()))];
+        Ok(Value::new_struct("variable", [&owner.fields[..], &more].concat()))
     }),
 ];
 
-pub const RECORD_METHODS: &[Function] = &[("String", 0..=0, |a| {
-    a.scope.spend(a.values[0].weigh()?)?;
+pub const STRUCT_METHODS: &[Function] = &[("String", 0..=0, |a| {
+    a.state.spend(a.values[0].checked_size()?)?;
     Ok(format::plain(&a.values[0]).into())
 })];
 
-fn listed(a: &mut Call, pick: fn(String, Value) -> Value) -> Answer {
-    a.scope.spend(a.values[0].weigh()?)?;
+fn listed(a: &mut Call, pick: fn(String, Value) -> Value) -> CallResult {
+    a.state.spend(a.values[0].checked_size()?)?;
     Ok(a.entries(0)?.into_iter().map(|(key, item)| pick(key, item)).collect())
 }
 
-/// `path@namespace.region`
-fn query(a: &Call, subject: Subject) -> Answer<Query> {
+/// Parses an argument of the form `path@namespace.region`.
+fn query(a: &Call, subject: Subject) -> CallResult<Query> {
     let text = a.optional_text(0)?;
-    let (path, place) = text.split_once('@').unwrap_or((&text, ""));
+    let (path, scope) = text.split_once('@').unwrap_or((&text, ""));
     let path = path.trim().trim_matches('/');
     if path.is_empty() && subject == Subject::Variable {
         return Err("the path is empty".into());
     }
-    Ok(Query::new(subject, path).with("namespace", place.split('.').next().unwrap_or("")))
+    Ok(Query::new(subject, path).with("namespace", scope.split('.').next().unwrap_or("")))
 }
 
 fn metadata(variable: &Json) -> Value {
-    let moment =
+    let timestamp =
         |name: &str| time::value(Time(variable[name].as_i64().unwrap_or(0)).to_timestamp());
     let fields = [
         ("Namespace", text_of(&variable["Namespace"])),
         ("Path", text_of(&variable["Path"])),
         ("CreateIndex", int_of(&variable["CreateIndex"])),
         ("ModifyIndex", int_of(&variable["ModifyIndex"])),
-        ("CreateTime", moment("CreateTime")),
-        ("ModifyTime", moment("ModifyTime")),
+        ("CreateTime", timestamp("CreateTime")),
+        ("ModifyTime", timestamp("ModifyTime")),
     ];
-    Value::record_of_text("variable", variable["Path"].as_str().unwrap_or(""), fields)
+    Value::struct_with_text("variable", variable["Path"].as_str().unwrap_or(""), fields)
 }
 
 fn items(variable: &Json) -> Value {
     let item = |key: &str, value: &str| {
-        Value::record_of_text("item", value, [("Key", key.into()), ("Value", value.into())])
+        Value::struct_with_text("item", value, [("Key", key.into()), ("Value", value.into())])
     };
     let items = variable["Items"].as_object().into_iter().flatten();
     let entries =
@@ -100,8 +100,9 @@ fn items(variable: &Json) -> Value {
     Value::Map(Rc::new(Map { entries, zero: item("", ""), owner }))
 }
 
-/// `tag.name`, after a count and a key if only some are wanted.
-fn instances(a: &mut Call) -> Answer {
+/// Implements `nomadService`. The last argument is `tag.name`. A count and a key may come before
+/// it, to choose only some of the instances.
+fn instances(a: &mut Call) -> CallResult {
     let choose = match a.values.len() {
         1 => String::new(),
         3 => format!("{}|{}", a.count(0)?, a.text(1)?),
@@ -110,7 +111,7 @@ fn instances(a: &mut Call) -> Answer {
     let text = a.text(a.values.len() - 1)?;
     let text = text.split('@').next().unwrap_or("");
     let (tag, name) = text.rsplit_once('.').map_or((None, text), |(tag, name)| (Some(tag), name));
-    let found = a.scope.read(Query::new(Subject::NomadService, name).with("choose", &choose))?;
+    let found = a.state.read(Query::new(Subject::NomadService, name).with("choose", &choose))?;
     let instance = |it: &Json| {
         let fields = [
             ("ID", text_of(&it["ID"])),
@@ -124,7 +125,7 @@ fn instances(a: &mut Call) -> Answer {
             ("AllocID", text_of(&it["AllocID"])),
             ("Meta", map_of_texts(&it["Meta"])),
         ];
-        Value::record("service", fields)
+        Value::new_struct("service", fields)
     };
     Ok(each(found)
         .filter(|it| tag.is_none_or(|tag| each(&it["Tags"]).any(|own| own == tag)))

@@ -1,10 +1,10 @@
-//! The common part of go-sockaddr's language: choosing among the machine's addresses.
+//! The commonly used part of go-sockaddr's language, which chooses among the machine's addresses.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::call::{Answer, Call};
+use super::call::{Call, CallResult};
 use crate::spec::template::format;
 use crate::spec::template::parse::{self, Node, Operand, Term};
 use crate::spec::template::value::Value;
@@ -30,14 +30,14 @@ fn is_public(address: IpAddr) -> bool {
     is_forwardable(address) && !is_private(address)
 }
 
-pub fn evaluate(a: &mut Call) -> Answer {
-    a.scope.spend(64 << 10)?;
+pub fn evaluate(a: &mut Call) -> CallResult {
+    a.state.spend(64 << 10)?;
     let text = format!("{{{{ {} }}}}", a.texts_from(0)?.join(" "));
-    let template = parse::parse(&text, ("{{", "}}")).map_err(|fault| fault.problem.to_string())?;
+    let template = parse::parse(&text, ("{{", "}}")).map_err(|error| error.kind.to_string())?;
     let [Node::Print(pipeline)] = &template.body[..] else {
         return Err("it takes one pipeline".into());
     };
-    let mut chosen = (a.scope.inputs.interfaces)();
+    let mut chosen = (a.state.inputs.interfaces)();
     chosen.sort_by_key(|(_, address)| address.is_ipv6());
     for command in &pipeline.commands {
         let word = |operand: &Operand| match &operand.term {
@@ -54,8 +54,8 @@ pub fn evaluate(a: &mut Call) -> Answer {
     Err("end it with `attr` or `join`".into())
 }
 
-/// Narrows `chosen`, or gives the result.
-fn step(words: &[&str], chosen: &mut Vec<Interface>) -> Answer<Option<Value>> {
+/// Runs one command of the pipeline, which either narrows `chosen` or returns the result.
+fn step(words: &[&str], chosen: &mut Vec<Interface>) -> CallResult<Option<Value>> {
     let mut keep = |is_kept: &dyn Fn(&Interface) -> bool| chosen.retain(is_kept);
     match *words {
         ["GetAllInterfaces"] => {}
@@ -86,18 +86,20 @@ fn joined(
     most: usize,
     attribute: &str,
     between: &str,
-) -> Answer<Option<Value>> {
+) -> CallResult<Option<Value>> {
     let part = |(name, address): &Interface| match attribute {
         "name" => Ok(name.clone()),
         "address" => Ok(address.to_string()),
         _ => Err(format!("the embedded agent does not have the attribute `{attribute}`")),
     };
-    Ok(Some(chosen.iter().take(most).map(part).collect::<Answer<Vec<_>>>()?.join(between).into()))
+    Ok(Some(
+        chosen.iter().take(most).map(part).collect::<CallResult<Vec<_>>>()?.join(between).into(),
+    ))
 }
 
 type Matcher = Box<dyn Fn(&Interface) -> bool>;
 
-fn matcher(selector: &str, wanted: &str) -> Answer<Matcher> {
+fn matcher(selector: &str, wanted: &str) -> CallResult<Matcher> {
     let regex = || regex::Regex::new(wanted).map_err(|_| "the regular expression is invalid");
     let by_address = |test: fn(IpAddr) -> bool| -> Matcher { Box::new(move |it| test(it.1)) };
     Ok(match (selector, wanted.to_lowercase().as_str()) {

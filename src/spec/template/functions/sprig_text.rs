@@ -4,12 +4,12 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use sha2::{Digest, Sha256};
 
-use super::call::{ANY, Answer, Call, Function};
+use super::call::{Call, CallResult, Function, UNLIMITED};
 use super::text;
 use crate::spec::template::format;
-use crate::spec::template::value::{MAX_BYTES, NODE_BYTES, Value, room_for};
+use crate::spec::template::value::{MAX_BYTES, NODE_BYTES, Value, check_size};
 
-pub const ALL: &[Function] = &[
+pub const FUNCTIONS: &[Function] = &[
     ("sprig_upper", 1..=1, text::upper),
     ("sprig_lower", 1..=1, |a| Ok(a.text(0)?.to_lowercase().into())),
     ("sprig_title", 1..=1, |a| text::title(&a.text(0)?, "_")),
@@ -23,7 +23,7 @@ pub const ALL: &[Function] = &[
     ("sprig_hasSuffix", 2..=2, |a| Ok(a.bytes(1)?.ends_with(a.bytes(0)?).into())),
     ("sprig_replace", 3..=3, text::replace),
     ("sprig_repeat", 2..=2, |a| {
-        room_for(a.count(0)?, a.bytes(1)?.len())?;
+        check_size(a.count(0)?, a.bytes(1)?.len())?;
         Ok(a.bytes(1)?.repeat(a.count(0)?).into())
     }),
     ("sprig_substr", 3..=3, |a| {
@@ -40,9 +40,9 @@ pub const ALL: &[Function] = &[
         let kept = text.len().min(count.unsigned_abs() as usize);
         Ok(if count < 0 { &text[text.len() - kept..] } else { &text[..kept] }.to_vec().into())
     }),
-    ("sprig_quote", 0..=ANY, |a| spaced(a, |it| format::quote(&it, '"', false).into())),
-    ("sprig_squote", 0..=ANY, |a| spaced(a, |it| [b"'", &it[..], b"'"].concat())),
-    ("sprig_cat", 0..=ANY, |a| spaced(a, |it| it)),
+    ("sprig_quote", 0..=UNLIMITED, |a| spaced(a, |it| format::quote(&it, '"', false).into())),
+    ("sprig_squote", 0..=UNLIMITED, |a| spaced(a, |it| [b"'", &it[..], b"'"].concat())),
+    ("sprig_cat", 0..=UNLIMITED, |a| spaced(a, |it| it)),
     ("sprig_indent", 2..=2, |a| indent(a).map(Value::from)),
     ("sprig_nindent", 2..=2, |a| Ok(format!("\n{}", indent(a)?).into())),
     ("sprig_splitList", 2..=2, |a| Ok(Value::from_iter(text::split(&a.text(1)?, &a.text(0)?)?))),
@@ -97,24 +97,25 @@ pub const ALL: &[Function] = &[
     }),
 ];
 
-fn spaced(a: &Call, wrap: fn(Vec<u8>) -> Vec<u8>) -> Answer {
+fn spaced(a: &Call, wrap: fn(Vec<u8>) -> Vec<u8>) -> CallResult {
     text::join(strings(&Value::from_iter(a.values.clone())).into_iter().map(wrap).collect(), b" ")
 }
 
-/// Anything as a list of strings, without nils.
+/// Converts any value to a list of strings, leaving out nils.
 fn strings(value: &Value) -> Vec<Vec<u8>> {
     let items = if let Value::List(items) = value { items } else { std::slice::from_ref(value) };
     items.iter().filter(|it| **it != Value::Nil).map(format::plain).collect()
 }
 
-fn indent(a: &Call) -> Answer<String> {
+fn indent(a: &Call) -> CallResult<String> {
     let (width, text) = (a.count(0)?, a.text(1)?);
-    room_for(width, 1 + text.matches('\n').count())?;
+    check_size(width, 1 + text.matches('\n').count())?;
     let margin = " ".repeat(width);
     Ok(format!("{margin}{}", text.replace('\n', &format!("\n{margin}"))))
 }
 
-/// A negative count means all. More than fit in a value are never made.
-fn most(a: &Call) -> Answer<usize> {
+/// Reads the limit on matches, where a negative count means all. It is capped, so that the result
+/// cannot grow far past the size limit.
+fn most(a: &Call) -> CallResult<usize> {
     Ok(usize::try_from(a.int(2)?).unwrap_or(usize::MAX).min(MAX_BYTES / NODE_BYTES + 1))
 }

@@ -10,26 +10,26 @@ use crate::model::Query;
 use crate::spec::template::rendering::{Inputs, Outcome};
 use crate::spec::template::value::{Entries, Map, Value};
 
-/// For one rendering, in bytes handled. It bounds both time and memory.
+/// The budget of work for one rendering, in bytes handled. It bounds both time and memory.
 const WORK_LIMIT: usize = 256 << 20;
 
 /// What the functions share during one rendering.
-pub struct Scope<'a> {
+pub struct RenderState<'a> {
     pub inputs: &'a Inputs<'a>,
     pub reads: BTreeSet<Query>,
-    /// The first thing that keeps this rendering from counting.
-    pub hold_up: Option<Outcome>,
+    /// The first query that was pending or missing. If there is one, the output is discarded.
+    pub blocked_by: Option<Outcome>,
     pub scratch: Entries,
     changed_maps: Vec<Rc<Map>>,
     work: usize,
 }
 
-impl<'a> Scope<'a> {
+impl<'a> RenderState<'a> {
     pub fn new(inputs: &'a Inputs) -> Self {
         Self {
             inputs,
             reads: BTreeSet::new(),
-            hold_up: None,
+            blocked_by: None,
             scratch: Entries::new(),
             changed_maps: Vec::new(),
             work: 0,
@@ -45,29 +45,31 @@ impl<'a> Scope<'a> {
         }
     }
 
-    /// `null` also stands in for an answer that is yet to be fetched.
+    /// Returns a query's result. It is `null` if nothing exists there, and also if the query has
+    /// not been fetched yet.
     pub fn read(&mut self, query: Query) -> Result<&'a Json, String> {
-        let answer = self.inputs.answers.get(&query);
-        // Reading Vault can issue credentials, so it waits until its path is certain.
-        if answer.is_some() || self.hold_up.is_none() || !query.subject.is_vaults() {
+        let result = self.inputs.answers.get(&query);
+        // Reading Vault can issue credentials, so it is not requested while its path may still
+        // depend on a pending query.
+        if result.is_some() || self.blocked_by.is_none() || !query.subject.is_vaults() {
             self.reads.insert(query.clone());
         }
-        match answer {
-            Some(answer) => answer.as_ref().map_err(|why| format!("cannot read {query}: {why}")),
+        match result {
+            Some(result) => result.as_ref().map_err(|why| format!("cannot read {query}: {why}")),
             None => {
-                self.hold_up.get_or_insert(Outcome::Unanswered);
+                self.blocked_by.get_or_insert(Outcome::Unanswered);
                 Ok(&Json::Null)
             }
         }
     }
 
-    /// As `read`, for what the template cannot do without.
+    /// Like `read`, but an empty result blocks the rendering.
     pub fn require(&mut self, query: Query) -> Result<&'a Json, String> {
-        let answer = self.read(query.clone())?;
-        if answer.is_null() || answer.as_array().is_some_and(Vec::is_empty) {
-            self.hold_up.get_or_insert(Outcome::Missing(query));
+        let result = self.read(query.clone())?;
+        if result.is_null() || result.as_array().is_some_and(Vec::is_empty) {
+            self.blocked_by.get_or_insert(Outcome::Missing(query));
         }
-        Ok(answer)
+        Ok(result)
     }
 
     pub fn set(&mut self, map: &Rc<Map>, key: String, value: Value) -> Result<(), String> {
@@ -78,8 +80,9 @@ impl<'a> Scope<'a> {
     }
 }
 
-/// Changed maps may hold each other, in a ring or in a chain too long to drop by recursion.
-impl Drop for Scope<'_> {
+/// Empties the maps that were changed. They may hold each other in a cycle, or in a chain too long
+/// to drop by recursion.
+impl Drop for RenderState<'_> {
     fn drop(&mut self) {
         self.changed_maps.iter().for_each(|map| drop(map.entries.take()));
     }

@@ -1,16 +1,16 @@
-//! consul-template's functions on text, and those that read the task's surroundings.
+//! consul-template's functions on text, and those that read the task's environment and files.
 
 use base64::Engine;
 use base64::engine::GeneralPurpose;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE};
 use sha2::Digest;
 
-use super::call::{ANY, Answer, Call, Function};
+use super::call::{Call, CallResult, Function, UNLIMITED};
 use super::sockaddr;
 use crate::model::{Query, Subject};
-use crate::spec::template::value::{NODE_BYTES, Value, room_for};
+use crate::spec::template::value::{NODE_BYTES, Value, check_size};
 
-pub const ALL: &[Function] = &[
+pub const FUNCTIONS: &[Function] = &[
     ("env", 1..=1, |a| Ok(variable(a)?.unwrap_or_default().into())),
     ("envOrDefault", 2..=2, |a| Ok(variable(a)?.unwrap_or(a.text(1)?).into())),
     ("mustEnv", 1..=1, |a| match variable(a)?.filter(|it| !it.is_empty()) {
@@ -18,10 +18,10 @@ pub const ALL: &[Function] = &[
         None => Err(format!("{} is not set", a.text(0)?)),
     }),
     ("file", 1..=1, |a| {
-        let content = a.scope.require(Query::new(Subject::File, a.text(0)?))?;
+        let content = a.state.require(Query::new(Subject::File, a.text(0)?))?;
         decode(&STANDARD, content.as_str().unwrap_or(""))
     }),
-    ("sockaddr", 1..=ANY, sockaddr::evaluate),
+    ("sockaddr", 1..=UNLIMITED, sockaddr::evaluate),
     ("base64Encode", 1..=1, |a| Ok(STANDARD.encode(a.bytes(0)?).into())),
     ("base64URLEncode", 1..=1, |a| Ok(URL_SAFE.encode(a.bytes(0)?).into())),
     ("base64Decode", 1..=1, |a| decode(&STANDARD, &a.text(0)?)),
@@ -43,7 +43,7 @@ pub const ALL: &[Function] = &[
     ("join", 2..=2, |a| {
         let parts = a.list(1)?.iter().map(|it| it.as_bytes().map(Vec::from));
         join(
-            parts.collect::<Option<_>>().ok_or_else(|| a.misfit(1, "a list of strings"))?,
+            parts.collect::<Option<_>>().ok_or_else(|| a.wrong_type(1, "a list of strings"))?,
             a.bytes(0)?,
         )
     }),
@@ -65,28 +65,28 @@ pub const ALL: &[Function] = &[
     ("regexReplaceAll", 3..=3, |a| regex_replace(a, 2, 1)),
 ];
 
-fn variable(a: &Call) -> Answer<Option<String>> {
-    Ok((a.scope.inputs.env)(&a.text(0)?))
+fn variable(a: &Call) -> CallResult<Option<String>> {
+    Ok((a.state.inputs.env)(&a.text(0)?))
 }
 
-pub fn decode(alphabet: &GeneralPurpose, text: &str) -> Answer {
+pub fn decode(alphabet: &GeneralPurpose, text: &str) -> CallResult {
     alphabet
         .decode(text.replace(['\r', '\n'], ""))
         .map(Value::from)
         .map_err(|_| "it is not base64".into())
 }
 
-/// Go leaves a letter whose capital is several.
+/// As in Go, a letter whose upper case is several letters stays as it is.
 fn capital(c: char) -> char {
     Some(c.to_uppercase()).filter(|it| it.len() == 1).and_then(|mut it| it.next()).unwrap_or(c)
 }
 
-pub fn upper(a: &mut Call) -> Answer {
+pub fn upper(a: &mut Call) -> CallResult {
     Ok(a.text(0)?.chars().map(capital).collect::<String>().into())
 }
 
-/// `joins` are the marks that do not end a word.
-pub fn title(text: &str, joins: &str) -> Answer {
+/// Capitalizes each word. The characters in `joins` do not end a word.
+pub fn title(text: &str, joins: &str) -> CallResult {
     let mut in_word = false;
     let titled = text.chars().map(|c| {
         let titled = if in_word { c } else { capital(c) };
@@ -96,53 +96,53 @@ pub fn title(text: &str, joins: &str) -> Answer {
     Ok(titled.collect::<String>().into())
 }
 
-pub fn trim_all(text: &str, cut: &str) -> Answer {
+pub fn trim_all(text: &str, cut: &str) -> CallResult {
     let cut = std::collections::BTreeSet::from_iter(cut.chars());
     Ok(text.trim_matches(|c| cut.contains(&c)).into())
 }
 
-pub fn trim_prefix(a: &mut Call) -> Answer {
+pub fn trim_prefix(a: &mut Call) -> CallResult {
     Ok(a.bytes(1)?.strip_prefix(a.bytes(0)?).unwrap_or(a.bytes(1)?).to_vec().into())
 }
 
-pub fn trim_suffix(a: &mut Call) -> Answer {
+pub fn trim_suffix(a: &mut Call) -> CallResult {
     Ok(a.bytes(1)?.strip_suffix(a.bytes(0)?).unwrap_or(a.bytes(1)?).to_vec().into())
 }
 
 /// Empty lines stay empty.
-fn indent(a: &mut Call) -> Answer {
+fn indent(a: &mut Call) -> CallResult {
     let (width, text) = (a.count(0)?, a.text(1)?);
-    room_for(width, 1 + text.matches('\n').count())?;
+    check_size(width, 1 + text.matches('\n').count())?;
     let line = |line: &str| " ".repeat(if line == "\n" { 0 } else { width }) + line;
     Ok(text.split_inclusive('\n').map(line).collect::<String>().into())
 }
 
-pub fn join(parts: Vec<Vec<u8>>, between: &[u8]) -> Answer {
-    room_for(parts.len(), between.len())?;
+pub fn join(parts: Vec<Vec<u8>>, between: &[u8]) -> CallResult {
+    check_size(parts.len(), between.len())?;
     Ok(parts.join(between).into())
 }
 
-pub fn split<'a>(text: &'a str, between: &str) -> Answer<Vec<&'a str>> {
-    room_for(text.matches(between).count(), NODE_BYTES)?;
+pub fn split<'a>(text: &'a str, between: &str) -> CallResult<Vec<&'a str>> {
+    check_size(text.matches(between).count(), NODE_BYTES)?;
     Ok(match between {
         "" => text.split_inclusive(|_| true).collect(),
         _ => text.split(between).collect(),
     })
 }
 
-pub fn replace(a: &mut Call) -> Answer {
+pub fn replace(a: &mut Call) -> CallResult {
     let (old, new, text) = (a.text(0)?, a.text(1)?, a.text(2)?);
-    room_for(text.matches(&old).count(), new.len())?;
+    check_size(text.matches(&old).count(), new.len())?;
     Ok(text.replace(&old, &new).into())
 }
 
-pub fn regex_match(a: &mut Call) -> Answer {
+pub fn regex_match(a: &mut Call) -> CallResult {
     Ok(a.regex(0)?.is_match(&a.text(1)?).into())
 }
 
-pub fn regex_replace(a: &mut Call, text_at: usize, replacement_at: usize) -> Answer {
+pub fn regex_replace(a: &mut Call, text_at: usize, replacement_at: usize) -> CallResult {
     let (regex, text, replacement) = (a.regex(0)?, a.text(text_at)?, a.text(replacement_at)?);
-    room_for(regex.find_iter(&text).count(), replacement.len())?;
-    room_for(replacement.matches('$').count(), text.len())?;
+    check_size(regex.find_iter(&text).count(), replacement.len())?;
+    check_size(replacement.matches('$').count(), text.len())?;
     Ok(regex.replace_all(&text, &replacement).into_owned().into())
 }

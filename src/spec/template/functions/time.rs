@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::call::{Answer, Call, Function};
+use super::call::{Call, CallResult, Function};
 use crate::model::Time;
 use crate::spec::template::value::Value;
 
@@ -42,8 +42,8 @@ const PARTS: [(&str, &str); 29] = [
     ("-07", "+00"),
 ];
 
-pub const ALL: &[Function] = &[("timestamp", 0..=1, |a| {
-    let now = a.scope.inputs.now.to_timestamp();
+pub const FUNCTIONS: &[Function] = &[("timestamp", 0..=1, |a| {
+    let now = a.state.inputs.now.to_timestamp();
     match &*a.optional_text(0)? {
         "unix" => Ok(now.as_second().to_string().into()),
         "" => format(now, RFC3339).map(Value::from),
@@ -53,10 +53,10 @@ pub const ALL: &[Function] = &[("timestamp", 0..=1, |a| {
 
 pub const METHODS: &[Function] = &[
     ("Format", 1..=1, |a| {
-        a.scope.spend(a.bytes(0)?.len() * 32)?;
-        format(moment(a)?, &a.text(0)?).map(Value::from)
+        a.state.spend(a.bytes(0)?.len() * 32)?;
+        format(timestamp(a)?, &a.text(0)?).map(Value::from)
     }),
-    ("Unix", 0..=0, |a| Ok(moment(a)?.as_second().into())),
+    ("Unix", 0..=0, |a| Ok(timestamp(a)?.as_second().into())),
     ("UTC", 0..=0, |a| Ok(a.last().clone())),
     ("Time", 0..=0, |a| Ok(a.last().clone())),
     ("String", 0..=0, |a| a.text(0).map(Value::from)),
@@ -64,18 +64,18 @@ pub const METHODS: &[Function] = &[
 
 pub fn value(time: Timestamp) -> Value {
     let text = format(time, "2006-01-02 15:04:05.999999999 -0700 MST").unwrap_or_default();
-    Value::record_of_text(KIND, &text, [("UnixNano", (time.as_nanosecond() as i64).into())])
+    Value::struct_with_text(KIND, &text, [("UnixNano", (time.as_nanosecond() as i64).into())])
 }
 
-/// The receiver of a method.
-fn moment(a: &Call) -> Answer<Timestamp> {
+/// Returns the time that a method was called on.
+fn timestamp(a: &Call) -> CallResult<Timestamp> {
     match a.last().field("UnixNano") {
         Some(Value::Int(nanos)) => Ok(Time(*nanos).to_timestamp()),
         _ => Err("it is not a time".into()),
     }
 }
 
-fn format(time: Timestamp, mut layout: &str) -> Answer<String> {
+fn format(time: Timestamp, mut layout: &str) -> CallResult<String> {
     let mut out = String::new();
     while let Some(first) = layout.chars().next() {
         let rest = &layout[first.len_utf8()..];

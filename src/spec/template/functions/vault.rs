@@ -1,28 +1,28 @@
-//! Vault's secrets.
+//! Functions that read Vault's secrets.
 
-use super::call::{ANY, Answer, Call, Function};
+use super::call::{Call, CallResult, Function, UNLIMITED};
 use super::json_fields::{each, int_of, map_of_texts, sorted_texts, text_of};
 use crate::model::{Query, Subject};
 use crate::spec::template::value::Value;
 
-pub const ALL: &[Function] = &[
-    ("secret", 1..=ANY, secret),
+pub const FUNCTIONS: &[Function] = &[
+    ("secret", 1..=UNLIMITED, secret),
     ("secrets", 1..=1, |a| {
         let listed =
-            a.scope.read(Query::new(Subject::Secrets, a.text(0)?.trim().trim_matches('/')))?;
+            a.state.read(Query::new(Subject::Secrets, a.text(0)?.trim().trim_matches('/')))?;
         Ok(sorted_texts(&listed["data"]["keys"]))
     }),
 ];
 
-/// With `key=value` arguments it writes them, and gives the reply.
-fn secret(a: &mut Call) -> Answer {
+/// Reads a secret. With `key=value` arguments it writes them instead, and returns Vault's reply.
+fn secret(a: &mut Call) -> CallResult {
     let mut query = Query::new(Subject::Secret, a.text(0)?.trim().trim_matches('/'));
     for pair in a.texts_from(1)?.iter().filter(|it| !it.is_empty()) {
         let (key, value) =
             pair.split_once('=').ok_or("after the path come only key=value pairs")?;
         query.options.insert(key.trim().to_owned(), value.trim().to_owned());
     }
-    let found = a.scope.require(query)?;
+    let found = a.state.require(query)?;
     let auth = &found["auth"];
     let auth_fields = [
         ("ClientToken", text_of(&auth["client_token"])),
@@ -39,7 +39,7 @@ fn secret(a: &mut Call) -> Answer {
         ("Renewable", (found["renewable"] == true).into()),
         ("Data", Value::of_json(&found["data"], true)),
         ("Warnings", each(&found["warnings"]).map(text_of).collect()),
-        ("Auth", if auth.is_null() { Value::Nil } else { Value::record("auth", auth_fields) }),
+        ("Auth", if auth.is_null() { Value::Nil } else { Value::new_struct("auth", auth_fields) }),
     ];
-    Ok(if found.is_null() { Value::Nil } else { Value::record("secret", fields) })
+    Ok(if found.is_null() { Value::Nil } else { Value::new_struct("secret", fields) })
 }
