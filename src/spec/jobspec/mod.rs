@@ -1,11 +1,12 @@
-//! Job files to `Job` values, read exactly as Nomad reads them, and their validation.
+//! Reads job files into `Job` values exactly as Nomad does, and validates them.
 //!
-//! `syntax` parses, `eval` and `functions` compute, `reader` and `blocks` build the job, and
-//! `validate` judges it. Nothing here does IO: files and randomness come in through `Inputs`.
+//! `syntax` parses, `eval` and `functions` compute values, `reader` and `blocks` build the job, and
+//! `validate` checks it. Nothing here does IO: files and randomness come in through `JobInputs`.
 
 mod api_json;
 mod blocks;
 mod diagnostic;
+mod driver_settings;
 pub mod embedded;
 mod eval;
 mod from_value;
@@ -13,10 +14,12 @@ mod functions;
 mod hash;
 mod job_file;
 pub mod limits;
-mod places;
 mod reader;
 mod recognise;
-mod secrecy;
+mod redact;
+mod source_file;
+mod source_map;
+mod spec_path;
 mod syntax;
 #[cfg(test)]
 mod tests;
@@ -28,9 +31,11 @@ mod variables;
 pub use diagnostic::{Diagnostic, Mark, Severity, did_you_mean};
 pub use functions::{FileError, Files, clean_path};
 pub use job_file::{Content, Inputs, JobFile, ParsedJob};
-pub use places::{Places, SpecPath};
 pub use reader::{Reader, read_settings};
 pub use recognise::looks_like_job;
-pub use text::{SourceFile, Span, decode_lossily};
+pub use source_file::{SourceFile, Span};
+pub use source_map::Places;
+pub use spec_path::SpecPath;
+pub use text::decode_lossily;
 pub use validate::validate;
 pub use variables::VariableValues;

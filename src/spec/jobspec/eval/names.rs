@@ -1,49 +1,21 @@
-//! What a name stands for: a loop's element, a variable, a local, or itself until run time.
+//! Resolves a name to a loop's element, a variable or a local. Any other name stays as the text
+//! `${name}`, which the node fills in at run time.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
-
-use super::{EvalError, Evaluated, Evaluator, Scope};
-use crate::spec::jobspec::Span;
+use super::definitions::{Definitions, Local};
+use super::error::{EvalError, EvalResult};
+use super::evaluator::Evaluator;
+use super::scope::Scope;
 use crate::spec::jobspec::diagnostic::did_you_mean;
-use crate::spec::jobspec::syntax::{Attribute, Expr, Reference, Setting};
+use crate::spec::jobspec::syntax::{Quoting, Reference};
 use crate::spec::jobspec::value::Value;
+use crate::spec::jobspec::{Span, limits};
 
 const RUN_TIME_ROOTS: [&str; 10] =
     ["attr", "meta", "node", "device", "secret", "env", "JOB", "TASKGROUP", "TASK", "BASE"];
 const RUN_TIME_PREFIXES: [&str; 3] = ["NOMAD_", "CONSUL_", "VAULT_"];
 
-pub struct Definitions {
-    /// `None` for a variable that has been reported as unset or invalid.
-    variables: BTreeMap<String, Option<Value>>,
-    locals: BTreeMap<String, (Expr, RefCell<Local>)>,
-}
-
-#[derive(Clone)]
-enum Local {
-    Unvisited,
-    Evaluating,
-    Evaluated(Option<Value>),
-}
-
-impl Definitions {
-    /// The last of two locals with one name wins.
-    pub fn new(variables: BTreeMap<String, Option<Value>>, locals: &[Attribute]) -> Self {
-        let unvisited =
-            |it: &Attribute| (it.name.text.clone(), (it.value.clone(), Local::Unvisited.into()));
-        Self { variables, locals: locals.iter().map(unvisited).collect() }
-    }
-
-    fn names(&self, root: &str) -> Vec<&str> {
-        match root {
-            "var" => self.variables.keys().map(String::as_str).collect(),
-            _ => self.locals.keys().map(String::as_str).collect(),
-        }
-    }
-}
-
 impl Evaluator<'_> {
-    pub(super) fn reference(&self, it: &Reference, span: Span, scope: &Scope) -> Evaluated {
+    pub(super) fn reference(&self, it: &Reference, span: Span, scope: &Scope) -> EvalResult {
         let (start, keys) = match (scope.get(&it.root), &self.language) {
             (Some(value), _) => (value.clone(), &it.keys[..]),
             (None, None) => {
@@ -62,7 +34,7 @@ impl Evaluator<'_> {
                         let names = known.names(&it.root).into_iter();
                         let all = names
                             .map(|name| Ok((name.into(), self.defined(&it.root, name, span)?)));
-                        (Value::object(all.collect::<Evaluated<Vec<_>>>()?), &[][..])
+                        (Value::object(all.collect::<EvalResult<Vec<_>>>()?), &[][..])
                     }
                 }
             }
@@ -74,9 +46,10 @@ impl Evaluator<'_> {
         keys.iter().try_fold(start, |value, key| self.index(&value, key, scope))
     }
 
-    /// The value of `var.NAME` or `local.NAME`. A local is evaluated when it is first needed.
-    pub fn defined(&self, root: &str, name: &str, span: Span) -> Evaluated {
-        self.spend(crate::spec::jobspec::limits::STEP, span)?;
+    /// Returns the value of `var.NAME` or `local.NAME`. A local is evaluated when it is first
+    /// needed.
+    pub fn defined(&self, root: &str, name: &str, span: Span) -> EvalResult {
+        self.spend(limits::STEP, span)?;
         let Some((_, known)) = &self.language else { return Err(EvalError::Reported) };
         let undefined = || {
             let error = self.error(span, format!("`{root}.{name}` is not declared in this file"));
@@ -122,13 +95,13 @@ impl Evaluator<'_> {
                 did_you_mean(root, ["var", "local", "attr", "meta", "node"])
             }
             _ => did_you_mean(root, ["true", "false", "null"])
-                .filter(|_| it.setting == Setting::Bare),
+                .filter(|_| it.quoting == Quoting::Bare),
         };
         // `${HOME}` is for the task's environment, and a heredoc is usually for a shell.
-        let is_suspect = match it.setting {
-            Setting::Bare => true,
-            Setting::InQuotes => root.contains(char::is_lowercase),
-            Setting::InHeredoc => suggestion.is_some(),
+        let is_suspect = match it.quoting {
+            Quoting::Bare => true,
+            Quoting::InQuotes => root.contains(char::is_lowercase),
+            Quoting::InHeredoc => suggestion.is_some(),
         };
         if !is_suspect {
             return;
@@ -138,7 +111,7 @@ impl Evaluator<'_> {
         let warning = self.warning(span, message);
         self.report(match suggestion {
             Some(suggestion) => warning.label(suggestion),
-            None if it.setting == Setting::Bare => warning.label("text needs quotes"),
+            None if it.quoting == Quoting::Bare => warning.label("text needs quotes"),
             None => warning.help(
                 "if the file is a Terraform template, render it first; \
                  if the text is meant, write `$${`",
@@ -147,17 +120,18 @@ impl Evaluator<'_> {
     }
 
     /// Runs `operation`, and warns of each run-time name that it meets.
-    pub(super) fn warning_of_run_time_names<T>(
+    pub(super) fn warn_of_run_time_names<T>(
         &self,
-        user: &str,
+        consumer: &str,
         operation: impl FnOnce() -> T,
     ) -> T {
         let before = self.run_time_names.borrow().len();
         let result = operation();
         for span in self.run_time_names.borrow_mut().split_off(before) {
-            let message = format!("{user} sees this run-time name as text, not its value");
+            let message = format!("{consumer} sees this run-time name as text, not its value");
             self.report(self.warning(span, message).help(
-                "it gets its value on the node, after this file is evaluated; use a `template` block",
+                "it gets its value on the node, after this file is evaluated; \
+                 use a `template` block",
             ));
         }
         result

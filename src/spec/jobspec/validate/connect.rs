@@ -2,26 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{Checker, each, task};
+use super::checker::{Checker, each};
+use super::task;
 use crate::model::{
     Connect, Gateway, JobKind, LogConfig, Service, SidecarTask, Task, TaskGroup, TransparentProxy,
 };
 use crate::spec::jobspec::SpecPath;
-
-/// Whether Nomad itself may add a task or port of this name to the group.
-pub fn adds_name(group: &TaskGroup, name: &str) -> bool {
-    let mut connects = group.services.iter().filter_map(|service| service.connect.as_ref());
-    connects.any(|it| {
-        name.starts_with("connect-")
-            || it.sidecar_task.as_ref().is_some_and(|task| task.name == name)
-    })
-}
-
-/// A gateway needs no task of the author's: Nomad adds the proxy.
-pub fn adds_task(group: &TaskGroup) -> bool {
-    let mut connects = group.services.iter().filter_map(|service| service.connect.as_ref());
-    connects.any(|it| it.gateway.is_some() || it.sidecar_service.is_some())
-}
 
 pub fn check_group(c: &mut Checker, kind: JobKind, group: &TaskGroup, at: &SpecPath) {
     let mut addresses = BTreeSet::new();
@@ -53,7 +39,8 @@ pub fn check_group(c: &mut Checker, kind: JobKind, group: &TaskGroup, at: &SpecP
     }
 }
 
-/// The rest of the task comes from the cluster's own defaults.
+/// Checks only the settings that are written, since the rest of a sidecar task comes from the
+/// cluster's defaults.
 fn sidecar_task(
     c: &mut Checker,
     kind: JobKind,
@@ -83,7 +70,7 @@ fn sidecar_task(
         identities: it.identities.clone(),
         ..Task::default()
     };
-    task::stopping(c, kind, group, &task, at);
+    task::shutdown(c, kind, group, &task, at);
     task::storage(c, group, &task, at);
     task::credentials(c, &task, at);
 }
@@ -134,8 +121,14 @@ fn connect(c: &mut Checker, it: &Connect, service: &Service, group: &TaskGroup, 
             "needs one group `network` in bridge or cni mode",
         );
         for (check, at) in each(&service.checks, at, "check") {
-            let is_blind = check.check_type == "tcp" && check.port_label == service.port_label;
-            c.require(!is_blind, &at, "type", "cannot be \"tcp\" behind a Connect sidecar");
+            let checks_only_the_proxy =
+                check.check_type == "tcp" && check.port_label == service.port_label;
+            c.require(
+                !checks_only_the_proxy,
+                &at,
+                "type",
+                "cannot be \"tcp\" behind a Connect sidecar",
+            );
         }
     }
     if let Some(own) = &it.gateway {

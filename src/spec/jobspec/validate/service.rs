@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Checker, connect, each, is_interpolated, network};
+use super::checker::{Checker, each, is_interpolated, is_plain_name};
+use super::{injected, network};
 use crate::model::{Nanos, Service, ServiceCheck, Task, TaskGroup};
 use crate::spec::jobspec::SpecPath;
 
@@ -13,7 +14,7 @@ const KINDS: [&str; 6] =
     ["", "connect-proxy", "mesh-gateway", "terminating-gateway", "ingress-gateway", "api-gateway"];
 const ONLY_IN_CONSUL: &str = "needs provider = \"consul\"";
 
-/// The block that a service stands in.
+/// The group or task that a service is written in.
 struct Owner<'a> {
     group: &'a TaskGroup,
     task: Option<&'a Task>,
@@ -109,16 +110,13 @@ fn service(c: &mut Checker, it: &Service, owner: &Owner, at: &SpecPath) {
     }
 }
 
-/// A run-time name counts as one letter.
+/// Whether the name is a valid DNS label, counting each run-time name in it as one letter.
 fn is_dns_label(name: &str) -> bool {
     let mut parts = name.split("${");
     let first = parts.next().unwrap_or_default().to_owned();
     let name = parts
         .fold(first, |name, part| name + "x" + part.split_once('}').map_or("$", |(_, rest)| rest));
-    name.len() <= 63
-        && super::is_plain_name(&name, "-")
-        && !name.starts_with('-')
-        && !name.ends_with('-')
+    name.len() <= 63 && is_plain_name(&name, "-") && !name.starts_with('-') && !name.ends_with('-')
 }
 
 fn port(c: &mut Checker, label: &str, address_mode: &str, owner: &Owner, at: &SpecPath) {
@@ -130,13 +128,13 @@ fn port(c: &mut Checker, label: &str, address_mode: &str, owner: &Owner, at: &Sp
         let rule =
             "can be a number in a task only with address_mode = \"driver\"; use a port's label";
         c.require(in_group || address_mode == "driver", at, "port", rule);
-    } else if !(in_group && (is_interpolated(label) || connect::adds_name(owner.group, label))) {
+    } else if !(in_group && (is_interpolated(label) || injected::has_name(owner.group, label))) {
         c.declared(label, owner.ports.iter().copied(), at.attr("port"), "port");
     }
 }
 
 fn task_name(c: &mut Checker, name: &str, group: &TaskGroup, at: &SpecPath) {
-    if !name.is_empty() && !connect::adds_name(group, name) {
+    if !name.is_empty() && !injected::has_name(group, name) {
         c.declared(
             name,
             group.tasks.iter().map(|task| task.name.as_str()),
@@ -169,7 +167,7 @@ fn check(c: &mut Checker, it: &ServiceCheck, service: &Service, owner: &Owner, a
         );
     } else {
         c.require(!it.port_label.is_empty(), at, "port", "is required, here or on the service");
-        // An inherited label has been judged on the service.
+        // An inherited label has been checked on the service already.
         if it.port_label != service.port_label
             || (service.address_mode == "driver" && it.port_label.parse::<u16>().is_ok())
         {

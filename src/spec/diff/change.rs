@@ -1,0 +1,30 @@
+//! One changed field of a job, and the path that names it.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// The path of a field in a job. Paths sort with the job's own fields first, then group by group.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FieldPath {
+    pub group: Option<String>,
+    pub task: Option<String>,
+    /// The name within the job, group or task, such as `resources.memory` or
+    /// `network.port["http"].static`.
+    pub field: String,
+}
+
+/// A field whose value differs. A side is `None` where that job does not set the field.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FieldChange {
+    #[serde(flatten)]
+    pub path: FieldPath,
+    pub old: Option<Value>,
+    pub new: Option<Value>,
+    pub forces_replacement: bool,
+}
+
+impl FieldChange {
+    pub fn replaces_allocs_of(&self, group: &str) -> bool {
+        self.forces_replacement && self.path.group.as_deref().is_none_or(|own| own == group)
+    }
+}
