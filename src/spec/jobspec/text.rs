@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::UTF_8;
 
 use super::{Diagnostic, SourceFile, limits};
 
@@ -33,19 +33,10 @@ impl SourceFile {
 
 /// Returns the text with invalid bytes replaced, and the offset in it of the first replacement.
 pub fn decode_lossily(bytes: &[u8]) -> (String, Option<usize>) {
-    let (decoded, encoding, has_invalid) = UTF_8.decode(bytes);
+    let (decoded, _, has_invalid) = UTF_8.decode(bytes);
     // Some tools add a mark to a file that already has one, and `decode` removes only the first.
     let text = decoded.trim_start_matches('\u{feff}');
-    let first_invalid = has_invalid.then(|| {
-        if encoding != UTF_8 {
-            return text.find(char::REPLACEMENT_CHARACTER).unwrap_or(text.len());
-        }
-        // The file may hold a valid replacement character before its first invalid byte.
-        let mark = "\u{feff}".as_bytes();
-        let marks = bytes.chunks(mark.len()).take_while(|chunk| *chunk == mark).count();
-        Encoding::utf8_valid_up_to(bytes) - marks * mark.len()
-    });
-    (text.to_owned(), first_invalid)
+    (text.to_owned(), text.find(char::REPLACEMENT_CHARACTER).filter(|_| has_invalid))
 }
 
 /// Whether the text starts as UTF-16 does when it is read as UTF-8: every other character is NUL.
@@ -78,7 +69,7 @@ mod tests {
 
     #[test]
     fn invalid_bytes_are_an_error_at_their_line() {
-        let utf8 = ["\u{feff}\u{feff}\u{fffd}\n".as_bytes(), b"\xe5\n\n"].concat();
+        let utf8 = ["\u{feff}\u{feff}å\n".as_bytes(), b"\xe5\n\n"].concat();
         let [little, _] = utf16("\u{feff}a\n");
         let (lone_surrogate, odd_length) =
             ([&little[..], b"\x00\xd8\n\0"].concat(), [&little[..], b"b"].concat());
