@@ -1,19 +1,10 @@
-//! How long three servers take to accept a write after their leader is killed or hangs, beside
-//! three Nomad servers, and whether a busy machine alone causes an election.
+//! Measures how long three servers take to accept a write after their leader is killed or hangs,
+//! and compares that with three Nomad servers. It also checks that a busy machine alone causes no
+//! election.
 //!
 //! It needs `nomad` on PATH. `TRUEUP_BENCH_TRIALS` sets the number of trials, and scales the rest.
 
-// It uses a part of each of the tests' modules.
-#![allow(dead_code, clippy::unwrap_used, clippy::print_stdout, clippy::print_stderr)]
-
-#[path = "../tests/cluster/machines.rs"]
-mod machines;
-#[path = "../tests/cluster/network.rs"]
-mod network;
-#[path = "../tests/support/nomad.rs"]
-mod real_nomad;
-#[path = "../tests/support/mod.rs"]
-mod support;
+#![allow(clippy::unwrap_used, clippy::print_stdout)]
 
 use std::net::TcpStream;
 use std::os::unix::net::UnixStream;
@@ -25,12 +16,13 @@ use std::time::{Duration, Instant};
 use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
-
-use machines::Cluster;
-use support::{Background, PATIENCE, exchange, until};
+use trueup::testing::{
+    Background, Cluster, PrivateNetwork, WAIT_TIMEOUT, exchange, nomad_command, until,
+};
 
 const SERVERS: usize = 3;
-/// A new write starts this often, so that one which hangs or backs off does not count against it.
+/// A new write starts this often, so that a write which hangs or backs off does not add to the
+/// time.
 const ATTEMPT_EVERY: Duration = Duration::from_millis(50);
 const ATTEMPT_LIMIT: Duration = Duration::from_secs(2);
 const BUSY_SECONDS_PER_TRIAL: u64 = 5;
@@ -70,7 +62,7 @@ impl Endpoint {
             std::thread::spawn(move || endpoint.write().map(|_| accepted.send(since.elapsed())));
             match first.recv_timeout(ATTEMPT_EVERY) {
                 Ok(took) => return took,
-                Err(_) => assert!(since.elapsed() < PATIENCE, "no write is accepted"),
+                Err(_) => assert!(since.elapsed() < WAIT_TIMEOUT, "no write is accepted"),
             }
         }
     }
@@ -81,7 +73,8 @@ trait Servers {
     fn process(&self, nth: usize) -> &Background;
     fn start_again(&mut self, nth: usize);
 
-    /// Once every server votes, takes writes and names the same one.
+    /// Waits until every server votes, takes writes and names the same leader, and returns that
+    /// leader.
     fn leader(&self) -> usize {
         let named_by = |nth| {
             self.endpoint(nth).write()?;
@@ -96,16 +89,18 @@ trait Servers {
         })
     }
 
-    /// In seconds, sorted.
+    /// Signals the leader in each trial, and returns the sorted seconds until the next accepted
+    /// write.
     fn failovers(&mut self, signal: Signal, trials: usize) -> Vec<f64> {
         let trial = |_| {
             self.leader();
-            // At any point between two heartbeats, and with the last election well past.
+            // The signal should come at a random point between two heartbeats, and well after the
+            // last election.
             std::thread::sleep(Duration::from_millis(fastrand::u64(1000..1500)));
             let leader = self.leader();
-            let struck = Instant::now();
+            let signalled = Instant::now();
             self.process(leader).signal(signal);
-            let took = self.endpoint((leader + 1) % SERVERS).time_to_next_write(struck);
+            let took = self.endpoint((leader + 1) % SERVERS).time_to_next_write(signalled);
             match signal {
                 Signal::KILL => self.start_again(leader),
                 _ => self.process(leader).signal(Signal::CONT),
@@ -133,14 +128,15 @@ impl Servers for Cluster {
     }
 }
 
-struct Nomads(Vec<Background>, TempDir);
+struct NomadServers(Vec<Background>, TempDir);
 
-impl Nomads {
+impl NomadServers {
     fn port(nth: usize, offset: u16) -> u16 {
         14_646 + 10 * nth as u16 + offset
     }
 
-    /// With Nomad's default timing, on loopback, and with nothing to look for outside.
+    /// Starts a server with Nomad's default timing. It stays on loopback and contacts nothing
+    /// outside.
     fn launch(folder: &TempDir, nth: usize) -> Background {
         let [http, rpc, serf] = [0, 1, 2].map(|offset| Self::port(nth, offset));
         let peers: Vec<_> =
@@ -169,7 +165,7 @@ impl Nomads {
         });
         let file = folder.join(format!("{name}.json"));
         std::fs::write(&file, settings.to_string()).unwrap();
-        Background::start(real_nomad::program(folder).args(["agent", "-config"]).arg(file))
+        Background::start(nomad_command(folder).args(["agent", "-config"]).arg(file))
     }
 
     fn start() -> Self {
@@ -178,7 +174,7 @@ impl Nomads {
     }
 }
 
-impl Servers for Nomads {
+impl Servers for NomadServers {
     fn endpoint(&self, nth: usize) -> Endpoint {
         Endpoint::Port(Self::port(nth, 0))
     }
@@ -193,7 +189,8 @@ impl Servers for Nomads {
     }
 }
 
-/// How many terms begin, and how many writes are made, while every core has two threads spinning.
+/// Counts the terms that begin and the writes that succeed while every core has two threads
+/// spinning.
 fn elections_while_busy(cluster: &Cluster, time: Duration) -> (u64, u64) {
     let term = || cluster[0].get("/v1/trueup/cluster")["Term"].as_u64().unwrap();
     Servers::leader(cluster);
@@ -212,8 +209,8 @@ fn elections_while_busy(cluster: &Cluster, time: Duration) -> (u64, u64) {
 
 fn main() {
     let trials = std::env::var("TRUEUP_BENCH_TRIALS").map_or(7, |it| it.parse().unwrap());
-    let _network = real_nomad::PrivateNetwork::enter();
-    let (mut ours, mut nomads) = (Cluster::of(SERVERS, 0), Nomads::start());
+    let _network = PrivateNetwork::enter();
+    let (mut ours, mut nomads) = (Cluster::of(SERVERS, 0), NomadServers::start());
     let median = |times: &[f64]| times[times.len() / 2];
     let shown = |times: &[f64]| {
         format!("{:.3} s ({:.3} to {:.3})", median(times), times[0], times[times.len() - 1])

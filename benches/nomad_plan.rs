@@ -1,18 +1,13 @@
-//! `trueup plan` of 200 changed jobs on real Nomad, against one `nomad job plan` for each.
+//! Compares `trueup plan` of 200 changed jobs on a real Nomad with one `nomad job plan` for each.
 //!
 //! It needs `nomad` on PATH. `TRUEUP_BENCH_JOBS` sets another number of jobs.
 
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
 
-#[path = "../tests/support/nomad.rs"]
-mod real_nomad;
-#[path = "../tests/support/mod.rs"]
-mod support;
-
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
 
-use real_nomad::Nomad;
+use trueup::testing::{Nomad, binary, nomad_command, until};
 
 const ROUNDS: usize = 3;
 const WANTED_RATIO: f64 = 20.0;
@@ -68,20 +63,20 @@ fn timed(command: &mut Command) -> (Duration, Output) {
 
 fn main() {
     let jobs = std::env::var("TRUEUP_BENCH_JOBS").map_or(200, |count| count.parse().unwrap());
-    // With no client, nothing runs beside the measurement.
+    // This Nomad has no client, so no task runs during the measurement.
     let nomad = Nomad::server_only();
     let sandbox = nomad.sandbox();
     let write =
         |tag| (0..jobs).for_each(|nth| sandbox.write(&format!("{nth}.nomad.hcl"), &job(nth, tag)));
     write("1");
     sandbox.ok(&["apply", "--detach"]);
-    support::until("Nomad has looked at every job", || {
+    until("Nomad has looked at every job", || {
         nomad.get("/v1/evaluations?status=pending").as_array().unwrap().is_empty().then_some(())
     });
     write("2");
 
     let ours = || {
-        let (took, output) = timed(sandbox.program(support::BINARY).arg("plan"));
+        let (took, output) = timed(sandbox.program(binary()).arg("plan"));
         assert_eq!(
             String::from_utf8_lossy(&output.stdout).matches(":1\" -> ").count(),
             jobs,
@@ -90,7 +85,7 @@ fn main() {
         took
     };
     let theirs = |nth| {
-        let mut command = real_nomad::program(&sandbox.repo);
+        let mut command = nomad_command(&sandbox.repo);
         let (took, output) =
             timed(command.envs(nomad.env()).args(["job", "plan", &format!("{nth}.nomad.hcl")]));
         assert!(String::from_utf8_lossy(&output.stdout).contains(":1\" => "), "{output:?}");

@@ -1,12 +1,9 @@
 //! A soak of real periodic launches, to show that garbage neither slows starts nor piles up.
 //!
-//! `cargo bench --bench soak`. `TRUEUP_LAUNCHES` sets their number, 5,000 by default. There is a job
-//! for every 50, and each launches every other second, so any number takes about 100 seconds.
+//! `cargo bench --bench soak`. `TRUEUP_LAUNCHES` sets their number, 5,000 by default. There is a
+//! job for every 50, and each launches every other second, so any number takes about 100 seconds.
 //! `TRUEUP_JOBS` sets the number of jobs instead.
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
-
-#[path = "../tests/support/mod.rs"]
-mod support;
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -15,7 +12,7 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use procfs::process::Process;
-use support::{Sandbox, until};
+use trueup::testing::{Sandbox, until};
 
 const MOST_GROWTH: f64 = 1.5;
 const COLUMNS: [&str; 5] = ["start (ms)", "agent (MiB)", "data (MiB)", "open files", "mounts"];
@@ -62,7 +59,7 @@ fn bytes_below(path: &Path) -> u64 {
     metadata.blocks() * 512 + entries.flatten().map(|it| bytes_below(&it.path())).sum::<u64>()
 }
 
-/// All of `COLUMNS` but the first.
+/// Measures every one of `COLUMNS` but the first.
 fn sample(sandbox: &Sandbox, agent: &Process) -> [f64; 4] {
     let mounts = agent.mountinfo().unwrap().into_iter();
     [
@@ -99,7 +96,7 @@ fn main() -> ExitCode {
     for index in 0..10 {
         let mut samples = Vec::new();
         let all = until("another tenth has started", || {
-            // Launches come at whole seconds, so this looks between two bursts.
+            // Launches come at whole seconds, so the sample is taken between two bursts.
             let wait = (1_800 - u64::from(now().subsec_millis())) % 1_000;
             std::thread::sleep(Duration::from_millis(wait));
             samples.push(sample(&sandbox, &agent));

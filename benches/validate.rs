@@ -10,11 +10,13 @@ use std::path::Path;
 use std::process::{Command, ExitCode};
 use std::time::Instant;
 
+use trueup::testing::figures::MOST_GROWTH;
+use trueup::testing::{PortRange, binary};
+
 const ROUNDS: usize = 5;
-/// Nomad takes as long for each file as for any other, so only this many are timed.
+/// Nomad takes equally long for every file, so only this many are timed.
 const NOMAD_SAMPLE: usize = 50;
 const LEAST_SPEED_UP: f64 = 50.0;
-const MOST_GROWTH: f64 = 12.0;
 
 const JOB: &str = r#"variable "tag" {
   type    = string
@@ -78,7 +80,7 @@ fn write_jobs(folder: &Path, count: usize) {
     }
 }
 
-/// `None` if the program is not installed.
+/// Times a command that must print `says`. Returns `None` if the program is not installed.
 fn seconds(command: &mut Command, says: &str) -> Option<f64> {
     let start = Instant::now();
     let output = command.output().ok()?;
@@ -92,10 +94,10 @@ fn main() -> ExitCode {
     let root = tempfile::tempdir().unwrap();
     let sources = [count, 10 * count].map(|count| (count, root.path().join(count.to_string())));
     sources.iter().for_each(|(count, folder)| write_jobs(folder, *count));
-    // The sizes take turns, so that a busy moment does not fall on one alone.
+    // The sizes take turns, so that a busy moment does not slow only one of them.
     let rounds = [(); ROUNDS].map(|()| {
         sources.each_ref().map(|(count, folder)| {
-            let mut trueup = Command::new(env!("CARGO_BIN_EXE_trueup"));
+            let mut trueup = Command::new(binary());
             seconds(trueup.arg("validate").arg(folder), &format!("{count} jobs are valid")).unwrap()
         })
     });
@@ -111,8 +113,9 @@ fn main() -> ExitCode {
         10 * count
     );
 
-    // A port that nothing listens on, so that no cluster of the user's is asked.
-    let closed = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    // Nothing listens on this port, so Nomad cannot reach a cluster of the user's.
+    let unused_ports = PortRange::reserve();
+    let closed = format!("127.0.0.1:{}", unused_ports.first());
     let sample = NOMAD_SAMPLE.min(count);
     let by_nomad = (0..sample).map(|index| {
         let mut nomad = Command::new("nomad");
@@ -129,7 +132,7 @@ fn main() -> ExitCode {
         speed_up
     });
     if speed_up.is_none() {
-        println!("nomad is not installed, so there is no comparison with it");
+        println!("nomad is not installed, so the comparison with it has failed");
     }
-    ExitCode::from(u8::from(growth > MOST_GROWTH || speed_up.is_some_and(|it| it < LEAST_SPEED_UP)))
+    ExitCode::from(u8::from(growth > MOST_GROWTH || speed_up.is_none_or(|it| it < LEAST_SPEED_UP)))
 }

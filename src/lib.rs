@@ -6,6 +6,9 @@
 mod agent;
 mod cli;
 mod gitops;
+#[cfg(feature = "testing")]
+#[doc(hidden)]
+pub mod testing;
 
 // Both halves use these four, so a build without the agent leaves parts of them unused. The default
 // build still finds the code that nothing uses.

@@ -1,39 +1,20 @@
-//! Containers from an image that the engine has.
-
-use std::process::Command;
+//! Starts containers from an image that the engine already has, by a job and by the engine alone.
 
 use bollard::Docker;
 use bollard::models::ContainerCreateBody;
 use bollard::query_parameters::{CreateContainerOptions, RemoveContainerOptions};
 use futures_util::future::join_all;
+use trueup::testing::LocalImage;
+use trueup::testing::figures::millis;
 
-use crate::figures::millis;
-use crate::side::{Side, succeed};
+use crate::side::Side;
 use crate::work::{new_name, service};
 
 const COUNT: u32 = 20;
 const SCRIPT: &str = "trap exit TERM; busybox sleep 600 & wait";
 
-struct Image(String);
-
-impl Image {
-    fn new(side: &Side) -> Self {
-        let image = Self(format!("trueup-bench:{}", new_name()));
-        let import = "mkdir -p ../image/bin && cd ../image && cp $(command -v busybox) bin \
-                      && ln -sf busybox bin/sh && tar -c bin | docker import - $0";
-        succeed(side.sandbox.program("sh").args(["-c", import, &image.0]));
-        image
-    }
-}
-
-impl Drop for Image {
-    fn drop(&mut self) {
-        let _ = Command::new("docker").args(["rmi", "--force", &self.0]).output();
-    }
-}
-
 pub fn by_job(side: &Side) -> f64 {
-    let (image, name) = (Image::new(side), new_name());
+    let (image, name) = (LocalImage::new(), new_name());
     let job = service(&name, "1", COUNT).script(SCRIPT).image(&image.0);
     let took = millis(|| side.submit(&name, job));
     assert_eq!(side.count(&name, &["Running"]), u64::from(COUNT));
@@ -41,9 +22,9 @@ pub fn by_job(side: &Side) -> f64 {
     took
 }
 
-/// All at once through the engine's API, with no limits, mounts or logs to follow.
-pub fn by_engine(side: &Side) -> f64 {
-    let (image, runtime) = (Image::new(side), tokio::runtime::Runtime::new().unwrap());
+/// Starts them all at once through the engine's API, with no limits, mounts or logs to follow.
+pub fn by_engine(_: &Side) -> f64 {
+    let (image, runtime) = (LocalImage::new(), tokio::runtime::Runtime::new().unwrap());
     let engine = runtime.block_on(async { Docker::connect_with_defaults().unwrap() });
     let start = async |_| {
         let body = ContainerCreateBody {

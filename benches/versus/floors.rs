@@ -1,13 +1,15 @@
-//! The least that a piece of work could take, and the work that is held against it alone.
+//! Lower bounds for the time that work can take, and the work that is compared only with such a
+//! bound.
 
 use std::process::Command;
 
-use crate::figures::millis;
-use crate::side::{OFTEN, Side, succeed, until};
-use crate::support::{BINARY, Sandbox};
+use trueup::testing::figures::millis;
+use trueup::testing::{Sandbox, binary, output_of};
+
+use crate::side::{SHORT_POLL_INTERVAL, Side, poll_until};
 use crate::work::service;
 
-/// How long a watcher lets a burst of changes be quiet.
+/// A watcher acts once no change has come for this long.
 const DEBOUNCE_MILLIS: f64 = 100.0;
 
 /// Starts that many shells, and waits for them.
@@ -19,13 +21,13 @@ pub fn spawn(count: usize) -> f64 {
     })
 }
 
-/// The task makes a file of its version's name.
+/// Commits a job whose task creates a file named `version`, which shows when it has started.
 fn commit_version(sandbox: &Sandbox, version: &str) {
     let script = format!(": > {}; exec sleep 600", sandbox.path(version).display());
     sandbox.put(service("watched", version, 1).script(&script));
-    succeed(sandbox.program("git").args(["add", "-A"]));
+    output_of(sandbox.program("git").args(["add", "-A"]));
     let identity = ["-c", "user.name=trueup", "-c", "user.email=bench@example.invalid"];
-    succeed(sandbox.program("git").args(identity).args(["commit", "-m", version]));
+    output_of(sandbox.program("git").args(identity).args(["commit", "-m", version]));
 }
 
 fn first_version() -> Sandbox {
@@ -36,11 +38,12 @@ fn first_version() -> Sandbox {
     sandbox
 }
 
-/// Half the debounce is added, because the limit is twice `apply` and the debounce once.
+/// Times `apply`, and adds half the debounce. The limit is twice this floor, which allows for two
+/// applies and one debounce.
 pub fn applied(_: &Side) -> f64 {
     let sandbox = first_version();
     commit_version(&sandbox, "two");
-    let apply = || succeed(sandbox.program(BINARY).args(["apply", "--ref", "main"]));
+    let apply = || output_of(sandbox.program(binary()).args(["apply", "--ref", "main"]));
     millis(apply) + DEBOUNCE_MILLIS / 2.0
 }
 
@@ -49,5 +52,5 @@ pub fn watched(_: &Side) -> f64 {
     let watcher = sandbox.spawn(&["reconcile", "--watch", "--ref", "main"]);
     watcher.until_it_says("in sync");
     commit_version(&sandbox, "two");
-    millis(|| until(OFTEN, || sandbox.path("two").exists()))
+    millis(|| poll_until(SHORT_POLL_INTERVAL, || sandbox.path("two").exists()))
 }

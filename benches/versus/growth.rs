@@ -1,17 +1,18 @@
-//! What ten times the work costs.
+//! Measures how time and memory grow with ten times the work.
 
 use std::process::{Command, Stdio};
 
-use crate::figures::{Figures, MOST_GROWTH, compare, heading, is_wanted, millis};
-use crate::side::{Side, succeed};
-use crate::support::{BINARY, Sandbox};
-use crate::work::{SETTLING, service};
+use trueup::testing::figures::{Figures, Limit, MOST_GROWTH, Report, is_wanted, millis};
+use trueup::testing::{Sandbox, binary, output_of};
 
-/// On a new agent: the time until all run, and the memory then.
+use crate::side::Side;
+use crate::work::{SETTLE_TIME, service};
+
+/// Starts tasks on a new agent. Returns the time until all run, and the memory in use then.
 fn run_tasks(count: u32) -> [f64; 2] {
     let side = Side::trueup();
     let took = millis(|| side.submit("many", service("many", "1", count)));
-    std::thread::sleep(SETTLING);
+    std::thread::sleep(SETTLE_TIME);
     [took, side.memory_mib()]
 }
 
@@ -22,11 +23,11 @@ fn write_jobs(sandbox: &Sandbox, count: usize, version: &str) {
 fn applied(count: usize) -> Sandbox {
     let sandbox = Sandbox::new();
     write_jobs(&sandbox, count, "1");
-    succeed(sandbox.program(BINARY).arg("apply"));
+    output_of(sandbox.program(binary()).arg("apply"));
     sandbox
 }
 
-/// The time that it takes, and its peak memory in MiB.
+/// Runs a command, and returns its milliseconds and its peak memory in MiB.
 #[expect(clippy::zombie_processes, reason = "wait4 reaps it")]
 fn cost(command: &mut Command) -> [f64; 2] {
     // SAFETY: zeroes are a valid `rusage`.
@@ -40,26 +41,26 @@ fn cost(command: &mut Command) -> [f64; 2] {
     [took, usage.ru_maxrss as f64 / 1024.0]
 }
 
-fn time_and_memory(name: &str, mut trial: impl FnMut() -> [[f64; 2]; 2]) {
+fn time_and_memory(report: &mut Report, name: &str, mut trial: impl FnMut() -> [[f64; 2]; 2]) {
     let [few_time, few_memory, many_time, many_memory] =
         Figures::in_turns(|| trial().as_flattened().try_into().unwrap());
-    compare(&format!("{name} (ms)"), [few_time, many_time], MOST_GROWTH);
-    compare(&format!("{name} (MiB)"), [few_memory, many_memory], MOST_GROWTH);
+    report.compare(&format!("{name} (ms)"), [few_time, many_time], Limit::Target(MOST_GROWTH));
+    report.compare(&format!("{name} (MiB)"), [few_memory, many_memory], Limit::Target(MOST_GROWTH));
 }
 
-pub fn print() {
-    heading(&["Work", "Once", "Ten times", "Ratio", "At most"]);
+pub fn measure(report: &mut Report) {
+    report.heading(&["Work", "Once", "Ten times", "Ratio", "At most"]);
     let name = "Start 100 and 1,000 tasks";
     if is_wanted(name) {
-        time_and_memory(name, || [100, 1_000].map(run_tasks));
+        time_and_memory(report, name, || [100, 1_000].map(run_tasks));
     }
     let [unchanged, changed] =
         ["Unchanged pass over 1,000 and 10,000 jobs", "Plan 1,000 and 10,000 changed jobs"];
     if is_wanted(unchanged) || is_wanted(changed) {
         let sizes = [1_000, 10_000].map(|count| (count, applied(count)));
-        let run = |command| sizes.each_ref().map(|(_, it)| cost(it.program(BINARY).arg(command)));
-        time_and_memory(unchanged, || run("reconcile"));
+        let run = |command| sizes.each_ref().map(|(_, it)| cost(it.program(binary()).arg(command)));
+        time_and_memory(report, unchanged, || run("reconcile"));
         sizes.iter().for_each(|(count, sandbox)| write_jobs(sandbox, *count, "2"));
-        time_and_memory(changed, || run("plan"));
+        time_and_memory(report, changed, || run("plan"));
     }
 }

@@ -1,34 +1,29 @@
-//! The embedded agent beside a durable Nomad agent, beside the least that its work could take, and
-//! beside itself with ten times the work. It prints the tables of `docs/performance.md`.
+//! Compares the embedded agent with a durable Nomad agent, with the least time that its work could
+//! take, and with itself at ten times the work. It prints the tables of `docs/performance.md`, and
+//! fails if it misses a target.
 //!
-//! `cargo bench --bench versus`, as root, with Docker, and `nomad` and a static `busybox` on `PATH`.
-//! `TRUEUP_BENCH_TRIALS` sets the number of trials, and words after `--` pick the rows that have them.
+//! Run `cargo bench --bench versus` as root, with Docker, and with `nomad` and a static `busybox`
+//! on `PATH`. `TRUEUP_BENCH_TRIALS` sets the number of trials, and words after `--` pick the rows
+//! whose names contain them.
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
 
-#[path = "../../tests/support/jobs.rs"]
-mod jobs;
-#[path = "../../tests/support/nomad.rs"]
-mod real_nomad;
-#[path = "../../tests/support/mod.rs"]
-mod support;
-
 mod containers;
-#[path = "../figures/mod.rs"]
-mod figures;
 mod floors;
 mod growth;
 mod side;
 mod work;
 
 use std::cell::LazyCell;
+use std::process::ExitCode;
 
-use figures::{Figures, heading, is_wanted, verdict};
-use side::Side;
+use trueup::testing::figures::{Figures, Limit, Report, is_wanted};
 
-/// One figure from one side, in the row's unit.
+use crate::side::Side;
+
+/// Takes one figure from one side, in the row's unit.
 type Measure = fn(&Side) -> f64;
 
-/// Name, how many times less than Nomad's the target is, and the work.
+/// Each row has a name, the least ratio of Nomad's figure to trueup's, and the work.
 const BESIDE_NOMAD: [(&str, f64, Measure); 11] = [
     ("Idle agent (PSS, MiB)", 2.0, Side::memory_mib),
     ("Empty data folder to first task; for Nomad, to first write (ms)", 8.0, work::cold_start),
@@ -43,41 +38,59 @@ const BESIDE_NOMAD: [(&str, f64, Measure); 11] = [
     ("500 batch allocations (ms)", 20.0, work::batch),
 ];
 
-/// Name, how many times the floor it may take, the floor, and the work.
-const BESIDE_FLOOR: [(&str, f64, Measure, Measure); 4] = [
-    ("20 containers, beside the engine alone", 1.3, containers::by_engine, containers::by_job),
+/// Each row has a name, the greatest ratio of the work to its floor, the floor, and the work.
+const BESIDE_FLOOR: [(&str, Limit, Measure, Measure); 4] = [
+    (
+        "20 containers, beside the engine alone",
+        Limit::Target(1.3),
+        containers::by_engine,
+        containers::by_job,
+    ),
     (
         "Commit to new process, beside `apply` and half the debounce",
-        2.0,
+        Limit::Target(2.0),
         floors::applied,
         floors::watched,
     ),
-    ("Count 100, beside fork and exec", 3.0, |_| floors::spawn(100), |it| work::apply(it, 100)),
-    ("500 batch allocations, beside fork and exec", 3.0, |_| floors::spawn(500), work::batch),
+    (
+        "Count 100, beside fork and exec",
+        Limit::Aim(3.0),
+        |_| floors::spawn(100),
+        |it| work::apply(it, 100),
+    ),
+    (
+        "500 batch allocations, beside fork and exec",
+        Limit::Aim(3.0),
+        |_| floors::spawn(500),
+        work::batch,
+    ),
 ];
 
-fn beside_nomad() {
-    heading(&["Work", "Nomad", "trueup", "Ratio", "At least"]);
+fn beside_nomad(report: &mut Report) {
+    report.heading(&["Work", "Nomad", "trueup", "Ratio", "At least"]);
     let sides = LazyCell::new(|| [Side::nomad(), Side::trueup()]);
     for (name, target, measure) in BESIDE_NOMAD.into_iter().filter(|row| is_wanted(row.0)) {
         let [theirs, ours] = Figures::in_turns(|| sides.each_ref().map(measure));
         let ratio = theirs.median() / ours.median();
         let shown =
             if ratio.is_finite() { format!("{ratio:.1}") } else { "no time counted".into() };
-        println!("| {name} | {theirs} | {ours} | {shown} | {} |", verdict(target, ratio >= target));
+        let cells = format!("{theirs} | {ours} | {shown}");
+        report.row(name, &cells, Limit::Target(target), ratio >= target);
     }
 }
 
-fn beside_floor() {
-    heading(&["Work (ms)", "Floor", "trueup", "Ratio", "At most"]);
+fn beside_floor(report: &mut Report) {
+    report.heading(&["Work (ms)", "Floor", "trueup", "Ratio", "At most"]);
     for (name, most, floor, work) in BESIDE_FLOOR.into_iter().filter(|row| is_wanted(row.0)) {
         let side = Side::trueup();
-        figures::compare(name, Figures::in_turns(|| [floor(&side), work(&side)]), most);
+        report.compare(name, Figures::in_turns(|| [floor(&side), work(&side)]), most);
     }
 }
 
-fn main() {
-    beside_nomad();
-    beside_floor();
-    growth::print();
+fn main() -> ExitCode {
+    let mut report = Report::default();
+    beside_nomad(&mut report);
+    beside_floor(&mut report);
+    growth::measure(&mut report);
+    report.exit_code()
 }

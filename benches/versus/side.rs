@@ -1,18 +1,15 @@
-//! One of the two schedulers, driven by its own command line.
+//! One side of the comparison, Nomad or trueup, driven by its own command line.
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use procfs::process::Process;
 use serde_json::Value;
+use trueup::testing::jobs::JobFile;
+use trueup::testing::{Nomad, NomadKind, NomadOptions, Sandbox, binary, nomad_command, output_of};
 
-use crate::jobs::JobFile;
-use crate::real_nomad::{self, Kind, Nomad, Options};
-use crate::support::{BINARY, Sandbox};
-
-pub const OFTEN: Duration = Duration::from_micros(500);
+pub const SHORT_POLL_INTERVAL: Duration = Duration::from_micros(500);
 const LIMIT: Duration = Duration::from_secs(600);
 
 pub struct Side {
@@ -21,8 +18,8 @@ pub struct Side {
     program: PathBuf,
 }
 
-/// Looks often, because the time that this takes is what is measured.
-pub fn until(pause: Duration, mut is_done: impl FnMut() -> bool) {
+/// Polls at a fixed interval, because the length of this wait is what is measured.
+pub fn poll_until(pause: Duration, mut is_done: impl FnMut() -> bool) {
     let started = Instant::now();
     while !is_done() {
         assert!(started.elapsed() < LIMIT, "the work did not end");
@@ -30,17 +27,14 @@ pub fn until(pause: Duration, mut is_done: impl FnMut() -> bool) {
     }
 }
 
-pub fn succeed(command: &mut Command) {
-    let output = command.output().unwrap();
-    let said = [output.stdout, output.stderr].concat();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&said));
-}
-
 impl Side {
     pub fn nomad() -> Self {
-        let nomad =
-            Nomad::start(Options { kind: Kind::Durable, docker: true, ..Options::default() });
-        until(Duration::from_millis(100), || {
+        let nomad = Nomad::start(NomadOptions {
+            kind: NomadKind::Durable,
+            docker: true,
+            ..NomadOptions::default()
+        });
+        poll_until(Duration::from_millis(100), || {
             nomad.get("/v1/nodes")[0]["Drivers"]["docker"]["Healthy"] == true
         });
         let program = Process::new(nomad.pid()).unwrap().exe().unwrap();
@@ -50,7 +44,7 @@ impl Side {
     pub fn trueup() -> Self {
         let sandbox = Sandbox::new();
         sandbox.start_agent();
-        Self { sandbox, nomad: None, program: fs::canonicalize(BINARY).unwrap() }
+        Self { sandbox, nomad: None, program: fs::canonicalize(binary()).unwrap() }
     }
 
     pub fn api(&self, method: &str, path: &str, body: &Value) -> Value {
@@ -60,7 +54,8 @@ impl Side {
         }
     }
 
-    /// Until its command exits. Nomad's does not wait for a batch job.
+    /// Submits the job, and waits until the command exits. Nomad's command does not wait for a
+    /// batch job.
     pub fn submit(&self, name: &str, job: JobFile) {
         let (file, resources) = (
             format!("{name}.nomad.hcl"),
@@ -69,15 +64,17 @@ impl Side {
         self.sandbox.put(job.task(resources).group("ephemeral_disk { size = 10 }"));
         match &self.nomad {
             Some(nomad) => {
-                let mut command = real_nomad::program(nomad.folder());
-                succeed(
+                let mut command = nomad_command(nomad.folder());
+                output_of(
                     command
                         .envs(nomad.env())
                         .args(["job", "run"])
                         .arg(self.sandbox.repo.join(&file)),
                 );
             }
-            None => succeed(self.sandbox.program(BINARY).args(["apply", &file])),
+            None => {
+                output_of(self.sandbox.program(binary()).args(["apply", &file]));
+            }
         }
         self.sandbox.remove(&file);
     }
@@ -89,11 +86,11 @@ impl Side {
 
     pub fn remove(&self, job: &str) {
         self.api("DELETE", &format!("/v1/job/{job}"), &Value::Null);
-        until(Duration::from_millis(100), || self.count(job, &["Starting", "Running"]) == 0);
+        poll_until(Duration::from_millis(100), || self.count(job, &["Starting", "Running"]) == 0);
         self.api("PUT", "/v1/system/gc", &Value::Null);
     }
 
-    /// The agent and what it runs beside each task, without the tasks.
+    /// Lists the agent and the processes that it runs beside each task, but not the tasks.
     fn own_processes(&self) -> impl Iterator<Item = Process> {
         let began = Process::myself().unwrap().stat().unwrap().starttime;
         procfs::process::all_processes().unwrap().flatten().filter(move |process| {
@@ -110,7 +107,7 @@ impl Side {
         self.own_processes().filter_map(kib).sum::<f64>() / 1024.0
     }
 
-    /// From the scheduler's own counters, which are finer than clock ticks.
+    /// Sums the kernel scheduler's counters, which are finer than clock ticks.
     pub fn cpu_time(&self) -> Duration {
         let threads =
             self.own_processes().filter_map(|process| process.tasks().ok()).flatten().flatten();

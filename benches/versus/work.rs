@@ -1,17 +1,16 @@
-//! The work of each row. Each leaves its side as it found it.
+//! The work that each row measures. Each function leaves its side as it found it.
 
 use std::fs;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use trueup::testing::figures::millis;
+use trueup::testing::jobs::JobFile;
+use trueup::testing::{Nomad, Sandbox, binary, jobs, output_of, signal};
 
-use crate::figures::millis;
-use crate::jobs::{self, JobFile};
-use crate::real_nomad::Nomad;
-use crate::side::{OFTEN, Side, succeed, until};
-use crate::support::{BINARY, Sandbox, signal};
+use crate::side::{SHORT_POLL_INTERVAL, Side, poll_until};
 
-pub const SETTLING: Duration = Duration::from_secs(3);
+pub const SETTLE_TIME: Duration = Duration::from_secs(3);
 const IDLE_SPAN: Duration = Duration::from_secs(10);
 
 pub fn new_name() -> String {
@@ -24,7 +23,7 @@ pub fn service(name: &str, version: &str, count: u32) -> JobFile {
         .group(&format!("count = {count}"))
 }
 
-/// Measures `work` while a service of `count` runs.
+/// Measures `work` while a service with `count` allocations runs.
 fn beside(side: &Side, count: u32, work: impl FnOnce(&str) -> f64) -> f64 {
     let name = new_name();
     side.submit(&name, service(&name, "1", count));
@@ -43,7 +42,7 @@ pub fn cold_start(side: &Side) -> f64 {
     }
     let sandbox = Sandbox::new();
     sandbox.put(service("first", "1", 1));
-    millis(|| succeed(sandbox.program(BINARY).arg("apply")))
+    millis(|| output_of(sandbox.program(binary()).arg("apply")))
 }
 
 pub fn apply(side: &Side, count: u32) -> f64 {
@@ -62,7 +61,7 @@ pub fn batch(side: &Side) -> f64 {
     let name = new_name();
     let took = millis(|| {
         side.submit(&name, jobs::batch(&name, "true").group("count = 500"));
-        until(Duration::from_millis(50), || {
+        poll_until(Duration::from_millis(50), || {
             side.nomad.is_none() || side.count(&name, &["Complete"]) == 500
         });
     });
@@ -85,8 +84,8 @@ pub fn plan(side: &Side) -> f64 {
     write("1");
     sandbox.ok(&["apply", &folder]);
     let texts = write("2");
-    // Neither side is timed while it, or the other, still works off 200 registrations or removals.
-    std::thread::sleep(SETTLING);
+    // Timing starts only after both sides have finished with the 200 registrations or removals.
+    std::thread::sleep(SETTLE_TIME);
     let took = if side.nomad.is_some() {
         let parse = |text| {
             side.api("PUT", "/v1/jobs/parse", &json!({"JobHCL": text, "Canonicalize": true}))
@@ -97,7 +96,7 @@ pub fn plan(side: &Side) -> f64 {
         };
         millis(|| names.iter().zip(&texts).for_each(plan))
     } else {
-        millis(|| succeed(sandbox.program(BINARY).args(["plan", &folder])))
+        millis(|| output_of(sandbox.program(binary()).args(["plan", &folder])))
     };
     sandbox.ok(&["destroy", "--yes", &folder]);
     side.api("PUT", "/v1/system/gc", &Value::Null);
@@ -111,28 +110,28 @@ pub fn restart(side: &Side) -> f64 {
     let job =
         service(&name, "1", 1).script(&format!("echo $$ > {}; exec sleep 600", file.display()));
     side.submit(&name, job.task("restart {\nattempts = 5\ndelay = \"0s\"\n}"));
-    until(OFTEN, || pid().is_some());
+    poll_until(SHORT_POLL_INTERVAL, || pid().is_some());
     let first = pid().unwrap();
     let took = millis(|| {
         signal(first, rustix::process::Signal::KILL);
-        until(OFTEN, || pid().is_some_and(|now| now != first));
+        poll_until(SHORT_POLL_INTERVAL, || pid().is_some_and(|now| now != first));
     });
     side.remove(&name);
     took
 }
 
 pub fn memory_per_task(side: &Side) -> f64 {
-    std::thread::sleep(SETTLING);
+    std::thread::sleep(SETTLE_TIME);
     let before = side.memory_mib();
     beside(side, 50, |_| {
-        std::thread::sleep(SETTLING);
+        std::thread::sleep(SETTLE_TIME);
         (side.memory_mib() - before) / 50.0
     })
 }
 
 pub fn idle_cpu(side: &Side) -> f64 {
     beside(side, 50, |_| {
-        std::thread::sleep(SETTLING);
+        std::thread::sleep(SETTLE_TIME);
         let before = side.cpu_time();
         std::thread::sleep(IDLE_SPAN);
         100.0 * side.cpu_time().saturating_sub(before).div_duration_f64(IDLE_SPAN)

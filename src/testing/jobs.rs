@@ -1,16 +1,9 @@
-//! Small job files that start at once, and ways to tell what has become of them.
+//! Small job files whose tasks start at once.
 
-// Each test binary uses its own part of this module.
-#![allow(dead_code)]
-
-use serde_json::Value;
-
-use crate::support::{Sandbox, until};
-
-/// A job of one group with one `raw_exec` task, which fails for good at its first failure.
+/// A job of one group with one `raw_exec` task, which is neither restarted nor rescheduled.
 #[derive(Clone, Default)]
 pub struct JobFile {
-    name: String,
+    pub(super) name: String,
     script: String,
     image: Option<String>,
     job: String,
@@ -19,7 +12,7 @@ pub struct JobFile {
     task: String,
 }
 
-/// It runs until it is stopped. Another `version` replaces its process.
+/// A service that runs until it is stopped. A change of `version` replaces its process.
 pub fn service(name: &str, version: &str) -> JobFile {
     JobFile {
         name: name.into(),
@@ -28,6 +21,7 @@ pub fn service(name: &str, version: &str) -> JobFile {
     }
 }
 
+/// A service whose task fails at once.
 pub fn crashing(name: &str) -> JobFile {
     JobFile {
         update: "min_healthy_time = \"5s\"".into(),
@@ -35,7 +29,7 @@ pub fn crashing(name: &str) -> JobFile {
     }
 }
 
-/// It starts, and is not healthy for a long time.
+/// A service that starts, but takes minutes to become healthy.
 pub fn slow(name: &str) -> JobFile {
     JobFile { update: "min_healthy_time = \"4m\"".into(), ..service(name, "slow") }
 }
@@ -92,46 +86,5 @@ impl JobFile {
             "job \"{name}\" {{\n{job}\n{update}\ngroup \"g\" {{\n{group}\nrestart {{ attempts = 0 }}\n{reschedule}\n\
              task \"t\" {{\ndriver = \"{driver}\"\nconfig {{\n{image}command = \"/bin/sh\"\nargs = [\"-c\", {script:?}]\n}}\n{task}\n}}\n}}\n}}\n"
         )
-    }
-}
-
-impl Sandbox {
-    /// Writes it as `NAME.nomad.hcl`.
-    pub fn put(&self, job: JobFile) {
-        self.write(&format!("{}.nomad.hcl", job.name), &job.text());
-    }
-
-    pub fn version(&self, job: &str) -> u64 {
-        self.get(&format!("/v1/job/{job}"))["Version"].as_u64().unwrap()
-    }
-
-    /// Which allocations run, and since when: it differs after any restart.
-    pub fn processes(&self, job: &str) -> Vec<String> {
-        let identity = |it: &Value| format!("{} {}", it["ID"], it["TaskStates"]["t"]["StartedAt"]);
-        self.running(job).iter().map(identity).collect()
-    }
-
-    /// The job's entry in `status`.
-    pub fn status_of(&self, job: &str) -> Value {
-        let status = self.ok(&["status", "--format", "json"]).json();
-        status["jobs"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .find(|it| it["job"] == job)
-            .cloned()
-            .unwrap_or_default()
-    }
-
-    /// Until exactly one allocation runs, and that is of `service(job, version)`.
-    #[track_caller]
-    pub fn until_it_runs(&self, job: &str, version: &str) {
-        until(&format!("{job} runs {version}"), || {
-            let (_, spec) = self.try_api("GET", &format!("/v1/job/{job}"), "")?;
-            let number = serde_json::from_str::<Value>(&spec).ok()?["Version"].clone();
-            let versions: Vec<_> =
-                self.running(job).iter().map(|it| it["JobVersion"].clone()).collect();
-            (spec.contains(&format!("# {version}\"")) && versions == [number]).then_some(())
-        });
     }
 }

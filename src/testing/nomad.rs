@@ -1,44 +1,42 @@
 //! A real Nomad agent that stays on loopback and contacts nothing.
 //!
-//! Where it is allowed to, starting one moves the calling thread into a network namespace that has
-//! only loopback, until it is dropped. Whatever that thread starts in between is in there too, so
-//! start Nomad before the programs that it must reach.
-
-// Each test binary uses its own part of this module.
-#![allow(dead_code, clippy::unwrap_used, clippy::print_stderr)]
+//! If the user may make network namespaces, Nomad runs in one that has only loopback, and the
+//! thread that started it stays in there until Nomad is dropped. So does whatever that thread
+//! starts meanwhile, so start Nomad before the programs that it must reach.
 
 use std::fs::{self, File};
-use std::net::{TcpListener, UdpSocket};
-use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Instant;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustix::process::Signal;
-use rustix::thread::{LinkNameSpaceType, UnshareFlags};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::{Background, PATIENCE, Ran, Sandbox, signal, until};
+use super::network::{NetworkNamespace, PrivateNetwork};
+use super::ports::PortRange;
+use super::process::{Background, CommandOutput, signal};
+use super::sandbox::Sandbox;
+use super::wait::{WAIT_TIMEOUT, until};
 
 const MANAGEMENT_TOKEN: &str = "7e57ab1e-0000-4000-8000-000000000001";
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Kind {
+pub enum NomadKind {
     /// `-dev`: server and client, with the state in memory.
     #[default]
     Dev,
     /// Server and client, with the state on disk. Its node can take 20 s to register.
     Durable,
-    /// It accepts jobs and runs nothing.
+    /// A server without a client, which accepts jobs and runs nothing.
     ServerOnly,
 }
 
 #[derive(Clone, Default)]
-pub struct Options {
-    pub kind: Kind,
-    /// Mutual TLS and ACLs.
+pub struct NomadOptions {
+    pub kind: NomadKind,
+    /// Turns on mutual TLS and ACLs.
     pub secured: bool,
     pub docker: bool,
     /// A settings file that Nomad reads after the built-in one.
@@ -47,41 +45,44 @@ pub struct Options {
 
 pub struct Nomad {
     pub address: String,
-    options: Options,
+    options: NomadOptions,
     agent: Child,
     http: reqwest::Client,
     runtime: tokio::runtime::Runtime,
     folder: TempDir,
+    namespace: Option<NetworkNamespace>,
     _network: Option<PrivateNetwork>,
+    _ports: PortRange,
 }
 
 impl Nomad {
     pub fn dev() -> Self {
-        Self::start(Options::default())
+        Self::start(NomadOptions::default())
     }
 
     pub fn durable() -> Self {
-        Self::start(Options { kind: Kind::Durable, ..Options::default() })
+        Self::start(NomadOptions { kind: NomadKind::Durable, ..NomadOptions::default() })
     }
 
     pub fn server_only() -> Self {
-        Self::start(Options { kind: Kind::ServerOnly, ..Options::default() })
+        Self::start(NomadOptions { kind: NomadKind::ServerOnly, ..NomadOptions::default() })
     }
 
     pub fn secured() -> Self {
-        Self::start(Options { secured: true, ..Options::default() })
+        Self::start(NomadOptions { secured: true, ..NomadOptions::default() })
     }
 
-    /// Returns once it has a leader, and its node is ready.
-    pub fn start(options: Options) -> Self {
-        let network = PrivateNetwork::enter();
+    /// Starts Nomad, and returns once it has a leader and its node is ready.
+    pub fn start(options: NomadOptions) -> Self {
+        let namespace = NetworkNamespace::create();
+        let network = namespace.as_ref().map(NetworkNamespace::enter);
         let folder = tempfile::Builder::new().prefix("trueup-nomad-").tempdir().unwrap();
-        let ports = free_ports();
-        fs::write(folder.path().join("base.hcl"), settings(&options, folder.path(), ports))
+        let ports = PortRange::reserve();
+        fs::write(folder.path().join("base.hcl"), settings(&options, folder.path(), &ports))
             .unwrap();
         fs::write(folder.path().join("more.hcl"), &options.settings).unwrap();
         let mut http =
-            reqwest::Client::builder().no_proxy().timeout(PATIENCE).pool_max_idle_per_host(0);
+            reqwest::Client::builder().no_proxy().timeout(WAIT_TIMEOUT).pool_max_idle_per_host(0);
         http = match options.secured {
             true => write_certificates(folder.path(), http),
             false => http.tls_certs_only([]),
@@ -90,27 +91,29 @@ impl Nomad {
             address: format!(
                 "{}://127.0.0.1:{}",
                 if options.secured { "https" } else { "http" },
-                ports[0]
+                ports.first()
             ),
             agent: launch(&options, folder.path()),
             http: http.build().unwrap(),
             runtime: tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),
             options,
             folder,
+            namespace,
             _network: network,
+            _ports: ports,
         };
         nomad.until_it_leads();
         if nomad.options.secured {
             nomad.api("POST", "/v1/acl/bootstrap", &json!({"BootstrapSecret": MANAGEMENT_TOKEN}));
         }
-        if nomad.options.kind != Kind::ServerOnly {
+        if nomad.options.kind != NomadKind::ServerOnly {
             until("Nomad's node is ready", || {
                 let node = &nomad.get("/v1/nodes")[0];
                 (node["Status"] == "ready" && node["Drivers"]["raw_exec"]["Healthy"] == true)
                     .then_some(())
             });
         }
-        // Variables are refused until the keyring is there.
+        // Nomad refuses variables until it has created its keyring.
         until("Nomad takes variables", || {
             let probe = json!({"Items": {"a": "b"}}).to_string();
             nomad.try_api("PUT", "/v1/var/probe", &probe).filter(|(status, _)| *status == 200)
@@ -127,28 +130,33 @@ impl Nomad {
         });
     }
 
+    /// Lets a thread other than the one that started Nomad reach it, until the result is dropped.
+    pub fn enter_network(&self) -> Option<PrivateNetwork> {
+        self.namespace.as_ref().map(NetworkNamespace::enter)
+    }
+
     pub fn pid(&self) -> i32 {
         self.agent.id() as i32
     }
 
-    /// Holds its settings, certificates, log and data.
+    /// The folder that holds its settings, certificates, log and data.
     pub fn folder(&self) -> &Path {
         self.folder.path()
     }
 
-    /// As a crash would. Tasks keep running.
+    /// Kills Nomad as a crash would. Its tasks keep running.
     pub fn kill(&mut self) {
         self.agent.kill().unwrap();
         self.agent.wait().unwrap();
     }
 
-    /// After `kill`.
+    /// Starts Nomad after `kill`, and waits until it has a leader.
     pub fn start_again(&mut self) {
         self.agent = launch(&self.options, self.folder.path());
         self.until_it_leads();
     }
 
-    /// The variables that point a client here, with every right.
+    /// The environment variables that point a client at this Nomad, with every permission.
     pub fn env(&self) -> Vec<(String, String)> {
         let file = |name| self.folder().join(name).to_str().unwrap().to_owned();
         let mut env = vec![("NOMAD_ADDR", self.address.clone())];
@@ -172,11 +180,11 @@ impl Nomad {
 
     /// Runs Nomad's own CLI against it.
     #[track_caller]
-    pub fn cli(&self, args: &[&str]) -> Ran {
-        Background::start(program(self.folder()).envs(self.env()).args(args)).finish()
+    pub fn cli(&self, args: &[&str]) -> CommandOutput {
+        Background::start(nomad_command(self.folder()).envs(self.env()).args(args)).finish()
     }
 
-    /// The secret of a new token that has only this ACL policy.
+    /// Creates a token that has only this ACL policy, and returns its secret.
     pub fn token(&self, name: &str, policy: &str) -> String {
         self.api("PUT", &format!("/v1/acl/policy/{name}"), &json!({"Name": name, "Rules": policy}));
         let token =
@@ -184,7 +192,7 @@ impl Nomad {
         token["SecretID"].as_str().unwrap().to_owned()
     }
 
-    /// The status and the body. `None` if it does not answer.
+    /// Sends a request, and returns the status and the body, or `None` if Nomad does not answer.
     pub fn try_api(&self, method: &str, path: &str, body: &str) -> Option<(u16, String)> {
         let mut request =
             self.http.request(method.parse().unwrap(), format!("{}{path}", self.address));
@@ -197,7 +205,7 @@ impl Nomad {
         })
     }
 
-    /// A request that must succeed.
+    /// Sends a request that must succeed.
     #[track_caller]
     pub fn api(&self, method: &str, path: &str, body: &Value) -> Value {
         let body = if body.is_null() { String::new() } else { body.to_string() };
@@ -231,7 +239,7 @@ impl Nomad {
         until("Nomad's tasks have ended", || {
             let any =
                 list("/v1/allocations?namespace=*").is_some_and(|all| all.iter().any(is_live));
-            (!any || started.elapsed() > PATIENCE / 3).then_some(Some(()))
+            (!any || started.elapsed() > WAIT_TIMEOUT / 3).then_some(Some(()))
         })
     }
 }
@@ -244,12 +252,12 @@ impl Drop for Nomad {
                 fs::read_to_string(self.folder().join("nomad.log")).unwrap_or_default()
             );
         }
-        if self.options.kind != Kind::ServerOnly {
+        if self.options.kind != NomadKind::ServerOnly {
             self.stop_jobs();
         }
         let _ = self.agent.kill();
         let _ = self.agent.wait();
-        // The agent's plugins and tasks, and nothing else, work in its folder.
+        // Only Nomad's plugins and tasks have their working folder inside its folder.
         for process in fs::read_dir("/proc").unwrap().flatten() {
             let is_ours = fs::read_link(process.path().join("cwd"))
                 .is_ok_and(|cwd| cwd.starts_with(self.folder()));
@@ -269,7 +277,7 @@ impl Drop for Nomad {
 }
 
 /// The `nomad` program, in a cleared environment and with its update check off.
-pub fn program(folder: &Path) -> Command {
+pub fn nomad_command(folder: &Path) -> Command {
     let mut command = Command::new("nomad");
     command.current_dir(folder).env_clear().env("HOME", folder).env("TMPDIR", folder);
     command.envs(
@@ -279,24 +287,22 @@ pub fn program(folder: &Path) -> Command {
     command
 }
 
-fn launch(options: &Options, folder: &Path) -> Child {
+fn launch(options: &NomadOptions, folder: &Path) -> Child {
     let log = File::options().create(true).append(true).open(folder.join("nomad.log")).unwrap();
-    let mut command = program(folder);
+    let mut command = nomad_command(folder);
     command.args(["agent", "-config", "base.hcl", "-config", "more.hcl"]);
-    command.args((options.kind == Kind::Dev).then_some("-dev"));
+    command.args((options.kind == NomadKind::Dev).then_some("-dev"));
     command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
     command.spawn().expect("nomad is not on PATH")
 }
 
-fn free_ports() -> [u16; 3] {
-    let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
-    listeners.each_ref().map(|listener| listener.local_addr().unwrap().port())
-}
-
-/// By default Nomad asks cloud metadata addresses about the machine, and looks for Consul.
-fn settings(options: &Options, folder: &Path, [http, rpc, serf]: [u16; 3]) -> String {
+/// Returns settings that keep Nomad offline. By default it asks cloud metadata addresses about the
+/// machine, and looks for Consul.
+fn settings(options: &NomadOptions, folder: &Path, ports: &PortRange) -> String {
+    let [http, rpc, serf] = [0, 1, 2].map(|offset| ports.first() + offset);
+    let (min_port, max_port) = ports.dynamic().into_inner();
     let data_dir: PathBuf = folder.join("data");
-    let has_client = options.kind != Kind::ServerOnly;
+    let has_client = options.kind != NomadKind::ServerOnly;
     let denied_drivers = if options.docker { "java,qemu" } else { "docker,java,qemu" };
     let (secured, folder) = (options.secured, folder.display());
     format!(
@@ -337,6 +343,8 @@ client {{
   memory_total_mb          = 1000000
   gc_disk_usage_threshold  = 100
   gc_inode_usage_threshold = 100
+  min_dynamic_port         = {min_port}
+  max_dynamic_port         = {max_port}
 
   options = {{
     "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
@@ -381,7 +389,7 @@ tls {
 }
 "#;
 
-/// Makes an authority and what it signs, and has `http` use them.
+/// Writes a certificate authority and the certificates that it signs, and makes `http` use them.
 fn write_certificates(folder: &Path, http: reqwest::ClientBuilder) -> reqwest::ClientBuilder {
     let mut authority = CertificateParams::default();
     authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -402,39 +410,4 @@ fn write_certificates(folder: &Path, http: reqwest::ClientBuilder) -> reqwest::C
         reqwest::Identity::from_pem(issue("cli", &["cli.global.nomad"]).as_bytes()).unwrap();
     http.identity(identity)
         .tls_certs_only([reqwest::Certificate::from_pem(authority.pem().as_bytes()).unwrap()])
-}
-
-/// While this lives, the thread that made it is in a network namespace that has only loopback.
-pub struct PrivateNetwork {
-    outside: File,
-}
-
-impl PrivateNetwork {
-    /// `None` without the right to make one.
-    pub fn enter() -> Option<Self> {
-        let outside = File::open("/proc/thread-self/ns/net").ok()?;
-        // SAFETY: only the network namespace is unshared, not the table of file descriptors.
-        unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNET) }.ok()?;
-        let network = Self { outside };
-        let socket = UdpSocket::bind("0.0.0.0:0").unwrap();
-        // SAFETY: zeroes are a valid `ifreq`, and the call only reads it.
-        let raised = unsafe {
-            let mut request: libc::ifreq = std::mem::zeroed();
-            request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
-            request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
-            libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &request)
-        };
-        assert_eq!(raised, 0, "cannot bring loopback up");
-        Some(network)
-    }
-}
-
-impl Drop for PrivateNetwork {
-    fn drop(&mut self) {
-        rustix::thread::move_into_link_name_space(
-            self.outside.as_fd(),
-            Some(LinkNameSpaceType::Network),
-        )
-        .unwrap();
-    }
 }

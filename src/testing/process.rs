@@ -3,21 +3,45 @@
 use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
 
 use rustix::process::{Pid, Signal};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::until;
+use super::wait::until;
 
-/// A command that has ended.
-pub struct Ran {
+/// The path of the `trueup` binary that Cargo built for this test or benchmark.
+pub fn binary() -> &'static str {
+    static PATH: LazyLock<String> = LazyLock::new(|| {
+        // Cargo sets the variable. Without it, this program is in `deps/`, which is beside the
+        // binary.
+        std::env::var("CARGO_BIN_EXE_trueup").unwrap_or_else(|_| {
+            let own = std::env::current_exe().unwrap();
+            own.parent().unwrap().with_file_name("trueup").to_str().unwrap().to_owned()
+        })
+    });
+    &PATH
+}
+
+/// Runs a program that must succeed, and returns its trimmed standard output. Unlike
+/// [`Background::finish`] it does not poll, so a benchmark can time it.
+#[track_caller]
+pub fn output_of(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    assert!(output.status.success(), "{command:?}: {stdout}{stderr}");
+    stdout.trim().to_owned()
+}
+
+/// The exit code and output of a command that has ended.
+pub struct CommandOutput {
     pub code: i32,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Ran {
+impl CommandOutput {
     pub fn output(&self) -> String {
         format!("{}{}", self.stderr, self.stdout)
     }
@@ -71,13 +95,13 @@ impl Background {
         signal(self.pid(), which);
     }
 
-    fn so_far(&self, code: i32) -> Ran {
+    fn output_so_far(&self, code: i32) -> CommandOutput {
         let read = |file| String::from_utf8_lossy(&fs::read(file).unwrap()).into_owned();
-        Ran { code, stdout: read(&self.stdout), stderr: read(&self.stderr) }
+        CommandOutput { code, stdout: read(&self.stdout), stderr: read(&self.stderr) }
     }
 
     pub fn output(&self) -> String {
-        self.so_far(0).output()
+        self.output_so_far(0).output()
     }
 
     #[track_caller]
@@ -95,12 +119,13 @@ impl Background {
         });
     }
 
-    /// A signal's death is 128 and its number.
+    /// Waits until the command ends. If a signal killed it, the code is 128 plus the signal's
+    /// number.
     #[track_caller]
-    pub fn finish(mut self) -> Ran {
+    pub fn finish(mut self) -> CommandOutput {
         use std::os::unix::process::ExitStatusExt;
         let status = until("the command ends", || self.child.try_wait().unwrap());
-        self.so_far(status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
+        self.output_so_far(status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
     }
 }
 
@@ -115,11 +140,11 @@ impl Drop for Background {
 }
 
 pub fn signal(pid: i32, which: Signal) {
-    // It may have ended already.
+    // The process may have ended already.
     let _ = rustix::process::kill_process(Pid::from_raw(pid).unwrap(), which);
 }
 
-/// A zombie whose other threads are still ending holds its files, and so counts.
+/// A zombie counts as alive while its other threads are ending, because it still holds its files.
 pub fn is_alive(pid: i32) -> bool {
     let status = fs::read_to_string(format!("/proc/{pid}/status"));
     status.is_ok_and(|status| !(status.contains("State:\tZ") && status.contains("Threads:\t1\n")))

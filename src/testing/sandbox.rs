@@ -1,66 +1,38 @@
 //! Runs the `trueup` binary as a user would, in a folder of its own that is cleaned up afterwards.
 
-// Each test binary uses its own part of this module.
-#![allow(dead_code, clippy::unwrap_used, clippy::print_stderr)]
-
-mod process;
-
+use std::ffi::OsStr;
 use std::fs;
-use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::atomic::{AtomicU16, Ordering};
-use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
 
-pub use process::{Background, Ran, is_alive, processes_naming, signal};
+use super::http::exchange;
+use super::jobs::JobFile;
+use super::ports::PortRange;
+use super::process::{Background, CommandOutput, binary, is_alive, processes_naming, signal};
+use super::wait::{WAIT_TIMEOUT, until};
 
-pub const BINARY: &str = env!("CARGO_BIN_EXE_trueup");
-/// Generous, because it only ends a test that has failed.
-pub const PATIENCE: Duration = Duration::from_secs(90);
-const PORTS_EACH: u16 = 50;
-
-/// Waits for a condition, and fails the test with `what` if it does not come.
-#[track_caller]
-pub fn until<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
-    let (deadline, mut pause) = (Instant::now() + PATIENCE, Duration::from_millis(5));
-    loop {
-        if let Some(found) = found() {
-            return found;
-        }
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(pause);
-        pause = (pause * 2).min(Duration::from_millis(100));
-    }
+/// The text of an `agent.hcl` for a roomy node on loopback. `client` goes inside the `client`
+/// block, where it overrides the defaults, and `rest` goes after that block.
+pub fn agent_settings(ports: &PortRange, client: &str, rest: &str) -> String {
+    let defaults = [
+        ("network_interface", "\"lo\"".to_owned()),
+        ("cpu_total_compute", "100000".to_owned()),
+        ("memory_total_mb", "100000".to_owned()),
+        ("gc_disk_usage_threshold", "100".to_owned()),
+        ("gc_inode_usage_threshold", "100".to_owned()),
+        ("min_dynamic_port", ports.dynamic().start().to_string()),
+        ("max_dynamic_port", ports.dynamic().end().to_string()),
+    ];
+    let kept = defaults.iter().filter(|(name, _)| !client.contains(name));
+    let lines: String = kept.map(|(name, value)| format!("  {name} = {value}\n")).collect();
+    format!("client {{\n{lines}{client}\n}}\n{rest}\n")
 }
 
-/// One HTTP/1.0 exchange: the status and the body.
-pub fn exchange(
-    mut stream: impl Read + Write,
-    method: &str,
-    path: &str,
-    body: &str,
-) -> Option<(u16, String)> {
-    let length = body.len();
-    let request = format!(
-        "{method} {path} HTTP/1.0\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n{body}"
-    );
-    stream.write_all(request.as_bytes()).ok()?;
-    let mut reply = String::new();
-    stream.read_to_string(&mut reply).ok()?;
-    Some((reply.split(' ').nth(1)?.parse().ok()?, reply.split_once("\r\n\r\n")?.1.to_owned()))
-}
-
-/// The body of a 200 from a port on loopback.
-pub fn http_get(port: u16, path: &str) -> Option<String> {
-    let stream = std::net::TcpStream::connect(("127.0.0.1", port)).ok()?;
-    stream.set_read_timeout(Some(PATIENCE)).ok()?;
-    exchange(stream, "GET", path, "").filter(|(status, _)| *status == 200).map(|(_, body)| body)
-}
-
+/// A repository, a data folder and a home folder. Dropping it stops its agent and its tasks.
 pub struct Sandbox {
     root: TempDir,
     /// Commands run here.
@@ -68,8 +40,7 @@ pub struct Sandbox {
     pub data_dir: PathBuf,
     /// Added to the cleared environment of each command.
     pub env: Vec<(String, String)>,
-    /// Sandboxes run side by side, so each has ports of its own. The first ten are not dynamic.
-    pub first_port: u16,
+    pub ports: PortRange,
 }
 
 impl Sandbox {
@@ -79,60 +50,44 @@ impl Sandbox {
 
     /// `client` goes inside the `client` block of `agent.hcl`, and `rest` after it.
     pub fn with_settings(client: &str, rest: &str) -> Self {
-        static COUNT: AtomicU16 = AtomicU16::new(0);
-        let turn = (std::process::id() % 240) as u16 + COUNT.fetch_add(1, Ordering::Relaxed);
         let root = tempfile::Builder::new().prefix("trueup-test-").tempdir().unwrap();
         let (repo, data_dir) = (root.path().join("repo"), root.path().join("data"));
         [&repo, &data_dir].iter().for_each(|folder| fs::create_dir(folder).unwrap());
-        let sandbox = Self {
-            root,
-            repo,
-            data_dir,
-            env: Vec::new(),
-            first_port: 20_000 + turn % 240 * PORTS_EACH,
-        };
+        let sandbox = Self { root, repo, data_dir, env: Vec::new(), ports: PortRange::reserve() };
         sandbox.configure(client, rest);
         sandbox
     }
 
-    /// Writes `agent.hcl`. A setting in `client` takes the place of the sandbox's own.
+    /// Writes `agent.hcl`, with the arguments of [`agent_settings`].
     pub fn configure(&self, client: &str, rest: &str) {
-        let defaults = [
-            ("network_interface", "\"lo\"".to_owned()),
-            ("cpu_total_compute", "100000".to_owned()),
-            ("memory_total_mb", "100000".to_owned()),
-            ("gc_disk_usage_threshold", "100".to_owned()),
-            ("gc_inode_usage_threshold", "100".to_owned()),
-            ("min_dynamic_port", (self.first_port + 10).to_string()),
-            ("max_dynamic_port", (self.first_port + PORTS_EACH - 1).to_string()),
-        ];
-        let kept = defaults.iter().filter(|(name, _)| !client.contains(name));
-        let lines: String = kept.map(|(name, value)| format!("  {name} = {value}\n")).collect();
-        fs::write(
-            self.data_dir.join("agent.hcl"),
-            format!("client {{\n{lines}{client}\n}}\n{rest}\n"),
-        )
-        .unwrap();
+        let settings = agent_settings(&self.ports, client, rest);
+        fs::write(self.data_dir.join("agent.hcl"), settings).unwrap();
     }
 
-    /// A path beside the repository and the data folder.
+    /// Sets a variable for the sandbox's later commands.
+    pub fn set_env(&mut self, name: &str, value: impl AsRef<OsStr>) {
+        self.env.retain(|(other, _)| other != name);
+        self.env.push((name.into(), value.as_ref().to_str().unwrap().into()));
+    }
+
+    /// Returns a path beside the repository and the data folder.
     pub fn path(&self, name: &str) -> PathBuf {
         self.root.path().join(name)
     }
 
     /// Writes a file of the repository in one step, as git does.
     pub fn write(&self, path: &str, text: &str) {
-        let (path, draft) = (self.repo.join(path), self.path("draft"));
+        let (path, temporary) = (self.repo.join(path), self.path("temporary"));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(&draft, text).unwrap();
-        fs::rename(draft, path).unwrap();
+        fs::write(&temporary, text).unwrap();
+        fs::rename(temporary, path).unwrap();
     }
 
     pub fn remove(&self, path: &str) {
         fs::remove_file(self.repo.join(path)).unwrap();
     }
 
-    /// Any program, in the repository and the sandbox's environment.
+    /// Prepares any program to run in the repository, with the sandbox's environment.
     pub fn program(&self, program: impl AsRef<Path>) -> Command {
         let mut command = Command::new(program.as_ref());
         command.current_dir(&self.repo).env_clear().env("HOME", self.root.path());
@@ -144,17 +99,17 @@ impl Sandbox {
     }
 
     pub fn spawn(&self, args: &[&str]) -> Background {
-        Background::start(self.program(BINARY).args(args))
+        Background::start(self.program(binary()).args(args))
     }
 
     #[track_caller]
-    pub fn run(&self, args: &[&str]) -> Ran {
+    pub fn run(&self, args: &[&str]) -> CommandOutput {
         self.spawn(args).finish()
     }
 
     /// Runs a command that must succeed.
     #[track_caller]
-    pub fn ok(&self, args: &[&str]) -> Ran {
+    pub fn ok(&self, args: &[&str]) -> CommandOutput {
         self.run(args).exits(0)
     }
 
@@ -169,7 +124,7 @@ impl Sandbox {
             .to_owned()
     }
 
-    /// Commits everything, to a repository that it makes if need be. Returns the commit's id.
+    /// Commits everything, and creates the repository if there is none. Returns the commit's id.
     pub fn commit(&self, subject: &str) -> String {
         if !self.repo.join(".git").exists() {
             self.git(&["init", "-b", "main"]);
@@ -179,14 +134,15 @@ impl Sandbox {
         self.git(&["rev-parse", "HEAD"])
     }
 
-    /// A request to the agent: the status and the body. `None` if it does not answer.
+    /// Sends a request to the agent, and returns the status and the body, or `None` if it does not
+    /// answer.
     pub fn try_api(&self, method: &str, path: &str, body: &str) -> Option<(u16, String)> {
         let stream = UnixStream::connect(self.data_dir.join("agent.sock")).ok()?;
-        stream.set_read_timeout(Some(PATIENCE)).ok()?;
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).ok()?;
         exchange(stream, method, path, body)
     }
 
-    /// A request that must succeed.
+    /// Sends a request that must succeed.
     #[track_caller]
     pub fn api(&self, method: &str, path: &str, body: &Value) -> Value {
         let body = if body.is_null() { String::new() } else { body.to_string() };
@@ -222,6 +178,46 @@ impl Sandbox {
         port["Value"].as_u64().unwrap() as u16
     }
 
+    /// Writes the job as `NAME.nomad.hcl`.
+    pub fn put(&self, job: JobFile) {
+        self.write(&format!("{}.nomad.hcl", job.name), &job.text());
+    }
+
+    pub fn version(&self, job: &str) -> u64 {
+        self.get(&format!("/v1/job/{job}"))["Version"].as_u64().unwrap()
+    }
+
+    /// Identifies the running allocations and their start times, so the result differs after any
+    /// restart.
+    pub fn processes(&self, job: &str) -> Vec<String> {
+        let identity = |it: &Value| format!("{} {}", it["ID"], it["TaskStates"]["t"]["StartedAt"]);
+        self.running(job).iter().map(identity).collect()
+    }
+
+    /// The job's entry in `status`.
+    pub fn status_of(&self, job: &str) -> Value {
+        let status = self.ok(&["status", "--format", "json"]).json();
+        status["jobs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["job"] == job)
+            .cloned()
+            .unwrap_or_default()
+    }
+
+    /// Waits until exactly one allocation runs, and it belongs to `service(job, version)`.
+    #[track_caller]
+    pub fn until_it_runs(&self, job: &str, version: &str) {
+        until(&format!("{job} runs {version}"), || {
+            let (_, spec) = self.try_api("GET", &format!("/v1/job/{job}"), "")?;
+            let number = serde_json::from_str::<Value>(&spec).ok()?["Version"].clone();
+            let versions: Vec<_> =
+                self.running(job).iter().map(|it| it["JobVersion"].clone()).collect();
+            (spec.contains(&format!("# {version}\"")) && versions == [number]).then_some(())
+        });
+    }
+
     pub fn agent_pid(&self) -> Option<i32> {
         let (_, info) = self.try_api("GET", "/v1/trueup/agent", "")?;
         Some(serde_json::from_str::<Value>(&info).ok()?["Pid"].as_i64()? as i32)
@@ -251,11 +247,12 @@ impl Drop for Sandbox {
             );
         }
         let stop =
-            self.program(BINARY).args(["agent", "stop", "--drain", "--timeout", "45s"]).output();
+            self.program(binary()).args(["agent", "stop", "--drain", "--timeout", "45s"]).output();
         // Only processes of this sandbox have its folder in their arguments.
         let left = processes_naming(self.root.path());
         left.iter().for_each(|&pid| signal(pid, rustix::process::Signal::KILL));
-        if !std::thread::panicking() {
+        // A binary without the agent refuses that command, and has nothing to stop.
+        if cfg!(feature = "agent") && !std::thread::panicking() {
             let stop = stop.unwrap();
             assert!(
                 stop.status.success(),

@@ -1,12 +1,10 @@
-//! Work on other machines: reaching it, losing it, and moving it.
+//! The link between servers and nodes: reaching work on other machines, losing it, and moving it.
 
 use std::io::Write;
 use std::net::TcpListener;
 
 use rustix::process::Signal;
-
-use crate::machines::{Cluster, ONE_ON_EACH, preferring};
-use crate::support::until;
+use trueup::testing::{Cluster, Machine, ONE_ON_EACH, preferring, until};
 
 #[test]
 fn logs_exec_and_usage_reach_any_allocation_from_any_server() {
@@ -58,7 +56,7 @@ fn a_download_on_a_worker_shows_its_progress_on_a_server() {
 
 #[test]
 fn a_silent_node_is_replaced_and_stops_its_stale_copy_when_it_returns() {
-    let mut cluster = Cluster::impatient(1, 1);
+    let mut cluster = Cluster::with_short_grace(1, 1);
     cluster.apply(0, "web", 1, &preferring("m1"));
 
     cluster[1].kill();
@@ -72,7 +70,7 @@ fn a_silent_node_is_replaced_and_stops_its_stale_copy_when_it_returns() {
 
 #[test]
 fn a_leader_that_was_away_does_not_take_its_nodes_for_lost() {
-    let cluster = Cluster::impatient(1, 1);
+    let cluster = Cluster::with_short_grace(1, 1);
     cluster.apply(0, "web", 2, ONE_ON_EACH);
     let tasks = cluster.processes("web");
 
@@ -92,7 +90,7 @@ fn after_a_reboot_with_no_server_in_reach_the_last_assignment_starts_from_disk()
     (0..3).for_each(|nth| cluster.power_off(nth, &["web"]));
     assert_eq!(cluster.processes("web").len(), 0);
 
-    // A worker, and a server that has no quorum.
+    // These two are a worker, and a server that has no quorum.
     [1, 2].iter().for_each(|&nth| cluster[nth].launch(&[]));
     until("both run their copy", || (cluster.processes("web").len() == 2).then_some(()));
     let offline = cluster.processes("web");
@@ -128,7 +126,7 @@ fn a_drain_moves_work_at_the_pace_of_migrate_and_the_node_stays_out_until_enable
         cluster[0].ok(&["node", "list"]).stdout.contains("ready, disabled").then_some(())
     });
 
-    // With nowhere to go, the deadline ends it.
+    // The allocations have nowhere to go, so the deadline ends the drain.
     cluster[0].ok(&["node", "drain", "m0", "--deadline", "1s"]).says("no node to run on");
     assert_eq!(cluster.processes("web").len(), 0);
     cluster[0].ok(&["node", "enable", "m1"]);
@@ -150,11 +148,9 @@ fn a_worker_that_stops_with_drain_takes_work_again_when_it_starts() {
 
 #[test]
 fn of_watchers_on_every_server_one_acts_and_another_takes_over() {
-    let mut cluster = Cluster::impatient(3, 0);
+    let mut cluster = Cluster::with_short_grace(3, 0);
     let source = cluster.declare("web", &cluster.job("web", 1, 1, ""));
-    let watch = |machine: &crate::machines::Machine| {
-        machine.spawn(&["reconcile", "--watch", "--local", &source])
-    };
+    let watch = |machine: &Machine| machine.spawn(&["reconcile", "--watch", "--local", &source]);
     let mut watchers: Vec<_> = cluster.machines.iter().map(watch).collect();
     cluster.until_exactly(0, "web", 1);
     let acting = until("two stand by", || {

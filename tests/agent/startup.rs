@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use crate::jobs::service;
-use crate::support::{BINARY, Sandbox, until};
+use trueup::testing::jobs::service;
+use trueup::testing::{Background, Sandbox, binary, is_alive, until};
 
 #[test]
 fn commands_that_start_it_at_once_get_one_agent() {
@@ -24,10 +24,10 @@ fn it_holds_none_of_its_callers_pipes_or_secrets_and_only_its_user_can_reach_it(
     let mut sandbox = Sandbox::new();
     sandbox.env.push(("CI_JOB_TOKEN".into(), "marker".into()));
     sandbox.put(service("web", "1"));
-    // `cat` ends only when every copy of the pipe is closed, the one on descriptor 7 too.
+    // `cat` ends only when every copy of the pipe is closed, including the one on descriptor 7.
     let mut pipeline = sandbox.program("sh");
-    pipeline.args(["-c", "\"$0\" apply 7>&1 2>&1 | cat", BINARY]);
-    crate::support::Background::start(&mut pipeline).finish().exits(0).says("trueup agent stop");
+    pipeline.args(["-c", "\"$0\" apply 7>&1 2>&1 | cat", binary()]);
+    Background::start(&mut pipeline).finish().exits(0).says("trueup agent stop");
 
     let environment = fs::read(format!("/proc/{}/environ", sandbox.agent_pid().unwrap())).unwrap();
     let environment = String::from_utf8_lossy(&environment);
@@ -62,8 +62,8 @@ fn destroy_needs_a_yes_and_stops_what_a_stopped_agent_left_running() {
         until("it has logged", || sandbox.ok(&["logs", "web"]).stdout.trim().parse().ok());
     sandbox.ok(&["agent", "stop"]);
     sandbox.run(&["destroy"]).exits(3).says("--yes");
-    assert!(crate::support::is_alive(pid));
+    assert!(is_alive(pid));
     sandbox.write("web.nomad.hcl", "job \"web\" {");
     sandbox.ok(&["destroy", "--yes"]);
-    assert!(!crate::support::is_alive(pid));
+    assert!(!is_alive(pid));
 }

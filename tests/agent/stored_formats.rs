@@ -1,7 +1,8 @@
-//! What earlier releases wrote opens whole, and what a later one wrote is left alone.
+//! Data that earlier releases wrote opens completely, and data from a later release is left alone.
 //!
 //! A release that changes a stored format adds a sample, and never replaces one:
-//! `TRUEUP_WRITE_SAMPLE=testdata/stored/data-folder-N.tar.gz cargo test --test cluster stored`.
+//! `TRUEUP_WRITE_SAMPLE=testdata/stored/data-folder-N.tar.gz cargo test --test main
+//! stored_formats`.
 //! The keys and the token in a sample were made for it, and guard nothing.
 
 use std::fs::{self, File};
@@ -11,10 +12,9 @@ use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::Value;
+use trueup::testing::{Cluster, Machine, until};
 
-use crate::https::Https;
-use crate::machines::{Cluster, Machine};
-use crate::support::until;
+use crate::support::https::{HttpsClient, MachineCredentials};
 
 const JOBS: [(&str, &str); 3] = [
     ("web", "update {\n min_healthy_time = \"100ms\"\n }"),
@@ -23,8 +23,9 @@ const JOBS: [(&str, &str); 3] = [
 ];
 const SETTINGS: &str = "agent.hcl";
 
-/// A server that has a snapshot and a log, a worker on record, a token, a variable and three jobs.
-/// Beside its data folder go their source, the token, the authority and a saved snapshot.
+/// Archives the data folder of a server that has a snapshot and a log, a worker, a token, a
+/// variable and three jobs. The archive also holds the jobs' source, the token, the certificate
+/// authority and a saved snapshot.
 fn write_sample(archive: &Path) {
     let mut cluster = Cluster::of(1, 1);
     let server = &cluster[0];
@@ -44,8 +45,8 @@ fn write_sample(archive: &Path) {
         );
     }
     server.ok(&["apply", "--local"]);
-    (0..520).for_each(|nth| server.put("counter", &nth.to_string()));
-    server.put("secret", "kept");
+    (0..520).for_each(|nth| server.set_variable("counter", &nth.to_string()));
+    server.set_variable("secret", "kept");
     server.write(".token", &server.token("read"));
     server.write(".authority", &server.ok(&["cluster", "ca"]).stdout);
     server.ok(&["cluster", "snapshot", "save", ".snapshot"]);
@@ -83,7 +84,10 @@ fn unpack(sample: &Path, machine: &Machine) {
 
 fn has_everything(machine: &Machine) {
     machine.ok(&["plan", "--local", "--detailed-exitcode"]);
-    assert_eq!((machine.value("secret"), machine.value("counter")), ("kept".into(), "519".into()));
+    assert_eq!(
+        (machine.variable("secret"), machine.variable("counter")),
+        ("kept".into(), "519".into())
+    );
     assert_eq!(
         machine
             .get("/v1/jobs")
@@ -110,7 +114,7 @@ fn every_releases_data_folder_and_snapshot_open_whole() {
         let mut cluster = Cluster::empty();
         unpack(&sample, cluster.add());
         let read = |name: &str| fs::read_to_string(cluster[0].repo.join(name)).unwrap();
-        let client = Https::new(&read(".authority"), None, &read(".token"));
+        let client = HttpsClient::new(&read(".authority"), None, &read(".token"));
         cluster[0].ok(&["plan", "--local", "--detailed-exitcode"]);
 
         cluster[0].listen(&[]);

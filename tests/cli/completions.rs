@@ -2,19 +2,19 @@
 
 use std::path::Path;
 
-use crate::support::{BINARY, Background, Sandbox};
+use trueup::testing::{Background, Sandbox, binary};
 
-/// What bash offers for the last of these words, which are split as it splits them.
+/// Returns what bash offers for the last word. The words must be split as bash splits them.
 fn offered(sandbox: &Sandbox, words: &[&str]) -> Vec<String> {
     let script = r#"PATH=$0:$PATH; source <(trueup completions bash)
         COMP_WORDS=(trueup "$@"); COMP_CWORD=$#
         _clap_complete_trueup trueup "${!#}"; printf '%s\n' "${COMPREPLY[@]}""#;
     let mut bash = sandbox.program("bash");
-    bash.args(["-c", script]).arg(Path::new(BINARY).parent().unwrap()).args(words);
-    let ran = Background::start(&mut bash).finish().exits(0);
-    assert_eq!(ran.stderr, "");
+    bash.args(["-c", script]).arg(Path::new(binary()).parent().unwrap()).args(words);
+    let result = Background::start(&mut bash).finish().exits(0);
+    assert_eq!(result.stderr, "");
     let is_wanted = |word: &&str| words.last().unwrap().starts_with('-') == word.starts_with('-');
-    ran.stdout.split_whitespace().filter(is_wanted).map(str::to_owned).collect()
+    result.stdout.split_whitespace().filter(is_wanted).map(str::to_owned).collect()
 }
 
 #[test]

@@ -1,13 +1,13 @@
-//! `trueup doctor`
+//! `trueup doctor` reports on a set-up, and names the remedy for each fault.
 
 use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
-use crate::support::Sandbox;
+use trueup::testing::Sandbox;
 
 const DOCTOR: &[&str] = &["doctor", "--local"];
 
-/// No engine answers at its socket.
+/// Makes a sandbox that has a valid source, and a Docker socket at which no engine answers.
 fn with_a_source() -> Sandbox {
     let mut sandbox = Sandbox::new();
     sandbox
@@ -56,8 +56,8 @@ fn each_fault_is_named_with_its_remedy_and_the_checks_go_on() {
         .says("ok       target");
     sandbox.remove("web.nomad.hcl");
 
-    let nobody = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let address = format!("http://{nobody}");
+    // Nothing listens on the sandbox's own port.
+    let address = format!("http://127.0.0.1:{}", sandbox.ports.first());
     sandbox
         .run(&["doctor", "--address", &address])
         .exits(7)

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::jobs::{batch, script, service, shop};
+use crate::support::shop::{batch, script, service, shop};
 
 const APPLY: &[&str] = &["apply", "--local"];
 const DETAILED: &[&str] = &["plan", "--local", "--detailed-exitcode"];

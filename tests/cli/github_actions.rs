@@ -1,6 +1,6 @@
 //! Annotations and the step summary of GitHub Actions.
 
-use crate::jobs::{batch, set, shop};
+use crate::support::shop::{batch, shop};
 
 fn commands(output: &str) -> Vec<&str> {
     output.lines().filter(|line| line.trim_start().starts_with("::")).collect()
@@ -13,8 +13,8 @@ fn an_error_is_an_annotation_at_its_line_from_the_repositorys_root() {
     assert_eq!(commands(&sandbox.run(&["validate"]).exits(3).output()), [""; 0]);
 
     let root = sandbox.repo.to_str().unwrap().to_owned();
-    set(&mut sandbox, "GITHUB_ACTIONS", "true");
-    set(&mut sandbox, "GITHUB_WORKSPACE", &root);
+    sandbox.set_env("GITHUB_ACTIONS", "true");
+    sandbox.set_env("GITHUB_WORKSPACE", &root);
     let output = sandbox.run(&["validate", &format!("{root}/ops")]).exits(3).output();
     let want = "::error file=ops/a%2Cb.nomad.hcl,line=19,title=trueup::unknown setting `usr` in `task`%0Adid you mean `user`?";
     assert_eq!(commands(&output)[0], want);
@@ -25,8 +25,8 @@ fn the_plan_and_the_outcome_go_to_the_step_summary_and_a_failure_is_one_annotati
     let mut sandbox = shop();
     let summary = sandbox.path("summary.md");
     std::fs::write(&summary, "Earlier words\n").unwrap();
-    set(&mut sandbox, "GITHUB_ACTIONS", "true");
-    set(&mut sandbox, "GITHUB_STEP_SUMMARY", summary.to_str().unwrap());
+    sandbox.set_env("GITHUB_ACTIONS", "true");
+    sandbox.set_env("GITHUB_STEP_SUMMARY", summary.to_str().unwrap());
     sandbox.write("once.nomad.hcl", &batch("once", "echo ::notice::50%0A; exit 1", ""));
     let markdown = sandbox.ok(&["plan", "--local", "--format", "markdown"]).stdout;
     let output = sandbox.run(&["apply", "--local"]).exits(5).output();

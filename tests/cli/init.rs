@@ -1,8 +1,8 @@
-//! `trueup init`
+//! `trueup init` writes a source that works, and overwrites nothing.
 
 use std::fs;
 
-use crate::support::Sandbox;
+use trueup::testing::Sandbox;
 
 #[test]
 fn what_it_writes_is_applied_as_it_says() {

@@ -1,7 +1,7 @@
-//! A command goes where it was sent, or nowhere.
+//! Choosing the target: a command never falls back to a cluster that the user did not name.
 
-use crate::jobs::service;
-use crate::support::Sandbox;
+use trueup::testing::jobs::service;
+use trueup::testing::{PortRange, Sandbox};
 
 fn with(variable: &str, value: &str) -> Sandbox {
     let mut sandbox = Sandbox::new();
@@ -12,7 +12,8 @@ fn with(variable: &str, value: &str) -> Sandbox {
 
 #[test]
 fn a_pipeline_that_lost_its_address_does_not_deploy_to_its_runner() {
-    let closed = format!("http://127.0.0.1:{}", Sandbox::new().first_port);
+    let unused_ports = PortRange::reserve();
+    let closed = format!("http://127.0.0.1:{}", unused_ports.first());
     for (variable, value, code) in
         [("CI", "true", 3), ("NOMAD_ADDR", "", 3), ("TRUEUP_ADDR", &closed, 7)]
     {

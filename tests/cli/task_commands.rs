@@ -7,10 +7,11 @@ use std::process::{Child, Command};
 
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
+use trueup::testing::{Background, LocalImage, Nomad, until, until_true};
 
-use crate::agent::*;
-use crate::logs::numbered;
-use crate::support::Background;
+use crate::support::agent::{Agent, AgentOptions, Alloc};
+use crate::support::blocks::{NO_NETWORK, container, script_config, shell, task};
+use crate::support::text::numbered;
 
 /// A command in a terminal of 100 columns and 30 rows.
 struct Terminal {
@@ -48,7 +49,7 @@ impl Terminal {
     #[track_caller]
     fn until_it_shows(&mut self, pattern: &str) {
         let pattern = regex::Regex::new(pattern).unwrap();
-        until(&format!("it shows {pattern}"), || pattern.is_match(&self.text()));
+        until_true(&format!("it shows {pattern}"), || pattern.is_match(&self.text()));
     }
 }
 
@@ -65,7 +66,7 @@ fn resize(terminal: &File, columns: u16) {
     tcsetwinsize(terminal, size).unwrap();
 }
 
-/// For a job `web` with one task.
+/// The agent must be running a job `web` that has one task.
 fn exec_works_with_and_without_a_terminal(agent: &Agent) {
     let exec = |script| agent.command(&["exec", "web", "--", "sh", "-c", script]);
     fs::write(agent.path("input"), numbered(100_000)).unwrap();
@@ -83,14 +84,14 @@ fn exec_works_with_and_without_a_terminal(agent: &Agent) {
     resize(&terminal.master, 72);
     terminal.until_it_shows("30 72");
     terminal.type_in("\x03");
-    let status = eventually("it ends", || terminal.child.try_wait().unwrap());
+    let status = until("it ends", || terminal.child.try_wait().unwrap());
     assert_eq!(status.code(), Some(7));
     assert!(tcgetattr(&terminal.master).unwrap().local_modes.contains(LocalModes::ECHO));
 }
 
 #[test]
 fn exec_runs_beside_a_process() {
-    let agent = Agent::start_with(Setup { unprivileged: true, ..Setup::default() });
+    let agent = Agent::start_with(AgentOptions { unprivileged: true, ..AgentOptions::default() });
     agent.service("web", &[&shell("t", "exec sleep 600", "")]);
     agent.running("web");
     exec_works_with_and_without_a_terminal(&agent);
@@ -101,7 +102,7 @@ fn exec_runs_beside_a_process() {
     let sleeper = Background::start(&mut agent.command(&sleeper));
     sleeper.until_it_says("in\n");
     drop(sleeper);
-    until("the command has gone with its caller", || agent.processes() == before);
+    until_true("the command has gone with its caller", || agent.processes() == before);
 }
 
 #[test]
@@ -109,7 +110,9 @@ fn exec_asks_which_task_and_refuses_what_is_not_running() {
     let agent = Agent::start();
     let [one, two] = ["one", "two"].map(|name| shell(name, "exec sleep 600", ""));
     agent.service("web", &["count = 2", &one, &two]);
-    until("both are up", || agent.allocs("web").iter().filter_map(Alloc::healthy).count() == 2);
+    until_true("both are up", || {
+        agent.allocs("web").iter().filter_map(Alloc::healthy).count() == 2
+    });
     let exec = |flags: &[&str]| {
         let command = ["--", "sh", "-c", "echo $NOMAD_TASK_NAME $NOMAD_ALLOC_ID"];
         agent.trueup(&[&["exec", "web"], flags, &command].concat())
@@ -118,8 +121,8 @@ fn exec_asks_which_task_and_refuses_what_is_not_running() {
     exec(&["--task", "three"]).says("no running task three").exits(3);
     exec(&["--alloc", "zz"]).says("no running allocation zz").exits(3);
     for alloc in agent.allocs("web") {
-        let ran = exec(&["--task", "two", "--alloc", &alloc.id()[..8]]).exits(0);
-        assert_eq!(ran.stdout, format!("two {}\n", alloc.id()));
+        let result = exec(&["--task", "two", "--alloc", &alloc.id()[..8]]).exits(0);
+        assert_eq!(result.stdout, format!("two {}\n", alloc.id()));
     }
     agent.batch("done", &[&shell("t", "true", "")]);
     agent.trueup(&["exec", "done", "--", "true"]).says("no task of done is running").exits(3);
@@ -143,9 +146,10 @@ fn following_merges_allocations_goes_on_through_a_rollout_and_ends_with_the_job(
     agent.trueup(&["logs", "web", "--stderr"]).says("g[1] t | hidden").never_says("new");
 
     agent.stop("web");
-    let ran = logs.finish().exits(0);
+    let result = logs.finish().exits(0);
     for slot in ["g[0] t | ", "g[1] t | "] {
-        let mut own: Vec<_> = ran.stdout.lines().filter_map(|it| it.strip_prefix(slot)).collect();
+        let mut own: Vec<_> =
+            result.stdout.lines().filter_map(|it| it.strip_prefix(slot)).collect();
         own.sort_unstable();
         assert_eq!(own, ["bye", "bye", "new", "old"]);
     }
@@ -176,8 +180,8 @@ mod root {
         agent.running("web");
         exec_works_with_and_without_a_terminal(&agent);
         let script = "id -un; cat /proc/2/comm; cmp /proc/2/cgroup /proc/self/cgroup";
-        let ran = agent.trueup(&["exec", "web", "--", "sh", "-c", script]).exits(0);
-        assert_eq!(ran.stdout, "nobody\nsleep\n");
+        let result = agent.trueup(&["exec", "web", "--", "sh", "-c", script]).exits(0);
+        assert_eq!(result.stdout, "nobody\nsleep\n");
     }
 }
 
@@ -187,7 +191,7 @@ mod docker {
     #[test]
     #[ignore = "needs docker"]
     fn exec_runs_inside_a_container() {
-        let (image, agent) = (crate::images::LocalImage::new(), Agent::start());
+        let (image, agent) = (LocalImage::new(), Agent::start());
         agent.service("web", &[&container("t", &image.0, "sleep 600", NO_NETWORK, "")]);
         agent.running("web");
         exec_works_with_and_without_a_terminal(&agent);
@@ -201,7 +205,7 @@ mod nomad {
     #[test]
     #[ignore = "needs nomad"]
     fn exec_usage_and_following_work_on_nomad_too() {
-        let nomad = crate::nomad_agent::Nomad::dev();
+        let nomad = Nomad::dev();
         let sandbox = nomad.sandbox();
         let script = "trap 'printf bye; exit' INT TERM; echo up; while :; do sleep 0.05; done";
         let task = shell("t", script, "resources { memory = 40 }");
@@ -213,9 +217,9 @@ mod nomad {
         let logs = sandbox.spawn(&["logs", "web", "-f"]);
         logs.until_it_says("up\n");
 
-        let ran =
+        let result =
             sandbox.run(&["exec", "web", "--", "sh", "-c", "cat; echo $NOMAD_JOB_NAME; exit 42"]);
-        assert_eq!(ran.exits(42).stdout, "web\n");
+        assert_eq!(result.exits(42).stdout, "web\n");
         let usage = &sandbox.ok(&["status", "web", "--format", "json"]).json()["usage"][0];
         assert_eq!(usage["memory_limit_bytes"], 40 << 20);
         assert!(

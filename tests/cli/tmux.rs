@@ -1,7 +1,7 @@
 //! What a person sees in a real terminal.
 
-use crate::jobs::{service, slow};
-use crate::support::{BINARY, Background, Sandbox, until};
+use trueup::testing::jobs::{service, slow};
+use trueup::testing::{Background, Sandbox, binary, until};
 
 struct Terminal<'a> {
     sandbox: &'a Sandbox,
@@ -12,7 +12,7 @@ impl<'a> Terminal<'a> {
     fn running(sandbox: &'a Sandbox, columns: u16, command: &str) -> Self {
         let terminal =
             Self { sandbox, socket: sandbox.path(&format!("tmux-{}", fastrand::u32(..))) };
-        let script = format!("trap : INT; '{BINARY}' {command}; echo exit $?; read end");
+        let script = format!("trap : INT; '{}' {command}; echo exit $?; read end", binary());
         terminal.tmux(&["new-session", "-d", "-x", &columns.to_string(), "-y", "60", &script]);
         terminal
     }
@@ -22,7 +22,7 @@ impl<'a> Terminal<'a> {
         Background::start(tmux.args(["-u", "-S"]).arg(&self.socket).args(args)).finish().stdout
     }
 
-    /// The screen, with its colours, once it has all of these.
+    /// Waits until the screen shows all of `texts`, and returns it with its colour codes.
     #[track_caller]
     fn showing(&self, texts: &[&str]) -> String {
         let screen = |flags| self.tmux(&["capture-pane", flags]);

@@ -1,9 +1,9 @@
 //! Files that the real `sops` has encrypted, reconciled into variables.
 
 use serde_json::{Value, json};
+use trueup::testing::{Background, Nomad, Sandbox, until};
 
-use crate::jobs::{IDLE, template};
-use crate::support::{Background, Sandbox, until};
+use crate::support::tasks::{IDLE, TaskSandbox, job, template};
 
 const SETTINGS: &str = "name = \"shop\"\nsecret \"nomad/jobs/web\" {\nfile = \"web.yaml\"\n}\n";
 
@@ -16,13 +16,13 @@ fn with_key(mut sandbox: Sandbox) -> (Sandbox, String) {
 }
 
 fn encrypt(sandbox: &Sandbox, recipient: &str, file: &str, text: &str, flags: &[&str]) -> String {
-    let draft = sandbox.path(file);
-    std::fs::write(&draft, text).unwrap();
+    let plain_file = sandbox.path(file);
+    std::fs::write(&plain_file, text).unwrap();
     let mut sops = sandbox.program("sops");
     sops.env("SOPS_DISABLE_VERSION_CHECK", "1")
         .args(["encrypt", "--age", recipient])
         .args(flags)
-        .arg(draft);
+        .arg(plain_file);
     let encrypted = Background::start(&mut sops).finish().exits(0).stdout;
     sandbox.write(file, &encrypted);
     encrypted
@@ -101,11 +101,13 @@ fn a_secret_is_created_changed_healed_and_pruned() {
 }
 
 mod nomad {
+    use super::*;
+
     #[test]
     #[ignore = "needs sops and nomad"]
     fn a_secret_is_created_changed_healed_and_pruned() {
-        let nomad = crate::real_nomad::Nomad::dev();
-        super::create_change_heal_and_prune(nomad.sandbox());
+        let nomad = Nomad::dev();
+        create_change_heal_and_prune(nomad.sandbox());
     }
 }
 
@@ -216,7 +218,7 @@ fn a_missing_or_wrong_key_or_a_tampered_file_changes_nothing() {
 #[ignore = "needs sops"]
 fn a_variable_of_nobodys_or_anothers_is_left_alone() {
     let (sandbox, recipient) = with_key(Sandbox::new());
-    sandbox.put("nomad/jobs/web", "a=by hand");
+    sandbox.var_put("nomad/jobs/web", "a=by hand");
     sandbox.write("trueup.hcl", SETTINGS);
     encrypt(&sandbox, &recipient, "web.yaml", "a: from git\n", &[]);
     sandbox.apply().exits(8).says("--adopt");
@@ -261,7 +263,7 @@ fn an_encrypted_var_file_is_sensitive() {
     encrypt(&sandbox, &recipient, "a.yaml", "first: marker-one\n", &[]);
     encrypt(&sandbox, &recipient, "b.hcl", "second = \"marker-two\"\n", &[]);
     sandbox.write("trueup.hcl", "environment \"prod\" {\nvar_files = [\"a.yaml\", \"b.hcl\"]\n}\n");
-    let job = crate::jobs::job(
+    let job = job(
         "web",
         "echo $A $B > local/seen; exec sleep 600",
         "",

@@ -1,9 +1,9 @@
-//! Neither a secret's old value nor its new one is shown. Each holds `marker`.
+//! Neither a secret's old value nor its new one is shown. Every secret here contains `marker`.
 
 use base64::Engine;
+use trueup::testing::Sandbox;
 
-use crate::jobs::{batch, container, set, shop};
-use crate::support::Sandbox;
+use crate::support::shop::{batch, container, shop};
 
 const FORMATS: [&str; 3] = ["text", "json", "markdown"];
 const SENSITIVE: &str = "variable \"licence\" {\nsensitive = true\n}\n";
@@ -44,11 +44,11 @@ template {{
 fn a_secret_that_changes_or_goes_shows_as_a_change_and_no_more() {
     let mut sandbox = shop();
     sandbox.write("app.nomad.hcl", &with_secrets("old"));
-    set(&mut sandbox, "NOMAD_VAR_licence", "marker-variable-old");
+    sandbox.set_env("NOMAD_VAR_licence", "marker-variable-old");
     assert_no_marker(&sandbox.ok(&["apply", "--local"]).output());
 
     sandbox.write("app.nomad.hcl", &with_secrets("new"));
-    set(&mut sandbox, "NOMAD_VAR_licence", "marker-variable-new");
+    sandbox.set_env("NOMAD_VAR_licence", "marker-variable-new");
     let changed = plans(&sandbox, &["--local"]);
     changed.iter().for_each(|plan| assert_no_marker(plan));
     insta::assert_snapshot!("secrets", &changed[0][changed[0].find("~ run again").unwrap()..]);
@@ -87,12 +87,12 @@ fn markdown_hides_what_the_pipeline_supplied_even_if_the_pull_request_says_it_is
     let mut sandbox = shop();
     let job = |task: &str| format!("variable \"given\" {{}}\n{}", batch("app", "true", task));
     sandbox.write("app.nomad.hcl", &job("env {\nFIRST = var.given\n}"));
-    set(&mut sandbox, "NOMAD_VAR_given", "marker-old");
+    sandbox.set_env("NOMAD_VAR_given", "marker-old");
     sandbox.ok(&["apply", "--local"]);
 
     let moved = "env = { SECOND = base64encode(var.given), (var.given) = \"as a key\", THIRD = join(\" \", split(\"\", var.given)) }";
     sandbox.write("app.nomad.hcl", &job(moved));
-    set(&mut sandbox, "NOMAD_VAR_given", "marker-new");
+    sandbox.set_env("NOMAD_VAR_given", "marker-new");
     let [text, _, markdown] = plans(&sandbox, &["--local"]);
     assert!(text.contains("env.FIRST: \"marker-old\""), "{text}");
     assert_no_marker(&markdown.replace(' ', ""));
@@ -119,8 +119,8 @@ fn the_tail_of_a_log_hides_secrets_and_logs_itself_shows_them() {
         "app.nomad.hcl",
         &format!("{SENSITIVE}{}", batch("app", "echo got $A $B $API_KEY; exit 1", task)),
     );
-    set(&mut sandbox, "NOMAD_VAR_licence", "marker one\nmarker two");
-    set(&mut sandbox, "GITHUB_ACTIONS", "true");
+    sandbox.set_env("NOMAD_VAR_licence", "marker one\nmarker two");
+    sandbox.set_env("GITHUB_ACTIONS", "true");
     for format in ["text", "json"] {
         let apply =
             sandbox.run(&["apply", "--local", "--retry", "app", "--format", format]).exits(5);

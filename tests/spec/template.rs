@@ -2,22 +2,28 @@
 
 use std::path::Path;
 
-use crate::jobs::{IDLE, template};
-use crate::support::Sandbox;
+use trueup::testing::{Nomad, Sandbox, until};
 
-/// Each case's name, template and result.
+use crate::support::tasks::{IDLE, TaskSandbox, template};
+
+/// Returns each case's name, template and expected result.
 fn cases() -> Vec<(&'static str, &'static str, &'static str)> {
-    let cases =
-        include_str!("../../testdata/templates/cases.txt").trim_end().split("\n=== ").skip(1);
+    let cases = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/templates/cases.txt"))
+        .trim_end()
+        .split("\n=== ")
+        .skip(1);
     let parts = |case: &'static str| {
         let (name, rest) = case.split_once('\n').unwrap();
         let (text, result) = rest.split_once("\n--- gives\n").unwrap();
         (name, text, result)
     };
-    cases.map(parts).collect()
+    let cases: Vec<_> = cases.map(parts).collect();
+    assert!(!cases.is_empty());
+    cases
 }
 
-/// `sandbox` aims at either agent, whose allocations have their folders in `allocations`.
+/// `sandbox` has either agent as its target, and `allocations` holds that agent's allocation
+/// folders.
 fn render_all(sandbox: &Sandbox, allocations: &Path) {
     let service = "service {\nname = \"backend\"\nprovider = \"nomad\"\nport = \"http\"\naddress = \"192.0.2.1\"\ntags = [\"b\", \"a\"]\n}";
     sandbox.write_job("backend", IDLE, &format!("network {{\nport \"http\" {{\nstatic = 19999\nignore_collision = true\n}}\n}}\n{service}"), "");
@@ -34,7 +40,7 @@ fn render_all(sandbox: &Sandbox, allocations: &Path) {
     sandbox.write_job("cases", script, "", &(templates + &more));
     sandbox.ok(&["apply"]);
 
-    let local = crate::support::until("the task has written its environment", || {
+    let local = until("the task has written its environment", || {
         let mut folders =
             std::fs::read_dir(allocations).unwrap().flatten().map(|it| it.path().join("app/local"));
         folders.find(|it| it.join("env").exists())
@@ -58,12 +64,12 @@ fn every_case_gives_what_nomad_gave() {
 }
 
 mod nomad {
-    use crate::real_nomad::Nomad;
+    use super::*;
 
     #[test]
     #[ignore = "needs nomad"]
     fn gives_every_case_as_recorded() {
         let nomad = Nomad::dev();
-        super::render_all(&nomad.sandbox(), &nomad.folder().join("data/alloc"));
+        render_all(&nomad.sandbox(), &nomad.folder().join("data/alloc"));
     }
 }

@@ -9,23 +9,16 @@ use std::process::{Child, Command, Stdio};
 use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
+use trueup::testing::{
+    Background, CommandOutput, PortRange, agent_settings, binary, output_of, signal, until,
+    until_true,
+};
 
-use crate::http;
-pub use crate::jobs::*;
-use crate::support::{BINARY, Background, Ran, signal};
-pub use crate::support::{is_alive, until as eventually};
+use super::blocks::{NO_RESCHEDULE, NO_RESTARTS};
+use super::fault_proxy::FaultProxy;
+use super::http;
 
 const NOBODY: u32 = 65534;
-
-#[track_caller]
-pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
-    eventually(what, || holds().then_some(()));
-}
-
-#[track_caller]
-pub fn assert_has(text: impl AsRef<str>, part: &str) {
-    assert!(text.as_ref().contains(part), "{part:?} is not in: {}", text.as_ref());
-}
 
 #[derive(Clone, Debug)]
 pub struct Alloc(pub Value);
@@ -51,7 +44,7 @@ impl Alloc {
         &self.0["TaskStates"][name]
     }
 
-    /// A line for each: "Terminated: Exited with code 3".
+    /// Lists the task's events, one to a line, such as "Terminated: Exited with code 3".
     pub fn events(&self, task: &str) -> String {
         let events = self.task(task)["Events"].as_array().into_iter().flatten();
         let text = |field: &Value| field.as_str().unwrap().to_owned();
@@ -61,13 +54,14 @@ impl Alloc {
     }
 }
 
-/// Settings for the agent's `client` block, and for the rest of its file.
+/// How an [`Agent`] is set up. `client` goes inside the `client` block of its settings, and
+/// `plugins` after that block.
 #[derive(Default)]
-pub struct Setup {
+pub struct AgentOptions {
     pub client: String,
     pub plugins: String,
     pub env: Vec<(&'static str, String)>,
-    /// As `nobody` where the tests run as root.
+    /// Runs the agent as `nobody` if the tests run as root.
     pub unprivileged: bool,
     /// A folder to mount a `tmpfs` on, and its options.
     pub disk: Option<(&'static str, &'static str)>,
@@ -75,61 +69,49 @@ pub struct Setup {
 
 pub struct Agent {
     folder: TempDir,
-    setup: Setup,
+    setup: AgentOptions,
     process: Option<Child>,
     api: reqwest::Client,
+    pub ports: PortRange,
 }
 
 impl Agent {
     pub fn start() -> Self {
-        Self::start_with(Setup::default())
+        Self::start_with(AgentOptions::default())
     }
 
     pub fn start_with_docker(config: &str) -> Self {
         let plugins = format!("plugin \"docker\" {{\n config {{\n{config}\n}}\n}}");
-        Self::start_with(Setup { plugins, ..Setup::default() })
+        Self::start_with(AgentOptions { plugins, ..AgentOptions::default() })
     }
 
-    pub fn start_with(mut setup: Setup) -> Self {
-        // A hard link to the binary works only on the same file system, so that may need a copy.
+    pub fn start_with(mut setup: AgentOptions) -> Self {
+        // The binary is linked into a folder that `nobody` can reach. Across file systems it is
+        // copied by `cp`: a file that this process writes can stay open in a child that another
+        // test is starting, and then cannot be run.
         let folder = tempfile::tempdir().unwrap();
-        let (built, own) = (BINARY, folder.path().join("trueup"));
+        let (built, own) = (binary(), folder.path().join("trueup"));
         setup.unprivileged &= rustix::process::geteuid().is_root();
         if fs::hard_link(built, &own).is_err() {
-            crate::images::output_of(Command::new("cp").arg(built).arg(own));
+            output_of(Command::new("cp").arg(built).arg(own));
         }
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
         let api =
             http::builder().unix_socket(folder.path().join("data/agent.sock")).build().unwrap();
-        let mut agent = Self { folder, setup, process: None, api };
-        fs::write(agent.path("agent.hcl"), agent.settings()).unwrap();
+        let mut agent = Self { folder, setup, process: None, api, ports: PortRange::reserve() };
+        let settings = agent_settings(&agent.ports, &agent.setup.client, &agent.setup.plugins);
+        fs::write(agent.path("agent.hcl"), settings).unwrap();
         if let Some((folder, options)) = agent.setup.disk {
             fs::create_dir_all(agent.path(folder)).unwrap();
             let mount = ["-t", "tmpfs", "-o", options, "tmpfs"];
-            crate::images::output_of(Command::new("mount").args(mount).arg(agent.path(folder)));
+            output_of(Command::new("mount").args(mount).arg(agent.path(folder)));
             fs::set_permissions(agent.path("data"), fs::Permissions::from_mode(0o700)).unwrap();
         }
-        agent.revive();
+        agent.start_again();
         agent
     }
 
-    fn settings(&self) -> String {
-        let mut client = self.setup.client.clone();
-        for (name, value) in [
-            ("network_interface", "\"lo\""),
-            ("cpu_total_compute", "100000"),
-            ("memory_total_mb", "100000"),
-            ("gc_disk_usage_threshold", "100"),
-            ("gc_inode_usage_threshold", "100"),
-        ] {
-            if !client.contains(name) {
-                client += &format!("\n{name} = {value}");
-            }
-        }
-        format!("client {{\n{client}\n}}\n{}\n", self.setup.plugins)
-    }
-
-    /// In a folder that tasks may write to as well. The data folder is `data`.
+    /// Returns a path in a folder that tasks may write to as well. The data folder is `data`.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -153,7 +135,7 @@ impl Agent {
     }
 
     #[track_caller]
-    pub fn trueup(&self, arguments: &[&str]) -> Ran {
+    pub fn trueup(&self, arguments: &[&str]) -> CommandOutput {
         Background::start(&mut self.command(arguments)).finish()
     }
 
@@ -165,13 +147,13 @@ impl Agent {
         self.process = Some(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
     }
 
-    pub fn revive(&mut self) {
+    pub fn start_again(&mut self) {
         self.spawn();
         self.until_it_answers();
     }
 
     pub fn until_it_answers(&mut self) {
-        until("the agent answers", || {
+        until_true("the agent answers", || {
             assert_eq!(self.process.as_mut().unwrap().try_wait().unwrap(), None, "the agent ended");
             http::text(self.request("GET", "/v1/nodes")).is_ok()
         });
@@ -224,7 +206,7 @@ impl Agent {
         self.submit(name, "update { min_healthy_time = \"0s\" }", group);
     }
 
-    /// Runs a batch job with no second chance, to its end.
+    /// Runs a batch job to its end, without restarts or rescheduling.
     #[track_caller]
     pub fn batch(&self, name: &str, group: &[&str]) -> Alloc {
         self.submit(
@@ -253,7 +235,7 @@ impl Agent {
         http::text(self.request("DELETE", &format!("/v1/job/{job}"))).unwrap();
     }
 
-    /// Oldest first.
+    /// Lists the allocations of the job and its children, oldest first.
     pub fn allocs(&self, job: &str) -> Vec<Alloc> {
         let mut all = self.get("/v1/allocations").as_array().unwrap().clone();
         all.retain(|alloc| alloc["JobID"].as_str().unwrap().split('/').next() == Some(job));
@@ -261,10 +243,10 @@ impl Agent {
         all.into_iter().map(Alloc).collect()
     }
 
-    /// Waits until this holds of the job's newest allocation.
+    /// Waits until `holds` is true of the job's newest allocation, and returns that allocation.
     #[track_caller]
     pub fn alloc(&self, job: &str, holds: impl Fn(&Alloc) -> bool) -> Alloc {
-        eventually(&format!("{job} is as expected"), || self.allocs(job).pop().filter(&holds))
+        until(&format!("{job} is as expected"), || self.allocs(job).pop().filter(&holds))
     }
 
     #[track_caller]
@@ -297,10 +279,10 @@ impl Agent {
         http::text(self.request("GET", &route)).unwrap()
     }
 
-    /// Waits for a whole line.
+    /// Waits until the task has printed a whole line, and returns that line.
     #[track_caller]
     pub fn first_line(&self, alloc: &Alloc, task: &str) -> String {
-        eventually("the task prints a line", || {
+        until("the task prints a line", || {
             Some(self.log(alloc, task, "stdout").split_once('\n')?.0.to_owned())
         })
     }
@@ -358,13 +340,14 @@ impl Drop for Agent {
             println!("{}", fs::read_to_string(self.path("agent.out")).unwrap_or_default());
             println!("{:?}", http::text(self.request("GET", "/v1/allocations")));
         }
-        // Should any of this fail, a folder with a mount below it is not to be emptied.
+        // If any of the following fails, the folder may have a mount below it, and must not be
+        // deleted.
         self.folder.disable_cleanup(true);
         self.kill();
         for container in self.containers() {
             let _ = Command::new("docker").args(["rm", "--force", &container]).output();
         }
-        until("the tasks are gone", || {
+        until_true("the tasks are gone", || {
             let left = self.processes();
             left.iter().for_each(|&pid| signal(pid, Signal::KILL));
             left.is_empty() && self.cgroups().iter().all(|cgroup| fs::remove_dir(cgroup).is_ok())
@@ -373,13 +356,25 @@ impl Drop for Agent {
     }
 }
 
+/// Starts an agent that reaches the engine through a proxy. The returned folder holds the proxy's
+/// socket.
+pub fn agent_behind_proxy(config: &str) -> (Agent, FaultProxy, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let engine = FaultProxy::in_front_of_engine(&folder.path().join("engine.sock"));
+    (
+        Agent::start_with_docker(&format!("endpoint = {:?}\n{config}", engine.address)),
+        engine,
+        folder,
+    )
+}
+
 fn mounts_below(folder: &Path) -> Vec<PathBuf> {
     let table: procfs::process::MountInfos =
         procfs::FromRead::from_file("/proc/thread-self/mountinfo").unwrap();
     table.into_iter().map(|it| it.mount_point).filter(|it| it.starts_with(folder)).collect()
 }
 
-/// The folder will be removed only if nothing is mounted below it any more.
+/// Unmounts everything below the folder, and lets the folder be deleted only if that succeeded.
 pub fn unmount_and_release(folder: &mut TempDir) {
     for mounted in mounts_below(folder.path()).iter().rev() {
         let _ = rustix::mount::unmount(mounted, rustix::mount::UnmountFlags::DETACH);

@@ -1,4 +1,4 @@
-//! Stands between a command and the agent: it lists the requests, and can hold up the writes.
+//! A proxy between a command and the agent. It lists the requests, and can hold up the writes.
 
 use std::io::{Read, Write};
 use std::net::Shutdown;
@@ -6,24 +6,23 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use trueup::testing::Sandbox;
 
-use crate::support::Sandbox;
-
-pub struct Gate {
-    /// For `--address`.
+pub struct ApiProxy {
+    /// The value to give to `--address`.
     pub address: String,
-    log: Arc<Mutex<Log>>,
+    state: Arc<Mutex<ProxyState>>,
 }
 
 #[derive(Default)]
-struct Log {
+struct ProxyState {
     requests: Vec<String>,
     writes_allowed: usize,
     is_holding: bool,
     is_closed: bool,
 }
 
-impl Log {
+impl ProxyState {
     fn take_write(&mut self) -> bool {
         let left = self.writes_allowed.checked_sub(1);
         self.is_holding |= left.is_none();
@@ -31,9 +30,9 @@ impl Log {
     }
 }
 
-impl Drop for Gate {
+impl Drop for ApiProxy {
     fn drop(&mut self) {
-        self.log.lock().is_closed = true;
+        self.state.lock().is_closed = true;
     }
 }
 
@@ -41,17 +40,17 @@ fn is_write(request: &str) -> bool {
     !request.starts_with("GET ") && !request.contains("/plan")
 }
 
-impl Gate {
+impl ApiProxy {
     pub fn open(sandbox: &Sandbox) -> Self {
         Self::allowing(sandbox, usize::MAX)
     }
 
-    /// Later writes are held back.
+    /// Starts a proxy that passes on this many writes, and holds back later ones until `release`.
     pub fn allowing(sandbox: &Sandbox, writes_allowed: usize) -> Self {
-        let (path, agent) = (sandbox.path("gate.sock"), sandbox.data_dir.join("agent.sock"));
+        let (path, agent) = (sandbox.path("proxy.sock"), sandbox.data_dir.join("agent.sock"));
         let listener = UnixListener::bind(&path).unwrap();
-        let log = Arc::new(Mutex::new(Log { writes_allowed, ..Log::default() }));
-        let shared = log.clone();
+        let state = Arc::new(Mutex::new(ProxyState { writes_allowed, ..ProxyState::default() }));
+        let shared = state.clone();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let Ok(agent) = UnixStream::connect(&agent) else { continue };
@@ -61,15 +60,15 @@ impl Gate {
                     let _ = std::io::copy(&mut replies, &mut back);
                     back.shutdown(Shutdown::Both)
                 });
-                let log = shared.clone();
-                std::thread::spawn(move || forward(client, agent, &log));
+                let state = shared.clone();
+                std::thread::spawn(move || forward(client, agent, &state));
             }
         });
-        Self { address: format!("unix://{}", path.display()), log }
+        Self { address: format!("unix://{}", path.display()), state }
     }
 
     pub fn requests(&self) -> Vec<String> {
-        self.log.lock().requests.clone()
+        self.state.lock().requests.clone()
     }
 
     pub fn writes(&self) -> Vec<String> {
@@ -77,23 +76,23 @@ impl Gate {
     }
 
     pub fn release(&self) {
-        self.log.lock().writes_allowed = usize::MAX;
+        self.state.lock().writes_allowed = usize::MAX;
     }
 
     pub fn is_holding(&self) -> bool {
-        self.log.lock().is_holding
+        self.state.lock().is_holding
     }
 }
 
-/// The client sends one request at a time, so each begins a read of its own.
-fn forward(mut client: UnixStream, mut agent: UnixStream, log: &Mutex<Log>) {
+/// The client sends one request at a time, so each request starts at the beginning of a read.
+fn forward(mut client: UnixStream, mut agent: UnixStream, state: &Mutex<ProxyState>) {
     let mut buffer = vec![0; 1 << 16];
     while let Ok(size @ 1..) = client.read(&mut buffer) {
         let text = String::from_utf8_lossy(&buffer[..size]);
         if let Some((request, _)) = text.split_once(" HTTP/1.1\r\n") {
-            log.lock().requests.push(request.to_owned());
-            while is_write(request) && !log.lock().take_write() {
-                if log.lock().is_closed {
+            state.lock().requests.push(request.to_owned());
+            while is_write(request) && !state.lock().take_write() {
+                if state.lock().is_closed {
                     return;
                 }
                 std::thread::sleep(std::time::Duration::from_millis(10));

@@ -13,16 +13,16 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::http::RUNTIME;
+use super::http::RUNTIME;
 
 #[derive(Clone, Copy)]
 pub enum Fault {
-    Answer(u16, &'static str),
-    /// Passes the request on, and answers like this all the same.
-    Lie(u16, &'static str),
-    /// Sends this many bytes of the reply and then nothing, for good.
+    Reply(u16, &'static str),
+    /// Passes the request on, but gives this reply instead of the real one.
+    ForwardAndReply(u16, &'static str),
+    /// Sends this many bytes of the reply, and never the rest.
     StallAfter(u64),
-    /// The same, but only until `heal`.
+    /// Sends this many bytes of the reply, and the rest after `heal`.
     PauseAfter(u64),
     HangUp,
 }
@@ -31,52 +31,53 @@ trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Socket for T {}
 
 #[derive(Clone)]
-enum Target {
+enum Upstream {
     Port(SocketAddr),
     Socket(PathBuf),
 }
 
 #[derive(Default)]
-struct State {
-    /// For requests whose first line holds the text.
+struct ProxyState {
+    /// Each fault applies to the requests whose first line contains its text.
     faults: Mutex<Vec<(String, Fault)>>,
-    /// Each request's first line, with a count that is 2 while it is open.
+    /// Each request's first line. Its reference count is 2 while the request is open.
     requests: Mutex<Vec<Arc<String>>>,
     connections: Mutex<CancellationToken>,
     healed: Notify,
 }
 
-pub struct Proxy {
+pub struct FaultProxy {
     /// `127.0.0.1:PORT` or `unix://PATH`.
     pub address: String,
-    state: Arc<State>,
+    state: Arc<ProxyState>,
     _listener: AbortOnDropHandle<()>,
 }
 
-impl Proxy {
-    pub fn before_port(target: SocketAddr) -> Self {
+impl FaultProxy {
+    pub fn in_front_of_port(upstream: SocketAddr) -> Self {
         let listener = RUNTIME.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
         let (address, state) =
-            (listener.local_addr().unwrap().to_string(), Arc::<State>::default());
+            (listener.local_addr().unwrap().to_string(), Arc::<ProxyState>::default());
         let own = state.clone();
         let listening = RUNTIME.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                own.serve(Box::new(client), Target::Port(target));
+                own.serve(Box::new(client), Upstream::Port(upstream));
             }
         });
         Self { address, state, _listener: AbortOnDropHandle::new(listening) }
     }
 
-    pub fn before_engine(at: &Path) -> Self {
+    pub fn in_front_of_engine(at: &Path) -> Self {
         let named = std::env::var("DOCKER_HOST").unwrap_or_default();
-        let target =
-            Target::Socket(named.strip_prefix("unix://").unwrap_or("/var/run/docker.sock").into());
+        let upstream = Upstream::Socket(
+            named.strip_prefix("unix://").unwrap_or("/var/run/docker.sock").into(),
+        );
         let listener = RUNTIME.block_on(async { UnixListener::bind(at) }).unwrap();
-        let state = Arc::<State>::default();
+        let state = Arc::<ProxyState>::default();
         let own = state.clone();
         let listening = RUNTIME.spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                own.serve(Box::new(client), target.clone());
+                own.serve(Box::new(client), upstream.clone());
             }
         });
         Self {
@@ -111,27 +112,27 @@ impl Proxy {
     }
 }
 
-impl Drop for Proxy {
+impl Drop for FaultProxy {
     fn drop(&mut self) {
         self.state.connections.lock().cancel();
     }
 }
 
-impl State {
-    fn serve(self: &Arc<Self>, client: Box<dyn Socket>, target: Target) {
+impl ProxyState {
+    fn serve(self: &Arc<Self>, client: Box<dyn Socket>, upstream: Upstream) {
         let cut = self.connections.lock().clone();
-        tokio::spawn(cut.run_until_cancelled_owned(self.clone().relay(client, target)));
+        tokio::spawn(cut.run_until_cancelled_owned(self.clone().relay(client, upstream)));
     }
 
     async fn relay(
         self: Arc<Self>,
         mut client: Box<dyn Socket>,
-        target: Target,
+        upstream: Upstream,
     ) -> std::io::Result<()> {
         let mut head = vec![client.read_u8().await?];
         // An engine tries TLS first.
         if !head[0].is_ascii_uppercase() {
-            return answer(client, 400, "").await;
+            return reply(client, 400, "").await;
         }
         while !head.ends_with(b"\r\n\r\n") {
             head.push(client.read_u8().await?);
@@ -143,15 +144,15 @@ impl State {
         let fault = self.faults.lock().iter().find(|(text, _)| line.contains(text)).map(|it| it.1);
         match fault {
             Some(Fault::HangUp) => return Ok(()),
-            Some(Fault::Answer(status, body)) => return answer(client, status, body).await,
+            Some(Fault::Reply(status, body)) => return reply(client, status, body).await,
             _ => {}
         }
 
-        let mut server: Box<dyn Socket> = match target {
-            Target::Port(address) => Box::new(TcpStream::connect(address).await?),
-            Target::Socket(path) => Box::new(UnixStream::connect(path).await?),
+        let mut server: Box<dyn Socket> = match upstream {
+            Upstream::Port(address) => Box::new(TcpStream::connect(address).await?),
+            Upstream::Socket(path) => Box::new(UnixStream::connect(path).await?),
         };
-        // One request to a connection, so that each is seen.
+        // Each connection carries only one request, so that the proxy sees every request.
         let close = if head.to_lowercase().contains("\r\nconnection:") {
             ""
         } else {
@@ -159,9 +160,9 @@ impl State {
         };
         server.write_all(format!("{}\r\n{close}\r\n", head.trim_end()).as_bytes()).await?;
         match fault {
-            Some(Fault::Lie(status, body)) => {
+            Some(Fault::ForwardAndReply(status, body)) => {
                 copy(&mut server, &mut sink()).await?;
-                return answer(client, status, body).await;
+                return reply(client, status, body).await;
             }
             Some(Fault::StallAfter(count) | Fault::PauseAfter(count)) => {
                 copy(&mut (&mut server).take(count), &mut client).await?;
@@ -176,7 +177,7 @@ impl State {
     }
 }
 
-async fn answer(mut client: Box<dyn Socket>, status: u16, body: &str) -> std::io::Result<()> {
+async fn reply(mut client: Box<dyn Socket>, status: u16, body: &str) -> std::io::Result<()> {
     let status = reqwest::StatusCode::from_u16(status).unwrap();
     let headers = format!(
         "Content-Type: application/json\r\nContent-Length: {}\r\nConnection: close",

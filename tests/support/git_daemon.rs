@@ -6,14 +6,14 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::support::Sandbox;
+use trueup::testing::Sandbox;
 
-pub struct Remote {
+pub struct GitDaemon {
     pub url: String,
     is_down: Arc<AtomicBool>,
 }
 
-impl Remote {
+impl GitDaemon {
     pub fn of(sandbox: &Sandbox) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("git://{}/repo", listener.local_addr().unwrap());

@@ -13,36 +13,36 @@ use base64::engine::general_purpose::STANDARD;
 use parking_lot::{Mutex, MutexGuard};
 
 #[derive(Clone, Default)]
-pub enum Mood {
+pub enum Behaviour {
     #[default]
-    Open,
+    Normal,
     /// Serves only a client that sends this `user:password`.
-    Wants(&'static str),
-    Broken,
+    RequiresLogin(&'static str),
+    Unavailable,
     Silent,
     /// Sends a byte now and then, so that no socket times out.
-    Dripping,
+    Trickling,
     MovedTo(String),
 }
 
 #[derive(Default)]
-pub struct State {
-    pub mood: Mood,
+pub struct ServerState {
+    pub behaviour: Behaviour,
     pub requests: usize,
     /// Every `user:password` that was sent.
     pub logins: Vec<String>,
-    /// The silent or dripping connections that the client has closed.
+    /// How many silent or trickling connections the client has closed.
     pub hang_ups: usize,
     repositories: BTreeMap<String, PathBuf>,
     is_closed: bool,
 }
 
-pub struct Host {
+pub struct GitServer {
     port: u16,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<ServerState>>,
 }
 
-impl Host {
+impl GitServer {
     pub fn new() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let host = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
@@ -50,37 +50,37 @@ impl Host {
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten().take_while(|_| !state.lock().is_closed) {
                 let state = state.clone();
-                std::thread::spawn(move || answer(stream, &state));
+                std::thread::spawn(move || respond(stream, &state));
             }
         });
         host
     }
 
-    /// Returns the repository's URL.
+    /// Serves the repository under this name, and returns its URL.
     pub fn serve(&self, name: &str, repository: &Path) -> String {
         self.state().repositories.insert(format!("{name}.git"), repository.to_owned());
         format!("http://127.0.0.1:{}/{name}.git", self.port)
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
+    pub fn state(&self) -> MutexGuard<'_, ServerState> {
         self.state.lock()
     }
 }
 
-impl Drop for Host {
+impl Drop for GitServer {
     fn drop(&mut self) {
         self.state().is_closed = true;
         let _ = TcpStream::connect(("127.0.0.1", self.port));
     }
 }
 
-struct Request {
+struct GitRequest {
     path: String,
     login: Option<String>,
     body: Vec<u8>,
 }
 
-fn read_request(stream: &TcpStream) -> io::Result<Request> {
+fn read_request(stream: &TcpStream) -> io::Result<GitRequest> {
     let mut reader = BufReader::new(stream);
     let head = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let head: Vec<_> = head.collect();
@@ -89,20 +89,20 @@ fn read_request(stream: &TcpStream) -> io::Result<Request> {
     reader.read_exact(&mut body)?;
     let login = header("Authorization: Basic ").map(|it| STANDARD.decode(it).unwrap());
     let path = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default().to_owned();
-    Ok(Request { path, login: login.map(|it| String::from_utf8(it).unwrap()), body })
+    Ok(GitRequest { path, login: login.map(|it| String::from_utf8(it).unwrap()), body })
 }
 
-fn answer(mut stream: TcpStream, shared: &Mutex<State>) -> io::Result<()> {
+fn respond(mut stream: TcpStream, shared: &Mutex<ServerState>) -> io::Result<()> {
     let request = read_request(&stream)?;
     let mut state = shared.lock();
     state.requests += 1;
     state.logins.extend(request.login.clone());
     let name = request.path.split('/').nth(1).unwrap_or_default();
-    let (mood, repository) = (state.mood.clone(), state.repositories.get(name).cloned());
+    let (behaviour, repository) = (state.behaviour.clone(), state.repositories.get(name).cloned());
     drop(state);
-    let (head, body) = match (mood, repository) {
-        (mood @ (Mood::Silent | Mood::Dripping), _) => {
-            if let Mood::Dripping = mood {
+    let (head, body) = match (behaviour, repository) {
+        (behaviour @ (Behaviour::Silent | Behaviour::Trickling), _) => {
+            if let Behaviour::Trickling = behaviour {
                 stream.write_all(b"HTTP/1.1 200 OK\r\nX-Slow: ")?;
                 while stream.write_all(b"a").is_ok() {
                     std::thread::sleep(Duration::from_millis(50));
@@ -112,11 +112,11 @@ fn answer(mut stream: TcpStream, shared: &Mutex<State>) -> io::Result<()> {
             shared.lock().hang_ups += 1;
             return Ok(());
         }
-        (Mood::Wants(login), _) if request.login.as_deref() != Some(login) => {
+        (Behaviour::RequiresLogin(login), _) if request.login.as_deref() != Some(login) => {
             ("401 Unauthorized\r\nWWW-Authenticate: Basic realm=\"git\"".to_owned(), Vec::new())
         }
-        (Mood::Broken, _) => ("503 Service Unavailable".to_owned(), Vec::new()),
-        (Mood::MovedTo(url), _) => {
+        (Behaviour::Unavailable, _) => ("503 Service Unavailable".to_owned(), Vec::new()),
+        (Behaviour::MovedTo(url), _) => {
             (format!("302 Found\r\nLocation: {url}/info/refs?service=git-upload-pack"), Vec::new())
         }
         (_, None) => ("404 Not Found".to_owned(), Vec::new()),

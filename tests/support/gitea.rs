@@ -1,58 +1,46 @@
 //! A real Gitea on loopback, which contacts nothing else. It has one user, who has a token.
 //!
-//! A test binary includes this beside `support`, with `#[path = "../support/gitea.rs"] mod gitea;`.
 //! Starting it takes a few seconds, so let one test do several things with it.
 
-// Each test binary uses its own part of this module.
-#![allow(dead_code, clippy::unwrap_used, clippy::print_stderr)]
-
 use std::fs;
-use std::net::TcpListener;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-
-use crate::support::{Background, PATIENCE, is_alive, until};
+use trueup::testing::{Background, PortRange, WAIT_TIMEOUT, is_alive, until};
 
 pub const USER: &str = "ops";
-pub const PASSWORD: &str = "only-for-these-tests";
+const PASSWORD: &str = "only-for-these-tests";
 /// Gitea refuses to run as root.
 const NOBODY: u32 = 65534;
 
 pub struct Gitea {
-    // Declared first, so that it ends before its folder goes.
+    // This is the first field, so that the server ends before its folder is deleted.
     server: Option<Background>,
     root: TempDir,
     http: reqwest::Client,
     runtime: tokio::runtime::Runtime,
-    /// Such as `http://127.0.0.1:3000`.
+    /// Its address, such as `https://127.0.0.1:20100`.
     pub url: String,
-    /// It may do all that [`USER`] may.
+    /// A token with all the permissions of [`USER`].
     pub token: String,
     /// The PEM file of the authority that signed its certificate, for `SSL_CERT_FILE`.
     pub authority: PathBuf,
+    _ports: PortRange,
 }
 
 impl Gitea {
-    pub fn http() -> Self {
-        Self::start("http")
-    }
-
     pub fn https() -> Self {
-        Self::start("https")
-    }
-
-    fn start(scheme: &str) -> Self {
         let root = tempfile::Builder::new().prefix("trueup-gitea-").tempdir().unwrap();
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let url = format!("{scheme}://127.0.0.1:{port}");
+        let ports = PortRange::reserve();
+        let port = ports.first();
+        let url = format!("https://127.0.0.1:{port}");
         let [authority, certificate, key] = certificates();
         let trusted = reqwest::Certificate::from_pem(authority.as_bytes()).unwrap();
         let files = [
-            ("app.ini", settings(root.path().to_str().unwrap(), scheme, port)),
+            ("app.ini", settings(root.path().to_str().unwrap(), port)),
             ("authority.pem", authority),
             ("certificate.pem", certificate),
             ("key.pem", key),
@@ -60,7 +48,7 @@ impl Gitea {
         for (name, text) in &files {
             fs::write(root.path().join(name), text).unwrap();
         }
-        // It may be installed in root's home, which the user that it runs as cannot enter.
+        // Gitea may be installed in root's home, which the user that it runs as cannot enter.
         let mut copy = Command::new("sh");
         copy.args(["-c", r#"install -m 755 "$(command -v gitea)" gitea"#]).current_dir(root.path());
         Background::start(&mut copy).finish().exits(0);
@@ -71,7 +59,7 @@ impl Gitea {
             }
         }
         let http =
-            reqwest::Client::builder().no_proxy().tls_certs_only([trusted]).timeout(PATIENCE);
+            reqwest::Client::builder().no_proxy().tls_certs_only([trusted]).timeout(WAIT_TIMEOUT);
         let mut gitea = Self {
             server: None,
             authority: root.path().join("authority.pem"),
@@ -80,6 +68,7 @@ impl Gitea {
             runtime: tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap(),
             url,
             token: String::new(),
+            _ports: ports,
         };
         let server = Background::start(gitea.command().arg("web"));
         until("Gitea answers", || {
@@ -114,7 +103,8 @@ impl Gitea {
         said.split_whitespace().find(is_token).expect("Gitea printed no token").to_owned()
     }
 
-    /// A request as [`USER`] to a route under `/api/v1`. `None` if Gitea does not answer.
+    /// Sends a request as [`USER`] to a route under `/api/v1`. Returns `None` if Gitea does not
+    /// answer.
     pub fn try_api(&self, method: &str, route: &str, body: &Value) -> Option<(u16, String)> {
         let url = format!("{}/api/v1{route}", self.url);
         let mut request = self.http.request(method.parse().unwrap(), url);
@@ -130,7 +120,7 @@ impl Gitea {
         })
     }
 
-    /// A request that must succeed.
+    /// Sends a request that must succeed.
     #[track_caller]
     pub fn api(&self, method: &str, route: &str, body: &Value) -> Value {
         let (status, text) = self.try_api(method, route, body).expect("Gitea does not answer");
@@ -169,7 +159,7 @@ impl Gitea {
         })
     }
 
-    /// Has each push announced to `url`, which must be on loopback, signed with `secret`.
+    /// Makes Gitea announce each push to `url`, which must be on loopback, signed with `secret`.
     #[track_caller]
     pub fn webhook(&self, repository: &str, url: &str, secret: &str) {
         let config = json!({"url": url, "content_type": "json", "secret": secret});
@@ -187,7 +177,7 @@ impl Gitea {
     }
 }
 
-/// An authority, a certificate that it signed for loopback, and that certificate's key.
+/// Returns an authority, a certificate that it signed for loopback, and that certificate's key.
 fn certificates() -> [String; 3] {
     use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
     let mut authority = CertificateParams::default();
@@ -199,17 +189,17 @@ fn certificates() -> [String; 3] {
     [authority.pem(), names.signed_by(&key, &authority).unwrap().pem(), key.serialize_pem()]
 }
 
-fn settings(root: &str, scheme: &str, port: u16) -> String {
+fn settings(root: &str, port: u16) -> String {
     format!(
         "RUN_MODE = prod
 WORK_PATH = {root}
 [server]
-PROTOCOL = {scheme}
+PROTOCOL = https
 HTTP_ADDR = 127.0.0.1
 HTTP_PORT = {port}
 DOMAIN = 127.0.0.1
-ROOT_URL = {scheme}://127.0.0.1:{port}/
-LOCAL_ROOT_URL = {scheme}://127.0.0.1:{port}/
+ROOT_URL = https://127.0.0.1:{port}/
+LOCAL_ROOT_URL = https://127.0.0.1:{port}/
 CERT_FILE = {root}/certificate.pem
 KEY_FILE = {root}/key.pem
 OFFLINE_MODE = true

@@ -9,35 +9,42 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use serde_json::Value;
-
-use crate::machines::Machine;
-use crate::support::PATIENCE;
+use trueup::testing::{Machine, WAIT_TIMEOUT};
 
 /// A certificate and its key, as PEM.
 pub struct Identity(pub String, pub String);
 
-impl Machine {
-    pub fn membership(&self) -> Value {
+/// Reads or makes the credentials of a cluster's machine.
+pub trait MachineCredentials {
+    fn membership(&self) -> Value;
+
+    fn identity(&self) -> Identity;
+
+    fn token(&self, role: &str) -> String;
+}
+
+impl MachineCredentials for Machine {
+    fn membership(&self) -> Value {
         serde_json::from_slice(&fs::read(self.data_dir.join("member.json")).unwrap()).unwrap()
     }
 
-    pub fn identity(&self) -> Identity {
+    fn identity(&self) -> Identity {
         let certificate = self.membership()["certificate"]["pem"].as_str().unwrap().to_owned();
         Identity(certificate, fs::read_to_string(self.data_dir.join("member.key")).unwrap())
     }
 
     #[track_caller]
-    pub fn token(&self, role: &str) -> String {
+    fn token(&self, role: &str) -> String {
         self.ok(&["token", "create", "--role", role, "--name", role]).stdout.trim().to_owned()
     }
 }
 
-pub struct Https {
+pub struct HttpsClient {
     config: Arc<ClientConfig>,
     token: String,
 }
 
-impl Https {
+impl HttpsClient {
     pub fn new(authority: &str, identity: Option<&Identity>, token: &str) -> Self {
         let certificate = |pem: &str| CertificateDer::from_pem_slice(pem.as_bytes()).unwrap();
         let mut roots = RootCertStore::empty();
@@ -56,8 +63,10 @@ impl Https {
         Self { config: Arc::new(config), token: token.to_owned() }
     }
 
-    /// The status and the body; `None` if TLS refuses the connection.
-    pub fn ask(
+    /// Returns the status and the body, or `None` if the machine refused the certificate with a TLS
+    /// alert. Any other lack of a reply fails the test, so that it cannot pass for a refusal.
+    #[track_caller]
+    pub fn request(
         &self,
         machine: &Machine,
         method: &str,
@@ -65,7 +74,7 @@ impl Https {
         body: &str,
     ) -> Option<(u16, String)> {
         let socket = TcpStream::connect(&machine.address).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         socket.set_nodelay(true).unwrap();
         let tls = ClientConnection::new(self.config.clone(), "member.trueup".try_into().unwrap());
         let mut stream = StreamOwned::new(tls.unwrap(), socket);
@@ -75,13 +84,23 @@ impl Https {
         );
         let request =
             format!("{method} {path} HTTP/1.0\r\nHost: localhost\r\n{head}\r\n\r\n{body}");
-        stream.write_all(request.as_bytes()).ok()?;
-        let mut reply = String::new();
-        let _ = stream.read_to_string(&mut reply);
-        Some((reply.split(' ').nth(1)?.parse().ok()?, reply.split_once("\r\n\r\n")?.1.to_owned()))
+        let mut reply = Vec::new();
+        let result =
+            stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_end(&mut reply));
+        if let Some((head, body)) = String::from_utf8_lossy(&reply).split_once("\r\n\r\n") {
+            return Some((head.split(' ').nth(1).unwrap().parse().unwrap(), body.to_owned()));
+        }
+        // If the write failed because the connection was closed, the alert has not been read yet.
+        stream.sock.set_nonblocking(true).unwrap();
+        let _ = stream.conn.read_tls(&mut stream.sock);
+        let is_refused =
+            matches!(stream.conn.process_new_packets(), Err(rustls::Error::AlertReceived(_)));
+        assert!(is_refused, "no reply to {method} {path}: {result:?}");
+        None
     }
 
+    #[track_caller]
     pub fn status(&self, machine: &Machine, method: &str, path: &str) -> Option<u16> {
-        self.ask(machine, method, path, "").map(|(status, _)| status)
+        self.request(machine, method, path, "").map(|(status, _)| status)
     }
 }

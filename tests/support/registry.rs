@@ -1,83 +1,23 @@
-//! Test images, made of busybox, and a real registry on loopback to serve them.
+//! A real image registry on loopback, which serves test images.
 
 use std::fs;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
+use trueup::testing::{image_layer, remove_image, until};
 
-use crate::agent::eventually;
-use crate::http::{self, RUNTIME};
-use crate::proxy::Proxy;
+use super::fault_proxy::FaultProxy;
+use super::http::{self, RUNTIME};
 
 pub const LOGIN: (&str, &str) = ("tester", "not-a-secret");
 
-/// Runs a program to its end, and returns what it printed.
-#[track_caller]
-pub fn output_of(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).trim().to_owned()
-}
-
-#[track_caller]
-pub fn docker(arguments: &[&str]) -> String {
-    output_of(Command::new("docker").args(arguments))
-}
-
-fn remove_from_engine(image: &str) {
-    let _ = Command::new("docker").args(["rmi", "--force", image]).output();
-}
-
-pub fn engine_has(image: &str) -> bool {
-    Command::new("docker").args(["image", "inspect", image]).output().unwrap().status.success()
-}
-
-/// A root file system that no other test has, so that no download is shared between tests.
-pub fn layer(folder: &Path, version: &str) -> PathBuf {
-    let (root, archive) = (folder.join("root"), folder.join("layer.tar"));
-    let _ = fs::remove_dir_all(&root);
-    fs::create_dir_all(root.join("bin")).unwrap();
-    fs::copy(
-        output_of(Command::new("sh").args(["-c", "command -v busybox"])),
-        root.join("bin/busybox"),
-    )
-    .unwrap();
-    for applet in
-        output_of(Command::new("busybox").arg("--list")).lines().filter(|it| *it != "busybox")
-    {
-        std::os::unix::fs::symlink("busybox", root.join("bin").join(applet)).unwrap();
-    }
-    fs::write(root.join("version"), format!("{version}\n")).unwrap();
-    fs::write(root.join("unique"), uuid::Uuid::new_v4().as_bytes()).unwrap();
-    output_of(Command::new("tar").arg("-cf").arg(&archive).arg("-C").arg(&root).arg("."));
-    archive
-}
-
-/// An image that is on the engine already. Make it before the agent, so that it goes after it.
-pub struct LocalImage(pub String);
-
-impl LocalImage {
-    pub fn new() -> Self {
-        let (folder, name) =
-            (tempfile::tempdir().unwrap(), format!("trueup-test:{}", uuid::Uuid::new_v4()));
-        docker(&["import", layer(folder.path(), "local").to_str().unwrap(), &name]);
-        Self(name)
-    }
-}
-
-impl Drop for LocalImage {
-    fn drop(&mut self) {
-        remove_from_engine(&self.0);
-    }
-}
-
-/// Engines reach it through `proxy`. Make it before the agent, so that its images go after it.
+/// Engines reach the registry through `proxy`. Create it before the agent, so that its images are
+/// removed after the agent has stopped.
 pub struct Registry {
-    pub proxy: Proxy,
+    pub proxy: FaultProxy,
     address: SocketAddr,
     process: Child,
     folder: TempDir,
@@ -114,11 +54,17 @@ impl Registry {
         let mut command = Command::new("docker-registry");
         command.arg("serve").arg(file("settings.yml")).stdout(Stdio::null());
         let process = command.stderr(fs::File::create(file("log")).unwrap()).spawn().unwrap();
-        let address = eventually("the registry listens", || {
+        let address = until("the registry listens", || {
             let log = fs::read_to_string(file("log")).ok()?;
             log.split_once("listening on ")?.1.split_once('"')?.0.parse().ok()
         });
-        Self { proxy: Proxy::before_port(address), address, process, folder, pushed: Vec::new() }
+        Self {
+            proxy: FaultProxy::in_front_of_port(address),
+            address,
+            process,
+            folder,
+            pushed: Vec::new(),
+        }
     }
 
     pub fn name(&self, tag: &str) -> String {
@@ -127,7 +73,7 @@ impl Registry {
 
     /// Publishes a new image, whose file `/version` holds `version`. Returns its name by digest.
     pub fn push(&mut self, tag: &str, version: &str) -> String {
-        let layer = fs::read(layer(self.folder.path(), version)).unwrap();
+        let layer = fs::read(image_layer(self.folder.path(), version)).unwrap();
         let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
         let config = json!({
             "architecture": architecture,
@@ -149,7 +95,7 @@ impl Registry {
         format!("{}/app@{}", self.proxy.address, digest(manifest.to_string().as_bytes()))
     }
 
-    /// The newest image's layer, as a part of the requests for it.
+    /// Returns the part of a URL that names the newest image's layer.
     pub fn layer(&self) -> String {
         format!("/blobs/{}", digest(&fs::read(self.folder.path().join("layer.tar")).unwrap()))
     }
@@ -168,7 +114,7 @@ impl Drop for Registry {
     fn drop(&mut self) {
         let _ = self.process.kill();
         let _ = self.process.wait();
-        self.pushed.iter().for_each(|id| remove_from_engine(id));
+        self.pushed.iter().for_each(|id| remove_image(id));
     }
 }
 

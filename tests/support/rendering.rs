@@ -1,24 +1,10 @@
-//! Reading job files: `render` and `validate`, and the files around the jobs.
-
-#![allow(clippy::unwrap_used)]
-
-#[path = "../support/mod.rs"]
-mod support;
-
-mod bounds;
-mod discovery;
-mod limits;
-mod mistakes;
-mod oracle;
-mod saved;
-mod settings;
-mod variables;
+//! The smallest valid job, and `trueup render` to see what a job file evaluates to.
 
 use serde_json::Value;
-use support::Sandbox;
+use trueup::testing::Sandbox;
 
 /// A valid job. `more` goes into its task, on line 8.
-fn job(name: &str, more: &str) -> String {
+pub fn job(name: &str, more: &str) -> String {
     format!(
         r#"job "{name}" {{
   group "g" {{
@@ -36,19 +22,26 @@ fn job(name: &str, more: &str) -> String {
 }
 
 /// A valid job whose task has this value in its environment, as `V`.
-fn job_with_value(expression: &str) -> String {
+pub fn job_with_value(expression: &str) -> String {
     job("a", &format!("env {{ V = {expression} }}"))
 }
 
-impl Sandbox {
+/// Runs `trueup render` in a sandbox.
+pub trait RenderSandbox {
+    fn render(&self, args: &[&str]) -> Value;
+
+    /// Renders a job, and returns the value of `V` in its task's environment.
+    fn rendered_value(&self, args: &[&str]) -> String;
+}
+
+impl RenderSandbox for Sandbox {
     #[track_caller]
     fn render(&self, args: &[&str]) -> Value {
         self.ok(&[&["render"], args].concat()).json()
     }
 
-    /// The `V` of a job's task.
     #[track_caller]
-    fn value(&self, args: &[&str]) -> String {
+    fn rendered_value(&self, args: &[&str]) -> String {
         self.render(args)["Job"]["TaskGroups"][0]["Tasks"][0]["Env"]["V"].as_str().unwrap().into()
     }
 }

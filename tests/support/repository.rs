@@ -1,25 +1,11 @@
-//! Reading jobs from git: remotes, credentials, versions, submodules, signatures and faults.
+//! Commits, submodules and SSH keys for the tests that read jobs from git.
 
-#![allow(clippy::unwrap_used)]
+use std::fs;
 
-#[path = "../support/gitea.rs"]
-mod gitea_server;
-#[path = "../support/mod.rs"]
-mod support;
+use trueup::testing::{Background, CommandOutput, Sandbox};
 
-mod credentials;
-mod faults;
-mod gitea;
-mod host;
-mod revisions;
-mod signers;
-mod sshd;
-mod submodules;
-mod watching;
-
-use support::{Background, Ran, Sandbox};
-
-fn job(name: &str) -> String {
+/// A service that sleeps, and is healthy at once.
+pub fn job(name: &str) -> String {
     format!(
         r#"job "{name}" {{
   update {{ min_healthy_time = "0s" }}
@@ -35,8 +21,28 @@ fn job(name: &str) -> String {
     )
 }
 
-impl Sandbox {
+/// What the tests of git sources do in a sandbox.
+pub trait GitSandbox {
     /// Commits a file for each job, and returns the commit's id.
+    fn add_jobs(&self, names: &[&str]) -> String;
+
+    fn with_jobs(names: &[&str]) -> Self;
+
+    fn plan_json(&self, source: &[&str]) -> CommandOutput;
+
+    /// Lists the changes that `plan` would make, such as `create web`.
+    fn changes(&self, source: &[&str]) -> Vec<String>;
+
+    fn is_running(&self, job: &str) -> bool;
+
+    /// Makes an SSH key beside the repository, and returns the private half's path.
+    fn ssh_key(&self, name: &str, kind: &str, passphrase: &str) -> String;
+
+    /// Commits a submodule without cloning it, as the repository's only one.
+    fn pin(&self, path: &str, url: &str, commit: &str);
+}
+
+impl GitSandbox for Sandbox {
     fn add_jobs(&self, names: &[&str]) -> String {
         names.iter().for_each(|name| self.write(&format!("{name}.nomad.hcl"), &job(name)));
         self.commit("Add jobs")
@@ -48,19 +54,13 @@ impl Sandbox {
         sandbox
     }
 
-    fn set(&mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) {
-        self.env.retain(|(other, _)| other != name);
-        self.env.push((name.into(), value.as_ref().to_str().unwrap().into()));
-    }
-
-    fn plan(&self, source: &[&str]) -> Ran {
+    fn plan_json(&self, source: &[&str]) -> CommandOutput {
         self.run(&[&["plan", "--local", "--format", "json"], source].concat())
     }
 
-    /// The jobs that `plan` would change, as `create web`.
     #[track_caller]
     fn changes(&self, source: &[&str]) -> Vec<String> {
-        let plan = self.plan(source).exits(0).json();
+        let plan = self.plan_json(source).exits(0).json();
         let changes = plan["changes"].as_array().unwrap().iter();
         let word = |it: &serde_json::Value| it.as_str().unwrap().to_owned();
         let mut changes: Vec<_> =
@@ -74,17 +74,26 @@ impl Sandbox {
         reply.is_some_and(|(status, _)| status == 200) && self.running(job).len() == 1
     }
 
-    /// Makes an SSH key beside the repository, and returns the private half's path.
     fn ssh_key(&self, name: &str, kind: &str, passphrase: &str) -> String {
         let path = self.path(name).to_str().unwrap().to_owned();
-        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         let bits = if kind == "rsa" { "2048" } else { "256" };
         let arguments = ["-q", "-t", kind, "-b", bits, "-a", "1", "-N", passphrase, "-f", &path];
         Background::start(self.program("ssh-keygen").args(arguments)).finish().exits(0);
         path
     }
+
+    fn pin(&self, path: &str, url: &str, commit: &str) {
+        self.write(
+            ".gitmodules",
+            &format!("[submodule \"{path}\"]\n\tpath = {path}\n\turl = {url}\n"),
+        );
+        fs::create_dir_all(self.repo.join(path)).unwrap();
+        self.git(&["update-index", "--add", "--cacheinfo", &format!("160000,{commit},{path}")]);
+        self.commit("Pin a submodule");
+    }
 }
 
-fn public_half(key: &str) -> String {
-    std::fs::read_to_string(format!("{key}.pub")).unwrap()
+pub fn public_half(key: &str) -> String {
+    fs::read_to_string(format!("{key}.pub")).unwrap()
 }

@@ -1,8 +1,8 @@
-//! Small job files, and sandboxes that hold them.
+//! Small job files for the tests of plans, and sandboxes that hold them.
 
-use crate::support::Sandbox;
+use trueup::testing::Sandbox;
 
-/// A shell script as a job's only task, with more settings for its group and its task.
+/// A job whose only task is a shell script, with more settings for its group and its task.
 pub fn script(name: &str, kind: &str, script: &str, group: &str, task: &str) -> String {
     format!(
         r#"job "{name}" {{
@@ -35,7 +35,7 @@ pub fn batch(name: &str, command: &str, task: &str) -> String {
     script(name, "batch", command, "", task)
 }
 
-/// It is healthy almost as soon as it runs. `update` goes into the block of that name.
+/// A service that is healthy almost as soon as it runs. `update` goes into the block of that name.
 pub fn service(name: &str, update: &str, task: &str) -> String {
     let group = format!("update {{\nmin_healthy_time = \"50ms\"\n{update}\n}}");
     script(name, "service", "exec sleep 600", &group, task)
@@ -48,11 +48,11 @@ pub fn container(name: &str, image: &str, group: &str, task: &str) -> String {
     )
 }
 
-/// Its source is called `shop`, and its commits get the same ids on every run.
+/// A sandbox whose source is called `shop`, and whose commits get the same ids on every run.
 pub fn shop() -> Sandbox {
     let mut sandbox = Sandbox::new();
     for name in ["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"] {
-        set(&mut sandbox, name, "2026-01-01T00:00:00Z");
+        sandbox.set_env(name, "2026-01-01T00:00:00Z");
     }
     sandbox.write("trueup.hcl", "name = \"shop\"\nenvironment \"prod\" {}\n");
     sandbox
@@ -65,10 +65,4 @@ pub fn shop_with_a_change() -> Sandbox {
     sandbox.commit("Start");
     sandbox.write("web.nomad.hcl", &container("web", "web:2", "", ""));
     sandbox
-}
-
-/// Sets a variable for the sandbox's later commands.
-pub fn set(sandbox: &mut Sandbox, name: &str, value: &str) {
-    sandbox.env.retain(|(known, _)| known != name);
-    sandbox.env.push((name.to_owned(), value.to_owned()));
 }

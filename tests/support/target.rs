@@ -1,18 +1,16 @@
-//! A repository and a target, of either kind.
+//! A sandbox whose target is either the embedded agent or Nomad, so that one test can run on both.
 
 use std::ops::Deref;
 
 use serde_json::{Value, json};
+use trueup::testing::{CommandOutput, Nomad, Sandbox};
 
-use crate::real_nomad::Nomad;
-use crate::support::{Ran, Sandbox};
-
-pub struct Stage<'a> {
+pub struct Target<'a> {
     sandbox: Sandbox,
     nomad: Option<&'a Nomad>,
 }
 
-impl Deref for Stage<'_> {
+impl Deref for Target<'_> {
     type Target = Sandbox;
 
     fn deref(&self) -> &Sandbox {
@@ -20,7 +18,7 @@ impl Deref for Stage<'_> {
     }
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Target<'a> {
     pub fn embedded() -> Self {
         let mut sandbox = Sandbox::new();
         sandbox.env.push(("TRUEUP_ADDR".into(), "local".into()));
@@ -50,7 +48,7 @@ impl<'a> Stage<'a> {
         self.api("GET", path, &Value::Null)
     }
 
-    /// The embedded agent takes any namespace as it comes.
+    /// Creates a namespace on Nomad. The embedded agent accepts any namespace without that.
     pub fn make_namespace(&self, name: &str) {
         if self.nomad.is_some() {
             self.api("PUT", "/v1/namespace", &json!({"Name": name}));
@@ -62,17 +60,17 @@ impl<'a> Stage<'a> {
     }
 
     #[track_caller]
-    pub fn apply(&self, job: &Job) -> Ran {
+    pub fn apply(&self, job: &Job) -> CommandOutput {
         self.put(job);
         self.run(&["apply"])
     }
 
     #[track_caller]
-    pub fn plan(&self) -> Ran {
+    pub fn plan(&self) -> CommandOutput {
         self.run(&["plan", "--detailed-exitcode"])
     }
 
-    /// As another tool would: parsed by the target, and with no record.
+    /// Registers a job as another tool would: the target parses it, and no record is written.
     #[track_caller]
     pub fn register_by_hand(&self, job: &Job) {
         let parsed = self.api("POST", "/v1/jobs/parse", &json!({"JobHCL": job.text()}));
@@ -94,7 +92,7 @@ impl<'a> Stage<'a> {
         ids
     }
 
-    /// What tasks have appended to `$NOTES`, a line each.
+    /// Returns the lines that tasks have appended to the file `$NOTES`.
     pub fn notes(&self) -> Vec<String> {
         std::fs::read_to_string(self.path("notes"))
             .unwrap_or_default()
@@ -103,7 +101,7 @@ impl<'a> Stage<'a> {
             .collect()
     }
 
-    /// A service that notes `word` each time it starts.
+    /// A service that appends `word` to `$NOTES` each time it starts.
     pub fn service(&self, name: &'static str, word: &str) -> Job {
         let notes = self.path("notes").to_str().unwrap().to_owned();
         let script = format!("echo {word} >> $NOTES; echo says {word}; exec sleep 600");

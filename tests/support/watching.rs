@@ -1,29 +1,22 @@
-//! Ownership, drift, holds, order and the watcher, through the binary on an embedded agent.
-#![allow(clippy::unwrap_used)]
+//! Running a watcher, and causing the drift that it must heal.
 
-#[path = "../support/gitea.rs"]
-mod git_host;
-#[path = "../support/jobs.rs"]
-mod jobs;
-#[path = "../support/mod.rs"]
-mod support;
+use trueup::testing::{Background, Sandbox, until};
 
-mod crashes;
-mod drift;
-mod gate;
-mod holds;
-mod listeners;
-mod locks;
-mod order;
-mod ownership;
-mod remote;
-mod staleness;
-mod watching;
+/// What the tests of the watcher and of drift do in a sandbox.
+pub trait WatchSandbox {
+    /// Starts a watcher that polls once an hour, so whatever it notices during a test came as an
+    /// event.
+    fn watch(&self, more: &[&str]) -> Background;
 
-use support::{Background, Sandbox};
+    fn watch_in_sync(&self, more: &[&str]) -> Background;
 
-impl Sandbox {
-    /// Polling is too slow to help, so whatever it notices, it notices by an event.
+    /// Changes a job as `nomad job run` would, without the reconciler's knowledge.
+    fn tamper(&self, job: &str, edit: impl FnOnce(&mut serde_json::Value));
+
+    fn stop_by_hand(&self, job: &str);
+}
+
+impl WatchSandbox for Sandbox {
     fn watch(&self, more: &[&str]) -> Background {
         self.spawn(&[&["reconcile", "--watch", "--interval", "1h"], more].concat())
     }
@@ -35,7 +28,6 @@ impl Sandbox {
         watcher
     }
 
-    /// Changes a job as `nomad job run` would, behind the reconciler's back.
     fn tamper(&self, job: &str, edit: impl FnOnce(&mut serde_json::Value)) {
         let mut spec = self.get(&format!("/v1/job/{job}"));
         edit(&mut spec);
@@ -44,6 +36,6 @@ impl Sandbox {
 
     fn stop_by_hand(&self, job: &str) {
         self.api("DELETE", &format!("/v1/job/{job}"), &serde_json::Value::Null);
-        support::until("it has stopped", || self.running(job).is_empty().then_some(()));
+        until("it has stopped", || self.running(job).is_empty().then_some(()));
     }
 }

@@ -1,9 +1,13 @@
-//! Files: released when a task ends, deleted later, and what happens when the disk fills up.
+//! An allocation's files: releasing them when a task ends, deleting them later, and full disks.
 
 use std::fs;
 
-use crate::agent::*;
-use crate::http;
+use trueup::testing::{is_alive, until_true};
+
+use crate::support::agent::{Agent, AgentOptions};
+use crate::support::blocks::{QUICK_RESTARTS, shell};
+use crate::support::http;
+use crate::support::text::assert_has;
 
 fn collect_garbage(agent: &Agent) {
     http::text(agent.request("PUT", "/v1/system/gc")).unwrap();
@@ -11,7 +15,7 @@ fn collect_garbage(agent: &Agent) {
 
 #[test]
 fn files_go_once_the_server_has_dropped_the_allocation_and_no_others() {
-    let agent = Agent::start_with(Setup { unprivileged: true, ..Setup::default() });
+    let agent = Agent::start_with(AgentOptions { unprivileged: true, ..AgentOptions::default() });
     let foreign = agent.path("data/alloc/5e0c4b57-0000-4000-8000-000000000000");
     fs::create_dir(&foreign).unwrap();
     fs::write(agent.path("precious"), "").unwrap();
@@ -28,7 +32,7 @@ fn files_go_once_the_server_has_dropped_the_allocation_and_no_others() {
     );
 
     collect_garbage(&agent);
-    until("its records are gone", || !agent.path("data/node/allocs").join(done.id()).exists());
+    until_true("its records are gone", || !agent.path("data/node/allocs").join(done.id()).exists());
     assert!(!agent.alloc_path(&done, "").exists());
     assert!(
         foreign.exists()
@@ -48,7 +52,7 @@ fn a_purged_job_is_stopped_before_its_files_go() {
     let alloc = agent.running("web");
     agent.first_line(&alloc, "t");
     http::text(agent.request("DELETE", "/v1/job/web?purge=true")).unwrap();
-    until("its files are gone", || {
+    until_true("its files are gone", || {
         collect_garbage(&agent);
         !agent.alloc_path(&alloc, "").exists()
     });
@@ -73,21 +77,21 @@ mod root {
         assert_eq!(agent.mounts(), [agent.alloc_path(&alloc, "t/local")]);
 
         collect_garbage(&agent);
-        until("its files are gone", || !agent.alloc_path(&alloc, "").exists());
+        until_true("its files are gone", || !agent.alloc_path(&alloc, "").exists());
         assert!(agent.path("precious/file").exists());
     }
 
     fn pressure_collects_what_has_ended(disk: &'static str, threshold: &str, script: &str) {
         let client = format!("gc_interval = \"100ms\"\n {threshold}");
-        let agent = Agent::start_with(Setup {
+        let agent = Agent::start_with(AgentOptions {
             client,
             disk: Some(("data/alloc", disk)),
-            ..Setup::default()
+            ..AgentOptions::default()
         });
         let small = agent.batch("small", &[&shell("t", "true", "")]);
         agent.service("hog", &[&shell("t", &format!("{script}; exec sleep 600"), "")]);
         let hog = agent.running("hog");
-        until("the ended one is collected", || !agent.alloc_path(&small, "").exists());
+        until_true("the ended one is collected", || !agent.alloc_path(&small, "").exists());
         assert!(agent.allocs("small").is_empty() && agent.alloc_path(&hog, "t").exists());
     }
 
@@ -114,8 +118,10 @@ mod root {
     #[test]
     #[ignore = "needs root"]
     fn a_full_data_folder_refuses_changes_clearly_keeps_the_state_whole_and_clears() {
-        let agent =
-            Agent::start_with(Setup { disk: Some(("data", "size=32m")), ..Setup::default() });
+        let agent = Agent::start_with(AgentOptions {
+            disk: Some(("data", "size=32m")),
+            ..AgentOptions::default()
+        });
         let sleeper =
             shell("t", "echo $$; exec sleep 600", "logs {\n max_files = 1\n max_file_size = 1\n}");
         let group = ["ephemeral_disk { size = 10 }", &sleeper];
@@ -136,7 +142,9 @@ mod root {
 
         fs::remove_file(agent.path("data/filler")).unwrap();
         let file = agent.write("new", "update { min_healthy_time = \"0s\" }", &group);
-        until("changes are taken again", || agent.trueup(&["apply", "--local", &file]).code == 0);
+        until_true("changes are taken again", || {
+            agent.trueup(&["apply", "--local", &file]).code == 0
+        });
         assert!(is_alive(process));
         assert_eq!(agent.running("old").id(), old.id());
     }
@@ -144,9 +152,9 @@ mod root {
     #[test]
     #[ignore = "needs root"]
     fn a_full_disk_blocks_no_task_names_itself_and_clears() {
-        let agent = Agent::start_with(Setup {
+        let agent = Agent::start_with(AgentOptions {
             disk: Some(("data/alloc", "size=1g,nr_inodes=100")),
-            ..Setup::default()
+            ..AgentOptions::default()
         });
         let [full, freed, printed] =
             ["full", "freed", "printed"].map(|name| agent.path(name).display().to_string());
@@ -163,13 +171,13 @@ mod root {
         assert!((0..100).any(|number| fs::write(filler.join(number.to_string()), "").is_err()));
 
         fs::write(full, "").unwrap();
-        until("the task has got rid of its output", || agent.path("printed").exists());
+        until_true("the task has got rid of its output", || agent.path("printed").exists());
         agent.service("late", &[QUICK_RESTARTS, &shell("t", "exec sleep 600", "")]);
         agent.alloc("late", |it| it.description().contains("No space left on device"));
 
         fs::remove_dir_all(filler).and(fs::write(freed, "")).unwrap();
         agent.healthy("late");
-        until("the log goes on", || agent.log(&chatty, "t", "stdout").ends_with("back\n"));
+        until_true("the log goes on", || agent.log(&chatty, "t", "stdout").ends_with("back\n"));
         assert_has(
             agent.log(&chatty, "t", "stdout"),
             "bytes of this log were dropped: No space left",

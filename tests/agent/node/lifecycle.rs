@@ -1,11 +1,15 @@
-//! The tasks of one group together: hooks, the leader, delays, data that is handed on, children.
+//! The lifecycle of a group's tasks: hooks, the leader, shutdown delays, sticky data and child
+//! jobs.
 
 use std::fs;
 
 use serde_json::json;
+use trueup::testing::{PortRange, is_alive, until, until_true};
 
-use crate::agent::*;
-use crate::http;
+use crate::support::agent::{Agent, AgentOptions};
+use crate::support::blocks::{HTTP_PORT, NO_RESTARTS, shell};
+use crate::support::http;
+use crate::support::text::assert_has;
 
 fn hook(hook: &str, sidecar: bool) -> String {
     format!("lifecycle {{\n hook = {hook:?}\n sidecar = {sidecar}\n}}")
@@ -64,9 +68,10 @@ fn a_dead_task_gets_no_shutdown_delay_and_no_signal() {
 
 #[test]
 fn a_replacement_waits_until_the_port_that_it_takes_over_is_free() {
-    let port = crate::networks::free_port();
+    let ports = PortRange::reserve();
+    let port = ports.first();
     let client = format!("min_dynamic_port = {port}\n max_dynamic_port = {port}");
-    let agent = Agent::start_with(Setup { client, ..Setup::default() });
+    let agent = Agent::start_with(AgentOptions { client, ..AgentOptions::default() });
     let version =
         |name| shell("t", &format!("echo $$; exec sleep 600 # {name}"), "shutdown_delay = \"1h\"");
     agent.service("web", &[HTTP_PORT, &version("one")]);
@@ -74,7 +79,7 @@ fn a_replacement_waits_until_the_port_that_it_takes_over_is_free() {
     let process = agent.first_line(&old, "t").parse().unwrap();
 
     agent.service("web", &[HTTP_PORT, &version("two")]);
-    until("the old one is in its delay", || {
+    until_true("the old one is in its delay", || {
         agent.allocs("web")[0].description().contains("shutdown_delay")
     });
     assert!(is_alive(process));
@@ -109,7 +114,7 @@ fn a_restart_in_place_keeps_the_allocation() {
         agent.request("PUT", &format!("/v1/client/allocation/{}/restart", alloc.id())).body("{}"),
     )
     .unwrap();
-    until("it has started twice", || agent.log(&alloc, "t", "stdout") == "up\nup\n");
+    until_true("it has started twice", || agent.log(&alloc, "t", "stdout") == "up\nup\n");
     assert_eq!(agent.allocs("web").len(), 1);
 }
 
@@ -141,7 +146,7 @@ fn a_failed_allocation_is_rescheduled_with_its_sticky_data() {
     let task = shell("t", "echo try >>local/f; wc -l <local/f; exit 1", "");
     let group = [NO_RESTARTS, policy, "ephemeral_disk { sticky = true }", &task];
     agent.submit("job", "type = \"batch\"", &group);
-    let second = eventually("the second has failed", || {
+    let second = until("the second has failed", || {
         agent.allocs("job").into_iter().nth(1).filter(|it| it.status() == "failed")
     });
     assert_eq!(agent.log(&second, "t", "stdout"), "2\n");

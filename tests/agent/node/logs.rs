@@ -5,12 +5,10 @@ use std::fs;
 use base64::Engine;
 use serde_json::Value;
 
-use crate::agent::*;
-use crate::http::{self, RUNTIME};
-
-pub fn numbered(count: usize) -> String {
-    (1..=count).map(|number| format!("{number}\n")).collect()
-}
+use crate::support::agent::Agent;
+use crate::support::blocks::{QUICK_RESTARTS, shell};
+use crate::support::http::{self, RUNTIME};
+use crate::support::text::{assert_has, numbered};
 
 #[test]
 fn following_loses_and_repeats_nothing_across_rotations_and_restarts_and_ends_with_the_job() {

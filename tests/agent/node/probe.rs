@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use axum::http::{HeaderMap, StatusCode};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::agent::*;
-use crate::http::RUNTIME;
+use crate::support::agent::Agent;
+use crate::support::blocks::{HTTP_PORT, QUICK_RESTARTS, checked_service, shell};
+use crate::support::http::RUNTIME;
+use crate::support::text::assert_has;
 
 /// Answers `POST /health` with `status`, if the request has the header and body of `REQUEST`.
 struct Backend {
@@ -43,7 +45,7 @@ impl Backend {
         Self { port, status, _server: AbortOnDropHandle::new(RUNTIME.spawn(server.into_future())) }
     }
 
-    /// The group's port is the one that this server holds.
+    /// Returns a `network` block that gives the group the port which this server holds.
     fn network(&self) -> String {
         format!(
             "network {{\n port \"http\" {{\n static = {}\n ignore_collision = true\n}}\n}}",
@@ -52,19 +54,16 @@ impl Backend {
     }
 }
 
-pub fn service(provider: &str, check: &str) -> String {
-    let timing = "interval = \"1s\"\n timeout = \"1s\"";
-    format!(
-        "service {{\n name = \"shop\"\n provider = {provider:?}\n port = \"http\"\n check {{\n name = \"ready\"\n{timing}\n{check}\n}}\n}}"
-    )
-}
-
 #[test]
 fn an_allocation_is_healthy_only_once_its_check_passes_and_says_so_meanwhile() {
     let (backend, agent) = (Backend::answering(503), Agent::start());
     agent.service(
         "web",
-        &[&backend.network(), &service("nomad", REQUEST), &shell("t", "exec sleep 600", "")],
+        &[
+            &backend.network(),
+            &checked_service("nomad", REQUEST),
+            &shell("t", "exec sleep 600", ""),
+        ],
     );
     let alloc = agent
         .alloc("web", |it| it.description() == "waiting for check ready of service shop: HTTP 503");
@@ -85,7 +84,7 @@ fn an_allocation_is_healthy_only_once_its_check_passes_and_says_so_meanwhile() {
 fn a_check_that_never_passes_fails_apply_with_its_answer() {
     let (backend, agent) = (Backend::answering(500), Agent::start());
     let update = "update {\n min_healthy_time = \"0s\"\n healthy_deadline = \"2s\"\n progress_deadline = \"6s\"\n}";
-    let task = shell("t", "exec sleep 600", &service("consul", REQUEST));
+    let task = shell("t", "exec sleep 600", &checked_service("consul", REQUEST));
     let apply = agent.trueup(&[
         "apply",
         "--local",
@@ -99,7 +98,11 @@ fn a_tcp_check_passes_once_something_listens() {
     let agent = Agent::start();
     agent.service(
         "web",
-        &[HTTP_PORT, &service("consul", "type = \"tcp\""), &shell("t", "exec sleep 600", "")],
+        &[
+            HTTP_PORT,
+            &checked_service("consul", "type = \"tcp\""),
+            &shell("t", "exec sleep 600", ""),
+        ],
     );
     let alloc =
         agent.alloc("web", |it| it.description().contains("connection refused at 127.0.0.1"));
@@ -116,7 +119,7 @@ fn check_restart_restarts_a_task_whose_check_has_begun_to_fail() {
         &[
             QUICK_RESTARTS,
             &backend.network(),
-            &shell("t", "exec sleep 600", &service("nomad", &check)),
+            &shell("t", "exec sleep 600", &checked_service("nomad", &check)),
         ],
     );
     agent.healthy("web");
@@ -132,7 +135,7 @@ fn an_update_in_place_is_judged_anew_on_the_same_process() {
     agent.service("web", &[&network, &task]);
     let before = agent.healthy("web");
 
-    agent.service("web", &[&network, &service("nomad", REQUEST), &task]);
+    agent.service("web", &[&network, &checked_service("nomad", REQUEST), &task]);
     assert_eq!(agent.alloc("web", |it| it.description().contains("HTTP 503")).healthy(), None);
     backend.status.store(200, Ordering::SeqCst);
     let after = agent.healthy("web");

@@ -5,9 +5,15 @@ use std::fs;
 use std::time::Duration;
 
 use serde_json::Value;
+use trueup::testing::{LocalImage, is_alive, signal, until, until_true};
 
-use crate::agent::*;
-use crate::logs::numbered;
+use crate::support::agent::{Agent, AgentOptions, Alloc};
+use crate::support::blocks::{
+    NO_NETWORK, NO_RESCHEDULE, NO_RESTARTS, QUICK_RESTARTS, container, script_config, shell, task,
+};
+use crate::support::cpu::allow_heavy_load;
+use crate::support::http;
+use crate::support::text::{assert_has, numbered};
 
 fn edit_record(agent: &Agent, alloc: &Alloc, edit: impl FnOnce(&mut Value)) {
     let path = agent.path("data/node/allocs").join(alloc.id()).join("t.task/run.json");
@@ -16,7 +22,7 @@ fn edit_record(agent: &Agent, alloc: &Alloc, edit: impl FnOnce(&mut Value)) {
     fs::write(path, record.to_string()).unwrap();
 }
 
-/// Supervisors first, so that none records an exit.
+/// Kills the agent and all that it runs. The supervisors go first, so that none records an exit.
 fn kill_everything(agent: &mut Agent) {
     agent.kill();
     let is_supervisor = |pid: &i32| {
@@ -26,21 +32,22 @@ fn kill_everything(agent: &mut Agent) {
         agent.processes().into_iter().partition(is_supervisor);
     for pid in supervisors.into_iter().chain(tasks) {
         agent.kill_process(pid);
-        until("it is dead", || !is_alive(pid));
+        until_true("it is dead", || !is_alive(pid));
     }
 }
 
 #[test]
 fn a_restarted_agent_adopts_the_same_process_and_really_stops_it() {
-    let mut agent = Agent::start_with(Setup { unprivileged: true, ..Setup::default() });
+    let mut agent =
+        Agent::start_with(AgentOptions { unprivileged: true, ..AgentOptions::default() });
     agent.service("web", &[&shell("t", "echo $$; exec sleep 600", "")]);
     let alloc = agent.healthy("web");
     let process = agent.first_line(&alloc, "t").parse().unwrap();
     agent.kill();
-    agent.revive();
+    agent.start_again();
 
     let stats = format!("/v1/client/allocation/{}/stats", alloc.id());
-    until("the task is measured again", || agent.get(&stats)["ResourceUsage"].is_object());
+    until_true("the task is measured again", || agent.get(&stats)["ResourceUsage"].is_object());
     assert!(is_alive(process));
     agent.stop("web");
     assert_has(agent.ended("web").events("t"), "Killed: Ended by signal 2");
@@ -63,9 +70,9 @@ fn an_exit_status_and_output_from_while_the_agent_was_away_are_kept() {
     agent.running("job");
     agent.kill();
     fs::write(agent.path("go"), "").unwrap();
-    until("the task has ended", || agent.processes().is_empty());
+    until_true("the task has ended", || agent.processes().is_empty());
 
-    agent.revive();
+    agent.start_again();
     let alloc = agent.ended("job");
     assert_eq!(alloc.description(), "task t failed: Exited with code 7");
     assert!(agent.log(&alloc, "t", "stdout") == numbered(100_000));
@@ -80,7 +87,7 @@ fn tasks_start_after_the_binary_on_disk_has_been_replaced() {
     ]);
     fs::remove_file(agent.path("trueup")).unwrap();
     fs::write(agent.path("trueup"), "not a program").unwrap();
-    crate::http::text(agent.request("PUT", "/v1/jobs").body(job.stdout)).unwrap();
+    http::text(agent.request("PUT", "/v1/jobs").body(job.stdout)).unwrap();
     assert_eq!(agent.log(&agent.ended("job"), "t", "stdout"), "ran\n");
 }
 
@@ -116,10 +123,13 @@ fn killing_the_process_that_forks_supervisors_harms_no_task_and_no_later_start()
     agent.service("web", &[&shell("t", "echo $PPID; exec sleep 600", "")]);
     let supervisor = agent.first_line(&agent.running("web"), "t").parse().unwrap();
     let stat = |pid| procfs::process::Process::new(pid).unwrap().stat().unwrap();
-    let nursery = stat(supervisor).ppid;
-    assert_eq!((&*stat(nursery).comm, Some(stat(nursery).ppid)), ("trueup-nursery", agent.pid()));
-    crate::support::signal(nursery, rustix::process::Signal::KILL);
-    until("it is dead", || !is_alive(nursery));
+    let fork_server = stat(supervisor).ppid;
+    assert_eq!(
+        (&*stat(fork_server).comm, Some(stat(fork_server).ppid)),
+        ("trueup-nursery", agent.pid())
+    );
+    signal(fork_server, rustix::process::Signal::KILL);
+    until_true("it is dead", || !is_alive(fork_server));
 
     assert_eq!(agent.output("next", &[&shell("t", "echo ran", "")]), "ran\n");
     agent.stop("web");
@@ -139,7 +149,7 @@ fn a_process_that_was_given_a_tasks_pid_is_never_signalled() {
         }
     });
 
-    agent.revive();
+    agent.start_again();
     let status = agent.ended("web").status().to_owned();
     let survived = bystander.try_wait().unwrap().is_none();
     bystander.kill().and(bystander.wait()).unwrap();
@@ -156,8 +166,8 @@ fn after_a_reboot_what_is_wanted_starts_again_and_what_has_ended_does_not() {
     kill_everything(&mut agent);
     edit_record(&agent, &alloc, |record| record["boot"] = "an earlier one".into());
 
-    agent.revive();
-    until("the service is up again", || agent.log(&alloc, "t", "stdout") == "up\nup\n");
+    agent.start_again();
+    until_true("the service is up again", || agent.log(&alloc, "t", "stdout") == "up\nup\n");
     assert_eq!(agent.log(&done, "t", "stdout"), "ran\n");
 }
 
@@ -173,7 +183,7 @@ fn a_record_from_a_newer_version_stops_the_agent_and_is_left_alone() {
     edit_record(&agent, &alloc, |record| assert_eq!(record["format"], 99));
 }
 
-/// `TRUEUP_KILLS=200` makes it the long run, and `TRUEUP_SEED` picks other moments.
+/// `TRUEUP_KILLS=200` makes this a long run, and `TRUEUP_SEED` picks other moments.
 fn kill_the_agent_at_random_moments(
     agent: &mut Agent,
     copies: usize,
@@ -187,11 +197,11 @@ fn kill_the_agent_at_random_moments(
     let steady_is_up = |agent: &Agent| {
         agent.allocs("steady").iter().filter(|it| it.healthy() == Some(true)).count() == copies
     };
-    until("the service is up", || steady_is_up(agent));
+    until_true("the service is up", || steady_is_up(agent));
 
     let check = |agent: &Agent, job: &str| {
         let has_ended = |it: &Alloc| !matches!(it.status(), "pending" | "running");
-        let all = eventually("the batch ends", || {
+        let all = until("the batch ends", || {
             Some(agent.allocs(job)).filter(|all| all.len() >= copies && all.iter().all(has_ended))
         });
         assert_eq!(all.len(), copies, "seed {seed}");
@@ -208,16 +218,14 @@ fn kill_the_agent_at_random_moments(
             "type = \"batch\"",
             &[NO_RESTARTS, NO_RESCHEDULE, &count, &task(script)],
         );
-        crate::http::text(
-            agent.request("PUT", "/v1/jobs").body(agent.trueup(&["render", &file]).stdout),
-        )
-        .unwrap();
+        http::text(agent.request("PUT", "/v1/jobs").body(agent.trueup(&["render", &file]).stdout))
+            .unwrap();
         for _ in 0..3 {
             // This pause chooses the moment; it waits for nothing.
             std::thread::sleep(Duration::from_millis(1 << random.u32(0..10)).mul_f32(random.f32()));
             agent.kill();
             agent.spawn();
-            // Some kills are to meet an agent that is still starting.
+            // Some kills should hit an agent that is still starting.
             if random.u8(0..4) > 0 {
                 agent.until_it_answers();
             }
@@ -236,15 +244,16 @@ fn kill_the_agent_at_random_moments(
         "seed {seed}"
     );
     agent.stop("steady");
-    until("the service has stopped", || {
+    until_true("the service has stopped", || {
         agent.allocs("steady").iter().all(|it| it.status() == "complete")
     });
-    until("nothing is left", || agent.processes().is_empty() && agent.containers().is_empty());
+    until_true("nothing is left", || agent.processes().is_empty() && agent.containers().is_empty());
     assert_eq!((agent.mounts(), agent.cgroups()), (vec![], vec![]), "seed {seed}");
 }
 
 #[test]
 fn killing_the_agent_at_any_moment_loses_doubles_and_leaks_nothing() {
+    let _load = allow_heavy_load();
     kill_the_agent_at_random_moments(&mut Agent::start(), 12, |script| shell("t", script, ""));
 }
 
@@ -254,6 +263,7 @@ mod root {
     #[test]
     #[ignore = "needs root"]
     fn killing_the_agent_at_any_moment_loses_doubles_and_leaks_no_isolated_task() {
+        let _load = allow_heavy_load();
         kill_the_agent_at_random_moments(&mut Agent::start(), 6, |script| {
             task("t", "exec", &script_config(script), "")
         });
@@ -266,7 +276,8 @@ mod docker {
     #[test]
     #[ignore = "needs docker"]
     fn killing_the_agent_at_any_moment_loses_doubles_and_leaks_no_container() {
-        let image = crate::images::LocalImage::new();
+        let _load = allow_heavy_load();
+        let image = LocalImage::new();
         let task = |script: &str| container("t", &image.0, script, NO_NETWORK, "");
         kill_the_agent_at_random_moments(&mut Agent::start(), 3, task);
     }

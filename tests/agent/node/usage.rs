@@ -1,29 +1,33 @@
-//! Usage figures, held against what the kernel says.
+//! Resource usage, compared with what the kernel reports.
 
 use std::time::Instant;
 
 use serde_json::Value;
+use trueup::testing::{LocalImage, until};
 
-use crate::agent::*;
-use crate::http;
+use crate::support::agent::{Agent, AgentOptions, Alloc};
+use crate::support::blocks::{container, script_config, shell, task};
+use crate::support::cpu::allow_heavy_load;
+use crate::support::http;
+use crate::support::text::assert_has;
 
 const MEBIBYTE: f64 = (1 << 20) as f64;
 
-/// Its grandchild, `dd`, holds 100 MiB and burns a core.
-pub const GLUTTON: &str = "(sh -c 'dd if=/dev/zero of=/dev/null bs=100M; true'; true); true";
+/// A script whose grandchild, `dd`, holds 100 MiB and keeps a core busy.
+const CPU_AND_MEMORY_HOG: &str = "(sh -c 'dd if=/dev/zero of=/dev/null bs=100M; true'; true); true";
 
-/// Returns the figures, once they have been compared with those of the process `dd`.
-pub fn assert_true_usage(agent: &Agent, alloc: &Alloc) -> Value {
+/// Compares the reported usage with that of the process `dd`, and returns it.
+fn assert_true_usage(agent: &Agent, alloc: &Alloc) -> Value {
     let stat = |pid| procfs::process::Process::new(pid).and_then(|it| it.stat()).ok();
     let resident = |stat: &procfs::process::Stat| (stat.rss * procfs::page_size()) as f64;
-    let glutton = eventually("dd has its memory", || {
+    let hog = until("dd has its memory", || {
         agent.processes().into_iter().filter_map(stat).find(|it| resident(it) > 100.0 * MEBIBYTE)
     });
     let route = format!("/v1/client/allocation/{}/stats", alloc.id());
-    let cpu =
-        || stat(glutton.pid).map(|it| (Instant::now(), (it.utime + it.stime) as f64)).unwrap();
-    // The two spans differ by the time of a request, so on a busy machine they may take some tries.
-    let usage = eventually("CPU is within 15% of what /proc says", || {
+    let cpu = || stat(hog.pid).map(|it| (Instant::now(), (it.utime + it.stime) as f64)).unwrap();
+    // The two measurements cover slightly different spans, so on a busy machine they may agree only
+    // after some tries.
+    let usage = until("CPU is within 15% of what /proc says", || {
         agent.get(&route);
         let (before, usage, after) = (cpu(), agent.get(&route), cpu());
         let seconds = (after.1 - before.1) / procfs::ticks_per_second() as f64;
@@ -32,18 +36,15 @@ pub fn assert_true_usage(agent: &Agent, alloc: &Alloc) -> Value {
         ((percent / expected - 1.0).abs() < 0.15).then_some(usage)
     });
     let memory = usage["ResourceUsage"]["MemoryStats"]["RSS"].as_f64().unwrap();
-    assert!(
-        (memory / resident(&glutton) - 1.0).abs() < 0.15,
-        "{memory} against {}",
-        resident(&glutton)
-    );
+    assert!((memory / resident(&hog) - 1.0).abs() < 0.15, "{memory} against {}", resident(&hog));
     usage
 }
 
 #[test]
 fn an_agent_without_root_or_cgroups_reports_the_true_usage_of_the_whole_tree() {
-    let agent = Agent::start_with(Setup { unprivileged: true, ..Setup::default() });
-    agent.service("hog", &[&shell("t", GLUTTON, "")]);
+    let _load = allow_heavy_load();
+    let agent = Agent::start_with(AgentOptions { unprivileged: true, ..AgentOptions::default() });
+    agent.service("hog", &[&shell("t", CPU_AND_MEMORY_HOG, "")]);
     let alloc = agent.running("hog");
     assert_true_usage(&agent, &alloc);
 
@@ -84,8 +85,9 @@ mod root {
     #[test]
     #[ignore = "needs root"]
     fn an_isolated_task_is_measured_by_its_cgroup() {
+        let _load = allow_heavy_load();
         let agent = Agent::start();
-        agent.service("hog", &[&task("t", "exec", &script_config(GLUTTON), "")]);
+        agent.service("hog", &[&task("t", "exec", &script_config(CPU_AND_MEMORY_HOG), "")]);
         assert_true_usage(&agent, &agent.running("hog"));
     }
 }
@@ -96,9 +98,10 @@ mod docker {
     #[test]
     #[ignore = "needs docker"]
     fn a_container_is_measured_by_its_engine() {
-        let (image, agent) = (crate::images::LocalImage::new(), Agent::start());
+        let _load = allow_heavy_load();
+        let (image, agent) = (LocalImage::new(), Agent::start());
         let user = format!("user = \"{}\"", rustix::process::geteuid().as_raw());
-        agent.service("hog", &[&container("t", &image.0, GLUTTON, "", &user)]);
+        agent.service("hog", &[&container("t", &image.0, CPU_AND_MEMORY_HOG, "", &user)]);
         assert_true_usage(&agent, &agent.running("hog"));
     }
 }

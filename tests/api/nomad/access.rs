@@ -1,21 +1,23 @@
-//! Nomad's ACLs and TLS, and the variables that reach them.
+//! Nomad's ACLs and TLS, and the environment variables that configure a client for them.
 
 use std::fs;
 
-use crate::real_nomad::Nomad;
-use crate::stage::Stage;
+use trueup::testing::Nomad;
+
+use crate::support::target::Target;
 
 /// The policy that the manual gives under this title.
 fn documented(title: &str) -> &'static str {
-    let (_, rest) =
-        include_str!("../../../docs/nomad.md").split_once(&format!("# {title}\n")).unwrap();
+    let (_, rest) = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/nomad.md"))
+        .split_once(&format!("# {title}\n"))
+        .unwrap();
     rest.split_once("```").unwrap().0
 }
 
-fn holding<'a>(nomad: &'a Nomad, name: &str, policy: &str) -> Stage<'a> {
-    let stage = Stage::on(nomad).with_env("NOMAD_TOKEN", &nomad.token(name, policy));
-    stage.write("trueup.hcl", &format!("name = {name:?}\n"));
-    stage
+fn holding<'a>(nomad: &'a Nomad, name: &str, policy: &str) -> Target<'a> {
+    let target = Target::on(nomad).with_env("NOMAD_TOKEN", &nomad.token(name, policy));
+    target.write("trueup.hcl", &format!("name = {name:?}\n"));
+    target
 }
 
 fn without(policy: &str, capability: &str) -> String {
@@ -34,13 +36,13 @@ fn the_documented_policies_are_enough_and_the_least() {
     let (plan, apply) = (documented("plan.policy.hcl"), documented("apply.policy.hcl"));
 
     let deployer = holding(&nomad, "deployer", apply);
-    let (web, gate) = (deployer.service("web", "up"), deployer.path("gate"));
+    let (web, signal_file) = (deployer.service("web", "up"), deployer.path("go"));
     deployer.apply(&web).exits(0);
     deployer
-        .apply(&deployer.batch("task", &format!("echo locked; test -e {gate:?}")))
+        .apply(&deployer.batch("task", &format!("echo locked; test -e {signal_file:?}")))
         .exits(5)
         .says("| locked");
-    fs::write(gate, "").unwrap();
+    fs::write(signal_file, "").unwrap();
     deployer.ok(&["apply", "--retry", "task"]);
     deployer.remove("task.nomad.hcl");
     deployer.ok(&["apply"]);
@@ -51,10 +53,10 @@ fn the_documented_policies_are_enough_and_the_least() {
     deployer.ok(&["apply"]);
 
     let planning = |name, policy: &str| {
-        let stage = holding(&nomad, name, policy);
-        stage.write("trueup.hcl", "name = \"deployer\"\n");
-        stage.put(&web.head("priority = 60"));
-        stage
+        let target = holding(&nomad, name, policy);
+        target.write("trueup.hcl", "name = \"deployer\"\n");
+        target.put(&web.head("priority = 60"));
+        target
     };
     planning("planner", plan).plan().exits(2).says("priority");
     for capability in ["list-jobs", "read-job", "plan-job", "read"] {
@@ -71,8 +73,8 @@ fn the_documented_policies_are_enough_and_the_least() {
     }
     assert_eq!(deployer.version("web"), 0);
 
-    // A namespace that the token cannot see is not an empty one.
-    let admin = Stage::on(&nomad).with_env("NOMAD_NAMESPACE", "hidden");
+    // A namespace that the token cannot see must not look empty.
+    let admin = Target::on(&nomad).with_env("NOMAD_NAMESPACE", "hidden");
     admin.make_namespace("hidden");
     let hidden = admin.service("hidden", "up").group("count = 0");
     admin.apply(&hidden).exits(0).says("hidden/hidden");
@@ -93,7 +95,7 @@ fn the_variables_of_nomads_cli_reach_a_secured_cluster() {
     let status = |variables: &[(&str, &str)]| {
         variables
             .iter()
-            .fold(Stage::on(&nomad), |stage, (name, value)| stage.with_env(name, value))
+            .fold(Target::on(&nomad), |target, (name, value)| target.with_env(name, value))
             .run(&["status"])
     };
     status(&[]).exits(0);

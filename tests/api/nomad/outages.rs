@@ -1,33 +1,33 @@
-//! A Nomad that restarts, or that has more to say than it has connections for.
+//! The client when Nomad restarts, or reaches its limit on connections.
 
 use std::fs;
 
 use serde_json::json;
+use trueup::testing::{Nomad, until};
 
-use crate::real_nomad::Nomad;
-use crate::stage::Stage;
+use crate::support::target::Target;
 
 #[test]
 #[ignore = "needs nomad"]
 fn a_wait_rides_out_a_restart_and_its_election() {
     let mut nomad = Nomad::durable();
-    let (sandbox, stage) = (nomad.sandbox(), Stage::on(&nomad));
-    let (gate, notes) = (sandbox.path("gate"), sandbox.path("notes"));
-    let job = stage.batch(
+    let (sandbox, target) = (nomad.sandbox(), Target::on(&nomad));
+    let (signal_file, notes) = (sandbox.path("go"), sandbox.path("notes"));
+    let job = target.batch(
         "slow",
-        &format!("echo ran >>{notes:?}; until test -e {gate:?}; do sleep 0.1; done"),
+        &format!("echo ran >>{notes:?}; until test -e {signal_file:?}; do sleep 0.1; done"),
     );
-    drop(stage);
+    drop(target);
     sandbox.write("slow.nomad.hcl", &job.text());
     let apply = sandbox.spawn(&["apply"]);
-    crate::support::until("the task runs", || {
+    until("the task runs", || {
         (nomad.get("/v1/job/slow/allocations")[0]["ClientStatus"] == "running").then_some(())
     });
     apply.until_it_says("0/1 succeeded");
     nomad.kill();
     apply.until_it_says("cannot reach");
     nomad.start_again();
-    fs::write(gate, "").unwrap();
+    fs::write(signal_file, "").unwrap();
     apply.finish().exits(0).says("Done: 1 job.");
     assert_eq!(fs::read_to_string(notes).unwrap(), "ran\n");
 }
@@ -41,12 +41,12 @@ fn has_refused_a_connection(nomad: &Nomad) -> bool {
 #[ignore = "needs nomad"]
 fn waiting_for_many_jobs_stays_under_the_connection_limit() {
     let nomad = Nomad::server_only();
-    let stage = Stage::on(&nomad);
-    let text = stage.service("NAME", "up").text();
+    let target = Target::on(&nomad);
+    let text = target.service("NAME", "up").text();
     (0..60).for_each(|nth| {
-        stage.write(&format!("{nth}.nomad.hcl"), &text.replace("NAME", &format!("job-{nth}")))
+        target.write(&format!("{nth}.nomad.hcl"), &text.replace("NAME", &format!("job-{nth}")))
     });
-    let applied = stage.run(&["apply", "--placement-timeout", "2s"]).exits(4);
+    let applied = target.run(&["apply", "--placement-timeout", "2s"]).exits(4);
     assert_eq!(
         applied.stdout.matches("cannot be placed: no node").count(),
         60,
@@ -56,12 +56,10 @@ fn waiting_for_many_jobs_stays_under_the_connection_limit() {
     assert!(!has_refused_a_connection(&nomad));
     assert_ne!(nomad.get("/v1/jobs"), json!([]));
 
-    // The log does tell, once the limit is met.
+    // Reaching the limit on purpose shows that the log would have reported it.
     let address = nomad.address.trim_start_matches("http://");
     let _crowd: Vec<_> = (0..110).map(|_| std::net::TcpStream::connect(address).unwrap()).collect();
-    crate::support::until("Nomad logs a refusal", || {
-        has_refused_a_connection(&nomad).then_some(())
-    });
+    until("Nomad logs a refusal", || has_refused_a_connection(&nomad).then_some(()));
 }
 
 #[test]
@@ -73,7 +71,7 @@ fn a_read_over_tls_outlasts_a_crowd_at_the_connection_limit() {
     let crowd: Vec<_> = (0..100).map(|_| std::net::TcpStream::connect(address).unwrap()).collect();
 
     let status = sandbox.spawn(&["status"]);
-    crate::support::until("Nomad refuses it", || has_refused_a_connection(&nomad).then_some(()));
+    until("Nomad refuses it", || has_refused_a_connection(&nomad).then_some(()));
     drop(crowd);
 
     status.finish().exits(0);

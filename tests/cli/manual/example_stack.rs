@@ -1,6 +1,6 @@
 //! `examples/stack`, as its README runs it.
 
-use crate::support::{Sandbox, http_get};
+use trueup::testing::{Sandbox, http_get};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/stack");
 
@@ -8,7 +8,7 @@ const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/stack");
 fn the_stack_migrates_serves_backs_up_and_goes_away() {
     let mut sandbox = Sandbox::new();
     sandbox.env.push(("SOPS_AGE_KEY_FILE".into(), format!("{FOLDER}/demo-key.txt")));
-    let (port, data) = (sandbox.first_port, sandbox.path("shop"));
+    let (port, data) = (sandbox.ports.first(), sandbox.path("shop"));
     let values = [format!("--var=port={port}"), format!("--var=data={}", data.display())];
     sandbox
         .ok(&["apply", "--local", FOLDER, &values[0], &values[1]])

@@ -4,18 +4,20 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use pulldown_cmark::{Event, Parser, Tag, TagEnd};
-
-use crate::support::{BINARY, Background, Sandbox};
+use trueup::testing::{Background, Sandbox, binary};
 
 #[test]
 fn getting_started_works_as_it_is_written() {
     let mut sandbox = Sandbox::new();
-    let folder = Path::new(BINARY).parent().unwrap().display();
+    let folder = Path::new(binary()).parent().unwrap().display();
     sandbox.env.push(("PATH".into(), format!("{folder}:{}", std::env::var("PATH").unwrap())));
     sandbox.git(&["config", "--global", "user.name", "trueup tests"]);
     sandbox.git(&["config", "--global", "user.email", "tests@example.invalid"]);
     let mut said = String::new();
-    for block in include_str!("../../docs/getting-started.md").split("```sh\n").skip(1) {
+    for block in include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/getting-started.md"))
+        .split("```sh\n")
+        .skip(1)
+    {
         let script = block.split_once("```").unwrap().0;
         let start = |script: &str| Background::start(sandbox.program("sh").args(["-ec", script]));
         if script.contains("--watch") {
@@ -29,7 +31,7 @@ fn getting_started_works_as_it_is_written() {
     }
 }
 
-/// As git hosts make them of headings.
+/// Returns the anchors that git hosts generate from the page's headings.
 fn anchors(page: &Path) -> Vec<String> {
     let (mut anchors, mut heading) = (Vec::new(), String::new());
     for event in Parser::new(&fs::read_to_string(page).unwrap()) {
@@ -64,7 +66,9 @@ fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
         }
     }
     for name in pages.iter().map(|page| page.strip_prefix(root).unwrap().display()) {
-        if !include_str!("../../README.md").contains(&format!("({name})")) {
+        if !include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/README.md"))
+            .contains(&format!("({name})"))
+        {
             faults.push(format!("the README lacks {name}"));
         }
     }

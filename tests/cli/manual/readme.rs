@@ -3,16 +3,18 @@
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
-use crate::support::Sandbox;
+use trueup::testing::Sandbox;
 
 #[test]
 fn every_command_in_the_readme_works() {
     let (sandbox, root) = (Sandbox::new(), Path::new(env!("CARGO_MANIFEST_DIR")));
     symlink(root.join("examples"), sandbox.repo.join("examples")).unwrap();
-    let commands = include_str!("../../README.md").lines().filter_map(|line| {
-        let command = line.strip_prefix("cargo run -- ").or(line.strip_prefix("$ trueup "))?;
-        Some(command.split(" #").next().unwrap())
-    });
+    let commands = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/README.md"))
+        .lines()
+        .filter_map(|line| {
+            let command = line.strip_prefix("cargo run -- ").or(line.strip_prefix("$ trueup "))?;
+            Some(command.split(" #").next().unwrap())
+        });
     let mut ran = 0;
     for command in commands {
         sandbox.ok(&command.split_whitespace().collect::<Vec<_>>());

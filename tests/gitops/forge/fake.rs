@@ -1,4 +1,5 @@
-//! The comment and status routes of GitHub and GitLab, as their API documentation describes them.
+//! A fake of the comment and status routes of GitHub and GitLab, written from their API
+//! documentation.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
@@ -13,12 +14,12 @@ pub const TOKEN: &str = "token-of-the-tests";
 const OWN_ID: u64 = 41;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Host {
+pub enum ForgeKind {
     GitHub,
     GitLab,
 }
 
-/// What the next write is answered with.
+/// An error reply to the next write.
 pub struct Fault {
     pub status: u16,
     pub headers: Vec<(&'static str, String)>,
@@ -27,20 +28,20 @@ pub struct Fault {
 }
 
 pub struct Repository {
-    host: Host,
+    kind: ForgeKind,
     pub comments: Vec<Value>,
     pub statuses: Vec<Value>,
     pub faults: VecDeque<Fault>,
 }
 
-pub struct StandIn {
+pub struct FakeForge {
     pub url: String,
     repository: Arc<Mutex<Repository>>,
     _runtime: tokio::runtime::Runtime,
 }
 
-impl StandIn {
-    pub fn start(host: Host) -> Self {
+impl FakeForge {
+    pub fn start(kind: ForgeKind) -> Self {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
@@ -49,13 +50,13 @@ impl StandIn {
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let repository = Repository {
-            host,
+            kind,
             comments: Vec::new(),
             statuses: Vec::new(),
             faults: VecDeque::new(),
         };
         let repository = Arc::new(Mutex::new(repository));
-        let routes = axum::Router::new().fallback(answer).with_state(repository.clone());
+        let routes = axum::Router::new().fallback(respond).with_state(repository.clone());
         runtime.spawn(async { axum::serve(listener, routes).await });
         Self { url, repository, _runtime: runtime }
     }
@@ -69,7 +70,7 @@ fn refusal(status: u16, message: &str) -> Response {
     (StatusCode::from_u16(status).unwrap(), axum::Json(json!({"message": message}))).into_response()
 }
 
-async fn answer(
+async fn respond(
     State(repository): State<Arc<Mutex<Repository>>>,
     Query(query): Query<BTreeMap<String, usize>>,
     (method, uri, headers): (Method, Uri, HeaderMap),
@@ -77,11 +78,11 @@ async fn answer(
 ) -> Response {
     let mut repository = repository.lock();
     let has = |name, value: &str| headers.get(name).is_some_and(|it| it == value);
-    let is_known = match repository.host {
-        Host::GitHub => {
+    let is_known = match repository.kind {
+        ForgeKind::GitHub => {
             has("authorization", &format!("Bearer {TOKEN}")) && headers.contains_key("user-agent")
         }
-        Host::GitLab => has("private-token", TOKEN),
+        ForgeKind::GitLab => has("private-token", TOKEN),
     };
     if !is_known {
         return refusal(401, "Bad credentials");
@@ -100,7 +101,7 @@ async fn answer(
 impl Repository {
     pub fn add_comment(&mut self, author: u64, body: &str) {
         let user = json!({"id": author, "type": if author == OWN_ID { "Bot" } else { "User" }});
-        let field = if self.host == Host::GitHub { "user" } else { "author" };
+        let field = if self.kind == ForgeKind::GitHub { "user" } else { "author" };
         self.comments.push(json!({"id": 1000 + self.comments.len(), "body": body, field: user}));
     }
 
@@ -111,8 +112,8 @@ impl Repository {
         query: &BTreeMap<String, usize>,
         body: &Value,
     ) -> Response {
-        let (user, root, list, one, edit, longest) = match self.host {
-            Host::GitHub => (
+        let (user, root, list, one, edit, longest) = match self.kind {
+            ForgeKind::GitHub => (
                 "/user",
                 "/repos/ops/jobs/",
                 "issues/7/comments",
@@ -120,7 +121,7 @@ impl Repository {
                 "PATCH",
                 65_536,
             ),
-            Host::GitLab => (
+            ForgeKind::GitLab => (
                 "/api/v4/user",
                 "/api/v4/projects/12/",
                 "merge_requests/7/notes",
@@ -137,7 +138,7 @@ impl Repository {
             self.comments.iter().position(|it| it["id"].as_u64() == id.parse().ok())
         });
         match (method, edited) {
-            ("GET", _) if path == user && self.host == Host::GitLab => {
+            ("GET", _) if path == user && self.kind == ForgeKind::GitLab => {
                 return axum::Json(json!({"id": OWN_ID})).into_response();
             }
             ("GET", _) if path == user => {
@@ -160,24 +161,26 @@ impl Repository {
         let (size, page) =
             (query.get("per_page").map_or(20, |&it| it.min(100)), *query.get("page").unwrap_or(&1));
         let mut comments = self.comments.clone();
-        if self.host == Host::GitLab {
+        if self.kind == ForgeKind::GitLab {
             comments.reverse();
         }
-        // Not this server's own address, as behind a proxy.
+        // The link names another address than this server's, as it would behind a proxy.
         let link = |page, rel| {
             format!("<http://127.0.0.1:1/comments?per_page={size}&page={page}>; rel=\"{rel}\"")
         };
-        let next = (comments.len() > size * page).then(|| match self.host {
-            Host::GitHub => [("link", format!("{}, {}", link(1, "first"), link(page + 1, "next")))],
-            Host::GitLab => [("x-next-page", (page + 1).to_string())],
+        let next = (comments.len() > size * page).then(|| match self.kind {
+            ForgeKind::GitHub => {
+                [("link", format!("{}, {}", link(1, "first"), link(page + 1, "next")))]
+            }
+            ForgeKind::GitLab => [("x-next-page", (page + 1).to_string())],
         });
         (next, axum::Json(comments.chunks(size).nth(page - 1).unwrap_or_default())).into_response()
     }
 
     fn add_status(&mut self, commit: &str, body: &Value) -> Response {
-        let (states, longest) = match self.host {
-            Host::GitHub => (&["error", "failure", "pending", "success"][..], 140),
-            Host::GitLab => {
+        let (states, longest) = match self.kind {
+            ForgeKind::GitHub => (&["error", "failure", "pending", "success"][..], 140),
+            ForgeKind::GitLab => {
                 (&["pending", "running", "success", "failed", "canceled", "skipped"][..], 255)
             }
         };

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::forge_server::Gitea;
-use crate::jobs::{batch, set, shop};
+use crate::support::gitea::Gitea;
+use crate::support::shop::{batch, shop};
 
 #[test]
 #[ignore = "needs gitea"]
@@ -19,7 +19,7 @@ fn a_pull_request_has_one_comment_for_each_environment_and_its_merge_gets_a_stat
         ("GITHUB_REF", "refs/pull/1/head"),
         ("GITEA_TOKEN", &gitea.token),
     ] {
-        set(&mut sandbox, name, value);
+        sandbox.set_env(name, value);
     }
     gitea.repository("jobs", false);
     let stranger = gitea.add_user("stranger");
@@ -32,9 +32,9 @@ fn a_pull_request_has_one_comment_for_each_environment_and_its_merge_gets_a_stat
     let body = |comment: &Value| comment["body"].as_str().unwrap().to_owned();
     let comment = ["plan", "--local", "--comment"];
 
-    set(&mut sandbox, "TRUEUP_FORGE_TOKEN", &stranger);
+    sandbox.set_env("TRUEUP_FORGE_TOKEN", &stranger);
     sandbox.ok(&comment).says("created the comment");
-    set(&mut sandbox, "TRUEUP_FORGE_TOKEN", "");
+    sandbox.set_env("TRUEUP_FORGE_TOKEN", "");
     sandbox.ok(&comment).says("created the comment");
     sandbox.ok(&[&comment[..], &["--env", "prod"]].concat()).says("created the comment");
     let request = json!({"Text": body(&comments()[1]), "Mode": "comment", "Context": "/ops/jobs"});

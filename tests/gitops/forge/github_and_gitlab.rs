@@ -1,29 +1,29 @@
-//! Comments and statuses on stand-ins for GitHub and GitLab.
+//! Comments and statuses on fakes of GitHub and GitLab.
 
 use std::time::SystemTime;
 
+use trueup::testing::{Background, Sandbox, binary};
 use yaml_rust2::YamlLoader;
 
-use crate::jobs::{batch, container, set, shop, shop_with_a_change};
-use crate::stand_in::{Fault, Host, StandIn, TOKEN};
-use crate::support::{BINARY, Background, Sandbox};
+use super::fake::{FakeForge, Fault, ForgeKind, TOKEN};
+use crate::support::shop::{batch, container, shop, shop_with_a_change};
 
 const COMMENT: &[&str] = &["plan", "--base", "HEAD", "--comment"];
 
-/// Sets the variables that the host's own CI would.
-fn in_a_pipeline(sandbox: &mut Sandbox, host: Host) -> StandIn {
-    let stand_in = StandIn::start(host);
-    let (event, api) = (sandbox.path("event.json"), format!("{}/api/v4", stand_in.url));
+/// Starts a fake forge, and sets the variables that its CI would.
+fn in_a_pipeline(sandbox: &mut Sandbox, kind: ForgeKind) -> FakeForge {
+    let forge = FakeForge::start(kind);
+    let (event, api) = (sandbox.path("event.json"), format!("{}/api/v4", forge.url));
     std::fs::write(&event, r#"{"pull_request": {"number": 7}}"#).unwrap();
-    let variables = match host {
-        Host::GitHub => [
+    let variables = match kind {
+        ForgeKind::GitHub => [
             ("GITHUB_ACTIONS", "true"),
-            ("GITHUB_API_URL", &stand_in.url),
+            ("GITHUB_API_URL", &forge.url),
             ("GITHUB_REPOSITORY", "ops/jobs"),
             ("GITHUB_EVENT_PATH", event.to_str().unwrap()),
             ("GITHUB_TOKEN", TOKEN),
         ],
-        Host::GitLab => [
+        ForgeKind::GitLab => [
             ("GITLAB_CI", "true"),
             ("CI_API_V4_URL", &api),
             ("CI_PROJECT_ID", "12"),
@@ -31,8 +31,8 @@ fn in_a_pipeline(sandbox: &mut Sandbox, host: Host) -> StandIn {
             ("GITLAB_TOKEN", TOKEN),
         ],
     };
-    variables.iter().for_each(|(name, value)| set(sandbox, name, value));
-    stand_in
+    variables.iter().for_each(|(name, value)| sandbox.set_env(name, value));
+    forge
 }
 
 fn fault(status: u16, message: &'static str, headers: &[(&'static str, &str)]) -> Fault {
@@ -42,19 +42,19 @@ fn fault(status: u16, message: &'static str, headers: &[(&'static str, &str)]) -
 
 #[test]
 fn the_comment_is_found_on_any_page_and_a_copy_by_somebody_else_is_left_alone() {
-    for host in [Host::GitHub, Host::GitLab] {
+    for kind in [ForgeKind::GitHub, ForgeKind::GitLab] {
         let mut sandbox = shop_with_a_change();
-        let stand_in = in_a_pipeline(&mut sandbox, host);
-        let chatter = || (0..120).for_each(|_| stand_in.repository().add_comment(2, "Looks fine"));
+        let forge = in_a_pipeline(&mut sandbox, kind);
+        let chatter = || (0..120).for_each(|_| forge.repository().add_comment(2, "Looks fine"));
         chatter();
         sandbox.ok(COMMENT).says("created the comment on pull request 7").says("~ replace web");
-        let first = stand_in.repository().comments[120]["body"].as_str().unwrap().to_owned();
-        stand_in.repository().add_comment(2, &first);
+        let first = forge.repository().comments[120]["body"].as_str().unwrap().to_owned();
+        forge.repository().add_comment(2, &first);
         chatter();
 
         sandbox.write("web.nomad.hcl", &container("web", "web:3", "", ""));
         sandbox.ok(COMMENT).says("updated the comment");
-        let comments = stand_in.repository().comments.clone();
+        let comments = forge.repository().comments.clone();
         assert!(comments[120]["body"].as_str().unwrap().contains("web:3"));
         assert_eq!((comments.len(), comments[121]["body"].as_str()), (242, Some(&*first)));
     }
@@ -63,13 +63,13 @@ fn the_comment_is_found_on_any_page_and_a_copy_by_somebody_else_is_left_alone() 
 #[test]
 fn a_comment_keeps_to_the_hosts_limit_whatever_the_flag_says() {
     let mut sandbox = shop_with_a_change();
-    let stand_in = in_a_pipeline(&mut sandbox, Host::GitHub);
+    let forge = in_a_pipeline(&mut sandbox, ForgeKind::GitHub);
     sandbox.write(
         "big.nomad.hcl",
         &container("big", "big:1", "", &format!("user = \"{}\"", "a".repeat(70_000))),
     );
     sandbox.ok(&[COMMENT, &["--max-bytes", "500000"]].concat());
-    let body = stand_in.repository().comments[0]["body"].to_string();
+    let body = forge.repository().comments[0]["body"].to_string();
     assert!(
         body.contains("web:2") && body.contains("Left out to fit the size limit: 1 diff"),
         "{body}"
@@ -79,33 +79,33 @@ fn a_comment_keeps_to_the_hosts_limit_whatever_the_flag_says() {
 #[test]
 fn a_rate_limit_is_waited_out_and_a_lost_answer_makes_no_second_comment() {
     let mut sandbox = shop_with_a_change();
-    let stand_in = in_a_pipeline(&mut sandbox, Host::GitHub);
-    stand_in.repository().faults.extend([
+    let forge = in_a_pipeline(&mut sandbox, ForgeKind::GitHub);
+    forge.repository().faults.extend([
         fault(403, "You have exceeded a secondary rate limit", &[("retry-after", "1")]),
         Fault { is_carried_out: true, ..fault(502, "Bad Gateway", &[]) },
     ]);
     sandbox.ok(COMMENT).says("secondary rate limit; trying again in 1.0s").says("answered 502");
-    assert_eq!(stand_in.repository().comments.len(), 1);
+    assert_eq!(forge.repository().comments.len(), 1);
 }
 
 #[test]
 fn a_comment_that_is_not_posted_fails_the_run_with_the_reason_after_the_plan() {
     let mut sandbox = shop_with_a_change();
-    let stand_in = in_a_pipeline(&mut sandbox, Host::GitHub);
+    let forge = in_a_pipeline(&mut sandbox, ForgeKind::GitHub);
     let in_an_hour = (SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + 3600).to_string();
     let used_up = [("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", &in_an_hour)];
     for (fault, why) in [
         (fault(403, "API rate limit exceeded", &used_up), "rate limit holds for another 3"),
         (fault(403, "Resource not accessible by integration", &[]), "pull-requests: write"),
-        (fault(307, "Moved", &[("location", &stand_in.url)]), "has moved"),
+        (fault(307, "Moved", &[("location", &forge.url)]), "has moved"),
         (fault(422, TOKEN, &[]), "answered 422"),
     ] {
-        stand_in.repository().faults.push_back(fault);
+        forge.repository().faults.push_back(fault);
         sandbox.run(COMMENT).exits(7).says("~ replace web").says(why).never_says(TOKEN);
     }
-    set(&mut sandbox, "GITHUB_TOKEN", "another");
+    sandbox.set_env("GITHUB_TOKEN", "another");
     sandbox.run(COMMENT).exits(7).says("the token is wrong");
-    assert!(stand_in.repository().comments.is_empty());
+    assert!(forge.repository().comments.is_empty());
 }
 
 #[test]
@@ -113,25 +113,25 @@ fn what_the_variables_lack_is_said_before_any_work() {
     let mut sandbox = shop_with_a_change();
     sandbox.run(COMMENT).exits(3).says("TRUEUP_FORGE");
     sandbox.run(&["apply", "--local", "--commit-status"]).exits(3).says("TRUEUP_FORGE");
-    let _stand_in = in_a_pipeline(&mut sandbox, Host::GitLab);
+    let _stand_in = in_a_pipeline(&mut sandbox, ForgeKind::GitLab);
     for (name, why) in [
         ("CI_MERGE_REQUEST_IID", "not for a pull request"),
         ("CI_PROJECT_ID", "TRUEUP_FORGE_REPOSITORY"),
         ("CI_API_V4_URL", "TRUEUP_FORGE_URL"),
         ("GITLAB_TOKEN", "set GITLAB_TOKEN"),
     ] {
-        set(&mut sandbox, name, "");
+        sandbox.set_env(name, "");
         sandbox.run(COMMENT).exits(3).says(why).never_says("replace web");
     }
 }
 
 #[test]
 fn a_status_is_pending_then_the_outcome_and_success_only_where_it_was_seen() {
-    for (host, pending, failed) in
-        [(Host::GitHub, "pending", "failure"), (Host::GitLab, "running", "failed")]
+    for (kind, pending, failed) in
+        [(ForgeKind::GitHub, "pending", "failure"), (ForgeKind::GitLab, "running", "failed")]
     {
         let mut sandbox = shop();
-        let stand_in = in_a_pipeline(&mut sandbox, host);
+        let forge = in_a_pipeline(&mut sandbox, kind);
         for (command, flag, code, last) in [
             ("true", "--yes", 0, "success"),
             ("false", "--yes", 5, failed),
@@ -143,9 +143,9 @@ fn a_status_is_pending_then_the_outcome_and_success_only_where_it_was_seen() {
                 .run(&["apply", "--local", "--commit-status", flag])
                 .exits(code)
                 .never_says("warning");
-            let statuses = std::mem::take(&mut stand_in.repository().statuses);
+            let statuses = std::mem::take(&mut forge.repository().statuses);
             assert_eq!(Vec::from_iter(statuses.iter().map(|it| &it["state"])), [pending, last]);
-            let name = &statuses[1][if host == Host::GitHub { "context" } else { "name" }];
+            let name = &statuses[1][if kind == ForgeKind::GitHub { "context" } else { "name" }];
             assert_eq!([&statuses[1]["sha"], name], [&*commit, "trueup/shop"]);
         }
     }
@@ -154,28 +154,34 @@ fn a_status_is_pending_then_the_outcome_and_success_only_where_it_was_seen() {
 #[test]
 fn a_status_that_cannot_be_set_is_a_warning() {
     let mut sandbox = shop();
-    let stand_in = in_a_pipeline(&mut sandbox, Host::GitHub);
+    let forge = in_a_pipeline(&mut sandbox, ForgeKind::GitHub);
     sandbox.commit("Start");
     sandbox.write("once.nomad.hcl", &batch("once", "true", ""));
     sandbox.ok(&["apply", "--local", "--commit-status"]).says("these files are not a commit's");
     sandbox.commit("Add a job");
-    set(&mut sandbox, "GITHUB_TOKEN", "another");
+    sandbox.set_env("GITHUB_TOKEN", "another");
     sandbox
         .ok(&["apply", "--local", "--commit-status"])
         .says("warning: the commit status was not set");
-    assert!(stand_in.repository().statuses.is_empty());
+    assert!(forge.repository().statuses.is_empty());
 }
 
 /// Runs the scripts of the example pipelines, with a folder in the place of a release.
 #[test]
 fn the_example_pipelines_install_plan_and_apply() {
     let examples = [
-        (Host::GitHub, include_str!("../../examples/ci/github-actions.yml")),
-        (Host::GitLab, include_str!("../../examples/ci/gitlab-ci.yml")),
+        (
+            ForgeKind::GitHub,
+            include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/ci/github-actions.yml")),
+        ),
+        (
+            ForgeKind::GitLab,
+            include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/ci/gitlab-ci.yml")),
+        ),
     ];
-    for (host, example) in examples {
+    for (kind, example) in examples {
         let mut sandbox = shop();
-        let stand_in = in_a_pipeline(&mut sandbox, host);
+        let forge = in_a_pipeline(&mut sandbox, kind);
         let base = sandbox.commit("Start");
         sandbox.git(&["update-ref", "refs/remotes/origin/main", &base]);
         sandbox.write("once.nomad.hcl", &batch("once", "true", ""));
@@ -184,7 +190,7 @@ fn the_example_pipelines_install_plan_and_apply() {
         std::fs::create_dir(&release).unwrap();
         std::fs::write(
             release.join("trueup-linux-x86_64"),
-            format!("#!/bin/sh\nexec '{BINARY}' \"$@\"\n"),
+            format!("#!/bin/sh\nexec '{}' \"$@\"\n", binary()),
         )
         .unwrap();
         let release = release.to_str().unwrap();
@@ -198,7 +204,7 @@ fn the_example_pipelines_install_plan_and_apply() {
             ("GITHUB_PATH", &format!("{release}/path")),
             ("TMPDIR", release),
         ] {
-            set(&mut sandbox, name, value);
+            sandbox.set_env(name, value);
         }
         let mut script = format!("(cd '{release}'; sha256sum trueup* > SHA256SUMS)\n");
         let pipeline = &YamlLoader::load_from_str(example).unwrap()[0];
@@ -218,12 +224,13 @@ fn the_example_pipelines_install_plan_and_apply() {
         let lines = parts.iter().flat_map(|&(job, part)| pipeline[job][part].clone());
         script.extend(lines.map(|line| line.into_string().unwrap() + "\n"));
 
-        let ran =
+        let result =
             Background::start(sandbox.program("bash").args(["-ec", &script])).finish().exits(0);
-        ran.says("x86_64: OK")
+        result
+            .says("x86_64: OK")
             .says("created the comment")
             .says("comparing with")
             .says("Done: 1 job.");
-        assert_eq!(stand_in.repository().comments.len(), 1);
+        assert_eq!(forge.repository().comments.len(), 1);
     }
 }

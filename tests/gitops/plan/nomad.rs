@@ -5,8 +5,9 @@ use std::fs;
 use std::io::{Read, Write};
 use std::os::unix::net::UnixListener;
 
-use crate::real_nomad::{Kind, Nomad, Options};
-use crate::stage::Stage;
+use trueup::testing::{Nomad, NomadKind, NomadOptions};
+
+use crate::support::target::Target;
 
 const JOBS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/nomad");
 const SETTINGS: &str = r#"
@@ -36,7 +37,7 @@ consul {
 }
 "#;
 
-/// Stands in for the Consul that a server tells of each gateway.
+/// Fakes Consul, to which a Nomad server sends the configuration of each gateway.
 fn agree_to_everything(listener: UnixListener) {
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
@@ -56,16 +57,20 @@ fn what_nomad_makes_of_a_job_is_no_change_and_hides_none() {
     let consul = folder.path().join("consul.sock");
     agree_to_everything(UnixListener::bind(&consul).unwrap());
     let settings = SETTINGS.replace("SOCKET", consul.to_str().unwrap());
-    let nomad = Nomad::start(Options { kind: Kind::ServerOnly, settings, ..Options::default() });
-    let stage = Stage::on(&nomad);
+    let nomad = Nomad::start(NomadOptions {
+        kind: NomadKind::ServerOnly,
+        settings,
+        ..NomadOptions::default()
+    });
+    let target = Target::on(&nomad);
     for file in fs::read_dir(JOBS).unwrap().flatten() {
         nomad.cli(&["job", "run", "-detach", file.path().to_str().unwrap()]).exits(0);
-        fs::copy(file.path(), stage.repo.join(file.file_name())).unwrap();
+        fs::copy(file.path(), target.repo.join(file.file_name())).unwrap();
     }
-    stage.run(&["validate", "--embedded"]).exits(3);
+    target.run(&["validate", "--embedded"]).exits(3);
     let changes =
         |flags: &[&str]| {
-            let plan = stage.ok(&[&["plan", "--format", "json"], flags].concat()).json();
+            let plan = target.ok(&[&["plan", "--format", "json"], flags].concat()).json();
             let fields = plan["changes"]
                 .as_array()
                 .unwrap()
@@ -76,12 +81,14 @@ fn what_nomad_makes_of_a_job_is_no_change_and_hides_none() {
             }))
         };
     assert_eq!(changes(&["--adopt"]), [""; 0]);
-    stage.ok(&["apply", "--adopt", "--detach"]);
-    stage.plan().exits(0);
+    target.ok(&["apply", "--adopt", "--detach"]);
+    target.plan().exits(0);
 
     let edit = |file: &str, old, new| {
-        stage
-            .write(file, &fs::read_to_string(stage.repo.join(file)).unwrap().replacen(old, new, 1));
+        target.write(
+            file,
+            &fs::read_to_string(target.repo.join(file)).unwrap().replacen(old, new, 1),
+        );
     };
     edit("identities.nomad.hcl", "limit = 2", "limit = 3");
     edit("mesh.nomad.hcl", "memory = 48", "memory = 64");
@@ -96,19 +103,19 @@ fn what_nomad_makes_of_a_job_is_no_change_and_hides_none() {
         [r#""/csi" -> "/socket""#, "2 -> 3", "48 -> 64", "70 -> 80"],
         "{changed:#?}"
     );
-    stage.ok(&["apply", "--detach"]);
+    target.ok(&["apply", "--detach"]);
     assert_eq!(changes(&[]), [""; 0]);
     let versions = ["gateways", "identities", "mesh", "nightly", "scaled", "storage"]
-        .map(|job| stage.version(job));
+        .map(|job| target.version(job));
     assert_eq!(versions, [0, 1, 1, 0, 1, 1]);
 
-    // Nomad would send the job on to that region, where this run cannot see it.
-    let visitor = stage.service("visitor", "up");
-    stage.put(&visitor.head("region = \"south\""));
-    stage.run(&["plan"]).exits(3).says("its region is south, and the target's is north");
-    stage.put(&visitor.head("region = \"north\""));
-    stage.ok(&["plan"]);
-    Stage::on(&nomad)
+    // Nomad would forward the job to that region, where this run cannot see it.
+    let visitor = target.service("visitor", "up");
+    target.put(&visitor.head("region = \"south\""));
+    target.run(&["plan"]).exits(3).says("its region is south, and the target's is north");
+    target.put(&visitor.head("region = \"north\""));
+    target.ok(&["plan"]);
+    Target::on(&nomad)
         .with_env("NOMAD_REGION", "south")
         .run(&["status"])
         .exits(3)

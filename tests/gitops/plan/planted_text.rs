@@ -1,13 +1,16 @@
-//! Marker secrets and awkward text in a job's strings: none leaks, and none breaks out.
+//! Secrets and awkward text are planted in a job's strings. No secret may appear in a plan, and no
+//! text may be read as markup or as a command.
 
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
-use crate::jobs::{set, shop};
+use crate::support::shop::shop;
+use crate::support::text::assert_is_inert;
 
 /// A job with the settings that take free text. `@@` marks where text is planted.
-const JOB: &str = include_str!("../../testdata/plans/every-string.nomad.txt");
+const JOB: &str =
+    include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/plans/every-string.nomad.txt"));
 
-/// Each ends in `zz`, by which it is found again.
+/// Each ends in `zz`, so that it can be found in the output.
 const AWKWARD: [&str; 20] = [
     "`zz",
     "```zz",
@@ -31,17 +34,7 @@ const AWKWARD: [&str; 20] = [
     "\"\\zz",
 ];
 
-/// Nothing in it is obeyed by a terminal or a CI runner.
-#[track_caller]
-pub fn assert_is_inert(output: &str) {
-    for line in output.split('\n') {
-        let is_active = |c: char| c.is_control() && c != '\t' || c == '\u{202e}';
-        let is_command = line.trim_start().starts_with("::") || line.contains("##[");
-        assert!(!line.contains(is_active) && !is_command, "{line:?}");
-    }
-}
-
-/// The planted text is all inside code, and the only markup is the plan's own.
+/// Asserts that the planted text is all inside code, and that the only markup is the plan's own.
 fn assert_stays_text(markdown: &str) {
     let own_tags = ["details", "details open", "/details", "summary", "/summary", "code", "/code"];
     let (mut in_code, mut depth, mut cells) = (false, 0, 0);
@@ -91,7 +84,7 @@ fn in_hcl(text: &str) -> String {
         .collect()
 }
 
-/// `TRUEUP_SEEDS=200` runs more of them.
+/// `TRUEUP_SEEDS=200` runs more seeds.
 #[test]
 fn no_marker_leaks_and_no_text_breaks_out() {
     let seeds = std::env::var("TRUEUP_SEEDS").map_or(3, |it| it.parse().unwrap());
@@ -128,22 +121,26 @@ fn no_marker_leaks_and_no_text_breaks_out() {
         for name in ["changed", "added"] {
             sandbox.write(&file(name), &planted(&job(name), &mut plant));
         }
-        set(&mut sandbox, "NOMAD_VAR_hidden", &format!("marker{}", awkward(&mut random)));
+        sandbox.set_env("NOMAD_VAR_hidden", &format!("marker{}", awkward(&mut random)));
 
         for format in ["text", "json", "markdown"] {
             let args = ["plan", "--base", "HEAD", "--format", format, "--max-bytes", "900000"];
-            let ran = sandbox
+            let result = sandbox
                 .ok(&args)
                 .says("zz")
                 .says("(sensitive)")
                 .never_says("marker")
                 .never_says("MARKER");
-            assert_is_inert(&ran.output());
+            assert_is_inert(&result.output());
             match format {
-                "markdown" => assert_stays_text(&ran.stdout),
-                "json" => assert_eq!(ran.json()["changes"].as_array().map(Vec::len), Some(3)),
+                "markdown" => assert_stays_text(&result.stdout),
+                "json" => assert_eq!(result.json()["changes"].as_array().map(Vec::len), Some(3)),
                 _ => assert_eq!(
-                    ran.stdout.lines().filter(|it| !it.is_empty() && !it.starts_with(' ')).count(),
+                    result
+                        .stdout
+                        .lines()
+                        .filter(|it| !it.is_empty() && !it.starts_with(' '))
+                        .count(),
                     4
                 ),
             }

@@ -1,9 +1,9 @@
-//! What the three renderings say.
+//! A plan as text, Markdown and JSON.
 
 use insta::assert_snapshot;
+use trueup::testing::Sandbox;
 
-use crate::jobs::{batch, container, shop};
-use crate::support::Sandbox;
+use crate::support::shop::{batch, container, shop};
 
 const CHECKED: &str = r#"
 count = 3
@@ -28,7 +28,7 @@ fn two_hundred_lines() -> String {
     (1..=200).map(|line| format!("line {line}\n")).collect()
 }
 
-/// One of each kind of change.
+/// Makes a repository whose last commit has one change of each kind.
 fn a_busy_pull_request() -> Sandbox {
     let sandbox = shop();
     let write = |name: &str, text: String| sandbox.write(&format!("jobs/{name}.nomad.hcl"), &text);

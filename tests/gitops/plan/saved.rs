@@ -1,11 +1,11 @@
-//! `plan --out`, then `apply --plan`.
+//! Saved plans: `plan --out`, then `apply --plan`.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
-use crate::jobs::{batch, service, shop};
+use crate::support::shop::{batch, service, shop};
 
 const SAVE: &[&str] = &["plan", "--local", "--out", "../plan"];
 const APPLY_SAVED: &[&str] = &["apply", "--local", "--plan", "../plan"];
@@ -53,7 +53,7 @@ fn a_saved_plan_is_for_one_target_and_one_environment() {
         .exits(8)
         .says("made for shop, not for the environment prod");
     sandbox.run(&[APPLY_SAVED, &["--var", "a=b"]].concat()).exits(3);
-    crate::jobs::set(&mut sandbox, "TRUEUP_ALLOWED_SIGNERS", "signers");
+    sandbox.set_env("TRUEUP_ALLOWED_SIGNERS", "signers");
     sandbox.run(APPLY_SAVED).exits(8).says("has no signature");
 }
 
@@ -75,8 +75,11 @@ fn what_is_not_a_plan_of_this_release_is_refused_and_left_alone() {
 #[test]
 fn a_plan_saved_by_the_first_release_is_still_applied() {
     let sandbox = shop();
-    let mut plan: Value =
-        serde_json::from_str(include_str!("../../testdata/saved-plan/format-1.json")).unwrap();
+    let mut plan: Value = serde_json::from_str(include_str!(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/testdata/saved-plan/format-1.json"
+    )))
+    .unwrap();
     plan["target"] = json!(format!("local ({})", sandbox.data_dir.display()));
     fs::write(sandbox.path("plan"), plan.to_string()).unwrap();
     sandbox.ok(APPLY_SAVED).says("after greet").says("Done: 2 jobs.").never_says("saved-secret");

@@ -1,13 +1,14 @@
-//! A reconciler that is killed at any of its writes, and run again, ends as one that was not.
+//! If a reconciler is killed at any of its writes and run again, the result is that of an
+//! undisturbed run.
 
 use rustix::process::Signal;
 use serde_json::{Value, json};
+use trueup::testing::jobs::{batch, crashing, service, slow};
+use trueup::testing::{Sandbox, is_alive, until};
 
-use crate::gate::Gate;
-use crate::jobs::{batch, crashing, service, slow};
-use crate::support::{Sandbox, is_alive, until};
+use crate::support::api_proxy::ApiProxy;
 
-/// Everything that a user could tell two runs apart by.
+/// Collects everything by which a user could tell two runs apart.
 fn outcome(sandbox: &Sandbox) -> Value {
     let describe = |job: &Value| {
         let id = job["ID"].as_str().unwrap();
@@ -29,14 +30,18 @@ fn outcome(sandbox: &Sandbox) -> Value {
     json!({"jobs": jobs, "plan": sandbox.run(&["plan", "--detailed-exitcode"]).code})
 }
 
-/// `None` if the run has no more than `writes` writes.
+/// Kills a run after `writes` writes, runs it again, and returns the outcome. Returns `None` if the
+/// run ended without trying another write, except for `usize::MAX`, which asks for an undisturbed
+/// run.
 fn after_a_kill(prepare: fn(&Sandbox), writes: usize, code: i32) -> Option<Value> {
     let sandbox = Sandbox::new();
     prepare(&sandbox);
-    let gate = Gate::allowing(&sandbox, writes);
-    let reconciler = sandbox.spawn(&["reconcile", "--address", &gate.address]);
-    until("it writes or ends", || (gate.is_holding() || !is_alive(reconciler.pid())).then_some(()));
-    if !gate.is_holding() {
+    let proxy = ApiProxy::allowing(&sandbox, writes);
+    let reconciler = sandbox.spawn(&["reconcile", "--address", &proxy.address]);
+    until("it writes or ends", || {
+        (proxy.is_holding() || !is_alive(reconciler.pid())).then_some(())
+    });
+    if !proxy.is_holding() {
         reconciler.finish().exits(code);
         return (writes == usize::MAX).then(|| outcome(&sandbox));
     }
@@ -46,7 +51,8 @@ fn after_a_kill(prepare: fn(&Sandbox), writes: usize, code: i32) -> Option<Value
     Some(outcome(&sandbox))
 }
 
-/// Returns how many writes there were to be killed at.
+/// Compares the outcome of a kill at each write with an undisturbed run. Returns the number of
+/// writes.
 fn kill_at_each_write(prepare: fn(&Sandbox), code: i32) -> usize {
     let undisturbed = after_a_kill(prepare, usize::MAX, code).unwrap();
     let outcomes = (0..).map_while(|writes| Some((writes, after_a_kill(prepare, writes, code)?)));
@@ -93,22 +99,22 @@ fn the_run_after_a_kill_does_not_take_the_jobs_own_revert_for_another_writer() {
     sandbox.put(slow("web").script(&script).update("auto_revert = true"));
 
     // The record and the job are written, and the run dies before it can record the submission.
-    let gate = Gate::allowing(&sandbox, 2);
-    let killed = sandbox.spawn(&["reconcile", "--address", &gate.address]);
-    until("it has submitted the job", || gate.is_holding().then_some(()));
+    let proxy = ApiProxy::allowing(&sandbox, 2);
+    let killed = sandbox.spawn(&["reconcile", "--address", &proxy.address]);
+    until("it has submitted the job", || proxy.is_holding().then_some(()));
     killed.signal(Signal::KILL);
     killed.finish();
-    drop(gate);
-    std::fs::remove_file(sandbox.path("gate.sock")).unwrap();
+    drop(proxy);
+    std::fs::remove_file(sandbox.path("proxy.sock")).unwrap();
 
     // The next run plans while the rollout is running, and can write only after the revert.
-    let gate = Gate::allowing(&sandbox, 0);
-    let next = sandbox.spawn(&["reconcile", "--address", &gate.address]);
-    let is_waiting = || gate.requests().iter().any(|request| request.contains("/evaluations"));
-    until("it has planned", || (gate.is_holding() || is_waiting()).then_some(()));
+    let proxy = ApiProxy::allowing(&sandbox, 0);
+    let next = sandbox.spawn(&["reconcile", "--address", &proxy.address]);
+    let is_waiting = || proxy.requests().iter().any(|request| request.contains("/evaluations"));
+    until("it has planned", || (proxy.is_holding() || is_waiting()).then_some(()));
     std::fs::write(&cue, "").unwrap();
     until("the job is reverted", || (sandbox.version("web") == 2).then_some(()));
-    gate.release();
+    proxy.release();
 
     next.finish().exits(5);
     assert_eq!(sandbox.version("web"), 2);

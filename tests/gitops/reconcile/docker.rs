@@ -1,7 +1,7 @@
-//! A container and a process, from a git repository to answering HTTP.
+//! A container and a process are deployed from a git repository, and answer HTTP.
 
-use crate::jobs::service;
-use crate::support::{Background, Sandbox, http_get};
+use trueup::testing::jobs::service;
+use trueup::testing::{LocalImage, Sandbox, http_get};
 
 const CHECKED_PORT: &str = r#"network {
   port "http" {}
@@ -17,14 +17,6 @@ service {
   }
 }"#;
 
-struct Image(String);
-
-impl Drop for Image {
-    fn drop(&mut self) {
-        let _ = std::process::Command::new("docker").args(["rmi", "--force", &self.0]).output();
-    }
-}
-
 fn serving(text: &str) -> String {
     format!(
         "cd $NOMAD_TASK_DIR; echo {text} > index.html; exec busybox httpd -f -p $NOMAD_PORT_http"
@@ -34,11 +26,8 @@ fn serving(text: &str) -> String {
 #[test]
 #[ignore = "needs Docker"]
 fn a_repository_becomes_a_container_and_a_process_and_a_commit_rolls_one() {
-    let image = Image(format!("trueup-test:{}", uuid::Uuid::new_v4()));
+    let image = LocalImage::new();
     let sandbox = Sandbox::new();
-    let import = "mkdir -p ../image/bin && cd ../image && cp $(command -v busybox) bin && ln -s busybox bin/sh \
-                  && tar -c bin | docker import - $0";
-    Background::start(sandbox.program("sh").args(["-c", import, &image.0])).finish().exits(0);
     let web = |text: &str| {
         let settings = format!("image = \"{}\"\nports = [\"http\"]\ncommand =", image.0);
         let job = service("web", "").script(&serving(text)).group(CHECKED_PORT).text();

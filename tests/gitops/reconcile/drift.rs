@@ -1,10 +1,11 @@
-//! What is changed behind the source's back.
+//! Drift: changes that were made in the cluster and not in the source.
 
 use serde_json::Value;
+use trueup::testing::jobs::service;
+use trueup::testing::{Sandbox, until};
 
-use crate::gate::Gate;
-use crate::jobs::service;
-use crate::support::{Sandbox, until};
+use crate::support::api_proxy::ApiProxy;
+use crate::support::watching::WatchSandbox;
 
 fn scale(count: u32) -> impl FnOnce(&mut Value) {
     move |job| job["TaskGroups"][0]["Count"] = count.into()
@@ -78,9 +79,9 @@ fn a_job_stopped_by_hand_and_then_changed_deploys_once_and_nothing_more_is_writt
         "web.nomad.hcl",
         &format!("# Reformatted.\n\n{}", service("web", "2").text().replace('\n', "\n  ")),
     );
-    let gate = Gate::open(&sandbox);
-    sandbox.ok(&["reconcile", "--address", &gate.address]);
-    assert_eq!((gate.writes(), sandbox.version("web")), (vec![], 2));
+    let proxy = ApiProxy::open(&sandbox);
+    sandbox.ok(&["reconcile", "--address", &proxy.address]);
+    assert_eq!((proxy.writes(), sandbox.version("web")), (vec![], 2));
 }
 
 #[test]
@@ -137,17 +138,17 @@ fn a_watcher_makes_no_request_for_an_unchanged_job_and_writes_only_its_lock() {
         .for_each(|number| sandbox.put(service(&format!("idle-{number}"), "1").group("count = 0")));
     sandbox.put(service("web", "1"));
     sandbox.ok(&["apply"]);
-    let gate = Gate::open(&sandbox);
-    let watcher = sandbox.watch_in_sync(&["--address", &gate.address]);
+    let proxy = ApiProxy::open(&sandbox);
+    let watcher = sandbox.watch_in_sync(&["--address", &proxy.address]);
     assert!(
-        matches!(&gate.writes()[..], [lock] if lock.contains("/trueup/watchers/")),
+        matches!(&proxy.writes()[..], [lock] if lock.contains("/trueup/watchers/")),
         "{:?}",
-        gate.writes()
+        proxy.writes()
     );
 
     sandbox.put(service("web", "2"));
     watcher.until_it_has_said("in sync", 2);
-    assert_eq!(gate.requests().iter().find(|request| request.contains("idle-")), None);
+    assert_eq!(proxy.requests().iter().find(|request| request.contains("idle-")), None);
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! What the reconciler remembers: failures, rollbacks, suspensions and finished work.
 
-use crate::jobs::{batch, crashing, service, slow};
-use crate::support::Sandbox;
+use trueup::testing::Sandbox;
+use trueup::testing::jobs::{batch, crashing, service, slow};
+
+use crate::support::watching::WatchSandbox;
 
 fn with_a_reverted_web() -> Sandbox {
     let sandbox = Sandbox::new();

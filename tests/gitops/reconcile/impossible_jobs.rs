@@ -1,7 +1,7 @@
 //! A deploy that cannot happen says why at once, and ends.
 
-use crate::jobs::service;
-use crate::support::Sandbox;
+use trueup::testing::Sandbox;
+use trueup::testing::jobs::service;
 
 #[test]
 fn wrong_driver_config_is_refused_before_anything_is_submitted() {

@@ -1,7 +1,7 @@
-//! `after`, and jobs that go side by side.
+//! The order that `after` sets, and jobs that are applied at the same time.
 
-use crate::jobs::{batch, crashing, service, slow};
-use crate::support::Sandbox;
+use trueup::testing::Sandbox;
+use trueup::testing::jobs::{batch, crashing, service, slow};
 
 #[test]
 fn a_failed_migration_keeps_the_old_service_and_holds_up_nothing_else() {

@@ -1,9 +1,8 @@
 //! Only what a source owns is changed, and only what it has really dropped is removed.
 
 use serde_json::{Value, json};
-
-use crate::jobs::{batch, service};
-use crate::support::{Sandbox, until};
+use trueup::testing::jobs::{batch, service};
+use trueup::testing::{Sandbox, until};
 
 fn applied(names: &[&str]) -> Sandbox {
     let sandbox = Sandbox::new();
@@ -200,11 +199,20 @@ fn an_old_pipeline_that_is_run_again_is_refused_even_from_a_shallow_clone() {
 fn a_record_of_the_first_release_gives_an_empty_plan_and_a_newer_one_is_left_alone() {
     let sandbox = Sandbox::new();
     sandbox.write("trueup.hcl", "name = \"shop\"");
-    sandbox.write("web.nomad.hcl", include_str!("../../testdata/stored/record-1/web.nomad.hcl"));
+    sandbox.write(
+        "web.nomad.hcl",
+        include_str!(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/testdata/stored/record-1/web.nomad.hcl"
+        )),
+    );
     sandbox.start_agent();
     sandbox.api("PUT", "/v1/jobs", &sandbox.ok(&["render", "web.nomad.hcl"]).json());
-    let mut record: Value =
-        serde_json::from_str(include_str!("../../testdata/stored/record-1/record.json")).unwrap();
+    let mut record: Value = serde_json::from_str(include_str!(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/testdata/stored/record-1/record.json"
+    )))
+    .unwrap();
     record["job_index"] = sandbox.get("/v1/job/web")["JobModifyIndex"].clone();
     let store = |format: &str| {
         let items = json!({"Items": {"format": format, "record": record.to_string()}});

@@ -2,17 +2,19 @@
 
 use std::fs;
 
-use crate::host::{Host, Mood};
-use crate::support::{Background, Sandbox};
+use trueup::testing::{Background, Sandbox};
+
+use crate::support::git_server::{Behaviour, GitServer};
+use crate::support::repository::GitSandbox;
 
 const HELPER: &str = "!f() { echo username=helper; echo password=helper-s3cret; }; f";
 
 #[test]
 fn refused_credentials_are_each_tried_once_and_never_shown() {
-    let (mut sandbox, host) = (Sandbox::with_jobs(&["a"]), Host::new());
+    let (mut sandbox, host) = (Sandbox::with_jobs(&["a"]), GitServer::new());
     let url = host.serve("jobs", &sandbox.repo).replace("://", "://ci:url-s3cret@");
-    host.state().mood = Mood::Wants("somebody:else");
-    sandbox.set("TRUEUP_GIT_TOKEN", "token-s3cret");
+    host.state().behaviour = Behaviour::RequiresLogin("somebody:else");
+    sandbox.set_env("TRUEUP_GIT_TOKEN", "token-s3cret");
     sandbox.git(&["config", "--global", "credential.helper", HELPER]);
     sandbox.run(&["validate", "-v", &url]).exits(7).says("access was refused").never_says("s3cret");
     assert_eq!(host.state().logins, ["ci:url-s3cret", "ci:token-s3cret", "helper:helper-s3cret"]);
@@ -20,22 +22,22 @@ fn refused_credentials_are_each_tried_once_and_never_shown() {
 
 #[test]
 fn a_password_in_the_url_reaches_no_output_no_cache_and_no_record() {
-    let (sandbox, host) = (Sandbox::with_jobs(&["a"]), Host::new());
+    let (sandbox, host) = (Sandbox::with_jobs(&["a"]), GitServer::new());
     let url = host.serve("jobs", &sandbox.repo).replace("://", "://ci:s3cret%2F@");
-    host.state().mood = Mood::Wants("ci:s3cret/");
+    host.state().behaviour = Behaviour::RequiresLogin("ci:s3cret/");
     sandbox.ok(&["apply", "--local", "-v", &url]).never_says("s3cret");
     let mut grep = sandbox.program("grep");
     grep.args(["-rl", "-D", "skip", "s3cret"]).args([&sandbox.data_dir, &sandbox.path(".cache")]);
     Background::start(&mut grep).finish().exits(1);
-    sandbox.plan(&[&url.replace("%2F", "/")]).exits(7).never_says("s3cret");
+    sandbox.plan_json(&[&url.replace("%2F", "/")]).exits(7).never_says("s3cret");
 }
 
 #[test]
 fn a_token_file_is_read_for_each_fetch() {
-    let (mut sandbox, host) = (Sandbox::with_jobs(&["a"]), Host::new());
+    let (mut sandbox, host) = (Sandbox::with_jobs(&["a"]), GitServer::new());
     let url = host.serve("jobs", &sandbox.repo);
-    host.state().mood = Mood::Wants("x-access-token:s3cret");
-    sandbox.set("TRUEUP_GIT_TOKEN_FILE", sandbox.path("token"));
+    host.state().behaviour = Behaviour::RequiresLogin("x-access-token:s3cret");
+    sandbox.set_env("TRUEUP_GIT_TOKEN_FILE", sandbox.path("token"));
     sandbox.run(&["validate", &url]).exits(7).says("cannot read TRUEUP_GIT_TOKEN_FILE");
     fs::write(sandbox.path("token"), "s3cret\r\n").unwrap();
     sandbox.ok(&["validate", &url]);
@@ -43,10 +45,11 @@ fn a_token_file_is_read_for_each_fetch() {
 
 #[test]
 fn a_redirect_to_another_host_is_not_followed() {
-    let (mut sandbox, host, other) = (Sandbox::with_jobs(&["a"]), Host::new(), Host::new());
+    let (mut sandbox, host, other) =
+        (Sandbox::with_jobs(&["a"]), GitServer::new(), GitServer::new());
     let elsewhere = other.serve("jobs", &sandbox.repo).replace("127.0.0.1", "localhost");
-    host.state().mood = Mood::MovedTo(elsewhere);
-    sandbox.set("TRUEUP_GIT_TOKEN", "s3cret");
+    host.state().behaviour = Behaviour::MovedTo(elsewhere);
+    sandbox.set_env("TRUEUP_GIT_TOKEN", "s3cret");
     sandbox.run(&["validate", &host.serve("jobs", &sandbox.repo)]).exits(7).says("redirect");
     assert_eq!(other.state().requests, 0);
 }
@@ -54,13 +57,13 @@ fn a_redirect_to_another_host_is_not_followed() {
 #[test]
 fn a_submodule_on_another_server_gets_only_what_is_set_for_that_server() {
     let (mut sandbox, library) = (Sandbox::with_jobs(&["a"]), Sandbox::with_jobs(&["b"]));
-    let (host, other) = (Host::new(), Host::new());
+    let (host, other) = (GitServer::new(), GitServer::new());
     let url = host.serve("jobs", &sandbox.repo).replace("://", "://ci:url-s3cret@");
     let elsewhere = other.serve("library", &library.repo);
     sandbox.pin("library", &elsewhere, &library.git(&["rev-parse", "HEAD"]));
-    host.state().mood = Mood::Wants("ci:token-s3cret");
-    other.state().mood = Mood::Wants("own:pass");
-    sandbox.set("TRUEUP_GIT_TOKEN", "token-s3cret");
+    host.state().behaviour = Behaviour::RequiresLogin("ci:token-s3cret");
+    other.state().behaviour = Behaviour::RequiresLogin("own:pass");
+    sandbox.set_env("TRUEUP_GIT_TOKEN", "token-s3cret");
     sandbox.git(&["config", "--global", "credential.helper", HELPER]);
     sandbox.run(&["validate", &url]).exits(7).says("helper of its own").never_says("s3cret");
     assert!(other.state().requests > 0);
@@ -76,10 +79,10 @@ fn a_submodule_on_another_server_gets_only_what_is_set_for_that_server() {
 #[test]
 fn a_submodule_on_the_same_server_shares_the_sources_login() {
     let (sandbox, library) = (Sandbox::with_jobs(&["a"]), Sandbox::with_jobs(&["b"]));
-    let host = Host::new();
+    let host = GitServer::new();
     let url = host.serve("jobs", &sandbox.repo).replace("://", "://ci:s3cret@");
     let commit = library.git(&["rev-parse", "HEAD"]);
     sandbox.pin("library", &host.serve("library", &library.repo), &commit);
-    host.state().mood = Mood::Wants("ci:s3cret");
+    host.state().behaviour = Behaviour::RequiresLogin("ci:s3cret");
     sandbox.ok(&["validate", &url]).says("2 jobs are valid");
 }

@@ -2,8 +2,9 @@
 
 use std::os::unix::fs::symlink;
 
-use crate::job;
-use crate::support::Sandbox;
+use trueup::testing::Sandbox;
+
+use crate::support::rendering::{RenderSandbox, job};
 
 #[test]
 fn jobs_are_found_among_other_files_and_verbose_says_what_those_are() {
@@ -68,8 +69,8 @@ fn what_looks_like_a_job_and_does_not_parse_is_an_error() {
         ("rubbish.nomad", "???"),
     ];
     files.iter().for_each(|(path, text)| sandbox.write(path, text));
-    let ran = sandbox.run(&["validate"]).exits(3).says("Levant").says("JSON allows no comment");
-    files.iter().fold(ran, |ran, (path, _)| ran.says(&format!("--> {path}:")));
+    let result = sandbox.run(&["validate"]).exits(3).says("Levant").says("JSON allows no comment");
+    files.iter().fold(result, |result, (path, _)| result.says(&format!("--> {path}:")));
 }
 
 #[test]

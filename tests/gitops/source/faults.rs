@@ -4,32 +4,33 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
+use trueup::testing::{Sandbox, is_alive, until};
 
-use crate::host::{Host, Mood};
-use crate::support::{Sandbox, is_alive, until};
+use crate::support::git_server::{Behaviour, GitServer};
+use crate::support::repository::GitSandbox;
 
 #[test]
 fn the_deadline_ends_a_fetch_that_is_stuck_and_the_next_one_works() {
-    let (sandbox, host) = (Sandbox::with_jobs(&["a"]), Host::new());
+    let (sandbox, host) = (Sandbox::with_jobs(&["a"]), GitServer::new());
     let url = host.serve("jobs", &sandbox.repo);
-    for mood in [Mood::Silent, Mood::Dripping] {
-        host.state().mood = mood;
-        let ran = sandbox.run(&["validate", &url, "--fetch-timeout", "1s"]);
-        ran.exits(7).says("did not finish within 1s");
+    for behaviour in [Behaviour::Silent, Behaviour::Trickling] {
+        host.state().behaviour = behaviour;
+        let result = sandbox.run(&["validate", &url, "--fetch-timeout", "1s"]);
+        result.exits(7).says("did not finish within 1s");
     }
     until("every connection is closed", || {
         let state = host.state();
         (state.hang_ups == state.requests).then_some(())
     });
-    host.state().mood = Mood::Open;
+    host.state().behaviour = Behaviour::Normal;
     sandbox.ok(&["validate", &url]);
 }
 
 #[test]
 fn a_stuck_credential_helper_ends_with_the_deadline_or_with_the_command() {
-    let (sandbox, host) = (Sandbox::with_jobs(&["a"]), Host::new());
+    let (sandbox, host) = (Sandbox::with_jobs(&["a"]), GitServer::new());
     let (url, pid_file) = (host.serve("jobs", &sandbox.repo), sandbox.path("helper.pid"));
-    host.state().mood = Mood::Wants("ci:pass");
+    host.state().behaviour = Behaviour::RequiresLogin("ci:pass");
     let helper = format!("!f() {{ echo $$ > {}; exec sleep 100; }}; f", pid_file.display());
     sandbox.git(&["config", "--global", "credential.helper", &helper]);
     for (timeout, is_killed) in [("3s", false), ("1h", true)] {
@@ -52,7 +53,7 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
 
 #[test]
 fn a_damaged_cache_is_rebuilt() {
-    let (sandbox, host) = (Sandbox::with_jobs(&["a", "b"]), Host::new());
+    let (sandbox, host) = (Sandbox::with_jobs(&["a", "b"]), GitServer::new());
     let url = host.serve("jobs", &sandbox.repo);
     sandbox.ok(&["validate", &url]);
     type Damage = fn(&Path, Vec<u8>);
@@ -64,7 +65,7 @@ fn a_damaged_cache_is_rebuilt() {
         ("config", |path, _| fs::write(path, "[[[").unwrap()),
         (".idx", |path, bytes| fs::write(path, &bytes[..100]).unwrap()),
         (".pack", |path, bytes| fs::write(path, &bytes[..bytes.len() / 2]).unwrap()),
-        // The last object is a file, which only reading the jobs comes upon.
+        // This damages the last object, a file, so the fault shows only when the jobs are read.
         (".pack", |path, mut bytes| {
             let at = bytes.len() - 30;
             bytes[at] ^= 0xff;
@@ -82,14 +83,14 @@ fn a_damaged_cache_is_rebuilt() {
 
 #[test]
 fn an_outage_or_a_deleted_branch_stops_nothing_and_a_force_push_is_followed() {
-    let (sandbox, host) = (Sandbox::with_jobs(&["a", "b"]), Host::new());
+    let (sandbox, host) = (Sandbox::with_jobs(&["a", "b"]), GitServer::new());
     let url = host.serve("jobs", &sandbox.repo);
     let reconcile = || sandbox.run(&["reconcile", "--local", &url, "--ref", "main"]);
     reconcile().exits(0);
 
-    host.state().mood = Mood::Broken;
+    host.state().behaviour = Behaviour::Unavailable;
     reconcile().exits(7).says("503");
-    host.state().mood = Mood::Open;
+    host.state().behaviour = Behaviour::Normal;
     sandbox.git(&["branch", "-m", "old"]);
     reconcile().exits(3).says("no branch");
     sandbox.git(&["switch", "--orphan", "main"]);

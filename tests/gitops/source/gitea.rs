@@ -2,8 +2,10 @@
 
 use std::fs;
 
-use crate::gitea_server::Gitea;
-use crate::support::Sandbox;
+use trueup::testing::Sandbox;
+
+use crate::support::gitea::Gitea;
+use crate::support::repository::GitSandbox;
 
 #[test]
 #[ignore = "needs gitea"]
@@ -23,17 +25,17 @@ fn a_private_repository_and_its_submodule_are_read_with_a_token_or_a_helper() {
     push(&sandbox, "jobs", "main");
     let all = ["create a", "create b", "create c"];
 
-    sandbox.set("TRUEUP_GIT_TOKEN", &gitea.token);
-    sandbox.plan(&[&url]).exits(7).says("certificate").says("GIT_SSL_CAINFO");
-    sandbox.set("GIT_SSL_CAINFO", &gitea.authority);
+    sandbox.set_env("TRUEUP_GIT_TOKEN", &gitea.token);
+    sandbox.plan_json(&[&url]).exits(7).says("certificate").says("GIT_SSL_CAINFO");
+    sandbox.set_env("GIT_SSL_CAINFO", &gitea.authority);
     assert_eq!(sandbox.changes(&[&url]), all);
-    sandbox.set("TRUEUP_GIT_TOKEN", "wrong-token");
-    sandbox.plan(&[&url]).exits(7).says("access was refused").never_says("wrong-token");
+    sandbox.set_env("TRUEUP_GIT_TOKEN", "wrong-token");
+    sandbox.plan_json(&[&url]).exits(7).says("access was refused").never_says("wrong-token");
 
     sandbox.env.clear();
-    sandbox.set("SSL_CERT_FILE", &gitea.authority);
-    sandbox.plan(&[&gitea.push_url("jobs")]).exits(0).never_says(&gitea.token);
-    sandbox.plan(&[&url]).exits(7).says("TRUEUP_GIT_TOKEN");
+    sandbox.set_env("SSL_CERT_FILE", &gitea.authority);
+    sandbox.plan_json(&[&gitea.push_url("jobs")]).exits(0).never_says(&gitea.token);
+    sandbox.plan_json(&[&url]).exits(7).says("TRUEUP_GIT_TOKEN");
     fs::write(sandbox.path(".git-credentials"), gitea.push_url("jobs") + "\n").unwrap();
     sandbox.git(&["config", "--global", "credential.helper", "store"]);
     fs::remove_dir_all(sandbox.path(".cache")).unwrap();

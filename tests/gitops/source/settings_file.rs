@@ -1,7 +1,8 @@
-//! `trueup.hcl`.
+//! The settings file, `trueup.hcl`: its example, its errors and its warnings.
 
-use crate::job;
-use crate::support::Sandbox;
+use trueup::testing::Sandbox;
+
+use crate::support::rendering::job;
 
 fn with_two_jobs() -> Sandbox {
     let sandbox = Sandbox::new();
@@ -13,7 +14,7 @@ fn with_two_jobs() -> Sandbox {
 
 #[test]
 fn the_example_in_the_manual_is_valid() {
-    let manual = include_str!("../../docs/settings-file.md");
+    let manual = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/settings-file.md"));
     let example = manual.split("```hcl\n").nth(1).unwrap().split("```").next().unwrap();
     let sandbox = with_two_jobs();
     sandbox.write("trueup.hcl", example);
@@ -60,7 +61,7 @@ fn settings_without_effect_get_a_warning() {
     );
     sandbox.write("web.nomad", &format!("variables {{ password = 1 }}\n{}", job("web", "")));
     sandbox.write("inner/trueup.hcl", "");
-    let ran =
+    let result =
         sandbox.ok(&["validate"]).says("did you mean `web`?").says("did you mean `password`?");
-    ran.says("inner/trueup.hcl has no effect").never_says("gone");
+    result.says("inner/trueup.hcl has no effect").never_says("gone");
 }

@@ -3,9 +3,10 @@
 mod sshd {
     use std::fs;
 
-    use crate::host::Host;
-    use crate::public_half;
-    use crate::support::{Ran, Sandbox};
+    use trueup::testing::{CommandOutput, Sandbox};
+
+    use crate::support::git_server::GitServer;
+    use crate::support::repository::{GitSandbox, job, public_half};
 
     fn sign(sandbox: &Sandbox, key: &str) {
         sandbox.git(&["add", "-A"]);
@@ -13,7 +14,7 @@ mod sshd {
         sandbox.git(&["-c", "gpg.format=ssh", "commit", "--allow-empty", &key, "-m", "Sign"]);
     }
 
-    fn validate(sandbox: &Sandbox, signers: &str, source: &[&str]) -> Ran {
+    fn validate(sandbox: &Sandbox, signers: &str, source: &[&str]) -> CommandOutput {
         fs::write(sandbox.path("signers"), signers).unwrap();
         sandbox.run(&[&["validate", "--allowed-signers", "../signers"], source].concat())
     }
@@ -21,12 +22,12 @@ mod sshd {
     #[test]
     #[ignore = "needs sshd's ssh-keygen"]
     fn only_a_commit_that_a_listed_key_signed_is_applied() {
-        let (mut sandbox, host) = (Sandbox::with_jobs(&["a"]), Host::new());
+        let (mut sandbox, host) = (Sandbox::with_jobs(&["a"]), GitServer::new());
         let url = host.serve("jobs", &sandbox.repo);
         let keys = ["ed25519", "ecdsa", "rsa"].map(|kind| sandbox.ssh_key(kind, kind, ""));
         let lines = keys.iter().map(|key| format!("ops@example.invalid {}", public_half(key)));
         fs::write(sandbox.path("signers"), lines.collect::<String>()).unwrap();
-        sandbox.set("TRUEUP_ALLOWED_SIGNERS", sandbox.path("signers"));
+        sandbox.set_env("TRUEUP_ALLOWED_SIGNERS", sandbox.path("signers"));
         sandbox.run(&["apply", "--local", &url]).exits(8).says("is not signed");
 
         let stranger = sandbox.ssh_key("stranger", "ed25519", "");
@@ -50,21 +51,21 @@ mod sshd {
         let key = sandbox.ssh_key("key", "ed25519", "");
         let signers = public_half(&key);
         sandbox.write(".gitignore", "ignored");
-        sandbox.write(
-            "b.nomad.hcl",
-            &crate::job("b").replace(r#""600""#, r#"try(file("ignored"), "1")"#),
-        );
+        sandbox.write("b.nomad.hcl", &job("b").replace(r#""600""#, r#"try(file("ignored"), "1")"#));
         sign(&sandbox, &key);
         sandbox.write("ignored", "unsigned-text");
         validate(&sandbox, &signers, &[]).exits(0);
-        sandbox.plan(&["--allowed-signers", "../signers"]).exits(0).never_says("unsigned-text");
+        sandbox
+            .plan_json(&["--allowed-signers", "../signers"])
+            .exits(0)
+            .never_says("unsigned-text");
 
         let altered = sandbox.git(&["cat-file", "commit", "HEAD"]).replace("\nSign", "\nOther");
         fs::write(sandbox.path("altered"), altered + "\n").unwrap();
         let altered = sandbox.git(&["hash-object", "-w", "-t", "commit", "../altered"]);
         validate(&sandbox, &signers, &["--ref", &altered]).exits(8).says("does not match");
 
-        sandbox.write("c.nomad.hcl", &crate::job("c"));
+        sandbox.write("c.nomad.hcl", &job("c"));
         validate(&sandbox, &signers, &[]).exits(8).says("uncommitted changes");
         validate(&sandbox, &signers, &["../data"]).exits(8).says("not in a git repository");
         sandbox.write("signers", &signers);

@@ -1,23 +1,24 @@
 //! A repository behind a real sshd on loopback, which lets its clients do nothing but fetch it.
 
 use std::fs;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 
-use crate::public_half;
-use crate::support::{Background, Sandbox, is_alive, until};
+use trueup::testing::{Background, Sandbox, is_alive, until};
+
+use crate::support::repository::{GitSandbox, public_half};
 
 struct Server {
     _process: Background,
     url: String,
-    /// As `known_hosts` names it.
+    /// The server's name in `known_hosts`.
     host: String,
-    /// Its ECDSA key, which a client prefers, and its Ed25519 key.
+    /// The paths of its ECDSA key, which a client prefers, and of its Ed25519 key.
     keys: [String; 2],
 }
 
 impl Server {
     fn start(sandbox: &Sandbox, allowed: &[&str]) -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let port = sandbox.ports.first();
         let keys =
             ["ecdsa", "ed25519"].map(|kind| sandbox.ssh_key(&format!("host/{kind}"), kind, ""));
         let (authorized, settings) =
@@ -73,7 +74,7 @@ fn the_servers_key_must_be_a_known_one() {
     Background::start(sandbox.program("ssh-keygen").arg("-Hf").arg(&known_hosts)).finish().exits(0);
     validate(&sandbox).exits(0).says("1 job is valid");
 
-    sandbox.set("TRUEUP_GIT_KNOWN_HOSTS", sandbox.path("pinned"));
+    sandbox.set_env("TRUEUP_GIT_KNOWN_HOSTS", sandbox.path("pinned"));
     validate(&sandbox).exits(7).says("TRUEUP_GIT_KNOWN_HOSTS");
     fs::remove_file(known_hosts).unwrap();
     fs::write(sandbox.path("pinned"), own).unwrap();
@@ -92,14 +93,14 @@ fn a_key_comes_from_a_named_file_the_agent_or_the_usual_files() {
     let validate = |sandbox: &Sandbox| sandbox.run(&["validate", &server.url]);
     validate(&sandbox).exits(7).says("access was refused");
 
-    sandbox.set("TRUEUP_GIT_SSH_KEY", &locked);
+    sandbox.set_env("TRUEUP_GIT_SSH_KEY", &locked);
     validate(&sandbox).exits(7).says("has a passphrase");
-    sandbox.set("TRUEUP_GIT_SSH_KEY", &deploy);
+    sandbox.set_env("TRUEUP_GIT_SSH_KEY", &deploy);
     validate(&sandbox).exits(0);
 
     sandbox.env.clear();
     let socket = sandbox.path("agent.sock");
-    sandbox.set("SSH_AUTH_SOCK", &socket);
+    sandbox.set_env("SSH_AUTH_SOCK", &socket);
     let agent = Background::start(sandbox.program("ssh-agent").arg("-Da").arg(&socket));
     agent.until_it_says("SSH_AUTH_SOCK");
     validate(&sandbox).exits(7).says("access was refused");

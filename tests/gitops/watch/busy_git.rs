@@ -1,25 +1,26 @@
-//! What `reconcile --watch` makes of a git that is stuck or busy.
+//! What `reconcile --watch` does while git is stuck or in the middle of an operation.
 
 use std::fs;
 
 use rustix::process::Signal;
+use trueup::testing::{Background, Sandbox, until};
 
-use crate::host::{Host, Mood};
-use crate::support::{Background, Sandbox, until};
+use crate::support::git_server::{Behaviour, GitServer};
+use crate::support::repository::GitSandbox;
 
 #[test]
 fn polling_outlives_a_fetch_that_never_ends() {
-    let (sandbox, host) = (Sandbox::with_jobs(&["a"]), Host::new());
+    let (sandbox, host) = (Sandbox::with_jobs(&["a"]), GitServer::new());
     let url = host.serve("jobs", &sandbox.repo);
     let flags = ["--watch", "--interval", "1s", "--fetch-timeout", "3s"];
     let watcher = sandbox.spawn(&[&["reconcile", "--local", &url], &flags[..]].concat());
     until("a runs", || sandbox.is_running("a").then_some(()));
-    host.state().mood = Mood::Dripping;
+    host.state().behaviour = Behaviour::Trickling;
     watcher.until_it_says("did not finish within 3s");
     until("the connection is closed", || (host.state().hang_ups > 0).then_some(()));
     assert!(sandbox.is_running("a"));
     sandbox.add_jobs(&["b"]);
-    host.state().mood = Mood::Open;
+    host.state().behaviour = Behaviour::Normal;
     until("b runs", || sandbox.is_running("b").then_some(()));
 }
 

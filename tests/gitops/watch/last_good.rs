@@ -1,13 +1,16 @@
-//! A source that cannot be used stops and removes nothing, and its last good revision is healed.
+//! When a source cannot be used, no job is stopped or removed, and drift is healed from the last
+//! good revision.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::Signal;
 use serde_json::Value;
+use trueup::testing::jobs::service;
+use trueup::testing::{Sandbox, until};
 
-use crate::jobs::service;
-use crate::support::{Sandbox, until};
+use crate::support::git_daemon::GitDaemon;
+use crate::support::watching::WatchSandbox;
 
 fn staleness(sandbox: &Sandbox) -> Value {
     sandbox.ok(&["status", "--format", "json"]).json()["sources"][0]["stale"].clone()
@@ -25,7 +28,7 @@ fn a_dead_remote_and_a_lost_cache_leave_the_last_good_revision_in_force_across_a
     let mut sandbox = Sandbox::new();
     ["a", "b", "c"].iter().for_each(|name| sandbox.put(service(name, "1")));
     let commit = sandbox.commit("Start");
-    let (remote, cache) = (crate::remote::Remote::of(&sandbox), sandbox.path("cache"));
+    let (remote, cache) = (GitDaemon::of(&sandbox), sandbox.path("cache"));
     sandbox.env.push(("XDG_CACHE_HOME".into(), cache.to_str().unwrap().into()));
     let url = remote.url.clone();
     let watcher = sandbox.watch_in_sync(&[&url]);
@@ -94,7 +97,8 @@ fn the_first_releases_last_good_revision_opens_and_a_newer_one_is_left_alone() {
     });
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
 
-    let stored = include_str!("../../testdata/stored/last-good-1.json");
+    let stored =
+        include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/stored/last-good-1.json"));
     fs::write(&file, stored.replace("DATA_DIR", sandbox.data_dir.to_str().unwrap())).unwrap();
     sandbox.write("trueup.hcl", "name = ");
     let watcher = sandbox.watch(&[]);

@@ -1,4 +1,4 @@
-//! Webhooks in, and metrics, health and notifications out.
+//! The watcher's webhooks, metrics, health check and notifications.
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
@@ -6,9 +6,12 @@ use std::sync::mpsc;
 
 use aws_lc_rs::hmac;
 use serde_json::Value;
+use trueup::testing::jobs::{crashing, service};
+use trueup::testing::{Background, Sandbox, WAIT_TIMEOUT, exchange, http_get, until};
 
-use crate::jobs::{crashing, service};
-use crate::support::{Background, PATIENCE, Sandbox, exchange, http_get, until};
+use crate::support::git_daemon::GitDaemon;
+use crate::support::gitea::{Gitea, USER};
+use crate::support::watching::WatchSandbox;
 
 const SECRET: &str = "only-for-these-tests";
 
@@ -35,7 +38,7 @@ fn deliver(port: u16, header: &str, body: &str) -> u16 {
 fn only_a_delivery_with_the_right_secret_has_the_source_read() {
     let mut sandbox = Sandbox::new();
     sandbox.commit("Start");
-    let url = crate::remote::Remote::of(&sandbox).url;
+    let url = GitDaemon::of(&sandbox).url;
     let args = [&*url, "--webhook-listen", "127.0.0.1:0"];
     sandbox.watch(&args).finish().exits(3).says("TRUEUP_WEBHOOK_SECRET");
     sandbox.env.push(("TRUEUP_WEBHOOK_SECRET".into(), SECRET.into()));
@@ -93,7 +96,8 @@ fn metrics_and_health_follow_the_source_and_the_jobs() {
     assert_eq!(health(), (503, "the source cannot be used\n".into()));
 }
 
-/// Its URL, and the bodies that are posted to it. It answers the first with a 503.
+/// Starts a server that answers its first request with a 503. Returns its URL, and the later
+/// bodies.
 fn receiver() -> (String, mpsc::Receiver<Value>) {
     let (listener, (bodies, received)) =
         (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
@@ -126,7 +130,7 @@ fn a_commit_message_stays_text_in_a_chat() {
     sandbox.put(service("web", "1"));
     sandbox.commit("``` <!channel> @here <https://evil.example|click> & more");
     let watcher = sandbox.watch_in_sync(&["--notify-url", &url]);
-    let message = received.recv_timeout(PATIENCE).unwrap();
+    let message = received.recv_timeout(WAIT_TIMEOUT).unwrap();
     let text = message["text"].as_str().unwrap();
     assert!(
         text.starts_with("trueup: applied\n```\n")
@@ -156,7 +160,7 @@ fn a_plain_webhook_hears_of_a_failure_without_its_secrets_or_logs() {
         "--var",
         "key=marker-value",
     ]);
-    let [pass, trouble] = [(); 2].map(|()| received.recv_timeout(PATIENCE).unwrap());
+    let [pass, problem] = [(); 2].map(|()| received.recv_timeout(WAIT_TIMEOUT).unwrap());
     assert_eq!(
         [&pass["event"], &pass["owner"], &pass["jobs"][0]["outcome"]],
         ["pass", "shop", "failed"]
@@ -165,12 +169,11 @@ fn a_plain_webhook_hears_of_a_failure_without_its_secrets_or_logs() {
         !pass.to_string().contains("marker-value") && !pass.to_string().contains("no database"),
         "{pass}"
     );
-    assert!(trouble["message"].as_str().unwrap().contains("held"), "{trouble}");
+    assert!(problem["message"].as_str().unwrap().contains("held"), "{problem}");
 }
 
 mod gitea {
     use super::*;
-    use crate::git_host::{Gitea, USER};
 
     #[test]
     #[ignore = "needs gitea"]

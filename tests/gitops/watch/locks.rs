@@ -1,9 +1,10 @@
-//! Two watchers of one source.
+//! The lock that lets only one of two watchers of a source act.
 
 use rustix::process::Signal;
+use trueup::testing::jobs::service;
+use trueup::testing::{Background, Sandbox, until};
 
-use crate::jobs::service;
-use crate::support::{Background, Sandbox};
+use crate::support::watching::WatchSandbox;
 
 fn two_watchers() -> (Sandbox, Background, Background) {
     let sandbox = Sandbox::new();
@@ -32,9 +33,7 @@ fn a_holder_that_answers_keeps_the_lock_and_one_that_hangs_loses_it() {
     let index =
         || sandbox.get("/v1/vars?prefix=trueup/watchers/")[0]["ModifyIndex"].as_u64().unwrap();
     let taken = index();
-    crate::support::until("it has been asked, and has answered", || {
-        (index() >= taken + 2).then_some(())
-    });
+    until("it has been asked, and has answered", || (index() >= taken + 2).then_some(()));
     assert!(!second.output().contains("taking over"));
 
     first.signal(Signal::STOP);

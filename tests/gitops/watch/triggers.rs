@@ -2,10 +2,12 @@
 
 use rustix::process::Signal;
 use serde_json::Value;
+use trueup::testing::jobs::{service, slow};
+use trueup::testing::{Sandbox, until};
 
-use crate::jobs::{service, slow};
-use crate::remote::Remote;
-use crate::support::{Sandbox, until};
+use crate::support::api_proxy::ApiProxy;
+use crate::support::git_daemon::GitDaemon;
+use crate::support::watching::WatchSandbox;
 
 #[test]
 fn a_commit_rolls_one_job_and_leaves_the_others_process_alone() {
@@ -28,8 +30,13 @@ fn a_remote_is_polled_and_followed_backwards_too() {
         sandbox.put(service("web", version));
         sandbox.commit(version);
     }
-    let _watcher =
-        sandbox.spawn(&["reconcile", "--watch", "--interval", "200ms", &Remote::of(&sandbox).url]);
+    let _watcher = sandbox.spawn(&[
+        "reconcile",
+        "--watch",
+        "--interval",
+        "200ms",
+        &GitDaemon::of(&sandbox).url,
+    ]);
     sandbox.until_it_runs("web", "2");
     sandbox.git(&["reset", "--hard", "HEAD~"]);
     sandbox.until_it_runs("web", "1");
@@ -40,7 +47,7 @@ fn sighup_has_the_source_read_now() {
     let sandbox = Sandbox::new();
     sandbox.put(service("web", "1"));
     sandbox.commit("Start");
-    let watcher = sandbox.watch_in_sync(&[&Remote::of(&sandbox).url]);
+    let watcher = sandbox.watch_in_sync(&[&GitDaemon::of(&sandbox).url]);
     sandbox.put(service("web", "2"));
     sandbox.commit("Change web");
     watcher.signal(Signal::HUP);
@@ -53,7 +60,7 @@ fn what_a_pipeline_has_applied_is_not_undone_from_a_reading_that_predates_it() {
     sandbox.write("trueup.hcl", "name = \"shop\"");
     sandbox.put(service("web", "1"));
     sandbox.commit("Start");
-    let watcher = sandbox.watch_in_sync(&[&Remote::of(&sandbox).url]);
+    let watcher = sandbox.watch_in_sync(&[&GitDaemon::of(&sandbox).url]);
     sandbox.put(service("web", "2"));
     sandbox.put(service("api", "1"));
     let commit = sandbox.commit("Change web, and add api");
@@ -137,10 +144,10 @@ fn a_pipeline_and_a_watcher_that_apply_one_change_at_once_both_see_it_through() 
     sandbox.put(service("web", "1"));
     sandbox.ok(&["apply"]);
     sandbox.put(service("web", "2"));
-    let gate = crate::gate::Gate::allowing(&sandbox, 0);
-    let pipeline = sandbox.spawn(&["apply", "--address", &gate.address]);
-    until("it has planned", || gate.is_holding().then_some(()));
+    let proxy = ApiProxy::allowing(&sandbox, 0);
+    let pipeline = sandbox.spawn(&["apply", "--address", &proxy.address]);
+    until("it has planned", || proxy.is_holding().then_some(()));
     let _watcher = sandbox.watch_in_sync(&[]);
-    gate.release();
+    proxy.release();
     pipeline.finish().exits(0).says("healthy at version 1");
 }

@@ -1,9 +1,11 @@
 //! Errors and warnings: what they say, and where they point.
 
-use crate::job;
-use crate::support::Sandbox;
+use trueup::testing::Sandbox;
 
-/// Each line is what to put in a task, with `;;` for a line break, then ` => ` and what must be said.
+use crate::support::rendering::job;
+
+/// Each line has text to put in a task, with `;;` for a line break, then ` => ` and the expected
+/// message.
 const ERRORS_IN_A_TASK: &str = r#"
 kill_timout = "5s" => did you mean `kill_timeout`?
 resource { cpu = 1 } => did you mean `resources`?

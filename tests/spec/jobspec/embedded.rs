@@ -1,7 +1,8 @@
 //! What the embedded agent cannot run is refused by name and line, before anything starts.
 
-use crate::jobs::{IDLE, job, template};
-use crate::support::Sandbox;
+use trueup::testing::Sandbox;
+
+use crate::support::tasks::{IDLE, TaskSandbox, job, template};
 
 #[test]
 fn each_is_named_with_its_line_and_is_fine_for_nomad() {

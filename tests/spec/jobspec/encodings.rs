@@ -1,9 +1,10 @@
-//! Files as editors and shells save them.
+//! Job files in the encodings and line endings that editors and shells produce.
 
 use std::fs;
 
-use crate::job;
-use crate::support::Sandbox;
+use trueup::testing::Sandbox;
+
+use crate::support::rendering::{RenderSandbox, job};
 
 fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
     format!("\u{feff}{text}").encode_utf16().flat_map(bytes).collect()
@@ -35,9 +36,9 @@ fn every_way_of_saving_gives_the_clean_files_result() {
     for save in ways {
         files.iter().for_each(|(name, text)| fs::write(folder.join(name), save(text)).unwrap());
         let file = folder.join("a.nomad.hcl");
-        assert_eq!(sandbox.value(&[file.to_str().unwrap(), "--env", "prod"]), "stór ☃");
-        let ran = sandbox.ok(&["validate", folder.to_str().unwrap(), "--env", "prod"]);
-        assert_eq!(ran.output(), "1 job is valid.\n");
+        assert_eq!(sandbox.rendered_value(&[file.to_str().unwrap(), "--env", "prod"]), "stór ☃");
+        let result = sandbox.ok(&["validate", folder.to_str().unwrap(), "--env", "prod"]);
+        assert_eq!(result.output(), "1 job is valid.\n");
     }
 }
 
@@ -45,7 +46,7 @@ fn every_way_of_saving_gives_the_clean_files_result() {
 fn a_heredoc_keeps_its_crlf_with_a_warning() {
     let sandbox = Sandbox::new();
     sandbox.write("a.nomad", &job("a", "env {\nV = <<-EOT\n  one\n  EOT\n}").replace('\n', "\r\n"));
-    assert_eq!(sandbox.value(&["a.nomad"]), "one\r\n");
+    assert_eq!(sandbox.rendered_value(&["a.nomad"]), "one\r\n");
     sandbox.ok(&["validate"]).says("warning: this heredoc keeps its Windows line endings");
 }
 

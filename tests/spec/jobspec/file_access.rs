@@ -1,10 +1,11 @@
-//! Where `file()` and its kin look, and where they may not.
+//! Where `file()` and the related functions look, and where they may not.
 
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use crate::job_with_value;
-use crate::support::Sandbox;
+use trueup::testing::Sandbox;
+
+use crate::support::rendering::{RenderSandbox, job_with_value};
 
 const OUTSIDE: &str = "text-from-outside";
 
@@ -18,8 +19,8 @@ fn a_file_is_looked_for_beside_the_job_and_then_at_the_root() {
     sandbox.write("jobs/a.nomad", &job_with_value(reads));
     sandbox.commit("Add a job");
     for source in [&["."][..], &["--ref", "main"]] {
-        let ran = sandbox.ok(&[&["plan", "--local", "--format", "json"], source].concat());
-        ran.says("jobs/both root shared/one.conf one.conf");
+        let result = sandbox.ok(&[&["plan", "--local", "--format", "json"], source].concat());
+        result.says("jobs/both root shared/one.conf one.conf");
     }
 }
 
@@ -53,7 +54,7 @@ fn no_path_leads_out_of_the_repository_or_into_git() {
         assert_eq!(said.matches("is outside the repository").count(), reads.len(), "{said}");
     }
     sandbox.ok(&["validate", "--allow-outside"]);
-    assert_eq!(sandbox.value(&["0.nomad", "--allow-outside"]), OUTSIDE);
+    assert_eq!(sandbox.rendered_value(&["0.nomad", "--allow-outside"]), OUTSIDE);
 }
 
 #[test]
@@ -65,7 +66,7 @@ fn a_plain_folder_is_its_own_bound_and_a_listing_never_shows_git() {
     sandbox.ok(&["validate"]);
     sandbox.write("jobs/a.nomad", &job_with_value(r#"join(" ", fileset("..", "**"))"#));
     sandbox.commit("Add a job");
-    assert_eq!(sandbox.value(&["jobs/a.nomad"]), "jobs/a.nomad shared");
+    assert_eq!(sandbox.rendered_value(&["jobs/a.nomad"]), "jobs/a.nomad shared");
 }
 
 #[test]

@@ -1,9 +1,11 @@
 //! Files that would cost too much get a refusal that names the limit.
 
-use crate::support::Sandbox;
-use crate::{job, job_with_value};
+use trueup::testing::Sandbox;
 
-/// `l0` is `first`, and each further local is `step` with the one before in place of `@`.
+use crate::support::rendering::{job, job_with_value};
+
+/// Returns a job with a chain of locals. `l0` is `first`, and each further local is `step` with the
+/// one before it in place of `@`.
 fn chain(first: &str, step: &str, length: usize) -> String {
     let local = |n| format!("l{n} = {}\n", step.replace('@', &format!("local.l{}", n - 1)));
     let locals: String = (1..length).rev().map(local).collect();

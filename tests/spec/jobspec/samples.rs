@@ -1,11 +1,12 @@
-//! The jobs in `testdata/jobspec`, against what Nomad makes of them.
+//! The jobs in `testdata/jobspec`, compared with what Nomad makes of them.
 
 use std::fs;
 use std::path::Path;
 
 use serde_json::Value;
+use trueup::testing::{Background, CommandOutput, Sandbox, binary};
 
-use crate::support::{BINARY, Background, Ran, Sandbox};
+use crate::support::rendering::{RenderSandbox, job};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/jobspec");
 
@@ -17,7 +18,7 @@ fn samples() -> Vec<String> {
     jobs
 }
 
-fn run_on(sandbox: &Sandbox, command: &[&str], sample: &str) -> Ran {
+fn run_on(sandbox: &Sandbox, command: &[&str], sample: &str) -> CommandOutput {
     let (mut program, values) = (sandbox.program(command[0]), format!("{sample}.vars.hcl"));
     program.args(&command[1..]).current_dir(FOLDER).env("CHECKPOINT_DISABLE", "1");
     if Path::new(FOLDER).join(&values).exists() {
@@ -26,7 +27,7 @@ fn run_on(sandbox: &Sandbox, command: &[&str], sample: &str) -> Ran {
     Background::start(program.arg(sample)).finish()
 }
 
-/// A missing key counts as null.
+/// Lists where two values differ. A missing key counts as null.
 fn differences(wanted: &Value, found: &Value, at: &str) -> Vec<String> {
     match (wanted, found) {
         (Value::Object(a), Value::Object(b)) => {
@@ -43,7 +44,7 @@ fn differences(wanted: &Value, found: &Value, at: &str) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_as_recorded(sample: &str, rendered: Ran) {
+fn assert_as_recorded(sample: &str, rendered: CommandOutput) {
     let recorded = fs::read(format!("{FOLDER}/{sample}.expected.json")).unwrap();
     let recorded = serde_json::from_slice(&recorded).unwrap();
     assert_eq!(differences(&recorded, &rendered.exits(0).json(), sample), [""; 0]);
@@ -54,7 +55,7 @@ fn every_sample_renders_as_in_nomad_and_so_does_its_json() {
     let sandbox = Sandbox::new();
     for sample in samples() {
         for file in [&sample, &format!("{sample}.expected.json")] {
-            assert_as_recorded(&sample, run_on(&sandbox, &[BINARY, "render"], file));
+            assert_as_recorded(&sample, run_on(&sandbox, &[binary(), "render"], file));
         }
     }
 }
@@ -63,15 +64,20 @@ fn every_sample_renders_as_in_nomad_and_so_does_its_json() {
 fn every_sample_with_tasks_is_valid() {
     let sandbox = Sandbox::new();
     for sample in samples().iter().filter(|name| !name.starts_with("expressions")) {
-        let ran = run_on(&sandbox, &[BINARY, "validate"], sample).exits(0);
-        assert_eq!(ran.stderr.contains("warning"), sample.starts_with("legacy"), "{}", ran.stderr);
+        let result = run_on(&sandbox, &[binary(), "validate"], sample).exits(0);
+        assert_eq!(
+            result.stderr.contains("warning"),
+            sample.starts_with("legacy"),
+            "{}",
+            result.stderr
+        );
     }
 }
 
 #[test]
 fn what_later_nomads_take_is_accepted() {
     let sandbox = Sandbox::new();
-    let job = crate::job("a", "")
+    let job = job("a", "")
         .replace("  group \"g\" {", "type = \"batch\"\ngroup \"g\" {\nmax_run_duration = \"2s\"");
     sandbox.write("a.nomad", &job);
     assert_eq!(
@@ -153,7 +159,7 @@ mod nomad {
         sandbox
             .write("a.nomad", &format!("job a {{\nmeta {{\n{}}}\n}}\n", lines.collect::<String>()));
         let path = sandbox.repo.join("a.nomad");
-        let [theirs, ours] = [&RENDER[..], &[BINARY, "render"]]
+        let [theirs, ours] = [&RENDER[..], &[binary(), "render"]]
             .map(|command| run_on(&sandbox, command, path.to_str().unwrap()).exits(0).json());
         for (index, case) in cases.iter().enumerate() {
             let value = |json: &Value| {

@@ -1,7 +1,8 @@
 //! Where variables get their values.
 
-use crate::job_with_value;
-use crate::support::Sandbox;
+use trueup::testing::Sandbox;
+
+use crate::support::rendering::{RenderSandbox, job_with_value};
 
 fn with_variable(declaration: &str) -> Sandbox {
     let sandbox = Sandbox::new();
@@ -17,11 +18,11 @@ fn each_source_of_a_value_overrides_the_one_before() {
     sandbox.write("e.hcl", "v = 3");
     sandbox.write("first.hcl", "v = 4");
     sandbox.write("second.json", "{\"v\": 5}");
-    assert_eq!(sandbox.value(&["a.nomad"]), "1");
+    assert_eq!(sandbox.rendered_value(&["a.nomad"]), "1");
     sandbox.env.push(("NOMAD_VAR_v".into(), "2".into()));
     let flags = ["--env=e", "--var-file=first.hcl", "--var-file=second.json", "--var=v=6"];
     for count in 0..=flags.len() {
-        let value = sandbox.value(&[&["a.nomad"], &flags[..count]].concat());
+        let value = sandbox.rendered_value(&[&["a.nomad"], &flags[..count]].concat());
         assert_eq!(value, (count + 2).to_string());
     }
 }
@@ -35,7 +36,7 @@ fn text_from_a_flag_is_read_by_the_variables_type() {
         ("map(number)", "{a = \"1\"}", "{\"a\":1}"),
     ] {
         let sandbox = with_variable(&format!("type = {kind}"));
-        assert_eq!(sandbox.value(&["a.nomad", "--var", &format!("v={text}")]), wanted);
+        assert_eq!(sandbox.rendered_value(&["a.nomad", "--var", &format!("v={text}")]), wanted);
     }
 }
 

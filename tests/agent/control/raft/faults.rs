@@ -9,14 +9,17 @@ mod root {
     use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
     use std::time::{Duration, Instant};
 
+    use Fault::*;
     use fastrand::Rng;
     use rustix::process::Signal;
     use serde_json::json;
+    use trueup::testing::{
+        Background, Cluster, GRACE_SECONDS, ONE_ON_EACH, binary, is_alive, preferring, until,
+    };
 
-    use crate::history::History;
-    use crate::machines::{Cluster, GRACE_SECONDS, ONE_ON_EACH, preferring};
-    use crate::network::wired;
-    use crate::support::{BINARY, Background, until};
+    use crate::agent::control::raft::linearizability::History;
+    use crate::support::cpu::forbid_heavy_load;
+    use crate::support::partitions::{Partitions, cluster_on_a_bridge};
 
     const SERVERS: usize = 3;
     const WORKERS: usize = 2;
@@ -31,21 +34,20 @@ mod root {
         KillLeader,
         PauseLeader,
         CutOffLeader,
-        DeafenLeader,
-        MuteLeader,
+        DropLeadersIncoming,
+        DropLeadersOutgoing,
         CloseLeadersPort,
         KillNodeInRollout,
         RestartEverything,
         FillDisk,
     }
-    use Fault::*;
 
     const FAULTS: [Fault; 9] = [
         KillLeader,
         PauseLeader,
         CutOffLeader,
-        DeafenLeader,
-        MuteLeader,
+        DropLeadersIncoming,
+        DropLeadersOutgoing,
         CloseLeadersPort,
         KillNodeInRollout,
         RestartEverything,
@@ -71,13 +73,13 @@ mod root {
         }
     }
 
-    /// Its machines stop their tasks while their disks are still there.
-    struct Rig {
+    /// Dropping this stops the machines' tasks before it unmounts their disks.
+    struct ClusterOnSmallDisks {
         cluster: Cluster,
         disks: Vec<Disk>,
     }
 
-    impl Drop for Rig {
+    impl Drop for ClusterOnSmallDisks {
         fn drop(&mut self) {
             self.cluster.machines.iter_mut().for_each(|machine| machine.kill());
             for machine in &mut self.cluster.machines {
@@ -95,10 +97,10 @@ mod root {
         mount_change("/", Propagation::PRIVATE | Propagation::REC).unwrap();
     }
 
-    /// Ends the load however the round ends.
-    struct Lowered<'a>(&'a AtomicBool);
+    /// Ends the load even if the round panics.
+    struct StopLoadOnDrop<'a>(&'a AtomicBool);
 
-    impl Drop for Lowered<'_> {
+    impl Drop for StopLoadOnDrop<'_> {
         fn drop(&mut self) {
             self.0.store(false, Relaxed);
         }
@@ -112,35 +114,36 @@ mod root {
         });
     }
 
-    /// A fault lasts until the rest of the cluster has taken a write, and for a seeded time more.
-    fn strike(cluster: &mut Cluster, fault: Fault, rng: &mut Rng) {
+    /// Causes the fault, and undoes it once the rest of the cluster has taken a write and a random
+    /// time has passed.
+    fn inject(cluster: &mut Cluster, fault: Fault, rng: &mut Rng) {
         let leader = cluster.leader(0);
         let longest = if rng.u8(..3) == 0 { 2500 * GRACE_SECONDS } else { 1000 };
-        let lasts = Duration::from_millis(rng.u64(..longest));
-        let bear = |cluster: &Cluster, victim: usize| {
+        let duration = Duration::from_millis(rng.u64(..longest));
+        let keep_fault = |cluster: &Cluster, victim: usize| {
             until_a_write_is_accepted(cluster, (victim + 1) % SERVERS, "probe", "during the fault");
-            std::thread::sleep(lasts);
+            std::thread::sleep(duration);
         };
         match fault {
             KillLeader => {
                 cluster[leader].kill();
-                bear(cluster, leader);
+                keep_fault(cluster, leader);
                 cluster[leader].start(&[]);
             }
             PauseLeader => {
                 cluster[leader].agent().signal(Signal::STOP);
-                bear(cluster, leader);
+                keep_fault(cluster, leader);
                 cluster[leader].agent().signal(Signal::CONT);
             }
-            CutOffLeader | DeafenLeader | MuteLeader | CloseLeadersPort => {
+            CutOffLeader | DropLeadersIncoming | DropLeadersOutgoing | CloseLeadersPort => {
                 match fault {
-                    DeafenLeader => cluster.deafen(leader),
-                    MuteLeader => cluster.mute(leader),
+                    DropLeadersIncoming => cluster.drop_incoming(leader),
+                    DropLeadersOutgoing => cluster.drop_outgoing(leader),
                     CloseLeadersPort => cluster.close_port(leader),
                     _ => cluster.cut_off(leader),
                 }
                 // A leader that can still call out keeps the lead, and only it can take writes.
-                bear(
+                keep_fault(
                     cluster,
                     if matches!(fault, CloseLeadersPort) { leader + SERVERS - 1 } else { leader },
                 );
@@ -154,7 +157,7 @@ mod root {
                     cluster.machines.iter().position(|it| newest["NodeName"] == *it.name)
                 });
                 cluster.power_off(victim, &["web"]);
-                bear(cluster, victim);
+                keep_fault(cluster, victim);
                 cluster[victim].start(&[]);
             }
             RestartEverything => {
@@ -172,19 +175,20 @@ mod root {
                     cluster[victim].agent().output().matches("the store is reopened").count()
                 };
                 let (before, other) = (failures(cluster), (victim + 1) % SERVERS);
-                // The store uses its free pages again, so only a state that grows needs the disk.
-                let mut ballast = Vec::new();
+                // The store reuses its free pages, so it needs more of the disk only when the state
+                // grows.
+                let mut padding = Vec::new();
                 until("the store meets the full disk", || {
                     let mut file =
                         fs::File::options().create(true).append(true).open(&filler).unwrap();
                     std::io::copy(&mut std::io::repeat(0), &mut file).unwrap_err();
-                    let key = ballast.push_mut(format!("ballast/{}", ballast.len()));
+                    let key = padding.push_mut(format!("ballast/{}", padding.len()));
                     until_a_write_is_accepted(cluster, other, key, &"x".repeat(60_000));
                     (failures(cluster) > before).then_some(())
                 });
-                bear(cluster, victim);
+                keep_fault(cluster, victim);
                 fs::remove_file(filler).unwrap();
-                for key in ballast {
+                for key in padding {
                     until("the ballast is gone", || {
                         cluster[other]
                             .try_api("DELETE", &format!("/v1/var/{key}"), "")
@@ -195,16 +199,23 @@ mod root {
         }
     }
 
-    fn play(cluster: &mut Cluster, history: &History, round: u64, fault: Fault, rng: &mut Rng) {
+    fn run_round(
+        cluster: &mut Cluster,
+        history: &History,
+        round: u64,
+        fault: Fault,
+        rng: &mut Rng,
+    ) {
         static SERIAL: AtomicU64 = AtomicU64::new(1);
         let sockets: Vec<_> =
             (0..SERVERS).map(|nth| cluster[nth].data_dir.join("agent.sock")).collect();
         let keys: Vec<_> = (0..KEYS).map(|key| format!("round{round}/{key}")).collect();
-        let (is_on, template) = (AtomicBool::new(true), cluster.job("web", COPIES, u64::MAX, ""));
+        let (is_loading, template) =
+            (AtomicBool::new(true), cluster.job("web", COPIES, u64::MAX, ""));
         let source =
             cluster.declare("web", &cluster.job("web", COPIES, SERIAL.fetch_add(1, Relaxed), ""));
         let write = |mut rng: Rng| {
-            while is_on.load(Relaxed) {
+            while is_loading.load(Relaxed) {
                 let key = &keys[rng.usize(..keys.len())];
                 if let Some(seen) = history.read(&sockets[rng.usize(..SERVERS)], key) {
                     history.swap(
@@ -217,7 +228,8 @@ mod root {
                 std::thread::sleep(CLIENT_PAUSE);
             }
         };
-        // By its socket, because `--local` would start an agent that the fault has killed.
+        // The command names the socket, because `--local` would start an agent that the fault has
+        // killed.
         let apply = |socket: &Path| {
             let version = SERIAL.fetch_add(1, Relaxed).to_string();
             fs::write(
@@ -226,7 +238,7 @@ mod root {
             )
             .unwrap();
             let address = format!("unix://{}", socket.display());
-            Background::start(Command::new(BINARY).env_clear().args([
+            Background::start(Command::new(binary()).env_clear().args([
                 "apply",
                 &source,
                 "--address",
@@ -236,26 +248,34 @@ mod root {
             ]))
         };
         std::thread::scope(|scope| {
-            let _lowered = Lowered(&is_on);
+            let _stop_load = StopLoadOnDrop(&is_loading);
             for rng in (0..CLIENTS).map(|_| rng.fork()) {
                 scope.spawn(|| write(rng));
             }
-            let (mut own_rng, apply, is_on, sockets) = (rng.fork(), &apply, &is_on, &sockets);
+            let (mut own_rng, apply, is_loading, sockets) =
+                (rng.fork(), &apply, &is_loading, &sockets);
             scope.spawn(move || {
-                while is_on.load(Relaxed) {
+                while is_loading.load(Relaxed) {
                     let running = apply(&sockets[own_rng.usize(..SERVERS)]);
-                    let has_ended = || !crate::support::is_alive(running.pid());
-                    until("the apply ends", || (has_ended() || !is_on.load(Relaxed)).then_some(()));
+                    let has_ended = || !is_alive(running.pid());
+                    until("the apply ends", || {
+                        (has_ended() || !is_loading.load(Relaxed)).then_some(())
+                    });
                     if has_ended() {
-                        let ran = running.finish();
-                        assert!(![1, 3].contains(&ran.code), "exit {}: {}", ran.code, ran.output());
+                        let result = running.finish();
+                        assert!(
+                            ![1, 3].contains(&result.code),
+                            "exit {}: {}",
+                            result.code,
+                            result.output()
+                        );
                     }
                     std::thread::sleep(5 * CLIENT_PAUSE);
                 }
             });
             std::thread::sleep(Duration::from_millis(rng.u64(100..700)));
-            strike(cluster, fault, rng);
-            cluster.until_whole(0, SERVERS, WORKERS);
+            inject(cluster, fault, rng);
+            cluster.until_all_alive(0, SERVERS, WORKERS);
         });
         let asked = rng.usize(..SERVERS);
         (0..SERVERS)
@@ -281,12 +301,13 @@ mod root {
         let setting = |name, default| std::env::var(name).map_or(default, |it| it.parse().unwrap());
         let rounds: u64 = setting("TRUEUP_FAULT_ROUNDS", FAULTS.len() as u64);
         let mut rng = Rng::with_seed(setting("TRUEUP_FAULT_SEED", 1));
+        let _load = forbid_heavy_load();
         keep_mounts_private();
-        let (cluster, _hub) = wired(SERVERS + WORKERS);
+        let (cluster, _bridge) = cluster_on_a_bridge(SERVERS + WORKERS);
         let disks = (0..SERVERS).map(|nth| Disk::under(&cluster[nth].data_dir)).collect();
-        let mut rig = Rig { disks, cluster: cluster.grown(SERVERS, WORKERS) };
+        let mut setup = ClusterOnSmallDisks { disks, cluster: cluster.started(SERVERS, WORKERS) };
         let (history, mut faults) = (History::new(), Vec::new());
-        rig.cluster.apply(0, "web", COPIES, "");
+        setup.cluster.apply(0, "web", COPIES, "");
         for round in 0..rounds {
             if faults.is_empty() {
                 faults = FAULTS.to_vec();
@@ -294,24 +315,24 @@ mod root {
             }
             let (fault, began) = (faults.remove(0), Instant::now());
             eprintln!("round {round}: {fault:?}");
-            play(&mut rig.cluster, &history, round, fault, &mut rng.fork());
+            run_round(&mut setup.cluster, &history, round, fault, &mut rng.fork());
             eprintln!(
                 "  {:?} in {:.1?}",
                 history.check(&format!("round{round}/")),
                 began.elapsed()
             );
         }
-        read_everywhere(&rig.cluster, &history, &history.keys());
-        let tally = history.check("");
-        eprintln!("{rounds} rounds: {tally:?}");
-        assert!(tally.acknowledged as u64 > rounds);
+        read_everywhere(&setup.cluster, &history, &history.keys());
+        let counts = history.check("");
+        eprintln!("{rounds} rounds: {counts:?}");
+        assert!(counts.acknowledged as u64 > rounds);
     }
 
     #[test]
     #[ignore = "needs root"]
     fn a_cut_off_node_is_replaced_and_its_stale_copies_stop() {
-        let (cluster, _hub) = wired(2);
-        let cluster = cluster.grown(1, 1);
+        let (cluster, _bridge) = cluster_on_a_bridge(2);
+        let cluster = cluster.started(1, 1);
         let stops = "disconnect {\n stop_on_client_after = \"1s\"\n }";
         let stays = "disconnect {\n lost_after = \"1h\"\n replace = false\n }";
         for (job, block) in [("web", ONE_ON_EACH), ("fenced", stops), ("kept", stays)] {
@@ -341,20 +362,20 @@ mod root {
     #[test]
     #[ignore = "needs root"]
     fn a_follower_that_was_cut_off_does_not_unseat_the_leader() {
-        let (cluster, _hub) = wired(SERVERS);
-        let cluster = cluster.grown(SERVERS, 0);
+        let (cluster, _bridge) = cluster_on_a_bridge(SERVERS);
+        let cluster = cluster.started(SERVERS, 0);
         let leader = cluster.leader(0);
         let (follower, term) =
             ((leader + 1) % SERVERS, || cluster[leader].get("/v1/trueup/cluster")["Term"].clone());
         let before = term();
-        cluster[leader].put("fact", "old");
+        cluster[leader].set_variable("fact", "old");
 
         cluster.cut_off(follower);
-        cluster[leader].put("fact", "new");
+        cluster[leader].set_variable("fact", "new");
         cluster[follower].run(&["var", "get", "fact"]).exits(7).says("no quorum");
         cluster.heal();
 
-        cluster.until_whole(follower, SERVERS, 0);
-        assert_eq!((cluster[follower].value("fact"), term()), (json!("new"), before));
+        cluster.until_all_alive(follower, SERVERS, 0);
+        assert_eq!((cluster[follower].variable("fact"), term()), (json!("new"), before));
     }
 }

@@ -8,17 +8,16 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use porcupine_rs::{CheckResult, Model, Operation, check_operations_timeout};
 use serde_json::{Value, json};
+use trueup::testing::{WAIT_TIMEOUT, exchange};
 
-use crate::support::{PATIENCE, exchange};
-
-/// A client gives up on a paused server after this, and its write may still happen later.
+/// A client gives up on a paused server after this long. Its write may still happen later.
 const CALL_LIMIT: Duration = Duration::from_secs(2);
 
-/// Every write has a value of its own, and an absent variable has 0.
+/// An operation on one variable. Every write has a unique value, and an absent variable reads as 0.
 #[derive(Clone, Debug)]
 enum Action {
     Read(u64),
-    /// `swapped` is `None` where the answer did not say.
+    /// `swapped` is `None` if no reply said whether the write happened.
     Swap {
         from: u64,
         to: u64,
@@ -59,7 +58,7 @@ pub struct History {
 }
 
 #[derive(Debug, Default)]
-pub struct Tally {
+pub struct OperationCounts {
     pub reads: usize,
     pub acknowledged: usize,
     pub refused: usize,
@@ -89,7 +88,7 @@ impl History {
             .push(operation(action, called, returned));
     }
 
-    /// The value and its index, if the server answers.
+    /// Reads the key, and returns its value and index if the server answers.
     pub fn read(&self, socket: &Path, key: &str) -> Option<(u64, u64)> {
         let called = self.now();
         let (value, index) = match call(socket, "GET", &format!("/v1/var/{key}"), "")? {
@@ -123,23 +122,23 @@ impl History {
     }
 
     #[track_caller]
-    pub fn check(&self, prefix: &str) -> Tally {
-        let mut tally = Tally::default();
+    pub fn check(&self, prefix: &str) -> OperationCounts {
+        let mut counts = OperationCounts::default();
         for (key, operations) in
             self.by_key.lock().iter().filter(|(key, _)| key.starts_with(prefix))
         {
-            let verdict = check_operations_timeout(operations, PATIENCE);
-            assert!(verdict == CheckResult::Ok, "{key} is {verdict:?}: {operations:?}");
+            let result = check_operations_timeout(operations, WAIT_TIMEOUT);
+            assert!(result == CheckResult::Ok, "{key} is {result:?}: {operations:?}");
             for operation in operations {
                 *match operation.op {
-                    Action::Read(_) => &mut tally.reads,
-                    Action::Swap { swapped: Some(true), .. } => &mut tally.acknowledged,
-                    Action::Swap { swapped: Some(false), .. } => &mut tally.refused,
-                    Action::Swap { swapped: None, .. } => &mut tally.in_doubt,
+                    Action::Read(_) => &mut counts.reads,
+                    Action::Swap { swapped: Some(true), .. } => &mut counts.acknowledged,
+                    Action::Swap { swapped: Some(false), .. } => &mut counts.refused,
+                    Action::Swap { swapped: None, .. } => &mut counts.in_doubt,
                 } += 1;
             }
         }
-        tally
+        counts
     }
 }
 

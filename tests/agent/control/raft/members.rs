@@ -2,16 +2,14 @@
 
 use rustix::process::Signal;
 use serde_json::json;
-
-use crate::machines::{Cluster, ONE_ON_EACH};
-use crate::support::until;
+use trueup::testing::{Cluster, ONE_ON_EACH, until};
 
 #[test]
 fn one_machine_grows_to_three_with_nothing_restarted() {
     let mut cluster = Cluster::empty();
     cluster.add();
     cluster.apply(0, "web", 2, "");
-    cluster[0].put("secret", "from before");
+    cluster[0].set_variable("secret", "from before");
     let (agent, tasks) = (cluster[0].agent_pid(), cluster.processes("web"));
     assert!(!cluster[0].data_dir.join("member.key").exists());
     cluster[0].run(&["cluster", "invite"]).exits(3).says("--listen");
@@ -22,12 +20,12 @@ fn one_machine_grows_to_three_with_nothing_restarted() {
         cluster.add();
         cluster.join(nth, nth - 1, true);
     }
-    cluster.until_whole(2, 3, 0);
+    cluster.until_all_alive(2, 3, 0);
 
     assert_eq!((cluster[0].agent_pid(), cluster.processes("web")), (agent, tasks));
     assert!(cluster[0].data_dir.join("assignment.json").exists());
     cluster[1].ok(&["cluster", "status"]).says("3 of 3 voters are alive; 1 may fail");
-    assert_eq!(cluster[2].value("secret"), "from before");
+    assert_eq!(cluster[2].variable("secret"), "from before");
     let source = cluster.declare("web", &cluster.job("web", 2, 1, ""));
     cluster[2].ok(&["plan", "--local", "--detailed-exitcode", &source]);
     cluster.apply(1, "web", 3, ONE_ON_EACH);
@@ -42,8 +40,8 @@ fn an_invitation_works_once_for_a_while_and_only_for_its_own_cluster() {
     assert_eq!(brief.lines().count(), 1);
     cluster.add().listen(&["--join", &invitation]);
     cluster.add();
-    let join = |cluster: &Cluster, word: &str| {
-        cluster[2].run(&["agent", "--listen", &cluster[2].address, "--join", word])
+    let join = |cluster: &Cluster, invitation: &str| {
+        cluster[2].run(&["agent", "--listen", &cluster[2].address, "--join", invitation])
     };
 
     join(&cluster, &invitation).exits(7).says("has been used");
@@ -51,10 +49,10 @@ fn an_invitation_works_once_for_a_while_and_only_for_its_own_cluster() {
     join(&cluster, &invitation[..100]).exits(3).says("damaged").never_says(&invitation[20..100]);
     cluster[2].run(&["agent", "--join", &invitation]).exits(3).says("needs --listen");
 
-    // The same flags serve for every later start.
+    // Every later start can use the same flags.
     cluster[1].stop();
     cluster[1].listen(&["--join", &invitation]);
-    cluster.until_whole(0, 1, 1);
+    cluster.until_all_alive(0, 1, 1);
 
     // Another cluster answers at the address that the invitation names.
     let (mut other, foreign) = (other, cluster.invite(0, false));
@@ -62,14 +60,14 @@ fn an_invitation_works_once_for_a_while_and_only_for_its_own_cluster() {
     other[0].stop();
     other[0].start(&["--listen", &cluster[0].address]);
     join(&cluster, &foreign).exits(7).says("certificate");
-    other.until_whole(0, 1, 0);
+    other.until_all_alive(0, 1, 0);
 }
 
 #[test]
 fn a_machine_with_state_of_its_own_does_not_abandon_it_by_joining() {
     let mut cluster = Cluster::of(1, 0);
     cluster.add().start(&[]);
-    cluster[1].put("mine", "kept");
+    cluster[1].set_variable("mine", "kept");
     let flags =
         ["agent", "--listen", &cluster[1].address.clone(), "--join", &cluster.invite(0, true)];
     cluster[1].run(&flags).exits(3).says("agent stop");
@@ -78,7 +76,7 @@ fn a_machine_with_state_of_its_own_does_not_abandon_it_by_joining() {
     cluster[1].run(&flags).exits(3).says("would abandon");
 
     cluster[1].start(&[]);
-    assert_eq!(cluster[1].value("mine"), "kept");
+    assert_eq!(cluster[1].variable("mine"), "kept");
 }
 
 #[test]
@@ -86,20 +84,20 @@ fn a_leader_hands_over_when_it_stops_and_is_replaced_when_it_dies() {
     let mut cluster = Cluster::of(3, 0);
     let first = cluster.leader(0);
     cluster[first].stop().says("handed the lead over");
-    cluster[(first + 1) % 3].put("a", "1");
+    cluster[(first + 1) % 3].set_variable("a", "1");
     cluster[first].start(&[]);
-    cluster.until_whole(first, 3, 0);
+    cluster.until_all_alive(first, 3, 0);
 
     let second = cluster.leader(first);
     let witness = (second + 1) % 3;
     cluster[second].kill();
-    cluster[witness].put("a", "2");
+    cluster[witness].set_variable("a", "2");
 
     until("it is missed", || {
         cluster[witness].ok(&["cluster", "status"]).stdout.contains("unreachable").then_some(())
     });
     cluster[second].start(&[]);
-    assert_eq!(cluster[second].value("a"), "2");
+    assert_eq!(cluster[second].variable("a"), "2");
 }
 
 #[test]
@@ -109,7 +107,7 @@ fn a_write_that_is_under_way_when_the_leader_hangs_takes_effect_once() {
     let follower = &cluster[(leader + 1) % 3];
     std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
-            // A write that was applied twice would lose against itself.
+            // A write that was applied twice would fail its own compare-and-set.
             (0..60).fold(json!(0), |index, nth| {
                 let body = json!({"Items": {"value": nth.to_string()}});
                 follower.api("PUT", &format!("/v1/var/counter?cas={index}"), &body)["ModifyIndex"]
@@ -147,21 +145,21 @@ fn members_leave_and_dead_ones_are_removed_and_may_join_again() {
         .says("dead ones first");
     cluster[last].ok(&["cluster", "remove", &cluster[dead].name]);
     cluster[leader].ok(&["cluster", "leave"]);
-    cluster.until_whole(last, 1, 0);
+    cluster.until_all_alive(last, 1, 0);
     cluster[last].run(&["cluster", "leave"]).exits(3).says("only server");
 
-    // It comes back unaware, learns of its removal, and stops what it still ran.
+    // The dead member restarts, learns that it was removed, and stops its remaining tasks.
     cluster[dead].launch(&[]);
     cluster[dead].until_it_ends().says("was removed");
     cluster.until_exactly(last, "web", 4);
     cluster.join(dead, last, true);
-    cluster.until_whole(dead, 2, 0);
+    cluster.until_all_alive(dead, 2, 0);
 }
 
 #[test]
 fn members_come_back_at_other_addresses() {
     let mut cluster = Cluster::of(3, 1);
-    cluster[0].put("a", "1");
+    cluster[0].set_variable("a", "1");
     for nth in [0, 1, 3] {
         cluster[nth].kill();
         cluster[nth].address = format!("{}.{}:4700", cluster.subnet, 100 + nth);
@@ -176,38 +174,38 @@ fn members_come_back_at_other_addresses() {
             .all(|it| members.iter().any(|member| member["Address"] == *it.address))
             .then_some(())
     });
-    cluster.until_whole(0, 3, 1);
-    assert_eq!(cluster[1].value("a"), "1");
+    cluster.until_all_alive(0, 3, 1);
+    assert_eq!(cluster[1].variable("a"), "1");
 }
 
 #[test]
 fn the_only_server_changes_its_address_and_its_worker_follows() {
-    let mut cluster = Cluster::impatient(1, 1);
-    cluster[0].put("a", "1");
+    let mut cluster = Cluster::with_short_grace(1, 1);
+    cluster[0].set_variable("a", "1");
     cluster[0].kill();
 
-    // Its remembered address is not to be had, which must not keep it from its work.
+    // Another program holds the server's stored address, and the server must work all the same.
     let taken = std::net::TcpListener::bind(&cluster[0].address).unwrap();
     cluster[0].start(&[]);
-    cluster[0].put("a", "2");
+    cluster[0].set_variable("a", "2");
     cluster[0].stop().says("cannot listen");
     drop(taken);
 
     cluster[0].address = format!("{}.99:4646", cluster.subnet);
     cluster[0].listen(&[]);
-    assert_eq!(cluster[0].value("a"), "2");
+    assert_eq!(cluster[0].variable("a"), "2");
     cluster.apply(0, "web", 2, ONE_ON_EACH);
 }
 
 #[test]
 fn a_server_that_joins_late_catches_up_from_a_snapshot() {
     let mut cluster = Cluster::of(1, 0);
-    (0..620).for_each(|nth| cluster[0].put("a", &nth.to_string()));
+    (0..620).for_each(|nth| cluster[0].set_variable("a", &nth.to_string()));
 
     cluster.add();
     cluster.join(1, 0, true);
-    cluster.until_whole(1, 2, 0);
+    cluster.until_all_alive(1, 2, 0);
 
     assert!(cluster[1].agent().output().contains("from the leader's snapshot"));
-    assert_eq!(cluster[1].value("a"), "619");
+    assert_eq!(cluster[1].variable("a"), "619");
 }

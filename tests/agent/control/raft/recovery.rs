@@ -1,14 +1,14 @@
-//! Life without a quorum, and coming back from a snapshot or from the last server.
+//! Losing the quorum, and recovering from a snapshot or from the last server.
 
 use std::fs;
 
-use crate::machines::{Cluster, ONE_ON_EACH, preferring};
+use trueup::testing::{Cluster, ONE_ON_EACH, preferring};
 
 #[test]
 fn without_a_quorum_writes_fail_and_tasks_run_on_until_the_last_server_recovers() {
     let mut cluster = Cluster::of(3, 1);
     cluster.apply(0, "web", 4, ONE_ON_EACH);
-    cluster[2].put("a", "1");
+    cluster[2].set_variable("a", "1");
     let tasks = cluster.processes("web");
     [0, 1].iter().for_each(|&nth| cluster[nth].kill());
 
@@ -23,13 +23,13 @@ fn without_a_quorum_writes_fail_and_tasks_run_on_until_the_last_server_recovers(
     cluster[2].stop();
     cluster[2].ok(&["cluster", "recover", "--yes"]).says("1 worker").says("2 former members");
     cluster[2].start(&[]);
-    cluster.until_whole(2, 1, 1);
-    assert_eq!(cluster[2].value("a"), "1");
+    cluster.until_all_alive(2, 1, 1);
+    assert_eq!(cluster[2].variable("a"), "1");
 
     cluster[0].launch(&[]);
     cluster[0].until_it_ends().says("was removed");
     cluster.join(1, 2, true);
-    cluster.until_whole(1, 2, 1);
+    cluster.until_all_alive(1, 2, 1);
     cluster.until_exactly(1, "web", 3);
 }
 
@@ -37,20 +37,20 @@ fn without_a_quorum_writes_fail_and_tasks_run_on_until_the_last_server_recovers(
 fn a_snapshot_restores_in_place_and_on_a_new_machine() {
     let mut cluster = Cluster::of(1, 1);
     cluster.apply(0, "web", 1, &preferring("m1"));
-    cluster[0].put("a", "a-saved-secret");
+    cluster[0].set_variable("a", "a-saved-secret");
     let (file, tasks) = (cluster[0].path("backup.json"), cluster.processes("web"));
     let restore = ["cluster", "snapshot", "restore", file.to_str().unwrap(), "--yes"];
     cluster[0].ok(&["cluster", "snapshot", "save", restore[3]]);
     let saved = fs::read_to_string(&file).unwrap();
     assert!(!saved.contains("a-saved-secret") && !saved.contains("PRIVATE KEY"));
-    cluster[0].put("a", "later");
+    cluster[0].set_variable("a", "later");
     cluster.apply(0, "late", 1, &preferring("m1"));
 
     cluster[0].stop();
     cluster[0].run(&restore[..4]).exits(8);
     cluster[0].ok(&restore);
     cluster[0].start(&[]);
-    assert_eq!(cluster[0].value("a"), "a-saved-secret");
+    assert_eq!(cluster[0].variable("a"), "a-saved-secret");
     cluster.until_exactly(0, "late", 0);
     assert_eq!(cluster.processes("web"), tasks);
 
@@ -70,16 +70,16 @@ fn a_snapshot_restores_in_place_and_on_a_new_machine() {
         .unwrap();
     cluster[2].ok(&restore[..4]);
     cluster[2].listen(&[]);
-    assert_eq!(cluster[2].value("a"), "a-saved-secret");
+    assert_eq!(cluster[2].variable("a"), "a-saved-secret");
     assert_eq!(cluster.until_exactly(2, "web", 1), ["m2"]);
     cluster.join(1, 2, false);
-    cluster.until_whole(2, 1, 1);
+    cluster.until_all_alive(2, 1, 1);
 }
 
 #[test]
 fn a_server_that_has_lost_its_log_must_not_vote_again_as_itself() {
     let mut cluster = Cluster::of(3, 0);
-    cluster[0].put("a", "1");
+    cluster[0].set_variable("a", "1");
     cluster[0].stop();
     fs::remove_file(cluster[0].data_dir.join("state.redb")).unwrap();
 
@@ -89,6 +89,6 @@ fn a_server_that_has_lost_its_log_must_not_vote_again_as_itself() {
 
     cluster[1].ok(&["cluster", "remove", "m0"]);
     cluster.join(0, 1, true);
-    cluster.until_whole(0, 3, 0);
-    assert_eq!(cluster[0].value("a"), "1");
+    cluster.until_all_alive(0, 3, 0);
+    assert_eq!(cluster[0].variable("a"), "1");
 }

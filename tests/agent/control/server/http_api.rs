@@ -4,20 +4,20 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
 
 use serde_json::{Value, json};
+use trueup::testing::{WAIT_TIMEOUT, until};
 
-use crate::stage::Stage;
-use crate::support::{PATIENCE, until};
+use crate::support::target::Target;
 
 /// Sends a request, and returns the status, the headers and the stream of the body.
-fn open(stage: &Stage, head: &str) -> (u16, String, BufReader<UnixStream>) {
-    let mut reply = send(stage, head);
+fn open(target: &Target, head: &str) -> (u16, String, BufReader<UnixStream>) {
+    let mut reply = send(target, head);
     let (status, headers) = read_head(&mut reply);
     (status, headers, reply)
 }
 
-fn send(stage: &Stage, head: &str) -> BufReader<UnixStream> {
-    let mut stream = UnixStream::connect(stage.data_dir.join("agent.sock")).unwrap();
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+fn send(target: &Target, head: &str) -> BufReader<UnixStream> {
+    let mut stream = UnixStream::connect(target.data_dir.join("agent.sock")).unwrap();
+    stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     let (first, more) = head.split_once('\n').unwrap_or((head, "Accept: */*"));
     write!(stream, "{first} HTTP/1.0\r\n{more}\r\n\r\n").unwrap();
     BufReader::new(stream)
@@ -40,44 +40,44 @@ fn ids(list: impl Read) -> Vec<String> {
 
 #[test]
 fn listings_take_prefixes_filters_and_pages() {
-    let stage = Stage::embedded();
+    let target = Target::embedded();
     for (name, team) in [("a1", "red"), ("a2", "blue"), ("a3", "red"), ("a4", "red"), ("b1", "red")]
     {
-        stage.register_by_hand(
-            &stage
+        target.register_by_hand(
+            &target
                 .service(name, "")
                 .group("count = 0")
                 .head(&format!("meta {{\n team = {team:?}\n}}")),
         );
     }
     let query = "GET /v1/jobs?prefix=a&per_page=2&filter=Meta.team+%3D%3D+red";
-    let (_, headers, body) = open(&stage, query);
+    let (_, headers, body) = open(&target, query);
     assert_eq!(ids(body), ["a1", "a3"]);
     let token = header(&headers, "x-nomad-nexttoken").unwrap();
-    let (_, headers, body) = open(&stage, &format!("{query}&next_token={token}"));
+    let (_, headers, body) = open(&target, &format!("{query}&next_token={token}"));
     assert_eq!((ids(body), header(&headers, "x-nomad-nexttoken")), (vec!["a4".to_owned()], None));
-    assert_eq!(stage.get("/v1/jobs?namespace=other"), json!([]));
-    assert_eq!(stage.get("/v1/jobs?meta=true")[1]["Meta"], json!({"team": "blue"}));
+    assert_eq!(target.get("/v1/jobs?namespace=other"), json!([]));
+    assert_eq!(target.get("/v1/jobs?meta=true")[1]["Meta"], json!({"team": "blue"}));
 }
 
 #[test]
 fn a_blocking_query_returns_on_a_change_or_at_its_time() {
-    let stage = Stage::embedded();
-    let (status, headers, _) = open(&stage, "GET /v1/job/late");
+    let target = Target::embedded();
+    let (status, headers, _) = open(&target, "GET /v1/job/late");
     let index = header(&headers, "x-nomad-index").unwrap();
-    let (_, unchanged, _) = open(&stage, &format!("GET /v1/job/late?index={index}&wait=50ms"));
+    let (_, unchanged, _) = open(&target, &format!("GET /v1/job/late?index={index}&wait=50ms"));
     assert_eq!((status, header(&unchanged, "x-nomad-index")), (404, Some(index)));
 
-    let mut waiting = send(&stage, &format!("GET /v1/job/late?index={index}&wait=10m"));
-    stage.register_by_hand(&stage.service("late", "").group("count = 0"));
+    let mut waiting = send(&target, &format!("GET /v1/job/late?index={index}&wait=10m"));
+    target.register_by_hand(&target.service("late", "").group("count = 0"));
     assert_eq!(read_head(&mut waiting).0, 200);
 }
 
 #[test]
 fn the_event_stream_tells_of_what_was_asked_for() {
-    let stage = Stage::embedded();
+    let target = Target::embedded();
     let (_, _, body) =
-        open(&stage, "GET /v1/event/stream?topic=Job:web&topic=Deployment:web&topic=Service:site");
+        open(&target, "GET /v1/event/stream?topic=Job:web&topic=Deployment:web&topic=Service:site");
     let mut lines = body.lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
     assert_eq!(lines.next(), Some(json!({})));
     let mut events = lines.flat_map(|line| line["Events"].as_array().cloned().unwrap_or_default());
@@ -87,16 +87,16 @@ fn the_event_stream_tells_of_what_was_asked_for() {
             events.next().inspect(|event| seen.push(event.clone())).filter(test)
         })
     };
-    stage.put(&stage.service("other", "up"));
-    stage
+    target.put(&target.service("other", "up"));
+    target
         .apply(
-            &stage
+            &target
                 .service("web", "up")
                 .group("service {\n name = \"site\"\n provider = \"nomad\"\n}"),
         )
         .exits(0);
     wait_for(&|event| event["Payload"]["Deployment"]["Status"] == "successful");
-    stage.api("DELETE", "/v1/job/web", &Value::Null);
+    target.api("DELETE", "/v1/job/web", &Value::Null);
     wait_for(&|event| event["Type"] == "ServiceDeregistration");
     seen.retain(|event| event["Topic"] != "Deployment" || event["FilterKeys"] != json!(["web"]));
     let kinds: Vec<_> = seen.iter().map(|event| &event["Type"]).collect();
@@ -109,17 +109,17 @@ fn the_event_stream_tells_of_what_was_asked_for() {
 
 #[test]
 fn the_parse_route_takes_variables_and_reads_no_files() {
-    let stage = Stage::embedded();
-    stage.write("private.txt", "marker");
+    let target = Target::embedded();
+    target.write("private.txt", "marker");
     let parse = |value: &str| {
-        let job = stage.service("parsed", "").head(&format!("meta {{\n a = {value}\n}}"));
+        let job = target.service("parsed", "").head(&format!("meta {{\n a = {value}\n}}"));
         let text = format!("variable \"word\" {{}}\n{}", job.text());
         let body = json!({"JobHCL": text, "Variables": "word = \"given\"", "Canonicalize": true});
-        stage.try_api("POST", "/v1/jobs/parse", &body.to_string()).unwrap()
+        target.try_api("POST", "/v1/jobs/parse", &body.to_string()).unwrap()
     };
     let job: Value = serde_json::from_str(&parse("var.word").1).unwrap();
     assert_eq!((&job["Meta"]["a"], &job["Priority"]), (&json!("given"), &json!(50)));
-    let (file, folder) = (stage.repo.join("private.txt"), &stage.repo);
+    let (file, folder) = (target.repo.join("private.txt"), &target.repo);
     for call in [
         format!("file({file:?})"),
         format!("try(filebase64({file:?}), \"\")"),
@@ -133,9 +133,9 @@ fn the_parse_route_takes_variables_and_reads_no_files() {
 
 #[test]
 fn a_bad_request_gets_a_clear_4xx_and_harms_nothing() {
-    let stage = Stage::embedded();
+    let target = Target::embedded();
     let job =
-        stage.api("POST", "/v1/jobs/parse", &json!({"JobHCL": stage.service("good", "").text()}));
+        target.api("POST", "/v1/jobs/parse", &json!({"JobHCL": target.service("good", "").text()}));
     let (good, deep) = (json!({"Job": job}).to_string(), "[".repeat(100_000));
     let large = json!({"JobHCL": "#".repeat(5 << 20)}).to_string();
     for (method, path, body, status, says) in [
@@ -158,28 +158,28 @@ fn a_bad_request_gets_a_clear_4xx_and_harms_nothing() {
         ("PUT", "/v1/job/none/scale", "{}", 404, "job not found"),
         ("DELETE", "/v1/job/good?no_shutdown_delay=true", "", 400, "does not support"),
     ] {
-        let answer = stage.try_api(method, path, body).unwrap();
+        let answer = target.try_api(method, path, body).unwrap();
         assert!(answer.0 == status && answer.1.contains(says), "{method} {path}: {answer:?}");
     }
-    assert_eq!(open(&stage, "PUT /v1/jobs\nContent-Length: 70000000").0, 413);
-    assert_eq!(stage.get("/v1/jobs?namespace=*"), json!([]));
-    stage.api("PUT", "/v1/job/good", &json!({"Job": job}));
+    assert_eq!(open(&target, "PUT /v1/jobs\nContent-Length: 70000000").0, 413);
+    assert_eq!(target.get("/v1/jobs?namespace=*"), json!([]));
+    target.api("PUT", "/v1/job/good", &json!({"Job": job}));
 }
 
 #[test]
 fn only_plain_files_inside_an_allocation_are_read() {
-    let stage = Stage::embedded();
-    stage.write("outside.txt", "marker");
+    let target = Target::embedded();
+    target.write("outside.txt", "marker");
     let script = format!(
         "echo 0123456789 >local/data; echo marker >secrets/key; mkfifo local/pipe; ln -s {:?} local/folder; \
          ln -s ../secrets/key local/link; echo ready >>$NOTES; exec sleep 600",
-        stage.repo
+        target.repo
     );
-    stage.apply(&stage.service("files", "").script(&script)).exits(0);
-    until("the files are there", || stage.notes().pop());
-    let alloc = &stage.allocs("files", "running")[0];
+    target.apply(&target.service("files", "").script(&script)).exits(0);
+    until("the files are there", || target.notes().pop());
+    let alloc = &target.allocs("files", "running")[0];
     let get = |verb: &str, query: &str| {
-        stage.try_api("GET", &format!("/v1/client/fs/{verb}/{alloc}?path={query}"), "").unwrap()
+        target.try_api("GET", &format!("/v1/client/fs/{verb}/{alloc}?path={query}"), "").unwrap()
     };
     assert_eq!(get("readat", "main/local/data&offset=2&limit=3"), (200, "234".to_owned()));
     for (verb, path, status) in [

@@ -6,20 +6,22 @@ use std::path::Path;
 
 use rcgen::{CertificateParams, DnType, Issuer, KeyPair};
 use serde_json::{Value, json};
+use trueup::testing::{Cluster, ONE_ON_EACH, Sandbox, exchange, preferring, until};
 
-use crate::https::{Https, Identity};
-use crate::machines::{Cluster, ONE_ON_EACH, preferring};
-use crate::support::{Sandbox, exchange, until};
+use crate::support::https::{HttpsClient, Identity, MachineCredentials};
 
 const MEMBER_ROUTES: &str = "/v1/trueup/member/";
 
-/// Every route in the source, so that a new one is tried without being listed here.
+/// Finds every route in the agent's source, so that a new one is tested without being listed here.
 fn routes() -> BTreeSet<String> {
     fn gather(path: &Path, found: &mut BTreeSet<String>) {
         if path.is_dir() {
             return fs::read_dir(path).unwrap().for_each(|it| gather(&it.unwrap().path(), found));
         }
-        let text = fs::read_to_string(path).unwrap_or_default();
+        if path.extension().is_none_or(|it| it != "rs") {
+            return;
+        }
+        let text = fs::read_to_string(path).unwrap();
         let literals = text
             .split(".route(")
             .skip(1)
@@ -30,14 +32,18 @@ fn routes() -> BTreeSet<String> {
         }
     }
     let mut found = BTreeSet::new();
-    for module in ["agent", "mesh", "node", "raft", "server"] {
-        gather(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(module), &mut found);
-    }
+    gather(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src/agent"), &mut found);
     assert!(found.len() > 60, "{found:?}");
+    // The count alone would not show that a whole family of routes is missing.
+    for family in
+        [MEMBER_ROUTES, "/v1/trueup/agent/", "/v1/trueup/token", "/v1/client/", "/v1/var/"]
+    {
+        assert!(found.iter().any(|route| route.starts_with(family)), "no {family} in {found:?}");
+    }
     found
 }
 
-/// A new key, certified by an authority that is named as the cluster's is.
+/// Makes a key, and has it certified by an authority that has the same name as the cluster's.
 fn certified_by(authority: &KeyPair) -> Identity {
     let mut named = CertificateParams::default();
     named.distinguished_name.push(DnType::CommonName, "trueup cluster authority");
@@ -53,19 +59,19 @@ fn every_route_refuses_no_token_a_wrong_role_and_a_foreign_certificate() {
     let cluster = Cluster::of(1, 1);
     let (server, worker) = (&cluster[0], &cluster[1]);
     let authority = server.ok(&["cluster", "ca"]).stdout;
-    let with = |token: &str| Https::new(&authority, None, token);
+    let with = |token: &str| HttpsClient::new(&authority, None, token);
     let (nobody, guesser) = (with(""), with("trueup_0000"));
     let [plan, read, deploy, admin] =
         ["plan", "read", "deploy", "admin"].map(|role| with(&server.token(role)));
     let foreign = certified_by(&KeyPair::generate().unwrap());
-    let foreign = Https::new(&authority, Some(&foreign), &server.token("admin"));
-    let member = Https::new(&authority, Some(&worker.identity()), "");
-    let refused = |who: &Https, method, route: &str| {
+    let foreign = HttpsClient::new(&authority, Some(&foreign), &server.token("admin"));
+    let member = HttpsClient::new(&authority, Some(&worker.identity()), "");
+    let refused = |who: &HttpsClient, method, route: &str| {
         matches!(who.status(server, method, route), Some(403 | 405))
     };
 
     for route in routes().iter().filter(|route| !route.ends_with("/join")) {
-        let is_question =
+        let is_read_only =
             ["/plan", "/parse", "/validate/job", "/search"].iter().any(|it| route.ends_with(it));
         let is_admins =
             ["/token", "/snapshot", "/invitations", "/cluster/member/", "/drain", "/eligibility"];
@@ -86,8 +92,8 @@ fn every_route_refuses_no_token_a_wrong_role_and_a_foreign_certificate() {
             assert!(refused(&plan, "GET", route), "{route}");
         }
         let needs_admin = is_hidden || is_admins.iter().any(|it| route.contains(it));
-        let has_rule =
-            || ["GET", "POST"].iter().any(|it| deploy.status(server, it, route) != Some(403));
+        let is_allowed = |method| deploy.status(server, method, route).is_some_and(|it| it != 403);
+        let has_rule = || ["GET", "POST"].into_iter().any(is_allowed);
         assert!(
             needs_admin || route.ends_with("/stream") || has_rule(),
             "no role is given {route}"
@@ -100,7 +106,7 @@ fn every_route_refuses_no_token_a_wrong_role_and_a_foreign_certificate() {
                 assert_eq!(admin.status(server, method, route), Some(404), "{what}");
             } else if needs_admin {
                 assert_eq!(deploy.status(server, method, route), Some(403), "{what}");
-            } else if method != "GET" && !is_question {
+            } else if method != "GET" && !is_read_only {
                 assert!(refused(&read, method, route) && refused(&plan, method, route), "{what}");
             }
         }
@@ -124,7 +130,7 @@ fn every_route_refuses_no_token_a_wrong_role_and_a_foreign_certificate() {
     assert_eq!(plain.unwrap().0, 400);
 }
 
-/// A machine outside the cluster, as in CI.
+/// Makes a client outside the cluster, as a CI runner is.
 fn outsider(cluster: &Cluster, server: usize, token: &str) -> Sandbox {
     let mut client = Sandbox::new();
     fs::write(client.path("ca.pem"), cluster[server].ok(&["cluster", "ca"]).stdout).unwrap();
@@ -154,7 +160,7 @@ fn a_pull_requests_token_plans_and_learns_no_secret() {
 
     let token = cluster[0].token("plan");
     let reviewer = outsider(&cluster, 1, &token);
-    // The pull request has also taken the variable off the list.
+    // The pull request also removes the variable from the `sensitive` list.
     fs::remove_file(format!("{}/trueup.hcl", job(2))).unwrap();
     let flags = [&source, "--var", "phrase=unknown"];
     reviewer
@@ -166,10 +172,10 @@ fn a_pull_requests_token_plans_and_learns_no_secret() {
     {
         reviewer.run(command).exits(7).never_says("open-sesame");
     }
-    let https = Https::new(&cluster[0].ok(&["cluster", "ca"]).stdout, None, &token);
-    let (_, live) = https.ask(&cluster[1], "GET", "/v1/job/web", "").unwrap();
-    let question = format!(r#"{{"Job": {live}, "Diff": true}}"#);
-    let (status, plan) = https.ask(&cluster[1], "PUT", "/v1/job/web/plan", &question).unwrap();
+    let https = HttpsClient::new(&cluster[0].ok(&["cluster", "ca"]).stdout, None, &token);
+    let (_, live) = https.request(&cluster[1], "GET", "/v1/job/web", "").unwrap();
+    let request = format!(r#"{{"Job": {live}, "Diff": true}}"#);
+    let (status, plan) = https.request(&cluster[1], "PUT", "/v1/job/web/plan", &request).unwrap();
     assert!(
         status == 200 && live.contains("PHRASE") && !(live + &plan).contains("open-sesame"),
         "{plan}"
@@ -199,11 +205,11 @@ fn tokens_are_stored_hashed_and_end_on_every_server() {
 fn a_worker_acts_only_as_itself_and_a_removed_member_is_locked_out() {
     let mut cluster = Cluster::of(3, 1);
     cluster.apply(0, "other", 1, &preferring("m0"));
-    cluster[0].put("nomad/jobs/other", "not-for-the-worker");
+    cluster[0].set_variable("nomad/jobs/other", "not-for-the-worker");
     let authority = cluster[0].ok(&["cluster", "ca"]).stdout;
-    let as_member = |identity: Identity| Https::new(&authority, Some(&identity), "");
-    let call = |who: &Https, cluster: &Cluster, body: Value| {
-        who.ask(&cluster[0], "POST", "/v1/trueup/member/node", &body.to_string()).unwrap()
+    let as_member = |identity: Identity| HttpsClient::new(&authority, Some(&identity), "");
+    let call = |who: &HttpsClient, cluster: &Cluster, body: Value| {
+        who.request(&cluster[0], "POST", "/v1/trueup/member/node", &body.to_string()).unwrap()
     };
     let worker = as_member(cluster[3].identity());
     let foreign = cluster[0].running("other")[0].clone();
@@ -267,7 +273,7 @@ fn certificates_are_renewed_even_after_they_have_expired() {
         .for_each(|machine| machine.agent().until_it_says("renewed this member's certificate"));
 
     cluster[1].stop();
-    let old = Https::new(&authority, Some(&cluster[1].identity()), "");
+    let old = HttpsClient::new(&authority, Some(&cluster[1].identity()), "");
     until("it has expired", || {
         old.status(&cluster[0], "POST", "/v1/trueup/member/node").is_none().then_some(())
     });

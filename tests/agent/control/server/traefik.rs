@@ -5,9 +5,9 @@ use std::net::TcpStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::real_nomad::PrivateNetwork;
-use crate::stage::Stage;
-use crate::support::{PATIENCE, exchange, http_get, until};
+use trueup::testing::{PrivateNetwork, WAIT_TIMEOUT, exchange, http_get, until};
+
+use crate::support::target::Target;
 
 const CLIENTS: usize = 4;
 const PACE: Duration = Duration::from_millis(20);
@@ -16,12 +16,12 @@ const PACE: Duration = Duration::from_millis(20);
 #[ignore = "needs traefik"]
 fn a_rolling_update_under_load_fails_no_request() {
     let _network = PrivateNetwork::enter();
-    let stage = Stage::embedded();
-    let port = stage.first_port;
+    let target = Target::embedded();
+    let port = target.ports.first();
     let apply = |greeting: &str| {
         let example = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/traefik");
-        let api = format!("--var=api=unix://{}/agent.sock", stage.data_dir.display());
-        stage.run(&[
+        let api = format!("--var=api=unix://{}/agent.sock", target.data_dir.display());
+        target.run(&[
             "apply",
             example,
             &api,
@@ -35,9 +35,9 @@ fn a_rolling_update_under_load_fails_no_request() {
     let (is_over, started) = (AtomicBool::new(false), Instant::now());
     let client = || {
         let mut answers = Vec::new();
-        while !is_over.load(Ordering::Relaxed) && started.elapsed() < PATIENCE {
+        while !is_over.load(Ordering::Relaxed) && started.elapsed() < WAIT_TIMEOUT {
             let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-            stream.set_read_timeout(Some(PATIENCE)).unwrap();
+            stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
             answers.push(exchange(stream, "GET", "/", ""));
             std::thread::sleep(PACE);
         }

@@ -3,16 +3,16 @@
 use std::os::unix::net::UnixStream;
 
 use serde_json::{Value, json};
+use trueup::testing::{Sandbox, exchange, until};
 
-use crate::jobs::{IDLE, template};
-use crate::support::{Sandbox, exchange};
+use crate::support::tasks::{IDLE, TaskSandbox, template};
 
 #[test]
 fn items_are_put_merged_listed_and_deleted() {
     let sandbox = Sandbox::new();
     sandbox.write("pem.txt", "one\ntwo\n");
     sandbox.ok(&["var", "put", "--local", "app/db", "user=a=b", "pem=@pem.txt", "handle=\\@me"]);
-    sandbox.put("app/db", "user=shop");
+    sandbox.var_put("app/db", "user=shop");
     sandbox.ok(&["var", "put", "--local", "--namespace", "other", "app/db", "user=other"]);
 
     assert_eq!(
@@ -60,7 +60,7 @@ fn bad_input_is_refused_before_anything_starts() {
 #[test]
 fn values_are_not_stored_in_clear_and_a_lost_key_is_not_replaced() {
     let sandbox = Sandbox::new();
-    sandbox.put("marker-path", "marker-key=marker-value");
+    sandbox.var_put("marker-path", "marker-key=marker-value");
     sandbox.ok(&["agent", "stop"]);
     assert!(!sandbox.stored_files_with("marker-path").is_empty());
     assert_eq!(
@@ -83,7 +83,7 @@ fn a_task_sees_only_its_own_paths() {
     let sandbox = Sandbox::new();
     let own = ["nomad/jobs", "nomad/jobs/web", "nomad/jobs/web/main", "nomad/jobs/web/main/app"];
     for path in own.iter().chain(&["nomad/jobs/web/main/other", "nomad/jobs/webs", "shared"]) {
-        sandbox.put(path, "k=v");
+        sandbox.var_put(path, "k=v");
     }
     let list = r#"{{ range nomadVarList }}{{ . }}={{ (nomadVar .Path).k }} {{ end }}{{ keyOrDefault "shared/k" "-" }}"#;
     sandbox.write_job("web", IDLE, "", &template("local/a", list, ""));
@@ -100,11 +100,11 @@ fn a_task_sees_only_its_own_paths() {
         &template("local/a", r#"{{ nomadVar "nomad/jobs@other" }}"#, ""),
     );
 
-    let ran = sandbox
+    let result = sandbox
         .apply()
         .exits(5)
         .says("cannot read variable nomad/jobs/web: this task may read only");
-    ran.says("only its own namespace");
+    result.says("only its own namespace");
     assert_eq!(
         sandbox.task_file("web", "local/a"),
         own.map(|path| format!("{path}=v ")).concat() + "-"
@@ -114,10 +114,10 @@ fn a_task_sees_only_its_own_paths() {
 #[test]
 fn without_consul_keys_come_from_variables() {
     let sandbox = Sandbox::new();
-    sandbox.put("consul", "top=0");
-    sandbox.put("consul/app", "db.url=1");
-    sandbox.put("consul/app", "v1.2/deep=2");
-    sandbox.put("consul/app/more", "x=3");
+    sandbox.var_put("consul", "top=0");
+    sandbox.var_put("consul/app", "db.url=1");
+    sandbox.var_put("consul/app", "v1.2/deep=2");
+    sandbox.var_put("consul/app/more", "x=3");
     let text = r#"{{ key "top" }}{{ key "/app/db.url" }}{{ key "app/v1.2/deep" }} {{ keyExists "app/no" }} {{ range ls "app" }}{{ .Key }}{{ end }} {{ tree "app" | explode | toJSON }} {{ range $top, $pairs := safeTree "app" | byKey }}{{ $top }}:{{ (index $pairs 0).Key }},{{ end }}"#;
     sandbox.write_job("web", IDLE, "", &template("local/a", text, ""));
     sandbox.apply().exits(0);
@@ -130,7 +130,7 @@ fn without_consul_keys_come_from_variables() {
 #[test]
 fn an_identity_is_renewed_and_opens_the_tasks_own_api() {
     let sandbox = Sandbox::new();
-    sandbox.put("nomad/jobs/web", "k=v");
+    sandbox.var_put("nomad/jobs/web", "k=v");
     let identities = "identity {\nenv = true\nfile = true\n}\nidentity {\nname = \"other\"\naud = [\"a.test\"]\nfile = true\nttl = \"1s\"\n}";
     let service = "service {\nname = \"web\"\nprovider = \"nomad\"\n}";
     sandbox.write_job(
@@ -143,7 +143,7 @@ fn an_identity_is_renewed_and_opens_the_tasks_own_api() {
     let token = sandbox.task_file("web", "secrets/nomad_token");
     assert_eq!(sandbox.task_file("web", "local/token"), token);
     let first = sandbox.task_file("web", "secrets/nomad_other.jwt");
-    crate::support::until("it is renewed", || {
+    until("it is renewed", || {
         (sandbox.task_file("web", "secrets/nomad_other.jwt") != first).then_some(())
     });
 
@@ -168,28 +168,29 @@ fn an_identity_is_renewed_and_opens_the_tasks_own_api() {
 fn a_worker_follows_variables_and_services_without_the_key() {
     let (server, worker) =
         (Sandbox::new(), Sandbox::with_settings("node_class = \"worker\"", "name = \"worker\""));
-    let _first = server.spawn(&["agent", "--listen", &format!("127.0.0.1:{}", server.first_port)]);
-    let invitation = crate::support::until("the server invites", || {
+    let _first =
+        server.spawn(&["agent", "--listen", &format!("127.0.0.1:{}", server.ports.first())]);
+    let invitation = until("the server invites", || {
         Some(server.run(&["cluster", "invite"])).filter(|it| it.code == 0).map(|it| it.stdout)
     });
-    let listen = format!("127.0.0.1:{}", worker.first_port);
+    let listen = format!("127.0.0.1:{}", worker.ports.first());
     let _second = worker.spawn(&["agent", "--listen", &listen, "--join", invitation.trim()]);
-    crate::support::until("it has joined", || server.get("/v1/nodes").get(1).map(drop));
+    until("it has joined", || server.get("/v1/nodes").get(1).map(drop));
 
-    server.put("nomad/jobs/web", "colour=red");
+    server.var_put("nomad/jobs/web", "colour=red");
     let group = "constraint {\nattribute = \"${node.class}\"\nvalue = \"worker\"\n}\nservice {\nname = \"web\"\n}";
     let text =
         r#"{{ (nomadVar "nomad/jobs/web").colour }} {{ range service "web" }}{{ .Node }}{{ end }}"#;
     server.write_job("web", IDLE, group, &template("local/a", text, "change_mode = \"noop\""));
     server.apply().exits(0);
-    server.put("nomad/jobs/web", "colour=blue");
+    server.var_put("nomad/jobs/web", "colour=blue");
     let file = server.task_path("web", "local/a");
     let file = worker.data_dir.join(file.strip_prefix(&server.data_dir).unwrap());
-    crate::support::until("the worker has rendered it", || {
+    until("the worker has rendered it", || {
         std::fs::read_to_string(&file).ok().filter(|it| it == "blue worker")
     });
     assert!(!worker.data_dir.join("cluster.key").exists());
     server.ok(&["destroy", "--local", "--yes"]);
-    // It can be drained only while its server runs.
+    // The worker can be drained only while its server runs.
     drop(worker);
 }

@@ -2,29 +2,17 @@
 
 use std::fs;
 
-use crate::agent::*;
+use crate::support::agent::{Agent, AgentOptions};
+use crate::support::blocks::{claim, host_volume, mount, script_config, task};
+use crate::support::text::assert_has;
 
 fn isolated(script: &str, config: &str, more: &str) -> String {
     task("t", "exec", &format!("{}\n{config}", script_config(script)), more)
 }
 
-pub fn host_volume(name: &str, path: &std::path::Path) -> String {
-    format!("host_volume {name:?} {{ path = {path:?} }}\n")
-}
-
-pub fn claim(name: &str) -> String {
-    format!("volume {name:?} {{\n type = \"host\"\n source = {name:?}\n}}")
-}
-
-pub fn mount(name: &str, at: &str, read_only: bool) -> String {
-    format!(
-        "volume_mount {{\n volume = {name:?}\n destination = {at:?}\n read_only = {read_only}\n}}\n"
-    )
-}
-
 #[test]
 fn without_root_exec_is_unavailable_and_placement_says_why() {
-    let agent = Agent::start_with(Setup { unprivileged: true, ..Setup::default() });
+    let agent = Agent::start_with(AgentOptions { unprivileged: true, ..AgentOptions::default() });
     let file = agent.write("jailed", "", &[&isolated("true", "", "")]);
     let plan = agent.trueup(&["plan", "--local", "--detailed-exitcode", &file]);
     plan.says("isolation needs an agent that runs as root").exits(4);
@@ -79,7 +67,7 @@ mod root {
         );
 
         let plugins = "plugin \"exec\" {\n config { allow_privileged = false }\n}".into();
-        let strict = Agent::start_with(Setup { plugins, ..Setup::default() });
+        let strict = Agent::start_with(AgentOptions { plugins, ..AgentOptions::default() });
         assert_has(strict.batch("shared", &[&shared]).description(), "no extra privileges");
     }
 
@@ -115,8 +103,10 @@ mod root {
     fn a_host_volume_is_unavailable_until_its_folder_is_there_and_then_mounted_as_asked() {
         let outside = tempfile::tempdir().unwrap();
         let folder = outside.path().join("data");
-        let agent =
-            Agent::start_with(Setup { client: host_volume("data", &folder), ..Setup::default() });
+        let agent = Agent::start_with(AgentOptions {
+            client: host_volume("data", &folder),
+            ..AgentOptions::default()
+        });
         let mounts =
             mount("data", "/srv/rw", false) + &mount("data", "/srv/ro", true) + "user = \"root\"";
         let task = isolated(

@@ -2,49 +2,32 @@
 
 use std::net::TcpListener;
 
-use crate::agent::*;
-use crate::http;
+use trueup::testing::{LocalImage, PortRange, until_true};
 
-/// Two neighbouring ports, held. They are below the agents' usual range and the kernel's own, so
-/// nothing else picks them once they are let go.
-fn two_ports() -> (TcpListener, TcpListener) {
-    let bind = |port| TcpListener::bind(("127.0.0.1", port)).ok();
-    eventually("two ports are free", || {
-        let first = fastrand::u16(5_000..9_900) * 2;
-        bind(first).zip(bind(first + 1))
-    })
-}
-
-fn port_of(listener: &TcpListener) -> u16 {
-    listener.local_addr().unwrap().port()
-}
-
-pub fn free_port() -> u16 {
-    port_of(&two_ports().0)
-}
-
-pub fn fetch(port: u16, path: &str) -> Result<String, String> {
-    http::text(http::client().get(format!("http://127.0.0.1:{port}{path}")))
-}
+use crate::support::agent::{Agent, AgentOptions};
+use crate::support::blocks::{
+    HTTP_PORT, NO_RESCHEDULE, checked_service, container, script_config, shell, task,
+};
+use crate::support::http::fetch;
+use crate::support::text::assert_has;
 
 #[test]
 fn a_dynamic_port_that_another_program_holds_is_passed_over() {
-    let (held, _) = two_ports();
-    let client = format!(
-        "min_dynamic_port = {}\n max_dynamic_port = {}",
-        port_of(&held),
-        port_of(&held) + 1
-    );
-    let agent = Agent::start_with(Setup { client, ..Setup::default() });
+    let ports = PortRange::reserve();
+    let (held, free) = (ports.first(), ports.first() + 1);
+    let _holder = TcpListener::bind(("127.0.0.1", held)).unwrap();
+    let client = format!("min_dynamic_port = {held}\n max_dynamic_port = {free}");
+    let agent = Agent::start_with(AgentOptions { client, ..AgentOptions::default() });
     for job in ["a", "b", "c", "d"] {
         let port = agent.output(job, &[HTTP_PORT, &shell("t", "echo $NOMAD_PORT_http", "")]);
-        assert_eq!(port, format!("{}\n", port_of(&held) + 1));
+        assert_eq!(port, format!("{free}\n"));
     }
 }
 
 #[test]
 fn a_port_that_is_taken_after_placement_is_named_with_its_holder() {
-    let (agent, port) = (Agent::start(), free_port());
+    let agent = Agent::start();
+    let port = agent.ports.first();
     let network = format!("network {{\n port \"http\" {{ static = {port} }}\n}}");
     let version =
         |name| shell("t", &format!("echo $$; exec sleep 600 # {name}"), "shutdown_delay = \"1h\"");
@@ -65,7 +48,8 @@ fn a_port_that_is_taken_after_placement_is_named_with_its_holder() {
 #[test]
 fn a_port_on_a_named_host_network_gets_that_networks_address() {
     let client = "host_network \"inner\" { cidr = \"127.0.0.0/8\" }\n host_network \"absent\" { cidr = \"203.0.113.0/31\" }";
-    let agent = Agent::start_with(Setup { client: client.into(), ..Setup::default() });
+    let agent =
+        Agent::start_with(AgentOptions { client: client.into(), ..AgentOptions::default() });
     let group = |name| {
         format!(
             "network {{\n port \"p\" {{ host_network = {name:?} }}\n}}\n{}",
@@ -84,8 +68,6 @@ fn a_port_on_a_named_host_network_gets_that_networks_address() {
 
 mod docker {
     use super::*;
-    use crate::checks::service;
-    use crate::images::LocalImage;
 
     const BRIDGE: &str = r#"
         network {
@@ -105,20 +87,20 @@ mod docker {
             "pod",
             &[
                 BRIDGE,
-                &service("nomad", "type = \"tcp\""),
+                &checked_service("nomad", "type = \"tcp\""),
                 &container("web", &image.0, "httpd -f -p $NOMAD_PORT_http -h /", "", ""),
                 &container("peer", &image.0, peer, "extra_hosts = [\"friend:127.0.0.9\"]", ""),
             ],
         );
         let alloc = agent.healthy("pod");
         let port = agent.port(&alloc);
-        until("the peer has reached the server", || {
+        until_true("the peer has reached the server", || {
             agent.log(&alloc, "peer", "stdout") == "local\ndone\n"
         });
         assert_eq!(fetch(port, "/alloc/seen").unwrap(), "pod-0\nnameserver 127.0.0.77\nfriend\n");
 
         agent.kill();
-        agent.revive();
+        agent.start_again();
         agent.stop("pod");
         agent.ended("pod");
         assert!(agent.containers().is_empty() && fetch(port, "/version").is_err());
@@ -139,7 +121,10 @@ mod docker {
                 "pod",
                 &[
                     &network,
-                    &service("nomad", "type = \"http\"\n path = \"/f\"\n address_mode = \"alloc\""),
+                    &checked_service(
+                        "nomad",
+                        "type = \"http\"\n path = \"/f\"\n address_mode = \"alloc\"",
+                    ),
                     &task("web", "exec", &script_config(server), ""),
                     &shell("peer", client, ""),
                 ],

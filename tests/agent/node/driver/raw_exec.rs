@@ -1,9 +1,13 @@
-//! `raw_exec`: the task's world, how it ends, and how it is stopped.
+//! The `raw_exec` driver: a task's environment, how it ends, and how it is stopped.
 
 use std::collections::BTreeMap;
 use std::fs;
 
-use crate::agent::*;
+use trueup::testing::is_alive;
+
+use crate::support::agent::{Agent, AgentOptions};
+use crate::support::blocks::{script_config, shell, task};
+use crate::support::text::assert_has;
 
 #[test]
 fn a_task_without_root_gets_nomads_variables_and_none_of_the_agents_secrets() {
@@ -13,7 +17,12 @@ fn a_task_without_root_gets_nomads_variables_and_none_of_the_agents_secrets() {
         ("TZ", "UTC".into()),
     ];
     let client = "meta { rack = \"r7\" }".into();
-    let agent = Agent::start_with(Setup { env, client, unprivileged: true, ..Setup::default() });
+    let agent = Agent::start_with(AgentOptions {
+        env,
+        client,
+        unprivileged: true,
+        ..AgentOptions::default()
+    });
     let settings = r#"
         meta { build-id = "7" }
         env {
@@ -96,7 +105,7 @@ fn a_missing_command_fails_at_once_and_by_name() {
 
 #[test]
 fn stopping_sends_the_kill_signal_and_then_ends_the_whole_tree() {
-    let agent = Agent::start_with(Setup { unprivileged: true, ..Setup::default() });
+    let agent = Agent::start_with(AgentOptions { unprivileged: true, ..AgentOptions::default() });
     let script =
         "trap 'echo heard' USR1; (env -i setsid sleep 600 & echo $!); while :; do sleep 0.05; done";
     agent.service(
@@ -125,7 +134,7 @@ fn what_a_task_leaves_behind_ends_with_it() {
 #[test]
 fn raw_exec_can_be_turned_off() {
     let plugins = "plugin \"raw_exec\" {\n config { enabled = false }\n}".into();
-    let agent = Agent::start_with(Setup { plugins, ..Setup::default() });
+    let agent = Agent::start_with(AgentOptions { plugins, ..AgentOptions::default() });
     let file = agent.write("barred", "", &[&shell("t", "true", "")]);
     let plan = agent.trueup(&["plan", "--local", "--detailed-exitcode", &file]);
     plan.says("the agent's settings turn raw_exec off").exits(4);
@@ -153,7 +162,7 @@ mod root {
 
 #[test]
 fn an_agent_without_root_refuses_to_switch_users() {
-    let agent = Agent::start_with(Setup { unprivileged: true, ..Setup::default() });
+    let agent = Agent::start_with(AgentOptions { unprivileged: true, ..AgentOptions::default() });
     let alloc = agent.batch("climber", &[&shell("t", "id", "user = \"root\"")]);
     assert_has(alloc.description(), "only an agent that runs as root can start a task as `root`");
 }

@@ -5,16 +5,17 @@ use std::os::unix::fs::MetadataExt;
 
 use sha2::Digest;
 use tar::EntryType;
+use trueup::testing::{Background, Sandbox, until};
 
-use crate::jobs::{IDLE, job};
-use crate::peers::Web;
-use crate::support::{Background, Sandbox, until};
+use crate::support::tasks::{IDLE, TaskSandbox, checked, job, template};
+use crate::support::web_server::{WebServer, self_signed};
 
 fn artifact(source: &str, more: &str) -> String {
     format!("artifact {{\nsource = {source:?}\n{more}\n}}\n")
 }
 
-/// Each entry is a name, and its content or its link's target. Names are written unchecked.
+/// Builds an archive without checking its names. Each entry has a kind, a name, and its content or
+/// its link's target.
 fn tar(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
     let mut archive = tar::Builder::new(Vec::new());
     for &(kind, name, text) in entries {
@@ -47,7 +48,7 @@ fn zip(name: &str, content: &str) -> Vec<u8> {
 
 #[test]
 fn a_download_is_checked_and_can_be_run_and_is_not_repeated() {
-    let (sandbox, web) = (Sandbox::new(), Web::start());
+    let (sandbox, web) = (Sandbox::new(), WebServer::start());
     let script = "#!/bin/sh\necho ran >> local/ran; exec sleep 600\n";
     let sums = web.serve(
         "/SUMS",
@@ -81,7 +82,7 @@ fn a_download_is_checked_and_can_be_run_and_is_not_repeated() {
 
 #[test]
 fn the_usual_archives_are_unpacked() {
-    let (sandbox, web) = (Sandbox::new(), Web::start());
+    let (sandbox, web) = (Sandbox::new(), WebServer::start());
     let plain = tar(&[
         (EntryType::Regular, "top/file", "text"),
         (EntryType::Symlink, "top/soft", "../top/file"),
@@ -133,7 +134,7 @@ fn the_usual_archives_are_unpacked() {
 #[test]
 fn an_archive_cannot_reach_outside_or_pass_the_limits() {
     let limits = "artifact {\nhttp_max_size = \"20KB\"\ndecompression_size_limit = \"30KB\"\ndecompression_file_count_limit = 3\n}";
-    let (sandbox, web) = (Sandbox::with_settings("", limits), Web::start());
+    let (sandbox, web) = (Sandbox::with_settings("", limits), WebServer::start());
     let (outside, file) = (sandbox.path("outside"), EntryType::Regular);
     std::fs::create_dir(&outside).unwrap();
     std::fs::write(outside.join("own"), "own").unwrap();
@@ -169,8 +170,8 @@ fn an_archive_cannot_reach_outside_or_pass_the_limits() {
 fn a_failure_says_why_and_shows_no_credential() {
     let (sandbox, web, other) = (
         Sandbox::with_settings("", "artifact {\nstall_timeout = \"2s\"\n}"),
-        Web::start(),
-        Web::start(),
+        WebServer::start(),
+        WebServer::start(),
     );
     sandbox.write_job("absent", IDLE, "", &artifact(&web.url("/absent?token=marker-secret"), ""));
     let moved = web.reply(
@@ -202,12 +203,12 @@ fn a_failure_says_why_and_shows_no_credential() {
             .any(|it| it["Bytes"] == 1000 && it["TotalBytes"] == 9000)
             .then_some(())
     });
-    let ran = apply
+    let result = apply
         .finish()
         .exits(5)
         .says("/absent: the server answers 404")
         .says("nothing arrived for 2s");
-    ran.says("its checksum is 372ea08cab33e71c02c651dbc83a474d32c676ea, not 0000");
+    result.says("its checksum is 372ea08cab33e71c02c651dbc83a474d32c676ea, not 0000");
     assert!(!sandbox.task_state("absent").to_string().contains("marker-secret"));
     assert!(!other.requests("/file")[0].contains("x-key"));
 }
@@ -216,7 +217,7 @@ fn a_failure_says_why_and_shows_no_credential() {
 fn an_unknown_certificate_is_accepted_only_if_the_job_says_so() {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
     let (sandbox, runtime, tls) =
-        (Sandbox::new(), tokio::runtime::Runtime::new().unwrap(), crate::peers::self_signed());
+        (Sandbox::new(), tokio::runtime::Runtime::new().unwrap(), self_signed());
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let port = listener.local_addr().unwrap().port();
     runtime.spawn(async move {
@@ -229,7 +230,7 @@ fn an_unknown_certificate_is_accepted_only_if_the_job_says_so() {
         }
     });
     let url = format!("https://127.0.0.1:{port}/file");
-    let check = crate::services::checked(
+    let check = checked(
         "web",
         port,
         "type = \"http\"\npath = \"/\"\nprotocol = \"https\"\ntls_skip_verify = true",
@@ -244,7 +245,7 @@ fn an_unknown_certificate_is_accepted_only_if_the_job_says_so() {
 #[test]
 fn a_git_repository_is_cloned_at_its_ref_with_its_submodules() {
     let (sandbox, origin, inner) = (Sandbox::new(), Sandbox::new(), Sandbox::new());
-    let (port, served) = (origin.first_port, origin.path("served"));
+    let (port, served) = (origin.ports.first(), origin.path("served"));
     inner.write("inner.txt", "inner");
     inner.commit("Add a file");
     inner.git(&["clone", "--bare", ".", served.join("inner.git").to_str().unwrap()]);
@@ -288,13 +289,13 @@ mod root {
     #[test]
     #[ignore = "needs root"]
     fn an_isolated_task_runs_its_download_and_owns_it_if_asked() {
-        let (sandbox, web) = (Sandbox::new(), Web::start());
+        let (sandbox, web) = (Sandbox::new(), WebServer::start());
         let script = web.serve(
             "/run.sh",
             "#!/bin/sh\ncat /local/text /alloc/shared > /local/ran; exec sleep 600\n",
         );
-        let templates = crate::jobs::template("local/text", r#"{{ env "NOMAD_TASK_DIR" }}"#, "")
-            + &crate::jobs::template("${NOMAD_ALLOC_DIR}/shared", "!", "");
+        let templates = template("local/text", r#"{{ env "NOMAD_TASK_DIR" }}"#, "")
+            + &template("${NOMAD_ALLOC_DIR}/shared", "!", "");
         let text = job("web", "", "", &(artifact(&script, "chown = true") + &templates));
         sandbox
             .write("web.nomad.hcl", &text.replace("/bin/sh", "run.sh").replace("raw_exec", "exec"));

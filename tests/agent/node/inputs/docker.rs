@@ -1,37 +1,15 @@
 //! Templates, addresses and checks for tasks in containers.
 
-use crate::jobs::{job, template};
-use crate::services::service;
-use crate::support::{Background, Sandbox};
+use trueup::testing::{LocalImage, Sandbox};
 
-/// Busybox alone, in the engine for as long as this lives.
-struct Image(String);
-
-impl Image {
-    fn import(sandbox: &Sandbox) -> Self {
-        let name = format!("trueup-test:{}", uuid::Uuid::new_v4());
-        let script = "mkdir -p $0/bin && cp $(command -v busybox) $0/bin && for it in sh httpd cat cp grep sleep; \
-            do ln -s busybox $0/bin/$it; done && tar -C $0 -c . | docker import - $1";
-        let mut import = sandbox.program("sh");
-        Background::start(import.args(["-c", script]).arg(sandbox.path("image")).arg(&name))
-            .finish()
-            .exits(0);
-        Self(name)
-    }
-}
-
-impl Drop for Image {
-    fn drop(&mut self) {
-        let _ = std::process::Command::new("docker").args(["rmi", "--force", &self.0]).output();
-    }
-}
+use crate::support::tasks::{TaskSandbox, job, service, template};
 
 #[test]
 #[ignore = "needs docker"]
 fn a_container_sees_its_templates_and_is_listed_and_checked_at_its_own_address() {
-    let image = Image::import(&Sandbox::new());
+    let image = LocalImage::new();
     let sandbox = Sandbox::new();
-    sandbox.put("nomad/jobs", "colour=red");
+    sandbox.var_put("nomad/jobs", "colour=red");
     let check =
         |kind: &str| format!("check {{\n{kind}\ninterval = \"1s\"\ntimeout = \"30s\"\n}}\n");
     let inside = |mode: &str| {
@@ -81,7 +59,7 @@ fn a_container_sees_its_templates_and_is_listed_and_checked_at_its_own_address()
     assert!(outside["Address"] == "127.0.0.1" && outside["Port"] == sandbox.port("own", "http"));
 
     sandbox.restart_agent();
-    sandbox.put("nomad/jobs", "colour=blue");
+    sandbox.var_put("nomad/jobs", "colour=blue");
     ["own", "bridged"].iter().for_each(|job| sandbox.until_file_is(job, "local/heard", "blue"));
     assert_eq!(listed(), [own, bridged, outside]);
 }

@@ -1,9 +1,11 @@
-//! Templates around a task's life: waiting, changing, and staying inside the allocation.
+//! Templates while a task runs: waiting for data, reacting to changes, and staying inside the
+//! allocation.
 
 use std::os::unix::fs::MetadataExt;
 
-use crate::jobs::{IDLE, template};
-use crate::support::{Sandbox, until};
+use trueup::testing::{Sandbox, until};
+
+use crate::support::tasks::{IDLE, TaskSandbox, template};
 
 const COLOUR: &str = r#"{{ with nomadVar "nomad/jobs/web" }}{{ .colour }}{{ end }}"#;
 const LOG_EACH_START: &str = "echo $COLOUR >> local/starts; exec sleep 600";
@@ -20,7 +22,7 @@ fn a_missing_variable_is_named_and_the_task_starts_when_it_appears() {
     apply.until_it_says("template secrets/env waits for variable nomad/jobs/web");
     sandbox.run(&["status", "--local", "web"]).says("waits for variable nomad/jobs/web");
 
-    sandbox.put("nomad/jobs/web", "colour=red");
+    sandbox.var_put("nomad/jobs/web", "colour=red");
     apply.finish().exits(0);
     sandbox.until_file_is("web", "local/starts", "red\n");
 }
@@ -39,16 +41,16 @@ fn the_wait_ends_at_the_rollouts_deadline_and_names_the_key() {
 #[test]
 fn a_change_restarts_the_task_once_and_a_restart_of_the_agent_does_not() {
     let sandbox = Sandbox::new();
-    sandbox.put("nomad/jobs/web", "colour=red");
+    sandbox.var_put("nomad/jobs/web", "colour=red");
     let clock = template("local/clock", r#"{{ timestamp "05.000000" }}"#, "");
     let once = template("local/once", COLOUR, "once = true");
     sandbox.write_job("web", LOG_EACH_START, "", &(colour_in_env() + &clock + &once));
     sandbox.apply().exits(0);
     let first_clock = sandbox.task_file("web", "local/clock");
 
-    sandbox.put("nomad/jobs/web", "unread=1");
+    sandbox.var_put("nomad/jobs/web", "unread=1");
     sandbox.restart_agent();
-    sandbox.put("nomad/jobs/web", "colour=blue");
+    sandbox.var_put("nomad/jobs/web", "colour=blue");
     sandbox.until_file_is("web", "local/starts", "red\nblue\n");
     sandbox.until_event("web", "The template secrets/env has changed");
     assert_eq!(sandbox.task_state("web")["Restarts"], 1);
@@ -61,7 +63,7 @@ fn a_change_restarts_the_task_once_and_a_restart_of_the_agent_does_not() {
 #[test]
 fn a_change_signals_runs_a_script_or_does_nothing() {
     let sandbox = Sandbox::new();
-    sandbox.put("nomad/jobs/web", "colour=red");
+    sandbox.var_put("nomad/jobs/web", "colour=red");
     let script = "change_mode = \"script\"\nchange_script {\ncommand = \"/bin/sh\"\nargs = [\"-c\", \"cp ${NOMAD_TASK_DIR}/b ${NOMAD_TASK_DIR}/scripted\"]\n}";
     let templates = [
         template("local/a", COLOUR, "change_mode = \"signal\"\nchange_signal = \"SIGUSR1\""),
@@ -78,7 +80,7 @@ fn a_change_signals_runs_a_script_or_does_nothing() {
     sandbox.apply().exits(0);
     sandbox.task_file("web", "local/up");
 
-    sandbox.put("nomad/jobs/web", "colour=blue");
+    sandbox.var_put("nomad/jobs/web", "colour=blue");
     ["local/signalled", "local/scripted", "local/c"]
         .iter()
         .for_each(|it| sandbox.until_file_is("web", it, "blue"));
@@ -89,12 +91,12 @@ fn a_change_signals_runs_a_script_or_does_nothing() {
 #[test]
 fn a_failing_change_script_fails_the_task_if_asked_to() {
     let sandbox = Sandbox::new();
-    sandbox.put("nomad/jobs/web", "colour=red");
+    sandbox.var_put("nomad/jobs/web", "colour=red");
     let script = "change_mode = \"script\"\nchange_script {\ncommand = \"/bin/false\"\nfail_on_error = true\n}";
     sandbox.write_job("web", IDLE, "", &template("local/a", COLOUR, script));
     sandbox.apply().exits(0);
 
-    sandbox.put("nomad/jobs/web", "colour=blue");
+    sandbox.var_put("nomad/jobs/web", "colour=blue");
     sandbox.until_event("web", "its change_script exited with code 1");
     until("the allocation has failed", || {
         (sandbox.allocations("web")[0]["ClientStatus"] == "failed").then_some(())
@@ -104,7 +106,7 @@ fn a_failing_change_script_fails_the_task_if_asked_to() {
 #[test]
 fn a_running_task_keeps_its_file_when_the_template_no_longer_renders() {
     let sandbox = Sandbox::new();
-    sandbox.put("nomad/jobs/web", "colour=7");
+    sandbox.var_put("nomad/jobs/web", "colour=7");
     sandbox.write_job(
         "web",
         IDLE,
@@ -113,7 +115,7 @@ fn a_running_task_keeps_its_file_when_the_template_no_longer_renders() {
     );
     sandbox.apply().exits(0);
 
-    sandbox.put("nomad/jobs/web", "colour=marker-secret");
+    sandbox.var_put("nomad/jobs/web", "colour=marker-secret");
     sandbox.until_event("web", "Keeping the old file: template local/a: line 1: parseInt");
     sandbox.ok(&["var", "delete", "--local", "nomad/jobs/web"]);
     sandbox.until_event("web", "which does not exist");
@@ -152,7 +154,7 @@ fn settings_shape_the_file() {
 #[test]
 fn a_template_that_cannot_render_fails_at_once_with_its_line() {
     let sandbox = Sandbox::new();
-    sandbox.put("nomad/jobs/web", "other=1");
+    sandbox.var_put("nomad/jobs/web", "other=1");
     sandbox.write_job(
         "web",
         IDLE,
@@ -170,8 +172,10 @@ fn a_template_that_cannot_render_fails_at_once_with_its_line() {
             "",
         ),
     );
-    let ran = sandbox.apply().exits(5).says("template local/a: line 2: there is no key `colour`");
-    ran.says("template local/b: its rendered line 2: there is no `=`")
+    let result =
+        sandbox.apply().exits(5).says("template local/a: line 2: there is no key `colour`");
+    result
+        .says("template local/b: its rendered line 2: there is no `=`")
         .says("deeper than the limit");
 }
 

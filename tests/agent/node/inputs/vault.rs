@@ -1,12 +1,11 @@
-//! With a real Vault in the agent's settings.
+//! Vault tokens, secrets and leases, against a real Vault.
 
 use rustix::process::Signal;
 use serde_json::json;
+use trueup::testing::{PrivateNetwork, Sandbox, until};
 
-use crate::jobs::{IDLE, template};
-use crate::peers::Peer;
-use crate::real_nomad::PrivateNetwork;
-use crate::support::{Sandbox, until};
+use crate::support::peers::Peer;
+use crate::support::tasks::{IDLE, TaskSandbox, template};
 
 const POLICY: &str = r#"
 path "secret/data/app/*" { capabilities = ["read"] }
@@ -15,7 +14,8 @@ path "old/app" { capabilities = ["read"] }
 path "leased/*" { capabilities = ["read", "update"] }
 "#;
 
-/// Tokens last `period`, by the token role `tasks` or the JWT role `web`.
+/// Starts Vault and an agent that uses it. The token role `tasks` and the JWT role `web` both give
+/// tokens that last `period`.
 fn connected(period: &str, flags: &[&str]) -> (Sandbox, Peer) {
     let sandbox = Sandbox::new();
     let vault = Peer::vault(&sandbox, flags);

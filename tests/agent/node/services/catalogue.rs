@@ -4,24 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use serde_json::{Value, json};
+use trueup::testing::{Sandbox, is_alive, signal, until};
 
-use crate::jobs::{IDLE, template};
-use crate::peers::Web;
-use crate::support::{Sandbox, until};
+use crate::support::tasks::{IDLE, TaskSandbox, checked, service, template};
+use crate::support::web_server::{WebServer, self_signed};
 
-pub const PORT: &str = "network {\nport \"http\" {}\n}\n";
+const PORT: &str = "network {\nport \"http\" {}\n}\n";
 const ANY_HEALTH: &str =
     "update {\nmin_healthy_time = \"1ms\"\nhealth_check = \"task_states\"\n}\n";
-
-pub fn service(name: &str, more: &str) -> String {
-    format!("service {{\nname = {name:?}\n{more}\n}}\n")
-}
-
-/// A service at a port of the test's own, with one check.
-pub fn checked(name: &str, port: u16, check: &str) -> String {
-    let place = format!("port = \"{port}\"\naddress = \"127.0.0.1\"");
-    service(name, &format!("{place}\ncheck {{\ninterval = \"1s\"\ntimeout = \"30s\"\n{check}\n}}"))
-}
 
 fn instances(sandbox: &Sandbox, name: &str) -> Vec<Value> {
     sandbox.get(&format!("/v1/service/{name}")).as_array().unwrap().clone()
@@ -125,16 +115,16 @@ fn a_service_leaves_before_its_shutdown_delay() {
     let id = sandbox.allocations("web")[0]["ID"].as_str().unwrap().to_owned();
     sandbox.api("PUT", &format!("/v1/client/allocation/{id}/restart"), &json!({}));
     sandbox.until_event("web", "Waiting 10m");
-    assert!(instances(&sandbox, "api").is_empty() && crate::support::is_alive(pid));
+    assert!(instances(&sandbox, "api").is_empty() && is_alive(pid));
     sandbox.api("DELETE", "/v1/job/web", &Value::Null);
     until("the group's service has left", || instances(&sandbox, "whole").is_empty().then_some(()));
-    assert!(crate::support::is_alive(pid));
-    crate::support::signal(pid, rustix::process::Signal::KILL);
+    assert!(is_alive(pid));
+    signal(pid, rustix::process::Signal::KILL);
 }
 
 #[test]
 fn checks_decide_what_templates_see_and_survive_the_agents_restart() {
-    let (sandbox, web) = (Sandbox::new(), Web::start());
+    let (sandbox, web) = (Sandbox::new(), WebServer::start());
     web.serve("/health", "fine");
     let http = "type = \"http\"\npath = \"/health?by=${NOMAD_JOB_NAME}\"\nmethod = \"PUT\"\nheader {\nHost = [\"api.test\"]\n}";
     let group = checked("api", web.port, http) + &checked("port", web.port, "type = \"tcp\"");
@@ -207,7 +197,7 @@ async fn answer_grpc(
 fn a_grpc_check_asks_for_its_service_with_or_without_tls() {
     let (sandbox, runtime, status) =
         (Sandbox::new(), tokio::runtime::Runtime::new().unwrap(), Arc::new(AtomicU8::new(1)));
-    let [plain, secure] = [None, Some(crate::peers::self_signed())].map(|tls| {
+    let [plain, secure] = [None, Some(self_signed())].map(|tls| {
         let (listener, status) = (
             runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap(),
             status.clone(),

@@ -1,12 +1,11 @@
-//! With a real Consul in the agent's settings.
+//! Service registration and templates, against a real Consul.
 
 use serde_json::{Value, json};
+use trueup::testing::{PrivateNetwork, Sandbox, until};
 
-use crate::jobs::{IDLE, template};
-use crate::peers::{Peer, Web};
-use crate::real_nomad::PrivateNetwork;
-use crate::services::{checked, service};
-use crate::support::{Sandbox, until};
+use crate::support::peers::Peer;
+use crate::support::tasks::{IDLE, TaskSandbox, checked, service, template};
+use crate::support::web_server::WebServer;
 
 fn connected() -> (Sandbox, Peer) {
     let sandbox = Sandbox::new();
@@ -38,7 +37,7 @@ fn names(consul: &Peer) -> Vec<String> {
 #[ignore = "needs consul"]
 fn services_and_checks_are_kept_in_step_across_restarts_of_either() {
     let _network = PrivateNetwork::enter();
-    let ((sandbox, consul), web) = (connected(), Web::start());
+    let ((sandbox, consul), web) = (connected(), WebServer::start());
     web.serve("/health", "fine");
     let http = "type = \"http\"\npath = \"/health\"\nheader {\nX-Key = [\"k\"]\n}\n}\ntags = [\"v1\"]\nweights {\npassing = 5\nwarning = 2\n}\ntagged_addresses {\nwan = \"192.0.2.1\"";
     let script = "check {\ntype = \"script\"\ncommand = \"/bin/true\"\ninterval = \"1s\"\ntimeout = \"30s\"\n}";

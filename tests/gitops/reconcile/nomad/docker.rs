@@ -2,9 +2,9 @@
 
 use std::net::TcpListener;
 
-use crate::real_nomad::{Nomad, Options};
-use crate::stage::Stage;
-use crate::support::until;
+use trueup::testing::{Nomad, NomadOptions, until};
+
+use crate::support::target::Target;
 
 fn job(image: &str, limit: &str) -> String {
     format!(
@@ -30,21 +30,22 @@ fn job(image: &str, limit: &str) -> String {
 #[test]
 #[ignore = "needs nomad and docker"]
 fn a_stuck_pull_is_shown_and_ends_the_wait() {
-    // A registry that takes connections and never answers. It is where the engine is, outside Nomad's network.
+    // This registry accepts connections and never answers. It listens outside Nomad's network
+    // namespace, because the engine is outside too.
     let registry = TcpListener::bind("127.0.0.1:0").unwrap();
     let image = format!("{}/stuck:1", registry.local_addr().unwrap());
-    let embedded = Stage::embedded();
-    let nomad = Nomad::start(Options { docker: true, ..Options::default() });
+    let embedded = Target::embedded();
+    let nomad = Nomad::start(NomadOptions { docker: true, ..NomadOptions::default() });
     until("Nomad finds the engine", || {
         (nomad.get("/v1/nodes")[0]["Drivers"]["docker"]["Healthy"] == true).then_some(())
     });
-    for stage in [embedded, Stage::on(&nomad)] {
-        stage.write("stuck.nomad.hcl", &job(&image, "3s"));
-        let apply = stage.spawn(&["apply"]);
+    for target in [embedded, Target::on(&nomad)] {
+        target.write("stuck.nomad.hcl", &job(&image, "3s"));
+        let apply = target.spawn(&["apply"]);
         apply.until_it_says(&format!("pulling {image}"));
         let ended = apply.finish().exits(5);
-        let verdict =
+        let result =
             ended.stdout.lines().find(|line| line.contains("failed: task main: ")).unwrap();
-        assert!(verdict.contains(&image) && verdict.contains("image_pull_timeout"), "{verdict}");
+        assert!(result.contains(&image) && result.contains("image_pull_timeout"), "{result}");
     }
 }

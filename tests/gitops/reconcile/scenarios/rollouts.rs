@@ -1,36 +1,37 @@
 //! Services: how a change rolls, fails, waits and is undone.
 
 use serde_json::Value;
+use trueup::testing::until;
 
-use crate::stage::Stage;
+use crate::support::target::Target;
 
 /// Long enough that a task which ends at once is never taken for healthy on a busy machine.
-const PROOF: &str = "min_healthy_time = \"2s\"";
+const LONG_MIN_HEALTHY_TIME: &str = "min_healthy_time = \"2s\"";
 
-pub fn a_service_is_created_changed_and_removed(stage: &Stage) {
-    let first = stage.service("web", "one").group("count = 2");
-    stage.put(&first);
-    stage.plan().exits(2);
-    stage.ok(&["apply"]).says("healthy at version 0");
-    stage.plan().exits(0);
-    let before = stage.allocs("web", "running");
+pub fn a_service_is_created_changed_and_removed(target: &Target) {
+    let first = target.service("web", "one").group("count = 2");
+    target.put(&first);
+    target.plan().exits(2);
+    target.ok(&["apply"]).says("healthy at version 0");
+    target.plan().exits(0);
+    let before = target.allocs("web", "running");
     assert_eq!(before.len(), 2);
-    let row = &stage.ok(&["status", "--format", "json"]).json()["jobs"];
+    let row = &target.ok(&["status", "--format", "json"]).json()["jobs"];
     let row = row.as_array().unwrap().iter().find(|row| row["job"] == "web").unwrap();
     assert_eq!([&row["sync"], &row["health"]], ["in sync", "healthy"]);
-    stage.ok(&["status", "web"]).says(&before[0][..8]);
-    stage.ok(&["logs", "web"]).says("says one");
+    target.ok(&["status", "web"]).says(&before[0][..8]);
+    target.ok(&["logs", "web"]).says("says one");
 
-    stage.apply(&first.task("kill_timeout = \"7s\"")).exits(0).says("healthy at version 1");
-    assert_eq!(stage.allocs("web", "running"), before, "a change in place replaced allocations");
-    stage
-        .apply(&stage.service("web", "two").group("count = 2"))
+    target.apply(&first.task("kill_timeout = \"7s\"")).exits(0).says("healthy at version 1");
+    assert_eq!(target.allocs("web", "running"), before, "a change in place replaced allocations");
+    target
+        .apply(&target.service("web", "two").group("count = 2"))
         .exits(0)
         .says("healthy at version 2");
-    assert!(stage.allocs("web", "running").iter().all(|id| !before.contains(id)));
-    assert_eq!(stage.notes(), ["one", "one", "two", "two"]);
+    assert!(target.allocs("web", "running").iter().all(|id| !before.contains(id)));
+    assert_eq!(target.notes(), ["one", "one", "two", "two"]);
 
-    let history = stage.ok(&["history", "web", "--format", "json"]).json();
+    let history = target.ok(&["history", "web", "--format", "json"]).json();
     let column = |name| {
         Vec::from_iter(
             history["versions"].as_array().unwrap().iter().map(|it| it[name].to_string()),
@@ -43,72 +44,74 @@ pub fn a_service_is_created_changed_and_removed(stage: &Stage) {
         [r#"["config.args","kill_timeout"]"#, r#"["kill_timeout"]"#, "null"]
     );
 
-    stage.remove("web.nomad.hcl");
-    stage.run(&["apply"]).exits(8).says("--force-prune");
-    stage.ok(&["apply", "--force-prune"]).says("stopped");
-    assert!(stage.allocs("web", "running").is_empty());
-    stage.plan().exits(0);
+    target.remove("web.nomad.hcl");
+    target.run(&["apply"]).exits(8).says("--force-prune");
+    target.ok(&["apply", "--force-prune"]).says("stopped");
+    assert!(target.allocs("web", "running").is_empty());
+    target.plan().exits(0);
 }
 
-pub fn a_canary_awaits_promotion_and_names_the_command(stage: &Stage) {
-    let version = |word| stage.service("shop", word).update("canary = 1");
-    stage.apply(&version("one")).exits(0);
-    stage.run(&["promote", "shop"]).exits(3).says("no canaries");
-    stage.apply(&version("two")).exits(9).says("trueup promote shop");
-    assert_eq!(stage.allocs("shop", "running").len(), 2);
-    stage.run(&["apply"]).exits(9).says("trueup promote shop");
-    stage.ok(&["promote", "shop"]).says("healthy at version 1");
-    assert_eq!(stage.allocs("shop", "running").len(), 1);
-    stage.plan().exits(0);
-    stage
+pub fn a_canary_awaits_promotion_and_names_the_command(target: &Target) {
+    let version = |word| target.service("shop", word).update("canary = 1");
+    target.apply(&version("one")).exits(0);
+    target.run(&["promote", "shop"]).exits(3).says("no canaries");
+    target.apply(&version("two")).exits(9).says("trueup promote shop");
+    assert_eq!(target.allocs("shop", "running").len(), 2);
+    target.run(&["apply"]).exits(9).says("trueup promote shop");
+    target.ok(&["promote", "shop"]).says("healthy at version 1");
+    assert_eq!(target.allocs("shop", "running").len(), 1);
+    target.plan().exits(0);
+    target
         .apply(&version("three").update("auto_promote = true"))
         .exits(0)
         .says("healthy at version 2");
-    assert_eq!(stage.notes(), ["one", "two", "three"]);
+    assert_eq!(target.notes(), ["one", "two", "three"]);
 }
 
-pub fn a_rollback_holds_the_spec_until_it_changes(stage: &Stage) {
-    stage.apply(&stage.service("blog", "one")).exits(0);
-    stage.run(&["rollback", "blog"]).exits(3).says("no earlier stable version");
-    stage.apply(&stage.service("blog", "two")).exits(0);
-    stage.ok(&["rollback", "blog"]).says("healthy at version 2");
-    stage.run(&["apply"]).exits(8).says("rolled back to version 0");
-    stage.apply(&stage.service("blog", "three")).exits(0).says("healthy at version 3");
-    assert_eq!(stage.notes(), ["one", "two", "one", "three"]);
+pub fn a_rollback_holds_the_spec_until_it_changes(target: &Target) {
+    target.apply(&target.service("blog", "one")).exits(0);
+    target.run(&["rollback", "blog"]).exits(3).says("no earlier stable version");
+    target.apply(&target.service("blog", "two")).exits(0);
+    target.ok(&["rollback", "blog"]).says("healthy at version 2");
+    target.run(&["apply"]).exits(8).says("rolled back to version 0");
+    target.apply(&target.service("blog", "three")).exits(0).says("healthy at version 3");
+    assert_eq!(target.notes(), ["one", "two", "one", "three"]);
 }
 
-pub fn a_failed_rollout_and_its_revert_are_two_things(stage: &Stage) {
-    let good = stage.service("api", "good").update("auto_revert = true");
-    stage.apply(&good).exits(0);
-    let bad = good.script("echo bad >> $NOTES; echo no database >&2; exit 3").update(PROOF);
-    let failed = stage.apply(&bad).exits(5).says("failed: task main: Exited with code 3");
+pub fn a_failed_rollout_and_its_revert_are_two_things(target: &Target) {
+    let good = target.service("api", "good").update("auto_revert = true");
+    target.apply(&good).exits(0);
+    let bad = good
+        .script("echo bad >> $NOTES; echo no database >&2; exit 3")
+        .update(LONG_MIN_HEALTHY_TIME);
+    let failed = target.apply(&bad).exits(5).says("failed: task main: Exited with code 3");
     failed.says("| no database").says("reverted: healthy at version 2");
-    stage.run(&["apply"]).exits(8).says("--retry api");
-    assert_eq!(stage.version("api"), 2);
-    assert_eq!(stage.notes(), ["good", "bad", "good"]);
+    target.run(&["apply"]).exits(8).says("--retry api");
+    assert_eq!(target.version("api"), 2);
+    assert_eq!(target.notes(), ["good", "bad", "good"]);
 }
 
-/// Its progress deadline is ten minutes, which no test waits for.
-pub fn a_rollout_that_cannot_succeed_fails_at_once(stage: &Stage) {
-    let gate = stage.path("gate");
-    let script = format!("echo try >> $NOTES; test -e {gate:?} && exec sleep 600");
-    stage
-        .apply(&stage.service("queue", "").script(&script).update(PROOF))
+/// The job's progress deadline is ten minutes, so the test times out if `apply` waits for that.
+pub fn a_rollout_that_cannot_succeed_fails_at_once(target: &Target) {
+    let signal_file = target.path("go");
+    let script = format!("echo try >> $NOTES; test -e {signal_file:?} && exec sleep 600");
+    target
+        .apply(&target.service("queue", "").script(&script).update(LONG_MIN_HEALTHY_TIME))
         .exits(5)
         .says("failed: task main: ");
-    crate::support::until("the deployment has failed", || {
-        (stage.get("/v1/job/queue/deployment")["Status"] == "failed").then_some(())
+    until("the deployment has failed", || {
+        (target.get("/v1/job/queue/deployment")["Status"] == "failed").then_some(())
     });
-    stage.run(&["apply"]).exits(8).says("held");
-    std::fs::write(gate, "").unwrap();
-    stage.ok(&["apply", "--retry", "queue"]).says("healthy at version 1");
-    assert_eq!(stage.notes(), ["try", "try"]);
-    stage.plan().exits(0);
+    target.run(&["apply"]).exits(8).says("held");
+    std::fs::write(signal_file, "").unwrap();
+    target.ok(&["apply", "--retry", "queue"]).says("healthy at version 1");
+    assert_eq!(target.notes(), ["try", "try"]);
+    target.plan().exits(0);
 }
 
-pub fn a_check_that_never_passes_fails_the_rollout(stage: &Stage) {
+pub fn a_check_that_never_passes_fails_the_rollout(target: &Target) {
     // The deadline leaves a busy machine time to start the task and check it.
-    let deaf = stage.service("deaf", "up").update("healthy_deadline = \"12s\"").group(
+    let deaf = target.service("deaf", "up").update("healthy_deadline = \"12s\"").group(
         r#"network {
              port "http" {}
            }
@@ -124,78 +127,76 @@ pub fn a_check_that_never_passes_fails_the_rollout(stage: &Stage) {
              }
            }"#,
     );
-    stage.apply(&deaf).exits(5).says("listens").says("connection refused");
+    target.apply(&deaf).exits(5).says("listens").says("connection refused");
 }
 
-pub fn a_job_that_does_not_fit_says_why_and_its_fix_is_placed(stage: &Stage) {
-    let job = stage.service("huge", "up");
-    stage.put(&job.memory(9_000_000));
-    stage.plan().exits(4).says("1 of 1 lacks memory");
-    stage
+pub fn a_job_that_does_not_fit_says_why_and_its_fix_is_placed(target: &Target) {
+    let job = target.service("huge", "up");
+    target.put(&job.memory(9_000_000));
+    target.plan().exits(4).says("1 of 1 lacks memory");
+    target
         .run(&["apply", "--placement-timeout", "1s"])
         .exits(4)
         .says("cannot be placed: 1 of 1 lacks memory");
-    stage.ok(&["status"]).says("waiting for a node");
-    stage.apply(&job).exits(0).says("healthy at version 1");
+    target.ok(&["status"]).says("waiting for a node");
+    target.apply(&job).exits(0).says("healthy at version 1");
 }
 
-pub fn the_next_apply_takes_up_a_wait_that_timed_out(stage: &Stage) {
-    let gate = stage.path("gate");
-    stage.put(
-        &stage.batch(
-            "slow",
-            &format!("echo ran >> $NOTES; until test -e {gate:?}; do sleep 0.1; done"),
-        ),
-    );
-    stage.ok(&["apply", "--detach"]).says("not waited for");
-    stage.run(&["apply", "--timeout", "1s"]).exits(6).says("timed out");
-    std::fs::write(gate, "").unwrap();
-    stage.ok(&["apply"]).says("succeeded");
-    assert_eq!(stage.notes(), ["ran"]);
+pub fn the_next_apply_takes_up_a_wait_that_timed_out(target: &Target) {
+    let signal_file = target.path("go");
+    target.put(&target.batch(
+        "slow",
+        &format!("echo ran >> $NOTES; until test -e {signal_file:?}; do sleep 0.1; done"),
+    ));
+    target.ok(&["apply", "--detach"]).says("not waited for");
+    target.run(&["apply", "--timeout", "1s"]).exits(6).says("timed out");
+    std::fs::write(signal_file, "").unwrap();
+    target.ok(&["apply"]).says("succeeded");
+    assert_eq!(target.notes(), ["ran"]);
 }
 
-pub fn a_restart_keeps_the_allocations(stage: &Stage) {
-    stage.apply(&stage.service("cache", "up").group("count = 2")).exits(0);
-    let before = stage.allocs("cache", "running");
-    stage.ok(&["restart", "cache"]).says("2 of 2 restarted");
-    crate::support::until("both have started again", || (stage.notes().len() == 4).then_some(()));
-    assert_eq!(stage.allocs("cache", "running"), before);
-    assert_eq!(stage.version("cache"), 0);
+pub fn a_restart_keeps_the_allocations(target: &Target) {
+    target.apply(&target.service("cache", "up").group("count = 2")).exits(0);
+    let before = target.allocs("cache", "running");
+    target.ok(&["restart", "cache"]).says("2 of 2 restarted");
+    until("both have started again", || (target.notes().len() == 4).then_some(()));
+    assert_eq!(target.allocs("cache", "running"), before);
+    assert_eq!(target.version("cache"), 0);
 }
 
-pub fn services_without_a_deployment_are_waited_for(stage: &Stage) {
-    let at_once = stage.service("eager", "up").update("max_parallel = 0");
-    stage.apply(&at_once).exits(0).says("running at version 0");
-    assert_eq!(stage.allocs("eager", "running").len(), 1);
-    assert_eq!(stage.get("/v1/job/eager/deployment"), Value::Null);
-    stage.apply(&at_once.group("count = 0")).exits(0).says("scaled to zero at version 1");
-    assert!(stage.allocs("eager", "running").is_empty());
-    stage.plan().exits(0);
+pub fn services_without_a_deployment_are_waited_for(target: &Target) {
+    let at_once = target.service("eager", "up").update("max_parallel = 0");
+    target.apply(&at_once).exits(0).says("running at version 0");
+    assert_eq!(target.allocs("eager", "running").len(), 1);
+    assert_eq!(target.get("/v1/job/eager/deployment"), Value::Null);
+    target.apply(&at_once.group("count = 0")).exits(0).says("scaled to zero at version 1");
+    assert!(target.allocs("eager", "running").is_empty());
+    target.plan().exits(0);
 }
 
-pub fn a_running_task_is_entered_and_followed(stage: &Stage) {
-    stage
-        .apply(&stage.service("shell", "").script("touch local/in; exec tail -f local/in"))
+pub fn a_running_task_is_entered_and_followed(target: &Target) {
+    target
+        .apply(&target.service("shell", "").script("touch local/in; exec tail -f local/in"))
         .exits(0);
-    let follower = stage.spawn(&["logs", "-f", "shell"]);
+    let follower = target.spawn(&["logs", "-f", "shell"]);
     let inside = "echo typed >> $NOMAD_TASK_DIR/in; echo in $NOMAD_JOB_NAME; exit 42";
-    stage.run(&["exec", "shell", "--", "/bin/sh", "-c", inside]).exits(42).says("in shell");
+    target.run(&["exec", "shell", "--", "/bin/sh", "-c", inside]).exits(42).says("in shell");
     follower.until_it_says("typed");
 }
 
-pub fn a_watcher_deploys_each_change(stage: &Stage) {
-    stage.put(&stage.service("watched", "one"));
-    let watcher = stage.spawn(&["reconcile", "--watch"]);
+pub fn a_watcher_deploys_each_change(target: &Target) {
+    target.put(&target.service("watched", "one"));
+    let watcher = target.spawn(&["reconcile", "--watch"]);
     watcher.until_it_says("healthy at version 0");
-    stage.put(&stage.service("watched", "two"));
+    target.put(&target.service("watched", "two"));
     watcher.until_it_says("healthy at version 1");
     watcher.signal(rustix::process::Signal::TERM);
     watcher.finish().exits(0);
-    assert_eq!(stage.notes(), ["one", "two"]);
+    assert_eq!(target.notes(), ["one", "two"]);
 
-    stage.ok(&["suspend", "watched"]);
-    stage.put(&stage.service("watched", "three"));
-    stage.ok(&["reconcile"]).says("suspended");
-    stage.ok(&["resume", "watched"]);
-    stage.ok(&["reconcile"]).says("healthy at version 2");
+    target.ok(&["suspend", "watched"]);
+    target.put(&target.service("watched", "three"));
+    target.ok(&["reconcile"]).says("suspended");
+    target.ok(&["resume", "watched"]);
+    target.ok(&["reconcile"]).says("healthy at version 2");
 }

@@ -2,14 +2,14 @@
 
 use std::ops::Deref;
 
-use crate::real_nomad;
-use crate::stage::{Job, Stage};
-use crate::support::{Background, Ran, until};
+use trueup::testing::{Background, CommandOutput, nomad_command, until};
 
-struct Cli(Stage<'static>);
+use crate::support::target::{Job, Target};
+
+struct Cli(Target<'static>);
 
 impl Deref for Cli {
-    type Target = Stage<'static>;
+    type Target = Target<'static>;
 
     fn deref(&self) -> &Self::Target {
         &self.0
@@ -18,28 +18,28 @@ impl Deref for Cli {
 
 impl Cli {
     fn new() -> Self {
-        Self(Stage::embedded())
+        Self(Target::embedded())
     }
 
     fn start(&self, words: &str) -> Background {
         let address = format!("unix://{}/agent.sock", self.data_dir.display());
         Background::start(
-            real_nomad::program(&self.repo).env("NOMAD_ADDR", address).args(words.split(' ')),
+            nomad_command(&self.repo).env("NOMAD_ADDR", address).args(words.split(' ')),
         )
     }
 
     #[track_caller]
-    fn exits(&self, code: i32, words: &str) -> Ran {
+    fn exits(&self, code: i32, words: &str) -> CommandOutput {
         self.start(words).finish().exits(code).never_says("panic")
     }
 
     #[track_caller]
-    fn nomad(&self, words: &str) -> Ran {
+    fn nomad(&self, words: &str) -> CommandOutput {
         self.exits(0, words).never_says("Error").never_says("Couldn't")
     }
 
     #[track_caller]
-    fn submit(&self, job: &Job) -> Ran {
+    fn submit(&self, job: &Job) -> CommandOutput {
         self.put(job);
         self.nomad(&format!("job run {}.nomad.hcl", job.name))
     }

@@ -2,9 +2,11 @@
 
 use std::fs;
 
-use crate::machines::{Cluster, preferring};
-use crate::real_nomad::{self, Nomad, PrivateNetwork};
-use crate::support::{Background, until};
+use trueup::testing::{
+    Background, Cluster, Nomad, PrivateNetwork, nomad_command, preferring, until,
+};
+
+use crate::support::https::MachineCredentials;
 
 #[test]
 #[ignore = "needs nomad"]
@@ -15,7 +17,7 @@ fn nomads_command_lists_members_reads_remote_logs_and_drains() {
     let (authority, token) = (cluster[0].path("ca.pem"), cluster[0].token("admin"));
     fs::write(&authority, cluster[0].ok(&["cluster", "ca"]).stdout).unwrap();
     let nomad = |words: &str| {
-        let mut command = real_nomad::program(&cluster[0].repo);
+        let mut command = nomad_command(&cluster[0].repo);
         command.env("NOMAD_ADDR", format!("https://{}", cluster[1].address));
         command.env("NOMAD_CACERT", &authority).env("NOMAD_TOKEN", &token);
         Background::start(command.args(words.split(' '))).finish().exits(0)

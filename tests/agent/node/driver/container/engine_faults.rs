@@ -1,6 +1,12 @@
-//! An engine that hangs, lies or goes away, by way of a proxy in front of the real one.
+//! An engine that hangs, misreports or goes away. A proxy in front of the real one causes the
+//! faults.
 
-use crate::agent::*;
+use trueup::testing::{LocalImage, docker, until_true};
+
+use crate::support::agent::{Agent, Alloc, agent_behind_proxy};
+use crate::support::blocks::{NO_RESCHEDULE, NO_RESTARTS, QUICK_RESTARTS, container, shell};
+use crate::support::fault_proxy::Fault;
+use crate::support::text::numbered;
 
 #[test]
 fn a_hung_or_absent_engine_is_named_and_other_drivers_work() {
@@ -17,24 +23,10 @@ fn a_hung_or_absent_engine_is_named_and_other_drivers_work() {
     }
 }
 
-pub mod docker {
+mod docker {
     use std::fs;
 
     use super::*;
-    use crate::images::{LocalImage, docker};
-    use crate::logs::numbered;
-    use crate::proxy::{Fault, Proxy};
-
-    /// The folder holds the proxy's socket.
-    pub fn agent_behind_proxy(config: &str) -> (Agent, Proxy, tempfile::TempDir) {
-        let folder = tempfile::tempdir().unwrap();
-        let engine = Proxy::before_engine(&folder.path().join("engine.sock"));
-        (
-            Agent::start_with_docker(&format!("endpoint = {:?}\n{config}", engine.address)),
-            engine,
-            folder,
-        )
-    }
 
     #[test]
     #[ignore = "needs docker"]
@@ -87,7 +79,7 @@ pub mod docker {
     fn a_container_that_started_behind_an_error_is_adopted() {
         let image = LocalImage::new();
         let (agent, engine, _folder) = agent_behind_proxy("");
-        engine.inject("/start", Fault::Lie(500, r#"{"message": "out of sorts"}"#));
+        engine.inject("/start", Fault::ForwardAndReply(500, r#"{"message": "out of sorts"}"#));
         assert_eq!(
             agent.output("job", &[&container("t", &image.0, "echo once", "", "")]),
             "once\n"
@@ -102,7 +94,7 @@ pub mod docker {
         let (agent, engine, _folder) = agent_behind_proxy("");
         engine.inject(
             " /v1.",
-            Fault::Answer(400, r#"{"message": "client version is not supported"}"#),
+            Fault::Reply(400, r#"{"message": "client version is not supported"}"#),
         );
         assert_eq!(agent.output("job", &[&container("t", &image.0, "echo ran", "", "")]), "ran\n");
         assert_eq!(engine.seen(" /v1."), 0);
@@ -131,8 +123,8 @@ pub mod docker {
         };
         let (stray, lookalike) = (plant(&node), plant("another node"));
 
-        agent.revive();
-        until("the stray is gone", || !agent.containers().contains(&stray));
+        agent.start_again();
+        until_true("the stray is gone", || !agent.containers().contains(&stray));
         assert_eq!(agent.containers(), [lookalike.clone(), ours[0].clone()]);
         agent.stop("web");
         agent.ended("web");

@@ -6,13 +6,15 @@ use std::process::{Child, Command, Stdio};
 use rustix::mount::{MountFlags, MountPropagationFlags};
 use rustix::thread::UnshareFlags;
 use tempfile::TempDir;
+use trueup::testing::{http_get, image_layer, output_of, until_true};
 
-use crate::agent::*;
-use crate::checks::service;
-use crate::images::{Registry, layer, output_of};
-use crate::networks::fetch;
+use crate::support::agent::{Agent, AgentOptions, unmount_and_release};
+use crate::support::blocks::{HTTP_PORT, NO_RESTARTS, checked_service, script_config, task};
+use crate::support::http::{RUNTIME, fetch};
+use crate::support::registry::Registry;
+use crate::support::text::assert_has;
 
-/// Make it before the agent, so that it goes after it.
+/// Create it before the agent, so that it is dropped after it.
 struct Podman {
     folder: TempDir,
     service: Option<Child>,
@@ -32,7 +34,7 @@ impl Podman {
         .unwrap();
         let mut command = podman.command(&["system", "service", "--time=0", &podman.endpoint()]);
         let service = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        until("Podman listens", || path("podman.sock").exists());
+        until_true("Podman listens", || path("podman.sock").exists());
         podman.service = Some(service);
         podman
     }
@@ -57,7 +59,7 @@ impl Podman {
     fn agent(&self) -> Agent {
         let plugins =
             format!("plugin \"podman\" {{\n config {{ endpoint = {:?} }}\n}}", self.endpoint());
-        Agent::start_with(Setup { plugins, ..Setup::default() })
+        Agent::start_with(AgentOptions { plugins, ..AgentOptions::default() })
     }
 }
 
@@ -72,8 +74,10 @@ impl Drop for Podman {
     }
 }
 
-/// Podman's bridge and its files would outlast a test, so they are made in namespaces that do not.
+/// Podman's bridge and its files would outlast the test, so the test runs in temporary namespaces.
 fn in_namespaces_of_its_own(test: fn()) {
+    // The runtime's threads serve every test, so they must not be started in these namespaces.
+    std::sync::LazyLock::force(&RUNTIME);
     let inside = move || {
         let own = UnshareFlags::NEWNET | UnshareFlags::NEWNS;
         // SAFETY: the table of file descriptors stays shared.
@@ -97,7 +101,7 @@ mod root {
     fn podman_publishes_ports_and_holds_a_bridge_groups_network() {
         in_namespaces_of_its_own(|| {
             let podman = Podman::start("localhost");
-            let archive = layer(podman.folder.path(), "own");
+            let archive = image_layer(podman.folder.path(), "own");
             output_of(&mut podman.command(&[
                 "import",
                 archive.to_str().unwrap(),
@@ -111,11 +115,11 @@ mod root {
                     "image = \"localhost/app:1\"\n{}\n{ports}",
                     script_config("/bin/httpd -f -h /")
                 );
-                let check = service("nomad", "type = \"http\"\n path = \"/version\"");
+                let check = checked_service("nomad", "type = \"http\"\n path = \"/version\"");
                 let web = task("t", "podman", &config, "kill_signal = \"SIGKILL\"");
                 agent.service(mode, &[NO_RESTARTS, &network, &check, &web]);
                 let port = agent.port(&agent.healthy(mode));
-                assert_eq!(crate::support::http_get(port, "/version").unwrap(), "own\n");
+                assert_eq!(http_get(port, "/version").unwrap(), "own\n");
                 agent.stop(mode);
                 agent.ended(mode);
             }
@@ -161,14 +165,14 @@ mod root {
             "echo up; httpd -f -p 127.0.0.1:$NOMAD_PORT_http -h /",
             "network_mode = \"host\"",
         );
-        let check = service("nomad", "type = \"http\"\n path = \"/version\"");
+        let check = checked_service("nomad", "type = \"http\"\n path = \"/version\"");
         agent.service("web", &[HTTP_PORT, &check, &web]);
         let alloc = agent.healthy("web");
         agent.kill();
-        agent.revive();
+        agent.start_again();
         assert_eq!(fetch(agent.port(&alloc), "/version").unwrap(), "one\n");
         let stats = format!("/v1/client/allocation/{}/stats", alloc.id());
-        until("it is measured", || {
+        until_true("it is measured", || {
             agent.get(&stats)["ResourceUsage"]["MemoryStats"]["RSS"].as_u64() > Some(0)
         });
         agent.stop("web");

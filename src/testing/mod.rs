@@ -1,0 +1,36 @@
+//! The harness that the integration tests and the benchmarks share.
+//!
+//! It drives the `trueup` binary and its peers from outside, as a user would, so it imports nothing
+//! from the rest of the crate. It needs Linux, and is compiled only with the feature `testing`.
+
+// A harness fails by panicking and reports by printing. Its constructors take folders and ports, so
+// they are not defaults.
+#![allow(clippy::unwrap_used, clippy::print_stderr, clippy::print_stdout)]
+#![allow(clippy::new_without_default)]
+
+mod cluster;
+pub mod figures;
+mod http;
+mod images;
+pub mod jobs;
+mod lease;
+mod machine;
+mod network;
+mod nomad;
+mod ports;
+mod process;
+mod sandbox;
+mod wait;
+
+pub use cluster::{Cluster, GRACE_SECONDS, ONE_ON_EACH, preferring};
+pub use http::{exchange, http_get};
+pub use images::{LocalImage, docker, engine_has, image_layer, remove_image};
+pub use machine::Machine;
+pub use network::{NetworkNamespace, PrivateNetwork};
+pub use nomad::{Nomad, NomadKind, NomadOptions, nomad_command};
+pub use ports::PortRange;
+pub use process::{
+    Background, CommandOutput, binary, is_alive, output_of, processes_naming, signal,
+};
+pub use sandbox::{Sandbox, agent_settings};
+pub use wait::{WAIT_TIMEOUT, until, until_true};

@@ -1,0 +1,6 @@
+//! Replication, with each agent as a separate process: membership, faults and recovery.
+
+mod faults;
+mod linearizability;
+mod members;
+mod recovery;

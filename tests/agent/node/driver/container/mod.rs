@@ -1,0 +1,5 @@
+//! The `docker` and `podman` drivers.
+
+mod docker;
+mod engine_faults;
+mod podman;

@@ -1,0 +1,6 @@
+//! The task drivers, and the networks that they set up.
+
+mod container;
+mod exec;
+mod networks;
+mod raw_exec;

@@ -1,0 +1,12 @@
+//! Running tasks on a node, against the real kernel and real engines.
+
+mod disk;
+mod driver;
+mod garbage;
+mod inputs;
+mod lifecycle;
+mod logs;
+mod probe;
+mod services;
+mod supervise;
+mod usage;

@@ -1,0 +1,4 @@
+//! The client against a real Nomad.
+
+mod access;
+mod outages;

@@ -1,0 +1,5 @@
+//! The README, the manual and the examples work as they are written.
+
+mod example_stack;
+mod pages;
+mod readme;

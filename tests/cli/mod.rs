@@ -1,0 +1,12 @@
+//! The command line: its commands, output and exit codes.
+
+mod completions;
+mod doctor;
+mod exit_codes;
+mod github_actions;
+mod init;
+mod manual;
+mod streams;
+mod target;
+mod task_commands;
+mod tmux;

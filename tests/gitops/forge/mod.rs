@@ -1,0 +1,5 @@
+//! Pull request comments and commit statuses.
+
+mod fake;
+mod gitea;
+mod github_and_gitlab;

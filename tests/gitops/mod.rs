@@ -1,0 +1,8 @@
+//! The reconciler, through the binary.
+
+mod forge;
+mod plan;
+mod reconcile;
+mod sops;
+mod source;
+mod watch;

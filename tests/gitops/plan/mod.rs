@@ -1,0 +1,6 @@
+//! Plans as a reviewer and a pipeline see them.
+
+mod nomad;
+mod planted_text;
+mod renderings;
+mod saved;

@@ -1,0 +1,11 @@
+//! Reading jobs from folders and from git.
+
+mod credentials;
+mod discovery;
+mod faults;
+mod gitea;
+mod revisions;
+mod settings_file;
+mod signers;
+mod sshd;
+mod submodules;

@@ -1,0 +1,7 @@
+//! `reconcile --watch`.
+
+mod busy_git;
+mod last_good;
+mod listeners;
+mod locks;
+mod triggers;

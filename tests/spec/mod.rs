@@ -1,0 +1,5 @@
+//! Job files, templates, and the masking of secrets.
+
+mod jobspec;
+mod masking;
+mod template;
