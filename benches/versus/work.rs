@@ -24,7 +24,7 @@ pub fn service(name: &str, version: &str, count: u32) -> JobFile {
 }
 
 /// Measures `work` while a service with `count` allocations runs.
-fn beside(side: &Side, count: u32, work: impl FnOnce(&str) -> f64) -> f64 {
+fn while_running(side: &Side, count: u32, work: impl FnOnce(&str) -> f64) -> f64 {
     let name = new_name();
     side.submit(&name, service(&name, "1", count));
     let figure = work(&name);
@@ -54,7 +54,7 @@ pub fn apply(side: &Side, count: u32) -> f64 {
 }
 
 pub fn roll(side: &Side) -> f64 {
-    beside(side, 10, |name| millis(|| side.submit(name, service(name, "2", 10))))
+    while_running(side, 10, |name| millis(|| side.submit(name, service(name, "2", 10))))
 }
 
 pub fn batch(side: &Side) -> f64 {
@@ -123,14 +123,14 @@ pub fn restart(side: &Side) -> f64 {
 pub fn memory_per_task(side: &Side) -> f64 {
     std::thread::sleep(SETTLE_TIME);
     let before = side.memory_mib();
-    beside(side, 50, |_| {
+    while_running(side, 50, |_| {
         std::thread::sleep(SETTLE_TIME);
         (side.memory_mib() - before) / 50.0
     })
 }
 
 pub fn idle_cpu(side: &Side) -> f64 {
-    beside(side, 50, |_| {
+    while_running(side, 50, |_| {
         std::thread::sleep(SETTLE_TIME);
         let before = side.cpu_time();
         std::thread::sleep(IDLE_SPAN);

@@ -19,10 +19,9 @@ impl GitDaemon {
         let url = format!("git://{}/repo", listener.local_addr().unwrap());
         let (is_down, base) =
             (Arc::<AtomicBool>::default(), format!("--base-path={}", sandbox.path("").display()));
-        let hangs_up = is_down.clone();
+        let refuses = is_down.clone();
         std::thread::spawn(move || {
-            for stream in
-                listener.incoming().flatten().filter(|_| !hangs_up.load(Ordering::Relaxed))
+            for stream in listener.incoming().flatten().filter(|_| !refuses.load(Ordering::Relaxed))
             {
                 let (input, mut git) = (OwnedFd::from(stream), Command::new("git"));
                 git.args(["daemon", "--inetd", "--export-all", "--log-destination=none", &base]);

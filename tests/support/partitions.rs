@@ -11,7 +11,6 @@ pub fn cluster_on_a_bridge(machines: usize) -> (Cluster, NetworkNamespace) {
     ip(&bridge, "link add switch up type bridge");
     for nth in 0..machines {
         let own = NetworkNamespace::create().unwrap();
-
         ip(&bridge, &format!("link add port{nth} type veth peer name eth0 netns {}", own.path()));
         ip(&bridge, &format!("link set port{nth} master switch up"));
         ip(&own, &format!("address add {}/24 dev eth0", ip_address(&cluster, nth)));

@@ -26,6 +26,7 @@ pub trait GitSandbox {
     /// Commits a file for each job, and returns the commit's id.
     fn add_jobs(&self, names: &[&str]) -> String;
 
+    /// Makes a sandbox whose repository has a commit of these jobs.
     fn with_jobs(names: &[&str]) -> Self;
 
     fn plan_json(&self, source: &[&str]) -> CommandOutput;
@@ -94,6 +95,7 @@ impl GitSandbox for Sandbox {
     }
 }
 
-pub fn public_half(key: &str) -> String {
+/// Reads the public key that belongs to the private key at this path.
+pub fn public_key(key: &str) -> String {
     fs::read_to_string(format!("{key}.pub")).unwrap()
 }

@@ -7,14 +7,14 @@ use trueup::testing::Nomad;
 use crate::support::target::Target;
 
 /// The policy that the manual gives under this title.
-fn documented(title: &str) -> &'static str {
+fn documented_policy(title: &str) -> &'static str {
     let (_, rest) = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/nomad.md"))
         .split_once(&format!("# {title}\n"))
         .unwrap();
     rest.split_once("```").unwrap().0
 }
 
-fn holding<'a>(nomad: &'a Nomad, name: &str, policy: &str) -> Target<'a> {
+fn target_with_policy<'a>(nomad: &'a Nomad, name: &str, policy: &str) -> Target<'a> {
     let target = Target::on(nomad).with_env("NOMAD_TOKEN", &nomad.token(name, policy));
     target.write("trueup.hcl", &format!("name = {name:?}\n"));
     target
@@ -33,9 +33,10 @@ fn without(policy: &str, capability: &str) -> String {
 #[ignore = "needs nomad"]
 fn the_documented_policies_are_enough_and_the_least() {
     let nomad = Nomad::secured();
-    let (plan, apply) = (documented("plan.policy.hcl"), documented("apply.policy.hcl"));
+    let (plan, apply) =
+        (documented_policy("plan.policy.hcl"), documented_policy("apply.policy.hcl"));
 
-    let deployer = holding(&nomad, "deployer", apply);
+    let deployer = target_with_policy(&nomad, "deployer", apply);
     let (web, signal_file) = (deployer.service("web", "up"), deployer.path("go"));
     deployer.apply(&web).exits(0);
     deployer
@@ -47,13 +48,13 @@ fn the_documented_policies_are_enough_and_the_least() {
     deployer.remove("task.nomad.hcl");
     deployer.ok(&["apply"]);
     deployer.api("DELETE", "/v1/job/task?purge=true", &serde_json::Value::Null);
-    let without_destroy = holding(&nomad, "no-destroy", &without(apply, "destroy"));
+    let without_destroy = target_with_policy(&nomad, "no-destroy", &without(apply, "destroy"));
     without_destroy.write("trueup.hcl", "name = \"deployer\"\n");
     without_destroy.apply(&web).exits(7).says("`destroy` on the variable trueup/jobs/task");
     deployer.ok(&["apply"]);
 
     let planning = |name, policy: &str| {
-        let target = holding(&nomad, name, policy);
+        let target = target_with_policy(&nomad, name, policy);
         target.write("trueup.hcl", "name = \"deployer\"\n");
         target.put(&web.head("priority = 60"));
         target
@@ -78,12 +79,13 @@ fn the_documented_policies_are_enough_and_the_least() {
     admin.make_namespace("hidden");
     let hidden = admin.service("hidden", "up").group("count = 0");
     admin.apply(&hidden).exits(0).says("hidden/hidden");
-    let blind = holding(&nomad, "blind", apply).with_env("NOMAD_NAMESPACE", "hidden");
+    let blind = target_with_policy(&nomad, "blind", apply).with_env("NOMAD_NAMESPACE", "hidden");
     blind.put(&hidden);
     blind.plan().exits(7).says("`list-jobs` in the namespace hidden");
     blind.run(&["status", "hidden"]).exits(7).says("`list-jobs` in the namespace hidden");
     blind.run(&["destroy", "--yes"]).exits(7).says("`list-jobs` in the namespace hidden");
-    let jobs_only = holding(&nomad, "jobs-only", "namespace \"*\" {\n policy = \"write\"\n}");
+    let jobs_only =
+        target_with_policy(&nomad, "jobs-only", "namespace \"*\" {\n policy = \"write\"\n}");
     jobs_only.put(&web);
     jobs_only.plan().exits(7).says("`read` on the variable trueup/jobs/");
 }

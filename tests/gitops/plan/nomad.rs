@@ -38,7 +38,7 @@ consul {
 "#;
 
 /// Fakes Consul, to which a Nomad server sends the configuration of each gateway.
-fn agree_to_everything(listener: UnixListener) {
+fn fake_consul(listener: UnixListener) {
     std::thread::spawn(move || {
         for mut stream in listener.incoming().flatten() {
             let _ = stream.read(&mut [0; 4096]);
@@ -55,7 +55,7 @@ fn agree_to_everything(listener: UnixListener) {
 fn what_nomad_makes_of_a_job_is_no_change_and_hides_none() {
     let folder = tempfile::tempdir().unwrap();
     let consul = folder.path().join("consul.sock");
-    agree_to_everything(UnixListener::bind(&consul).unwrap());
+    fake_consul(UnixListener::bind(&consul).unwrap());
     let settings = SETTINGS.replace("SOCKET", consul.to_str().unwrap());
     let nomad = Nomad::start(NomadOptions {
         kind: NomadKind::ServerOnly,

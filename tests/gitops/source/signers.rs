@@ -6,7 +6,7 @@ mod sshd {
     use trueup::testing::{CommandOutput, Sandbox};
 
     use crate::support::git_server::GitServer;
-    use crate::support::repository::{GitSandbox, job, public_half};
+    use crate::support::repository::{GitSandbox, job, public_key};
 
     fn sign(sandbox: &Sandbox, key: &str) {
         sandbox.git(&["add", "-A"]);
@@ -25,14 +25,14 @@ mod sshd {
         let (mut sandbox, host) = (Sandbox::with_jobs(&["a"]), GitServer::new());
         let url = host.serve("jobs", &sandbox.repo);
         let keys = ["ed25519", "ecdsa", "rsa"].map(|kind| sandbox.ssh_key(kind, kind, ""));
-        let lines = keys.iter().map(|key| format!("ops@example.invalid {}", public_half(key)));
+        let lines = keys.iter().map(|key| format!("ops@example.invalid {}", public_key(key)));
         fs::write(sandbox.path("signers"), lines.collect::<String>()).unwrap();
         sandbox.set_env("TRUEUP_ALLOWED_SIGNERS", sandbox.path("signers"));
         sandbox.run(&["apply", "--local", &url]).exits(8).says("is not signed");
 
         let stranger = sandbox.ssh_key("stranger", "ed25519", "");
         sandbox.write("trueup.hcl", "allowed_signers = \"mine\"");
-        sandbox.write("mine", &public_half(&stranger));
+        sandbox.write("mine", &public_key(&stranger));
         sign(&sandbox, &stranger);
         sandbox.run(&["reconcile", "--local", &url]).exits(8).says("not an allowed signer");
         assert_eq!(sandbox.agent_pid(), None);
@@ -49,7 +49,7 @@ mod sshd {
     fn a_signature_covers_its_commit_and_nothing_else() {
         let sandbox = Sandbox::with_jobs(&["a"]);
         let key = sandbox.ssh_key("key", "ed25519", "");
-        let signers = public_half(&key);
+        let signers = public_key(&key);
         sandbox.write(".gitignore", "ignored");
         sandbox.write("b.nomad.hcl", &job("b").replace(r#""600""#, r#"try(file("ignored"), "1")"#));
         sign(&sandbox, &key);
@@ -89,7 +89,7 @@ mod sshd {
             ("ops cert-authority", 3),
             ("#", 3),
         ] {
-            validate(&sandbox, &format!("{start} {}", public_half(&key)), &[]).exits(code);
+            validate(&sandbox, &format!("{start} {}", public_key(&key)), &[]).exits(code);
         }
         sandbox.run(&["validate", "--allowed-signers", "../missing"]).exits(3);
         sandbox.run(&["validate", "--allowed-signers", ""]).exits(3);

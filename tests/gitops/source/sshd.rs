@@ -5,7 +5,7 @@ use std::net::TcpStream;
 
 use trueup::testing::{Background, Sandbox, is_alive, until};
 
-use crate::support::repository::{GitSandbox, public_half};
+use crate::support::repository::{GitSandbox, public_key};
 
 struct Server {
     _process: Background,
@@ -23,7 +23,7 @@ impl Server {
             ["ecdsa", "ed25519"].map(|kind| sandbox.ssh_key(&format!("host/{kind}"), kind, ""));
         let (authorized, settings) =
             (sandbox.path("host/authorized"), sandbox.path("host/settings"));
-        fs::write(&authorized, allowed.iter().map(|key| public_half(key)).collect::<String>())
+        fs::write(&authorized, allowed.iter().map(|key| public_key(key)).collect::<String>())
             .unwrap();
         let repository = sandbox.repo.display();
         let lines = [
@@ -48,7 +48,7 @@ impl Server {
     }
 
     fn line_for(&self, key: &str) -> String {
-        format!("{} {}", self.host, public_half(key))
+        format!("{} {}", self.host, public_key(key))
     }
 }
 
@@ -64,8 +64,8 @@ fn the_servers_key_must_be_a_known_one() {
     for (text, code) in [
         (server.line_for(&key), 7),
         (own.replace("127.0.0.1", "other.example"), 7),
-        (format!("{own}@revoked * {}", public_half(&server.keys[1])), 7),
-        (format!("@cert-authority * {}damaged\n{own}", public_half(&key)), 0),
+        (format!("{own}@revoked * {}", public_key(&server.keys[1])), 7),
+        (format!("@cert-authority * {}damaged\n{own}", public_key(&key)), 0),
         (server.line_for(&server.keys[0]), 0),
     ] {
         fs::write(&known_hosts, text).unwrap();

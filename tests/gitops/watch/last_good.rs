@@ -16,7 +16,7 @@ fn staleness(sandbox: &Sandbox) -> Value {
     sandbox.ok(&["status", "--format", "json"]).json()["sources"][0]["stale"].clone()
 }
 
-fn heals(sandbox: &Sandbox, job: &str) {
+fn assert_heals(sandbox: &Sandbox, job: &str) {
     let version = sandbox.version(job);
     sandbox.api("DELETE", &format!("/v1/job/{job}"), &Value::Null);
     until("it is healed", || (sandbox.version(job) == version + 2).then_some(()));
@@ -37,13 +37,13 @@ fn a_dead_remote_and_a_lost_cache_leave_the_last_good_revision_in_force_across_a
     remote.set_down(true);
     watcher.signal(Signal::HUP);
     watcher.until_it_says("the last good revision stays in force");
-    heals(&sandbox, "a");
+    assert_heals(&sandbox, "a");
     drop(watcher);
     sandbox.ok(&["status"]).says("has died");
 
     fs::remove_dir_all(cache).unwrap();
     let watcher = sandbox.watch_in_sync(&[&url]);
-    heals(&sandbox, "b");
+    assert_heals(&sandbox, "b");
     until("status says so", || (staleness(&sandbox)["revision"] == *commit).then_some(()));
     sandbox.ok(&["status"]).says("stale for").says(&format!("{} stays in force", &commit[..8]));
 
@@ -67,7 +67,7 @@ fn a_deleted_branch_removes_nothing() {
     let watcher = sandbox.watch_in_sync(&["--ref", "release"]);
     sandbox.git(&["branch", "-D", "release"]);
     watcher.until_it_says("the last good revision stays in force");
-    heals(&sandbox, "web");
+    assert_heals(&sandbox, "web");
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn a_broken_file_outlasts_a_restart_too_and_its_mending_is_applied() {
     sandbox.write("trueup.hcl", "name = ");
     let watcher = sandbox.watch(&[]);
     watcher.until_it_says("trueup.hcl:1");
-    heals(&sandbox, "web");
+    assert_heals(&sandbox, "web");
     sandbox.put(service("web", "2"));
     sandbox.remove("trueup.hcl");
     watcher.until_it_says("can be used again");

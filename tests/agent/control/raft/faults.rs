@@ -9,7 +9,6 @@ mod root {
     use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
     use std::time::{Duration, Instant};
 
-    use Fault::*;
     use fastrand::Rng;
     use rustix::process::Signal;
     use serde_json::json;
@@ -41,6 +40,8 @@ mod root {
         RestartEverything,
         FillDisk,
     }
+
+    use Fault::*;
 
     const FAULTS: [Fault; 9] = [
         KillLeader,

@@ -32,29 +32,29 @@ fn a_rolling_update_under_load_fails_no_request() {
     apply("old").exits(0);
     until("Traefik routes to the service", || http_get(port, "/"));
 
-    let (is_over, started) = (AtomicBool::new(false), Instant::now());
+    let (is_finished, started) = (AtomicBool::new(false), Instant::now());
     let client = || {
-        let mut answers = Vec::new();
-        while !is_over.load(Ordering::Relaxed) && started.elapsed() < WAIT_TIMEOUT {
+        let mut replies = Vec::new();
+        while !is_finished.load(Ordering::Relaxed) && started.elapsed() < WAIT_TIMEOUT {
             let stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
             stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
-            answers.push(exchange(stream, "GET", "/", ""));
+            replies.push(exchange(stream, "GET", "/", ""));
             std::thread::sleep(PACE);
         }
-        answers
+        replies
     };
-    let mut answers = BTreeMap::<_, u32>::new();
+    let mut replies = BTreeMap::<_, u32>::new();
     std::thread::scope(|scope| {
         let clients = [(); CLIENTS].map(|()| scope.spawn(client));
         let rolled = apply("new");
-        is_over.store(true, Ordering::Relaxed);
+        is_finished.store(true, Ordering::Relaxed);
         rolled.exits(0).says("healthy at version 1");
         clients
             .into_iter()
             .flat_map(|it| it.join().unwrap())
-            .for_each(|it| *answers.entry(it).or_default() += 1);
+            .for_each(|it| *replies.entry(it).or_default() += 1);
     });
-    println!("{answers:?}");
+    println!("{replies:?}");
     let page = |text: &str| Some((200, format!("{text}\n")));
-    assert_eq!(Vec::from_iter(answers.keys().cloned()), [page("new"), page("old")], "{answers:?}");
+    assert_eq!(Vec::from_iter(replies.keys().cloned()), [page("new"), page("old")], "{replies:?}");
 }

@@ -111,7 +111,7 @@ pub fn a_rollout_that_cannot_succeed_fails_at_once(target: &Target) {
 
 pub fn a_check_that_never_passes_fails_the_rollout(target: &Target) {
     // The deadline leaves a busy machine time to start the task and check it.
-    let deaf = target.service("deaf", "up").update("healthy_deadline = \"12s\"").group(
+    let never_listening = target.service("deaf", "up").update("healthy_deadline = \"12s\"").group(
         r#"network {
              port "http" {}
            }
@@ -127,7 +127,7 @@ pub fn a_check_that_never_passes_fails_the_rollout(target: &Target) {
              }
            }"#,
     );
-    target.apply(&deaf).exits(5).says("listens").says("connection refused");
+    target.apply(&never_listening).exits(5).says("listens").says("connection refused");
 }
 
 pub fn a_job_that_does_not_fit_says_why_and_its_fix_is_placed(target: &Target) {

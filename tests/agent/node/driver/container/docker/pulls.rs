@@ -74,7 +74,7 @@ fn a_504_for_the_manifest_is_a_recorded_failure_in_the_registrys_words() {
 #[test]
 #[ignore = "needs docker"]
 fn a_504_for_a_layer_is_a_recorded_failure_and_the_engines_retries_are_no_progress() {
-    let (settings, words) = match std::env::var_os("TRUEUP_LONG") {
+    let (settings, message) = match std::env::var_os("TRUEUP_LONG") {
         Some(_) => ("", "504 Gateway Timeout"),
         None => {
             (SHORT_ACTIVITY_TIMEOUT, "no new bytes for 4s; the registry fails to serve a layer")
@@ -82,7 +82,7 @@ fn a_504_for_a_layer_is_a_recorded_failure_and_the_engines_retries_are_no_progre
     };
     let (registry, agent) = (registry(), Agent::start_with_docker(settings));
     registry.proxy.inject(&registry.layer(), Fault::Reply(504, ""));
-    assert_has(transient_failure(&agent.batch("job", &[&run(&registry.name("1"), "")])), words);
+    assert_has(transient_failure(&agent.batch("job", &[&run(&registry.name("1"), "")])), message);
 }
 
 #[test]
@@ -129,13 +129,13 @@ fn an_unknown_manifest_and_a_refused_login_fail_apply_at_once() {
     let (open, mut closed, agent) = (registry(), Registry::start_with_login(), Agent::start());
     closed.push("1", "one");
     let wrong_login = "auth {\n username = \"tester\"\n password = \"wrong\"\n}";
-    for (job, task, words) in [
+    for (job, task, message) in [
         ("unknown", run(&open.name("2"), ""), "manifest unknown"),
         ("anonymous", run(&closed.name("1"), ""), "no basic auth credentials"),
         ("wrong", run(&closed.name("1"), wrong_login), "unauthorized"),
     ] {
         let apply = agent.trueup(&["apply", "--local", &agent.write(job, "", &[&task])]);
-        apply.says(words).exits(5);
+        apply.says(message).exits(5);
         let state = agent.allocs(job)[0].task("t").clone();
         assert_eq!((&state["FailedPermanently"], &state["Restarts"]), (&json!(true), &json!(0)));
     }
