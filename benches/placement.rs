@@ -1,164 +1,31 @@
 //! Placement only: the real server, scheduler and Raft store, with simulated nodes that run nothing.
 //!
-//! `cargo bench --bench placement`. The library exports none of these, so they are compiled in here.
-#![allow(dead_code, unused_imports, clippy::unwrap_used, clippy::print_stdout)]
+//! Run it with `cargo bench --bench placement`.
+#![allow(clippy::unwrap_used, clippy::print_stdout)]
 
-#[path = "../src/cluster/mod.rs"]
-mod cluster;
-#[path = "../src/diff/mod.rs"]
-mod diff;
-#[path = "../src/jobspec/mod.rs"]
-mod jobspec;
-#[path = "../src/mesh/mod.rs"]
-mod mesh;
-#[path = "../src/model/mod.rs"]
-mod model;
-#[path = "../src/plan/mod.rs"]
-mod plan;
-#[path = "../src/raft/mod.rs"]
-mod raft;
-#[path = "../src/scheduler/mod.rs"]
-mod scheduler;
-#[path = "../src/server/mod.rs"]
-mod server;
-#[path = "../src/template/mod.rs"]
-mod template;
-#[path = "../src/wire/mod.rs"]
-mod wire;
+use std::process::{Command, ExitCode};
 
-mod figures;
-
-use std::process::Command as Process;
-use std::time::{Duration, Instant};
-
-use futures_util::future::join_all;
 use serde_json::json;
+use trueup::testing::figures::{Figures, Limit, MOST_GROWTH, Report};
+use trueup::testing::placement;
 
-use cluster::{AccessCommand, Command, FOUNDER, Registration, State};
-use figures::{Figures, MOST_GROWTH, compare, heading};
-use model::{Capacity, ClientStatus, DriverInfo, JobKey, Nanos, Node, NodeId, Time};
-use server::Server;
-use wire::{AllocReport, Member, NodeCall, NodeReply};
+/// One change should cost the same at any size, but for deeper trees and colder caches.
+const MOST_FOR_ONE: Limit = Limit::Target(1.5);
 
-const GROUP_COUNT: usize = 100;
-const SAMPLES: usize = 300;
-/// "The same", with room for deeper trees and colder caches.
-const MOST_FOR_ONE: f64 = 1.5;
-const LIMIT: Duration = Duration::from_secs(600);
-
-fn member(id: &NodeId, raft_id: Option<u64>) -> Member {
-    let (address, key) = ("127.0.0.1:1".into(), id.to_string());
-    Member { id: id.clone(), address, key, raft_id, leaving: false }
-}
-
-/// A worker that joins, and from then on waits for its assignment.
-async fn add_node(server: &Server) {
-    let id = NodeId::from(uuid::Uuid::new_v4().to_string());
-    let (digest, expires) = (id.to_string(), Time::now() + Nanos::from_hours(1));
-    let invite = AccessCommand::Invite { digest: digest.clone(), server: false, expires };
-    for command in [invite, AccessCommand::Admit { digest, member: member(&id, None) }] {
-        server.write(Command::Access(command)).await.unwrap();
-    }
-    let driver = DriverInfo { detected: true, healthy: true, ..DriverInfo::default() };
-    let node = Node {
-        id: id.clone(),
-        datacenter: "dc1".into(),
-        node_pool: "default".into(),
-        drivers: [("raw_exec".into(), driver)].into(),
-        capacity: Capacity {
-            cpu_mhz: 8_000,
-            memory_mb: 16_000,
-            disk_mb: 100_000,
-            ..Capacity::default()
-        },
-        ..Node::default()
-    };
-    server.write(Command::PutNode(node.into())).await.unwrap();
-}
-
-async fn follow_assignment(server: Server, node: NodeId) {
-    let mut after = 0;
-    while let Ok(NodeReply::Assignment(assignment)) =
-        server.answer_node(&node, NodeCall::Assignment { after }).await
-    {
-        after = assignment.index;
-    }
-}
-
-/// Until the job has that many allocations.
-async fn place(server: &Server, name: String, count: usize) {
-    let task = json!({"Name": "t", "Driver": "raw_exec", "Resources": {"MemoryMB": 100}});
-    let job = json!({"ID": name, "TaskGroups": [{"Name": "g", "Count": count, "Tasks": [task]}]});
-    let job = server::views::stored_form(serde_json::from_value(job).unwrap());
-    let (key, eval) = (job.key(), uuid::Uuid::new_v4().to_string().into());
-    let registration = Registration { job, stopped: false, expect_index: None, force: false, eval };
-    server.write(Command::Register(registration)).await.unwrap();
-    let is_placed = |state: &State| (state.job(&key)?.allocs.len() == count).then_some(());
-    tokio::time::timeout(LIMIT, server.wait_for(is_placed)).await.unwrap();
-}
-
-async fn report(server: &Server, job: &JobKey) {
-    let alloc = server.read(|it| it.allocs_of(it.job(job).unwrap()).next().unwrap().clone());
-    let report = AllocReport {
-        id: alloc.id.clone(),
-        status: ClientStatus::Running,
-        description: fastrand::u64(..).to_string(),
-        ..AllocReport::default()
-    };
-    assert!(server.answer_node(&alloc.node_id, NodeCall::Report(vec![report])).await.is_ok());
-}
-
-async fn millis(work: impl Future) -> f64 {
-    let started = Instant::now();
-    work.await;
-    started.elapsed().as_secs_f64() * 1000.0
-}
-
-/// The time to place them all, the peak memory, and the mean times of one change and one report.
-async fn measure(nodes: usize, allocations: usize) -> [f64; 4] {
-    let folder = tempfile::tempdir().unwrap();
-    let group = raft::Group::open(folder.path().join("state.redb"), FOUNDER, Default::default());
-    let settings = server::Settings {
-        node: NodeId::from("server".to_owned()),
-        keyring: server::Keyring::in_folder(folder.path()),
-        retention: Default::default(),
-        heartbeat_grace: Some(10 * LIMIT),
-    };
-    let founder = member(&settings.node, Some(FOUNDER));
-    let (server, _serving) = Server::start(group.await.unwrap(), settings, Default::default());
-    server.write(Command::Access(AccessCommand::Found(founder))).await.unwrap();
-    join_all((0..nodes).map(|_| add_node(&server))).await;
-    for node in server.read(|state| Vec::from_iter(state.nodes().map(|node| node.id.clone()))) {
-        tokio::spawn(follow_assignment(server.clone(), node));
-    }
-
-    let jobs = (0..allocations / GROUP_COUNT).map(|nth| format!("job-{nth}"));
-    let placing = millis(join_all(jobs.map(|name| place(&server, name, GROUP_COUNT)))).await;
-    assert_eq!(server.read(|state| state.allocs().count()), allocations);
-    let peak = procfs::process::Process::myself().unwrap().status().unwrap().vmhwm.unwrap();
-
-    let (mut changing, mut reporting) = (0.0, 0.0);
-    for nth in 0..SAMPLES {
-        let name = format!("small-{nth}");
-        changing += millis(place(&server, name.clone(), 1)).await;
-        reporting += millis(report(&server, &JobKey::new("default", name))).await;
-    }
-    [placing, peak as f64 / 1024.0, changing / SAMPLES as f64, reporting / SAMPLES as f64]
-}
-
-/// In a process of its own, for its peak memory.
+/// Measures in a process of its own, so that the peak memory is of this size alone.
 fn measure_apart(size: [usize; 2]) -> [f64; 4] {
-    let mut child = Process::new(std::env::current_exe().unwrap());
+    let mut child = Command::new(std::env::current_exe().unwrap());
     let output = child.env("TRUEUP_BENCH_SIZE", json!(size).to_string()).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).unwrap()
 }
 
-fn main() {
+fn main() -> ExitCode {
     if let Ok(size) = std::env::var("TRUEUP_BENCH_SIZE") {
         let [nodes, allocations] = serde_json::from_str(&size).unwrap();
         let runtime = tokio::runtime::Runtime::new().unwrap();
-        return println!("{}", json!(runtime.block_on(measure(nodes, allocations))));
+        println!("{}", json!(runtime.block_on(placement::measure(nodes, allocations))));
+        return ExitCode::SUCCESS;
     }
     let [few_time, many_time, few_memory, many_memory, changes @ .., small_report, large_report] =
         Figures::in_turns(|| {
@@ -166,11 +33,21 @@ fn main() {
                 [[500, 10_000], [5_000, 10_000], [5_000, 100_000]].map(measure_apart);
             [few[0], many[0], few[1], many[1], small[2], many[2], small[3], many[3]]
         });
-    heading(&["Placement only", "Once", "Ten times", "Ratio", "At most"]);
+    let mut report = Report::default();
+    report.heading(&["Placement only", "Once", "Ten times", "Ratio", "At most"]);
     let placing = "Place 10,000 and 100,000 allocations on 5,000 nodes";
-    compare(&format!("{placing} (ms)"), [few_time, many_time], MOST_GROWTH);
-    compare(&format!("{placing} (MiB)"), [few_memory, many_memory], MOST_GROWTH);
+    report.compare(&format!("{placing} (ms)"), [few_time, many_time], Limit::Target(MOST_GROWTH));
+    report.compare(
+        &format!("{placing} (MiB)"),
+        [few_memory, many_memory],
+        Limit::Target(MOST_GROWTH),
+    );
     let among = "among 500 and 5,000 nodes of 20 allocations (ms)";
-    compare(&format!("One new job {among}"), changes, MOST_FOR_ONE);
-    compare(&format!("One node's report {among}"), [small_report, large_report], MOST_FOR_ONE);
+    report.compare(&format!("One new job {among}"), changes, MOST_FOR_ONE);
+    report.compare(
+        &format!("One node's report {among}"),
+        [small_report, large_report],
+        MOST_FOR_ONE,
+    );
+    report.exit_code()
 }

@@ -9,6 +9,8 @@
 
 #![allow(clippy::unwrap_used, clippy::print_stderr, clippy::print_stdout)]
 
+mod architecture;
+
 #[cfg(feature = "agent")]
 mod agent;
 #[cfg(feature = "agent")]

@@ -1,7 +1,7 @@
 //! The harness that the integration tests and the benchmarks share.
 //!
-//! It drives the `trueup` binary and its peers from outside, as a user would, so it imports nothing
-//! from the rest of the crate. It needs Linux, and is compiled only with the feature `testing`.
+//! It drives the `trueup` binary and its peers from outside, as a user would. Only `placement`
+//! imports the rest of the crate. It needs Linux, and is compiled only with the feature `testing`.
 
 // A harness fails by panicking and reports by printing. Its constructors take folders and ports, so
 // they are not defaults.
@@ -17,6 +17,8 @@ mod lease;
 mod machine;
 mod network;
 mod nomad;
+#[cfg(feature = "agent")]
+pub mod placement;
 mod ports;
 mod process;
 mod sandbox;

@@ -1,0 +1,118 @@
+//! The work of the placement benchmark: the real server, scheduler and Raft store, with simulated
+//! nodes that run nothing. It is here because the library does not export those.
+
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use serde_json::json;
+
+use crate::agent::control::raft;
+use crate::agent::control::server::{self, Server};
+use crate::agent::control::state::{AccessCommand, Command, FOUNDER, Registration, State};
+use crate::api::{AllocReport, Member, NodeCall, NodeReply};
+use crate::model::{Capacity, ClientStatus, DriverInfo, JobKey, Nanos, Node, NodeId, Time};
+
+const GROUP_COUNT: usize = 100;
+const SAMPLES: usize = 300;
+const TIMEOUT: Duration = Duration::from_secs(600);
+
+fn member(id: &NodeId, raft_id: Option<u64>) -> Member {
+    let (address, key) = ("127.0.0.1:1".into(), id.to_string());
+    Member { id: id.clone(), address, key, raft_id, leaving: false }
+}
+
+/// Admits and registers a worker.
+async fn add_node(server: &Server) {
+    let id = NodeId::from(uuid::Uuid::new_v4().to_string());
+    let (digest, expires) = (id.to_string(), Time::now() + Nanos::from_hours(1));
+    let invite = AccessCommand::Invite { digest: digest.clone(), server: false, expires };
+    for command in [invite, AccessCommand::Admit { digest, member: member(&id, None) }] {
+        server.write(Command::Access(command)).await.unwrap();
+    }
+    let driver = DriverInfo { detected: true, healthy: true, ..DriverInfo::default() };
+    let node = Node {
+        id: id.clone(),
+        datacenter: "dc1".into(),
+        node_pool: "default".into(),
+        drivers: [("raw_exec".into(), driver)].into(),
+        capacity: Capacity {
+            cpu_mhz: 8_000,
+            memory_mb: 16_000,
+            disk_mb: 100_000,
+            ..Capacity::default()
+        },
+        ..Node::default()
+    };
+    server.write(Command::PutNode(node.into())).await.unwrap();
+}
+
+async fn follow_assignment(server: Server, node: NodeId) {
+    let mut after = 0;
+    while let Ok(NodeReply::Assignment(assignment)) =
+        server.answer_node(&node, NodeCall::Assignment { after }).await
+    {
+        after = assignment.index;
+    }
+}
+
+/// Registers a job, and waits until all its allocations are placed.
+async fn place(server: &Server, name: String, count: usize) {
+    let task = json!({"Name": "t", "Driver": "raw_exec", "Resources": {"MemoryMB": 100}});
+    let job = json!({"ID": name, "TaskGroups": [{"Name": "g", "Count": count, "Tasks": [task]}]});
+    let job = server::views::stored_form(serde_json::from_value(job).unwrap());
+    let (key, eval) = (job.key(), uuid::Uuid::new_v4().to_string().into());
+    let registration = Registration { job, stopped: false, expect_index: None, force: false, eval };
+    server.write(Command::Register(registration)).await.unwrap();
+    let is_placed = |state: &State| (state.job(&key)?.allocs.len() == count).then_some(());
+    tokio::time::timeout(TIMEOUT, server.wait_for(is_placed)).await.unwrap();
+}
+
+async fn report(server: &Server, job: &JobKey) {
+    let alloc = server.read(|it| it.allocs_of(it.job(job).unwrap()).next().unwrap().clone());
+    let report = AllocReport {
+        id: alloc.id.clone(),
+        status: ClientStatus::Running,
+        description: fastrand::u64(..).to_string(),
+        ..AllocReport::default()
+    };
+    assert!(server.answer_node(&alloc.node_id, NodeCall::Report(vec![report])).await.is_ok());
+}
+
+async fn millis(work: impl Future) -> f64 {
+    let started = Instant::now();
+    work.await;
+    started.elapsed().as_secs_f64() * 1000.0
+}
+
+/// Returns the milliseconds to place all the allocations, the peak memory in MiB, and the mean
+/// milliseconds of one new job and of one report.
+pub async fn measure(nodes: usize, allocations: usize) -> [f64; 4] {
+    let folder = tempfile::tempdir().unwrap();
+    let group = raft::Group::open(folder.path().join("state.redb"), FOUNDER, Default::default());
+    let settings = server::Settings {
+        node: NodeId::from("server".to_owned()),
+        keyring: server::Keyring::in_folder(folder.path()),
+        retention: Default::default(),
+        heartbeat_grace: Some(10 * TIMEOUT),
+    };
+    let founder = member(&settings.node, Some(FOUNDER));
+    let (server, _serving) = Server::start(group.await.unwrap(), settings, Default::default());
+    server.write(Command::Access(AccessCommand::Found(founder))).await.unwrap();
+    join_all((0..nodes).map(|_| add_node(&server))).await;
+    for node in server.read(|state| Vec::from_iter(state.nodes().map(|node| node.id.clone()))) {
+        tokio::spawn(follow_assignment(server.clone(), node));
+    }
+
+    let jobs = (0..allocations / GROUP_COUNT).map(|nth| format!("job-{nth}"));
+    let placing = millis(join_all(jobs.map(|name| place(&server, name, GROUP_COUNT)))).await;
+    assert_eq!(server.read(|state| state.allocs().count()), allocations);
+    let peak = procfs::process::Process::myself().unwrap().status().unwrap().vmhwm.unwrap();
+
+    let (mut changing, mut reporting) = (0.0, 0.0);
+    for nth in 0..SAMPLES {
+        let name = format!("small-{nth}");
+        changing += millis(place(&server, name.clone(), 1)).await;
+        reporting += millis(report(&server, &JobKey::new("default", name))).await;
+    }
+    [placing, peak as f64 / 1024.0, changing / SAMPLES as f64, reporting / SAMPLES as f64]
+}
