@@ -1,4 +1,4 @@
-//! Starts the agent in the background, and waits for one to come or go.
+//! Starts the agent in the background, and waits for an agent to start or to exit.
 
 use std::fs::File;
 use std::io;
@@ -9,19 +9,22 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tokio::time::Instant;
 
-use super::AgentError;
+use super::error::AgentError;
+use super::settings::read_settings;
 use crate::host::DataDir;
 
-const START_LIMIT: Duration = Duration::from_secs(60);
-const STOP_LIMIT: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 /// Another process's socket and lock give no event to wait on.
-const LOOK_AGAIN: Duration = Duration::from_millis(3);
-/// An agent that loses the race for the lock exits, and the winner may be one that is stopping.
-const MOST_SPAWNS: usize = 3;
+const POLL_INTERVAL: Duration = Duration::from_millis(3);
+/// One attempt is not enough: an agent exits if it loses the race for the lock, and the winner may
+/// be an agent that is just stopping.
+const MAX_SPAWNS: usize = 3;
 const LOG_LINES_SHOWN: usize = 10;
 
-/// All that a background agent gets of its starter's environment. `docs/reconciling.md` lists them.
-const INHERITED: [&str; 14] = [
+/// The only environment variables that a background agent inherits. `docs/reconciling.md` lists
+/// them.
+const INHERITED_VARIABLES: [&str; 14] = [
     "PATH",
     "HOME",
     "USER",
@@ -39,33 +42,40 @@ const INHERITED: [&str; 14] = [
 ];
 
 #[derive(Clone, Copy, PartialEq)]
+// RENAME StartOutcome
 pub enum Started {
+    // RENAME AlreadyRunning
     Already,
+    // RENAME Started
     Now,
 }
 
-/// Of several commands that do this at once, one agent wins the lock and all use that one.
+/// Starts an agent unless one is running. If several commands do this at once, one of their agents
+/// wins the lock, and they all use that one.
 pub async fn ensure_running(data_dir: &DataDir) -> Result<Started, AgentError> {
     data_dir.prepare()?;
     let socket = data_dir.socket()?;
-    let deadline = Instant::now() + START_LIMIT;
+    let deadline = Instant::now() + START_TIMEOUT;
     let (mut child, mut spawns) = (None::<Child>, 0);
     while UnixStream::connect(&socket.path).await.is_err() {
         let exited = child.as_mut().and_then(|child| child.try_wait().ok().flatten());
         if (child.is_none() || exited.is_some()) && data_dir.agent_pid()?.is_none() {
-            if let Some(status) = exited.filter(|_| spawns == MOST_SPAWNS) {
+            if let Some(status) = exited.filter(|_| spawns == MAX_SPAWNS) {
                 return Err(did_not_start(data_dir, format!("ended at once ({status})")));
             }
-            // A mistake in the settings is better told here than found in a log.
-            super::read_settings(data_dir, None)?;
-            data_dir.membership()?.map_or(Ok(()), |it| data_dir.check(&it))?;
+            // Checking here shows the user a mistake directly, instead of only in the agent's log.
+            read_settings(data_dir, None)?;
+            data_dir.membership()?.map_or(Ok(()), |it| data_dir.check_membership(&it))?;
             child = Some(spawn(data_dir).map_err(AgentError::at(data_dir.log_file()))?);
             spawns += 1;
         }
         if Instant::now() > deadline {
-            return Err(did_not_start(data_dir, format!("did not answer within {START_LIMIT:?}")));
+            return Err(did_not_start(
+                data_dir,
+                format!("did not answer within {START_TIMEOUT:?}"),
+            ));
         }
-        tokio::time::sleep(LOOK_AGAIN).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
     let ours = child.and_then(|child| child.id()).map(u32::cast_signed);
     Ok(if ours.is_some() && ours == data_dir.agent_pid()? {
@@ -75,21 +85,26 @@ pub async fn ensure_running(data_dir: &DataDir) -> Result<Started, AgentError> {
     })
 }
 
-/// An agent holds the lock before it answers. If it exits instead, the first request says so.
+/// Waits for an agent that holds the lock but does not answer yet. If it exits instead, this
+/// returns `Ok`, and the caller's first request reports the failure.
 pub async fn wait_until_ready(data_dir: &DataDir) -> Result<(), AgentError> {
-    let (socket, deadline) = (data_dir.socket()?, Instant::now() + START_LIMIT);
+    let (socket, deadline) = (data_dir.socket()?, Instant::now() + START_TIMEOUT);
     while UnixStream::connect(&socket.path).await.is_err() && data_dir.agent_pid()?.is_some() {
         if Instant::now() > deadline {
-            return Err(did_not_start(data_dir, format!("did not answer within {START_LIMIT:?}")));
+            return Err(did_not_start(
+                data_dir,
+                format!("did not answer within {START_TIMEOUT:?}"),
+            ));
         }
-        tokio::time::sleep(LOOK_AGAIN).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
     Ok(())
 }
 
 fn spawn(data_dir: &DataDir) -> io::Result<Child> {
     let log = File::options().create(true).append(true).open(data_dir.log_file())?;
-    // After an upgrade the file has another name in /proc, and the new binary is the one to start.
+    // After an upgrade, /proc marks this process's binary as deleted. The new file at the same path
+    // is the one to start.
     let binary =
         std::env::current_exe()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned();
     let mut command = Command::new(binary);
@@ -98,7 +113,7 @@ fn spawn(data_dir: &DataDir) -> io::Result<Child> {
         .arg(data_dir.path())
         .current_dir("/")
         .env_clear()
-        .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .envs(INHERITED_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
         .stderr(log);
@@ -107,7 +122,7 @@ fn spawn(data_dir: &DataDir) -> io::Result<Child> {
     unsafe {
         command.pre_exec(move || {
             rustix::process::setsid()?;
-            // A pipe of the caller's that stayed open in the agent would keep a CI job waiting.
+            // If the agent kept one of the caller's pipes open, a CI job would wait for it forever.
             for &descriptor in &inherited {
                 libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
             }
@@ -117,7 +132,7 @@ fn spawn(data_dir: &DataDir) -> io::Result<Child> {
     command.spawn()
 }
 
-/// Those besides the standard three.
+/// Lists this process's open descriptors, other than stdin, stdout and stderr.
 fn open_descriptors() -> io::Result<Vec<i32>> {
     let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
     Ok(names.filter_map(|name| name.to_str()?.parse().ok()).filter(|&number| number > 2).collect())
@@ -132,12 +147,12 @@ fn did_not_start(data_dir: &DataDir, what: String) -> AgentError {
 }
 
 pub async fn wait_until_gone(data_dir: &DataDir, pid: i32) -> Result<(), AgentError> {
-    let deadline = Instant::now() + STOP_LIMIT;
+    let deadline = Instant::now() + STOP_TIMEOUT;
     while data_dir.agent_pid()? == Some(pid) {
         if Instant::now() > deadline {
             return Err(AgentError::DidNotStop(pid));
         }
-        tokio::time::sleep(LOOK_AGAIN).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The agent's own log.
+//! Sets up the agent's own log, and rotates its file.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,11 +9,11 @@ use tracing_subscriber::prelude::*;
 
 const MAX_LOG_BYTES: u64 = 8 << 20;
 
-/// `file` is where stderr leads, if the agent is to keep that from growing.
+/// If stderr is redirected to a file, pass it as `file`, and it is rotated whenever it is full.
 pub fn log_to_stderr(verbose: bool, file: Option<PathBuf>) {
     let writer = move || {
         if let Some(file) = &file {
-            // With no room for the copy, a full log is still better than none.
+            // Rotation fails if the disk has no room for the copy. The line is still written.
             let _ = rotate_if_full(file);
         }
         io::stderr()

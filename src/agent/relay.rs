@@ -13,16 +13,16 @@ use futures_util::future::join_all;
 use hyper_util::rt::TokioIo;
 use tokio::time::timeout;
 
-use crate::agent::control::server::{ApiError, Server};
-use crate::agent::mesh::Mesh;
+use super::control::server::{ApiError, Server};
+use super::mesh::Mesh;
 use crate::api::{Member, PullProgress};
 use crate::model::{ClientStatus, NodeId, NodeStatus};
 
-const PULLS: &str = "/v1/trueup/pulls";
-/// Until the head of the answer. A stream may then last as long as its reader.
-const ANSWER_LIMIT: Duration = Duration::from_secs(25);
-/// Progress is asked for again and again, so a slow node is left out.
-const PULLS_LIMIT: Duration = Duration::from_secs(1);
+const PULLS_PATH: &str = "/v1/trueup/pulls";
+/// This covers only the response's headers. A streamed body may last as long as it is read.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(25);
+/// Clients poll for the progress of pulls, so a slow node is left out instead of waited for.
+const PULLS_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 struct Relay {
@@ -30,6 +30,7 @@ struct Relay {
     own_node: NodeId,
 }
 
+/// Wraps the node's routes so that a request for another node is forwarded to it.
 pub fn to_any_node(node_routes: Router, server: Server, own_node: NodeId) -> Router {
     node_routes.route_layer(from_fn_with_state(Relay { server, own_node }, relay))
 }
@@ -41,7 +42,7 @@ async fn relay(
     next: Next,
 ) -> Result<Response, ApiError> {
     let Some(mesh) = relay.server.network() else { return Ok(next.run(request).await) };
-    if request.uri().path() == PULLS {
+    if request.uri().path() == PULLS_PATH {
         return Ok(relay.with_other_pulls(mesh, next.run(request).await).await);
     }
     let node = match params.iter().next() {
@@ -54,13 +55,14 @@ async fn relay(
         return Ok(next.run(request).await);
     };
     let member = relay.member(&node)?;
-    let answer = timeout(ANSWER_LIMIT, forward(mesh, &member, request)).await;
-    answer.unwrap_or_else(|_| Err("it does not answer".to_owned())).map_err(|why| {
+    let response = timeout(RESPONSE_TIMEOUT, forward(mesh, &member, request)).await;
+    response.unwrap_or_else(|_| Err("it does not answer".to_owned())).map_err(|why| {
         ApiError(StatusCode::BAD_GATEWAY, format!("cannot reach node {node}: {why}"))
     })
 }
 
 impl Relay {
+    /// A replica that lags may not know the allocation yet, so it catches up before it gives up.
     async fn node_of(&self, alloc: &str) -> Option<NodeId> {
         let id = alloc.to_owned().into();
         let find = || self.server.read(|state| state.alloc(&id).map(|alloc| alloc.node_id.clone()));
@@ -80,6 +82,7 @@ impl Relay {
         })
     }
 
+    /// Adds the image pulls of every other node that is starting an allocation.
     async fn with_other_pulls(&self, mesh: &Mesh, own: Response) -> Response {
         let starting: BTreeSet<_> = self.server.read(|state| {
             let pending = state.allocs().filter(|it| {
@@ -89,7 +92,10 @@ impl Relay {
         });
         let ask = async |node: NodeId| {
             let member = self.member(&node).ok()?;
-            timeout(PULLS_LIMIT, mesh.get::<Vec<PullProgress>>(&member, PULLS)).await.ok()?.ok()
+            timeout(PULLS_TIMEOUT, mesh.get::<Vec<PullProgress>>(&member, PULLS_PATH))
+                .await
+                .ok()?
+                .ok()
         };
         let own = axum::body::to_bytes(own.into_body(), usize::MAX).await.unwrap_or_default();
         let mut pulls: Vec<PullProgress> = serde_json::from_slice(&own).unwrap_or_default();
@@ -101,15 +107,15 @@ impl Relay {
 async fn forward(mesh: &Mesh, member: &Member, mut request: Request) -> Result<Response, String> {
     let downstream = hyper::upgrade::on(&mut request);
     *request.version_mut() = Version::HTTP_11;
-    // A worker must never see a token.
+    // Only the listed headers are forwarded, because a worker must never see a token.
     let mut headers = std::mem::take(request.headers_mut());
-    let is_passed_on = |name: &str| {
+    let is_forwarded = |name: &str| {
         name.starts_with("sec-websocket-")
             || ["host", "upgrade", "connection", "content-type", "content-length", "origin"]
                 .contains(&name)
     };
     for name in
-        headers.keys().filter(|name| !is_passed_on(name.as_str())).cloned().collect::<Vec<_>>()
+        headers.keys().filter(|name| !is_forwarded(name.as_str())).cloned().collect::<Vec<_>>()
     {
         headers.remove(name);
     }

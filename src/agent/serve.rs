@@ -4,31 +4,36 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::net::{TcpListener, UnixListener};
+use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use super::control::raft::Group;
+use super::control::server::{self, Server, WriteError};
+use super::control::state::{FOUNDER, Retention};
+use super::daemon::{Agent, VERSION};
+use super::error::AgentError;
+use super::join::join_cluster;
 use super::link::Link;
-use super::place::{self, Door};
-use super::{AgentError, VERSION};
-use crate::agent::control::raft::Group;
-use crate::agent::control::server::{self, Server, WriteError};
-use crate::agent::control::state::{FOUNDER, Retention};
-use crate::agent::mesh::{Invitation, Membership, Mesh, MeshSlot};
-use crate::agent::node::{self, Settings};
+use super::listener::Listener;
+use super::mesh::{Invitation, Membership, MeshSlot};
+use super::node::{self, Settings};
+use super::settings::read_settings;
 use crate::api::ListenRequest;
 use crate::host::DataDir;
 use crate::model::{Nanos, NodeId};
 
-/// A member answers on its socket after this, even if it has found no quorum to register with.
-const REGISTER_LIMIT: Duration = Duration::from_secs(2);
-const REBIND_PAUSE: Duration = Duration::from_secs(2);
-/// For the tasks of a removed member.
-const LAST_STOP_LIMIT: Duration = Duration::from_secs(600);
-/// Lets the request that removed this very machine get its answer.
-const FAREWELL: Duration = Duration::from_millis(200);
+/// After this long the agent answers on its socket, even if it has found no quorum to register
+/// with.
+const REGISTER_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a removed member waits for its tasks to stop.
+const STOP_TASKS_TIMEOUT: Duration = Duration::from_secs(600);
+/// A removed member waits this long before it exits, so that the request that removed it can still
+/// get its reply.
+const REPLY_GRACE: Duration = Duration::from_millis(200);
 
+// RENAME AgentOptions
 pub struct Options {
     pub settings_file: Option<PathBuf>,
     pub listen: Option<ListenRequest>,
@@ -36,26 +41,10 @@ pub struct Options {
     pub certificate_lifetime: Nanos,
 }
 
-pub(super) struct Agent {
-    pub data_dir: DataDir,
-    pub node_id: NodeId,
-    /// A worker has none.
-    pub server: Option<Server>,
-    pub node: node::Handle,
-    pub link: Arc<Link>,
-    pub stop: CancellationToken,
-    settings: Settings,
-    certificate_lifetime: Nanos,
-    mesh: MeshSlot,
-    /// Held while the agent is being opened to the network.
-    opening: tokio::sync::Mutex<()>,
-    removed: CancellationToken,
-}
-
-/// Left to itself, glibc raises this threshold, and each thread that has once built a snapshot then
-/// keeps the memory for good.
+/// Fixes the size from which glibc uses `mmap`. By default glibc raises it, and each thread that
+/// has once built a snapshot then keeps that memory for good.
 fn return_large_buffers_to_the_kernel() {
-    // SAFETY: it takes two numbers, and the allocator's own lock.
+    // SAFETY: `mallopt` takes only two integers, and holds the allocator's own lock.
     #[cfg(target_env = "gnu")]
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
@@ -64,16 +53,16 @@ fn return_large_buffers_to_the_kernel() {
 
 pub async fn run(data_dir: &DataDir, options: Options) -> Result<(), AgentError> {
     return_large_buffers_to_the_kernel();
-    let settings = super::read_settings(data_dir, options.settings_file.as_deref())?;
+    let settings = read_settings(data_dir, options.settings_file.as_deref())?;
     data_dir.prepare()?;
     let _lock = data_dir.lock()?;
     let node_id = node::id(data_dir.path())?;
-    let (membership, door) = take_place(data_dir, &node_id, &options, &settings).await?;
+    let (membership, listener) = bind_and_join(data_dir, &node_id, &options, &settings).await?;
 
-    let listen = |kind| signal(kind).map_err(AgentError::at("signals"));
+    let subscribe = |kind| signal(kind).map_err(AgentError::at("signals"));
     let (mut terminate, mut interrupt) =
-        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-    // Other variables of systemd's are inherited by everything that a service starts.
+        (subscribe(SignalKind::terminate())?, subscribe(SignalKind::interrupt())?);
+    // systemd's other variables prove nothing, because every child of a service inherits them.
     let under_systemd =
         std::env::var("SYSTEMD_EXEC_PID").is_ok_and(|pid| pid == std::process::id().to_string());
     data_dir.set_reason_not_to_restart(under_systemd.then_some("systemd runs it"))?;
@@ -81,7 +70,7 @@ pub async fn run(data_dir: &DataDir, options: Options) -> Result<(), AgentError>
     let raft_id = membership.as_ref().map_or(Some(FOUNDER), |it| it.member.raft_id);
     let mesh = MeshSlot::default();
     if let Some(membership) = membership {
-        let _ = mesh.set(data_dir.mesh(membership, options.certificate_lifetime)?);
+        let _ = mesh.set(data_dir.open_mesh(membership, options.certificate_lifetime)?);
     }
     let stop_server = CancellationToken::new();
     let (server, mut serving) = match raft_id {
@@ -108,38 +97,40 @@ pub async fn run(data_dir: &DataDir, options: Options) -> Result<(), AgentError>
         certificate_lifetime: options.certificate_lifetime,
         stop: CancellationToken::new(),
         removed: CancellationToken::new(),
-        opening: Default::default(),
+        listen_lock: Default::default(),
         node_id,
         server,
         link: link.clone(),
         settings,
         mesh,
     });
-    let supply = tokio::spawn(async move { link.supply_work().await });
-    match (agent.mesh.get(), door) {
-        (Some(mesh), door) => agent.go_online(mesh, door.map(|door| door.listener)),
-        (None, Some(door)) => agent.found_cluster(door).await?,
+    let assignment_sync = tokio::spawn(async move { link.sync_assignment().await });
+    match (agent.mesh.get(), listener) {
+        (Some(mesh), listener) => agent.serve_network(mesh, listener.map(|it| it.socket)),
+        (None, Some(listener)) => agent.found_cluster(listener).await?,
         (None, None) => {}
     }
-    let _ = timeout(REGISTER_LIMIT, agent.link.until_registered()).await;
+    let _ = timeout(REGISTER_TIMEOUT, agent.link.until_registered()).await;
 
     let socket = data_dir.socket()?;
-    // The lock is ours, so a socket that is there was left by an agent that died.
+    // This process holds the lock, so any existing socket was left by an agent that died.
     let _ = std::fs::remove_file(&socket.path);
-    let listener = UnixListener::bind(&socket.path).map_err(AgentError::at(&socket.path))?;
-    let api = tokio::spawn(axum::serve(listener, agent.socket_routes()).into_future());
+    let unix_listener = UnixListener::bind(&socket.path).map_err(AgentError::at(&socket.path))?;
+    let api = tokio::spawn(axum::serve(unix_listener, agent.socket_routes()).into_future());
     tracing::info!("trueup {VERSION} is ready on {}", data_dir.path().join("agent.sock").display());
-    let wind_up = async {
+    let stop_if_removed = async {
         agent.removed.cancelled().await;
-        supply.abort();
-        agent.stop_all_tasks().await;
+        assignment_sync.abort();
+        stop_all_tasks(&agent).await;
     };
     let server_died = tokio::select! {
         () = agent.stop.cancelled() => None,
-        () = wind_up => None,
+        () = stop_if_removed => None,
         _ = terminate.recv() => None,
         _ = interrupt.recv() => None,
-        ended = &mut serving => Some(ended.err().map_or_else(|| "the server ended".to_owned(), |it| it.to_string())),
+        ended = &mut serving => {
+            Some(ended.err().map_or_else(|| "the server ended".to_owned(), |it| it.to_string()))
+        }
     };
     agent.stop.cancel();
     api.abort();
@@ -156,18 +147,19 @@ pub async fn run(data_dir: &DataDir, options: Options) -> Result<(), AgentError>
     Ok(())
 }
 
-/// The machine's membership, after joining if that is asked, and its port if that can be bound.
-async fn take_place(
+/// Binds the port and joins a cluster, as the options and the stored membership say. Returns the
+/// membership if there is one, and the listener if the port could be bound.
+async fn bind_and_join(
     data_dir: &DataDir,
     node_id: &NodeId,
     options: &Options,
     settings: &Settings,
-) -> Result<(Option<Membership>, Option<Door>), AgentError> {
+) -> Result<(Option<Membership>, Option<Listener>), AgentError> {
     let mut membership = data_dir.membership()?;
-    let door = match (&options.listen, &membership) {
-        (Some(asked), _) => Some(Door::open(asked, settings).await?),
+    let listener = match (&options.listen, &membership) {
+        (Some(asked), _) => Some(Listener::bind(asked, settings).await?),
         // Tasks must start even if the machine's address is gone, or has not come up yet.
-        (None, Some(membership)) => Door::open(&membership.listen, settings)
+        (None, Some(membership)) => Listener::bind(&membership.listen, settings)
             .await
             .inspect_err(|error| {
                 tracing::error!("{error}; if the address has changed, start with --listen")
@@ -175,32 +167,34 @@ async fn take_place(
             .ok(),
         (None, None) => None,
     };
-    if let Some((invitation, door)) = options.join.as_ref().zip(door.as_ref()) {
+    if let Some((invitation, listener)) = options.join.as_ref().zip(listener.as_ref()) {
         membership = Some(
-            place::join(data_dir, node_id, door, invitation, options.certificate_lifetime).await?,
+            join_cluster(data_dir, node_id, listener, invitation, options.certificate_lifetime)
+                .await?,
         );
     }
     if let Some(membership) = &mut membership {
-        data_dir.check(membership)?;
-        if let Some(door) = door
+        data_dir.check_membership(membership)?;
+        if let Some(listener) = listener
             .as_ref()
             .filter(|it| it.address != membership.member.address || it.request != membership.listen)
         {
-            door.note_in(membership);
-            data_dir.save(membership)?;
+            listener.record_in(membership);
+            data_dir.save_membership(membership)?;
         }
     }
-    Ok((membership, door))
+    Ok((membership, listener))
 }
 
 async fn open_group(data_dir: &DataDir, id: u64, mesh: &MeshSlot) -> Result<Group, AgentError> {
     let group = Group::open(data_dir.state_file(), id, mesh.clone()).await?;
-    let has_company = !group.standing().borrow().alone
+    let has_other_members = !group.standing().borrow().alone
         || group.replica.read(|it| it.access().members().count() > 1);
-    if has_company && mesh.get().is_none() {
+    if has_other_members && mesh.get().is_none() {
         let file = data_dir.membership_file();
         return Err(AgentError::Invalid(format!(
-            "this is a server of a cluster, but {} is gone; `trueup cluster recover` makes it the only one",
+            "this is a server of a cluster, but {} is gone; `trueup cluster recover` makes it the \
+             only one",
             file.display()
         )));
     }
@@ -220,72 +214,13 @@ fn server_settings(data_dir: &DataDir, node: &NodeId, settings: &Settings) -> se
     }
 }
 
-impl Agent {
-    /// Opens a running agent. Returns its address.
-    pub async fn open_to_network(
-        self: &Arc<Self>,
-        request: &ListenRequest,
-    ) -> Result<String, AgentError> {
-        let _alone = self.opening.lock().await;
-        if let Some(membership) = self.mesh.get().map(Mesh::membership) {
-            return Err(AgentError::Invalid(format!(
-                "an agent already runs on this data folder, and listens on {}; stop it to change that",
-                membership.listen.listen
-            )));
-        }
-        let door = Door::open(request, &self.settings).await?;
-        let address = door.address.clone();
-        self.found_cluster(door).await.map(|()| address)
+/// Stops the tasks of a removed member, because the cluster already runs them elsewhere.
+async fn stop_all_tasks(agent: &Agent) {
+    tracing::warn!("this machine was removed from the cluster, so its tasks and its agent stop");
+    let _ = agent.data_dir.set_reason_not_to_restart(Some("it was removed from its cluster"));
+    agent.link.clear_assignment();
+    if timeout(STOP_TASKS_TIMEOUT, agent.node.until_idle()).await.is_err() {
+        tracing::error!("some tasks are still running after {STOP_TASKS_TIMEOUT:?}");
     }
-
-    async fn found_cluster(self: &Arc<Self>, door: Door) -> Result<(), AgentError> {
-        let Some(server) = &self.server else { return Ok(()) };
-        let membership = place::found(&self.data_dir, server, &self.node_id, &door).await?;
-        let mesh = self.data_dir.mesh(membership, self.certificate_lifetime)?;
-        self.go_online(self.mesh.get_or_init(|| mesh), Some(door.listener));
-        Ok(())
-    }
-
-    fn go_online(self: &Arc<Self>, mesh: &Mesh, listener: Option<TcpListener>) {
-        let (routers, serving) = (self.network_routes(mesh), mesh.clone());
-        tokio::spawn(async move {
-            let listener = match listener {
-                Some(listener) => listener,
-                None => bind_when_possible(&serving.membership().listen.listen).await,
-            };
-            tracing::info!("listening for TLS at {}", serving.me().address);
-            serving.serve(listener, routers).await;
-        });
-        if let Some(server) = self.server.clone() {
-            tokio::spawn(server.share_roster(mesh.clone()));
-        }
-        let (agent, mesh) = (self.clone(), mesh.clone());
-        tokio::spawn(async move {
-            if agent.stop.run_until_cancelled(agent.link.keep_in_touch(&mesh)).await.is_some() {
-                agent.removed.cancel();
-            }
-        });
-    }
-
-    /// The cluster runs them elsewhere by now.
-    async fn stop_all_tasks(&self) {
-        tracing::warn!(
-            "this machine was removed from the cluster, so its tasks and its agent stop"
-        );
-        let _ = self.data_dir.set_reason_not_to_restart(Some("it was removed from its cluster"));
-        self.link.withdraw_work();
-        if timeout(LAST_STOP_LIMIT, self.node.until_idle()).await.is_err() {
-            tracing::error!("some tasks are still running after {LAST_STOP_LIMIT:?}");
-        }
-        tokio::time::sleep(FAREWELL).await;
-    }
-}
-
-async fn bind_when_possible(address: &str) -> TcpListener {
-    loop {
-        tokio::time::sleep(REBIND_PAUSE).await;
-        if let Ok(listener) = TcpListener::bind(address).await {
-            return listener;
-        }
-    }
+    tokio::time::sleep(REPLY_GRACE).await;
 }

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
-use super::AgentError;
-use crate::agent::control::raft;
-use crate::agent::control::server::{Keyring, views};
-use crate::agent::control::state::{Command, State};
-use crate::agent::node;
+use super::control::raft;
+use super::control::server::{Keyring, WriteError, catalogue, views};
+use super::control::state::{Command, State};
+use super::error::AgentError;
+use super::node;
+use super::routes::IS_A_WORKER;
+use super::settings::read_settings;
 use crate::api::{JobPreview, JobStub, PreviewRequest};
 use crate::host::DataDir;
-use crate::model::{Job, JobKey, Time, Variable};
+use crate::model::{Deployment, Job, JobKey, Time, Variable};
 
+// RENAME StoredState
 pub struct Stored {
     state: State,
     variables: Vec<Variable>,
@@ -19,20 +22,19 @@ pub struct Stored {
 }
 
 impl Stored {
-    /// The stored jobs, on this machine as it is now.
+    /// Reads the stored state, and updates it in memory with a fresh fingerprint of this machine
+    /// and no drain.
     pub async fn read(data_dir: &DataDir) -> Result<Self, AgentError> {
         if data_dir.membership()?.is_some_and(|it| it.member.raft_id.is_none()) {
-            return Err(AgentError::Unreachable(super::routes::IS_A_WORKER.to_owned()));
+            return Err(AgentError::Unreachable(IS_A_WORKER.to_owned()));
         }
         let file = data_dir.state_file();
         let is_new = !file.try_exists().map_err(AgentError::at(&file))?;
         let mut state = if is_new { State::default() } else { raft::read_stored_state(&file)? };
-        let node = node::describe(data_dir.path(), &super::read_settings(data_dir, None)?).await;
+        let node = node::describe(data_dir.path(), &read_settings(data_dir, None)?).await;
         let undrain = Command::SetNodeDrain { node: node.id.clone(), drain: None };
         for command in [Command::PutNode(Arc::new(node)), undrain] {
-            state
-                .apply(command, Time::now())
-                .map_err(crate::agent::control::server::WriteError::from)?;
+            state.apply(command, Time::now()).map_err(WriteError::from)?;
         }
         let keyring = Keyring::in_folder(data_dir.path());
         let variables = state.variables().map(|it| keyring.open(it)).collect::<Result<_, _>>();
@@ -47,7 +49,7 @@ impl Stored {
         self.state.job(key).map(|entry| views::job(&self.state, entry, &entry.current))
     }
 
-    pub fn deployments(&self, key: &JobKey) -> Vec<crate::model::Deployment> {
+    pub fn deployments(&self, key: &JobKey) -> Vec<Deployment> {
         self.state.job(key).into_iter().flat_map(|entry| entry.own_deployments()).cloned().collect()
     }
 
@@ -56,7 +58,7 @@ impl Stored {
     }
 
     pub fn stands_in_for_consul(&self) -> bool {
-        crate::agent::control::server::catalogue::stands_in_for_consul(&self.state)
+        catalogue::stands_in_for_consul(&self.state)
     }
 
     pub fn preview(&self, request: PreviewRequest) -> Vec<JobPreview> {

@@ -1,4 +1,5 @@
-//! Keeping in touch: heartbeats, which also choose the server to use, and a fresh certificate.
+//! Keeps a member connected to its cluster. It sends heartbeats, whose replies also choose the
+//! server to use, and renews the member's certificate.
 
 use std::time::Duration;
 
@@ -6,26 +7,29 @@ use axum::http::StatusCode;
 use futures_util::future::{FutureExt, join_all, select_ok};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::{Link, REGISTER_LIMIT, Via, unavailable};
+use super::client::{Link, REGISTER_TIMEOUT, Target, unavailable};
 use crate::agent::control::server::ApiError;
 use crate::agent::mesh::{CallError, Mesh};
 use crate::api::{NodeCall, NodeReply};
+use crate::host::Backoff;
 use crate::model::Time;
 
-/// Longer than a server takes to say that it has no quorum.
-const ANSWER_LIMIT: Duration = Duration::from_secs(5);
-/// Each further server is asked this much later, so that one that hangs costs no more than this.
-const HEAD_START: Duration = Duration::from_millis(300);
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
-const GREETING_LIMIT: Duration = Duration::from_secs(1);
-/// Timers stand still while a machine sleeps, and certificates go by the wall clock.
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// This is longer than a server takes to say that it has no quorum.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
+/// Each further server is asked this much later, so a server that hangs delays a heartbeat by no
+/// more than this.
+const HEDGE_DELAY: Duration = Duration::from_millis(300);
+const RETRY_DELAY: Duration = Duration::from_millis(250);
+const ROSTER_EXCHANGE_TIMEOUT: Duration = Duration::from_secs(1);
+/// Timers stop while a machine is suspended, but certificates expire by the wall clock, so the
+/// clock is read at least this often.
+const MAX_RENEWAL_SLEEP: Duration = Duration::from_secs(60);
 
 impl Link {
     /// Returns when this machine has been removed from the cluster.
-    pub async fn keep_in_touch(&self, mesh: &Mesh) {
-        // A machine that was alone until now has yet to put its assignment on disk.
-        self.work.send_modify(|_| ());
+    pub async fn stay_connected(&self, mesh: &Mesh) {
+        // A machine that has just founded its cluster has not saved its assignment yet.
+        self.assignment.send_modify(|_| ());
         tokio::select! {
             () = mesh.until_removed() => {}
             () = self.send_heartbeats(mesh) => {}
@@ -38,21 +42,22 @@ impl Link {
         loop {
             let sent = Instant::now();
             match self.heartbeat(mesh).await {
-                Ok((via, NodeReply::Alive { roster, again_in, is_registered })) => {
+                Ok((target, NodeReply::Alive { roster, again_in, is_registered })) => {
                     mesh.adopt(roster);
-                    self.overdue_at.send_replace(Some(sent + 2 * again_in.to_std()));
-                    let is_back = std::mem::take(&mut has_failed);
-                    self.via
-                        .send_if_modified(|old| old.replace(via.clone()) != Some(via) || is_back);
-                    if is_back {
+                    self.disconnected_at.send_replace(Some(sent + 2 * again_in.to_std()));
+                    let has_reconnected = std::mem::take(&mut has_failed);
+                    self.target.send_if_modified(|old| {
+                        old.replace(target.clone()) != Some(target) || has_reconnected
+                    });
+                    if has_reconnected {
                         tracing::info!("in touch with the cluster again");
                     }
                     let register = async {
-                        let mut description = self.unsent.lock().await;
-                        description.is_sent &= is_registered;
-                        self.send_description(&mut description).await
+                        let mut registration = self.registration.lock().await;
+                        registration.is_sent &= is_registered;
+                        self.send_registration(&mut registration).await
                     };
-                    let _ = timeout(REGISTER_LIMIT.min(again_in.to_std() * 2), register).await;
+                    let _ = timeout(REGISTER_TIMEOUT.min(again_in.to_std() * 2), register).await;
                     tokio::time::sleep_until(sent + again_in.to_std()).await;
                 }
                 failed => {
@@ -63,54 +68,59 @@ impl Link {
                             cause.1
                         );
                     }
-                    // Servers that cannot find each other may know of new members and addresses.
-                    let servers =
-                        if self.server.is_some() { mesh.other_servers() } else { Vec::new() };
-                    let _ =
-                        timeout(GREETING_LIMIT, join_all(servers.iter().map(|it| mesh.greet(it))))
-                            .await;
-                    sleep(RETRY_PAUSE).await;
+                    if self.server.is_some() {
+                        exchange_rosters_with_servers(mesh).await;
+                    }
+                    sleep(RETRY_DELAY).await;
                 }
             }
         }
     }
 
-    /// The first answer of any server.
-    async fn heartbeat(&self, mesh: &Mesh) -> Result<(Via, NodeReply), ApiError> {
-        let mut others: Vec<_> = mesh.other_servers().into_iter().map(Via::Other).collect();
+    /// Returns the first reply. It asks this process's server first, then the one that answered
+    /// last time, and then the rest in random order.
+    async fn heartbeat(&self, mesh: &Mesh) -> Result<(Target, NodeReply), ApiError> {
+        let mut others: Vec<_> = mesh.other_servers().into_iter().map(Target::Remote).collect();
         fastrand::shuffle(&mut others);
-        others.sort_by_key(|via| self.via.borrow().as_ref() != Some(via));
-        let servers: Vec<_> = self.server.iter().map(|_| Via::OwnServer).chain(others).collect();
+        others.sort_by_key(|target| self.target.borrow().as_ref() != Some(target));
+        let servers: Vec<_> = self.server.iter().map(|_| Target::OwnServer).chain(others).collect();
         if servers.is_empty() {
             return Err(unavailable("no server is known"));
         }
-        let ask = |(via, nth): (Via, u32)| {
+        let ask = |(target, nth): (Target, u32)| {
             let call = NodeCall::Heartbeat { address: mesh.me().address };
             let asked = async move {
-                sleep(HEAD_START * nth).await;
-                let reply = timeout(ANSWER_LIMIT, self.call_via(&via, call)).await;
-                Ok((via, reply.map_err(|_| unavailable("no server answers"))??))
+                sleep(HEDGE_DELAY * nth).await;
+                let reply = timeout(REPLY_TIMEOUT, self.call_target(&target, call)).await;
+                Ok((target, reply.map_err(|_| unavailable("no server answers"))??))
             };
             asked.boxed()
         };
-        select_ok(servers.into_iter().zip(0..).map(ask)).await.map(|(answer, _)| answer)
+        select_ok(servers.into_iter().zip(0..).map(ask)).await.map(|(first, _)| first)
     }
 }
 
+/// A server may have no quorum only because its roster is stale. The other servers may know of new
+/// members and addresses.
+async fn exchange_rosters_with_servers(mesh: &Mesh) {
+    let servers = mesh.other_servers();
+    let exchanges = join_all(servers.iter().map(|server| mesh.greet(server)));
+    let _ = timeout(ROSTER_EXCHANGE_TIMEOUT, exchanges).await;
+}
+
 async fn renew_certificates(mesh: &Mesh) {
-    let mut pause = RETRY_PAUSE;
+    let mut backoff = Backoff::new(RETRY_DELAY, MAX_RENEWAL_SLEEP);
     loop {
-        match mesh.renew_if_due().await {
+        match mesh.renew_certificate_if_due().await {
             Ok(()) => {
-                pause = RETRY_PAUSE;
+                backoff.reset();
                 let due_in = mesh.membership().certificate.renew_at - Time::now();
-                sleep(due_in.to_std().min(LONGEST_SLEEP)).await;
+                sleep(due_in.to_std().min(MAX_RENEWAL_SLEEP)).await;
             }
-            Err(CallError::Answered(StatusCode::GONE, _)) => return mesh.note_removal(),
+            Err(CallError::Status(StatusCode::GONE, _)) => return mesh.mark_removed(),
             Err(error) => {
                 tracing::warn!("cannot renew this member's certificate yet: {error}");
-                sleep(pause).await;
-                pause = LONGEST_SLEEP.min(pause * 2);
+                backoff.wait().await;
             }
         }
     }

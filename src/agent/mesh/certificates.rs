@@ -13,13 +13,14 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use crate::api::{Certificate, Member};
 use crate::model::{Nanos, Time};
 
-/// In every member's certificate.
+/// Every member's certificate has this name.
 pub const MEMBER_NAME: &str = "member.trueup";
-/// Only in a server's.
+/// Only a server's certificate has this name.
 pub const SERVER_NAME: &str = "server.trueup";
 /// How far a member's clock may lag behind the issuer's.
 const BACKDATING: Duration = Duration::from_hours(24);
 
+/// The P-256 key pair of a member or of the cluster's authority.
 pub struct Key(KeyPair);
 
 impl Key {
@@ -39,24 +40,27 @@ impl Key {
         PrivatePkcs8KeyDer::from(self.0.serialize_der()).into()
     }
 
-    /// In hex.
+    /// Returns the public key, in hex.
     pub fn public(&self) -> String {
         hex::encode(self.0.public_key_raw())
     }
 
-    /// Shows that whoever presents the invitation's secret also holds this key.
+    /// Signs an invitation's secret, to prove that the machine that presents it holds this key.
     pub fn prove(&self, secret: &str) -> io::Result<String> {
-        self.0.sign(&claim(secret)).map(hex::encode).map_err(io::Error::other)
+        self.0.sign(&proof_message(secret)).map(hex::encode).map_err(io::Error::other)
     }
 }
 
-fn claim(secret: &str) -> Vec<u8> {
+fn proof_message(secret: &str) -> Vec<u8> {
     format!("trueup member {secret}").into_bytes()
 }
 
+/// Checks the result of [`Key::prove`] against a public key in hex.
 pub fn verify_proof(key: &str, secret: &str, proof: &str) -> bool {
     let (Ok(key), Ok(proof)) = (hex::decode(key), hex::decode(proof)) else { return false };
-    UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, key).verify(&claim(secret), &proof).is_ok()
+    UnparsedPublicKey::new(&ECDSA_P256_SHA256_ASN1, key)
+        .verify(&proof_message(secret), &proof)
+        .is_ok()
 }
 
 struct PublicKey(Vec<u8>);
@@ -76,7 +80,8 @@ fn sign(params: &CertificateParams, key: &str, by: &Key) -> io::Result<rcgen::Ce
     params.signed_by(&key, &Issuer::new(authority_params(), &by.0)).map_err(io::Error::other)
 }
 
-/// The same in every cluster and every release, so that its key alone describes an authority.
+/// These must be the same in every cluster and every release, so that an authority's certificate
+/// can be rebuilt from its key alone.
 fn authority_params() -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, "trueup cluster authority");
@@ -85,16 +90,18 @@ fn authority_params() -> CertificateParams {
     params
 }
 
-pub fn of_authority(key: &Key) -> io::Result<String> {
+pub fn authority_pem(key: &Key) -> io::Result<String> {
     Ok(authority_params().self_signed(&key.0).map_err(io::Error::other)?.pem())
 }
 
-/// A root for the authority with this public key. Nothing checks who has signed a root.
+/// Builds a root certificate for the authority with this public key. A throwaway key signs it,
+/// because TLS does not check the signature on a root.
 pub fn root(authority: &str) -> io::Result<CertificateDer<'static>> {
     Ok(sign(&authority_params(), authority, &Key::generate()?)?.into())
 }
 
-/// A worker chooses its own address, so only a server's is certified: clients trust that name.
+/// Only a server's certificate names its address. API clients trust that name, and a worker could
+/// claim any address.
 pub fn issue(authority: &Key, member: &Member, lifetime: Nanos) -> io::Result<Certificate> {
     let mut names = vec![MEMBER_NAME];
     if member.raft_id.is_some() {
@@ -115,7 +122,7 @@ pub fn issue(authority: &Key, member: &Member, lifetime: Nanos) -> io::Result<Ce
     Ok(Certificate { pem, renew_at: now + Nanos(lifetime.0 / 3) })
 }
 
-/// The public key of the first certificate, in hex.
+/// Returns the public key of the first certificate, in hex.
 pub fn key_in(chain: Option<&[CertificateDer]>) -> Option<String> {
     let (_, certificate) = x509_parser::parse_x509_certificate(chain?.first()?).ok()?;
     Some(hex::encode(&certificate.public_key().subject_public_key.data))

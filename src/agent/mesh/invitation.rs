@@ -1,4 +1,4 @@
-//! The one word that a machine needs in order to join.
+//! An invitation: one string that holds everything a machine needs in order to join a cluster.
 
 use std::fmt;
 use std::str::FromStr;
@@ -7,19 +7,20 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use sha2::{Digest, Sha256};
 
+use super::secrets::SECRET_BYTES;
+
 const PREFIX: &str = "trueup1-";
-pub const SECRET_BYTES: usize = 20;
-/// An uncompressed P-256 point.
+/// The size of an uncompressed P-256 point.
 const KEY_BYTES: usize = 65;
-/// Tells a word that was cut or mistyped from one that the cluster refuses.
-const CHECK_BYTES: usize = 3;
+/// A checksum tells a truncated or mistyped invitation from one that the cluster rejects.
+const CHECKSUM_BYTES: usize = 3;
 
 #[derive(Clone, PartialEq)]
 pub struct Invitation {
     /// The authority's public key and the secret, both in hex.
     pub authority: String,
     pub secret: String,
-    /// Of the servers.
+    /// The addresses of the cluster's servers.
     pub addresses: Vec<String>,
 }
 
@@ -28,7 +29,7 @@ impl fmt::Display for Invitation {
         let fixed =
             hex::decode([&*self.authority, &*self.secret].concat()).map_err(|_| fmt::Error)?;
         let body = [&fixed, self.addresses.join(",").as_bytes()].concat();
-        let checked = [&Sha256::digest(&body)[..CHECK_BYTES], &body].concat();
+        let checked = [&Sha256::digest(&body)[..CHECKSUM_BYTES], &body].concat();
         write!(f, "{PREFIX}{}", URL_SAFE_NO_PAD.encode(checked))
     }
 }
@@ -41,12 +42,16 @@ impl FromStr for Invitation {
         let encoded = encoded.ok_or("it is not an invitation from `trueup cluster invite`")?;
         let decode = || {
             let bytes = URL_SAFE_NO_PAD.decode(encoded).ok()?;
-            let (check, body) = bytes.split_at_checked(CHECK_BYTES)?;
+            let (checksum, body) = bytes.split_at_checked(CHECKSUM_BYTES)?;
             let (authority, rest) = body.split_at_checked(KEY_BYTES)?;
             let (secret, addresses) = rest.split_at_checked(SECRET_BYTES)?;
             let addresses = str::from_utf8(addresses).ok()?.split(',').map(Into::into).collect();
             let (authority, secret) = (hex::encode(authority), hex::encode(secret));
-            Sha256::digest(body).starts_with(check).then_some(Self { authority, secret, addresses })
+            Sha256::digest(body).starts_with(checksum).then_some(Self {
+                authority,
+                secret,
+                addresses,
+            })
         };
         decode().ok_or("the invitation is damaged; copy all of it again")
     }

@@ -1,4 +1,5 @@
-//! The agent's one port. It speaks TLS only, and a client's certificate decides which routes exist.
+//! Serves the agent's only network port. It speaks nothing but TLS, and offers one set of routes to
+//! callers with a member's certificate and another to those without.
 
 use std::io;
 use std::sync::Arc;
@@ -20,51 +21,57 @@ use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
 use super::certificates::key_in;
-use super::{ADDRESS_HEADER, Mesh, tls};
+use super::connection::ADDRESS_HEADER;
+use super::handle::Mesh;
+use super::tls;
 
-const HANDSHAKE_LIMIT: Duration = Duration::from_secs(10);
-/// For a request's head, and so for an idle connection.
-const SILENCE_LIMIT: Duration = Duration::from_secs(30);
-/// Accepting fails when the process is out of descriptors, and nothing says when that ends.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// Without a certificate. Members are not counted, so clients cannot crowd them out.
-const MOST_CLIENTS: usize = 512;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long to wait for a request's headers. It also closes a connection that stays idle.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+/// Accepting fails when the process is out of descriptors, and no event says when one is free.
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
+/// The limit on connections without a certificate. Members are not counted, so API clients cannot
+/// crowd them out.
+const MAX_CLIENTS: usize = 512;
 const FIRST_BYTE_OF_TLS: u8 = 0x16;
-/// In the words of Go's server, which clients look for.
+/// The reply to plain HTTP has the wording of Go's server, because clients look for it.
 const NOT_TLS: &[u8] =
     b"HTTP/1.0 400 Bad Request\r\n\r\nClient sent an HTTP request to an HTTPS server.\n";
 
 #[derive(Clone)]
 pub struct Routers {
-    /// For connections with a certificate. Its requests carry a [`Caller`].
+    /// The routes for connections with a certificate. Their requests carry a [`Caller`].
     pub members: Router,
-    pub others: Router,
+    /// The routes for connections without one: API clients, and machines that ask to join.
+    pub anonymous: Router,
 }
 
-/// The public key that the other end has shown to be its own.
+/// The public key that the other end has proved to hold.
 #[derive(Clone)]
 pub struct Caller(pub String);
 
 impl Mesh {
     pub async fn serve(self, listener: TcpListener, routers: Routers) {
-        let seats = Arc::new(Semaphore::new(MOST_CLIENTS));
+        let client_permits = Arc::new(Semaphore::new(MAX_CLIENTS));
         loop {
             let Ok((stream, from)) = listener.accept().await else {
-                tokio::time::sleep(ACCEPT_PAUSE).await;
+                tokio::time::sleep(ACCEPT_RETRY_DELAY).await;
                 continue;
             };
             let acceptor = TlsAcceptor::from(self.0.tls.read().server.clone());
-            let (routers, seats) = (routers.clone(), seats.clone());
+            let (routers, client_permits) = (routers.clone(), client_permits.clone());
             tokio::spawn(async move {
-                if let Err(error) = converse(stream, acceptor, routers, &seats).await {
+                if let Err(error) =
+                    serve_connection(stream, acceptor, routers, &client_permits).await
+                {
                     tracing::debug!("the connection from {from} ended: {error}");
                 }
             });
         }
     }
 
-    /// The other end of [`Mesh::greet`].
-    pub fn greeting_route(&self) -> Router {
+    /// Answers [`Mesh::exchange_rosters`].
+    pub fn roster_route(&self) -> Router {
         let hello = async |State(mesh): State<Self>, Json(roster)| {
             mesh.adopt(roster);
             Json(mesh.roster())
@@ -73,18 +80,19 @@ impl Mesh {
     }
 
     /// Closes these routes to all but the servers on the roster.
+    // RENAME restrict_to_servers
     pub fn for_servers(&self, routes: Router) -> Router {
         routes.route_layer(axum::middleware::from_fn_with_state(self.clone(), admit_servers))
     }
 }
 
-async fn converse(
+async fn serve_connection(
     mut stream: TcpStream,
     acceptor: TlsAcceptor,
     routers: Routers,
-    seats: &Semaphore,
+    client_permits: &Semaphore,
 ) -> io::Result<()> {
-    tls::tune(&stream)?;
+    tls::configure_socket(&stream)?;
     let handshake = async {
         let mut first = [0];
         stream.peek(&mut first).await?;
@@ -96,12 +104,12 @@ async fn converse(
         }
         acceptor.accept(stream).await
     };
-    let stream = tokio::time::timeout(HANDSHAKE_LIMIT, handshake).await??;
+    let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await??;
     let caller = key_in(stream.get_ref().1.peer_certificates()).map(Caller);
-    let seat = caller.is_none().then(|| seats.try_acquire());
-    let router = match seat {
+    let permit = caller.is_none().then(|| client_permits.try_acquire());
+    let router = match permit {
         None => routers.members,
-        Some(Ok(_)) => routers.others,
+        Some(Ok(_)) => routers.anonymous,
         Some(Err(_)) => Router::new().fallback(async || {
             (StatusCode::TOO_MANY_REQUESTS, [("connection", "close")], "too many connections")
         }),
@@ -114,13 +122,14 @@ async fn converse(
     });
     http1::Builder::new()
         .timer(TokioTimer::new())
-        .header_read_timeout(SILENCE_LIMIT)
+        .header_read_timeout(HEADER_TIMEOUT)
         .serve_connection(TokioIo::new(stream), service)
         .with_upgrades()
         .await
         .map_err(io::Error::other)
 }
 
+/// Rejects a caller that is not a server, and records the address that a server announces.
 async fn admit_servers(
     State(mesh): State<Mesh>,
     Extension(Caller(key)): Extension<Caller>,

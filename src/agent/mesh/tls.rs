@@ -14,10 +14,11 @@ use rustls::version::TLS13;
 use rustls::{ClientConfig, ConfigBuilder, RootCertStore, ServerConfig};
 use tokio::net::TcpStream;
 
-use super::{Key, Membership, certificates};
+use super::certificates::{self, Key};
+use super::membership::Membership;
 
-const PROBE_INTERVAL: Duration = Duration::from_secs(10);
-const UNANSWERED_PROBES: u32 = 3;
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
+const KEEPALIVE_PROBES: u32 = 3;
 
 pub struct Configs {
     pub client: Arc<ClientConfig>,
@@ -49,7 +50,7 @@ impl Configs {
     }
 }
 
-/// For a machine that has no certificate, or an expired one.
+/// Builds the client configuration of a machine that has no certificate, or an expired one.
 pub fn anonymous(authority: &str) -> io::Result<Arc<ClientConfig>> {
     Ok(Arc::new(client(roots(authority)?).map_err(io::Error::other)?.with_no_client_auth()))
 }
@@ -71,11 +72,12 @@ fn client(
     Ok(builder.with_protocol_versions(&[&TLS13])?.with_root_certificates(roots))
 }
 
-/// Small messages go at once, and a stream to a machine that has vanished comes to an end.
-pub fn tune(stream: &TcpStream) -> io::Result<()> {
+/// Sends small messages without delay, and uses keepalives to close a connection to a machine that
+/// has vanished.
+pub fn configure_socket(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     sockopt::set_socket_keepalive(stream, true)?;
-    sockopt::set_tcp_keepidle(stream, PROBE_INTERVAL)?;
-    sockopt::set_tcp_keepintvl(stream, PROBE_INTERVAL)?;
-    Ok(sockopt::set_tcp_keepcnt(stream, UNANSWERED_PROBES)?)
+    sockopt::set_tcp_keepidle(stream, KEEPALIVE_INTERVAL)?;
+    sockopt::set_tcp_keepintvl(stream, KEEPALIVE_INTERVAL)?;
+    Ok(sockopt::set_tcp_keepcnt(stream, KEEPALIVE_PROBES)?)
 }

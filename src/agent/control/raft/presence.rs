@@ -54,7 +54,7 @@ impl Group {
             };
             match tokio::time::timeout(CALL_LIMIT, ask).await {
                 Ok(Ok(true)) => pause = FIRST_RETRY,
-                Ok(Ok(false) | Err(CallError::Closed(_))) => self.stand(raft, leader).await,
+                Ok(Ok(false) | Err(CallError::ConnectionRefused(_))) => self.stand(raft, leader).await,
                 Ok(Err(_)) | Err(_) => {
                     tokio::time::sleep(pause).await;
                     pause = SLOWEST_RETRY.min(pause * 2);

@@ -1,0 +1,64 @@
+//! Gets a certificate from the cluster: the first one when a machine joins, and each renewal.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::connection::{CallError, connect, decode, failed, post};
+use super::handle::Mesh;
+use super::membership::Membership;
+use super::tls;
+use crate::api::{Admission, JoinRequest};
+use crate::model::Time;
+
+const JOIN_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Asks each server in turn until one admits or rejects this machine. A server is given as its
+/// address and, if that is known, its public key.
+pub async fn ask_to_join(
+    authority: &str,
+    servers: Vec<(String, Option<String>)>,
+    request: &JoinRequest,
+) -> Result<Admission, CallError> {
+    let config = tls::anonymous(authority)?;
+    let body = Bytes::from(serde_json::to_vec(request).map_err(failed)?);
+    let mut causes = Vec::new();
+    for (address, key) in servers {
+        let ask = async {
+            let mut sender = connect(config.clone(), &address, key.as_deref()).await?;
+            decode(sender.send_request(post("join", body.clone())?).await.map_err(failed)?).await
+        };
+        match tokio::time::timeout(JOIN_TIMEOUT, ask).await {
+            Ok(Ok(admission)) => return Ok(admission),
+            Ok(Err(CallError::Status(status, why))) if status.is_client_error() => {
+                return Err(CallError::Status(status, why));
+            }
+            Ok(Err(error)) => causes.push(error.to_string()),
+            Err(_) => causes.push(format!("{address} does not answer")),
+        }
+    }
+    Err(failed(causes.join("; ")))
+}
+
+impl Mesh {
+    /// The member proves who it is with its key, so this works even after the certificate has
+    /// expired.
+    pub async fn renew_certificate_if_due(&self) -> Result<(), CallError> {
+        let Membership { member, authority, certificate, .. } = self.membership();
+        if Time::now() < certificate.renew_at {
+            return Ok(());
+        }
+        let certificate = if member.raft_id.is_some() {
+            self.certify(&member)?
+        } else {
+            let request = JoinRequest { proof: self.0.key.prove("")?, secret: None, member };
+            let servers = self.other_servers().into_iter().map(|it| (it.address, Some(it.key)));
+            let admission = ask_to_join(&authority, servers.collect(), &request).await?;
+            self.adopt(admission.roster);
+            admission.certificate
+        };
+        self.install_certificate(certificate)?;
+        tracing::info!("renewed this member's certificate");
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! The routes on the agent's Unix socket: the whole API, and those that control this agent itself.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Query, State};
+use axum::http::StatusCode;
+use axum::routing::post;
+use axum::{Json, Router};
+use serde::Deserialize;
+use tokio::time::timeout;
+
+use super::control::server::ApiError;
+use super::daemon::Agent;
+use crate::api::{ListenRequest, NodeCall, NodeReply};
+use crate::model::Nanos;
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(25);
+const MAX_POLL: Duration = Duration::from_secs(10);
+const MAX_DRAIN: Nanos = Nanos::from_hours(365 * 24);
+
+impl Agent {
+    pub fn socket_routes(self: &Arc<Self>) -> Router {
+        let may_leave = async |State(agent): State<Arc<Agent>>| {
+            agent.call_server(NodeCall::MayLeave).await.map(|_| Json(()))
+        };
+        let leave = async |State(agent): State<Arc<Agent>>| {
+            agent.call_server(NodeCall::Leave).await.map(|_| Json(()))
+        };
+        let own = Router::new()
+            .route("/v1/trueup/agent/drain", post(drain).get(remaining))
+            .route("/v1/trueup/agent/leave", post(leave).get(may_leave))
+            .route("/v1/trueup/agent/listen", post(listen))
+            .route("/v1/trueup/agent/stop", post(stop))
+            .with_state(self.clone());
+        own.merge(self.server.as_ref().map_or_else(|| self.api(), |it| it.for_socket(self.api())))
+    }
+
+    async fn call_server(&self, call: NodeCall) -> Result<NodeReply, ApiError> {
+        let timed_out =
+            |_| ApiError(StatusCode::SERVICE_UNAVAILABLE, "no server with a quorum answers".into());
+        timeout(CALL_TIMEOUT, self.link.call(call)).await.map_err(timed_out)?
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct DrainQuery {
+    /// How long allocations may take to move to other nodes.
+    within: Nanos,
+    /// How many allocations the caller last saw remaining. The reply waits up to `MAX_POLL` for
+    /// that number to change.
+    known: Option<usize>,
+}
+
+async fn drain(
+    State(agent): State<Arc<Agent>>,
+    Query(query): Query<DrainQuery>,
+) -> Result<StatusCode, ApiError> {
+    agent.call_server(NodeCall::Drain { within: query.within.min(MAX_DRAIN) }).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+async fn remaining(
+    State(agent): State<Arc<Agent>>,
+    Query(query): Query<DrainQuery>,
+) -> Result<Json<Vec<String>>, ApiError> {
+    let poll = agent.call_server(NodeCall::Remaining { known: query.known });
+    let reply = match timeout(MAX_POLL, poll).await {
+        Ok(Ok(reply)) => reply,
+        _ => agent.call_server(NodeCall::Remaining { known: None }).await?,
+    };
+    Ok(Json(if let NodeReply::Remaining(names) = reply { names } else { Vec::new() }))
+}
+
+async fn listen(
+    State(agent): State<Arc<Agent>>,
+    Json(request): Json<ListenRequest>,
+) -> Result<Json<String>, ApiError> {
+    // This runs on its own task, so that a caller that disconnects cannot leave it half done.
+    let opened = tokio::spawn(async move { agent.open_to_network(&request).await }).await;
+    opened.map_err(ApiError::bad_request)?.map(Json).map_err(ApiError::bad_request)
+}
+
+async fn stop(State(agent): State<Arc<Agent>>) -> StatusCode {
+    if let Err(error) =
+        agent.data_dir.set_reason_not_to_restart(Some("`trueup agent stop` stopped it"))
+    {
+        tracing::warn!("a watcher may start the agent again: {error}");
+    }
+    agent.stop.cancel();
+    StatusCode::NO_CONTENT
+}
