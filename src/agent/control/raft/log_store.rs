@@ -1,38 +1,38 @@
-//! The Raft log and vote, as openraft asks for them.
+//! Implements openraft's storage of the log and the vote on top of the redb file.
 
 use std::fmt::Debug;
 use std::io;
 use std::ops::RangeBounds;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
-use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 
-use super::Types;
 use super::database::{Key, Store};
+use super::format;
+use super::type_config::{Entry, LogId, TypeConfig, Vote};
 
 #[derive(Clone)]
 pub struct LogStore(pub Store);
 
-impl RaftLogReader<Types> for LogStore {
+impl RaftLogReader<TypeConfig> for LogStore {
     async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
         &mut self,
         range: R,
-    ) -> io::Result<Vec<EntryOf<Types>>> {
-        self.0.entries(range)
+    ) -> io::Result<Vec<Entry>> {
+        Ok(self.0.entries::<format::Entry>(range)?.into_iter().map(Into::into).collect())
     }
 
-    async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
-        self.0.get(Key::Vote)
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.0.get::<format::Vote>(Key::Vote)?.map(Into::into))
     }
 }
 
-impl RaftLogStorage<Types> for LogStore {
+impl RaftLogStorage<TypeConfig> for LogStore {
     type LogReader = Self;
 
-    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let last_purged_log_id = self.0.get(Key::Purged)?;
-        let last = self.0.last_entry::<EntryOf<Types>>()?.map(|entry| entry.log_id);
+    async fn get_log_state(&mut self) -> io::Result<LogState<TypeConfig>> {
+        let last_purged_log_id = self.0.get::<format::LogId>(Key::Purged)?.map(Into::into);
+        let last = self.0.last_entry::<format::Entry>()?.map(|entry| entry.log_id.into());
         Ok(LogState { last_purged_log_id, last_log_id: last.or(last_purged_log_id) })
     }
 
@@ -40,15 +40,15 @@ impl RaftLogStorage<Types> for LogStore {
         self.clone()
     }
 
-    async fn save_vote(&mut self, &vote: &VoteOf<Types>) -> io::Result<()> {
-        self.0.commit(move |tables| tables.put(Key::Vote, &vote)).await
+    async fn save_vote(&mut self, &vote: &Vote) -> io::Result<()> {
+        self.0.commit(move |tables| tables.put(Key::Vote, &format::Vote::from(vote))).await
     }
 
-    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<TypeConfig>) -> io::Result<()>
     where
-        I: IntoIterator<Item = EntryOf<Types>> + Send,
+        I: IntoIterator<Item = Entry> + Send,
     {
-        let entries: Vec<_> = entries.into_iter().collect();
+        let entries: Vec<_> = entries.into_iter().map(format::Entry::from).collect();
         self.0
             .commit(move |tables| {
                 entries.iter().try_for_each(|entry| tables.append(entry.log_id.index, entry))
@@ -58,15 +58,15 @@ impl RaftLogStorage<Types> for LogStore {
         Ok(())
     }
 
-    async fn truncate_after(&mut self, last: Option<LogIdOf<Types>>) -> io::Result<()> {
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
         let first_removed = last.next_index();
         self.0.commit(move |tables| tables.remove_entries(first_removed..)).await
     }
 
-    async fn purge(&mut self, through: LogIdOf<Types>) -> io::Result<()> {
+    async fn purge(&mut self, through: LogId) -> io::Result<()> {
         self.0
             .commit(move |tables| {
-                tables.put(Key::Purged, &through)?;
+                tables.put(Key::Purged, &format::LogId::from(through))?;
                 tables.remove_entries(..=through.index)
             })
             .await

@@ -1,43 +1,49 @@
-//! Raft's calls to the other servers. `routes` answers them.
+//! Sends Raft's requests to the other servers. `routes` answers them.
 
 use std::time::Duration;
 
 use bytes::Bytes;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
-use openraft::raft::{
-    AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult,
-    TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
-};
-use openraft::type_config::alias::VoteOf;
+use openraft::raft::{self as rpc, AppendResult, SnapshotResponse, TransferLeaderResponse};
 use openraft::{AnyError, EmptyNode, RaftNetworkFactory, RaftNetworkV2};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::time::timeout;
 
-use super::Types;
-use super::state_machine::Snapshot;
+use super::messages::{
+    AppendReply, AppendRequest, SnapshotReply, TransferReply, TransferRequest, VoteReply,
+    VoteRequest, encode_snapshot,
+};
+use super::type_config::{Snapshot, TypeConfig, Vote};
 use crate::agent::mesh::MeshSlot;
 
-/// A call may take this long, and a second more for each of these.
-const CALL_LIMIT: Duration = Duration::from_secs(2);
-const BYTES_PER_SECOND: u64 = 256 << 10;
+/// A call may take this long, plus the time that its body needs at `SLOWEST_BYTES_PER_SECOND`.
+const CALL_TIMEOUT: Duration = Duration::from_secs(2);
+const SLOWEST_BYTES_PER_SECOND: u64 = 256 << 10;
 
 pub struct Network(pub MeshSlot);
 
+/// A client for one other server.
 pub struct Peer {
     mesh: MeshSlot,
     id: u64,
+    sends_heartbeats: bool,
 }
 
-impl RaftNetworkFactory<Types> for Network {
+impl RaftNetworkFactory<TypeConfig> for Network {
     type Network = Peer;
 
     async fn new_client(&mut self, id: u64, _node: &EmptyNode) -> Peer {
-        Peer { mesh: self.0.clone(), id }
+        Peer { mesh: self.0.clone(), id, sends_heartbeats: false }
+    }
+
+    async fn new_heartbeat_client(&mut self, id: u64, _node: &EmptyNode) -> Peer {
+        Peer { mesh: self.0.clone(), id, sends_heartbeats: true }
     }
 }
 
-fn unreachable(cause: impl ToString) -> Unreachable<Types> {
+fn unreachable(cause: impl ToString) -> Unreachable<TypeConfig> {
     Unreachable::new(&AnyError::error(cause))
 }
 
@@ -45,77 +51,101 @@ impl Peer {
     async fn call<T: DeserializeOwned + Send + 'static>(
         &self,
         route: &'static str,
-        request: &impl Serialize,
-    ) -> Result<T, RPCError<Types>> {
-        Ok(self.send(route, serde_json::to_vec(request).map_err(unreachable)?).await?)
+        request: impl Serialize,
+    ) -> Result<T, Unreachable<TypeConfig>> {
+        self.send(route, serde_json::to_vec(&request).map_err(unreachable)?).await
+    }
+
+    /// Stops waiting at openraft's deadline, which openraft does not enforce itself.
+    async fn call_with_deadline<T: DeserializeOwned + Send + 'static>(
+        &self,
+        route: &'static str,
+        request: impl Serialize,
+        option: RPCOption,
+    ) -> Result<T, Unreachable<TypeConfig>> {
+        timeout(option.hard_ttl(), self.call(route, request)).await.map_err(unreachable)?
     }
 
     async fn send<T: DeserializeOwned + Send + 'static>(
         &self,
         route: &'static str,
         body: Vec<u8>,
-    ) -> Result<T, Unreachable<Types>> {
+    ) -> Result<T, Unreachable<TypeConfig>> {
         let mesh = self.mesh.get().cloned().ok_or_else(|| unreachable("not on the network"))?;
         let server = mesh.server(self.id).map_err(unreachable)?;
-        let limit = CALL_LIMIT + Duration::from_secs(body.len() as u64 / BYTES_PER_SECOND);
+        let upload_time = Duration::from_secs(body.len() as u64 / SLOWEST_BYTES_PER_SECOND);
         let call = async move { mesh.call_with_bytes(&server, route, Bytes::from(body)).await };
-        // openraft gives up on a heartbeat sooner than a slow link shakes hands. Apart from its
-        // caller, the call still ends with a connection for the next one.
-        let answer = tokio::spawn(tokio::time::timeout(limit, call)).await;
-        answer.map_err(unreachable)?.map_err(unreachable)?.map_err(unreachable)
+        // On a slow link, a TLS handshake takes longer than a heartbeat's deadline. On a task of
+        // its own the call still finishes, and leaves an open connection for the next one.
+        let reply = tokio::spawn(timeout(CALL_TIMEOUT + upload_time, call)).await;
+        reply.map_err(unreachable)?.map_err(unreachable)?.map_err(unreachable)
     }
 }
 
-impl RaftNetworkV2<Types> for Peer {
+impl RaftNetworkV2<TypeConfig> for Peer {
     type SnapshotData = Vec<u8>;
 
     async fn append_entries(
         &mut self,
-        request: AppendEntriesRequest<Types>,
-        _option: RPCOption,
-    ) -> Result<AppendResult<Types>, RPCError<Types>> {
-        Ok(self
-            .call::<StreamAppendResult<Types>>("raft/append", &request)
-            .await?
-            .map_err(Into::into))
+        request: rpc::AppendEntriesRequest<TypeConfig>,
+        option: RPCOption,
+    ) -> Result<AppendResult<TypeConfig>, RPCError<TypeConfig>> {
+        let (prev_log_id, last_log_id) = (request.prev_log_id, request.last_log_id());
+        let request = AppendRequest::from(request);
+        // openraft sends no heartbeat while the last one is in flight. Without a deadline, one
+        // stuck connection would keep the leader silent for longer than an election timeout.
+        let reply: AppendReply = if self.sends_heartbeats {
+            self.call_with_deadline("raft/append", request, option).await?
+        } else {
+            self.call("raft/append", request).await?
+        };
+        let result = reply.into_result(prev_log_id, last_log_id);
+        Ok(result.ok_or_else(|| unreachable("it reports a conflict with the start of the log"))?)
     }
 
     async fn vote(
         &mut self,
-        request: VoteRequest<Types>,
-        _option: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call("raft/vote", &request).await
+        request: rpc::VoteRequest<TypeConfig>,
+        option: RPCOption,
+    ) -> Result<rpc::VoteResponse<TypeConfig>, RPCError<TypeConfig>> {
+        let request = VoteRequest::from(request);
+        let reply: VoteReply = self.call_with_deadline("raft/vote", request, option).await?;
+        Ok(reply.into())
     }
 
     async fn pre_vote(
         &mut self,
-        request: VoteRequest<Types>,
-        _option: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        self.call("raft/pre-vote", &request).await
+        request: rpc::VoteRequest<TypeConfig>,
+        option: RPCOption,
+    ) -> Result<rpc::VoteResponse<TypeConfig>, RPCError<TypeConfig>> {
+        let request = VoteRequest::from(request);
+        let reply: VoteReply = self.call_with_deadline("raft/pre-vote", request, option).await?;
+        Ok(reply.into())
     }
 
     async fn transfer_leader(
         &mut self,
-        request: TransferLeaderRequest<Types>,
-        _option: RPCOption,
-    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        self.call("raft/transfer", &request).await
+        request: rpc::TransferLeaderRequest<TypeConfig>,
+        option: RPCOption,
+    ) -> Result<TransferLeaderResponse<TypeConfig>, RPCError<TypeConfig>> {
+        let request = TransferRequest::from(request);
+        let reply: TransferReply =
+            self.call_with_deadline("raft/transfer", request, option).await?;
+        Ok(reply.map_err(Into::into))
     }
 
-    /// The vote and the snapshot's description on one line, and then the state.
     async fn full_snapshot(
         &mut self,
-        vote: VoteOf<Types>,
+        vote: Vote,
         snapshot: Snapshot,
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _option: RPCOption,
-    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let head = serde_json::to_vec(&(vote, snapshot.meta)).map_err(unreachable)?;
-        tokio::select! {
-            answer = self.send("raft/snapshot", [head, snapshot.snapshot].join(&b'\n')) => Ok(answer?),
-            closed = cancel => Err(closed.into()),
-        }
+    ) -> Result<SnapshotResponse<TypeConfig>, StreamingError<TypeConfig>> {
+        let body = encode_snapshot(vote, snapshot).map_err(unreachable)?;
+        let reply: SnapshotReply = tokio::select! {
+            reply = self.send("raft/snapshot", body) => reply?,
+            closed = cancel => return Err(closed.into()),
+        };
+        Ok(SnapshotResponse::new(reply.vote.into()))
     }
 }

@@ -4,90 +4,95 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use openraft::EntryPayload;
-use openraft::type_config::alias::{EntryOf, SnapshotMetaOf, StoredMembershipOf};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{oneshot, watch};
 
-use super::Types;
 use super::topics::{Topic, Topics};
+use super::type_config::{Entry, SnapshotMeta, StoredMembership};
 use crate::agent::control::state::{Outcome, State};
-
-pub(super) type Meta = SnapshotMetaOf<Types>;
 
 #[derive(Clone, Default)]
 pub struct Replica {
     state: Arc<RwLock<State>>,
-    /// Kept with the state, so that a store which is reopened carries on from here and readers
-    /// never see the past.
-    applied: watch::Sender<Meta>,
-    awaited: Arc<Mutex<HashMap<u64, oneshot::Sender<Outcome>>>>,
+    /// The last applied entry and membership. They are kept with the state, so that Raft carries
+    /// on from here when its store is reopened, and readers never see an older state.
+    applied: watch::Sender<SnapshotMeta>,
+    /// The writes whose senders wait for an outcome, by tag.
+    pending_writes: Arc<Mutex<HashMap<u64, oneshot::Sender<Outcome>>>>,
     topics: Topics,
 }
 
-/// Who is in the Raft group.
+/// The servers of the Raft group, by id.
 #[derive(Default)]
+// RENAME RaftMembers
 pub struct Seats {
     pub voters: BTreeSet<u64>,
     pub learners: BTreeSet<u64>,
-    /// The voters that a change is leading to, while it is half done.
+    /// The new set of voters, while a change of members is in its joint phase.
     pub next_voters: Option<BTreeSet<u64>>,
 }
 
-/// The outcome of the write with this tag, once this replica has applied it. The channel closes if
-/// a snapshot arrives, which may or may not hold the write.
-pub struct Awaited {
+/// Receives the outcome of the write with this tag, once this replica has applied it. The channel
+/// closes if a snapshot arrives, because the snapshot may or may not hold the write.
+pub struct PendingWrite {
     pub tag: u64,
     pub outcome: oneshot::Receiver<Outcome>,
     replica: Replica,
 }
 
-impl Drop for Awaited {
+impl Drop for PendingWrite {
     fn drop(&mut self) {
-        self.replica.awaited.lock().remove(&self.tag);
+        self.replica.pending_writes.lock().remove(&self.tag);
     }
 }
 
 impl Replica {
-    pub fn read<T>(&self, look: impl FnOnce(&State) -> T) -> T {
-        look(&self.state.read())
+    pub fn read<T>(&self, query: impl FnOnce(&State) -> T) -> T {
+        query(&self.state.read())
     }
 
-    /// Waits until `look` finds something. The caller owns the deadline.
-    pub async fn wait_for<T>(&self, mut look: impl FnMut(&State) -> Option<T>) -> T {
+    /// Waits until `query` returns a value, with no timeout.
+    pub async fn wait_for<T>(&self, mut query: impl FnMut(&State) -> Option<T>) -> T {
         let mut changes = self.applied.subscribe();
         loop {
-            if let Some(found) = self.read(&mut look) {
+            if let Some(found) = self.read(&mut query) {
                 return found;
             }
-            // Cannot fail: `self` holds the sender.
+            // This cannot fail, because `self` holds the sender.
             let _ = changes.changed().await;
         }
     }
 
-    /// The same, for a `look` that depends on nothing but the topic.
-    pub async fn wait_on<T>(&self, topic: Topic, mut look: impl FnMut(&State) -> Option<T>) -> T {
+    /// Like [`Self::wait_for`], but runs `query` again only when `topic` changes.
+    // RENAME wait_for_topic
+    pub async fn wait_on<T>(&self, topic: Topic, mut query: impl FnMut(&State) -> Option<T>) -> T {
         loop {
-            let changed = self.topics.next(&topic);
-            if let Some(found) = self.read(&mut look) {
+            let changed = self.topics.changed(&topic);
+            if let Some(found) = self.read(&mut query) {
                 return found;
             }
             changed.await;
         }
     }
 
+    // RENAME wait_until_applied
     pub async fn reach(&self, log_index: u64) {
-        let is_there = |meta: &Meta| meta.last_log_id.is_some_and(|id| id.index >= log_index);
-        let _ = self.applied.subscribe().wait_for(is_there).await;
+        let is_applied =
+            |meta: &SnapshotMeta| meta.last_log_id.is_some_and(|id| id.index >= log_index);
+        let _ = self.applied.subscribe().wait_for(is_applied).await;
     }
 
-    pub fn await_write(&self) -> Awaited {
-        // Tags of different servers, and of one server's runs, must not meet.
+    /// Picks a tag for a new write, and starts to listen for its outcome.
+    // RENAME track_write
+    pub fn await_write(&self) -> PendingWrite {
+        // The tag is random, so that it differs between servers and between runs of one server.
         let tag = uuid::Uuid::new_v4().as_u64_pair().1;
         let (sender, outcome) = oneshot::channel();
-        self.awaited.lock().insert(tag, sender);
-        Awaited { tag, outcome, replica: self.clone() }
+        self.pending_writes.lock().insert(tag, sender);
+        PendingWrite { tag, outcome, replica: self.clone() }
     }
 
+    // RENAME members
     pub fn seats(&self) -> Seats {
         let applied = self.applied.borrow();
         let membership = applied.last_membership.membership();
@@ -98,19 +103,20 @@ impl Replica {
         }
     }
 
-    pub(super) fn meta(&self) -> Meta {
+    pub(super) fn applied(&self) -> SnapshotMeta {
         self.applied.borrow().clone()
     }
 
-    pub(super) fn replace(&self, meta: Meta, state: State) {
-        self.awaited.lock().clear();
+    pub(super) fn replace(&self, meta: SnapshotMeta, state: State) {
+        self.pending_writes.lock().clear();
         *self.state.write() = state;
         self.applied.send_replace(meta);
-        self.topics.announce_all();
+        self.topics.notify_all();
     }
 
-    /// The position moves last, so whoever has reached it finds the state and the outcomes there.
-    pub(super) fn apply(&self, entry: EntryOf<Types>) {
+    /// The applied index advances last, so that a task that waits for it finds the new state and
+    /// its write's outcome in place.
+    pub(super) fn apply(&self, entry: Entry) {
         let (id, mut membership) = (entry.log_id, None);
         let machines = |state: &State| (state.nodes_index(), state.access().version());
         let (index_before, machines_before) = self.read(|state| (state.index(), machines(state)));
@@ -118,15 +124,15 @@ impl Replica {
             EntryPayload::Normal(batch) => {
                 let outcomes = batch.apply_to(&mut self.state.write(), id.leader_id.term);
                 for (tag, outcome) in outcomes {
-                    self.awaited.lock().remove(&tag).map(|sender| sender.send(outcome));
+                    self.pending_writes.lock().remove(&tag).map(|sender| sender.send(outcome));
                 }
             }
             EntryPayload::Membership(members) => {
-                membership = Some(StoredMembershipOf::<Types>::new(Some(id), members));
+                membership = Some(StoredMembership::new(Some(id), members));
             }
             EntryPayload::Blank => {}
         }
-        let has_reseated = membership.is_some();
+        let has_new_members = membership.is_some();
         self.applied.send_modify(|meta| {
             meta.last_log_id = Some(id);
             if let Some(membership) = membership {
@@ -134,11 +140,11 @@ impl Replica {
             }
         });
         self.read(|state| {
-            if has_reseated || machines(state) != machines_before {
-                self.topics.announce(&Topic::Machines);
+            if has_new_members || machines(state) != machines_before {
+                self.topics.notify(&Topic::Machines);
             }
             for node in state.nodes_reassigned_after(index_before) {
-                self.topics.announce(&Topic::Assignment(node.clone()));
+                self.topics.notify(&Topic::Assignment(node.clone()));
             }
         });
     }

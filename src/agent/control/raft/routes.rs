@@ -1,16 +1,18 @@
-//! Answers the other servers' Raft calls. The caller of `routes` decides who may make them.
+//! Answers the other servers' Raft requests, which `network` sends.
 
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::{MethodRouter, post};
+use axum::routing::post;
 use axum::{Json, Router};
 use bytes::Bytes;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
-use super::state_machine::Snapshot;
-use super::{Group, Raft, RaftError, unavailable};
+use super::error::{RaftError, unavailable};
+use super::group::{Group, current_vote};
+use super::messages::{
+    AppendReply, AppendRequest, SnapshotReply, TransferReply, TransferRequest, VoteReply,
+    VoteRequest, decode_snapshot,
+};
 
 impl IntoResponse for RaftError {
     fn into_response(self) -> Response {
@@ -19,52 +21,63 @@ impl IntoResponse for RaftError {
 }
 
 impl Group {
+    /// These routes check no credentials, so the caller must restrict them to servers.
     pub fn routes(&self) -> Router {
-        let presence =
-            async |State(group): State<Self>, Json(term)| Json(group.still_leads(term).await);
         Router::new()
-            .route(
-                "/v1/trueup/member/raft/append",
-                rpc(async |raft, it| {
-                    raft.append_entries(it).await.map(
-                        |it| -> openraft::raft::StreamAppendResult<super::Types> {
-                            it.map_err(Into::into)
-                        },
-                    )
-                }),
-            )
-            .route("/v1/trueup/member/raft/vote", rpc(async |raft, it| raft.vote(it).await))
-            .route("/v1/trueup/member/raft/pre-vote", rpc(async |raft, it| raft.pre_vote(it).await))
-            .route(
-                "/v1/trueup/member/raft/transfer",
-                rpc(async |raft, it| raft.handle_transfer_leader(it).await),
-            )
+            .route("/v1/trueup/member/raft/append", post(append))
+            .route("/v1/trueup/member/raft/vote", post(vote))
+            .route("/v1/trueup/member/raft/pre-vote", post(pre_vote))
+            .route("/v1/trueup/member/raft/transfer", post(transfer))
             .route("/v1/trueup/member/raft/snapshot", post(install_snapshot))
-            .route("/v1/trueup/member/raft/presence", post(presence))
+            .route("/v1/trueup/member/raft/presence", post(still_leads))
             .with_state(self.clone())
     }
 }
 
-fn rpc<Asked, Answer, Error, Answering>(
-    answer: impl FnOnce(Raft, Asked) -> Answering + Clone + Send + Sync + 'static,
-) -> MethodRouter<Group>
-where
-    Asked: DeserializeOwned + Send + 'static,
-    Answer: Serialize + 'static,
-    Error: std::fmt::Display,
-    Answering: Future<Output = Result<Answer, Error>> + Send,
-{
-    post(|State(group): State<Group>, Json(asked): Json<Asked>| async move {
-        let raft = group.raft()?;
-        answer(raft, asked).await.map(Json).map_err(unavailable)
-    })
+async fn append(
+    State(group): State<Group>,
+    Json(request): Json<AppendRequest>,
+) -> Result<Json<AppendReply>, RaftError> {
+    let result = group.raft()?.append_entries(request.into()).await.map_err(unavailable)?;
+    Ok(Json(result.into()))
 }
 
-async fn install_snapshot(State(group): State<Group>, body: Bytes) -> Result<Response, RaftError> {
-    let mut parts = body.splitn(2, |&byte| byte == b'\n');
-    let (vote, meta) =
-        serde_json::from_slice(parts.next().unwrap_or_default()).map_err(unavailable)?;
-    let snapshot = Snapshot { meta, snapshot: parts.next().unwrap_or_default().to_vec() };
-    let answer = group.raft()?.install_full_snapshot(vote, snapshot).await;
-    Ok(Json(answer.map_err(unavailable)?).into_response())
+async fn vote(
+    State(group): State<Group>,
+    Json(request): Json<VoteRequest>,
+) -> Result<Json<VoteReply>, RaftError> {
+    let raft = group.raft()?;
+    let response = raft.vote(request.into_rpc(current_vote(&raft))).await.map_err(unavailable)?;
+    Ok(Json(response.into()))
+}
+
+async fn pre_vote(
+    State(group): State<Group>,
+    Json(request): Json<VoteRequest>,
+) -> Result<Json<VoteReply>, RaftError> {
+    let raft = group.raft()?;
+    let request = request.into_rpc(current_vote(&raft));
+    Ok(Json(raft.pre_vote(request).await.map_err(unavailable)?.into()))
+}
+
+async fn transfer(
+    State(group): State<Group>,
+    Json(request): Json<TransferRequest>,
+) -> Result<Json<TransferReply>, RaftError> {
+    let result = group.raft()?.handle_transfer_leader(request.into()).await.map_err(unavailable)?;
+    Ok(Json(result.map_err(Into::into)))
+}
+
+async fn install_snapshot(
+    State(group): State<Group>,
+    body: Bytes,
+) -> Result<Json<SnapshotReply>, RaftError> {
+    let (vote, snapshot) = decode_snapshot(&body).map_err(unavailable)?;
+    let response =
+        group.raft()?.install_full_snapshot(vote, snapshot).await.map_err(unavailable)?;
+    Ok(Json(SnapshotReply { vote: response.vote.into() }))
+}
+
+async fn still_leads(State(group): State<Group>, Json(term): Json<u64>) -> Json<bool> {
+    Json(group.still_leads(term).await)
 }

@@ -1,21 +1,24 @@
+//! Tests of a Raft group of one server on a real file.
+
 use std::path::Path;
 
 use openraft::StorageError;
 use openraft::testing::log::{StoreBuilder, Suite};
-use openraft::type_config::alias::EntryOf;
 use tempfile::TempDir;
 
 use super::database::{FORMAT, Key, Store};
 use super::log_store::LogStore;
+use super::replica::Replica;
 use super::state_machine::StateMachine;
+use super::type_config::TypeConfig;
 use super::*;
-use crate::agent::control::state::FOUNDER;
-use crate::model::Variable;
+use crate::agent::control::state::{Command, FOUNDER, State};
+use crate::model::{Time, Variable};
 
 struct FreshStore;
 
-impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for FreshStore {
-    async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
+impl StoreBuilder<TypeConfig, LogStore, StateMachine, TempDir> for FreshStore {
+    async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<TypeConfig>> {
         let folder = TempDir::new().unwrap();
         let store = Store::open(&folder.path().join("state.redb")).unwrap();
         let machine = StateMachine::restore(store.clone(), Replica::default()).unwrap();
@@ -55,12 +58,12 @@ async fn every_write_survives_a_restart_and_the_log_stays_bounded() {
     }
     let wait = group.raft().unwrap().wait(Some(std::time::Duration::from_secs(60)));
     wait.metrics(|metrics| metrics.purged.is_some(), "compaction").await.unwrap();
-    // The metrics say so before the store has done it.
+    // The metrics report a purge before the store has done it. One more write waits for the store.
     group.propose(put(0, term)).await.unwrap();
 
     // Read while the file is still open for writing, as it is after a kill.
     assert_eq!(variables(&read_stored_state(&file).unwrap()), writes);
-    let kept = Store::open_copy(&file).unwrap().entries::<EntryOf<Types>>(..).unwrap().len() as u64;
+    let kept = Store::open_copy(&file).unwrap().entries::<format::Entry>(..).unwrap().len() as u64;
     assert!(kept < 200, "{kept} entries");
 
     let copy = folder.path().join("copy.redb");

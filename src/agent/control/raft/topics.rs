@@ -1,5 +1,5 @@
-//! Wakes only those whom an entry concerns. Every node waits for its assignment, so waking them all
-//! would make each write cost as much as the cluster is large.
+//! Wakes only the tasks that a log entry concerns. Every node waits for its assignment, so waking
+//! them all would make the cost of each write grow with the cluster.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,26 +11,28 @@ use crate::model::NodeId;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Topic {
-    /// Any node, member or seat in the Raft group.
+    /// The nodes, the cluster's members, and the servers of the Raft group.
     Machines,
+    /// The allocations that this node is to run.
     Assignment(NodeId),
 }
 
+/// A notification drops the topic's sender, so a topic takes memory only until it next changes.
 #[derive(Clone, Default)]
 pub struct Topics(Arc<Mutex<HashMap<Topic, watch::Sender<()>>>>);
 
 impl Topics {
-    /// The next announcement after this call, whenever it is awaited.
-    pub fn next(&self, topic: &Topic) -> impl Future<Output = ()> + use<> {
-        let mut closing = self.0.lock().entry(topic.clone()).or_default().subscribe();
-        async move { drop(closing.changed().await) }
+    /// Completes at the first notification after this call, even if it is awaited only later.
+    pub fn changed(&self, topic: &Topic) -> impl Future<Output = ()> + use<> {
+        let mut receiver = self.0.lock().entry(topic.clone()).or_default().subscribe();
+        async move { drop(receiver.changed().await) }
     }
 
-    pub fn announce(&self, topic: &Topic) {
+    pub fn notify(&self, topic: &Topic) {
         self.0.lock().remove(topic);
     }
 
-    pub fn announce_all(&self) {
+    pub fn notify_all(&self) {
         self.0.lock().clear();
     }
 }
@@ -42,11 +44,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_announcement_reaches_earlier_listeners_of_its_topic_alone() {
+    fn a_notification_reaches_earlier_listeners_of_its_topic_alone() {
         let (topics, of_node) = (Topics::default(), Topic::Assignment("a".to_owned().into()));
-        let (earlier, other) = (topics.next(&of_node), topics.next(&Topic::Machines));
-        topics.announce(&of_node);
-        let heard = [earlier, other, topics.next(&of_node)].map(|it| it.now_or_never().is_some());
-        assert_eq!(heard, [true, false, false]);
+        let (earlier, other) = (topics.changed(&of_node), topics.changed(&Topic::Machines));
+        topics.notify(&of_node);
+        let woken =
+            [earlier, other, topics.changed(&of_node)].map(|it| it.now_or_never().is_some());
+        assert_eq!(woken, [true, false, false]);
     }
 }
