@@ -85,7 +85,7 @@ pub async fn join_cluster(
         Some(_) => Some(fetch_secrets(&data_dir.open_mesh(membership.clone(), lifetime)?).await?),
         None => None,
     };
-    let key_file = data_dir.path().join(Keyring::FILE_NAME);
+    let key_file = data_dir.path().join(DataDir::KEYRING_FILE_NAME);
     if previous.is_none_or(|previous| previous.member.raft_id != raft_id) {
         [data_dir.state_file(), key_file.clone()].iter().try_for_each(|file| set_aside(file))?;
     }

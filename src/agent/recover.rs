@@ -94,7 +94,7 @@ fn check_variables_decrypt(data_dir: &DataDir, state: &State) -> Result<(), Agen
         AgentError::Invalid(format!(
             "the variables cannot be decrypted ({error}); copy {} from one of the cluster's \
              servers to {}",
-            Keyring::FILE_NAME,
+            DataDir::KEYRING_FILE_NAME,
             data_dir.path().display()
         ))
     })

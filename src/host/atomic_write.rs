@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 /// After a crash or a power cut, the file holds either its old bytes or all of the new ones. It is
@@ -9,11 +10,12 @@ use std::path::Path;
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let folder = path.parent().unwrap_or(&path);
-    // tempfile's own errors name the temporary file, which means nothing to the user.
-    let mut draft = tempfile::NamedTempFile::new_in(folder).map_err(|error| error.kind())?;
-    draft.as_file_mut().write_all(bytes)?;
-    draft.as_file().sync_all()?;
-    draft.persist(&path)?;
+    // tempfile's own way of creating it would put the temporary name into the user's error.
+    let create = |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
+    let mut temporary = tempfile::Builder::new().make_in(folder, create)?;
+    temporary.as_file_mut().write_all(bytes)?;
+    temporary.as_file().sync_all()?;
+    temporary.persist(&path)?;
     File::open(folder)?.sync_all()
 }
 
@@ -45,5 +47,7 @@ mod tests {
 
         assert!(write_atomically(&taken, b"new").is_err());
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+        let error = write_atomically(&folder.path().join("absent/file"), b"new").unwrap_err();
+        assert_eq!(error.to_string(), "No such file or directory (os error 2)");
     }
 }

@@ -61,7 +61,6 @@ impl Keys {
 }
 
 impl Keyring {
-    pub const FILE_NAME: &str = DataDir::KEYRING_FILE_NAME;
     const PUBLIC_FILE_NAME: &str = "identity.pub";
 
     /// The key file is not read until the key is first needed.
