@@ -1,18 +1,23 @@
-//! The API's requests and replies. Those that Nomad's API has are named and shaped as there.
+//! The API's requests and replies, and the pure rules for reading them. Those that Nomad's API also
+//! has are named and shaped as they are there.
 
 pub mod client;
+mod drain;
 mod jobs;
 mod membership;
 mod node_link;
 mod own_routes;
+mod quorum;
 pub mod record;
 
+pub use drain::{DRAIN_GRACE_PERIOD, DrainState};
 pub use jobs::*;
 pub use membership::*;
 pub use node_link::*;
 pub use own_routes::*;
+pub use quorum::Quorum;
 
-/// On every reply: pass it back as `index` to wait for the next change.
+/// Every reply has this header. Pass it back as `index` to wait for the next change.
 pub const INDEX_HEADER: &str = "X-Nomad-Index";
-/// On a page of a listing that has more: pass it back as `next_token`.
+/// A page of a listing has this header if more follow. Pass it back as `next_token`.
 pub const NEXT_PAGE_HEADER: &str = "X-Nomad-NextToken";

@@ -1,15 +1,15 @@
-//! `trueup agent` and `trueup agent stop`
+//! `trueup agent` runs the embedded agent, and `trueup agent stop` stops it.
 
 use std::path::PathBuf;
 
-use super::drain;
 use super::exit::{Exit, Failure};
 use super::output::{self, inert};
-use super::target::{DataDirArg, Target};
+use super::target_args::DataDirArg;
 use super::wait_args::duration;
-use crate::agent::{self, AgentError, Options};
+use super::{drain, local_agent};
 use crate::api::ListenRequest;
 use crate::api::client::ClientError;
+use crate::gitops::target::Target;
 use crate::host::{DataDir, DataDirError};
 use crate::model::Nanos;
 
@@ -75,13 +75,13 @@ enum Command {
 }
 
 pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
-    let data_dir = args.data_dir.locate()?;
+    let data_dir = args.data_dir.of_local_agent()?;
     match args.command {
         Some(Command::Stop { drain, timeout, .. }) => {
             stop(data_dir, drain.then_some(timeout)).await
         }
         None => {
-            agent::log_to_stderr(verbose, args.background.then(|| data_dir.log_file()));
+            local_agent::start_logging(verbose, args.background.then(|| data_dir.log_file()));
             serve(data_dir, args).await
         }
     }
@@ -95,37 +95,19 @@ fn certificate_lifetime(text: &str) -> Result<Nanos, String> {
 
 async fn serve(data_dir: DataDir, args: Args) -> Result<Exit, Failure> {
     let listen = args.listen.map(|listen| ListenRequest { listen, advertise: args.advertise });
-    // Read here, because clap would repeat the secret in its error.
-    let join = args.join.map(|text| text.parse()).transpose();
-    let join = join.map_err(|why| Failure::new(Exit::Invalid, format!("--join: {why}")))?;
-    if join.is_some() && listen.is_none() {
-        return Err(Failure::new(
-            Exit::Invalid,
-            "--join needs --listen, so that the servers can reach this machine",
-        ));
-    }
-    let may_open_running = listen.clone().filter(|_| join.is_none() && args.config.is_none());
-    let options = Options {
-        settings_file: args.config,
-        listen,
-        join,
-        certificate_lifetime: args.certificate_ttl,
+    // Only the address can be applied to an agent that is running already.
+    let open_request = listen.clone().filter(|_| args.join.is_none() && args.config.is_none());
+    let run = local_agent::run(&data_dir, args.config, listen, args.join, args.certificate_ttl);
+    let Some(pid) = run.await? else { return Ok(Exit::Done) };
+    let Some(request) = open_request else {
+        return Err(Failure::from(DataDirError::AlreadyRunning(pid))
+            .hint("`trueup agent stop` ends it, and leaves its tasks running"));
     };
-    match (agent::run(&data_dir, options).await, may_open_running) {
-        (Err(AgentError::DataDir(DataDirError::AlreadyRunning(pid))), Some(request)) => {
-            let address =
-                Target::Local(data_dir).connect().await?.client.open_agent(&request).await?;
-            output::result(&format!(
-                "The running agent, process {pid}, now listens at {}.\n",
-                inert(&address)
-            ));
-        }
-        (Err(error @ AgentError::DataDir(DataDirError::AlreadyRunning(_))), None) => {
-            return Err(Failure::from(error)
-                .hint("`trueup agent stop` ends it, and leaves its tasks running"));
-        }
-        (ended, _) => ended?,
-    }
+    let address = Target::Local(data_dir).connect().await?.client.open_agent(&request).await?;
+    output::result(&format!(
+        "The running agent, process {pid}, now listens at {}.\n",
+        inert(&address)
+    ));
     Ok(Exit::Done)
 }
 
@@ -133,9 +115,10 @@ async fn stop(data_dir: DataDir, drain_within: Option<Nanos>) -> Result<Exit, Fa
     let target = Target::Local(data_dir.clone());
     target.announce();
     // Tasks may be running without an agent, and only an agent can stop them.
-    let has_state = data_dir.membership()?.map_or(data_dir.state_file().exists(), |it| !it.removed);
+    let has_state = local_agent::was_removed(&data_dir)?
+        .map_or(data_dir.state_file().exists(), |removed| !removed);
     if drain_within.is_some() && has_state {
-        agent::ensure_running(&data_dir).await?;
+        local_agent::start_if_stopped(&data_dir).await?;
     }
     let Some(pid) = data_dir.agent_pid()? else {
         output::result("No agent is running.\n");
@@ -144,14 +127,15 @@ async fn stop(data_dir: DataDir, drain_within: Option<Nanos>) -> Result<Exit, Fa
     let connection = target.connect().await?;
     let client = &connection.client;
     if let Some(timeout) = drain_within {
-        // Half the time for moving elsewhere in good order leaves the other half for stopping.
+        // Half of the time is for moving tasks to other nodes, and the other half for stopping the
+        // rest.
         let drained = drain::own_node(client, Nanos(timeout.0 / 2), timeout).await;
         drained.map_err(|failure| failure.hint("the agent keeps running"))?;
     }
     match client.stop_agent().await {
-        // It may be gone before its answer arrives.
+        // The agent may exit before its reply arrives.
         Ok(()) | Err(ClientError::Unreachable { .. }) => {
-            agent::wait_until_gone(&data_dir, pid).await?
+            local_agent::wait_until_gone(&data_dir, pid).await?
         }
         Err(error) => return Err(error.into()),
     }

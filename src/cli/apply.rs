@@ -1,17 +1,17 @@
-//! `trueup apply`
+//! `trueup apply` plans a source or reads a saved plan, and carries the plan out.
 
 use std::path::PathBuf;
 
-use super::carry_out::CarryOut;
 use super::ci::StatusArgs;
-use super::deployment::{GuardArgs, Loaded};
+use super::execution::Execution;
 use super::exit::{Exit, Failure};
-use super::saved_plan::SavedPlan;
+use super::prepare::{GuardArgs, Prepared};
 use super::source_args::SourceArgs;
-use super::target::TargetArgs;
+use super::target_args::TargetArgs;
 use super::wait_args::WaitArgs;
+use crate::gitops::saved_plan::SavedPlan;
 
-/// What a saved plan has settled already.
+/// These flags affect planning, so they cannot be used with a saved plan.
 const PLANNING_FLAGS: [&str; 10] = [
     "source",
     "reference",
@@ -65,13 +65,7 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     let (connection, plan, secrets) = match &args.plan {
         Some(path) => {
             let saved = SavedPlan::read(path)?;
-            let source = args.source.source();
-            if source.allowed_signers.is_some() {
-                let message =
-                    "only signed commits may be applied here, and a saved plan has no signature";
-                return Err(Failure::new(Exit::Refused, message).hint("apply the commit itself"));
-            }
-            saved.check_environment(source.environment.as_deref())?;
+            saved.check_source(&args.source.source())?;
             let target = args.target.resolve(saved.repository_address.as_deref())?;
             target.announce();
             saved.check_target(&target)?;
@@ -80,20 +74,20 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
             (connection, saved.plan, saved.secrets)
         }
         None => {
-            let loaded = Loaded::new(&args.source, &args.target, &args.guards, verbose)?;
-            let connection = loaded.accept(loaded.target.connect_or_start().await?)?;
-            let (plan, _) = loaded.plan(&connection.client, false).await?;
-            (connection, plan, loaded.secrets())
+            let prepared = Prepared::new(&args.source, &args.target, &args.guards, verbose)?;
+            let connection = prepared.check_remote(prepared.target.connect_or_start().await?)?;
+            let (plan, _) = prepared.pass.plan(&connection.client, false).await?;
+            (connection, plan, prepared.pass.secrets())
         }
     };
     let client = &connection.client;
-    CarryOut {
+    Execution {
         client,
         secrets: &secrets,
         wait: &args.wait,
         may_ask: !args.yes,
         detach: args.detach,
     }
-    .run_and_mark(&plan, &statuses)
+    .run(&plan, &statuses)
     .await
 }

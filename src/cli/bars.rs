@@ -1,4 +1,4 @@
-//! A live line for each job that is being waited for.
+//! Draws a live progress line on the terminal for each job that is being waited for.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -14,8 +14,8 @@ use crate::gitops::reconcile::{Amount, Progress};
 use crate::model::{JobKey, Time};
 
 const TICK: Duration = Duration::from_millis(200);
-/// Below this width, the figures stand without a bar.
-const LEAST_COLUMNS_FOR_BAR: usize = 64;
+/// On a narrower terminal, the figures are shown without a bar.
+const MIN_COLUMNS_FOR_BAR: usize = 64;
 const LONGEST_NAME: usize = 24;
 
 #[derive(Default)]
@@ -32,7 +32,8 @@ struct Row {
 }
 
 impl Bars {
-    pub fn aside<T>(&self, write: impl FnOnce() -> T) -> T {
+    /// Hides the bars while `write` writes to the terminal.
+    pub fn suspend<T>(&self, write: impl FnOnce() -> T) -> T {
         self.screen.suspend(write)
     }
 
@@ -47,7 +48,7 @@ impl Bars {
             None => (0, None),
         };
         let bar = match total {
-            Some(_) if columns >= LEAST_COLUMNS_FOR_BAR => {
+            Some(_) if columns >= MIN_COLUMNS_FOR_BAR => {
                 format!("  [{{bar:{}.cyan}}]", (columns / 6).min(24))
             }
             _ => String::new(),
@@ -68,7 +69,8 @@ impl Bars {
             state.set_pos(done);
         });
         if is_new_count {
-            // A pull may be half done when it is first seen, which is no part of its rate.
+            // A pull may be half done when it is first seen, and those bytes must not count towards
+            // its rate.
             row.bar.disable_steady_tick();
             row.bar.tick();
             row.bar.reset_eta();
@@ -124,7 +126,7 @@ fn style(template: &str) -> ProgressStyle {
         .progress_chars("=> ")
 }
 
-/// What follows the bar. It is worked out at each tick, so that rate and countdown move.
+/// The text after the bar. It is worked out at each tick, so that the rate and the countdown move.
 fn figures(progress: &Progress, state: &ProgressState) -> String {
     let mut text = match progress.amount {
         Some(Amount::Allocations { done, wanted, state }) => format!("  {done}/{wanted} {state}"),

@@ -1,17 +1,18 @@
-//! `trueup cluster`
+//! `trueup cluster` adds, lists and removes members, and saves and restores the cluster's state.
 
 use std::path::{Path, PathBuf};
 
-use super::drain;
+use super::cluster_args::ClusterArgs;
 use super::exit::{Exit, Failure};
-use super::job_args::ClusterArgs;
-use super::output::{self, count, inert};
+use super::output::{self, inert};
 use super::reporter::Format;
-use super::target::{DataDirArg, Target};
+use super::target_args::DataDirArg;
 use super::wait_args::duration;
-use crate::agent::{self, Recovered};
+use super::{drain, local_agent};
 use crate::api::client::{Client, ClientError};
-use crate::api::{ClusterStatus, InviteRequest, MemberStatus, Part};
+use crate::api::{ClusterStatus, DRAIN_GRACE_PERIOD, InviteRequest, MemberStatus, Quorum};
+use crate::gitops::lookup;
+use crate::gitops::target::Target;
 use crate::model::{Nanos, short_id};
 
 const FORMAT_VERSION: u32 = 1;
@@ -133,26 +134,30 @@ struct LocalArgs {
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     match args.command {
         Command::Invite { server, ttl, cluster } => {
-            let invitation =
-                own_cluster(&cluster).await?.client.invite(&InviteRequest { server, ttl }).await?;
+            let invitation = cluster
+                .connect_to_agent()
+                .await?
+                .client
+                .invite(&InviteRequest { server, ttl })
+                .await?;
             output::progress(&format!(
                 "on the new machine, within {ttl}: trueup agent --listen ADDR --join INVITATION"
             ));
             output::result(&format!("{}\n", inert(&invitation)));
         }
         Command::Status { format, cluster } => {
-            return status(&own_cluster(&cluster).await?.client, format).await;
+            return status(&cluster.connect_to_agent().await?.client, format).await;
         }
         Command::Leave { deadline, local } => leave(&local, deadline).await?,
         Command::Remove { member, cluster } => {
-            remove(&own_cluster(&cluster).await?.client, &member).await?
+            remove(&cluster.connect_to_agent().await?.client, &member).await?
         }
         Command::Ca { cluster } => {
-            let pem = own_cluster(&cluster).await?.client.authority().await?;
+            let pem = cluster.connect_to_agent().await?.client.authority().await?;
             pem.lines().for_each(|line| output::result(&format!("{}\n", inert(line))));
         }
         Command::Snapshot(SnapshotCommand::Save { file, cluster }) => {
-            save(&own_cluster(&cluster).await?.client, &file).await?
+            save(&cluster.connect_to_agent().await?.client, &file).await?
         }
         Command::Snapshot(SnapshotCommand::Restore { file, yes, local }) => {
             recover(&local, Some(&file), yes)?
@@ -160,18 +165,6 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         Command::Recover { yes, local } => recover(&local, None, yes)?,
     }
     Ok(Exit::Done)
-}
-
-/// For what Nomad does in its own way.
-pub async fn own_cluster(args: &ClusterArgs) -> Result<super::connection::Connection, Failure> {
-    let connection = args.connect().await?;
-    if !connection.is_embedded {
-        // A refused token looks the same so far, and this says so.
-        connection.client.node_summaries().await?;
-        return Err(Failure::new(Exit::Invalid, "the target is not a trueup agent")
-            .hint("Nomad's members and tokens are managed with `nomad server` and `nomad acl`"));
-    }
-    Ok(connection)
 }
 
 async fn status(client: &Client, format: Format) -> Result<Exit, Failure> {
@@ -189,16 +182,16 @@ async fn status(client: &Client, format: Format) -> Result<Exit, Failure> {
         "members": status.members.iter().map(member).collect::<Vec<_>>(),
     });
     output::result(&match format {
-        Format::Text => described(&status),
+        Format::Text => status_table(&status),
         Format::Json => format!("{}\n", output::json(&json, true)),
     });
-    status.trouble.map_or(Ok(Exit::Done), |trouble| {
-        Err(Failure::new(Exit::Unreachable, trouble.replace(" (see `trueup cluster status`)", ""))
+    status.trouble.map_or(Ok(Exit::Done), |problem| {
+        Err(Failure::new(Exit::Unreachable, problem.replace(" (see `trueup cluster status`)", ""))
             .hint("tasks keep running; if most servers are gone for good, see `trueup cluster recover --help`"))
     })
 }
 
-fn described(status: &ClusterStatus) -> String {
+fn status_table(status: &ClusterStatus) -> String {
     let row = |it: &MemberStatus| {
         let state = match it.alive {
             _ if it.leaving => "leaving",
@@ -213,44 +206,24 @@ fn described(status: &ClusterStatus) -> String {
     };
     let head = ["ID", "NAME", "ADDRESS", "ROLE", "STATE"].map(str::to_owned).to_vec();
     let mut text = output::table(&[vec![head], status.members.iter().map(row).collect()].concat());
-    let voters: Vec<_> = status.members.iter().filter(|it| it.part <= Part::Voter).collect();
-    if status.trouble.is_none() && voters.len() > 1 {
-        let alive = voters.iter().filter(|it| it.alive == Some(true)).count();
-        let spare = alive.saturating_sub(voters.len() / 2 + 1);
+    let quorum = Quorum::of(status);
+    if status.trouble.is_none() && quorum.voters > 1 {
         text += &format!(
-            "\n{alive} of {} voters are alive; {spare} may fail without losing the quorum.\n",
-            voters.len()
+            "\n{} of {} voters are alive; {} may fail without losing the quorum.\n",
+            quorum.alive,
+            quorum.voters,
+            quorum.failure_tolerance()
         );
     }
     text
 }
 
-/// The one item that `wanted` names: by one of its names, or by the start of its id.
-pub fn pick<T>(
-    items: Vec<T>,
-    noun: &str,
-    wanted: &str,
-    id_and_names: impl Fn(&T) -> (&str, Vec<&str>),
-) -> Result<T, Failure> {
-    let is_named = |item: &T| id_and_names(item).1.contains(&wanted);
-    let by_name = items.iter().any(is_named);
-    let matches =
-        |item: &T| if by_name { is_named(item) } else { id_and_names(item).0.starts_with(wanted) };
-    let mut found: Vec<_> =
-        items.into_iter().filter(|item| !wanted.is_empty() && matches(item)).collect();
-    if found.len() > 1 {
-        let ids: Vec<_> = found.iter().map(|item| short_id(id_and_names(item).0)).collect();
-        let message = format!("{wanted:?} fits {}: {}", count(ids.len(), noun), ids.join(", "));
-        return Err(Failure::new(Exit::Invalid, message).hint("name one by its id"));
-    }
-    found.pop().ok_or_else(|| Failure::new(Exit::Invalid, format!("there is no {noun} {wanted:?}")))
-}
-
 async fn remove(client: &Client, wanted: &str) -> Result<(), Failure> {
     let status = client.cluster_status().await?;
-    status.trouble.map_or(Ok(()), |trouble| Err(Failure::new(Exit::Unreachable, trouble)))?;
-    let member =
-        pick(status.members, "member", wanted, |it| (&it.id, vec![&it.name, &it.address]))?;
+    status.trouble.map_or(Ok(()), |problem| Err(Failure::new(Exit::Unreachable, problem)))?;
+    let member = lookup::by_name_or_id(status.members, "member", wanted, |it| {
+        (&it.id, vec![&it.name, &it.address])
+    })?;
     client.remove_member(&member.id).await?;
     output::result(&format!(
         "Removed {} ({}).\n",
@@ -261,20 +234,20 @@ async fn remove(client: &Client, wanted: &str) -> Result<(), Failure> {
 }
 
 async fn leave(local: &LocalArgs, deadline: Nanos) -> Result<(), Failure> {
-    let data_dir = local.data_dir.locate()?;
+    let data_dir = local.data_dir.of_local_agent()?;
     let target = Target::Local(data_dir.clone());
     target.announce();
     let connection = target.connect().await?;
     let (client, pid) = (&connection.client, data_dir.agent_pid()?);
     client.check_leave().await?;
-    drain::own_node(client, deadline, deadline + drain::LAST_STOPS).await?;
+    drain::own_node(client, deadline, deadline + DRAIN_GRACE_PERIOD).await?;
     match client.leave().await {
-        // It may be gone before its answer arrives.
+        // The agent may exit before its reply arrives.
         Err(ClientError::Unreachable { .. })
-            if data_dir.membership()?.is_some_and(|it| it.removed) => {}
-        answer => answer?,
+            if local_agent::was_removed(&data_dir)? == Some(true) => {}
+        reply => reply?,
     }
-    agent::wait_until_gone(&data_dir, pid.unwrap_or_default()).await?;
+    local_agent::wait_until_gone(&data_dir, pid.unwrap_or_default()).await?;
     output::result("This machine has left the cluster, and its agent has stopped.\n");
     Ok(())
 }
@@ -282,7 +255,7 @@ async fn leave(local: &LocalArgs, deadline: Nanos) -> Result<(), Failure> {
 async fn save(client: &Client, file: &Path) -> Result<(), Failure> {
     let snapshot = client.snapshot().await?;
     let shown = file.display().to_string();
-    agent::save_snapshot(file, snapshot.get().as_bytes())?;
+    local_agent::save_snapshot(file, snapshot.get().as_bytes())?;
     output::progress(
         "a restore also needs cluster.key from a server's data folder; keep a copy of it apart",
     );
@@ -291,9 +264,11 @@ async fn save(client: &Client, file: &Path) -> Result<(), Failure> {
 }
 
 fn recover(local: &LocalArgs, snapshot: Option<&Path>, is_confirmed: bool) -> Result<(), Failure> {
-    let data_dir = local.data_dir.locate()?;
+    let data_dir = local.data_dir.of_local_agent()?;
     Target::Local(data_dir.clone()).announce();
-    if !is_confirmed && (data_dir.state_file().exists() || data_dir.membership()?.is_some()) {
+    if !is_confirmed
+        && (data_dir.state_file().exists() || local_agent::was_removed(&data_dir)?.is_some())
+    {
         let loss = if snapshot.is_some() {
             "every change since the snapshot"
         } else {
@@ -304,19 +279,7 @@ fn recover(local: &LocalArgs, snapshot: Option<&Path>, is_confirmed: bool) -> Re
             Failure::new(Exit::Refused, message).hint("stop all the servers, then pass --yes")
         );
     }
-    let Recovered { jobs, variables, workers, dropped } = agent::recover(&data_dir, snapshot)?;
-    output::result(&format!(
-        "This machine is now the only server, with {}, {} and {}.\n",
-        count(jobs, "job"),
-        count(variables, "variable"),
-        count(workers, "worker")
-    ));
-    if dropped > 0 {
-        output::result(&format!(
-            "{} must join again with a new invitation.\n",
-            count(dropped, "former member")
-        ));
-    }
+    local_agent::recover(&data_dir, snapshot)?;
     output::progress("start it with `trueup agent`");
     Ok(())
 }

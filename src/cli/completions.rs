@@ -3,22 +3,22 @@
 use std::path::Path;
 use std::time::Duration;
 
-use clap::{Arg, Command, CommandFactory, Parser, ValueHint};
+use clap::{Arg, Command, Parser, ValueHint};
 use clap_complete::env::{Bash, EnvCompleter, Fish, Zsh};
 use clap_complete::{ArgValueCandidates, CompleteEnv, CompletionCandidate};
 
+use super::cluster_args::ClusterArgs;
 use super::exit::Exit;
-use super::job_args::ClusterArgs;
-use super::{Cli, output};
+use super::output;
 use crate::api::client::Client;
 use crate::gitops::plan::shell_word;
 
 /// The scripts set it to their shell's name.
-const ASKING: &str = "TRUEUP_COMPLETE";
+const SHELL_VARIABLE: &str = "TRUEUP_COMPLETE";
 /// The scripts set it to the index of the word that is being completed.
-const CURSOR: &str = "_CLAP_COMPLETE_INDEX";
-/// Somebody is waiting at a prompt.
-const PATIENCE: Duration = Duration::from_secs(1);
+const CURSOR_VARIABLE: &str = "_CLAP_COMPLETE_INDEX";
+/// This is short, because somebody is waiting at a prompt.
+const TARGET_TIMEOUT: Duration = Duration::from_secs(1);
 const TARGET_FLAGS: [&str; 3] = ["--address", "--data-dir", "--env"];
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -44,7 +44,8 @@ pub fn run(args: &Args) -> Exit {
 }
 
 pub fn script(shell: Shell) -> String {
-    // Loaded from `fpath`, the file is itself the first call.
+    // When zsh loads the file from `fpath`, it runs it as the first completion, so it must complete
+    // too.
     let first_call = "if [[ $funcstack[1] == _trueup ]]; then _clap_dynamic_completer_trueup; fi\n";
     let (shell, ending): (&dyn EnvCompleter, _) = match shell {
         Shell::Bash => (&Bash, ""),
@@ -52,33 +53,34 @@ pub fn script(shell: Shell) -> String {
         Shell::Fish => (&Fish, ""),
     };
     let mut script = Vec::new();
-    let _ = shell.write_registration(ASKING, "trueup", "trueup", "trueup", &mut script);
+    let _ = shell.write_registration(SHELL_VARIABLE, "trueup", "trueup", "trueup", &mut script);
     format!("{}\n{ending}", String::from_utf8_lossy(&script).trim())
 }
 
-/// Whether a script has started this process. It must have no other thread yet.
-pub fn answer_if_asked() -> bool {
-    if std::env::var_os(ASKING).is_none_or(|shell| shell.is_empty()) {
+/// Prints the completions of `command` if a script has started this process, and returns whether
+/// one has. The process must have no other thread yet.
+pub fn answer_if_asked(command: fn() -> Command) -> bool {
+    if std::env::var_os(SHELL_VARIABLE).is_none_or(|shell| shell.is_empty()) {
         return false;
     }
-    // Whatever goes wrong must not be written into the line that is being typed.
+    // No error may be written into the line that is being typed.
     if let Ok(nowhere) = std::fs::File::options().write(true).open("/dev/null") {
         let _ = rustix::stdio::dup2_stderr(nowhere);
     }
-    let completer = CompleteEnv::with_factory(|| with_names(Cli::command())).var(ASKING);
+    let completer = CompleteEnv::with_factory(|| with_names(command())).var(SHELL_VARIABLE);
     let mut args = Vec::from_iter(std::env::args_os().map(|it| it.to_string_lossy().into_owned()));
-    let cursor = std::env::var(CURSOR).ok().and_then(|index| index.parse::<usize>().ok());
+    let cursor = std::env::var(CURSOR_VARIABLE).ok().and_then(|index| index.parse::<usize>().ok());
     if let Some(cursor) = cursor.filter(|&cursor| cursor < args.len().saturating_sub(2)) {
         let before = rejoined(args.drain(2..2 + cursor));
         // SAFETY: there is no other thread to read the environment.
-        unsafe { std::env::set_var(CURSOR, before.len().to_string()) };
+        unsafe { std::env::set_var(CURSOR_VARIABLE, before.len().to_string()) };
         args.splice(2..2, before);
     }
     let _ = completer.try_complete(args, std::env::current_dir().ok().as_deref());
     true
 }
 
-/// What an argument is called in `--help` says what completes it.
+/// Gives each argument a completer, which is chosen by the argument's name in `--help`.
 fn with_names(command: Command) -> Command {
     let complete = |arg: Arg| {
         let name = arg.get_value_names().and_then(|names| names.first()).map(ToString::to_string);
@@ -86,8 +88,8 @@ fn with_names(command: Command) -> Command {
             (_, Some("SOURCE")) => return arg.value_hint(ValueHint::AnyPath),
             (_, Some("FILE")) => return arg.value_hint(ValueHint::FilePath),
             (Some("env"), _) => environments,
-            (_, Some("JOB")) => || ask_the_target(jobs),
-            (_, Some("NODE")) => || ask_the_target(nodes),
+            (_, Some("JOB")) => || query_target(jobs),
+            (_, Some("NODE")) => || query_target(nodes),
 
             _ => return arg,
         };
@@ -102,7 +104,8 @@ fn typed_words() -> Vec<String> {
     rejoined(std::env::args_os().skip(2).map(|word| word.to_string_lossy().into_owned()))
 }
 
-/// Bash makes words of `:` and `=`. A flag's value is as good in a word of its own.
+/// Bash splits words at `:` and `=`, and this joins them again. A flag's value is left as a word of
+/// its own, which means the same.
 fn rejoined(words: impl Iterator<Item = String>) -> Vec<String> {
     words.fold(Vec::new(), |mut words: Vec<String>, word| {
         match words.last_mut() {
@@ -116,7 +119,8 @@ fn rejoined(words: impl Iterator<Item = String>) -> Vec<String> {
     })
 }
 
-/// Those of the `trueup.hcl` in a folder that has been typed, or else in this one.
+/// The environments of the `trueup.hcl` in a folder that has been typed, or else in the current
+/// one.
 fn environments() -> Vec<String> {
     let folders = typed_words().into_iter().filter(|word| !word.is_empty()).chain([".".to_owned()]);
     let mut texts =
@@ -135,7 +139,7 @@ async fn nodes(client: &Client) -> Option<Vec<String>> {
 }
 
 /// The target is the one that the command being typed would use. No agent is started for this.
-fn ask_the_target(ask: impl AsyncFnOnce(&Client) -> Option<Vec<String>>) -> Vec<String> {
+fn query_target(ask: impl AsyncFnOnce(&Client) -> Option<Vec<String>>) -> Vec<String> {
     #[derive(Parser)]
     struct Typed {
         #[command(flatten)]
@@ -154,7 +158,7 @@ fn ask_the_target(ask: impl AsyncFnOnce(&Client) -> Option<Vec<String>>) -> Vec<
         let typed = Typed::try_parse_from(kept).ok()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
         let asked = async { ask(&typed.cluster.connect().await.ok()?.client).await };
-        let answer = runtime.block_on(async { tokio::time::timeout(PATIENCE, asked).await });
+        let answer = runtime.block_on(async { tokio::time::timeout(TARGET_TIMEOUT, asked).await });
         runtime.shutdown_background();
         answer.ok()?
     };

@@ -1,4 +1,4 @@
-//! Drawing diagnostics, and loading a source with its faults shown.
+//! Draws diagnostics, and loads a source with its errors and warnings shown.
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
@@ -37,14 +37,11 @@ pub fn refuse(diagnostics: &[Diagnostic]) -> Failure {
         && marks.is_empty()
     {
         let hint = only.help.as_ref().map(|help| inert(help).into_owned());
-        return Failure { hint, ..Failure::new(Exit::Invalid, inert(&only.message)) };
+        return Failure { hint, ..Failure::invalid(inert(&only.message)) };
     }
     print(diagnostics);
     let errors = diagnostics.iter().filter(|it| it.is_error()).count();
-    Failure::new(
-        Exit::Invalid,
-        format!("found {errors} error{}", if errors == 1 { "" } else { "s" }),
-    )
+    Failure::invalid(format!("found {errors} error{}", if errors == 1 { "" } else { "s" }))
 }
 
 pub fn print(diagnostics: &[Diagnostic]) {

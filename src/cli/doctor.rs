@@ -1,4 +1,4 @@
-//! `trueup doctor`
+//! `trueup doctor` checks the source, the target and this machine, and prints what it finds.
 
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
@@ -9,18 +9,17 @@ use rustix::fs::Access;
 use super::exit::{Exit, Failure};
 use super::output::{self, count, inert};
 use super::source_args::SourceArgs;
-use super::target::{Target, TargetArgs};
-use super::{deployment, diagnostics};
-use crate::agent::node::{self, Settings};
-use crate::agent::{self, Stored};
+use super::target_args::TargetArgs;
+use super::{diagnostics, local_agent, prepare};
 use crate::gitops::source::Desired;
+use crate::gitops::target::Target;
 use crate::host::DataDir;
 use crate::model::{Nanos, Node};
 
-const LEAST_FREE_BYTES: u64 = 1 << 30;
+const MIN_FREE_BYTES: u64 = 1 << 30;
 const TOLERATED_SKEW: Duration = Duration::from_secs(60);
 
-/// The subject, its driver, and how to mend it.
+/// Each entry has the label to print, the driver that it checks, and what to do if that is missing.
 const DRIVERS: [(&str, &str, &str); 4] = [
     (
         "docker",
@@ -47,32 +46,32 @@ pub struct Args {
 }
 
 enum Finding {
-    Fine(String),
+    Healthy(String),
     /// It is missing, and nothing needs it.
-    Unneeded(String),
-    /// With what to do about it.
-    Doubtful(String, &'static str),
+    Absent(String),
+    /// It holds the message, and what to do about it.
+    Warning(String, &'static str),
 }
 
-type Checked = Result<Finding, Failure>;
+type CheckResult = Result<Finding, Failure>;
 
-/// Each finding is printed as it comes, since the next may take a while.
-struct Examination(Exit);
+/// Prints each finding at once, since the next may take a while, and keeps the worst exit code.
+struct Checklist(Exit);
 
-impl Examination {
-    fn say(&mut self, subject: &str, checked: Checked) {
-        let (label, words, remedy) = match checked {
-            Ok(Finding::Fine(words)) => (style("ok").green(), words, None),
-            Ok(Finding::Unneeded(words)) => (style("absent").dim(), words, None),
-            Ok(Finding::Doubtful(words, remedy)) => {
-                (style("warning").yellow(), words, Some(remedy.into()))
+impl Checklist {
+    fn print(&mut self, subject: &str, checked: CheckResult) {
+        let (label, message, remedy) = match checked {
+            Ok(Finding::Healthy(message)) => (style("ok").green(), message, None),
+            Ok(Finding::Absent(message)) => (style("absent").dim(), message, None),
+            Ok(Finding::Warning(message, remedy)) => {
+                (style("warning").yellow(), message, Some(remedy.into()))
             }
             Err(Failure { exit, message, hint }) => {
                 self.0 = self.0.min(exit);
                 (style("problem").red(), message, hint)
             }
         };
-        output::result(&format!("{label:8} {subject:12} {}\n", inert(&words)));
+        output::result(&format!("{label:8} {subject:12} {}\n", inert(&message)));
         if let Some(remedy) = remedy {
             output::result(&format!("{:21} to mend it: {}\n", "", inert(&remedy)));
         }
@@ -85,12 +84,12 @@ fn or_hint(failure: impl Into<Failure>, hint: &str) -> Failure {
 }
 
 pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
-    let (mut examination, source) = (Examination(Exit::Done), args.source.source());
+    let (mut checklist, source) = (Checklist(Exit::Done), args.source.source());
     let (desired, address) = match tokio::task::block_in_place(|| {
         diagnostics::load(&source, verbose)
     }) {
         Ok(desired) => {
-            examination.say("source", Ok(of_source(&desired)));
+            checklist.print("source", Ok(check_source(&desired)));
             let address = desired.settings.address.clone();
             (Some(desired), address)
         }
@@ -102,7 +101,7 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
                     "check the URL, and the key or token for it: `git ls-remote URL` should work"
                 }
             };
-            examination.say("source", Err(or_hint(failure, hint)));
+            checklist.print("source", Err(or_hint(failure, hint)));
             let settings =
                 is_invalid.then(|| tokio::task::block_in_place(|| source.load_owner().ok()));
             (None, settings.flatten().and_then(|(_, settings)| settings.address))
@@ -110,44 +109,48 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     };
     let mut written_at = None;
     match args.target.resolve(address.as_deref()) {
-        Err(failure) => examination.say("target", Err(failure)),
+        Err(failure) => checklist.print("target", Err(failure)),
         Ok(target) => {
-            examination.say("target", of_target(&target, desired.as_ref()).await);
+            checklist.print("target", check_target(&target, desired.as_ref()).await);
             if let Target::Local(data_dir) = &target {
-                examination.say("data folder", of_data_folder(data_dir).await);
-                let settings =
-                    agent::read_settings(data_dir, None).unwrap_or_else(|_| Settings::default());
-                let node = node::describe(data_dir.path(), &settings).await;
-                for (subject, driver, remedy) in DRIVERS {
-                    examination.say(subject, of_driver(&node, driver, remedy, desired.as_ref()));
+                checklist.print("data folder", check_data_folder(data_dir).await);
+                if let Some(node) = local_agent::describe_node(data_dir).await {
+                    for (subject, driver, remedy) in DRIVERS {
+                        checklist
+                            .print(subject, check_driver(&node, driver, remedy, desired.as_ref()));
+                    }
                 }
                 written_at = data_dir.state_file().metadata().and_then(|it| it.modified()).ok();
             }
         }
     }
-    examination.say("clock", Ok(of_clock(written_at)));
-    Ok(examination.0)
+    // The clock is checked for the agent's sake, and only Linux says whether it is synchronised.
+    if local_agent::require().is_ok() {
+        checklist.print("clock", Ok(check_clock(written_at)));
+    }
+    Ok(checklist.0)
 }
 
-fn of_source(desired: &Desired) -> Finding {
-    let words = format!("{} of {}", count(desired.jobs.len(), "job"), desired.owner);
+fn check_source(desired: &Desired) -> Finding {
+    let message = format!("{} of {}", count(desired.jobs.len(), "job"), desired.owner);
     match desired.jobs.len() {
-        0 => {
-            Finding::Doubtful(words, "name the folder that has the job files, or run `trueup init`")
-        }
-        _ if desired.owner.starts_with('/') => Finding::Doubtful(
-            format!("{words}, an owner that changes if the folder moves"),
+        0 => Finding::Warning(
+            message,
+            "name the folder that has the job files, or run `trueup init`",
+        ),
+        _ if desired.owner.starts_with('/') => Finding::Warning(
+            format!("{message}, an owner that changes if the folder moves"),
             "set `name` in trueup.hcl before the first apply",
         ),
-        _ => Finding::Fine(words),
+        _ => Finding::Healthy(message),
     }
 }
 
-async fn of_target(target: &Target, desired: Option<&Desired>) -> Checked {
-    let check_embedded = || desired.map_or(Ok(()), deployment::check_embedded);
+async fn check_target(target: &Target, desired: Option<&Desired>) -> CheckResult {
+    let check_embedded = || desired.map_or(Ok(()), prepare::check_embedded);
     if target.stopped_agent()?.is_some() {
         check_embedded()?;
-        return Ok(Finding::Fine(format!("{target}: no agent runs, and `apply` starts one")));
+        return Ok(Finding::Healthy(format!("{target}: no agent runs, and `apply` starts one")));
     }
     let hint = match target {
         Target::Network { .. } => "check the address, TRUEUP_TOKEN, and for HTTPS TRUEUP_CACERT",
@@ -166,13 +169,13 @@ async fn of_target(target: &Target, desired: Option<&Desired>) -> Checked {
         check_embedded()?;
     }
     let kind = if connection.is_embedded { "a trueup agent" } else { "Nomad" };
-    Ok(Finding::Fine(format!("{target}: {kind} answers, and has {}", count(jobs.len(), "job"))))
+    Ok(Finding::Healthy(format!("{target}: {kind} answers, and has {}", count(jobs.len(), "job"))))
 }
 
-async fn of_data_folder(data_dir: &DataDir) -> Checked {
+async fn check_data_folder(data_dir: &DataDir) -> CheckResult {
     let (path, name) = (data_dir.path(), data_dir.path().display());
     let unfit = |why: &str| {
-        Failure::new(Exit::Invalid, format!("{name} {why}"))
+        Failure::invalid(format!("{name} {why}"))
             .hint("name another with --data-dir or TRUEUP_DATA_DIR")
     };
     let (nearest, found) = path
@@ -185,34 +188,34 @@ async fn of_data_folder(data_dir: &DataDir) -> Checked {
     if nearest == path && found.uid() != rustix::process::geteuid().as_raw() {
         return Err(unfit("belongs to another user"));
     }
-    agent::read_settings(data_dir, None).map_err(|it| or_hint(it, "correct agent.hcl"))?;
+    local_agent::check_settings(data_dir).map_err(|it| or_hint(it, "correct agent.hcl"))?;
     if data_dir.agent_pid()?.is_none() {
         let hint = "run the trueup that wrote it, or restore the folder from a backup";
-        Stored::read(data_dir).await.map_err(|it| or_hint(it, hint))?;
+        local_agent::read_stored(data_dir).await.map_err(|it| or_hint(it, hint))?;
     }
     let space = rustix::fs::statvfs(nearest)
         .map_err(|error| unfit(&format!("cannot be measured: {error}")))?;
     let free = space.f_bavail.saturating_mul(space.f_frsize);
-    let words = format!("{name}, with {} free", indicatif::HumanBytes(free));
+    let message = format!("{name}, with {} free", indicatif::HumanBytes(free));
     Ok(match free {
-        ..LEAST_FREE_BYTES => {
-            Finding::Doubtful(words, "free some space; `trueup gc` removes ended allocations")
+        ..MIN_FREE_BYTES => {
+            Finding::Warning(message, "free some space; `trueup gc` removes ended allocations")
         }
-        _ if nearest == path && found.mode() & 0o077 != 0 => Finding::Doubtful(
+        _ if nearest == path && found.mode() & 0o077 != 0 => Finding::Warning(
             format!("{name} is open to other users"),
             "chmod 700 it: whoever can enter it can run anything as this user",
         ),
-        _ => Finding::Fine(words),
+        _ => Finding::Healthy(message),
     })
 }
 
-/// As an agent that was started from this shell would find it.
-fn of_driver(node: &Node, driver: &str, remedy: &str, desired: Option<&Desired>) -> Checked {
+/// A driver that cannot run is a problem only if some job needs it.
+fn check_driver(node: &Node, driver: &str, remedy: &str, desired: Option<&Desired>) -> CheckResult {
     let info = node.drivers.get(driver);
     if info.is_some_and(|info| info.healthy) {
         let version = node.attributes.get(&format!("driver.{driver}.version"));
         let version = version.map(|version| format!(", on version {version}")).unwrap_or_default();
-        return Ok(Finding::Fine(format!("{driver} tasks can run{version}")));
+        return Ok(Finding::Healthy(format!("{driver} tasks can run{version}")));
     }
     let why = info.map_or("it was not found", |info| &info.health_description);
     let mut jobs = desired.iter().flat_map(|desired| &desired.jobs).map(|it| &it.job);
@@ -224,24 +227,23 @@ fn of_driver(node: &Node, driver: &str, remedy: &str, desired: Option<&Desired>)
             format!("{} needs the driver {driver}: {why}", job.key()),
         )
         .hint(remedy)),
-        None => Ok(Finding::Unneeded(format!("no job here needs the driver {driver}: {why}"))),
+        None => Ok(Finding::Absent(format!("no job here needs the driver {driver}: {why}"))),
     }
 }
 
 /// Deadlines, schedules and certificates all go by the wall clock.
-fn of_clock(state_written_at: Option<SystemTime>) -> Finding {
+fn check_clock(state_written_at: Option<SystemTime>) -> Finding {
     let remedy = "turn time synchronisation on: timedatectl set-ntp true";
     let behind = state_written_at.and_then(|at| at.duration_since(SystemTime::now()).ok());
     if let Some(behind) = behind.filter(|behind| *behind > TOLERATED_SKEW) {
         let behind = Nanos::from(behind).whole_seconds();
-        return Finding::Doubtful(format!("it is {behind} behind the agent's last write"), remedy);
+        return Finding::Warning(format!("it is {behind} behind the agent's last write"), remedy);
     }
-    // SAFETY: all zeroes is a valid `timex`, and with no mode set the call only fills it in.
-    match unsafe { libc::adjtimex(&mut std::mem::zeroed()) } {
-        libc::TIME_ERROR => Finding::Doubtful("nothing keeps it synchronised".into(), remedy),
-        -1 => {
-            Finding::Doubtful("the kernel does not say whether it is synchronised".into(), remedy)
+    match local_agent::is_clock_synchronised() {
+        Some(true) => Finding::Healthy("it is synchronised".into()),
+        Some(false) => Finding::Warning("nothing keeps it synchronised".into(), remedy),
+        None => {
+            Finding::Warning("the kernel does not say whether it is synchronised".into(), remedy)
         }
-        _ => Finding::Fine("it is synchronised".into()),
     }
 }

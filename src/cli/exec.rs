@@ -1,23 +1,22 @@
-//! `trueup exec`
+//! `trueup exec` runs a command in a task, and connects it to this terminal.
 
-use std::collections::BTreeSet;
 use std::io::{IsTerminal, Read, Write};
 use std::time::Duration;
 
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
+use rustix::process::Signal;
 use rustix::stdio::{stdin, stdout};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use super::cluster_args::ClusterArgs;
 use super::exit::{Exit, Failure};
-use super::job_args::ClusterArgs;
-use super::logs::job_or_latest_launch;
 use crate::api::client::Answer;
 use crate::api::{ExecData, ExecFrame, TerminalSize};
-use crate::model::{Allocation, JobKey, TaskPhase};
+use crate::gitops::lookup;
 
-/// Proxies close a line that stays silent.
+/// Proxies close a connection that stays silent.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
 
 /// Run a command inside one of a job's running tasks, and exit with its exit code
@@ -53,9 +52,10 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let connection = args.cluster.connect().await?;
     let client = &connection.client;
-    let key = job_or_latest_launch(client, &args.cluster, &args.job).await?;
+    let key = args.cluster.find_with_tasks(client, &args.job).await?;
     let allocs = client.allocations(&key).await?;
-    let (alloc, task) = choose(&key, &allocs, &args)?;
+    let (alloc, task) =
+        lookup::running_task(&key, &allocs, args.alloc.as_deref(), args.task.as_deref())?;
     let terminal = !args.no_tty && stdin().is_terminal() && stdout().is_terminal();
     let (outgoing, incoming) = client.exec(alloc, task, &args.command, terminal).await?;
 
@@ -66,40 +66,6 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     };
     drop(raw_mode);
     std::process::exit(code)
-}
-
-fn choose<'a>(
-    key: &JobKey,
-    allocs: &'a [Allocation],
-    args: &Args,
-) -> Result<(&'a Allocation, &'a str), Failure> {
-    let mut running = Vec::new();
-    for alloc in allocs.iter().filter(|alloc| !alloc.has_ended()) {
-        let tasks = alloc.task_states.iter().filter(|(_, it)| it.state == TaskPhase::Running);
-        running.extend(tasks.map(|(name, _)| (alloc, name.as_str())));
-    }
-    running.sort_by_key(|&(alloc, _)| (!alloc.is_wanted(), &alloc.task_group, alloc.slot()));
-    let names = |tasks: &[(_, &'a str)]| {
-        Vec::from_iter(BTreeSet::from_iter(tasks.iter().map(|(_, name)| *name)))
-    };
-    let refusal = |message: String| Failure::new(Exit::Invalid, message);
-    let see_status = format!("`trueup status {key}` shows its allocations");
-    if running.is_empty() {
-        return Err(refusal(format!("no task of {key} is running")).hint(see_status));
-    }
-    if let Some(id) = &args.alloc {
-        running.retain(|(alloc, _)| alloc.id.starts_with(id));
-        if running.is_empty() {
-            return Err(refusal(format!("{key} has no running allocation {id}")).hint(see_status));
-        }
-    }
-    let offer = format!("--task can be {}", names(&running).join(" or "));
-    running.retain(|(_, name)| args.task.as_ref().is_none_or(|wanted| wanted == name));
-    match (&args.task, names(&running).len()) {
-        (_, 1) => Ok(running[0]),
-        (Some(name), _) => Err(refusal(format!("{key} has no running task {name}")).hint(offer)),
-        (None, _) => Err(refusal(format!("{key} runs several tasks")).hint(offer)),
-    }
 }
 
 /// Returns the command's exit code.
@@ -113,8 +79,8 @@ async fn show_output(
     while let Some(frame) = frames.next().await.transpose()? {
         let shown = write(frame.stdout, &mut std::io::stdout());
         if shown.and(write(frame.stderr, &mut std::io::stderr())).is_err() {
-            // As if the command itself had written to a pipe that nobody reads.
-            return Ok(128 + libc::SIGPIPE);
+            // Exit as if the command itself had written to a pipe that nobody reads.
+            return Ok(128 + Signal::PIPE.as_raw());
         }
         if frame.exited {
             return Ok(frame.result.unwrap_or_default().exit_code);
@@ -162,7 +128,7 @@ fn read_input() -> mpsc::Receiver<ExecData> {
     receiver
 }
 
-/// While it lives, every key goes to the command, Ctrl-C too.
+/// While this value lives, every key goes to the command, Ctrl-C too.
 struct RawMode(Option<Termios>);
 
 impl RawMode {

@@ -2,12 +2,16 @@
 
 use std::process::ExitCode;
 
-use crate::agent::AgentError;
 use crate::api::client::ClientError;
-use crate::gitops::reconcile::{ReconcileError, Verdict};
+use crate::gitops::lookup::LookupError;
+use crate::gitops::reconcile::{ReconcileError, RolloutResult};
+use crate::gitops::saved_plan::SavedPlanError;
+use crate::gitops::target::TargetError;
+use crate::gitops::watch::LastGoodError;
 use crate::host::DataDirError;
 
-/// In order of precedence: with several outcomes, the least one is the exit code.
+/// The variants are in order of precedence: of several outcomes, the first here gives the exit
+/// code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
     Interrupted,
@@ -58,21 +62,23 @@ impl From<&ClientError> for Exit {
     }
 }
 
-impl From<&Verdict> for Exit {
-    fn from(verdict: &Verdict) -> Self {
-        match verdict {
-            // The step that it comes after has the code.
-            Verdict::Done(_) | Verdict::Detached | Verdict::Skipped { .. } => Self::Done,
-            Verdict::Hindered(hindrance) if !hindrance.is_guard() => Self::Done,
-            Verdict::Hindered(_) | Verdict::Superseded => Self::Refused,
-            Verdict::AwaitsPromotion => Self::AwaitsPromotion,
-            Verdict::Unplaced(_) => Self::Unplaced,
-            Verdict::Failed(failure) => {
+impl From<&RolloutResult> for Exit {
+    fn from(result: &RolloutResult) -> Self {
+        match result {
+            // A skipped step leaves the exit code to the step that it comes after.
+            RolloutResult::Done(_) | RolloutResult::Detached | RolloutResult::Skipped { .. } => {
+                Self::Done
+            }
+            RolloutResult::Blocked(reason) if !reason.is_guard() => Self::Done,
+            RolloutResult::Blocked(_) | RolloutResult::Superseded => Self::Refused,
+            RolloutResult::AwaitsPromotion => Self::AwaitsPromotion,
+            RolloutResult::Unplaced(_) => Self::Unplaced,
+            RolloutResult::Failed(failure) => {
                 failure.revert.iter().map(Self::from).fold(Self::JobFailed, Ord::min)
             }
-            Verdict::TimedOut(_) => Self::TimedOut,
-            Verdict::Interrupted(_) => Self::Interrupted,
-            Verdict::Error(error) => error.into(),
+            RolloutResult::TimedOut(_) => Self::TimedOut,
+            RolloutResult::Interrupted(_) => Self::Interrupted,
+            RolloutResult::Error(error) => error.into(),
         }
     }
 }
@@ -88,6 +94,10 @@ pub struct Failure {
 impl Failure {
     pub fn new(exit: Exit, message: impl ToString) -> Self {
         Self { exit, message: message.to_string(), hint: None }
+    }
+
+    pub fn invalid(message: impl ToString) -> Self {
+        Self::new(Exit::Invalid, message)
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
@@ -123,17 +133,43 @@ impl From<DataDirError> for Failure {
     }
 }
 
-impl From<AgentError> for Failure {
-    fn from(error: AgentError) -> Self {
+impl From<TargetError> for Failure {
+    fn from(error: TargetError) -> Self {
+        match error {
+            TargetError::DataDir(error) => error.into(),
+            error => Self { hint: error.hint().map(str::to_owned), ..Self::invalid(error) },
+        }
+    }
+}
+
+impl From<LookupError> for Failure {
+    fn from(error: LookupError) -> Self {
+        match error {
+            LookupError::Read(error) => error.into(),
+            error => Self { hint: error.hint(), ..Self::invalid(error) },
+        }
+    }
+}
+
+impl From<SavedPlanError> for Failure {
+    fn from(error: SavedPlanError) -> Self {
         let exit = match error {
-            AgentError::DataDir(error) => return error.into(),
-            AgentError::Settings(_) | AgentError::NoSettings { .. } => Exit::Invalid,
-            AgentError::DidNotStart { .. } => Exit::Unreachable,
-            AgentError::Invalid(_) => Exit::Invalid,
-            AgentError::Unreachable(_) => Exit::Unreachable,
-            AgentError::DidNotStop(_) => Exit::TimedOut,
-            _ => Exit::Unexpected,
+            SavedPlanError::Reconcile(error) => return error.into(),
+            SavedPlanError::Unwritable { .. }
+            | SavedPlanError::Unreadable { .. }
+            | SavedPlanError::NotAPlan { .. }
+            | SavedPlanError::NewerFormat { .. } => Exit::Invalid,
+            SavedPlanError::Unsigned
+            | SavedPlanError::OtherEnvironment { .. }
+            | SavedPlanError::OtherTarget { .. }
+            | SavedPlanError::Stale { .. } => Exit::Refused,
         };
-        Self::new(exit, error)
+        Self { hint: error.hint().map(str::to_owned), ..Self::new(exit, error) }
+    }
+}
+
+impl From<LastGoodError> for Failure {
+    fn from(error: LastGoodError) -> Self {
+        Self::invalid(error).hint("run the newer trueup, or delete the file")
     }
 }

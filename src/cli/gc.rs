@@ -1,12 +1,9 @@
-//! `trueup gc`
+//! `trueup gc` has the cluster collect its garbage now.
 
-use std::collections::BTreeSet;
-
+use super::cluster_args::ClusterArgs;
 use super::exit::{Exit, Failure};
-use super::job_args::ClusterArgs;
 use super::output::{self, count};
-use crate::api::client::{Answer, Client};
-use crate::model::{AllocId, JobKey};
+use crate::gitops::admin::{self, Collected};
 
 /// Collect ended allocations and finished jobs now, with their files
 ///
@@ -20,29 +17,14 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let connection = args.cluster.connect().await?;
-    let client = &connection.client;
-    let (allocs, jobs) = listed(client).await?;
-    client.collect_garbage().await?;
-    let (allocs_left, jobs_left) = listed(client).await?;
-    let (allocs, jobs) =
-        (allocs.difference(&allocs_left).count(), jobs.difference(&jobs_left).count());
+    let Collected { allocations, jobs } = admin::collect_garbage(&connection.client).await?;
     output::result(&format!(
         "Collected {} and {}.\n",
-        count(allocs, "allocation"),
+        count(allocations, "allocation"),
         count(jobs, "job")
     ));
     if !connection.is_embedded {
         output::progress("Nomad collects in the background, so more may follow");
     }
     Ok(Exit::Done)
-}
-
-type Listing = (BTreeSet<AllocId>, BTreeSet<JobKey>);
-
-async fn listed(client: &Client) -> Answer<Listing> {
-    let (allocs, jobs) = tokio::try_join!(client.all_allocations(), client.jobs())?;
-    Ok((
-        allocs.into_iter().map(|alloc| alloc.id).collect(),
-        jobs.iter().map(|job| job.key()).collect(),
-    ))
 }

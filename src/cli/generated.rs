@@ -17,7 +17,8 @@ use super::exit::Exit;
 const DATE: &str = "2026-12-25";
 const WRITTEN_BY_HAND: &str = "man/trueup.hcl.5";
 
-/// Each with the flag of the commands that can end so; all of them where there is none.
+/// Each exit code comes with flags, and is listed for the commands that have one of them. A code
+/// without flags is listed for every command.
 const EXITS: [(Exit, &str, &str); 11] = [
     (Exit::Done, "", "Done."),
     (Exit::Unexpected, "", "An unexpected error."),
@@ -169,7 +170,7 @@ fn man_page(command: &Command) -> String {
     page + if name == "trueup" { "" } else { ".BR trueup (1),\n" } + ".BR trueup.hcl (5)\n"
 }
 
-/// What `mandoc -T lint` asks for: short lines, and no break where there is one already.
+/// Formats a page as `mandoc -T lint` asks: short lines, and no break where there is one already.
 fn tidy(text: &str) -> String {
     let text = text.replace("\\*(Aq", "\\(aq");
     let is_preamble = |line: &str| line.starts_with(".ie ") || line.starts_with(".el ");

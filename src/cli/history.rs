@@ -1,15 +1,14 @@
-//! `trueup history`
+//! `trueup history` lists a job's versions.
 
 use console::style;
 use serde_json::json;
 
+use super::cluster_args::ClusterArgs;
 use super::exit::{Exit, Failure};
-use super::job_args::ClusterArgs;
 use super::output::{self, inert, table};
 use super::reporter::Format;
-use crate::gitops::reconcile::Records;
+use crate::gitops::history::{self, JobVersion};
 use crate::model::{DeploymentStatus, Job, short_id};
-use crate::spec::diff;
 
 const FORMAT_VERSION: u32 = 1;
 const FIELDS_NAMED: usize = 3;
@@ -33,27 +32,13 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let connection = args.cluster.connect().await?;
     let client = &connection.client;
     let key = args.cluster.find(client, &args.job).await?.key();
-    let (mut versions, deployments) =
-        tokio::try_join!(client.versions(&key), client.deployments(&key))?;
-    versions.iter_mut().for_each(Job::canonicalize);
-    let record = Records(client).get(&key).await?;
+    let versions = history::read(client, &key).await?;
 
     let heading = ["VERSION", "SUBMITTED", "ROLLOUT", "COMMIT", "AUTHOR", "CHANGED", "SUBJECT"];
     let mut rows = vec![heading.map(|title| style(title).dim().to_string()).to_vec()];
     let mut entries = Vec::new();
-    for (nth, job) in versions.iter().enumerate() {
-        let index = job.job_modify_index();
-        let rollout =
-            deployments.iter().find(|it| it.job_spec_modify_index == index).map(|it| it.status);
-        let commit = record
-            .iter()
-            .flat_map(|it| &it.history)
-            .find(|it| it.job_index == index)
-            .map(|it| &it.commit);
-        // Only the names: a value may be a secret.
-        let changed: Option<Vec<_>> = versions
-            .get(nth + 1)
-            .map(|before| diff::between(before, job).into_iter().map(|it| it.path.field).collect());
+    for JobVersion { job, rollout, commit, changed } in &versions {
+        let (rollout, commit) = (*rollout, commit.as_ref());
         let submitted = job.submit_time.map(output::timestamp).unwrap_or_default();
         let cells = [
             job.version().to_string(),

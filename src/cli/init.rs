@@ -1,9 +1,8 @@
-//! `trueup init`
+//! `trueup init` writes an example source, and a CI workflow if asked.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::deployment::invalid;
 use super::exit::{Exit, Failure};
 use super::output::{self, inert};
 use crate::gitops::plan::shell_word;
@@ -55,16 +54,23 @@ pub fn run(Args { folder, ci }: &Args) -> Result<Exit, Failure> {
     if files.is_empty() {
         let message =
             format!("{} has jobs or settings already, so nothing was written", folder.display());
-        return Err(invalid(message).hint("name a new folder, or add a workflow with --ci"));
+        return Err(
+            Failure::invalid(message).hint("name a new folder, or add a workflow with --ci")
+        );
     }
     let files = Vec::from_iter(files.into_iter().map(|(path, text)| (folder.join(path), text)));
     if let Some((taken, _)) = files.iter().find(|(path, _)| path.symlink_metadata().is_ok()) {
-        return Err(invalid(format!("{} exists, so nothing was written", taken.display())));
+        return Err(Failure::invalid(format!(
+            "{} exists, so nothing was written",
+            taken.display()
+        )));
     }
     for (path, text) in &files {
         std::fs::create_dir_all(path.parent().unwrap_or(folder))
             .and_then(|()| std::fs::File::create_new(path)?.write_all(text.as_bytes()))
-            .map_err(|error| invalid(format!("cannot write {}: {error}", path.display())))?;
+            .map_err(|error| {
+                Failure::invalid(format!("cannot write {}: {error}", path.display()))
+            })?;
         output::result(&format!("wrote {}\n", inert(&path.to_string_lossy())));
     }
     if ci.is_some() {
@@ -80,7 +86,7 @@ pub fn run(Args { folder, ci }: &Args) -> Result<Exit, Failure> {
     Ok(Exit::Done)
 }
 
-/// Job files with errors count too: examples must not slip in among somebody's real jobs.
+/// Job files with errors count too, because examples must not be added to somebody's real jobs.
 fn is_a_source(folder: &Path) -> bool {
     let has_jobs = || match Source::at(folder.to_string_lossy()).load() {
         Ok(desired) => !desired.jobs.is_empty(),

@@ -1,4 +1,4 @@
-//! `trueup logs`
+//! `trueup logs` prints or follows the logs of a job's tasks.
 
 use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
@@ -8,15 +8,16 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio_util::sync::CancellationToken;
 
+use super::cluster_args::ClusterArgs;
 use super::exit::{Exit, Failure};
-use super::job_args::ClusterArgs;
 use super::output::{self, inert};
 use crate::api::client::{Answer, Client, LogRequest};
+use crate::gitops::lookup;
 use crate::model::{Allocation, Job, JobKey};
 
 /// A line that grows past this is shown in pieces.
 const LONGEST_LINE_BYTES: usize = 64 * 1024;
-/// Nomad never ends a followed log, so once the job is over this much silence does.
+/// Nomad never ends a followed log, so once the job has ended, this much silence ends it.
 const LAST_LINES: Duration = Duration::from_secs(2);
 
 /// Print what a job's tasks have written
@@ -47,11 +48,11 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let connection = args.cluster.connect().await?;
     let client = &connection.client;
-    let key = job_or_latest_launch(client, &args.cluster, &args.job).await?;
+    let key = args.cluster.find_with_tasks(client, &args.job).await?;
     let job = client.job(&key).await?.unwrap_or_default();
     let tasks = || job.task_groups.iter().flat_map(|group| &group.tasks);
     if let Some(name) = args.task.as_ref().filter(|name| !tasks().any(|task| task.name == **name)) {
-        return Err(Failure::new(Exit::Invalid, format!("{key} has no task {name}")));
+        return Err(Failure::invalid(format!("{key} has no task {name}")));
     }
     let printer = Printer {
         client,
@@ -65,7 +66,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         return printer.follow(&key).await;
     }
     let allocs = client.allocations(&key).await?;
-    let streams = printer.streams(&allocs);
+    let streams = lookup::tasks_with_logs(&allocs, args.task.as_deref());
     if streams.is_empty() {
         output::progress(&inert(&format!(
             "no task of {key} has started, or its logs have been collected"
@@ -76,26 +77,6 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         exit = exit.min(printer.print(alloc, task).await);
     }
     Ok(exit)
-}
-
-/// A periodic or parameterized job has no tasks of its own.
-pub async fn job_or_latest_launch(
-    client: &Client,
-    cluster: &ClusterArgs,
-    name: &str,
-) -> Result<JobKey, Failure> {
-    let job = cluster.find(client, name).await?;
-    let key = job.key();
-    if !job.periodic && !job.parameterized_job {
-        return Ok(key);
-    }
-    let jobs = client.jobs().await?;
-    let children = jobs.iter().filter(|it| it.parent_id == key.id && it.namespace == key.namespace);
-    let latest = children.max_by_key(|child| child.create_index).map(|child| child.key());
-    if let Some(child) = &latest {
-        output::progress(&inert(&format!("its latest launch is {child}")));
-    }
-    Ok(latest.unwrap_or(key))
 }
 
 fn has_several_streams(job: &Job, task: Option<&str>) -> bool {
@@ -110,7 +91,7 @@ struct Printer<'a> {
     client: &'a Client,
     args: &'a Args,
     has_prefixes: bool,
-    /// Every allocation of a system job has the same slot.
+    /// Lines are labelled by node, because every allocation of a system job has the same slot.
     names_nodes: bool,
     /// The target ends a followed log when its allocation has ended.
     logs_end: bool,
@@ -118,31 +99,6 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
-    /// The tasks that have started, in the newest allocation of each slot where any has.
-    fn streams(&self, allocs: &[Allocation]) -> Vec<(Allocation, String)> {
-        let has_started =
-            |alloc: &&Allocation| alloc.task_states.values().any(|task| task.started_at.is_some());
-        let mut allocs: Vec<_> = allocs.iter().filter(has_started).collect();
-        if allocs.iter().any(|alloc| alloc.is_wanted()) {
-            allocs.retain(|alloc| alloc.is_wanted());
-        }
-        allocs.sort_by_key(|it| {
-            (&it.task_group, it.slot(), &it.node_id, std::cmp::Reverse(it.create_index))
-        });
-        allocs.dedup_by(|older, newer| {
-            older.has_ended() && (&older.name, &older.node_id) == (&newer.name, &newer.node_id)
-        });
-        let tasks = allocs
-            .into_iter()
-            .flat_map(|alloc| alloc.task_states.iter().map(move |task| (alloc, task)));
-        tasks
-            .filter(|(_, (name, task))| {
-                task.started_at.is_some() && self.args.task.as_ref().is_none_or(|it| it == *name)
-            })
-            .map(|(alloc, (name, _))| (alloc.clone(), name.clone()))
-            .collect()
-    }
-
     async fn follow(&self, key: &JobKey) -> Result<Exit, Failure> {
         let (mut changes, mut open, mut seen) =
             (self.client.changes_of(key), FuturesUnordered::new(), BTreeSet::new());
@@ -150,7 +106,7 @@ impl Printer<'_> {
         loop {
             let job = self.client.job(key).await?;
             let allocs = self.client.allocations(key).await?;
-            for (alloc, task) in self.streams(&allocs) {
+            for (alloc, task) in lookup::tasks_with_logs(&allocs, self.args.task.as_deref()) {
                 if seen.insert((alloc.id.clone(), task.clone())) {
                     open.push(self.print(alloc, task));
                 }
@@ -168,7 +124,8 @@ impl Printer<'_> {
         }
     }
 
-    /// A log that cannot be read, as on a node that is down, does not keep the others from view.
+    /// A log that cannot be read, as on a node that is down, is reported and does not stop the
+    /// others.
     async fn print(&self, alloc: Allocation, task: String) -> Exit {
         let whose = match self.names_nodes {
             true => format!("{} {task}", alloc.node_name),
@@ -184,7 +141,7 @@ impl Printer<'_> {
         Exit::from(&error)
     }
 
-    /// Leaves in `pending` a last line that has no end.
+    /// Copies the log to stdout. A last line that has no line break is left in `pending`.
     async fn copy(
         &self,
         alloc: &Allocation,
@@ -221,8 +178,8 @@ impl Printer<'_> {
     }
 }
 
-/// A pipe gets the bytes as they are; a terminal gets them as text. With nobody left to read
-/// them, there is nothing more to do.
+/// A pipe gets the bytes as they are, and a terminal gets them as inert text. The process exits if
+/// nobody reads its output any more.
 fn write_lines(prefix: &str, bytes: &[u8]) {
     let mut stdout = std::io::stdout().lock();
     let is_terminal = stdout.is_terminal();

@@ -1,31 +1,33 @@
-//! The command line: a file for each command. Only this module prints or exits.
+//! The command line, with a file for each command. It parses arguments and draws, and leaves the
+//! rules to `gitops` and `api`. Only this module prints or exits.
 
 mod agent;
 mod apply;
 mod bars;
-mod carry_out;
 mod ci;
 mod cluster;
+mod cluster_args;
 mod completions;
 mod connection;
-mod deployment;
 mod destroy;
 mod diagnostics;
 mod doctor;
 mod drain;
 mod exec;
+mod execution;
 mod exit;
 mod gc;
 #[cfg(test)]
 mod generated;
 mod history;
 mod init;
-mod job_args;
+mod local_agent;
 mod logs;
 mod node;
 mod output;
 mod plan;
 mod plan_view;
+mod prepare;
 mod promote;
 mod reconcile;
 mod render;
@@ -33,21 +35,19 @@ mod reporter;
 mod restart;
 mod rollback;
 mod run;
-mod saved_plan;
 mod source_args;
 mod status;
 mod summary;
 mod suspend;
-mod target;
+mod target_args;
 mod token;
 mod validate;
 mod var;
 mod wait_args;
-mod watcher;
 
 use std::process::ExitCode;
 
-use clap::{ColorChoice, Parser, Subcommand};
+use clap::{ColorChoice, CommandFactory, Parser, Subcommand};
 use console::style;
 
 use exit::{Exit, Failure};
@@ -110,7 +110,7 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
-    if completions::answer_if_asked() {
+    if completions::answer_if_asked(Cli::command) {
         return Exit::Done.into();
     }
     let cli = match Cli::try_parse() {
@@ -121,7 +121,8 @@ pub fn run() -> ExitCode {
         }
     };
     output::choose_colors(cli.color);
-    // The hook has printed the panic; Rust's own exit code, 101, is not one of ours.
+    // The panic hook has printed the message. Rust's exit code for a panic, 101, is not one of
+    // ours.
     let outcome = std::panic::catch_unwind(|| dispatch(cli)).unwrap_or(Ok(Exit::Unexpected));
     outcome.unwrap_or_else(report).into()
 }

@@ -1,16 +1,16 @@
-//! `trueup node`
+//! `trueup node` lists, shows, drains, disables and enables nodes.
 
 use serde_json::{Value, json};
 
-use super::cluster::pick;
+use super::cluster_args::ClusterArgs;
 use super::drain;
 use super::exit::{Exit, Failure};
-use super::job_args::ClusterArgs;
 use super::output::{self, count, inert};
 use super::reporter::Format;
 use super::wait_args::duration;
 use crate::api::client::Client;
-use crate::api::{DrainRequest, DrainSpec, NodeSummary};
+use crate::api::{DRAIN_GRACE_PERIOD, NodeSummary};
+use crate::gitops::{admin, lookup};
 use crate::model::{Allocation, Nanos, short_id};
 
 const FORMAT_VERSION: u32 = 1;
@@ -92,26 +92,17 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     };
     let connection = one.cluster.connect().await?;
     let client = &connection.client;
-    let node =
-        pick(client.node_summaries().await?, "node", &one.node, |it| (&it.id, vec![&it.name]))?;
+    let node = lookup::by_name_or_id(client.node_summaries().await?, "node", &one.node, |it| {
+        (&it.id, vec![&it.name])
+    })?;
     let name = inert(&node.name);
     output::result(&match args.command {
         Command::Drain { deadline, ignore_system, detach, .. } => {
-            let forced = Nanos(-1);
-            let spec = DrainSpec {
-                deadline: if deadline == Nanos::ZERO { forced } else { deadline },
-                ignore_system_jobs: ignore_system,
-            };
-            client
-                .drain_node(
-                    &node.id,
-                    &DrainRequest { drain_spec: Some(spec), mark_eligible: false },
-                )
-                .await?;
+            let spec = admin::start_drain(client, &node, deadline, ignore_system).await?;
             if detach {
                 format!("{name} is draining.\n")
             } else {
-                drain::follow(client, &node, &spec, deadline + drain::LAST_STOPS).await?;
+                drain::follow(client, &node, &spec, deadline + DRAIN_GRACE_PERIOD).await?;
                 warn_of_unplaced(client).await?;
                 format!("{name} is drained, and takes no work until `trueup node enable`.\n")
             }
@@ -121,12 +112,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             format!("{name} takes no new work.\n")
         }
         Command::Enable(_) => {
-            if node.drain {
-                client
-                    .drain_node(&node.id, &DrainRequest { drain_spec: None, mark_eligible: true })
-                    .await?;
-            }
-            client.set_eligibility(&node.id, true).await?;
+            admin::enable_node(client, &node).await?;
             format!("{name} takes work again.\n")
         }
         Command::Status { format, .. } | Command::List { format, .. } => {

@@ -1,11 +1,13 @@
-//! Writing to the terminal: colour, and text that must stay text.
+//! Writes to stdout and stderr: results, progress, tables and JSON.
 
-use std::borrow::Cow;
 use std::io::{IsTerminal, Write};
 
 use clap::ColorChoice;
 use console::{Alignment, measure_text_width, pad_str};
 
+pub use crate::gitops::text::{count, inert, timestamp};
+
+use crate::gitops::text::is_active;
 use crate::model::Time;
 
 pub fn choose_colors(choice: ColorChoice) {
@@ -31,7 +33,7 @@ pub fn note(line: &str) {
     let _ = writeln!(std::io::stderr().lock(), "{line}");
 }
 
-/// A line of progress that stands alone in a log gets the time; a terminal shows it as it is.
+/// Writes a line of progress to stderr. Unless that is a terminal, the line starts with the time.
 pub fn progress(line: &str) {
     if std::io::stderr().is_terminal() {
         note(line);
@@ -40,12 +42,11 @@ pub fn progress(line: &str) {
     }
 }
 
-/// UTC, to the second.
-pub fn timestamp(time: Time) -> String {
-    format!("{:.0}", time.to_timestamp())
+pub fn warn(message: &str) {
+    progress(&inert(&format!("warning: {message}")));
 }
 
-/// JSON that is also inert: what [`inert`] would spell out is escaped as JSON escapes it.
+/// Formats JSON that is safe to print: whatever [`inert`] would escape is written as a JSON escape.
 pub fn json(value: &serde_json::Value, pretty: bool) -> String {
     let text = if pretty { format!("{value:#}") } else { value.to_string() };
     let escape = |c: char| {
@@ -54,15 +55,7 @@ pub fn json(value: &serde_json::Value, pretty: bool) -> String {
     text.chars().map(escape).collect::<String>().replace("##", "#\\u0023")
 }
 
-/// "1 job", "2 jobs".
-pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
-    match number.try_into().unwrap_or(u64::MAX) {
-        1 => format!("1 {noun}"),
-        number => format!("{number} {noun}s"),
-    }
-}
-
-/// Rows in aligned columns. The cells must be inert already.
+/// Lays rows out in aligned columns. The cells must be inert already.
 pub fn table(rows: &[Vec<String>]) -> String {
     let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
     let width = |column| {
@@ -80,43 +73,4 @@ pub fn table(rows: &[Vec<String>]) -> String {
         format!("{}\n", cells.collect::<Vec<_>>().join("  ").trim_end())
     };
     rows.iter().map(line).collect()
-}
-
-/// Spells out what a terminal or a CI runner would obey instead of show, line breaks included.
-pub fn inert(text: &str) -> Cow<'_, str> {
-    // Runners take these anywhere in a line, and `::` at its start.
-    let commands = ["##[", "##vso[", "##teamcity["];
-    let starts_command = text.trim_start().starts_with("::");
-    if !text.contains(is_active) && !starts_command && !commands.iter().any(|it| text.contains(it))
-    {
-        return Cow::Borrowed(text);
-    }
-    let spell = |c: char| if is_active(c) { c.escape_default().to_string() } else { c.to_string() };
-    let text: String = text.chars().map(spell).collect();
-    let text = commands.iter().fold(text, |text, it| text.replace(it, &it.replace('[', "\\[")));
-    Cow::Owned(if starts_command { text.replacen("::", "\\::", 1) } else { text })
-}
-
-fn is_active(c: char) -> bool {
-    (c.is_control() && c != '\t') || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn escapes_and_line_breaks_are_spelled_out() {
-        assert_eq!(
-            inert("a\u{1b}[2J\n::error::é\t\u{202e}"),
-            "a\\u{1b}[2J\\n::error::é\t\\u{202e}"
-        );
-    }
-
-    #[test]
-    fn workflow_commands_are_disarmed() {
-        assert_eq!(inert("  ::add-mask::x"), "  \\::add-mask::x");
-        assert_eq!(inert("a ##[error]b"), "a ##\\[error]b");
-        assert_eq!(inert("listening on [::1]:80"), "listening on [::1]:80");
-    }
 }

@@ -1,17 +1,16 @@
-//! `trueup plan`
+//! `trueup plan` shows what `apply` would do, against a cluster or against another revision.
 
 use std::path::PathBuf;
 
 use super::ci::{self, Comment};
-use super::deployment::{self, GuardArgs, Loaded, invalid};
 use super::exit::{Exit, Failure};
-use super::saved_plan::SavedPlan;
+use super::prepare::{self, GuardArgs, Prepared};
 use super::source_args::SourceArgs;
-use super::target::TargetArgs;
-use super::{diagnostics, output, plan_view};
-use crate::agent::Stored;
+use super::target_args::TargetArgs;
+use super::{diagnostics, local_agent, output, plan_view};
+use crate::gitops::pass::plan_against_revision;
 use crate::gitops::plan::{self, Fit, Plan};
-use crate::gitops::reconcile::intent_of;
+use crate::gitops::saved_plan::SavedPlan;
 use crate::gitops::source::Source;
 use crate::model::Secrets;
 
@@ -63,8 +62,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
-    if args.max_bytes < plan_view::LEAST_BYTES {
-        return Err(invalid(format!("--max-bytes must be at least {}", plan_view::LEAST_BYTES)));
+    if args.max_bytes < plan_view::MIN_BYTES {
+        return Err(Failure::invalid(format!(
+            "--max-bytes must be at least {}",
+            plan_view::MIN_BYTES
+        )));
     }
     let comment = args.comment.then(Comment::on_this_pull_request).transpose()?;
     let planned = match &args.base {
@@ -75,7 +77,7 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
         comment.show_that_planning_failed(&args.source.source(), failure).await;
     }
     let (plan, secrets) = &planned?;
-    deployment::warn_of(plan, secrets);
+    prepare::print_warnings(plan, secrets);
     output::result(&match args.format {
         Format::Text => plan_view::text(plan, secrets),
         Format::Json => output::json(&plan_view::json(plan, secrets), true) + "\n",
@@ -88,44 +90,36 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     Ok(if args.detailed_exitcode { detailed_exit(plan) } else { Exit::Done })
 }
 
-/// What either revision calls secret is hidden in both.
 fn against_revision(source: Source, base: &str, verbose: bool) -> Result<(Plan, Secrets), Failure> {
-    let (_, mut head) = deployment::load(&source, verbose)?;
-    deployment::announce_source(&head);
+    let (_, head) = prepare::load(&source, verbose)?;
+    prepare::announce_source(&head);
     output::progress(&output::inert(&format!("target: none; comparing with {base}")));
-    let earlier = Source { reference: Some(base.to_owned()), ..source };
-    let mut base = match tokio::task::block_in_place(|| earlier.load_as_base()) {
-        // The change may be the one that adds the source.
-        Ok(earlier) => earlier.as_ref().map(intent_of).unwrap_or_default(),
-
-        Err(error) => {
-            return Err(diagnostics::failure(error).hint(format!("that is at {base}, the base")));
-        }
-    };
-    head.secrets.extend(&base.secrets);
-    base.secrets = head.secrets.clone();
-    Ok((plan::between(&base, &head), head.secrets))
+    tokio::task::block_in_place(|| plan_against_revision(source, base, head))
+        .map_err(|error| diagnostics::failure(error).hint(format!("that is at {base}, the base")))
 }
 
 async fn against_cluster(args: &Args, verbose: bool) -> Result<(Plan, Secrets), Failure> {
-    let loaded = Loaded::new(&args.source, &args.target, &args.guards, verbose)?;
-    let (plan, observed) = match loaded.target.stopped_agent()? {
+    let prepared = Prepared::new(&args.source, &args.target, &args.guards, verbose)?;
+    let (plan, observed) = match prepared.target.stopped_agent()? {
         Some(data_dir) => {
-            let stored = Stored::read(data_dir).await?;
-            output::progress(match stored.is_new {
+            let (stored, is_new) = local_agent::read_stored(data_dir).await?;
+            output::progress(match is_new {
                 true => {
                     "no agent has run here: planning against an empty cluster of this one machine"
                 }
                 false => "no agent is running: planning against the state that it stored",
             });
-            loaded.plan(&stored, false).await?
+            prepared.pass.plan(&*stored, false).await?
         }
-        None => loaded.plan(&loaded.accept(loaded.target.connect().await?)?.client, false).await?,
+        None => {
+            let connection = prepared.check_remote(prepared.target.connect().await?)?;
+            prepared.pass.plan(&connection.client, false).await?
+        }
     };
     if let Some(path) = &args.out {
-        SavedPlan::new(&loaded, &plan, &observed).write(path)?;
+        SavedPlan::new(&prepared.pass, &prepared.target, &plan, &observed).write(path)?;
     }
-    Ok((plan, loaded.intent.secrets))
+    Ok((plan, prepared.pass.intent.secrets))
 }
 
 fn detailed_exit(plan: &Plan) -> Exit {

@@ -1,7 +1,7 @@
-//! `trueup promote`
+//! `trueup promote` promotes a job's canaries, and waits for the rollout.
 
+use super::cluster_args::ClusterArgs;
 use super::exit::{Exit, Failure};
-use super::job_args::ClusterArgs;
 use super::wait_args::WaitArgs;
 
 /// Let a rollout go on past its healthy canaries, and wait for it

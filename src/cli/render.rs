@@ -1,4 +1,4 @@
-//! `trueup render`
+//! `trueup render` prints a job file as Nomad's JSON.
 
 use serde::Serialize;
 

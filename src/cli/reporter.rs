@@ -14,11 +14,12 @@ use super::bars::Bars;
 use super::exit::Exit;
 use super::output::{self, inert};
 use super::{ci, summary};
+use crate::gitops::outcome;
 use crate::gitops::plan::{Action, Cause};
 use crate::gitops::reconcile::{Amount, Event, Events, Progress, Report};
 use crate::model::{JobKey, Secrets, Time, short_id};
 
-/// Often enough that a CI log never looks hung.
+/// A wait is printed again this often, so that a CI log never looks hung.
 const REPEAT_EVERY: Duration = Duration::from_secs(10);
 const PULL_LINE_EVERY: Duration = Duration::from_secs(2);
 
@@ -29,31 +30,31 @@ pub enum Format {
 }
 
 #[derive(Clone)]
-pub struct Reporter(Arc<Mutex<Inner>>);
+pub struct Reporter(Arc<Mutex<ReporterState>>);
 
-struct Inner {
+struct ReporterState {
     format: Format,
     bars: Option<Bars>,
-    /// There is no summary, so each outcome is told in full as it comes.
-    is_endless: bool,
+    /// A watcher prints no summary, so each outcome is printed in full as it comes.
+    is_watching: bool,
     secrets: Secrets,
     waits: BTreeMap<JobKey, Wait>,
 }
 
 struct Wait {
     progress: Progress,
-    said: Instant,
+    printed_at: Instant,
 }
 
 impl Reporter {
-    pub fn new(format: Format, is_endless: bool) -> Self {
+    pub fn new(format: Format, is_watching: bool) -> Self {
         let draws = format == Format::Text
             && std::io::stderr().is_terminal()
             && !indicatif::ProgressDrawTarget::stderr().is_hidden();
-        let inner = Inner {
+        let inner = ReporterState {
             format,
             bars: draws.then(Bars::default),
-            is_endless,
+            is_watching,
             secrets: Secrets::default(),
             waits: BTreeMap::new(),
         };
@@ -74,22 +75,22 @@ impl Reporter {
 
     pub fn events(&self) -> Events {
         let reporter = self.clone();
-        Arc::new(move |event| reporter.0.lock().take(event))
+        Arc::new(move |event| reporter.0.lock().handle(event))
     }
 
     /// Lets something else write to the terminal without tearing the bars.
-    pub fn aside<T>(&self, write: impl FnOnce() -> T) -> T {
+    pub fn suspend<T>(&self, write: impl FnOnce() -> T) -> T {
         match &self.0.lock().bars {
-            Some(bars) => bars.aside(write),
+            Some(bars) => bars.suspend(write),
             None => write(),
         }
     }
 
-    /// Prints the summary, and gives the code that the outcomes add up to.
-    pub fn conclude(&self, reports: &[Report]) -> Exit {
+    /// Prints the summary, and returns the exit code for these results.
+    pub fn print_summary(&self, reports: &[Report]) -> Exit {
         let exit = summary::exit(reports);
         let inner = self.0.lock();
-        for report in reports.iter().filter(|it| Exit::from(&it.verdict) < Exit::AwaitsPromotion) {
+        for report in reports.iter().filter(|it| it.result.is_failure()) {
             let job = inner.secrets.scrub(&report.job.to_string());
             ci::annotate(&format!("{job}: {}", summary::lines(report, &inner.secrets).join("\n")));
         }
@@ -97,7 +98,7 @@ impl Reporter {
             Format::Text => output::result(&summary::text(reports, &inner.secrets)),
             Format::Json => {
                 let jobs: Vec<_> =
-                    reports.iter().map(|report| summary::json(report, &inner.secrets)).collect();
+                    reports.iter().map(|report| outcome::json(report, &inner.secrets)).collect();
                 emit("summary", json!({"exit_code": exit.code(), "jobs": jobs}));
             }
         }
@@ -105,18 +106,18 @@ impl Reporter {
     }
 }
 
-/// One line of the JSON stream.
+/// Prints one line of the JSON event stream.
 pub fn emit(event: &str, mut fields: Value) {
     fields["event"] = event.into();
     fields["time"] = output::timestamp(Time::now()).into();
     output::result(&format!("{}\n", output::json(&fields, false)));
 }
 
-impl Inner {
-    fn take(&mut self, event: Event) {
+impl ReporterState {
+    fn handle(&mut self, event: Event) {
         match event {
-            Event::Info(text) => self.say("info", json!({}), &text, ""),
-            Event::Warning(text) => self.say(
+            Event::Info(text) => self.print("info", json!({}), &text, ""),
+            Event::Warning(text) => self.print(
                 "warning",
                 json!({}),
                 &text,
@@ -126,8 +127,8 @@ impl Inner {
                 let fields = json!({"job": job.id, "namespace": job.namespace, "action": action, "cause": cause, "revision": revision});
                 let text =
                     format!("{job}: {}", action_in_words(action, cause, revision.as_deref()));
-                if self.bars.is_none() || self.is_endless {
-                    self.say("action", fields, &text, "");
+                if self.bars.is_none() || self.is_watching {
+                    self.print("action", fields, &text, "");
                 }
             }
             Event::Progress { job, mut progress } => {
@@ -140,7 +141,7 @@ impl Inner {
         }
     }
 
-    fn say(&self, event: &str, mut fields: Value, text: &str, label: &str) {
+    fn print(&self, event: &str, mut fields: Value, text: &str, label: &str) {
         let text = self.secrets.scrub(text);
         if self.format == Format::Json {
             fields["message"] = text.into();
@@ -155,13 +156,13 @@ impl Inner {
 
     fn write(&self, line: &str) {
         match &self.bars {
-            Some(bars) if self.is_endless => bars.aside(|| {
+            Some(bars) if self.is_watching => bars.suspend(|| {
                 output::note(&format!(
                     "{} {line}",
                     style(output::timestamp(Time::now())).dim().for_stderr()
                 ))
             }),
-            Some(bars) => bars.aside(|| output::note(line)),
+            Some(bars) => bars.suspend(|| output::note(line)),
             None => output::progress(line),
         }
     }
@@ -170,30 +171,32 @@ impl Inner {
         if let Some(bars) = &mut self.bars {
             return bars.show(&job, &progress);
         }
-        let last_said = self.waits.get(&job).and_then(|wait| {
+        let last_printed = self.waits.get(&job).and_then(|wait| {
             let same = wait.progress.reason() == progress.reason();
             (same
                 && (wait.progress.amount == progress.amount
-                    || wait.said.elapsed() < PULL_LINE_EVERY))
-                .then_some(wait.said)
+                    || wait.printed_at.elapsed() < PULL_LINE_EVERY))
+                .then_some(wait.printed_at)
         });
-        if last_said.is_none() {
-            self.say_wait(&job, &progress);
+        if last_printed.is_none() {
+            self.print_wait(&job, &progress);
         }
-        self.waits.insert(job, Wait { progress, said: last_said.unwrap_or_else(Instant::now) });
+        self.waits
+            .insert(job, Wait { progress, printed_at: last_printed.unwrap_or_else(Instant::now) });
     }
 
     fn repeat_waits(&mut self) {
         let mut waits = std::mem::take(&mut self.waits);
-        for (job, wait) in waits.iter_mut().filter(|(_, wait)| wait.said.elapsed() >= REPEAT_EVERY)
+        for (job, wait) in
+            waits.iter_mut().filter(|(_, wait)| wait.printed_at.elapsed() >= REPEAT_EVERY)
         {
-            self.say_wait(job, &wait.progress);
-            wait.said = Instant::now();
+            self.print_wait(job, &wait.progress);
+            wait.printed_at = Instant::now();
         }
         self.waits = waits;
     }
 
-    fn say_wait(&self, job: &JobKey, progress: &Progress) {
+    fn print_wait(&self, job: &JobKey, progress: &Progress) {
         let mut fields = json!({"job": job.id, "namespace": job.namespace});
         let mut text = format!("{job}: {}", progress.reason());
         match progress.amount {
@@ -211,7 +214,7 @@ impl Inner {
             fields["gives_up_at"] = output::timestamp(at).into();
             text += &format!("; gives up in {}", (at - Time::now()).whole_seconds());
         }
-        self.say("progress", fields, &text, "");
+        self.print("progress", fields, &text, "");
     }
 
     fn forget(&mut self, job: &JobKey) {
@@ -224,14 +227,14 @@ impl Inner {
     fn finish(&mut self, report: &Report) {
         self.forget(&report.job);
         if self.format == Format::Json {
-            return emit("result", summary::json(report, &self.secrets));
+            return emit("result", outcome::json(report, &self.secrets));
         }
         let lines = summary::lines(report, &self.secrets);
-        let shown = if self.is_endless { lines.len() } else { usize::from(self.bars.is_none()) };
+        let shown = if self.is_watching { lines.len() } else { usize::from(self.bars.is_none()) };
         for line in lines.iter().take(shown) {
             self.write(&format!("{}: {line}", inert(&self.secrets.scrub(&report.job.to_string()))));
         }
-        if let Some(bars) = self.bars.as_mut().filter(|_| !self.is_endless) {
+        if let Some(bars) = self.bars.as_mut().filter(|_| !self.is_watching) {
             bars.keep_outcome(&report.job, lines.first().map_or("", String::as_str));
         }
     }

@@ -1,7 +1,7 @@
-//! `trueup restart`
+//! `trueup restart` restarts a job's allocations one at a time.
 
+use super::cluster_args::ClusterArgs;
 use super::exit::{Exit, Failure};
-use super::job_args::ClusterArgs;
 use super::wait_args::WaitArgs;
 
 /// Restart a job's tasks in place, one allocation at a time

@@ -1,7 +1,7 @@
-//! `trueup rollback`
+//! `trueup rollback` returns a job to an earlier version.
 
+use super::cluster_args::ClusterArgs;
 use super::exit::{Exit, Failure};
-use super::job_args::ClusterArgs;
 use super::wait_args::WaitArgs;
 
 /// Return a job to an earlier version, and wait for it

@@ -1,4 +1,4 @@
-//! `trueup run`
+//! `trueup run` launches a batch job now, and waits for its result.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
+use super::cluster_args::ClusterArgs;
 use super::exit::{Exit, Failure};
-use super::job_args::ClusterArgs;
 use super::wait_args::WaitArgs;
 use crate::api::DispatchRequest;
 
@@ -52,8 +52,7 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 
 fn read_payload(path: &Path) -> Result<String, Failure> {
     let limit = DispatchRequest::MAX_PAYLOAD_BYTES;
-    let invalid =
-        |why: String| Failure::new(Exit::Invalid, format!("the payload {}: {why}", path.display()));
+    let invalid = |why: String| Failure::invalid(format!("the payload {}: {why}", path.display()));
     let mut bytes = Vec::new();
     let file = std::fs::File::open(if path == "-" { Path::new("/dev/stdin") } else { path });
     file.and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))

@@ -1,14 +1,14 @@
-//! `trueup token`
+//! `trueup token` creates, lists and revokes a trueup cluster's API tokens.
 
 use serde_json::{Value, json};
 
-use super::cluster::{own_cluster, pick};
+use super::cluster_args::ClusterArgs;
 use super::exit::{Exit, Failure};
-use super::job_args::ClusterArgs;
 use super::output::{self, inert, timestamp};
 use super::reporter::Format;
 use super::wait_args::duration;
 use crate::api::{Role, Token, TokenRequest};
+use crate::gitops::lookup;
 use crate::model::{Nanos, Time, short_id};
 
 const FORMAT_VERSION: u32 = 1;
@@ -86,7 +86,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
                 RoleArg::Admin => Role::Admin,
             };
             let request = TokenRequest { name: name.unwrap_or_default(), role, ttl };
-            let issued = own_cluster(&cluster).await?.client.issue_token(&request).await?;
+            let issued = cluster.connect_to_agent().await?.client.issue_token(&request).await?;
             let id = short_id(&issued.token.id);
             output::progress(&inert(&format!(
                 "made the {role} token {id}; clients take it from TRUEUP_TOKEN"
@@ -94,7 +94,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             output::result(&format!("{}\n", inert(&issued.secret)));
         }
         Command::List { format, cluster } => {
-            let tokens = own_cluster(&cluster).await?.client.tokens().await?;
+            let tokens = cluster.connect_to_agent().await?.client.tokens().await?;
             let listed: Vec<_> = tokens.iter().map(as_json).collect();
             let json = json!({"format_version": FORMAT_VERSION, "tokens": listed});
             output::result(&match format {
@@ -103,10 +103,11 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             });
         }
         Command::Revoke { token, cluster } => {
-            let connection = own_cluster(&cluster).await?;
-            let token = pick(connection.client.tokens().await?, "token", &token, |it| {
-                (&it.id, vec![&it.name])
-            })?;
+            let connection = cluster.connect_to_agent().await?;
+            let token =
+                lookup::by_name_or_id(connection.client.tokens().await?, "token", &token, |it| {
+                    (&it.id, vec![&it.name])
+                })?;
             connection.client.revoke_token(&token.id).await?;
             output::result(&format!(
                 "Revoked the {} token {}.\n",

@@ -1,8 +1,8 @@
-//! `trueup validate`
+//! `trueup validate` checks a source without a cluster.
 
 use super::exit::{Exit, Failure};
 use super::source_args::SourceArgs;
-use super::{deployment, diagnostics, output};
+use super::{diagnostics, output, prepare};
 
 /// Check job files offline, driver config included
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     let source = args.source.source();
     let desired = diagnostics::load(&source, verbose)?;
     if args.embedded {
-        deployment::check_embedded(&desired)?;
+        prepare::check_embedded(&desired)?;
     }
     output::result(&match desired.jobs.len() {
         0 => format!(

@@ -1,4 +1,4 @@
-//! `trueup var`
+//! `trueup var` reads and writes the cluster's variables.
 
 use std::collections::BTreeMap;
 use std::io::{IsTerminal, Read};
@@ -6,10 +6,11 @@ use std::io::{IsTerminal, Read};
 use clap::{Subcommand, ValueEnum};
 use serde_json::json;
 
+use super::cluster_args::ClusterArgs;
 use super::exit::{Exit, Failure};
-use super::job_args::ClusterArgs;
 use super::output::{self, count, inert};
-use crate::api::client::{Client, ClientError};
+use crate::api::client::Client;
+use crate::gitops::admin;
 use crate::model::{DEFAULT_NAMESPACE, Variable};
 
 /// Read and write the cluster's variables
@@ -38,7 +39,7 @@ enum Command {
         #[arg(long)]
         replace: bool,
         #[command(flatten)]
-        place: Place,
+        scope: ScopeArgs,
     },
     /// Print a variable's items
     #[command(after_help = "Example:\n  trueup var get --local nomad/jobs/web --item user")]
@@ -51,7 +52,7 @@ enum Command {
         #[arg(long, value_name = "FORMAT", default_value = "text")]
         format: Format,
         #[command(flatten)]
-        place: Place,
+        scope: ScopeArgs,
     },
     /// List variables, without their items
     #[command(after_help = "Example:\n  trueup var list --local nomad/jobs")]
@@ -62,14 +63,14 @@ enum Command {
         #[arg(long, value_name = "FORMAT", default_value = "text")]
         format: Format,
         #[command(flatten)]
-        place: Place,
+        scope: ScopeArgs,
     },
     /// Delete a variable
     #[command(after_help = "Example:\n  trueup var delete --local nomad/jobs/web")]
     Delete {
         path: String,
         #[command(flatten)]
-        place: Place,
+        scope: ScopeArgs,
     },
 }
 
@@ -80,22 +81,18 @@ enum Format {
 }
 
 #[derive(clap::Args)]
-struct Place {
+struct ScopeArgs {
     #[command(flatten)]
     cluster: ClusterArgs,
 }
 
-fn invalid(message: impl ToString) -> Failure {
-    Failure::new(Exit::Invalid, message)
-}
-
-impl Place {
+impl ScopeArgs {
     fn namespace(&self) -> &str {
         self.cluster.namespace().unwrap_or(DEFAULT_NAMESPACE)
     }
 
-    fn of(&self, path: String) -> Result<Variable, Failure> {
-        Variable::check_path(&path).map_err(invalid)?;
+    fn variable_at(&self, path: String) -> Result<Variable, Failure> {
+        Variable::check_path(&path).map_err(Failure::invalid)?;
         Ok(Variable { namespace: self.namespace().to_owned(), path, ..Variable::default() })
     }
 
@@ -108,34 +105,27 @@ impl Place {
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     match args.command {
-        Command::Put { path, items, replace, place } => {
-            let variable = Variable { items: read_items(&items)?, ..place.of(path)? };
-            variable.check_size().map_err(invalid)?;
-            if variable.path.starts_with(Variable::RESERVED_PREFIX) {
-                return Err(invalid("paths under trueup/ hold trueup's own records"));
-            }
-            put(&place.connect(true).await?.client, &variable, replace).await?;
+        Command::Put { path, items, replace, scope } => {
+            let variable = Variable { items: read_items(&items)?, ..scope.variable_at(path)? };
+            admin::check_writable(&variable).map_err(Failure::invalid)?;
+            admin::put_items(&scope.connect(true).await?.client, &variable, replace).await?;
             let items = count(variable.items.len(), "item");
             output::result(&format!("Set {items} of {}.\n", variable.path));
         }
-        Command::Get { path, item, format, place } => {
-            let named = place.of(path)?;
-            let variable = existing(&place.connect(false).await?.client, &named).await?;
+        Command::Get { path, item, format, scope } => {
+            let named = scope.variable_at(path)?;
+            let variable = existing(&scope.connect(false).await?.client, &named).await?;
             output::result(&shown(&variable, item.as_deref(), format)?);
         }
-        Command::List { prefix, format, place } => {
-            let prefix = prefix.unwrap_or_default();
-            let mut variables =
-                place.connect(false).await?.client.variables(&prefix, false).await?;
-            let is_reserved = |path: &str| path.starts_with(Variable::RESERVED_PREFIX);
-            variables.retain(|it| {
-                place.cluster.namespace().is_none_or(|wanted| wanted == it.namespace)
-                    && (is_reserved(&prefix) || !is_reserved(&it.path))
-            });
+        Command::List { prefix, format, scope } => {
+            let (prefix, connection) = (prefix.unwrap_or_default(), scope.connect(false).await?);
+            let variables =
+                admin::list_variables(&connection.client, &prefix, scope.cluster.namespace())
+                    .await?;
             output::result(&listing(&variables, format));
         }
-        Command::Delete { path, place } => {
-            let (named, connection) = (place.of(path)?, place.connect(false).await?);
+        Command::Delete { path, scope } => {
+            let (named, connection) = (scope.variable_at(path)?, scope.connect(false).await?);
             connection.client.delete_variable(&existing(&connection.client, &named).await?).await?;
             output::result(&format!("Deleted {}.\n", named.path));
         }
@@ -145,36 +135,21 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
 
 async fn existing(client: &Client, named: &Variable) -> Result<Variable, Failure> {
     let Variable { namespace, path, .. } = named;
-    let missing = || invalid(format!("there is no variable {path} in the namespace {namespace}"));
+    let missing =
+        || Failure::invalid(format!("there is no variable {path} in the namespace {namespace}"));
     client.variable(named).await?.ok_or_else(missing)
-}
-
-/// A write that loses to another is made again on top of it, so neither's items are lost.
-async fn put(client: &Client, given: &Variable, replace: bool) -> Result<(), Failure> {
-    for _ in 0..20 {
-        let mut variable = client.variable(given).await?.unwrap_or_else(|| given.clone());
-        if replace {
-            variable.items.clear();
-        }
-        variable.items.extend(given.items.clone());
-        match client.put_variable(&variable).await {
-            Err(ClientError::Conflict) => {}
-            outcome => return Ok(outcome.map(drop)?),
-        }
-    }
-    Err(ClientError::Conflict.into())
 }
 
 fn read_items(arguments: &[String]) -> Result<BTreeMap<String, String>, Failure> {
     let (mut items, mut has_read_stdin) = (BTreeMap::new(), false);
     for (nth, argument) in arguments.iter().enumerate() {
-        // Not quoted: without its key, the argument is probably a secret.
-        let malformed = || invalid(format!("item {} is not KEY=VALUE", nth + 1));
+        // The error does not quote the argument, because without its key it is probably a secret.
+        let malformed = || Failure::invalid(format!("item {} is not KEY=VALUE", nth + 1));
         let (key, value) =
             argument.split_once('=').filter(|it| !it.0.is_empty()).ok_or_else(malformed)?;
         let value = match value {
             "-" if std::mem::replace(&mut has_read_stdin, true) => {
-                return Err(invalid("only one item can come from standard input"));
+                return Err(Failure::invalid("only one item can come from standard input"));
             }
             "-" => read_value("standard input", Ok(std::io::stdin()))?,
             _ if value.starts_with('@') => {
@@ -184,7 +159,7 @@ fn read_items(arguments: &[String]) -> Result<BTreeMap<String, String>, Failure>
             _ => value.to_owned(),
         };
         if items.insert(key.to_owned(), value).is_some() {
-            return Err(invalid(format!("the item `{key}` is given twice")));
+            return Err(Failure::invalid(format!("the item `{key}` is given twice")));
         }
     }
     Ok(items)
@@ -194,13 +169,13 @@ fn read_value(name: &str, source: std::io::Result<impl Read>) -> Result<String, 
     let mut value = String::new();
     source
         .and_then(|it| it.take(Variable::MAX_ITEM_BYTES as u64 + 1).read_to_string(&mut value))
-        .map_err(|error| invalid(format!("cannot read {name}: {error}")))?;
+        .map_err(|error| Failure::invalid(format!("cannot read {name}: {error}")))?;
     Ok(value)
 }
 
 fn shown(variable: &Variable, item: Option<&str>, format: Format) -> Result<String, Failure> {
     if let Some(item) = item {
-        let missing = || invalid(format!("{} has no item `{item}`", variable.path));
+        let missing = || Failure::invalid(format!("{} has no item `{item}`", variable.path));
         let value = variable.items.get(item).ok_or_else(missing)?;
         return Ok(match std::io::stdout().is_terminal() {
             true => value.lines().map(|line| format!("{}\n", inert(line))).collect(),

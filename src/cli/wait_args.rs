@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::exit::{Exit, Failure};
 use super::reporter::{Format, Reporter};
 use crate::api::client::Client;
-use crate::gitops::reconcile::{Event, Limits, Report, Verdict, Waiter};
+use crate::gitops::reconcile::{Event, Report, RolloutResult, Timeouts, Waiter};
 use crate::model::{JobKey, Nanos};
 
 #[derive(clap::Args, Clone)]
@@ -34,37 +34,38 @@ pub fn duration(text: &str) -> Result<Nanos, String> {
 }
 
 impl WaitArgs {
-    pub fn limits(&self) -> Limits {
-        Limits { timeout: self.timeout, placement_timeout: self.placement_timeout }
+    pub fn timeouts(&self) -> Timeouts {
+        Timeouts { timeout: self.timeout, placement_timeout: self.placement_timeout }
     }
 
     pub fn waiter(&self, client: &Client, reporter: &Reporter) -> Result<Waiter, Failure> {
-        Ok(Waiter::new(client.clone(), self.limits(), reporter.events(), interrupt()?))
+        Ok(Waiter::new(client.clone(), self.timeouts(), reporter.events(), interrupt()?))
     }
 
     /// Runs a command that acts on one job, and reports as `apply` does.
     pub async fn report_on(
         &self,
         client: &Client,
-        act: impl AsyncFnOnce(&Waiter) -> Result<(JobKey, Verdict), Failure>,
+        act: impl AsyncFnOnce(&Waiter) -> Result<(JobKey, RolloutResult), Failure>,
     ) -> Result<Exit, Failure> {
         let reporter = Reporter::new(self.format, false);
         let (waiter, started) = (self.waiter(client, &reporter)?, std::time::Instant::now());
-        let (job, verdict) = act(&waiter).await?;
-        let report = Report { job, verdict, took: started.elapsed().into() };
+        let (job, result) = act(&waiter).await?;
+        let report = Report { job, result, took: started.elapsed().into() };
         (waiter.events)(Event::Finished(report.clone()));
-        Ok(reporter.conclude(&[report]))
+        Ok(reporter.print_summary(&[report]))
     }
 }
 
 static TERMINATED: AtomicBool = AtomicBool::new(false);
 
 /// For a command that runs until it is told to stop, SIGTERM is the ordinary end.
-pub fn exit_of_a_service() -> Exit {
+pub fn exit_after_signal() -> Exit {
     if TERMINATED.load(Ordering::Relaxed) { Exit::Done } else { Exit::Interrupted }
 }
 
-/// Cancelled by the first SIGINT or SIGTERM, which lets writes finish. The second exits at once.
+/// Returns a token that the first SIGINT or SIGTERM cancels, so that writes can finish. A second
+/// signal exits at once.
 pub fn interrupt() -> Result<CancellationToken, Failure> {
     let listen = |kind| signal(kind).map_err(|error| Failure::new(Exit::Unexpected, error));
     let (mut interrupt, mut terminate) =

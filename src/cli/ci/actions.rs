@@ -1,4 +1,4 @@
-//! Annotations and the step summary of GitHub Actions. Elsewhere these do nothing.
+//! Writes annotations and the step summary in GitHub Actions. Elsewhere these functions do nothing.
 
 use std::io::Write;
 use std::path::Path;
@@ -13,7 +13,7 @@ fn is_running() -> bool {
     std::env::var_os("GITHUB_ACTIONS").is_some_and(|it| it == "true")
 }
 
-/// An error that belongs to no line of a file.
+/// Annotates the run with an error that belongs to no line of a file.
 pub fn annotate(message: &str) {
     if is_running() {
         output::note(&format!("::error title=trueup::{}", as_data(message)));
@@ -35,6 +35,7 @@ pub fn annotate_diagnostic(diagnostic: &Diagnostic) {
     output::note(&format!("::{level} {}title=trueup::{message}", place.unwrap_or_default()));
 }
 
+/// Escapes text as the message of a workflow command.
 fn as_data(text: &str) -> String {
     Vec::from_iter(text.lines().map(|line| inert(line).replace('%', "%25"))).join("%0A")
 }
@@ -62,6 +63,6 @@ pub fn summarize(markdown: impl FnOnce(usize) -> String) {
             }
         });
     if let Err(error) = written {
-        super::warn(&format!("cannot add to the step summary: {error}"));
+        output::warn(&format!("cannot add to the step summary: {error}"));
     }
 }

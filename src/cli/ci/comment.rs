@@ -1,5 +1,6 @@
-//! `plan --comment`
+//! `plan --comment` posts the plan on the pull request that the pipeline runs for.
 
+use super::forge;
 use crate::cli::exit::Failure;
 use crate::cli::{output, plan_view};
 use crate::gitops::forge::Forge;
@@ -13,10 +14,11 @@ pub struct Comment {
 }
 
 impl Comment {
-    /// Asks nothing of the host yet, so that a missing variable is found before any work is done.
+    /// This only reads the environment, so that a missing variable is found before any work is
+    /// done.
     pub fn on_this_pull_request() -> Result<Self, Failure> {
-        let forge = super::forge("--comment")?;
-        let number = forge.pull_request().map_err(|it| super::failure("--comment", &it))?;
+        let forge = forge::from_environment("--comment")?;
+        let number = forge.pull_request().map_err(|it| forge::failure("--comment", &it))?;
         Ok(Self { forge, number })
     }
 
@@ -30,18 +32,18 @@ impl Comment {
         self.put(&plan.owner, &plan_view::markdown(plan, secrets, room)).await
     }
 
-    /// The plan of an earlier push must not stand as if it were this one's.
+    /// Replaces the comment, so that an earlier push's plan is not mistaken for this push's.
     pub async fn show_that_planning_failed(&self, source: &Source, failure: &Failure) {
         let Ok((owner, _)) = tokio::task::block_in_place(|| source.load_owner()) else { return };
         let markdown = plan_view::markdown_of_no_plan(&owner, failure.exit.code());
         if let Err(failure) = self.put(&owner, &markdown).await {
-            super::warn(&failure.message);
+            output::warn(&failure.message);
         }
     }
 
     async fn put(&self, owner: &str, markdown: &str) -> Result<(), Failure> {
         let done = self.forge.put_comment(owner, markdown).await;
-        let done = done.map_err(|error| super::failure("the plan was not posted", &error))?;
+        let done = done.map_err(|error| forge::failure("the plan was not posted", &error))?;
         output::progress(&format!("{done} the comment on pull request {}", self.number));
         Ok(())
     }

@@ -1,9 +1,10 @@
-//! The user's text in Markdown. It appears only as code, where nothing is markup and nobody is
-//! mentioned.
+//! Puts the user's text into Markdown. It appears only as code, where nothing is markup and nobody
+//! is mentioned.
 
 use crate::cli::output::inert;
 
-/// Backticks keep the source readable; what they cannot hold in a table goes as HTML.
+/// Backticks are used where possible, because they keep the Markdown readable. Text that they
+/// cannot hold inside a table is written as HTML.
 pub fn code(text: &str) -> String {
     match inert(text) {
         plain if !plain.trim().is_empty() && !plain.contains(['`', '|', '\\', '<']) => {
@@ -21,7 +22,7 @@ pub fn html_code(text: &str) -> String {
     format!("<code>{}</code>", inert(text).chars().map(escape).collect::<String>())
 }
 
-/// Lines that are inert already, in a fence that none of them can close.
+/// Wraps lines that are inert already in a code fence that none of them can close.
 pub fn fenced(language: &str, body: &str) -> String {
     let longest_run = body.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);

@@ -1,30 +1,31 @@
-//! A plan for programs. `docs/plans.md` describes it; fields may be added, and none may change.
+//! Renders a plan as JSON. `docs/plans.md` describes it; fields may be added, and none may change.
 
 use serde_json::{Value, json};
 
-use super::{lines, shown, variables};
-use crate::gitops::plan::{Action, Fit, Hindrance, Plan, Step};
+use super::{lines, variables};
+use crate::gitops::plan::{Action, Fit, Hindrance, Plan, Step, VariableChange};
+use crate::gitops::redact;
 use crate::model::Secrets;
 
 const FORMAT_VERSION: u32 = 1;
 
 pub fn json(plan: &Plan, secrets: &Secrets) -> Value {
-    let plan = &shown::for_a_log(plan, secrets);
+    let plan = &redact::for_a_log(plan, secrets);
     let awaited = plan.steps.iter().filter(|step| step.action == Action::Await);
     json!({
         "format_version": FORMAT_VERSION,
         "owner": plan.owner,
         "revision": plan.commit.as_ref().map(|commit| &commit.id),
         "changes": lines::in_reading_order(plan).into_iter().map(change).collect::<Vec<_>>(),
-        "variables": variables::changes(plan).into_iter().map(variables::json).collect::<Vec<_>>(),
+        "variables": lines::variable_changes(plan).into_iter().map(variable_change).collect::<Vec<_>>(),
         "in_progress": awaited.map(|it| json!({"job": it.job.id, "namespace": it.job.namespace})).collect::<Vec<_>>(),
         "unchanged": plan.unchanged + plan.steps.iter().filter(|step| step.action == Action::Restate).count(),
         "warnings": plan.warnings,
     })
 }
 
-pub fn held_back(hindrance: &Hindrance) -> Value {
-    json!({"reason": hindrance.to_string(), "guard": hindrance.is_guard()})
+fn held_back(reason: &Hindrance) -> Value {
+    json!({"reason": reason.to_string(), "guard": reason.is_guard()})
 }
 
 fn change(step: &Step) -> Value {
@@ -56,5 +57,16 @@ fn change(step: &Step) -> Value {
         "groups": step.effects,
         "risks": step.risks,
         "fields": step.fields,
+    })
+}
+
+fn variable_change(change: &VariableChange) -> Value {
+    json!({
+        "path": change.record.path,
+        "namespace": change.record.namespace,
+        "action": variables::verb(change),
+        "file": change.record.file,
+        "keys": change.keys,
+        "held_back": change.hindrance.as_ref().map(held_back),
     })
 }

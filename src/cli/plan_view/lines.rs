@@ -1,10 +1,13 @@
-//! The words of a plan. They are the user's text as it is: each rendering makes them inert.
+//! The wording of a plan. It contains the user's text unescaped, so each rendering must make it
+//! inert.
 
 use serde_json::Value;
 use similar::{ChangeTag, DiffOp, DiffTag, TextDiff};
 
 use crate::cli::output::count;
-use crate::gitops::plan::{Action, Cause, Fit, GroupEffect, Hindrance, Plan, Risk, Step, Strategy};
+use crate::gitops::plan::{
+    Action, Cause, Fit, GroupEffect, Hindrance, Plan, Risk, Step, Strategy, VariableChange,
+};
 use crate::model::{JobKey, MASK};
 use crate::spec::diff::FieldChange;
 
@@ -59,7 +62,7 @@ pub fn verb(step: &Step) -> &'static str {
     }
 }
 
-/// Removals first, then what is refused or risky.
+/// Sorts removals first, and then the steps that are refused or risky.
 pub fn in_reading_order(plan: &Plan) -> Vec<&Step> {
     let mut steps: Vec<_> = plan.changes().collect();
     steps.sort_by_key(|step| {
@@ -70,7 +73,14 @@ pub fn in_reading_order(plan: &Plan) -> Vec<&Step> {
     steps
 }
 
-/// "2 to create, 1 to remove, 5 unchanged"
+/// The variables that change, with removals first.
+pub fn variable_changes(plan: &Plan) -> Vec<&VariableChange> {
+    let mut changes = Vec::from_iter(plan.variables.iter().filter(|it| it.is_change()));
+    changes.sort_by_key(|change| change.action != Action::Remove);
+    changes
+}
+
+/// Sums the plan up, as in "Plan: 2 to create, 1 to remove, 5 unchanged".
 pub fn headline(plan: &Plan) -> String {
     let verbs = [
         "remove",
@@ -87,7 +97,7 @@ pub fn headline(plan: &Plan) -> String {
         plan.changes().filter(|it| it.hindrance.is_none() && verb(it) == wanted).count()
     };
     let (stuck, variables): (Vec<_>, Vec<_>) =
-        super::variables::changes(plan).into_iter().partition(|it| it.hindrance.is_some());
+        variable_changes(plan).into_iter().partition(|it| it.hindrance.is_some());
     let held_back = plan.changes().filter(|step| step.hindrance.is_some()).count() + stuck.len();
     let has_changes = plan.changes().count() + stuck.len() + variables.len() > 0;
     let with = |action| plan.steps.iter().filter(|step| step.action == action).count();
@@ -119,13 +129,10 @@ pub fn origin(step: &Step) -> &'static str {
     }
 }
 
-pub fn held_back(hindrance: Option<&Hindrance>, name: &JobKey) -> Option<String> {
-    let hindrance = hindrance?;
-    let remedy = hindrance.remedy(name).map(|remedy| format!("; {remedy}")).unwrap_or_default();
-    Some(format!(
-        "{}: {hindrance}{remedy}",
-        if hindrance.is_guard() { "refused" } else { "left alone" }
-    ))
+pub fn held_back(reason: Option<&Hindrance>, name: &JobKey) -> Option<String> {
+    let reason = reason?;
+    let remedy = reason.remedy(name).map(|remedy| format!("; {remedy}")).unwrap_or_default();
+    Some(format!("{}: {reason}{remedy}", if reason.is_guard() { "refused" } else { "left alone" }))
 }
 
 pub fn alerts(step: &Step) -> Vec<String> {
@@ -138,7 +145,8 @@ pub fn alerts(step: &Step) -> Vec<String> {
         .collect()
 }
 
-/// "replaces 3 allocations, 1 at a time". It holds none of the user's text.
+/// Describes an effect, as in "replaces 3 allocations, 1 at a time". It holds none of the user's
+/// text.
 pub fn effect(effect: &GroupEffect) -> String {
     let pace = match effect.strategy {
         Some(Strategy::Canary { canaries, auto_promote }) => {
@@ -172,7 +180,7 @@ pub fn effect(effect: &GroupEffect) -> String {
     said.collect::<Vec<_>>().join("; ")
 }
 
-/// What happens, one line for each group that is touched.
+/// Describes what a step does, with one line for each group that it touches.
 pub fn effects(step: &Step) -> Vec<String> {
     let named = |it: &GroupEffect| match (effect(it), step.effects.len()) {
         (words, _) if words.is_empty() => None,
@@ -256,7 +264,8 @@ fn is_multi_line(value: &Value) -> bool {
     }
 }
 
-/// A list with a script in it, as `args` often is, has a line for each of its other items.
+/// The value as lines to diff. In a list that holds a script, as `args` often does, each other item
+/// gets a line of its own.
 fn as_lines(value: Option<&Value>) -> String {
     match value {
         None => String::new(),

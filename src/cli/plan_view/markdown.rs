@@ -1,20 +1,21 @@
-//! A plan for a pull request.
+//! Renders a plan as Markdown for a pull request, within a size limit.
 
 use std::collections::BTreeMap;
 
 use super::escape::{code, fenced, html_code};
 use super::lines::{self, Mark};
-use super::{shown, variables};
+use super::variables;
 use crate::cli::output::{count, inert};
 use crate::gitops::plan::{Action, Cause, Fit, Plan, Risk, Step, VariableChange};
+use crate::gitops::redact;
 use crate::model::{JobKey, Secrets, short_id};
 
-/// Room for the headline and the note on what was left out.
-pub const LEAST_BYTES: usize = 1000;
+/// The smallest size limit, which leaves room for the headline and the note on what was left out.
+pub const MIN_BYTES: usize = 1000;
 const NOTE_BYTES: usize = 170;
 const LONGEST_TITLE_CHARS: usize = 60;
-/// More rows or diffs than fit on a screen are folded away, and more names only counted.
-const MOST_IN_SIGHT: usize = 15;
+/// Rows and diffs beyond about a screenful are folded away, and names beyond it are only counted.
+const MAX_VISIBLE: usize = 15;
 const TABLE_HEADER: &str =
     "\n| Job | Action | Allocations | Fits | From | File |\n|---|---|---|---|---|---|\n";
 
@@ -22,7 +23,8 @@ fn title(owner: &str) -> String {
     format!("### trueup: {}", code(&String::from_iter(owner.chars().take(LONGEST_TITLE_CHARS))))
 }
 
-/// It quotes no error: that could hold a value which only the log may show.
+/// The comment for a plan that failed. It quotes no error, because that could hold a value which
+/// only the log may show.
 pub fn markdown_of_no_plan(owner: &str, exit_code: u8) -> String {
     format!(
         "{}\n\n**No plan could be made** (exit code {exit_code}). The pipeline's log says why.\n",
@@ -30,9 +32,9 @@ pub fn markdown_of_no_plan(owner: &str, exit_code: u8) -> String {
     )
 }
 
-/// Keeps the summary before any detail, and cuts only between jobs.
+/// To fit `max_bytes`, this drops details before the summary, and cuts only between jobs.
 pub fn markdown(plan: &Plan, secrets: &Secrets, max_bytes: usize) -> String {
-    let plan = &shown::for_the_public(plan, secrets);
+    let plan = &redact::for_the_public(plan, secrets);
     let steps = lines::in_reading_order(plan);
     let at = plan.commit.as_ref().map(|it| format!(" at {}", code(short_id(&it.id))));
     let text = format!(
@@ -47,18 +49,18 @@ pub fn markdown(plan: &Plan, secrets: &Secrets, max_bytes: usize) -> String {
     let mut left_out = Vec::new();
     let warnings = page.add(("\n", ""), attention(plan, &steps), page.left() / 2);
     left_out.push((warnings, "warning"));
-    let variables = variables::changes(plan);
-    let mut in_sight = Vec::from_iter(
+    let variables = lines::variable_changes(plan);
+    let mut visible = Vec::from_iter(
         steps.iter().map(|it| row(it)).chain(variables.iter().map(|it| variable_row(it))),
     );
-    let is_alone = in_sight.len() == 1;
-    let folded = in_sight.split_off(in_sight.len().min(MOST_IN_SIGHT));
+    let is_alone = visible.len() == 1;
+    let folded = visible.split_off(visible.len().min(MAX_VISIBLE));
     let around = if folded.is_empty() {
         ("", "")
     } else {
         ("\n<details><summary>Diffs</summary>\n", "\n</details>\n")
     };
-    let mut rows = page.add((TABLE_HEADER, ""), in_sight, page.left());
+    let mut rows = page.add((TABLE_HEADER, ""), visible, page.left());
     let more = format!(
         "\n<details><summary>{}</summary>\n{TABLE_HEADER}",
         count(folded.len(), "more change")
@@ -118,15 +120,15 @@ fn name(step: &Step) -> String {
     code(&step.job.to_string())
 }
 
-/// One line for each thing to know, with the jobs that it is true of.
+/// Gives one line for each removal, block or risk, with the jobs that it concerns.
 fn attention(plan: &Plan, steps: &[&Step]) -> Vec<String> {
     let mut jobs = BTreeMap::<(u8, String), Vec<String>>::new();
     let mut note =
         |rank, words: String, subject: String| jobs.entry((rank, words)).or_default().push(subject);
     let of_jobs = steps.iter().map(|it| (it.job.clone(), it.action, &it.hindrance));
     let of_variables = plan.variables.iter().map(|it| (it.name(), it.action, &it.hindrance));
-    for (name, action, hindrance) in of_jobs.chain(of_variables) {
-        match lines::held_back(hindrance.as_ref(), &name) {
+    for (name, action, reason) in of_jobs.chain(of_variables) {
+        match lines::held_back(reason.as_ref(), &name) {
             Some(why) => {
                 note(1, format!("**Held back** ({})", code(&why)), code(&name.to_string()))
             }
@@ -166,7 +168,7 @@ fn attention(plan: &Plan, steps: &[&Step]) -> Vec<String> {
     }
     let line = |((_, words), mut names): ((u8, String), Vec<String>)| {
         names.dedup();
-        let more = names.split_off(names.len().min(MOST_IN_SIGHT)).len();
+        let more = names.split_off(names.len().min(MAX_VISIBLE)).len();
         let more = if more > 0 { format!(" and {more} more") } else { String::new() };
         format!("- {words}: {}{more}\n", names.join(", "))
     };
@@ -214,7 +216,7 @@ fn detail(verb: &str, name: &JobKey, lines: Vec<lines::Line>, is_alone: bool) ->
         format!("{symbol} {}{}\n", "  ".repeat(line.depth), inert(&line.text))
     };
     let body: String = lines.into_iter().map(line).collect();
-    let open = if is_alone && body.lines().count() <= 2 * MOST_IN_SIGHT { " open" } else { "" };
+    let open = if is_alone && body.lines().count() <= 2 * MAX_VISIBLE { " open" } else { "" };
     let summary = format!("<summary>{} {}</summary>", verb, html_code(&name.to_string()));
     (!body.is_empty())
         .then(|| format!("\n<details{open}>{summary}\n\n{}\n</details>\n", fenced("diff", &body)))

@@ -1,15 +1,16 @@
-//! A plan for a terminal or a log.
+//! Renders a plan as text for a terminal or a log.
 
 use console::{Style, style};
 
 use super::lines::{self, Line, Mark};
-use super::{shown, variables};
+use super::variables;
 use crate::cli::output::inert;
 use crate::gitops::plan::{Action, Plan};
+use crate::gitops::redact;
 use crate::model::Secrets;
 
 pub fn text(plan: &Plan, secrets: &Secrets) -> String {
-    let plan = &shown::for_a_log(plan, secrets);
+    let plan = &redact::for_a_log(plan, secrets);
     let mut out = String::new();
     let alert = |text| Line { mark: Mark::Alert, depth: 0, text };
     for step in lines::in_reading_order(plan) {
@@ -25,7 +26,7 @@ pub fn text(plan: &Plan, secrets: &Secrets) -> String {
             body,
         );
     }
-    for change in variables::changes(plan) {
+    for change in lines::variable_changes(plan) {
         let held_back = lines::held_back(change.hindrance.as_ref(), &change.name());
         let body = held_back.map(alert).into_iter().chain(variables::keys(change));
         out += &entry(

@@ -1,16 +1,7 @@
-//! The words for a variable that comes from an encrypted file: its keys, and never a value.
-
-use serde_json::{Value, json};
+//! The wording for a variable that comes from an encrypted file. It names keys, and never a value.
 
 use super::lines::{Line, Mark};
-use crate::gitops::plan::{Action, Plan, VariableChange};
-
-/// Removals first.
-pub fn changes(plan: &Plan) -> Vec<&VariableChange> {
-    let mut changes = Vec::from_iter(plan.variables.iter().filter(|it| it.is_change()));
-    changes.sort_by_key(|change| change.action != Action::Remove);
-    changes
-}
+use crate::gitops::plan::{Action, VariableChange};
 
 pub fn verb(change: &VariableChange) -> &'static str {
     match change.action {
@@ -37,15 +28,4 @@ pub fn keys(change: &VariableChange) -> Vec<Line> {
         .into_iter()
         .flat_map(|(mark, keys)| keys.iter().map(move |key| line(mark, key.clone())))
         .collect()
-}
-
-pub fn json(change: &VariableChange) -> Value {
-    json!({
-        "path": change.record.path,
-        "namespace": change.record.namespace,
-        "action": verb(change),
-        "file": change.record.file,
-        "keys": change.keys,
-        "held_back": change.hindrance.as_ref().map(super::json::held_back),
-    })
 }

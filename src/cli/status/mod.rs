@@ -1,29 +1,32 @@
-//! `trueup status`
+//! `trueup status` shows all jobs or one, once or until it is interrupted.
 
 mod overview;
 mod single;
 mod usage;
+mod view;
+mod watchers;
 
-use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::Duration;
 
 use console::Term;
 use serde_json::Value;
 
+use super::cluster_args::ClusterArgs;
 use super::exit::{Exit, Failure};
-use super::job_args::ClusterArgs;
 use super::output;
 use super::reporter::Format;
 use crate::api::client::Client;
 use crate::api::record::Record;
 use crate::gitops::reconcile::Observer;
-use usage::{History, Reading};
+use crate::gitops::usage::of_each_job;
+use usage::History;
+use view::View;
 
 const FORMAT_VERSION: u32 = 1;
 /// Ages and countdowns move even when the cluster does not.
 const REDRAW_EVERY: Duration = Duration::from_secs(1);
-const LEAST_PAUSE: Duration = Duration::from_millis(200);
+const MIN_PAUSE: Duration = Duration::from_millis(200);
 
 /// Show whether each job is in sync and healthy, or one job's allocations and what they use
 #[derive(clap::Args)]
@@ -44,12 +47,6 @@ pub struct Args {
     cluster: ClusterArgs,
 }
 
-/// One look at the cluster, in both forms.
-struct Picture {
-    text: String,
-    json: Value,
-}
-
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let connection = args.cluster.connect().await?;
     let client = &connection.client;
@@ -60,12 +57,11 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         if redraws {
             history.fit_graphs_to(Term::stdout().size().1);
         }
-        let Picture { mut text, mut json } =
-            look(&args, client, &mut observer, &mut history).await?;
+        let View { mut text, mut json } = read(&args, client, &mut observer, &mut history).await?;
         json["format_version"] = FORMAT_VERSION.into();
         if redraws {
             if args.job.is_none() {
-                text += &history.table("JOB", &usage_of_jobs(client).await?);
+                text += &history.table("JOB", &of_each_job(client).await?);
             }
             redraw(&text);
         } else if without_usage(&json) != shown {
@@ -79,31 +75,21 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         if !args.watch {
             return Ok(Exit::Done);
         }
-        tokio::time::sleep(LEAST_PAUSE).await;
+        tokio::time::sleep(MIN_PAUSE).await;
         let _ = tokio::time::timeout(REDRAW_EVERY, changes.next()).await;
     }
 }
 
-async fn look(
+async fn read(
     args: &Args,
     client: &Client,
     observer: &mut Observer,
     history: &mut History,
-) -> Result<Picture, Failure> {
+) -> Result<View, Failure> {
     match &args.job {
-        Some(name) => single::look(client, &args.cluster.find(client, name).await?, history).await,
-        None => overview::look(client, observer).await,
+        Some(name) => single::read(client, args.cluster.find(client, name).await?, history).await,
+        None => overview::read(client, observer).await,
     }
-}
-
-async fn usage_of_jobs(client: &Client) -> Result<Vec<(String, Reading)>, Failure> {
-    let allocs = client.all_allocations().await?;
-    let mut jobs = BTreeMap::<_, Reading>::new();
-    for (alloc, _, reading) in usage::measure(client, &allocs).await {
-        let name = alloc.job_key().to_string();
-        jobs.entry(name).and_modify(|sum| sum.add(reading.clone())).or_insert(reading);
-    }
-    Ok(jobs.into_iter().collect())
 }
 
 /// Usage moves all the time, so it does not count as a change.

@@ -1,31 +1,24 @@
-//! One job, with its allocations.
+//! Draws the status of one job, with its allocations.
 
 use console::style;
 use serde_json::{Value, json};
 
-use super::Picture;
 use super::overview::Row;
 use super::usage::{self, History};
+use super::view::View;
 use crate::api::JobStub;
 use crate::api::client::Client;
-use crate::api::record::Standing;
 use crate::cli::exit::Failure;
 use crate::cli::output::{self, inert, table};
-use crate::gitops::reconcile::{JobView, Records};
-use crate::model::{Allocation, ClientStatus, Nanos, Time, short_id};
+use crate::gitops::health::{JobStatus, allocation_reason, allocation_state};
+use crate::gitops::usage::measure;
+use crate::model::{Allocation, Nanos, Time, short_id};
 
 const ENDED_SHOWN: usize = 5;
 
-pub async fn look(
-    client: &Client,
-    stub: &JobStub,
-    history: &mut History,
-) -> Result<Picture, Failure> {
-    let key = stub.key();
-    let record =
-        Records(client).get(&key).await?.filter(|record| record.standing != Standing::Removed);
-    let view = JobView::read(client, &key).await?;
-    let Row { mut json, .. } = Row::new(&key, Some(stub), record.as_ref(), &view);
+pub async fn read(client: &Client, stub: JobStub, history: &mut History) -> Result<View, Failure> {
+    let status = JobStatus::read(client, stub).await?;
+    let Row { mut json, .. } = Row::new(&status);
 
     let fact = |name: &&str| {
         let value = match &json[*name] {
@@ -49,7 +42,7 @@ pub async fn look(
     ];
     let mut text = table(&facts.iter().filter_map(fact).collect::<Vec<_>>());
 
-    let mut allocs: Vec<_> = view.allocations.iter().collect();
+    let mut allocs: Vec<_> = status.view.allocations.iter().collect();
     allocs.sort_by_key(|it| {
         (it.has_ended(), it.has_ended().then_some(-it.modify_time.0), &it.task_group, it.slot())
     });
@@ -65,42 +58,15 @@ pub async fn look(
         text += &format!("and {} that ended earlier\n", allocs.len() - shown);
     }
     let (mut rows, mut entries) = (Vec::new(), Vec::new());
-    for (alloc, task, reading) in usage::measure(client, allocs).await {
-        let mut entry = reading.json();
+    for (alloc, task, measurement) in measure(client, allocs).await {
+        let mut entry = usage::json(&measurement);
         (entry["allocation"], entry["task"]) = (json!(alloc.id), json!(task));
         entries.push(entry);
-        rows.push((format!("{} {task}", short_id(&alloc.id)), reading));
+        rows.push((format!("{} {task}", short_id(&alloc.id)), measurement));
     }
     json["usage"] = entries.into();
     text += &history.table("TASK", &rows);
-    Ok(Picture { text, json })
-}
-
-fn state(alloc: &Allocation) -> &'static str {
-    match (alloc.client_status, alloc.is_wanted(), alloc.deployment_status.healthy) {
-        (ClientStatus::Failed, ..) => "failed",
-        (ClientStatus::Lost | ClientStatus::Unknown, ..) => "lost",
-        (ClientStatus::Complete, true, _) => "complete",
-        (ClientStatus::Complete, false, _) => "stopped",
-        (_, false, _) => "stopping",
-        (_, _, Some(false)) => "unhealthy",
-        (ClientStatus::Pending, ..) => "pending",
-        (ClientStatus::Running, ..) if alloc.deployment_status.canary => "canary",
-        (ClientStatus::Running, ..) => "running",
-    }
-}
-
-fn why(alloc: &Allocation) -> String {
-    match state(alloc) {
-        "stopped" => alloc.desired_description.clone(),
-        "running" | "canary"
-            if alloc.deployment_status.healthy.is_some() || alloc.deployment_id.is_empty() =>
-        {
-            String::new()
-        }
-        "complete" => String::new(),
-        _ => alloc.trouble(),
-    }
+    Ok(View { text, json })
 }
 
 fn allocation_cells(alloc: &Allocation) -> Vec<String> {
@@ -112,11 +78,11 @@ fn allocation_cells(alloc: &Allocation) -> Vec<String> {
         format!("{}[{}]", alloc.task_group, alloc.slot()),
         alloc.node_name.clone(),
         alloc.job_version.to_string(),
-        state(alloc).to_owned(),
+        allocation_state(alloc).to_owned(),
         age(Time::now() - alloc.create_time),
         alloc.task_states.values().map(|task| task.restarts).sum::<u64>().to_string(),
         ports.join(" "),
-        why(alloc),
+        allocation_reason(alloc),
     ];
     cells.iter().map(|cell| inert(cell).into_owned()).collect()
 }
@@ -142,9 +108,9 @@ fn allocation_json(alloc: &Allocation) -> Value {
         "slot": alloc.slot(),
         "node": alloc.node_name,
         "version": alloc.job_version,
-        "state": state(alloc),
+        "state": allocation_state(alloc),
         "healthy": alloc.deployment_status.healthy,
-        "why": Some(why(alloc)).filter(|why| !why.is_empty()),
+        "why": Some(allocation_reason(alloc)).filter(|why| !why.is_empty()),
         "created": output::timestamp(alloc.create_time),
         "ports": ports.map(|it| json!({"label": it.label, "address": it.host_ip, "port": it.value})).collect::<Vec<_>>(),
         "tasks": alloc.task_states.iter().map(task).collect::<Vec<_>>(),

@@ -1,111 +1,38 @@
-//! What running tasks use, against what they were given, and how that has moved.
+//! Draws what running tasks use against what they were given, with graphs of the recent past.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use console::style;
-use futures_util::future::join_all;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::api::TaskUsage;
-use crate::api::client::Client;
 use crate::cli::output::{inert, table};
-use crate::model::{Allocation, TaskPhase};
+use crate::gitops::usage::{CpuAndMemory, Measurement};
 
-/// An engine takes a second for each of the two samples that a rate needs.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// A look that follows sooner, because something changed, adds no point to a graph.
+/// A redraw that comes sooner than this, because something changed, adds no point to a graph.
 const POINT_EVERY: Duration = Duration::from_millis(900);
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-/// Of a row without its two graphs.
+/// The width of a row without its two graphs.
 const FIGURES_WIDTH: usize = 56;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-struct Amount {
-    mhz: f64,
-    bytes: u64,
+pub fn json(measurement: &Measurement) -> Value {
+    let used = measurement.used.as_ref().ok();
+    json!({
+        "cpu_mhz": used.map(|it| it.mhz.round() as u64),
+        "cpu_limit_mhz": measurement.given.mhz as u64,
+        "memory_bytes": used.map(|it| it.bytes),
+        "memory_limit_bytes": measurement.given.bytes,
+        "unknown": measurement.used.as_ref().err(),
+    })
 }
 
-impl std::ops::Add for Amount {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self { mhz: self.mhz + other.mhz, bytes: self.bytes + other.bytes }
-    }
-}
-
-#[derive(Clone)]
-pub struct Reading {
-    given: Amount,
-    /// The error says why it is unknown.
-    used: Result<Amount, String>,
-}
-
-impl Reading {
-    /// A sum is known only if each part is.
-    pub fn add(&mut self, other: Self) {
-        self.given = self.given + other.given;
-        self.used = self.used.clone().and_then(|used| Ok(used + other.used?));
-    }
-
-    pub fn json(&self) -> Value {
-        let used = self.used.as_ref().ok();
-        json!({
-            "cpu_mhz": used.map(|it| it.mhz.round() as u64),
-            "cpu_limit_mhz": self.given.mhz as u64,
-            "memory_bytes": used.map(|it| it.bytes),
-            "memory_limit_bytes": self.given.bytes,
-            "unknown": self.used.as_ref().err(),
-        })
-    }
-}
-
-/// A reading for each running task, in the order of `allocs`.
-pub async fn measure<'a>(
-    client: &Client,
-    allocs: impl IntoIterator<Item = &'a Allocation>,
-) -> Vec<(&'a Allocation, &'a str, Reading)> {
-    let measure_one = async |alloc: &'a Allocation| {
-        let tasks = alloc.task_states.iter().filter(|(_, task)| task.state == TaskPhase::Running);
-        if alloc.has_ended() || tasks.clone().next().is_none() {
-            return Vec::new();
-        }
-        let usage = match tokio::time::timeout(PATIENCE, client.usage(alloc)).await {
-            Ok(answer) => answer.map_err(|error| error.to_string()),
-            Err(_) => Err(format!("its node gave no figures within {PATIENCE:?}")),
-        };
-        let resources = client.resources(alloc).await.unwrap_or_default();
-        let reading = |name: &String| {
-            let given = resources.tasks.get(name).cloned().unwrap_or_default();
-            let megabytes = given.memory.memory_mb.max(given.memory.memory_max_mb);
-            Reading {
-                given: Amount { mhz: given.cpu.cpu_shares as f64, bytes: megabytes << 20 },
-                used: usage.as_ref().map_err(Clone::clone).and_then(|it| used(it.tasks.get(name))),
-            }
-        };
-        tasks.map(|(name, _)| (alloc, name.as_str(), reading(name))).collect()
-    };
-    join_all(allocs.into_iter().map(measure_one)).await.into_iter().flatten().collect()
-}
-
-fn used(task: Option<&TaskUsage>) -> Result<Amount, String> {
-    let Some(usage) = task.and_then(|task| task.resource_usage.as_ref()) else {
-        let why = task.and_then(|task| task.unknown.clone());
-        return Err(why.unwrap_or_else(|| "its node has no figures for it".into()));
-    };
-    // A process holds some memory, so these are the zeros of a Nomad that does not measure.
-    let memory = [usage.memory_stats.rss, usage.memory_stats.usage].into_iter().find(|&it| it > 0);
-    let zeros = "its node reports only zeros; Nomad needs cgroups and publish_allocation_metrics";
-    Ok(Amount { mhz: usage.cpu_stats.total_ticks, bytes: memory.ok_or(zeros)? })
-}
-
-/// The recent readings of each row.
+/// The recent measurements of each row.
 #[derive(Default)]
 pub struct History {
-    /// 0: no graphs.
+    /// How many points a graph has. With zero, no graphs are drawn.
     points: usize,
-    rows: BTreeMap<String, VecDeque<Option<Amount>>>,
+    rows: BTreeMap<String, VecDeque<Option<CpuAndMemory>>>,
     last_point: Option<Instant>,
 }
 
@@ -114,16 +41,16 @@ impl History {
         self.points = (usize::from(columns).saturating_sub(FIGURES_WIDTH) / 2).min(40);
     }
 
-    /// Empty if there are no rows.
-    pub fn table(&mut self, subject: &str, rows: &[(String, Reading)]) -> String {
+    /// Adds the rows to the history, and draws them. The result is empty if there are no rows.
+    pub fn table(&mut self, subject: &str, rows: &[(String, Measurement)]) -> String {
         self.remember(rows);
         if rows.is_empty() {
             return String::new();
         }
         let heading = [subject, "CPU", "MEMORY"].map(|title| style(title).dim().to_string());
         let mut cells = vec![heading.to_vec()];
-        let amounts = |reading: &Reading| {
-            let Reading { given, used } = reading;
+        let amounts = |measurement: &Measurement| {
+            let Measurement { given, used } = measurement;
             let mebibytes = |bytes: u64| bytes as f64 / f64::from(1 << 20);
             let (mhz, bytes) = used.as_ref().map(|it| (it.mhz, it.bytes)).ok().unzip();
             [
@@ -134,14 +61,16 @@ impl History {
         let widest = |column: usize| rows.iter().map(|(_, it)| amounts(it)[column].len()).max();
         let [cpu_width, memory_width] = [0, 1].map(|column| widest(column).unwrap_or(0));
         let mut reasons = BTreeMap::<_, Vec<_>>::new();
-        for (name, reading) in rows {
-            let [cpu, memory] = amounts(reading);
+        for (name, measurement) in rows {
+            let [cpu, memory] = amounts(measurement);
             let past = &self.rows[name];
-            let cpu_graph = graph(past.iter().map(|it| it.map(|it| it.mhz)), reading.given.mhz);
+            let cpu_graph = graph(past.iter().map(|it| it.map(|it| it.mhz)), measurement.given.mhz);
             let bytes = past.iter().map(|it| it.map(|it| it.bytes as f64));
-            let memory_graph = graph(bytes, reading.given.bytes as f64);
-            let is_tight =
-                reading.used.as_ref().is_ok_and(|it| it.bytes * 10 > reading.given.bytes * 9);
+            let memory_graph = graph(bytes, measurement.given.bytes as f64);
+            let is_tight = measurement
+                .used
+                .as_ref()
+                .is_ok_and(|it| it.bytes * 10 > measurement.given.bytes * 9);
             let memory = style(format!("{memory:>memory_width$}"));
             let (memory, points) = (if is_tight { memory.yellow() } else { memory }, self.points);
             cells.push(vec![
@@ -149,7 +78,7 @@ impl History {
                 format!("{cpu:>cpu_width$} {}", style(format!("{cpu_graph:points$}")).cyan()),
                 format!("{memory} {}", style(memory_graph).cyan()),
             ]);
-            if let Err(why) = &reading.used {
+            if let Err(why) = &measurement.used {
                 reasons.entry(why).or_default().push(name.as_str());
             }
         }
@@ -160,12 +89,12 @@ impl History {
         format!("\n{}{}", table(&cells), reasons.iter().map(explain).collect::<String>())
     }
 
-    fn remember(&mut self, rows: &[(String, Reading)]) {
+    fn remember(&mut self, rows: &[(String, Measurement)]) {
         let is_due = self.last_point.is_none_or(|last| last.elapsed() >= POINT_EVERY);
         let mut old = std::mem::take(&mut self.rows);
-        for (name, reading) in rows {
+        for (name, measurement) in rows {
             let mut past = old.remove(name).unwrap_or_default();
-            past.extend(is_due.then(|| reading.used.clone().ok()));
+            past.extend(is_due.then(|| measurement.used.clone().ok()));
             past.drain(..past.len().saturating_sub(self.points));
             self.rows.insert(name.clone(), past);
         }
@@ -175,7 +104,7 @@ impl History {
     }
 }
 
-/// "12/300 MiB"
+/// Formats usage against its limit, as in "12/300 MiB".
 fn against(used: Option<f64>, given: f64, unit: &str) -> String {
     match used {
         Some(used) if used > 0.0 && used < 9.95 => format!("{used:.1}/{given:.0} {unit}"),
@@ -184,7 +113,7 @@ fn against(used: Option<f64>, given: f64, unit: &str) -> String {
     }
 }
 
-/// Its top is the limit, or the peak if that is higher. What was unknown is a gap.
+/// The graph's top is the limit, or the peak if that is higher. An unknown value leaves a gap.
 fn graph(points: impl Iterator<Item = Option<f64>> + Clone, limit: f64) -> String {
     let top = points.clone().flatten().fold(limit.max(1.0), f64::max);
     let bar = |value: f64| BARS[(value / top * (BARS.len() - 1) as f64).round() as usize];
@@ -194,6 +123,8 @@ fn graph(points: impl Iterator<Item = Option<f64>> + Clone, limit: f64) -> Strin
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::TaskUsage;
+    use crate::gitops::usage::used;
 
     #[test]
     fn a_graph_is_scaled_to_the_limit_or_the_peak_and_has_gaps() {
@@ -205,9 +136,9 @@ mod tests {
     #[test]
     fn zeros_from_nomad_are_unknown_and_so_is_a_sum_with_them() {
         let zeros = TaskUsage { resource_usage: Some(Default::default()), ..Default::default() };
-        let given = Amount { mhz: 100.0, bytes: 1 << 20 };
-        let mut sum = Reading { given, used: Ok(given) };
-        sum.add(Reading { given, used: used(Some(&zeros)) });
+        let given = CpuAndMemory { mhz: 100.0, bytes: 1 << 20 };
+        let mut sum = Measurement { given, used: Ok(given) };
+        sum.add(Measurement { given, used: used(Some(&zeros)) });
         let text = History::default().table("JOB", &[("web".into(), sum)]);
         assert!(text.contains("unknown/200 MHz") && text.contains("unknown/2 MiB"), "{text}");
         assert!(text.contains("unknown for web: its node reports only zeros"), "{text}");

@@ -1,4 +1,5 @@
-//! From a look at one job to how its submitted version is doing. The same rules judge both targets.
+//! Works out how a job's submitted version is doing from one read of the job. The same rules apply
+//! to Nomad and to the embedded agent.
 
 use super::{Amount, Progress};
 use crate::api::JobSummary;
@@ -11,6 +12,7 @@ use crate::model::{
 /// A service's failed allocation ends the wait, unless its replacement is due this soon.
 const PROMPT_REPLACEMENT: Nanos = Nanos::from_secs(10);
 
+/// What a wait is for.
 #[derive(Clone, Debug)]
 pub enum Goal {
     /// The version with this `JobModifyIndex` is healthy, or has succeeded.
@@ -19,6 +21,7 @@ pub enum Goal {
     Stopped,
 }
 
+/// Everything that the cluster says about one job, read at about the same time.
 #[derive(Clone, Debug, Default)]
 pub struct JobView {
     pub job: Option<Job>,
@@ -28,24 +31,29 @@ pub struct JobView {
     pub summary: JobSummary,
 }
 
+/// How far a job is from a [`Goal`] at the moment.
 #[derive(Debug)]
-pub enum Outlook<'a> {
+pub enum RolloutStatus<'a> {
+    /// It holds the state in words, such as "healthy at version 3".
     Reached(String),
     Working(Progress),
-    Blocked(String),
+    /// It holds the reason why the scheduler cannot place an allocation.
+    Unplaced(String),
     AwaitsPromotion,
-    /// `rollout` is still running, or has failed.
+    /// `rollout` is the job's deployment, if that is still running or has failed.
     Failed {
         cause: String,
         alloc: Option<&'a Allocation>,
-        passing: bool,
+        transient: bool,
         rollout: Option<&'a Deployment>,
     },
+    /// Something else has written to the job.
     Superseded,
 }
 
 impl JobView {
-    /// In the order in which a cluster changes them, so that nothing here is older than its cause.
+    /// Reads the objects in the order in which a cluster changes them, so that none is older than
+    /// the one that caused it.
     pub async fn read(client: &Client, key: &JobKey) -> Answer<Self> {
         let mut job = client.job(key).await?;
         job.iter_mut().for_each(Job::canonicalize);
@@ -66,62 +74,63 @@ impl JobView {
         })
     }
 
+    /// The newest deployment of the version that has this `JobModifyIndex`.
     pub fn rollout_of(&self, index: u64) -> Option<&Deployment> {
         let own =
             self.deployments.iter().filter(|deployment| deployment.job_spec_modify_index == index);
         own.max_by_key(|deployment| deployment.create_index)
     }
 
-    pub(super) fn outlook(&self, goal: &Goal) -> Outlook<'_> {
-        let Goal::Version(index) = *goal else { return self.of_removal() };
+    pub fn rollout_status(&self, goal: &Goal) -> RolloutStatus<'_> {
+        let Goal::Version(index) = *goal else { return self.removal_status() };
         let rollout = self.rollout_of(index);
         if let Some(failed) = rollout.filter(|rollout| rollout.status == DeploymentStatus::Failed) {
-            return self.of_failed_rollout(failed);
+            return self.failed_rollout_status(failed);
         }
         let Some(job) = self.job.as_ref().filter(|job| job.job_modify_index() == index) else {
-            return Outlook::Superseded;
+            return RolloutStatus::Superseded;
         };
         let is_unscheduled =
             |eval: &Evaluation| eval.status == EvalStatus::Pending && eval.wait_until.is_none();
         if job.is_stopped() {
-            self.of_removal()
+            self.removal_status()
         } else if job.is_launcher() {
-            Outlook::Reached(format!("registered at version {}", job.version()))
+            RolloutStatus::Reached(format!("registered at version {}", job.version()))
         } else if self.evaluations.iter().any(is_unscheduled) {
-            Outlook::Working(Progress::new("waiting for the scheduler"))
+            RolloutStatus::Working(Progress::new("waiting for the scheduler"))
         } else if job.kind().is_batch() {
-            self.of_batch(job)
+            self.batch_status(job)
         } else {
-            self.of_service(job, rollout)
+            self.service_status(job, rollout)
         }
     }
 
-    fn of_removal(&self) -> Outlook<'_> {
+    fn removal_status(&self) -> RolloutStatus<'_> {
         if self.job.as_ref().is_some_and(|job| !job.is_stopped()) {
-            return Outlook::Superseded;
+            return RolloutStatus::Superseded;
         }
         match self.allocations.iter().filter(|alloc| !alloc.has_ended()).collect::<Vec<_>>()[..] {
-            [] => Outlook::Reached("stopped".to_owned()),
-            ref left => Outlook::Working(stopping(left)),
+            [] => RolloutStatus::Reached("stopped".to_owned()),
+            ref left => RolloutStatus::Working(stopping(left)),
         }
     }
 
-    fn of_failed_rollout<'a>(&'a self, rollout: &'a Deployment) -> Outlook<'a> {
+    fn failed_rollout_status<'a>(&'a self, rollout: &'a Deployment) -> RolloutStatus<'a> {
         let own = self.allocations.iter().filter(|alloc| alloc.job_version == rollout.job_version);
         let suspects = own.filter(|alloc| has_failed(alloc) || alloc.troubled_task().is_some());
         let alloc = suspects.max_by_key(|alloc| (has_failed(alloc), alloc.create_index));
-        let blocked = self.job.as_ref().and_then(|job| self.blockage(job));
+        let blocked = self.job.as_ref().and_then(|job| self.placement_failure(job));
         let cause =
             alloc.map(Allocation::trouble).or(blocked.map(|why| format!("no node in time: {why}")));
-        Outlook::Failed {
-            passing: alloc.map_or(cause.is_some() || rollout.may_resume, has_passing_cause),
+        RolloutStatus::Failed {
+            transient: alloc.map_or(cause.is_some() || rollout.may_resume, has_transient_cause),
             cause: cause.unwrap_or_else(|| rollout.status_description.clone()),
             alloc,
             rollout: Some(rollout),
         }
     }
 
-    /// The newest allocation of each slot, of the job's current version.
+    /// The newest allocation in each slot, for the job's current version.
     fn current<'a>(&'a self, job: &Job) -> Vec<&'a Allocation> {
         let is_current = |alloc: &&Allocation| {
             alloc.job_version == job.version()
@@ -133,8 +142,8 @@ impl JobView {
         self.allocations.iter().filter(is_current).collect()
     }
 
-    /// Why the scheduler cannot place something.
-    pub fn blockage(&self, job: &Job) -> Option<String> {
+    /// Why the scheduler cannot place some allocation of the job, if that is so.
+    pub fn placement_failure(&self, job: &Job) -> Option<String> {
         let newest_first = |eval: &&Evaluation| (eval.modify_index, eval.create_index);
         let evaluations =
             || self.evaluations.iter().filter(|eval| eval.status != EvalStatus::Canceled);
@@ -157,7 +166,7 @@ impl JobView {
             .then(|| why.unwrap_or_else(|| "no node matches the job".to_owned()))
     }
 
-    fn of_batch<'a>(&'a self, job: &Job) -> Outlook<'a> {
+    fn batch_status<'a>(&'a self, job: &Job) -> RolloutStatus<'a> {
         let known = self.summary.outcome.as_ref();
         let mut current = self.current(job);
         let is_short = self
@@ -165,10 +174,11 @@ impl JobView {
             .iter()
             .max_by_key(|eval| eval.create_index)
             .is_some_and(|it| !it.shortfalls.is_empty());
-        // Nomad lets the last run of a sysbatch job stand for a version that has the same tasks.
-        let last_run_stands =
+        // Nomad does not run a sysbatch job again for a version that has the same tasks, so the
+        // last run counts for that version.
+        let last_run_counts =
             known.is_none() && job.kind().is_system() && current.is_empty() && !is_short;
-        if last_run_stands {
+        if last_run_counts {
             let ended = || self.allocations.iter().filter(|alloc| alloc.has_ended());
             let last = ended().map(|alloc| alloc.job_version).max();
             current = ended().filter(|alloc| Some(alloc.job_version) == last).collect();
@@ -183,28 +193,30 @@ impl JobView {
             given_up.map(Allocation::trouble).or(known.and_then(|it| it.failure.clone()))
         {
             // Trying again would also run again what has succeeded.
-            let passing = succeeded == 0 && given_up.is_some_and(has_passing_cause);
-            return Outlook::Failed { cause, alloc: given_up, passing, rollout: None };
+            let transient = succeeded == 0 && given_up.is_some_and(has_transient_cause);
+            return RolloutStatus::Failed { cause, alloc: given_up, transient, rollout: None };
         }
         let wanted = match job.kind().is_system() {
             true => succeeded.max(current.len() as u32),
             false => job.task_groups.iter().map(TaskGroup::count).sum(),
         };
-        if last_run_stands && succeeded > 0 {
-            return Outlook::Reached(
+        if last_run_counts && succeeded > 0 {
+            return RolloutStatus::Reached(
                 "not run again: it has succeeded with the same tasks".to_owned(),
             );
         }
-        let blockage = self.blockage(job);
-        if known.map_or(succeeded >= wanted && blockage.is_none(), |it| it.finished) {
-            return Outlook::Reached("succeeded".to_owned());
+        let placement_failure = self.placement_failure(job);
+        if known.map_or(succeeded >= wanted && placement_failure.is_none(), |it| it.finished) {
+            return RolloutStatus::Reached("succeeded".to_owned());
         }
-        match blockage {
-            // While some of it runs, room for the rest is on its way.
-            Some(why) if !current.iter().any(|alloc| alloc.is_live()) => Outlook::Blocked(why),
-            _ => Outlook::Working(Progress {
+        match placement_failure {
+            // An allocation that is still running will make room for the rest when it ends.
+            Some(why) if !current.iter().any(|alloc| alloc.is_live()) => {
+                RolloutStatus::Unplaced(why)
+            }
+            _ => RolloutStatus::Working(Progress {
                 amount: Some(Amount::Allocations { done: succeeded, wanted, state: "succeeded" }),
-                detail: what_holds_up(
+                detail: delay_reason(
                     current.iter().copied().filter(|it| it.client_status != ClientStatus::Complete),
                 ),
                 ..Progress::new("running")
@@ -212,7 +224,11 @@ impl JobView {
         }
     }
 
-    fn of_service<'a>(&'a self, job: &Job, rollout: Option<&'a Deployment>) -> Outlook<'a> {
+    fn service_status<'a>(
+        &'a self,
+        job: &Job,
+        rollout: Option<&'a Deployment>,
+    ) -> RolloutStatus<'a> {
         let current = self.current(job);
         let gates =
             |group: &str| rollout.is_some_and(|rollout| rollout.task_groups.contains_key(group));
@@ -226,19 +242,19 @@ impl JobView {
             replacement_delay(job, alloc).is_none_or(|it| it > PROMPT_REPLACEMENT)
         };
         if let Some(&alloc) = open.iter().find(|alloc| has_failed(alloc) && is_final(alloc)) {
-            let passing = has_passing_cause(alloc);
-            return Outlook::Failed {
+            let transient = has_transient_cause(alloc);
+            return RolloutStatus::Failed {
                 cause: alloc.trouble(),
                 alloc: Some(alloc),
-                passing,
+                transient,
                 rollout: active,
             };
         }
-        if let Some(why) = self.blockage(job) {
-            return Outlook::Blocked(why);
+        if let Some(why) = self.placement_failure(job) {
+            return RolloutStatus::Unplaced(why);
         }
         if let Some(rollout) = active {
-            return of_active_rollout(rollout, &open);
+            return active_rollout_status(rollout, &open);
         }
         let ungated = job.task_groups.iter().filter(|group| !gates(&group.name));
         let wanted = if job.kind().is_system() {
@@ -250,13 +266,13 @@ impl JobView {
         let leaving: Vec<_> =
             self.allocations.iter().filter(|it| !it.is_wanted() && !it.has_ended()).collect();
         if done < wanted {
-            Outlook::Working(Progress {
+            RolloutStatus::Working(Progress {
                 amount: Some(Amount::Allocations { done, wanted, state: "running" }),
-                detail: what_holds_up(open.iter().copied().filter(|alloc| !alloc.is_up())),
+                detail: delay_reason(open.iter().copied().filter(|alloc| !alloc.is_up())),
                 ..Progress::new(format!("starting v{}", job.version()))
             })
         } else if !leaving.is_empty() {
-            Outlook::Working(stopping(&leaving))
+            RolloutStatus::Working(stopping(&leaving))
         } else {
             let state = if wanted == 0 && rollout.is_some() {
                 "healthy"
@@ -265,17 +281,17 @@ impl JobView {
             } else {
                 "running"
             };
-            Outlook::Reached(format!("{state} at version {}", job.version()))
+            RolloutStatus::Reached(format!("{state} at version {}", job.version()))
         }
     }
 }
 
-fn of_active_rollout<'a>(rollout: &Deployment, current: &[&Allocation]) -> Outlook<'a> {
+fn active_rollout_status<'a>(rollout: &Deployment, current: &[&Allocation]) -> RolloutStatus<'a> {
     if rollout.status == DeploymentStatus::Cancelled {
-        return Outlook::Superseded;
+        return RolloutStatus::Superseded;
     }
     if rollout.canaries_are_ready() && !rollout.promotes_itself() {
-        return Outlook::AwaitsPromotion;
+        return RolloutStatus::AwaitsPromotion;
     }
     let groups = || rollout.task_groups.values();
     let has_canaries = groups().any(|group| group.awaits_promotion());
@@ -287,9 +303,9 @@ fn of_active_rollout<'a>(rollout: &Deployment, current: &[&Allocation]) -> Outlo
         current.iter().copied().filter(|alloc| alloc.deployment_status.healthy != Some(true));
     let paused =
         (rollout.status == DeploymentStatus::Paused).then(|| rollout.status_description.clone());
-    Outlook::Working(Progress {
+    RolloutStatus::Working(Progress {
         amount: Some(Amount::Allocations { done, wanted, state: "healthy" }),
-        detail: paused.or_else(|| what_holds_up(unproven)),
+        detail: paused.or_else(|| delay_reason(unproven)),
         ..Progress::new(format!(
             "{} v{}",
             if has_canaries { "canaries of" } else { "rolling to" },
@@ -301,7 +317,7 @@ fn of_active_rollout<'a>(rollout: &Deployment, current: &[&Allocation]) -> Outlo
 fn stopping(allocs: &[&Allocation]) -> Progress {
     let noun = if allocs.len() == 1 { "allocation" } else { "allocations" };
     Progress {
-        detail: what_holds_up(allocs.iter().copied()),
+        detail: delay_reason(allocs.iter().copied()),
         ..Progress::new(format!("stopping {} {noun}", allocs.len()))
     }
 }
@@ -311,19 +327,21 @@ fn has_failed(alloc: &Allocation) -> bool {
         || (alloc.is_live() && alloc.deployment_status.healthy == Some(false))
 }
 
-fn has_passing_cause(alloc: &Allocation) -> bool {
+fn has_transient_cause(alloc: &Allocation) -> bool {
     alloc.failed_before_starting()
         && !alloc.task_states.values().any(|task| task.failed_permanently)
 }
 
+/// How long until a failed allocation is replaced, or `None` if it never will be.
 fn replacement_delay(job: &Job, alloc: &Allocation) -> Option<Nanos> {
     alloc
         .reschedule_tracker
         .next_delay(&job.group(&alloc.task_group)?.reschedule(), alloc.modify_time)
 }
 
-/// The most telling thing that any of these allocations says: trouble before mere waiting.
-pub(super) fn what_holds_up<'a>(allocs: impl Iterator<Item = &'a Allocation>) -> Option<String> {
+/// The most useful reason why these allocations are not ready. A task's error is preferred to a
+/// mere wait.
+pub fn delay_reason<'a>(allocs: impl Iterator<Item = &'a Allocation>) -> Option<String> {
     let alloc = allocs
         .min_by_key(|alloc| (alloc.troubled_task().is_none(), alloc.create_index, alloc.slot()))?;
     if let Some((_, task)) = alloc.troubled_task().filter(|_| alloc.is_wanted()) {
@@ -334,11 +352,11 @@ pub(super) fn what_holds_up<'a>(allocs: impl Iterator<Item = &'a Allocation>) ->
             alloc.trouble()
         ));
     }
-    // Nomad tells of a pull only in a task's events.
+    // Nomad reports an image pull only in a task's events.
     let events = alloc.task_states.values().filter_map(|task| task.events.last());
     let driver =
         events.filter(|event| event.kind == TaskEventKind::Driver).max_by_key(|event| event.time);
-    let said = driver.map_or(&alloc.client_description, |event| &event.display_message);
-    // That it runs is not what holds it up.
-    Some(said.clone()).filter(|said| !said.is_empty() && said != "running")
+    let message = driver.map_or(&alloc.client_description, |event| &event.display_message);
+    // "running" describes the allocation, but explains no delay.
+    Some(message.clone()).filter(|message| !message.is_empty() && message != "running")
 }

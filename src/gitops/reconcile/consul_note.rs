@@ -1,6 +1,6 @@
-//! Telling the user when what a job asks of Consul is answered by the agent itself.
+//! Warns the user when the agent itself answers what a job asks of Consul.
 
-use super::Lookout;
+use super::ClusterReader;
 use crate::gitops::plan::Plan;
 use crate::model::Job;
 
@@ -15,14 +15,14 @@ fn uses_consul(job: &Job) -> bool {
     })
 }
 
-/// Once, however many of the jobs that the plan submits it concerns.
-pub async fn add_to(plan: &mut Plan, lookout: &dyn Lookout) {
+/// Adds the warning once, however many of the submitted jobs use Consul.
+pub async fn add_to(plan: &mut Plan, reader: &dyn ClusterReader) {
     let is_due = plan
         .unhindered()
         .filter(|it| it.submits())
         .filter_map(|it| it.spec.as_ref())
         .any(uses_consul);
-    if is_due && lookout.stands_in_for_consul().await {
+    if is_due && reader.emulates_consul().await {
         plan.warnings.push(NOTE.to_owned());
     }
 }

@@ -1,4 +1,4 @@
-//! What the reconciler says while it works.
+//! The events that the reconciler emits while it works, and the result of each step.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use crate::api::client::ClientError;
 use crate::gitops::plan::{Action, Cause, Hindrance};
 use crate::model::{JobKey, Nanos, Time};
 
+/// Receives each event as it happens.
 pub type Events = Arc<dyn Fn(Event) + Send + Sync>;
 
 #[derive(Clone, Debug)]
@@ -19,7 +20,7 @@ pub enum Event {
         cause: Cause,
         revision: Option<String>,
     },
-    /// Replaces the job's earlier progress.
+    /// This replaces the job's earlier progress.
     Progress {
         job: JobKey,
         progress: Progress,
@@ -36,7 +37,7 @@ pub struct Progress {
     pub amount: Option<Amount>,
     /// Why it is not further along.
     pub detail: Option<String>,
-    /// Set where the wait has a nearer deadline than the command's own.
+    /// It is set if this wait has an earlier deadline than the whole command.
     pub gives_up_at: Option<Time>,
 }
 
@@ -45,7 +46,7 @@ impl Progress {
         Self { doing: doing.into(), ..Self::default() }
     }
 
-    /// Without the figures that change from moment to moment.
+    /// The progress in words, without the figures that change from moment to moment.
     pub fn reason(&self) -> String {
         let count = match &self.amount {
             Some(Amount::Allocations { done, wanted, state }) => {
@@ -64,49 +65,66 @@ pub enum Amount {
     Bytes { done: u64, total: Option<u64> },
 }
 
+/// The result of one job's step, and how long it took.
 #[derive(Clone, Debug)]
 pub struct Report {
     pub job: JobKey,
-    pub verdict: Verdict,
+    pub result: RolloutResult,
     pub took: Nanos,
 }
 
 /// How a step ended.
 #[derive(Clone, Debug)]
-pub enum Verdict {
-    /// What was seen, such as "healthy at version 3".
+pub enum RolloutResult {
+    /// It holds the state that was seen, such as "healthy at version 3".
     Done(String),
-    /// Submitted, and nobody has looked at the outcome.
+    /// The job was submitted, and nobody has waited for the outcome.
     Detached,
-    Hindered(Hindrance),
-    /// The job that it comes after did not end well.
+    Blocked(Hindrance),
+    /// The job that this one comes after did not succeed.
     Skipped {
         after: JobKey,
     },
     AwaitsPromotion,
     Unplaced(String),
-    Failed(Box<Failure>),
+    Failed(Box<RolloutFailure>),
     /// Somebody else wrote to the job.
     Superseded,
-    /// With what it was waiting for.
+    /// This and `Interrupted` hold what the step was waiting for.
     TimedOut(String),
     Interrupted(String),
     Error(ClientError),
 }
 
-impl Verdict {
+impl RolloutResult {
     pub fn is_done(&self) -> bool {
         matches!(self, Self::Done(_))
+    }
+
+    /// Whether the step went wrong. A step that was paused on purpose, detached, or left awaiting
+    /// promotion is neither done nor a failure. Nor is a skipped step, because the failure belongs
+    /// to the step that it comes after.
+    pub fn is_failure(&self) -> bool {
+        match self {
+            Self::Done(_) | Self::Detached | Self::Skipped { .. } | Self::AwaitsPromotion => false,
+            Self::Blocked(reason) => reason.is_guard(),
+            Self::Unplaced(_)
+            | Self::Failed(_)
+            | Self::Superseded
+            | Self::TimedOut(_)
+            | Self::Interrupted(_)
+            | Self::Error(_) => true,
+        }
     }
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Failure {
+pub struct RolloutFailure {
     pub cause: String,
-    /// The cause lies outside the spec: a registry that is down, say.
-    pub passing: bool,
+    /// The cause lies outside the spec, such as a registry that is down, so a retry may succeed.
+    pub transient: bool,
     /// The last lines of the task's log, each stream under its name.
     pub logs: Vec<(&'static str, Vec<String>)>,
     /// How the automatic revert went, if there was one.
-    pub revert: Option<Verdict>,
+    pub revert: Option<RolloutResult>,
 }

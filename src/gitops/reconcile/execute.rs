@@ -1,4 +1,5 @@
-//! Carries out a plan, and makes no choices. Steps run side by side unless one waits for another.
+//! Carries out a plan, and makes no choices of its own. Steps run concurrently unless one waits for
+//! another.
 
 use std::collections::BTreeMap;
 
@@ -6,92 +7,95 @@ use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::{Event, Goal, Progress, Records, Report, Verdict, Waiter};
+use super::{Event, Goal, Progress, RecordStore, Report, RolloutResult, Waiter};
 use crate::api::client::{Answer, ClientError};
 use crate::api::record::{Commit, Record, Standing};
 use crate::gitops::plan::{Action, Cause, Plan, Step};
 use crate::model::JobKey;
 
 /// How long another run may take between writing its record and submitting its job.
-const RIVAL_LIMIT: std::time::Duration = std::time::Duration::from_secs(5);
+const CONCURRENT_SUBMIT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(5);
 
-/// Whether a step ended well, once it has ended.
-type Ending = watch::Sender<Option<bool>>;
+/// Publishes whether a step has succeeded, once it has ended.
+type Completion = watch::Sender<Option<bool>>;
 
 /// With `detach`, only steps that others come after are waited for.
 pub async fn execute(plan: &Plan, waiter: &Waiter, detach: bool) -> Vec<Report> {
-    let endings: BTreeMap<&JobKey, Ending> =
-        plan.steps.iter().map(|step| (&step.job, Ending::new(None))).collect();
+    let completions: BTreeMap<&JobKey, Completion> =
+        plan.steps.iter().map(|step| (&step.job, Completion::new(None))).collect();
     let runs = plan.steps.iter().map(|step| async {
         let detach = detach && !plan.unhindered().any(|other| other.waits_for.contains(&step.job));
         let run = StepRun {
             step,
             waiter,
-            records: Records(&waiter.client),
+            records: RecordStore(&waiter.client),
             commit: plan.commit.as_ref(),
             detach,
         };
-        let obstacle = run.wait_for_its_turn(&endings).await;
+        let not_started = run.wait_for_dependencies(&completions).await;
         let started = Instant::now();
-        let verdict = match obstacle {
-            Some(verdict) => verdict,
+        let result = match not_started {
+            Some(result) => result,
             None => run.act().await.unwrap_or_else(|error| match error {
-                ClientError::Conflict => Verdict::Superseded,
-                error => Verdict::Error(error),
+                ClientError::Conflict => RolloutResult::Superseded,
+                error => RolloutResult::Error(error),
             }),
         };
-        endings[&step.job].send_replace(Some(verdict.is_done()));
-        let is_bookkeeping = step.is_bookkeeping() && verdict.is_done();
+        completions[&step.job].send_replace(Some(result.is_done()));
+        let is_bookkeeping = step.is_bookkeeping() && result.is_done();
         let report = (!is_bookkeeping).then(|| Report {
             job: step.job.clone(),
-            verdict,
+            result,
             took: started.elapsed().into(),
         });
         report.inspect(|report| (waiter.events)(Event::Finished(report.clone())))
     });
     let jobs = async { join_all(runs).await.into_iter().flatten().collect() };
-    super::variables::around(plan, &waiter.client, &waiter.events, jobs).await
+    super::variables::apply_around(plan, &waiter.client, &waiter.events, jobs).await
 }
 
 struct StepRun<'a> {
     step: &'a Step,
     waiter: &'a Waiter,
-    records: Records<'a>,
+    records: RecordStore<'a>,
     commit: Option<&'a Commit>,
     detach: bool,
 }
 
 impl StepRun<'_> {
-    /// Returns the verdict if its turn does not come.
-    async fn wait_for_its_turn(&self, endings: &BTreeMap<&JobKey, Ending>) -> Option<Verdict> {
-        if let Some(hindrance) = &self.step.hindrance {
-            return Some(Verdict::Hindered(hindrance.clone()));
+    /// Waits for the steps that this one comes after. Returns a result if this step must not start.
+    async fn wait_for_dependencies(
+        &self,
+        completions: &BTreeMap<&JobKey, Completion>,
+    ) -> Option<RolloutResult> {
+        if let Some(reason) = &self.step.hindrance {
+            return Some(RolloutResult::Blocked(reason.clone()));
         }
-        for (earlier, ending) in
-            self.step.waits_for.iter().filter_map(|job| endings.get_key_value(job))
+        for (earlier, completion) in
+            self.step.waits_for.iter().filter_map(|job| completions.get_key_value(job))
         {
             self.waiter.show(&self.step.job, Progress::new(format!("waiting for {earlier}")));
-            // The earlier step has the deadline, and always ends.
-            let ended_well = ending
+            // This wait needs no timeout, because the earlier step has one and always ends.
+            let succeeded = completion
                 .subscribe()
                 .wait_for(Option::is_some)
                 .await
                 .is_ok_and(|it| *it == Some(true));
-            if !ended_well {
-                return Some(Verdict::Skipped { after: (*earlier).clone() });
+            if !succeeded {
+                return Some(RolloutResult::Skipped { after: (*earlier).clone() });
             }
         }
         self.waiter.reason_to_stop()
     }
 
-    async fn act(&self) -> Answer<Verdict> {
+    async fn act(&self) -> Answer<RolloutResult> {
         let Step { job, action, cause, .. } = self.step;
         let mut record = self.step.record.clone();
         if !self.step.is_bookkeeping() {
             let (job, revision) = (job.clone(), record.revision.clone());
             (self.waiter.events)(Event::Acting { job, action: *action, cause: *cause, revision });
         }
-        let done = |what: &str| Ok(Verdict::Done(what.to_owned()));
+        let done = |what: &str| Ok(RolloutResult::Done(what.to_owned()));
         match action {
             Action::Note | Action::Adopt => {
                 self.records.put(&mut record).await.and(done("adopted as it is"))
@@ -100,18 +104,20 @@ impl StepRun<'_> {
                 self.records.delete(&record).await.and(done("released, and left running"))
             }
             Action::Remove => self.remove(record).await,
-            Action::Await => self.see_through(record).await,
+            Action::Await => self.wait_for_rollout(record).await,
             Action::Create | Action::Update | Action::Restate => {
                 match self.submit(&mut record).await {
-                    Ok(()) => self.see_through(record).await,
-                    Err(ClientError::Conflict) if !self.detach => Ok(self.join_rival().await),
+                    Ok(()) => self.wait_for_rollout(record).await,
+                    Err(ClientError::Conflict) if !self.detach => {
+                        Ok(self.join_concurrent_run().await)
+                    }
                     Err(error) => Err(error),
                 }
             }
         }
     }
 
-    /// The record goes first, so that a crash at any point leaves a job that has an owner.
+    /// The record is written first, so that a crash at any point leaves a job that has an owner.
     async fn submit(&self, record: &mut Record) -> Answer<()> {
         let Some(spec) = &self.step.spec else { return Ok(()) };
         self.records.put(record).await?;
@@ -123,20 +129,20 @@ impl StepRun<'_> {
         if let Err(ClientError::Conflict | ClientError::Rejected(_) | ClientError::Denied { .. }) =
             stored
         {
-            self.withdraw(record).await?;
+            self.undo_record(record).await?;
         }
         record.note_submission(&stored?, self.commit);
         let before = self.step.seen_record.as_ref();
-        let stands = before.is_some_and(|it| {
+        let already_succeeded = before.is_some_and(|it| {
             it.job_index == record.job_index && it.standing == Standing::Succeeded
         });
-        record.standing = if stands { Standing::Succeeded } else { Standing::Rolling };
+        record.standing = if already_succeeded { Standing::Succeeded } else { Standing::Rolling };
         self.records.put(record).await
     }
 
     /// A pipeline and a watcher often submit the same commit at the same moment. The slower one
     /// then waits for the other's rollout.
-    async fn join_rival(&self) -> Verdict {
+    async fn join_concurrent_run(&self) -> RolloutResult {
         let (job, ours) = (&self.step.job, &self.step.record);
         let is_alike = |it: &Record| it.owner == ours.owner && it.spec_hash == ours.spec_hash;
         let submitted = async {
@@ -152,14 +158,14 @@ impl StepRun<'_> {
                 }
             }
         };
-        match tokio::time::timeout(RIVAL_LIMIT, submitted).await {
-            Ok(Some(index)) => self.waiter.until(job, Goal::Version(index)).await,
-            _ => Verdict::Superseded,
+        match tokio::time::timeout(CONCURRENT_SUBMIT_TIMEOUT, submitted).await {
+            Ok(Some(index)) => self.waiter.wait_until(job, Goal::Version(index)).await,
+            _ => RolloutResult::Superseded,
         }
     }
 
-    /// The job was not written, so the claim on it goes too.
-    async fn withdraw(&self, claim: &Record) -> Answer<()> {
+    /// Puts the record back as it was, because the job that it claims was not written.
+    async fn undo_record(&self, claim: &Record) -> Answer<()> {
         match &self.step.seen_record {
             Some(before) => {
                 self.records.put(&mut Record { index: claim.index, ..before.clone() }).await
@@ -168,35 +174,35 @@ impl StepRun<'_> {
         }
     }
 
-    async fn see_through(&self, record: Record) -> Answer<Verdict> {
+    async fn wait_for_rollout(&self, record: Record) -> Answer<RolloutResult> {
         if record.standing == Standing::Succeeded {
-            return Ok(Verdict::Done("unchanged".to_owned()));
+            return Ok(RolloutResult::Done("unchanged".to_owned()));
         }
         if self.detach {
-            return Ok(Verdict::Detached);
+            return Ok(RolloutResult::Detached);
         }
-        Ok(self.waiter.see_through(&self.step.job, record.job_index, Some(record)).await)
+        Ok(self.waiter.wait_for_rollout(&self.step.job, record.job_index, Some(record)).await)
     }
 
-    async fn remove(&self, mut record: Record) -> Answer<Verdict> {
+    async fn remove(&self, mut record: Record) -> Answer<RolloutResult> {
         // Stopping has no compare-and-set. This write proves that the job is still ours, and the
         // read that it is still the version which the plan showed.
         self.records.put(&mut record).await?;
         match self.waiter.client.job(&record.job).await? {
             Some(job) if job.job_modify_index() != self.step.seen_index => {
-                self.withdraw(&record).await?;
-                return Ok(Verdict::Superseded);
+                self.undo_record(&record).await?;
+                return Ok(RolloutResult::Superseded);
             }
             Some(job) if !job.is_stopped() => self.waiter.client.stop(&record.job).await?,
             _ => {}
         }
-        let verdict = match self.detach {
-            true => Verdict::Detached,
-            false => self.waiter.until(&record.job, Goal::Stopped).await,
+        let result = match self.detach {
+            true => RolloutResult::Detached,
+            false => self.waiter.wait_until(&record.job, Goal::Stopped).await,
         };
-        if matches!(verdict, Verdict::Done(_) | Verdict::Detached) {
-            self.waiter.conclude(Record { standing: Standing::Removed, ..record }).await;
+        if matches!(result, RolloutResult::Done(_) | RolloutResult::Detached) {
+            self.waiter.record_outcome(Record { standing: Standing::Removed, ..record }).await;
         }
-        Ok(verdict)
+        Ok(result)
     }
 }

@@ -1,4 +1,4 @@
-//! From a loaded source and the user's flags to what planning takes.
+//! Turns a loaded source and the user's flags into the inputs of planning.
 
 use std::collections::BTreeSet;
 
@@ -55,7 +55,7 @@ pub fn intent_of(desired: &Desired) -> Intent {
 
 /// The guards that the user has lifted.
 #[derive(Clone, Debug, Default)]
-pub struct Permissions {
+pub struct GuardOverrides {
     pub retry: Vec<String>,
     pub adopt: bool,
     pub adopt_from: Option<String>,
@@ -63,8 +63,8 @@ pub struct Permissions {
     pub allow_older: bool,
 }
 
-impl Permissions {
-    /// Without `revision`, an older commit is not looked for.
+impl GuardOverrides {
+    /// Without `revision`, there is no check that the commit is older than one already applied.
     pub fn options(
         &self,
         intent: &Intent,
@@ -75,7 +75,8 @@ impl Permissions {
         let applied: BTreeSet<_> = owned
             .filter_map(|record| Some((record.revision.as_ref()?, record.committed)))
             .collect();
-        // A pipeline that is run again has a clone without the later commit, and only its time.
+        // A pipeline that is run again may have a clone without the later commit. Then the commit
+        // times are compared instead.
         let is_older = |own: &Revision, (id, committed): &(&String, Option<Time>)| {
             own.is_ancestor_of(id).unwrap_or(own.committed.is_some() && own.committed < *committed)
         };

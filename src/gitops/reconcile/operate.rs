@@ -1,19 +1,19 @@
-//! Acting on one job by hand, and waiting for the outcome as `apply` does.
+//! The operations that a user runs on one job by hand. They wait for the outcome as `apply` does.
 
-use super::{Goal, JobView, ReconcileError, Records, Verdict, Waiter};
+use super::{Goal, JobView, ReconcileError, RecordStore, RolloutResult, Waiter};
 use crate::api::DispatchRequest;
 use crate::api::client::{Client, ClientError};
 use crate::api::record::{Record, Standing};
 use crate::model::{Allocation, Job, JobKey};
 
-pub(super) type Operated<T = Verdict> = Result<T, ReconcileError>;
+pub(super) type OperationResult<T = RolloutResult> = Result<T, ReconcileError>;
 
-pub(super) fn refuse<T>(why: String) -> Operated<T> {
+pub(super) fn refuse<T>(why: String) -> OperationResult<T> {
     Err(ClientError::Rejected(why).into())
 }
 
 impl Waiter {
-    pub(super) async fn current(&self, key: &JobKey) -> Operated<(Job, JobView)> {
+    pub(super) async fn current(&self, key: &JobKey) -> OperationResult<(Job, JobView)> {
         let view = JobView::read(&self.client, key).await?;
         match view.job.clone() {
             Some(job) => Ok((job, view)),
@@ -21,7 +21,7 @@ impl Waiter {
         }
     }
 
-    pub async fn promote(&self, key: &JobKey) -> Operated {
+    pub async fn promote(&self, key: &JobKey) -> OperationResult {
         let (job, view) = self.current(key).await?;
         let index = job.job_modify_index();
         let gated = view
@@ -34,11 +34,11 @@ impl Waiter {
             }
             Some(rollout) => self.client.promote(rollout).await?,
         }
-        Ok(self.see_through(key, index, Records(&self.client).get(key).await?).await)
+        Ok(self.wait_for_rollout(key, index, RecordStore(&self.client).get(key).await?).await)
     }
 
     /// Without `to`, goes back to the newest stable version that differs from the current one.
-    pub async fn roll_back(&self, key: &JobKey, to: Option<u64>) -> Operated {
+    pub async fn roll_back(&self, key: &JobKey, to: Option<u64>) -> OperationResult {
         let mut versions = self.client.versions(key).await?;
         versions.iter_mut().for_each(Job::canonicalize);
         let Some((current, earlier)) = versions.split_first() else {
@@ -63,8 +63,8 @@ impl Waiter {
                 "{key} has no {wanted}; `trueup history` lists those that are kept"
             ));
         };
-        // The hold goes first, or a watcher would take the rollback for drift and undo it.
-        let records = Records(&self.client);
+        // The hold is written first, or a watcher would take the rollback for drift and undo it.
+        let records = RecordStore(&self.client);
         let before = records.get(key).await?.filter(|record| record.standing != Standing::Removed);
         let mut held = before
             .clone()
@@ -78,7 +78,7 @@ impl Waiter {
         {
             records.put(&mut Record { index: held.index, ..before }).await?;
         }
-        Ok(self.until(key, Goal::Version(reverted?.job_modify_index)).await)
+        Ok(self.wait_until(key, Goal::Version(reverted?.job_modify_index)).await)
     }
 
     /// Launches the job, and returns what ran and how that ended.
@@ -86,7 +86,7 @@ impl Waiter {
         &self,
         key: &JobKey,
         request: &DispatchRequest,
-    ) -> Operated<(JobKey, Verdict)> {
+    ) -> OperationResult<(JobKey, RolloutResult)> {
         let (job, view) = self.current(key).await?;
         let takes_arguments = job.parameterized_job.is_some() && !job.dispatched;
         if !job.kind().is_batch() {
@@ -101,11 +101,11 @@ impl Waiter {
                 false => self.client.force_periodic(key).await?,
             };
             let index = self.current(&child).await?.0.job_modify_index();
-            return Ok((child.clone(), self.until(&child, Goal::Version(index)).await));
+            return Ok((child.clone(), self.wait_until(&child, Goal::Version(index)).await));
         } else if view.allocations.iter().any(Allocation::is_live) {
             return refuse(format!("{key} is running already"));
         }
-        let records = Records(&self.client);
+        let records = RecordStore(&self.client);
         let mut record =
             records.get(key).await?.filter(|record| record.job_index == job.job_modify_index());
         let index =
@@ -114,15 +114,16 @@ impl Waiter {
             record.job_index = index;
             records.put(record).await?;
         }
-        // A run by hand can lift a hold, but its failure does not undo that the spec has succeeded.
+        // A run by hand can lift a hold. But if the spec has succeeded before, a failure of this
+        // run is not recorded against it.
         let open = record.filter(|record| record.standing != Standing::Succeeded);
-        Ok((key.clone(), self.see_through(key, index, open).await))
+        Ok((key.clone(), self.wait_for_rollout(key, index, open).await))
     }
 }
 
 /// Ending a suspension also lifts a hold, so the next pass tries the spec again.
-pub async fn set_suspended(client: &Client, key: &JobKey, suspended: bool) -> Operated<()> {
-    let records = Records(client);
+pub async fn set_suspended(client: &Client, key: &JobKey, suspended: bool) -> OperationResult<()> {
+    let records = RecordStore(client);
     let Some(mut record) = records.get(key).await?.filter(|it| it.standing != Standing::Removed)
     else {
         return refuse(format!("no source owns {key}, so nothing reconciles it"));

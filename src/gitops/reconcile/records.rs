@@ -1,19 +1,20 @@
 //! Reads and writes single records, always by compare-and-set.
 
-use super::{Event, Goal, ReconcileError, Verdict, Waiter};
+use super::{Event, Goal, ReconcileError, RolloutResult, Waiter};
 use crate::api::client::{Answer, Client, ClientError};
 use crate::api::record::{Record, Standing};
 use crate::model::JobKey;
 
-pub struct Records<'a>(pub &'a Client);
+pub struct RecordStore<'a>(pub &'a Client);
 
-impl Records<'_> {
+impl RecordStore<'_> {
     pub async fn get(&self, job: &JobKey) -> Result<Option<Record>, ReconcileError> {
         let variable = self.0.variable(&Record::place_of(job)).await?;
         Ok(variable.as_ref().map(Record::from_variable).transpose()?)
     }
 
-    /// Fails if it has changed since it was read. Afterwards `record` can be written again.
+    /// Fails if the stored record has changed since it was read. On success `record` gets its new
+    /// index, so that it can be written again.
     pub async fn put(&self, record: &mut Record) -> Answer<()> {
         record.index = self.0.put_variable(&record.to_variable()).await?;
         Ok(())
@@ -25,28 +26,29 @@ impl Records<'_> {
 }
 
 impl Waiter {
-    /// Waits for a version, and writes the outcome down if it is the one that the record is about.
-    pub(super) async fn see_through(
+    /// Waits for the version with this `JobModifyIndex`. If `record` is about that version, the
+    /// outcome is written to it.
+    pub(super) async fn wait_for_rollout(
         &self,
         key: &JobKey,
         index: u64,
         record: Option<Record>,
-    ) -> Verdict {
-        let verdict = self.until(key, Goal::Version(index)).await;
-        let standing = match &verdict {
-            Verdict::Done(_) => Standing::Succeeded,
-            Verdict::Failed(failure) => Standing::failed(&failure.cause, failure.passing),
-            _ => return verdict,
+    ) -> RolloutResult {
+        let result = self.wait_until(key, Goal::Version(index)).await;
+        let outcome = match &result {
+            RolloutResult::Done(_) => Standing::Succeeded,
+            RolloutResult::Failed(failure) => Standing::failed(&failure.cause, failure.transient),
+            _ => return result,
         };
         if let Some(record) = record.filter(|record| record.job_index == index) {
-            self.conclude(Record { standing, ..record }).await;
+            self.record_outcome(Record { standing: outcome, ..record }).await;
         }
-        verdict
+        result
     }
 
-    /// The outcome was seen and stands, even if it cannot be written down.
-    pub(super) async fn conclude(&self, mut record: Record) {
-        match Records(&self.client).put(&mut record).await {
+    /// A failure to write is only a warning, because it does not change the outcome that was seen.
+    pub(super) async fn record_outcome(&self, mut record: Record) {
+        match RecordStore(&self.client).put(&mut record).await {
             // Another run has written since, and knows at least as much.
             Ok(()) | Err(ClientError::Conflict) => {}
             Err(error) => (self.events)(Event::Warning(format!(

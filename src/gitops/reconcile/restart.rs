@@ -5,18 +5,20 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::operate::{Operated, refuse};
-use super::wait::OUTAGE_LIMIT;
-use super::{Amount, Failure, Progress, Verdict, Waiter};
+use super::operate::{OperationResult, refuse};
+use super::wait::OUTAGE_TIMEOUT;
+use super::{Amount, Progress, RolloutFailure, RolloutResult, Waiter};
 use crate::api::client::ClientError;
 use crate::model::{AllocId, Allocation, Job, JobKey, TaskPhase};
 
-/// A check's result is not part of the cluster's state, so no blocking query tells of it.
+/// A check's result is not part of the cluster's state, so no blocking query reports a change in
+/// it.
 const CHECK_REFRESH: Duration = Duration::from_millis(250);
 
 impl Waiter {
-    /// Restarts each allocation in place, the next only when the last one is up again.
-    pub async fn restart(&self, key: &JobKey) -> Operated {
+    /// Restarts the allocations in place, one at a time. Each waits until the one before is up
+    /// again.
+    pub async fn restart(&self, key: &JobKey) -> OperationResult {
         let (job, view) = self.current(key).await?;
         let mut allocs: Vec<_> =
             view.allocations.iter().filter(|alloc| alloc.is_live() && alloc.is_up()).collect();
@@ -30,23 +32,23 @@ impl Waiter {
             let progress = Progress { amount, ..Progress::new("restarting") };
             let restart = async |waiting_for: &mut String| {
                 *waiting_for = progress.reason();
-                self.restart_one(&job, alloc, &progress).await.unwrap_or_else(Verdict::Error)
+                self.restart_one(&job, alloc, &progress).await.unwrap_or_else(RolloutResult::Error)
             };
-            let verdict = self.bounded(restart).await;
-            if !verdict.is_done() {
-                return Ok(verdict);
+            let result = self.with_timeout(restart).await;
+            if !result.is_done() {
+                return Ok(result);
             }
         }
-        Ok(Verdict::Done(format!("{wanted} of {wanted} restarted")))
+        Ok(RolloutResult::Done(format!("{wanted} of {wanted} restarted")))
     }
 
-    /// Up again means that it has run for `min_healthy_time`, and that its checks pass.
+    /// Restarts one allocation, and waits until its checks have passed for `min_healthy_time`.
     async fn restart_one(
         &self,
         job: &Job,
         before: &Allocation,
         progress: &Progress,
-    ) -> Result<Verdict, ClientError> {
+    ) -> Result<RolloutResult, ClientError> {
         let key = job.key();
         let update = job.group(&before.task_group).and_then(|group| group.update());
         let settle = update.map(|update| update.min_healthy_time.to_std()).unwrap_or_default();
@@ -63,7 +65,7 @@ impl Waiter {
             let Some(alloc) =
                 self.allocation(&key, &before.id).await?.filter(Allocation::is_wanted)
             else {
-                return Ok(Verdict::Superseded);
+                return Ok(RolloutResult::Superseded);
             };
             let starts: Vec<_> = running
                 .iter()
@@ -74,9 +76,9 @@ impl Waiter {
                 .zip(&starts)
                 .all(|(name, start)| *start > before.task_states[*name].started_at);
             if alloc.has_ended() && is_new && alloc.troubled_task().is_none() {
-                return Ok(Verdict::Done(String::new()));
+                return Ok(RolloutResult::Done(String::new()));
             }
-            let trouble = match is_new && alloc.is_up() {
+            let problem = match is_new && alloc.is_up() {
                 true => match self.client.failing_check(&alloc).await {
                     Err(error @ ClientError::Unreachable { .. }) => Some(error.to_string()),
                     check => check?,
@@ -84,31 +86,32 @@ impl Waiter {
                 false => Some(alloc.trouble()),
             };
             if alloc.has_ended() || give_up.is_some_and(|at| Instant::now() > at) {
-                let cause = trouble.unwrap_or_else(|| alloc.trouble());
-                return Ok(Verdict::Failed(Box::new(Failure {
+                let cause = problem.unwrap_or_else(|| alloc.trouble());
+                return Ok(RolloutResult::Failed(Box::new(RolloutFailure {
                     cause,
                     logs: self.logs_of(&alloc).await,
-                    ..Failure::default()
+                    ..RolloutFailure::default()
                 })));
             }
-            up_since = up_since.filter(|(_, same)| trouble.is_none() && *same == starts);
-            if trouble.is_none()
+            up_since = up_since.filter(|(_, same)| problem.is_none() && *same == starts);
+            if problem.is_none()
                 && up_since.get_or_insert((Instant::now(), starts)).0.elapsed() >= settle
             {
-                return Ok(Verdict::Done(String::new()));
+                return Ok(RolloutResult::Done(String::new()));
             }
-            let detail = trouble.or(Some(format!("waiting until it has been up for {settle:?}")));
+            let detail = problem.or(Some(format!("waiting until it has been up for {settle:?}")));
             self.show(&key, Progress { detail, ..progress.clone() });
             let _ = tokio::time::timeout(CHECK_REFRESH, changes.next()).await;
         }
     }
 
+    /// Reads one allocation, and keeps trying for a while if the target cannot be reached.
     async fn allocation(
         &self,
         key: &JobKey,
         id: &AllocId,
     ) -> Result<Option<Allocation>, ClientError> {
-        let give_up = Instant::now() + OUTAGE_LIMIT;
+        let give_up = Instant::now() + OUTAGE_TIMEOUT;
         loop {
             match self.client.allocations(key).await {
                 Err(error @ ClientError::Unreachable { .. }) if Instant::now() < give_up => {

@@ -1,10 +1,10 @@
-//! Reading and writing the variables that a source keeps as encrypted files.
+//! Reads and writes the cluster variables that a source keeps as encrypted files.
 
 use std::collections::BTreeMap;
 
 use futures_util::future::try_join_all;
 
-use super::{Event, Events, Lookout, ReconcileError, Report, Verdict};
+use super::{ClusterReader, Event, Events, ReconcileError, Report, RolloutResult};
 use crate::api::client::{Answer, Client, ClientError};
 use crate::gitops::plan::{
     Action, Hindrance, Intent, Plan, SeenVariable, SeenVariables, VariableChange, VariableRecord,
@@ -12,30 +12,30 @@ use crate::gitops::plan::{
 use crate::gitops::sops;
 use crate::model::{Nanos, Variable};
 
-/// A variable is read only where its record leaves a doubt.
+/// A variable's items are read only if its record does not prove that it is in sync.
 pub async fn observe(
-    lookout: &dyn Lookout,
+    reader: &dyn ClusterReader,
     intent: &Intent,
 ) -> Result<SeenVariables, ReconcileError> {
-    let listed = lookout.variables_under(VariableRecord::PATH_PREFIX).await?;
+    let listed = reader.variables_under(VariableRecord::PATH_PREFIX).await?;
     let mut seen = SeenVariables::new();
-    for stored in try_join_all(listed.iter().map(|it| lookout.items_of(it))).await?.iter().flatten()
+    for stored in
+        try_join_all(listed.iter().map(|it| reader.with_items(it))).await?.iter().flatten()
     {
         let record = VariableRecord::from_variable(stored)?;
-        let place = (record.namespace.clone(), record.path.clone());
-        seen.entry(place).or_default().record = Some(record);
+        let key = (record.namespace.clone(), record.path.clone());
+        seen.entry(key).or_default().record = Some(record);
     }
     let wanted: BTreeMap<_, _> =
         intent.variables.iter().map(|it| ((it.namespace.clone(), it.path.clone()), it)).collect();
-    seen.retain(|place, it| {
-        wanted.contains_key(place) || it.record.as_ref().is_some_and(|it| it.owner == intent.owner)
+    seen.retain(|key, it| {
+        wanted.contains_key(key) || it.record.as_ref().is_some_and(|it| it.owner == intent.owner)
     });
-    wanted.keys().for_each(|place| _ = seen.entry(place.clone()).or_default());
+    wanted.keys().for_each(|key| _ = seen.entry(key.clone()).or_default());
     let wanted = &wanted;
-    let looks = seen.iter_mut().map(|(place, seen): (_, &mut SeenVariable)| async move {
-        let listed = lookout.variables_under(&place.1).await?;
-        let Some(found) =
-            listed.iter().find(|it| (&it.namespace, &it.path) == (&place.0, &place.1))
+    let reads = seen.iter_mut().map(|(key, seen): (_, &mut SeenVariable)| async move {
+        let listed = reader.variables_under(&key.1).await?;
+        let Some(found) = listed.iter().find(|it| (&it.namespace, &it.path) == (&key.0, &key.1))
         else {
             return Ok(());
         };
@@ -43,12 +43,12 @@ pub async fn observe(
         if seen
             .record
             .as_ref()
-            .zip(wanted.get(place))
+            .zip(wanted.get(key))
             .is_some_and(|(record, it)| record.proves_in_sync(it, seen.index))
         {
             return Ok(());
         }
-        match lookout.items_of(found).await {
+        match reader.with_items(found).await {
             // A token that only plans need not be able to read secrets.
             Err(ClientError::Denied { .. }) => {}
             read => {
@@ -58,7 +58,7 @@ pub async fn observe(
         }
         Ok::<_, ClientError>(())
     });
-    try_join_all(looks).await?;
+    try_join_all(reads).await?;
     Ok(seen)
 }
 
@@ -66,17 +66,18 @@ fn is_removal(change: &VariableChange) -> bool {
     matches!(change.action, Action::Remove | Action::Forget)
 }
 
-/// Carries out a plan's changes to variables, around `jobs`: a job finds its variables when it
-/// starts, and keeps them until it has stopped. If one cannot be written, no job is touched.
-pub async fn around(
+/// Writes the plan's variables, runs `jobs`, and then removes the variables that the plan removes.
+/// A job thus finds its variables when it starts, and keeps them until it has stopped. If a
+/// variable cannot be written, no job is touched.
+pub async fn apply_around(
     plan: &Plan,
     client: &Client,
     events: &Events,
     jobs: impl Future<Output = Vec<Report>>,
 ) -> Vec<Report> {
-    let conclude = |change: &VariableChange, verdict: Verdict| {
-        let report = Report { job: change.name(), verdict, took: Nanos::ZERO };
-        (change.is_change() || !report.verdict.is_done())
+    let finish = |change: &VariableChange, result: RolloutResult| {
+        let report = Report { job: change.name(), result, took: Nanos::ZERO };
+        (change.is_change() || !report.result.is_done())
             .then_some(report)
             .inspect(|it| events(Event::Finished(it.clone())))
     };
@@ -85,37 +86,42 @@ pub async fn around(
     for change in &writes {
         match decrypt(change) {
             Ok(items) => contents.push(items),
-            Err(error) => return Vec::from_iter(conclude(change, Verdict::Error(error))),
+            Err(error) => return Vec::from_iter(finish(change, RolloutResult::Error(error))),
         }
     }
     let mut reports = Vec::new();
     for (change, items) in writes.into_iter().zip(contents) {
-        let verdict = verdict_of(change, write(client, change, items)).await;
-        let has_failed = matches!(verdict, Verdict::Error(_) | Verdict::Superseded);
-        reports.extend(conclude(change, verdict));
+        let result = result_of(change, write(client, change, items)).await;
+        let has_failed = matches!(result, RolloutResult::Error(_) | RolloutResult::Superseded);
+        reports.extend(finish(change, result));
         if has_failed {
             return reports;
         }
     }
     let of_jobs = jobs.await;
-    let unfinished =
-        of_jobs.iter().find(|it| !matches!(it.verdict, Verdict::Done(_) | Verdict::Detached));
+    let unfinished = of_jobs
+        .iter()
+        .find(|it| !matches!(it.result, RolloutResult::Done(_) | RolloutResult::Detached));
     let unfinished = unfinished.map(|it| it.job.clone());
     reports.extend(of_jobs);
     for change in removals {
-        let verdict =
+        let result =
             match unfinished.clone().filter(|_| change.is_change() && change.hindrance.is_none()) {
-                Some(after) => Verdict::Skipped { after },
-                None => verdict_of(change, remove(client, change)).await,
+                Some(after) => RolloutResult::Skipped { after },
+                None => result_of(change, remove(client, change)).await,
             };
-        reports.extend(conclude(change, verdict));
+        reports.extend(finish(change, result));
     }
     reports
 }
 
-/// For a watcher, whose passes carry only jobs: does what can be done now, and takes the variables
-/// out of the plan. What is held back becomes a warning.
-pub async fn tend(plan: &mut Plan, client: &Client, events: &Events) -> Result<(), ReconcileError> {
+/// Makes the changes to variables that can be made now, and takes all variables out of the plan. A
+/// watcher uses this, because its passes handle only jobs. A blocked change becomes a warning.
+pub async fn sync_now(
+    plan: &mut Plan,
+    client: &Client,
+    events: &Events,
+) -> Result<(), ReconcileError> {
     let jobs_are_settled =
         plan.steps.iter().all(|step| matches!(step.action, Action::Note | Action::Forget));
     let changes = std::mem::take(&mut plan.variables);
@@ -124,10 +130,9 @@ pub async fn tend(plan: &mut Plan, client: &Client, events: &Events) -> Result<(
         let name = change.name();
         let done = match &change.hindrance {
             Some(Hindrance::Deferred) => continue,
-            Some(hindrance) => {
-                let remedy =
-                    hindrance.remedy(&name).map(|it| format!("; {it}")).unwrap_or_default();
-                plan.warnings.push(format!("{name} is left alone: {hindrance}{remedy}"));
+            Some(reason) => {
+                let remedy = reason.remedy(&name).map(|it| format!("; {it}")).unwrap_or_default();
+                plan.warnings.push(format!("{name} is left alone: {reason}{remedy}"));
                 continue;
             }
             None if !is_removal(change) => write(client, change, items).await?,
@@ -141,17 +146,17 @@ pub async fn tend(plan: &mut Plan, client: &Client, events: &Events) -> Result<(
     Ok(())
 }
 
-async fn verdict_of(
+async fn result_of(
     change: &VariableChange,
     act: impl Future<Output = Answer<&'static str>>,
-) -> Verdict {
-    if let Some(hindrance) = &change.hindrance {
-        return Verdict::Hindered(hindrance.clone());
+) -> RolloutResult {
+    if let Some(reason) = &change.hindrance {
+        return RolloutResult::Blocked(reason.clone());
     }
     match act.await {
-        Ok(done) => Verdict::Done(done.into()),
-        Err(ClientError::Conflict) => Verdict::Superseded,
-        Err(error) => Verdict::Error(error),
+        Ok(done) => RolloutResult::Done(done.into()),
+        Err(ClientError::Conflict) => RolloutResult::Superseded,
+        Err(error) => RolloutResult::Error(error),
     }
 }
 
@@ -174,7 +179,7 @@ fn variable_of(change: &VariableChange) -> Variable {
     Variable { namespace, path, modify_index: change.seen_index, ..Variable::default() }
 }
 
-/// The record goes first, so that a crash leaves a variable that has an owner.
+/// The record is written first, so that a crash leaves a variable that has an owner.
 async fn write(
     client: &Client,
     change: &VariableChange,
@@ -187,7 +192,7 @@ async fn write(
     if let Err(ClientError::Conflict | ClientError::Rejected(_) | ClientError::Denied { .. }) =
         written
     {
-        // It was not written, so the claim on it goes too.
+        // The variable was not written, so its record is put back as it was.
         match change.seen_record.clone() {
             Some(before) => drop(
                 client

@@ -5,26 +5,28 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::assess::Outlook;
-use super::{Amount, Event, Events, Failure, Goal, JobView, Progress, Verdict};
+use super::assess::RolloutStatus;
+use super::{Amount, Event, Events, Goal, JobView, Progress, RolloutFailure, RolloutResult};
 use crate::api::client::{Changes, Client, ClientError};
 use crate::model::{
     Allocation, ClientStatus, Deployment, DeploymentStatus, JobKey, Nanos, TaskEventKind, Time,
 };
 
-/// Long enough for an agent's restart or an election.
-pub(super) const OUTAGE_LIMIT: Duration = Duration::from_secs(30);
-/// Bytes are not part of the cluster's state, so no blocking query tells of them.
+/// How long the target may be unreachable. It is long enough for an agent's restart or an election.
+pub(super) const OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);
+/// A pull's progress is not part of the cluster's state, so no blocking query reports a change in
+/// it.
 const PULL_REFRESH: Duration = Duration::from_millis(200);
-const LOG_LIMIT: Duration = Duration::from_secs(5);
+const LOG_TIMEOUT: Duration = Duration::from_secs(5);
 const LOG_LINES: usize = 10;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Limits {
+pub struct Timeouts {
     pub timeout: Nanos,
     pub placement_timeout: Nanos,
 }
 
+/// Waits for jobs, within one timeout that all of its waits share.
 #[derive(Clone)]
 pub struct Waiter {
     pub client: Client,
@@ -35,20 +37,20 @@ pub struct Waiter {
 }
 
 impl Waiter {
-    /// The time-out runs from now.
+    /// The timeout starts now.
     pub fn new(
         client: Client,
-        limits: Limits,
+        timeouts: Timeouts,
         events: Events,
         interrupt: CancellationToken,
     ) -> Self {
-        let deadline = Instant::now() + limits.timeout.to_std();
+        let deadline = Instant::now() + timeouts.timeout.to_std();
         Self {
             client,
             events,
             interrupt,
             deadline,
-            placement_timeout: limits.placement_timeout.to_std(),
+            placement_timeout: timeouts.placement_timeout.to_std(),
         }
     }
 
@@ -56,35 +58,40 @@ impl Waiter {
         (self.events)(Event::Progress { job: job.clone(), progress });
     }
 
-    /// Why nothing new should be started, if that is so.
-    pub fn reason_to_stop(&self) -> Option<Verdict> {
+    /// After an interrupt or the timeout, this is the result for a step that has not started.
+    pub fn reason_to_stop(&self) -> Option<RolloutResult> {
         let untouched = "not submitted".to_owned();
         if self.interrupt.is_cancelled() {
-            return Some(Verdict::Interrupted(untouched));
+            return Some(RolloutResult::Interrupted(untouched));
         }
-        (Instant::now() >= self.deadline).then_some(Verdict::TimedOut(untouched))
+        (Instant::now() >= self.deadline).then_some(RolloutResult::TimedOut(untouched))
     }
 
-    /// Ends `work` at the time-out or an interrupt, and then says what it last waited for.
-    pub async fn bounded(&self, work: impl AsyncFnOnce(&mut String) -> Verdict) -> Verdict {
+    /// Runs `work` until the timeout or an interrupt. `work` keeps its argument up to date with
+    /// what it is waiting for, and the result then reports that.
+    pub async fn with_timeout(
+        &self,
+        work: impl AsyncFnOnce(&mut String) -> RolloutResult,
+    ) -> RolloutResult {
         let mut waiting_for = "waiting for the target's first answer".to_owned();
         let cut_short = tokio::select! {
             biased;
-            verdict = work(&mut waiting_for) => return verdict,
-            () = self.interrupt.cancelled() => Verdict::Interrupted,
-            () = tokio::time::sleep_until(self.deadline) => Verdict::TimedOut,
+            result = work(&mut waiting_for) => return result,
+            () = self.interrupt.cancelled() => RolloutResult::Interrupted,
+            () = tokio::time::sleep_until(self.deadline) => RolloutResult::TimedOut,
         };
         cut_short(waiting_for)
     }
 
-    /// After a failure, also follows the revert if there is one.
-    pub async fn until(&self, job: &JobKey, goal: Goal) -> Verdict {
+    /// Waits until the job reaches the goal or fails. After a failure, it also follows the
+    /// automatic revert if there is one.
+    pub async fn wait_until(&self, job: &JobKey, goal: Goal) -> RolloutResult {
         let mut failed_rollout = None;
-        let mut verdict = self.watch(job, goal, &mut failed_rollout).await;
-        if let (Verdict::Failed(failure), Some(rollout)) = (&mut verdict, failed_rollout) {
+        let mut result = self.watch(job, goal, &mut failed_rollout).await;
+        if let (RolloutResult::Failed(failure), Some(rollout)) = (&mut result, failed_rollout) {
             failure.revert = self.follow_revert(job, rollout, failure).await;
         }
-        verdict
+        result
     }
 
     async fn watch(
@@ -92,38 +99,43 @@ impl Waiter {
         job: &JobKey,
         goal: Goal,
         failed_rollout: &mut Option<Deployment>,
-    ) -> Verdict {
-        let watch = Watch {
+    ) -> RolloutResult {
+        let watch = JobWait {
             waiter: self,
             job,
             changes: self.client.changes_of(job),
             shown: None,
             counts_bytes: true,
         };
-        self.bounded(async move |waiting_for| watch.run(&goal, waiting_for, failed_rollout).await)
-            .await
+        self.with_timeout(async move |waiting_for| {
+            watch.run(&goal, waiting_for, failed_rollout).await
+        })
+        .await
     }
 
-    /// A rollout that was reported as failed must not carry on unseen, so the cluster is told.
-    /// One with a passing cause and nothing to revert to is left to recover.
+    /// Fails the deployment in the cluster too, so that a rollout that was reported as failed does
+    /// not carry on unseen, and then waits for the revert. A rollout whose cause is transient and
+    /// that does not revert itself is left to recover.
     async fn follow_revert(
         &self,
         job: &JobKey,
         rollout: Deployment,
-        failure: &Failure,
-    ) -> Option<Verdict> {
-        if rollout.is_active() && (rollout.reverts_itself() || !failure.passing) {
+        failure: &RolloutFailure,
+    ) -> Option<RolloutResult> {
+        if rollout.is_active() && (rollout.reverts_itself() || !failure.transient) {
             match self.client.fail(&rollout).await {
-                // It has ended by itself meanwhile.
+                // A rejection means that the deployment has ended by itself meanwhile.
                 Ok(()) | Err(ClientError::Rejected(_)) => {}
-                Err(error) => return rollout.reverts_itself().then_some(Verdict::Error(error)),
+                Err(error) => {
+                    return rollout.reverts_itself().then_some(RolloutResult::Error(error));
+                }
             }
         }
         if !rollout.reverts_itself() {
             return None;
         }
         let mut revert = None;
-        let ended = self.bounded(async |waiting_for| {
+        let ended = self.with_timeout(async |waiting_for| {
             "waiting for the cluster to end the rollout".clone_into(waiting_for);
             let mut changes = self.client.changes_of(job);
             loop {
@@ -140,7 +152,7 @@ impl Waiter {
                     && (!is_reverted || index.is_some())
                 {
                     revert = index.filter(|_| is_reverted);
-                    return Verdict::Done(String::new());
+                    return RolloutResult::Done(String::new());
                 }
             }
         });
@@ -156,8 +168,9 @@ impl Waiter {
         Some(self.watch(job, goal, &mut None).await)
     }
 
-    /// Nomad says only that the deadline has passed, and not which pull or check was in the way.
-    async fn with_obstacle(&self, cause: String, alloc: &Allocation) -> String {
+    /// Adds to `cause` which pull or check was in the way. Nomad says only that `healthy_deadline`
+    /// has passed.
+    async fn explain_missed_deadline(&self, cause: String, alloc: &Allocation) -> String {
         if !cause.contains("by healthy_deadline") {
             return cause;
         }
@@ -166,12 +179,13 @@ impl Waiter {
         if let Some(last) = events.rfind(|event| event.kind == TaskEventKind::Driver) {
             return format!("{cause}; it was {}", last.display_message);
         }
-        match tokio::time::timeout(LOG_LIMIT, self.client.failing_check(alloc)).await {
+        match tokio::time::timeout(LOG_TIMEOUT, self.client.failing_check(alloc)).await {
             Ok(Ok(Some(check))) if !cause.contains("check") => format!("{cause}; {check}"),
             _ => cause,
         }
     }
 
+    /// The last lines of stdout and stderr of the allocation's failing task.
     pub(super) async fn logs_of(&self, alloc: &Allocation) -> Vec<(&'static str, Vec<String>)> {
         let mut logs = Vec::new();
         let Some((task, _)) = alloc.troubled_task().filter(|(_, task)| task.started_at.is_some())
@@ -180,7 +194,7 @@ impl Waiter {
         };
         for (name, stderr) in [("stdout", false), ("stderr", true)] {
             let lines = tokio::time::timeout(
-                LOG_LIMIT,
+                LOG_TIMEOUT,
                 self.client.last_log_lines(alloc, task, stderr, LOG_LINES),
             );
             match lines.await {
@@ -194,20 +208,23 @@ impl Waiter {
     }
 }
 
-struct Watch<'a> {
+/// The state of one wait for one job.
+struct JobWait<'a> {
     waiter: &'a Waiter,
     job: &'a JobKey,
     changes: Changes,
     shown: Option<Progress>,
+    /// It is cleared once the target turns out not to report the progress of pulls.
     counts_bytes: bool,
 }
 
-/// A condition that is put up with for a limited time.
+/// A time limit on a bad condition. It starts when the condition is first seen.
 #[derive(Default)]
-struct Patience(Option<(Instant, Time)>);
+struct Deadline(Option<(Instant, Time)>);
 
-impl Patience {
-    /// When it runs out, by both clocks; `None` once it has.
+impl Deadline {
+    /// Returns the deadline on the monotonic clock and on the wall clock, or `None` once it has
+    /// passed.
     fn left(&mut self, limit: Duration) -> Option<(Instant, Time)> {
         let ends =
             *self.0.get_or_insert_with(|| (Instant::now() + limit, Time::now() + limit.into()));
@@ -215,60 +232,61 @@ impl Patience {
     }
 }
 
-impl Watch<'_> {
+impl JobWait<'_> {
     async fn run(
         mut self,
         goal: &Goal,
         waiting_for: &mut String,
         failed_rollout: &mut Option<Deployment>,
-    ) -> Verdict {
-        let (mut outage, mut blockage, mut placed) = (Patience::default(), Patience::default(), 0);
+    ) -> RolloutResult {
+        let (mut outage, mut placement_failure, mut placed) =
+            (Deadline::default(), Deadline::default(), 0);
         loop {
             let view = match JobView::read(&self.waiter.client, self.job).await {
                 Ok(view) => view,
                 Err(error @ ClientError::Unreachable { .. }) => {
-                    let Some(ends) = outage.left(OUTAGE_LIMIT) else {
-                        return Verdict::Error(error);
+                    let Some(ends) = outage.left(OUTAGE_TIMEOUT) else {
+                        return RolloutResult::Error(error);
                     };
-                    self.endure(Progress::new(error.to_string()), ends, waiting_for).await;
+                    self.wait_for_change(Progress::new(error.to_string()), ends, waiting_for).await;
                     continue;
                 }
-                Err(error) => return Verdict::Error(error),
+                Err(error) => return RolloutResult::Error(error),
             };
-            outage = Patience::default();
+            outage = Deadline::default();
             let newest = view.allocations.iter().map(|alloc| alloc.create_index).max().unwrap_or(0);
             if newest > std::mem::replace(&mut placed, newest) {
-                blockage = Patience::default();
+                placement_failure = Deadline::default();
             }
-            match view.outlook(goal) {
-                Outlook::Reached(state) => return Verdict::Done(state),
-                Outlook::AwaitsPromotion => return Verdict::AwaitsPromotion,
-                Outlook::Superseded => return Verdict::Superseded,
-                Outlook::Failed { cause, alloc, passing, rollout } => {
+            match view.rollout_status(goal) {
+                RolloutStatus::Reached(state) => return RolloutResult::Done(state),
+                RolloutStatus::AwaitsPromotion => return RolloutResult::AwaitsPromotion,
+                RolloutStatus::Superseded => return RolloutResult::Superseded,
+                RolloutStatus::Failed { cause, alloc, transient, rollout } => {
                     *failed_rollout = rollout.cloned();
                     let (cause, logs) = match alloc {
                         Some(alloc) => (
-                            self.waiter.with_obstacle(cause, alloc).await,
+                            self.waiter.explain_missed_deadline(cause, alloc).await,
                             self.waiter.logs_of(alloc).await,
                         ),
                         None => (cause, Vec::new()),
                     };
-                    return Verdict::Failed(Box::new(Failure {
+                    return RolloutResult::Failed(Box::new(RolloutFailure {
                         cause,
-                        passing,
+                        transient,
                         logs,
                         revert: None,
                     }));
                 }
-                Outlook::Blocked(why) => {
-                    let Some(ends) = blockage.left(self.waiter.placement_timeout) else {
-                        return Verdict::Unplaced(why);
+                RolloutStatus::Unplaced(why) => {
+                    let Some(ends) = placement_failure.left(self.waiter.placement_timeout) else {
+                        return RolloutResult::Unplaced(why);
                     };
                     let progress =
                         Progress { detail: Some(why), ..Progress::new("waiting for a node") };
-                    self.endure(progress, ends, waiting_for).await;
+                    self.wait_for_change(progress, ends, waiting_for).await;
                 }
-                Outlook::Working(progress) => self.work(progress, &view, waiting_for).await,
+                RolloutStatus::Working(progress) => self.work(progress, &view, waiting_for).await,
             }
         }
     }
@@ -280,7 +298,7 @@ impl Watch<'_> {
         }
     }
 
-    async fn endure(
+    async fn wait_for_change(
         &mut self,
         progress: Progress,
         (until, at): (Instant, Time),
@@ -290,7 +308,8 @@ impl Watch<'_> {
         let _ = tokio::time::timeout_at(until, self.changes.next()).await;
     }
 
-    /// Shows progress until something changes. A pull's bytes take the place of the rollout's count.
+    /// Shows progress until something changes. While an image is pulled, its bytes are shown
+    /// instead of the rollout's count.
     async fn work(&mut self, progress: Progress, view: &JobView, waiting_for: &mut String) {
         let is_waiting = |alloc: &&Allocation| {
             alloc.client_status == ClientStatus::Pending

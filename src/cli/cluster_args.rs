@@ -1,0 +1,79 @@
+//! The flags of the commands that look at or act on a cluster without reading its job files.
+
+use super::connection::Connection;
+use super::diagnostics;
+use super::exit::Failure;
+use super::output::{self, inert};
+use super::target_args::TargetArgs;
+use crate::api::JobStub;
+use crate::api::client::Client;
+use crate::gitops::lookup;
+use crate::gitops::source::Source;
+use crate::gitops::target::Target;
+use crate::model::JobKey;
+
+#[derive(clap::Args)]
+pub struct ClusterArgs {
+    /// The job's namespace, where several have a job of that name
+    #[arg(long, env = "NOMAD_NAMESPACE", hide_env_values = true, value_name = "NAME")]
+    namespace: Option<String>,
+
+    /// Take the address from this environment of ./trueup.hcl
+    #[arg(long = "env", value_name = "NAME")]
+    environment: Option<String>,
+
+    #[command(flatten)]
+    target: TargetArgs,
+}
+
+impl ClusterArgs {
+    pub async fn connect(&self) -> Result<Connection, Failure> {
+        self.target()?.connect().await
+    }
+
+    /// Connects for a command that only a trueup agent supports.
+    pub async fn connect_to_agent(&self) -> Result<Connection, Failure> {
+        let connection = self.connect().await?;
+        if !connection.is_embedded {
+            // An agent that refuses the token looks like Nomad so far. This call reports a refusal.
+            connection.client.node_summaries().await?;
+            return Err(Failure::invalid("the target is not a trueup agent").hint(
+                "Nomad's members and tokens are managed with `nomad server` and `nomad acl`",
+            ));
+        }
+        Ok(connection)
+    }
+
+    pub fn target(&self) -> Result<Target, Failure> {
+        let in_repository = self.address_in_repository()?;
+        let target = self.target.resolve(in_repository.as_deref())?;
+        target.announce();
+        Ok(target)
+    }
+
+    fn address_in_repository(&self) -> Result<Option<String>, Failure> {
+        if self.environment.is_none() && !std::path::Path::new("trueup.hcl").exists() {
+            return Ok(None);
+        }
+        let source = Source { environment: self.environment.clone(), ..Source::at(".") };
+        Ok(source.load_owner().map_err(diagnostics::failure)?.1.address)
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref().filter(|name| !name.is_empty() && *name != "*")
+    }
+
+    pub async fn find(&self, client: &Client, name: &str) -> Result<JobStub, Failure> {
+        Ok(lookup::job(client, name, self.namespace()).await?)
+    }
+
+    /// Like `find`, but a periodic or parameterized job stands for its latest launch.
+    pub async fn find_with_tasks(&self, client: &Client, name: &str) -> Result<JobKey, Failure> {
+        let job = self.find(client, name).await?;
+        let latest = lookup::latest_launch(client, &job).await?;
+        if let Some(child) = &latest {
+            output::progress(&inert(&format!("its latest launch is {child}")));
+        }
+        Ok(latest.unwrap_or_else(|| job.key()))
+    }
+}

@@ -1,0 +1,171 @@
+//! Starts, runs and repairs the embedded agent, and reads its data folder while it is stopped.
+
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+
+use crate::agent::node::{self, Settings};
+use crate::agent::{self, AgentError, Options, Recovered, Started, Stored};
+use crate::api::client::Answer;
+use crate::api::record::Record;
+use crate::api::{JobPreview, JobStub, ListenRequest, PreviewRequest};
+use crate::cli::exit::{Exit, Failure};
+use crate::cli::output::{self, count};
+use crate::gitops::plan::Detail;
+use crate::gitops::reconcile::ClusterReader;
+use crate::host::{DataDir, DataDirError};
+use crate::model::{JobKey, Nanos, Node, Variable};
+
+/// Fails in a build without the embedded agent.
+pub fn require() -> Result<(), Failure> {
+    Ok(())
+}
+
+/// Sends the agent's log to stderr. If stderr is `log_file`, that file is kept from growing.
+pub fn start_logging(verbose: bool, log_file: Option<PathBuf>) {
+    agent::log_to_stderr(verbose, log_file);
+}
+
+/// Runs the agent in this process until it stops. If another agent has the data folder, this
+/// returns that agent's process id at once.
+pub async fn run(
+    data_dir: &DataDir,
+    settings_file: Option<PathBuf>,
+    listen: Option<ListenRequest>,
+    invitation: Option<String>,
+    certificate_lifetime: Nanos,
+) -> Result<Option<i32>, Failure> {
+    // The invitation is parsed here, because clap would repeat the secret in its error.
+    let join = invitation.map(|text| text.parse()).transpose();
+    let join = join.map_err(|why| Failure::invalid(format!("--join: {why}")))?;
+    if join.is_some() && listen.is_none() {
+        return Err(Failure::invalid(
+            "--join needs --listen, so that the servers can reach this machine",
+        ));
+    }
+    let options = Options { settings_file, listen, join, certificate_lifetime };
+    match agent::run(data_dir, options).await {
+        Ok(()) => Ok(None),
+        Err(AgentError::DataDir(DataDirError::AlreadyRunning(pid))) => Ok(Some(pid)),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// Starts an agent in the background unless one is running. Returns whether it started one.
+pub async fn start_if_stopped(data_dir: &DataDir) -> Result<bool, Failure> {
+    Ok(agent::ensure_running(data_dir).await? == Started::Now)
+}
+
+pub async fn wait_until_ready(data_dir: &DataDir) -> Result<(), Failure> {
+    Ok(agent::wait_until_ready(data_dir).await?)
+}
+
+pub async fn wait_until_gone(data_dir: &DataDir, pid: i32) -> Result<(), Failure> {
+    Ok(agent::wait_until_gone(data_dir, pid).await?)
+}
+
+/// Whether this machine has been removed from its cluster, or `None` if it never was a member.
+pub fn was_removed(data_dir: &DataDir) -> Result<Option<bool>, Failure> {
+    Ok(data_dir.membership()?.map(|membership| membership.removed))
+}
+
+/// Reads the state that a stopped agent has stored. The flag is set if no agent has ever run there.
+pub async fn read_stored(data_dir: &DataDir) -> Result<(Box<dyn ClusterReader>, bool), Failure> {
+    let stored = Stored::read(data_dir).await?;
+    let is_new = stored.is_new;
+    Ok((Box::new(stored), is_new))
+}
+
+/// Checks that a snapshot can be restored, and writes it to a file that only its owner can read.
+pub fn save_snapshot(file: &Path, snapshot: &[u8]) -> Result<(), Failure> {
+    Ok(agent::save_snapshot(file, snapshot)?)
+}
+
+/// Makes this stopped agent the only server, with its own state or a snapshot's, and prints what
+/// the cluster then has.
+pub fn recover(data_dir: &DataDir, snapshot: Option<&Path>) -> Result<(), Failure> {
+    let Recovered { jobs, variables, workers, dropped } = agent::recover(data_dir, snapshot)?;
+    output::result(&format!(
+        "This machine is now the only server, with {}, {} and {}.\n",
+        count(jobs, "job"),
+        count(variables, "variable"),
+        count(workers, "worker")
+    ));
+    if dropped > 0 {
+        output::result(&format!(
+            "{} must join again with a new invitation.\n",
+            count(dropped, "former member")
+        ));
+    }
+    Ok(())
+}
+
+pub fn check_settings(data_dir: &DataDir) -> Result<(), Failure> {
+    agent::read_settings(data_dir, None)?;
+    Ok(())
+}
+
+/// Describes this machine as an agent that was started from this shell would find it.
+pub async fn describe_node(data_dir: &DataDir) -> Option<Node> {
+    let settings = agent::read_settings(data_dir, None).unwrap_or_else(|_| Settings::default());
+    Some(node::describe(data_dir.path(), &settings).await)
+}
+
+/// Returns `None` if the kernel does not say.
+pub fn is_clock_synchronised() -> Option<bool> {
+    // SAFETY: all zeroes is a valid `timex`, and with no mode set the call only fills it in.
+    match unsafe { libc::adjtimex(&mut std::mem::zeroed()) } {
+        -1 => None,
+        state => Some(state != libc::TIME_ERROR),
+    }
+}
+
+impl From<AgentError> for Failure {
+    fn from(error: AgentError) -> Self {
+        let exit = match error {
+            AgentError::DataDir(error) => return error.into(),
+            AgentError::Settings(_) | AgentError::NoSettings { .. } => Exit::Invalid,
+            AgentError::DidNotStart { .. } => Exit::Unreachable,
+            AgentError::Invalid(_) => Exit::Invalid,
+            AgentError::Unreachable(_) => Exit::Unreachable,
+            AgentError::DidNotStop(_) => Exit::TimedOut,
+            _ => Exit::Unexpected,
+        };
+        Self::new(exit, error)
+    }
+}
+
+#[async_trait]
+impl ClusterReader for Stored {
+    async fn jobs(&self) -> Answer<Vec<JobStub>> {
+        Ok(Stored::jobs(self))
+    }
+
+    async fn records(&self, _want_items: bool) -> Answer<Vec<Variable>> {
+        Ok(self
+            .variables()
+            .filter(|it| it.path.starts_with(Record::PATH_PREFIX))
+            .cloned()
+            .collect())
+    }
+
+    async fn variables_under(&self, prefix: &str) -> Answer<Vec<Variable>> {
+        Ok(self.variables().filter(|it| it.path.starts_with(prefix)).cloned().collect())
+    }
+
+    async fn emulates_consul(&self) -> bool {
+        Stored::stands_in_for_consul(self)
+    }
+
+    async fn with_items(&self, variable: &Variable) -> Answer<Option<Variable>> {
+        Ok(Some(variable.clone()))
+    }
+
+    async fn detail(&self, key: &JobKey, _: bool) -> Answer<Option<Detail>> {
+        Ok(self.job(key).map(|job| Detail { job, deployments: self.deployments(key) }))
+    }
+
+    async fn preview(&self, request: PreviewRequest) -> Answer<Vec<JobPreview>> {
+        Ok(Stored::preview(self, request))
+    }
+}

@@ -1,0 +1,112 @@
+//! The flags that only a watcher has, and the notifier and servers that they ask for.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use axum::Router;
+use tokio::sync::Notify;
+
+use crate::cli::exit::Failure;
+use crate::cli::wait_args::duration;
+use crate::gitops::reconcile::{Event, Events};
+use crate::gitops::watch::{Metrics, Notifier, PayloadFormat, server};
+use crate::model::Nanos;
+
+const MIN_INTERVAL: Nanos = Nanos::from_millis(100);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Watching")]
+pub struct WatchArgs {
+    /// Keep going: follow the source, and undo drift
+    #[arg(long)]
+    pub watch: bool,
+
+    /// How often the source is polled; file events, webhooks and SIGHUP come sooner
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = interval)]
+    pub interval: Nanos,
+
+    /// Take a git host's webhook on this IP:PORT; its secret is in TRUEUP_WEBHOOK_SECRET
+    #[arg(long, value_name = "ADDR", requires = "watch")]
+    webhook_listen: Option<SocketAddr>,
+
+    /// Read the webhook's secret from this file instead
+    #[arg(long, value_name = "FILE", requires = "webhook_listen")]
+    webhook_secret_file: Option<PathBuf>,
+
+    /// Serve /metrics for Prometheus, and /health, on this IP:PORT
+    #[arg(long, value_name = "ADDR", requires = "watch")]
+    metrics_listen: Option<SocketAddr>,
+
+    /// Post outcomes and trouble to this URL [default: TRUEUP_NOTIFY_URL]
+    #[arg(long, value_name = "URL", requires = "watch")]
+    notify_url: Option<String>,
+
+    /// What that URL takes
+    #[arg(long, value_name = "FORMAT", default_value = "slack")]
+    notify_format: NotifyFormat,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum NotifyFormat {
+    /// For Slack, Mattermost and whatever takes their `text`
+    Slack,
+    /// The events as they are
+    Json,
+}
+
+fn interval(text: &str) -> Result<Nanos, String> {
+    Some(duration(text)?)
+        .filter(|it| *it >= MIN_INTERVAL)
+        .ok_or(format!("it must be at least {MIN_INTERVAL}"))
+}
+
+impl WatchArgs {
+    pub fn notifier(&self) -> Result<Option<Notifier>, Failure> {
+        let url = self.notify_url.clone().or_else(|| std::env::var("TRUEUP_NOTIFY_URL").ok());
+        let url = url.filter(|url| !url.is_empty());
+        let format = match self.notify_format {
+            NotifyFormat::Slack => PayloadFormat::Slack,
+            NotifyFormat::Json => PayloadFormat::Json,
+        };
+        url.map(|url| Notifier::new(&url, format).map_err(Failure::invalid)).transpose()
+    }
+
+    pub async fn listen(
+        &self,
+        reload: Arc<Notify>,
+        metrics: Arc<Metrics>,
+        events: &Events,
+    ) -> Result<(), Failure> {
+        let start = async |what: &str, address: SocketAddr, routes: Router| {
+            let bound = server::serve(address, routes).await;
+            let bound = bound.map_err(|error| {
+                Failure::invalid(format!("cannot listen on {address}: {error}"))
+            })?;
+            events(Event::Info(format!("{what} on http://{bound}")));
+            Ok::<_, Failure>(())
+        };
+        if let Some(address) = self.webhook_listen {
+            let routes = server::webhook(self.webhook_secret()?, reload, events.clone());
+            start("taking webhooks", address, routes).await?;
+        }
+        if let Some(address) = self.metrics_listen {
+            start("serving /metrics and /health", address, server::monitoring(metrics)).await?;
+        }
+        Ok(())
+    }
+
+    fn webhook_secret(&self) -> Result<String, Failure> {
+        let secret = match &self.webhook_secret_file {
+            Some(path) => std::fs::read_to_string(path).map_err(|error| {
+                Failure::invalid(format!("cannot read {}: {error}", path.display()))
+            })?,
+            None => std::env::var("TRUEUP_WEBHOOK_SECRET").unwrap_or_default(),
+        };
+        match secret.trim_start_matches('\u{feff}').trim() {
+            "" => Err(Failure::invalid("a webhook without a secret could be sent by anybody")
+                .hint("set TRUEUP_WEBHOOK_SECRET, or name a file with --webhook-secret-file")),
+            secret => Ok(secret.to_owned()),
+        }
+    }
+}

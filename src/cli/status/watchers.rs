@@ -1,0 +1,39 @@
+//! Draws who watches each source, and how stale its revision is.
+
+use serde_json::{Value, json};
+
+use crate::cli::output::{inert, timestamp};
+use crate::gitops::watch::LockState;
+use crate::model::{Time, short_id};
+
+pub fn text(lock: &LockState) -> String {
+    let Some(holder) = &lock.holder else { return String::new() };
+    let watcher = format!("process {} on {}", holder.pid, holder.host);
+    let mut lines = vec![match holder.has_died() {
+        true => format!("{} is not watched: {watcher} has died", lock.owner),
+        false => format!("{} was last taken up by a watcher, {watcher}", lock.owner),
+    }];
+    if let Some(staleness) = &lock.staleness {
+        let revision = staleness.revision.as_deref().map_or("the last good revision", short_id);
+        lines.push(match staleness.last_read {
+            Some(at) => format!(
+                "  stale for {}: {revision} stays in force",
+                (Time::now() - at).whole_seconds()
+            ),
+            None => "  stale: no good revision has been read".to_owned(),
+        });
+        lines.push(format!("  {}", staleness.cause));
+    }
+    lines.iter().map(|line| format!("{}\n", inert(line))).collect()
+}
+
+pub fn json(lock: &LockState) -> Value {
+    let watcher = lock
+        .holder
+        .as_ref()
+        .map(|it| json!({"host": it.host, "pid": it.pid, "died": it.has_died()}));
+    let stale = lock.staleness.as_ref().map(|it| {
+        json!({"cause": it.cause, "revision": it.revision, "last_read": it.last_read.map(timestamp)})
+    });
+    json!({"owner": lock.owner, "watcher": watcher, "stale": stale})
+}

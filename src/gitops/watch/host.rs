@@ -1,0 +1,17 @@
+//! What a watcher cannot do itself, because it draws nothing and does not know the agent.
+
+use async_trait::async_trait;
+
+use crate::model::Secrets;
+use crate::spec::jobspec::Diagnostic;
+
+/// The command that runs a watcher.
+#[async_trait]
+pub trait Host: Send + Sync {
+    /// Called when the target does not answer. A host that can start the target does so.
+    async fn restart_target(&self);
+    /// Shows the errors or warnings of a revision.
+    fn show_diagnostics(&self, diagnostics: &[Diagnostic]);
+    /// Keeps these values out of everything that is shown later.
+    fn hide(&self, secrets: &Secrets);
+}

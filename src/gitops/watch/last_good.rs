@@ -1,0 +1,165 @@
+//! Stores a watched source's last good revision, apart from the disposable git cache, so that a
+//! watcher can start while its source is down. The file is a stored format: add fields with
+//! defaults, and never rename one.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::revision::GoodRevision;
+use crate::gitops::plan::Intent;
+use crate::gitops::reconcile::{Event, Events};
+use crate::gitops::source::Source;
+use crate::gitops::target::Target;
+use crate::host::{DataDir, FormatError, from_versioned_json, write_atomically};
+use crate::model::Time;
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub struct LastGood {
+    format: u32,
+    /// The `address` in `trueup.hcl`.
+    pub address: Option<String>,
+    target: String,
+    pub intent: Arc<Intent>,
+    after_record: u64,
+    /// This is kept as the file's modification time, so that a poll need not rewrite the file.
+    #[serde(skip)]
+    read_at: Time,
+}
+
+impl LastGood {
+    fn new(revision: &GoodRevision, address: Option<String>, target: String) -> Self {
+        let GoodRevision { intent, read_at, after_record } = revision.clone();
+        Self { format: FORMAT, address, target, intent, after_record, read_at }
+    }
+
+    /// Returns the revision, unless it was stored for another target.
+    pub fn revision_for(self, target: &Target) -> Option<GoodRevision> {
+        let Self { intent, read_at, after_record, .. } = self;
+        (self.target == target.to_string()).then_some(GoodRevision {
+            intent,
+            read_at,
+            after_record,
+        })
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read the last good revision in {}: {cause}", file.display())]
+pub struct LastGoodError {
+    file: PathBuf,
+    cause: io::Error,
+}
+
+/// The file that holds one source's last good revision.
+#[derive(Clone)]
+pub struct LastGoodStore {
+    data_dir: DataDir,
+    file: PathBuf,
+}
+
+impl LastGoodStore {
+    pub fn of(source: &Source, data_dir: DataDir) -> Self {
+        let Source { location, reference, path, environment, namespace, allowed_signers, .. } =
+            source;
+        // The file's name must not depend on the working directory or on a token in the URL. So a
+        // path is made absolute, and a URL loses its credentials.
+        let identity = match location.contains(':') {
+            true => source.to_string().into(),
+            false => std::path::absolute(location).unwrap_or_default(),
+        };
+        let parts = (
+            identity.to_string_lossy(),
+            reference,
+            path,
+            environment,
+            namespace,
+            allowed_signers.is_some(),
+        );
+        let digest = Sha256::digest(serde_json::to_vec(&parts).unwrap_or_default());
+        let file = data_dir.path().join(format!("last-good/{}.json", hex::encode(&digest[..16])));
+        Self { data_dir, file }
+    }
+
+    /// A file that is damaged or unreadable is only a warning. A file in a newer format is an
+    /// error, because going on would overwrite it.
+    pub fn load(&self, events: &Events) -> Result<Option<LastGood>, LastGoodError> {
+        self.read().or_else(|cause| {
+            let error = LastGoodError { file: self.file.clone(), cause };
+            if error.cause.kind() == io::ErrorKind::Unsupported {
+                return Err(error);
+            }
+            events(Event::Warning(error.to_string()));
+            Ok(None)
+        })
+    }
+
+    /// A newer format gives `ErrorKind::Unsupported`.
+    fn read(&self) -> io::Result<Option<LastGood>> {
+        let bytes = match fs::read(&self.file) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            bytes => bytes?,
+        };
+        let stored = from_versioned_json(&bytes, FORMAT).map_err(|error| match error {
+            FormatError::Newer { .. } => {
+                io::Error::new(io::ErrorKind::Unsupported, "a newer trueup wrote it")
+            }
+            FormatError::Damaged(error) => error.into(),
+        })?;
+        let modified = fs::metadata(&self.file)?.modified()?.duration_since(UNIX_EPOCH);
+        let read_at = Time(0) + modified.unwrap_or_default().into();
+        Ok(Some(LastGood { read_at, ..stored }))
+    }
+
+    /// Only the file's owner can read it, because jobs hold secrets.
+    fn write(&self, last_good: &LastGood) -> io::Result<()> {
+        self.data_dir.prepare().map_err(io::Error::other)?;
+        fs::create_dir_all(self.file.parent().unwrap_or(&self.file))?;
+        write_atomically(&self.file, &serde_json::to_vec(last_good)?)
+    }
+
+    fn touch(&self) -> io::Result<()> {
+        File::options().write(true).open(&self.file)?.set_modified(SystemTime::now())
+    }
+}
+
+/// Stores each good revision that a running watcher reads.
+pub struct LastGoodWriter {
+    store: LastGoodStore,
+    address: Option<String>,
+    target: String,
+    last_write_failed: AtomicBool,
+}
+
+impl LastGoodWriter {
+    /// `address` is the one in `trueup.hcl`.
+    pub fn new(store: LastGoodStore, address: Option<String>, target: &Target) -> Self {
+        Self { store, address, target: target.to_string(), last_write_failed: false.into() }
+    }
+
+    /// Unless `is_new`, only the time of the read has changed. Of several failures in a row, only
+    /// the first gives a warning.
+    pub(super) async fn save(&self, revision: &GoodRevision, is_new: bool, events: &Events) {
+        let store = self.store.clone();
+        let last_good = LastGood::new(revision, self.address.clone(), self.target.clone());
+        let is_stored = !is_new && !self.last_write_failed.load(Ordering::Relaxed);
+        let save = move || {
+            if is_stored && store.touch().is_ok() { Ok(()) } else { store.write(&last_good) }
+        };
+        let failure = tokio::task::spawn_blocking(save).await.ok().and_then(Result::err);
+        let has_warned = self.last_write_failed.swap(failure.is_some(), Ordering::Relaxed);
+        if let Some(error) = failure.filter(|_| !has_warned) {
+            events(Event::Warning(format!(
+                "the last good revision will not outlast a restart: {error}"
+            )));
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Reads a watched source, and decides whether the revision that it finds can be used.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::task::JoinError;
+
+use super::host::Host;
+use super::last_good::LastGood;
+use crate::gitops::embedded;
+use crate::gitops::plan::Intent;
+use crate::gitops::reconcile::{Event, Events, intent_of};
+use crate::gitops::source::{Desired, LoadError, Source};
+use crate::model::Secrets;
+use crate::spec::jobspec::Diagnostic;
+
+/// How long a starting watcher waits for the source, if it has a last good revision to fall back on.
+const START_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub enum SourceError {
+    /// The source is read again without backoff, because that is cheap and its author may correct
+    /// it at any moment.
+    Invalid(String),
+    Unreachable(String),
+}
+
+pub struct SourceLoader {
+    pub source: Source,
+    /// The `address` that `trueup.hcl` had when the target was chosen.
+    pub address: Option<String>,
+    /// The target is a trueup agent, so jobs that only Nomad can run are errors.
+    pub is_embedded: bool,
+    /// Also report the files that were passed over.
+    pub verbose: bool,
+    /// The secrets of every revision so far, because a message may quote an earlier revision.
+    pub secrets: Arc<Mutex<Secrets>>,
+    pub host: Arc<dyn Host>,
+    pub events: Events,
+    pub reported: Mutex<Reported>,
+}
+
+/// What the previous load reported, so that the next poll does not repeat it.
+#[derive(Default)]
+pub struct Reported {
+    diagnostics: Vec<String>,
+    passed_over: Vec<String>,
+}
+
+impl SourceLoader {
+    pub(super) async fn load(&self) -> Result<Intent, SourceError> {
+        let source = self.source.clone();
+        match tokio::task::spawn_blocking(move || source.load()).await {
+            Ok(Ok(desired)) => self.accept(&desired),
+            Ok(Err(LoadError::Invalid(diagnostics))) => Err(self.refuse(diagnostics)),
+            Ok(Err(LoadError::Unreachable(why))) => Err(SourceError::Unreachable(why)),
+            Ok(Err(LoadError::Refused(why))) => Err(SourceError::Invalid(why)),
+            Err(panic) => Err(SourceError::Invalid(format!("reading the source failed: {panic}"))),
+        }
+    }
+
+    pub(super) fn hide(&self, secrets: &Secrets) {
+        self.host.hide(secrets);
+        self.secrets.lock().extend(secrets);
+    }
+
+    /// Returns the text without the source's secrets.
+    pub(super) fn scrub(&self, text: &str) -> String {
+        self.secrets.lock().scrub(text)
+    }
+
+    fn accept(&self, desired: &Desired) -> Result<Intent, SourceError> {
+        let (errors, warnings) =
+            if self.is_embedded { embedded::check(desired) } else { Default::default() };
+        if !errors.is_empty() {
+            return Err(self.refuse(errors));
+        }
+        if desired.settings.address != self.address {
+            return Err(SourceError::Invalid(
+                "the address in trueup.hcl has changed, which takes a restart of the watcher"
+                    .to_owned(),
+            ));
+        }
+        self.show_if_new(&[&desired.warnings[..], &warnings].concat());
+        if self.verbose {
+            self.explain_passed_over(desired);
+        }
+        let intent = intent_of(desired);
+        self.hide(&intent.secrets);
+        Ok(intent)
+    }
+
+    fn refuse(&self, diagnostics: Vec<Diagnostic>) -> SourceError {
+        self.show_if_new(&diagnostics);
+        let error = LoadError::Invalid(diagnostics);
+        SourceError::Invalid(format!("the source has an error: {error}"))
+    }
+
+    fn show_if_new(&self, diagnostics: &[Diagnostic]) {
+        let texts: Vec<_> = diagnostics.iter().map(ToString::to_string).collect();
+        if std::mem::replace(&mut self.reported.lock().diagnostics, texts.clone()) != texts {
+            self.host.show_diagnostics(diagnostics);
+        }
+    }
+
+    fn explain_passed_over(&self, desired: &Desired) {
+        let lines: Vec<_> = desired
+            .passed_over
+            .iter()
+            .map(|(path, why)| format!("passed over {path}: {why}"))
+            .collect();
+        let before = std::mem::replace(&mut self.reported.lock().passed_over, lines.clone());
+        let new = lines.into_iter().filter(|line| !before.contains(line));
+        new.for_each(|line| (self.events)(Event::Info(line)));
+    }
+}
+
+/// Reads the source's owner and the `address` in its `trueup.hcl`, which a watcher needs before it
+/// can connect. If the source is slow or broken, they come from the last good revision instead.
+/// The outer error means that the read panicked.
+pub async fn find_owner_and_address(
+    source: &Source,
+    last_good: Option<&LastGood>,
+) -> Result<Result<(String, Option<String>), LoadError>, JoinError> {
+    let source = source.clone();
+    let read = tokio::task::spawn_blocking(move || {
+        source.load_owner().map(|(owner, settings)| (owner, settings.address))
+    });
+    let Some(last_good) = last_good else { return read.await };
+    Ok(Ok(match tokio::time::timeout(START_TIMEOUT, read).await {
+        Ok(Ok(Ok(found))) => found,
+        _ => (last_good.intent.owner.clone(), last_good.address.clone()),
+    }))
+}

@@ -1,0 +1,81 @@
+//! The contents of a source's lock, and the cluster variable that stores them.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::try_join_all;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::identity::LockHolder;
+use crate::api::client::Client;
+use crate::api::record::RecordError;
+use crate::gitops::reconcile::ReconcileError;
+use crate::model::{Time, Variable};
+
+const FORMAT: u32 = 1;
+pub const PATH_PREFIX: &str = "trueup/watchers/";
+const MAX_CAUSE_CHARS: usize = 1000;
+
+/// This is a stored format: add fields with defaults, and never rename one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct LockState {
+    pub owner: String,
+    pub holder: Option<LockHolder>,
+    pub staleness: Option<Staleness>,
+    /// A standby has asked whether the holder is alive, and the holder has not yet answered.
+    pub(super) awaits_answer: bool,
+    #[serde(skip)]
+    pub(super) namespace: String,
+    #[serde(skip)]
+    pub(super) index: u64,
+}
+
+/// Why the source cannot be used, and what is in force meanwhile.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Staleness {
+    pub cause: String,
+    pub revision: Option<String>,
+    /// `None` if no good revision was ever read.
+    pub last_read: Option<Time>,
+}
+
+impl Staleness {
+    pub(super) fn new(cause: &str, revision: Option<String>, last_read: Option<Time>) -> Self {
+        Self { cause: cause.chars().take(MAX_CAUSE_CHARS).collect(), revision, last_read }
+    }
+
+    pub(super) fn has_cause(&self, cause: &str) -> bool {
+        self.cause.chars().eq(cause.chars().take(MAX_CAUSE_CHARS))
+    }
+}
+
+impl LockState {
+    pub fn unheld(owner: &str, namespace: &str) -> Self {
+        Self { owner: owner.to_owned(), namespace: namespace.to_owned(), ..Self::default() }
+    }
+
+    /// Reads the lock of every source that a watcher has taken and not released.
+    pub async fn list(client: &Client) -> Result<Vec<Self>, ReconcileError> {
+        let listed = client.variables(PATH_PREFIX, false).await?;
+        let read = try_join_all(listed.iter().map(|variable| client.variable(variable))).await?;
+        Ok(read.iter().flatten().map(Self::from_variable).collect::<Result<_, _>>()?)
+    }
+
+    pub(super) fn to_variable(&self) -> Variable {
+        let json = serde_json::to_string(self).unwrap_or_default();
+        Variable {
+            namespace: self.namespace.clone(),
+            path: format!("{PATH_PREFIX}{}", hex::encode(&Sha256::digest(&self.owner)[..16])),
+            items: BTreeMap::from([("format".into(), FORMAT.to_string()), ("lock".into(), json)]),
+            modify_index: self.index,
+            ..Variable::default()
+        }
+    }
+
+    pub(super) fn from_variable(variable: &Variable) -> Result<Self, RecordError> {
+        let state = RecordError::decode(variable, "lock", FORMAT)?;
+        Ok(Self { namespace: variable.namespace.clone(), index: variable.modify_index, ..state })
+    }
+}

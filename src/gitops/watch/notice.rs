@@ -1,0 +1,39 @@
+//! What a watcher tells people who are not reading its log, and the queue that carries it.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+
+use crate::gitops::plan::Plan;
+use crate::gitops::reconcile::{Event, Events, Report};
+
+const QUEUE_LENGTH: usize = 256;
+
+pub enum Notice {
+    PassBegan(Arc<Plan>),
+    /// It has a report for each step, including the steps that were blocked.
+    PassEnded(Arc<Plan>, Vec<Report>),
+    Problem(String),
+    Recovery(String),
+}
+
+#[derive(Clone)]
+pub struct NoticeSender {
+    queue: mpsc::Sender<Notice>,
+    events: Events,
+}
+
+pub fn queue(events: Events) -> (NoticeSender, mpsc::Receiver<Notice>) {
+    let (queue, receiver) = mpsc::channel(QUEUE_LENGTH);
+    (NoticeSender { queue, events }, receiver)
+}
+
+impl NoticeSender {
+    /// Never waits. If the queue is full, the notice is dropped with a warning.
+    pub fn send(&self, notice: Notice) {
+        if self.queue.try_send(notice).is_err() {
+            let warning = "a notification was dropped, because too many wait to be sent";
+            (self.events)(Event::Warning(warning.to_owned()));
+        }
+    }
+}

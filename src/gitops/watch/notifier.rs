@@ -1,0 +1,165 @@
+//! Posts a watcher's outcomes and problems to a chat service or any other webhook.
+
+use std::time::Duration;
+
+use backon::{ExponentialBuilder, Retryable};
+use reqwest::{StatusCode, Url};
+use serde_json::{Value, json};
+
+use super::notice::Notice;
+use crate::gitops::outcome;
+use crate::gitops::plan::Plan;
+use crate::gitops::reconcile::{Report, RolloutResult};
+use crate::gitops::text::{inert, timestamp};
+use crate::model::{Secrets, Time, short_id};
+
+const FORMAT_VERSION: u32 = 1;
+const POST_TIMEOUT: Duration = Duration::from_secs(10);
+/// A post that fails for a transient reason is tried again after 1 second, and then after 4.
+const RETRIES: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_secs(1))
+    .with_factor(4.0)
+    .with_max_times(2);
+/// Slack cuts a message at 4,000 characters, which would leave the code fence open.
+const MAX_CHAT_CHARS: usize = 3500;
+
+#[derive(Clone, Copy)]
+pub enum PayloadFormat {
+    /// A chat message in the field `text`, as Slack and Mattermost take it.
+    Slack,
+    /// The event itself.
+    Json,
+}
+
+struct PostError {
+    why: String,
+    is_transient: bool,
+}
+
+pub struct Notifier {
+    http: reqwest::Client,
+    url: Url,
+    format: PayloadFormat,
+}
+
+impl Notifier {
+    /// The URL is a secret, so no error repeats it.
+    pub fn new(url: &str, format: PayloadFormat) -> Result<Self, String> {
+        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or("the notification URL must start with http:// or https://")?;
+        let mut http = reqwest::Client::builder()
+            .timeout(POST_TIMEOUT)
+            .redirect(reqwest::redirect::Policy::none());
+        if url.scheme() == "http" {
+            http = http.tls_certs_only([]);
+        }
+        Ok(Self { http: http.build().map_err(|error| error.to_string())?, url, format })
+    }
+
+    pub(super) async fn send(
+        &self,
+        owner: &str,
+        notice: &Notice,
+        secrets: &Secrets,
+    ) -> Result<(), String> {
+        let Some(event) = event_of(owner, notice, secrets) else { return Ok(()) };
+        let body = match self.format {
+            PayloadFormat::Slack => chat_message(&event),
+            PayloadFormat::Json => event,
+        };
+        let posted = (|| self.post(&body)).retry(RETRIES).when(|error| error.is_transient).await;
+        posted
+            .map_err(|error| format!("{}: {}", self.url.host_str().unwrap_or_default(), error.why))
+    }
+
+    async fn post(&self, body: &Value) -> Result<(), PostError> {
+        let reply = self.http.post(self.url.clone()).json(body).send().await.map_err(|error| {
+            let why = if error.is_timeout() { "no answer in time" } else { "no connection" };
+            PostError { why: why.to_owned(), is_transient: true }
+        })?;
+        let status = reply.status();
+        if status.is_success() {
+            return Ok(());
+        }
+        let is_transient = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+        Err(PostError { why: status.to_string(), is_transient })
+    }
+}
+
+fn event_of(owner: &str, notice: &Notice, secrets: &Secrets) -> Option<Value> {
+    let mut event = match notice {
+        Notice::PassBegan(_) => return None,
+        Notice::PassEnded(plan, reports) => event_of_pass(plan, reports, secrets)?,
+        Notice::Problem(why) => json!({"event": "trouble", "message": secrets.scrub(why)}),
+        Notice::Recovery(what) => json!({"event": "recovery", "message": what}),
+    };
+    event["format_version"] = FORMAT_VERSION.into();
+    event["owner"] = owner.into();
+    event["time"] = timestamp(Time::now()).into();
+    Some(event)
+}
+
+/// Blocked steps are left out, because they were already reported as problems. So are interrupted
+/// steps, because the next pass takes them up. Returns `None` if only skipped steps remain.
+fn event_of_pass(plan: &Plan, reports: &[Report], secrets: &Secrets) -> Option<Value> {
+    let is_outcome = |it: &&Report| {
+        !matches!(it.result, RolloutResult::Blocked(_) | RolloutResult::Interrupted(_))
+    };
+    let mut outcomes: Vec<_> = reports.iter().filter(is_outcome).collect();
+    outcomes.iter().find(|report| !matches!(report.result, RolloutResult::Skipped { .. }))?;
+    outcomes.sort_by_key(|report| report.result.is_done());
+    let done = outcomes.iter().filter(|report| report.result.is_done()).count();
+    let job = |report: &&Report| {
+        // Only these fields are sent, so that no task's log reaches the webhook.
+        let full = outcome::json(report, secrets);
+        let fields = ["job", "namespace", "outcome", "message", "revert"];
+        Value::from_iter(
+            fields.into_iter().filter_map(|name| Some((name, full.get(name)?.clone()))),
+        )
+    };
+    let commit = plan.commit.as_ref().map(|it| {
+        json!({"id": it.id, "author": secrets.scrub(&it.author), "subject": secrets.scrub(&it.subject)})
+    });
+    Some(json!({
+        "event": "pass",
+        "succeeded": done == outcomes.len(),
+        "message": format!("{done} of {} done", outcomes.len()),
+        "commit": commit,
+        "jobs": outcomes.iter().map(job).collect::<Vec<_>>(),
+    }))
+}
+
+/// Text from the source goes inside a code fence that it cannot close, where it makes no links and
+/// mentions nobody.
+fn chat_message(event: &Value) -> Value {
+    let text = |value: &Value| inert(value.as_str().unwrap_or_default()).into_owned();
+    let mut lines = vec![format!("{}: {}", text(&event["owner"]), text(&event["message"]))];
+    if let Some(commit) = event.get("commit").filter(|commit| !commit.is_null()) {
+        let (id, author, subject) =
+            (text(&commit["id"]), text(&commit["author"]), text(&commit["subject"]));
+        lines.push(format!("{} by {author}: {subject}", short_id(&id)));
+    }
+    let jobs = event["jobs"].as_array().into_iter().flatten();
+    lines.extend(jobs.map(|job| format!("{}: {}", text(&job["job"]), text(&job["message"]))));
+    let mut body = String::new();
+    for (nth, character) in lines.join("\n").chars().enumerate() {
+        match character {
+            _ if body.len() > MAX_CHAT_CHARS => {
+                body += &format!("… (cut after {nth} characters)");
+                break;
+            }
+            '&' => body += "&amp;",
+            '<' => body += "&lt;",
+            '>' => body += "&gt;",
+            '`' | '@' => body.extend([character, '\u{200b}']),
+            _ => body.push(character),
+        }
+    }
+    let heading = match (event["event"].as_str(), event["succeeded"].as_bool()) {
+        (_, Some(true)) => "applied",
+        (_, Some(false)) => "a pass did not succeed",
+        (Some("recovery"), _) => "recovered",
+        _ => "needs attention",
+    };
+    json!({"text": format!("trueup: {heading}\n```\n{body}\n```"), "parse": "none", "unfurl_links": false})
+}

@@ -1,0 +1,39 @@
+//! What the loop that follows the source publishes for the controller and the lock.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use tokio::sync::watch;
+
+use super::lock_state::Staleness;
+use crate::gitops::plan::Intent;
+use crate::model::Time;
+
+/// A revision of the source that was read without errors.
+#[derive(Clone)]
+pub struct GoodRevision {
+    pub intent: Arc<Intent>,
+    pub read_at: Time,
+    /// The index of the newest record that had been seen when the read began. A newer record may
+    /// come from a revision that this read has missed.
+    pub after_record: u64,
+}
+
+pub struct SourceState {
+    /// The revision that is in force.
+    pub revision: watch::Sender<Option<GoodRevision>>,
+    /// Set while the source cannot be used.
+    pub staleness: watch::Sender<Option<Staleness>>,
+    /// The index of the newest record that the controller has seen.
+    pub newest_record: AtomicU64,
+}
+
+impl SourceState {
+    pub fn new(remembered: Option<&GoodRevision>) -> Self {
+        Self {
+            revision: watch::Sender::new(None),
+            staleness: watch::Sender::new(None),
+            newest_record: AtomicU64::new(remembered.map_or(0, |it| it.after_record)),
+        }
+    }
+}

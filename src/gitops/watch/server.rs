@@ -1,0 +1,107 @@
+//! The watcher's two optional HTTP servers: one for a git host's webhook, and one for monitoring.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::{constant_time, hmac};
+use axum::Router;
+use axum::body::Body;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::routing::{get, post};
+use futures_util::StreamExt;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use prometheus_client::encoding::prometheus_text;
+use tokio::net::TcpListener;
+use tokio::sync::{Notify, Semaphore};
+
+use super::metrics::Metrics;
+use crate::gitops::reconcile::{Event, Events};
+
+/// This is the size of GitHub's largest deliveries. The body is only hashed, and never kept.
+const MAX_DELIVERY_BYTES: usize = 25 << 20;
+const MAX_CONNECTIONS: usize = 64;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+const SIGNATURE_HEADERS: [&str; 3] =
+    ["x-hub-signature-256", "x-gitea-signature", "x-forgejo-signature"];
+
+/// Serves the routes in the background. Returns the bound address, with the port filled in.
+pub async fn serve(address: SocketAddr, routes: Router) -> std::io::Result<SocketAddr> {
+    let listener = TcpListener::bind(address).await?;
+    let bound = listener.local_addr()?;
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    tokio::spawn(async move {
+        while let Ok(permit) = permits.clone().acquire_owned().await {
+            let Ok((stream, _)) = listener.accept().await else {
+                tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+                continue;
+            };
+            let exchange = hyper::server::conn::http1::Builder::new()
+                .keep_alive(false)
+                .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
+            tokio::spawn(async move {
+                let _ = tokio::time::timeout(REQUEST_TIMEOUT, exchange).await;
+                drop(permit);
+            });
+        }
+    });
+    Ok(bound)
+}
+
+pub fn monitoring(metrics: Arc<Metrics>) -> Router {
+    let for_health = metrics.clone();
+    let health = async move || match for_health.health() {
+        Ok(state) => (StatusCode::OK, format!("{state}\n")),
+        Err(why) => (StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
+    };
+    let scrape =
+        async move || ([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], metrics.encode());
+    Router::new().route("/health", get(health)).route("/metrics", get(scrape))
+}
+
+/// A delivery only triggers a fetch, so nothing in its body is parsed or trusted.
+pub fn webhook(secret: String, reload: Arc<Notify>, events: Events) -> Router {
+    let deliver = move |headers: HeaderMap, body: Body| async move {
+        match verify(secret.as_bytes(), &headers, body).await {
+            Ok(()) => {
+                events(Event::Info("reading the source, because of a webhook delivery".to_owned()));
+                reload.notify_one();
+                (StatusCode::ACCEPTED, "the source is being read\n")
+            }
+            Err(refusal) => refusal,
+        }
+    };
+    Router::new().fallback(post(deliver))
+}
+
+async fn verify(
+    secret: &[u8],
+    headers: &HeaderMap,
+    body: Body,
+) -> Result<(), (StatusCode, &'static str)> {
+    let mut signer = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, secret));
+    let (mut chunks, mut size) = (body.into_data_stream(), 0);
+    while let Some(chunk) = chunks.next().await {
+        let chunk = chunk.map_err(|_| (StatusCode::BAD_REQUEST, "the body was cut short\n"))?;
+        size += chunk.len();
+        if size > MAX_DELIVERY_BYTES {
+            return Err((StatusCode::PAYLOAD_TOO_LARGE, "a delivery has at most 25 MiB\n"));
+        }
+        signer.update(&chunk);
+    }
+    let is_same =
+        |given: &[u8], right: &[u8]| constant_time::verify_slices_are_equal(given, right).is_ok();
+    let signature = signer.sign();
+    let mut given = SIGNATURE_HEADERS.iter().filter_map(|name| headers.get(*name)?.to_str().ok());
+    let is_signed = given.any(|text| {
+        hex::decode(text.trim_start_matches("sha256="))
+            .is_ok_and(|it| is_same(&it, signature.as_ref()))
+    });
+    // GitLab sends the secret itself.
+    let has_token = headers.get("x-gitlab-token").is_some_and(|it| is_same(it.as_bytes(), secret));
+    (is_signed || has_token)
+        .then_some(())
+        .ok_or((StatusCode::UNAUTHORIZED, "the signature is missing or wrong\n"))
+}
