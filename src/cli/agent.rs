@@ -42,7 +42,12 @@ pub struct Args {
     join: Option<String>,
 
     /// How long the certificates last that this server issues; they are renewed after a third of it
-    #[arg(long, value_name = "DURATION", default_value = "72h", value_parser = certificate_lifetime)]
+    #[arg(
+        long,
+        value_name = "DURATION",
+        default_value = "72h",
+        value_parser = certificate_lifetime
+    )]
     certificate_ttl: Nanos,
 
     /// Stderr is the log file in the data folder, which the agent keeps from growing

@@ -16,7 +16,7 @@ use crate::model::{JobKey, Time};
 const TICK: Duration = Duration::from_millis(200);
 /// On a narrower terminal, the figures are shown without a bar.
 const MIN_COLUMNS_FOR_BAR: usize = 64;
-const LONGEST_NAME: usize = 24;
+const MAX_NAME_WIDTH: usize = 24;
 
 #[derive(Default)]
 pub struct Bars {
@@ -104,7 +104,7 @@ impl Bars {
         let name = |job: &JobKey, width| {
             pad_str(&inert(&job.to_string()), width, Alignment::Left, None).into_owned()
         };
-        let width = measure_text_width(&name(job, 0)).min(LONGEST_NAME);
+        let width = measure_text_width(&name(job, 0)).min(MAX_NAME_WIDTH);
         if width > self.name_width {
             self.name_width = width;
             self.lines.iter().for_each(|(job, row)| row.bar.set_prefix(name(job, width)));

@@ -187,7 +187,10 @@ async fn status(client: &Client, format: Format) -> Result<Exit, Failure> {
     });
     status.trouble.map_or(Ok(Exit::Done), |problem| {
         Err(Failure::new(Exit::Unreachable, problem.replace(" (see `trueup cluster status`)", ""))
-            .hint("tasks keep running; if most servers are gone for good, see `trueup cluster recover --help`"))
+            .hint(
+                "tasks keep running; if most servers are gone for good, see \
+                 `trueup cluster recover --help`",
+            ))
     })
 }
 

@@ -24,7 +24,8 @@ const DRIVERS: [(&str, &str, &str); 4] = [
     (
         "docker",
         "docker",
-        "start Docker Engine, let this user reach its socket (the group `docker`), or set DOCKER_HOST",
+        "start Docker Engine, let this user reach its socket (the group `docker`), \
+         or set DOCKER_HOST",
     ),
     ("podman", "podman", "start Podman's socket: systemctl enable --now podman.socket"),
     ("cgroups", "exec", "run the agent as root outside a container, or use the raw_exec driver"),
@@ -155,7 +156,8 @@ async fn check_target(target: &Target, desired: Option<&Desired>) -> CheckResult
     let hint = match target {
         Target::Network { .. } => "check the address, TRUEUP_TOKEN, and for HTTPS TRUEUP_CACERT",
         _ => {
-            "read agent.log in the data folder; after `trueup agent stop`, `apply` starts a new agent"
+            "read agent.log in the data folder; after `trueup agent stop`, \
+             `apply` starts a new agent"
         }
     };
     let connection = target.connect().await.map_err(|it| or_hint(it, hint))?;

@@ -101,7 +101,9 @@ async fn send_input(mut outgoing: impl Sink<ExecFrame> + Unpin, terminal: bool) 
         let mut frame = size();
         while outgoing.send(frame).await.is_ok() {
             frame = tokio::select! {
-                Some(data) = input.recv() => ExecFrame { stdin: Some(data), ..ExecFrame::default() },
+                Some(data) = input.recv() => {
+                    ExecFrame { stdin: Some(data), ..ExecFrame::default() }
+                }
                 Some(()) = async { resized.as_mut()?.recv().await } => size(),
                 () = tokio::time::sleep(KEEP_ALIVE) => ExecFrame::default(),
             };

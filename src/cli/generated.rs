@@ -43,7 +43,8 @@ const EXITS: [(Exit, &str, &str); 11] = [
     (
         Exit::Refused,
         "placement-timeout ref",
-        "A guard refused: a stale plan, an older commit, another owner, a mass prune, a held spec or a bad signature.",
+        "A guard refused: a stale plan, an older commit, another owner, a mass prune, \
+         a held spec or a bad signature.",
     ),
     (Exit::AwaitsPromotion, "placement-timeout", "A canary is healthy and awaits promotion."),
     (Exit::Interrupted, "", "Interrupted."),
@@ -73,7 +74,8 @@ const VARIABLES: [(&str, &str, &str); 14] = [
     (
         "TRUEUP_FORGE, TRUEUP_FORGE_URL, TRUEUP_FORGE_REPOSITORY, TRUEUP_FORGE_TOKEN",
         "comment commit-status",
-        "The git host's kind, API, repository and token, where a CI run's own variables do not give them.",
+        "The git host's kind, API, repository and token, where a CI run's own variables \
+         do not give them.",
     ),
     ("TRUEUP_PULL_REQUEST", "comment", "The number of the pull request to comment on."),
     (

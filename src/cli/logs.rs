@@ -16,9 +16,9 @@ use crate::gitops::lookup;
 use crate::model::{Allocation, Job, JobKey};
 
 /// A line that grows past this is shown in pieces.
-const LONGEST_LINE_BYTES: usize = 64 * 1024;
+const MAX_LINE_BYTES: usize = 64 * 1024;
 /// Nomad never ends a followed log, so once the job has ended, this much silence ends it.
-const LAST_LINES: Duration = Duration::from_secs(2);
+const FINAL_SILENCE: Duration = Duration::from_secs(2);
 
 /// Print what a job's tasks have written
 ///
@@ -151,24 +151,26 @@ impl Printer<'_> {
     ) -> Answer<()> {
         let (stderr, follow) = (self.args.stderr, self.args.follow && !alloc.has_ended());
         let request = LogRequest { alloc, task, stderr, follow, last_bytes: None };
-        let Some(mut log) = self.unless_over(follow, self.client.log(request)).await.transpose()?
+        let Some(mut log) =
+            self.unless_job_ended(follow, self.client.log(request)).await.transpose()?
         else {
             return Ok(());
         };
-        while let Some(chunk) = self.unless_over(follow, log.chunk()).await.transpose()?.flatten() {
+        while let Some(chunk) =
+            self.unless_job_ended(follow, log.chunk()).await.transpose()?.flatten()
+        {
             pending.extend(chunk);
             let whole = pending.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
-            let ready =
-                if pending.len() - whole > LONGEST_LINE_BYTES { pending.len() } else { whole };
+            let ready = if pending.len() - whole > MAX_LINE_BYTES { pending.len() } else { whole };
             write_lines(prefix, pending.drain(..ready).as_slice());
         }
         Ok(())
     }
 
-    async fn unless_over<T>(&self, follows: bool, read: impl Future<Output = T>) -> Option<T> {
+    async fn unless_job_ended<T>(&self, follows: bool, read: impl Future<Output = T>) -> Option<T> {
         let silence = async {
             self.job_ended.cancelled().await;
-            tokio::time::sleep(LAST_LINES).await;
+            tokio::time::sleep(FINAL_SILENCE).await;
         };
         tokio::select! {
             biased;

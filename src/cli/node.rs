@@ -193,12 +193,12 @@ async fn status(client: &Client, node: &NodeSummary, format: Format) -> Result<S
     let tasks = || allocs.iter().flat_map(|alloc| alloc.allocated_resources.tasks.values());
     let cpu: u64 = tasks().map(|task| task.cpu.cpu_shares).sum();
     let memory: u64 = tasks().map(|task| task.memory.memory_mb).sum();
-    let has = &full["NodeResources"];
-    let (all_cpu, all_memory) = (&has["Cpu"]["CpuShares"], &has["Memory"]["MemoryMB"]);
+    let capacity = &full["NodeResources"];
+    let (all_cpu, all_memory) = (&capacity["Cpu"]["CpuShares"], &capacity["Memory"]["MemoryMB"]);
     let drivers = full["Drivers"].as_object().into_iter().flatten();
     let healthy: Vec<_> =
         drivers.filter(|(_, it)| it["Healthy"] == true).map(|(name, _)| &**name).collect();
-    let word =
+    let status_name =
         |alloc: &Allocation| json!(alloc.client_status).as_str().unwrap_or_default().to_owned();
     if format == Format::Json {
         let mut json = as_json(node, allocs.len());
@@ -206,7 +206,12 @@ async fn status(client: &Client, node: &NodeSummary, format: Format) -> Result<S
         json["drivers"] = json!(healthy);
         json["cpu_mhz"] = json!({"allocated": cpu, "total": all_cpu});
         json["memory_mb"] = json!({"allocated": memory, "total": all_memory});
-        let describe = |it: &Allocation| json!({"id": it.id, "name": it.name, "namespace": it.namespace, "status": word(it)});
+        let describe = |it: &Allocation| {
+            json!({
+                "id": it.id, "name": it.name, "namespace": it.namespace,
+                "status": status_name(it),
+            })
+        };
         json["allocations"] = allocs.iter().map(describe).collect();
         return Ok(format!("{}\n", output::json(&json, true)));
     }
@@ -223,7 +228,7 @@ async fn status(client: &Client, node: &NodeSummary, format: Format) -> Result<S
     }
     let mut rows = vec![row(["ID", "ALLOCATION", "NAMESPACE", "STATE"])];
     rows.extend(
-        allocs.iter().map(|it| row([short_id(&it.id), &it.name, &it.namespace, &word(it)])),
+        allocs.iter().map(|it| row([short_id(&it.id), &it.name, &it.namespace, &status_name(it)])),
     );
     Ok(format!("{facts}\n{}", output::table(&rows)))
 }

@@ -124,7 +124,10 @@ impl ReporterState {
                 &style("warning: ").yellow().for_stderr().to_string(),
             ),
             Event::Acting { job, action, cause, revision } => {
-                let fields = json!({"job": job.id, "namespace": job.namespace, "action": action, "cause": cause, "revision": revision});
+                let fields = json!({
+                    "job": job.id, "namespace": job.namespace, "action": action, "cause": cause,
+                    "revision": revision,
+                });
                 let text =
                     format!("{job}: {}", action_in_words(action, cause, revision.as_deref()));
                 if self.bars.is_none() || self.is_watching {

@@ -12,19 +12,21 @@ const FORMAT_VERSION: u32 = 1;
 pub fn json(plan: &Plan, secrets: &Secrets) -> Value {
     let plan = &redact::for_a_log(plan, secrets);
     let awaited = plan.steps.iter().filter(|step| step.action == Action::Await);
+    let in_progress = awaited.map(|it| json!({"job": it.job.id, "namespace": it.job.namespace}));
+    let restated = plan.steps.iter().filter(|step| step.action == Action::Restate).count();
     json!({
         "format_version": FORMAT_VERSION,
         "owner": plan.owner,
         "revision": plan.commit.as_ref().map(|commit| &commit.id),
-        "changes": lines::in_reading_order(plan).into_iter().map(change).collect::<Vec<_>>(),
-        "variables": lines::variable_changes(plan).into_iter().map(variable_change).collect::<Vec<_>>(),
-        "in_progress": awaited.map(|it| json!({"job": it.job.id, "namespace": it.job.namespace})).collect::<Vec<_>>(),
-        "unchanged": plan.unchanged + plan.steps.iter().filter(|step| step.action == Action::Restate).count(),
+        "changes": Vec::from_iter(lines::in_reading_order(plan).into_iter().map(change)),
+        "variables": Vec::from_iter(lines::variable_changes(plan).into_iter().map(variable_change)),
+        "in_progress": Vec::from_iter(in_progress),
+        "unchanged": plan.unchanged + restated,
         "warnings": plan.warnings,
     })
 }
 
-fn held_back(reason: &Hindrance) -> Value {
+fn blocked(reason: &Hindrance) -> Value {
     json!({"reason": reason.to_string(), "guard": reason.is_guard()})
 }
 
@@ -52,7 +54,7 @@ fn change(step: &Step) -> Value {
         "replaces": step.replaces_allocations(),
         "fits": fits,
         "does_not_fit": why_not,
-        "held_back": step.hindrance.as_ref().map(held_back),
+        "held_back": step.hindrance.as_ref().map(blocked),
         "after": step.waits_for.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "groups": step.effects,
         "risks": step.risks,
@@ -67,6 +69,6 @@ fn variable_change(change: &VariableChange) -> Value {
         "action": variables::verb(change),
         "file": change.record.file,
         "keys": change.keys,
-        "held_back": change.hindrance.as_ref().map(held_back),
+        "held_back": change.hindrance.as_ref().map(blocked),
     })
 }

@@ -96,17 +96,18 @@ pub fn headline(plan: &Plan) -> String {
     let doing = |wanted: &str| {
         plan.changes().filter(|it| it.hindrance.is_none() && verb(it) == wanted).count()
     };
-    let (stuck, variables): (Vec<_>, Vec<_>) =
+    let (blocked_variables, variables): (Vec<_>, Vec<_>) =
         variable_changes(plan).into_iter().partition(|it| it.hindrance.is_some());
-    let held_back = plan.changes().filter(|step| step.hindrance.is_some()).count() + stuck.len();
-    let has_changes = plan.changes().count() + stuck.len() + variables.len() > 0;
+    let blocked =
+        plan.changes().filter(|step| step.hindrance.is_some()).count() + blocked_variables.len();
+    let has_changes = plan.changes().count() + blocked_variables.len() + variables.len() > 0;
     let with = |action| plan.steps.iter().filter(|step| step.action == action).count();
     let counts = verbs.iter().map(|verb| (doing(verb), format!("to {verb}"))).chain([
         (
             variables.len(),
             format!("variable{} to change", if variables.len() == 1 { "" } else { "s" }),
         ),
-        (held_back, "held back".to_owned()),
+        (blocked, "held back".to_owned()),
         (with(Action::Await), "submitted and not yet seen through".to_owned()),
         (plan.unchanged + with(Action::Restate), "unchanged".to_owned()),
     ]);
@@ -129,7 +130,7 @@ pub fn origin(step: &Step) -> &'static str {
     }
 }
 
-pub fn held_back(reason: Option<&Hindrance>, name: &JobKey) -> Option<String> {
+pub fn blocked(reason: Option<&Hindrance>, name: &JobKey) -> Option<String> {
     let reason = reason?;
     let remedy = reason.remedy(name).map(|remedy| format!("; {remedy}")).unwrap_or_default();
     Some(format!("{}: {reason}{remedy}", if reason.is_guard() { "refused" } else { "left alone" }))
@@ -138,7 +139,7 @@ pub fn held_back(reason: Option<&Hindrance>, name: &JobKey) -> Option<String> {
 pub fn alerts(step: &Step) -> Vec<String> {
     let misfit =
         if let Fit::Lacking(why) = &step.fit { Some(format!("does not fit: {why}")) } else { None };
-    held_back(step.hindrance.as_ref(), &step.job)
+    blocked(step.hindrance.as_ref(), &step.job)
         .into_iter()
         .chain(misfit)
         .chain(step.risks.iter().map(ToString::to_string))
@@ -174,10 +175,10 @@ pub fn effect(effect: &GroupEffect) -> String {
         (effect.updated_in_place, "keeps", " running"),
         (effect.started, "starts", ""),
     ];
-    let said = parts.into_iter().filter(|(number, ..)| *number > 0);
-    let said = said
+    let phrases = parts.into_iter().filter(|(number, ..)| *number > 0);
+    let phrases = phrases
         .map(|(number, verb, how)| format!("{verb} {}{place}{how}", count(number, "allocation")));
-    said.collect::<Vec<_>>().join("; ")
+    phrases.collect::<Vec<_>>().join("; ")
 }
 
 /// Describes what a step does, with one line for each group that it touches.

@@ -13,14 +13,14 @@ use crate::model::{JobKey, Secrets, short_id};
 /// The smallest size limit, which leaves room for the headline and the note on what was left out.
 pub const MIN_BYTES: usize = 1000;
 const NOTE_BYTES: usize = 170;
-const LONGEST_TITLE_CHARS: usize = 60;
+const MAX_TITLE_CHARS: usize = 60;
 /// Rows and diffs beyond about a screenful are folded away, and names beyond it are only counted.
 const MAX_VISIBLE: usize = 15;
 const TABLE_HEADER: &str =
     "\n| Job | Action | Allocations | Fits | From | File |\n|---|---|---|---|---|---|\n";
 
 fn title(owner: &str) -> String {
-    format!("### trueup: {}", code(&String::from_iter(owner.chars().take(LONGEST_TITLE_CHARS))))
+    format!("### trueup: {}", code(&String::from_iter(owner.chars().take(MAX_TITLE_CHARS))))
 }
 
 /// The comment for a plan that failed. It quotes no error, because that could hold a value which
@@ -95,7 +95,8 @@ impl Page {
         self.room.saturating_sub(self.text.len())
     }
 
-    /// Adds the items that fit in `room` between an opening and a closing, and says how many did not.
+    /// Adds the items that fit in `room` between an opening and a closing. Returns how many did not
+    /// fit.
     fn add(
         &mut self,
         (open, close): (&str, &str),
@@ -128,7 +129,7 @@ fn attention(plan: &Plan, steps: &[&Step]) -> Vec<String> {
     let of_jobs = steps.iter().map(|it| (it.job.clone(), it.action, &it.hindrance));
     let of_variables = plan.variables.iter().map(|it| (it.name(), it.action, &it.hindrance));
     for (name, action, reason) in of_jobs.chain(of_variables) {
-        match lines::held_back(reason.as_ref(), &name) {
+        match lines::blocked(reason.as_ref(), &name) {
             Some(why) => {
                 note(1, format!("**Held back** ({})", code(&why)), code(&name.to_string()))
             }
@@ -177,9 +178,9 @@ fn attention(plan: &Plan, steps: &[&Step]) -> Vec<String> {
     jobs.into_iter().map(line).chain(warnings).collect()
 }
 
-fn action(verb: &str, is_held_back: bool) -> String {
+fn action(verb: &str, is_blocked: bool) -> String {
     match verb {
-        _ if is_held_back => format!("~~{verb}~~ held back"),
+        _ if is_blocked => format!("~~{verb}~~ held back"),
         "remove" => format!("**{verb}**"),
         _ => verb.to_owned(),
     }

@@ -27,8 +27,8 @@ pub fn text(plan: &Plan, secrets: &Secrets) -> String {
         );
     }
     for change in lines::variable_changes(plan) {
-        let held_back = lines::held_back(change.hindrance.as_ref(), &change.name());
-        let body = held_back.map(alert).into_iter().chain(variables::keys(change));
+        let blocked = lines::blocked(change.hindrance.as_ref(), &change.name());
+        let body = blocked.map(alert).into_iter().chain(variables::keys(change));
         out += &entry(
             change.action,
             &format!("{} {}", variables::verb(change), change.name()),

@@ -12,7 +12,7 @@ use crate::cli::exit::Failure;
 use crate::cli::output::{self, inert, table};
 use crate::gitops::health::{JobStatus, allocation_reason, allocation_state};
 use crate::gitops::usage::measure;
-use crate::model::{Allocation, Nanos, Time, short_id};
+use crate::model::{Allocation, Nanos, TaskState, Time, short_id};
 
 const ENDED_SHOWN: usize = 5;
 
@@ -96,12 +96,23 @@ fn age(age: Nanos) -> String {
     }
 }
 
+fn task_json(name: &str, task: &TaskState) -> Value {
+    let events = task.events.iter().map(|it| {
+        json!({"time": output::timestamp(it.time), "type": it.kind, "message": it.display_message})
+    });
+    json!({
+        "name": name,
+        "state": task.state,
+        "failed": task.failed,
+        "restarts": task.restarts,
+        "events": Vec::from_iter(events),
+    })
+}
+
 fn allocation_json(alloc: &Allocation) -> Value {
     let ports = alloc.allocated_resources.shared.ports.iter();
-    let task = |(name, task): (&String, &crate::model::TaskState)| {
-        let events = task.events.iter().map(|it| json!({"time": output::timestamp(it.time), "type": it.kind, "message": it.display_message}));
-        json!({"name": name, "state": task.state, "failed": task.failed, "restarts": task.restarts, "events": events.collect::<Vec<_>>()})
-    };
+    let ports = ports.map(|it| json!({"label": it.label, "address": it.host_ip, "port": it.value}));
+    let tasks = alloc.task_states.iter().map(|(name, task)| task_json(name, task));
     json!({
         "id": alloc.id,
         "group": alloc.task_group,
@@ -112,7 +123,7 @@ fn allocation_json(alloc: &Allocation) -> Value {
         "healthy": alloc.deployment_status.healthy,
         "why": Some(allocation_reason(alloc)).filter(|why| !why.is_empty()),
         "created": output::timestamp(alloc.create_time),
-        "ports": ports.map(|it| json!({"label": it.label, "address": it.host_ip, "port": it.value})).collect::<Vec<_>>(),
-        "tasks": alloc.task_states.iter().map(task).collect::<Vec<_>>(),
+        "ports": Vec::from_iter(ports),
+        "tasks": Vec::from_iter(tasks),
     })
 }

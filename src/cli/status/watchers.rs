@@ -33,7 +33,8 @@ pub fn json(lock: &LockState) -> Value {
         .as_ref()
         .map(|it| json!({"host": it.host, "pid": it.pid, "died": it.has_died()}));
     let stale = lock.staleness.as_ref().map(|it| {
-        json!({"cause": it.cause, "revision": it.revision, "last_read": it.last_read.map(timestamp)})
+        let last_read = it.last_read.map(timestamp);
+        json!({"cause": it.cause, "revision": it.revision, "last_read": last_read})
     });
     json!({"owner": lock.owner, "watcher": watcher, "stale": stale})
 }

@@ -239,8 +239,7 @@ impl JobWait<'_> {
         waiting_for: &mut String,
         failed_rollout: &mut Option<Deployment>,
     ) -> RolloutResult {
-        let (mut outage, mut placement_failure, mut placed) =
-            (Deadline::default(), Deadline::default(), 0);
+        let (mut outage, mut placement, mut placed) = (Deadline::default(), Deadline::default(), 0);
         loop {
             let view = match JobView::read(&self.waiter.client, self.job).await {
                 Ok(view) => view,
@@ -256,7 +255,7 @@ impl JobWait<'_> {
             outage = Deadline::default();
             let newest = view.allocations.iter().map(|alloc| alloc.create_index).max().unwrap_or(0);
             if newest > std::mem::replace(&mut placed, newest) {
-                placement_failure = Deadline::default();
+                placement = Deadline::default();
             }
             match view.rollout_status(goal) {
                 RolloutStatus::Reached(state) => return RolloutResult::Done(state),
@@ -279,7 +278,7 @@ impl JobWait<'_> {
                     }));
                 }
                 RolloutStatus::Unplaced(why) => {
-                    let Some(ends) = placement_failure.left(self.waiter.placement_timeout) else {
+                    let Some(ends) = placement.left(self.waiter.placement_timeout) else {
                         return RolloutResult::Unplaced(why);
                     };
                     let progress =

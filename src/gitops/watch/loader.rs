@@ -15,7 +15,7 @@ use crate::gitops::source::{Desired, LoadError, Source};
 use crate::model::Secrets;
 use crate::spec::jobspec::Diagnostic;
 
-/// How long a starting watcher waits for the source, if it has a last good revision to fall back on.
+/// How long a starting watcher waits for the source, if it has a last good revision to use instead.
 const START_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub enum SourceError {

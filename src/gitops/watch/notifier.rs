@@ -118,7 +118,8 @@ fn event_of_pass(plan: &Plan, reports: &[Report], secrets: &Secrets) -> Option<V
         )
     };
     let commit = plan.commit.as_ref().map(|it| {
-        json!({"id": it.id, "author": secrets.scrub(&it.author), "subject": secrets.scrub(&it.subject)})
+        let (author, subject) = (secrets.scrub(&it.author), secrets.scrub(&it.subject));
+        json!({"id": it.id, "author": author, "subject": subject})
     });
     Some(json!({
         "event": "pass",
@@ -161,5 +162,6 @@ fn chat_message(event: &Value) -> Value {
         (Some("recovery"), _) => "recovered",
         _ => "needs attention",
     };
-    json!({"text": format!("trueup: {heading}\n```\n{body}\n```"), "parse": "none", "unfurl_links": false})
+    let text = format!("trueup: {heading}\n```\n{body}\n```");
+    json!({"text": text, "parse": "none", "unfurl_links": false})
 }
