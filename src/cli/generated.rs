@@ -17,7 +17,8 @@ use super::exit::Exit;
 const DATE: &str = "2026-12-25";
 const WRITTEN_BY_HAND: &str = "man/trueup.hcl.5";
 
-/// Each with the flag of the commands that can end so; all of them where there is none.
+/// Each exit code comes with flags, and is listed for the commands that have one of them. A code
+/// without flags is listed for every command.
 const EXITS: [(Exit, &str, &str); 11] = [
     (Exit::Done, "", "Done."),
     (Exit::Unexpected, "", "An unexpected error."),
@@ -42,7 +43,8 @@ const EXITS: [(Exit, &str, &str); 11] = [
     (
         Exit::Refused,
         "placement-timeout ref",
-        "A guard refused: a stale plan, an older commit, another owner, a mass prune, a held spec or a bad signature.",
+        "A guard refused: a stale plan, an older commit, another owner, a mass prune, \
+         a held spec or a bad signature.",
     ),
     (Exit::AwaitsPromotion, "placement-timeout", "A canary is healthy and awaits promotion."),
     (Exit::Interrupted, "", "Interrupted."),
@@ -72,7 +74,8 @@ const VARIABLES: [(&str, &str, &str); 14] = [
     (
         "TRUEUP_FORGE, TRUEUP_FORGE_URL, TRUEUP_FORGE_REPOSITORY, TRUEUP_FORGE_TOKEN",
         "comment commit-status",
-        "The git host's kind, API, repository and token, where a CI run's own variables do not give them.",
+        "The git host's kind, API, repository and token, where a CI run's own variables \
+         do not give them.",
     ),
     ("TRUEUP_PULL_REQUEST", "comment", "The number of the pull request to comment on."),
     (
@@ -169,7 +172,7 @@ fn man_page(command: &Command) -> String {
     page + if name == "trueup" { "" } else { ".BR trueup (1),\n" } + ".BR trueup.hcl (5)\n"
 }
 
-/// What `mandoc -T lint` asks for: short lines, and no break where there is one already.
+/// Formats a page as `mandoc -T lint` asks: short lines, and no break where there is one already.
 fn tidy(text: &str) -> String {
     let text = text.replace("\\*(Aq", "\\(aq");
     let is_preamble = |line: &str| line.starts_with(".ie ") || line.starts_with(".el ");

@@ -1,16 +1,16 @@
-//! `trueup node`
+//! `trueup node` lists, shows, drains, disables and enables nodes.
 
 use serde_json::{Value, json};
 
-use super::cluster::pick;
+use super::cluster_args::ClusterArgs;
 use super::drain;
 use super::exit::{Exit, Failure};
-use super::job_args::ClusterArgs;
 use super::output::{self, count, inert};
 use super::reporter::Format;
 use super::wait_args::duration;
 use crate::api::client::Client;
-use crate::api::{DrainRequest, DrainSpec, NodeSummary};
+use crate::api::{DRAIN_GRACE_PERIOD, NodeSummary};
+use crate::gitops::{admin, lookup};
 use crate::model::{Allocation, Nanos, short_id};
 
 const FORMAT_VERSION: u32 = 1;
@@ -92,26 +92,17 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     };
     let connection = one.cluster.connect().await?;
     let client = &connection.client;
-    let node =
-        pick(client.node_summaries().await?, "node", &one.node, |it| (&it.id, vec![&it.name]))?;
+    let node = lookup::by_name_or_id(client.node_summaries().await?, "node", &one.node, |it| {
+        (&it.id, vec![&it.name])
+    })?;
     let name = inert(&node.name);
     output::result(&match args.command {
         Command::Drain { deadline, ignore_system, detach, .. } => {
-            let forced = Nanos(-1);
-            let spec = DrainSpec {
-                deadline: if deadline == Nanos::ZERO { forced } else { deadline },
-                ignore_system_jobs: ignore_system,
-            };
-            client
-                .drain_node(
-                    &node.id,
-                    &DrainRequest { drain_spec: Some(spec), mark_eligible: false },
-                )
-                .await?;
+            let spec = admin::start_drain(client, &node, deadline, ignore_system).await?;
             if detach {
                 format!("{name} is draining.\n")
             } else {
-                drain::follow(client, &node, &spec, deadline + drain::LAST_STOPS).await?;
+                drain::follow(client, &node, &spec, deadline + DRAIN_GRACE_PERIOD).await?;
                 warn_of_unplaced(client).await?;
                 format!("{name} is drained, and takes no work until `trueup node enable`.\n")
             }
@@ -121,12 +112,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             format!("{name} takes no new work.\n")
         }
         Command::Enable(_) => {
-            if node.drain {
-                client
-                    .drain_node(&node.id, &DrainRequest { drain_spec: None, mark_eligible: true })
-                    .await?;
-            }
-            client.set_eligibility(&node.id, true).await?;
+            admin::enable_node(client, &node).await?;
             format!("{name} takes work again.\n")
         }
         Command::Status { format, .. } | Command::List { format, .. } => {
@@ -207,12 +193,12 @@ async fn status(client: &Client, node: &NodeSummary, format: Format) -> Result<S
     let tasks = || allocs.iter().flat_map(|alloc| alloc.allocated_resources.tasks.values());
     let cpu: u64 = tasks().map(|task| task.cpu.cpu_shares).sum();
     let memory: u64 = tasks().map(|task| task.memory.memory_mb).sum();
-    let has = &full["NodeResources"];
-    let (all_cpu, all_memory) = (&has["Cpu"]["CpuShares"], &has["Memory"]["MemoryMB"]);
+    let capacity = &full["NodeResources"];
+    let (all_cpu, all_memory) = (&capacity["Cpu"]["CpuShares"], &capacity["Memory"]["MemoryMB"]);
     let drivers = full["Drivers"].as_object().into_iter().flatten();
     let healthy: Vec<_> =
         drivers.filter(|(_, it)| it["Healthy"] == true).map(|(name, _)| &**name).collect();
-    let word =
+    let status_name =
         |alloc: &Allocation| json!(alloc.client_status).as_str().unwrap_or_default().to_owned();
     if format == Format::Json {
         let mut json = as_json(node, allocs.len());
@@ -220,7 +206,12 @@ async fn status(client: &Client, node: &NodeSummary, format: Format) -> Result<S
         json["drivers"] = json!(healthy);
         json["cpu_mhz"] = json!({"allocated": cpu, "total": all_cpu});
         json["memory_mb"] = json!({"allocated": memory, "total": all_memory});
-        let describe = |it: &Allocation| json!({"id": it.id, "name": it.name, "namespace": it.namespace, "status": word(it)});
+        let describe = |it: &Allocation| {
+            json!({
+                "id": it.id, "name": it.name, "namespace": it.namespace,
+                "status": status_name(it),
+            })
+        };
         json["allocations"] = allocs.iter().map(describe).collect();
         return Ok(format!("{}\n", output::json(&json, true)));
     }
@@ -237,7 +228,7 @@ async fn status(client: &Client, node: &NodeSummary, format: Format) -> Result<S
     }
     let mut rows = vec![row(["ID", "ALLOCATION", "NAMESPACE", "STATE"])];
     rows.extend(
-        allocs.iter().map(|it| row([short_id(&it.id), &it.name, &it.namespace, &word(it)])),
+        allocs.iter().map(|it| row([short_id(&it.id), &it.name, &it.namespace, &status_name(it)])),
     );
     Ok(format!("{facts}\n{}", output::table(&rows)))
 }
