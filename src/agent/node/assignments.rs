@@ -1,23 +1,27 @@
-//! Following the server's assignment: a runner for each allocation that has not ended.
+//! Follows the server's assignment, and starts a runner for each allocation that has not ended.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::store::Record;
-use super::tracked::{Tracked, Word};
-use super::{Context, runner};
+use super::context::Context;
+use super::runner;
+use super::store::AllocRecord;
+use super::tracked::{DesiredState, TrackedAlloc};
 use crate::api::{Assigned, Assignment};
 use crate::model::{AllocId, ClientStatus};
 
-type ById<'a> = BTreeMap<&'a AllocId, &'a Assigned>;
+type AssignedById<'a> = BTreeMap<&'a AllocId, &'a Assigned>;
 
-/// Before the server is heard, so that the stored allocations' ports count as ours.
-pub fn track_stored(records: &BTreeMap<AllocId, Record>) -> BTreeMap<AllocId, Arc<Tracked>> {
-    let track = |record: &Record| Arc::new(Tracked::new(record.ports.clone()));
+/// Tracks the stored allocations before the first assignment arrives, so that the fingerprint does
+/// not take their ports for another program's.
+pub fn track_stored(
+    records: &BTreeMap<AllocId, AllocRecord>,
+) -> BTreeMap<AllocId, Arc<TrackedAlloc>> {
+    let track = |record: &AllocRecord| Arc::new(TrackedAlloc::new(record.ports.clone()));
     records.iter().map(|(id, record)| (id.clone(), track(record))).collect()
 }
 
-pub async fn follow(context: Arc<Context>, mut stored: BTreeMap<AllocId, Record>) {
+pub async fn follow(context: Arc<Context>, mut stored: BTreeMap<AllocId, AllocRecord>) {
     let mut index = 0;
     loop {
         let assignment = context.upstream.assignment(index).await;
@@ -26,14 +30,14 @@ pub async fn follow(context: Arc<Context>, mut stored: BTreeMap<AllocId, Record>
     }
 }
 
-fn apply(context: &Arc<Context>, assignment: Assignment, stored: BTreeMap<AllocId, Record>) {
-    let listed: ById = assignment.allocations.iter().map(|it| (&it.alloc.id, it)).collect();
+fn apply(context: &Arc<Context>, assignment: Assignment, stored: BTreeMap<AllocId, AllocRecord>) {
+    let listed: AssignedById = assignment.allocations.iter().map(|it| (&it.alloc.id, it)).collect();
     let mut to_run = Vec::new();
     let mut allocations = context.allocations.lock();
     for (&id, &assigned) in &listed {
         let tracked = allocations.entry(id.clone()).or_insert_with(|| {
             let ports = assigned.alloc.allocated_resources.shared.ports.iter();
-            let tracked = Arc::new(Tracked::new(ports.map(|port| port.value).collect()));
+            let tracked = Arc::new(TrackedAlloc::new(ports.map(|port| port.value).collect()));
             if assigned.alloc.has_ended() {
                 tracked.mark_ended();
             } else {
@@ -41,14 +45,15 @@ fn apply(context: &Arc<Context>, assignment: Assignment, stored: BTreeMap<AllocI
             }
             tracked
         });
-        tracked.tell(Some(Word {
+        tracked.set_desired(Some(DesiredState {
             assigned: assigned.clone(),
             ancestors: ancestors(assigned, &listed),
         }));
     }
     for (id, record) in stored {
         let Some(tracked) = allocations.get(&id) else { continue };
-        // The server hears of an end only after everything is released.
+        // An end is reported only after everything is released. If the server does not know of it
+        // yet, a runner must finish the release.
         if record.life.has_ended() && listed.get(&id).is_none_or(|it| it.alloc.has_ended()) {
             tracked.mark_ended();
         } else {
@@ -57,32 +62,33 @@ fn apply(context: &Arc<Context>, assignment: Assignment, stored: BTreeMap<AllocI
     }
     let mut any_dropped = context.assignment.borrow().is_none();
     for (_, tracked) in allocations.iter().filter(|(id, _)| !listed.contains_key(id)) {
-        tracked.tell(None);
+        tracked.set_desired(None);
         any_dropped = true;
     }
     drop(allocations);
 
     context.assignment.send_replace(Some(Arc::new(assignment)));
     for (id, tracked, record) in to_run {
-        context.tasks.spawn(runner::run(context.clone(), id, tracked, record));
+        context.background.spawn(runner::run(context.clone(), id, tracked, record));
     }
     if any_dropped {
         context.sweep_due.notify_one();
     }
 }
 
-pub fn keeps_its_data(assigned: &Assigned) -> bool {
+/// Whether the allocation's ephemeral disk passes to its replacement.
+pub fn has_sticky_disk(assigned: &Assigned) -> bool {
     let group = assigned.job.group(&assigned.alloc.task_group);
     let disk = group.and_then(|group| group.ephemeral_disk.as_ref());
     disk.is_some_and(|disk| disk.sticky == Some(true) || disk.migrate == Some(true))
 }
 
-/// The allocations whose data a sticky one that has yet to start takes over, newest first. One
-/// that never started has none, so its own ancestors count too. One that is still wanted, as
-/// beside a canary, keeps its data.
-fn ancestors(assigned: &Assigned, listed: &ById) -> Vec<AllocId> {
+/// Lists the allocations whose data a pending, sticky allocation takes over, newest first. An
+/// ancestor that never started has no data, so its own ancestors count too. An ancestor that is
+/// still live, such as the old version next to a canary, keeps its data.
+fn ancestors(assigned: &Assigned, listed: &AssignedById) -> Vec<AllocId> {
     let mut found = Vec::new();
-    if assigned.alloc.client_status != ClientStatus::Pending || !keeps_its_data(assigned) {
+    if assigned.alloc.client_status != ClientStatus::Pending || !has_sticky_disk(assigned) {
         return found;
     }
     let mut seen = BTreeSet::new();

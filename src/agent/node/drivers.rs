@@ -6,52 +6,50 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Backoff, Context, Settings};
+use super::settings::Settings;
 use crate::agent::node::driver::{
     Confinement, Driver, Engine, EngineKind, Nursery, Owner, ProcessDriver,
 };
 use crate::model::{DriverInfo, Node};
 
-/// A hung engine holds up the agent's start for this long. A slow one is found a moment later.
-const FIRST_PATIENCE: Duration = Duration::from_secs(2);
-const GLANCE: Duration = Duration::from_millis(200);
-const PATIENCE: Duration = Duration::from_secs(20);
-/// A broken connection is noticed at once; this is for an engine that hangs.
-const RECHECK: Duration = Duration::from_secs(60);
+/// A hung engine delays the agent's start by this long. A slow engine is found a moment later.
+const STARTUP_PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+const QUICK_PROBE_TIMEOUT: Duration = Duration::from_millis(200);
 
 pub struct Drivers {
     raw_exec: Arc<ProcessDriver>,
     exec: Arc<ProcessDriver>,
     engines: [Arc<Engine>; 2],
-    /// Why a driver may never be used on this node.
-    barred: BTreeMap<&'static str, String>,
-    /// Each engine's version, or why it is away.
+    /// The drivers that can never be used on this node, each with the reason.
+    disabled: BTreeMap<&'static str, String>,
+    /// Each engine's version, or the reason why it cannot be reached.
     versions: Mutex<BTreeMap<&'static str, Result<String, String>>>,
 }
 
 impl Drivers {
     pub fn new(settings: &Settings, owner: Owner) -> Self {
         let allow_privileged = settings.exec_allow_privileged;
-        let nursery = Arc::new(Nursery::new(owner.data_dir.clone()));
+        let fork_server = Arc::new(Nursery::new(owner.data_dir.clone()));
         let process = |confinement| {
-            Arc::new(ProcessDriver { confinement, allow_privileged, nursery: nursery.clone() })
+            Arc::new(ProcessDriver { confinement, allow_privileged, nursery: fork_server.clone() })
         };
         let engines =
             [(EngineKind::Docker, &settings.docker), (EngineKind::Podman, &settings.podman)];
         let turned_off =
             (!settings.raw_exec_enabled).then(|| "the agent's settings turn raw_exec off".into());
-        let barred = [("raw_exec", turned_off), ("exec", ProcessDriver::obstacle_to_isolation())];
+        let disabled = [("raw_exec", turned_off), ("exec", ProcessDriver::obstacle_to_isolation())];
         Self {
             raw_exec: process(Confinement::None),
             exec: process(Confinement::Isolated),
-            engines: engines
-                .map(|(kind, own)| Arc::new(Engine::new(kind, own.clone(), owner.clone()))),
-            barred: barred.into_iter().filter_map(|(name, why)| Some((name, why?))).collect(),
+            engines: engines.map(|(kind, settings)| {
+                Arc::new(Engine::new(kind, settings.clone(), owner.clone()))
+            }),
+            disabled: disabled.into_iter().filter_map(|(name, why)| Some((name, why?))).collect(),
             versions: Mutex::default(),
         }
     }
 
-    /// Also one that is barred, since its tasks may still have to be stopped.
+    /// Also returns a disabled driver, because its tasks may still have to be stopped.
     pub fn get(&self, name: &str) -> Option<Arc<dyn Driver>> {
         match name {
             "raw_exec" => Some(self.raw_exec.clone()),
@@ -68,36 +66,40 @@ impl Drivers {
         &self.engines
     }
 
-    pub fn permit(&self, name: &str) -> Result<(), String> {
-        self.barred.get(name).cloned().map_or(Ok(()), Err)
+    /// Fails with the reason if the driver is disabled on this node.
+    pub fn check_enabled(&self, name: &str) -> Result<(), String> {
+        self.disabled.get(name).cloned().map_or(Ok(()), Err)
     }
 
     pub async fn probe_all(&self) {
-        let probes = self.engines.iter().map(|engine| self.probe(engine, FIRST_PATIENCE));
+        let probes = self.engines.iter().map(|engine| self.probe(engine, STARTUP_PROBE_TIMEOUT));
         futures_util::future::join_all(probes).await;
     }
 
-    /// For an engine that has only just come up. It would be found within seconds anyway.
-    pub async fn look_for_absent_engines(&self) {
+    /// Quickly probes the engines that are down, in case one has just come up. The monitor would
+    /// find it too, but only after some seconds.
+    pub async fn probe_absent_engines(&self) {
         for engine in self.engines.iter().filter(|engine| !self.is_up(engine)) {
-            if let Ok(version) = engine.probe(GLANCE).await {
+            if let Ok(version) = engine.probe(QUICK_PROBE_TIMEOUT).await {
                 self.versions.lock().insert(engine.kind.driver_name(), Ok(version));
             }
         }
     }
 
-    /// Returns whether the answer is news.
-    async fn probe(&self, engine: &Engine, patience: Duration) -> bool {
-        let version = engine.probe(patience).await;
+    /// Records the engine's version or error. Returns whether that differs from the last probe.
+    pub async fn probe(&self, engine: &Engine, timeout: Duration) -> bool {
+        let version = engine.probe(timeout).await;
         self.versions.lock().insert(engine.kind.driver_name(), version.clone()) != Some(version)
     }
 
-    fn is_up(&self, engine: &Engine) -> bool {
+    pub fn is_up(&self, engine: &Engine) -> bool {
         self.versions.lock().get(engine.kind.driver_name()).is_some_and(Result::is_ok)
     }
 
+    /// Adds each driver's health and attributes to the node.
     pub fn describe(&self, node: &mut Node) {
-        let mut health = BTreeMap::from(["raw_exec", "exec"].map(|name| (name, self.permit(name))));
+        let mut health =
+            BTreeMap::from(["raw_exec", "exec"].map(|name| (name, self.check_enabled(name))));
         for (&name, version) in self.versions.lock().iter() {
             if let (Ok(version), Some(engine)) = (version, self.engine(name)) {
                 let facts = [
@@ -120,33 +122,4 @@ impl Drivers {
                 .insert(name.into(), DriverInfo { detected: healthy, healthy, health_description });
         }
     }
-}
-
-/// Follows an engine's health, and clears away our stray containers and unused images.
-pub async fn tend(context: Arc<Context>, engine: Arc<Engine>) {
-    let follow = async {
-        let mut backoff = Backoff::new();
-        loop {
-            if context.drivers.is_up(&engine) {
-                let quiet_spell = async {
-                    let _ = context.assignment.subscribe().wait_for(Option::is_some).await;
-                    engine
-                        .remove_strays(|id| context.tracked(id).is_some_and(|it| !it.has_ended()))
-                        .await;
-                    tokio::time::sleep(RECHECK).await;
-                };
-                tokio::select! {
-                    () = quiet_spell => backoff = Backoff::new(),
-                    () = engine.disconnection() => backoff.pause().await,
-                }
-            } else {
-                backoff.pause().await;
-            }
-            if context.drivers.probe(&engine, PATIENCE).await {
-                backoff = Backoff::new();
-                context.fingerprint.mark_stale();
-            }
-        }
-    };
-    tokio::join!(follow, engine.remove_unused_images());
 }

@@ -1,4 +1,5 @@
-//! A task's `NOMAD_*` variables, and replacing `${...}` with them and with the node's properties.
+//! Builds a task's `NOMAD_*` variables, and replaces `${...}` with variables and with the node's
+//! properties.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -15,13 +16,14 @@ pub struct Environment {
     pub variables: BTreeMap<String, String>,
     /// The allocation's ports, with one for each label.
     pub ports: Vec<AllocatedPort>,
-    /// Can be named in `${...}`, but reach the task through its driver.
+    /// The agent's own variables. They can be named in `${...}`, but it is the driver that passes
+    /// them to the task.
     inherited: BTreeMap<String, String>,
     node: Arc<Node>,
 }
 
 impl Environment {
-    pub fn of(
+    pub fn new(
         assigned: &Assigned,
         task: &Task,
         node: Arc<Node>,
@@ -29,45 +31,45 @@ impl Environment {
         driver: &dyn Driver,
     ) -> Self {
         let Assigned { alloc, job } = assigned;
-        let (shared, own) = match driver.has_own_root() {
+        let (alloc_root, task_root) = match driver.has_own_root() {
             true => (Path::new("/"), "/".into()),
             false => (folder, folder.join(&task.name)),
         };
         let resources =
             alloc.allocated_resources.tasks.get(&task.name).cloned().unwrap_or_default();
         let cores: Vec<_> = resources.cpu.reserved_cores.iter().map(u16::to_string).collect();
-        let mut this = Self {
+        let mut environment = Self {
             variables: BTreeMap::new(),
             ports: Vec::new(),
             inherited: driver.inherited(),
             node: node.clone(),
         };
-        this.set("ALLOC_ID", &alloc.id);
-        this.set("SHORT_ALLOC_ID", short_id(&alloc.id));
-        this.set("ALLOC_NAME", &alloc.name);
-        this.set("ALLOC_INDEX", alloc.slot());
-        this.set("JOB_ID", &job.id);
-        this.set("JOB_NAME", &job.name);
-        this.set("GROUP_NAME", &alloc.task_group);
-        this.set("TASK_NAME", &task.name);
-        this.set("NAMESPACE", job.namespace());
-        this.set("REGION", job.region());
-        this.set("DC", &node.datacenter);
-        this.set("ALLOC_DIR", shared.join("alloc").display());
-        this.set("TASK_DIR", own.join("local").display());
-        this.set("SECRETS_DIR", own.join("secrets").display());
-        this.set("CPU_LIMIT", resources.cpu.cpu_shares);
-        this.set("CPU_CORES", cores.join(","));
-        this.set("MEMORY_LIMIT", resources.memory.memory_mb);
+        environment.set("ALLOC_ID", &alloc.id);
+        environment.set("SHORT_ALLOC_ID", short_id(&alloc.id));
+        environment.set("ALLOC_NAME", &alloc.name);
+        environment.set("ALLOC_INDEX", alloc.slot());
+        environment.set("JOB_ID", &job.id);
+        environment.set("JOB_NAME", &job.name);
+        environment.set("GROUP_NAME", &alloc.task_group);
+        environment.set("TASK_NAME", &task.name);
+        environment.set("NAMESPACE", job.namespace());
+        environment.set("REGION", job.region());
+        environment.set("DC", &node.datacenter);
+        environment.set("ALLOC_DIR", alloc_root.join("alloc").display());
+        environment.set("TASK_DIR", task_root.join("local").display());
+        environment.set("SECRETS_DIR", task_root.join("secrets").display());
+        environment.set("CPU_LIMIT", resources.cpu.cpu_shares);
+        environment.set("CPU_CORES", cores.join(","));
+        environment.set("MEMORY_LIMIT", resources.memory.memory_mb);
         if resources.memory.memory_max_mb > 0 {
-            this.set("MEMORY_MAX_LIMIT", resources.memory.memory_max_mb);
+            environment.set("MEMORY_MAX_LIMIT", resources.memory.memory_max_mb);
         }
         if let Some(parent) = job.parent_id() {
-            this.set("JOB_PARENT_ID", parent);
+            environment.set("JOB_PARENT_ID", parent);
         }
         let ports = ports_seen_by(task, assigned);
-        ports.iter().for_each(|port| this.set_port(port));
-        this.ports = ports;
+        ports.iter().for_each(|port| environment.set_port(port));
+        environment.ports = ports;
 
         let optional = job.parameterized_job.iter().flat_map(|it| &it.meta_optional);
         let mut meta: BTreeMap<_, _> = optional.map(|key| (key, "")).collect();
@@ -75,28 +77,32 @@ impl Environment {
         let written = job.meta.iter().chain(of_group).chain(&task.meta);
         meta.extend(written.map(|(key, value)| (key, value.as_str())));
         for (key, value) in meta {
-            let (key, value) = (clean(key), this.replace(value));
-            this.set(&format!("META_{}", key.to_uppercase()), &value);
-            this.set(&format!("META_{key}"), value);
+            let (key, value) = (sanitize(key), environment.interpolate(value));
+            environment.set(&format!("META_{}", key.to_uppercase()), &value);
+            environment.set(&format!("META_{key}"), value);
         }
 
         // The second round lets one of the task's variables name another.
-        let own = task.env.iter().map(|(name, value)| (this.replace(name), this.replace(value)));
-        let own: Vec<_> = own.collect();
-        this.variables.extend(own.clone());
-        for (name, value) in own {
-            let itself = this.variables.remove_entry(&name);
-            let value = this.replace(&value);
-            this.variables.extend(itself.map(|(name, _)| (name, value)));
+        let task_variables = task
+            .env
+            .iter()
+            .map(|(name, value)| (environment.interpolate(name), environment.interpolate(value)));
+        let task_variables: Vec<_> = task_variables.collect();
+        environment.variables.extend(task_variables.clone());
+        for (name, value) in task_variables {
+            let itself = environment.variables.remove_entry(&name);
+            let value = environment.interpolate(&value);
+            environment.variables.extend(itself.map(|(name, _)| (name, value)));
         }
-        this
+        environment
     }
 
     fn set(&mut self, name: &str, value: impl ToString) {
         self.variables.insert(format!("NOMAD_{name}"), value.to_string());
     }
 
-    /// In some of these Nomad keeps a label's dashes; we offer both spellings.
+    /// Sets the variables for a port. In some of them Nomad keeps a label's dashes, so those are
+    /// set in both spellings.
     fn set_port(&mut self, port: &AllocatedPort) {
         let AllocatedPort { label, value, to, host_ip } = port;
         let inside = if *to > 0 { *to } else { (*value).into() };
@@ -104,7 +110,7 @@ impl Environment {
             true => format!("[{host_ip}]:{value}"),
             false => format!("{host_ip}:{value}"),
         };
-        let plain = clean(label);
+        let plain = sanitize(label);
         self.set(&format!("IP_{plain}"), host_ip);
         self.set(&format!("ADDR_{plain}"), &address);
         self.set(&format!("PORT_{plain}"), inside);
@@ -119,18 +125,19 @@ impl Environment {
     pub fn lookup(&self, name: &str) -> Option<&str> {
         let quoted = name.strip_prefix("env[\"").and_then(|rest| rest.strip_suffix("\"]"));
         let name = quoted.unwrap_or(name);
-        let respelled = || name.starts_with("NOMAD_").then(|| self.variables.get(&clean(name)))?;
+        let respelled =
+            || name.starts_with("NOMAD_").then(|| self.variables.get(&sanitize(name)))?;
         let variable =
             self.variables.get(name).or_else(respelled).or_else(|| self.inherited.get(name));
         variable.map(String::as_str).or_else(|| self.node.lookup(name))
     }
 
-    /// A name that means nothing here is left as it is, for the task's shell.
-    pub fn replace(&self, text: &str) -> String {
-        self.replace_noting(text, &mut |_| {})
+    /// Replaces each `${...}` in the text. An unknown name is left as it is, for the task's shell.
+    pub fn interpolate(&self, text: &str) -> String {
+        self.interpolate_with(text, &mut |_| {})
     }
 
-    fn replace_noting(&self, mut text: &str, unknown: &mut dyn FnMut(&str)) -> String {
+    fn interpolate_with(&self, mut text: &str, on_unknown: &mut dyn FnMut(&str)) -> String {
         let mut result = String::new();
         while let Some((before, rest)) = text.split_once("${") {
             result += before;
@@ -138,7 +145,7 @@ impl Environment {
             match reference.and_then(|(name, after)| Some((self.lookup(name.trim())?, after))) {
                 Some((value, after)) => (result, text) = (result + value, after),
                 None => {
-                    unknown(reference.map_or("", |(name, _)| name));
+                    on_unknown(reference.map_or("", |(name, _)| name));
                     (result, text) = (result + "${", rest);
                 }
             }
@@ -146,30 +153,36 @@ impl Environment {
         result + text
     }
 
-    /// For a driver's settings, where `$${` is a plain `${`, and a property that this node lacks
-    /// is an error.
-    pub fn replace_in(&self, value: &mut Value) -> Result<(), String> {
+    /// Replaces each `${...}` in a driver's settings. There `$${` stands for a plain `${`, and
+    /// naming a property that this node lacks is an error.
+    pub fn interpolate_config(&self, value: &mut Value) -> Result<(), String> {
         match value {
             Value::String(text) => {
                 let mut result = Ok(());
-                let mut note = |name: &str| {
+                let mut on_unknown = |name: &str| {
                     if ["node.", "attr.", "meta."].iter().any(|prefix| name.starts_with(prefix)) {
                         result = Err(format!("this node has no `${{{name}}}`"));
                     }
                 };
-                let parts = text.split("$${").map(|part| self.replace_noting(part, &mut note));
+                let parts =
+                    text.split("$${").map(|part| self.interpolate_with(part, &mut on_unknown));
                 *text = parts.collect::<Vec<_>>().join("${");
                 result
             }
-            Value::Array(items) => items.iter_mut().try_for_each(|item| self.replace_in(item)),
-            Value::Object(fields) => fields.values_mut().try_for_each(|item| self.replace_in(item)),
+            Value::Array(items) => {
+                items.iter_mut().try_for_each(|item| self.interpolate_config(item))
+            }
+            Value::Object(fields) => {
+                fields.values_mut().try_for_each(|item| self.interpolate_config(item))
+            }
             _ => Ok(()),
         }
     }
 }
 
-/// In the legacy form, two tasks may each have a port of one label. Ports are allocated in the order
-/// in which the group and then its tasks declare them.
+/// Returns the allocation's ports with one for each label. In the legacy form of `network`, two
+/// tasks may each have a port with the same label. They are told apart by position, because ports
+/// are allocated in the order in which the group and then its tasks declare them.
 fn ports_seen_by(task: &Task, Assigned { alloc, job }: &Assigned) -> Vec<AllocatedPort> {
     let all = &alloc.allocated_resources.shared.ports;
     let Some(group) = job.group(&alloc.task_group) else { return all.clone() };
@@ -183,7 +196,7 @@ fn ports_seen_by(task: &Task, Assigned { alloc, job }: &Assigned) -> Vec<Allocat
     all.iter().enumerate().filter(is_seen).map(|(_, port)| port.clone()).collect()
 }
 
-fn clean(name: &str) -> String {
+fn sanitize(name: &str) -> String {
     name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_")
 }
 
@@ -205,14 +218,14 @@ mod tests {
             ("${X:-${NOMAD_PORT_my_web}} ${", "${X:-80} ${"),
             ("${A}${env[\"PATH\"]}", "${A}/bin"),
         ] {
-            assert_eq!(environment.replace(text), expected);
+            assert_eq!(environment.interpolate(text), expected);
         }
         let mut config = serde_json::json!(["$${meta.rack} ${PATH}"]);
-        assert_eq!(environment.replace_in(&mut config), Ok(()));
+        assert_eq!(environment.interpolate_config(&mut config), Ok(()));
         assert_eq!(config[0], "${meta.rack} /bin");
         let mut config = serde_json::json!({"args": ["${meta.rack}"]});
         assert_eq!(
-            environment.replace_in(&mut config).unwrap_err(),
+            environment.interpolate_config(&mut config).unwrap_err(),
             "this node has no `${meta.rack}`"
         );
     }

@@ -1,89 +1,62 @@
-//! The node's description for the scheduler, kept up to date.
+//! The node's fingerprint, which describes this machine to the scheduler.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::drivers::Drivers;
 use super::machine::Machine;
+use super::settings::Settings;
 use super::store::Store;
-use super::{Backoff, Context, Settings, UpstreamError, ports};
+use super::{external, ports};
 use crate::model::{HostVolume, Node};
 
-/// Other programs' ports and the folders of volumes change without an event that we could wait for.
-const RESCAN: Duration = Duration::from_secs(10);
-
 pub struct Fingerprint {
-    machine: Machine,
+    pub machine: Machine,
     node: Mutex<Arc<Node>>,
-    /// What the server has. Held while registering, so that an older description cannot overtake.
-    registered: tokio::sync::Mutex<Option<Arc<Node>>>,
-    /// Given to one of our allocations, and yet found in other hands.
-    clashes: Mutex<BTreeSet<u16>>,
+    /// The description that the server has. The lock is held while registering, so that an older
+    /// description cannot overtake a newer one.
+    pub registered: tokio::sync::Mutex<Option<Arc<Node>>>,
+    /// Ports that were assigned to one of this node's allocations, but that another program holds.
+    port_conflicts: Mutex<BTreeSet<u16>>,
     stale: Notify,
 }
 
 impl Fingerprint {
     pub fn new(machine: Machine) -> Self {
-        let (node, registered, clashes) = Default::default();
-        Self { machine, node, registered, clashes, stale: Notify::new() }
+        let (node, registered, port_conflicts) = Default::default();
+        Self { machine, node, registered, port_conflicts, stale: Notify::new() }
     }
 
     pub fn node(&self) -> Arc<Node> {
         self.node.lock().clone()
     }
 
+    pub fn set_node(&self, node: Arc<Node>) {
+        *self.node.lock() = node;
+    }
+
     pub fn mark_stale(&self) {
         self.stale.notify_one();
     }
 
-    pub fn note_foreign(&self, port: u16) {
-        self.clashes.lock().insert(port);
+    pub async fn until_stale(&self) {
+        self.stale.notified().await;
+    }
+
+    pub fn record_port_conflict(&self, port: u16) {
+        self.port_conflicts.lock().insert(port);
+    }
+
+    pub fn take_port_conflicts(&self) -> BTreeSet<u16> {
+        std::mem::take(&mut *self.port_conflicts.lock())
     }
 }
 
-pub async fn keep_fresh(context: Arc<Context>) {
-    loop {
-        let _ = tokio::time::timeout(RESCAN, context.fingerprint.stale.notified()).await;
-        let mut backoff = Backoff::new();
-        while let Err(error) = refresh(&context).await {
-            tracing::warn!("cannot register the node: {error}");
-            backoff.pause().await;
-        }
-    }
-}
-
-pub async fn refresh(context: &Arc<Context>) -> Result<(), UpstreamError> {
-    let mut registered = context.fingerprint.registered.lock().await;
-    let own = context.clone();
-    let node = Arc::new(tokio::task::spawn_blocking(move || look(&own)).await?);
-    *context.fingerprint.node.lock() = node.clone();
-    if registered.as_ref() != Some(&node) {
-        context.upstream.register(Node::clone(&node)).await?;
-        *registered = Some(node);
-    }
-    Ok(())
-}
-
-fn look(context: &Context) -> Node {
-    let clashes = std::mem::take(&mut *context.fingerprint.clashes.lock());
-    let own_ports = || {
-        let allocations = context.allocations.lock();
-        let live = allocations.values().filter(|tracked| !tracked.has_ended());
-        live.flat_map(|tracked| tracked.ports.clone())
-            .filter(|port| !clashes.contains(port))
-            .collect()
-    };
-    let Context { settings, store, drivers, fingerprint, .. } = context;
-    let mut node = take(settings, store, &fingerprint.machine, drivers, &own_ports());
-    // An allocation may have begun to listen in the meantime.
-    node.capacity.foreign_ports = &node.capacity.foreign_ports - &own_ports();
-    node
-}
-
+/// Takes a fingerprint. `own_ports` belong to this node's allocations, so they do not count as
+/// foreign.
 pub fn take(
     settings: &Settings,
     store: &Store,
@@ -114,15 +87,16 @@ pub fn take(
         ..Node::default()
     };
     drivers.describe(&mut node);
-    super::peer::describe(&settings.peers, &mut node);
+    external::describe(&settings.external, &mut node);
 
-    // The size, not what is free: that changes all the time, and counts our own tasks twice.
+    // This is the disk's size and not its free space, which changes all the time and would count
+    // this node's tasks twice.
     let allocs = store.data_dir.join("alloc");
     let disk =
         allocs.ancestors().chain([".".as_ref()]).find_map(|path| rustix::fs::statvfs(path).ok());
     let disk_bytes = disk.map_or(0, |disk| disk.f_blocks * disk.f_frsize);
     node.capacity.disk_mb = disk_bytes >> 20;
     node.attributes.insert("unique.storage.bytestotal".into(), disk_bytes.to_string());
-    node.capacity.foreign_ports = &ports::taken(&node.capacity) - own_ports;
+    node.capacity.foreign_ports = &ports::in_use(&node.capacity) - own_ports;
     node
 }

@@ -1,6 +1,6 @@
-//! An allocation's folders: making them, handing sticky data on, and deleting them.
+//! Creates an allocation's folders, passes sticky data on to its replacement, and deletes them.
 //!
-//! Tasks write here, perhaps as another user, so no link that is found here is followed.
+//! Tasks write in these folders, perhaps as another user, so no symbolic link in them is followed.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -13,41 +13,41 @@ use rustix::fs::{Mode, OFlags};
 use rustix::mount::{MountFlags, UnmountFlags};
 
 use super::store::Store;
-use super::tracked::Word;
+use super::tracked::DesiredState;
 use crate::agent::node::driver::{Run, permanent};
 use crate::agent::node::lifecycle::StartFailure;
 use crate::model::Task;
 
-/// Anyone may add to it, but not replace what we put there.
-const SHARED: u32 = 0o1777;
-const OPEN: u32 = 0o777;
+/// With this mode anyone may add to a folder, but nobody may replace what the agent put there.
+const STICKY_MODE: u32 = 0o1777;
+const OPEN_MODE: u32 = 0o777;
 
-/// The folders of one task, and of its allocation if it is the first.
-pub struct Plan {
+/// The folders to create for one task. The first task to start also creates the allocation's.
+pub struct FolderPlan {
     run: Arc<Run>,
     /// The folders of the allocations whose data this one takes over, newest first.
     ancestors: Vec<PathBuf>,
     tasks: Vec<String>,
     secrets_mb: i64,
-    /// A path in `local`, and its content.
+    /// The dispatch payload: its path in `local`, and its content.
     payload: Option<(PathBuf, Vec<u8>)>,
 }
 
-impl Plan {
+impl FolderPlan {
     pub fn new(
         store: &Store,
-        word: &Word,
+        desired: &DesiredState,
         task: &Task,
         run: Arc<Run>,
     ) -> Result<Self, StartFailure> {
-        let job = &word.assigned.job;
-        let group = job.group(&word.assigned.alloc.task_group);
+        let job = &desired.assigned.job;
+        let group = job.group(&desired.assigned.alloc.task_group);
         let tasks: Vec<_> =
             group.iter().flat_map(|it| &it.tasks).map(|it| it.name.clone()).collect();
-        let is_unfit = |name: &&String| {
+        let is_invalid = |name: &&String| {
             name.contains('/') || ["", ".", "..", "alloc"].contains(&name.as_str())
         };
-        if let Some(name) = tasks.iter().find(is_unfit) {
+        if let Some(name) = tasks.iter().find(is_invalid) {
             return Err(permanent(format!("`{name}` cannot be the name of a task's folder")));
         }
         let payload = match (&task.dispatch_payload, &job.payload) {
@@ -62,46 +62,48 @@ impl Plan {
         };
         Ok(Self {
             run,
-            ancestors: word.ancestors.iter().map(|id| store.folder_of(id)).collect(),
+            ancestors: desired.ancestors.iter().map(|id| store.alloc_folder(id)).collect(),
             tasks,
             secrets_mb: task.resources.as_ref().and_then(|it| it.secrets_mb).unwrap_or(0).max(1),
             payload,
         })
     }
 
-    /// Does only what is not done yet.
-    pub fn make(self) -> io::Result<()> {
-        let (root, own) = (&self.run.alloc_folder, self.run.task_folder());
+    /// Creates whatever does not exist yet, so it is safe to repeat.
+    pub fn create(self) -> io::Result<()> {
+        let (root, task_folder) = (&self.run.alloc_folder, self.run.task_folder());
         fs::create_dir_all(&self.run.records)?;
-        make(root, 0o755)?;
-        make(&root.join("alloc"), SHARED)?;
-        self.inherit()?;
+        create_folder(root, 0o755)?;
+        create_folder(&root.join("alloc"), STICKY_MODE)?;
+        self.inherit_data()?;
         for (parent, name, mode) in [
-            (root, "alloc/data", OPEN),
-            (root, "alloc/logs", SHARED),
-            (root, "alloc/tmp", SHARED),
-            (root, &self.run.task, SHARED),
-            (&own, "local", OPEN),
-            (&own, "secrets", OPEN),
-            (&own, "tmp", SHARED),
+            (root, "alloc/data", OPEN_MODE),
+            (root, "alloc/logs", STICKY_MODE),
+            (root, "alloc/tmp", STICKY_MODE),
+            (root, &self.run.task, STICKY_MODE),
+            (&task_folder, "local", OPEN_MODE),
+            (&task_folder, "secrets", OPEN_MODE),
+            (&task_folder, "tmp", STICKY_MODE),
         ] {
-            make(&parent.join(name), mode)?;
+            create_folder(&parent.join(name), mode)?;
         }
-        let secrets = own.join("secrets");
+        let secrets = task_folder.join("secrets");
         if rustix::process::geteuid().is_root() && !is_mount_point(&secrets) {
-            // Where even root may not mount, it stays a plain folder, as for any other user.
+            // Where even root may not mount, `secrets` stays a plain folder, as it does for other
+            // users.
             let options = std::ffi::CString::new(format!("size={}m,mode=777", self.secrets_mb))?;
             let flags = MountFlags::NOEXEC | MountFlags::NOSUID | MountFlags::NODEV;
             let _ = rustix::mount::mount("tmpfs", &secrets, "tmpfs", flags, options.as_c_str());
         }
         match &self.payload {
-            Some((path, content)) => write_below(&own.join("local"), path, content),
+            Some((path, content)) => write_below(&task_folder.join("local"), path, content),
             None => Ok(()),
         }
     }
 
-    /// Moves the data of every task at once, so that none of it depends on a later start.
-    fn inherit(&self) -> io::Result<()> {
+    /// Takes over the ancestors' data. It moves the data of every task at once, so that none of it
+    /// depends on a task that starts later.
+    fn inherit_data(&self) -> io::Result<()> {
         let kept =
             self.tasks.iter().map(|task| (task.as_str(), "local")).chain([("alloc", "data")]);
         for (parent, name) in kept {
@@ -110,7 +112,7 @@ impl Plan {
             if let Some(source) = sources.find(|source| is_folder(source))
                 && !is_folder(&target.join(name))
             {
-                make(&target, SHARED)?;
+                create_folder(&target, STICKY_MODE)?;
                 fs::rename(source, target.join(name))?;
             }
         }
@@ -122,7 +124,7 @@ fn is_folder(path: &Path) -> bool {
     path.symlink_metadata().is_ok_and(|it| it.is_dir())
 }
 
-fn make(folder: &Path, mode: u32) -> io::Result<()> {
+fn create_folder(folder: &Path, mode: u32) -> io::Result<()> {
     match fs::create_dir(folder) {
         Ok(()) => {
             let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
@@ -144,10 +146,10 @@ fn write_below(folder: &Path, path: &Path, content: &[u8]) -> io::Result<()> {
         match part {
             Component::CurDir => {}
             Component::Normal(name) => {
-                let is_new = rustix::fs::mkdirat(&parent, name, OPEN.into()).is_ok();
+                let is_new = rustix::fs::mkdirat(&parent, name, OPEN_MODE.into()).is_ok();
                 parent = open(&parent, name, OFlags::DIRECTORY)?;
                 if is_new {
-                    parent.set_permissions(Permissions::from_mode(OPEN))?;
+                    parent.set_permissions(Permissions::from_mode(OPEN_MODE))?;
                 }
             }
             _ => return Err(outside()),
@@ -165,7 +167,7 @@ fn is_mount_point(folder: &Path) -> bool {
     device(folder).is_some() && device(folder) != folder.parent().and_then(device)
 }
 
-/// Secrets do not outlast their task.
+/// Unmounts and deletes a task's `secrets` folder, so that secrets do not outlast their task.
 pub fn release_secrets(task_folder: &Path) {
     let secrets = task_folder.join("secrets");
     if is_mount_point(&secrets) {
@@ -186,11 +188,12 @@ pub fn mount_points() -> io::Result<Vec<PathBuf>> {
     Ok(table.lines().filter_map(|line| Some(unescape(line.split(' ').nth(4)?).into())).collect())
 }
 
-/// What a task has mounted here is somebody else's data: it is detached, or nothing is deleted.
+/// Deletes a folder. Anything mounted below it is somebody else's data, so it is unmounted first,
+/// and nothing is deleted if that fails.
 pub fn delete(folder: &Path, mount_points: &[PathBuf]) -> io::Result<()> {
     for mounted in mount_points.iter().rev().filter(|path| path.starts_with(folder)) {
         match rustix::mount::unmount(mounted, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW) {
-            // It is no longer mounted.
+            // These errors mean that it was already unmounted.
             Ok(()) | Err(rustix::io::Errno::INVAL | rustix::io::Errno::NOENT) => {}
             Err(error) => {
                 return Err(io::Error::other(format!("{} is mounted: {error}", mounted.display())));

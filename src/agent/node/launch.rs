@@ -1,5 +1,5 @@
-//! All that a task needs before its driver is called: folders, free ports, a network, volumes and
-//! its settings with every `${...}` replaced.
+//! Prepares everything that a task needs before its driver is called: folders, free ports, a
+//! network, volumes, inputs, and its settings with every `${...}` replaced.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,11 +7,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use super::context::Context;
 use super::environment::Environment;
-use super::running::Running;
-use super::store::{Record, RunRecord};
-use super::tracked::{Tracked, Word};
-use super::{Backoff, Context, fingerprint, folders, inputs, ports};
+use super::run_handle::RunHandle;
+use super::store::{AllocRecord, RunRecord};
+use super::tracked::{DesiredState, TrackedAlloc};
+use super::{folders, inputs, ports, registration, retry};
 use crate::agent::node::driver::{
     Endpoint, Engine, GroupNetwork, NetworkSpec, TaskSpec, VolumeBind, passing, permanent,
     signal_number,
@@ -40,14 +41,15 @@ pub fn bridge_driver(assigned: &Assigned) -> Option<String> {
 /// Prepares the tasks of one allocation.
 pub struct Launcher {
     pub context: Arc<Context>,
-    pub tracked: Arc<Tracked>,
+    pub tracked: Arc<TrackedAlloc>,
     pub alloc: AllocId,
     pub bridge: Option<Arc<Engine>>,
     /// The address of the group's own network, once it is known.
     pub group_endpoint: Arc<Mutex<Option<Endpoint>>>,
-    /// What an earlier agent reported, and this one has yet to confirm.
+    /// The services that an earlier agent reported and this one has yet to confirm.
     pub inherited_services: Mutex<Vec<ServiceInstance>>,
-    /// Whether the ports have been seen free. Tasks that start together take turns here.
+    /// Whether the ports have been found free. The lock also makes tasks that start together set up
+    /// the folders and the network one at a time.
     ports_checked: tokio::sync::Mutex<bool>,
 }
 
@@ -55,8 +57,8 @@ impl Launcher {
     pub fn new(
         context: Arc<Context>,
         alloc: AllocId,
-        tracked: Arc<Tracked>,
-        record: &Record,
+        tracked: Arc<TrackedAlloc>,
+        record: &AllocRecord,
     ) -> Self {
         let bridge = record.bridge.as_ref().and_then(|driver| context.drivers.engine(driver));
         let reported = tracked.assigned().map(|it| it.alloc.services.clone());
@@ -73,28 +75,30 @@ impl Launcher {
 
     pub async fn prepare(
         &self,
-        word: &Word,
-        running: &Running,
+        desired: &DesiredState,
+        handle: &RunHandle,
         is_restart: bool,
     ) -> Result<TaskSpec, StartFailure> {
-        let (run, driver) = (&running.run, &*running.driver);
-        let Assigned { alloc, job } = &word.assigned;
+        let (run, driver) = (&handle.run, &*handle.driver);
+        let Assigned { alloc, job } = &desired.assigned;
         let group =
             job.group(&alloc.task_group).ok_or_else(|| permanent("the job has no such group"))?;
         let task = group.task(&run.task).ok_or_else(|| permanent("the group has no such task"))?;
-        self.context.drivers.permit(&task.driver).map_err(elsewhere)?;
+        self.context.drivers.check_enabled(&task.driver).map_err(reschedule)?;
         if !task.kill_signal.is_empty() && signal_number(&task.kill_signal).is_none() {
             return Err(permanent(format!("kill_signal `{}` is not a signal", task.kill_signal)));
         }
         let node = self.context.fingerprint.node();
         let mut environment =
-            Environment::of(&word.assigned, task, node.clone(), &run.alloc_folder, driver);
+            Environment::new(&desired.assigned, task, node.clone(), &run.alloc_folder, driver);
         let volumes = volumes(alloc, group, task, &node, &environment)?;
 
         let mut ports_checked = self.ports_checked.lock().await;
-        let plan = folders::Plan::new(&self.context.store, word, task, run.clone())?;
-        let made = tokio::task::spawn_blocking(|| plan.make()).await.map_err(std::io::Error::from);
-        made.flatten()
+        let plan = folders::FolderPlan::new(&self.context.store, desired, task, run.clone())?;
+        let created =
+            tokio::task::spawn_blocking(|| plan.create()).await.map_err(std::io::Error::from);
+        created
+            .flatten()
             .map_err(|error| passing(format!("cannot make the task's folders: {error}")))?;
         if !*ports_checked {
             self.check_ports(alloc, group).await?;
@@ -102,7 +106,7 @@ impl Launcher {
         }
         let dns = group.networks.first().and_then(|network| network.dns.as_ref()).map(|dns| {
             let each =
-                |list: &[String]| list.iter().map(|text| environment.replace(text)).collect();
+                |list: &[String]| list.iter().map(|text| environment.interpolate(text)).collect();
             Dns {
                 servers: each(&dns.servers),
                 searches: each(&dns.searches),
@@ -112,18 +116,18 @@ impl Launcher {
         let network = self.open_network(alloc, group, dns.clone(), &environment).await?;
         *self.group_endpoint.lock() = network.as_ref().and_then(|it| it.endpoint.clone());
         drop(ports_checked);
-        let supplied = inputs::gather(&self.context, running, task, &environment).await?;
-        environment.variables.extend(supplied);
+        let input_variables = inputs::prepare(&self.context, handle, task, &environment).await?;
+        environment.variables.extend(input_variables);
 
         let mut config = task.config.clone().into_inner();
         config
             .values_mut()
-            .try_for_each(|value| environment.replace_in(value))
+            .try_for_each(|value| environment.interpolate_config(value))
             .map_err(permanent)?;
         Ok(TaskSpec {
             job: job.id.clone(),
             config,
-            user: environment.replace(&task.user),
+            user: environment.interpolate(&task.user),
             resources: alloc.allocated_resources.tasks.get(&task.name).cloned().unwrap_or_default(),
             mhz_per_core: node.capacity.cpu_mhz / node.capacity.cores.len().max(1) as u64,
             ports: environment.ports,
@@ -136,24 +140,24 @@ impl Launcher {
         })
     }
 
-    /// For a run that an earlier agent prepared.
-    pub fn resume(&self, running: &Running) {
+    /// Resumes the background work for a run that an earlier agent prepared.
+    pub fn resume(&self, handle: &RunHandle) {
         if let Some(assigned) = self.tracked.assigned()
             && let Some(group) = assigned.job.group(&assigned.alloc.task_group)
-            && let Some(task) = group.task(&running.run.task)
+            && let Some(task) = group.task(&handle.run.task)
         {
-            let (node, folder) = (self.context.fingerprint.node(), &running.run.alloc_folder);
-            let environment = Environment::of(&assigned, task, node, folder, &*running.driver);
-            inputs::resume(&self.context, running, task, &environment);
+            let (node, folder) = (self.context.fingerprint.node(), &handle.run.alloc_folder);
+            let environment = Environment::new(&assigned, task, node, folder, &*handle.driver);
+            inputs::resume(&self.context, handle, task, &environment);
         }
         if let Some(engine) = self.bridge.clone() {
             let (alloc, endpoint) = (self.alloc.clone(), self.group_endpoint.clone());
-            running.beside(async move {
-                let mut backoff = Backoff::new();
+            handle.spawn(async move {
+                let mut backoff = retry::backoff();
                 while endpoint.lock().is_none() {
                     match engine.find_network(&alloc).await {
                         Some(network) => return *endpoint.lock() = network.endpoint,
-                        None => backoff.pause().await,
+                        None => backoff.wait().await,
                     }
                 }
             });
@@ -168,12 +172,13 @@ impl Launcher {
         if wanted.is_empty() {
             return Ok(());
         }
-        let clash = tokio::task::spawn_blocking(move || ports::find_clash(&wanted)).await;
-        let Ok(Some((port, message))) = clash else { return Ok(()) };
-        // The scheduler hears of the port before it hears of the failure, and so picks another.
-        self.context.fingerprint.note_foreign(port);
-        let _ = fingerprint::refresh(&self.context).await;
-        Err(elsewhere(message))
+        let conflict = tokio::task::spawn_blocking(move || ports::find_conflict(&wanted)).await;
+        let Ok(Some((port, message))) = conflict else { return Ok(()) };
+        // The scheduler must learn that the port is taken before it learns of the failure, so that
+        // it picks another port.
+        self.context.fingerprint.record_port_conflict(port);
+        let _ = registration::refresh(&self.context).await;
+        Err(reschedule(message))
     }
 
     async fn open_network(
@@ -190,35 +195,36 @@ impl Launcher {
             group.tasks.iter().filter_map(|task| task.config.get("extra_hosts")?.as_array());
         let spec = NetworkSpec {
             ports: alloc.allocated_resources.shared.ports.clone(),
-            hostname: environment.replace(&network.hostname),
+            hostname: environment.interpolate(&network.hostname),
             dns: dns.unwrap_or_default(),
             extra_hosts: hosts
                 .flatten()
                 .filter_map(Value::as_str)
-                .map(|it| environment.replace(it))
+                .map(|it| environment.interpolate(it))
                 .collect(),
         };
         engine.open_network(&alloc.id, spec).await.map(Some)
     }
 
-    /// Frees what the allocation holds as a whole. `tasks` are those that have had a run.
+    /// Frees what the allocation holds as a whole. `tasks` names the tasks that have had a run.
     pub async fn close(&self, alloc: &AllocId, tasks: Vec<String>) {
-        self.context.registry.set(alloc, Default::default());
+        self.context.consul_registry.set(alloc, Default::default());
         if let (Some(engine), false) = (&self.bridge, tasks.is_empty()) {
             engine.close_network(alloc).await;
         }
         futures_util::future::join_all(
-            tasks.iter().map(|it| inputs::retire(&self.context, alloc, it)),
+            tasks.iter().map(|it| inputs::release(&self.context, alloc, it)),
         )
         .await;
-        let folder = self.context.store.folder_of(alloc);
+        let folder = self.context.store.alloc_folder(alloc);
         let release =
             move || tasks.iter().for_each(|task| folders::release_secrets(&folder.join(task)));
         let _ = tokio::task::spawn_blocking(release).await;
     }
 }
 
-fn elsewhere(message: String) -> StartFailure {
+/// A failure that another placement might avoid.
+fn reschedule(message: String) -> StartFailure {
     StartFailure { message, remedy: Remedy::Reschedule }
 }
 
@@ -232,7 +238,7 @@ fn volumes(
     let mut binds = Vec::new();
     for mount in &task.volume_mounts {
         let text =
-            |field: &Option<String>| environment.replace(field.as_deref().unwrap_or_default());
+            |field: &Option<String>| environment.interpolate(field.as_deref().unwrap_or_default());
         let name = text(&mount.volume);
         let volume = group
             .volumes
@@ -242,9 +248,9 @@ fn volumes(
             true => format!("{}[{}]", volume.source, alloc.slot()),
             false => volume.source.clone(),
         };
-        let missing = || elsewhere(format!("this node has no host volume `{source}`"));
+        let missing = || reschedule(format!("this node has no host volume `{source}`"));
         let host = node.host_volumes.get(&source).ok_or_else(missing)?;
-        // An engine would make the folder, and the task would start on empty data.
+        // A container engine would create a missing folder, and the task would start on empty data.
         if let Err(error) = std::fs::metadata(&host.path) {
             return Err(passing(format!("host volume `{source}`: {}: {error}", host.path)));
         }

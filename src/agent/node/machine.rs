@@ -1,15 +1,16 @@
-//! What is read of the machine once, at the agent's start: its size, system and addresses.
+//! The facts about the machine that are read once, when the agent starts: its size, system and
+//! addresses.
 
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::fs::read_to_string;
 use std::net::{IpAddr, Ipv4Addr};
 
-use super::settings::HostNetwork;
-use super::{Settings, StartError};
+use super::error::StartError;
+use super::settings::{HostNetwork, Settings};
 use crate::model::Capacity;
 
-/// For a processor that does not tell its speed.
+/// The speed that is assumed for a processor that does not report one.
 const ASSUMED_MHZ: u64 = 2_000;
 
 pub struct Machine {
@@ -19,23 +20,25 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// A `network_interface` without an address is an error: tasks would listen somewhere else.
+    /// Fails if the `network_interface` has no address, because tasks would then listen somewhere
+    /// else.
     pub fn read(settings: &Settings) -> Result<Self, StartError> {
         match &settings.network_interface {
             Some(name) if !addresses().iter().any(|(interface, _)| interface == name) => {
                 Err(StartError::Network(format!("the network_interface `{name}` has no address")))
             }
-            _ => Ok(Self::read_what_there_is(settings)),
+            _ => Ok(Self::read_best_effort(settings)),
         }
     }
 
-    pub fn read_what_there_is(settings: &Settings) -> Self {
+    pub fn read_best_effort(settings: &Settings) -> Self {
         let system = rustix::system::uname();
         let text = |field: &CStr| field.to_string_lossy().into_owned();
         let allowed = rustix::thread::sched_getaffinity(None);
-        let is_ours =
+        let is_allowed =
             |core: &u16| allowed.as_ref().map_or(*core == 0, |set| set.is_set((*core).into()));
-        let cores: Vec<_> = (0..rustix::thread::CpuSet::MAX_CPU as u16).filter(is_ours).collect();
+        let cores: Vec<_> =
+            (0..rustix::thread::CpuSet::MAX_CPU as u16).filter(is_allowed).collect();
 
         let number =
             |text: String| text.split_whitespace().next()?.parse::<f64>().ok().map(|it| it as u64);
@@ -93,15 +96,16 @@ fn field(file: &str, name: &str, separator: char) -> Option<String> {
     Some(value.trim().trim_matches('"').to_owned())
 }
 
-/// A host network that matches no address is left out, and placement names it.
+/// Returns the address of each network. A host network that matches no address is left out, and a
+/// placement that needs it fails with its name.
 fn networks(settings: &Settings) -> BTreeMap<String, String> {
     let addresses = addresses();
     let find = |wanted: &HostNetwork| {
-        let fits = |(interface, address): &&(String, IpAddr)| {
+        let is_match = |(interface, address): &&(String, IpAddr)| {
             wanted.interface.as_ref().is_none_or(|name| name == interface)
                 && wanted.cidr.is_none_or(|range| range.contains(address))
         };
-        addresses.iter().filter(fits).map(|(_, address)| *address).min_by_key(IpAddr::is_ipv6)
+        addresses.iter().filter(is_match).map(|(_, address)| *address).min_by_key(IpAddr::is_ipv6)
     };
     let interface = settings.network_interface.clone().or_else(default_route_interface);
     let default =
@@ -124,7 +128,7 @@ fn default_route_interface() -> Option<String> {
         .map(|route| route.iface)
 }
 
-/// Each interface's addresses, without the link-local ones of IPv6.
+/// Lists each interface's addresses, except IPv6 link-local ones.
 pub(super) fn addresses() -> Vec<(String, IpAddr)> {
     let mut found = Vec::new();
     let mut list = std::ptr::null_mut();

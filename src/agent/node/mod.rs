@@ -1,105 +1,71 @@
-//! The node: from "these allocations are assigned to this machine" to running tasks.
+//! The node runs the allocations that the server assigns to this machine.
 //!
-//! `assignments` gives each allocation a `runner`, which performs what `lifecycle` decides.
-//! Reporting, fingerprinting and deleting files run beside them, and no start waits for any of it.
+//! `assignments` starts a `runner` for each allocation, and the runner carries out what `lifecycle`
+//! decides. Reporting, registering the node and deleting files are separate background loops, so
+//! that a task never waits for them in order to start. They all share one `Context`.
 
 mod assignments;
+mod context;
+mod downloads;
 pub mod driver;
 mod drivers;
+mod engine_monitor;
 mod environment;
+mod error;
+mod external;
 mod fingerprint;
 mod folders;
+mod gc;
 mod inputs;
 mod launch;
 pub mod lifecycle;
 mod machine;
-mod peer;
+mod message;
+mod outbox;
 mod ports;
 mod probe;
+mod registration;
 mod reports;
+mod retry;
+mod root_cause;
 mod routes;
+mod run_handle;
 mod runner;
-mod running;
 mod services;
 mod settings;
 mod store;
 pub mod supervise;
-mod sweep;
 mod tracked;
+mod upstream;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+pub use error::StartError;
 pub use settings::{Settings, SettingsError};
-pub use store::StartError;
+pub use upstream::{Upstream, UpstreamError};
 
-use crate::api::{AllocReport, Assignment, Lookup, LookupReply};
-use crate::model::{AllocId, Node, NodeId};
+use crate::api::Assignment;
+use crate::model::{Node, NodeId};
+use context::Context;
 
+/// Calls of `Handle::refresh` that are closer together than this share one fingerprint.
 const REFRESH_BURST: Duration = Duration::from_millis(50);
 
-pub type UpstreamError = Box<dyn std::error::Error + Send + Sync>;
-
-/// The server, as a node sees it. The node repeats a call that fails.
-#[async_trait]
-pub trait Upstream: Send + Sync + 'static {
-    /// Called again whenever the description changes.
-    async fn register(&self, node: Node) -> Result<(), UpstreamError>;
-    /// Waits for an assignment with a higher index.
-    async fn assignment(&self, after_index: u64) -> Assignment;
-    async fn report(&self, reports: Vec<AllocReport>) -> Result<(), UpstreamError>;
-    /// May wait for up to a minute. Each task with live templates has one such call open.
-    async fn look_up(&self, lookup: Lookup) -> Result<LookupReply, UpstreamError>;
-    /// Asks the server to drop these ended allocations, because the disk is filling up.
-    async fn collect(&self, allocations: Vec<AllocId>) -> Result<(), UpstreamError>;
-}
-
-/// What the node's parts share.
-struct Context {
-    settings: Settings,
-    store: store::Store,
-    upstream: Arc<dyn Upstream>,
-    drivers: drivers::Drivers,
-    fingerprint: fingerprint::Fingerprint,
-    /// Every allocation that the server lists, and those that it dropped and that are still ending.
-    allocations: Mutex<BTreeMap<AllocId, Arc<tracked::Tracked>>>,
-    /// `None` until the server has been heard.
-    assignment: watch::Sender<Option<Arc<Assignment>>>,
-    outbox: reports::Outbox,
-    downloads: Arc<running::Downloads>,
-    peers: peer::Peers,
-    registry: services::Registry,
-    sweep_due: Notify,
-    stopping: CancellationToken,
-    tasks: TaskTracker,
-}
-
-impl Context {
-    fn tracked(&self, id: &AllocId) -> Option<Arc<tracked::Tracked>> {
-        self.allocations.lock().get(id).cloned()
-    }
-
-    /// Runs until it is done or the node shuts down.
-    fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(work));
-    }
-}
-
+/// A node that has been started.
 pub struct Handle {
     context: Arc<Context>,
     last_refresh: tokio::sync::Mutex<Option<Instant>>,
 }
 
-/// Returns once the node is registered. Tasks are adopted when the first assignment arrives, so
-/// that nothing which the server has ended is started again.
+/// Starts the node, and returns once it is registered. Stored tasks are adopted only when the first
+/// assignment arrives, so that nothing which the server has ended is started again.
 pub async fn start(
     data_dir: &Path,
     settings: Settings,
@@ -114,34 +80,34 @@ pub async fn start(
         fingerprint: fingerprint::Fingerprint::new(machine),
         allocations: Mutex::new(assignments::track_stored(&records)),
         assignment: watch::Sender::new(None),
-        outbox: reports::Outbox::default(),
+        outbox: outbox::Outbox::default(),
         downloads: Arc::default(),
-        peers: peer::Peers::new(&settings.peers),
-        registry: services::Registry::default(),
+        external: external::ExternalClients::new(&settings.external),
+        consul_registry: services::ConsulRegistry::default(),
         sweep_due: Notify::new(),
         stopping: CancellationToken::new(),
-        tasks: TaskTracker::new(),
+        background: TaskTracker::new(),
         settings,
         store,
         upstream,
         drivers,
     });
-    fingerprint::refresh(&context).await.map_err(StartError::Register)?;
+    registration::refresh(&context).await.map_err(StartError::Register)?;
 
     context.spawn(assignments::follow(context.clone(), records));
     context.spawn(reports::deliver(context.clone()));
-    context.spawn(fingerprint::keep_fresh(context.clone()));
-    context.spawn(services::keep_consul_in_step(context.clone()));
-    context.spawn(inputs::keep_own_token_valid(context.clone()));
-    context.spawn(sweep::delete_dropped(context.clone()));
-    context.spawn(sweep::relieve_pressure(context.clone()));
+    context.spawn(registration::keep_fresh(context.clone()));
+    context.spawn(services::keep_consul_in_sync(context.clone()));
+    context.spawn(inputs::renew_agent_token(context.clone()));
+    context.spawn(gc::delete_dropped(context.clone()));
+    context.spawn(gc::relieve_disk_pressure(context.clone()));
     for engine in context.drivers.engines() {
-        context.spawn(drivers::tend(context.clone(), engine.clone()));
+        context.spawn(engine_monitor::run(context.clone(), engine.clone()));
     }
     Ok(Handle { context, last_refresh: Default::default() })
 }
 
-/// Made when it is first needed.
+/// Returns the node's id, and creates one if the data folder has none.
 pub fn id(data_dir: &Path) -> Result<NodeId, StartError> {
     Ok(store::Store::create(data_dir)?.node_id)
 }
@@ -151,12 +117,13 @@ pub fn default_address(settings: &Settings) -> Result<String, StartError> {
     Ok(machine::Machine::read(settings)?.capacity.networks.remove("default").unwrap_or_default())
 }
 
-/// The node as it would register. Nothing is written, and what cannot be read is left out.
+/// Describes the node as it would register. This writes nothing, and leaves out whatever cannot be
+/// read.
 pub async fn describe(data_dir: &Path, settings: &Settings) -> Node {
     let store = store::Store::inspect(data_dir);
     let drivers = drivers::Drivers::new(settings, store.owner());
     drivers.probe_all().await;
-    let machine = machine::Machine::read_what_there_is(settings);
+    let machine = machine::Machine::read_best_effort(settings);
     let records = store.load().unwrap_or_default();
     let live = records.values().filter(|record| !record.life.has_ended());
     let own_ports = live.flat_map(|record| record.ports.clone()).collect();
@@ -168,15 +135,15 @@ impl Handle {
         routes::router(self.context.clone())
     }
 
-    /// Looks at the machine now, and registers it again if it has changed. A burst of calls, as
-    /// from planning many jobs, shares one look.
+    /// Fingerprints the machine, and registers the node again if it has changed. A burst of calls,
+    /// such as planning many jobs causes, shares one fingerprint.
     pub async fn refresh(&self) {
         let mut last = self.last_refresh.lock().await;
         if last.is_some_and(|last| last.elapsed() < REFRESH_BURST) {
             return;
         }
-        self.context.drivers.look_for_absent_engines().await;
-        if let Err(error) = fingerprint::refresh(&self.context).await {
+        self.context.drivers.probe_absent_engines().await;
+        if let Err(error) = registration::refresh(&self.context).await {
             tracing::warn!("cannot register the node: {error}");
         }
         *last = Some(Instant::now());
@@ -193,27 +160,10 @@ impl Handle {
         }
     }
 
-    /// Tasks keep running.
+    /// Stops the node's background work. Its tasks keep running.
     pub async fn shutdown(&self) {
         self.context.stopping.cancel();
-        self.context.tasks.close();
-        self.context.tasks.wait().await;
-    }
-}
-
-/// Pauses between attempts at something that has no event to wait for.
-struct Backoff(Duration);
-
-impl Backoff {
-    const FIRST: Duration = Duration::from_millis(50);
-    const LONGEST: Duration = Duration::from_secs(5);
-
-    fn new() -> Self {
-        Self(Self::FIRST)
-    }
-
-    async fn pause(&mut self) {
-        tokio::time::sleep(self.0).await;
-        self.0 = Self::LONGEST.min(self.0 * 2);
+        self.context.background.close();
+        self.context.background.wait().await;
     }
 }

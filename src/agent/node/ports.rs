@@ -1,5 +1,6 @@
-//! The ports that are in use on this machine, read from the kernel's tables. Only a port that is
-//! about to be handed to a task is bound to find out, since that could get in another's way.
+//! Finds the ports that are in use on this machine, from the kernel's tables. Binding a port to
+//! test it could get in another program's way, so that is done only for a port that is about to be
+//! handed to a task.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
@@ -13,24 +14,26 @@ use crate::model::{AllocatedPort, Capacity};
 /// Each listening socket's address and inode.
 fn listeners() -> Vec<(SocketAddr, u64)> {
     let udp = [procfs::net::udp(), procfs::net::udp6()].into_iter().flatten().flatten();
-    let tcp = ask_for_tcp_listeners().unwrap_or_else(read_tcp_listeners).into_iter();
+    let tcp = query_tcp_listeners().unwrap_or_else(read_tcp_listeners).into_iter();
     let udp = udp.filter(|it| it.state == UdpState::Close).map(|it| (it.local_address, it.inode));
-    // UDP clients come and go in the kernel's own range, and look just like servers.
+    // UDP clients look just like servers, so UDP ports in the kernel's ephemeral range are ignored.
     let range =
         std::fs::read_to_string("/proc/sys/net/ipv4/ip_local_port_range").unwrap_or_default();
     let range: Vec<u16> = range.split_whitespace().filter_map(|bound| bound.parse().ok()).collect();
-    let is_fleeting = |port| matches!(range[..], [low, high] if (low..=high).contains(&port));
-    tcp.chain(udp.filter(|(address, _)| !is_fleeting(address.port()))).collect()
+    let is_ephemeral = |port| matches!(range[..], [low, high] if (low..=high).contains(&port));
+    tcp.chain(udp.filter(|(address, _)| !is_ephemeral(address.port()))).collect()
 }
 
-/// This takes over 10 ms, however few sockets there are: the kernel walks its table of connections.
+/// Reads the listeners from `/proc`. This takes over 10 ms however few sockets there are, because
+/// the kernel walks its whole table of connections.
 fn read_tcp_listeners() -> Vec<(SocketAddr, u64)> {
     let all = [procfs::net::tcp(), procfs::net::tcp6()].into_iter().flatten().flatten();
     all.filter(|it| it.state == TcpState::Listen).map(|it| (it.local_address, it.inode)).collect()
 }
 
-/// The quick way, by `sock_diag(7)`. `None` where the kernel does not offer it.
-fn ask_for_tcp_listeners() -> Option<Vec<(SocketAddr, u64)>> {
+/// Gets the listeners through `sock_diag(7)`, which is quick. Returns `None` where the kernel does
+/// not offer it.
+fn query_tcp_listeners() -> Option<Vec<(SocketAddr, u64)>> {
     const HEADER: usize = 16;
     const REQUEST: usize = HEADER + 56;
     const SOCK_DIAG_BY_FAMILY: u16 = 20;
@@ -86,20 +89,20 @@ fn overlaps(listener: IpAddr, wanted: &str) -> bool {
     listener.is_unspecified() || wanted.parse() == Ok(listener)
 }
 
-/// On any of the node's networks.
-pub fn taken(capacity: &Capacity) -> BTreeSet<u16> {
-    let matters =
+/// Returns the ports that are in use on any of the node's networks.
+pub fn in_use(capacity: &Capacity) -> BTreeSet<u16> {
+    let is_on_our_networks =
         |at: &SocketAddr| capacity.networks.values().any(|address| overlaps(at.ip(), address));
     listeners()
         .into_iter()
         .map(|(address, _)| address)
-        .filter(matters)
+        .filter(is_on_our_networks)
         .map(|at| at.port())
         .collect()
 }
 
-/// The first of these ports that is taken, and a line that says by whom.
-pub fn find_clash(wanted: &[AllocatedPort]) -> Option<(u16, String)> {
+/// Returns the first of these ports that is in use, and a message that says which program has it.
+pub fn find_conflict(wanted: &[AllocatedPort]) -> Option<(u16, String)> {
     if wanted.iter().all(|port| can_bind(port).is_some()) {
         return None;
     }
@@ -143,7 +146,7 @@ mod tests {
         for listener in bound.iter().flatten() {
             let own = (listener.local_addr().unwrap(), rustix::fs::fstat(listener).unwrap().st_ino);
             assert!(read_tcp_listeners().contains(&own));
-            assert!(ask_for_tcp_listeners().is_none_or(|found| found.contains(&own)));
+            assert!(query_tcp_listeners().is_none_or(|found| found.contains(&own)));
         }
     }
 }

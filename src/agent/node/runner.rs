@@ -1,5 +1,5 @@
-//! One allocation's runner: it feeds `lifecycle`, stores the state, and only then performs the
-//! effects and reports.
+//! The allocation runner. It feeds events to `lifecycle` and stores the new state. Only then does
+//! it carry out the effects and report to the server.
 
 use std::collections::BTreeMap;
 use std::panic::AssertUnwindSafe;
@@ -11,61 +11,60 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::context::Context;
 use super::launch::{self, Launcher};
-use super::running::Running;
-use super::store::{Record, RunRecord};
-use super::tracked::{Tracked, View, Word};
-use super::{Context, folders, probe};
-use crate::agent::node::driver::{Control, Driver, Order, Run, passing};
-use crate::agent::node::lifecycle::{
-    AllocLife, CheckResult, Effect, Event, Exit, ProbeId, Request, TaskNews,
-};
+use super::message::RunnerMessage;
+use super::run_handle::RunHandle;
+use super::store::{AllocRecord, RunRecord};
+use super::tracked::{DesiredState, ObservedState, TrackedAlloc};
+use super::{folders, inputs, probe, services};
+use crate::agent::node::driver::{Control, Driver, Order, Run, passing, permanent};
+use crate::agent::node::lifecycle::{AllocLife, Effect, Event, Exit, ProbeId, TaskNews};
 use crate::api::{AllocReport, Assigned};
 use crate::model::{AllocId, TaskPhase, Time};
 
-/// How soon a state that a full disk refused is offered again.
+/// How soon to try again after the state could not be saved, for example on a full disk.
 const SAVE_RETRY: Duration = Duration::from_secs(2);
 
-pub enum Message {
-    Task(String, TaskNews),
-    Checked(ProbeId, CheckResult),
-    Asked { task: String, run: u32, request: Request },
-}
-
-struct Active {
-    running: Running,
+/// A run that is starting or running. Dropping it stops the work for the run, but not the task.
+struct ActiveRun {
+    handle: RunHandle,
     orders: watch::Sender<Order>,
     _work: AbortOnDropHandle<()>,
-    _ends_what_runs_beside: DropGuard,
+    _cancel_on_drop: DropGuard,
 }
 
 struct Runner {
     context: Arc<Context>,
     id: AllocId,
-    tracked: Arc<Tracked>,
+    tracked: Arc<TrackedAlloc>,
     launcher: Arc<Launcher>,
-    record: Record,
+    record: AllocRecord,
+    /// The record as it was last written, so that an unchanged one is not written again.
     saved: Vec<u8>,
     reported: Option<AllocReport>,
-    /// Decided, and waiting for the state to be stored.
+    /// These effects wait until the state that led to them is stored.
     effects: Vec<Effect>,
+    /// The tasks whose last run has ended and has yet to be released.
     to_release: Vec<String>,
-    active: BTreeMap<String, Active>,
-    /// A task's next run waits for the release of its last.
+    active: BTreeMap<String, ActiveRun>,
+    /// The releases in progress, by task. A task's next run waits for the release of its last one.
     releasing: BTreeMap<String, AbortOnDropHandle<()>>,
     probes: BTreeMap<ProbeId, AbortOnDropHandle<()>>,
     /// An allocation that must end before this one starts.
-    blocker: Option<Arc<Tracked>>,
-    messages: mpsc::UnboundedSender<Message>,
+    blocker: Option<Arc<TrackedAlloc>>,
+    messages: mpsc::UnboundedSender<RunnerMessage>,
 }
 
+/// Runs an allocation until it ends or the node shuts down. `stored` is its record from an earlier
+/// agent, if there is one.
 pub async fn run(
     context: Arc<Context>,
     id: AllocId,
-    tracked: Arc<Tracked>,
-    stored: Option<Record>,
+    tracked: Arc<TrackedAlloc>,
+    stored: Option<AllocRecord>,
 ) {
-    let mut words = tracked.word.subscribe();
+    let mut desired_changes = tracked.desired.subscribe();
     let is_restored = stored.is_some();
     let Some(record) = stored.or_else(|| tracked.assigned().map(|it| new_record(&it, &tracked)))
     else {
@@ -93,9 +92,9 @@ pub async fn run(
     if is_restored {
         runner.restore();
     }
-    runner.listen_to_server();
+    runner.apply_desired_state();
     loop {
-        let is_saved = runner.act().await;
+        let is_saved = runner.save_and_apply_effects().await;
         if runner.record.life.has_ended() {
             stopping.run_until_cancelled(runner.finish()).await;
             return;
@@ -106,23 +105,26 @@ pub async fn run(
         let blocker = runner.blocker.clone();
         tokio::select! {
             () = stopping.cancelled() => return,
-            _ = words.changed() => runner.listen_to_server(),
-            Some(()) = async { blocker?.ended().await; Some(()) } => runner.listen_to_server(),
-            Some(()) = async { tokio::time::sleep(pause?).await; Some(()) } => runner.step(Event::Tick),
-            Some(message) = inbox.recv() => runner.take(message),
+            _ = desired_changes.changed() => runner.apply_desired_state(),
+            Some(()) = async { blocker?.ended().await; Some(()) } => runner.apply_desired_state(),
+            Some(()) = async { tokio::time::sleep(pause?).await; Some(()) } => {
+                runner.step(Event::Tick);
+            }
+            Some(message) = inbox.recv() => runner.handle_message(message),
         }
-        // What has piled up is stored and reported in one go, unless something is to be done first.
+        // Queued messages are stored and reported as one batch, unless an effect must be carried
+        // out first.
         while runner.effects.is_empty()
             && let Ok(message) = inbox.try_recv()
         {
-            runner.take(message);
+            runner.handle_message(message);
         }
     }
 }
 
-fn new_record(assigned: &Assigned, tracked: &Tracked) -> Record {
+fn new_record(assigned: &Assigned, tracked: &TrackedAlloc) -> AllocRecord {
     let life = AllocLife::new(&assigned.alloc, &assigned.job, Time::now());
-    Record::new(life, tracked.ports.clone(), launch::bridge_driver(assigned))
+    AllocRecord::new(life, tracked.ports.clone(), launch::bridge_driver(assigned))
 }
 
 impl Runner {
@@ -130,7 +132,8 @@ impl Runner {
         self.effects.extend(self.record.life.step(event, Time::now()));
     }
 
-    /// The last agent may have died between storing an exit and releasing the run.
+    /// Adopts the stored runs. Those that are not adopted are released, because the previous agent
+    /// may have died between storing an exit and releasing the run.
     fn restore(&mut self) {
         self.step(Event::Restored);
         let is_adopted = |name: &String| {
@@ -140,8 +143,9 @@ impl Runner {
             self.record.runs.keys().filter(|name| !is_adopted(name)).cloned().collect();
     }
 
-    fn listen_to_server(&mut self) {
-        let Some(Word { assigned, ancestors }) = self.tracked.word.borrow().clone() else {
+    fn apply_desired_state(&mut self) {
+        let Some(DesiredState { assigned, ancestors }) = self.tracked.desired.borrow().clone()
+        else {
             self.blocker = None;
             return self.step(Event::Dropped);
         };
@@ -151,31 +155,32 @@ impl Runner {
         self.step(Event::Assigned { alloc: &assigned.alloc, job: &assigned.job, blocked });
     }
 
-    fn take(&mut self, message: Message) {
+    fn handle_message(&mut self, message: RunnerMessage) {
         match message {
-            Message::Checked(probe, result) => self.step(Event::Checked { probe, result }),
-            Message::Asked { task, run, request } => {
+            RunnerMessage::Checked(probe, result) => self.step(Event::Checked { probe, result }),
+            RunnerMessage::Requested { task, run, request } => {
                 self.step(Event::Asked { task: &task, run, request });
             }
-            Message::Task(task, news) => {
-                let is_last = !matches!(news, TaskNews::Waiting(_) | TaskNews::Started(_));
+            RunnerMessage::Task(task, update) => {
+                let is_last = !matches!(update, TaskNews::Waiting(_) | TaskNews::Started(_));
                 if is_last && self.active.remove(&task).is_some() {
                     self.to_release.push(task.clone());
                 }
-                self.step(Event::Task { task: &task, news });
+                self.step(Event::Task { task: &task, news: update });
             }
         }
     }
 
-    /// Returns whether the state is stored.
-    async fn act(&mut self) -> bool {
-        // Taken before the records of new runs replace those of the old.
+    /// Stores the state, and then carries out the pending effects. Returns whether the state is
+    /// stored.
+    async fn save_and_apply_effects(&mut self) -> bool {
+        // The ended runs are looked up first, because the records of new runs replace theirs.
         let ended = std::mem::take(&mut self.to_release);
-        let ended: Vec<_> = ended.iter().filter_map(|task| self.find(task)).collect();
-        let word = self.tracked.word.borrow().clone();
+        let ended: Vec<_> = ended.iter().filter_map(|task| self.find_run(task)).collect();
+        let desired = self.tracked.desired.borrow().clone();
         for effect in &self.effects {
-            if let (Effect::Start { task, run }, Some(word)) = (effect, &word) {
-                let record = launch::run_record(&word.assigned, task, *run);
+            if let (Effect::Start { task, run }, Some(desired)) = (effect, &desired) {
+                let record = launch::run_record(&desired.assigned, task, *run);
                 self.record.runs.extend(record.map(|record| (task.clone(), record)));
             }
         }
@@ -185,15 +190,15 @@ impl Runner {
             match (effect, &saved) {
                 (Effect::Start { task, .. }, Err(error)) => {
                     let failure = passing(format!("cannot write to the data folder: {error}"));
-                    self.send(task, TaskNews::StartFailed(failure));
+                    self.send_update(task, TaskNews::StartFailed(failure));
                 }
-                (Effect::Start { task, .. }, Ok(())) if word.is_none() => {
-                    self.send(task, TaskNews::Vanished)
+                (Effect::Start { task, .. }, Ok(())) if desired.is_none() => {
+                    self.send_update(task, TaskNews::Vanished)
                 }
-                (Effect::Start { task, .. }, Ok(())) => self.begin(task, word.clone()),
-                (Effect::Adopt { task, .. }, _) => self.begin(task, None),
-                (Effect::Stop { task, signal }, _) => self.order(&task, Order::Stop(signal)),
-                (Effect::Kill { task }, _) => self.order(&task, Order::Kill),
+                (Effect::Start { task, .. }, Ok(())) => self.start_or_adopt(task, desired.clone()),
+                (Effect::Adopt { task, .. }, _) => self.start_or_adopt(task, None),
+                (Effect::Stop { task, signal }, _) => self.send_order(&task, Order::Stop(signal)),
+                (Effect::Kill { task }, _) => self.send_order(&task, Order::Kill),
             }
         }
         saved.is_ok()
@@ -209,79 +214,81 @@ impl Runner {
         Ok(())
     }
 
-    fn send(&self, task: String, news: TaskNews) {
-        let _ = self.messages.send(Message::Task(task, news));
+    fn send_update(&self, task: String, update: TaskNews) {
+        let _ = self.messages.send(RunnerMessage::Task(task, update));
     }
 
-    fn order(&self, task: &str, order: Order) {
+    fn send_order(&self, task: &str, order: Order) {
         if let Some(active) = self.active.get(task) {
             active.orders.send_replace(order);
         }
     }
 
-    fn find(&self, task: &str) -> Option<(Arc<dyn Driver>, Arc<Run>)> {
+    fn find_run(&self, task: &str) -> Option<(Arc<dyn Driver>, Arc<Run>)> {
         let RunRecord { number, driver, log_limits } = self.record.runs.get(task)?;
         let run = Run {
             alloc: self.id.clone(),
             task: task.to_owned(),
             number: *number,
-            records: self.context.store.records_of_task(&self.id, task),
-            alloc_folder: self.context.store.folder_of(&self.id),
+            records: self.context.store.task_records_folder(&self.id, task),
+            alloc_folder: self.context.store.alloc_folder(&self.id),
             log_limits: *log_limits,
             endpoint: Default::default(),
         };
         Some((self.context.drivers.get(driver)?, Arc::new(run)))
     }
 
-    /// With `word` a new run, and without it one to adopt.
-    fn begin(&mut self, task: String, word: Option<Word>) {
-        let Some((driver, run)) = self.find(&task) else {
-            let failure =
-                crate::agent::node::driver::permanent("this node does not have the task's driver");
-            return self.send(task, TaskNews::StartFailed(failure));
+    /// Starts a new run if there is a desired state, and otherwise adopts the stored run.
+    fn start_or_adopt(&mut self, task: String, desired: Option<DesiredState>) {
+        let Some((driver, run)) = self.find_run(&task) else {
+            let failure = permanent("this node does not have the task's driver");
+            return self.send_update(task, TaskNews::StartFailed(failure));
         };
-        let (orders, their_orders) = watch::channel(Order::Run);
+        let (orders, order_receiver) = watch::channel(Order::Run);
         let (messages, name) = (self.messages.clone(), task.clone());
-        let tell = move |news| drop(messages.send(Message::Task(name.clone(), news)));
-        let mut control = Control::new(their_orders.clone(), tell);
-        let running = Running {
+        let on_update =
+            move |update| drop(messages.send(RunnerMessage::Task(name.clone(), update)));
+        let mut control = Control::new(order_receiver.clone(), on_update);
+        let handle = RunHandle {
             driver,
             run,
-            orders: their_orders,
+            orders: order_receiver,
             messages: self.messages.clone(),
-            over: self.context.stopping.child_token(),
+            ended: self.context.stopping.child_token(),
             downloads: self.context.downloads.clone(),
         };
         let last_release = self.releasing.remove(&task);
         let has_run = self.record.life.task(&task).is_some_and(|it| it.started_at.is_some());
-        let (launcher, own) = (self.launcher.clone(), running.clone());
+        let (launcher, worker_handle) = (self.launcher.clone(), handle.clone());
         let work =
             tokio::spawn(async move {
-                let life = async {
+                let start_and_wait = async {
                     if let Some(release) = last_release {
                         let _ = release.await;
                     }
-                    let spec = match word {
-                        Some(word) => match launcher.prepare(&word, &own, has_run).await {
-                            Ok(spec) => Some(spec),
-                            Err(_) if control.is_called_off() => return TaskNews::Vanished,
-                            Err(failure) => return TaskNews::StartFailed(failure),
-                        },
+                    let spec = match desired {
+                        Some(desired) => {
+                            match launcher.prepare(&desired, &worker_handle, has_run).await {
+                                Ok(spec) => Some(spec),
+                                Err(_) if control.is_called_off() => return TaskNews::Vanished,
+                                Err(failure) => return TaskNews::StartFailed(failure),
+                            }
+                        }
                         None => {
-                            launcher.resume(&own);
+                            launcher.resume(&worker_handle);
                             None
                         }
                     };
-                    own.driver.run(&own.run, spec, &mut control).await
+                    worker_handle.driver.run(&worker_handle.run, spec, &mut control).await
                 };
-                let news = AssertUnwindSafe(life).catch_unwind().await;
-                control.tell(news.unwrap_or_else(|_| {
+                let update = AssertUnwindSafe(start_and_wait).catch_unwind().await;
+                control.tell(update.unwrap_or_else(|_| {
                     TaskNews::Exited(Exit::Unknown("its driver panicked".into()))
                 }));
             });
-        let _ends_what_runs_beside = running.over.clone().drop_guard();
+        let _cancel_on_drop = handle.ended.clone().drop_guard();
         let _work = AbortOnDropHandle::new(work);
-        self.active.insert(task, Active { running, orders, _work, _ends_what_runs_beside });
+        self.active.insert(task, ActiveRun { handle, orders, _work, _cancel_on_drop });
     }
 
     fn release(&mut self, driver: Arc<dyn Driver>, run: Arc<Run>) {
@@ -291,7 +298,7 @@ impl Runner {
         let work = tokio::spawn(async move {
             driver.release(&run).await;
             if is_dead {
-                super::inputs::retire(&context, &run.alloc, &run.task).await;
+                inputs::release(&context, &run.alloc, &run.task).await;
                 let _ = tokio::task::spawn_blocking(move || {
                     folders::release_secrets(&run.task_folder())
                 })
@@ -301,16 +308,17 @@ impl Runner {
         self.releasing.insert(task, AbortOnDropHandle::new(work));
     }
 
+    /// Publishes the observed state, starts and stops probes to match it, and posts a report if
+    /// anything changed.
     fn publish(&mut self) {
         let checks = self.record.life.checks();
         self.probes.retain(|id, _| checks.iter().any(|check| check.probe == Some(*id)));
         let report = self.record.life.report();
-        let is_up =
+        let is_running =
             |name: &str| report.tasks.get(name).is_some_and(|it| it.state == TaskPhase::Running);
-        let running = self.active.iter().filter(|(name, _)| is_up(name));
-        let running =
-            running.map(|(name, active)| (name.clone(), active.running.clone())).collect();
-        self.tracked.view.send_replace(View {
+        let running = self.active.iter().filter(|(name, _)| is_running(name));
+        let running = running.map(|(name, active)| (name.clone(), active.handle.clone())).collect();
+        self.tracked.observed.send_replace(ObservedState {
             has_ended: false,
             checks: checks.to_vec(),
             running,
@@ -326,14 +334,15 @@ impl Runner {
                 });
             }
         }
-        let report = AllocReport { services: super::services::publish(&self.launcher), ..report };
+        let report = AllocReport { services: services::publish(&self.launcher), ..report };
         if self.reported.as_ref() != Some(&report) {
             self.context.outbox.post(report.clone());
             self.reported = Some(report);
         }
     }
 
-    /// An allocation is reported as ended only once its ports and mounts are free.
+    /// Releases the allocation and then reports its end, so that the server learns of the end only
+    /// once the ports and mounts are free.
     async fn finish(mut self) {
         self.probes.clear();
         futures_util::future::join_all(self.releasing.into_values()).await;

@@ -2,9 +2,9 @@
 //!
 //! ```text
 //! node/id.json                              the node's id
-//! node/allocs/<id>/state.jsonl              an allocation's `Record`s, the newest last
-//! node/allocs/<id>/<task>.task/             its driver's files
-//! alloc/<id>/                               what its tasks see
+//! node/allocs/<id>/state.jsonl              one `AllocRecord` on each line, the newest last
+//! node/allocs/<id>/<task>.task/             the files of the task's driver
+//! alloc/<id>/                               the folder that the allocation's tasks see
 //! ```
 
 use std::collections::BTreeMap;
@@ -16,39 +16,21 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::UpstreamError;
+use super::error::StartError;
 use crate::agent::node::driver::Owner;
 use crate::agent::node::lifecycle::AllocLife;
 use crate::agent::node::supervise::LogLimits;
 use crate::model::{AllocId, NodeId};
 
-/// Of every file under `node`, the drivers' and supervisors' included.
+/// The format version of every file under `node`, including those of drivers and supervisors.
 const FORMAT: u32 = 1;
 const STATE_FILE: &str = "state.jsonl";
-/// A state file of this size is begun anew.
-const STATE_BYTES: u64 = 32 * 1024;
+/// Once a state file has reached this size, the next record replaces it.
+const MAX_STATE_BYTES: u64 = 32 * 1024;
 
-#[derive(Debug, thiserror::Error)]
-pub enum StartError {
-    #[error("cannot use {}: {cause}", path.display())]
-    File { path: PathBuf, cause: io::Error },
-    #[error(
-        "{} was written by a newer trueup (format {found}; this one reads {FORMAT}), and is left as it is",
-        path.display()
-    )]
-    Newer { path: PathBuf, found: u32 },
-    #[error("{0}")]
-    Network(String),
-    #[error("cannot register the node: {0}")]
-    Register(UpstreamError),
-}
-
-fn at(path: &Path) -> impl Fn(io::Error) -> StartError {
-    move |cause| StartError::File { path: path.to_owned(), cause }
-}
-
+/// What the node stores about an allocation, so that a restarted agent can carry on with it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Record {
+pub struct AllocRecord {
     format: u32,
     pub life: AllocLife,
     /// The newest run of each task that has had one.
@@ -65,14 +47,14 @@ pub struct RunRecord {
     pub log_limits: Option<LogLimits>,
 }
 
-impl Record {
+impl AllocRecord {
     pub fn new(life: AllocLife, ports: Vec<u16>, bridge: Option<String>) -> Self {
         Self { format: FORMAT, life, runs: BTreeMap::new(), ports, bridge }
     }
 }
 
 #[derive(Serialize, Deserialize)]
-struct Identity {
+struct IdFile {
     format: u32,
     id: NodeId,
 }
@@ -86,28 +68,33 @@ pub struct Store {
 impl Store {
     pub fn create(data_dir: &Path) -> Result<Self, StartError> {
         for folder in ["node/allocs", "alloc"].map(|name| data_dir.join(name)) {
-            DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(at(&folder))?;
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(&folder)
+                .map_err(StartError::at(&folder))?;
         }
-        let data_dir = data_dir.canonicalize().map_err(at(data_dir))?;
+        let data_dir = data_dir.canonicalize().map_err(StartError::at(data_dir))?;
         let path = data_dir.join("node/id.json");
-        let node_id = match read::<Identity>(&path)? {
-            Some(identity) => identity.id,
+        let node_id = match read_last_line::<IdFile>(&path)? {
+            Some(id_file) => id_file.id,
             None => {
-                let identity =
-                    Identity { format: FORMAT, id: uuid::Uuid::new_v4().to_string().into() };
-                write_durably(&path, &identity).map_err(at(&path))?;
-                identity.id
+                let id_file =
+                    IdFile { format: FORMAT, id: uuid::Uuid::new_v4().to_string().into() };
+                write_durably(&path, &id_file).map_err(StartError::at(&path))?;
+                id_file.id
             }
         };
         Ok(Self { data_dir, node_id })
     }
 
-    /// Where no agent has run yet, the id is the nil UUID.
+    /// Opens the store without writing anything. Where no agent has run yet, the id is the nil
+    /// UUID.
     pub fn inspect(data_dir: &Path) -> Self {
-        let identity = read::<Identity>(&data_dir.join("node/id.json")).ok().flatten();
+        let id_file = read_last_line::<IdFile>(&data_dir.join("node/id.json")).ok().flatten();
         Self {
             data_dir: data_dir.canonicalize().unwrap_or_else(|_| data_dir.to_owned()),
-            node_id: identity.map_or_else(|| uuid::Uuid::nil().to_string().into(), |it| it.id),
+            node_id: id_file.map_or_else(|| uuid::Uuid::nil().to_string().into(), |it| it.id),
         }
     }
 
@@ -115,51 +102,53 @@ impl Store {
         Owner { data_dir: self.data_dir.clone(), node: self.node_id.clone() }
     }
 
-    pub fn records_of(&self, alloc: &AllocId) -> PathBuf {
+    pub fn records_folder(&self, alloc: &AllocId) -> PathBuf {
         self.data_dir.join("node/allocs").join(&**alloc)
     }
 
-    pub fn records_of_task(&self, alloc: &AllocId, task: &str) -> PathBuf {
-        self.records_of(alloc).join(format!("{task}.task"))
+    pub fn task_records_folder(&self, alloc: &AllocId, task: &str) -> PathBuf {
+        self.records_folder(alloc).join(format!("{task}.task"))
     }
 
-    pub fn folder_of(&self, alloc: &AllocId) -> PathBuf {
+    pub fn alloc_folder(&self, alloc: &AllocId) -> PathBuf {
         self.data_dir.join("alloc").join(&**alloc)
     }
 
-    /// An allocation's records are made before its folder and deleted after it, so this lists all
-    /// that is ours and nothing else.
+    /// Lists the allocations that have files here. An allocation's records are created before its
+    /// folder and deleted after it, so the list is complete and holds nothing foreign.
     pub fn allocations(&self) -> Vec<AllocId> {
         let name = |path: PathBuf| Some(path.file_name()?.to_str()?.to_owned().into());
         entries(&self.data_dir.join("node/allocs")).filter_map(name).collect()
     }
 
-    pub fn load(&self) -> Result<BTreeMap<AllocId, Record>, StartError> {
+    pub fn load(&self) -> Result<BTreeMap<AllocId, AllocRecord>, StartError> {
         check_formats(&self.data_dir.join("node"))?;
         let mut records = BTreeMap::new();
         for id in self.allocations() {
-            let Some(record) = read::<Record>(&self.records_of(&id).join(STATE_FILE))? else {
+            let Some(record) =
+                read_last_line::<AllocRecord>(&self.records_folder(&id).join(STATE_FILE))?
+            else {
                 continue;
             };
             for task in record.runs.keys() {
-                check_formats(&self.records_of_task(&id, task))?;
+                check_formats(&self.task_records_folder(&id, task))?;
             }
             records.insert(id, record);
         }
         Ok(records)
     }
 
-    /// Appends, which is much cheaper than replacing a file. It is not synced: what a power cut
-    /// loses here, it also ended.
+    /// Appends the record, which is much cheaper than replacing the file. The append is not synced,
+    /// because a power cut that loses a record also ends the tasks that it describes.
     pub fn save(&self, alloc: &AllocId, record: &[u8]) -> io::Result<()> {
-        let folder = self.records_of(alloc);
+        let folder = self.records_folder(alloc);
         let (path, fresh) = (folder.join(STATE_FILE), folder.join("state.new"));
         let open = || File::options().append(true).create(true).open(&path);
         let mut file = open().or_else(|_| fs::create_dir_all(&folder).and_then(|()| open()))?;
-        if file.metadata()?.len() >= STATE_BYTES {
+        if file.metadata()?.len() >= MAX_STATE_BYTES {
             return fs::write(&fresh, record).and_then(|()| fs::rename(fresh, path));
         }
-        // The line before may have been cut short.
+        // The newline comes first, because the previous line may have been cut short.
         file.write_all(&[b"\n", record].concat())
     }
 }
@@ -176,7 +165,7 @@ struct Versioned {
 fn refuse_newer(path: &Path, text: &[u8]) -> Result<(), StartError> {
     match serde_json::from_slice(text) {
         Ok(Versioned { format: found }) if found > FORMAT => {
-            Err(StartError::Newer { path: path.into(), found })
+            Err(StartError::Newer { path: path.into(), found, known: FORMAT })
         }
         _ => Ok(()),
     }
@@ -187,18 +176,18 @@ fn check_formats(folder: &Path) -> Result<(), StartError> {
     files.try_for_each(|path| refuse_newer(&path, &fs::read(&path).unwrap_or_default()))
 }
 
-/// The last line that is whole: a full disk or a power cut may have left others after it.
-fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StartError> {
+/// Reads the last complete line. A full disk or a power cut may have left torn lines after it.
+fn read_last_line<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StartError> {
     let text = match fs::read(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-        result => result.map_err(at(path))?,
+        result => result.map_err(StartError::at(path))?,
     };
     let mut lines = text.rsplit(|&byte| byte == b'\n' || byte == 0);
     let Some(line) = lines.find(|line| serde_json::from_slice::<Versioned>(line).is_ok()) else {
         return Ok(None);
     };
     refuse_newer(path, line)?;
-    serde_json::from_slice(line).map_err(|error| at(path)(error.into()))
+    serde_json::from_slice(line).map_err(|error| StartError::at(path)(error.into()))
 }
 
 fn write_durably(path: &Path, value: &impl Serialize) -> io::Result<()> {
@@ -226,10 +215,10 @@ mod tests {
         assert!(store.load().unwrap().is_empty());
         store.save(&alloc, newer).unwrap();
         assert!(matches!(store.load(), Err(StartError::Newer { found: 2, .. })));
-        assert!(fs::read(store.records_of(&alloc).join(STATE_FILE)).unwrap().ends_with(newer));
+        assert!(fs::read(store.records_folder(&alloc).join(STATE_FILE)).unwrap().ends_with(newer));
     }
 
-    /// The sample is of an agent that was stopped; its task `worker` then exited.
+    /// The sample comes from an agent that was stopped. Its task `worker` exited afterwards.
     #[tokio::test]
     async fn the_files_of_format_1_still_open() {
         use crate::agent::node::driver::{Control, Order, Run};
@@ -247,8 +236,8 @@ mod tests {
         );
 
         let run = Run {
-            records: store.records_of_task(&alloc, "worker"),
-            alloc_folder: store.folder_of(&alloc),
+            records: store.task_records_folder(&alloc, "worker"),
+            alloc_folder: store.alloc_folder(&alloc),
             alloc,
             task: "worker".into(),
             number: 1,
@@ -257,22 +246,22 @@ mod tests {
         };
         let drivers = crate::agent::node::drivers::Drivers::new(&Default::default(), store.owner());
         let mut control = Control::new(tokio::sync::watch::channel(Order::Run).1, drop);
-        let news = drivers.get("raw_exec").unwrap().run(&run, None, &mut control).await;
-        assert_eq!(news, TaskNews::Exited(Exit::Code(7)));
+        let update = drivers.get("raw_exec").unwrap().run(&run, None, &mut control).await;
+        assert_eq!(update, TaskNews::Exited(Exit::Code(7)));
     }
 
     #[test]
     fn the_newest_whole_record_counts_and_the_file_stays_small() {
         let folder = tempfile::tempdir().unwrap();
         let (store, alloc) = (Store::create(folder.path()).unwrap(), AllocId::from("a".to_owned()));
-        let path = store.records_of(&alloc).join(STATE_FILE);
+        let path = store.records_folder(&alloc).join(STATE_FILE);
         for number in 0..200 {
             let record = format!(r#"{{"format": 1, "id": "{number}"{:500}}}"#, "");
             store.save(&alloc, record.as_bytes()).unwrap();
             let mut file = File::options().append(true).open(&path).unwrap();
             file.write_all(b"\n{\"format\": 1, \"id\0\0").unwrap();
-            assert_eq!(*read::<Identity>(&path).unwrap().unwrap().id, *number.to_string());
-            assert!(file.metadata().unwrap().len() < STATE_BYTES + 1024);
+            assert_eq!(*read_last_line::<IdFile>(&path).unwrap().unwrap().id, *number.to_string());
+            assert!(file.metadata().unwrap().len() < MAX_STATE_BYTES + 1024);
         }
     }
 }

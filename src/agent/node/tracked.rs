@@ -1,73 +1,78 @@
-//! An allocation as the node's parts share it: the server's word goes in, its runner's view out.
+//! An allocation that the node tracks. The server's desired state comes in through one channel, and
+//! the runner publishes the observed state through another.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::running::Running;
+use super::run_handle::RunHandle;
 use crate::agent::node::lifecycle::Check;
 use crate::api::Assigned;
 use crate::model::AllocId;
 
-/// The server's newest word on an allocation.
+/// What the server most recently said about an allocation.
 #[derive(Clone)]
-pub struct Word {
+pub struct DesiredState {
     pub assigned: Assigned,
-    /// Those whose data it takes over.
+    /// The allocations whose data this one takes over, newest first.
     pub ancestors: Vec<AllocId>,
 }
 
-pub struct Tracked {
+pub struct TrackedAlloc {
     pub ports: Vec<u16>,
-    /// `None`: the server does not list it.
-    pub word: watch::Sender<Option<Word>>,
-    pub view: watch::Sender<View>,
+    /// This is `None` while the server does not list the allocation.
+    pub desired: watch::Sender<Option<DesiredState>>,
+    pub observed: watch::Sender<ObservedState>,
 }
 
+/// What the runner most recently published about its allocation.
 #[derive(Default)]
-pub struct View {
-    /// And holds nothing but files.
+pub struct ObservedState {
+    /// The allocation has ended, and has released everything except its files.
     pub has_ended: bool,
     pub checks: Vec<Check>,
-    pub running: BTreeMap<String, Running>,
-    /// The tasks whose services are to be offered. One leaves before its `shutdown_delay`.
+    pub running: BTreeMap<String, RunHandle>,
+    /// The tasks whose services are registered. A task leaves this set before its `shutdown_delay`
+    /// begins.
     pub serving: BTreeSet<String>,
-    /// The same for the group's own services.
+    /// Whether the group's own services are registered.
     pub group_is_serving: bool,
 }
 
-impl Tracked {
+impl TrackedAlloc {
     pub fn new(ports: Vec<u16>) -> Self {
-        Self { ports, word: watch::Sender::new(None), view: watch::Sender::default() }
+        Self { ports, desired: watch::Sender::new(None), observed: watch::Sender::default() }
     }
 
-    pub fn tell(&self, word: Option<Word>) {
-        self.word.send_if_modified(|old| {
-            let is_same = match (&*old, &word) {
-                (Some(Word { assigned: old, .. }), Some(Word { assigned: new, .. })) => {
-                    Arc::ptr_eq(&old.alloc, &new.alloc) && Arc::ptr_eq(&old.job, &new.job)
-                }
+    /// Replaces the desired state, and wakes the runner only if the allocation or its job changed.
+    pub fn set_desired(&self, desired: Option<DesiredState>) {
+        self.desired.send_if_modified(|old| {
+            let is_same = match (&*old, &desired) {
+                (
+                    Some(DesiredState { assigned: old, .. }),
+                    Some(DesiredState { assigned: new, .. }),
+                ) => Arc::ptr_eq(&old.alloc, &new.alloc) && Arc::ptr_eq(&old.job, &new.job),
                 (old, new) => old.is_none() && new.is_none(),
             };
-            *old = word;
+            *old = desired;
             !is_same
         });
     }
 
     pub fn assigned(&self) -> Option<Assigned> {
-        self.word.borrow().as_ref().map(|word| word.assigned.clone())
+        self.desired.borrow().as_ref().map(|desired| desired.assigned.clone())
     }
 
     pub fn mark_ended(&self) {
-        self.view.send_replace(View { has_ended: true, ..View::default() });
+        self.observed.send_replace(ObservedState { has_ended: true, ..ObservedState::default() });
     }
 
     pub fn has_ended(&self) -> bool {
-        self.view.borrow().has_ended
+        self.observed.borrow().has_ended
     }
 
     pub async fn ended(&self) {
-        let _ = self.view.subscribe().wait_for(|view| view.has_ended).await;
+        let _ = self.observed.subscribe().wait_for(|observed| observed.has_ended).await;
     }
 }

@@ -1,27 +1,30 @@
-//! A task's `identity` blocks: tokens that the server signs, in its environment or in files.
+//! Workload identities: tokens that the server signs for a task's `identity` blocks. The task gets
+//! them in its environment or in files.
 
 use std::sync::Arc;
 
-use super::{Supply, Variables, task_api};
-use crate::agent::node::Backoff;
+use super::task_inputs::{TaskInputs, Variables};
 use crate::agent::node::driver::passing;
 use crate::agent::node::lifecycle::StartFailure;
+use crate::agent::node::retry;
 use crate::api::Unanswered;
 use crate::model::{Identity, Nanos, Query, Subject, Time};
 
 pub const DEFAULT: &str = "default";
+/// The name of the task API's socket in `secrets`. The default identity gives access to it.
+pub const API_SOCKET: &str = "api.sock";
 
 fn name_of(identity: &Identity) -> &str {
     if identity.name.is_empty() { DEFAULT } else { &identity.name }
 }
 
-/// Those that the task is to see.
-fn exposed(supply: &Supply) -> impl Iterator<Item = &Identity> {
-    supply.task.identity.iter().chain(&supply.task.identities).filter(|it| it.env || it.file)
+/// The identities that the task gets in a variable or a file.
+fn exposed(inputs: &TaskInputs) -> impl Iterator<Item = &Identity> {
+    inputs.task.identity.iter().chain(&inputs.task.identities).filter(|it| it.env || it.file)
 }
 
 pub async fn sign(
-    supply: &Supply,
+    inputs: &TaskInputs,
     name: &str,
     audience: &[String],
     ttl: Nanos,
@@ -29,80 +32,83 @@ pub async fn sign(
     let ttl = if ttl > Nanos::ZERO { ttl.to_string() } else { String::new() };
     let query =
         Query::new(Subject::Identity, name).with("aud", &audience.join("\n")).with("ttl", &ttl);
-    Ok(supply.ask_server(query).await?.as_str().unwrap_or_default().to_owned())
+    Ok(inputs.query_server(query).await?.as_str().unwrap_or_default().to_owned())
 }
 
-fn renewal_of(supply: &Supply, identity: &Identity) -> Option<Option<Time>> {
-    supply.memory.get().identities.get(name_of(identity)).map(|(_, renewal)| *renewal)
+/// Returns `None` if no token has been issued, and `Some(None)` if the token never expires.
+fn renewal_time(inputs: &TaskInputs, identity: &Identity) -> Option<Option<Time>> {
+    inputs.stored.get().identities.get(name_of(identity)).map(|(_, renewal)| *renewal)
 }
 
-async fn issue(supply: &Supply, identity: &Identity) -> Result<(), Unanswered> {
+async fn issue(inputs: &TaskInputs, identity: &Identity) -> Result<(), Unanswered> {
     let name = name_of(identity);
-    let token = sign(supply, name, &identity.audience, identity.ttl).await?;
+    let token = sign(inputs, name, &identity.audience, identity.ttl).await?;
     let renewal = (identity.ttl > Nanos::ZERO).then(|| Time::now() + Nanos(identity.ttl.0 / 2));
-    supply.memory.change(|given| drop(given.identities.insert(name.into(), (token, renewal))));
+    inputs.stored.update(|record| drop(record.identities.insert(name.into(), (token, renewal))));
     Ok(())
 }
 
-fn write_file(supply: &Supply, identity: &Identity) -> Result<(), String> {
+fn write_file(inputs: &TaskInputs, identity: &Identity) -> Result<(), String> {
     let path = match name_of(identity) {
         _ if !identity.filepath.is_empty() => identity.filepath.clone(),
         DEFAULT => "secrets/nomad_token".into(),
         name => format!("secrets/nomad_{name}.jwt"),
     };
     let token =
-        supply.memory.get().identities.get(name_of(identity)).cloned().filter(|_| identity.file);
-    token.map_or(Ok(()), |(token, _)| supply.write_token(&path, &token))
+        inputs.stored.get().identities.get(name_of(identity)).cloned().filter(|_| identity.file);
+    token.map_or(Ok(()), |(token, _)| inputs.write_token(&path, &token))
 }
 
-pub async fn issue_all(supply: &Supply) -> Result<Variables, StartFailure> {
-    for identity in exposed(supply) {
-        if renewal_of(supply, identity)
+pub async fn issue_all(inputs: &TaskInputs) -> Result<Variables, StartFailure> {
+    for identity in exposed(inputs) {
+        if renewal_time(inputs, identity)
             .is_none_or(|renewal| renewal.is_some_and(|it| it <= Time::now()))
         {
-            supply.insist("its workload identity", || issue(supply, identity)).await?;
+            inputs.retry_until_refused("its workload identity", || issue(inputs, identity)).await?;
         }
-        write_file(supply, identity).map_err(passing)?;
+        write_file(inputs, identity).map_err(passing)?;
     }
-    Ok(variables(supply))
+    Ok(variables(inputs))
 }
 
-pub fn variables(supply: &Supply) -> Variables {
+pub fn variables(inputs: &TaskInputs) -> Variables {
     let mut variables = Variables::new();
-    for identity in exposed(supply) {
-        let (name, given) = (name_of(identity), supply.memory.get());
-        let Some((token, _)) = given.identities.get(name) else { continue };
+    for identity in exposed(inputs) {
+        let (name, record) = (name_of(identity), inputs.stored.get());
+        let Some((token, _)) = record.identities.get(name) else { continue };
         let variable =
             if name == DEFAULT { "NOMAD_TOKEN".into() } else { format!("NOMAD_TOKEN_{name}") };
         variables.extend(identity.env.then(|| (variable, token.clone())));
         if name == DEFAULT {
-            let address = supply
+            let address = inputs
                 .environment
-                .replace(&format!("unix://${{NOMAD_SECRETS_DIR}}/{}", task_api::SOCKET));
+                .interpolate(&format!("unix://${{NOMAD_SECRETS_DIR}}/{API_SOCKET}"));
             variables.insert("NOMAD_UNIX_ADDR".into(), address);
         }
     }
     variables
 }
 
-pub async fn keep_fresh(supply: Arc<Supply>) {
-    let keep = async |identity: &Identity| {
-        let mut backoff = Backoff::new();
-        while let Some(Some(renewal)) = renewal_of(&supply, identity) {
+pub async fn keep_fresh(inputs: Arc<TaskInputs>) {
+    let keep_renewed = async |identity: &Identity| {
+        let mut backoff = retry::backoff();
+        while let Some(Some(renewal)) = renewal_time(&inputs, identity) {
             tokio::time::sleep((renewal - Time::now()).to_std()).await;
-            if issue(&supply, identity).await.is_err() {
-                backoff.pause().await;
+            if issue(&inputs, identity).await.is_err() {
+                backoff.wait().await;
                 continue;
             }
             let why = format!("The identity {} was renewed", name_of(identity));
-            match write_file(&supply, identity) {
+            match write_file(&inputs, identity) {
                 Ok(()) => {
-                    supply.announce(&identity.change_mode, &identity.change_signal, why).await
+                    inputs
+                        .apply_change_mode(&identity.change_mode, &identity.change_signal, why)
+                        .await
                 }
-                Err(error) => supply.note(error),
+                Err(error) => inputs.record_setup_event(error),
             }
         }
     };
-    let all: Vec<_> = exposed(&supply).collect();
-    futures_util::future::join_all(all.into_iter().map(keep)).await;
+    let all: Vec<_> = exposed(&inputs).collect();
+    futures_util::future::join_all(all.into_iter().map(keep_renewed)).await;
 }

@@ -1,5 +1,5 @@
-//! The socket on which a task with an `identity` reads services and its own variables, by the
-//! routes of Nomad's API. A proxy such as Traefik finds its backends this way.
+//! The task API: a socket on which a task with an `identity` reads services and its own variables,
+//! through the routes of Nomad's API. A proxy such as Traefik finds its backends this way.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -15,66 +15,71 @@ use rustix::fs::{AtFlags, OFlags};
 use sha2::{Digest, Sha256};
 use tokio::net::UnixListener;
 
-use super::{Supply, identity};
+use super::identity::{self, API_SOCKET};
+use super::task_inputs::TaskInputs;
 use crate::api::{INDEX_HEADER, Unanswered};
 use crate::model::{Nanos, Query, Subject};
 
-pub const SOCKET: &str = "api.sock";
 const DEFAULT_WAIT: Duration = Duration::from_secs(300);
 
-type Refusal = (StatusCode, String);
+type HttpError = (StatusCode, String);
 
-pub fn serve(supply: &Arc<Supply>) {
-    if !supply.memory.get().identities.contains_key(identity::DEFAULT) {
+pub fn serve(inputs: &Arc<TaskInputs>) {
+    if !inputs.stored.get().identities.contains_key(identity::DEFAULT) {
         return;
     }
-    match listen(supply) {
+    match listen(inputs) {
         Ok(listener) => {
-            let routes =
-                Router::new().fallback(axum::routing::get(answer)).with_state(supply.clone());
-            supply.running.beside(async { drop(axum::serve(listener, routes).await) });
+            let routes = Router::new()
+                .fallback(axum::routing::get(handle_request))
+                .with_state(inputs.clone());
+            inputs.handle.spawn(async { drop(axum::serve(listener, routes).await) });
         }
-        Err(error) => supply.note(format!("Cannot listen on secrets/{SOCKET}: {error}")),
+        Err(error) => {
+            inputs.record_setup_event(format!("Cannot listen on secrets/{API_SOCKET}: {error}"))
+        }
     }
 }
 
-/// Through descriptors, since the task may put links in the way, and the path may be too long.
-fn listen(supply: &Supply) -> io::Result<UnixListener> {
-    let folder = supply.place("secrets").map_err(io::Error::other)?.open_folder(None)?;
-    let _ = rustix::fs::unlinkat(&folder, SOCKET, AtFlags::empty());
-    let listener = UnixListener::bind(format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd()))?;
-    let made = rustix::fs::openat(
+/// Binds the socket through file descriptors, because the task may put symbolic links in the way,
+/// and the full path may be too long for a socket.
+fn listen(inputs: &TaskInputs) -> io::Result<UnixListener> {
+    let folder = inputs.resolve_path("secrets").map_err(io::Error::other)?.open_folder(None)?;
+    let _ = rustix::fs::unlinkat(&folder, API_SOCKET, AtFlags::empty());
+    let listener =
+        UnixListener::bind(format!("/proc/self/fd/{}/{API_SOCKET}", folder.as_raw_fd()))?;
+    let socket = rustix::fs::openat(
         &folder,
-        SOCKET,
+        API_SOCKET,
         OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
         0.into(),
     )?;
-    if rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(&made)?.st_mode).is_socket() {
-        rustix::fs::chmod(format!("/proc/self/fd/{}", made.as_raw_fd()), 0o666.into())?;
+    if rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(&socket)?.st_mode).is_socket() {
+        rustix::fs::chmod(format!("/proc/self/fd/{}", socket.as_raw_fd()), 0o666.into())?;
     }
     Ok(listener)
 }
 
-fn has_token(supply: &Supply, headers: &HeaderMap) -> bool {
+fn has_token(inputs: &TaskInputs, headers: &HeaderMap) -> bool {
     let header = |name| headers.get(name)?.to_str().ok();
-    let shown =
+    let presented =
         header("x-nomad-token").or_else(|| header("authorization")?.strip_prefix("Bearer "));
-    let own = supply
-        .memory
+    let expected = inputs
+        .stored
         .get()
         .identities
         .get(identity::DEFAULT)
         .map(|(token, _)| Sha256::digest(token));
-    own.is_some() && own == shown.map(|token| Sha256::digest(token.trim()))
+    expected.is_some() && expected == presented.map(|token| Sha256::digest(token.trim()))
 }
 
-async fn answer(
-    State(supply): State<Arc<Supply>>,
+async fn handle_request(
+    State(inputs): State<Arc<TaskInputs>>,
     Parameters(parameters): Parameters<BTreeMap<String, String>>,
     uri: Uri,
     headers: HeaderMap,
-) -> Result<Response, Refusal> {
-    if !has_token(&supply, &headers) {
+) -> Result<Response, HttpError> {
+    if !has_token(&inputs, &headers) {
         return Err((StatusCode::FORBIDDEN, "Permission denied".into()));
     }
     let parameter = |name: &str| parameters.get(name).map_or("", String::as_str);
@@ -95,21 +100,21 @@ async fn answer(
     };
     let query = query.with("namespace", parameter("namespace").trim_matches('*'));
     let wait = parameter("wait").parse().map_or(DEFAULT_WAIT, Nanos::to_std);
-    let refuse = |why: Unanswered| match why {
+    let to_http_error = |why: Unanswered| match why {
         Unanswered::Refused(why) => (StatusCode::FORBIDDEN, why),
         Unanswered::Unavailable(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
     };
-    let mut reply = supply.look_up(vec![query.clone()], None).await.map_err(refuse)?;
+    let mut reply = inputs.look_up(vec![query.clone()], None).await.map_err(to_http_error)?;
     let known: u64 = parameter("index").parse().unwrap_or(0);
     let _ = tokio::time::timeout(wait, async {
         while reply.index <= known
-            && let Ok(newer) = supply.look_up(vec![query.clone()], Some(reply.digest.clone())).await
+            && let Ok(newer) = inputs.look_up(vec![query.clone()], Some(reply.digest.clone())).await
         {
             reply = newer;
         }
     })
     .await;
-    let found = reply.answers.pop().transpose().map_err(refuse)?.filter(|it| !it.is_null());
+    let found = reply.answers.pop().transpose().map_err(to_http_error)?.filter(|it| !it.is_null());
     let found = found.ok_or((StatusCode::NOT_FOUND, "not found".to_owned()))?;
     let headers = [
         (INDEX_HEADER, reply.index.to_string()),

@@ -1,145 +1,114 @@
-//! A task's Vault token: getting it, keeping it alive, and revoking it.
+//! Obtains, renews and revokes a task's Vault token, and renews the agent's own.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::{Method, RequestBuilder};
+use reqwest::Method;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::{Supply, Variables, identity};
+use super::identity;
+use super::task_inputs::{TaskInputs, Variables};
+use super::vault_client::VaultClient;
+use crate::agent::node::context::Context;
 use crate::agent::node::driver::passing;
 use crate::agent::node::lifecycle::{Remedy, StartFailure};
-use crate::agent::node::peer::Peer;
+use crate::agent::node::retry;
 use crate::agent::node::settings::VaultSettings;
-use crate::agent::node::{Backoff, Context};
 use crate::api::Unanswered;
 use crate::model::{Nanos, Vault};
 
-/// For the identity that a login shows. It is used once, at once.
+/// The lifetime of the identity that is presented at a login. It is used once, immediately.
 const LOGIN_TTL: Nanos = Nanos::from_mins(5);
-/// How long a task's start or end waits for a Vault that it can do without.
-const GLANCE: Duration = Duration::from_secs(2);
-const REVOCATION_PATIENCE: Duration = Duration::from_secs(3600);
-/// A token that was revoked by hand is noticed this soon.
-const LONGEST_PAUSE: Duration = Duration::from_secs(300);
-
-/// Vault, in the namespace of one task.
-#[derive(Clone)]
-pub struct Access {
-    context: Arc<Context>,
-    namespace: Option<String>,
-}
-
-impl Access {
-    fn peer(&self) -> Result<(&Peer, &VaultSettings), Unanswered> {
-        let both =
-            self.context.peers.vault.as_ref().zip(self.context.settings.peers.vault.as_ref());
-        both.ok_or_else(|| {
-            Unanswered::Refused("the agent's settings give no address for Vault".into())
-        })
-    }
-
-    pub async fn call(
-        &self,
-        token: &str,
-        method: Method,
-        route: &str,
-        complete: impl FnOnce(RequestBuilder) -> RequestBuilder,
-    ) -> Result<Value, Unanswered> {
-        let (vault, settings) = self.peer()?;
-        let namespace = self.namespace.as_deref().or(settings.namespace.as_deref());
-        let headers = [("X-Vault-Token", token), ("X-Vault-Namespace", namespace.unwrap_or(""))];
-        let headers = headers.into_iter().filter(|(_, value)| !value.is_empty());
-        let request = headers.fold(vault.request(method, route)?, |request, (name, value)| {
-            request.header(name, value)
-        });
-        Ok(vault.send(complete(request)).await?.body)
-    }
-
-    pub async fn post(&self, token: &str, route: &str, body: Value) -> Result<Value, Unanswered> {
-        self.call(token, Method::POST, route, |request| request.json(&body)).await
-    }
-}
+/// How long a task's start or end waits for a call to Vault that it can do without.
+const OPTIONAL_CALL_TIMEOUT: Duration = Duration::from_secs(2);
+const REVOCATION_TIMEOUT: Duration = Duration::from_secs(3600);
+/// Tokens are renewed at least this often, so that one that was revoked by hand is noticed.
+const MAX_RENEWAL_INTERVAL: Duration = Duration::from_secs(300);
 
 pub struct VaultToken {
-    supply: Arc<Supply>,
+    inputs: Arc<TaskInputs>,
     spec: Vault,
-    pub access: Access,
+    pub client: VaultClient,
     pub current: watch::Sender<String>,
 }
 
 impl VaultToken {
-    /// With an empty token if none is remembered.
-    pub fn remembered(supply: &Arc<Supply>) -> Option<Self> {
-        let spec = supply.task.vault.clone()?;
+    /// Returns `None` if the task has no `vault` block. The token is empty if none is stored.
+    pub fn from_stored(inputs: &Arc<TaskInputs>) -> Option<Self> {
+        let spec = inputs.task.vault.clone()?;
         let namespace = spec.namespace.clone().filter(|it| !it.is_empty());
         let current =
-            watch::Sender::new(supply.memory.get().vault_token.clone().unwrap_or_default());
+            watch::Sender::new(inputs.stored.get().vault_token.clone().unwrap_or_default());
         Some(Self {
-            supply: supply.clone(),
-            access: Access { context: supply.context.clone(), namespace },
+            inputs: inputs.clone(),
+            client: VaultClient { context: inputs.context.clone(), namespace },
             spec,
             current,
         })
     }
 
-    /// A task that restarts while Vault is away keeps its token.
-    pub async fn obtain(supply: &Arc<Supply>) -> Result<Option<Self>, StartFailure> {
-        let Some(this) = Self::remembered(supply) else { return Ok(None) };
-        if let Err(why) = this.access.peer() {
+    /// Logs in unless the stored token is still valid. A task that restarts while Vault is down
+    /// keeps its token.
+    pub async fn obtain(inputs: &Arc<TaskInputs>) -> Result<Option<Self>, StartFailure> {
+        let Some(token) = Self::from_stored(inputs) else { return Ok(None) };
+        if let Err(why) = token.client.connection() {
             return Err(StartFailure { message: why.to_string(), remedy: Remedy::Reschedule });
         }
-        let is_void = matches!(
-            tokio::time::timeout(GLANCE, this.renew()).await,
+        let is_invalid = matches!(
+            tokio::time::timeout(OPTIONAL_CALL_TIMEOUT, token.renew()).await,
             Ok(Err(Unanswered::Refused(_)))
         );
-        if is_void {
-            this.remember(supply.insist("a Vault token", || this.log_in()).await?);
+        if is_invalid {
+            token.store(inputs.retry_until_refused("a Vault token", || token.log_in()).await?);
         }
-        this.write_file().map_err(passing)?;
-        Ok(Some(this))
+        token.write_file().map_err(passing)?;
+        Ok(Some(token))
     }
 
     pub fn variables(&self) -> Variables {
         let namespace =
-            self.access.peer().ok().and_then(|(_, settings)| settings.namespace.clone());
+            self.client.connection().ok().and_then(|(_, settings)| settings.namespace.clone());
         let namespace =
-            self.access.namespace.clone().or(namespace).map(|it| ("VAULT_NAMESPACE".into(), it));
+            self.client.namespace.clone().or(namespace).map(|it| ("VAULT_NAMESPACE".into(), it));
         let all =
             [("VAULT_TOKEN".into(), self.current.borrow().clone())].into_iter().chain(namespace);
         all.filter(|_| self.spec.env != Some(false)).collect()
     }
 
-    /// The leases of the old token have ended with it.
-    fn remember(&self, token: String) {
-        self.supply
-            .memory
-            .change(|given| (given.vault_token, given.leases) = (Some(token.clone()), Vec::new()));
+    /// Stores a new token, and forgets the leases, which ended with the old one.
+    fn store(&self, token: String) {
+        self.inputs.stored.update(|record| {
+            (record.vault_token, record.leases) = (Some(token.clone()), Vec::new())
+        });
         self.current.send_replace(token);
     }
 
     fn write_file(&self) -> Result<(), String> {
         match self.spec.disable_file {
             Some(true) => Ok(()),
-            _ => self.supply.write_token("secrets/vault_token", &self.current.borrow()),
+            _ => self.inputs.write_token("secrets/vault_token", &self.current.borrow()),
         }
     }
 
-    /// By `policies` where the agent has a token to grant them with, and otherwise by identity.
+    /// Logs in by `policies` if the task has policies and no `role`, and otherwise by its identity.
+    /// Granting policies needs the agent's own token.
     async fn log_in(&self) -> Result<String, Unanswered> {
-        let (_, settings) = self.access.peer()?;
+        let (_, settings) = self.client.connection()?;
         let reply = match (
             &settings.connection.token,
             self.spec.policies.is_empty(),
             self.spec.role.is_empty(),
         ) {
-            (Some(own), false, true) => self.by_policies(own, settings).await?,
+            (Some(agent_token), false, true) => {
+                self.log_in_by_policies(agent_token, settings).await?
+            }
             (None, false, true) => {
-                let why = "`policies` needs a `token` and `create_from_role` in the agent's settings; or give a `role`";
+                let why = "`policies` needs a `token` and `create_from_role` in the agent's \
+                           settings; or give a `role`";
                 return Err(Unanswered::Refused(why.into()));
             }
-            _ => self.by_identity(settings).await?,
+            _ => self.log_in_by_identity(settings).await?,
         };
         let token = reply["auth"]["client_token"].as_str().map(String::from);
         token.ok_or_else(|| {
@@ -147,55 +116,60 @@ impl VaultToken {
         })
     }
 
-    /// Without a role, a job could ask for every policy that the agent has.
-    async fn by_policies(&self, own: &str, settings: &VaultSettings) -> Result<Value, Unanswered> {
+    /// Requires a token role, because a job could otherwise ask for every policy that the agent
+    /// has.
+    async fn log_in_by_policies(
+        &self,
+        agent_token: &str,
+        settings: &VaultSettings,
+    ) -> Result<Value, Unanswered> {
         let no_role = || {
             Unanswered::Refused(
                 "`policies` needs `create_from_role` in the agent's settings".into(),
             )
         };
         let (role, run) =
-            (settings.create_from_role.as_ref().ok_or_else(no_role)?, &self.supply.running.run);
+            (settings.create_from_role.as_ref().ok_or_else(no_role)?, &self.inputs.handle.run);
         let request = json!({
             "policies": self.spec.policies,
             "display_name": format!("{}-{}", run.alloc, run.task),
             "meta": {"AllocationID": run.alloc, "Task": run.task},
         });
-        self.access.post(own, &format!("auth/token/create/{role}"), request).await
+        self.client.post(agent_token, &format!("auth/token/create/{role}"), request).await
     }
 
-    async fn by_identity(&self, settings: &VaultSettings) -> Result<Value, Unanswered> {
+    async fn log_in_by_identity(&self, settings: &VaultSettings) -> Result<Value, Unanswered> {
         let name = format!(
             "vault_{}",
             if self.spec.cluster.is_empty() { "default" } else { &self.spec.cluster }
         );
-        let own = self
-            .supply
+        let declared = self
+            .inputs
             .task
             .identities
             .iter()
             .find(|it| it.name == name && !it.audience.is_empty());
         let audience =
-            own.map_or_else(|| vec![settings.audience.clone()], |it| it.audience.to_vec());
-        let jwt = identity::sign(&self.supply, &name, &audience, LOGIN_TTL).await?;
+            declared.map_or_else(|| vec![settings.audience.clone()], |it| it.audience.to_vec());
+        let jwt = identity::sign(&self.inputs, &name, &audience, LOGIN_TTL).await?;
         let route = format!("auth/{}/login", settings.jwt_auth_backend_path.trim_matches('/'));
-        self.access.post("", &route, json!({"jwt": jwt, "role": self.spec.role})).await
+        self.client.post("", &route, json!({"jwt": jwt, "role": self.spec.role})).await
     }
 
-    /// How long the token has left. It is refused only if it is void: one that cannot be renewed
-    /// lasts until it expires.
+    /// Renews the token, and returns how long it has left. This is refused only if the token is
+    /// invalid. A valid token that cannot be renewed is used until it expires.
     async fn renew(&self) -> Result<Duration, Unanswered> {
         let token = self.current.borrow().clone();
         if token.is_empty() {
             return Err(Unanswered::Refused("there is no token".into()));
         }
-        let seconds = match self.access.post(&token, "auth/token/renew-self", json!({})).await {
+        let seconds = match self.client.post(&token, "auth/token/renew-self", json!({})).await {
             Err(Unanswered::Refused(why)) if why.contains("invalid token") => {
                 return Err(Unanswered::Refused(why));
             }
             Err(Unanswered::Refused(_)) => {
                 let found = self
-                    .access
+                    .client
                     .call(&token, Method::GET, "auth/token/lookup-self", |it| it)
                     .await
                     .ok();
@@ -209,80 +183,87 @@ impl VaultToken {
     }
 
     pub async fn keep_valid(self) {
-        let (mut backoff, mut complaint) = (Backoff::new(), None);
+        let (mut backoff, mut is_reported) = (retry::backoff(), false);
         while self.spec.allow_token_expiration != Some(true) {
             let outcome = match self.renew().await {
-                Err(Unanswered::Refused(_)) => self.replace().await.and(Ok(Duration::ZERO)),
+                Err(Unanswered::Refused(_)) => self.replace_token().await.and(Ok(Duration::ZERO)),
                 outcome => outcome,
             };
             match outcome {
                 Ok(left) => {
-                    (backoff, complaint) = (Backoff::new(), None);
-                    tokio::time::sleep((left / 2).clamp(Duration::from_millis(500), LONGEST_PAUSE))
-                        .await;
+                    backoff.reset();
+                    is_reported = false;
+                    tokio::time::sleep(
+                        (left / 2).clamp(Duration::from_millis(500), MAX_RENEWAL_INTERVAL),
+                    )
+                    .await;
                 }
                 Err(why) => {
-                    if complaint.replace(()).is_none() {
-                        self.supply
-                            .note(format!("The Vault token cannot be renewed for now: {why}"));
+                    if !std::mem::replace(&mut is_reported, true) {
+                        self.inputs.record_setup_event(format!(
+                            "The Vault token cannot be renewed for now: {why}"
+                        ));
                     }
-                    backoff.pause().await;
+                    backoff.wait().await;
                 }
             }
         }
-        // Templates go on reading with it.
+        // This never returns, because templates go on reading with the token.
         std::future::pending().await
     }
 
-    async fn replace(&self) -> Result<(), Unanswered> {
-        self.remember(self.log_in().await?);
+    async fn replace_token(&self) -> Result<(), Unanswered> {
+        self.store(self.log_in().await?);
         if let Err(error) = self.write_file() {
-            self.supply.note(error);
+            self.inputs.record_setup_event(error);
         }
         let Vault { change_mode, change_signal, .. } = &self.spec;
         let (mode, signal) = (
             change_mode.as_deref().unwrap_or("restart"),
             change_signal.as_deref().unwrap_or("SIGHUP"),
         );
-        self.supply.announce(mode, signal, "The task has a new Vault token".into()).await;
+        self.inputs.apply_change_mode(mode, signal, "The task has a new Vault token".into()).await;
         Ok(())
     }
 }
 
-/// Vault ends the token's leases with it. An outage holds up nothing.
+/// Revokes a token, and with it its leases. If Vault is down, the attempts go on in the background,
+/// so that an outage holds up nothing.
 pub async fn revoke(context: &Arc<Context>, token: String) {
-    let access = Access { context: context.clone(), namespace: None };
+    let client = VaultClient { context: context.clone(), namespace: None };
     let (done, is_done) = tokio::sync::oneshot::channel::<()>();
     context.spawn(async move {
-        let mut backoff = Backoff::new();
+        let mut backoff = retry::backoff();
         let attempts = async {
             while let Err(Unanswered::Unavailable(_)) =
-                access.post(&token, "auth/token/revoke-self", json!({})).await
+                client.post(&token, "auth/token/revoke-self", json!({})).await
             {
-                backoff.pause().await;
+                backoff.wait().await;
             }
         };
-        let _ = tokio::time::timeout(REVOCATION_PATIENCE, attempts).await;
+        let _ = tokio::time::timeout(REVOCATION_TIMEOUT, attempts).await;
         drop(done);
     });
-    let _ = tokio::time::timeout(GLANCE, is_done).await;
+    let _ = tokio::time::timeout(OPTIONAL_CALL_TIMEOUT, is_done).await;
 }
 
-/// The agent's own token, with which it grants `policies`.
-pub async fn keep_own_token_valid(context: Arc<Context>) {
-    let access = Access { context, namespace: None };
-    let Some(token) = access.peer().ok().and_then(|(_, it)| it.connection.token.clone()) else {
+/// Keeps renewing the agent's own token, with which it grants `policies`.
+pub async fn renew_agent_token(context: Arc<Context>) {
+    let client = VaultClient { context, namespace: None };
+    let Some(token) = client.connection().ok().and_then(|(_, it)| it.connection.token.clone())
+    else {
         return;
     };
-    let mut backoff = Backoff::new();
+    let mut backoff = retry::backoff();
     loop {
-        match access.post(&token, "auth/token/renew-self", json!({})).await {
+        match client.post(&token, "auth/token/renew-self", json!({})).await {
             Ok(renewed) => {
                 let left =
                     Duration::from_secs(renewed["auth"]["lease_duration"].as_u64().unwrap_or(0));
-                tokio::time::sleep((left / 2).clamp(Duration::from_secs(1), LONGEST_PAUSE)).await;
+                tokio::time::sleep((left / 2).clamp(Duration::from_secs(1), MAX_RENEWAL_INTERVAL))
+                    .await;
             }
-            Err(Unanswered::Unavailable(_)) => backoff.pause().await,
+            Err(Unanswered::Unavailable(_)) => backoff.wait().await,
             Err(why) => return tracing::info!("the agent's Vault token is not renewed: {why}"),
         }
     }

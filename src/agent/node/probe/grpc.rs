@@ -20,11 +20,11 @@ const MAX_REPLY_BYTES: usize = 1024;
 
 pub fn tls_settings(skip_verify: bool) -> Result<Arc<ClientConfig>, Error> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-    let anyone = Arc::new(AnyCertificate(provider.signature_verification_algorithms));
+    let accept_any = Arc::new(AnyCertificate(provider.signature_verification_algorithms));
     let builder =
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     let mut settings = if skip_verify {
-        builder.dangerous().with_custom_certificate_verifier(anyone).with_no_client_auth()
+        builder.dangerous().with_custom_certificate_verifier(accept_any).with_no_client_auth()
     } else {
         let mut files =
             std::env::var("SSL_CERT_FILE").into_iter().chain(SYSTEM_AUTHORITIES.map(String::from));
@@ -37,8 +37,8 @@ pub fn tls_settings(skip_verify: bool) -> Result<Arc<ClientConfig>, Error> {
     Ok(Arc::new(settings))
 }
 
-/// The status that the server gives for `service`, such as `SERVING`.
-pub async fn ask(
+/// Returns the status that the server reports for `service`, such as `SERVING`.
+pub async fn check_health(
     stream: TcpStream,
     tls: Option<(Arc<ClientConfig>, String)>,
     authority: &str,
@@ -73,7 +73,7 @@ async fn call(
             return Err("the answer is not a health status".into());
         }
     }
-    // An error comes with no message, and its status in the headers.
+    // A gRPC error has no message and no trailers, so its status is in the headers.
     let trailers = body.trailers().await?.unwrap_or(head.headers);
     match trailers.get("grpc-status").and_then(|it| it.to_str().ok()) {
         Some("0") => {}
@@ -89,7 +89,7 @@ async fn call(
     })
 }
 
-/// A `HealthCheckRequest`, whose field 1 is the service, in gRPC's framing.
+/// Encodes a `HealthCheckRequest`, whose field 1 is the service, in gRPC's framing.
 fn request_message(service: &str) -> Bytes {
     let (mut message, mut length) = (vec![0x0a], service.len());
     while length >= 0x80 {
@@ -101,7 +101,7 @@ fn request_message(service: &str) -> Bytes {
     [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat().into()
 }
 
-/// For `tls_skip_verify`.
+/// A verifier that accepts every certificate, for `tls_skip_verify`.
 #[derive(Debug)]
 struct AnyCertificate(WebPkiSupportedAlgorithms);
 

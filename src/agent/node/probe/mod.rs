@@ -1,4 +1,4 @@
-//! Running a service's checks.
+//! Runs a service's checks, and sends each result to the allocation's runner.
 
 mod grpc;
 
@@ -13,26 +13,27 @@ use tokio::sync::mpsc;
 
 use super::environment::Environment;
 use super::launch::Launcher;
-use super::peer::root_cause;
-use super::runner::Message;
-use super::services::{Site, Target};
+use super::message::RunnerMessage;
+use super::root_cause::root_cause;
+use super::services::{AddressResolver, ServiceAddress};
 use crate::agent::node::lifecycle::{Check, CheckResult, CheckStatus, ProbeId};
 use crate::model::ServiceCheck;
 
-/// Until its first success a check is retried after this long, and then ever more slowly up to its
-/// interval, so that a rollout does not wait an interval for a task that needed a moment.
+/// Until its first success, a check is retried after this delay, which then grows up to the check's
+/// interval. That way a rollout does not wait a whole interval for a task that needed only a
+/// moment.
 const FIRST_RETRY: Duration = Duration::from_millis(20);
 const FIRST_SCRIPT_RETRY: Duration = Duration::from_millis(250);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 const OUTPUT_BYTES: usize = 3 * 1024;
-/// Long enough for a container on this machine to refuse.
-const INNER_LIMIT: Duration = Duration::from_millis(250);
+/// This is long enough for a container on this machine to refuse a connection.
+const CONTAINER_CONNECT_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub async fn run(
     launcher: Arc<Launcher>,
     id: ProbeId,
     check: Check,
-    results: mpsc::UnboundedSender<Message>,
+    results: mpsc::UnboundedSender<RunnerMessage>,
 ) {
     let (interval, limit) =
         (check.spec.interval.to_std().max(SHORTEST_INTERVAL), check.spec.timeout);
@@ -42,17 +43,17 @@ pub async fn run(
     loop {
         let result = tokio::time::timeout(limit.to_std(), prober.probe()).await;
         let result = result.unwrap_or_else(|_| Err(format!("no answer within {limit}")));
-        let result = result.unwrap_or_else(|answer| plain(CheckStatus::Failing, answer));
+        let result = result.unwrap_or_else(|answer| without_output(CheckStatus::Failing, answer));
         if result.status == CheckStatus::Passing {
             pause = interval;
         }
-        let _ = results.send(Message::Checked(id, result));
+        let _ = results.send(RunnerMessage::Checked(id, result));
         tokio::time::sleep(pause.min(interval)).await;
         pause = interval.min(pause + pause / 2);
     }
 }
 
-fn plain(status: CheckStatus, answer: String) -> CheckResult {
+fn without_output(status: CheckStatus, answer: String) -> CheckResult {
     CheckResult { status, answer, output: String::new(), http_status: None }
 }
 
@@ -66,48 +67,53 @@ struct Prober {
 impl Prober {
     async fn probe(&mut self) -> Result<CheckResult, String> {
         let assigned = self.launcher.tracked.assigned().ok_or("the allocation is gone")?;
-        let site = Site::of(&self.launcher, &assigned, &self.check.spec.task_name);
-        let site = site.ok_or("the check has no task")?;
+        let resolver = AddressResolver::new(&self.launcher, &assigned, &self.check.spec.task_name);
+        let resolver = resolver.ok_or("the check has no task")?;
         let kind = self.check.spec.check_type.to_lowercase();
         if kind == "script" {
-            return self.run_script(&site.environment).await;
+            return self.check_script(&resolver.environment).await;
         }
-        let Target { host, port, inner } = site.of_check(&self.check.spec, &self.check.address)?;
+        let ServiceAddress { host, port, forwarded_to } =
+            resolver.check_address(&self.check.spec, &self.check.address)?;
         let found = tokio::net::lookup_host((host.as_str(), port)).await;
         let target = found.ok().and_then(|mut it| it.next());
         let target = target.ok_or_else(|| format!("cannot resolve `{host}`"))?;
         match kind.as_str() {
-            "tcp" => connect(target, inner).await,
-            "http" => self.request(target, host, &site.environment).await,
+            "tcp" => check_tcp(target, forwarded_to).await,
+            "http" => self.check_http(target, host, &resolver.environment).await,
             "grpc" => {
-                let answer = self.ask_grpc(target, host, &site.environment).await;
+                let answer = self.check_grpc(target, host, &resolver.environment).await;
                 answer.map_err(|error| format!("{} at {target}", root_cause(&*error)))
             }
             other => Err(format!("this agent cannot run {other} checks")),
         }
     }
 
-    async fn run_script(&self, environment: &Environment) -> Result<CheckResult, String> {
+    async fn check_script(&self, environment: &Environment) -> Result<CheckResult, String> {
         let ServiceCheck { command, args, task_name, timeout, .. } = &self.check.spec;
-        let running = self.launcher.tracked.view.borrow().running.get(task_name).cloned();
-        let running = running.ok_or("a script check needs a `task` that runs")?;
-        let argv = [command].into_iter().chain(args).map(|it| environment.replace(it)).collect();
-        let (code, output) = running.output_of(argv, timeout.to_std()).await?;
+        let handle = self.launcher.tracked.observed.borrow().running.get(task_name).cloned();
+        let handle = handle.ok_or("a script check needs a `task` that runs")?;
+        let argv =
+            [command].into_iter().chain(args).map(|it| environment.interpolate(it)).collect();
+        let (code, output) = handle.run_command(argv, timeout.to_std()).await?;
         let status = match code {
             0 => CheckStatus::Passing,
             1 => CheckStatus::Warning,
             _ => CheckStatus::Failing,
         };
-        Ok(CheckResult { output: printable(&output), ..plain(status, format!("exit code {code}")) })
+        Ok(CheckResult {
+            output: printable(&output),
+            ..without_output(status, format!("exit code {code}"))
+        })
     }
 
     /// The name that the service's certificate must have.
     fn server_name(&self, host: String, environment: &Environment) -> String {
-        let name = environment.replace(&self.check.spec.tls_server_name);
+        let name = environment.interpolate(&self.check.spec.tls_server_name);
         if name.is_empty() { host } else { name }
     }
 
-    async fn ask_grpc(
+    async fn check_grpc(
         &mut self,
         target: SocketAddr,
         host: String,
@@ -119,21 +125,22 @@ impl Prober {
         }
         let tls = self.grpc_tls.clone().map(|it| (it, self.server_name(host, environment)));
         let (stream, service) =
-            (TcpStream::connect(target).await?, environment.replace(&spec.grpc_service));
-        let answer = grpc::ask(stream, tls, &target.to_string(), &service).await?;
+            (TcpStream::connect(target).await?, environment.interpolate(&spec.grpc_service));
+        let answer = grpc::check_health(stream, tls, &target.to_string(), &service).await?;
         let status = if answer == "SERVING" { CheckStatus::Passing } else { CheckStatus::Failing };
-        Ok(plain(status, format!("gRPC {answer}")))
+        Ok(without_output(status, format!("gRPC {answer}")))
     }
 
-    async fn request(
+    async fn check_http(
         &mut self,
         target: SocketAddr,
         host: String,
         environment: &Environment,
     ) -> Result<CheckResult, String> {
         static PLAIN_CLIENT: LazyLock<reqwest::Result<Client>> =
-            // It never speaks TLS, and this spares it reading the system's certificates.
-            LazyLock::new(|| client().danger_accept_invalid_certs(true).build());
+            // This client never uses TLS, and the option saves it from reading the system's
+            // certificates.
+            LazyLock::new(|| client_builder().danger_accept_invalid_certs(true).build());
 
         let ServiceCheck { protocol, path, method, header, body, tls_skip_verify, .. } =
             &self.check.spec;
@@ -142,7 +149,7 @@ impl Prober {
             let client = match &self.secure_client {
                 Some(client) => client,
                 None => {
-                    let builder = client()
+                    let builder = client_builder()
                         .danger_accept_invalid_certs(*tls_skip_verify)
                         .resolve(&name, target);
                     &*self
@@ -161,12 +168,12 @@ impl Prober {
         };
         let method = if method.is_empty() { "GET".into() } else { method.to_uppercase() };
         let method = method.parse().map_err(|_| format!("`{method}` is not an HTTP method"))?;
-        let url = format!("{origin}/{}", environment.replace(path).trim_start_matches('/'));
-        let mut request = client.request(method, url).body(environment.replace(body));
+        let url = format!("{origin}/{}", environment.interpolate(path).trim_start_matches('/'));
+        let mut request = client.request(method, url).body(environment.interpolate(body));
         for (name, values) in header {
-            request = values
-                .iter()
-                .fold(request, |request, value| request.header(name, environment.replace(value)));
+            request = values.iter().fold(request, |request, value| {
+                request.header(name, environment.interpolate(value))
+            });
         }
 
         let mut response =
@@ -189,8 +196,9 @@ impl Prober {
     }
 }
 
-/// It follows redirects only within the service, since nobody named any other place.
-fn client() -> ClientBuilder {
+/// Builds a client that follows redirects only within the service, because the job names no other
+/// host.
+fn client_builder() -> ClientBuilder {
     let redirects = redirect::Policy::custom(|attempt| match attempt.previous() {
         hops if hops.len() > 10 => attempt.error("too many redirects"),
         [first, ..] if first.origin() == attempt.url().origin() => attempt.follow(),
@@ -205,17 +213,21 @@ fn client() -> ClientBuilder {
 
 /// An engine's proxy accepts connections whether or not the container listens, so a refusal by
 /// the container itself fails the check too.
-async fn connect(target: SocketAddr, inner: Option<SocketAddr>) -> Result<CheckResult, String> {
+async fn check_tcp(
+    target: SocketAddr,
+    forwarded_to: Option<SocketAddr>,
+) -> Result<CheckResult, String> {
     TcpStream::connect(target)
         .await
         .map_err(|error| format!("{} at {target}", root_cause(&error)))?;
-    if let Some(inner) = inner
-        && let Ok(Err(error)) = tokio::time::timeout(INNER_LIMIT, TcpStream::connect(inner)).await
+    if let Some(forwarded_to) = forwarded_to
+        && let Ok(Err(error)) =
+            tokio::time::timeout(CONTAINER_CONNECT_TIMEOUT, TcpStream::connect(forwarded_to)).await
         && error.kind() == io::ErrorKind::ConnectionRefused
     {
-        return Err(format!("connection refused at port {} of the container", inner.port()));
+        return Err(format!("connection refused at port {} of the container", forwarded_to.port()));
     }
-    Ok(plain(CheckStatus::Passing, "connected".into()))
+    Ok(without_output(CheckStatus::Passing, "connected".into()))
 }
 
 fn printable(output: &str) -> String {

@@ -1,4 +1,4 @@
-//! Restarting and signalling the tasks of an allocation.
+//! The routes that restart and signal the tasks of an allocation.
 
 use std::sync::Arc;
 
@@ -9,67 +9,79 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Api, Reply};
-use crate::agent::node::running::Running;
+use super::state::{RouteResult, RouteState};
+use crate::agent::node::run_handle::RunHandle;
 use crate::model::AllocId;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-struct Order {
+struct ControlRequest {
     #[serde(alias = "TaskName")]
     task: String,
     all_tasks: bool,
     signal: String,
 }
 
-fn refuse(why: impl ToString) -> (StatusCode, String) {
+fn bad_request(why: impl ToString) -> (StatusCode, String) {
     (StatusCode::BAD_REQUEST, why.to_string())
 }
 
-/// The order, and the running tasks that it is for.
-async fn read(api: &Api, id: &AllocId, body: &[u8]) -> Reply<(Order, Vec<Running>)> {
-    let order: Order = if body.is_empty() {
-        Order::default()
+/// Parses the request, and finds the running tasks that it applies to.
+async fn parse_request(
+    state: &RouteState,
+    id: &AllocId,
+    body: &[u8],
+) -> RouteResult<(ControlRequest, Vec<RunHandle>)> {
+    let request: ControlRequest = if body.is_empty() {
+        ControlRequest::default()
     } else {
-        serde_json::from_slice(body).map_err(refuse)?
+        serde_json::from_slice(body).map_err(bad_request)?
     };
-    let found = api.find(id).await?;
-    let mut running = found.tracked.view.borrow().running.clone();
-    if !order.task.is_empty() {
-        found.require_task(&order.task)?;
-        running.retain(|name, _| *name == order.task);
+    let found = state.find_alloc(id).await?;
+    let mut running = found.tracked.observed.borrow().running.clone();
+    if !request.task.is_empty() {
+        found.require_task(&request.task)?;
+        running.retain(|name, _| *name == request.task);
     }
     if running.is_empty() {
-        return Err(refuse("Task not running"));
-    } else if order.all_tasks
+        return Err(bad_request("Task not running"));
+    } else if request.all_tasks
         && found.group().is_some_and(|group| group.tasks.len() > running.len())
     {
-        return Err(refuse(
-            "the trueup agent restarts only tasks that are running; stop the allocation to run all anew",
+        return Err(bad_request(
+            "the trueup agent restarts only tasks that are running; \
+             stop the allocation to run all anew",
         ));
     }
-    Ok((order, running.into_values().collect()))
+    Ok((request, running.into_values().collect()))
 }
 
 pub async fn restart(
-    State(api): State<Arc<Api>>,
+    State(state): State<Arc<RouteState>>,
     Path(id): Path<AllocId>,
     body: Bytes,
-) -> Reply<Json<Value>> {
-    read(&api, &id, &body).await?.1.iter().for_each(|task| task.restart("a restart was asked for"));
+) -> RouteResult<Json<Value>> {
+    parse_request(&state, &id, &body)
+        .await?
+        .1
+        .iter()
+        .for_each(|task| task.restart("a restart was asked for"));
     Ok(Json(json!({})))
 }
 
 pub async fn signal(
-    State(api): State<Arc<Api>>,
+    State(state): State<Arc<RouteState>>,
     Path(id): Path<AllocId>,
     body: Bytes,
-) -> Reply<Json<Value>> {
-    let (order, tasks) = read(&api, &id, &body).await?;
-    let name =
-        if order.signal.is_empty() { "SIGKILL".to_owned() } else { order.signal.to_uppercase() };
+) -> RouteResult<Json<Value>> {
+    let (request, tasks) = parse_request(&state, &id, &body).await?;
+    let name = if request.signal.is_empty() {
+        "SIGKILL".to_owned()
+    } else {
+        request.signal.to_uppercase()
+    };
     for task in tasks {
-        task.signal(&name, format!("{name} was asked for")).await.map_err(refuse)?;
+        task.signal(&name, format!("{name} was asked for")).await.map_err(bad_request)?;
     }
     Ok(Json(json!({})))
 }

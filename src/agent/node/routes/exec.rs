@@ -1,4 +1,5 @@
-//! `GET /v1/client/allocation/:id/exec`: a command beside a task, over Nomad's WebSocket protocol.
+//! `GET /v1/client/allocation/:id/exec`: runs a command in a task's environment, over Nomad's
+//! WebSocket protocol.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,44 +12,45 @@ use futures_util::{SinkExt, StreamExt};
 use serde::Deserialize;
 use tokio::sync::mpsc;
 
-use super::{Api, Reply};
+use super::state::{RouteResult, RouteState};
 use crate::agent::node::driver::{ExecInput, ExecSession};
-use crate::agent::node::running::Running;
+use crate::agent::node::run_handle::RunHandle;
 use crate::agent::node::supervise::Stream;
 use crate::api::{ExecData, ExecFrame, ExecResult};
 use crate::model::AllocId;
 
-/// What a close frame has room for.
-const REASON_BYTES: usize = 123;
-/// Closing with input unread would reset the connection, and could lose the exit code.
-const GOODBYE_LIMIT: Duration = Duration::from_secs(5);
+/// The longest reason that fits in a close frame.
+const MAX_REASON_BYTES: usize = 123;
+/// How long to wait for the client to close. Closing with input unread would reset the connection,
+/// and could lose the exit code.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize)]
-pub struct Request {
+pub struct ExecParams {
     task: String,
-    /// A JSON list.
+    /// The command and its arguments, as a JSON list.
     command: String,
     #[serde(default)]
     tty: bool,
 }
 
 pub async fn open(
-    State(api): State<Arc<Api>>,
+    State(state): State<Arc<RouteState>>,
     Path(id): Path<AllocId>,
-    Query(request): Query<Request>,
+    Query(params): Query<ExecParams>,
     upgrade: WebSocketUpgrade,
-) -> Reply<Response> {
-    let refusal = |message: String| (StatusCode::BAD_REQUEST, message);
-    let found = api.find(&id).await?;
-    found.require_task(&request.task)?;
+) -> RouteResult<Response> {
+    let bad_request = |message: String| (StatusCode::BAD_REQUEST, message);
+    let found = state.find_alloc(&id).await?;
+    found.require_task(&params.task)?;
     let argv =
-        serde_json::from_str(&request.command).ok().filter(|argv: &Vec<String>| !argv.is_empty());
-    let argv = argv.ok_or_else(|| refusal("`command` must be a JSON list of text".into()))?;
-    let running = found.tracked.view.borrow().running.get(&request.task).cloned();
-    let running =
-        running.ok_or_else(|| refusal(format!("task \"{}\" is not running", request.task)))?;
+        serde_json::from_str(&params.command).ok().filter(|argv: &Vec<String>| !argv.is_empty());
+    let argv = argv.ok_or_else(|| bad_request("`command` must be a JSON list of text".into()))?;
+    let handle = found.tracked.observed.borrow().running.get(&params.task).cloned();
+    let handle =
+        handle.ok_or_else(|| bad_request(format!("task \"{}\" is not running", params.task)))?;
     Ok(upgrade.on_upgrade(async move |socket| {
-        api.context.stopping.run_until_cancelled(serve(socket, running, argv, request.tty)).await;
+        state.context.stopping.run_until_cancelled(serve(socket, handle, argv, params.tty)).await;
     }))
 }
 
@@ -68,20 +70,20 @@ fn inputs(frame: ExecFrame) -> impl Iterator<Item = ExecInput> {
     [resize, data, stdin.close.then_some(ExecInput::End)].into_iter().flatten()
 }
 
-async fn serve(socket: WebSocket, running: Running, argv: Vec<String>, terminal: bool) {
+async fn serve(socket: WebSocket, handle: RunHandle, argv: Vec<String>, terminal: bool) {
     let (mut outgoing, mut incoming) = socket.split();
     let (to_command, input) = mpsc::channel(8);
     let (output, mut from_command) = mpsc::channel(8);
-    let listen = async {
+    let read_input = async {
         while let Some(Ok(message)) = incoming.next().await {
             for input in inputs(serde_json::from_slice(&message.into_data()).unwrap_or_default()) {
                 let _ = to_command.send(input).await;
             }
         }
     };
-    let answer = async {
+    let run_and_reply = async {
         let command =
-            running.driver.exec(&running.run, ExecSession { argv, terminal, input, output });
+            handle.driver.exec(&handle.run, ExecSession { argv, terminal, input, output });
         let forward = async {
             while let Some((stream, bytes)) = from_command.recv().await {
                 let data = Some(ExecData::of(&bytes));
@@ -103,12 +105,12 @@ async fn serve(socket: WebSocket, running: Running, argv: Vec<String>, terminal:
             }
             Err(why) => CloseFrame {
                 code: close_code::ERROR,
-                reason: why[..why.floor_char_boundary(REASON_BYTES)].into(),
+                reason: why[..why.floor_char_boundary(MAX_REASON_BYTES)].into(),
             },
         };
         outgoing.send(Message::Close(Some(close))).await?;
-        tokio::time::sleep(GOODBYE_LIMIT).await;
+        tokio::time::sleep(CLOSE_TIMEOUT).await;
         Ok::<_, axum::Error>(())
     };
-    tokio::select! { () = listen => {}, _ = answer => {} }
+    tokio::select! { () = read_input => {}, _ = run_and_reply => {} }
 }

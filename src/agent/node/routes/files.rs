@@ -1,4 +1,4 @@
-//! Reading an allocation's folder: `GET /v1/client/fs/{ls,stat,cat,readat}/:id`.
+//! `GET /v1/client/fs/{ls,stat,cat,readat}/:id`: reads an allocation's folder.
 //!
 //! A task can change the folder at any moment, so each step of a path is opened from the one
 //! before, and no symbolic link is followed.
@@ -19,36 +19,36 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 
-use super::{Api, Reply};
+use super::state::{RouteResult, RouteState};
 use crate::model::{AllocId, Time};
 
 const MAX_ENTRIES: usize = 100_000;
-/// In each task's folder.
+/// These folders of each task cannot be read through the API.
 const SECRET_FOLDERS: [&str; 2] = ["secrets", "private"];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Place {
+pub struct FileParams {
     path: PathBuf,
     offset: u64,
     limit: u64,
 }
 
-/// Opened with `O_PATH`, which has no effect on a FIFO or a device.
-struct Entry {
+/// A file or folder that is opened with `O_PATH`, so that opening a FIFO or a device has no effect.
+struct OpenEntry {
     handle: File,
     metadata: Metadata,
 }
 
-impl Entry {
-    /// Leads to this very entry, whatever has become of its name.
+impl OpenEntry {
+    /// Returns a path that leads to this entry even if it has been renamed or replaced.
     fn path(&self) -> String {
         format!("/proc/self/fd/{}", self.handle.as_raw_fd())
     }
 }
 
-impl Place {
-    fn failed(&self, error: io::Error) -> (StatusCode, String) {
+impl FileParams {
+    fn http_error(&self, error: io::Error) -> (StatusCode, String) {
         let status = if error.kind() == io::ErrorKind::NotFound {
             StatusCode::NOT_FOUND
         } else {
@@ -57,8 +57,8 @@ impl Place {
         (status, format!("{}: {error}", self.path.display()))
     }
 
-    async fn open(&self, api: &Api, id: &AllocId) -> Reply<Entry> {
-        let found = api.find(id).await?;
+    async fn open(&self, state: &RouteState, id: &AllocId) -> RouteResult<OpenEntry> {
+        let found = state.find_alloc(id).await?;
         let forbidden =
             |why: &str| Err((StatusCode::FORBIDDEN, format!("{}: {why}", self.path.display())));
         let mut steps = Vec::new();
@@ -81,11 +81,11 @@ impl Place {
             let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
             io::Result::Ok(File::from(rustix::fs::openat(folder, name, flags, Mode::empty())?))
         };
-        let root = File::open(api.context.store.folder_of(&found.assigned.alloc.id));
+        let root = File::open(state.context.store.alloc_folder(&found.assigned.alloc.id));
         let handle = root.and_then(|root| steps.into_iter().try_fold(root, step));
         handle
-            .and_then(|handle| Ok(Entry { metadata: handle.metadata()?, handle }))
-            .map_err(|error| self.failed(error))
+            .and_then(|handle| Ok(OpenEntry { metadata: handle.metadata()?, handle }))
+            .map_err(|error| self.http_error(error))
     }
 }
 
@@ -98,35 +98,35 @@ fn describe(name: &std::ffi::OsStr, metadata: &Metadata) -> Value {
         libc::S_IFSOCK => 'S',
         _ => 'D',
     };
-    let rights = "rwxrwxrwx"
+    let permissions = "rwxrwxrwx"
         .char_indices()
         .map(|(at, it)| if metadata.mode() & (0o400 >> at) > 0 { it } else { '-' });
     json!({
         "Name": name.to_string_lossy(),
         "IsDir": metadata.is_dir(),
         "Size": metadata.len(),
-        "FileMode": String::from_iter([kind].into_iter().chain(rights)),
+        "FileMode": String::from_iter([kind].into_iter().chain(permissions)),
         "ModTime": Time(metadata.mtime().saturating_mul(1_000_000_000)).to_timestamp().to_string(),
     })
 }
 
 pub async fn stat(
-    State(api): State<Arc<Api>>,
+    State(state): State<Arc<RouteState>>,
     Path(id): Path<AllocId>,
-    Query(place): Query<Place>,
-) -> Reply<Json<Value>> {
+    Query(params): Query<FileParams>,
+) -> RouteResult<Json<Value>> {
     Ok(Json(describe(
-        place.path.file_name().unwrap_or_default(),
-        &place.open(&api, &id).await?.metadata,
+        params.path.file_name().unwrap_or_default(),
+        &params.open(&state, &id).await?.metadata,
     )))
 }
 
 pub async fn list(
-    State(api): State<Arc<Api>>,
+    State(state): State<Arc<RouteState>>,
     Path(id): Path<AllocId>,
-    Query(place): Query<Place>,
-) -> Reply<Json<Vec<Value>>> {
-    let folder = place.open(&api, &id).await?;
+    Query(params): Query<FileParams>,
+) -> RouteResult<Json<Vec<Value>>> {
+    let folder = params.open(&state, &id).await?;
     let read = move || {
         if !folder.metadata.is_dir() {
             return Err(io::ErrorKind::NotADirectory.into());
@@ -147,23 +147,23 @@ pub async fn list(
     let entries = tokio::task::spawn_blocking(read)
         .await
         .unwrap_or_else(|error| Err(io::Error::other(error)));
-    entries.map(Json).map_err(|error| place.failed(error))
+    entries.map(Json).map_err(|error| params.http_error(error))
 }
 
 pub async fn read(
-    State(api): State<Arc<Api>>,
+    State(state): State<Arc<RouteState>>,
     Path(id): Path<AllocId>,
-    Query(place): Query<Place>,
-) -> Reply<Body> {
-    let entry = place.open(&api, &id).await?;
+    Query(params): Query<FileParams>,
+) -> RouteResult<Body> {
+    let entry = params.open(&state, &id).await?;
     if !entry.metadata.is_file() {
-        return Err(place.failed(io::Error::other("it is not a plain file")));
+        return Err(params.http_error(io::Error::other("it is not a plain file")));
     }
-    let mut file = File::open(entry.path()).map_err(|error| place.failed(error))?;
-    file.seek(SeekFrom::Start(place.offset)).map_err(|error| place.failed(error))?;
-    // A file that keeps growing is read as far as it went when it was asked for.
-    let rest = entry.metadata.len().saturating_sub(place.offset);
-    let length = if place.limit > 0 { rest.min(place.limit) } else { rest };
+    let mut file = File::open(entry.path()).map_err(|error| params.http_error(error))?;
+    file.seek(SeekFrom::Start(params.offset)).map_err(|error| params.http_error(error))?;
+    // A file that keeps growing is read only up to the size that it had at the request.
+    let rest = entry.metadata.len().saturating_sub(params.offset);
+    let length = if params.limit > 0 { rest.min(params.limit) } else { rest };
     Ok(Body::from_stream(tokio_util::io::ReaderStream::new(
         tokio::fs::File::from_std(file).take(length),
     )))

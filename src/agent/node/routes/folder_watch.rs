@@ -1,5 +1,5 @@
-//! Waking the readers of logs when their folder changes. They share one inotify instance, since a
-//! user may have only a few.
+//! Wakes the readers of logs when their folder changes. They share one inotify instance, because
+//! the kernel allows each user only a few.
 
 use std::collections::HashMap;
 use std::io;
@@ -17,26 +17,26 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::agent::node::driver::awaitable;
 
-/// The instance lives for as long as anyone follows a log.
+/// Holds the inotify instance weakly, so that it lives only while somebody follows a log.
 #[derive(Default)]
-pub struct FolderWatch(Mutex<Weak<Instance>>);
+pub struct FolderWatch(Mutex<Weak<InotifyInstance>>);
 
-struct Instance {
-    shared: Arc<Shared>,
+struct InotifyInstance {
+    dispatcher: Arc<Dispatcher>,
     _reader: AbortOnDropHandle<()>,
 }
 
-struct Shared {
+struct Dispatcher {
     inotify: AsyncFd<OwnedFd>,
     watches: Mutex<HashMap<i32, watch::Sender<()>>>,
 }
 
-pub struct Changes {
+pub struct FolderChanges {
     receiver: watch::Receiver<()>,
-    _instance: Arc<Instance>,
+    _instance: Arc<InotifyInstance>,
 }
 
-impl Changes {
+impl FolderChanges {
     pub async fn next(&mut self) {
         if self.receiver.changed().await.is_err() {
             std::future::pending().await
@@ -45,27 +45,27 @@ impl Changes {
 }
 
 impl FolderWatch {
-    pub fn watch(&self, folder: &Path) -> io::Result<Changes> {
+    pub fn watch(&self, folder: &Path) -> io::Result<FolderChanges> {
         let mut current = self.0.lock();
         let instance = match current.upgrade() {
             Some(instance) => instance,
             None => {
                 let inotify = awaitable(inotify::init(CreateFlags::CLOEXEC)?)?;
-                let shared = Arc::new(Shared { inotify, watches: Mutex::default() });
-                let reader = AbortOnDropHandle::new(tokio::spawn(shared.clone().dispatch()));
-                Arc::new(Instance { shared, _reader: reader })
+                let dispatcher = Arc::new(Dispatcher { inotify, watches: Mutex::default() });
+                let reader = AbortOnDropHandle::new(tokio::spawn(dispatcher.clone().dispatch()));
+                Arc::new(InotifyInstance { dispatcher, _reader: reader })
             }
         };
         *current = Arc::downgrade(&instance);
-        let mut watches = instance.shared.watches.lock();
+        let mut watches = instance.dispatcher.watches.lock();
         let flags = WatchFlags::MODIFY | WatchFlags::CREATE | WatchFlags::DONT_FOLLOW;
-        let id = inotify::add_watch(&instance.shared.inotify, folder, flags)?;
+        let id = inotify::add_watch(&instance.dispatcher.inotify, folder, flags)?;
         let receiver = watches.entry(id).or_default().subscribe();
-        Ok(Changes { receiver, _instance: instance.clone() })
+        Ok(FolderChanges { receiver, _instance: instance.clone() })
     }
 }
 
-impl Shared {
+impl Dispatcher {
     async fn dispatch(self: Arc<Self>) {
         while self
             .inotify

@@ -1,4 +1,4 @@
-//! What the whole machine uses: `GET /v1/client/stats`.
+//! `GET /v1/client/stats`: the CPU, memory and disk usage of the whole machine.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,37 +9,41 @@ use axum::http::StatusCode;
 use procfs::{CpuTime, Current, CurrentSI, KernelStats, Meminfo, Uptime};
 use serde_json::{Value, json};
 
-use super::{Api, Reply};
+use super::state::{RouteResult, RouteState};
 use crate::model::Time;
 
-/// CPU is a rate, and the kernel counts it in hundredths of a second.
-const SPAN: Duration = Duration::from_millis(250);
+/// CPU usage is a rate, and the kernel counts in hundredths of a second, so two samples are taken
+/// this far apart.
+const SAMPLE_INTERVAL: Duration = Duration::from_millis(250);
 
-pub async fn stats(State(api): State<Arc<Api>>) -> Reply<Json<Value>> {
+pub async fn stats(State(state): State<Arc<RouteState>>) -> RouteResult<Json<Value>> {
     let unreadable = |error: Box<dyn std::error::Error>| {
         (StatusCode::SERVICE_UNAVAILABLE, format!("cannot measure the machine: {error}"))
     };
-    measure(&api).await.map(Json).map_err(unreadable)
+    measure(&state).await.map(Json).map_err(unreadable)
 }
 
-async fn measure(api: &Api) -> Result<Value, Box<dyn std::error::Error>> {
+async fn measure(state: &RouteState) -> Result<Value, Box<dyn std::error::Error>> {
     let before = KernelStats::current()?.cpu_time;
-    tokio::time::sleep(SPAN).await;
+    tokio::time::sleep(SAMPLE_INTERVAL).await;
     let shares: Vec<_> = before.iter().zip(&KernelStats::current()?.cpu_time).map(shares).collect();
-    let capacity = &api.context.fingerprint.node().capacity;
+    let capacity = &state.context.fingerprint.node().capacity;
     let busy =
         shares.iter().map(|[user, system]| user + system).sum::<f64>() / shares.len().max(1) as f64;
-    let core = |(nth, [user, system]): (usize, &[f64; 2])| json!({"CPU": format!("cpu{nth}"), "User": user, "System": system, "Idle": 100.0 - user - system});
+    let core = |(nth, [user, system]): (usize, &[f64; 2])| {
+        let idle = 100.0 - user - system;
+        json!({"CPU": format!("cpu{nth}"), "User": user, "System": system, "Idle": idle})
+    };
     let memory = Meminfo::current()?;
     let available = memory.mem_available.unwrap_or(memory.mem_free);
-    let folder = api.context.store.folder_of(&Default::default());
+    let folder = state.context.store.alloc_folder(&Default::default());
     let disk = folder
         .ancestors()
         .find_map(|path| rustix::fs::statvfs(path).ok())
         .ok_or("it has no data folder")?;
     let percent = |free: u64, all: u64| 100.0 * all.saturating_sub(free) as f64 / all.max(1) as f64;
     let disk = json!({
-        "Device": api.context.fingerprint.node().attributes.get("unique.storage.volume"),
+        "Device": state.context.fingerprint.node().attributes.get("unique.storage.volume"),
         "Mountpoint": folder,
         "Size": disk.f_blocks * disk.f_frsize,
         "Used": (disk.f_blocks - disk.f_bfree) * disk.f_frsize,

@@ -1,4 +1,4 @@
-//! `GET /v1/client/fs/logs/:alloc`: one stream of one task, across rotations and restarts.
+//! `GET /v1/client/fs/logs/:alloc`: reads one stream of one task, across rotations and restarts.
 
 use std::fs::File;
 use std::io;
@@ -15,10 +15,10 @@ use base64::Engine;
 use serde::Deserialize;
 use tokio::sync::watch;
 
-use super::folder_watch::Changes;
-use super::{Api, Reply};
+use super::folder_watch::FolderChanges;
+use super::state::{RouteResult, RouteState};
 use crate::agent::node::supervise::{LogFolder, LogPosition, Stream};
-use crate::agent::node::tracked::View;
+use crate::agent::node::tracked::ObservedState;
 use crate::model::AllocId;
 
 const FRAME_BYTES: usize = 64 * 1024;
@@ -26,7 +26,7 @@ const FRAME_BYTES: usize = 64 * 1024;
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
 #[derive(Deserialize)]
-pub struct Request {
+pub struct LogParams {
     task: String,
     #[serde(rename = "type")]
     stream: Stream,
@@ -49,16 +49,16 @@ enum Origin {
 }
 
 pub async fn read(
-    State(api): State<Arc<Api>>,
+    State(state): State<Arc<RouteState>>,
     Path(id): Path<AllocId>,
-    Query(request): Query<Request>,
-) -> Reply<Response> {
-    let found = api.find(&id).await?;
-    found.require_task(&request.task)?;
-    let kind = if request.plain { "text/plain; charset=utf-8" } else { "application/json" };
-    let path = api.context.store.folder_of(&id).join("alloc/logs");
-    let view = found.tracked.view.subscribe();
-    let mut tail = Tail { api, path, request, view, changes: None, reader: None };
+    Query(params): Query<LogParams>,
+) -> RouteResult<Response> {
+    let found = state.find_alloc(&id).await?;
+    found.require_task(&params.task)?;
+    let kind = if params.plain { "text/plain; charset=utf-8" } else { "application/json" };
+    let path = state.context.store.alloc_folder(&id).join("alloc/logs");
+    let observed = found.tracked.observed.subscribe();
+    let mut tail = LogTail { state, path, params, observed, changes: None, reader: None };
     tail.open(true);
     let frames = futures_util::stream::try_unfold(tail, async |mut tail| {
         io::Result::Ok(tail.next_frame().await?.map(|frame| (frame, tail)))
@@ -66,32 +66,34 @@ pub async fn read(
     Ok(([(CONTENT_TYPE, kind)], Body::from_stream(frames)).into_response())
 }
 
-struct Tail {
-    api: Arc<Api>,
+struct LogTail {
+    state: Arc<RouteState>,
     path: PathBuf,
-    request: Request,
-    view: watch::Receiver<View>,
-    changes: Option<Changes>,
-    /// `None` until the allocation has a folder.
-    reader: Option<Reader>,
+    params: LogParams,
+    observed: watch::Receiver<ObservedState>,
+    changes: Option<FolderChanges>,
+    /// This is `None` until the allocation has a log folder.
+    reader: Option<LogReader>,
 }
 
-impl Tail {
-    /// What is written after the request is new, wherever it asked to begin.
+impl LogTail {
+    /// Opens the log if its folder exists. A folder that appears only after the request holds
+    /// nothing but new lines, so it is read from the start whatever offset was asked for.
     fn open(&mut self, is_first_try: bool) {
-        let Request { task, stream, follow, origin, offset, .. } = &self.request;
+        let LogParams { task, stream, follow, origin, offset, .. } = &self.params;
         let Ok(folder) = LogFolder::open(&self.path, task, *stream) else { return };
-        // Without a watch, the heartbeat finds new lines.
-        self.changes = follow.then(|| self.api.folders.watch(&self.path).ok()).flatten();
+        // If the folder cannot be watched, new lines are still found at each heartbeat.
+        self.changes = follow.then(|| self.state.folder_watch.watch(&self.path).ok()).flatten();
         let (origin, offset) = if is_first_try { (*origin, *offset) } else { (Origin::Start, 0) };
-        self.reader = Some(Reader::new(folder, origin, offset, *follow));
+        self.reader = Some(LogReader::new(folder, origin, offset, *follow));
     }
 
     async fn next_frame(&mut self) -> io::Result<Option<Vec<u8>>> {
         let mut heartbeat = std::pin::pin!(tokio::time::sleep(HEARTBEAT));
         loop {
-            // In this order, all that was written before the end is read.
-            let is_last_look = !self.request.follow || self.view.borrow_and_update().has_ended;
+            // The end is checked before the read, so that everything written before the end is
+            // sent.
+            let is_last_read = !self.params.follow || self.observed.borrow_and_update().has_ended;
             if self.reader.is_none() {
                 self.open(false);
             }
@@ -100,32 +102,37 @@ impl Tail {
                     tokio::task::spawn_blocking(|| (reader.read(), reader)).await?;
                 let (bytes, reader) = (bytes?, self.reader.insert(reader));
                 if !bytes.is_empty() {
-                    return Ok(Some(if self.request.plain { bytes } else { reader.frame(&bytes) }));
+                    return Ok(Some(if self.params.plain { bytes } else { reader.frame(&bytes) }));
                 }
             }
-            if is_last_look {
+            if is_last_read {
                 return Ok(None);
             }
             tokio::select! {
                 Some(()) = async { self.changes.as_mut()?.next().await; Some(()) } => {}
-                changed = self.view.changed() => self.request.follow = changed.is_ok(),
-                () = &mut heartbeat => return Ok(Some(if self.request.plain { vec![] } else { b"{}\n".into() })),
-                () = self.api.context.stopping.cancelled() => return Err(io::Error::other("the agent is stopping")),
+                changed = self.observed.changed() => self.params.follow = changed.is_ok(),
+                () = &mut heartbeat => {
+                    return Ok(Some(if self.params.plain { vec![] } else { b"{}\n".into() }));
+                }
+                () = self.state.context.stopping.cancelled() => {
+                    return Err(io::Error::other("the agent is stopping"));
+                }
             }
         }
     }
 }
 
-struct Reader {
+struct LogReader {
     folder: LogFolder,
     position: LogPosition,
-    /// Kept open, so that rotation cannot take it away in the middle.
+    /// The current file is kept open, so that rotation cannot remove it in the middle of reading.
     file: Option<File>,
-    /// Without `follow`, the log as it was: a busy task must not keep the reply going.
+    /// Without `follow`, reading stops at the size that the log had at the request, so that a busy
+    /// task cannot keep the reply going.
     bytes_left: u64,
 }
 
-impl Reader {
+impl LogReader {
     fn new(folder: LogFolder, origin: Origin, offset: u64, follow: bool) -> Self {
         let numbers = folder.numbers().unwrap_or_default();
         let sizes: Vec<_> =
@@ -149,11 +156,12 @@ impl Reader {
         }
     }
 
-    /// Empty at the end of what there is.
+    /// Reads the next bytes. The result is empty at the current end of the log.
     fn read(&mut self) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; self.bytes_left.min(FRAME_BYTES as u64) as usize];
         loop {
-            // A file is complete once there is a newer one, so that is looked up first.
+            // A file is complete once there is a newer one, so the newer one is looked for before
+            // reading.
             let newer =
                 self.folder.numbers()?.into_iter().find(|&number| number > self.position.file);
             self.file = self.file.take().or_else(|| self.folder.read(self.position.file).ok());
@@ -200,7 +208,7 @@ mod tests {
             (Origin::End, 9, "abcdef"),
         ] {
             let folder = LogFolder::open(path.path(), "web", Stream::Stdout).unwrap();
-            let mut reader = Reader::new(folder, origin, offset, true);
+            let mut reader = LogReader::new(folder, origin, offset, true);
             let parts =
                 std::iter::repeat_with(|| reader.read().unwrap()).take_while(|it| !it.is_empty());
             assert_eq!(parts.flatten().collect::<Vec<_>>(), expected.as_bytes());

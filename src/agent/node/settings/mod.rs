@@ -1,13 +1,13 @@
 //! The agent's settings, from `agent.hcl`. `docs/agent-settings.md` describes each.
 
 mod block;
-mod peers;
+mod external;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use block::{Block, Read, Source};
-pub use peers::{ArtifactLimits, Connection, PeerSettings, VaultSettings};
+pub use external::{ArtifactLimits, ConnectionSettings, ExternalSettings, VaultSettings};
 
 use crate::agent::node::driver::EngineSettings;
 use crate::model::{HostVolume, Nanos};
@@ -46,7 +46,7 @@ pub struct Settings {
     pub exec_allow_privileged: bool,
     pub docker: EngineSettings,
     pub podman: EngineSettings,
-    pub peers: PeerSettings,
+    pub external: ExternalSettings,
     /// This and those below are the server's, which has their defaults.
     pub gc_max_allocs: Option<usize>,
     pub job_gc_threshold: Option<Nanos>,
@@ -81,7 +81,7 @@ impl Default for Settings {
             exec_allow_privileged: true,
             docker: EngineSettings::default(),
             podman: EngineSettings::default(),
-            peers: PeerSettings::default(),
+            external: ExternalSettings::default(),
             gc_max_allocs: None,
             job_gc_threshold: None,
             heartbeat_grace: None,
@@ -124,7 +124,7 @@ impl Settings {
         let mut this = Self { name: top.text("name")?, ..Self::default() };
         set(&mut this.datacenter, top.text("datacenter")?);
         this.read_client(top.block("client")?)?;
-        this.peers = PeerSettings::read(&mut top)?;
+        this.external = ExternalSettings::read(&mut top)?;
         let mut server = top.block("server")?;
         this.job_gc_threshold = duration(&mut server, "job_gc_threshold")?;
         let is_long_enough = |grace: &Nanos| grace.to_std().as_secs() >= 1;

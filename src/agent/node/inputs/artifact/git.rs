@@ -1,4 +1,4 @@
-//! Cloning an artifact with its submodules.
+//! Clones an artifact from git, with its submodules.
 
 use std::path::Path;
 
@@ -9,10 +9,11 @@ use git2::{
     RemoteCallbacks, Repository,
 };
 
-use super::Allowance;
+use super::budget::UnpackBudget;
+use crate::agent::node::downloads::Download;
 use crate::agent::node::driver::{passing, permanent};
+use crate::agent::node::inputs::task_path::TaskPath;
 use crate::agent::node::lifecycle::StartFailure;
-use crate::agent::node::running::Download;
 use crate::model::ArtifactSource;
 
 const MAX_SUBMODULE_DEPTH: usize = 5;
@@ -22,16 +23,16 @@ pub fn clone(
     source: &ArtifactSource,
     is_insecure: bool,
     tree: &Path,
-    allowance: &mut Allowance,
+    budget: &mut UnpackBudget,
     progress: &Download,
 ) -> Result<(), StartFailure> {
-    let patience =
-        allowance.limits.stall_timeout.to_std().as_millis().try_into().unwrap_or(i32::MAX);
+    let timeout_ms =
+        budget.limits.stall_timeout.to_std().as_millis().try_into().unwrap_or(i32::MAX);
     static TIME_OUTS: std::sync::Once = std::sync::Once::new();
     // SAFETY: an agent uses libgit2 only here, and no clone begins before this has returned.
     TIME_OUTS.call_once(|| unsafe {
-        let _ = git2::opts::set_server_connect_timeout_in_milliseconds(patience);
-        let _ = git2::opts::set_server_timeout_in_milliseconds(patience);
+        let _ = git2::opts::set_server_connect_timeout_in_milliseconds(timeout_ms);
+        let _ = git2::opts::set_server_timeout_in_milliseconds(timeout_ms);
     });
     let option = |name| source.options.get(name).map(String::as_str).filter(|it| !it.is_empty());
     let key = option("sshkey").map(|it| {
@@ -43,23 +44,27 @@ pub fn clone(
     let depth = option("depth")
         .map_or(Ok(0), str::parse)
         .map_err(|_| permanent("`depth` is not a number"))?;
-    let mut cloner = Cloner { key: key.transpose()?, is_insecure, allowance, progress };
+    let mut cloner = Cloner { key: key.transpose()?, is_insecure, budget, progress };
     cloner.check_out(&source.address, option("ref"), depth, tree, 0).map_err(|error| {
         let is_network = [ErrorClass::Net, ErrorClass::Os, ErrorClass::Http, ErrorClass::Ssh]
             .contains(&error.class());
-        let is_final = error.code() == ErrorCode::Auth || error.message().contains("code: 4");
-        if is_network && !is_final { passing(error.message()) } else { permanent(error.message()) }
+        let is_permanent = error.code() == ErrorCode::Auth || error.message().contains("code: 4");
+        if is_network && !is_permanent {
+            passing(error.message())
+        } else {
+            permanent(error.message())
+        }
     })
 }
 
 struct Cloner<'a> {
     key: Option<String>,
     is_insecure: bool,
-    allowance: &'a mut Allowance,
+    budget: &'a mut UnpackBudget,
     progress: &'a Download,
 }
 
-fn refusal(why: impl ToString) -> git2::Error {
+fn git_error(why: impl ToString) -> git2::Error {
     git2::Error::from_str(&why.to_string())
 }
 
@@ -84,7 +89,7 @@ impl Cloner<'_> {
         };
         let found = names.iter().find_map(|name| repository.revparse_single(name).ok());
         let commit = found
-            .ok_or_else(|| refusal(format!("it has no `{}`", reference.unwrap_or("HEAD"))))?
+            .ok_or_else(|| git_error(format!("it has no `{}`", reference.unwrap_or("HEAD"))))?
             .peel_to_commit()?;
         self.measure(&repository, commit.tree_id())?;
         repository.set_head_detached(commit.id())?;
@@ -94,10 +99,10 @@ impl Cloner<'_> {
                 continue;
             };
             if nesting == MAX_SUBMODULE_DEPTH {
-                return Err(refusal("its submodules nest too deeply"));
+                return Err(git_error("its submodules nest too deeply"));
             }
-            let inner = crate::agent::node::inputs::folder::Place::below(folder, submodule.path());
-            inner.and_then(|it| it.open_folder(Some(0o755))).map_err(refusal)?;
+            let inner = TaskPath::below(folder, submodule.path());
+            inner.and_then(|it| it.open_folder(Some(0o755))).map_err(git_error)?;
             let inner = folder.join(submodule.path());
             self.check_out(
                 &resolve(address, written)?,
@@ -113,8 +118,8 @@ impl Cloner<'_> {
     /// The remote is not saved, since its address may hold a password.
     fn fetch(&self, repository: &Repository, address: &str, depth: i32) -> Result<(), git2::Error> {
         let (mut callbacks, mut has_tried) = (RemoteCallbacks::new(), false);
-        let (most, is_too_large) =
-            (self.allowance.limits.download_bytes, std::cell::Cell::new(false));
+        let (max_bytes, is_too_large) =
+            (self.budget.limits.download_bytes, std::cell::Cell::new(false));
         callbacks.credentials(move |_, user, allowed| match &self.key {
             _ if allowed == CredentialType::USERNAME => Cred::username("git"),
             Some(key) if allowed.is_ssh_memory() && !std::mem::replace(&mut has_tried, true) => {
@@ -134,8 +139,8 @@ impl Cloner<'_> {
         });
         callbacks.transfer_progress(|so_far| {
             self.progress.advance(so_far.received_bytes() as u64, None);
-            is_too_large.set(so_far.received_bytes() as u64 > most);
-            !is_too_large.get() && !self.allowance.abandoned.is_cancelled()
+            is_too_large.set(so_far.received_bytes() as u64 > max_bytes);
+            !is_too_large.get() && !self.budget.abandoned.is_cancelled()
         });
         let wanted = [
             &format!("+HEAD:{REMOTE_HEAD}"),
@@ -147,20 +152,21 @@ impl Cloner<'_> {
         let fetched =
             repository.remote_anonymous(address)?.fetch(&wanted, Some(&mut options), Some("clone"));
         if is_too_large.get() {
-            Err(refusal(format!("it is larger than {most} bytes (http_max_size)")))
+            Err(git_error(format!("it is larger than {max_bytes} bytes (http_max_size)")))
         } else {
             fetched
         }
     }
 
-    /// Before anything is written: a small repository can name one file countless times.
+    /// Counts the commit's files against the budget before anything is written, because a small
+    /// repository can name one file countless times.
     fn measure(&mut self, repository: &Repository, root: Oid) -> Result<(), git2::Error> {
         let (objects, mut trees) = (repository.odb()?, vec![root]);
         while let Some(tree) = trees.pop() {
             for entry in &repository.find_tree(tree)? {
                 let is_file = entry.kind() == Some(git2::ObjectType::Blob);
                 let bytes = if is_file { objects.read_header(entry.id())?.0 } else { 0 };
-                self.allowance.spend(1, bytes as u64).map_err(refusal)?;
+                self.budget.spend(1, bytes as u64).map_err(git_error)?;
                 trees.extend((entry.kind() == Some(git2::ObjectType::Tree)).then(|| entry.id()));
             }
         }
@@ -168,13 +174,13 @@ impl Cloner<'_> {
     }
 }
 
-/// A submodule may not name a repository on this machine's disk.
+/// Resolves a submodule's address. It may not name a repository on this machine's disk.
 fn resolve(parent: &str, written: &str) -> Result<String, git2::Error> {
     let base = url::Url::parse(&format!("{}/", parent.trim_end_matches('/'))).ok();
     let address = match base.filter(|_| written.starts_with("./") || written.starts_with("../")) {
-        Some(base) => base.join(written).map_err(refusal)?.into(),
+        Some(base) => base.join(written).map_err(git_error)?.into(),
         None => written.to_owned(),
     };
     let source = ArtifactSource::parse(&format!("git::{address}"), Default::default());
-    source.map(|it| it.address).map_err(|why| refusal(format!("a submodule comes from {why}")))
+    source.map(|it| it.address).map_err(|why| git_error(format!("a submodule comes from {why}")))
 }

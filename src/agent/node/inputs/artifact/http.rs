@@ -1,4 +1,4 @@
-//! Downloading an artifact over HTTP or HTTPS, and checking it.
+//! Downloads an artifact over HTTP or HTTPS, and verifies its checksum.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -7,42 +7,44 @@ use reqwest::{Client, Response};
 use sha2::digest::DynDigest;
 use tokio::io::AsyncWriteExt;
 
-use super::disk_failure;
+use super::failure::io_failure;
+use crate::agent::node::downloads::Download;
 use crate::agent::node::driver::{passing, permanent};
 use crate::agent::node::lifecycle::StartFailure;
-use crate::agent::node::peer::root_cause;
-use crate::agent::node::running::Download;
+use crate::agent::node::root_cause::root_cause;
 use crate::agent::node::settings::ArtifactLimits;
 use crate::model::ArtifactSource;
 
 const MAX_CHECKSUM_FILE_BYTES: usize = 4 << 20;
 
-pub struct Request<'a> {
+pub struct HttpFetcher<'a> {
     pub source: &'a ArtifactSource,
     pub headers: BTreeMap<String, String>,
     pub is_insecure: bool,
     pub limits: ArtifactLimits,
 }
 
-impl Request<'_> {
+impl HttpFetcher<'_> {
     pub async fn download(&self, file: &Path, progress: &Download) -> Result<(), StartFailure> {
         let mut checksum = self.checksum().await?;
         let mut response = self.get(self.source.address.as_str(), true).await?;
-        let (total, most) = (response.content_length(), self.limits.download_bytes);
-        let (mut file, mut bytes) = (tokio::fs::File::create(file).await.map_err(disk_failure)?, 0);
+        let (total, max_bytes) = (response.content_length(), self.limits.download_bytes);
+        let (mut file, mut bytes) = (tokio::fs::File::create(file).await.map_err(io_failure)?, 0);
         loop {
             progress.advance(bytes, total);
-            if bytes.max(total.unwrap_or(0)) > most {
-                return Err(permanent(format!("it is larger than {most} bytes (http_max_size)")));
+            if bytes.max(total.unwrap_or(0)) > max_bytes {
+                return Err(permanent(format!(
+                    "it is larger than {max_bytes} bytes (http_max_size)"
+                )));
             }
             let Some(chunk) = response.chunk().await.map_err(|error| self.failure(&error))? else {
                 break;
             };
             checksum.iter_mut().for_each(|(hasher, _)| hasher.update(&chunk));
-            file.write_all(&chunk).await.map_err(disk_failure)?;
+            file.write_all(&chunk).await.map_err(io_failure)?;
             bytes += chunk.len() as u64;
         }
-        file.flush().await.map_err(disk_failure)?;
+        file.flush().await.map_err(io_failure)?;
         match checksum.map(|(hasher, expected)| (hex::encode(hasher.finalize()), expected)) {
             Some((found, expected)) if found != expected => {
                 Err(permanent(format!("its checksum is {found}, not {expected}")))
@@ -58,14 +60,14 @@ impl Request<'_> {
         }
     }
 
-    /// Redirects are followed here, so that the job's headers go only to the host that it names.
-    async fn get(&self, address: &str, is_own: bool) -> Result<Response, StartFailure> {
-        let patience = self.limits.stall_timeout.to_std();
+    /// Follows redirects itself, so that the job's headers go only to the host that the job names.
+    async fn get(&self, address: &str, is_artifact: bool) -> Result<Response, StartFailure> {
+        let timeout = self.limits.stall_timeout.to_std();
         let mut url: url::Url =
             address.parse().map_err(|_| permanent("the checksum's address is not a URL"))?;
-        let own: Option<url::Url> = self.source.address.parse().ok();
+        let artifact_url: Option<url::Url> = self.source.address.parse().ok();
         for hop in 0..10 {
-            let builder = Client::builder().connect_timeout(patience).read_timeout(patience);
+            let builder = Client::builder().connect_timeout(timeout).read_timeout(timeout);
             let builder = builder
                 .redirect(reqwest::redirect::Policy::none())
                 .user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")));
@@ -74,9 +76,9 @@ impl Request<'_> {
                 .tls_danger_accept_invalid_certs(self.is_insecure)
                 .build()
                 .map_err(|error| self.failure(&error))?;
-            let is_named =
-                (is_own && hop == 0) || own.as_ref().is_some_and(|it| it.origin() == url.origin());
-            let headers = self.headers.iter().filter(|_| is_named);
+            let is_trusted = (is_artifact && hop == 0)
+                || artifact_url.as_ref().is_some_and(|it| it.origin() == url.origin());
+            let headers = self.headers.iter().filter(|_| is_trusted);
             let request = headers.fold(client.get(url.clone()), |request, (name, value)| {
                 request.header(name, value)
             });
@@ -97,7 +99,8 @@ impl Request<'_> {
         Err(permanent("it redirects more than 10 times"))
     }
 
-    /// `KIND:HEX`, `HEX`, or `file:URL` for a list as `sha256sum` or BSD's tools write it.
+    /// Returns a hasher and the expected digest. The `checksum` option is `KIND:HEX`, `HEX`, or
+    /// `file:URL` for a list in the format of `sha256sum` or of BSD's tools.
     async fn checksum(&self) -> Result<Option<(Box<dyn DynDigest + Send>, String)>, StartFailure> {
         let Some(written) = self.source.options.get("checksum") else { return Ok(None) };
         let expected = match written.split_once(':') {
@@ -119,24 +122,25 @@ impl Request<'_> {
     }
 
     async fn listed_checksum(&self, address: &str) -> Result<String, StartFailure> {
-        let about = |it: StartFailure| StartFailure {
+        let with_context = |it: StartFailure| StartFailure {
             message: format!("its checksum file: {}", it.message),
             ..it
         };
-        let (mut response, mut list) = (self.get(address, false).await.map_err(about)?, Vec::new());
+        let (mut response, mut list) =
+            (self.get(address, false).await.map_err(with_context)?, Vec::new());
         while list.len() < MAX_CHECKSUM_FILE_BYTES
             && let Some(chunk) =
-                response.chunk().await.map_err(|error| about(self.failure(&error)))?
+                response.chunk().await.map_err(|error| with_context(self.failure(&error)))?
         {
             list.extend_from_slice(&chunk);
         }
         let name = self.source.file_name();
-        let is_ours =
+        let names_artifact =
             |listed: &str| listed.trim_matches(['*', '(', ')']).rsplit('/').next() == Some(&name);
         let found = String::from_utf8_lossy(&list).lines().find_map(|line| {
             match Vec::from_iter(line.split_whitespace())[..] {
                 [digits] => Some(digits.to_owned()),
-                [digits, listed] | [_, listed, "=", digits] if is_ours(listed) => {
+                [digits, listed] | [_, listed, "=", digits] if names_artifact(listed) => {
                     Some(digits.to_owned())
                 }
                 _ => None,

@@ -1,4 +1,4 @@
-//! Moving a fetched tree into a task's folder, over what is there.
+//! Moves a fetched tree into a task's folder, replacing the files that are already there.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -8,11 +8,16 @@ use std::path::{Component, Path};
 
 use rustix::fs::{AtFlags, Dir, FileType, Gid, Uid};
 
-use crate::agent::node::inputs::folder::{Owner, Place, enter};
+use crate::agent::node::inputs::task_path::{FileOwner, TaskPath, create_at, open_subfolder};
 
 const MAX_DEPTH: usize = 100;
 
-pub fn install(tree: &Place, destination: &Place, as_file: bool, owner: Owner) -> io::Result<()> {
+pub fn install(
+    tree: &TaskPath,
+    destination: &TaskPath,
+    as_file: bool,
+    owner: FileOwner,
+) -> io::Result<()> {
     let from = tree
         .open_folder(None)
         .map_err(|error| io::Error::other(format!("the part after `//`: {error}")))?;
@@ -22,7 +27,7 @@ pub fn install(tree: &Place, destination: &Place, as_file: bool, owner: Owner) -
     match &names_in(&from)?[..] {
         [name] if kind_of(&from, name)?.is_file() => {
             let (into, new_name) = destination.open_parent(Some(0o755))?;
-            put(&from, name, &into, new_name, owner)
+            move_entry(&from, name, &into, new_name, owner)
         }
         _ => Err(io::Error::other("mode is \"file\", and it does not hold exactly one file")),
     }
@@ -41,16 +46,16 @@ fn kind_of(folder: &File, name: &OsStr) -> io::Result<FileType> {
 }
 
 /// `depth` is how far `into` lies below the task's folder.
-fn merge(from: &File, into: &File, depth: usize, owner: Owner) -> io::Result<()> {
+fn merge(from: &File, into: &File, depth: usize, owner: FileOwner) -> io::Result<()> {
     if depth > MAX_DEPTH {
         return Err(io::Error::other(format!("its folders nest deeper than {MAX_DEPTH}")));
     }
     for name in names_in(from)? {
         let kind = kind_of(from, &name)?;
         if kind.is_dir() {
-            let inner = enter(into, &name, Some(0o755))?;
+            let inner = open_subfolder(into, &name, Some(0o755))?;
             std::os::unix::fs::fchown(&inner, owner.0, owner.1)?;
-            merge(&enter(from, &name, None)?, &inner, depth + 1, owner)?;
+            merge(&open_subfolder(from, &name, None)?, &inner, depth + 1, owner)?;
             continue;
         }
         if kind.is_symlink() {
@@ -62,24 +67,25 @@ fn merge(from: &File, into: &File, depth: usize, owner: Owner) -> io::Result<()>
                 )));
             }
         }
-        put(from, &name, into, &name, owner)?;
+        move_entry(from, &name, into, &name, owner)?;
     }
     Ok(())
 }
 
-/// A `..` after a name could follow another link, so it may only come first.
+/// Whether a link's target stays inside the task's folder. A `..` is allowed only at the start,
+/// because after a name it could follow another link.
 fn stays_inside(target: &Path, depth: usize) -> bool {
     let mut parts = target.components().filter(|it| *it != Component::CurDir);
     let climbs = parts.clone().take_while(|it| *it == Component::ParentDir).count();
     climbs <= depth && parts.by_ref().skip(climbs).all(|it| matches!(it, Component::Normal(_)))
 }
 
-fn put(
+fn move_entry(
     from: &File,
     name: &OsStr,
     into: &File,
     new_name: &OsStr,
-    (user, group): Owner,
+    (user, group): FileOwner,
 ) -> io::Result<()> {
     rustix::fs::chownat(
         from,
@@ -89,12 +95,12 @@ fn put(
         AtFlags::SYMLINK_NOFOLLOW,
     )?;
     match rustix::fs::renameat(from, name, into, new_name) {
-        // `secrets` is a file system of its own.
+        // `secrets` is a separate file system, so the file has to be copied.
         Err(rustix::io::Errno::XDEV) if kind_of(from, name)?.is_file() => {
             let mut source =
                 File::from(rustix::fs::openat(from, name, rustix::fs::OFlags::CLOEXEC, 0.into())?);
             let _ = rustix::fs::unlinkat(into, new_name, AtFlags::empty());
-            let mut copy = crate::agent::node::inputs::folder::create_at(into, new_name)?;
+            let mut copy = create_at(into, new_name)?;
             io::copy(&mut source, &mut copy)?;
             std::os::unix::fs::fchown(&copy, user, group)?;
             copy.set_permissions(source.metadata()?.permissions())

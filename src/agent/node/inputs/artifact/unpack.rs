@@ -1,4 +1,4 @@
-//! Unpacking archives and compressed files into an empty folder, and nowhere else.
+//! Unpacks archives and compressed files into an empty folder, and never writes outside it.
 
 use std::fs::{File, Permissions};
 use std::io::{self, BufReader, Read, Write};
@@ -8,8 +8,8 @@ use std::path::Path;
 use rustix::fs::AtFlags;
 use tar::EntryType;
 
-use super::Allowance;
-use crate::agent::node::inputs::folder::{Place, create_at};
+use super::budget::UnpackBudget;
+use crate::agent::node::inputs::task_path::{TaskPath, create_at};
 use crate::model::ArtifactSource;
 
 const XZ_MEMORY_KIB: u32 = 512 << 10;
@@ -25,16 +25,16 @@ pub enum Compression {
 }
 
 #[derive(Clone, Copy)]
-pub enum Packing {
+pub enum ArchiveFormat {
     Single(Compression),
     Tar(Compression),
     Zip,
 }
 
-/// Those that end in another come first.
-const KINDS: [(&str, Packing); 14] = {
+/// The known file extensions. One that ends in another, such as `tar.gz`, comes before it.
+const EXTENSIONS: [(&str, ArchiveFormat); 14] = {
+    use ArchiveFormat::*;
     use Compression::*;
-    use Packing::*;
     [
         ("tar.gz", Tar(Gzip)),
         ("tgz", Tar(Gzip)),
@@ -91,19 +91,19 @@ impl Read for ZstdFrames {
     }
 }
 
-impl Packing {
-    /// And the name of the file, if it is a single one.
-    pub fn of(source: &ArtifactSource) -> Result<(Self, String), String> {
+impl ArchiveFormat {
+    /// Returns the format, and the name to give the file if it is a single one.
+    pub fn detect(source: &ArtifactSource) -> Result<(Self, String), String> {
         let name = source.file_name();
-        let by_name = KINDS.iter().find_map(|(kind, packing)| {
-            Some((*packing, name.strip_suffix(kind)?.strip_suffix('.')?))
+        let by_name = EXTENSIONS.iter().find_map(|(kind, format)| {
+            Some((*format, name.strip_suffix(kind)?.strip_suffix('.')?))
         });
         let plain = (Self::Single(Compression::None), name.as_str());
-        let (packing, name) = match source.options.get("archive").map(String::as_str) {
+        let (format, name) = match source.options.get("archive").map(String::as_str) {
             None | Some("" | "true" | "1") => by_name.unwrap_or(plain),
             Some("false" | "0") => plain,
             Some(kind) => {
-                let found = KINDS.iter().find(|(known, _)| *known == kind);
+                let found = EXTENSIONS.iter().find(|(known, _)| *known == kind);
                 (
                     found.ok_or_else(|| format!("`{kind}` is not a known kind of archive"))?.1,
                     by_name.unwrap_or(plain).1,
@@ -111,10 +111,10 @@ impl Packing {
             }
         };
         let name = source.options.get("filename").map_or(name, String::as_str);
-        Ok((packing, if name.is_empty() { "download" } else { name }.to_owned()))
+        Ok((format, if name.is_empty() { "download" } else { name }.to_owned()))
     }
 
-    pub fn holds_many(self) -> bool {
+    pub fn is_archive(self) -> bool {
         !matches!(self, Self::Single(_))
     }
 
@@ -123,48 +123,48 @@ impl Packing {
         download: &Path,
         name: &str,
         tree: &Path,
-        allowance: &mut Allowance,
+        budget: &mut UnpackBudget,
     ) -> io::Result<()> {
-        let (file, mut writer) = (File::open(download)?, Writer { tree, allowance });
+        let (file, mut writer) = (File::open(download)?, TreeWriter { tree, budget });
         match self {
             Self::Single(Compression::None) => {
                 file.set_permissions(Permissions::from_mode(0o644))?;
-                let (folder, name) = writer.clear(Path::new(name))?;
+                let (folder, name) = writer.make_room(Path::new(name))?;
                 Ok(rustix::fs::renameat(rustix::fs::CWD, download, folder, name)?)
             }
             Self::Single(compression) => {
-                writer.file(Path::new(name), 0o644, &mut compression.reader(file)?)
+                writer.write_file(Path::new(name), 0o644, &mut compression.reader(file)?)
             }
-            Self::Tar(compression) => writer.tar(compression.reader(file)?),
-            Self::Zip => writer.zip(file),
+            Self::Tar(compression) => writer.unpack_tar(compression.reader(file)?),
+            Self::Zip => writer.unpack_zip(file),
         }
     }
 }
 
-struct Writer<'a> {
+struct TreeWriter<'a> {
     tree: &'a Path,
-    allowance: &'a mut Allowance,
+    budget: &'a mut UnpackBudget,
 }
 
-impl Writer<'_> {
-    fn tar(&mut self, stream: impl Read) -> io::Result<()> {
+impl TreeWriter<'_> {
+    fn unpack_tar(&mut self, stream: impl Read) -> io::Result<()> {
         for entry in tar::Archive::new(stream).entries()? {
             let mut entry = entry?;
             let (path, mode) = (entry.path()?.into_owned(), entry.header().mode().unwrap_or(0o644));
             let target = entry.link_name()?.unwrap_or_default().into_owned();
             match entry.header().entry_type() {
-                EntryType::Directory => self.folder(&path)?,
+                EntryType::Directory => self.write_folder(&path)?,
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                    self.file(&path, mode, &mut entry)?
+                    self.write_file(&path, mode, &mut entry)?
                 }
-                EntryType::Symlink => self.link(&path, &target)?,
+                EntryType::Symlink => self.write_link(&path, &target)?,
                 EntryType::Link => {
                     let (original, (folder, name)) =
-                        (Place::below(self.tree, &target)?, self.clear(&path)?);
+                        (TaskPath::below(self.tree, &target)?, self.make_room(&path)?);
                     let (source, original) = original.open_parent(None)?;
                     rustix::fs::linkat(source, original, folder, name, AtFlags::empty())?;
                 }
-                EntryType::XGlobalHeader => self.allowance.spend(1, entry.size())?,
+                EntryType::XGlobalHeader => self.budget.spend(1, entry.size())?,
                 _ => {
                     return Err(io::Error::other(format!(
                         "{} is a device or a pipe",
@@ -176,56 +176,57 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn zip(&mut self, file: File) -> io::Result<()> {
+    fn unpack_zip(&mut self, file: File) -> io::Result<()> {
         let mut archive = zip::ZipArchive::new(BufReader::new(file))?;
         for at in 0..archive.len() {
             let mut entry = archive.by_index(at)?;
             let (name, mode) =
                 (entry.name()?.into_owned(), entry.unix_mode().filter(|it| it & 0o777 != 0));
             if entry.is_dir() {
-                self.folder(name.as_ref())?;
+                self.write_folder(name.as_ref())?;
             } else if entry.is_symlink() {
-                self.link(
+                self.write_link(
                     name.as_ref(),
                     io::read_to_string((&mut entry).take(MAX_LINK_BYTES))?.as_ref(),
                 )?;
             } else {
-                self.file(name.as_ref(), mode.unwrap_or(0o644), &mut entry)?;
+                self.write_file(name.as_ref(), mode.unwrap_or(0o644), &mut entry)?;
             }
         }
         Ok(())
     }
 
-    fn folder(&mut self, path: &Path) -> io::Result<()> {
-        self.allowance.spend(1, 0)?;
-        Place::below(self.tree, path)?.open_folder(Some(0o755)).map(drop)
+    fn write_folder(&mut self, path: &Path) -> io::Result<()> {
+        self.budget.spend(1, 0)?;
+        TaskPath::below(self.tree, path)?.open_folder(Some(0o755)).map(drop)
     }
 
-    /// Makes room for an entry. Of two with one name, the later counts.
-    fn clear(&mut self, path: &Path) -> io::Result<(File, std::ffi::OsString)> {
-        self.allowance.spend(1, 0)?;
-        let place = Place::below(self.tree, path)?;
-        let (folder, name) = place.open_parent(Some(0o755))?;
+    /// Opens an entry's parent folder and removes what has its name, so that the later of two
+    /// entries with one name wins.
+    fn make_room(&mut self, path: &Path) -> io::Result<(File, std::ffi::OsString)> {
+        self.budget.spend(1, 0)?;
+        let path = TaskPath::below(self.tree, path)?;
+        let (folder, name) = path.open_parent(Some(0o755))?;
         let _ = rustix::fs::unlinkat(&folder, name, AtFlags::empty());
         Ok((folder, name.to_owned()))
     }
 
-    /// Where it leads is checked as it is installed.
-    fn link(&mut self, path: &Path, target: &Path) -> io::Result<()> {
-        let (folder, name) = self.clear(path)?;
+    /// Creates a symbolic link. Its target is checked later, when the tree is installed.
+    fn write_link(&mut self, path: &Path, target: &Path) -> io::Result<()> {
+        let (folder, name) = self.make_room(path)?;
         Ok(rustix::fs::symlinkat(target, folder, name)?)
     }
 
-    /// Without the set-user and set-group bits.
-    fn file(&mut self, path: &Path, mode: u32, content: &mut dyn Read) -> io::Result<()> {
-        let (folder, name) = self.clear(path)?;
+    /// Writes a file, without the set-user-id and set-group-id bits.
+    fn write_file(&mut self, path: &Path, mode: u32, content: &mut dyn Read) -> io::Result<()> {
+        let (folder, name) = self.make_room(path)?;
         let (mut file, mut buffer) = (create_at(&folder, &name)?, vec![0; 64 << 10]);
         loop {
             let count = content.read(&mut buffer)?;
             if count == 0 {
                 return file.set_permissions(Permissions::from_mode(mode & 0o777));
             }
-            self.allowance.spend(0, count as u64)?;
+            self.budget.spend(0, count as u64)?;
             file.write_all(&buffer[..count])?;
         }
     }

@@ -1,5 +1,5 @@
-//! Reading and writing inside a task's folder. Tasks can change what is there at any moment, so
-//! every step goes from an open folder and follows no link.
+//! Reads and writes inside a task's folder. A task can change that folder at any moment, so each
+//! step of a path is opened from the one before, and no symbolic link is followed.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, Permissions};
@@ -11,19 +11,19 @@ use rustix::fs::{AtFlags, FileType, OFlags};
 
 const MAX_READ_BYTES: u64 = 16 << 20;
 
-/// A user and a group. `None` leaves it the agent's.
-pub type Owner = (Option<u32>, Option<u32>);
+/// A user id and a group id. `None` keeps the agent's.
+pub type FileOwner = (Option<u32>, Option<u32>);
 
 /// A path below the task's own folder, or below the one that its group shares.
 #[derive(Clone)]
-pub struct Place {
+pub struct TaskPath {
     root: PathBuf,
     below: PathBuf,
 }
 
-impl Place {
-    /// A path is taken from the task's folder, with or without a leading slash.
-    pub fn find(
+impl TaskPath {
+    /// Resolves `path` against the task's folder, whether or not it has a leading slash.
+    pub fn resolve(
         alloc_folder: &Path,
         task: &str,
         has_own_root: bool,
@@ -61,15 +61,15 @@ impl Place {
         Ok(Self { root: root.to_owned(), below: names.collect() })
     }
 
-    /// How many names lead from the root to it.
+    /// The number of components below the root.
     pub fn depth(&self) -> usize {
         self.below.iter().count()
     }
 
-    /// With a `mode`, the folders on the way are made where they are missing.
+    /// Opens the path as a folder. With a `mode`, missing folders on the way are created.
     pub fn open_folder(&self, mode: Option<u32>) -> io::Result<File> {
         let root = open_at(rustix::fs::CWD, self.root.as_os_str(), OFlags::DIRECTORY)?;
-        self.below.iter().try_fold(root, |parent, name| enter(&parent, name, mode))
+        self.below.iter().try_fold(root, |parent, name| open_subfolder(&parent, name, mode))
     }
 
     pub fn open_parent(&self, mode: Option<u32>) -> io::Result<(File, &OsStr)> {
@@ -93,7 +93,7 @@ impl Place {
         Ok(content)
     }
 
-    /// Not a file with other names, which may be somebody else's.
+    /// Leaves alone a file with several hard links, because it may be somebody else's.
     pub fn make_executable(&self) -> io::Result<()> {
         let (parent, name) = self.open_parent(None)?;
         let file = open_at(&parent, name, OFlags::RDONLY)?;
@@ -104,18 +104,18 @@ impl Place {
         Ok(())
     }
 
-    /// A reader sees the old content or the new, never a part.
-    pub fn write(&self, content: &[u8], mode: u32, (user, group): Owner) -> io::Result<()> {
+    /// Replaces the file in one step, so that a reader sees either the old content or the new.
+    pub fn write(&self, content: &[u8], mode: u32, (user, group): FileOwner) -> io::Result<()> {
         let (parent, name) = self.open_parent(Some(0o755))?;
-        let draft = OsString::from(format!(".trueup-{}", uuid::Uuid::new_v4().simple()));
-        let mut file = create_at(&parent, &draft)?;
+        let temporary = OsString::from(format!(".trueup-{}", uuid::Uuid::new_v4().simple()));
+        let mut file = create_at(&parent, &temporary)?;
         let mut fill = || {
             file.write_all(content)?;
             fchown(&file, user, group)?;
             file.set_permissions(Permissions::from_mode(mode))?;
-            Ok(rustix::fs::renameat(&parent, &draft, &parent, name)?)
+            Ok(rustix::fs::renameat(&parent, &temporary, &parent, name)?)
         };
-        fill().inspect_err(|_| _ = rustix::fs::unlinkat(&parent, &draft, AtFlags::empty()))
+        fill().inspect_err(|_| _ = rustix::fs::unlinkat(&parent, &temporary, AtFlags::empty()))
     }
 }
 
@@ -135,7 +135,7 @@ pub fn create_at(parent: &File, name: &OsStr) -> io::Result<File> {
     open_at(parent, name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL)
 }
 
-pub fn enter(parent: &File, name: &OsStr, mode: Option<u32>) -> io::Result<File> {
+pub fn open_subfolder(parent: &File, name: &OsStr, mode: Option<u32>) -> io::Result<File> {
     let made = mode.filter(|_| rustix::fs::mkdirat(parent, name, 0o700.into()).is_ok());
     let folder = open_at(parent, name, OFlags::DIRECTORY)?;
     if let Some(mode) = made {
@@ -149,8 +149,8 @@ mod tests {
     use super::*;
 
     fn found(has_own_root: bool, path: &str) -> Option<String> {
-        let place = Place::find(Path::new("/data/a"), "web", has_own_root, path).ok()?;
-        Some(place.root.join(place.below).to_str()?.to_owned())
+        let path = TaskPath::resolve(Path::new("/data/a"), "web", has_own_root, path).ok()?;
+        Some(path.root.join(path.below).to_str()?.to_owned())
     }
 
     #[test]

@@ -1,38 +1,42 @@
-//! Calling Consul or Vault, at the address that the agent's settings give.
+//! HTTP clients for the external services, Consul and Vault, at the addresses in the agent's
+//! settings.
 
-use std::io;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use serde_json::Value;
 
-use super::settings::{Connection, PeerSettings};
+use super::root_cause::root_cause;
+use super::settings::{ConnectionSettings, ExternalSettings};
 use crate::api::Unanswered;
 use crate::model::Node;
 
-const CONNECT_LIMIT: Duration = Duration::from_secs(5);
-pub const REPLY_LIMIT: Duration = Duration::from_secs(20);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_REPLY_BYTES: usize = 64 << 20;
 
-pub struct Peers {
-    pub consul: Option<Peer>,
-    pub vault: Option<Peer>,
+pub struct ExternalClients {
+    pub consul: Option<ExternalClient>,
+    pub vault: Option<ExternalClient>,
 }
 
-impl Peers {
-    pub fn new(settings: &PeerSettings) -> Self {
-        let peer =
-            |name, it: &Connection| Peer { name, connection: it.clone(), http: OnceLock::new() };
+impl ExternalClients {
+    pub fn new(settings: &ExternalSettings) -> Self {
+        let client = |name, it: &ConnectionSettings| ExternalClient {
+            name,
+            connection: it.clone(),
+            http: OnceLock::new(),
+        };
         Self {
-            consul: settings.consul.as_ref().map(|it| peer("Consul", it)),
-            vault: settings.vault.as_ref().map(|it| peer("Vault", &it.connection)),
+            consul: settings.consul.as_ref().map(|it| client("Consul", it)),
+            vault: settings.vault.as_ref().map(|it| client("Vault", &it.connection)),
         }
     }
 }
 
-/// The attributes by which plans and the scheduler know what this node is connected to.
-pub fn describe(settings: &PeerSettings, node: &mut Node) {
+/// Adds the attributes that tell plans and the scheduler which services this node is connected to.
+pub fn describe(settings: &ExternalSettings, node: &mut Node) {
     let vault = settings.vault.as_ref().map(|it| &it.connection);
     for (name, connection) in [("consul", settings.consul.as_ref()), ("vault", vault)] {
         node.attributes
@@ -40,22 +44,23 @@ pub fn describe(settings: &PeerSettings, node: &mut Node) {
     }
 }
 
-pub struct Peer {
+/// A client for either Consul or Vault.
+pub struct ExternalClient {
     name: &'static str,
-    pub connection: Connection,
+    pub connection: ConnectionSettings,
     http: OnceLock<Client>,
 }
 
-pub struct Reply {
-    /// `null` for a 404.
+pub struct ExternalReply {
+    /// This is `null` for a 404 or an empty reply.
     pub body: Value,
-    /// Consul's, for a blocking query.
+    /// Consul's index, which the next blocking query passes back.
     pub index: u64,
 }
 
-impl Peer {
-    /// Each part of `route` between slashes is sent as text. A certificate that cannot be read is
-    /// tried again by the next call.
+impl ExternalClient {
+    /// Builds a request for `/v1/<route>`, and escapes each segment of the route. If a certificate
+    /// cannot be read, the next call tries to read it again.
     pub fn request(&self, method: Method, route: &str) -> Result<RequestBuilder, Unanswered> {
         if route.split('/').any(|part| part == "." || part == "..") {
             return Err(Unanswered::Refused("a path cannot hold `.` or `..`".into()));
@@ -63,7 +68,7 @@ impl Peer {
         let http = match self.http.get() {
             Some(http) => http,
             None => {
-                let built = self.client().map_err(|error| self.unavailable(&*error))?;
+                let built = self.build_client().map_err(|error| self.unavailable(&*error))?;
                 self.http.get_or_init(|| built)
             }
         };
@@ -72,18 +77,19 @@ impl Peer {
         if let Ok(mut path) = url.path_segments_mut() {
             path.pop_if_empty().push("v1").extend(route.split('/'));
         }
-        Ok(http.request(method, url).timeout(REPLY_LIMIT))
+        Ok(http.request(method, url).timeout(REPLY_TIMEOUT))
     }
 
-    fn client(&self) -> Result<Client, Box<dyn std::error::Error>> {
-        let Connection { address, ca_file, identity, skip_verify, .. } = &self.connection;
+    fn build_client(&self) -> Result<Client, Box<dyn std::error::Error>> {
+        let ConnectionSettings { address, ca_file, identity, skip_verify, .. } = &self.connection;
         let read = |file: &std::path::PathBuf| {
             std::fs::read(file).map_err(|error| format!("{}: {error}", file.display()))
         };
-        // A redirect would take a token to a host that nobody named.
+        // Redirects are not followed, because they would take a token to a host that nobody
+        // configured.
         let mut http = Client::builder()
             .no_proxy()
-            .connect_timeout(CONNECT_LIMIT)
+            .connect_timeout(CONNECT_TIMEOUT)
             .redirect(reqwest::redirect::Policy::none())
             .tls_danger_accept_invalid_certs(*skip_verify);
         if let Some(file) = ca_file {
@@ -103,7 +109,7 @@ impl Peer {
         Unanswered::Unavailable(format!("cannot reach {name} at {address}: {}", root_cause(error)))
     }
 
-    pub async fn send(&self, request: RequestBuilder) -> Result<Reply, Unanswered> {
+    pub async fn send(&self, request: RequestBuilder) -> Result<ExternalReply, Unanswered> {
         let mut response = request.send().await.map_err(|error| self.unavailable(&error))?;
         let index = response.headers().get("X-Consul-Index");
         let index = index.and_then(|it| it.to_str().ok()?.parse().ok()).unwrap_or(0);
@@ -116,10 +122,13 @@ impl Peer {
         }
         let body = serde_json::from_slice::<Value>(&bytes);
         if status == StatusCode::NOT_FOUND || (status.is_success() && bytes.is_empty()) {
-            return Ok(Reply { body: Value::Null, index });
+            return Ok(ExternalReply { body: Value::Null, index });
         }
         if status.is_success() {
-            return Ok(Reply { body: body.map_err(|error| self.unavailable(&error))?, index });
+            return Ok(ExternalReply {
+                body: body.map_err(|error| self.unavailable(&error))?,
+                index,
+            });
         }
         let text = String::from_utf8_lossy(&bytes);
         let text = body.as_ref().ok().and_then(|it| it["errors"][0].as_str()).unwrap_or(&text);
@@ -130,14 +139,5 @@ impl Peer {
             400..=405 => Unanswered::Refused(why),
             _ => Unanswered::Unavailable(why),
         })
-    }
-}
-
-/// The outer errors only say that a request failed, and may quote its URL.
-pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    let root = std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error);
-    match root.downcast_ref::<io::Error>().filter(|it| it.raw_os_error().is_some()) {
-        Some(error) => error.kind().to_string(),
-        None => root.to_string(),
     }
 }

@@ -6,14 +6,14 @@ use super::block::{Block, Read};
 use crate::model::Nanos;
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct PeerSettings {
-    pub consul: Option<Connection>,
+pub struct ExternalSettings {
+    pub consul: Option<ConnectionSettings>,
     pub vault: Option<VaultSettings>,
     pub artifacts: ArtifactLimits,
 }
 
 #[derive(Clone, Default, PartialEq)]
-pub struct Connection {
+pub struct ConnectionSettings {
     pub address: String,
     pub token: Option<String>,
     pub ca_file: Option<PathBuf>,
@@ -23,7 +23,7 @@ pub struct Connection {
 }
 
 /// Without the token.
-impl std::fmt::Debug for Connection {
+impl std::fmt::Debug for ConnectionSettings {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.address)
     }
@@ -31,7 +31,7 @@ impl std::fmt::Debug for Connection {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct VaultSettings {
-    pub connection: Connection,
+    pub connection: ConnectionSettings,
     pub namespace: Option<String>,
     /// The token role under which a task's `policies` are granted.
     pub create_from_role: Option<String>,
@@ -63,7 +63,7 @@ impl Default for ArtifactLimits {
     }
 }
 
-impl PeerSettings {
+impl ExternalSettings {
     pub(super) fn read(top: &mut Block) -> Read<Self> {
         Ok(Self {
             consul: consul(top.block("consul")?)?,
@@ -78,7 +78,11 @@ fn duration(block: &mut Block, name: &'static str) -> Read<Option<Nanos>> {
 }
 
 /// `None` for a block that sets nothing.
-fn connection(block: &mut Block, scheme: &str, skip_verify: bool) -> Read<Option<Connection>> {
+fn connection(
+    block: &mut Block,
+    scheme: &str,
+    skip_verify: bool,
+) -> Read<Option<ConnectionSettings>> {
     let address = block.text("address")?;
     let token = block.text("token")?;
     let ca_file = block.text("ca_file")?.map(PathBuf::from);
@@ -103,10 +107,10 @@ fn connection(block: &mut Block, scheme: &str, skip_verify: bool) -> Read<Option
         return Err(block.error("address", "`address` must be HOST:PORT, or an http or https URL"));
     }
     let address = address.trim_end_matches('/').to_owned();
-    Ok(Some(Connection { address, token, ca_file, identity, skip_verify }))
+    Ok(Some(ConnectionSettings { address, token, ca_file, identity, skip_verify }))
 }
 
-fn consul(mut block: Block) -> Read<Option<Connection>> {
+fn consul(mut block: Block) -> Read<Option<ConnectionSettings>> {
     let scheme = if block.flag("ssl")? == Some(true) { "https" } else { "http" };
     let skip_verify = block.flag("verify_ssl")? == Some(false);
     let connection = connection(&mut block, scheme, skip_verify)?;

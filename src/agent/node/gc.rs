@@ -1,20 +1,22 @@
-//! Deleting the files of allocations that the server has dropped, and asking it to drop more when
-//! the disk fills up. Nothing waits for either.
+//! Garbage collection. One loop deletes the files of the allocations that the server has dropped,
+//! and another asks the server to drop more when the disk fills up. Nothing waits for either.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::assignments::keeps_its_data;
-use super::{Context, folders};
+use super::assignments::has_sticky_disk;
+use super::context::Context;
+use super::folders;
 use crate::api::Assigned;
 use crate::model::{AllocId, Time};
 
 pub async fn delete_dropped(context: Arc<Context>) {
-    // The first assignment makes a sweep due; before it, every folder would look dropped.
+    // The first assignment makes a sweep due. Before it arrives, every folder would look dropped.
     context.sweep_due.notified().await;
     loop {
-        let own = context.clone();
-        let is_clean = tokio::task::spawn_blocking(move || sweep(&own)).await.unwrap_or(false);
+        let sweep_context = context.clone();
+        let is_clean =
+            tokio::task::spawn_blocking(move || sweep(&sweep_context)).await.unwrap_or(false);
         tokio::select! {
             () = context.sweep_due.notified() => {}
             () = tokio::time::sleep(context.settings.gc_interval.to_std()), if !is_clean => {}
@@ -22,17 +24,20 @@ pub async fn delete_dropped(context: Arc<Context>) {
     }
 }
 
-/// Returns whether nothing is left for later.
+/// Deletes the files of dropped allocations. Returns false if some are left for a later sweep.
 fn sweep(context: &Context) -> bool {
-    // An allocation is tracked before it has files, so in this order none looks dropped by mistake.
+    // An allocation is tracked before it has files. Listing the files first therefore ensures that
+    // a new allocation is not mistaken for a dropped one.
     let mut dropped = context.store.allocations();
     let mut inherited = BTreeSet::new();
     {
         let mut allocations = context.allocations.lock();
-        allocations.retain(|_, tracked| tracked.word.borrow().is_some() || !tracked.has_ended());
+        allocations.retain(|_, tracked| tracked.desired.borrow().is_some() || !tracked.has_ended());
         dropped.retain(|id| !allocations.contains_key(id));
         for tracked in allocations.values() {
-            inherited.extend(tracked.word.borrow().iter().flat_map(|word| word.ancestors.clone()));
+            inherited.extend(
+                tracked.desired.borrow().iter().flat_map(|desired| desired.ancestors.clone()),
+            );
         }
     }
     if dropped.is_empty() {
@@ -45,8 +50,8 @@ fn sweep(context: &Context) -> bool {
             is_clean = false;
             continue;
         }
-        let places = [context.store.folder_of(&id), context.store.records_of(&id)];
-        if let Err(error) = places.iter().try_for_each(|folder| folders::delete(folder, &mounted)) {
+        let paths = [context.store.alloc_folder(&id), context.store.records_folder(&id)];
+        if let Err(error) = paths.iter().try_for_each(|folder| folders::delete(folder, &mounted)) {
             tracing::warn!("cannot delete the files of allocation {id}: {error}");
             is_clean = false;
         }
@@ -54,22 +59,24 @@ fn sweep(context: &Context) -> bool {
     is_clean
 }
 
-/// A file system has no event for filling up, so it is looked at every `gc_interval`.
-pub async fn relieve_pressure(context: Arc<Context>) {
+/// Asks the server to drop the older half of the ended allocations while the disk is too full. A
+/// file system has no event for filling up, so this polls every `gc_interval`.
+pub async fn relieve_disk_pressure(context: Arc<Context>) {
     loop {
         tokio::time::sleep(context.settings.gc_interval.to_std()).await;
         let Some(assignment) = context.assignment.borrow().clone() else { continue };
         if !is_under_pressure(&context) {
             continue;
         }
-        // What has only just ended is spared: somebody is about to read why.
+        // An allocation that has only just ended is kept, because somebody may want to read why it
+        // ended.
         let is_old =
             |it: &&Assigned| it.alloc.modify_time + context.settings.gc_interval <= Time::now();
-        let awaits_heir = |it: &&Assigned| {
-            keeps_its_data(it) && it.alloc.is_wanted() && it.alloc.next_allocation.is_empty()
+        let awaits_replacement = |it: &&Assigned| {
+            has_sticky_disk(it) && it.alloc.is_wanted() && it.alloc.next_allocation.is_empty()
         };
         let ended = assignment.allocations.iter().filter(|it| it.alloc.has_ended());
-        let mut ended: Vec<_> = ended.filter(is_old).filter(|it| !awaits_heir(it)).collect();
+        let mut ended: Vec<_> = ended.filter(is_old).filter(|it| !awaits_replacement(it)).collect();
         ended.sort_by_key(|it| it.alloc.modify_time);
         ended.truncate(ended.len().div_ceil(2));
         let older_half: Vec<AllocId> = ended.iter().map(|it| it.alloc.id.clone()).collect();

@@ -1,0 +1,160 @@
+//! The state and the operations that all the inputs of one run share.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::stored::StoredInputs;
+use super::task_path::TaskPath;
+use crate::agent::node::context::Context;
+use crate::agent::node::driver::permanent;
+use crate::agent::node::environment::Environment;
+use crate::agent::node::lifecycle::StartFailure;
+use crate::agent::node::retry;
+use crate::agent::node::run_handle::RunHandle;
+use crate::api::{Lookup, LookupReply, Unanswered};
+use crate::model::{Query, Task, TaskEventKind};
+
+/// A wait that is shorter than this is not reported.
+pub const REPORT_WAIT_AFTER: Duration = Duration::from_millis(500);
+
+/// Environment variables, by name.
+pub type Variables = BTreeMap<String, String>;
+
+pub struct TaskInputs {
+    pub context: Arc<Context>,
+    pub handle: RunHandle,
+    pub task: Task,
+    pub environment: Environment,
+    pub stored: StoredInputs,
+}
+
+impl TaskInputs {
+    pub fn new(
+        context: &Arc<Context>,
+        handle: &RunHandle,
+        task: &Task,
+        environment: &Environment,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            context: context.clone(),
+            handle: handle.clone(),
+            task: task.clone(),
+            environment: environment.clone(),
+            stored: StoredInputs::load(&handle.run.records),
+        })
+    }
+
+    pub fn record_setup_event(&self, message: impl Into<String>) {
+        self.handle.record_event(TaskEventKind::TaskSetup, message);
+    }
+
+    /// Resolves a path from a job file, which may contain `${...}`.
+    pub fn resolve_path(&self, written: &str) -> Result<TaskPath, String> {
+        let (run, has_own_root) = (&self.handle.run, self.handle.driver.has_own_root());
+        TaskPath::resolve(
+            &run.alloc_folder,
+            &run.task,
+            has_own_root,
+            &self.environment.interpolate(written),
+        )
+    }
+
+    /// Makes a process's command executable, as Nomad does, because a download has no file mode.
+    /// Errors are ignored, since the driver reports a command that it cannot run.
+    pub fn make_command_executable(&self) {
+        let is_process = self.context.drivers.engine(&self.task.driver).is_none();
+        if let Some(command) =
+            self.task.config.get("command").and_then(Value::as_str).filter(|_| is_process)
+        {
+            let paths = [command.to_owned(), format!("local/{command}")];
+            let _ = paths
+                .iter()
+                .filter_map(|path| self.resolve_path(path).ok())
+                .find_map(|it| it.make_executable().ok());
+        }
+    }
+
+    /// Writes one of the task's own tokens to a file in its folder.
+    pub fn write_token(&self, path: &str, token: &str) -> Result<(), String> {
+        let written = self.resolve_path(path)?.write(token.as_bytes(), 0o644, (None, None));
+        written.map_err(|error| format!("cannot write {path}: {error}"))
+    }
+
+    pub async fn look_up(
+        &self,
+        queries: Vec<Query>,
+        known: Option<String>,
+    ) -> Result<LookupReply, Unanswered> {
+        let run = &self.handle.run;
+        let lookup = Lookup { alloc: run.alloc.clone(), task: run.task.clone(), queries, known };
+        let reply = self.context.upstream.look_up(lookup).await;
+        reply.map_err(|error| Unanswered::Unavailable(format!("cannot reach the server: {error}")))
+    }
+
+    pub async fn query_server(&self, query: Query) -> Result<Value, Unanswered> {
+        let answer = self.look_up(vec![query], None).await?.answers.pop();
+        answer.unwrap_or_else(|| Err(Unanswered::Unavailable("the server gave no answer".into())))
+    }
+
+    /// Retries a call that the start depends on until it succeeds or is refused, and reports the
+    /// wait.
+    pub async fn retry_until_refused<T, Attempt: Future<Output = Result<T, Unanswered>>>(
+        &self,
+        what: &str,
+        attempt: impl Fn() -> Attempt,
+    ) -> Result<T, StartFailure> {
+        let mut backoff = retry::backoff();
+        loop {
+            let mut attempt = std::pin::pin!(attempt());
+            let outcome = match tokio::time::timeout(REPORT_WAIT_AFTER, &mut attempt).await {
+                Ok(outcome) => outcome,
+                Err(_) => {
+                    self.handle.report_waiting(format!("waiting for {what}"));
+                    attempt.await
+                }
+            };
+            match outcome {
+                Ok(found) => return Ok(found),
+                Err(Unanswered::Refused(why)) => {
+                    return Err(permanent(format!("cannot get {what}: {why}")));
+                }
+                Err(Unanswered::Unavailable(why)) => {
+                    self.handle.report_waiting(format!("waiting for {what}: {why}"))
+                }
+            }
+            backoff.wait().await;
+        }
+    }
+
+    /// Restarts or signals the task, as `mode` says. Any other mode does nothing.
+    pub async fn apply_change_mode(&self, mode: &str, signal: &str, why: String) {
+        match mode {
+            "restart" => self.handle.restart(why),
+            "signal" => {
+                self.until_started().await;
+                if let Err(error) =
+                    self.handle.signal(signal, format!("{why}: sent {signal}")).await
+                {
+                    self.record_setup_event(format!(
+                        "{why}, but {signal} could not be sent: {error}"
+                    ));
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub async fn until_started(&self) {
+        let run = &self.handle.run;
+        if let Some(tracked) = self.context.tracked(&run.alloc) {
+            let _ = tracked
+                .observed
+                .subscribe()
+                .wait_for(|observed| observed.running.contains_key(&run.task))
+                .await;
+        }
+    }
+}

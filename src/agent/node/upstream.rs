@@ -1,0 +1,23 @@
+//! The calls that a node makes to the server.
+
+use async_trait::async_trait;
+
+use crate::api::{AllocReport, Assignment, Lookup, LookupReply};
+use crate::model::{AllocId, Node};
+
+pub type UpstreamError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The server, as a node sees it. The node repeats a call that fails.
+#[async_trait]
+pub trait Upstream: Send + Sync + 'static {
+    /// Registers the node. It is called again whenever the description changes.
+    async fn register(&self, node: Node) -> Result<(), UpstreamError>;
+    /// Waits for an assignment with a higher index.
+    async fn assignment(&self, after_index: u64) -> Assignment;
+    async fn report(&self, reports: Vec<AllocReport>) -> Result<(), UpstreamError>;
+    /// Answers the queries of a task, and may wait up to a minute for them to change. Each task
+    /// with live templates keeps one such call open.
+    async fn look_up(&self, lookup: Lookup) -> Result<LookupReply, UpstreamError>;
+    /// Asks the server to drop these ended allocations, because the disk is filling up.
+    async fn collect(&self, allocations: Vec<AllocId>) -> Result<(), UpstreamError>;
+}
