@@ -6,6 +6,8 @@ use std::ffi::CStr;
 use std::fs::read_to_string;
 use std::net::{IpAddr, Ipv4Addr};
 
+use nix::ifaddrs::{InterfaceAddress, getifaddrs};
+
 use super::error::StartError;
 use super::settings::{HostNetwork, Settings};
 use crate::model::Capacity;
@@ -130,28 +132,25 @@ fn default_route_interface() -> Option<String> {
 
 /// Lists each interface's addresses, except IPv6 link-local ones.
 pub(super) fn addresses() -> Vec<(String, IpAddr)> {
-    let mut found = Vec::new();
-    let mut list = std::ptr::null_mut();
-    // SAFETY: the list is read only between `getifaddrs` and `freeifaddrs`, and each address as the
-    // type that its family names.
-    unsafe {
-        if libc::getifaddrs(&raw mut list) != 0 {
-            return found;
-        }
-        for entry in std::iter::successors(list.as_ref(), |entry| entry.ifa_next.as_ref()) {
-            let address = match entry.ifa_addr.as_ref().map(|it| i32::from(it.sa_family)) {
-                Some(libc::AF_INET) => IpAddr::from(
-                    (*entry.ifa_addr.cast::<libc::sockaddr_in>()).sin_addr.s_addr.to_ne_bytes(),
-                ),
-                Some(libc::AF_INET6) => {
-                    IpAddr::from((*entry.ifa_addr.cast::<libc::sockaddr_in6>()).sin6_addr.s6_addr)
-                }
-                _ => continue,
-            };
-            found.push((CStr::from_ptr(entry.ifa_name).to_string_lossy().into_owned(), address));
-        }
-        libc::freeifaddrs(list);
+    let with_ip = |entry: InterfaceAddress| {
+        let address = entry.address?;
+        let ip = match address.as_sockaddr_in() {
+            Some(v4) => IpAddr::V4(v4.ip()),
+            None => IpAddr::V6(address.as_sockaddr_in6()?.ip()),
+        };
+        Some((entry.interface_name, ip))
+    };
+    let is_link_local = |ip: &IpAddr| matches!(ip, IpAddr::V6(v6) if v6.is_unicast_link_local());
+    let all = getifaddrs().into_iter().flatten().filter_map(with_ip);
+    all.filter(|(_, ip)| !is_link_local(ip)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_loopback_interface_is_listed_with_its_address() {
+        assert!(addresses().contains(&("lo".into(), Ipv4Addr::LOCALHOST.into())));
     }
-    found.retain(|(_, address)| !matches!(address, IpAddr::V6(it) if it.is_unicast_link_local()));
-    found
 }

@@ -20,6 +20,7 @@ use super::error::StartError;
 use crate::agent::node::driver::Owner;
 use crate::agent::node::lifecycle::AllocLife;
 use crate::agent::node::supervise::LogLimits;
+use crate::host::{FormatError, check_format, write_atomically};
 use crate::model::{AllocId, NodeId};
 
 /// The format version of every file under `node`, including those of drivers and supervisors.
@@ -81,7 +82,9 @@ impl Store {
             None => {
                 let id_file =
                     IdFile { format: FORMAT, id: uuid::Uuid::new_v4().to_string().into() };
-                write_durably(&path, &id_file).map_err(StartError::at(&path))?;
+                let json = serde_json::to_vec(&id_file).map_err(io::Error::from);
+                json.and_then(|json| write_atomically(&path, &json))
+                    .map_err(StartError::at(&path))?;
                 id_file.id
             }
         };
@@ -142,11 +145,11 @@ impl Store {
     /// because a power cut that loses a record also ends the tasks that it describes.
     pub fn save(&self, alloc: &AllocId, record: &[u8]) -> io::Result<()> {
         let folder = self.records_folder(alloc);
-        let (path, fresh) = (folder.join(STATE_FILE), folder.join("state.new"));
+        let path = folder.join(STATE_FILE);
         let open = || File::options().append(true).create(true).open(&path);
         let mut file = open().or_else(|_| fs::create_dir_all(&folder).and_then(|()| open()))?;
         if file.metadata()?.len() >= MAX_STATE_BYTES {
-            return fs::write(&fresh, record).and_then(|()| fs::rename(fresh, path));
+            return write_atomically(&path, record);
         }
         // The newline comes first, because the previous line may have been cut short.
         file.write_all(&[b"\n", record].concat())
@@ -157,17 +160,13 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-#[derive(Deserialize)]
-struct Versioned {
-    format: u32,
-}
-
-fn refuse_newer(path: &Path, text: &[u8]) -> Result<(), StartError> {
-    match serde_json::from_slice(text) {
-        Ok(Versioned { format: found }) if found > FORMAT => {
-            Err(StartError::Newer { path: path.into(), found, known: FORMAT })
+/// A damaged file passes, because whoever owns it decides what that means.
+fn refuse_newer(path: &Path, json: &[u8]) -> Result<(), StartError> {
+    match check_format(json, FORMAT) {
+        Err(FormatError::Newer { found, known }) => {
+            Err(StartError::Newer { path: path.into(), found, known })
         }
-        _ => Ok(()),
+        Ok(()) | Err(FormatError::Damaged(_)) => Ok(()),
     }
 }
 
@@ -183,20 +182,12 @@ fn read_last_line<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StartEr
         result => result.map_err(StartError::at(path))?,
     };
     let mut lines = text.rsplit(|&byte| byte == b'\n' || byte == 0);
-    let Some(line) = lines.find(|line| serde_json::from_slice::<Versioned>(line).is_ok()) else {
+    let is_torn = |line: &[u8]| matches!(check_format(line, FORMAT), Err(FormatError::Damaged(_)));
+    let Some(line) = lines.find(|line| !is_torn(line)) else {
         return Ok(None);
     };
     refuse_newer(path, line)?;
     serde_json::from_slice(line).map_err(|error| StartError::at(path)(error.into()))
-}
-
-fn write_durably(path: &Path, value: &impl Serialize) -> io::Result<()> {
-    let fresh = path.with_extension("new");
-    let mut file = File::create(&fresh)?;
-    file.write_all(&serde_json::to_vec(value)?)?;
-    file.sync_all()?;
-    fs::rename(fresh, path)?;
-    path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
 }
 
 #[cfg(test)]

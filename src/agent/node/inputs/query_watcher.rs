@@ -72,7 +72,7 @@ impl QueryWatcher {
     }
 
     /// Watches exactly these queries, and forgets all others.
-    pub fn follow(&mut self, queries: &BTreeSet<Query>) {
+    pub fn set_queries(&mut self, queries: &BTreeSet<Query>) {
         if self.answers.keys().any(|it| !queries.contains(it)) {
             Arc::make_mut(&mut self.answers).retain(|it, _| queries.contains(it));
         }
@@ -172,14 +172,12 @@ async fn watch_file(
     on_answer: impl Fn(Result<Value, Unanswered>),
 ) {
     loop {
-        on_answer(
-            match inputs.resolve_path(path).map_err(std::io::Error::other).and_then(|it| it.read())
-            {
-                Ok(content) => Ok(base64::engine::general_purpose::STANDARD.encode(content).into()),
-                Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Value::Null),
-                Err(error) => Err(Unanswered::Refused(error.to_string())),
-            },
-        );
+        let file = inputs.resolve_path(path).map_err(std::io::Error::other);
+        on_answer(match file.and_then(|it| it.read()) {
+            Ok(content) => Ok(base64::engine::general_purpose::STANDARD.encode(content).into()),
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Value::Null),
+            Err(error) => Err(Unanswered::Refused(error.to_string())),
+        });
         tokio::time::sleep(FILE_POLL_INTERVAL).await;
     }
 }

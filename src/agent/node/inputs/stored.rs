@@ -3,13 +3,14 @@
 //! deleted when the task ends.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use super::lease::Lease;
+use crate::host::{FormatError, check_format, write_atomically};
 use crate::model::Time;
 
 const FILE_NAME: &str = "supplies.json";
@@ -34,23 +35,27 @@ pub struct InputsRecord {
 pub struct StoredInputs {
     file: PathBuf,
     record: Mutex<InputsRecord>,
-}
-
-fn read(file: &Path) -> Option<InputsRecord> {
-    serde_json::from_slice(&std::fs::read(file).ok()?).ok()
+    /// A newer trueup wrote the file, so it must not be overwritten.
+    is_newer: bool,
 }
 
 impl StoredInputs {
     /// If the file cannot be read, the record starts empty and every input is fetched again.
     pub fn load(records: &Path) -> Self {
         let file = records.join(FILE_NAME);
-        let fresh = || InputsRecord { format: FORMAT, ..InputsRecord::default() };
-        Self { record: Mutex::new(read(&file).unwrap_or_else(fresh)), file }
+        let json = std::fs::read(&file).unwrap_or_default();
+        let is_newer = matches!(check_format(&json, FORMAT), Err(FormatError::Newer { .. }));
+        let record = serde_json::from_slice(&json)
+            .unwrap_or_else(|_| InputsRecord { format: FORMAT, ..InputsRecord::default() });
+        Self { file, record: Mutex::new(record), is_newer }
     }
 
+    /// Deletes the file if it can be read, and returns what it held.
     pub fn erase(records: &Path) -> Option<InputsRecord> {
         let file = records.join(FILE_NAME);
-        read(&file).inspect(|_| _ = std::fs::remove_file(&file))
+        let record = serde_json::from_slice(&std::fs::read(&file).ok()?).ok()?;
+        let _ = std::fs::remove_file(&file);
+        Some(record)
     }
 
     pub fn get(&self) -> MutexGuard<'_, InputsRecord> {
@@ -65,7 +70,7 @@ impl StoredInputs {
         let before = record.clone();
         edit(&mut record);
         if *record != before
-            && record.format <= FORMAT
+            && !self.is_newer
             && let Err(error) = self.save(&record)
         {
             tracing::warn!("cannot write {}: {error}", self.file.display());
@@ -73,9 +78,7 @@ impl StoredInputs {
     }
 
     fn save(&self, record: &InputsRecord) -> io::Result<()> {
-        let mut draft = tempfile::NamedTempFile::new_in(self.file.parent().unwrap_or(&self.file))?;
-        draft.write_all(&serde_json::to_vec(record)?)?;
-        Ok(draft.persist(&self.file).map(drop)?)
+        write_atomically(&self.file, &serde_json::to_vec(record)?)
     }
 }
 
@@ -91,5 +94,16 @@ mod tests {
             (record.artifacts.len(), record.identities.len(), record.leases.len()),
             (1, 1, 1)
         );
+    }
+
+    #[test]
+    fn a_file_of_a_newer_format_is_left_alone_whatever_its_shape() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join(FILE_NAME);
+        for newer in [r#"{"format": 2}"#, r#"{"format": 2, "leases": 7}"#] {
+            std::fs::write(&file, newer).unwrap();
+            StoredInputs::load(folder.path()).update(|record| record.is_restarting = true);
+            assert_eq!(std::fs::read_to_string(&file).unwrap(), newer);
+        }
     }
 }

@@ -165,7 +165,7 @@ impl Templates {
             (state.digest, state.outcome) = (state.digest_of(&self.watcher.answers), outcome);
             rendered.push(index);
         }
-        self.watcher.follow(&self.states.iter().flat_map(|it| &it.reads).cloned().collect());
+        self.watcher.set_queries(&self.states.iter().flat_map(|it| &it.reads).cloned().collect());
         rendered
     }
 

@@ -5,17 +5,15 @@ use std::sync::Arc;
 use bytes::Bytes;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{ClientConfig, DigitallySignedStruct, SignatureScheme};
+use rustls_platform_verifier::BuilderVerifierExt;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_util::task::AbortOnDropHandle;
 
 type Error = Box<dyn std::error::Error + Send + Sync>;
 
-const SYSTEM_AUTHORITIES: [&str; 3] =
-    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 const MAX_REPLY_BYTES: usize = 1024;
 
 pub fn tls_settings(skip_verify: bool) -> Result<Arc<ClientConfig>, Error> {
@@ -26,12 +24,7 @@ pub fn tls_settings(skip_verify: bool) -> Result<Arc<ClientConfig>, Error> {
     let mut settings = if skip_verify {
         builder.dangerous().with_custom_certificate_verifier(accept_any).with_no_client_auth()
     } else {
-        let mut files =
-            std::env::var("SSL_CERT_FILE").into_iter().chain(SYSTEM_AUTHORITIES.map(String::from));
-        let found = files.find_map(|file| CertificateDer::pem_file_iter(file).ok());
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(found.into_iter().flatten().flatten());
-        builder.with_root_certificates(roots).with_no_client_auth()
+        builder.with_platform_verifier()?.with_no_client_auth()
     };
     settings.alpn_protocols = vec![b"h2".to_vec()];
     Ok(Arc::new(settings))

@@ -1,16 +1,21 @@
 //! `GET /v1/metrics`: every task's usage under Nomad's metric names, as JSON or for Prometheus.
 
 use std::collections::BTreeMap;
-use std::fmt::Write;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use axum::Json;
 use axum::extract::{Query, State};
+use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use futures_util::future::join_all;
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::state::{FoundAlloc, RouteState};
 use super::usage::measure;
@@ -23,9 +28,11 @@ pub struct MetricsParams {
 }
 
 type Labels = BTreeMap<&'static str, String>;
+/// The series of each metric, by the metric's name and description.
+type Gauges = BTreeMap<(String, &'static str), Vec<(Labels, f64)>>;
 
 /// Measures every running task. A task that cannot be measured has no series.
-async fn gauges(state: &RouteState) -> BTreeMap<String, Vec<(Labels, f64)>> {
+async fn gauges(state: &RouteState) -> Gauges {
     state.samples.forget_old();
     let all: Vec<_> =
         state.context.allocations.lock().values().filter(|it| !it.has_ended()).cloned().collect();
@@ -35,7 +42,7 @@ async fn gauges(state: &RouteState) -> BTreeMap<String, Vec<(Labels, f64)>> {
     let all: Vec<_> = all.collect();
     let usages = join_all(all.iter().map(|found| measure(state, found))).await;
     let host = &state.context.fingerprint.node().name;
-    let mut gauges = BTreeMap::<_, Vec<_>>::new();
+    let mut gauges = Gauges::new();
     for (FoundAlloc { assigned, .. }, usage) in all.iter().zip(usages) {
         let alloc = &assigned.alloc;
         for (task, usage) in usage.tasks {
@@ -52,18 +59,22 @@ async fn gauges(state: &RouteState) -> BTreeMap<String, Vec<(Labels, f64)>> {
                 ("task", task),
                 ("task_group", alloc.task_group.clone()),
             ]);
-            for (name, value) in [
-                ("cpu.allocated", allocated.cpu.cpu_shares as f64),
-                ("cpu.system", cpu.system_mode),
-                ("cpu.total_percent", cpu.percent),
-                ("cpu.total_ticks", cpu.total_ticks),
-                ("cpu.user", cpu.user_mode),
-                ("memory.allocated", (allocated.memory.memory_mb << 20) as f64),
-                ("memory.rss", memory.rss as f64),
-                ("memory.usage", memory.usage as f64),
+            for (name, help, value) in [
+                ("cpu.allocated", "CPU allocated, in MHz", allocated.cpu.cpu_shares as f64),
+                ("cpu.system", "Percent of a core used in system mode", cpu.system_mode),
+                ("cpu.total_percent", "Percent of a core used", cpu.percent),
+                ("cpu.total_ticks", "CPU used, in MHz", cpu.total_ticks),
+                ("cpu.user", "Percent of a core used in user mode", cpu.user_mode),
+                (
+                    "memory.allocated",
+                    "Memory allocated, in bytes",
+                    (allocated.memory.memory_mb << 20) as f64,
+                ),
+                ("memory.rss", "Resident memory, in bytes", memory.rss as f64),
+                ("memory.usage", "Memory used, in bytes", memory.usage as f64),
             ] {
                 gauges
-                    .entry(format!("nomad.client.allocs.{name}"))
+                    .entry((format!("nomad.client.allocs.{name}"), help))
                     .or_default()
                     .push((labels.clone(), value));
             }
@@ -78,27 +89,54 @@ pub async fn read(
 ) -> Response {
     let gauges = gauges(&state).await;
     if params.format.as_deref() != Some("prometheus") {
-        let list = gauges.iter().flat_map(|(name, series)| {
-            series
-                .iter()
-                .map(move |(labels, value)| json!({"Name": name, "Value": value, "Labels": labels}))
-        });
-        let timestamp = Time::now().to_timestamp().to_string();
-        let gauges: Vec<_> = list.collect();
-        let reply = json!({"Timestamp": timestamp, "Gauges": gauges, "Points": [], "Counters": [], "Samples": []});
-        return Json(reply).into_response();
+        return Json(to_json(&gauges)).into_response();
+    }
+    match to_prometheus(gauges) {
+        Ok(text) => ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
+}
+
+fn to_json(gauges: &Gauges) -> Value {
+    let list = gauges.iter().flat_map(|((name, _), series)| {
+        series
+            .iter()
+            .map(move |(labels, value)| json!({"Name": name, "Value": value, "Labels": labels}))
+    });
+    json!({
+        "Timestamp": Time::now().to_timestamp().to_string(),
+        "Gauges": Vec::from_iter(list),
+        "Points": [],
+        "Counters": [],
+        "Samples": [],
+    })
+}
+
+fn to_prometheus(gauges: Gauges) -> Result<String, std::fmt::Error> {
+    let mut registry = Registry::default();
+    for ((name, help), series) in gauges {
+        let family = Family::<Vec<(&str, String)>, Gauge<f64, AtomicU64>>::default();
+        for (labels, value) in series {
+            family.get_or_create(&Vec::from_iter(labels)).set(value);
+        }
+        registry.register(name.replace('.', "_"), help, family);
     }
     let mut text = String::new();
-    for (name, series) in gauges {
-        let name = name.replace('.', "_");
-        let _ = writeln!(text, "# TYPE {name} gauge");
-        for (labels, value) in series {
-            let escape =
-                |value: &str| value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-            let labels: Vec<_> =
-                labels.iter().map(|(key, value)| format!("{key}=\"{}\"", escape(value))).collect();
-            let _ = writeln!(text, "{name}{{{}}} {value}", labels.join(","));
-        }
+    prometheus_text::encode(&mut text, &registry)?;
+    Ok(text)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn label_values_are_escaped_and_no_series_give_no_text() {
+        let labels = Labels::from([("job", "a\"b\\c\nd".into()), ("alloc_id", "1".into())]);
+        let gauges = Gauges::from([(("memory.rss".into(), "Memory"), vec![(labels, 2.5)])]);
+        let text = to_prometheus(gauges).unwrap();
+        let series = r#"memory_rss{alloc_id="1",job="a\"b\\c\nd"} 2.5"#;
+        assert!(text.ends_with(&format!("# TYPE memory_rss gauge\n{series}\n")), "{text}");
+        assert_eq!(to_prometheus(Gauges::new()).unwrap(), "");
     }
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response()
 }

@@ -64,10 +64,10 @@ fn check_definition(id: &str, check: &Check, resolver: &AddressResolver) -> Opti
     let mut fields = match kind.as_str() {
         "script" => json!({"TTL": (spec.interval + spec.timeout + TTL_MARGIN).to_string()}),
         "tcp" => json!({"TCP": target()?}),
-        "grpc" => json!({
-            "GRPC": format!("{}/{}", target()?, interpolate(&spec.grpc_service)).trim_end_matches('/'),
-            "GRPCUseTLS": spec.grpc_use_tls,
-        }),
+        "grpc" => {
+            let address = format!("{}/{}", target()?, interpolate(&spec.grpc_service));
+            json!({"GRPC": address.trim_end_matches('/'), "GRPCUseTLS": spec.grpc_use_tls})
+        }
         _ => {
             let scheme = if spec.protocol == "https" { "https" } else { "http" };
             let headers = spec

@@ -1,9 +1,13 @@
-//! The settings for what tasks draw on outside the cluster: Consul, Vault and artifacts.
+//! The settings for what tasks use outside the cluster: Consul, Vault and artifacts.
 
 use std::path::PathBuf;
 
-use super::block::{Block, Read};
+use super::section::{Section, each_block};
+use super::value::{FLAG, INTERVAL, PATH, POSITIVE_COUNT, SIZE, TEXT};
 use crate::model::Nanos;
+use crate::spec::jobspec::Reader;
+
+const ADDRESS_REQUIRED: &str = "`address` is required: no address is assumed";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ExternalSettings {
@@ -17,12 +21,12 @@ pub struct ConnectionSettings {
     pub address: String,
     pub token: Option<String>,
     pub ca_file: Option<PathBuf>,
-    /// A certificate and its key.
+    /// A client certificate and its key.
     pub identity: Option<[PathBuf; 2]>,
     pub skip_verify: bool,
 }
 
-/// Without the token.
+/// Shows only the address, so that the token cannot reach a log.
 impl std::fmt::Debug for ConnectionSettings {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.address)
@@ -36,6 +40,7 @@ pub struct VaultSettings {
     /// The token role under which a task's `policies` are granted.
     pub create_from_role: Option<String>,
     pub jwt_auth_backend_path: String,
+    /// The audience of the identity with which a task logs in.
     pub audience: String,
     /// How often a secret without a lease is read again.
     pub refresh_interval: Nanos,
@@ -56,7 +61,7 @@ impl Default for ArtifactLimits {
             download_bytes: 100 << 30,
             unpacked_bytes: 100 << 30,
             unpacked_files: 100_000,
-            // As for pulling an image.
+            // This matches the default for pulling an image.
             stall_timeout: Nanos::from_mins(2),
             timeout: Nanos::from_mins(5),
         }
@@ -64,109 +69,113 @@ impl Default for ArtifactLimits {
 }
 
 impl ExternalSettings {
-    pub(super) fn read(top: &mut Block) -> Read<Self> {
-        Ok(Self {
-            consul: consul(top.block("consul")?)?,
-            vault: vault(top.block("vault")?)?,
-            artifacts: artifacts(top.block("artifact")?)?,
-        })
+    pub(super) fn read(top: &mut Reader) -> Self {
+        Self { consul: read_consul(top), vault: read_vault(top), artifacts: read_artifact(top) }
     }
 }
 
-fn duration(block: &mut Block, name: &'static str) -> Read<Option<Nanos>> {
-    block.value(name, "a duration, such as \"30s\"", |it| *it > Nanos::ZERO)
+/// The settings that `consul` and `vault` have in common, as they are written.
+#[derive(Default)]
+struct RawConnection {
+    address: Option<String>,
+    token: Option<String>,
+    ca_file: Option<PathBuf>,
+    cert_file: Option<PathBuf>,
+    key_file: Option<PathBuf>,
 }
 
-/// `None` for a block that sets nothing.
-fn connection(
-    block: &mut Block,
-    scheme: &str,
-    skip_verify: bool,
-) -> Read<Option<ConnectionSettings>> {
-    let address = block.text("address")?;
-    let token = block.text("token")?;
-    let ca_file = block.text("ca_file")?.map(PathBuf::from);
-    let identity = match (block.text("cert_file")?, block.text("key_file")?) {
-        (Some(certificate), Some(key)) => Some([certificate.into(), key.into()]),
-        (None, None) => None,
-        _ => return Err(block.error("cert_file", "`cert_file` and `key_file` go together")),
-    };
-    let Some(address) = address else {
-        return match token.is_some() || ca_file.is_some() || identity.is_some() {
-            true => Err(block.error("", "`address` is required: no address is assumed")),
-            false => Ok(None),
+impl RawConnection {
+    fn read(&mut self, b: &mut Reader, section: &mut Section) {
+        section.read(b, "address", TEXT, &mut self.address);
+        section.read(b, "token", TEXT, &mut self.token);
+        section.read(b, "ca_file", PATH, &mut self.ca_file);
+        section.read(b, "cert_file", PATH, &mut self.cert_file);
+        section.read(b, "key_file", PATH, &mut self.key_file);
+    }
+
+    /// Returns `None` if there is no address. `scheme` is for an address that has none.
+    fn validate(
+        self,
+        top: &mut Reader,
+        section: &Section,
+        scheme: &str,
+        skip_verify: bool,
+    ) -> Option<ConnectionSettings> {
+        let Self { address, token, ca_file, cert_file, key_file } = self;
+        if cert_file.is_some() != key_file.is_some() {
+            section.report_at(top, "cert_file", "`cert_file` and `key_file` go together");
+        }
+        let identity = cert_file.zip(key_file).map(Into::into);
+        if address.is_none() && (token.is_some() || ca_file.is_some() || identity.is_some()) {
+            section.report(top, ADDRESS_REQUIRED);
+        }
+        let address = match address? {
+            url if url.contains("://") => url,
+            host => format!("{scheme}://{host}"),
         };
-    };
-    let address = if address.contains("://") { address } else { format!("{scheme}://{address}") };
-    let is_fit = |url: url::Url| {
-        ["http", "https"].contains(&url.scheme())
-            && url.password().is_none()
-            && url.query().is_none()
-    };
-    if !address.parse().is_ok_and(is_fit) {
-        return Err(block.error("address", "`address` must be HOST:PORT, or an http or https URL"));
+        let is_valid = |url: url::Url| {
+            ["http", "https"].contains(&url.scheme())
+                && url.password().is_none()
+                && url.query().is_none()
+        };
+        if !address.parse().is_ok_and(is_valid) {
+            let message = "`address` must be HOST:PORT, or an http or https URL";
+            section.report_at(top, "address", message);
+        }
+        let address = address.trim_end_matches('/').to_owned();
+        Some(ConnectionSettings { address, token, ca_file, identity, skip_verify })
     }
-    let address = address.trim_end_matches('/').to_owned();
-    Ok(Some(ConnectionSettings { address, token, ca_file, identity, skip_verify }))
 }
 
-fn consul(mut block: Block) -> Read<Option<ConnectionSettings>> {
-    let scheme = if block.flag("ssl")? == Some(true) { "https" } else { "http" };
-    let skip_verify = block.flag("verify_ssl")? == Some(false);
-    let connection = connection(&mut block, scheme, skip_verify)?;
-    block.finish().and(Ok(connection))
+fn read_consul(top: &mut Reader) -> Option<ConnectionSettings> {
+    let (mut section, mut connection) = (Section::default(), RawConnection::default());
+    let (mut ssl, mut verify_ssl) = (false, true);
+    each_block(top, "consul", |b| {
+        section.read(b, "ssl", FLAG, &mut ssl);
+        section.read(b, "verify_ssl", FLAG, &mut verify_ssl);
+        connection.read(b, &mut section);
+    });
+    connection.validate(top, &section, if ssl { "https" } else { "http" }, !verify_ssl)
 }
 
-fn vault(mut block: Block) -> Read<Option<VaultSettings>> {
-    let (enabled, skip_verify) = (block.flag("enabled")?, block.flag("tls_skip_verify")?);
-    let connection = connection(&mut block, "https", skip_verify == Some(true))?;
+fn read_vault(top: &mut Reader) -> Option<VaultSettings> {
+    let (mut section, mut connection) = (Section::default(), RawConnection::default());
+    let (mut enabled, mut skip_verify) = (None::<bool>, false);
+    let mut vault = VaultSettings {
+        connection: ConnectionSettings::default(),
+        namespace: None,
+        create_from_role: None,
+        jwt_auth_backend_path: "jwt-nomad".into(),
+        audience: "vault.io".into(),
+        refresh_interval: Nanos::from_mins(5),
+    };
+    each_block(top, "vault", |b| {
+        section.read(b, "enabled", FLAG, &mut enabled);
+        section.read(b, "tls_skip_verify", FLAG, &mut skip_verify);
+        connection.read(b, &mut section);
+        section.read(b, "namespace", TEXT, &mut vault.namespace);
+        section.read(b, "create_from_role", TEXT, &mut vault.create_from_role);
+        section.read(b, "jwt_auth_backend_path", TEXT, &mut vault.jwt_auth_backend_path);
+        section.read(b, "audience", TEXT, &mut vault.audience);
+        section.read(b, "refresh_interval", INTERVAL, &mut vault.refresh_interval);
+    });
+    let connection = connection.validate(top, &section, "https", skip_verify);
     if enabled == Some(true) && connection.is_none() {
-        return Err(block.error("", "`address` is required: no address is assumed"));
+        section.report(top, ADDRESS_REQUIRED);
     }
-    let is_set = connection.is_some() && enabled != Some(false);
-    let settings = VaultSettings {
-        connection: connection.unwrap_or_default(),
-        namespace: block.text("namespace")?,
-        create_from_role: block.text("create_from_role")?,
-        jwt_auth_backend_path: block.text("jwt_auth_backend_path")?.unwrap_or("jwt-nomad".into()),
-        audience: block.text("audience")?.unwrap_or("vault.io".into()),
-        refresh_interval: duration(&mut block, "refresh_interval")?.unwrap_or(Nanos::from_mins(5)),
-    };
-    block.finish().and(Ok(is_set.then_some(settings)))
+    vault.connection = connection.filter(|_| enabled != Some(false))?;
+    Some(vault)
 }
 
-/// Bytes, written as "512KiB" or "10GB".
-struct Size(u64);
-
-impl std::str::FromStr for Size {
-    type Err = ();
-
-    fn from_str(text: &str) -> Result<Self, ()> {
-        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let unit = unit.to_lowercase();
-        let prefix = unit.trim_end_matches('b');
-        let base: u64 = if prefix.ends_with('i') { 1024 } else { 1000 };
-        let power =
-            ["", "k", "m", "g", "t"].iter().position(|it| *it == prefix.trim_end_matches('i'));
-        let number: u64 = number.trim().parse().map_err(drop)?;
-        number.checked_mul(base.pow(power.ok_or(())? as u32)).map(Self).ok_or(())
-    }
-}
-
-fn artifacts(mut block: Block) -> Read<ArtifactLimits> {
-    let default = ArtifactLimits::default();
-    let mut size = |name| {
-        let size = block.value(name, "a size, such as \"10GB\"", |size: &Size| size.0 > 0)?;
-        Ok(size.map(|size| size.0))
-    };
-    let limits = ArtifactLimits {
-        download_bytes: size("http_max_size")?.unwrap_or(default.download_bytes),
-        unpacked_bytes: size("decompression_size_limit")?.unwrap_or(default.unpacked_bytes),
-        unpacked_files: block
-            .value("decompression_file_count_limit", "a number above 0", |count| *count > 0)?
-            .unwrap_or(default.unpacked_files),
-        stall_timeout: duration(&mut block, "stall_timeout")?.unwrap_or(default.stall_timeout),
-        timeout: duration(&mut block, "timeout")?.unwrap_or(default.timeout),
-    };
-    block.finish().and(Ok(limits))
+fn read_artifact(top: &mut Reader) -> ArtifactLimits {
+    let (mut section, mut limits) = (Section::default(), ArtifactLimits::default());
+    each_block(top, "artifact", |b| {
+        let ArtifactLimits { download_bytes, unpacked_bytes, unpacked_files, .. } = &mut limits;
+        section.read(b, "http_max_size", SIZE, download_bytes);
+        section.read(b, "decompression_size_limit", SIZE, unpacked_bytes);
+        section.read(b, "decompression_file_count_limit", POSITIVE_COUNT, unpacked_files);
+        section.read(b, "stall_timeout", INTERVAL, &mut limits.stall_timeout);
+        section.read(b, "timeout", INTERVAL, &mut limits.timeout);
+    });
+    limits
 }

@@ -1,0 +1,72 @@
+//! All of the agent's settings, with their defaults.
+
+use std::collections::BTreeMap;
+
+use super::external::ExternalSettings;
+use crate::agent::node::driver::EngineSettings;
+use crate::model::{HostVolume, Nanos};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    /// The node's name. `None` stands for the host name.
+    pub name: Option<String>,
+    pub datacenter: String,
+    pub node_class: String,
+    pub node_pool: String,
+    pub meta: BTreeMap<String, String>,
+    pub host_volumes: BTreeMap<String, HostVolume>,
+    pub host_networks: BTreeMap<String, HostNetwork>,
+    pub network_interface: Option<String>,
+    pub min_dynamic_port: u16,
+    pub max_dynamic_port: u16,
+    pub cpu_total_compute: Option<u64>,
+    pub memory_total_mb: Option<u64>,
+    pub gc_interval: Nanos,
+    pub gc_disk_usage_threshold: f64,
+    pub gc_inode_usage_threshold: f64,
+    pub raw_exec_enabled: bool,
+    pub exec_allow_privileged: bool,
+    pub docker: EngineSettings,
+    pub podman: EngineSettings,
+    pub external: ExternalSettings,
+    /// This setting and the ones below belong to the server, which also has their defaults.
+    pub gc_max_allocs: Option<usize>,
+    pub job_gc_threshold: Option<Nanos>,
+    pub heartbeat_grace: Option<Nanos>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct HostNetwork {
+    pub interface: Option<String>,
+    pub cidr: Option<ipnet::IpNet>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            name: None,
+            datacenter: "dc1".into(),
+            node_class: String::new(),
+            node_pool: "default".into(),
+            meta: BTreeMap::new(),
+            host_volumes: BTreeMap::new(),
+            host_networks: BTreeMap::new(),
+            network_interface: None,
+            min_dynamic_port: 20_000,
+            max_dynamic_port: 32_000,
+            cpu_total_compute: None,
+            memory_total_mb: None,
+            gc_interval: Nanos::from_mins(1),
+            gc_disk_usage_threshold: 80.0,
+            gc_inode_usage_threshold: 70.0,
+            raw_exec_enabled: true,
+            exec_allow_privileged: true,
+            docker: EngineSettings::default(),
+            podman: EngineSettings::default(),
+            external: ExternalSettings::default(),
+            gc_max_allocs: None,
+            job_gc_threshold: None,
+            heartbeat_grace: None,
+        }
+    }
+}

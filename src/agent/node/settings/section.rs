@@ -1,0 +1,72 @@
+//! `agent.hcl` may repeat a block, such as `client`, and all the blocks of that name then count as
+//! one section. `Reader` visits them one at a time, so a `Section` remembers what they have set.
+
+use std::collections::BTreeMap;
+
+use super::value::ValueKind;
+use crate::spec::jobspec::{Diagnostic, Reader, Span};
+
+#[derive(Default)]
+pub struct Section {
+    /// The header of the section's first block.
+    header: Option<Span>,
+    /// Where each setting was given.
+    settings: BTreeMap<&'static str, Span>,
+}
+
+impl Section {
+    /// Stores the setting in `field`, which may be an `Option`. If the block does not have the
+    /// setting, `field` keeps its value.
+    pub fn read<T>(
+        &mut self,
+        block: &mut Reader,
+        name: &'static str,
+        kind: ValueKind<T>,
+        field: &mut impl From<T>,
+    ) {
+        // No setting has an empty name, so this gives the block's header.
+        self.header.get_or_insert(block.span_of(""));
+        let Some(text) = block.get::<Option<String>>(name) else { return };
+        if self.settings.insert(name, block.span_of(name)).is_some() {
+            return self.report_at(block, name, format!("`{name}` is set twice"));
+        }
+        match (kind.parse)(&text) {
+            Some(value) => *field = From::from(value),
+            None => self.report_at(block, name, format!("`{name}` must be {}", kind.expected)),
+        }
+    }
+
+    /// Reports an error at the setting if it was given, and otherwise at the section.
+    pub fn report_at(&self, reader: &mut Reader, name: &str, message: impl Into<String>) {
+        let span = self.settings.get(name).copied().or(self.header).unwrap_or_default();
+        reader.report(Diagnostic::error(message).at(reader.file(), span));
+    }
+
+    pub fn report(&self, reader: &mut Reader, message: impl Into<String>) {
+        self.report_at(reader, "", message);
+    }
+}
+
+/// Visits every block of a name that takes no label.
+pub fn each_block(parent: &mut Reader, name: &'static str, read: impl FnMut(&mut Reader)) {
+    if parent.get::<Option<String>>(name).is_some() {
+        parent.report(parent.error_at(name, format!("write `{name} {{ ... }}`")));
+    }
+    parent.blocks(name, read);
+}
+
+/// Reads every block of a name that takes a label into `by_label`, and refuses a repeated label.
+pub fn read_labelled<T>(
+    parent: &mut Reader,
+    name: &'static str,
+    by_label: &mut BTreeMap<String, T>,
+    mut read: impl FnMut(&mut Reader) -> T,
+) {
+    parent.labelled(name, |block| {
+        let label = block.label();
+        if by_label.contains_key(&label) {
+            block.report(block.error_at("", format!("there are two of `{name} \"{label}\"`")));
+        }
+        by_label.insert(label, read(block));
+    });
+}
