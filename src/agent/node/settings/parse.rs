@@ -24,8 +24,13 @@ impl SettingsError {
         Self { file: file.into(), line, message: message.into() }
     }
 
-    /// Puts the diagnostic and its hint on one line.
-    fn from_diagnostic(file: &Path, diagnostic: &Diagnostic) -> Self {
+    /// Puts the first mistake and its hint on one line. `errors` must not be empty.
+    fn from_diagnostics(file: &Path, errors: &[Diagnostic]) -> Self {
+        // `Reader` says that a list or an object is not text, and then a `Section` says what the
+        // setting must be. The later error at the same place is therefore the more helpful one.
+        let span = |error: &Diagnostic| error.marks.first().map(|mark| mark.span);
+        let first = &errors[0];
+        let diagnostic = errors.get(1).filter(|next| span(next) == span(first)).unwrap_or(first);
         let mark = diagnostic.marks.first();
         let line = mark.map_or(1, |mark| mark.file.line_of(mark.span.start));
         // The line number already says where the mistake is.
@@ -48,7 +53,7 @@ impl Settings {
         let parse = || {
             check_syntax(&source.text, file)?;
             read_settings(&source, read)
-                .map_err(|errors| SettingsError::from_diagnostic(file, &errors[0]))
+                .map_err(|errors| SettingsError::from_diagnostics(file, &errors))
         };
         // Parsing recurses, and the limits on nesting assume a larger stack than a thread's usual.
         std::thread::scope(|scope| {
@@ -165,6 +170,9 @@ mod tests {
                 "client { node_pool = \"a\" }\nclient { node_pool = \"b\" }",
                 "2: `node_pool` is set twice",
             ),
+            ("client = {}", "1: write `client { ... }`"),
+            ("client { gc_interval = [] }", "1: `gc_interval` must be a duration"),
+            ("name = null", "1: `name` must be text"),
             ("client = 1", "1: write `client { ... }`"),
             ("\nplugin \"qemu\" {}", "2: unknown plugin `qemu`"),
             ("name = \"a\"\nclient {{", "2: "),

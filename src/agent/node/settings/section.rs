@@ -24,13 +24,15 @@ impl Section {
         kind: ValueKind<T>,
         field: &mut impl From<T>,
     ) {
-        // No setting has an empty name, so this gives the block's header.
-        self.header.get_or_insert(block.span_of(""));
-        let Some(text) = block.get::<Option<String>>(name) else { return };
+        self.header.get_or_insert(header_of(block));
+        let text: Option<String> = block.get(name);
+        if !was_given(block, name) {
+            return;
+        }
         if self.settings.insert(name, block.span_of(name)).is_some() {
             return self.report_at(block, name, format!("`{name}` is set twice"));
         }
-        match (kind.parse)(&text) {
+        match text.as_deref().and_then(kind.parse) {
             Some(value) => *field = From::from(value),
             None => self.report_at(block, name, format!("`{name}` must be {}", kind.expected)),
         }
@@ -47,9 +49,21 @@ impl Section {
     }
 }
 
+/// `span_of` falls back to the header, and no setting has an empty name.
+fn header_of(block: &Reader) -> Span {
+    block.span_of("")
+}
+
+/// Whether the block has a setting that has just been read, even one whose value is not text.
+fn was_given(block: &Reader, name: &str) -> bool {
+    block.span_of(name) != header_of(block)
+}
+
 /// Visits every block of a name that takes no label.
 pub fn each_block(parent: &mut Reader, name: &'static str, read: impl FnMut(&mut Reader)) {
-    if parent.get::<Option<String>>(name).is_some() {
+    // Reading the name as a setting catches `name = ...`.
+    parent.get::<String>(name);
+    if was_given(parent, name) {
         parent.report(parent.error_at(name, format!("write `{name} {{ ... }}`")));
     }
     parent.blocks(name, read);
