@@ -23,7 +23,6 @@ mod simulation;
 mod socket;
 mod stored;
 
-pub use daemon::VERSION;
 pub use error::AgentError;
 pub use launch::{Started, ensure_running, wait_until_gone, wait_until_ready};
 pub use log::log_to_stderr;

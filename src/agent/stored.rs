@@ -57,6 +57,7 @@ impl Stored {
         self.variables.iter()
     }
 
+    // RENAME emulates_consul
     pub fn stands_in_for_consul(&self) -> bool {
         catalogue::stands_in_for_consul(&self.state)
     }

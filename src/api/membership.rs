@@ -1,5 +1,4 @@
-//! The requests and replies for members, invitations, tokens and nodes. `Member` and `Token` are
-//! stored formats too.
+//! The requests and replies for members and invitations. `Member` is a stored format too.
 
 use std::fmt;
 
@@ -145,92 +144,4 @@ impl fmt::Display for Part {
             Self::Worker => "worker",
         })
     }
-}
-
-/// What a token may do. Each role includes the rights of the one before it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    Plan,
-    Read,
-    Deploy,
-    Admin,
-}
-
-impl fmt::Display for Role {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Plan => "plan",
-            Self::Read => "read",
-            Self::Deploy => "deploy",
-            Self::Admin => "admin",
-        })
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct Token {
-    /// Names the token in lists and for revoking. It gives no access.
-    #[serde(rename = "ID")]
-    pub id: String,
-    pub name: String,
-    pub role: Role,
-    pub created: Time,
-    pub expires: Option<Time>,
-}
-
-impl Token {
-    pub fn has_expired(&self, now: Time) -> bool {
-        self.expires.is_some_and(|expires| expires <= now)
-    }
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct TokenRequest {
-    #[serde(default)]
-    pub name: String,
-    pub role: Role,
-    #[serde(rename = "TTL")]
-    pub ttl: Option<Nanos>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase")]
-pub struct IssuedToken {
-    #[serde(flatten)]
-    pub token: Token,
-    pub secret: String,
-}
-
-/// The body of `PUT /v1/node/:id/drain`. Without a spec it ends the drain.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase", default)]
-pub struct DrainRequest {
-    pub drain_spec: Option<DrainSpec>,
-    pub mark_eligible: bool,
-}
-
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase", default)]
-pub struct DrainSpec {
-    /// Zero means no deadline, and a negative one stops everything at once.
-    pub deadline: Nanos,
-    pub ignore_system_jobs: bool,
-}
-
-/// A node in a listing, with the fields that both Nomad and trueup's agent send.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(rename_all = "PascalCase", default)]
-pub struct NodeSummary {
-    #[serde(rename = "ID")]
-    pub id: NodeId,
-    pub name: String,
-    pub datacenter: String,
-    pub node_class: String,
-    pub node_pool: String,
-    pub status: String,
-    pub drain: bool,
-    pub scheduling_eligibility: String,
 }

@@ -5,17 +5,23 @@ pub mod client;
 mod drain;
 mod jobs;
 mod membership;
-mod node_link;
-mod own_routes;
+mod node_protocol;
+mod nodes;
 mod quorum;
 pub mod record;
+mod tasks;
+mod tokens;
+mod trueup_routes;
 
 pub use drain::{DRAIN_GRACE_PERIOD, DrainState};
 pub use jobs::*;
 pub use membership::*;
-pub use node_link::*;
-pub use own_routes::*;
+pub use node_protocol::*;
+pub use nodes::*;
 pub use quorum::Quorum;
+pub use tasks::*;
+pub use tokens::*;
+pub use trueup_routes::*;
 
 /// Every reply has this header. Pass it back as `index` to wait for the next change.
 pub const INDEX_HEADER: &str = "X-Nomad-Index";

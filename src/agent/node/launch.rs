@@ -31,13 +31,6 @@ pub fn run_record(assigned: &Assigned, task: &str, number: u32) -> Option<RunRec
     Some(RunRecord { number, driver: task.driver.clone(), log_limits })
 }
 
-/// The driver whose engine holds the group's network, if it has one of its own.
-pub fn bridge_driver(assigned: &Assigned) -> Option<String> {
-    let group = assigned.job.group(&assigned.alloc.task_group)?;
-    let uses_podman = group.tasks.iter().any(|task| task.driver == "podman");
-    (group.network_mode() == "bridge").then(|| if uses_podman { "podman" } else { "docker" }.into())
-}
-
 /// Prepares the tasks of one allocation.
 pub struct Launcher {
     pub context: Arc<Context>,

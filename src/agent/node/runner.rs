@@ -124,7 +124,8 @@ pub async fn run(
 
 fn new_record(assigned: &Assigned, tracked: &TrackedAlloc) -> AllocRecord {
     let life = AllocLife::new(&assigned.alloc, &assigned.job, Time::now());
-    AllocRecord::new(life, tracked.ports.clone(), launch::bridge_driver(assigned))
+    let bridge = assigned.job.group(&assigned.alloc.task_group).and_then(|it| it.bridge_driver());
+    AllocRecord::new(life, tracked.ports.clone(), bridge.map(str::to_owned))
 }
 
 impl Runner {

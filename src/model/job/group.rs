@@ -72,6 +72,13 @@ impl TaskGroup {
         self.networks.first().map_or("host", Network::mode)
     }
 
+    /// The driver whose engine holds the network namespace of a group in bridge mode. It is needed
+    /// even if no task of the group is a container.
+    pub fn bridge_driver(&self) -> Option<&'static str> {
+        let uses_podman = self.tasks.iter().any(|task| task.driver == "podman");
+        (self.network_mode() == "bridge").then_some(if uses_podman { "podman" } else { "docker" })
+    }
+
     /// The group's services, then those of its tasks.
     pub fn all_services(&self) -> impl Iterator<Item = &Service> {
         self.services.iter().chain(self.tasks.iter().flat_map(|task| &task.services))

@@ -55,11 +55,7 @@ pub fn check_constraints(job: &Job, group: &TaskGroup, node: &Node) -> Result<()
 
 /// Checks that the node has the drivers, Vault, volumes and networks that the group needs.
 pub fn check_capabilities(group: &TaskGroup, node: &Node) -> Result<(), Infeasible> {
-    // The engine holds a bridged group's network namespace, whatever its tasks' drivers.
-    let has_podman = group.tasks.iter().any(|task| task.driver == "podman");
-    let for_network =
-        (group.network_mode() == "bridge").then_some(if has_podman { "podman" } else { "docker" });
-    for driver in group.tasks.iter().map(|task| task.driver.as_str()).chain(for_network) {
+    for driver in group.tasks.iter().map(|task| task.driver.as_str()).chain(group.bridge_driver()) {
         let why = match node.drivers.get(driver) {
             Some(driver) if driver.healthy => continue,
             Some(driver) => &driver.health_description,

@@ -54,8 +54,7 @@ pub fn read(top: &mut Reader, settings: &mut Settings) {
 fn read_meta(client: &mut Reader, meta: &mut BTreeMap<String, String>) {
     let object: Map<String> = client.get("meta");
     let mut parts = vec![(client.span_of("meta"), object)];
-    let block = client.map("meta");
-    parts.push((client.span_of("meta"), block));
+    parts.extend(client.blocks("meta", |b| (b.span_of(""), b.entries())).into_inner());
     parts.sort_by_key(|(span, _)| *span);
     meta.extend(parts.into_iter().flat_map(|(_, entries)| entries.into_inner()));
 }

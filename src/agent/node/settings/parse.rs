@@ -136,13 +136,14 @@ mod tests {
             client {
               max_dynamic_port = "41000"
               meta { zone = "a" }
+              meta { rack = "r" }
               meta = { zone = "b" }
             }
             vault { address = "vault:8200" }
         "#;
         let settings = parse(text).unwrap();
         assert_eq!((settings.min_dynamic_port, settings.max_dynamic_port), (40_000, 41_000));
-        assert_eq!(settings.meta["zone"], "b");
+        assert_eq!((&*settings.meta["zone"], &*settings.meta["rack"]), ("b", "r"));
         let vault = settings.external.vault.unwrap().connection;
         assert_eq!(vault.address, "https://vault:8200");
         assert_eq!(vault.token.as_deref(), Some("secret"));
@@ -169,6 +170,10 @@ mod tests {
             (
                 "client { node_pool = \"a\" }\nclient { node_pool = \"b\" }",
                 "2: `node_pool` is set twice",
+            ),
+            (
+                "server { colour = 1 }",
+                "1: unknown setting `colour` in `server`; here there can be: job_gc_threshold, heart",
             ),
             ("client = {}", "1: write `client { ... }`"),
             ("client { gc_interval = [] }", "1: `gc_interval` must be a duration"),

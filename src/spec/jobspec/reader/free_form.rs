@@ -14,14 +14,16 @@ use crate::spec::jobspec::syntax::{Attribute, ExprKind, Name};
 impl Reader<'_> {
     /// Reads a block of `name = value` lines.
     pub fn map<T: FromValue>(&mut self, name: &'static str) -> Map<T> {
-        let read = |block: &mut Reader| {
-            let body = block.body.clone();
-            let entry = |it: &Attribute| Some((it.name.text.clone(), block.value_of(it)?));
-            let entries: BTreeMap<_, _> = body.attributes.iter().filter_map(entry).collect();
-            block.refuse_blocks();
-            Map::from(entries)
-        };
-        self.block(name, read).unwrap_or_default()
+        self.block(name, |block| block.entries()).unwrap_or_default()
+    }
+
+    /// Reads this block itself as `name = value` lines.
+    pub fn entries<T: FromValue>(&mut self) -> Map<T> {
+        let body = self.body.clone();
+        let entry = |it: &Attribute| Some((it.name.text.clone(), self.value_of(it)?));
+        let entries: BTreeMap<_, _> = body.attributes.iter().filter_map(entry).collect();
+        self.refuse_blocks();
+        Map::from(entries)
     }
 
     /// Reads a map that is written as either `name { ... }` or `name = { ... }`.

@@ -6,7 +6,10 @@
 mod dynamic;
 mod free_form;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+
+use crate::spec::jobspec::did_you_mean;
 
 use super::eval::{Evaluator, Scope};
 use super::from_value::FromValue;
@@ -43,7 +46,8 @@ pub fn read_settings<T>(
 ) -> Result<T, Vec<Diagnostic>> {
     let body =
         syntax::parse(file, JsonStrings::Plain, &mut Vec::new()).map_err(|error| vec![error])?;
-    let evaluator = Evaluator::for_constants(file);
+    let mut evaluator = Evaluator::for_constants(file);
+    evaluator.lists_known_names = true;
     let mut reader = Reader::of_file(&evaluator, body.into());
     let settings = read(&mut reader);
     reader.finish();
@@ -302,6 +306,15 @@ impl<'a> Reader<'a> {
             }
             name if self.attributes_asked.contains(&name) => {
                 diagnostic.label(format!("`{name}` is a setting: write `{name} = ...`"))
+            }
+            // A block of settings has few enough names to list them all.
+            name if self.evaluator.lists_known_names
+                && did_you_mean(name, known.clone()).is_none() =>
+            {
+                let mut names = Vec::from_iter(known);
+                let mut seen = BTreeSet::new();
+                names.retain(|name| seen.insert(*name));
+                diagnostic.help(format!("here there can be: {}", names.join(", ")))
             }
             name => diagnostic.suggest(name, known),
         });
