@@ -42,17 +42,14 @@ const INHERITED_VARIABLES: [&str; 14] = [
 ];
 
 #[derive(Clone, Copy, PartialEq)]
-// RENAME StartOutcome
-pub enum Started {
-    // RENAME AlreadyRunning
-    Already,
-    // RENAME Started
-    Now,
+pub enum StartOutcome {
+    AlreadyRunning,
+    Started,
 }
 
 /// Starts an agent unless one is running. If several commands do this at once, one of their agents
 /// wins the lock, and they all use that one.
-pub async fn ensure_running(data_dir: &DataDir) -> Result<Started, AgentError> {
+pub async fn ensure_running(data_dir: &DataDir) -> Result<StartOutcome, AgentError> {
     data_dir.prepare()?;
     let socket = data_dir.socket()?;
     let deadline = Instant::now() + START_TIMEOUT;
@@ -79,9 +76,9 @@ pub async fn ensure_running(data_dir: &DataDir) -> Result<Started, AgentError> {
     }
     let ours = child.and_then(|child| child.id()).map(u32::cast_signed);
     Ok(if ours.is_some() && ours == data_dir.agent_pid()? {
-        Started::Now
+        StartOutcome::Started
     } else {
-        Started::Already
+        StartOutcome::AlreadyRunning
     })
 }
 

@@ -24,9 +24,9 @@ mod socket;
 mod stored;
 
 pub use error::AgentError;
-pub use launch::{Started, ensure_running, wait_until_gone, wait_until_ready};
+pub use launch::{StartOutcome, ensure_running, wait_until_gone, wait_until_ready};
 pub use log::log_to_stderr;
-pub use recover::{Recovered, recover, save_snapshot};
-pub use serve::{Options, run};
+pub use recover::{RecoverySummary, recover, save_snapshot};
+pub use serve::{AgentOptions, run};
 pub use settings::read_settings;
-pub use stored::Stored;
+pub use stored::StoredState;

@@ -13,8 +13,7 @@ use crate::host::{DataDir, write_atomically};
 use crate::model::Time;
 
 /// What the recovered cluster holds.
-// RENAME RecoverySummary
-pub struct Recovered {
+pub struct RecoverySummary {
     pub jobs: usize,
     pub variables: usize,
     pub workers: usize,
@@ -29,7 +28,7 @@ pub fn save_snapshot(file: &Path, bytes: &[u8]) -> Result<(), AgentError> {
     saved.map_err(|why| AgentError::Invalid(format!("cannot save {}: {why}", file.display())))
 }
 
-pub fn recover(data_dir: &DataDir, snapshot: Option<&Path>) -> Result<Recovered, AgentError> {
+pub fn recover(data_dir: &DataDir, snapshot: Option<&Path>) -> Result<RecoverySummary, AgentError> {
     let from_snapshot = |file: &Path| {
         let opened = std::fs::read(file)
             .map_err(|error| error.to_string())
@@ -80,7 +79,7 @@ pub fn recover(data_dir: &DataDir, snapshot: Option<&Path>) -> Result<Recovered,
     std::fs::File::open(data_dir.path())
         .and_then(|it| it.sync_all())
         .map_err(AgentError::at(&file))?;
-    Ok(Recovered {
+    Ok(RecoverySummary {
         jobs: state.jobs().count(),
         variables: state.variables().count(),
         workers: other_members(&state),

@@ -20,7 +20,7 @@ pub const IS_A_WORKER: &str = "this machine is a worker; ask one of the cluster'
 
 impl Agent {
     pub fn network_routes(self: &Arc<Self>, mesh: &Mesh) -> Routers {
-        let for_servers = mesh.for_servers(self.node.routes().merge(mesh.roster_route()));
+        let for_servers = mesh.restrict_to_servers(self.node.routes().merge(mesh.roster_route()));
         let forbidden =
             async || (StatusCode::FORBIDDEN, "a member's certificate gives no access to this");
         let (members, anonymous) = match &self.server {

@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::control::raft::Group;
+use super::control::raft::RaftGroup;
 use super::control::server::{self, Server, WriteError};
 use super::control::state::{FOUNDER, Retention};
 use super::daemon::{Agent, VERSION};
@@ -33,8 +33,7 @@ const STOP_TASKS_TIMEOUT: Duration = Duration::from_secs(600);
 /// get its reply.
 const REPLY_GRACE: Duration = Duration::from_millis(200);
 
-// RENAME AgentOptions
-pub struct Options {
+pub struct AgentOptions {
     pub settings_file: Option<PathBuf>,
     pub listen: Option<ListenRequest>,
     pub join: Option<Invitation>,
@@ -51,7 +50,7 @@ fn return_large_buffers_to_the_kernel() {
     }
 }
 
-pub async fn run(data_dir: &DataDir, options: Options) -> Result<(), AgentError> {
+pub async fn run(data_dir: &DataDir, options: AgentOptions) -> Result<(), AgentError> {
     return_large_buffers_to_the_kernel();
     let settings = read_settings(data_dir, options.settings_file.as_deref())?;
     data_dir.prepare()?;
@@ -152,7 +151,7 @@ pub async fn run(data_dir: &DataDir, options: Options) -> Result<(), AgentError>
 async fn bind_and_join(
     data_dir: &DataDir,
     node_id: &NodeId,
-    options: &Options,
+    options: &AgentOptions,
     settings: &Settings,
 ) -> Result<(Option<Membership>, Option<Listener>), AgentError> {
     let mut membership = data_dir.membership()?;
@@ -186,9 +185,9 @@ async fn bind_and_join(
     Ok((membership, listener))
 }
 
-async fn open_group(data_dir: &DataDir, id: u64, mesh: &MeshSlot) -> Result<Group, AgentError> {
-    let group = Group::open(data_dir.state_file(), id, mesh.clone()).await?;
-    let has_other_members = !group.standing().borrow().alone
+async fn open_group(data_dir: &DataDir, id: u64, mesh: &MeshSlot) -> Result<RaftGroup, AgentError> {
+    let group = RaftGroup::open(data_dir.state_file(), id, mesh.clone()).await?;
+    let has_other_members = !group.status().borrow().alone
         || group.replica.read(|it| it.access().members().count() > 1);
     if has_other_members && mesh.get().is_none() {
         let file = data_dir.membership_file();

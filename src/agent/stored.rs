@@ -13,15 +13,14 @@ use crate::api::{JobPreview, JobStub, PreviewRequest};
 use crate::host::DataDir;
 use crate::model::{Deployment, Job, JobKey, Time, Variable};
 
-// RENAME StoredState
-pub struct Stored {
+pub struct StoredState {
     state: State,
     variables: Vec<Variable>,
     /// There is no state yet, so this is an empty cluster of this one machine.
     pub is_new: bool,
 }
 
-impl Stored {
+impl StoredState {
     /// Reads the stored state, and updates it in memory with a fresh fingerprint of this machine
     /// and no drain.
     pub async fn read(data_dir: &DataDir) -> Result<Self, AgentError> {
@@ -50,16 +49,20 @@ impl Stored {
     }
 
     pub fn deployments(&self, key: &JobKey) -> Vec<Deployment> {
-        self.state.job(key).into_iter().flat_map(|entry| entry.own_deployments()).cloned().collect()
+        self.state
+            .job(key)
+            .into_iter()
+            .flat_map(|entry| entry.deployments_since_purge())
+            .cloned()
+            .collect()
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &Variable> {
         self.variables.iter()
     }
 
-    // RENAME emulates_consul
-    pub fn stands_in_for_consul(&self) -> bool {
-        catalogue::stands_in_for_consul(&self.state)
+    pub fn emulates_consul(&self) -> bool {
+        catalogue::emulates_consul(&self.state)
     }
 
     pub fn preview(&self, request: PreviewRequest) -> Vec<JobPreview> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{EvalId, Job, JobKey, JobKind, Shortfalls, null_as_default};
+use crate::model::{EvalId, Job, JobKey, JobKind, PlacementFailures, null_as_default};
 
 /// A `meta` key that trueup sets to run a sysbatch job again. Nomad reruns such a job only if its
 /// tasks change, and a change of `meta` counts as one.
@@ -103,7 +103,7 @@ pub struct WriteReply {
 pub struct PlanReply {
     pub job_modify_index: u64,
     #[serde(rename = "FailedTGAllocs", deserialize_with = "null_as_default")]
-    pub shortfalls: Shortfalls,
+    pub shortfalls: PlacementFailures,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -67,8 +67,7 @@ pub struct JoinRequest {
 }
 
 #[derive(Serialize, Deserialize)]
-// RENAME JoinReply
-pub struct Admission {
+pub struct JoinReply {
     pub member: Member,
     pub certificate: Certificate,
     pub roster: Roster,
@@ -102,8 +101,7 @@ pub struct InviteRequest {
 pub struct ClusterStatus {
     /// Why the cluster cannot accept writes, if it cannot.
     #[serde(rename = "Trouble")]
-    // RENAME problem
-    pub trouble: Option<String>,
+    pub problem: Option<String>,
     pub term: u64,
     pub members: Vec<MemberStatus>,
 }
@@ -117,8 +115,7 @@ pub struct MemberStatus {
     /// Empty for an agent that does not listen.
     pub address: String,
     #[serde(rename = "Part")]
-    // RENAME kind
-    pub part: Part,
+    pub kind: MemberKind,
     /// `None` while the cluster has no leader, since only the leader knows.
     pub alive: Option<bool>,
     pub leaving: bool,
@@ -126,8 +123,7 @@ pub struct MemberStatus {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-// RENAME MemberKind
-pub enum Part {
+pub enum MemberKind {
     Leader,
     Voter,
     /// A server that is catching up, and has no vote yet.
@@ -135,7 +131,7 @@ pub enum Part {
     Worker,
 }
 
-impl fmt::Display for Part {
+impl fmt::Display for MemberKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Leader => "leader",

@@ -18,12 +18,11 @@ use crate::model::{
 #[serde(from = "PackedAssignment", into = "PackedAssignment")]
 pub struct Assignment {
     pub index: u64,
-    pub allocations: Vec<Assigned>,
+    pub allocations: Vec<AssignedAlloc>,
 }
 
 #[derive(Clone, Debug)]
-// RENAME AssignedAlloc
-pub struct Assigned {
+pub struct AssignedAlloc {
     pub alloc: Arc<Allocation>,
     /// The job version that the allocation runs, with defaults filled in. An in-place update
     /// changes it.
@@ -40,7 +39,7 @@ struct PackedAssignment {
 impl From<Assignment> for PackedAssignment {
     fn from(Assignment { index, allocations }: Assignment) -> Self {
         let mut versions = BTreeMap::new();
-        for Assigned { alloc, job } in allocations {
+        for AssignedAlloc { alloc, job } in allocations {
             let version = (alloc.job_key(), alloc.spec_index);
             versions.entry(version).or_insert((job, Vec::new())).1.push(alloc);
         }
@@ -51,7 +50,7 @@ impl From<Assignment> for PackedAssignment {
 impl From<PackedAssignment> for Assignment {
     fn from(PackedAssignment { index, versions }: PackedAssignment) -> Self {
         let allocations = versions.into_iter().flat_map(|(job, allocs)| {
-            allocs.into_iter().map(move |alloc| Assigned { alloc, job: job.clone() })
+            allocs.into_iter().map(move |alloc| AssignedAlloc { alloc, job: job.clone() })
         });
         Self { index, allocations: allocations.collect() }
     }
@@ -115,7 +114,7 @@ pub struct AllocReport {
     /// What the allocation waits for, or why it ended.
     pub description: String,
     pub tasks: BTreeMap<String, TaskState>,
-    pub health: Option<HealthVerdict>,
+    pub health: Option<HealthReport>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<ServiceInstance>,
 }
@@ -136,12 +135,11 @@ pub struct LookupReply {
     /// The index of the state that the answers come from.
     pub index: u64,
     /// One answer for each query, in the same order.
-    pub answers: Vec<Result<serde_json::Value, Unanswered>>,
+    pub answers: Vec<Result<serde_json::Value, QueryError>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
-// RENAME QueryError
-pub enum Unanswered {
+pub enum QueryError {
     /// The failure is permanent, so asking again would not help.
     #[error("{0}")]
     Refused(String),
@@ -152,8 +150,7 @@ pub enum Unanswered {
 
 /// A node's decision on whether an allocation became healthy during a deployment.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME HealthReport
-pub struct HealthVerdict {
+pub struct HealthReport {
     /// The deployment that this report is for. The server ignores a report for an earlier one.
     pub deployment: DeploymentId,
     pub healthy: bool,

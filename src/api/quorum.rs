@@ -1,6 +1,6 @@
 //! How close a cluster is to losing its quorum.
 
-use super::{ClusterStatus, Part};
+use super::{ClusterStatus, MemberKind};
 
 pub struct Quorum {
     pub voters: usize,
@@ -9,7 +9,7 @@ pub struct Quorum {
 
 impl Quorum {
     pub fn of(status: &ClusterStatus) -> Self {
-        let voters = || status.members.iter().filter(|it| it.part <= Part::Voter);
+        let voters = || status.members.iter().filter(|it| it.kind <= MemberKind::Voter);
         Self {
             voters: voters().count(),
             alive: voters().filter(|it| it.alive == Some(true)).count(),

@@ -16,8 +16,7 @@ const SUBMISSIONS_KEPT: usize = 6;
 const MAX_REASON_CHARS: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-// RENAME JobRecord
-pub struct Record {
+pub struct JobRecord {
     pub job: JobKey,
     pub owner: String,
     pub spec_hash: String,
@@ -32,8 +31,7 @@ pub struct Record {
     pub committed: Option<Time>,
     pub file: String,
     #[serde(rename = "standing")]
-    // RENAME phase
-    pub standing: Standing,
+    pub phase: JobPhase,
     /// True for a batch job. Once it has succeeded it stays in sync, even if the cluster forgets
     /// it.
     pub runs_once: bool,
@@ -83,8 +81,7 @@ fn is_zero(index: &u64) -> bool {
 /// How far the job's latest change has got.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "state", rename_all = "snake_case")]
-// RENAME JobPhase
-pub enum Standing {
+pub enum JobPhase {
     /// The record is written before the job is submitted, so that the job has an owner even if the
     /// run crashes between the two writes.
     Submitting,
@@ -95,8 +92,7 @@ pub enum Standing {
         reason: String,
         /// The cause lies outside the spec, so the job is tried again instead of being held.
         #[serde(rename = "passing")]
-        // RENAME transient
-        passing: bool,
+        transient: bool,
     },
     RolledBack {
         to_version: u64,
@@ -107,17 +103,16 @@ pub enum Standing {
     Removed,
 }
 
-impl Standing {
+impl JobPhase {
     pub fn failed(reason: &str, transient: bool) -> Self {
-        Self::Failed { reason: reason.chars().take(MAX_REASON_CHARS).collect(), passing: transient }
+        Self::Failed { reason: reason.chars().take(MAX_REASON_CHARS).collect(), transient }
     }
 
     /// If the spec is held, which means that it is not submitted again until it changes, this says
     /// why.
-    // RENAME hold_reason
-    pub fn hold(&self) -> Option<String> {
+    pub fn hold_reason(&self) -> Option<String> {
         match self {
-            Self::Failed { reason, passing: false } => Some(format!("it failed: {reason}")),
+            Self::Failed { reason, transient: false } => Some(format!("it failed: {reason}")),
             Self::RolledBack { to_version } => {
                 Some(format!("it was rolled back to version {to_version}"))
             }
@@ -151,13 +146,12 @@ impl RecordError {
     }
 }
 
-impl Record {
+impl JobRecord {
     pub const PATH_PREFIX: &str = "trueup/jobs/";
 
     /// Notes that `stored`, the job as the cluster has it, matches the spec. Any later change to it
     /// is drift.
-    // RENAME set_baseline
-    pub fn vouch_for(&mut self, stored: &Job) {
+    pub fn set_baseline(&mut self, stored: &Job) {
         self.job_index = stored.job_modify_index();
         self.unscaled_hash = self.hash_without_counts(stored);
     }
@@ -180,9 +174,8 @@ impl Record {
     }
 
     /// Makes `stored` the baseline, and adds its commit to the history.
-    // RENAME add_submission
-    pub fn note_submission(&mut self, stored: &Job, commit: Option<&Commit>) {
-        self.vouch_for(stored);
+    pub fn add_submission(&mut self, stored: &Job, commit: Option<&Commit>) {
+        self.set_baseline(stored);
         let job_index = self.job_index;
         if let Some(commit) =
             commit.filter(|_| self.history.iter().all(|it| it.job_index != job_index))
@@ -193,8 +186,7 @@ impl Record {
     }
 
     /// The variable that holds this job's record, without its items.
-    // RENAME variable_for
-    pub fn place_of(job: &JobKey) -> Variable {
+    pub fn variable_for(job: &JobKey) -> Variable {
         let escape = |byte: u8| match byte {
             _ if Variable::allows_in_path(byte) && !b"~/".contains(&byte) => {
                 char::from(byte).to_string()
@@ -217,13 +209,13 @@ impl Record {
             ("format".to_owned(), FORMAT.to_string()),
             ("record".to_owned(), json),
         ]);
-        Variable { items, modify_index: self.index, ..Self::place_of(&self.job) }
+        Variable { items, modify_index: self.index, ..Self::variable_for(&self.job) }
     }
 
     pub fn from_variable(variable: &Variable) -> Result<Self, RecordError> {
         let record: Self = RecordError::decode(variable, "record", FORMAT)?;
         // A record is valid only at its own job's path, so that it cannot claim another job.
-        let expected = Self::place_of(&record.job);
+        let expected = Self::variable_for(&record.job);
         if (&expected.namespace, &expected.path) != (&variable.namespace, &variable.path) {
             return Err(RecordError::Damaged(variable.path.clone()));
         }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Job, JobKey, NodeId, Shortfalls};
+use crate::model::{Job, JobKey, NodeId, PlacementFailures};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
@@ -25,7 +25,7 @@ pub struct PreviewRequest {
 #[serde(rename_all = "PascalCase")]
 pub struct JobPreview {
     pub job: JobKey,
-    pub shortfalls: Shortfalls,
+    pub shortfalls: PlacementFailures,
     /// Why the target would not accept the job at all.
     pub rejection: Option<String>,
 }

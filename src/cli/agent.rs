@@ -108,7 +108,7 @@ async fn serve(data_dir: DataDir, args: Args) -> Result<Exit, Failure> {
         return Err(Failure::from(DataDirError::AlreadyRunning(pid))
             .hint("`trueup agent stop` ends it, and leaves its tasks running"));
     };
-    let address = Target::Local(data_dir).connect().await?.client.open_agent(&request).await?;
+    let address = Target::Local(data_dir).connect().await?.client.start_listening(&request).await?;
     output::result(&format!(
         "The running agent, process {pid}, now listens at {}.\n",
         inert(&address)

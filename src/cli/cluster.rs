@@ -171,13 +171,13 @@ async fn status(client: &Client, format: Format) -> Result<Exit, Failure> {
     let status = client.cluster_status().await?;
     let member = |it: &MemberStatus| {
         serde_json::json!({
-            "id": it.id, "name": it.name, "address": it.address, "role": it.part, "alive": it.alive,
+            "id": it.id, "name": it.name, "address": it.address, "role": it.kind, "alive": it.alive,
             "leaving": it.leaving,
         })
     };
     let json = serde_json::json!({
         "format_version": FORMAT_VERSION,
-        "trouble": status.trouble,
+        "trouble": status.problem,
         "term": status.term,
         "members": status.members.iter().map(member).collect::<Vec<_>>(),
     });
@@ -185,7 +185,7 @@ async fn status(client: &Client, format: Format) -> Result<Exit, Failure> {
         Format::Text => status_table(&status),
         Format::Json => format!("{}\n", output::json(&json, true)),
     });
-    status.trouble.map_or(Ok(Exit::Done), |problem| {
+    status.problem.map_or(Ok(Exit::Done), |problem| {
         Err(Failure::new(Exit::Unreachable, problem.replace(" (see `trueup cluster status`)", ""))
             .hint(
                 "tasks keep running; if most servers are gone for good, see \
@@ -203,14 +203,14 @@ fn status_table(status: &ClusterStatus) -> String {
             None => "unknown",
         };
         let address = if it.address.is_empty() { "(not listening)" } else { &it.address };
-        [short_id(&it.id), &it.name, address, &it.part.to_string(), state]
+        [short_id(&it.id), &it.name, address, &it.kind.to_string(), state]
             .map(|cell| inert(cell).into_owned())
             .to_vec()
     };
     let head = ["ID", "NAME", "ADDRESS", "ROLE", "STATE"].map(str::to_owned).to_vec();
     let mut text = output::table(&[vec![head], status.members.iter().map(row).collect()].concat());
     let quorum = Quorum::of(status);
-    if status.trouble.is_none() && quorum.voters > 1 {
+    if status.problem.is_none() && quorum.voters > 1 {
         text += &format!(
             "\n{} of {} voters are alive; {} may fail without losing the quorum.\n",
             quorum.alive,
@@ -223,7 +223,7 @@ fn status_table(status: &ClusterStatus) -> String {
 
 async fn remove(client: &Client, wanted: &str) -> Result<(), Failure> {
     let status = client.cluster_status().await?;
-    status.trouble.map_or(Ok(()), |problem| Err(Failure::new(Exit::Unreachable, problem)))?;
+    status.problem.map_or(Ok(()), |problem| Err(Failure::new(Exit::Unreachable, problem)))?;
     let member = lookup::by_name_or_id(status.members, "member", wanted, |it| {
         (&it.id, vec![&it.name, &it.address])
     })?;

@@ -11,7 +11,7 @@ use super::cluster_args::ClusterArgs;
 use super::exit::Exit;
 use super::output;
 use crate::api::client::Client;
-use crate::gitops::plan::shell_word;
+use crate::gitops::plan::shell_quote;
 
 /// The scripts set it to their shell's name.
 const SHELL_VARIABLE: &str = "TRUEUP_COMPLETE";
@@ -94,7 +94,7 @@ fn with_names(command: Command) -> Command {
             _ => return arg,
         };
         // Bash inserts a name as it is, so one that it would interpret is not offered.
-        let plain = move || names().into_iter().filter(|name| shell_word(name) == *name);
+        let plain = move || names().into_iter().filter(|name| shell_quote(name) == *name);
         arg.add(ArgValueCandidates::new(move || plain().map(CompletionCandidate::new).collect()))
     };
     command.mut_args(complete).mut_subcommands(with_names)

@@ -4,7 +4,7 @@ use super::exit::{Exit, Failure};
 use super::local_agent;
 use super::output::{self, inert};
 use crate::api::client::{Client, ClientError};
-use crate::gitops::plan::shell_word;
+use crate::gitops::plan::shell_quote;
 use crate::gitops::target::Target;
 use crate::host::{DataDir, Socket};
 
@@ -35,7 +35,7 @@ impl Target {
         {
             let default =
                 DataDir::locate(None).is_ok_and(|default| default.path() == data_dir.path());
-            let flag = format!(" --data-dir {}", shell_word(&data_dir.path().to_string_lossy()));
+            let flag = format!(" --data-dir {}", shell_quote(&data_dir.path().to_string_lossy()));
             let command = format!("trueup agent stop{}", if default { "" } else { &flag });
             output::progress(&inert(&format!(
                 "started the agent in the background; to stop it: {command}"

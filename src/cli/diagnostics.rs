@@ -4,14 +4,14 @@ use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use super::exit::{Exit, Failure};
 use super::output::{self, inert};
-use crate::gitops::source::{Desired, LoadError, PassedOver, Source};
+use crate::gitops::source::{LoadError, LoadedSource, SkipReason, Source};
 use crate::spec::jobspec::{Diagnostic, Mark};
 
 /// Loads a source and prints its warnings and errors.
-pub fn load(source: &Source, verbose: bool) -> Result<Desired, Failure> {
+pub fn load(source: &Source, verbose: bool) -> Result<LoadedSource, Failure> {
     let desired = source.load().map_err(failure)?;
-    for (path, reason) in desired.passed_over.iter().filter(|_| verbose) {
-        if *reason != PassedOver::OtherEnding {
+    for (path, reason) in desired.skipped.iter().filter(|_| verbose) {
+        if *reason != SkipReason::OtherEnding {
             output::note(&format!("passed over {}: {reason}", inert(path)));
         }
     }

@@ -11,7 +11,7 @@ use super::output::{self, count, inert};
 use super::source_args::SourceArgs;
 use super::target_args::TargetArgs;
 use super::{diagnostics, local_agent, prepare};
-use crate::gitops::source::Desired;
+use crate::gitops::source::LoadedSource;
 use crate::gitops::target::Target;
 use crate::host::DataDir;
 use crate::model::{Nanos, Node};
@@ -132,7 +132,7 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     Ok(checklist.0)
 }
 
-fn check_source(desired: &Desired) -> Finding {
+fn check_source(desired: &LoadedSource) -> Finding {
     let message = format!("{} of {}", count(desired.jobs.len(), "job"), desired.owner);
     match desired.jobs.len() {
         0 => Finding::Warning(
@@ -147,7 +147,7 @@ fn check_source(desired: &Desired) -> Finding {
     }
 }
 
-async fn check_target(target: &Target, desired: Option<&Desired>) -> CheckResult {
+async fn check_target(target: &Target, desired: Option<&LoadedSource>) -> CheckResult {
     let check_embedded = || desired.map_or(Ok(()), prepare::check_embedded);
     if target.stopped_agent()?.is_some() {
         check_embedded()?;
@@ -165,7 +165,7 @@ async fn check_target(target: &Target, desired: Option<&Desired>) -> CheckResult
     for namespace in std::collections::BTreeSet::from_iter(
         desired.iter().flat_map(|it| &it.jobs).map(|it| it.job.namespace()),
     ) {
-        connection.client.check_sight_of_jobs(namespace).await.map_err(|it| or_hint(it, hint))?;
+        connection.client.check_can_list_jobs(namespace).await.map_err(|it| or_hint(it, hint))?;
     }
     if connection.is_embedded {
         check_embedded()?;
@@ -212,7 +212,12 @@ async fn check_data_folder(data_dir: &DataDir) -> CheckResult {
 }
 
 /// A driver that cannot run is a problem only if some job needs it.
-fn check_driver(node: &Node, driver: &str, remedy: &str, desired: Option<&Desired>) -> CheckResult {
+fn check_driver(
+    node: &Node,
+    driver: &str,
+    remedy: &str,
+    desired: Option<&LoadedSource>,
+) -> CheckResult {
     let info = node.drivers.get(driver);
     if info.is_some_and(|info| info.healthy) {
         let version = node.attributes.get(&format!("driver.{driver}.version"));

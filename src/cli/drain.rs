@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::bars::Bars;
 use super::exit::{Exit, Failure};
 use super::output::{self, count, inert};
-use crate::api::client::{Answer, Client, ClientError};
-use crate::api::record::Record;
+use crate::api::client::{Client, ClientError, ClientResult};
+use crate::api::record::JobRecord;
 use crate::api::{DrainSpec, DrainState, NodeSummary};
 use crate::gitops::admin;
 use crate::gitops::reconcile::{Amount, Progress};
@@ -53,7 +53,10 @@ impl DrainProgress {
     }
 }
 
-async fn within<T>(limit: Nanos, wait: impl Future<Output = Answer<T>>) -> Result<T, Failure> {
+async fn within<T>(
+    limit: Nanos,
+    wait: impl Future<Output = ClientResult<T>>,
+) -> Result<T, Failure> {
     let late = |_| {
         Failure::new(
             Exit::TimedOut,
@@ -90,7 +93,7 @@ pub async fn follow(
 ) -> Result<(), Failure> {
     let (mut display, mut changes) = (
         DrainProgress::new(&node.name, spec.deadline),
-        client.changes_anywhere(Record::PATH_PREFIX),
+        client.changes_anywhere(JobRecord::PATH_PREFIX),
     );
     let follow = async {
         loop {

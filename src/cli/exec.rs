@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 
 use super::cluster_args::ClusterArgs;
 use super::exit::{Exit, Failure};
-use crate::api::client::Answer;
+use crate::api::client::ClientResult;
 use crate::api::{ExecData, ExecFrame, TerminalSize};
 use crate::gitops::lookup;
 
@@ -70,7 +70,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
 
 /// Returns the command's exit code.
 async fn show_output(
-    mut frames: impl Stream<Item = Answer<ExecFrame>> + Unpin,
+    mut frames: impl Stream<Item = ClientResult<ExecFrame>> + Unpin,
 ) -> Result<i32, Failure> {
     let write = |data: Option<ExecData>, to: &mut dyn Write| {
         let bytes = data.and_then(|data| data.bytes().ok()).unwrap_or_default();

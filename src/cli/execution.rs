@@ -34,11 +34,11 @@ impl Execution<'_> {
             Format::Text => output::result(&plan_view::text(plan, self.secrets)),
             Format::Json => reporter::emit("plan", plan_view::json(plan, self.secrets)),
         }
-        let removals = plan.unhindered().filter(|step| step.action == Action::Remove).count();
+        let removals = plan.unblocked().filter(|step| step.action == Action::Remove).count();
         let variables = plan
             .variables
             .iter()
-            .filter(|it| it.action == Action::Remove && it.hindrance.is_none());
+            .filter(|it| it.action == Action::Remove && it.blocked_by.is_none());
         let removals = [(removals, "job"), (variables.count(), "variable")];
         let removals =
             Vec::from_iter(removals.iter().filter(|it| it.0 > 0).map(|it| count(it.0, it.1)));

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::exit::{Exit, Failure};
 use super::output::{self, inert};
-use crate::gitops::plan::shell_word;
+use crate::gitops::plan::shell_quote;
 use crate::gitops::source::Source;
 
 const SETTINGS: &str = include_str!("../../examples/hello/trueup.hcl");
@@ -77,7 +77,7 @@ pub fn run(Args { folder, ci }: &Args) -> Result<Exit, Failure> {
         output::result("\nThe top of the workflow lists the variables and secrets to set.\n");
     }
     if is_new {
-        let word = shell_word(&folder.to_string_lossy());
+        let word = shell_quote(&folder.to_string_lossy());
         output::result(&format!(
             "\nTo run it on this machine: trueup apply --local {}\n",
             inert(&word)

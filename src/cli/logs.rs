@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::cluster_args::ClusterArgs;
 use super::exit::{Exit, Failure};
 use super::output::{self, inert};
-use crate::api::client::{Answer, Client, LogRequest};
+use crate::api::client::{Client, ClientResult, LogRequest};
 use crate::gitops::lookup;
 use crate::model::{Allocation, Job, JobKey};
 
@@ -148,7 +148,7 @@ impl Printer<'_> {
         task: &str,
         prefix: &str,
         pending: &mut Vec<u8>,
-    ) -> Answer<()> {
+    ) -> ClientResult<()> {
         let (stderr, follow) = (self.args.stderr, self.args.follow && !alloc.has_ended());
         let request = LogRequest { alloc, task, stderr, follow, last_bytes: None };
         let Some(mut log) =

@@ -187,7 +187,7 @@ async fn list(client: &Client, format: Format) -> Result<Exit, Failure> {
 
 async fn status(client: &Client, node: &NodeSummary, format: Format) -> Result<String, Failure> {
     let (full, mut allocs) =
-        tokio::try_join!(client.node_in_full(&node.id), client.allocations_on(&node.id))?;
+        tokio::try_join!(client.node_json(&node.id), client.allocations_on(&node.id))?;
     allocs.retain(|alloc| !alloc.has_ended());
     allocs.sort_by(|a, b| a.name.cmp(&b.name));
     let tasks = || allocs.iter().flat_map(|alloc| alloc.allocated_resources.tasks.values());

@@ -124,7 +124,7 @@ async fn against_cluster(args: &Args, verbose: bool) -> Result<(Plan, Secrets), 
 
 fn detailed_exit(plan: &Plan) -> Exit {
     let of_step = |step: &plan::Step| match step.fit {
-        Fit::Lacking(_) => Exit::Unplaced,
+        Fit::Unplaceable(_) => Exit::Unplaced,
         _ if step.is_refused() => Exit::Refused,
         _ if step.is_change() => Exit::ChangesPending,
         _ => Exit::Done,

@@ -11,7 +11,7 @@ use crate::gitops::embedded;
 use crate::gitops::pass::Pass;
 use crate::gitops::plan::{Intent, Plan};
 use crate::gitops::reconcile::{GuardOverrides, intent_of};
-use crate::gitops::source::{Desired, Source};
+use crate::gitops::source::{LoadedSource, Source};
 use crate::gitops::target::Target;
 use crate::model::{Secrets, short_id};
 
@@ -47,7 +47,7 @@ impl GuardArgs {
 }
 
 /// Reading a source blocks, and may take as long as a fetch.
-pub fn load(source: &Source, verbose: bool) -> Result<(Desired, Intent), Failure> {
+pub fn load(source: &Source, verbose: bool) -> Result<(LoadedSource, Intent), Failure> {
     let desired = tokio::task::block_in_place(|| diagnostics::load(source, verbose))?;
     let intent = intent_of(&desired);
     Ok((desired, intent))
@@ -64,7 +64,7 @@ pub fn announce_source(intent: &Intent) {
     output::progress(&inert(&format!("source: {}{}", intent.owner, at.unwrap_or_default())));
 }
 
-pub fn check_embedded(desired: &Desired) -> Result<(), Failure> {
+pub fn check_embedded(desired: &LoadedSource) -> Result<(), Failure> {
     let (errors, warnings) = embedded::check(desired);
     if !errors.is_empty() {
         return Err(diagnostics::refuse(&errors)
@@ -110,6 +110,6 @@ impl Prepared {
 
 pub fn print_warnings(plan: &Plan, secrets: &Secrets) {
     plan.warnings.iter().for_each(|warning| {
-        output::progress(&format!("warning: {}", inert(&secrets.scrub(warning))))
+        output::progress(&format!("warning: {}", inert(&secrets.redact(warning))))
     });
 }

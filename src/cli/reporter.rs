@@ -91,7 +91,7 @@ impl Reporter {
         let exit = summary::exit(reports);
         let inner = self.0.lock();
         for report in reports.iter().filter(|it| it.result.is_failure()) {
-            let job = inner.secrets.scrub(&report.job.to_string());
+            let job = inner.secrets.redact(&report.job.to_string());
             ci::annotate(&format!("{job}: {}", summary::lines(report, &inner.secrets).join("\n")));
         }
         match inner.format {
@@ -135,8 +135,8 @@ impl ReporterState {
                 }
             }
             Event::Progress { job, mut progress } => {
-                progress.doing = self.secrets.scrub(&progress.doing);
-                progress.detail = progress.detail.map(|detail| self.secrets.scrub(&detail));
+                progress.doing = self.secrets.redact(&progress.doing);
+                progress.detail = progress.detail.map(|detail| self.secrets.redact(&detail));
                 self.progress(job, progress);
             }
             Event::Finished(report) => self.finish(&report),
@@ -145,11 +145,11 @@ impl ReporterState {
     }
 
     fn print(&self, event: &str, mut fields: Value, text: &str, label: &str) {
-        let text = self.secrets.scrub(text);
+        let text = self.secrets.redact(text);
         if self.format == Format::Json {
             fields["message"] = text.into();
             if let Some(Value::String(job)) = fields.get_mut("job") {
-                *job = self.secrets.scrub(job);
+                *job = self.secrets.redact(job);
             }
             emit(event, fields);
         } else {
@@ -235,7 +235,10 @@ impl ReporterState {
         let lines = summary::lines(report, &self.secrets);
         let shown = if self.is_watching { lines.len() } else { usize::from(self.bars.is_none()) };
         for line in lines.iter().take(shown) {
-            self.write(&format!("{}: {line}", inert(&self.secrets.scrub(&report.job.to_string()))));
+            self.write(&format!(
+                "{}: {line}",
+                inert(&self.secrets.redact(&report.job.to_string()))
+            ));
         }
         if let Some(bars) = self.bars.as_mut().filter(|_| !self.is_watching) {
             bars.keep_outcome(&report.job, lines.first().map_or("", String::as_str));
@@ -246,14 +249,14 @@ impl ReporterState {
 fn action_in_words(action: Action, cause: Cause, revision: Option<&str>) -> String {
     let verb = match action {
         Action::Create => "creating",
-        Action::Update | Action::Restate => "updating",
+        Action::Update | Action::Resubmit => "updating",
         Action::Remove => {
             let at = revision.map(|it| format!(" at {}", short_id(it))).unwrap_or_default();
             return format!("removing, as it is no longer wanted{at}");
         }
         Action::Adopt => "adopting",
-        Action::Release | Action::Forget => "releasing",
-        Action::Await | Action::Note => {
+        Action::Release | Action::DeleteRecord => "releasing",
+        Action::Await | Action::UpdateRecord => {
             return "taking up the wait for what an earlier run submitted".to_owned();
         }
     };

@@ -34,7 +34,7 @@ pub fn lines(report: &Report, secrets: &Secrets) -> Vec<String> {
         }
         _ => {}
     }
-    lines.iter().map(|line| inert(&secrets.scrub(line)).into_owned()).collect()
+    lines.iter().map(|line| inert(&secrets.redact(line)).into_owned()).collect()
 }
 
 pub fn text(reports: &[Report], secrets: &Secrets) -> String {
@@ -51,7 +51,7 @@ pub fn text(reports: &[Report], secrets: &Secrets) -> String {
         for (nth, line) in lines(report, secrets).into_iter().enumerate() {
             rows.push(match nth {
                 0 => vec![
-                    style(inert(&secrets.scrub(&report.job.to_string()))).bold().to_string(),
+                    style(inert(&secrets.redact(&report.job.to_string()))).bold().to_string(),
                     tone.apply_to(line).to_string(),
                 ],
                 _ => vec![String::new(), line],

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::api::client::{Answer, Client, ClientError};
+use crate::api::client::{Client, ClientError, ClientResult};
 use crate::api::{DrainRequest, DrainSpec, DrainState, NodeSummary};
 use crate::model::{AllocId, JobKey, Nanos, Variable};
 
@@ -16,7 +16,7 @@ pub async fn start_drain(
     node: &NodeSummary,
     deadline: Nanos,
     ignore_system_jobs: bool,
-) -> Answer<DrainSpec> {
+) -> ClientResult<DrainSpec> {
     let deadline = if deadline == Nanos::ZERO { FORCED_DRAIN } else { deadline };
     let spec = DrainSpec { deadline, ignore_system_jobs };
     let request = DrainRequest { drain_spec: Some(spec), mark_eligible: false };
@@ -28,14 +28,14 @@ pub async fn drain_state(
     client: &Client,
     node: &NodeSummary,
     spec: &DrainSpec,
-) -> Answer<DrainState> {
+) -> ClientResult<DrainState> {
     let is_draining = client.node_summaries().await?.iter().any(|it| it.id == node.id && it.drain);
     let (jobs, allocs) = tokio::try_join!(client.jobs(), client.allocations_on(&node.id))?;
     Ok(DrainState::of(spec, is_draining, &jobs, allocs))
 }
 
 /// Lets a node take work again, and ends its drain if it has one.
-pub async fn enable_node(client: &Client, node: &NodeSummary) -> Answer<()> {
+pub async fn enable_node(client: &Client, node: &NodeSummary) -> ClientResult<()> {
     if node.drain {
         let request = DrainRequest { drain_spec: None, mark_eligible: true };
         client.drain_node(&node.id, &request).await?;
@@ -50,7 +50,7 @@ pub struct Collected {
 }
 
 /// The API does not say what it has collected, so this compares the listings before and after.
-pub async fn collect_garbage(client: &Client) -> Answer<Collected> {
+pub async fn collect_garbage(client: &Client) -> ClientResult<Collected> {
     let (allocs, jobs) = list_ids(client).await?;
     client.collect_garbage().await?;
     let (allocs_left, jobs_left) = list_ids(client).await?;
@@ -60,7 +60,7 @@ pub async fn collect_garbage(client: &Client) -> Answer<Collected> {
     })
 }
 
-async fn list_ids(client: &Client) -> Answer<(BTreeSet<AllocId>, BTreeSet<JobKey>)> {
+async fn list_ids(client: &Client) -> ClientResult<(BTreeSet<AllocId>, BTreeSet<JobKey>)> {
     let (allocs, jobs) = tokio::try_join!(client.all_allocations(), client.jobs())?;
     Ok((
         allocs.into_iter().map(|alloc| alloc.id).collect(),
@@ -78,7 +78,7 @@ pub async fn list_variables(
     client: &Client,
     prefix: &str,
     namespace: Option<&str>,
-) -> Answer<Vec<Variable>> {
+) -> ClientResult<Vec<Variable>> {
     let mut variables = client.variables(prefix, false).await?;
     variables.retain(|it| {
         namespace.is_none_or(|wanted| wanted == it.namespace)
@@ -98,7 +98,7 @@ pub fn check_writable(variable: &Variable) -> Result<(), String> {
 
 /// Sets the given items, and keeps the variable's others unless `replace` is set. A write that
 /// loses to another is repeated on top of it, so that neither writer's items are lost.
-pub async fn put_items(client: &Client, given: &Variable, replace: bool) -> Answer<()> {
+pub async fn put_items(client: &Client, given: &Variable, replace: bool) -> ClientResult<()> {
     for _ in 0..MAX_WRITE_ATTEMPTS {
         let mut variable = client.variable(given).await?.unwrap_or_else(|| given.clone());
         if replace {

@@ -1,7 +1,7 @@
 //! Marks a commit on the git host with the outcome of the pass that applies it. If the host does
 //! not accept a status, the user gets a warning and the rollout goes on.
 
-use super::forge::{Forge, State, Status};
+use super::forge::{CommitState, CommitStatus, Forge};
 use super::outcome;
 use super::plan::Plan;
 use super::reconcile::Report;
@@ -22,8 +22,8 @@ impl CommitStatuses {
             None if self.forge.is_some() => {
                 (self.warn)("no commit status is set: these files are not a commit's")
             }
-            _ if plan.unhindered().next().is_none() && plan.variables.is_empty() => {}
-            commit => self.set(&plan.owner, commit, State::Pending, "Applying").await,
+            _ if plan.unblocked().next().is_none() && plan.variables.is_empty() => {}
+            commit => self.set(&plan.owner, commit, CommitState::Pending, "Applying").await,
         }
     }
 
@@ -31,22 +31,28 @@ impl CommitStatuses {
     /// yet promoted, because nobody has seen that job succeed.
     pub async fn end(&self, plan: &Plan, reports: &[Report]) {
         let state = if outcome::all_done(reports) {
-            State::Success
+            CommitState::Success
         } else if reports.iter().any(|report| report.result.is_failure()) {
-            State::Failure
+            CommitState::Failure
         } else {
-            State::Pending
+            CommitState::Pending
         };
         self.set(&plan.owner, plan.commit.as_ref(), state, &outcome::tally(reports)).await;
     }
 
     /// `description` is public, so it must hold nothing from a job.
-    async fn set(&self, owner: &str, commit: Option<&Commit>, state: State, description: &str) {
+    async fn set(
+        &self,
+        owner: &str,
+        commit: Option<&Commit>,
+        state: CommitState,
+        description: &str,
+    ) {
         let (Some(forge), Some(commit)) = (&self.forge, commit.filter(|it| !it.dirty)) else {
             return;
         };
         let name = format!("trueup/{}", inert(owner));
-        let status = Status { commit: &commit.id, name: &name, state, description };
+        let status = CommitStatus { commit: &commit.id, name: &name, state, description };
         if let Err(error) = forge.set_status(&status).await {
             let hint = error.hint().map(|hint| format!("; {hint}")).unwrap_or_default();
             (self.warn)(&format!("the commit status was not set: {error}{hint}"));

@@ -1,10 +1,10 @@
 //! Checks a source against what the embedded agent can run, which is less than Nomad can.
 
-use super::source::Desired;
+use super::source::LoadedSource;
 use crate::spec::jobspec::{Diagnostic, embedded};
 
 /// Returns errors for what the agent refuses, and warnings for settings that have no effect there.
-pub fn check(desired: &Desired) -> (Vec<Diagnostic>, Vec<Diagnostic>) {
+pub fn check(desired: &LoadedSource) -> (Vec<Diagnostic>, Vec<Diagnostic>) {
     let (mut errors, mut warnings) = (Vec::new(), Vec::new());
     for it in &desired.jobs {
         let redacted = |mut diagnostic: Diagnostic| {

@@ -8,8 +8,8 @@ use super::reconcile::{
     Goal, JobView, Observer, ReconcileError, RecordStore, RolloutStatus, delay_reason,
 };
 use crate::api::JobStub;
-use crate::api::client::{Answer, Client};
-use crate::api::record::{Record, Standing};
+use crate::api::client::{Client, ClientResult};
+use crate::api::record::{JobPhase, JobRecord};
 use crate::model::{Allocation, ClientStatus, JobKey, JobKind, TaskGroup};
 
 const IN_SYNC: &str = "in sync";
@@ -20,7 +20,7 @@ pub struct JobStatus {
     /// `None` if the cluster does not have the job.
     pub stub: Option<JobStub>,
     /// `None` if no source owns the job.
-    pub record: Option<Record>,
+    pub record: Option<JobRecord>,
     pub view: JobView,
     pub sync: &'static str,
     /// If the job is out of sync for a known reason, `health.why` gives that reason instead.
@@ -40,7 +40,7 @@ impl JobStatus {
         let mut keys: Vec<_> = owned.chain(active.map(|(key, _)| key)).collect();
         keys.sort();
         keys.dedup();
-        let read = async |key: &JobKey| -> Answer<Self> {
+        let read = async |key: &JobKey| -> ClientResult<Self> {
             let stub = observed.jobs.get(key).cloned();
             let record = observed.records.get(key).cloned().filter(is_owned);
             Ok(Self::new(key.clone(), stub, record, JobView::read(client, key).await?))
@@ -55,7 +55,7 @@ impl JobStatus {
         Ok(Self::new(key, Some(stub), record, view))
     }
 
-    fn new(key: JobKey, stub: Option<JobStub>, record: Option<Record>, view: JobView) -> Self {
+    fn new(key: JobKey, stub: Option<JobStub>, record: Option<JobRecord>, view: JobView) -> Self {
         let (sync, why_not) = sync_state(stub.as_ref(), record.as_ref(), &view);
         let ran_once = stub.is_none() && sync == IN_SYNC;
         let mut health = if ran_once { Health::good("succeeded") } else { view.health() };
@@ -68,29 +68,29 @@ impl JobStatus {
     }
 }
 
-fn is_owned(record: &Record) -> bool {
-    record.standing != Standing::Removed
+fn is_owned(record: &JobRecord) -> bool {
+    record.phase != JobPhase::Removed
 }
 
 /// Says whether the job is what was last applied, and why not. It compares the job with its record
 /// only, whereas a plan also compares it with the source.
 fn sync_state(
     stub: Option<&JobStub>,
-    record: Option<&Record>,
+    record: Option<&JobRecord>,
     view: &JobView,
 ) -> (&'static str, Option<String>) {
     let Some(record) = record else { return ("unmanaged", None) };
     let drift = |why: &str| ("drifted", Some(why.to_owned()));
-    match (&record.standing, stub) {
+    match (&record.phase, stub) {
         _ if record.suspended => ("suspended", None),
-        (phase, _) if phase.hold().is_some() => ("held", phase.hold()),
-        (Standing::Submitting, _) => ("pending", Some("its submission was cut short".to_owned())),
-        (Standing::Removing | Standing::Removed, _) => ("removing", None),
-        (Standing::Succeeded, None) if record.runs_once => (IN_SYNC, None),
+        (phase, _) if phase.hold_reason().is_some() => ("held", phase.hold_reason()),
+        (JobPhase::Submitting, _) => ("pending", Some("its submission was cut short".to_owned())),
+        (JobPhase::Removing | JobPhase::Removed, _) => ("removing", None),
+        (JobPhase::Succeeded, None) if record.runs_once => (IN_SYNC, None),
         (_, None) => drift("it was purged by something else"),
         (_, Some(stub)) if stub.job_modify_index == record.job_index => (IN_SYNC, None),
         _ if view.job.as_ref().is_some_and(|job| record.is_only_scaled(job)) => (IN_SYNC, None),
-        (Standing::Failed { reason, .. }, _) => ("reverted", Some(reason.clone())),
+        (JobPhase::Failed { reason, .. }, _) => ("reverted", Some(reason.clone())),
         (_, Some(stub)) if stub.stop => drift("it was stopped by something else"),
         _ => drift("it was changed by something else"),
     }
@@ -158,7 +158,7 @@ impl JobView {
             return Health::good("healthy");
         }
         match down {
-            Some(ended) if ended.has_ended() => Health::poor("degraded", ended.trouble()),
+            Some(ended) if ended.has_ended() => Health::poor("degraded", ended.failure_reason()),
             down => Health::poor("degraded", delay_reason(down.into_iter())),
         }
     }
@@ -188,6 +188,6 @@ pub fn allocation_reason(alloc: &Allocation) -> String {
             String::new()
         }
         "complete" => String::new(),
-        _ => alloc.trouble(),
+        _ => alloc.failure_reason(),
     }
 }

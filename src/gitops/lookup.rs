@@ -6,7 +6,7 @@ use super::plan::{Intent, Observed};
 use super::reconcile::{Observer, ReconcileError};
 use super::text::count;
 use crate::api::JobStub;
-use crate::api::client::{Answer, Client};
+use crate::api::client::{Client, ClientResult};
 use crate::model::{Allocation, DEFAULT_NAMESPACE, JobKey, TaskPhase, short_id};
 
 /// A job's id is suggested for a mistyped name if it is at most this many edits away.
@@ -85,7 +85,7 @@ async fn pick_visible_job(
     if picked.is_err() {
         let in_name = name.split_once('/').map(|(namespace, _)| namespace);
         let namespace = namespace.or(in_name).unwrap_or(DEFAULT_NAMESPACE);
-        client.check_sight_of_jobs(namespace).await.map_err(ReconcileError::from)?;
+        client.check_can_list_jobs(namespace).await.map_err(ReconcileError::from)?;
     }
     picked
 }
@@ -114,7 +114,7 @@ fn pick_job(jobs: &[JobKey], name: &str, namespace: Option<&str>) -> Result<usiz
 
 /// The newest job that a periodic or parameterized job has launched. Such a job has no tasks of its
 /// own, so logs and exec use its launch. Any other job gives `None`.
-pub async fn latest_launch(client: &Client, job: &JobStub) -> Answer<Option<JobKey>> {
+pub async fn latest_launch(client: &Client, job: &JobStub) -> ClientResult<Option<JobKey>> {
     if !job.periodic && !job.parameterized_job {
         return Ok(None);
     }

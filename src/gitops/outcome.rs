@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::plan::shell_word;
+use super::plan::shell_quote;
 use super::reconcile::{Report, RolloutResult};
 use crate::model::{JobKey, Secrets};
 
@@ -29,7 +29,7 @@ pub fn describe(job: &JobKey, result: &RolloutResult) -> (&'static str, String) 
             ("skipped", format!("not touched: it comes after {after}, which did not end well"))
         }
         RolloutResult::AwaitsPromotion => {
-            let command = format!("trueup promote {}", shell_word(&job.to_string()));
+            let command = format!("trueup promote {}", shell_quote(&job.to_string()));
             ("awaits_promotion", format!("its canaries are healthy; to go on: {command}"))
         }
         RolloutResult::Unplaced(why) => ("unplaced", format!("cannot be placed: {why}")),
@@ -61,16 +61,16 @@ pub fn tally(reports: &[Report]) -> String {
 pub fn json(report: &Report, secrets: &Secrets) -> Value {
     let outcome = |result: &RolloutResult| {
         let (name, words) = describe(&report.job, result);
-        json!({"outcome": name, "message": secrets.scrub(&words)})
+        json!({"outcome": name, "message": secrets.redact(&words)})
     };
     let mut fields = outcome(&report.result);
     (fields["job"], fields["namespace"]) =
-        (secrets.scrub(&report.job.id).into(), report.job.namespace.clone().into());
+        (secrets.redact(&report.job.id).into(), report.job.namespace.clone().into());
     fields["seconds"] = (report.took.to_std().as_millis() as f64 / 1000.0).into();
     if let RolloutResult::Failed(failure) = &report.result {
         fields["revert"] = failure.revert.as_ref().map(outcome).into();
         for (stream, log) in &failure.logs {
-            fields[*stream] = log.iter().map(|line| secrets.scrub(line)).collect();
+            fields[*stream] = log.iter().map(|line| secrets.redact(line)).collect();
         }
     }
     fields

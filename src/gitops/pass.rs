@@ -2,14 +2,14 @@
 
 use std::path::Path;
 
-use super::plan::{self, Intent, Observed, Options, Plan, Scope};
+use super::plan::{self, Intent, Observed, Plan, PlanOptions, PruneScope};
 use super::reconcile::{ClusterReader, GuardOverrides, Observer, ReconcileError, intent_of};
-use super::source::{Desired, LoadError, Source};
+use super::source::{LoadError, LoadedSource, Source};
 use crate::model::{Secrets, Time};
 
 /// A source that has been read and found valid, with the guards that the user has lifted.
 pub struct Pass {
-    pub desired: Desired,
+    pub desired: LoadedSource,
     pub intent: Intent,
     overrides: GuardOverrides,
 }
@@ -17,7 +17,7 @@ pub struct Pass {
 impl Pass {
     /// Fails if `overrides` asks to retry a job that the source does not have.
     pub fn new(
-        desired: Desired,
+        desired: LoadedSource,
         intent: Intent,
         overrides: GuardOverrides,
     ) -> Result<Self, ReconcileError> {
@@ -72,7 +72,7 @@ pub fn destroy_intent(source: &Source, owner: String) -> Intent {
         .file_name()
         .filter(|_| location.is_file())
         .map(|name| name.to_string_lossy().into_owned());
-    Intent { owner, scope: Scope::Destroy { file }, ..Intent::default() }
+    Intent { owner, scope: PruneScope::Destroy { file }, ..Intent::default() }
 }
 
 /// Plans an intent from [`destroy_intent`]. It submits nothing, so it needs no check of fit.
@@ -81,5 +81,5 @@ pub async fn plan_destroy(
     intent: &Intent,
 ) -> Result<Plan, ReconcileError> {
     let observed = Observer::default().observe(reader, intent).await?;
-    Ok(plan::make(intent, &observed, &Options::default()))
+    Ok(plan::make(intent, &observed, &PlanOptions::default()))
 }

@@ -1,7 +1,7 @@
 //! Decides what of a plan may be shown. No reader gets secrets, default values, or the specs that
 //! the plan would submit, and the public gets less than a log does.
 
-use crate::gitops::plan::{Fit, Hindrance, Plan, Risk, Step};
+use crate::gitops::plan::{BlockReason, Fit, Plan, Risk, Step};
 use crate::model::{JobKey, Secrets};
 use crate::spec::diff::{self, FieldChange};
 
@@ -15,7 +15,7 @@ pub fn for_a_log(plan: &Plan, secrets: &Secrets) -> Plan {
 /// Also hides every value that the pipeline supplied, because a pull request can change which
 /// values are declared sensitive.
 pub fn for_the_public(plan: &Plan, secrets: &Secrets) -> Plan {
-    let (mut plan, supplied) = (for_a_log(plan, secrets), secrets.of_the_public());
+    let (mut plan, supplied) = (for_a_log(plan, secrets), secrets.for_public_output());
     for step in &mut plan.steps {
         let earlier = step.seen_record.as_ref().map_or(&[][..], |record| &record.supplied);
         if supplied.has_declared() || !earlier.is_empty() {
@@ -40,7 +40,7 @@ fn drop_defaults_and_spec(step: &mut Step) {
 
 /// Names are scrubbed too, because a name can be computed from a secret just as a value can.
 fn scrub_names(plan: &mut Plan, secrets: &Secrets) {
-    let scrub = |text: &mut String| *text = secrets.scrub(text);
+    let scrub = |text: &mut String| *text = secrets.redact(text);
     let scrub_key = |key: &mut JobKey| {
         [&mut key.id, &mut key.namespace]
             .into_iter()
@@ -58,7 +58,7 @@ fn scrub_names(plan: &mut Plan, secrets: &Secrets) {
         for risk in &mut step.risks {
             match risk {
                 Risk::StaticPort { group, port } if secrets.is_declared_in(&port.to_string()) => {
-                    *risk = Risk::Downtime { group: secrets.scrub(group) };
+                    *risk = Risk::Downtime { group: secrets.redact(group) };
                 }
                 Risk::Downtime { group: text }
                 | Risk::StaticPort { group: text, .. }
@@ -66,12 +66,12 @@ fn scrub_names(plan: &mut Plan, secrets: &Secrets) {
                 | Risk::MutableTag { image: text } => scrub(text),
             }
         }
-        if let Fit::Lacking(why) = &mut step.fit {
+        if let Fit::Unplaceable(why) = &mut step.fit {
             scrub(why);
         }
-        match &mut step.hindrance {
-            Some(Hindrance::Held(text) | Hindrance::OtherOwner(text)) => scrub(text),
-            Some(Hindrance::After { job, .. }) => scrub_key(job),
+        match &mut step.blocked_by {
+            Some(BlockReason::Held(text) | BlockReason::OtherOwner(text)) => scrub(text),
+            Some(BlockReason::After { job, .. }) => scrub_key(job),
             _ => {}
         }
     }

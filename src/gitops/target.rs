@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use crate::api::client::Remote;
+use crate::api::client::RemoteConfig;
 use crate::host::{DataDir, DataDirError};
 use crate::model::Secrets;
 
@@ -49,7 +49,7 @@ pub enum Target {
     Local(DataDir),
     Socket(PathBuf),
     Network {
-        remote: Remote,
+        remote: RemoteConfig,
         /// Credentials are set, but they are not sent, because only the repository names this
         /// address.
         withheld_credentials: bool,
@@ -144,7 +144,7 @@ fn choose_address(
 }
 
 fn without_password(address: &str) -> String {
-    Secrets::default().scrub(address)
+    Secrets::default().redact(address)
 }
 
 fn non_empty_variable(name: &str) -> Option<String> {
@@ -177,8 +177,8 @@ fn authorities() -> Result<Option<Vec<u8>>, TargetError> {
 }
 
 /// Reads the connection's settings from the same variables as Nomad's CLI.
-fn remote(address: String, with_credentials: bool) -> Result<Remote, TargetError> {
-    let mut remote = Remote {
+fn remote(address: String, with_credentials: bool) -> Result<RemoteConfig, TargetError> {
+    let mut remote = RemoteConfig {
         address,
         region: non_empty_variable("NOMAD_REGION"),
         namespace: non_empty_variable("NOMAD_NAMESPACE"),
@@ -186,7 +186,7 @@ fn remote(address: String, with_credentials: bool) -> Result<Remote, TargetError
         server_name: non_empty_variable("NOMAD_TLS_SERVER_NAME"),
         skip_verify: non_empty_variable("NOMAD_SKIP_VERIFY")
             .is_some_and(|it| matches!(&*it.to_lowercase(), "1" | "t" | "true")),
-        ..Remote::default()
+        ..RemoteConfig::default()
     };
     if with_credentials {
         remote.token = non_empty_variable("TRUEUP_TOKEN").or(non_empty_variable("NOMAD_TOKEN"));

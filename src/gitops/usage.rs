@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use crate::api::TaskUsage;
-use crate::api::client::{Answer, Client};
+use crate::api::client::{Client, ClientResult};
 use crate::model::{Allocation, TaskPhase};
 
 /// A CPU rate needs two samples, and a container engine takes a second for each.
@@ -42,7 +42,7 @@ impl Measurement {
 }
 
 /// Adds up the running tasks of each job. The result is sorted by the job's name.
-pub async fn of_each_job(client: &Client) -> Answer<Vec<(String, Measurement)>> {
+pub async fn of_each_job(client: &Client) -> ClientResult<Vec<(String, Measurement)>> {
     let allocs = client.all_allocations().await?;
     let mut jobs = BTreeMap::<_, Measurement>::new();
     for (alloc, _, measurement) in measure(client, &allocs).await {

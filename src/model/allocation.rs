@@ -129,23 +129,20 @@ impl Allocation {
 
     /// Whether it is running, and no task is waiting to restart after a failure.
     pub fn is_up(&self) -> bool {
-        let is_retrying = |task: &TaskState| {
-            task.state != TaskPhase::Running && task.cause_of_trouble().is_some()
-        };
+        let is_retrying =
+            |task: &TaskState| task.state != TaskPhase::Running && task.failure_event().is_some();
         self.client_status == ClientStatus::Running && !self.task_states.values().any(is_retrying)
     }
 
     /// The task to report: one that has failed, or else one with a failure among its events.
-    // RENAME failing_task
-    pub fn troubled_task(&self) -> Option<(&String, &TaskState)> {
-        let failing = self.task_states.iter().filter(|(_, task)| task.cause_of_trouble().is_some());
+    pub fn failing_task(&self) -> Option<(&String, &TaskState)> {
+        let failing = self.task_states.iter().filter(|(_, task)| task.failure_event().is_some());
         failing.min_by_key(|(_, task)| !task.failed)
     }
 
     /// One line that says why the allocation failed or is not healthy.
-    // RENAME failure_reason
-    pub fn trouble(&self) -> String {
-        match self.troubled_task().and_then(|(name, task)| Some((name, task.cause_of_trouble()?))) {
+    pub fn failure_reason(&self) -> String {
+        match self.failing_task().and_then(|(name, task)| Some((name, task.failure_event()?))) {
             Some((name, event)) => format!("task {name}: {}", event.display_message),
             None => self.client_description.clone(),
         }
@@ -153,7 +150,7 @@ impl Allocation {
 
     /// Whether the failure came before the task ever ran, as in an image pull.
     pub fn failed_before_starting(&self) -> bool {
-        self.troubled_task().is_none_or(|(_, task)| task.started_at.is_none())
+        self.failing_task().is_none_or(|(_, task)| task.started_at.is_none())
     }
 }
 

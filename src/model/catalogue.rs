@@ -62,7 +62,7 @@ pub struct ServiceRegistration {
 /// Nomad, Consul or Vault would give it, and `null` for what does not exist.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Query {
-    pub subject: Subject,
+    pub subject: QueryKind,
     /// A path, a prefix or a name.
     pub name: String,
     /// `namespace`, `dc`, `choose`, or what is written to Vault.
@@ -70,8 +70,7 @@ pub struct Query {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-// RENAME QueryKind
-pub enum Subject {
+pub enum QueryKind {
     Variable,
     Variables,
     NomadService,
@@ -91,24 +90,22 @@ pub enum Subject {
     File,
 }
 
-impl Subject {
+impl QueryKind {
     /// The kinds of query that the server answers from variables.
     pub const STORED: [Self; 4] = [Self::Variable, Self::Variables, Self::Key, Self::Keys];
 
-    // RENAME is_consul
-    pub fn is_consuls(self) -> bool {
-        use Subject::*;
+    pub fn is_consul(self) -> bool {
+        use QueryKind::*;
         matches!(self, Key | Keys | Service | Services | Node | Nodes | Datacenters)
     }
 
-    // RENAME is_vault
-    pub fn is_vaults(self) -> bool {
+    pub fn is_vault(self) -> bool {
         matches!(self, Self::Secret | Self::Secrets)
     }
 }
 
 impl Query {
-    pub fn new(subject: Subject, name: impl Into<String>) -> Self {
+    pub fn new(subject: QueryKind, name: impl Into<String>) -> Self {
         Self { subject, name: name.into(), options: BTreeMap::new() }
     }
 
@@ -130,19 +127,19 @@ impl fmt::Display for Query {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = &self.name;
         match self.subject {
-            Subject::Variable => write!(f, "variable {name}"),
-            Subject::Variables => write!(f, "variables under {name:?}"),
-            Subject::NomadService | Subject::Service => write!(f, "service {name}"),
-            Subject::NomadServices | Subject::Services => f.write_str("the list of services"),
-            Subject::Identity => f.write_str("the workload identity"),
-            Subject::Key => write!(f, "key {name}"),
-            Subject::Keys => write!(f, "keys under {name:?}"),
-            Subject::Node => write!(f, "node {name:?}"),
-            Subject::Nodes => f.write_str("the list of nodes"),
-            Subject::Datacenters => f.write_str("the list of datacenters"),
-            Subject::Secret => write!(f, "Vault secret {name}"),
-            Subject::Secrets => write!(f, "Vault secrets under {name}"),
-            Subject::File => write!(f, "file {name}"),
+            QueryKind::Variable => write!(f, "variable {name}"),
+            QueryKind::Variables => write!(f, "variables under {name:?}"),
+            QueryKind::NomadService | QueryKind::Service => write!(f, "service {name}"),
+            QueryKind::NomadServices | QueryKind::Services => f.write_str("the list of services"),
+            QueryKind::Identity => f.write_str("the workload identity"),
+            QueryKind::Key => write!(f, "key {name}"),
+            QueryKind::Keys => write!(f, "keys under {name:?}"),
+            QueryKind::Node => write!(f, "node {name:?}"),
+            QueryKind::Nodes => f.write_str("the list of nodes"),
+            QueryKind::Datacenters => f.write_str("the list of datacenters"),
+            QueryKind::Secret => write!(f, "Vault secret {name}"),
+            QueryKind::Secrets => write!(f, "Vault secrets under {name}"),
+            QueryKind::File => write!(f, "file {name}"),
         }
     }
 }

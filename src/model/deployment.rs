@@ -57,13 +57,11 @@ impl Deployment {
         gated.peek().is_some() && gated.all(|group| group.healthy_allocs >= group.desired_canaries)
     }
 
-    // RENAME auto_promotes
-    pub fn promotes_itself(&self) -> bool {
+    pub fn auto_promotes(&self) -> bool {
         self.task_groups.values().all(|group| group.auto_promote || !group.awaits_promotion())
     }
 
-    // RENAME auto_reverts
-    pub fn reverts_itself(&self) -> bool {
+    pub fn auto_reverts(&self) -> bool {
         self.task_groups.values().any(|group| group.auto_revert)
     }
 }

@@ -18,8 +18,7 @@ pub enum EvalStatus {
 }
 
 /// Why each group could not be placed, by the name of the group.
-// RENAME PlacementFailures
-pub type Shortfalls = BTreeMap<String, Shortfall>;
+pub type PlacementFailures = BTreeMap<String, PlacementFailure>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
@@ -34,8 +33,7 @@ pub struct Evaluation {
     #[serde(rename = "DeploymentID")]
     pub deployment_id: DeploymentId,
     #[serde(rename = "FailedTGAllocs", deserialize_with = "null_as_default")]
-    // RENAME placement_failures
-    pub shortfalls: Shortfalls,
+    pub placement_failures: PlacementFailures,
     /// Nomad parks an evaluation until a reschedule is due.
     #[serde(with = "rfc3339")]
     pub wait_until: Option<Time>,
@@ -47,8 +45,7 @@ pub struct Evaluation {
 /// Which nodes were ruled out for a group, and by what. Nomad calls this an allocation metric.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
-// RENAME PlacementFailure
-pub struct Shortfall {
+pub struct PlacementFailure {
     pub nodes_evaluated: u32,
     #[serde(deserialize_with = "null_as_default")]
     pub nodes_available: BTreeMap<String, u32>,
@@ -62,7 +59,7 @@ pub struct Shortfall {
     pub reasons: Vec<String>,
 }
 
-impl Shortfall {
+impl PlacementFailure {
     pub fn explain(&self) -> String {
         if !self.reasons.is_empty() {
             return self.reasons.join("; ");
@@ -83,9 +80,8 @@ impl Shortfall {
 }
 
 /// One line for a whole job. It names the groups only if the job has several.
-// RENAME explain_placement_failures
-pub fn explain_shortfalls(failures: &Shortfalls, groups_in_job: usize) -> String {
-    let explain = |(group, failure): (&String, &Shortfall)| match groups_in_job {
+pub fn explain_placement_failures(failures: &PlacementFailures, groups_in_job: usize) -> String {
+    let explain = |(group, failure): (&String, &PlacementFailure)| match groups_in_job {
         0 | 1 => failure.explain(),
         _ => format!("group {group}: {}", failure.explain()),
     };

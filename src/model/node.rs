@@ -68,8 +68,7 @@ impl Node {
         self.drain && !self.ineligible
     }
 
-    // RENAME is_schedulable
-    pub fn takes_work(&self) -> bool {
+    pub fn is_schedulable(&self) -> bool {
         self.status == NodeStatus::Ready && !self.drain && !self.ineligible
     }
 }

@@ -37,8 +37,7 @@ pub struct TaskState {
 
 impl TaskState {
     /// The newest event that says what went wrong, rather than what was done about it.
-    // RENAME failure_event
-    pub fn cause_of_trouble(&self) -> Option<&TaskEvent> {
+    pub fn failure_event(&self) -> Option<&TaskEvent> {
         let newest =
             |wanted: fn(&TaskEvent) -> bool| self.events.iter().rfind(|event| wanted(event));
         let cause = newest(TaskEvent::is_failure);

@@ -59,8 +59,7 @@ impl Variable {
 
     /// Where a Consul key is kept when there is no Consul: `a/b/c` is the item `c` of
     /// `consul/a/b`. If a folder cannot be spelt in a path, the item's name starts with it.
-    // RENAME locate_consul_key
-    pub fn place_of_key(key: &str) -> (String, &str) {
+    pub fn locate_consul_key(key: &str) -> (String, &str) {
         let mut folders = key.rmatch_indices('/').map(|(at, _)| at);
         let path = |at: usize| format!("{KEY_ROOT}/{}", &key[..at]);
         match folders.find(|&at| Self::check_path(&path(at)).is_ok()) {
@@ -70,8 +69,7 @@ impl Variable {
     }
 
     /// What precedes an item's name in its Consul key, if this variable holds such keys.
-    // RENAME consul_key_prefix
-    pub fn key_folder(&self) -> Option<String> {
+    pub fn consul_key_prefix(&self) -> Option<String> {
         match self.path.strip_prefix(KEY_ROOT)? {
             "" => Some(String::new()),
             rest => Some(format!("{}/", rest.strip_prefix('/')?)),

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::Value;
 use similar::{DiffTag, TextDiff};
 
-use crate::model::{Job, MASK, Prose, Secrets, is_secret_name, mask_within};
+use crate::model::{Job, MASK, Secrets, TextKind, is_secret_name, mask_within};
 use crate::spec::diff::{self, FieldChange, FieldPath};
 
 /// Marks a masked line that would otherwise look the same as the line that it replaces.
@@ -41,8 +41,7 @@ impl Secrets {
 
     /// Returns the secret fields for a job's record to store: those that hold a secret now, and
     /// those that held one and are being changed, since a revert would bring their values back.
-    // RENAME fields_to_record
-    pub fn to_remember(
+    pub fn fields_to_record(
         &self,
         job: &Job,
         changes: &[FieldChange],
@@ -55,8 +54,7 @@ impl Secrets {
 
     /// Adds the job's secret fields to `earlier`. A job that has not changed needs this, because
     /// one of its variables may have been declared sensitive since it was submitted.
-    // RENAME extend_fields
-    pub fn added_to(&self, earlier: &[FieldPath], job: &Job) -> Vec<FieldPath> {
+    pub fn extend_fields(&self, earlier: &[FieldPath], job: &Job) -> Vec<FieldPath> {
         BTreeSet::from_iter(self.fields_of(job).into_iter().chain(earlier.to_vec()))
             .into_iter()
             .collect()
@@ -162,7 +160,7 @@ impl Secrets {
 
     /// Returns each line of the text, masked, with its line ending.
     fn masked_lines(&self, text: &str) -> Vec<String> {
-        let (places, mut start) = (self.places(text, Prose::No), 0);
+        let (places, mut start) = (self.spans(text, TextKind::Config), 0);
         let mask = |line: &str| {
             let content = line.trim_end_matches('\n').len();
             let masked = mask_within(text, start..start + content, &places) + &line[content..];

@@ -88,7 +88,8 @@ async fn millis(work: impl Future) -> f64 {
 /// milliseconds of one new job and of one report.
 pub async fn measure(nodes: usize, allocations: usize) -> [f64; 4] {
     let folder = tempfile::tempdir().unwrap();
-    let group = raft::Group::open(folder.path().join("state.redb"), FOUNDER, Default::default());
+    let group =
+        raft::RaftGroup::open(folder.path().join("state.redb"), FOUNDER, Default::default());
     let settings = server::Settings {
         node: NodeId::from("server".to_owned()),
         keyring: server::Keyring::in_folder(folder.path()),

@@ -38,9 +38,6 @@ const CONFINED: &[(&str, &str)] = &[
     ("indicatif", "cli"),
 ];
 
-/// Files that call each other because the data that they walk is recursive.
-const RECURSIVE: &[&[&str]] = &[];
-
 /// The table of modules in `docs/architecture.md`: each row's module, and those that it may use.
 pub struct Table(Vec<(&'static str, Vec<&'static str>)>);
 
@@ -72,21 +69,25 @@ fn is_within(module: &str, folder: &str) -> bool {
     module.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
-/// Every module but the crate's root, with each thing that it uses or re-exports.
-fn imports(tree: &Tree) -> impl Iterator<Item = (&str, Target)> {
-    tree.modules().filter(|module| !module.is_empty()).flat_map(|module| {
+/// A module, and one thing that it uses or re-exports.
+type Import<'a> = (&'a str, Target);
+
+/// The crate's root is left out, because it may use anything.
+fn imports(tree: &Tree) -> Vec<Import<'_>> {
+    let each = tree.modules().filter(|module| !module.is_empty()).flat_map(|module| {
         let all = tree.uses_of(module).into_iter().chain(tree.reexports_of(module));
         all.map(move |target| (module, target))
-    })
+    });
+    each.collect()
 }
 
 pub fn faults(tree: &Tree) -> BTreeSet<String> {
-    let table = Table::read();
+    let (table, imports) = (Table::read(), imports(tree));
     [
         unlisted(tree, &table),
-        directions(tree, &table),
-        effects(tree, &table),
-        crates(tree),
+        directions(&imports, &table),
+        effects(&imports, &table),
+        crates(&imports),
         circles(tree),
     ]
     .into_iter()
@@ -106,8 +107,8 @@ fn unlisted(tree: &Tree, table: &Table) -> Vec<String> {
         .collect()
 }
 
-fn directions(tree: &Tree, table: &Table) -> Vec<String> {
-    let check = |(module, target): (&str, Target)| {
+fn directions(imports: &[Import], table: &Table) -> Vec<String> {
+    let check = |(module, target): Import| {
         let Target::Own { module: used, .. } = target else { return None };
         let crosses = |from, to| is_within(module, from) && is_within(&used, to);
         // This holds whatever the table says.
@@ -117,13 +118,13 @@ fn directions(tree: &Tree, table: &Table) -> Vec<String> {
         let ((user, _), (row, name)) = (table.row_of(module)?, table.row_of(&used)?);
         (!table.allows(user, row)).then(|| format!("{module} may not use {name}"))
     };
-    imports(tree).filter_map(check).collect()
+    imports.iter().cloned().filter_map(check).collect()
 }
 
-fn effects(tree: &Tree, table: &Table) -> Vec<String> {
+fn effects(imports: &[Import], table: &Table) -> Vec<String> {
     let is_pure = |module: &str| table.row_of(module).is_some_and(|(_, row)| PURE.contains(&row));
     let effect = Regex::new(EFFECTS).unwrap();
-    let check = |(module, target): (&str, Target)| {
+    let check = |(module, target): Import| {
         let name = match target {
             // `Time::now` is defined there, for the modules that are not pure.
             _ if !is_pure(module) || module == "model/time" => return None,
@@ -135,17 +136,17 @@ fn effects(tree: &Tree, table: &Table) -> Vec<String> {
         };
         Some(format!("{module} is pure, but uses {name}"))
     };
-    imports(tree).filter_map(check).collect()
+    imports.iter().cloned().filter_map(check).collect()
 }
 
-fn crates(tree: &Tree) -> Vec<String> {
-    let check = |(module, target): (&str, Target)| {
+fn crates(imports: &[Import]) -> Vec<String> {
+    let check = |(module, target): Import| {
         let Target::External(path) = target else { return None };
         let (name, home) =
             CONFINED.iter().find(|(name, _)| path.split("::").next() == Some(name))?;
         (!is_within(module, home)).then(|| format!("{module} names {name}, which only {home} may"))
     };
-    imports(tree).filter_map(check).collect()
+    imports.iter().cloned().filter_map(check).collect()
 }
 
 fn circles(tree: &Tree) -> Vec<String> {
@@ -171,9 +172,5 @@ fn circles(tree: &Tree) -> Vec<String> {
         reached[module].iter().copied().filter(|other| reached[other].contains(module)).collect()
     };
     let found: BTreeSet<_> = tree.modules().map(circle_of).filter(|it| !it.is_empty()).collect();
-    let allowed: BTreeSet<_> = RECURSIVE.iter().map(|circle| circle.to_vec()).collect();
-    let new = found.difference(&allowed).map(|it| format!("a circle: {}", it.join(", ")));
-    let gone =
-        allowed.difference(&found).map(|it| format!("no longer a circle: {}", it.join(", ")));
-    new.chain(gone).collect()
+    found.iter().map(|circle| format!("a circle: {}", circle.join(", "))).collect()
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::{AllocReport, Assigned, Assignment};
+use crate::api::{AllocReport, AssignedAlloc, Assignment};
 use crate::host::{from_versioned_json, write_atomically};
 use crate::model::{AllocId, ClientStatus, DesiredStatus};
 
@@ -96,7 +96,7 @@ impl LocalAssignment {
 
     /// Lists the running allocations that must stop after a disconnect, each with its timeout.
     pub fn disconnect_timeouts(&self) -> impl Iterator<Item = (&AllocId, Duration)> {
-        self.from_servers.allocations.iter().filter_map(|Assigned { alloc, job }| {
+        self.from_servers.allocations.iter().filter_map(|AssignedAlloc { alloc, job }| {
             let group = job.group(&alloc.task_group)?;
             let timeout = group.disconnect.as_ref().and_then(|block| block.stop_on_client_after);
             let timeout = timeout.or(group.stop_after_client_disconnect)?.to_std();

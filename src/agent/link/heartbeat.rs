@@ -43,7 +43,7 @@ impl Link {
             let sent = Instant::now();
             match self.heartbeat(mesh).await {
                 Ok((target, NodeReply::Alive { roster, again_in, is_registered })) => {
-                    mesh.adopt(roster);
+                    mesh.update_roster(roster);
                     self.disconnected_at.send_replace(Some(sent + 2 * again_in.to_std()));
                     let has_reconnected = std::mem::take(&mut has_failed);
                     self.target.send_if_modified(|old| {
@@ -104,7 +104,7 @@ impl Link {
 /// members and addresses.
 async fn exchange_rosters_with_servers(mesh: &Mesh) {
     let servers = mesh.other_servers();
-    let exchanges = join_all(servers.iter().map(|server| mesh.greet(server)));
+    let exchanges = join_all(servers.iter().map(|server| mesh.exchange_rosters(server)));
     let _ = timeout(ROSTER_EXCHANGE_TIMEOUT, exchanges).await;
 }
 

@@ -8,7 +8,7 @@ use super::connection::{CallError, connect, decode, failed, post};
 use super::handle::Mesh;
 use super::membership::Membership;
 use super::tls;
-use crate::api::{Admission, JoinRequest};
+use crate::api::{JoinReply, JoinRequest};
 use crate::model::Time;
 
 const JOIN_TIMEOUT: Duration = Duration::from_secs(15);
@@ -19,7 +19,7 @@ pub async fn ask_to_join(
     authority: &str,
     servers: Vec<(String, Option<String>)>,
     request: &JoinRequest,
-) -> Result<Admission, CallError> {
+) -> Result<JoinReply, CallError> {
     let config = tls::anonymous(authority)?;
     let body = Bytes::from(serde_json::to_vec(request).map_err(failed)?);
     let mut causes = Vec::new();
@@ -49,12 +49,12 @@ impl Mesh {
             return Ok(());
         }
         let certificate = if member.raft_id.is_some() {
-            self.certify(&member)?
+            self.issue_certificate(&member)?
         } else {
             let request = JoinRequest { proof: self.0.key.prove("")?, secret: None, member };
             let servers = self.other_servers().into_iter().map(|it| (it.address, Some(it.key)));
             let admission = ask_to_join(&authority, servers.collect(), &request).await?;
-            self.adopt(admission.roster);
+            self.update_roster(admission.roster);
             admission.certificate
         };
         self.install_certificate(certificate)?;

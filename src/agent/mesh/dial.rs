@@ -70,10 +70,9 @@ impl Mesh {
     }
 
     /// Tells a member where this server listens. Afterwards both have the newer of their rosters.
-    // RENAME exchange_rosters
-    pub async fn greet(&self, member: &Member) {
+    pub async fn exchange_rosters(&self, member: &Member) {
         if let Ok(roster) = self.call(member, "hello", &self.roster()).await {
-            self.adopt(roster);
+            self.update_roster(roster);
         }
     }
 }

@@ -80,8 +80,7 @@ impl Mesh {
     }
 
     /// Takes and saves this roster, if it is newer than the current one.
-    // RENAME update_roster
-    pub fn adopt(&self, roster: Roster) {
+    pub fn update_roster(&self, roster: Roster) {
         let mut membership = self.0.membership.lock();
         if roster.version > membership.roster.version {
             let has_moved = |id: &NodeId| roster.address_of(id) != membership.roster.address_of(id);
@@ -105,8 +104,7 @@ impl Mesh {
     }
 
     /// Fails on a worker, because only servers have the authority's key.
-    // RENAME issue_certificate
-    pub fn certify(&self, member: &Member) -> io::Result<Certificate> {
+    pub fn issue_certificate(&self, member: &Member) -> io::Result<Certificate> {
         issue(&self.authority()?, member, self.0.certificate_lifetime)
     }
 

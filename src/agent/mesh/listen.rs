@@ -73,15 +73,14 @@ impl Mesh {
     /// Answers [`Mesh::exchange_rosters`].
     pub fn roster_route(&self) -> Router {
         let hello = async |State(mesh): State<Self>, Json(roster)| {
-            mesh.adopt(roster);
+            mesh.update_roster(roster);
             Json(mesh.roster())
         };
         Router::new().route("/v1/trueup/member/hello", post(hello)).with_state(self.clone())
     }
 
     /// Closes these routes to all but the servers on the roster.
-    // RENAME restrict_to_servers
-    pub fn for_servers(&self, routes: Router) -> Router {
+    pub fn restrict_to_servers(&self, routes: Router) -> Router {
         routes.route_layer(axum::middleware::from_fn_with_state(self.clone(), admit_servers))
     }
 }

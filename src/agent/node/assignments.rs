@@ -7,10 +7,10 @@ use super::context::Context;
 use super::runner;
 use super::store::AllocRecord;
 use super::tracked::{DesiredState, TrackedAlloc};
-use crate::api::{Assigned, Assignment};
+use crate::api::{AssignedAlloc, Assignment};
 use crate::model::{AllocId, ClientStatus};
 
-type AssignedById<'a> = BTreeMap<&'a AllocId, &'a Assigned>;
+type AssignedById<'a> = BTreeMap<&'a AllocId, &'a AssignedAlloc>;
 
 /// Tracks the stored allocations before the first assignment arrives, so that the fingerprint does
 /// not take their ports for another program's.
@@ -77,7 +77,7 @@ fn apply(context: &Arc<Context>, assignment: Assignment, stored: BTreeMap<AllocI
 }
 
 /// Whether the allocation's ephemeral disk passes to its replacement.
-pub fn has_sticky_disk(assigned: &Assigned) -> bool {
+pub fn has_sticky_disk(assigned: &AssignedAlloc) -> bool {
     let group = assigned.job.group(&assigned.alloc.task_group);
     let disk = group.and_then(|group| group.ephemeral_disk.as_ref());
     disk.is_some_and(|disk| disk.sticky == Some(true) || disk.migrate == Some(true))
@@ -86,7 +86,7 @@ pub fn has_sticky_disk(assigned: &Assigned) -> bool {
 /// Lists the allocations whose data a pending, sticky allocation takes over, newest first. An
 /// ancestor that never started has no data, so its own ancestors count too. An ancestor that is
 /// still live, such as the old version next to a canary, keeps its data.
-fn ancestors(assigned: &Assigned, listed: &AssignedById) -> Vec<AllocId> {
+fn ancestors(assigned: &AssignedAlloc, listed: &AssignedById) -> Vec<AllocId> {
     let mut found = Vec::new();
     if assigned.alloc.client_status != ClientStatus::Pending || !has_sticky_disk(assigned) {
         return found;

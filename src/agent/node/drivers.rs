@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::settings::Settings;
 use crate::agent::node::driver::{
-    Confinement, Driver, Engine, EngineKind, Nursery, Owner, ProcessDriver,
+    Confinement, ContainerOwner, Driver, Engine, EngineKind, ForkServer, ProcessDriver,
 };
 use crate::model::{DriverInfo, Node};
 
@@ -27,17 +27,22 @@ pub struct Drivers {
 }
 
 impl Drivers {
-    pub fn new(settings: &Settings, owner: Owner) -> Self {
+    pub fn new(settings: &Settings, owner: ContainerOwner) -> Self {
         let allow_privileged = settings.exec_allow_privileged;
-        let fork_server = Arc::new(Nursery::new(owner.data_dir.clone()));
+        let fork_server = Arc::new(ForkServer::new(owner.data_dir.clone()));
         let process = |confinement| {
-            Arc::new(ProcessDriver { confinement, allow_privileged, nursery: fork_server.clone() })
+            Arc::new(ProcessDriver {
+                confinement,
+                allow_privileged,
+                fork_server: fork_server.clone(),
+            })
         };
         let engines =
             [(EngineKind::Docker, &settings.docker), (EngineKind::Podman, &settings.podman)];
         let turned_off =
             (!settings.raw_exec_enabled).then(|| "the agent's settings turn raw_exec off".into());
-        let disabled = [("raw_exec", turned_off), ("exec", ProcessDriver::obstacle_to_isolation())];
+        let disabled =
+            [("raw_exec", turned_off), ("exec", ProcessDriver::why_isolation_is_unavailable())];
         Self {
             raw_exec: process(Confinement::None),
             exec: process(Confinement::Isolated),

@@ -25,7 +25,7 @@ pub async fn run(context: Arc<Context>, engine: Arc<Engine>) {
                 };
                 tokio::select! {
                     () = clean_up_and_sleep => backoff.reset(),
-                    () = engine.disconnection() => backoff.wait().await,
+                    () = engine.wait_for_disconnect() => backoff.wait().await,
                 }
             } else {
                 backoff.wait().await;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use crate::agent::node::driver::Driver;
-use crate::api::Assigned;
+use crate::api::AssignedAlloc;
 use crate::model::{AllocatedPort, Node, Task, short_id};
 
 #[derive(Clone)]
@@ -24,13 +24,13 @@ pub struct Environment {
 
 impl Environment {
     pub fn new(
-        assigned: &Assigned,
+        assigned: &AssignedAlloc,
         task: &Task,
         node: Arc<Node>,
         folder: &Path,
         driver: &dyn Driver,
     ) -> Self {
-        let Assigned { alloc, job } = assigned;
+        let AssignedAlloc { alloc, job } = assigned;
         let (alloc_root, task_root) = match driver.has_own_root() {
             true => (Path::new("/"), "/".into()),
             false => (folder, folder.join(&task.name)),
@@ -41,7 +41,7 @@ impl Environment {
         let mut environment = Self {
             variables: BTreeMap::new(),
             ports: Vec::new(),
-            inherited: driver.inherited(),
+            inherited: driver.inherited_env(),
             node: node.clone(),
         };
         environment.set("ALLOC_ID", &alloc.id);
@@ -183,7 +183,7 @@ impl Environment {
 /// Returns the allocation's ports with one for each label. In the legacy form of `network`, two
 /// tasks may each have a port with the same label. They are told apart by position, because ports
 /// are allocated in the order in which the group and then its tasks declare them.
-fn ports_seen_by(task: &Task, Assigned { alloc, job }: &Assigned) -> Vec<AllocatedPort> {
+fn ports_seen_by(task: &Task, AssignedAlloc { alloc, job }: &AssignedAlloc) -> Vec<AllocatedPort> {
     let all = &alloc.allocated_resources.shared.ports;
     let Some(group) = job.group(&alloc.task_group) else { return all.clone() };
     let earlier = group.tasks.iter().take_while(|it| it.name != task.name).flat_map(Task::ports);

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::root_cause::root_cause;
 use super::settings::{ConnectionSettings, ExternalSettings};
-use crate::api::Unanswered;
+use crate::api::QueryError;
 use crate::model::Node;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -61,9 +61,9 @@ pub struct ExternalReply {
 impl ExternalClient {
     /// Builds a request for `/v1/<route>`, and escapes each segment of the route. If a certificate
     /// cannot be read, the next call tries to read it again.
-    pub fn request(&self, method: Method, route: &str) -> Result<RequestBuilder, Unanswered> {
+    pub fn request(&self, method: Method, route: &str) -> Result<RequestBuilder, QueryError> {
         if route.split('/').any(|part| part == "." || part == "..") {
-            return Err(Unanswered::Refused("a path cannot hold `.` or `..`".into()));
+            return Err(QueryError::Refused("a path cannot hold `.` or `..`".into()));
         }
         let http = match self.http.get() {
             Some(http) => http,
@@ -104,12 +104,12 @@ impl ExternalClient {
         Ok(http.build()?)
     }
 
-    fn unavailable(&self, error: &(dyn std::error::Error + 'static)) -> Unanswered {
+    fn unavailable(&self, error: &(dyn std::error::Error + 'static)) -> QueryError {
         let (name, address) = (self.name, &self.connection.address);
-        Unanswered::Unavailable(format!("cannot reach {name} at {address}: {}", root_cause(error)))
+        QueryError::Unavailable(format!("cannot reach {name} at {address}: {}", root_cause(error)))
     }
 
-    pub async fn send(&self, request: RequestBuilder) -> Result<ExternalReply, Unanswered> {
+    pub async fn send(&self, request: RequestBuilder) -> Result<ExternalReply, QueryError> {
         let mut response = request.send().await.map_err(|error| self.unavailable(&error))?;
         let index = response.headers().get("X-Consul-Index");
         let index = index.and_then(|it| it.to_str().ok()?.parse().ok()).unwrap_or(0);
@@ -117,7 +117,7 @@ impl ExternalClient {
         while let Some(chunk) = response.chunk().await.map_err(|error| self.unavailable(&error))? {
             bytes.extend_from_slice(&chunk);
             if bytes.len() > MAX_REPLY_BYTES {
-                return Err(Unanswered::Refused(format!("{}'s answer is over 64 MiB", self.name)));
+                return Err(QueryError::Refused(format!("{}'s answer is over 64 MiB", self.name)));
             }
         }
         let body = serde_json::from_slice::<Value>(&bytes);
@@ -136,8 +136,8 @@ impl ExternalClient {
             Vec::from_iter(text.split_whitespace()).join(" ").chars().take(300).collect();
         let why = format!("{} answers {}: {text}", self.name, status.as_u16());
         Err(match status.as_u16() {
-            400..=405 => Unanswered::Refused(why),
-            _ => Unanswered::Unavailable(why),
+            400..=405 => QueryError::Refused(why),
+            _ => QueryError::Unavailable(why),
         })
     }
 }

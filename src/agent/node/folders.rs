@@ -72,7 +72,7 @@ impl FolderPlan {
     /// Creates whatever does not exist yet, so it is safe to repeat.
     pub fn create(self) -> io::Result<()> {
         let (root, task_folder) = (&self.run.alloc_folder, self.run.task_folder());
-        fs::create_dir_all(&self.run.records)?;
+        fs::create_dir_all(&self.run.record_folder)?;
         create_folder(root, 0o755)?;
         create_folder(&root.join("alloc"), STICKY_MODE)?;
         self.inherit_data()?;

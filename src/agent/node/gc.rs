@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::assignments::has_sticky_disk;
 use super::context::Context;
 use super::folders;
-use crate::api::Assigned;
+use crate::api::AssignedAlloc;
 use crate::model::{AllocId, Time};
 
 pub async fn delete_dropped(context: Arc<Context>) {
@@ -70,9 +70,10 @@ pub async fn relieve_disk_pressure(context: Arc<Context>) {
         }
         // An allocation that has only just ended is kept, because somebody may want to read why it
         // ended.
-        let is_old =
-            |it: &&Assigned| it.alloc.modify_time + context.settings.gc_interval <= Time::now();
-        let awaits_replacement = |it: &&Assigned| {
+        let is_old = |it: &&AssignedAlloc| {
+            it.alloc.modify_time + context.settings.gc_interval <= Time::now()
+        };
+        let awaits_replacement = |it: &&AssignedAlloc| {
             has_sticky_disk(it) && it.alloc.is_wanted() && it.alloc.next_allocation.is_empty()
         };
         let ended = assignment.allocations.iter().filter(|it| it.alloc.has_ended());

@@ -14,15 +14,15 @@ use super::store::{AllocRecord, RunRecord};
 use super::tracked::{DesiredState, TrackedAlloc};
 use super::{folders, inputs, ports, registration, retry};
 use crate::agent::node::driver::{
-    Endpoint, Engine, GroupNetwork, NetworkSpec, TaskSpec, VolumeBind, passing, permanent,
-    signal_number,
+    Endpoint, Engine, GroupNetwork, NetworkSpec, TaskSpec, VolumeBind, permanent, signal_number,
+    transient,
 };
-use crate::agent::node::lifecycle::{Remedy, StartFailure};
+use crate::agent::node::lifecycle::{StartFailure, StartFailureKind};
 use crate::agent::node::supervise::{Bind, LogLimits};
-use crate::api::Assigned;
+use crate::api::AssignedAlloc;
 use crate::model::{AllocId, Allocation, Dns, Node, ServiceInstance, Task, TaskGroup};
 
-pub fn run_record(assigned: &Assigned, task: &str, number: u32) -> Option<RunRecord> {
+pub fn run_record(assigned: &AssignedAlloc, task: &str, number: u32) -> Option<RunRecord> {
     let task = assigned.job.group(&assigned.alloc.task_group)?.task(task)?;
     let logs = task.logs();
     let (max_files, max_file_bytes) =
@@ -73,7 +73,7 @@ impl Launcher {
         is_restart: bool,
     ) -> Result<TaskSpec, StartFailure> {
         let (run, driver) = (&handle.run, &*handle.driver);
-        let Assigned { alloc, job } = &desired.assigned;
+        let AssignedAlloc { alloc, job } = &desired.assigned;
         let group =
             job.group(&alloc.task_group).ok_or_else(|| permanent("the job has no such group"))?;
         let task = group.task(&run.task).ok_or_else(|| permanent("the group has no such task"))?;
@@ -92,7 +92,7 @@ impl Launcher {
             tokio::task::spawn_blocking(|| plan.create()).await.map_err(std::io::Error::from);
         created
             .flatten()
-            .map_err(|error| passing(format!("cannot make the task's folders: {error}")))?;
+            .map_err(|error| transient(format!("cannot make the task's folders: {error}")))?;
         if !*ports_checked {
             self.check_ports(alloc, group).await?;
             *ports_checked = true;
@@ -218,7 +218,7 @@ impl Launcher {
 
 /// A failure that another placement might avoid.
 fn reschedule(message: String) -> StartFailure {
-    StartFailure { message, remedy: Remedy::Reschedule }
+    StartFailure { message, kind: StartFailureKind::NeedsReschedule }
 }
 
 fn volumes(
@@ -245,7 +245,7 @@ fn volumes(
         let host = node.host_volumes.get(&source).ok_or_else(missing)?;
         // A container engine would create a missing folder, and the task would start on empty data.
         if let Err(error) = std::fs::metadata(&host.path) {
-            return Err(passing(format!("host volume `{source}`: {}: {error}", host.path)));
+            return Err(transient(format!("host volume `{source}`: {}: {error}", host.path)));
         }
         let read_only = host.read_only || volume.read_only || mount.read_only == Some(true);
         let target = Path::new("/").join(text(&mount.destination));

@@ -10,9 +10,9 @@ use tokio_util::sync::CancellationToken;
 use super::downloads::{Download, Downloads};
 use super::message::RunnerMessage;
 use crate::agent::node::driver::{
-    Driver, ExecInput, ExecSession, Order, Run, called_off, signal_number,
+    Driver, ExecInput, ExecSession, Run, RunInstruction, signal_number, wait_until_cancelled,
 };
-use crate::agent::node::lifecycle::{Request, TaskNews};
+use crate::agent::node::lifecycle::{TaskRequest, TaskUpdate};
 use crate::model::TaskEventKind;
 
 /// How much of a command's output is kept.
@@ -22,7 +22,7 @@ const OUTPUT_BYTES: usize = 4096;
 pub struct RunHandle {
     pub driver: Arc<dyn Driver>,
     pub run: Arc<Run>,
-    pub(super) orders: watch::Receiver<Order>,
+    pub(super) orders: watch::Receiver<RunInstruction>,
     pub(super) messages: mpsc::UnboundedSender<RunnerMessage>,
     /// Cancelled when this run ends or the agent stops.
     pub(super) ended: CancellationToken,
@@ -32,24 +32,24 @@ pub struct RunHandle {
 impl RunHandle {
     /// Reports what the task's start is waiting for.
     pub fn report_waiting(&self, reason: impl Into<String>) {
-        let update = TaskNews::Waiting(reason.into());
+        let update = TaskUpdate::Waiting(reason.into());
         let _ = self.messages.send(RunnerMessage::Task(self.run.task.clone(), update));
     }
 
     pub fn record_event(&self, kind: TaskEventKind, message: impl Into<String>) {
-        self.send_request(Request::Note(kind, message.into()));
+        self.send_request(TaskRequest::Note(kind, message.into()));
     }
 
     /// Asks the runner to restart the task. The restart policy does not count this restart.
     pub fn restart(&self, why: impl Into<String>) {
-        self.send_request(Request::Restart(why.into()));
+        self.send_request(TaskRequest::Restart(why.into()));
     }
 
     pub fn fail(&self, why: impl Into<String>) {
-        self.send_request(Request::Fail(why.into()));
+        self.send_request(TaskRequest::Fail(why.into()));
     }
 
-    fn send_request(&self, request: Request) {
+    fn send_request(&self, request: TaskRequest) {
         let (task, run) = (self.run.task.clone(), self.run.number);
         let _ = self.messages.send(RunnerMessage::Requested { task, run, request });
     }
@@ -85,7 +85,7 @@ impl RunHandle {
 
     /// Resolves once the start is cancelled or the task is told to stop.
     pub async fn cancelled(&self) {
-        called_off(&self.orders).await;
+        wait_until_cancelled(&self.orders).await;
     }
 
     /// Starts work that is dropped when this run ends or the agent stops.

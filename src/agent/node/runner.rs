@@ -18,9 +18,9 @@ use super::run_handle::RunHandle;
 use super::store::{AllocRecord, RunRecord};
 use super::tracked::{DesiredState, ObservedState, TrackedAlloc};
 use super::{folders, inputs, probe, services};
-use crate::agent::node::driver::{Control, Driver, Order, Run, passing, permanent};
-use crate::agent::node::lifecycle::{AllocLife, Effect, Event, Exit, ProbeId, TaskNews};
-use crate::api::{AllocReport, Assigned};
+use crate::agent::node::driver::{Driver, Run, RunControl, RunInstruction, permanent, transient};
+use crate::agent::node::lifecycle::{AllocStateMachine, Effect, Event, Exit, ProbeId, TaskUpdate};
+use crate::api::{AllocReport, AssignedAlloc};
 use crate::model::{AllocId, TaskPhase, Time};
 
 /// How soon to try again after the state could not be saved, for example on a full disk.
@@ -29,7 +29,7 @@ const SAVE_RETRY: Duration = Duration::from_secs(2);
 /// A run that is starting or running. Dropping it stops the work for the run, but not the task.
 struct ActiveRun {
     handle: RunHandle,
-    orders: watch::Sender<Order>,
+    orders: watch::Sender<RunInstruction>,
     _work: AbortOnDropHandle<()>,
     _cancel_on_drop: DropGuard,
 }
@@ -122,8 +122,8 @@ pub async fn run(
     }
 }
 
-fn new_record(assigned: &Assigned, tracked: &TrackedAlloc) -> AllocRecord {
-    let life = AllocLife::new(&assigned.alloc, &assigned.job, Time::now());
+fn new_record(assigned: &AssignedAlloc, tracked: &TrackedAlloc) -> AllocRecord {
+    let life = AllocStateMachine::new(&assigned.alloc, &assigned.job, Time::now());
     let bridge = assigned.job.group(&assigned.alloc.task_group).and_then(|it| it.bridge_driver());
     AllocRecord::new(life, tracked.ports.clone(), bridge.map(str::to_owned))
 }
@@ -160,14 +160,14 @@ impl Runner {
         match message {
             RunnerMessage::Checked(probe, result) => self.step(Event::Checked { probe, result }),
             RunnerMessage::Requested { task, run, request } => {
-                self.step(Event::Asked { task: &task, run, request });
+                self.step(Event::Requested { task: &task, run, request });
             }
             RunnerMessage::Task(task, update) => {
-                let is_last = !matches!(update, TaskNews::Waiting(_) | TaskNews::Started(_));
+                let is_last = !matches!(update, TaskUpdate::Waiting(_) | TaskUpdate::Started(_));
                 if is_last && self.active.remove(&task).is_some() {
                     self.to_release.push(task.clone());
                 }
-                self.step(Event::Task { task: &task, news: update });
+                self.step(Event::Task { task: &task, update });
             }
         }
     }
@@ -190,16 +190,18 @@ impl Runner {
         for effect in std::mem::take(&mut self.effects) {
             match (effect, &saved) {
                 (Effect::Start { task, .. }, Err(error)) => {
-                    let failure = passing(format!("cannot write to the data folder: {error}"));
-                    self.send_update(task, TaskNews::StartFailed(failure));
+                    let failure = transient(format!("cannot write to the data folder: {error}"));
+                    self.send_update(task, TaskUpdate::StartFailed(failure));
                 }
                 (Effect::Start { task, .. }, Ok(())) if desired.is_none() => {
-                    self.send_update(task, TaskNews::Vanished)
+                    self.send_update(task, TaskUpdate::Vanished)
                 }
                 (Effect::Start { task, .. }, Ok(())) => self.start_or_adopt(task, desired.clone()),
                 (Effect::Adopt { task, .. }, _) => self.start_or_adopt(task, None),
-                (Effect::Stop { task, signal }, _) => self.send_order(&task, Order::Stop(signal)),
-                (Effect::Kill { task }, _) => self.send_order(&task, Order::Kill),
+                (Effect::Stop { task, signal }, _) => {
+                    self.send_order(&task, RunInstruction::Stop(signal))
+                }
+                (Effect::Kill { task }, _) => self.send_order(&task, RunInstruction::Kill),
             }
         }
         saved.is_ok()
@@ -215,11 +217,11 @@ impl Runner {
         Ok(())
     }
 
-    fn send_update(&self, task: String, update: TaskNews) {
+    fn send_update(&self, task: String, update: TaskUpdate) {
         let _ = self.messages.send(RunnerMessage::Task(task, update));
     }
 
-    fn send_order(&self, task: &str, order: Order) {
+    fn send_order(&self, task: &str, order: RunInstruction) {
         if let Some(active) = self.active.get(task) {
             active.orders.send_replace(order);
         }
@@ -231,7 +233,7 @@ impl Runner {
             alloc: self.id.clone(),
             task: task.to_owned(),
             number: *number,
-            records: self.context.store.task_records_folder(&self.id, task),
+            record_folder: self.context.store.task_records_folder(&self.id, task),
             alloc_folder: self.context.store.alloc_folder(&self.id),
             log_limits: *log_limits,
             endpoint: Default::default(),
@@ -243,13 +245,13 @@ impl Runner {
     fn start_or_adopt(&mut self, task: String, desired: Option<DesiredState>) {
         let Some((driver, run)) = self.find_run(&task) else {
             let failure = permanent("this node does not have the task's driver");
-            return self.send_update(task, TaskNews::StartFailed(failure));
+            return self.send_update(task, TaskUpdate::StartFailed(failure));
         };
-        let (orders, order_receiver) = watch::channel(Order::Run);
+        let (orders, order_receiver) = watch::channel(RunInstruction::Run);
         let (messages, name) = (self.messages.clone(), task.clone());
         let on_update =
             move |update| drop(messages.send(RunnerMessage::Task(name.clone(), update)));
-        let mut control = Control::new(order_receiver.clone(), on_update);
+        let mut control = RunControl::new(order_receiver.clone(), on_update);
         let handle = RunHandle {
             driver,
             run,
@@ -261,32 +263,31 @@ impl Runner {
         let last_release = self.releasing.remove(&task);
         let has_run = self.record.life.task(&task).is_some_and(|it| it.started_at.is_some());
         let (launcher, worker_handle) = (self.launcher.clone(), handle.clone());
-        let work =
-            tokio::spawn(async move {
-                let start_and_wait = async {
-                    if let Some(release) = last_release {
-                        let _ = release.await;
+        let work = tokio::spawn(async move {
+            let start_and_wait = async {
+                if let Some(release) = last_release {
+                    let _ = release.await;
+                }
+                let spec = match desired {
+                    Some(desired) => {
+                        match launcher.prepare(&desired, &worker_handle, has_run).await {
+                            Ok(spec) => Some(spec),
+                            Err(_) if control.is_cancelled() => return TaskUpdate::Vanished,
+                            Err(failure) => return TaskUpdate::StartFailed(failure),
+                        }
                     }
-                    let spec = match desired {
-                        Some(desired) => {
-                            match launcher.prepare(&desired, &worker_handle, has_run).await {
-                                Ok(spec) => Some(spec),
-                                Err(_) if control.is_called_off() => return TaskNews::Vanished,
-                                Err(failure) => return TaskNews::StartFailed(failure),
-                            }
-                        }
-                        None => {
-                            launcher.resume(&worker_handle);
-                            None
-                        }
-                    };
-                    worker_handle.driver.run(&worker_handle.run, spec, &mut control).await
+                    None => {
+                        launcher.resume(&worker_handle);
+                        None
+                    }
                 };
-                let update = AssertUnwindSafe(start_and_wait).catch_unwind().await;
-                control.tell(update.unwrap_or_else(|_| {
-                    TaskNews::Exited(Exit::Unknown("its driver panicked".into()))
-                }));
-            });
+                worker_handle.driver.run(&worker_handle.run, spec, &mut control).await
+            };
+            let update = AssertUnwindSafe(start_and_wait).catch_unwind().await;
+            control.send_update(update.unwrap_or_else(|_| {
+                TaskUpdate::Exited(Exit::Unknown("its driver panicked".into()))
+            }));
+        });
         let _cancel_on_drop = handle.ended.clone().drop_guard();
         let _work = AbortOnDropHandle::new(work);
         self.active.insert(task, ActiveRun { handle, orders, _work, _cancel_on_drop });

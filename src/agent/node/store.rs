@@ -17,8 +17,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::error::StartError;
-use crate::agent::node::driver::Owner;
-use crate::agent::node::lifecycle::AllocLife;
+use crate::agent::node::driver::ContainerOwner;
+use crate::agent::node::lifecycle::AllocStateMachine;
 use crate::agent::node::supervise::LogLimits;
 use crate::host::{FormatError, check_format, write_atomically};
 use crate::model::{AllocId, NodeId};
@@ -33,7 +33,7 @@ const MAX_STATE_BYTES: u64 = 32 * 1024;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AllocRecord {
     format: u32,
-    pub life: AllocLife,
+    pub life: AllocStateMachine,
     /// The newest run of each task that has had one.
     pub runs: BTreeMap<String, RunRecord>,
     pub ports: Vec<u16>,
@@ -49,7 +49,7 @@ pub struct RunRecord {
 }
 
 impl AllocRecord {
-    pub fn new(life: AllocLife, ports: Vec<u16>, bridge: Option<String>) -> Self {
+    pub fn new(life: AllocStateMachine, ports: Vec<u16>, bridge: Option<String>) -> Self {
         Self { format: FORMAT, life, runs: BTreeMap::new(), ports, bridge }
     }
 }
@@ -101,8 +101,8 @@ impl Store {
         }
     }
 
-    pub fn owner(&self) -> Owner {
-        Owner { data_dir: self.data_dir.clone(), node: self.node_id.clone() }
+    pub fn owner(&self) -> ContainerOwner {
+        ContainerOwner { data_dir: self.data_dir.clone(), node: self.node_id.clone() }
     }
 
     pub fn records_folder(&self, alloc: &AllocId) -> PathBuf {
@@ -212,8 +212,8 @@ mod tests {
     /// The sample comes from an agent that was stopped. Its task `worker` exited afterwards.
     #[tokio::test]
     async fn the_files_of_format_1_still_open() {
-        use crate::agent::node::driver::{Control, Order, Run};
-        use crate::agent::node::lifecycle::{Effect, Event, Exit, TaskNews};
+        use crate::agent::node::driver::{Run, RunControl, RunInstruction};
+        use crate::agent::node::lifecycle::{Effect, Event, Exit, TaskUpdate};
 
         let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/stored/node-1");
         let store = Store::inspect(&sample);
@@ -227,7 +227,7 @@ mod tests {
         );
 
         let run = Run {
-            records: store.task_records_folder(&alloc, "worker"),
+            record_folder: store.task_records_folder(&alloc, "worker"),
             alloc_folder: store.alloc_folder(&alloc),
             alloc,
             task: "worker".into(),
@@ -236,9 +236,9 @@ mod tests {
             endpoint: Default::default(),
         };
         let drivers = crate::agent::node::drivers::Drivers::new(&Default::default(), store.owner());
-        let mut control = Control::new(tokio::sync::watch::channel(Order::Run).1, drop);
+        let mut control = RunControl::new(tokio::sync::watch::channel(RunInstruction::Run).1, drop);
         let update = drivers.get("raw_exec").unwrap().run(&run, None, &mut control).await;
-        assert_eq!(update, TaskNews::Exited(Exit::Code(7)));
+        assert_eq!(update, TaskUpdate::Exited(Exit::Code(7)));
     }
 
     #[test]

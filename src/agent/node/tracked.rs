@@ -8,13 +8,13 @@ use tokio::sync::watch;
 
 use super::run_handle::RunHandle;
 use crate::agent::node::lifecycle::Check;
-use crate::api::Assigned;
+use crate::api::AssignedAlloc;
 use crate::model::AllocId;
 
 /// What the server most recently said about an allocation.
 #[derive(Clone)]
 pub struct DesiredState {
-    pub assigned: Assigned,
+    pub assigned: AssignedAlloc,
     /// The allocations whose data this one takes over, newest first.
     pub ancestors: Vec<AllocId>,
 }
@@ -60,7 +60,7 @@ impl TrackedAlloc {
         });
     }
 
-    pub fn assigned(&self) -> Option<Assigned> {
+    pub fn assigned(&self) -> Option<AssignedAlloc> {
         self.desired.borrow().as_ref().map(|desired| desired.assigned.clone())
     }
 

@@ -86,7 +86,8 @@ impl World {
                 );
             }
             if let Some(blocked) = entry.blocked_evaluation() {
-                let mut reasons = blocked.shortfalls.values().map(|it| &it.reasons).peekable();
+                let mut reasons =
+                    blocked.placement_failures.values().map(|it| &it.reasons).peekable();
                 assert!(
                     reasons.peek().is_some() && reasons.all(|it| !it.is_empty()),
                     "{key} is blocked without a reason"

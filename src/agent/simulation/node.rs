@@ -7,9 +7,9 @@ use fastrand::Rng;
 
 use crate::agent::control::state::State;
 use crate::agent::node::lifecycle::{
-    AllocLife, Effect, Event, Exit, Remedy, StartFailure, TaskNews,
+    AllocStateMachine, Effect, Event, Exit, StartFailure, StartFailureKind, TaskUpdate,
 };
-use crate::api::{AllocReport, Assigned};
+use crate::api::{AllocReport, AssignedAlloc};
 use crate::model::{AllocId, Nanos, NodeId, Task, Time};
 
 const LATENCY: Nanos = Nanos::from_millis(5);
@@ -26,8 +26,8 @@ pub struct SimNode {
 
 /// An allocation on a simulated node.
 pub struct SimAlloc {
-    pub life: AllocLife,
-    pub assigned: Assigned,
+    pub life: AllocStateMachine,
+    pub assigned: AssignedAlloc,
     pub processes: BTreeMap<String, Process>,
     pub is_blocked: bool,
     is_dropped: bool,
@@ -38,7 +38,7 @@ pub struct SimAlloc {
 pub struct Process {
     pub has_started: bool,
     /// The next update that the process produces by itself, and when.
-    pub next: Option<(Time, TaskNews)>,
+    pub next: Option<(Time, TaskUpdate)>,
 }
 
 struct StepContext<'a> {
@@ -85,7 +85,7 @@ impl SimNode {
         self.unreported.retain(|id| self.sim_allocs.contains_key(id));
     }
 
-    fn apply_assignment(&mut self, assignment: Vec<Assigned>, context: &mut StepContext) {
+    fn apply_assignment(&mut self, assignment: Vec<AssignedAlloc>, context: &mut StepContext) {
         let listed: BTreeSet<_> = assignment.iter().map(|it| it.alloc.id.clone()).collect();
         for (_, sim_alloc) in self.sim_allocs.iter_mut().filter(|(id, _)| !listed.contains(id)) {
             (sim_alloc.is_dropped, sim_alloc.is_blocked) = (true, false);
@@ -118,7 +118,7 @@ impl SimNode {
         let blocked = self.must_wait(id);
         let sim_alloc = self.sim_allocs.get_mut(id).unwrap();
         sim_alloc.is_blocked = blocked;
-        let Assigned { alloc, job, .. } = sim_alloc.assigned.clone();
+        let AssignedAlloc { alloc, job, .. } = sim_alloc.assigned.clone();
         sim_alloc.step(Event::Assigned { alloc: &alloc, job: &job, blocked }, context);
     }
 
@@ -167,8 +167,8 @@ impl SimNode {
 }
 
 impl SimAlloc {
-    fn new(assigned: Assigned, now: Time) -> Self {
-        let life = AllocLife::new(&assigned.alloc, &assigned.job, now);
+    fn new(assigned: AssignedAlloc, now: Time) -> Self {
+        let life = AllocStateMachine::new(&assigned.alloc, &assigned.job, now);
         let processes = BTreeMap::new();
         Self {
             life,
@@ -188,7 +188,7 @@ impl SimAlloc {
 
     pub fn crash(&mut self, now: Time) {
         if let Some(process) = self.processes.values_mut().find(|process| process.has_started) {
-            process.next = Some((now, TaskNews::Exited(Exit::Code(1))));
+            process.next = Some((now, TaskUpdate::Exited(Exit::Code(1))));
         }
     }
 
@@ -198,13 +198,13 @@ impl SimAlloc {
             Some((task.clone(), process.next.take_if(|(at, _)| *at <= now)?.1))
         };
         while let Some((task, task_update)) = self.processes.iter_mut().find_map(take_due) {
-            if !matches!(task_update, TaskNews::Started(_)) {
+            if !matches!(task_update, TaskUpdate::Started(_)) {
                 self.processes.remove(&task);
             } else if !self.processes[&task].has_started {
                 let next = self.planned_exit(&task, context);
                 self.processes.insert(task.clone(), Process { has_started: true, next });
             }
-            self.step(Event::Task { task: &task, news: task_update }, context);
+            self.step(Event::Task { task: &task, update: task_update }, context);
         }
         if self.life.wake_at().is_some_and(|at| at <= now) {
             self.step(Event::Tick, context);
@@ -220,7 +220,7 @@ impl SimAlloc {
         self.task(task).env.get("DOES").is_some_and(|does| does == what)
     }
 
-    fn planned_exit(&self, task: &str, context: &mut StepContext) -> Option<(Time, TaskNews)> {
+    fn planned_exit(&self, task: &str, context: &mut StepContext) -> Option<(Time, TaskUpdate)> {
         let hook = self.task(task).lifecycle.as_ref();
         let (code, millis) =
             match hook.map_or(self.assigned.job.kind().is_batch(), |it| !it.sidecar) {
@@ -229,7 +229,7 @@ impl SimAlloc {
                 true => (0, context.rng.i64(100..3000)),
                 false => return None,
             };
-        Some((context.now + Nanos::from_millis(millis), TaskNews::Exited(Exit::Code(code))))
+        Some((context.now + Nanos::from_millis(millis), TaskUpdate::Exited(Exit::Code(code))))
     }
 
     fn step(&mut self, event: Event, context: &mut StepContext) {
@@ -245,29 +245,29 @@ impl SimAlloc {
         match effect {
             Effect::Start { task, .. } => {
                 let fails = |remedy| {
-                    TaskNews::StartFailed(StartFailure {
+                    TaskUpdate::StartFailed(StartFailure {
                         message: "the pull failed".into(),
-                        remedy,
+                        kind: remedy,
                     })
                 };
                 let task_update = match () {
-                    () if self.does(&task, "name no image") => fails(Remedy::None),
+                    () if self.does(&task, "name no image") => fails(StartFailureKind::Permanent),
                     () if context.injects_faults && context.rng.u8(..8) == 0 => {
-                        fails(Remedy::Retry)
+                        fails(StartFailureKind::Transient)
                     }
-                    () => TaskNews::Started(soon),
+                    () => TaskUpdate::Started(soon),
                 };
                 let process = Process { has_started: false, next: Some((soon, task_update)) };
                 assert!(self.processes.insert(task, process).is_none(), "a task was started twice");
             }
             Effect::Adopt { task, .. } if self.processes.contains_key(&task) => {
                 self.step(
-                    Event::Task { task: &task, news: TaskNews::Started(context.now) },
+                    Event::Task { task: &task, update: TaskUpdate::Started(context.now) },
                     context,
                 );
             }
             Effect::Adopt { task, .. } => {
-                let next = Some((soon, TaskNews::Vanished));
+                let next = Some((soon, TaskUpdate::Vanished));
                 self.processes.insert(task, Process { has_started: false, next });
             }
             Effect::Stop { task, .. }
@@ -275,9 +275,9 @@ impl SimAlloc {
             Effect::Stop { task, .. } | Effect::Kill { task } => {
                 let process = self.processes.get_mut(&task).expect("a dead task was signalled");
                 let task_update = if process.has_started {
-                    TaskNews::Exited(Exit::Signal(15))
+                    TaskUpdate::Exited(Exit::Signal(15))
                 } else {
-                    TaskNews::Vanished
+                    TaskUpdate::Vanished
                 };
                 process.next = Some((soon, task_update));
             }

@@ -8,7 +8,9 @@ use fastrand::Rng;
 use super::node::SimNode;
 use super::trace;
 use crate::agent::control::scheduler::Scheduler;
-use crate::agent::control::state::{Command, JobEntry, Outcome, Registration, Retention, State};
+use crate::agent::control::state::{
+    ApplyResult, Command, JobEntry, Registration, Retention, State,
+};
 use crate::api::AllocReport;
 use crate::model::{
     AllocId, Allocation, ClientStatus, DEFAULT_NAMESPACE, Deployment, EvalId, Job, JobKey, Nanos,
@@ -73,7 +75,7 @@ impl World {
         self.write(Command::PutNode(Arc::new(node))).unwrap();
     }
 
-    pub fn write(&mut self, command: Command) -> Outcome {
+    pub fn write(&mut self, command: Command) -> ApplyResult {
         if self.is_traced {
             trace::print(&self.state, &command, self.now - START);
         }

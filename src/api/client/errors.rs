@@ -4,8 +4,7 @@ use std::error::Error;
 
 use reqwest::{Method, StatusCode, Url};
 
-// RENAME ClientResult
-pub type Answer<T> = Result<T, ClientError>;
+pub type ClientResult<T> = Result<T, ClientError>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ClientError {
@@ -25,7 +24,7 @@ pub enum ClientError {
 }
 
 /// Turns "not found" into `None`.
-pub fn optional<T>(result: Answer<T>) -> Answer<Option<T>> {
+pub fn optional<T>(result: ClientResult<T>) -> ClientResult<Option<T>> {
     match result {
         Err(ClientError::NotFound(_)) => Ok(None),
         result => result.map(Some),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::errors::{Answer, ClientError, optional};
+use super::errors::{ClientError, ClientResult, optional};
 use super::stored_job::StoredJob;
 use super::transport::Client;
 use crate::api::{
@@ -34,32 +34,32 @@ struct Versions {
 
 impl Client {
     /// Lists the jobs in every namespace.
-    pub async fn jobs(&self) -> Answer<Vec<JobStub>> {
+    pub async fn jobs(&self) -> ClientResult<Vec<JobStub>> {
         if let Some(namespace) = &self.0.namespace {
-            self.check_sight_of_jobs(namespace).await?;
+            self.check_can_list_jobs(namespace).await?;
         }
         self.list(self.request(Method::GET, "jobs", "*")).await
     }
 
-    pub async fn job(&self, key: &JobKey) -> Answer<Option<Job>> {
+    pub async fn job(&self, key: &JobKey) -> ClientResult<Option<Job>> {
         optional(self.existing_job(key).await)
     }
 
-    async fn existing_job(&self, key: &JobKey) -> Answer<Job> {
+    async fn existing_job(&self, key: &JobKey) -> ClientResult<Job> {
         Ok(self.call::<StoredJob>(self.job_request(Method::GET, key, "")).await?.0)
     }
 
     /// The job's versions, newest first.
-    pub async fn versions(&self, key: &JobKey) -> Answer<Vec<Job>> {
+    pub async fn versions(&self, key: &JobKey) -> ClientResult<Vec<Job>> {
         let reply: Versions = self.call(self.job_request(Method::GET, key, "/versions")).await?;
         Ok(reply.versions.into_iter().map(|stored| stored.0).collect())
     }
 
-    pub async fn summary(&self, key: &JobKey) -> Answer<Option<JobSummary>> {
+    pub async fn summary(&self, key: &JobKey) -> ClientResult<Option<JobSummary>> {
         optional(self.call(self.job_request(Method::GET, key, "/summary")).await)
     }
 
-    pub async fn allocations(&self, key: &JobKey) -> Answer<Vec<Allocation>> {
+    pub async fn allocations(&self, key: &JobKey) -> ClientResult<Vec<Allocation>> {
         let mut allocs: Vec<Allocation> =
             self.list(self.job_request(Method::GET, key, "/allocations")).await?;
         if self.is_nomad() {
@@ -68,19 +68,19 @@ impl Client {
         Ok(allocs)
     }
 
-    pub async fn all_allocations(&self) -> Answer<Vec<Allocation>> {
+    pub async fn all_allocations(&self) -> ClientResult<Vec<Allocation>> {
         self.list(self.request(Method::GET, "allocations", "*")).await
     }
 
-    pub async fn evaluations(&self, key: &JobKey) -> Answer<Vec<Evaluation>> {
+    pub async fn evaluations(&self, key: &JobKey) -> ClientResult<Vec<Evaluation>> {
         self.list(self.job_request(Method::GET, key, "/evaluations")).await
     }
 
-    pub async fn deployments(&self, key: &JobKey) -> Answer<Vec<Deployment>> {
+    pub async fn deployments(&self, key: &JobKey) -> ClientResult<Vec<Deployment>> {
         self.list(self.job_request(Method::GET, key, "/deployments")).await
     }
 
-    pub async fn plan(&self, job: &Job) -> Answer<PlanReply> {
+    pub async fn plan(&self, job: &Job) -> ClientResult<PlanReply> {
         self.check_region(job).await?;
         let request = RegisterRequest { job: Some(job.clone()), ..RegisterRequest::default() };
         self.call(self.job_request(Method::PUT, &job.key(), "/plan").json(&request)).await
@@ -88,7 +88,7 @@ impl Client {
 
     /// Plans several changes together. Returns `None` for a target that can plan only one job at a
     /// time.
-    pub async fn preview(&self, request: &PreviewRequest) -> Answer<Option<Vec<JobPreview>>> {
+    pub async fn preview(&self, request: &PreviewRequest) -> ClientResult<Option<Vec<JobPreview>>> {
         if self.is_nomad() {
             return Ok(None);
         }
@@ -98,14 +98,14 @@ impl Client {
     /// Registers the job, provided that it is still at `expect_index`. Zero means that it must not
     /// exist. Returns the job as it is stored, because the index in Nomad's reply can differ from
     /// the job's.
-    pub async fn register(&self, job: &Job, expect_index: u64, force: bool) -> Answer<Job> {
+    pub async fn register(&self, job: &Job, expect_index: u64, force: bool) -> ClientResult<Job> {
         self.check_region(job).await?;
         self.submit(&job.key(), json!(job), expect_index, force).await
     }
 
     /// Creates a new version of the job exactly as it is stored, including any fields that this
     /// client does not know.
-    pub async fn register_again(&self, key: &JobKey, expect_index: u64) -> Answer<Job> {
+    pub async fn register_again(&self, key: &JobKey, expect_index: u64) -> ClientResult<Job> {
         self.submit(
             key,
             self.call(self.job_request(Method::GET, key, "")).await?,
@@ -121,7 +121,7 @@ impl Client {
         mut job: Value,
         expect_index: u64,
         force: bool,
-    ) -> Answer<Job> {
+    ) -> ClientResult<Job> {
         if force && self.is_nomad() && job["Type"] == "sysbatch" {
             job["Meta"][RERUN_META] = expect_index.to_string().into();
         }
@@ -151,7 +151,7 @@ impl Client {
         self.call_ignoring_reply(tag(Method::DELETE)).await.and(forced)
     }
 
-    async fn submit_once(&self, key: &JobKey, request: &Value) -> Answer<Job> {
+    async fn submit_once(&self, key: &JobKey, request: &Value) -> ClientResult<Job> {
         let reply: WriteReply =
             self.call(self.request(Method::PUT, "jobs", &key.namespace).json(request)).await?;
         let stored = self.existing_job(key).await?;
@@ -164,11 +164,11 @@ impl Client {
     }
 
     /// Stops the job and keeps its history.
-    pub async fn stop(&self, key: &JobKey) -> Answer<()> {
+    pub async fn stop(&self, key: &JobKey) -> ClientResult<()> {
         self.call_ignoring_reply(self.job_request(Method::DELETE, key, "")).await
     }
 
-    pub async fn revert(&self, key: &JobKey, from: u64, to: u64) -> Answer<WriteReply> {
+    pub async fn revert(&self, key: &JobKey, from: u64, to: u64) -> ClientResult<WriteReply> {
         let request = RevertRequest {
             job_id: key.id.clone(),
             job_version: to,
@@ -177,13 +177,13 @@ impl Client {
         self.call(self.job_request(Method::PUT, key, "/revert").json(&request)).await
     }
 
-    pub async fn dispatch(&self, key: &JobKey, request: &DispatchRequest) -> Answer<JobKey> {
+    pub async fn dispatch(&self, key: &JobKey, request: &DispatchRequest) -> ClientResult<JobKey> {
         let reply: WriteReply =
             self.call(self.job_request(Method::PUT, key, "/dispatch").json(request)).await?;
         Ok(JobKey::new(&key.namespace, reply.dispatched_job_id))
     }
 
-    pub async fn force_periodic(&self, key: &JobKey) -> Answer<JobKey> {
+    pub async fn force_periodic(&self, key: &JobKey) -> ClientResult<JobKey> {
         let reply: WriteReply =
             self.call(self.job_request(Method::PUT, key, "/periodic/force")).await?;
         let route = format!("evaluation/{}", reply.eval_id);
@@ -191,15 +191,15 @@ impl Client {
         Ok(JobKey::new(eval.namespace, eval.job_id))
     }
 
-    pub async fn promote(&self, deployment: &Deployment) -> Answer<()> {
+    pub async fn promote(&self, deployment: &Deployment) -> ClientResult<()> {
         self.update_deployment("promote", deployment).await
     }
 
-    pub async fn fail(&self, deployment: &Deployment) -> Answer<()> {
+    pub async fn fail(&self, deployment: &Deployment) -> ClientResult<()> {
         self.update_deployment("fail", deployment).await
     }
 
-    async fn update_deployment(&self, verb: &str, deployment: &Deployment) -> Answer<()> {
+    async fn update_deployment(&self, verb: &str, deployment: &Deployment) -> ClientResult<()> {
         let request = self.request(
             Method::PUT,
             &format!("deployment/{verb}/{}", deployment.id),
@@ -209,7 +209,7 @@ impl Client {
             .await
     }
 
-    pub async fn restart(&self, alloc: &Allocation) -> Answer<()> {
+    pub async fn restart(&self, alloc: &Allocation) -> ClientResult<()> {
         let route = format!("client/allocation/{}/restart", alloc.id);
         self.call_ignoring_reply(
             self.request(Method::PUT, &route, &alloc.namespace).json(&json!({})),
@@ -218,7 +218,7 @@ impl Client {
     }
 
     /// Describes the first of the allocation's checks that is not passing.
-    pub async fn failing_check(&self, alloc: &Allocation) -> Answer<Option<String>> {
+    pub async fn failing_check(&self, alloc: &Allocation) -> ClientResult<Option<String>> {
         let request = self.request(
             Method::GET,
             &format!("client/allocation/{}/checks", alloc.id),
@@ -232,7 +232,7 @@ impl Client {
         }))
     }
 
-    pub async fn collect_garbage(&self) -> Answer<()> {
+    pub async fn collect_garbage(&self) -> ClientResult<()> {
         self.call_ignoring_reply(self.request(Method::PUT, "system/gc", DEFAULT_NAMESPACE)).await
     }
 }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use reqwest::{Method, Response};
 
-use super::errors::{Answer, ClientError};
+use super::errors::{ClientError, ClientResult};
 use super::transport::{Client, REQUEST_TIMEOUT};
 use crate::model::Allocation;
 
@@ -29,7 +29,7 @@ pub struct LogStream {
 impl LogStream {
     /// The next chunk, or `None` at the end. A followed log has no timeout, because its task may be
     /// silent for any length of time.
-    pub async fn chunk(&mut self) -> Answer<Option<Bytes>> {
+    pub async fn chunk(&mut self) -> ClientResult<Option<Bytes>> {
         let limit = if self.follow { std::time::Duration::MAX } else { REQUEST_TIMEOUT };
         let chunk = tokio::time::timeout(limit, self.response.chunk())
             .await
@@ -39,7 +39,7 @@ impl LogStream {
 }
 
 impl Client {
-    pub async fn log(&self, log: LogRequest<'_>) -> Answer<LogStream> {
+    pub async fn log(&self, log: LogRequest<'_>) -> ClientResult<LogStream> {
         let route = format!("client/fs/logs/{}", log.alloc.id);
         let request = self.request(Method::GET, &route, &log.alloc.namespace).query(&[
             ("task", log.task),
@@ -63,7 +63,7 @@ impl Client {
         task: &str,
         stderr: bool,
         max_lines: usize,
-    ) -> Answer<Vec<String>> {
+    ) -> ClientResult<Vec<String>> {
         let request =
             LogRequest { alloc, task, stderr, follow: false, last_bytes: Some(TAIL_BYTES) };
         let (mut stream, mut bytes) = (self.log(request).await?, Vec::new());

@@ -18,7 +18,7 @@ mod variables;
 mod wording;
 
 pub use changes::Changes;
-pub use errors::{Answer, ClientError};
+pub use errors::{ClientError, ClientResult};
 pub use logs::LogRequest;
-pub use remote::Remote;
+pub use remote::RemoteConfig;
 pub use transport::Client;

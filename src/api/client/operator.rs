@@ -5,7 +5,7 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::errors::Answer;
+use super::errors::ClientResult;
 use super::transport::Client;
 use crate::api::{
     ClusterStatus, DrainRequest, InviteRequest, IssuedToken, NodeSummary, Token, TokenRequest,
@@ -18,46 +18,46 @@ fn escape_for_path(id: &str) -> String {
 }
 
 impl Client {
-    pub async fn cluster_status(&self) -> Answer<ClusterStatus> {
+    pub async fn cluster_status(&self) -> ClientResult<ClusterStatus> {
         self.call(self.agent_request(Method::GET, "cluster")).await
     }
 
     /// The certificate of the cluster's authority, in PEM.
-    pub async fn authority(&self) -> Answer<String> {
+    pub async fn authority(&self) -> ClientResult<String> {
         self.call(self.agent_request(Method::GET, "cluster/authority")).await
     }
 
-    pub async fn invite(&self, request: &InviteRequest) -> Answer<String> {
+    pub async fn invite(&self, request: &InviteRequest) -> ClientResult<String> {
         self.call(self.agent_request(Method::POST, "cluster/invitations").json(request)).await
     }
 
-    pub async fn remove_member(&self, id: &NodeId) -> Answer<()> {
+    pub async fn remove_member(&self, id: &NodeId) -> ClientResult<()> {
         self.call_ignoring_reply(
             self.agent_request(Method::DELETE, &format!("cluster/member/{}", escape_for_path(id))),
         )
         .await
     }
 
-    pub async fn snapshot(&self) -> Answer<Box<RawValue>> {
+    pub async fn snapshot(&self) -> ClientResult<Box<RawValue>> {
         self.call(self.agent_request(Method::GET, "cluster/snapshot")).await
     }
 
-    pub async fn tokens(&self) -> Answer<Vec<Token>> {
+    pub async fn tokens(&self) -> ClientResult<Vec<Token>> {
         self.list(self.agent_request(Method::GET, "tokens")).await
     }
 
-    pub async fn issue_token(&self, request: &TokenRequest) -> Answer<IssuedToken> {
+    pub async fn issue_token(&self, request: &TokenRequest) -> ClientResult<IssuedToken> {
         self.call(self.agent_request(Method::POST, "tokens").json(request)).await
     }
 
-    pub async fn revoke_token(&self, id: &str) -> Answer<()> {
+    pub async fn revoke_token(&self, id: &str) -> ClientResult<()> {
         self.call_ignoring_reply(
             self.agent_request(Method::DELETE, &format!("token/{}", escape_for_path(id))),
         )
         .await
     }
 
-    pub async fn node_summaries(&self) -> Answer<Vec<NodeSummary>> {
+    pub async fn node_summaries(&self) -> ClientResult<Vec<NodeSummary>> {
         self.list(self.request(Method::GET, "nodes", "*")).await
     }
 
@@ -66,20 +66,19 @@ impl Client {
     }
 
     /// The node as raw JSON, with every field that the target sends.
-    // RENAME node_json
-    pub async fn node_in_full(&self, node: &NodeId) -> Answer<serde_json::Value> {
+    pub async fn node_json(&self, node: &NodeId) -> ClientResult<serde_json::Value> {
         self.call(self.node_request(Method::GET, node, "")).await
     }
 
-    pub async fn allocations_on(&self, node: &NodeId) -> Answer<Vec<Allocation>> {
+    pub async fn allocations_on(&self, node: &NodeId) -> ClientResult<Vec<Allocation>> {
         self.list(self.node_request(Method::GET, node, "/allocations")).await
     }
 
-    pub async fn drain_node(&self, node: &NodeId, request: &DrainRequest) -> Answer<()> {
+    pub async fn drain_node(&self, node: &NodeId, request: &DrainRequest) -> ClientResult<()> {
         self.call_ignoring_reply(self.node_request(Method::PUT, node, "/drain").json(request)).await
     }
 
-    pub async fn set_eligibility(&self, node: &NodeId, eligible: bool) -> Answer<()> {
+    pub async fn set_eligibility(&self, node: &NodeId, eligible: bool) -> ClientResult<()> {
         let eligibility = if eligible { "eligible" } else { "ineligible" };
         let body = json!({"NodeID": node, "Eligibility": eligibility});
         self.call_ignoring_reply(self.node_request(Method::PUT, node, "/eligibility").json(&body))

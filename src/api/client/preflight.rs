@@ -4,14 +4,13 @@
 use reqwest::Method;
 use serde::de::IgnoredAny;
 
-use super::errors::{Answer, ClientError, optional};
+use super::errors::{ClientError, ClientResult, optional};
 use super::transport::Client;
 use crate::model::{DEFAULT_NAMESPACE, Job};
 
 impl Client {
     /// Fails if a listing of all namespaces would leave out this one's jobs.
-    // RENAME check_can_list_jobs
-    pub async fn check_sight_of_jobs(&self, namespace: &str) -> Answer<()> {
+    pub async fn check_can_list_jobs(&self, namespace: &str) -> ClientResult<()> {
         if !self.is_nomad() {
             return Ok(());
         }
@@ -23,8 +22,11 @@ impl Client {
 
     /// Fails if a listing would leave out this namespace's variables under `prefix`. Nomad filters
     /// a listing silently, so this reads one variable, which it does refuse.
-    // RENAME check_can_list_variables
-    pub async fn check_sight_of_variables(&self, namespace: &str, prefix: &str) -> Answer<()> {
+    pub async fn check_can_list_variables(
+        &self,
+        namespace: &str,
+        prefix: &str,
+    ) -> ClientResult<()> {
         if !self.is_nomad() {
             return Ok(());
         }
@@ -34,7 +36,7 @@ impl Client {
 
     /// Fails if the job is for another region, since a run works in only one. To Nomad, `global` in
     /// a job means whichever region that is.
-    pub(super) async fn check_region(&self, job: &Job) -> Answer<()> {
+    pub(super) async fn check_region(&self, job: &Job) -> ClientResult<()> {
         let wanted = job.region();
         if wanted == Job::default().region() || !self.is_nomad() {
             return Ok(());

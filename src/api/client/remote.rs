@@ -9,8 +9,7 @@ use super::errors::root_cause;
 
 /// The address, credentials and TLS settings for a cluster on the network.
 #[derive(Default)]
-// RENAME RemoteConfig
-pub struct Remote {
+pub struct RemoteConfig {
     pub address: String,
     pub token: Option<String>,
     /// `user:password`, for a proxy in front of the cluster.
@@ -27,7 +26,7 @@ pub struct Remote {
     pub skip_verify: bool,
 }
 
-impl Remote {
+impl RemoteConfig {
     /// Applies the settings to `http`. Also returns the base URL for requests.
     pub(super) fn configure(
         &self,

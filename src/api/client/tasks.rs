@@ -7,20 +7,20 @@ use tokio_tungstenite::tungstenite::Error;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::{Message, Role};
 
-use super::errors::{Answer, ClientError};
+use super::errors::{ClientError, ClientResult};
 use super::transport::{Client, REQUEST_TIMEOUT};
 use crate::api::{AllocUsage, ExecFrame};
 use crate::model::{AllocatedResources, Allocation};
 
 impl Client {
-    pub async fn usage(&self, alloc: &Allocation) -> Answer<AllocUsage> {
+    pub async fn usage(&self, alloc: &Allocation) -> ClientResult<AllocUsage> {
         let route = format!("client/allocation/{}/stats", alloc.id);
         self.call(self.request(Method::GET, &route, &alloc.namespace)).await
     }
 
     /// The allocation's resources. Nomad leaves them out of listings, so they may have to be
     /// fetched.
-    pub async fn resources(&self, alloc: &Allocation) -> Answer<AllocatedResources> {
+    pub async fn resources(&self, alloc: &Allocation) -> ClientResult<AllocatedResources> {
         if !alloc.allocated_resources.tasks.is_empty() {
             return Ok(alloc.allocated_resources.clone());
         }
@@ -37,7 +37,10 @@ impl Client {
         task: &str,
         argv: &[String],
         terminal: bool,
-    ) -> Answer<(impl Sink<ExecFrame> + Unpin, impl Stream<Item = Answer<ExecFrame>> + Unpin)> {
+    ) -> ClientResult<(
+        impl Sink<ExecFrame> + Unpin,
+        impl Stream<Item = ClientResult<ExecFrame>> + Unpin,
+    )> {
         let route = format!("client/allocation/{}/exec", alloc.id);
         let command = serde_json::Value::from(argv).to_string();
         let request = self

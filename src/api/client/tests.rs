@@ -7,12 +7,15 @@ use axum::extract::RawQuery;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 
-use super::{Client, ClientError, Remote};
+use super::{Client, ClientError, RemoteConfig};
 use crate::api::NEXT_PAGE_HEADER;
 use crate::model::JobKey;
 
 /// `answer` is given the number of the request, its query and its headers.
-async fn client_of(remote: Remote, answer: fn(usize, &str, &HeaderMap) -> Response) -> Client {
+async fn client_of(
+    remote: RemoteConfig,
+    answer: fn(usize, &str, &HeaderMap) -> Response,
+) -> Client {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = format!("http://{}", listener.local_addr().unwrap());
     let count = Arc::new(AtomicUsize::new(0));
@@ -24,7 +27,7 @@ async fn client_of(remote: Remote, answer: fn(usize, &str, &HeaderMap) -> Respon
         ))
     };
     tokio::spawn(axum::serve(listener, axum::Router::new().fallback(handler)).into_future());
-    Client::on_network(&Remote { address, ..remote }, "it").unwrap()
+    Client::on_network(&RemoteConfig { address, ..remote }, "it").unwrap()
 }
 
 fn page(id: &str, next: &'static str) -> Response {
@@ -40,22 +43,22 @@ async fn pages_are_followed_through_an_election_and_the_connection_limit() {
         (3, "namespace=*&next_token=default.b") => page("b", ""),
         _ => StatusCode::IM_A_TEAPOT.into_response(),
     };
-    let jobs = client_of(Remote::default(), answer).await.jobs().await.unwrap();
+    let jobs = client_of(RemoteConfig::default(), answer).await.jobs().await.unwrap();
     assert_eq!(Vec::from_iter(jobs.iter().map(|job| &job.id)), ["a", "b"]);
 }
 
 #[tokio::test]
 async fn pages_that_go_in_a_circle_are_an_error() {
-    let client = client_of(Remote::default(), |_, _, _| page("a", "default.a")).await;
+    let client = client_of(RemoteConfig::default(), |_, _, _| page("a", "default.a")).await;
     assert!(client.jobs().await.unwrap_err().to_string().contains("circle"));
 }
 
 #[tokio::test]
 async fn credentials_are_sent_and_follow_no_redirect() {
-    let remote = Remote {
+    let remote = RemoteConfig {
         token: Some("secret".into()),
         basic_auth: Some("a:b".into()),
-        ..Remote::default()
+        ..RemoteConfig::default()
     };
     let answer = |nth, _: &str, headers: &HeaderMap| match nth == 0
         && headers["x-nomad-token"] == "secret"
@@ -82,7 +85,8 @@ async fn a_read_is_repeated_when_its_connection_is_dropped_and_a_write_is_not() 
             }
         }
     });
-    let client = Client::on_network(&Remote { address, ..Remote::default() }, "it").unwrap();
+    let client =
+        Client::on_network(&RemoteConfig { address, ..RemoteConfig::default() }, "it").unwrap();
     assert!(client.jobs().await.unwrap().is_empty());
     let stopped = client.stop(&JobKey::new("default", "web")).await;
     assert!(matches!(stopped, Err(ClientError::Unreachable { .. })), "{stopped:?}");

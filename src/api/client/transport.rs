@@ -13,8 +13,8 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::Semaphore;
 
-use super::errors::{Answer, ClientError, ErrorResponse, root_cause};
-use super::remote::Remote;
+use super::errors::{ClientError, ClientResult, ErrorResponse, root_cause};
+use super::remote::RemoteConfig;
 use crate::api::NEXT_PAGE_HEADER;
 use crate::model::{DEFAULT_NAMESPACE, JobKey};
 
@@ -73,19 +73,19 @@ impl Client {
         Self::new(
             (http, "http://agent".to_owned()),
             name,
-            &Remote::default(),
+            &RemoteConfig::default(),
             BLOCKING_QUERIES_ON_SOCKET,
         )
     }
 
-    pub fn on_network(remote: &Remote, name: &str) -> Result<Self, String> {
+    pub fn on_network(remote: &RemoteConfig, name: &str) -> Result<Self, String> {
         Self::new(remote.configure(builder())?, name, remote, BLOCKING_QUERIES_ON_NETWORK)
     }
 
     fn new(
         (http, base): (reqwest::ClientBuilder, String),
         name: &str,
-        remote: &Remote,
+        remote: &RemoteConfig,
         blocking_queries: usize,
     ) -> Result<Self, String> {
         Ok(Self(Arc::new(Connection {
@@ -124,12 +124,15 @@ impl Client {
         self.request(method, &format!("trueup/{route}"), DEFAULT_NAMESPACE)
     }
 
-    pub(super) async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Answer<T> {
+    pub(super) async fn call<T: DeserializeOwned>(
+        &self,
+        request: RequestBuilder,
+    ) -> ClientResult<T> {
         let _permit = self.0.requests.acquire().await;
         self.decode(self.send(request.timeout(REQUEST_TIMEOUT)).await?).await
     }
 
-    pub(super) async fn call_ignoring_reply(&self, request: RequestBuilder) -> Answer<()> {
+    pub(super) async fn call_ignoring_reply(&self, request: RequestBuilder) -> ClientResult<()> {
         self.call::<IgnoredAny>(request).await.map(drop)
     }
 
@@ -138,7 +141,7 @@ impl Client {
     pub(super) async fn list<T: DeserializeOwned>(
         &self,
         request: RequestBuilder,
-    ) -> Answer<Vec<T>> {
+    ) -> ClientResult<Vec<T>> {
         let _permit = self.0.requests.acquire().await;
         let (mut items, mut tokens, mut next) = (Vec::new(), BTreeSet::new(), None);
         loop {
@@ -163,7 +166,7 @@ impl Client {
         }
     }
 
-    async fn decode<T: DeserializeOwned>(&self, response: Response) -> Answer<T> {
+    async fn decode<T: DeserializeOwned>(&self, response: Response) -> ClientResult<T> {
         let route = response.url().path().to_owned();
         let body = response.bytes().await.map_err(|error| self.unreachable(&error))?;
         serde_json::from_slice(if body.is_empty() { b"null" } else { &body }).map_err(|error| {
@@ -172,7 +175,7 @@ impl Client {
     }
 
     /// Sends the request. It is retried only if it had no effect, or if repeating it is harmless.
-    pub(super) async fn send(&self, request: RequestBuilder) -> Answer<Response> {
+    pub(super) async fn send(&self, request: RequestBuilder) -> ClientResult<Response> {
         (|| self.send_once(&request))
             .retry(RETRY_DELAYS_MS.map(Duration::from_millis).into_iter())
             .when(|failed| failed.may_retry)
@@ -220,7 +223,7 @@ impl Client {
     }
 }
 
-fn clone_request(request: &RequestBuilder) -> Answer<RequestBuilder> {
+fn clone_request(request: &RequestBuilder) -> ClientResult<RequestBuilder> {
     request.try_clone().ok_or_else(|| ClientError::Rejected("the address is not a URL".into()))
 }
 

@@ -2,14 +2,14 @@
 
 use reqwest::Method;
 
-use super::errors::{Answer, optional};
+use super::errors::{ClientResult, optional};
 use super::transport::Client;
 use crate::model::Variable;
 
 impl Client {
     /// Lists the variables under `prefix` in every namespace. Nomad leaves out the items even when
     /// they are asked for.
-    pub async fn variables(&self, prefix: &str, items: bool) -> Answer<Vec<Variable>> {
+    pub async fn variables(&self, prefix: &str, items: bool) -> ClientResult<Vec<Variable>> {
         let request = self.request(Method::GET, "vars", "*").query(&[("prefix", prefix)]);
         self.list(request.query(&[("items", items)])).await
     }
@@ -19,20 +19,20 @@ impl Client {
     }
 
     /// Reads the variable that has the namespace and path of `named`.
-    pub async fn variable(&self, named: &Variable) -> Answer<Option<Variable>> {
+    pub async fn variable(&self, named: &Variable) -> ClientResult<Option<Variable>> {
         optional(self.call(self.variable_request(Method::GET, named)).await)
     }
 
     /// Writes the variable, provided that it is still at `variable.modify_index`. Returns the new
     /// index.
-    pub async fn put_variable(&self, variable: &Variable) -> Answer<u64> {
+    pub async fn put_variable(&self, variable: &Variable) -> ClientResult<u64> {
         let request =
             self.variable_request(Method::PUT, variable).query(&[("cas", variable.modify_index)]);
         Ok(self.call::<Variable>(request.json(variable)).await?.modify_index)
     }
 
     /// Deletes the variable, provided that it is still at `variable.modify_index`.
-    pub async fn delete_variable(&self, variable: &Variable) -> Answer<()> {
+    pub async fn delete_variable(&self, variable: &Variable) -> ClientResult<()> {
         self.call_ignoring_reply(
             self.variable_request(Method::DELETE, variable)
                 .query(&[("cas", variable.modify_index)]),

@@ -28,7 +28,7 @@ impl Comment {
         secrets: &Secrets,
         max_bytes: usize,
     ) -> Result<(), Failure> {
-        let room = self.forge.room_in_comment(max_bytes);
+        let room = self.forge.comment_capacity(max_bytes);
         self.put(&plan.owner, &plan_view::markdown(plan, secrets, room)).await
     }
 

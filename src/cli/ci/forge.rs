@@ -10,7 +10,7 @@ pub fn from_environment(flag: &str) -> Result<Forge, Failure> {
 }
 
 pub fn failure(what: &str, error: &ForgeError) -> Failure {
-    let exit = if matches!(error, ForgeError::NotNamed { .. }) {
+    let exit = if matches!(error, ForgeError::NotConfigured { .. }) {
         Exit::Invalid
     } else {
         Exit::Unreachable

@@ -5,13 +5,13 @@ use std::path::{Path, PathBuf};
 use async_trait::async_trait;
 
 use crate::agent::node::{self, Settings};
-use crate::agent::{self, AgentError, Options, Recovered, Started, Stored};
-use crate::api::client::Answer;
-use crate::api::record::Record;
+use crate::agent::{self, AgentError, AgentOptions, RecoverySummary, StartOutcome, StoredState};
+use crate::api::client::ClientResult;
+use crate::api::record::JobRecord;
 use crate::api::{JobPreview, JobStub, ListenRequest, PreviewRequest};
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::output::{self, count};
-use crate::gitops::plan::Detail;
+use crate::gitops::plan::JobDetail;
 use crate::gitops::reconcile::ClusterReader;
 use crate::host::{DataDir, DataDirError};
 use crate::model::{JobKey, Nanos, Node, Variable};
@@ -43,7 +43,7 @@ pub async fn run(
             "--join needs --listen, so that the servers can reach this machine",
         ));
     }
-    let options = Options { settings_file, listen, join, certificate_lifetime };
+    let options = AgentOptions { settings_file, listen, join, certificate_lifetime };
     match agent::run(data_dir, options).await {
         Ok(()) => Ok(None),
         Err(AgentError::DataDir(DataDirError::AlreadyRunning(pid))) => Ok(Some(pid)),
@@ -53,7 +53,7 @@ pub async fn run(
 
 /// Starts an agent in the background unless one is running. Returns whether it started one.
 pub async fn start_if_stopped(data_dir: &DataDir) -> Result<bool, Failure> {
-    Ok(agent::ensure_running(data_dir).await? == Started::Now)
+    Ok(agent::ensure_running(data_dir).await? == StartOutcome::Started)
 }
 
 pub async fn wait_until_ready(data_dir: &DataDir) -> Result<(), Failure> {
@@ -71,7 +71,7 @@ pub fn was_removed(data_dir: &DataDir) -> Result<Option<bool>, Failure> {
 
 /// Reads the state that a stopped agent has stored. The flag is set if no agent has ever run there.
 pub async fn read_stored(data_dir: &DataDir) -> Result<(Box<dyn ClusterReader>, bool), Failure> {
-    let stored = Stored::read(data_dir).await?;
+    let stored = StoredState::read(data_dir).await?;
     let is_new = stored.is_new;
     Ok((Box::new(stored), is_new))
 }
@@ -84,7 +84,7 @@ pub fn save_snapshot(file: &Path, snapshot: &[u8]) -> Result<(), Failure> {
 /// Makes this stopped agent the only server, with its own state or a snapshot's, and prints what
 /// the cluster then has.
 pub fn recover(data_dir: &DataDir, snapshot: Option<&Path>) -> Result<(), Failure> {
-    let Recovered { jobs, variables, workers, dropped } = agent::recover(data_dir, snapshot)?;
+    let RecoverySummary { jobs, variables, workers, dropped } = agent::recover(data_dir, snapshot)?;
     output::result(&format!(
         "This machine is now the only server, with {}, {} and {}.\n",
         count(jobs, "job"),
@@ -136,36 +136,36 @@ impl From<AgentError> for Failure {
 }
 
 #[async_trait]
-impl ClusterReader for Stored {
-    async fn jobs(&self) -> Answer<Vec<JobStub>> {
-        Ok(Stored::jobs(self))
+impl ClusterReader for StoredState {
+    async fn jobs(&self) -> ClientResult<Vec<JobStub>> {
+        Ok(StoredState::jobs(self))
     }
 
-    async fn records(&self, _want_items: bool) -> Answer<Vec<Variable>> {
+    async fn records(&self, _want_items: bool) -> ClientResult<Vec<Variable>> {
         Ok(self
             .variables()
-            .filter(|it| it.path.starts_with(Record::PATH_PREFIX))
+            .filter(|it| it.path.starts_with(JobRecord::PATH_PREFIX))
             .cloned()
             .collect())
     }
 
-    async fn variables_under(&self, prefix: &str) -> Answer<Vec<Variable>> {
+    async fn variables_under(&self, prefix: &str) -> ClientResult<Vec<Variable>> {
         Ok(self.variables().filter(|it| it.path.starts_with(prefix)).cloned().collect())
     }
 
     async fn emulates_consul(&self) -> bool {
-        Stored::stands_in_for_consul(self)
+        StoredState::emulates_consul(self)
     }
 
-    async fn with_items(&self, variable: &Variable) -> Answer<Option<Variable>> {
+    async fn with_items(&self, variable: &Variable) -> ClientResult<Option<Variable>> {
         Ok(Some(variable.clone()))
     }
 
-    async fn detail(&self, key: &JobKey, _: bool) -> Answer<Option<Detail>> {
-        Ok(self.job(key).map(|job| Detail { job, deployments: self.deployments(key) }))
+    async fn detail(&self, key: &JobKey, _: bool) -> ClientResult<Option<JobDetail>> {
+        Ok(self.job(key).map(|job| JobDetail { job, deployments: self.deployments(key) }))
     }
 
-    async fn preview(&self, request: PreviewRequest) -> Answer<Vec<JobPreview>> {
-        Ok(Stored::preview(self, request))
+    async fn preview(&self, request: PreviewRequest) -> ClientResult<Vec<JobPreview>> {
+        Ok(StoredState::preview(self, request))
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{lines, variables};
-use crate::gitops::plan::{Action, Fit, Hindrance, Plan, Step, VariableChange};
+use crate::gitops::plan::{Action, BlockReason, Fit, Plan, Step, VariableChange};
 use crate::gitops::redact;
 use crate::model::Secrets;
 
@@ -13,7 +13,7 @@ pub fn json(plan: &Plan, secrets: &Secrets) -> Value {
     let plan = &redact::for_a_log(plan, secrets);
     let awaited = plan.steps.iter().filter(|step| step.action == Action::Await);
     let in_progress = awaited.map(|it| json!({"job": it.job.id, "namespace": it.job.namespace}));
-    let restated = plan.steps.iter().filter(|step| step.action == Action::Restate).count();
+    let restated = plan.steps.iter().filter(|step| step.action == Action::Resubmit).count();
     json!({
         "format_version": FORMAT_VERSION,
         "owner": plan.owner,
@@ -26,7 +26,7 @@ pub fn json(plan: &Plan, secrets: &Secrets) -> Value {
     })
 }
 
-fn blocked(reason: &Hindrance) -> Value {
+fn blocked(reason: &BlockReason) -> Value {
     json!({"reason": reason.to_string(), "guard": reason.is_guard()})
 }
 
@@ -39,9 +39,9 @@ fn change(step: &Step) -> Value {
         _ => ("update", None),
     };
     let (fits, why_not) = match &step.fit {
-        Fit::NotAsked => (None, None),
+        Fit::NotChecked => (None, None),
         Fit::Fits => (Some(true), None),
-        Fit::Lacking(why) => (Some(false), Some(why)),
+        Fit::Unplaceable(why) => (Some(false), Some(why)),
     };
 
     json!({
@@ -54,7 +54,7 @@ fn change(step: &Step) -> Value {
         "replaces": step.replaces_allocations(),
         "fits": fits,
         "does_not_fit": why_not,
-        "held_back": step.hindrance.as_ref().map(blocked),
+        "held_back": step.blocked_by.as_ref().map(blocked),
         "after": step.waits_for.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "groups": step.effects,
         "risks": step.risks,
@@ -69,6 +69,6 @@ fn variable_change(change: &VariableChange) -> Value {
         "action": variables::verb(change),
         "file": change.record.file,
         "keys": change.keys,
-        "held_back": change.hindrance.as_ref().map(blocked),
+        "held_back": change.blocked_by.as_ref().map(blocked),
     })
 }

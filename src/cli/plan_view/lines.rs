@@ -6,7 +6,7 @@ use similar::{ChangeTag, DiffOp, DiffTag, TextDiff};
 
 use crate::cli::output::count;
 use crate::gitops::plan::{
-    Action, Cause, Fit, GroupEffect, Hindrance, Plan, Risk, Step, Strategy, VariableChange,
+    Action, BlockReason, Cause, Fit, GroupEffect, Plan, Risk, Step, Strategy, VariableChange,
 };
 use crate::model::{JobKey, MASK};
 use crate::spec::diff::FieldChange;
@@ -66,7 +66,7 @@ pub fn verb(step: &Step) -> &'static str {
 pub fn in_reading_order(plan: &Plan) -> Vec<&Step> {
     let mut steps: Vec<_> = plan.changes().collect();
     steps.sort_by_key(|step| {
-        let goes_ahead = step.hindrance.is_none() && !matches!(step.fit, Fit::Lacking(_));
+        let goes_ahead = step.blocked_by.is_none() && !matches!(step.fit, Fit::Unplaceable(_));
         let stays_up = !step.risks.iter().any(Risk::is_downtime);
         (step.action != Action::Remove, goes_ahead, stays_up, step.risks.is_empty())
     });
@@ -94,12 +94,12 @@ pub fn headline(plan: &Plan) -> String {
         "release",
     ];
     let doing = |wanted: &str| {
-        plan.changes().filter(|it| it.hindrance.is_none() && verb(it) == wanted).count()
+        plan.changes().filter(|it| it.blocked_by.is_none() && verb(it) == wanted).count()
     };
     let (blocked_variables, variables): (Vec<_>, Vec<_>) =
-        variable_changes(plan).into_iter().partition(|it| it.hindrance.is_some());
+        variable_changes(plan).into_iter().partition(|it| it.blocked_by.is_some());
     let blocked =
-        plan.changes().filter(|step| step.hindrance.is_some()).count() + blocked_variables.len();
+        plan.changes().filter(|step| step.blocked_by.is_some()).count() + blocked_variables.len();
     let has_changes = plan.changes().count() + blocked_variables.len() + variables.len() > 0;
     let with = |action| plan.steps.iter().filter(|step| step.action == action).count();
     let counts = verbs.iter().map(|verb| (doing(verb), format!("to {verb}"))).chain([
@@ -109,7 +109,7 @@ pub fn headline(plan: &Plan) -> String {
         ),
         (blocked, "held back".to_owned()),
         (with(Action::Await), "submitted and not yet seen through".to_owned()),
-        (plan.unchanged + with(Action::Restate), "unchanged".to_owned()),
+        (plan.unchanged + with(Action::Resubmit), "unchanged".to_owned()),
     ]);
     let parts: Vec<_> = counts
         .filter(|(number, _)| *number > 0)
@@ -130,16 +130,19 @@ pub fn origin(step: &Step) -> &'static str {
     }
 }
 
-pub fn blocked(reason: Option<&Hindrance>, name: &JobKey) -> Option<String> {
+pub fn blocked(reason: Option<&BlockReason>, name: &JobKey) -> Option<String> {
     let reason = reason?;
     let remedy = reason.remedy(name).map(|remedy| format!("; {remedy}")).unwrap_or_default();
     Some(format!("{}: {reason}{remedy}", if reason.is_guard() { "refused" } else { "left alone" }))
 }
 
 pub fn alerts(step: &Step) -> Vec<String> {
-    let misfit =
-        if let Fit::Lacking(why) = &step.fit { Some(format!("does not fit: {why}")) } else { None };
-    blocked(step.hindrance.as_ref(), &step.job)
+    let misfit = if let Fit::Unplaceable(why) = &step.fit {
+        Some(format!("does not fit: {why}"))
+    } else {
+        None
+    };
+    blocked(step.blocked_by.as_ref(), &step.job)
         .into_iter()
         .chain(misfit)
         .chain(step.risks.iter().map(ToString::to_string))

@@ -126,8 +126,8 @@ fn attention(plan: &Plan, steps: &[&Step]) -> Vec<String> {
     let mut jobs = BTreeMap::<(u8, String), Vec<String>>::new();
     let mut note =
         |rank, words: String, subject: String| jobs.entry((rank, words)).or_default().push(subject);
-    let of_jobs = steps.iter().map(|it| (it.job.clone(), it.action, &it.hindrance));
-    let of_variables = plan.variables.iter().map(|it| (it.name(), it.action, &it.hindrance));
+    let of_jobs = steps.iter().map(|it| (it.job.clone(), it.action, &it.blocked_by));
+    let of_variables = plan.variables.iter().map(|it| (it.name(), it.action, &it.blocked_by));
     for (name, action, reason) in of_jobs.chain(of_variables) {
         match lines::blocked(reason.as_ref(), &name) {
             Some(why) => {
@@ -140,7 +140,7 @@ fn attention(plan: &Plan, steps: &[&Step]) -> Vec<String> {
         }
     }
     for step in steps {
-        if let Fit::Lacking(why) = &step.fit {
+        if let Fit::Unplaceable(why) = &step.fit {
             note(2, format!("**Does not fit** ({})", code(why)), name(step));
         }
         for risk in &step.risks {
@@ -187,19 +187,19 @@ fn action(verb: &str, is_blocked: bool) -> String {
 }
 
 fn variable_row(change: &VariableChange) -> String {
-    let action = action(variables::verb(change), change.hindrance.is_some());
+    let action = action(variables::verb(change), change.blocked_by.is_some());
     let (name, file) = (code(&change.name().to_string()), code(&change.record.file));
     format!("| {name} | {action} |  |  |  | {file} |\n")
 }
 
 fn row(step: &Step) -> String {
-    let action = action(lines::verb(step), step.hindrance.is_some());
+    let action = action(lines::verb(step), step.blocked_by.is_some());
     let effects: Vec<_> =
         step.effects.iter().map(lines::effect).filter(|words| !words.is_empty()).collect();
     let fits = match step.fit {
-        Fit::NotAsked => "",
+        Fit::NotChecked => "",
         Fit::Fits => "yes",
-        Fit::Lacking(_) => "**no**",
+        Fit::Unplaceable(_) => "**no**",
     };
     let cause = match step.cause {
         Cause::Source => "git",

@@ -27,7 +27,7 @@ pub fn text(plan: &Plan, secrets: &Secrets) -> String {
         );
     }
     for change in lines::variable_changes(plan) {
-        let blocked = lines::blocked(change.hindrance.as_ref(), &change.name());
+        let blocked = lines::blocked(change.blocked_by.as_ref(), &change.name());
         let body = blocked.map(alert).into_iter().chain(variables::keys(change));
         out += &entry(
             change.action,

@@ -30,7 +30,7 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     let statuses = args.status.statuses()?;
     let reporter = Reporter::new(args.wait.format, true);
     let (events, metrics) = (reporter.events(), Arc::new(Metrics::default()));
-    let watch = source.watch().map_err(diagnostics::failure)?;
+    let watch = source.watch_paths().map_err(diagnostics::failure)?;
     if let Some(url) = &watch.clone_of {
         events(Event::Warning(format!(
             "this folder is a clone, and is never fetched; to follow its remote, watch {url}"

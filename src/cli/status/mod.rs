@@ -17,7 +17,7 @@ use super::exit::{Exit, Failure};
 use super::output;
 use super::reporter::Format;
 use crate::api::client::Client;
-use crate::api::record::Record;
+use crate::api::record::JobRecord;
 use crate::gitops::reconcile::Observer;
 use crate::gitops::usage::of_each_job;
 use usage::History;
@@ -51,7 +51,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let connection = args.cluster.connect().await?;
     let client = &connection.client;
     let (mut observer, mut history) = (Observer::default(), History::default());
-    let (mut changes, mut shown) = (client.changes_anywhere(Record::PATH_PREFIX), Value::Null);
+    let (mut changes, mut shown) = (client.changes_anywhere(JobRecord::PATH_PREFIX), Value::Null);
     let redraws = args.watch && args.format == Format::Text && std::io::stdout().is_terminal();
     loop {
         if redraws {

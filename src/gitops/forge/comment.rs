@@ -18,8 +18,7 @@ fn marker(subject: &str) -> String {
 
 impl Forge {
     /// How many bytes of Markdown fit in a comment whose total size may be at most `wanted`.
-    // RENAME comment_capacity
-    pub fn room_in_comment(&self, wanted: usize) -> usize {
+    pub fn comment_capacity(&self, wanted: usize) -> usize {
         let limit = match self.kind {
             ForgeKind::GitHub => 65_536,
             ForgeKind::GitLab | ForgeKind::Gitea => 1_000_000,

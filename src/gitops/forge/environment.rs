@@ -14,7 +14,7 @@ fn first_env_var(names: &[&str]) -> Option<String> {
 }
 
 fn not_configured(problem: impl Into<String>, hint: impl Into<String>) -> ForgeError {
-    ForgeError::NotNamed { problem: problem.into(), hint: hint.into() }
+    ForgeError::NotConfigured { problem: problem.into(), hint: hint.into() }
 }
 
 impl Forge {

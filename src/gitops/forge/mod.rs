@@ -6,7 +6,7 @@ mod environment;
 mod http;
 mod status;
 
-pub use status::{State, Status};
+pub use status::{CommitState, CommitStatus};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum ForgeKind {
@@ -44,8 +44,7 @@ pub struct Forge {
 pub enum ForgeError {
     /// The environment does not say which host, repository, token or pull request to use.
     #[error("{problem}")]
-    // RENAME NotConfigured
-    NotNamed { problem: String, hint: String },
+    NotConfigured { problem: String, hint: String },
     #[error("cannot reach {host}: {cause}")]
     Unreachable { host: String, cause: String },
     #[error("{host} answered {status}: {message}")]
@@ -55,7 +54,7 @@ pub enum ForgeError {
 impl ForgeError {
     pub fn hint(&self) -> Option<&str> {
         match self {
-            Self::NotNamed { hint, .. } => Some(hint),
+            Self::NotConfigured { hint, .. } => Some(hint),
             Self::Refused { hint, .. } => *hint,
             Self::Unreachable { .. } => None,
         }

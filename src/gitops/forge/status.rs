@@ -10,31 +10,29 @@ const MAX_DESCRIPTION_CHARS: usize = 140;
 const MAX_NAME_CHARS: usize = 255;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-// RENAME CommitState
-pub enum State {
+pub enum CommitState {
     Pending,
     Success,
     Failure,
 }
 
-// RENAME CommitStatus
-pub struct Status<'a> {
+pub struct CommitStatus<'a> {
     pub commit: &'a str,
     /// A later status of the same name replaces this one.
     pub name: &'a str,
-    pub state: State,
+    pub state: CommitState,
     pub description: &'a str,
 }
 
 impl Forge {
-    pub async fn set_status(&self, status: &Status<'_>) -> Result<(), ForgeError> {
+    pub async fn set_status(&self, status: &CommitStatus<'_>) -> Result<(), ForgeError> {
         let is_gitlab = self.kind == ForgeKind::GitLab;
         let state = match status.state {
-            State::Pending if is_gitlab => "running",
-            State::Pending => "pending",
-            State::Success => "success",
-            State::Failure if is_gitlab => "failed",
-            State::Failure => "failure",
+            CommitState::Pending if is_gitlab => "running",
+            CommitState::Pending => "pending",
+            CommitState::Success => "success",
+            CommitState::Failure if is_gitlab => "failed",
+            CommitState::Failure => "failure",
         };
         let clip = |text: &str, chars| String::from_iter(text.chars().take(chars));
         let description = clip(status.description, MAX_DESCRIPTION_CHARS);

@@ -4,13 +4,12 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::shell::shell_word;
+use super::shell::shell_quote;
 use crate::model::{JobKey, short_id};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-// RENAME BlockReason
-pub enum Hindrance {
+pub enum BlockReason {
     NoOwner,
     OtherOwner(String),
     /// This spec failed or was rolled back, so it is not submitted again until it changes.
@@ -35,7 +34,7 @@ pub enum Hindrance {
     NoSelfHeal,
 }
 
-impl Hindrance {
+impl BlockReason {
     /// Whether a safety guard refused the step, which counts as a failure. The other reasons are
     /// pauses that somebody asked for.
     pub fn is_guard(&self) -> bool {
@@ -50,17 +49,17 @@ impl Hindrance {
     pub fn remedy(&self, job: &JobKey) -> Option<String> {
         Some(match self {
             Self::NoOwner => "--adopt takes it over".to_owned(),
-            Self::OtherOwner(owner) => format!("--adopt-from {} takes it over", shell_word(owner)),
+            Self::OtherOwner(owner) => format!("--adopt-from {} takes it over", shell_quote(owner)),
             Self::Held(_) => format!(
                 "change the job, or try again with --retry {}",
-                shell_word(&job.to_string())
+                shell_quote(&job.to_string())
             ),
             Self::RemovesEveryJob | Self::RemovesTooMany { .. } => {
                 "--force-prune allows it".to_owned()
             }
             Self::OlderCommit { .. } => "--allow-older applies it anyway".to_owned(),
             Self::Suspended => {
-                format!("`trueup resume {}` ends that", shell_word(&job.to_string()))
+                format!("`trueup resume {}` ends that", shell_quote(&job.to_string()))
             }
             Self::OutsideWindow | Self::NoSelfHeal => "`trueup apply` does it anyway".to_owned(),
             Self::After { .. } | Self::Deferred => return None,
@@ -68,7 +67,7 @@ impl Hindrance {
     }
 }
 
-impl fmt::Display for Hindrance {
+impl fmt::Display for BlockReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::NoOwner => write!(f, "it exists and has no owner"),

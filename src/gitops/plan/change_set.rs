@@ -25,8 +25,7 @@ impl Plan {
     }
 
     /// The steps that `apply` would carry out.
-    // RENAME unblocked
-    pub fn unhindered(&self) -> impl Iterator<Item = &Step> {
-        self.steps.iter().filter(|step| step.hindrance.is_none())
+    pub fn unblocked(&self) -> impl Iterator<Item = &Step> {
+        self.steps.iter().filter(|step| step.blocked_by.is_none())
     }
 }

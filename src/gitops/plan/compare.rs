@@ -1,72 +1,72 @@
 //! Decides the step for one job, from its file, its record and its state in the cluster.
 
-use super::block_reason::Hindrance;
-use super::intent::{Intent, Scope, Wanted};
-use super::observed::{Detail, Observed};
-use super::options::Options;
+use super::block_reason::BlockReason;
+use super::intent::{Intent, PruneScope, WantedJob};
+use super::observed::{JobDetail, Observed};
+use super::options::PlanOptions;
 use super::step::{Action, Cause, Fit, Step};
 use super::{effects, nomad_rewrites};
-use crate::api::record::{Record, Standing};
+use crate::api::record::{JobPhase, JobRecord};
 use crate::model::{Deployment, DeploymentStatus, Job, JobKey, JobKind, TaskGroup, Time};
 use crate::spec::diff;
 
 pub struct Comparison<'a> {
     pub intent: &'a Intent,
     pub observed: &'a Observed,
-    pub options: &'a Options,
+    pub options: &'a PlanOptions,
     /// The time of the newest commit that any of the source's current jobs came from.
     pub newest_commit: Option<Time>,
 }
 
 impl Comparison<'_> {
     /// The step for a job that the source has, or `None` if there is nothing to do.
-    pub fn for_wanted(&self, key: &JobKey, wanted: &Wanted) -> Option<Step> {
+    pub fn for_wanted(&self, key: &JobKey, wanted: &WantedJob) -> Option<Step> {
         let stub = self.observed.jobs.get(key);
         let is_running = stub.is_some_and(|stub| !stub.stop);
         let record = self.observed.records.get(key);
         match record {
-            Some(removed) if removed.standing == Standing::Removed && !is_running => {
+            Some(removed) if removed.phase == JobPhase::Removed && !is_running => {
                 Some(self.submit(key, wanted, Cause::Source))
             }
             Some(record)
-                if record.standing != Standing::Removed && record.owner != self.intent.owner =>
+                if record.phase != JobPhase::Removed && record.owner != self.intent.owner =>
             {
                 let allowed = self.options.adopt_from.as_ref() == Some(&record.owner);
                 Some(self.take_over(
                     key,
                     wanted,
-                    (!allowed).then(|| Hindrance::OtherOwner(record.owner.clone())),
+                    (!allowed).then(|| BlockReason::OtherOwner(record.owner.clone())),
                 ))
             }
-            Some(record) if record.standing != Standing::Removed => {
+            Some(record) if record.phase != JobPhase::Removed => {
                 self.for_owned(key, wanted, record)
             }
             _ if stub.is_some() => Some(self.take_over(
                 key,
                 wanted,
-                (!self.options.adopt).then_some(Hindrance::NoOwner),
+                (!self.options.adopt).then_some(BlockReason::NoOwner),
             )),
             _ => Some(self.submit(key, wanted, Cause::Source)),
         }
     }
 
-    fn take_over(&self, key: &JobKey, wanted: &Wanted, blocked_by: Option<Hindrance>) -> Step {
+    fn take_over(&self, key: &JobKey, wanted: &WantedJob, blocked_by: Option<BlockReason>) -> Step {
         let mut step = self.submit(key, wanted, Cause::Source);
         let ran_before =
             step.seen_record.as_ref().is_some_and(|theirs| has_run_once(wanted, theirs));
-        if step.action == Action::Restate || ran_before {
-            step = self.accept_as_is(step, Action::Adopt, Standing::Succeeded);
+        if step.action == Action::Resubmit || ran_before {
+            step = self.accept_as_is(step, Action::Adopt, JobPhase::Succeeded);
         }
-        Step { hindrance: blocked_by, ..step }
+        Step { blocked_by, ..step }
     }
 
-    fn for_owned(&self, key: &JobKey, wanted: &Wanted, record: &Record) -> Option<Step> {
+    fn for_owned(&self, key: &JobKey, wanted: &WantedJob, record: &JobRecord) -> Option<Step> {
         let stub = self.observed.jobs.get(key);
         if let Some(submitted) = self.unrecorded_submission(wanted, record) {
             return self.keep(wanted, &submitted, Action::Await);
         }
         if record.spec_hash != wanted.spec_hash
-            || matches!(record.standing, Standing::Submitting | Standing::Removing)
+            || matches!(record.phase, JobPhase::Submitting | JobPhase::Removing)
         {
             return Some(self.submit(key, wanted, Cause::Source));
         }
@@ -74,31 +74,29 @@ impl Comparison<'_> {
         let rollout = self.observed.details.get(key).and_then(|detail| rollout_of(detail, record));
         let rollout_is = |status| rollout.is_some_and(|rollout| rollout.status == status);
         let retry = || Some(self.submit(key, wanted, Cause::Retry));
-        match &record.standing {
-            _ if self.options.retry.contains(key) && record.standing != Standing::Succeeded => {
-                retry()
+        match &record.phase {
+            _ if self.options.retry.contains(key) && record.phase != JobPhase::Succeeded => retry(),
+            JobPhase::Succeeded if untouched || has_run_once(wanted, record) => {
+                self.keep(wanted, record, Action::UpdateRecord)
             }
-            Standing::Succeeded if untouched || has_run_once(wanted, record) => {
-                self.keep(wanted, record, Action::Note)
-            }
-            Standing::Failed { .. } | Standing::Rolling
+            JobPhase::Failed { .. } | JobPhase::Rolling
                 if untouched && rollout_is(DeploymentStatus::Successful) =>
             {
                 self.keep(
                     wanted,
-                    &Record { standing: Standing::Succeeded, ..record.clone() },
-                    Action::Note,
+                    &JobRecord { phase: JobPhase::Succeeded, ..record.clone() },
+                    Action::UpdateRecord,
                 )
             }
-            Standing::Failed { passing: true, .. } => retry(),
-            Standing::Failed { .. } | Standing::RolledBack { .. } => retry().map(|step| Step {
-                hindrance: record.standing.hold().map(Hindrance::Held),
+            JobPhase::Failed { transient: true, .. } => retry(),
+            JobPhase::Failed { .. } | JobPhase::RolledBack { .. } => retry().map(|step| Step {
+                blocked_by: record.phase.hold_reason().map(BlockReason::Held),
                 ..step
             }),
-            Standing::Rolling if rollout.is_some_and(|rollout| rollout.may_resume) => retry(),
+            JobPhase::Rolling if rollout.is_some_and(|rollout| rollout.may_resume) => retry(),
             // A rollout that failed while no run was watching must be reported and held, and not
             // mistaken for drift.
-            Standing::Rolling if untouched || rollout_is(DeploymentStatus::Failed) => {
+            JobPhase::Rolling if untouched || rollout_is(DeploymentStatus::Failed) => {
                 self.keep(wanted, record, Action::Await)
             }
             _ => Some(self.heal(key, wanted, record)),
@@ -108,9 +106,9 @@ impl Comparison<'_> {
     /// If an earlier run died just after it submitted the spec, this returns the record that it
     /// would have written. The plan then waits for that rollout. Submitting the spec again would
     /// race with the rollout's automatic revert, or be a second attempt after it.
-    fn unrecorded_submission(&self, wanted: &Wanted, record: &Record) -> Option<Record> {
+    fn unrecorded_submission(&self, wanted: &WantedJob, record: &JobRecord) -> Option<JobRecord> {
         let was_interrupted =
-            record.standing == Standing::Submitting && record.spec_hash == wanted.spec_hash;
+            record.phase == JobPhase::Submitting && record.spec_hash == wanted.spec_hash;
         let detail = self
             .observed
             .details
@@ -119,24 +117,24 @@ impl Comparison<'_> {
         let later =
             detail.deployments.iter().filter(|it| it.job_spec_modify_index > record.base_index);
         let first = later.min_by_key(|it| it.job_spec_modify_index);
-        let mut submitted = Record { standing: Standing::Rolling, ..record.clone() };
+        let mut submitted = JobRecord { phase: JobPhase::Rolling, ..record.clone() };
         if let Some(failed) = first.filter(|it| it.status == DeploymentStatus::Failed) {
             submitted.job_index = failed.job_spec_modify_index;
             return Some(submitted);
         }
         let was_stored = detail.job.job_modify_index() > record.base_index
-            && self.submit(&record.job, wanted, Cause::Source).action == Action::Restate;
+            && self.submit(&record.job, wanted, Cause::Source).action == Action::Resubmit;
         was_stored.then(|| {
-            submitted.note_submission(&detail.job, self.intent.commit.as_ref());
+            submitted.add_submission(&detail.job, self.intent.commit.as_ref());
             submitted
         })
     }
 
-    fn heal(&self, key: &JobKey, wanted: &Wanted, record: &Record) -> Step {
+    fn heal(&self, key: &JobKey, wanted: &WantedJob, record: &JobRecord) -> Step {
         let step = self.submit(key, wanted, Cause::Drift);
-        match (step.action, &record.standing) {
-            (Action::Restate, Standing::Succeeded) => {
-                self.accept_as_is(step, Action::Note, Standing::Succeeded)
+        match (step.action, &record.phase) {
+            (Action::Resubmit, JobPhase::Succeeded) => {
+                self.accept_as_is(step, Action::UpdateRecord, JobPhase::Succeeded)
             }
             _ => step,
         }
@@ -144,10 +142,10 @@ impl Comparison<'_> {
 
     /// A step that leaves the job as it is, and updates the record for a moved file or changed
     /// settings. Returns `None` if there is nothing to update or wait for.
-    fn keep(&self, wanted: &Wanted, record: &Record, action: Action) -> Option<Step> {
-        let Wanted { file, prune, after, .. } = wanted;
-        let next = Record {
-            sensitive: self.intent.secrets.added_to(&record.sensitive, &wanted.job),
+    fn keep(&self, wanted: &WantedJob, record: &JobRecord, action: Action) -> Option<Step> {
+        let WantedJob { file, prune, after, .. } = wanted;
+        let next = JobRecord {
+            sensitive: self.intent.secrets.extend_fields(&record.sensitive, &wanted.job),
             file: file.clone(),
             prune: *prune,
             after: after.clone(),
@@ -159,17 +157,17 @@ impl Comparison<'_> {
     }
 
     /// Accepts the job as the cluster has it, without submitting anything.
-    fn accept_as_is(&self, step: Step, action: Action, phase: Standing) -> Step {
-        let mut record = Record { standing: phase, ..step.record };
-        self.observed.details.get(&step.job).iter().for_each(|it| record.vouch_for(&it.job));
+    fn accept_as_is(&self, step: Step, action: Action, phase: JobPhase) -> Step {
+        let mut record = JobRecord { phase, ..step.record };
+        self.observed.details.get(&step.job).iter().for_each(|it| record.set_baseline(&it.job));
         record.job_index = step.seen_index;
         Step { cause: step.cause, ..self.bare_step(action, record) }
     }
 
-    fn submit(&self, key: &JobKey, wanted: &Wanted, cause: Cause) -> Step {
+    fn submit(&self, key: &JobKey, wanted: &WantedJob, cause: Cause) -> Step {
         let seen_record = self.observed.records.get(key);
         let was_removed = seen_record
-            .is_some_and(|it| matches!(it.standing, Standing::Removed | Standing::Removing));
+            .is_some_and(|it| matches!(it.phase, JobPhase::Removed | JobPhase::Removing));
         let live = self.observed.details.get(key).map(|detail| canonical(&detail.job));
         let live = live.filter(|live| !(live.is_stopped() && was_removed));
         let mut spec = wanted.job.clone();
@@ -182,7 +180,7 @@ impl Comparison<'_> {
             live.as_ref().map_or_else(|| diff::of_new(&spec), |live| diff::between(live, &full));
         let action = match &live {
             None => Action::Create,
-            Some(_) if fields.is_empty() && cause != Cause::Retry => Action::Restate,
+            Some(_) if fields.is_empty() && cause != Cause::Retry => Action::Resubmit,
             Some(_) => Action::Update,
         };
         let effects = effects::of_change(
@@ -194,7 +192,7 @@ impl Comparison<'_> {
         let (sensitive, supplied) =
             seen_record.map(|it| (&it.sensitive[..], &it.supplied[..])).unwrap_or_default();
         secrets.mask(&mut fields, sensitive);
-        let record = Record {
+        let record = JobRecord {
             job: key.clone(),
             owner: self.intent.owner.clone(),
             spec_hash: wanted.spec_hash.clone(),
@@ -203,12 +201,12 @@ impl Comparison<'_> {
             revision: self.intent.revision(),
             committed: self.intent.committed(),
             file: wanted.file.clone(),
-            standing: Standing::Submitting,
+            phase: JobPhase::Submitting,
             runs_once: spec.kind().is_batch() && !spec.is_launcher(),
             prune: wanted.prune,
             after: wanted.after.clone(),
-            sensitive: secrets.to_remember(&full, &fields, sensitive),
-            supplied: secrets.of_the_public().to_remember(&full, &fields, supplied),
+            sensitive: secrets.fields_to_record(&full, &fields, sensitive),
+            supplied: secrets.for_public_output().fields_to_record(&full, &fields, supplied),
             autoscaled: autoscaled_groups(wanted),
             unscaled_hash: None,
             suspended: seen_record.is_some_and(|record| record.suspended),
@@ -219,7 +217,7 @@ impl Comparison<'_> {
         Step { cause, fields, effects, risks, spec: Some(spec), ..self.bare_step(action, record) }
     }
 
-    fn bare_step(&self, action: Action, record: Record) -> Step {
+    fn bare_step(&self, action: Action, record: JobRecord) -> Step {
         Step {
             job: record.job.clone(),
             action,
@@ -227,8 +225,8 @@ impl Comparison<'_> {
             fields: Vec::new(),
             effects: Vec::new(),
             risks: Vec::new(),
-            fit: Fit::NotAsked,
-            hindrance: None,
+            fit: Fit::NotChecked,
+            blocked_by: None,
             waits_for: Vec::new(),
             spec: None,
             seen_index: self.observed.jobs.get(&record.job).map_or(0, |stub| stub.job_modify_index),
@@ -238,31 +236,33 @@ impl Comparison<'_> {
     }
 
     /// The step for a job that the source owns and no longer has.
-    pub fn for_unwanted(&self, record: &Record, warnings: &mut Vec<String>) -> Option<Step> {
+    pub fn for_unwanted(&self, record: &JobRecord, warnings: &mut Vec<String>) -> Option<Step> {
         let destroying = match &self.intent.scope {
-            Scope::WholeSource => false,
-            Scope::Destroy { file } if file.as_ref().is_none_or(|file| *file == record.file) => {
+            PruneScope::WholeSource => false,
+            PruneScope::Destroy { file }
+                if file.as_ref().is_none_or(|file| *file == record.file) =>
+            {
                 true
             }
-            Scope::Destroy { .. } | Scope::OneFile => return None,
+            PruneScope::Destroy { .. } | PruneScope::OneFile => return None,
         };
         let stub = self.observed.jobs.get(&record.job);
-        let action = match (stub, &record.standing) {
+        let action = match (stub, &record.phase) {
             // Somebody started the job again after trueup removed it, so the source does not own
             // it.
-            (Some(stub), Standing::Removed) if !stub.stop => Action::Forget,
-            (Some(_), Standing::Removed) => return None,
+            (Some(stub), JobPhase::Removed) if !stub.stop => Action::DeleteRecord,
+            (Some(_), JobPhase::Removed) => return None,
             // The record is kept, because nothing else can tell a rerun of an old pipeline that a
             // later commit has been applied.
-            (None, Standing::Removed) if !destroying && record.committed > self.newest_commit => {
+            (None, JobPhase::Removed) if !destroying && record.committed > self.newest_commit => {
                 return None;
             }
-            (None, _) => Action::Forget,
+            (None, _) => Action::DeleteRecord,
             _ if destroying => Action::Remove,
             _ if self.intent.is_excluded(&record.file) == Some(true) => Action::Release,
             // The file exists but holds no job. An editor may be in the middle of saving it.
             _ if self.intent.is_excluded(&record.file).is_some() => {
-                let Record { job, file, .. } = record;
+                let JobRecord { job, file, .. } = record;
                 warnings.push(format!(
                     "{job} is kept, though {file} gives no job now; delete the file to remove it"
                 ));
@@ -280,7 +280,7 @@ impl Comparison<'_> {
         let (revision, committed) = (self.intent.revision(), self.intent.committed());
         let mut step = self.bare_step(
             action,
-            Record { standing: Standing::Removing, revision, committed, ..record.clone() },
+            JobRecord { phase: JobPhase::Removing, revision, committed, ..record.clone() },
         );
         if let (Action::Remove, Some(stub)) = (action, stub) {
             step.effects = effects::of_removal(stub);
@@ -288,7 +288,7 @@ impl Comparison<'_> {
         Some(step)
     }
 
-    pub fn health_warning(&self, key: &JobKey, wanted: &Wanted) -> Option<String> {
+    pub fn health_warning(&self, key: &JobKey, wanted: &WantedJob) -> Option<String> {
         let stub =
             self.observed.jobs.get(key).filter(|stub| !stub.stop && !stub.kind.is_batch())?;
         let minimum = |group: &TaskGroup| match (stub.kind, &group.scaling) {
@@ -314,13 +314,11 @@ impl Comparison<'_> {
 }
 
 /// A batch job runs once for each spec, even if the cluster has since forgotten that run.
-fn has_run_once(wanted: &Wanted, record: &Record) -> bool {
-    record.runs_once
-        && record.spec_hash == wanted.spec_hash
-        && record.standing == Standing::Succeeded
+fn has_run_once(wanted: &WantedJob, record: &JobRecord) -> bool {
+    record.runs_once && record.spec_hash == wanted.spec_hash && record.phase == JobPhase::Succeeded
 }
 
-fn rollout_of<'a>(detail: &'a Detail, record: &Record) -> Option<&'a Deployment> {
+fn rollout_of<'a>(detail: &'a JobDetail, record: &JobRecord) -> Option<&'a Deployment> {
     let own = detail.deployments.iter().filter(|it| it.job_spec_modify_index == record.job_index);
     own.max_by_key(|deployment| deployment.create_index)
 }
@@ -331,7 +329,7 @@ fn canonical(job: &Job) -> Job {
     job
 }
 
-fn autoscaled_groups(wanted: &Wanted) -> Vec<String> {
+fn autoscaled_groups(wanted: &WantedJob) -> Vec<String> {
     let has_policy =
         |it: &&TaskGroup| it.scaling.as_ref().is_some_and(|it| it.enabled != Some(false));
     let with_policy = wanted.job.task_groups.iter().filter(has_policy).map(|group| &group.name);

@@ -144,7 +144,7 @@ pub fn risks(job: &Job, effects: &[GroupEffect], secrets: &Secrets) -> Vec<Risk>
         if effect.is_none_or(|effect| effect.started + effect.replaced > 0) {
             let images = group.tasks.iter().filter_map(|task| task.config.get("image")?.as_str());
             let mutable = images.filter(|image| has_mutable_tag(image));
-            risks.extend(mutable.map(|image| Risk::MutableTag { image: secrets.scrub(image) }));
+            risks.extend(mutable.map(|image| Risk::MutableTag { image: secrets.redact(image) }));
         }
     }
     risks.dedup();

@@ -19,17 +19,16 @@ pub struct Intent {
     /// The commit that the source was read at.
     pub commit: Option<Commit>,
     #[serde(with = "crate::model::pairs")]
-    pub jobs: BTreeMap<JobKey, Wanted>,
+    pub jobs: BTreeMap<JobKey, WantedJob>,
     /// The files and folders that exist but gave no job. The flag says whether `exclude` is the
     /// reason.
     #[serde(rename = "passed_over")]
-    // RENAME skipped
-    pub passed_over: BTreeMap<String, bool>,
+    pub skipped: BTreeMap<String, bool>,
     pub max_prune: usize,
     pub windows: Vec<DeployWindow>,
     #[serde(default)]
     pub variables: Vec<WantedVariable>,
-    pub scope: Scope,
+    pub scope: PruneScope,
     pub secrets: Secrets,
 }
 
@@ -46,14 +45,13 @@ impl Intent {
     /// file, such as one that was deleted.
     pub(super) fn is_excluded(&self, file: &str) -> Option<bool> {
         let folders = file.match_indices('/').map(|(at, _)| &file[..at]);
-        folders.chain([file]).find_map(|path| self.passed_over.get(path)).copied()
+        folders.chain([file]).find_map(|path| self.skipped.get(path)).copied()
     }
 }
 
 /// Which of the owner's jobs are removed when the source does not have them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-// RENAME PruneScope
-pub enum Scope {
+pub enum PruneScope {
     #[default]
     WholeSource,
     /// Nothing is removed, because a single file says nothing about the other jobs.
@@ -64,8 +62,7 @@ pub enum Scope {
 
 /// One job that the source asks for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-// RENAME WantedJob
-pub struct Wanted {
+pub struct WantedJob {
     /// The job as it is written, without defaults filled in.
     pub job: Job,
     pub file: String,

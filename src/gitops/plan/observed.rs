@@ -5,23 +5,22 @@ use std::collections::BTreeMap;
 use super::intent::Items;
 use super::variable_record::VariableRecord;
 use crate::api::JobStub;
-use crate::api::record::Record;
+use crate::api::record::JobRecord;
 use crate::model::{Deployment, Job, JobKey};
 
 /// What a cluster has.
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
     pub jobs: BTreeMap<JobKey, JobStub>,
-    pub records: BTreeMap<JobKey, Record>,
+    pub records: BTreeMap<JobKey, JobRecord>,
     /// Filled in only for the jobs that [`super::needs_detail`] names.
-    pub details: BTreeMap<JobKey, Detail>,
+    pub details: BTreeMap<JobKey, JobDetail>,
     pub variables: SeenVariables,
 }
 
 /// A job in full, as the cluster stores it, and its deployments.
 #[derive(Clone, Debug, Default)]
-// RENAME JobDetail
-pub struct Detail {
+pub struct JobDetail {
     pub job: Job,
     pub deployments: Vec<Deployment>,
 }

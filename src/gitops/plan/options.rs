@@ -6,8 +6,7 @@ use crate::model::{JobKey, Time};
 
 /// The guards that the user has lifted, and facts about the pass that the caller works out.
 #[derive(Clone, Debug, Default)]
-// RENAME PlanOptions
-pub struct Options {
+pub struct PlanOptions {
     pub retry: BTreeSet<JobKey>,
     pub adopt: bool,
     pub adopt_from: Option<String>,

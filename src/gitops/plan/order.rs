@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::block_reason::Hindrance;
+use super::block_reason::BlockReason;
 use super::step::{Action, Step};
 use crate::model::JobKey;
 
@@ -26,7 +26,7 @@ pub fn link(steps: &mut [Step]) {
             .record
             .after
             .iter()
-            .filter(|job| actions.get(job).is_some_and(|it| *it != Action::Note));
+            .filter(|job| actions.get(job).is_some_and(|it| *it != Action::UpdateRecord));
         needs.for_each(|job| add(&step.job, job));
     }
     for step in steps.iter() {
@@ -56,13 +56,14 @@ fn reaches(edges: &Edges, from: &JobKey, to: &JobKey) -> bool {
 fn block_dependents(steps: &mut [Step]) -> bool {
     let blocked: BTreeMap<_, _> = steps
         .iter()
-        .filter_map(|step| Some((step.job.clone(), step.hindrance.as_ref()?.is_guard())))
+        .filter_map(|step| Some((step.job.clone(), step.blocked_by.as_ref()?.is_guard())))
         .collect();
     let mut found = false;
-    for step in steps.iter_mut().filter(|step| step.hindrance.is_none()) {
+    for step in steps.iter_mut().filter(|step| step.blocked_by.is_none()) {
         let blocker = step.waits_for.iter().find_map(|job| blocked.get_key_value(job));
-        step.hindrance = blocker.map(|(job, &guard)| Hindrance::After { job: job.clone(), guard });
-        found |= step.hindrance.is_some();
+        step.blocked_by =
+            blocker.map(|(job, &guard)| BlockReason::After { job: job.clone(), guard });
+        found |= step.blocked_by.is_some();
     }
     found
 }

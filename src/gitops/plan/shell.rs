@@ -1,8 +1,7 @@
 //! Quoting for the commands that messages suggest.
 
 /// Quotes `text`, if it needs that, so that a shell reads it as one word.
-// RENAME shell_quote
-pub fn shell_word(text: &str) -> String {
+pub fn shell_quote(text: &str) -> String {
     // A NUL is the only thing that the library can refuse, so with it allowed this cannot fail.
     shlex::Quoter::new().allow_nul(true).quote(text).unwrap_or_default().into_owned()
 }
@@ -14,11 +13,11 @@ mod tests {
     #[test]
     fn only_what_a_shell_would_interpret_is_quoted() {
         for plain in ["git.example/shop/infra//jobs@prod", "default/web_1", "host:80/a-b"] {
-            assert_eq!(shell_word(plain), plain);
+            assert_eq!(shell_quote(plain), plain);
         }
         for special in ["", "my jobs", "$HOME", "~", "a;b", "a\nb", "a\u{1b}b", "a\0b", "é"] {
-            assert_eq!(shell_word(special), format!("'{special}'"));
+            assert_eq!(shell_quote(special), format!("'{special}'"));
         }
-        assert_eq!(shell_word("it's"), "\"it's\"");
+        assert_eq!(shell_quote("it's"), "\"it's\"");
     }
 }

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::block_reason::Hindrance;
+use super::block_reason::BlockReason;
 use super::effects::{GroupEffect, Risk};
-use crate::api::record::Record;
+use crate::api::record::JobRecord;
 use crate::model::{Job, JobKey};
 use crate::spec::diff::FieldChange;
 
@@ -19,8 +19,7 @@ pub struct Step {
     pub risks: Vec<Risk>,
     pub fit: Fit,
     #[serde(rename = "hindrance")]
-    // RENAME blocked_by
-    pub hindrance: Option<Hindrance>,
+    pub blocked_by: Option<BlockReason>,
     /// The steps that must succeed before this one starts.
     pub waits_for: Vec<JobKey>,
     /// The job to submit.
@@ -28,9 +27,9 @@ pub struct Step {
     /// The job's `JobModifyIndex` when the plan was made; zero if it did not exist.
     pub seen_index: u64,
     /// The job's record when the plan was made.
-    pub seen_record: Option<Record>,
+    pub seen_record: Option<JobRecord>,
     /// The record to write.
-    pub record: Record,
+    pub record: JobRecord,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,17 +46,14 @@ pub enum Action {
     Await,
     /// Submit a spec whose text has changed, although the diff shows no difference.
     #[serde(rename = "restate")]
-    // RENAME Resubmit
-    Restate,
+    Resubmit,
     /// Update the record, and leave the job alone.
     #[serde(rename = "note")]
-    // RENAME UpdateRecord
-    Note,
+    UpdateRecord,
     /// Delete the record of a job that is gone from the cluster, or that somebody else has started
     /// again.
     #[serde(rename = "forget")]
-    // RENAME DeleteRecord
-    Forget,
+    DeleteRecord,
 }
 
 /// Why a step is needed.
@@ -78,13 +74,11 @@ pub enum Cause {
 pub enum Fit {
     #[default]
     #[serde(rename = "not_asked")]
-    // RENAME NotChecked
-    NotAsked,
+    NotChecked,
     Fits,
     /// The text says what the cluster lacks.
     #[serde(rename = "lacking")]
-    // RENAME DoesNotFit
-    Lacking(String),
+    Unplaceable(String),
 }
 
 impl Step {
@@ -97,11 +91,11 @@ impl Step {
 
     /// Whether the step changes only the record.
     pub fn is_bookkeeping(&self) -> bool {
-        matches!(self.action, Action::Note | Action::Forget)
+        matches!(self.action, Action::UpdateRecord | Action::DeleteRecord)
     }
 
     pub fn submits(&self) -> bool {
-        matches!(self.action, Action::Create | Action::Update | Action::Restate)
+        matches!(self.action, Action::Create | Action::Update | Action::Resubmit)
     }
 
     pub fn replaces_allocations(&self) -> bool {
@@ -109,6 +103,6 @@ impl Step {
     }
 
     pub fn is_refused(&self) -> bool {
-        self.hindrance.as_ref().is_some_and(Hindrance::is_guard)
+        self.blocked_by.as_ref().is_some_and(BlockReason::is_guard)
     }
 }

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::block_reason::Hindrance;
+use super::block_reason::BlockReason;
 use super::intent::Items;
 use super::step::Action;
 use super::variable_record::VariableRecord;
@@ -39,8 +39,7 @@ pub struct VariableChange {
     /// or the token may not read the variable.
     pub keys: Option<KeyChanges>,
     #[serde(rename = "hindrance")]
-    // RENAME blocked_by
-    pub hindrance: Option<Hindrance>,
+    pub blocked_by: Option<BlockReason>,
     /// The variable's index when the plan was made; zero if it did not exist.
     pub seen_index: u64,
     pub seen_record: Option<VariableRecord>,
@@ -51,11 +50,11 @@ pub struct VariableChange {
 
 impl VariableChange {
     pub fn is_change(&self) -> bool {
-        !matches!(self.action, Action::Note | Action::Forget)
+        !matches!(self.action, Action::UpdateRecord | Action::DeleteRecord)
     }
 
     pub fn is_refused(&self) -> bool {
-        self.hindrance.as_ref().is_some_and(Hindrance::is_guard)
+        self.blocked_by.as_ref().is_some_and(BlockReason::is_guard)
     }
 
     /// The name under which the variable is listed beside jobs, in progress lines and in the

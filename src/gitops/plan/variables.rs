@@ -1,11 +1,11 @@
 //! Compares a source's encrypted files with a cluster's variables. The rules of ownership and
 //! pruning are the same as for jobs.
 
-use super::block_reason::Hindrance;
+use super::block_reason::BlockReason;
 use super::change_set::Plan;
-use super::intent::{Intent, Items, Scope, WantedVariable};
+use super::intent::{Intent, Items, PruneScope, WantedVariable};
 use super::observed::{SeenVariable, SeenVariables};
-use super::options::Options;
+use super::options::PlanOptions;
 use super::step::Action;
 use super::variable_change::{KeyChanges, VariableChange};
 use super::variable_record::VariableRecord;
@@ -13,7 +13,12 @@ use crate::model::DeployWindow;
 
 /// Adds the changes to variables. The steps for jobs must be final, because a guard that blocks the
 /// pruning of jobs blocks the pruning of variables too.
-pub(super) fn add_to(plan: &mut Plan, intent: &Intent, seen: &SeenVariables, options: &Options) {
+pub(super) fn add_to(
+    plan: &mut Plan,
+    intent: &Intent,
+    seen: &SeenVariables,
+    options: &PlanOptions,
+) {
     let nothing = SeenVariable::default();
     for wanted in &intent.variables {
         let seen = seen.get(&(wanted.namespace.clone(), wanted.path.clone())).unwrap_or(&nothing);
@@ -22,40 +27,40 @@ pub(super) fn add_to(plan: &mut Plan, intent: &Intent, seen: &SeenVariables, opt
     for seen in seen.values() {
         plan.variables.extend(for_unwanted(seen, intent, &mut plan.warnings));
     }
-    let is_mass_prune = |it: &&Hindrance| {
-        matches!(it, Hindrance::RemovesEveryJob | Hindrance::RemovesTooMany { .. })
+    let is_mass_prune = |it: &&BlockReason| {
+        matches!(it, BlockReason::RemovesEveryJob | BlockReason::RemovesTooMany { .. })
     };
     let jobs_mass_prune =
-        plan.steps.iter().filter_map(|step| step.hindrance.as_ref()).find(is_mass_prune).cloned();
+        plan.steps.iter().filter_map(|step| step.blocked_by.as_ref()).find(is_mass_prune).cloned();
     let (count, limit) =
         (plan.variables.iter().filter(|it| it.action == Action::Remove).count(), intent.max_prune);
     let mass_prune = match intent.scope {
-        Scope::WholeSource if options.force_prune => None,
-        Scope::WholeSource if intent.jobs.is_empty() && intent.variables.is_empty() => {
-            Some(Hindrance::RemovesEveryJob)
+        PruneScope::WholeSource if options.force_prune => None,
+        PruneScope::WholeSource if intent.jobs.is_empty() && intent.variables.is_empty() => {
+            Some(BlockReason::RemovesEveryJob)
         }
-        Scope::WholeSource => jobs_mass_prune
-            .or((count > limit).then_some(Hindrance::RemovesTooMany { count, limit })),
+        PruneScope::WholeSource => jobs_mass_prune
+            .or((count > limit).then_some(BlockReason::RemovesTooMany { count, limit })),
         _ => None,
     };
-    let older = options.newer_revision.clone().map(|applied| Hindrance::OlderCommit { applied });
+    let older = options.newer_revision.clone().map(|applied| BlockReason::OlderCommit { applied });
     let is_closed =
         options.unattended_at.is_some_and(|now| !DeployWindow::allow(&intent.windows, now));
     for change in &mut plan.variables {
         let pruning = mass_prune.clone().filter(|_| change.action == Action::Remove);
-        let closed = is_closed.then_some(Hindrance::OutsideWindow);
-        let deferred = options.deferred.contains(&change.name()).then_some(Hindrance::Deferred);
-        change.hindrance =
-            change.hindrance.take().or(older.clone()).or(pruning).or(closed).or(deferred);
+        let closed = is_closed.then_some(BlockReason::OutsideWindow);
+        let deferred = options.deferred.contains(&change.name()).then_some(BlockReason::Deferred);
+        change.blocked_by =
+            change.blocked_by.take().or(older.clone()).or(pruning).or(closed).or(deferred);
     }
-    plan.variables.retain(|it| it.is_change() || it.hindrance.is_none());
+    plan.variables.retain(|it| it.is_change() || it.blocked_by.is_none());
 }
 
 fn for_wanted(
     wanted: &WantedVariable,
     seen: &SeenVariable,
     intent: &Intent,
-    options: &Options,
+    options: &PlanOptions,
 ) -> Option<VariableChange> {
     let owner = seen.record.as_ref().map(|record| &record.owner);
     let old = if seen.index == 0 { Some(&Items::new()) } else { seen.items.as_ref() };
@@ -79,7 +84,7 @@ fn for_wanted(
         () if seen.index == 0 => Action::Create,
         () if !is_same => Action::Update,
         () if seen.record.as_ref() == Some(&record) => return None,
-        () if owner == Some(&intent.owner) => Action::Note,
+        () if owner == Some(&intent.owner) => Action::UpdateRecord,
         () => Action::Adopt,
     };
     let has_drifted = seen
@@ -88,17 +93,17 @@ fn for_wanted(
         .is_some_and(|it| it.written_index != 0 && it.file_hash == record.file_hash);
     let blocked_by = match owner {
         Some(other) if *other != intent.owner => (options.adopt_from.as_ref() != Some(other))
-            .then(|| Hindrance::OtherOwner(other.clone())),
-        None => (seen.index != 0 && !options.adopt).then_some(Hindrance::NoOwner),
+            .then(|| BlockReason::OtherOwner(other.clone())),
+        None => (seen.index != 0 && !options.adopt).then_some(BlockReason::NoOwner),
         Some(_) => {
             (has_drifted && !is_same && !wanted.self_heal && options.unattended_at.is_some())
-                .then_some(Hindrance::NoSelfHeal)
+                .then_some(BlockReason::NoSelfHeal)
         }
     };
     Some(VariableChange {
         action,
         keys,
-        hindrance: blocked_by,
+        blocked_by,
         seen_index: seen.index,
         seen_record: seen.record.clone(),
         record,
@@ -118,9 +123,9 @@ fn for_unwanted(
         .any(|it| it.namespace == record.namespace && it.path == record.path);
     let action = match intent.scope {
         _ if is_wanted => return None,
-        Scope::OneFile | Scope::Destroy { file: Some(_) } => return None,
-        _ if seen.index == 0 => Action::Forget,
-        Scope::WholeSource if !record.prune => {
+        PruneScope::OneFile | PruneScope::Destroy { file: Some(_) } => return None,
+        _ if seen.index == 0 => Action::DeleteRecord,
+        PruneScope::WholeSource if !record.prune => {
             let path = &record.path;
             warnings.push(format!(
                 "the variable {path} has no `secret` block any more, \
@@ -133,7 +138,7 @@ fn for_unwanted(
     Some(VariableChange {
         action,
         keys: seen.items.as_ref().map(|old| KeyChanges::between(old, &Items::new())),
-        hindrance: None,
+        blocked_by: None,
         seen_index: seen.index,
         seen_record: Some(record.clone()),
         record,
@@ -144,7 +149,7 @@ fn for_unwanted(
 /// The variables of a cluster that has exactly what `intent` asks for.
 pub(super) fn as_if_applied(intent: &Intent) -> SeenVariables {
     let seen = |wanted: &WantedVariable| {
-        let change = for_wanted(wanted, &SeenVariable::default(), intent, &Options::default());
+        let change = for_wanted(wanted, &SeenVariable::default(), intent, &PlanOptions::default());
         let record = change.map(|it| VariableRecord { written_index: 1, ..it.record });
         (
             (wanted.namespace.clone(), wanted.path.clone()),

@@ -3,10 +3,10 @@
 
 use super::{Amount, Progress};
 use crate::api::JobSummary;
-use crate::api::client::{Answer, Client};
+use crate::api::client::{Client, ClientResult};
 use crate::model::{
     Allocation, ClientStatus, Deployment, DeploymentStatus, EvalStatus, Evaluation, Job, JobKey,
-    Nanos, TaskEventKind, TaskGroup, explain_shortfalls,
+    Nanos, TaskEventKind, TaskGroup, explain_placement_failures,
 };
 
 /// A service's failed allocation ends the wait, unless its replacement is due this soon.
@@ -54,7 +54,7 @@ pub enum RolloutStatus<'a> {
 impl JobView {
     /// Reads the objects in the order in which a cluster changes them, so that none is older than
     /// the one that caused it.
-    pub async fn read(client: &Client, key: &JobKey) -> Answer<Self> {
+    pub async fn read(client: &Client, key: &JobKey) -> ClientResult<Self> {
         let mut job = client.job(key).await?;
         job.iter_mut().for_each(Job::canonicalize);
         let evaluations = client.evaluations(key).await?;
@@ -117,11 +117,12 @@ impl JobView {
 
     fn failed_rollout_status<'a>(&'a self, rollout: &'a Deployment) -> RolloutStatus<'a> {
         let own = self.allocations.iter().filter(|alloc| alloc.job_version == rollout.job_version);
-        let suspects = own.filter(|alloc| has_failed(alloc) || alloc.troubled_task().is_some());
+        let suspects = own.filter(|alloc| has_failed(alloc) || alloc.failing_task().is_some());
         let alloc = suspects.max_by_key(|alloc| (has_failed(alloc), alloc.create_index));
         let blocked = self.job.as_ref().and_then(|job| self.placement_failure(job));
-        let cause =
-            alloc.map(Allocation::trouble).or(blocked.map(|why| format!("no node in time: {why}")));
+        let cause = alloc
+            .map(Allocation::failure_reason)
+            .or(blocked.map(|why| format!("no node in time: {why}")));
         RolloutStatus::Failed {
             transient: alloc.map_or(cause.is_some() || rollout.may_resume, has_transient_cause),
             cause: cause.unwrap_or_else(|| rollout.status_description.clone()),
@@ -147,9 +148,12 @@ impl JobView {
         let newest_first = |eval: &&Evaluation| (eval.modify_index, eval.create_index);
         let evaluations =
             || self.evaluations.iter().filter(|eval| eval.status != EvalStatus::Canceled);
-        let explained =
-            evaluations().filter(|eval| !eval.shortfalls.is_empty()).max_by_key(newest_first);
-        let why = explained.map(|eval| explain_shortfalls(&eval.shortfalls, job.task_groups.len()));
+        let explained = evaluations()
+            .filter(|eval| !eval.placement_failures.is_empty())
+            .max_by_key(newest_first);
+        let why = explained.map(|eval| {
+            explain_placement_failures(&eval.placement_failures, job.task_groups.len())
+        });
         if evaluations().any(|eval| eval.status == EvalStatus::Blocked) {
             return why.or(Some("the cluster does not say why".to_owned()));
         }
@@ -159,7 +163,9 @@ impl JobView {
         let ran = self.summary.outcome.as_ref().is_some_and(|outcome| outcome.finished);
         let is_nowhere = wants_any && !ran && !job.is_launcher() && self.current(job).is_empty();
         let is_short = explained.is_some_and(|eval| {
-            eval.shortfalls.values().any(|shortfall| !shortfall.dimension_exhausted.is_empty())
+            eval.placement_failures
+                .values()
+                .any(|shortfall| !shortfall.dimension_exhausted.is_empty())
                 && evaluations().max_by_key(newest_first) == Some(eval)
         });
         (is_nowhere || (wants_any && is_short))
@@ -173,7 +179,7 @@ impl JobView {
             .evaluations
             .iter()
             .max_by_key(|eval| eval.create_index)
-            .is_some_and(|it| !it.shortfalls.is_empty());
+            .is_some_and(|it| !it.placement_failures.is_empty());
         // Nomad does not run a sysbatch job again for a version that has the same tasks, so the
         // last run counts for that version.
         let last_run_counts =
@@ -190,7 +196,7 @@ impl JobView {
         let given_up =
             with_status(ClientStatus::Failed).find(|alloc| replacement_delay(job, alloc).is_none());
         if let Some(cause) =
-            given_up.map(Allocation::trouble).or(known.and_then(|it| it.failure.clone()))
+            given_up.map(Allocation::failure_reason).or(known.and_then(|it| it.failure.clone()))
         {
             // Trying again would also run again what has succeeded.
             let transient = succeeded == 0 && given_up.is_some_and(has_transient_cause);
@@ -244,7 +250,7 @@ impl JobView {
         if let Some(&alloc) = open.iter().find(|alloc| has_failed(alloc) && is_final(alloc)) {
             let transient = has_transient_cause(alloc);
             return RolloutStatus::Failed {
-                cause: alloc.trouble(),
+                cause: alloc.failure_reason(),
                 alloc: Some(alloc),
                 transient,
                 rollout: active,
@@ -290,7 +296,7 @@ fn active_rollout_status<'a>(rollout: &Deployment, current: &[&Allocation]) -> R
     if rollout.status == DeploymentStatus::Cancelled {
         return RolloutStatus::Superseded;
     }
-    if rollout.canaries_are_ready() && !rollout.promotes_itself() {
+    if rollout.canaries_are_ready() && !rollout.auto_promotes() {
         return RolloutStatus::AwaitsPromotion;
     }
     let groups = || rollout.task_groups.values();
@@ -343,13 +349,13 @@ fn replacement_delay(job: &Job, alloc: &Allocation) -> Option<Nanos> {
 /// mere wait.
 pub fn delay_reason<'a>(allocs: impl Iterator<Item = &'a Allocation>) -> Option<String> {
     let alloc = allocs
-        .min_by_key(|alloc| (alloc.troubled_task().is_none(), alloc.create_index, alloc.slot()))?;
-    if let Some((_, task)) = alloc.troubled_task().filter(|_| alloc.is_wanted()) {
+        .min_by_key(|alloc| (alloc.failing_task().is_none(), alloc.create_index, alloc.slot()))?;
+    if let Some((_, task)) = alloc.failing_task().filter(|_| alloc.is_wanted()) {
         let is_ending = task.failed && !alloc.has_ended();
         return Some(format!(
             "{} after {}",
             if is_ending { "stopping" } else { "trying again" },
-            alloc.trouble()
+            alloc.failure_reason()
         ));
     }
     // Nomad reports an image pull only in a task's events.

@@ -18,7 +18,7 @@ fn uses_consul(job: &Job) -> bool {
 /// Adds the warning once, however many of the submitted jobs use Consul.
 pub async fn add_to(plan: &mut Plan, reader: &dyn ClusterReader) {
     let is_due = plan
-        .unhindered()
+        .unblocked()
         .filter(|it| it.submits())
         .filter_map(|it| it.spec.as_ref())
         .any(uses_consul);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::api::client::ClientError;
-use crate::gitops::plan::{Action, Cause, Hindrance};
+use crate::gitops::plan::{Action, BlockReason, Cause};
 use crate::model::{JobKey, Nanos, Time};
 
 /// Receives each event as it happens.
@@ -80,7 +80,7 @@ pub enum RolloutResult {
     Done(String),
     /// The job was submitted, and nobody has waited for the outcome.
     Detached,
-    Blocked(Hindrance),
+    Blocked(BlockReason),
     /// The job that this one comes after did not succeed.
     Skipped {
         after: JobKey,

@@ -8,8 +8,8 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::{Event, Goal, Progress, RecordStore, Report, RolloutResult, Waiter};
-use crate::api::client::{Answer, ClientError};
-use crate::api::record::{Commit, Record, Standing};
+use crate::api::client::{ClientError, ClientResult};
+use crate::api::record::{Commit, JobPhase, JobRecord};
 use crate::gitops::plan::{Action, Cause, Plan, Step};
 use crate::model::JobKey;
 
@@ -24,7 +24,7 @@ pub async fn execute(plan: &Plan, waiter: &Waiter, detach: bool) -> Vec<Report> 
     let completions: BTreeMap<&JobKey, Completion> =
         plan.steps.iter().map(|step| (&step.job, Completion::new(None))).collect();
     let runs = plan.steps.iter().map(|step| async {
-        let detach = detach && !plan.unhindered().any(|other| other.waits_for.contains(&step.job));
+        let detach = detach && !plan.unblocked().any(|other| other.waits_for.contains(&step.job));
         let run = StepRun {
             step,
             waiter,
@@ -68,7 +68,7 @@ impl StepRun<'_> {
         &self,
         completions: &BTreeMap<&JobKey, Completion>,
     ) -> Option<RolloutResult> {
-        if let Some(reason) = &self.step.hindrance {
+        if let Some(reason) = &self.step.blocked_by {
             return Some(RolloutResult::Blocked(reason.clone()));
         }
         for (earlier, completion) in
@@ -88,7 +88,7 @@ impl StepRun<'_> {
         self.waiter.reason_to_stop()
     }
 
-    async fn act(&self) -> Answer<RolloutResult> {
+    async fn act(&self) -> ClientResult<RolloutResult> {
         let Step { job, action, cause, .. } = self.step;
         let mut record = self.step.record.clone();
         if !self.step.is_bookkeeping() {
@@ -97,15 +97,15 @@ impl StepRun<'_> {
         }
         let done = |what: &str| Ok(RolloutResult::Done(what.to_owned()));
         match action {
-            Action::Note | Action::Adopt => {
+            Action::UpdateRecord | Action::Adopt => {
                 self.records.put(&mut record).await.and(done("adopted as it is"))
             }
-            Action::Forget | Action::Release => {
+            Action::DeleteRecord | Action::Release => {
                 self.records.delete(&record).await.and(done("released, and left running"))
             }
             Action::Remove => self.remove(record).await,
             Action::Await => self.wait_for_rollout(record).await,
-            Action::Create | Action::Update | Action::Restate => {
+            Action::Create | Action::Update | Action::Resubmit => {
                 match self.submit(&mut record).await {
                     Ok(()) => self.wait_for_rollout(record).await,
                     Err(ClientError::Conflict) if !self.detach => {
@@ -118,7 +118,7 @@ impl StepRun<'_> {
     }
 
     /// The record is written first, so that a crash at any point leaves a job that has an owner.
-    async fn submit(&self, record: &mut Record) -> Answer<()> {
+    async fn submit(&self, record: &mut JobRecord) -> ClientResult<()> {
         let Some(spec) = &self.step.spec else { return Ok(()) };
         self.records.put(record).await?;
         let stored = self
@@ -131,12 +131,11 @@ impl StepRun<'_> {
         {
             self.undo_record(record).await?;
         }
-        record.note_submission(&stored?, self.commit);
+        record.add_submission(&stored?, self.commit);
         let before = self.step.seen_record.as_ref();
-        let already_succeeded = before.is_some_and(|it| {
-            it.job_index == record.job_index && it.standing == Standing::Succeeded
-        });
-        record.standing = if already_succeeded { Standing::Succeeded } else { Standing::Rolling };
+        let already_succeeded = before
+            .is_some_and(|it| it.job_index == record.job_index && it.phase == JobPhase::Succeeded);
+        record.phase = if already_succeeded { JobPhase::Succeeded } else { JobPhase::Rolling };
         self.records.put(record).await
     }
 
@@ -144,14 +143,14 @@ impl StepRun<'_> {
     /// then waits for the other's rollout.
     async fn join_concurrent_run(&self) -> RolloutResult {
         let (job, ours) = (&self.step.job, &self.step.record);
-        let is_alike = |it: &Record| it.owner == ours.owner && it.spec_hash == ours.spec_hash;
+        let is_alike = |it: &JobRecord| it.owner == ours.owner && it.spec_hash == ours.spec_hash;
         let submitted = async {
-            let mut changes = self.waiter.client.changes_anywhere(Record::PATH_PREFIX);
+            let mut changes = self.waiter.client.changes_anywhere(JobRecord::PATH_PREFIX);
             loop {
                 let theirs = self.records.get(job).await.ok()?.filter(is_alike)?;
-                match theirs.standing {
-                    Standing::Submitting => changes.next().await,
-                    Standing::Rolling | Standing::Succeeded | Standing::Failed { .. } => {
+                match theirs.phase {
+                    JobPhase::Submitting => changes.next().await,
+                    JobPhase::Rolling | JobPhase::Succeeded | JobPhase::Failed { .. } => {
                         return Some(theirs.job_index);
                     }
                     _ => return None,
@@ -165,17 +164,17 @@ impl StepRun<'_> {
     }
 
     /// Puts the record back as it was, because the job that it claims was not written.
-    async fn undo_record(&self, claim: &Record) -> Answer<()> {
+    async fn undo_record(&self, claim: &JobRecord) -> ClientResult<()> {
         match &self.step.seen_record {
             Some(before) => {
-                self.records.put(&mut Record { index: claim.index, ..before.clone() }).await
+                self.records.put(&mut JobRecord { index: claim.index, ..before.clone() }).await
             }
             None => self.records.delete(claim).await,
         }
     }
 
-    async fn wait_for_rollout(&self, record: Record) -> Answer<RolloutResult> {
-        if record.standing == Standing::Succeeded {
+    async fn wait_for_rollout(&self, record: JobRecord) -> ClientResult<RolloutResult> {
+        if record.phase == JobPhase::Succeeded {
             return Ok(RolloutResult::Done("unchanged".to_owned()));
         }
         if self.detach {
@@ -184,7 +183,7 @@ impl StepRun<'_> {
         Ok(self.waiter.wait_for_rollout(&self.step.job, record.job_index, Some(record)).await)
     }
 
-    async fn remove(&self, mut record: Record) -> Answer<RolloutResult> {
+    async fn remove(&self, mut record: JobRecord) -> ClientResult<RolloutResult> {
         // Stopping has no compare-and-set. This write proves that the job is still ours, and the
         // read that it is still the version which the plan showed.
         self.records.put(&mut record).await?;
@@ -201,7 +200,7 @@ impl StepRun<'_> {
             false => self.waiter.wait_until(&record.job, Goal::Stopped).await,
         };
         if matches!(result, RolloutResult::Done(_) | RolloutResult::Detached) {
-            self.waiter.record_outcome(Record { standing: Standing::Removed, ..record }).await;
+            self.waiter.record_outcome(JobRecord { phase: JobPhase::Removed, ..record }).await;
         }
         Ok(result)
     }

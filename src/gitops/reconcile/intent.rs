@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use super::ReconcileError;
 use crate::api::record::Commit;
-use crate::gitops::plan::{Intent, Observed, Options, Scope, Wanted};
-use crate::gitops::source::{Desired, DesiredJob, PassedOver, Revision};
+use crate::gitops::plan::{Intent, Observed, PlanOptions, PruneScope, WantedJob};
+use crate::gitops::source::{LoadedJob, LoadedSource, Revision, SkipReason};
 use crate::model::{JobKey, Secrets, Time};
 
-pub fn intent_of(desired: &Desired) -> Intent {
-    let wanted = |it: &DesiredJob| Wanted {
+pub fn intent_of(desired: &LoadedSource) -> Intent {
+    let wanted = |it: &LoadedJob| WantedJob {
         job: it.job.clone(),
         file: it.path.clone(),
         spec_hash: it.spec_hash.clone(),
@@ -19,7 +19,7 @@ pub fn intent_of(desired: &Desired) -> Intent {
         autoscaled: it.autoscaled.clone(),
     };
     let Revision { commit, dirty, author, subject, .. } = &desired.revision;
-    let passed_over = desired.passed_over.iter();
+    let passed_over = desired.skipped.iter();
     Intent {
         owner: desired.owner.clone(),
         commit: commit.clone().map(|id| Commit {
@@ -30,8 +30,8 @@ pub fn intent_of(desired: &Desired) -> Intent {
             dirty: *dirty,
         }),
         jobs: desired.jobs.iter().map(|it| (it.job.key(), wanted(it))).collect(),
-        passed_over: passed_over
-            .map(|(path, why)| (path.clone(), *why == PassedOver::Excluded))
+        skipped: passed_over
+            .map(|(path, why)| (path.clone(), *why == SkipReason::Excluded))
             .collect(),
         variables: desired
             .secret_files
@@ -48,7 +48,7 @@ pub fn intent_of(desired: &Desired) -> Intent {
             .collect(),
         max_prune: desired.settings.max_prune,
         windows: desired.settings.windows.clone(),
-        scope: if desired.whole { Scope::WholeSource } else { Scope::OneFile },
+        scope: if desired.is_whole_source { PruneScope::WholeSource } else { PruneScope::OneFile },
         secrets: Secrets::from_iter(desired.jobs.iter().map(|it| &it.secrets)),
     }
 }
@@ -70,7 +70,7 @@ impl GuardOverrides {
         intent: &Intent,
         observed: &Observed,
         revision: Option<&Revision>,
-    ) -> Result<Options, ReconcileError> {
+    ) -> Result<PlanOptions, ReconcileError> {
         let owned = observed.records.values().filter(|record| record.owner == intent.owner);
         let applied: BTreeSet<_> = owned
             .filter_map(|record| Some((record.revision.as_ref()?, record.committed)))
@@ -82,13 +82,13 @@ impl GuardOverrides {
         };
         let revision = revision.filter(|_| !self.allow_older);
         let newer = applied.iter().find(|it| revision.is_some_and(|own| is_older(own, it)));
-        Ok(Options {
+        Ok(PlanOptions {
             retry: self.jobs_to_retry(intent)?,
             adopt: self.adopt,
             adopt_from: self.adopt_from.clone(),
             force_prune: self.force_prune,
             newer_revision: newer.map(|(id, _)| (*id).clone()),
-            ..Options::default()
+            ..PlanOptions::default()
         })
     }
 

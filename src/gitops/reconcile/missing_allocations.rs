@@ -3,11 +3,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::api::client::{Answer, Client};
+use crate::api::client::{Client, ClientResult};
 use crate::model::{Allocation, JobKey};
 
 /// The names of the eligible nodes on which the job's allocation has ended and was not replaced.
-pub async fn nodes_missing(client: &Client, job: &JobKey) -> Answer<Vec<String>> {
+pub async fn nodes_missing(client: &Client, job: &JobKey) -> ClientResult<Vec<String>> {
     let (Some(spec), allocations) = tokio::try_join!(client.job(job), client.allocations(job))?
     else {
         return Ok(Vec::new());

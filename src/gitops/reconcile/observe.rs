@@ -6,15 +6,15 @@ use futures_util::future::try_join_all;
 
 use super::{ClusterReader, ReconcileError};
 use crate::api::PreviewRequest;
-use crate::api::client::Answer;
-use crate::api::record::{Record, Standing};
+use crate::api::client::ClientResult;
+use crate::api::record::{JobPhase, JobRecord};
 use crate::gitops::plan::{self, Action, Fit, Intent, Observed, Plan};
-use crate::model::{JobKey, JobKind, explain_shortfalls};
+use crate::model::{JobKey, JobKind, explain_placement_failures};
 
 /// Remembers records between passes, and reads again only those that have changed.
 #[derive(Default)]
 pub struct Observer {
-    known: BTreeMap<(String, String), Record>,
+    known: BTreeMap<(String, String), JobRecord>,
 }
 
 impl Observer {
@@ -34,7 +34,7 @@ impl Observer {
         let mut observed = Observed { jobs, records, variables, details: BTreeMap::new() };
         let open: Vec<JobKey> = plan::needs_detail(intent, &observed).cloned().collect();
         let is_unsettled =
-            |key| observed.records.get(key).is_some_and(|it| it.standing != Standing::Succeeded);
+            |key| observed.records.get(key).is_some_and(|it| it.phase != JobPhase::Succeeded);
         let details =
             try_join_all(open.iter().map(|key| reader.detail(key, is_unsettled(key)))).await?;
         for (key, detail) in open.into_iter().zip(details) {
@@ -54,22 +54,24 @@ impl Observer {
     async fn records(
         &mut self,
         reader: &dyn ClusterReader,
-    ) -> Result<BTreeMap<JobKey, Record>, ReconcileError> {
+    ) -> Result<BTreeMap<JobKey, JobRecord>, ReconcileError> {
         let listed = reader.records(self.known.is_empty()).await?;
         let known = &self.known;
         let read = listed.into_iter().map(|variable| async move {
             let key = (variable.namespace.clone(), variable.path.clone());
-            let record =
-                match known.get(&key).filter(|record| record.index == variable.modify_index) {
-                    Some(record) => Some(record.clone()),
-                    None if !variable.items.is_empty() => Some(Record::from_variable(&variable)?),
-                    None => reader
-                        .with_items(&variable)
-                        .await?
-                        .as_ref()
-                        .map(Record::from_variable)
-                        .transpose()?,
-                };
+            let record = match known
+                .get(&key)
+                .filter(|record| record.index == variable.modify_index)
+            {
+                Some(record) => Some(record.clone()),
+                None if !variable.items.is_empty() => Some(JobRecord::from_variable(&variable)?),
+                None => reader
+                    .with_items(&variable)
+                    .await?
+                    .as_ref()
+                    .map(JobRecord::from_variable)
+                    .transpose()?,
+            };
             Ok::<_, ReconcileError>(record.map(|record| (key, record)))
         });
         self.known = try_join_all(read).await?.into_iter().flatten().collect();
@@ -80,7 +82,7 @@ impl Observer {
         reader: &dyn ClusterReader,
         intent: &Intent,
         plan: &mut Plan,
-    ) -> Answer<()> {
+    ) -> ClientResult<()> {
         let system_jobs = intent.jobs.iter().filter(|(_, it)| it.job.kind() == JobKind::System);
         let is_unchanged = |job: &&JobKey| {
             plan.steps.iter().all(|step| step.job != **job || step.is_bookkeeping())
@@ -109,12 +111,12 @@ impl Observer {
         Self::warn_of_missing_allocations(reader, intent, plan).await?;
         let request = PreviewRequest {
             register: plan
-                .unhindered()
+                .unblocked()
                 .filter(|it| it.submits())
                 .filter_map(|it| it.spec.clone())
                 .collect(),
             remove: plan
-                .unhindered()
+                .unblocked()
                 .filter(|it| it.action == Action::Remove)
                 .map(|it| it.job.clone())
                 .collect(),
@@ -132,13 +134,14 @@ impl Observer {
             if let Some(why) = preview.rejection {
                 return Err(ReconcileError::Rejected {
                     job: preview.job,
-                    why: intent.secrets.scrub(&why),
+                    why: intent.secrets.redact(&why),
                 });
             }
-            step.fit = match explain_shortfalls(&preview.shortfalls, spec.task_groups.len()) {
-                _ if spec.is_launcher() => Fit::NotAsked,
+            step.fit = match explain_placement_failures(&preview.shortfalls, spec.task_groups.len())
+            {
+                _ if spec.is_launcher() => Fit::NotChecked,
                 why if why.is_empty() => Fit::Fits,
-                why => Fit::Lacking(intent.secrets.scrub(&why)),
+                why => Fit::Unplaceable(intent.secrets.redact(&why)),
             };
         }
         Ok(())

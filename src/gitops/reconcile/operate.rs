@@ -3,7 +3,7 @@
 use super::{Goal, JobView, ReconcileError, RecordStore, RolloutResult, Waiter};
 use crate::api::DispatchRequest;
 use crate::api::client::{Client, ClientError};
-use crate::api::record::{Record, Standing};
+use crate::api::record::{JobPhase, JobRecord};
 use crate::model::{Allocation, Job, JobKey};
 
 pub(super) type OperationResult<T = RolloutResult> = Result<T, ReconcileError>;
@@ -65,10 +65,10 @@ impl Waiter {
         };
         // The hold is written first, or a watcher would take the rollback for drift and undo it.
         let records = RecordStore(&self.client);
-        let before = records.get(key).await?.filter(|record| record.standing != Standing::Removed);
+        let before = records.get(key).await?.filter(|record| record.phase != JobPhase::Removed);
         let mut held = before
             .clone()
-            .map(|record| Record { standing: Standing::RolledBack { to_version }, ..record });
+            .map(|record| JobRecord { phase: JobPhase::RolledBack { to_version }, ..record });
         if let Some(held) = &mut held {
             records.put(held).await?;
         }
@@ -76,7 +76,7 @@ impl Waiter {
         if let (Err(ClientError::Rejected(_) | ClientError::Denied { .. }), Some((before, held))) =
             (&reverted, before.zip(held))
         {
-            records.put(&mut Record { index: held.index, ..before }).await?;
+            records.put(&mut JobRecord { index: held.index, ..before }).await?;
         }
         Ok(self.wait_until(key, Goal::Version(reverted?.job_modify_index)).await)
     }
@@ -116,7 +116,7 @@ impl Waiter {
         }
         // A run by hand can lift a hold. But if the spec has succeeded before, a failure of this
         // run is not recorded against it.
-        let open = record.filter(|record| record.standing != Standing::Succeeded);
+        let open = record.filter(|record| record.phase != JobPhase::Succeeded);
         Ok((key.clone(), self.wait_for_rollout(key, index, open).await))
     }
 }
@@ -124,13 +124,13 @@ impl Waiter {
 /// Ending a suspension also lifts a hold, so the next pass tries the spec again.
 pub async fn set_suspended(client: &Client, key: &JobKey, suspended: bool) -> OperationResult<()> {
     let records = RecordStore(client);
-    let Some(mut record) = records.get(key).await?.filter(|it| it.standing != Standing::Removed)
+    let Some(mut record) = records.get(key).await?.filter(|it| it.phase != JobPhase::Removed)
     else {
         return refuse(format!("no source owns {key}, so nothing reconciles it"));
     };
     record.suspended = suspended;
-    if let Some(reason) = record.standing.hold().filter(|_| !suspended) {
-        record.standing = Standing::failed(&reason, true);
+    if let Some(reason) = record.phase.hold_reason().filter(|_| !suspended) {
+        record.phase = JobPhase::failed(&reason, true);
     }
     Ok(records.put(&mut record).await?)
 }

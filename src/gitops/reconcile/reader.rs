@@ -3,79 +3,87 @@
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 
-use crate::api::client::{Answer, Client, ClientError};
-use crate::api::record::Record;
+use crate::api::client::{Client, ClientError, ClientResult};
+use crate::api::record::JobRecord;
 use crate::api::{JobPreview, JobStub, PreviewRequest};
-use crate::gitops::plan::Detail;
+use crate::gitops::plan::JobDetail;
 use crate::model::{JobKey, Variable};
 
 /// Reads a cluster's state, from its API or from a stopped agent's data folder.
 #[async_trait]
 pub trait ClusterReader: Send + Sync {
-    async fn jobs(&self) -> Answer<Vec<JobStub>>;
+    async fn jobs(&self) -> ClientResult<Vec<JobStub>>;
     /// The variables that hold records. Their items may be left out.
-    async fn records(&self, want_items: bool) -> Answer<Vec<Variable>>;
+    async fn records(&self, want_items: bool) -> ClientResult<Vec<Variable>>;
     /// The variables under a prefix, in every namespace. Their items may be left out.
-    async fn variables_under(&self, prefix: &str) -> Answer<Vec<Variable>>;
+    async fn variables_under(&self, prefix: &str) -> ClientResult<Vec<Variable>>;
     /// Whether the target itself answers what jobs ask of Consul.
     async fn emulates_consul(&self) -> bool;
     /// Reads a listed variable in full. Returns `None` if it has been deleted meanwhile.
-    async fn with_items(&self, variable: &Variable) -> Answer<Option<Variable>>;
+    async fn with_items(&self, variable: &Variable) -> ClientResult<Option<Variable>>;
     /// The job, with its deployments. They may be left out unless `wants_deployments` is set.
-    async fn detail(&self, job: &JobKey, wants_deployments: bool) -> Answer<Option<Detail>>;
+    async fn detail(
+        &self,
+        job: &JobKey,
+        wants_deployments: bool,
+    ) -> ClientResult<Option<JobDetail>>;
     /// The nodes that lack a system job's allocation. It is empty if the reader does not know what
     /// runs.
-    async fn nodes_missing(&self, _system_job: &JobKey) -> Answer<Vec<String>> {
+    async fn nodes_missing(&self, _system_job: &JobKey) -> ClientResult<Vec<String>> {
         Ok(Vec::new())
     }
     /// Fails if the listings leave this namespace out, which would make it look empty.
-    async fn check_visibility(&self, _namespace: &str) -> Answer<()> {
+    async fn check_visibility(&self, _namespace: &str) -> ClientResult<()> {
         Ok(())
     }
     /// Asks the target's scheduler whether these changes would fit, without making them.
-    async fn preview(&self, request: PreviewRequest) -> Answer<Vec<JobPreview>>;
+    async fn preview(&self, request: PreviewRequest) -> ClientResult<Vec<JobPreview>>;
 }
 
 #[async_trait]
 impl ClusterReader for Client {
-    async fn jobs(&self) -> Answer<Vec<JobStub>> {
+    async fn jobs(&self) -> ClientResult<Vec<JobStub>> {
         Client::jobs(self).await
     }
 
-    async fn records(&self, want_items: bool) -> Answer<Vec<Variable>> {
-        self.variables(Record::PATH_PREFIX, want_items).await
+    async fn records(&self, want_items: bool) -> ClientResult<Vec<Variable>> {
+        self.variables(JobRecord::PATH_PREFIX, want_items).await
     }
 
-    async fn variables_under(&self, prefix: &str) -> Answer<Vec<Variable>> {
+    async fn variables_under(&self, prefix: &str) -> ClientResult<Vec<Variable>> {
         self.variables(prefix, false).await
     }
 
     async fn emulates_consul(&self) -> bool {
-        Client::stands_in_for_consul(self).await
+        Client::emulates_consul(self).await
     }
 
-    async fn with_items(&self, variable: &Variable) -> Answer<Option<Variable>> {
+    async fn with_items(&self, variable: &Variable) -> ClientResult<Option<Variable>> {
         self.variable(variable).await
     }
 
-    async fn nodes_missing(&self, system_job: &JobKey) -> Answer<Vec<String>> {
+    async fn nodes_missing(&self, system_job: &JobKey) -> ClientResult<Vec<String>> {
         super::missing_allocations::nodes_missing(self, system_job).await
     }
 
-    async fn check_visibility(&self, namespace: &str) -> Answer<()> {
-        self.check_sight_of_jobs(namespace).await?;
-        self.check_sight_of_variables(namespace, Record::PATH_PREFIX).await
+    async fn check_visibility(&self, namespace: &str) -> ClientResult<()> {
+        self.check_can_list_jobs(namespace).await?;
+        self.check_can_list_variables(namespace, JobRecord::PATH_PREFIX).await
     }
 
-    async fn detail(&self, key: &JobKey, wants_deployments: bool) -> Answer<Option<Detail>> {
+    async fn detail(
+        &self,
+        key: &JobKey,
+        wants_deployments: bool,
+    ) -> ClientResult<Option<JobDetail>> {
         // The job is read first. If it has been reverted, the deployments then show the failure
         // that caused it, and the revert is not taken for drift.
         let Some(job) = self.job(key).await? else { return Ok(None) };
         let deployments = if wants_deployments { self.deployments(key).await? } else { Vec::new() };
-        Ok(Some(Detail { job, deployments }))
+        Ok(Some(JobDetail { job, deployments }))
     }
 
-    async fn preview(&self, request: PreviewRequest) -> Answer<Vec<JobPreview>> {
+    async fn preview(&self, request: PreviewRequest) -> ClientResult<Vec<JobPreview>> {
         if let Some(together) = Client::preview(self, &request).await? {
             return Ok(together);
         }

@@ -1,26 +1,26 @@
 //! Reads and writes single records, always by compare-and-set.
 
 use super::{Event, Goal, ReconcileError, RolloutResult, Waiter};
-use crate::api::client::{Answer, Client, ClientError};
-use crate::api::record::{Record, Standing};
+use crate::api::client::{Client, ClientError, ClientResult};
+use crate::api::record::{JobPhase, JobRecord};
 use crate::model::JobKey;
 
 pub struct RecordStore<'a>(pub &'a Client);
 
 impl RecordStore<'_> {
-    pub async fn get(&self, job: &JobKey) -> Result<Option<Record>, ReconcileError> {
-        let variable = self.0.variable(&Record::place_of(job)).await?;
-        Ok(variable.as_ref().map(Record::from_variable).transpose()?)
+    pub async fn get(&self, job: &JobKey) -> Result<Option<JobRecord>, ReconcileError> {
+        let variable = self.0.variable(&JobRecord::variable_for(job)).await?;
+        Ok(variable.as_ref().map(JobRecord::from_variable).transpose()?)
     }
 
     /// Fails if the stored record has changed since it was read. On success `record` gets its new
     /// index, so that it can be written again.
-    pub async fn put(&self, record: &mut Record) -> Answer<()> {
+    pub async fn put(&self, record: &mut JobRecord) -> ClientResult<()> {
         record.index = self.0.put_variable(&record.to_variable()).await?;
         Ok(())
     }
 
-    pub async fn delete(&self, record: &Record) -> Answer<()> {
+    pub async fn delete(&self, record: &JobRecord) -> ClientResult<()> {
         self.0.delete_variable(&record.to_variable()).await
     }
 }
@@ -32,22 +32,22 @@ impl Waiter {
         &self,
         key: &JobKey,
         index: u64,
-        record: Option<Record>,
+        record: Option<JobRecord>,
     ) -> RolloutResult {
         let result = self.wait_until(key, Goal::Version(index)).await;
         let outcome = match &result {
-            RolloutResult::Done(_) => Standing::Succeeded,
-            RolloutResult::Failed(failure) => Standing::failed(&failure.cause, failure.transient),
+            RolloutResult::Done(_) => JobPhase::Succeeded,
+            RolloutResult::Failed(failure) => JobPhase::failed(&failure.cause, failure.transient),
             _ => return result,
         };
         if let Some(record) = record.filter(|record| record.job_index == index) {
-            self.record_outcome(Record { standing: outcome, ..record }).await;
+            self.record_outcome(JobRecord { phase: outcome, ..record }).await;
         }
         result
     }
 
     /// A failure to write is only a warning, because it does not change the outcome that was seen.
-    pub(super) async fn record_outcome(&self, mut record: Record) {
+    pub(super) async fn record_outcome(&self, mut record: JobRecord) {
         match RecordStore(&self.client).put(&mut record).await {
             // Another run has written since, and knows at least as much.
             Ok(()) | Err(ClientError::Conflict) => {}

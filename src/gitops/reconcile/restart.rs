@@ -75,7 +75,7 @@ impl Waiter {
                 .iter()
                 .zip(&starts)
                 .all(|(name, start)| *start > before.task_states[*name].started_at);
-            if alloc.has_ended() && is_new && alloc.troubled_task().is_none() {
+            if alloc.has_ended() && is_new && alloc.failing_task().is_none() {
                 return Ok(RolloutResult::Done(String::new()));
             }
             let problem = match is_new && alloc.is_up() {
@@ -83,10 +83,10 @@ impl Waiter {
                     Err(error @ ClientError::Unreachable { .. }) => Some(error.to_string()),
                     check => check?,
                 },
-                false => Some(alloc.trouble()),
+                false => Some(alloc.failure_reason()),
             };
             if alloc.has_ended() || give_up.is_some_and(|at| Instant::now() > at) {
-                let cause = problem.unwrap_or_else(|| alloc.trouble());
+                let cause = problem.unwrap_or_else(|| alloc.failure_reason());
                 return Ok(RolloutResult::Failed(Box::new(RolloutFailure {
                     cause,
                     logs: self.logs_of(&alloc).await,

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use futures_util::future::try_join_all;
 
 use super::{ClusterReader, Event, Events, ReconcileError, Report, RolloutResult};
-use crate::api::client::{Answer, Client, ClientError};
+use crate::api::client::{Client, ClientError, ClientResult};
 use crate::gitops::plan::{
-    Action, Hindrance, Intent, Plan, SeenVariable, SeenVariables, VariableChange, VariableRecord,
+    Action, BlockReason, Intent, Plan, SeenVariable, SeenVariables, VariableChange, VariableRecord,
 };
 use crate::gitops::sops;
 use crate::model::{Nanos, Variable};
@@ -63,7 +63,7 @@ pub async fn observe(
 }
 
 fn is_removal(change: &VariableChange) -> bool {
-    matches!(change.action, Action::Remove | Action::Forget)
+    matches!(change.action, Action::Remove | Action::DeleteRecord)
 }
 
 /// Writes the plan's variables, runs `jobs`, and then removes the variables that the plan removes.
@@ -105,11 +105,13 @@ pub async fn apply_around(
     let unfinished = unfinished.map(|it| it.job.clone());
     reports.extend(of_jobs);
     for change in removals {
-        let result =
-            match unfinished.clone().filter(|_| change.is_change() && change.hindrance.is_none()) {
-                Some(after) => RolloutResult::Skipped { after },
-                None => result_of(change, remove(client, change)).await,
-            };
+        let result = match unfinished
+            .clone()
+            .filter(|_| change.is_change() && change.blocked_by.is_none())
+        {
+            Some(after) => RolloutResult::Skipped { after },
+            None => result_of(change, remove(client, change)).await,
+        };
         reports.extend(finish(change, result));
     }
     reports
@@ -122,14 +124,16 @@ pub async fn sync_now(
     client: &Client,
     events: &Events,
 ) -> Result<(), ReconcileError> {
-    let jobs_are_settled =
-        plan.steps.iter().all(|step| matches!(step.action, Action::Note | Action::Forget));
+    let jobs_are_settled = plan
+        .steps
+        .iter()
+        .all(|step| matches!(step.action, Action::UpdateRecord | Action::DeleteRecord));
     let changes = std::mem::take(&mut plan.variables);
-    let contents = changes.iter().map(decrypt).collect::<Answer<Vec<_>>>()?;
+    let contents = changes.iter().map(decrypt).collect::<ClientResult<Vec<_>>>()?;
     for (change, items) in changes.iter().zip(contents) {
         let name = change.name();
-        let done = match &change.hindrance {
-            Some(Hindrance::Deferred) => continue,
+        let done = match &change.blocked_by {
+            Some(BlockReason::Deferred) => continue,
             Some(reason) => {
                 let remedy = reason.remedy(&name).map(|it| format!("; {it}")).unwrap_or_default();
                 plan.warnings.push(format!("{name} is left alone: {reason}{remedy}"));
@@ -148,9 +152,9 @@ pub async fn sync_now(
 
 async fn result_of(
     change: &VariableChange,
-    act: impl Future<Output = Answer<&'static str>>,
+    act: impl Future<Output = ClientResult<&'static str>>,
 ) -> RolloutResult {
-    if let Some(reason) = &change.hindrance {
+    if let Some(reason) = &change.blocked_by {
         return RolloutResult::Blocked(reason.clone());
     }
     match act.await {
@@ -161,8 +165,8 @@ async fn result_of(
 }
 
 /// A plan holds only the encrypted file, so that it can be saved.
-fn decrypt(change: &VariableChange) -> Answer<Option<BTreeMap<String, String>>> {
-    if change.hindrance.is_some() || !matches!(change.action, Action::Create | Action::Update) {
+fn decrypt(change: &VariableChange) -> ClientResult<Option<BTreeMap<String, String>>> {
+    if change.blocked_by.is_some() || !matches!(change.action, Action::Create | Action::Update) {
         return Ok(None);
     }
     let plain =
@@ -184,7 +188,7 @@ async fn write(
     client: &Client,
     change: &VariableChange,
     items: Option<BTreeMap<String, String>>,
-) -> Answer<&'static str> {
+) -> ClientResult<&'static str> {
     let mut record = change.record.clone();
     record.index = client.put_variable(&record.to_variable()).await?;
     let Some(items) = items else { return Ok("adopted as it is") };
@@ -207,7 +211,7 @@ async fn write(
     Ok(if change.action == Action::Create { "created" } else { "updated" })
 }
 
-async fn remove(client: &Client, change: &VariableChange) -> Answer<&'static str> {
+async fn remove(client: &Client, change: &VariableChange) -> ClientResult<&'static str> {
     // This write proves that the variable is still ours.
     let index = client.put_variable(&change.record.to_variable()).await?;
     if change.action == Action::Remove {

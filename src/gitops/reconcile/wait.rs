@@ -122,16 +122,16 @@ impl Waiter {
         rollout: Deployment,
         failure: &RolloutFailure,
     ) -> Option<RolloutResult> {
-        if rollout.is_active() && (rollout.reverts_itself() || !failure.transient) {
+        if rollout.is_active() && (rollout.auto_reverts() || !failure.transient) {
             match self.client.fail(&rollout).await {
                 // A rejection means that the deployment has ended by itself meanwhile.
                 Ok(()) | Err(ClientError::Rejected(_)) => {}
                 Err(error) => {
-                    return rollout.reverts_itself().then_some(RolloutResult::Error(error));
+                    return rollout.auto_reverts().then_some(RolloutResult::Error(error));
                 }
             }
         }
-        if !rollout.reverts_itself() {
+        if !rollout.auto_reverts() {
             return None;
         }
         let mut revert = None;
@@ -188,7 +188,7 @@ impl Waiter {
     /// The last lines of stdout and stderr of the allocation's failing task.
     pub(super) async fn logs_of(&self, alloc: &Allocation) -> Vec<(&'static str, Vec<String>)> {
         let mut logs = Vec::new();
-        let Some((task, _)) = alloc.troubled_task().filter(|(_, task)| task.started_at.is_some())
+        let Some((task, _)) = alloc.failing_task().filter(|(_, task)| task.started_at.is_some())
         else {
             return logs;
         };

@@ -3,16 +3,16 @@
 
 use std::collections::BTreeMap;
 
-use super::loaded::DesiredJob;
+use super::loaded::LoadedJob;
 use super::settings::Settings;
 use super::spanned::Spanned;
 use crate::model::JobKey;
 use crate::spec::jobspec::{Diagnostic, SpecPath};
 
-pub fn duplicates(jobs: &[DesiredJob]) -> Vec<Diagnostic> {
+pub fn duplicates(jobs: &[LoadedJob]) -> Vec<Diagnostic> {
     let mut first_of = BTreeMap::new();
     let duplicate = |job| {
-        let (job, first): (&DesiredJob, &DesiredJob) =
+        let (job, first): (&LoadedJob, &LoadedJob) =
             (job, *first_of.entry(job.job.key()).or_insert(job));
         (first.path != job.path).then(|| {
             let message =
@@ -31,7 +31,7 @@ pub fn duplicates(jobs: &[DesiredJob]) -> Vec<Diagnostic> {
 /// Fills in each job's `after`. Unknown names are reported only if `all_jobs` says that `jobs`
 /// holds every job of the source.
 pub fn resolve_after(
-    jobs: &mut [DesiredJob],
+    jobs: &mut [LoadedJob],
     settings: &Settings,
     all_jobs: bool,
 ) -> Vec<Diagnostic> {
@@ -78,7 +78,7 @@ pub fn resolve_after(
 }
 
 /// One cycle, with its first job repeated at the end.
-fn find_cycle(jobs: &[DesiredJob]) -> Option<Vec<JobKey>> {
+fn find_cycle(jobs: &[LoadedJob]) -> Option<Vec<JobKey>> {
     let mut unvisited: BTreeMap<_, _> =
         jobs.iter().map(|job| (job.job.key(), job.after.iter())).collect();
     while let Some(start) = unvisited.pop_first() {

@@ -24,8 +24,7 @@ const MAX_ENTRIES: usize = 1_000_000;
 
 /// Why a file or folder was skipped in the search for jobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME SkipReason
-pub enum PassedOver {
+pub enum SkipReason {
     Excluded,
     Ignored,
     EditorFile,
@@ -40,7 +39,7 @@ pub enum PassedOver {
     NoJob(&'static str),
 }
 
-impl fmt::Display for PassedOver {
+impl fmt::Display for SkipReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Excluded => "excluded by trueup.hcl",
@@ -63,7 +62,7 @@ impl fmt::Display for PassedOver {
 #[derive(Default)]
 pub struct Discovered {
     pub candidates: Vec<String>,
-    pub skipped: BTreeMap<String, PassedOver>,
+    pub skipped: BTreeMap<String, SkipReason>,
     pub diagnostics: Vec<Diagnostic>,
 }
 
@@ -153,7 +152,7 @@ impl Walk<'_> {
                         .is_some_and(|it| it.is_ignored(&tree_path, kind == EntryKind::Folder));
                 let reason = match self.skip_reason(&path, &name, kind) {
                     None if is_ignored && !self.index.tracks(&tree_path) => {
-                        Some(PassedOver::Ignored)
+                        Some(SkipReason::Ignored)
                     }
                     reason => reason,
                 };
@@ -168,27 +167,27 @@ impl Walk<'_> {
         self.add_links(links);
     }
 
-    fn skip_reason(&self, path: &str, name: &str, kind: EntryKind) -> Option<PassedOver> {
+    fn skip_reason(&self, path: &str, name: &str, kind: EntryKind) -> Option<SkipReason> {
         let lowered = name.to_lowercase();
         let ends_in = |endings: &[&str]| endings.iter().any(|ending| lowered.ends_with(ending));
         Some(match kind {
-            _ if self.exclude.is_match(path) => PassedOver::Excluded,
+            _ if self.exclude.is_match(path) => SkipReason::Excluded,
             // `drafts/**` leaves out the whole folder, so a submodule there is not fetched.
-            EntryKind::Folder if self.exclude.is_match(format!("{path}/")) => PassedOver::Excluded,
+            EntryKind::Folder if self.exclude.is_match(format!("{path}/")) => SkipReason::Excluded,
             EntryKind::Folder => {
-                return TOOL_FOLDERS.contains(&name).then_some(PassedOver::ToolFolder);
+                return TOOL_FOLDERS.contains(&name).then_some(SkipReason::ToolFolder);
             }
-            _ if is_editor_file(name) => PassedOver::EditorFile,
-            _ if name == settings::FILE_NAME => PassedOver::Settings,
-            _ if ends_in(&TEMPLATE_ENDINGS) => PassedOver::Template,
+            _ if is_editor_file(name) => SkipReason::EditorFile,
+            _ if name == settings::FILE_NAME => SkipReason::Settings,
+            _ if ends_in(&TEMPLATE_ENDINGS) => SkipReason::Template,
             EntryKind::File | EntryKind::Link if ends_in(&JOB_ENDINGS) => return None,
-            EntryKind::Link => PassedOver::Link,
-            _ => PassedOver::OtherEnding,
+            EntryKind::Link => SkipReason::Link,
+            _ => SkipReason::OtherEnding,
         })
     }
 
-    fn skip(&mut self, path: String, reason: PassedOver) {
-        if reason == PassedOver::Settings && path.contains('/') {
+    fn skip(&mut self, path: String, reason: SkipReason) {
+        if reason == SkipReason::Settings && path.contains('/') {
             let shown = self.opened.display_path(&path);
             let message =
                 format!("{shown} has no effect: only the one at the source's root is read");
@@ -208,7 +207,7 @@ impl Walk<'_> {
                 Ok(Resolved::Inside(target, kind))
                     if kind == EntryKind::Folder || files.contains(&target) =>
                 {
-                    self.skip(link, PassedOver::Link);
+                    self.skip(link, SkipReason::Link);
                 }
                 _ => self.found.candidates.push(link),
             }
@@ -239,7 +238,7 @@ impl Walk<'_> {
             };
             self.found.diagnostics.push(Diagnostic::warning(message).help(CHECKOUT_HINT));
         }
-        self.found.skipped.extend(unread.into_iter().map(|path| (path, PassedOver::NotCheckedOut)));
+        self.found.skipped.extend(unread.into_iter().map(|path| (path, SkipReason::NotCheckedOut)));
     }
 
     /// Adds the folder's `.gitignore` to the rules in force. Everything in a commit is tracked, so

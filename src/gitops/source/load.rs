@@ -6,30 +6,30 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use super::config::Source;
-use super::discover::{self, Discovered, PassedOver};
+use super::discover::{self, Discovered, SkipReason};
 use super::error::{LoadError, invalid};
 use super::files::FileResolver;
-use super::loaded::{Desired, DesiredJob};
+use super::loaded::{LoadedJob, LoadedSource};
 use super::open::OpenedSource;
 use super::settings::{self, Settings};
 use super::values::Values;
 use super::{cross_checks, secret_files, tree};
 use crate::model::Job;
 use crate::spec::jobspec::{
-    Content, Diagnostic, FileError, Inputs, JobFile, ParsedJob, SourceFile, decode_lossily, limits,
-    looks_like_job,
+    Diagnostic, FileError, JobFile, JobFileContent, JobInputs, ParsedJob, SourceFile,
+    decode_lossily, limits, looks_like_job,
 };
 
 impl Source {
     /// Reads and validates every job.
-    pub fn load(&self) -> Result<Desired, LoadError> {
+    pub fn load(&self) -> Result<LoadedSource, LoadError> {
         self.with_opened(|opened| Loader::new(self, opened)?.load_all())
     }
 
     /// Loads the source as the base that a change is compared with. The change may be what adds the
     /// folder, the file or the environment, and then this returns `None`. It may also add a
     /// variable, so a value that no job declares is not an error here.
-    pub fn load_as_base(&self) -> Result<Option<Desired>, LoadError> {
+    pub fn load_as_base(&self) -> Result<Option<LoadedSource>, LoadError> {
         let source = Self { allowed_signers: None, ..self.clone() };
         let read = |opened: &mut OpenedSource| {
             if source.enter_folder(opened).is_err() {
@@ -71,7 +71,7 @@ impl Source {
             let mut jobs = Vec::new();
             for file in files {
                 diagnostics.extend(sorted_by_position(file.diagnostics));
-                jobs.extend(if let Content::Job(parsed) = file.content {
+                jobs.extend(if let JobFileContent::Job(parsed) = file.content {
                     Some(parsed.job)
                 } else {
                     None
@@ -158,7 +158,7 @@ impl<'a> Loader<'a> {
         Ok(Self { source, opened, settings, values })
     }
 
-    fn load_all(self) -> Result<Desired, LoadError> {
+    fn load_all(self) -> Result<LoadedSource, LoadError> {
         let is_whole_source = self.opened.file.is_none();
         let Discovered { mut candidates, mut skipped, mut diagnostics } = match &self.opened.file {
             Some(file) => Discovered { candidates: vec![file.clone()], ..Discovered::default() },
@@ -171,7 +171,7 @@ impl<'a> Loader<'a> {
             &mut diagnostics,
         );
         for secret in &secret_files {
-            skipped.insert(secret.file.clone(), PassedOver::NoJob("an encrypted secret"));
+            skipped.insert(secret.file.clone(), SkipReason::NoJob("an encrypted secret"));
         }
         candidates.retain(|path| !skipped.contains_key(path));
         let files = self.read_and_validate(&candidates)?;
@@ -181,10 +181,10 @@ impl<'a> Loader<'a> {
         for (path, file) in candidates.into_iter().zip(files) {
             diagnostics.extend(sorted_by_position(file.diagnostics));
             match file.content {
-                Content::Job(parsed) => {
-                    let ParsedJob { job, places, spec_hash, secrets } = *parsed;
+                JobFileContent::Job(parsed) => {
+                    let ParsedJob { job, source_map: places, spec_hash, secrets } = *parsed;
                     let key = job.key();
-                    jobs.push(DesiredJob {
+                    jobs.push(LoadedJob {
                         autoscaled: self.autoscaled_groups(&job, &mut diagnostics),
                         after: Vec::new(),
                         prune: self.settings.may_prune(&key),
@@ -196,8 +196,8 @@ impl<'a> Loader<'a> {
                         places,
                     });
                 }
-                Content::NoJob(kind) => drop(skipped.insert(path, PassedOver::NoJob(kind))),
-                Content::Unparsable | Content::Broken => {}
+                JobFileContent::NoJob(kind) => drop(skipped.insert(path, SkipReason::NoJob(kind))),
+                JobFileContent::Unparsable | JobFileContent::Broken => {}
             }
         }
         diagnostics.extend(cross_checks::duplicates(&jobs));
@@ -211,13 +211,13 @@ impl<'a> Loader<'a> {
         }
         let (owner, revision) =
             (self.source.owner(self.opened, &self.settings), self.opened.revision());
-        Ok(Desired {
+        Ok(LoadedSource {
             owner,
             revision,
-            whole: is_whole_source,
+            is_whole_source,
             jobs,
             secret_files,
-            passed_over: skipped,
+            skipped,
             settings: self.settings,
             warnings: diagnostics,
         })
@@ -273,7 +273,8 @@ impl<'a> Loader<'a> {
         let name = self.opened.display_path(path);
         let without_job =
             |content, diagnostics| JobFile { content, variables: Vec::new(), diagnostics };
-        let broken = |message| without_job(Content::Broken, vec![Diagnostic::error(message)]);
+        let broken =
+            |message| without_job(JobFileContent::Broken, vec![Diagnostic::error(message)]);
         let at_root = self.source.files(self.opened, &self.opened.root);
         let bytes = match at_root.read_up_to(path, limits::FILE_BYTES) {
             Ok(bytes) => bytes,
@@ -287,10 +288,10 @@ impl<'a> Loader<'a> {
                 || looks_like_job(&decode_lossily(&bytes).0)
         };
         if path.ends_with(".json") && !is_meant_as_job() {
-            return without_job(Content::NoJob("JSON without a job"), Vec::new());
+            return without_job(JobFileContent::NoJob("JSON without a job"), Vec::new());
         }
         let folder = tree::join(&self.opened.root, tree::parent(path));
-        let inputs = Inputs {
+        let inputs = JobInputs {
             values: &self.values.values,
             files: &self.source.files(self.opened, &folder),
             sensitive: &self.values.sensitive,
@@ -299,16 +300,16 @@ impl<'a> Loader<'a> {
         };
         let file = match SourceFile::decode(&name, &bytes) {
             Ok(text) => JobFile::read(&text, inputs),
-            Err(error) => without_job(Content::Unparsable, vec![error]),
+            Err(error) => without_job(JobFileContent::Unparsable, vec![error]),
         };
         match file.content {
-            Content::Unparsable if !is_meant_as_job() => {
-                without_job(Content::NoJob("not HCL, and nothing like a job"), Vec::new())
+            JobFileContent::Unparsable if !is_meant_as_job() => {
+                without_job(JobFileContent::NoJob("not HCL, and nothing like a job"), Vec::new())
             }
-            Content::NoJob(kind) if is_single_file => {
+            JobFileContent::NoJob(kind) if is_single_file => {
                 broken(format!("{name} holds no job: it is {kind}"))
             }
-            Content::NoJob(kind) if path.ends_with(".nomad") => without_job(
+            JobFileContent::NoJob(kind) if path.ends_with(".nomad") => without_job(
                 file.content,
                 vec![Diagnostic::warning(format!("{name} holds no job: it is {kind}"))],
             ),
@@ -318,5 +319,5 @@ impl<'a> Loader<'a> {
 }
 
 fn failed_to_read(file: &JobFile) -> bool {
-    matches!(file.content, Content::Unparsable | Content::Broken)
+    matches!(file.content, JobFileContent::Unparsable | JobFileContent::Broken)
 }

@@ -2,43 +2,39 @@
 
 use std::collections::BTreeMap;
 
-use super::discover::PassedOver;
+use super::discover::SkipReason;
 use super::revision::Revision;
 use super::secret_files::SecretFile;
 use super::settings::Settings;
 use crate::model::{Job, JobKey, Secrets};
-use crate::spec::jobspec::{Diagnostic, Places};
+use crate::spec::jobspec::{Diagnostic, SourceMap};
 
 /// Everything that a source asks for. A source with any error does not produce one.
 #[derive(Clone, Debug)]
-// RENAME LoadedSource
-pub struct Desired {
+pub struct LoadedSource {
     pub owner: String,
     pub revision: Revision,
     /// False if the source is a single file, which says nothing about the other jobs in its folder.
-    // RENAME is_whole_source
-    pub whole: bool,
+    pub is_whole_source: bool,
     /// Sorted by path.
-    pub jobs: Vec<DesiredJob>,
+    pub jobs: Vec<LoadedJob>,
     /// Empty if the source is a single file.
     pub secret_files: Vec<SecretFile>,
     /// The files and folders that gave no job, by path. A skipped folder's contents are not listed.
-    // RENAME skipped
-    pub passed_over: BTreeMap<String, PassedOver>,
+    pub skipped: BTreeMap<String, SkipReason>,
     pub settings: Settings,
     pub warnings: Vec<Diagnostic>,
 }
 
 #[derive(Clone, Debug)]
-// RENAME LoadedJob
-pub struct DesiredJob {
+pub struct LoadedJob {
     /// The job as it is written, without defaults filled in.
     pub job: Job,
     /// The file, relative to the source's root.
     pub path: String,
     pub spec_hash: String,
     pub secrets: Secrets,
-    pub places: Places,
+    pub places: SourceMap,
     /// The jobs that this one waits for. If the source is a single file, they are not among
     /// `LoadedSource::jobs`.
     pub after: Vec<JobKey>,

@@ -28,10 +28,10 @@ mod values;
 mod watch;
 
 pub use config::Source;
-pub use discover::PassedOver;
+pub use discover::SkipReason;
 pub use error::LoadError;
 pub use libgit2::start_libgit2_without_https;
-pub use loaded::{Desired, DesiredJob};
+pub use loaded::{LoadedJob, LoadedSource};
 pub use remote::fetch_if_asked;
 pub use revision::Revision;
-pub use watch::Watch;
+pub use watch::WatchPaths;

@@ -17,8 +17,7 @@ const GIT_STATE_FILES: [&str; 6] =
 /// The paths to watch for a source. File events only make a pass start sooner. A watcher must still
 /// poll, because a job can also read files from elsewhere in its repository.
 #[derive(Clone, Debug, Default)]
-// RENAME WatchPaths
-pub struct Watch {
+pub struct WatchPaths {
     /// Folders to watch with everything under them. Empty for a remote source.
     pub trees: Vec<PathBuf>,
     /// Folders to watch without their subfolders.
@@ -31,31 +30,30 @@ pub struct Watch {
 }
 
 impl Source {
-    // RENAME watch_paths
-    pub fn watch(&self) -> Result<Watch, LoadError> {
+    pub fn watch_paths(&self) -> Result<WatchPaths, LoadError> {
         let (folder, repository) = match self.locate()? {
-            Location::Remote => return Ok(Watch::default()),
-            Location::Repository(repository) => return Ok(Watch::of_commits(&repository)),
+            Location::Remote => return Ok(WatchPaths::default()),
+            Location::Repository(repository) => return Ok(WatchPaths::of_commits(&repository)),
             Location::Disk(folder, _, repository) => (folder, repository),
         };
         let clone_of =
             repository.as_ref().and_then(remote_url).map(|it| url::without_credentials(&it));
         Ok(match repository {
             Some(repository) if self.reference.is_some() => {
-                Watch { clone_of, ..Watch::of_commits(&repository) }
+                WatchPaths { clone_of, ..WatchPaths::of_commits(&repository) }
             }
-            repository => Watch {
+            repository => WatchPaths {
                 trees: vec![folder.join(self.path.as_deref().unwrap_or_default())],
                 folders: repository.iter().map(|repository| repository.path().to_owned()).collect(),
                 clone_of,
                 git_dir: repository.map(|repository| repository.path().to_owned()),
-                ..Watch::default()
+                ..WatchPaths::default()
             },
         })
     }
 }
 
-impl Watch {
+impl WatchPaths {
     fn of_commits(repository: &Repository) -> Self {
         let mut folders = vec![repository.path().to_owned(), repository.commondir().to_owned()];
         folders.dedup();
@@ -68,8 +66,7 @@ impl Watch {
     }
 
     /// Whether an event on this path can change what the source asks for.
-    // RENAME is_relevant
-    pub fn matters(&self, path: &Path) -> bool {
+    pub fn is_relevant(&self, path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let mut inside = self.trees.iter().filter_map(|tree| path.strip_prefix(tree).ok());
         if self.reads_commits {
@@ -84,8 +81,7 @@ impl Watch {
 
     /// The git operation that is under way in the working tree, if any. Until it ends, the files
     /// may be incomplete.
-    // RENAME git_operation_in_progress
-    pub fn busy_with(&self) -> Option<&'static str> {
+    pub fn git_operation_in_progress(&self) -> Option<&'static str> {
         let git_dir = self.git_dir.as_ref()?;
         if git_dir.join("index.lock").exists() {
             return Some("a checkout or another git command (.git/index.lock exists)");

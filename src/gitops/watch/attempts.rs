@@ -69,7 +69,7 @@ impl Attempts {
             });
             // A held spec is not retried anyway, and `resume` must take effect without a delay.
             let is_held = record.is_some_and(|it| {
-                it.standing.hold().is_some() && Some(&it.spec_hash) == failed.attempt.as_ref()
+                it.phase.hold_reason().is_some() && Some(&it.spec_hash) == failed.attempt.as_ref()
             });
             let is_same = wanted.map(|wanted| &wanted.spec_hash) == failed.attempt.as_ref();
             is_same && !in_sync && !is_held && (wanted.is_some() || record.is_some())

@@ -15,9 +15,9 @@ use super::attempts::{Attempts, attempt};
 use super::notice::Notice;
 use super::revision::{GoodRevision, SourceState};
 use super::watcher::Watcher;
-use crate::api::record::Record;
+use crate::api::record::JobRecord;
 use crate::gitops::outcome;
-use crate::gitops::plan::{self, Cause, Hindrance, Plan, Step};
+use crate::gitops::plan::{self, BlockReason, Cause, Plan, Step};
 use crate::gitops::reconcile::{
     Event, GuardOverrides, Observer, ReconcileError, Report, RolloutResult, Waiter, execute,
     variables,
@@ -66,7 +66,7 @@ impl<'a> Controller<'a> {
 
     pub async fn run(&mut self) {
         let mut revisions = self.source_state.revision.subscribe();
-        let mut changes = self.watcher.client.changes_anywhere(Record::PATH_PREFIX);
+        let mut changes = self.watcher.client.changes_anywhere(JobRecord::PATH_PREFIX);
         loop {
             let revision = revisions.borrow_and_update().clone();
             if let Some(revision) = revision {
@@ -94,7 +94,7 @@ impl<'a> Controller<'a> {
         let mut plan = self.plan(revision).await?;
         let is_new = |step: &Step| running.get(&step.job) != Some(&attempt(step));
         let is_urgent = |step: &Step| is_new(step) && (is_idle || !step.is_bookkeeping());
-        if plan.unhindered().any(is_urgent) {
+        if plan.unblocked().any(is_urgent) {
             if self.end_pass().await {
                 // The new pass takes up whatever the interrupted one was waiting for.
                 plan = self.plan(revision).await?;
@@ -103,7 +103,7 @@ impl<'a> Controller<'a> {
             self.start_pass(plan);
         } else if is_idle {
             self.report_once(messages(&plan));
-            let is_deferred = |step: &Step| step.hindrance == Some(Hindrance::Deferred);
+            let is_deferred = |step: &Step| step.blocked_by == Some(BlockReason::Deferred);
             if !plan.steps.iter().any(is_deferred) && self.mark_notified(&plan) {
                 let reports = blocked_reports(&plan);
                 self.watcher.notices.send(Notice::PassEnded(plan.into(), reports));
@@ -139,11 +139,11 @@ impl<'a> Controller<'a> {
         options.deferred = self.attempts.lock().deferred(intent, &observed);
         let mut plan = plan::make(intent, &observed, &options);
 
-        let doubtful = plan.unhindered().filter(|step| may_undo_later_work(step, revision));
+        let doubtful = plan.unblocked().filter(|step| may_undo_later_work(step, revision));
         let doubtful_variables = plan.variables.iter().filter(|change| {
             let is_later =
                 change.seen_record.as_ref().is_some_and(|it| it.index > revision.after_record);
-            is_later && change.is_change() && change.hindrance.is_none()
+            is_later && change.is_change() && change.blocked_by.is_none()
         });
         let doubtful: Vec<_> = doubtful
             .map(|step| step.job.clone())
@@ -165,7 +165,7 @@ impl<'a> Controller<'a> {
         let Watcher { client, notices, timeouts, events, metrics, stop, .. } = self.watcher;
         self.has_retried = true;
         let mut plan = whole.clone();
-        plan.steps.retain(|step| step.hindrance.is_none());
+        plan.steps.retain(|step| step.blocked_by.is_none());
         let reported = plan.steps.iter().filter(|step| !step.is_bookkeeping());
         self.attempts.lock().running = reported.map(|it| (it.job.clone(), attempt(it))).collect();
         let should_notify =
@@ -247,7 +247,7 @@ impl<'a> Controller<'a> {
 /// Whether a pipeline or another watcher may have applied a commit that is newer than `revision`.
 /// Such a step is deferred until the source has been read again.
 fn may_undo_later_work(step: &Step, revision: &GoodRevision) -> bool {
-    let is_later = |seen: &Record| {
+    let is_later = |seen: &JobRecord| {
         seen.index > revision.after_record
             && (seen.revision != step.record.revision || seen.revision.is_none())
     };
@@ -258,7 +258,7 @@ fn may_undo_later_work(step: &Step, revision: &GoodRevision) -> bool {
 
 fn blocked_reports(plan: &Plan) -> Vec<Report> {
     let report = |step: &Step| {
-        let result = RolloutResult::Blocked(step.hindrance.clone()?);
+        let result = RolloutResult::Blocked(step.blocked_by.clone()?);
         Some(Report { job: step.job.clone(), result, took: Nanos::ZERO })
     };
     plan.steps.iter().filter_map(report).collect()
@@ -268,7 +268,7 @@ fn blocked_reports(plan: &Plan) -> Vec<Report> {
 /// everything is in sync.
 fn messages(plan: &Plan) -> Vec<Event> {
     let blocked = plan.steps.iter().filter_map(|step| {
-        let reason = step.hindrance.as_ref().filter(|it| **it != Hindrance::Deferred)?;
+        let reason = step.blocked_by.as_ref().filter(|it| **it != BlockReason::Deferred)?;
         let remedy =
             reason.remedy(&step.job).map(|remedy| format!("; {remedy}")).unwrap_or_default();
         Some(Event::Warning(format!("{} is left alone: {reason}{remedy}", step.job)))

@@ -11,7 +11,7 @@ use super::last_good::LastGood;
 use crate::gitops::embedded;
 use crate::gitops::plan::Intent;
 use crate::gitops::reconcile::{Event, Events, intent_of};
-use crate::gitops::source::{Desired, LoadError, Source};
+use crate::gitops::source::{LoadError, LoadedSource, Source};
 use crate::model::Secrets;
 use crate::spec::jobspec::Diagnostic;
 
@@ -66,10 +66,10 @@ impl SourceLoader {
 
     /// Returns the text without the source's secrets.
     pub(super) fn scrub(&self, text: &str) -> String {
-        self.secrets.lock().scrub(text)
+        self.secrets.lock().redact(text)
     }
 
-    fn accept(&self, desired: &Desired) -> Result<Intent, SourceError> {
+    fn accept(&self, desired: &LoadedSource) -> Result<Intent, SourceError> {
         let (errors, warnings) =
             if self.is_embedded { embedded::check(desired) } else { Default::default() };
         if !errors.is_empty() {
@@ -103,9 +103,9 @@ impl SourceLoader {
         }
     }
 
-    fn explain_passed_over(&self, desired: &Desired) {
+    fn explain_passed_over(&self, desired: &LoadedSource) {
         let lines: Vec<_> = desired
-            .passed_over
+            .skipped
             .iter()
             .map(|(path, why)| format!("passed over {path}: {why}"))
             .collect();

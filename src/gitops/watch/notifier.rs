@@ -90,7 +90,7 @@ fn event_of(owner: &str, notice: &Notice, secrets: &Secrets) -> Option<Value> {
     let mut event = match notice {
         Notice::PassBegan(_) => return None,
         Notice::PassEnded(plan, reports) => event_of_pass(plan, reports, secrets)?,
-        Notice::Problem(why) => json!({"event": "trouble", "message": secrets.scrub(why)}),
+        Notice::Problem(why) => json!({"event": "trouble", "message": secrets.redact(why)}),
         Notice::Recovery(what) => json!({"event": "recovery", "message": what}),
     };
     event["format_version"] = FORMAT_VERSION.into();
@@ -118,7 +118,7 @@ fn event_of_pass(plan: &Plan, reports: &[Report], secrets: &Secrets) -> Option<V
         )
     };
     let commit = plan.commit.as_ref().map(|it| {
-        let (author, subject) = (secrets.scrub(&it.author), secrets.scrub(&it.subject));
+        let (author, subject) = (secrets.redact(&it.author), secrets.redact(&it.subject));
         json!({"id": it.id, "author": author, "subject": subject})
     });
     Some(json!({

@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::gitops::reconcile::{Event, Events};
-use crate::gitops::source::Watch;
+use crate::gitops::source::WatchPaths;
 use crate::host::Backoff;
 
 /// A burst of changes is over once no change has come for this long.
@@ -19,14 +19,14 @@ const BUSY_POLL_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
 
 pub struct Triggers {
-    watch: Watch,
+    watch: WatchPaths,
     interval: Duration,
     reload: Arc<Notify>,
     _files: Option<RecommendedWatcher>,
 }
 
 impl Triggers {
-    pub fn new(watch: Watch, interval: Duration, events: &Events) -> Self {
+    pub fn new(watch: WatchPaths, interval: Duration, events: &Events) -> Self {
         let reload = Arc::new(Notify::new());
         let files = watch_files(&watch, reload.clone()).inspect_err(|error| {
             events(Event::Warning(format!(
@@ -67,20 +67,20 @@ impl Triggers {
         while self.is_busy() && Instant::now() < end {
             sleep(BUSY_POLL_INTERVAL).await;
         }
-        self.watch.busy_with()
+        self.watch.git_operation_in_progress()
     }
 
     pub(super) fn is_busy(&self) -> bool {
-        self.watch.busy_with().is_some()
+        self.watch.git_operation_in_progress().is_some()
     }
 }
 
-fn watch_files(watch: &Watch, reload: Arc<Notify>) -> notify::Result<RecommendedWatcher> {
+fn watch_files(watch: &WatchPaths, reload: Arc<Notify>) -> notify::Result<RecommendedWatcher> {
     let filter = watch.clone();
     let on_event = move |event: notify::Result<notify::Event>| {
         // After an error or an overflow, anything may have changed.
         if event.map_or(true, |event| {
-            event.need_rescan() || event.paths.iter().any(|path| filter.matters(path))
+            event.need_rescan() || event.paths.iter().any(|path| filter.is_relevant(path))
         }) {
             reload.notify_one();
         }

@@ -15,7 +15,7 @@ use serde_json::Value;
 
 pub use mask::{MASK, mask_within};
 pub use names::is_secret_name;
-pub use shapes::Prose;
+pub use shapes::TextKind;
 
 use super::Job;
 
@@ -96,9 +96,8 @@ impl Secrets {
 
     /// The further values to mask in output that anybody may read, such as a pull request comment.
     /// They are also listed as they look after `self` has masked them, because that happens first.
-    // RENAME for_public_output
-    pub fn of_the_public(&self) -> Self {
-        let remains = self.supplied.0.iter().map(|value| self.scrub_as(value, Prose::No));
+    pub fn for_public_output(&self) -> Self {
+        let remains = self.supplied.0.iter().map(|value| self.redact_as(value, TextKind::Config));
         let remains = remains.filter(|it| it != MASK).collect::<Vec<_>>();
         Self::new(self.supplied.0.iter().cloned().chain(remains))
     }
@@ -112,19 +111,16 @@ impl Secrets {
     }
 
     /// Masks the secrets in a message or a line of a log.
-    // RENAME redact
-    pub fn scrub(&self, text: &str) -> String {
-        self.scrub_as(text, Prose::Yes)
+    pub fn redact(&self, text: &str) -> String {
+        self.redact_as(text, TextKind::Prose)
     }
 
-    // RENAME redact_as
-    pub fn scrub_as(&self, text: &str, kind: Prose) -> String {
-        mask_within(text, 0..text.len(), &self.places(text, kind))
+    pub fn redact_as(&self, text: &str, kind: TextKind) -> String {
+        mask_within(text, 0..text.len(), &self.spans(text, kind))
     }
 
     /// The byte ranges of the secrets in a text, sorted and merged where they touch.
-    // RENAME spans
-    pub fn places(&self, text: &str, kind: Prose) -> Vec<Range<usize>> {
+    pub fn spans(&self, text: &str, kind: TextKind) -> Vec<Range<usize>> {
         let known = self.declared.spans(text).chain(self.named.spans(text));
         let mut all: Vec<_> = known.chain(shapes::spans(text, kind)).collect();
         all.sort_by_key(|span| span.start);
@@ -158,7 +154,7 @@ fn named_in(name: &str, value: &Value, found: &mut Vec<String>) {
 
 fn named_in_text(name: &str, text: &str, found: &mut Vec<String>) {
     let whole = is_secret_name(name).then_some(0..text.len());
-    let values = shapes::spans(text, Prose::No).into_iter().chain(whole).map(|it| &text[it]);
+    let values = shapes::spans(text, TextKind::Config).into_iter().chain(whole).map(|it| &text[it]);
     found.extend(values.filter(|it| is_worth_searching_for(it)).map(str::to_owned));
 }
 

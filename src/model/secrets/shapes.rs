@@ -6,18 +6,15 @@ use super::{MASK, is_secret_name};
 
 /// In prose, `token: expired` is a sentence. In a configuration file it is a secret.
 #[derive(Clone, Copy, PartialEq)]
-// RENAME TextKind
-pub enum Prose {
-    // RENAME Prose
-    Yes,
-    // RENAME Config
-    No,
+pub enum TextKind {
+    Prose,
+    Config,
 }
 
 const QUOTES: [char; 2] = ['"', '\''];
 const BLANKS: [char; 2] = [' ', '\t'];
 
-pub fn spans(text: &str, kind: Prose) -> Vec<Range<usize>> {
+pub fn spans(text: &str, kind: TextKind) -> Vec<Range<usize>> {
     let mut spans = Vec::from_iter(url_passwords(text).chain(private_keys(text)));
     let is_in_name = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
     let mut at = 0;
@@ -55,12 +52,12 @@ fn end_of_line(text: &str, start: usize) -> usize {
 }
 
 /// The value that a secret-like name is given, if it is given one.
-fn value_after(text: &str, name: Range<usize>, kind: Prose) -> Option<Range<usize>> {
+fn value_after(text: &str, name: Range<usize>, kind: TextKind) -> Option<Range<usize>> {
     let after = &text[name.end..];
     let rest = after.trim_start_matches(['"', '\'', '\\', ']']).trim_start_matches(BLANKS);
     let sign = ["=>", ":=", "=", ":"].into_iter().find(|sign| rest.starts_with(sign));
     let is_tag = after.starts_with('>') && text[..name.start].ends_with('<');
-    let is_spaced = after.starts_with(BLANKS) && kind == Prose::No;
+    let is_spaced = after.starts_with(BLANKS) && kind == TextKind::Config;
     if sign.is_none() && !is_tag && !is_spaced || !is_secret_name(&text[name.clone()]) {
         return None;
     }
@@ -71,11 +68,11 @@ fn value_after(text: &str, name: Range<usize>, kind: Prose) -> Option<Range<usiz
     let (start, before) = (text.len() - value.len(), &text[..name.start]);
     let lead = before.trim_end_matches(|c| " \t-#\"'".contains(c));
     let lead = lead.strip_suffix("export").unwrap_or(lead).trim_end_matches(BLANKS);
-    let opens_line = kind == Prose::No && (lead.is_empty() || lead.ends_with('\n'));
+    let opens_line = kind == TextKind::Config && (lead.is_empty() || lead.ends_with('\n'));
     let is_flag = text[name.clone()].starts_with('-');
     let is_quoted = value.trim_start_matches('\\').starts_with(QUOTES);
     let is_given = match sign {
-        Some(":") => (kind == Prose::No || is_quoted) && !value.starts_with("//"),
+        Some(":") => (kind == TextKind::Config || is_quoted) && !value.starts_with("//"),
         Some(_) => !value.starts_with('='),
         None if is_flag => !value.starts_with('-'),
         // This matches `requirepass hunter2`, but neither a sentence nor a block with a label.

@@ -39,7 +39,7 @@ fn a_configuration_file_loses_its_secrets_and_nothing_else() {
         (r#"password = "{{ keyOrDefault "a" "b" }}""#, r#"password = "*""#),
         ("password = {{ .a }}tail{{ .b }}", "password = *"),
     ] {
-        assert_eq!(starred(Secrets::default().scrub_as(text, Prose::No)), want);
+        assert_eq!(starred(Secrets::default().redact_as(text, TextKind::Config)), want);
     }
     for text in [
         r#"password = "{{ with nomadVar "a" }}{{ .pw }}{{ end }}""#,
@@ -49,13 +49,13 @@ fn a_configuration_file_loses_its_secrets_and_nothing_else() {
         "secret \"db\" {",
         "-----BEGIN CERTIFICATE-----\nabc\n-----END CERTIFICATE-----",
     ] {
-        assert_eq!(Secrets::default().scrub_as(text, Prose::No), text);
+        assert_eq!(Secrets::default().redact_as(text, TextKind::Config), text);
     }
 }
 
 #[test]
 fn a_message_keeps_its_sentences() {
-    let scrub = |text| starred(Secrets::default().scrub(text));
+    let scrub = |text| starred(Secrets::default().redact(text));
     assert_eq!(scrub("cannot fetch token: access denied"), "cannot fetch token: access denied");
     assert_eq!(scrub("login with password=x failed"), "login with password=* failed");
 }
@@ -70,7 +70,7 @@ fn values_are_found_overlapping_quoted_and_line_by_line() {
         ("> second line", "> *"),
         ("pin42, 1420", "pin*, 1420"),
     ] {
-        assert_eq!(starred(secrets.scrub(text)), want);
+        assert_eq!(starred(secrets.redact(text)), want);
     }
 }
 
@@ -85,8 +85,8 @@ fn any_text_can_be_scrubbed() {
     for _ in 0..5000 {
         let text: String =
             (0..random.usize(..14)).map(|_| pieces[random.usize(..pieces.len())]).collect();
-        for prose in [Prose::Yes, Prose::No] {
-            assert!(!secrets.scrub_as(&text, prose).contains("xyzzy"), "{text:?}");
+        for prose in [TextKind::Prose, TextKind::Config] {
+            assert!(!secrets.redact_as(&text, prose).contains("xyzzy"), "{text:?}");
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::eval::{Definitions, Evaluator, Scope};
 use super::functions::{CallContext, Files};
 use super::reader::Reader;
-use super::source_map::{Location, Places};
+use super::source_map::{Location, SourceMap};
 use super::syntax::{self, Attribute, Body, JsonStrings};
 use super::validate::validate;
 use super::variables::{VariableValues, read_variables, taint_of};
@@ -17,8 +17,7 @@ const HASHING_SEED: [u8; 16] = [0; 16];
 
 /// Everything besides its text that a job file's meaning depends on.
 #[derive(Clone, Copy)]
-// RENAME JobInputs
-pub struct Inputs<'a> {
+pub struct JobInputs<'a> {
     pub values: &'a VariableValues,
     pub files: &'a dyn Files,
     /// Variables to treat as if they said `sensitive = true`.
@@ -33,14 +32,12 @@ pub struct Inputs<'a> {
 pub struct ParsedJob {
     /// The job as it is written, not canonicalized.
     pub job: Job,
-    // RENAME source_map
-    pub places: Places,
+    pub source_map: SourceMap,
     pub spec_hash: String,
     pub secrets: Secrets,
 }
 
-// RENAME JobFileContent
-pub enum Content {
+pub enum JobFileContent {
     /// A job. It is incomplete if the diagnostics hold an error.
     Job(Box<ParsedJob>),
     /// The file holds no job. The text says what it seems to be instead.
@@ -52,7 +49,7 @@ pub enum Content {
 }
 
 pub struct JobFile {
-    pub content: Content,
+    pub content: JobFileContent,
     /// The names of the variables that the file declares.
     pub variables: Vec<String>,
     pub diagnostics: Vec<Diagnostic>,
@@ -70,7 +67,7 @@ struct Evaluation {
 
 impl JobFile {
     /// Reads a job file. The calling thread needs a stack of `limits::STACK_BYTES`.
-    pub fn read(file: &Arc<SourceFile>, inputs: Inputs) -> Self {
+    pub fn read(file: &Arc<SourceFile>, inputs: JobInputs) -> Self {
         let without_job =
             |content, diagnostics| Self { content, variables: Vec::new(), diagnostics };
         let mut diagnostics = Vec::new();
@@ -79,10 +76,13 @@ impl JobFile {
             None => match syntax::parse(file, JsonStrings::Templates, &mut diagnostics) {
                 Err(mut error) => {
                     error.redact(&Secrets::default(), inputs.sensitive);
-                    return without_job(Content::Unparsable, vec![error]);
+                    return without_job(JobFileContent::Unparsable, vec![error]);
                 }
                 Ok(body) if !recognise::has_job(&body) => {
-                    return without_job(Content::NoJob(recognise::other_kind(&body)), Vec::new());
+                    return without_job(
+                        JobFileContent::NoJob(recognise::other_kind(&body)),
+                        Vec::new(),
+                    );
                 }
                 Ok(body) => evaluate(file, &body.into(), inputs),
             },
@@ -93,7 +93,7 @@ impl JobFile {
         diagnostics.extend(recognise::unrendered_template(file));
         diagnostics.iter_mut().for_each(|diagnostic| diagnostic.redact(&secrets, inputs.sensitive));
         let Some((job, root)) = job else {
-            return Self { content: Content::Broken, variables, diagnostics };
+            return Self { content: JobFileContent::Broken, variables, diagnostics };
         };
         let in_namespace = |job: Job| Job {
             namespace: job.namespace.or_else(|| inputs.namespace.map(str::to_owned)),
@@ -101,10 +101,10 @@ impl JobFile {
         };
         let job = in_namespace(job);
         let spec_hash = hash::spec_hash(job_to_hash.map(in_namespace).as_ref().unwrap_or(&job));
-        let content = Content::Job(
+        let content = JobFileContent::Job(
             ParsedJob {
                 job,
-                places: Places { file: file.clone(), root: root.into() },
+                source_map: SourceMap { file: file.clone(), root: root.into() },
                 spec_hash,
                 secrets,
             }
@@ -116,10 +116,10 @@ impl JobFile {
     /// Adds what `validate` finds, except findings that may only follow from errors already
     /// reported.
     pub fn validate(&mut self) {
-        let Content::Job(parsed) = &self.content else { return };
+        let JobFileContent::Job(parsed) = &self.content else { return };
         let findings = validate(&parsed.job).into_iter();
-        for finding in findings.filter(|finding| !parsed.places.is_broken(&finding.path)) {
-            let mut diagnostic = finding.into_diagnostic(&parsed.places);
+        for finding in findings.filter(|finding| !parsed.source_map.is_broken(&finding.path)) {
+            let mut diagnostic = finding.into_diagnostic(&parsed.source_map);
             diagnostic.redact(&parsed.secrets, &[]);
             if !self.diagnostics.contains(&diagnostic) {
                 self.diagnostics.push(diagnostic);
@@ -136,7 +136,7 @@ fn read_api_json(file: &Arc<SourceFile>) -> Option<Evaluation> {
     Some(Evaluation { job, diagnostics: evaluator.into_diagnostics(), ..Evaluation::default() })
 }
 
-fn evaluate(file: &Arc<SourceFile>, body: &Arc<Body>, inputs: Inputs) -> Evaluation {
+fn evaluate(file: &Arc<SourceFile>, body: &Arc<Body>, inputs: JobInputs) -> Evaluation {
     let constants = Evaluator::for_constants(file);
     let mut top = Reader::of_file(&constants, body.clone());
     let variables = read_variables(&mut top, inputs.values);
@@ -169,7 +169,7 @@ fn evaluate(file: &Arc<SourceFile>, body: &Arc<Body>, inputs: Inputs) -> Evaluat
     }
 
     let with_fixed_seed = (context.has_used_seed() && inputs.seed != HASHING_SEED)
-        .then(|| evaluate(file, body, Inputs { seed: HASHING_SEED, ..inputs }));
+        .then(|| evaluate(file, body, JobInputs { seed: HASHING_SEED, ..inputs }));
     Evaluation {
         job,
         secrets,

@@ -30,11 +30,11 @@ mod variables;
 
 pub use diagnostic::{Diagnostic, Mark, Severity, did_you_mean};
 pub use functions::{FileError, Files, clean_path};
-pub use job_file::{Content, Inputs, JobFile, ParsedJob};
+pub use job_file::{JobFile, JobFileContent, JobInputs, ParsedJob};
 pub use reader::{Reader, read_settings};
 pub use recognise::looks_like_job;
 pub use source_file::{SourceFile, Span};
-pub use source_map::Places;
+pub use source_map::SourceMap;
 pub use spec_path::SpecPath;
 pub use text::decode_lossily;
 pub use validate::validate;

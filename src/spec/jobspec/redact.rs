@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Diagnostic, Mark, SourceFile};
-use crate::model::{MASK, Prose, Secrets, is_secret_name, mask_within};
+use crate::model::{MASK, Secrets, TextKind, is_secret_name, mask_within};
 
 impl Diagnostic {
     /// Masks secrets in the diagnostic's text and in the lines that it shows. `listed` names the
@@ -12,13 +12,13 @@ impl Diagnostic {
     pub fn redact(&mut self, secrets: &Secrets, listed: &[String]) {
         let labels = self.marks.iter_mut().flat_map(|mark| &mut mark.label);
         for text in labels.chain(&mut self.help).chain([&mut self.message]) {
-            *text = secrets.scrub(text);
+            *text = secrets.redact(text);
         }
         for mark in &mut self.marks {
             let line = mark.file.line_around(mark.span.start).range();
             let places = match is_in_secret_variable(&mark.file.text, line.clone(), listed) {
                 true => Vec::from_iter(value_in(&mark.file.text, line)),
-                false => secrets.places(&mark.file.text, Prose::No),
+                false => secrets.spans(&mark.file.text, TextKind::Config),
             };
             mark.hide(&places);
         }

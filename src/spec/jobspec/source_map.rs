@@ -21,13 +21,12 @@ pub(super) struct Location {
 
 /// Where each part of one job is written.
 #[derive(Clone, Debug)]
-// RENAME SourceMap
-pub struct Places {
+pub struct SourceMap {
     pub(super) file: Arc<SourceFile>,
     pub(super) root: Arc<Location>,
 }
 
-impl Places {
+impl SourceMap {
     /// Makes a diagnostic at `path`, or at the nearest enclosing block that the file has.
     pub fn diagnostic(
         &self,

@@ -56,7 +56,7 @@ impl Files for OneFile {
 fn read(text: &str, seed: u8) -> JobFile {
     let mut values = VariableValues::default();
     values.set("replicas", "3", "a test".into());
-    let inputs = Inputs {
+    let inputs = JobInputs {
         values: &values,
         files: &OneFile,
         sensitive: &[],
@@ -70,7 +70,7 @@ fn read(text: &str, seed: u8) -> JobFile {
 fn parsed(text: &str, seed: u8) -> ParsedJob {
     let JobFile { content, diagnostics, .. } = read(text, seed);
     assert!(!diagnostics.iter().any(Diagnostic::is_error), "{} in:\n{text}", diagnostics[0]);
-    let Content::Job(parsed) = content else { panic!("no job in:\n{text}") };
+    let JobFileContent::Job(parsed) = content else { panic!("no job in:\n{text}") };
     *parsed
 }
 
@@ -220,7 +220,7 @@ fn a_mutated_file_gives_a_job_or_an_error_with_a_place() {
     let check = |text: &str| {
         let mut file = read(text, 1);
         file.validate();
-        if let Content::Broken | Content::Unparsable = file.content {
+        if let JobFileContent::Broken | JobFileContent::Unparsable = file.content {
             assert!(file.diagnostics.iter().any(Diagnostic::is_error));
         }
         for Diagnostic { marks, .. } in &file.diagnostics {

@@ -3,7 +3,7 @@
 use super::format;
 use super::functions::{self, RenderState};
 use super::parse::{Node, Operand, Pipeline, Template, Term};
-use super::rendering::{Inputs, Outcome, Rendering};
+use super::rendering::{RenderOutcome, Rendering, TemplateInputs};
 use super::value::{NODE_BYTES, Value, check_size};
 
 /// How deeply blocks, parentheses and calls of defined templates may nest, counted together.
@@ -17,7 +17,7 @@ enum Flow {
     Continue,
 }
 
-pub fn run(template: &Template, inputs: &Inputs) -> Rendering {
+pub fn run(template: &Template, inputs: &TemplateInputs) -> Rendering {
     let mut executor = Executor {
         template,
         state: RenderState::new(inputs),
@@ -30,8 +30,8 @@ pub fn run(template: &Template, inputs: &Inputs) -> Rendering {
     // A blocked template kept running only to find what else it reads, so its output and errors do
     // not count.
     let outcome = executor.state.blocked_by.take().unwrap_or_else(|| match ended {
-        Ok(_) => Outcome::Done(executor.out),
-        Err(why) => Outcome::Failed(format!("line {}: {why}", executor.line)),
+        Ok(_) => RenderOutcome::Rendered(executor.out),
+        Err(why) => RenderOutcome::Failed(format!("line {}: {why}", executor.line)),
     });
     Rendering { reads: std::mem::take(&mut executor.state.reads), outcome }
 }

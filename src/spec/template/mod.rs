@@ -23,13 +23,13 @@ use std::collections::BTreeSet;
 pub use check::{FUNCTIONS, check, reads_consul, unsupported_functions};
 pub use env_file::parse_env_file;
 pub use error::{TemplateError, TemplateErrorKind};
-pub use rendering::{Answers, Inputs, Outcome, Rendering};
+pub use rendering::{QueryResults, RenderOutcome, Rendering, TemplateInputs};
 
-pub fn render(text: &str, delimiters: (&str, &str), inputs: &Inputs) -> Rendering {
+pub fn render(text: &str, delimiters: (&str, &str), inputs: &TemplateInputs) -> Rendering {
     match parse::parse(text, delimiters) {
         Ok(template) => execute::run(&template, inputs),
         Err(error) => {
-            Rendering { reads: BTreeSet::new(), outcome: Outcome::Failed(error.to_string()) }
+            Rendering { reads: BTreeSet::new(), outcome: RenderOutcome::Failed(error.to_string()) }
         }
     }
 }

@@ -5,13 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::model::{Query, Time};
 
 /// The queries that have been fetched, each with its reply or the reason why it failed.
-// RENAME QueryResults
-pub type Answers = BTreeMap<Query, Result<serde_json::Value, String>>;
+pub type QueryResults = BTreeMap<Query, Result<serde_json::Value, String>>;
 
 /// Everything that a template can read.
-// RENAME TemplateInputs
-pub struct Inputs<'a> {
-    pub answers: &'a Answers,
+pub struct TemplateInputs<'a> {
+    pub answers: &'a QueryResults,
     pub env: &'a dyn Fn(&str) -> Option<String>,
     pub interfaces: &'a dyn Fn() -> Vec<(String, std::net::IpAddr)>,
     pub now: Time,
@@ -22,17 +20,14 @@ pub struct Inputs<'a> {
 pub struct Rendering {
     /// The queries that the template read, whether or not they had a result.
     pub reads: BTreeSet<Query>,
-    pub outcome: Outcome,
+    pub outcome: RenderOutcome,
 }
 
 #[derive(Debug, PartialEq)]
-// RENAME RenderOutcome
-pub enum Outcome {
-    // RENAME Rendered
-    Done(Vec<u8>),
+pub enum RenderOutcome {
+    Rendered(Vec<u8>),
     /// The template read a query that has not been fetched yet.
-    // RENAME Pending
-    Unanswered,
+    Pending,
     /// The template requires something that does not exist.
     Missing(Query),
     Failed(String),

@@ -12,9 +12,9 @@ use crate::model::{Query, Time};
 const CASES: &str = include_str!("../../../testdata/templates/cases.txt");
 const BRACES: (&str, &str) = ("{{", "}}");
 
-fn render_with(text: &str, delimiters: (&str, &str), answers: &Answers) -> Rendering {
+fn render_with(text: &str, delimiters: (&str, &str), answers: &QueryResults) -> Rendering {
     let interfaces = || vec![("eth0".to_owned(), [192, 168, 1, 2].into())];
-    let inputs = Inputs {
+    let inputs = TemplateInputs {
         answers,
         env: &|name| Some(name.to_lowercase()),
         interfaces: &interfaces,
@@ -24,14 +24,14 @@ fn render_with(text: &str, delimiters: (&str, &str), answers: &Answers) -> Rende
     render(text, delimiters, &inputs)
 }
 
-fn outcome(text: &str) -> Outcome {
-    render_with(text, BRACES, &Answers::new()).outcome
+fn outcome(text: &str) -> RenderOutcome {
+    render_with(text, BRACES, &QueryResults::new()).outcome
 }
 
 #[track_caller]
 fn rendered(text: &str) -> String {
     match outcome(text) {
-        Outcome::Done(bytes) => String::from_utf8(bytes).unwrap(),
+        RenderOutcome::Rendered(bytes) => String::from_utf8(bytes).unwrap(),
         other => panic!("{text}\ngives {other:?}"),
     }
 }
@@ -197,8 +197,8 @@ fn a_program_renders_what_running_it_gives_however_it_is_spelled() {
             2 => format!("{left}/* {right} */{right}{left}\n{inside}\r\n{right}"),
             _ => format!("{left} {inside} {right}"),
         });
-        let found = render_with(&text, (left, right), &Answers::new()).outcome;
-        assert_eq!(found, Outcome::Done(expected.into()), "seed {seed}: {text}");
+        let found = render_with(&text, (left, right), &QueryResults::new()).outcome;
+        assert_eq!(found, RenderOutcome::Rendered(expected.into()), "seed {seed}: {text}");
     }
 }
 
@@ -208,7 +208,7 @@ fn any_value_comes_back_from_each_encoding() {
         let rng = &mut Rng::with_seed(seed);
         let bytes: Vec<u8> = (0..rng.u8(..20)).map(|_| rng.u8(..)).collect();
         let through_base64 = format!("{{{{ {} | base64Encode | base64Decode }}}}", quoted(&bytes));
-        assert_eq!(outcome(&through_base64), Outcome::Done(bytes));
+        assert_eq!(outcome(&through_base64), RenderOutcome::Rendered(bytes));
 
         let text = awkward_text(rng);
         let line = rendered(&format!("A={{{{ toJSON {} }}}}", quoted(&text)));
@@ -267,7 +267,7 @@ fn a_runaway_template_is_stopped() {
     ] {
         let found = outcome(text);
         assert!(
-            matches!(&found, Outcome::Failed(it) if it.contains(why)),
+            matches!(&found, RenderOutcome::Failed(it) if it.contains(why)),
             "{text:.80}: {found:.200?}"
         );
     }
@@ -277,12 +277,12 @@ fn a_runaway_template_is_stopped() {
 fn all_that_is_needed_is_asked_for_at_once_but_vault_only_when_its_path_is_known() {
     let text =
         r#"{{ key "a" }}{{ range service "b" }}{{ end }}{{ secret (print "kv/" (key "a")) }}"#;
-    let asked = |answers: &Answers| {
+    let asked = |answers: &QueryResults| {
         Vec::from_iter(render_with(text, BRACES, answers).reads.iter().map(Query::to_string))
     };
-    assert_eq!(asked(&Answers::new()), ["key a", "service b"]);
+    assert_eq!(asked(&QueryResults::new()), ["key a", "service b"]);
 
-    let known = render_with(text, BRACES, &Answers::new()).reads.into_iter();
+    let known = render_with(text, BRACES, &QueryResults::new()).reads.into_iter();
     let answers = known.map(|query| (query, Ok(json!([{"Value": "eA=="}])))).collect();
     assert_eq!(asked(&answers), ["key a", "service b", "Vault secret kv/x"]);
 }
@@ -297,8 +297,8 @@ fn fuzz(quick_rounds: u64, template: impl Fn(&mut Rng) -> String) {
     while rounds < quick_rounds || Instant::now() < until {
         let text = template(&mut Rng::with_seed(rounds));
         let attempt = || {
-            let reads = render_with(&text, BRACES, &Answers::new()).reads.into_iter();
-            let answer = |query: &Query| match query.subject.is_consuls() {
+            let reads = render_with(&text, BRACES, &QueryResults::new()).reads.into_iter();
+            let answer = |query: &Query| match query.subject.is_consul() {
                 true => json!([entry]),
                 false => json!({"Items": {"user": "u"}, "data": {"a": 1}}),
             };
@@ -307,8 +307,8 @@ fn fuzz(quick_rounds: u64, template: impl Fn(&mut Rng) -> String) {
             assert_eq!(first, second);
             let is_malformed = check(&text, BRACES)
                 .is_err_and(|it| !matches!(it.kind, TemplateErrorKind::UnknownFunction(_)));
-            assert!(!is_malformed || matches!(first.outcome, Outcome::Failed(_)));
-            matches!(first.outcome, Outcome::Done(_))
+            assert!(!is_malformed || matches!(first.outcome, RenderOutcome::Failed(_)));
+            matches!(first.outcome, RenderOutcome::Rendered(_))
         };
         done += u64::from(
             std::panic::catch_unwind(attempt).unwrap_or_else(|_| panic!("seed {rounds}: {text}")),

@@ -121,7 +121,7 @@ fn no_marker_leaks_and_no_text_breaks_out() {
         for name in ["changed", "added"] {
             sandbox.write(&file(name), &planted(&job(name), &mut plant));
         }
-        sandbox.set_env("NOMAD_VAR_hidden", &format!("marker{}", awkward(&mut random)));
+        sandbox.set_env("NOMAD_VAR_hidden", format!("marker{}", awkward(&mut random)));
 
         for format in ["text", "json", "markdown"] {
             let args = ["plan", "--base", "HEAD", "--format", format, "--max-bytes", "900000"];

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::agent::control::state::{Command, Outcome, State};
+use crate::agent::control::state::{ApplyResult, Command, State};
 use crate::model::Time;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub struct Batch {
 
 impl Batch {
     /// Returns the outcome for each tag. `term` is the term in which the entry was logged.
-    pub(super) fn apply_to(self, state: &mut State, term: u64) -> Vec<(u64, Outcome)> {
+    pub(super) fn apply_to(self, state: &mut State, term: u64) -> Vec<(u64, ApplyResult)> {
         if term != self.term {
             return Vec::new();
         }

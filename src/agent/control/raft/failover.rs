@@ -10,7 +10,7 @@ use std::time::Duration;
 use openraft::raft::TransferLeaderRequest;
 use tokio::time::{sleep, timeout};
 
-use super::group::{Group, Raft, current_vote};
+use super::group::{Raft, RaftGroup, current_vote};
 use crate::agent::mesh::CallError;
 use crate::host::Backoff;
 
@@ -27,20 +27,20 @@ const FIRST_CAMPAIGN_DELAY: Duration = Duration::from_millis(10);
 /// No server has this id, so a leadership transfer to it only ends the leader's lease.
 const NOBODY: u64 = 0;
 
-impl Group {
+impl RaftGroup {
     /// Answers a follower's poll: false as soon as this server stops leading in `term`, and
     /// otherwise true after `POLL_DURATION`.
     pub(super) async fn still_leads(&self, term: u64) -> bool {
-        let mut status = self.standing();
+        let mut status = self.status();
         // `leader` is not checked, because followers can learn of a new leader before that
         // leader's own status shows it.
-        let ended = status.wait_for(|it| it.broken.is_some() || it.term > term);
+        let ended = status.wait_for(|it| it.store_error.is_some() || it.term > term);
         timeout(POLL_DURATION, ended).await.is_err()
     }
 
     /// Polls whichever other server leads. Never returns.
     pub(super) async fn watch_leader(&self, raft: &Raft) {
-        let mut status = self.standing();
+        let mut status = self.status();
         loop {
             let now = status.borrow_and_update().clone();
             let leader = now.leader.filter(|&leader| leader != self.id);
@@ -76,7 +76,7 @@ impl Group {
             let end_lease = TransferLeaderRequest::new(vote, NOBODY, None);
             let _ = raft.handle_transfer_leader(end_lease).await;
         }
-        let mut voters = self.replica.seats().voters;
+        let mut voters = self.replica.members().voters;
         voters.remove(&lost_leader);
         let earlier_turns = voters.range(..self.id).count() as u32;
         sleep(FIRST_CAMPAIGN_DELAY + CAMPAIGN_STAGGER * earlier_turns).await;

@@ -41,29 +41,25 @@ pub(super) type Raft = openraft::Raft<TypeConfig, StateMachine>;
 
 /// What this server knows of the group at the moment.
 #[derive(Clone, Debug, Default, PartialEq)]
-// RENAME RaftStatus
-pub struct Standing {
+pub struct RaftStatus {
     pub term: u64,
     pub leader: Option<u64>,
     /// The group has no other server, not even a learner.
     pub alone: bool,
     /// Why the store is closed, for example because the disk is full.
-    // RENAME store_error
-    pub broken: Option<String>,
+    pub store_error: Option<String>,
 }
 
 /// The log entry that a linearizable read must wait for. A server that has applied it has every
 /// write that was acknowledged before the read began, and all that earlier terms will ever commit.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-// RENAME ReadIndex
-pub struct ReadPoint {
+pub struct ReadIndex {
     pub term: u64,
     pub index: u64,
 }
 
 #[derive(Clone)]
-// RENAME RaftGroup
-pub struct Group {
+pub struct RaftGroup {
     /// This server's Raft id.
     pub id: u64,
     pub replica: Replica,
@@ -71,7 +67,7 @@ pub struct Group {
     file: Arc<PathBuf>,
     /// `None` while the store is closed.
     raft: Arc<RwLock<Option<Raft>>>,
-    status: watch::Sender<Standing>,
+    status: watch::Sender<RaftStatus>,
 }
 
 fn config() -> Result<Arc<Config>, RaftError> {
@@ -98,7 +94,7 @@ pub(super) fn current_vote(raft: &Raft) -> Vote {
     raft.server_metrics().borrow_watched().vote
 }
 
-impl Group {
+impl RaftGroup {
     /// Opens the store, or founds a group in it. If this server is the only voter, it has applied
     /// its whole log when this returns.
     pub async fn open(file: PathBuf, id: u64, mesh: MeshSlot) -> Result<Self, RaftError> {
@@ -144,11 +140,11 @@ impl Group {
     pub(super) fn publish_status(&self, raft: &Raft) {
         let metrics = raft.server_metrics().borrow_watched().clone();
         let is_stale = metrics.current_leader == Some(self.id) && !metrics.state.is_leader();
-        let now = Standing {
+        let now = RaftStatus {
             term: metrics.vote.leader_id.term,
             leader: metrics.current_leader.filter(|_| !is_stale),
             alone: metrics.membership_config.nodes().map(|(&id, _)| id).eq([self.id]),
-            broken: None,
+            store_error: None,
         };
         // A leader without followers needs no heartbeat timer, which would only wake an idle agent.
         raft.runtime_config().tick(!(now.alone && now.leader == Some(self.id)));
@@ -158,16 +154,17 @@ impl Group {
     /// Makes every call fail with `cause` until the next [`Self::start`].
     pub(super) fn mark_closed(&self, cause: String) {
         *self.raft.write() = None;
-        self.status.send_modify(|it| (it.leader, it.broken) = (None, Some(cause)));
+        self.status.send_modify(|it| (it.leader, it.store_error) = (None, Some(cause)));
     }
 
     pub(super) fn raft(&self) -> Result<Raft, RaftError> {
         let raft = self.raft.read().clone();
-        raft.ok_or_else(|| unavailable(self.status.borrow().broken.clone().unwrap_or_default()))
+        raft.ok_or_else(|| {
+            unavailable(self.status.borrow().store_error.clone().unwrap_or_default())
+        })
     }
 
-    // RENAME status
-    pub fn standing(&self) -> watch::Receiver<Standing> {
+    pub fn status(&self) -> watch::Receiver<RaftStatus> {
         self.status.subscribe()
     }
 
@@ -183,10 +180,9 @@ impl Group {
     }
 
     /// Asks a quorum to confirm that this server still leads. It relies on no lease or clock.
-    // RENAME read_index
-    pub async fn read_point(&self) -> Result<ReadPoint, RaftError> {
+    pub async fn read_index(&self) -> Result<ReadIndex, RaftError> {
         let confirmed = self.raft()?.get_read_linearizer(ReadPolicy::ReadIndex).await;
         let id = confirmed.map_err(|_| RaftError::NotLeading)?.read_log_id();
-        Ok(ReadPoint { term: id.committed_leader_id().term, index: id.index() })
+        Ok(ReadIndex { term: id.committed_leader_id().term, index: id.index() })
     }
 }

@@ -9,7 +9,7 @@ use openraft::{ChangeMembers, EmptyNode, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::error::{RaftError, unavailable};
-use super::group::Group;
+use super::group::RaftGroup;
 use super::type_config::{LogId, TypeConfig};
 
 /// A follower is reachable if it has answered within this time. It spans several heartbeats, so
@@ -18,18 +18,16 @@ const REACHABLE_WITHIN: Duration = Duration::from_millis(1500);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-// RENAME FollowerProgress
-pub struct Follower {
+pub struct FollowerProgress {
     #[serde(rename = "in_touch")]
-    // RENAME reachable
-    pub in_touch: bool,
+    pub reachable: bool,
     /// How many entries the follower lacks, or `None` until it has acknowledged one.
     pub behind: Option<u64>,
 }
 
-impl Group {
+impl RaftGroup {
     /// The progress of every server by id, including this one. It is empty unless this one leads.
-    pub fn followers(&self) -> BTreeMap<u64, Follower> {
+    pub fn followers(&self) -> BTreeMap<u64, FollowerProgress> {
         let Ok(raft) = self.raft() else { return BTreeMap::new() };
         let metrics: openraft::RaftMetrics<TypeConfig> = raft.metrics().borrow_watched().clone();
         let last_replies = metrics.heartbeat.unwrap_or_default();
@@ -38,7 +36,7 @@ impl Group {
             let last_reply = last_replies.get(&id).copied().flatten();
             let is_recent = last_reply.is_some_and(|at| at.elapsed() < REACHABLE_WITHIN);
             let behind = matched.map(|it| last_index.saturating_sub(it.index));
-            (id, Follower { in_touch: id == self.id || is_recent, behind })
+            (id, FollowerProgress { reachable: id == self.id || is_recent, behind })
         };
         metrics.replication.unwrap_or_default().into_iter().map(describe).collect()
     }
@@ -55,7 +53,7 @@ impl Group {
     pub async fn set_voters(&self, voters: BTreeSet<u64>) -> Result<(), RaftError> {
         // While the status says `alone`, this server answers reads without asking a quorum. That
         // must end before another server gets a vote.
-        let _ = self.standing().wait_for(|it| !it.alone || voters.len() == 1).await;
+        let _ = self.status().wait_for(|it| !it.alone || voters.len() == 1).await;
         self.change_members(ChangeMembers::ReplaceAllVoters(voters)).await
     }
 
@@ -64,16 +62,15 @@ impl Group {
     }
 
     /// Transfers the leadership to the reachable voter with the longest log, if there is one.
-    // RENAME transfer_leadership
-    pub async fn hand_over(&self) {
-        let voters = self.replica.seats().voters;
+    pub async fn transfer_leadership(&self) {
+        let voters = self.replica.members().voters;
         let candidates = self.followers().into_iter().filter(|(id, follower)| {
-            *id != self.id && voters.contains(id) && follower.in_touch && follower.behind.is_some()
+            *id != self.id && voters.contains(id) && follower.reachable && follower.behind.is_some()
         });
         let Some((successor, _)) = candidates.min_by_key(|(_, it)| it.behind) else { return };
         let Ok(raft) = self.raft() else { return };
         let _ = raft.trigger().transfer_leader(successor).await;
-        let mut status = self.standing();
+        let mut status = self.status();
         let transferred = status.wait_for(|it| it.leader.is_some_and(|leader| leader != self.id));
         if tokio::time::timeout(TRANSFER_TIMEOUT, transferred).await.is_ok() {
             tracing::info!("handed the lead over");

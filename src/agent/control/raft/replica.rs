@@ -9,7 +9,7 @@ use tokio::sync::{oneshot, watch};
 
 use super::topics::{Topic, Topics};
 use super::type_config::{Entry, SnapshotMeta, StoredMembership};
-use crate::agent::control::state::{Outcome, State};
+use crate::agent::control::state::{ApplyResult, State};
 
 #[derive(Clone, Default)]
 pub struct Replica {
@@ -18,14 +18,13 @@ pub struct Replica {
     /// on from here when its store is reopened, and readers never see an older state.
     applied: watch::Sender<SnapshotMeta>,
     /// The writes whose senders wait for an outcome, by tag.
-    pending_writes: Arc<Mutex<HashMap<u64, oneshot::Sender<Outcome>>>>,
+    pending_writes: Arc<Mutex<HashMap<u64, oneshot::Sender<ApplyResult>>>>,
     topics: Topics,
 }
 
 /// The servers of the Raft group, by id.
 #[derive(Default)]
-// RENAME RaftMembers
-pub struct Seats {
+pub struct RaftMembers {
     pub voters: BTreeSet<u64>,
     pub learners: BTreeSet<u64>,
     /// The new set of voters, while a change of members is in its joint phase.
@@ -36,7 +35,7 @@ pub struct Seats {
 /// closes if a snapshot arrives, because the snapshot may or may not hold the write.
 pub struct PendingWrite {
     pub tag: u64,
-    pub outcome: oneshot::Receiver<Outcome>,
+    pub outcome: oneshot::Receiver<ApplyResult>,
     replica: Replica,
 }
 
@@ -64,8 +63,11 @@ impl Replica {
     }
 
     /// Like [`Self::wait_for`], but runs `query` again only when `topic` changes.
-    // RENAME wait_for_topic
-    pub async fn wait_on<T>(&self, topic: Topic, mut query: impl FnMut(&State) -> Option<T>) -> T {
+    pub async fn wait_for_topic<T>(
+        &self,
+        topic: Topic,
+        mut query: impl FnMut(&State) -> Option<T>,
+    ) -> T {
         loop {
             let changed = self.topics.changed(&topic);
             if let Some(found) = self.read(&mut query) {
@@ -75,16 +77,14 @@ impl Replica {
         }
     }
 
-    // RENAME wait_until_applied
-    pub async fn reach(&self, log_index: u64) {
+    pub async fn wait_until_applied(&self, log_index: u64) {
         let is_applied =
             |meta: &SnapshotMeta| meta.last_log_id.is_some_and(|id| id.index >= log_index);
         let _ = self.applied.subscribe().wait_for(is_applied).await;
     }
 
     /// Picks a tag for a new write, and starts to listen for its outcome.
-    // RENAME track_write
-    pub fn await_write(&self) -> PendingWrite {
+    pub fn track_write(&self) -> PendingWrite {
         // The tag is random, so that it differs between servers and between runs of one server.
         let tag = uuid::Uuid::new_v4().as_u64_pair().1;
         let (sender, outcome) = oneshot::channel();
@@ -92,11 +92,10 @@ impl Replica {
         PendingWrite { tag, outcome, replica: self.clone() }
     }
 
-    // RENAME members
-    pub fn seats(&self) -> Seats {
+    pub fn members(&self) -> RaftMembers {
         let applied = self.applied.borrow();
         let membership = applied.last_membership.membership();
-        Seats {
+        RaftMembers {
             voters: membership.voter_ids().collect(),
             learners: membership.non_write_voter_ids().collect(),
             next_voters: membership.get_joint_config().get(1).cloned(),

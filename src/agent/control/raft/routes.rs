@@ -8,7 +8,7 @@ use axum::{Json, Router};
 use bytes::Bytes;
 
 use super::error::{RaftError, unavailable};
-use super::group::{Group, current_vote};
+use super::group::{RaftGroup, current_vote};
 use super::messages::{
     AppendReply, AppendRequest, SnapshotReply, TransferReply, TransferRequest, VoteReply,
     VoteRequest, decode_snapshot,
@@ -20,7 +20,7 @@ impl IntoResponse for RaftError {
     }
 }
 
-impl Group {
+impl RaftGroup {
     /// These routes check no credentials, so the caller must restrict them to servers.
     pub fn routes(&self) -> Router {
         Router::new()
@@ -35,7 +35,7 @@ impl Group {
 }
 
 async fn append(
-    State(group): State<Group>,
+    State(group): State<RaftGroup>,
     Json(request): Json<AppendRequest>,
 ) -> Result<Json<AppendReply>, RaftError> {
     let result = group.raft()?.append_entries(request.into()).await.map_err(unavailable)?;
@@ -43,7 +43,7 @@ async fn append(
 }
 
 async fn vote(
-    State(group): State<Group>,
+    State(group): State<RaftGroup>,
     Json(request): Json<VoteRequest>,
 ) -> Result<Json<VoteReply>, RaftError> {
     let raft = group.raft()?;
@@ -52,7 +52,7 @@ async fn vote(
 }
 
 async fn pre_vote(
-    State(group): State<Group>,
+    State(group): State<RaftGroup>,
     Json(request): Json<VoteRequest>,
 ) -> Result<Json<VoteReply>, RaftError> {
     let raft = group.raft()?;
@@ -61,7 +61,7 @@ async fn pre_vote(
 }
 
 async fn transfer(
-    State(group): State<Group>,
+    State(group): State<RaftGroup>,
     Json(request): Json<TransferRequest>,
 ) -> Result<Json<TransferReply>, RaftError> {
     let result = group.raft()?.handle_transfer_leader(request.into()).await.map_err(unavailable)?;
@@ -69,7 +69,7 @@ async fn transfer(
 }
 
 async fn install_snapshot(
-    State(group): State<Group>,
+    State(group): State<RaftGroup>,
     body: Bytes,
 ) -> Result<Json<SnapshotReply>, RaftError> {
     let (vote, snapshot) = decode_snapshot(&body).map_err(unavailable)?;
@@ -78,6 +78,6 @@ async fn install_snapshot(
     Ok(Json(SnapshotReply { vote: response.vote.into() }))
 }
 
-async fn still_leads(State(group): State<Group>, Json(term): Json<u64>) -> Json<bool> {
+async fn still_leads(State(group): State<RaftGroup>, Json(term): Json<u64>) -> Json<bool> {
     Json(group.still_leads(term).await)
 }

@@ -5,11 +5,11 @@ use std::time::Duration;
 use openraft::async_runtime::WatchReceiver;
 use tokio_util::sync::CancellationToken;
 
-use super::group::{Group, Raft};
+use super::group::{Raft, RaftGroup};
 
 const REOPEN_DELAY: Duration = Duration::from_secs(1);
 
-impl Group {
+impl RaftGroup {
     /// Keeps the status current and the store open until `stop`. A leader then transfers its
     /// leadership before it returns.
     pub async fn run(self, stop: CancellationToken) {
@@ -17,7 +17,7 @@ impl Group {
             let failure = tokio::select! {
                 cause = self.publish_status_until_failure(&raft) => Some(cause),
                 () = self.watch_leader(&raft) => None,
-                () = async { stop.cancelled().await; self.hand_over().await } => None,
+                () = async { stop.cancelled().await; self.transfer_leadership().await } => None,
             };
             self.mark_closed(failure.clone().unwrap_or_else(|| "it is stopping".to_owned()));
             let _ = raft.shutdown().await;

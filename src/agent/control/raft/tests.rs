@@ -31,8 +31,8 @@ async fn the_store_passes_openrafts_conformance_suite() {
     Suite::test_all(FreshStore).await.unwrap();
 }
 
-async fn open(file: &Path) -> Result<Group, RaftError> {
-    Group::open(file.into(), FOUNDER, Default::default()).await
+async fn open(file: &Path) -> Result<RaftGroup, RaftError> {
+    RaftGroup::open(file.into(), FOUNDER, Default::default()).await
 }
 
 fn put(number: u64, term: u64) -> Batch {
@@ -52,7 +52,7 @@ async fn every_write_survives_a_restart_and_the_log_stays_bounded() {
     let file = folder.path().join("state.redb");
     let writes = 600;
     let group = open(&file).await.unwrap();
-    let term = group.read_point().await.unwrap().term;
+    let term = group.read_index().await.unwrap().term;
     for number in 0..writes {
         group.propose(put(number, term)).await.unwrap();
     }
@@ -82,7 +82,7 @@ async fn a_few_large_entries_bring_a_snapshot_also_across_restarts() {
     let writes = (900 << 10) / size;
     for run in 0..2 {
         let group = open(&file(run)).await.unwrap();
-        let term = group.read_point().await.unwrap().term;
+        let term = group.read_index().await.unwrap().term;
         for _ in 0..writes {
             group.propose(large(term)).await.unwrap();
         }
@@ -97,7 +97,7 @@ async fn an_entry_for_another_term_does_nothing() {
     let folder = TempDir::new().unwrap();
     let file = folder.path().join("state.redb");
     let group = open(&file).await.unwrap();
-    let term = group.read_point().await.unwrap().term;
+    let term = group.read_index().await.unwrap().term;
 
     group.propose(put(1, term - 1)).await.unwrap();
     group.propose(put(2, term)).await.unwrap();

@@ -89,7 +89,7 @@ impl<'a> JobPass<'a, '_> {
         let is_done = self.job.kind().is_batch()
             && termination.is_some_and(|termination| termination.status == ClientStatus::Complete);
         let prefers_original =
-            node.takes_work() && !self.disconnect_policy(original).prefers_replacement;
+            node.is_schedulable() && !self.disconnect_policy(original).prefers_replacement;
         let yields_to_original = |replacement: &&Arc<Allocation>| {
             prefers_original && replacement.spec_index == original.spec_index
         };

@@ -140,7 +140,8 @@ impl<'a> JobPass<'a, '_> {
             .filter(|node| eligibility::check_constraints(self.job, group, node).is_ok())
             .filter(|node| {
                 runs_it(node)
-                    || (node.takes_work() && eligibility::check_capabilities(group, node).is_ok())
+                    || (node.is_schedulable()
+                        && eligibility::check_capabilities(group, node).is_ok())
             })
             .collect()
     }

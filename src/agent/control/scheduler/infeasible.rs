@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::Shortfall;
+use crate::model::PlacementFailure;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Infeasible {
@@ -53,9 +53,9 @@ impl Resource {
 }
 
 /// Summarizes the reasons, of which there is one for each node.
-pub fn summarize(reasons: Vec<Infeasible>) -> Shortfall {
+pub fn summarize(reasons: Vec<Infeasible>) -> PlacementFailure {
     let total = reasons.len() as u32;
-    let mut shortfall = Shortfall { nodes_evaluated: total, ..Shortfall::default() };
+    let mut shortfall = PlacementFailure { nodes_evaluated: total, ..PlacementFailure::default() };
     let mut exhausted = BTreeMap::<Resource, (u32, u64, u64)>::new();
     for reason in reasons {
         match reason {

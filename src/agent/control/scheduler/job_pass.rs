@@ -10,7 +10,8 @@ use super::free_resources::FreeResources;
 use super::ids::new_id;
 use crate::agent::control::state::{Decision, JobEntry, State};
 use crate::model::{
-    AllocId, Allocation, Deployment, DeploymentStatus, EvalStatus, Job, NodeId, Shortfalls, Time,
+    AllocId, Allocation, Deployment, DeploymentStatus, EvalStatus, Job, NodeId, PlacementFailures,
+    Time,
 };
 use crate::spec::diff::{self, FieldChange};
 
@@ -25,7 +26,7 @@ pub enum PassMode {
 #[derive(Default)]
 pub struct JobResult {
     pub decisions: Vec<Decision>,
-    pub shortfalls: Shortfalls,
+    pub shortfalls: PlacementFailures,
     pub wakeup: Option<Time>,
     /// The job is a system job, so it needs another pass whenever a node changes.
     pub watches_nodes: bool,
@@ -187,7 +188,7 @@ impl<'a, 'round> JobPass<'a, 'round> {
 
     fn complete_evaluations(&mut self) {
         let shortfalls = &self.result.shortfalls;
-        let recorded = self.entry.blocked_evaluation().map(|eval| &eval.shortfalls);
+        let recorded = self.entry.blocked_evaluation().map(|eval| &eval.placement_failures);
         let has_changed =
             recorded.map_or(!shortfalls.is_empty(), |recorded| recorded != shortfalls);
         if has_changed

@@ -24,7 +24,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use crate::agent::control::state::{Command, Registration, Rejection, State};
-use crate::model::{EvalId, Job, JobKey, Shortfalls, Time};
+use crate::model::{EvalId, Job, JobKey, PlacementFailures, Time};
 use free_resources::FreeResources;
 use job_pass::{JobPass, JobResult, PassMode};
 
@@ -119,7 +119,7 @@ pub fn preview(
     register: Vec<Arc<Job>>,
     remove: Vec<JobKey>,
     now: Time,
-) -> Vec<(JobKey, Result<Shortfalls, Rejection>)> {
+) -> Vec<(JobKey, Result<PlacementFailures, Rejection>)> {
     let mut previews = Vec::new();
     let mut keys: BTreeSet<_> = remove.iter().cloned().collect();
     for job in remove {

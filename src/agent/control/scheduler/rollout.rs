@@ -32,7 +32,7 @@ impl<'a> JobPass<'a, '_> {
             ..Deployment::default()
         };
         if deployment.task_groups.values().any(GroupRollout::awaits_promotion) {
-            deployment.status_description += match deployment.promotes_itself() {
+            deployment.status_description += match deployment.auto_promotes() {
                 true => " pending automatic promotion",
                 false => " but requires manual promotion",
             };
@@ -114,7 +114,7 @@ impl<'a> JobPass<'a, '_> {
         }
         let groups = || deployment.task_groups.values();
         if groups().any(GroupRollout::awaits_promotion) {
-            if deployment.canaries_are_ready() && deployment.promotes_itself() {
+            if deployment.canaries_are_ready() && deployment.auto_promotes() {
                 self.decide(Decision::PromoteDeployment);
             }
         } else if !unfinished {
@@ -186,7 +186,7 @@ impl<'a> JobPass<'a, '_> {
         let stable = self.entry.versions().skip(1).find(|version| version.stable);
         // Reverting to an identical specification would fail and revert again, for ever.
         let fallback =
-            stable.filter(|version| deployment.reverts_itself() && *version.job != *self.job);
+            stable.filter(|version| deployment.auto_reverts() && *version.job != *self.job);
         if let Some(version) = fallback {
             description += &format!(" - rolling back to job version {}", version.number);
         }

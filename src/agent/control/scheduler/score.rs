@@ -62,7 +62,7 @@ impl JobPass<'_, '_> {
             let values = self
                 .state
                 .nodes()
-                .filter(|it| it.takes_work())
+                .filter(|it| it.is_schedulable())
                 .filter_map(|it| resolve(&spread.attribute, it));
             let fewest = values.map(count).fold(f64::INFINITY, f64::min);
             return if count(value) <= fewest { 1.0 } else { -1.0 };

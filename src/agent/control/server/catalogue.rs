@@ -17,8 +17,7 @@ pub fn entries(state: &State) -> impl Iterator<Item = ServiceEntry<'_>> {
 }
 
 /// The catalogue stands in for Consul when no node is connected to one.
-// RENAME emulates_consul
-pub fn stands_in_for_consul(state: &State) -> bool {
+pub fn emulates_consul(state: &State) -> bool {
     !state.nodes().any(|node| node.attributes.contains_key("consul.address"))
 }
 

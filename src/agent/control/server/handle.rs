@@ -7,14 +7,14 @@ use tokio::sync::mpsc;
 use super::keyring::Keyring;
 use super::liveness::Liveness;
 use super::proposal::Proposal;
-use crate::agent::control::raft::{Group, Topic};
+use crate::agent::control::raft::{RaftGroup, Topic};
 use crate::agent::control::state::State;
 use crate::agent::mesh::Mesh;
 use crate::model::NodeId;
 
 #[derive(Clone)]
 pub struct Server {
-    pub(super) group: Group,
+    pub(super) group: RaftGroup,
     /// The node on this server's machine.
     pub(super) node: NodeId,
     pub(super) keyring: Keyring,
@@ -40,6 +40,6 @@ impl Server {
 
     /// Like `wait_for`, but wakes only when nodes, members or the Raft membership change.
     pub(super) async fn wait_for_membership<T>(&self, find: impl FnMut(&State) -> Option<T>) -> T {
-        self.group.replica.wait_on(Topic::Machines, find).await
+        self.group.replica.wait_for_topic(Topic::Machines, find).await
     }
 }

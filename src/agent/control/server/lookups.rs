@@ -11,8 +11,8 @@ use sha2::{Digest, Sha256};
 use super::catalogue::{self, ServiceEntry};
 use super::{Keyring, Server};
 use crate::agent::control::state::State;
-use crate::api::{Lookup, LookupReply, Unanswered};
-use crate::model::{Allocation, Job, Nanos, NodeId, Query, Subject, Task, Time, Variable};
+use crate::api::{Lookup, LookupReply, QueryError};
+use crate::model::{Allocation, Job, Nanos, NodeId, Query, QueryKind, Task, Time, Variable};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(50);
 const JOBS: &str = "nomad/jobs";
@@ -21,9 +21,10 @@ impl Server {
     /// Waits until the answers differ from those that the node already has, or until `LONGEST_WAIT`
     /// has passed.
     pub async fn look_up(&self, node: &NodeId, lookup: Lookup) -> LookupReply {
-        let reads_variables = lookup.queries.iter().any(|it| Subject::STORED.contains(&it.subject));
+        let reads_variables =
+            lookup.queries.iter().any(|it| QueryKind::STORED.contains(&it.subject));
         let reads_catalogue =
-            lookup.queries.iter().any(|it| !Subject::STORED.contains(&it.subject));
+            lookup.queries.iter().any(|it| !QueryKind::STORED.contains(&it.subject));
         let mut last_version = None;
         let changed = self.wait_for(|state| {
             let version = (
@@ -47,7 +48,7 @@ impl Server {
 fn reply(state: &State, keyring: &Keyring, node: &NodeId, lookup: &Lookup) -> LookupReply {
     let scope = TaskScope::find(state, keyring, node, lookup);
     // A server that lags behind may not know the allocation yet.
-    let unknown = || Unanswered::Unavailable("the node has no such live allocation".into());
+    let unknown = || QueryError::Unavailable("the node has no such live allocation".into());
     let answer = |query| scope.as_ref().ok_or_else(unknown)?.answer(query);
     let answers: Vec<_> = lookup.queries.iter().map(answer).collect();
     let digest = hex::encode(Sha256::digest(serde_json::to_vec(&answers).unwrap_or_default()));
@@ -58,8 +59,8 @@ fn reply(state: &State, keyring: &Keyring, node: &NodeId, lookup: &Lookup) -> Lo
     }
 }
 
-fn unavailable(error: std::io::Error) -> Unanswered {
-    Unanswered::Unavailable(error.to_string())
+fn unavailable(error: std::io::Error) -> QueryError {
+    QueryError::Unavailable(error.to_string())
 }
 
 /// The task for which a lookup is made.
@@ -85,10 +86,10 @@ impl<'a> TaskScope<'a> {
         Some(Self { state, keyring, alloc, job, task })
     }
 
-    fn answer(&self, query: &Query) -> Result<Value, Unanswered> {
+    fn answer(&self, query: &Query) -> Result<Value, QueryError> {
         let (state, name, namespace) = (self.state, query.name.as_str(), &self.alloc.namespace);
         if query.option("namespace").is_some_and(|it| it != namespace) {
-            return Err(Unanswered::Refused("a task may read only its own namespace".into()));
+            return Err(QueryError::Refused("a task may read only its own namespace".into()));
         }
         let in_datacenter = |node: &NodeId| {
             let own = state.node(node).map(|it| it.datacenter.as_str());
@@ -99,26 +100,26 @@ impl<'a> TaskScope<'a> {
         };
         let services = || catalogue::entries(state).filter(is_visible);
         Ok(match query.subject {
-            Subject::Variable => json!(self.variable(name)?),
-            Subject::Variables => {
+            QueryKind::Variable => json!(self.variable(name)?),
+            QueryKind::Variables => {
                 let listed = self.own_paths().into_iter().filter(|path| path.starts_with(name));
                 let found = listed.filter_map(|path| state.variable(namespace, &path));
                 found.map(|it| json!(it.without_items())).collect()
             }
-            Subject::NomadService => {
+            QueryKind::NomadService => {
                 let wanted =
                     json!({"namespace": namespace, "filter": query.option("filter").unwrap_or("")});
                 let params = serde_json::from_value(wanted)
-                    .map_err(|it| Unanswered::Refused(it.to_string()))?;
+                    .map_err(|it| QueryError::Refused(it.to_string()))?;
                 let found = catalogue::registrations(state, &params, name, query.option("choose"));
-                json!(found.map_err(|error| Unanswered::Refused(error.1))?)
+                json!(found.map_err(|error| QueryError::Refused(error.1))?)
             }
-            Subject::NomadServices => {
+            QueryKind::NomadServices => {
                 catalogue::listing(state, |(it, _)| it.namespace == *namespace)
             }
-            Subject::Identity => self.identity(query)?,
-            Subject::Key => {
-                let (path, item) = Variable::place_of_key(name);
+            QueryKind::Identity => self.identity(query)?,
+            QueryKind::Key => {
+                let (path, item) = Variable::locate_consul_key(name);
                 let variable = self.open(&path)?;
                 json!(
                     variable
@@ -127,13 +128,13 @@ impl<'a> TaskScope<'a> {
                         .map(|it| [kv_entry(name, it)])
                 )
             }
-            Subject::Keys => self.keys(name)?,
-            Subject::Service => services()
+            QueryKind::Keys => self.keys(name)?,
+            QueryKind::Service => services()
                 .filter(|(_, service)| service.name == name)
                 .map(|entry| catalogue::consul_health(state, entry))
                 .collect(),
-            Subject::Services => json!(catalogue::tags_by_name(services())),
-            Subject::Node => {
+            QueryKind::Services => json!(catalogue::tags_by_name(services())),
+            QueryKind::Node => {
                 let is_requested = |id: &NodeId, own: &str| match name {
                     "" => *id == self.alloc.node_id,
                     _ => own == name || **id == *name,
@@ -145,15 +146,15 @@ impl<'a> TaskScope<'a> {
                     json!({"Node": catalogue::consul_node(node), "Services": here})
                 }))
             }
-            Subject::Nodes => {
+            QueryKind::Nodes => {
                 let nodes = state.nodes().filter(|it| in_datacenter(&it.id));
                 nodes.map(|node| catalogue::consul_node(node)).collect()
             }
-            Subject::Datacenters => {
+            QueryKind::Datacenters => {
                 json!(std::collections::BTreeSet::from_iter(state.nodes().map(|it| &it.datacenter)))
             }
-            Subject::Secret | Subject::Secrets | Subject::File => {
-                return Err(Unanswered::Refused("the server does not keep that".into()));
+            QueryKind::Secret | QueryKind::Secrets | QueryKind::File => {
+                return Err(QueryError::Refused("the server does not keep that".into()));
             }
         })
     }
@@ -174,23 +175,23 @@ impl<'a> TaskScope<'a> {
         ]
     }
 
-    fn variable(&self, path: &str) -> Result<Option<Variable>, Unanswered> {
+    fn variable(&self, path: &str) -> Result<Option<Variable>, QueryError> {
         let own = self.own_paths();
         if !own.iter().any(|it| it == path) {
-            return Err(Unanswered::Refused(format!("this task may read only {}", own.join(", "))));
+            return Err(QueryError::Refused(format!("this task may read only {}", own.join(", "))));
         }
         self.open(path)
     }
 
-    fn open(&self, path: &str) -> Result<Option<Variable>, Unanswered> {
+    fn open(&self, path: &str) -> Result<Option<Variable>, QueryError> {
         let stored = self.state.variable(&self.alloc.namespace, path);
         stored.map(|it| self.keyring.open(it)).transpose().map_err(unavailable)
     }
 
-    fn keys(&self, prefix: &str) -> Result<Value, Unanswered> {
+    fn keys(&self, prefix: &str) -> Result<Value, QueryError> {
         let mut pairs = Vec::new();
         for stored in self.state.variables().filter(|it| it.namespace == self.alloc.namespace) {
-            let Some(folder) = stored.key_folder() else { continue };
+            let Some(folder) = stored.consul_key_prefix() else { continue };
             if folder.starts_with(prefix) || prefix.starts_with(&folder) {
                 let items = self.keyring.open(stored).map_err(unavailable)?.items;
                 pairs.extend(
@@ -204,7 +205,7 @@ impl<'a> TaskScope<'a> {
     }
 
     /// Signs a workload identity. It has the same claims as Nomad's, so one Vault role fits both.
-    fn identity(&self, query: &Query) -> Result<Value, Unanswered> {
+    fn identity(&self, query: &Query) -> Result<Value, QueryError> {
         let (alloc, job, task) = (self.alloc, self.job_id(), &self.task.name);
         let now = Time::now().to_timestamp().as_second();
         let (region, namespace, group) = (self.job.region(), &alloc.namespace, &alloc.task_group);

@@ -13,7 +13,7 @@ use super::{ApiError, MAX_BODY_BYTES, Server};
 use crate::agent::control::state::{AccessCommand, Command};
 use crate::agent::mesh::{self, Caller, Mesh};
 use crate::api::{
-    Admission, JoinRequest, Member, NodeCall, NodeReply, ServerSecrets, split_address,
+    JoinReply, JoinRequest, Member, NodeCall, NodeReply, ServerSecrets, split_address,
 };
 use crate::model::{NodeId, Time};
 
@@ -41,7 +41,7 @@ impl Server {
             .route("/v1/trueup/member/secrets", post(secrets))
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .with_state(self.clone())
-            .merge(mesh.for_servers(among_servers))
+            .merge(mesh.restrict_to_servers(among_servers))
     }
 
     /// The route for joining, which needs neither a certificate nor a token.
@@ -64,13 +64,15 @@ impl Server {
             members.retain(|member| member.id != self.node && member.raft_id.is_none());
             for member in members.into_iter().chain(mesh.other_servers()) {
                 let mesh = mesh.clone();
-                tokio::spawn(timeout(GREETING_LIMIT, async move { mesh.greet(&member).await }));
+                tokio::spawn(timeout(GREETING_LIMIT, async move {
+                    mesh.exchange_rosters(&member).await
+                }));
             }
             let known = mesh.roster().version;
             let newer = self.wait_for(|state| {
                 (state.access().version() > known).then(|| state.access().roster())
             });
-            mesh.adopt(newer.await);
+            mesh.update_roster(newer.await);
         }
     }
 }
@@ -105,7 +107,7 @@ async fn secrets(
 async fn join(
     State(server): State<Server>,
     Json(request): Json<JoinRequest>,
-) -> Result<Json<Admission>, ApiError> {
+) -> Result<Json<JoinReply>, ApiError> {
     let JoinRequest { member: Member { id, address, key, .. }, secret, proof } = request;
     if !mesh::verify_proof(&key, secret.as_deref().unwrap_or_default(), &proof) {
         return Err(ApiError::forbidden("the request is not signed by its key"));
@@ -130,8 +132,11 @@ async fn join(
     let member = server
         .member_with(&key)
         .ok_or_else(|| ApiError(StatusCode::GONE, "not a member".into()))?;
-    Ok(Json(Admission {
-        certificate: server.require_mesh()?.certify(&member).map_err(ApiError::internal)?,
+    Ok(Json(JoinReply {
+        certificate: server
+            .require_mesh()?
+            .issue_certificate(&member)
+            .map_err(ApiError::internal)?,
         roster: server.read(|state| state.access().roster()),
         member,
     }))

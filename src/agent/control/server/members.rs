@@ -7,10 +7,10 @@ use axum::http::StatusCode;
 
 use super::quorum::has_quorum;
 use super::{ApiError, Server};
-use crate::agent::control::raft::Follower;
+use crate::agent::control::raft::FollowerProgress;
 use crate::agent::control::state::{AccessCommand, Command};
 use crate::agent::mesh::Mesh;
-use crate::api::{ClusterStatus, Member, MemberStatus, Part};
+use crate::api::{ClusterStatus, Member, MemberKind, MemberStatus};
 use crate::model::{NodeId, NodeStatus};
 
 const REMOVAL_LIMIT: Duration = Duration::from_secs(20);
@@ -43,8 +43,8 @@ impl Server {
     }
 
     /// The followers as the leader sees them. The map is empty if the leader does not answer.
-    async fn followers(&self) -> BTreeMap<u64, Follower> {
-        let leader = self.group.standing().borrow().leader;
+    async fn followers(&self) -> BTreeMap<u64, FollowerProgress> {
+        let leader = self.group.status().borrow().leader;
         let ask_leader = async {
             let mesh = self.group.mesh.get()?;
             mesh.call(&mesh.server(leader?).ok()?, "followers", &()).await.ok()
@@ -60,23 +60,26 @@ impl Server {
         let quorum_error = self.catch_up().await.err().map(|error| error.to_string());
         let followers =
             if quorum_error.is_none() { self.followers().await } else { BTreeMap::new() };
-        let raft_status = self.group.standing().borrow().clone();
-        let health_error = quorum_error.or(raft_status.broken);
-        let raft_members = self.group.replica.seats();
+        let raft_status = self.group.status().borrow().clone();
+        let health_error = quorum_error.or(raft_status.store_error);
+        let raft_members = self.group.replica.members();
         let voters = raft_members
             .next_voters
             .map_or(raft_members.voters.clone(), |next| &next & &raft_members.voters);
         let describe = |member: Member| {
             let node = self.read(|state| state.node(&member.id).cloned());
             let (member_kind, alive) = match member.raft_id {
-                None => (Part::Worker, node.as_ref().map(|it| it.status == NodeStatus::Ready)),
+                None => {
+                    (MemberKind::Worker, node.as_ref().map(|it| it.status == NodeStatus::Ready))
+                }
                 Some(id) if health_error.is_none() && raft_status.leader == Some(id) => {
-                    (Part::Leader, Some(true))
+                    (MemberKind::Leader, Some(true))
                 }
                 Some(id) => {
                     let is_learner = health_error.is_none() && !voters.contains(&id);
-                    let member_kind = if is_learner { Part::Learner } else { Part::Voter };
-                    (member_kind, followers.get(&id).map(|follower| follower.in_touch))
+                    let member_kind =
+                        if is_learner { MemberKind::Learner } else { MemberKind::Voter };
+                    (member_kind, followers.get(&id).map(|follower| follower.reachable))
                 }
             };
             MemberStatus {
@@ -89,18 +92,19 @@ impl Server {
                 id: member.id,
                 address: member.address,
                 leaving: member.leaving,
-                part: member_kind,
+                kind: member_kind,
             }
         };
         let mut members: Vec<_> = self.members().into_iter().map(describe).collect();
-        members.sort_by_key(|it| (it.part == Part::Worker, it.name.clone(), it.address.clone()));
-        ClusterStatus { trouble: health_error, term: raft_status.term, members }
+        members
+            .sort_by_key(|it| (it.kind == MemberKind::Worker, it.name.clone(), it.address.clone()));
+        ClusterStatus { problem: health_error, term: raft_status.term, members }
     }
 
     pub(super) async fn check_removal(&self, id: &NodeId) -> Result<(), ApiError> {
         let member = self.members().into_iter().find(|member| member.id == *id);
         let member = member.ok_or_else(|| ApiError::not_found("member"))?;
-        let mut voters = self.group.replica.seats().voters;
+        let mut voters = self.group.replica.members().voters;
         if !member.raft_id.is_some_and(|id| voters.remove(&id)) {
             Ok(())
         } else if voters.is_empty() {

@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{ApiError, Server, roles};
 use crate::agent::mesh;
-use crate::api::record::Record;
+use crate::api::record::JobRecord;
 use crate::api::{Role, Token};
 use crate::model::{Job, Time};
 use crate::spec::masking;
@@ -133,12 +133,12 @@ fn hide_sensitive_fields(server: &Server, job: Value) -> Result<Value, ApiError>
     // them are sensitive.
     let mut owned = job.key();
     owned.id = job.parent_id().unwrap_or(&job.id).to_owned();
-    let location = Record::place_of(&owned);
+    let location = JobRecord::variable_for(&owned);
     let stored = server.read(|state| state.variable(&location.namespace, &location.path).cloned());
     let variable =
         stored.map(|it| server.keyring.open(&it)).transpose().map_err(ApiError::internal)?;
     let record =
-        variable.map(|it| Record::from_variable(&it)).transpose().map_err(ApiError::internal)?;
+        variable.map(|it| JobRecord::from_variable(&it)).transpose().map_err(ApiError::internal)?;
     masking::hide_sensitive(&mut job, &record.map(|it| it.sensitive).unwrap_or_default());
     serde_json::to_value(job).map_err(ApiError::internal)
 }

@@ -41,7 +41,7 @@ impl Server {
             NodeCall::Assignment { after } => {
                 let topic = Topic::Assignment(node.clone());
                 let changed =
-                    self.group.replica.wait_on(topic, |it| it.assignment_after(node, after));
+                    self.group.replica.wait_for_topic(topic, |it| it.assignment_after(node, after));
                 return Ok(NodeReply::Assignment(changed.await));
             }
             NodeCall::LookUp(lookup) => {
@@ -112,7 +112,8 @@ impl Server {
 
     /// If no other node can take the allocations, they all stop at once.
     async fn drain_before_stopping(&self, node: &NodeId, within: Nanos) -> Result<(), ApiError> {
-        let can_move = self.read(|state| state.nodes().any(|it| it.id != *node && it.takes_work()));
+        let can_move =
+            self.read(|state| state.nodes().any(|it| it.id != *node && it.is_schedulable()));
         let deadline = Some(if can_move { Time::now() + within } else { Time(0) });
         let drain = Some(Drain { deadline, ignore_system_jobs: false });
         self.write(Command::SetNodeDrain { node: node.clone(), drain }).await?;

@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use super::proposal::Proposal;
 use super::{Server, WriteError};
-use crate::agent::control::raft::{Follower, ReadPoint, Standing};
+use crate::agent::control::raft::{FollowerProgress, RaftStatus, ReadIndex};
 use crate::agent::control::state::{Applied, Command};
 use crate::model::NodeId;
 
@@ -22,8 +22,8 @@ const ATTEMPT_LIMIT: Duration = Duration::from_millis(1500);
 const RETRY_PAUSE: Duration = Duration::from_millis(25);
 
 /// Whether a majority of these voters is reachable, so that they could commit.
-pub fn has_quorum(voters: &BTreeSet<u64>, followers: &BTreeMap<u64, Follower>) -> bool {
-    let reachable = voters.iter().filter(|id| followers.get(id).is_some_and(|it| it.in_touch));
+pub fn has_quorum(voters: &BTreeSet<u64>, followers: &BTreeMap<u64, FollowerProgress>) -> bool {
+    let reachable = voters.iter().filter(|id| followers.get(id).is_some_and(|it| it.reachable));
     2 * reachable.count() > voters.len()
 }
 
@@ -46,23 +46,23 @@ impl Server {
         &self,
         heartbeat_from: Option<&NodeId>,
     ) -> Result<u64, WriteError> {
-        let mut raft_status = self.group.standing();
+        let mut raft_status = self.group.status();
         let attempts = async {
             loop {
                 let status = raft_status.borrow_and_update().clone();
-                if status.alone && (status.leader.is_some() || status.broken.is_some()) {
+                if status.alone && (status.leader.is_some() || status.store_error.is_some()) {
                     heartbeat_from.inspect(|node| self.liveness.record_heartbeat(node));
                     return Ok(status.term);
                 }
-                status.broken.as_ref().map_or(Ok(()), |cause| Err(cannot_store(cause)))?;
+                status.store_error.as_ref().map_or(Ok(()), |cause| Err(cannot_store(cause)))?;
                 let request = self.request_read_index(&status, heartbeat_from);
                 let point = tokio::select! {
                     point = timeout(ATTEMPT_LIMIT, request) => point,
                     _ = raft_status.changed() => continue,
                 };
                 match point {
-                    Ok(Some(ReadPoint { term, index })) => {
-                        self.group.replica.reach(index).await;
+                    Ok(Some(ReadIndex { term, index })) => {
+                        self.group.replica.wait_until_applied(index).await;
                         return Ok(term);
                     }
                     _ => drop(timeout(RETRY_PAUSE, raft_status.changed()).await),
@@ -80,9 +80,9 @@ impl Server {
 
     async fn request_read_index(
         &self,
-        status: &Standing,
+        status: &RaftStatus,
         heartbeat_from: Option<&NodeId>,
-    ) -> Option<ReadPoint> {
+    ) -> Option<ReadIndex> {
         let Some(leader) = status.leader else { return std::future::pending().await };
         if leader == self.group.id {
             return self.read_index(heartbeat_from).await;
@@ -92,9 +92,9 @@ impl Server {
     }
 
     /// The leader's side of `request_read_index`.
-    pub(super) async fn read_index(&self, heartbeat_from: Option<&NodeId>) -> Option<ReadPoint> {
+    pub(super) async fn read_index(&self, heartbeat_from: Option<&NodeId>) -> Option<ReadIndex> {
         heartbeat_from.inspect(|node| self.liveness.record_heartbeat(node));
-        self.group.read_point().await.ok()
+        self.group.read_index().await.ok()
     }
 
     /// Applies a command at most once, even across a change of leader. After this returns, `read`
@@ -108,13 +108,13 @@ impl Server {
 
     async fn write_until_applied(&self, command: Command) -> Result<Applied, WriteError> {
         let fell_behind = || in_doubt("this server fell behind the leader");
-        let mut awaited = self.group.replica.await_write();
-        let mut raft_status = self.group.standing();
+        let mut awaited = self.group.replica.track_write();
+        let mut raft_status = self.group.status();
         let term = raft_status.borrow().term;
         let mut proposal = Proposal { tag: awaited.tag, term, command };
         loop {
             let status = raft_status.borrow_and_update().clone();
-            status.broken.as_ref().map_or(Ok(()), |cause| Err(cannot_store(cause)))?;
+            status.store_error.as_ref().map_or(Ok(()), |cause| Err(cannot_store(cause)))?;
             let submit = async {
                 let is_queued = self.submit(&status, &proposal).await;
                 sleep(if is_queued { ATTEMPT_LIMIT } else { RETRY_PAUSE }).await;
@@ -137,7 +137,7 @@ impl Server {
         }
     }
 
-    async fn submit(&self, status: &Standing, proposal: &Proposal) -> bool {
+    async fn submit(&self, status: &RaftStatus, proposal: &Proposal) -> bool {
         match (status.leader, self.group.mesh.get()) {
             (Some(leader), _) if leader == self.group.id => self.enqueue(proposal.clone()).await,
             (Some(leader), Some(mesh)) => {
@@ -150,12 +150,12 @@ impl Server {
 
     /// The leader's side of `submit`. Returns whether the proposal was queued.
     pub(super) async fn enqueue(&self, proposal: Proposal) -> bool {
-        let term = self.leader_term(&self.group.standing().borrow());
+        let term = self.leader_term(&self.group.status().borrow());
         term == Some(proposal.term) && self.proposals.send(proposal).await.is_ok()
     }
 
     /// The current term, if this server is the leader.
-    pub(super) fn leader_term(&self, raft_status: &Standing) -> Option<u64> {
+    pub(super) fn leader_term(&self, raft_status: &RaftStatus) -> Option<u64> {
         (raft_status.leader == Some(self.group.id)).then_some(raft_status.term)
     }
 }

@@ -10,7 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::leader::Leader;
 use super::liveness::{self, Liveness};
 use super::{Keyring, Server};
-use crate::agent::control::raft::Group;
+use crate::agent::control::raft::RaftGroup;
 use crate::agent::control::state::Retention;
 use crate::model::NodeId;
 
@@ -28,14 +28,14 @@ impl Server {
     /// Starts the server. The returned task ends after `stop` is cancelled, once leadership has
     /// been handed over.
     pub fn start(
-        group: Group,
+        group: RaftGroup,
         settings: Settings,
         stop: CancellationToken,
     ) -> (Self, JoinHandle<()>) {
         let Settings { node, keyring, retention, heartbeat_grace } = settings;
         // If variables exist, a new key would not decrypt them, and would hide that the old key is
         // lost.
-        if group.standing().borrow().alone
+        if group.status().borrow().alone
             && group.replica.read(|state| state.variables().next().is_none())
             && let Err(error) = keyring.create_if_absent()
         {

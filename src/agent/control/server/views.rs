@@ -72,7 +72,9 @@ pub fn summary(state: &State, entry: &JobEntry) -> JobSummary {
             ClientStatus::Lost | ClientStatus::Unknown => &mut group.lost,
         } += 1;
     }
-    for (name, shortfall) in entry.blocked_evaluation().iter().flat_map(|eval| &eval.shortfalls) {
+    for (name, shortfall) in
+        entry.blocked_evaluation().iter().flat_map(|eval| &eval.placement_failures)
+    {
         summary.summary.entry(name.clone()).or_default().queued = shortfall.coalesced_failures + 1;
     }
     summary

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::job_entry::VERSIONS_KEPT;
 use super::{
-    Applied, Command, JobEntry, JobVersion, Outcome, Registration, Rejection, Slot, State,
+    Applied, ApplyResult, Command, JobEntry, JobVersion, Registration, Rejection, Slot, State,
 };
 use crate::model::{
     AllocId, Allocation, Deployment, DeploymentId, EvalId, Job, JobKey, Time, Variable,
@@ -14,7 +14,7 @@ use crate::model::{
 
 impl State {
     /// Applies one command. A rejected command changes nothing, not even the index.
-    pub fn apply(&mut self, command: Command, at: Time) -> Outcome {
+    pub fn apply(&mut self, command: Command, at: Time) -> ApplyResult {
         self.index += 1;
         match self.apply_command(command, at) {
             Ok(()) => Ok(Applied { index: self.index }),

@@ -4,7 +4,7 @@ use super::job_entry::VERSIONS_KEPT;
 use super::{Decision, JobEntry, Slot, State};
 use crate::model::{
     AllocHealth, AllocId, Allocation, ClientStatus, Deployment, DeploymentId, DeploymentStatus,
-    DesiredStatus, EvalId, EvalStatus, JobKey, Shortfalls, TaskPhase, Time,
+    DesiredStatus, EvalId, EvalStatus, JobKey, PlacementFailures, TaskPhase, Time,
 };
 
 impl State {
@@ -168,7 +168,7 @@ impl State {
 
 fn complete_evaluations(
     entry: &mut JobEntry,
-    shortfalls: Shortfalls,
+    shortfalls: PlacementFailures,
     blocked: EvalId,
     index: u64,
     at: Time,
@@ -181,7 +181,7 @@ fn complete_evaluations(
         if eval.status == EvalStatus::Pending || shortfalls.is_empty() {
             eval.status = EvalStatus::Complete;
         }
-        eval.shortfalls = shortfalls.clone();
+        eval.placement_failures = shortfalls.clone();
         eval.deployment_id = deployment.clone();
         eval.modify_index = index;
     }

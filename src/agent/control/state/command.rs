@@ -9,7 +9,7 @@ use super::{AccessCommand, Rejection};
 use crate::api::AllocReport;
 use crate::model::{
     AllocId, Allocation, Deployment, DeploymentId, DeploymentStatus, EvalId, Job, JobKey, Node,
-    NodeId, NodeStatus, Shortfalls, Time, Variable,
+    NodeId, NodeStatus, PlacementFailures, Time, Variable,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -152,15 +152,14 @@ pub enum Decision {
     },
     /// Completes the pending evaluations, and records what still cannot be placed.
     Evaluated {
-        shortfalls: Shortfalls,
+        shortfalls: PlacementFailures,
         blocked_eval: EvalId,
     },
     /// Marks the job as finished: nothing of this version will run again.
     Finish,
 }
 
-// RENAME ApplyResult
-pub type Outcome = Result<Applied, Rejection>;
+pub type ApplyResult = Result<Applied, Rejection>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Applied {

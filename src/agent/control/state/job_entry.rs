@@ -75,7 +75,7 @@ impl Termination {
             status: alloc.client_status,
             at,
             history: alloc.reschedule_tracker.clone(),
-            cause: alloc.trouble(),
+            cause: alloc.failure_reason(),
             crashed: !alloc.failed_before_starting(),
             permanent: alloc.task_states.values().any(|task| task.failed_permanently),
         }
@@ -145,8 +145,7 @@ impl JobEntry {
     }
 
     /// The rollouts since the last purge, newest first.
-    // RENAME deployments_since_purge
-    pub fn own_deployments(&self) -> impl Iterator<Item = &Deployment> {
+    pub fn deployments_since_purge(&self) -> impl Iterator<Item = &Deployment> {
         self.deployments.iter().rev().filter(|it| it.job_spec_modify_index >= self.create_index)
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Access, JobEntry, Usage};
-use crate::api::{Assigned, Assignment};
+use crate::api::{AssignedAlloc, Assignment};
 use crate::model::{AllocId, Allocation, Deployment, JobKey, Node, NodeId, Time, Variable, pairs};
 
 /// The replicated state. Each index says when something last changed; blocking queries and the
@@ -203,7 +203,7 @@ impl State {
             self.derived.by_node.get(node).map_or(0, |on_node| on_node.assignment_index).max(1);
         let assign = |alloc: &Arc<Allocation>| {
             let version = self.entry(&alloc.job_key())?.version_at(alloc.spec_index)?;
-            Some(Assigned { alloc: alloc.clone(), job: version.job.clone() })
+            Some(AssignedAlloc { alloc: alloc.clone(), job: version.job.clone() })
         };
         (changed > index).then(|| Assignment {
             index: changed,

@@ -2,12 +2,11 @@
 
 use tokio::sync::watch;
 
-use crate::agent::node::lifecycle::TaskNews;
+use crate::agent::node::lifecycle::TaskUpdate;
 
 /// What the node wants of a run. The driver sees only the newest instruction.
 #[derive(Clone, Debug, PartialEq)]
-// RENAME RunInstruction
-pub enum Order {
+pub enum RunInstruction {
     Run,
     /// Stop with this signal, or with the driver's default signal.
     Stop(Option<String>),
@@ -15,37 +14,33 @@ pub enum Order {
 }
 
 /// The driver's end of its connection to the node, for one run.
-// RENAME RunControl
-pub struct Control {
-    instructions: watch::Receiver<Order>,
-    on_update: Box<dyn Fn(TaskNews) + Send + Sync>,
+pub struct RunControl {
+    instructions: watch::Receiver<RunInstruction>,
+    on_update: Box<dyn Fn(TaskUpdate) + Send + Sync>,
 }
 
-impl Control {
+impl RunControl {
     pub fn new(
-        instructions: watch::Receiver<Order>,
-        on_update: impl Fn(TaskNews) + Send + Sync + 'static,
+        instructions: watch::Receiver<RunInstruction>,
+        on_update: impl Fn(TaskUpdate) + Send + Sync + 'static,
     ) -> Self {
         Self { instructions, on_update: Box::new(on_update) }
     }
 
-    // RENAME send_update
-    pub fn tell(&self, update: TaskNews) {
+    pub fn send_update(&self, update: TaskUpdate) {
         (self.on_update)(update);
     }
 
-    // RENAME is_cancelled
-    pub fn is_called_off(&self) -> bool {
-        *self.instructions.borrow() != Order::Run
+    pub fn is_cancelled(&self) -> bool {
+        *self.instructions.borrow() != RunInstruction::Run
     }
 
     /// Resolves once the task is told to stop, which cancels a start that is in progress.
-    // RENAME cancelled
-    pub async fn called_off(&self) {
-        called_off(&self.instructions).await;
+    pub async fn cancelled(&self) {
+        wait_until_cancelled(&self.instructions).await;
     }
 
-    pub async fn next_instruction(&mut self) -> Order {
+    pub async fn next_instruction(&mut self) -> RunInstruction {
         if self.instructions.changed().await.is_err() {
             std::future::pending().await
         }
@@ -60,9 +55,13 @@ impl Control {
 }
 
 /// Resolves once the instruction is anything other than `Run`.
-// RENAME wait_until_cancelled
-pub async fn called_off(instructions: &watch::Receiver<Order>) {
-    if instructions.clone().wait_for(|instruction| *instruction != Order::Run).await.is_err() {
+pub async fn wait_until_cancelled(instructions: &watch::Receiver<RunInstruction>) {
+    if instructions
+        .clone()
+        .wait_for(|instruction| *instruction != RunInstruction::Run)
+        .await
+        .is_err()
+    {
         std::future::pending().await
     }
 }

@@ -10,8 +10,7 @@ use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::UnixStream;
 
 /// Makes the descriptor non-blocking and registers it with the runtime.
-// RENAME to_async_fd
-pub fn awaitable(descriptor: impl Into<OwnedFd>) -> io::Result<AsyncFd<OwnedFd>> {
+pub fn to_async_fd(descriptor: impl Into<OwnedFd>) -> io::Result<AsyncFd<OwnedFd>> {
     let descriptor = descriptor.into();
     rustix::io::ioctl_fionbio(&descriptor, true)?;
     // SAFETY: an `OwnedFd` stays open and keeps its number for as long as it is owned.

@@ -6,9 +6,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::sync::mpsc;
 
-use super::control::Control;
+use super::control::RunControl;
 use super::run::{Run, TaskSpec};
-use crate::agent::node::lifecycle::TaskNews;
+use crate::agent::node::lifecycle::TaskUpdate;
 use crate::agent::node::supervise::Stream;
 
 #[async_trait]
@@ -18,14 +18,13 @@ pub trait Driver: Send + Sync {
     fn has_own_root(&self) -> bool;
 
     /// Returns the environment variables that a task inherits from the agent.
-    // RENAME inherited_env
-    fn inherited(&self) -> BTreeMap<String, String> {
+    fn inherited_env(&self) -> BTreeMap<String, String> {
         BTreeMap::new()
     }
 
     /// Starts the run and follows it to its end. Without `spec`, it adopts a run that an earlier
     /// agent started. Dropping the future leaves the task running.
-    async fn run(&self, run: &Run, spec: Option<TaskSpec>, control: &mut Control) -> TaskNews;
+    async fn run(&self, run: &Run, spec: Option<TaskSpec>, control: &mut RunControl) -> TaskUpdate;
 
     /// Frees what an ended run still holds. That may discard its exit status, so store the status
     /// first.

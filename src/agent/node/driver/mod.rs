@@ -11,12 +11,12 @@ mod process;
 mod run;
 mod signal;
 
-pub use container::{Engine, EngineKind, EngineSettings, NetworkSpec, Owner};
-pub use control::{Control, Order, called_off};
-pub use descriptor::awaitable;
-pub use failure::{passing, permanent};
+pub use container::{ContainerOwner, Engine, EngineKind, EngineSettings, NetworkSpec};
+pub use control::{RunControl, RunInstruction, wait_until_cancelled};
+pub use descriptor::to_async_fd;
+pub use failure::{permanent, transient};
 pub use interface::{Driver, ExecInput, ExecSession, Usage};
 pub use process::account::find as find_account;
-pub use process::{Confinement, Nursery, ProcessDriver};
+pub use process::{Confinement, ForkServer, ProcessDriver};
 pub use run::{Endpoint, GroupNetwork, Run, TaskSpec, VolumeBind};
 pub use signal::signal_number;

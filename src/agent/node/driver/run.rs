@@ -15,8 +15,7 @@ pub struct Run {
     pub task: String,
     pub number: u32,
     /// The folder where the driver keeps its records of this task. No task can see it.
-    // RENAME record_folder
-    pub records: PathBuf,
+    pub record_folder: PathBuf,
     /// The allocation's folder, `<data_dir>/alloc/<id>`.
     pub alloc_folder: PathBuf,
     /// `None` means that the task's output is discarded.

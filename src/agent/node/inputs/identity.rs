@@ -4,11 +4,11 @@
 use std::sync::Arc;
 
 use super::task_inputs::{TaskInputs, Variables};
-use crate::agent::node::driver::passing;
+use crate::agent::node::driver::transient;
 use crate::agent::node::lifecycle::StartFailure;
 use crate::agent::node::retry;
-use crate::api::Unanswered;
-use crate::model::{Identity, Nanos, Query, Subject, Time};
+use crate::api::QueryError;
+use crate::model::{Identity, Nanos, Query, QueryKind, Time};
 
 pub const DEFAULT: &str = "default";
 /// The name of the task API's socket in `secrets`. The default identity gives access to it.
@@ -28,10 +28,10 @@ pub async fn sign(
     name: &str,
     audience: &[String],
     ttl: Nanos,
-) -> Result<String, Unanswered> {
+) -> Result<String, QueryError> {
     let ttl = if ttl > Nanos::ZERO { ttl.to_string() } else { String::new() };
     let query =
-        Query::new(Subject::Identity, name).with("aud", &audience.join("\n")).with("ttl", &ttl);
+        Query::new(QueryKind::Identity, name).with("aud", &audience.join("\n")).with("ttl", &ttl);
     Ok(inputs.query_server(query).await?.as_str().unwrap_or_default().to_owned())
 }
 
@@ -40,7 +40,7 @@ fn renewal_time(inputs: &TaskInputs, identity: &Identity) -> Option<Option<Time>
     inputs.stored.get().identities.get(name_of(identity)).map(|(_, renewal)| *renewal)
 }
 
-async fn issue(inputs: &TaskInputs, identity: &Identity) -> Result<(), Unanswered> {
+async fn issue(inputs: &TaskInputs, identity: &Identity) -> Result<(), QueryError> {
     let name = name_of(identity);
     let token = sign(inputs, name, &identity.audience, identity.ttl).await?;
     let renewal = (identity.ttl > Nanos::ZERO).then(|| Time::now() + Nanos(identity.ttl.0 / 2));
@@ -66,7 +66,7 @@ pub async fn issue_all(inputs: &TaskInputs) -> Result<Variables, StartFailure> {
         {
             inputs.retry_until_refused("its workload identity", || issue(inputs, identity)).await?;
         }
-        write_file(inputs, identity).map_err(passing)?;
+        write_file(inputs, identity).map_err(transient)?;
     }
     Ok(variables(inputs))
 }

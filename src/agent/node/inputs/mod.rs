@@ -19,7 +19,7 @@ use std::sync::Arc;
 use super::context::Context;
 use super::environment::Environment;
 use super::run_handle::RunHandle;
-use crate::agent::node::driver::passing;
+use crate::agent::node::driver::transient;
 use crate::agent::node::lifecycle::StartFailure;
 use crate::model::{AllocId, Task};
 use stored::StoredInputs;
@@ -61,7 +61,7 @@ pub async fn prepare(
     };
     tokio::select! {
         variables = preparing => variables,
-        () = handle.cancelled() => Err(passing("it was called off")),
+        () = handle.cancelled() => Err(transient("it was called off")),
     }
 }
 

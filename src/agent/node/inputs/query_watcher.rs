@@ -16,9 +16,9 @@ use super::vault_secret::SecretWatcher;
 use super::vault_token::VaultToken;
 use crate::agent::node::external::{ExternalClient, ExternalReply, REPLY_TIMEOUT};
 use crate::agent::node::retry;
-use crate::api::Unanswered;
-use crate::model::{Query, Subject};
-use crate::spec::template::Answers;
+use crate::api::QueryError;
+use crate::model::{Query, QueryKind};
+use crate::spec::template::QueryResults;
 
 const CONSUL_WAIT: Duration = Duration::from_secs(60);
 /// The pause between two blocking queries, because Consul's index also moves for unrelated changes.
@@ -26,13 +26,13 @@ const CONSUL_PAUSE: Duration = Duration::from_millis(100);
 /// Anyone may replace a file in a task's folder, in any way, so files are polled.
 const FILE_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-type AnswerBatch = Vec<(Query, Result<Value, Unanswered>)>;
+type AnswerBatch = Vec<(Query, Result<Value, QueryError>)>;
 type AnswerSender = mpsc::UnboundedSender<AnswerBatch>;
 type WatchTask = AbortOnDropHandle<()>;
 
 pub struct QueryWatcher {
     /// The latest answers. They are kept during an outage.
-    pub answers: Arc<Answers>,
+    pub answers: Arc<QueryResults>,
     /// For each query whose source was unavailable at the last attempt, the reason.
     pub errors: BTreeMap<Query, String>,
     inputs: Arc<TaskInputs>,
@@ -62,8 +62,8 @@ impl QueryWatcher {
 
     fn is_for_server(&self, query: &Query) -> bool {
         let is_for_consul =
-            query.subject.is_consuls() && self.inputs.context.external.consul.is_some();
-        !is_for_consul && !query.subject.is_vaults() && query.subject != Subject::File
+            query.subject.is_consul() && self.inputs.context.external.consul.is_some();
+        !is_for_consul && !query.subject.is_vault() && query.subject != QueryKind::File
     }
 
     fn is_watched(&self, query: &Query) -> bool {
@@ -97,13 +97,13 @@ impl QueryWatcher {
         let on_answer = move |answer| drop(sender.send(vec![(answered.clone(), answer)]));
         // A refusal by Consul or Vault can be fixed there, so it counts as transient and the task
         // waits.
-        let as_transient = |answer: Result<Value, Unanswered>| {
-            answer.map_err(|why| Unanswered::Unavailable(why.to_string()))
+        let as_transient = |answer: Result<Value, QueryError>| {
+            answer.map_err(|why| QueryError::Unavailable(why.to_string()))
         };
         AbortOnDropHandle::new(tokio::spawn(async move {
             match (query.subject, vault, &inputs.context.external.consul) {
-                (Subject::File, ..) => watch_file(&inputs, &query.name, on_answer).await,
-                (subject, _, Some(consul)) if subject.is_consuls() => {
+                (QueryKind::File, ..) => watch_file(&inputs, &query.name, on_answer).await,
+                (subject, _, Some(consul)) if subject.is_consul() => {
                     watch_consul(consul, &query, |it| on_answer(as_transient(it))).await;
                 }
                 (_, Some((client, tokens)), _) => {
@@ -111,7 +111,7 @@ impl QueryWatcher {
                         .run(tokens, |it| on_answer(as_transient(it)))
                         .await;
                 }
-                _ => on_answer(Err(Unanswered::Refused("the task has no `vault` block".into()))),
+                _ => on_answer(Err(QueryError::Refused("the task has no `vault` block".into()))),
             }
         }))
     }
@@ -134,8 +134,8 @@ impl QueryWatcher {
     }
 
     /// Records an answer or an error, and returns whether it is new.
-    fn record(&mut self, query: Query, answer: Result<Value, Unanswered>) -> bool {
-        if let Err(Unanswered::Unavailable(why)) = answer {
+    fn record(&mut self, query: Query, answer: Result<Value, QueryError>) -> bool {
+        if let Err(QueryError::Unavailable(why)) = answer {
             return self.errors.insert(query, why.clone()) != Some(why);
         }
         self.errors.remove(&query);
@@ -169,14 +169,14 @@ async fn watch_server(inputs: Arc<TaskInputs>, queries: Vec<Query>, sender: Answ
 async fn watch_file(
     inputs: &TaskInputs,
     path: &str,
-    on_answer: impl Fn(Result<Value, Unanswered>),
+    on_answer: impl Fn(Result<Value, QueryError>),
 ) {
     loop {
         let file = inputs.resolve_path(path).map_err(std::io::Error::other);
         on_answer(match file.and_then(|it| it.read()) {
             Ok(content) => Ok(base64::engine::general_purpose::STANDARD.encode(content).into()),
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Value::Null),
-            Err(error) => Err(Unanswered::Refused(error.to_string())),
+            Err(error) => Err(QueryError::Refused(error.to_string())),
         });
         tokio::time::sleep(FILE_POLL_INTERVAL).await;
     }
@@ -185,7 +185,7 @@ async fn watch_file(
 async fn watch_consul(
     consul: &ExternalClient,
     query: &Query,
-    on_answer: impl Fn(Result<Value, Unanswered>),
+    on_answer: impl Fn(Result<Value, QueryError>),
 ) {
     let (mut index, mut backoff) = (0, retry::backoff());
     loop {
@@ -212,7 +212,7 @@ async fn query_consul(
     consul: &ExternalClient,
     query: &Query,
     index: u64,
-) -> Result<ExternalReply, Unanswered> {
+) -> Result<ExternalReply, QueryError> {
     let get = |route: &str| {
         let request = consul.request(reqwest::Method::GET, route)?;
         Ok(consul
@@ -223,19 +223,19 @@ async fn query_consul(
     };
     let name = &query.name;
     let request = match query.subject {
-        Subject::Key => get(&format!("kv/{name}"))?,
-        Subject::Keys => get(&format!("kv/{name}"))?.query(&[("recurse", true)]),
-        Subject::Service => get(&format!("health/service/{name}"))?,
-        Subject::Services => get("catalog/services")?,
-        Subject::Nodes => get("catalog/nodes")?,
-        Subject::Node if name.is_empty() => {
+        QueryKind::Key => get(&format!("kv/{name}"))?,
+        QueryKind::Keys => get(&format!("kv/{name}"))?.query(&[("recurse", true)]),
+        QueryKind::Service => get(&format!("health/service/{name}"))?,
+        QueryKind::Services => get("catalog/services")?,
+        QueryKind::Nodes => get("catalog/nodes")?,
+        QueryKind::Node if name.is_empty() => {
             let agent = consul.send(get("agent/self")?).await?.body;
             get(&format!(
                 "catalog/node/{}",
                 agent["Config"]["NodeName"].as_str().unwrap_or_default()
             ))?
         }
-        Subject::Node => get(&format!("catalog/node/{name}"))?,
+        QueryKind::Node => get(&format!("catalog/node/{name}"))?,
         _ => get("catalog/datacenters")?,
     };
     let blocking = [("index", index.to_string()), ("wait", format!("{}s", CONSUL_WAIT.as_secs()))];

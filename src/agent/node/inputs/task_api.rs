@@ -17,8 +17,8 @@ use tokio::net::UnixListener;
 
 use super::identity::{self, API_SOCKET};
 use super::task_inputs::TaskInputs;
-use crate::api::{INDEX_HEADER, Unanswered};
-use crate::model::{Nanos, Query, Subject};
+use crate::api::{INDEX_HEADER, QueryError};
+use crate::model::{Nanos, Query, QueryKind};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(300);
 
@@ -85,12 +85,12 @@ async fn handle_request(
     let parameter = |name: &str| parameters.get(name).map_or("", String::as_str);
     let route = percent_encoding::percent_decode_str(uri.path()).decode_utf8_lossy();
     let query = match route.splitn(4, '/').collect::<Vec<_>>()[..] {
-        ["", "v1", "services"] => Query::new(Subject::NomadServices, ""),
-        ["", "v1", "service", name] => Query::new(Subject::NomadService, name)
+        ["", "v1", "services"] => Query::new(QueryKind::NomadServices, ""),
+        ["", "v1", "service", name] => Query::new(QueryKind::NomadService, name)
             .with("choose", parameter("choose"))
             .with("filter", parameter("filter")),
-        ["", "v1", "vars"] => Query::new(Subject::Variables, parameter("prefix")),
-        ["", "v1", "var", path] => Query::new(Subject::Variable, path),
+        ["", "v1", "vars"] => Query::new(QueryKind::Variables, parameter("prefix")),
+        ["", "v1", "var", path] => Query::new(QueryKind::Variable, path),
         _ => {
             return Err((
                 StatusCode::NOT_FOUND,
@@ -100,9 +100,9 @@ async fn handle_request(
     };
     let query = query.with("namespace", parameter("namespace").trim_matches('*'));
     let wait = parameter("wait").parse().map_or(DEFAULT_WAIT, Nanos::to_std);
-    let to_http_error = |why: Unanswered| match why {
-        Unanswered::Refused(why) => (StatusCode::FORBIDDEN, why),
-        Unanswered::Unavailable(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
+    let to_http_error = |why: QueryError| match why {
+        QueryError::Refused(why) => (StatusCode::FORBIDDEN, why),
+        QueryError::Unavailable(why) => (StatusCode::SERVICE_UNAVAILABLE, why),
     };
     let mut reply = inputs.look_up(vec![query.clone()], None).await.map_err(to_http_error)?;
     let known: u64 = parameter("index").parse().unwrap_or(0);

@@ -14,7 +14,7 @@ use crate::agent::node::environment::Environment;
 use crate::agent::node::lifecycle::StartFailure;
 use crate::agent::node::retry;
 use crate::agent::node::run_handle::RunHandle;
-use crate::api::{Lookup, LookupReply, Unanswered};
+use crate::api::{Lookup, LookupReply, QueryError};
 use crate::model::{Query, Task, TaskEventKind};
 
 /// A wait that is shorter than this is not reported.
@@ -43,7 +43,7 @@ impl TaskInputs {
             handle: handle.clone(),
             task: task.clone(),
             environment: environment.clone(),
-            stored: StoredInputs::load(&handle.run.records),
+            stored: StoredInputs::load(&handle.run.record_folder),
         })
     }
 
@@ -87,21 +87,21 @@ impl TaskInputs {
         &self,
         queries: Vec<Query>,
         known: Option<String>,
-    ) -> Result<LookupReply, Unanswered> {
+    ) -> Result<LookupReply, QueryError> {
         let run = &self.handle.run;
         let lookup = Lookup { alloc: run.alloc.clone(), task: run.task.clone(), queries, known };
         let reply = self.context.upstream.look_up(lookup).await;
-        reply.map_err(|error| Unanswered::Unavailable(format!("cannot reach the server: {error}")))
+        reply.map_err(|error| QueryError::Unavailable(format!("cannot reach the server: {error}")))
     }
 
-    pub async fn query_server(&self, query: Query) -> Result<Value, Unanswered> {
+    pub async fn query_server(&self, query: Query) -> Result<Value, QueryError> {
         let answer = self.look_up(vec![query], None).await?.answers.pop();
-        answer.unwrap_or_else(|| Err(Unanswered::Unavailable("the server gave no answer".into())))
+        answer.unwrap_or_else(|| Err(QueryError::Unavailable("the server gave no answer".into())))
     }
 
     /// Retries a call that the start depends on until it succeeds or is refused, and reports the
     /// wait.
-    pub async fn retry_until_refused<T, Attempt: Future<Output = Result<T, Unanswered>>>(
+    pub async fn retry_until_refused<T, Attempt: Future<Output = Result<T, QueryError>>>(
         &self,
         what: &str,
         attempt: impl Fn() -> Attempt,
@@ -118,10 +118,10 @@ impl TaskInputs {
             };
             match outcome {
                 Ok(found) => return Ok(found),
-                Err(Unanswered::Refused(why)) => {
+                Err(QueryError::Refused(why)) => {
                     return Err(permanent(format!("cannot get {what}: {why}")));
                 }
-                Err(Unanswered::Unavailable(why)) => {
+                Err(QueryError::Unavailable(why)) => {
                     self.handle.report_waiting(format!("waiting for {what}: {why}"))
                 }
             }

@@ -11,11 +11,11 @@ use super::query_watcher::QueryWatcher;
 use super::task_inputs::{REPORT_WAIT_AFTER, TaskInputs, Variables};
 use super::task_path::TaskPath;
 use super::vault_token::VaultToken;
-use crate::agent::node::driver::{passing, permanent};
+use crate::agent::node::driver::{permanent, transient};
 use crate::agent::node::environment::Environment;
 use crate::agent::node::lifecycle::StartFailure;
-use crate::model::{Query, Subject, Template, Time, Variable};
-use crate::spec::template::{self, Inputs, Outcome, Rendering};
+use crate::model::{Query, QueryKind, Template, Time, Variable};
+use crate::spec::template::{self, RenderOutcome, Rendering, TemplateInputs};
 
 /// How long a task that has run before waits for fresh answers. After that it starts with its old
 /// files.
@@ -31,7 +31,7 @@ struct TemplateState {
     reads: BTreeSet<Query>,
     /// A digest of the text and the answers that `outcome` came from.
     digest: String,
-    outcome: Outcome,
+    outcome: RenderOutcome,
     /// The content of the file.
     written: Option<Vec<u8>>,
     /// The content that the task started with, or was last notified of.
@@ -74,7 +74,7 @@ impl TemplateState {
             path,
             reads: BTreeSet::new(),
             digest: String::new(),
-            outcome: Outcome::Unanswered,
+            outcome: RenderOutcome::Pending,
             notified: written.clone(),
             written,
             write_due: None,
@@ -82,7 +82,7 @@ impl TemplateState {
         })
     }
 
-    fn digest_of(&self, answers: &template::Answers) -> String {
+    fn digest_of(&self, answers: &template::QueryResults) -> String {
         let read: Vec<_> = self.reads.iter().map(|query| answers.get(query)).collect();
         hex::encode(Sha256::digest(serde_json::to_vec(&(&*self.text, read)).unwrap_or_default()))
     }
@@ -90,7 +90,7 @@ impl TemplateState {
     /// Returns the content that has yet to be written, if any. The same answers never cause a new
     /// file, even if the template prints the time.
     fn pending_content(&self, inputs: &TaskInputs) -> Option<&Vec<u8>> {
-        let Outcome::Done(content) = &self.outcome else { return None };
+        let RenderOutcome::Rendered(content) = &self.outcome else { return None };
         let is_settled = self.spec.once == Some(true)
             || inputs.stored.get().rendered_from.get(self.spec.destination()) == Some(&self.digest);
         self.written.as_ref().is_none_or(|old| old != content && !is_settled).then_some(content)
@@ -142,7 +142,7 @@ impl Templates {
             let (answers, environment) = (self.watcher.answers.clone(), self.environment.clone());
             let (text, spec) = (state.text.clone(), state.spec.clone());
             let work = tokio::task::spawn_blocking(move || {
-                let render_inputs = Inputs {
+                let render_inputs = TemplateInputs {
                     answers: &answers,
                     env: &|name| environment.lookup(name).map(String::from),
                     interfaces: &crate::agent::node::machine::addresses,
@@ -153,12 +153,12 @@ impl Templates {
             });
             let panicked = |_| Rendering {
                 reads: BTreeSet::new(),
-                outcome: Outcome::Failed("rendering it panicked".into()),
+                outcome: RenderOutcome::Failed("rendering it panicked".into()),
             };
             let Rendering { reads, outcome } = work.await.unwrap_or_else(panicked);
             // An unfinished rendering may still need its earlier queries, so only a finished one
             // clears them.
-            if matches!(outcome, Outcome::Done(_)) {
+            if matches!(outcome, RenderOutcome::Rendered(_)) {
                 state.reads.clear();
             }
             state.reads.extend(reads);
@@ -173,21 +173,21 @@ impl Templates {
     /// failing, and false if an answer is merely on its way.
     fn wait_reason(&self, state: &TemplateState) -> Option<(String, bool)> {
         let (query, reason) = match &state.outcome {
-            Outcome::Missing(query)
-                if query.subject == Subject::Key
+            RenderOutcome::Missing(query)
+                if query.subject == QueryKind::Key
                     && self.inputs.context.external.consul.is_none() =>
             {
-                let (path, item) = Variable::place_of_key(&query.name);
+                let (path, item) = Variable::locate_consul_key(&query.name);
                 (query, Some(format!(", which is the item {item} of variable {path}")))
             }
-            Outcome::Missing(query) => (query, Some(", which does not exist".into())),
-            Outcome::Unanswered => {
+            RenderOutcome::Missing(query) => (query, Some(", which does not exist".into())),
+            RenderOutcome::Pending => {
                 let unanswered =
                     state.reads.iter().filter(|it| !self.watcher.answers.contains_key(it));
                 let query = unanswered.min_by_key(|it| !self.watcher.errors.contains_key(it))?;
                 (query, self.watcher.errors.get(query).map(|why| format!(": {why}")))
             }
-            Outcome::Done(_) | Outcome::Failed(_) => return None,
+            RenderOutcome::Rendered(_) | RenderOutcome::Failed(_) => return None,
         };
         let destination = state.spec.destination();
         Some((
@@ -208,10 +208,10 @@ impl Templates {
         while !(has_files && (is_restarting || began.elapsed() >= RESTART_TIMEOUT)) {
             self.render().await;
             for state in &mut self.states {
-                if let (Outcome::Failed(why), None) = (&state.outcome, &state.written) {
+                if let (RenderOutcome::Failed(why), None) = (&state.outcome, &state.written) {
                     return Err(permanent(template_error(&state.spec, why)));
                 }
-                state.write(&self.inputs).map_err(passing)?;
+                state.write(&self.inputs).map_err(transient)?;
                 state.notified.clone_from(&state.written);
             }
             let waits = self.states.iter().filter_map(|it| self.wait_reason(it));
@@ -302,8 +302,8 @@ impl Templates {
         let env_error =
             env_error.and_then(|it| template::parse_env_file(&String::from_utf8_lossy(it)).err());
         let problem = match &state.outcome {
-            Outcome::Failed(why) => Some(template_error(&state.spec, why)),
-            Outcome::Missing(_) => self.wait_reason(state).map(|(reason, _)| reason),
+            RenderOutcome::Failed(why) => Some(template_error(&state.spec, why)),
+            RenderOutcome::Missing(_) => self.wait_reason(state).map(|(reason, _)| reason),
             _ => env_error.map(|why| template_error(&state.spec, why)),
         };
         let has_pending_content =

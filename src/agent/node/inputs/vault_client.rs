@@ -8,7 +8,7 @@ use serde_json::Value;
 use crate::agent::node::context::Context;
 use crate::agent::node::external::ExternalClient;
 use crate::agent::node::settings::VaultSettings;
-use crate::api::Unanswered;
+use crate::api::QueryError;
 
 #[derive(Clone)]
 pub struct VaultClient {
@@ -18,11 +18,11 @@ pub struct VaultClient {
 }
 
 impl VaultClient {
-    pub fn connection(&self) -> Result<(&ExternalClient, &VaultSettings), Unanswered> {
+    pub fn connection(&self) -> Result<(&ExternalClient, &VaultSettings), QueryError> {
         let both =
             self.context.external.vault.as_ref().zip(self.context.settings.external.vault.as_ref());
         both.ok_or_else(|| {
-            Unanswered::Refused("the agent's settings give no address for Vault".into())
+            QueryError::Refused("the agent's settings give no address for Vault".into())
         })
     }
 
@@ -32,7 +32,7 @@ impl VaultClient {
         method: Method,
         route: &str,
         complete: impl FnOnce(RequestBuilder) -> RequestBuilder,
-    ) -> Result<Value, Unanswered> {
+    ) -> Result<Value, QueryError> {
         let (vault, settings) = self.connection()?;
         let namespace = self.namespace.as_deref().or(settings.namespace.as_deref());
         let headers = [("X-Vault-Token", token), ("X-Vault-Namespace", namespace.unwrap_or(""))];
@@ -43,7 +43,7 @@ impl VaultClient {
         Ok(vault.send(complete(request)).await?.body)
     }
 
-    pub async fn post(&self, token: &str, route: &str, body: Value) -> Result<Value, Unanswered> {
+    pub async fn post(&self, token: &str, route: &str, body: Value) -> Result<Value, QueryError> {
         self.call(token, Method::POST, route, |request| request.json(&body)).await
     }
 }

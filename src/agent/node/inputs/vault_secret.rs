@@ -10,8 +10,8 @@ use super::lease::{Lease, after_two_thirds_of};
 use super::task_inputs::TaskInputs;
 use super::vault_client::VaultClient;
 use crate::agent::node::retry;
-use crate::api::Unanswered;
-use crate::model::{Nanos, Query, Subject, Time};
+use crate::api::QueryError;
+use crate::model::{Nanos, Query, QueryKind, Time};
 
 pub struct SecretWatcher {
     pub inputs: Arc<TaskInputs>,
@@ -24,7 +24,7 @@ impl SecretWatcher {
     pub async fn run(
         self,
         mut tokens: watch::Receiver<String>,
-        on_answer: impl Fn(Result<Value, Unanswered>),
+        on_answer: impl Fn(Result<Value, QueryError>),
     ) {
         loop {
             let token = tokens.borrow_and_update().clone();
@@ -36,7 +36,7 @@ impl SecretWatcher {
         }
     }
 
-    async fn follow(&self, token: &str, on_answer: &impl Fn(Result<Value, Unanswered>)) {
+    async fn follow(&self, token: &str, on_answer: &impl Fn(Result<Value, QueryError>)) {
         let mut backoff = retry::backoff();
         loop {
             let held =
@@ -106,17 +106,17 @@ impl SecretWatcher {
                         (Some(after_two_thirds_of(granted)), granted >= full);
                     self.store_lease(Some(lease.clone()));
                 }
-                Err(Unanswered::Unavailable(_)) => backoff.wait().await,
-                Err(Unanswered::Refused(_)) => return,
+                Err(QueryError::Unavailable(_)) => backoff.wait().await,
+                Err(QueryError::Refused(_)) => return,
             }
         }
     }
 
-    async fn fetch(&self, token: &str) -> Result<Value, Unanswered> {
+    async fn fetch(&self, token: &str) -> Result<Value, QueryError> {
         let Query { subject, name, options } = &self.query;
         let (path, parameters) = name.split_once('?').unwrap_or((name, ""));
         let mut parameters: Vec<_> = url::form_urlencoded::parse(parameters.as_bytes()).collect();
-        let is_list = *subject == Subject::Secrets;
+        let is_list = *subject == QueryKind::Secrets;
         parameters.extend(is_list.then_some(("list".into(), "true".into())));
         let versioned =
             self.kv2_path(token, path, if is_list { "metadata" } else { "data" }).await?;
@@ -143,13 +143,13 @@ impl SecretWatcher {
         token: &str,
         path: &str,
         part: &str,
-    ) -> Result<Option<String>, Unanswered> {
+    ) -> Result<Option<String>, QueryError> {
         let mount = match self
             .client
             .call(token, Method::GET, &format!("sys/internal/ui/mounts/{path}"), |it| it)
             .await
         {
-            Err(Unanswered::Refused(_)) => return Ok(None),
+            Err(QueryError::Refused(_)) => return Ok(None),
             mount => mount?,
         };
         let root =

@@ -11,11 +11,11 @@ use super::identity;
 use super::task_inputs::{TaskInputs, Variables};
 use super::vault_client::VaultClient;
 use crate::agent::node::context::Context;
-use crate::agent::node::driver::passing;
-use crate::agent::node::lifecycle::{Remedy, StartFailure};
+use crate::agent::node::driver::transient;
+use crate::agent::node::lifecycle::{StartFailure, StartFailureKind};
 use crate::agent::node::retry;
 use crate::agent::node::settings::VaultSettings;
-use crate::api::Unanswered;
+use crate::api::QueryError;
 use crate::model::{Nanos, Vault};
 
 /// The lifetime of the identity that is presented at a login. It is used once, immediately.
@@ -53,16 +53,19 @@ impl VaultToken {
     pub async fn obtain(inputs: &Arc<TaskInputs>) -> Result<Option<Self>, StartFailure> {
         let Some(token) = Self::from_stored(inputs) else { return Ok(None) };
         if let Err(why) = token.client.connection() {
-            return Err(StartFailure { message: why.to_string(), remedy: Remedy::Reschedule });
+            return Err(StartFailure {
+                message: why.to_string(),
+                kind: StartFailureKind::NeedsReschedule,
+            });
         }
         let is_invalid = matches!(
             tokio::time::timeout(OPTIONAL_CALL_TIMEOUT, token.renew()).await,
-            Ok(Err(Unanswered::Refused(_)))
+            Ok(Err(QueryError::Refused(_)))
         );
         if is_invalid {
             token.store(inputs.retry_until_refused("a Vault token", || token.log_in()).await?);
         }
-        token.write_file().map_err(passing)?;
+        token.write_file().map_err(transient)?;
         Ok(Some(token))
     }
 
@@ -93,7 +96,7 @@ impl VaultToken {
 
     /// Logs in by `policies` if the task has policies and no `role`, and otherwise by its identity.
     /// Granting policies needs the agent's own token.
-    async fn log_in(&self) -> Result<String, Unanswered> {
+    async fn log_in(&self) -> Result<String, QueryError> {
         let (_, settings) = self.client.connection()?;
         let reply = match (
             &settings.connection.token,
@@ -106,13 +109,13 @@ impl VaultToken {
             (None, false, true) => {
                 let why = "`policies` needs a `token` and `create_from_role` in the agent's \
                            settings; or give a `role`";
-                return Err(Unanswered::Refused(why.into()));
+                return Err(QueryError::Refused(why.into()));
             }
             _ => self.log_in_by_identity(settings).await?,
         };
         let token = reply["auth"]["client_token"].as_str().map(String::from);
         token.ok_or_else(|| {
-            Unanswered::Refused("Vault has no such auth method or token role".into())
+            QueryError::Refused("Vault has no such auth method or token role".into())
         })
     }
 
@@ -122,9 +125,9 @@ impl VaultToken {
         &self,
         agent_token: &str,
         settings: &VaultSettings,
-    ) -> Result<Value, Unanswered> {
+    ) -> Result<Value, QueryError> {
         let no_role = || {
-            Unanswered::Refused(
+            QueryError::Refused(
                 "`policies` needs `create_from_role` in the agent's settings".into(),
             )
         };
@@ -138,7 +141,7 @@ impl VaultToken {
         self.client.post(agent_token, &format!("auth/token/create/{role}"), request).await
     }
 
-    async fn log_in_by_identity(&self, settings: &VaultSettings) -> Result<Value, Unanswered> {
+    async fn log_in_by_identity(&self, settings: &VaultSettings) -> Result<Value, QueryError> {
         let name = format!(
             "vault_{}",
             if self.spec.cluster.is_empty() { "default" } else { &self.spec.cluster }
@@ -158,16 +161,16 @@ impl VaultToken {
 
     /// Renews the token, and returns how long it has left. This is refused only if the token is
     /// invalid. A valid token that cannot be renewed is used until it expires.
-    async fn renew(&self) -> Result<Duration, Unanswered> {
+    async fn renew(&self) -> Result<Duration, QueryError> {
         let token = self.current.borrow().clone();
         if token.is_empty() {
-            return Err(Unanswered::Refused("there is no token".into()));
+            return Err(QueryError::Refused("there is no token".into()));
         }
         let seconds = match self.client.post(&token, "auth/token/renew-self", json!({})).await {
-            Err(Unanswered::Refused(why)) if why.contains("invalid token") => {
-                return Err(Unanswered::Refused(why));
+            Err(QueryError::Refused(why)) if why.contains("invalid token") => {
+                return Err(QueryError::Refused(why));
             }
-            Err(Unanswered::Refused(_)) => {
+            Err(QueryError::Refused(_)) => {
                 let found = self
                     .client
                     .call(&token, Method::GET, "auth/token/lookup-self", |it| it)
@@ -186,7 +189,7 @@ impl VaultToken {
         let (mut backoff, mut is_reported) = (retry::backoff(), false);
         while self.spec.allow_token_expiration != Some(true) {
             let outcome = match self.renew().await {
-                Err(Unanswered::Refused(_)) => self.replace_token().await.and(Ok(Duration::ZERO)),
+                Err(QueryError::Refused(_)) => self.replace_token().await.and(Ok(Duration::ZERO)),
                 outcome => outcome,
             };
             match outcome {
@@ -212,7 +215,7 @@ impl VaultToken {
         std::future::pending().await
     }
 
-    async fn replace_token(&self) -> Result<(), Unanswered> {
+    async fn replace_token(&self) -> Result<(), QueryError> {
         self.store(self.log_in().await?);
         if let Err(error) = self.write_file() {
             self.inputs.record_setup_event(error);
@@ -235,7 +238,7 @@ pub async fn revoke(context: &Arc<Context>, token: String) {
     context.spawn(async move {
         let mut backoff = retry::backoff();
         let attempts = async {
-            while let Err(Unanswered::Unavailable(_)) =
+            while let Err(QueryError::Unavailable(_)) =
                 client.post(&token, "auth/token/revoke-self", json!({})).await
             {
                 backoff.wait().await;
@@ -263,7 +266,7 @@ pub async fn renew_agent_token(context: Arc<Context>) {
                 tokio::time::sleep((left / 2).clamp(Duration::from_secs(1), MAX_RENEWAL_INTERVAL))
                     .await;
             }
-            Err(Unanswered::Unavailable(_)) => backoff.wait().await,
+            Err(QueryError::Unavailable(_)) => backoff.wait().await,
             Err(why) => return tracing::info!("the agent's Vault token is not renewed: {why}"),
         }
     }

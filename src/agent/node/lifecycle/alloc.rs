@@ -12,8 +12,7 @@ use crate::model::{AllocId, Allocation, HealthSource, Job, Nanos, TaskState, Tim
 /// The state of one allocation. Fields that are not stored are either rebuilt from the next
 /// `Event::Assigned`, or hold observations that a new agent must make again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-// RENAME AllocStateMachine
-pub struct AllocLife {
+pub struct AllocStateMachine {
     pub(super) id: AllocId,
     pub(super) tasks: BTreeMap<String, TaskStateMachine>,
     pub(super) ending: Option<Ending>,
@@ -61,7 +60,7 @@ pub(super) enum EndCause {
     Tasks,
 }
 
-impl AllocLife {
+impl AllocStateMachine {
     /// Nothing starts before the first `Event::Assigned`.
     pub fn new(alloc: &Allocation, job: &Job, now: Time) -> Self {
         let tasks = job.group(&alloc.task_group).into_iter().flat_map(|group| &group.tasks);

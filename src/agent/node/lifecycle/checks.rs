@@ -21,8 +21,7 @@ pub enum CheckStatus {
 pub struct CheckResult {
     pub status: CheckStatus,
     /// A few words that stay the same for as long as the cause does, such as "HTTP 503".
-    // RENAME summary
-    pub answer: String,
+    pub summary: String,
     /// The start of the reply's body.
     pub output: String,
     pub http_status: Option<u16>,
@@ -70,7 +69,7 @@ impl Check {
 
     /// Returns a text such as "check alive of service web: HTTP 503".
     pub(super) fn describe(&self) -> String {
-        let summary = self.latest.as_ref().map_or("no answer yet", |(_, result)| &result.answer);
+        let summary = self.latest.as_ref().map_or("no answer yet", |(_, result)| &result.summary);
         if self.spec.name.starts_with("service: ") {
             format!("the {} check of service {}: {summary}", self.spec.check_type, self.service)
         } else {

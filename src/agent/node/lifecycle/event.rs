@@ -1,7 +1,7 @@
 //! The events that drive an allocation's state machine.
 
 use super::checks::{CheckResult, ProbeId};
-use super::task_input::{Request, TaskNews};
+use super::task_input::{TaskRequest, TaskUpdate};
 use crate::model::{Allocation, Job};
 
 #[derive(Debug)]
@@ -19,17 +19,12 @@ pub enum Event<'a> {
     /// The state was read back after the agent restarted. Send `Assigned` or `Dropped` next.
     Restored,
     /// A driver reports on a task's run.
-    Task {
-        task: &'a str,
-        // RENAME update
-        news: TaskNews,
-    },
+    Task { task: &'a str, update: TaskUpdate },
     /// A service check has a new result.
     Checked { probe: ProbeId, result: CheckResult },
     /// A user or a template wants something of a task. The request is ignored unless `run` is the
     /// task's newest run.
-    // RENAME Requested
-    Asked { task: &'a str, run: u32, request: Request },
+    Requested { task: &'a str, run: u32, request: TaskRequest },
     /// The time that `wake_at` asked for has come.
     Tick,
 }

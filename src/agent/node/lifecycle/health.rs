@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::HealthVerdict;
+use crate::api::HealthReport;
 use crate::model::{Allocation, DeploymentId, HealthSource, ResolvedUpdate, TaskGroup, Time};
 
 /// Only the verdict is stored. The timers start again when the agent does, because time that nobody
 /// observed proves nothing about health.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Health {
-    pub verdict: Option<HealthVerdict>,
+    pub verdict: Option<HealthReport>,
     #[serde(skip)]
     pub tracker: Option<HealthTracker>,
 }

@@ -18,8 +18,8 @@ mod task_input;
 mod tests;
 mod verdict;
 
-pub use alloc::AllocLife;
+pub use alloc::AllocStateMachine;
 pub use checks::{Check, CheckResult, CheckStatus, ProbeId};
 pub use effect::Effect;
 pub use event::Event;
-pub use task_input::{Exit, Remedy, Request, StartFailure, TaskNews};
+pub use task_input::{Exit, StartFailure, StartFailureKind, TaskRequest, TaskUpdate};

@@ -1,7 +1,7 @@
 //! The order in which tasks start and stop: lifecycle hooks, sidecars, the leader task, and what
 //! ends an allocation.
 
-use super::alloc::{AllocLife, AssignmentStatus, EndCause, Ending};
+use super::alloc::{AllocStateMachine, AssignmentStatus, EndCause, Ending};
 use super::effect::Effect;
 use super::task::{AfterStop, RunPhase, TaskRole, TaskStateMachine};
 use crate::model::{Nanos, TaskEventKind as Kind, Time};
@@ -10,7 +10,7 @@ use crate::model::{Nanos, TaskEventKind as Kind, Time};
 /// `kill_timeout` is longer.
 const POSTSTOP_LIMIT: Nanos = Nanos::from_mins(10);
 
-impl AllocLife {
+impl AllocStateMachine {
     pub(super) fn stop(&mut self, why: &str, delay: Nanos, now: Time) {
         if self.ending.is_some() {
             return;

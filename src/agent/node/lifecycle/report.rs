@@ -1,11 +1,11 @@
 //! The report for the server: the allocation's status, and a few words on what it is waiting for.
 
-use super::alloc::{AllocLife, AssignmentStatus, EndCause};
+use super::alloc::{AllocStateMachine, AssignmentStatus, EndCause};
 use super::task::{RunPhase, StopStep, TaskRole, TaskStateMachine};
 use crate::api::AllocReport;
 use crate::model::{ClientStatus, TaskEventKind, TaskPhase};
 
-impl AllocLife {
+impl AllocStateMachine {
     pub fn report(&self) -> AllocReport {
         let (status, description) = if self.has_ended() {
             self.outcome()
@@ -108,5 +108,5 @@ fn describe_task(name: &str, task: &TaskStateMachine) -> Option<String> {
 }
 
 fn failure_message(task: &TaskStateMachine) -> &str {
-    task.state.cause_of_trouble().map_or("no cause is on record", |event| &event.display_message)
+    task.state.failure_event().map_or("no cause is on record", |event| &event.display_message)
 }

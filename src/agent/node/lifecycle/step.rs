@@ -1,13 +1,13 @@
 //! Applies one event to an allocation, and says when the next timer is due.
 
-use super::alloc::{AllocLife, AssignmentStatus};
+use super::alloc::{AllocStateMachine, AssignmentStatus};
 use super::effect::Effect;
 use super::event::Event;
 use super::task::{TaskRole, TaskRules, TaskStateMachine};
-use super::task_input::TaskNews;
+use super::task_input::TaskUpdate;
 use crate::model::{Allocation, Job, Nanos, Time};
 
-impl AllocLife {
+impl AllocStateMachine {
     /// Applies an event, and returns the effects to perform.
     pub fn step(&mut self, event: Event, now: Time) -> Vec<Effect> {
         let mut effects = Vec::new();
@@ -23,12 +23,12 @@ impl AllocLife {
             Event::Restored => {
                 self.tasks.iter_mut().for_each(|(name, task)| task.restore(name, &mut effects));
             }
-            Event::Task { task, news: update } => self.apply_update(task, update, now),
+            Event::Task { task, update } => self.apply_update(task, update, now),
             Event::Checked { probe, result } => {
                 let may_restart = self.ending.is_none();
                 self.checks.apply_result(probe, result, &mut self.tasks, may_restart, now);
             }
-            Event::Asked { task, run, request } => {
+            Event::Requested { task, run, request } => {
                 if let Some(task) = self.tasks.get_mut(task) {
                     task.apply_request(run, &request, now);
                 }
@@ -78,8 +78,8 @@ impl AllocLife {
         }
     }
 
-    fn apply_update(&mut self, name: &str, update: TaskNews, now: Time) {
-        if let TaskNews::Started(at) = update {
+    fn apply_update(&mut self, name: &str, update: TaskUpdate, now: Time) {
+        if let TaskUpdate::Started(at) = update {
             self.first_start.get_or_insert(at);
         }
         let ending = self.ending.is_some();

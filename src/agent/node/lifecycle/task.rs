@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::effect::Effect;
-use super::task_input::{Exit, Remedy, Request, TaskNews};
+use super::task_input::{Exit, StartFailureKind, TaskRequest, TaskUpdate};
 use crate::model::{
     JobKind, Nanos, ResolvedRestart, RestartMode, Task, TaskEvent, TaskEventKind as Kind,
     TaskPhase, TaskState, Time,
@@ -206,17 +206,17 @@ impl TaskStateMachine {
         }
     }
 
-    pub fn apply_request(&mut self, run: u32, request: &Request, now: Time) {
+    pub fn apply_request(&mut self, run: u32, request: &TaskRequest, now: Time) {
         match request {
             _ if run != self.run || self.is_dead() => {}
-            Request::Note(kind, message) => self.note(kind.clone(), now, message),
+            TaskRequest::Note(kind, message) => self.note(kind.clone(), now, message),
             // The inputs that the task is being started with are out of date already.
-            Request::Restart(why) if self.phase == RunPhase::Starting => {
+            TaskRequest::Restart(why) if self.phase == RunPhase::Starting => {
                 self.note(Kind::RestartSignaled, now, why);
                 self.phase = RunPhase::Stopping(StopStep::Delay { until: now }, AfterStop::Restart);
             }
-            Request::Restart(why) => self.restart_on_request(why, now),
-            Request::Fail(why) => self.fail(Kind::Killing, now, why),
+            TaskRequest::Restart(why) => self.restart_on_request(why, now),
+            TaskRequest::Fail(why) => self.fail(Kind::Killing, now, why),
         }
     }
 
@@ -259,7 +259,7 @@ impl TaskStateMachine {
         }
     }
 
-    pub fn apply_update(&mut self, update: TaskNews, may_run_again: bool, now: Time) {
+    pub fn apply_update(&mut self, update: TaskUpdate, may_run_again: bool, now: Time) {
         let after_stop = match self.phase {
             RunPhase::Starting | RunPhase::Running => None,
             RunPhase::Stopping(_, after) => Some(after),
@@ -268,32 +268,32 @@ impl TaskStateMachine {
         let waited_for = self.waiting.take();
         self.unconfirmed = false;
         let (succeeded, failure_kind) = match update {
-            TaskNews::Waiting(what) => {
+            TaskUpdate::Waiting(what) => {
                 if waited_for.as_ref() != Some(&what) {
                     self.note(Kind::Driver, now, &what);
                 }
                 self.waiting = Some(what);
                 return;
             }
-            TaskNews::Started(at) => return self.started(at),
-            TaskNews::Vanished if after_stop.is_none() && may_run_again => {
+            TaskUpdate::Started(at) => return self.started(at),
+            TaskUpdate::Vanished if after_stop.is_none() && may_run_again => {
                 if self.phase == RunPhase::Running {
                     let why = "The task is gone and left no exit status, as after a reboot";
                     self.note(Kind::Restarting, now, why);
                 }
                 return self.set_pending(RunPhase::Waiting);
             }
-            TaskNews::Vanished => (false, Remedy::Retry),
-            TaskNews::StartFailed(failure) => {
+            TaskUpdate::Vanished => (false, StartFailureKind::Transient),
+            TaskUpdate::StartFailed(failure) => {
                 self.note(Kind::DriverFailure, now, failure.message);
-                (false, failure.remedy)
+                (false, failure.kind)
             }
-            TaskNews::Exited(exit) => {
+            TaskUpdate::Exited(exit) => {
                 // An exit that we asked for is recorded as a kill, so it is not shown as the cause
                 // of a failure.
                 let kind = if after_stop.is_some() { Kind::Killed } else { Kind::Terminated };
                 self.record(exit_event(kind, &exit, now));
-                (exit == Exit::Code(0), Remedy::Retry)
+                (exit == Exit::Code(0), StartFailureKind::Transient)
             }
         };
         match after_stop {
@@ -330,22 +330,30 @@ impl TaskStateMachine {
         self.state.finished_at = Some(now);
     }
 
-    fn apply_restart_policy(&mut self, failure_kind: Remedy, now: Time) {
+    fn apply_restart_policy(&mut self, failure_kind: StartFailureKind, now: Time) {
         let ResolvedRestart { attempts, interval, delay, mode, .. } = self.rules.restart;
         if now > self.window.0 + interval {
             self.window = (now, 0);
         }
         let used_up = self.window.1 >= attempts;
         let reason_to_give_up = match failure_kind {
-            Remedy::None => Some("Another attempt would fail in the same way".to_owned()),
-            Remedy::Reschedule => Some("The allocation must be placed again".to_owned()),
-            Remedy::Retry if !used_up || mode == RestartMode::Delay => None,
-            Remedy::Retry if attempts == 0 => Some("The restart policy allows no restarts".into()),
-            Remedy::Retry => Some(format!("Used up the restart policy: {attempts} in {interval}")),
+            StartFailureKind::Permanent => {
+                Some("Another attempt would fail in the same way".to_owned())
+            }
+            StartFailureKind::NeedsReschedule => {
+                Some("The allocation must be placed again".to_owned())
+            }
+            StartFailureKind::Transient if !used_up || mode == RestartMode::Delay => None,
+            StartFailureKind::Transient if attempts == 0 => {
+                Some("The restart policy allows no restarts".into())
+            }
+            StartFailureKind::Transient => {
+                Some(format!("Used up the restart policy: {attempts} in {interval}"))
+            }
         };
         if let Some(why) = reason_to_give_up {
             self.fail(Kind::NotRestarting, now, why);
-            self.state.failed_permanently = failure_kind == Remedy::None;
+            self.state.failed_permanently = failure_kind == StartFailureKind::Permanent;
             return self.mark_dead(now);
         }
         let mut until = now + delay;

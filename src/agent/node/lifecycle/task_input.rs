@@ -4,8 +4,7 @@ use crate::model::{TaskEventKind, Time};
 
 /// What a user or a template wants of a task, with the reason to show in its events.
 #[derive(Clone, Debug, PartialEq)]
-// RENAME TaskRequest
-pub enum Request {
+pub enum TaskRequest {
     /// Only record an event.
     Note(TaskEventKind, String),
     /// Restart the task without counting that against the restart policy.
@@ -16,8 +15,7 @@ pub enum Request {
 /// A driver's report on a run. Each `Effect::Start` and `Effect::Adopt` ends in exactly one
 /// `StartFailed`, `Exited` or `Vanished`.
 #[derive(Clone, Debug, PartialEq)]
-// RENAME TaskUpdate
-pub enum TaskNews {
+pub enum TaskUpdate {
     /// The driver is busy with this, such as "pulling redis:7".
     Waiting(String),
     /// The task has been running since this time.
@@ -31,23 +29,18 @@ pub enum TaskNews {
 #[derive(Clone, Debug, PartialEq)]
 pub struct StartFailure {
     pub message: String,
-    // RENAME kind
-    pub remedy: Remedy,
+    pub kind: StartFailureKind,
 }
 
 /// Says what could make a failed start succeed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-// RENAME StartFailureKind
-pub enum Remedy {
+pub enum StartFailureKind {
     /// Another attempt may succeed.
-    // RENAME Transient
-    Retry,
+    Transient,
     /// Only another placement can succeed, for example one with other ports.
-    // RENAME NeedsReschedule
-    Reschedule,
+    NeedsReschedule,
     /// Only a change to the job can help.
-    // RENAME Permanent
-    None,
+    Permanent,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -10,7 +10,7 @@ const SECOND: i64 = 1_000_000_000;
 struct Harness {
     alloc: Allocation,
     job: Job,
-    machine: AllocLife,
+    machine: AllocStateMachine,
     now: Time,
 }
 
@@ -23,7 +23,7 @@ impl Harness {
         job.canonicalize();
         let alloc = Allocation { task_group: "g".into(), ..Allocation::default() };
         let now = Time(1000 * SECOND);
-        Self { machine: AllocLife::new(&alloc, &job, now), alloc, job, now }
+        Self { machine: AllocStateMachine::new(&alloc, &job, now), alloc, job, now }
     }
 
     /// Returns a service in a rollout, whose only task `web` has started.
@@ -58,21 +58,21 @@ impl Harness {
         self.assign()
     }
 
-    fn update(&mut self, task: &str, update: TaskNews) -> String {
-        self.step(Event::Task { task, news: update })
+    fn update(&mut self, task: &str, update: TaskUpdate) -> String {
+        self.step(Event::Task { task, update })
     }
 
     fn started(&mut self, task: &str) -> String {
-        self.update(task, TaskNews::Started(self.now))
+        self.update(task, TaskUpdate::Started(self.now))
     }
 
     fn exited(&mut self, task: &str, code: i32) -> String {
-        self.update(task, TaskNews::Exited(Exit::Code(code)))
+        self.update(task, TaskUpdate::Exited(Exit::Code(code)))
     }
 
     fn check(&mut self, status: CheckStatus) -> String {
         let (summary, output) = ("HTTP 503".into(), "no database\nat all".into());
-        let result = CheckResult { status, answer: summary, output, http_status: None };
+        let result = CheckResult { status, summary, output, http_status: None };
         self.step(Event::Checked { probe: self.machine.checks()[0].probe.unwrap(), result })
     }
 
@@ -229,7 +229,7 @@ fn restarts_are_counted_and_then_fail_the_allocation() {
     harness.exited("web", 2);
     assert_eq!((harness.status(), harness.healthy()), (ClientStatus::Failed, Some(false)));
     let state = &harness.machine.report().tasks["web"];
-    assert_eq!((state.restarts, state.cause_of_trouble().unwrap().exit_code), (2, 2));
+    assert_eq!((state.restarts, state.failure_event().unwrap().exit_code), (2, 2));
 }
 
 #[test]
@@ -249,8 +249,9 @@ fn delay_mode_waits_for_the_next_interval() {
 fn a_permanent_failure_is_not_retried() {
     let mut harness = Harness::new("service", json!({"Tasks": [{"Name": "web"}]}));
     harness.assign();
-    let failure = StartFailure { message: "manifest unknown".into(), remedy: Remedy::None };
-    harness.update("web", TaskNews::StartFailed(failure));
+    let failure =
+        StartFailure { message: "manifest unknown".into(), kind: StartFailureKind::Permanent };
+    harness.update("web", TaskUpdate::StartFailed(failure));
     assert_eq!(harness.status(), ClientStatus::Failed);
     assert!(harness.machine.report().tasks["web"].failed_permanently);
 }
@@ -258,8 +259,8 @@ fn a_permanent_failure_is_not_retried() {
 #[test]
 fn a_restart_on_request_is_not_held_against_the_policy() {
     let mut harness = Harness::rolling(json!({"RestartPolicy": {"Attempts": 0}}));
-    let request = Request::Restart("asked".into());
-    assert_eq!(harness.step(Event::Asked { task: "web", run: 1, request }), "stop web");
+    let request = TaskRequest::Restart("asked".into());
+    assert_eq!(harness.step(Event::Requested { task: "web", run: 1, request }), "stop web");
     assert_eq!(harness.exited("web", 130), "start web");
     assert_eq!(harness.started("web") + &harness.assign(), "");
 }
@@ -301,7 +302,7 @@ fn the_deadline_names_the_check_and_its_answer() {
     let mut harness = Harness::rolling(json!({"Services": checked_service(json!({"Name": "up"}))}));
     harness.check(CheckStatus::Failing);
     harness.wake_after(300);
-    let event = harness.machine.report().tasks["web"].cause_of_trouble().unwrap().clone();
+    let event = harness.machine.report().tasks["web"].failure_event().unwrap().clone();
     assert_eq!((harness.healthy(), event.kind), (Some(false), TaskEventKind::Unhealthy));
     let expected = "Not healthy within 5m: check up of service shop: HTTP 503 (no database)";
     assert_eq!(event.display_message, expected);
@@ -345,7 +346,7 @@ fn a_restored_task_is_not_healthy_until_it_is_seen_and_starts_again_if_it_is_gon
     let mut harness = Harness::rolling(json!({"RestartPolicy": {"Attempts": 0}}));
     assert_eq!(harness.restart_agent() + &harness.assign(), "adopt web");
     assert_eq!(harness.machine.wake_at(), Some(harness.now + Nanos::from_mins(5)));
-    assert_eq!(harness.update("web", TaskNews::Vanished), "start web");
+    assert_eq!(harness.update("web", TaskUpdate::Vanished), "start web");
 }
 
 #[test]
@@ -353,7 +354,7 @@ fn what_the_server_shows_as_ended_is_never_started_again() {
     let mut harness = Harness::rolling(json!({}));
     harness.alloc.client_status = ClientStatus::Lost;
     assert_eq!(harness.restart_agent() + ", " + &harness.assign(), "adopt web, stop web");
-    assert_eq!(harness.update("web", TaskNews::Vanished), "");
+    assert_eq!(harness.update("web", TaskUpdate::Vanished), "");
     assert!(harness.machine.has_ended());
 }
 
@@ -373,14 +374,14 @@ fn a_migration_is_judged_by_the_migrate_block() {
 fn a_request_reaches_only_the_run_that_it_was_made_of() {
     let mut harness = Harness::rolling(json!({}));
     let ask = |harness: &mut Harness, run, request| {
-        harness.step(Event::Asked { task: "web", run, request })
+        harness.step(Event::Requested { task: "web", run, request })
     };
-    assert_eq!(ask(&mut harness, 1, Request::Restart("changed".into())), "stop web");
+    assert_eq!(ask(&mut harness, 1, TaskRequest::Restart("changed".into())), "stop web");
     assert_eq!(harness.machine.serving().count(), 0);
     assert_eq!(harness.exited("web", 0), "start web");
     harness.started("web");
-    assert_eq!(ask(&mut harness, 1, Request::Fail("late".into())), "");
-    assert_eq!(ask(&mut harness, 2, Request::Fail("its template broke".into())), "stop web");
+    assert_eq!(ask(&mut harness, 1, TaskRequest::Fail("late".into())), "");
+    assert_eq!(ask(&mut harness, 2, TaskRequest::Fail("its template broke".into())), "stop web");
     harness.exited("web", 0);
     assert_eq!(harness.machine.report().description, "task web failed: its template broke");
 }

@@ -1,12 +1,12 @@
 //! Decides whether an allocation is healthy, and records the reason when it is not.
 
-use super::alloc::{AllocLife, AssignmentStatus};
+use super::alloc::{AllocStateMachine, AssignmentStatus};
 use super::health::Health;
 use super::task::{TaskRole, TaskStateMachine};
-use crate::api::HealthVerdict;
+use crate::api::HealthReport;
 use crate::model::{TaskEvent, TaskEventKind, Time};
 
-impl AllocLife {
+impl AllocStateMachine {
     pub(super) fn evaluate_health(&mut self, now: Time) {
         let failed = self.tasks.values().any(|task| task.state.failed);
         let is_healthy_now = self.task_not_up().is_none() && self.check_not_passing().is_none();
@@ -31,7 +31,7 @@ impl AllocLife {
             self.note_unhealthy(&format!("Not healthy within {limit}"), failed, now);
         }
         self.health =
-            Health { verdict: Some(HealthVerdict { deployment, healthy, at: now }), tracker: None };
+            Health { verdict: Some(HealthReport { deployment, healthy, at: now }), tracker: None };
     }
 
     /// Records the reason as an event of the task that it concerns. `late` begins the message if

@@ -54,7 +54,7 @@ pub async fn run(
 }
 
 fn without_output(status: CheckStatus, answer: String) -> CheckResult {
-    CheckResult { status, answer, output: String::new(), http_status: None }
+    CheckResult { status, summary: answer, output: String::new(), http_status: None }
 }
 
 struct Prober {
@@ -192,7 +192,7 @@ impl Prober {
             _ => CheckStatus::Failing,
         };
         let output = printable(&String::from_utf8_lossy(&output));
-        Ok(CheckResult { status, answer: format!("HTTP {code}"), output, http_status: Some(code) })
+        Ok(CheckResult { status, summary: format!("HTTP {code}"), output, http_status: Some(code) })
     }
 }
 

@@ -26,7 +26,7 @@ pub async fn list(
         let (at, result) = check.latest.as_ref().map(|(at, result)| (at, result)).unzip();
         let check_id = format!("{}{index:024x}", short_id(&id));
         let output =
-            result.map_or("", |it| if it.output.is_empty() { &it.answer } else { &it.output });
+            result.map_or("", |it| if it.output.is_empty() { &it.summary } else { &it.output });
         let entry = json!({
             "ID": check_id,
             "Check": check.spec.name,

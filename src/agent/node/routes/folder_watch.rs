@@ -15,7 +15,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::agent::node::driver::awaitable;
+use crate::agent::node::driver::to_async_fd;
 
 /// Holds the inotify instance weakly, so that it lives only while somebody follows a log.
 #[derive(Default)]
@@ -50,7 +50,7 @@ impl FolderWatch {
         let instance = match current.upgrade() {
             Some(instance) => instance,
             None => {
-                let inotify = awaitable(inotify::init(CreateFlags::CLOEXEC)?)?;
+                let inotify = to_async_fd(inotify::init(CreateFlags::CLOEXEC)?)?;
                 let dispatcher = Arc::new(Dispatcher { inotify, watches: Mutex::default() });
                 let reader = AbortOnDropHandle::new(tokio::spawn(dispatcher.clone().dispatch()));
                 Arc::new(InotifyInstance { dispatcher, _reader: reader })

@@ -9,7 +9,7 @@ use super::folder_watch::FolderWatch;
 use super::samples::Samples;
 use crate::agent::node::context::Context;
 use crate::agent::node::tracked::TrackedAlloc;
-use crate::api::Assigned;
+use crate::api::AssignedAlloc;
 use crate::model::{AllocId, TaskGroup};
 
 /// How long a request waits for an unknown allocation. A client may learn of an allocation from the
@@ -27,7 +27,7 @@ pub struct RouteState {
 
 pub struct FoundAlloc {
     pub tracked: Arc<TrackedAlloc>,
-    pub assigned: Assigned,
+    pub assigned: AssignedAlloc,
 }
 
 impl RouteState {

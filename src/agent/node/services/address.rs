@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::agent::node::driver::Endpoint;
 use crate::agent::node::environment::Environment;
 use crate::agent::node::launch::Launcher;
-use crate::api::Assigned;
+use crate::api::AssignedAlloc;
 use crate::model::{Node, Service, ServiceCheck, Task};
 
 /// Resolves addresses from the point of view of one task, or of the group as a whole.
@@ -38,7 +38,7 @@ impl ServiceAddress {
 }
 
 impl AddressResolver {
-    pub fn new(launcher: &Launcher, assigned: &Assigned, task: &str) -> Option<Self> {
+    pub fn new(launcher: &Launcher, assigned: &AssignedAlloc, task: &str) -> Option<Self> {
         let (context, alloc) = (&launcher.context, &assigned.alloc);
         let group = assigned.job.group(&alloc.task_group)?;
         let placeholder = Task { driver: group.tasks.first()?.driver.clone(), ..Task::default() };

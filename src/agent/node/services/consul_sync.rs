@@ -11,7 +11,7 @@ use super::ids::node_prefix;
 use crate::agent::node::context::Context;
 use crate::agent::node::external::ExternalClient;
 use crate::agent::node::retry;
-use crate::api::Unanswered;
+use crate::api::QueryError;
 use crate::model::AllocId;
 
 /// No event says that Consul has restarted or that somebody has removed a service, so it is polled.
@@ -43,7 +43,7 @@ async fn call(
     method: Method,
     route: &str,
     body: Option<&Value>,
-) -> Result<Value, Unanswered> {
+) -> Result<Value, QueryError> {
     let mut request = consul.request(method, route)?;
     if let Some(token) = &consul.connection.token {
         request = request.header("X-Consul-Token", token);
@@ -56,7 +56,7 @@ async fn call(
 
 /// Deregisters stale services, registers new and changed ones, and passes on the results of script
 /// checks. A service that Consul refuses does not hold up the others.
-async fn sync_once(context: &Context, consul: &ExternalClient) -> Result<(), Unanswered> {
+async fn sync_once(context: &Context, consul: &ExternalClient) -> Result<(), QueryError> {
     let listed = call(consul, Method::GET, "agent/services", None).await?;
     let is_live = |id: &AllocId| context.tracked(id).is_some_and(|it| !it.has_ended());
     context.consul_registry.forget_ended(is_live);

@@ -2,7 +2,7 @@
 
 use crate::agent::simulation::jobs::{self, JobBuilder};
 use crate::agent::simulation::world::World;
-use crate::model::{Nanos, Node, explain_shortfalls};
+use crate::model::{Nanos, Node, explain_placement_failures};
 
 impl World {
     pub fn of_nodes(names: &[&str]) -> Self {
@@ -38,6 +38,8 @@ impl World {
 
     pub fn why_blocked(&self, job: &str) -> String {
         let blocked = self.entry(job).blocked_evaluation();
-        blocked.map(|eval| explain_shortfalls(&eval.shortfalls, 1)).unwrap_or_default()
+        blocked
+            .map(|eval| explain_placement_failures(&eval.placement_failures, 1))
+            .unwrap_or_default()
     }
 }

@@ -1,6 +1,6 @@
 //! A broken rule, with the path of the setting that breaks it.
 
-use crate::spec::jobspec::{Diagnostic, Places, Severity, SpecPath};
+use crate::spec::jobspec::{Diagnostic, Severity, SourceMap, SpecPath};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
@@ -16,7 +16,7 @@ impl Finding {
         self.severity == Severity::Error
     }
 
-    pub(in crate::spec::jobspec) fn into_diagnostic(self, source_map: &Places) -> Diagnostic {
+    pub(in crate::spec::jobspec) fn into_diagnostic(self, source_map: &SourceMap) -> Diagnostic {
         let diagnostic = source_map.diagnostic(self.severity, &self.path, self.message);
         self.label.into_iter().fold(diagnostic, Diagnostic::label)
     }

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use super::call::{Call, CallResult, Function};
 use super::json_fields::{each, int_of, map_of_texts, sorted_texts, text_of};
 use super::text;
-use crate::model::{Query, Subject};
+use crate::model::{Query, QueryKind};
 use crate::spec::template::value::Value;
 
 /// The health statuses, from best to worst.
@@ -16,11 +16,11 @@ const STATUSES: [&str; 4] = ["passing", "warning", "critical", "maintenance"];
 pub const FUNCTIONS: &[Function] = &[
     ("key", 1..=1, |a| match a.bytes(0)? {
         [] => Ok("".into()),
-        _ => content(&a.state.require(query(a, Subject::Key)?)?[0]),
+        _ => content(&a.state.require(query(a, QueryKind::Key)?)?[0]),
     }),
-    ("keyExists", 1..=1, |a| Ok((!a.state.read(query(a, Subject::Key)?)?.is_null()).into())),
+    ("keyExists", 1..=1, |a| Ok((!a.state.read(query(a, QueryKind::Key)?)?.is_null()).into())),
     ("keyOrDefault", 2..=2, |a| {
-        let value = content(&a.state.read(query(a, Subject::Key)?)?[0])?;
+        let value = content(&a.state.read(query(a, QueryKind::Key)?)?[0])?;
         Ok(if value.is_true() { value } else { a.text(1)?.into() })
     }),
     ("ls", 1..=1, |a| pairs(a, false, false)),
@@ -29,26 +29,27 @@ pub const FUNCTIONS: &[Function] = &[
     ("safeTree", 1..=1, |a| pairs(a, true, true)),
     ("service", 1..=2, instances),
     ("services", 0..=1, |a| {
-        let listed = a.state.read(query(a, Subject::Services)?)?.as_object().into_iter().flatten();
+        let listed =
+            a.state.read(query(a, QueryKind::Services)?)?.as_object().into_iter().flatten();
         let named = |(name, tags): (&String, &Json)| {
             [("Name", name.as_str().into()), ("Tags", sorted_texts(tags))]
         };
         Ok(listed.map(|it| Value::new_struct("service", named(it))).collect())
     }),
     ("nodes", 0..=1, |a| {
-        let mut nodes: Vec<_> = each(a.state.read(query(a, Subject::Nodes)?)?).collect();
+        let mut nodes: Vec<_> = each(a.state.read(query(a, QueryKind::Nodes)?)?).collect();
         nodes.sort_by_key(|it| it["Node"].as_str());
         Ok(nodes.into_iter().map(node).collect())
     }),
     ("node", 0..=1, node_with_services),
     ("datacenters", 0..=1, |a| {
-        Ok(sorted_texts(a.state.read(Query::new(Subject::Datacenters, ""))?))
+        Ok(sorted_texts(a.state.read(Query::new(QueryKind::Datacenters, ""))?))
     }),
 ];
 
 /// Parses `name?ns=x@datacenter~near`. The `near` part affects only the order, and is ignored.
-fn parse(text: &str, subject: Subject) -> Query {
-    let text = if matches!(subject, Subject::Key | Subject::Keys) {
+fn parse(text: &str, subject: QueryKind) -> Query {
+    let text = if matches!(subject, QueryKind::Key | QueryKind::Keys) {
         text
     } else {
         text.split('~').next().unwrap_or("")
@@ -61,7 +62,7 @@ fn parse(text: &str, subject: Subject) -> Query {
     options.fold(query, |query, (name, value)| query.with(&name, &value))
 }
 
-fn query(a: &Call, subject: Subject) -> CallResult<Query> {
+fn query(a: &Call, subject: QueryKind) -> CallResult<Query> {
     Ok(parse(&a.optional_text(0)?, subject))
 }
 
@@ -70,7 +71,7 @@ fn content(pair: &Json) -> CallResult {
 }
 
 fn pairs(a: &mut Call, is_recursive: bool, is_required: bool) -> CallResult {
-    let query = query(a, Subject::Keys)?;
+    let query = query(a, QueryKind::Keys)?;
     let prefix = query.name.clone();
     let found = if is_required { a.state.require(query)? } else { a.state.read(query)? };
     let mut pairs = Vec::new();
@@ -106,7 +107,7 @@ fn instances(a: &mut Call) -> CallResult {
     if wanted.iter().any(|it| *it != "any" && !STATUSES.contains(it)) {
         return Err(format!("after `|` come any of: any, {}", STATUSES.join(", ")));
     }
-    let mut query = parse(text, Subject::Service);
+    let mut query = parse(text, QueryKind::Service);
     let tag = query.name.rfind('.').map(|at| query.name.drain(..=at).take(at).collect::<String>());
     if query.name.is_empty() {
         return Ok(Value::List([].into()));
@@ -166,7 +167,7 @@ fn node(node: &Json) -> Value {
 }
 
 fn node_with_services(a: &mut Call) -> CallResult {
-    let found = a.state.read(query(a, Subject::Node)?)?;
+    let found = a.state.read(query(a, QueryKind::Node)?)?;
     let service = |it: &Json| {
         let texts = ["ID", "Service", "Address"].map(|name| (name, text_of(&it[name])));
         let more = [

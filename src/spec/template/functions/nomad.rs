@@ -7,24 +7,24 @@ use serde_json::Value as Json;
 use super::call::{Call, CallResult, Function};
 use super::json_fields::{each, int_of, map_of_texts, sorted_texts, text_of};
 use super::time;
-use crate::model::{Query, Subject, Time};
+use crate::model::{Query, QueryKind, Time};
 use crate::spec::template::format;
 use crate::spec::template::value::{Map, Value};
 
 pub const FUNCTIONS: &[Function] = &[
-    ("nomadVar", 1..=1, |a| Ok(items(a.state.require(query(a, Subject::Variable)?)?))),
+    ("nomadVar", 1..=1, |a| Ok(items(a.state.require(query(a, QueryKind::Variable)?)?))),
     ("nomadVarExists", 1..=1, |a| {
-        Ok((!a.state.read(query(a, Subject::Variable)?)?.is_null()).into())
+        Ok((!a.state.read(query(a, QueryKind::Variable)?)?.is_null()).into())
     }),
     ("nomadVarList", 0..=1, |a| {
-        Ok(each(a.state.read(query(a, Subject::Variables)?)?).map(metadata).collect())
+        Ok(each(a.state.read(query(a, QueryKind::Variables)?)?).map(metadata).collect())
     }),
     ("nomadVarListSafe", 0..=1, |a| {
-        Ok(each(a.state.require(query(a, Subject::Variables)?)?).map(metadata).collect())
+        Ok(each(a.state.require(query(a, QueryKind::Variables)?)?).map(metadata).collect())
     }),
     ("nomadService", 1..=3, instances),
     ("nomadServices", 0..=1, |a| {
-        let listed = each(&a.state.read(Query::new(Subject::NomadServices, ""))?[0]["Services"]);
+        let listed = each(&a.state.read(Query::new(QueryKind::NomadServices, ""))?[0]["Services"]);
         let named = |it: &Json| {
             [("Name", text_of(&it["ServiceName"])), ("Tags", sorted_texts(&it["Tags"]))]
         };
@@ -65,11 +65,11 @@ fn listed(a: &mut Call, pick: fn(String, Value) -> Value) -> CallResult {
 }
 
 /// Parses an argument of the form `path@namespace.region`.
-fn query(a: &Call, subject: Subject) -> CallResult<Query> {
+fn query(a: &Call, subject: QueryKind) -> CallResult<Query> {
     let text = a.optional_text(0)?;
     let (path, scope) = text.split_once('@').unwrap_or((&text, ""));
     let path = path.trim().trim_matches('/');
-    if path.is_empty() && subject == Subject::Variable {
+    if path.is_empty() && subject == QueryKind::Variable {
         return Err("the path is empty".into());
     }
     Ok(Query::new(subject, path).with("namespace", scope.split('.').next().unwrap_or("")))
@@ -111,7 +111,7 @@ fn instances(a: &mut Call) -> CallResult {
     let text = a.text(a.values.len() - 1)?;
     let text = text.split('@').next().unwrap_or("");
     let (tag, name) = text.rsplit_once('.').map_or((None, text), |(tag, name)| (Some(tag), name));
-    let found = a.state.read(Query::new(Subject::NomadService, name).with("choose", &choose))?;
+    let found = a.state.read(Query::new(QueryKind::NomadService, name).with("choose", &choose))?;
     let instance = |it: &Json| {
         let fields = [
             ("ID", text_of(&it["ID"])),

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use serde_json::Value as Json;
 
 use crate::model::Query;
-use crate::spec::template::rendering::{Inputs, Outcome};
+use crate::spec::template::rendering::{RenderOutcome, TemplateInputs};
 use crate::spec::template::value::{Entries, Map, Value};
 
 /// The budget of work for one rendering, in bytes handled. It bounds both time and memory.
@@ -15,17 +15,17 @@ const WORK_LIMIT: usize = 256 << 20;
 
 /// What the functions share during one rendering.
 pub struct RenderState<'a> {
-    pub inputs: &'a Inputs<'a>,
+    pub inputs: &'a TemplateInputs<'a>,
     pub reads: BTreeSet<Query>,
     /// The first query that was pending or missing. If there is one, the output is discarded.
-    pub blocked_by: Option<Outcome>,
+    pub blocked_by: Option<RenderOutcome>,
     pub scratch: Entries,
     changed_maps: Vec<Rc<Map>>,
     work: usize,
 }
 
 impl<'a> RenderState<'a> {
-    pub fn new(inputs: &'a Inputs) -> Self {
+    pub fn new(inputs: &'a TemplateInputs) -> Self {
         Self {
             inputs,
             reads: BTreeSet::new(),
@@ -51,13 +51,13 @@ impl<'a> RenderState<'a> {
         let result = self.inputs.answers.get(&query);
         // Reading Vault can issue credentials, so it is not requested while its path may still
         // depend on a pending query.
-        if result.is_some() || self.blocked_by.is_none() || !query.subject.is_vaults() {
+        if result.is_some() || self.blocked_by.is_none() || !query.subject.is_vault() {
             self.reads.insert(query.clone());
         }
         match result {
             Some(result) => result.as_ref().map_err(|why| format!("cannot read {query}: {why}")),
             None => {
-                self.blocked_by.get_or_insert(Outcome::Unanswered);
+                self.blocked_by.get_or_insert(RenderOutcome::Pending);
                 Ok(&Json::Null)
             }
         }
@@ -67,7 +67,7 @@ impl<'a> RenderState<'a> {
     pub fn require(&mut self, query: Query) -> Result<&'a Json, String> {
         let result = self.read(query.clone())?;
         if result.is_null() || result.as_array().is_some_and(Vec::is_empty) {
-            self.blocked_by.get_or_insert(Outcome::Missing(query));
+            self.blocked_by.get_or_insert(RenderOutcome::Missing(query));
         }
         Ok(result)
     }

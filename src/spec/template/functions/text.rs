@@ -7,7 +7,7 @@ use sha2::Digest;
 
 use super::call::{Call, CallResult, Function, UNLIMITED};
 use super::sockaddr;
-use crate::model::{Query, Subject};
+use crate::model::{Query, QueryKind};
 use crate::spec::template::value::{NODE_BYTES, Value, check_size};
 
 pub const FUNCTIONS: &[Function] = &[
@@ -18,7 +18,7 @@ pub const FUNCTIONS: &[Function] = &[
         None => Err(format!("{} is not set", a.text(0)?)),
     }),
     ("file", 1..=1, |a| {
-        let content = a.state.require(Query::new(Subject::File, a.text(0)?))?;
+        let content = a.state.require(Query::new(QueryKind::File, a.text(0)?))?;
         decode(&STANDARD, content.as_str().unwrap_or(""))
     }),
     ("sockaddr", 1..=UNLIMITED, sockaddr::evaluate),

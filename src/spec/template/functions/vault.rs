@@ -2,21 +2,21 @@
 
 use super::call::{Call, CallResult, Function, UNLIMITED};
 use super::json_fields::{each, int_of, map_of_texts, sorted_texts, text_of};
-use crate::model::{Query, Subject};
+use crate::model::{Query, QueryKind};
 use crate::spec::template::value::Value;
 
 pub const FUNCTIONS: &[Function] = &[
     ("secret", 1..=UNLIMITED, secret),
     ("secrets", 1..=1, |a| {
         let listed =
-            a.state.read(Query::new(Subject::Secrets, a.text(0)?.trim().trim_matches('/')))?;
+            a.state.read(Query::new(QueryKind::Secrets, a.text(0)?.trim().trim_matches('/')))?;
         Ok(sorted_texts(&listed["data"]["keys"]))
     }),
 ];
 
 /// Reads a secret. With `key=value` arguments it writes them instead, and returns Vault's reply.
 fn secret(a: &mut Call) -> CallResult {
-    let mut query = Query::new(Subject::Secret, a.text(0)?.trim().trim_matches('/'));
+    let mut query = Query::new(QueryKind::Secret, a.text(0)?.trim().trim_matches('/'));
     for pair in a.texts_from(1)?.iter().filter(|it| !it.is_empty()) {
         let (key, value) =
             pair.split_once('=').ok_or("after the path come only key=value pairs")?;

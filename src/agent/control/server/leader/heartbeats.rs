@@ -46,7 +46,7 @@ pub async fn watch_nodes(server: &Server) {
 fn contact_down_node(server: &Server, node: &NodeId) {
     let member = server.read(|state| state.access().member(node).cloned());
     if let Some((mesh, member)) = server.group.mesh.get().cloned().zip(member) {
-        let greet = async move { mesh.greet(&member).await };
+        let greet = async move { mesh.exchange_rosters(&member).await };
         tokio::spawn(tokio::time::timeout(server.liveness.grace, greet));
     }
 }

@@ -59,7 +59,7 @@ impl Leader {
     /// Does the leader's work in each term in which this server leads. It never returns.
     pub async fn run(mut self) {
         let server = self.server.clone();
-        let mut raft_status = server.group.standing();
+        let mut raft_status = server.group.status();
         loop {
             let Some(term) = server.leader_term(&raft_status.borrow_and_update()) else {
                 let _ = raft_status.changed().await;
@@ -120,7 +120,7 @@ impl Leader {
                 Ok(()) => inbox.waiting.clear(),
                 Err(RaftError::NotLeading) => {
                     scheduler = Scheduler::default();
-                    while self.server.group.read_point().await.is_err() {
+                    while self.server.group.read_index().await.is_err() {
                         tokio::time::sleep(RETRY_PAUSE).await;
                     }
                     inbox.waiting.retain(|(_, since)| since.elapsed() < WRITE_LIMIT);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::error::Error;
 use std::time::Duration;
 
-use crate::agent::control::raft::Seats;
+use crate::agent::control::raft::RaftMembers;
 use crate::agent::control::server::Server;
 use crate::agent::control::server::quorum::has_quorum;
 use crate::agent::control::state::{AccessCommand, Command, State};
@@ -27,7 +27,7 @@ enum Step {
     RemoveNode(NodeId),
 }
 
-fn pending_steps(state: &State, raft_members: Seats) -> Vec<Step> {
+fn pending_steps(state: &State, raft_members: RaftMembers) -> Vec<Step> {
     let access = state.access();
     if let Some(voters) = raft_members.next_voters {
         return vec![Step::FinishChange(voters)];
@@ -56,7 +56,7 @@ fn pending_steps(state: &State, raft_members: Seats) -> Vec<Step> {
 /// Runs for as long as this server leads.
 pub async fn reconcile(server: &Server) {
     let due = |state: &State| {
-        Some(pending_steps(state, server.group.replica.seats())).filter(|it| !it.is_empty())
+        Some(pending_steps(state, server.group.replica.members())).filter(|it| !it.is_empty())
     };
     loop {
         let mut has_advanced = false;
@@ -78,12 +78,12 @@ pub async fn reconcile(server: &Server) {
 /// Returns `false` if the step has to wait.
 async fn apply_step(server: &Server, step: &Step) -> Result<bool, Box<dyn Error + Send + Sync>> {
     let group = &server.group;
-    let (mut voters, followers) = (group.replica.seats().voters, group.followers());
+    let (mut voters, followers) = (group.replica.members().voters, group.followers());
     match *step {
         Step::FinishChange(ref voters) => group.set_voters(voters.clone()).await?,
         Step::AddLearner(id) => group.add_learner(id).await?,
         Step::Promote(id) => {
-            let behind = followers.get(&id).filter(|it| it.in_touch).and_then(|it| it.behind);
+            let behind = followers.get(&id).filter(|it| it.reachable).and_then(|it| it.behind);
             if behind.is_none_or(|behind| behind > CAUGHT_UP_WITHIN) {
                 return Ok(false);
             }
@@ -92,7 +92,7 @@ async fn apply_step(server: &Server, step: &Step) -> Result<bool, Box<dyn Error 
             tracing::info!("server {id} has caught up, and is now a voter");
         }
         Step::RemoveVoter(id) if id == group.id => {
-            group.hand_over().await;
+            group.transfer_leadership().await;
             return Ok(false);
         }
         Step::RemoveVoter(id) => {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::agent::control::server::Server;
 use crate::agent::control::server::http::{ApiError, REGION, Reply, reply};
 use crate::agent::control::state::State;
-use crate::api::{MemberStatus, Part, split_address};
+use crate::api::{MemberKind, MemberStatus, split_address};
 use crate::model::NodeId;
 
 /// The version of HashiCorp's Raft protocol that its clients expect to see.
@@ -30,7 +30,7 @@ pub fn routes() -> Router<Server> {
 /// because Nomad's clients need one.
 async fn servers(server: &Server) -> Vec<MemberStatus> {
     let mut servers = server.cluster_status().await.members;
-    servers.retain(|member| member.part != Part::Worker);
+    servers.retain(|member| member.kind != MemberKind::Worker);
     servers
         .iter_mut()
         .filter(|it| it.address.is_empty())
@@ -88,7 +88,7 @@ async fn agent_self(RouterState(server): RouterState<Server>) -> Reply {
     });
     let stats = json!({
         "client": {"node_id": me.id},
-        "nomad": {"leader": (me.part == Part::Leader).to_string()},
+        "nomad": {"leader": (me.kind == MemberKind::Leader).to_string()},
     });
     reply_at_nodes_index(
         &server,
@@ -97,7 +97,7 @@ async fn agent_self(RouterState(server): RouterState<Server>) -> Reply {
 }
 
 async fn health(RouterState(server): RouterState<Server>) -> Reply {
-    let error = server.cluster_status().await.trouble;
+    let error = server.cluster_status().await.problem;
     let status = if error.is_none() { StatusCode::OK } else { StatusCode::INTERNAL_SERVER_ERROR };
     let component =
         |error: Option<&str>| json!({"ok": error.is_none(), "message": error.unwrap_or("ok")});
@@ -107,7 +107,7 @@ async fn health(RouterState(server): RouterState<Server>) -> Reply {
 
 /// Returns the leader's address, or an empty string while there is no leader.
 async fn leader(RouterState(server): RouterState<Server>) -> Reply {
-    let leader = servers(&server).await.into_iter().find(|it| it.part == Part::Leader);
+    let leader = servers(&server).await.into_iter().find(|it| it.kind == MemberKind::Leader);
     reply_at_nodes_index(&server, &leader.map(|leader| leader.address).unwrap_or_default())
 }
 
@@ -122,7 +122,7 @@ async fn raft_configuration(RouterState(server): RouterState<Server>) -> Reply {
     let peer = |member: MemberStatus| {
         json!({
             "ID": member.id, "Node": format!("{}.{REGION}", member.name), "Address": member.address,
-            "Leader": member.part == Part::Leader, "Voter": member.part != Part::Learner,
+            "Leader": member.kind == MemberKind::Leader, "Voter": member.kind != MemberKind::Learner,
             "RaftProtocol": RAFT_PROTOCOL,
         })
     };

@@ -11,7 +11,7 @@ use crate::agent::control::state::{Command, JobEntry, State};
 use crate::model::{Deployment, JobKey};
 
 pub fn all(state: &State) -> impl Iterator<Item = (&JobEntry, &Deployment)> {
-    state.jobs().flat_map(|(_, entry)| entry.own_deployments().map(move |it| (entry, it)))
+    state.jobs().flat_map(|(_, entry)| entry.deployments_since_purge().map(move |it| (entry, it)))
 }
 
 fn find<'a>(state: &'a State, id: &str) -> Result<(&'a JobEntry, &'a Deployment), ApiError> {

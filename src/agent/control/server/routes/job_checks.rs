@@ -17,7 +17,9 @@ use crate::agent::control::server::{Server, views};
 use crate::agent::control::state::{Command, Decision, Registration, State};
 use crate::api::{JobPreview, PlanReply, PreviewRequest, RegisterRequest};
 use crate::model::{AllocId, EvalId, Job, Time};
-use crate::spec::jobspec::{self, Content, FileError, Inputs, JobFile, SourceFile, VariableValues};
+use crate::spec::jobspec::{
+    self, FileError, JobFile, JobFileContent, JobInputs, SourceFile, VariableValues,
+};
 
 /// A parse or a plan may take a whole core and hundreds of megabytes, so only two run at a time.
 static HEAVY_WORK: Semaphore = Semaphore::const_new(2);
@@ -151,13 +153,14 @@ fn read_job(request: ParseRequest) -> Result<Job, String> {
     let (mut values, mut diagnostics) = (VariableValues::default(), Vec::new());
     values.set_from_file(&SourceFile::new("Variables", request.variables), &mut diagnostics);
     let seed = uuid::Uuid::new_v4().into_bytes();
-    let inputs = Inputs { values: &values, files: &NoFiles, sensitive: &[], namespace: None, seed };
+    let inputs =
+        JobInputs { values: &values, files: &NoFiles, sensitive: &[], namespace: None, seed };
     let file = JobFile::read(&SourceFile::new("JobHCL", request.text), inputs);
     let errors = diagnostics.iter().chain(&file.diagnostics).filter(|it| it.is_error());
     let errors: String = errors.map(|error| format!("{error}\n")).collect();
     match file.content {
         _ if !errors.is_empty() => Err(errors),
-        Content::Job(mut parsed) => {
+        JobFileContent::Job(mut parsed) => {
             if request.canonicalize {
                 parsed.job.canonicalize();
             }

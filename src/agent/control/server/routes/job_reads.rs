@@ -187,7 +187,9 @@ pub async fn deployments(
     params: Params,
 ) -> Reply {
     query_job_or_empty(server, id, params, |state, entry| {
-        Vec::from_iter(entry.own_deployments().map(|it| nomad_json::deployment(state, entry, it)))
+        Vec::from_iter(
+            entry.deployments_since_purge().map(|it| nomad_json::deployment(state, entry, it)),
+        )
     })
     .await
 }
@@ -198,7 +200,7 @@ pub async fn deployment(
     params: Params,
 ) -> Reply {
     query_job_or_empty(server, id, params, |state, entry| {
-        entry.own_deployments().next().map(|it| nomad_json::deployment(state, entry, it))
+        entry.deployments_since_purge().next().map(|it| nomad_json::deployment(state, entry, it))
     })
     .await
 }

@@ -92,7 +92,7 @@ pub fn full_allocation(state: &State, alloc: &Allocation) -> Value {
 }
 
 pub fn evaluation(entry: &JobEntry, eval: &Evaluation) -> Value {
-    let has_shortfalls = !eval.shortfalls.is_empty() && eval.status != EvalStatus::Blocked;
+    let has_shortfalls = !eval.placement_failures.is_empty() && eval.status != EvalStatus::Blocked;
     let blocked = entry.blocked_evaluation().filter(|_| has_shortfalls);
     let more = json!({
         "Type": entry.current.job.kind(),

@@ -22,7 +22,7 @@ struct ChooseOption {
 }
 
 async fn emulates_consul(RouterState(server): RouterState<Server>) -> axum::Json<bool> {
-    axum::Json(server.read(catalogue::stands_in_for_consul))
+    axum::Json(server.read(catalogue::emulates_consul))
 }
 
 async fn list(RouterState(server): RouterState<Server>, params: Params) -> Reply {

@@ -17,7 +17,7 @@ use super::settings::EngineKind;
 use super::{mounts, network, podman};
 use crate::agent::node::driver::config::{ConfigReader, capability_name};
 use crate::agent::node::driver::failure::StartResult;
-use crate::agent::node::driver::{Control, Run, TaskSpec, passing, permanent};
+use crate::agent::node::driver::{Run, RunControl, TaskSpec, permanent, transient};
 use crate::agent::node::supervise::DEFAULT_CAPABILITIES;
 use crate::host::boot_id;
 use crate::model::AllocatedPort;
@@ -29,7 +29,7 @@ impl Engine {
         &self,
         run: &Run,
         mut spec: TaskSpec,
-        control: &Control,
+        control: &RunControl,
     ) -> StartResult<Option<ImageLease>> {
         let mut settings = std::mem::take(&mut spec.config);
         if self.kind == EngineKind::Podman {
@@ -42,7 +42,7 @@ impl Engine {
 
         let lease = tokio::select! {
             lease = self.ensure_image(&image, run, spec.is_restart, control) => lease?,
-            () = control.called_off() => return Ok(None),
+            () = control.cancelled() => return Ok(None),
         };
         body.image = Some(image.name);
         if !self.create_with_legacy_mac_address(&container_name(run), &body).await? {
@@ -60,7 +60,7 @@ impl Engine {
         let created = async { self.client()?.create_container(Some(options), body).await };
         created.await.map(drop).map_err(|error| {
             let message = format!("cannot create the container: {}", self.explain(&error));
-            if status_of(&error) == Some(400) { permanent(message) } else { passing(message) }
+            if status_of(&error) == Some(400) { permanent(message) } else { transient(message) }
         })
     }
 

@@ -9,8 +9,8 @@ use futures_util::StreamExt;
 use super::engine::Engine;
 use super::exec;
 use super::labels::container_name;
-use crate::agent::node::driver::{Control, Driver, ExecSession, Run, TaskSpec, Usage};
-use crate::agent::node::lifecycle::TaskNews;
+use crate::agent::node::driver::{Driver, ExecSession, Run, RunControl, TaskSpec, Usage};
+use crate::agent::node::lifecycle::TaskUpdate;
 
 #[async_trait]
 impl Driver for Engine {
@@ -18,14 +18,14 @@ impl Driver for Engine {
         true
     }
 
-    async fn run(&self, run: &Run, spec: Option<TaskSpec>, control: &mut Control) -> TaskNews {
+    async fn run(&self, run: &Run, spec: Option<TaskSpec>, control: &mut RunControl) -> TaskUpdate {
         let Some(spec) = spec else {
             return self.follow(run, control).await;
         };
         match self.create(run, spec, control).await {
             Ok(Some(_image_in_use)) => self.follow(run, control).await,
-            Ok(None) => TaskNews::Vanished,
-            Err(failure) => TaskNews::StartFailed(failure),
+            Ok(None) => TaskUpdate::Vanished,
+            Err(failure) => TaskUpdate::StartFailed(failure),
         }
     }
 

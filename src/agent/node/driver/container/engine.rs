@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 
 use super::error::{explain, status_of};
 use super::image_store::ImageStore;
-use super::labels::{ALLOC_LABEL, DATA_DIR_LABEL, NODE_LABEL, Owner, TASK_LABEL};
+use super::labels::{ALLOC_LABEL, ContainerOwner, DATA_DIR_LABEL, NODE_LABEL, TASK_LABEL};
 use super::podman;
 use super::pull::Pulls;
 use super::settings::{EngineKind, EngineSettings};
@@ -26,13 +26,13 @@ pub struct Engine {
     pub kind: EngineKind,
     pub settings: EngineSettings,
     pub(super) endpoint: String,
-    owner: Owner,
+    owner: ContainerOwner,
     pub(super) pulls: Arc<Pulls>,
     pub(super) images: ImageStore,
 }
 
 impl Engine {
-    pub fn new(kind: EngineKind, settings: EngineSettings, owner: Owner) -> Self {
+    pub fn new(kind: EngineKind, settings: EngineSettings, owner: ContainerOwner) -> Self {
         let endpoint = settings.endpoint.clone().unwrap_or_else(|| match kind {
             EngineKind::Docker => {
                 let named = std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty());
@@ -65,8 +65,7 @@ impl Engine {
     }
 
     /// Resolves when the connection to the engine breaks.
-    // RENAME wait_for_disconnect
-    pub async fn disconnection(&self) {
+    pub async fn wait_for_disconnect(&self) {
         let Ok(client) = self.client() else { return };
         let filters =
             HashMap::from([("label".to_owned(), vec!["trueup.no_such_label".to_owned()])]);

@@ -14,8 +14,8 @@ use super::error::status_of;
 use super::labels::{BOOT_LABEL, container_name};
 use super::{logs, network};
 use crate::agent::node::driver::signal::{is_shutdown_code, signal_number};
-use crate::agent::node::driver::{Control, Order, Run, passing, permanent};
-use crate::agent::node::lifecycle::{Exit, StartFailure, TaskNews};
+use crate::agent::node::driver::{Run, RunControl, RunInstruction, permanent, transient};
+use crate::agent::node::lifecycle::{Exit, StartFailure, TaskUpdate};
 use crate::host::{Backoff, boot_id};
 use crate::model::Time;
 
@@ -27,7 +27,7 @@ const LONGEST_RETRY: Duration = Duration::from_secs(2);
 impl Engine {
     /// The container's state is unknown while the engine is unreachable, so this waits for the
     /// engine and reports the wait.
-    pub(super) async fn follow(&self, run: &Run, control: &mut Control) -> TaskNews {
+    pub(super) async fn follow(&self, run: &Run, control: &mut RunControl) -> TaskUpdate {
         let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
         let mut has_reported_wait = false;
         let mut was_seen_running = false;
@@ -39,9 +39,9 @@ impl Engine {
                 Ok(update) => return update,
                 Err(error) if status_of(&error) != Some(404) => error,
                 Err(_) if was_seen_running => {
-                    return TaskNews::Exited(Exit::Unknown("its container was removed".into()));
+                    return TaskUpdate::Exited(Exit::Unknown("its container was removed".into()));
                 }
-                Err(_) => return TaskNews::Vanished,
+                Err(_) => return TaskUpdate::Vanished,
             };
             if was_connected {
                 backoff.reset();
@@ -51,7 +51,7 @@ impl Engine {
                 if !std::mem::replace(&mut has_reported_wait, true) {
                     let reason =
                         format!("waiting for the container engine: {}", self.explain(&error));
-                    control.tell(TaskNews::Waiting(reason));
+                    control.send_update(TaskUpdate::Waiting(reason));
                 }
                 backoff.wait().await;
             }
@@ -62,14 +62,14 @@ impl Engine {
     async fn follow_while_connected(
         &self,
         run: &Run,
-        control: &mut Control,
+        control: &mut RunControl,
         was_connected: &mut bool,
-    ) -> Result<TaskNews, Error> {
+    ) -> Result<TaskUpdate, Error> {
         let (client, name) = (self.client()?, container_name(run));
         let mut container = client.inspect_container(&name, None).await?;
         if started_at(&container).is_none() {
-            if control.is_called_off() {
-                return Ok(TaskNews::Vanished);
+            if control.is_cancelled() {
+                return Ok(TaskUpdate::Vanished);
             }
             // An engine may start a container and still reply with an error, so the container is
             // inspected in either case.
@@ -79,7 +79,7 @@ impl Engine {
             };
             container = client.inspect_container(&name, None).await?;
             if started_at(&container).is_none() {
-                return Ok(TaskNews::StartFailed(start_failure(start_error)));
+                return Ok(TaskUpdate::StartFailed(start_failure(start_error)));
             }
         }
         let config = container.config.clone().unwrap_or_default();
@@ -87,14 +87,14 @@ impl Engine {
         if state(&container).exit_code.is_some_and(|code| is_shutdown_code(code as i32))
             && boot.is_some_and(|boot| *boot != boot_id())
         {
-            return Ok(TaskNews::Vanished);
+            return Ok(TaskUpdate::Vanished);
         }
         let _image_in_use = self.images.lease(container.image.as_deref().unwrap_or_default());
         if let Some(endpoint) = network::endpoint_of(&container) {
             run.endpoint.get_or_init(|| endpoint);
         }
         *was_connected = true;
-        control.tell(TaskNews::Started(started_at(&container).unwrap_or_else(Time::now)));
+        control.send_update(TaskUpdate::Started(started_at(&container).unwrap_or_else(Time::now)));
 
         let default_signal = config.stop_signal.filter(|signal| !signal.is_empty());
         let exit = async {
@@ -105,7 +105,7 @@ impl Engine {
             }
             Ok(exit_of(&state(&container)))
         };
-        logs::copy_during(&client, &name, run, exit).await.map(TaskNews::Exited)
+        logs::copy_during(&client, &name, run, exit).await.map(TaskUpdate::Exited)
     }
 }
 
@@ -113,7 +113,7 @@ async fn forward_signals_until_exit(
     client: &Docker,
     name: &str,
     default_signal: Option<&str>,
-    control: &mut Control,
+    control: &mut RunControl,
 ) -> Result<(), Error> {
     let mut exit = client.wait_container(name, None);
     loop {
@@ -126,9 +126,9 @@ async fn forward_signals_until_exit(
                 None => Err(std::io::Error::from(std::io::ErrorKind::UnexpectedEof).into()),
             },
             instruction = control.next_instruction() => match instruction {
-                Order::Run => continue,
-                Order::Kill => libc::SIGKILL.to_string(),
-                Order::Stop(named) => match named.as_deref().and_then(signal_number) {
+                RunInstruction::Run => continue,
+                RunInstruction::Kill => libc::SIGKILL.to_string(),
+                RunInstruction::Stop(named) => match named.as_deref().and_then(signal_number) {
                     Some(number) => number.to_string(),
                     None => default_signal.unwrap_or("SIGTERM").to_owned(),
                 },
@@ -168,6 +168,6 @@ fn start_failure(start_error: Option<String>) -> StartFailure {
     if permanent_signs.iter().any(|sign| reason.contains(sign)) {
         permanent(message)
     } else {
-        passing(message)
+        transient(message)
     }
 }

@@ -16,8 +16,8 @@ use super::image_store::ImageLease;
 use super::{auth, pull};
 use crate::agent::node::driver::config::ConfigReader;
 use crate::agent::node::driver::failure::StartResult;
-use crate::agent::node::driver::{Control, Run, passing, permanent};
-use crate::agent::node::lifecycle::TaskNews;
+use crate::agent::node::driver::{Run, RunControl, permanent, transient};
+use crate::agent::node::lifecycle::TaskUpdate;
 use crate::model::{ImageRef, Nanos};
 
 pub struct Image {
@@ -83,9 +83,9 @@ impl Engine {
         image: &Image,
         run: &Run,
         is_restart: bool,
-        control: &Control,
+        control: &RunControl,
     ) -> StartResult<ImageLease> {
-        let client = self.client().map_err(|error| passing(self.explain(&error)))?;
+        let client = self.client().map_err(|error| transient(self.explain(&error)))?;
         let before = self.lease_image(&client, &image.name).await?;
         let may_be_stale = image.name.ends_with(":latest") && !is_restart;
         let must_fetch = image.force_pull || may_be_stale || (image.load.is_some() && !is_restart);
@@ -95,16 +95,16 @@ impl Engine {
         };
         match &image.load {
             Some(archive) => {
-                control.tell(TaskNews::Waiting(format!("loading {}", archive.display())));
+                control.send_update(TaskUpdate::Waiting(format!("loading {}", archive.display())));
                 self.load(&client, run, archive, image.timeout).await?;
             }
             None => {
-                control.tell(TaskNews::Waiting(format!("pulling {}", image.name)));
+                control.send_update(TaskUpdate::Waiting(format!("pulling {}", image.name)));
                 self.pull(&client, image, run).await?;
             }
         }
         let missing =
-            || passing(format!("the engine has no image {} after fetching it", image.name));
+            || transient(format!("the engine has no image {} after fetching it", image.name));
         let lease = self.lease_image(&client, &image.name).await?.ok_or_else(missing)?;
         self.images.record_fetch(&image.name, before.as_ref(), &lease);
         Ok(lease)
@@ -119,7 +119,7 @@ impl Engine {
         let _no_removals = self.images.removal.read().await;
         let found = find_image(client, name).await.map_err(|error| match status_of(&error) {
             Some(400) => permanent(format!("image {name}: {}", self.explain(&error))),
-            _ => passing(format!("cannot look for image {name}: {}", self.explain(&error))),
+            _ => transient(format!("cannot look for image {name}: {}", self.explain(&error))),
         })?;
         Ok(found.map(|image| self.images.lease(&image.id.unwrap_or_default())))
     }
@@ -130,7 +130,7 @@ impl Engine {
             None => match auth::stored_credentials(&self.settings, &image.name).await {
                 Ok(stored) => stored,
                 Err(_) if image.auth_soft_fail => None,
-                Err(why) => return Err(passing(format!("cannot pull {}: {why}", image.name))),
+                Err(why) => return Err(transient(format!("cannot pull {}: {why}", image.name))),
             },
         };
         let request = pull::PullRequest {
@@ -157,14 +157,16 @@ impl Engine {
         }
         let file = tokio::fs::File::open(path)
             .await
-            .map_err(|error| passing(failed(error.to_string())))?;
+            .map_err(|error| transient(failed(error.to_string())))?;
         let body = tokio_util::io::ReaderStream::with_capacity(file, 256 * 1024);
         let options = ImportImageOptions { quiet: true, ..Default::default() };
         let client = client.clone().with_timeout(limit.to_std());
         let loading = client.import_image_stream(options, body, None).try_collect::<Vec<_>>();
         match tokio::time::timeout(limit.to_std(), loading).await {
-            Ok(result) => result.map(drop).map_err(|error| passing(failed(self.explain(&error)))),
-            Err(_) => Err(passing(failed(format!("not done within image_pull_timeout, {limit}")))),
+            Ok(result) => result.map(drop).map_err(|error| transient(failed(self.explain(&error)))),
+            Err(_) => {
+                Err(transient(failed(format!("not done within image_pull_timeout, {limit}"))))
+            }
         }
     }
 }

@@ -15,8 +15,7 @@ pub const IPV6_LABEL: &str = "trueup.advertise_ipv6_address";
 /// Identifies the agent that owns a container. Both parts are needed: a copy of the data folder has
 /// the same node id, and an agent inside a container may have the same path.
 #[derive(Clone, Debug)]
-// RENAME ContainerOwner
-pub struct Owner {
+pub struct ContainerOwner {
     pub data_dir: PathBuf,
     pub node: NodeId,
 }

@@ -95,7 +95,7 @@ impl Copier {
     fn open(run: &Run, stream: Stream) -> io::Result<Option<Self>> {
         let Some(limits) = run.log_limits else { return Ok(None) };
         let log = LogWriter::new(LogFolder::open(&run.log_folder(), &run.task, stream)?, limits)?;
-        let path = run.records.join(format!("{}.json", stream.name()));
+        let path = run.record_folder.join(format!("{}.json", stream.name()));
         let stored = std::fs::read(&path).ok().and_then(|text| serde_json::from_slice(&text).ok());
         let fresh = Cursor {
             format: CURSOR_FORMAT,
@@ -272,7 +272,7 @@ mod tests {
             alloc: Default::default(),
             task: "web".into(),
             number: 1,
-            records: folder.path().into(),
+            record_folder: folder.path().into(),
             alloc_folder: folder.path().into(),
             log_limits: Some(LogLimits { max_files: 2, max_file_bytes: 1000 }),
             endpoint: Default::default(),

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::engine::Engine;
 use crate::agent::node::driver::failure::StartResult;
-use crate::agent::node::driver::passing;
+use crate::agent::node::driver::transient;
 
 const FIRST_WITH_ENDPOINT_ADDRESSES: u32 = 44;
 
@@ -23,7 +23,7 @@ impl Engine {
         let Some(address) = endpoints.filter_map(|(_, it)| it.mac_address.as_ref()).next() else {
             return Ok(false);
         };
-        let failed = |why: String| passing(format!("cannot create the container: {why}"));
+        let failed = |why: String| transient(format!("cannot create the container: {why}"));
         let client = self.client().map_err(|error| failed(self.explain(&error)))?;
         let version = client.version().await.map_err(|error| failed(self.explain(&error)))?;
         let minor = version.api_version.and_then(|it| it.strip_prefix("1.")?.parse::<u32>().ok());

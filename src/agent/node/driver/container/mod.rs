@@ -24,6 +24,6 @@ mod pull;
 mod settings;
 
 pub use engine::Engine;
-pub use labels::Owner;
+pub use labels::ContainerOwner;
 pub use network::NetworkSpec;
 pub use settings::{EngineKind, EngineSettings};

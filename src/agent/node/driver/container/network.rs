@@ -14,7 +14,7 @@ use futures_util::TryStreamExt;
 use super::engine::{Engine, non_empty};
 use super::labels::IPV6_LABEL;
 use crate::agent::node::driver::failure::StartResult;
-use crate::agent::node::driver::{Endpoint, GroupNetwork, passing, permanent};
+use crate::agent::node::driver::{Endpoint, GroupNetwork, permanent, transient};
 use crate::model::{AllocId, AllocatedPort, Dns};
 
 const PAUSE_IMAGE: &str = "localhost/trueup-network:1";
@@ -51,7 +51,7 @@ impl Engine {
             return Ok(network);
         }
         let failed =
-            |error| passing(format!("cannot make the group's network: {}", self.explain(&error)));
+            |error| transient(format!("cannot make the group's network: {}", self.explain(&error)));
         let client = self.client().map_err(failed)?;
         let _image_in_use = match self.lease_image(&client, PAUSE_IMAGE).await? {
             Some(lease) => Some(lease),
@@ -85,7 +85,9 @@ impl Engine {
             self.create_named(name.clone(), body).await?;
         }
         client.start_container(&name, None).await.map_err(failed)?;
-        self.find_network(alloc).await.ok_or_else(|| passing("the group's network did not stay up"))
+        self.find_network(alloc)
+            .await
+            .ok_or_else(|| transient("the group's network did not stay up"))
     }
 
     /// Removes whatever the allocation still has on the engine.

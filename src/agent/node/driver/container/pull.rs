@@ -18,7 +18,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use super::error::{explain, status_of};
-use crate::agent::node::driver::{passing, permanent};
+use crate::agent::node::driver::{permanent, transient};
 use crate::agent::node::lifecycle::StartFailure;
 use crate::api::PullProgress;
 use crate::model::{AllocId, Nanos};
@@ -118,7 +118,7 @@ impl Pulls {
         // join the old download.
         let own = pull.clone();
         tokio::spawn(async move {
-            let result = work.await.unwrap_or_else(|panic| Err(passing(panic.to_string())));
+            let result = work.await.unwrap_or_else(|panic| Err(transient(panic.to_string())));
             own.result.send_replace(Some(result));
         });
         PullWaiter { pull, alloc: alloc.clone() }
@@ -196,7 +196,7 @@ impl Pull {
         let lower = reason.to_lowercase();
         let is_permanent =
             status_of(error) == Some(400) || PERMANENT_SIGNS.iter().any(|it| lower.contains(it));
-        if is_permanent { permanent(message) } else { passing(message) }
+        if is_permanent { permanent(message) } else { transient(message) }
     }
 
     fn timeout_failure(&self, why: &str) -> StartFailure {
@@ -210,7 +210,7 @@ impl Pull {
         if layers.by_id.values().any(|layer| layer.stage == LayerStage::Retrying) {
             message += "; the registry fails to serve a layer, which the engine keeps retrying";
         }
-        passing(message)
+        transient(message)
     }
 }
 

@@ -173,7 +173,7 @@ mod tests {
                 alloc: "alloc".to_owned().into(),
                 task: "task".into(),
                 number,
-                records: PathBuf::new(),
+                record_folder: PathBuf::new(),
                 alloc_folder: PathBuf::new(),
                 log_limits: None,
                 endpoint: Default::default(),

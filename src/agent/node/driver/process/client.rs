@@ -9,10 +9,10 @@ use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::net::UnixStream;
 
-use super::fork_server::Nursery;
+use super::fork_server::ForkServer;
 use crate::agent::node::driver::descriptor::send_descriptors;
-use crate::agent::node::driver::{Control, Run};
-use crate::agent::node::lifecycle::TaskNews;
+use crate::agent::node::driver::{Run, RunControl};
+use crate::agent::node::lifecycle::TaskUpdate;
 use crate::agent::node::supervise::{
     LaunchSpec, SupervisorRecord, SupervisorReply, SupervisorRequest, to_line,
 };
@@ -26,7 +26,7 @@ fn socket_path(folder: &File) -> PathBuf {
 }
 
 pub fn record_path(run: &Run) -> PathBuf {
-    run.records.join("run.json")
+    run.record_folder.join("run.json")
 }
 
 /// Returns `None` if no record was written for this run.
@@ -38,8 +38,12 @@ pub fn read_record(run: &Run) -> Option<SupervisorRecord> {
 
 impl SupervisorClient {
     /// Has the fork server start a supervisor, and sends the supervisor what to run.
-    pub async fn launch(fork_server: &Nursery, run: &Run, launch: &LaunchSpec) -> io::Result<Self> {
-        let folder = File::open(&run.records)?;
+    pub async fn launch(
+        fork_server: &ForkServer,
+        run: &Run,
+        launch: &LaunchSpec,
+    ) -> io::Result<Self> {
+        let folder = File::open(&run.record_folder)?;
         let _ = fs::remove_file(socket_path(&folder));
         let listener = std::os::unix::net::UnixListener::bind(socket_path(&folder))?;
         let mut supervisor = Self::connect(run).await?;
@@ -51,14 +55,14 @@ impl SupervisorClient {
     }
 
     pub async fn connect(run: &Run) -> io::Result<Self> {
-        let socket = UnixStream::connect(socket_path(&File::open(&run.records)?)).await?;
+        let socket = UnixStream::connect(socket_path(&File::open(&run.record_folder)?)).await?;
         Ok(Self(BufReader::with_capacity(512, socket).lines()))
     }
 
     /// Connects to a supervisor that an earlier agent started. Returns `None` only when the
     /// supervisor is certainly gone. Any other error, such as running out of descriptors, is
     /// retried, because giving up would start the task a second time.
-    pub async fn reconnect(run: &Run, control: &Control) -> Option<Self> {
+    pub async fn reconnect(run: &Run, control: &RunControl) -> Option<Self> {
         let mut has_reported_wait = false;
         loop {
             match Self::connect(run).await {
@@ -71,7 +75,9 @@ impl SupervisorClient {
                     return None;
                 }
                 Err(error) if !std::mem::replace(&mut has_reported_wait, true) => {
-                    control.tell(TaskNews::Waiting(format!("waiting to reach the task: {error}")));
+                    control.send_update(TaskUpdate::Waiting(format!(
+                        "waiting to reach the task: {error}"
+                    )));
                 }
                 Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
             }

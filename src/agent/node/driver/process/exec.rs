@@ -13,7 +13,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::sync::mpsc;
 
 use super::client::SupervisorClient;
-use crate::agent::node::driver::{ExecInput, ExecSession, Run, awaitable};
+use crate::agent::node::driver::{ExecInput, ExecSession, Run, to_async_fd};
 use crate::agent::node::supervise::{ProcessOutcome, Stream, SupervisorReply, SupervisorRequest};
 
 /// A background process may keep the output open after the command has ended, so copying stops
@@ -118,7 +118,7 @@ async fn copy_input(
 type Streams = ([OwnedFd; 3], [Option<AgentEnd>; 3]);
 
 fn agent_end(end: impl Into<OwnedFd>) -> io::Result<Option<AgentEnd>> {
-    awaitable(end).map(Some)
+    to_async_fd(end).map(Some)
 }
 
 fn open_pipes() -> io::Result<Streams> {

@@ -13,15 +13,14 @@ use tokio::sync::Mutex;
 use crate::agent::node::driver::descriptor::send_descriptors;
 use crate::agent::node::supervise::SUPERVISE_ARGUMENT;
 
-// RENAME ForkServer
-pub struct Nursery {
+pub struct ForkServer {
     /// The limit on open files that the agent was started with. Tasks get this limit.
     pub(super) open_files: Option<u64>,
     data_dir: PathBuf,
     socket: Mutex<Option<UnixStream>>,
 }
 
-impl Nursery {
+impl ForkServer {
     /// Raises the agent's limit on open files as far as it may, because the agent holds a socket
     /// for each task.
     pub fn new(data_dir: PathBuf) -> Self {

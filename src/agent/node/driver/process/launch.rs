@@ -9,7 +9,7 @@ use super::cgroup::Cgroup;
 use super::client::record_path;
 use crate::agent::node::driver::config::{ConfigReader, capability_name};
 use crate::agent::node::driver::failure::StartResult;
-use crate::agent::node::driver::{Run, TaskSpec, passing, permanent};
+use crate::agent::node::driver::{Run, TaskSpec, permanent, transient};
 use crate::agent::node::supervise::{
     Bind, CAPABILITIES, DEFAULT_CAPABILITIES, Isolation, LaunchSpec,
 };
@@ -135,8 +135,8 @@ fn isolation(
         return Err(permanent("exec mounts volumes without propagation_mode or selinux_label"));
     }
 
-    let setup_failure = |error| passing(format!("cannot prepare the task's isolation: {error}"));
-    let root = run.records.join("root");
+    let setup_failure = |error| transient(format!("cannot prepare the task's isolation: {error}"));
+    let root = run.record_folder.join("root");
     fs::create_dir_all(&root).map_err(setup_failure)?;
     let system = SYSTEM_FOLDERS.iter().map(Path::new).filter(|folder| folder.exists());
     let mut binds: Vec<_> =
@@ -176,7 +176,7 @@ fn resolv_conf_bind(run: &Run, spec: &TaskSpec) -> std::io::Result<Option<Bind>>
     let source = match (&spec.dns, &spec.network) {
         (_, Some(network)) => network.resolver.clone(),
         (Some(dns), None) => {
-            let path = run.records.join("resolv.conf");
+            let path = run.record_folder.join("resolv.conf");
             fs::write(&path, resolv_conf_text(dns, &fs::read_to_string(&target)?))?;
             fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o644))?;
             path

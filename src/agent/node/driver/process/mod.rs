@@ -16,8 +16,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::signal::{is_shutdown_code, signal_number};
-use super::{Control, Driver, ExecSession, Order, Run, TaskSpec, Usage, passing, permanent};
-use crate::agent::node::lifecycle::{Exit, StartFailure, TaskNews};
+use super::{
+    Driver, ExecSession, Run, RunControl, RunInstruction, TaskSpec, Usage, permanent, transient,
+};
+use crate::agent::node::lifecycle::{Exit, StartFailure, TaskUpdate};
 use crate::agent::node::supervise::{
     ProcessOutcome, SupervisorRecord, SupervisorReply, SupervisorRequest, descendants,
 };
@@ -25,7 +27,7 @@ use crate::host::boot_id;
 use crate::model::Time;
 use cgroup::Cgroup;
 use client::SupervisorClient;
-pub use fork_server::Nursery;
+pub use fork_server::ForkServer;
 use launch::LaunchPolicy;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,14 +42,12 @@ pub struct ProcessDriver {
     pub confinement: Confinement,
     /// Whether an isolated task may add capabilities, or share the host's pids or IPC.
     pub allow_privileged: bool,
-    // RENAME fork_server
-    pub nursery: Arc<Nursery>,
+    pub fork_server: Arc<ForkServer>,
 }
 
 impl ProcessDriver {
     /// Returns the reason why this machine cannot isolate a task, or `None` if it can.
-    // RENAME why_isolation_is_unavailable
-    pub fn obstacle_to_isolation() -> Option<String> {
+    pub fn why_isolation_is_unavailable() -> Option<String> {
         use rustix::thread::CapabilitySet;
         let capabilities = rustix::thread::capabilities(None).map(|sets| sets.effective);
         let release = rustix::system::uname().release().to_string_lossy().into_owned();
@@ -72,11 +72,12 @@ impl ProcessDriver {
         let policy = LaunchPolicy {
             is_isolated: self.confinement == Confinement::Isolated,
             allow_privileged: self.allow_privileged,
-            open_files: self.nursery.open_files,
+            open_files: self.fork_server.open_files,
         };
         let launch = launch::launch_spec(&policy, run, spec)?;
-        let supervisor = SupervisorClient::launch(&self.nursery, run, &launch).await;
-        supervisor.map_err(|error| passing(format!("cannot start the task's supervisor: {error}")))
+        let supervisor = SupervisorClient::launch(&self.fork_server, run, &launch).await;
+        supervisor
+            .map_err(|error| transient(format!("cannot start the task's supervisor: {error}")))
     }
 
     /// Turns a supervisor's last record into the run's final update, and kills any orphans.
@@ -84,15 +85,15 @@ impl ProcessDriver {
         &self,
         run: &Run,
         record: SupervisorRecord,
-        control: &Control,
-    ) -> TaskNews {
+        control: &RunControl,
+    ) -> TaskUpdate {
         let exit = match record.outcome {
             Some(ProcessOutcome::NotStarted { why, errno }) => {
                 let permanent_errors =
                     [libc::ENOENT, libc::EACCES, libc::EPERM, libc::ENOEXEC, libc::ENOTDIR];
                 let is_permanent = errno.is_none_or(|errno| permanent_errors.contains(&errno));
-                let failure = if is_permanent { permanent(why) } else { passing(why) };
-                return TaskNews::StartFailed(failure);
+                let failure = if is_permanent { permanent(why) } else { transient(why) };
+                return TaskUpdate::StartFailed(failure);
             }
             Some(ProcessOutcome::Exited(code)) => Exit::Code(code),
             Some(ProcessOutcome::Signalled(signal)) => Exit::Signal(signal),
@@ -104,19 +105,19 @@ impl ProcessDriver {
             _ => (0, true),
         };
         if (is_lost || is_shutdown_code(code)) && record.boot != boot_id() {
-            return TaskNews::Vanished;
+            return TaskUpdate::Vanished;
         }
         if let Some(at) = record.started_at {
-            control.tell(TaskNews::Started(Time(at)));
+            control.send_update(TaskUpdate::Started(Time(at)));
         }
         if is_lost {
             orphans::kill(run, &record).await;
         }
         let was_killed = code == 128 + libc::SIGKILL;
         if was_killed && self.cgroup(run).is_some_and(|cgroup| cgroup.ran_out_of_memory()) {
-            return TaskNews::Exited(Exit::OutOfMemory);
+            return TaskUpdate::Exited(Exit::OutOfMemory);
         }
-        TaskNews::Exited(exit)
+        TaskUpdate::Exited(exit)
     }
 }
 
@@ -125,7 +126,7 @@ impl ProcessDriver {
 async fn follow(
     mut supervisor: SupervisorClient,
     run: &Run,
-    control: &mut Control,
+    control: &mut RunControl,
 ) -> Option<SupervisorRecord> {
     loop {
         tokio::select! {
@@ -133,15 +134,15 @@ async fn follow(
                 SupervisorReply::Record(record) if record.run != run.number => return None,
                 SupervisorReply::Record(record) if record.outcome.is_some() => return Some(record),
                 SupervisorReply::Record(SupervisorRecord { started_at: Some(at), .. }) => {
-                    control.tell(TaskNews::Started(Time(at)));
+                    control.send_update(TaskUpdate::Started(Time(at)));
                 }
                 _ => {}
             },
             instruction = control.next_instruction() => {
                 let request = match instruction {
-                    Order::Run => continue,
-                    Order::Kill => SupervisorRequest::Kill,
-                    Order::Stop(name) => {
+                    RunInstruction::Run => continue,
+                    RunInstruction::Kill => SupervisorRequest::Kill,
+                    RunInstruction::Stop(name) => {
                         let signal = name.as_deref().and_then(signal_number);
                         SupervisorRequest::Signal(signal.unwrap_or(libc::SIGINT))
                     }
@@ -159,17 +160,17 @@ impl Driver for ProcessDriver {
         self.confinement == Confinement::Isolated
     }
 
-    fn inherited(&self) -> BTreeMap<String, String> {
+    fn inherited_env(&self) -> BTreeMap<String, String> {
         launch::base_environment(self.has_own_root(), None)
     }
 
-    async fn run(&self, run: &Run, spec: Option<TaskSpec>, control: &mut Control) -> TaskNews {
+    async fn run(&self, run: &Run, spec: Option<TaskSpec>, control: &mut RunControl) -> TaskUpdate {
         let is_new = spec.is_some();
         let supervisor = match spec {
-            Some(_) if control.is_called_off() => return TaskNews::Vanished,
+            Some(_) if control.is_cancelled() => return TaskUpdate::Vanished,
             Some(spec) => match self.launch(run, spec).await {
                 Ok(supervisor) => Some(supervisor),
-                Err(failure) => return TaskNews::StartFailed(failure),
+                Err(failure) => return TaskUpdate::StartFailed(failure),
             },
             None => SupervisorClient::reconnect(run, control).await,
         };
@@ -179,8 +180,10 @@ impl Driver for ProcessDriver {
         };
         match reported.or_else(|| client::read_record(run)) {
             Some(record) => self.final_update(run, record, control).await,
-            None if is_new => TaskNews::StartFailed(passing("the task's supervisor ended early")),
-            None => TaskNews::Vanished,
+            None if is_new => {
+                TaskUpdate::StartFailed(transient("the task's supervisor ended early"))
+            }
+            None => TaskUpdate::Vanished,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::agent::node::driver::{Run, awaitable};
+use crate::agent::node::driver::{Run, to_async_fd};
 use crate::agent::node::supervise::{SupervisorRecord, descendants};
 use crate::host::ProcessId;
 
@@ -20,7 +20,7 @@ pub async fn kill(run: &Run, record: &SupervisorRecord) {
             return;
         }
         let ended = async {
-            for process in killed.into_iter().filter_map(|process| awaitable(process).ok()) {
+            for process in killed.into_iter().filter_map(|process| to_async_fd(process).ok()) {
                 let _ = process.readable().await;
             }
         };

@@ -1,6 +1,6 @@
 //! Decides whether an IO error on an artifact is worth another attempt.
 
-use crate::agent::node::driver::{passing, permanent};
+use crate::agent::node::driver::{permanent, transient};
 use crate::agent::node::lifecycle::StartFailure;
 
 /// A full disk is transient, because space may be freed. Any other error, such as a bad archive, is
@@ -8,7 +8,7 @@ use crate::agent::node::lifecycle::StartFailure;
 pub fn io_failure(error: std::io::Error) -> StartFailure {
     use std::io::ErrorKind::{QuotaExceeded, StorageFull};
     if matches!(error.kind(), StorageFull | QuotaExceeded) {
-        passing(error.to_string())
+        transient(error.to_string())
     } else {
         permanent(error.to_string())
     }

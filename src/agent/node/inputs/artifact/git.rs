@@ -11,7 +11,7 @@ use git2::{
 
 use super::budget::UnpackBudget;
 use crate::agent::node::downloads::Download;
-use crate::agent::node::driver::{passing, permanent};
+use crate::agent::node::driver::{permanent, transient};
 use crate::agent::node::inputs::task_path::TaskPath;
 use crate::agent::node::lifecycle::StartFailure;
 use crate::model::ArtifactSource;
@@ -50,7 +50,7 @@ pub fn clone(
             .contains(&error.class());
         let is_permanent = error.code() == ErrorCode::Auth || error.message().contains("code: 4");
         if is_network && !is_permanent {
-            passing(error.message())
+            transient(error.message())
         } else {
             permanent(error.message())
         }

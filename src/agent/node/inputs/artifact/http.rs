@@ -9,7 +9,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::failure::io_failure;
 use crate::agent::node::downloads::Download;
-use crate::agent::node::driver::{passing, permanent};
+use crate::agent::node::driver::{permanent, transient};
 use crate::agent::node::lifecycle::StartFailure;
 use crate::agent::node::root_cause::root_cause;
 use crate::agent::node::settings::ArtifactLimits;
@@ -55,8 +55,8 @@ impl HttpFetcher<'_> {
 
     fn failure(&self, error: &reqwest::Error) -> StartFailure {
         match error.is_timeout() {
-            true => passing(format!("nothing arrived for {}", self.limits.stall_timeout)),
-            false => passing(root_cause(error)),
+            true => transient(format!("nothing arrived for {}", self.limits.stall_timeout)),
+            false => transient(root_cause(error)),
         }
     }
 
@@ -91,7 +91,7 @@ impl HttpFetcher<'_> {
                 (status, _)
                     if status.is_server_error() || [408, 429].contains(&status.as_u16()) =>
                 {
-                    return Err(passing(format!("the server answers {status}")));
+                    return Err(transient(format!("the server answers {status}")));
                 }
                 (status, _) => return Err(permanent(format!("the server answers {status}"))),
             }

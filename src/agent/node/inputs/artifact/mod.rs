@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::task_inputs::TaskInputs;
 use super::task_path::{FileOwner, TaskPath};
-use crate::agent::node::driver::{find_account, passing, permanent};
+use crate::agent::node::driver::{find_account, permanent, transient};
 use crate::agent::node::lifecycle::StartFailure;
 use crate::model::{Artifact, ArtifactSource, Getter};
 use budget::UnpackBudget;
@@ -43,7 +43,8 @@ pub async fn fetch_all(inputs: &TaskInputs) -> Result<(), StartFailure> {
         let limit = inputs.context.settings.external.artifacts.timeout;
         let fetching = fetch(inputs, artifact, &source, interpolate(&artifact.getter_headers));
         let fetched = tokio::time::timeout(limit.to_std(), fetching).await;
-        let fetched = fetched.unwrap_or_else(|_| Err(passing(format!("not done within {limit}"))));
+        let fetched =
+            fetched.unwrap_or_else(|_| Err(transient(format!("not done within {limit}"))));
         fetched.map_err(|it| StartFailure {
             message: format!("cannot fetch {source}: {}", it.message),
             ..it
@@ -62,7 +63,7 @@ async fn fetch(
     let destination = inputs.resolve_path(&artifact.destination()).map_err(permanent)?;
     let owner = if artifact.chown { owner_of(inputs)? } else { (None, None) };
     let staging =
-        tempfile::Builder::new().prefix("artifact-").tempdir_in(&inputs.handle.run.records);
+        tempfile::Builder::new().prefix("artifact-").tempdir_in(&inputs.handle.run.record_folder);
     let staging = staging.map_err(io_failure)?;
     let (limits, abandoned) =
         (inputs.context.settings.external.artifacts, CancellationToken::new());
