@@ -1,4 +1,4 @@
-//! Placement only: the real server, scheduler and Raft store, with simulated nodes that run nothing.
+//! Measures placement alone, on the real server with simulated nodes that run nothing.
 //!
 //! Run it with `cargo bench --bench placement`.
 #![allow(clippy::unwrap_used, clippy::print_stdout)]

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use super::error::AgentError;
 use super::mesh::{Key, Membership, Mesh};
-use crate::host::{DataDir, write_atomically};
+use crate::host::{DataDir, Durability, write_atomically};
 use crate::model::{Nanos, Time};
 
 const REJOIN_HINT: &str = "take this machine out with `trueup cluster remove` on another server, \
@@ -18,6 +18,16 @@ impl DataDir {
         Membership::load(self.membership_file()).map_err(AgentError::at(self.membership_file()))
     }
 
+    /// Whether the machine has left its cluster, or has been removed from it.
+    pub fn was_removed(&self) -> Result<bool, AgentError> {
+        Ok(self.membership()?.is_some_and(|membership| membership.removed))
+    }
+
+    /// Tasks keep running without an agent, so any machine that is still in use may have some.
+    pub fn may_have_tasks(&self) -> Result<bool, AgentError> {
+        Ok(self.membership()?.map_or(self.state_file().exists(), |it| !it.removed))
+    }
+
     pub(super) fn save_membership(&self, membership: &Membership) -> Result<(), AgentError> {
         membership.save().map_err(AgentError::at(self.membership_file()))
     }
@@ -26,8 +36,12 @@ impl DataDir {
     pub(super) fn member_key(&self) -> Result<Key, AgentError> {
         let file = self.member_key_file();
         let key = match std::fs::read_to_string(&file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Key::generate()
-                .and_then(|key| write_atomically(&file, key.to_pem().as_bytes()).map(|()| key)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                Key::generate().and_then(|key| {
+                    write_atomically(&file, key.to_pem().as_bytes(), Durability::PowerCut)
+                        .map(|()| key)
+                })
+            }
             pem => pem.and_then(|pem| Key::from_pem(&pem)),
         };
         key.map_err(AgentError::at(file))

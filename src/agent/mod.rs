@@ -26,7 +26,7 @@ mod stored;
 pub use error::AgentError;
 pub use launch::{StartOutcome, ensure_running, wait_until_gone, wait_until_ready};
 pub use log::log_to_stderr;
-pub use recover::{RecoverySummary, recover, save_snapshot};
+pub use recover::{RecoverySummary, recover, recovery_risk, save_snapshot};
 pub use serve::{AgentOptions, run};
 pub use settings::read_settings;
 pub use stored::StoredState;

@@ -9,7 +9,7 @@ use super::error::AgentError;
 use super::member_files::set_aside;
 use super::node;
 use crate::api::Member;
-use crate::host::{DataDir, write_atomically};
+use crate::host::{DataDir, Durability, write_atomically};
 use crate::model::Time;
 
 /// What the recovered cluster holds.
@@ -23,8 +23,9 @@ pub struct RecoverySummary {
 
 /// Checks the snapshot before it writes, so that a damaged one never replaces an earlier file.
 pub fn save_snapshot(file: &Path, bytes: &[u8]) -> Result<(), AgentError> {
-    let saved = Snapshot::open(bytes)
-        .and_then(|_| write_atomically(file, bytes).map_err(|it| it.to_string()));
+    let saved = Snapshot::open(bytes).and_then(|_| {
+        write_atomically(file, bytes, Durability::PowerCut).map_err(|it| it.to_string())
+    });
     saved.map_err(|why| AgentError::Invalid(format!("cannot save {}: {why}", file.display())))
 }
 
@@ -97,4 +98,18 @@ fn check_variables_decrypt(data_dir: &DataDir, state: &State) -> Result<(), Agen
             data_dir.path().display()
         ))
     })
+}
+
+/// Says what `recover` would lose, so that the user must confirm it. An empty data folder has
+/// nothing to lose.
+pub fn recovery_risk(
+    data_dir: &DataDir,
+    snapshot: Option<&Path>,
+) -> Result<Option<String>, AgentError> {
+    let is_in_use = data_dir.state_file().exists() || data_dir.membership()?.is_some();
+    let loss = match snapshot {
+        Some(_) => "every change since the snapshot",
+        None => "writes that only they had",
+    };
+    Ok(is_in_use.then(|| format!("this locks out every other server, and loses {loss}")))
 }

@@ -103,7 +103,7 @@ pub struct WriteReply {
 pub struct PlanReply {
     pub job_modify_index: u64,
     #[serde(rename = "FailedTGAllocs", deserialize_with = "null_as_default")]
-    pub shortfalls: PlacementFailures,
+    pub placement_failures: PlacementFailures,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -25,7 +25,8 @@ pub struct PreviewRequest {
 #[serde(rename_all = "PascalCase")]
 pub struct JobPreview {
     pub job: JobKey,
-    pub shortfalls: PlacementFailures,
+    #[serde(rename = "Shortfalls")]
+    pub placement_failures: PlacementFailures,
     /// Why the target would not accept the job at all.
     pub rejection: Option<String>,
 }

@@ -246,8 +246,7 @@ async fn leave(local: &LocalArgs, deadline: Nanos) -> Result<(), Failure> {
     drain::own_node(client, deadline, deadline + DRAIN_GRACE_PERIOD).await?;
     match client.leave().await {
         // The agent may exit before its reply arrives.
-        Err(ClientError::Unreachable { .. })
-            if local_agent::was_removed(&data_dir)? == Some(true) => {}
+        Err(ClientError::Unreachable { .. }) if local_agent::was_removed(&data_dir)? => {}
         reply => reply?,
     }
     local_agent::wait_until_gone(&data_dir, pid.unwrap_or_default()).await?;
@@ -269,18 +268,8 @@ async fn save(client: &Client, file: &Path) -> Result<(), Failure> {
 fn recover(local: &LocalArgs, snapshot: Option<&Path>, is_confirmed: bool) -> Result<(), Failure> {
     let data_dir = local.data_dir.of_local_agent()?;
     Target::Local(data_dir.clone()).announce();
-    if !is_confirmed
-        && (data_dir.state_file().exists() || local_agent::was_removed(&data_dir)?.is_some())
-    {
-        let loss = if snapshot.is_some() {
-            "every change since the snapshot"
-        } else {
-            "writes that only they had"
-        };
-        let message = format!("this locks out every other server, and loses {loss}");
-        return Err(
-            Failure::new(Exit::Refused, message).hint("stop all the servers, then pass --yes")
-        );
+    if !is_confirmed && let Some(risk) = local_agent::recovery_risk(&data_dir, snapshot)? {
+        return Err(Failure::new(Exit::Refused, risk).hint("stop all the servers, then pass --yes"));
     }
     local_agent::recover(&data_dir, snapshot)?;
     output::progress("start it with `trueup agent`");

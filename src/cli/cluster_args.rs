@@ -45,18 +45,11 @@ impl ClusterArgs {
     }
 
     pub fn target(&self) -> Result<Target, Failure> {
-        let in_repository = self.address_in_repository()?;
+        let in_repository = Source::address_in_working_folder(self.environment.as_deref())
+            .map_err(diagnostics::failure)?;
         let target = self.target.resolve(in_repository.as_deref())?;
         target.announce();
         Ok(target)
-    }
-
-    fn address_in_repository(&self) -> Result<Option<String>, Failure> {
-        if self.environment.is_none() && !std::path::Path::new("trueup.hcl").exists() {
-            return Ok(None);
-        }
-        let source = Source { environment: self.environment.clone(), ..Source::at(".") };
-        Ok(source.load_owner().map_err(diagnostics::failure)?.1.address)
     }
 
     pub fn namespace(&self) -> Option<&str> {

@@ -1,36 +1,18 @@
 //! `trueup doctor` checks the source, the target and this machine, and prints what it finds.
 
-use std::os::unix::fs::MetadataExt;
-use std::time::{Duration, SystemTime};
-
 use console::style;
-use rustix::fs::Access;
 
 use super::exit::{Exit, Failure};
 use super::output::{self, count, inert};
 use super::source_args::SourceArgs;
 use super::target_args::TargetArgs;
 use super::{diagnostics, local_agent, prepare};
+use crate::gitops::doctor::{
+    DRIVERS, Finding, UsableFolder, check_clock, check_driver, check_source,
+};
 use crate::gitops::source::LoadedSource;
 use crate::gitops::target::Target;
 use crate::host::DataDir;
-use crate::model::{Nanos, Node};
-
-const MIN_FREE_BYTES: u64 = 1 << 30;
-const TOLERATED_SKEW: Duration = Duration::from_secs(60);
-
-/// Each entry has the label to print, the driver that it checks, and what to do if that is missing.
-const DRIVERS: [(&str, &str, &str); 4] = [
-    (
-        "docker",
-        "docker",
-        "start Docker Engine, let this user reach its socket (the group `docker`), \
-         or set DOCKER_HOST",
-    ),
-    ("podman", "podman", "start Podman's socket: systemctl enable --now podman.socket"),
-    ("cgroups", "exec", "run the agent as root outside a container, or use the raw_exec driver"),
-    ("raw_exec", "raw_exec", "turn it on in agent.hcl"),
-];
 
 /// Check the source, the target and this machine, and say how to mend what is wrong
 ///
@@ -44,14 +26,6 @@ pub struct Args {
 
     #[command(flatten)]
     target: TargetArgs,
-}
-
-enum Finding {
-    Healthy(String),
-    /// It is missing, and nothing needs it.
-    Absent(String),
-    /// It holds the message, and what to do about it.
-    Warning(String, &'static str),
 }
 
 type CheckResult = Result<Finding, Failure>;
@@ -117,8 +91,9 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
                 checklist.print("data folder", check_data_folder(data_dir).await);
                 if let Some(node) = local_agent::describe_node(data_dir).await {
                     for (subject, driver, remedy) in DRIVERS {
-                        checklist
-                            .print(subject, check_driver(&node, driver, remedy, desired.as_ref()));
+                        let checked = check_driver(&node, driver, desired.as_ref());
+                        let needed = |why| Failure::new(Exit::Unplaced, why).hint(remedy);
+                        checklist.print(subject, checked.map_err(needed));
                     }
                 }
                 written_at = data_dir.state_file().metadata().and_then(|it| it.modified()).ok();
@@ -127,24 +102,9 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     }
     // The clock is checked for the agent's sake, and only Linux says whether it is synchronised.
     if local_agent::require().is_ok() {
-        checklist.print("clock", Ok(check_clock(written_at)));
+        checklist.print("clock", Ok(check_clock(written_at, local_agent::is_clock_synchronised())));
     }
     Ok(checklist.0)
-}
-
-fn check_source(desired: &LoadedSource) -> Finding {
-    let message = format!("{} of {}", count(desired.jobs.len(), "job"), desired.owner);
-    match desired.jobs.len() {
-        0 => Finding::Warning(
-            message,
-            "name the folder that has the job files, or run `trueup init`",
-        ),
-        _ if desired.owner.starts_with('/') => Finding::Warning(
-            format!("{message}, an owner that changes if the folder moves"),
-            "set `name` in trueup.hcl before the first apply",
-        ),
-        _ => Finding::Healthy(message),
-    }
 }
 
 async fn check_target(target: &Target, desired: Option<&LoadedSource>) -> CheckResult {
@@ -175,82 +135,12 @@ async fn check_target(target: &Target, desired: Option<&LoadedSource>) -> CheckR
 }
 
 async fn check_data_folder(data_dir: &DataDir) -> CheckResult {
-    let (path, name) = (data_dir.path(), data_dir.path().display());
-    let unfit = |why: &str| {
-        Failure::invalid(format!("{name} {why}"))
-            .hint("name another with --data-dir or TRUEUP_DATA_DIR")
-    };
-    let (nearest, found) = path
-        .ancestors()
-        .find_map(|it| Some((it, it.metadata().ok()?)))
-        .ok_or_else(|| unfit("cannot be reached"))?;
-    if !found.is_dir() || rustix::fs::access(nearest, Access::WRITE_OK | Access::EXEC_OK).is_err() {
-        return Err(unfit("is not a folder that this user can write or make"));
-    }
-    if nearest == path && found.uid() != rustix::process::geteuid().as_raw() {
-        return Err(unfit("belongs to another user"));
-    }
+    let unfit = |why| Failure::invalid(why).hint("name another with --data-dir or TRUEUP_DATA_DIR");
+    let folder = UsableFolder::check(data_dir).map_err(unfit)?;
     local_agent::check_settings(data_dir).map_err(|it| or_hint(it, "correct agent.hcl"))?;
     if data_dir.agent_pid()?.is_none() {
         let hint = "run the trueup that wrote it, or restore the folder from a backup";
         local_agent::read_stored(data_dir).await.map_err(|it| or_hint(it, hint))?;
     }
-    let space = rustix::fs::statvfs(nearest)
-        .map_err(|error| unfit(&format!("cannot be measured: {error}")))?;
-    let free = space.f_bavail.saturating_mul(space.f_frsize);
-    let message = format!("{name}, with {} free", indicatif::HumanBytes(free));
-    Ok(match free {
-        ..MIN_FREE_BYTES => {
-            Finding::Warning(message, "free some space; `trueup gc` removes ended allocations")
-        }
-        _ if nearest == path && found.mode() & 0o077 != 0 => Finding::Warning(
-            format!("{name} is open to other users"),
-            "chmod 700 it: whoever can enter it can run anything as this user",
-        ),
-        _ => Finding::Healthy(message),
-    })
-}
-
-/// A driver that cannot run is a problem only if some job needs it.
-fn check_driver(
-    node: &Node,
-    driver: &str,
-    remedy: &str,
-    desired: Option<&LoadedSource>,
-) -> CheckResult {
-    let info = node.drivers.get(driver);
-    if info.is_some_and(|info| info.healthy) {
-        let version = node.attributes.get(&format!("driver.{driver}.version"));
-        let version = version.map(|version| format!(", on version {version}")).unwrap_or_default();
-        return Ok(Finding::Healthy(format!("{driver} tasks can run{version}")));
-    }
-    let why = info.map_or("it was not found", |info| &info.health_description);
-    let mut jobs = desired.iter().flat_map(|desired| &desired.jobs).map(|it| &it.job);
-    match jobs
-        .find(|job| job.task_groups.iter().flat_map(|it| &it.tasks).any(|it| it.driver == driver))
-    {
-        Some(job) => Err(Failure::new(
-            Exit::Unplaced,
-            format!("{} needs the driver {driver}: {why}", job.key()),
-        )
-        .hint(remedy)),
-        None => Ok(Finding::Absent(format!("no job here needs the driver {driver}: {why}"))),
-    }
-}
-
-/// Deadlines, schedules and certificates all go by the wall clock.
-fn check_clock(state_written_at: Option<SystemTime>) -> Finding {
-    let remedy = "turn time synchronisation on: timedatectl set-ntp true";
-    let behind = state_written_at.and_then(|at| at.duration_since(SystemTime::now()).ok());
-    if let Some(behind) = behind.filter(|behind| *behind > TOLERATED_SKEW) {
-        let behind = Nanos::from(behind).whole_seconds();
-        return Finding::Warning(format!("it is {behind} behind the agent's last write"), remedy);
-    }
-    match local_agent::is_clock_synchronised() {
-        Some(true) => Finding::Healthy("it is synchronised".into()),
-        Some(false) => Finding::Warning("nothing keeps it synchronised".into(), remedy),
-        None => {
-            Finding::Warning("the kernel does not say whether it is synchronised".into(), remedy)
-        }
-    }
+    folder.finding(|bytes| indicatif::HumanBytes(bytes).to_string()).map_err(unfit)
 }

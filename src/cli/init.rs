@@ -36,7 +36,7 @@ pub struct Args {
 }
 
 pub fn run(Args { folder, ci }: &Args) -> Result<Exit, Failure> {
-    let (is_new, mut files) = (!is_a_source(folder), Vec::new());
+    let (is_new, mut files) = (!Source::exists_in(folder), Vec::new());
     if is_new {
         files
             .push(("trueup.hcl", SETTINGS.replace("\"hello\"", &format!("{:?}", name_of(folder)))));
@@ -84,15 +84,6 @@ pub fn run(Args { folder, ci }: &Args) -> Result<Exit, Failure> {
         ));
     }
     Ok(Exit::Done)
-}
-
-/// Job files with errors count too, because examples must not be added to somebody's real jobs.
-fn is_a_source(folder: &Path) -> bool {
-    let has_jobs = || match Source::at(folder.to_string_lossy()).load() {
-        Ok(desired) => !desired.jobs.is_empty(),
-        Err(_) => true,
-    };
-    folder.is_dir() && (folder.join("trueup.hcl").exists() || has_jobs())
 }
 
 fn name_of(folder: &Path) -> String {

@@ -3,6 +3,7 @@
 
 pub mod admin;
 pub mod commit_status;
+pub mod doctor;
 pub mod embedded;
 pub mod forge;
 pub mod health;

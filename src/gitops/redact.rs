@@ -8,7 +8,7 @@ use crate::spec::diff::{self, FieldChange};
 pub fn for_a_log(plan: &Plan, secrets: &Secrets) -> Plan {
     let mut plan = plan.clone();
     plan.steps.iter_mut().for_each(drop_defaults_and_spec);
-    scrub_names(&mut plan, secrets);
+    redact_names(&mut plan, secrets);
     plan
 }
 
@@ -22,7 +22,7 @@ pub fn for_the_public(plan: &Plan, secrets: &Secrets) -> Plan {
             supplied.mask_again(&mut step.fields, earlier);
         }
     }
-    scrub_names(&mut plan, &supplied);
+    redact_names(&mut plan, &supplied);
     plan
 }
 
@@ -38,22 +38,22 @@ fn drop_defaults_and_spec(step: &mut Step) {
     }
 }
 
-/// Names are scrubbed too, because a name can be computed from a secret just as a value can.
-fn scrub_names(plan: &mut Plan, secrets: &Secrets) {
-    let scrub = |text: &mut String| *text = secrets.redact(text);
-    let scrub_key = |key: &mut JobKey| {
+/// Names are redacted too, because a name can be computed from a secret just as a value can.
+fn redact_names(plan: &mut Plan, secrets: &Secrets) {
+    let redact = |text: &mut String| *text = secrets.redact(text);
+    let redact_key = |key: &mut JobKey| {
         [&mut key.id, &mut key.namespace]
             .into_iter()
             .filter(|it| *it != crate::model::DEFAULT_NAMESPACE)
-            .for_each(scrub)
+            .for_each(redact)
     };
-    scrub(&mut plan.owner);
-    plan.warnings.iter_mut().for_each(scrub);
+    redact(&mut plan.owner);
+    plan.warnings.iter_mut().for_each(redact);
     for step in &mut plan.steps {
-        step.waits_for.iter_mut().chain([&mut step.job]).for_each(scrub_key);
-        step.effects.iter_mut().for_each(|effect| scrub(&mut effect.group));
+        step.waits_for.iter_mut().chain([&mut step.job]).for_each(redact_key);
+        step.effects.iter_mut().for_each(|effect| redact(&mut effect.group));
         for FieldChange { path, .. } in &mut step.fields {
-            path.group.iter_mut().chain(&mut path.task).chain([&mut path.field]).for_each(scrub);
+            path.group.iter_mut().chain(&mut path.task).chain([&mut path.field]).for_each(redact);
         }
         for risk in &mut step.risks {
             match risk {
@@ -63,15 +63,15 @@ fn scrub_names(plan: &mut Plan, secrets: &Secrets) {
                 Risk::Downtime { group: text }
                 | Risk::StaticPort { group: text, .. }
                 | Risk::NoHealthCheck { group: text }
-                | Risk::MutableTag { image: text } => scrub(text),
+                | Risk::MutableTag { image: text } => redact(text),
             }
         }
         if let Fit::Unplaceable(why) = &mut step.fit {
-            scrub(why);
+            redact(why);
         }
         match &mut step.blocked_by {
-            Some(BlockReason::Held(text) | BlockReason::OtherOwner(text)) => scrub(text),
-            Some(BlockReason::After { job, .. }) => scrub_key(job),
+            Some(BlockReason::Held(text) | BlockReason::OtherOwner(text)) => redact(text),
+            Some(BlockReason::After { job, .. }) => redact_key(job),
             _ => {}
         }
     }

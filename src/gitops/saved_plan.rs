@@ -13,7 +13,7 @@ use super::reconcile::{Observer, ReconcileError};
 use super::source::Source;
 use super::target::Target;
 use crate::api::client::Client;
-use crate::host::{FormatError, from_versioned_json, write_atomically};
+use crate::host::{Durability, FormatError, from_versioned_json, write_atomically};
 use crate::model::{JobKey, Secrets, pairs};
 
 const FORMAT_VERSION: u32 = 1;
@@ -104,7 +104,7 @@ impl SavedPlan {
             if path.metadata().is_ok_and(|found| !found.is_file()) {
                 return Err(io::Error::other("it is not a regular file"));
             }
-            write_atomically(path, &serde_json::to_vec(self)?)
+            write_atomically(path, &serde_json::to_vec(self)?, Durability::Crash)
         };
         write().map_err(|cause| SavedPlanError::Unwritable { path: path.into(), cause })
     }

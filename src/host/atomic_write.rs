@@ -1,27 +1,52 @@
 //! Replaces a file in one step.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-/// After a crash or a power cut, the file holds either its old bytes or all of the new ones. It is
-/// on disk when this returns, and only its owner can read it.
-pub fn write_atomically(path: &Path, bytes: &[u8]) -> io::Result<()> {
+/// What a write must survive.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Durability {
+    /// The bytes are on disk when the write returns.
+    PowerCut,
+    /// The write does not wait for the disk, so a power cut may lose it.
+    Crash,
+}
+
+/// The file holds either its old bytes or all of the new ones, and only its owner can read it.
+pub fn write_atomically(path: &Path, bytes: &[u8], durability: Durability) -> io::Result<()> {
     let path = std::path::absolute(path)?;
     let folder = path.parent().unwrap_or(&path);
+    let prefix = format!(".{:.48}.trueup-", path.file_name().unwrap_or_default().to_string_lossy());
+    remove_leftovers(folder, &prefix);
     // tempfile's own way of creating it would put the temporary name into the user's error.
     let create = |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
-    let mut temporary = tempfile::Builder::new().make_in(folder, create)?;
+    let mut temporary = tempfile::Builder::new().prefix(&prefix).make_in(folder, create)?;
+    let _ = temporary.as_file().try_lock();
     temporary.as_file_mut().write_all(bytes)?;
-    temporary.as_file().sync_all()?;
+    let sync =
+        |file: &File| if durability == Durability::PowerCut { file.sync_all() } else { Ok(()) };
+    sync(temporary.as_file())?;
     temporary.persist(&path)?;
-    File::open(folder)?.sync_all()
+    sync(&File::open(folder)?)
+}
+
+/// A writer that was killed has left its temporary file, which may hold secrets. A writer that is
+/// still at work holds a lock on its own.
+fn remove_leftovers(folder: &Path, prefix: &str) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        if entry.file_name().to_string_lossy().starts_with(prefix)
+            && entry.file_type().is_ok_and(|kind| kind.is_file())
+            && File::open(entry.path()).is_ok_and(|file| file.try_lock().is_ok())
+        {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
     use std::os::unix::fs::PermissionsExt;
 
     use super::*;
@@ -33,7 +58,7 @@ mod tests {
         fs::write(&path, "a longer, older text").unwrap();
         fs::set_permissions(&path, fs::Permissions::from_mode(0o644)).unwrap();
 
-        write_atomically(&path, b"new").unwrap();
+        write_atomically(&path, b"new", Durability::PowerCut).unwrap();
 
         assert_eq!(fs::read(&path).unwrap(), b"new");
         assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
@@ -45,9 +70,23 @@ mod tests {
         let taken = folder.path().join("a-folder");
         fs::create_dir(&taken).unwrap();
 
-        assert!(write_atomically(&taken, b"new").is_err());
+        assert!(write_atomically(&taken, b"new", Durability::Crash).is_err());
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
-        let error = write_atomically(&folder.path().join("absent/file"), b"new").unwrap_err();
+        let error =
+            write_atomically(&folder.path().join("absent/file"), b"new", Durability::PowerCut)
+                .unwrap_err();
         assert_eq!(error.to_string(), "No such file or directory (os error 2)");
+    }
+
+    #[test]
+    fn the_next_write_removes_what_a_killed_writer_left_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let names = [".key.trueup-killed", ".key.trueup-active", ".other.trueup-killed", "key.new"];
+        let files = names.map(|name| File::create(folder.path().join(name)).unwrap());
+        files[1].lock().unwrap();
+
+        write_atomically(&folder.path().join("key"), b"new", Durability::Crash).unwrap();
+
+        assert_eq!(names.map(|name| folder.path().join(name).exists()), [false, true, true, true]);
     }
 }

@@ -7,7 +7,7 @@ mod data_dir;
 mod format;
 mod process;
 
-pub use atomic_write::write_atomically;
+pub use atomic_write::{Durability, write_atomically};
 pub use backoff::Backoff;
 pub use data_dir::{DataDir, DataDirError, Socket};
 pub use format::{FormatError, check_format, from_versioned_json};

@@ -1,4 +1,4 @@
-//! Turns a submitted job into the job that a server stores, and into the child jobs that it launches.
+//! Turns a submitted job into the job that a server stores, and into its child jobs.
 
 use std::collections::BTreeMap;
 

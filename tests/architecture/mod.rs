@@ -37,6 +37,9 @@ const PLANTED: &[(&str, &str, &str)] = &[
     ("agent/control/server", "use openraft::Raft;", "agent/control/server names openraft"),
     ("gitops/watch", "#[derive(clap::Args)] struct Flags;", "gitops/watch names clap"),
     ("model/time", "use super::Allocation;", "a circle: model/allocation"),
+    ("agent/mesh", "use crate::*;", "agent/mesh imports all of crate"),
+    ("gitops/plan", "use std::time::*;", "gitops/plan imports all of std::time"),
+    ("cli/node", "use crate::agent::AgentError;", "cli/node uses the agent"),
     ("unlisted", "", "unlisted has no row in the table"),
 ];
 

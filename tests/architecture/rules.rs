@@ -22,7 +22,7 @@ const PURE: &[&str] = &[
 ];
 
 const EFFECTS: &str = r"(?x)^(
-    std::(fs|env|process|os|thread::sleep|io::std(in|out|err)|net::(Tcp|Udp|ToSocket)
+    std::(fs|env|process|os|path::absolute|thread::sleep|io::std(in|out|err)|net::(Tcp|Udp|ToSocket)
         |time::(SystemTime|Instant))
     |(tokio|tokio_util|reqwest|rustix|nix|libc|procfs|git2|tempfile|tracing)\b
     |jiff::\w+::now|Time::now|uuid::Uuid::new_v4|fastrand::([a-z]|Rng::new)
@@ -89,6 +89,7 @@ pub fn faults(tree: &Tree) -> BTreeSet<String> {
         effects(&imports, &table),
         crates(&imports),
         circles(tree),
+        globs(tree),
     ]
     .into_iter()
     .flatten()
@@ -114,6 +115,9 @@ fn directions(imports: &[Import], table: &Table) -> Vec<String> {
         // This holds whatever the table says.
         if crosses("gitops", "agent") || crosses("agent", "gitops") {
             return Some(format!("{module} uses the other half"));
+        }
+        if crosses("cli", "agent") && module != "cli/local_agent/built_in" {
+            return Some(format!("{module} uses the agent, which a build may leave out"));
         }
         let ((user, _), (row, name)) = (table.row_of(module)?, table.row_of(&used)?);
         (!table.allows(user, row)).then(|| format!("{module} may not use {name}"))
@@ -147,6 +151,13 @@ fn crates(imports: &[Import]) -> Vec<String> {
         (!is_within(module, home)).then(|| format!("{module} names {name}, which only {home} may"))
     };
     imports.iter().cloned().filter_map(check).collect()
+}
+
+fn globs(tree: &Tree) -> Vec<String> {
+    let each = tree.modules().flat_map(|module| {
+        tree.opaque_globs(module).map(move |glob| format!("{module} imports all of {glob}"))
+    });
+    each.collect()
 }
 
 fn circles(tree: &Tree) -> Vec<String> {

@@ -70,6 +70,17 @@ impl Tree {
         self.0[module].reexports.iter().filter_map(|path| self.resolve(module, path)).collect()
     }
 
+    /// The module's glob imports that `find` cannot follow, and that could so hide a wrong import.
+    /// It follows those of a child module, and an enum's variants or a prelude hide nothing.
+    pub fn opaque_globs(&self, module: &str) -> impl Iterator<Item = String> {
+        let file = &self.0[module];
+        let is_opaque = |glob: &&Segments| match glob.last() {
+            Some(last) if last == "prelude" || last.starts_with(char::is_uppercase) => false,
+            _ => !matches!(&glob[..], [child] if file.children.contains(child)),
+        };
+        file.globs.iter().filter(is_opaque).map(|glob| glob.join("::"))
+    }
+
     /// It is `None` for a type parameter or a name from the prelude.
     fn resolve(&self, module: &str, path: &[String]) -> Option<Target> {
         let external = || (path.len() > 1).then(|| Target::External(path.join("::")));

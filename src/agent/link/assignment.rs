@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::api::{AllocReport, AssignedAlloc, Assignment};
-use crate::host::{from_versioned_json, write_atomically};
+use crate::host::{Durability, from_versioned_json, write_atomically};
 use crate::model::{AllocId, ClientStatus, DesiredStatus};
 
 const FORMAT: u32 = 1;
@@ -43,7 +43,8 @@ impl LocalAssignment {
     /// been stopped since.
     pub fn save(self, file: &Path) -> io::Result<()> {
         let json = serde_json::to_vec(&Self { format: FORMAT, ..self })?;
-        write_atomically(file, &json).inspect_err(|_| drop(std::fs::remove_file(file)))
+        write_atomically(file, &json, Durability::PowerCut)
+            .inspect_err(|_| drop(std::fs::remove_file(file)))
     }
 
     /// Counts changes, and is zero until there is an assignment. The servers' index cannot serve

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::certificates::Key;
 use crate::api::{Certificate, ListenRequest, Member, Roster};
-use crate::host::{from_versioned_json, write_atomically};
+use crate::host::{Durability, from_versioned_json, write_atomically};
 
 const FORMAT: u32 = 1;
 
@@ -46,7 +46,7 @@ impl Membership {
     }
 
     pub fn save(&self) -> io::Result<()> {
-        write_atomically(&self.file, &serde_json::to_vec_pretty(self)?)
+        write_atomically(&self.file, &serde_json::to_vec_pretty(self)?, Durability::PowerCut)
     }
 
     /// A failure is only logged, because whatever changes while the agent runs can be learnt from

@@ -54,7 +54,7 @@ fn apply(context: &Arc<Context>, assignment: Assignment, stored: BTreeMap<AllocI
         let Some(tracked) = allocations.get(&id) else { continue };
         // An end is reported only after everything is released. If the server does not know of it
         // yet, a runner must finish the release.
-        if record.life.has_ended() && listed.get(&id).is_none_or(|it| it.alloc.has_ended()) {
+        if record.lifecycle.has_ended() && listed.get(&id).is_none_or(|it| it.alloc.has_ended()) {
             tracked.mark_ended();
         } else {
             to_run.push((id, tracked.clone(), Some(record)));

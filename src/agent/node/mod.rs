@@ -125,7 +125,7 @@ pub async fn describe(data_dir: &Path, settings: &Settings) -> Node {
     drivers.probe_all().await;
     let machine = machine::Machine::read_best_effort(settings);
     let records = store.load().unwrap_or_default();
-    let live = records.values().filter(|record| !record.life.has_ended());
+    let live = records.values().filter(|record| !record.lifecycle.has_ended());
     let own_ports = live.flat_map(|record| record.ports.clone()).collect();
     fingerprint::take(settings, &store, &machine, &drivers, &own_ports)
 }

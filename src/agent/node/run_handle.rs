@@ -22,7 +22,7 @@ const OUTPUT_BYTES: usize = 4096;
 pub struct RunHandle {
     pub driver: Arc<dyn Driver>,
     pub run: Arc<Run>,
-    pub(super) orders: watch::Receiver<RunInstruction>,
+    pub(super) instructions: watch::Receiver<RunInstruction>,
     pub(super) messages: mpsc::UnboundedSender<RunnerMessage>,
     /// Cancelled when this run ends or the agent stops.
     pub(super) ended: CancellationToken,
@@ -85,7 +85,7 @@ impl RunHandle {
 
     /// Resolves once the start is cancelled or the task is told to stop.
     pub async fn cancelled(&self) {
-        wait_until_cancelled(&self.orders).await;
+        wait_until_cancelled(&self.instructions).await;
     }
 
     /// Starts work that is dropped when this run ends or the agent stops.

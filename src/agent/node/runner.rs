@@ -29,7 +29,7 @@ const SAVE_RETRY: Duration = Duration::from_secs(2);
 /// A run that is starting or running. Dropping it stops the work for the run, but not the task.
 struct ActiveRun {
     handle: RunHandle,
-    orders: watch::Sender<RunInstruction>,
+    instructions: watch::Sender<RunInstruction>,
     _work: AbortOnDropHandle<()>,
     _cancel_on_drop: DropGuard,
 }
@@ -95,12 +95,12 @@ pub async fn run(
     runner.apply_desired_state();
     loop {
         let is_saved = runner.save_and_apply_effects().await;
-        if runner.record.life.has_ended() {
+        if runner.record.lifecycle.has_ended() {
             stopping.run_until_cancelled(runner.finish()).await;
             return;
         }
         runner.publish();
-        let due = runner.record.life.wake_at().map(|time| (time - Time::now()).to_std());
+        let due = runner.record.lifecycle.wake_at().map(|time| (time - Time::now()).to_std());
         let pause = due.into_iter().chain((!is_saved).then_some(SAVE_RETRY)).min();
         let blocker = runner.blocker.clone();
         tokio::select! {
@@ -123,14 +123,14 @@ pub async fn run(
 }
 
 fn new_record(assigned: &AssignedAlloc, tracked: &TrackedAlloc) -> AllocRecord {
-    let life = AllocStateMachine::new(&assigned.alloc, &assigned.job, Time::now());
+    let lifecycle = AllocStateMachine::new(&assigned.alloc, &assigned.job, Time::now());
     let bridge = assigned.job.group(&assigned.alloc.task_group).and_then(|it| it.bridge_driver());
-    AllocRecord::new(life, tracked.ports.clone(), bridge.map(str::to_owned))
+    AllocRecord::new(lifecycle, tracked.ports.clone(), bridge.map(str::to_owned))
 }
 
 impl Runner {
     fn step(&mut self, event: Event) {
-        self.effects.extend(self.record.life.step(event, Time::now()));
+        self.effects.extend(self.record.lifecycle.step(event, Time::now()));
     }
 
     /// Adopts the stored runs. Those that are not adopted are released, because the previous agent
@@ -199,9 +199,9 @@ impl Runner {
                 (Effect::Start { task, .. }, Ok(())) => self.start_or_adopt(task, desired.clone()),
                 (Effect::Adopt { task, .. }, _) => self.start_or_adopt(task, None),
                 (Effect::Stop { task, signal }, _) => {
-                    self.send_order(&task, RunInstruction::Stop(signal))
+                    self.instruct(&task, RunInstruction::Stop(signal))
                 }
-                (Effect::Kill { task }, _) => self.send_order(&task, RunInstruction::Kill),
+                (Effect::Kill { task }, _) => self.instruct(&task, RunInstruction::Kill),
             }
         }
         saved.is_ok()
@@ -221,9 +221,9 @@ impl Runner {
         let _ = self.messages.send(RunnerMessage::Task(task, update));
     }
 
-    fn send_order(&self, task: &str, order: RunInstruction) {
+    fn instruct(&self, task: &str, instruction: RunInstruction) {
         if let Some(active) = self.active.get(task) {
-            active.orders.send_replace(order);
+            active.instructions.send_replace(instruction);
         }
     }
 
@@ -247,21 +247,21 @@ impl Runner {
             let failure = permanent("this node does not have the task's driver");
             return self.send_update(task, TaskUpdate::StartFailed(failure));
         };
-        let (orders, order_receiver) = watch::channel(RunInstruction::Run);
+        let (instructions, receiver) = watch::channel(RunInstruction::Run);
         let (messages, name) = (self.messages.clone(), task.clone());
         let on_update =
             move |update| drop(messages.send(RunnerMessage::Task(name.clone(), update)));
-        let mut control = RunControl::new(order_receiver.clone(), on_update);
+        let mut control = RunControl::new(receiver.clone(), on_update);
         let handle = RunHandle {
             driver,
             run,
-            orders: order_receiver,
+            instructions: receiver,
             messages: self.messages.clone(),
             ended: self.context.stopping.child_token(),
             downloads: self.context.downloads.clone(),
         };
         let last_release = self.releasing.remove(&task);
-        let has_run = self.record.life.task(&task).is_some_and(|it| it.started_at.is_some());
+        let has_run = self.record.lifecycle.task(&task).is_some_and(|it| it.started_at.is_some());
         let (launcher, worker_handle) = (self.launcher.clone(), handle.clone());
         let work = tokio::spawn(async move {
             let start_and_wait = async {
@@ -290,12 +290,13 @@ impl Runner {
         });
         let _cancel_on_drop = handle.ended.clone().drop_guard();
         let _work = AbortOnDropHandle::new(work);
-        self.active.insert(task, ActiveRun { handle, orders, _work, _cancel_on_drop });
+        self.active.insert(task, ActiveRun { handle, instructions, _work, _cancel_on_drop });
     }
 
     fn release(&mut self, driver: Arc<dyn Driver>, run: Arc<Run>) {
         let task = run.task.clone();
-        let is_dead = self.record.life.task(&task).is_none_or(|it| it.state == TaskPhase::Dead);
+        let is_dead =
+            self.record.lifecycle.task(&task).is_none_or(|it| it.state == TaskPhase::Dead);
         let context = self.context.clone();
         let work = tokio::spawn(async move {
             driver.release(&run).await;
@@ -313,9 +314,9 @@ impl Runner {
     /// Publishes the observed state, starts and stops probes to match it, and posts a report if
     /// anything changed.
     fn publish(&mut self) {
-        let checks = self.record.life.checks();
+        let checks = self.record.lifecycle.checks();
         self.probes.retain(|id, _| checks.iter().any(|check| check.probe == Some(*id)));
-        let report = self.record.life.report();
+        let report = self.record.lifecycle.report();
         let is_running =
             |name: &str| report.tasks.get(name).is_some_and(|it| it.state == TaskPhase::Running);
         let running = self.active.iter().filter(|(name, _)| is_running(name));
@@ -324,8 +325,8 @@ impl Runner {
             has_ended: false,
             checks: checks.to_vec(),
             running,
-            serving: self.record.life.serving().map(String::from).collect(),
-            group_is_serving: self.record.life.group_is_serving(),
+            serving: self.record.lifecycle.serving().map(String::from).collect(),
+            group_is_serving: self.record.lifecycle.group_is_serving(),
         });
         for check in checks {
             if let Some(id) = check.probe {
@@ -350,7 +351,7 @@ impl Runner {
         futures_util::future::join_all(self.releasing.into_values()).await;
         self.launcher.close(&self.id, self.record.runs.into_keys().collect()).await;
         self.tracked.mark_ended();
-        self.context.outbox.post(self.record.life.report());
+        self.context.outbox.post(self.record.lifecycle.report());
         if self.tracked.assigned().is_none() {
             self.context.sweep_due.notify_one();
         }

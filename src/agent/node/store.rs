@@ -20,7 +20,7 @@ use super::error::StartError;
 use crate::agent::node::driver::ContainerOwner;
 use crate::agent::node::lifecycle::AllocStateMachine;
 use crate::agent::node::supervise::LogLimits;
-use crate::host::{FormatError, check_format, write_atomically};
+use crate::host::{Durability, FormatError, check_format, write_atomically};
 use crate::model::{AllocId, NodeId};
 
 /// The format version of every file under `node`, including those of drivers and supervisors.
@@ -33,7 +33,8 @@ const MAX_STATE_BYTES: u64 = 32 * 1024;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct AllocRecord {
     format: u32,
-    pub life: AllocStateMachine,
+    #[serde(rename = "life")]
+    pub lifecycle: AllocStateMachine,
     /// The newest run of each task that has had one.
     pub runs: BTreeMap<String, RunRecord>,
     pub ports: Vec<u16>,
@@ -49,8 +50,8 @@ pub struct RunRecord {
 }
 
 impl AllocRecord {
-    pub fn new(life: AllocStateMachine, ports: Vec<u16>, bridge: Option<String>) -> Self {
-        Self { format: FORMAT, life, runs: BTreeMap::new(), ports, bridge }
+    pub fn new(lifecycle: AllocStateMachine, ports: Vec<u16>, bridge: Option<String>) -> Self {
+        Self { format: FORMAT, lifecycle, runs: BTreeMap::new(), ports, bridge }
     }
 }
 
@@ -83,7 +84,7 @@ impl Store {
                 let id_file =
                     IdFile { format: FORMAT, id: uuid::Uuid::new_v4().to_string().into() };
                 let json = serde_json::to_vec(&id_file).map_err(io::Error::from);
-                json.and_then(|json| write_atomically(&path, &json))
+                json.and_then(|json| write_atomically(&path, &json, Durability::PowerCut))
                     .map_err(StartError::at(&path))?;
                 id_file.id
             }
@@ -149,7 +150,7 @@ impl Store {
         let open = || File::options().append(true).create(true).open(&path);
         let mut file = open().or_else(|_| fs::create_dir_all(&folder).and_then(|()| open()))?;
         if file.metadata()?.len() >= MAX_STATE_BYTES {
-            return write_atomically(&path, record);
+            return write_atomically(&path, record, Durability::Crash);
         }
         // The newline comes first, because the previous line may have been cut short.
         file.write_all(&[b"\n", record].concat())
@@ -222,7 +223,7 @@ mod tests {
         assert_eq!((&*record.ports, &*record.runs["web"].driver), (&[18080][..], "docker"));
         let adopt = |task: &str| Effect::Adopt { task: task.into(), run: 1 };
         assert_eq!(
-            record.life.step(Event::Restored, Default::default()),
+            record.lifecycle.step(Event::Restored, Default::default()),
             [adopt("web"), adopt("worker")]
         );
 

@@ -193,8 +193,8 @@ impl World {
             expected += count;
         }
         let sim_allocs = self.sim_nodes.values().flat_map(|sim_node| sim_node.sim_allocs.values());
-        let running =
-            sim_allocs.filter(|it| !it.life.has_ended() && it.assigned.job.parent_id().is_none());
+        let running = sim_allocs
+            .filter(|it| !it.lifecycle.has_ended() && it.assigned.job.parent_id().is_none());
         assert_eq!(running.count(), expected, "the nodes run something else than what is declared");
     }
 

@@ -103,14 +103,14 @@ impl World {
         }
         for sim_alloc in self.sim_nodes.values().flat_map(|sim_node| sim_node.sim_allocs.values()) {
             let is_steady = !sim_alloc.processes.is_empty() && sim_alloc.assigned.alloc.is_wanted();
-            let moves_on = sim_alloc.life.has_ended()
+            let moves_on = sim_alloc.lifecycle.has_ended()
                 || sim_alloc.is_blocked
                 || sim_alloc.next_event().is_some();
             assert!(
                 is_steady || moves_on,
                 "{} hangs: {:?}",
                 sim_alloc.assigned.alloc.name,
-                sim_alloc.life
+                sim_alloc.lifecycle
             );
         }
         let lacks_reason = |it: &Allocation| {

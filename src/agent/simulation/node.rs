@@ -26,7 +26,7 @@ pub struct SimNode {
 
 /// An allocation on a simulated node.
 pub struct SimAlloc {
-    pub life: AllocStateMachine,
+    pub lifecycle: AllocStateMachine,
     pub assigned: AssignedAlloc,
     pub processes: BTreeMap<String, Process>,
     pub is_blocked: bool,
@@ -73,10 +73,10 @@ impl SimNode {
             self.assign(&id, context);
         }
         self.sim_allocs
-            .retain(|_, sim_alloc| !(sim_alloc.is_dropped && sim_alloc.life.has_ended()));
+            .retain(|_, sim_alloc| !(sim_alloc.is_dropped && sim_alloc.lifecycle.has_ended()));
         for (id, sim_alloc) in &mut self.sim_allocs {
             let report =
-                std::mem::take(&mut sim_alloc.has_stepped).then(|| sim_alloc.life.report());
+                std::mem::take(&mut sim_alloc.has_stepped).then(|| sim_alloc.lifecycle.report());
             if let Some(report) = report.filter(|report| *report != sim_alloc.report) {
                 sim_alloc.report = report;
                 self.unreported.insert(id.clone());
@@ -111,7 +111,7 @@ impl SimNode {
 
     fn must_wait(&self, id: &AllocId) -> bool {
         let earlier = self.sim_allocs[id].assigned.alloc.starts_after.iter();
-        earlier.filter_map(|id| self.sim_allocs.get(id)).any(|it| !it.life.has_ended())
+        earlier.filter_map(|id| self.sim_allocs.get(id)).any(|it| !it.lifecycle.has_ended())
     }
 
     fn assign(&mut self, id: &AllocId, context: &mut StepContext) {
@@ -152,8 +152,9 @@ impl SimNode {
     pub fn restart(&mut self, is_reboot: bool, now: Time, rng: &mut Rng) {
         let context = &mut StepContext { now, injects_faults: true, rng };
         for sim_alloc in self.sim_allocs.values_mut() {
-            sim_alloc.life =
-                serde_json::from_str(&serde_json::to_string(&sim_alloc.life).unwrap()).unwrap();
+            sim_alloc.lifecycle =
+                serde_json::from_str(&serde_json::to_string(&sim_alloc.lifecycle).unwrap())
+                    .unwrap();
             sim_alloc.processes.retain(|_, process| process.has_started && !is_reboot);
             sim_alloc.step(Event::Restored, context);
         }
@@ -168,10 +169,10 @@ impl SimNode {
 
 impl SimAlloc {
     fn new(assigned: AssignedAlloc, now: Time) -> Self {
-        let life = AllocStateMachine::new(&assigned.alloc, &assigned.job, now);
+        let lifecycle = AllocStateMachine::new(&assigned.alloc, &assigned.job, now);
         let processes = BTreeMap::new();
         Self {
-            life,
+            lifecycle,
             assigned,
             processes,
             is_blocked: false,
@@ -183,7 +184,7 @@ impl SimAlloc {
 
     pub fn next_event(&self) -> Option<Time> {
         let own = self.processes.values().filter_map(|process| Some(process.next.as_ref()?.0));
-        own.chain(self.life.wake_at()).min()
+        own.chain(self.lifecycle.wake_at()).min()
     }
 
     pub fn crash(&mut self, now: Time) {
@@ -206,9 +207,9 @@ impl SimAlloc {
             }
             self.step(Event::Task { task: &task, update: task_update }, context);
         }
-        if self.life.wake_at().is_some_and(|at| at <= now) {
+        if self.lifecycle.wake_at().is_some_and(|at| at <= now) {
             self.step(Event::Tick, context);
-            assert!(self.life.wake_at().is_none_or(|at| at > now), "a task wakes for nothing");
+            assert!(self.lifecycle.wake_at().is_none_or(|at| at > now), "a task wakes for nothing");
         }
     }
 
@@ -234,10 +235,13 @@ impl SimAlloc {
 
     fn step(&mut self, event: Event, context: &mut StepContext) {
         self.has_stepped = true;
-        for effect in self.life.step(event, context.now) {
+        for effect in self.lifecycle.step(event, context.now) {
             self.perform(effect, context);
         }
-        assert!(!self.life.has_ended() || self.processes.is_empty(), "a process was left behind");
+        assert!(
+            !self.lifecycle.has_ended() || self.processes.is_empty(),
+            "a process was left behind"
+        );
     }
 
     fn perform(&mut self, effect: Effect, context: &mut StepContext) {

@@ -12,10 +12,10 @@ pub fn print(state: &State, command: &Command, elapsed: Nanos) {
     let decided = |decision: &Decision| match decision {
         Decision::Place(alloc) => format!("place {}", describe(alloc)),
         Decision::Stop { alloc, reason } => format!("stop {}: {reason}", named(alloc)),
-        Decision::Evaluated { shortfalls, .. } => {
+        Decision::Evaluated { placement_failures, .. } => {
             format!(
                 "evaluated {:?}",
-                shortfalls.values().map(|it| it.explain()).collect::<Vec<_>>()
+                placement_failures.values().map(|it| it.explain()).collect::<Vec<_>>()
             )
         }
         other => format!("{other:?}"),

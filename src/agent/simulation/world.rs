@@ -20,7 +20,7 @@ use crate::model::{
 /// 2030-01-01, at midnight in UTC.
 pub const START: Time = Time(1_893_456_000 * 1_000_000_000);
 const COMMIT_TIME: Nanos = Nanos::from_millis(1);
-const HEARTBEAT_LIMIT: Nanos = Nanos::from_secs(10);
+const HEARTBEAT_TIMEOUT: Nanos = Nanos::from_secs(10);
 /// A scheduler that makes decisions for this many rounds, with nothing else happening, is in a
 /// loop.
 const ROUNDS_TO_SETTLE: u32 = 100;
@@ -196,7 +196,7 @@ impl World {
         self.sim_nodes[node]
             .disconnected_since
             .filter(|_| is_ready)
-            .map(|since| since + HEARTBEAT_LIMIT)
+            .map(|since| since + HEARTBEAT_TIMEOUT)
     }
 
     pub fn entry(&self, job: &str) -> &JobEntry {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::api::ListenRequest;
 use crate::cli::exit::Failure;
 use crate::gitops::reconcile::ClusterReader;
-use crate::host::{DataDir, write_atomically};
+use crate::host::{DataDir, Durability, write_atomically};
 use crate::model::{Nanos, Node};
 
 fn no_agent<T>() -> Result<T, Failure> {
@@ -42,7 +42,18 @@ pub async fn wait_until_gone(_data_dir: &DataDir, _pid: i32) -> Result<(), Failu
     no_agent()
 }
 
-pub fn was_removed(_data_dir: &DataDir) -> Result<Option<bool>, Failure> {
+pub fn was_removed(_data_dir: &DataDir) -> Result<bool, Failure> {
+    no_agent()
+}
+
+pub fn may_have_tasks(_data_dir: &DataDir) -> Result<bool, Failure> {
+    no_agent()
+}
+
+pub fn recovery_risk(
+    _data_dir: &DataDir,
+    _snapshot: Option<&Path>,
+) -> Result<Option<String>, Failure> {
     no_agent()
 }
 
@@ -52,7 +63,7 @@ pub async fn read_stored(_data_dir: &DataDir) -> Result<(Box<dyn ClusterReader>,
 
 /// A remote agent's snapshot can still be saved, but only the agent's code could check it.
 pub fn save_snapshot(file: &Path, snapshot: &[u8]) -> Result<(), Failure> {
-    write_atomically(file, snapshot)
+    write_atomically(file, snapshot, Durability::PowerCut)
         .map_err(|why| Failure::invalid(format!("cannot save {}: {why}", file.display())))
 }
 

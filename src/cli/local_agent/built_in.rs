@@ -64,9 +64,19 @@ pub async fn wait_until_gone(data_dir: &DataDir, pid: i32) -> Result<(), Failure
     Ok(agent::wait_until_gone(data_dir, pid).await?)
 }
 
-/// Whether this machine has been removed from its cluster, or `None` if it never was a member.
-pub fn was_removed(data_dir: &DataDir) -> Result<Option<bool>, Failure> {
-    Ok(data_dir.membership()?.map(|membership| membership.removed))
+pub fn was_removed(data_dir: &DataDir) -> Result<bool, Failure> {
+    Ok(data_dir.was_removed()?)
+}
+
+pub fn may_have_tasks(data_dir: &DataDir) -> Result<bool, Failure> {
+    Ok(data_dir.may_have_tasks()?)
+}
+
+pub fn recovery_risk(
+    data_dir: &DataDir,
+    snapshot: Option<&Path>,
+) -> Result<Option<String>, Failure> {
+    Ok(agent::recovery_risk(data_dir, snapshot)?)
 }
 
 /// Reads the state that a stopped agent has stored. The flag is set if no agent has ever run there.

@@ -14,11 +14,11 @@ use crate::cli::reporter::Reporter;
 use crate::cli::{diagnostics, local_agent, prepare, wait_args};
 use crate::gitops::plan::Intent;
 use crate::gitops::reconcile::Event;
-use crate::gitops::target::Target;
 use crate::gitops::watch::{
-    Host, LastGoodStore, LastGoodWriter, LockHolder, LockState, Metrics, PassReporter,
-    SourceLoader, Triggers, Watcher, find_owner_and_address,
+    AgentRestarter, Host, LastGoodStore, LastGoodWriter, LockHolder, LockState, Metrics,
+    PassReporter, SourceLoader, Triggers, Watcher, find_owner_and_address,
 };
+use crate::host::DataDir;
 use crate::model::{DEFAULT_NAMESPACE, Secrets};
 use crate::spec::jobspec::Diagnostic;
 
@@ -64,7 +64,7 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
         events: events.clone(),
     }
     .spawn();
-    let host = Arc::new(CommandHost { target, reporter, last_warning: Mutex::default() });
+    let host = Arc::new(CommandHost { reporter });
     let loader = SourceLoader {
         source,
         address,
@@ -77,7 +77,7 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     };
     let watcher = Watcher {
         client: connection.client.clone(),
-        host,
+        restarter: AgentRestarter::new(target, host, events.clone()),
         loader,
         last_good,
         unheld_lock,
@@ -107,35 +107,15 @@ fn reload_on_hangup(reload: Arc<Notify>) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Draws for the watcher, and starts the local agent again if it has died.
+/// Draws for the watcher, and starts the local agent when the watcher asks.
 struct CommandHost {
-    target: Target,
     reporter: Reporter,
-    /// The last warning about the agent, which is not repeated at each poll.
-    last_warning: Mutex<Option<String>>,
 }
 
 #[async_trait]
 impl Host for CommandHost {
-    async fn restart_target(&self) {
-        let Ok(Some(data_dir)) = self.target.stopped_agent() else { return };
-        let warning = match data_dir.reason_not_to_restart() {
-            Some(reason) => {
-                format!("the agent is not started again, because {reason}; waiting for it")
-            }
-            None => match local_agent::start_if_stopped(data_dir).await {
-                Ok(true) => {
-                    // Every restart is reported, even one that directly follows another.
-                    *self.last_warning.lock() = None;
-                    "the agent had died, and was started again".to_owned()
-                }
-                Ok(false) => return,
-                Err(failure) => failure.message,
-            },
-        };
-        if self.last_warning.lock().replace(warning.clone()).as_ref() != Some(&warning) {
-            self.reporter.events()(Event::Warning(warning));
-        }
+    async fn start_agent(&self, data_dir: &DataDir) -> Result<bool, String> {
+        local_agent::start_if_stopped(data_dir).await.map_err(|failure| failure.message)
     }
 
     fn show_diagnostics(&self, diagnostics: &[Diagnostic]) {

@@ -26,7 +26,7 @@ use view::View;
 const FORMAT_VERSION: u32 = 1;
 /// Ages and countdowns move even when the cluster does not.
 const REDRAW_EVERY: Duration = Duration::from_secs(1);
-const MIN_PAUSE: Duration = Duration::from_millis(200);
+const MIN_DELAY: Duration = Duration::from_millis(200);
 
 /// Show whether each job is in sync and healthy, or one job's allocations and what they use
 #[derive(clap::Args)]
@@ -75,7 +75,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         if !args.watch {
             return Ok(Exit::Done);
         }
-        tokio::time::sleep(MIN_PAUSE).await;
+        tokio::time::sleep(MIN_DELAY).await;
         let _ = tokio::time::timeout(REDRAW_EVERY, changes.next()).await;
     }
 }

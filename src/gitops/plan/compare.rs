@@ -6,7 +6,7 @@ use super::observed::{JobDetail, Observed};
 use super::options::PlanOptions;
 use super::step::{Action, Cause, Fit, Step};
 use super::{effects, nomad_rewrites};
-use crate::api::record::{JobPhase, JobRecord};
+use crate::api::record::{Commit, JobPhase, JobRecord};
 use crate::model::{Deployment, DeploymentStatus, Job, JobKey, JobKind, TaskGroup, Time};
 use crate::spec::diff;
 
@@ -125,7 +125,12 @@ impl Comparison<'_> {
         let was_stored = detail.job.job_modify_index() > record.base_index
             && self.submit(&record.job, wanted, Cause::Source).action == Action::Resubmit;
         was_stored.then(|| {
-            submitted.add_submission(&detail.job, self.intent.commit.as_ref());
+            // The version belongs to the earlier run's commit, which need not be this run's.
+            let commit = record.revision.clone().map(|id| {
+                let same = self.intent.commit.clone().filter(|commit| commit.id == id);
+                same.unwrap_or(Commit { id, committed: record.committed, ..Commit::default() })
+            });
+            submitted.add_submission(&detail.job, commit.as_ref());
             submitted
         })
     }

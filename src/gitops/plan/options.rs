@@ -13,7 +13,7 @@ pub struct PlanOptions {
     pub force_prune: bool,
     /// A commit that has been applied already, and descends from the one being planned.
     pub newer_revision: Option<String>,
-    /// The current time, if a watcher runs this pass. Only such a pass obeys deploy windows and
+    /// The current time, if this is a pass of `reconcile`. Only those obey deploy windows and
     /// `self_heal`.
     pub unattended_at: Option<Time>,
     /// Jobs that a watcher tried recently, and is backing off from.

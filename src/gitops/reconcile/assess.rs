@@ -163,9 +163,7 @@ impl JobView {
         let ran = self.summary.outcome.as_ref().is_some_and(|outcome| outcome.finished);
         let is_nowhere = wants_any && !ran && !job.is_launcher() && self.current(job).is_empty();
         let is_short = explained.is_some_and(|eval| {
-            eval.placement_failures
-                .values()
-                .any(|shortfall| !shortfall.dimension_exhausted.is_empty())
+            eval.placement_failures.values().any(|failure| !failure.dimension_exhausted.is_empty())
                 && evaluations().max_by_key(newest_first) == Some(eval)
         });
         (is_nowhere || (wants_any && is_short))

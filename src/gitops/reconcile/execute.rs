@@ -104,7 +104,10 @@ impl StepRun<'_> {
                 self.records.delete(&record).await.and(done("released, and left running"))
             }
             Action::Remove => self.remove(record).await,
-            Action::Await => self.wait_for_rollout(record).await,
+            Action::Await => {
+                self.record_submission(&mut record).await?;
+                self.wait_for_rollout(record).await
+            }
             Action::Create | Action::Update | Action::Resubmit => {
                 match self.submit(&mut record).await {
                     Ok(()) => self.wait_for_rollout(record).await,
@@ -137,6 +140,19 @@ impl StepRun<'_> {
             .is_some_and(|it| it.job_index == record.job_index && it.phase == JobPhase::Succeeded);
         record.phase = if already_succeeded { JobPhase::Succeeded } else { JobPhase::Rolling };
         self.records.put(record).await
+    }
+
+    /// Makes the write that a run missed if it died just after submitting the job. The wait may
+    /// end with no outcome to record, and the job must not look unsubmitted until then.
+    async fn record_submission(&self, record: &mut JobRecord) -> ClientResult<()> {
+        if self.step.seen_record.as_ref().is_none_or(|seen| seen.phase != JobPhase::Submitting) {
+            return Ok(());
+        }
+        match self.records.put(record).await {
+            // That run was only slow, and has made the write itself.
+            Err(ClientError::Conflict) => Ok(()),
+            written => written,
+        }
     }
 
     /// A pipeline and a watcher often submit the same commit at the same moment. The slower one

@@ -137,8 +137,10 @@ impl Observer {
                     why: intent.secrets.redact(&why),
                 });
             }
-            step.fit = match explain_placement_failures(&preview.shortfalls, spec.task_groups.len())
-            {
+            step.fit = match explain_placement_failures(
+                &preview.placement_failures,
+                spec.task_groups.len(),
+            ) {
                 _ if spec.is_launcher() => Fit::NotChecked,
                 why if why.is_empty() => Fit::Fits,
                 why => Fit::Unplaceable(intent.secrets.redact(&why)),

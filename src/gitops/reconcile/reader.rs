@@ -88,12 +88,12 @@ impl ClusterReader for Client {
             return Ok(together);
         }
         let alone = request.register.iter().map(|job| async {
-            let (shortfalls, rejection) = match self.plan(job).await {
-                Ok(reply) => (reply.shortfalls, None),
+            let (placement_failures, rejection) = match self.plan(job).await {
+                Ok(reply) => (reply.placement_failures, None),
                 Err(ClientError::Rejected(why)) => (Default::default(), Some(why)),
                 Err(error) => return Err(error),
             };
-            Ok(JobPreview { job: job.key(), shortfalls, rejection })
+            Ok(JobPreview { job: job.key(), placement_failures, rejection })
         });
         try_join_all(alone).await
     }

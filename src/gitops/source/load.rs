@@ -2,6 +2,7 @@
 //! and validate them.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
@@ -21,6 +22,27 @@ use crate::spec::jobspec::{
 };
 
 impl Source {
+    /// Whether the folder has a `trueup.hcl` or job files. Files that do not load count too.
+    pub fn exists_in(folder: &Path) -> bool {
+        let has_jobs = || match Self::at(folder.to_string_lossy()).load() {
+            Ok(loaded) => !loaded.jobs.is_empty(),
+            Err(_) => true,
+        };
+        folder.is_dir() && (folder.join("trueup.hcl").exists() || has_jobs())
+    }
+
+    /// The address for a command that names no source. It comes from `./trueup.hcl`, which must
+    /// exist if an environment is named.
+    pub fn address_in_working_folder(
+        environment: Option<&str>,
+    ) -> Result<Option<String>, LoadError> {
+        if environment.is_none() && !Path::new("trueup.hcl").exists() {
+            return Ok(None);
+        }
+        let source = Self { environment: environment.map(str::to_owned), ..Self::at(".") };
+        Ok(source.load_owner()?.1.address)
+    }
+
     /// Reads and validates every job.
     pub fn load(&self) -> Result<LoadedSource, LoadError> {
         self.with_opened(|opened| Loader::new(self, opened)?.load_all())

@@ -74,7 +74,7 @@ impl<'a> Controller<'a> {
                 self.watcher.metrics.update(|it| it.record_comparison(reconciled.is_ok()));
                 if let Err(error) = reconciled {
                     self.report_once(vec![Event::Warning(error.to_string())]);
-                    self.watcher.host.restart_target().await;
+                    self.watcher.restarter.restart_if_dead().await;
                 }
             }
             let next_poll = Instant::now() + self.watcher.interval;

@@ -49,7 +49,7 @@ impl Watcher {
                 }
                 Err(SourceError::Invalid(why) | SourceError::Unreachable(why)) => {
                     self.fall_back(source_state, remembered.take());
-                    self.mark_stale(source_state, self.loader.scrub(&why));
+                    self.mark_stale(source_state, self.loader.redact(&why));
                 }
             }
             self.triggers.wait(delay).await;

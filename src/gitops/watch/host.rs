@@ -2,14 +2,15 @@
 
 use async_trait::async_trait;
 
+use crate::host::DataDir;
 use crate::model::Secrets;
 use crate::spec::jobspec::Diagnostic;
 
 /// The command that runs a watcher.
 #[async_trait]
 pub trait Host: Send + Sync {
-    /// Called when the target does not answer. A host that can start the target does so.
-    async fn restart_target(&self);
+    /// Starts the embedded agent unless it is running. Returns whether it started one.
+    async fn start_agent(&self, data_dir: &DataDir) -> Result<bool, String>;
     /// Shows the errors or warnings of a revision.
     fn show_diagnostics(&self, diagnostics: &[Diagnostic]);
     /// Keeps these values out of everything that is shown later.

@@ -17,7 +17,7 @@ use crate::gitops::plan::Intent;
 use crate::gitops::reconcile::{Event, Events};
 use crate::gitops::source::Source;
 use crate::gitops::target::Target;
-use crate::host::{DataDir, FormatError, from_versioned_json, write_atomically};
+use crate::host::{DataDir, Durability, FormatError, from_versioned_json, write_atomically};
 use crate::model::Time;
 
 const FORMAT: u32 = 1;
@@ -123,7 +123,7 @@ impl LastGoodStore {
     fn write(&self, last_good: &LastGood) -> io::Result<()> {
         self.data_dir.prepare().map_err(io::Error::other)?;
         fs::create_dir_all(self.file.parent().unwrap_or(&self.file))?;
-        write_atomically(&self.file, &serde_json::to_vec(last_good)?)
+        write_atomically(&self.file, &serde_json::to_vec(last_good)?, Durability::PowerCut)
     }
 
     fn touch(&self) -> io::Result<()> {

@@ -65,7 +65,7 @@ impl SourceLoader {
     }
 
     /// Returns the text without the source's secrets.
-    pub(super) fn scrub(&self, text: &str) -> String {
+    pub(super) fn redact(&self, text: &str) -> String {
         self.secrets.lock().redact(text)
     }
 

@@ -17,7 +17,7 @@ use crate::gitops::reconcile::{Event, ReconcileError};
 const ASK_EVERY: Duration = Duration::from_secs(5);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
-const MIN_PAUSE: Duration = Duration::from_millis(250);
+const MIN_DELAY: Duration = Duration::from_millis(250);
 
 pub struct Lock<'a> {
     watcher: &'a Watcher,
@@ -59,11 +59,11 @@ impl<'a> Lock<'a> {
                     // The holder could not have answered during the outage either, so its time
                     // starts again.
                     standby.index = 0;
-                    self.watcher.host.restart_target().await;
+                    self.watcher.restarter.restart_if_dead().await;
                     Instant::now() + ASK_EVERY
                 }
             };
-            sleep(MIN_PAUSE).await;
+            sleep(MIN_DELAY).await;
             let _ = timeout_at(next_check, self.changes.next()).await;
         }
     }
@@ -140,7 +140,7 @@ impl<'a> Lock<'a> {
             };
             tokio::select! {
                 _ = staleness.changed() => {}
-                () = async { sleep(MIN_PAUSE).await; self.changes.next().await } => {}
+                () = async { sleep(MIN_DELAY).await; self.changes.next().await } => {}
                 () = sleep(ANSWER_TIMEOUT / 5), if !is_settled => {}
             }
         }

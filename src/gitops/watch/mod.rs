@@ -15,6 +15,7 @@ mod metrics;
 mod notice;
 mod notifier;
 mod pass_reporter;
+mod restarter;
 mod revision;
 pub mod server;
 mod triggers;
@@ -28,6 +29,7 @@ pub use lock_state::LockState;
 pub use metrics::Metrics;
 pub use notifier::{Notifier, PayloadFormat};
 pub use pass_reporter::PassReporter;
+pub use restarter::AgentRestarter;
 pub use triggers::Triggers;
 pub use watcher::Watcher;
 

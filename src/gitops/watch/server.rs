@@ -23,7 +23,7 @@ use crate::gitops::reconcile::{Event, Events};
 const MAX_DELIVERY_BYTES: usize = 25 << 20;
 const MAX_CONNECTIONS: usize = 64;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
+const DELAY_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 const SIGNATURE_HEADERS: [&str; 3] =
     ["x-hub-signature-256", "x-gitea-signature", "x-forgejo-signature"];
 
@@ -35,7 +35,7 @@ pub async fn serve(address: SocketAddr, routes: Router) -> std::io::Result<Socke
     tokio::spawn(async move {
         while let Ok(permit) = permits.clone().acquire_owned().await {
             let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(PAUSE_AFTER_FAILED_ACCEPT).await;
+                tokio::time::sleep(DELAY_AFTER_FAILED_ACCEPT).await;
                 continue;
             };
             let exchange = hyper::server::conn::http1::Builder::new()

@@ -5,20 +5,20 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::host::Host;
 use super::identity::LockHolder;
 use super::last_good::LastGoodWriter;
 use super::loader::SourceLoader;
 use super::lock_state::LockState;
 use super::metrics::Metrics;
 use super::notice::NoticeSender;
+use super::restarter::AgentRestarter;
 use super::triggers::Triggers;
 use crate::api::client::Client;
 use crate::gitops::reconcile::{Events, GuardOverrides, Timeouts};
 
 pub struct Watcher {
     pub client: Client,
-    pub host: Arc<dyn Host>,
+    pub restarter: AgentRestarter,
     pub loader: SourceLoader,
     /// `None` if there is no data folder to keep the last good revision in.
     pub last_good: Option<LastGoodWriter>,

@@ -1,3 +1,5 @@
+//! Which values count as secrets, and how they are found in text.
+
 use super::*;
 
 fn starred(text: String) -> String {
@@ -55,9 +57,9 @@ fn a_configuration_file_loses_its_secrets_and_nothing_else() {
 
 #[test]
 fn a_message_keeps_its_sentences() {
-    let scrub = |text| starred(Secrets::default().redact(text));
-    assert_eq!(scrub("cannot fetch token: access denied"), "cannot fetch token: access denied");
-    assert_eq!(scrub("login with password=x failed"), "login with password=* failed");
+    let redact = |text| starred(Secrets::default().redact(text));
+    assert_eq!(redact("cannot fetch token: access denied"), "cannot fetch token: access denied");
+    assert_eq!(redact("login with password=x failed"), "login with password=* failed");
 }
 
 #[test]

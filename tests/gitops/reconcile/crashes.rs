@@ -89,6 +89,17 @@ fn a_rollout_that_fails_and_reverts_is_tried_once_whichever_write_is_the_last() 
     assert!(kill_at_each_write(prepare, 5) >= 4);
 }
 
+/// The record and the job are written, and the run dies before it can record the submission.
+fn kill_after_submitting(sandbox: &Sandbox) {
+    let proxy = ApiProxy::allowing(sandbox, 2);
+    let killed = sandbox.spawn(&["reconcile", "--address", &proxy.address]);
+    until("it has submitted the job", || proxy.is_holding().then_some(()));
+    killed.signal(Signal::KILL);
+    killed.finish();
+    drop(proxy);
+    std::fs::remove_file(sandbox.path("proxy.sock")).unwrap();
+}
+
 #[test]
 fn the_run_after_a_kill_does_not_take_the_jobs_own_revert_for_another_writer() {
     let sandbox = Sandbox::new();
@@ -98,14 +109,7 @@ fn the_run_after_a_kill_does_not_take_the_jobs_own_revert_for_another_writer() {
     let script = format!("until [ -e {} ]; do sleep 0.05; done; exit 1", cue.display());
     sandbox.put(slow("web").script(&script).update("auto_revert = true"));
 
-    // The record and the job are written, and the run dies before it can record the submission.
-    let proxy = ApiProxy::allowing(&sandbox, 2);
-    let killed = sandbox.spawn(&["reconcile", "--address", &proxy.address]);
-    until("it has submitted the job", || proxy.is_holding().then_some(()));
-    killed.signal(Signal::KILL);
-    killed.finish();
-    drop(proxy);
-    std::fs::remove_file(sandbox.path("proxy.sock")).unwrap();
+    kill_after_submitting(&sandbox);
 
     // The next run plans while the rollout is running, and can write only after the revert.
     let proxy = ApiProxy::allowing(&sandbox, 0);
@@ -118,4 +122,25 @@ fn the_run_after_a_kill_does_not_take_the_jobs_own_revert_for_another_writer() {
 
     next.finish().exits(5);
     assert_eq!(sandbox.version("web"), 2);
+}
+
+#[test]
+fn the_run_after_a_kill_records_the_submission_even_if_it_does_not_wait() {
+    let sandbox = Sandbox::new();
+    sandbox.put(service("web", "1"));
+    sandbox.commit("First");
+    sandbox.ok(&["apply"]);
+    sandbox.put(slow("web"));
+    let submitted = sandbox.commit("Second");
+    kill_after_submitting(&sandbox);
+    sandbox.commit("Third, which changes no job");
+
+    sandbox.ok(&["apply", "--detach"]);
+
+    let record = sandbox.get("/v1/var/trueup/jobs/web");
+    let record: Value = serde_json::from_str(record["Items"]["record"].as_str().unwrap()).unwrap();
+    assert_eq!(record["standing"]["state"], "rolling");
+    assert_eq!(record["job_index"], sandbox.get("/v1/job/web")["JobModifyIndex"]);
+    assert_eq!([&record["revision"], &record["history"][1]["commit"]["id"]], [&submitted; 2]);
+    assert_eq!(sandbox.version("web"), 1);
 }

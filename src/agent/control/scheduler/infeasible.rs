@@ -55,12 +55,12 @@ impl Resource {
 /// Summarizes the reasons, of which there is one for each node.
 pub fn summarize(reasons: Vec<Infeasible>) -> PlacementFailure {
     let total = reasons.len() as u32;
-    let mut shortfall = PlacementFailure { nodes_evaluated: total, ..PlacementFailure::default() };
+    let mut failure = PlacementFailure { nodes_evaluated: total, ..PlacementFailure::default() };
     let mut exhausted = BTreeMap::<Resource, (u32, u64, u64)>::new();
     for reason in reasons {
         match reason {
             Infeasible::Filtered(rule) => {
-                *shortfall.constraint_filtered.entry(rule).or_default() += 1
+                *failure.constraint_filtered.entry(rule).or_default() += 1
             }
             Infeasible::Exhausted { resource, needs, free } => {
                 let (nodes, _, most_free) = exhausted.entry(resource).or_insert((0, needs, free));
@@ -69,18 +69,18 @@ pub fn summarize(reasons: Vec<Infeasible>) -> PlacementFailure {
             }
         }
     }
-    for (rule, nodes) in &shortfall.constraint_filtered {
-        shortfall.reasons.push(format!("{nodes} of {total} ruled out by {rule}"));
+    for (rule, nodes) in &failure.constraint_filtered {
+        failure.reasons.push(format!("{nodes} of {total} ruled out by {rule}"));
     }
     for (resource, (nodes, needs, free)) in exhausted {
         let (name, verb) = (resource.name(), if nodes == 1 { "lacks" } else { "lack" });
-        shortfall.dimension_exhausted.insert(name.to_owned(), nodes);
-        shortfall
+        failure.dimension_exhausted.insert(name.to_owned(), nodes);
+        failure
             .reasons
             .push(format!("{nodes} of {total} {verb} {name} ({})", resource.compare(needs, free)));
     }
     if total == 0 {
-        shortfall.reasons.push("the cluster has no nodes".to_owned());
+        failure.reasons.push("the cluster has no nodes".to_owned());
     }
-    shortfall
+    failure
 }

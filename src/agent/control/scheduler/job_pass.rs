@@ -26,7 +26,7 @@ pub enum PassMode {
 #[derive(Default)]
 pub struct JobResult {
     pub decisions: Vec<Decision>,
-    pub shortfalls: PlacementFailures,
+    pub placement_failures: PlacementFailures,
     pub wakeup: Option<Time>,
     /// The job is a system job, so it needs another pass whenever a node changes.
     pub watches_nodes: bool,
@@ -187,15 +187,15 @@ impl<'a, 'round> JobPass<'a, 'round> {
     }
 
     fn complete_evaluations(&mut self) {
-        let shortfalls = &self.result.shortfalls;
+        let placement_failures = &self.result.placement_failures;
         let recorded = self.entry.blocked_evaluation().map(|eval| &eval.placement_failures);
-        let has_changed =
-            recorded.map_or(!shortfalls.is_empty(), |recorded| recorded != shortfalls);
+        let has_changed = recorded
+            .map_or(!placement_failures.is_empty(), |recorded| recorded != placement_failures);
         if has_changed
             || self.entry.evaluations.iter().any(|eval| eval.status == EvalStatus::Pending)
         {
-            let (shortfalls, blocked_eval) = (shortfalls.clone(), new_id(self.rng));
-            self.decide(Decision::Evaluated { shortfalls, blocked_eval });
+            let (placement_failures, blocked_eval) = (placement_failures.clone(), new_id(self.rng));
+            self.decide(Decision::Evaluated { placement_failures, blocked_eval });
         }
     }
 }

@@ -82,7 +82,7 @@ impl Scheduler {
             self.wakeups.insert(key.clone(), at);
             self.wakeups_by_time.insert((at, key.clone()));
         }
-        if !result.shortfalls.is_empty() || result.awaits_other_jobs {
+        if !result.placement_failures.is_empty() || result.awaits_other_jobs {
             self.blocked.insert(key.clone());
         }
         if result.watches_nodes {
@@ -142,6 +142,6 @@ pub fn preview(
         }
     }
     let results = schedule_jobs(&state, keys, now, 0, PassMode::Preview);
-    previews.extend(results.into_iter().map(|(key, result)| (key, Ok(result.shortfalls))));
+    previews.extend(results.into_iter().map(|(key, result)| (key, Ok(result.placement_failures))));
     previews
 }

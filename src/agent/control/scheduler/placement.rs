@@ -66,7 +66,7 @@ impl<'a> JobPass<'a, '_> {
         let name = &request.group.name;
         // If the group has already failed to fit in this pass, it will fail again, unless this
         // request frees an old allocation's resources or names its own node.
-        let cannot_fit = self.result.shortfalls.contains_key(name)
+        let cannot_fit = self.result.placement_failures.contains_key(name)
             && request.replaces.is_none()
             && !matches!(request.slot, Slot::OnNode(_));
         let mut reasons = Vec::new();
@@ -74,8 +74,8 @@ impl<'a> JobPass<'a, '_> {
             self.create_alloc(request, node, claim);
             return true;
         }
-        let shortfalls = self.result.shortfalls.entry(name.clone());
-        shortfalls
+        let placement_failures = self.result.placement_failures.entry(name.clone());
+        placement_failures
             .and_modify(|it| it.coalesced_failures += 1)
             .or_insert_with(|| summarize(reasons));
         false
@@ -84,7 +84,7 @@ impl<'a> JobPass<'a, '_> {
     pub fn explain_no_node(&mut self, group: &TaskGroup) {
         let reasons =
             self.state.nodes().filter_map(|node| eligibility::check(self.job, group, node).err());
-        self.result.shortfalls.insert(group.name.clone(), summarize(reasons.collect()));
+        self.result.placement_failures.insert(group.name.clone(), summarize(reasons.collect()));
         self.has_work = true;
     }
 

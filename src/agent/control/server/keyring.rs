@@ -16,7 +16,7 @@ use pem::{EncodeConfig, LineEnding, Pem};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::host::{DataDir, write_atomically};
+use crate::host::{DataDir, Durability, write_atomically};
 use crate::model::Variable;
 
 const FORMAT: &str = "trueup-key-1:";
@@ -89,8 +89,8 @@ impl Keyring {
     pub fn import(&self, text: &str) -> io::Result<()> {
         let keys = Keys::parse(text).ok_or_else(|| self.unreadable())?;
         let public_file = self.file.with_file_name(Self::PUBLIC_FILE_NAME);
-        write_atomically(&public_file, keys.public_pem()?.as_bytes())?;
-        write_atomically(&self.file, text.as_bytes())
+        write_atomically(&public_file, keys.public_pem()?.as_bytes(), Durability::PowerCut)?;
+        write_atomically(&self.file, text.as_bytes(), Durability::PowerCut)
     }
 
     fn unreadable(&self) -> io::Error {

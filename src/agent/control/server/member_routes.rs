@@ -17,7 +17,7 @@ use crate::api::{
 };
 use crate::model::{NodeId, Time};
 
-const GREETING_LIMIT: Duration = Duration::from_secs(5);
+const ROSTER_EXCHANGE_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_JOIN_BYTES: usize = 8 << 10;
 
 impl Server {
@@ -64,7 +64,7 @@ impl Server {
             members.retain(|member| member.id != self.node && member.raft_id.is_none());
             for member in members.into_iter().chain(mesh.other_servers()) {
                 let mesh = mesh.clone();
-                tokio::spawn(timeout(GREETING_LIMIT, async move {
+                tokio::spawn(timeout(ROSTER_EXCHANGE_TIMEOUT, async move {
                     mesh.exchange_rosters(&member).await
                 }));
             }

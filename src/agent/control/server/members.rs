@@ -13,8 +13,8 @@ use crate::agent::mesh::Mesh;
 use crate::api::{ClusterStatus, Member, MemberKind, MemberStatus};
 use crate::model::{NodeId, NodeStatus};
 
-const REMOVAL_LIMIT: Duration = Duration::from_secs(20);
-const LEADER_LIMIT: Duration = Duration::from_secs(2);
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(20);
+const LEADER_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Server {
     pub(super) fn require_mesh(&self) -> Result<&Mesh, ApiError> {
@@ -52,7 +52,7 @@ impl Server {
         if leader == Some(self.group.id) {
             return self.group.followers();
         }
-        tokio::time::timeout(LEADER_LIMIT, ask_leader).await.ok().flatten().unwrap_or_default()
+        tokio::time::timeout(LEADER_TIMEOUT, ask_leader).await.ok().flatten().unwrap_or_default()
     }
 
     /// This also works without a quorum, which is when it is needed most.
@@ -132,7 +132,7 @@ impl Server {
                 }
             }
         };
-        tokio::time::timeout(REMOVAL_LIMIT, gone).await.map_err(|_| {
+        tokio::time::timeout(REMOVAL_TIMEOUT, gone).await.map_err(|_| {
             let why = "the member is marked for removal, which the leader has not finished yet";
             ApiError(StatusCode::SERVICE_UNAVAILABLE, why.into())
         })

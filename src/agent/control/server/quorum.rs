@@ -14,12 +14,12 @@ use crate::agent::control::state::{Applied, Command};
 use crate::model::NodeId;
 
 /// This is long enough for an election with a split vote.
-const QUORUM_LIMIT: Duration = Duration::from_secs(4);
-pub(super) const WRITE_LIMIT: Duration = Duration::from_secs(20);
+const QUORUM_TIMEOUT: Duration = Duration::from_secs(4);
+pub(super) const WRITE_TIMEOUT: Duration = Duration::from_secs(20);
 /// The limit for one call to the leader. It is also how long a write may take before the quorum is
 /// checked.
-const ATTEMPT_LIMIT: Duration = Duration::from_millis(1500);
-const RETRY_PAUSE: Duration = Duration::from_millis(25);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_millis(1500);
+const RETRY_DELAY: Duration = Duration::from_millis(25);
 
 /// Whether a majority of these voters is reachable, so that they could commit.
 pub fn has_quorum(voters: &BTreeSet<u64>, followers: &BTreeMap<u64, FollowerProgress>) -> bool {
@@ -57,7 +57,7 @@ impl Server {
                 status.store_error.as_ref().map_or(Ok(()), |cause| Err(cannot_store(cause)))?;
                 let request = self.request_read_index(&status, heartbeat_from);
                 let point = tokio::select! {
-                    point = timeout(ATTEMPT_LIMIT, request) => point,
+                    point = timeout(ATTEMPT_TIMEOUT, request) => point,
                     _ = raft_status.changed() => continue,
                 };
                 match point {
@@ -65,11 +65,11 @@ impl Server {
                         self.group.replica.wait_until_applied(index).await;
                         return Ok(term);
                     }
-                    _ => drop(timeout(RETRY_PAUSE, raft_status.changed()).await),
+                    _ => drop(timeout(RETRY_DELAY, raft_status.changed()).await),
                 }
             }
         };
-        timeout(QUORUM_LIMIT, Box::pin(attempts)).await.unwrap_or_else(|_| {
+        timeout(QUORUM_TIMEOUT, Box::pin(attempts)).await.unwrap_or_else(|_| {
             Err(WriteError::Unavailable(
                 "there is no quorum: this server reaches no leader that a majority of the servers \
                  follows (see `trueup cluster status`)"
@@ -100,8 +100,8 @@ impl Server {
     /// Applies a command at most once, even across a change of leader. After this returns, `read`
     /// shows the write.
     pub async fn write(&self, command: Command) -> Result<Applied, WriteError> {
-        let timed_out = || Err(cannot_store(format!("no commit within {WRITE_LIMIT:?}")));
-        timeout(WRITE_LIMIT, Box::pin(self.write_until_applied(command)))
+        let timed_out = || Err(cannot_store(format!("no commit within {WRITE_TIMEOUT:?}")));
+        timeout(WRITE_TIMEOUT, Box::pin(self.write_until_applied(command)))
             .await
             .unwrap_or_else(|_| timed_out())
     }
@@ -117,12 +117,12 @@ impl Server {
             status.store_error.as_ref().map_or(Ok(()), |cause| Err(cannot_store(cause)))?;
             let submit = async {
                 let is_queued = self.submit(&status, &proposal).await;
-                sleep(if is_queued { ATTEMPT_LIMIT } else { RETRY_PAUSE }).await;
+                sleep(if is_queued { ATTEMPT_TIMEOUT } else { RETRY_DELAY }).await;
             };
             tokio::select! {
                 biased;
                 outcome = &mut awaited.outcome => return Ok(outcome.map_err(|_| fell_behind())??),
-                _ = timeout(2 * ATTEMPT_LIMIT, submit) => {}
+                _ = timeout(2 * ATTEMPT_TIMEOUT, submit) => {}
                 _ = raft_status.changed() => {}
             }
             // After catching up there are three cases. The result has arrived. Or the term is the

@@ -72,10 +72,10 @@ pub fn summary(state: &State, entry: &JobEntry) -> JobSummary {
             ClientStatus::Lost | ClientStatus::Unknown => &mut group.lost,
         } += 1;
     }
-    for (name, shortfall) in
+    for (name, failure) in
         entry.blocked_evaluation().iter().flat_map(|eval| &eval.placement_failures)
     {
-        summary.summary.entry(name.clone()).or_default().queued = shortfall.coalesced_failures + 1;
+        summary.summary.entry(name.clone()).or_default().queued = failure.coalesced_failures + 1;
     }
     summary
 }
@@ -114,7 +114,7 @@ pub fn preview(state: State, request: PreviewRequest, now: Time) -> Vec<JobPrevi
     let to_preview = |(job, result): (_, Result<_, Rejection>)| JobPreview {
         job,
         rejection: result.as_ref().err().map(ToString::to_string),
-        shortfalls: result.unwrap_or_default(),
+        placement_failures: result.unwrap_or_default(),
     };
     scheduler::preview(state, register, request.remove, now).into_iter().map(to_preview).collect()
 }

@@ -62,9 +62,9 @@ impl State {
                     let _ = self.launch(child, eval, at);
                 }
             }
-            Decision::Evaluated { shortfalls, blocked_eval } => {
+            Decision::Evaluated { placement_failures, blocked_eval } => {
                 self.edit_job(key, |entry| {
-                    complete_evaluations(entry, shortfalls, blocked_eval, index, at)
+                    complete_evaluations(entry, placement_failures, blocked_eval, index, at)
                 });
             }
             Decision::Finish => {
@@ -168,20 +168,20 @@ impl State {
 
 fn complete_evaluations(
     entry: &mut JobEntry,
-    shortfalls: PlacementFailures,
+    placement_failures: PlacementFailures,
     blocked: EvalId,
     index: u64,
     at: Time,
 ) {
     let deployment = entry.deployment().map(|deployment| deployment.id.clone()).unwrap_or_default();
-    if !shortfalls.is_empty() && entry.blocked_evaluation().is_none() {
+    if !placement_failures.is_empty() && entry.blocked_evaluation().is_none() {
         entry.add_evaluation(blocked, "queued-allocs", index, at).status = EvalStatus::Blocked;
     }
     for eval in entry.evaluations.iter_mut().filter(|eval| eval.status != EvalStatus::Complete) {
-        if eval.status == EvalStatus::Pending || shortfalls.is_empty() {
+        if eval.status == EvalStatus::Pending || placement_failures.is_empty() {
             eval.status = EvalStatus::Complete;
         }
-        eval.placement_failures = shortfalls.clone();
+        eval.placement_failures = placement_failures.clone();
         eval.deployment_id = deployment.clone();
         eval.modify_index = index;
     }

@@ -152,7 +152,8 @@ pub enum Decision {
     },
     /// Completes the pending evaluations, and records what still cannot be placed.
     Evaluated {
-        shortfalls: PlacementFailures,
+        #[serde(rename = "shortfalls")]
+        placement_failures: PlacementFailures,
         blocked_eval: EvalId,
     },
     /// Marks the job as finished: nothing of this version will run again.

@@ -22,7 +22,7 @@ use crate::spec::template::QueryResults;
 
 const CONSUL_WAIT: Duration = Duration::from_secs(60);
 /// The pause between two blocking queries, because Consul's index also moves for unrelated changes.
-const CONSUL_PAUSE: Duration = Duration::from_millis(100);
+const CONSUL_DELAY: Duration = Duration::from_millis(100);
 /// Anyone may replace a file in a task's folder, in any way, so files are polled.
 const FILE_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -196,7 +196,7 @@ async fn watch_consul(
                 index = if reply.index < index { 0 } else { reply.index };
                 backoff.reset();
                 on_answer(Ok(reply.body));
-                tokio::time::sleep(if reply.index == 0 { CONSUL_WAIT / 4 } else { CONSUL_PAUSE })
+                tokio::time::sleep(if reply.index == 0 { CONSUL_WAIT / 4 } else { CONSUL_DELAY })
                     .await;
             }
             Err(why) => {

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
 use super::lease::Lease;
-use crate::host::{FormatError, check_format, write_atomically};
+use crate::host::{Durability, FormatError, check_format, write_atomically};
 use crate::model::Time;
 
 const FILE_NAME: &str = "supplies.json";
@@ -78,7 +78,7 @@ impl StoredInputs {
     }
 
     fn save(&self, record: &InputsRecord) -> io::Result<()> {
-        write_atomically(&self.file, &serde_json::to_vec(record)?)
+        write_atomically(&self.file, &serde_json::to_vec(record)?, Durability::Crash)
     }
 }
 

@@ -5,16 +5,17 @@ use serde::{Deserialize, Serialize};
 use crate::api::HealthReport;
 use crate::model::{Allocation, DeploymentId, HealthSource, ResolvedUpdate, TaskGroup, Time};
 
-/// Only the verdict is stored. The timers start again when the agent does, because time that nobody
+/// Only the result is stored. The timers start again when the agent does, because time that nobody
 /// observed proves nothing about health.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Health {
-    pub verdict: Option<HealthReport>,
+    #[serde(rename = "verdict")]
+    pub result: Option<HealthReport>,
     #[serde(skip)]
     pub tracker: Option<HealthTracker>,
 }
 
-/// The timers that run until there is a verdict.
+/// The timers that run until there is a result.
 #[derive(Clone, Debug)]
 pub(super) struct HealthTracker {
     pub deployment: DeploymentId,
@@ -28,7 +29,7 @@ pub(super) struct HealthTracker {
 impl Health {
     pub fn assign(&mut self, alloc: &Allocation, group: &TaskGroup) {
         let deployment = &alloc.deployment_id;
-        self.verdict.take_if(|verdict| verdict.deployment != *deployment);
+        self.result.take_if(|result| result.deployment != *deployment);
         self.tracker.take_if(|tracker| tracker.deployment != *deployment);
         let mut rules = group.update.clone().unwrap_or_default().resolve();
         let migrate = group.migrate().filter(|_| alloc.is_migration && deployment.is_empty());
@@ -39,7 +40,7 @@ impl Health {
         }
         let node_decides = (!deployment.is_empty() || migrate.is_some())
             && rules.health_check != HealthSource::Manual;
-        if node_decides && self.verdict.is_none() && self.tracker.is_none() {
+        if node_decides && self.result.is_none() && self.tracker.is_none() {
             let deployment = deployment.clone();
             self.tracker =
                 Some(HealthTracker { deployment, rules, since: None, healthy_since: None });

@@ -9,6 +9,7 @@ mod checks;
 mod effect;
 mod event;
 mod health;
+mod health_decision;
 mod order;
 mod report;
 mod step;
@@ -16,7 +17,6 @@ mod task;
 mod task_input;
 #[cfg(test)]
 mod tests;
-mod verdict;
 
 pub use alloc::AllocStateMachine;
 pub use checks::{Check, CheckResult, CheckStatus, ProbeId};

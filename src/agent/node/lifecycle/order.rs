@@ -8,7 +8,7 @@ use crate::model::{Nanos, TaskEventKind as Kind, Time};
 
 /// How long a poststop task may delay an allocation that was told to stop, unless the task's
 /// `kill_timeout` is longer.
-const POSTSTOP_LIMIT: Nanos = Nanos::from_mins(10);
+const POSTSTOP_TIMEOUT: Nanos = Nanos::from_mins(10);
 
 impl AllocStateMachine {
     pub(super) fn stop(&mut self, why: &str, delay: Nanos, now: Time) {
@@ -117,7 +117,7 @@ impl AllocStateMachine {
     }
 
     fn poststop_deadline(&self, task: &TaskStateMachine) -> Option<Time> {
-        Some(self.ending.as_ref()?.poststop_since? + POSTSTOP_LIMIT.max(task.rules.kill_timeout))
+        Some(self.ending.as_ref()?.poststop_since? + POSTSTOP_TIMEOUT.max(task.rules.kill_timeout))
     }
 
     /// Stops the tasks of an ending allocation: first the leader, then the other tasks, and then

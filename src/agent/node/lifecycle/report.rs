@@ -23,7 +23,7 @@ impl AllocStateMachine {
                 .iter()
                 .map(|(name, task)| (name.clone(), task.state.clone()))
                 .collect(),
-            health: self.health.verdict.clone(),
+            health: self.health.result.clone(),
             services: Vec::new(),
         }
     }
@@ -43,10 +43,10 @@ impl AllocStateMachine {
     }
 
     fn describe_steady(&self) -> String {
-        let unhealthy = self.health.verdict.as_ref().filter(|verdict| !verdict.healthy);
-        let why = unhealthy.and_then(|verdict| {
+        let unhealthy = self.health.result.as_ref().filter(|result| !result.healthy);
+        let why = unhealthy.and_then(|result| {
             let mut events = self.tasks.values().flat_map(|task| &task.state.events);
-            events.find(|event| event.kind == TaskEventKind::Unhealthy && event.time == verdict.at)
+            events.find(|event| event.kind == TaskEventKind::Unhealthy && event.time == result.at)
         });
         why.map_or_else(|| "running".into(), |event| event.display_message.clone())
     }
@@ -75,7 +75,7 @@ impl AllocStateMachine {
         Some(format!("waiting for task {name} to finish"))
     }
 
-    /// Says what the health verdict is waiting for, once the tasks are up.
+    /// Says what the health result is waiting for, once the tasks are up.
     fn describe_health_wait(&self) -> Option<String> {
         let wait = self.health.tracker.as_ref()?.rules.min_healthy_time;
         Some(match self.check_not_passing() {

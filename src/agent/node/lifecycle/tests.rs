@@ -95,7 +95,7 @@ impl Harness {
     }
 
     fn healthy(&self) -> Option<bool> {
-        self.machine.report().health.map(|verdict| verdict.healthy)
+        self.machine.report().health.map(|result| result.healthy)
     }
 }
 

@@ -28,7 +28,7 @@ use crate::host::{ProcessId, boot_id};
 /// status.
 const RECORD_BYTES: usize = 4096;
 /// How long to wait for leftover processes that SIGKILL does not end, such as another user's.
-const LEFTOVER_LIMIT: Duration = Duration::from_secs(10);
+const LEFTOVER_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn run(listener: UnixListener) -> io::Result<()> {
     rustix::process::setsid()?;
@@ -163,7 +163,7 @@ impl Supervisor {
         };
         // Only direct children are killed, because their ids cannot be reused before they are
         // reaped. The children of each one that dies become ours, and are killed in the next round.
-        let deadline = Instant::now() + LEFTOVER_LIMIT;
+        let deadline = Instant::now() + LEFTOVER_TIMEOUT;
         while let (_, true) = self.reap(task)
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {

@@ -144,7 +144,7 @@ fn a_report_that_was_overtaken_changes_nothing() {
         if let Some(sim_alloc) =
             world.sim_nodes.values().flat_map(|it| it.sim_allocs.values()).next()
         {
-            break sim_alloc.life.report();
+            break sim_alloc.lifecycle.report();
         }
     };
     assert_eq!(early.status, ClientStatus::Pending);

@@ -19,9 +19,11 @@ impl Evaluator<'_> {
         let name = call.name.text.as_str();
         let Some((context, _)) = &self.language else {
             let error = self.error(call.name.span, "functions cannot be called here");
-            return Err(error
-                .help("only constants are allowed; compute the value in `locals`")
-                .into());
+            let help = match self.is_settings_file {
+                true => "only constants are allowed",
+                false => "only constants are allowed; compute the value in `locals`",
+            };
+            return Err(error.help(help).into());
         };
         let evaluate = || match (name, call.args.as_slice()) {
             ("try", [others @ .., last]) => {

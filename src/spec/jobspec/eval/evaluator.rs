@@ -12,8 +12,8 @@ use crate::spec::jobspec::{Diagnostic, SourceFile, Span, limits};
 pub struct Evaluator<'a> {
     pub file: &'a Arc<SourceFile>,
     pub taint: Taint,
-    /// Whether the error for an unknown name lists the known ones, if none of them is close.
-    pub lists_known_names: bool,
+    /// Whether the file is `trueup.hcl` or `agent.hcl`, whose errors get other hints than a job's.
+    pub is_settings_file: bool,
     /// The functions, variables and locals. It is `None` where only constants are allowed: in
     /// defaults, var files and settings.
     pub(super) language: Option<(&'a CallContext<'a>, Definitions)>,
@@ -30,7 +30,7 @@ impl<'a> Evaluator<'a> {
         Self {
             file,
             taint: Taint::default(),
-            lists_known_names: false,
+            is_settings_file: false,
             language: None,
             diagnostics: RefCell::default(),
             work_left: Cell::new(limits::WORK),

@@ -47,7 +47,7 @@ pub fn read_settings<T>(
     let body =
         syntax::parse(file, JsonStrings::Plain, &mut Vec::new()).map_err(|error| vec![error])?;
     let mut evaluator = Evaluator::for_constants(file);
-    evaluator.lists_known_names = true;
+    evaluator.is_settings_file = true;
     let mut reader = Reader::of_file(&evaluator, body.into());
     let settings = read(&mut reader);
     reader.finish();
@@ -308,7 +308,7 @@ impl<'a> Reader<'a> {
                 diagnostic.label(format!("`{name}` is a setting: write `{name} = ...`"))
             }
             // A block of settings has few enough names to list them all.
-            name if self.evaluator.lists_known_names
+            name if self.evaluator.is_settings_file
                 && did_you_mean(name, known.clone()).is_none() =>
             {
                 let mut names = Vec::from_iter(known);

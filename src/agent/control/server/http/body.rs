@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::ApiError;
 
 pub const MAX_BODY_BYTES: usize = 64 << 20;
-const ARRIVAL_LIMIT: Duration = Duration::from_secs(30);
+const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Extracts a JSON body, whatever the `Content-Type` header says.
 pub struct Body<T>(pub T);
@@ -30,7 +30,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
         if announced > Some(MAX_BODY_BYTES) {
             return Err(too_large());
         }
-        match tokio::time::timeout(ARRIVAL_LIMIT, Bytes::from_request(request, state)).await {
+        match tokio::time::timeout(ARRIVAL_TIMEOUT, Bytes::from_request(request, state)).await {
             Ok(Ok(bytes)) => decode(&bytes).map(Self).map_err(|error| {
                 ApiError::bad_request(format!("the body is not what this route takes: {error}"))
             }),
@@ -39,7 +39,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
             }
             Ok(Err(refused)) => Err(ApiError(refused.status(), refused.body_text())),
             Err(_) => {
-                let why = format!("the body did not arrive within {ARRIVAL_LIMIT:?}");
+                let why = format!("the body did not arrive within {ARRIVAL_TIMEOUT:?}");
                 Err(ApiError(StatusCode::REQUEST_TIMEOUT, why))
             }
         }

@@ -7,7 +7,7 @@ use crate::agent::control::server::Server;
 use crate::agent::control::state::{Command, State};
 use crate::model::{Allocation, JobKind, Node};
 
-const RETRY_PAUSE: Duration = Duration::from_millis(250);
+const RETRY_DELAY: Duration = Duration::from_millis(250);
 
 /// Runs for as long as this server leads. A node stays ineligible after its drain has ended.
 pub async fn end_finished_drains(server: &Server) {
@@ -30,7 +30,7 @@ pub async fn end_finished_drains(server: &Server) {
             () = server.wait_for_membership(|state| (!any_drains(state)).then_some(())) => continue,
         };
         if server.write(Command::SetNodeDrain { node, drain: None }).await.is_err() {
-            tokio::time::sleep(RETRY_PAUSE).await;
+            tokio::time::sleep(RETRY_DELAY).await;
         }
     }
 }

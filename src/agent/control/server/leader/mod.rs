@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 
 use super::Server;
 use super::proposal::Proposal;
-use super::quorum::WRITE_LIMIT;
+use super::quorum::WRITE_TIMEOUT;
 use crate::agent::control::raft::{Batch, RaftError};
 use crate::agent::control::scheduler::Scheduler;
 use crate::agent::control::state::{Command, Retention};
@@ -24,7 +24,7 @@ const WRITES_PER_ENTRY: usize = 256;
 /// checks the clock at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
 /// No event says that the quorum is back, so the leader polls at this interval.
-const RETRY_PAUSE: Duration = Duration::from_millis(25);
+const RETRY_DELAY: Duration = Duration::from_millis(25);
 /// This is far longer than any sender keeps retrying a write.
 const TAGS_KEPT_FOR: Duration = Duration::from_secs(120);
 
@@ -79,7 +79,7 @@ impl Leader {
         let server = self.server.clone();
         // The scheduler must have seen all that earlier leaders committed.
         while server.reach_leader(None).await.ok() != Some(term) {
-            tokio::time::sleep(RETRY_PAUSE).await;
+            tokio::time::sleep(RETRY_DELAY).await;
         }
         tokio::join!(
             self.write_entries(term),
@@ -121,9 +121,9 @@ impl Leader {
                 Err(RaftError::NotLeading) => {
                     scheduler = Scheduler::default();
                     while self.server.group.read_index().await.is_err() {
-                        tokio::time::sleep(RETRY_PAUSE).await;
+                        tokio::time::sleep(RETRY_DELAY).await;
                     }
-                    inbox.waiting.retain(|(_, since)| since.elapsed() < WRITE_LIMIT);
+                    inbox.waiting.retain(|(_, since)| since.elapsed() < WRITE_TIMEOUT);
                 }
                 // This server has lost the lead. Its Raft status is about to show that, and `run`
                 // then drops this future.

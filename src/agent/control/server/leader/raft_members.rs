@@ -14,7 +14,7 @@ use crate::model::NodeId;
 /// A learner becomes a voter when it is at most this many entries behind.
 const CAUGHT_UP_WITHIN: u64 = 16;
 /// No event announces the progress of replication, so a waiting step is retried at this interval.
-const RETRY_PAUSE: Duration = Duration::from_millis(50);
+const RETRY_DELAY: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]
 enum Step {
@@ -70,7 +70,7 @@ pub async fn reconcile(server: &Server) {
             }
         }
         if !has_advanced {
-            tokio::time::sleep(RETRY_PAUSE).await;
+            tokio::time::sleep(RETRY_DELAY).await;
         }
     }
 }

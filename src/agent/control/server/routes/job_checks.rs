@@ -113,18 +113,18 @@ pub struct ParseRequest {
 struct NoFiles;
 
 impl NoFiles {
-    fn refusal() -> FileError {
+    fn error() -> FileError {
         FileError::Refused("is out of reach: the parse route reads no files".to_owned())
     }
 }
 
 impl jobspec::Files for NoFiles {
     fn read(&self, _: &str) -> Result<Vec<u8>, FileError> {
-        Err(Self::refusal())
+        Err(Self::error())
     }
 
     fn list(&self, _: &str, _: usize, _: &dyn Fn(&str) -> bool) -> Result<Vec<String>, FileError> {
-        Err(Self::refusal())
+        Err(Self::error())
     }
 
     fn absolute(&self, path: &str) -> String {
@@ -199,16 +199,16 @@ fn plan_on(state: State, job: Job, now: Time) -> Reply {
     let (index, warnings) = (state.index(), warnings(&job));
     let old = state.job(&job.key()).map(|entry| views::job(&state, entry, &entry.current));
     let request = PreviewRequest { register: vec![job.clone()], remove: Vec::new() };
-    let shortfalls = match views::preview(state.clone(), request, now).pop() {
+    let placement_failures = match views::preview(state.clone(), request, now).pop() {
         Some(JobPreview { rejection: Some(why), .. }) => return Err(ApiError::bad_request(why)),
-        preview => preview.map(|preview| preview.shortfalls).unwrap_or_default(),
+        preview => preview.map(|preview| preview.placement_failures).unwrap_or_default(),
     };
     let new = views::stored_form(job);
     let mut updates = first_round_updates(state, &new, now);
-    for (group, shortfall) in &shortfalls {
+    for (group, failure) in &placement_failures {
         let planned = updates.entry(group.clone()).or_default();
         if !planned.contains_key("create/destroy update") {
-            *planned.entry("create").or_default() += shortfall.coalesced_failures + 1;
+            *planned.entry("create").or_default() += failure.coalesced_failures + 1;
         }
     }
     let schedule =
@@ -220,7 +220,7 @@ fn plan_on(state: State, job: Job, now: Time) -> Reply {
         "Warnings": warnings,
     });
     let job_modify_index = old.map_or(0, |old| old.job_modify_index());
-    reply(index, &merge(&PlanReply { job_modify_index, shortfalls }, more))
+    reply(index, &merge(&PlanReply { job_modify_index, placement_failures }, more))
 }
 
 /// Counts what the scheduler's first round would do to each group's allocations.

@@ -92,8 +92,8 @@ pub fn full_allocation(state: &State, alloc: &Allocation) -> Value {
 }
 
 pub fn evaluation(entry: &JobEntry, eval: &Evaluation) -> Value {
-    let has_shortfalls = !eval.placement_failures.is_empty() && eval.status != EvalStatus::Blocked;
-    let blocked = entry.blocked_evaluation().filter(|_| has_shortfalls);
+    let has_failures = !eval.placement_failures.is_empty() && eval.status != EvalStatus::Blocked;
+    let blocked = entry.blocked_evaluation().filter(|_| has_failures);
     let more = json!({
         "Type": entry.current.job.kind(),
         "Priority": entry.current.job.priority(),

@@ -18,7 +18,7 @@ use crate::model::ImageRef;
 const HUB: &str = "index.docker.io";
 /// The key under which `docker login` stores the credentials for Docker Hub.
 const HUB_KEY: &str = "https://index.docker.io/v1/";
-const HELPER_LIMIT: Duration = Duration::from_secs(30);
+const HELPER_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -125,7 +125,7 @@ async fn run_helper(helper: &str, registry: &str) -> Result<Option<DockerCredent
         }
         child.wait_with_output().await
     };
-    let output = tokio::time::timeout(HELPER_LIMIT, ask)
+    let output = tokio::time::timeout(HELPER_TIMEOUT, ask)
         .await
         .unwrap_or(Err(io::ErrorKind::TimedOut.into()));
     let output = output.map_err(|error| format!("cannot run {program}: {error}"))?;

@@ -20,7 +20,7 @@ use crate::api::PullProgress;
 use crate::model::AllocId;
 
 /// How long an allocation's end may wait for its containers to be removed.
-const RELEASE_LIMIT: Duration = Duration::from_secs(30);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Engine {
     pub kind: EngineKind,
@@ -123,7 +123,7 @@ impl Engine {
             }
             Ok(())
         };
-        let result = tokio::time::timeout(RELEASE_LIMIT, removal).await;
+        let result = tokio::time::timeout(RELEASE_TIMEOUT, removal).await;
         if let Err(error) = result.unwrap_or(Err(Error::RequestTimeoutError)) {
             tracing::warn!("a container is left for later: {}", self.explain(&error));
         }

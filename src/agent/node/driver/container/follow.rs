@@ -20,7 +20,7 @@ use crate::host::{Backoff, boot_id};
 use crate::model::Time;
 
 /// The pause after a working connection breaks. One that comes straight back is not reported.
-const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
+const RECONNECT_DELAY: Duration = Duration::from_millis(50);
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 
@@ -46,7 +46,7 @@ impl Engine {
             if was_connected {
                 backoff.reset();
                 has_reported_wait = false;
-                tokio::time::sleep(RECONNECT_PAUSE).await;
+                tokio::time::sleep(RECONNECT_DELAY).await;
             } else {
                 if !std::mem::replace(&mut has_reported_wait, true) {
                     let reason =

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, RwLock};
 use tokio::time::Instant;
 
-use crate::host::write_atomically;
+use crate::host::{Durability, write_atomically};
 
 const FORMAT: u32 = 1;
 
@@ -106,7 +106,7 @@ impl ImageStore {
         edit(&mut list.images);
         list.format = FORMAT;
         let text = serde_json::to_vec(&*list).unwrap_or_default();
-        if let Err(error) = write_atomically(&self.path, &text) {
+        if let Err(error) = write_atomically(&self.path, &text, Durability::Crash) {
             tracing::warn!("cannot write {}: {error}", self.path.display());
         }
     }

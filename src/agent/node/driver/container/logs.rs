@@ -26,8 +26,8 @@ const CURSOR_FORMAT: u32 = 1;
 /// The cursor is padded to this size and overwritten in place.
 const CURSOR_BYTES: usize = 256;
 /// How long the engine may be silent while it hands over an ended container's last lines.
-const LAST_LINES_LIMIT: Duration = Duration::from_secs(30);
-const RECONNECT_PAUSE: Duration = Duration::from_secs(1);
+const LAST_LINES_TIMEOUT: Duration = Duration::from_secs(30);
+const RECONNECT_DELAY: Duration = Duration::from_secs(1);
 
 /// Copies both streams until `exit` resolves, and then what is left of them.
 pub async fn copy_during<T>(
@@ -47,7 +47,7 @@ pub async fn copy_during<T>(
         while copier.copy(client, container, true).await.err().and_then(|it| status_of(&it))
             != Some(501)
         {
-            tokio::time::sleep(RECONNECT_PAUSE).await;
+            tokio::time::sleep(RECONNECT_DELAY).await;
         }
     });
     let following = futures_util::future::join_all(following);
@@ -131,7 +131,7 @@ impl Copier {
         let mut replay = Replay::up_to(&self.cursor);
         let mut splitter = EntrySplitter::default();
         loop {
-            let limit = if follow { Duration::MAX } else { LAST_LINES_LIMIT };
+            let limit = if follow { Duration::MAX } else { LAST_LINES_TIMEOUT };
             let batch = tokio::time::timeout(limit, batches.next()).await;
             let batch = batch.map_err(|_| Error::RequestTimeoutError)?;
             let has_ended = batch.is_none();

@@ -18,7 +18,7 @@ use crate::agent::node::supervise::{ProcessOutcome, Stream, SupervisorReply, Sup
 
 /// A background process may keep the output open after the command has ended, so copying stops
 /// after this much silence.
-const LAST_OUTPUT_LIMIT: Duration = Duration::from_millis(200);
+const LAST_OUTPUT_TIMEOUT: Duration = Duration::from_millis(200);
 
 type AgentEnd = AsyncFd<OwnedFd>;
 
@@ -48,7 +48,7 @@ pub async fn run(run: &Run, session: ExecSession) -> io::Result<i32> {
     };
     let quiet = || async {
         ended.cancelled().await;
-        tokio::time::sleep(LAST_OUTPUT_LIMIT).await;
+        tokio::time::sleep(LAST_OUTPUT_TIMEOUT).await;
     };
     let copy = async |from: Option<AgentEnd>, stream| {
         let Some(from) = from else { return };

@@ -8,7 +8,7 @@ use crate::host::ProcessId;
 
 /// A process may fork while it is being killed, so killing is repeated up to this many times.
 const ROUNDS: usize = 20;
-const ROUND_LIMIT: Duration = Duration::from_secs(1);
+const ROUND_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn kill(run: &Run, record: &SupervisorRecord) {
     let marks = [format!("NOMAD_ALLOC_ID={}", run.alloc), format!("NOMAD_TASK_NAME={}", run.task)];
@@ -24,7 +24,7 @@ pub async fn kill(run: &Run, record: &SupervisorRecord) {
                 let _ = process.readable().await;
             }
         };
-        let _ = tokio::time::timeout(ROUND_LIMIT, ended).await;
+        let _ = tokio::time::timeout(ROUND_TIMEOUT, ended).await;
     }
 }
 

@@ -31,7 +31,7 @@ impl AllocStateMachine {
             self.note_unhealthy(&format!("Not healthy within {limit}"), failed, now);
         }
         self.health =
-            Health { verdict: Some(HealthReport { deployment, healthy, at: now }), tracker: None };
+            Health { result: Some(HealthReport { deployment, healthy, at: now }), tracker: None };
     }
 
     /// Records the reason as an event of the task that it concerns. `late` begins the message if
