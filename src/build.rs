@@ -1,4 +1,4 @@
-//! The build script: it gives `--version` the commit.
+//! The build script: it gives `--version` the commit, and says if the agent is left out.
 
 use std::path::Path;
 use std::process::Command;
@@ -33,5 +33,7 @@ fn main() {
     let given = std::env::var("TRUEUP_COMMIT").ok().filter(|commit| !commit.is_empty());
     let commit = given.or_else(commit_of_package).or_else(commit_of_checkout);
     let commit = commit.map(|commit| format!(" ({commit:.12})")).unwrap_or_default();
-    println!("cargo::rustc-env=TRUEUP_VERSION={}{commit}", env!("CARGO_PKG_VERSION"));
+    let has_agent = std::env::var_os("CARGO_FEATURE_AGENT").is_some();
+    let build = if has_agent { "" } else { " without the agent" };
+    println!("cargo::rustc-env=TRUEUP_VERSION={}{commit}{build}", env!("CARGO_PKG_VERSION"));
 }

@@ -78,10 +78,11 @@ pub fn run(Args { folder, ci }: &Args) -> Result<Exit, Failure> {
     }
     if is_new {
         let word = shell_quote(&folder.to_string_lossy());
-        output::result(&format!(
-            "\nTo run it on this machine: trueup apply --local {}\n",
-            inert(&word)
-        ));
+        let command = match super::local_agent::require() {
+            Ok(()) => "on this machine: trueup apply --local",
+            Err(_) => "on a cluster: trueup apply --address URL",
+        };
+        output::result(&format!("\nTo run it {command} {}\n", inert(&word)));
     }
     Ok(Exit::Done)
 }

@@ -53,7 +53,9 @@ impl TargetArgs {
         let flag = self.address.as_deref().or(self.local.then_some(Target::LOCAL));
         let target = Target::resolve(flag, in_repository, self.data_dir.data_dir.as_deref())?;
         if target.is_local() {
-            local_agent::require()?;
+            let hint = "name a cluster with --address, TRUEUP_ADDR or NOMAD_ADDR, and leave out \
+                        --local; or install a build with the agent";
+            local_agent::require().map_err(|failure| failure.hint(hint))?;
         }
         Ok(target)
     }

@@ -13,11 +13,16 @@ fn the_local_target_and_the_agents_commands_say_that_there_is_no_agent() {
         &["reconcile", "--local"],
         &["status", "--local"],
         &["destroy", "--local", "--yes"],
-        &["agent"],
-        &["agent", "stop"],
+        &["plan"],
     ] {
-        sandbox.run(command).exits(3).says("no embedded agent");
+        sandbox.run(command).exits(3).says("no embedded agent").says("--address");
     }
+    // These take no address, so their hint must not suggest one.
+    for command in [&["agent"][..], &["agent", "stop"], &["cluster", "recover"]] {
+        sandbox.run(command).exits(3).says("no embedded agent").says("needs a build with");
+    }
+    sandbox.ok(&["--version"]).says("without the agent");
+    sandbox.ok(&["init", "new"]).says("trueup apply --address URL new");
     assert!(!sandbox.data_dir.join("agent.sock").exists());
 }
 

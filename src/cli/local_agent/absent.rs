@@ -11,7 +11,7 @@ use crate::model::{Nanos, Node};
 
 fn no_agent<T>() -> Result<T, Failure> {
     Err(Failure::invalid("this build of trueup has no embedded agent")
-        .hint("name a cluster with --address or NOMAD_ADDR, or install a build with the agent"))
+        .hint("this command needs a build with the agent, which is the default build"))
 }
 
 pub fn require() -> Result<(), Failure> {
