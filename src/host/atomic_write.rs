@@ -25,11 +25,15 @@ pub fn write_atomically(path: &Path, bytes: &[u8], durability: Durability) -> io
     let mut temporary = tempfile::Builder::new().prefix(&prefix).make_in(folder, create)?;
     let _ = temporary.as_file().try_lock();
     temporary.as_file_mut().write_all(bytes)?;
-    let sync =
-        |file: &File| if durability == Durability::PowerCut { file.sync_all() } else { Ok(()) };
-    sync(temporary.as_file())?;
+    let must_sync = durability == Durability::PowerCut;
+    if must_sync {
+        temporary.as_file().sync_all()?;
+    }
     temporary.persist(&path)?;
-    sync(&File::open(folder)?)
+    if must_sync {
+        File::open(folder)?.sync_all()?;
+    }
+    Ok(())
 }
 
 /// A writer that was killed has left its temporary file, which may hold secrets. A writer that is

@@ -36,7 +36,8 @@ pub fn decode_lossily(bytes: &[u8]) -> (String, Option<usize>) {
     let (decoded, _, has_invalid) = UTF_8.decode(bytes);
     // Some tools add a mark to a file that already has one, and `decode` removes only the first.
     let text = decoded.trim_start_matches('\u{feff}');
-    (text.to_owned(), text.find(char::REPLACEMENT_CHARACTER).filter(|_| has_invalid))
+    let first_invalid = if has_invalid { text.find(char::REPLACEMENT_CHARACTER) } else { None };
+    (text.to_owned(), first_invalid)
 }
 
 /// Whether the text starts as UTF-16 does when it is read as UTF-8: every other character is NUL.

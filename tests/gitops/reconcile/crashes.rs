@@ -114,8 +114,7 @@ fn the_run_after_a_kill_does_not_take_the_jobs_own_revert_for_another_writer() {
     // The next run plans while the rollout is running, and can write only after the revert.
     let proxy = ApiProxy::allowing(&sandbox, 0);
     let next = sandbox.spawn(&["reconcile", "--address", &proxy.address]);
-    let is_waiting = || proxy.requests().iter().any(|request| request.contains("/evaluations"));
-    until("it has planned", || (proxy.is_holding() || is_waiting()).then_some(()));
+    until("it has planned", || proxy.is_holding().then_some(()));
     std::fs::write(&cue, "").unwrap();
     until("the job is reverted", || (sandbox.version("web") == 2).then_some(()));
     proxy.release();
