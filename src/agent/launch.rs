@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io;
+use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -13,8 +14,8 @@ use super::error::AgentError;
 use super::settings::read_settings;
 use crate::host::DataDir;
 
-const START_TIMEOUT: Duration = Duration::from_secs(60);
-const STOP_TIMEOUT: Duration = Duration::from_secs(30);
+pub const START_TIMEOUT: Duration = Duration::from_secs(60);
+pub const STOP_TIMEOUT: Duration = Duration::from_secs(30);
 /// Another process's socket and lock give no event to wait on.
 const POLL_INTERVAL: Duration = Duration::from_millis(3);
 /// One attempt is not enough: an agent exits if it loses the race for the lock, and the winner may
@@ -49,10 +50,13 @@ pub enum StartOutcome {
 
 /// Starts an agent unless one is running. If several commands do this at once, one of their agents
 /// wins the lock, and they all use that one.
-pub async fn ensure_running(data_dir: &DataDir) -> Result<StartOutcome, AgentError> {
+pub async fn ensure_running(
+    data_dir: &DataDir,
+    limit: Duration,
+) -> Result<StartOutcome, AgentError> {
     data_dir.prepare()?;
     let socket = data_dir.socket()?;
-    let deadline = Instant::now() + START_TIMEOUT;
+    let deadline = Instant::now() + limit;
     let (mut child, mut spawns) = (None::<Child>, 0);
     while UnixStream::connect(&socket.path).await.is_err() {
         let exited = child.as_mut().and_then(|child| child.try_wait().ok().flatten());
@@ -67,10 +71,7 @@ pub async fn ensure_running(data_dir: &DataDir) -> Result<StartOutcome, AgentErr
             spawns += 1;
         }
         if Instant::now() > deadline {
-            return Err(did_not_start(
-                data_dir,
-                format!("did not answer within {START_TIMEOUT:?}"),
-            ));
+            return Err(did_not_answer(data_dir, &socket.path, limit));
         }
         tokio::time::sleep(POLL_INTERVAL).await;
     }
@@ -84,14 +85,11 @@ pub async fn ensure_running(data_dir: &DataDir) -> Result<StartOutcome, AgentErr
 
 /// Waits for an agent that holds the lock but does not answer yet. If it exits instead, this
 /// returns `Ok`, and the caller's first request reports the failure.
-pub async fn wait_until_ready(data_dir: &DataDir) -> Result<(), AgentError> {
-    let (socket, deadline) = (data_dir.socket()?, Instant::now() + START_TIMEOUT);
+pub async fn wait_until_ready(data_dir: &DataDir, limit: Duration) -> Result<(), AgentError> {
+    let (socket, deadline) = (data_dir.socket()?, Instant::now() + limit);
     while UnixStream::connect(&socket.path).await.is_err() && data_dir.agent_pid()?.is_some() {
         if Instant::now() > deadline {
-            return Err(did_not_start(
-                data_dir,
-                format!("did not answer within {START_TIMEOUT:?}"),
-            ));
+            return Err(did_not_answer(data_dir, &socket.path, limit));
         }
         tokio::time::sleep(POLL_INTERVAL).await;
     }
@@ -135,6 +133,18 @@ fn open_descriptors() -> io::Result<Vec<i32>> {
     Ok(names.filter_map(|name| name.to_str()?.parse().ok()).filter(|&number| number > 2).collect())
 }
 
+fn did_not_answer(data_dir: &DataDir, socket: &Path, limit: Duration) -> AgentError {
+    let mut what = format!("did not answer within {limit:?}");
+    // The id is zero for a process that this one cannot see, and `kill 0` means something else.
+    if let (Ok(Some(pid @ 1..)), false) = (data_dir.agent_pid(), socket.exists()) {
+        what += &format!(
+            ", and has no socket; if that was deleted, `kill {pid}` ends the agent and leaves its \
+             tasks running"
+        );
+    }
+    did_not_start(data_dir, what)
+}
+
 fn did_not_start(data_dir: &DataDir, what: String) -> AgentError {
     let text = std::fs::read_to_string(data_dir.log_file()).unwrap_or_default();
     let mut lines: Vec<_> = text.lines().collect();
@@ -143,8 +153,12 @@ fn did_not_start(data_dir: &DataDir, what: String) -> AgentError {
     AgentError::DidNotStart { what, log: data_dir.log_file(), tail }
 }
 
-pub async fn wait_until_gone(data_dir: &DataDir, pid: i32) -> Result<(), AgentError> {
-    let deadline = Instant::now() + STOP_TIMEOUT;
+pub async fn wait_until_gone(
+    data_dir: &DataDir,
+    pid: i32,
+    limit: Duration,
+) -> Result<(), AgentError> {
+    let deadline = Instant::now() + limit;
     while data_dir.agent_pid()? == Some(pid) {
         if Instant::now() > deadline {
             return Err(AgentError::DidNotStop(pid));

@@ -24,7 +24,9 @@ mod socket;
 mod stored;
 
 pub use error::AgentError;
-pub use launch::{StartOutcome, ensure_running, wait_until_gone, wait_until_ready};
+pub use launch::{
+    START_TIMEOUT, STOP_TIMEOUT, StartOutcome, ensure_running, wait_until_gone, wait_until_ready,
+};
 pub use log::log_to_stderr;
 pub use recover::{RecoverySummary, recover, recovery_risk, save_snapshot};
 pub use serve::{AgentOptions, run};

@@ -57,6 +57,10 @@ impl StoredState {
             .collect()
     }
 
+    pub fn latest_job_deletion(&self) -> u64 {
+        self.state.latest_job_deletion()
+    }
+
     pub fn variables(&self) -> impl Iterator<Item = &Variable> {
         self.variables.iter()
     }

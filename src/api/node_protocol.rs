@@ -113,6 +113,9 @@ pub struct AllocReport {
     pub status: ClientStatus,
     /// What the allocation waits for, or why it ended.
     pub description: String,
+    /// It runs, and waits for nothing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_steady: bool,
     pub tasks: BTreeMap<String, TaskState>,
     pub health: Option<HealthReport>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use super::ci::StatusArgs;
 use super::execution::Execution;
 use super::exit::{Exit, Failure};
-use super::prepare::{GuardArgs, Prepared};
+use super::prepare::{GuardArgs, PassRequest};
 use super::source_args::SourceArgs;
 use super::target_args::TargetArgs;
 use super::wait_args::WaitArgs;
+use crate::gitops::pass::Mode;
 use crate::gitops::saved_plan::SavedPlan;
 
 /// These flags affect planning, so they cannot be used with a saved plan.
@@ -62,32 +63,25 @@ pub struct Args {
 
 pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     let statuses = args.status.statuses()?;
-    let (connection, plan, secrets) = match &args.plan {
-        Some(path) => {
-            let saved = SavedPlan::read(path)?;
-            saved.check_source(&args.source.source())?;
-            let target = args.target.resolve(saved.repository_address.as_deref())?;
-            target.announce();
-            saved.check_target(&target)?;
-            let connection = target.connect_or_start().await?;
-            saved.check_fresh(&connection.client).await?;
-            (connection, saved.plan, saved.secrets)
-        }
-        None => {
-            let prepared = Prepared::new(&args.source, &args.target, &args.guards, verbose)?;
-            let connection = prepared.check_remote(prepared.target.connect_or_start().await?)?;
-            let (plan, _) = prepared.pass.plan(&connection.client, false).await?;
-            (connection, plan, prepared.pass.secrets())
-        }
-    };
-    let client = &connection.client;
-    Execution {
+    let execution = |client| Execution {
         client,
-        secrets: &secrets,
         wait: &args.wait,
         may_ask: !args.yes,
         detach: args.detach,
+        statuses,
+    };
+    if let Some(path) = &args.plan {
+        let saved = SavedPlan::read(path)?;
+        saved.check_source(&args.source.source())?;
+        let target = args.target.resolve(saved.repository_address.as_deref())?;
+        target.announce();
+        saved.check_target(&target)?;
+        let connection = target.connect_or_start().await?;
+        let prepared = saved.prepare(&connection.client).await?;
+        return execution(connection.client.clone()).run_exactly(&prepared).await;
     }
-    .run(&plan, &statuses)
-    .await
+    let request =
+        PassRequest::new(&args.source, &args.target, &args.guards, Mode::Attended, verbose)?;
+    let connection = request.check_remote(request.target.connect_or_start().await?)?;
+    execution(connection.client.clone()).run(&request.pass).await
 }

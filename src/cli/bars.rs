@@ -2,27 +2,54 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use console::{Alignment, Term, measure_text_width, pad_str};
 use indicatif::{
-    HumanBytes, MultiProgress, ProgressBar, ProgressFinish, ProgressState, ProgressStyle,
+    HumanBytes, MultiProgress, ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressState,
+    ProgressStyle,
 };
 
-use super::output::inert;
-use crate::gitops::reconcile::{Amount, Progress};
-use crate::model::{JobKey, Time};
+use super::output::{self, inert};
+use super::queued_terminal::QueuedTerminal;
+use crate::gitops::reconcile::{Amount, Progress, Subject};
+use crate::model::{Redacted, Time};
 
 const TICK: Duration = Duration::from_millis(200);
 /// On a narrower terminal, the figures are shown without a bar.
 const MIN_COLUMNS_FOR_BAR: usize = 64;
 const MAX_NAME_WIDTH: usize = 24;
+const REDRAWS_PER_SECOND: u8 = 20;
 
-#[derive(Default)]
+/// The process has one terminal, so all its bars share one screen.
+static SCREEN: OnceLock<MultiProgress> = OnceLock::new();
+
+/// Hides whatever bars there are while `write` writes to the terminal.
+pub fn suspend<T>(write: impl FnOnce() -> T) -> T {
+    match SCREEN.get() {
+        Some(screen) => screen.suspend(write),
+        None => write(),
+    }
+}
+
 pub struct Bars {
-    screen: MultiProgress,
-    lines: BTreeMap<JobKey, Row>,
+    screen: &'static MultiProgress,
+    lines: BTreeMap<Subject, Row>,
     name_width: usize,
+}
+
+impl Default for Bars {
+    fn default() -> Self {
+        let screen = SCREEN.get_or_init(|| match output::stderr_queue() {
+            Some(_) => MultiProgress::with_draw_target(ProgressDrawTarget::term_like_with_hz(
+                Box::<QueuedTerminal>::default(),
+                REDRAWS_PER_SECOND,
+            )),
+            None => MultiProgress::new(),
+        });
+        Self { screen, lines: BTreeMap::new(), name_width: 0 }
+    }
 }
 
 struct Row {
@@ -37,7 +64,7 @@ impl Bars {
         self.screen.suspend(write)
     }
 
-    pub fn show(&mut self, job: &JobKey, progress: &Progress) {
+    pub fn show(&mut self, job: &Subject, progress: &Progress<Redacted>) {
         let columns = usize::from(Term::stderr().size().1);
         let row = self.row(job);
         let counts_bytes = matches!(progress.amount, Some(Amount::Bytes { .. }));
@@ -78,7 +105,7 @@ impl Bars {
         }
     }
 
-    pub fn remove(&mut self, job: &JobKey) {
+    pub fn remove(&mut self, job: &Subject) {
         if let Some(row) = self.lines.remove(job) {
             row.bar.finish_and_clear();
             self.screen.remove(&row.bar);
@@ -86,7 +113,7 @@ impl Bars {
     }
 
     /// Shows how a job ended for as long as others are waited for. The summary then takes over.
-    pub fn keep_outcome(&mut self, job: &JobKey, outcome: &str) {
+    pub fn keep_outcome(&mut self, job: &Subject, outcome: &str) {
         let others_wait = self.lines.values().any(|row| !row.is_outcome);
         // Outcomes must not push what is still waited for off the screen.
         let has_room = self.lines.len() < usize::from(Term::stderr().size().0) / 2;
@@ -100,8 +127,8 @@ impl Bars {
         }
     }
 
-    fn row(&mut self, job: &JobKey) -> &mut Row {
-        let name = |job: &JobKey, width| {
+    fn row(&mut self, job: &Subject) -> &mut Row {
+        let name = |job: &Subject, width| {
             pad_str(&inert(&job.to_string()), width, Alignment::Left, None).into_owned()
         };
         let width = measure_text_width(&name(job, 0)).min(MAX_NAME_WIDTH);
@@ -127,7 +154,7 @@ fn style(template: &str) -> ProgressStyle {
 }
 
 /// The text after the bar. It is worked out at each tick, so that the rate and the countdown move.
-fn figures(progress: &Progress, state: &ProgressState) -> String {
+fn figures(progress: &Progress<Redacted>, state: &ProgressState) -> String {
     let mut text = match progress.amount {
         Some(Amount::Allocations { done, wanted, state }) => format!("  {done}/{wanted} {state}"),
         Some(Amount::Bytes { done, total }) => {

@@ -186,11 +186,10 @@ async fn status(client: &Client, format: Format) -> Result<Exit, Failure> {
         Format::Json => format!("{}\n", output::json(&json, true)),
     });
     status.problem.map_or(Ok(Exit::Done), |problem| {
-        Err(Failure::new(Exit::Unreachable, problem.replace(" (see `trueup cluster status`)", ""))
-            .hint(
-                "tasks keep running; if most servers are gone for good, see \
+        Err(Failure::new(Exit::Unreachable, problem).hint(
+            "tasks keep running; if most servers are gone for good, see \
                  `trueup cluster recover --help`",
-            ))
+        ))
     })
 }
 
@@ -223,7 +222,9 @@ fn status_table(status: &ClusterStatus) -> String {
 
 async fn remove(client: &Client, wanted: &str) -> Result<(), Failure> {
     let status = client.cluster_status().await?;
-    status.problem.map_or(Ok(()), |problem| Err(Failure::new(Exit::Unreachable, problem)))?;
+    status.problem.map_or(Ok(()), |problem| {
+        Err(Failure::new(Exit::Unreachable, problem).hint("see `trueup cluster status`"))
+    })?;
     let member = lookup::by_name_or_id(status.members, "member", wanted, |it| {
         (&it.id, vec![&it.name, &it.address])
     })?;

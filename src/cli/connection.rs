@@ -1,9 +1,9 @@
 //! Connects to a target, and first starts the embedded agent for the commands that may do so.
 
 use super::exit::{Exit, Failure};
-use super::local_agent;
 use super::output::{self, inert};
-use crate::api::client::{Client, ClientError};
+use super::{local_agent, patience};
+use crate::api::client::{Client, ClientError, REQUEST_TIMEOUT};
 use crate::gitops::plan::shell_quote;
 use crate::gitops::target::Target;
 use crate::host::{DataDir, Socket};
@@ -64,6 +64,9 @@ impl Target {
             Self::Network { remote, .. } => (Client::on_network(remote, &name), None),
         };
         let client = client.map_err(|why| Failure::invalid(format!("cannot use {name}: {why}")))?;
+        let limit = patience::bounded(REQUEST_TIMEOUT);
+        let client =
+            client.with_patience(patience::waiting_for(format!("{name} to answer"), limit));
         let agent = match client.agent().await {
             // A proxy in front of Nomad may answer an unknown route in any way.
             Err(ClientError::Unexpected { .. } | ClientError::Denied { .. }) => None,

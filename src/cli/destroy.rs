@@ -7,7 +7,7 @@ use super::target_args::TargetArgs;
 use super::wait_args::WaitArgs;
 use super::{diagnostics, output, prepare};
 use crate::gitops::commit_status::CommitStatuses;
-use crate::gitops::pass;
+use crate::gitops::pass::Pass;
 
 /// Stop every job that the source owns
 ///
@@ -35,11 +35,11 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             .hint("pass --yes"));
     }
     let source = args.source.source();
-    let (owner, settings) =
-        tokio::task::block_in_place(|| source.load_owner()).map_err(diagnostics::failure)?;
-    let intent = pass::destroy_intent(&source, owner);
-    let target = args.target.resolve(settings.address.as_deref())?;
-    prepare::announce_source(&intent);
+    let loaded =
+        tokio::task::block_in_place(|| source.load_for_destroy()).map_err(diagnostics::failure)?;
+    let pass = Pass::to_destroy(&loaded);
+    let target = args.target.resolve(loaded.settings.address.as_deref())?;
+    prepare::announce_source(&pass.intent);
     target.announce();
     if target.stopped_agent()?.is_some_and(|data_dir| !data_dir.state_file().exists()) {
         output::progress("no agent has run here, so there is nothing to stop");
@@ -47,15 +47,9 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     }
     // Tasks may be running without an agent, and only an agent can stop them.
     let connection = target.connect_or_start().await?;
-    let client = &connection.client;
-    let plan = pass::plan_destroy(client, &intent).await?;
-    Execution {
-        client,
-        secrets: &intent.secrets,
-        wait: &args.wait,
-        may_ask: !args.yes,
-        detach: false,
-    }
-    .run(&plan, &CommitStatuses { forge: None, warn: output::warn })
-    .await
+    let (client, statuses) =
+        (connection.client.clone(), CommitStatuses { forge: None, warn: output::warn });
+    Execution { client, wait: &args.wait, may_ask: !args.yes, detach: false, statuses }
+        .run(&pass)
+        .await
 }

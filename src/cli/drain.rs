@@ -7,18 +7,17 @@ use super::bars::Bars;
 use super::exit::{Exit, Failure};
 use super::output::{self, count, inert};
 use crate::api::client::{Client, ClientError, ClientResult};
-use crate::api::record::JobRecord;
 use crate::api::{DrainSpec, DrainState, NodeSummary};
 use crate::gitops::admin;
-use crate::gitops::reconcile::{Amount, Progress};
-use crate::model::{DEFAULT_NAMESPACE, JobKey, Nanos, Time};
+use crate::gitops::reconcile::{Amount, Progress, Subject};
+use crate::model::{DEFAULT_NAMESPACE, JobKey, Nanos, Redactor, Time, Variable};
 
 /// The node is polled as well, because one that goes down changes no job at first.
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
 
 struct DrainProgress {
     /// `Bars` labels its rows by job, so the node's name takes that form.
-    label: JobKey,
+    label: Subject,
     bars: Option<Bars>,
     total: usize,
     last_line: String,
@@ -28,7 +27,7 @@ struct DrainProgress {
 impl DrainProgress {
     fn new(name: &str, within: Nanos) -> Self {
         Self {
-            label: JobKey::new(DEFAULT_NAMESPACE, name),
+            label: Subject::new(&JobKey::new(DEFAULT_NAMESPACE, name), &Redactor::default()),
             bars: std::io::stderr().is_terminal().then(Bars::default),
             total: 0,
             last_line: String::new(),
@@ -46,7 +45,7 @@ impl DrainProgress {
             gives_up_at: self.deadline.filter(|&deadline| deadline > Time::now()),
         };
         if let Some(bars) = &mut self.bars {
-            bars.show(&self.label, &progress);
+            bars.show(&self.label, &progress.redacted(&Redactor::default()));
         } else if std::mem::replace(&mut self.last_line, progress.reason()) != self.last_line {
             output::progress(&inert(&format!("{}: {}", self.label, self.last_line)));
         }
@@ -93,7 +92,7 @@ pub async fn follow(
 ) -> Result<(), Failure> {
     let (mut display, mut changes) = (
         DrainProgress::new(&node.name, spec.deadline),
-        client.changes_anywhere(JobRecord::PATH_PREFIX),
+        client.changes_anywhere(Variable::RESERVED_PREFIX),
     );
     let follow = async {
         loop {

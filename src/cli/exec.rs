@@ -59,6 +59,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let terminal = !args.no_tty && stdin().is_terminal() && stdout().is_terminal();
     let (outgoing, incoming) = client.exec(alloc, task, &args.command, terminal).await?;
 
+    super::stuck_output::exit_on_signal().map_err(|error| Failure::new(Exit::Unexpected, error))?;
     let raw_mode = terminal.then(RawMode::enter);
     let code = tokio::select! {
         code = show_output(incoming) => code?,

@@ -1,25 +1,27 @@
 //! Shows a plan, asks before it removes anything, executes it, and prints the summary.
 
+use std::collections::BTreeSet;
 use std::io::{IsTerminal, Write};
 
 use super::exit::{Exit, Failure};
-use super::output::{self, count};
+use super::output;
 use super::reporter::{self, Format, Reporter};
 use super::wait_args::WaitArgs;
-use super::{ci, plan_view, prepare};
+use super::{ci, plan_view, prepare, summary};
 use crate::api::client::Client;
 use crate::gitops::commit_status::CommitStatuses;
 use crate::gitops::outcome;
-use crate::gitops::plan::{Action, Plan};
-use crate::gitops::reconcile::execute;
-use crate::model::Secrets;
+use crate::gitops::pass::{Pass, Prepared};
+use crate::gitops::plan::Action;
+use crate::gitops::reconcile::{Observer, Report, Waiter};
+use crate::gitops::redact::ShownPlan;
 
 pub struct Execution<'a> {
-    pub client: &'a Client,
-    pub secrets: &'a Secrets,
+    pub client: Client,
     pub wait: &'a WaitArgs,
     pub may_ask: bool,
     pub detach: bool,
+    pub statuses: CommitStatuses,
 }
 
 pub fn has_terminal() -> bool {
@@ -27,44 +29,87 @@ pub fn has_terminal() -> bool {
 }
 
 impl Execution<'_> {
-    pub async fn run(&self, plan: &Plan, statuses: &CommitStatuses) -> Result<Exit, Failure> {
-        prepare::print_warnings(plan, self.secrets);
-        ci::summarize(|room| plan_view::markdown(plan, self.secrets, room / 2));
-        match self.wait.format {
-            Format::Text => output::result(&plan_view::text(plan, self.secrets)),
-            Format::Json => reporter::emit("plan", plan_view::json(plan, self.secrets)),
-        }
-        let removals = plan.unblocked().filter(|step| step.action == Action::Remove).count();
-        let variables = plan
-            .variables
-            .iter()
-            .filter(|it| it.action == Action::Remove && it.blocked_by.is_none());
-        let removals = [(removals, "job"), (variables.count(), "variable")];
-        let removals =
-            Vec::from_iter(removals.iter().filter(|it| it.0 > 0).map(|it| count(it.0, it.1)));
-        if !removals.is_empty() && self.may_ask && has_terminal() {
-            self.confirm(&removals.join(" and ")).await?;
-        }
+    /// Prepares the pass and executes it. It is planned again if something else writes meanwhile.
+    pub async fn run(&self, pass: &Pass) -> Result<Exit, Failure> {
+        let prepared = pass.prepare(&self.client, &mut Observer::default()).await?;
+        let plan = prepared.shown();
+        let (reporter, waiter) = self.begin(&prepared, &plan).await?;
+        let review = async |again: &Prepared| self.review(&again.shown(), Some(&plan)).await;
+        let reports = pass.run(prepared, &waiter, self.detach, review).await;
+        self.end(&plan, &reporter, reports).await
+    }
+
+    /// Executes a saved plan, which is never planned again.
+    pub async fn run_exactly(&self, prepared: &Prepared) -> Result<Exit, Failure> {
+        let plan = prepared.shown();
+        let (reporter, waiter) = self.begin(prepared, &plan).await?;
+        let reports = prepared.execute(&waiter, self.detach).await;
+        self.end(&plan, &reporter, reports.map_err(Failure::from)).await
+    }
+
+    async fn begin(
+        &self,
+        prepared: &Prepared,
+        plan: &ShownPlan,
+    ) -> Result<(Reporter, Waiter), Failure> {
+        ci::summarize(|room| plan_view::markdown(plan, room / 2));
+        self.review(plan, None).await?;
+        self.statuses.begin(plan).await;
         let reporter = Reporter::new(self.wait.format, false);
-        reporter.hide(self.secrets);
-        statuses.begin(plan).await;
-        let reports = execute(plan, &self.wait.waiter(self.client, &reporter)?, self.detach).await;
+        let waiter = self.wait.waiter(&self.client, reporter.events(prepared.redactor()))?;
+        Ok((reporter, waiter))
+    }
+
+    async fn end(
+        &self,
+        plan: &ShownPlan,
+        reporter: &Reporter,
+        reports: Result<Vec<Report>, Failure>,
+    ) -> Result<Exit, Failure> {
+        if reports.is_err() {
+            self.statuses.fail(plan).await;
+        }
+        let reports = reports?;
         let exit = reporter.print_summary(&reports);
         ci::summarize(|_| format!("**Outcome: {}.**\n", outcome::tally(&reports)));
-        statuses.end(plan, &reports).await;
+        self.statuses.end(plan, &reports).await;
         Ok(exit)
     }
 
-    async fn confirm(&self, removals: &str) -> Result<(), Failure> {
+    /// Prints the plan, and asks before it removes anything that the `confirmed` plan did not.
+    async fn review(&self, plan: &ShownPlan, confirmed: Option<&ShownPlan>) -> Result<(), Failure> {
+        prepare::print_warnings(plan);
+        match self.wait.format {
+            Format::Text => output::result(&plan_view::text(plan)),
+            Format::Json => reporter::emit("plan", plan_view::json(plan)),
+        }
+        let removes = |plan: &ShownPlan| {
+            let removed = plan.unblocked().filter(|step| step.action == Action::Remove);
+            BTreeSet::from_iter(removed.map(|step| step.key.clone()))
+        };
+        let is_new = !removes(plan).is_subset(&confirmed.map(removes).unwrap_or_default());
+        if is_new && self.may_ask && has_terminal() {
+            let effect = if confirmed.is_some() {
+                "the rest was not applied"
+            } else {
+                "nothing was changed"
+            };
+            self.confirm(&summary::count_by_kind(removes(plan).iter().map(|it| it.kind)), effect)
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn confirm(&self, removals: &str, effect: &str) -> Result<(), Failure> {
         let _ = write!(std::io::stderr(), "\nThis removes {removals}. Go on? [y/N] ");
         let read = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()?.ok());
         let timeout = self.wait.timeouts().timeout;
         match tokio::time::timeout(timeout.to_std(), read).await {
             Ok(Ok(Some(answer))) if matches!(&*answer.trim().to_lowercase(), "y" | "yes") => Ok(()),
-            Ok(_) => Err(Failure::new(Exit::Refused, "not confirmed, so nothing was changed")),
+            Ok(_) => Err(Failure::new(Exit::Refused, format!("not confirmed, so {effect}"))),
             Err(_) => Err(Failure::new(
                 Exit::TimedOut,
-                format!("no answer within {timeout}, so nothing was changed"),
+                format!("no answer within {timeout}, so {effect}"),
             )),
         }
     }

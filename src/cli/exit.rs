@@ -4,11 +4,13 @@ use std::process::ExitCode;
 
 use crate::api::client::ClientError;
 use crate::gitops::lookup::LookupError;
-use crate::gitops::reconcile::{ReconcileError, RolloutResult};
+use crate::gitops::plan::BlockReason;
+use crate::gitops::reconcile::{ErrorKind, PassError, ReconcileError, RolloutResult};
 use crate::gitops::saved_plan::SavedPlanError;
 use crate::gitops::target::TargetError;
 use crate::gitops::watch::LastGoodError;
 use crate::host::DataDirError;
+use crate::model::Redactor;
 
 /// The variants are in order of precedence: of several outcomes, the first here gives the exit
 /// code.
@@ -51,13 +53,13 @@ impl From<Exit> for ExitCode {
     }
 }
 
-impl From<&ClientError> for Exit {
-    fn from(error: &ClientError) -> Self {
-        match error {
-            ClientError::Unreachable { .. } | ClientError::Denied { .. } => Self::Unreachable,
-            ClientError::NotFound(_) | ClientError::Rejected(_) => Self::Invalid,
-            ClientError::Conflict => Self::Refused,
-            ClientError::Unexpected { .. } => Self::Unexpected,
+impl From<ErrorKind> for Exit {
+    fn from(kind: ErrorKind) -> Self {
+        match kind {
+            ErrorKind::Unreachable => Self::Unreachable,
+            ErrorKind::Invalid => Self::Invalid,
+            ErrorKind::Conflict => Self::Refused,
+            ErrorKind::Unexpected => Self::Unexpected,
         }
     }
 }
@@ -69,8 +71,13 @@ impl From<&RolloutResult> for Exit {
             RolloutResult::Done(_) | RolloutResult::Detached | RolloutResult::Skipped { .. } => {
                 Self::Done
             }
+            RolloutResult::NotReady { state, .. } => (&**state).into(),
+            RolloutResult::Blocked(BlockReason::Rejected(_)) => Self::Invalid,
+            RolloutResult::Blocked(BlockReason::FitsNowhere { .. }) => Self::Unplaced,
             RolloutResult::Blocked(reason) if !reason.is_guard() => Self::Done,
-            RolloutResult::Blocked(_) | RolloutResult::Superseded => Self::Refused,
+            RolloutResult::Blocked(_) | RolloutResult::Outdated | RolloutResult::Superseded => {
+                Self::Refused
+            }
             RolloutResult::AwaitsPromotion => Self::AwaitsPromotion,
             RolloutResult::Unplaced(_) => Self::Unplaced,
             RolloutResult::Failed(failure) => {
@@ -78,7 +85,7 @@ impl From<&RolloutResult> for Exit {
             }
             RolloutResult::TimedOut(_) => Self::TimedOut,
             RolloutResult::Interrupted(_) => Self::Interrupted,
-            RolloutResult::Error(error) => error.into(),
+            RolloutResult::Error(error) => error.kind.into(),
         }
     }
 }
@@ -107,19 +114,20 @@ impl Failure {
 
 impl From<ClientError> for Failure {
     fn from(error: ClientError) -> Self {
-        Self::new((&error).into(), error)
+        Self::new(ErrorKind::from(&error).into(), error)
     }
 }
 
+impl From<PassError> for Failure {
+    fn from(error: PassError) -> Self {
+        Self::new(error.kind.into(), error)
+    }
+}
+
+/// For a command that handles no job's spec, and so knows no secrets.
 impl From<ReconcileError> for Failure {
     fn from(error: ReconcileError) -> Self {
-        match error {
-            ReconcileError::Client(error) => error.into(),
-            ReconcileError::Record(_) => Self::new(Exit::Unexpected, error),
-            ReconcileError::Rejected { .. } | ReconcileError::UnknownRetry(_) => {
-                Self::new(Exit::Invalid, error)
-            }
-        }
+        PassError::new(error, &Redactor::default()).into()
     }
 }
 
@@ -154,7 +162,7 @@ impl From<LookupError> for Failure {
 impl From<SavedPlanError> for Failure {
     fn from(error: SavedPlanError) -> Self {
         let exit = match error {
-            SavedPlanError::Reconcile(error) => return error.into(),
+            SavedPlanError::Pass(error) => return error.into(),
             SavedPlanError::Unwritable { .. }
             | SavedPlanError::Unreadable { .. }
             | SavedPlanError::NotAPlan { .. }

@@ -138,7 +138,7 @@ impl Printer<'_> {
         write_lines(&prefix, &pending);
         let Err(error) = result else { return Exit::Done };
         output::progress(&inert(&format!("cannot read the log of {whose}: {error}")));
-        Exit::from(&error)
+        Failure::from(error).exit
     }
 
     /// Copies the log to stdout. A last line that has no line break is left in `pending`.

@@ -25,10 +25,13 @@ mod local_agent;
 mod logs;
 mod node;
 mod output;
+mod output_queue;
+mod patience;
 mod plan;
 mod plan_view;
 mod prepare;
 mod promote;
+mod queued_terminal;
 mod reconcile;
 mod render;
 mod reporter;
@@ -37,6 +40,7 @@ mod rollback;
 mod run;
 mod source_args;
 mod status;
+mod stuck_output;
 mod summary;
 mod suspend;
 mod target_args;
@@ -47,7 +51,7 @@ mod wait_args;
 
 use std::process::ExitCode;
 
-use clap::{ColorChoice, CommandFactory, Parser, Subcommand};
+use clap::{ColorChoice, CommandFactory, FromArgMatches, Parser, Subcommand};
 use console::style;
 
 use exit::{Exit, Failure};
@@ -113,7 +117,11 @@ pub fn run() -> ExitCode {
     if completions::answer_if_asked(Cli::command) {
         return Exit::Done.into();
     }
-    let cli = match Cli::try_parse() {
+    let parsed = Cli::command().try_get_matches().and_then(|matches| {
+        patience::note_timeout(&matches);
+        Cli::from_arg_matches(&matches)
+    });
+    let cli = match parsed {
         Ok(cli) => cli,
         Err(usage) => {
             let _ = usage.print();
@@ -124,7 +132,9 @@ pub fn run() -> ExitCode {
     // The panic hook has printed the message. Rust's exit code for a panic, 101, is not one of
     // ours.
     let outcome = std::panic::catch_unwind(|| dispatch(cli)).unwrap_or(Ok(Exit::Unexpected));
-    outcome.unwrap_or_else(report).into()
+    let exit = outcome.unwrap_or_else(report);
+    output::flush();
+    exit.into()
 }
 
 fn dispatch(Cli { command, verbose, .. }: Cli) -> Result<Exit, Failure> {

@@ -9,7 +9,7 @@ use super::output::{self, count, inert};
 use super::reporter::Format;
 use super::wait_args::duration;
 use crate::api::client::Client;
-use crate::api::{DRAIN_GRACE_PERIOD, NodeSummary};
+use crate::api::{DRAIN_GRACE_PERIOD, Eligibility, NodeSummary};
 use crate::gitops::{admin, lookup};
 use crate::model::{Allocation, Nanos, short_id};
 
@@ -138,10 +138,10 @@ async fn warn_of_unplaced(client: &Client) -> Result<(), Failure> {
 }
 
 fn state(node: &NodeSummary) -> String {
-    match (node.drain, &*node.scheduling_eligibility) {
+    match (node.drain, node.scheduling_eligibility) {
         (true, _) => format!("{}, draining", node.status),
-        (false, "ineligible") => format!("{}, disabled", node.status),
-        _ => node.status.clone(),
+        (false, Eligibility::Ineligible) => format!("{}, disabled", node.status),
+        _ => node.status.to_string(),
     }
 }
 
@@ -149,7 +149,7 @@ fn as_json(node: &NodeSummary, allocations: usize) -> Value {
     json!({
         "id": node.id, "name": node.name, "datacenter": node.datacenter, "pool": node.node_pool,
         "class": node.node_class, "status": node.status, "draining": node.drain,
-        "eligible": node.scheduling_eligibility != "ineligible", "allocation_count": allocations,
+        "eligible": node.scheduling_eligibility != Eligibility::Ineligible, "allocation_count": allocations,
     })
 }
 

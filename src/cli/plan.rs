@@ -4,15 +4,16 @@ use std::path::PathBuf;
 
 use super::ci::{self, Comment};
 use super::exit::{Exit, Failure};
-use super::prepare::{self, GuardArgs, Prepared};
+use super::prepare::{self, GuardArgs, PassRequest};
 use super::source_args::SourceArgs;
 use super::target_args::TargetArgs;
 use super::{diagnostics, local_agent, output, plan_view};
-use crate::gitops::pass::plan_against_revision;
-use crate::gitops::plan::{self, Fit, Plan};
+use crate::gitops::pass::{Mode, plan_against_revision};
+use crate::gitops::plan::{BlockReason, Fit, Step};
+use crate::gitops::reconcile::{Observer, intent_of};
+use crate::gitops::redact::ShownPlan;
 use crate::gitops::saved_plan::SavedPlan;
 use crate::gitops::source::Source;
-use crate::model::Secrets;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
@@ -76,31 +77,36 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     if let (Some(comment), Err(failure)) = (&comment, &planned) {
         comment.show_that_planning_failed(&args.source.source(), failure).await;
     }
-    let (plan, secrets) = &planned?;
-    prepare::print_warnings(plan, secrets);
+    let plan = &planned?;
+    prepare::print_warnings(plan);
     output::result(&match args.format {
-        Format::Text => plan_view::text(plan, secrets),
-        Format::Json => output::json(&plan_view::json(plan, secrets), true) + "\n",
-        Format::Markdown => plan_view::markdown(plan, secrets, args.max_bytes),
+        Format::Text => plan_view::text(plan),
+        Format::Json => output::json(&plan_view::json(plan), true) + "\n",
+        Format::Markdown => plan_view::markdown(plan, args.max_bytes),
     });
-    ci::summarize(|room| plan_view::markdown(plan, secrets, room));
+    ci::summarize(|room| plan_view::markdown(plan, room));
     if let Some(comment) = &comment {
-        comment.show(plan, secrets, args.max_bytes).await?;
+        comment.show(plan, args.max_bytes).await?;
     }
-    Ok(if args.detailed_exitcode { detailed_exit(plan) } else { Exit::Done })
+    Ok(match detailed_exit(plan) {
+        exit if args.detailed_exitcode || exit == Exit::Invalid => exit,
+        _ => Exit::Done,
+    })
 }
 
-fn against_revision(source: Source, base: &str, verbose: bool) -> Result<(Plan, Secrets), Failure> {
-    let (_, head) = prepare::load(&source, verbose)?;
+fn against_revision(source: Source, base: &str, verbose: bool) -> Result<ShownPlan, Failure> {
+    let head = intent_of(&prepare::load(&source, verbose)?);
     prepare::announce_source(&head);
     output::progress(&output::inert(&format!("target: none; comparing with {base}")));
     tokio::task::block_in_place(|| plan_against_revision(source, base, head))
         .map_err(|error| diagnostics::failure(error).hint(format!("that is at {base}, the base")))
 }
 
-async fn against_cluster(args: &Args, verbose: bool) -> Result<(Plan, Secrets), Failure> {
-    let prepared = Prepared::new(&args.source, &args.target, &args.guards, verbose)?;
-    let (plan, observed) = match prepared.target.stopped_agent()? {
+async fn against_cluster(args: &Args, verbose: bool) -> Result<ShownPlan, Failure> {
+    let request =
+        PassRequest::new(&args.source, &args.target, &args.guards, Mode::Attended, verbose)?;
+    let mut observer = Observer::default();
+    let prepared = match request.target.stopped_agent()? {
         Some(data_dir) => {
             let (stored, is_new) = local_agent::read_stored(data_dir).await?;
             output::progress(match is_new {
@@ -109,28 +115,27 @@ async fn against_cluster(args: &Args, verbose: bool) -> Result<(Plan, Secrets), 
                 }
                 false => "no agent is running: planning against the state that it stored",
             });
-            prepared.pass.plan(&*stored, false).await?
+            request.pass.prepare(&*stored, &mut observer).await?
         }
         None => {
-            let connection = prepared.check_remote(prepared.target.connect().await?)?;
-            prepared.pass.plan(&connection.client, false).await?
+            let connection = request.check_remote(request.target.connect().await?)?;
+            request.pass.prepare(&connection.client, &mut observer).await?
         }
     };
     if let Some(path) = &args.out {
-        SavedPlan::new(&prepared.pass, &prepared.target, &plan, &observed).write(path)?;
+        let address = request.desired.settings.address.clone();
+        SavedPlan::new(&request.pass, &prepared, &request.target, address).write(path)?;
     }
-    Ok((plan, prepared.pass.intent.secrets))
+    Ok(prepared.shown())
 }
 
-fn detailed_exit(plan: &Plan) -> Exit {
-    let of_step = |step: &plan::Step| match step.fit {
-        Fit::Unplaceable(_) => Exit::Unplaced,
+fn detailed_exit(plan: &ShownPlan) -> Exit {
+    let of_step = |step: &Step| match (&step.blocked_by, step.job().map(|job| &job.fit)) {
+        (Some(BlockReason::Rejected(_)), _) => Exit::Invalid,
+        (_, Some(Fit::Unplaceable(_))) => Exit::Unplaced,
         _ if step.is_refused() => Exit::Refused,
         _ if step.is_change() => Exit::ChangesPending,
         _ => Exit::Done,
     };
-    let variables = plan.variables.iter().filter(|it| it.is_change());
-    let variables =
-        variables.map(|it| if it.is_refused() { Exit::Refused } else { Exit::ChangesPending });
-    plan.steps.iter().map(of_step).chain(variables).fold(Exit::Done, Ord::min)
+    plan.steps.iter().map(of_step).fold(Exit::Done, Ord::min)
 }

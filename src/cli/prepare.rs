@@ -8,12 +8,13 @@ use super::output::{self, inert};
 use super::source_args::SourceArgs;
 use super::target_args::TargetArgs;
 use crate::gitops::embedded;
-use crate::gitops::pass::Pass;
-use crate::gitops::plan::{Intent, Plan};
-use crate::gitops::reconcile::{GuardOverrides, intent_of};
+use crate::gitops::pass::{Mode, Pass};
+use crate::gitops::plan::Intent;
+use crate::gitops::reconcile::GuardOverrides;
+use crate::gitops::redact::ShownPlan;
 use crate::gitops::source::{LoadedSource, Source};
 use crate::gitops::target::Target;
-use crate::model::{Secrets, short_id};
+use crate::model::short_id;
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Guards")]
@@ -47,10 +48,8 @@ impl GuardArgs {
 }
 
 /// Reading a source blocks, and may take as long as a fetch.
-pub fn load(source: &Source, verbose: bool) -> Result<(LoadedSource, Intent), Failure> {
-    let desired = tokio::task::block_in_place(|| diagnostics::load(source, verbose))?;
-    let intent = intent_of(&desired);
-    Ok((desired, intent))
+pub fn load(source: &Source, verbose: bool) -> Result<LoadedSource, Failure> {
+    tokio::task::block_in_place(|| diagnostics::load(source, verbose))
 }
 
 pub fn announce_source(intent: &Intent) {
@@ -75,41 +74,44 @@ pub fn check_embedded(desired: &LoadedSource) -> Result<(), Failure> {
 }
 
 /// A pass, and the cluster that it is for.
-pub struct Prepared {
+pub struct PassRequest {
     pub pass: Pass,
+    pub desired: LoadedSource,
     pub target: Target,
 }
 
-impl Prepared {
+impl PassRequest {
     /// Finds whatever is wrong with the input, before any agent is started.
     pub fn new(
         source: &SourceArgs,
         target: &TargetArgs,
         guards: &GuardArgs,
+        mode: Mode,
         verbose: bool,
     ) -> Result<Self, Failure> {
-        let (desired, intent) = load(&source.source(), verbose)?;
+        let desired = load(&source.source(), verbose)?;
+        let pass = Pass::of(&desired, mode, guards.overrides())?;
         let target = target.resolve(desired.settings.address.as_deref())?;
-        announce_source(&intent);
+        announce_source(&pass.intent);
         target.announce();
         if target.is_local() {
             check_embedded(&desired)?;
         }
-        Ok(Self { pass: Pass::new(desired, intent, guards.overrides())?, target })
+        Ok(Self { pass, desired, target })
     }
 
     /// Checks the source against a remote trueup agent. Only its reply tells such an agent from
     /// Nomad, so this cannot be done before connecting.
     pub fn check_remote(&self, connection: Connection) -> Result<Connection, Failure> {
         if connection.is_embedded && !self.target.is_local() {
-            check_embedded(&self.pass.desired)?;
+            check_embedded(&self.desired)?;
         }
         Ok(connection)
     }
 }
 
-pub fn print_warnings(plan: &Plan, secrets: &Secrets) {
-    plan.warnings.iter().for_each(|warning| {
-        output::progress(&format!("warning: {}", inert(&secrets.redact(warning))))
-    });
+pub fn print_warnings(plan: &ShownPlan) {
+    plan.warnings
+        .iter()
+        .for_each(|warning| output::progress(&format!("warning: {}", inert(warning))));
 }

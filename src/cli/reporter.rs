@@ -16,8 +16,8 @@ use super::output::{self, inert};
 use super::{ci, summary};
 use crate::gitops::outcome;
 use crate::gitops::plan::{Action, Cause};
-use crate::gitops::reconcile::{Amount, Event, Events, Progress, Report};
-use crate::model::{JobKey, Secrets, Time, short_id};
+use crate::gitops::reconcile::{Amount, Event, Events, Progress, Report, Subject};
+use crate::model::{Redacted, Redactor, Time, short_id};
 
 /// A wait is printed again this often, so that a CI log never looks hung.
 const REPEAT_EVERY: Duration = Duration::from_secs(10);
@@ -37,12 +37,11 @@ struct ReporterState {
     bars: Option<Bars>,
     /// A watcher prints no summary, so each outcome is printed in full as it comes.
     is_watching: bool,
-    secrets: Secrets,
-    waits: BTreeMap<JobKey, Wait>,
+    waits: BTreeMap<Subject, Wait>,
 }
 
 struct Wait {
-    progress: Progress,
+    progress: Progress<Redacted>,
     printed_at: Instant,
 }
 
@@ -55,7 +54,6 @@ impl Reporter {
             format,
             bars: draws.then(Bars::default),
             is_watching,
-            secrets: Secrets::default(),
             waits: BTreeMap::new(),
         };
         let reporter = Self(Arc::new(Mutex::new(inner)));
@@ -69,13 +67,9 @@ impl Reporter {
         reporter
     }
 
-    pub fn hide(&self, secrets: &Secrets) {
-        self.0.lock().secrets.extend(secrets);
-    }
-
-    pub fn events(&self) -> Events {
+    pub fn events(&self, redactor: Redactor) -> Events {
         let reporter = self.clone();
-        Arc::new(move |event| reporter.0.lock().handle(event))
+        Events::new(redactor, move |event| reporter.0.lock().handle(event))
     }
 
     /// Lets something else write to the terminal without tearing the bars.
@@ -91,14 +85,12 @@ impl Reporter {
         let exit = summary::exit(reports);
         let inner = self.0.lock();
         for report in reports.iter().filter(|it| it.result.is_failure()) {
-            let job = inner.secrets.redact(&report.job.to_string());
-            ci::annotate(&format!("{job}: {}", summary::lines(report, &inner.secrets).join("\n")));
+            ci::annotate(&format!("{}: {}", report.subject, summary::lines(report).join("\n")));
         }
         match inner.format {
-            Format::Text => output::result(&summary::text(reports, &inner.secrets)),
+            Format::Text => output::result(&summary::text(reports)),
             Format::Json => {
-                let jobs: Vec<_> =
-                    reports.iter().map(|report| outcome::json(report, &inner.secrets)).collect();
+                let jobs: Vec<_> = reports.iter().map(outcome::json).collect();
                 emit("summary", json!({"exit_code": exit.code(), "jobs": jobs}));
             }
         }
@@ -123,9 +115,9 @@ impl ReporterState {
                 &text,
                 &style("warning: ").yellow().for_stderr().to_string(),
             ),
-            Event::Acting { job, action, cause, revision } => {
+            Event::Acting { subject: job, action, cause, revision } => {
                 let fields = json!({
-                    "job": job.id, "namespace": job.namespace, "action": action, "cause": cause,
+                    "job": job.label, "namespace": job.namespace, "action": action, "cause": cause,
                     "revision": revision,
                 });
                 let text =
@@ -134,26 +126,18 @@ impl ReporterState {
                     self.print("action", fields, &text, "");
                 }
             }
-            Event::Progress { job, mut progress } => {
-                progress.doing = self.secrets.redact(&progress.doing);
-                progress.detail = progress.detail.map(|detail| self.secrets.redact(&detail));
-                self.progress(job, progress);
-            }
+            Event::Progress { subject, progress } => self.progress(subject, progress),
             Event::Finished(report) => self.finish(&report),
             Event::Dropped(job) => self.forget(&job),
         }
     }
 
     fn print(&self, event: &str, mut fields: Value, text: &str, label: &str) {
-        let text = self.secrets.redact(text);
         if self.format == Format::Json {
             fields["message"] = text.into();
-            if let Some(Value::String(job)) = fields.get_mut("job") {
-                *job = self.secrets.redact(job);
-            }
             emit(event, fields);
         } else {
-            self.write(&format!("{label}{}", inert(&text)));
+            self.write(&format!("{label}{}", inert(text)));
         }
     }
 
@@ -170,7 +154,7 @@ impl ReporterState {
         }
     }
 
-    fn progress(&mut self, job: JobKey, progress: Progress) {
+    fn progress(&mut self, job: Subject, progress: Progress<Redacted>) {
         if let Some(bars) = &mut self.bars {
             return bars.show(&job, &progress);
         }
@@ -199,8 +183,8 @@ impl ReporterState {
         self.waits = waits;
     }
 
-    fn print_wait(&self, job: &JobKey, progress: &Progress) {
-        let mut fields = json!({"job": job.id, "namespace": job.namespace});
+    fn print_wait(&self, job: &Subject, progress: &Progress<Redacted>) {
+        let mut fields = json!({"job": job.label, "namespace": job.namespace});
         let mut text = format!("{job}: {}", progress.reason());
         match progress.amount {
             Some(Amount::Bytes { done, total }) => {
@@ -220,7 +204,7 @@ impl ReporterState {
         self.print("progress", fields, &text, "");
     }
 
-    fn forget(&mut self, job: &JobKey) {
+    fn forget(&mut self, job: &Subject) {
         self.waits.remove(job);
         if let Some(bars) = &mut self.bars {
             bars.remove(job);
@@ -228,20 +212,17 @@ impl ReporterState {
     }
 
     fn finish(&mut self, report: &Report) {
-        self.forget(&report.job);
+        self.forget(&report.subject);
         if self.format == Format::Json {
-            return emit("result", outcome::json(report, &self.secrets));
+            return emit("result", outcome::json(report));
         }
-        let lines = summary::lines(report, &self.secrets);
+        let lines = summary::lines(report);
         let shown = if self.is_watching { lines.len() } else { usize::from(self.bars.is_none()) };
         for line in lines.iter().take(shown) {
-            self.write(&format!(
-                "{}: {line}",
-                inert(&self.secrets.redact(&report.job.to_string()))
-            ));
+            self.write(&format!("{}: {line}", inert(&report.subject.to_string())));
         }
         if let Some(bars) = self.bars.as_mut().filter(|_| !self.is_watching) {
-            bars.keep_outcome(&report.job, lines.first().map_or("", String::as_str));
+            bars.keep_outcome(&report.subject, lines.first().map_or("", String::as_str));
         }
     }
 }
@@ -256,7 +237,7 @@ fn action_in_words(action: Action, cause: Cause, revision: Option<&str>) -> Stri
         }
         Action::Adopt => "adopting",
         Action::Release | Action::DeleteRecord => "releasing",
-        Action::Await | Action::UpdateRecord => {
+        Action::Await | Action::Verify | Action::UpdateRecord => {
             return "taking up the wait for what an earlier run submitted".to_owned();
         }
     };

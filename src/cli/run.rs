@@ -39,9 +39,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let payload = args.payload.as_deref().map(read_payload).transpose()?;
     let request =
         DispatchRequest { job_id: job.id.clone(), meta: args.meta.into_iter().collect(), payload };
-    args.wait
-        .report_on(&connection.client, async |waiter| Ok(waiter.run(&job, &request).await?))
-        .await
+    args.wait.report_on(&connection.client, async |waiter| waiter.run(&job, &request).await).await
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {

@@ -1,12 +1,14 @@
 //! Draws how each job ended, and works out the exit code of a pass.
 
+use std::collections::BTreeMap;
+
 use console::{Style, style};
 
 use super::exit::Exit;
 use super::output::{count, inert, table};
-use crate::gitops::outcome::{self, describe, tally};
+use crate::gitops::outcome::{Outcome, describe, tally};
 use crate::gitops::reconcile::{Report, RolloutResult};
-use crate::model::Secrets;
+use crate::model::ResourceKind;
 
 /// The exit code of the result that takes precedence.
 pub fn exit(reports: &[Report]) -> Exit {
@@ -14,8 +16,8 @@ pub fn exit(reports: &[Report]) -> Exit {
 }
 
 /// Gives the outcome, and then whatever explains it. The lines are inert.
-pub fn lines(report: &Report, secrets: &Secrets) -> Vec<String> {
-    let mut lines = vec![describe(&report.job, &report.result).1];
+pub fn lines(report: &Report) -> Vec<String> {
+    let mut lines = vec![describe(&report.subject, &report.result).1];
     match &report.result {
         RolloutResult::Done(_) => {
             lines[0] += &format!(" ({:.1}s)", report.took.to_std().as_secs_f64())
@@ -29,15 +31,22 @@ pub fn lines(report: &Report, secrets: &Secrets) -> Vec<String> {
                 failure
                     .revert
                     .iter()
-                    .map(|it| format!("reverted: {}", describe(&report.job, it).1)),
+                    .map(|it| format!("reverted: {}", describe(&report.subject, it).1)),
             );
         }
         _ => {}
     }
-    lines.iter().map(|line| inert(&secrets.redact(line)).into_owned()).collect()
+    lines.iter().map(|line| inert(line).into_owned()).collect()
 }
 
-pub fn text(reports: &[Report], secrets: &Secrets) -> String {
+/// Counts resources, as in "2 jobs and 1 variable".
+pub fn count_by_kind(kinds: impl Iterator<Item = ResourceKind>) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    kinds.for_each(|kind| *counts.entry(kind).or_default() += 1);
+    Vec::from_iter(counts.iter().map(|(kind, number)| count(*number, kind.noun()))).join(" and ")
+}
+
+pub fn text(reports: &[Report]) -> String {
     if reports.is_empty() {
         return String::new();
     }
@@ -48,18 +57,18 @@ pub fn text(reports: &[Report], secrets: &Secrets) -> String {
             result if result.is_failure() => Style::new().red(),
             _ => Style::new().yellow(),
         };
-        for (nth, line) in lines(report, secrets).into_iter().enumerate() {
+        for (nth, line) in lines(report).into_iter().enumerate() {
             rows.push(match nth {
                 0 => vec![
-                    style(inert(&secrets.redact(&report.job.to_string()))).bold().to_string(),
+                    style(inert(&report.subject.to_string())).bold().to_string(),
                     tone.apply_to(line).to_string(),
                 ],
                 _ => vec![String::new(), line],
             });
         }
     }
-    let mut closing = match outcome::all_done(reports) {
-        true => format!("Done: {}.", count(reports.len(), "job")),
+    let mut closing = match Outcome::of(reports) == Outcome::Succeeded {
+        true => format!("Done: {}.", count_by_kind(reports.iter().map(|it| it.subject.kind()))),
         false => format!("Not all done: {}.", tally(reports)),
     };
     let is_open = |result: &RolloutResult| {

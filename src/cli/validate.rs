@@ -22,7 +22,7 @@ pub fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     if args.embedded {
         prepare::check_embedded(&desired)?;
     }
-    output::result(&match desired.jobs.len() {
+    output::result(&match desired.selected_jobs().count() {
         0 => format!(
             "No job files in {}; -v says what was passed over.\n",
             output::inert(&source.to_string())

@@ -8,8 +8,10 @@ use tokio_util::sync::CancellationToken;
 use super::exit::{Exit, Failure};
 use super::reporter::{Format, Reporter};
 use crate::api::client::Client;
-use crate::gitops::reconcile::{Event, Report, RolloutResult, Timeouts, Waiter};
-use crate::model::{JobKey, Nanos};
+use crate::gitops::reconcile::{
+    Event, Events, PassError, ReconcileError, Report, RolloutResult, Timeouts, Waiter,
+};
+use crate::model::{JobKey, Nanos, Redactor};
 
 #[derive(clap::Args, Clone)]
 pub struct WaitArgs {
@@ -38,21 +40,25 @@ impl WaitArgs {
         Timeouts { timeout: self.timeout, placement_timeout: self.placement_timeout }
     }
 
-    pub fn waiter(&self, client: &Client, reporter: &Reporter) -> Result<Waiter, Failure> {
-        Ok(Waiter::new(client.clone(), self.timeouts(), reporter.events(), interrupt()?))
+    pub fn waiter(&self, client: &Client, events: Events) -> Result<Waiter, Failure> {
+        Ok(Waiter::new(client.clone(), self.timeouts(), events, interrupt()?))
     }
 
     /// Runs a command that acts on one job, and reports as `apply` does.
     pub async fn report_on(
         &self,
         client: &Client,
-        act: impl AsyncFnOnce(&Waiter) -> Result<(JobKey, RolloutResult), Failure>,
+        act: impl AsyncFnOnce(&Waiter) -> Result<(JobKey, RolloutResult), ReconcileError>,
     ) -> Result<Exit, Failure> {
         let reporter = Reporter::new(self.format, false);
-        let (waiter, started) = (self.waiter(client, &reporter)?, std::time::Instant::now());
-        let (job, result) = act(&waiter).await?;
-        let report = Report { job, result, took: started.elapsed().into() };
-        (waiter.events)(Event::Finished(report.clone()));
+        let waiter = self.waiter(client, reporter.events(Redactor::default()))?;
+        let started = std::time::Instant::now();
+        let acted = act(&waiter).await;
+        let (job, result) =
+            acted.map_err(|error| PassError::new(error, &waiter.events.redactor))?;
+        let report =
+            Report { subject: waiter.subject(&job), result, took: started.elapsed().into() };
+        waiter.events.send(Event::Finished(report.clone()));
         Ok(reporter.print_summary(&[report]))
     }
 }
@@ -67,6 +73,7 @@ pub fn exit_after_signal() -> Exit {
 /// Returns a token that the first SIGINT or SIGTERM cancels, so that writes can finish. A second
 /// signal exits at once.
 pub fn interrupt() -> Result<CancellationToken, Failure> {
+    super::stuck_output::exit_on_signal().map_err(|error| Failure::new(Exit::Unexpected, error))?;
     let listen = |kind| signal(kind).map_err(|error| Failure::new(Exit::Unexpected, error));
     let (mut interrupt, mut terminate) =
         (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);

@@ -39,8 +39,9 @@ pub enum Finding {
 }
 
 pub fn check_source(desired: &LoadedSource) -> Finding {
-    let message = format!("{} of {}", count(desired.jobs.len(), "job"), desired.owner);
-    match desired.jobs.len() {
+    let jobs = desired.selected_jobs().count();
+    let message = format!("{} of {}", count(jobs, "job"), desired.owner);
+    match jobs {
         0 => Finding::Warning(
             message,
             "name the folder that has the job files, or run `trueup init`",
@@ -112,7 +113,7 @@ pub fn check_driver(
         return Ok(Finding::Healthy(format!("{driver} tasks can run{version}")));
     }
     let why = info.map_or("it was not found", |info| &info.health_description);
-    let mut jobs = desired.iter().flat_map(|desired| &desired.jobs).map(|it| &it.job);
+    let mut jobs = desired.iter().flat_map(|desired| desired.selected_jobs()).map(|it| &it.job);
     match jobs
         .find(|job| job.task_groups.iter().flat_map(|it| &it.tasks).any(|it| it.driver == driver))
     {

@@ -6,7 +6,7 @@ use crate::spec::jobspec::{Diagnostic, embedded};
 /// Returns errors for what the agent refuses, and warnings for settings that have no effect there.
 pub fn check(desired: &LoadedSource) -> (Vec<Diagnostic>, Vec<Diagnostic>) {
     let (mut errors, mut warnings) = (Vec::new(), Vec::new());
-    for it in &desired.jobs {
+    for it in desired.selected_jobs() {
         let redacted = |mut diagnostic: Diagnostic| {
             diagnostic.redact(&it.secrets, &[]);
             diagnostic

@@ -2,6 +2,7 @@
 //! It reaches a cluster only through `api`, and never imports the agent.
 
 pub mod admin;
+pub mod allocation_state;
 pub mod commit_status;
 pub mod doctor;
 pub mod embedded;
@@ -14,6 +15,7 @@ pub mod pass;
 pub mod plan;
 pub mod reconcile;
 pub mod redact;
+mod rounds;
 pub mod saved_plan;
 pub mod sops;
 pub mod source;

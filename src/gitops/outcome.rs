@@ -4,37 +4,59 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::plan::shell_quote;
-use super::reconcile::{Report, RolloutResult};
-use crate::model::{JobKey, Secrets};
+use super::plan::{BlockReason, shell_quote};
+use super::reconcile::{Report, RolloutResult, Subject};
 
-/// A pass has succeeded only if every one of its steps is done.
-pub fn all_done(reports: &[Report]) -> bool {
-    reports.iter().all(|report| report.result.is_done())
+/// The only judgement of a pass. Summaries, commit statuses and notifications all use it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outcome {
+    Succeeded,
+    /// Nothing failed, but a step was left alone, detached or not yet promoted.
+    Open,
+    Failed,
+}
+
+impl Outcome {
+    pub fn of(reports: &[Report]) -> Self {
+        if reports.iter().any(|report| report.result.is_failure()) {
+            Self::Failed
+        } else if reports.iter().all(|report| report.result.is_done()) {
+            Self::Succeeded
+        } else {
+            Self::Open
+        }
+    }
 }
 
 /// Returns the result's name for programs, and its message for people.
-pub fn describe(job: &JobKey, result: &RolloutResult) -> (&'static str, String) {
+pub fn describe(subject: &Subject, result: &RolloutResult) -> (&'static str, String) {
     match result {
-        RolloutResult::Done(state) => ("done", state.clone()),
+        RolloutResult::Done(state) => ("done", state.to_string()),
         RolloutResult::Detached => ("detached", "submitted, and not waited for".to_owned()),
+        RolloutResult::Blocked(reason @ BlockReason::Rejected(_)) => {
+            ("error", format!("error: {reason}"))
+        }
         RolloutResult::Blocked(reason) => {
-            let remedy = reason.remedy(job).map(|remedy| format!("; {remedy}")).unwrap_or_default();
+            let why = reason.explain(&subject.to_string());
             match reason.is_guard() {
-                true => ("refused", format!("refused: {reason}{remedy}")),
-                false => ("left_alone", format!("left alone: {reason}{remedy}")),
+                true => ("refused", format!("refused: {why}")),
+                false => ("left_alone", format!("left alone: {why}")),
             }
         }
         RolloutResult::Skipped { after } => {
-            ("skipped", format!("not touched: it comes after {after}, which did not end well"))
+            ("skipped", format!("not touched: it comes after {after}, which has not succeeded"))
+        }
+        RolloutResult::NotReady { after, state } => {
+            let why = describe(after, state).1;
+            ("skipped", format!("not touched: it comes after {after}, which is not healthy; {why}"))
         }
         RolloutResult::AwaitsPromotion => {
-            let command = format!("trueup promote {}", shell_quote(&job.to_string()));
+            let command = format!("trueup promote {}", shell_quote(&subject.to_string()));
             ("awaits_promotion", format!("its canaries are healthy; to go on: {command}"))
         }
         RolloutResult::Unplaced(why) => ("unplaced", format!("cannot be placed: {why}")),
         RolloutResult::Failed(failure) => ("failed", format!("failed: {}", failure.cause)),
-        RolloutResult::Superseded => {
+        RolloutResult::Outdated | RolloutResult::Superseded => {
             ("superseded", "something else changed the job meanwhile".to_owned())
         }
         RolloutResult::TimedOut(state) => ("timed_out", format!("timed out; it was: {state}")),
@@ -50,7 +72,7 @@ pub fn describe(job: &JobKey, result: &RolloutResult) -> (&'static str, String) 
 pub fn tally(reports: &[Report]) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
     for report in reports {
-        *counts.entry(describe(&report.job, &report.result).0).or_default() += 1;
+        *counts.entry(describe(&report.subject, &report.result).0).or_default() += 1;
     }
     let parts =
         counts.iter().map(|(outcome, jobs)| format!("{jobs} {}", outcome.replace('_', " ")));
@@ -58,19 +80,19 @@ pub fn tally(reports: &[Report]) -> String {
 }
 
 /// A report as JSON output and notifications publish it.
-pub fn json(report: &Report, secrets: &Secrets) -> Value {
+pub fn json(report: &Report) -> Value {
     let outcome = |result: &RolloutResult| {
-        let (name, words) = describe(&report.job, result);
-        json!({"outcome": name, "message": secrets.redact(&words)})
+        let (name, words) = describe(&report.subject, result);
+        json!({"outcome": name, "message": words})
     };
     let mut fields = outcome(&report.result);
-    (fields["job"], fields["namespace"]) =
-        (secrets.redact(&report.job.id).into(), report.job.namespace.clone().into());
+    fields["job"] = json!(report.subject.label);
+    fields["namespace"] = json!(report.subject.namespace);
     fields["seconds"] = (report.took.to_std().as_millis() as f64 / 1000.0).into();
     if let RolloutResult::Failed(failure) = &report.result {
         fields["revert"] = failure.revert.as_ref().map(outcome).into();
         for (stream, log) in &failure.logs {
-            fields[*stream] = log.iter().map(|line| secrets.redact(line)).collect();
+            fields[*stream] = json!(log);
         }
     }
     fields

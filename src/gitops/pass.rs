@@ -1,52 +1,199 @@
-//! Plans a single pass, as `plan`, `apply`, `destroy` and a `reconcile` that does not watch do.
+//! The one pass that `plan`, `apply`, `reconcile`, the watcher, `destroy` and `status` share.
+//! [`Pass::prepare`] reads and plans, and writes nothing. [`Prepared::execute`] writes, and
+//! decides nothing.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::plan::{self, Intent, Observed, Plan, PlanOptions, PruneScope};
-use super::reconcile::{ClusterReader, GuardOverrides, Observer, ReconcileError, intent_of};
-use super::source::{LoadError, LoadedSource, Source};
-use crate::model::{Secrets, Time};
+use super::plan::{
+    self, AttemptId, Draft, History, Intent, Lineage, Observed, Plan, PlanOptions, Scope,
+    WatchOptions,
+};
+use super::reconcile::{
+    ClusterReader, GuardOverrides, Observer, PassError, ReconcileError, Refusal, Report, Waiter,
+    consul_note, execute, has_work, intent_of, learn_variable_secrets, missing_allocation_warnings,
+    placements,
+};
+use super::redact::ShownPlan;
+use super::source::{EnclosingSource, LoadError, LoadedSource, Source};
+use crate::model::{Redactor, ResourceKey, Time};
 
-/// A source that has been read and found valid, with the guards that the user has lifted.
+#[derive(Clone, Default)]
 pub struct Pass {
-    pub desired: LoadedSource,
-    pub intent: Intent,
-    overrides: GuardOverrides,
+    /// The default intent asks for nothing, and is how `status` observes every source.
+    pub intent: Arc<Intent>,
+    pub mode: Mode,
+    pub overrides: GuardOverrides,
+    /// Without it, the commit is not compared with the one that was last applied.
+    pub history: Option<Arc<dyn History>>,
+    /// The other sources that the one file of the intent may have been applied with.
+    pub enclosing: Vec<EnclosingSource>,
+    /// The attempts that were made a moment ago, and are not made again yet.
+    pub deferred: BTreeMap<ResourceKey, AttemptId>,
+    pub redactor: Redactor,
+}
+
+#[derive(Clone, Default)]
+pub enum Mode {
+    #[default]
+    Attended,
+    /// It keeps to deploy windows and to `self_heal = false`.
+    Unattended,
+    Watching(WatchOptions),
+}
+
+/// A plan, and what it was made from. Only [`Prepared::shown`] lets the plan out.
+pub struct Prepared {
+    pub(super) plan: Plan,
+    pub(super) observed: Observed,
+    pub(super) redactor: Redactor,
+}
+
+impl Prepared {
+    pub fn shown(&self) -> ShownPlan {
+        ShownPlan::new(&self.plan, &self.redactor)
+    }
+
+    pub fn redactor(&self) -> Redactor {
+        self.redactor.clone()
+    }
+
+    /// Whether executing it would write anything, or wait for anything.
+    pub fn has_work(&self) -> bool {
+        has_work(&self.plan, &self.redactor)
+    }
+
+    /// Carries out exactly this plan.
+    pub async fn execute(&self, waiter: &Waiter, detach: bool) -> Result<Vec<Report>, PassError> {
+        let executed = execute(&self.plan, waiter, detach).await;
+        executed.map_err(|error| PassError::new(error, &self.redactor))
+    }
 }
 
 impl Pass {
     /// Fails if `overrides` asks to retry a job that the source does not have.
-    pub fn new(
-        desired: LoadedSource,
-        intent: Intent,
+    pub fn of(
+        desired: &LoadedSource,
+        mode: Mode,
         overrides: GuardOverrides,
-    ) -> Result<Self, ReconcileError> {
-        overrides.jobs_to_retry(&intent)?;
-        Ok(Self { desired, intent, overrides })
+    ) -> Result<Self, PassError> {
+        let pass = Self {
+            intent: intent_of(desired).into(),
+            mode,
+            overrides,
+            history: Some(Arc::new(desired.revision.clone())),
+            enclosing: desired.enclosing.clone(),
+            ..Self::default()
+        };
+        pass.intent.share_secrets(&pass.redactor);
+        pass.overrides.options(&pass.intent).map_err(|it| PassError::new(it, &pass.redactor))?;
+        Ok(pass)
     }
 
-    /// The intent's secrets and the values of encrypted files. The intent leaves those values out,
-    /// because it is written to disk.
-    pub fn secrets(&self) -> Secrets {
-        let items = self.intent.variables.iter().flat_map(|it| &it.items);
-        let mut secrets = self.intent.secrets.clone();
-        secrets.hide_in_messages(items.flat_map(|items| items.values().cloned()));
-        secrets
+    /// The pass that removes all that the source owns, or only one file's job.
+    pub fn to_destroy(desired: &LoadedSource) -> Self {
+        let intent = Intent { scope: Scope::Destroy, ..intent_of(desired) };
+        Self { intent: intent.into(), enclosing: desired.enclosing.clone(), ..Self::default() }
     }
 
-    /// An `unattended` pass keeps to deploy windows and to `self_heal = false`.
-    pub async fn plan(
+    pub async fn prepare(
         &self,
         reader: &dyn ClusterReader,
-        unattended: bool,
-    ) -> Result<(Plan, Observed), ReconcileError> {
-        let observed = Observer::default().observe(reader, &self.intent).await?;
-        let mut options =
-            self.overrides.options(&self.intent, &observed, Some(&self.desired.revision))?;
-        options.unattended_at = unattended.then(Time::now);
-        let mut plan = plan::make(&self.intent, &observed, &options);
-        Observer::check_fit(reader, &self.intent, &mut plan).await?;
-        Ok((plan, observed))
+        observer: &mut Observer,
+    ) -> Result<Prepared, PassError> {
+        self.intent.share_secrets(&self.redactor);
+        let prepared = self.observe_and_plan(reader, observer).await;
+        prepared.map_err(|error| PassError::new(error, &self.redactor))
+    }
+
+    async fn observe_and_plan(
+        &self,
+        reader: &dyn ClusterReader,
+        observer: &mut Observer,
+    ) -> Result<Prepared, ReconcileError> {
+        let mut observed = observer.observe(reader, &self.intent).await?;
+        let enclosing = self.as_part_of_enclosing_source(&observed);
+        let intent = enclosing.as_ref().unwrap_or(&self.intent);
+        if enclosing.is_some() {
+            observed = observer.observe(reader, intent).await?;
+        }
+        learn_replaced(&observed, &self.redactor);
+        let lineage = self.history.as_ref().map(|it| Lineage::of(intent, &observed, &**it));
+        let options = PlanOptions {
+            lineage: lineage.unwrap_or_default(),
+            now: Time::now(),
+            is_unattended: !matches!(self.mode, Mode::Attended),
+            deferred: self.deferred.clone(),
+            watch: if let Mode::Watching(watch) = &self.mode { Some(watch.clone()) } else { None },
+            redactor: self.redactor.clone(),
+            ..self.overrides.options(intent)?
+        };
+        let draft = Draft::new(intent, &observed, &options);
+        let placements = placements(reader, &draft, intent, &observed, &options).await?;
+        let mut plan = draft.finish(placements);
+        check_destroy_has_a_job(intent, &observed)?;
+
+        // Without a key, only the cluster has the values that a failing task may quote.
+        let waits_for_jobs = plan.unblocked().any(|it| it.job().is_some() && !it.is_bookkeeping());
+        if waits_for_jobs && intent.variables.iter().any(|it| it.items.is_none()) {
+            learn_variable_secrets(reader, &self.redactor).await;
+        }
+        let mut warnings = Vec::from_iter(consul_note(reader, &plan).await.map(str::to_owned));
+        // This costs requests for jobs that are in sync, which a watcher must not make.
+        if options.watch.is_none() && intent.scope != Scope::Destroy {
+            warnings.extend(missing_allocation_warnings(reader, intent, &plan).await?);
+        }
+        plan.warnings.extend(warnings.iter().map(|warning| self.redactor.redact(warning)));
+        Ok(Prepared { plan, observed, redactor: self.redactor.clone() })
+    }
+
+    /// Without a `trueup.hcl`, nothing on disk says which folder is a file's source. The record of
+    /// its job does, or else the nearest folder that has been applied.
+    fn as_part_of_enclosing_source(&self, observed: &Observed) -> Option<Intent> {
+        let intent = &*self.intent;
+        let is_in_use = |owner| observed.records_of(owner).any(|record| record.is_owned());
+        let records = intent.jobs.keys().filter_map(|job| observed.records.get(job));
+        let owner = records.filter(|it| it.is_owned()).map(|it| &it.policy.owner).next();
+        let source = self.enclosing.iter().find(|source| match owner {
+            Some(owner) => *owner == source.owner,
+            None => !is_in_use(&intent.owner) && is_in_use(&source.owner),
+        })?;
+        let mut intent = Intent { owner: source.owner.clone(), ..intent.clone() };
+        let files = intent.jobs.values_mut().map(|it| &mut it.file).chain(&mut intent.only_file);
+        files.for_each(|file| file.insert_str(0, &source.prefix));
+        Some(intent)
+    }
+}
+
+/// A task that is still running may print the value that this pass replaces.
+fn learn_replaced(observed: &Observed, redactor: &Redactor) {
+    let items = observed.variables.values().flat_map(|it| &it.items);
+    redactor.learn(|secrets| {
+        secrets.hide_in_messages(items.flat_map(|items| items.values().cloned()));
+        let registered = observed.jobs.iter().filter(|(_, stub)| stub.parent_id.is_empty());
+        let jobs = registered.map(|(job, _)| job).chain(observed.records.keys());
+        secrets.keep_visible(jobs.flat_map(|job| [&*job.id, &*job.namespace]));
+        observed.details.values().for_each(|detail| secrets.learn_from(&detail.job));
+    });
+}
+
+/// `destroy` of one file must not report success while it has no idea which job is meant, or while
+/// that job runs on.
+fn check_destroy_has_a_job(intent: &Intent, observed: &Observed) -> Result<(), Refusal> {
+    let Some(file) = intent.only_file.clone().filter(|_| intent.scope == Scope::Destroy) else {
+        return Ok(());
+    };
+    let owner = intent.owner.clone();
+    let is_own =
+        |job| observed.records.get(job).is_some_and(|it| it.policy.owner == owner && it.is_owned());
+    match intent.jobs.iter().find(|(_, wanted)| wanted.file == file) {
+        Some((job, _)) if observed.is_active(job) && !is_own(job) => {
+            Err(Refusal::NotOwnedBy { job: job.clone(), owner })
+        }
+        None if observed.records_of(&owner).all(|record| record.policy.file != file) => {
+            Err(Refusal::NothingToDestroy { file, owner })
+        }
+        _ => Ok(()),
     }
 }
 
@@ -56,30 +203,13 @@ pub fn plan_against_revision(
     source: Source,
     base: &str,
     mut head: Intent,
-) -> Result<(Plan, Secrets), LoadError> {
+) -> Result<ShownPlan, LoadError> {
     let earlier = Source { reference: Some(base.to_owned()), ..source }.load_as_base()?;
     // The base has no source at all if this is the change that adds it.
     let mut base = earlier.as_ref().map(intent_of).unwrap_or_default();
     head.secrets.extend(&base.secrets);
     base.secrets = head.secrets.clone();
-    Ok((plan::between(&base, &head), head.secrets))
-}
-
-/// The intent to remove every job of `owner`, or only one file's job if the source is a file.
-pub fn destroy_intent(source: &Source, owner: String) -> Intent {
-    let location = Path::new(&source.location);
-    let file = location
-        .file_name()
-        .filter(|_| location.is_file())
-        .map(|name| name.to_string_lossy().into_owned());
-    Intent { owner, scope: PruneScope::Destroy { file }, ..Intent::default() }
-}
-
-/// Plans an intent from [`destroy_intent`]. It submits nothing, so it needs no check of fit.
-pub async fn plan_destroy(
-    reader: &dyn ClusterReader,
-    intent: &Intent,
-) -> Result<Plan, ReconcileError> {
-    let observed = Observer::default().observe(reader, intent).await?;
-    Ok(plan::make(intent, &observed, &PlanOptions::default()))
+    let options = PlanOptions::default();
+    [&base, &head].into_iter().for_each(|intent| intent.share_secrets(&options.redactor));
+    Ok(ShownPlan::new(&plan::between(&base, &head, &options), &options.redactor))
 }

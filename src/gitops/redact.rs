@@ -1,64 +1,105 @@
-//! Decides what of a plan may be shown. No reader gets secrets, default values, or the specs that
-//! the plan would submit, and the public gets less than a log does.
+//! A plan as it may be shown. No reader gets secrets, default values, records, or the specs that the
+//! plan would submit, and the public gets less than a log does.
 
-use crate::gitops::plan::{BlockReason, Fit, Plan, Risk, Step};
-use crate::model::{JobKey, Secrets};
-use crate::spec::diff::{self, FieldChange};
+use std::ops::Deref;
 
-pub fn for_a_log(plan: &Plan, secrets: &Secrets) -> Plan {
-    let mut plan = plan.clone();
-    plan.steps.iter_mut().for_each(drop_defaults_and_spec);
-    redact_names(&mut plan, secrets);
-    plan
+use crate::gitops::plan::{Change, Fit, JobChange, Plan, RecordWrites, Risk, Step};
+use crate::model::{DEFAULT_NAMESPACE, Redacted, Redactor, ResourceKey};
+use crate::spec::diff::{self, FieldChange, FieldPath};
+
+/// Outputs can get a plan only in this form.
+#[derive(Clone)]
+pub struct ShownPlan {
+    plan: Plan,
+    redactor: Redactor,
+    /// For each step, the fields whose earlier values came from the environment.
+    supplied: Vec<Vec<FieldPath>>,
 }
 
-/// Also hides every value that the pipeline supplied, because a pull request can change which
-/// values are declared sensitive.
-pub fn for_the_public(plan: &Plan, secrets: &Secrets) -> Plan {
-    let (mut plan, supplied) = (for_a_log(plan, secrets), secrets.for_public_output());
-    for step in &mut plan.steps {
-        let earlier = step.seen_record.as_ref().map_or(&[][..], |record| &record.supplied);
-        if supplied.has_declared() || !earlier.is_empty() {
-            supplied.mask_again(&mut step.fields, earlier);
+impl Deref for ShownPlan {
+    type Target = Plan;
+
+    fn deref(&self) -> &Plan {
+        &self.plan
+    }
+}
+
+impl ShownPlan {
+    pub(super) fn new(plan: &Plan, redactor: &Redactor) -> Self {
+        let supplied = |step: &Step| step.job_record().map(|it| it.policy.supplied.clone());
+        let supplied = plan.steps.iter().map(|step| supplied(step).unwrap_or_default()).collect();
+        let mut plan = Plan { source: None, relied_on: Default::default(), ..plan.clone() };
+        plan.steps.iter_mut().for_each(|step| drop_private_parts(&mut step.change));
+        redact_names(&mut plan, redactor);
+        Self { plan, redactor: redactor.clone(), supplied }
+    }
+
+    /// Also hides every value that the pipeline supplied, because a pull request can change which
+    /// values are declared sensitive.
+    pub fn for_the_public(&self) -> Self {
+        let mut shown = Self { redactor: self.redactor.for_public_output(), ..self.clone() };
+        let jobs = shown.plan.steps.iter_mut().map(Step::job_mut).zip(&self.supplied);
+        for (job, earlier) in jobs.filter_map(|(job, earlier)| Some((job?, earlier))) {
+            shown.redactor.with_secrets(|supplied| {
+                if supplied.has_declared() || !earlier.is_empty() {
+                    supplied.mask_again(&mut job.fields, earlier);
+                }
+            });
         }
+        redact_names(&mut shown.plan, &shown.redactor);
+        shown
     }
-    redact_names(&mut plan, &supplied);
-    plan
 }
 
-fn drop_defaults_and_spec(step: &mut Step) {
-    if let Some(spec) = step.spec.take() {
-        diff::drop_defaults(&mut step.fields, &spec);
-    }
-    // A field forces a replacement only if some allocation is replaced. That is not so for a batch
-    // job that runs again, or a stopped job that starts.
-    for field in &mut step.fields {
-        field.forces_replacement =
-            step.effects.iter().any(|it| it.replaced > 0 && field.replaces_allocs_of(&it.group));
+fn drop_private_parts(change: &mut Change) {
+    match change {
+        Change::Variable(variable) => {
+            (variable.record, variable.items) = (RecordWrites::default(), None);
+            variable.encrypted.clear();
+        }
+        Change::Job(job) => {
+            let JobChange { record, spec, fields, effects, .. } = &mut **job;
+            *record = RecordWrites::default();
+            if let Some(spec) = spec.take() {
+                diff::drop_defaults(fields, &spec);
+            }
+            // A field forces a replacement only if some allocation is replaced. That is not so for
+            // a batch job that runs again, or a stopped job that starts.
+            for field in fields {
+                field.forces_replacement =
+                    effects.iter().any(|it| it.replaced > 0 && field.replaces_allocs_of(&it.group));
+            }
+        }
     }
 }
 
 /// Names are redacted too, because a name can be computed from a secret just as a value can.
-fn redact_names(plan: &mut Plan, secrets: &Secrets) {
-    let redact = |text: &mut String| *text = secrets.redact(text);
-    let redact_key = |key: &mut JobKey| {
-        [&mut key.id, &mut key.namespace]
-            .into_iter()
-            .filter(|it| *it != crate::model::DEFAULT_NAMESPACE)
-            .for_each(redact)
+fn redact_names(plan: &mut Plan, redactor: &Redactor) {
+    let redact = |text: &mut String| *text = redactor.redact(&*text).to_string();
+    let again = |text: &mut Redacted| *text = redactor.redact(&*text);
+    let redact_key = |key: &mut ResourceKey| {
+        let names = [&mut key.name, &mut key.namespace].into_iter();
+        names.filter(|it| *it != DEFAULT_NAMESPACE).for_each(redact)
     };
     redact(&mut plan.owner);
-    plan.warnings.iter_mut().for_each(redact);
+    plan.commit.iter_mut().flat_map(|it| [&mut it.author, &mut it.subject]).for_each(redact);
+    plan.warnings.iter_mut().for_each(again);
     for step in &mut plan.steps {
-        step.waits_for.iter_mut().chain([&mut step.job]).for_each(redact_key);
-        step.effects.iter_mut().for_each(|effect| redact(&mut effect.group));
-        for FieldChange { path, .. } in &mut step.fields {
+        let keys = step.waits_for.iter_mut().chain(&mut step.makes_way_for);
+        keys.chain([&mut step.key]).for_each(redact_key);
+        step.needs_healthy.iter_mut().for_each(|job| redact(&mut job.id));
+        step.blocked_by.iter_mut().flat_map(|reason| reason.texts_mut()).for_each(again);
+        let Some(job) = step.job_mut() else { continue };
+        job.effects.iter_mut().for_each(|effect| redact(&mut effect.group));
+        for FieldChange { path, .. } in &mut job.fields {
             path.group.iter_mut().chain(&mut path.task).chain([&mut path.field]).for_each(redact);
         }
-        for risk in &mut step.risks {
+        for risk in &mut job.risks {
             match risk {
-                Risk::StaticPort { group, port } if secrets.is_declared_in(&port.to_string()) => {
-                    *risk = Risk::Downtime { group: secrets.redact(group) };
+                Risk::StaticPort { group, port }
+                    if redactor.with_secrets(|it| it.is_declared_in(&port.to_string())) =>
+                {
+                    *risk = Risk::Downtime { group: redactor.redact(group).to_string() };
                 }
                 Risk::Downtime { group: text }
                 | Risk::StaticPort { group: text, .. }
@@ -66,13 +107,8 @@ fn redact_names(plan: &mut Plan, secrets: &Secrets) {
                 | Risk::MutableTag { image: text } => redact(text),
             }
         }
-        if let Fit::Unplaceable(why) = &mut step.fit {
-            redact(why);
-        }
-        match &mut step.blocked_by {
-            Some(BlockReason::Held(text) | BlockReason::OtherOwner(text)) => redact(text),
-            Some(BlockReason::After { job, .. }) => redact_key(job),
-            _ => {}
+        if let Fit::Unplaceable(why) = &mut job.fit {
+            again(why);
         }
     }
 }

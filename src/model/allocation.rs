@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AllocId, DeploymentId, EvalId, JobKey, NodeId, RescheduleTracker, ServiceInstance, TaskPhase,
-    TaskState, Time, null_as_default, rfc3339,
+    AllocId, DeploymentId, EvalId, JobKey, MissedDeadline, NodeId, RescheduleTracker,
+    ServiceInstance, TaskPhase, TaskState, Time, null_as_default, rfc3339,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -59,6 +59,9 @@ pub struct Allocation {
     pub desired_description: String,
     pub client_status: ClientStatus,
     pub client_description: String,
+    /// It runs and waits for nothing, so its description explains no delay. Not in Nomad's API.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_steady: bool,
     #[serde(deserialize_with = "null_as_default")]
     pub task_states: BTreeMap<String, TaskState>,
     /// Empty outside a rollout. An update in place changes it, and health is then judged anew.
@@ -146,6 +149,25 @@ impl Allocation {
             Some((name, event)) => format!("task {name}: {}", event.display_message),
             None => self.client_description.clone(),
         }
+    }
+
+    /// Whether the failure to report is that it was not healthy by its `healthy_deadline`.
+    pub fn missed_healthy_deadline(&self) -> bool {
+        self.missed_deadline().is_some()
+    }
+
+    /// Whether `failure_reason` already names the check or the pull that made it miss its deadline.
+    pub fn explains_missed_deadline(&self) -> bool {
+        self.missed_deadline() == Some(MissedDeadline::Explained)
+    }
+
+    fn missed_deadline(&self) -> Option<MissedDeadline> {
+        self.failing_task()?.1.failure_event()?.missed_deadline
+    }
+
+    /// What its node says that it is waiting for, or why it has ended.
+    pub fn delay_description(&self) -> Option<&str> {
+        Some(&*self.client_description).filter(|text| !self.is_steady && !text.is_empty())
     }
 
     /// Whether the failure came before the task ever ran, as in an image pull.

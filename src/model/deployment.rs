@@ -37,6 +37,10 @@ pub struct Deployment {
     /// It failed before any of its tasks had run, so it resumes if they start later.
     /// Not in Nomad's API.
     pub may_resume: bool,
+    /// Whether its failure made the cluster roll the job back. Not in Nomad's API, nor in that of
+    /// an older agent; the client fills it in for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reverted: Option<bool>,
     /// Not in Nomad's API.
     pub failed_at: Option<Time>,
     pub create_time: Time,
@@ -48,6 +52,11 @@ pub struct Deployment {
 impl Deployment {
     pub fn is_active(&self) -> bool {
         matches!(self.status, DeploymentStatus::Running | DeploymentStatus::Paused)
+    }
+
+    /// Whether the cluster has failed this deployment, and is rolling the job back or has done so.
+    pub fn is_reverting(&self) -> bool {
+        self.status == DeploymentStatus::Failed && self.reverted == Some(true)
     }
 
     /// Whether every canary is healthy, so that the rollout only waits for promotion.

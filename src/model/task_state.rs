@@ -64,6 +64,17 @@ pub struct TaskEvent {
     pub signal: i32,
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
     pub details: BTreeMap<String, String>,
+    /// Set if the event says that `healthy_deadline` has passed. Not in Nomad's API.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub missed_deadline: Option<MissedDeadline>,
+}
+
+/// Whether the message about a missed `healthy_deadline` says what was in the way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MissedDeadline {
+    Explained,
+    Unexplained,
 }
 
 impl TaskEvent {

@@ -144,6 +144,10 @@ pub struct Time(pub i64);
 impl Time {
     /// The wall clock. Pure modules are given the time instead.
     pub fn now() -> Self {
+        #[cfg(test)]
+        if let Some(clock) = VIRTUAL_CLOCK.get() {
+            return clock();
+        }
         let since_epoch = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         Self(Nanos::from(since_epoch).0)
     }
@@ -155,6 +159,20 @@ impl Time {
     /// `None` outside the years 1678 to 2261, which covers Go's zero time.
     pub fn from_timestamp(timestamp: jiff::Timestamp) -> Option<Self> {
         i64::try_from(timestamp.as_nanosecond()).ok().map(Self)
+    }
+}
+
+#[cfg(test)]
+thread_local! {
+    static VIRTUAL_CLOCK: std::cell::Cell<Option<fn() -> Time>> =
+        const { std::cell::Cell::new(None) };
+}
+
+#[cfg(all(test, feature = "agent"))]
+impl Time {
+    /// Replaces the wall clock on this thread.
+    pub fn use_clock(clock: fn() -> Self) {
+        VIRTUAL_CLOCK.set(Some(clock));
     }
 }
 

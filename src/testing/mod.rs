@@ -1,7 +1,8 @@
 //! The harness that the integration tests and the benchmarks share.
 //!
 //! It drives the `trueup` binary and its peers from outside, as a user would. Only `placement`
-//! imports the rest of the crate. It needs Linux, and is compiled only with the feature `testing`.
+//! and `model` import the rest of the crate. It needs Linux, and is compiled only with the feature
+//! `testing`.
 
 // A harness fails by panicking and reports by printing. Its constructors take folders and ports, so
 // they are not defaults.
@@ -15,6 +16,8 @@ mod images;
 pub mod jobs;
 mod lease;
 mod machine;
+#[cfg(all(test, feature = "agent"))]
+mod model;
 mod network;
 mod nomad;
 #[cfg(feature = "agent")]

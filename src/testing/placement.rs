@@ -70,6 +70,7 @@ async fn place(server: &Server, name: String, count: usize) {
 async fn report(server: &Server, job: &JobKey) {
     let alloc = server.read(|it| it.allocs_of(it.job(job).unwrap()).next().unwrap().clone());
     let report = AllocReport {
+        is_steady: true,
         id: alloc.id.clone(),
         status: ClientStatus::Running,
         description: fastrand::u64(..).to_string(),

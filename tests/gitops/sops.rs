@@ -276,3 +276,60 @@ fn an_encrypted_var_file_is_sensitive() {
     sandbox.ok(&["apply", "--env", "prod"]).never_says("marker");
     sandbox.until_file_is("web", "local/seen", "marker-one marker-two\n");
 }
+
+#[test]
+#[ignore = "needs sops"]
+fn a_watcher_masks_the_values_of_a_revision_that_it_only_remembers() {
+    let (sandbox, recipient) = with_key(Sandbox::new());
+    sandbox.write("trueup.hcl", SETTINGS);
+    encrypt(&sandbox, &recipient, "web.yaml", "password: marker-one\n", &[]);
+    let watcher = sandbox.spawn(&["reconcile", "--watch"]);
+    until("it is stored", || {
+        let mut files = std::fs::read_dir(sandbox.data_dir.join("last-good")).ok()?.flatten();
+        files.find(|it| it.path().extension().is_some_and(|it| it == "json"))
+    });
+    drop(watcher);
+    sandbox.write("trueup.hcl", "marker-one = 1");
+    let watcher = sandbox.spawn(&["reconcile", "--watch"]);
+    watcher.until_it_says("stays in force");
+    let output = watcher.output();
+    let warning = output.lines().find(|it| it.contains("stays in force")).unwrap();
+    assert!(warning.contains("unknown") && !warning.contains("marker"), "{warning}");
+}
+
+#[test]
+#[ignore = "needs sops"]
+fn a_value_that_is_also_a_jobs_name_does_not_hide_that_name() {
+    let (sandbox, recipient) = with_key(Sandbox::new());
+    sandbox.write("trueup.hcl", SETTINGS);
+    encrypt(&sandbox, &recipient, "web.yaml", "user: postgres\n", &[]);
+    sandbox.write_job("postgres", IDLE, "", "");
+    sandbox.ok(&["apply"]).says("create postgres").never_says("(sensitive)");
+    assert_eq!(sandbox.status_of("postgres")["sync"], "in sync");
+}
+
+#[test]
+#[ignore = "needs sops"]
+fn a_refused_secret_holds_back_the_job_that_reads_it_and_no_other() {
+    let (sandbox, recipient) = with_key(Sandbox::new());
+    sandbox.var_put("nomad/jobs/web", "a=by hand");
+    sandbox.write("trueup.hcl", SETTINGS);
+    encrypt(&sandbox, &recipient, "web.yaml", "a: from git\n", &[]);
+    ["web", "api"].iter().for_each(|name| sandbox.write_job(name, IDLE, "", ""));
+    sandbox.apply().exits(8).says("it comes after variable nomad/jobs/web");
+    assert_eq!(sandbox.try_api("GET", "/v1/job/web", "").unwrap().0, 404);
+    assert_eq!(sandbox.running("api").len(), 1);
+}
+
+#[test]
+#[ignore = "needs sops"]
+fn a_saved_plan_is_stale_if_a_secret_that_it_leaves_alone_has_changed() {
+    let (sandbox, recipient) = with_key(Sandbox::new());
+    sandbox.write("trueup.hcl", SETTINGS);
+    encrypt(&sandbox, &recipient, "web.yaml", "a: from git\n", &[]);
+    sandbox.apply().exits(0);
+    sandbox.write_job("web", IDLE, "", "");
+    sandbox.ok(&["plan", "--out", "../plan"]);
+    sandbox.var_put("nomad/jobs/web", "a=by hand");
+    sandbox.run(&["apply", "--plan", "../plan"]).exits(8).says("nomad/jobs/web has been changed");
+}

@@ -7,9 +7,9 @@ use std::time::Duration;
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use serde_json::Value;
 
-use super::root_cause::root_cause;
 use super::settings::{ConnectionSettings, ExternalSettings};
 use crate::api::QueryError;
+use crate::api::root_cause;
 use crate::model::Node;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -27,7 +27,6 @@ mod probe;
 mod registration;
 mod reports;
 mod retry;
-mod root_cause;
 mod routes;
 mod run_handle;
 mod runner;

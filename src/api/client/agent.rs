@@ -3,7 +3,7 @@
 use reqwest::Method;
 
 use super::errors::{ClientError, ClientResult, optional};
-use super::transport::Client;
+use super::transport::{Client, REQUEST_TIMEOUT};
 use crate::api::{AgentInfo, ListenRequest, PullProgress};
 use crate::model::Nanos;
 
@@ -52,7 +52,8 @@ impl Client {
     /// The names of the node's allocations that have not ended. The agent waits a while for their
     /// number to differ from `known`.
     pub async fn remaining_on_own_node(&self, known: Option<usize>) -> ClientResult<Vec<String>> {
-        self.list(self.agent_request(Method::GET, "agent/drain").query(&[("known", known)])).await
+        let request = self.agent_request(Method::GET, "agent/drain").query(&[("known", known)]);
+        self.decode(self.send(request.timeout(REQUEST_TIMEOUT)).await?).await
     }
 
     pub async fn check_leave(&self) -> ClientResult<()> {

@@ -7,8 +7,7 @@ use futures_util::FutureExt;
 use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
 use reqwest::{Method, RequestBuilder};
 
-use super::transport::{Client, REQUEST_TIMEOUT};
-use crate::api::INDEX_HEADER;
+use super::transport::{Client, REQUEST_TIMEOUT, index_in};
 use crate::model::JobKey;
 
 /// This wait is short, because Nomad counts an abandoned query against the connection limit until
@@ -71,14 +70,7 @@ impl Client {
         let query = [("index", seen.to_string()), ("wait", format!("{}s", wait.as_secs()))];
         let response =
             self.send(request.query(&query).timeout(wait + REQUEST_TIMEOUT)).await.ok()?;
-        let index = response
-            .headers()
-            .get(INDEX_HEADER)?
-            .to_str()
-            .ok()?
-            .parse()
-            .ok()
-            .filter(|&index| index > 0);
+        let index = index_in(&response).filter(|&index| index > 0);
         // Reading the body lets the connection be used again.
         response.bytes().await.ok().and(index)
     }

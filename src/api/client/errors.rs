@@ -1,7 +1,5 @@
 //! The client's errors: what an error response means, and whether a retry could help.
 
-use std::error::Error;
-
 use reqwest::{Method, StatusCode, Url};
 
 pub type ClientResult<T> = Result<T, ClientError>;
@@ -31,34 +29,48 @@ pub fn optional<T>(result: ClientResult<T>) -> ClientResult<Option<T>> {
     }
 }
 
-/// The text of the innermost error. The outer ones say only that a request failed.
-pub fn root_cause(error: &(dyn Error + 'static)) -> String {
-    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
-}
-
-/// Phrases in Nomad's errors while its servers elect a leader, start up, or lose contact with one
+/// How Nomad's errors start while its servers elect a leader, start up, or lose contact with one
 /// another.
-const TRANSIENT_PHRASES: &[&str] = &[
+const OUTAGE_STARTS: &[&str] = &[
     NO_LEADER,
-    "leadership",
-    "not the leader",
+    "leadership lost",
+    "leadership transfer in progress",
+    "cluster leadership lost",
+    "node is not the leader",
+    "raft is already shutdown",
+    "timed out enqueuing operation",
+    "timed out after",
     "Not ready to serve",
     "no servers",
     "No path to node",
     "failed to get conn",
+    "failed to start stream",
+    "dial tcp ",
+    "read tcp ",
+    "write tcp ",
     "connection refused",
     "connection reset",
+    "connection is shut down",
+    "connection write timeout",
     "broken pipe",
     "i/o timeout",
-    "timed out",
+    "i/o deadline reached",
+    "keepalive timeout",
     "stream closed",
     "session shutdown",
-    "connection is shut down",
-    "broker disabled",
-    "keyring",
+    "eval broker disabled",
+    "keyring has not been initialized",
+    "keyring is not ready",
     "EOF",
+    "unexpected EOF",
 ];
 const NO_LEADER: &str = "No cluster leader";
+const PERMISSION_DENIED: &str = "Permission denied";
+const DENIAL_STARTS: &[&str] = &[PERMISSION_DENIED, "ACL token", "acl token"];
+const CONFLICT_STARTS: &[&str] = &["Enforcing job modify index ", "Current job has version "];
+/// What Nomad puts before an error that it passes on. None of these quotes the request.
+const WRAPPERS: &[&str] =
+    &["rpc error: ", "variable error: ", "encrypt: ", "decrypt: ", "reading body "];
 
 /// A response whose status is not a success.
 pub struct ErrorResponse {
@@ -72,43 +84,50 @@ impl ErrorResponse {
     /// Whether the request had no effect, and could succeed in a moment.
     pub fn is_retryable(&self) -> bool {
         let is_leaderless =
-            self.status == StatusCode::INTERNAL_SERVER_ERROR && self.starts_with_phrase(NO_LEADER);
+            self.status == StatusCode::INTERNAL_SERVER_ERROR && self.starts_with_any(&[NO_LEADER]);
         self.status == StatusCode::TOO_MANY_REQUESTS || is_leaderless
     }
 
-    /// Only the start is checked, because the rest of the text may quote the user's job.
-    fn starts_with_phrase(&self, phrase: &str) -> bool {
-        self.text.trim_start_matches("rpc error: ").starts_with(phrase)
+    /// The text without what Nomad adds as an error passes from server to server.
+    fn cause(&self) -> &str {
+        let mut text = self.text.as_str();
+        while let Some(rest) = WRAPPERS.iter().find_map(|wrapper| text.strip_prefix(wrapper)) {
+            text = rest;
+        }
+        text
+    }
+
+    /// Only the start is checked, because the rest of the text may quote the user's job, meta keys,
+    /// namespace or variable path.
+    fn starts_with_any(&self, phrases: &[&str]) -> bool {
+        phrases.iter().any(|phrase| self.cause().starts_with(phrase))
     }
 
     /// Nomad answers 500 for many permanent errors too, so the text decides what kind this is.
     pub fn into_error(self, target: &str, has_token: bool) -> ClientError {
         let (target, route) = (target.to_owned(), self.url.path().to_owned());
-        let lists_job_errors =
-            self.text.contains("error occurred") || self.text.contains("errors occurred");
-        let says =
-            |phrases: &[&str]| !lists_job_errors && phrases.iter().any(|it| self.text.contains(it));
+        let says = |phrases: &[&str]| self.starts_with_any(phrases);
         match self.status.as_u16() {
             401 | 403 => ClientError::Denied { target, route, text: self.with_remedy(has_token) },
-            500 if says(&["Permission denied", "ACL token", "acl token"]) => {
+            500 if says(DENIAL_STARTS) => {
                 ClientError::Denied { target, route, text: self.with_remedy(has_token) }
             }
             404 if self.text.is_empty() => ClientError::NotFound(format!("{route} not found")),
             404 => ClientError::NotFound(self.text),
             409 => ClientError::Conflict,
-            500 if says(&["Enforcing job modify index", "enforcing version"]) => {
-                ClientError::Conflict
+            500 if says(CONFLICT_STARTS) => ClientError::Conflict,
+            400 if says(&["Client sent an HTTP request to an HTTPS server"]) => {
+                ClientError::Unreachable {
+                    target,
+                    cause: "it speaks TLS, so its address starts with https://".into(),
+                }
             }
-            400 if says(&["HTTP request to an HTTPS server"]) => ClientError::Unreachable {
-                target,
-                cause: "it speaks TLS, so its address starts with https://".into(),
-            },
             400 | 413 => ClientError::Rejected(self.text),
             429 | 502..=504 => ClientError::Unreachable {
                 target,
                 cause: format!("{}: {}", self.status, self.text),
             },
-            500 if says(TRANSIENT_PHRASES) => ClientError::Unreachable { target, cause: self.text },
+            500 if says(OUTAGE_STARTS) => ClientError::Unreachable { target, cause: self.text },
             500 if self.method != Method::GET || says(&["No path to region"]) => {
                 ClientError::Rejected(self.text)
             }
@@ -119,7 +138,7 @@ impl ErrorResponse {
     /// Adds the missing ACL right to Nomad's "Permission denied". The message of trueup's agent
     /// names it already.
     fn with_remedy(&self, has_token: bool) -> String {
-        let needed = self.right_needed().filter(|_| self.text.ends_with("Permission denied"));
+        let needed = self.right_needed().filter(|_| self.cause() == PERMISSION_DENIED);
         match (needed, has_token) {
             (Some(right), true) => format!("the token is unknown, or lacks {right}"),
             (Some(right), false) => {
@@ -183,6 +202,8 @@ mod tests {
             ("Enforcing job modify index 0: job already exists", "Conflict"),
             ("rpc error: job \"a\" is in nonexistent namespace \"b\"", "Rejected"),
             ("1 error occurred:\n\t* Task EOF: Permission denied is no driver", "Rejected"),
+            ("rpc error: rpc error: failed to get conn: dial tcp 10.0.0.1:4647", "Unreachable"),
+            ("Current job has version 2; enforcing version 1", "Conflict"),
             ("a rule that a later Nomad adds", "Rejected"),
         ] {
             let error = response(Method::PUT, 500, text).into_error("it", true);
@@ -192,6 +213,24 @@ mod tests {
             response(Method::GET, 500, "what?").into_error("it", true),
             ClientError::Unexpected { .. }
         ));
+    }
+
+    #[test]
+    fn no_phrase_counts_where_nomad_quotes_the_user() {
+        let others = &["No path to region", "Client sent an HTTP request to an HTTPS server"];
+        for phrase in [OUTAGE_STARTS, DENIAL_STARTS, CONFLICT_STARTS, others].concat() {
+            for (status, text) in [
+                (500, format!("Dispatch request included unpermitted metadata keys: [{phrase}]")),
+                (500, format!("rpc error: job \"a: {phrase}\" at version 7 not found")),
+                (500, format!("1 error occurred:\n\t* {phrase}")),
+                (400, format!("invalid path {phrase}")),
+            ] {
+                let response = response(Method::PUT, status, &text);
+                assert!(!response.is_retryable(), "{text}");
+                let error = response.into_error("it", true);
+                assert!(matches!(error, ClientError::Rejected(_)), "{error:?}");
+            }
+        }
     }
 
     #[test]

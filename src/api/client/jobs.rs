@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::errors::{ClientError, ClientResult, optional};
 use super::stored_job::StoredJob;
 use super::transport::Client;
+use super::wording;
 use crate::api::{
     DispatchRequest, JobPreview, JobStub, JobSummary, PlanReply, PreviewRequest, RERUN_META,
     RegisterRequest, RevertRequest, WriteReply,
@@ -41,6 +42,19 @@ impl Client {
         self.list(self.request(Method::GET, "jobs", "*")).await
     }
 
+    /// An index after which certainly no job has been purged or collected. It can be compared with
+    /// a variable's `ModifyIndex`. The agent knows it exactly. Nomad and an older agent give only
+    /// the index of their job listing, which any change to a job moves.
+    pub async fn latest_job_deletion(&self) -> ClientResult<u64> {
+        if !self.is_nomad() {
+            let exact = self.call(self.agent_request(Method::GET, "latest-job-deletion"));
+            if let Some(index) = optional(exact.await)? {
+                return Ok(index);
+            }
+        }
+        self.index_of(self.request(Method::GET, "jobs", "*").query(&[("per_page", 1)])).await
+    }
+
     pub async fn job(&self, key: &JobKey) -> ClientResult<Option<Job>> {
         optional(self.existing_job(key).await)
     }
@@ -63,7 +77,7 @@ impl Client {
         let mut allocs: Vec<Allocation> =
             self.list(self.job_request(Method::GET, key, "/allocations")).await?;
         if self.is_nomad() {
-            allocs.iter_mut().for_each(super::wording::reword);
+            allocs.iter_mut().for_each(wording::reword);
         }
         Ok(allocs)
     }
@@ -77,7 +91,10 @@ impl Client {
     }
 
     pub async fn deployments(&self, key: &JobKey) -> ClientResult<Vec<Deployment>> {
-        self.list(self.job_request(Method::GET, key, "/deployments")).await
+        let mut deployments: Vec<Deployment> =
+            self.list(self.job_request(Method::GET, key, "/deployments")).await?;
+        deployments.iter_mut().for_each(wording::note_revert);
+        Ok(deployments)
     }
 
     pub async fn plan(&self, job: &Job) -> ClientResult<PlanReply> {
@@ -140,9 +157,15 @@ impl Client {
             self.call_ignoring_reply(tag(Method::PUT).json(&json!({"Version": stored.version()})))
         };
         match set_tag().await {
-            // The tag is left over from a run that was interrupted.
-            Err(ClientError::Rejected(why)) if why.contains("already exists") => {
-                self.call_ignoring_reply(tag(Method::DELETE)).await?;
+            // The tag may be left over from a run that was interrupted. If it cannot be deleted,
+            // that was not the cause.
+            Err(rejection @ ClientError::Rejected(_)) => {
+                match self.call_ignoring_reply(tag(Method::DELETE)).await {
+                    Err(ClientError::Rejected(_) | ClientError::NotFound(_)) => {
+                        return Err(rejection);
+                    }
+                    deleted => deleted?,
+                }
                 set_tag().await?;
             }
             set => set?,

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use reqwest::{Method, Response};
 
 use super::errors::{ClientError, ClientResult};
-use super::transport::{Client, REQUEST_TIMEOUT};
+use super::transport::Client;
 use crate::model::Allocation;
 
 /// Enough for the last lines of any ordinary log.
@@ -30,10 +30,7 @@ impl LogStream {
     /// The next chunk, or `None` at the end. A followed log has no timeout, because its task may be
     /// silent for any length of time.
     pub async fn chunk(&mut self) -> ClientResult<Option<Bytes>> {
-        let limit = if self.follow { std::time::Duration::MAX } else { REQUEST_TIMEOUT };
-        let chunk = tokio::time::timeout(limit, self.response.chunk())
-            .await
-            .map_err(|_| self.client.log_timed_out())?;
+        let chunk = self.client.wait_for_log(self.follow, self.response.chunk()).await?;
         chunk.map_err(|error| self.client.unreachable(&error))
     }
 }
@@ -50,11 +47,20 @@ impl Client {
             ("plain", "true"),
         ]);
         // Nomad sends the headers of a followed log only with its first bytes.
-        let limit = if log.follow { std::time::Duration::MAX } else { REQUEST_TIMEOUT };
-        let response = tokio::time::timeout(limit, self.send(request))
-            .await
-            .map_err(|_| self.log_timed_out())??;
+        let response = self.wait_for_log(log.follow, self.send(request)).await??;
         Ok(LogStream { client: self.clone(), response, follow: log.follow })
+    }
+
+    async fn wait_for_log<T>(
+        &self,
+        follow: bool,
+        wait: impl Future<Output = T>,
+    ) -> ClientResult<T> {
+        if follow {
+            return Ok(wait.await);
+        }
+        let wait = tokio::time::timeout(self.request_timeout(), wait);
+        self.report_if_slow(wait).await.map_err(|_| self.log_timed_out())
     }
 
     pub async fn last_log_lines(

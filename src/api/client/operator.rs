@@ -8,7 +8,8 @@ use serde_json::value::RawValue;
 use super::errors::ClientResult;
 use super::transport::Client;
 use crate::api::{
-    ClusterStatus, DrainRequest, InviteRequest, IssuedToken, NodeSummary, Token, TokenRequest,
+    ClusterStatus, DrainRequest, Eligibility, InviteRequest, IssuedToken, NodeSummary, Token,
+    TokenRequest,
 };
 use crate::model::{Allocation, NodeId};
 
@@ -79,8 +80,7 @@ impl Client {
     }
 
     pub async fn set_eligibility(&self, node: &NodeId, eligible: bool) -> ClientResult<()> {
-        let eligibility = if eligible { "eligible" } else { "ineligible" };
-        let body = json!({"NodeID": node, "Eligibility": eligibility});
+        let body = json!({"NodeID": node, "Eligibility": Eligibility::of(eligible)});
         self.call_ignoring_reply(self.node_request(Method::PUT, node, "/eligibility").json(&body))
             .await
     }

@@ -5,7 +5,7 @@ use reqwest::header::{AUTHORIZATION, HOST, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Certificate, ClientBuilder, Identity, Url};
 use url::Host;
 
-use super::errors::root_cause;
+use crate::api::root_cause;
 
 /// The address, credentials and TLS settings for a cluster on the network.
 #[derive(Default)]

@@ -8,7 +8,7 @@ use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::{Message, Role};
 
 use super::errors::{ClientError, ClientResult};
-use super::transport::{Client, REQUEST_TIMEOUT};
+use super::transport::Client;
 use crate::api::{AllocUsage, ExecFrame};
 use crate::model::{AllocatedResources, Allocation};
 
@@ -53,7 +53,8 @@ impl Client {
         let target = self.0.name.clone();
         let connection_lost =
             move |cause: String| ClientError::Unreachable { target: target.clone(), cause };
-        let response = tokio::time::timeout(REQUEST_TIMEOUT, self.send(request)).await;
+        let response = tokio::time::timeout(self.request_timeout(), self.send(request));
+        let response = self.report_if_slow(response).await;
         let response =
             response.map_err(|_| connection_lost("it did not answer in time".into()))??;
         let upgraded = response.upgrade().await.map_err(|error| self.unreachable(&error))?;

@@ -8,7 +8,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 
 use super::{Client, ClientError, RemoteConfig};
-use crate::api::NEXT_PAGE_HEADER;
+use crate::api::{INDEX_HEADER, NEXT_PAGE_HEADER};
 use crate::model::JobKey;
 
 /// `answer` is given the number of the request, its query and its headers.
@@ -90,4 +90,72 @@ async fn a_read_is_repeated_when_its_connection_is_dropped_and_a_write_is_not() 
     assert!(client.jobs().await.unwrap().is_empty());
     let stopped = client.stop(&JobKey::new("default", "web")).await;
     assert!(matches!(stopped, Err(ClientError::Unreachable { .. })), "{stopped:?}");
+}
+
+#[tokio::test]
+async fn the_latest_deletion_is_the_agents_answer_or_else_the_index_of_the_listing() {
+    let agent = client_of(RemoteConfig::default(), |_, _, _| "7".into_response()).await;
+    assert_eq!(agent.latest_job_deletion().await.unwrap(), 7);
+
+    let answer = |nth, _: &str, _: &HeaderMap| match nth {
+        1 => ([(INDEX_HEADER, "9")], "[]").into_response(),
+        3 => "[]".into_response(),
+        _ => StatusCode::NOT_FOUND.into_response(),
+    };
+    let older = client_of(RemoteConfig::default(), answer).await;
+    assert_eq!(older.latest_job_deletion().await.unwrap(), 9);
+    let without_index = older.latest_job_deletion().await;
+    assert!(matches!(without_index, Err(ClientError::Unexpected { .. })), "{without_index:?}");
+}
+
+mod nomad {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::testing::Nomad;
+
+    fn run<T>(nomad: &Nomad, test: impl AsyncFnOnce(Client) -> T) -> T {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let remote = RemoteConfig { address: nomad.address.clone(), ..Default::default() };
+        runtime.block_on(async {
+            let client = Client::on_network(&remote, "it").unwrap();
+            client.agent().await.unwrap();
+            test(client).await
+        })
+    }
+
+    fn register(nomad: &Nomad, command: &str) {
+        let task = json!({"Name": "t", "Driver": "raw_exec", "Config": {"command": command}});
+        let job =
+            json!({"ID": "a", "Type": "batch", "TaskGroups": [{"Name": "g", "Tasks": [task]}]});
+        nomad.api("PUT", "/v1/jobs", &json!({"Job": job}));
+    }
+
+    #[test]
+    #[ignore = "needs nomad"]
+    fn the_latest_deletion_passes_a_variables_index_when_a_job_is_purged() {
+        let nomad = Nomad::server_only();
+        let latest = || run(&nomad, async |it| it.latest_job_deletion().await.unwrap());
+        let written = nomad.api("PUT", "/v1/var/record", &json!({"Items": {"a": "b"}}));
+        let written = written["ModifyIndex"].as_u64().unwrap();
+        assert!(latest() < written);
+        register(&nomad, "/bin/true");
+        let purged = nomad.api("DELETE", "/v1/job/a?purge=true", &Value::Null);
+        assert!(latest() >= purged["JobModifyIndex"].as_u64().unwrap().max(written + 1));
+    }
+
+    #[test]
+    #[ignore = "needs nomad"]
+    fn a_stale_revert_is_a_conflict_and_a_left_over_tag_does_not_stop_a_retry() {
+        let (nomad, key) = (Nomad::server_only(), JobKey::new("default", "a"));
+        register(&nomad, "/bin/true");
+        nomad.api("PUT", "/v1/job/a/versions/trueup-retry/tag", &json!({"Version": 0}));
+        register(&nomad, "/bin/false");
+        run(&nomad, async |client| {
+            let stale = client.revert(&key, 5, 0).await.map(drop);
+            assert!(matches!(stale, Err(ClientError::Conflict)), "{stale:?}");
+            let index = client.job(&key).await.unwrap().unwrap().job_modify_index();
+            assert_eq!(client.register_again(&key, index).await.unwrap().version(), 2);
+        });
+    }
 }

@@ -13,9 +13,10 @@ use reqwest::{Method, RequestBuilder, Response};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::sync::Semaphore;
 
-use super::errors::{ClientError, ClientResult, ErrorResponse, root_cause};
+use super::errors::{ClientError, ClientResult, ErrorResponse};
+use super::patience::Patience;
 use super::remote::RemoteConfig;
-use crate::api::NEXT_PAGE_HEADER;
+use crate::api::{INDEX_HEADER, NEXT_PAGE_HEADER, root_cause};
 use crate::model::{DEFAULT_NAMESPACE, JobKey};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -42,9 +43,18 @@ pub(super) struct Connection {
     has_token: bool,
     /// Whether the target is Nomad. It is set by the first answer to `Client::agent`.
     pub is_nomad: OnceLock<bool>,
+    patience: OnceLock<Patience>,
     requests: Semaphore,
     pub blocking_queries: Semaphore,
+    #[cfg(test)]
+    in_memory: Option<InMemory>,
 }
+
+/// Answers requests in place of a socket.
+#[cfg(test)]
+type InMemory = Box<
+    dyn Fn(reqwest::Request) -> futures_util::future::BoxFuture<'static, Response> + Send + Sync,
+>;
 
 /// Why one attempt at a request failed.
 struct FailedAttempt {
@@ -96,9 +106,39 @@ impl Client {
             namespace: remote.namespace.clone(),
             has_token: remote.token.is_some(),
             is_nomad: OnceLock::new(),
+            patience: OnceLock::new(),
             requests: Semaphore::new(MAX_CONCURRENT_REQUESTS),
             blocking_queries: Semaphore::new(blocking_queries),
+            #[cfg(test)]
+            in_memory: None,
         })))
+    }
+
+    async fn execute(&self, request: reqwest::Request) -> reqwest::Result<Response> {
+        #[cfg(test)]
+        if let Some(answer) = &self.0.in_memory {
+            return Ok(answer(request).await);
+        }
+        self.0.http.execute(request).await
+    }
+
+    /// Sets the time limit of the requests that should be answered at once, and reports slow ones.
+    pub fn with_patience(self, patience: Patience) -> Self {
+        self.0.patience.get_or_init(|| patience);
+        self
+    }
+
+    pub(super) fn request_timeout(&self) -> Duration {
+        self.0.patience.get().map_or(REQUEST_TIMEOUT, Patience::limit)
+    }
+
+    pub(super) async fn report_if_slow<T>(&self, wait: impl Future<Output = T>) -> T {
+        // Boxed, or every request's future would hold it twice.
+        let wait = Box::pin(wait);
+        match self.0.patience.get() {
+            Some(patience) => patience.report_if_slow(wait).await,
+            None => wait.await,
+        }
     }
 
     pub(super) fn is_nomad(&self) -> bool {
@@ -129,11 +169,20 @@ impl Client {
         request: RequestBuilder,
     ) -> ClientResult<T> {
         let _permit = self.0.requests.acquire().await;
-        self.decode(self.send(request.timeout(REQUEST_TIMEOUT)).await?).await
+        self.decode(self.send_promptly(request).await?).await
     }
 
     pub(super) async fn call_ignoring_reply(&self, request: RequestBuilder) -> ClientResult<()> {
         self.call::<IgnoredAny>(request).await.map(drop)
+    }
+
+    /// Reads only the index at which what the request names last changed.
+    pub(super) async fn index_of(&self, request: RequestBuilder) -> ClientResult<u64> {
+        let _permit = self.0.requests.acquire().await;
+        let response = self.send_promptly(request).await?;
+        let (route, index) = (response.url().path().to_owned(), index_in(&response));
+        self.decode::<IgnoredAny>(response).await?;
+        index.ok_or(ClientError::Unexpected { route, text: format!("it has no {INDEX_HEADER}") })
     }
 
     /// Reads a whole listing. The client does not ask for pages, but follows them if the target
@@ -145,13 +194,8 @@ impl Client {
         let _permit = self.0.requests.acquire().await;
         let (mut items, mut tokens, mut next) = (Vec::new(), BTreeSet::new(), None);
         loop {
-            let response = self
-                .send(
-                    clone_request(&request)?
-                        .query(&[("next_token", next)])
-                        .timeout(REQUEST_TIMEOUT),
-                )
-                .await?;
+            let page = clone_request(&request)?.query(&[("next_token", next)]);
+            let response = self.send_promptly(page).await?;
             let token = response.headers().get(NEXT_PAGE_HEADER).filter(|token| !token.is_empty());
             next = token.map(|token| String::from_utf8_lossy(token.as_bytes()).into_owned());
             if next.as_ref().is_some_and(|token| !tokens.insert(token.clone())) {
@@ -166,9 +210,15 @@ impl Client {
         }
     }
 
-    async fn decode<T: DeserializeOwned>(&self, response: Response) -> ClientResult<T> {
+    /// Sends a request that the target should answer at once.
+    async fn send_promptly(&self, request: RequestBuilder) -> ClientResult<Response> {
+        self.report_if_slow(self.send(request.timeout(self.request_timeout()))).await
+    }
+
+    pub(super) async fn decode<T: DeserializeOwned>(&self, response: Response) -> ClientResult<T> {
         let route = response.url().path().to_owned();
-        let body = response.bytes().await.map_err(|error| self.unreachable(&error))?;
+        let body = self.report_if_slow(response.bytes()).await;
+        let body = body.map_err(|error| self.unreachable(&error))?;
         serde_json::from_slice(if body.is_empty() { b"null" } else { &body }).map_err(|error| {
             ClientError::Unexpected { route, text: format!("it is not Nomad's JSON ({error})") }
         })
@@ -186,7 +236,7 @@ impl Client {
     async fn send_once(&self, request: &RequestBuilder) -> Result<Response, FailedAttempt> {
         let request = clone_request(request)?.build().map_err(|error| self.unreachable(&error))?;
         let method = request.method().clone();
-        let response = self.0.http.execute(request).await.map_err(|error| FailedAttempt {
+        let response = self.execute(request).await.map_err(|error| FailedAttempt {
             // Over TLS, Nomad answers one connection too many by closing it.
             may_retry: (method == Method::GET || error.is_connect()) && was_dropped(&error),
             error: self.unreachable(&error),
@@ -221,6 +271,34 @@ impl Client {
         }
         ClientError::Unreachable { target: self.0.name.clone(), cause }
     }
+}
+
+#[cfg(test)]
+#[cfg(feature = "agent")]
+impl Client {
+    /// A client whose requests go to `answer`, and never to a socket.
+    pub fn in_memory(answer: InMemory) -> Self {
+        // It only builds requests, and is shared because it is slow to make.
+        static HTTP: OnceLock<reqwest::Client> = OnceLock::new();
+        let http = HTTP.get_or_init(|| builder().no_proxy().tls_certs_only([]).build().unwrap());
+        Self(Arc::new(Connection {
+            http: http.clone(),
+            base: "http://agent".to_owned(),
+            name: "the model".to_owned(),
+            region: None,
+            namespace: None,
+            has_token: false,
+            is_nomad: OnceLock::new(),
+            patience: OnceLock::new(),
+            requests: Semaphore::new(MAX_CONCURRENT_REQUESTS),
+            blocking_queries: Semaphore::new(BLOCKING_QUERIES_ON_SOCKET),
+            in_memory: Some(answer),
+        }))
+    }
+}
+
+pub(super) fn index_in(response: &Response) -> Option<u64> {
+    response.headers().get(INDEX_HEADER)?.to_str().ok()?.parse().ok()
 }
 
 fn clone_request(request: &RequestBuilder) -> ClientResult<RequestBuilder> {

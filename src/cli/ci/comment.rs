@@ -4,9 +4,8 @@ use super::forge;
 use crate::cli::exit::Failure;
 use crate::cli::{output, plan_view};
 use crate::gitops::forge::Forge;
-use crate::gitops::plan::Plan;
+use crate::gitops::redact::ShownPlan;
 use crate::gitops::source::Source;
-use crate::model::Secrets;
 
 pub struct Comment {
     forge: Forge,
@@ -22,14 +21,9 @@ impl Comment {
         Ok(Self { forge, number })
     }
 
-    pub async fn show(
-        &self,
-        plan: &Plan,
-        secrets: &Secrets,
-        max_bytes: usize,
-    ) -> Result<(), Failure> {
+    pub async fn show(&self, plan: &ShownPlan, max_bytes: usize) -> Result<(), Failure> {
         let room = self.forge.comment_capacity(max_bytes);
-        self.put(&plan.owner, &plan_view::markdown(plan, secrets, room)).await
+        self.put(&plan.owner, &plan_view::markdown(plan, room)).await
     }
 
     /// Replaces the comment, so that an earlier push's plan is not mistaken for this push's.

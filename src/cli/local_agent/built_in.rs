@@ -6,13 +6,13 @@ use async_trait::async_trait;
 
 use crate::agent::node::{self, Settings};
 use crate::agent::{self, AgentError, AgentOptions, RecoverySummary, StartOutcome, StoredState};
-use crate::api::client::ClientResult;
-use crate::api::record::JobRecord;
-use crate::api::{JobPreview, JobStub, ListenRequest, PreviewRequest};
+use crate::api::client::{ClientResult, Patience};
+use crate::api::{JobStub, ListenRequest, PreviewRequest};
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::output::{self, count};
+use crate::cli::patience;
 use crate::gitops::plan::JobDetail;
-use crate::gitops::reconcile::ClusterReader;
+use crate::gitops::reconcile::{ClusterReader, Previews};
 use crate::host::{DataDir, DataDirError};
 use crate::model::{JobKey, Nanos, Node, Variable};
 
@@ -53,15 +53,32 @@ pub async fn run(
 
 /// Starts an agent in the background unless one is running. Returns whether it started one.
 pub async fn start_if_stopped(data_dir: &DataDir) -> Result<bool, Failure> {
-    Ok(agent::ensure_running(data_dir).await? == StartOutcome::Started)
+    let patience = patience_with(data_dir);
+    let started = patience.report_if_slow(agent::ensure_running(data_dir, patience.limit()));
+    Ok(started.await? == StartOutcome::Started)
 }
 
 pub async fn wait_until_ready(data_dir: &DataDir) -> Result<(), Failure> {
-    Ok(agent::wait_until_ready(data_dir).await?)
+    let patience = patience_with(data_dir);
+    Ok(patience.report_if_slow(agent::wait_until_ready(data_dir, patience.limit())).await?)
+}
+
+/// An agent that has yet to be started gets its full time, whatever `--timeout` says.
+fn patience_with(data_dir: &DataDir) -> Patience {
+    // The wait itself reports a folder that cannot be read.
+    match data_dir.agent_pid().ok().flatten() {
+        Some(pid) => patience::waiting_for(
+            format!("the agent, process {pid}, to answer on its socket"),
+            patience::bounded(agent::START_TIMEOUT),
+        ),
+        None => patience::waiting_for("the agent to start".to_owned(), agent::START_TIMEOUT),
+    }
 }
 
 pub async fn wait_until_gone(data_dir: &DataDir, pid: i32) -> Result<(), Failure> {
-    Ok(agent::wait_until_gone(data_dir, pid).await?)
+    let limit = patience::bounded(agent::STOP_TIMEOUT);
+    let patience = patience::waiting_for(format!("the agent, process {pid}, to exit"), limit);
+    Ok(patience.report_if_slow(agent::wait_until_gone(data_dir, pid, limit)).await?)
 }
 
 pub fn was_removed(data_dir: &DataDir) -> Result<bool, Failure> {
@@ -151,16 +168,12 @@ impl ClusterReader for StoredState {
         Ok(StoredState::jobs(self))
     }
 
-    async fn records(&self, _want_items: bool) -> ClientResult<Vec<Variable>> {
-        Ok(self
-            .variables()
-            .filter(|it| it.path.starts_with(JobRecord::PATH_PREFIX))
-            .cloned()
-            .collect())
+    async fn variables_under(&self, prefix: &str, _: bool) -> ClientResult<Vec<Variable>> {
+        Ok(self.variables().filter(|it| it.path.starts_with(prefix)).cloned().collect())
     }
 
-    async fn variables_under(&self, prefix: &str) -> ClientResult<Vec<Variable>> {
-        Ok(self.variables().filter(|it| it.path.starts_with(prefix)).cloned().collect())
+    async fn latest_job_deletion(&self) -> ClientResult<u64> {
+        Ok(StoredState::latest_job_deletion(self))
     }
 
     async fn emulates_consul(&self) -> bool {
@@ -175,7 +188,7 @@ impl ClusterReader for StoredState {
         Ok(self.job(key).map(|job| JobDetail { job, deployments: self.deployments(key) }))
     }
 
-    async fn preview(&self, request: PreviewRequest) -> ClientResult<Vec<JobPreview>> {
-        Ok(StoredState::preview(self, request))
+    async fn preview(&self, request: PreviewRequest) -> ClientResult<Previews> {
+        Ok(Previews { jobs: StoredState::preview(self, request), counts_removals: true })
     }
 }

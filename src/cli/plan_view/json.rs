@@ -2,24 +2,24 @@
 
 use serde_json::{Value, json};
 
-use super::{lines, variables};
-use crate::gitops::plan::{Action, BlockReason, Fit, Plan, Step, VariableChange};
-use crate::gitops::redact;
-use crate::model::Secrets;
+use super::lines;
+use crate::gitops::plan::{Action, BlockReason, Fit, JobChange, Step, VariableChange};
+use crate::gitops::redact::ShownPlan;
+use crate::model::{ResourceKey, ResourceKind};
 
 const FORMAT_VERSION: u32 = 1;
 
-pub fn json(plan: &Plan, secrets: &Secrets) -> Value {
-    let plan = &redact::for_a_log(plan, secrets);
+pub fn json(plan: &ShownPlan) -> Value {
+    let steps = lines::in_reading_order(plan);
     let awaited = plan.steps.iter().filter(|step| step.action == Action::Await);
-    let in_progress = awaited.map(|it| json!({"job": it.job.id, "namespace": it.job.namespace}));
+    let in_progress = awaited.map(|it| json!({"job": it.key.name, "namespace": it.key.namespace}));
     let restated = plan.steps.iter().filter(|step| step.action == Action::Resubmit).count();
     json!({
         "format_version": FORMAT_VERSION,
         "owner": plan.owner,
         "revision": plan.commit.as_ref().map(|commit| &commit.id),
-        "changes": Vec::from_iter(lines::in_reading_order(plan).into_iter().map(change)),
-        "variables": Vec::from_iter(lines::variable_changes(plan).into_iter().map(variable_change)),
+        "changes": Vec::from_iter(steps.iter().filter_map(|it| Some(change(it, it.job()?)))),
+        "variables": Vec::from_iter(steps.iter().filter_map(|it| Some(variable_change(it, it.variable()?)))),
         "in_progress": Vec::from_iter(in_progress),
         "unchanged": plan.unchanged + restated,
         "warnings": plan.warnings,
@@ -30,7 +30,11 @@ fn blocked(reason: &BlockReason) -> Value {
     json!({"reason": reason.to_string(), "guard": reason.is_guard()})
 }
 
-fn change(step: &Step) -> Value {
+fn jobs_among(keys: &[ResourceKey]) -> Vec<String> {
+    keys.iter().filter(|key| key.kind == ResourceKind::Job).map(ToString::to_string).collect()
+}
+
+fn change(step: &Step, job: &JobChange) -> Value {
     let (action, ownership) = match step.action {
         Action::Create => ("create", None),
         Action::Remove => ("remove", None),
@@ -38,37 +42,38 @@ fn change(step: &Step) -> Value {
         Action::Release => ("update", Some("release")),
         _ => ("update", None),
     };
-    let (fits, why_not) = match &step.fit {
+    let (fits, why_not) = match &job.fit {
         Fit::NotChecked => (None, None),
         Fit::Fits => (Some(true), None),
         Fit::Unplaceable(why) => (Some(false), Some(why)),
     };
 
     json!({
-        "job": step.job.id,
-        "namespace": step.job.namespace,
+        "job": step.key.name,
+        "namespace": step.key.namespace,
         "action": action,
         "ownership": ownership,
-        "file": step.record.file,
+        "file": step.file,
         "cause": step.cause,
         "replaces": step.replaces_allocations(),
         "fits": fits,
         "does_not_fit": why_not,
         "held_back": step.blocked_by.as_ref().map(blocked),
-        "after": step.waits_for.iter().map(ToString::to_string).collect::<Vec<_>>(),
-        "groups": step.effects,
-        "risks": step.risks,
-        "fields": step.fields,
+        "after": jobs_among(&step.waits_for),
+        "makes_way_for": jobs_among(&step.makes_way_for),
+        "groups": job.effects,
+        "risks": job.risks,
+        "fields": job.fields,
     })
 }
 
-fn variable_change(change: &VariableChange) -> Value {
+fn variable_change(step: &Step, change: &VariableChange) -> Value {
     json!({
-        "path": change.record.path,
-        "namespace": change.record.namespace,
-        "action": variables::verb(change),
-        "file": change.record.file,
+        "path": step.key.name,
+        "namespace": step.key.namespace,
+        "action": lines::verb(step),
+        "file": step.file,
         "keys": change.keys,
-        "held_back": change.blocked_by.as_ref().map(blocked),
+        "held_back": step.blocked_by.as_ref().map(blocked),
     })
 }

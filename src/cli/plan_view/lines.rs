@@ -6,9 +6,9 @@ use similar::{ChangeTag, DiffOp, DiffTag, TextDiff};
 
 use crate::cli::output::count;
 use crate::gitops::plan::{
-    Action, BlockReason, Cause, Fit, GroupEffect, Plan, Risk, Step, Strategy, VariableChange,
+    Action, Cause, Change, Fit, GroupEffect, KeyChanges, Plan, Risk, Step, Strategy,
 };
-use crate::model::{JobKey, MASK};
+use crate::model::{MASK, ResourceKind};
 use crate::spec::diff::FieldChange;
 
 const CONTEXT_LINES: usize = 3;
@@ -54,30 +54,36 @@ pub fn verb(step: &Step) -> &'static str {
         Action::Remove => "remove",
         Action::Adopt => "adopt",
         Action::Release => "release",
+        _ if step.job().is_none() => "update",
         _ if step.cause == Cause::Retry => "retry",
         _ if step.replaces_allocations() => "replace",
-        _ if step.record.runs_once => "run again",
-        _ if step.effects.iter().any(|it| it.updated_in_place > 0) => "update in place",
+        _ if step.job().is_some_and(|job| job.runs_once) => "run again",
+        _ if group_effects(step).iter().any(|it| it.updated_in_place > 0) => "update in place",
         _ => "update",
     }
 }
 
-/// Sorts removals first, and then the steps that are refused or risky.
+pub fn group_effects(step: &Step) -> &[GroupEffect] {
+    step.job().map_or(&[], |job| &job.effects)
+}
+
+pub fn risks(step: &Step) -> &[Risk] {
+    step.job().map_or(&[], |job| &job.risks)
+}
+
+pub fn fit(step: &Step) -> &Fit {
+    step.job().map_or(&Fit::NotChecked, |job| &job.fit)
+}
+
+/// Sorts jobs before variables. Of each, removals come first, and then what is refused or risky.
 pub fn in_reading_order(plan: &Plan) -> Vec<&Step> {
     let mut steps: Vec<_> = plan.changes().collect();
     steps.sort_by_key(|step| {
-        let goes_ahead = step.blocked_by.is_none() && !matches!(step.fit, Fit::Unplaceable(_));
-        let stays_up = !step.risks.iter().any(Risk::is_downtime);
-        (step.action != Action::Remove, goes_ahead, stays_up, step.risks.is_empty())
+        let goes_ahead = step.blocked_by.is_none() && !matches!(fit(step), Fit::Unplaceable(_));
+        let stays_up = !risks(step).iter().any(Risk::is_downtime);
+        (step.key.kind, step.action != Action::Remove, goes_ahead, stays_up, risks(step).is_empty())
     });
     steps
-}
-
-/// The variables that change, with removals first.
-pub fn variable_changes(plan: &Plan) -> Vec<&VariableChange> {
-    let mut changes = Vec::from_iter(plan.variables.iter().filter(|it| it.is_change()));
-    changes.sort_by_key(|change| change.action != Action::Remove);
-    changes
 }
 
 /// Sums the plan up, as in "Plan: 2 to create, 1 to remove, 5 unchanged".
@@ -93,20 +99,16 @@ pub fn headline(plan: &Plan) -> String {
         "adopt",
         "release",
     ];
-    let doing = |wanted: &str| {
-        plan.changes().filter(|it| it.blocked_by.is_none() && verb(it) == wanted).count()
-    };
-    let (blocked_variables, variables): (Vec<_>, Vec<_>) =
-        variable_changes(plan).into_iter().partition(|it| it.blocked_by.is_some());
-    let blocked =
-        plan.changes().filter(|step| step.blocked_by.is_some()).count() + blocked_variables.len();
-    let has_changes = plan.changes().count() + blocked_variables.len() + variables.len() > 0;
+    let going_ahead =
+        |kind| plan.changes().filter(move |it| it.blocked_by.is_none() && it.key.kind == kind);
+    let doing =
+        |wanted: &str| going_ahead(ResourceKind::Job).filter(|it| verb(it) == wanted).count();
+    let variables = going_ahead(ResourceKind::Variable).count();
+    let blocked = plan.changes().filter(|step| step.blocked_by.is_some()).count();
+    let has_changes = plan.changes().next().is_some();
     let with = |action| plan.steps.iter().filter(|step| step.action == action).count();
     let counts = verbs.iter().map(|verb| (doing(verb), format!("to {verb}"))).chain([
-        (
-            variables.len(),
-            format!("variable{} to change", if variables.len() == 1 { "" } else { "s" }),
-        ),
+        (variables, format!("variable{} to change", if variables == 1 { "" } else { "s" })),
         (blocked, "held back".to_owned()),
         (with(Action::Await), "submitted and not yet seen through".to_owned()),
         (plan.unchanged + with(Action::Resubmit), "unchanged".to_owned()),
@@ -130,23 +132,31 @@ pub fn origin(step: &Step) -> &'static str {
     }
 }
 
-pub fn blocked(reason: Option<&BlockReason>, name: &JobKey) -> Option<String> {
-    let reason = reason?;
-    let remedy = reason.remedy(name).map(|remedy| format!("; {remedy}")).unwrap_or_default();
-    Some(format!("{}: {reason}{remedy}", if reason.is_guard() { "refused" } else { "left alone" }))
+pub fn blocked(step: &Step) -> Option<String> {
+    let reason = step.blocked_by.as_ref()?;
+    let how = if reason.is_guard() { "refused" } else { "left alone" };
+    Some(format!("{how}: {}", reason.explain(&step.key.to_string())))
+}
+
+/// Says that a removal does not wait for the jobs that need its port, volume or room.
+pub fn makes_way(step: &Step) -> Option<String> {
+    let names = Vec::from_iter(step.makes_way_for.iter().map(ToString::to_string));
+    (!names.is_empty() && step.blocked_by.is_none()).then(|| {
+        format!(
+            "downtime: it is stopped first, to free a port, a volume or room for {}",
+            names.join(", ")
+        )
+    })
 }
 
 pub fn alerts(step: &Step) -> Vec<String> {
-    let misfit = if let Fit::Unplaceable(why) = &step.fit {
+    let misfit = if let Fit::Unplaceable(why) = fit(step) {
         Some(format!("does not fit: {why}"))
     } else {
         None
     };
-    blocked(step.blocked_by.as_ref(), &step.job)
-        .into_iter()
-        .chain(misfit)
-        .chain(step.risks.iter().map(ToString::to_string))
-        .collect()
+    let risks = risks(step).iter().map(ToString::to_string);
+    blocked(step).into_iter().chain(misfit).chain(makes_way(step)).chain(risks).collect()
 }
 
 /// Describes an effect, as in "replaces 3 allocations, 1 at a time". It holds none of the user's
@@ -186,14 +196,14 @@ pub fn effect(effect: &GroupEffect) -> String {
 
 /// Describes what a step does, with one line for each group that it touches.
 pub fn effects(step: &Step) -> Vec<String> {
-    let named = |it: &GroupEffect| match (effect(it), step.effects.len()) {
+    let named = |it: &GroupEffect| match (effect(it), group_effects(step).len()) {
         (words, _) if words.is_empty() => None,
         (words, 1) => Some(words),
         (words, _) => Some(format!("group {}: {words}", it.group)),
     };
-    let mut lines: Vec<_> = step.effects.iter().filter_map(named).collect();
-    match (&step.fit, lines.last_mut()) {
-        (Fit::Fits, Some(last)) if step.effects.len() == 1 => last.push_str("; fits"),
+    let mut lines: Vec<_> = group_effects(step).iter().filter_map(named).collect();
+    match (fit(step), lines.last_mut()) {
+        (Fit::Fits, Some(last)) if group_effects(step).len() == 1 => last.push_str("; fits"),
         (Fit::Fits, _) => lines.push("fits".to_owned()),
         _ => {}
     }
@@ -204,10 +214,36 @@ pub fn effects(step: &Step) -> Vec<String> {
     lines
 }
 
-pub fn fields(step: &Step) -> Vec<Line> {
+/// The fields of a job that change, or the keys of a variable.
+pub fn details(step: &Step) -> Vec<Line> {
+    match &step.change {
+        Change::Job(job) => fields(&job.fields),
+        Change::Variable(variable) => keys(variable.keys.as_ref()),
+    }
+}
+
+fn keys(keys: Option<&KeyChanges>) -> Vec<Line> {
+    let line = |mark, text| Line { mark, depth: 0, text };
+    let Some(keys) = keys else {
+        let why = "cannot tell which keys change: there is no key for the file here, or no right \
+                   to read the variable";
+        return vec![line(Mark::None, why.to_owned())];
+    };
+    let kinds = [
+        (Mark::Removed, &keys.removed),
+        (Mark::Changed, &keys.changed),
+        (Mark::Added, &keys.added),
+    ];
+    kinds
+        .into_iter()
+        .flat_map(|(mark, keys)| keys.iter().map(move |key| line(mark, key.clone())))
+        .collect()
+}
+
+fn fields(changes: &[FieldChange]) -> Vec<Line> {
     let mut lines = Vec::new();
     let mut scope = (&None, &None);
-    for change in &step.fields {
+    for change in changes {
         let (group, task) = (&change.path.group, &change.path.task);
         let mut heading = |depth, text| lines.push(Line { mark: Mark::None, depth, text });
         if let Some(name) = group.as_ref().filter(|_| group != scope.0) {

@@ -4,11 +4,10 @@ use std::collections::BTreeMap;
 
 use super::escape::{code, fenced, html_code};
 use super::lines::{self, Mark};
-use super::variables;
 use crate::cli::output::{count, inert};
-use crate::gitops::plan::{Action, Cause, Fit, Plan, Risk, Step, VariableChange};
-use crate::gitops::redact;
-use crate::model::{JobKey, Secrets, short_id};
+use crate::gitops::plan::{Action, Cause, Fit, Plan, Risk, Step};
+use crate::gitops::redact::ShownPlan;
+use crate::model::short_id;
 
 /// The smallest size limit, which leaves room for the headline and the note on what was left out.
 pub const MIN_BYTES: usize = 1000;
@@ -33,8 +32,8 @@ pub fn markdown_of_no_plan(owner: &str, exit_code: u8) -> String {
 }
 
 /// To fit `max_bytes`, this drops details before the summary, and cuts only between jobs.
-pub fn markdown(plan: &Plan, secrets: &Secrets, max_bytes: usize) -> String {
-    let plan = &redact::for_the_public(plan, secrets);
+pub fn markdown(plan: &ShownPlan, max_bytes: usize) -> String {
+    let plan = &plan.for_the_public();
     let steps = lines::in_reading_order(plan);
     let at = plan.commit.as_ref().map(|it| format!(" at {}", code(short_id(&it.id))));
     let text = format!(
@@ -49,10 +48,7 @@ pub fn markdown(plan: &Plan, secrets: &Secrets, max_bytes: usize) -> String {
     let mut left_out = Vec::new();
     let warnings = page.add(("\n", ""), attention(plan, &steps), page.left() / 2);
     left_out.push((warnings, "warning"));
-    let variables = lines::variable_changes(plan);
-    let mut visible = Vec::from_iter(
-        steps.iter().map(|it| row(it)).chain(variables.iter().map(|it| variable_row(it))),
-    );
+    let mut visible = Vec::from_iter(steps.iter().map(|it| row(it)));
     let is_alone = visible.len() == 1;
     let folded = visible.split_off(visible.len().min(MAX_VISIBLE));
     let around = if folded.is_empty() {
@@ -68,12 +64,7 @@ pub fn markdown(plan: &Plan, secrets: &Secrets, max_bytes: usize) -> String {
     let room = if rows == 0 { page.left() * 3 / 4 } else { 0 };
     rows += page.add((&more, "\n</details>\n"), folded, room);
     left_out.push((rows, "row"));
-    let of_jobs = steps.iter().map(|it| (lines::verb(it), it.job.clone(), lines::fields(it)));
-    let of_variables =
-        variables.iter().map(|it| (variables::verb(it), it.name(), variables::keys(it)));
-    let diffs = of_jobs
-        .chain(of_variables)
-        .filter_map(|(verb, name, lines)| detail(verb, &name, lines, is_alone));
+    let diffs = steps.iter().filter_map(|step| detail(step, is_alone));
     left_out.push((page.add(around, diffs, page.left()), "diff"));
 
     let parts = Vec::from_iter(left_out.iter().filter(|it| it.0 > 0).map(|it| count(it.0, it.1)));
@@ -118,7 +109,7 @@ impl Page {
 }
 
 fn name(step: &Step) -> String {
-    code(&step.job.to_string())
+    code(&step.key.to_string())
 }
 
 /// Gives one line for each removal, block or risk, with the jobs that it concerns.
@@ -126,24 +117,19 @@ fn attention(plan: &Plan, steps: &[&Step]) -> Vec<String> {
     let mut jobs = BTreeMap::<(u8, String), Vec<String>>::new();
     let mut note =
         |rank, words: String, subject: String| jobs.entry((rank, words)).or_default().push(subject);
-    let of_jobs = steps.iter().map(|it| (it.job.clone(), it.action, &it.blocked_by));
-    let of_variables = plan.variables.iter().map(|it| (it.name(), it.action, &it.blocked_by));
-    for (name, action, reason) in of_jobs.chain(of_variables) {
-        match lines::blocked(reason.as_ref(), &name) {
-            Some(why) => {
-                note(1, format!("**Held back** ({})", code(&why)), code(&name.to_string()))
-            }
-            None if action == Action::Remove => {
-                note(0, "**Removes**".into(), code(&name.to_string()))
-            }
+    for step in steps {
+        match lines::blocked(step) {
+            Some(why) => note(1, format!("**Held back** ({})", code(&why)), name(step)),
+            None if step.action == Action::Remove => note(0, "**Removes**".into(), name(step)),
             None => {}
         }
-    }
-    for step in steps {
-        if let Fit::Unplaceable(why) = &step.fit {
+        if lines::makes_way(step).is_some() {
+            note(3, "**Downtime**, as it is stopped first to make way".into(), name(step));
+        }
+        if let Fit::Unplaceable(why) = lines::fit(step) {
             note(2, format!("**Does not fit** ({})", code(why)), name(step));
         }
-        for risk in &step.risks {
+        for risk in lines::risks(step) {
             let (rank, words, detail) = match risk {
                 Risk::Downtime { .. } => {
                     (3, "**Downtime**, as nothing runs while it is replaced", None)
@@ -186,17 +172,14 @@ fn action(verb: &str, is_blocked: bool) -> String {
     }
 }
 
-fn variable_row(change: &VariableChange) -> String {
-    let action = action(variables::verb(change), change.blocked_by.is_some());
-    let (name, file) = (code(&change.name().to_string()), code(&change.record.file));
-    format!("| {name} | {action} |  |  |  | {file} |\n")
-}
-
 fn row(step: &Step) -> String {
     let action = action(lines::verb(step), step.blocked_by.is_some());
-    let effects: Vec<_> =
-        step.effects.iter().map(lines::effect).filter(|words| !words.is_empty()).collect();
-    let fits = match step.fit {
+    let effects: Vec<_> = lines::group_effects(step)
+        .iter()
+        .map(lines::effect)
+        .filter(|words| !words.is_empty())
+        .collect();
+    let fits = match lines::fit(step) {
         Fit::NotChecked => "",
         Fit::Fits => "yes",
         Fit::Unplaceable(_) => "**no**",
@@ -206,19 +189,20 @@ fn row(step: &Step) -> String {
         Cause::Drift => "**drift**",
         Cause::Retry => "retry",
     };
-    let (name, effects, file) = (name(step), effects.join("; "), code(&step.record.file));
+    let (name, effects, file) = (name(step), effects.join("; "), code(&step.file));
     format!("| {name} | {action} | {effects} | {fits} | {cause} | {file} |\n")
 }
 
-fn detail(verb: &str, name: &JobKey, lines: Vec<lines::Line>, is_alone: bool) -> Option<String> {
+fn detail(step: &Step, is_alone: bool) -> Option<String> {
     let line = |line: lines::Line| {
         // `!` is the only other mark that diff highlighting knows.
         let symbol = if line.mark == Mark::Changed { '!' } else { line.mark.symbol() };
         format!("{symbol} {}{}\n", "  ".repeat(line.depth), inert(&line.text))
     };
-    let body: String = lines.into_iter().map(line).collect();
+    let body: String = lines::details(step).into_iter().map(line).collect();
     let open = if is_alone && body.lines().count() <= 2 * MAX_VISIBLE { " open" } else { "" };
-    let summary = format!("<summary>{} {}</summary>", verb, html_code(&name.to_string()));
+    let summary =
+        format!("<summary>{} {}</summary>", lines::verb(step), html_code(&step.key.to_string()));
     (!body.is_empty())
         .then(|| format!("\n<details{open}>{summary}\n\n{}\n</details>\n", fenced("diff", &body)))
 }

@@ -5,7 +5,6 @@ mod json;
 mod lines;
 mod markdown;
 mod text;
-mod variables;
 
 pub use json::json;
 pub use markdown::{MIN_BYTES, markdown, markdown_of_no_plan};

@@ -3,36 +3,23 @@
 use console::{Style, style};
 
 use super::lines::{self, Line, Mark};
-use super::variables;
 use crate::cli::output::inert;
-use crate::gitops::plan::{Action, Plan};
-use crate::gitops::redact;
-use crate::model::Secrets;
+use crate::gitops::plan::Action;
+use crate::gitops::redact::ShownPlan;
 
-pub fn text(plan: &Plan, secrets: &Secrets) -> String {
-    let plan = &redact::for_a_log(plan, secrets);
+pub fn text(plan: &ShownPlan) -> String {
     let mut out = String::new();
     let alert = |text| Line { mark: Mark::Alert, depth: 0, text };
     for step in lines::in_reading_order(plan) {
-        let place = [&*step.record.file, lines::origin(step)].join(", ");
+        let place = [&*step.file, lines::origin(step)].join(", ");
         let effects =
             lines::effects(step).into_iter().map(|text| Line { mark: Mark::None, depth: 0, text });
         let body =
-            lines::alerts(step).into_iter().map(alert).chain(effects).chain(lines::fields(step));
+            lines::alerts(step).into_iter().map(alert).chain(effects).chain(lines::details(step));
         out += &entry(
             step.action,
-            &format!("{} {}", lines::verb(step), step.job),
+            &format!("{} {}", lines::verb(step), step.key),
             place.trim_end_matches(", "),
-            body,
-        );
-    }
-    for change in lines::variable_changes(plan) {
-        let blocked = lines::blocked(change.blocked_by.as_ref(), &change.name());
-        let body = blocked.map(alert).into_iter().chain(variables::keys(change));
-        out += &entry(
-            change.action,
-            &format!("{} {}", variables::verb(change), change.name()),
-            &change.record.file,
             body,
         );
     }

@@ -8,18 +8,24 @@ pub use args::Args;
 
 use super::execution::Execution;
 use super::exit::{Exit, Failure};
-use super::prepare::Prepared;
+use super::prepare::PassRequest;
+use crate::gitops::pass::Mode;
 
 pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     if args.watch.watch {
         return watch::run(args, verbose).await;
     }
     let statuses = args.status.statuses()?;
-    let prepared = Prepared::new(&args.source, &args.target, &args.guards, verbose)?;
-    let connection = prepared.check_remote(prepared.target.connect_or_start().await?)?;
-    let (client, secrets) = (&connection.client, &prepared.pass.secrets());
-    let (plan, _) = prepared.pass.plan(client, true).await?;
-    Execution { client, secrets, wait: &args.wait, may_ask: false, detach: false }
-        .run(&plan, &statuses)
-        .await
+    let request =
+        PassRequest::new(&args.source, &args.target, &args.guards, Mode::Unattended, verbose)?;
+    let connection = request.check_remote(request.target.connect_or_start().await?)?;
+    Execution {
+        client: connection.client.clone(),
+        wait: &args.wait,
+        may_ask: false,
+        detach: false,
+        statuses,
+    }
+    .run(&request.pass)
+    .await
 }

@@ -10,31 +10,32 @@ use tokio::sync::Notify;
 
 use super::args::Args;
 use crate::cli::exit::{Exit, Failure};
-use crate::cli::reporter::Reporter;
-use crate::cli::{diagnostics, local_agent, prepare, wait_args};
+use crate::cli::reporter::{Format, Reporter};
+use crate::cli::{diagnostics, local_agent, output, prepare, wait_args};
 use crate::gitops::plan::Intent;
-use crate::gitops::reconcile::Event;
 use crate::gitops::watch::{
-    AgentRestarter, Host, LastGoodStore, LastGoodWriter, LockHolder, LockState, Metrics,
-    PassReporter, SourceLoader, Triggers, Watcher, find_owner_and_address,
+    AgentRestarter, ControllerSettings, Host, LastGoodStore, LastGoodWriter, LockHolder, LockState,
+    Metrics, PassReporter, SourceLoader, Triggers, Watcher, find_owner_and_address,
 };
 use crate::host::DataDir;
-use crate::model::{DEFAULT_NAMESPACE, Secrets};
+use crate::model::{DEFAULT_NAMESPACE, Redactor};
 use crate::spec::jobspec::Diagnostic;
 
 /// How long a watcher that is stopping waits for its last notices to be delivered.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
+    output::never_block(args.wait.format == Format::Json)
+        .map_err(|error| Failure::new(Exit::Unexpected, error))?;
     let (source, notifier) = (args.source.source(), args.watch.notifier()?);
     let statuses = args.status.statuses()?;
     let reporter = Reporter::new(args.wait.format, true);
-    let (events, metrics) = (reporter.events(), Arc::new(Metrics::default()));
+    let (events, metrics) = (reporter.events(Redactor::default()), Arc::new(Metrics::default()));
     let watch = source.watch_paths().map_err(diagnostics::failure)?;
     if let Some(url) = &watch.clone_of {
-        events(Event::Warning(format!(
+        events.warn(format!(
             "this folder is a clone, and is never fetched; to follow its remote, watch {url}"
-        )));
+        ));
     }
     let triggers = Triggers::new(watch, args.watch.interval.to_std(), &events);
     reload_on_hangup(triggers.reload_signal())?;
@@ -55,41 +56,36 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     let namespace = source.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
     let unheld_lock = LockState::unheld(&owner, namespace);
     let last_good = store.map(|store| LastGoodWriter::new(store, address.clone(), &target));
-    let secrets = Arc::<Mutex<Secrets>>::default();
-    let (notices, delivery) = PassReporter {
-        owner,
-        notifier,
-        statuses,
-        secrets: secrets.clone(),
-        events: events.clone(),
-    }
-    .spawn();
+    let (notices, delivery) =
+        PassReporter { owner, notifier, statuses, events: events.clone() }.spawn();
     let host = Arc::new(CommandHost { reporter });
     let loader = SourceLoader {
         source,
         address,
         is_embedded: connection.is_embedded,
         verbose,
-        secrets,
         host: host.clone(),
         events: events.clone(),
         reported: Mutex::default(),
     };
     let watcher = Watcher {
-        client: connection.client.clone(),
         restarter: AgentRestarter::new(target, host, events.clone()),
+        settings: ControllerSettings {
+            client: connection.client.clone(),
+            timeouts: args.wait.timeouts(),
+            overrides: args.guards.overrides(),
+            interval: args.watch.interval.to_std(),
+            events,
+            notices,
+            metrics,
+            reload: triggers.reload_signal(),
+            stop: wait_args::interrupt()?,
+        },
         loader,
         last_good,
         unheld_lock,
         identity: LockHolder::this_process(),
         triggers,
-        timeouts: args.wait.timeouts(),
-        overrides: args.guards.overrides(),
-        interval: args.watch.interval.to_std(),
-        events,
-        notices,
-        metrics,
-        stop: wait_args::interrupt()?,
     };
     watcher.run(remembered).await;
     let _ = tokio::time::timeout(FLUSH_TIMEOUT, delivery).await;
@@ -120,9 +116,5 @@ impl Host for CommandHost {
 
     fn show_diagnostics(&self, diagnostics: &[Diagnostic]) {
         self.reporter.suspend(|| diagnostics::print(diagnostics));
-    }
-
-    fn hide(&self, secrets: &Secrets) {
-        self.reporter.hide(secrets);
     }
 }

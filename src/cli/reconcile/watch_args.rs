@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use crate::cli::exit::Failure;
 use crate::cli::wait_args::duration;
-use crate::gitops::reconcile::{Event, Events};
+use crate::gitops::reconcile::Events;
 use crate::gitops::watch::{Metrics, Notifier, PayloadFormat, server};
 use crate::model::Nanos;
 
@@ -83,7 +83,7 @@ impl WatchArgs {
             let bound = bound.map_err(|error| {
                 Failure::invalid(format!("cannot listen on {address}: {error}"))
             })?;
-            events(Event::Info(format!("{what} on http://{bound}")));
+            events.info(format!("{what} on http://{bound}"));
             Ok::<_, Failure>(())
         };
         if let Some(address) = self.webhook_listen {

@@ -2,6 +2,7 @@
 
 mod overview;
 mod single;
+mod sources;
 mod usage;
 mod view;
 mod watchers;
@@ -17,9 +18,9 @@ use super::exit::{Exit, Failure};
 use super::output;
 use super::reporter::Format;
 use crate::api::client::Client;
-use crate::api::record::JobRecord;
 use crate::gitops::reconcile::Observer;
 use crate::gitops::usage::of_each_job;
+use crate::model::Variable;
 use usage::History;
 use view::View;
 
@@ -51,7 +52,8 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let connection = args.cluster.connect().await?;
     let client = &connection.client;
     let (mut observer, mut history) = (Observer::default(), History::default());
-    let (mut changes, mut shown) = (client.changes_anywhere(JobRecord::PATH_PREFIX), Value::Null);
+    let (mut changes, mut shown) =
+        (client.changes_anywhere(Variable::RESERVED_PREFIX), Value::Null);
     let redraws = args.watch && args.format == Format::Text && std::io::stdout().is_terminal();
     loop {
         if redraws {
@@ -87,7 +89,10 @@ async fn read(
     history: &mut History,
 ) -> Result<View, Failure> {
     match &args.job {
-        Some(name) => single::read(client, args.cluster.find(client, name).await?, history).await,
+        Some(name) => {
+            let job = args.cluster.find(client, name).await?.key();
+            single::read(client, observer, &job, history).await
+        }
         None => overview::read(client, observer).await,
     }
 }

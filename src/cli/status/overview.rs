@@ -4,24 +4,28 @@ use console::{Style, style};
 use serde_json::{Value, json};
 
 use super::view::View;
-use super::watchers;
+use super::{sources, watchers};
 use crate::api::JobStub;
 use crate::api::client::Client;
 use crate::cli::exit::Failure;
 use crate::cli::output::{inert, table};
-use crate::gitops::health::{Health, JobStatus};
+use crate::gitops::health::{ClusterStatus, JobStatus, SyncState};
 use crate::gitops::reconcile::Observer;
 use crate::gitops::watch::LockState;
 use crate::model::short_id;
 
 pub async fn read(client: &Client, observer: &mut Observer) -> Result<View, Failure> {
-    let rows: Vec<_> = JobStatus::read_all(client, observer).await?.iter().map(Row::new).collect();
+    let status = ClusterStatus::read(client, observer, None).await?;
+    let rows: Vec<_> = status.jobs.iter().map(Row::new).collect();
     let locks = LockState::list(client).await?;
     let json = json!({
         "jobs": rows.iter().map(|row| &row.json).collect::<Vec<_>>(),
         "sources": locks.iter().map(watchers::json).collect::<Vec<_>>(),
+        "applied": status.sources.iter().map(sources::json).collect::<Vec<_>>(),
     });
-    let sources: String = locks.iter().map(|lock| format!("\n{}", watchers::text(lock))).collect();
+    let notes =
+        status.sources.iter().filter_map(sources::text).chain(locks.iter().map(watchers::text));
+    let sources: String = notes.map(|note| format!("\n{note}")).collect();
     if rows.is_empty() {
         return Ok(View { text: format!("No jobs.\n{sources}"), json });
     }
@@ -38,10 +42,10 @@ pub struct Row {
 
 impl Row {
     pub fn new(status: &JobStatus) -> Self {
-        let JobStatus { key, view, sync, health: Health { state, is_good, why }, .. } = status;
+        let JobStatus { subject, view, sync, health, why, .. } = status;
         let (stub, record) = (status.stub.as_ref(), status.record.as_ref());
         let (running, wanted) = (stub.map_or(0, JobStub::running), view.wanted_running());
-        let revision = record.and_then(|record| record.revision.as_deref());
+        let revision = record.and_then(|record| record.attempt.revision.as_deref());
         let kind = stub.map_or("", |stub| match (stub.periodic, stub.parameterized_job) {
             (true, _) => "periodic",
             (_, true) => "parameterized",
@@ -49,26 +53,26 @@ impl Row {
         });
         let tone = |is_good| if is_good { Style::new().green() } else { Style::new().yellow() };
         let cells = vec![
-            inert(&key.to_string()).into_owned(),
+            inert(&subject.to_string()).into_owned(),
             kind.to_owned(),
-            tone(status.is_in_sync()).apply_to(sync).to_string(),
-            tone(*is_good).apply_to(state).to_string(),
+            tone(*sync == SyncState::InSync).apply_to(sync.as_str()).to_string(),
+            tone(health.is_good()).apply_to(health.as_str()).to_string(),
             wanted.map_or(running.to_string(), |wanted| format!("{running}/{wanted}")),
             inert(revision.map_or("-", short_id)).into_owned(),
             inert(why.as_deref().unwrap_or_default()).into_owned(),
         ];
         let json = json!({
-            "job": key.id,
-            "namespace": key.namespace,
+            "job": subject.label,
+            "namespace": subject.namespace,
             "type": kind,
             "version": view.job.as_ref().map(|job| job.version()),
-            "sync": sync,
-            "health": state,
+            "sync": sync.as_str(),
+            "health": health.as_str(),
             "why": why,
             "running": running,
             "wanted": wanted,
-            "owner": record.map(|record| &record.owner),
-            "file": record.map(|record| &record.file),
+            "owner": record.map(|record| &record.policy.owner),
+            "file": record.map(|record| &record.policy.file),
             "revision": revision,
         });
         Self { cells, json }

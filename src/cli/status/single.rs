@@ -6,18 +6,24 @@ use serde_json::{Value, json};
 use super::overview::Row;
 use super::usage::{self, History};
 use super::view::View;
-use crate::api::JobStub;
 use crate::api::client::Client;
 use crate::cli::exit::Failure;
 use crate::cli::output::{self, inert, table};
-use crate::gitops::health::{JobStatus, allocation_reason, allocation_state};
+use crate::gitops::allocation_state::{AllocationState, allocation_reason};
+use crate::gitops::health::ClusterStatus;
+use crate::gitops::reconcile::Observer;
 use crate::gitops::usage::measure;
-use crate::model::{Allocation, Nanos, TaskState, Time, short_id};
+use crate::model::{Allocation, JobKey, Nanos, TaskState, Time, short_id};
 
 const ENDED_SHOWN: usize = 5;
 
-pub async fn read(client: &Client, stub: JobStub, history: &mut History) -> Result<View, Failure> {
-    let status = JobStatus::read(client, stub).await?;
+pub async fn read(
+    client: &Client,
+    observer: &mut Observer,
+    job: &JobKey,
+    history: &mut History,
+) -> Result<View, Failure> {
+    let status = ClusterStatus::read(client, observer, Some(job)).await?.jobs.remove(0);
     let Row { mut json, .. } = Row::new(&status);
 
     let fact = |name: &&str| {
@@ -78,7 +84,7 @@ fn allocation_cells(alloc: &Allocation) -> Vec<String> {
         format!("{}[{}]", alloc.task_group, alloc.slot()),
         alloc.node_name.clone(),
         alloc.job_version.to_string(),
-        allocation_state(alloc).to_owned(),
+        AllocationState::of(alloc).as_str().to_owned(),
         age(Time::now() - alloc.create_time),
         alloc.task_states.values().map(|task| task.restarts).sum::<u64>().to_string(),
         ports.join(" "),
@@ -119,7 +125,7 @@ fn allocation_json(alloc: &Allocation) -> Value {
         "slot": alloc.slot(),
         "node": alloc.node_name,
         "version": alloc.job_version,
-        "state": allocation_state(alloc),
+        "state": AllocationState::of(alloc).as_str(),
         "healthy": alloc.deployment_status.healthy,
         "why": Some(allocation_reason(alloc)).filter(|why| !why.is_empty()),
         "created": output::timestamp(alloc.create_time),

@@ -1,37 +1,95 @@
-//! Why a step is not carried out, and what the user can do about it. Saved plans store this type.
+//! Why a step is not carried out, and what the user can do about it. Saved plans store these types.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use super::shell::shell_quote;
-use crate::model::{JobKey, short_id};
+use crate::model::{Redacted, ResourceKind, short_id};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum BlockReason {
     NoOwner,
-    OtherOwner(String),
-    /// This spec failed or was rolled back, so it is not submitted again until it changes.
-    Held(String),
+    OtherOwner(Redacted),
+    UnreadableRecord(Redacted),
+    /// This spec is not submitted again until it changes, or somebody asks.
+    Held(Hold),
+    /// The target would not accept the job. It holds the target's reason.
+    Rejected(Redacted),
     RemovesEveryJob,
     RemovesTooMany {
+        kind: ResourceKind,
         count: usize,
         limit: usize,
     },
     OlderCommit {
         applied: String,
     },
+    LacksCommit {
+        applied: String,
+    },
+    /// The source was last applied with another `NOMAD_NAMESPACE`.
+    OtherNamespace {
+        applied: Redacted,
+        may_force: bool,
+    },
     /// A step that this one waits for is blocked. `guard` says whether a guard blocked it.
     After {
-        job: JobKey,
+        resource: Redacted,
         guard: bool,
     },
-    /// A watcher is backing off, and will try the step again later.
+    /// One file is being applied, and its job comes after something that is not as the source says.
+    AfterUnapplied {
+        resource: Redacted,
+    },
+    /// The job needs a volume or port of the job that it replaces, which is protected.
+    ReplacesProtected {
+        job: Redacted,
+        file: Redacted,
+    },
+    /// The job could start only by stopping one that has its volume, and it fits on no node.
+    FitsNowhere {
+        job: Redacted,
+    },
+    /// A batch job has been renamed while it runs, so its outcome is not known yet.
+    StillRunningAs {
+        job: Redacted,
+    },
+    /// It was tried a moment ago, or a watcher must first read the source again.
     Deferred,
     Suspended,
     OutsideWindow,
     NoSelfHeal,
+    /// A batch job that has succeeded has drifted, and undoing that would run it again.
+    HasRun,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hold {
+    Failed(Redacted),
+    RolledBack {
+        to_version: u64,
+    },
+    /// A batch job may have run, and the cluster no longer says how that ended.
+    OutcomeUnknown,
+}
+
+/// What ends a block.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Remedy {
+    Adopt,
+    AdoptFrom(Redacted),
+    Retry,
+    ForcePrune,
+    AllowOlder,
+    MergeOrAllowOlder,
+    SetNamespace { namespace: Redacted, may_force: bool },
+    ApplyWholeSource,
+    Destroy { file: Redacted },
+    Resume,
+    Apply,
 }
 
 impl BlockReason {
@@ -40,30 +98,100 @@ impl BlockReason {
     pub fn is_guard(&self) -> bool {
         match self {
             Self::After { guard, .. } => *guard,
-            Self::Deferred | Self::Suspended | Self::OutsideWindow | Self::NoSelfHeal => false,
+            Self::Deferred
+            | Self::Suspended
+            | Self::OutsideWindow
+            | Self::NoSelfHeal
+            | Self::HasRun => false,
             _ => true,
         }
     }
 
-    /// How the user can override the block, if there is a way.
-    pub fn remedy(&self, job: &JobKey) -> Option<String> {
-        Some(match self {
-            Self::NoOwner => "--adopt takes it over".to_owned(),
-            Self::OtherOwner(owner) => format!("--adopt-from {} takes it over", shell_quote(owner)),
-            Self::Held(_) => format!(
-                "change the job, or try again with --retry {}",
-                shell_quote(&job.to_string())
-            ),
-            Self::RemovesEveryJob | Self::RemovesTooMany { .. } => {
-                "--force-prune allows it".to_owned()
+    /// It is `None` if the cause itself must be mended, or is another step's block.
+    pub fn remedy(&self) -> Option<Remedy> {
+        Some(match self.clone() {
+            Self::NoOwner => Remedy::Adopt,
+            Self::OtherOwner(owner) => Remedy::AdoptFrom(owner),
+            Self::Held(_) | Self::HasRun => Remedy::Retry,
+            Self::RemovesEveryJob | Self::RemovesTooMany { .. } => Remedy::ForcePrune,
+            Self::OlderCommit { .. } => Remedy::AllowOlder,
+            Self::LacksCommit { .. } => Remedy::MergeOrAllowOlder,
+            Self::OtherNamespace { applied, may_force } => {
+                Remedy::SetNamespace { namespace: applied, may_force }
             }
-            Self::OlderCommit { .. } => "--allow-older applies it anyway".to_owned(),
-            Self::Suspended => {
-                format!("`trueup resume {}` ends that", shell_quote(&job.to_string()))
-            }
-            Self::OutsideWindow | Self::NoSelfHeal => "`trueup apply` does it anyway".to_owned(),
-            Self::After { .. } | Self::Deferred => return None,
+            Self::AfterUnapplied { .. } => Remedy::ApplyWholeSource,
+            Self::ReplacesProtected { file, .. } => Remedy::Destroy { file },
+            Self::Suspended => Remedy::Resume,
+            Self::OutsideWindow | Self::NoSelfHeal => Remedy::Apply,
+            Self::UnreadableRecord(_)
+            | Self::Rejected(_)
+            | Self::After { .. }
+            | Self::FitsNowhere { .. }
+            | Self::StillRunningAs { .. }
+            | Self::Deferred => return None,
         })
+    }
+
+    /// The reason and its remedy in words, for the resource with this name.
+    pub fn explain(&self, name: &str) -> String {
+        let Some(remedy) = self.remedy() else { return self.to_string() };
+        let remedy = match remedy {
+            Remedy::Adopt => "--adopt takes it over".to_owned(),
+            Remedy::AdoptFrom(owner) => {
+                format!("--adopt-from {} takes it over", shell_quote(&owner))
+            }
+            Remedy::Retry => {
+                format!("change the job, or try again with --retry {}", shell_quote(name))
+            }
+            Remedy::ForcePrune => "--force-prune allows it".to_owned(),
+            Remedy::AllowOlder => "--allow-older applies it anyway".to_owned(),
+            Remedy::MergeOrAllowOlder => {
+                "--allow-older applies it anyway; for a branch, merge that commit instead"
+                    .to_owned()
+            }
+            Remedy::SetNamespace { namespace, may_force } => format!(
+                "set NOMAD_NAMESPACE={}{}",
+                shell_quote(&namespace),
+                if may_force { ", or move everything with --force-prune" } else { "" }
+            ),
+            Remedy::ApplyWholeSource => "apply the whole source".to_owned(),
+            Remedy::Destroy { file } => {
+                format!(
+                    "`trueup destroy {}`, with the same source options, stops that job",
+                    shell_quote(&file)
+                )
+            }
+            Remedy::Resume => format!("`trueup resume {}` ends that", shell_quote(name)),
+            Remedy::Apply => "`trueup apply` does it anyway".to_owned(),
+        };
+        format!("{self}; {remedy}")
+    }
+
+    /// The user's text in this reason, for output that masks more than a log does.
+    pub fn texts_mut(&mut self) -> Vec<&mut Redacted> {
+        match self {
+            Self::OtherOwner(text)
+            | Self::UnreadableRecord(text)
+            | Self::Held(Hold::Failed(text))
+            | Self::Rejected(text)
+            | Self::OtherNamespace { applied: text, .. }
+            | Self::After { resource: text, .. }
+            | Self::AfterUnapplied { resource: text }
+            | Self::StillRunningAs { job: text }
+            | Self::FitsNowhere { job: text } => vec![text],
+            Self::ReplacesProtected { job, file } => vec![job, file],
+            Self::NoOwner
+            | Self::Held(Hold::RolledBack { .. } | Hold::OutcomeUnknown)
+            | Self::RemovesEveryJob
+            | Self::RemovesTooMany { .. }
+            | Self::OlderCommit { .. }
+            | Self::LacksCommit { .. }
+            | Self::Deferred
+            | Self::Suspended
+            | Self::OutsideWindow
+            | Self::NoSelfHeal
+            | Self::HasRun => Vec::new(),
+        }
     }
 }
 
@@ -72,19 +200,52 @@ impl fmt::Display for BlockReason {
         match self {
             Self::NoOwner => write!(f, "it exists and has no owner"),
             Self::OtherOwner(owner) => write!(f, "it belongs to {owner}"),
-            Self::Held(why) => write!(f, "this spec is held, because {why}"),
+            Self::UnreadableRecord(why) => write!(f, "{why}"),
+            Self::Held(hold) => write!(f, "this spec is held, because {hold}"),
+            Self::Rejected(why) => write!(f, "the target does not accept it: {why}"),
             Self::RemovesEveryJob => write!(f, "this would remove every job that the source owns"),
-            Self::RemovesTooMany { count, limit } => {
-                write!(f, "this would remove {count} jobs, and the limit is {limit}")
+            Self::RemovesTooMany { kind, count, limit } => {
+                write!(f, "this would remove {count} {}s, and the limit is {limit}", kind.noun())
             }
             Self::OlderCommit { applied } => {
                 write!(f, "a later commit, {}, has been applied already", short_id(applied))
             }
-            Self::After { job, .. } => write!(f, "it comes after {job}, which is held back"),
+            Self::LacksCommit { applied } => {
+                write!(f, "this commit lacks {}, which has been applied", short_id(applied))
+            }
+            Self::OtherNamespace { applied, .. } => {
+                write!(f, "the source was last applied to the namespace {applied}")
+            }
+            Self::After { resource, .. } => {
+                write!(f, "it comes after {resource}, which is held back")
+            }
+            Self::AfterUnapplied { resource } => {
+                write!(f, "it comes after {resource}, which has not been applied successfully")
+            }
+            Self::ReplacesProtected { job, .. } => {
+                write!(f, "it needs a port or volume of {job}, which prune = false keeps running")
+            }
+            Self::FitsNowhere { job } => {
+                write!(f, "it needs a volume of {job}, and would fit on no node if that stopped")
+            }
+            Self::StillRunningAs { job } => write!(f, "its run under the name {job} has not ended"),
             Self::Suspended => write!(f, "it is suspended"),
             Self::OutsideWindow => write!(f, "no deploy window is open"),
             Self::NoSelfHeal => write!(f, "it has drifted, and self_heal is false"),
+            Self::HasRun => write!(f, "it has drifted, and undoing that would run it again"),
             Self::Deferred => write!(f, "it is tried again later"),
+        }
+    }
+}
+
+impl fmt::Display for Hold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Failed(reason) => write!(f, "it failed: {reason}"),
+            Self::RolledBack { to_version } => {
+                write!(f, "it was rolled back to version {to_version}")
+            }
+            Self::OutcomeUnknown => write!(f, "it may have run, and nobody saw how that ended"),
         }
     }
 }

@@ -1,25 +1,63 @@
-//! A whole plan: the steps for jobs and the changes to variables. Saved plans store this type.
+//! A whole plan: its steps, and what it writes to the source's record. Saved plans store it.
+
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::step::Step;
-use super::variable_change::VariableChange;
-use crate::api::record::Commit;
+use crate::api::record::{Commit, SourceRecord, SourceState};
+use crate::model::{JobKey, Redacted};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub owner: String,
     pub commit: Option<Commit>,
-    /// Removals come first, and the rest are sorted by name.
+    /// Jobs come before variables. Within each, removals come first, and the rest are sorted by
+    /// name.
     pub steps: Vec<Step>,
-    #[serde(default)]
-    pub variables: Vec<VariableChange>,
+    /// It is `None` if the plan is refused whole, or the source neither has nor wants anything.
+    pub source: Option<SourceUpdate>,
+    /// The modify index of each job that a step needs healthy, and that the plan does not submit.
+    #[serde(default, with = "crate::model::pairs")]
+    pub relied_on: BTreeMap<JobKey, u64>,
+    /// The number of jobs that need nothing.
     pub unchanged: usize,
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Redacted>,
+    /// A watcher has deferred steps that it can decide only after reading the source again.
+    #[serde(skip)]
+    pub needs_reread: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SourceUpdate {
+    Apply {
+        /// The namespace that holds the record.
+        namespace: String,
+        seen: Option<Box<SourceRecord>>,
+        to: SourceState,
+        /// Copies of the record in other namespaces, to be deleted.
+        obsolete: Vec<SourceRecord>,
+        /// Whether the plan covers the whole source, and so knows all that is waiting.
+        is_whole: bool,
+        /// Every record that the plan was made from. If `to` is new, they are compared with the
+        /// cluster once it has been written, because an older run may have written in between.
+        records: Vec<SeenRecord>,
+    },
+    /// These records are deleted once every step is done.
+    Delete(Vec<SourceRecord>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SeenRecord {
+    pub namespace: String,
+    pub path: String,
+    pub index: u64,
+    pub is_own: bool,
 }
 
 impl Plan {
-    /// The steps that change a job or its owner, including those that are blocked.
+    /// The steps that change a resource or its owner, including those that are blocked.
     pub fn changes(&self) -> impl Iterator<Item = &Step> {
         self.steps.iter().filter(|step| step.is_change())
     }

@@ -1,5 +1,4 @@
-//! The desired state that a plan is made from. Saved plans and a watcher's last good revision store
-//! these types.
+//! The desired state that a plan is made from. A watcher's last good revision stores these types.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +6,9 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::api::record::Commit;
-use crate::model::{DeployWindow, Job, JobKey, Secrets, Time};
+use crate::model::{
+    DEFAULT_NAMESPACE, DeployWindow, Job, JobKey, Redactor, ResourceKey, Secrets, Time,
+};
 
 /// A variable's keys and values.
 pub type Items = BTreeMap<String, String>;
@@ -18,6 +19,7 @@ pub struct Intent {
     pub owner: String,
     /// The commit that the source was read at.
     pub commit: Option<Commit>,
+    /// All of the source's jobs, even if the scope is one file.
     #[serde(with = "crate::model::pairs")]
     pub jobs: BTreeMap<JobKey, WantedJob>,
     /// The files and folders that exist but gave no job. The flag says whether `exclude` is the
@@ -28,7 +30,16 @@ pub struct Intent {
     pub windows: Vec<DeployWindow>,
     #[serde(default)]
     pub variables: Vec<WantedVariable>,
-    pub scope: PruneScope,
+    pub scope: Scope,
+    /// The one file that the user named, relative to the source's root.
+    #[serde(default)]
+    pub only_file: Option<String>,
+    /// The namespace that the environment gives to jobs that name none.
+    #[serde(default)]
+    pub namespace: Option<String>,
+    /// The jobs with `prune = false`, as `id` or `namespace/id`, whether or not they have a file.
+    #[serde(default)]
+    pub protected: Vec<String>,
     pub secrets: Secrets,
 }
 
@@ -41,23 +52,66 @@ impl Intent {
         self.commit.as_ref()?.committed
     }
 
+    /// Has the redactor mask the intent's secrets. `secrets` leaves out the values of encrypted
+    /// files, because it is written to disk.
+    pub fn share_secrets(&self, redactor: &Redactor) {
+        let items = self.variables.iter().flat_map(|it| &it.items);
+        redactor.learn(|secrets| {
+            secrets.extend(&self.secrets);
+            let names = self.jobs.keys().flat_map(|job| [&*job.id, &*job.namespace]);
+            secrets.keep_visible(names.chain([&*self.owner]));
+            secrets.hide_in_messages(items.flat_map(|items| items.values().cloned()));
+        });
+    }
+
+    pub fn default_namespace(&self) -> &str {
+        self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE)
+    }
+
     /// For a file that was skipped, whether `exclude` is the reason. Returns `None` for any other
     /// file, such as one that was deleted.
     pub(super) fn is_excluded(&self, file: &str) -> Option<bool> {
         let folders = file.match_indices('/').map(|(at, _)| &file[..at]);
         folders.chain([file]).find_map(|path| self.skipped.get(path)).copied()
     }
+
+    pub(super) fn protects(&self, job: &JobKey) -> bool {
+        let qualified = (&*job.namespace, &*job.id);
+        self.protected.iter().any(|it| *it == job.id || it.split_once('/') == Some(qualified))
+    }
+
+    /// Whether the user named this file, or no file at all.
+    pub fn selects(&self, file: &str) -> bool {
+        self.only_file.as_ref().is_none_or(|only| only == file)
+    }
+
+    /// The jobs that look like a dropped job under a new name: they say so, or have its file or id.
+    pub fn namesakes_of<'a>(
+        &'a self,
+        old: &'a JobKey,
+        file: &'a str,
+    ) -> impl Iterator<Item = (&'a JobKey, &'a WantedJob)> {
+        self.jobs.iter().filter(move |(key, it)| {
+            it.moved_from.as_ref().is_some_and(|it| it.job == *old)
+                || it.file == file
+                || key.id == old.id
+        })
+    }
+
+    /// The job whose `moved_from` names `old`.
+    pub fn renamed_from(&self, old: &JobKey) -> Option<(&JobKey, &WantedJob)> {
+        self.jobs.iter().find(|(_, it)| it.moved_from.as_ref().is_some_and(|it| it.job == *old))
+    }
 }
 
-/// Which of the owner's jobs are removed when the source does not have them.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub enum PruneScope {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Scope {
     #[default]
     WholeSource,
-    /// Nothing is removed, because a single file says nothing about the other jobs.
+    /// Only the job of `only_file` is changed, and the job that it was renamed from.
     OneFile,
-    /// All of the owner's jobs are removed, or all those of one file, whatever `prune` says.
-    Destroy { file: Option<String> },
+    /// All that the source owns is removed, or the job of `only_file`, whatever `prune` says.
+    Destroy,
 }
 
 /// One job that the source asks for.
@@ -72,6 +126,15 @@ pub struct WantedJob {
     pub self_heal: bool,
     /// The groups whose count is left to an autoscaler.
     pub autoscaled: Vec<String>,
+    #[serde(default)]
+    pub moved_from: Option<MovedFrom>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct MovedFrom {
+    pub job: JobKey,
+    /// The hash that the renamed job's spec would have under the old name.
+    pub spec_hash: String,
 }
 
 /// One variable that the source asks for, from a `secret` block.
@@ -96,7 +159,11 @@ impl std::fmt::Debug for WantedVariable {
 }
 
 impl WantedVariable {
-    pub(super) fn file_hash(&self) -> String {
+    pub fn key(&self) -> ResourceKey {
+        ResourceKey::variable(&self.namespace, &self.path)
+    }
+
+    pub fn file_hash(&self) -> String {
         hex::encode(Sha256::digest(&self.encrypted))
     }
 }

@@ -3,19 +3,60 @@
 use std::collections::BTreeMap;
 
 use super::intent::Items;
-use super::variable_record::VariableRecord;
 use crate::api::JobStub;
-use crate::api::record::JobRecord;
-use crate::model::{Deployment, Job, JobKey};
+use crate::api::record::{JobRecord, RecordError, SourceRecord, VariableRecord};
+use crate::model::{Deployment, Job, JobKey, ResourceKey, Variable};
 
 /// What a cluster has.
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
     pub jobs: BTreeMap<JobKey, JobStub>,
+    /// The records of every source's jobs.
     pub records: BTreeMap<JobKey, JobRecord>,
-    /// Filled in only for the jobs that [`super::needs_detail`] names.
+    /// Filled in only for the jobs whose record does not prove that they are in sync.
     pub details: BTreeMap<JobKey, JobDetail>,
-    pub variables: SeenVariables,
+    /// Every variable that has a record or is wanted.
+    pub variables: BTreeMap<ResourceKey, SeenVariable>,
+    /// This source's record. There are several only after two first runs have raced, or a run has
+    /// crashed while it moved the record to another namespace.
+    pub sources: Vec<SourceRecord>,
+    pub unreadable: Vec<UnreadableRecord>,
+    /// No job has been purged or collected after this index. It is read only if a batch job's
+    /// submission is in doubt.
+    pub latest_job_deletion: u64,
+}
+
+impl Observed {
+    /// The record at this location, if there is one and it cannot be read.
+    pub fn unreadable_at(&self, location: &Variable) -> Option<&UnreadableRecord> {
+        let wanted = (&location.namespace, &location.path);
+        self.unreadable.iter().find(|it| (&it.location.namespace, &it.location.path) == wanted)
+    }
+
+    pub fn records_of<'a>(&'a self, owner: &'a str) -> impl Iterator<Item = &'a JobRecord> {
+        self.records.values().filter(move |record| record.policy.owner == owner)
+    }
+
+    pub fn variable_records_of<'a>(
+        &'a self,
+        owner: &'a str,
+    ) -> impl Iterator<Item = &'a VariableRecord> {
+        self.variables.values().flat_map(|it| &it.record).filter(move |it| it.owner == owner)
+    }
+
+    /// Whether nothing of the job runs, and some of it waits for a node.
+    pub fn is_only_queued(&self, job: &JobKey) -> bool {
+        let stub = self.jobs.get(job).filter(|stub| !stub.stop && !self.is_active(job));
+        stub.is_some_and(|stub| stub.job_summary.summary.values().any(|it| it.queued > 0))
+    }
+
+    /// Whether the job has allocations that run, or may start some by itself.
+    pub fn is_active(&self, job: &JobKey) -> bool {
+        self.jobs.get(job).filter(|stub| !stub.stop).is_some_and(|stub| {
+            let mut groups = stub.job_summary.summary.values();
+            stub.periodic || stub.parameterized_job || groups.any(|it| it.running + it.starting > 0)
+        })
+    }
 }
 
 /// A job in full, as the cluster stores it, and its deployments.
@@ -41,5 +82,11 @@ impl std::fmt::Debug for SeenVariable {
     }
 }
 
-/// Keyed by namespace and path.
-pub type SeenVariables = BTreeMap<(String, String), SeenVariable>;
+/// A record that is damaged, or in a newer format. It stops only what it is about.
+#[derive(Clone, Debug)]
+pub struct UnreadableRecord {
+    /// The record's variable, without its items.
+    pub location: Variable,
+    pub owner: Option<String>,
+    pub error: RecordError,
+}

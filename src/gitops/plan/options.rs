@@ -1,8 +1,9 @@
 //! The inputs of planning that come from neither the source's files nor the cluster.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{JobKey, Time};
+use super::lineage::Lineage;
+use crate::model::{JobKey, Redactor, ResourceKey, Time};
 
 /// The guards that the user has lifted, and facts about the pass that the caller works out.
 #[derive(Clone, Debug, Default)]
@@ -11,11 +12,42 @@ pub struct PlanOptions {
     pub adopt: bool,
     pub adopt_from: Option<String>,
     pub force_prune: bool,
-    /// A commit that has been applied already, and descends from the one being planned.
-    pub newer_revision: Option<String>,
-    /// The current time, if this is a pass of `reconcile`. Only those obey deploy windows and
-    /// `self_heal`.
-    pub unattended_at: Option<Time>,
-    /// Jobs that a watcher tried recently, and is backing off from.
-    pub deferred: BTreeSet<JobKey>,
+    pub allow_older: bool,
+    pub lineage: Lineage,
+    pub now: Time,
+    /// Only a pass of `reconcile` obeys deploy windows and `self_heal`.
+    pub is_unattended: bool,
+    /// The attempts that were made a moment ago, and are not made again yet.
+    pub deferred: BTreeMap<ResourceKey, AttemptId>,
+    pub watch: Option<WatchOptions>,
+    pub redactor: Redactor,
+}
+
+/// What a watcher knows about the revision that it has read.
+#[derive(Clone, Debug, Default)]
+pub struct WatchOptions {
+    /// The index of the newest record that had been seen when the read began. A newer record may
+    /// come from a commit that the read has missed.
+    pub read_after: u64,
+    /// False until a second read has shown that no file was missing only for a moment.
+    pub may_remove: bool,
+    /// The attempts that its running pass is making. Their fit is not checked again.
+    pub running: BTreeMap<ResourceKey, AttemptId>,
+}
+
+/// What a step is an attempt at. A step for another spec is a new attempt, and need not wait.
+#[derive(Clone, Debug, PartialEq)]
+pub enum AttemptId {
+    /// It holds the hash of the spec or of the encrypted file.
+    Apply(String),
+    Verify,
+    Remove,
+    Bookkeeping,
+}
+
+impl PlanOptions {
+    /// Whether a record's owner keeps this source away from the resource.
+    pub(super) fn is_foreign(&self, record_owner: &String, owner: &str) -> bool {
+        record_owner != owner && self.adopt_from.as_ref() != Some(record_owner)
+    }
 }

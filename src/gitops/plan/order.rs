@@ -1,69 +1,164 @@
-//! Working out which steps wait for which, from the jobs' `after` settings.
+//! The one graph that orders all steps, and the edges from each job to what it comes after.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::block_reason::BlockReason;
+use super::intent::Intent;
+use super::needs::may_read;
+use super::planted::Fault;
 use super::step::{Action, Step};
-use crate::model::JobKey;
+use crate::model::{JobKey, Redactor, ResourceKey, ResourceKind};
 
-type Edges = BTreeMap<JobKey, Vec<JobKey>>;
-
-/// Fills in each step's `waits_for`. A job is submitted after the jobs that it depends on, and
-/// removed after the jobs that depended on it.
-pub fn link(steps: &mut [Step]) {
-    let actions: BTreeMap<_, _> =
-        steps.iter().map(|step| (step.job.clone(), step.action)).collect();
-    let mut edges = Edges::new();
-    let mut add = |later: &JobKey, earlier: &JobKey| {
-        // Records from different revisions can contradict each other, so an edge that would close a
-        // cycle is left out.
-        if !reaches(&edges, earlier, later) {
-            edges.entry(later.clone()).or_default().push(earlier.clone());
-        }
-    };
-    for step in steps.iter().filter(|step| step.submits()) {
-        let needs = step
-            .record
-            .after
-            .iter()
-            .filter(|job| actions.get(job).is_some_and(|it| *it != Action::UpdateRecord));
-        needs.for_each(|job| add(&step.job, job));
-    }
-    for step in steps.iter() {
-        let needed = step.seen_record.iter().flat_map(|record| &record.after);
-        needed
-            .filter(|job| actions.get(job) == Some(&Action::Remove))
-            .for_each(|job| add(job, &step.job));
-    }
-    for step in steps.iter_mut() {
-        step.waits_for = edges.remove(&step.job).unwrap_or_default();
-    }
-    while block_dependents(steps) {}
+pub struct Graph {
+    pub steps: Vec<Step>,
+    positions: BTreeMap<ResourceKey, usize>,
 }
 
-fn reaches(edges: &Edges, from: &JobKey, to: &JobKey) -> bool {
-    let (mut open, mut seen) = (vec![from], BTreeSet::new());
-    while let Some(job) = open.pop() {
-        if job == to {
-            return true;
-        }
-        open.extend(edges.get(job).into_iter().flatten().filter(|next| seen.insert(*next)));
+impl Graph {
+    pub fn new(steps: Vec<Step>) -> Self {
+        let positions = steps.iter().map(|step| step.key.clone()).zip(0..).collect();
+        Self { steps, positions }
     }
-    false
+
+    pub fn position(&self, key: &ResourceKey) -> Option<usize> {
+        self.positions.get(key).copied()
+    }
+
+    pub fn positions_where(&self, is_wanted: impl Fn(&Step) -> bool) -> Vec<usize> {
+        (0..self.steps.len()).filter(|nth| is_wanted(&self.steps[*nth])).collect()
+    }
+
+    /// Makes the step `later` wait for `earlier` to succeed. Records from different revisions can
+    /// contradict each other, so an edge that could never be satisfied is left out.
+    pub fn add_edge(&mut self, later: usize, earlier: usize) {
+        let key = self.steps[earlier].key.clone();
+        if self.steps[earlier].stage <= self.steps[later].stage
+            && !self.steps[later].waits_for.contains(&key)
+            && !self.reaches(earlier, later)
+        {
+            self.steps[later].waits_for.push(key);
+        }
+    }
+
+    fn reaches(&self, from: usize, to: usize) -> bool {
+        let (mut open, mut seen) = (vec![from], BTreeSet::new());
+        while let Some(nth) = open.pop() {
+            if nth == to {
+                return true;
+            }
+            let next = self.steps[nth].waits_for.iter().filter_map(|key| self.position(key));
+            open.extend(next.filter(|next| seen.insert(*next)));
+        }
+        false
+    }
+
+    /// Makes a step wait until a wanted job is healthy or has succeeded. With `is_rechecked`, a job
+    /// that this pass rolls is looked at once more, just before the step starts.
+    pub fn require_healthy(
+        &mut self,
+        later: usize,
+        job: &JobKey,
+        intent: &Intent,
+        is_rechecked: bool,
+    ) {
+        let (Some(earlier), Some(wanted)) = (self.position(&job.into()), intent.jobs.get(job))
+        else {
+            return;
+        };
+        let step = &self.steps[earlier];
+        let is_pending = !step.is_bookkeeping() && step.blocked_by != Some(BlockReason::HasRun);
+        let has_health = !wanted.job.kind().is_batch() && !wanted.job.is_stopped();
+        if has_health && (is_rechecked || !step.submits()) {
+            let needed = &mut self.steps[later].needs_healthy;
+            needed.extend((!needed.contains(job)).then(|| job.clone()));
+        }
+        if is_pending {
+            self.add_edge(later, earlier);
+        }
+    }
+
+    /// Makes each job that is submitted wait for all that it comes after, however indirectly, and
+    /// for the variables that those and it may read.
+    pub fn link_dependencies(&mut self, intent: &Intent, redactor: &Redactor) {
+        let variables = self.positions_where(|it| {
+            it.key.kind == ResourceKind::Variable && it.hash.is_some() && !it.is_bookkeeping()
+        });
+        for later in self.positions_where(|step| step.submits() && step.job().is_some()) {
+            let mut open = Vec::from_iter(self.steps[later].key.as_job());
+            let mut seen = BTreeSet::new();
+            while let Some(job) = open.pop() {
+                let Some(wanted) = intent.jobs.get(&job) else {
+                    // Only one file was named, and this job's file could not be read.
+                    let resource = redactor.redact(&job);
+                    self.steps[later]
+                        .blocked_by
+                        .get_or_insert(BlockReason::AfterUnapplied { resource });
+                    continue;
+                };
+                for &variable in &variables {
+                    if may_read(&(&job).into(), Some(&wanted.job), &self.steps[variable].key) {
+                        self.add_edge(later, variable);
+                    }
+                }
+                for earlier in wanted.after.iter().filter(|it| seen.insert((*it).clone())) {
+                    self.require_healthy(later, earlier, intent, false);
+                    // A job that is submitted has edges of its own.
+                    let step = self.position(&earlier.into()).map(|nth| &self.steps[nth]);
+                    let has_edges = step.is_some_and(|it| it.submits() && it.blocked_by.is_none());
+                    if !has_edges && !Fault::AfterIsNotTransitive.is_planted() {
+                        open.push(earlier.clone());
+                    }
+                }
+            }
+        }
+    }
+
+    /// Blocks each step that waits for a blocked one. A refusal counts for more than a pause.
+    pub fn block_dependents(&mut self, redactor: &Redactor) {
+        let mut has_changed = true;
+        while std::mem::take(&mut has_changed) {
+            for nth in 0..self.steps.len() {
+                let step = &self.steps[nth];
+                let earlier = step.waits_for.iter().filter_map(|key| self.position(key));
+                let blocked =
+                    earlier.map(|nth| &self.steps[nth]).filter(|it| it.blocked_by.is_some());
+                let Some(cause) = blocked.min_by_key(|it| !it.is_refused()) else { continue };
+                let reason = match (&step.blocked_by, &cause.blocked_by) {
+                    (None, Some(reason @ BlockReason::AfterUnapplied { .. })) => reason.clone(),
+                    (None, _) => after(cause, redactor),
+                    (Some(BlockReason::After { guard: false, .. }), _) if cause.is_refused() => {
+                        after(cause, redactor)
+                    }
+                    _ => continue,
+                };
+                self.steps[nth].blocked_by = Some(reason);
+                has_changed = true;
+            }
+        }
+    }
+
+    /// Takes the steps that the user has not selected out of play. Whatever needs one of them to
+    /// act is refused, and a rollout of theirs is only looked at.
+    pub fn set_aside(&mut self, is_selected: impl Fn(&Step) -> bool, redactor: &Redactor) {
+        let mut only_watched = BTreeMap::new();
+        for step in self.steps.iter_mut().filter(|step| !is_selected(step)) {
+            step.drop_upkeep();
+            if step.acts() && (step.blocked_by.is_none() || step.is_refused()) {
+                let resource = redactor.redact(&step.key);
+                step.blocked_by = Some(BlockReason::AfterUnapplied { resource });
+            } else if matches!(step.action, Action::Await | Action::Verify) {
+                only_watched.extend(step.key.as_job().map(|job| (step.key.clone(), job)));
+            }
+        }
+        for step in &mut self.steps {
+            let watched = step.waits_for.extract_if(.., |key| only_watched.contains_key(key));
+            step.needs_healthy.extend(watched.map(|key| only_watched[&key].clone()));
+            step.needs_healthy.sort();
+            step.needs_healthy.dedup();
+        }
+    }
 }
 
-/// Blocks each step that waits for a blocked one. Returns whether it blocked any.
-fn block_dependents(steps: &mut [Step]) -> bool {
-    let blocked: BTreeMap<_, _> = steps
-        .iter()
-        .filter_map(|step| Some((step.job.clone(), step.blocked_by.as_ref()?.is_guard())))
-        .collect();
-    let mut found = false;
-    for step in steps.iter_mut().filter(|step| step.blocked_by.is_none()) {
-        let blocker = step.waits_for.iter().find_map(|job| blocked.get_key_value(job));
-        step.blocked_by =
-            blocker.map(|(job, &guard)| BlockReason::After { job: job.clone(), guard });
-        found |= step.blocked_by.is_some();
-    }
-    found
+pub fn after(cause: &Step, redactor: &Redactor) -> BlockReason {
+    BlockReason::After { resource: redactor.redact(&cause.key), guard: cause.is_refused() }
 }

@@ -1,35 +1,101 @@
-//! What a plan says about one job. Saved plans store these types.
+//! What a plan says about one resource. Saved plans store these types.
 
 use serde::{Deserialize, Serialize};
 
 use super::block_reason::BlockReason;
 use super::effects::{GroupEffect, Risk};
-use crate::api::record::JobRecord;
-use crate::model::{Job, JobKey};
+use super::intent::Items;
+use super::options::AttemptId;
+use crate::api::record::{JobRecord, JobTransition, VariableRecord, VariableTransition};
+use crate::model::{Job, JobKey, Redacted, ResourceKey};
 use crate::spec::diff::FieldChange;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
-    pub job: JobKey,
+    pub key: ResourceKey,
+    pub file: String,
+    /// The hash of the wanted spec or encrypted file, or `None` if the source no longer has it.
+    pub hash: Option<String>,
     pub action: Action,
     pub cause: Cause,
+    pub blocked_by: Option<BlockReason>,
+    pub stage: Stage,
+    /// The steps that must succeed before this one starts. None is in a later stage.
+    pub waits_for: Vec<ResourceKey>,
+    /// The jobs that must be seen healthy just before this step starts.
+    pub needs_healthy: Vec<JobKey>,
+    /// The jobs that cannot start until this removal has freed a port, a volume or room.
+    pub makes_way_for: Vec<ResourceKey>,
+    /// The resource's modify index when the plan was made; zero if it did not exist.
+    pub seen_index: u64,
+    pub change: Change,
+}
+
+/// The part of a step that depends on the kind of resource.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Job(Box<JobChange>),
+    Variable(Box<VariableChange>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct JobChange {
+    pub record: RecordWrites<JobRecord, JobTransition>,
+    /// The job to submit.
+    pub spec: Option<Job>,
+    /// Make a new version even if the cluster sees no change.
+    pub forces_version: bool,
+    pub runs_once: bool,
     /// The fields that change, with secrets masked.
     pub fields: Vec<FieldChange>,
     pub effects: Vec<GroupEffect>,
     pub risks: Vec<Risk>,
     pub fit: Fit,
-    #[serde(rename = "hindrance")]
-    pub blocked_by: Option<BlockReason>,
-    /// The steps that must succeed before this one starts.
-    pub waits_for: Vec<JobKey>,
-    /// The job to submit.
-    pub spec: Option<Job>,
-    /// The job's `JobModifyIndex` when the plan was made; zero if it did not exist.
-    pub seen_index: u64,
-    /// The job's record when the plan was made.
-    pub seen_record: Option<JobRecord>,
-    /// The record to write.
-    pub record: JobRecord,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct VariableChange {
+    pub record: RecordWrites<VariableRecord, VariableTransition>,
+    /// The keys that change. It is `None` if they are unknown, because this machine has no age key
+    /// or the token may not read the variable.
+    pub keys: Option<KeyChanges>,
+    pub encrypted: String,
+    /// What `encrypted` holds, if this machine has the key. It is never stored.
+    #[serde(skip)]
+    pub items: Option<Items>,
+}
+
+impl std::fmt::Debug for VariableChange {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?} with {:?}", self.record, self.keys)
+    }
+}
+
+/// What a step writes to its resource's record.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RecordWrites<R, T> {
+    /// The record when the plan was made.
+    pub seen: Option<R>,
+    /// These are written at the start of the pass, even if the step is blocked: a changed policy,
+    /// and facts that an earlier run did not get to record.
+    pub upkeep: Vec<T>,
+    /// This is written when the step starts, before the resource is touched.
+    pub opening: Option<T>,
+}
+
+impl<R, T> Default for RecordWrites<R, T> {
+    fn default() -> Self {
+        Self { seen: None, upkeep: Vec::new(), opening: None }
+    }
+}
+
+/// The names of a variable's keys that change. Their values are never shown.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct KeyChanges {
+    pub added: Vec<String>,
+    pub changed: Vec<String>,
+    pub removed: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,20 +104,22 @@ pub enum Action {
     Create,
     Update,
     Remove,
-    /// Take ownership of a job that already matches the source.
+    /// Take ownership of a resource that already matches the source.
     Adopt,
     /// Give up ownership of a job without stopping it.
     Release,
     /// Resume waiting for a rollout that an earlier run started.
     Await,
+    /// See whether an unchanged service, of which nothing runs, comes up.
+    Verify,
     /// Submit a spec whose text has changed, although the diff shows no difference.
     #[serde(rename = "restate")]
     Resubmit,
-    /// Update the record, and leave the job alone.
+    /// Leave the resource alone. The record may need upkeep.
     #[serde(rename = "note")]
     UpdateRecord,
-    /// Delete the record of a job that is gone from the cluster, or that somebody else has started
-    /// again.
+    /// Delete the record of a resource that is gone from the cluster, or that somebody else has
+    /// started again.
     #[serde(rename = "forget")]
     DeleteRecord,
 }
@@ -62,10 +130,20 @@ pub enum Action {
 pub enum Cause {
     /// The source has changed.
     Source,
-    /// Something other than the source changed the job in the cluster.
+    /// Something other than the source changed the resource in the cluster.
     Drift,
     /// The same spec is tried again after a failure.
     Retry,
+}
+
+/// A stage begins when every step of the one before it has ended, well or not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stage {
+    /// What jobs read when they start.
+    Inputs,
+    Jobs,
+    Removals,
 }
 
 /// Whether the scheduler can place the job's allocations.
@@ -78,10 +156,50 @@ pub enum Fit {
     Fits,
     /// The text says what the cluster lacks.
     #[serde(rename = "lacking")]
-    Unplaceable(String),
+    Unplaceable(Redacted),
 }
 
 impl Step {
+    pub fn new(key: ResourceKey, file: &str, action: Action, change: Change) -> Self {
+        let stage = match (&change, action) {
+            (_, Action::Remove | Action::Release | Action::DeleteRecord) => Stage::Removals,
+            (Change::Variable(_), _) => Stage::Inputs,
+            (Change::Job(_), _) => Stage::Jobs,
+        };
+        Self {
+            key,
+            file: file.to_owned(),
+            hash: None,
+            action,
+            cause: Cause::Source,
+            blocked_by: None,
+            stage,
+            waits_for: Vec::new(),
+            needs_healthy: Vec::new(),
+            makes_way_for: Vec::new(),
+            seen_index: 0,
+            change,
+        }
+    }
+
+    pub fn job(&self) -> Option<&JobChange> {
+        if let Change::Job(job) = &self.change { Some(job) } else { None }
+    }
+
+    pub fn job_mut(&mut self) -> Option<&mut JobChange> {
+        if let Change::Job(job) = &mut self.change { Some(job) } else { None }
+    }
+
+    pub fn variable(&self) -> Option<&VariableChange> {
+        if let Change::Variable(variable) = &self.change { Some(variable) } else { None }
+    }
+
+    /// The job's record when the plan was made.
+    pub fn job_record(&self) -> Option<&JobRecord> {
+        self.job()?.record.seen.as_ref()
+    }
+
+    /// Whether the plan lists the step, because it changes a resource or its owner.
     pub fn is_change(&self) -> bool {
         matches!(
             self.action,
@@ -89,20 +207,81 @@ impl Step {
         )
     }
 
+    /// Whether the step writes the source's version of its resource to the cluster.
+    pub fn submits(&self) -> bool {
+        matches!(self.action, Action::Create | Action::Update | Action::Resubmit)
+    }
+
+    /// Whether the step does more than wait, look, or keep its record up to date.
+    pub fn acts(&self) -> bool {
+        self.is_change() || self.submits()
+    }
+
     /// Whether the step changes only the record.
     pub fn is_bookkeeping(&self) -> bool {
         matches!(self.action, Action::UpdateRecord | Action::DeleteRecord)
     }
 
-    pub fn submits(&self) -> bool {
-        matches!(self.action, Action::Create | Action::Update | Action::Resubmit)
+    pub fn is_refused(&self) -> bool {
+        self.blocked_by.as_ref().is_some_and(BlockReason::is_guard)
     }
 
     pub fn replaces_allocations(&self) -> bool {
-        self.effects.iter().any(|effect| effect.replaced > 0)
+        self.job().is_some_and(|job| job.effects.iter().any(|effect| effect.replaced > 0))
     }
 
-    pub fn is_refused(&self) -> bool {
-        self.blocked_by.as_ref().is_some_and(BlockReason::is_guard)
+    pub fn has_upkeep(&self) -> bool {
+        match &self.change {
+            Change::Job(job) => !job.record.upkeep.is_empty(),
+            Change::Variable(variable) => !variable.record.upkeep.is_empty(),
+        }
+    }
+
+    /// Whether the step's upkeep changes what is owned, what is protected, or what comes after what.
+    pub(super) fn changes_settings(&self) -> bool {
+        match &self.change {
+            Change::Job(job) => job.record.upkeep.iter().any(|upkeep| {
+                match (upkeep, job.record.seen.as_ref().filter(|it| it.is_owned())) {
+                    (JobTransition::SetPolicy(new), Some(JobRecord { policy: old, .. })) => {
+                        (new.prune, &new.after) != (old.prune, &old.after)
+                    }
+                    (JobTransition::Assume { .. }, None) => true,
+                    _ => false,
+                }
+            }),
+            Change::Variable(it) => it.record.upkeep.iter().any(|upkeep| {
+                let (VariableTransition::SetPolicy { prune, .. }
+                | VariableTransition::Claim(VariableRecord { prune, .. })) = upkeep
+                else {
+                    return false;
+                };
+                it.record.seen.as_ref().is_some_and(|old| old.prune != *prune)
+            }),
+        }
+    }
+
+    pub(super) fn drop_upkeep(&mut self) {
+        match &mut self.change {
+            Change::Job(job) => job.record.upkeep.clear(),
+            Change::Variable(variable) => variable.record.upkeep.clear(),
+        }
+    }
+
+    /// The modify index of the record when the plan was made; zero if there was none.
+    pub fn seen_record_index(&self) -> u64 {
+        match &self.change {
+            Change::Job(job) => job.record.seen.as_ref().map(|it| it.stamp.index),
+            Change::Variable(variable) => variable.record.seen.as_ref().map(|it| it.stamp.index),
+        }
+        .unwrap_or(0)
+    }
+
+    pub fn attempt(&self) -> AttemptId {
+        match &self.hash {
+            _ if self.is_bookkeeping() => AttemptId::Bookkeeping,
+            _ if self.action == Action::Verify => AttemptId::Verify,
+            Some(hash) => AttemptId::Apply(hash.clone()),
+            None => AttemptId::Remove,
+        }
     }
 }

@@ -1,160 +1,141 @@
-//! Compares a source's encrypted files with a cluster's variables. The rules of ownership and
-//! pruning are the same as for jobs.
+//! Decides the step for one variable that comes from an encrypted file.
 
 use super::block_reason::BlockReason;
-use super::change_set::Plan;
-use super::intent::{Intent, Items, PruneScope, WantedVariable};
-use super::observed::{SeenVariable, SeenVariables};
+use super::intent::{Intent, Items, Scope, WantedVariable};
+use super::needs;
+use super::observed::{Observed, SeenVariable};
 use super::options::PlanOptions;
-use super::step::Action;
-use super::variable_change::{KeyChanges, VariableChange};
-use super::variable_record::VariableRecord;
-use crate::model::DeployWindow;
+use super::step::{Action, Cause, Change, KeyChanges, RecordWrites, Step, VariableChange};
+use super::unwanted_job::may_still_land;
+use crate::api::record::{VariableRecord, VariableTransition};
+use crate::model::JobKey;
 
-/// Adds the changes to variables. The steps for jobs must be final, because a guard that blocks the
-/// pruning of jobs blocks the pruning of variables too.
-pub(super) fn add_to(
-    plan: &mut Plan,
-    intent: &Intent,
-    seen: &SeenVariables,
-    options: &PlanOptions,
-) {
-    let nothing = SeenVariable::default();
-    for wanted in &intent.variables {
-        let seen = seen.get(&(wanted.namespace.clone(), wanted.path.clone())).unwrap_or(&nothing);
-        plan.variables.extend(for_wanted(wanted, seen, intent, options));
-    }
-    for seen in seen.values() {
-        plan.variables.extend(for_unwanted(seen, intent, &mut plan.warnings));
-    }
-    let is_mass_prune = |it: &&BlockReason| {
-        matches!(it, BlockReason::RemovesEveryJob | BlockReason::RemovesTooMany { .. })
-    };
-    let jobs_mass_prune =
-        plan.steps.iter().filter_map(|step| step.blocked_by.as_ref()).find(is_mass_prune).cloned();
-    let (count, limit) =
-        (plan.variables.iter().filter(|it| it.action == Action::Remove).count(), intent.max_prune);
-    let mass_prune = match intent.scope {
-        PruneScope::WholeSource if options.force_prune => None,
-        PruneScope::WholeSource if intent.jobs.is_empty() && intent.variables.is_empty() => {
-            Some(BlockReason::RemovesEveryJob)
-        }
-        PruneScope::WholeSource => jobs_mass_prune
-            .or((count > limit).then_some(BlockReason::RemovesTooMany { count, limit })),
-        _ => None,
-    };
-    let older = options.newer_revision.clone().map(|applied| BlockReason::OlderCommit { applied });
-    let is_closed =
-        options.unattended_at.is_some_and(|now| !DeployWindow::allow(&intent.windows, now));
-    for change in &mut plan.variables {
-        let pruning = mass_prune.clone().filter(|_| change.action == Action::Remove);
-        let closed = is_closed.then_some(BlockReason::OutsideWindow);
-        let deferred = options.deferred.contains(&change.name()).then_some(BlockReason::Deferred);
-        change.blocked_by =
-            change.blocked_by.take().or(older.clone()).or(pruning).or(closed).or(deferred);
-    }
-    plan.variables.retain(|it| it.is_change() || it.blocked_by.is_none());
-}
-
-fn for_wanted(
+pub fn for_wanted(
     wanted: &WantedVariable,
-    seen: &SeenVariable,
     intent: &Intent,
+    observed: &Observed,
     options: &PlanOptions,
-) -> Option<VariableChange> {
-    let owner = seen.record.as_ref().map(|record| &record.owner);
+) -> Step {
+    let (key, file_hash, nothing) = (wanted.key(), wanted.file_hash(), SeenVariable::default());
+    let seen = observed.variables.get(&key).unwrap_or(&nothing);
+    let record = seen.record.as_ref();
     let old = if seen.index == 0 { Some(&Items::new()) } else { seen.items.as_ref() };
-    let keys = match seen.record.as_ref().is_some_and(|it| it.proves_in_sync(wanted, seen.index)) {
+    let is_proven = record.is_some_and(|it| it.proves_in_sync(&file_hash, seen.index));
+    let keys = match is_proven {
         true => Some(KeyChanges::default()),
-        false => old.zip(wanted.items.as_ref()).map(|(old, new)| KeyChanges::between(old, new)),
+        false => old.zip(wanted.items.as_ref()).map(|(old, new)| key_changes(old, new)),
     };
-    let is_same = seen.index != 0 && keys == Some(KeyChanges::default());
-    let WantedVariable { namespace, path, file, prune, encrypted, .. } = wanted.clone();
-    let record = VariableRecord {
-        owner: intent.owner.clone(),
-        namespace,
-        path,
-        file,
-        prune,
-        file_hash: wanted.file_hash(),
-        written_index: if is_same { seen.index } else { 0 },
-        index: seen.record.as_ref().map_or(0, |it| it.index),
-    };
+    // Another run's write may still be on its way. Writing again makes its compare-and-set fail.
+    let overtakes = record
+        .is_some_and(|it| it.removing || (it.written_index == 0 && it.file_hash != file_hash));
+    let is_same = seen.index != 0 && keys == Some(KeyChanges::default()) && !overtakes;
+    let is_own = record.is_some_and(|it| it.owner == intent.owner);
     let action = match () {
         () if seen.index == 0 => Action::Create,
         () if !is_same => Action::Update,
-        () if seen.record.as_ref() == Some(&record) => return None,
-        () if owner == Some(&intent.owner) => Action::UpdateRecord,
+        () if is_own => Action::UpdateRecord,
         () => Action::Adopt,
     };
-    let has_drifted = seen
-        .record
-        .as_ref()
-        .is_some_and(|it| it.written_index != 0 && it.file_hash == record.file_hash);
-    let blocked_by = match owner {
-        Some(other) if *other != intent.owner => (options.adopt_from.as_ref() != Some(other))
-            .then(|| BlockReason::OtherOwner(other.clone())),
-        None => (seen.index != 0 && !options.adopt).then_some(BlockReason::NoOwner),
-        Some(_) => {
-            (has_drifted && !is_same && !wanted.self_heal && options.unattended_at.is_some())
-                .then_some(BlockReason::NoSelfHeal)
-        }
+    let WantedVariable { namespace, path, file, prune, encrypted, items, .. } = wanted.clone();
+    let claim = VariableTransition::Claim(VariableRecord {
+        owner: intent.owner.clone(),
+        namespace,
+        path,
+        file: file.clone(),
+        prune,
+        file_hash: file_hash.clone(),
+        written_index: if is_same { seen.index } else { 0 },
+        ..VariableRecord::default()
+    });
+    let has_new_policy = is_own && record.is_some_and(|it| (&it.file, it.prune) != (&file, prune));
+    let policy = has_new_policy.then_some(VariableTransition::SetPolicy { file, prune });
+    let (upkeep, opening) = match action {
+        Action::UpdateRecord if !is_proven => (Some(claim), None),
+        Action::UpdateRecord => (policy, None),
+        _ => (policy, Some(claim)),
     };
-    Some(VariableChange {
-        action,
-        keys,
+    let redact = |text: &dyn std::fmt::Display| options.redactor.redact(text);
+    let blocked_by = match (observed.unreadable_at(&VariableRecord::variable_for(&key)), record) {
+        (Some(unreadable), _) => Some(BlockReason::UnreadableRecord(redact(&unreadable.error))),
+        (_, Some(VariableRecord { owner, .. })) => {
+            options.is_foreign(owner, &intent.owner).then(|| BlockReason::OtherOwner(redact(owner)))
+        }
+        (_, None) => (seen.index != 0 && !options.adopt).then_some(BlockReason::NoOwner),
+    };
+    let has_drifted =
+        is_own && record.is_some_and(|it| it.written_index != 0 && it.file_hash == file_hash);
+    let record = RecordWrites { seen: record.cloned(), upkeep: Vec::from_iter(upkeep), opening };
+    let change = Change::Variable(VariableChange { record, keys, encrypted, items }.into());
+    Step {
+        hash: Some(file_hash),
+        cause: if has_drifted { Cause::Drift } else { Cause::Source },
         blocked_by,
         seen_index: seen.index,
-        seen_record: seen.record.clone(),
-        record,
-        encrypted,
-    })
+        ..Step::new(key, &wanted.file, action, change)
+    }
 }
 
-fn for_unwanted(
-    seen: &SeenVariable,
+pub fn for_unwanted(
+    record: &VariableRecord,
     intent: &Intent,
+    observed: &Observed,
+    options: &PlanOptions,
     warnings: &mut Vec<String>,
-) -> Option<VariableChange> {
-    let record = seen.record.clone().filter(|it| it.owner == intent.owner)?;
-    let is_wanted = intent
-        .variables
-        .iter()
-        .any(|it| it.namespace == record.namespace && it.path == record.path);
-    let action = match intent.scope {
-        _ if is_wanted => return None,
-        PruneScope::OneFile | PruneScope::Destroy { file: Some(_) } => return None,
-        _ if seen.index == 0 => Action::DeleteRecord,
-        PruneScope::WholeSource if !record.prune => {
-            let path = &record.path;
-            warnings.push(format!(
-                "the variable {path} has no `secret` block any more, \
-                 and is kept because of prune = false"
-            ));
-            return None;
+) -> Step {
+    let (key, nothing) = (record.key(), SeenVariable::default());
+    let seen = observed.variables.get(&key).unwrap_or(&nothing);
+    let is_destroying = intent.scope == Scope::Destroy;
+    let is_pending = !is_destroying && record.written_index == 0;
+    let mut upkeep = Vec::new();
+    let action = match seen.index {
+        // A slower run may still create the variable, and it must then have an owner.
+        0 if is_pending && may_still_land(record.stamp, options) => {
+            upkeep.extend((!record.removing).then_some(VariableTransition::BeginRemoval));
+            Action::UpdateRecord
         }
-        _ => Action::Remove,
+        0 => Action::DeleteRecord,
+        _ if record.prune || is_destroying => Action::Remove,
+        _ => {
+            warnings.push(format!(
+                "the variable {} has no `secret` block any more, \
+                 and is kept because of prune = false",
+                record.path
+            ));
+            Action::UpdateRecord
+        }
     };
-    Some(VariableChange {
-        action,
-        keys: seen.items.as_ref().map(|old| KeyChanges::between(old, &Items::new())),
-        blocked_by: None,
-        seen_index: seen.index,
-        seen_record: Some(record.clone()),
-        record,
-        encrypted: String::new(),
-    })
+    if action == Action::Remove && !is_destroying {
+        let wanted = intent.jobs.iter().map(|(job, wanted)| (job, &wanted.job));
+        let is_kept = |job: &JobKey| {
+            !intent.jobs.contains_key(job)
+                && observed
+                    .records
+                    .get(job)
+                    .is_some_and(|it| !it.policy.prune || intent.protects(job))
+        };
+        let kept =
+            observed.details.iter().filter(|it| is_kept(it.0)).map(|(job, it)| (job, &it.job));
+        for (job, _) in wanted.chain(kept).filter(|(_, job)| needs::names(job, &key)) {
+            warnings.push(format!("{key} is removed, though a template of {job} still names it"));
+        }
+    }
+    let opening = (action != Action::UpdateRecord).then_some(VariableTransition::BeginRemoval);
+    let change = VariableChange {
+        record: RecordWrites { seen: Some(record.clone()), upkeep, opening },
+        keys: seen.items.as_ref().map(|old| key_changes(old, &Items::new())),
+        ..VariableChange::default()
+    };
+    let change = Change::Variable(change.into());
+    Step { seen_index: seen.index, ..Step::new(key, &record.file, action, change) }
 }
 
-/// The variables of a cluster that has exactly what `intent` asks for.
-pub(super) fn as_if_applied(intent: &Intent) -> SeenVariables {
-    let seen = |wanted: &WantedVariable| {
-        let change = for_wanted(wanted, &SeenVariable::default(), intent, &PlanOptions::default());
-        let record = change.map(|it| VariableRecord { written_index: 1, ..it.record });
-        (
-            (wanted.namespace.clone(), wanted.path.clone()),
-            SeenVariable { record, index: 1, items: wanted.items.clone() },
-        )
-    };
-    intent.variables.iter().map(seen).collect()
+fn key_changes(old: &Items, new: &Items) -> KeyChanges {
+    let only_in =
+        |a: &Items, b: &Items| a.keys().filter(|key| !b.contains_key(*key)).cloned().collect();
+    let changed = new.iter().filter(|(key, value)| old.get(*key).is_some_and(|it| it != *value));
+    KeyChanges {
+        added: only_in(new, old),
+        changed: changed.map(|(key, _)| key.clone()).collect(),
+        removed: only_in(old, new),
+    }
 }

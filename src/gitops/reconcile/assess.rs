@@ -1,7 +1,7 @@
 //! Works out how a job's submitted version is doing from one read of the job. The same rules apply
 //! to Nomad and to the embedded agent.
 
-use super::{Amount, Progress};
+use super::event::{Amount, Progress};
 use crate::api::JobSummary;
 use crate::api::client::{Client, ClientResult};
 use crate::model::{
@@ -17,6 +17,8 @@ const PROMPT_REPLACEMENT: Nanos = Nanos::from_secs(10);
 pub enum Goal {
     /// The version with this `JobModifyIndex` is healthy, or has succeeded.
     Version(u64),
+    /// The job's current version is healthy, or has succeeded. The job is only looked at.
+    Healthy,
     /// Nothing of the job runs.
     Stopped,
 }
@@ -65,13 +67,16 @@ impl JobView {
         } else {
             JobSummary::default()
         };
-        Ok(Self {
-            job,
-            evaluations,
-            deployments,
-            summary,
-            allocations: client.allocations(key).await?,
-        })
+        let allocations = client.allocations(key).await?;
+        // A summary does not name its version, and says "finished" of a job that has just been
+        // stopped. It counts only if the job is still the one that was read.
+        if summary.outcome.as_ref().is_some_and(|outcome| outcome.finished) {
+            let index = |job: &Option<Job>| job.as_ref().map(Job::job_modify_index);
+            if index(&client.job(key).await?) != index(&job) {
+                return Box::pin(Self::read(client, key)).await;
+            }
+        }
+        Ok(Self { job, evaluations, deployments, summary, allocations })
     }
 
     /// The newest deployment of the version that has this `JobModifyIndex`.
@@ -82,7 +87,20 @@ impl JobView {
     }
 
     pub fn rollout_status(&self, goal: &Goal) -> RolloutStatus<'_> {
-        let Goal::Version(index) = *goal else { return self.removal_status() };
+        let index = match (goal, &self.job) {
+            (Goal::Stopped, _) => return self.removal_status(),
+            (Goal::Version(index), _) => *index,
+            (Goal::Healthy, Some(job)) if !job.is_stopped() => job.job_modify_index(),
+            (Goal::Healthy, _) => {
+                let cause = "it has been stopped".to_owned();
+                return RolloutStatus::Failed {
+                    cause,
+                    alloc: None,
+                    transient: false,
+                    rollout: None,
+                };
+            }
+        };
         let rollout = self.rollout_of(index);
         if let Some(failed) = rollout.filter(|rollout| rollout.status == DeploymentStatus::Failed) {
             return self.failed_rollout_status(failed);
@@ -197,7 +215,11 @@ impl JobView {
             given_up.map(Allocation::failure_reason).or(known.and_then(|it| it.failure.clone()))
         {
             // Trying again would also run again what has succeeded.
-            let transient = succeeded == 0 && given_up.is_some_and(has_transient_cause);
+            let has_run =
+                |it: &Allocation| it.task_states.values().any(|it| it.started_at.is_some());
+            let mut others = current.iter().copied().filter(|it| !has_failed(it));
+            let transient =
+                succeeded == 0 && !others.any(has_run) && given_up.is_some_and(has_transient_cause);
             return RolloutStatus::Failed { cause, alloc: given_up, transient, rollout: None };
         }
         let wanted = match job.kind().is_system() {
@@ -233,15 +255,9 @@ impl JobView {
         job: &Job,
         rollout: Option<&'a Deployment>,
     ) -> RolloutStatus<'a> {
-        let current = self.current(job);
-        let gates =
-            |group: &str| rollout.is_some_and(|rollout| rollout.task_groups.contains_key(group));
+        // A rollout that has succeeded says nothing about now, so every allocation is looked at.
+        let open = self.current(job);
         let active = rollout.filter(|rollout| rollout.status != DeploymentStatus::Successful);
-        let open: Vec<_> = current
-            .iter()
-            .copied()
-            .filter(|it| active.is_some() || !gates(&it.task_group))
-            .collect();
         let is_final = |alloc: &Allocation| {
             replacement_delay(job, alloc).is_none_or(|it| it > PROMPT_REPLACEMENT)
         };
@@ -260,12 +276,16 @@ impl JobView {
         if let Some(rollout) = active {
             return active_rollout_status(rollout, &open);
         }
-        let ungated = job.task_groups.iter().filter(|group| !gates(&group.name));
         let wanted = if job.kind().is_system() {
             open.len() as u32
         } else {
-            ungated.map(TaskGroup::count).sum()
+            job.task_groups.iter().map(TaskGroup::count).sum()
         };
+        // Its allocations have ended and been collected, so a wait would only run out of time.
+        if wanted > 0 && rollout.is_some() && self.allocations.is_empty() {
+            let cause = "all of its allocations have ended".to_owned();
+            return RolloutStatus::Failed { cause, alloc: None, transient: false, rollout: None };
+        }
         let done = open.iter().copied().filter(|alloc| alloc.is_up()).count() as u32;
         let leaving: Vec<_> =
             self.allocations.iter().filter(|it| !it.is_wanted() && !it.has_ended()).collect();
@@ -278,7 +298,11 @@ impl JobView {
         } else if !leaving.is_empty() {
             RolloutStatus::Working(stopping(&leaving))
         } else {
-            let state = if wanted == 0 && rollout.is_some() {
+            let gates = |rollout: &Deployment| {
+                let mut groups = job.task_groups.iter().filter(|group| group.count() > 0);
+                groups.all(|group| rollout.task_groups.contains_key(&group.name))
+            };
+            let state = if rollout.is_some_and(gates) {
                 "healthy"
             } else if wanted == 0 {
                 "scaled to zero"
@@ -360,7 +384,5 @@ pub fn delay_reason<'a>(allocs: impl Iterator<Item = &'a Allocation>) -> Option<
     let events = alloc.task_states.values().filter_map(|task| task.events.last());
     let driver =
         events.filter(|event| event.kind == TaskEventKind::Driver).max_by_key(|event| event.time);
-    let message = driver.map_or(&alloc.client_description, |event| &event.display_message);
-    // "running" describes the allocation, but explains no delay.
-    Some(message.clone()).filter(|message| !message.is_empty() && message != "running")
+    driver.map(|event| &*event.display_message).or(alloc.delay_description()).map(str::to_owned)
 }

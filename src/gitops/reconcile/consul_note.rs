@@ -1,6 +1,6 @@
 //! Warns the user when the agent itself answers what a job asks of Consul.
 
-use super::ClusterReader;
+use super::reader::ClusterReader;
 use crate::gitops::plan::Plan;
 use crate::model::Job;
 
@@ -15,14 +15,9 @@ fn uses_consul(job: &Job) -> bool {
     })
 }
 
-/// Adds the warning once, however many of the submitted jobs use Consul.
-pub async fn add_to(plan: &mut Plan, reader: &dyn ClusterReader) {
-    let is_due = plan
-        .unblocked()
-        .filter(|it| it.submits())
-        .filter_map(|it| it.spec.as_ref())
-        .any(uses_consul);
-    if is_due && reader.emulates_consul().await {
-        plan.warnings.push(NOTE.to_owned());
-    }
+/// Gives the warning once, however many of the submitted jobs use Consul.
+pub async fn consul_note(reader: &dyn ClusterReader, plan: &Plan) -> Option<&'static str> {
+    let submitted = plan.unblocked().filter(|step| step.submits());
+    let is_due = submitted.filter_map(|step| step.job()?.spec.as_ref()).any(uses_consul);
+    (is_due && reader.emulates_consul().await).then_some(NOTE)
 }

@@ -2,7 +2,8 @@
 
 use crate::api::client::ClientError;
 use crate::api::record::RecordError;
-use crate::model::JobKey;
+use crate::gitops::sops;
+use crate::model::{JobKey, JobKind, Redacted, Redactor};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ReconcileError {
@@ -10,8 +11,86 @@ pub enum ReconcileError {
     Client(#[from] ClientError),
     #[error(transparent)]
     Record(#[from] RecordError),
-    #[error("the target does not accept {job}: {why}")]
-    Rejected { job: JobKey, why: String },
+    #[error(transparent)]
+    Decrypt(#[from] sops::Error),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+}
+
+/// A request that trueup itself turns down.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Refusal {
     #[error("--retry {0}: the source has no such job")]
     UnknownRetry(String),
+    #[error("{file} gives no job, and {owner} owns none that came from it")]
+    NothingToDestroy { file: String, owner: String },
+    #[error("{job} is running, but {owner} does not own it")]
+    NotOwnedBy { job: JobKey, owner: String },
+    #[error("there is no job {0}")]
+    NoJob(JobKey),
+    #[error("no source owns {0}, so nothing reconciles it")]
+    Unmanaged(JobKey),
+    #[error("{0} has no canaries to promote")]
+    NoCanaries(JobKey),
+    #[error("the canaries of {0} are not all healthy yet")]
+    CanariesNotReady(JobKey),
+    #[error("{0} is at version {1} already")]
+    AtVersionAlready(JobKey, u64),
+    #[error("{0} has no version {1}; `trueup history` lists those that are kept")]
+    NoSuchVersion(JobKey, u64),
+    #[error("{0} has no earlier stable version; `trueup history` lists those that are kept")]
+    NoStableVersion(JobKey),
+    #[error("{0} is a {1} job, and only batch jobs are run")]
+    NotBatch(JobKey, JobKind),
+    #[error("{0} is stopped")]
+    Stopped(JobKey),
+    #[error("{0} is not parameterized, so it takes no meta or payload")]
+    NotParameterized(JobKey),
+    #[error("{0} is running already")]
+    AlreadyRunning(JobKey),
+    #[error("nothing of {0} is running")]
+    NothingRunning(JobKey),
+}
+
+/// An error as it may be shown. The target's messages can quote a job, and so its secrets.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct PassError {
+    pub kind: ErrorKind,
+    pub message: Redacted,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ErrorKind {
+    /// The target cannot be reached, or refuses access.
+    Unreachable,
+    /// The input is at fault.
+    Invalid,
+    /// Somebody else owns the resource, or has changed it meanwhile.
+    Conflict,
+    Unexpected,
+}
+
+impl From<&ClientError> for ErrorKind {
+    fn from(error: &ClientError) -> Self {
+        match error {
+            ClientError::Unreachable { .. } | ClientError::Denied { .. } => Self::Unreachable,
+            ClientError::NotFound(_) | ClientError::Rejected(_) => Self::Invalid,
+            ClientError::Conflict => Self::Conflict,
+            ClientError::Unexpected { .. } => Self::Unexpected,
+        }
+    }
+}
+
+impl PassError {
+    pub fn new(error: impl Into<ReconcileError>, redactor: &Redactor) -> Self {
+        let error = error.into();
+        let kind = match &error {
+            ReconcileError::Client(error) => error.into(),
+            ReconcileError::Record(_) => ErrorKind::Unexpected,
+            ReconcileError::Refused(Refusal::NotOwnedBy { .. }) => ErrorKind::Conflict,
+            ReconcileError::Decrypt(_) | ReconcileError::Refused(_) => ErrorKind::Invalid,
+        };
+        Self { kind, message: redactor.redact(error) }
+    }
 }

@@ -1,42 +1,113 @@
-//! The events that the reconciler emits while it works, and the result of each step.
+//! The events that the reconciler emits while it works, and the result of each step. All of their
+//! text is [`Redacted`].
 
+use std::fmt::{self, Display};
 use std::sync::Arc;
 
-use crate::api::client::ClientError;
+use super::error::PassError;
 use crate::gitops::plan::{Action, BlockReason, Cause};
-use crate::model::{JobKey, Nanos, Time};
+use crate::model::{DEFAULT_NAMESPACE, Nanos, Redacted, Redactor, ResourceKey, ResourceKind, Time};
 
-/// Receives each event as it happens.
-pub type Events = Arc<dyn Fn(Event) + Send + Sync>;
+/// Where events go as they happen, and the redactor that their text passes through.
+#[derive(Clone)]
+pub struct Events {
+    sink: Arc<dyn Fn(Event) + Send + Sync>,
+    pub redactor: Redactor,
+}
+
+impl Events {
+    pub fn new(redactor: Redactor, sink: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        Self { sink: Arc::new(sink), redactor }
+    }
+
+    pub fn send(&self, event: Event) {
+        (self.sink)(event);
+    }
+
+    pub fn info(&self, text: impl Display) {
+        self.send(Event::Info(self.redactor.redact(text)));
+    }
+
+    pub fn warn(&self, text: impl Display) {
+        self.send(Event::Warning(self.redactor.redact(text)));
+    }
+}
 
 #[derive(Clone, Debug)]
 pub enum Event {
-    Info(String),
-    Warning(String),
+    Info(Redacted),
+    Warning(Redacted),
     /// A write is about to be made.
     Acting {
-        job: JobKey,
+        subject: Subject,
         action: Action,
         cause: Cause,
         revision: Option<String>,
     },
-    /// This replaces the job's earlier progress.
+    /// This replaces the subject's earlier progress.
     Progress {
-        job: JobKey,
-        progress: Progress,
+        subject: Subject,
+        progress: Progress<Redacted>,
     },
     Finished(Report),
-    /// The job is no longer waited for, because a newer pass takes over.
-    Dropped(JobKey),
+    /// The subject is no longer waited for, because another plan takes over.
+    Dropped(Subject),
 }
 
-/// What a job is waiting for.
+/// The resource that an event is about. Its name can be computed from a secret just as a value can.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Subject {
+    key: ResourceKey,
+    /// A job's id, or another resource's kind and name.
+    pub label: Redacted,
+    pub namespace: Redacted,
+}
+
+impl Subject {
+    pub fn new(key: impl Into<ResourceKey>, redactor: &Redactor) -> Self {
+        let key = key.into();
+        let namespace = match &*key.namespace {
+            DEFAULT_NAMESPACE => Redactor::default().redact(DEFAULT_NAMESPACE),
+            named => redactor.redact(named),
+        };
+        Self { label: redactor.redact(key.label()), namespace, key }
+    }
+
+    pub fn kind(&self) -> ResourceKind {
+        self.key.kind
+    }
+
+    pub fn is(&self, key: &ResourceKey) -> bool {
+        self.key == *key
+    }
+
+    pub(in crate::gitops) fn key(&self) -> &ResourceKey {
+        &self.key
+    }
+}
+
+impl Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.namespace {
+            DEFAULT_NAMESPACE => f.pad(&self.label),
+            namespace => f.pad(&format!("{namespace}/{}", self.label)),
+        }
+    }
+}
+
+impl fmt::Debug for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
+}
+
+/// What a job is waiting for. It is worked out with plain text, and redacted to be shown.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Progress {
-    pub doing: String,
+pub struct Progress<Text = String> {
+    pub doing: Text,
     pub amount: Option<Amount>,
     /// Why it is not further along.
-    pub detail: Option<String>,
+    pub detail: Option<Text>,
     /// It is set if this wait has an earlier deadline than the whole command.
     pub gives_up_at: Option<Time>,
 }
@@ -46,6 +117,14 @@ impl Progress {
         Self { doing: doing.into(), ..Self::default() }
     }
 
+    pub fn redacted(self, redactor: &Redactor) -> Progress<Redacted> {
+        let Self { doing, amount, detail, gives_up_at } = self;
+        let detail = detail.map(|detail| redactor.redact(detail));
+        Progress { doing: redactor.redact(doing), amount, detail, gives_up_at }
+    }
+}
+
+impl<Text: Display> Progress<Text> {
     /// The progress in words, without the figures that change from moment to moment.
     pub fn reason(&self) -> String {
         let count = match &self.amount {
@@ -65,10 +144,10 @@ pub enum Amount {
     Bytes { done: u64, total: Option<u64> },
 }
 
-/// The result of one job's step, and how long it took.
+/// The result of one step, and how long it took.
 #[derive(Clone, Debug)]
 pub struct Report {
-    pub job: JobKey,
+    pub subject: Subject,
     pub result: RolloutResult,
     pub took: Nanos,
 }
@@ -77,23 +156,30 @@ pub struct Report {
 #[derive(Clone, Debug)]
 pub enum RolloutResult {
     /// It holds the state that was seen, such as "healthy at version 3".
-    Done(String),
+    Done(Redacted),
     /// The job was submitted, and nobody has waited for the outcome.
     Detached,
     Blocked(BlockReason),
-    /// The job that this one comes after did not succeed.
+    /// The step that this one comes after did not succeed.
     Skipped {
-        after: JobKey,
+        after: Subject,
+    },
+    /// A job that this step comes after is not healthy now. `state` is how the wait for it ended.
+    NotReady {
+        after: Subject,
+        state: Box<Self>,
     },
     AwaitsPromotion,
-    Unplaced(String),
+    Unplaced(Redacted),
     Failed(Box<RolloutFailure>),
-    /// Somebody else wrote to the job.
+    /// Somebody else wrote between the plan and this step, which has changed nothing.
+    Outdated,
+    /// Somebody else wrote to the resource after this step had.
     Superseded,
     /// This and `Interrupted` hold what the step was waiting for.
-    TimedOut(String),
-    Interrupted(String),
-    Error(ClientError),
+    TimedOut(Redacted),
+    Interrupted(Redacted),
+    Error(PassError),
 }
 
 impl RolloutResult {
@@ -108,8 +194,10 @@ impl RolloutResult {
         match self {
             Self::Done(_) | Self::Detached | Self::Skipped { .. } | Self::AwaitsPromotion => false,
             Self::Blocked(reason) => reason.is_guard(),
+            Self::NotReady { state, .. } => state.is_failure(),
             Self::Unplaced(_)
             | Self::Failed(_)
+            | Self::Outdated
             | Self::Superseded
             | Self::TimedOut(_)
             | Self::Interrupted(_)
@@ -120,11 +208,11 @@ impl RolloutResult {
 
 #[derive(Clone, Debug, Default)]
 pub struct RolloutFailure {
-    pub cause: String,
+    pub cause: Redacted,
     /// The cause lies outside the spec, such as a registry that is down, so a retry may succeed.
     pub transient: bool,
     /// The last lines of the task's log, each stream under its name.
-    pub logs: Vec<(&'static str, Vec<String>)>,
+    pub logs: Vec<(&'static str, Vec<Redacted>)>,
     /// How the automatic revert went, if there was one.
     pub revert: Option<RolloutResult>,
 }

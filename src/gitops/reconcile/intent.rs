@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::ReconcileError;
+use super::error::Refusal;
 use crate::api::record::Commit;
-use crate::gitops::plan::{Intent, Observed, PlanOptions, PruneScope, WantedJob};
-use crate::gitops::source::{LoadedJob, LoadedSource, Revision, SkipReason};
-use crate::model::{JobKey, Secrets, Time};
+use crate::gitops::plan::{
+    History, Intent, Items, MovedFrom, PlanOptions, Scope, WantedJob, WantedVariable,
+};
+use crate::gitops::sops;
+use crate::gitops::source::{self, LoadedJob, LoadedSource, Revision, SkipReason};
+use crate::model::{JobKey, Redactor, Relation, Secrets};
 
 pub fn intent_of(desired: &LoadedSource) -> Intent {
     let wanted = |it: &LoadedJob| WantedJob {
@@ -17,6 +20,10 @@ pub fn intent_of(desired: &LoadedSource) -> Intent {
         after: it.after.clone(),
         self_heal: it.self_heal,
         autoscaled: it.autoscaled.clone(),
+        moved_from: it
+            .moved_from
+            .clone()
+            .map(|source::MovedFrom { job, spec_hash }| MovedFrom { job, spec_hash }),
     };
     let Revision { commit, dirty, author, subject, .. } = &desired.revision;
     let passed_over = desired.skipped.iter();
@@ -36,7 +43,7 @@ pub fn intent_of(desired: &LoadedSource) -> Intent {
         variables: desired
             .secret_files
             .iter()
-            .map(|it| crate::gitops::plan::WantedVariable {
+            .map(|it| WantedVariable {
                 namespace: it.namespace.clone(),
                 path: it.path.clone(),
                 file: it.file.clone(),
@@ -48,9 +55,25 @@ pub fn intent_of(desired: &LoadedSource) -> Intent {
             .collect(),
         max_prune: desired.settings.max_prune,
         windows: desired.settings.windows.clone(),
-        scope: if desired.is_whole_source { PruneScope::WholeSource } else { PruneScope::OneFile },
+        scope: if desired.only_file.is_some() { Scope::OneFile } else { Scope::WholeSource },
+        only_file: desired.only_file.clone(),
+        namespace: desired.namespace.clone(),
+        protected: desired.settings.protected_jobs(),
         secrets: Secrets::from_iter(desired.jobs.iter().map(|it| &it.secrets)),
     }
+}
+
+impl History for Revision {
+    fn relation_to(&self, other: &str) -> Relation {
+        Revision::relation_to(self, other)
+    }
+}
+
+/// A stored plan or revision holds only the encrypted file. Its values are masked from now on.
+pub fn decrypt(file: &str, encrypted: &str, redactor: &Redactor) -> Result<Items, sops::Error> {
+    let items = sops::decrypt(file, encrypted, &sops::Keys::from_environment())?.into_items();
+    redactor.learn(|secrets| secrets.hide_in_messages(items.values().cloned()));
+    Ok(items)
 }
 
 /// The guards that the user has lifted.
@@ -64,42 +87,22 @@ pub struct GuardOverrides {
 }
 
 impl GuardOverrides {
-    /// Without `revision`, there is no check that the commit is older than one already applied.
-    pub fn options(
-        &self,
-        intent: &Intent,
-        observed: &Observed,
-        revision: Option<&Revision>,
-    ) -> Result<PlanOptions, ReconcileError> {
-        let owned = observed.records.values().filter(|record| record.owner == intent.owner);
-        let applied: BTreeSet<_> = owned
-            .filter_map(|record| Some((record.revision.as_ref()?, record.committed)))
-            .collect();
-        // A pipeline that is run again may have a clone without the later commit. Then the commit
-        // times are compared instead.
-        let is_older = |own: &Revision, (id, committed): &(&String, Option<Time>)| {
-            own.is_ancestor_of(id).unwrap_or(own.committed.is_some() && own.committed < *committed)
-        };
-        let revision = revision.filter(|_| !self.allow_older);
-        let newer = applied.iter().find(|it| revision.is_some_and(|own| is_older(own, it)));
-        Ok(PlanOptions {
-            retry: self.jobs_to_retry(intent)?,
-            adopt: self.adopt,
-            adopt_from: self.adopt_from.clone(),
-            force_prune: self.force_prune,
-            newer_revision: newer.map(|(id, _)| (*id).clone()),
-            ..PlanOptions::default()
-        })
-    }
-
-    pub fn jobs_to_retry(&self, intent: &Intent) -> Result<BTreeSet<JobKey>, ReconcileError> {
+    pub fn options(&self, intent: &Intent) -> Result<PlanOptions, Refusal> {
         let find = |name: &String| {
-            let jobs = || intent.jobs.keys();
+            let selected = intent.jobs.iter().filter(|(_, it)| intent.selects(&it.file));
+            let jobs = || selected.clone().map(|(job, _)| job);
             let found = jobs()
                 .find(|job| job.to_string() == *name)
                 .or_else(|| jobs().find(|job| job.id == *name));
-            found.cloned().ok_or_else(|| ReconcileError::UnknownRetry(name.clone()))
+            found.cloned().ok_or_else(|| Refusal::UnknownRetry(name.clone()))
         };
-        self.retry.iter().map(find).collect()
+        Ok(PlanOptions {
+            retry: self.retry.iter().map(find).collect::<Result<BTreeSet<JobKey>, _>>()?,
+            adopt: self.adopt,
+            adopt_from: self.adopt_from.clone(),
+            force_prune: self.force_prune,
+            allow_older: self.allow_older,
+            ..PlanOptions::default()
+        })
     }
 }

@@ -25,9 +25,7 @@ pub async fn nodes_missing(client: &Client, job: &JobKey) -> ClientResult<Vec<St
     let nodes = client.node_summaries().await.unwrap_or_default();
     let is_closed = |alloc: &Allocation| {
         let node = nodes.iter().find(|node| node.id == alloc.node_id);
-        node.map_or(!nodes.is_empty(), |it| {
-            it.status != "ready" || it.scheduling_eligibility != "eligible"
-        })
+        node.map_or(!nodes.is_empty(), |it| !it.is_ready_and_eligible())
     };
     Ok(gone
         .into_iter()

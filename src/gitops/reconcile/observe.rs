@@ -1,151 +1,245 @@
 //! Reads as much of a cluster as a plan needs. Jobs that are in sync cost no request of their own.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
 
-use super::{ClusterReader, ReconcileError};
-use crate::api::PreviewRequest;
-use crate::api::client::ClientResult;
-use crate::api::record::{JobPhase, JobRecord};
-use crate::gitops::plan::{self, Action, Fit, Intent, Observed, Plan};
-use crate::model::{JobKey, JobKind, explain_placement_failures};
+use super::error::ReconcileError;
+use super::reader::ClusterReader;
+use crate::api::client::{ClientError, ClientResult};
+use crate::api::record::{JobPhase, JobRecord, Record, SourceRecord, VariableRecord, owner_in};
+use crate::gitops::plan::{Intent, Observed, Scope, SeenVariable, UnreadableRecord};
+use crate::model::{JobKey, ResourceKey, Variable};
+
+/// A plan from a torn read is still safe to execute, because every write is a compare-and-set.
+const MAX_REREADS: usize = 3;
 
 /// Remembers records between passes, and reads again only those that have changed.
 #[derive(Default)]
 pub struct Observer {
-    known: BTreeMap<(String, String), JobRecord>,
+    sources: Known<SourceRecord>,
+    jobs: Known<JobRecord>,
+    variables: Known<VariableRecord>,
+}
+
+/// Records by namespace and path.
+struct Known<R>(BTreeMap<(String, String), R>);
+
+impl<R> Default for Known<R> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
 }
 
 impl Observer {
+    /// An intent without an owner stands for every source, as `status` needs.
     pub async fn observe(
         &mut self,
         reader: &dyn ClusterReader,
         intent: &Intent,
     ) -> Result<Observed, ReconcileError> {
-        // Records are read before jobs. A job that is registered in between then looks newer than
-        // its record, which is checked, rather than missing, which would be acted on.
-        let records = self.records(reader).await?;
-        let keys = intent.jobs.keys().chain(records.keys());
-        let namespaces = std::collections::BTreeSet::from_iter(keys.map(|key| &*key.namespace));
-        try_join_all(namespaces.into_iter().map(|name| reader.check_visibility(name))).await?;
-        let jobs = reader.jobs().await?.into_iter().map(|stub| (stub.key(), stub)).collect();
-        let variables = super::variables::observe(reader, intent).await?;
-        let mut observed = Observed { jobs, records, variables, details: BTreeMap::new() };
-        let open: Vec<JobKey> = plan::needs_detail(intent, &observed).cloned().collect();
-        let is_unsettled =
-            |key| observed.records.get(key).is_some_and(|it| it.phase != JobPhase::Succeeded);
-        let details =
-            try_join_all(open.iter().map(|key| reader.detail(key, is_unsettled(key)))).await?;
-        for (key, detail) in open.into_iter().zip(details) {
-            match (detail, observed.jobs.get_mut(&key)) {
-                (Some(detail), Some(stub)) => {
-                    // The plan compares with this version, so this is the one that it may replace.
-                    (stub.job_modify_index, stub.stop) =
-                        (detail.job.job_modify_index(), detail.job.is_stopped());
-                    observed.details.insert(key, detail);
-                }
-                _ => drop(observed.jobs.remove(&key)),
+        let mut observed = self.read(reader, intent).await?;
+        for _ in 0..MAX_REREADS {
+            if !is_torn(reader, &observed).await? {
+                break;
             }
+            observed = self.read(reader, intent).await?;
         }
         Ok(observed)
     }
 
-    async fn records(
+    async fn read(
         &mut self,
         reader: &dyn ClusterReader,
-    ) -> Result<BTreeMap<JobKey, JobRecord>, ReconcileError> {
-        let listed = reader.records(self.known.is_empty()).await?;
-        let known = &self.known;
-        let read = listed.into_iter().map(|variable| async move {
-            let key = (variable.namespace.clone(), variable.path.clone());
-            let record = match known
-                .get(&key)
-                .filter(|record| record.index == variable.modify_index)
-            {
-                Some(record) => Some(record.clone()),
-                None if !variable.items.is_empty() => Some(JobRecord::from_variable(&variable)?),
-                None => reader
-                    .with_items(&variable)
-                    .await?
-                    .as_ref()
-                    .map(JobRecord::from_variable)
-                    .transpose()?,
-            };
-            Ok::<_, ReconcileError>(record.map(|record| (key, record)))
-        });
-        self.known = try_join_all(read).await?.into_iter().flatten().collect();
-        Ok(self.known.values().map(|record| (record.job.clone(), record.clone())).collect())
-    }
-
-    async fn warn_of_missing_allocations(
-        reader: &dyn ClusterReader,
         intent: &Intent,
-        plan: &mut Plan,
-    ) -> ClientResult<()> {
-        let system_jobs = intent.jobs.iter().filter(|(_, it)| it.job.kind() == JobKind::System);
-        let is_unchanged = |job: &&JobKey| {
-            plan.steps.iter().all(|step| step.job != **job || step.is_bookkeeping())
-        };
-        let jobs: Vec<_> = system_jobs.map(|(job, _)| job).filter(is_unchanged).collect();
-        let missing_allocations =
-            try_join_all(jobs.iter().map(|job| reader.nodes_missing(job))).await?;
-        for (job, nodes) in
-            jobs.iter().zip(missing_allocations).filter(|(_, nodes)| !nodes.is_empty())
-        {
-            plan.warnings.push(format!(
-                "{job} is unchanged, but its allocation is missing on {}",
-                nodes.join(", ")
-            ));
+    ) -> Result<Observed, ReconcileError> {
+        let is_for_all = intent.owner.is_empty();
+        let mut observed = Observed::default();
+        // The source's record is read first. If it names this run's commit already, every write
+        // that an older run may still make has been announced in the records that are read next.
+        let path = SourceRecord::path_of(&intent.owner);
+        let prefix = if is_for_all { SourceRecord::PATH_PREFIX } else { &path };
+        observed.sources = self.sources.read(reader, prefix, &mut observed.unreadable).await?;
+        if let Some(own) = observed.unreadable.pop().filter(|_| !is_for_all) {
+            return Err(own.error.into());
         }
-        Ok(())
-    }
+        // Records are read before jobs. A job that is registered in between then looks newer than
+        // its record, which is checked, rather than missing, which would be acted on.
+        let records = self.jobs.read(reader, JobRecord::PATH_PREFIX, &mut observed.unreadable);
+        observed.records = records.await?.into_iter().map(|it| (it.job.clone(), it)).collect();
+        let prefix = VariableRecord::PATH_PREFIX;
+        for record in self.variables.read(reader, prefix, &mut observed.unreadable).await? {
+            observed.variables.entry(record.key()).or_default().record = Some(record.clone());
+        }
+        let is_own = |record: &&JobRecord| is_for_all || record.policy.owner == intent.owner;
+        let keys =
+            intent.jobs.keys().chain(observed.records.values().filter(is_own).map(|it| &it.job));
+        let namespaces = BTreeSet::from_iter(keys.map(|key| &*key.namespace));
+        try_join_all(namespaces.into_iter().map(|name| reader.check_visibility(name))).await?;
+        observed.jobs = reader.jobs().await?.into_iter().map(|stub| (stub.key(), stub)).collect();
+        read_details(reader, intent, &mut observed).await?;
 
-    /// Asks the target's own scheduler whether the plan's changes fit.
-    pub async fn check_fit(
-        reader: &dyn ClusterReader,
-        intent: &Intent,
-        plan: &mut Plan,
-    ) -> Result<(), ReconcileError> {
-        super::consul_note::add_to(plan, reader).await;
-        Self::warn_of_missing_allocations(reader, intent, plan).await?;
-        let request = PreviewRequest {
-            register: plan
-                .unblocked()
-                .filter(|it| it.submits())
-                .filter_map(|it| it.spec.clone())
-                .collect(),
-            remove: plan
-                .unblocked()
-                .filter(|it| it.action == Action::Remove)
-                .map(|it| it.job.clone())
-                .collect(),
+        let is_in_doubt = |record: &JobRecord| {
+            record.attempt.runs_once
+                && record.attempt.phase == JobPhase::Submitting
+                && !observed.jobs.contains_key(&record.job)
         };
-        if request.register.is_empty() {
+        if observed.records.values().any(is_in_doubt) {
+            observed.latest_job_deletion = reader.latest_job_deletion().await?;
+        }
+        read_variables(reader, intent, &mut observed.variables).await?;
+        Ok(observed)
+    }
+}
+
+/// Whether another run has written to a resource after its record was read. The resource would then
+/// seem to have no owner or to have drifted, and its secret fields would not be known.
+async fn is_torn(reader: &dyn ClusterReader, observed: &Observed) -> ClientResult<bool> {
+    let jobs = observed.details.iter().filter_map(|(key, detail)| {
+        let index = observed.records.get(key).map_or(0, |record| record.stamp.index);
+        (detail.job.job_modify_index() > index).then(|| (JobRecord::variable_for(key), index))
+    });
+    let variables = observed.variables.iter().filter_map(|(key, seen)| {
+        let index = seen.record.as_ref().map_or(0, |record| record.stamp.index);
+        (seen.index > index).then(|| (VariableRecord::variable_for(key), index))
+    });
+    let newer = jobs.chain(variables).filter(|it| observed.unreadable_at(&it.0).is_none());
+    let newer = BTreeMap::from_iter(newer.map(|(at, index)| ((at.namespace, at.path), index)));
+    if newer.is_empty() {
+        return Ok(false);
+    }
+    let listed = reader.variables_under(Variable::RESERVED_PREFIX, false).await?;
+    Ok(listed.into_iter().any(|it| {
+        newer.get(&(it.namespace, it.path)).is_some_and(|index| *index != it.modify_index)
+    }))
+}
+
+impl<R: Record> Known<R> {
+    async fn read(
+        &mut self,
+        reader: &dyn ClusterReader,
+        prefix: &str,
+        unreadable: &mut Vec<UnreadableRecord>,
+    ) -> ClientResult<Vec<R>> {
+        let listed = reader.variables_under(prefix, self.0.is_empty()).await?;
+        let mut known = std::mem::take(&mut self.0);
+        let mut changed = Vec::new();
+        for variable in listed {
+            let key = (variable.namespace.clone(), variable.path.clone());
+            match known.remove(&key).filter(|it| it.stamp().index == variable.modify_index) {
+                Some(record) => drop(self.0.insert(key, record)),
+                None => changed.push(variable),
+            }
+        }
+        let with_items = async |variable: Variable| match variable.items.is_empty() {
+            true => reader.with_items(&variable).await,
+            false => Ok(Some(variable)),
+        };
+        for variable in
+            try_join_all(changed.into_iter().map(with_items)).await?.into_iter().flatten()
+        {
+            match R::from_variable(&variable) {
+                Ok(record) => drop(self.0.insert((variable.namespace, variable.path), record)),
+                Err(error) => {
+                    let (location, owner) = (variable.without_items(), owner_in(&variable));
+                    unreadable.push(UnreadableRecord { location, owner, error });
+                }
+            }
+        }
+        Ok(self.0.values().cloned().collect())
+    }
+}
+
+/// Reads in full the jobs whose record does not prove that they are in sync, and those that may be
+/// stopped or replaced.
+async fn read_details(
+    reader: &dyn ClusterReader,
+    intent: &Intent,
+    observed: &mut Observed,
+) -> ClientResult<()> {
+    let is_settled = |key: &JobKey| {
+        observed.records.get(key).is_none_or(|it| it.attempt.phase == JobPhase::Succeeded)
+    };
+    let wanted = BTreeSet::from_iter(intent.variables.iter().map(|it| it.key()));
+    let drops_a_variable = observed
+        .variable_records_of(&intent.owner)
+        .any(|it| it.prune && !wanted.contains(&it.key()));
+    let is_needed = |key: &&JobKey| {
+        let record = observed.records.get(key);
+        let is_intact = record.is_some_and(|it| {
+            it.attempt.baseline.job_index == observed.jobs[key].job_modify_index && is_settled(key)
+        });
+        match (intent.jobs.get(key), record) {
+            (Some(wanted), Some(record)) => {
+                // `--retry` submits an unchanged service again if nothing of it runs.
+                let is_down = !wanted.job.kind().is_batch()
+                    && observed.jobs[key].running() == 0
+                    && wanted.job.task_groups.iter().any(|group| group.count() > 0);
+                !is_intact
+                    || is_down
+                    || record.policy.owner != intent.owner
+                    || record.attempt.spec_hash != wanted.spec_hash
+                    || record.attempt.autoscaled != wanted.autoscaled_groups()
+            }
+            (Some(_), None) => true,
+            (None, Some(record)) if intent.owner.is_empty() => record.is_owned() && !is_intact,
+            (None, Some(record)) => {
+                let may_go = record.policy.prune
+                    || intent.scope == Scope::Destroy
+                    || drops_a_variable
+                    || intent.namesakes_of(key, &record.policy.file).next().is_some();
+                record.policy.owner == intent.owner && record.is_owned() && may_go
+            }
+            (None, None) => false,
+        }
+    };
+    let needed = Vec::from_iter(observed.jobs.keys().filter(is_needed).cloned());
+    let details =
+        try_join_all(needed.iter().map(|key| reader.detail(key, !is_settled(key)))).await?;
+    for (key, detail) in needed.into_iter().zip(details) {
+        match (detail, observed.jobs.get_mut(&key)) {
+            (Some(detail), Some(stub)) => {
+                // The plan compares with this version, so this is the one that it may replace.
+                (stub.job_modify_index, stub.stop) =
+                    (detail.job.job_modify_index(), detail.job.is_stopped());
+                observed.details.insert(key, detail);
+            }
+            _ => drop(observed.jobs.remove(&key)),
+        }
+    }
+    Ok(())
+}
+
+/// Reads the variables that the source wants or owns. Their items are read only if the record does
+/// not prove that they are in sync.
+async fn read_variables(
+    reader: &dyn ClusterReader,
+    intent: &Intent,
+    variables: &mut BTreeMap<ResourceKey, SeenVariable>,
+) -> ClientResult<()> {
+    let hashes = BTreeMap::from_iter(intent.variables.iter().map(|it| (it.key(), it.file_hash())));
+    hashes.keys().for_each(|key| _ = variables.entry(key.clone()).or_default());
+    let read = async |(key, seen): (&ResourceKey, &mut SeenVariable)| {
+        let (record, hash) = (seen.record.as_ref(), hashes.get(key));
+        if hash.is_none() && record.is_none_or(|it| it.owner != intent.owner) {
             return Ok(());
         }
-        let previews = reader.preview(request).await?;
-        let mut previews: BTreeMap<_, _> =
-            previews.into_iter().map(|it| (it.job.clone(), it)).collect();
-        for step in &mut plan.steps {
-            let (Some(preview), Some(spec)) = (previews.remove(&step.job), &step.spec) else {
-                continue;
-            };
-            if let Some(why) = preview.rejection {
-                return Err(ReconcileError::Rejected {
-                    job: preview.job,
-                    why: intent.secrets.redact(&why),
-                });
+        let listed = reader.variables_under(&key.name, false).await?;
+        let is_it = |it: &&Variable| (&it.namespace, &it.path) == (&key.namespace, &key.name);
+        let Some(found) = listed.iter().find(is_it) else { return Ok(()) };
+        seen.index = found.modify_index;
+        if record.zip(hash).is_some_and(|(record, hash)| record.proves_in_sync(hash, seen.index)) {
+            return Ok(());
+        }
+        match reader.with_items(found).await {
+            // A token that only plans need not be able to read secrets.
+            Err(ClientError::Denied { .. }) => {}
+            read => {
+                (seen.index, seen.items) =
+                    read?.map_or((0, None), |it| (it.modify_index, Some(it.items)))
             }
-            step.fit = match explain_placement_failures(
-                &preview.placement_failures,
-                spec.task_groups.len(),
-            ) {
-                _ if spec.is_launcher() => Fit::NotChecked,
-                why if why.is_empty() => Fit::Fits,
-                why => Fit::Unplaceable(intent.secrets.redact(&why)),
-            };
         }
         Ok(())
-    }
+    };
+    try_join_all(variables.iter_mut().map(read)).await.map(drop)
 }

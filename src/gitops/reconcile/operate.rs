@@ -1,82 +1,97 @@
 //! The operations that a user runs on one job by hand. They wait for the outcome as `apply` does.
 
-use super::{Goal, JobView, ReconcileError, RecordStore, RolloutResult, Waiter};
+use super::assess::{Goal, JobView};
+use super::error::{ReconcileError, Refusal};
+use super::event::RolloutResult;
+use super::observe::Observer;
+use super::records::{Applied, RecordStore};
+use super::stored_secrets::{learn_job_secrets, learn_variable_secrets};
+use super::wait::Waiter;
 use crate::api::DispatchRequest;
 use crate::api::client::{Client, ClientError};
-use crate::api::record::{JobPhase, JobRecord};
+use crate::api::record::{JobRecord, JobTransition};
+use crate::gitops::plan::{Intent, JobState};
 use crate::model::{Allocation, Job, JobKey};
 
 pub(super) type OperationResult<T = RolloutResult> = Result<T, ReconcileError>;
 
-pub(super) fn refuse<T>(why: String) -> OperationResult<T> {
-    Err(ClientError::Rejected(why).into())
-}
-
 impl Waiter {
-    pub(super) async fn current(&self, key: &JobKey) -> OperationResult<(Job, JobView)> {
-        let view = JobView::read(&self.client, key).await?;
-        match view.job.clone() {
-            Some(job) => Ok((job, view)),
-            None => refuse(format!("there is no job {key}")),
+    /// Reads the job and its record. These commands read no source, so this also learns the job's
+    /// secrets from the cluster.
+    pub(super) async fn current(
+        &self,
+        key: &JobKey,
+    ) -> OperationResult<(Job, JobView, Option<JobRecord>)> {
+        let (client, redactor) = (&self.client, &self.events.redactor);
+        let view = JobView::read(client, key).await?;
+        let job = view.job.clone().ok_or_else(|| Refusal::NoJob(key.clone()))?;
+        redactor.learn(|secrets| {
+            secrets.learn_from(&job);
+            secrets.keep_visible([&*key.id, &*key.namespace]);
+        });
+        learn_variable_secrets(client, redactor).await;
+        let record = match RecordStore(client).get(key).await {
+            // A token that may only restart or dispatch jobs has no rights on records.
+            Err(ReconcileError::Client(ClientError::Denied { .. }))
+                if !job.kind().is_batch() || job.is_launcher() =>
+            {
+                None
+            }
+            read => read?.filter(JobRecord::is_owned),
+        };
+        if let Some(record) = &record {
+            learn_job_secrets(client, record, redactor).await;
         }
+        Ok((job, view, record))
     }
 
     pub async fn promote(&self, key: &JobKey) -> OperationResult {
-        let (job, view) = self.current(key).await?;
+        let (job, view, record) = self.current(key).await?;
         let index = job.job_modify_index();
         let gated = view
             .rollout_of(index)
             .filter(|it| it.is_active() && it.task_groups.values().any(|it| it.awaits_promotion()));
         match gated {
-            None => return refuse(format!("{key} has no canaries to promote")),
+            None => return Err(Refusal::NoCanaries(key.clone()).into()),
             Some(rollout) if !rollout.canaries_are_ready() => {
-                return refuse(format!("the canaries of {key} are not all healthy yet"));
+                return Err(Refusal::CanariesNotReady(key.clone()).into());
             }
             Some(rollout) => self.client.promote(rollout).await?,
         }
-        Ok(self.wait_for_rollout(key, index, RecordStore(&self.client).get(key).await?).await)
+        Ok(self.wait_for_rollout(key, index, record).await)
     }
 
     /// Without `to`, goes back to the newest stable version that differs from the current one.
     pub async fn roll_back(&self, key: &JobKey, to: Option<u64>) -> OperationResult {
+        self.current(key).await?;
         let mut versions = self.client.versions(key).await?;
         versions.iter_mut().for_each(Job::canonicalize);
-        let Some((current, earlier)) = versions.split_first() else {
-            return refuse(format!("there is no job {key}"));
-        };
+        let (current, earlier) =
+            versions.split_first().ok_or_else(|| Refusal::NoJob(key.clone()))?;
         let is_good = |job: &&Job| {
             let is_proven = job.stable == Some(true)
                 || job.task_groups.iter().all(|group| group.update().is_none());
             is_proven && !job.is_stopped() && !crate::spec::diff::between(job, current).is_empty()
         };
+        let job = key.clone();
         let to_version = match to {
             Some(number) if number == current.version() => {
-                return refuse(format!("{key} is at version {number} already"));
+                Err(Refusal::AtVersionAlready(job, number))
             }
-            Some(number) => earlier.iter().find(|job| job.version() == number),
-            None => earlier.iter().find(is_good),
+            Some(number) => earlier
+                .iter()
+                .find(|it| it.version() == number)
+                .ok_or(Refusal::NoSuchVersion(job, number)),
+            None => earlier.iter().find(is_good).ok_or(Refusal::NoStableVersion(job)),
         };
-        let Some(to_version) = to_version.map(Job::version) else {
-            let wanted = to
-                .map_or("earlier stable version".to_owned(), |number| format!("version {number}"));
-            return refuse(format!(
-                "{key} has no {wanted}; `trueup history` lists those that are kept"
-            ));
-        };
+        let to_version = to_version?.version();
         // The hold is written first, or a watcher would take the rollback for drift and undo it.
-        let records = RecordStore(&self.client);
-        let before = records.get(key).await?.filter(|record| record.phase != JobPhase::Removed);
-        let mut held = before
-            .clone()
-            .map(|record| JobRecord { phase: JobPhase::RolledBack { to_version }, ..record });
-        if let Some(held) = &mut held {
-            records.put(held).await?;
-        }
+        let held = transition(&self.client, key, JobTransition::RollBack { to_version }).await?;
         let reverted = self.client.revert(key, current.version(), to_version).await;
-        if let (Err(ClientError::Rejected(_) | ClientError::Denied { .. }), Some((before, held))) =
-            (&reverted, before.zip(held))
+        if let (Err(ClientError::Rejected(_) | ClientError::Denied { .. }), Some(held)) =
+            (&reverted, held)
         {
-            records.put(&mut JobRecord { index: held.index, ..before }).await?;
+            RecordStore(&self.client).apply(Some(&held), &[JobTransition::Withdraw]).await?;
         }
         Ok(self.wait_until(key, Goal::Version(reverted?.job_modify_index)).await)
     }
@@ -87,50 +102,57 @@ impl Waiter {
         key: &JobKey,
         request: &DispatchRequest,
     ) -> OperationResult<(JobKey, RolloutResult)> {
-        let (job, view) = self.current(key).await?;
+        let (job, view, _) = self.current(key).await?;
         let takes_arguments = job.parameterized_job.is_some() && !job.dispatched;
+        let refuse = |refusal: fn(JobKey) -> Refusal| Err(refusal(key.clone()).into());
         if !job.kind().is_batch() {
-            return refuse(format!("{key} is a {} job, and only batch jobs are run", job.kind()));
+            return Err(Refusal::NotBatch(key.clone(), job.kind()).into());
         } else if job.is_stopped() {
-            return refuse(format!("{key} is stopped"));
+            return refuse(Refusal::Stopped);
         } else if !takes_arguments && (request.payload.is_some() || !request.meta.is_empty()) {
-            return refuse(format!("{key} is not parameterized, so it takes no meta or payload"));
+            return refuse(Refusal::NotParameterized);
         } else if job.is_launcher() {
             let child = match takes_arguments {
                 true => self.client.dispatch(key, request).await?,
                 false => self.client.force_periodic(key).await?,
             };
-            let index = self.current(&child).await?.0.job_modify_index();
+            let launched = self.client.job(&child).await?;
+            let index = launched.ok_or_else(|| Refusal::NoJob(child.clone()))?.job_modify_index();
             return Ok((child.clone(), self.wait_until(&child, Goal::Version(index)).await));
         } else if view.allocations.iter().any(Allocation::is_live) {
-            return refuse(format!("{key} is running already"));
+            return refuse(Refusal::AlreadyRunning);
         }
-        let records = RecordStore(&self.client);
-        let mut record =
-            records.get(key).await?.filter(|record| record.job_index == job.job_modify_index());
-        let index =
-            self.client.register_again(key, job.job_modify_index()).await?.job_modify_index();
-        if let Some(record) = &mut record {
-            record.job_index = index;
-            records.put(record).await?;
-        }
-        // A run by hand can lift a hold. But if the spec has succeeded before, a failure of this
-        // run is not recorded against it.
-        let open = record.filter(|record| record.phase != JobPhase::Succeeded);
-        Ok((key.clone(), self.wait_for_rollout(key, index, open).await))
+        let from_index = job.job_modify_index();
+        let to_index = self.client.register_again(key, from_index).await?.job_modify_index();
+        let record =
+            transition(&self.client, key, JobTransition::RanAgain { from_index, to_index });
+        Ok((key.clone(), self.wait_for_rollout(key, to_index, record.await?).await))
     }
+}
+
+/// Returns the record afterwards, or `None` if the job has no record that this applies to.
+async fn transition(
+    client: &Client,
+    key: &JobKey,
+    transition: JobTransition,
+) -> OperationResult<Option<JobRecord>> {
+    let store = RecordStore(client);
+    let (location, known) = (JobRecord::variable_for(key), store.get(key).await?);
+    Ok(match store.apply_to_latest(&location, known, transition).await? {
+        Applied::Yes(record) => record,
+        Applied::No(_) => None,
+    })
 }
 
 /// Ending a suspension also lifts a hold, so the next pass tries the spec again.
 pub async fn set_suspended(client: &Client, key: &JobKey, suspended: bool) -> OperationResult<()> {
-    let records = RecordStore(client);
-    let Some(mut record) = records.get(key).await?.filter(|it| it.phase != JobPhase::Removed)
-    else {
-        return refuse(format!("no source owns {key}, so nothing reconciles it"));
+    let change = if suspended {
+        JobTransition::Suspend
+    } else {
+        let observed = Observer::default().observe(client, &Intent::default()).await?;
+        let state = observed.records.get(key).map(|record| JobState::of(record, &observed));
+        JobTransition::Resume { lifts_hold: matches!(state, Some(JobState::Held(_))) }
     };
-    record.suspended = suspended;
-    if let Some(reason) = record.phase.hold_reason().filter(|_| !suspended) {
-        record.phase = JobPhase::failed(&reason, true);
-    }
-    Ok(records.put(&mut record).await?)
+    let record = transition(client, key, change).await?;
+    record.map(drop).ok_or_else(|| Refusal::Unmanaged(key.clone()).into())
 }

@@ -4,19 +4,26 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 
 use crate::api::client::{Client, ClientError, ClientResult};
-use crate::api::record::JobRecord;
+use crate::api::record::{JobRecord, Record};
 use crate::api::{JobPreview, JobStub, PreviewRequest};
 use crate::gitops::plan::JobDetail;
 use crate::model::{JobKey, Variable};
+
+pub struct Previews {
+    pub jobs: Vec<JobPreview>,
+    /// False for Nomad, which previews each job alone and cannot leave a running job out.
+    pub counts_removals: bool,
+}
 
 /// Reads a cluster's state, from its API or from a stopped agent's data folder.
 #[async_trait]
 pub trait ClusterReader: Send + Sync {
     async fn jobs(&self) -> ClientResult<Vec<JobStub>>;
-    /// The variables that hold records. Their items may be left out.
-    async fn records(&self, want_items: bool) -> ClientResult<Vec<Variable>>;
-    /// The variables under a prefix, in every namespace. Their items may be left out.
-    async fn variables_under(&self, prefix: &str) -> ClientResult<Vec<Variable>>;
+    /// The variables under a prefix, in every namespace. Their items may be left out, even if they
+    /// are wanted.
+    async fn variables_under(&self, prefix: &str, want_items: bool) -> ClientResult<Vec<Variable>>;
+    /// An index after which no job has been purged or collected.
+    async fn latest_job_deletion(&self) -> ClientResult<u64>;
     /// Whether the target itself answers what jobs ask of Consul.
     async fn emulates_consul(&self) -> bool;
     /// Reads a listed variable in full. Returns `None` if it has been deleted meanwhile.
@@ -37,7 +44,7 @@ pub trait ClusterReader: Send + Sync {
         Ok(())
     }
     /// Asks the target's scheduler whether these changes would fit, without making them.
-    async fn preview(&self, request: PreviewRequest) -> ClientResult<Vec<JobPreview>>;
+    async fn preview(&self, request: PreviewRequest) -> ClientResult<Previews>;
 }
 
 #[async_trait]
@@ -46,12 +53,12 @@ impl ClusterReader for Client {
         Client::jobs(self).await
     }
 
-    async fn records(&self, want_items: bool) -> ClientResult<Vec<Variable>> {
-        self.variables(JobRecord::PATH_PREFIX, want_items).await
+    async fn variables_under(&self, prefix: &str, want_items: bool) -> ClientResult<Vec<Variable>> {
+        self.variables(prefix, want_items).await
     }
 
-    async fn variables_under(&self, prefix: &str) -> ClientResult<Vec<Variable>> {
-        self.variables(prefix, false).await
+    async fn latest_job_deletion(&self) -> ClientResult<u64> {
+        Client::latest_job_deletion(self).await
     }
 
     async fn emulates_consul(&self) -> bool {
@@ -83,9 +90,9 @@ impl ClusterReader for Client {
         Ok(Some(JobDetail { job, deployments }))
     }
 
-    async fn preview(&self, request: PreviewRequest) -> ClientResult<Vec<JobPreview>> {
+    async fn preview(&self, request: PreviewRequest) -> ClientResult<Previews> {
         if let Some(together) = Client::preview(self, &request).await? {
-            return Ok(together);
+            return Ok(Previews { jobs: together, counts_removals: true });
         }
         let alone = request.register.iter().map(|job| async {
             let (placement_failures, rejection) = match self.plan(job).await {
@@ -95,6 +102,6 @@ impl ClusterReader for Client {
             };
             Ok(JobPreview { job: job.key(), placement_failures, rejection })
         });
-        try_join_all(alone).await
+        Ok(Previews { jobs: try_join_all(alone).await?, counts_removals: false })
     }
 }

@@ -1,60 +1,71 @@
-//! Reads and writes single records, always by compare-and-set.
+//! Reads single records, and writes their transitions by compare-and-set.
 
-use super::{Event, Goal, ReconcileError, RolloutResult, Waiter};
-use crate::api::client::{Client, ClientError, ClientResult};
-use crate::api::record::{JobPhase, JobRecord};
-use crate::model::JobKey;
+use super::error::ReconcileError;
+use crate::api::client::{Client, ClientError};
+use crate::api::record::{JobRecord, Record, Stamp};
+use crate::model::{JobKey, Variable};
+
+/// Each conflict means that another writer has made progress, so a few tries are enough.
+const MAX_TRIES: usize = 5;
 
 pub struct RecordStore<'a>(pub &'a Client);
 
-impl RecordStore<'_> {
-    pub async fn get(&self, job: &JobKey) -> Result<Option<JobRecord>, ReconcileError> {
-        let variable = self.0.variable(&JobRecord::variable_for(job)).await?;
-        Ok(variable.as_ref().map(JobRecord::from_variable).transpose()?)
-    }
-
-    /// Fails if the stored record has changed since it was read. On success `record` gets its new
-    /// index, so that it can be written again.
-    pub async fn put(&self, record: &mut JobRecord) -> ClientResult<()> {
-        record.index = self.0.put_variable(&record.to_variable()).await?;
-        Ok(())
-    }
-
-    pub async fn delete(&self, record: &JobRecord) -> ClientResult<()> {
-        self.0.delete_variable(&record.to_variable()).await
-    }
+/// What became of a transition that was made on the latest record.
+pub enum Applied<R> {
+    /// It holds the record afterwards, unless the transition deleted it.
+    Yes(Option<R>),
+    /// The record has moved on. It holds what is there now.
+    No(Option<R>),
 }
 
-impl Waiter {
-    /// Waits for the version with this `JobModifyIndex`. If `record` is about that version, the
-    /// outcome is written to it.
-    pub(super) async fn wait_for_rollout(
-        &self,
-        key: &JobKey,
-        index: u64,
-        record: Option<JobRecord>,
-    ) -> RolloutResult {
-        let result = self.wait_until(key, Goal::Version(index)).await;
-        let outcome = match &result {
-            RolloutResult::Done(_) => JobPhase::Succeeded,
-            RolloutResult::Failed(failure) => JobPhase::failed(&failure.cause, failure.transient),
-            _ => return result,
-        };
-        if let Some(record) = record.filter(|record| record.job_index == index) {
-            self.record_outcome(JobRecord { phase: outcome, ..record }).await;
-        }
-        result
+impl RecordStore<'_> {
+    pub async fn get(&self, job: &JobKey) -> Result<Option<JobRecord>, ReconcileError> {
+        self.read(&JobRecord::variable_for(job)).await
     }
 
-    /// A failure to write is only a warning, because it does not change the outcome that was seen.
-    pub(super) async fn record_outcome(&self, mut record: JobRecord) {
-        match RecordStore(&self.client).put(&mut record).await {
-            // Another run has written since, and knows at least as much.
-            Ok(()) | Err(ClientError::Conflict) => {}
-            Err(error) => (self.events)(Event::Warning(format!(
-                "the outcome of {} was not recorded, so the next run looks at it again: {error}",
-                record.job
-            ))),
+    pub async fn read<R: Record>(&self, location: &Variable) -> Result<Option<R>, ReconcileError> {
+        Ok(self.0.variable(location).await?.as_ref().map(R::from_variable).transpose()?)
+    }
+
+    /// Makes the transitions in one write, and returns the record afterwards. It is a conflict if
+    /// the stored record is no longer `seen`, or if they do not apply to it.
+    pub async fn apply<R: Record>(
+        &self,
+        seen: Option<&R>,
+        transitions: &[R::Transition],
+    ) -> Result<Option<R>, ClientError> {
+        match (seen, R::after_all(seen, transitions).ok_or(ClientError::Conflict)?) {
+            (_, unchanged) if transitions.is_empty() => Ok(unchanged),
+            (_, Some(next)) => {
+                let index = self.0.put_variable(&next.to_variable()).await?;
+                let stamp = Stamp { index, ..next.stamp() };
+                Ok(Some(next.with_stamp(stamp)))
+            }
+            (Some(seen), None) => self.0.delete_variable(&seen.to_variable()).await.map(|()| None),
+            (None, None) => Ok(None),
         }
+    }
+
+    /// Records a fact. If somebody has written the record since it was `known`, such as an operator
+    /// who suspends the job, the transition is made on what they wrote.
+    pub async fn apply_to_latest<R: Record>(
+        &self,
+        location: &Variable,
+        mut known: Option<R>,
+        transition: R::Transition,
+    ) -> Result<Applied<R>, ReconcileError> {
+        let transitions = [transition];
+        for _ in 0..MAX_TRIES {
+            match R::after_all(known.as_ref(), &transitions) {
+                None => return Ok(Applied::No(known)),
+                Some(next) if next == known => return Ok(Applied::Yes(known)),
+                Some(_) => {}
+            }
+            match self.apply(known.as_ref(), &transitions).await {
+                Err(ClientError::Conflict) => known = self.read(location).await?,
+                written => return Ok(Applied::Yes(written?)),
+            }
+        }
+        Err(ClientError::Conflict.into())
     }
 }

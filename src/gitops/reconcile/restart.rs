@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::operate::{OperationResult, refuse};
-use super::wait::OUTAGE_TIMEOUT;
-use super::{Amount, Progress, RolloutFailure, RolloutResult, Waiter};
+use super::error::Refusal;
+use super::event::{Amount, Progress, RolloutFailure, RolloutResult};
+use super::operate::OperationResult;
+use super::wait::{OUTAGE_TIMEOUT, Waiter};
 use crate::api::client::ClientError;
 use crate::model::{AllocId, Allocation, Job, JobKey, TaskPhase};
 
@@ -19,11 +20,11 @@ impl Waiter {
     /// Restarts the allocations in place, one at a time. Each waits until the one before is up
     /// again.
     pub async fn restart(&self, key: &JobKey) -> OperationResult {
-        let (job, view) = self.current(key).await?;
+        let (job, view, _) = self.current(key).await?;
         let mut allocs: Vec<_> =
             view.allocations.iter().filter(|alloc| alloc.is_live() && alloc.is_up()).collect();
         if allocs.is_empty() {
-            return refuse(format!("nothing of {key} is running"));
+            return Err(Refusal::NothingRunning(key.clone()).into());
         }
         allocs.sort_by_key(|alloc| (&alloc.task_group, alloc.slot()));
         let wanted = allocs.len() as u32;
@@ -32,14 +33,14 @@ impl Waiter {
             let progress = Progress { amount, ..Progress::new("restarting") };
             let restart = async |waiting_for: &mut String| {
                 *waiting_for = progress.reason();
-                self.restart_one(&job, alloc, &progress).await.unwrap_or_else(RolloutResult::Error)
+                self.restart_one(&job, alloc, &progress).await.unwrap_or_else(|it| self.error(it))
             };
             let result = self.with_timeout(restart).await;
             if !result.is_done() {
                 return Ok(result);
             }
         }
-        Ok(RolloutResult::Done(format!("{wanted} of {wanted} restarted")))
+        Ok(self.done(format!("{wanted} of {wanted} restarted")))
     }
 
     /// Restarts one allocation, and waits until its checks have passed for `min_healthy_time`.
@@ -76,7 +77,7 @@ impl Waiter {
                 .zip(&starts)
                 .all(|(name, start)| *start > before.task_states[*name].started_at);
             if alloc.has_ended() && is_new && alloc.failing_task().is_none() {
-                return Ok(RolloutResult::Done(String::new()));
+                return Ok(self.done("restarted"));
             }
             let problem = match is_new && alloc.is_up() {
                 true => match self.client.failing_check(&alloc).await {
@@ -86,7 +87,7 @@ impl Waiter {
                 false => Some(alloc.failure_reason()),
             };
             if alloc.has_ended() || give_up.is_some_and(|at| Instant::now() > at) {
-                let cause = problem.unwrap_or_else(|| alloc.failure_reason());
+                let cause = self.redact(problem.unwrap_or_else(|| alloc.failure_reason()));
                 return Ok(RolloutResult::Failed(Box::new(RolloutFailure {
                     cause,
                     logs: self.logs_of(&alloc).await,
@@ -97,7 +98,7 @@ impl Waiter {
             if problem.is_none()
                 && up_since.get_or_insert((Instant::now(), starts)).0.elapsed() >= settle
             {
-                return Ok(RolloutResult::Done(String::new()));
+                return Ok(self.done("restarted"));
             }
             let detail = problem.or(Some(format!("waiting until it has been up for {settle:?}")));
             self.show(&key, Progress { detail, ..progress.clone() });

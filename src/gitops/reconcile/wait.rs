@@ -1,15 +1,20 @@
 //! Waits for one job to reach a goal. Every wait here says what it is for, and has a deadline.
 
+use std::fmt::Display;
 use std::time::Duration;
 
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::assess::RolloutStatus;
-use super::{Amount, Event, Events, Goal, JobView, Progress, RolloutFailure, RolloutResult};
+use super::assess::{Goal, JobView, RolloutStatus};
+use super::error::{PassError, ReconcileError};
+use super::event::{Amount, Event, Events, Progress, RolloutFailure, RolloutResult, Subject};
+use super::records::RecordStore;
 use crate::api::client::{Changes, Client, ClientError};
+use crate::api::record::{JobRecord, JobTransition, Record};
 use crate::model::{
-    Allocation, ClientStatus, Deployment, DeploymentStatus, JobKey, Nanos, TaskEventKind, Time,
+    Allocation, ClientStatus, Deployment, DeploymentStatus, JobKey, Nanos, Redacted, ResourceKey,
+    TaskEventKind, Time,
 };
 
 /// How long the target may be unreachable. It is long enough for an agent's restart or an election.
@@ -34,6 +39,8 @@ pub struct Waiter {
     pub interrupt: CancellationToken,
     deadline: Instant,
     placement_timeout: Duration,
+    /// The step whose progress the waits are shown as, if that is not the job's own.
+    dependent: Option<ResourceKey>,
 }
 
 impl Waiter {
@@ -51,16 +58,48 @@ impl Waiter {
             interrupt,
             deadline,
             placement_timeout: timeouts.placement_timeout.to_std(),
+            dependent: None,
         }
     }
 
-    pub fn show(&self, job: &JobKey, progress: Progress) {
-        (self.events)(Event::Progress { job: job.clone(), progress });
+    /// The same timeout and interrupt, with events that go elsewhere.
+    pub fn with_events(&self, events: Events) -> Self {
+        Self { events, ..self.clone() }
+    }
+
+    pub(super) fn on_behalf_of(&self, dependent: ResourceKey) -> Self {
+        Self { dependent: Some(dependent), ..self.clone() }
+    }
+
+    pub(super) fn redact(&self, text: impl Display) -> Redacted {
+        self.events.redactor.redact(text)
+    }
+
+    pub fn subject(&self, key: impl Into<ResourceKey>) -> Subject {
+        Subject::new(key, &self.events.redactor)
+    }
+
+    pub(super) fn done(&self, state: impl Display) -> RolloutResult {
+        RolloutResult::Done(self.redact(state))
+    }
+
+    pub(super) fn error(&self, error: impl Into<ReconcileError>) -> RolloutResult {
+        RolloutResult::Error(PassError::new(error, &self.events.redactor))
+    }
+
+    pub(super) fn show(&self, key: impl Into<ResourceKey>, mut progress: Progress) {
+        let mut key = key.into();
+        if let Some(dependent) = self.dependent.clone() {
+            let earlier = std::mem::replace(&mut key, dependent);
+            progress.doing = format!("waiting for {earlier}, which is {}", progress.doing);
+        }
+        let progress = progress.redacted(&self.events.redactor);
+        self.events.send(Event::Progress { subject: self.subject(key), progress });
     }
 
     /// After an interrupt or the timeout, this is the result for a step that has not started.
     pub fn reason_to_stop(&self) -> Option<RolloutResult> {
-        let untouched = "not submitted".to_owned();
+        let untouched = self.redact("not submitted");
         if self.interrupt.is_cancelled() {
             return Some(RolloutResult::Interrupted(untouched));
         }
@@ -80,18 +119,53 @@ impl Waiter {
             () = self.interrupt.cancelled() => RolloutResult::Interrupted,
             () = tokio::time::sleep_until(self.deadline) => RolloutResult::TimedOut,
         };
-        cut_short(waiting_for)
+        cut_short(self.redact(waiting_for))
     }
 
     /// Waits until the job reaches the goal or fails. After a failure, it also follows the
     /// automatic revert if there is one.
     pub async fn wait_until(&self, job: &JobKey, goal: Goal) -> RolloutResult {
         let mut failed_rollout = None;
+        let is_own_rollout = !matches!(goal, Goal::Healthy);
         let mut result = self.watch(job, goal, &mut failed_rollout).await;
+        let failed_rollout = failed_rollout.filter(|_| is_own_rollout);
         if let (RolloutResult::Failed(failure), Some(rollout)) = (&mut result, failed_rollout) {
             failure.revert = self.follow_revert(job, rollout, failure).await;
         }
         result
+    }
+
+    /// Waits for the version with this `JobModifyIndex`. If `record` is about that version, the
+    /// outcome is written to it.
+    pub(super) async fn wait_for_rollout(
+        &self,
+        key: &JobKey,
+        job_index: u64,
+        record: Option<JobRecord>,
+    ) -> RolloutResult {
+        let result = self.wait_until(key, Goal::Version(job_index)).await;
+        let outcome = match &result {
+            RolloutResult::Done(_) => JobTransition::Succeeded { job_index },
+            RolloutResult::Failed(failure) => {
+                let (reason, transient) = (failure.cause.clone(), failure.transient);
+                JobTransition::Failed { job_index, reason, transient }
+            }
+            _ => return result,
+        };
+        if let Some(record) = record {
+            self.record_outcome(record, outcome).await;
+        }
+        result
+    }
+
+    /// A failure to write is only a warning, because it does not change the outcome that was seen.
+    pub(super) async fn record_outcome(&self, record: JobRecord, outcome: JobTransition) {
+        let (store, job) = (RecordStore(&self.client), record.job.clone());
+        if let Err(error) = store.apply_to_latest(&record.location(), Some(record), outcome).await {
+            self.events.warn(format!(
+                "the outcome of {job} was not recorded, so the next run looks at it again: {error}"
+            ));
+        }
     }
 
     async fn watch(
@@ -127,7 +201,7 @@ impl Waiter {
                 // A rejection means that the deployment has ended by itself meanwhile.
                 Ok(()) | Err(ClientError::Rejected(_)) => {}
                 Err(error) => {
-                    return rollout.auto_reverts().then_some(RolloutResult::Error(error));
+                    return rollout.auto_reverts().then(|| self.error(error));
                 }
             }
         }
@@ -142,8 +216,7 @@ impl Waiter {
                 changes.next().await;
                 let Ok(view) = JobView::read(&self.client, job).await else { continue };
                 let now = view.deployments.iter().find(|it| it.id == rollout.id);
-                let is_reverted =
-                    now.is_some_and(|it| it.status_description.contains("rolling back"));
+                let is_reverted = now.is_some_and(Deployment::is_reverting);
                 let index = view
                     .job
                     .map(|job| job.job_modify_index())
@@ -152,7 +225,7 @@ impl Waiter {
                     && (!is_reverted || index.is_some())
                 {
                     revert = index.filter(|_| is_reverted);
-                    return RolloutResult::Done(String::new());
+                    return self.done("ended");
                 }
             }
         });
@@ -161,17 +234,14 @@ impl Waiter {
             return Some(ended);
         }
         let goal = Goal::Version(revert?);
-        (self.events)(Event::Warning(format!(
-            "{job} failed, and is being reverted: {}",
-            failure.cause
-        )));
+        self.events.warn(format!("{job} failed, and is being reverted: {}", failure.cause));
         Some(self.watch(job, goal, &mut None).await)
     }
 
     /// Adds to `cause` which pull or check was in the way. Nomad says only that `healthy_deadline`
     /// has passed.
     async fn explain_missed_deadline(&self, cause: String, alloc: &Allocation) -> String {
-        if !cause.contains("by healthy_deadline") {
+        if !alloc.missed_healthy_deadline() || alloc.explains_missed_deadline() {
             return cause;
         }
         let unstarted = alloc.task_states.values().filter(|task| task.started_at.is_none());
@@ -180,13 +250,13 @@ impl Waiter {
             return format!("{cause}; it was {}", last.display_message);
         }
         match tokio::time::timeout(LOG_TIMEOUT, self.client.failing_check(alloc)).await {
-            Ok(Ok(Some(check))) if !cause.contains("check") => format!("{cause}; {check}"),
+            Ok(Ok(Some(check))) => format!("{cause}; {check}"),
             _ => cause,
         }
     }
 
     /// The last lines of stdout and stderr of the allocation's failing task.
-    pub(super) async fn logs_of(&self, alloc: &Allocation) -> Vec<(&'static str, Vec<String>)> {
+    pub(super) async fn logs_of(&self, alloc: &Allocation) -> Vec<(&'static str, Vec<Redacted>)> {
         let mut logs = Vec::new();
         let Some((task, _)) = alloc.failing_task().filter(|(_, task)| task.started_at.is_some())
         else {
@@ -197,12 +267,13 @@ impl Waiter {
                 LOG_TIMEOUT,
                 self.client.last_log_lines(alloc, task, stderr, LOG_LINES),
             );
-            match lines.await {
-                Ok(Ok(lines)) if lines.is_empty() => {}
-                Ok(Ok(lines)) => logs.push((name, lines)),
-                Ok(Err(error)) => logs.push((name, vec![format!("(not available: {error})")])),
-                Err(_) => logs.push((name, vec!["(not available: no answer in time)".to_owned()])),
-            }
+            let lines = match lines.await {
+                Ok(Ok(lines)) if lines.is_empty() => continue,
+                Ok(Ok(lines)) => lines,
+                Ok(Err(error)) => vec![format!("(not available: {error})")],
+                Err(_) => vec!["(not available: no answer in time)".to_owned()],
+            };
+            logs.push((name, lines.iter().map(|line| self.redact(line)).collect()));
         }
         logs
     }
@@ -245,12 +316,12 @@ impl JobWait<'_> {
                 Ok(view) => view,
                 Err(error @ ClientError::Unreachable { .. }) => {
                     let Some(ends) = outage.left(OUTAGE_TIMEOUT) else {
-                        return RolloutResult::Error(error);
+                        return self.waiter.error(error);
                     };
                     self.wait_for_change(Progress::new(error.to_string()), ends, waiting_for).await;
                     continue;
                 }
-                Err(error) => return RolloutResult::Error(error),
+                Err(error) => return self.waiter.error(error),
             };
             outage = Deadline::default();
             let newest = view.allocations.iter().map(|alloc| alloc.create_index).max().unwrap_or(0);
@@ -258,12 +329,14 @@ impl JobWait<'_> {
                 placement = Deadline::default();
             }
             match view.rollout_status(goal) {
-                RolloutStatus::Reached(state) => return RolloutResult::Done(state),
+                RolloutStatus::Reached(state) => return self.waiter.done(state),
                 RolloutStatus::AwaitsPromotion => return RolloutResult::AwaitsPromotion,
                 RolloutStatus::Superseded => return RolloutResult::Superseded,
                 RolloutStatus::Failed { cause, alloc, transient, rollout } => {
                     *failed_rollout = rollout.cloned();
-                    let (cause, logs) = match alloc {
+                    // A job that is only looked at may have started long ago, with secrets that
+                    // are no longer known. Its log is left out.
+                    let (cause, logs) = match alloc.filter(|_| !matches!(goal, Goal::Healthy)) {
                         Some(alloc) => (
                             self.waiter.explain_missed_deadline(cause, alloc).await,
                             self.waiter.logs_of(alloc).await,
@@ -271,7 +344,7 @@ impl JobWait<'_> {
                         None => (cause, Vec::new()),
                     };
                     return RolloutResult::Failed(Box::new(RolloutFailure {
-                        cause,
+                        cause: self.waiter.redact(cause),
                         transient,
                         logs,
                         revert: None,
@@ -279,7 +352,7 @@ impl JobWait<'_> {
                 }
                 RolloutStatus::Unplaced(why) => {
                     let Some(ends) = placement.left(self.waiter.placement_timeout) else {
-                        return RolloutResult::Unplaced(why);
+                        return RolloutResult::Unplaced(self.waiter.redact(why));
                     };
                     let progress =
                         Progress { detail: Some(why), ..Progress::new("waiting for a node") };

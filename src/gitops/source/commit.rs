@@ -64,6 +64,10 @@ impl Commit {
         self.context.read_failure.lock().clone()
     }
 
+    pub fn forget_unfetchable(&self) {
+        self.context.read_failure.lock().take_if(|it| matches!(it, ReadFailure::Unfetchable(_)));
+    }
+
     pub fn kind(&self, path: &str) -> Result<EntryKind, FileError> {
         self.with_entry(path, &|_, mode, _| Ok(EntryKind::of_git_mode(mode)))
     }

@@ -1,15 +1,45 @@
-//! Checks across all of a source's jobs: each job is in only one file, and the `after` settings can
-//! be satisfied.
+//! Checks across all of a source's jobs: each job is in only one file, and what `trueup.hcl` says
+//! about them can be satisfied.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::loaded::LoadedJob;
-use super::settings::Settings;
+use super::settings::{self, Settings};
 use super::spanned::Spanned;
 use crate::model::JobKey;
 use crate::spec::jobspec::{Diagnostic, SpecPath};
 
-pub fn duplicates(jobs: &[LoadedJob]) -> Vec<Diagnostic> {
+/// An error or a warning, with the files that it is about.
+pub struct Problem {
+    pub files: Vec<String>,
+    pub diagnostic: Diagnostic,
+}
+
+impl Problem {
+    pub fn in_file(file: &str, diagnostic: Diagnostic) -> Self {
+        Self { files: vec![file.to_owned()], diagnostic }
+    }
+
+    pub fn in_no_file(diagnostic: Diagnostic) -> Self {
+        Self { files: Vec::new(), diagnostic }
+    }
+
+    fn in_jobs<'a>(jobs: impl IntoIterator<Item = &'a LoadedJob>, diagnostic: Diagnostic) -> Self {
+        Self { files: jobs.into_iter().map(|job| job.path.clone()).collect(), diagnostic }
+    }
+}
+
+/// Also fills in each job's `after`. Unknown names are reported only if `has_all_jobs`.
+pub fn check(jobs: &mut [LoadedJob], settings: &Settings, has_all_jobs: bool) -> Vec<Problem> {
+    let mut problems = duplicates(jobs);
+    problems.extend(unknown_groups(jobs, settings));
+    problems.extend(impossible_moves(jobs, settings));
+    problems.extend(resolve_after(jobs, settings, has_all_jobs));
+    problems.extend(cycles(jobs, settings));
+    problems
+}
+
+fn duplicates(jobs: &[LoadedJob]) -> Vec<Problem> {
     let mut first_of = BTreeMap::new();
     let duplicate = |job| {
         let (job, first): (&LoadedJob, &LoadedJob) =
@@ -22,20 +52,49 @@ pub fn duplicates(jobs: &[LoadedJob]) -> Vec<Diagnostic> {
             let help = format!(
                 "rename one job, or leave a file out in trueup.hcl: exclude = [{pattern:?}]"
             );
-            first.places.mark(error, &SpecPath::job()).label("also here").help(help)
+            let error = first.places.mark(error, &SpecPath::job()).label("also here").help(help);
+            Problem::in_jobs([first, job], error)
         })
     };
     jobs.iter().filter_map(duplicate).collect()
 }
 
-/// Fills in each job's `after`. Unknown names are reported only if `all_jobs` says that `jobs`
-/// holds every job of the source.
-pub fn resolve_after(
-    jobs: &mut [LoadedJob],
-    settings: &Settings,
-    all_jobs: bool,
-) -> Vec<Diagnostic> {
-    let mut diagnostics = Vec::new();
+fn unknown_groups(jobs: &[LoadedJob], settings: &Settings) -> Vec<Problem> {
+    let mut problems = Vec::new();
+    for LoadedJob { job, path, .. } in jobs {
+        let names = settings.for_job(&job.key()).into_iter().flat_map(|it| &it.autoscaled);
+        for name in names.filter(|name| job.group(&name.text).is_none()) {
+            let error = Diagnostic::error(format!("job `{}` has no group `{}`", job.id, name.text));
+            let groups = job.task_groups.iter().map(|group| group.name.as_str());
+            problems.push(Problem::in_file(path, name.mark(error).suggest(&name.text, groups)));
+        }
+    }
+    problems
+}
+
+fn impossible_moves(jobs: &[LoadedJob], settings: &Settings) -> Vec<Problem> {
+    let by_key: BTreeMap<_, _> = jobs.iter().map(|it| (it.job.key(), it)).collect();
+    let mut successors = BTreeMap::new();
+    let check = |(key, &job): (&JobKey, &&LoadedJob)| {
+        let old = &job.moved_from.as_ref()?.job;
+        let written = settings.for_job(key)?.moved_from.as_ref()?;
+        let error = |why| written.mark(Diagnostic::error(format!("`moved_from` names {why}")));
+        if old == key {
+            return Some(Problem::in_jobs([job], error("the job itself".to_owned())));
+        }
+        if let Some(kept) = by_key.get(old) {
+            let why = format!("`{old}`, which is still a job of this source, in {}", kept.path);
+            return Some(Problem::in_jobs([job], error(why)));
+        }
+        let (other, path) = successors.insert(old.clone(), (key.clone(), job.path.clone()))?;
+        let diagnostic = error(format!("`{old}` for two jobs: `{other}` and `{key}`"));
+        Some(Problem { files: vec![path, job.path.clone()], diagnostic })
+    };
+    by_key.iter().filter_map(check).collect()
+}
+
+fn resolve_after(jobs: &mut [LoadedJob], settings: &Settings, has_all_jobs: bool) -> Vec<Problem> {
+    let mut problems = Vec::new();
     let mut by_name = BTreeMap::<String, Vec<JobKey>>::new();
     for key in jobs.iter().map(|job| job.job.key()) {
         by_name.entry(format!("{}/{}", key.namespace, key.id)).or_default().push(key.clone());
@@ -44,23 +103,26 @@ pub fn resolve_after(
     let unknown = |name: &Spanned, diagnostic: Diagnostic| {
         name.mark(diagnostic).suggest(&name.text, by_name.keys().map(String::as_str))
     };
-    for job in settings.jobs.values().filter(|_| all_jobs) {
+    for job in settings.jobs.values().filter(|_| has_all_jobs) {
         // `prune = false` is meant to outlive the job's file.
         if !by_name.contains_key(&job.label.text) && job.prune {
             let message =
                 format!("these settings have no effect: there is no job `{}`", job.label.text);
-            diagnostics.push(unknown(&job.label, Diagnostic::warning(message)));
+            problems.push(Problem::in_no_file(unknown(&job.label, Diagnostic::warning(message))));
         }
         for name in job.after.iter().filter(|name| !by_name.contains_key(&name.text)) {
             let message = format!("`after` names `{}`, which is no job of this source", name.text);
-            diagnostics.push(unknown(name, Diagnostic::error(message)));
+            let has_block = |it: &&LoadedJob| {
+                settings.for_job(&it.job.key()).is_some_and(|own| own.label.text == job.label.text)
+            };
+            let error = unknown(name, Diagnostic::error(message));
+            problems.push(Problem::in_jobs(jobs.iter().filter(has_block), error));
         }
     }
     for job in jobs.iter_mut() {
         let key = job.job.key();
         for Spanned { text: name, .. } in settings.for_job(&key).iter().flat_map(|it| &it.after) {
-            let (namespace, id) = name.split_once('/').unwrap_or((&key.namespace, name));
-            let same_namespace = JobKey::new(namespace, id);
+            let same_namespace = settings::job_named(name, &key.namespace);
             match by_name.get(name) {
                 Some(named) if !named.contains(&same_namespace) => {
                     job.after.extend_from_slice(named)
@@ -69,18 +131,27 @@ pub fn resolve_after(
             }
         }
     }
-    diagnostics.extend(find_cycle(jobs).and_then(|cycle| {
+    problems
+}
+
+/// Without the jobs of these problems, no cycle is left.
+fn cycles(jobs: &[LoadedJob], settings: &Settings) -> Vec<Problem> {
+    let (mut problems, mut reported) = (Vec::new(), BTreeSet::new());
+    while let Some(cycle) = find_cycle(jobs.iter().filter(|it| !reported.contains(&it.job.key()))) {
         let names: Vec<_> = cycle.iter().map(ToString::to_string).collect();
         let error = Diagnostic::error(format!("`after` forms a cycle: {}", names.join(" -> ")));
-        Some(settings.for_job(&cycle[0])?.label.mark(error))
-    }));
-    diagnostics
+        let error =
+            settings.for_job(&cycle[0]).iter().fold(error, |error, it| it.label.mark(error));
+        problems
+            .push(Problem::in_jobs(jobs.iter().filter(|it| cycle.contains(&it.job.key())), error));
+        reported.extend(cycle);
+    }
+    problems
 }
 
 /// One cycle, with its first job repeated at the end.
-fn find_cycle(jobs: &[LoadedJob]) -> Option<Vec<JobKey>> {
-    let mut unvisited: BTreeMap<_, _> =
-        jobs.iter().map(|job| (job.job.key(), job.after.iter())).collect();
+fn find_cycle<'a>(jobs: impl Iterator<Item = &'a LoadedJob>) -> Option<Vec<JobKey>> {
+    let mut unvisited: BTreeMap<_, _> = jobs.map(|job| (job.job.key(), job.after.iter())).collect();
     while let Some(start) = unvisited.pop_first() {
         let mut stack = vec![start];
         while let Some((_, waits_for)) = stack.last_mut() {

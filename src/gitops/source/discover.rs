@@ -10,13 +10,11 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::checkout::Index;
 use super::entry_kind::EntryKind;
+use super::file_names::{SETTINGS_FILE, is_editor_file, is_named_like_job, is_named_like_template};
 use super::open::OpenedSource;
-use super::settings;
 use super::tree::{self, Resolved};
 use crate::spec::jobspec::{Diagnostic, decode_lossily, limits};
 
-const JOB_ENDINGS: [&str; 4] = [".nomad", ".hcl", ".job", ".json"];
-const TEMPLATE_ENDINGS: [&str; 6] = [".tpl", ".tmpl", ".tftpl", ".j2", ".levant", ".erb"];
 const TOOL_FOLDERS: [&str; 2] = [".terraform", "node_modules"];
 const CHECKOUT_HINT: &str = "for a submodule, run `git submodule update --init --recursive`";
 /// The most files and folders that one source may have.
@@ -37,6 +35,9 @@ pub enum SkipReason {
     Link,
     /// The file was read and holds no job. The text says what it seems to be.
     NoJob(&'static str),
+    /// A job file, secret or folder that has an error or cannot be read. That fails a load, unless
+    /// the user named another file.
+    Invalid,
 }
 
 impl fmt::Display for SkipReason {
@@ -54,6 +55,7 @@ impl fmt::Display for SkipReason {
             Self::NotCheckedOut => "not checked out",
             Self::Link => "a symbolic link",
             Self::NoJob(kind) => kind,
+            Self::Invalid => "it has an error, or cannot be read",
         })
     }
 }
@@ -88,17 +90,6 @@ struct Walk<'a> {
     exclude: &'a GlobSet,
     index: Index,
     found: Discovered,
-}
-
-/// Whether this is a swap file, a backup, or a copy that a merge tool or macOS left behind.
-pub fn is_editor_file(name: &str) -> bool {
-    let endings = ["~", ".swp", ".swo", ".swx", ".orig", ".bak", ".tmp"];
-    ["#", ".#", "._"].iter().any(|it| name.starts_with(it))
-        || endings.iter().any(|it| name.ends_with(it))
-        || ["_BACKUP_", "_BASE_", "_LOCAL_", "_REMOTE_"].iter().any(|mark| {
-            name.split_once(mark)
-                .is_some_and(|(_, rest)| rest.starts_with(|c: char| c.is_ascii_digit()))
-        })
 }
 
 pub fn discover(opened: &OpenedSource, exclude: &GlobSet) -> Discovered {
@@ -136,6 +127,9 @@ impl Walk<'_> {
                     "{} {error}",
                     self.opened.display_path(&folder)
                 )));
+                if !folder.is_empty() {
+                    self.skip(folder.clone(), SkipReason::Invalid);
+                }
                 Vec::new()
             });
             seen += children.len();
@@ -168,8 +162,6 @@ impl Walk<'_> {
     }
 
     fn skip_reason(&self, path: &str, name: &str, kind: EntryKind) -> Option<SkipReason> {
-        let lowered = name.to_lowercase();
-        let ends_in = |endings: &[&str]| endings.iter().any(|ending| lowered.ends_with(ending));
         Some(match kind {
             _ if self.exclude.is_match(path) => SkipReason::Excluded,
             // `drafts/**` leaves out the whole folder, so a submodule there is not fetched.
@@ -178,9 +170,9 @@ impl Walk<'_> {
                 return TOOL_FOLDERS.contains(&name).then_some(SkipReason::ToolFolder);
             }
             _ if is_editor_file(name) => SkipReason::EditorFile,
-            _ if name == settings::FILE_NAME => SkipReason::Settings,
-            _ if ends_in(&TEMPLATE_ENDINGS) => SkipReason::Template,
-            EntryKind::File | EntryKind::Link if ends_in(&JOB_ENDINGS) => return None,
+            _ if name == SETTINGS_FILE => SkipReason::Settings,
+            _ if is_named_like_template(name) => SkipReason::Template,
+            EntryKind::File | EntryKind::Link if is_named_like_job(name) => return None,
             EntryKind::Link => SkipReason::Link,
             _ => SkipReason::OtherEnding,
         })

@@ -1,9 +1,11 @@
 //! The files that `file()` and similar functions may read. A relative path is tried beside the job
-//! file first, and then at the source's root.
+//! file first, then at the source's root, and then at the repository's.
 
 use std::path::Path;
 
+use super::config::Source;
 use super::entry_kind::EntryKind;
+use super::open::OpenedSource;
 use super::tree::{self, Resolved, Tree};
 use crate::spec::jobspec::{FileError, Files, clean_path, limits};
 
@@ -12,13 +14,24 @@ const MAX_LISTED: usize = 100_000;
 
 #[derive(Clone, Copy)]
 pub struct FileResolver<'a> {
-    pub tree: &'a Tree,
+    tree: &'a Tree,
     /// Where a relative path is tried, in order.
-    pub folders: [&'a str; 2],
-    pub allow_outside: bool,
+    folders: [&'a str; 3],
+    allow_outside: bool,
 }
 
-impl FileResolver<'_> {
+impl<'a> FileResolver<'a> {
+    /// For job files themselves, and for the paths in `trueup.hcl`. It tries only the source's root.
+    pub fn at_root(source: &Source, opened: &'a OpenedSource) -> Self {
+        let folders = [opened.root.as_str(); 3];
+        Self { tree: &opened.tree, folders, allow_outside: source.allow_outside }
+    }
+
+    /// For the functions of a job file in `folder`.
+    pub fn for_job_in(folder: &'a str, source: &Source, opened: &'a OpenedSource) -> Self {
+        Self { folders: [folder, &opened.root, ""], ..Self::at_root(source, opened) }
+    }
+
     /// Tries each folder in turn, and returns the first result other than "missing". A `..` that
     /// leaves the tree is an error only from the first folder. Otherwise a missing `../x` would be
     /// reported as outside the repository, once it was tried from the root.
@@ -30,7 +43,7 @@ impl FileResolver<'_> {
         for (index, folder) in self.folders.iter().enumerate() {
             let found = self.tree.resolve(folder, path).and_then(|resolved| match resolved {
                 Resolved::Outside(_) if self.allow_outside => read(resolved),
-                Resolved::Outside(_) if index > 0 && path.starts_with("..") => {
+                Resolved::Outside(_) if index > 0 && clean_path(path).starts_with("..") => {
                     Err(FileError::Missing)
                 }
                 Resolved::Outside(_) => Err(FileError::Refused(

@@ -8,15 +8,17 @@ use git2::{ErrorCode, Repository};
 use super::checkout::{self, Index, IndexStamp};
 use super::commit::{Commit, ReadFailure};
 use super::config::Source;
+use super::enclosing::{self, EnclosingSource};
 use super::entry_kind::EntryKind;
 use super::error::{LoadError, invalid};
+use super::file_names;
 use super::remote::{FETCHED_HEAD, FetchedRepository, Remote};
 use super::revision::Revision;
 use super::signers::AllowedSigners;
 use super::submodule::{CommitStore, SubmoduleAccess};
 use super::tree::{self, Resolved, Tree};
 use super::url::{self, GitUrl};
-use crate::spec::jobspec::FileError;
+use crate::spec::jobspec::{FileError, clean_path};
 
 /// The root that `abspath()` sees when a commit has no working tree. It is the same on every
 /// machine.
@@ -27,8 +29,12 @@ pub struct OpenedSource {
     pub tree: Tree,
     /// The source's root, as a path in the tree.
     pub root: String,
-    /// The file's name in `root`, when the source is a single file.
+    /// The job file that the user named, relative to `root`.
     pub file: Option<String>,
+    /// The folders above `root`, if a file was named and no `trueup.hcl` marks its source's root.
+    pub enclosing: Vec<EnclosingSource>,
+    /// How `file` is shown in messages.
+    display_file: String,
     /// How `root` is shown in messages.
     display_root: String,
     /// The repository's URL or path.
@@ -47,16 +53,25 @@ pub enum Location {
     Disk(PathBuf, Option<String>, Option<Repository>),
 }
 
+/// What to make of a location that does not exist.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfMissing {
+    Fail,
+    /// It is a deleted file, if it is named like a job file.
+    AssumeJobFile,
+}
+
 impl Source {
     /// Opens the source and calls `read`. Starts again if the cache turns out to be damaged, or if
     /// git changed the working tree during the read.
     pub(super) fn read_consistently<T>(
         &self,
+        if_missing: IfMissing,
         read: impl Fn(&mut OpenedSource) -> Result<T, LoadError>,
     ) -> Result<T, LoadError> {
         let mut reason = "";
         for _ in 0..MAX_ATTEMPTS {
-            let mut opened = self.open()?;
+            let mut opened = self.open(if_missing)?;
             let result = read(&mut opened);
             reason = match opened.tree.read_failure() {
                 Some(ReadFailure::Unfetchable(why)) => return Err(LoadError::Unreachable(why)),
@@ -68,23 +83,34 @@ impl Source {
         Err(LoadError::Unreachable(format!("cannot read {self}: {reason}")))
     }
 
-    pub(super) fn locate(&self) -> Result<Location, LoadError> {
+    pub(super) fn locate(&self, if_missing: IfMissing) -> Result<Location, LoadError> {
         let path = Path::new(&self.location);
-        if GitUrl::parse(&self.location).is_some() && !path.exists() {
+        if GitUrl::parse(&self.location).is_some() && path.symlink_metadata().is_err() {
             let Some(path) = url::local_path(&self.location) else { return Ok(Location::Remote) };
             let repository = Repository::open(path).map_err(|error| self.unreadable(&error))?;
             return Ok(Location::Repository(repository));
         }
         let missing = |error| invalid(format!("{self} {}", FileError::from(error)));
         let file = path.file_name().filter(|_| !path.is_dir());
-        let folder = if file.is_some() {
+        let mut folder = if file.is_some() {
             Path::new(".").join(path.parent().unwrap_or(path))
         } else {
             path.into()
         };
-        let folder =
-            path.symlink_metadata().and_then(|_| folder.canonicalize()).map_err(missing)?;
-        let file = file.map(|name| name.to_string_lossy().into_owned());
+        let mut file = file.map(|name| name.to_string_lossy().into_owned());
+        // A commit may have a file that the working tree lacks.
+        let may_be_missing = if_missing == IfMissing::AssumeJobFile || self.reference.is_some();
+        if !(may_be_missing && file.as_deref().is_some_and(file_names::is_named_like_job)) {
+            path.symlink_metadata().map_err(missing)?;
+        }
+        // Git deletes a folder together with its last file.
+        while let Some((file, name)) = file.as_mut().zip(folder.file_name())
+            && folder.symlink_metadata().is_err()
+        {
+            file.insert_str(0, &format!("{}/", name.to_string_lossy()));
+            folder.pop();
+        }
+        let folder = folder.canonicalize().map_err(missing)?;
         match Repository::discover(&folder) {
             Ok(repository) if folder.starts_with(repository.path()) && file.is_none() => {
                 Ok(Location::Repository(repository))
@@ -101,8 +127,8 @@ impl Source {
         }
     }
 
-    fn open(&self) -> Result<OpenedSource, LoadError> {
-        match self.locate()? {
+    fn open(&self, if_missing: IfMissing) -> Result<OpenedSource, LoadError> {
+        match self.locate(if_missing)? {
             Location::Remote => {
                 let url = self.location.clone();
                 let remote = Remote { url: &url, source_url: &url, timeout: self.fetch_timeout };
@@ -116,20 +142,21 @@ impl Source {
             }
             Location::Disk(folder, file, repository) => {
                 let opened = match repository {
-                    Some(repository) => self.open_checkout(&folder, repository)?,
-                    None => self.open_plain_folder(&folder)?,
+                    Some(repository) => self.open_checkout(&folder, file.is_some(), repository)?,
+                    None => self.open_plain_folder(&folder, file.is_some())?,
                 };
                 let display_root = match &self.location {
                     folder if file.is_none() => folder,
                     file if file.rfind('/') == Some(0) => "/",
                     file => tree::parent(file),
                 };
-                Ok(OpenedSource { file, display_root: display_root.into(), ..opened })
+                let display_file = self.location.clone();
+                Ok(OpenedSource { file, display_file, display_root: display_root.into(), ..opened })
             }
         }
     }
 
-    fn open_plain_folder(&self, folder: &Path) -> Result<OpenedSource, LoadError> {
+    fn open_plain_folder(&self, folder: &Path, is_file: bool) -> Result<OpenedSource, LoadError> {
         if self.reference.is_some() {
             return Err(invalid(format!("--ref needs git, and {self} is not in a repository")));
         }
@@ -137,16 +164,19 @@ impl Source {
             let why = "is not in a git repository, so nothing in it is signed";
             return Err(LoadError::Refused(format!("{self} {why} (--allowed-signers)")));
         }
-        Ok(OpenedSource::new(Tree::on_disk(folder.into()), ".".into(), Revision::default()))
+        let top = if is_file { enclosing::top_outside_git(folder) } else { folder };
+        let opened = OpenedSource::new(Tree::on_disk(top.into()), ".".into(), Revision::default());
+        Ok(OpenedSource { root: path_in_tree(top, folder), ..opened })
     }
 
     fn open_checkout(
         &self,
         folder: &Path,
+        is_file: bool,
         repository: Repository,
     ) -> Result<OpenedSource, LoadError> {
         let top = repository.workdir().unwrap_or(folder).to_owned();
-        let root = folder.strip_prefix(&top).unwrap_or(folder).to_string_lossy().into_owned();
+        let root = path_in_tree(&top, folder);
         let url = remote_url(&repository).unwrap_or_else(|| local_path_of(&repository));
         if self.reference.is_none() && self.allowed_signers.is_none() {
             let stamp = IndexStamp::of(repository.path());
@@ -158,7 +188,9 @@ impl Source {
                 ..OpenedSource::new(Tree::on_disk(top), url, revision)
             });
         }
-        let is_dirty = self.reference.is_none() && checkout::is_dirty(&repository, &root);
+        let above = is_file.then(|| enclosing::nearest_root(&Tree::on_disk(top), &root)).flatten();
+        let is_dirty =
+            self.reference.is_none() && checkout::is_dirty(&repository, above.unwrap_or(&root));
         let opened = self.open_commit(CommitStore { repository, url, cache: None }, "HEAD")?;
         if is_dirty {
             let why = "has uncommitted changes, which nobody has signed";
@@ -190,8 +222,8 @@ impl Source {
         Ok(OpenedSource::new(Tree::of_commit(commit, top), url, revision))
     }
 
-    /// Sets the root to the folder that the user named. It fails if the folder does not exist,
-    /// which can happen in a commit even when the working tree has it.
+    /// Sets the root to the folder that the user named, or to that of the named file's source. It
+    /// fails if the folder does not exist, which can happen in a commit even when the working tree has it.
     pub(super) fn enter_folder(&self, opened: &mut OpenedSource) -> Result<(), LoadError> {
         let folder = |from: &str, path: &str| match opened.tree.resolve(from, path) {
             Ok(Resolved::Inside(folder, EntryKind::Folder)) => Some(folder),
@@ -201,7 +233,10 @@ impl Source {
             let missing = || invalid(format!("that commit has no folder {}", opened.root));
             opened.root = folder("", &opened.root).ok_or_else(missing)?;
         }
-        let Some(path) = &self.path else { return Ok(()) };
+        let Some(path) = &self.path else {
+            opened.climb_to_root_of_file();
+            return Ok(());
+        };
         if opened.file.is_some() {
             return Err(invalid("--path needs a folder or a git URL, not a file".into()));
         }
@@ -210,6 +245,10 @@ impl Source {
         opened.display_root = tree::join(&opened.display_root, path);
         Ok(())
     }
+}
+
+pub fn path_in_tree(top: &Path, folder: &Path) -> String {
+    folder.strip_prefix(top).unwrap_or(folder).to_string_lossy().into_owned()
 }
 
 fn local_path_of(repository: &Repository) -> String {
@@ -228,13 +267,40 @@ pub fn remote_url(repository: &Repository) -> Option<String> {
 
 impl OpenedSource {
     fn new(tree: Tree, remote: String, revision: Revision) -> Self {
-        let (root, display_root) = Default::default();
-        Self { tree, root, file: None, display_root, remote, revision, stamp: None }
+        let (root, file, enclosing, display_file, display_root, stamp) = Default::default();
+        Self { tree, root, file, enclosing, display_file, display_root, remote, revision, stamp }
+    }
+
+    /// If a file was named, moves the root from its folder to the nearest one with a `trueup.hcl`.
+    fn climb_to_root_of_file(&mut self) {
+        let Some(name) = &self.file else { return };
+        let folder = self.root.clone();
+        if let Some(root) = enclosing::nearest_root(&self.tree, &folder) {
+            let below = enclosing::path_from(root, &folder);
+            self.file = Some(tree::join(below, name));
+            for _ in enclosing::upwards(below).skip(1) {
+                self.display_root = tree::join(&self.display_root, "..");
+            }
+            self.root = root.to_owned();
+        } else {
+            let as_source = |above| EnclosingSource {
+                owner: url::owner_name(&self.remote, &self.tree.root, above),
+                prefix: format!("{}/", enclosing::path_from(above, &folder)),
+            };
+            self.enclosing = enclosing::upwards(&folder).skip(1).map(as_source).collect();
+        }
+        // Outside git, jobs may read only what is under the source's root.
+        if self.revision.git_dir.is_none() && !self.root.is_empty() {
+            self.tree = Tree::on_disk(self.tree.root.join(std::mem::take(&mut self.root)));
+        }
     }
 
     /// How a path that is relative to the source's root is shown in messages.
     pub fn display_path(&self, path: &str) -> String {
-        crate::spec::jobspec::clean_path(&tree::join(&self.display_root, path))
+        if self.file.as_deref() == Some(path) {
+            return clean_path(&self.display_file);
+        }
+        clean_path(&tree::join(&self.display_root, path))
     }
 
     /// The owner to use when `trueup.hcl` does not name one.
@@ -258,6 +324,6 @@ impl OpenedSource {
     pub fn revision(&self) -> Revision {
         let repository = self.working_git_dir().and_then(|it| Repository::open(it).ok());
         let dirty = repository.is_some_and(|it| checkout::is_dirty(&it, &self.root));
-        Revision { dirty, ..self.revision.clone() }
+        Revision { dirty, is_from_disk: self.tree.is_on_disk(), ..self.revision.clone() }
     }
 }

@@ -20,6 +20,8 @@ pub struct Revision {
     pub commit: Option<String>,
     /// Whether the source's files differ from the commit's.
     pub dirty: bool,
+    /// Whether the files came from a working tree or a plain folder, and not from a commit.
+    pub is_from_disk: bool,
     /// The commit's author and the first line of its message; empty without a commit.
     pub author: String,
     pub subject: String,
@@ -45,14 +47,6 @@ impl Revision {
             git_dir: Some(repository.path().to_owned()),
             ..Self::default()
         }
-    }
-
-    /// Whether this is a strict ancestor of another commit. Returns `None` if the repository does
-    /// not have that commit.
-    pub fn is_ancestor_of(&self, other: &str) -> Option<bool> {
-        let repository = Repository::open(self.git_dir.as_ref()?).ok()?;
-        let other = repository.find_commit(other.parse().ok()?).ok()?.id();
-        repository.graph_descendant_of(other, self.commit.as_ref()?.parse().ok()?).ok()
     }
 }
 

@@ -60,32 +60,37 @@ pub fn read_blocks(b: &mut Reader) -> Vec<SecretSettings> {
 }
 
 /// Reads and decrypts each block's file. If two blocks name the same variable the later one wins,
-/// so an environment's block overrides the top level's.
+/// so an environment's block overrides the top level's. An error comes with the file that it is about.
 pub fn read_files(
     blocks: &[SecretSettings],
     files: FileResolver,
     default_namespace: Option<&str>,
-    diagnostics: &mut Vec<Diagnostic>,
-) -> Vec<SecretFile> {
+) -> Vec<Result<SecretFile, (String, Diagnostic)>> {
     let by_variable = blocks.iter().map(|block| {
         let namespace = block.namespace.as_deref().or(default_namespace);
         ((namespace.unwrap_or(DEFAULT_NAMESPACE), &block.path), block)
     });
     let (mut found, keys) = (Vec::new(), std::cell::LazyCell::new(Keys::from_environment));
     for ((namespace, path), block) in by_variable.collect::<BTreeMap<_, _>>() {
-        match read_file(&block.file.text, files, &keys) {
-            Ok((text, items)) => found.push(SecretFile {
+        let file = clean_path(&block.file.text);
+        found.push(match read_file(&block.file.text, files, &keys) {
+            Ok((text, items)) => Ok(SecretFile {
                 namespace: namespace.to_owned(),
                 path: path.clone(),
-                file: clean_path(&block.file.text),
+                file,
                 prune: block.prune,
                 text,
                 items,
             }),
-            Err(message) => diagnostics.push(block.file.mark(Diagnostic::error(message))),
-        }
+            Err(message) => Err((file, block.file.mark(Diagnostic::error(message)))),
+        });
     }
     found
+}
+
+/// The items of an encrypted file, if this machine has its key.
+pub fn decrypt_items(name: &str, text: &str) -> Option<Items> {
+    Some(sops::decrypt(name, text, &Keys::from_environment()).ok()?.into_items())
 }
 
 /// Errors show no snippet of the file, because it may be a secret that was never encrypted.

@@ -8,17 +8,18 @@ use globset::{GlobBuilder, GlobSet};
 use super::error::LoadError;
 use super::secret_files::{self, SecretSettings};
 use super::spanned::Spanned;
-use crate::model::{DeployWindow, JobKey, Nanos, Schedule, ScheduleError};
+use crate::model::{DEFAULT_NAMESPACE, DeployWindow, JobKey, Nanos, Schedule, ScheduleError};
 use crate::spec::jobspec::{
     Diagnostic, Reader, SourceFile, clean_path, did_you_mean, read_settings,
 };
 
-pub const FILE_NAME: &str = "trueup.hcl";
 const DEFAULT_MAX_PRUNE: usize = 10;
 
 /// The settings for the chosen environment.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
+    /// False if the file is missing or blank.
+    pub has_content: bool,
     pub address: Option<String>,
     /// The variables to mask.
     pub(super) sensitive: Vec<Spanned>,
@@ -43,6 +44,7 @@ pub struct JobSettings {
     pub prune: bool,
     pub self_heal: Option<bool>,
     pub autoscaled: Vec<Spanned>,
+    pub moved_from: Option<Spanned>,
 }
 
 /// The settings that can appear both at the top level and in an environment. An environment's take
@@ -89,6 +91,7 @@ impl Settings {
                     prune: b.get::<Option<bool>>("prune").unwrap_or(true),
                     self_heal: b.get("self_heal"),
                     autoscaled: strings(b, "autoscaled"),
+                    moved_from: moved_from(b),
                 }),
                 ..Self::default()
             };
@@ -106,6 +109,7 @@ impl Settings {
             })?,
         };
         Ok(Self {
+            has_content: !file.text.trim().is_empty(),
             address: own.address.or(top.address),
             self_heal: own.self_heal.or(top.self_heal),
             max_prune: own.max_prune.or(top.max_prune).unwrap_or(DEFAULT_MAX_PRUNE),
@@ -126,9 +130,29 @@ impl Settings {
         self.for_job(job).is_none_or(|settings| settings.prune)
     }
 
+    /// The labels, `id` or `namespace/id`, of the `job` blocks that say `prune = false`.
+    pub fn protected_jobs(&self) -> Vec<String> {
+        self.jobs.iter().filter(|(_, it)| !it.prune).map(|(label, _)| label.clone()).collect()
+    }
+
     pub(super) fn for_job(&self, job: &JobKey) -> Option<&JobSettings> {
         self.jobs.get(&format!("{}/{}", job.namespace, job.id)).or_else(|| self.jobs.get(&job.id))
     }
+}
+
+/// The job that `namespace/id` names, or that `id` names in `own_namespace`.
+pub fn job_named(name: &str, own_namespace: &str) -> JobKey {
+    let (namespace, id) = name.split_once('/').unwrap_or((own_namespace, name));
+    JobKey::new(namespace, id)
+}
+
+fn moved_from(b: &mut Reader) -> Option<Spanned> {
+    let name: String = b.get::<Option<String>>("moved_from")?;
+    let old = job_named(&name, DEFAULT_NAMESPACE);
+    if old.namespace.trim().is_empty() || old.id.trim().is_empty() {
+        b.report(b.error_at("moved_from", "`moved_from` must be \"ID\" or \"namespace/ID\""));
+    }
+    Some(Spanned::find_in(b, "moved_from", name))
 }
 
 fn unknown_environment(name: &str, known: Vec<&str>, file: &SourceFile) -> Diagnostic {

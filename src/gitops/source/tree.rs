@@ -73,6 +73,15 @@ impl Tree {
         self.commit.as_ref()?.read_failure()
     }
 
+    /// Runs `read`, for files that the load can do without. A submodule that it cannot fetch does
+    /// not count as a read failure.
+    pub fn read_optional<T>(&self, read: impl FnOnce() -> T) -> T {
+        let intact = self.commit.as_ref().filter(|it| it.read_failure().is_none());
+        let result = read();
+        intact.into_iter().for_each(Commit::forget_unfetchable);
+        result
+    }
+
     /// This method, `children` and `read` do not follow links, so `resolve` the path first.
     fn kind(&self, path: &str) -> Result<EntryKind, FileError> {
         match &self.commit {

@@ -17,9 +17,15 @@ pub struct Values {
     /// The variables that `trueup.hcl` lists, and those that an encrypted file sets.
     pub sensitive: Vec<String>,
     pub diagnostics: Vec<Diagnostic>,
-    /// For each variable that the user set explicitly, the diagnostic to report if no job declares
-    /// it.
-    pub if_undeclared: Vec<(String, Diagnostic)>,
+    /// The values that the user set explicitly, which are reported if no job declares them.
+    pub explicit: Vec<ExplicitValue>,
+}
+
+pub struct ExplicitValue {
+    variable: String,
+    /// The flag, or the place in a file, that sets it.
+    origin: String,
+    if_unused: Severity,
 }
 
 impl Values {
@@ -28,16 +34,12 @@ impl Values {
             values: VariableValues::default(),
             sensitive: settings.sensitive.iter().map(|it| it.text.clone()).collect(),
             diagnostics: Vec::new(),
-            if_undeclared: Vec::new(),
+            explicit: Vec::new(),
         };
         for (name, text) in &source.env_vars {
             this.values.set(name, text, format!("NOMAD_VAR_{name}"));
         }
-        let files = FileResolver {
-            tree: &opened.tree,
-            folders: [&opened.root; 2],
-            allow_outside: source.allow_outside,
-        };
+        let files = FileResolver::at_root(source, opened);
         // An environment's var files serve all of a source's jobs, and may still set variables for
         // jobs that were removed. So an unused value there is only a warning.
         let if_unused = opened.file.is_none().then_some(Severity::Warning);
@@ -60,8 +62,7 @@ impl Values {
         }
         for (name, text) in &source.vars {
             this.values.set(name, text, "--var".into());
-            let error = Diagnostic::error(format!("--var sets `{name}`, which no job declares"));
-            this.if_undeclared.push((name.clone(), error));
+            this.note_explicit(name, "--var".into(), Some(Severity::Error));
         }
         this
     }
@@ -80,15 +81,13 @@ impl Values {
         let before = self.diagnostics.len();
         let names = self.values.set_from_file(&file, &mut self.diagnostics);
         self.diagnostics[before..].iter_mut().for_each(Diagnostic::redact_values);
-        let Some(severity) = if_unused else { return };
         let (mut line, mut counted) = (1, 0);
         for (variable, span) in names {
             // The message shows no snippet, because the line holds the value, which may be a
             // secret.
             line += file.text.get(counted..span.start).unwrap_or_default().matches('\n').count();
             counted = span.start;
-            let message = format!("{name}:{line} sets `{variable}`, which no job declares");
-            self.if_undeclared.push((variable, Diagnostic::new(severity, message)));
+            self.note_explicit(&variable, format!("{name}:{line}"), if_unused);
         }
     }
 
@@ -112,18 +111,33 @@ impl Values {
             self.diagnostics.push(Diagnostic::error(message));
         }
         for (variable, _) in names {
-            let message = format!("{name} sets `{variable}`, which no job declares");
-            self.if_undeclared
-                .extend(if_unused.map(|it| (variable.clone(), Diagnostic::new(it, message))));
+            self.note_explicit(&variable, name.clone(), if_unused);
             self.sensitive.push(variable);
         }
     }
 
-    pub fn undeclared(&self, declared: &BTreeSet<&str>) -> Vec<Diagnostic> {
-        let unknown =
-            self.if_undeclared.iter().filter(|(name, _)| !declared.contains(name.as_str()));
-        let suggest =
-            |(name, it): &(String, Diagnostic)| it.clone().suggest(name, declared.iter().copied());
-        unknown.take(limits::DIAGNOSTICS).map(suggest).collect()
+    fn note_explicit(&mut self, variable: &str, origin: String, if_unused: Option<Severity>) {
+        let variable = variable.to_owned();
+        self.explicit.extend(if_unused.map(|if_unused| ExplicitValue {
+            variable,
+            origin,
+            if_unused,
+        }));
+    }
+
+    /// `only_file` is the job file that the user named, as it is shown.
+    pub fn undeclared(
+        &self,
+        declared: &BTreeSet<&str>,
+        only_file: Option<&str>,
+    ) -> Vec<Diagnostic> {
+        let lack =
+            only_file.map_or("no job declares".into(), |file| format!("{file} does not declare"));
+        let report = |ExplicitValue { variable, origin, if_unused }: &ExplicitValue| {
+            Diagnostic::new(*if_unused, format!("{origin} sets `{variable}`, which {lack}"))
+                .suggest(variable, declared.iter().copied())
+        };
+        let unknown = self.explicit.iter().filter(|it| !declared.contains(it.variable.as_str()));
+        unknown.take(limits::DIAGNOSTICS).map(report).collect()
     }
 }

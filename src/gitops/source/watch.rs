@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 use git2::{Repository, RepositoryState};
 
 use super::config::Source;
-use super::discover::is_editor_file;
+use super::enclosing;
 use super::error::LoadError;
-use super::open::{Location, remote_url};
+use super::file_names::is_editor_file;
+use super::open::{IfMissing, Location, path_in_tree, remote_url};
+use super::tree::Tree;
 use super::url;
 
 /// One of these in `.git` changes when a checkout, commit, merge or rebase is over.
@@ -31,10 +33,13 @@ pub struct WatchPaths {
 
 impl Source {
     pub fn watch_paths(&self) -> Result<WatchPaths, LoadError> {
-        let (folder, repository) = match self.locate()? {
+        let (folder, repository) = match self.locate(IfMissing::Fail)? {
             Location::Remote => return Ok(WatchPaths::default()),
             Location::Repository(repository) => return Ok(WatchPaths::of_commits(&repository)),
-            Location::Disk(folder, _, repository) => (folder, repository),
+            Location::Disk(folder, None, repository) => (folder, repository),
+            Location::Disk(folder, Some(_), repository) => {
+                (root_of_file_in(&folder, repository.as_ref()), repository)
+            }
         };
         let clone_of =
             repository.as_ref().and_then(remote_url).map(|it| url::without_credentials(&it));
@@ -51,6 +56,15 @@ impl Source {
             },
         })
     }
+}
+
+/// The root, on disk, of the source of a job file in `folder`.
+fn root_of_file_in(folder: &Path, repository: Option<&Repository>) -> PathBuf {
+    let top = repository.and_then(Repository::workdir);
+    let top = top.unwrap_or_else(|| enclosing::top_outside_git(folder));
+    let inside = path_in_tree(top, folder);
+    let root = enclosing::nearest_root(&Tree::on_disk(top.into()), &inside);
+    root.map_or(folder.into(), |root| top.join(root))
 }
 
 impl WatchPaths {

@@ -1,5 +1,4 @@
-//! Compares the cluster with the source whenever either has changed, and starts a pass if they
-//! differ.
+//! Prepares a pass whenever the source or the cluster has changed, and executes it if it has work.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,37 +6,58 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::attempts::{Attempts, attempt};
-use super::notice::Notice;
+use super::attempts::Attempts;
+use super::metrics::Metrics;
+use super::notice::{Notice, NoticeSender};
 use super::revision::{GoodRevision, SourceState};
-use super::watcher::Watcher;
-use crate::api::record::JobRecord;
-use crate::gitops::outcome;
-use crate::gitops::plan::{self, BlockReason, Cause, Plan, Step};
+use crate::api::client::Client;
+use crate::gitops::outcome::Outcome;
+use crate::gitops::pass::{Mode, Pass, Prepared};
+use crate::gitops::plan::{BlockReason, Intent, Observed, Plan, Step, WatchOptions};
 use crate::gitops::reconcile::{
-    Event, GuardOverrides, Observer, ReconcileError, Report, RolloutResult, Waiter, execute,
-    variables,
+    ErrorKind, Event, Events, GuardOverrides, Observer, PassError, Report, RolloutResult, Subject,
+    Timeouts, Waiter,
 };
-use crate::model::{Nanos, Time, short_id};
+use crate::model::{Nanos, Redacted, Redactor, Variable, short_id};
 
 /// A rollout changes the cluster many times a second, and each comparison lists every job.
 const MIN_RECONCILE_INTERVAL: Duration = Duration::from_millis(500);
+/// The pause after a pass that could not even begin, as when the token may not write records.
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(15);
+
+/// What a controller works with.
+#[derive(Clone)]
+pub struct ControllerSettings {
+    pub client: Client,
+    pub timeouts: Timeouts,
+    pub overrides: GuardOverrides,
+    /// The longest time between two comparisons of the cluster with the source.
+    pub interval: Duration,
+    pub events: Events,
+    pub notices: NoticeSender,
+    pub metrics: Arc<Metrics>,
+    /// The controller notifies this to have the source read again.
+    pub reload: Arc<Notify>,
+    pub stop: CancellationToken,
+}
 
 pub struct Controller<'a> {
-    watcher: &'a Watcher,
+    settings: &'a ControllerSettings,
     source_state: &'a SourceState,
     observer: Observer,
     /// The running pass updates this too.
     attempts: Arc<Mutex<Attempts>>,
     pass: Option<RunningPass>,
     /// The messages that have been reported and are still true, so that they are not repeated.
-    reported: BTreeSet<String>,
-    /// The last revision that a notice was sent for. The inner `None` is a source without a commit.
-    notified_revision: Option<Option<String>>,
+    reported: BTreeSet<Redacted>,
+    /// The last revision that a notice was sent for, and its outcome if no pass ran. The inner
+    /// `None` is a source without a commit.
+    notified: Option<(Option<String>, Option<Outcome>)>,
     /// The index of the newest record that has caused the source to be read again.
     reread_for: u64,
     /// `--retry` applies only to the first pass.
@@ -45,177 +65,205 @@ pub struct Controller<'a> {
 }
 
 struct RunningPass {
+    intent: Arc<Intent>,
     interrupt: CancellationToken,
     task: JoinHandle<()>,
 }
 
+/// A controller that is dropped, as in a crash, leaves no pass running.
+impl Drop for RunningPass {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
 impl<'a> Controller<'a> {
-    pub fn new(watcher: &'a Watcher, source_state: &'a SourceState) -> Self {
+    pub fn new(settings: &'a ControllerSettings, source_state: &'a SourceState) -> Self {
         Self {
-            watcher,
+            settings,
             source_state,
             observer: Observer::default(),
             attempts: Arc::default(),
             pass: None,
             reported: BTreeSet::new(),
-            notified_revision: None,
+            notified: None,
             reread_for: 0,
             has_retried: false,
         }
     }
 
-    pub async fn run(&mut self) {
+    /// Runs until it is dropped. `after_error` is called whenever the cluster cannot be compared.
+    pub async fn run(&mut self, after_error: impl AsyncFn()) {
         let mut revisions = self.source_state.revision.subscribe();
-        let mut changes = self.watcher.client.changes_anywhere(JobRecord::PATH_PREFIX);
+        let mut changes = self.settings.client.changes_anywhere(Variable::RESERVED_PREFIX);
         loop {
             let revision = revisions.borrow_and_update().clone();
             if let Some(revision) = revision {
                 let reconciled = self.reconcile(&revision).await;
-                self.watcher.metrics.update(|it| it.record_comparison(reconciled.is_ok()));
+                self.settings.metrics.update(|it| it.record_comparison(reconciled.is_ok()));
                 if let Err(error) = reconciled {
-                    self.report_once(vec![Event::Warning(error.to_string())]);
-                    self.watcher.restarter.restart_if_dead().await;
+                    self.report_once(vec![Event::Warning(error.message)]);
+                    after_error().await;
                 }
             }
-            let next_poll = Instant::now() + self.watcher.interval;
+            let next_poll = Instant::now() + self.settings.interval;
             let next_retry = self.attempts.lock().next_retry();
             tokio::select! {
+                biased;
                 _ = revisions.changed() => {}
+                () = self.pass_ends() => {}
                 () = async { sleep(MIN_RECONCILE_INTERVAL).await; changes.next().await } => {}
                 () = sleep_until(next_retry.map_or(next_poll, |at| at.min(next_poll))) => {}
-                () = self.pass_ends() => {}
             }
         }
     }
 
-    async fn reconcile(&mut self, revision: &GoodRevision) -> Result<(), ReconcileError> {
+    async fn reconcile(&mut self, revision: &GoodRevision) -> Result<(), PassError> {
+        // A step of an earlier revision may be waiting for its turn, and must not start any more.
+        if self.pass.as_ref().is_some_and(|pass| pass.intent != revision.intent) {
+            self.end_pass().await;
+        }
+        // A new commit gets a verdict of its own, so what was backing off is tried at once.
+        if self.notified.as_ref().is_some_and(|it| it.0 != revision.intent.revision()) {
+            self.attempts.lock().end_pauses();
+        }
         let running = self.attempts.lock().running.clone();
-        let is_idle = self.pass.is_none();
-        let mut plan = self.plan(revision).await?;
-        let is_new = |step: &Step| running.get(&step.job) != Some(&attempt(step));
-        let is_urgent = |step: &Step| is_new(step) && (is_idle || !step.is_bookkeeping());
-        if plan.unblocked().any(is_urgent) {
-            if self.end_pass().await {
-                // The new pass takes up whatever the interrupted one was waiting for.
-                plan = self.plan(revision).await?;
+        let mut prepared = self.prepare(revision).await?;
+        if self.pass.is_some() {
+            let is_new = |step: &Step| running.get(&step.key) != Some(&step.attempt());
+            if !prepared.plan.unblocked().any(|step| is_new(step) && !step.is_bookkeeping()) {
+                return Ok(());
             }
-            self.report_once(messages(&plan));
-            self.start_pass(plan);
-        } else if is_idle {
-            self.report_once(messages(&plan));
-            let is_deferred = |step: &Step| step.blocked_by == Some(BlockReason::Deferred);
-            if !plan.steps.iter().any(is_deferred) && self.mark_notified(&plan) {
-                let reports = blocked_reports(&plan);
-                self.watcher.notices.send(Notice::PassEnded(plan.into(), reports));
+            // The new pass takes up whatever the interrupted one was waiting for.
+            self.end_pass().await;
+            prepared = self.prepare(revision).await?;
+        }
+        self.report_once(messages(&prepared.plan, &prepared.redactor));
+        let is_deferred = |step: &Step| step.blocked_by == Some(BlockReason::Deferred);
+        if prepared.has_work() {
+            self.start_pass(prepared, revision.intent.clone());
+        } else if !prepared.plan.steps.iter().any(is_deferred) {
+            let reports = blocked_reports(&prepared.plan, &prepared.redactor);
+            let now = Some((revision.intent.revision(), Some(Outcome::of(&reports))));
+            if std::mem::replace(&mut self.notified, now.clone()) != now {
+                self.settings.notices.send(Notice::PassEnded(prepared.shown().into(), reports));
             }
         }
         Ok(())
     }
 
-    /// Notes that a notice is sent for the plan's revision. Returns whether it is the first one.
-    fn mark_notified(&mut self, plan: &Plan) -> bool {
-        let revision = plan.commit.as_ref().map(|commit| commit.id.clone());
-        self.notified_revision.replace(revision.clone()) != Some(revision)
-    }
-
-    async fn plan(&mut self, revision: &GoodRevision) -> Result<Plan, ReconcileError> {
-        let (Watcher { client, overrides, metrics, .. }, intent) = (self.watcher, &revision.intent);
-        let observed = self.observer.observe(client, intent).await?;
-        let of_variables =
-            observed.variables.values().filter_map(|it| Some(it.record.as_ref()?.index));
-        let newest = observed
-            .records
-            .values()
-            .map(|record| record.index)
-            .chain(of_variables)
-            .max()
-            .unwrap_or(0);
-        self.source_state.newest_record.store(newest, Ordering::Relaxed);
+    async fn prepare(&mut self, revision: &GoodRevision) -> Result<Prepared, PassError> {
+        let ControllerSettings { client, overrides, metrics, events, reload, .. } = self.settings;
         let retry = if self.has_retried { Vec::new() } else { overrides.retry.clone() };
-        // A watcher follows its branch wherever that goes, backwards too.
-        let mut options =
-            GuardOverrides { retry, ..overrides.clone() }.options(intent, &observed, None)?;
-        options.unattended_at = Some(Time::now());
-        options.deferred = self.attempts.lock().deferred(intent, &observed);
-        let mut plan = plan::make(intent, &observed, &options);
-
-        let doubtful = plan.unblocked().filter(|step| may_undo_later_work(step, revision));
-        let doubtful_variables = plan.variables.iter().filter(|change| {
-            let is_later =
-                change.seen_record.as_ref().is_some_and(|it| it.index > revision.after_record);
-            is_later && change.is_change() && change.blocked_by.is_none()
-        });
-        let doubtful: Vec<_> = doubtful
-            .map(|step| step.job.clone())
-            .chain(doubtful_variables.map(|it| it.name()))
-            .collect();
-        if !doubtful.is_empty() {
-            options.deferred.extend(doubtful);
-            plan = plan::make(intent, &observed, &options);
-            if std::mem::replace(&mut self.reread_for, newest) != newest {
-                self.watcher.triggers.reload_signal().notify_one();
-            }
+        let (running, deferred) = {
+            let attempts = self.attempts.lock();
+            (attempts.running.clone(), attempts.deferred())
+        };
+        let GoodRevision { after_record: read_after, may_remove, .. } = *revision;
+        let pass = Pass {
+            intent: revision.intent.clone(),
+            mode: Mode::Watching(WatchOptions { read_after, may_remove, running }),
+            overrides: GuardOverrides { retry, ..overrides.clone() },
+            // A watcher follows its branch wherever that goes, backwards too.
+            history: None,
+            enclosing: Vec::new(),
+            deferred,
+            redactor: events.redactor.clone(),
+        };
+        let prepared = pass.prepare(client, &mut self.observer).await?;
+        let newest = newest_record(&prepared.observed);
+        self.source_state.newest_record.store(newest, Ordering::Relaxed);
+        if prepared.plan.needs_reread && std::mem::replace(&mut self.reread_for, newest) != newest {
+            reload.notify_one();
         }
-        variables::sync_now(&mut plan, client, &self.watcher.events).await?;
-        metrics.update(|it| it.record_plan(intent.jobs.len(), &plan));
-        Ok(plan)
+        self.attempts.lock().forget_all_but(&prepared.plan);
+        metrics.update(|it| it.record_plan(revision.intent.jobs.len(), &prepared.plan));
+        Ok(prepared)
     }
 
-    fn start_pass(&mut self, whole: Plan) {
-        let Watcher { client, notices, timeouts, events, metrics, stop, .. } = self.watcher;
-        self.has_retried = true;
-        let mut plan = whole.clone();
-        plan.steps.retain(|step| step.blocked_by.is_none());
-        let reported = plan.steps.iter().filter(|step| !step.is_bookkeeping());
-        self.attempts.lock().running = reported.map(|it| (it.job.clone(), attempt(it))).collect();
-        let should_notify =
-            self.mark_notified(&whole) || !plan.steps.iter().all(Step::is_bookkeeping);
+    fn start_pass(&mut self, prepared: Prepared, intent: Arc<Intent>) {
+        let ControllerSettings { client, notices, timeouts, events, stop, .. } = self.settings;
+        let plan = &prepared.plan;
+        self.has_retried |= !plan.needs_reread;
+        self.attempts.lock().running =
+            plan.unblocked().map(|it| (it.key.clone(), it.attempt())).collect();
+        let is_new = self.notified.as_ref().is_none_or(|it| it.0 != intent.revision());
+        let should_notify = is_new || !plan.unblocked().all(Step::is_bookkeeping);
+        if should_notify {
+            self.notified = Some((intent.revision(), None));
+        }
 
         let interrupt = stop.child_token();
-        let (attempts, events, metrics) = (self.attempts.clone(), events.clone(), metrics.clone());
-        let (superseded, stop) = (interrupt.clone(), stop.clone());
-        let on_event = move |event: Event| {
-            let Event::Finished(report) = &event else { return events(event) };
-            let job = report.job.clone();
-            let is_cut_short = matches!(
-                report.result,
-                RolloutResult::Interrupted(_) | RolloutResult::Skipped { .. }
-            );
-            if is_cut_short && superseded.is_cancelled() && !stop.is_cancelled() {
-                return events(Event::Dropped(job));
-            }
-            metrics.update(|it| it.record_result(&report.result));
-            let pause = attempts.lock().finish(&job, &report.result);
-            events(event);
-            if let Some(pause) = pause {
-                events(Event::Info(format!("{job}: next attempt in {}", Nanos::from(pause))));
-            }
-        };
-        let waiter = Waiter::new(client.clone(), *timeouts, Arc::new(on_event), interrupt.clone());
-        let (whole, notices) = (Arc::new(whole), should_notify.then(|| notices.clone()));
+        let waiter =
+            Waiter::new(client.clone(), *timeouts, self.pass_events(&interrupt), interrupt.clone());
+        let shown = should_notify.then(|| Arc::new(prepared.shown()));
+        let (notices, events) = (notices.clone(), events.clone());
         let task = tokio::spawn(async move {
-            notices.iter().for_each(|notices| notices.send(Notice::PassBegan(whole.clone())));
-            let mut reports = execute(&plan, &waiter, false).await;
+            shown.iter().for_each(|plan| notices.send(Notice::PassBegan(plan.clone())));
             // After any failure there is a pause, so that the next pass does not start in the same
             // instant.
-            let has_failed = !outcome::all_done(&reports);
-            reports.extend(blocked_reports(&whole));
-            if let Some(notices) = notices {
-                notices.send(Notice::PassEnded(whole, reports));
-            }
-            if has_failed {
-                waiter.interrupt.run_until_cancelled(sleep(MIN_RECONCILE_INTERVAL)).await;
-            }
+            let pause = match prepared.execute(&waiter, false).await {
+                Ok(reports) => {
+                    let is_settled = |it: &Report| it.result.is_done() || is_blocked(&it.result);
+                    let has_failed = !reports.iter().all(is_settled);
+                    let is_outdated = |it: &Report| matches!(it.result, RolloutResult::Outdated);
+                    if let Some(plan) = shown {
+                        // What was outdated is planned again, and reported then.
+                        let is_complete = !reports.iter().any(is_outdated);
+                        let reports = reports.into_iter().filter(|it| !is_outdated(it)).collect();
+                        notices.send(match is_complete {
+                            true => Notice::PassEnded(plan, reports),
+                            false => Notice::PassCutShort(plan, reports),
+                        });
+                    }
+                    if has_failed { MIN_RECONCILE_INTERVAL } else { Duration::ZERO }
+                }
+                Err(error) if error.kind == ErrorKind::Conflict => MIN_RECONCILE_INTERVAL,
+                Err(error) => {
+                    notices.send(Notice::Problem(error.message.clone()));
+                    events.send(Event::Warning(error.message));
+                    PAUSE_AFTER_ERROR
+                }
+            };
+            waiter.interrupt.run_until_cancelled(sleep(pause)).await;
         });
-        self.pass = Some(RunningPass { interrupt, task });
+        self.pass = Some(RunningPass { intent, interrupt, task });
     }
 
-    /// Interrupts the running pass and waits for it to end. Returns whether there was one.
-    pub async fn end_pass(&mut self) -> bool {
-        let Some(pass) = &self.pass else { return false };
-        pass.interrupt.cancel();
-        self.pass_ends().await;
-        true
+    /// Counts each result of a pass and passes it on, unless the next pass takes the step up.
+    fn pass_events(&self, interrupt: &CancellationToken) -> Events {
+        let ControllerSettings { events, metrics, stop, .. } = self.settings.clone();
+        let (attempts, interrupt) = (self.attempts.clone(), interrupt.clone());
+        Events::new(events.redactor.clone(), move |event| {
+            let Event::Finished(Report { subject, result, .. }) = &event else {
+                if let Event::Dropped(subject) = &event {
+                    attempts.lock().succeed(subject.key());
+                }
+                return events.send(event);
+            };
+            let is_superseded = interrupt.is_cancelled() && !stop.is_cancelled();
+            let is_taken_up = match result {
+                RolloutResult::Interrupted(_) | RolloutResult::Skipped { .. } => is_superseded,
+                result => matches!(result, RolloutResult::Outdated) || is_blocked(result),
+            };
+            let (subject, pause) = (subject.clone(), attempts.lock().finish(subject.key(), result));
+            if is_taken_up {
+                return events.send(Event::Dropped(subject));
+            }
+            metrics.update(|it| it.record_result(result));
+            events.send(event);
+            if let Some(pause) = pause {
+                events.info(format!("{subject}: next attempt in {}", Nanos::from(pause)));
+            }
+        })
+    }
+
+    /// Interrupts the running pass, if there is one, and waits for it to end.
+    pub async fn end_pass(&mut self) {
+        if let Some(pass) = &self.pass {
+            pass.interrupt.cancel();
+            self.pass_ends().await;
+        }
     }
 
     async fn pass_ends(&mut self) {
@@ -236,47 +284,52 @@ impl<'a> Controller<'a> {
             let (Event::Info(text) | Event::Warning(text)) = &message else { continue };
             if self.reported.insert(text.clone()) && !before.contains(text) {
                 if matches!(message, Event::Warning(_)) {
-                    self.watcher.notices.send(Notice::Problem(text.clone()));
+                    self.settings.notices.send(Notice::Problem(text.clone()));
                 }
-                (self.watcher.events)(message);
+                self.settings.events.send(message);
             }
         }
     }
 }
 
-/// Whether a pipeline or another watcher may have applied a commit that is newer than `revision`.
-/// Such a step is deferred until the source has been read again.
-fn may_undo_later_work(step: &Step, revision: &GoodRevision) -> bool {
-    let is_later = |seen: &JobRecord| {
-        seen.index > revision.after_record
-            && (seen.revision != step.record.revision || seen.revision.is_none())
-    };
-    step.cause == Cause::Source
-        && (step.is_change() || step.submits())
-        && step.seen_record.as_ref().is_some_and(is_later)
+/// A blocked step is reported once, as a message, and not by every pass.
+fn is_blocked(result: &RolloutResult) -> bool {
+    matches!(result, RolloutResult::Blocked(_))
 }
 
-fn blocked_reports(plan: &Plan) -> Vec<Report> {
+fn newest_record(observed: &Observed) -> u64 {
+    let of_jobs = observed.records.values().map(|record| record.stamp);
+    let of_variables = observed.variables.values().flat_map(|it| &it.record).map(|it| it.stamp);
+    let of_sources = observed.sources.iter().map(|record| record.stamp);
+    of_jobs.chain(of_variables).chain(of_sources).map(|stamp| stamp.index).max().unwrap_or(0)
+}
+
+fn blocked_reports(plan: &Plan, redactor: &Redactor) -> Vec<Report> {
     let report = |step: &Step| {
         let result = RolloutResult::Blocked(step.blocked_by.clone()?);
-        Some(Report { job: step.job.clone(), result, took: Nanos::ZERO })
+        Some(Report {
+            subject: Subject::new(step.key.clone(), redactor),
+            result,
+            took: Nanos::ZERO,
+        })
     };
     plan.steps.iter().filter_map(report).collect()
 }
 
 /// The messages about a plan besides those of its running steps: blocked steps, warnings, and that
 /// everything is in sync.
-fn messages(plan: &Plan) -> Vec<Event> {
-    let blocked = plan.steps.iter().filter_map(|step| {
-        let reason = step.blocked_by.as_ref().filter(|it| **it != BlockReason::Deferred)?;
-        let remedy =
-            reason.remedy(&step.job).map(|remedy| format!("; {remedy}")).unwrap_or_default();
-        Some(Event::Warning(format!("{} is left alone: {reason}{remedy}", step.job)))
+fn messages(plan: &Plan, redactor: &Redactor) -> Vec<Event> {
+    let is_only_deferred = |step: &Step| match &step.blocked_by {
+        Some(BlockReason::After { guard: false, .. }) => plan.needs_reread,
+        reason => *reason == Some(BlockReason::Deferred),
+    };
+    let blocked = plan.steps.iter().filter(|step| !is_only_deferred(step)).filter_map(|step| {
+        let why = step.blocked_by.as_ref()?.explain(&step.key.to_string());
+        Some(Event::Warning(redactor.redact(format!("{} is left alone: {why}", step.key))))
     });
     let at = plan.commit.as_ref().map(|commit| format!(" at {}", short_id(&commit.id)));
+    let in_sync = format!("in sync{}; watching for changes", at.unwrap_or_default());
     let in_sync =
-        plan.steps.iter().all(Step::is_bookkeeping).then(|| {
-            Event::Info(format!("in sync{}; watching for changes", at.unwrap_or_default()))
-        });
+        plan.steps.iter().all(Step::is_bookkeeping).then(|| Event::Info(redactor.redact(in_sync)));
     blocked.chain(plan.warnings.iter().cloned().map(Event::Warning)).chain(in_sync).collect()
 }

@@ -3,7 +3,6 @@
 use async_trait::async_trait;
 
 use crate::host::DataDir;
-use crate::model::Secrets;
 use crate::spec::jobspec::Diagnostic;
 
 /// The command that runs a watcher.
@@ -13,6 +12,4 @@ pub trait Host: Send + Sync {
     async fn start_agent(&self, data_dir: &DataDir) -> Result<bool, String>;
     /// Shows the errors or warnings of a revision.
     fn show_diagnostics(&self, diagnostics: &[Diagnostic]);
-    /// Keeps these values out of everything that is shown later.
-    fn hide(&self, secrets: &Secrets);
 }

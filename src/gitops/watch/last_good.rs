@@ -14,8 +14,8 @@ use sha2::{Digest, Sha256};
 
 use super::revision::GoodRevision;
 use crate::gitops::plan::Intent;
-use crate::gitops::reconcile::{Event, Events};
-use crate::gitops::source::Source;
+use crate::gitops::reconcile::Events;
+use crate::gitops::source::{Source, decrypt_items};
 use crate::gitops::target::Target;
 use crate::host::{DataDir, Durability, FormatError, from_versioned_json, write_atomically};
 use crate::model::Time;
@@ -30,6 +30,11 @@ pub struct LastGood {
     target: String,
     pub intent: Arc<Intent>,
     after_record: u64,
+    /// The opposite of `GoodRevision::may_remove`.
+    #[serde(default)]
+    is_unconfirmed: bool,
+    #[serde(default)]
+    has_settings: bool,
     /// This is kept as the file's modification time, so that a poll need not rewrite the file.
     #[serde(skip)]
     read_at: Time,
@@ -37,17 +42,36 @@ pub struct LastGood {
 
 impl LastGood {
     fn new(revision: &GoodRevision, address: Option<String>, target: String) -> Self {
-        let GoodRevision { intent, read_at, after_record } = revision.clone();
-        Self { format: FORMAT, address, target, intent, after_record, read_at }
+        let GoodRevision { intent, read_at, after_record, may_remove, has_settings } =
+            revision.clone();
+        Self {
+            format: FORMAT,
+            address,
+            target,
+            intent,
+            after_record,
+            is_unconfirmed: !may_remove,
+            has_settings,
+            read_at,
+        }
     }
 
-    /// Returns the revision, unless it was stored for another target.
+    /// Returns the revision, unless it was stored for another target. The values of its variables
+    /// are not stored, so they are decrypted again if there is a key.
     pub fn revision_for(self, target: &Target) -> Option<GoodRevision> {
-        let Self { intent, read_at, after_record, .. } = self;
-        (self.target == target.to_string()).then_some(GoodRevision {
+        if self.target != target.to_string() {
+            return None;
+        }
+        let Self { mut intent, read_at, after_record, is_unconfirmed, has_settings, .. } = self;
+        for variable in &mut Arc::make_mut(&mut intent).variables {
+            variable.items = decrypt_items(&variable.file, &variable.encrypted);
+        }
+        Some(GoodRevision {
             intent,
             read_at,
             after_record,
+            may_remove: !is_unconfirmed,
+            has_settings,
         })
     }
 }
@@ -97,7 +121,7 @@ impl LastGoodStore {
             if error.cause.kind() == io::ErrorKind::Unsupported {
                 return Err(error);
             }
-            events(Event::Warning(error.to_string()));
+            events.warn(error.to_string());
             Ok(None)
         })
     }
@@ -157,9 +181,7 @@ impl LastGoodWriter {
         let failure = tokio::task::spawn_blocking(save).await.ok().and_then(Result::err);
         let has_warned = self.last_write_failed.swap(failure.is_some(), Ordering::Relaxed);
         if let Some(error) = failure.filter(|_| !has_warned) {
-            events(Event::Warning(format!(
-                "the last good revision will not outlast a restart: {error}"
-            )));
+            events.warn(format!("the last good revision will not outlast a restart: {error}"));
         }
     }
 }

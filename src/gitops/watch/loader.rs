@@ -10,9 +10,8 @@ use super::host::Host;
 use super::last_good::LastGood;
 use crate::gitops::embedded;
 use crate::gitops::plan::Intent;
-use crate::gitops::reconcile::{Event, Events, intent_of};
+use crate::gitops::reconcile::{Events, intent_of};
 use crate::gitops::source::{LoadError, LoadedSource, Source};
-use crate::model::Secrets;
 use crate::spec::jobspec::Diagnostic;
 
 /// How long a starting watcher waits for the source, if it has a last good revision to use instead.
@@ -25,6 +24,12 @@ pub enum SourceError {
     Unreachable(String),
 }
 
+/// A read without errors, which has yet to be accepted.
+pub(super) struct Reading {
+    pub desired: LoadedSource,
+    pub intent: Intent,
+}
+
 pub struct SourceLoader {
     pub source: Source,
     /// The `address` that `trueup.hcl` had when the target was chosen.
@@ -33,8 +38,6 @@ pub struct SourceLoader {
     pub is_embedded: bool,
     /// Also report the files that were passed over.
     pub verbose: bool,
-    /// The secrets of every revision so far, because a message may quote an earlier revision.
-    pub secrets: Arc<Mutex<Secrets>>,
     pub host: Arc<dyn Host>,
     pub events: Events,
     pub reported: Mutex<Reported>,
@@ -48,10 +51,14 @@ pub struct Reported {
 }
 
 impl SourceLoader {
-    pub(super) async fn load(&self) -> Result<Intent, SourceError> {
+    pub(super) async fn load(&self) -> Result<Reading, SourceError> {
         let source = self.source.clone();
         match tokio::task::spawn_blocking(move || source.load()).await {
-            Ok(Ok(desired)) => self.accept(&desired),
+            Ok(Ok(desired)) => {
+                let intent = intent_of(&desired);
+                intent.share_secrets(&self.events.redactor);
+                Ok(Reading { desired, intent })
+            }
             Ok(Err(LoadError::Invalid(diagnostics))) => Err(self.refuse(diagnostics)),
             Ok(Err(LoadError::Unreachable(why))) => Err(SourceError::Unreachable(why)),
             Ok(Err(LoadError::Refused(why))) => Err(SourceError::Invalid(why)),
@@ -59,17 +66,8 @@ impl SourceLoader {
         }
     }
 
-    pub(super) fn hide(&self, secrets: &Secrets) {
-        self.host.hide(secrets);
-        self.secrets.lock().extend(secrets);
-    }
-
-    /// Returns the text without the source's secrets.
-    pub(super) fn redact(&self, text: &str) -> String {
-        self.secrets.lock().redact(text)
-    }
-
-    fn accept(&self, desired: &LoadedSource) -> Result<Intent, SourceError> {
+    /// `owner` is the one whose lock the watcher takes.
+    pub(super) fn accept(&self, desired: &LoadedSource, owner: &str) -> Result<(), SourceError> {
         let (errors, warnings) =
             if self.is_embedded { embedded::check(desired) } else { Default::default() };
         if !errors.is_empty() {
@@ -81,13 +79,17 @@ impl SourceLoader {
                     .to_owned(),
             ));
         }
+        if desired.owner != owner {
+            return Err(SourceError::Invalid(format!(
+                "the owner has changed from {owner} to {}, which takes a restart of the watcher",
+                desired.owner
+            )));
+        }
         self.show_if_new(&[&desired.warnings[..], &warnings].concat());
         if self.verbose {
             self.explain_passed_over(desired);
         }
-        let intent = intent_of(desired);
-        self.hide(&intent.secrets);
-        Ok(intent)
+        Ok(())
     }
 
     fn refuse(&self, diagnostics: Vec<Diagnostic>) -> SourceError {
@@ -111,7 +113,7 @@ impl SourceLoader {
             .collect();
         let before = std::mem::replace(&mut self.reported.lock().passed_over, lines.clone());
         let new = lines.into_iter().filter(|line| !before.contains(line));
-        new.for_each(|line| (self.events)(Event::Info(line)));
+        new.for_each(|line| self.events.info(line));
     }
 }
 

@@ -13,6 +13,7 @@ use super::lock_state::{LockState, PATH_PREFIX, Staleness};
 use super::watcher::Watcher;
 use crate::api::client::{Changes, ClientError};
 use crate::gitops::reconcile::{Event, ReconcileError};
+use crate::model::Redacted;
 
 const ASK_EVERY: Duration = Duration::from_secs(5);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -35,7 +36,7 @@ impl<'a> Lock<'a> {
     pub fn new(watcher: &'a Watcher) -> Self {
         Self {
             watcher,
-            changes: watcher.client.changes_anywhere(PATH_PREFIX),
+            changes: watcher.settings.client.changes_anywhere(PATH_PREFIX),
             last_message: String::new(),
         }
     }
@@ -46,7 +47,7 @@ impl<'a> Lock<'a> {
             let outcome = self.try_to_take(&mut standby).await;
             let is_reachable =
                 matches!(outcome, Ok(_) | Err(ReconcileError::Client(ClientError::Conflict)));
-            self.watcher.metrics.update(|it| it.reaches_target = is_reachable);
+            self.watcher.settings.metrics.update(|it| it.reaches_target = is_reachable);
             let next_check = match outcome {
                 Ok(None) => return,
                 Ok(Some(next_check)) => next_check,
@@ -151,14 +152,14 @@ impl<'a> Lock<'a> {
         let release = async {
             let state = self.read().await.ok()?;
             state.holder.as_ref().filter(|holder| **holder == self.watcher.identity)?;
-            self.watcher.client.delete_variable(&state.to_variable()).await.ok()
+            self.watcher.settings.client.delete_variable(&state.to_variable()).await.ok()
         };
         let _ = timeout(RELEASE_TIMEOUT, release).await;
     }
 
     async fn read(&self) -> Result<LockState, ReconcileError> {
         let unheld = &self.watcher.unheld_lock;
-        let variable = self.watcher.client.variable(&unheld.to_variable()).await?;
+        let variable = self.watcher.settings.client.variable(&unheld.to_variable()).await?;
         Ok(variable
             .as_ref()
             .map(LockState::from_variable)
@@ -167,13 +168,14 @@ impl<'a> Lock<'a> {
     }
 
     async fn write(&self, state: &LockState) -> Result<u64, ClientError> {
-        self.watcher.client.put_variable(&state.to_variable()).await
+        self.watcher.settings.client.put_variable(&state.to_variable()).await
     }
 
-    fn report_once(&mut self, kind: fn(String) -> Event, text: String) {
+    fn report_once(&mut self, kind: fn(Redacted) -> Event, text: String) {
         if self.last_message != text {
             self.last_message.clone_from(&text);
-            (self.watcher.events)(kind(text));
+            let events = &self.watcher.settings.events;
+            events.send(kind(events.redactor.redact(text)));
         }
     }
 }

@@ -7,10 +7,9 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::identity::LockHolder;
-use crate::api::client::Client;
+use crate::api::client::{Client, ClientResult};
 use crate::api::record::RecordError;
-use crate::gitops::reconcile::ReconcileError;
-use crate::model::{Time, Variable};
+use crate::model::{Redacted, Time, Variable};
 
 const FORMAT: u32 = 1;
 pub const PATH_PREFIX: &str = "trueup/watchers/";
@@ -35,15 +34,15 @@ pub struct LockState {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Staleness {
-    pub cause: String,
+    pub cause: Redacted,
     pub revision: Option<String>,
     /// `None` if no good revision was ever read.
     pub last_read: Option<Time>,
 }
 
 impl Staleness {
-    pub(super) fn new(cause: &str, revision: Option<String>, last_read: Option<Time>) -> Self {
-        Self { cause: cause.chars().take(MAX_CAUSE_CHARS).collect(), revision, last_read }
+    pub(super) fn new(cause: &Redacted, revision: Option<String>, last_read: Option<Time>) -> Self {
+        Self { cause: cause.truncated(MAX_CAUSE_CHARS), revision, last_read }
     }
 
     pub(super) fn has_cause(&self, cause: &str) -> bool {
@@ -57,10 +56,11 @@ impl LockState {
     }
 
     /// Reads the lock of every source that a watcher has taken and not released.
-    pub async fn list(client: &Client) -> Result<Vec<Self>, ReconcileError> {
+    pub async fn list(client: &Client) -> ClientResult<Vec<Self>> {
         let listed = client.variables(PATH_PREFIX, false).await?;
         let read = try_join_all(listed.iter().map(|variable| client.variable(variable))).await?;
-        Ok(read.iter().flatten().map(Self::from_variable).collect::<Result<_, _>>()?)
+        // A lock that cannot be read is its own watchers' trouble, and they report it.
+        Ok(read.iter().flatten().filter_map(|it| Self::from_variable(it).ok()).collect())
     }
 
     pub(super) fn to_variable(&self) -> Variable {

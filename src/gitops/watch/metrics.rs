@@ -103,12 +103,12 @@ impl Metrics {
             ("jobs", "Jobs in the revision that is in force", jobs.map(|it| it.wanted as u64)),
             (
                 "jobs_out_of_sync",
-                "Jobs that differ from it, or are rolling",
+                "Jobs and variables that differ from it, or are rolling",
                 jobs.map(|it| it.out_of_sync as u64),
             ),
             (
                 "jobs_refused",
-                "Jobs that a guard or a hold keeps back",
+                "Jobs and variables that a guard or a hold keeps back",
                 jobs.map(|it| it.refused as u64),
             ),
         ];
@@ -140,7 +140,7 @@ mod tests {
     #[test]
     fn counters_end_in_total_and_unknown_gauges_are_left_out() {
         let metrics = Metrics::default();
-        metrics.update(|it| it.record_result(&RolloutResult::Done(String::new())));
+        metrics.update(|it| it.record_result(&RolloutResult::Done(Default::default())));
         let text = metrics.encode();
         for line in [
             "# HELP trueup_watch_acting Whether this watcher has the lock.",

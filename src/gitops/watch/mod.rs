@@ -11,6 +11,7 @@ mod last_good;
 mod loader;
 mod lock;
 mod lock_state;
+mod losses;
 mod metrics;
 mod notice;
 mod notifier;
@@ -21,44 +22,46 @@ pub mod server;
 mod triggers;
 mod watcher;
 
+pub use controller::{Controller, ControllerSettings};
 pub use host::Host;
 pub use identity::LockHolder;
 pub use last_good::{LastGoodError, LastGoodStore, LastGoodWriter};
 pub use loader::{SourceLoader, find_owner_and_address};
 pub use lock_state::LockState;
 pub use metrics::Metrics;
+#[cfg(all(test, feature = "agent"))]
+pub use notice::{Notice, queue as notice_queue};
 pub use notifier::{Notifier, PayloadFormat};
 pub use pass_reporter::PassReporter;
 pub use restarter::AgentRestarter;
+pub use revision::{GoodRevision, SourceState};
 pub use triggers::Triggers;
 pub use watcher::Watcher;
 
-use controller::Controller;
 use lock::Lock;
-use revision::{GoodRevision, SourceState};
 
 impl Watcher {
     /// Runs until `stop` is cancelled. `remembered` is in force if the source cannot be used.
     pub async fn run(self, remembered: Option<GoodRevision>) {
-        remembered.iter().for_each(|revision| self.loader.hide(&revision.intent.secrets));
         let source_state = SourceState::new(remembered.as_ref());
-        let (mut lock, mut controller) = (Lock::new(&self), Controller::new(&self, &source_state));
+        let (mut lock, mut controller) =
+            (Lock::new(&self), Controller::new(&self.settings, &source_state));
         let act = async {
             loop {
                 lock.acquire().await;
-                self.metrics.update(|it| it.is_acting = true);
+                self.settings.metrics.update(|it| it.is_acting = true);
                 tokio::select! {
                     () = lock.hold(source_state.staleness.subscribe()) => {}
-                    () = controller.run() => {}
+                    () = controller.run(async || self.restarter.restart_if_dead().await) => {}
                 }
-                self.metrics.update(|it| it.is_acting = false);
+                self.settings.metrics.update(|it| it.is_acting = false);
                 controller.end_pass().await;
             }
         };
         tokio::select! {
             () = self.follow_source(&source_state, remembered) => {}
             () = act => {}
-            () = self.stop.cancelled() => {}
+            () = self.settings.stop.cancelled() => {}
         }
         controller.end_pass().await;
         lock.release().await;

@@ -4,17 +4,20 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc;
 
-use crate::gitops::plan::Plan;
-use crate::gitops::reconcile::{Event, Events, Report};
+use crate::gitops::reconcile::{Events, Report};
+use crate::gitops::redact::ShownPlan;
+use crate::model::Redacted;
 
 const QUEUE_LENGTH: usize = 256;
 
 pub enum Notice {
-    PassBegan(Arc<Plan>),
+    PassBegan(Arc<ShownPlan>),
     /// It has a report for each step, including the steps that were blocked.
-    PassEnded(Arc<Plan>, Vec<Report>),
-    Problem(String),
-    Recovery(String),
+    PassEnded(Arc<ShownPlan>, Vec<Report>),
+    /// Some steps were outdated, and are left to the next pass. It has the reports of the others.
+    PassCutShort(Arc<ShownPlan>, Vec<Report>),
+    Problem(Redacted),
+    Recovery(Redacted),
 }
 
 #[derive(Clone)]
@@ -33,7 +36,7 @@ impl NoticeSender {
     pub fn send(&self, notice: Notice) {
         if self.queue.try_send(notice).is_err() {
             let warning = "a notification was dropped, because too many wait to be sent";
-            (self.events)(Event::Warning(warning.to_owned()));
+            self.events.warn(warning);
         }
     }
 }

@@ -7,11 +7,11 @@ use reqwest::{StatusCode, Url};
 use serde_json::{Value, json};
 
 use super::notice::Notice;
-use crate::gitops::outcome;
-use crate::gitops::plan::Plan;
+use crate::gitops::outcome::{self, Outcome};
 use crate::gitops::reconcile::{Report, RolloutResult};
+use crate::gitops::redact::ShownPlan;
 use crate::gitops::text::{inert, timestamp};
-use crate::model::{Secrets, Time, short_id};
+use crate::model::{Time, short_id};
 
 const FORMAT_VERSION: u32 = 1;
 const POST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -56,13 +56,8 @@ impl Notifier {
         Ok(Self { http: http.build().map_err(|error| error.to_string())?, url, format })
     }
 
-    pub(super) async fn send(
-        &self,
-        owner: &str,
-        notice: &Notice,
-        secrets: &Secrets,
-    ) -> Result<(), String> {
-        let Some(event) = event_of(owner, notice, secrets) else { return Ok(()) };
+    pub(super) async fn send(&self, owner: &str, notice: &Notice) -> Result<(), String> {
+        let Some(event) = event_of(owner, notice) else { return Ok(()) };
         let body = match self.format {
             PayloadFormat::Slack => chat_message(&event),
             PayloadFormat::Json => event,
@@ -86,11 +81,13 @@ impl Notifier {
     }
 }
 
-fn event_of(owner: &str, notice: &Notice, secrets: &Secrets) -> Option<Value> {
+fn event_of(owner: &str, notice: &Notice) -> Option<Value> {
     let mut event = match notice {
         Notice::PassBegan(_) => return None,
-        Notice::PassEnded(plan, reports) => event_of_pass(plan, reports, secrets)?,
-        Notice::Problem(why) => json!({"event": "trouble", "message": secrets.redact(why)}),
+        Notice::PassEnded(plan, reports) | Notice::PassCutShort(plan, reports) => {
+            event_of_pass(plan, reports)?
+        }
+        Notice::Problem(why) => json!({"event": "trouble", "message": why}),
         Notice::Recovery(what) => json!({"event": "recovery", "message": what}),
     };
     event["format_version"] = FORMAT_VERSION.into();
@@ -101,7 +98,7 @@ fn event_of(owner: &str, notice: &Notice, secrets: &Secrets) -> Option<Value> {
 
 /// Blocked steps are left out, because they were already reported as problems. So are interrupted
 /// steps, because the next pass takes them up. Returns `None` if only skipped steps remain.
-fn event_of_pass(plan: &Plan, reports: &[Report], secrets: &Secrets) -> Option<Value> {
+fn event_of_pass(plan: &ShownPlan, reports: &[Report]) -> Option<Value> {
     let is_outcome = |it: &&Report| {
         !matches!(it.result, RolloutResult::Blocked(_) | RolloutResult::Interrupted(_))
     };
@@ -111,19 +108,17 @@ fn event_of_pass(plan: &Plan, reports: &[Report], secrets: &Secrets) -> Option<V
     let done = outcomes.iter().filter(|report| report.result.is_done()).count();
     let job = |report: &&Report| {
         // Only these fields are sent, so that no task's log reaches the webhook.
-        let full = outcome::json(report, secrets);
+        let full = outcome::json(report);
         let fields = ["job", "namespace", "outcome", "message", "revert"];
         Value::from_iter(
             fields.into_iter().filter_map(|name| Some((name, full.get(name)?.clone()))),
         )
     };
-    let commit = plan.commit.as_ref().map(|it| {
-        let (author, subject) = (secrets.redact(&it.author), secrets.redact(&it.subject));
-        json!({"id": it.id, "author": author, "subject": subject})
-    });
+    let commit = plan.commit.as_ref();
+    let commit = commit.map(|it| json!({"id": it.id, "author": it.author, "subject": it.subject}));
     Some(json!({
         "event": "pass",
-        "succeeded": done == outcomes.len(),
+        "succeeded": Outcome::of(reports) != Outcome::Failed && done == outcomes.len(),
         "message": format!("{done} of {} done", outcomes.len()),
         "commit": commit,
         "jobs": outcomes.iter().map(job).collect::<Vec<_>>(),

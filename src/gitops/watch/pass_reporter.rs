@@ -1,9 +1,6 @@
 //! Delivers a watcher's notices to the git host and the notification URL. It runs in a task of its
 //! own, so that notices stay in order and a slow receiver does not delay a pass.
 
-use std::sync::Arc;
-
-use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
@@ -11,15 +8,13 @@ use super::notice::{self, Notice, NoticeSender};
 use super::notifier::Notifier;
 use crate::api::record::Commit;
 use crate::gitops::commit_status::CommitStatuses;
-use crate::gitops::outcome;
-use crate::gitops::reconcile::{Event, Events, RolloutResult};
-use crate::model::Secrets;
+use crate::gitops::outcome::Outcome;
+use crate::gitops::reconcile::{Events, RolloutResult};
 
 pub struct PassReporter {
     pub owner: String,
     pub notifier: Option<Notifier>,
     pub statuses: CommitStatuses,
-    pub secrets: Arc<Mutex<Secrets>>,
     pub events: Events,
 }
 
@@ -28,7 +23,7 @@ pub struct PassReporter {
 #[derive(Default)]
 struct LastStatus {
     commit: Option<Commit>,
-    has_succeeded: Option<bool>,
+    outcome: Option<Outcome>,
 }
 
 impl PassReporter {
@@ -43,11 +38,10 @@ impl PassReporter {
         let mut last = LastStatus::default();
         while let Some(notice) = queue.recv().await {
             self.mark_commit(&notice, &mut last).await;
-            let secrets = self.secrets.lock().clone();
             if let Some(notifier) = &self.notifier
-                && let Err(why) = notifier.send(&self.owner, &notice, &secrets).await
+                && let Err(why) = notifier.send(&self.owner, &notice).await
             {
-                (self.events)(Event::Warning(format!("a notification was not delivered to {why}")));
+                self.events.warn(format!("a notification was not delivered to {why}"));
             }
         }
     }
@@ -55,15 +49,15 @@ impl PassReporter {
     async fn mark_commit(&self, notice: &Notice, last: &mut LastStatus) {
         match notice {
             Notice::PassBegan(plan) if last.commit != plan.commit => {
-                *last = LastStatus { commit: plan.commit.clone(), has_succeeded: None };
+                *last = LastStatus { commit: plan.commit.clone(), outcome: None };
                 self.statuses.begin(plan).await;
             }
             Notice::PassEnded(_, reports)
                 if reports.iter().any(|it| matches!(it.result, RolloutResult::Interrupted(_))) => {}
             Notice::PassEnded(plan, reports) => {
-                let has_succeeded = Some(outcome::all_done(reports));
-                if last.commit != plan.commit || last.has_succeeded != has_succeeded {
-                    *last = LastStatus { commit: plan.commit.clone(), has_succeeded };
+                let outcome = Some(Outcome::of(reports));
+                if last.commit != plan.commit || last.outcome != outcome {
+                    *last = LastStatus { commit: plan.commit.clone(), outcome };
                     self.statuses.end(plan, reports).await;
                 }
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::host::Host;
-use crate::gitops::reconcile::{Event, Events};
+use crate::gitops::reconcile::Events;
 use crate::gitops::target::Target;
 
 pub struct AgentRestarter {
@@ -39,7 +39,7 @@ impl AgentRestarter {
             },
         };
         if self.last_warning.lock().replace(warning.clone()).as_ref() != Some(&warning) {
-            (self.events)(Event::Warning(warning));
+            self.events.warn(warning);
         }
     }
 }

@@ -17,6 +17,11 @@ pub struct GoodRevision {
     /// The index of the newest record that had been seen when the read began. A newer record may
     /// come from a revision that this read has missed.
     pub after_record: u64,
+    /// False while a folder has not been watched for long enough to know that what it lacks is
+    /// really gone. Removals must wait.
+    pub may_remove: bool,
+    /// Whether the source has a `trueup.hcl` that is not blank.
+    pub has_settings: bool,
 }
 
 pub struct SourceState {

@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore};
 
 use super::metrics::Metrics;
-use crate::gitops::reconcile::{Event, Events};
+use crate::gitops::reconcile::Events;
 
 /// This is the size of GitHub's largest deliveries. The body is only hashed, and never kept.
 const MAX_DELIVERY_BYTES: usize = 25 << 20;
@@ -66,7 +66,7 @@ pub fn webhook(secret: String, reload: Arc<Notify>, events: Events) -> Router {
     let deliver = move |headers: HeaderMap, body: Body| async move {
         match verify(secret.as_bytes(), &headers, body).await {
             Ok(()) => {
-                events(Event::Info("reading the source, because of a webhook delivery".to_owned()));
+                events.info("reading the source, because of a webhook delivery");
                 reload.notify_one();
                 (StatusCode::ACCEPTED, "the source is being read\n")
             }

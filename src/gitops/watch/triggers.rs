@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use notify::{EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::gitops::reconcile::{Event, Events};
+use crate::gitops::reconcile::Events;
 use crate::gitops::source::WatchPaths;
 use crate::host::Backoff;
 
@@ -29,9 +29,9 @@ impl Triggers {
     pub fn new(watch: WatchPaths, interval: Duration, events: &Events) -> Self {
         let reload = Arc::new(Notify::new());
         let files = watch_files(&watch, reload.clone()).inspect_err(|error| {
-            events(Event::Warning(format!(
+            events.warn(format!(
                 "file events are not available, so changes are found by polling: {error}"
-            )));
+            ));
         });
         Self { watch, interval, reload, _files: files.ok() }
     }
@@ -47,10 +47,15 @@ impl Triggers {
     }
 
     /// Returns when a burst of reload requests has ended, or after about `delay` if none comes.
-    pub(super) async fn wait(&self, delay: Duration) {
+    /// It waits for one no later than `deadline`.
+    pub(super) async fn wait(&self, delay: Duration, deadline: Option<Instant>) {
         // Jitter keeps watchers that were started together from polling a git host together.
         let pause = delay.mul_f64(0.9 + fastrand::f64() / 10.0);
-        if timeout(pause, self.reload.notified()).await.is_ok() {
+        let poll = Instant::now() + pause;
+        if timeout_at(deadline.map_or(poll, |at| at.min(poll)), self.reload.notified())
+            .await
+            .is_ok()
+        {
             let end = Instant::now() + MAX_BURST;
             while Instant::now() < end
                 && timeout_at(end.min(Instant::now() + DEBOUNCE), self.reload.notified())

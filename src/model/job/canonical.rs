@@ -148,7 +148,7 @@ fn canonicalize_template(template: &mut Template) {
     let (left, right) = template.delimiters();
     (template.left_delim, template.right_delim) = (Some(left.into()), Some(right.into()));
     template.change_signal = Some(template.change_signal());
-    template.change_mode = Some(template.change_mode().to_owned());
+    template.change_mode = Some(template.change_mode());
     template.perms = Some(template.perms().to_owned());
     template.splay = Some(template.splay());
     template.envvars.get_or_insert(false);

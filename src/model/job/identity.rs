@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::List;
+use super::{ChangeMode, List};
 use crate::model::Nanos;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -10,7 +10,7 @@ use crate::model::Nanos;
 pub struct Identity {
     pub name: String,
     pub audience: List<String>,
-    pub change_mode: String,
+    pub change_mode: ChangeMode,
     pub change_signal: String,
     pub env: bool,
     pub file: bool,

@@ -4,6 +4,7 @@
 //! which supplies the default; `Job::canonicalize` writes defaults and inheritance into the fields.
 
 mod canonical;
+mod change_mode;
 mod connect;
 mod gateway;
 mod group;
@@ -23,6 +24,7 @@ mod volume;
 
 use serde::{Deserialize, Serialize};
 
+pub use change_mode::*;
 pub use connect::*;
 pub use gateway::*;
 pub use group::*;

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Affinity, Config, Constraint, Identity, List, LogConfig, Map, Network, Port, ResolvedLogs,
-    ResolvedRestart, Resources, RestartPolicy, Scaling, Service, VolumeMount, amount, text_or,
+    Affinity, ChangeMode, Config, Constraint, Identity, List, LogConfig, Map, Network, Port,
+    ResolvedLogs, ResolvedRestart, Resources, RestartPolicy, Scaling, Service, VolumeMount, amount,
+    text_or,
 };
 use crate::model::Nanos;
 
@@ -133,7 +134,7 @@ pub struct Template {
     pub source_path: Option<String>,
     pub dest_path: Option<String>,
     pub embedded_tmpl: Option<String>,
-    pub change_mode: Option<String>,
+    pub change_mode: Option<ChangeMode>,
     pub change_script: Option<ChangeScript>,
     pub change_signal: Option<String>,
     pub once: Option<bool>,
@@ -162,12 +163,12 @@ impl Template {
         text_or(&self.embedded_tmpl, "")
     }
 
-    pub fn change_mode(&self) -> &str {
-        self.change_mode.as_deref().unwrap_or("restart")
+    pub fn change_mode(&self) -> ChangeMode {
+        self.change_mode.clone().unwrap_or(ChangeMode::Restart)
     }
 
     pub fn change_signal(&self) -> String {
-        let default = if self.change_mode() == "signal" { "SIGHUP" } else { "" };
+        let default = if self.change_mode() == ChangeMode::Signal { "SIGHUP" } else { "" };
         self.change_signal.as_deref().unwrap_or(default).to_uppercase()
     }
 
@@ -215,7 +216,7 @@ pub struct Vault {
     pub cluster: String,
     pub env: Option<bool>,
     pub disable_file: Option<bool>,
-    pub change_mode: Option<String>,
+    pub change_mode: Option<ChangeMode>,
     pub change_signal: Option<String>,
     pub allow_token_expiration: Option<bool>,
 }

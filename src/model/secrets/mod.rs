@@ -33,6 +33,9 @@ pub struct Secrets {
     /// The values of `NOMAD_VAR_*`, and values computed from them. They are masked only in public
     /// output; see [`Secrets::for_public_output`].
     supplied: Values,
+    /// The names of jobs and namespaces. A part of one is masked only if it is declared.
+    #[serde(skip)]
+    visible: BTreeSet<String>,
 }
 
 impl std::fmt::Debug for Secrets {
@@ -84,6 +87,21 @@ impl Secrets {
             .extend(Values::new(values.into_iter().filter(|it| is_worth_searching_for(it))).0);
     }
 
+    /// Like `hide_in_messages`, for values that are known to be secret, however short they are.
+    pub fn always_hide_in_messages(&mut self, values: impl IntoIterator<Item = String>) {
+        self.named.0.extend(Values::new(values).0);
+    }
+
+    /// An encrypted file often holds a user or a database that is named like its job. Masking that
+    /// would hide the job's name in every message, and so give the value away.
+    pub fn keep_visible<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) {
+        for name in names {
+            if !self.visible.contains(name) {
+                self.visible.insert(name.to_owned());
+            }
+        }
+    }
+
     /// Returns these secrets with more values that were found under secret-like names.
     pub fn with_named(&self, values: &[&str]) -> Cow<'_, Self> {
         let values = values.iter().filter(|it| is_worth_searching_for(it)).map(ToString::to_string);
@@ -121,7 +139,9 @@ impl Secrets {
 
     /// The byte ranges of the secrets in a text, sorted and merged where they touch.
     pub fn spans(&self, text: &str, kind: TextKind) -> Vec<Range<usize>> {
-        let known = self.declared.spans(text).chain(self.named.spans(text));
+        let is_hidden =
+            |span: &Range<usize>| !self.visible.iter().any(|it| it.contains(&text[span.clone()]));
+        let known = self.declared.spans(text).chain(self.named.spans(text).filter(is_hidden));
         let mut all: Vec<_> = known.chain(shapes::spans(text, kind)).collect();
         all.sort_by_key(|span| span.start);
         all.dedup_by(|next, kept| {

@@ -1,7 +1,7 @@
 //! The Rust types that an attribute can be read as.
 
 use super::value::Value;
-use crate::model::{List, Map, Nanos};
+use crate::model::{ChangeMode, List, Map, Nanos};
 
 pub trait FromValue: Sized {
     fn from_value(value: &Value) -> Result<Self, String>;
@@ -10,6 +10,12 @@ pub trait FromValue: Sized {
 impl FromValue for String {
     fn from_value(value: &Value) -> Result<Self, String> {
         Ok(value.to_text()?.to_string())
+    }
+}
+
+impl FromValue for ChangeMode {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        String::from_value(value).map(Self::from)
     }
 }
 

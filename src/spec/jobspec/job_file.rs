@@ -10,7 +10,7 @@ use super::syntax::{self, Attribute, Body, JsonStrings};
 use super::validate::validate;
 use super::variables::{VariableValues, read_variables, taint_of};
 use super::{Diagnostic, SourceFile, Span, api_json, blocks, hash, recognise};
-use crate::model::{Job, Secrets};
+use crate::model::{DEFAULT_NAMESPACE, Job, JobKey, Secrets};
 
 /// Replaces the random seed when hashing, so that `uuidv4()` alone changes no hash.
 const HASHING_SEED: [u8; 16] = [0; 16];
@@ -35,6 +35,26 @@ pub struct ParsedJob {
     pub source_map: SourceMap,
     pub spec_hash: String,
     pub secrets: Secrets,
+    /// The job evaluated with `HASHING_SEED`, if it depends on the seed.
+    job_to_hash: Option<Job>,
+}
+
+impl ParsedJob {
+    /// The hash that this job would have with another ID and namespace. `namespace` is that of
+    /// `JobInputs`.
+    pub fn spec_hash_as(&self, key: &JobKey, namespace: Option<&str>) -> String {
+        let mut job = self.job_to_hash.as_ref().unwrap_or(&self.job).clone();
+        if job.name == job.id {
+            job.name.clone_from(&key.id);
+        }
+        job.id.clone_from(&key.id);
+        if job.namespace() != key.namespace {
+            // A job in the default namespace seldom says so, and saying so changes its hash.
+            let is_set = key.namespace != DEFAULT_NAMESPACE || namespace == Some(DEFAULT_NAMESPACE);
+            job.namespace = is_set.then(|| key.namespace.clone());
+        }
+        hash::spec_hash(&job)
+    }
 }
 
 pub enum JobFileContent {
@@ -99,14 +119,15 @@ impl JobFile {
             namespace: job.namespace.or_else(|| inputs.namespace.map(str::to_owned)),
             ..job
         };
-        let job = in_namespace(job);
-        let spec_hash = hash::spec_hash(job_to_hash.map(in_namespace).as_ref().unwrap_or(&job));
+        let (job, job_to_hash) = (in_namespace(job), job_to_hash.map(in_namespace));
+        let spec_hash = hash::spec_hash(job_to_hash.as_ref().unwrap_or(&job));
         let content = JobFileContent::Job(
             ParsedJob {
                 job,
                 source_map: SourceMap { file: file.clone(), root: root.into() },
                 spec_hash,
                 secrets,
+                job_to_hash,
             }
             .into(),
         );

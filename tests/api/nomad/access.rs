@@ -44,13 +44,14 @@ fn the_documented_policies_are_enough_and_the_least() {
         .exits(5)
         .says("| locked");
     fs::write(signal_file, "").unwrap();
+    deployer.put(&deployer.service("idle", "up").group("count = 0"));
     deployer.ok(&["apply", "--retry", "task"]);
-    deployer.remove("task.nomad.hcl");
+    ["task", "idle"].iter().for_each(|name| deployer.remove(&format!("{name}.nomad.hcl")));
     deployer.ok(&["apply"]);
-    deployer.api("DELETE", "/v1/job/task?purge=true", &serde_json::Value::Null);
+    deployer.api("DELETE", "/v1/job/idle?purge=true", &serde_json::Value::Null);
     let without_destroy = target_with_policy(&nomad, "no-destroy", &without(apply, "destroy"));
     without_destroy.write("trueup.hcl", "name = \"deployer\"\n");
-    without_destroy.apply(&web).exits(7).says("`destroy` on the variable trueup/jobs/task");
+    without_destroy.apply(&web).exits(7).says("`destroy` on the variable trueup/jobs/idle");
     deployer.ok(&["apply"]);
 
     let planning = |name, policy: &str| {

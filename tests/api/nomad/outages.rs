@@ -32,6 +32,17 @@ fn a_wait_rides_out_a_restart_and_its_election() {
     assert_eq!(fs::read_to_string(notes).unwrap(), "ran\n");
 }
 
+#[test]
+#[ignore = "needs nomad"]
+fn a_rejection_that_quotes_the_words_of_an_outage_is_still_a_rejection() {
+    let nomad = Nomad::server_only();
+    let target = Target::on(&nomad);
+    target.apply(&target.batch("backup", "true").head("parameterized {}")).exits(0);
+    for key in ["keyring", "EOF", "No cluster leader", "Permission denied", "enforcing version"] {
+        target.run(&["run", "backup", "--meta", &format!("{key}=x")]).exits(3).says(key);
+    }
+}
+
 fn has_refused_a_connection(nomad: &Nomad) -> bool {
     let log = fs::read_to_string(nomad.folder().join("nomad.log")).unwrap();
     log.to_lowercase().contains("too many concurrent connections")

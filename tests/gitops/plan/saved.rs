@@ -73,16 +73,20 @@ fn what_is_not_a_plan_of_this_release_is_refused_and_left_alone() {
 }
 
 #[test]
-fn a_plan_saved_by_the_first_release_is_still_applied() {
-    let sandbox = shop();
-    let mut plan: Value = serde_json::from_str(include_str!(concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/testdata/saved-plan/format-1.json"
-    )))
-    .unwrap();
-    plan["target"] = json!(format!("local ({})", sandbox.data_dir.display()));
-    fs::write(sandbox.path("plan"), plan.to_string()).unwrap();
-    sandbox.ok(APPLY_SAVED).says("after greet").says("Done: 2 jobs.").never_says("saved-secret");
-    sandbox.ok(&["logs", "--local", "greet"]).says("hello, saved-secret");
-    assert_eq!(sandbox.running("clock").len(), 2);
+fn a_plan_saved_in_each_format_is_still_applied() {
+    for format in [1, 2] {
+        let sandbox = shop();
+        let sample =
+            format!("{}/testdata/saved-plan/format-{format}.json", env!("CARGO_MANIFEST_DIR"));
+        let mut plan: Value = serde_json::from_slice(&fs::read(sample).unwrap()).unwrap();
+        plan["target"] = json!(format!("local ({})", sandbox.data_dir.display()));
+        fs::write(sandbox.path("plan"), plan.to_string()).unwrap();
+        sandbox
+            .ok(APPLY_SAVED)
+            .says("after greet")
+            .says("Done: 2 jobs.")
+            .never_says("saved-secret");
+        sandbox.ok(&["logs", "--local", "greet"]).says("hello, saved-secret");
+        assert_eq!(sandbox.running("clock").len(), 2);
+    }
 }

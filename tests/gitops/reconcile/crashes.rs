@@ -75,7 +75,7 @@ fn a_migration_an_update_and_a_removal_survive_a_kill_at_each_write() {
         sandbox.put(service("web", "2"));
         sandbox.remove("old.nomad.hcl");
     };
-    assert_eq!(kill_at_each_write(prepare, 0), 11);
+    assert_eq!(kill_at_each_write(prepare, 0), 15);
 }
 
 #[test]
@@ -90,8 +90,8 @@ fn a_rollout_that_fails_and_reverts_is_tried_once_whichever_write_is_the_last() 
 }
 
 /// The record and the job are written, and the run dies before it can record the submission.
-fn kill_after_submitting(sandbox: &Sandbox) {
-    let proxy = ApiProxy::allowing(sandbox, 2);
+fn kill_after_submitting(sandbox: &Sandbox, writes: usize) {
+    let proxy = ApiProxy::allowing(sandbox, writes);
     let killed = sandbox.spawn(&["reconcile", "--address", &proxy.address]);
     until("it has submitted the job", || proxy.is_holding().then_some(()));
     killed.signal(Signal::KILL);
@@ -109,7 +109,7 @@ fn the_run_after_a_kill_does_not_take_the_jobs_own_revert_for_another_writer() {
     let script = format!("until [ -e {} ]; do sleep 0.05; done; exit 1", cue.display());
     sandbox.put(slow("web").script(&script).update("auto_revert = true"));
 
-    kill_after_submitting(&sandbox);
+    kill_after_submitting(&sandbox, 2);
 
     // The next run plans while the rollout is running, and can write only after the revert.
     let proxy = ApiProxy::allowing(&sandbox, 0);
@@ -131,7 +131,8 @@ fn the_run_after_a_kill_records_the_submission_even_if_it_does_not_wait() {
     sandbox.ok(&["apply"]);
     sandbox.put(slow("web"));
     let submitted = sandbox.commit("Second");
-    kill_after_submitting(&sandbox);
+    // The source's record is written too, because the commit is new.
+    kill_after_submitting(&sandbox, 3);
     sandbox.commit("Third, which changes no job");
 
     sandbox.ok(&["apply", "--detach"]);

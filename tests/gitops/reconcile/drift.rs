@@ -119,7 +119,7 @@ fn an_autoscalers_count_stays_and_a_fixed_one_follows_git() {
 }
 
 #[test]
-fn an_unchanged_job_that_has_turned_unhealthy_is_a_warning() {
+fn an_unchanged_service_of_which_nothing_runs_is_no_success() {
     let (sandbox, flag) = (Sandbox::new(), "$NOMAD_ALLOC_DIR/../../../../fail");
     sandbox.put(
         service("web", "1").script(&format!("until [ -e {flag} ]; do sleep 0.1; done; exit 1")),
@@ -127,7 +127,7 @@ fn an_unchanged_job_that_has_turned_unhealthy_is_a_warning() {
     sandbox.ok(&["apply"]);
     std::fs::write(sandbox.path("fail"), "").unwrap();
     until("it has failed", || sandbox.running("web").is_empty().then_some(()));
-    sandbox.ok(&["apply"]).says("only 0 of 1");
+    sandbox.run(&["apply"]).exits(5).says("only 0 of 1").says("Exited with code 1");
     assert_eq!(sandbox.status_of("web")["health"], "degraded");
 }
 

@@ -82,7 +82,7 @@ fn a_damaged_cache_is_rebuilt() {
 }
 
 #[test]
-fn an_outage_or_a_deleted_branch_stops_nothing_and_a_force_push_is_followed() {
+fn an_outage_or_a_deleted_branch_stops_nothing_and_a_force_push_needs_allow_older() {
     let (sandbox, host) = (Sandbox::with_jobs(&["a", "b"]), GitServer::new());
     let url = host.serve("jobs", &sandbox.repo);
     let reconcile = || sandbox.run(&["reconcile", "--local", &url, "--ref", "main"]);
@@ -95,7 +95,9 @@ fn an_outage_or_a_deleted_branch_stops_nothing_and_a_force_push_is_followed() {
     reconcile().exits(3).says("no branch");
     sandbox.git(&["switch", "--orphan", "main"]);
     sandbox.commit("Start again with nothing");
-    reconcile().exits(8).says("--force-prune");
+    reconcile().exits(8).says("--allow-older");
+    let forced = || sandbox.run(&["reconcile", "--local", &url, "--ref", "main", "--allow-older"]);
+    forced().exits(8).says("--force-prune");
     assert!(sandbox.is_running("a") && sandbox.is_running("b"));
 
     // Neither the cache nor a shallow clone has the commit that was applied.
@@ -106,7 +108,8 @@ fn an_outage_or_a_deleted_branch_stops_nothing_and_a_force_push_is_followed() {
     sandbox.git(&["clone", "-q", "--depth", "1", &from, "../shallow"]);
     sandbox.git(&["-C", "../shallow", "remote", "set-url", "origin", &url]);
     assert_eq!(sandbox.changes(&["../shallow"]), ["create c", "remove b"]);
-    reconcile().exits(0);
+    reconcile().exits(8).says("--allow-older");
+    forced().exits(0);
     assert!(sandbox.is_running("a") && sandbox.is_running("c"));
     assert_eq!(sandbox.get("/v1/job/b")["Stop"], true);
 }

@@ -4,6 +4,7 @@ mod credentials;
 mod discovery;
 mod faults;
 mod gitea;
+mod named_file;
 mod revisions;
 mod settings_file;
 mod signers;

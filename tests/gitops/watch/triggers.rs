@@ -149,5 +149,6 @@ fn a_pipeline_and_a_watcher_that_apply_one_change_at_once_both_see_it_through() 
     until("it has planned", || proxy.is_holding().then_some(()));
     let _watcher = sandbox.watch_in_sync(&[]);
     proxy.release();
-    pipeline.finish().exits(0).says("healthy at version 1");
+    pipeline.finish().exits(0).says("planned again").says("No changes");
+    assert_eq!(sandbox.version("web"), 1);
 }

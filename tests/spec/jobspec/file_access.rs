@@ -25,6 +25,21 @@ fn a_file_is_looked_for_beside_the_job_and_then_at_the_root() {
 }
 
 #[test]
+fn only_a_jobs_functions_look_at_the_repositorys_root_and_they_do_so_last() {
+    let sandbox = Sandbox::new();
+    for path in ["both", "app/both", "app/web.conf", "trueup.hcl"] {
+        sandbox.write(path, path);
+    }
+    let reads = r#"join(" ", [file("both"), file("app/web.conf"), fileexists("./../none")], fileset("app", "*.conf"))"#;
+    sandbox.write("app/a.nomad", &job_with_value(reads));
+    sandbox.commit("Add a job");
+    for source in [&["app"][..], &["--ref", "main", "--path", "app"]] {
+        let result = sandbox.ok(&[&["plan", "--local", "--format", "json"], source].concat());
+        result.says("app/both app/web.conf false web.conf");
+    }
+}
+
+#[test]
 fn no_path_leads_out_of_the_repository_or_into_git() {
     let sandbox = Sandbox::new();
     let outside = sandbox.path("outside");

@@ -4,6 +4,7 @@ mod diagnostics;
 mod embedded;
 mod encodings;
 mod file_access;
+mod job_ids;
 mod limits;
 mod samples;
 mod variables;

@@ -94,6 +94,16 @@ pub(super) fn current_vote(raft: &Raft) -> Vote {
     raft.server_metrics().borrow_watched().vote
 }
 
+#[cfg(test)]
+impl RaftGroup {
+    /// A group of one that never starts Raft. Whoever has it applies the writes to its replica.
+    pub fn without_log() -> Self {
+        let (replica, mesh, file, raft) = Default::default();
+        let status = RaftStatus { leader: Some(FOUNDER), alone: true, ..RaftStatus::default() };
+        Self { id: FOUNDER, replica, mesh, file, raft, status: watch::Sender::new(status) }
+    }
+}
+
 impl RaftGroup {
     /// Opens the store, or founds a group in it. If this server is the only voter, it has applied
     /// its whole log when this returns.

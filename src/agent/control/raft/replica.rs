@@ -45,6 +45,20 @@ impl Drop for PendingWrite {
     }
 }
 
+#[cfg(test)]
+impl Replica {
+    /// Changes the state without a log entry, and wakes whoever waits for it.
+    pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.state.write());
+        self.applied.send_modify(|_| ());
+        result
+    }
+
+    pub fn answer_write(&self, tag: u64, outcome: ApplyResult) {
+        self.pending_writes.lock().remove(&tag).map(|sender| sender.send(outcome));
+    }
+}
+
 impl Replica {
     pub fn read<T>(&self, query: impl FnOnce(&State) -> T) -> T {
         query(&self.state.read())

@@ -6,6 +6,10 @@ use crate::agent::control::state::Rejection;
 pub enum WriteError {
     #[error(transparent)]
     Rejected(#[from] Rejection),
+    #[error(
+        "there is no quorum: this server reaches no leader that a majority of the servers follows"
+    )]
+    NoQuorum,
     /// The write may or may not have been applied.
     #[error("{0}")]
     Unavailable(String),

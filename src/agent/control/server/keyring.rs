@@ -157,6 +157,15 @@ impl Keyring {
     }
 }
 
+#[cfg(test)]
+impl Keyring {
+    /// A keyring with a fixed key, and no file.
+    pub(super) fn in_memory() -> Self {
+        let keys = Keys::parse(&format!("{FORMAT}{}", "07".repeat(32))).unwrap();
+        Self { file: PathBuf::new(), keys: Arc::new(keys.into()) }
+    }
+}
+
 fn associated_data(variable: &Variable) -> Aad<String> {
     Aad::from(format!("{}\0{}", variable.namespace, variable.path))
 }

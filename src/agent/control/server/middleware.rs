@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::{ApiError, Server, roles};
 use crate::agent::mesh;
-use crate::api::record::JobRecord;
+use crate::api::record::{JobRecord, Record};
 use crate::api::{Role, Token};
 use crate::model::{Job, Time};
 use crate::spec::masking;
@@ -139,7 +139,7 @@ fn hide_sensitive_fields(server: &Server, job: Value) -> Result<Value, ApiError>
         stored.map(|it| server.keyring.open(&it)).transpose().map_err(ApiError::internal)?;
     let record =
         variable.map(|it| JobRecord::from_variable(&it)).transpose().map_err(ApiError::internal)?;
-    masking::hide_sensitive(&mut job, &record.map(|it| it.sensitive).unwrap_or_default());
+    masking::hide_sensitive(&mut job, &record.map(|it| it.policy.sensitive).unwrap_or_default());
     serde_json::to_value(job).map_err(ApiError::internal)
 }
 

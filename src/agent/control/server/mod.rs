@@ -7,6 +7,8 @@ pub mod catalogue;
 mod error;
 mod handle;
 mod http;
+#[cfg(test)]
+mod in_memory;
 mod keyring;
 mod leader;
 mod liveness;
@@ -26,6 +28,8 @@ pub mod views;
 pub use error::WriteError;
 pub use handle::Server;
 pub use http::{ApiError, MAX_BODY_BYTES};
+#[cfg(test)]
+pub use in_memory::InMemoryServer;
 pub use keyring::Keyring;
 pub use snapshot::Snapshot;
 pub use start::Settings;

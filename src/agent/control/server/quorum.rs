@@ -69,13 +69,7 @@ impl Server {
                 }
             }
         };
-        timeout(QUORUM_TIMEOUT, Box::pin(attempts)).await.unwrap_or_else(|_| {
-            Err(WriteError::Unavailable(
-                "there is no quorum: this server reaches no leader that a majority of the servers \
-                 follows (see `trueup cluster status`)"
-                    .to_owned(),
-            ))
-        })
+        timeout(QUORUM_TIMEOUT, Box::pin(attempts)).await.unwrap_or(Err(WriteError::NoQuorum))
     }
 
     async fn request_read_index(

@@ -22,6 +22,7 @@ const PLAN_READS: &[&str] = &[
     "regions",
     "status/leader",
     "trueup/agent",
+    "trueup/latest-job-deletion",
     "trueup/stands-in-for-consul",
 ];
 /// These routes are called with PUT or POST but change nothing, so `plan` may call them.

@@ -119,6 +119,9 @@ impl State {
             self.add_version(current.job.clone(), true, at);
         }
         self.edit_job(key, |entry| entry.purged = purge);
+        if purge {
+            self.job_deletion_index = self.index;
+        }
         self.create_evaluation(key, eval, "job-deregister", at);
         Ok(())
     }

@@ -40,6 +40,7 @@ impl State {
                     deployment.status = status;
                     deployment.status_description = description;
                     deployment.may_resume = may_resume;
+                    deployment.reverted = Some(false);
                     deployment.failed_at = (status == DeploymentStatus::Failed).then_some(at);
                 });
                 if status == DeploymentStatus::Successful {
@@ -50,7 +51,9 @@ impl State {
                 if let Some(version) =
                     self.jobs.get(key).and_then(|entry| entry.version_at(to_index))
                 {
-                    self.add_version(version.job.clone(), false, at);
+                    let job = version.job.clone();
+                    self.edit_deployment(key, at, |deployment| deployment.reverted = Some(true));
+                    self.add_version(job, false, at);
                     self.create_evaluation(key, eval, "deployment-watcher", at);
                 }
             }
@@ -99,6 +102,7 @@ impl State {
         let Some(mut alloc) = self.alloc(id).map(|alloc| Allocation::clone(alloc)) else { return };
         alloc.client_status = ClientStatus::Lost;
         alloc.client_description = "its node is down".to_owned();
+        alloc.is_steady = false;
         self.store_client_status(alloc, at);
         self.edit_alloc_and_notify(id, at, |alloc| alloc.desired_status = DesiredStatus::Stop);
     }
@@ -115,6 +119,7 @@ impl State {
         }
         alloc.client_status = ClientStatus::Unknown;
         alloc.client_description = "its node does not answer".to_owned();
+        alloc.is_steady = false;
         self.put_alloc(alloc, at);
     }
 

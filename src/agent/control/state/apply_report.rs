@@ -14,6 +14,7 @@ impl State {
         if !is_stale(&report, before) {
             alloc.client_status = report.status;
             alloc.client_description = report.description;
+            alloc.is_steady = report.is_steady;
             alloc.task_states = report.tasks;
             alloc.services = report.services;
         }

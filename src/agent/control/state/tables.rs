@@ -19,6 +19,9 @@ pub struct State {
     pub(super) nodes_index: u64,
     pub(super) variables_index: u64,
     pub(super) services_index: u64,
+    /// When a job was last purged or collected.
+    #[serde(default = "not_recorded")]
+    pub(super) job_deletion_index: u64,
     #[serde(with = "pairs")]
     pub(super) jobs: BTreeMap<JobKey, JobEntry>,
     pub(super) allocs: BTreeMap<AllocId, Arc<Allocation>>,
@@ -28,6 +31,10 @@ pub struct State {
     pub(super) access: Access,
     #[serde(skip)]
     pub(super) derived: DerivedTables,
+}
+
+fn not_recorded() -> u64 {
+    u64::MAX
 }
 
 /// Lookup tables that are not stored. They are rebuilt when a snapshot is loaded.
@@ -64,6 +71,8 @@ impl State {
 
     pub fn from_snapshot(bytes: &[u8]) -> serde_json::Result<Self> {
         let mut state: Self = serde_json::from_slice(bytes)?;
+        // An earlier release did not record deletions, so any change to a job may have been one.
+        state.job_deletion_index = state.job_deletion_index.min(state.jobs_index);
         for alloc in std::mem::take(&mut state.allocs).into_values() {
             state.link_alloc(alloc);
         }
@@ -82,6 +91,11 @@ impl State {
 
     pub fn jobs_index(&self) -> u64 {
         self.jobs_index
+    }
+
+    /// No job has been purged or collected after this index.
+    pub fn latest_job_deletion(&self) -> u64 {
+        self.job_deletion_index
     }
 
     pub fn nodes_index(&self) -> u64 {
@@ -230,6 +244,10 @@ impl State {
         if let Some(entry) = self.jobs.remove(key) {
             self.derived.unlink_job(key, &entry);
             self.jobs_index = self.index;
+            // To clients, a purged job has been gone since the purge.
+            if !entry.purged {
+                self.job_deletion_index = self.index;
+            }
         }
     }
 

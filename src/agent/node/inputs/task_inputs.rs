@@ -15,7 +15,7 @@ use crate::agent::node::lifecycle::StartFailure;
 use crate::agent::node::retry;
 use crate::agent::node::run_handle::RunHandle;
 use crate::api::{Lookup, LookupReply, QueryError};
-use crate::model::{Query, Task, TaskEventKind};
+use crate::model::{ChangeMode, Query, Task, TaskEventKind};
 
 /// A wait that is shorter than this is not reported.
 pub const REPORT_WAIT_AFTER: Duration = Duration::from_millis(500);
@@ -130,10 +130,10 @@ impl TaskInputs {
     }
 
     /// Restarts or signals the task, as `mode` says. Any other mode does nothing.
-    pub async fn apply_change_mode(&self, mode: &str, signal: &str, why: String) {
+    pub async fn apply_change_mode(&self, mode: &ChangeMode, signal: &str, why: String) {
         match mode {
-            "restart" => self.handle.restart(why),
-            "signal" => {
+            ChangeMode::Restart => self.handle.restart(why),
+            ChangeMode::Signal => {
                 self.until_started().await;
                 if let Err(error) =
                     self.handle.signal(signal, format!("{why}: sent {signal}")).await

@@ -14,7 +14,7 @@ use super::vault_token::VaultToken;
 use crate::agent::node::driver::{permanent, transient};
 use crate::agent::node::environment::Environment;
 use crate::agent::node::lifecycle::StartFailure;
-use crate::model::{Query, QueryKind, Template, Time, Variable};
+use crate::model::{ChangeMode, Query, QueryKind, Template, Time, Variable};
 use crate::spec::template::{self, RenderOutcome, Rendering, TemplateInputs};
 
 /// How long a task that has run before waits for fresh answers. After that it starts with its old
@@ -333,17 +333,19 @@ impl Templates {
             }
         }
         let why = |spec: &Template| format!("The template {} has changed", spec.destination());
-        if let Some(spec) = changed.iter().find(|it| it.change_mode() == "restart") {
+        if let Some(spec) = changed.iter().find(|it| it.change_mode() == ChangeMode::Restart) {
             self.inputs.stored.update(|record| record.is_restarting = true);
             return self.inputs.handle.restart(why(spec));
         }
         let mut signals = BTreeSet::new();
         for spec in changed {
             match spec.change_mode() {
-                "signal" if signals.insert(spec.change_signal()) => {
-                    self.inputs.apply_change_mode("signal", &spec.change_signal(), why(spec)).await;
+                ChangeMode::Signal if signals.insert(spec.change_signal()) => {
+                    self.inputs
+                        .apply_change_mode(&ChangeMode::Signal, &spec.change_signal(), why(spec))
+                        .await;
                 }
-                "script" => run_script(&self.inputs, spec, why(spec)).await,
+                ChangeMode::Script => run_script(&self.inputs, spec, why(spec)).await,
                 _ => {}
             }
         }

@@ -16,7 +16,7 @@ use crate::agent::node::lifecycle::{StartFailure, StartFailureKind};
 use crate::agent::node::retry;
 use crate::agent::node::settings::VaultSettings;
 use crate::api::QueryError;
-use crate::model::{Nanos, Vault};
+use crate::model::{ChangeMode, Nanos, Vault};
 
 /// The lifetime of the identity that is presented at a login. It is used once, immediately.
 const LOGIN_TTL: Nanos = Nanos::from_mins(5);
@@ -222,7 +222,7 @@ impl VaultToken {
         }
         let Vault { change_mode, change_signal, .. } = &self.spec;
         let (mode, signal) = (
-            change_mode.as_deref().unwrap_or("restart"),
+            change_mode.as_ref().unwrap_or(&ChangeMode::Restart),
             change_signal.as_deref().unwrap_or("SIGHUP"),
         );
         self.inputs.apply_change_mode(mode, signal, "The task has a new Vault token".into()).await;

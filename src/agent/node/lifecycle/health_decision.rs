@@ -4,7 +4,7 @@ use super::alloc::{AllocStateMachine, AssignmentStatus};
 use super::health::Health;
 use super::task::{TaskRole, TaskStateMachine};
 use crate::api::HealthReport;
-use crate::model::{TaskEvent, TaskEventKind, Time};
+use crate::model::{MissedDeadline, TaskEvent, TaskEventKind, Time};
 
 impl AllocStateMachine {
     pub(super) fn evaluate_health(&mut self, now: Time) {
@@ -54,11 +54,13 @@ impl AllocStateMachine {
             (first_main, format!("{late}: it did not stay up for min_healthy_time"))
         };
         let name = name.to_owned();
+        let missed_deadline =
+            (!failed && self.ending.is_none()).then_some(MissedDeadline::Explained);
         if let Some(task) = self.tasks.get_mut(&name) {
             // If a task failed, its own failure is the better cause to show, so this event is not
             // marked as the cause.
             let event = TaskEvent::new(TaskEventKind::Unhealthy, now, message);
-            task.record(TaskEvent { fails_task: !failed, ..event });
+            task.record(TaskEvent { fails_task: !failed, missed_deadline, ..event });
         }
     }
 

@@ -8,16 +8,18 @@ use crate::model::{ClientStatus, TaskEventKind, TaskPhase};
 impl AllocStateMachine {
     pub fn report(&self) -> AllocReport {
         let (status, description) = if self.has_ended() {
-            self.outcome()
+            let (status, description) = self.outcome();
+            (status, Some(description))
         } else {
             let runs = self.tasks.values().any(|task| task.state.state == TaskPhase::Running);
             let status = if runs { ClientStatus::Running } else { ClientStatus::Pending };
-            (status, self.describe_wait().unwrap_or_else(|| self.describe_steady()))
+            (status, self.describe_wait().or_else(|| self.describe_ill_health()))
         };
         AllocReport {
             id: self.id.clone(),
             status,
-            description,
+            is_steady: description.is_none(),
+            description: description.unwrap_or_else(|| "running".into()),
             tasks: self
                 .tasks
                 .iter()
@@ -42,13 +44,13 @@ impl AllocStateMachine {
         }
     }
 
-    fn describe_steady(&self) -> String {
+    fn describe_ill_health(&self) -> Option<String> {
         let unhealthy = self.health.result.as_ref().filter(|result| !result.healthy);
         let why = unhealthy.and_then(|result| {
             let mut events = self.tasks.values().flat_map(|task| &task.state.events);
             events.find(|event| event.kind == TaskEventKind::Unhealthy && event.time == result.at)
         });
-        why.map_or_else(|| "running".into(), |event| event.display_message.clone())
+        why.map(|event| event.display_message.clone())
     }
 
     pub(super) fn describe_wait(&self) -> Option<String> {

@@ -306,6 +306,8 @@ fn the_deadline_names_the_check_and_its_answer() {
     assert_eq!((harness.healthy(), event.kind), (Some(false), TaskEventKind::Unhealthy));
     let expected = "Not healthy within 5m: check up of service shop: HTTP 503 (no database)";
     assert_eq!(event.display_message, expected);
+    assert_eq!(event.missed_deadline, Some(crate::model::MissedDeadline::Explained));
+    assert!(!harness.machine.report().is_steady);
 }
 
 #[test]

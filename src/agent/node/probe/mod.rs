@@ -14,9 +14,9 @@ use tokio::sync::mpsc;
 use super::environment::Environment;
 use super::launch::Launcher;
 use super::message::RunnerMessage;
-use super::root_cause::root_cause;
 use super::services::{AddressResolver, ServiceAddress};
 use crate::agent::node::lifecycle::{Check, CheckResult, CheckStatus, ProbeId};
+use crate::api::root_cause;
 use crate::model::ServiceCheck;
 
 /// Until its first success, a check is retried after this delay, which then grows up to the check's

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::agent::control::state::Retention;
+use crate::agent::control::state::{Command, Retention, State};
 use crate::agent::simulation::jobs::{JobBuilder, SECOND, service};
-use crate::agent::simulation::world::World;
+use crate::agent::simulation::world::{World, key};
 use crate::model::{ClientStatus, Nanos};
 
 fn ended(world: &World) -> usize {
@@ -80,4 +80,29 @@ fn versions_rollouts_and_evaluations_are_bounded() {
         (entry.versions().count(), entry.deployments.len(), entry.evaluations.len()),
         (6, 6, 8)
     );
+}
+
+#[test]
+fn only_a_purge_or_a_collection_counts_as_the_deletion_of_a_job() {
+    let mut world = World::of_nodes(&["a"]);
+    world.submit(&service("web"), 30);
+    world.submit(&service("db"), 30);
+    assert!(world.running("web").iter().all(|alloc| alloc.delay_description().is_none()));
+    let stop = |job, purge| Command::Deregister { job: key(job), purge, eval: Default::default() };
+    world.state.apply(stop("web", false), world.now).unwrap();
+    assert_eq!(world.state.latest_job_deletion(), 0);
+
+    let purged = world.state.apply(stop("db", true), world.now).unwrap().index;
+    world.advance(30);
+    assert_eq!(world.state.latest_job_deletion(), purged);
+
+    let collect = Command::Collect { allocs: Vec::new(), jobs: vec![key("web")] };
+    let collected = world.state.apply(collect, world.now).unwrap().index;
+    world.submit(&service("later"), 30);
+    assert_eq!(world.state.restore_and_check().unwrap().latest_job_deletion(), collected);
+
+    let mut older = serde_json::to_value(&world.state).unwrap();
+    older.as_object_mut().unwrap().remove("job_deletion_index").unwrap();
+    let restored = State::from_snapshot(older.to_string().as_bytes()).unwrap();
+    assert_eq!(restored.latest_job_deletion(), world.state.jobs_index());
 }

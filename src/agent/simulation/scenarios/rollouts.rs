@@ -100,6 +100,7 @@ fn a_rollout_that_cannot_succeed_fails_at_once_and_reverts() {
     assert!(
         failed.status_description.ends_with("the pull failed) - rolling back to job version 0")
     );
+    assert!(failed.is_reverting() && !revert.is_reverting());
     assert_eq!(revert.status, DeploymentStatus::Successful);
     assert_eq!(world.versions("web"), [2; 3]);
 }
@@ -109,6 +110,7 @@ fn a_failed_rollout_leaves_the_rest_on_the_old_version() {
     let (mut world, web) = settled(json!({}));
     world.submit(&web.does("crash"), 700);
     assert_eq!(world.rollout("web").status, DeploymentStatus::Failed);
+    assert_eq!(world.rollout("web").reverted, Some(false));
     assert_eq!(world.versions("web"), [0, 0]);
 }
 

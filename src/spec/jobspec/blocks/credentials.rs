@@ -1,6 +1,6 @@
 //! Reads `identity`, `vault`, `consul` and `secret`, which give a task access to other systems.
 
-use crate::model::{Consul, Identity, List, Secret, Task, Vault};
+use crate::model::{ChangeMode, Consul, Identity, List, Secret, Task, Vault};
 use crate::spec::jobspec::Reader;
 
 /// Returns the task's default identity, which is the first without a name, and then the others.
@@ -41,7 +41,7 @@ pub fn vault(b: &mut Reader) -> Vault {
     };
     it.env.get_or_insert(true);
     it.disable_file.get_or_insert(false);
-    it.change_mode.get_or_insert("restart".into());
+    it.change_mode.get_or_insert(ChangeMode::Restart);
     it
 }
 

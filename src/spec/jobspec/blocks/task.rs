@@ -103,7 +103,7 @@ fn template(b: &mut Reader) -> Template {
         err_missing_key: b.get("error_on_missing_key"),
     };
     let defaults = Template::default();
-    it.change_mode.get_or_insert(defaults.change_mode().into());
+    it.change_mode.get_or_insert(defaults.change_mode());
     it.perms.get_or_insert(defaults.perms().into());
     it.splay.get_or_insert(defaults.splay());
     it.err_missing_key.get_or_insert(false);

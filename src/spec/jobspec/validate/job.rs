@@ -8,6 +8,11 @@ use crate::spec::jobspec::SpecPath;
 /// The default limit of a Nomad server.
 const MAX_ALLOCATIONS: u64 = 50_000;
 const MAX_NAME_BYTES: usize = 512;
+/// Nomad decodes a request's path before it looks for these at the end. So it takes a request for
+/// the job `a/summary` as one for the summary of the job `a`.
+const JOB_ROUTES: &str = "action actions allocations deployment deployments dispatch \
+    dispatch/payload evaluate evaluations periodic/force plan revert scale services stable \
+    submission summary tag versions";
 
 /// Checks the texts that canonicalizing copies into nested blocks, since huge ones could exhaust
 /// memory.
@@ -38,6 +43,7 @@ pub fn check(c: &mut Checker, job: &Job, written: &Job) {
     let at = &SpecPath::job();
     c.present(&job.id, at, "id");
     c.require(!job.id.contains([' ', '\0']), at, "id", "cannot contain a space or a NUL");
+    id_fits_in_a_path(c, &job.id, at);
     c.require(!job.name.contains('\0'), at, "name", "cannot contain a NUL");
     c.one_of(
         written.job_type.as_deref().unwrap_or(job.kind().as_str()),
@@ -89,6 +95,17 @@ pub fn check(c: &mut Checker, job: &Job, written: &Job) {
         let at =
             if is_last_of_name { at.block("group", &group.name) } else { at.nth("group", index) };
         group::check(c, job, group, as_written, &at);
+    }
+}
+
+/// Nomad registers a job whose ID fails these rules, but then it cannot be read or stopped.
+fn id_fits_in_a_path(c: &mut Checker, id: &str, at: &SpecPath) {
+    let rule = "cannot be `.` or `..`, which the path of a URL does not keep";
+    c.require(!matches!(id, "." | ".."), at, "id", rule);
+    for route in JOB_ROUTES.split_whitespace() {
+        let is_misrouted = id.strip_suffix(route).is_some_and(|rest| rest.ends_with('/'));
+        let rule = format_args!("cannot end in `/{route}`, which the API takes for a route");
+        c.require(!is_misrouted, at, "id", rule);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::checker::{Checker, each, is_interpolated, is_plain_name};
 use super::{driver, network, placement, service, signal, template};
-use crate::model::{Artifact, Identity, JobKind, Nanos, Resources, Task, TaskGroup};
+use crate::model::{Artifact, ChangeMode, Identity, JobKind, Nanos, Resources, Task, TaskGroup};
 use crate::spec::jobspec::SpecPath;
 
 pub fn check(c: &mut Checker, kind: JobKind, group: &TaskGroup, task: &Task, at: &SpecPath) {
@@ -162,11 +162,15 @@ fn artifact(c: &mut Checker, it: &Artifact, at: &SpecPath) {
 
 pub fn credentials(c: &mut Checker, task: &Task, at: &SpecPath) {
     if let Some(vault) = &task.vault {
-        let (at, mode) = (&at.attr("vault"), vault.change_mode.as_deref().unwrap_or_default());
-        c.one_of(mode, &["", "noop", "restart", "signal"], at, "change_mode");
+        let (at, mode) = (&at.attr("vault"), vault.change_mode.clone().unwrap_or_default());
+        c.one_of(mode.as_str(), &["", "noop", "restart", "signal"], at, "change_mode");
         signal::check(
             c,
-            vault.change_signal.as_deref().filter(|_| mode == "signal").unwrap_or_default(),
+            vault
+                .change_signal
+                .as_deref()
+                .filter(|_| mode == ChangeMode::Signal)
+                .unwrap_or_default(),
             at,
             "change_signal",
         );
@@ -212,8 +216,8 @@ pub fn credentials(c: &mut Checker, task: &Task, at: &SpecPath) {
 }
 
 fn identity(c: &mut Checker, it: &Identity, at: &SpecPath) {
-    c.one_of(&it.change_mode, &["", "noop", "restart", "signal"], at, "change_mode");
-    let agrees = (it.change_mode == "signal") != it.change_signal.is_empty();
+    c.one_of(it.change_mode.as_str(), &["", "noop", "restart", "signal"], at, "change_mode");
+    let agrees = (it.change_mode == ChangeMode::Signal) != it.change_signal.is_empty();
     c.require(agrees, at, "change_signal", "and change_mode = \"signal\" go together");
     c.not_negative(Some(it.ttl.0), at, "ttl");
     let is_default = matches!(it.name.as_str(), "" | "default");

@@ -2,7 +2,7 @@
 
 use super::checker::{Checker, each};
 use super::{network, signal};
-use crate::model::{Task, TaskGroup, Template};
+use crate::model::{ChangeMode, Task, TaskGroup, Template};
 use crate::spec::jobspec::{SpecPath, did_you_mean};
 use crate::spec::template::{self, TemplateError, TemplateErrorKind};
 
@@ -33,8 +33,13 @@ fn settings(c: &mut Checker, it: &Template, at: &SpecPath) {
         "must be octal, as in \"644\"",
     );
     c.not_negative(Some(it.splay().0), at, "splay");
-    c.one_of(it.change_mode(), &["noop", "restart", "signal", "script"], at, "change_mode");
-    if it.change_mode() == "signal" {
+    c.one_of(
+        it.change_mode().as_str(),
+        &["noop", "restart", "signal", "script"],
+        at,
+        "change_mode",
+    );
+    if it.change_mode() == ChangeMode::Signal {
         c.present(&it.change_signal(), at, "change_signal");
         signal::check(c, &it.change_signal(), at, "change_signal");
         c.require(
@@ -44,7 +49,7 @@ fn settings(c: &mut Checker, it: &Template, at: &SpecPath) {
             "cannot be \"signal\" with env = true",
         );
     }
-    if it.change_mode() == "script" {
+    if it.change_mode() == ChangeMode::Script {
         let command = it.change_script.as_ref().and_then(|script| script.command.as_deref());
         c.require(
             command.is_some_and(|it| !it.is_empty()),

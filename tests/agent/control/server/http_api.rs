@@ -196,3 +196,20 @@ fn only_plain_files_inside_an_allocation_are_read() {
         assert_eq!(get(verb, path).0, status, "{verb} {path}");
     }
 }
+
+#[test]
+fn the_latest_job_deletion_compares_with_the_index_of_a_variable() {
+    let sandbox = trueup::testing::Sandbox::new();
+    sandbox.put(trueup::testing::jobs::batch("once", "true"));
+    sandbox.ok(&["apply", "--local"]);
+    let latest = || sandbox.get("/v1/trueup/latest-job-deletion").as_u64().unwrap();
+    let write = || {
+        let written = sandbox.api("PUT", "/v1/var/a", &serde_json::json!({"Items": {"a": "b"}}));
+        written["ModifyIndex"].as_u64().unwrap()
+    };
+    assert_eq!(latest(), 0);
+    let before = write();
+    sandbox.api("DELETE", "/v1/job/once?purge=true", &serde_json::Value::Null);
+    let after = write();
+    assert!((before + 1..after).contains(&latest()));
+}

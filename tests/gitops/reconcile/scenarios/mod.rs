@@ -67,6 +67,7 @@ scenarios! {
     shared ownership::no_change_is_missed_and_none_stays_for_ever,
     shared ownership::a_saved_plan_does_not_overwrite_a_later_write,
     shared ownership::one_id_in_two_namespaces_is_two_jobs,
+    shared ownership::a_renamed_job_takes_over_its_static_port,
     shared ownership::variables_are_kept,
     // This one collects garbage, which would remove what the others look at.
     exclusive ownership::a_collected_batch_job_does_not_run_again,

@@ -111,3 +111,22 @@ pub fn variables_are_kept(target: &Target) {
     target.ok(&["var", "delete", "shop/db"]);
     target.run(&["var", "get", "shop/db"]).exits(3);
 }
+
+pub fn a_renamed_job_takes_over_its_static_port(target: &Target) {
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let network = format!("network {{\n port \"http\" {{ static = {port} }}\n}}");
+    target.apply(&target.service("storefront", "old").group(&network)).exits(0);
+    target.remove("storefront.nomad.hcl");
+    target.write("trueup.hcl", "job \"shopfront\" {\n moved_from = \"storefront\"\n}\n");
+    let renamed = target.service("shopfront", "new").group(&network);
+    let nowhere = "constraint {\n attribute = \"${attr.kernel.name}\"\n value = \"plan9\"\n}";
+    for unplaceable in [renamed.head(nowhere), renamed.memory(9_000_000)] {
+        target.put(&unplaceable);
+        target.run(&["apply", "--placement-timeout", "1s"]).exits(4);
+        assert_eq!(target.allocs("storefront", "running").len(), 1);
+    }
+
+    target.apply(&renamed).exits(0).says("it is stopped first");
+    let running = ["storefront", "shopfront"].map(|job| target.allocs(job, "running").len());
+    assert_eq!(running, [0, 1]);
+}

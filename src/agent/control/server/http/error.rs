@@ -41,6 +41,10 @@ impl IntoResponse for ApiError {
 impl From<WriteError> for ApiError {
     fn from(error: WriteError) -> Self {
         let status = match &error {
+            WriteError::NoQuorum => {
+                let text = format!("{error} (see `trueup cluster status`)");
+                return Self(StatusCode::SERVICE_UNAVAILABLE, text);
+            }
             WriteError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             WriteError::Rejected(Rejection::NotFound(_)) => StatusCode::NOT_FOUND,
             WriteError::Rejected(Rejection::Invalid(_)) => StatusCode::BAD_REQUEST,

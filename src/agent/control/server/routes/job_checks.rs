@@ -27,6 +27,10 @@ static HEAVY_WORK: Semaphore = Semaphore::const_new(2);
 async fn run_limited<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, ApiError> {
+    // A paused clock would jump ahead while another thread did the work.
+    if cfg!(test) {
+        return Ok(work());
+    }
     let (permit, (done, result)) = (HEAVY_WORK.acquire().await, oneshot::channel());
     let thread = std::thread::Builder::new().stack_size(jobspec::limits::STACK_BYTES);
     let failed =
@@ -175,11 +179,22 @@ pub async fn preview(
     Body(request): Body<PreviewRequest>,
 ) -> Reply {
     let work = move || {
-        let admitted =
-            request.register.into_iter().map(|job| admit_job(Some(job), &Params::default()));
-        let request = PreviewRequest { register: admitted.collect::<Result<_, _>>()?, ..request };
+        // One job that cannot run here says nothing about the others.
+        let (mut register, mut previews) = (Vec::new(), Vec::new());
+        for job in request.register {
+            match validation_errors(&job).join("\n") {
+                errors if errors.is_empty() => register.push(job),
+                errors => previews.push(JobPreview {
+                    job: job.key(),
+                    rejection: Some(errors),
+                    placement_failures: Default::default(),
+                }),
+            }
+        }
         let state = server.read(State::clone);
-        reply(state.index(), &views::preview(state, request, Time::now()))
+        let index = state.index();
+        previews.extend(views::preview(state, PreviewRequest { register, ..request }, Time::now()));
+        reply(index, &previews)
     };
     run_limited(work).await?
 }

@@ -35,6 +35,10 @@ pub async fn list(
     params.blocking_list(&server, State::jobs_index, fill).await
 }
 
+pub async fn latest_deletion(RouterState(server): RouterState<Server>) -> axum::Json<u64> {
+    axum::Json(server.read(State::latest_job_deletion))
+}
+
 /// Replies with a view of the job, or with 404 if the job is missing or purged.
 async fn query_job<T: Serialize>(
     server: Server,

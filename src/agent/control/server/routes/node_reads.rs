@@ -7,6 +7,7 @@ use super::nomad_json::{self, merge, timestamp};
 use crate::agent::control::server::Server;
 use crate::agent::control::server::http::{ApiError, Page, Params, Reply};
 use crate::agent::control::state::State;
+use crate::api::Eligibility;
 use crate::model::{Allocation, Node};
 
 /// In Nomad's API a drain ends with the last allocation, and leaves the node ineligible.
@@ -33,7 +34,7 @@ pub fn node_json(state: &State, node: &Node) -> Value {
         "Deadline": node.drain_deadline.map_or(0, |at| (at - crate::model::Time::now()).0),
         "IgnoreSystemJobs": node.drain_ignores_system_jobs,
     });
-    let eligibility = if node.ineligible || node.drain { "ineligible" } else { "eligible" };
+    let eligibility = Eligibility::of(!node.ineligible && !node.drain);
     let more = json!({
         "Address": capacity.networks.get("default"),
         "Version": node.attributes.get("trueup.version"),

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::agent::control::server::Server;
 use crate::agent::control::server::http::{ApiError, Body, Reply, reply};
 use crate::agent::control::state::{Command, Drain};
-use crate::api::DrainRequest;
+use crate::api::{DrainRequest, Eligibility};
 use crate::model::{Nanos, NodeId, Time};
 
 const LONGEST_DRAIN: Nanos = Nanos::from_hours(365 * 24);
@@ -51,7 +51,7 @@ async fn drain(
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct EligibilityRequest {
-    eligibility: String,
+    eligibility: Eligibility,
 }
 
 async fn eligibility(
@@ -60,11 +60,11 @@ async fn eligibility(
     Body(request): Body<EligibilityRequest>,
 ) -> Reply {
     let is_draining = server.read(|state| state.node(&node).is_some_and(|node| node.drain));
-    let eligible = match &*request.eligibility {
-        "eligible" if is_draining => Err("a node cannot be eligible while it drains"),
-        "eligible" => Ok(true),
-        "ineligible" => Ok(false),
-        _ => Err("Eligibility is `eligible` or `ineligible`"),
+    let eligible = match request.eligibility {
+        Eligibility::Eligible if is_draining => Err("a node cannot be eligible while it drains"),
+        Eligibility::Eligible => Ok(true),
+        Eligibility::Ineligible => Ok(false),
+        Eligibility::Unknown => Err("Eligibility is `eligible` or `ineligible`"),
     };
     let eligible = eligible.map_err(ApiError::bad_request)?;
     node_update_reply(server.write(Command::SetNodeEligibility { node, eligible }).await?.index)

@@ -10,6 +10,7 @@ use git2::{
 };
 
 use super::budget::UnpackBudget;
+use super::http::is_transient_status;
 use crate::agent::node::downloads::Download;
 use crate::agent::node::driver::{permanent, transient};
 use crate::agent::node::inputs::task_path::TaskPath;
@@ -45,16 +46,21 @@ pub fn clone(
         .map_or(Ok(0), str::parse)
         .map_err(|_| permanent("`depth` is not a number"))?;
     let mut cloner = Cloner { key: key.transpose()?, is_insecure, budget, progress };
-    cloner.check_out(&source.address, option("ref"), depth, tree, 0).map_err(|error| {
-        let is_network = [ErrorClass::Net, ErrorClass::Os, ErrorClass::Http, ErrorClass::Ssh]
-            .contains(&error.class());
-        let is_permanent = error.code() == ErrorCode::Auth || error.message().contains("code: 4");
-        if is_network && !is_permanent {
-            transient(error.message())
-        } else {
-            permanent(error.message())
-        }
-    })
+    cloner
+        .check_out(&source.address, option("ref"), depth, tree, 0)
+        .map_err(|error| classify(&error))
+}
+
+/// Whether a failed clone is worth trying again. libgit2 gives an HTTP status only in its message.
+fn classify(error: &git2::Error) -> StartFailure {
+    let status = error.message().strip_prefix("unexpected http status code: ");
+    let is_transient = match (status.and_then(|it| it.parse().ok()), error.class()) {
+        _ if error.code() == ErrorCode::Auth => false,
+        (Some(status), _) => is_transient_status(status),
+        (None, ErrorClass::Net | ErrorClass::Os | ErrorClass::Http | ErrorClass::Ssh) => true,
+        (None, _) => false,
+    };
+    if is_transient { transient(error.message()) } else { permanent(error.message()) }
 }
 
 struct Cloner<'a> {
@@ -183,4 +189,39 @@ fn resolve(parent: &str, written: &str) -> Result<String, git2::Error> {
     };
     let source = ArtifactSource::parse(&format!("git::{address}"), Default::default());
     source.map(|it| it.address).map_err(|why| git_error(format!("a submodule comes from {why}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+
+    use super::*;
+    use crate::agent::node::lifecycle::StartFailureKind;
+
+    /// The error that libgit2 itself gives when a server answers with this status.
+    fn error_of(status: u16) -> git2::Error {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}/shop.git", listener.local_addr().unwrap());
+        let server = std::thread::spawn(move || {
+            let (mut connection, _) = listener.accept().unwrap();
+            BufReader::new(&connection).lines().find(|line| line.as_ref().unwrap().is_empty());
+            write!(connection, "HTTP/1.1 {status} No\r\nContent-Length: 0\r\n\r\n").unwrap();
+        });
+        let mut remote = git2::Remote::create_detached(url).unwrap();
+        let error = remote.connect(git2::Direction::Fetch).unwrap_err();
+        server.join().unwrap();
+        error
+    }
+
+    #[test]
+    fn a_busy_git_host_is_tried_again_and_a_missing_repository_is_not() {
+        for (status, is_permanent) in [(429, false), (408, false), (503, false), (404, true)] {
+            let error = error_of(status);
+            assert_eq!(
+                classify(&error).kind == StartFailureKind::Permanent,
+                is_permanent,
+                "{error}"
+            );
+        }
+    }
 }

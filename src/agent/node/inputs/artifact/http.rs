@@ -11,11 +11,16 @@ use super::failure::io_failure;
 use crate::agent::node::downloads::Download;
 use crate::agent::node::driver::{permanent, transient};
 use crate::agent::node::lifecycle::StartFailure;
-use crate::agent::node::root_cause::root_cause;
 use crate::agent::node::settings::ArtifactLimits;
+use crate::api::root_cause;
 use crate::model::ArtifactSource;
 
 const MAX_CHECKSUM_FILE_BYTES: usize = 4 << 20;
+
+/// Whether a server that answers with this status may answer better later.
+pub fn is_transient_status(status: u16) -> bool {
+    matches!(status, 408 | 429 | 500..)
+}
 
 pub struct HttpFetcher<'a> {
     pub source: &'a ArtifactSource,
@@ -88,9 +93,7 @@ impl HttpFetcher<'_> {
             match (response.status(), next) {
                 (status, _) if status.is_success() => return Ok(response),
                 (status, Some(next)) if status.is_redirection() => url = next,
-                (status, _)
-                    if status.is_server_error() || [408, 429].contains(&status.as_u16()) =>
-                {
+                (status, _) if is_transient_status(status.as_u16()) => {
                     return Err(transient(format!("the server answers {status}")));
                 }
                 (status, _) => return Err(permanent(format!("the server answers {status}"))),

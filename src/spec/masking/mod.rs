@@ -1,5 +1,7 @@
 //! Keeps secrets out of a plan's fields. A masked field still shows that it changes.
 
+mod stored_fields;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;

@@ -6,8 +6,9 @@ use std::io;
 /// URL.
 pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     let root = std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error);
-    match root.downcast_ref::<io::Error>().filter(|it| it.raw_os_error().is_some()) {
-        Some(error) => error.kind().to_string(),
-        None => root.to_string(),
+    let text = root.to_string();
+    match root.downcast_ref().and_then(io::Error::raw_os_error) {
+        Some(code) => text.replace(&format!(" (os error {code})"), "").to_lowercase(),
+        None => text,
     }
 }

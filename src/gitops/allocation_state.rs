@@ -1,0 +1,60 @@
+//! One word for what an allocation is doing, and the reason for it.
+
+use crate::model::{Allocation, ClientStatus};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AllocationState {
+    Pending,
+    Running,
+    Canary,
+    Unhealthy,
+    Stopping,
+    Stopped,
+    Complete,
+    Failed,
+    Lost,
+}
+
+impl AllocationState {
+    pub fn of(alloc: &Allocation) -> Self {
+        match (alloc.client_status, alloc.is_wanted(), alloc.deployment_status.healthy) {
+            (ClientStatus::Failed, ..) => Self::Failed,
+            (ClientStatus::Lost | ClientStatus::Unknown, ..) => Self::Lost,
+            (ClientStatus::Complete, true, _) => Self::Complete,
+            (ClientStatus::Complete, false, _) => Self::Stopped,
+            (_, false, _) => Self::Stopping,
+            (_, _, Some(false)) => Self::Unhealthy,
+            (ClientStatus::Pending, ..) => Self::Pending,
+            (ClientStatus::Running, ..) if alloc.deployment_status.canary => Self::Canary,
+            (ClientStatus::Running, ..) => Self::Running,
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Running => "running",
+            Self::Canary => "canary",
+            Self::Unhealthy => "unhealthy",
+            Self::Stopping => "stopping",
+            Self::Stopped => "stopped",
+            Self::Complete => "complete",
+            Self::Failed => "failed",
+            Self::Lost => "lost",
+        }
+    }
+}
+
+/// Why the allocation is in its state. It is empty if there is nothing to explain.
+pub fn allocation_reason(alloc: &Allocation) -> String {
+    match AllocationState::of(alloc) {
+        AllocationState::Stopped => alloc.desired_description.clone(),
+        AllocationState::Running | AllocationState::Canary
+            if alloc.deployment_status.healthy.is_some() || alloc.deployment_id.is_empty() =>
+        {
+            String::new()
+        }
+        AllocationState::Complete => String::new(),
+        _ => alloc.failure_reason(),
+    }
+}

@@ -1,0 +1,71 @@
+//! Plans one revision against another, without a cluster.
+
+use std::collections::BTreeMap;
+
+use super::change_set::Plan;
+use super::draft::Draft;
+use super::intent::{Intent, Scope};
+use super::observed::{JobDetail, Observed, SeenVariable};
+use super::options::PlanOptions;
+use super::step::Change;
+use crate::api::record::{
+    Baseline, JobRecord, JobTransition, Record, VariableRecord, VariableTransition,
+};
+use crate::api::{GroupSummary, JobStub, JobSummary};
+use crate::model::{Job, TaskGroup};
+
+/// What applying `head` would do to a cluster that runs exactly `base`.
+pub fn between(base: &Intent, head: &Intent, options: &PlanOptions) -> Plan {
+    // A renamed source would otherwise show every job as another owner's.
+    let base = Intent {
+        owner: head.owner.clone(),
+        scope: Scope::WholeSource,
+        only_file: None,
+        ..base.clone()
+    };
+    Draft::new(head, &as_if_applied(&base, options), options).finish(BTreeMap::new())
+}
+
+fn as_if_applied(intent: &Intent, options: &PlanOptions) -> Observed {
+    let mut observed = Observed::default();
+    for step in Draft::new(intent, &Observed::default(), options).finish(BTreeMap::new()).steps {
+        let hash = step.hash.unwrap_or_default();
+        match step.change {
+            Change::Job(change) => {
+                let job = change.spec.unwrap_or_default();
+                let rollout = [
+                    JobTransition::Submitted {
+                        spec_hash: hash,
+                        baseline: Baseline::default(),
+                        commit: None,
+                    },
+                    JobTransition::Succeeded { job_index: 0 },
+                ];
+                let transitions = Vec::from_iter(change.record.opening.into_iter().chain(rollout));
+                let record = JobRecord::after_all(None, &transitions).flatten();
+                observed.records.extend(record.map(|record| (job.key(), record)));
+                observed.jobs.insert(job.key(), running(&job));
+                observed.details.insert(job.key(), JobDetail { job, deployments: Vec::new() });
+            }
+            Change::Variable(change) => {
+                let written = VariableTransition::Written { file_hash: hash, index: 1 };
+                let transitions =
+                    Vec::from_iter(change.record.opening.into_iter().chain([written]));
+                let record = VariableRecord::after_all(None, &transitions).flatten();
+                let seen = SeenVariable { record, index: 1, items: change.items };
+                observed.variables.insert(step.key, seen);
+            }
+        }
+    }
+    observed
+}
+
+fn running(job: &Job) -> JobStub {
+    let summary = |group: &TaskGroup| {
+        let running = if job.kind().is_batch() { 0 } else { group.count() };
+        (group.name.clone(), GroupSummary { running, ..GroupSummary::default() })
+    };
+    let job_summary =
+        JobSummary { summary: job.task_groups.iter().map(summary).collect(), outcome: None };
+    JobStub { kind: job.kind(), job_summary, ..JobStub::default() }
+}

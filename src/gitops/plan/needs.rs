@@ -1,0 +1,110 @@
+//! What a job needs from other resources, as far as its spec shows.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use crate::model::{Job, ResourceKey, Task};
+
+/// A task may read the variables at and below `nomad/jobs/ID` without being given the right.
+const JOB_VARIABLES: &str = "nomad/jobs";
+
+fn tasks(job: &Job) -> impl Iterator<Item = &Task> {
+    job.task_groups.iter().flat_map(|group| &group.tasks)
+}
+
+/// Whether the job with this key may read the variable. If its spec is not known, it may read any
+/// that is not another job's.
+pub fn may_read(key: &ResourceKey, job: Option<&Job>, variable: &ResourceKey) -> bool {
+    let path = &variable.name;
+    let mut templates = job.into_iter().flat_map(tasks).flat_map(|task| &task.templates);
+    let is_named =
+        |text: &str| text.contains(&format!("\"{path}\"")) || text.contains(&format!("{path}@"));
+    let below = path.strip_prefix(JOB_VARIABLES).filter(|it| it.is_empty() || it.starts_with('/'));
+    match below {
+        _ if key.namespace != variable.namespace => {
+            templates.any(|it| it.data().contains(&format!("{path}@{}", variable.namespace)))
+        }
+        Some(below) => {
+            let own = below.strip_prefix('/').and_then(|it| it.strip_prefix(&key.name));
+            below.is_empty()
+                || own.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+                || templates.any(|it| is_named(it.data()))
+        }
+        None if job.is_none() => true,
+        None => templates.any(|it| {
+            let is_consul_key = path.split('/').next() == Some("consul")
+                && crate::spec::template::reads_consul(it.data(), it.delimiters());
+            // A template from a file, or a path that is computed, can be anything.
+            is_named(it.data()) || is_consul_key || it.data().is_empty() || computes_path(it.data())
+        }),
+    }
+}
+
+/// Whether a template of the job names the variable.
+pub fn names(job: &Job, variable: &ResourceKey) -> bool {
+    let quoted = format!("\"{}\"", variable.name);
+    let mut templates = tasks(job).flat_map(|task| &task.templates);
+    job.namespace() == variable.namespace && templates.any(|it| it.data().contains(&quoted))
+}
+
+fn computes_path(template: &str) -> bool {
+    let mut calls = template.split("nomadVar").skip(1);
+    calls.any(|rest| !rest.trim_start_matches("Exists").trim_start().starts_with('"'))
+}
+
+pub fn static_ports(job: &Job) -> BTreeSet<u16> {
+    let of_groups = job.task_groups.iter().flat_map(|group| group.ports());
+    of_groups.chain(tasks(job).flat_map(Task::ports)).filter_map(|it| it.static_port()).collect()
+}
+
+pub fn shares_a_port(one: &Job, other: &Job) -> bool {
+    !static_ports(one).is_disjoint(&static_ports(other))
+}
+
+/// The volumes and host folders that a job can write to. They outlast its allocations.
+fn written_volumes(job: &Job) -> BTreeSet<&str> {
+    let of_groups = job.task_groups.iter().flat_map(|group| group.volumes.values());
+    let mut sources =
+        BTreeSet::from_iter(of_groups.filter(|it| !it.read_only).map(|it| &*it.source));
+    for config in tasks(job).map(|task| &task.config) {
+        let entries = |name| {
+            let value = config.get(name);
+            value.into_iter().flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), |it| it))
+        };
+        // A relative source is a folder of the allocation, unless a volume driver provides it.
+        let is_shared =
+            |source: &&str| source.starts_with('/') || config.contains_key("volume_driver");
+        let binds = entries("volumes").filter_map(Value::as_str).filter(|it| !it.ends_with(":ro"));
+        sources.extend(binds.filter_map(|it| it.split(':').next()).filter(is_shared));
+        let mounts = entries("mount").chain(entries("mounts")).filter(|it| it["readonly"] != true);
+        sources.extend(mounts.filter_map(|it| {
+            it["source"].as_str().filter(|source| it["type"] != "bind" || source.starts_with('/'))
+        }));
+    }
+    // Any number of tasks can use a socket at once.
+    sources.retain(|source| !source.ends_with(".sock"));
+    sources
+}
+
+/// Whether both jobs write to one volume, and so must not run at the same time.
+pub fn shares_a_volume(one: &Job, other: &Job) -> bool {
+    !written_volumes(one).is_disjoint(&written_volumes(other))
+}
+
+/// Whether the two jobs cannot both run on one node.
+pub fn excludes(one: &Job, other: &Job) -> bool {
+    shares_a_port(one, other) || shares_a_volume(one, other)
+}
+
+/// Whether stopping `old` frees at least the CPU and memory that `new` asks for.
+pub fn frees_enough_for(old: &[&Job], new: &Job) -> bool {
+    let total = |job: &Job, of: fn(&Task) -> u32| -> u64 {
+        let groups = job.task_groups.iter();
+        groups
+            .map(|it| u64::from(it.count()) * it.tasks.iter().map(of).map(u64::from).sum::<u64>())
+            .sum()
+    };
+    let sizes: [fn(&Task) -> u32; 3] = [Task::cpu, Task::cores, Task::memory_mb];
+    sizes.into_iter().all(|of| old.iter().map(|job| total(job, of)).sum::<u64>() >= total(new, of))
+}

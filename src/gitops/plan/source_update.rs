@@ -1,0 +1,108 @@
+//! Decides what a pass writes to its source's record, and in which namespace that record is kept.
+
+use super::change_set::{SeenRecord, SourceUpdate};
+use super::guards::Clearance;
+use super::intent::{Intent, Scope};
+use super::lineage::Lineage;
+use super::observed::Observed;
+use super::options::PlanOptions;
+use super::planted::Fault;
+use super::step::{Cause, Step};
+use crate::api::record::{AppliedCommit, Record, SourceState};
+use crate::model::Variable;
+
+/// How many branches that ask for the same thing are remembered.
+const MAX_APPLIED: usize = 8;
+
+pub fn plan(
+    steps: &[Step],
+    clearance: Clearance,
+    intent: &Intent,
+    observed: &Observed,
+    options: &PlanOptions,
+) -> Option<SourceUpdate> {
+    if clearance == Clearance::Refused {
+        return None;
+    }
+    if intent.scope == Scope::Destroy {
+        return intent.only_file.is_none().then(|| SourceUpdate::Delete(observed.sources.clone()));
+    }
+    let newest = observed.sources.iter().max_by_key(|record| record.stamp.index);
+    let namespace = home(steps, intent, observed).or(newest.map(|it| it.namespace.clone()))?;
+    let (seen, obsolete): (Vec<_>, Vec<_>) =
+        observed.sources.iter().cloned().partition(|record| record.namespace == namespace);
+    let before = newest.map(|record| record.state.clone());
+    let is_whole = intent.scope == Scope::WholeSource;
+    let to = match before {
+        Some(before) if clearance == (Clearance::Stale { is_whole_source: true }) => before,
+        before => SourceState {
+            applied: applied(steps, before.as_ref(), intent, options),
+            default_namespace: before
+                .filter(|_| !is_whole)
+                .map_or_else(|| intent.default_namespace().to_owned(), |it| it.default_namespace),
+        },
+    };
+    let seen = seen.into_iter().next().map(Box::new);
+    let is_new = seen.as_ref().is_none_or(|record| record.state != to);
+    let records = if is_new { seen_records(&intent.owner, observed) } else { Vec::new() };
+    let is_whole = is_whole && clearance == Clearance::Cleared;
+    Some(SourceUpdate::Apply { namespace, seen, to, obsolete, is_whole, records })
+}
+
+/// A namespace in which the source has records, or else one in which it is about to. Nomad cannot
+/// delete a namespace that holds a variable, so the record leaves with the source's last resource.
+fn home(steps: &[Step], intent: &Intent, observed: &Observed) -> Option<String> {
+    let jobs = observed.records_of(&intent.owner).filter(|it| it.is_owned());
+    let variables = observed.variable_records_of(&intent.owner).map(|it| &it.namespace);
+    let used = Vec::from_iter(jobs.map(|it| &it.job.namespace).chain(variables));
+    let current = observed.sources.iter().map(|it| &it.namespace).filter(|it| used.contains(it));
+    let wanted = steps.iter().filter(|step| step.hash.is_some());
+    let wanted = wanted.filter(|step| !step.is_refused() || step.has_upkeep());
+    let wanted = wanted.map(|step| &step.key.namespace).min();
+    current.min().or(used.iter().copied().min()).or(wanted).cloned()
+}
+
+fn applied(
+    steps: &[Step],
+    before: Option<&SourceState>,
+    intent: &Intent,
+    options: &PlanOptions,
+) -> Vec<AppliedCommit> {
+    let mut applied = before.map(|state| state.applied.clone()).unwrap_or_default();
+    let Some(commit) = &intent.commit else { return applied };
+    let own = AppliedCommit { id: commit.id.clone(), committed: commit.committed };
+    let is_whole = intent.scope == Scope::WholeSource;
+    let has_changes =
+        steps.iter().any(|it| (it.acts() && it.cause == Cause::Source) || it.changes_settings());
+    match &options.lineage {
+        // One file of another commit does not make that commit the applied one.
+        Lineage::Older(_) | Lineage::Diverged { .. } if !is_whole => return applied,
+        _ if has_changes => applied.clear(),
+        _ if applied.contains(&own) || Fault::UnchangedCommitIsNotRecorded.is_planted() => {
+            return applied;
+        }
+        // Nothing changes, so commits on other branches still describe the cluster too.
+        Lineage::Contains(earlier) => applied.retain(|it| it.id != *earlier),
+        Lineage::Diverged { may_join: false, .. } if !options.allow_older => return applied,
+        Lineage::Diverged { .. } if !options.allow_older => {}
+        _ => applied.clear(),
+    }
+    applied.push(own);
+    applied.split_off(applied.len().saturating_sub(MAX_APPLIED))
+}
+
+fn seen_records(owner: &str, observed: &Observed) -> Vec<SeenRecord> {
+    let seen = |Variable { namespace, path, .. }, index, is_own| SeenRecord {
+        namespace,
+        path,
+        index,
+        is_own,
+    };
+    let jobs = observed.records.values();
+    let variables = observed.variables.values().flat_map(|it| &it.record);
+    let unreadable = observed.unreadable.iter().map(|it| &it.location);
+    (jobs.map(|it| seen(it.location(), it.stamp.index, it.policy.owner == owner)))
+        .chain(variables.map(|it| seen(it.location(), it.stamp.index, it.owner == owner)))
+        .chain(unreadable.map(|it| seen(it.clone(), it.modify_index, false)))
+        .collect()
+}

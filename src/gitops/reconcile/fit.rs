@@ -1,0 +1,159 @@
+//! Asks the target's own scheduler whether a draft's jobs fit, and which of its removals they need.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::reader::{ClusterReader, Previews};
+use crate::api::client::ClientResult;
+use crate::api::{JobPreview, PreviewRequest};
+use crate::gitops::plan::{
+    Action, Draft, Intent, Observed, Placement, PlanOptions, Step, frees_enough_for, shares_a_port,
+    static_ports,
+};
+use crate::model::{Job, JobKey, Port, explain_placement_failures};
+
+/// Each removal that might be spared costs one more preview.
+const MAX_SPARED: usize = 16;
+
+pub async fn placements(
+    reader: &dyn ClusterReader,
+    draft: &Draft<'_>,
+    intent: &Intent,
+    observed: &Observed,
+    options: &PlanOptions,
+) -> ClientResult<BTreeMap<JobKey, Placement>> {
+    let removed = draft.unblocked().filter(|step| step.action == Action::Remove);
+    let mut removals = Vec::from_iter(removed.filter_map(|step| step.key.as_job()));
+    removals.retain(|job| observed.is_active(job));
+    let is_running = |step: &Step| {
+        options.watch.as_ref().is_some_and(|it| it.running.get(&step.key) == Some(&step.attempt()))
+    };
+    let spec = |step: &Step| match step.action {
+        // A job that an earlier run submitted may be waiting for the room of one that is to go.
+        Action::Await if !removals.is_empty() => {
+            Some(intent.jobs.get(&step.key.as_job()?)?.job.clone())
+        }
+        _ if is_running(step) && removals.is_empty() => None,
+        _ => step.job()?.spec.clone().filter(|_| step.submits()),
+    };
+    let register = Vec::from_iter(draft.unblocked().filter_map(spec));
+    if register.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let preview = async |remove: &[JobKey]| {
+        reader.preview(PreviewRequest { register: register.clone(), remove: remove.to_vec() }).await
+    };
+    let is_short = |it: &JobPreview| it.rejection.is_none() && !it.placement_failures.is_empty();
+    let short = |previews: &Previews| {
+        Vec::from_iter(previews.jobs.iter().filter(|it| is_short(it)).map(|it| it.job.clone()))
+    };
+    let mut previews = preview(&[]).await?;
+    let short_now = short(&previews);
+    let mut needs_stopped = BTreeMap::new();
+    if previews.counts_removals && !short_now.is_empty() && !removals.is_empty() {
+        previews = preview(&removals).await?;
+        let short_anyway = short(&previews);
+        // A job that has a successor of its own is the last to be spared.
+        let has_successor = |job: &JobKey| {
+            let file = observed.records.get(job).map(|record| &record.policy.file);
+            intent.renamed_from(job).is_some()
+                || short_now
+                    .iter()
+                    .any(|new| new.id == job.id || Some(&intent.jobs[new].file) == file)
+        };
+        removals.sort_by_key(has_successor);
+        for spared in removals.clone().into_iter().take(MAX_SPARED) {
+            let fewer = Vec::from_iter(removals.iter().filter(|it| **it != spared).cloned());
+            if short(&preview(&fewer).await?).iter().all(|job| short_anyway.contains(job)) {
+                removals = fewer;
+            }
+        }
+        let helped = short_now.into_iter().filter(|job| !short_anyway.contains(job));
+        needs_stopped.extend(helped.map(|job| (job, removals.clone())));
+    }
+    let specs = BTreeMap::from_iter(register.iter().map(|spec| (spec.key(), spec)));
+    if !previews.counts_removals {
+        for preview in previews.jobs.iter_mut().filter(|it| it.rejection.is_none()) {
+            let Some(spec) = specs.get(&preview.job) else { continue };
+            if let Some(needed) = estimate_needs(reader, preview, spec, &removals, observed).await?
+            {
+                preview.placement_failures.clear();
+                needs_stopped.insert(preview.job.clone(), needed);
+            }
+        }
+    }
+    let placement = |preview: JobPreview| {
+        let spec = specs.get(&preview.job)?;
+        let why = explain_placement_failures(&preview.placement_failures, spec.task_groups.len());
+        let placement = match preview.rejection {
+            Some(why) => Placement::Rejected(why),
+            _ if spec.is_launcher() => return None,
+            _ if why.is_empty() => Placement::Fits {
+                needs_stopped: needs_stopped.remove(&preview.job).unwrap_or_default(),
+            },
+            _ => Placement::Unplaceable(why),
+        };
+        Some((preview.job, placement))
+    };
+    Ok(previews.jobs.into_iter().filter_map(placement).collect())
+}
+
+/// Nomad cannot say what would fit after a removal. So this works out which removals the job needs,
+/// and then asks whether it would fit if it did without what they free. It needs the jobs that hold
+/// its ports even if Nomad finds a place: that may be on the same node's other address, where no
+/// client looks.
+async fn estimate_needs(
+    reader: &dyn ClusterReader,
+    preview: &JobPreview,
+    spec: &Job,
+    removals: &[JobKey],
+    observed: &Observed,
+) -> ClientResult<Option<Vec<JobKey>>> {
+    let stored = |job: &JobKey| observed.details.get(job).map(|detail| &detail.job);
+    let running = stored(&preview.job).filter(|_| observed.is_active(&preview.job));
+    let holds_port = |old: &&Job| {
+        shares_a_port(old, spec) && !running.is_some_and(|live| shares_a_port(old, live))
+    };
+    let (mut needed, mut others): (Vec<_>, Vec<_>) =
+        removals.iter().filter_map(stored).partition(holds_port);
+    let fits = async |job: &Job| {
+        let request = PreviewRequest { register: vec![job.clone()], remove: Vec::new() };
+        let is_fine = |it: &JobPreview| it.rejection.is_none() && it.placement_failures.is_empty();
+        reader.preview(request).await.map(|previews| previews.jobs.iter().all(is_fine))
+    };
+    let keys = |jobs: Vec<&Job>| jobs.into_iter().map(Job::key).collect();
+    let mut smaller = spec.clone();
+    needed.iter().for_each(|old| do_without_ports(&mut smaller, &static_ports(old)));
+    if preview.placement_failures.is_empty() || (!needed.is_empty() && fits(&smaller).await?) {
+        return Ok(Some(keys(needed)));
+    }
+    others.sort_by_key(|old| (old.id == spec.id, frees_enough_for(&[old], spec)));
+    while needed.is_empty() || !frees_enough_for(&needed, spec) {
+        let Some(another) = others.pop() else { return Ok(None) };
+        needed.push(another);
+    }
+    do_without_cpu_and_memory(&mut smaller);
+    Ok(fits(&smaller).await?.then(|| keys(needed)))
+}
+
+fn do_without_ports(job: &mut Job, freed: &BTreeSet<u16>) {
+    for group in &mut job.task_groups {
+        let resources = group.tasks.iter_mut().flat_map(|task| &mut task.resources);
+        for network in
+            group.networks.iter_mut().chain(resources.flat_map(|it| it.networks.iter_mut()))
+        {
+            let is_freed =
+                |port: &mut Port| port.static_port().is_some_and(|it| freed.contains(&it));
+            let ports = Vec::from_iter(network.reserved_ports.extract_if(.., is_freed));
+            network.dynamic_ports.extend(ports.into_iter().map(|port| Port { value: 0, ..port }));
+        }
+    }
+}
+
+/// Asks for the least that Nomad accepts.
+fn do_without_cpu_and_memory(job: &mut Job) {
+    for task in job.task_groups.iter_mut().flat_map(|group| &mut group.tasks) {
+        let resources = task.resources.get_or_insert_default();
+        (resources.cpu, resources.cores, resources.numa) = (Some(1), None, None);
+        (resources.memory_mb, resources.secrets_mb) = (Some(10), None);
+    }
+}

@@ -1,0 +1,148 @@
+//! Carries out one job's step. The record is written before the job, so that a crash at any point
+//! leaves a job that has an owner.
+
+use super::assess::Goal;
+use super::error::ReconcileError;
+use super::event::RolloutResult;
+use super::records::{Applied, RecordStore};
+use super::source_record::SourceClaim;
+use super::stored_secrets::learn_job_secrets;
+use super::wait::Waiter;
+use crate::api::client::ClientError;
+use crate::api::record::{Baseline, Commit, JobPhase, JobRecord, JobTransition, Record};
+use crate::gitops::plan::{Action, JobChange, Step};
+use crate::model::{Job, JobKey};
+
+type StepResult<T = RolloutResult> = Result<T, ReconcileError>;
+
+pub struct JobStep<'a> {
+    pub step: &'a Step,
+    pub change: &'a JobChange,
+    pub waiter: &'a Waiter,
+    pub source: &'a SourceClaim<'a>,
+    pub commit: Option<&'a Commit>,
+    pub detach: bool,
+}
+
+impl JobStep<'_> {
+    fn key(&self) -> JobKey {
+        JobKey::new(&self.step.key.namespace, &self.step.key.name)
+    }
+
+    fn store(&self) -> RecordStore<'_> {
+        RecordStore(&self.waiter.client)
+    }
+
+    pub async fn run(&self) -> StepResult {
+        let Self { step, change, waiter, .. } = *self;
+        if let Some(record) = change.record.seen.as_ref().filter(|_| !step.is_bookkeeping()) {
+            learn_job_secrets(&waiter.client, record, &waiter.events.redactor).await;
+        }
+        let record = self
+            .store()
+            .apply(change.record.seen.as_ref(), change.record.opening.as_slice())
+            .await?;
+        match (step.action, record, &change.spec) {
+            (Action::Verify, ..) if self.detach => Ok(RolloutResult::Detached),
+            (Action::Verify, ..) => Ok(waiter.wait_until(&self.key(), Goal::Healthy).await),
+            (Action::Remove, Some(record), _) => self.remove(record).await,
+            (Action::Await, Some(record), _) => Ok(self.wait_for_outcome(record).await),
+            (Action::Adopt, Some(record), _) => Ok(match self.wait_for_outcome(record).await {
+                RolloutResult::Done(_) => waiter.done("adopted as it is"),
+                result => result,
+            }),
+            (_, Some(record), Some(spec)) if step.submits() => self.submit(record, spec).await,
+            _ => Ok(waiter.done("released, and left running")),
+        }
+    }
+
+    async fn submit(&self, claim: JobRecord, spec: &Job) -> StepResult {
+        let Self { step, change, waiter, .. } = *self;
+        let write = waiter.client.register(spec, step.seen_index, change.forces_version);
+        let stored = self.source.write_if_current(&claim, JobTransition::Withdraw, write).await?;
+        let submitted = JobTransition::Submitted {
+            spec_hash: claim.attempt.spec_hash.clone(),
+            baseline: Baseline::of(&stored, &claim.attempt.autoscaled),
+            commit: self.commit.cloned(),
+        };
+        let hash = claim.attempt.spec_hash.clone();
+        match self.store().apply_to_latest(&claim.location(), Some(claim), submitted).await? {
+            Applied::Yes(Some(record)) => Ok(self.wait_for_outcome(record).await),
+            // Another run of the same spec has recorded this version.
+            Applied::No(Some(record))
+                if record.attempt.spec_hash == hash
+                    && record.attempt.baseline.job_index == stored.job_modify_index()
+                    && !record.attempt.is_in_flight() =>
+            {
+                Ok(self.wait_for_outcome(record).await)
+            }
+            // A later commit has dropped the job while this write was on its way.
+            Applied::No(Some(record))
+                if !record.is_owned() || record.attempt.phase == JobPhase::Removing =>
+            {
+                self.stop_if_at(stored.job_modify_index()).await?;
+                Ok(RolloutResult::Superseded)
+            }
+            _ => Ok(RolloutResult::Outdated),
+        }
+    }
+
+    async fn wait_for_outcome(&self, record: JobRecord) -> RolloutResult {
+        match record.attempt.phase {
+            JobPhase::Succeeded if record.attempt.runs_once => self.waiter.done("unchanged"),
+            _ if self.detach => RolloutResult::Detached,
+            _ => {
+                let index = record.attempt.baseline.job_index;
+                self.waiter.wait_for_rollout(&self.key(), index, Some(record)).await
+            }
+        }
+    }
+
+    /// Stopping has no compare-and-set, so this reads the job first. Returns the version that it
+    /// stopped, if the job was still running.
+    async fn stop_if_at(&self, index: u64) -> Result<Option<u64>, ClientError> {
+        let (client, key) = (&self.waiter.client, self.key());
+        match client.job(&key).await? {
+            Some(job) if job.is_stopped() => Ok(None),
+            Some(job) if job.job_modify_index() != index => Err(ClientError::Conflict),
+            Some(job) => client.stop(&key).await.map(|()| Some(job.version())),
+            None => Ok(None),
+        }
+    }
+
+    async fn remove(&self, claim: JobRecord) -> StepResult {
+        let (waiter, key) = (self.waiter, self.key());
+        let stop = self.stop_if_at(self.step.seen_index);
+        let stopped = self.source.write_if_current(&claim, JobTransition::Withdraw, stop).await?;
+        if let Some(version) = stopped
+            && self.take_back_late_stop(version).await?
+        {
+            return Ok(RolloutResult::Superseded);
+        }
+        let result = match self.detach {
+            true => RolloutResult::Detached,
+            false => waiter.wait_until(&key, Goal::Stopped).await,
+        };
+        if matches!(result, RolloutResult::Done(_) | RolloutResult::Detached) {
+            waiter.record_outcome(claim, JobTransition::FinishRemoval).await;
+        }
+        Ok(result)
+    }
+
+    /// A later commit may have brought the job back between the read and the stop. Returns whether
+    /// it has, and then starts the job again. A batch job is left stopped, or it would run twice.
+    async fn take_back_late_stop(&self, read_version: u64) -> StepResult<bool> {
+        let (client, key) = (&self.waiter.client, self.key());
+        let is_wanted = |it: &JobRecord| it.is_owned() && it.attempt.phase != JobPhase::Removing;
+        let Some(record) = self.store().get(&key).await?.filter(is_wanted) else {
+            return Ok(false);
+        };
+        let stopped = client.job(&key).await?.filter(|job| job.is_stopped());
+        if let Some(version) = stopped.map(|job| job.version()).filter(|it| *it > read_version)
+            && !record.attempt.runs_once
+        {
+            client.revert(&key, version, version - 1).await?;
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,268 @@
+//! Saves a plan to a file, and checks that it is still valid before it is applied. The file is a
+//! stored format. It holds secrets, so only its owner may read it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::format_1;
+use crate::api::client::Client;
+use crate::gitops::pass::{Pass, Prepared};
+use crate::gitops::plan::{
+    Change, Intent, Observed, Plan, SeenVariable, SourceUpdate, Step, WantedVariable,
+};
+use crate::gitops::reconcile::{Observer, PassError, decrypt, learn_variable_secrets};
+use crate::gitops::source::Source;
+use crate::gitops::target::Target;
+use crate::host::{Durability, FormatError, from_versioned_json, write_atomically};
+use crate::model::{JobKey, Redactor, ResourceKey, Secrets, pairs, short_id};
+
+const FORMAT_VERSION: u32 = 2;
+
+#[derive(Debug, thiserror::Error)]
+pub enum SavedPlanError {
+    #[error("cannot save the plan to {}: {cause}", path.display())]
+    Unwritable { path: PathBuf, cause: io::Error },
+    #[error("cannot read {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    /// The parser's message is left out, because it could quote a secret.
+    #[error("{} is not a saved plan", path.display())]
+    NotAPlan { path: PathBuf },
+    #[error("{} is in format {found}, which needs a newer trueup", path.display())]
+    NewerFormat { path: PathBuf, found: u32 },
+    #[error("only signed commits may be applied here, and a saved plan has no signature")]
+    Unsigned,
+    #[error("the plan was made for {owner}, not for the environment {environment}")]
+    OtherEnvironment { owner: String, environment: String },
+    #[error("the plan was made for {planned}, not for {chosen}")]
+    OtherTarget { planned: String, chosen: String },
+    #[error("the plan is stale, so nothing was changed: {}", changes.join("; "))]
+    Stale { changes: Vec<String> },
+    #[error(transparent)]
+    Pass(#[from] PassError),
+}
+
+impl SavedPlanError {
+    pub fn hint(&self) -> Option<&'static str> {
+        match self {
+            Self::NotAPlan { .. } => Some("`trueup plan --out FILE` makes one"),
+            Self::Unsigned => Some("apply the commit itself"),
+            Self::Stale { .. } => Some("make a new plan"),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedPlan<P = Plan> {
+    format_version: u32,
+    target: String,
+    /// The `address` of `trueup.hcl`, so that the same rules choose the target again.
+    pub repository_address: Option<String>,
+    /// Every job that the source has or owns, as the cluster had it.
+    #[serde(with = "pairs")]
+    seen: BTreeMap<JobKey, SeenIndexes>,
+    /// The modify index of every variable that the source has, even if the plan leaves it alone.
+    #[serde(default, with = "pairs")]
+    seen_variables: BTreeMap<ResourceKey, u64>,
+    secrets: Secrets,
+    plan: P,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    format_version: u32,
+}
+
+impl SavedPlan<format_1::Plan> {
+    fn upgrade(self) -> SavedPlan {
+        let Self { target, repository_address, seen, seen_variables, secrets, plan, .. } = self;
+        let plan = plan.upgrade(&redactor_of(&secrets));
+        SavedPlan {
+            format_version: FORMAT_VERSION,
+            target,
+            repository_address,
+            seen,
+            seen_variables,
+            secrets,
+            plan,
+        }
+    }
+}
+
+fn redactor_of(known: &Secrets) -> Redactor {
+    let redactor = Redactor::default();
+    redactor.learn(|secrets| secrets.extend(known));
+    redactor
+}
+
+/// An index is zero if the job or the record did not exist.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+struct SeenIndexes {
+    job_index: u64,
+    record_index: u64,
+}
+
+fn seen_in<'a>(
+    observed: &'a Observed,
+    owner: &'a str,
+    jobs: impl Iterator<Item = &'a JobKey>,
+) -> BTreeMap<JobKey, SeenIndexes> {
+    let owned = observed.records_of(owner).map(|record| &record.job);
+    let seen = |job: &JobKey| SeenIndexes {
+        job_index: observed.jobs.get(job).map_or(0, |stub| stub.job_modify_index),
+        record_index: observed.records.get(job).map_or(0, |record| record.stamp.index),
+    };
+    owned.chain(jobs).map(|job| (job.clone(), seen(job))).collect()
+}
+
+impl SavedPlan {
+    /// `address` is the one in `trueup.hcl`.
+    pub fn new(pass: &Pass, prepared: &Prepared, target: &Target, address: Option<String>) -> Self {
+        let Prepared { plan, observed, .. } = prepared;
+        Self {
+            format_version: FORMAT_VERSION,
+            target: target.to_string(),
+            repository_address: address,
+            seen: seen_in(observed, &plan.owner, pass.intent.jobs.keys()),
+            seen_variables: (pass.intent.variables.iter().map(WantedVariable::key))
+                .filter_map(|key| Some((key.clone(), observed.variables.get(&key)?.index)))
+                .collect(),
+            secrets: pass.intent.secrets.clone(),
+            plan: plan.clone(),
+        }
+    }
+
+    /// Replaces the file, so that the plan is complete and private whatever was there before.
+    pub fn write(&self, path: &Path) -> Result<(), SavedPlanError> {
+        let write = || {
+            if path.metadata().is_ok_and(|found| !found.is_file()) {
+                return Err(io::Error::other("it is not a regular file"));
+            }
+            write_atomically(path, &serde_json::to_vec(self)?, Durability::Crash)
+        };
+        write().map_err(|cause| SavedPlanError::Unwritable { path: path.into(), cause })
+    }
+
+    pub fn read(path: &Path) -> Result<Self, SavedPlanError> {
+        let bytes = std::fs::read(path)
+            .map_err(|cause| SavedPlanError::Unreadable { path: path.into(), cause })?;
+        let read = || {
+            let header: Header = from_versioned_json(&bytes, FORMAT_VERSION)?;
+            match header.format_version {
+                1 => from_versioned_json(&bytes, 1).map(SavedPlan::upgrade),
+                _ => from_versioned_json(&bytes, FORMAT_VERSION),
+            }
+        };
+        read().map_err(|error| match error {
+            FormatError::Newer { found, .. } => {
+                SavedPlanError::NewerFormat { path: path.into(), found }
+            }
+            FormatError::Damaged(_) => SavedPlanError::NotAPlan { path: path.into() },
+        })
+    }
+
+    /// Checks the source options that are still allowed beside a saved plan. A pipeline may name
+    /// the environment in every step, but it must be the one that the plan was made for.
+    pub fn check_source(&self, source: &Source) -> Result<(), SavedPlanError> {
+        if source.allowed_signers.is_some() {
+            return Err(SavedPlanError::Unsigned);
+        }
+        let owner = self.plan.owner.clone();
+        match source.environment.clone().filter(|name| !owner.ends_with(&format!("@{name}"))) {
+            None => Ok(()),
+            Some(environment) => Err(SavedPlanError::OtherEnvironment { owner, environment }),
+        }
+    }
+
+    pub fn check_target(&self, target: &Target) -> Result<(), SavedPlanError> {
+        let (planned, chosen) = (self.target.clone(), target.to_string());
+        if planned == chosen {
+            Ok(())
+        } else {
+            Err(SavedPlanError::OtherTarget { planned, chosen })
+        }
+    }
+
+    /// Fails if a file cannot be decrypted, or if a job, record or variable that the plan depends
+    /// on has changed since it was made.
+    pub async fn prepare(mut self, client: &Client) -> Result<Prepared, SavedPlanError> {
+        let redactor = redactor_of(&self.secrets);
+        let names = self.seen.keys().flat_map(|job| [&*job.id, &*job.namespace]);
+        redactor.learn(|secrets| secrets.keep_visible(names.chain([&*self.plan.owner])));
+        let mut keys = BTreeSet::from_iter(self.seen_variables.keys().cloned());
+        for step in &mut self.plan.steps {
+            let is_written = step.submits() && step.blocked_by.is_none();
+            let Change::Variable(change) = &mut step.change else { continue };
+            if is_written {
+                let items = decrypt(&step.file, &change.encrypted, &redactor);
+                change.items = Some(items.map_err(|error| PassError::new(error, &redactor))?);
+            }
+            keys.insert(step.key.clone());
+        }
+        let named = |key: ResourceKey| WantedVariable {
+            namespace: key.namespace,
+            path: key.name,
+            ..WantedVariable::default()
+        };
+        let variables = keys.into_iter().map(named).collect();
+        learn_variable_secrets(client, &redactor).await;
+        let intent = Intent { owner: self.plan.owner.clone(), variables, ..Intent::default() };
+        let observed = Observer::default().observe(client, &intent).await;
+        let observed = observed.map_err(|error| PassError::new(error, &redactor))?;
+        let changes = self.changes_since(&observed);
+        match changes.is_empty() {
+            true => Ok(Prepared { plan: self.plan, observed, redactor }),
+            false => Err(SavedPlanError::Stale {
+                changes: changes.iter().map(|it| redactor.redact(it).to_string()).collect(),
+            }),
+        }
+    }
+
+    fn changes_since(&self, observed: &Observed) -> Vec<String> {
+        let now = seen_in(observed, &self.plan.owner, self.seen.keys());
+        let jobs: BTreeSet<_> = self.seen.keys().chain(now.keys()).collect();
+        let describe = |job: &JobKey| {
+            let [then, now] =
+                [&self.seen, &now].map(|seen| seen.get(job).copied().unwrap_or_default());
+            let what = match (then.job_index, now.job_index) {
+                _ if then == now => return None,
+                (0, 1..) => "has been created",
+                (1.., 0) => "has been purged",
+                (then, now) if then != now => "has been changed",
+                _ => "has a new owner, outcome or hold",
+            };
+            Some(format!("{job} {what}"))
+        };
+        let mut changes: Vec<_> = jobs.into_iter().filter_map(describe).collect();
+        let now = |key: &ResourceKey| observed.variables.get(key).cloned().unwrap_or_default();
+        let is_changed = |step: &&Step| {
+            let SeenVariable { index, record, .. } = now(&step.key);
+            (index, record.map_or(0, |it| it.stamp.index))
+                != (step.seen_index, step.seen_record_index())
+        };
+        let planned = self.plan.steps.iter().filter(|step| step.variable().is_some());
+        let left_alone =
+            self.seen_variables.iter().filter(|(key, index)| now(key).index != **index);
+        let variables =
+            planned.filter(is_changed).map(|step| &step.key).chain(left_alone.map(|it| it.0));
+        changes.extend(
+            BTreeSet::from_iter(variables).iter().map(|it| format!("{it} has been changed")),
+        );
+        // A later commit can make the plan wrong without changing any job, as a revert does.
+        let own = self.plan.commit.as_ref();
+        let applied = observed.sources.iter().flat_map(|record| &record.state.applied);
+        let mut others = applied.filter(|it| own.is_none_or(|own| own.id != it.id));
+        let later = others.find(|other| match &self.plan.source {
+            Some(SourceUpdate::Apply { seen, obsolete, .. }) => {
+                let mut known = seen.as_deref().into_iter().chain(obsolete);
+                !known.any(|record| record.state.applied.contains(other))
+            }
+            _ => own.is_some_and(|own| own.committed < other.committed),
+        });
+        changes.extend(later.map(|it| format!("the commit {} has been applied", short_id(&it.id))));
+        changes
+    }
+}

@@ -1,0 +1,195 @@
+//! What a load gives the planner that no command prints.
+
+use std::fs;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::{EnclosingSource, LoadedSource, SkipReason, Source};
+use crate::model::JobKey;
+use crate::model::Relation;
+
+struct Folder(TempDir);
+
+impl Folder {
+    fn with(files: &[(&str, &str)]) -> Self {
+        let folder = Self(TempDir::new().unwrap());
+        files.iter().for_each(|(path, text)| folder.write(path, text));
+        folder
+    }
+
+    fn write(&self, path: &str, text: &str) {
+        let path = self.0.path().join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+
+    fn source(&self, path: &str) -> Source {
+        Source::at(self.0.path().join(path).to_str().unwrap())
+    }
+
+    fn git(&self, line: &str) -> String {
+        let output = Command::new("git")
+            .env_clear()
+            .envs(std::env::var("PATH").map(|path| ("PATH", path)))
+            .args(["-c", "user.name=Ada", "-c", "user.email=ada@example.com"])
+            .args(line.split(' '))
+            .current_dir(self.0.path())
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{line}: {output:?}");
+        String::from_utf8(output.stdout).unwrap().trim().to_owned()
+    }
+
+    fn commit(&self, subject: &str) -> String {
+        self.git(&format!("commit --allow-empty -m {subject}"));
+        self.git("rev-parse HEAD")
+    }
+}
+
+fn job(id: &str, more: &str) -> String {
+    let task = "task \"t\" {\ndriver = \"raw_exec\"\nconfig { command = \"true\" }\n}";
+    format!("job \"{id}\" {{\n{more}\n{task}\n}}")
+}
+
+fn paths(loaded: &LoadedSource) -> Vec<&str> {
+    loaded.jobs.iter().map(|job| job.path.as_str()).collect()
+}
+
+#[test]
+fn a_named_file_comes_with_what_is_valid_of_its_source() {
+    let settings = r#"
+        exclude = ["drafts/**"]
+        secret "db" { file = "lost.yaml" }
+        job "web" { after = ["db", "broken"] }
+        job "x" { after = ["y"] }
+        job "y" { after = ["x"] }
+    "#;
+    let folder = Folder::with(&[
+        ("trueup.hcl", settings),
+        ("drafts/web.txt", &job("web", "")),
+        ("jobs/db.nomad", &job("db", "meta { a = uuidv4() }")),
+        ("broken.nomad", "job \"broken\" {"),
+        ("twin1.nomad", &job("twin", "")),
+        ("twin2.nomad", &job("twin", "")),
+        ("x.nomad", &job("x", "")),
+        ("y.nomad", &job("y", "")),
+    ]);
+    let loaded = folder.source("drafts/web.txt").load().unwrap();
+    assert_eq!(loaded.only_file.as_deref(), Some("drafts/web.txt"));
+    assert_eq!(paths(&loaded), ["drafts/web.txt", "jobs/db.nomad"]);
+    assert_eq!(loaded.jobs[0].after, ["db", "broken"].map(|id| JobKey::new("default", id)));
+    let invalid = loaded.skipped.iter().filter(|(_, why)| **why == SkipReason::Invalid);
+    assert_eq!(
+        invalid.map(|(path, _)| path).collect::<Vec<_>>(),
+        ["broken.nomad", "lost.yaml", "twin1.nomad", "twin2.nomad", "x.nomad", "y.nomad"]
+    );
+    assert!(loaded.warnings.is_empty() && loaded.enclosing.is_empty());
+}
+
+#[test]
+fn without_settings_a_file_is_read_alone_and_lists_the_folders_above() {
+    let folder =
+        Folder::with(&[("a/b/web.nomad", &job("web", "")), ("a/b/db.nomad", &job("db", ""))]);
+    let check = || {
+        let owner = |path| folder.source(path).load().unwrap().owner;
+        let loaded = folder.source("a/b/web.nomad").load().unwrap();
+        assert_eq!((paths(&loaded), &loaded.owner), (vec!["web.nomad"], &owner("a/b")));
+        let expected = [("a", "b/"), ("", "a/b/")]
+            .map(|(path, prefix)| EnclosingSource { owner: owner(path), prefix: prefix.into() });
+        assert_eq!(loaded.enclosing[..2], expected);
+        loaded.enclosing.len()
+    };
+    check();
+    folder.git("init");
+    folder.git("remote add origin https://git.example/shop.git");
+    assert_eq!(check(), 2);
+}
+
+#[test]
+fn destroy_needs_only_the_settings_and_never_takes_a_file_for_its_source() {
+    let settings = "name = \"shop\"\nenvironment \"prod\" { var_files = [\"lost.hcl\"] }";
+    let folder = Folder::with(&[
+        ("trueup.hcl", settings),
+        ("jobs/db.nomad", &job("db", "")),
+        ("jobs/broken.nomad", "job {"),
+    ]);
+    std::os::unix::fs::symlink("nowhere", folder.0.path().join("jobs/link")).unwrap();
+    let deleted = ["jobs/deleted.nomad.hcl", "gone/web.nomad"];
+    for file in ["jobs/db.nomad", "jobs/broken.nomad", "jobs/link"].into_iter().chain(deleted) {
+        let loaded = folder.source(file).load_for_destroy().unwrap();
+        assert_eq!((loaded.owner.as_str(), loaded.only_file.as_deref()), ("shop", Some(file)));
+        assert_eq!(paths(&loaded), ["jobs/db.nomad"]);
+    }
+    let in_prod = Source { environment: Some("prod".into()), ..folder.source("jobs/db.nomad") };
+    assert!(in_prod.load_for_destroy().unwrap().only_file.is_some());
+    let whole = folder.source("").load_for_destroy().unwrap();
+    assert!(whole.only_file.is_none() && whole.jobs.is_empty());
+    for missing in ["jobs/folder", "gone/folder"] {
+        assert!(folder.source(missing).load_for_destroy().is_err(), "{missing}");
+    }
+}
+
+#[test]
+fn only_a_pure_rename_has_the_old_jobs_hash() {
+    let (random, named) = ("meta { a = uuidv4() }", "name = \"Report\"");
+    let (prod, test) = ("namespace = \"prod\"", "namespace = \"test\"");
+    for (before, after, moved_from, is_pure) in [
+        ("", "", "old", true),
+        (random, random, "old", true),
+        (named, named, "old", true),
+        (prod, prod, "old", true),
+        (test, prod, "test/old", true),
+        ("", prod, "default/old", true),
+        ("", "priority = 60", "old", false),
+    ] {
+        let folder = Folder::with(&[("a.nomad", &job("old", before))]);
+        let old = folder.source("").load().unwrap().jobs.remove(0);
+        folder.write("a.nomad", &job("new", after));
+        folder.write("trueup.hcl", &format!("job \"new\" {{ moved_from = {moved_from:?} }}"));
+        let moved = folder.source("").load().unwrap().jobs.remove(0).moved_from.unwrap();
+        assert_eq!(moved.job, old.job.key());
+        assert_eq!(moved.spec_hash == old.spec_hash, is_pure, "{before} to {after}");
+    }
+}
+
+#[test]
+fn protected_jobs_are_listed_by_label() {
+    let settings = "job \"a\" { prune = false }\njob \"b\" {}\njob \"prod/c\" { prune = false }";
+    let source = Folder::with(&[("trueup.hcl", settings)]);
+    assert_eq!(source.source("").load().unwrap().settings.protected_jobs(), ["a", "prod/c"]);
+}
+
+#[test]
+fn a_commit_has_diverged_only_if_the_history_proves_it() {
+    let folder = Folder::with(&[]);
+    folder.git("init -b main");
+    let [_, fork, first] = ["root", "fork", "first"].map(|it| folder.commit(it));
+    let [_, _, last] = ["second", "third", "last"].map(|it| folder.commit(it));
+    folder.git("branch first HEAD~3");
+    folder.git(&format!("switch -c side {fork}"));
+    let side = folder.commit("side");
+    folder.git("switch -c merged");
+    folder.git("merge main -m merge");
+    let url = format!("file://{}", folder.0.path().display());
+    folder.git(&format!("clone --depth 1 -b main {url} tip"));
+    folder.git(&format!("clone --depth 2 --no-single-branch {url} shallow"));
+    let unseen = "1".repeat(40);
+    for (clone, own, other, expected) in [
+        ("", "main", &last, Relation::Contains),
+        ("", "main", &first, Relation::Contains),
+        ("", "first", &last, Relation::Older),
+        ("", "main", &side, Relation::Diverged),
+        ("", "main", &unseen, Relation::Missing),
+        ("", "main", &first[..8].to_owned(), Relation::Unknown),
+        ("tip", "main", &first, Relation::Unknown),
+        ("shallow", "first", &side, Relation::Diverged),
+        ("shallow", "main", &first, Relation::Unknown),
+        // It contains `first`, behind the cut. The two have a merge base all the same.
+        ("shallow", "merged", &first, Relation::Unknown),
+    ] {
+        let source = Source { reference: Some(own.into()), ..folder.source(clone) };
+        let relation = source.load().unwrap().revision.relation_to(other);
+        assert_eq!(relation, expected, "{own} to {other} in `{clone}`");
+    }
+}

@@ -1,0 +1,61 @@
+//! The identity of anything that a source can own.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::ids::JobKey;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ResourceKind {
+    Job,
+    Variable,
+}
+
+impl ResourceKind {
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Job => "job",
+            Self::Variable => "variable",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ResourceKey {
+    pub kind: ResourceKind,
+    pub namespace: String,
+    /// A job's id, or a variable's path.
+    pub name: String,
+}
+
+impl ResourceKey {
+    pub fn variable(namespace: impl Into<String>, path: impl Into<String>) -> Self {
+        Self { kind: ResourceKind::Variable, namespace: namespace.into(), name: path.into() }
+    }
+
+    pub fn as_job(&self) -> Option<JobKey> {
+        (self.kind == ResourceKind::Job).then(|| JobKey::new(&self.namespace, &self.name))
+    }
+
+    /// The name without its namespace. Anything but a job has its kind in front.
+    pub fn label(&self) -> String {
+        match self.kind {
+            ResourceKind::Job => self.name.clone(),
+            kind => format!("{} {}", kind.noun(), self.name),
+        }
+    }
+}
+
+impl From<&JobKey> for ResourceKey {
+    fn from(job: &JobKey) -> Self {
+        Self { kind: ResourceKind::Job, namespace: job.namespace.clone(), name: job.id.clone() }
+    }
+}
+
+impl fmt::Display for ResourceKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        JobKey::new(&self.namespace, self.label()).fmt(f)
+    }
+}

@@ -1,0 +1,82 @@
+//! Checks what a run says against what is true: its exit code, its commit status, and `status`.
+
+use super::findings::{Check, Findings};
+use super::ledger::{Ledger, Reading, Run, Seen};
+use crate::testing::model::observation::{Ending, Progress, StatusRow, StepResult, Verdict};
+use crate::testing::model::step::Flag;
+use crate::testing::model::tree::Wanted;
+
+/// Whether the run may say that this is as the source asks.
+fn is_right(ledger: &Ledger, run: &Run, wanted: &Wanted) -> bool {
+    let is_unchanged = !wanted.key.is_batch() && !run.submitted.contains_key(&wanted.key);
+    run.has_owned.contains(&wanted.key)
+        && (run.has_seen_ready(ledger, wanted)
+            || is_unchanged && run.has_seen(wanted.key, wanted.spec, Seen::Up))
+}
+
+pub fn check_verdict(
+    ledger: &Ledger,
+    run: &Run,
+    reading: &Reading,
+    ending: &Ending,
+    findings: &mut Findings,
+) {
+    let check = match ending.verdict {
+        Verdict::Succeeded => Check::SuccessIsTrue,
+        Verdict::Open => Check::ExitZeroIsTrue,
+        _ => return,
+    };
+    let is_left_open = |key| match ending.result(key) {
+        _ if ending.verdict == Verdict::Succeeded => false,
+        Some(StepResult::Detached) => run.command.has(Flag::Detach),
+        Some(StepResult::Blocked(..) | StepResult::Skipped) => !run.submitted.contains_key(&key),
+        Some(StepResult::Done | StepResult::Failed) | None => false,
+    };
+
+    for wanted in reading.revision.wanted.iter().filter(|it| run.covers(it.key)) {
+        let key = wanted.key;
+        findings.require(check, is_right(ledger, run, wanted) || is_left_open(key), || {
+            format!("{key:?} should be {:?}, and is {:?}", wanted.spec, ledger.facts.get(&key))
+        });
+    }
+    let is_to_go = |key: &&_| !ledger.may_be_kept(run.owner(), &reading.revision, **key);
+    for key in reading.going.iter().filter(is_to_go).filter(|_| run.is_alone()) {
+        let is_gone = ledger.active(*key).is_none() || ledger.holder(*key) != Some(run.owner());
+        findings
+            .require(check, is_gone || is_left_open(*key), || format!("{key:?} is still there"));
+    }
+}
+
+pub fn check_status(ledger: &Ledger, run: &Run, ending: &Ending, findings: &mut Findings) {
+    for &StatusRow { key, is_in_sync, has_drifted, is_healthy } in &ending.status {
+        let fact = ledger.active(key);
+        if is_healthy {
+            let is_up = fact.is_some_and(|it| matches!(it.progress, Progress::Up | Progress::Good));
+            findings.require(Check::HealthyIsTrue, is_up, || format!("{key:?} is {fact:?}"));
+        }
+        let asked =
+            ledger.holder(key).map(|owner| ledger.request(owner, key).specs).unwrap_or_default();
+        if is_in_sync {
+            let is_met =
+                |spec| fact.is_some_and(|it| it.spec == spec) || ledger.has_succeeded(key, spec);
+            findings.require(
+                Check::InSyncIsTrue,
+                asked.iter().flatten().copied().any(is_met),
+                || format!("{key:?} is {fact:?}, and {asked:?} was asked for"),
+            );
+        }
+        let wanted = run.readings[0].revision.get(key).map(|it| it.spec);
+        let is_comparable = ledger.holder(key) == Some(run.owner())
+            && wanted.is_some()
+            && asked.iter().eq([&wanted])
+            && (is_in_sync || has_drifted && !ending.planned_changes.contains(&key));
+        if is_comparable {
+            let planned = &ending.planned_drift;
+            findings.require(
+                Check::StatusAndPlanAgree,
+                planned.contains(&key) == has_drifted,
+                || format!("{key:?} has drifted: {has_drifted}; the plan has {planned:?}"),
+            );
+        }
+    }
+}

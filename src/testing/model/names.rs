@@ -1,0 +1,167 @@
+//! The few names that histories use. They are few so that sources, commits and outsiders collide.
+
+use std::fmt;
+
+use crate::model::JobKey;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Owner {
+    Shop,
+    Blog,
+}
+
+impl Owner {
+    pub const ALL: [Self; 2] = [Self::Shop, Self::Blog];
+
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Shop => "shop",
+            Self::Blog => "blog",
+        }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| it.text() == text)
+    }
+
+    pub fn other(self) -> Self {
+        if self == Self::Shop { Self::Blog } else { Self::Shop }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Namespace {
+    #[default]
+    Default,
+    Staging,
+}
+
+impl Namespace {
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Default => "default",
+            Self::Staging => "staging",
+        }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        [Self::Default, Self::Staging].into_iter().find(|it| it.text() == text)
+    }
+
+    pub fn other(self) -> Self {
+        if self == Self::Default { Self::Staging } else { Self::Default }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Service,
+    Batch,
+    Variable,
+}
+
+/// A job's id or a variable's path. A name always has the same kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Name {
+    Web,
+    Api,
+    Db,
+    Cache,
+    Site,
+    Migrate,
+    Seed,
+    Backup,
+    /// A variable that `Web` may read without naming it.
+    WebSecret,
+    /// A variable that every job in its namespace may read.
+    CommonSecret,
+    /// A variable that a job reads only if its template names it.
+    NamedSecret,
+}
+
+impl Name {
+    pub const ALL: [Self; 11] = [
+        Self::Web,
+        Self::Api,
+        Self::Db,
+        Self::Cache,
+        Self::Site,
+        Self::Migrate,
+        Self::Seed,
+        Self::Backup,
+        Self::WebSecret,
+        Self::CommonSecret,
+        Self::NamedSecret,
+    ];
+
+    pub fn text(self) -> &'static str {
+        match self {
+            Self::Web => "web",
+            Self::Api => "api",
+            Self::Db => "db",
+            Self::Cache => "cache",
+            Self::Site => "site",
+            Self::Migrate => "migrate",
+            Self::Seed => "seed",
+            Self::Backup => "backup",
+            Self::WebSecret => "nomad/jobs/web",
+            Self::CommonSecret => "nomad/jobs",
+            Self::NamedSecret => "shared/db",
+        }
+    }
+
+    pub fn kind(self) -> Kind {
+        match self {
+            Self::Web | Self::Api | Self::Db | Self::Cache | Self::Site => Kind::Service,
+            Self::Migrate | Self::Seed | Self::Backup => Kind::Batch,
+            Self::WebSecret | Self::CommonSecret | Self::NamedSecret => Kind::Variable,
+        }
+    }
+
+    pub fn is_job(self) -> bool {
+        self.kind() != Kind::Variable
+    }
+
+    pub fn within(self, namespace: Namespace) -> Key {
+        Key { namespace, name: self }
+    }
+}
+
+/// A job or a variable in the cluster.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Key {
+    pub namespace: Namespace,
+    pub name: Name,
+}
+
+impl Key {
+    pub fn parse(namespace: &str, name: &str) -> Option<Self> {
+        let name = Name::ALL.into_iter().find(|it| it.text() == name)?;
+        Some(name.within(Namespace::parse(namespace)?))
+    }
+
+    pub fn of_job(job: &JobKey) -> Self {
+        Self::parse(&job.namespace, &job.id).unwrap()
+    }
+
+    pub fn job_key(self) -> JobKey {
+        JobKey::new(self.namespace.text(), self.name.text())
+    }
+
+    pub fn is_job(self) -> bool {
+        self.name.is_job()
+    }
+
+    pub fn is_batch(self) -> bool {
+        self.name.kind() == Kind::Batch
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace {
+            Namespace::Default => write!(f, "{:?}", self.name),
+            other => write!(f, "{other:?}/{:?}", self.name),
+        }
+    }
+}
