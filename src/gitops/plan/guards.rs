@@ -138,7 +138,7 @@ impl Guards<'_> {
             return None;
         }
         let current = intent.default_namespace();
-        let recorded = observed.sources.iter().max_by_key(|record| record.stamp.index);
+        let recorded = observed.newest_source();
         let is_left_behind = |step: &&Step| {
             let is_dropped = step.hash.is_none()
                 && step.action != Action::DeleteRecord

@@ -27,6 +27,11 @@ pub struct Observed {
 }
 
 impl Observed {
+    /// The source's record. There are several copies while it moves to another namespace.
+    pub fn newest_source(&self) -> Option<&SourceRecord> {
+        self.sources.iter().max_by_key(|record| record.stamp.index)
+    }
+
     /// The record at this location, if there is one and it cannot be read.
     pub fn unreadable_at(&self, location: &Variable) -> Option<&UnreadableRecord> {
         let wanted = (&location.namespace, &location.path);

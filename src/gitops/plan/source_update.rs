@@ -27,7 +27,7 @@ pub fn plan(
     if intent.scope == Scope::Destroy {
         return intent.only_file.is_none().then(|| SourceUpdate::Delete(observed.sources.clone()));
     }
-    let newest = observed.sources.iter().max_by_key(|record| record.stamp.index);
+    let newest = observed.newest_source();
     let namespace = home(steps, intent, observed).or(newest.map(|it| it.namespace.clone()))?;
     let (seen, obsolete): (Vec<_>, Vec<_>) =
         observed.sources.iter().cloned().partition(|record| record.namespace == namespace);

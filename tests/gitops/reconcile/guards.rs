@@ -4,15 +4,8 @@ use serde_json::{Value, json};
 use trueup::testing::jobs::{batch, service};
 use trueup::testing::{Sandbox, until};
 
+use super::applied;
 use crate::support::api_proxy::ApiProxy;
-
-fn applied(names: &[&str]) -> Sandbox {
-    let sandbox = Sandbox::new();
-    sandbox.write("trueup.hcl", "name = \"shop\"");
-    names.iter().for_each(|name| sandbox.put(service(name, "1")));
-    sandbox.ok(&["apply"]);
-    sandbox
-}
 
 #[test]
 fn a_refused_mass_removal_writes_nothing_and_one_file_does_not_lift_it() {

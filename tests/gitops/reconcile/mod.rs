@@ -12,3 +12,15 @@ mod order;
 mod ownership;
 mod renames;
 mod scenarios;
+
+use trueup::testing::Sandbox;
+use trueup::testing::jobs::service;
+
+/// A source named `shop` whose services have been applied.
+fn applied(names: &[&str]) -> Sandbox {
+    let sandbox = Sandbox::new();
+    sandbox.write("trueup.hcl", "name = \"shop\"");
+    names.iter().for_each(|name| sandbox.put(service(name, "1")));
+    sandbox.ok(&["apply"]);
+    sandbox
+}

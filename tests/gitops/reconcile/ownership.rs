@@ -4,13 +4,7 @@ use serde_json::{Value, json};
 use trueup::testing::jobs::{batch, service};
 use trueup::testing::{Sandbox, until};
 
-fn applied(names: &[&str]) -> Sandbox {
-    let sandbox = Sandbox::new();
-    sandbox.write("trueup.hcl", "name = \"shop\"");
-    names.iter().for_each(|name| sandbox.put(service(name, "1")));
-    sandbox.ok(&["apply"]);
-    sandbox
-}
+use super::applied;
 
 fn running(sandbox: &Sandbox, names: &[&str]) -> Vec<usize> {
     names.iter().map(|name| sandbox.running(name).len()).collect()
