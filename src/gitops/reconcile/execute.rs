@@ -153,22 +153,21 @@ impl Execution<'_> {
         for earlier in step.needs_healthy.iter().filter(|_| waiter.reason_to_stop().is_none()) {
             let state =
                 waiter.on_behalf_of(step.key.clone()).wait_until(earlier, Goal::Healthy).await;
-            if !state.is_done() {
-                return Some(match state {
-                    RolloutResult::Interrupted(_) => state,
-                    _ => RolloutResult::NotReady {
-                        after: waiter.subject(earlier),
-                        state: state.into(),
-                    },
-                });
+            if matches!(state, RolloutResult::Interrupted(_)) {
+                return Some(state);
             }
-            // It must be the version that the plan saw that is healthy.
+            // Only the version that the plan saw counts. Another one's health proves nothing, and
+            // its failure may quote a secret that this run does not know.
             if let Some(index) = self.plan.relied_on.get(earlier) {
                 match waiter.client.job(earlier).await {
-                    Ok(Some(job)) if job.job_modify_index() == *index => {}
+                    Ok(job) if job.as_ref().map_or(0, |it| it.job_modify_index()) == *index => {}
                     Ok(_) => return Some(RolloutResult::Outdated),
                     Err(error) => return Some(waiter.error(error)),
                 }
+            }
+            if !state.is_done() {
+                let after = waiter.subject(earlier);
+                return Some(RolloutResult::NotReady { after, state: state.into() });
             }
         }
         waiter.reason_to_stop()
