@@ -78,6 +78,7 @@ impl State {
                 self.variables.remove(&(namespace, path));
                 self.variables_index = self.index;
             }
+            Command::RaiseProtocolLevel { level } => self.raise_protocol_level(level),
         }
         Ok(())
     }

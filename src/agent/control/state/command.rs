@@ -79,6 +79,10 @@ pub enum Command {
         path: String,
         expect_index: Option<u64>,
     },
+    /// The leader proposes this once every member knows `level`.
+    RaiseProtocolLevel {
+        level: u32,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

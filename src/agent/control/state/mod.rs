@@ -10,6 +10,7 @@ mod command;
 #[cfg(test)]
 mod invariants;
 mod job_entry;
+mod protocol;
 mod rejection;
 mod retention;
 mod tables;
@@ -18,6 +19,7 @@ mod usage;
 pub use access::*;
 pub use command::*;
 pub use job_entry::*;
+pub use protocol::PROTOCOL_LEVEL;
 pub use rejection::Rejection;
 pub use retention::Retention;
 pub use tables::State;

@@ -29,6 +29,9 @@ pub struct State {
     #[serde(with = "pairs")]
     pub(super) variables: BTreeMap<(String, String), Variable>,
     pub(super) access: Access,
+    /// Zero until it is first raised.
+    #[serde(default)]
+    pub(super) protocol_level: u32,
     #[serde(skip)]
     pub(super) derived: DerivedTables,
 }

@@ -1,0 +1,27 @@
+//! Protocol levels, which let members of two releases share a log. A server replays a log to the
+//! same state as an earlier release does, until the cluster's level has been raised past that one's.
+
+use super::{Command, State};
+
+/// The highest level that this release knows.
+pub const PROTOCOL_LEVEL: u32 = 2;
+
+const FIRST_LEVEL: u32 = 1;
+
+impl Command {
+    /// The level that the cluster must have before this command may go in its log.
+    pub fn protocol_level(&self) -> u32 {
+        FIRST_LEVEL
+    }
+}
+
+impl State {
+    /// The level that every member knows. It never falls.
+    pub fn protocol_level(&self) -> u32 {
+        self.protocol_level.max(FIRST_LEVEL)
+    }
+
+    pub(super) fn raise_protocol_level(&mut self, level: u32) {
+        self.protocol_level = self.protocol_level.max(level);
+    }
+}
