@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::control::raft;
 use super::control::server::{Keyring, Server};
-use super::control::state::{AccessCommand, Command, FOUNDER};
+use super::control::state::{AccessCommand, Command, FOUNDER, PROTOCOL_LEVEL};
 use super::error::AgentError;
 use super::listener::Listener;
 use super::member_files::set_aside;
@@ -70,6 +70,7 @@ pub async fn join_cluster(
         },
         proof: key.prove(&invitation.secret).map_err(AgentError::at(data_dir.member_key_file()))?,
         secret: Some(invitation.secret.clone()),
+        protocol_level: Some(PROTOCOL_LEVEL),
     };
     let servers = invitation.addresses.iter().map(|address| (address.clone(), None)).collect();
     let admission =

@@ -4,6 +4,7 @@
 use std::io;
 use std::path::Path;
 
+use super::control::state::PROTOCOL_LEVEL;
 use super::error::AgentError;
 use super::mesh::{Key, Membership, Mesh};
 use crate::host::{DataDir, Durability, write_atomically};
@@ -58,7 +59,8 @@ impl DataDir {
             let why = format!("{} is not this member's key; {REJOIN_HINT}", file.display());
             return Err(AgentError::Invalid(why));
         }
-        Mesh::new(key, membership, lifetime).map_err(AgentError::at(self.membership_file()))
+        Mesh::new(key, membership, lifetime, PROTOCOL_LEVEL)
+            .map_err(AgentError::at(self.membership_file()))
     }
 
     /// Fails if this member must not start, because it was removed or has lost its Raft log.

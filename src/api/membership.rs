@@ -64,6 +64,8 @@ pub struct JoinRequest {
     pub secret: Option<String>,
     /// A signature by the member's key.
     pub proof: String,
+    /// The highest protocol level that the machine knows, if its release tells it.
+    pub protocol_level: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -71,6 +73,9 @@ pub struct JoinReply {
     pub member: Member,
     pub certificate: Certificate,
     pub roster: Roster,
+    /// The machine had a vote before this request, so a new store of its own is not a complete one.
+    #[serde(default)]
+    pub was_voter: bool,
 }
 
 /// The secrets that every server holds outside the replicated state.
@@ -103,6 +108,8 @@ pub struct ClusterStatus {
     #[serde(rename = "Trouble")]
     pub problem: Option<String>,
     pub term: u64,
+    /// `None` from a server whose release knows no protocol levels.
+    pub protocol_level: Option<u32>,
     pub members: Vec<MemberStatus>,
 }
 
@@ -119,6 +126,13 @@ pub struct MemberStatus {
     /// `None` while the cluster has no leader, since only the leader knows.
     pub alive: Option<bool>,
     pub leaving: bool,
+    /// Why the member cannot do its part although its agent runs. It then does not count as alive.
+    #[serde(rename = "Trouble")]
+    pub problem: Option<String>,
+    /// `None` if the member has not registered, or its release does not tell its version.
+    pub version: Option<String>,
+    /// The highest protocol level that the member knows, once it has registered.
+    pub protocol_level: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

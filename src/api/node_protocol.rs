@@ -100,10 +100,20 @@ pub enum NodeReply {
         is_registered: bool,
     },
     Assignment(Assignment),
+    /// Takes the place of `Assignment` for a caller that knows protocol level 2.
+    AssignmentAt(Assignment, StatePosition),
     LookUp(LookupReply),
     Remaining(Vec<String>),
     /// A quorum says that the caller is not a member.
     Removed,
+}
+
+/// How far a server's state has come. A later state has a higher index, unless it was restored.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StatePosition {
+    /// When an operator last restored or recovered the cluster.
+    pub restored_at: Time,
+    pub index: u64,
 }
 
 /// A node's whole view of one allocation.

@@ -172,13 +172,15 @@ async fn status(client: &Client, format: Format) -> Result<Exit, Failure> {
     let member = |it: &MemberStatus| {
         serde_json::json!({
             "id": it.id, "name": it.name, "address": it.address, "role": it.kind, "alive": it.alive,
-            "leaving": it.leaving,
+            "leaving": it.leaving, "trouble": it.problem, "version": it.version,
+            "protocol_level": it.protocol_level,
         })
     };
     let json = serde_json::json!({
         "format_version": FORMAT_VERSION,
         "trouble": status.problem,
         "term": status.term,
+        "protocol_level": status.protocol_level,
         "members": status.members.iter().map(member).collect::<Vec<_>>(),
     });
     output::result(&match format {
@@ -197,17 +199,22 @@ fn status_table(status: &ClusterStatus) -> String {
     let row = |it: &MemberStatus| {
         let state = match it.alive {
             _ if it.leaving => "leaving",
+            _ if it.problem.is_some() => "not ready",
             Some(true) => "alive",
             Some(false) => "unreachable",
             None => "unknown",
         };
         let address = if it.address.is_empty() { "(not listening)" } else { &it.address };
-        [short_id(&it.id), &it.name, address, &it.kind.to_string(), state]
+        let version = it.version.as_deref().unwrap_or("unknown");
+        [short_id(&it.id), &it.name, address, &it.kind.to_string(), state, version]
             .map(|cell| inert(cell).into_owned())
             .to_vec()
     };
-    let head = ["ID", "NAME", "ADDRESS", "ROLE", "STATE"].map(str::to_owned).to_vec();
+    let head = ["ID", "NAME", "ADDRESS", "ROLE", "STATE", "VERSION"].map(str::to_owned).to_vec();
     let mut text = output::table(&[vec![head], status.members.iter().map(row).collect()].concat());
+    for note in status_notes(status) {
+        text += &format!("\n{}\n", inert(&note));
+    }
     let quorum = Quorum::of(status);
     if status.problem.is_none() && quorum.voters > 1 {
         text += &format!(
@@ -218,6 +225,28 @@ fn status_table(status: &ClusterStatus) -> String {
         );
     }
     text
+}
+
+/// Says why members are not ready, and which of them an upgrade still waits for.
+fn status_notes(status: &ClusterStatus) -> Vec<String> {
+    let name = |it: &MemberStatus| match &*it.name {
+        "" => short_id(&it.id).to_owned(),
+        name => name.to_owned(),
+    };
+    let problem =
+        |it: &MemberStatus| Some(format!("{} is not ready: {}.", name(it), it.problem.as_ref()?));
+    let mut notes: Vec<_> = status.members.iter().filter_map(problem).collect();
+    let newest = status.members.iter().filter_map(|it| it.protocol_level).max();
+    let older = status.members.iter().filter(|it| it.protocol_level < newest);
+    let older: Vec<_> = older.map(name).collect();
+    if let Some(level) = status.protocol_level.filter(|&it| Some(it) < newest && !older.is_empty())
+    {
+        notes.push(format!(
+            "The cluster stays at protocol level {level} until these are upgraded: {}.",
+            older.join(", ")
+        ));
+    }
+    notes
 }
 
 async fn remove(client: &Client, wanted: &str) -> Result<(), Failure> {

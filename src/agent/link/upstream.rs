@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::time::{Instant, timeout};
 
 use super::client::{Link, REGISTER_TIMEOUT, Registration};
+use crate::agent::control::server::add_own_version;
 use crate::agent::node::{Upstream, UpstreamError};
 use crate::api::{AllocReport, Assignment, Lookup, LookupReply, NodeCall, NodeReply};
 use crate::model::{AllocId, Node};
@@ -19,7 +20,8 @@ impl Link {
 impl Upstream for Link {
     /// A member of a cluster must start even if no server answers, so there a failure is ignored,
     /// and the next successful heartbeat registers the node.
-    async fn register(&self, node: Node) -> Result<(), UpstreamError> {
+    async fn register(&self, mut node: Node) -> Result<(), UpstreamError> {
+        add_own_version(&mut node);
         let mut registration = self.registration.lock().await;
         *registration = Registration { node: Some(Arc::new(node)), is_sent: false };
         if self.mesh.get().is_none() {

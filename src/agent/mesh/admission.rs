@@ -51,7 +51,12 @@ impl Mesh {
         let certificate = if member.raft_id.is_some() {
             self.issue_certificate(&member)?
         } else {
-            let request = JoinRequest { proof: self.0.key.prove("")?, secret: None, member };
+            let request = JoinRequest {
+                proof: self.0.key.prove("")?,
+                secret: None,
+                member,
+                protocol_level: Some(self.0.protocol_level),
+            };
             let servers = self.other_servers().into_iter().map(|it| (it.address, Some(it.key)));
             let admission = ask_to_join(&authority, servers.collect(), &request).await?;
             self.update_roster(admission.roster);

@@ -26,6 +26,8 @@ use super::tls;
 const ROUTE_PREFIX: &str = "/v1/trueup/member";
 /// This header says where the caller listens, so that a new address spreads even without a quorum.
 pub const ADDRESS_HEADER: &str = "trueup-address";
+/// This header has the highest protocol level that the caller knows.
+pub const LEVEL_HEADER: &str = "trueup-protocol-level";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// This is well below the time after which the other end closes an idle connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::certificates::MEMBER_NAME;
-use super::connection::{ADDRESS_HEADER, CallError, connect, decode, failed, post};
+use super::connection::{ADDRESS_HEADER, CallError, LEVEL_HEADER, connect, decode, failed, post};
 use super::handle::Mesh;
 use crate::api::Member;
 
@@ -49,6 +49,7 @@ impl Mesh {
     ) -> Result<Response<Incoming>, CallError> {
         let address = HeaderValue::try_from(self.me().address).map_err(failed)?;
         request.headers_mut().insert(ADDRESS_HEADER, address);
+        request.headers_mut().insert(LEVEL_HEADER, self.0.protocol_level.into());
         let peer = (member.key.clone(), member.address.clone());
         let mut sender = match self.0.pool.take(&peer) {
             Some(sender) => sender,

@@ -27,6 +27,8 @@ pub(super) struct MeshState {
     membership: Mutex<Membership>,
     /// How long the certificates last that this member issues, if it is a server.
     certificate_lifetime: Nanos,
+    /// The highest protocol level that this member knows.
+    pub protocol_level: u32,
     pub tls: RwLock<tls::Configs>,
     /// The addresses that servers have announced for themselves. They are newer than the roster's.
     pub announced: Mutex<BTreeMap<NodeId, String>>,
@@ -35,7 +37,12 @@ pub(super) struct MeshState {
 }
 
 impl Mesh {
-    pub fn new(key: Key, mut membership: Membership, lifetime: Nanos) -> io::Result<Self> {
+    pub fn new(
+        key: Key,
+        mut membership: Membership,
+        lifetime: Nanos,
+        protocol_level: u32,
+    ) -> io::Result<Self> {
         // A server's certificate names its address, which may be new.
         if let Some(authority) = membership.authority_key()? {
             membership.certificate = issue(&authority, &membership.member, lifetime)?;
@@ -45,6 +52,7 @@ impl Mesh {
             key,
             membership: Mutex::new(membership),
             certificate_lifetime: lifetime,
+            protocol_level,
             announced: Mutex::default(),
             pool: Pool::default(),
             removed: CancellationToken::new(),

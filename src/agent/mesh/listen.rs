@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
+use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
@@ -21,7 +21,7 @@ use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
 use super::certificates::key_in;
-use super::connection::ADDRESS_HEADER;
+use super::connection::{ADDRESS_HEADER, LEVEL_HEADER};
 use super::handle::Mesh;
 use super::tls;
 
@@ -49,6 +49,11 @@ pub struct Routers {
 /// The public key that the other end has proved to hold.
 #[derive(Clone)]
 pub struct Caller(pub String);
+
+/// The protocol level of the member that sent these headers, if its release tells it.
+pub fn level_in(headers: &HeaderMap) -> Option<u32> {
+    headers.get(LEVEL_HEADER)?.to_str().ok()?.parse().ok()
+}
 
 impl Mesh {
     pub async fn serve(self, listener: TcpListener, routers: Routers) {

@@ -19,6 +19,6 @@ pub use certificates::{Key, verify_proof};
 pub use connection::CallError;
 pub use handle::{Mesh, MeshSlot};
 pub use invitation::Invitation;
-pub use listen::{Caller, Routers};
+pub use listen::{Caller, Routers, level_in};
 pub use membership::Membership;
 pub use secrets::{digest, new_secret};

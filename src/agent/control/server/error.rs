@@ -10,7 +10,7 @@ pub enum WriteError {
         "there is no quorum: this server reaches no leader that a majority of the servers follows"
     )]
     NoQuorum,
-    /// The write may or may not have been applied.
+    /// The message says so if the write may still be applied.
     #[error("{0}")]
     Unavailable(String),
 }

@@ -3,8 +3,10 @@
 
 use std::time::Duration;
 
-use axum::extract::{DefaultBodyLimit, State};
-use axum::http::StatusCode;
+use axum::extract::{DefaultBodyLimit, Request, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
 use axum::routing::post;
 use axum::{Extension, Json, Router};
 use tokio::time::timeout;
@@ -35,6 +37,7 @@ impl Server {
             .route("/v1/trueup/member/followers", post(followers))
             .with_state(self.clone())
             .merge(self.group.routes())
+            .route_layer(from_fn_with_state(self.clone(), refuse_older_level))
             .layer(DefaultBodyLimit::disable());
         Router::new()
             .route("/v1/trueup/member/node", post(node_call))
@@ -77,15 +80,29 @@ impl Server {
     }
 }
 
+async fn refuse_older_level(
+    State(server): State<Server>,
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    server.check_level(mesh::level_in(request.headers()))?;
+    Ok(next.run(request).await)
+}
+
 async fn node_call(
     State(server): State<Server>,
     Extension(Caller(key)): Extension<Caller>,
+    headers: HeaderMap,
     Json(call): Json<NodeCall>,
 ) -> Result<Json<NodeReply>, ApiError> {
     if server.member_with(&key).is_none() {
         server.catch_up().await?;
     }
     let Some(member) = server.member_with(&key) else { return Ok(Json(NodeReply::Removed)) };
+    // A node makes no other call until a heartbeat has been answered.
+    if matches!(call, NodeCall::Heartbeat { .. }) {
+        server.check_level(mesh::level_in(&headers))?;
+    }
     Ok(Json(server.answer_node(&member.id, call).await?))
 }
 
@@ -108,7 +125,8 @@ async fn join(
     State(server): State<Server>,
     Json(request): Json<JoinRequest>,
 ) -> Result<Json<JoinReply>, ApiError> {
-    let JoinRequest { member: Member { id, address, key, .. }, secret, proof } = request;
+    let JoinRequest { member: Member { id, address, key, .. }, secret, proof, protocol_level } =
+        request;
     if !mesh::verify_proof(&key, secret.as_deref().unwrap_or_default(), &proof) {
         return Err(ApiError::forbidden("the request is not signed by its key"));
     }
@@ -120,6 +138,8 @@ async fn join(
     if secret.is_some() || server.member_with(&key).is_none() {
         server.catch_up().await?;
     }
+    let raft_id = server.member_with(&key).and_then(|member| member.raft_id);
+    let was_voter = raft_id.is_some_and(|id| server.group.replica.members().voters.contains(&id));
     if let Some(secret) = secret {
         let member = Member { id, address, key: key.clone(), ..Member::default() };
         let digest = mesh::digest(&secret);
@@ -127,6 +147,7 @@ async fn join(
         let checked =
             server.read(|state| state.access().check_invitation(&digest, &member, Time::now()));
         checked.map_err(ApiError::forbidden)?;
+        server.check_level(protocol_level)?;
         server.write(Command::Access(AccessCommand::Admit { digest, member })).await?;
     }
     let member = server
@@ -139,5 +160,6 @@ async fn join(
             .map_err(ApiError::internal)?,
         roster: server.read(|state| state.access().roster()),
         member,
+        was_voter,
     }))
 }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use axum::http::StatusCode;
 
 use super::quorum::has_quorum;
-use super::{ApiError, Server};
+use super::{ApiError, Server, versions};
 use crate::agent::control::raft::FollowerProgress;
-use crate::agent::control::state::{AccessCommand, Command};
+use crate::agent::control::state::{AccessCommand, Command, State};
 use crate::agent::mesh::Mesh;
 use crate::api::{ClusterStatus, Member, MemberKind, MemberStatus};
 use crate::model::{NodeId, NodeStatus};
@@ -83,6 +83,9 @@ impl Server {
                 }
             };
             MemberStatus {
+                problem: None,
+                version: node.as_deref().and_then(versions::version_of),
+                protocol_level: node.as_deref().map(versions::level_of),
                 name: node.map(|node| node.name.clone()).unwrap_or_default(),
                 alive: if member.id == self.node {
                     Some(true)
@@ -98,7 +101,8 @@ impl Server {
         let mut members: Vec<_> = self.members().into_iter().map(describe).collect();
         members
             .sort_by_key(|it| (it.kind == MemberKind::Worker, it.name.clone(), it.address.clone()));
-        ClusterStatus { problem: health_error, term: raft_status.term, members }
+        let protocol_level = Some(self.read(State::protocol_level));
+        ClusterStatus { problem: health_error, term: raft_status.term, protocol_level, members }
     }
 
     pub(super) async fn check_removal(&self, id: &NodeId) -> Result<(), ApiError> {

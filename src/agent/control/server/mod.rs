@@ -23,6 +23,7 @@ mod roles;
 mod routes;
 mod snapshot;
 mod start;
+mod versions;
 pub mod views;
 
 pub use error::WriteError;
@@ -33,3 +34,4 @@ pub use in_memory::InMemoryServer;
 pub use keyring::Keyring;
 pub use snapshot::Snapshot;
 pub use start::Settings;
+pub use versions::add_own_version;

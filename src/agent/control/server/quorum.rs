@@ -31,8 +31,11 @@ fn cannot_store(cause: impl std::fmt::Display) -> WriteError {
     WriteError::Unavailable(format!("the agent cannot store changes: {cause}"))
 }
 
+/// The error of a write that has been sent, and has no result.
 fn in_doubt(cause: impl std::fmt::Display) -> WriteError {
-    WriteError::Unavailable(format!("{cause}; the change may still take effect"))
+    WriteError::Unavailable(format!(
+        "the outcome is unknown, and the change may still take effect: {cause}"
+    ))
 }
 
 impl Server {
@@ -94,7 +97,13 @@ impl Server {
     /// Applies a command at most once, even across a change of leader. After this returns, `read`
     /// shows the write.
     pub async fn write(&self, command: Command) -> Result<Applied, WriteError> {
-        let timed_out = || Err(cannot_store(format!("no commit within {WRITE_TIMEOUT:?}")));
+        if self.check_command_level(&command).is_err() {
+            self.catch_up().await?;
+            self.check_command_level(&command)?;
+        }
+        let store_error = self.group.status().borrow().store_error.clone();
+        store_error.map_or(Ok(()), |cause| Err(cannot_store(cause)))?;
+        let timed_out = || Err(in_doubt(format!("no commit within {WRITE_TIMEOUT:?}")));
         timeout(WRITE_TIMEOUT, Box::pin(self.write_until_applied(command)))
             .await
             .unwrap_or_else(|_| timed_out())
@@ -108,7 +117,9 @@ impl Server {
         let mut proposal = Proposal { tag: awaited.tag, term, command };
         loop {
             let status = raft_status.borrow_and_update().clone();
-            status.store_error.as_ref().map_or(Ok(()), |cause| Err(cannot_store(cause)))?;
+            if let Some(cause) = &status.store_error {
+                return Err(in_doubt(cannot_store(cause)));
+            }
             let submit = async {
                 let is_queued = self.submit(&status, &proposal).await;
                 sleep(if is_queued { ATTEMPT_TIMEOUT } else { RETRY_DELAY }).await;
@@ -145,7 +156,9 @@ impl Server {
     /// The leader's side of `submit`. Returns whether the proposal was queued.
     pub(super) async fn enqueue(&self, proposal: Proposal) -> bool {
         let term = self.leader_term(&self.group.status().borrow());
-        term == Some(proposal.term) && self.proposals.send(proposal).await.is_ok()
+        term == Some(proposal.term)
+            && self.check_command_level(&proposal.command).is_ok()
+            && self.proposals.send(proposal).await.is_ok()
     }
 
     /// The current term, if this server is the leader.

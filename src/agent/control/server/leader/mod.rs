@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
-use super::Server;
 use super::proposal::Proposal;
 use super::quorum::WRITE_TIMEOUT;
+use super::{Server, versions};
 use crate::agent::control::raft::{Batch, RaftError};
 use crate::agent::control::scheduler::Scheduler;
 use crate::agent::control::state::{Command, Retention};
@@ -95,9 +95,17 @@ impl Leader {
         loop {
             let now = Time::now();
             let (mut commands, next_collection) = self.server.read(|state| {
+                // The scheduler waits for the next entry, so that it decides at the new level.
+                if let Some(raise) = versions::raise_if_due(state, &self.server.node) {
+                    return (vec![raise], None);
+                }
                 let decisions = scheduler.round(state, now, fastrand::u64(..));
                 let (collection, next) = self.retention.due(state, now);
                 (decisions.into_iter().chain(collection).collect::<Vec<Command>>(), next)
+            });
+            commands.retain(|command| {
+                let checked = self.server.check_command_level(command);
+                checked.inspect_err(|why| tracing::error!("a decision is dropped: {why}")).is_ok()
             });
             while inbox.waiting.len() < WRITES_PER_ENTRY
                 && let Ok(proposal) = self.queue.try_recv()
