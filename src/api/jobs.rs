@@ -32,6 +32,9 @@ pub struct JobStub {
     pub create_index: u64,
     pub modify_index: u64,
     pub job_modify_index: u64,
+    /// Some node keeps sticky data for it. Not in Nomad's API.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_sticky_data: bool,
 }
 
 impl JobStub {

@@ -1,24 +1,33 @@
 //! The messages between a server and a node. Both directions carry whole states rather than
 //! changes, so a message can safely be lost, late or repeated.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::membership::Roster;
 use crate::model::{
-    AllocId, Allocation, ClientStatus, DeploymentId, Job, Nanos, Node, Query, ServiceInstance,
-    TaskState, Time,
+    AllocId, Allocation, ClientStatus, DeploymentId, DiskId, Job, Nanos, Node, Query,
+    ServiceInstance, TaskState, Time,
 };
 
 /// Every allocation that the server keeps for one node, including those that have ended. The node
-/// deletes the files of any allocation that is not listed.
+/// deletes the files of any allocation that is not listed, unless they hold sticky data.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "PackedAssignment", into = "PackedAssignment")]
 pub struct Assignment {
     pub index: u64,
     pub allocations: Vec<AssignedAlloc>,
+    pub disks: AssignedDisks,
+}
+
+/// The sticky disks on a node. It also keeps any that is in neither list, since servers that were
+/// restored from a snapshot do not know them all.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct AssignedDisks {
+    pub kept: BTreeSet<DiskId>,
+    pub deleted: BTreeSet<DiskId>,
 }
 
 #[derive(Clone, Debug)]
@@ -34,25 +43,27 @@ pub struct AssignedAlloc {
 struct PackedAssignment {
     index: u64,
     versions: Vec<(Arc<Job>, Vec<Arc<Allocation>>)>,
+    #[serde(default)]
+    disks: AssignedDisks,
 }
 
 impl From<Assignment> for PackedAssignment {
-    fn from(Assignment { index, allocations }: Assignment) -> Self {
+    fn from(Assignment { index, allocations, disks }: Assignment) -> Self {
         let mut versions = BTreeMap::new();
         for AssignedAlloc { alloc, job } in allocations {
             let version = (alloc.job_key(), alloc.spec_index);
             versions.entry(version).or_insert((job, Vec::new())).1.push(alloc);
         }
-        Self { index, versions: versions.into_values().collect() }
+        Self { index, versions: versions.into_values().collect(), disks }
     }
 }
 
 impl From<PackedAssignment> for Assignment {
-    fn from(PackedAssignment { index, versions }: PackedAssignment) -> Self {
+    fn from(PackedAssignment { index, versions, disks }: PackedAssignment) -> Self {
         let allocations = versions.into_iter().flat_map(|(job, allocs)| {
             allocs.into_iter().map(move |alloc| AssignedAlloc { alloc, job: job.clone() })
         });
-        Self { index, allocations: allocations.collect() }
+        Self { index, allocations: allocations.collect(), disks }
     }
 }
 
@@ -126,6 +137,9 @@ pub struct AllocReport {
     /// It runs, and waits for nothing.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_steady: bool,
+    /// It has ended because it was told to, and not by itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_stopped: bool,
     pub tasks: BTreeMap<String, TaskState>,
     pub health: Option<HealthReport>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

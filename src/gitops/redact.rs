@@ -105,6 +105,7 @@ fn redact_names(plan: &mut Plan, redactor: &Redactor) {
                 | Risk::StaticPort { group: text, .. }
                 | Risk::NoHealthCheck { group: text }
                 | Risk::MutableTag { image: text } => redact(text),
+                Risk::DeletesStickyData => {}
             }
         }
         if let Fit::Unplaceable(why) = &mut job.fit {

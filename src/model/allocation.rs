@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    AllocId, DeploymentId, EvalId, JobKey, MissedDeadline, NodeId, RescheduleTracker,
+    AllocId, DeploymentId, DiskId, EvalId, JobKey, MissedDeadline, NodeId, RescheduleTracker,
     ServiceInstance, TaskPhase, TaskState, Time, null_as_default, rfc3339,
 };
 
@@ -73,14 +73,16 @@ pub struct Allocation {
     pub reschedule_tracker: RescheduleTracker,
     pub previous_allocation: AllocId,
     pub next_allocation: AllocId,
-    /// Stopping allocations on the same node whose ports and memory this one takes over. It does
-    /// not start before they have ended. Not in Nomad's API.
+    /// Stopping allocations whose slot, ports or memory this one takes over. It does not start
+    /// before they have ended. Not in Nomad's API.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub starts_after: Vec<AllocId>,
     /// The `JobModifyIndex` of the job version that this runs. Unlike the version number, it is
     /// not reused after a purge. Not in Nomad's API.
     pub spec_index: u64,
-
+    /// Its slot's sticky data on its node, if it has any. Not in Nomad's API.
+    #[serde(skip_serializing_if = "str::is_empty")]
+    pub sticky_disk: DiskId,
     /// The services that it registers. Not in Nomad's API.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<ServiceInstance>,
@@ -111,6 +113,11 @@ impl Allocation {
 
     pub fn has_ended(&self) -> bool {
         self.client_status.has_ended()
+    }
+
+    /// Whether any of its tasks has ever started.
+    pub fn has_run(&self) -> bool {
+        self.task_states.values().any(|task| task.started_at.is_some())
     }
 
     pub fn is_wanted(&self) -> bool {

@@ -54,6 +54,11 @@ impl Deployment {
         matches!(self.status, DeploymentStatus::Running | DeploymentStatus::Paused)
     }
 
+    /// Whether it is active, or may become so again.
+    pub fn is_open(&self) -> bool {
+        self.is_active() || self.may_resume
+    }
+
     /// Whether the cluster has failed this deployment, and is rolling the job back or has done so.
     pub fn is_reverting(&self) -> bool {
         self.status == DeploymentStatus::Failed && self.reverted == Some(true)

@@ -19,6 +19,7 @@ const PURE: &[&str] = &[
     "agent/control/state",
     "agent/control/scheduler",
     "agent/node/lifecycle",
+    "agent/node/plan",
 ];
 
 const EFFECTS: &str = r"(?x)^(

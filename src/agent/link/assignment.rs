@@ -81,7 +81,7 @@ impl LocalAssignment {
                 alloc.desired_description = STOP_REASON.into();
             }
         }
-        Assignment { index: self.version, allocations }
+        Assignment { index: self.version, allocations, disks: self.from_servers.disks.clone() }
     }
 
     /// Records which allocations have ended. One that a disconnect stopped is reported as lost,

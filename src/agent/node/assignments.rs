@@ -1,16 +1,18 @@
-//! Follows the server's assignment, and starts a runner for each allocation that has not ended.
+//! Follows the server's assignment, and carries out the `plan` that each one leads to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::io;
 use std::sync::Arc;
 
 use super::context::Context;
-use super::runner;
+use super::plan::{DiskLabel, LocalAlloc, LocalState, NodePlan};
 use super::store::AllocRecord;
-use super::tracked::{DesiredState, TrackedAlloc};
-use crate::api::{AssignedAlloc, Assignment};
-use crate::model::{AllocId, ClientStatus};
+use super::tracked::TrackedAlloc;
+use super::{runner, sticky};
+use crate::api::Assignment;
+use crate::model::AllocId;
 
-type AssignedById<'a> = BTreeMap<&'a AllocId, &'a AssignedAlloc>;
+type Labels = BTreeMap<AllocId, DiskLabel>;
 
 /// Tracks the stored allocations before the first assignment arrives, so that the fingerprint does
 /// not take their ports for another program's.
@@ -21,52 +23,101 @@ pub fn track_stored(
     records.iter().map(|(id, record)| (id.clone(), track(record))).collect()
 }
 
-pub async fn follow(context: Arc<Context>, mut stored: BTreeMap<AllocId, AllocRecord>) {
+pub async fn follow(
+    context: Arc<Context>,
+    mut stored: BTreeMap<AllocId, AllocRecord>,
+    mut labels: Labels,
+) {
     let mut index = 0;
     loop {
         let assignment = context.upstream.assignment(index).await;
         index = assignment.index;
-        apply(&context, assignment, std::mem::take(&mut stored));
+        let local = observe(&context, labels);
+        let plan = NodePlan::new(&assignment, &local);
+        labels = relabel(&context, &plan, local.labels).await;
+        apply(&context, assignment, plan, std::mem::take(&mut stored));
     }
 }
 
-fn apply(context: &Arc<Context>, assignment: Assignment, stored: BTreeMap<AllocId, AllocRecord>) {
-    let listed: AssignedById = assignment.allocations.iter().map(|it| (&it.alloc.id, it)).collect();
+fn observe(context: &Context, mut labels: Labels) -> LocalState {
+    let allocations = context.allocations.lock().clone();
+    context.outbox.retain(|id| allocations.contains_key(id));
+    labels.retain(|id, _| {
+        allocations.contains_key(id) || sticky::has_label(&context.store.alloc_folder(id))
+    });
+    let describe = |(id, tracked): (AllocId, Arc<TrackedAlloc>)| {
+        let (has_ended, ports) = (tracked.has_ended(), tracked.ports.clone());
+        let report = context.outbox.latest(&id);
+        (id, LocalAlloc { has_ended, ports, report })
+    };
+    LocalState { allocs: allocations.into_iter().map(describe).collect(), labels }
+}
+
+/// Writes and removes labels as the plan says, and returns them as they are afterwards. What fails
+/// is tried again with the next assignment.
+async fn relabel(context: &Context, plan: &NodePlan, mut labels: Labels) -> Labels {
+    let written = plan.label.iter().map(|(id, label)| (id, Some(label.clone())));
+    for (id, label) in plan.unlabel.iter().map(|id| (id, None)).chain(written).collect::<Vec<_>>() {
+        let (folder, wanted) = (context.store.alloc_folder(id), label.clone());
+        let change = tokio::task::spawn_blocking(move || match &wanted {
+            Some(label) => sticky::write_label(&folder, label),
+            None => sticky::remove_label(&folder),
+        });
+        match (change.await.map_err(io::Error::from).flatten(), label) {
+            (Ok(()), Some(label)) => drop(labels.insert(id.clone(), label)),
+            (Ok(()), None) => drop(labels.remove(id)),
+            (Err(error), _) => tracing::error!("cannot label the sticky data of {id}: {error}"),
+        }
+    }
+    // A new allocation writes its own label, once it has a folder.
+    let new =
+        plan.start.iter().filter_map(|id| Some((id.clone(), plan.desired[id].label.clone()?)));
+    labels.extend(new);
+    labels
+}
+
+fn apply(
+    context: &Arc<Context>,
+    assignment: Assignment,
+    plan: NodePlan,
+    stored: BTreeMap<AllocId, AllocRecord>,
+) {
     let mut to_run = Vec::new();
     let mut allocations = context.allocations.lock();
-    for (&id, &assigned) in &listed {
-        let tracked = allocations.entry(id.clone()).or_insert_with(|| {
-            let ports = assigned.alloc.allocated_resources.shared.ports.iter();
-            let tracked = Arc::new(TrackedAlloc::new(ports.map(|port| port.value).collect()));
-            if assigned.alloc.has_ended() {
-                tracked.mark_ended();
-            } else {
-                to_run.push((id.clone(), tracked.clone(), None));
-            }
-            tracked
-        });
-        tracked.set_desired(Some(DesiredState {
-            assigned: assigned.clone(),
-            ancestors: ancestors(assigned, &listed),
-        }));
-    }
     for (id, record) in stored {
         let Some(tracked) = allocations.get(&id) else { continue };
         // An end is reported only after everything is released. If the server does not know of it
         // yet, a runner must finish the release.
-        if record.lifecycle.has_ended() && listed.get(&id).is_none_or(|it| it.alloc.has_ended()) {
+        let is_over = plan.desired.get(&id).is_none_or(|it| it.assigned.alloc.has_ended());
+        if record.lifecycle.has_ended() && is_over {
+            context.outbox.remember(record.lifecycle.report());
             tracked.mark_ended();
         } else {
             to_run.push((id, tracked.clone(), Some(record)));
         }
     }
-    let mut any_dropped = context.assignment.borrow().is_none();
-    for (_, tracked) in allocations.iter().filter(|(id, _)| !listed.contains_key(id)) {
+    let mut any_dropped = context.assignment.borrow().is_none() || !plan.unlabel.is_empty();
+    for (_, tracked) in allocations.iter().filter(|(id, _)| !plan.desired.contains_key(id)) {
         tracked.set_desired(None);
         any_dropped = true;
     }
+    for (id, desired) in plan.desired {
+        let tracked = allocations.entry(id.clone()).or_insert_with(|| {
+            let ports = desired.assigned.alloc.allocated_resources.shared.ports.iter();
+            let tracked = Arc::new(TrackedAlloc::new(ports.map(|port| port.value).collect()));
+            if plan.start.contains(&id) {
+                to_run.push((id, tracked.clone(), None));
+            } else {
+                tracked.mark_ended();
+            }
+            tracked
+        });
+        tracked.set_desired(Some(desired));
+    }
     drop(allocations);
 
+    plan.report_again.iter().for_each(|id| context.outbox.post_again(id));
+    plan.lost.into_iter().for_each(|report| context.outbox.post(report));
     context.assignment.send_replace(Some(Arc::new(assignment)));
     for (id, tracked, record) in to_run {
         context.background.spawn(runner::run(context.clone(), id, tracked, record));
@@ -74,30 +125,4 @@ fn apply(context: &Arc<Context>, assignment: Assignment, stored: BTreeMap<AllocI
     if any_dropped {
         context.sweep_due.notify_one();
     }
-}
-
-/// Whether the allocation's ephemeral disk passes to its replacement.
-pub fn has_sticky_disk(assigned: &AssignedAlloc) -> bool {
-    let group = assigned.job.group(&assigned.alloc.task_group);
-    let disk = group.and_then(|group| group.ephemeral_disk.as_ref());
-    disk.is_some_and(|disk| disk.sticky == Some(true) || disk.migrate == Some(true))
-}
-
-/// Lists the allocations whose data a pending, sticky allocation takes over, newest first. An
-/// ancestor that never started has no data, so its own ancestors count too. An ancestor that is
-/// still live, such as the old version next to a canary, keeps its data.
-fn ancestors(assigned: &AssignedAlloc, listed: &AssignedById) -> Vec<AllocId> {
-    let mut found = Vec::new();
-    if assigned.alloc.client_status != ClientStatus::Pending || !has_sticky_disk(assigned) {
-        return found;
-    }
-    let mut seen = BTreeSet::new();
-    let mut id = &assigned.alloc.previous_allocation;
-    while !id.is_empty() && seen.insert(id) && !listed.get(id).is_some_and(|it| it.alloc.is_live())
-    {
-        found.push(id.clone());
-        let Some(previous) = listed.get(id) else { break };
-        id = &previous.alloc.previous_allocation;
-    }
-    found
 }

@@ -15,6 +15,12 @@ pub enum StartError {
         path.display()
     )]
     Newer { path: PathBuf, found: u32, known: u32 },
+    #[error(
+        "{} is damaged, so it is not known whose sticky data its folder holds; copy the folder to a \
+         safe place, and then delete the file",
+        .0.display()
+    )]
+    DamagedLabel(PathBuf),
     #[error("{0}")]
     Network(String),
     #[error("cannot register the node: {0}")]

@@ -1,4 +1,4 @@
-//! Creates an allocation's folders, passes sticky data on to its replacement, and deletes them.
+//! Creates an allocation's folders, and deletes them.
 //!
 //! Tasks write in these folders, perhaps as another user, so no symbolic link in them is followed.
 
@@ -12,8 +12,9 @@ use base64::Engine;
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::{MountFlags, UnmountFlags};
 
+use super::plan::{DesiredState, DiskLabel};
+use super::sticky;
 use super::store::Store;
-use super::tracked::DesiredState;
 use crate::agent::node::driver::{Run, permanent};
 use crate::agent::node::lifecycle::StartFailure;
 use crate::model::Task;
@@ -27,7 +28,7 @@ pub struct FolderPlan {
     run: Arc<Run>,
     /// The folders of the allocations whose data this one takes over, newest first.
     ancestors: Vec<PathBuf>,
-    tasks: Vec<String>,
+    label: Option<DiskLabel>,
     secrets_mb: i64,
     /// The dispatch payload: its path in `local`, and its content.
     payload: Option<(PathBuf, Vec<u8>)>,
@@ -63,7 +64,7 @@ impl FolderPlan {
         Ok(Self {
             run,
             ancestors: desired.ancestors.iter().map(|id| store.alloc_folder(id)).collect(),
-            tasks,
+            label: desired.label.clone(),
             secrets_mb: task.resources.as_ref().and_then(|it| it.secrets_mb).unwrap_or(0).max(1),
             payload,
         })
@@ -75,7 +76,8 @@ impl FolderPlan {
         fs::create_dir_all(&self.run.record_folder)?;
         create_folder(root, 0o755)?;
         create_folder(&root.join("alloc"), STICKY_MODE)?;
-        self.inherit_data()?;
+        self.label.iter().try_for_each(|label| sticky::write_label(root, label))?;
+        sticky::take_over(root, &self.ancestors, |parent| create_folder(parent, STICKY_MODE))?;
         for (parent, name, mode) in [
             (root, "alloc/data", OPEN_MODE),
             (root, "alloc/logs", STICKY_MODE),
@@ -99,24 +101,6 @@ impl FolderPlan {
             Some((path, content)) => write_below(&task_folder.join("local"), path, content),
             None => Ok(()),
         }
-    }
-
-    /// Takes over the ancestors' data. It moves the data of every task at once, so that none of it
-    /// depends on a task that starts later.
-    fn inherit_data(&self) -> io::Result<()> {
-        let kept =
-            self.tasks.iter().map(|task| (task.as_str(), "local")).chain([("alloc", "data")]);
-        for (parent, name) in kept {
-            let target = self.run.alloc_folder.join(parent);
-            let mut sources = self.ancestors.iter().map(|old| old.join(parent).join(name));
-            if let Some(source) = sources.find(|source| is_folder(source))
-                && !is_folder(&target.join(name))
-            {
-                create_folder(&target, STICKY_MODE)?;
-                fs::rename(source, target.join(name))?;
-            }
-        }
-        Ok(())
     }
 }
 

@@ -4,11 +4,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::assignments::has_sticky_disk;
 use super::context::Context;
-use super::folders;
+use super::{folders, plan, sticky};
 use crate::api::AssignedAlloc;
-use crate::model::{AllocId, Time};
+use crate::model::{AllocId, TaskGroup};
 
 pub async fn delete_dropped(context: Arc<Context>) {
     // The first assignment makes a sweep due. Before it arrives, every folder would look dropped.
@@ -29,14 +28,14 @@ fn sweep(context: &Context) -> bool {
     // An allocation is tracked before it has files. Listing the files first therefore ensures that
     // a new allocation is not mistaken for a dropped one.
     let mut dropped = context.store.allocations();
-    let mut inherited = BTreeSet::new();
+    let mut heirs = Vec::new();
     {
         let mut allocations = context.allocations.lock();
         allocations.retain(|_, tracked| tracked.desired.borrow().is_some() || !tracked.has_ended());
         dropped.retain(|id| !allocations.contains_key(id));
         for tracked in allocations.values() {
-            inherited.extend(
-                tracked.desired.borrow().iter().flat_map(|desired| desired.ancestors.clone()),
+            heirs.extend(
+                tracked.desired.borrow().iter().filter(|it| !it.ancestors.is_empty()).cloned(),
             );
         }
     }
@@ -46,11 +45,16 @@ fn sweep(context: &Context) -> bool {
     let Ok(mounted) = folders::mount_points() else { return false };
     let mut is_clean = true;
     for id in dropped {
-        if inherited.contains(&id) || context.stopping.is_cancelled() {
+        let folder = context.store.alloc_folder(&id);
+        let has_label = sticky::has_label(&folder);
+        let has_data = has_label && !sticky::parts(&folder).is_ok_and(|it| it.is_empty());
+        if !plan::may_delete(&id, has_label, has_data, heirs.iter())
+            || context.stopping.is_cancelled()
+        {
             is_clean = false;
             continue;
         }
-        let paths = [context.store.alloc_folder(&id), context.store.records_folder(&id)];
+        let paths = [folder, context.store.records_folder(&id)];
         if let Err(error) = paths.iter().try_for_each(|folder| folders::delete(folder, &mounted)) {
             tracing::warn!("cannot delete the files of allocation {id}: {error}");
             is_clean = false;
@@ -62,22 +66,28 @@ fn sweep(context: &Context) -> bool {
 /// Asks the server to drop the older half of the ended allocations while the disk is too full. A
 /// file system has no event for filling up, so this polls every `gc_interval`.
 pub async fn relieve_disk_pressure(context: Arc<Context>) {
+    let mut ended_before = BTreeSet::new();
     loop {
         tokio::time::sleep(context.settings.gc_interval.to_std()).await;
         let Some(assignment) = context.assignment.borrow().clone() else { continue };
+        let ended = || assignment.allocations.iter().filter(|it| it.alloc.has_ended());
+        let old =
+            std::mem::replace(&mut ended_before, ended().map(|it| it.alloc.id.clone()).collect());
         if !is_under_pressure(&context) {
             continue;
         }
         // An allocation that has only just ended is kept, because somebody may want to read why it
         // ended.
-        let is_old = |it: &&AssignedAlloc| {
-            it.alloc.modify_time + context.settings.gc_interval <= Time::now()
-        };
+        let is_old = |it: &&AssignedAlloc| old.contains(&it.alloc.id);
+        // Sticky data that has no disk goes with its allocation.
         let awaits_replacement = |it: &&AssignedAlloc| {
-            has_sticky_disk(it) && it.alloc.is_wanted() && it.alloc.next_allocation.is_empty()
+            it.job.group(&it.alloc.task_group).is_some_and(TaskGroup::is_sticky)
+                && it.alloc.sticky_disk.is_empty()
+                && it.alloc.is_wanted()
+                && it.alloc.next_allocation.is_empty()
         };
-        let ended = assignment.allocations.iter().filter(|it| it.alloc.has_ended());
-        let mut ended: Vec<_> = ended.filter(is_old).filter(|it| !awaits_replacement(it)).collect();
+        let mut ended: Vec<_> =
+            ended().filter(is_old).filter(|it| !awaits_replacement(it)).collect();
         ended.sort_by_key(|it| it.alloc.modify_time);
         ended.truncate(ended.len().div_ceil(2));
         let older_half: Vec<AllocId> = ended.iter().map(|it| it.alloc.id.clone()).collect();

@@ -22,6 +22,7 @@ pub mod lifecycle;
 mod machine;
 mod message;
 mod outbox;
+pub mod plan;
 mod ports;
 mod probe;
 mod registration;
@@ -32,6 +33,7 @@ mod run_handle;
 mod runner;
 mod services;
 mod settings;
+mod sticky;
 mod store;
 pub mod supervise;
 mod tracked;
@@ -72,6 +74,7 @@ pub async fn start(
 ) -> Result<Handle, StartError> {
     let store = store::Store::create(data_dir)?;
     let records = store.load()?;
+    let labels = sticky::read_labels(&store.data_dir.join("alloc"))?;
     let drivers = drivers::Drivers::new(&settings, store.owner());
     let machine = machine::Machine::read(&settings)?;
     drivers.probe_all().await;
@@ -93,7 +96,7 @@ pub async fn start(
     });
     registration::refresh(&context).await.map_err(StartError::Register)?;
 
-    context.spawn(assignments::follow(context.clone(), records));
+    context.spawn(assignments::follow(context.clone(), records, labels));
     context.spawn(reports::deliver(context.clone()));
     context.spawn(registration::keep_fresh(context.clone()));
     context.spawn(services::keep_consul_in_sync(context.clone()));

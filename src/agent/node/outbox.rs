@@ -1,7 +1,7 @@
-//! The reports that have yet to be sent to the server. Only the newest report of each allocation is
-//! kept.
+//! The newest report of each allocation, and which of them have yet to be sent to the server.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -11,14 +11,39 @@ use crate::model::AllocId;
 
 #[derive(Default)]
 pub struct Outbox {
-    pending: Mutex<BTreeMap<AllocId, AllocReport>>,
+    reports: Mutex<Reports>,
     posted: Notify,
+}
+
+#[derive(Default)]
+struct Reports {
+    latest: BTreeMap<AllocId, Arc<AllocReport>>,
+    unsent: BTreeSet<AllocId>,
 }
 
 impl Outbox {
     pub fn post(&self, report: AllocReport) {
-        self.pending.lock().insert(report.id.clone(), report);
+        let id = report.id.clone();
+        self.remember(report);
+        self.post_again(&id);
+    }
+
+    /// Keeps a report that the server has already, in case it is restored to before that.
+    pub fn remember(&self, report: AllocReport) {
+        self.reports.lock().latest.insert(report.id.clone(), Arc::new(report));
+    }
+
+    pub fn post_again(&self, id: &AllocId) {
+        self.reports.lock().unsent.insert(id.clone());
         self.posted.notify_one();
+    }
+
+    pub fn latest(&self, id: &AllocId) -> Option<Arc<AllocReport>> {
+        self.reports.lock().latest.get(id).cloned()
+    }
+
+    pub fn retain(&self, is_tracked: impl Fn(&AllocId) -> bool) {
+        self.reports.lock().latest.retain(|id, _| is_tracked(id));
     }
 
     pub async fn until_posted(&self) {
@@ -26,6 +51,8 @@ impl Outbox {
     }
 
     pub fn take(&self) -> BTreeMap<AllocId, AllocReport> {
-        std::mem::take(&mut *self.pending.lock())
+        let Reports { latest, unsent } = &mut *self.reports.lock();
+        let unsent = std::mem::take(unsent).into_iter();
+        unsent.filter_map(|id| Some((id.clone(), AllocReport::clone(latest.get(&id)?)))).collect()
     }
 }

@@ -145,13 +145,13 @@ impl Runner {
     }
 
     fn apply_desired_state(&mut self) {
-        let Some(DesiredState { assigned, ancestors }) = self.tracked.desired.borrow().clone()
+        let Some(DesiredState { assigned, waits_for, .. }) = self.tracked.desired.borrow().clone()
         else {
             self.blocker = None;
             return self.step(Event::Dropped);
         };
-        let earlier = assigned.alloc.starts_after.iter().chain(&ancestors);
-        self.blocker = earlier.filter_map(|id| self.context.tracked(id)).find(|it| !it.has_ended());
+        self.blocker =
+            waits_for.iter().filter_map(|id| self.context.tracked(id)).find(|it| !it.has_ended());
         let blocked = self.blocker.is_some();
         self.step(Event::Assigned { alloc: &assigned.alloc, job: &assigned.job, blocked });
     }

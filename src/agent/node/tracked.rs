@@ -6,18 +6,10 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
+pub use super::plan::DesiredState;
 use super::run_handle::RunHandle;
 use crate::agent::node::lifecycle::Check;
 use crate::api::AssignedAlloc;
-use crate::model::AllocId;
-
-/// What the server most recently said about an allocation.
-#[derive(Clone)]
-pub struct DesiredState {
-    pub assigned: AssignedAlloc,
-    /// The allocations whose data this one takes over, newest first.
-    pub ancestors: Vec<AllocId>,
-}
 
 pub struct TrackedAlloc {
     pub ports: Vec<u16>,

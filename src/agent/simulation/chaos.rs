@@ -77,8 +77,8 @@ impl World {
             }
             19 => self.change_leader(),
             20 => {
-                let deadline = self.rng.bool().then(|| now + Nanos::from_secs(self.rng.i64(0..60)));
-                let drain = Drain { deadline, ignore_system_jobs: self.rng.bool() };
+                let within = self.rng.bool().then(|| Nanos::from_secs(self.rng.i64(0..60)));
+                let drain = Drain::new(within, now, self.rng.bool());
                 let drain = (!self.state.node(&node).unwrap().drain).then_some(drain);
                 self.write(Command::SetNodeDrain { node, drain }).unwrap();
             }
@@ -199,11 +199,6 @@ impl World {
     }
 
     fn check_idle(&mut self) {
-        // Launches that could not be placed outlive their parent.
-        let children = self.state.jobs().filter(|(_, it)| it.current.job.parent_id().is_some());
-        for child in children.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-            self.deregister(child, false);
-        }
         self.run_for(self.retention.max_age + self.retention.max_age);
         assert!(self.state.allocs().all(|alloc| alloc.is_live()), "garbage is never collected");
         let sim_allocs = self.sim_nodes.values().flat_map(|sim_node| sim_node.sim_allocs.keys());

@@ -144,6 +144,9 @@ pub fn random(name: &str, kind: &str, rng: &mut Rng) -> JobBuilder {
             json!({"LostAfter": 60 * SECOND, "Replace": rng.u8(..4) > 0, "Reconcile": reconcile});
         builder = builder.group("Disconnect", disconnect);
     }
+    if matches!(name, "web" | "agent" | "nightly") {
+        builder = builder.group("EphemeralDisk", json!({"Sticky": rng.u8(..4) > 0}));
+    }
     match kind {
         "service" => {
             let policy = json!({"Delay": 5 * SECOND, "MaxDelay": 40 * SECOND});

@@ -9,7 +9,7 @@ use super::node::SimNode;
 use super::trace;
 use crate::agent::control::scheduler::Scheduler;
 use crate::agent::control::state::{
-    ApplyResult, Command, JobEntry, Registration, Retention, State,
+    ApplyResult, Command, JobEntry, PROTOCOL_LEVEL, Registration, Retention, State,
 };
 use crate::api::AllocReport;
 use crate::model::{
@@ -52,10 +52,12 @@ pub fn key(job: &str) -> JobKey {
 
 impl World {
     pub fn new(seed: u64) -> Self {
+        let mut state = State::default();
+        state.apply(Command::RaiseProtocolLevel { level: PROTOCOL_LEVEL }, START).unwrap();
         Self {
             now: START,
             rng: Rng::with_seed(seed),
-            state: State::default(),
+            state,
             scheduler: Scheduler::default(),
             retention: Retention::default(),
             sim_nodes: BTreeMap::new(),

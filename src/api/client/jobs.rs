@@ -191,6 +191,12 @@ impl Client {
         self.call_ignoring_reply(self.job_request(Method::DELETE, key, "")).await
     }
 
+    /// Only for a job that is stopped, and that the target has said has sticky data.
+    pub async fn delete_sticky_data(&self, key: &JobKey) -> ClientResult<()> {
+        let request = self.job_request(Method::DELETE, key, "").query(&[("sticky_data", true)]);
+        self.call_ignoring_reply(request).await
+    }
+
     pub async fn revert(&self, key: &JobKey, from: u64, to: u64) -> ClientResult<WriteReply> {
         let request = RevertRequest {
             job_id: key.id.clone(),

@@ -42,6 +42,7 @@ pub enum Risk {
     StaticPort { group: String, port: u16 },
     NoHealthCheck { group: String },
     MutableTag { image: String },
+    DeletesStickyData,
 }
 
 impl Risk {
@@ -69,6 +70,7 @@ impl fmt::Display for Risk {
             Self::MutableTag { image } => {
                 write!(f, "mutable tag: {image} can change without a commit")
             }
+            Self::DeletesStickyData => write!(f, "data loss: its sticky data is deleted"),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Decides the step for a job that the source has a record of, and no longer wants.
 
-use super::effects;
+use super::effects::{self, Risk};
 use super::intent::{Intent, Scope};
 use super::observed::Observed;
 use super::options::PlanOptions;
@@ -93,6 +93,9 @@ pub fn step(
         record: RecordWrites { seen: Some(record.clone()), upkeep, opening },
         runs_once: attempt.runs_once,
         effects: stopped.map(effects::of_removal).unwrap_or_default(),
+        risks: Vec::from_iter(
+            stopped.filter(|it| it.has_sticky_data).map(|_| Risk::DeletesStickyData),
+        ),
         ..JobChange::default()
     };
     Step { seen_index, ..Step::new(job.into(), &policy.file, action, Change::Job(change.into())) }

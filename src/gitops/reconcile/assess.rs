@@ -215,11 +215,10 @@ impl JobView {
             given_up.map(Allocation::failure_reason).or(known.and_then(|it| it.failure.clone()))
         {
             // Trying again would also run again what has succeeded.
-            let has_run =
-                |it: &Allocation| it.task_states.values().any(|it| it.started_at.is_some());
             let mut others = current.iter().copied().filter(|it| !has_failed(it));
-            let transient =
-                succeeded == 0 && !others.any(has_run) && given_up.is_some_and(has_transient_cause);
+            let transient = succeeded == 0
+                && !others.any(Allocation::has_run)
+                && given_up.is_some_and(has_transient_cause);
             return RolloutStatus::Failed { cause, alloc: given_up, transient, rollout: None };
         }
         let wanted = match job.kind().is_system() {

@@ -10,7 +10,7 @@ use super::stored_secrets::learn_job_secrets;
 use super::wait::Waiter;
 use crate::api::client::ClientError;
 use crate::api::record::{Baseline, Commit, JobPhase, JobRecord, JobTransition, Record};
-use crate::gitops::plan::{Action, JobChange, Step};
+use crate::gitops::plan::{Action, JobChange, Risk, Step};
 use crate::model::{Job, JobKey};
 
 type StepResult<T = RolloutResult> = Result<T, ReconcileError>;
@@ -124,6 +124,10 @@ impl JobStep<'_> {
             false => waiter.wait_until(&key, Goal::Stopped).await,
         };
         if matches!(result, RolloutResult::Done(_) | RolloutResult::Detached) {
+            // This comes last, since it cannot be taken back, and only if the plan has said so.
+            if self.change.risks.contains(&Risk::DeletesStickyData) {
+                waiter.client.delete_sticky_data(&key).await?;
+            }
             waiter.record_outcome(claim, JobTransition::FinishRemoval).await;
         }
         Ok(result)

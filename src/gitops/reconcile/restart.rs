@@ -72,10 +72,9 @@ impl Waiter {
                 .iter()
                 .map(|name| alloc.task_states.get(*name).and_then(|it| it.started_at))
                 .collect();
-            let is_new = running
-                .iter()
-                .zip(&starts)
-                .all(|(name, start)| *start > before.task_states[*name].started_at);
+            let is_new = running.iter().zip(&starts).all(|(name, start)| {
+                start.is_some() && *start != before.task_states[*name].started_at
+            });
             if alloc.has_ended() && is_new && alloc.failing_task().is_none() {
                 return Ok(self.done("restarted"));
             }

@@ -88,6 +88,12 @@ impl TaskGroup {
         amount(self.ephemeral_disk.as_ref().and_then(|disk| disk.size_mb).unwrap_or(300))
     }
 
+    /// Whether its ephemeral disk passes to the next allocation of the same slot.
+    pub fn is_sticky(&self) -> bool {
+        let disk = self.ephemeral_disk.as_ref();
+        disk.is_some_and(|disk| disk.sticky == Some(true) || disk.migrate == Some(true))
+    }
+
     pub fn shutdown_delay(&self) -> Nanos {
         self.shutdown_delay.unwrap_or_default()
     }

@@ -8,5 +8,6 @@ mod lifecycle;
 mod logs;
 mod probe;
 mod services;
+mod sticky;
 mod supervise;
 mod usage;

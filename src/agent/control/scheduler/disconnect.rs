@@ -12,6 +12,8 @@ struct DisconnectPolicy {
     lost_after: Nanos,
     /// The node stops the allocation by itself after this long. It is not replaced before then.
     stop_on_client_after: Nanos,
+    /// The longest that its tasks can take to stop.
+    time_to_stop: Nanos,
     never_replaced: bool,
     prefers_replacement: bool,
 }
@@ -24,6 +26,9 @@ impl DisconnectPolicy {
         Self {
             lost_after: block.lost_after.or(group.max_client_disconnect).unwrap_or_default(),
             stop_on_client_after: stop_on_client_after.unwrap_or_default(),
+            time_to_stop: group.tasks.iter().fold(group.shutdown_delay(), |sum, task| {
+                sum + task.shutdown_delay + task.kill_timeout()
+            }),
             never_replaced: block.replace == Some(false)
                 || group.prevent_reschedule_on_lost == Some(true),
             prefers_replacement: block.reconcile.as_deref() == Some("keep_replacement"),
@@ -63,8 +68,17 @@ impl<'a> JobPass<'a, '_> {
 
     fn handle_down_node(&mut self, alloc: &Allocation, node: &Node) {
         let policy = self.disconnect_policy(alloc);
-        let lost_at = node.status_since + policy.lost_after.max(policy.stop_on_client_after);
+        let stopped_after = match policy.stop_on_client_after {
+            Nanos::ZERO => Nanos::ZERO,
+            delay => delay + policy.time_to_stop,
+        };
+        let lost_at = node.status_since + policy.lost_after.max(stopped_after);
         let is_wanted = alloc.is_wanted() && !self.entry.current.stopped;
+        // Its node may never have heard of the stop, and then ends it only by its own timer.
+        let stops_at = node.status_since + stopped_after;
+        if !is_wanted && stops_at > self.now {
+            return self.wake_at(stops_at);
+        }
         if !is_wanted || (!policy.never_replaced && lost_at <= self.now) {
             return self.decide(Decision::Lose { alloc: alloc.id.clone() });
         }

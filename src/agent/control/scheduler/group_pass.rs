@@ -45,7 +45,7 @@ impl<'a> JobPass<'a, '_> {
     fn reconcile_group(&mut self, group: &'a TaskGroup) {
         let phase = self.rollout_phase(group);
         let slots = self.wanted_slots(group, phase);
-        let occupants = self.assign_slots(group, &slots);
+        let occupants = self.assign_slots(group, &slots, phase);
         let (mut outdated, mut in_flight) = (Vec::new(), 0);
         for slot in &slots {
             in_flight += match occupants.get(slot) {
@@ -152,6 +152,7 @@ impl<'a> JobPass<'a, '_> {
         &mut self,
         group: &TaskGroup,
         slots: &[Slot],
+        phase: RolloutPhase,
     ) -> BTreeMap<Slot, &'a Arc<Allocation>> {
         let mut live = self.live_in(&group.name);
         live.sort_by_key(|alloc| std::cmp::Reverse((alloc.spec_index, alloc.create_index)));
@@ -161,6 +162,8 @@ impl<'a> JobPass<'a, '_> {
             let slot = Slot::of(alloc, self.job);
             if matches!(slot, Slot::Canary(_)) && !self.is_current(alloc) {
                 self.stop(alloc, "it was the canary of an earlier version");
+            } else if matches!(slot, Slot::Canary(_)) && phase == RolloutPhase::Rolling {
+                // Its slot has sticky data, and it stands in while that is handed over.
             } else if free.remove(&slot) {
                 occupants.insert(slot, alloc);
             } else if occupants.contains_key(&slot) {

@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 
+use super::eligibility;
 use super::free_resources::FreeResources;
 use super::ids::new_id;
-use crate::agent::control::state::{Decision, JobEntry, State};
+use crate::agent::control::state::{Decision, JobEntry, Slot, State};
 use crate::model::{
     AllocId, Allocation, Deployment, DeploymentStatus, EvalStatus, Job, NodeId, PlacementFailures,
     Time,
@@ -50,6 +51,8 @@ pub struct JobPass<'a, 'round> {
     pub has_work: bool,
     pub result: JobResult,
     stopped: BTreeSet<&'a AllocId>,
+    /// The allocations that have been told to stop and have not ended, by group and slot.
+    stopping: BTreeMap<(&'a str, Slot), Vec<&'a Arc<Allocation>>>,
     changes_since: BTreeMap<u64, Vec<FieldChange>>,
 }
 
@@ -75,9 +78,16 @@ impl<'a, 'round> JobPass<'a, 'round> {
             has_work: state.allocs_of(entry).any(|alloc| !alloc.has_ended()),
             result: JobResult::default(),
             stopped: BTreeSet::new(),
+            stopping: BTreeMap::new(),
             changes_since: BTreeMap::new(),
         };
+        for alloc in state.allocs_of(entry).filter(|it| !it.is_wanted() && !it.has_ended()) {
+            pass.note_stopping(alloc);
+        }
         for alloc in pass.live() {
+            if pass.is_left_behind(alloc) {
+                continue;
+            }
             *pass
                 .alloc_counts
                 .entry(alloc.node_id.clone())
@@ -100,8 +110,10 @@ impl<'a, 'round> JobPass<'a, 'round> {
             self.live().into_iter().for_each(|alloc| self.stop(alloc, "the job was stopped"));
             if !stopped {
                 self.launch_if_due();
+            } else if self.job.periodic.is_some() {
+                self.stop_unplaced_launches();
             }
-        } else {
+        } else if self.entry.finished.is_none() {
             self.stop_removed_groups();
             self.evict_from_draining_nodes();
             self.start_rollout();
@@ -133,18 +145,45 @@ impl<'a, 'round> JobPass<'a, 'round> {
         self.stopped.contains(&alloc.id)
     }
 
+    /// The group's allocations that the scheduler keeps up to date.
     pub fn live_in(&self, group: &str) -> Vec<&'a Arc<Allocation>> {
-        self.live().into_iter().filter(|alloc| alloc.task_group == group).collect()
+        let of_group = self.live().into_iter().filter(|alloc| alloc.task_group == group);
+        of_group.filter(|alloc| !self.is_left_behind(alloc)).collect()
+    }
+
+    /// A disabled node gets no new work, so a system job stays at its old version there. That node
+    /// is no part of a rollout until it is enabled.
+    fn is_left_behind(&self, alloc: &Allocation) -> bool {
+        if !self.job.kind().is_system() || self.is_current(alloc) {
+            return false;
+        }
+        let node = self.state.node(&alloc.node_id).filter(|node| node.ineligible);
+        let group = self.job.group(&alloc.task_group).filter(|group| group.count() > 0);
+        node.zip(group).is_some_and(|(node, group)| {
+            eligibility::check_constraints(self.job, group, node).is_ok()
+        })
+    }
+
+    fn note_stopping(&mut self, alloc: &'a Arc<Allocation>) {
+        let slot = (&*alloc.task_group, Slot::of(alloc, self.job));
+        self.stopping.entry(slot).or_default().push(alloc);
+    }
+
+    /// The slot's earlier allocations that may still have a process.
+    pub fn stopping_in(&self, group: &'a str, slot: &Slot) -> &[&'a Arc<Allocation>] {
+        self.stopping.get(&(group, slot.clone())).map_or(&[], Vec::as_slice)
     }
 
     pub fn stop(&mut self, alloc: &'a Arc<Allocation>, reason: &str) {
         self.stopped.insert(&alloc.id);
+        self.note_stopping(alloc);
         self.free_resources.release(alloc);
+        let was_counted = !alloc.set_aside && !self.is_left_behind(alloc);
         let count = self
             .alloc_counts
             .get_mut(&alloc.node_id)
             .and_then(|groups| groups.get_mut(&*alloc.task_group));
-        if let Some(count) = count.filter(|_| !alloc.set_aside) {
+        if let Some(count) = count.filter(|_| was_counted) {
             *count -= 1;
         }
         self.decide(Decision::Stop { alloc: alloc.id.clone(), reason: reason.to_owned() });
@@ -162,8 +201,17 @@ impl<'a, 'round> JobPass<'a, 'round> {
             .changes_since
             .entry(version.index)
             .or_insert_with(|| diff::between(&version.job, self.job));
+        // A script check runs a command, which is new work to a node that is disabled.
+        let scripts = |job: &'a Job| {
+            let services =
+                job.group(&alloc.task_group).into_iter().flat_map(|it| it.all_services());
+            services.flat_map(|it| &it.checks).filter(|check| !check.command.is_empty())
+        };
+        let is_disabled = self.state.node(&alloc.node_id).is_some_and(|node| node.ineligible);
         version.job.kind() != self.job.kind()
             || changes.iter().any(|change| change.replaces_allocs_of(&alloc.task_group))
+            || (is_disabled
+                && scripts(self.job).any(|new| scripts(&version.job).all(|old| old != new)))
     }
 
     fn cancel_superseded_rollout(&mut self) {

@@ -31,6 +31,7 @@ use job_pass::{JobPass, JobResult, PassMode};
 #[derive(Default)]
 pub struct Scheduler {
     seen_index: u64,
+    seen_time: Time,
     wakeups: BTreeMap<JobKey, Time>,
     wakeups_by_time: BTreeSet<(Time, JobKey)>,
     blocked: BTreeSet<JobKey>,
@@ -44,6 +45,10 @@ impl Scheduler {
     pub fn round(&mut self, state: &State, now: Time, seed: u64) -> Option<Command> {
         let mut dirty: BTreeSet<JobKey> =
             state.jobs_changed_after(self.seen_index).cloned().collect();
+        // The clock has been set back, so a wake-up may be far too late.
+        if now < std::mem::replace(&mut self.seen_time, now) {
+            dirty.extend(self.wakeups.keys().cloned());
+        }
         let due = self.wakeups_by_time.iter().take_while(|(at, _)| *at <= now);
         dirty.extend(due.map(|(_, key)| key.clone()));
         if state.capacity_index() > self.seen_index {

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use super::ids::new_id;
 use super::job_pass::JobPass;
-use crate::agent::control::state::Decision;
-use crate::model::Nanos;
+use crate::agent::control::state::{Decision, JobEntry};
+use crate::model::{Nanos, Time};
 
 /// A launch that is later than this was missed, because the agent was down or the machine slept.
 const ON_TIME: Nanos = Nanos::from_secs(1);
+/// A clock that is set back by less than this is waited for, so that no turn comes twice.
+const SMALL_CORRECTION: Nanos = Nanos::from_secs(5);
 
 impl JobPass<'_, '_> {
     pub fn launch_if_due(&mut self) {
@@ -18,7 +20,9 @@ impl JobPass<'_, '_> {
         else {
             return;
         };
-        let since = self.entry.current.submitted.max(self.entry.last_tick.unwrap_or_default());
+        let Some(since) = self.last_turn() else {
+            return self.decide(Decision::Tick { at: self.now, child: None });
+        };
         let Some(due) = periodic.schedule().ok().and_then(|schedule| schedule.next_after(since))
         else {
             return;
@@ -28,9 +32,43 @@ impl JobPass<'_, '_> {
         }
         // One launch makes up for all the missed ones.
         let at = if self.now - due < ON_TIME { due } else { self.now };
-        let overlaps = periodic.prohibits_overlap()
-            && self.state.children(&self.job.key()).any(|child| child.finished.is_none());
+        let others_run = self.stop_unplaced_launches();
+        let overlaps = periodic.prohibits_overlap() && others_run;
         let child = (!overlaps).then(|| (Arc::new(self.job.periodic_child(at)), new_id(self.rng)));
         self.decide(Decision::Tick { at, child });
+    }
+
+    /// The time after which the next turn comes. It is `None` if that lies in the future, because
+    /// the clock was ahead then. The schedule must start again from now.
+    fn last_turn(&self) -> Option<Time> {
+        let is_past = |time: &Time| *time <= self.now + SMALL_CORRECTION;
+        let submitted = Some(self.entry.current.submitted).filter(is_past);
+        match self.entry.last_tick {
+            Some(tick) => {
+                Some(tick).filter(is_past).map(|tick| tick.max(submitted.unwrap_or(tick)))
+            }
+            None => submitted,
+        }
+    }
+
+    /// Stops the launches that still wait for a node, or they would pile up and all start at once.
+    /// Returns whether any other launch is unfinished.
+    pub fn stop_unplaced_launches(&mut self) -> bool {
+        let (state, key) = (self.state, self.job.key());
+        let is_stopped = self.entry.current.stopped;
+        let is_unplaced = |child: &JobEntry| {
+            let is_new = child.allocs.is_empty() && child.terminations.is_empty();
+            state.is_past_first_level()
+                && !child.current.stopped
+                && (child.blocked_evaluation().is_some() || (is_new && is_stopped))
+                && state.allocs_of(child).all(|alloc| alloc.has_ended())
+        };
+        let (unplaced, others): (Vec<_>, Vec<_>) =
+            state.children(&key).filter(|it| it.finished.is_none()).partition(|it| is_unplaced(it));
+        for child in unplaced {
+            let eval = new_id(self.rng);
+            self.decide(Decision::StopLaunch { child: child.current.job.key(), eval });
+        }
+        !others.is_empty()
     }
 }

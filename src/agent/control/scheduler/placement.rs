@@ -1,5 +1,6 @@
 //! Chooses the node for one allocation, or records why no node can take it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::eligibility;
@@ -7,7 +8,7 @@ use super::free_resources::Claim;
 use super::ids::new_id;
 use super::infeasible::{Infeasible, summarize};
 use super::job_pass::JobPass;
-use crate::agent::control::state::{Decision, JobVersion, Slot, Termination};
+use crate::agent::control::state::{Decision, JobEntry, JobVersion, Slot, Termination};
 use crate::model::{
     AllocHealth, Allocation, Constraint, DeploymentId, EvalId, Job, Node, NodeId, RescheduleEvent,
     RescheduleTracker, TaskGroup,
@@ -88,6 +89,23 @@ impl<'a> JobPass<'a, '_> {
         self.has_work = true;
     }
 
+    /// The nodes to try first: those that have the slot's sticky data, or else the one that it was on.
+    pub fn preferred_nodes<'r>(&self, request: &'r PlacementRequest) -> Vec<&'r NodeId>
+    where
+        'a: 'r,
+    {
+        let entry: &'a JobEntry = self.entry;
+        let disks = match request.group.is_sticky() {
+            true => entry.disks_of(&request.group.name, request.slot),
+            false => &[],
+        };
+        match (request.slot, disks) {
+            (Slot::OnNode(id), _) => vec![id],
+            (_, []) => Vec::from_iter(request.previous_node()),
+            _ => disks.iter().map(|disk| &disk.node).collect(),
+        }
+    }
+
     /// Returns the best node that has room. If there is none, `reasons` has a reason for every
     /// node.
     fn choose_node(
@@ -96,14 +114,11 @@ impl<'a> JobPass<'a, '_> {
         reasons: &mut Vec<Infeasible>,
     ) -> Option<(&'a Node, Claim)> {
         let state = self.state;
-        let (first, is_only_one) = match request.slot {
-            Slot::OnNode(id) => (Some(id), true),
-            _ => (request.previous_node(), false),
-        };
+        let first = self.preferred_nodes(request);
+        let is_only_one = matches!(request.slot, Slot::OnNode(_));
         let others = state.nodes_from(new_id(self.rng)).take_while(|_| !is_only_one);
-        let others = others.filter(|node| Some(&node.id) != first);
-        let mut candidates =
-            first.and_then(|id| state.node(id)).into_iter().chain(others).peekable();
+        let others = others.filter(|node| !first.contains(&&node.id));
+        let mut candidates = first.iter().filter_map(|id| state.node(id)).chain(others).peekable();
         let compared = if request.has_preferences() { usize::MAX } else { NODES_COMPARED };
         while candidates.peek().is_some() {
             let eligible = candidates.by_ref().filter(|node| {
@@ -125,7 +140,9 @@ impl<'a> JobPass<'a, '_> {
     fn check_node(&self, request: &PlacementRequest, node: &Node) -> Result<(), Infeasible> {
         let (job, leaving) = (&request.version.job, request.replaces.map(|old| &**old));
         match (request.slot, leaving) {
-            (Slot::OnNode(_), Some(_)) => eligibility::check_feasible(job, request.group, node)?,
+            (Slot::OnNode(_), Some(_)) if !node.ineligible => {
+                eligibility::check_feasible(job, request.group, node)?
+            }
             _ => eligibility::check(job, request.group, node)?,
         }
         self.check_distinct(job, request.group, node, leaving)
@@ -196,6 +213,20 @@ impl<'a> JobPass<'a, '_> {
             Slot::OnNode(_) => 0,
         };
         let terminated = request.previous.as_ref().map(|(termination, _)| &termination.alloc);
+        let group = request.group;
+        let stopping = self.stopping_in(&group.name, request.slot).iter().copied();
+        let mut earlier = Vec::from_iter(stopping.chain(request.replaces));
+        let predecessor = earlier.iter().max_by_key(|it| it.create_index).map(|it| &it.id);
+        // A server of the first level would not hold this one back for another node's.
+        earlier.retain(|it| it.node_id == node.id || self.state.is_past_first_level());
+        let mut starts_after = BTreeSet::from_iter(claim.starts_after);
+        starts_after.extend(earlier.iter().map(|it| it.id.clone()));
+        let client_description = match earlier.iter().find(|it| it.node_id != node.id) {
+            Some(old) => {
+                format!("waiting for the allocation that it replaces to stop on {}", old.node_name)
+            }
+            None => "waiting for its node to take it up".to_owned(),
+        };
         let alloc = Allocation {
             id: new_id(self.rng),
             eval_id: self
@@ -211,15 +242,16 @@ impl<'a> JobPass<'a, '_> {
             task_group: request.group.name.clone(),
             node_id: node.id.clone(),
             node_name: node.name.clone(),
-            client_description: "waiting for its node to take it up".to_owned(),
+            client_description,
             allocated_resources: claim.resources,
-            starts_after: claim.starts_after,
+            starts_after: Vec::from_iter(starts_after),
             deployment_status: AllocHealth { canary: request.canary, ..AllocHealth::default() },
             reschedule_tracker: request.history(),
             previous_allocation: request
                 .replaces
                 .map(|old| &old.id)
                 .or(terminated)
+                .or(predecessor)
                 .cloned()
                 .unwrap_or_default(),
             deployment_id: request.deployment,

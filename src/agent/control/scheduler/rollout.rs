@@ -129,7 +129,8 @@ impl<'a> JobPass<'a, '_> {
         if rollout.awaits_promotion() {
             return rollout.healthy_allocs >= rollout.desired_canaries;
         }
-        let live = self.live_in(name);
+        let mut live = self.live_in(name);
+        live.retain(|alloc| !alloc.deployment_status.canary || !self.is_current(alloc));
         let runs_anywhere = deployment.task_groups.values().any(|group| group.desired_total > 0);
         runs_anywhere
             && live.len() == rollout.desired_total as usize

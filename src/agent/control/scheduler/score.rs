@@ -10,10 +10,7 @@ impl JobPass<'_, '_> {
     pub fn score(&self, request: &PlacementRequest, node: &Node) -> f64 {
         let (job, group) = (&request.version.job, request.group);
         let was_here = request.previous_node() == Some(&node.id);
-        let disk = group.ephemeral_disk.as_ref();
-        if was_here
-            && disk.is_some_and(|disk| disk.sticky == Some(true) || disk.migrate == Some(true))
-        {
+        if group.is_sticky() && self.preferred_nodes(request).contains(&&node.id) {
             return f64::INFINITY;
         }
         let leaves_here = request.replaces.is_some_and(|old| old.node_id == node.id);

@@ -114,8 +114,8 @@ impl Server {
     async fn drain_before_stopping(&self, node: &NodeId, within: Nanos) -> Result<(), ApiError> {
         let can_move =
             self.read(|state| state.nodes().any(|it| it.id != *node && it.is_schedulable()));
-        let deadline = Some(if can_move { Time::now() + within } else { Time(0) });
-        let drain = Some(Drain { deadline, ignore_system_jobs: false });
+        let within = if can_move { within } else { Nanos::ZERO };
+        let drain = Some(Drain::new(Some(within), Time::now(), false));
         self.write(Command::SetNodeDrain { node: node.clone(), drain }).await?;
         Ok(())
     }

@@ -38,6 +38,7 @@ pub fn stub(state: &State, entry: &JobEntry) -> JobStub {
         create_index: entry.create_index,
         modify_index: entry.modify_index,
         job_modify_index: entry.current.index,
+        has_sticky_data: entry.all_disks().next().is_some(),
     }
 }
 

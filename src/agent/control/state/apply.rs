@@ -17,7 +17,10 @@ impl State {
     pub fn apply(&mut self, command: Command, at: Time) -> ApplyResult {
         self.index += 1;
         match self.apply_command(command, at) {
-            Ok(()) => Ok(Applied { index: self.index }),
+            Ok(()) => {
+                self.latest_time = at;
+                Ok(Applied { index: self.index })
+            }
             Err(rejection) => {
                 self.index -= 1;
                 Err(rejection)
@@ -50,7 +53,7 @@ impl State {
             }
             Command::PutNode(node) => self.put_node(Arc::unwrap_or_clone(node), at)?,
             Command::SetNodeStatus { node, status } => self.set_node_status(&node, status, at)?,
-            Command::SetNodeDrain { node, drain } => self.set_node_drain(&node, drain)?,
+            Command::SetNodeDrain { node, drain } => self.set_node_drain(&node, drain, at)?,
             Command::SetNodeEligibility { node, eligible } => {
                 self.edit_node(&node, |node| node.ineligible = !eligible)?
             }
@@ -79,6 +82,8 @@ impl State {
                 self.variables_index = self.index;
             }
             Command::RaiseProtocolLevel { level } => self.raise_protocol_level(level),
+            Command::DeleteDisks { job } => self.delete_disks_of_stopped_job(&job)?,
+            Command::ShiftDeadlines { by } => self.shift_deadlines(by),
         }
         Ok(())
     }
@@ -108,7 +113,7 @@ impl State {
         Ok(())
     }
 
-    fn deregister(
+    pub(super) fn deregister(
         &mut self,
         key: &JobKey,
         purge: bool,
@@ -121,6 +126,7 @@ impl State {
         }
         self.edit_job(key, |entry| entry.purged = purge);
         if purge {
+            self.delete_disks(key);
             self.job_deletion_index = self.index;
         }
         self.create_evaluation(key, eval, "job-deregister", at);
@@ -137,9 +143,33 @@ impl State {
         if self.job(&key).is_some() {
             return Err(Rejection::invalid(&format!("{key} has been launched already")));
         }
+        if self.is_past_first_level() {
+            self.check_launch(&child)?;
+        }
         self.add_version(child, false, at);
         self.create_evaluation(&key, eval, "job-register", at);
         Ok(())
+    }
+
+    fn check_launch(&self, child: &Job) -> Result<(), Rejection> {
+        let parent = JobKey::new(child.namespace(), child.parent_id().unwrap_or_default());
+        if self.job(&parent).is_none_or(|entry| entry.current.stopped) {
+            return Err(Rejection::invalid(&format!("job {parent} is stopped")));
+        }
+        // A launch of a dispatched periodic job has its parent's token, and is no dispatch itself.
+        let is_dispatch = self.jobs[&parent].current.job.dispatch_idempotency_token.is_none();
+        let token = child.dispatch_idempotency_token.as_deref().filter(|_| is_dispatch);
+        match token.and_then(|token| self.dispatched_with(&parent, token)) {
+            Some(earlier) => Err(Rejection::invalid(&format!("{earlier} has the same token"))),
+            None => Ok(()),
+        }
+    }
+
+    /// The id of the child that was dispatched with this idempotency token.
+    pub fn dispatched_with(&self, parent: &JobKey, token: &str) -> Option<String> {
+        let mut children = self.children(parent).map(|child| &child.current.job);
+        let found = children.find(|it| it.dispatch_idempotency_token.as_deref() == Some(token));
+        found.map(|child| child.id.clone())
     }
 
     pub(super) fn create_evaluation(
@@ -186,7 +216,8 @@ impl State {
     }
 
     /// Promotes the canaries into their numbered slots. The scheduler then stops the old
-    /// allocations in those slots.
+    /// allocations in those slots. Where a slot has sticky data, its canary only stands in until the
+    /// rollout has replaced the old allocation.
     pub(super) fn promote(&mut self, key: &JobKey, at: Time) {
         self.edit_deployment(key, at, |deployment| {
             deployment.status_description = "Deployment is running".to_owned();
@@ -205,10 +236,18 @@ impl State {
                 alloc.deployment_status.canary && alloc.spec_index == entry.current.index
             })
             .filter(|alloc| alloc.is_live())
-            .map(|alloc| alloc.id.clone())
+            .map(|alloc| (Allocation::clone(alloc), entry.has_data_for(alloc)))
             .collect();
-        for id in &canaries {
-            self.edit_alloc_and_notify(id, at, |alloc| alloc.deployment_status.canary = false);
+        for (mut alloc, stands_in) in canaries {
+            if stands_in {
+                self.withdraw_health(&alloc, at);
+                alloc.deployment_id = DeploymentId::default();
+            } else {
+                alloc.deployment_status.canary = false;
+                self.attach_disk(&mut alloc);
+            }
+            self.mark_assignment_changed(&alloc.node_id);
+            self.put_alloc(alloc, at);
         }
     }
 
@@ -268,7 +307,8 @@ impl State {
             }
         }
         for key in jobs {
-            if let Some(entry) = self.jobs.get(key).filter(|entry| entry.finished.is_some()) {
+            let finished = self.jobs.get(key).filter(|entry| entry.finished.is_some());
+            if let Some(entry) = finished.filter(|entry| !entry.is_kept_for_its_disks()) {
                 entry.allocs.clone().iter().for_each(|id| self.remove_alloc(id));
                 self.remove_job(key);
             }

@@ -65,6 +65,10 @@ impl State {
                     let _ = self.launch(child, eval, at);
                 }
             }
+            Decision::StopLaunch { child, eval } => {
+                // This is rejected if the launch has been purged.
+                let _ = self.deregister(&child, false, eval, at);
+            }
             Decision::Evaluated { placement_failures, blocked_eval } => {
                 self.edit_job(key, |entry| {
                     complete_evaluations(entry, placement_failures, blocked_eval, index, at)
@@ -79,6 +83,7 @@ impl State {
     fn place(&mut self, mut alloc: Allocation, at: Time) {
         (alloc.create_index, alloc.create_time) = (self.index, at);
         self.occupy_slot(&alloc);
+        self.attach_disk(&mut alloc);
         let next = alloc.id.clone();
         self.edit_alloc_and_notify(&alloc.previous_allocation, at, |previous| {
             previous.next_allocation = next

@@ -43,10 +43,13 @@ impl State {
         &mut self,
         id: &NodeId,
         drain: Option<Drain>,
+        at: Time,
     ) -> Result<(), Rejection> {
+        let within = drain.and_then(|drain| drain.within).filter(|_| self.is_past_first_level());
+        let deadline = within.map(|it| at + it).or(drain.and_then(|drain| drain.deadline));
         self.edit_node(id, |node| {
             node.drain = drain.is_some();
-            node.drain_deadline = drain.and_then(|drain| drain.deadline);
+            node.drain_deadline = deadline;
             node.drain_ignores_system_jobs = drain.is_some_and(|drain| drain.ignore_system_jobs);
         })
     }
@@ -54,6 +57,7 @@ impl State {
     pub(super) fn remove_node(&mut self, id: &NodeId) -> Result<(), Rejection> {
         self.edit_node(id, |_| ())?;
         self.nodes.remove(id);
+        self.deleted_disks.remove(id);
         self.drop_node_allocs_if_unused(id);
         Ok(())
     }

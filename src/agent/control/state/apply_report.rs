@@ -2,7 +2,7 @@
 
 use super::{Slot, State, Termination};
 use crate::api::AllocReport;
-use crate::model::{Allocation, GroupRollout, TaskState, Time};
+use crate::model::{Allocation, ClientStatus, GroupRollout, TaskState, Time};
 
 impl State {
     pub(super) fn apply_report(&mut self, report: AllocReport, at: Time) {
@@ -11,6 +11,7 @@ impl State {
             return;
         };
         let mut alloc = Allocation::clone(before);
+        let had_run = before.has_run();
         if !is_stale(&report, before) {
             alloc.client_status = report.status;
             alloc.client_description = report.description;
@@ -18,6 +19,14 @@ impl State {
             alloc.task_states = report.tasks;
             alloc.services = report.services;
         }
+        // The stop was decided in a state that a restore has replaced, so nothing has finished.
+        if report.was_stopped && alloc.is_wanted() && self.is_past_first_level() {
+            alloc.client_status = ClientStatus::Lost;
+        }
+        if alloc.has_run() && !had_run {
+            self.mark_disk_as_used(&alloc);
+        }
+        self.forget_deletions_seen_with(&alloc);
         let health = report.health.filter(|health| health.deployment == alloc.deployment_id);
         if let Some(health) = health {
             self.record_health(&mut alloc, health.healthy, at);
@@ -32,6 +41,7 @@ impl State {
             // Another allocation may be waiting for this one to end, and the node learns of the end
             // from its assignment.
             self.mark_assignment_changed(&alloc.node_id);
+            self.release_successors(&alloc);
             if alloc.is_wanted() && !alloc.set_aside {
                 self.withdraw_health(&alloc, at);
                 self.record_health(&mut alloc, false, at);
@@ -77,8 +87,7 @@ impl State {
     ) {
         let key = alloc.job_key();
         let latest = self.jobs.get(&key).and_then(|entry| entry.deployments.last());
-        let is_open = latest
-            .is_some_and(|it| it.id == alloc.deployment_id && (it.is_active() || it.may_resume));
+        let is_open = latest.is_some_and(|it| it.id == alloc.deployment_id && it.is_open());
         if is_open && !alloc.set_aside {
             self.edit_deployment(&key, at, |deployment| {
                 deployment.task_groups.get_mut(&alloc.task_group).map(count);

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::{AccessCommand, Rejection};
 use crate::api::AllocReport;
 use crate::model::{
-    AllocId, Allocation, Deployment, DeploymentId, DeploymentStatus, EvalId, Job, JobKey, Node,
-    NodeId, NodeStatus, PlacementFailures, Time, Variable,
+    AllocId, Allocation, Deployment, DeploymentId, DeploymentStatus, EvalId, Job, JobKey, Nanos,
+    Node, NodeId, NodeStatus, PlacementFailures, Time, Variable,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -83,13 +83,31 @@ pub enum Command {
     RaiseProtocolLevel {
         level: u32,
     },
+    /// Deletes the sticky data of a job that is stopped.
+    DeleteDisks {
+        job: JobKey,
+    },
+    /// The wall clock has jumped by this much.
+    ShiftDeadlines {
+        by: Nanos,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Drain {
     /// When the remaining allocations are stopped, whether or not they fit on another node.
     pub deadline: Option<Time>,
+    /// The same deadline as a length of time, which holds even if the clock of the server that took
+    /// the request is wrong.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub within: Option<Nanos>,
     pub ignore_system_jobs: bool,
+}
+
+impl Drain {
+    pub fn new(within: Option<Nanos>, now: Time, ignore_system_jobs: bool) -> Self {
+        Self { deadline: within.map(|it| now + it), within, ignore_system_jobs }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -153,6 +171,11 @@ pub enum Decision {
     Tick {
         at: Time,
         child: Option<(Arc<Job>, EvalId)>,
+    },
+    /// Stops a launch of a periodic job that has found no node.
+    StopLaunch {
+        child: JobKey,
+        eval: EvalId,
     },
     /// Completes the pending evaluations, and records what still cannot be placed.
     Evaluated {

@@ -34,6 +34,8 @@ impl State {
     fn without_change_indexes(&self) -> Self {
         let mut state = self.clone();
         state.derived.freed_index = 0;
+        // It may list a node whose allocation has since been collected.
+        state.derived.waiting_nodes.clear();
         state.derived.nodes_by_assignment.clear();
         state.derived.by_node.retain(|_, on_node| !on_node.allocs.is_empty());
         state.derived.by_node.values_mut().for_each(|on_node| on_node.assignment_index = 0);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::Disk;
 use crate::model::{
     AllocId, Allocation, ClientStatus, Deployment, DeploymentId, EvalId, EvalStatus, Evaluation,
     Job, NodeId, RescheduleTracker, Time, pairs,
@@ -98,6 +99,9 @@ pub struct JobEntry {
     /// For each empty slot, by group and slot, how its last allocation ended.
     #[serde(rename = "vacancies", with = "pairs")]
     pub terminations: BTreeMap<(String, Slot), Termination>,
+    /// Where each slot's sticky data is, by group and slot.
+    #[serde(default, with = "pairs", skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) disks: BTreeMap<(String, Slot), Vec<Disk>>,
     /// The time of a periodic job's latest scheduled launch, even if it was skipped.
     pub last_tick: Option<Time>,
     pub finished: Option<Time>,
@@ -120,6 +124,7 @@ impl JobEntry {
             abandoned: None,
             evaluations: Vec::new(),
             terminations: BTreeMap::new(),
+            disks: BTreeMap::new(),
             last_tick: None,
             finished: None,
             allocs: BTreeSet::new(),

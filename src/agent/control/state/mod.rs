@@ -7,6 +7,8 @@ mod apply_decision;
 mod apply_node;
 mod apply_report;
 mod command;
+mod deadlines;
+mod disks;
 #[cfg(test)]
 mod invariants;
 mod job_entry;
@@ -18,6 +20,7 @@ mod usage;
 
 pub use access::*;
 pub use command::*;
+pub use disks::Disk;
 pub use job_entry::*;
 pub use protocol::PROTOCOL_LEVEL;
 pub use rejection::Rejection;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::disks::{DeletedDisks, DisksByNode};
 use super::{Access, JobEntry, Usage};
 use crate::api::{AssignedAlloc, Assignment};
 use crate::model::{AllocId, Allocation, Deployment, JobKey, Node, NodeId, Time, Variable, pairs};
@@ -32,6 +33,10 @@ pub struct State {
     /// Zero until it is first raised.
     #[serde(default)]
     pub(super) protocol_level: u32,
+    #[serde(default)]
+    pub(super) latest_time: Time,
+    #[serde(default)]
+    pub(super) deleted_disks: DeletedDisks,
     #[serde(skip)]
     pub(super) derived: DerivedTables,
 }
@@ -44,6 +49,9 @@ fn not_recorded() -> u64 {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct DerivedTables {
     pub by_node: BTreeMap<NodeId, NodeAllocs>,
+    pub disks_by_node: DisksByNode,
+    /// For an allocation that is stopping, the other nodes on which one waits for its end.
+    pub waiting_nodes: BTreeMap<AllocId, BTreeSet<NodeId>>,
     pub ended_allocs: BTreeSet<(Time, AllocId)>,
     /// The nodes that have ended allocations, ordered by how many they have.
     pub nodes_by_ended_count: BTreeSet<(usize, NodeId)>,
@@ -79,11 +87,18 @@ impl State {
         for alloc in std::mem::take(&mut state.allocs).into_values() {
             state.link_alloc(alloc);
         }
+        for alloc in Vec::from_iter(state.allocs().cloned()) {
+            state.note_waits_on_other_nodes(&alloc);
+        }
         for node in state.nodes.keys().cloned().collect::<Vec<_>>() {
             state.mark_assignment_changed(&node);
         }
         for (key, entry) in &state.jobs {
             state.derived.link_job(key, entry);
+            for disk in entry.all_disks() {
+                let on_node = state.derived.disks_by_node.entry(disk.node.clone()).or_default();
+                on_node.insert(disk.id.clone());
+            }
         }
         Ok(state)
     }
@@ -224,8 +239,39 @@ impl State {
         };
         (changed > index).then(|| Assignment {
             index: changed,
-            allocations: self.allocs_on(node).filter_map(assign).collect(),
+            allocations: self
+                .allocs_on(node)
+                .filter(|it| !self.is_withheld(it))
+                .filter_map(assign)
+                .collect(),
+            disks: self.disks_on(node),
         })
+    }
+
+    /// A node cannot see an allocation end on another node, so it is not told of one that must wait
+    /// for that.
+    pub fn is_withheld(&self, alloc: &Allocation) -> bool {
+        let mut earlier = alloc.starts_after.iter().filter_map(|id| self.alloc(id));
+        alloc.is_live() && earlier.any(|it| it.node_id != alloc.node_id && !it.has_ended())
+    }
+
+    /// Wakes the nodes whose allocations were withheld until this one had ended.
+    pub(super) fn release_successors(&mut self, ended: &Allocation) {
+        let waiting = self.derived.waiting_nodes.remove(&ended.id).unwrap_or_default();
+        for node in waiting {
+            if self.node(&node).is_some() {
+                self.mark_assignment_changed(&node);
+            }
+        }
+    }
+
+    fn note_waits_on_other_nodes(&mut self, alloc: &Allocation) {
+        for id in &alloc.starts_after {
+            if self.alloc(id).is_some_and(|it| it.node_id != alloc.node_id && !it.has_ended()) {
+                let waiting = self.derived.waiting_nodes.entry(id.clone()).or_default();
+                waiting.insert(alloc.node_id.clone());
+            }
+        }
     }
 
     /// Every change to a job goes through here, which keeps the derived tables correct.
@@ -244,6 +290,7 @@ impl State {
     }
 
     pub(super) fn remove_job(&mut self, key: &JobKey) {
+        self.delete_disks(key);
         if let Some(entry) = self.jobs.remove(key) {
             self.derived.unlink_job(key, &entry);
             self.jobs_index = self.index;
@@ -270,6 +317,7 @@ impl State {
         if !alloc.is_live() {
             self.derived.freed_index = self.index;
         }
+        self.note_waits_on_other_nodes(&alloc);
         let key = alloc.job_key();
         let id = alloc.id.clone();
         self.edit_job(&key, |entry| entry.allocs.insert(id));
@@ -349,7 +397,7 @@ impl State {
 impl DerivedTables {
     fn link_job(&mut self, key: &JobKey, entry: &JobEntry) {
         self.jobs_by_change.insert((entry.modify_index, key.clone()));
-        if let Some(at) = entry.finished {
+        if let Some(at) = entry.finished.filter(|_| !entry.is_kept_for_its_disks()) {
             self.finished_jobs.insert((at, key.clone()));
             if entry.allocs.is_empty() && (entry.purged || entry.current.job.parent_id().is_some())
             {

@@ -19,6 +19,8 @@ impl AllocStateMachine {
             id: self.id.clone(),
             status,
             is_steady: description.is_none(),
+            was_stopped: self.has_ended()
+                && self.ending.iter().any(|it| it.cause != EndCause::Tasks),
             description: description.unwrap_or_else(|| "running".into()),
             tasks: self
                 .tasks

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::agent::control::state::Command;
 use crate::agent::simulation::jobs::{self, JobBuilder};
 use crate::agent::simulation::world::{START, World, key};
 use crate::model::{ClientStatus, Nanos};
@@ -57,6 +58,10 @@ fn a_sysbatch_job_runs_once_on_each_node() {
     let statuses = world.state.allocs().map(|alloc| alloc.client_status);
     assert_eq!(statuses.collect::<Vec<_>>(), [ClientStatus::Complete; 2]);
     assert!(world.entry("probe").finished.is_some());
+    world.add_node(jobs::node("c"));
+    world.change_leader();
+    world.advance(60);
+    assert_eq!(world.state.allocs().count(), 2, "what has finished stays finished");
 }
 
 #[test]
@@ -68,4 +73,52 @@ fn a_batch_that_is_larger_than_its_node_runs_in_turns() {
         20
     );
     assert!(world.entry("import").finished.is_some());
+}
+
+#[test]
+fn only_the_newest_launch_waits_for_a_node_and_it_goes_with_its_job() {
+    for prohibit in [false, true] {
+        let mut world = World::of_nodes(&["a"]);
+        let job = periodic(json!({"Spec": "* * * * *", "ProhibitOverlap": prohibit}));
+        world.submit(&job.memory(1 << 20), 10 * 60 + 30);
+        let waiting = |world: &World| {
+            let parent = key("cron");
+            let waiting = world.state.children(&parent).filter(|it| it.finished.is_none());
+            Vec::from_iter(waiting.map(|it| (it.current.submitted - START).0 / 60 / jobs::SECOND))
+        };
+        assert_eq!(waiting(&world), [10]);
+        world.deregister(key("cron"), prohibit);
+        world.advance(1);
+        assert_eq!(waiting(&world), [0; 0]);
+    }
+}
+
+#[test]
+fn a_schedule_goes_on_after_the_clock_is_set_back() {
+    for seconds_ahead in [0, 150] {
+        let mut world = World::of_nodes(&["a"]);
+        world.now = START + Nanos::from_hours(24);
+        world.submit(&periodic(json!({"Spec": "* * * * *"})), seconds_ahead);
+        let before = launches(&world);
+        world.now = START + Nanos::from_secs(1);
+        world.advance(3 * 60);
+        assert_eq!(launches(&world), before + 3);
+    }
+}
+
+#[test]
+fn an_idempotency_token_makes_one_child_and_a_stopped_job_none() {
+    let mut world = World::of_nodes(&["a"]);
+    world.submit(&JobBuilder::new("cron", "batch").job("ParameterizedJob", json!({})), 1);
+    let dispatch = |world: &mut World, suffix: &str, token: &str| {
+        let parent = &world.entry("cron").current.job;
+        let mut child = parent.dispatched_child(START, suffix, Default::default(), None);
+        child.dispatch_idempotency_token = Some(token.to_owned());
+        world.write(Command::Launch { child: child.into(), eval: Default::default() }).is_ok()
+    };
+    assert!(dispatch(&mut world, "1", "first"));
+    assert!(!dispatch(&mut world, "2", "first"));
+    assert!(dispatch(&mut world, "3", "second"));
+    world.deregister(key("cron"), false);
+    assert!(!dispatch(&mut world, "4", "third"));
 }

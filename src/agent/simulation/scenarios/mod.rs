@@ -6,3 +6,4 @@ mod nodes;
 mod placement;
 mod rollouts;
 mod shorthand;
+mod slots;

@@ -37,8 +37,7 @@ fn after_return(mut world: World) -> String {
 }
 
 fn drain(world: &mut World, deadline: Option<i64>) {
-    let deadline = deadline.map(|seconds| world.now + Nanos::from_secs(seconds));
-    let drain = Some(Drain { deadline, ignore_system_jobs: false });
+    let drain = Some(Drain::new(deadline.map(Nanos::from_secs), world.now, false));
     world.write(Command::SetNodeDrain { node: a(), drain }).unwrap();
 }
 
@@ -75,9 +74,10 @@ fn without_replace_there_is_never_a_second_copy() {
 #[test]
 fn the_replacement_waits_until_the_node_has_stopped_its_copy() {
     let mut world = disconnected_with(json!({"StopOnClientAfter": 60 * SECOND}));
-    world.advance(50);
+    // The node is down after 10 s, and its task then has 5 s to obey its signal.
+    world.advance(59);
     assert_eq!(world.hosts("web"), "");
-    world.advance(10);
+    world.advance(2);
     assert_eq!(world.hosts("web"), "b");
 }
 
@@ -118,5 +118,20 @@ fn an_ineligible_node_keeps_its_work_and_gets_no_more() {
     world.submit(&service("web").count(3), 15);
     world.submit(&agent.does("more"), 60);
     assert_eq!(world.hosts("web"), "a b b");
+    let version_on = |world: &World, node: &str| {
+        world.running("agent").iter().find(|it| it.node_name == node).map(|it| it.job_version)
+    };
+    assert_eq!([version_on(&world, "a"), version_on(&world, "b")], [Some(0), Some(1)]);
+    assert!(world.entry("agent").current.stable);
+
+    // A script check is a command too, so it is not added in place there.
+    let check = json!({"Name": "c", "Type": "script", "Command": "id"});
+    let checked =
+        service("web").count(3).task("Services", json!([{"Name": "s", "Checks": [check]}]));
+    world.submit(&checked.group("Update", json!({"HealthCheck": "task_states"})), 60);
+    assert_eq!(world.hosts("web"), "b b b");
+
+    world.write(Command::SetNodeEligibility { node: a(), eligible: true }).unwrap();
+    world.advance(15);
     assert_eq!(world.versions("agent"), [1, 1]);
 }

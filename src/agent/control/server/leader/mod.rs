@@ -2,6 +2,7 @@
 //! scheduler's decisions on the current state, followed by the writes that have queued up. So
 //! decisions never go stale, and a burst of writes costs one commit.
 
+mod clock;
 mod drains;
 mod heartbeats;
 mod raft_members;
@@ -18,6 +19,7 @@ use crate::agent::control::raft::{Batch, RaftError};
 use crate::agent::control::scheduler::Scheduler;
 use crate::agent::control::state::{Command, Retention};
 use crate::model::Time;
+use clock::ClockWatch;
 
 const WRITES_PER_ENTRY: usize = 256;
 /// Wake-ups are wall-clock times, but timers stop while the machine is suspended, so the loop
@@ -92,12 +94,16 @@ impl Leader {
     async fn write_entries(&mut self, term: u64) {
         let mut scheduler = Scheduler::default();
         let mut inbox = Inbox { term, waiting: Vec::new(), seen: HashMap::new() };
+        let mut clock = ClockWatch::default();
         loop {
             let now = Time::now();
             let (mut commands, next_collection) = self.server.read(|state| {
                 // The scheduler waits for the next entry, so that it decides at the new level.
                 if let Some(raise) = versions::raise_if_due(state, &self.server.node) {
                     return (vec![raise], None);
+                }
+                if let Some(correction) = clock.correction(state, now) {
+                    return (vec![correction], None);
                 }
                 let decisions = scheduler.round(state, now, fastrand::u64(..));
                 let (collection, next) = self.retention.due(state, now);
@@ -127,7 +133,7 @@ impl Leader {
             match self.server.group.propose(Batch { at: now, term, commands, tags }).await {
                 Ok(()) => inbox.waiting.clear(),
                 Err(RaftError::NotLeading) => {
-                    scheduler = Scheduler::default();
+                    (scheduler, clock) = Default::default();
                     while self.server.group.read_index().await.is_err() {
                         tokio::time::sleep(RETRY_DELAY).await;
                     }

@@ -15,7 +15,7 @@ use crate::agent::control::state::{Command, State};
 use crate::api::{DispatchRequest, WriteReply};
 use crate::model::{Job, JobKey, Nanos, Parameterized, Time, short_id};
 
-/// This is held from the search for an earlier child until the new child is stored.
+/// This is held from the search for a free id until the new child is stored.
 static CHILD_ID_LOCK: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 
 fn launcher(server: &Server, key: &JobKey) -> Result<Arc<Job>, ApiError> {
@@ -91,23 +91,22 @@ pub async fn dispatch(
         return Err(ApiError::bad_request("a priority is between 1 and 100"));
     }
     let token = options.idempotency_token.filter(|token| !token.is_empty());
-    let _guard = if token.is_some() { Some(CHILD_ID_LOCK.lock().await) } else { None };
-    let earlier = |state: &State| {
-        let mut children = state.children(&key).map(|child| &child.current.job);
-        children
-            .find(|child| child.dispatch_idempotency_token == token)
-            .map(|child| child.id.clone())
+    let earlier = || {
+        let dispatched_job_id =
+            server.read(|state| state.dispatched_with(&key, token.as_ref()?))?;
+        let body = WriteReply { dispatched_job_id, ..WriteReply::default() };
+        Some(reply(server.read(State::index), &body))
     };
-    if let Some(dispatched_job_id) = token.as_ref().and_then(|_| server.read(earlier)) {
-        return reply(
-            server.read(State::index),
-            &WriteReply { dispatched_job_id, ..WriteReply::default() },
-        );
+    let _guard = if token.is_some() { Some(CHILD_ID_LOCK.lock().await) } else { None };
+    if let Some(reply) = earlier() {
+        return reply;
     }
     let child =
         job.dispatched_child(Time::now(), short_id(&new_uuid()), request.meta, request.payload);
     let priority = Some(priority).filter(|&it| it > 0).or(child.priority);
-    launch(&server, Job { dispatch_idempotency_token: token, priority, ..child }).await
+    let child = Job { dispatch_idempotency_token: token.clone(), priority, ..child };
+    // The state rejects it if another server has taken the same token meanwhile.
+    launch(&server, child).await.or_else(|error| earlier().unwrap_or(Err(error)))
 }
 
 fn check_dispatch(rules: &Parameterized, request: &DispatchRequest) -> Result<(), String> {

@@ -137,6 +137,8 @@ pub async fn scale(
 #[serde(default)]
 pub struct StopOptions {
     purge: bool,
+    /// Deletes the sticky data of a job that is stopped already. Not in Nomad's API.
+    sticky_data: bool,
     no_shutdown_delay: bool,
 }
 
@@ -158,8 +160,11 @@ pub async fn deregister(
 ) -> Reply {
     options.check()?;
     let eval_id: EvalId = new_uuid().into();
-    let command =
-        Command::Deregister { job: params.job(id), purge: options.purge, eval: eval_id.clone() };
+    let (job, purge) = (params.job(id), options.purge);
+    let command = match options.sticky_data && !purge {
+        true => Command::DeleteDisks { job },
+        false => Command::Deregister { job, purge, eval: eval_id.clone() },
+    };
     match server.write(command).await {
         Ok(applied) => reply(applied.index, &WriteReply { eval_id, ..WriteReply::default() }),
         // As in Nomad, stopping a job that does not exist is not an error.

@@ -32,10 +32,10 @@ async fn drain(
     Path(node): Path<NodeId>,
     Body(request): Body<DrainRequest>,
 ) -> Reply {
-    let drain = request.drain_spec.map(|spec| Drain {
-        deadline: (spec.deadline != Nanos::ZERO)
-            .then(|| Time::now() + spec.deadline.clamp(Nanos::ZERO, LONGEST_DRAIN)),
-        ignore_system_jobs: spec.ignore_system_jobs,
+    let drain = request.drain_spec.map(|spec| {
+        let within = Some(spec.deadline).filter(|it| *it != Nanos::ZERO);
+        let within = within.map(|it| it.clamp(Nanos::ZERO, LONGEST_DRAIN));
+        Drain::new(within, Time::now(), spec.ignore_system_jobs)
     });
     let eligibility = |eligible| Command::SetNodeEligibility { node: node.clone(), eligible };
     if drain.is_some() {

@@ -1,0 +1,160 @@
+//! Where each slot's sticky data is. A disk belongs to its slot and not to an allocation, so it
+//! outlasts versions, drains and garbage collection. A node deletes one only when it is told to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{JobEntry, Rejection, Slot, State};
+use crate::api::AssignedDisks;
+use crate::model::{AllocId, Allocation, DiskId, JobKey, NodeId, TaskGroup};
+
+/// A slot's sticky data on one node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Disk {
+    pub id: DiskId,
+    pub node: NodeId,
+}
+
+/// For each node, the disks that it is to delete, each with the index at which that was decided.
+pub(super) type DeletedDisks = BTreeMap<NodeId, BTreeMap<DiskId, u64>>;
+pub(super) type DisksByNode = BTreeMap<NodeId, BTreeSet<DiskId>>;
+
+impl JobEntry {
+    /// The slot's disks, starting with the one that was used last. A node has at most one of them.
+    pub fn disks_of(&self, group: &str, slot: &Slot) -> &[Disk] {
+        self.disks.get(&(group.to_owned(), slot.clone())).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn all_disks(&self) -> impl Iterator<Item = &Disk> {
+        self.disks.values().flatten()
+    }
+
+    /// Whether the job must not be collected, because nothing else says whose its disks are. A
+    /// child never runs again, so its disks go with it.
+    pub(super) fn is_kept_for_its_disks(&self) -> bool {
+        !self.disks.is_empty() && self.current.job.parent_id().is_none()
+    }
+
+    fn is_sticky(&self, alloc: &Allocation) -> bool {
+        let version = self.version_at(alloc.spec_index);
+        version.and_then(|it| it.job.group(&alloc.task_group)).is_some_and(TaskGroup::is_sticky)
+    }
+
+    /// Whether the slot of this canary has data, which the canary lacks. It is then not promoted.
+    pub(super) fn has_data_for(&self, canary: &Allocation) -> bool {
+        !self.current.job.kind().is_system()
+            && self.is_sticky(canary)
+            && !self.disks_of(&canary.task_group, &Slot::Numbered(canary.slot())).is_empty()
+    }
+}
+
+impl State {
+    /// Gives a sticky allocation its slot's disk on its node, which is new if there was none. A
+    /// canary only tries a version out, so its data is not kept unless it is promoted.
+    pub(super) fn attach_disk(&mut self, alloc: &mut Allocation) {
+        let key = alloc.job_key();
+        let Some(entry) = self.jobs.get(&key).filter(|it| !it.purged && it.is_sticky(alloc)) else {
+            return;
+        };
+        let slot = Slot::of(alloc, &entry.current.job);
+        if !self.is_past_first_level() || matches!(slot, Slot::Canary(_)) {
+            return;
+        }
+        let known = entry.disks_of(&alloc.task_group, &slot);
+        if let Some(disk) = known.iter().find(|it| it.node == alloc.node_id) {
+            alloc.sticky_disk = disk.id.clone();
+            return;
+        }
+        alloc.sticky_disk = alloc.id.to_string().into();
+        let disk = Disk { id: alloc.sticky_disk.clone(), node: alloc.node_id.clone() };
+        self.derived.disks_by_node.entry(disk.node.clone()).or_default().insert(disk.id.clone());
+        self.edit_job(&key, |entry| {
+            entry.disks.entry((alloc.task_group.clone(), slot)).or_default().push(disk);
+        });
+    }
+
+    /// Makes the allocation's disk the one that its slot prefers. A disk counts as used only once a
+    /// task has run on it, so that an empty one is never preferred.
+    pub(super) fn mark_disk_as_used(&mut self, alloc: &Allocation) {
+        if alloc.sticky_disk.is_empty() || alloc.set_aside {
+            return;
+        }
+        self.edit_job(&alloc.job_key(), |entry| {
+            let slot = (alloc.task_group.clone(), Slot::of(alloc, &entry.current.job));
+            if let Some(disks) = entry.disks.get_mut(&slot) {
+                disks.sort_by_key(|disk| disk.id != alloc.sticky_disk);
+            }
+        });
+    }
+
+    /// Gives disks to the sticky allocations that were placed before the state had any.
+    pub(super) fn attach_disks_to_earlier_allocs(&mut self) {
+        let running = self.jobs.values().filter(|entry| !entry.current.stopped);
+        let mut sticky: Vec<(u64, AllocId)> = running
+            .flat_map(|entry| self.allocs_of(entry).filter(|alloc| entry.is_sticky(alloc)))
+            .map(|alloc| (alloc.create_index, alloc.id.clone()))
+            .collect();
+        sticky.sort();
+        for (_, id) in sticky {
+            let mut alloc = Allocation::clone(&self.allocs[&id]);
+            self.attach_disk(&mut alloc);
+            if alloc.has_run() {
+                self.mark_disk_as_used(&alloc);
+            }
+            self.mark_assignment_changed(&alloc.node_id);
+            let unchanged = alloc.modify_time;
+            self.put_alloc(alloc, unchanged);
+        }
+    }
+
+    pub(super) fn delete_disks_of_stopped_job(&mut self, key: &JobKey) -> Result<(), Rejection> {
+        if !self.job(key).ok_or_else(|| Rejection::not_found("job"))?.current.stopped {
+            return Err(Rejection::invalid(
+                "a job's sticky data is deleted only once it is stopped",
+            ));
+        }
+        self.delete_disks(key);
+        Ok(())
+    }
+
+    pub(super) fn delete_disks(&mut self, key: &JobKey) {
+        if self.jobs.get(key).is_none_or(|entry| entry.disks.is_empty()) {
+            return;
+        }
+        let disks = self.edit_job(key, |entry| std::mem::take(&mut entry.disks));
+        for Disk { id, node } in disks.into_iter().flat_map(BTreeMap::into_values).flatten() {
+            let kept = self.derived.disks_by_node.entry(node.clone()).or_default();
+            kept.remove(&id);
+            if kept.is_empty() {
+                self.derived.disks_by_node.remove(&node);
+            }
+            if self.node(&node).is_some() {
+                self.mark_assignment_changed(&node);
+                self.deleted_disks.entry(node).or_default().insert(id, self.index);
+            }
+        }
+    }
+
+    /// A node that reports an allocation has acted on every deletion from before it was placed.
+    pub(super) fn forget_deletions_seen_with(&mut self, reported: &Allocation) {
+        let Some(deleted) = self.deleted_disks.get_mut(&reported.node_id) else { return };
+        deleted.retain(|_, index| *index >= reported.create_index);
+        if deleted.is_empty() {
+            self.deleted_disks.remove(&reported.node_id);
+        }
+    }
+
+    pub(super) fn disks_on(&self, node: &NodeId) -> AssignedDisks {
+        AssignedDisks {
+            kept: self.derived.disks_by_node.get(node).cloned().unwrap_or_default(),
+            deleted: self
+                .deleted_disks
+                .get(node)
+                .into_iter()
+                .flatten()
+                .map(|it| it.0.clone())
+                .collect(),
+        }
+    }
+}
