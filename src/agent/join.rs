@@ -53,12 +53,8 @@ pub async fn join_cluster(
     let was_removed = previous.as_ref().is_some_and(|previous| previous.removed);
     let previous =
         previous.filter(|previous| previous.authority == invitation.authority && !was_removed);
-    match &previous {
-        Some(previous) if data_dir.has_lost_its_log(previous) => {
-            set_aside(&data_dir.member_key_file())?
-        }
-        None if !was_removed => refuse_to_lose_state(data_dir)?,
-        _ => {}
+    if previous.is_none() && !was_removed {
+        refuse_to_lose_state(data_dir)?;
     }
     let key = data_dir.member_key()?;
     let request = JoinRequest {
@@ -87,15 +83,23 @@ pub async fn join_cluster(
         None => None,
     };
     let key_file = data_dir.path().join(DataDir::KEYRING_FILE_NAME);
-    if previous.is_none_or(|previous| previous.member.raft_id != raft_id) {
-        [data_dir.state_file(), key_file.clone()].iter().try_for_each(|file| set_aside(file))?;
+    let (store, mark) = (data_dir.state_file(), raft::mark_file(&data_dir.state_file()));
+    let needs_store = previous.is_none_or(|previous| previous.member.raft_id != raft_id);
+    if needs_store {
+        [&mark, &store, &key_file].into_iter().try_for_each(|file| set_aside(file))?;
     }
     if let Some(secrets) = secrets {
         let keyring = Keyring::in_folder(data_dir.path());
         keyring.import(&secrets.variables_key).map_err(AgentError::at(key_file))?;
         membership.authority_pem = Some(secrets.authority_pem);
-        raft::create_empty(&data_dir.state_file())?;
+        match (needs_store, admission.was_voter) {
+            (true, true) => raft::mark_as_lost(&store)?,
+            (true, false) => raft::create_empty(&store)?,
+            (false, _) => {}
+        }
     }
+    // The operator has chosen this cluster, so its state counts even if it is an older one.
+    set_aside(&data_dir.assignment_file())?;
     data_dir.save_membership(&membership)?;
     tracing::info!(
         "joined the cluster as a {}",
@@ -113,7 +117,7 @@ fn refuse_to_lose_state(data_dir: &DataDir) -> Result<(), AgentError> {
     if !file.exists() {
         return Ok(());
     }
-    let state = raft::read_stored_state(&file)?;
+    let state = raft::StoredLog::read(&file)?.state;
     let has_jobs = state.jobs().any(|(_, entry)| !entry.current.stopped);
     if has_jobs || state.variables().next().is_some() || state.access().members().count() > 1 {
         return Err(AgentError::invalid(format!(

@@ -61,12 +61,14 @@ pub async fn ensure_running(
     while UnixStream::connect(&socket.path).await.is_err() {
         let exited = child.as_mut().and_then(|child| child.try_wait().ok().flatten());
         if (child.is_none() || exited.is_some()) && data_dir.agent_pid()?.is_none() {
+            // Checking here shows the user a mistake directly, instead of only in the agent's log.
+            read_settings(data_dir, None)?;
+            if exited.is_some() {
+                data_dir.check()?;
+            }
             if let Some(status) = exited.filter(|_| spawns == MAX_SPAWNS) {
                 return Err(did_not_start(data_dir, format!("ended at once ({status})")));
             }
-            // Checking here shows the user a mistake directly, instead of only in the agent's log.
-            read_settings(data_dir, None)?;
-            data_dir.membership()?.map_or(Ok(()), |it| data_dir.check_membership(&it))?;
             child = Some(spawn(data_dir).map_err(AgentError::at(data_dir.log_file()))?);
             spawns += 1;
         }

@@ -25,7 +25,9 @@ pub fn log_to_stderr(verbose: bool, file: Option<PathBuf>) {
         .log_internal_errors(false);
     tracing_subscriber::registry()
         .with(lines)
-        .with(Targets::new().with_target("trueup", level))
+        .with(
+            Targets::new().with_target("trueup", level).with_target("openraft", LevelFilter::ERROR),
+        )
         .init();
 }
 

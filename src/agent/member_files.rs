@@ -2,16 +2,14 @@
 //! key.
 
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::control::state::PROTOCOL_LEVEL;
 use super::error::AgentError;
 use super::mesh::{Key, Membership, Mesh};
+use super::start_rules::Refusal;
 use crate::host::{DataDir, Durability, write_atomically};
 use crate::model::{Nanos, Time};
-
-const REJOIN_HINT: &str = "take this machine out with `trueup cluster remove` on another server, \
-                           and --join with a new invitation";
 
 impl DataDir {
     /// Returns `None` if this machine has never founded or joined a cluster.
@@ -22,11 +20,6 @@ impl DataDir {
     /// Whether the machine has left its cluster, or has been removed from it.
     pub fn was_removed(&self) -> Result<bool, AgentError> {
         Ok(self.membership()?.is_some_and(|membership| membership.removed))
-    }
-
-    /// Tasks keep running without an agent, so any machine that is still in use may have some.
-    pub fn may_have_tasks(&self) -> Result<bool, AgentError> {
-        Ok(self.membership()?.map_or(self.state_file().exists(), |it| !it.removed))
     }
 
     pub(super) fn save_membership(&self, membership: &Membership) -> Result<(), AgentError> {
@@ -53,45 +46,30 @@ impl DataDir {
         membership: Membership,
         lifetime: Nanos,
     ) -> Result<Mesh, AgentError> {
-        let key = self.member_key()?;
-        if key.public() != membership.member.key {
-            let file = self.member_key_file();
-            let why = format!("{} is not this member's key; {REJOIN_HINT}", file.display());
-            return Err(AgentError::Invalid(why));
-        }
-        Mesh::new(key, membership, lifetime, PROTOCOL_LEVEL)
-            .map_err(AgentError::at(self.membership_file()))
-    }
-
-    /// Fails if this member must not start, because it was removed or has lost its Raft log.
-    pub(super) fn check_membership(&self, membership: &Membership) -> Result<(), AgentError> {
-        if membership.removed {
-            return Err(AgentError::invalid(
-                "this machine was removed from its cluster; `trueup agent --listen ADDR --join \
-                 INVITE` joins one again, and another --data-dir runs it alone",
-            ));
-        }
-        if self.has_lost_its_log(membership) {
-            return Err(AgentError::invalid(format!(
-                "this server's {} is gone; {REJOIN_HINT}",
-                self.state_file().display()
-            )));
-        }
-        Ok(())
-    }
-
-    /// A voter that has forgotten its votes and its log could undo acknowledged writes.
-    pub(super) fn has_lost_its_log(&self, membership: &Membership) -> bool {
-        membership.member.raft_id.is_some() && !self.state_file().exists()
+        Mesh::new(self.member_key()?, membership, lifetime, PROTOCOL_LEVEL).map_err(|cause| {
+            let refusal = Refusal::Membership(format!("cannot be used ({cause})"));
+            AgentError::Invalid(refusal.explain(self))
+        })
     }
 }
 
 /// Renames a file that is about to be replaced, so that nothing is ever deleted. A missing file is
 /// not an error.
 pub fn set_aside(file: &Path) -> Result<(), AgentError> {
-    let aside =
-        file.with_added_extension(format!("old-{}", Time::now().to_timestamp().as_millisecond()));
-    match std::fs::rename(file, aside) {
+    unless_missing(file, std::fs::rename(file, aside(file)))
+}
+
+/// Like [`set_aside`], but the file also stays in its place, so that it can be replaced in one step.
+pub fn keep_copy(file: &Path) -> Result<(), AgentError> {
+    unless_missing(file, std::fs::hard_link(file, aside(file)))
+}
+
+fn aside(file: &Path) -> PathBuf {
+    file.with_added_extension(format!("old-{}", Time::now().to_timestamp().as_millisecond()))
+}
+
+fn unless_missing(file: &Path, result: io::Result<()>) -> Result<(), AgentError> {
+    match result {
         Err(error) if error.kind() != io::ErrorKind::NotFound => Err(AgentError::at(file)(error)),
         _ => Ok(()),
     }

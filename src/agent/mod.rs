@@ -4,6 +4,7 @@
 pub mod control;
 mod daemon;
 mod error;
+mod inspection;
 mod join;
 mod launch;
 mod link;
@@ -21,6 +22,7 @@ mod settings;
 #[cfg(test)]
 mod simulation;
 mod socket;
+mod start_rules;
 mod stored;
 
 pub use error::AgentError;

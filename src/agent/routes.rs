@@ -7,7 +7,7 @@ use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router};
 
 use super::control::server::MAX_BODY_BYTES;
@@ -20,7 +20,10 @@ pub const IS_A_WORKER: &str = "this machine is a worker; ask one of the cluster'
 
 impl Agent {
     pub fn network_routes(self: &Arc<Self>, mesh: &Mesh) -> Routers {
-        let for_servers = mesh.restrict_to_servers(self.node.routes().merge(mesh.roster_route()));
+        let health =
+            Router::new().route("/v1/trueup/member/health", post(health)).with_state(self.clone());
+        let for_servers =
+            mesh.restrict_to_servers(self.node.routes().merge(mesh.roster_route()).merge(health));
         let forbidden =
             async || (StatusCode::FORBIDDEN, "a member's certificate gives no access to this");
         let (members, anonymous) = match &self.server {
@@ -30,7 +33,8 @@ impl Agent {
             ),
             None => (for_servers, Router::new().fallback(is_a_worker)),
         };
-        Routers { members: members.fallback(forbidden), anonymous }
+        let admission = self.server.as_ref().map(|it| it.join_route()).unwrap_or_default();
+        Routers { members: members.fallback(forbidden), anonymous, admission }
     }
 
     /// The API that both the socket and the network offer, without any check of tokens.
@@ -51,6 +55,11 @@ impl Agent {
             .layer(from_fn_with_state(self.clone(), refresh_before_planning))
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
     }
+}
+
+/// Says why this member cannot do its part, if it cannot.
+async fn health(State(agent): State<Arc<Agent>>) -> Json<Option<String>> {
+    Json(agent.server.as_ref().and_then(|it| it.problem()).or_else(|| agent.link.problem()))
 }
 
 async fn is_a_worker() -> (StatusCode, &'static str) {

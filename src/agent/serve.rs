@@ -9,7 +9,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::control::raft::RaftGroup;
+use super::control::raft::{self, Condition, RaftGroup};
 use super::control::server::{self, Server, WriteError};
 use super::control::state::{FOUNDER, Retention};
 use super::daemon::{Agent, VERSION};
@@ -20,6 +20,7 @@ use super::listener::Listener;
 use super::mesh::{Invitation, Membership, MeshSlot};
 use super::node::{self, Settings};
 use super::settings::read_settings;
+use super::start_rules::{Found, Refusal, Start};
 use crate::api::ListenRequest;
 use crate::host::DataDir;
 use crate::model::{Nanos, NodeId};
@@ -55,6 +56,7 @@ pub async fn run(data_dir: &DataDir, options: AgentOptions) -> Result<(), AgentE
     let settings = read_settings(data_dir, options.settings_file.as_deref())?;
     data_dir.prepare()?;
     let _lock = data_dir.lock()?;
+    check_folder(data_dir, options.join.is_some())?;
     let node_id = node::id(data_dir.path())?;
     let (membership, listener) = bind_and_join(data_dir, &node_id, &options, &settings).await?;
 
@@ -74,7 +76,7 @@ pub async fn run(data_dir: &DataDir, options: AgentOptions) -> Result<(), AgentE
     let stop_server = CancellationToken::new();
     let (server, mut serving) = match raft_id {
         Some(id) => {
-            let group = open_group(data_dir, id, &mesh).await?;
+            let group = RaftGroup::open(data_dir.state_file(), id, mesh.clone()).await?;
             let (server, task) = Server::start(
                 group,
                 server_settings(data_dir, &node_id, &settings),
@@ -128,7 +130,9 @@ pub async fn run(data_dir: &DataDir, options: AgentOptions) -> Result<(), AgentE
         _ = terminate.recv() => None,
         _ = interrupt.recv() => None,
         ended = &mut serving => {
-            Some(ended.err().map_or_else(|| "the server ended".to_owned(), |it| it.to_string()))
+            let problem = agent.server.as_ref().and_then(Server::problem);
+            let panic = ended.err().map(|it| it.to_string());
+            Some(problem.or(panic).unwrap_or_else(|| "the server ended".to_owned()))
         }
     };
     agent.stop.cancel();
@@ -136,7 +140,8 @@ pub async fn run(data_dir: &DataDir, options: AgentOptions) -> Result<(), AgentE
     let _ = std::fs::remove_file(&socket.path);
     agent.node.shutdown().await;
     if let Some(cause) = server_died {
-        return Err(WriteError::Unavailable(cause).into());
+        let why = format!("the agent stops, and its tasks keep running: {cause}");
+        return Err(WriteError::Unavailable(why).into());
     }
     stop_server.cancel();
     let _ = serving.await;
@@ -171,33 +176,33 @@ async fn bind_and_join(
             join_cluster(data_dir, node_id, listener, invitation, options.certificate_lifetime)
                 .await?,
         );
+        check_folder(data_dir, false)?;
     }
-    if let Some(membership) = &mut membership {
-        data_dir.check_membership(membership)?;
-        if let Some(listener) = listener
-            .as_ref()
-            .filter(|it| it.address != membership.member.address || it.request != membership.listen)
-        {
-            listener.record_in(membership);
-            data_dir.save_membership(membership)?;
-        }
+    if let Some((membership, listener)) = membership.as_mut().zip(listener.as_ref())
+        && (listener.address != membership.member.address || listener.request != membership.listen)
+    {
+        listener.record_in(membership);
+        data_dir.save_membership(membership)?;
     }
     Ok((membership, listener))
 }
 
-async fn open_group(data_dir: &DataDir, id: u64, mesh: &MeshSlot) -> Result<RaftGroup, AgentError> {
-    let group = RaftGroup::open(data_dir.state_file(), id, mesh.clone()).await?;
-    let has_other_members = !group.status().borrow().alone
-        || group.replica.read(|it| it.access().members().count() > 1);
-    if has_other_members && mesh.get().is_none() {
-        let file = data_dir.membership_file();
-        return Err(AgentError::Invalid(format!(
-            "this is a server of a cluster, but {} is gone; `trueup cluster recover` makes it the \
-             only one",
-            file.display()
-        )));
+/// Fails unless the agent may start. A join replaces the membership and what belongs with it, so
+/// before one only what it would keep or could not read is checked.
+fn check_folder(data_dir: &DataDir, is_before_join: bool) -> Result<(), AgentError> {
+    let findings = data_dir.inspect()?;
+    let is_unreadable = matches!(findings.membership, Found::Unreadable(_));
+    match findings.decide() {
+        Err(refusal)
+            if !is_before_join || is_unreadable || matches!(refusal, Refusal::NodeId { .. }) =>
+        {
+            Err(AgentError::Invalid(refusal.explain(data_dir)))
+        }
+        Ok(Start::WithoutLog(_)) if matches!(findings.store, Ok((Condition::Absent, _))) => {
+            Ok(raft::mark_as_lost(&data_dir.state_file())?)
+        }
+        _ => Ok(()),
     }
-    Ok(group)
 }
 
 fn server_settings(data_dir: &DataDir, node: &NodeId, settings: &Settings) -> server::Settings {
@@ -217,7 +222,7 @@ fn server_settings(data_dir: &DataDir, node: &NodeId, settings: &Settings) -> se
 async fn stop_all_tasks(agent: &Agent) {
     tracing::warn!("this machine was removed from the cluster, so its tasks and its agent stop");
     let _ = agent.data_dir.set_reason_not_to_restart(Some("it was removed from its cluster"));
-    agent.link.clear_assignment();
+    agent.link.stop_all_for_good();
     if timeout(STOP_TASKS_TIMEOUT, agent.node.until_idle()).await.is_err() {
         tracing::error!("some tasks are still running after {STOP_TASKS_TIMEOUT:?}");
     }

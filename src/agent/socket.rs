@@ -8,7 +8,7 @@ use axum::http::StatusCode;
 use axum::routing::post;
 use axum::{Json, Router};
 use serde::Deserialize;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::control::server::ApiError;
 use super::daemon::Agent;
@@ -16,7 +16,12 @@ use crate::api::{ListenRequest, NodeCall, NodeReply};
 use crate::model::Nanos;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(25);
-const MAX_POLL: Duration = Duration::from_secs(10);
+const MAX_POLL: Duration = Duration::from_secs(2);
+/// After this long without a quorum, a drain stops the tasks where they are. It is longer than an
+/// election.
+const DRAIN_QUORUM_TIMEOUT: Duration = Duration::from_secs(6);
+/// The node has no event for the end of any one allocation.
+const LOCAL_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_DRAIN: Nanos = Nanos::from_hours(365 * 24);
 
 impl Agent {
@@ -37,9 +42,47 @@ impl Agent {
     }
 
     async fn call_server(&self, call: NodeCall) -> Result<NodeReply, ApiError> {
+        self.call_server_within(CALL_TIMEOUT, call).await
+    }
+
+    async fn call_server_within(
+        &self,
+        limit: Duration,
+        call: NodeCall,
+    ) -> Result<NodeReply, ApiError> {
         let timed_out =
             |_| ApiError(StatusCode::SERVICE_UNAVAILABLE, "no server with a quorum answers".into());
-        timeout(CALL_TIMEOUT, self.link.call(call)).await.map_err(timed_out)?
+        timeout(limit, self.link.call(call)).await.map_err(timed_out)?
+    }
+
+    /// Returns `None` once the drain goes on without the servers. Without a quorum nothing can move,
+    /// so a member then stops its tasks by itself.
+    async fn call_for_drain(&self, call: NodeCall) -> Result<Option<NodeReply>, ApiError> {
+        if self.link.stops_all() {
+            return Ok(None);
+        }
+        let reply = match self.link.problem() {
+            Some(problem) => Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, problem)),
+            None => self.call_server_within(DRAIN_QUORUM_TIMEOUT, call).await,
+        };
+        match reply {
+            Err(error) if self.mesh.get().is_some() && self.link.stop_all_locally().await => {
+                tracing::warn!("the drain stops the tasks without the servers: {}", error.1);
+                Ok(None)
+            }
+            reply => reply.map(Some),
+        }
+    }
+
+    async fn remaining_without_servers(&self, known: Option<usize>) -> Vec<String> {
+        let changed = async {
+            while Some(self.node.unended().len()) == known {
+                sleep(LOCAL_POLL_INTERVAL).await;
+            }
+        };
+        let _ = timeout(MAX_POLL, changed).await;
+        let describe = |name| format!("{name} is stopping; without a quorum it cannot move");
+        self.node.unended().into_iter().map(describe).collect()
     }
 }
 
@@ -57,20 +100,25 @@ async fn drain(
     State(agent): State<Arc<Agent>>,
     Query(query): Query<DrainQuery>,
 ) -> Result<StatusCode, ApiError> {
-    agent.call_server(NodeCall::Drain { within: query.within.min(MAX_DRAIN) }).await?;
+    agent.call_for_drain(NodeCall::Drain { within: query.within.min(MAX_DRAIN) }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
+/// Says of each allocation that has not ended what it waits for.
 async fn remaining(
     State(agent): State<Arc<Agent>>,
     Query(query): Query<DrainQuery>,
 ) -> Result<Json<Vec<String>>, ApiError> {
     let poll = agent.call_server(NodeCall::Remaining { known: query.known });
-    let reply = match timeout(MAX_POLL, poll).await {
-        Ok(Ok(reply)) => reply,
-        _ => agent.call_server(NodeCall::Remaining { known: None }).await?,
+    let polled = if agent.link.stops_all() { None } else { timeout(MAX_POLL, poll).await.ok() };
+    let reply = match polled {
+        Some(Ok(reply)) => Some(reply),
+        _ => agent.call_for_drain(NodeCall::Remaining { known: None }).await?,
     };
-    Ok(Json(if let NodeReply::Remaining(names) = reply { names } else { Vec::new() }))
+    Ok(Json(match reply {
+        Some(NodeReply::Remaining(waits)) => waits,
+        _ => agent.remaining_without_servers(query.known).await,
+    }))
 }
 
 async fn listen(

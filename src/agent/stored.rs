@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::control::raft;
+use super::control::raft::Condition;
 use super::control::server::{Keyring, WriteError, catalogue, views};
 use super::control::state::{Command, State};
 use super::error::AgentError;
 use super::node;
 use super::routes::IS_A_WORKER;
 use super::settings::read_settings;
+use super::start_rules::{Found, Start};
 use crate::api::{JobPreview, JobStub, PreviewRequest};
 use crate::host::DataDir;
 use crate::model::{Deployment, Job, JobKey, Time, Variable};
@@ -24,12 +25,19 @@ impl StoredState {
     /// Reads the stored state, and updates it in memory with a fresh fingerprint of this machine
     /// and no drain.
     pub async fn read(data_dir: &DataDir) -> Result<Self, AgentError> {
-        if data_dir.membership()?.is_some_and(|it| it.member.raft_id.is_none()) {
+        let (start, findings) = data_dir.check()?;
+        if matches!(findings.membership, Found::Read(it) if it.member.raft_id.is_none()) {
             return Err(AgentError::Unreachable(IS_A_WORKER.to_owned()));
         }
         let file = data_dir.state_file();
-        let is_new = !file.try_exists().map_err(AgentError::at(&file))?;
-        let mut state = if is_new { State::default() } else { raft::read_stored_state(&file)? };
+        if let Start::WithoutLog(loss) = start {
+            return Err(AgentError::Unreachable(format!(
+                "{} {loss}; `trueup agent` copies the state from the other servers",
+                file.display()
+            )));
+        }
+        let (condition, mut state) = findings.store.map_err(AgentError::Invalid)?;
+        let is_new = condition == Condition::Absent;
         let node = node::describe(data_dir.path(), &read_settings(data_dir, None)?).await;
         let undrain = Command::SetNodeDrain { node: node.id.clone(), drain: None };
         for command in [Command::PutNode(Arc::new(node)), undrain] {

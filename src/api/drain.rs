@@ -42,14 +42,18 @@ impl DrainState {
             return Self::Cancelled;
         }
         let job = jobs.iter().find(|job| job.key() == next.job_key());
-        let waiting_for = match job {
-            _ if !next.is_wanted() => format!("{} is stopping", next.name),
+        Self::Running { remaining: allocs.len(), waiting_for: Self::wait_of(next, job) }
+    }
+
+    /// Says what an allocation on a draining node waits for.
+    pub fn wait_of(alloc: &Allocation, job: Option<&JobStub>) -> String {
+        match job {
+            _ if !alloc.is_wanted() => format!("{} is stopping", alloc.name),
             Some(job) if job.job_summary.summary.values().any(|group| group.queued > 0) => {
-                format!("{} waits for room on another node", next.name)
+                format!("{} waits for room on another node", alloc.name)
             }
-            Some(job) if job.kind.is_batch() => format!("{} may finish first", next.name),
-            _ => format!("{} waits for the replacements before it to be healthy", next.name),
-        };
-        Self::Running { remaining: allocs.len(), waiting_for }
+            Some(job) if job.kind.is_batch() => format!("{} may finish first", alloc.name),
+            _ => format!("{} waits for the replacements before it to be healthy", alloc.name),
+        }
     }
 }

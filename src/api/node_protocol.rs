@@ -90,7 +90,8 @@ pub enum NodeCall {
     Drain {
         within: Nanos,
     },
-    /// Lists the node's allocations that have not ended, once their number differs from `known`.
+    /// Says what each of the node's allocations that have not ended waits for, once their number
+    /// differs from `known`.
     Remaining {
         known: Option<usize>,
     },

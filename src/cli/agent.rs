@@ -120,7 +120,7 @@ async fn stop(data_dir: DataDir, drain_within: Option<Nanos>) -> Result<Exit, Fa
     let target = Target::Local(data_dir.clone());
     target.announce();
     // Tasks may be running without an agent, and only an agent can stop them.
-    if local_agent::may_have_tasks(&data_dir)? && drain_within.is_some() {
+    if drain_within.is_some() && local_agent::may_have_tasks(&data_dir)? {
         local_agent::start_if_stopped(&data_dir).await?;
     }
     let Some(pid) = data_dir.agent_pid()? else {

@@ -90,6 +90,10 @@ enum Command {
         #[arg(long)]
         yes: bool,
 
+        /// Go on although the state or its key is known to be lost, in whole or in part
+        #[arg(long, requires = "yes")]
+        accept_loss: bool,
+
         #[command(flatten)]
         local: LocalArgs,
     },
@@ -115,6 +119,10 @@ enum SnapshotCommand {
         /// Replace the state that the data folder has
         #[arg(long)]
         yes: bool,
+
+        /// Go on although the state or its key is known to be lost, in whole or in part
+        #[arg(long, requires = "yes")]
+        accept_loss: bool,
 
         #[command(flatten)]
         local: LocalArgs,
@@ -159,10 +167,12 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         Command::Snapshot(SnapshotCommand::Save { file, cluster }) => {
             save(&cluster.connect_to_agent().await?.client, &file).await?
         }
-        Command::Snapshot(SnapshotCommand::Restore { file, yes, local }) => {
-            recover(&local, Some(&file), yes)?
+        Command::Snapshot(SnapshotCommand::Restore { file, yes, accept_loss, local }) => {
+            recover(&local, Some(&file), yes, accept_loss).await?
         }
-        Command::Recover { yes, local } => recover(&local, None, yes)?,
+        Command::Recover { yes, accept_loss, local } => {
+            recover(&local, None, yes, accept_loss).await?
+        }
     }
     Ok(Exit::Done)
 }
@@ -295,13 +305,18 @@ async fn save(client: &Client, file: &Path) -> Result<(), Failure> {
     Ok(())
 }
 
-fn recover(local: &LocalArgs, snapshot: Option<&Path>, is_confirmed: bool) -> Result<(), Failure> {
+async fn recover(
+    local: &LocalArgs,
+    snapshot: Option<&Path>,
+    is_confirmed: bool,
+    accepts_loss: bool,
+) -> Result<(), Failure> {
     let data_dir = local.data_dir.of_local_agent()?;
     Target::Local(data_dir.clone()).announce();
-    if !is_confirmed && let Some(risk) = local_agent::recovery_risk(&data_dir, snapshot)? {
+    if !is_confirmed && let Some(risk) = local_agent::recovery_risk(&data_dir, snapshot).await? {
         return Err(Failure::new(Exit::Refused, risk).hint("stop all the servers, then pass --yes"));
     }
-    local_agent::recover(&data_dir, snapshot)?;
+    local_agent::recover(&data_dir, snapshot, accepts_loss).await?;
     output::progress("start it with `trueup agent`");
     Ok(())
 }

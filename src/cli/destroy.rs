@@ -5,7 +5,7 @@ use super::exit::{Exit, Failure};
 use super::source_args::SourceArgs;
 use super::target_args::TargetArgs;
 use super::wait_args::WaitArgs;
-use super::{diagnostics, output, prepare};
+use super::{diagnostics, local_agent, output, prepare};
 use crate::gitops::commit_status::CommitStatuses;
 use crate::gitops::pass::Pass;
 
@@ -41,7 +41,10 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let target = args.target.resolve(loaded.settings.address.as_deref())?;
     prepare::announce_source(&pass.intent);
     target.announce();
-    if target.stopped_agent()?.is_some_and(|data_dir| !data_dir.state_file().exists()) {
+    if let Some(data_dir) = target.stopped_agent()?
+        && !data_dir.state_file().exists()
+        && !local_agent::may_have_tasks(data_dir)?
+    {
         output::progress("no agent has run here, so there is nothing to stop");
         return Ok(Exit::Done);
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::bars::Bars;
 use super::exit::{Exit, Failure};
-use super::output::{self, count, inert};
+use super::output::{self, inert};
 use crate::api::client::{Client, ClientError, ClientResult};
 use crate::api::{DrainSpec, DrainState, NodeSummary};
 use crate::gitops::admin;
@@ -73,10 +73,7 @@ pub async fn own_node(client: &Client, deadline: Nanos, limit: Nanos) -> Result<
         loop {
             let left = client.remaining_on_own_node(known).await?;
             let Some(first) = left.first() else { return Ok(()) };
-            display.show(
-                left.len(),
-                format!("waiting for {} to stop, such as {first}", count(left.len(), "allocation")),
-            );
+            display.show(left.len(), first.clone());
             known = Some(left.len());
         }
     };

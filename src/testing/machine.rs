@@ -10,8 +10,19 @@ use super::process::{Background, CommandOutput, binary};
 use super::sandbox::Sandbox;
 use super::wait::until;
 
+const STATE_FILES: [&str; 6] = [
+    "member.json",
+    "assignment.json",
+    "state.redb",
+    "state.commits",
+    "cluster.key",
+    "identity.pub",
+];
+
 pub struct Machine {
     agent: Option<Background>,
+    /// The binary that the agent is started from.
+    pub agent_binary: String,
     pub name: String,
     pub address: String,
     pub namespace: Option<NetworkNamespace>,
@@ -31,12 +42,19 @@ impl Machine {
         let settings =
             format!("name = \"{name}\"\nserver {{\n  heartbeat_grace = \"{grace_seconds}s\"\n}}");
         let sandbox = Sandbox::with_settings("", &settings);
-        Self { agent: None, name: name.to_owned(), address, namespace: None, sandbox }
+        Self {
+            agent: None,
+            agent_binary: binary().to_owned(),
+            name: name.to_owned(),
+            address,
+            namespace: None,
+            sandbox,
+        }
     }
 
     /// Starts the agent without waiting for it.
     pub fn launch(&mut self, flags: &[&str]) {
-        let mut command = self.program(binary());
+        let mut command = self.program(&self.agent_binary);
         self.namespace.iter().for_each(|namespace| namespace.confine(&mut command));
         self.agent = Some(Background::start(command.arg("agent").args(flags)));
     }
@@ -99,15 +117,15 @@ impl Machine {
         self.get(&format!("/v1/var/{path}"))["Items"]["value"].clone()
     }
 
-    /// Stops the machine's tasks and deletes its state. An agent that starts alone and knows no job
-    /// stops every task that it finds, so this starts one to do that work.
+    /// Stops the machine's tasks and deletes its state. An agent that is told to start empty stops
+    /// every task that it finds, so this starts one to do that work.
     pub fn wipe(&mut self) {
         self.kill();
         if self.agent_pid().is_some() {
             self.kill_agent();
         }
         let forget = |machine: &Self| {
-            for file in ["member.json", "state.redb"] {
+            for file in STATE_FILES {
                 let _ = fs::remove_file(machine.data_dir.join(file));
             }
         };
@@ -115,6 +133,8 @@ impl Machine {
         let allocations = self.data_dir.join("node/allocs");
         let is_tidy = || fs::read_dir(&allocations).map_or(true, |mut it| it.next().is_none());
         if !is_tidy() {
+            self.agent_binary = binary().to_owned();
+            self.ok(&["cluster", "recover", "--yes", "--accept-loss"]);
             self.launch(&[]);
             until("its tasks are gone", || is_tidy().then_some(()));
             self.stop();

@@ -1,6 +1,6 @@
 //! The allocations that the node is to run. They are the last assignment from the servers, except
 //! that allocations with `stop_on_client_after` are stopped once the node has been disconnected for
-//! that long.
+//! that long, and all of them if the agent is drained or removed meanwhile.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::{AllocReport, AssignedAlloc, Assignment};
+use crate::api::{AllocReport, AssignedAlloc, Assignment, StatePosition};
 use crate::host::{Durability, from_versioned_json, write_atomically};
 use crate::model::{AllocId, ClientStatus, DesiredStatus};
 
 const FORMAT: u32 = 1;
-const STOP_REASON: &str =
+const TIMED_OUT: &str =
     "its node was cut off from the servers for longer than stop_on_client_after";
+const DRAINED: &str = "its node was drained while it was cut off from the servers";
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct LocalAssignment {
@@ -26,6 +27,16 @@ pub struct LocalAssignment {
     /// The allocations that a disconnect has stopped. The servers may still think that they run.
     #[serde(rename = "given_up")]
     pub stopped_locally: BTreeSet<AllocId>,
+    /// How far the servers' state had come when they sent the assignment.
+    #[serde(default)]
+    position: StatePosition,
+    /// The servers have since shown an older state. This is remembered, because in time the older
+    /// state's index passes `position`.
+    #[serde(default)]
+    servers_are_outdated: bool,
+    /// Until the agent starts again, every allocation is stopped locally.
+    #[serde(skip)]
+    stops_all: bool,
     /// The allocations that the node has reported as ended.
     #[serde(skip)]
     ended: BTreeSet<AllocId>,
@@ -33,10 +44,25 @@ pub struct LocalAssignment {
     version: u64,
 }
 
+fn disconnect_timeout(AssignedAlloc { alloc, job }: &AssignedAlloc) -> Option<Duration> {
+    let group = job.group(&alloc.task_group)?;
+    let timeout = group.disconnect.as_ref().and_then(|block| block.stop_on_client_after);
+    Some(timeout.or(group.stop_after_client_disconnect)?.to_std()).filter(|it| !it.is_zero())
+}
+
+fn stop_reason(assigned: &AssignedAlloc) -> &'static str {
+    disconnect_timeout(assigned).map_or(DRAINED, |_| TIMED_OUT)
+}
+
 impl LocalAssignment {
-    /// Returns `None` if the file is missing, damaged or in a newer format.
-    pub fn load(file: &Path) -> Option<Self> {
-        from_versioned_json(&std::fs::read(file).ok()?, FORMAT).ok()
+    /// The node is not given a loaded assignment until [`Self::use_stored`].
+    pub fn load(file: &Path) -> io::Result<Self> {
+        from_versioned_json(&std::fs::read(file)?, FORMAT).map_err(io::Error::other)
+    }
+
+    /// It is not known how long the node has been away, so every timeout has passed.
+    pub fn use_stored(&mut self) {
+        self.stop_timed_out(Duration::MAX);
     }
 
     /// If the write fails, the old file is deleted, because it could start allocations that have
@@ -53,7 +79,48 @@ impl LocalAssignment {
         self.version
     }
 
-    pub fn replace(&mut self, mut assignment: Assignment) {
+    pub fn servers_are_outdated(&self) -> bool {
+        self.servers_are_outdated
+    }
+
+    /// Takes the servers' assignment, unless it comes from an older copy of their state that does
+    /// not know an allocation which runs here. A state that an operator has restored is taken.
+    pub fn offer(&mut self, assignment: Assignment, position: Option<StatePosition>) {
+        let known = self.position;
+        let is_restored = position.is_some_and(|it| it.restored_at > known.restored_at);
+        let is_older =
+            self.servers_are_outdated || position.is_some_and(|it| it.index < known.index);
+        let drops_live = || {
+            let listed: BTreeSet<_> =
+                assignment.allocations.iter().map(|it| &it.alloc.id).collect();
+            let mut held = self.from_servers.allocations.iter().map(|it| &it.alloc);
+            held.any(|alloc| alloc.is_live() && !listed.contains(&alloc.id))
+        };
+        self.servers_are_outdated = is_older && !is_restored && drops_live();
+        if !self.servers_are_outdated {
+            // A server of an earlier release forgets a restore, and tells no position.
+            let StatePosition { restored_at, index } = position.unwrap_or_default();
+            self.position =
+                StatePosition { restored_at: restored_at.max(known.restored_at), index };
+            self.replace(assignment);
+        }
+    }
+
+    /// Stops every allocation, including those that are assigned later. They all stay listed, so
+    /// their files are kept.
+    pub fn stop_all(&mut self) {
+        self.stops_all = true;
+        let allocs = self.from_servers.allocations.iter().map(|it| &it.alloc);
+        let running = allocs.filter(|alloc| alloc.is_live() && !self.ended.contains(&alloc.id));
+        self.stopped_locally.extend(running.map(|alloc| alloc.id.clone()));
+        self.version += 1;
+    }
+
+    pub fn stops_all(&self) -> bool {
+        self.stops_all
+    }
+
+    fn replace(&mut self, mut assignment: Assignment) {
         // The node detects changes by comparing pointers, so unchanged allocations keep theirs.
         let mut old: BTreeMap<_, _> =
             self.from_servers.allocations.iter().map(|it| (&it.alloc.id, it)).collect();
@@ -69,6 +136,9 @@ impl LocalAssignment {
         self.ended.retain(|id| !old.contains_key(id));
         self.from_servers = assignment;
         self.version += 1;
+        if self.stops_all {
+            self.stop_all();
+        }
     }
 
     /// Returns the servers' assignment with the local stops applied.
@@ -76,9 +146,10 @@ impl LocalAssignment {
         let mut allocations = self.from_servers.allocations.clone();
         for assigned in &mut allocations {
             if self.stopped_locally.contains(&assigned.alloc.id) {
+                let reason = stop_reason(assigned);
                 let alloc = Arc::make_mut(&mut assigned.alloc);
-                alloc.desired_status = DesiredStatus::Stop;
-                alloc.desired_description = STOP_REASON.into();
+                (alloc.desired_status, alloc.desired_description) =
+                    (DesiredStatus::Stop, reason.into());
             }
         }
         Assignment { index: self.version, allocations, disks: self.from_servers.disks.clone() }
@@ -90,30 +161,72 @@ impl LocalAssignment {
         for report in reports.iter_mut().filter(|report| report.status.has_ended()) {
             self.ended.insert(report.id.clone());
             if self.stopped_locally.contains(&report.id) {
-                (report.status, report.description) = (ClientStatus::Lost, STOP_REASON.into());
+                let assigned =
+                    self.from_servers.allocations.iter().find(|it| it.alloc.id == report.id);
+                report.status = ClientStatus::Lost;
+                report.description = assigned.map_or(DRAINED, stop_reason).into();
             }
         }
     }
 
     /// Lists the running allocations that must stop after a disconnect, each with its timeout.
     pub fn disconnect_timeouts(&self) -> impl Iterator<Item = (&AllocId, Duration)> {
-        self.from_servers.allocations.iter().filter_map(|AssignedAlloc { alloc, job }| {
-            let group = job.group(&alloc.task_group)?;
-            let timeout = group.disconnect.as_ref().and_then(|block| block.stop_on_client_after);
-            let timeout = timeout.or(group.stop_after_client_disconnect)?.to_std();
+        self.from_servers.allocations.iter().filter_map(|assigned| {
+            let (alloc, timeout) = (&assigned.alloc, disconnect_timeout(assigned)?);
             let is_running = alloc.is_live()
                 && !self.ended.contains(&alloc.id)
                 && !self.stopped_locally.contains(&alloc.id);
-            (is_running && !timeout.is_zero()).then_some((&alloc.id, timeout))
+            is_running.then_some((&alloc.id, timeout))
         })
     }
 
     pub fn stop_timed_out(&mut self, disconnected_for: Duration) {
         let due = self.disconnect_timeouts().filter(|(_, timeout)| *timeout <= disconnected_for);
         for id in due.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            tracing::warn!("allocation {id} stops, because {STOP_REASON}");
+            tracing::warn!("allocation {id} stops, because {TIMED_OUT}");
             self.stopped_locally.insert(id);
         }
         self.version += 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Allocation, Time};
+
+    /// Offers the allocations with these one-letter ids, and returns those that the node then has.
+    fn offer(local: &mut LocalAssignment, ids: &str, restored_at: i64, index: u64) -> String {
+        let assign = |id: char| AssignedAlloc {
+            alloc: Arc::new(Allocation { id: id.to_string().into(), ..Allocation::default() }),
+            job: Arc::default(),
+        };
+        let assignment = Assignment { index, allocations: ids.chars().map(assign).collect() };
+        local.offer(assignment, Some(StatePosition { restored_at: Time(restored_at), index }));
+        local.for_node().allocations.iter().map(|it| it.alloc.id.to_string()).collect()
+    }
+
+    #[test]
+    fn an_older_state_drops_nothing_until_it_is_replaced_or_an_operator_accepts_it() {
+        let mut local = LocalAssignment::default();
+        assert_eq!(offer(&mut local, "abc", 0, 10), "abc");
+        assert_eq!(offer(&mut local, "ab", 0, 11), "ab");
+
+        assert_eq!(offer(&mut local, "a", 0, 5), "ab");
+        assert_eq!(offer(&mut local, "ad", 0, 50), "ab", "the older state has moved on");
+        assert_eq!(offer(&mut local, "abe", 0, 12), "abe", "the newer state is back");
+
+        assert_eq!(offer(&mut local, "a", 0, 5), "abe");
+        assert_eq!(offer(&mut local, "a", 1, 6), "a");
+    }
+
+    #[test]
+    fn stopping_all_keeps_them_listed_and_covers_later_ones() {
+        let mut local = LocalAssignment::default();
+        offer(&mut local, "a", 0, 1);
+        local.stop_all();
+
+        assert_eq!(offer(&mut local, "ab", 0, 2), "ab");
+        assert!(local.for_node().allocations.iter().all(|it| !it.alloc.is_wanted()));
     }
 }

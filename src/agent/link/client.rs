@@ -18,6 +18,9 @@ use crate::model::{Node, NodeId};
 /// heartbeat sends it again.
 pub const REGISTER_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The status of a call whose reply this release cannot read.
+pub const UNREADABLE: StatusCode = StatusCode::BAD_GATEWAY;
+
 /// The server that the node's calls go to.
 #[derive(Clone, PartialEq)]
 pub enum Target {
@@ -40,6 +43,10 @@ pub struct Link {
     pub(super) assignment: watch::Sender<LocalAssignment>,
     /// This file holds the last assignment, so that the node can start while no server answers.
     pub(super) assignment_file: PathBuf,
+    /// This is held while that file is written, so that an older assignment cannot win.
+    pub(super) save_lock: Mutex<()>,
+    /// Why the node does not follow the servers' assignment, if it does not.
+    pub(super) problem: watch::Sender<Option<String>>,
 }
 
 /// The node's latest description of itself, and whether the servers have it.
@@ -66,6 +73,8 @@ impl Link {
             registration: Default::default(),
             has_registered: Default::default(),
             assignment: Default::default(),
+            save_lock: Default::default(),
+            problem: Default::default(),
             node,
             server,
             mesh,
@@ -96,6 +105,7 @@ impl Link {
             (Target::Remote(server), _, Some(mesh)) => {
                 Box::pin(mesh.call(server, "node", &call)).await.map_err(|error| match error {
                     CallError::Status(status, why) => ApiError(status, why),
+                    error @ CallError::Unreadable(_) => ApiError(UNREADABLE, error.to_string()),
                     error => unavailable(error),
                 })?
             }
@@ -105,6 +115,10 @@ impl Link {
             mesh.mark_removed();
         }
         Ok(reply)
+    }
+
+    pub fn problem(&self) -> Option<String> {
+        self.problem.borrow().clone()
     }
 
     pub async fn until_registered(&self) {

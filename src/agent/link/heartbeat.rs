@@ -12,7 +12,6 @@ use crate::agent::control::server::ApiError;
 use crate::agent::mesh::{CallError, Mesh};
 use crate::api::{NodeCall, NodeReply};
 use crate::host::Backoff;
-use crate::model::Time;
 
 /// This is longer than a server takes to say that it has no quorum.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -21,9 +20,11 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(5);
 const HEDGE_DELAY: Duration = Duration::from_millis(300);
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 const ROSTER_EXCHANGE_TIMEOUT: Duration = Duration::from_secs(1);
-/// Timers stop while a machine is suspended, but certificates expire by the wall clock, so the
-/// clock is read at least this often.
-const MAX_RENEWAL_SLEEP: Duration = Duration::from_secs(60);
+/// A server's refusal lasts until an operator acts, so there is no hurry to ask again.
+const RETRY_DELAY_AFTER_REFUSAL: Duration = Duration::from_secs(2);
+/// Certificates are valid by the wall clock, which may jump at any time, so it is polled.
+const RENEWAL_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+const MAX_RENEWAL_RETRY_DELAY: Duration = Duration::from_secs(5);
 
 impl Link {
     /// Returns when this machine has been removed from the cluster.
@@ -38,13 +39,14 @@ impl Link {
     }
 
     async fn send_heartbeats(&self, mesh: &Mesh) {
-        let mut has_failed = false;
+        let (mut has_failed, mut was_refused) = (false, false);
         loop {
             let sent = Instant::now();
             match self.heartbeat(mesh).await {
                 Ok((target, NodeReply::Alive { roster, again_in, is_registered })) => {
                     mesh.update_roster(roster);
                     self.disconnected_at.send_replace(Some(sent + 2 * again_in.to_std()));
+                    was_refused = false;
                     let has_reconnected = std::mem::take(&mut has_failed);
                     self.target.send_if_modified(|old| {
                         old.replace(target.clone()) != Some(target) || has_reconnected
@@ -61,8 +63,10 @@ impl Link {
                     tokio::time::sleep_until(sent + again_in.to_std()).await;
                 }
                 failed => {
-                    if let (false, Err(cause)) = (std::mem::replace(&mut has_failed, true), failed)
-                    {
+                    let is_refused = failed.as_ref().is_err_and(|it| it.0.is_client_error());
+                    let is_news = !has_failed || (is_refused && !was_refused);
+                    (has_failed, was_refused) = (true, was_refused || is_refused);
+                    if let (true, Err(cause)) = (is_news, failed) {
                         tracing::warn!(
                             "out of touch with the cluster, and tasks are left alone: {}",
                             cause.1
@@ -71,7 +75,7 @@ impl Link {
                     if self.server.is_some() {
                         exchange_rosters_with_servers(mesh).await;
                     }
-                    sleep(RETRY_DELAY).await;
+                    sleep(if is_refused { RETRY_DELAY_AFTER_REFUSAL } else { RETRY_DELAY }).await;
                 }
             }
         }
@@ -109,17 +113,20 @@ async fn exchange_rosters_with_servers(mesh: &Mesh) {
 }
 
 async fn renew_certificates(mesh: &Mesh) {
-    let mut backoff = Backoff::new(RETRY_DELAY, MAX_RENEWAL_SLEEP);
+    let mut backoff = Backoff::new(RETRY_DELAY, MAX_RENEWAL_RETRY_DELAY);
+    let mut has_failed = false;
     loop {
         match mesh.renew_certificate_if_due().await {
             Ok(()) => {
                 backoff.reset();
-                let due_in = mesh.membership().certificate.renew_at - Time::now();
-                sleep(due_in.to_std().min(MAX_RENEWAL_SLEEP)).await;
+                has_failed = false;
+                sleep(RENEWAL_CHECK_INTERVAL).await;
             }
             Err(CallError::Status(StatusCode::GONE, _)) => return mesh.mark_removed(),
             Err(error) => {
-                tracing::warn!("cannot renew this member's certificate yet: {error}");
+                if !std::mem::replace(&mut has_failed, true) {
+                    tracing::warn!("cannot renew this member's certificate yet: {error}");
+                }
                 backoff.wait().await;
             }
         }

@@ -12,6 +12,10 @@ use crate::model::{AllocId, Node};
 
 impl Link {
     async fn call_for_node(&self, call: NodeCall) -> Result<NodeReply, UpstreamError> {
+        // Outdated servers would drop reports, and would give tasks outdated values.
+        if self.assignment.borrow().servers_are_outdated() {
+            return Err("the servers' state is outdated".into());
+        }
         Ok(self.call(call).await.map_err(|error| error.1)?)
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::certificates::is_due;
 use super::connection::{CallError, connect, decode, failed, post};
 use super::handle::Mesh;
 use super::membership::Membership;
@@ -45,7 +46,7 @@ impl Mesh {
     /// expired.
     pub async fn renew_certificate_if_due(&self) -> Result<(), CallError> {
         let Membership { member, authority, certificate, .. } = self.membership();
-        if Time::now() < certificate.renew_at {
+        if !is_due(&certificate, Time::now()) {
             return Ok(());
         }
         let certificate = if member.raft_id.is_some() {

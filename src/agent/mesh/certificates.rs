@@ -8,6 +8,7 @@ use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose, PKCS_ECDSA_P256_SHA256, PublicKeyData, SignatureAlgorithm, SigningKey,
 };
+use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 
 use crate::api::{Certificate, Member};
@@ -122,8 +123,32 @@ pub fn issue(authority: &Key, member: &Member, lifetime: Nanos) -> io::Result<Ce
     Ok(Certificate { pem, renew_at: now + Nanos(lifetime.0 / 3) })
 }
 
+/// A certificate is also due if it is not valid yet, which means that a wrong clock issued it.
+pub fn is_due(certificate: &Certificate, now: Time) -> bool {
+    let valid_from = || {
+        let der = CertificateDer::from_pem_slice(certificate.pem.as_bytes()).ok()?;
+        Some(x509_parser::parse_x509_certificate(&der).ok()?.1.validity().not_before.timestamp())
+    };
+    let seconds = now.to_timestamp().as_second();
+    now >= certificate.renew_at || valid_from().is_none_or(|from| seconds < from)
+}
+
 /// Returns the public key of the first certificate, in hex.
 pub fn key_in(chain: Option<&[CertificateDer]>) -> Option<String> {
     let (_, certificate) = x509_parser::parse_x509_certificate(chain?.first()?).ok()?;
     Some(hex::encode(&certificate.public_key().subject_public_key.data))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_certificate_is_due_after_a_third_of_its_life_and_before_it_is_valid() {
+        let member = Member { key: Key::generate().unwrap().public(), ..Member::default() };
+        let certificate = issue(&Key::generate().unwrap(), &member, Nanos::from_hours(72)).unwrap();
+        let is_due_in =
+            |hours| is_due(&certificate, Time::now() + Nanos(hours * Nanos::from_hours(1).0));
+        assert_eq!([-25, -23, 0, 23, 25].map(is_due_in), [true, false, false, false, true]);
+    }
 }

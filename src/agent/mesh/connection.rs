@@ -43,6 +43,9 @@ pub enum CallError {
     /// The member replied with this error status and message.
     #[error("{1}")]
     Status(StatusCode, String),
+    /// The parser's own message is left out, because it could quote a secret.
+    #[error("the reply cannot be read at byte {0}; its sender may run a newer trueup")]
+    Unreadable(usize),
 }
 
 impl From<io::Error> for CallError {
@@ -126,5 +129,5 @@ pub async fn decode<T: DeserializeOwned>(response: Response<Incoming>) -> Result
     if !status.is_success() {
         return Err(CallError::Status(status, String::from_utf8_lossy(&body).into_owned()));
     }
-    serde_json::from_slice(&body).map_err(failed)
+    serde_json::from_slice(&body).map_err(|error| CallError::Unreadable(error.column()))
 }

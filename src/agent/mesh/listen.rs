@@ -33,6 +33,8 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 /// The limit on connections without a certificate. Members are not counted, so API clients cannot
 /// crowd them out.
 const MAX_CLIENTS: usize = 512;
+/// A connection over that limit lasts no longer than this.
+const OVER_LIMIT_TIMEOUT: Duration = Duration::from_secs(15);
 const FIRST_BYTE_OF_TLS: u8 = 0x16;
 /// The reply to plain HTTP has the wording of Go's server, because clients look for it.
 const NOT_TLS: &[u8] =
@@ -44,6 +46,9 @@ pub struct Routers {
     pub members: Router,
     /// The routes for connections without one: API clients, and machines that ask to join.
     pub anonymous: Router,
+    /// The part of `anonymous` by which machines join and renew their certificates. It stays open
+    /// when API clients have taken every connection.
+    pub admission: Router,
 }
 
 /// The public key that the other end has proved to hold.
@@ -111,10 +116,11 @@ async fn serve_connection(
     let stream = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake).await??;
     let caller = key_in(stream.get_ref().1.peer_certificates()).map(Caller);
     let permit = caller.is_none().then(|| client_permits.try_acquire());
+    let is_over_limit = matches!(permit, Some(Err(_)));
     let router = match permit {
         None => routers.members,
         Some(Ok(_)) => routers.anonymous,
-        Some(Err(_)) => Router::new().fallback(async || {
+        Some(Err(_)) => routers.admission.fallback(async || {
             (StatusCode::TOO_MANY_REQUESTS, [("connection", "close")], "too many connections")
         }),
     };
@@ -124,13 +130,17 @@ async fn serve_connection(
         }
         router.clone().oneshot(request)
     });
-    http1::Builder::new()
+    let connection = http1::Builder::new()
+        .keep_alive(!is_over_limit)
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
         .serve_connection(TokioIo::new(stream), service)
-        .with_upgrades()
-        .await
-        .map_err(io::Error::other)
+        .with_upgrades();
+    if is_over_limit {
+        tokio::time::timeout(OVER_LIMIT_TIMEOUT, connection).await?.map_err(io::Error::other)
+    } else {
+        connection.await.map_err(io::Error::other)
+    }
 }
 
 /// Rejects a caller that is not a server, and records the address that a server announces.

@@ -114,6 +114,14 @@ pub fn id(data_dir: &Path) -> Result<NodeId, StartError> {
     Ok(store::Store::create(data_dir)?.node_id)
 }
 
+/// Reads the node's id, if it has one, and whether any allocation has files here. This writes
+/// nothing.
+pub fn inspect(data_dir: &Path) -> (Option<NodeId>, bool) {
+    let store = store::Store::inspect(data_dir);
+    let has_allocations = !store.allocations().is_empty();
+    (Some(store.node_id).filter(|id| **id != uuid::Uuid::nil().to_string()), has_allocations)
+}
+
 /// The machine's address on its default network.
 pub fn default_address(settings: &Settings) -> Result<String, StartError> {
     Ok(machine::Machine::read(settings)?.capacity.networks.remove("default").unwrap_or_default())
@@ -151,11 +159,21 @@ impl Handle {
         *last = Some(Instant::now());
     }
 
-    /// Returns once the node has an empty assignment, and every allocation has ended.
+    /// The names of the allocations that have not ended.
+    pub fn unended(&self) -> Vec<String> {
+        let allocations = self.context.allocations.lock();
+        let unended = allocations.iter().filter(|(_, tracked)| !tracked.has_ended());
+        unended
+            .map(|(id, it)| it.assigned().map_or(id.to_string(), |it| it.alloc.name.clone()))
+            .collect()
+    }
+
+    /// Returns once the node has an assignment with nothing to run, and every allocation has ended.
     pub async fn until_idle(&self) {
-        let is_empty =
-            |it: &Option<Arc<Assignment>>| it.as_ref().is_some_and(|it| it.allocations.is_empty());
-        let _ = self.context.assignment.subscribe().wait_for(is_empty).await;
+        let is_idle = |it: &Option<Arc<Assignment>>| {
+            it.as_ref().is_some_and(|it| it.allocations.iter().all(|it| !it.alloc.is_live()))
+        };
+        let _ = self.context.assignment.subscribe().wait_for(is_idle).await;
         let all: Vec<_> = self.context.allocations.lock().values().cloned().collect();
         for tracked in all {
             tracked.ended().await;

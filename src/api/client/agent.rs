@@ -49,8 +49,8 @@ impl Client {
         .await
     }
 
-    /// The names of the node's allocations that have not ended. The agent waits a while for their
-    /// number to differ from `known`.
+    /// What each of the node's allocations that have not ended waits for. The agent waits a while
+    /// for their number to differ from `known`.
     pub async fn remaining_on_own_node(&self, known: Option<usize>) -> ClientResult<Vec<String>> {
         let request = self.agent_request(Method::GET, "agent/drain").query(&[("known", known)]);
         self.decode(self.send(request.timeout(REQUEST_TIMEOUT)).await?).await

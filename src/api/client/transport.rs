@@ -239,7 +239,15 @@ impl Client {
         let response = self.execute(request).await.map_err(|error| FailedAttempt {
             // Over TLS, Nomad answers one connection too many by closing it.
             may_retry: (method == Method::GET || error.is_connect()) && was_dropped(&error),
-            error: self.unreachable(&error),
+            error: match self.unreachable(&error) {
+                ClientError::Unreachable { target, cause }
+                    if method != Method::GET && error.is_timeout() && !error.is_connect() =>
+                {
+                    let cause = format!("{cause}, so the outcome is unknown");
+                    ClientError::Unreachable { target, cause }
+                }
+                error => error,
+            },
         })?;
         let (status, url) = (response.status(), response.url().clone());
         if status.is_success() || status == reqwest::StatusCode::SWITCHING_PROTOCOLS {

@@ -50,7 +50,7 @@ pub fn may_have_tasks(_data_dir: &DataDir) -> Result<bool, Failure> {
     no_agent()
 }
 
-pub fn recovery_risk(
+pub async fn recovery_risk(
     _data_dir: &DataDir,
     _snapshot: Option<&Path>,
 ) -> Result<Option<String>, Failure> {
@@ -67,7 +67,11 @@ pub fn save_snapshot(file: &Path, snapshot: &[u8]) -> Result<(), Failure> {
         .map_err(|why| Failure::invalid(format!("cannot save {}: {why}", file.display())))
 }
 
-pub fn recover(_data_dir: &DataDir, _snapshot: Option<&Path>) -> Result<(), Failure> {
+pub async fn recover(
+    _data_dir: &DataDir,
+    _snapshot: Option<&Path>,
+    _accepts_loss: bool,
+) -> Result<(), Failure> {
     no_agent()
 }
 

@@ -89,11 +89,11 @@ pub fn may_have_tasks(data_dir: &DataDir) -> Result<bool, Failure> {
     Ok(data_dir.may_have_tasks()?)
 }
 
-pub fn recovery_risk(
+pub async fn recovery_risk(
     data_dir: &DataDir,
     snapshot: Option<&Path>,
 ) -> Result<Option<String>, Failure> {
-    Ok(agent::recovery_risk(data_dir, snapshot)?)
+    Ok(agent::recovery_risk(data_dir, snapshot).await?)
 }
 
 /// Reads the state that a stopped agent has stored. The flag is set if no agent has ever run there.
@@ -110,8 +110,13 @@ pub fn save_snapshot(file: &Path, snapshot: &[u8]) -> Result<(), Failure> {
 
 /// Makes this stopped agent the only server, with its own state or a snapshot's, and prints what
 /// the cluster then has.
-pub fn recover(data_dir: &DataDir, snapshot: Option<&Path>) -> Result<(), Failure> {
-    let RecoverySummary { jobs, variables, workers, dropped } = agent::recover(data_dir, snapshot)?;
+pub async fn recover(
+    data_dir: &DataDir,
+    snapshot: Option<&Path>,
+    accepts_loss: bool,
+) -> Result<(), Failure> {
+    let RecoverySummary { jobs, variables, workers, dropped } =
+        agent::recover(data_dir, snapshot, accepts_loss).await?;
     output::result(&format!(
         "This machine is now the only server, with {}, {} and {}.\n",
         count(jobs, "job"),

@@ -2,9 +2,10 @@
 
 use std::io;
 use std::ops::RangeBounds;
+use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 
 use redb::backends::InMemoryBackend;
 use redb::{
@@ -13,8 +14,13 @@ use redb::{
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// Raise this, and add a migration, whenever an older release could not read what this one writes.
-pub const FORMAT: u32 = 1;
+use super::commit_mark::{CommitMark, Condition, Loss, MarkFile};
+use crate::agent::control::state::PROTOCOL_LEVEL;
+
+/// A store's format is the protocol level of its state, so a release opens only a store whose log
+/// it can apply.
+pub const FORMAT: u32 = PROTOCOL_LEVEL;
+const FIRST_FORMAT: u32 = 1;
 /// The state lives in memory, so the file is read only at start-up and by snapshots.
 const CACHE_BYTES: usize = 2 << 20;
 /// An entry counts as at least this large, because even a small one takes time to replay.
@@ -32,6 +38,9 @@ pub enum Key {
     Purged,
     SnapshotMeta,
     SnapshotState,
+    CommitMark,
+    /// The entry that a server which has lost its log must have before it votes.
+    CatchUpTo,
 }
 
 impl Key {
@@ -42,6 +51,8 @@ impl Key {
             Self::Purged => "purged",
             Self::SnapshotMeta => "snapshot-meta",
             Self::SnapshotState => "snapshot-state",
+            Self::CommitMark => "commit-mark",
+            Self::CatchUpTo => "catch-up-to",
         }
     }
 }
@@ -55,18 +66,39 @@ pub enum StoreError {
     NewerFormat { file: PathBuf, found: u32 },
     #[error("cannot use {}: {cause}", file.display())]
     Unusable { file: PathBuf, cause: io::Error },
+    #[error("{} {loss}", file.display())]
+    Lost { file: PathBuf, loss: Loss },
+    #[error("{} is not the file that this server last wrote", file.display())]
+    Foreign { file: PathBuf },
 }
 
 #[derive(Clone)]
 pub struct Store {
     database: Arc<Database>,
     file: Arc<Path>,
+    /// A copy in memory has none.
+    mark_file: Option<Arc<MarkFile>>,
+    format: Arc<AtomicU32>,
+    /// A write has failed for lack of room.
+    is_full: Arc<AtomicBool>,
     /// The size of the entries that no snapshot covers, by `counted_size`.
     bytes_since_snapshot: Arc<AtomicUsize>,
 }
 
 fn io_error(error: impl Into<redb::Error>) -> io::Error {
-    io::Error::other(error.into())
+    match error.into() {
+        redb::Error::Io(error) => error,
+        error => io::Error::other(error),
+    }
+}
+
+pub fn is_lack_of_room(error: &io::Error) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge)
+}
+
+fn unusable(file: &Path) -> impl Fn(io::Error) -> StoreError {
+    |cause| StoreError::Unusable { file: file.into(), cause }
 }
 
 fn counted_size(entry: &[u8]) -> usize {
@@ -74,52 +106,105 @@ fn counted_size(entry: &[u8]) -> usize {
 }
 
 impl Store {
+    /// Opens the store, or creates it. Fails unless it is as this server left it.
     pub fn open(file: &Path) -> Result<Self, StoreError> {
-        // Opening for writing rewrites the header, so the format is checked on a copy first.
-        if file.exists() {
-            Self::open_copy(file)?;
+        // Opening for writing rewrites the header, so a copy is checked first.
+        match Self::open_copy(file)?.1 {
+            Condition::Absent | Condition::Intact => {}
+            Condition::Lost(loss) => return Err(StoreError::Lost { file: file.into(), loss }),
+            Condition::Foreign => return Err(StoreError::Foreign { file: file.into() }),
         }
-        Self::with_checked_format(
-            file,
-            Database::builder().set_cache_size(CACHE_BYTES).create(file).map_err(io_error),
-        )
+        let store = Self::open_for_writing(file)?;
+        if store.get::<CommitMark>(Key::CommitMark).map_err(unusable(file))?.is_none() {
+            store.write(|_| Ok(())).map_err(unusable(file))?;
+        }
+        Ok(store)
+    }
+
+    /// Empties a store that is [`Condition::Lost`] and fills it again, in one transaction.
+    pub fn replace_lost(
+        file: &Path,
+        fill: impl FnOnce(&mut Tables) -> io::Result<()>,
+    ) -> Result<(), StoreError> {
+        let last_mark = CommitMark::beside(file).map_err(unusable(file))?;
+        let replaced = Self::open_for_writing(file)?.write(|tables| {
+            tables.remove_entries(..)?;
+            tables.values.retain(|_, _| false).map_err(io_error)?;
+            last_mark.map_or(Ok(()), |mark| tables.put(Key::CommitMark, &mark))?;
+            fill(tables)
+        });
+        replaced.map_err(unusable(file))
+    }
+
+    fn open_for_writing(file: &Path) -> Result<Self, StoreError> {
+        let database = Database::builder().set_cache_size(CACHE_BYTES).create(file);
+        let store = Self::with_checked_format(file, database.map_err(io_error))?;
+        let mark_file = MarkFile::open(file).map_err(unusable(file))?;
+        Ok(Self { mark_file: Some(Arc::new(mark_file)), ..store })
     }
 
     /// Opens a copy in memory, and leaves the file untouched. A file left by a killed agent needs
     /// a repair, which only the copy gets.
-    pub fn open_copy(file: &Path) -> Result<Self, StoreError> {
+    pub fn open_copy(file: &Path) -> Result<(Self, Condition), StoreError> {
+        // The mark is read first, so that a running server cannot make it look ahead of the copy.
+        let beside = CommitMark::beside(file).map_err(unusable(file))?;
         let copy = || {
-            let bytes = std::fs::read(file)?;
+            let bytes = match std::fs::read(file) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+                bytes => bytes?,
+            };
             let memory = InMemoryBackend::new();
             memory.set_len(bytes.len() as u64).map_err(io::Error::other)?;
             memory.write(0, &bytes).map_err(io::Error::other)?;
-            Database::builder()
-                .set_cache_size(CACHE_BYTES)
-                .create_with_backend(memory)
-                .map_err(io_error)
+            let database =
+                Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(memory);
+            let mut database = database.map_err(io_error)?;
+            // Ordinary reads check no checksums.
+            database.check_integrity().map_err(io_error)?;
+            Ok(database)
         };
-        Self::with_checked_format(file, copy())
+        // redb panics on some kinds of damage.
+        let copy = catch_unwind(copy).unwrap_or_else(|_| Err(io::Error::other("it is damaged")));
+        let store = Self::with_checked_format(file, copy)?;
+        let has_vote = store.get_bytes([Key::Vote]).map_err(unusable(file))?.is_some();
+        let in_store = store.get(Key::CommitMark).map_err(unusable(file))?;
+        Ok((store, Condition::of(has_vote, in_store, beside)))
     }
 
     fn with_checked_format(
         file: &Path,
         database: io::Result<Database>,
     ) -> Result<Self, StoreError> {
-        let unusable = |cause| StoreError::Unusable { file: file.into(), cause };
-        let database = Arc::new(database.map_err(unusable)?);
-        let store = Self { database, file: file.into(), bytes_since_snapshot: Arc::default() };
-        match store.get(Key::Format).map_err(unusable)? {
-            Some(found) if found > FORMAT => {
-                return Err(StoreError::NewerFormat { file: file.into(), found });
-            }
-            Some(_) => {}
-            None => store.write(|tables| tables.put(Key::Format, &FORMAT)).map_err(unusable)?,
+        let store = Self {
+            database: Arc::new(database.map_err(unusable(file))?),
+            file: file.into(),
+            mark_file: None,
+            format: Arc::default(),
+            is_full: Arc::default(),
+            bytes_since_snapshot: Arc::default(),
+        };
+        let found = store.get(Key::Format).map_err(unusable(file))?.unwrap_or(FIRST_FORMAT);
+        if found > FORMAT {
+            return Err(StoreError::NewerFormat { file: file.into(), found });
         }
+        store.format.store(found, Ordering::Relaxed);
         Ok(store)
     }
 
+    /// Closes the store to releases that do not know this protocol level.
+    pub async fn raise_format(&self, level: u32) -> io::Result<()> {
+        if self.format.fetch_max(level, Ordering::Relaxed) >= level {
+            return Ok(());
+        }
+        self.commit(move |tables| tables.put(Key::Format, &level)).await
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.is_full.load(Ordering::Relaxed)
+    }
+
     pub fn unusable(&self, cause: io::Error) -> StoreError {
-        StoreError::Unusable { file: self.file.to_path_buf(), cause }
+        unusable(&self.file)(cause)
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: Key) -> io::Result<Option<T>> {
@@ -142,8 +227,10 @@ impl Store {
     }
 
     pub fn entries<T: DeserializeOwned>(&self, range: impl RangeBounds<u64>) -> io::Result<Vec<T>> {
-        let log =
-            self.database.begin_read().map_err(io_error)?.open_table(LOG).map_err(io_error)?;
+        let log = match self.database.begin_read().map_err(io_error)?.open_table(LOG) {
+            Err(TableError::TableDoesNotExist(_)) => return Ok(Vec::new()),
+            log => log.map_err(io_error)?,
+        };
         let rows = log
             .range((range.start_bound().cloned(), range.end_bound().cloned()))
             .map_err(io_error)?;
@@ -173,13 +260,26 @@ impl Store {
 
     /// Runs one transaction, which is on disk when this returns.
     pub fn write(&self, change: impl FnOnce(&mut Tables) -> io::Result<()>) -> io::Result<()> {
-        let transaction = self.database.begin_write().map_err(io_error)?;
-        change(&mut Tables {
-            log: transaction.open_table(LOG).map_err(io_error)?,
-            values: transaction.open_table(VALUES).map_err(io_error)?,
-            bytes_since_snapshot: &self.bytes_since_snapshot,
-        })?;
-        transaction.commit().map_err(io_error)
+        let written = || {
+            let transaction = self.database.begin_write().map_err(io_error)?;
+            let mut tables = Tables {
+                log: transaction.open_table(LOG).map_err(io_error)?,
+                values: transaction.open_table(VALUES).map_err(io_error)?,
+                bytes_since_snapshot: &self.bytes_since_snapshot,
+            };
+            change(&mut tables)?;
+            if tables.get::<u32>(Key::Format)?.is_none() {
+                tables.put(Key::Format, &FIRST_FORMAT)?;
+            }
+            let mark = CommitMark::after(tables.get(Key::CommitMark)?);
+            tables.put(Key::CommitMark, &mark)?;
+            drop(tables);
+            transaction.commit().map_err(io_error)?;
+            self.mark_file.as_ref().map_or(Ok(()), |file| file.write(mark))
+        };
+        written().inspect_err(|error| {
+            self.is_full.fetch_or(is_lack_of_room(error), Ordering::Relaxed);
+        })
     }
 
     /// Runs [`Self::write`] on a blocking thread, so that it does not stall the async runtime.

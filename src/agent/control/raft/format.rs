@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use openraft::EntryPayload;
 use serde::{Deserialize, Serialize};
 
-use super::batch::Batch;
+use super::batch::EncodedBatch;
 use super::type_config as raft;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -103,7 +103,7 @@ pub struct Entry {
 pub enum Payload {
     /// A new leader appends this in order to commit the entries of earlier terms.
     Blank,
-    Normal(Batch),
+    Normal(EncodedBatch),
     Membership(Membership),
 }
 
@@ -204,7 +204,10 @@ mod tests {
         assert!(matches!(blank.payload, EntryPayload::Blank));
 
         let normal = entry(r#"{"Normal":{"at":5,"term":3,"commands":[],"tags":[9]}}"#);
-        assert!(matches!(normal.payload, EntryPayload::Normal(batch) if batch.tags == [9]));
+        assert!(
+            matches!(normal.payload, EntryPayload::Normal(batch) if batch.decode(7).unwrap().tags == [9])
+        );
+        entry(r#"{"Normal":{"at":5,"term":3,"commands":["OfALaterRelease"],"tags":[],"new":1}}"#);
 
         let joint =
             entry(r#"{"Membership":{"configs":[[1],[1,2]],"nodes":{"1":{},"2":{},"3":{}}}}"#);

@@ -14,9 +14,10 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::batch::Batch;
-use super::database::Store;
+use super::database::{Store, StoreError};
 use super::error::{RaftError, unavailable};
 use super::log_store::LogStore;
+use super::lost_log::catch_up_target;
 use super::network::Network;
 use super::replica::Replica;
 use super::state_machine::StateMachine;
@@ -37,6 +38,8 @@ const HEARTBEAT_MS: u64 = 200;
 const ELECTION_TIMEOUT_MIN_MS: u64 = 450;
 const ELECTION_TIMEOUT_MAX_MS: u64 = 700;
 
+const CATCHING_UP: &str = "it has lost its log, and does not vote until it has copied the leader's";
+
 pub(super) type Raft = openraft::Raft<TypeConfig, StateMachine>;
 
 /// What this server knows of the group at the moment.
@@ -48,6 +51,15 @@ pub struct RaftStatus {
     pub alone: bool,
     /// Why the store is closed, for example because the disk is full.
     pub store_error: Option<String>,
+    /// This server has lost its log, and does not vote until it has copied the leader's.
+    pub is_catching_up: bool,
+}
+
+impl RaftStatus {
+    /// Why this server does not count towards a quorum, if it does not.
+    pub fn problem(&self) -> Option<String> {
+        self.store_error.clone().or_else(|| self.is_catching_up.then(|| CATCHING_UP.to_owned()))
+    }
 }
 
 /// The log entry that a linearizable read must wait for. A server that has applied it has every
@@ -64,18 +76,21 @@ pub struct RaftGroup {
     pub id: u64,
     pub replica: Replica,
     pub mesh: MeshSlot,
-    file: Arc<PathBuf>,
+    pub(super) file: Arc<PathBuf>,
     /// `None` while the store is closed.
-    raft: Arc<RwLock<Option<Raft>>>,
+    raft: Arc<RwLock<Option<(Raft, Store)>>>,
     status: watch::Sender<RaftStatus>,
 }
 
-fn config() -> Result<Arc<Config>, RaftError> {
+fn config(may_campaign: bool) -> Result<Arc<Config>, RaftError> {
     let config = Config {
         cluster_name: "trueup".to_owned(),
         heartbeat_interval: HEARTBEAT_MS,
         election_timeout_min: ELECTION_TIMEOUT_MIN_MS,
         election_timeout_max: ELECTION_TIMEOUT_MAX_MS,
+        enable_elect: may_campaign,
+        // A follower that has lost entries gets them again. `lost_log` makes that safe.
+        allow_log_reversion: Some(true),
         enable_pre_vote: Some(true),
         // The commit index is not stored, so a restarted leader must find it by an election.
         enable_leader_restore: Some(false),
@@ -106,31 +121,49 @@ impl RaftGroup {
 
 impl RaftGroup {
     /// Opens the store, or founds a group in it. If this server is the only voter, it has applied
-    /// its whole log when this returns.
+    /// its whole log when this returns. A lost log is no error if there are other servers: the
+    /// store then stays closed until [`Self::run`] has found a leader to copy from.
     pub async fn open(file: PathBuf, id: u64, mesh: MeshSlot) -> Result<Self, RaftError> {
         let (replica, raft, status) = Default::default();
         let group = Self { id, replica, mesh, file: Arc::new(file), raft, status };
-        group.start().await?;
+        let has_peers = group.mesh.get().is_some_and(|mesh| !mesh.other_servers().is_empty());
+        match group.start().await {
+            Err(RaftError::Store(lost @ StoreError::Lost { .. })) if has_peers => {
+                let cause = format!(
+                    "{lost}, so this server has no vote; it copies the log once the other servers \
+                     answer and have a leader, or else run `trueup cluster recover` on one of them"
+                );
+                tracing::warn!("{cause}");
+                group.mark_closed(cause);
+            }
+            started => started?,
+        }
         Ok(group)
     }
 
     pub(super) async fn start(&self) -> Result<(), RaftError> {
         let store = Store::open(&self.file)?;
         let machine = StateMachine::restore(store.clone(), self.replica.clone())?;
-        let network = Network(self.mesh.clone());
-        let raft = Raft::new(self.id, config()?, network, LogStore(store), machine).await;
+        let is_catching_up =
+            catch_up_target(&store).map_err(|cause| store.unusable(cause))?.is_some();
+        self.status.send_modify(|status| status.is_catching_up = is_catching_up);
+        let (network, log) = (Network(self.mesh.clone()), LogStore(store.clone()));
+        let raft = Raft::new(self.id, config(!is_catching_up)?, network, log, machine).await;
         let raft = raft.map_err(unavailable)?;
         let led = tokio::time::timeout(START_TIMEOUT, self.lead_if_alone(&raft)).await;
         if let Err(error) = led.map_err(unavailable).flatten() {
             let _ = raft.shutdown().await;
             return Err(error);
         }
-        *self.raft.write() = Some(raft.clone());
+        *self.raft.write() = Some((raft.clone(), store));
         self.publish_status(&raft);
         Ok(())
     }
 
     async fn lead_if_alone(&self, raft: &Raft) -> Result<(), RaftError> {
+        if self.status.borrow().is_catching_up {
+            return Ok(());
+        }
         if self.id == FOUNDER && !raft.is_initialized().await.map_err(unavailable)? {
             raft.initialize(BTreeSet::from([FOUNDER])).await.map_err(unavailable)?;
         } else {
@@ -150,15 +183,24 @@ impl RaftGroup {
     pub(super) fn publish_status(&self, raft: &Raft) {
         let metrics = raft.server_metrics().borrow_watched().clone();
         let is_stale = metrics.current_leader == Some(self.id) && !metrics.state.is_leader();
+        let is_catching_up = self.status.borrow().is_catching_up;
         let now = RaftStatus {
             term: metrics.vote.leader_id.term,
             leader: metrics.current_leader.filter(|_| !is_stale),
-            alone: metrics.membership_config.nodes().map(|(&id, _)| id).eq([self.id]),
+            // A founder that copies the log passes through the time when it was alone.
+            alone: !is_catching_up
+                && metrics.membership_config.nodes().map(|(&id, _)| id).eq([self.id]),
             store_error: None,
+            is_catching_up,
         };
         // A leader without followers needs no heartbeat timer, which would only wake an idle agent.
         raft.runtime_config().tick(!(now.alone && now.leader == Some(self.id)));
         self.status.send_if_modified(|known| std::mem::replace(known, now.clone()) != now);
+    }
+
+    pub(super) fn mark_caught_up(&self, raft: &Raft) {
+        self.status.send_modify(|status| status.is_catching_up = false);
+        self.publish_status(raft);
     }
 
     /// Makes every call fail with `cause` until the next [`Self::start`].
@@ -168,6 +210,16 @@ impl RaftGroup {
     }
 
     pub(super) fn raft(&self) -> Result<Raft, RaftError> {
+        self.raft_and_store().map(|(raft, _)| raft)
+    }
+
+    /// Like [`Self::raft`], but fails while this server must take no part in elections.
+    pub(super) fn voting_raft(&self) -> Result<Raft, RaftError> {
+        let raft = self.raft()?;
+        if self.status.borrow().is_catching_up { Err(unavailable(CATCHING_UP)) } else { Ok(raft) }
+    }
+
+    pub(super) fn raft_and_store(&self) -> Result<(Raft, Store), RaftError> {
         let raft = self.raft.read().clone();
         raft.ok_or_else(|| {
             unavailable(self.status.borrow().store_error.clone().unwrap_or_default())
@@ -180,7 +232,7 @@ impl RaftGroup {
 
     /// Returns once the entry is committed and applied. Without a quorum it may never return.
     pub async fn propose(&self, batch: Batch) -> Result<(), RaftError> {
-        match self.raft()?.client_write(batch).await {
+        match self.raft()?.client_write(batch.encode().map_err(unavailable)?).await {
             Ok(_) => Ok(()),
             Err(OpenraftError::APIError(ClientWriteError::ForwardToLeader(_))) => {
                 Err(RaftError::NotLeading)

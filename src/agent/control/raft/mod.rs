@@ -2,6 +2,7 @@
 //! names either crate.
 
 mod batch;
+mod commit_mark;
 mod database;
 mod error;
 mod failover;
@@ -9,6 +10,7 @@ mod format;
 mod group;
 mod leader;
 mod log_store;
+mod lost_log;
 mod messages;
 mod network;
 mod offline;
@@ -22,10 +24,11 @@ mod topics;
 mod type_config;
 
 pub use batch::Batch;
+pub use commit_mark::{Condition, Loss, mark_file};
 pub use database::StoreError;
 pub use error::RaftError;
 pub use group::{RaftGroup, RaftStatus, ReadIndex};
 pub use leader::FollowerProgress;
-pub use offline::{create_empty, create_with_state, read_stored_state};
+pub use offline::{StoredLog, create_empty, create_with_state, mark_as_lost};
 pub use replica::RaftMembers;
 pub use topics::Topic;

@@ -1,5 +1,6 @@
 //! Sends Raft's requests to the other servers. `routes` answers them.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,12 +12,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
+use super::lost_log::LogState;
 use super::messages::{
     AppendReply, AppendRequest, SnapshotReply, TransferReply, TransferRequest, VoteReply,
     VoteRequest, encode_snapshot,
 };
 use super::type_config::{Snapshot, TypeConfig, Vote};
-use crate::agent::mesh::MeshSlot;
+use crate::agent::mesh::{CallError, MeshSlot};
 
 /// A call may take this long, plus the time that its body needs at `SLOWEST_BYTES_PER_SECOND`.
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
@@ -29,17 +31,29 @@ pub struct Peer {
     mesh: MeshSlot,
     id: u64,
     sends_heartbeats: bool,
+    /// The server has refused a call since it last accepted one, and the log says so already.
+    is_refusing: AtomicBool,
+}
+
+/// Asks for a pre-vote that nobody would grant, because the refusal has the server's vote and the
+/// end of its log. Servers of every release answer it, but only with a complete log.
+pub async fn ask_for_log_state(mesh: &MeshSlot, id: u64) -> Option<LogState> {
+    let peer = Peer::new(mesh, id);
+    let request = VoteRequest::from(rpc::VoteRequest::new(Vote::new(0, 0), None));
+    let reply: VoteReply = peer.call("raft/pre-vote", request).await.ok()?;
+    let rpc::VoteResponse::<TypeConfig> { vote, last_log_id, .. } = reply.into();
+    Some(LogState { vote, last_log_id })
 }
 
 impl RaftNetworkFactory<TypeConfig> for Network {
     type Network = Peer;
 
     async fn new_client(&mut self, id: u64, _node: &EmptyNode) -> Peer {
-        Peer { mesh: self.0.clone(), id, sends_heartbeats: false }
+        Peer::new(&self.0, id)
     }
 
     async fn new_heartbeat_client(&mut self, id: u64, _node: &EmptyNode) -> Peer {
-        Peer { mesh: self.0.clone(), id, sends_heartbeats: true }
+        Peer { sends_heartbeats: true, ..Peer::new(&self.0, id) }
     }
 }
 
@@ -48,6 +62,10 @@ fn unreachable(cause: impl ToString) -> Unreachable<TypeConfig> {
 }
 
 impl Peer {
+    fn new(mesh: &MeshSlot, id: u64) -> Self {
+        Self { mesh: mesh.clone(), id, sends_heartbeats: false, is_refusing: false.into() }
+    }
+
     async fn call<T: DeserializeOwned + Send + 'static>(
         &self,
         route: &'static str,
@@ -78,7 +96,18 @@ impl Peer {
         // On a slow link, a TLS handshake takes longer than a heartbeat's deadline. On a task of
         // its own the call still finishes, and leaves an open connection for the next one.
         let reply = tokio::spawn(timeout(CALL_TIMEOUT + upload_time, call)).await;
-        reply.map_err(unreachable)?.map_err(unreachable)?.map_err(unreachable)
+        let reply = reply.map_err(unreachable)?.map_err(unreachable)?;
+        match &reply {
+            Ok(_) => self.is_refusing.store(false, Ordering::Relaxed),
+            // Such a server may still answer heartbeats, so nothing else shows that it is stuck.
+            Err(error @ (CallError::Status(..) | CallError::Unreadable(_)))
+                if !route.ends_with("vote") && !self.is_refusing.swap(true, Ordering::Relaxed) =>
+            {
+                tracing::warn!("server {} does not accept {route}: {error}", self.id);
+            }
+            Err(_) => {}
+        }
+        reply.map_err(unreachable)
     }
 }
 

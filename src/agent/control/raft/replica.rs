@@ -1,6 +1,7 @@
 //! This server's copy of the cluster's state, and waiting for it to change.
 
 use std::collections::{BTreeSet, HashMap};
+use std::io;
 use std::sync::Arc;
 
 use openraft::EntryPayload;
@@ -8,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::{oneshot, watch};
 
 use super::topics::{Topic, Topics};
-use super::type_config::{Entry, SnapshotMeta, StoredMembership};
+use super::type_config::{Entry, LogId, SnapshotMeta, StoredMembership};
 use crate::agent::control::state::{ApplyResult, State};
 
 #[derive(Clone, Default)]
@@ -97,6 +98,12 @@ impl Replica {
         let _ = self.applied.subscribe().wait_for(is_applied).await;
     }
 
+    /// Also returns once an entry of a later term has been applied, because that entry's leader had
+    /// all that was ever committed before it.
+    pub(super) async fn wait_until_applied_id(&self, id: LogId) {
+        let _ = self.applied.subscribe().wait_for(|meta| meta.last_log_id >= Some(id)).await;
+    }
+
     /// Picks a tag for a new write, and starts to listen for its outcome.
     pub fn track_write(&self) -> PendingWrite {
         // The tag is random, so that it differs between servers and between runs of one server.
@@ -129,12 +136,13 @@ impl Replica {
 
     /// The applied index advances last, so that a task that waits for it finds the new state and
     /// its write's outcome in place.
-    pub(super) fn apply(&self, entry: Entry) {
+    pub(super) fn apply(&self, entry: Entry) -> io::Result<()> {
         let (id, mut membership) = (entry.log_id, None);
         let machines = |state: &State| (state.nodes_index(), state.access().version());
         let (index_before, machines_before) = self.read(|state| (state.index(), machines(state)));
         match entry.payload {
             EntryPayload::Normal(batch) => {
+                let batch = batch.decode(id.index)?;
                 let outcomes = batch.apply_to(&mut self.state.write(), id.leader_id.term);
                 for (tag, outcome) in outcomes {
                     self.pending_writes.lock().remove(&tag).map(|sender| sender.send(outcome));
@@ -160,5 +168,6 @@ impl Replica {
                 self.topics.notify(&Topic::Assignment(node.clone()));
             }
         });
+        Ok(())
     }
 }

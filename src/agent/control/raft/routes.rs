@@ -46,7 +46,7 @@ async fn vote(
     State(group): State<RaftGroup>,
     Json(request): Json<VoteRequest>,
 ) -> Result<Json<VoteReply>, RaftError> {
-    let raft = group.raft()?;
+    let raft = group.voting_raft()?;
     let response = raft.vote(request.into_rpc(current_vote(&raft))).await.map_err(unavailable)?;
     Ok(Json(response.into()))
 }
@@ -55,7 +55,7 @@ async fn pre_vote(
     State(group): State<RaftGroup>,
     Json(request): Json<VoteRequest>,
 ) -> Result<Json<VoteReply>, RaftError> {
-    let raft = group.raft()?;
+    let raft = group.voting_raft()?;
     let request = request.into_rpc(current_vote(&raft));
     Ok(Json(raft.pre_vote(request).await.map_err(unavailable)?.into()))
 }
@@ -64,7 +64,8 @@ async fn transfer(
     State(group): State<RaftGroup>,
     Json(request): Json<TransferRequest>,
 ) -> Result<Json<TransferReply>, RaftError> {
-    let result = group.raft()?.handle_transfer_leader(request.into()).await.map_err(unavailable)?;
+    let result =
+        group.voting_raft()?.handle_transfer_leader(request.into()).await.map_err(unavailable)?;
     Ok(Json(result.map_err(Into::into)))
 }
 

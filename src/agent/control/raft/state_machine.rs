@@ -10,7 +10,7 @@ use super::database::{Key, Store, StoreError, Tables};
 use super::format;
 use super::replica::Replica;
 use super::type_config::{LogId, Snapshot, SnapshotMeta, StoredMembership, TypeConfig};
-use crate::agent::control::state::State;
+use crate::agent::control::state::{PROTOCOL_LEVEL, State};
 
 /// This bounds both the log on disk and the replay at start-up.
 const BYTES_BETWEEN_SNAPSHOTS: usize = 1 << 20;
@@ -90,7 +90,8 @@ impl RaftStateMachine<TypeConfig> for StateMachine {
         S: Stream<Item = io::Result<EntryResponder<TypeConfig>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            self.replica.apply(entry);
+            self.replica.apply(entry)?;
+            self.store.raise_format(self.replica.read(State::protocol_level)).await?;
             if let Some(responder) = responder {
                 responder.send(());
             }
@@ -113,6 +114,10 @@ impl RaftStateMachine<TypeConfig> for StateMachine {
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, snapshot: Vec<u8>) -> io::Result<()> {
         let state = State::from_snapshot(&snapshot)?;
+        if state.protocol_level() > PROTOCOL_LEVEL {
+            return Err(io::Error::other("the leader's snapshot needs a newer trueup"));
+        }
+        self.store.raise_format(state.protocol_level()).await?;
         save_snapshot(&self.store, meta, snapshot).await?;
         self.replica.replace(meta.clone(), state);
         tracing::info!("caught up from the leader's snapshot");

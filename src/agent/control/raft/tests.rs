@@ -62,8 +62,9 @@ async fn every_write_survives_a_restart_and_the_log_stays_bounded() {
     group.propose(put(0, term)).await.unwrap();
 
     // Read while the file is still open for writing, as it is after a kill.
-    assert_eq!(variables(&read_stored_state(&file).unwrap()), writes);
-    let kept = Store::open_copy(&file).unwrap().entries::<format::Entry>(..).unwrap().len() as u64;
+    assert_eq!(variables(&StoredLog::read(&file).unwrap().state), writes);
+    let kept =
+        Store::open_copy(&file).unwrap().0.entries::<format::Entry>(..).unwrap().len() as u64;
     assert!(kept < 200, "{kept} entries");
 
     let copy = folder.path().join("copy.redb");
@@ -103,7 +104,7 @@ async fn an_entry_for_another_term_does_nothing() {
     group.propose(put(2, term)).await.unwrap();
 
     assert_eq!(group.replica.read(variables), 1);
-    assert_eq!(variables(&read_stored_state(&file).unwrap()), 1);
+    assert_eq!(variables(&StoredLog::read(&file).unwrap().state), 1);
 }
 
 #[tokio::test]
@@ -117,4 +118,65 @@ async fn a_newer_format_is_refused_and_left_untouched() {
 
     assert!(error.to_string().contains("use a newer trueup"), "{error}");
     assert!(std::fs::read(&file).unwrap() == before);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_store_that_is_not_as_it_was_left_never_opens() {
+    let folder = TempDir::new().unwrap();
+    let (file, other) = (folder.path().join("state.redb"), folder.path().join("other.redb"));
+    let write = |file: &Path| Store::open(file).unwrap().write(|_| Ok(())).unwrap();
+    write(&file);
+    let older = std::fs::read(&file).unwrap();
+    write(&file);
+    let current = std::fs::read(&file).unwrap();
+    (0..5).for_each(|_| write(&other));
+
+    for (bytes, why) in [
+        (Vec::new(), "is missing or empty"),
+        (older, "is older than"),
+        (std::fs::read(&other).unwrap(), "is not the file"),
+        (current[..current.len() / 2].to_vec(), "cannot use"),
+        (vec![7; 5000], "cannot use"),
+    ] {
+        std::fs::write(&file, &bytes).unwrap();
+        let error = open(&file).await.err().unwrap().to_string();
+        assert!(error.contains(why) && error.contains("state.redb"), "{error}");
+        assert!(std::fs::read(&file).unwrap() == bytes);
+    }
+    std::fs::write(&file, current).unwrap();
+    open(&file).await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_server_that_cannot_apply_an_entry_stops_and_says_so() {
+    let unknown = r#"{"at":1,"term":1,"commands":["OfALaterRelease"],"tags":[]}"#.to_owned();
+    let raise = Command::RaiseProtocolLevel { level: FORMAT + 1 };
+    let raise = serde_json::to_string(&Batch { commands: vec![raise], ..put(0, 1) }).unwrap();
+    for json in [unknown, raise] {
+        let folder = TempDir::new().unwrap();
+        let group = open(&folder.path().join("state.redb")).await.unwrap();
+        let running = tokio::spawn(group.clone().run(Default::default()));
+
+        let written =
+            group.raft().unwrap().client_write(serde_json::from_str(&json).unwrap()).await;
+
+        running.await.unwrap();
+        let problem = group.status().borrow().problem().unwrap();
+        assert!(written.is_err() && problem.contains("newer trueup"), "{problem}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_format_follows_the_protocol_level() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("state.redb");
+    let format = || Store::open_copy(&file).unwrap().0.get::<u32>(Key::Format).unwrap();
+    let group = open(&file).await.unwrap();
+    let term = group.read_index().await.unwrap().term;
+    assert_eq!(format(), Some(1));
+
+    let commands = vec![Command::RaiseProtocolLevel { level: 2 }];
+    group.propose(Batch { commands, ..put(0, term) }).await.unwrap();
+
+    assert_eq!(format(), Some(2));
 }

@@ -3,10 +3,10 @@
 
 use openraft::type_config::alias;
 
-use super::batch::Batch;
+use super::batch::EncodedBatch;
 
 // Raft keeps no addresses. They are in the roster, which can change without a quorum.
-openraft::declare_raft_types!(pub TypeConfig: D = Batch, R = (), Node = openraft::EmptyNode);
+openraft::declare_raft_types!(pub TypeConfig: D = EncodedBatch, R = (), Node = openraft::EmptyNode);
 
 pub type Entry = alias::EntryOf<TypeConfig>;
 pub type LeaderId = alias::LeaderIdOf<TypeConfig>;

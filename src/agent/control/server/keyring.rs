@@ -61,7 +61,7 @@ impl Keys {
 }
 
 impl Keyring {
-    const PUBLIC_FILE_NAME: &str = "identity.pub";
+    pub const PUBLIC_FILE_NAME: &str = "identity.pub";
 
     /// The key file is not read until the key is first needed.
     pub fn in_folder(data_dir: &Path) -> Self {
@@ -72,11 +72,16 @@ impl Keyring {
     /// exist: if their key is lost, a new one cannot decrypt them.
     pub fn create_if_absent(&self) -> io::Result<()> {
         if self.file.try_exists()? {
-            return self.keys().map(drop);
+            return self.write_public_key(self.keys()?);
         }
         let mut seed = [0; 32];
         rand::fill(&mut seed).map_err(|_| io::Error::other("the system gives no random bytes"))?;
         self.import(&format!("{FORMAT}{}\n", hex::encode(seed)))
+    }
+
+    /// Reads the key now. Later damage to the file then does not affect this process.
+    pub fn load(&self) -> io::Result<()> {
+        self.keys().map(drop)
     }
 
     pub fn export(&self) -> io::Result<String> {
@@ -88,9 +93,17 @@ impl Keyring {
     /// Writes the key file, and its public half beside it.
     pub fn import(&self, text: &str) -> io::Result<()> {
         let keys = Keys::parse(text).ok_or_else(|| self.unreadable())?;
-        let public_file = self.file.with_file_name(Self::PUBLIC_FILE_NAME);
-        write_atomically(&public_file, keys.public_pem()?.as_bytes(), Durability::PowerCut)?;
-        write_atomically(&self.file, text.as_bytes(), Durability::PowerCut)
+        // The key comes first, because a public half without it means that the key was lost.
+        write_atomically(&self.file, text.as_bytes(), Durability::PowerCut)?;
+        self.write_public_key(&keys)
+    }
+
+    fn write_public_key(&self, keys: &Keys) -> io::Result<()> {
+        let (file, pem) = (self.file.with_file_name(Self::PUBLIC_FILE_NAME), keys.public_pem()?);
+        if std::fs::read_to_string(&file).is_ok_and(|stored| stored == pem) {
+            return Ok(());
+        }
+        write_atomically(&file, pem.as_bytes(), Durability::PowerCut)
     }
 
     fn unreadable(&self) -> io::Error {

@@ -57,6 +57,20 @@ impl Server {
         self.read(|state| state.access().members().find(|member| member.key == key).cloned())
     }
 
+    /// A machine that is told of its removal stops its tasks, so one that is merely unknown gets an
+    /// error instead.
+    fn member_unless_removed(&self, key: &str) -> Result<Option<Member>, ApiError> {
+        match self.member_with(key) {
+            None if !self.read(|state| state.access().was_removed(key)) => {
+                Err(ApiError::forbidden(
+                    "the cluster does not know this machine, and may have been restored from an older \
+                 copy; `trueup agent --listen ADDR --join INVITE` joins it again",
+                ))
+            }
+            member => Ok(member),
+        }
+    }
+
     /// Keeps this machine's roster up to date with the state, and sends each change to the other
     /// members. It never returns.
     pub async fn share_roster(self, mesh: Mesh) {
@@ -98,12 +112,20 @@ async fn node_call(
     if server.member_with(&key).is_none() {
         server.catch_up().await?;
     }
-    let Some(member) = server.member_with(&key) else { return Ok(Json(NodeReply::Removed)) };
+    let Some(member) = server.member_unless_removed(&key)? else {
+        return Ok(Json(NodeReply::Removed));
+    };
+    let level = mesh::level_in(&headers);
     // A node makes no other call until a heartbeat has been answered.
     if matches!(call, NodeCall::Heartbeat { .. }) {
-        server.check_level(mesh::level_in(&headers))?;
+        server.check_level(level)?;
     }
-    Ok(Json(server.answer_node(&member.id, call).await?))
+    Ok(Json(match server.answer_node(&member.id, call).await? {
+        NodeReply::Assignment(assignment) if level.is_some() => {
+            NodeReply::AssignmentAt(assignment, server.read(|state| state.position()))
+        }
+        reply => reply,
+    }))
 }
 
 async fn secrets(
@@ -151,7 +173,7 @@ async fn join(
         server.write(Command::Access(AccessCommand::Admit { digest, member })).await?;
     }
     let member = server
-        .member_with(&key)
+        .member_unless_removed(&key)?
         .ok_or_else(|| ApiError(StatusCode::GONE, "not a member".into()))?;
     Ok(Json(JoinReply {
         certificate: server

@@ -1,9 +1,10 @@
 //! The status of the cluster's members, and the removal of a member.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use axum::http::StatusCode;
+use futures_util::future::join_all;
 
 use super::quorum::has_quorum;
 use super::{ApiError, Server, versions};
@@ -15,6 +16,9 @@ use crate::model::{NodeId, NodeStatus};
 
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(20);
 const LEADER_TIMEOUT: Duration = Duration::from_secs(2);
+const HEALTH_TIMEOUT: Duration = Duration::from_secs(1);
+/// A voter that lacks more entries than this could not help to commit soon.
+const MOST_ENTRIES_BEHIND: u64 = 1024;
 
 impl Server {
     pub(super) fn require_mesh(&self) -> Result<&Mesh, ApiError> {
@@ -55,13 +59,43 @@ impl Server {
         tokio::time::timeout(LEADER_TIMEOUT, ask_leader).await.ok().flatten().unwrap_or_default()
     }
 
+    /// Why this server does not count towards a quorum, if it does not.
+    pub fn problem(&self) -> Option<String> {
+        self.group.status().borrow().problem()
+    }
+
+    /// Adds what each member says about itself, because one that answers heartbeats may still be
+    /// unable to vote or to run its assignment.
+    pub(super) async fn cluster_status_with_health(&self) -> ClusterStatus {
+        let ask = async |member: Member| {
+            let call = self.group.mesh.get()?.call::<Option<String>>(&member, "health", &());
+            Some((member.id.clone(), tokio::time::timeout(HEALTH_TIMEOUT, call).await.ok()?.ok()??))
+        };
+        let mut status = self.cluster_status().await;
+        let silent = status
+            .members
+            .iter()
+            .filter(|it| it.kind == MemberKind::Worker && it.alive != Some(true));
+        let skipped: BTreeSet<_> = silent.map(|it| &it.id).chain([&self.node]).collect();
+        let mut asked = self.members();
+        asked.retain(|member| !skipped.contains(&member.id));
+        let mut problems: BTreeMap<_, _> =
+            join_all(asked.into_iter().map(ask)).await.into_iter().flatten().collect();
+        for member in &mut status.members {
+            if let Some(problem) = problems.remove(&member.id) {
+                (member.alive, member.problem) = (Some(false), Some(problem));
+            }
+        }
+        status
+    }
+
     /// This also works without a quorum, which is when it is needed most.
     pub(super) async fn cluster_status(&self) -> ClusterStatus {
         let quorum_error = self.catch_up().await.err().map(|error| error.to_string());
         let followers =
             if quorum_error.is_none() { self.followers().await } else { BTreeMap::new() };
         let raft_status = self.group.status().borrow().clone();
-        let health_error = quorum_error.or(raft_status.store_error);
+        let health_error = quorum_error.or(raft_status.store_error.clone());
         let raft_members = self.group.replica.members();
         let voters = raft_members
             .next_voters
@@ -82,16 +116,22 @@ impl Server {
                     (member_kind, followers.get(&id).map(|follower| follower.reachable))
                 }
             };
+            let behind =
+                member.raft_id.and_then(|id| followers.get(&id).filter(|it| it.reachable)?.behind);
+            let problem = match behind.filter(|&behind| behind > MOST_ENTRIES_BEHIND) {
+                _ if member.id == self.node => raft_status.problem(),
+                behind => behind.map(|behind| format!("its log lacks {behind} entries")),
+            };
             MemberStatus {
-                problem: None,
                 version: node.as_deref().and_then(versions::version_of),
                 protocol_level: node.as_deref().map(versions::level_of),
                 name: node.map(|node| node.name.clone()).unwrap_or_default(),
-                alive: if member.id == self.node {
-                    Some(true)
+                alive: if member.id == self.node || problem.is_some() {
+                    Some(problem.is_none())
                 } else {
                     alive.filter(|_| health_error.is_none())
                 },
+                problem,
                 id: member.id,
                 address: member.address,
                 leaving: member.leaving,

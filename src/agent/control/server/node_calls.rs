@@ -3,11 +3,11 @@
 
 use std::sync::Arc;
 
-use super::{ApiError, Server};
+use super::{ApiError, Server, views};
 use crate::agent::control::raft::Topic;
 use crate::agent::control::state::{AccessCommand, Command, Drain, State};
-use crate::api::{NodeCall, NodeReply, split_address};
-use crate::model::{AllocId, Nanos, Node, NodeId, NodeStatus, Time};
+use crate::api::{DrainState, NodeCall, NodeReply, split_address};
+use crate::model::{AllocId, Allocation, Nanos, Node, NodeId, NodeStatus, Time};
 
 impl Server {
     /// `node` is the caller's authenticated identity.
@@ -58,9 +58,14 @@ impl Server {
             NodeCall::Drain { within } => self.drain_before_stopping(node, within).await?,
             NodeCall::Remaining { known } => {
                 let changed = |state: &State| {
-                    let left = state.allocs_on(node).filter(|alloc| !alloc.has_ended());
-                    let names: Vec<_> = left.map(|alloc| alloc.name.clone()).collect();
-                    (Some(names.len()) != known).then_some(names)
+                    let mut left: Vec<_> =
+                        state.allocs_on(node).filter(|it| !it.has_ended()).collect();
+                    left.sort_by_key(|alloc| alloc.is_wanted());
+                    let wait_of = |alloc: &&Arc<Allocation>| {
+                        let job = state.job(&alloc.job_key()).map(|it| views::stub(state, it));
+                        DrainState::wait_of(alloc, job.as_ref())
+                    };
+                    (Some(left.len()) != known).then(|| left.iter().map(wait_of).collect())
                 };
                 return Ok(NodeReply::Remaining(self.wait_for(changed).await));
             }

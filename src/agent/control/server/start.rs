@@ -26,7 +26,7 @@ pub struct Settings {
 
 impl Server {
     /// Starts the server. The returned task ends after `stop` is cancelled, once leadership has
-    /// been handed over.
+    /// been handed over. It ends earlier if the server fails, and [`Self::problem`] then says why.
     pub fn start(
         group: RaftGroup,
         settings: Settings,
@@ -35,10 +35,9 @@ impl Server {
         let Settings { node, keyring, retention, heartbeat_grace } = settings;
         // If variables exist, a new key would not decrypt them, and would hide that the old key is
         // lost.
-        if group.status().borrow().alone
-            && group.replica.read(|state| state.variables().next().is_none())
-            && let Err(error) = keyring.create_if_absent()
-        {
+        let may_create = group.status().borrow().alone
+            && group.replica.read(|state| state.variables().next().is_none());
+        if let Err(error) = if may_create { keyring.create_if_absent() } else { keyring.load() } {
             tracing::error!("variables cannot be stored: {error}");
         }
         let (proposals, queue) = mpsc::channel(QUEUED_WRITES);

@@ -5,12 +5,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Rejection;
-use crate::api::{Member, Roster, Token};
+use super::{Rejection, State};
+use crate::api::{Member, Roster, StatePosition, Token};
 use crate::model::{NodeId, Time};
 
 /// The Raft id of the server that bootstraps a cluster.
 pub const FOUNDER: u64 = 1;
+const REMOVED_KEYS_KEPT: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -25,6 +26,27 @@ pub struct Access {
     /// This rises with every change to a member. It is a time, so that it also rises when an older
     /// snapshot has been restored.
     version: Time,
+    /// The keys of the latest members to be removed, oldest first. No command reads them, so a
+    /// server of an earlier release may lack some.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    removed_keys: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    restored_at: Option<Time>,
+}
+
+impl State {
+    pub fn position(&self) -> StatePosition {
+        StatePosition {
+            restored_at: self.access.restored_at.unwrap_or_default(),
+            index: self.index(),
+        }
+    }
+
+    /// Records that an operator has chosen this state, so that members accept it although they have
+    /// seen a later one.
+    pub fn mark_restored(&mut self) {
+        self.access.restored_at = Some(self.access.version);
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,6 +105,12 @@ impl Access {
         self.members().filter(|member| member.raft_id.is_some())
     }
 
+    /// Only this proves a removal. A key that is merely unknown may belong to a member that joined
+    /// after this copy of the state was made.
+    pub fn was_removed(&self, key: &str) -> bool {
+        self.removed_keys.iter().any(|removed| removed == key)
+    }
+
     pub fn version(&self) -> Time {
         self.version
     }
@@ -129,7 +157,10 @@ impl Access {
             AccessCommand::Found(founder) => {
                 let was_member = self.member(&founder.id).is_some_and(|it| it.key == founder.key);
                 let founder = Member { leaving: false, ..founder };
-                self.members.retain(|_, member| was_member && member.raft_id.is_none());
+                let dropped = self.members().filter(|it| !was_member || it.raft_id.is_some());
+                for id in dropped.map(|member| member.id.clone()).collect::<Vec<_>>() {
+                    self.remove(&id);
+                }
                 self.invitations.clear();
                 self.last_raft_id = self.last_raft_id.max(founder.raft_id.unwrap_or(FOUNDER));
                 self.put(founder, at);
@@ -160,7 +191,7 @@ impl Access {
                 self.put(Member { leaving: true, ..member }, at);
             }
             AccessCommand::Forget(id) => {
-                self.members.remove(&id);
+                self.remove(&id);
                 self.bump_version(at);
             }
             AccessCommand::IssueToken { digest, token } => {
@@ -181,7 +212,15 @@ impl Access {
         self.member(id).cloned().ok_or_else(|| Rejection::not_found("member"))
     }
 
+    fn remove(&mut self, id: &NodeId) {
+        self.removed_keys.extend(self.members.remove(id).map(|member| member.key));
+        if self.removed_keys.len() > REMOVED_KEYS_KEPT {
+            self.removed_keys.remove(0);
+        }
+    }
+
     fn put(&mut self, member: Member, at: Time) {
+        self.removed_keys.retain(|key| *key != member.key);
         self.members.insert(member.id.clone(), member);
         self.bump_version(at);
     }

@@ -39,11 +39,13 @@ mod root {
         KillNodeInRollout,
         RestartEverything,
         FillDisk,
+        EmptyState,
+        OutdateState,
     }
 
     use Fault::*;
 
-    const FAULTS: [Fault; 9] = [
+    const FAULTS: [Fault; 11] = [
         KillLeader,
         PauseLeader,
         CutOffLeader,
@@ -53,6 +55,8 @@ mod root {
         KillNodeInRollout,
         RestartEverything,
         FillDisk,
+        EmptyState,
+        OutdateState,
     ];
 
     /// A small disk for a data folder, which only this thread and what it starts can see.
@@ -168,6 +172,31 @@ mod root {
                     .machines
                     .iter()
                     .for_each(|machine| machine.agent().until_it_says("is ready"));
+            }
+            // A third server misses a write, and must not win with the damaged server's vote.
+            EmptyState | OutdateState => {
+                let damaged = rng.usize(..SERVERS);
+                let (good, behind) = ((damaged + 1) % SERVERS, (damaged + 2) % SERVERS);
+                let (file, mut bytes) = (cluster[damaged].data_dir.join("state.redb"), Vec::new());
+                if matches!(fault, OutdateState) {
+                    cluster[damaged].kill();
+                    bytes = fs::read(&file).unwrap();
+                    cluster[damaged].start(&[]);
+                }
+                cluster[behind].kill();
+                let value = rng.u64(..).to_string();
+                until_a_write_is_accepted(cluster, good, "missed", &value);
+                [good, damaged].iter().for_each(|&nth| cluster[nth].kill());
+                fs::write(file, bytes).unwrap();
+                [damaged, behind].iter().for_each(|&nth| cluster[nth].launch(&[]));
+                cluster[behind].agent().until_it_says("is ready");
+                std::thread::sleep(duration);
+                cluster[good].start(&[]);
+                until_a_write_is_accepted(cluster, behind, "probe", "after the damage");
+                let read = until("the missed write is read", || {
+                    cluster[behind].try_api("GET", "/v1/var/missed", "").filter(|it| it.0 != 503)
+                });
+                assert!(read.1.contains(&value), "{read:?}");
             }
             FillDisk => {
                 let victim = if rng.bool() { leader } else { rng.usize(..SERVERS) };

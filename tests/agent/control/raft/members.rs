@@ -25,6 +25,11 @@ fn one_machine_grows_to_three_with_nothing_restarted() {
     assert_eq!((cluster[0].agent_pid(), cluster.processes("web")), (agent, tasks));
     assert!(cluster[0].data_dir.join("assignment.json").exists());
     cluster[1].ok(&["cluster", "status"]).says("3 of 3 voters are alive; 1 may fail");
+    let status = cluster[1].ok(&["cluster", "status", "--format", "json"]).json();
+    for member in status["members"].as_array().unwrap() {
+        assert!(member["version"].as_str().unwrap().starts_with(env!("CARGO_PKG_VERSION")));
+        assert_eq!(member["protocol_level"], status["protocol_level"]);
+    }
     assert_eq!(cluster[2].variable("secret"), "from before");
     let source = cluster.declare("web", &cluster.job("web", 2, 1, ""));
     cluster[2].ok(&["plan", "--local", "--detailed-exitcode", &source]);

@@ -1,5 +1,6 @@
 //! Replication, with each agent as a separate process: membership, faults and recovery.
 
+mod damage;
 mod faults;
 mod linearizability;
 mod members;

@@ -77,11 +77,11 @@ fn a_snapshot_restores_in_place_and_on_a_new_machine() {
 }
 
 #[test]
-fn a_server_that_has_lost_its_log_must_not_vote_again_as_itself() {
+fn a_server_that_has_lost_its_key_is_removed_and_joins_again() {
     let mut cluster = Cluster::of(3, 0);
     cluster[0].set_variable("a", "1");
     cluster[0].stop();
-    fs::remove_file(cluster[0].data_dir.join("state.redb")).unwrap();
+    fs::remove_file(cluster[0].data_dir.join("member.key")).unwrap();
 
     cluster[0].run(&["agent"]).exits(3).says("cluster remove");
     let flags = ["agent", "--listen", &cluster[0].address, "--join", &cluster.invite(1, true)];

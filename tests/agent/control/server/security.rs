@@ -250,8 +250,9 @@ fn a_worker_acts_only_as_itself_and_a_removed_member_is_locked_out() {
     assert_eq!(server.status(&cluster[0], "POST", "/v1/trueup/member/secrets"), Some(200));
     [2, 3].iter().for_each(|&nth| cluster[nth].kill());
     ["m2", "m3"].iter().for_each(|name| drop(cluster[0].ok(&["cluster", "remove", name])));
-    for removed in [&worker, &server, &minted] {
-        assert_eq!(call(removed, &cluster, json!({"Assignment": {"after": 0}})).1, "\"Removed\"");
+    for (removed, told) in [(&worker, "Removed"), (&server, "Removed"), (&minted, "does not know")]
+    {
+        assert!(call(removed, &cluster, json!({"Assignment": {"after": 0}})).1.contains(told));
         for route in
             routes().iter().filter(|it| it.starts_with(MEMBER_ROUTES) && !it.ends_with("/node"))
         {

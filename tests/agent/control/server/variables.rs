@@ -72,7 +72,7 @@ fn values_are_not_stored_in_clear_and_a_lost_key_is_not_replaced() {
 
     let (key, aside) = (sandbox.data_dir.join("cluster.key"), sandbox.path("aside"));
     std::fs::rename(&key, &aside).unwrap();
-    sandbox.run(&["var", "put", "--local", "marker-path", "a=b"]).exits(1).says("cluster.key");
+    sandbox.run(&["var", "put", "--local", "marker-path", "a=b"]).exits(3).says("cluster.key");
     assert!(!key.exists());
     std::fs::rename(&aside, &key).unwrap();
     sandbox.ok(&["var", "get", "--local", "marker-path"]).says("marker-key=marker-value");

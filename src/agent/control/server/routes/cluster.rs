@@ -14,8 +14,9 @@ use crate::model::{Nanos, NodeId, Time};
 const LONGEST_INVITATION: Nanos = Nanos::from_hours(7 * 24);
 
 pub fn routes() -> Router<Server> {
-    let status =
-        async |RouterState(server): RouterState<Server>| Json(server.cluster_status().await);
+    let status = async |RouterState(server): RouterState<Server>| {
+        Json(server.cluster_status_with_health().await)
+    };
     let authority = async |RouterState(server): RouterState<Server>| {
         server.require_mesh()?.authority_certificate().map(Json).map_err(ApiError::internal)
     };
