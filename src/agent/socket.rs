@@ -17,9 +17,10 @@ use crate::model::Nanos;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(25);
 const MAX_POLL: Duration = Duration::from_secs(2);
-/// After this long without a quorum, a drain stops the tasks where they are. It is longer than an
-/// election.
-const DRAIN_QUORUM_TIMEOUT: Duration = Duration::from_secs(6);
+/// After this long without a quorum, a drain stops the tasks where they are. It spans several
+/// elections.
+const DRAIN_QUORUM_TIMEOUT: Duration = Duration::from_secs(8);
+const DRAIN_RETRY_DELAY: Duration = Duration::from_millis(250);
 /// The node has no event for the end of any one allocation.
 const LOCAL_POLL_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_DRAIN: Nanos = Nanos::from_hours(365 * 24);
@@ -42,36 +43,33 @@ impl Agent {
     }
 
     async fn call_server(&self, call: NodeCall) -> Result<NodeReply, ApiError> {
-        self.call_server_within(CALL_TIMEOUT, call).await
+        timeout(CALL_TIMEOUT, self.link.call(call)).await.map_err(|_| no_quorum())?
     }
 
-    async fn call_server_within(
+    /// Returns `None` once the drain goes on without the servers. Without them nothing can move, so
+    /// a member then stops its tasks by itself.
+    async fn call_for_drain(
         &self,
-        limit: Duration,
-        call: NodeCall,
-    ) -> Result<NodeReply, ApiError> {
-        let timed_out =
-            |_| ApiError(StatusCode::SERVICE_UNAVAILABLE, "no server with a quorum answers".into());
-        timeout(limit, self.link.call(call)).await.map_err(timed_out)?
-    }
-
-    /// Returns `None` once the drain goes on without the servers. Without a quorum nothing can move,
-    /// so a member then stops its tasks by itself.
-    async fn call_for_drain(&self, call: NodeCall) -> Result<Option<NodeReply>, ApiError> {
-        if self.link.stops_all() {
-            return Ok(None);
+        call: impl Fn() -> NodeCall,
+    ) -> Result<Option<NodeReply>, ApiError> {
+        if self.mesh.get().is_none() {
+            return self.call_server(call()).await.map(Some);
         }
-        let reply = match self.link.problem() {
-            Some(problem) => Err(ApiError(StatusCode::SERVICE_UNAVAILABLE, problem)),
-            None => self.call_server_within(DRAIN_QUORUM_TIMEOUT, call).await,
-        };
-        match reply {
-            Err(error) if self.mesh.get().is_some() && self.link.stop_all_locally().await => {
-                tracing::warn!("the drain stops the tasks without the servers: {}", error.1);
-                Ok(None)
+        let attempts = async {
+            while !self.link.stops_all() && self.link.problem().is_none() {
+                match self.link.call(call()).await {
+                    Ok(reply) => return Some(reply),
+                    Err(_) => sleep(DRAIN_RETRY_DELAY).await,
+                }
             }
-            reply => reply.map(Some),
+            None
+        };
+        let reply = timeout(DRAIN_QUORUM_TIMEOUT, attempts).await.ok().flatten();
+        if reply.is_none() && !self.link.stops_all() {
+            self.link.stop_all_locally().await.then_some(()).ok_or_else(no_quorum)?;
+            tracing::warn!("no quorum answers, so the drain stops the tasks where they are");
         }
+        Ok(reply)
     }
 
     async fn remaining_without_servers(&self, known: Option<usize>) -> Vec<String> {
@@ -84,6 +82,10 @@ impl Agent {
         let describe = |name| format!("{name} is stopping; without a quorum it cannot move");
         self.node.unended().into_iter().map(describe).collect()
     }
+}
+
+fn no_quorum() -> ApiError {
+    ApiError(StatusCode::SERVICE_UNAVAILABLE, "no server with a quorum answers".into())
 }
 
 #[derive(Default, Deserialize)]
@@ -100,7 +102,7 @@ async fn drain(
     State(agent): State<Arc<Agent>>,
     Query(query): Query<DrainQuery>,
 ) -> Result<StatusCode, ApiError> {
-    agent.call_for_drain(NodeCall::Drain { within: query.within.min(MAX_DRAIN) }).await?;
+    agent.call_for_drain(|| NodeCall::Drain { within: query.within.min(MAX_DRAIN) }).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -113,7 +115,7 @@ async fn remaining(
     let polled = if agent.link.stops_all() { None } else { timeout(MAX_POLL, poll).await.ok() };
     let reply = match polled {
         Some(Ok(reply)) => Some(reply),
-        _ => agent.call_for_drain(NodeCall::Remaining { known: None }).await?,
+        _ => agent.call_for_drain(|| NodeCall::Remaining { known: None }).await?,
     };
     Ok(Json(match reply {
         Some(NodeReply::Remaining(waits)) => waits,

@@ -14,6 +14,7 @@ use crate::model::{DEFAULT_NAMESPACE, JobKey, Nanos, Redactor, Time, Variable};
 
 /// The node is polled as well, because one that goes down changes no job at first.
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
+const SILENT_WAIT: Duration = Duration::from_secs(1);
 
 struct DrainProgress {
     /// `Bars` labels its rows by job, so the node's name takes that form.
@@ -68,7 +69,16 @@ async fn within<T>(
 /// Drains the node of the agent on this socket. The drain lasts until that agent starts again.
 pub async fn own_node(client: &Client, deadline: Nanos, limit: Nanos) -> Result<(), Failure> {
     let drain = async {
-        client.drain_own_node(deadline).await?;
+        let mut begun = std::pin::pin!(client.drain_own_node(deadline));
+        match tokio::time::timeout(SILENT_WAIT, &mut begun).await {
+            Ok(result) => result?,
+            Err(_) => {
+                output::progress(
+                    "waiting for a quorum; without one, the tasks stop where they are",
+                );
+                begun.await?;
+            }
+        }
         let (mut display, mut known) = (DrainProgress::new("this node", deadline), None);
         loop {
             let left = client.remaining_on_own_node(known).await?;

@@ -99,6 +99,18 @@ impl HttpsClient {
         None
     }
 
+    /// Opens a connection, and sends no request on it.
+    pub fn idle_connection(&self, machine: &Machine) -> TcpStream {
+        let mut socket = TcpStream::connect(&machine.address).unwrap();
+        socket.set_nodelay(true).unwrap();
+        let tls = ClientConnection::new(self.config.clone(), "member.trueup".try_into().unwrap());
+        let mut tls = tls.unwrap();
+        while tls.is_handshaking() || tls.wants_write() {
+            tls.complete_io(&mut socket).unwrap();
+        }
+        socket
+    }
+
     #[track_caller]
     pub fn status(&self, machine: &Machine, method: &str, path: &str) -> Option<u16> {
         self.request(machine, method, path, "").map(|(status, _)| status)

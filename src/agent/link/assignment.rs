@@ -201,7 +201,11 @@ mod tests {
             alloc: Arc::new(Allocation { id: id.to_string().into(), ..Allocation::default() }),
             job: Arc::default(),
         };
-        let assignment = Assignment { index, allocations: ids.chars().map(assign).collect() };
+        let assignment = Assignment {
+            index,
+            allocations: ids.chars().map(assign).collect(),
+            ..Assignment::default()
+        };
         local.offer(assignment, Some(StatePosition { restored_at: Time(restored_at), index }));
         local.for_node().allocations.iter().map(|it| it.alloc.id.to_string()).collect()
     }

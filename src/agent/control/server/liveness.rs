@@ -2,9 +2,10 @@
 //! stores only that a node is down or ready.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::time::Instant;
 
 use crate::model::NodeId;
 

@@ -195,9 +195,10 @@ fn recovery_does_not_choose_a_shorter_log_than_a_running_server_has() {
 fn the_last_of_three_servers_drains_without_a_quorum_and_its_work_returns() {
     let mut cluster = Cluster::of(3, 0);
     cluster.apply(0, "web", 1, &preferring("m2"));
-    for nth in 0..3 {
-        cluster[nth].ok(&["agent", "stop", "--drain"]);
-    }
+    let drain = |nth: usize| cluster[nth].ok(&["agent", "stop", "--drain"]);
+    drain(0);
+    drain(1);
+    drain(2).says("waiting for a quorum");
     assert!(cluster.processes("web").is_empty());
 
     cluster.machines.iter_mut().for_each(|machine| machine.launch(&[]));

@@ -4,6 +4,8 @@ use rustix::process::Signal;
 use serde_json::json;
 use trueup::testing::{Cluster, ONE_ON_EACH, until};
 
+use crate::support::https::{HttpsClient, MachineCredentials};
+
 #[test]
 fn one_machine_grows_to_three_with_nothing_restarted() {
     let mut cluster = Cluster::empty();
@@ -213,4 +215,40 @@ fn a_server_that_joins_late_catches_up_from_a_snapshot() {
 
     assert!(cluster[1].agent().output().contains("from the leader's snapshot"));
     assert_eq!(cluster[1].variable("a"), "619");
+}
+
+#[test]
+fn a_member_that_knows_a_lower_protocol_level_is_refused() {
+    let cluster = Cluster::of(2, 1);
+    let authority = cluster[0].ok(&["cluster", "ca"]).stdout;
+    let heartbeat = json!({"Heartbeat": {"address": cluster[2].address}}).to_string();
+
+    // This client tells no level, as release 728d15e does not.
+    for (nth, route, body) in [(2, "node", &*heartbeat), (1, "read-point", "null")] {
+        let member = HttpsClient::new(&authority, Some(&cluster[nth].identity()), "");
+        let route = format!("/v1/trueup/member/{route}");
+        let (status, text) = member.request(&cluster[0], "POST", &route, body).unwrap();
+        assert!(status == 426 && text.contains("knows only level 1"), "{status} {text}");
+    }
+}
+
+#[test]
+fn a_certificate_is_renewed_while_clients_hold_every_connection() {
+    let mut cluster = Cluster::empty();
+    cluster.add().listen(&["--certificate-ttl", "3s"]);
+    cluster.add();
+    cluster.join(1, 0, false);
+    let client = HttpsClient::new(&cluster[0].ok(&["cluster", "ca"]).stdout, None, "");
+    let is_crowded = || client.status(&cluster[0], "GET", "/v1/jobs") == Some(429);
+    let mut held = Vec::new();
+    until("the clients have every connection", || {
+        held.extend((0..64).map(|_| client.idle_connection(&cluster[0])));
+        is_crowded().then_some(())
+    });
+
+    let renewed = "renewed this member's certificate";
+    let before = cluster[1].agent().output().matches(renewed).count();
+    cluster[1].agent().until_it_has_said(renewed, before + 2);
+
+    assert!(is_crowded());
 }

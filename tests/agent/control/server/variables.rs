@@ -75,6 +75,7 @@ fn values_are_not_stored_in_clear_and_a_lost_key_is_not_replaced() {
     sandbox.run(&["var", "put", "--local", "marker-path", "a=b"]).exits(3).says("cluster.key");
     assert!(!key.exists());
     std::fs::rename(&aside, &key).unwrap();
+    sandbox.start_agent();
     sandbox.ok(&["var", "get", "--local", "marker-path"]).says("marker-key=marker-value");
 }
 

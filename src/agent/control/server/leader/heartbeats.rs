@@ -1,6 +1,6 @@
 //! Marks a node as down when its heartbeats stop.
 
-use std::time::Instant;
+use tokio::time::Instant;
 
 use crate::agent::control::server::Server;
 use crate::agent::control::state::{Command, State};

@@ -8,9 +8,10 @@ mod heartbeats;
 mod raft_members;
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::sync::mpsc;
+use tokio::time::Instant;
 
 use super::proposal::Proposal;
 use super::quorum::WRITE_TIMEOUT;
