@@ -1,41 +1,13 @@
 //! Where each slot's sticky data is. A disk belongs to its slot and not to an allocation, so it
 //! outlasts versions, drains and garbage collection. A node deletes one only when it is told to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-use super::{JobEntry, Rejection, Slot, State};
+use super::{Disk, JobEntry, Rejection, Slot, State};
 use crate::api::AssignedDisks;
-use crate::model::{AllocId, Allocation, DiskId, JobKey, NodeId, TaskGroup};
-
-/// A slot's sticky data on one node.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Disk {
-    pub id: DiskId,
-    pub node: NodeId,
-}
-
-/// For each node, the disks that it is to delete, each with the index at which that was decided.
-pub(super) type DeletedDisks = BTreeMap<NodeId, BTreeMap<DiskId, u64>>;
-pub(super) type DisksByNode = BTreeMap<NodeId, BTreeSet<DiskId>>;
+use crate::model::{AllocId, Allocation, JobKey, NodeId, TaskGroup};
 
 impl JobEntry {
-    /// The slot's disks, starting with the one that was used last. A node has at most one of them.
-    pub fn disks_of(&self, group: &str, slot: &Slot) -> &[Disk] {
-        self.disks.get(&(group.to_owned(), slot.clone())).map_or(&[], Vec::as_slice)
-    }
-
-    pub fn all_disks(&self) -> impl Iterator<Item = &Disk> {
-        self.disks.values().flatten()
-    }
-
-    /// Whether the job must not be collected, because nothing else says whose its disks are. A
-    /// child never runs again, so its disks go with it.
-    pub(super) fn is_kept_for_its_disks(&self) -> bool {
-        !self.disks.is_empty() && self.current.job.parent_id().is_none()
-    }
-
     fn is_sticky(&self, alloc: &Allocation) -> bool {
         let version = self.version_at(alloc.spec_index);
         version.and_then(|it| it.job.group(&alloc.task_group)).is_some_and(TaskGroup::is_sticky)

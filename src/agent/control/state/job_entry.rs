@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Disk;
 use crate::model::{
-    AllocId, Allocation, ClientStatus, Deployment, DeploymentId, EvalId, EvalStatus, Evaluation,
-    Job, NodeId, RescheduleTracker, Time, pairs,
+    AllocId, Allocation, ClientStatus, Deployment, DeploymentId, DiskId, EvalId, EvalStatus,
+    Evaluation, Job, NodeId, RescheduleTracker, Time, pairs,
 };
 
 /// Nomad keeps this many too. An older version is also kept for as long as it is needed.
@@ -47,6 +46,13 @@ impl Slot {
             Self::Numbered(alloc.slot())
         }
     }
+}
+
+/// A slot's sticky data on one node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Disk {
+    pub id: DiskId,
+    pub node: NodeId,
 }
 
 /// How a slot's last allocation ended while it was still wanted. This is all that rescheduling
@@ -160,6 +166,21 @@ impl JobEntry {
 
     pub fn termination(&self, group: &str, slot: &Slot) -> Option<&Termination> {
         self.terminations.get(&(group.to_owned(), slot.clone()))
+    }
+
+    /// The slot's disks, starting with the one that was used last. A node has at most one of them.
+    pub fn disks_of(&self, group: &str, slot: &Slot) -> &[Disk] {
+        self.disks.get(&(group.to_owned(), slot.clone())).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn all_disks(&self) -> impl Iterator<Item = &Disk> {
+        self.disks.values().flatten()
+    }
+
+    /// Whether the job must not be collected, because nothing else says whose its disks are. A
+    /// child never runs again, so its disks go with it.
+    pub(super) fn is_kept_for_its_disks(&self) -> bool {
+        !self.disks.is_empty() && self.current.job.parent_id().is_none()
     }
 
     pub(super) fn add_evaluation(

@@ -20,7 +20,6 @@ mod usage;
 
 pub use access::*;
 pub use command::*;
-pub use disks::Disk;
 pub use job_entry::*;
 pub use protocol::PROTOCOL_LEVEL;
 pub use rejection::Rejection;

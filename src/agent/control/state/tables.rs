@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::disks::{DeletedDisks, DisksByNode};
 use super::{Access, JobEntry, Usage};
 use crate::api::{AssignedAlloc, Assignment};
-use crate::model::{AllocId, Allocation, Deployment, JobKey, Node, NodeId, Time, Variable, pairs};
+use crate::model::{
+    AllocId, Allocation, Deployment, DiskId, JobKey, Node, NodeId, Time, Variable, pairs,
+};
 
 /// The replicated state. Each index says when something last changed; blocking queries and the
 /// scheduler compare them to find changes.
@@ -35,8 +36,9 @@ pub struct State {
     pub(super) protocol_level: u32,
     #[serde(default)]
     pub(super) latest_time: Time,
+    /// For each node, the disks that it is to delete, each with the index at which that was decided.
     #[serde(default)]
-    pub(super) deleted_disks: DeletedDisks,
+    pub(super) deleted_disks: BTreeMap<NodeId, BTreeMap<DiskId, u64>>,
     #[serde(skip)]
     pub(super) derived: DerivedTables,
 }
@@ -49,7 +51,7 @@ fn not_recorded() -> u64 {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct DerivedTables {
     pub by_node: BTreeMap<NodeId, NodeAllocs>,
-    pub disks_by_node: DisksByNode,
+    pub disks_by_node: BTreeMap<NodeId, BTreeSet<DiskId>>,
     /// For an allocation that is stopping, the other nodes on which one waits for its end.
     pub waiting_nodes: BTreeMap<AllocId, BTreeSet<NodeId>>,
     pub ended_allocs: BTreeSet<(Time, AllocId)>,
