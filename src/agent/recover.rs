@@ -37,7 +37,7 @@ struct Recovery {
 
 /// Checks the snapshot before it writes, so that a damaged one never replaces an earlier file.
 pub fn save_snapshot(file: &Path, bytes: &[u8]) -> Result<(), AgentError> {
-    let saved = Snapshot::open(bytes).and_then(|_| {
+    let saved = Snapshot::read(bytes).and_then(|_| {
         write_atomically(file, bytes, Durability::PowerCut).map_err(|it| it.to_string())
     });
     saved.map_err(|why| AgentError::Invalid(format!("cannot save {}: {why}", file.display())))
@@ -86,9 +86,10 @@ fn holds_no_state(data_dir: &DataDir) -> AgentError {
     AgentError::Invalid(format!("{} holds no server's state", data_dir.path().display()))
 }
 
-fn read_snapshot(file: &Path) -> Result<State, AgentError> {
+fn read_snapshot(data_dir: &DataDir, file: &Path) -> Result<State, AgentError> {
     let opened = || {
-        let state = Snapshot::open(&std::fs::read(file).map_err(|error| error.to_string())?)?;
+        let snapshot = Snapshot::read(&std::fs::read(file).map_err(|error| error.to_string())?)?;
+        let state = snapshot.open(&Keyring::in_folder(data_dir.path()))?;
         match state.protocol_level() {
             ..=PROTOCOL_LEVEL => Ok(state),
             level => Err(format!("it is at protocol level {level}; use a newer trueup")),
@@ -112,7 +113,7 @@ impl Recovery {
         };
         let membership = membership.filter(|it| !it.removed && it.member.raft_id.is_some());
         let (state, mut losses) = match snapshot {
-            Some(file) => (read_snapshot(file)?, Vec::new()),
+            Some(file) => (read_snapshot(data_dir, file)?, Vec::new()),
             None => own_state(data_dir, &findings, membership.as_ref()).await?,
         };
 

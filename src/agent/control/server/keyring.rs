@@ -1,5 +1,5 @@
 //! The cluster key, which is kept outside the replicated state. It encrypts variables before they
-//! enter the log, and signs workload identities.
+//! enter the log, encrypts saved snapshots, and signs workload identities.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -119,30 +119,42 @@ impl Keyring {
         Ok(self.keys.get_or_init(|| keys))
     }
 
-    /// Encrypts a variable for storage. It can be decrypted only under the same namespace and path.
-    pub fn seal(&self, variable: Variable) -> io::Result<Variable> {
-        let failed = |_| io::Error::other("cannot encrypt the variable");
-        let (mut nonce, mut bytes) = ([0; NONCE_LEN], serde_json::to_vec(&variable.items)?);
+    /// Encrypts bytes, which can then be decrypted only with the same `context`. Returns base64.
+    pub(super) fn seal_bytes(&self, context: &str, mut bytes: Vec<u8>) -> io::Result<String> {
+        let (failed, mut nonce) = (|_| io::Error::other("cannot encrypt"), [0; NONCE_LEN]);
         rand::fill(&mut nonce).map_err(failed)?;
         let unique_nonce = Nonce::assume_unique_for_key(nonce);
         let key = &self.keys()?.sealing;
-        key.seal_in_place_append_tag(unique_nonce, associated_data(&variable), &mut bytes)
+        key.seal_in_place_append_tag(unique_nonce, Aad::from(context), &mut bytes)
             .map_err(failed)?;
-        let sealed = STANDARD.encode([&nonce[..], &bytes].concat());
+        Ok(STANDARD.encode([&nonce[..], &bytes].concat()))
+    }
+
+    /// Returns `None` if the text was not sealed with this key and this `context`.
+    pub(super) fn open_bytes(&self, context: &str, sealed: &str) -> io::Result<Option<Vec<u8>>> {
+        let key = &self.keys()?.sealing;
+        let open = |mut bytes: Vec<u8>| {
+            let (nonce, sealed) = bytes.split_at_mut_checked(NONCE_LEN)?;
+            let nonce = Nonce::try_assume_unique_for_key(nonce).ok()?;
+            Some(key.open_in_place(nonce, Aad::from(context), sealed).ok()?.to_vec())
+        };
+        Ok(STANDARD.decode(sealed).ok().and_then(open))
+    }
+
+    /// Encrypts a variable for storage. It can be decrypted only under the same namespace and path.
+    pub fn seal(&self, variable: Variable) -> io::Result<Variable> {
+        let sealed =
+            self.seal_bytes(&context_of(&variable), serde_json::to_vec(&variable.items)?)?;
         Ok(Variable { items: [(SEALED.to_owned(), sealed)].into(), ..variable })
     }
 
     /// Decrypts a stored variable.
     pub fn open(&self, stored: &Variable) -> io::Result<Variable> {
-        let key = &self.keys()?.sealing;
-        let items = || -> Option<BTreeMap<String, String>> {
-            let mut bytes = STANDARD.decode(stored.items.get(SEALED)?).ok()?;
-            let (nonce, sealed) = bytes.split_at_mut_checked(NONCE_LEN)?;
-            let nonce = Nonce::try_assume_unique_for_key(nonce).ok()?;
-            serde_json::from_slice(key.open_in_place(nonce, associated_data(stored), sealed).ok()?)
-                .ok()
-        };
-        let items = items().ok_or_else(|| {
+        let sealed = stored.items.get(SEALED).map_or("", String::as_str);
+        let bytes = self.open_bytes(&context_of(stored), sealed)?;
+        let items: Option<BTreeMap<String, String>> =
+            bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let items = items.ok_or_else(|| {
             let (path, file) = (&stored.path, self.file.display());
             io::Error::other(format!(
                 "{file} is not the key that the variable {path} was stored with"
@@ -179,8 +191,8 @@ impl Keyring {
     }
 }
 
-fn associated_data(variable: &Variable) -> Aad<String> {
-    Aad::from(format!("{}\0{}", variable.namespace, variable.path))
+fn context_of(variable: &Variable) -> String {
+    format!("{}\0{}", variable.namespace, variable.path)
 }
 
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! Losing the quorum, and recovering from a snapshot or from the last server.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use trueup::testing::{Cluster, ONE_ON_EACH, preferring};
 
@@ -43,6 +44,8 @@ fn a_snapshot_restores_in_place_and_on_a_new_machine() {
     cluster[0].ok(&["cluster", "snapshot", "save", restore[3]]);
     let saved = fs::read_to_string(&file).unwrap();
     assert!(!saved.contains("a-saved-secret") && !saved.contains("PRIVATE KEY"));
+    assert!(!saved.contains("running on"), "the job is not encrypted");
+    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
     cluster[0].set_variable("a", "later");
     cluster.apply(0, "late", 1, &preferring("m1"));
 
@@ -57,15 +60,19 @@ fn a_snapshot_restores_in_place_and_on_a_new_machine() {
     (0..2).for_each(|nth| cluster.power_off(nth, &["web"]));
     cluster.add();
     for (damaged, why) in [
-        (saved.replace("\"web\"", "\"wed\""), "checksum"),
+        (saved.replace("\"state\":\"", "\"state\":\"AAAA"), "checksum"),
         (saved[..saved.len() / 2].to_owned(), "not a whole snapshot"),
-        (saved.replacen("\"format\":1", "\"format\":2", 1), "use a newer trueup"),
+        (saved.replacen("\"format\":2", "\"format\":3", 1), "use a newer trueup"),
         (saved.clone(), "cluster.key"),
     ] {
         fs::write(&file, damaged).unwrap();
         cluster[2].run(&restore).exits(3).says(why);
         assert!(!cluster[2].data_dir.join("state.redb").exists());
     }
+    fs::create_dir_all(&cluster[2].data_dir).unwrap();
+    let another_key = format!("trueup-key-1:{}", "07".repeat(32));
+    fs::write(cluster[2].data_dir.join("cluster.key"), another_key).unwrap();
+    cluster[2].run(&restore).exits(3).says("another cluster's key");
     fs::copy(cluster[0].data_dir.join("cluster.key"), cluster[2].data_dir.join("cluster.key"))
         .unwrap();
     cluster[2].ok(&restore[..4]);

@@ -25,7 +25,8 @@ pub fn routes() -> Router<Server> {
     };
     let snapshot = async |RouterState(server): RouterState<Server>| {
         let state = server.read(State::clone);
-        let taken = tokio::task::spawn_blocking(move || Snapshot::of(&state)).await;
+        let taken =
+            tokio::task::spawn_blocking(move || Snapshot::of(&state, &server.keyring)).await;
         taken.map_err(ApiError::internal)?.map(Json).map_err(ApiError::internal)
     };
     Router::new()
