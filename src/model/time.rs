@@ -23,19 +23,19 @@ impl Nanos {
     pub const ZERO: Self = Self(0);
 
     pub const fn from_millis(millis: i64) -> Self {
-        Self(millis * MILLISECOND)
+        Self(millis.saturating_mul(MILLISECOND))
     }
 
     pub const fn from_secs(seconds: i64) -> Self {
-        Self(seconds * SECOND)
+        Self(seconds.saturating_mul(SECOND))
     }
 
     pub const fn from_mins(minutes: i64) -> Self {
-        Self(minutes * MINUTE)
+        Self(minutes.saturating_mul(MINUTE))
     }
 
     pub const fn from_hours(hours: i64) -> Self {
-        Self(hours * HOUR)
+        Self(hours.saturating_mul(HOUR))
     }
 
     /// A negative duration becomes zero.
@@ -228,6 +228,13 @@ mod tests {
             assert_eq!(text.parse(), Ok(Nanos(nanos)));
             assert_eq!(Nanos(nanos).to_string(), text);
         }
+    }
+
+    #[test]
+    fn arithmetic_saturates() {
+        let longest = Nanos(i64::MAX);
+        assert_eq!((Nanos::from_hours(i64::MAX), longest + longest), (longest, longest));
+        assert_eq!((Time(1) + longest, Time(1) - Time(i64::MIN)), (Time(i64::MAX), longest));
     }
 
     #[test]

@@ -42,6 +42,8 @@ pub fn describe(settings: &ExternalSettings, node: &mut Node) {
         node.attributes
             .extend(connection.map(|it| (format!("{name}.address"), it.address.clone())));
     }
+    let audience = settings.vault.as_ref().map(|it| it.audience.clone());
+    node.attributes.extend(audience.map(|it| ("vault.audience".to_owned(), it)));
 }
 
 /// A client for either Consul or Vault.

@@ -5,6 +5,10 @@ use super::{
     RestartPolicy, Service, ServiceCheck, Task, TaskGroup, Template, UpdateStrategy,
 };
 
+/// A job's or group's name may itself hold `${BASE}`, so each replacement in a service's name can
+/// multiply its length. No valid name comes near this.
+const LONGEST_SERVICE_NAME: usize = 1024;
+
 impl Job {
     /// Fills in defaults and inherited values. A second call changes nothing.
     pub fn canonicalize(&mut self) {
@@ -170,6 +174,7 @@ fn canonicalize_service(service: &mut Service, job: &str, group: &str, task: Opt
         ("${BASE}", &base),
     ] {
         service.name = service.name.replace(name, value);
+        service.name.truncate(service.name.floor_char_boundary(LONGEST_SERVICE_NAME));
     }
     service.provider = service.provider().to_owned();
     fill(&mut service.address_mode, "auto");
@@ -245,6 +250,17 @@ mod tests {
             assert_eq!((group.reschedule().attempts, group.reschedule().unlimited), reschedules);
             assert_eq!((group.update().is_some(), group.migrate().is_some()), (updates, migrates));
         }
+    }
+
+    #[test]
+    fn names_that_name_each_other_do_not_grow_without_end() {
+        let task =
+            json!({"Name": "${BASE}".repeat(70), "Services": [{"Name": "${JOB}".repeat(80)}]});
+        let group = json!({"Name": "${TASK}".repeat(70), "Tasks": [task]});
+        let job = json!({"ID": "${TASKGROUP}".repeat(40), "TaskGroups": [group]});
+        let mut job: Job = serde_json::from_value(job).unwrap();
+        job.canonicalize();
+        assert_eq!(job.task_groups[0].tasks[0].services[0].name.len(), 1024);
     }
 
     #[test]

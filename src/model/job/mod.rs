@@ -22,6 +22,8 @@ mod task;
 mod unset;
 mod volume;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 pub use change_mode::*;
@@ -133,6 +135,31 @@ impl Job {
 
     pub fn is_stopped(&self) -> bool {
         self.stop.unwrap_or_default()
+    }
+
+    /// A group's `canary`, whether or not the job is canonical.
+    pub fn canaries_of(&self, group: &TaskGroup) -> u32 {
+        let mut written = [&group.update, &self.update].into_iter().flatten();
+        written.find_map(|update| update.canary).map_or(0, amount)
+    }
+
+    /// The `meta` that a task sees, or without a task, that the group's services see.
+    pub fn meta_of<'a>(
+        &'a self,
+        group: &'a TaskGroup,
+        task: Option<&'a Task>,
+    ) -> BTreeMap<&'a String, &'a String> {
+        self.meta
+            .iter()
+            .chain(&group.meta)
+            .chain(task.into_iter().flat_map(|it| &it.meta))
+            .collect()
+    }
+
+    /// The two variables that hold the value of a key of `meta`.
+    pub fn meta_variables(key: &str) -> [String; 2] {
+        let key = key.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_");
+        [key.to_uppercase(), key].map(|key| format!("NOMAD_META_{key}"))
     }
 
     /// The periodic or parameterized job that launched this one.

@@ -11,6 +11,9 @@ use crate::model::Time;
 const SHORTHANDS: [&str; 6] = ["@yearly", "@annually", "@monthly", "@weekly", "@daily", "@hourly"];
 /// The longest step that Nomad takes in each field, from seconds to weekdays.
 const LONGEST_STEPS: [u16; 6] = [59, 59, 23, 31, 12, 6];
+/// The years that a `Time` can hold. Without them, the search for a day that never comes, such as
+/// 30 February, would go on to the year 5000.
+const ALL_YEARS: &str = "1970-2262";
 const NAMES: &str = "january february march april may june july august september october \
     november december sunday monday tuesday wednesday thursday friday saturday";
 
@@ -98,6 +101,8 @@ fn parse_cron(spec: &str) -> Result<Cron, ScheduleError> {
         6 => format!("0 {text}"),
         _ => fields[..7].join(" "),
     };
+    let full =
+        full.strip_suffix(" *").map_or_else(|| full.clone(), |it| format!("{it} {ALL_YEARS}"));
     for (field, longest) in full.split_whitespace().zip(LONGEST_STEPS) {
         let mut steps =
             field.split(',').filter_map(|part| part.split_once('/')?.1.parse::<u16>().ok());
@@ -133,6 +138,7 @@ mod tests {
         ] {
             assert_eq!(firings(spec, "UTC", "2030-01-01T00:00:00.5Z", 1), [next], "{spec}");
         }
+        assert!(firings("0 0 30 2 *", "UTC", "2030-01-01T00:00:00Z", 1).is_empty());
         assert!(firings("0 0 1 1 * 2020", "UTC", "2030-01-01T00:00:00Z", 1).is_empty());
     }
 

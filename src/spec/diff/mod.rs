@@ -14,6 +14,7 @@ use crate::model::Job;
 pub use change::{FieldChange, FieldPath};
 pub use defaults::drop_defaults;
 use fields::{Fields, flatten, flatten_both};
+pub use names::is_free_form_map;
 
 /// Returns the changes from `old` to `new`. Both jobs must have their defaults filled in.
 pub fn between(old: &Job, new: &Job) -> Vec<FieldChange> {

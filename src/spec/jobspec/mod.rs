@@ -37,5 +37,5 @@ pub use source_file::{SourceFile, Span};
 pub use source_map::SourceMap;
 pub use spec_path::SpecPath;
 pub use text::decode_lossily;
-pub use validate::validate;
+pub use validate::{validate, validate_names};
 pub use variables::VariableValues;

@@ -1,14 +1,16 @@
 //! Keeps secrets out of a plan's fields. A masked field still shows that it changes.
 
 mod stored_fields;
+mod whole_job;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use serde_json::Value;
 use similar::{DiffTag, TextDiff};
 
 use crate::model::{Job, MASK, Secrets, TextKind, is_secret_name, mask_within};
 use crate::spec::diff::{self, FieldChange, FieldPath};
+pub use whole_job::hide_sensitive;
 
 /// Marks a masked line that would otherwise look the same as the line that it replaces.
 const CHANGED: &str = "  (changed)";
@@ -188,55 +190,21 @@ fn mask_after_flags(arguments: &mut [Value]) {
 
 /// Whether any of the keys that the author chose is secret-like, as in `config.auth.username`.
 fn has_secret_name(field: &str) -> bool {
+    authors_keys(field).is_some_and(|keys| keys.split(['.', '[']).any(is_secret_name))
+}
+
+/// The end of a field's path, from where it enters a block whose keys the author chooses.
+fn authors_keys(field: &str) -> Option<&str> {
     let (mut start, mut in_label) = (0, false);
     for (at, c) in field.char_indices() {
         match c {
             '"' if !field[..at].ends_with('\\') => in_label = !in_label,
             '.' | '[' if !in_label && FREE_FORM_BLOCKS.contains(&&field[start..at]) => {
-                return field[at..].split(['.', '[']).any(is_secret_name);
+                return Some(&field[at..]);
             }
             '.' if !in_label => start = at + 1,
             _ => {}
         }
     }
-    false
-}
-
-/// Masks in the job itself whatever a plan would mask, for a caller who may plan but may not see
-/// secrets.
-pub fn hide_sensitive(job: &mut Job, known_secret: &[FieldPath]) {
-    let fields = diff::of_new(job);
-    let (mut masked, mut secrets) = (fields.clone(), Secrets::default());
-    secrets.learn_from(job);
-    secrets.mask(&mut masked, known_secret);
-    let sides = fields.into_iter().zip(masked).filter_map(|(raw, masked)| raw.new.zip(masked.new));
-    let hidden: BTreeMap<_, _> = sides
-        .filter(|(raw, masked)| raw != masked)
-        .map(|(raw, masked)| (raw.to_string(), masked))
-        .collect();
-    let mut json = serde_json::to_value(&*job).unwrap_or_default();
-    replace(&mut json, &hidden, false);
-    let (id, namespace) = (job.id.clone(), job.namespace.clone());
-    *job = Job { id, namespace, payload: None, ..serde_json::from_value(json).unwrap_or_default() };
-}
-
-/// Replaces each hidden value with its masked form. Outside a driver's `config` a value must keep
-/// its type, or the job would not deserialize.
-fn replace(value: &mut Value, hidden: &BTreeMap<String, Value>, in_config: bool) {
-    let masked =
-        Some(&*value).filter(|it| !it.is_object()).and_then(|it| hidden.get(&it.to_string()));
-    match (masked, value) {
-        (Some(masked), value) if in_config || value.is_string() => *value = masked.clone(),
-        (Some(_), Value::Array(items)) => items.fill(MASK.into()),
-        (None, Value::Array(items)) => {
-            items.iter_mut().for_each(|it| replace(it, hidden, in_config))
-        }
-        (_, Value::Object(map)) => {
-            let is_label = |key: &str| ["Name", "Driver", "Type"].contains(&key) && !in_config;
-            for (key, item) in map.iter_mut().filter(|(key, _)| !is_label(key)) {
-                replace(item, hidden, in_config || key == "Config");
-            }
-        }
-        _ => {}
-    }
+    None
 }

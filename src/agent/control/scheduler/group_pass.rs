@@ -109,6 +109,7 @@ impl<'a> JobPass<'a, '_> {
     fn wanted_slots(&mut self, group: &'a TaskGroup, phase: RolloutPhase) -> Vec<Slot> {
         if !self.job.kind().is_system() {
             let canaries = if let RolloutPhase::Canaries(count) = phase { count } else { 0 };
+            let canaries = self.bounded_canaries(group, canaries);
             return (0..group.count())
                 .map(Slot::Numbered)
                 .chain((0..canaries).map(Slot::Canary))

@@ -1,9 +1,16 @@
 //! The operators of `constraint` and `affinity`.
 
+use std::cell::RefCell;
 use std::cmp::Ordering;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use regex::Regex;
 use semver::Prerelease;
+
+use crate::model::compile_regex;
+
+/// This is twice as many as one job may have.
+const PATTERNS_KEPT: usize = 128;
 
 /// Evaluates an operator. A side is `None` if it names an attribute that the node does not have.
 pub fn holds(left: Option<&str>, operator: &str, right: Option<&str>) -> bool {
@@ -13,7 +20,7 @@ pub fn holds(left: Option<&str>, operator: &str, right: Option<&str>) -> bool {
         ("!=" | "not", ..) => left != right,
         (_, Some(left), Some(right)) => match operator {
             "=" | "==" | "is" => left == right,
-            "regexp" => regex::Regex::new(right).is_ok_and(|pattern| pattern.is_match(left)),
+            "regexp" => matches_pattern(left, right),
             "set_contains" | "set_contains_all" => members(left).is_superset(&members(right)),
             "set_contains_any" => !members(left).is_disjoint(&members(right)),
             "version" => right.split(',').all(|rule| version_meets(left, rule, false)),
@@ -22,6 +29,21 @@ pub fn holds(left: Option<&str>, operator: &str, right: Option<&str>) -> bool {
         },
         _ => false,
     }
+}
+
+/// A pattern is tested for every node and every placement, and compiling it can take milliseconds,
+/// so the compiled patterns are kept.
+fn matches_pattern(text: &str, pattern: &str) -> bool {
+    thread_local! {
+        static COMPILED: RefCell<BTreeMap<String, Option<Regex>>> = RefCell::default();
+    }
+    COMPILED.with_borrow_mut(|compiled| {
+        if compiled.len() >= PATTERNS_KEPT && !compiled.contains_key(pattern) {
+            compiled.clear();
+        }
+        let regex = compiled.entry(pattern.into()).or_insert_with(|| compile_regex(pattern).ok());
+        regex.as_ref().is_some_and(|regex| regex.is_match(text))
+    })
 }
 
 fn members(list: &str) -> BTreeSet<&str> {
@@ -128,6 +150,7 @@ mod tests {
             ("abc", "<", "abd", "abb"),
             ("-1", "<=", "0", "-2"),
             ("web-12", "regexp", r"^web-\d+$", "^db"),
+            ("a.b{", "regexp", r"^\Qa.b\E{", r"\Q.*"),
             ("a, b,c", "set_contains", "c,a", "a,d"),
             ("a,b", "set_contains_all", "b", "c"),
             ("a,b", "set_contains_any", "x, b", "x,y"),

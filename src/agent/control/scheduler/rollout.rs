@@ -7,6 +7,7 @@ use super::job_pass::{JobPass, PassMode};
 use crate::agent::control::state::{Decision, Termination};
 use crate::model::{
     Allocation, ClientStatus, Deployment, DeploymentStatus, GroupRollout, Nanos, TaskGroup, Time,
+    limits,
 };
 
 impl<'a> JobPass<'a, '_> {
@@ -51,7 +52,7 @@ impl<'a> JobPass<'a, '_> {
             let nodes = self.system_nodes(group).len() as u32;
             (nodes, nodes.saturating_mul(update.canary).div_ceil(100).min(replaced))
         } else {
-            (group.count(), update.canary)
+            (group.count(), self.bounded_canaries(group, update.canary))
         };
         let mut rollout = GroupRollout {
             auto_revert: update.auto_revert,
@@ -65,6 +66,14 @@ impl<'a> JobPass<'a, '_> {
         // placed.
         rollout.made_progress(self.entry.current.submitted);
         Some(rollout)
+    }
+
+    /// A job that was stored before canaries had a limit gets at most one for each allocation.
+    pub fn bounded_canaries(&self, group: &TaskGroup, wanted: u32) -> u32 {
+        let all = self.job.task_groups.iter().map(|it| u64::from(self.job.canaries_of(it)));
+        let is_bounded =
+            wanted <= group.count() || limits::CANARIES.check(all.sum::<u64>()).is_ok();
+        if is_bounded { wanted } else { group.count() }
     }
 
     /// Promotes, completes, fails or resumes the rollout. Returns whether it made a decision.
@@ -226,4 +235,37 @@ pub fn unhealthy_as_termination(alloc: &Allocation) -> Option<Termination> {
 pub fn replacement_due(group: &TaskGroup, termination: &Termination) -> Option<(Time, Nanos)> {
     let delay = termination.history.next_delay(&group.reschedule(), termination.at)?;
     Some((termination.at + delay, delay))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
+    use crate::agent::control::scheduler::Scheduler;
+    use crate::agent::control::state::{Command, Registration, State};
+    use crate::model::{Job, Time};
+
+    #[test]
+    fn a_stored_job_with_billions_of_canaries_gets_one_for_each_allocation() {
+        let capacity = json!({"CpuMhz": 9_000, "MemoryMb": 9_000, "DiskMb": 9_000});
+        let node = json!({"ID": "n", "NodePool": "default", "Capacity": capacity,
+            "Drivers": {"raw_exec": {"Healthy": true}}});
+        let mut state = State::default();
+        state.apply(Command::PutNode(serde_json::from_value(node).unwrap()), Time(1)).unwrap();
+        for version in ["1", "2"] {
+            let task = json!({"Name": "t", "Driver": "raw_exec", "Env": {"V": version}});
+            let group = json!({"Name": "g", "Count": 2, "Tasks": [task]});
+            let job = json!({"ID": "web", "Update": {"Canary": u32::MAX}, "TaskGroups": [group]});
+            let mut job: Job = serde_json::from_value(job).unwrap();
+            job.canonicalize();
+            let (job, eval) = (Arc::new(job), Default::default());
+            let it = Registration { job, stopped: false, expect_index: None, force: false, eval };
+            state.apply(Command::Register(it), Time(1)).unwrap();
+            let decisions = Scheduler::default().round(&state, Time(1), state.index()).unwrap();
+            state.apply(decisions, Time(1)).unwrap();
+        }
+        assert_eq!(state.allocs().filter(|it| it.deployment_status.canary).count(), 2);
+    }
 }

@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::catalogue::{self, ServiceEntry};
-use super::{Keyring, Server};
+use super::{Keyring, Server, identities};
 use crate::agent::control::state::State;
 use crate::api::{Lookup, LookupReply, QueryError};
-use crate::model::{Allocation, Job, Nanos, NodeId, Query, QueryKind, Task, Time, Variable};
+use crate::model::{Allocation, Job, NodeId, Query, QueryKind, Task, Time, Variable, limits};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(50);
 const JOBS: &str = "nomad/jobs";
@@ -35,21 +35,28 @@ impl Server {
             if last_version.replace(version) == Some(version) {
                 return None;
             }
-            let reply = reply(state, &self.keyring, node, &lookup);
+            let reply = reply(state, self, node, &lookup);
             (lookup.known.as_ref() != Some(&reply.digest)).then_some(reply)
         });
         match tokio::time::timeout(LONGEST_WAIT, changed).await {
             Ok(reply) => reply,
-            Err(_) => self.read(|state| reply(state, &self.keyring, node, &lookup)),
+            Err(_) => self.read(|state| reply(state, self, node, &lookup)),
         }
     }
 }
 
-fn reply(state: &State, keyring: &Keyring, node: &NodeId, lookup: &Lookup) -> LookupReply {
-    let scope = TaskScope::find(state, keyring, node, lookup);
+fn reply(state: &State, server: &Server, node: &NodeId, lookup: &Lookup) -> LookupReply {
+    let scope = TaskScope::find(state, server, node, lookup);
     // A server that lags behind may not know the allocation yet.
     let unknown = || QueryError::Unavailable("the node has no such live allocation".into());
-    let answer = |query| scope.as_ref().ok_or_else(unknown)?.answer(query);
+    let mut bytes = 0;
+    let answer = |query| {
+        limits::LOOKUP_QUERIES.check(lookup.queries.len()).map_err(QueryError::Refused)?;
+        limits::LOOKUP_BYTES.check(bytes).map_err(QueryError::Refused)?;
+        let answer = scope.as_ref().ok_or_else(unknown)?.answer(query);
+        bytes += serde_json::to_vec(&answer).map_or(0, |json| json.len());
+        answer
+    };
     let answers: Vec<_> = lookup.queries.iter().map(answer).collect();
     let digest = hex::encode(Sha256::digest(serde_json::to_vec(&answers).unwrap_or_default()));
     LookupReply {
@@ -67,23 +74,19 @@ fn unavailable(error: std::io::Error) -> QueryError {
 struct TaskScope<'a> {
     state: &'a State,
     keyring: &'a Keyring,
+    server_node: &'a NodeId,
     alloc: &'a Allocation,
     job: &'a Job,
     task: &'a Task,
 }
 
 impl<'a> TaskScope<'a> {
-    fn find(
-        state: &'a State,
-        keyring: &'a Keyring,
-        node: &NodeId,
-        lookup: &Lookup,
-    ) -> Option<Self> {
+    fn find(state: &'a State, server: &'a Server, node: &NodeId, lookup: &Lookup) -> Option<Self> {
         let alloc =
             state.alloc(&lookup.alloc).filter(|it| it.node_id == *node && !it.has_ended())?;
         let job = &state.entry(&alloc.job_key())?.version_at(alloc.spec_index)?.job;
         let task = job.group(&alloc.task_group)?.task(&lookup.task)?;
-        Some(Self { state, keyring, alloc, job, task })
+        Some(Self { state, keyring: &server.keyring, server_node: &server.node, alloc, job, task })
     }
 
     fn answer(&self, query: &Query) -> Result<Value, QueryError> {
@@ -206,11 +209,15 @@ impl<'a> TaskScope<'a> {
 
     /// Signs a workload identity. It has the same claims as Nomad's, so one Vault role fits both.
     fn identity(&self, query: &Query) -> Result<Value, QueryError> {
+        let is_vault_audience =
+            |audience: &str| identities::is_vault_audience(self.state, self.server_node, audience);
+        let grant =
+            identities::grant(self.task, query, is_vault_audience).map_err(QueryError::Refused)?;
         let (alloc, job, task) = (self.alloc, self.job_id(), &self.task.name);
         let now = Time::now().to_timestamp().as_second();
         let (region, namespace, group) = (self.job.region(), &alloc.namespace, &alloc.task_group);
         let mut claims = json!({
-            "aud": query.option("aud").unwrap_or("nomadproject.io").lines().collect::<Vec<_>>(),
+            "aud": grant.audience,
             "sub": format!("{region}:{namespace}:{job}:{group}:{task}:{}", query.name),
             "jti": uuid::Uuid::new_v4().to_string(),
             "iat": now,
@@ -220,7 +227,7 @@ impl<'a> TaskScope<'a> {
             "nomad_allocation_id": alloc.id,
             "nomad_task": task,
         });
-        if let Some(ttl) = query.option("ttl").and_then(|it| it.parse::<Nanos>().ok()) {
+        if let Some(ttl) = grant.ttl {
             claims["exp"] =
                 json!(now.saturating_add_unsigned(ttl.whole_seconds().to_std().as_secs()));
         }

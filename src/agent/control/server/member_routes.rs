@@ -11,6 +11,7 @@ use axum::routing::post;
 use axum::{Extension, Json, Router};
 use tokio::time::timeout;
 
+use super::http::{Lane, RawBody};
 use super::{ApiError, MAX_BODY_BYTES, Server};
 use crate::agent::control::state::{AccessCommand, Command};
 use crate::agent::mesh::{self, Caller, Mesh};
@@ -40,7 +41,7 @@ impl Server {
             .route_layer(from_fn_with_state(self.clone(), refuse_older_level))
             .layer(DefaultBodyLimit::disable());
         Router::new()
-            .route("/v1/trueup/member/node", post(node_call))
+            .route("/v1/trueup/member/node", post(node_call).layer(Extension(Lane::nodes())))
             .route("/v1/trueup/member/secrets", post(secrets))
             .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .with_state(self.clone())
@@ -107,7 +108,7 @@ async fn node_call(
     State(server): State<Server>,
     Extension(Caller(key)): Extension<Caller>,
     headers: HeaderMap,
-    Json(call): Json<NodeCall>,
+    body: RawBody,
 ) -> Result<Json<NodeReply>, ApiError> {
     if server.member_with(&key).is_none() {
         server.catch_up().await?;
@@ -115,6 +116,9 @@ async fn node_call(
     let Some(member) = server.member_unless_removed(&key)? else {
         return Ok(Json(NodeReply::Removed));
     };
+    let call: NodeCall = body.decode_bulk()?;
+    // A call may wait for long, and must not hold the body's place in its lane meanwhile.
+    drop(body);
     let level = mesh::level_in(&headers);
     // A node makes no other call until a heartbeat has been answered.
     if matches!(call, NodeCall::Heartbeat { .. }) {

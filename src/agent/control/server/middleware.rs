@@ -4,17 +4,17 @@
 use axum::Router;
 use axum::body::Body;
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::{HeaderMap, Method, header};
+use axum::http::{HeaderMap, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use serde_json::Value;
 
-use super::{ApiError, Server, roles};
+use super::http::Lane;
+use super::roles::{self, Access};
+use super::{ApiError, Server};
 use crate::agent::mesh;
-use crate::api::record::{JobRecord, Record};
 use crate::api::{Role, Token};
-use crate::model::{Job, Time};
-use crate::spec::masking;
+use crate::model::Time;
 
 /// These routes need no token. They serve public keys, which Vault fetches without credentials.
 const PUBLIC_ROUTES: [&str; 1] = ["/.well-known/jwks.json"];
@@ -75,7 +75,7 @@ fn secret_in(headers: &HeaderMap) -> Option<&str> {
 
 async fn authorize(
     State(server): State<Server>,
-    request: Request,
+    mut request: Request,
     next: Next,
 ) -> Result<Response, ApiError> {
     let route = route_of(&request).map(str::to_owned);
@@ -94,53 +94,22 @@ async fn authorize(
     let token =
         server.token(&secret).ok_or_else(|| denied("the token is unknown, expired or revoked"))?;
     let Some(route) = route else { return Ok(next.run(request).await) };
-    let needed = roles::required(request.method(), &route, request.uri());
-    if token.role < needed {
-        return Err(denied(format!(
-            "this needs the role {needed}, and the token has {}",
-            token.role
-        )));
+    let view = match roles::access(request.method(), &route, request.uri()) {
+        Access::From(needed) if token.role < needed => {
+            let role = token.role;
+            return Err(denied(format!("this needs the role {needed}, and the token has {role}")));
+        }
+        Access::Everyone(view) if token.role == Role::Plan => Some(view),
+        Access::Everyone(_) | Access::From(_) => None,
+    };
+    if token.role < Role::Deploy {
+        request.extensions_mut().insert(Lane::readers());
     }
-    let is_read = request.method() == Method::GET;
     let response = next.run(request).await;
-    if token.role != Role::Plan || !response.status().is_success() {
-        return Ok(response);
+    match view.filter(|_| response.status().is_success()) {
+        Some(view) => edit_json(response, |reply| view.of(&server, reply)).await,
+        None => Ok(response),
     }
-    match route.split('/').skip(2).collect::<Vec<_>>()[..] {
-        ["job", _] if is_read => {
-            edit_json(response, |job| hide_sensitive_fields(&server, job)).await
-        }
-        ["job", _, "plan"] => edit_json(response, |plan| Ok(clear_field(plan, "Diff"))).await,
-        ["jobs"] => {
-            let without_meta = |jobs: Value| {
-                let jobs: Vec<Value> = serde_json::from_value(jobs).map_err(ApiError::internal)?;
-                Ok(jobs.into_iter().map(|job| clear_field(job, "Meta")).collect())
-            };
-            edit_json(response, without_meta).await
-        }
-        _ => Ok(response),
-    }
-}
-
-fn clear_field(mut object: Value, field: &str) -> Value {
-    object.get_mut(field).map(Value::take);
-    object
-}
-
-fn hide_sensitive_fields(server: &Server, job: Value) -> Result<Value, ApiError> {
-    let mut job: Job = serde_json::from_value(job).map_err(ApiError::internal)?;
-    // A periodic or dispatched child has its parent's fields, so the parent's record says which of
-    // them are sensitive.
-    let mut owned = job.key();
-    owned.id = job.parent_id().unwrap_or(&job.id).to_owned();
-    let location = JobRecord::variable_for(&owned);
-    let stored = server.read(|state| state.variable(&location.namespace, &location.path).cloned());
-    let variable =
-        stored.map(|it| server.keyring.open(&it)).transpose().map_err(ApiError::internal)?;
-    let record =
-        variable.map(|it| JobRecord::from_variable(&it)).transpose().map_err(ApiError::internal)?;
-    masking::hide_sensitive(&mut job, &record.map(|it| it.policy.sensitive).unwrap_or_default());
-    serde_json::to_value(job).map_err(ApiError::internal)
 }
 
 async fn edit_json(

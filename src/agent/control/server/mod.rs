@@ -7,6 +7,7 @@ pub mod catalogue;
 mod error;
 mod handle;
 mod http;
+mod identities;
 #[cfg(test)]
 mod in_memory;
 mod keyring;
@@ -19,6 +20,7 @@ mod middleware;
 mod node_calls;
 mod proposal;
 mod quorum;
+mod reports;
 mod roles;
 mod routes;
 mod snapshot;

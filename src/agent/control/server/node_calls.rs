@@ -3,11 +3,11 @@
 
 use std::sync::Arc;
 
-use super::{ApiError, Server, views};
+use super::{ApiError, Server, reports, views};
 use crate::agent::control::raft::Topic;
 use crate::agent::control::state::{AccessCommand, Command, Drain, State};
 use crate::api::{DrainState, NodeCall, NodeReply, split_address};
-use crate::model::{AllocId, Allocation, Nanos, Node, NodeId, NodeStatus, Time};
+use crate::model::{AllocId, Allocation, Nanos, Node, NodeId, NodeStatus, Time, limits};
 
 impl Server {
     /// `node` is the caller's authenticated identity.
@@ -47,11 +47,13 @@ impl Server {
             NodeCall::LookUp(lookup) => {
                 return Ok(NodeReply::LookUp(self.look_up(node, lookup).await));
             }
-            NodeCall::Report(mut reports) => {
-                reports.retain(|report| is_own(&report.id));
+            NodeCall::Report(reports) => {
+                let reports = self.read(|state| reports::admit(state, node, reports));
                 self.write(Command::Report(reports)).await?;
             }
             NodeCall::Collect(mut allocs) => {
+                allocs.sort();
+                allocs.dedup();
                 allocs.retain(is_own);
                 self.write(Command::Collect { allocs, jobs: Vec::new() }).await?;
             }
@@ -105,6 +107,7 @@ impl Server {
         if described.id != *node {
             return Err(ApiError::forbidden("a node can describe only itself"));
         }
+        let described = within_limits(described)?;
         self.reach_leader(Some(node)).await?;
         self.write(Command::PutNode(described)).await?;
         if is_starting
@@ -119,9 +122,26 @@ impl Server {
     async fn drain_before_stopping(&self, node: &NodeId, within: Nanos) -> Result<(), ApiError> {
         let can_move =
             self.read(|state| state.nodes().any(|it| it.id != *node && it.is_schedulable()));
-        let within = if can_move { within } else { Nanos::ZERO };
+        // A node cannot put off a deadline that it already has, which may be an operator's.
+        let left = self.read(|state| Some(state.node(node)?.drain_deadline? - Time::now()));
+        let longest = if can_move { left.unwrap_or(limits::LONGEST_DRAIN) } else { Nanos::ZERO };
+        let within = within.min(longest).max(Nanos::ZERO);
         let drain = Some(Drain::new(Some(within), Time::now(), false));
         self.write(Command::SetNodeDrain { node: node.clone(), drain }).await?;
         Ok(())
     }
+}
+
+fn within_limits(mut node: Arc<Node>) -> Result<Arc<Node>, ApiError> {
+    let size = serde_json::to_vec(&node).map_err(ApiError::internal)?.len();
+    limits::NODE_BYTES.check(size).map_err(ApiError::bad_request)?;
+    // Each allocation has a copy of the name, and of an address for each of its ports.
+    for text in node.capacity.networks.values().chain([&node.name]) {
+        limits::NAME_BYTES.check(text.len()).map_err(ApiError::bad_request)?;
+    }
+    let capacity = &mut Arc::make_mut(&mut node).capacity;
+    for amount in [&mut capacity.cpu_mhz, &mut capacity.memory_mb, &mut capacity.disk_mb] {
+        *amount = limits::LARGEST_CAPACITY.min(*amount);
+    }
+    Ok(node)
 }

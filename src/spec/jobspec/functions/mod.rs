@@ -23,7 +23,6 @@ pub use context::{CallContext, FileError, Files};
 pub use error::check_size;
 pub use files::clean_path;
 pub use function::Function;
-pub use text::compile_regex;
 
 pub fn all() -> impl Iterator<Item = &'static Function> {
     [

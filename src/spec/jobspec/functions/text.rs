@@ -1,11 +1,11 @@
 //! Functions on strings.
 
-use regex::{Regex, RegexBuilder};
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::args::{Args, texts};
 use super::error::{CallResult, check_size};
 use super::function::{Function, UNLIMITED, function};
+use crate::model::compile_regex;
 use crate::spec::jobspec::value::Value;
 
 pub const FUNCTIONS: &[Function] = &[
@@ -117,66 +117,4 @@ fn regex_replace(args: &Args) -> CallResult {
         copied = found.end();
     }
     Ok((replaced + &text[copied..]).into())
-}
-
-/// Reads a regular expression in Go's syntax.
-pub fn compile_regex(pattern: &str) -> Result<Regex, String> {
-    RegexBuilder::new(&from_go_syntax(pattern)).size_limit(1 << 20).build().map_err(|error| {
-        let error = error.to_string();
-        let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        format!("invalid regular expression: {reason}")
-    })
-}
-
-/// Translates a pattern for the `regex` crate. In Go, `\w` and similar classes are ASCII, a brace
-/// that starts no repetition is literal, `\Q` quotes, and classes neither nest nor have operators.
-fn from_go_syntax(pattern: &str) -> String {
-    let is_repetition = |rest: &str| {
-        let after = rest.trim_start_matches(|c: char| c.is_ascii_digit() || c == ',');
-        rest.starts_with(|c: char| c.is_ascii_digit()) && after.starts_with('}')
-    };
-    let mut out = String::new();
-    let (mut chars, mut in_class) = (pattern.chars(), false);
-    while let Some(c) = chars.next() {
-        match c {
-            '\\' => match chars.next() {
-                Some('d') => out += "[0-9]",
-                Some('D') => out += "[^0-9]",
-                Some('w') => out += "[0-9A-Za-z_]",
-                Some('W') => out += "[^0-9A-Za-z_]",
-                Some('s') => out += r"[\t\n\f\r ]",
-                Some('S') => out += r"[^\t\n\f\r ]",
-                Some('b') => out += r"(?-u:\b)",
-                Some('Q') => {
-                    let (quoted, rest) =
-                        chars.as_str().split_once(r"\E").unwrap_or((chars.as_str(), ""));
-                    out += &regex::escape(quoted);
-                    chars = rest.chars();
-                }
-                Some(plain @ ('<' | '>')) => out.push(plain),
-                Some(class @ ('p' | 'P' | 'x')) => {
-                    out.extend(['\\', class].into_iter().chain(chars.next()))
-                }
-                other => out.extend(['\\'].into_iter().chain(other)),
-            },
-            '[' if !in_class => {
-                in_class = true;
-                let start = ["^]", "^", "]"].into_iter().find(|it| chars.as_str().starts_with(it));
-                out.push('[');
-                out.extend(chars.by_ref().take(start.map_or(0, str::len)));
-            }
-            '[' if chars.as_str().starts_with(':') && chars.as_str().contains(":]") => {
-                out.push('[');
-                out.extend(chars.by_ref().take_while(|&c| c != ']').chain([']']));
-            }
-            '[' | '&' | '~' if in_class => out.extend(['\\', c]),
-            ']' => {
-                in_class = false;
-                out.push(c);
-            }
-            '{' if !is_repetition(chars.as_str()) => out += r"\{",
-            _ => out.push(c),
-        }
-    }
-    out
 }

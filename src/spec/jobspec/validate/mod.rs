@@ -32,3 +32,10 @@ pub fn validate(job: &Job) -> Vec<Finding> {
     }
     checker.into_findings()
 }
+
+/// Returns only the rules that a job must keep in order to be canonicalized at a bounded cost.
+pub fn validate_names(job: &Job) -> Vec<Finding> {
+    let mut checker = Checker::default();
+    job::names_are_short(&mut checker, job);
+    checker.into_findings()
+}

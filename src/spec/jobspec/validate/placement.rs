@@ -1,8 +1,7 @@
 //! Rules for `constraint`, `affinity` and `spread`.
 
 use super::checker::{Checker, each};
-use crate::model::{Affinity, Constraint, JobKind, Spread};
-use crate::spec::jobspec::functions::compile_regex;
+use crate::model::{Affinity, Constraint, JobKind, Spread, compile_regex};
 use crate::spec::jobspec::{SpecPath, did_you_mean};
 
 const COMPARISONS: [&str; 15] = [

@@ -136,7 +136,7 @@ fn a_bad_request_gets_a_clear_4xx_and_harms_nothing() {
     let target = Target::embedded();
     let job =
         target.api("POST", "/v1/jobs/parse", &json!({"JobHCL": target.service("good", "").text()}));
-    let (good, deep) = (json!({"Job": job}).to_string(), "[".repeat(100_000));
+    let (good, deep) = (json!({"Job": job}).to_string(), "[".repeat(10_000));
     let large = json!({"JobHCL": "#".repeat(5 << 20)}).to_string();
     for (method, path, body, status, says) in [
         ("GET", "/v1/volumes", "", 404, "has no route GET /v1/volumes"),

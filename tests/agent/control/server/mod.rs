@@ -1,7 +1,10 @@
 //! The server's HTTP API, and the clients that use it.
 
 mod http_api;
+mod limits;
 mod nomad;
+mod plan_token;
 mod security;
 mod traefik;
 mod variables;
+mod workers;

@@ -13,7 +13,7 @@ use crate::support::https::{HttpsClient, Identity, MachineCredentials};
 const MEMBER_ROUTES: &str = "/v1/trueup/member/";
 
 /// Finds every route in the agent's source, so that a new one is tested without being listed here.
-fn routes() -> BTreeSet<String> {
+pub fn routes() -> BTreeSet<String> {
     fn gather(path: &Path, found: &mut BTreeSet<String>) {
         if path.is_dir() {
             return fs::read_dir(path).unwrap().for_each(|it| gather(&it.unwrap().path(), found));
@@ -131,7 +131,7 @@ fn every_route_refuses_no_token_a_wrong_role_and_a_foreign_certificate() {
 }
 
 /// Makes a client outside the cluster, as a CI runner is.
-fn outsider(cluster: &Cluster, server: usize, token: &str) -> Sandbox {
+pub fn outsider(cluster: &Cluster, server: usize, token: &str) -> Sandbox {
     let mut client = Sandbox::new();
     fs::write(client.path("ca.pem"), cluster[server].ok(&["cluster", "ca"]).stdout).unwrap();
     client.env = vec![

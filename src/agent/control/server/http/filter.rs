@@ -227,6 +227,13 @@ impl Parser {
         Ok(if negated { Condition::Not(field.into()) } else { field })
     }
 
+    fn literal(&mut self) -> Parsed<String> {
+        match self.0.next_if(|token| !matches!(token, Token::Sign(_))) {
+            Some(Token::Text(text) | Token::Word(text)) => Ok(text),
+            _ => Err(self.expected("a key")),
+        }
+    }
+
     /// Returns the operand both as a field path and as a literal. The operator decides which of the
     /// two is used.
     fn operand(&mut self) -> Parsed<(Vec<String>, String)> {
@@ -237,7 +244,7 @@ impl Parser {
             Some(Token::Word(word)) => {
                 let mut path = steps(&word, '.');
                 while self.eat("[") {
-                    path.push(self.operand()?.1);
+                    path.push(self.literal()?);
                     self.require("]")?;
                     let is_member =
                         |token: &Token| matches!(token, Token::Word(word) if word.starts_with('.'));
@@ -294,6 +301,7 @@ mod tests {
             ("Id == web", "no field `Id`"),
             ("ID matches \"(\"", "unclosed group"),
             (&"(".repeat(100), "nested deeper"),
+            (&"a[".repeat(1000), "expected `]`"),
             (&"x".repeat(3000), "longer than the limit"),
         ] {
             assert!(check(filter).unwrap_err().contains(says), "{filter}: {:?}", check(filter));

@@ -3,10 +3,12 @@
 mod body;
 mod error;
 mod filter;
+mod lane;
 mod params;
 mod reply;
 
-pub use body::{Body, MAX_BODY_BYTES};
+pub use body::{Body, MAX_BODY_BYTES, RawBody};
 pub use error::ApiError;
+pub use lane::Lane;
 pub use params::{Page, Params, REGION};
 pub use reply::{Reply, reply};

@@ -7,60 +7,50 @@ use axum::extract::{Path, State as RouterState};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use tokio::sync::{Semaphore, oneshot};
 
 use super::job_diff::{self, Updates};
 use super::nomad_json::{merge, timestamp};
 use crate::agent::control::scheduler::Scheduler;
-use crate::agent::control::server::http::{ApiError, Body, Params, Reply, reply};
+use crate::agent::control::server::http::{ApiError, Params, RawBody, Reply, reply};
 use crate::agent::control::server::{Server, views};
 use crate::agent::control::state::{Command, Decision, Registration, State};
 use crate::api::{JobPreview, PlanReply, PreviewRequest, RegisterRequest};
-use crate::model::{AllocId, EvalId, Job, Time};
+use crate::model::{AllocId, EvalId, Job, Time, limits};
 use crate::spec::jobspec::{
-    self, FileError, JobFile, JobFileContent, JobInputs, SourceFile, VariableValues,
+    self, FileError, JobFile, JobFileContent, JobInputs, SourceFile, VariableValues, embedded,
 };
 
-/// A parse or a plan may take a whole core and hundreds of megabytes, so only two run at a time.
-static HEAVY_WORK: Semaphore = Semaphore::const_new(2);
-
-async fn run_limited<T: Send + 'static>(
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, ApiError> {
-    // A paused clock would jump ahead while another thread did the work.
-    if cfg!(test) {
-        return Ok(work());
-    }
-    let (permit, (done, result)) = (HEAVY_WORK.acquire().await, oneshot::channel());
-    let thread = std::thread::Builder::new().stack_size(jobspec::limits::STACK_BYTES);
-    let failed =
-        |why: String| ApiError(StatusCode::SERVICE_UNAVAILABLE, format!("the work failed: {why}"));
-    // The thread holds the permit, because the work continues even if the client disconnects.
-    thread
-        .spawn(move || drop((done.send(work()), permit)))
-        .map_err(|error| failed(error.to_string()))?;
-    result.await.map_err(|error| failed(error.to_string()))
+fn sentences(notes: Vec<(jobspec::SpecPath, String)>) -> Vec<String> {
+    notes.into_iter().map(|(path, why)| format!("{path}: {why}")).collect()
 }
 
 /// The reasons why this agent cannot run the job as it is written.
 fn validation_errors(job: &Job) -> Vec<String> {
+    // Only the limits make the other checks cheap.
+    let past_limits = embedded::past_limits(job);
+    if !past_limits.is_empty() {
+        return sentences(past_limits);
+    }
     let errors =
         jobspec::validate(job).into_iter().filter(|it| it.is_error()).map(|it| it.to_string());
-    errors
-        .chain(
-            jobspec::embedded::refusals(job)
-                .into_iter()
-                .map(|(path, why)| format!("{path}: {why}")),
-        )
-        .collect()
+    errors.chain(sentences(embedded::unsupported(job))).collect()
+}
+
+fn refuse_for(errors: Vec<String>) -> Result<(), ApiError> {
+    if errors.is_empty() { Ok(()) } else { Err(ApiError::bad_request(errors.join("\n"))) }
+}
+
+/// Checks a job that is made from a stored one. That was valid once, but may be older than a limit.
+pub fn check_limits(job: &Job) -> Result<(), ApiError> {
+    refuse_for(sentences(embedded::past_limits(job)))
 }
 
 pub fn warnings(job: &Job) -> String {
-    let ignored = jobspec::embedded::without_effect(job).into_iter();
+    let ignored = embedded::without_effect(job).into_iter();
     ignored.map(|(path, why)| format!("* {path}: {why}\n")).collect()
 }
 
-fn job_of(job: Option<Job>, params: &Params) -> Result<Job, ApiError> {
+pub fn job_of(job: Option<Job>, params: &Params) -> Result<Job, ApiError> {
     let job = job.ok_or_else(|| ApiError::bad_request("Job must be specified"))?;
     Ok(Job {
         namespace: params.namespace.clone().filter(|it| !it.is_empty()).or(job.namespace),
@@ -68,13 +58,9 @@ fn job_of(job: Option<Job>, params: &Params) -> Result<Job, ApiError> {
     })
 }
 
-/// Returns the request's job, if this agent can run it.
-pub fn admit_job(job: Option<Job>, params: &Params) -> Result<Job, ApiError> {
-    let job = job_of(job, params)?;
-    match validation_errors(&job).join("\n") {
-        errors if errors.is_empty() => Ok(job),
-        errors => Err(ApiError::bad_request(errors)),
-    }
+/// Returns the job, if this agent can run it.
+pub fn admit_job(job: Job) -> Result<Job, ApiError> {
+    refuse_for(validation_errors(&job)).and(Ok(job))
 }
 
 pub fn check_id(in_route: &str, job: Option<&Job>) -> Result<(), ApiError> {
@@ -90,18 +76,21 @@ pub fn check_id(in_route: &str, job: Option<&Job>) -> Result<(), ApiError> {
 pub async fn validate(
     RouterState(server): RouterState<Server>,
     params: Params,
-    Body(request): Body<RegisterRequest>,
+    body: RawBody,
 ) -> Reply {
-    let job = job_of(request.job, &params)?;
-    let errors = validation_errors(&job);
-    let error: String = errors.iter().map(|error| format!("* {error}\n")).collect();
-    let body = json!({
-        "DriverConfigValidated": true,
-        "ValidationErrors": errors,
-        "Error": error,
-        "Warnings": warnings(&job),
-    });
-    reply(server.read(State::index), &body)
+    let work = move |body: &RawBody| {
+        let job = job_of(body.decode::<RegisterRequest>()?.job, &params)?;
+        let errors = validation_errors(&job);
+        let error: String = errors.iter().map(|error| format!("* {error}\n")).collect();
+        let body = json!({
+            "DriverConfigValidated": true,
+            "Warnings": if errors.is_empty() { warnings(&job) } else { String::new() },
+            "ValidationErrors": errors,
+            "Error": error,
+        });
+        reply(server.read(State::index), &body)
+    };
+    body.process(work).await
 }
 
 #[derive(Default, Deserialize)]
@@ -140,17 +129,17 @@ impl jobspec::Files for NoFiles {
     }
 }
 
-pub async fn parse(
-    RouterState(server): RouterState<Server>,
-    Body(request): Body<ParseRequest>,
-) -> Reply {
-    let limit = jobspec::limits::FILE_BYTES;
-    if request.text.len().max(request.variables.len()) > limit {
-        let why = format!("a job file has at most {} MiB", limit >> 20);
-        return Err(ApiError(StatusCode::PAYLOAD_TOO_LARGE, why));
-    }
-    let job = run_limited(move || read_job(request)).await?.map_err(ApiError::bad_request)?;
-    reply(server.read(State::index), &job)
+pub async fn parse(RouterState(server): RouterState<Server>, body: RawBody) -> Reply {
+    let work = move |body: &RawBody| {
+        let (request, limit) = (body.decode::<ParseRequest>()?, jobspec::limits::FILE_BYTES);
+        if request.text.len().max(request.variables.len()) > limit {
+            let why = format!("a job file has at most {} MiB", limit >> 20);
+            return Err(ApiError(StatusCode::PAYLOAD_TOO_LARGE, why));
+        }
+        let job = read_job(request).map_err(ApiError::bad_request)?;
+        reply(server.read(State::index), &job)
+    };
+    body.process(work).await
 }
 
 fn read_job(request: ParseRequest) -> Result<Job, String> {
@@ -166,6 +155,9 @@ fn read_job(request: ParseRequest) -> Result<Job, String> {
         _ if !errors.is_empty() => Err(errors),
         JobFileContent::Job(mut parsed) => {
             if request.canonicalize {
+                // Canonicalizing copies texts into every group and task.
+                let errors = jobspec::validate_names(&parsed.job);
+                errors.first().map_or(Ok(()), |error| Err(error.to_string()))?;
                 parsed.job.canonicalize();
             }
             Ok(parsed.job)
@@ -174,11 +166,9 @@ fn read_job(request: ParseRequest) -> Result<Job, String> {
     }
 }
 
-pub async fn preview(
-    RouterState(server): RouterState<Server>,
-    Body(request): Body<PreviewRequest>,
-) -> Reply {
-    let work = move || {
+pub async fn preview(RouterState(server): RouterState<Server>, body: RawBody) -> Reply {
+    let work = move |body: &RawBody| {
+        let request: PreviewRequest = body.decode_bulk()?;
         // One job that cannot run here says nothing about the others.
         let (mut register, mut previews) = (Vec::new(), Vec::new());
         for job in request.register {
@@ -191,23 +181,33 @@ pub async fn preview(
                 }),
             }
         }
+        let allocations = |job: &Job| {
+            let groups = job.task_groups.iter();
+            groups.map(|it| u64::from(it.count()) + u64::from(job.canaries_of(it))).sum::<u64>()
+        };
+        let total: u64 = register.iter().map(allocations).sum();
+        limits::PLAN_ALLOCATIONS.check(total).map_err(ApiError::bad_request)?;
         let state = server.read(State::clone);
         let index = state.index();
         previews.extend(views::preview(state, PreviewRequest { register, ..request }, Time::now()));
         reply(index, &previews)
     };
-    run_limited(work).await?
+    body.process(work).await
 }
 
 pub async fn plan(
     RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
-    Body(request): Body<RegisterRequest>,
+    body: RawBody,
 ) -> Reply {
-    check_id(&id, request.job.as_ref())?;
-    let job = admit_job(request.job, &params)?;
-    run_limited(move || plan_on(server.read(State::clone), job, Time::now())).await?
+    let work = move |body: &RawBody| {
+        let request: RegisterRequest = body.decode()?;
+        check_id(&id, request.job.as_ref())?;
+        let job = admit_job(job_of(request.job, &params)?)?;
+        plan_on(server.read(State::clone), job, Time::now())
+    };
+    body.process(work).await
 }
 
 fn plan_on(state: State, job: Job, now: Time) -> Reply {

@@ -8,6 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Deserialize;
 
 use super::ids::new_uuid;
+use super::job_checks::check_limits;
 use super::job_writes::current_version;
 use crate::agent::control::server::Server;
 use crate::agent::control::server::http::{ApiError, Body, Params, Reply, reply};
@@ -27,6 +28,7 @@ fn launcher(server: &Server, key: &JobKey) -> Result<Arc<Job>, ApiError> {
 }
 
 async fn launch(server: &Server, child: Job) -> Reply {
+    check_limits(&child)?;
     let body = WriteReply {
         eval_id: new_uuid().into(),
         dispatched_job_id: child.id.clone(),

@@ -8,9 +8,9 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::ids::new_uuid;
-use super::job_checks::{admit_job, check_id, warnings};
+use super::job_checks::{admit_job, check_id, check_limits, job_of, warnings};
 use super::nomad_json::merge;
-use crate::agent::control::server::http::{ApiError, Body, Params, Reply, reply};
+use crate::agent::control::server::http::{ApiError, Body, Params, RawBody, Reply, reply};
 use crate::agent::control::server::{Server, WriteError, views};
 use crate::agent::control::state::{Command, JobVersion, Registration, Rejection, State};
 use crate::api::{RegisterRequest, RevertRequest, WriteReply};
@@ -45,33 +45,44 @@ async fn submit(
 pub async fn register(
     RouterState(server): RouterState<Server>,
     params: Params,
-    Body(request): Body<RegisterRequest>,
+    body: RawBody,
 ) -> Reply {
-    if request.preserve_resources {
-        return Err(ApiError::unsupported("preserving resources"));
-    }
-    let mut job = admit_job(request.job, &params)?;
-    let mut expect_index = request.enforce_index.then_some(request.job_modify_index);
-    if let Some(live) =
-        request.preserve_counts.then(|| current_version(&server, &job.key()).ok()).flatten()
-    {
-        for group in &mut job.task_groups {
-            group.count = live.job.group(&group.name).map_or(group.count, |live| live.count);
-        }
-        expect_index.get_or_insert(live.index);
-    }
-    let stopped = job.is_stopped();
-    submit(&server, views::stored_form(job), stopped, expect_index, request.force).await
+    register_as(server, None, params, body).await
 }
 
 pub async fn update(
-    server: RouterState<Server>,
+    RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
-    body: Body<RegisterRequest>,
+    body: RawBody,
 ) -> Reply {
-    check_id(&id, body.0.job.as_ref())?;
-    register(server, params, body).await
+    register_as(server, Some(id), params, body).await
+}
+
+/// `id` is the job that the route names, if it names one.
+async fn register_as(server: Server, id: Option<String>, params: Params, body: RawBody) -> Reply {
+    let reader = server.clone();
+    let admit = move |body: &RawBody| {
+        let request: RegisterRequest = body.decode()?;
+        id.map_or(Ok(()), |id| check_id(&id, request.job.as_ref()))?;
+        if request.preserve_resources {
+            return Err(ApiError::unsupported("preserving resources"));
+        }
+        let mut job = admit_job(job_of(request.job, &params)?)?;
+        let mut expect_index = request.enforce_index.then_some(request.job_modify_index);
+        if let Some(live) =
+            request.preserve_counts.then(|| current_version(&reader, &job.key()).ok()).flatten()
+        {
+            for group in &mut job.task_groups {
+                group.count = live.job.group(&group.name).map_or(group.count, |live| live.count);
+            }
+            check_limits(&job)?;
+            expect_index.get_or_insert(live.index);
+        }
+        Ok((job.is_stopped(), views::stored_form(job), expect_index, request.force))
+    };
+    let (stopped, job, expect_index, force) = body.process(admit).await?;
+    submit(&server, job, stopped, expect_index, force).await
 }
 
 pub async fn revert(
@@ -93,6 +104,7 @@ pub async fn revert(
     };
     let JobVersion { job, stopped, .. } =
         server.read(wanted).ok_or_else(|| ApiError::not_found("job version"))?;
+    check_limits(&job)?;
     submit(&server, job, stopped, Some(current.index), true).await
 }
 
@@ -100,7 +112,7 @@ pub async fn revert(
 #[serde(rename_all = "PascalCase", default)]
 pub struct ScaleRequest {
     /// An autoscaler leaves this out when it only reports an event.
-    count: Option<u32>,
+    count: Option<i64>,
     target: BTreeMap<String, String>,
     job_modify_index: u64,
 }
@@ -118,7 +130,7 @@ pub async fn scale(
     let Some(group) = job.task_groups.iter_mut().find(|group| group.name == name) else {
         return Err(ApiError::bad_request(format!("job {key} has no group {name:?}")));
     };
-    let Some(count) = request.count.map(i64::from) else {
+    let Some(count) = request.count else {
         return reply(server.read(State::index), &WriteReply::default());
     };
     if server.read(|state| {
@@ -127,7 +139,7 @@ pub async fn scale(
         return Err(ApiError::bad_request("job scaling blocked due to active deployment"));
     }
     group.count = Some(count);
-    let job = views::stored_form(admit_job(Some(job), &Params::default())?);
+    let job = views::stored_form(admit_job(job)?);
     let expect_index =
         Some(request.job_modify_index).filter(|&index| index > 0).unwrap_or(current.index);
     submit(&server, job, current.stopped, Some(expect_index), false).await

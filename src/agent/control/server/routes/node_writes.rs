@@ -10,9 +10,7 @@ use crate::agent::control::server::Server;
 use crate::agent::control::server::http::{ApiError, Body, Reply, reply};
 use crate::agent::control::state::{Command, Drain};
 use crate::api::{DrainRequest, Eligibility};
-use crate::model::{Nanos, NodeId, Time};
-
-const LONGEST_DRAIN: Nanos = Nanos::from_hours(365 * 24);
+use crate::model::{Nanos, NodeId, Time, limits};
 
 pub fn routes() -> Router<Server> {
     Router::new()
@@ -34,7 +32,7 @@ async fn drain(
 ) -> Reply {
     let drain = request.drain_spec.map(|spec| {
         let within = Some(spec.deadline).filter(|it| *it != Nanos::ZERO);
-        let within = within.map(|it| it.clamp(Nanos::ZERO, LONGEST_DRAIN));
+        let within = within.map(|it| it.clamp(Nanos::ZERO, limits::LONGEST_DRAIN));
         Drain::new(within, Time::now(), spec.ignore_system_jobs)
     });
     let eligibility = |eligible| Command::SetNodeEligibility { node: node.clone(), eligible };

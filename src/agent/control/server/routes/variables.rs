@@ -8,7 +8,7 @@ use axum::response::IntoResponse;
 use crate::agent::control::server::http::{ApiError, Body, Page, Params, Reply, reply};
 use crate::agent::control::server::{Server, WriteError};
 use crate::agent::control::state::{Command, Rejection, State};
-use crate::model::Variable;
+use crate::model::{Variable, limits};
 
 pub async fn list(RouterState(server): RouterState<Server>, params: Params) -> Reply {
     // A variable that cannot be decrypted is listed without its items. Reading it gives the error.
@@ -47,6 +47,7 @@ pub async fn put(
     if namespace == "*" {
         return Err(ApiError::bad_request("a variable is written to one namespace"));
     }
+    limits::NAME_BYTES.check(namespace.len()).map_err(ApiError::bad_request)?;
     let variable = Variable { namespace, path, items: sent.items, ..Variable::default() };
     Variable::check_path(&variable.path)
         .and(variable.check_size())

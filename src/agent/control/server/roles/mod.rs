@@ -1,33 +1,25 @@
-//! The lowest role that each route needs. A route that is not listed here needs `admin`.
+//! What each role may call and see. A route that is not listed needs `admin`, and `plan` sees only
+//! the fields that `plan_views` lists.
+
+mod plan_views;
+mod view;
 
 use axum::http::{Method, Uri};
 
 use crate::api::Role;
+use crate::model::Variable;
+pub use plan_views::PlanView;
 
-/// The prefix of the variables that hold the reconciler's records, which contain no secrets.
-const RECORDS: &str = "trueup/";
+/// Who may make a request.
+pub enum Access {
+    /// Every role. `plan` gets this view of the reply.
+    Everyone(&'static PlanView),
+    /// This role and those above it.
+    From(Role),
+}
 
-/// The routes that `plan` may GET. Each list gives what follows `/v1/`, with `*` for a parameter.
-const PLAN_READS: &[&str] = &[
-    "agent/health",
-    "agent/self",
-    "job/*",
-    "job/*/deployment",
-    "job/*/deployments",
-    "job/*/evaluations",
-    "job/*/summary",
-    "jobs",
-    "namespaces",
-    "nodes",
-    "regions",
-    "status/leader",
-    "trueup/agent",
-    "trueup/latest-job-deletion",
-    "trueup/stands-in-for-consul",
-];
-/// These routes are called with PUT or POST but change nothing, so `plan` may call them.
-const PLAN_QUERIES: &[&str] = &["job/*/plan", "jobs/parse", "trueup/plan", "validate/job"];
-/// The further routes that `read` may GET.
+/// The further routes that `read` may GET. Each list gives what follows `/v1/`, with `*` for a
+/// parameter.
 const READS: &[&str] = &[
     "agent/members",
     "allocation/*",
@@ -84,7 +76,7 @@ const DEPLOY_ROUTES: &[&str] = &[
 
 /// `route` is the pattern that the router matched, so an unusual spelling of the path cannot lead
 /// to a different role.
-pub fn required(method: &Method, route: &str, uri: &Uri) -> Role {
+pub fn access(method: &Method, route: &str, uri: &Uri) -> Access {
     let parts = route.trim_start_matches("/v1/").split('/');
     let route = parts
         .map(|part| if part.starts_with('{') { "*" } else { part })
@@ -97,26 +89,31 @@ pub fn required(method: &Method, route: &str, uri: &Uri) -> Role {
         let pairs = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
         pairs.filter(move |(key, _)| key == name).map(|(_, value)| value)
     };
+    let is_record = |path: &str| path.starts_with(Variable::RESERVED_PREFIX);
     let reads_records = match &*route {
-        "var/*" => uri.path().trim_start_matches("/v1/var/").starts_with(RECORDS),
-        "vars" => values_of("prefix").map(|it| it.starts_with(RECORDS)).min() == Some(true),
+        "var/*" => uri.path().strip_prefix("/v1/var/").is_some_and(is_record),
+        "vars" => values_of("prefix").map(|it| is_record(&it)).min() == Some(true),
         _ => false,
     };
     // `plan` may not filter, because a filter would reveal whether a hidden field has a guessed
     // value.
     let filters = values_of("filter").any(|filter| !filter.is_empty());
     let lists_names = route == "vars" && values_of("items").all(|items| items == "false");
-    if !filters
-        && ((is_get && (is(PLAN_READS) || reads_records)) || (is_put_or_post && is(PLAN_QUERIES)))
-    {
-        Role::Plan
-    } else if (is_get && (is(PLAN_READS) || is(READS) || lists_names))
-        || (is_put_or_post && is(READ_QUERIES))
-    {
-        Role::Read
-    } else if is(DEPLOY_ROUTES) {
-        Role::Deploy
-    } else {
-        Role::Admin
+    let view_in = |views: &'static [(&str, PlanView)]| {
+        views.iter().find(|(listed, _)| *listed == route).map(|(_, view)| view)
+    };
+    let plan_view = match () {
+        () if is_get && reads_records => Some(&plan_views::RECORDS),
+        () if is_get => view_in(plan_views::READS),
+        () if is_put_or_post => view_in(plan_views::QUERIES),
+        () => None,
+    };
+    let is_read = (is_get && (is(READS) || lists_names)) || (is_put_or_post && is(READ_QUERIES));
+    match plan_view {
+        Some(view) if !filters => Access::Everyone(view),
+        Some(_) => Access::From(Role::Read),
+        None if is_read => Access::From(Role::Read),
+        None if is(DEPLOY_ROUTES) => Access::From(Role::Deploy),
+        None => Access::From(Role::Admin),
     }
 }

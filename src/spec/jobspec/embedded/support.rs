@@ -4,32 +4,24 @@
 //! Nothing in a job is silently ignored: a setting is listed here until the agent can run it. The
 //! settings of drivers are listed in `driver_settings`.
 
-use super::{SpecPath, driver_settings};
 use crate::model::{
     ArtifactSource, Consul, Getter, HealthSource, Job, Service, Task, TaskGroup, UpdateStrategy,
 };
+use crate::spec::jobspec::limits::DIAGNOSTICS;
+use crate::spec::jobspec::{SpecPath, driver_settings};
 use crate::spec::template::unsupported_functions;
 
-type SettingNotes = Vec<(SpecPath, String)>;
-
-/// Returns each setting that the embedded agent cannot run, with the reason.
-pub fn refusals(job: &Job) -> SettingNotes {
-    SupportReport::of(job).refusals
-}
-
-/// Returns each setting that the embedded agent accepts but has no use for, with the reason.
-pub fn without_effect(job: &Job) -> SettingNotes {
-    SupportReport::of(job).without_effect
-}
+/// Settings of a job, each with a sentence about it.
+pub type SettingNotes = Vec<(SpecPath, String)>;
 
 #[derive(Default)]
-struct SupportReport {
-    refusals: SettingNotes,
-    without_effect: SettingNotes,
+pub struct SupportReport {
+    pub refusals: SettingNotes,
+    pub without_effect: SettingNotes,
 }
 
 impl SupportReport {
-    fn of(job: &Job) -> Self {
+    pub fn of(job: &Job) -> Self {
         let (mut report, at) = (Self::default(), SpecPath::job());
         report.refuse_if_set(&at, [("multiregion", job.multiregion.is_some())]);
         report.note_if_set(&at, "there is one region", [("region", job.region() != "global")]);
@@ -145,7 +137,8 @@ impl SupportReport {
     fn task_inputs(&mut self, at: &SpecPath, task: &Task) {
         task.vault.iter().for_each(|vault| self.other_cluster(&at.attr("vault"), &vault.cluster));
         for (nth, template) in task.templates.iter().enumerate() {
-            for (name, line) in unsupported_functions(template.data(), template.delimiters()) {
+            let calls = unsupported_functions(template.data(), template.delimiters());
+            for (name, line) in calls.into_iter().take(DIAGNOSTICS) {
                 let written = template.data().lines().nth(line - 1).unwrap_or_default().trim();
                 let at = at.nth("template", nth).attr("data").text(written);
                 self.refuse(at, &format!("the template function `{name}`"));

@@ -1,0 +1,81 @@
+//! Bounds the memory and the cores that requests can take. Each kind of caller has a lane of its
+//! own, so that a pull request's token or a worker cannot keep a deployment waiting.
+
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
+
+use super::ApiError;
+use crate::spec::jobspec::limits::STACK_BYTES;
+
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A request's lane is among its extensions. One that has none is in [`Lane::writers`].
+#[derive(Clone, Copy)]
+pub struct Lane(&'static Permits);
+
+struct Permits {
+    large_bodies: Semaphore,
+    threads: Semaphore,
+}
+
+impl Permits {
+    const fn new(at_once: usize) -> Self {
+        Self { large_bodies: Semaphore::const_new(at_once), threads: Semaphore::const_new(at_once) }
+    }
+}
+
+fn unavailable(why: String) -> ApiError {
+    ApiError(StatusCode::SERVICE_UNAVAILABLE, why)
+}
+
+async fn wait_for_turn(permits: &'static Semaphore) -> Result<SemaphorePermit<'static>, ApiError> {
+    let permit = tokio::time::timeout(QUEUE_TIMEOUT, permits.acquire()).await;
+    permit.ok().and_then(Result::ok).ok_or_else(|| {
+        unavailable(format!("the agent was busy with other requests for {QUEUE_TIMEOUT:?}"))
+    })
+}
+
+impl Lane {
+    /// For the socket, and for tokens that may deploy.
+    pub fn writers() -> Self {
+        static PERMITS: Permits = Permits::new(4);
+        Self(&PERMITS)
+    }
+
+    /// For tokens that can change nothing.
+    pub fn readers() -> Self {
+        static PERMITS: Permits = Permits::new(2);
+        Self(&PERMITS)
+    }
+
+    pub fn nodes() -> Self {
+        static PERMITS: Permits = Permits::new(4);
+        Self(&PERMITS)
+    }
+
+    pub(super) async fn admit_large_body(self) -> Result<SemaphorePermit<'static>, ApiError> {
+        wait_for_turn(&self.0.large_bodies).await
+    }
+
+    /// Runs work that may take a whole core and hundreds of megabytes on a thread of its own, so
+    /// that it delays no heartbeat.
+    pub(super) async fn run<T: Send + 'static>(
+        self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, ApiError> {
+        // A paused clock would jump ahead while another thread did the work.
+        if cfg!(test) {
+            return Ok(work());
+        }
+        let (permit, (done, result)) = (wait_for_turn(&self.0.threads).await?, oneshot::channel());
+        let failed = |why: String| unavailable(format!("the work failed: {why}"));
+        // The thread holds the permit, because the work continues even if the client disconnects.
+        std::thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn(move || drop((done.send(work()), permit)))
+            .map_err(|error| failed(error.to_string()))?;
+        result.await.map_err(|error| failed(error.to_string()))
+    }
+}
