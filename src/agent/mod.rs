@@ -16,6 +16,7 @@ mod network;
 pub mod node;
 mod recover;
 mod relay;
+mod repair;
 mod routes;
 mod serve;
 mod settings;
@@ -31,6 +32,7 @@ pub use launch::{
 };
 pub use log::log_to_stderr;
 pub use recover::{RecoverySummary, recover, recovery_risk, save_snapshot};
+pub use repair::{RepairSummary, repair};
 pub use serve::{AgentOptions, run};
 pub use settings::read_settings;
 pub use stored::StoredState;

@@ -204,7 +204,7 @@ impl Refusal {
             Self::NodeId { expected } => (
                 data_dir.path().join("node/id.json"),
                 "is missing or damaged, or has another node's id",
-                format!(r#"write this to it: {{"format":1,"id":"{expected}"}}"#),
+                format!("put it back, or run `trueup agent repair`, which restores the id {expected}"),
             ),
             Self::Store(Role::OneOfServers, why) => (
                 data_dir.state_file(),

@@ -1,4 +1,4 @@
-//! `trueup agent` runs the embedded agent, and `trueup agent stop` stops it.
+//! `trueup agent` runs the embedded agent. Its subcommands stop it and repair its files.
 
 use std::path::PathBuf;
 
@@ -77,6 +77,13 @@ enum Command {
         #[arg(long)]
         local: bool,
     },
+    /// Let an agent start that refuses to, because files of its node are lost or damaged
+    ///
+    /// The node gets its id back. Allocations whose records are damaged are given up: the next
+    /// agent ends their tasks and replaces them, and keeps their sticky data. A batch job among
+    /// them counts as failed.
+    #[command(after_help = "Example:\n  trueup agent repair")]
+    Repair,
 }
 
 pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
@@ -85,6 +92,7 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
         Some(Command::Stop { drain, timeout, .. }) => {
             stop(data_dir, drain.then_some(timeout)).await
         }
+        Some(Command::Repair) => local_agent::repair(&data_dir).map(|()| Exit::Done),
         None => {
             local_agent::start_logging(verbose, args.background.then(|| data_dir.log_file()));
             serve(data_dir, args).await

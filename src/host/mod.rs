@@ -11,4 +11,4 @@ pub use atomic_write::{Durability, write_atomically};
 pub use backoff::Backoff;
 pub use data_dir::{DataDir, DataDirError, Socket};
 pub use format::{FormatError, check_format, from_versioned_json};
-pub use process::{ProcessId, boot_id};
+pub use process::{ProcessId, boot_id, uptime};

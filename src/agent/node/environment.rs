@@ -5,11 +5,16 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::agent::node::driver::Driver;
 use crate::api::AssignedAlloc;
 use crate::model::{AllocatedPort, Node, Task, short_id};
+
+/// How much text the `${...}` in one task may stand for. Variables that name each other can double
+/// in size at each step.
+const MAX_EXPANSION_BYTES: usize = 8 << 20;
 
 #[derive(Clone)]
 pub struct Environment {
@@ -20,6 +25,8 @@ pub struct Environment {
     /// them to the task.
     inherited: BTreeMap<String, String>,
     node: Arc<Node>,
+    /// How much text has been put into the variables for `${...}`.
+    expanded_bytes: usize,
 }
 
 impl Environment {
@@ -43,6 +50,7 @@ impl Environment {
             ports: Vec::new(),
             inherited: driver.inherited_env(),
             node: node.clone(),
+            expanded_bytes: 0,
         };
         environment.set("ALLOC_ID", &alloc.id);
         environment.set("SHORT_ALLOC_ID", short_id(&alloc.id));
@@ -77,7 +85,7 @@ impl Environment {
         let written = job.meta.iter().chain(of_group).chain(&task.meta);
         meta.extend(written.map(|(key, value)| (key, value.as_str())));
         for (key, value) in meta {
-            let (key, value) = (sanitize(key), environment.interpolate(value));
+            let (key, value) = (sanitize(key), environment.expand(value));
             environment.set(&format!("META_{}", key.to_uppercase()), &value);
             environment.set(&format!("META_{key}"), value);
         }
@@ -86,15 +94,37 @@ impl Environment {
         let task_variables = task
             .env
             .iter()
-            .map(|(name, value)| (environment.interpolate(name), environment.interpolate(value)));
+            .map(|(name, value)| (environment.expand(name), environment.expand(value)));
         let task_variables: Vec<_> = task_variables.collect();
         environment.variables.extend(task_variables.clone());
         for (name, value) in task_variables {
             let itself = environment.variables.remove_entry(&name);
-            let value = environment.interpolate(&value);
+            let value = environment.expand(&value);
             environment.variables.extend(itself.map(|(name, _)| (name, value)));
         }
         environment
+    }
+
+    /// Like `interpolate`, but past the limit the text stays as it is, and `check_expansion` fails.
+    fn expand(&mut self, text: &str) -> String {
+        self.expanded_bytes += self.expansion_of(text);
+        if self.expanded_bytes > MAX_EXPANSION_BYTES { text.into() } else { self.interpolate(text) }
+    }
+
+    fn expansion_of(&self, text: &str) -> usize {
+        let names = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+        names.filter_map(|name| self.lookup(name.trim())).map(str::len).sum()
+    }
+
+    /// Fails if replacing each `${...}` in these settings would give too much text.
+    pub fn check_expansion(&self, settings: &impl Serialize) -> Result<(), String> {
+        // `${env["NAME"]}` has quotes, which JSON escapes.
+        let text = serde_json::to_string(settings).unwrap_or_default().replace("\\\"", "\"");
+        if self.expanded_bytes.max(self.expansion_of(&text)) > MAX_EXPANSION_BYTES {
+            let limit = MAX_EXPANSION_BYTES >> 20;
+            return Err(format!("the `${{...}}` in the task stand for more than {limit} MiB"));
+        }
+        Ok(())
     }
 
     fn set(&mut self, name: &str, value: impl ToString) {
@@ -137,20 +167,20 @@ impl Environment {
         self.interpolate_with(text, &mut |_| {})
     }
 
-    fn interpolate_with(&self, mut text: &str, on_unknown: &mut dyn FnMut(&str)) -> String {
-        let mut result = String::new();
-        while let Some((before, rest)) = text.split_once("${") {
-            result += before;
+    fn interpolate_with(&self, text: &str, on_unknown: &mut dyn FnMut(&str)) -> String {
+        let mut parts = text.split("${");
+        let mut result = parts.next().unwrap_or_default().to_owned();
+        for rest in parts {
             let reference = rest.split_once('}');
             match reference.and_then(|(name, after)| Some((self.lookup(name.trim())?, after))) {
-                Some((value, after)) => (result, text) = (result + value, after),
+                Some((value, after)) => result.extend([value, after]),
                 None => {
                     on_unknown(reference.map_or("", |(name, _)| name));
-                    (result, text) = (result + "${", rest);
+                    result.extend(["${", rest]);
                 }
             }
         }
-        result + text
+        result
     }
 
     /// Replaces each `${...}` in a driver's settings. There `$${` stands for a plain `${`, and
@@ -205,6 +235,28 @@ mod tests {
     use super::*;
 
     #[test]
+    fn variables_that_keep_doubling_stop_growing_and_fail_the_start() {
+        let mut environment = Environment {
+            variables: [("A".into(), "x".into())].into(),
+            ports: Vec::new(),
+            inherited: BTreeMap::new(),
+            node: Arc::default(),
+            expanded_bytes: 0,
+        };
+        let double = |environment: &mut Environment, times| {
+            for _ in 0..times {
+                let doubled = environment.expand("${A}${A}");
+                environment.variables.insert("A".into(), doubled);
+            }
+        };
+        double(&mut environment, 20);
+        assert_eq!(environment.check_expansion(&["${A}"; 8]), Ok(()));
+        assert!(environment.check_expansion(&["${env[\"A\"]}"; 9]).is_err());
+        double(&mut environment, 80);
+        assert!(environment.check_expansion(&()).unwrap_err().contains("8 MiB"));
+    }
+
+    #[test]
     fn known_names_are_replaced_and_a_shells_are_left() {
         let environment = Environment {
             variables: [("NOMAD_PORT_my_web".into(), "80".into()), ("A".into(), "${A}".into())]
@@ -212,6 +264,7 @@ mod tests {
             ports: Vec::new(),
             inherited: [("PATH".into(), "/bin".into())].into(),
             node: Arc::new(Node { datacenter: "dc1".into(), ..Node::default() }),
+            expanded_bytes: 0,
         };
         for (text, expected) in [
             ("${node.datacenter}:${NOMAD_PORT_my-web}:${PATH}", "dc1:80:/bin"),

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::upstream::UpstreamError;
+use crate::model::AllocId;
 
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
@@ -21,10 +22,26 @@ pub enum StartError {
         .0.display()
     )]
     DamagedLabel(PathBuf),
+    #[error(
+        "the node cannot tell what has become of its tasks, and has left them as they are:\n{}\n\
+         Put back what was there. Or run `trueup agent repair` on this data folder: the next agent \
+         then ends and replaces these allocations, and keeps their sticky data",
+        .0.iter().map(|it| format!("  {it}")).collect::<Vec<_>>().join("\n")
+    )]
+    Damaged(Vec<Damage>),
     #[error("{0}")]
     Network(String),
     #[error("cannot register the node: {0}")]
     Register(UpstreamError),
+}
+
+/// A file without which the node cannot carry on with an allocation.
+#[derive(Debug, thiserror::Error)]
+#[error("{} {problem}", path.display())]
+pub struct Damage {
+    pub alloc: AllocId,
+    pub path: PathBuf,
+    pub problem: String,
 }
 
 impl StartError {

@@ -12,14 +12,15 @@ use super::environment::Environment;
 use super::run_handle::RunHandle;
 use super::store::{AllocRecord, RunRecord};
 use super::tracked::{DesiredState, TrackedAlloc};
-use super::{folders, inputs, ports, registration, retry};
+use super::{folders, inputs, kernel_limits, ports, registration, retry};
 use crate::agent::node::driver::{
-    Endpoint, Engine, GroupNetwork, NetworkSpec, TaskSpec, VolumeBind, permanent, signal_number,
-    transient,
+    Endpoint, Engine, GroupNetwork, NetworkSpec, TaskSpec, VolumeBind, io_failure, permanent,
+    signal_number, transient,
 };
 use crate::agent::node::lifecycle::{StartFailure, StartFailureKind};
-use crate::agent::node::supervise::{Bind, LogLimits};
+use crate::agent::node::supervise::{Bind, LogFolder, LogLimits};
 use crate::api::AssignedAlloc;
+use crate::host::boot_id;
 use crate::model::{AllocId, Allocation, Dns, Node, ServiceInstance, Task, TaskGroup};
 
 pub fn run_record(assigned: &AssignedAlloc, task: &str, number: u32) -> Option<RunRecord> {
@@ -28,7 +29,13 @@ pub fn run_record(assigned: &AssignedAlloc, task: &str, number: u32) -> Option<R
     let (max_files, max_file_bytes) =
         (logs.max_files.into(), u64::from(logs.max_file_size_mb) << 20);
     let log_limits = (!logs.disabled).then_some(LogLimits { max_files, max_file_bytes });
-    Some(RunRecord { number, driver: task.driver.clone(), log_limits })
+    Some(RunRecord {
+        number,
+        driver: task.driver.clone(),
+        log_limits,
+        boot: Some(boot_id()),
+        has_inputs: inputs::has_inputs(task),
+    })
 }
 
 /// Prepares the tasks of one allocation.
@@ -41,6 +48,9 @@ pub struct Launcher {
     pub group_endpoint: Arc<Mutex<Option<Endpoint>>>,
     /// The services that an earlier agent reported and this one has yet to confirm.
     pub inherited_services: Mutex<Vec<ServiceInstance>>,
+    /// Held during each write of a task's inputs. A write outlasts a run that is cancelled, and
+    /// must be over before the next run reads the files or they are deleted.
+    pub input_writes: Arc<tokio::sync::Mutex<()>>,
     /// Whether the ports have been found free. The lock also makes tasks that start together set up
     /// the folders and the network one at a time.
     ports_checked: tokio::sync::Mutex<bool>,
@@ -62,6 +72,7 @@ impl Launcher {
             bridge,
             group_endpoint: Arc::default(),
             inherited_services: Mutex::new(reported.unwrap_or_default()),
+            input_writes: Arc::default(),
             ports_checked: (!record.runs.is_empty()).into(),
         }
     }
@@ -84,15 +95,20 @@ impl Launcher {
         let node = self.context.fingerprint.node();
         let mut environment =
             Environment::new(&desired.assigned, task, node.clone(), &run.alloc_folder, driver);
+        environment
+            .check_expansion(&(task, &group.services, &group.networks))
+            .map_err(permanent)?;
         let volumes = volumes(alloc, group, task, &node, &environment)?;
 
         let mut ports_checked = self.ports_checked.lock().await;
         let plan = folders::FolderPlan::new(&self.context.store, desired, task, run.clone())?;
         let created =
             tokio::task::spawn_blocking(|| plan.create()).await.map_err(std::io::Error::from);
-        created
-            .flatten()
-            .map_err(|error| transient(format!("cannot make the task's folders: {error}")))?;
+        created.flatten().map_err(|error| io_failure("cannot make the task's folders", &error))?;
+        if run.log_limits.is_some() {
+            LogFolder::check(&run.log_folder(), &run.task)
+                .map_err(|error| io_failure("cannot keep the task's log", &error))?;
+        }
         if !*ports_checked {
             self.check_ports(alloc, group).await?;
             *ports_checked = true;
@@ -106,17 +122,22 @@ impl Launcher {
                 options: each(&dns.options),
             }
         });
-        let network = self.open_network(alloc, group, dns.clone(), &environment).await?;
+        let network = tokio::select! {
+            network = self.open_network(alloc, group, dns.clone(), &environment) => network?,
+            () = handle.cancelled() => return Err(transient("it was called off")),
+        };
         *self.group_endpoint.lock() = network.as_ref().and_then(|it| it.endpoint.clone());
         drop(ports_checked);
         let input_variables = inputs::prepare(&self.context, handle, task, &environment).await?;
         environment.variables.extend(input_variables);
 
+        environment.check_expansion(&(&task.config, &task.user)).map_err(permanent)?;
         let mut config = task.config.clone().into_inner();
         config
             .values_mut()
             .try_for_each(|value| environment.interpolate_config(value))
             .map_err(permanent)?;
+        kernel_limits::check(&environment.variables, &config).map_err(permanent)?;
         Ok(TaskSpec {
             job: job.id.clone(),
             config,
@@ -199,16 +220,22 @@ impl Launcher {
         engine.open_network(&alloc.id, spec).await.map(Some)
     }
 
+    /// Deletes the stored inputs of tasks that will not run again.
+    pub async fn release_inputs(&self, tasks: impl IntoIterator<Item = &String>) {
+        drop(self.input_writes.lock().await);
+        let mut releases = Vec::new();
+        for task in tasks {
+            releases.push(inputs::release(&self.context, &self.alloc, task));
+        }
+        futures_util::future::join_all(releases).await;
+    }
+
     /// Frees what the allocation holds as a whole. `tasks` names the tasks that have had a run.
     pub async fn close(&self, alloc: &AllocId, tasks: Vec<String>) {
         self.context.consul_registry.set(alloc, Default::default());
         if let (Some(engine), false) = (&self.bridge, tasks.is_empty()) {
             engine.close_network(alloc).await;
         }
-        futures_util::future::join_all(
-            tasks.iter().map(|it| inputs::release(&self.context, alloc, it)),
-        )
-        .await;
         let folder = self.context.store.alloc_folder(alloc);
         let release =
             move || tasks.iter().for_each(|task| folders::release_secrets(&folder.join(task)));

@@ -5,7 +5,9 @@
 //! that a task never waits for them in order to start. They all share one `Context`.
 
 mod assignments;
+mod clock;
 mod context;
+mod damage;
 mod downloads;
 pub mod driver;
 mod drivers;
@@ -17,8 +19,10 @@ mod fingerprint;
 mod folders;
 mod gc;
 mod inputs;
+mod kernel_limits;
 mod launch;
 pub mod lifecycle;
+mod lost;
 mod machine;
 mod message;
 mod outbox;
@@ -48,7 +52,7 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use error::StartError;
+pub use error::{Damage, StartError};
 pub use settings::{Settings, SettingsError};
 pub use upstream::{Upstream, UpstreamError};
 
@@ -76,6 +80,10 @@ pub async fn start(
     let records = store.load()?;
     let labels = sticky::read_labels(&store.data_dir.join("alloc"))?;
     let drivers = drivers::Drivers::new(&settings, store.owner());
+    let damaged = damage::find(&store, &drivers, &records);
+    if !damaged.is_empty() {
+        return Err(StartError::Damaged(damaged));
+    }
     let machine = machine::Machine::read(&settings)?;
     drivers.probe_all().await;
     let context = Arc::new(Context {
@@ -85,7 +93,7 @@ pub async fn start(
         outbox: outbox::Outbox::default(),
         downloads: Arc::default(),
         external: external::ExternalClients::new(&settings.external),
-        consul_registry: services::ConsulRegistry::default(),
+        consul_registry: services::ConsulRegistry::new(settings.external.consul.is_some()),
         sweep_due: Notify::new(),
         stopping: CancellationToken::new(),
         background: TaskTracker::new(),
@@ -120,6 +128,21 @@ pub fn inspect(data_dir: &Path) -> (Option<NodeId>, bool) {
     let store = store::Store::inspect(data_dir);
     let has_allocations = !store.allocations().is_empty();
     (Some(store.node_id).filter(|id| **id != uuid::Uuid::nil().to_string()), has_allocations)
+}
+
+/// Replaces the node's id, unless a newer trueup wrote it.
+pub fn restore_id(data_dir: &Path, id: &NodeId) -> Result<(), StartError> {
+    store::Store::restore_id(data_dir, id)
+}
+
+/// Gives up the allocations whose damaged files keep the node from starting, and returns those
+/// files. It touches no task: the next agent ends them, and reports them as lost.
+pub fn repair(data_dir: &Path) -> Result<Vec<Damage>, StartError> {
+    let store = store::Store::create(data_dir)?;
+    let drivers = drivers::Drivers::new(&Settings::default(), store.owner());
+    let damaged = damage::find(&store, &drivers, &store.load()?);
+    damaged.iter().try_for_each(|it| damage::give_up(&store, &it.alloc))?;
+    Ok(damaged)
 }
 
 /// The machine's address on its default network.

@@ -27,6 +27,8 @@ pub struct RunHandle {
     /// Cancelled when this run ends or the agent stops.
     pub(super) ended: CancellationToken,
     pub(super) downloads: Arc<Downloads>,
+    /// See `Launcher::input_writes`.
+    pub(super) input_writes: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl RunHandle {

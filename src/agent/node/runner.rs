@@ -11,17 +11,19 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::DropGuard;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::clock::Clock;
 use super::context::Context;
 use super::launch::{self, Launcher};
 use super::message::RunnerMessage;
 use super::run_handle::RunHandle;
-use super::store::{AllocRecord, RunRecord};
+use super::store::AllocRecord;
 use super::tracked::{DesiredState, ObservedState, TrackedAlloc};
-use super::{folders, inputs, probe, services};
+use super::{folders, lost, probe, services};
 use crate::agent::node::driver::{Driver, Run, RunControl, RunInstruction, permanent, transient};
 use crate::agent::node::lifecycle::{AllocStateMachine, Effect, Event, Exit, ProbeId, TaskUpdate};
 use crate::api::{AllocReport, AssignedAlloc};
-use crate::model::{AllocId, TaskPhase, Time};
+use crate::host::Durability;
+use crate::model::{AllocId, TaskPhase};
 
 /// How soon to try again after the state could not be saved, for example on a full disk.
 const SAVE_RETRY: Duration = Duration::from_secs(2);
@@ -40,8 +42,12 @@ struct Runner {
     tracked: Arc<TrackedAlloc>,
     launcher: Arc<Launcher>,
     record: AllocRecord,
+    clock: Clock,
     /// The record as it was last written, so that an unchanged one is not written again.
     saved: Vec<u8>,
+    /// What the next write must survive. A power cut may lose any change but the start or the end
+    /// of a run, because the server or the driver repeats the others.
+    durability: Durability,
     reported: Option<AllocReport>,
     /// These effects wait until the state that led to them is stored.
     effects: Vec<Effect>,
@@ -65,14 +71,24 @@ pub async fn run(
     stored: Option<AllocRecord>,
 ) {
     let mut desired_changes = tracked.desired.subscribe();
+    let stopping = context.stopping.clone();
+    let stored = match stored {
+        Some(AllocRecord { is_lost: true, .. }) => {
+            let ending = lost::end(&context, &id, tracked.assigned());
+            let Some(record) = stopping.run_until_cancelled(ending).await else { return };
+            Some(record)
+        }
+        stored => stored,
+    };
     let is_restored = stored.is_some();
-    let Some(record) = stored.or_else(|| tracked.assigned().map(|it| new_record(&it, &tracked)))
+    let clock = Clock::resume(stored.as_ref().and_then(|it| it.clock.as_ref()));
+    let Some(record) =
+        stored.or_else(|| tracked.assigned().map(|it| new_record(&it, &tracked, &clock)))
     else {
         tracked.mark_ended();
         return context.sweep_due.notify_one();
     };
     let (messages, mut inbox) = mpsc::unbounded_channel();
-    let stopping = context.stopping.clone();
     let mut runner = Runner {
         launcher: Arc::new(Launcher::new(context.clone(), id.clone(), tracked.clone(), &record)),
         to_release: Vec::new(),
@@ -80,7 +96,9 @@ pub async fn run(
         id,
         tracked,
         record,
+        clock,
         saved: Vec::new(),
+        durability: Durability::Crash,
         reported: None,
         effects: Vec::new(),
         active: BTreeMap::new(),
@@ -96,11 +114,11 @@ pub async fn run(
     loop {
         let is_saved = runner.save_and_apply_effects().await;
         if runner.record.lifecycle.has_ended() {
-            stopping.run_until_cancelled(runner.finish()).await;
+            stopping.run_until_cancelled(runner.finish(is_saved)).await;
             return;
         }
         runner.publish();
-        let due = runner.record.lifecycle.wake_at().map(|time| (time - Time::now()).to_std());
+        let due = runner.record.lifecycle.wake_at().map(|time| (time - clock.monotonic()).to_std());
         let pause = due.into_iter().chain((!is_saved).then_some(SAVE_RETRY)).min();
         let blocker = runner.blocker.clone();
         tokio::select! {
@@ -122,15 +140,15 @@ pub async fn run(
     }
 }
 
-fn new_record(assigned: &AssignedAlloc, tracked: &TrackedAlloc) -> AllocRecord {
-    let lifecycle = AllocStateMachine::new(&assigned.alloc, &assigned.job, Time::now());
+fn new_record(assigned: &AssignedAlloc, tracked: &TrackedAlloc, clock: &Clock) -> AllocRecord {
+    let lifecycle = AllocStateMachine::new(&assigned.alloc, &assigned.job, clock.now());
     let bridge = assigned.job.group(&assigned.alloc.task_group).and_then(|it| it.bridge_driver());
     AllocRecord::new(lifecycle, tracked.ports.clone(), bridge.map(str::to_owned))
 }
 
 impl Runner {
     fn step(&mut self, event: Event) {
-        self.effects.extend(self.record.lifecycle.step(event, Time::now()));
+        self.effects.extend(self.record.lifecycle.step(event, self.clock.now()));
     }
 
     /// Adopts the stored runs. Those that are not adopted are released, because the previous agent
@@ -166,6 +184,7 @@ impl Runner {
                 let is_last = !matches!(update, TaskUpdate::Waiting(_) | TaskUpdate::Started(_));
                 if is_last && self.active.remove(&task).is_some() {
                     self.to_release.push(task.clone());
+                    self.durability = Durability::PowerCut;
                 }
                 self.step(Event::Task { task: &task, update });
             }
@@ -185,8 +204,11 @@ impl Runner {
                 self.record.runs.extend(record.map(|record| (task.clone(), record)));
             }
         }
+        if self.effects.iter().any(|it| matches!(it, Effect::Start { .. })) {
+            self.durability = Durability::PowerCut;
+        }
         let saved = self.save().await;
-        ended.into_iter().for_each(|(driver, run)| self.release(driver, run));
+        ended.into_iter().for_each(|(driver, run)| self.release(driver, run, saved.is_ok()));
         for effect in std::mem::take(&mut self.effects) {
             match (effect, &saved) {
                 (Effect::Start { task, .. }, Err(error)) => {
@@ -208,12 +230,15 @@ impl Runner {
     }
 
     async fn save(&mut self) -> std::io::Result<()> {
-        let text = serde_json::to_vec(&self.record)?;
-        if text != self.saved {
-            let (context, id) = (self.context.clone(), self.id.clone());
-            let save = move || context.store.save(&id, &text).map(|()| text);
-            self.saved = tokio::task::spawn_blocking(save).await??;
+        if serde_json::to_vec(&self.record)? == self.saved {
+            return Ok(());
         }
+        self.record.clock = Some(self.clock.reading());
+        let text = serde_json::to_vec(&self.record)?;
+        let (context, id, durability) = (self.context.clone(), self.id.clone(), self.durability);
+        let save = move || context.store.save(&id, &text, durability).map(|()| text);
+        self.saved = tokio::task::spawn_blocking(save).await??;
+        self.durability = Durability::Crash;
         Ok(())
     }
 
@@ -228,17 +253,9 @@ impl Runner {
     }
 
     fn find_run(&self, task: &str) -> Option<(Arc<dyn Driver>, Arc<Run>)> {
-        let RunRecord { number, driver, log_limits } = self.record.runs.get(task)?;
-        let run = Run {
-            alloc: self.id.clone(),
-            task: task.to_owned(),
-            number: *number,
-            record_folder: self.context.store.task_records_folder(&self.id, task),
-            alloc_folder: self.context.store.alloc_folder(&self.id),
-            log_limits: *log_limits,
-            endpoint: Default::default(),
-        };
-        Some((self.context.drivers.get(driver)?, Arc::new(run)))
+        let record = self.record.runs.get(task)?;
+        let run = self.context.store.run(&self.id, task, record);
+        Some((self.context.drivers.get(&record.driver)?, Arc::new(run)))
     }
 
     /// Starts a new run if there is a desired state, and otherwise adopts the stored run.
@@ -259,9 +276,16 @@ impl Runner {
             messages: self.messages.clone(),
             ended: self.context.stopping.child_token(),
             downloads: self.context.downloads.clone(),
+            input_writes: self.launcher.input_writes.clone(),
         };
         let last_release = self.releasing.remove(&task);
         let has_run = self.record.lifecycle.task(&task).is_some_and(|it| it.started_at.is_some());
+        let record = self.record.runs.get(&task);
+        let predates_boot = record.is_some_and(|it| it.predates_boot());
+        let must_have_container = record.is_some_and(|it| {
+            it.boot.is_some() && self.context.drivers.engine(&it.driver).is_some()
+        }) && !predates_boot
+            && self.record.lifecycle.task(&task).is_some_and(|it| it.state == TaskPhase::Running);
         let (launcher, worker_handle) = (self.launcher.clone(), handle.clone());
         let work = tokio::spawn(async move {
             let start_and_wait = async {
@@ -276,12 +300,20 @@ impl Runner {
                             Err(failure) => return TaskUpdate::StartFailed(failure),
                         }
                     }
+                    // Such a run is gone, and `secrets` is not mounted until the next one.
+                    None if predates_boot => None,
                     None => {
                         launcher.resume(&worker_handle);
                         None
                     }
                 };
-                worker_handle.driver.run(&worker_handle.run, spec, &mut control).await
+                match worker_handle.driver.run(&worker_handle.run, spec, &mut control).await {
+                    // It may have finished, so it is not simply started again as after a reboot.
+                    TaskUpdate::Vanished if must_have_container => {
+                        TaskUpdate::Exited(Exit::Unknown("its container was removed".into()))
+                    }
+                    update => update,
+                }
             };
             let update = AssertUnwindSafe(start_and_wait).catch_unwind().await;
             control.send_update(update.unwrap_or_else(|_| {
@@ -293,15 +325,18 @@ impl Runner {
         self.active.insert(task, ActiveRun { handle, instructions, _work, _cancel_on_drop });
     }
 
-    fn release(&mut self, driver: Arc<dyn Driver>, run: Arc<Run>) {
+    /// A task's stored inputs stay until its end is stored, or the next agent would miss them.
+    fn release(&mut self, driver: Arc<dyn Driver>, run: Arc<Run>, is_saved: bool) {
         let task = run.task.clone();
         let is_dead =
             self.record.lifecycle.task(&task).is_none_or(|it| it.state == TaskPhase::Dead);
-        let context = self.context.clone();
+        let launcher = self.launcher.clone();
         let work = tokio::spawn(async move {
             driver.release(&run).await;
+            if is_dead && is_saved {
+                launcher.release_inputs([&run.task]).await;
+            }
             if is_dead {
-                inputs::release(&context, &run.alloc, &run.task).await;
                 let _ = tokio::task::spawn_blocking(move || {
                     folders::release_secrets(&run.task_folder())
                 })
@@ -346,14 +381,23 @@ impl Runner {
 
     /// Releases the allocation and then reports its end, so that the server learns of the end only
     /// once the ports and mounts are free.
-    async fn finish(mut self) {
+    async fn finish(mut self, is_saved: bool) {
         self.probes.clear();
-        futures_util::future::join_all(self.releasing.into_values()).await;
-        self.launcher.close(&self.id, self.record.runs.into_keys().collect()).await;
+        futures_util::future::join_all(std::mem::take(&mut self.releasing).into_values()).await;
+        if is_saved {
+            self.launcher.release_inputs(self.record.runs.keys()).await;
+        }
+        self.launcher.close(&self.id, self.record.runs.keys().cloned().collect()).await;
         self.tracked.mark_ended();
         self.context.outbox.post(self.record.lifecycle.report());
         if self.tracked.assigned().is_none() {
             self.context.sweep_due.notify_one();
+        }
+        if !is_saved {
+            while self.tracked.assigned().is_some() && self.save().await.is_err() {
+                tokio::time::sleep(SAVE_RETRY).await;
+            }
+            self.launcher.release_inputs(self.record.runs.keys()).await;
         }
     }
 }

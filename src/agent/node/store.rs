@@ -16,11 +16,12 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::clock::ClockReading;
 use super::error::StartError;
-use crate::agent::node::driver::ContainerOwner;
+use crate::agent::node::driver::{ContainerOwner, Run};
 use crate::agent::node::lifecycle::AllocStateMachine;
 use crate::agent::node::supervise::LogLimits;
-use crate::host::{Durability, FormatError, check_format, write_atomically};
+use crate::host::{Durability, FormatError, boot_id, check_format, write_atomically};
 use crate::model::{AllocId, NodeId};
 
 /// The format version of every file under `node`, including those of drivers and supervisors.
@@ -40,6 +41,12 @@ pub struct AllocRecord {
     pub ports: Vec<u16>,
     /// The driver whose engine holds the group's network, in bridge mode.
     pub bridge: Option<String>,
+    /// The clock that the lifecycle's timers run on.
+    #[serde(default)]
+    pub clock: Option<ClockReading>,
+    /// The record only stands in for one that was lost, and the tasks have yet to be ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_lost: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -47,11 +54,39 @@ pub struct RunRecord {
     pub number: u32,
     pub driver: String,
     pub log_limits: Option<LogLimits>,
+    /// The kernel's boot id when the run began.
+    #[serde(default)]
+    pub boot: Option<String>,
+    /// Whether the run stores its inputs before it starts.
+    #[serde(default)]
+    pub has_inputs: bool,
+}
+
+impl RunRecord {
+    /// Whether the machine is known to have restarted since the run began.
+    pub fn predates_boot(&self) -> bool {
+        self.boot.as_ref().is_some_and(|boot| *boot != boot_id())
+    }
 }
 
 impl AllocRecord {
     pub fn new(lifecycle: AllocStateMachine, ports: Vec<u16>, bridge: Option<String>) -> Self {
-        Self { format: FORMAT, lifecycle, runs: BTreeMap::new(), ports, bridge }
+        Self {
+            format: FORMAT,
+            lifecycle,
+            runs: BTreeMap::new(),
+            ports,
+            bridge,
+            clock: None,
+            is_lost: false,
+        }
+    }
+
+    pub fn lost(alloc: AllocId) -> Self {
+        Self {
+            is_lost: true,
+            ..Self::new(AllocStateMachine::without_tasks(alloc), Vec::new(), None)
+        }
     }
 }
 
@@ -80,16 +115,35 @@ impl Store {
         let path = data_dir.join("node/id.json");
         let node_id = match read_last_line::<IdFile>(&path)? {
             Some(id_file) => id_file.id,
+            None if path.exists() => {
+                let why = "it is empty or damaged; `trueup agent repair` writes it again";
+                return Err(StartError::at(&path)(io::Error::other(why)));
+            }
             None => {
-                let id_file =
-                    IdFile { format: FORMAT, id: uuid::Uuid::new_v4().to_string().into() };
-                let json = serde_json::to_vec(&id_file).map_err(io::Error::from);
-                json.and_then(|json| write_atomically(&path, &json, Durability::PowerCut))
-                    .map_err(StartError::at(&path))?;
-                id_file.id
+                let id = uuid::Uuid::new_v4().to_string().into();
+                Self::write_id(&data_dir, &id)?;
+                id
             }
         };
         Ok(Self { data_dir, node_id })
+    }
+
+    pub fn restore_id(data_dir: &Path, id: &NodeId) -> Result<(), StartError> {
+        match read_last_line::<IdFile>(&data_dir.join("node/id.json")) {
+            Err(newer @ StartError::Newer { .. }) => Err(newer),
+            _ => Self::write_id(data_dir, id),
+        }
+    }
+
+    fn write_id(data_dir: &Path, id: &NodeId) -> Result<(), StartError> {
+        let (folder, path) = (data_dir.join("node"), data_dir.join("node/id.json"));
+        let write = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            let json = serde_json::to_vec(&IdFile { format: FORMAT, id: id.clone() })?;
+            write_atomically(&path, &json, Durability::PowerCut)?;
+            File::open(data_dir)?.sync_all()
+        };
+        write().map_err(StartError::at(&path))
     }
 
     /// Opens the store without writing anything. Where no agent has run yet, the id is the nil
@@ -110,12 +164,29 @@ impl Store {
         self.data_dir.join("node/allocs").join(&**alloc)
     }
 
+    pub fn state_file(&self, alloc: &AllocId) -> PathBuf {
+        self.records_folder(alloc).join(STATE_FILE)
+    }
+
     pub fn task_records_folder(&self, alloc: &AllocId, task: &str) -> PathBuf {
         self.records_folder(alloc).join(format!("{task}.task"))
     }
 
     pub fn alloc_folder(&self, alloc: &AllocId) -> PathBuf {
         self.data_dir.join("alloc").join(&**alloc)
+    }
+
+    /// Describes a stored run as its driver needs it.
+    pub fn run(&self, alloc: &AllocId, task: &str, record: &RunRecord) -> Run {
+        Run {
+            alloc: alloc.clone(),
+            task: task.to_owned(),
+            number: record.number,
+            record_folder: self.task_records_folder(alloc, task),
+            alloc_folder: self.alloc_folder(alloc),
+            log_limits: record.log_limits,
+            endpoint: Default::default(),
+        }
     }
 
     /// Lists the allocations that have files here. An allocation's records are created before its
@@ -125,14 +196,15 @@ impl Store {
         entries(&self.data_dir.join("node/allocs")).filter_map(name).collect()
     }
 
+    /// Returns the records that can be read. `damage::find` says whether any other is needed.
     pub fn load(&self) -> Result<BTreeMap<AllocId, AllocRecord>, StartError> {
         check_formats(&self.data_dir.join("node"))?;
         let mut records = BTreeMap::new();
         for id in self.allocations() {
-            let Some(record) =
-                read_last_line::<AllocRecord>(&self.records_folder(&id).join(STATE_FILE))?
-            else {
-                continue;
+            let record = match read_last_line::<AllocRecord>(&self.state_file(&id)) {
+                Ok(Some(record)) => record,
+                Err(newer @ StartError::Newer { .. }) => return Err(newer),
+                Ok(None) | Err(_) => continue,
             };
             for task in record.runs.keys() {
                 check_formats(&self.task_records_folder(&id, task))?;
@@ -142,22 +214,26 @@ impl Store {
         Ok(records)
     }
 
-    /// Appends the record, which is much cheaper than replacing the file. The append is not synced,
-    /// because a power cut that loses a record also ends the tasks that it describes.
-    pub fn save(&self, alloc: &AllocId, record: &[u8]) -> io::Result<()> {
-        let folder = self.records_folder(alloc);
-        let path = folder.join(STATE_FILE);
+    /// Appends the record, which is much cheaper than replacing the file.
+    pub fn save(&self, alloc: &AllocId, record: &[u8], durability: Durability) -> io::Result<()> {
+        let (folder, path) = (self.records_folder(alloc), self.state_file(alloc));
         let open = || File::options().append(true).create(true).open(&path);
         let mut file = open().or_else(|_| fs::create_dir_all(&folder).and_then(|()| open()))?;
         if file.metadata()?.len() >= MAX_STATE_BYTES {
-            return write_atomically(&path, record, Durability::Crash);
+            // The file may hold a record that must survive, so its replacement always has to.
+            return write_atomically(&path, record, Durability::PowerCut);
         }
         // The newline comes first, because the previous line may have been cut short.
-        file.write_all(&[b"\n", record].concat())
+        file.write_all(&[b"\n", record].concat())?;
+        if durability == Durability::PowerCut {
+            file.sync_data()?;
+            folder.ancestors().take(2).try_for_each(|it| File::open(it)?.sync_all())?;
+        }
+        Ok(())
     }
 }
 
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+pub fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
@@ -203,9 +279,9 @@ mod tests {
         assert_eq!(Store::inspect(folder.path()).node_id, store.node_id);
 
         let (alloc, newer) = (AllocId::from("a".to_owned()), br#"{"format": 2, "other": []}"#);
-        store.save(&alloc, b"").unwrap();
+        store.save(&alloc, b"", Durability::Crash).unwrap();
         assert!(store.load().unwrap().is_empty());
-        store.save(&alloc, newer).unwrap();
+        store.save(&alloc, newer, Durability::Crash).unwrap();
         assert!(matches!(store.load(), Err(StartError::Newer { found: 2, .. })));
         assert!(fs::read(store.records_folder(&alloc).join(STATE_FILE)).unwrap().ends_with(newer));
     }
@@ -213,7 +289,7 @@ mod tests {
     /// The sample comes from an agent that was stopped. Its task `worker` exited afterwards.
     #[tokio::test]
     async fn the_files_of_format_1_still_open() {
-        use crate::agent::node::driver::{Run, RunControl, RunInstruction};
+        use crate::agent::node::driver::{RunControl, RunInstruction};
         use crate::agent::node::lifecycle::{Effect, Event, Exit, TaskUpdate};
 
         let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/stored/node-1");
@@ -223,19 +299,13 @@ mod tests {
         assert_eq!((&*record.ports, &*record.runs["web"].driver), (&[18080][..], "docker"));
         let adopt = |task: &str| Effect::Adopt { task: task.into(), run: 1 };
         assert_eq!(
-            record.lifecycle.step(Event::Restored, Default::default()),
+            record
+                .lifecycle
+                .step(Event::Restored, crate::agent::node::clock::Clock::resume(None).now()),
             [adopt("web"), adopt("worker")]
         );
 
-        let run = Run {
-            record_folder: store.task_records_folder(&alloc, "worker"),
-            alloc_folder: store.alloc_folder(&alloc),
-            alloc,
-            task: "worker".into(),
-            number: 1,
-            log_limits: None,
-            endpoint: Default::default(),
-        };
+        let run = store.run(&alloc, "worker", &record.runs["worker"]);
         let drivers = crate::agent::node::drivers::Drivers::new(&Default::default(), store.owner());
         let mut control = RunControl::new(tokio::sync::watch::channel(RunInstruction::Run).1, drop);
         let update = drivers.get("raw_exec").unwrap().run(&run, None, &mut control).await;
@@ -249,7 +319,7 @@ mod tests {
         let path = store.records_folder(&alloc).join(STATE_FILE);
         for number in 0..200 {
             let record = format!(r#"{{"format": 1, "id": "{number}"{:500}}}"#, "");
-            store.save(&alloc, record.as_bytes()).unwrap();
+            store.save(&alloc, record.as_bytes(), Durability::Crash).unwrap();
             let mut file = File::options().append(true).open(&path).unwrap();
             file.write_all(b"\n{\"format\": 1, \"id\0\0").unwrap();
             assert_eq!(*read_last_line::<IdFile>(&path).unwrap().unwrap().id, *number.to_string());

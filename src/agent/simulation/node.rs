@@ -7,7 +7,8 @@ use fastrand::Rng;
 
 use crate::agent::control::state::State;
 use crate::agent::node::lifecycle::{
-    AllocStateMachine, Effect, Event, Exit, StartFailure, StartFailureKind, TaskUpdate,
+    AllocStateMachine, Effect, Event, Exit, MonotonicTime, Now, StartFailure, StartFailureKind,
+    TaskUpdate,
 };
 use crate::api::{AllocReport, AssignedAlloc};
 use crate::model::{AllocId, Nanos, NodeId, Task, Time};
@@ -45,6 +46,10 @@ struct StepContext<'a> {
     now: Time,
     injects_faults: bool,
     rng: &'a mut Rng,
+}
+
+fn on_both_clocks(wall: Time) -> Now {
+    Now { wall, monotonic: MonotonicTime(wall.0) }
 }
 
 impl SimNode {
@@ -169,7 +174,7 @@ impl SimNode {
 
 impl SimAlloc {
     fn new(assigned: AssignedAlloc, now: Time) -> Self {
-        let lifecycle = AllocStateMachine::new(&assigned.alloc, &assigned.job, now);
+        let lifecycle = AllocStateMachine::new(&assigned.alloc, &assigned.job, on_both_clocks(now));
         let processes = BTreeMap::new();
         Self {
             lifecycle,
@@ -184,7 +189,11 @@ impl SimAlloc {
 
     pub fn next_event(&self) -> Option<Time> {
         let own = self.processes.values().filter_map(|process| Some(process.next.as_ref()?.0));
-        own.chain(self.lifecycle.wake_at()).min()
+        own.chain(self.wake_at()).min()
+    }
+
+    fn wake_at(&self) -> Option<Time> {
+        self.lifecycle.wake_at().map(|at| Time(at.0))
     }
 
     pub fn crash(&mut self, now: Time) {
@@ -207,9 +216,9 @@ impl SimAlloc {
             }
             self.step(Event::Task { task: &task, update: task_update }, context);
         }
-        if self.lifecycle.wake_at().is_some_and(|at| at <= now) {
+        if self.wake_at().is_some_and(|at| at <= now) {
             self.step(Event::Tick, context);
-            assert!(self.lifecycle.wake_at().is_none_or(|at| at > now), "a task wakes for nothing");
+            assert!(self.wake_at().is_none_or(|at| at > now), "a task wakes for nothing");
         }
     }
 
@@ -235,7 +244,7 @@ impl SimAlloc {
 
     fn step(&mut self, event: Event, context: &mut StepContext) {
         self.has_stepped = true;
-        for effect in self.lifecycle.step(event, context.now) {
+        for effect in self.lifecycle.step(event, on_both_clocks(context.now)) {
             self.perform(effect, context);
         }
         assert!(

@@ -75,6 +75,10 @@ pub async fn recover(
     no_agent()
 }
 
+pub fn repair(_data_dir: &DataDir) -> Result<(), Failure> {
+    no_agent()
+}
+
 pub fn check_settings(_data_dir: &DataDir) -> Result<(), Failure> {
     no_agent()
 }

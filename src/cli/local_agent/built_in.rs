@@ -132,6 +132,27 @@ pub async fn recover(
     Ok(())
 }
 
+/// Repairs the files of this stopped agent's node, and prints what that has changed.
+pub fn repair(data_dir: &DataDir) -> Result<(), Failure> {
+    let agent::RepairSummary { has_restored_id, damaged } = agent::repair(data_dir)?;
+    if has_restored_id {
+        output::result("The node's id is restored.\n");
+    }
+    for damage in &damaged {
+        output::result(&format!("{}\n", output::inert(&damage.to_string())));
+    }
+    if !damaged.is_empty() {
+        output::result(&format!(
+            "Gave up {}, whose tasks the next agent ends. Services are replaced, and batch jobs \
+             count as failed.\n",
+            count(damaged.len(), "allocation")
+        ));
+    } else if !has_restored_id {
+        output::result("None of the node's files needs repair.\n");
+    }
+    Ok(())
+}
+
 pub fn check_settings(data_dir: &DataDir) -> Result<(), Failure> {
     agent::read_settings(data_dir, None)?;
     Ok(())

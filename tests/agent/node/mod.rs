@@ -1,10 +1,12 @@
 //! Running tasks on a node, against the real kernel and real engines.
 
+mod damage;
 mod disk;
 mod driver;
 mod garbage;
 mod inputs;
 mod lifecycle;
+mod limits;
 mod logs;
 mod probe;
 mod services;

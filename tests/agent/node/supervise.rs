@@ -23,7 +23,7 @@ fn edit_record(agent: &Agent, alloc: &Alloc, edit: impl FnOnce(&mut Value)) {
 }
 
 /// Kills the agent and all that it runs. The supervisors go first, so that none records an exit.
-fn kill_everything(agent: &mut Agent) {
+pub fn kill_everything(agent: &mut Agent) {
     agent.kill();
     let is_supervisor = |pid: &i32| {
         fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|it| it == "trueup-task\n")

@@ -1,15 +1,18 @@
 //! The trait that every driver implements, and the values that its methods take and return.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use rustix::process::Signal;
 use tokio::sync::mpsc;
 
 use super::control::RunControl;
 use super::run::{Run, TaskSpec};
 use crate::agent::node::lifecycle::TaskUpdate;
 use crate::agent::node::supervise::Stream;
+use crate::model::AllocId;
 
 #[async_trait]
 pub trait Driver: Send + Sync {
@@ -25,6 +28,21 @@ pub trait Driver: Send + Sync {
     /// Starts the run and follows it to its end. Without `spec`, it adopts a run that an earlier
     /// agent started. Dropping the future leaves the task running.
     async fn run(&self, run: &Run, spec: Option<TaskSpec>, control: &mut RunControl) -> TaskUpdate;
+
+    /// Checks that a run can be adopted. The error is a file that is needed to tell what has become
+    /// of the run, and cannot be used.
+    fn check_records(&self, _run: &Run, _has_started: bool) -> Result<(), PathBuf> {
+        Ok(())
+    }
+
+    /// Lists the allocations that have a task running, although its records have been deleted.
+    fn allocs_with_deleted_records(&self) -> Vec<AllocId> {
+        Vec::new()
+    }
+
+    /// Finds whatever runs for an allocation without the help of its records, sends it the signal
+    /// if there is one, and returns whether there is anything.
+    async fn signal_alloc(&self, alloc: &AllocId, signal: Option<Signal>) -> Result<bool, String>;
 
     /// Frees what an ended run still holds. That may discard its exit status, so store the status
     /// first.

@@ -14,7 +14,7 @@ mod signal;
 pub use container::{ContainerOwner, Engine, EngineKind, EngineSettings, NetworkSpec};
 pub use control::{RunControl, RunInstruction, wait_until_cancelled};
 pub use descriptor::to_async_fd;
-pub use failure::{permanent, transient};
+pub use failure::{io_failure, permanent, transient};
 pub use interface::{Driver, ExecInput, ExecSession, Usage};
 pub use process::account::find as find_account;
 pub use process::{Confinement, ForkServer, ProcessDriver};

@@ -3,16 +3,18 @@
 
 use std::sync::Arc;
 
+use super::stored::Input;
 use super::task_inputs::{TaskInputs, Variables};
-use crate::agent::node::driver::transient;
-use crate::agent::node::lifecycle::StartFailure;
+use crate::agent::node::lifecycle::{MonotonicTime, StartFailure};
 use crate::agent::node::retry;
 use crate::api::QueryError;
-use crate::model::{Identity, Nanos, Query, QueryKind, Time};
+use crate::model::{Identity, Nanos, Query, QueryKind};
 
 pub const DEFAULT: &str = "default";
 /// The name of the task API's socket in `secrets`. The default identity gives access to it.
 pub const API_SOCKET: &str = "api.sock";
+/// However short its `ttl` is, an identity is not signed more often than this.
+const MIN_RENEWAL_INTERVAL: Nanos = Nanos::from_millis(500);
 
 fn name_of(identity: &Identity) -> &str {
     if identity.name.is_empty() { DEFAULT } else { &identity.name }
@@ -36,19 +38,24 @@ pub async fn sign(
 }
 
 /// Returns `None` if no token has been issued, and `Some(None)` if the token never expires.
-fn renewal_time(inputs: &TaskInputs, identity: &Identity) -> Option<Option<Time>> {
+fn renewal_time(inputs: &TaskInputs, identity: &Identity) -> Option<Option<MonotonicTime>> {
     inputs.stored.get().identities.get(name_of(identity)).map(|(_, renewal)| *renewal)
 }
 
 async fn issue(inputs: &TaskInputs, identity: &Identity) -> Result<(), QueryError> {
     let name = name_of(identity);
     let token = sign(inputs, name, &identity.audience, identity.ttl).await?;
-    let renewal = (identity.ttl > Nanos::ZERO).then(|| Time::now() + Nanos(identity.ttl.0 / 2));
-    inputs.stored.update(|record| drop(record.identities.insert(name.into(), (token, renewal))));
+    let interval = Nanos(identity.ttl.0 / 2).max(MIN_RENEWAL_INTERVAL);
+    let renewal = (identity.ttl > Nanos::ZERO).then(|| inputs.stored.clock.monotonic() + interval);
+    let store = inputs.stored.update(|record| {
+        record.identities.insert(name.into(), (token, renewal));
+        record.unannounced.insert(Input::Identity(name.into()));
+    });
+    store.await;
     Ok(())
 }
 
-fn write_file(inputs: &TaskInputs, identity: &Identity) -> Result<(), String> {
+async fn write_file(inputs: &TaskInputs, identity: &Identity) -> Result<(), StartFailure> {
     let path = match name_of(identity) {
         _ if !identity.filepath.is_empty() => identity.filepath.clone(),
         DEFAULT => "secrets/nomad_token".into(),
@@ -56,17 +63,18 @@ fn write_file(inputs: &TaskInputs, identity: &Identity) -> Result<(), String> {
     };
     let token =
         inputs.stored.get().identities.get(name_of(identity)).cloned().filter(|_| identity.file);
-    token.map_or(Ok(()), |(token, _)| inputs.write_token(&path, &token))
+    let Some((token, _)) = token else { return Ok(()) };
+    inputs.write_token(&path, token).await
 }
 
 pub async fn issue_all(inputs: &TaskInputs) -> Result<Variables, StartFailure> {
     for identity in exposed(inputs) {
         if renewal_time(inputs, identity)
-            .is_none_or(|renewal| renewal.is_some_and(|it| it <= Time::now()))
+            .is_none_or(|renewal| renewal.is_some_and(|it| it <= inputs.stored.clock.monotonic()))
         {
             inputs.retry_until_refused("its workload identity", || issue(inputs, identity)).await?;
         }
-        write_file(inputs, identity).map_err(transient)?;
+        write_file(inputs, identity).await?;
     }
     Ok(variables(inputs))
 }
@@ -89,23 +97,30 @@ pub fn variables(inputs: &TaskInputs) -> Variables {
     variables
 }
 
+/// Gives the task a renewed identity, unless it has been told of the newest already.
+async fn announce(inputs: &TaskInputs, identity: &Identity) {
+    let input = Input::Identity(name_of(identity).into());
+    if !inputs.stored.get().unannounced.contains(&input) {
+        return;
+    }
+    let why = format!("The identity {} was renewed", name_of(identity));
+    match write_file(inputs, identity).await {
+        Ok(()) => {
+            inputs.announce(&input, &identity.change_mode, &identity.change_signal, why).await
+        }
+        Err(failure) => inputs.record_setup_event(failure.message),
+    }
+}
+
 pub async fn keep_fresh(inputs: Arc<TaskInputs>) {
     let keep_renewed = async |identity: &Identity| {
         let mut backoff = retry::backoff();
+        announce(&inputs, identity).await;
         while let Some(Some(renewal)) = renewal_time(&inputs, identity) {
-            tokio::time::sleep((renewal - Time::now()).to_std()).await;
-            if issue(&inputs, identity).await.is_err() {
-                backoff.wait().await;
-                continue;
-            }
-            let why = format!("The identity {} was renewed", name_of(identity));
-            match write_file(&inputs, identity) {
-                Ok(()) => {
-                    inputs
-                        .apply_change_mode(&identity.change_mode, &identity.change_signal, why)
-                        .await
-                }
-                Err(error) => inputs.record_setup_event(error),
+            inputs.stored.clock.sleep_until(renewal).await;
+            match issue(&inputs, identity).await {
+                Ok(()) => announce(&inputs, identity).await,
+                Err(_) => backoff.wait().await,
             }
         }
     };

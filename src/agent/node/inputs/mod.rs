@@ -14,12 +14,13 @@ mod vault_client;
 mod vault_secret;
 mod vault_token;
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::context::Context;
 use super::environment::Environment;
 use super::run_handle::RunHandle;
-use crate::agent::node::driver::transient;
+use crate::agent::node::driver::{io_failure, transient};
 use crate::agent::node::lifecycle::StartFailure;
 use crate::model::{AllocId, Task};
 use stored::StoredInputs;
@@ -28,7 +29,7 @@ use templates::Templates;
 use vault_token::VaultToken;
 pub use vault_token::renew_agent_token;
 
-fn has_inputs(task: &Task) -> bool {
+pub fn has_inputs(task: &Task) -> bool {
     !(task.artifacts.is_empty() && task.templates.is_empty() && task.identities.is_empty())
         || task.vault.is_some()
         || task.identity.is_some()
@@ -46,15 +47,23 @@ pub async fn prepare(
     if !has_inputs(task) {
         return Ok(Variables::new());
     }
+    drop(handle.input_writes.lock().await);
     let inputs = TaskInputs::new(context, handle, task, environment);
     let preparing = async {
         artifact::fetch_all(&inputs).await?;
-        let mut variables = identity::issue_all(&inputs).await?;
-        let token = VaultToken::obtain(&inputs).await?;
-        variables.extend(token.iter().flat_map(VaultToken::variables));
-        let mut templates = Templates::new(&inputs, token.as_ref(), &variables)?;
-        templates.render_for_start().await?;
-        variables.extend(templates.variables()?);
+        let limit = context.settings.input_timeout;
+        let obtained = tokio::time::timeout(limit.to_std(), obtain_and_render(&inputs)).await;
+        let (variables, token, templates) = obtained.map_err(|_| {
+            transient(format!("gave up after input_timeout, {limit}: {}", inputs.last_wait.lock()))
+        })??;
+        // This run starts with the newest of everything.
+        inputs.stored.get().unannounced.clear();
+        // A task that has its inputs can start again on a full disk.
+        if let Err(error) = inputs.stored.save().await
+            && !inputs.stored.has_file()
+        {
+            return Err(io_failure("cannot store the task's inputs", &error));
+        }
         inputs.make_command_executable();
         spawn_updaters(&inputs, token, templates);
         Ok(variables)
@@ -63,6 +72,23 @@ pub async fn prepare(
         variables = preparing => variables,
         () = handle.cancelled() => Err(transient("it was called off")),
     }
+}
+
+async fn obtain_and_render(
+    inputs: &Arc<TaskInputs>,
+) -> Result<(Variables, Option<VaultToken>, Templates), StartFailure> {
+    let mut variables = identity::issue_all(inputs).await?;
+    let token = VaultToken::obtain(inputs).await?;
+    variables.extend(token.iter().flat_map(VaultToken::variables));
+    let mut templates = Templates::new(inputs, token.as_ref(), &variables)?;
+    templates.render_for_start().await?;
+    variables.extend(templates.variables()?);
+    Ok((variables, token, templates))
+}
+
+/// Checks that the updates for a run can be resumed. The error is the file that is in the way.
+pub fn check_record(records: &Path, must_exist: bool) -> Result<(), PathBuf> {
+    StoredInputs::check(records, must_exist)
 }
 
 /// Resumes the updates for a run that an earlier agent prepared. No failure here stops the task.

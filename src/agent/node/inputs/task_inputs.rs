@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::stored::StoredInputs;
-use super::task_path::TaskPath;
+use super::stored::{Input, StoredInputs};
+use super::task_path::{FileOwner, TaskPath};
 use crate::agent::node::context::Context;
-use crate::agent::node::driver::permanent;
+use crate::agent::node::driver::{io_failure, permanent};
 use crate::agent::node::environment::Environment;
 use crate::agent::node::lifecycle::StartFailure;
 use crate::agent::node::retry;
@@ -29,6 +30,8 @@ pub struct TaskInputs {
     pub task: Task,
     pub environment: Environment,
     pub stored: StoredInputs,
+    /// What the start was last reported to wait for.
+    pub last_wait: Mutex<String>,
 }
 
 impl TaskInputs {
@@ -43,8 +46,14 @@ impl TaskInputs {
             handle: handle.clone(),
             task: task.clone(),
             environment: environment.clone(),
-            stored: StoredInputs::load(&handle.run.record_folder),
+            stored: StoredInputs::load(&handle.run.record_folder, handle.input_writes.clone()),
+            last_wait: Mutex::default(),
         })
+    }
+
+    pub fn report_waiting(&self, reason: String) {
+        self.last_wait.lock().clone_from(&reason);
+        self.handle.report_waiting(reason);
     }
 
     pub fn record_setup_event(&self, message: impl Into<String>) {
@@ -77,10 +86,26 @@ impl TaskInputs {
         }
     }
 
+    pub async fn write_file(
+        &self,
+        path: TaskPath,
+        content: Vec<u8>,
+        mode: u32,
+        owner: FileOwner,
+    ) -> std::io::Result<()> {
+        let turn = self.handle.input_writes.clone().lock_owned().await;
+        let write = move || {
+            let _turn = turn;
+            path.write(&content, mode, owner)
+        };
+        tokio::task::spawn_blocking(write).await?
+    }
+
     /// Writes one of the task's own tokens to a file in its folder.
-    pub fn write_token(&self, path: &str, token: &str) -> Result<(), String> {
-        let written = self.resolve_path(path)?.write(token.as_bytes(), 0o644, (None, None));
-        written.map_err(|error| format!("cannot write {path}: {error}"))
+    pub async fn write_token(&self, path: &str, token: String) -> Result<(), StartFailure> {
+        let resolved = self.resolve_path(path).map_err(permanent)?;
+        let written = self.write_file(resolved, token.into(), 0o644, (None, None)).await;
+        written.map_err(|error| io_failure(&format!("cannot write {path}"), &error))
     }
 
     pub async fn look_up(
@@ -112,7 +137,7 @@ impl TaskInputs {
             let outcome = match tokio::time::timeout(REPORT_WAIT_AFTER, &mut attempt).await {
                 Ok(outcome) => outcome,
                 Err(_) => {
-                    self.handle.report_waiting(format!("waiting for {what}"));
+                    self.report_waiting(format!("waiting for {what}"));
                     attempt.await
                 }
             };
@@ -122,10 +147,19 @@ impl TaskInputs {
                     return Err(permanent(format!("cannot get {what}: {why}")));
                 }
                 Err(QueryError::Unavailable(why)) => {
-                    self.handle.report_waiting(format!("waiting for {what}: {why}"))
+                    self.report_waiting(format!("waiting for {what}: {why}"))
                 }
             }
             backoff.wait().await;
+        }
+    }
+
+    /// Applies the `change_mode` of an input that is stored as unannounced. A restart is done only
+    /// when the next run starts, so the input stays unannounced until then.
+    pub async fn announce(&self, input: &Input, mode: &ChangeMode, signal: &str, why: String) {
+        self.apply_change_mode(mode, signal, why).await;
+        if *mode != ChangeMode::Restart {
+            self.stored.update(|record| _ = record.unannounced.remove(input)).await;
         }
     }
 

@@ -61,6 +61,11 @@ impl TaskPath {
         Ok(Self { root: root.to_owned(), below: names.collect() })
     }
 
+    /// Whether this is the other path, or below it.
+    pub fn is_within(&self, other: &Self) -> bool {
+        self.root == other.root && self.below.starts_with(&other.below)
+    }
+
     /// The number of components below the root.
     pub fn depth(&self) -> usize {
         self.below.iter().count()
@@ -104,7 +109,8 @@ impl TaskPath {
         Ok(())
     }
 
-    /// Replaces the file in one step, so that a reader sees either the old content or the new.
+    /// Replaces the file in one step, so that a reader sees either the old content or the new. It
+    /// is on disk when this returns.
     pub fn write(&self, content: &[u8], mode: u32, (user, group): FileOwner) -> io::Result<()> {
         let (parent, name) = self.open_parent(Some(0o755))?;
         let temporary = OsString::from(format!(".trueup-{}", uuid::Uuid::new_v4().simple()));
@@ -113,7 +119,9 @@ impl TaskPath {
             file.write_all(content)?;
             fchown(&file, user, group)?;
             file.set_permissions(Permissions::from_mode(mode))?;
-            Ok(rustix::fs::renameat(&parent, &temporary, &parent, name)?)
+            file.sync_all()?;
+            rustix::fs::renameat(&parent, &temporary, &parent, name)?;
+            parent.sync_all()
         };
         fill().inspect_err(|_| _ = rustix::fs::unlinkat(&parent, &temporary, AtFlags::empty()))
     }
@@ -129,6 +137,10 @@ fn open_at(parent: impl std::os::fd::AsFd, name: &OsStr, flags: OFlags) -> io::R
             _ => error.into(),
         }
     })
+}
+
+pub fn sync_at(parent: &File, name: &OsStr) -> io::Result<()> {
+    open_at(parent, name, OFlags::RDONLY)?.sync_all()
 }
 
 pub fn create_at(parent: &File, name: &OsStr) -> io::Result<File> {

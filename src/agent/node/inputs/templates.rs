@@ -8,10 +8,11 @@ use sha2::{Digest, Sha256};
 use tokio::time::{Instant, timeout_at};
 
 use super::query_watcher::QueryWatcher;
+use super::stored::Input;
 use super::task_inputs::{REPORT_WAIT_AFTER, TaskInputs, Variables};
 use super::task_path::TaskPath;
 use super::vault_token::VaultToken;
-use crate::agent::node::driver::{permanent, transient};
+use crate::agent::node::driver::{io_failure, permanent};
 use crate::agent::node::environment::Environment;
 use crate::agent::node::lifecycle::StartFailure;
 use crate::model::{ChangeMode, Query, QueryKind, Template, Time, Variable};
@@ -22,6 +23,11 @@ use crate::spec::template::{self, RenderOutcome, Rendering, TemplateInputs};
 const RESTART_TIMEOUT: Duration = Duration::from_secs(2);
 /// How soon to try again after a file could not be written, for example on a full disk.
 const WRITE_RETRY: Duration = Duration::from_secs(5);
+/// The node watches all that a template reads, and polls the files, so their numbers are bounded.
+const MAX_READS: usize = 10_000;
+const MAX_FILE_READS: usize = 100;
+/// The node holds a task's templates in memory: this much of their text, and as much of their output.
+const MAX_TOTAL_BYTES: usize = 64 << 20;
 
 /// One template, with its latest rendering and the state of its file.
 struct TemplateState {
@@ -34,7 +40,8 @@ struct TemplateState {
     outcome: RenderOutcome,
     /// The content of the file.
     written: Option<Vec<u8>>,
-    /// The content that the task started with, or was last notified of.
+    /// The content that the task started with, or was last notified of. It is `None` if only an
+    /// earlier agent knew it.
     notified: Option<Vec<u8>>,
     /// For a change that has yet to be written, when it was first seen and when it will be written.
     write_due: Option<(Instant, Instant)>,
@@ -51,6 +58,10 @@ pub struct Templates {
 
 fn template_error(spec: &Template, what: impl std::fmt::Display) -> String {
     format!("template {}: {what}", spec.destination())
+}
+
+fn too_large() -> String {
+    format!("the task's templates have more than {} MiB together", MAX_TOTAL_BYTES >> 20)
 }
 
 impl TemplateState {
@@ -82,6 +93,31 @@ impl TemplateState {
         })
     }
 
+    fn input(&self) -> Input {
+        Input::Template(self.spec.destination().into())
+    }
+
+    fn schedule_notification(&mut self, now: Instant) {
+        self.notify_due.get_or_insert(now + self.spec.splay().to_std().mul_f64(fastrand::f64()));
+    }
+
+    fn output_bytes(&self) -> usize {
+        if let RenderOutcome::Rendered(content) = &self.outcome { content.len() } else { 0 }
+    }
+
+    /// Fails the rendering if it is past a limit. `room` is what the other templates leave.
+    fn enforce_limits(&mut self, room: usize) {
+        let files = self.reads.iter().filter(|it| it.subject == QueryKind::File).count();
+        if self.reads.len() > MAX_READS || files > MAX_FILE_READS {
+            self.reads.clear();
+            self.outcome = RenderOutcome::Failed(format!(
+                "it reads more than {MAX_FILE_READS} files, or {MAX_READS} things in all"
+            ));
+        } else if self.output_bytes() > room {
+            self.outcome = RenderOutcome::Failed(too_large());
+        }
+    }
+
     fn digest_of(&self, answers: &template::QueryResults) -> String {
         let read: Vec<_> = self.reads.iter().map(|query| answers.get(query)).collect();
         hex::encode(Sha256::digest(serde_json::to_vec(&(&*self.text, read)).unwrap_or_default()))
@@ -96,19 +132,25 @@ impl TemplateState {
         self.written.as_ref().is_none_or(|old| old != content && !is_settled).then_some(content)
     }
 
-    fn write(&mut self, inputs: &TaskInputs) -> Result<(), String> {
+    /// Writes the pending content. The caller saves the record afterwards.
+    async fn write(&mut self, inputs: &TaskInputs, is_running: bool) -> Result<(), StartFailure> {
         let Some(content) = self.pending_content(inputs).cloned() else { return Ok(()) };
+        let destination = self.spec.destination().to_owned();
+        // The next agent must know of the change, even if this one dies right after the write.
+        let announce = inputs.stored.update(|record| {
+            record.rendered_from.entry(destination.clone()).and_modify(String::clear);
+            record.unannounced.extend(is_running.then(|| self.input()));
+        });
+        announce.await;
         let Template { uid, gid, .. } = self.spec;
         let [user, group] = [uid, gid].map(|id| id.and_then(|it| u32::try_from(it).ok()));
         let mode = u32::from_str_radix(self.spec.perms(), 8).unwrap_or(0o644);
-        self.path
-            .write(&content, mode, (user, group))
-            .map_err(|error| template_error(&self.spec, format!("cannot write it: {error}")))?;
+        let written =
+            inputs.write_file(self.path.clone(), content.clone(), mode, (user, group)).await;
+        written
+            .map_err(|error| io_failure(&template_error(&self.spec, "cannot write it"), &error))?;
         self.written = Some(content);
-        let destination = self.spec.destination().to_owned();
-        inputs
-            .stored
-            .update(|record| drop(record.rendered_from.insert(destination, self.digest.clone())));
+        inputs.stored.get().rendered_from.insert(destination, self.digest.clone());
         Ok(())
     }
 }
@@ -119,8 +161,13 @@ impl Templates {
         token: Option<&VaultToken>,
         extra_variables: &Variables,
     ) -> Result<Self, StartFailure> {
+        let mut total = 0;
         let state = |spec| {
-            TemplateState::new(inputs, spec).map_err(|why| permanent(template_error(spec, why)))
+            let state = TemplateState::new(inputs, spec).and_then(|state| {
+                total += state.text.len();
+                if total > MAX_TOTAL_BYTES { Err(too_large()) } else { Ok(state) }
+            });
+            state.map_err(|why| permanent(template_error(spec, why)))
         };
         let mut environment = inputs.environment.clone();
         environment.variables.extend(extra_variables.clone());
@@ -135,6 +182,7 @@ impl Templates {
     /// Renders the templates whose answers have changed, and returns their positions.
     async fn render(&mut self) -> Vec<usize> {
         let mut rendered = Vec::new();
+        let mut total: usize = self.states.iter().map(TemplateState::output_bytes).sum();
         for (index, state) in self.states.iter_mut().enumerate() {
             if state.digest == state.digest_of(&self.watcher.answers) {
                 continue;
@@ -162,7 +210,11 @@ impl Templates {
                 state.reads.clear();
             }
             state.reads.extend(reads);
-            (state.digest, state.outcome) = (state.digest_of(&self.watcher.answers), outcome);
+            total -= state.output_bytes();
+            state.outcome = outcome;
+            state.enforce_limits(MAX_TOTAL_BYTES - total);
+            total += state.output_bytes();
+            state.digest = state.digest_of(&self.watcher.answers);
             rendered.push(index);
         }
         self.watcher.set_queries(&self.states.iter().flat_map(|it| &it.reads).cloned().collect());
@@ -198,10 +250,7 @@ impl Templates {
 
     pub async fn render_for_start(&mut self) -> Result<(), StartFailure> {
         let has_files = self.states.iter().all(|it| it.written.is_some());
-        let mut is_restarting = false;
-        self.inputs
-            .stored
-            .update(|record| is_restarting = std::mem::take(&mut record.is_restarting));
+        let is_restarting = std::mem::take(&mut self.inputs.stored.get().is_restarting);
         let began = Instant::now();
         // After a restart that a template asked for, rendering again could undo the change. That
         // happens to a task that lists its own service.
@@ -211,7 +260,7 @@ impl Templates {
                 if let (RenderOutcome::Failed(why), None) = (&state.outcome, &state.written) {
                     return Err(permanent(template_error(&state.spec, why)));
                 }
-                state.write(&self.inputs).map_err(transient)?;
+                state.write(&self.inputs, false).await?;
                 state.notified.clone_from(&state.written);
             }
             let waits = self.states.iter().filter_map(|it| self.wait_reason(it));
@@ -219,7 +268,7 @@ impl Templates {
                 break;
             };
             if is_blocked || began.elapsed() >= REPORT_WAIT_AFTER {
-                self.inputs.handle.report_waiting(reason);
+                self.inputs.report_waiting(reason);
             }
             let deadlines = [Some(REPORT_WAIT_AFTER), has_files.then_some(RESTART_TIMEOUT)];
             self.wait_for_change(
@@ -258,26 +307,18 @@ impl Templates {
     /// Renders, writes and applies changes while the task runs. A template that stops rendering
     /// leaves its file and its task as they are.
     pub async fn keep_fresh(mut self) {
+        for state in &mut self.states {
+            if self.inputs.stored.get().unannounced.contains(&state.input()) {
+                state.notified = None;
+                state.schedule_notification(Instant::now());
+            }
+        }
         loop {
             for index in self.render().await {
                 self.schedule_write(index);
             }
             let now = Instant::now();
-            for state in
-                self.states.iter_mut().filter(|it| it.write_due.is_some_and(|(_, due)| due <= now))
-            {
-                let since = state.write_due.take().map_or(now, |(since, _)| since);
-                if let Err(why) = state.write(&self.inputs) {
-                    if now < since + WRITE_RETRY {
-                        self.inputs.record_setup_event(why);
-                    }
-                    state.write_due = Some((since, now + WRITE_RETRY));
-                } else if state.written != state.notified {
-                    state
-                        .notify_due
-                        .get_or_insert(now + state.spec.splay().to_std().mul_f64(fastrand::f64()));
-                }
-            }
+            self.write_due_files(now).await;
             if self.states.iter().any(|it| it.notify_due.is_some_and(|due| due <= now)) {
                 self.apply_change_modes().await;
             }
@@ -290,6 +331,27 @@ impl Templates {
                 return;
             }
             self.wait_for_change(due).await;
+        }
+    }
+
+    async fn write_due_files(&mut self, now: Instant) {
+        for state in &mut self.states {
+            let Some((since, _)) = state.write_due.take_if(|(_, due)| *due <= now) else {
+                continue;
+            };
+            match state.write(&self.inputs, true).await {
+                Ok(()) => {
+                    // Without this write the next agent would only compare the contents.
+                    let _ = self.inputs.stored.save().await;
+                    state.schedule_notification(now);
+                }
+                Err(failure) => {
+                    if now < since + WRITE_RETRY {
+                        self.inputs.record_setup_event(failure.message);
+                    }
+                    state.write_due = Some((since, now + WRITE_RETRY));
+                }
+            }
         }
     }
 
@@ -325,16 +387,18 @@ impl Templates {
     /// Applies the change modes of all the changed files together, so that the task restarts only
     /// once, or gets each signal only once.
     async fn apply_change_modes(&mut self) {
-        let mut changed = Vec::new();
-        for state in &mut self.states {
-            if state.notify_due.take().is_some() && state.notified != state.written {
+        let (mut due, mut changed) = (BTreeSet::new(), Vec::new());
+        for state in self.states.iter_mut().filter(|it| it.notify_due.is_some()) {
+            state.notify_due = None;
+            due.insert(state.input());
+            if state.notified != state.written {
                 state.notified.clone_from(&state.written);
                 changed.push(&state.spec);
             }
         }
         let why = |spec: &Template| format!("The template {} has changed", spec.destination());
         if let Some(spec) = changed.iter().find(|it| it.change_mode() == ChangeMode::Restart) {
-            self.inputs.stored.update(|record| record.is_restarting = true);
+            self.inputs.stored.update(|record| record.is_restarting = true).await;
             return self.inputs.handle.restart(why(spec));
         }
         let mut signals = BTreeSet::new();
@@ -349,6 +413,7 @@ impl Templates {
                 _ => {}
             }
         }
+        self.inputs.stored.update(|record| record.unannounced.retain(|it| !due.contains(it))).await;
     }
 }
 

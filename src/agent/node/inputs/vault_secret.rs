@@ -11,7 +11,7 @@ use super::task_inputs::TaskInputs;
 use super::vault_client::VaultClient;
 use crate::agent::node::retry;
 use crate::api::QueryError;
-use crate::model::{Nanos, Query, QueryKind, Time};
+use crate::model::{Nanos, Query, QueryKind};
 
 pub struct SecretWatcher {
     pub inputs: Arc<TaskInputs>,
@@ -44,13 +44,15 @@ impl SecretWatcher {
             if let Some(lease) = held {
                 on_answer(Ok(lease.answer.clone()));
                 self.renew_lease(token, lease).await;
-                self.store_lease(None);
+                self.store_lease(None).await;
             }
             let answer = self.fetch(token).await;
-            if let Some(lease) =
-                answer.as_ref().ok().and_then(|it| Lease::from_answer(&self.query, it))
+            if let Some(lease) = answer
+                .as_ref()
+                .ok()
+                .and_then(|it| Lease::from_answer(&self.query, it, self.inputs.stored.clock.now()))
             {
-                self.store_lease(Some(lease));
+                self.store_lease(Some(lease)).await;
                 continue;
             }
             let pause =
@@ -79,19 +81,20 @@ impl SecretWatcher {
         requested.map_or(configured, |requested| requested.max(Nanos::from_secs(1)).min(configured))
     }
 
-    fn store_lease(&self, lease: Option<Lease>) {
-        self.inputs.stored.update(|record| {
+    async fn store_lease(&self, lease: Option<Lease>) {
+        let store = self.inputs.stored.update(|record| {
             record.leases.retain(|it| it.query != self.query);
             record.leases.extend(lease);
         });
+        store.await;
     }
 
     /// Renews the lease for as long as possible, and returns when it is time to fetch a new secret.
     async fn renew_lease(&self, token: &str, mut lease: Lease) {
-        let mut backoff = retry::backoff();
+        let (mut backoff, clock) = (retry::backoff(), self.inputs.stored.clock);
         loop {
             let Some(due) = lease.due else { return std::future::pending().await };
-            tokio::time::sleep((due - Time::now()).to_std()).await;
+            clock.sleep_until(due).await;
             if !lease.is_renewable {
                 return;
             }
@@ -103,8 +106,8 @@ impl SecretWatcher {
                     // If Vault grants less than was asked for, the lease is near its maximum
                     // lifetime.
                     (lease.due, lease.is_renewable) =
-                        (Some(after_two_thirds_of(granted)), granted >= full);
-                    self.store_lease(Some(lease.clone()));
+                        (Some(after_two_thirds_of(granted, clock.monotonic())), granted >= full);
+                    self.store_lease(Some(lease.clone())).await;
                 }
                 Err(QueryError::Unavailable(_)) => backoff.wait().await,
                 Err(QueryError::Refused(_)) => return,

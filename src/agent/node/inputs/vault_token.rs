@@ -8,10 +8,10 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::identity;
+use super::stored::Input;
 use super::task_inputs::{TaskInputs, Variables};
 use super::vault_client::VaultClient;
 use crate::agent::node::context::Context;
-use crate::agent::node::driver::transient;
 use crate::agent::node::lifecycle::{StartFailure, StartFailureKind};
 use crate::agent::node::retry;
 use crate::agent::node::settings::VaultSettings;
@@ -63,9 +63,11 @@ impl VaultToken {
             Ok(Err(QueryError::Refused(_)))
         );
         if is_invalid {
-            token.store(inputs.retry_until_refused("a Vault token", || token.log_in()).await?);
+            token
+                .store(inputs.retry_until_refused("a Vault token", || token.log_in()).await?)
+                .await;
         }
-        token.write_file().map_err(transient)?;
+        token.write_file().await?;
         Ok(Some(token))
     }
 
@@ -80,17 +82,21 @@ impl VaultToken {
     }
 
     /// Stores a new token, and forgets the leases, which ended with the old one.
-    fn store(&self, token: String) {
-        self.inputs.stored.update(|record| {
-            (record.vault_token, record.leases) = (Some(token.clone()), Vec::new())
+    async fn store(&self, token: String) {
+        let store = self.inputs.stored.update(|record| {
+            (record.vault_token, record.leases) = (Some(token.clone()), Vec::new());
+            record.unannounced.insert(Input::VaultToken);
+            // This cannot wait for the disk, or a lease of the old token could be stored meanwhile.
+            self.current.send_replace(token);
         });
-        self.current.send_replace(token);
+        store.await;
     }
 
-    fn write_file(&self) -> Result<(), String> {
+    async fn write_file(&self) -> Result<(), StartFailure> {
+        let token = self.current.borrow().clone();
         match self.spec.disable_file {
             Some(true) => Ok(()),
-            _ => self.inputs.write_token("secrets/vault_token", &self.current.borrow()),
+            _ => self.inputs.write_token("secrets/vault_token", token).await,
         }
     }
 
@@ -187,6 +193,9 @@ impl VaultToken {
 
     pub async fn keep_valid(self) {
         let (mut backoff, mut is_reported) = (retry::backoff(), false);
+        if self.inputs.stored.get().unannounced.contains(&Input::VaultToken) {
+            self.announce().await;
+        }
         while self.spec.allow_token_expiration != Some(true) {
             let outcome = match self.renew().await {
                 Err(QueryError::Refused(_)) => self.replace_token().await.and(Ok(Duration::ZERO)),
@@ -216,17 +225,22 @@ impl VaultToken {
     }
 
     async fn replace_token(&self) -> Result<(), QueryError> {
-        self.store(self.log_in().await?);
-        if let Err(error) = self.write_file() {
-            self.inputs.record_setup_event(error);
+        self.store(self.log_in().await?).await;
+        self.announce().await;
+        Ok(())
+    }
+
+    async fn announce(&self) {
+        if let Err(failure) = self.write_file().await {
+            self.inputs.record_setup_event(failure.message);
         }
         let Vault { change_mode, change_signal, .. } = &self.spec;
         let (mode, signal) = (
             change_mode.as_ref().unwrap_or(&ChangeMode::Restart),
             change_signal.as_deref().unwrap_or("SIGHUP"),
         );
-        self.inputs.apply_change_mode(mode, signal, "The task has a new Vault token".into()).await;
-        Ok(())
+        let why = "The task has a new Vault token".into();
+        self.inputs.announce(&Input::VaultToken, mode, signal, why).await;
     }
 }
 

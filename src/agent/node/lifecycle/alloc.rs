@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::checks::{Check, Checks};
 use super::health::Health;
 use super::task::{RunPhase, TaskRole, TaskStateMachine};
-use crate::model::{AllocId, Allocation, HealthSource, Job, Nanos, TaskState, Time};
+use super::time::{MonotonicTime, Now};
+use crate::model::{AllocId, Allocation, HealthSource, Job, Nanos, TaskState};
 
 /// The state of one allocation. Fields that are not stored are either rebuilt from the next
 /// `Event::Assigned`, or hold observations that a new agent must make again.
@@ -16,7 +17,10 @@ pub struct AllocStateMachine {
     pub(super) id: AllocId,
     pub(super) tasks: BTreeMap<String, TaskStateMachine>,
     pub(super) ending: Option<Ending>,
-    pub(super) first_start: Option<Time>,
+    /// When the first task was due to start.
+    #[serde(default)]
+    pub(super) first_attempt: Option<MonotonicTime>,
+    pub(super) first_start: Option<MonotonicTime>,
     pub(super) health: Health,
     #[serde(skip)]
     pub(super) assignment: AssignmentStatus,
@@ -47,9 +51,9 @@ pub(super) enum AssignmentStatus {
 pub(super) struct Ending {
     pub cause: EndCause,
     /// The end of the group's `shutdown_delay`, while it lasts.
-    pub delayed_until: Option<Time>,
+    pub delayed_until: Option<MonotonicTime>,
     /// When the poststop tasks of a stopped allocation got their turn.
-    pub poststop_since: Option<Time>,
+    pub poststop_since: Option<MonotonicTime>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,16 +62,27 @@ pub(super) enum EndCause {
     Stopped { why: String },
     /// The tasks ended by themselves, whether they succeeded or failed.
     Tasks,
+    /// The node has lost its records of the allocation.
+    Lost,
 }
 
 impl AllocStateMachine {
     /// Nothing starts before the first `Event::Assigned`.
-    pub fn new(alloc: &Allocation, job: &Job, now: Time) -> Self {
+    pub fn new(alloc: &Allocation, job: &Job, now: Now) -> Self {
         let tasks = job.group(&alloc.task_group).into_iter().flat_map(|group| &group.tasks);
         Self {
-            id: alloc.id.clone(),
             tasks: tasks.map(|task| (task.name.clone(), TaskStateMachine::new(now))).collect(),
+            ..Self::without_tasks(alloc.id.clone())
+        }
+    }
+
+    /// The state of an allocation of which only the id is known.
+    pub fn without_tasks(id: AllocId) -> Self {
+        Self {
+            id,
+            tasks: BTreeMap::new(),
             ending: None,
+            first_attempt: None,
             first_start: None,
             health: Health::default(),
             assignment: AssignmentStatus::Unknown,
@@ -98,6 +113,11 @@ impl AllocStateMachine {
 
     pub fn task(&self, name: &str) -> Option<&TaskState> {
         self.tasks.get(name).map(|task| &task.state)
+    }
+
+    /// Whether the task's newest run has been asked for, and its end has not been seen.
+    pub fn has_open_run(&self, name: &str) -> bool {
+        self.tasks.get(name).is_some_and(TaskStateMachine::has_open_run)
     }
 
     /// Returns the tasks that are running and have not begun to stop.

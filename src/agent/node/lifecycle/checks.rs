@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::task::{AfterStop, RunPhase, TaskRole, TaskStateMachine};
+use super::time::{MonotonicTime, Now};
 use crate::model::{Nanos, ServiceCheck, TaskEvent, TaskEventKind, TaskGroup, Time};
 
 /// Identifies one period during which a check runs. A result from an earlier period is ignored.
@@ -40,8 +41,8 @@ pub struct Check {
     pub latest: Option<(Time, CheckResult)>,
     /// How many results in a row have passed, or have not passed, like the latest.
     streak: i64,
-    probed_since: Time,
-    failing_since: Option<Time>,
+    probed_since: MonotonicTime,
+    failing_since: Option<MonotonicTime>,
 }
 
 impl Check {
@@ -88,7 +89,7 @@ impl Check {
         }
     }
 
-    fn record(&mut self, result: CheckResult, now: Time) {
+    fn record(&mut self, result: CheckResult, now: Now) {
         let passed = result.status == CheckStatus::Passing;
         let passed_before = self.latest.as_ref().map(|(_, it)| it.status == CheckStatus::Passing);
         self.streak = if passed_before == Some(passed) { self.streak + 1 } else { 1 };
@@ -104,12 +105,12 @@ impl Check {
             }
             status => Some(status),
         };
-        self.latest = Some((now, result));
+        self.latest = Some((now.wall, result));
     }
 
     /// Whether `check_restart` calls for a restart. A check that has never passed runs more often
     /// than its interval, so `limit` is measured as the time that so many failures would take.
-    fn needs_restart(&mut self, started: Time, now: Time) -> bool {
+    fn needs_restart(&mut self, started: MonotonicTime, now: MonotonicTime) -> bool {
         let Some(restart) = self.spec.check_restart.as_ref().filter(|it| it.limit > 0) else {
             return false;
         };
@@ -158,7 +159,7 @@ impl Checks {
                         status: None,
                         latest: None,
                         streak: 0,
-                        probed_since: Time::default(),
+                        probed_since: MonotonicTime::default(),
                         failing_since: None,
                     },
                 });
@@ -168,7 +169,7 @@ impl Checks {
 
     /// Starts and stops probes. A task's check runs while that task does, and a group's check runs
     /// while any main task does.
-    pub fn sync_probes(&mut self, tasks: &BTreeMap<String, TaskStateMachine>, now: Time) {
+    pub fn sync_probes(&mut self, tasks: &BTreeMap<String, TaskStateMachine>, now: Now) {
         for check in &mut self.checks {
             let is_due = tasks.iter().any(|(name, task)| {
                 let counts = !check.spec.task_name.is_empty() || task.rules.role == TaskRole::Main;
@@ -178,7 +179,7 @@ impl Checks {
                 self.last_probe_id += 1;
                 check.probe = is_due.then_some(ProbeId(self.last_probe_id));
                 (check.status, check.latest, check.failing_since) = (None, None, None);
-                check.probed_since = now;
+                check.probed_since = now.monotonic;
             }
         }
     }
@@ -190,22 +191,22 @@ impl Checks {
         result: CheckResult,
         tasks: &mut BTreeMap<String, TaskStateMachine>,
         may_restart: bool,
-        now: Time,
+        now: Now,
     ) {
         let Some(check) = self.checks.iter_mut().find(|it| it.probe == Some(probe)) else {
             return;
         };
         check.record(result, now);
         let affected = tasks.iter().filter(|(name, task)| check.applies_to(name, task));
-        let started = affected.filter_map(|(_, task)| task.state.started_at).max();
-        if !may_restart || !check.needs_restart(started.unwrap_or(now), now) {
+        let started = affected.filter_map(|(_, task)| task.running_since).max();
+        if !may_restart || !check.needs_restart(started.unwrap_or(now.monotonic), now.monotonic) {
             return;
         }
         check.failing_since = None;
         let message = format!("Restarting because of {}", check.describe_with_output());
         for (name, task) in tasks {
             if check.applies_to(name, task) && task.phase == RunPhase::Running {
-                let event = TaskEvent::new(TaskEventKind::RestartSignaled, now, &message);
+                let event = TaskEvent::new(TaskEventKind::RestartSignaled, now.wall, &message);
                 task.record(TaskEvent { fails_task: true, ..event });
                 task.begin_stop(AfterStop::Retry, now);
             }

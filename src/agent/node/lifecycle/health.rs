@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::time::MonotonicTime;
 use crate::api::HealthReport;
-use crate::model::{Allocation, DeploymentId, HealthSource, ResolvedUpdate, TaskGroup, Time};
+use crate::model::{Allocation, DeploymentId, HealthSource, ResolvedUpdate, TaskGroup};
 
 /// Only the result is stored. The timers start again when the agent does, because time that nobody
 /// observed proves nothing about health.
@@ -21,9 +22,9 @@ pub(super) struct HealthTracker {
     pub deployment: DeploymentId,
     pub rules: ResolvedUpdate,
     /// When `healthy_deadline` began to count.
-    pub since: Option<Time>,
+    pub since: Option<MonotonicTime>,
     /// Since when the tasks have been up and the checks passing, without a break.
-    pub healthy_since: Option<Time>,
+    pub healthy_since: Option<MonotonicTime>,
 }
 
 impl Health {
@@ -47,7 +48,7 @@ impl Health {
         }
     }
 
-    pub fn wake_at(&self) -> Option<Time> {
+    pub fn wake_at(&self) -> Option<MonotonicTime> {
         let HealthTracker { rules, since, healthy_since, .. } = self.tracker.as_ref()?;
         let healthy_at = healthy_since.map(|good| good + rules.min_healthy_time);
         healthy_at.into_iter().chain(since.map(|since| since + rules.healthy_deadline)).min()

@@ -3,11 +3,12 @@
 use super::alloc::{AllocStateMachine, AssignmentStatus};
 use super::health::Health;
 use super::task::{TaskRole, TaskStateMachine};
+use super::time::Now;
 use crate::api::HealthReport;
-use crate::model::{MissedDeadline, TaskEvent, TaskEventKind, Time};
+use crate::model::{MissedDeadline, TaskEvent, TaskEventKind};
 
 impl AllocStateMachine {
-    pub(super) fn evaluate_health(&mut self, now: Time) {
+    pub(super) fn evaluate_health(&mut self, now: Now) {
         let failed = self.tasks.values().any(|task| task.state.failed);
         let is_healthy_now = self.task_not_up().is_none() && self.check_not_passing().is_none();
         let Some(tracker) = &mut self.health.tracker else { return };
@@ -18,25 +19,28 @@ impl AllocStateMachine {
             self.health.tracker = None;
             return;
         }
-        let deadline = *tracker.since.get_or_insert(now) + tracker.rules.healthy_deadline;
-        tracker.healthy_since = tracker.healthy_since.or(Some(now)).filter(|_| is_healthy_now);
+        let deadline = *tracker.since.get_or_insert(now.monotonic) + tracker.rules.healthy_deadline;
+        tracker.healthy_since =
+            tracker.healthy_since.or(Some(now.monotonic)).filter(|_| is_healthy_now);
         let healthy = match tracker.healthy_since {
             _ if self.ending.is_some() => false,
-            Some(good) if good + tracker.rules.min_healthy_time <= now => true,
-            _ if deadline <= now => false,
+            Some(good) if good + tracker.rules.min_healthy_time <= now.monotonic => true,
+            _ if deadline <= now.monotonic => false,
             _ => return,
         };
         let (deployment, limit) = (tracker.deployment.clone(), tracker.rules.healthy_deadline);
         if !healthy {
             self.note_unhealthy(&format!("Not healthy within {limit}"), failed, now);
         }
-        self.health =
-            Health { result: Some(HealthReport { deployment, healthy, at: now }), tracker: None };
+        self.health = Health {
+            result: Some(HealthReport { deployment, healthy, at: now.wall }),
+            tracker: None,
+        };
     }
 
     /// Records the reason as an event of the task that it concerns. `late` begins the message if
     /// the deadline has passed.
-    fn note_unhealthy(&mut self, late: &str, failed: bool, now: Time) {
+    fn note_unhealthy(&mut self, late: &str, failed: bool, now: Now) {
         let first_main = self.tasks.iter().find(|(_, task)| task.rules.role == TaskRole::Main);
         let first_main = first_main.map_or("", |(name, _)| name.as_str());
         let (name, message) = if failed {
@@ -59,7 +63,7 @@ impl AllocStateMachine {
         if let Some(task) = self.tasks.get_mut(&name) {
             // If a task failed, its own failure is the better cause to show, so this event is not
             // marked as the cause.
-            let event = TaskEvent::new(TaskEventKind::Unhealthy, now, message);
+            let event = TaskEvent::new(TaskEventKind::Unhealthy, now.wall, message);
             task.record(TaskEvent { fails_task: !failed, missed_deadline, ..event });
         }
     }

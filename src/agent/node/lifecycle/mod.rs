@@ -10,6 +10,7 @@ mod effect;
 mod event;
 mod health;
 mod health_decision;
+mod lost;
 mod order;
 mod report;
 mod step;
@@ -17,9 +18,11 @@ mod task;
 mod task_input;
 #[cfg(test)]
 mod tests;
+mod time;
 
 pub use alloc::AllocStateMachine;
 pub use checks::{Check, CheckResult, CheckStatus, ProbeId};
 pub use effect::Effect;
 pub use event::Event;
 pub use task_input::{Exit, StartFailure, StartFailureKind, TaskRequest, TaskUpdate};
+pub use time::{MonotonicTime, Now};

@@ -4,14 +4,15 @@
 use super::alloc::{AllocStateMachine, AssignmentStatus, EndCause, Ending};
 use super::effect::Effect;
 use super::task::{AfterStop, RunPhase, TaskRole, TaskStateMachine};
-use crate::model::{Nanos, TaskEventKind as Kind, Time};
+use super::time::{MonotonicTime, Now};
+use crate::model::{Nanos, TaskEventKind as Kind};
 
 /// How long a poststop task may delay an allocation that was told to stop, unless the task's
 /// `kill_timeout` is longer.
 const POSTSTOP_TIMEOUT: Nanos = Nanos::from_mins(10);
 
 impl AllocStateMachine {
-    pub(super) fn stop(&mut self, why: &str, delay: Nanos, now: Time) {
+    pub(super) fn stop(&mut self, why: &str, delay: Nanos, now: Now) {
         if self.ending.is_some() {
             return;
         }
@@ -20,7 +21,7 @@ impl AllocStateMachine {
             for task in self.tasks.values_mut().filter(|task| task.phase == RunPhase::Running) {
                 let message = format!("Waiting {delay}, the group's shutdown_delay");
                 task.note(Kind::ShutdownDelay, now, message);
-                delayed_until = Some(now + delay);
+                delayed_until = Some(now.monotonic + delay);
             }
         }
         let cause = EndCause::Stopped { why: why.to_owned() };
@@ -29,7 +30,7 @@ impl AllocStateMachine {
 
     /// Takes every step that is due: it stops tasks, fires their timers, and starts those whose
     /// turn it is.
-    pub(super) fn advance(&mut self, now: Time, effects: &mut Vec<Effect>) {
+    pub(super) fn advance(&mut self, now: Now, effects: &mut Vec<Effect>) {
         if self.ending.is_none() && self.should_end(now) {
             let cause = EndCause::Tasks;
             self.ending = Some(Ending { cause, delayed_until: None, poststop_since: None });
@@ -40,6 +41,7 @@ impl AllocStateMachine {
             if self.is_turn_of(role) {
                 for (name, task) in &mut self.tasks {
                     if task.rules.role == role && task.phase == RunPhase::Waiting {
+                        self.first_attempt.get_or_insert(now.monotonic);
                         task.start(name, effects);
                     }
                 }
@@ -47,7 +49,7 @@ impl AllocStateMachine {
         }
     }
 
-    pub(super) fn order_wake_at(&self) -> Option<Time> {
+    pub(super) fn order_wake_at(&self) -> Option<MonotonicTime> {
         let Some(ending) = &self.ending else {
             return self.max_run_deadline();
         };
@@ -79,13 +81,14 @@ impl AllocStateMachine {
         may_start && self.blocker_of(role).is_none()
     }
 
-    fn max_run_deadline(&self) -> Option<Time> {
-        Some(self.first_start? + self.max_run_duration?)
+    /// The tasks have `max_run_duration` to run, and as long again for the first of them to start.
+    fn max_run_deadline(&self) -> Option<MonotonicTime> {
+        Some(self.first_start.or(self.first_attempt)? + self.max_run_duration?)
     }
 
     /// Whether the allocation should end because of its tasks. If so, each remaining task gets an
     /// event that says why it will be stopped.
-    fn should_end(&mut self, now: Time) -> bool {
+    fn should_end(&mut self, now: Now) -> bool {
         let named = |pick: fn(&TaskStateMachine) -> bool| {
             self.tasks.iter().find(|(_, task)| pick(task)).map(|(name, _)| name)
         };
@@ -99,10 +102,17 @@ impl AllocStateMachine {
         } else if !self.tasks.values().any(has_work) {
             (Kind::MainDead, "The main tasks have ended".to_owned())
         } else if let Some(limit) = self.max_run_duration
-            && self.max_run_deadline().is_some_and(|end| end <= now)
+            && self.max_run_deadline().is_some_and(|end| end <= now.monotonic)
         {
             for task in self.tasks.values_mut().filter(|task| has_work(task)) {
-                task.fail(Kind::Killing, now, format!("Ran longer than max_run_duration, {limit}"));
+                let why = match (self.first_start, &task.waiting) {
+                    (Some(_), _) => format!("Ran longer than max_run_duration, {limit}"),
+                    (None, Some(wait)) => {
+                        format!("Did not start within max_run_duration, {limit}: {wait}")
+                    }
+                    (None, None) => format!("Did not start within max_run_duration, {limit}"),
+                };
+                task.fail(Kind::Killing, now, why);
             }
             return true;
         } else {
@@ -116,17 +126,17 @@ impl AllocStateMachine {
         true
     }
 
-    fn poststop_deadline(&self, task: &TaskStateMachine) -> Option<Time> {
+    fn poststop_deadline(&self, task: &TaskStateMachine) -> Option<MonotonicTime> {
         Some(self.ending.as_ref()?.poststop_since? + POSTSTOP_TIMEOUT.max(task.rules.kill_timeout))
     }
 
     /// Stops the tasks of an ending allocation: first the leader, then the other tasks, and then
     /// the sidecars.
-    fn stop_in_order(&mut self, now: Time) {
+    fn stop_in_order(&mut self, now: Now) {
         let Some(ending) = &mut self.ending else { return };
         let is_poststop = |task: &TaskStateMachine| task.rules.role == TaskRole::Poststop;
         let rank = |task: &TaskStateMachine| (!task.rules.leader, task.rules.sidecar);
-        ending.delayed_until.take_if(|until| *until <= now);
+        ending.delayed_until.take_if(|until| *until <= now.monotonic);
 
         for task in self.tasks.values_mut() {
             if !is_poststop(task) && task.phase != RunPhase::Running {
@@ -143,13 +153,14 @@ impl AllocStateMachine {
         if first.is_none() {
             ending.delayed_until = None;
             if self.assignment == AssignmentStatus::Unwanted {
-                ending.poststop_since.get_or_insert(now);
+                ending.poststop_since.get_or_insert(now.monotonic);
             }
         }
 
         let nothing_ran = first.is_none() && self.first_start.is_none();
         let skip_poststop = self.assignment == AssignmentStatus::Abandoned || nothing_ran;
-        let is_late = |task| self.poststop_deadline(task).is_some_and(|deadline| deadline <= now);
+        let is_late =
+            |task| self.poststop_deadline(task).is_some_and(|deadline| deadline <= now.monotonic);
         let late: Vec<_> = self.tasks.values().map(is_late).collect();
         for (task, late) in self.tasks.values_mut().zip(late) {
             if is_poststop(task) && is_active(task) && (skip_poststop || late) {

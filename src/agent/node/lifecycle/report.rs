@@ -38,6 +38,9 @@ impl AllocStateMachine {
                 if why.is_empty() { "stopped".into() } else { format!("stopped: {why}") };
             return (ClientStatus::Complete, description);
         }
+        if self.ending.as_ref().is_some_and(|ending| ending.cause == EndCause::Lost) {
+            return (ClientStatus::Lost, "its node has lost the records of it".into());
+        }
         match self.tasks.iter().find(|(_, task)| task.state.failed) {
             Some((name, task)) => {
                 (ClientStatus::Failed, format!("task {name} failed: {}", failure_message(task)))

@@ -5,11 +5,12 @@ use super::effect::Effect;
 use super::event::Event;
 use super::task::{TaskRole, TaskRules, TaskStateMachine};
 use super::task_input::TaskUpdate;
-use crate::model::{Allocation, Job, Nanos, Time};
+use super::time::{MonotonicTime, Now};
+use crate::model::{Allocation, Job, Nanos};
 
 impl AllocStateMachine {
     /// Applies an event, and returns the effects to perform.
-    pub fn step(&mut self, event: Event, now: Time) -> Vec<Effect> {
+    pub fn step(&mut self, event: Event, now: Now) -> Vec<Effect> {
         let mut effects = Vec::new();
         if self.has_ended() {
             return effects;
@@ -44,7 +45,7 @@ impl AllocStateMachine {
     }
 
     /// Returns the time at which to send `Event::Tick`.
-    pub fn wake_at(&self) -> Option<Time> {
+    pub fn wake_at(&self) -> Option<MonotonicTime> {
         if self.has_ended() || self.assignment == AssignmentStatus::Unknown {
             return None;
         }
@@ -52,12 +53,13 @@ impl AllocStateMachine {
         tasks.chain(self.order_wake_at()).chain(self.health.wake_at()).min()
     }
 
-    fn assign(&mut self, alloc: &Allocation, job: &Job, blocked: bool, now: Time) {
+    fn assign(&mut self, alloc: &Allocation, job: &Job, blocked: bool, now: Now) {
         let mut shutdown_delay = Nanos::ZERO;
         if let Some(group) = job.group(&alloc.task_group) {
             for spec in &group.tasks {
                 if let Some(task) = self.tasks.get_mut(&spec.name) {
                     task.rules = TaskRules::of(spec, job.kind());
+                    task.compare_with_server(alloc.task_states.get(&spec.name));
                 }
             }
             shutdown_delay = group.shutdown_delay();
@@ -78,9 +80,9 @@ impl AllocStateMachine {
         }
     }
 
-    fn apply_update(&mut self, name: &str, update: TaskUpdate, now: Time) {
-        if let TaskUpdate::Started(at) = update {
-            self.first_start.get_or_insert(at);
+    fn apply_update(&mut self, name: &str, update: TaskUpdate, now: Now) {
+        if let TaskUpdate::Started(_) = update {
+            self.first_start.get_or_insert(now.monotonic);
         }
         let ending = self.ending.is_some();
         if let Some(task) = self.tasks.get_mut(name) {

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::effect::Effect;
 use super::task_input::{Exit, StartFailureKind, TaskRequest, TaskUpdate};
+use super::time::{MonotonicTime, Now};
 use crate::model::{
     JobKind, Nanos, ResolvedRestart, RestartMode, Task, TaskEvent, TaskEventKind as Kind,
     TaskPhase, TaskState, Time,
@@ -11,6 +12,10 @@ use crate::model::{
 
 /// How many events are kept for each task. Nomad keeps the same number.
 const MAX_EVENTS: usize = 10;
+/// A message may quote a job's text of any length, and a report must stay small enough to send.
+const MAX_MESSAGE_BYTES: usize = 2048;
+/// Without this, a task that fails at once could keep the node and the servers busy.
+const MIN_RESTART_DELAY: Nanos = Nanos::from_millis(100);
 
 /// When a task runs, as its `lifecycle` block says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +84,7 @@ pub(super) enum RunPhase {
     Stopping(StopStep, AfterStop),
     /// The task waits out the restart policy's delay.
     Backoff {
-        until: Time,
+        until: MonotonicTime,
     },
     Dead,
 }
@@ -87,8 +92,8 @@ pub(super) enum RunPhase {
 /// The steps of a stop: the `shutdown_delay`, then the signal, then SIGKILL.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum StopStep {
-    Delay { until: Time },
-    Signalled { until: Time },
+    Delay { until: MonotonicTime },
+    Signalled { until: MonotonicTime },
     Killed,
 }
 
@@ -107,27 +112,35 @@ pub(super) struct TaskStateMachine {
     pub state: TaskState,
     run: u32,
     /// When the restart policy's interval began, and the number of restarts since then.
-    window: (Time, u32),
+    window: (MonotonicTime, u32),
     /// What the driver waits for.
     #[serde(skip)]
     pub waiting: Option<String>,
     /// Whether the run was restored from disk and its driver has not reported on it yet.
     #[serde(skip)]
     unconfirmed: bool,
+    /// How a restored run ended, if the server knows of an end that the stored state lacks.
+    #[serde(skip)]
+    reported_end: Option<TaskState>,
+    /// Since when this agent has seen the newest run running.
+    #[serde(skip)]
+    pub running_since: Option<MonotonicTime>,
     #[serde(skip)]
     pub rules: TaskRules,
 }
 
 impl TaskStateMachine {
-    pub fn new(now: Time) -> Self {
-        let events = vec![TaskEvent::new(Kind::Received, now, "Task received by the node")];
+    pub fn new(now: Now) -> Self {
+        let events = vec![TaskEvent::new(Kind::Received, now.wall, "Task received by the node")];
         Self {
             phase: RunPhase::Waiting,
             state: TaskState { events, ..TaskState::default() },
             run: 0,
-            window: (now, 0),
+            window: (now.monotonic, 0),
             waiting: None,
             unconfirmed: false,
+            reported_end: None,
+            running_since: None,
             rules: TaskRules::default(),
         }
     }
@@ -140,26 +153,31 @@ impl TaskStateMachine {
         self.phase == RunPhase::Running && !self.unconfirmed && self.waiting.is_none()
     }
 
+    pub fn has_open_run(&self) -> bool {
+        matches!(self.phase, RunPhase::Starting | RunPhase::Running | RunPhase::Stopping(..))
+    }
+
     pub fn has_succeeded(&self) -> bool {
         self.is_dead() && !self.state.failed
     }
 
-    pub fn note(&mut self, kind: Kind, now: Time, message: impl Into<String>) {
-        self.record(TaskEvent::new(kind, now, message));
+    pub fn note(&mut self, kind: Kind, now: Now, message: impl Into<String>) {
+        self.record(TaskEvent::new(kind, now.wall, message));
     }
 
-    pub fn fail(&mut self, kind: Kind, now: Time, message: impl Into<String>) {
+    pub fn fail(&mut self, kind: Kind, now: Now, message: impl Into<String>) {
         self.state.failed = true;
-        self.record(TaskEvent { fails_task: true, ..TaskEvent::new(kind, now, message) });
+        self.record(TaskEvent { fails_task: true, ..TaskEvent::new(kind, now.wall, message) });
     }
 
-    pub fn record(&mut self, event: TaskEvent) {
+    pub fn record(&mut self, mut event: TaskEvent) {
+        event.display_message = shorten(event.display_message);
         let events = &mut self.state.events;
         events.drain(..events.len().saturating_sub(MAX_EVENTS - 1));
         events.push(event);
     }
 
-    pub fn wake_at(&self) -> Option<Time> {
+    pub fn wake_at(&self) -> Option<MonotonicTime> {
         match self.phase {
             RunPhase::Backoff { until }
             | RunPhase::Stopping(StopStep::Delay { until } | StopStep::Signalled { until }, _) => {
@@ -171,6 +189,7 @@ impl TaskStateMachine {
 
     pub fn start(&mut self, name: &str, effects: &mut Vec<Effect>) {
         self.run += 1;
+        self.running_since = None;
         self.phase = RunPhase::Starting;
         effects.push(Effect::Start { task: name.to_owned(), run: self.run });
     }
@@ -178,13 +197,13 @@ impl TaskStateMachine {
     /// Adopts the run after a restart of the agent. The earlier agent may have decided on a signal
     /// and not sent it, so the signal is sent again.
     pub fn restore(&mut self, name: &str, effects: &mut Vec<Effect>) {
-        if matches!(self.phase, RunPhase::Starting | RunPhase::Running | RunPhase::Stopping(..)) {
+        if self.has_open_run() {
             self.unconfirmed = true;
             effects.push(Effect::Adopt { task: name.to_owned(), run: self.run });
         }
         match &mut self.phase {
             RunPhase::Stopping(step @ StopStep::Signalled { .. }, _) => {
-                *step = StopStep::Delay { until: Time::default() };
+                *step = StopStep::Delay { until: MonotonicTime::default() };
             }
             RunPhase::Stopping(StopStep::Killed, _) => {
                 effects.push(Effect::Kill { task: name.to_owned() });
@@ -193,12 +212,37 @@ impl TaskStateMachine {
         }
     }
 
+    /// Remembers an end that only the server knows of, as after an older record was put back.
+    pub fn compare_with_server(&mut self, reported: Option<&TaskState>) {
+        if self.unconfirmed {
+            self.reported_end = reported.filter(|it| it.state == TaskPhase::Dead).cloned();
+        }
+    }
+
+    /// Takes over the state of a task that has ended.
+    pub fn end_as(&mut self, state: TaskState) {
+        (self.phase, self.state) = (RunPhase::Dead, state);
+    }
+
+    /// Ends a task whose outcome is unknown. `known` is its last known state.
+    pub fn end_unseen(&mut self, known: TaskState, is_failure: bool, now: Now) {
+        let why = "The node has lost its records of the task, so its outcome is unknown";
+        self.state = TaskState { failed_permanently: is_failure, ..known };
+        if is_failure {
+            self.fail(Kind::Killed, now, why);
+        } else {
+            self.note(Kind::Killed, now, why);
+        }
+        self.mark_dead(now);
+    }
+
     /// Ends the task for good. A task that is not running gets no delay and no signal.
-    pub fn end(&mut self, now: Time) {
+    pub fn end(&mut self, now: Now) {
         match &mut self.phase {
             RunPhase::Waiting | RunPhase::Backoff { .. } => self.mark_dead(now),
             RunPhase::Starting => {
-                self.phase = RunPhase::Stopping(StopStep::Delay { until: now }, AfterStop::End);
+                self.phase =
+                    RunPhase::Stopping(StopStep::Delay { until: now.monotonic }, AfterStop::End);
             }
             RunPhase::Running => self.begin_stop(AfterStop::End, now),
             RunPhase::Stopping(_, after) => *after = AfterStop::End,
@@ -206,21 +250,24 @@ impl TaskStateMachine {
         }
     }
 
-    pub fn apply_request(&mut self, run: u32, request: &TaskRequest, now: Time) {
+    pub fn apply_request(&mut self, run: u32, request: &TaskRequest, now: Now) {
         match request {
             _ if run != self.run || self.is_dead() => {}
             TaskRequest::Note(kind, message) => self.note(kind.clone(), now, message),
             // The inputs that the task is being started with are out of date already.
             TaskRequest::Restart(why) if self.phase == RunPhase::Starting => {
                 self.note(Kind::RestartSignaled, now, why);
-                self.phase = RunPhase::Stopping(StopStep::Delay { until: now }, AfterStop::Restart);
+                self.phase = RunPhase::Stopping(
+                    StopStep::Delay { until: now.monotonic },
+                    AfterStop::Restart,
+                );
             }
             TaskRequest::Restart(why) => self.restart_on_request(why, now),
             TaskRequest::Fail(why) => self.fail(Kind::Killing, now, why),
         }
     }
 
-    fn restart_on_request(&mut self, why: &str, now: Time) {
+    fn restart_on_request(&mut self, why: &str, now: Now) {
         match self.phase {
             RunPhase::Running => {
                 self.note(Kind::RestartSignaled, now, why);
@@ -231,26 +278,27 @@ impl TaskStateMachine {
         }
     }
 
-    pub fn begin_stop(&mut self, after: AfterStop, now: Time) {
+    pub fn begin_stop(&mut self, after: AfterStop, now: Now) {
         let delay = self.rules.shutdown_delay;
         if delay > Nanos::ZERO {
             self.note(Kind::ShutdownDelay, now, format!("Waiting {delay} before the signal"));
         }
-        self.phase = RunPhase::Stopping(StopStep::Delay { until: now + delay }, after);
+        self.phase = RunPhase::Stopping(StopStep::Delay { until: now.monotonic + delay }, after);
     }
 
     /// Takes the step that is due, if any.
-    pub fn tick(&mut self, name: &str, now: Time, effects: &mut Vec<Effect>) {
+    pub fn tick(&mut self, name: &str, now: Now, effects: &mut Vec<Effect>) {
         let limit = self.rules.kill_timeout;
         match self.phase {
-            RunPhase::Backoff { until } if until <= now => self.phase = RunPhase::Waiting,
-            RunPhase::Stopping(StopStep::Delay { until }, after) if until <= now => {
+            RunPhase::Backoff { until } if until <= now.monotonic => self.phase = RunPhase::Waiting,
+            RunPhase::Stopping(StopStep::Delay { until }, after) if until <= now.monotonic => {
                 self.note(Kind::Killing, now, format!("Asked to stop; it is killed after {limit}"));
-                self.phase = RunPhase::Stopping(StopStep::Signalled { until: now + limit }, after);
+                self.phase =
+                    RunPhase::Stopping(StopStep::Signalled { until: now.monotonic + limit }, after);
                 let signal = self.rules.kill_signal.clone();
                 effects.push(Effect::Stop { task: name.to_owned(), signal });
             }
-            RunPhase::Stopping(StopStep::Signalled { until }, after) if until <= now => {
+            RunPhase::Stopping(StopStep::Signalled { until }, after) if until <= now.monotonic => {
                 self.note(Kind::Killing, now, format!("Still running after {limit}; killing it"));
                 self.phase = RunPhase::Stopping(StopStep::Killed, after);
                 effects.push(Effect::Kill { task: name.to_owned() });
@@ -259,7 +307,7 @@ impl TaskStateMachine {
         }
     }
 
-    pub fn apply_update(&mut self, update: TaskUpdate, may_run_again: bool, now: Time) {
+    pub fn apply_update(&mut self, update: TaskUpdate, may_run_again: bool, now: Now) {
         let after_stop = match self.phase {
             RunPhase::Starting | RunPhase::Running => None,
             RunPhase::Stopping(_, after) => Some(after),
@@ -267,15 +315,20 @@ impl TaskStateMachine {
         };
         let waited_for = self.waiting.take();
         self.unconfirmed = false;
+        let is_gone = matches!(update, TaskUpdate::Vanished | TaskUpdate::Exited(Exit::Unknown(_)));
+        if let Some(state) = self.reported_end.take_if(|_| is_gone) {
+            return self.end_as(state);
+        }
         let (succeeded, failure_kind) = match update {
             TaskUpdate::Waiting(what) => {
+                let what = shorten(what);
                 if waited_for.as_ref() != Some(&what) {
                     self.note(Kind::Driver, now, &what);
                 }
                 self.waiting = Some(what);
                 return;
             }
-            TaskUpdate::Started(at) => return self.started(at),
+            TaskUpdate::Started(at) => return self.started(at, now),
             TaskUpdate::Vanished if after_stop.is_none() && may_run_again => {
                 if self.phase == RunPhase::Running {
                     let why = "The task is gone and left no exit status, as after a reboot";
@@ -308,14 +361,15 @@ impl TaskStateMachine {
         }
     }
 
-    fn started(&mut self, at: Time) {
+    fn started(&mut self, at: Time, now: Now) {
+        self.running_since.get_or_insert(now.monotonic);
         if self.phase == RunPhase::Starting {
             self.phase = RunPhase::Running;
         }
         if self.state.state != TaskPhase::Running {
             self.state.state = TaskPhase::Running;
             self.state.started_at = Some(at);
-            self.note(Kind::Started, at, "Task started");
+            self.record(TaskEvent::new(Kind::Started, at, "Task started"));
         }
     }
 
@@ -324,16 +378,16 @@ impl TaskStateMachine {
         self.state.state = TaskPhase::Pending;
     }
 
-    fn mark_dead(&mut self, now: Time) {
+    fn mark_dead(&mut self, now: Now) {
         self.phase = RunPhase::Dead;
         self.state.state = TaskPhase::Dead;
-        self.state.finished_at = Some(now);
+        self.state.finished_at = Some(now.wall);
     }
 
-    fn apply_restart_policy(&mut self, failure_kind: StartFailureKind, now: Time) {
+    fn apply_restart_policy(&mut self, failure_kind: StartFailureKind, now: Now) {
         let ResolvedRestart { attempts, interval, delay, mode, .. } = self.rules.restart;
-        if now > self.window.0 + interval {
-            self.window = (now, 0);
+        if now.monotonic > self.window.0 + interval {
+            self.window = (now.monotonic, 0);
         }
         let used_up = self.window.1 >= attempts;
         let reason_to_give_up = match failure_kind {
@@ -356,7 +410,7 @@ impl TaskStateMachine {
             self.state.failed_permanently = failure_kind == StartFailureKind::Permanent;
             return self.mark_dead(now);
         }
-        let mut until = now + delay;
+        let mut until = now.monotonic + delay.max(MIN_RESTART_DELAY);
         if used_up {
             until = until.max(self.window.0 + interval);
             self.window = (until, 0);
@@ -364,20 +418,30 @@ impl TaskStateMachine {
             self.window.1 += 1;
         }
         self.state.restarts += 1;
-        let wait = if used_up { (until - now).whole_seconds() } else { delay };
+        let wait = if used_up { (until - now.monotonic).whole_seconds() } else { delay };
         self.note(Kind::Restarting, now, format!("Restarting in {wait}"));
         self.set_pending(RunPhase::Backoff { until });
     }
 }
 
-fn exit_event(kind: Kind, exit: &Exit, now: Time) -> TaskEvent {
+/// Cuts the middle out of a long message, because the cause is usually at its end.
+fn shorten(mut message: String) -> String {
+    if message.len() > MAX_MESSAGE_BYTES {
+        let from = message.floor_char_boundary(MAX_MESSAGE_BYTES / 2);
+        let to = message.ceil_char_boundary(message.len() - MAX_MESSAGE_BYTES / 4);
+        message.replace_range(from..to, " ... ");
+    }
+    message
+}
+
+fn exit_event(kind: Kind, exit: &Exit, now: Now) -> TaskEvent {
     let (exit_code, signal, message) = match exit {
         Exit::Code(code) => (*code, 0, format!("Exited with code {code}")),
         Exit::Signal(signal) => (128 + signal, *signal, format!("Ended by signal {signal}")),
         Exit::OutOfMemory => (137, 9, "Killed for using more memory than its limit".to_owned()),
         Exit::Unknown(why) => (-1, 0, format!("Exit status unknown: {why}")),
     };
-    let mut event = TaskEvent { exit_code, signal, ..TaskEvent::new(kind, now, message) };
+    let mut event = TaskEvent { exit_code, signal, ..TaskEvent::new(kind, now.wall, message) };
     if *exit == Exit::OutOfMemory {
         event.details.insert("oom_killed".into(), "true".into());
     }

@@ -11,7 +11,13 @@ struct Harness {
     alloc: Allocation,
     job: Job,
     machine: AllocStateMachine,
-    now: Time,
+    now: MonotonicTime,
+}
+
+/// The wall clock jumps by days, both ways, from each second to the next. No test may notice.
+fn on_both_clocks(monotonic: MonotonicTime) -> Now {
+    let days = monotonic.0 / SECOND * 7919 % 101;
+    Now { wall: Time(days * 86_400 * SECOND), monotonic }
 }
 
 impl Harness {
@@ -22,8 +28,8 @@ impl Harness {
                 .unwrap();
         job.canonicalize();
         let alloc = Allocation { task_group: "g".into(), ..Allocation::default() };
-        let now = Time(1000 * SECOND);
-        Self { machine: AllocStateMachine::new(&alloc, &job, now), alloc, job, now }
+        let now = MonotonicTime(1000 * SECOND);
+        Self { machine: AllocStateMachine::new(&alloc, &job, on_both_clocks(now)), alloc, job, now }
     }
 
     /// Returns a service in a rollout, whose only task `web` has started.
@@ -38,13 +44,16 @@ impl Harness {
 
     /// Applies the event, and returns its effects as a text such as "start a, stop b".
     fn step(&mut self, event: Event) -> String {
-        let words = self.machine.step(event, self.now).into_iter().map(|effect| match effect {
-            Effect::Start { task, .. } => format!("start {task}"),
-            Effect::Adopt { task, .. } => format!("adopt {task}"),
-            Effect::Stop { task, signal: None } => format!("stop {task}"),
-            Effect::Stop { task, signal: Some(signal) } => format!("{signal} {task}"),
-            Effect::Kill { task } => format!("kill {task}"),
-        });
+        let words =
+            self.machine.step(event, on_both_clocks(self.now)).into_iter().map(
+                |effect| match effect {
+                    Effect::Start { task, .. } => format!("start {task}"),
+                    Effect::Adopt { task, .. } => format!("adopt {task}"),
+                    Effect::Stop { task, signal: None } => format!("stop {task}"),
+                    Effect::Stop { task, signal: Some(signal) } => format!("{signal} {task}"),
+                    Effect::Kill { task } => format!("kill {task}"),
+                },
+            );
         words.collect::<Vec<_>>().join(", ")
     }
 
@@ -63,7 +72,7 @@ impl Harness {
     }
 
     fn started(&mut self, task: &str) -> String {
-        self.update(task, TaskUpdate::Started(self.now))
+        self.update(task, TaskUpdate::Started(on_both_clocks(self.now).wall))
     }
 
     fn exited(&mut self, task: &str, code: i32) -> String {
@@ -386,4 +395,63 @@ fn a_request_reaches_only_the_run_that_it_was_made_of() {
     assert_eq!(ask(&mut harness, 2, TaskRequest::Fail("its template broke".into())), "stop web");
     harness.exited("web", 0);
     assert_eq!(harness.machine.report().description, "task web failed: its template broke");
+}
+
+#[test]
+fn a_start_that_waits_is_given_up_at_max_run_duration_even_across_a_restart_of_the_agent() {
+    let group = json!({"Tasks": [{"Name": "job"}], "MaxRunDuration": 9 * SECOND});
+    let mut harness = Harness::new("batch", group);
+    harness.assign();
+    harness.now = harness.now + Nanos::from_secs(4);
+    harness.restart_agent();
+    harness.assign();
+    assert_eq!(harness.update("job", TaskUpdate::Vanished), "start job");
+    harness.update("job", TaskUpdate::Waiting("pulling shop:1".into()));
+    assert_eq!(harness.wake_after(5), "stop job");
+    harness.update("job", TaskUpdate::Vanished);
+    assert_eq!(
+        harness.machine.report().description,
+        "task job failed: Did not start within max_run_duration, 9s: pulling shop:1"
+    );
+}
+
+#[test]
+fn an_outdated_record_does_not_run_again_what_the_server_has_seen_end() {
+    let tasks = json!([hook("init", "prestart", false), {"Name": "main"}]);
+    let mut harness = Harness::new("service", json!({"Tasks": tasks}));
+    harness.assign();
+    harness.started("init");
+    let outdated = harness.machine.clone();
+    harness.exited("init", 0);
+    harness.alloc.task_states = harness.machine.report().tasks;
+
+    harness.machine = outdated;
+    assert_eq!(harness.restart_agent() + &harness.assign(), "adopt init");
+    assert_eq!(harness.update("init", TaskUpdate::Vanished), "start main");
+}
+
+#[test]
+fn without_its_records_a_service_is_lost_and_a_batch_job_has_failed_for_good() {
+    let report = |kind| {
+        let Harness { alloc, job, now, .. } = Harness::new(kind, json!({"Tasks": [{"Name": "t"}]}));
+        AllocStateMachine::lost(&alloc, &job, on_both_clocks(now)).report()
+    };
+    assert_eq!(report("service").status, ClientStatus::Lost);
+    assert_eq!(report("batch").status, ClientStatus::Failed);
+    assert!(report("batch").tasks["t"].failed_permanently);
+}
+
+#[test]
+fn no_duration_or_message_is_too_long_and_no_restart_too_quick() {
+    let policy = json!({"Attempts": 1, "Delay": 0, "Interval": i64::MAX, "Mode": "delay"});
+    let mut harness = Harness::rolling(json!({"RestartPolicy": policy}));
+    let message = format!("cannot run {}: too long", "é".repeat(100_000));
+    let failure = StartFailure { message, kind: StartFailureKind::Transient };
+    assert_eq!(harness.update("web", TaskUpdate::StartFailed(failure)), "");
+    let description = harness.machine.report().description;
+    assert!(description.len() < 2048 && description.ends_with("é: too long"));
+
+    harness.now = harness.machine.wake_at().unwrap();
+    assert_eq!(harness.step(Event::Tick), "start web");
+    assert_eq!(harness.exited("web", 1), "");
 }

@@ -23,16 +23,21 @@ pub struct ConsulEntry {
 /// then keeps what it has.
 pub type ConsulEntries = BTreeMap<String, Option<ConsulEntry>>;
 
-#[derive(Default)]
 pub struct ConsulRegistry {
+    /// Without Consul nothing reads or prunes the registry, so it stays empty.
+    has_consul: bool,
     wanted: Mutex<BTreeMap<AllocId, ConsulEntries>>,
     changed: Notify,
 }
 
 impl ConsulRegistry {
+    pub fn new(has_consul: bool) -> Self {
+        Self { has_consul, wanted: Mutex::default(), changed: Notify::new() }
+    }
+
     pub fn set(&self, alloc: &AllocId, entries: ConsulEntries) {
         let mut wanted = self.wanted.lock();
-        if wanted.get(alloc) != Some(&entries) {
+        if self.has_consul && wanted.get(alloc) != Some(&entries) {
             wanted.insert(alloc.clone(), entries);
             self.changed.notify_one();
         }
@@ -49,5 +54,19 @@ impl ConsulRegistry {
 
     pub async fn until_changed(&self) {
         self.changed.notified().await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nothing_is_kept_for_an_allocation_that_has_ended() {
+        let (with, without) = (ConsulRegistry::new(true), ConsulRegistry::new(false));
+        with.set(&AllocId::default(), ConsulEntries::new());
+        without.set(&AllocId::default(), ConsulEntries::new());
+        with.forget_ended(|_| false);
+        assert!(with.wanted().is_empty() && without.wanted().is_empty());
     }
 }

@@ -57,9 +57,9 @@ async fn call(
 /// Deregisters stale services, registers new and changed ones, and passes on the results of script
 /// checks. A service that Consul refuses does not hold up the others.
 async fn sync_once(context: &Context, consul: &ExternalClient) -> Result<(), QueryError> {
-    let listed = call(consul, Method::GET, "agent/services", None).await?;
     let is_live = |id: &AllocId| context.tracked(id).is_some_and(|it| !it.has_ended());
     context.consul_registry.forget_ended(is_live);
+    let listed = call(consul, Method::GET, "agent/services", None).await?;
     let wanted = context.consul_registry.wanted();
     let prefix = node_prefix(&context.fingerprint.node().id);
     let mut outcome = Ok(());

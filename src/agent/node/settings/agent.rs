@@ -24,6 +24,8 @@ pub struct Settings {
     pub gc_interval: Nanos,
     pub gc_disk_usage_threshold: f64,
     pub gc_inode_usage_threshold: f64,
+    /// How long one start may wait for its tokens and for what its templates read.
+    pub input_timeout: Nanos,
     pub raw_exec_enabled: bool,
     pub exec_allow_privileged: bool,
     pub docker: EngineSettings,
@@ -59,6 +61,7 @@ impl Default for Settings {
             gc_interval: Nanos::from_mins(1),
             gc_disk_usage_threshold: 80.0,
             gc_inode_usage_threshold: 70.0,
+            input_timeout: Nanos::from_mins(30),
             raw_exec_enabled: true,
             exec_allow_privileged: true,
             docker: EngineSettings::default(),

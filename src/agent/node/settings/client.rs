@@ -25,6 +25,7 @@ pub fn read(top: &mut Reader, settings: &mut Settings) {
         client.read(b, "gc_interval", DURATION, &mut settings.gc_interval);
         client.read(b, "gc_disk_usage_threshold", PERCENT, &mut settings.gc_disk_usage_threshold);
         client.read(b, "gc_inode_usage_threshold", PERCENT, &mut settings.gc_inode_usage_threshold);
+        client.read(b, "input_timeout", DURATION, &mut settings.input_timeout);
         read_meta(b, &mut settings.meta);
         read_labelled(b, "host_volume", &mut volumes, read_host_volume);
         read_labelled(b, "host_network", &mut networks, read_host_network);

@@ -9,6 +9,7 @@ use std::process::Command;
 use std::sync::Arc;
 
 use nix::sys::signal::SigSet;
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::process::{Gid, Pid, Resource, Rlimit, Uid, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets};
 
@@ -91,9 +92,21 @@ fn prepare_child(launch: &LaunchSpec, cgroups: &[File], terminal: bool) -> io::R
         std::fs::write("/proc/self/oom_score_adj", adjustment.to_string())?;
     }
     match &launch.isolation {
-        Some(isolation) => confine(launch.user.as_ref(), isolation.capabilities),
+        Some(isolation) => {
+            confine(launch.user.as_ref(), isolation.capabilities)?;
+            enter_as_task(&launch.work_dir)
+        }
         None => launch.user.as_ref().map_or(Ok(()), switch_user),
     }
+}
+
+/// Enters the working folder with the task's own rights. The supervisor's would lead past closed
+/// folders, and the links in `/proc` would lead out of the task's root.
+fn enter_as_task(folder: &Path) -> io::Result<()> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let folder =
+        rustix::fs::openat2(CWD, folder, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS)?;
+    Ok(rustix::process::fchdir(folder)?)
 }
 
 fn switch_user(user: &UserIds) -> io::Result<()> {

@@ -125,9 +125,12 @@ pub fn enter_root(isolation: &Isolation) -> Result<(), SetupError> {
         }
     }
     pivot(&isolation.root).context("make the task's root")?;
+    // The links in `/proc` do lead outside, through the supervisor's descriptors.
+    mount("tmpfs", "/proc", "tmpfs", MountFlags::RDONLY, c"").context("cover /proc")?;
     for (tree, target) in trees {
         attach(&tree, target).context(format_args!("mount at {}", target.display()))?;
     }
+    rustix::mount::unmount("/proc", UnmountFlags::DETACH).context("uncover /proc")?;
     protect_kernel_settings().context("protect /proc")?;
     // A task that runs as root must not reach the host through the supervisor's descriptors.
     rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable)

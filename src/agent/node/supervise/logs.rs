@@ -12,6 +12,9 @@ use std::path::Path;
 use rustix::fs::{AtFlags, Dir, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
+/// A file's name has at most 255 bytes, and a task's name is followed by the stream and a number.
+const MAX_TASK_NAME_BYTES: usize = 255 - ".stdout.4294967295".len();
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Stream {
@@ -51,6 +54,15 @@ impl LogFolder {
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
         let folder = rustix::fs::open(path, flags, Mode::empty())?;
         Ok(Self { folder, stem: format!("{task}.{}", stream.name()) })
+    }
+
+    /// Checks that the task's log can be kept here. The files themselves are made only for output.
+    pub fn check(path: &Path, task: &str) -> io::Result<()> {
+        if task.len() > MAX_TASK_NAME_BYTES {
+            let why = format!("the task's name is longer than {MAX_TASK_NAME_BYTES} bytes");
+            return Err(io::Error::new(io::ErrorKind::InvalidFilename, why));
+        }
+        Self::open(path, task, Stream::Stdout).map(drop)
     }
 
     pub fn file_name(&self, number: u64) -> String {
@@ -209,6 +221,16 @@ mod tests {
         assert_eq!(read("web.stdout.2").unwrap(), "four\nfive\n");
         assert_eq!(read("web.stdout.3").unwrap(), "six\n");
         assert_eq!(read("web.stdout").unwrap(), "six\n");
+    }
+
+    #[test]
+    fn a_name_is_accepted_only_if_every_file_of_its_log_can_be_made() {
+        let (folder, name) = (tempfile::tempdir().unwrap(), "n".repeat(MAX_TASK_NAME_BYTES));
+        LogFolder::check(folder.path(), &name).unwrap();
+        let log = LogFolder::open(folder.path(), &name, Stream::Stderr).unwrap();
+        log.open_file(u32::MAX.into(), OFlags::CREATE).unwrap();
+        log.point_link_at(0).unwrap();
+        assert!(LogFolder::check(folder.path(), &(name + "n")).is_err());
     }
 
     #[test]

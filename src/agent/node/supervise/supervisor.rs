@@ -22,7 +22,7 @@ use super::protocol::{
 };
 use super::setup_error::{SetupContext, SetupError};
 use super::{isolate, tree};
-use crate::host::{ProcessId, boot_id};
+use crate::host::{Durability, ProcessId, boot_id, write_atomically};
 
 /// The record is padded to this size and overwritten in place, so a full disk cannot lose an exit
 /// status.
@@ -65,7 +65,9 @@ pub fn run(listener: UnixListener) -> io::Result<()> {
         Err(error) => error.to_outcome(),
     };
     supervisor.record.outcome = Some(outcome);
-    supervisor.publish()
+    supervisor.publish()?;
+    // No agent may be running to store the outcome, and a finished task must not run again.
+    supervisor.file.map_or(Ok(()), |file| file.sync_all())
 }
 
 /// Returns a descriptor that is readable when a child has ended. It also blocks the signals that a
@@ -94,8 +96,14 @@ struct Supervisor {
 impl Supervisor {
     fn start(&mut self, launch: Arc<LaunchSpec>) -> Result<(Spawner, Pid), SetupError> {
         let write_step = format_args!("write {}", launch.record.display());
-        let file = File::options().write(true).create(true).truncate(false).open(&launch.record);
-        self.file = Some(file.context(write_step)?);
+        // The file never exists without a whole record, so one that does not parse is damaged.
+        let create = || {
+            if !launch.record.exists() {
+                write_atomically(&launch.record, &self.padded_record()?, Durability::Crash)?;
+            }
+            File::options().write(true).open(&launch.record)
+        };
+        self.file = Some(create().context(write_step)?);
         self.save().context(write_step)?;
         let stdio = [
             File::open("/dev/null").context("open /dev/null")?.into(),
@@ -138,10 +146,14 @@ impl Supervisor {
         Ok(writer.into())
     }
 
-    fn save(&self) -> io::Result<()> {
+    fn padded_record(&self) -> io::Result<Vec<u8>> {
         let mut text = serde_json::to_vec(&self.record)?;
         text.resize(text.len().max(RECORD_BYTES), b' ');
-        self.file.as_ref().map_or(Ok(()), |file| file.write_all_at(&text, 0))
+        Ok(text)
+    }
+
+    fn save(&self) -> io::Result<()> {
+        self.file.as_ref().map_or(Ok(()), |file| file.write_all_at(&self.padded_record()?, 0))
     }
 
     /// Saves the record, and sends it on every connection.

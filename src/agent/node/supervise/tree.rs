@@ -7,12 +7,16 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use crate::host::ProcessId;
 
 impl ProcessId {
-    /// Kills the process, and returns a descriptor that is readable once it has ended. The
+    pub fn kill(self) -> Option<std::os::fd::OwnedFd> {
+        self.signal(Signal::KILL)
+    }
+
+    /// Signals the process, and returns a descriptor that is readable once it has ended. The
     /// descriptor is opened before the start time is checked, so the id cannot be reused in
     /// between.
-    pub fn kill(self) -> Option<std::os::fd::OwnedFd> {
+    pub fn signal(self, signal: Signal) -> Option<std::os::fd::OwnedFd> {
         let process = pidfd_open(Pid::from_raw(self.pid)?, PidfdFlags::empty()).ok()?;
-        (self.is_alive() && pidfd_send_signal(&process, Signal::KILL).is_ok()).then_some(process)
+        (self.is_alive() && pidfd_send_signal(&process, signal).is_ok()).then_some(process)
     }
 }
 

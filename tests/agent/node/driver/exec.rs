@@ -73,6 +73,48 @@ mod root {
 
     #[test]
     #[ignore = "needs root"]
+    fn without_allow_privileged_a_task_gets_none_of_roots_rights() {
+        let plugins = "plugin \"exec\" {\n config { allow_privileged = false }\n}".into();
+        let agent = Agent::start_with(AgentOptions { plugins, ..AgentOptions::default() });
+        let asks = [
+            ("", "user = \"root\""),
+            ("", "user = \"00\""),
+            ("cap_add = [\"dac_override\"]", ""),
+            ("cap_add = [\"setuid\"]", ""),
+        ];
+        for (nth, (config, more)) in asks.into_iter().enumerate() {
+            let alloc = agent.batch(&format!("job{nth}"), &[&isolated("true", config, more)]);
+            assert_has(alloc.description(), "no extra privileges");
+        }
+        let groups = fs::read_to_string("/etc/group").unwrap();
+        let mut ids = groups.lines().filter_map(|line| line.split(':').nth(2));
+        let is_no_user =
+            |id: &&str| nix::unistd::User::from_uid(id.parse::<u32>().unwrap().into()) == Ok(None);
+        let user = format!("user = {:?}", ids.find(is_no_user).unwrap());
+        let task = isolated("id -G", "cap_add = [\"net_bind_service\"]", &user);
+        assert_eq!(agent.output("numbered", &[&task]), "65534\n");
+    }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn a_working_folder_is_entered_with_the_tasks_own_rights_and_not_through_proc() {
+        let agent = Agent::start();
+        let hook = "lifecycle { hook = \"prestart\" }";
+        let close = crate::support::blocks::shell(
+            "close",
+            "mkdir -p ../alloc/data/a/b; chmod 700 ../alloc/data/a",
+            hook,
+        );
+        let behind = agent
+            .batch("behind", &[&close, &isolated("true", "work_dir = \"/alloc/data/a/b\"", "")]);
+        assert_has(behind.description(), "Permission denied");
+        let linked =
+            agent.batch("linked", &[&isolated("true", "work_dir = \"/proc/self/root\"", "")]);
+        assert_has(linked.description(), "symbolic links");
+    }
+
+    #[test]
+    #[ignore = "needs root"]
     fn memory_and_cores_are_limited_and_a_kill_for_memory_says_so() {
         let agent = Agent::start();
         let script = "exec dd if=/dev/zero of=/dev/null bs=60M count=1";

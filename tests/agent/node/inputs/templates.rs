@@ -39,6 +39,23 @@ fn the_wait_ends_at_the_rollouts_deadline_and_names_the_key() {
 }
 
 #[test]
+fn a_change_mode_that_is_still_due_outlasts_a_restart_of_the_agent() {
+    let sandbox = Sandbox::new();
+    sandbox.var_put("nomad/jobs/web", "colour=red");
+    // The first script never ends, so its change is still due when the agent is killed.
+    let script = "change_mode = \"script\"\nchange_script {\ncommand = \"/bin/sh\"\ntimeout = \"5m\"\n\
+                  args = [\"-c\", \"cat local/x >>local/seen; mkdir once && sleep 600; true\"]\n}";
+    sandbox.write_job("web", IDLE, "", &template("local/x", COLOUR, script));
+    sandbox.apply().exits(0);
+    sandbox.var_put("nomad/jobs/web", "colour=blue");
+    until("the script runs", || sandbox.task_path("web", "once").exists().then_some(()));
+
+    sandbox.restart_agent();
+    sandbox.until_event("web", "its change_script succeeded");
+    assert_eq!(sandbox.task_file("web", "local/seen"), "blueblue");
+}
+
+#[test]
 fn a_change_restarts_the_task_once_and_a_restart_of_the_agent_does_not() {
     let sandbox = Sandbox::new();
     sandbox.var_put("nomad/jobs/web", "colour=red");

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use bollard::models::{
     ContainerCreateBody, DeviceMapping, EndpointIpamConfig, EndpointSettings, HealthConfig,
-    HostConfig, HostConfigLogConfig, NetworkingConfig, ResourcesUlimits,
+    HostConfig, HostConfigCgroupnsModeEnum, HostConfigLogConfig, NetworkingConfig,
+    ResourcesUlimits,
 };
 use bollard::query_parameters::CreateContainerOptions;
 
@@ -89,10 +90,10 @@ impl Engine {
         config.number("container_exists_attempts")?;
 
         let mut host = isolation_config(config)?;
+        set_limits(&mut host, spec, config)?;
         if !self.settings.allow_privileged {
             refuse_privileges(&host)?;
         }
-        set_limits(&mut host, spec, config)?;
         mounts::add(&mut host, run, spec, config, self.settings.allow_host_paths)?;
         host.log_config = Some(log_config(config, self.kind)?);
         let mut body = ContainerCreateBody {
@@ -165,6 +166,8 @@ fn refuse_privileges(host: &HostConfig) -> StartResult<()> {
         ("ipc_mode", is_shared(&host.ipc_mode)),
         ("uts_mode", is_shared(&host.uts_mode)),
         ("userns_mode", is_shared(&host.userns_mode)),
+        ("cgroupns", host.cgroupns_mode == Some(HostConfigCgroupnsModeEnum::HOST)),
+        ("oom_score_adj", host.oom_score_adj.is_some_and(|it| it < 0)),
     ];
     match asked.into_iter().find(|(_, is_asked)| *is_asked) {
         Some((key, _)) => {

@@ -5,12 +5,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bollard::query_parameters::{KillContainerOptions, StatsOptions};
 use futures_util::StreamExt;
+use rustix::process::Signal;
 
 use super::engine::Engine;
 use super::exec;
 use super::labels::container_name;
 use crate::agent::node::driver::{Driver, ExecSession, Run, RunControl, TaskSpec, Usage};
 use crate::agent::node::lifecycle::TaskUpdate;
+use crate::model::AllocId;
 
 #[async_trait]
 impl Driver for Engine {
@@ -27,6 +29,10 @@ impl Driver for Engine {
             Ok(None) => TaskUpdate::Vanished,
             Err(failure) => TaskUpdate::StartFailed(failure),
         }
+    }
+
+    async fn signal_alloc(&self, alloc: &AllocId, signal: Option<Signal>) -> Result<bool, String> {
+        self.signal_containers(alloc, signal).await.map_err(|error| self.explain(&error))
     }
 
     async fn release(&self, run: &Run) {

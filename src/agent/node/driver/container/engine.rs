@@ -6,9 +6,12 @@ use std::time::Duration;
 
 use bollard::Docker;
 use bollard::errors::Error;
-use bollard::models::ContainerSummary;
-use bollard::query_parameters::{EventsOptions, ListContainersOptions, RemoveContainerOptions};
+use bollard::models::{ContainerSummary, ContainerSummaryStateEnum};
+use bollard::query_parameters::{
+    EventsOptions, KillContainerOptions, ListContainersOptions, RemoveContainerOptions,
+};
 use futures_util::StreamExt;
+use rustix::process::Signal;
 
 use super::error::{explain, status_of};
 use super::image_store::ImageStore;
@@ -113,6 +116,28 @@ impl Engine {
             Err(error) if status_of(&error) == Some(404) => Ok(()),
             result => result,
         }
+    }
+
+    /// Signals the running containers of the allocation's tasks, and returns whether there are any.
+    pub(super) async fn signal_containers(
+        &self,
+        alloc: &AllocId,
+        signal: Option<Signal>,
+    ) -> Result<bool, Error> {
+        let mut running = self.list(self.labels(Some(alloc), None)).await?;
+        running.retain(|container| {
+            let task = container.labels.as_ref().and_then(|labels| labels.get(TASK_LABEL));
+            container.state == Some(ContainerSummaryStateEnum::RUNNING)
+                && task.is_some_and(|name| !name.is_empty())
+        });
+        for (id, signal) in running.iter().filter_map(|it| it.id.as_deref().zip(signal)) {
+            let options = KillContainerOptions { signal: signal.as_raw().to_string() };
+            match self.client()?.kill_container(id, Some(options)).await {
+                Err(error) if !matches!(status_of(&error), Some(404 | 409)) => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(!running.is_empty())
     }
 
     /// A container that cannot be removed is left for `remove_strays`.

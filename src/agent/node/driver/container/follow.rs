@@ -163,9 +163,16 @@ fn exit_of(state: &ContainerState) -> Exit {
 fn start_failure(start_error: Option<String>) -> StartFailure {
     let reason = start_error.unwrap_or_else(|| "the engine gave no reason".into());
     let message = format!("cannot start the container: {reason}");
-    let permanent_signs =
-        ["executable file not found", "exec: \"", "unable to find user", "executable file `"];
-    if permanent_signs.iter().any(|sign| reason.contains(sign)) {
+    let permanent_signs = [
+        "executable file not found",
+        "exec: \"",
+        "unable to find user",
+        "executable file `",
+        "argument list too long",
+        "file name too long",
+        "not a directory",
+    ];
+    if permanent_signs.iter().any(|sign| reason.to_lowercase().contains(sign)) {
         permanent(message)
     } else {
         transient(message)

@@ -75,8 +75,9 @@ impl Cgroup {
 
     /// Returns the folders whose `cgroup.procs` the task must join.
     pub fn create(&self, resources: &AllocatedTask) -> io::Result<Vec<PathBuf>> {
-        let reserved = resources.memory.memory_mb << 20;
-        let limit = reserved.max(resources.memory.memory_max_mb << 20);
+        let bytes = |megabytes: u64| megabytes.saturating_mul(1 << 20);
+        let reserved = bytes(resources.memory.memory_mb);
+        let limit = reserved.max(bytes(resources.memory.memory_max_mb));
         let shares = resources.cpu.cpu_shares.clamp(2, 262_144);
         let cores: Vec<_> = resources.cpu.reserved_cores.iter().map(u16::to_string).collect();
         let controllers = match (self.is_v2, cores.is_empty()) {

@@ -16,6 +16,7 @@ use crate::agent::node::lifecycle::TaskUpdate;
 use crate::agent::node::supervise::{
     LaunchSpec, SupervisorRecord, SupervisorReply, SupervisorRequest, to_line,
 };
+use crate::host::boot_id;
 
 /// A connection to one supervisor.
 pub struct SupervisorClient(Lines<BufReader<UnixStream>>);
@@ -29,11 +30,30 @@ pub fn record_path(run: &Run) -> PathBuf {
     run.record_folder.join("run.json")
 }
 
-/// Returns `None` if no record was written for this run.
-pub fn read_record(run: &Run) -> Option<SupervisorRecord> {
-    let record: SupervisorRecord =
-        serde_json::from_slice(&fs::read(record_path(run)).ok()?).ok()?;
-    (record.run == run.number).then_some(record)
+/// Returns `None` if no record was written for this run, and an error if it cannot be read.
+pub fn read_record(run: &Run) -> io::Result<Option<SupervisorRecord>> {
+    let record: SupervisorRecord = match fs::read(record_path(run)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        json => serde_json::from_slice(&json?)?,
+    };
+    Ok((record.run == run.number).then_some(record))
+}
+
+/// Fails with the file at fault unless the supervisor or its record can say how the run is doing.
+pub fn check_records(run: &Run, has_started: bool) -> Result<(), PathBuf> {
+    let socket = run.record_folder.join("socket");
+    let check_files = || match read_record(run) {
+        // A supervisor that has died leaves its socket behind.
+        Ok(Some(it)) if it.outcome.is_none() && it.boot == boot_id() && !socket.exists() => {
+            Err(socket.clone())
+        }
+        Ok(record) if record.is_some() || !has_started => Ok(()),
+        _ => Err(record_path(run)),
+    };
+    let connect =
+        || std::os::unix::net::UnixStream::connect(socket_path(&File::open(&run.record_folder)?));
+    // A supervisor that ends between the first look and the connection writes its record anew.
+    check_files().or_else(|_| connect().map(drop)).or_else(|_| check_files())
 }
 
 impl SupervisorClient {

@@ -16,7 +16,7 @@ use crate::agent::node::supervise::SUPERVISE_ARGUMENT;
 pub struct ForkServer {
     /// The limit on open files that the agent was started with. Tasks get this limit.
     pub(super) open_files: Option<u64>,
-    data_dir: PathBuf,
+    pub(super) data_dir: PathBuf,
     socket: Mutex<Option<UnixStream>>,
 }
 

@@ -10,6 +10,7 @@ use super::client::record_path;
 use crate::agent::node::driver::config::{ConfigReader, capability_name};
 use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Run, TaskSpec, permanent, transient};
+use crate::agent::node::lifecycle::StartFailure;
 use crate::agent::node::supervise::{
     Bind, CAPABILITIES, DEFAULT_CAPABILITIES, Isolation, LaunchSpec,
 };
@@ -45,10 +46,17 @@ pub fn launch_spec(
         None if is_isolated => "/".into(),
         None => run.task_folder(),
     };
-    let account =
+    let mut account =
         account_for(if is_isolated && spec.user.is_empty() { "nobody" } else { &spec.user })?;
     let mut env = base_environment(is_isolated, account.as_ref());
     let oom_score_adj = config.parsed("oom_score_adj", "a whole number")?;
+    if is_isolated && !policy.allow_privileged {
+        let user = account.ok_or_else(|| needs_privileges("running as root"))?;
+        account = Some(user.without_shared_groups());
+        if oom_score_adj.is_some_and(|it: i32| it < 0) {
+            return Err(needs_privileges("a negative `oom_score_adj`"));
+        }
+    }
     let isolation = if is_isolated {
         let is_root = account.is_none();
         Some(isolation(policy, run, &spec, &mut config, is_root)?)
@@ -81,6 +89,10 @@ pub fn launch_spec(
         network: spec.network.map(|network| network.namespace),
         isolation,
     })
+}
+
+fn needs_privileges(what: &str) -> StartFailure {
+    permanent(format!("this agent's settings allow exec tasks no extra privileges, such as {what}"))
 }
 
 /// Returns `None` if the task runs as the agent's own user.
@@ -128,8 +140,13 @@ fn isolation(
     let defaults = capability_bits(DEFAULT_CAPABILITIES)?;
     let added = capability_bits(config.list("cap_add")?)?;
     let dropped = capability_bits(config.list("cap_drop")?)?;
-    if !policy.allow_privileged && (added & !defaults != 0 || !own_pids || !own_ipc) {
-        return Err(permanent("this agent's settings allow exec tasks no extra privileges"));
+    if !policy.allow_privileged {
+        // Most of the default capabilities would let any user become root, or read its files.
+        if added & !capability_bits(["net_bind_service"])? != 0 {
+            return Err(needs_privileges("a `cap_add` other than net_bind_service"));
+        } else if !own_pids || !own_ipc {
+            return Err(needs_privileges("the host's pids or IPC"));
+        }
     }
     if spec.volumes.iter().any(|it| it.propagation != "private" || !it.selinux_label.is_empty()) {
         return Err(permanent("exec mounts volumes without propagation_mode or selinux_label"));

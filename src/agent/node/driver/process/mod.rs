@@ -10,25 +10,33 @@ mod launch;
 mod orphans;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use rustix::process::Signal;
+use tokio::time::{Instant, sleep_until, timeout};
 
+use super::failure::spawn_failure;
 use super::signal::{is_shutdown_code, signal_number};
-use super::{
-    Driver, ExecSession, Run, RunControl, RunInstruction, TaskSpec, Usage, permanent, transient,
-};
+use super::{Driver, ExecSession, Run, RunControl, RunInstruction, TaskSpec, Usage, transient};
 use crate::agent::node::lifecycle::{Exit, StartFailure, TaskUpdate};
 use crate::agent::node::supervise::{
     ProcessOutcome, SupervisorRecord, SupervisorReply, SupervisorRequest, descendants,
 };
 use crate::host::boot_id;
-use crate::model::Time;
+use crate::model::{AllocId, Time};
 use cgroup::Cgroup;
 use client::SupervisorClient;
 pub use fork_server::ForkServer;
 use launch::LaunchPolicy;
+
+/// How long a supervisor has to report the end of a task that it was told to kill. This is longer
+/// than its own wait for leftover processes.
+const KILL_TIMEOUT: Duration = Duration::from_secs(20);
+/// How long a supervisor has to take a task or a signal.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Confinement {
@@ -40,7 +48,7 @@ pub enum Confinement {
 
 pub struct ProcessDriver {
     pub confinement: Confinement,
-    /// Whether an isolated task may add capabilities, or share the host's pids or IPC.
+    /// Whether an isolated task may have more rights than an ordinary user.
     pub allow_privileged: bool,
     pub fork_server: Arc<ForkServer>,
 }
@@ -75,7 +83,7 @@ impl ProcessDriver {
             open_files: self.fork_server.open_files,
         };
         let launch = launch::launch_spec(&policy, run, spec)?;
-        let supervisor = SupervisorClient::launch(&self.fork_server, run, &launch).await;
+        let supervisor = in_time(SupervisorClient::launch(&self.fork_server, run, &launch)).await;
         supervisor
             .map_err(|error| transient(format!("cannot start the task's supervisor: {error}")))
     }
@@ -89,11 +97,7 @@ impl ProcessDriver {
     ) -> TaskUpdate {
         let exit = match record.outcome {
             Some(ProcessOutcome::NotStarted { why, errno }) => {
-                let permanent_errors =
-                    [libc::ENOENT, libc::EACCES, libc::EPERM, libc::ENOEXEC, libc::ENOTDIR];
-                let is_permanent = errno.is_none_or(|errno| permanent_errors.contains(&errno));
-                let failure = if is_permanent { permanent(why) } else { transient(why) };
-                return TaskUpdate::StartFailed(failure);
+                return TaskUpdate::StartFailed(spawn_failure(why, errno));
             }
             Some(ProcessOutcome::Exited(code)) => Exit::Code(code),
             Some(ProcessOutcome::Signalled(signal)) => Exit::Signal(signal),
@@ -119,39 +123,59 @@ impl ProcessDriver {
         }
         TaskUpdate::Exited(exit)
     }
-}
 
-/// Passes instructions to the supervisor until it reports the task's end. Returns `None` if the
-/// supervisor goes away first, or belongs to another run.
-async fn follow(
-    mut supervisor: SupervisorClient,
-    run: &Run,
-    control: &mut RunControl,
-) -> Option<SupervisorRecord> {
-    loop {
-        tokio::select! {
-            reply = supervisor.receive() => match reply? {
-                SupervisorReply::Record(record) if record.run != run.number => return None,
-                SupervisorReply::Record(record) if record.outcome.is_some() => return Some(record),
-                SupervisorReply::Record(SupervisorRecord { started_at: Some(at), .. }) => {
-                    control.send_update(TaskUpdate::Started(Time(at)));
-                }
-                _ => {}
-            },
-            instruction = control.next_instruction() => {
-                let request = match instruction {
-                    RunInstruction::Run => continue,
-                    RunInstruction::Kill => SupervisorRequest::Kill,
-                    RunInstruction::Stop(name) => {
-                        let signal = name.as_deref().and_then(signal_number);
-                        SupervisorRequest::Signal(signal.unwrap_or(libc::SIGINT))
+    /// Passes instructions to the supervisor until it reports the task's end or goes away, and
+    /// returns its last record of this run.
+    async fn follow(
+        &self,
+        mut supervisor: SupervisorClient,
+        run: &Run,
+        control: &mut RunControl,
+    ) -> Option<SupervisorRecord> {
+        let (mut last, mut kill_deadline) = (None, None);
+        loop {
+            tokio::select! {
+                reply = supervisor.receive() => match reply {
+                    None => return last,
+                    Some(SupervisorReply::Record(record)) if record.run != run.number => return None,
+                    Some(SupervisorReply::Record(record)) if record.outcome.is_some() => {
+                        return Some(record);
                     }
-                };
-                // If this fails, the supervisor has ended, and the next read will show that.
-                let _ = supervisor.send(&request).await;
+                    Some(SupervisorReply::Record(record)) => {
+                        if let Some(at) = record.started_at {
+                            control.send_update(TaskUpdate::Started(Time(at)));
+                        }
+                        last = Some(record);
+                    }
+                    Some(SupervisorReply::Ran(_)) => {}
+                },
+                instruction = control.next_instruction() => {
+                    let request = match instruction {
+                        RunInstruction::Run => continue,
+                        RunInstruction::Kill => {
+                            kill_deadline = Some(Instant::now() + KILL_TIMEOUT);
+                            SupervisorRequest::Kill
+                        }
+                        RunInstruction::Stop(name) => {
+                            let signal = name.as_deref().and_then(signal_number);
+                            SupervisorRequest::Signal(signal.unwrap_or(libc::SIGINT))
+                        }
+                    };
+                    // If this fails, the supervisor has ended, and the next read will show that.
+                    let _ = supervisor.send(&request).await;
+                }
+                // The supervisor is frozen, or the task is stuck in the kernel.
+                Some(()) = async { sleep_until(kill_deadline?).await; Some(()) } => {
+                    orphans::kill_supervisor(&self.fork_server.data_dir, run).await;
+                    kill_deadline = Some(Instant::now() + KILL_TIMEOUT);
+                }
             }
         }
     }
+}
+
+async fn in_time<T>(call: impl Future<Output = std::io::Result<T>>) -> std::io::Result<T> {
+    timeout(REPLY_TIMEOUT, call).await?
 }
 
 #[async_trait]
@@ -175,16 +199,39 @@ impl Driver for ProcessDriver {
             None => SupervisorClient::reconnect(run, control).await,
         };
         let reported = match supervisor {
-            Some(supervisor) => follow(supervisor, run, control).await,
+            Some(supervisor) => self.follow(supervisor, run, control).await,
             None => None,
         };
-        match reported.or_else(|| client::read_record(run)) {
+        let record = match reported {
+            Some(SupervisorRecord { outcome: Some(_), .. }) => reported,
+            // If there is no record at all, `check_records` has found that none is needed.
+            _ => client::read_record(run).ok().flatten().or(reported),
+        };
+        match record {
             Some(record) => self.final_update(run, record, control).await,
             None if is_new => {
                 TaskUpdate::StartFailed(transient("the task's supervisor ended early"))
             }
-            None => TaskUpdate::Vanished,
+            None => {
+                // A record that a power cut has torn would be taken for the next run's.
+                let _ = std::fs::remove_file(client::record_path(run));
+                TaskUpdate::Vanished
+            }
         }
+    }
+
+    fn check_records(&self, run: &Run, has_started: bool) -> Result<(), PathBuf> {
+        client::check_records(run, has_started)
+    }
+
+    fn allocs_with_deleted_records(&self) -> Vec<AllocId> {
+        orphans::allocs_with_deleted_records(&self.fork_server.data_dir)
+    }
+
+    async fn signal_alloc(&self, alloc: &AllocId, signal: Option<Signal>) -> Result<bool, String> {
+        let (data_dir, alloc) = (self.fork_server.data_dir.clone(), alloc.clone());
+        let signal_all = move || orphans::signal_alloc(&data_dir, &alloc, signal);
+        tokio::task::spawn_blocking(signal_all).await.map_err(|error| error.to_string())
     }
 
     async fn release(&self, run: &Run) {
@@ -200,7 +247,7 @@ impl Driver for ProcessDriver {
             supervisor.receive().await.ok_or(std::io::ErrorKind::ConnectionReset)?;
             supervisor.send(&SupervisorRequest::Signal(number)).await
         };
-        send.await.map_err(|error| format!("cannot reach the task: {error}"))
+        in_time(send).await.map_err(|error| format!("cannot reach the task: {error}"))
     }
 
     async fn usage(&self, run: &Run) -> Result<Usage, String> {
@@ -209,7 +256,7 @@ impl Driver for ProcessDriver {
                 .usage()
                 .map_err(|error| format!("cannot read the task's cgroup: {error}"));
         }
-        let supervisor = client::read_record(run).map(|record| record.supervisor);
+        let supervisor = client::read_record(run).ok().flatten().map(|record| record.supervisor);
         let supervisor = supervisor.filter(|it| it.is_alive()).ok_or("the task is not running")?;
         let measured =
             tokio::task::spawn_blocking(move || usage_of_descendants(supervisor.pid)).await;

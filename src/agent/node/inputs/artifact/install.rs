@@ -1,4 +1,5 @@
-//! Moves a fetched tree into a task's folder, replacing the files that are already there.
+//! Moves a fetched tree into a task's folder, replacing the files that are already there. The tree
+//! is on disk afterwards.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -8,9 +9,31 @@ use std::path::{Component, Path};
 
 use rustix::fs::{AtFlags, Dir, FileType, Gid, Uid};
 
-use crate::agent::node::inputs::task_path::{FileOwner, TaskPath, create_at, open_subfolder};
+use crate::agent::node::inputs::task_path::{
+    FileOwner, TaskPath, create_at, open_subfolder, sync_at,
+};
 
 const MAX_DEPTH: usize = 100;
+/// Past this many files and folders, syncing the whole file system is quicker than syncing each.
+const MAX_SINGLE_SYNCS: usize = 64;
+
+/// Counts the files and folders that need to reach the disk, and syncs them while they are few.
+#[derive(Default)]
+struct Syncs(usize);
+
+impl Syncs {
+    fn add(&mut self, sync: impl FnOnce() -> io::Result<()>) {
+        self.0 += 1;
+        // A file that cannot be opened is left to `finish` as well.
+        if self.0 <= MAX_SINGLE_SYNCS && sync().is_err() {
+            self.0 = MAX_SINGLE_SYNCS + 1;
+        }
+    }
+
+    fn finish(self, folder: &File) -> io::Result<()> {
+        if self.0 > MAX_SINGLE_SYNCS { Ok(rustix::fs::syncfs(folder)?) } else { folder.sync_all() }
+    }
+}
 
 pub fn install(
     tree: &TaskPath,
@@ -21,13 +44,18 @@ pub fn install(
     let from = tree
         .open_folder(None)
         .map_err(|error| io::Error::other(format!("the part after `//`: {error}")))?;
+    let mut syncs = Syncs::default();
     if !as_file {
-        return merge(&from, &destination.open_folder(Some(0o755))?, destination.depth(), owner);
+        let into = destination.open_folder(Some(0o755))?;
+        merge(&from, &into, destination.depth(), owner, &mut syncs)?;
+        return syncs.finish(&into);
     }
     match &names_in(&from)?[..] {
         [name] if kind_of(&from, name)?.is_file() => {
             let (into, new_name) = destination.open_parent(Some(0o755))?;
-            move_entry(&from, name, &into, new_name, owner)
+            move_entry(&from, name, &into, new_name, owner)?;
+            syncs.add(|| sync_at(&into, new_name));
+            syncs.finish(&into)
         }
         _ => Err(io::Error::other("mode is \"file\", and it does not hold exactly one file")),
     }
@@ -46,7 +74,13 @@ fn kind_of(folder: &File, name: &OsStr) -> io::Result<FileType> {
 }
 
 /// `depth` is how far `into` lies below the task's folder.
-fn merge(from: &File, into: &File, depth: usize, owner: FileOwner) -> io::Result<()> {
+fn merge(
+    from: &File,
+    into: &File,
+    depth: usize,
+    owner: FileOwner,
+    syncs: &mut Syncs,
+) -> io::Result<()> {
     if depth > MAX_DEPTH {
         return Err(io::Error::other(format!("its folders nest deeper than {MAX_DEPTH}")));
     }
@@ -55,7 +89,8 @@ fn merge(from: &File, into: &File, depth: usize, owner: FileOwner) -> io::Result
         if kind.is_dir() {
             let inner = open_subfolder(into, &name, Some(0o755))?;
             std::os::unix::fs::fchown(&inner, owner.0, owner.1)?;
-            merge(&open_subfolder(from, &name, None)?, &inner, depth + 1, owner)?;
+            merge(&open_subfolder(from, &name, None)?, &inner, depth + 1, owner, syncs)?;
+            syncs.add(|| inner.sync_all());
             continue;
         }
         if kind.is_symlink() {
@@ -68,6 +103,9 @@ fn merge(from: &File, into: &File, depth: usize, owner: FileOwner) -> io::Result
             }
         }
         move_entry(from, &name, into, &name, owner)?;
+        if kind.is_file() {
+            syncs.add(|| sync_at(into, &name));
+        }
     }
     Ok(())
 }

@@ -24,6 +24,9 @@ use unpack::ArchiveFormat;
 
 /// Skips the artifacts that are already in place, so that a restart does not fetch them again.
 pub async fn fetch_all(inputs: &TaskInputs) -> Result<(), StartFailure> {
+    if !has_secrets(inputs) {
+        forget_those_in_secrets(inputs).await;
+    }
     for (nth, artifact) in inputs.task.artifacts.iter().enumerate() {
         if inputs.stored.get().artifacts.contains(&nth) {
             continue;
@@ -49,9 +52,42 @@ pub async fn fetch_all(inputs: &TaskInputs) -> Result<(), StartFailure> {
             message: format!("cannot fetch {source}: {}", it.message),
             ..it
         })?;
-        inputs.stored.update(|record| _ = record.artifacts.insert(nth));
+        let may_have_secrets = has_secrets(inputs)
+            && destination_and_secrets(inputs, artifact)
+                .is_some_and(|(destination, secrets)| secrets.is_within(&destination));
+        let store = inputs.stored.update(|record| {
+            record.artifacts.insert(nth);
+            record.artifacts_with_secrets.extend(may_have_secrets.then_some(nth));
+        });
+        store.await;
     }
     Ok(())
+}
+
+fn has_secrets(inputs: &TaskInputs) -> bool {
+    let folder = inputs.handle.run.task_folder().join("secrets");
+    std::fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_some())
+}
+
+fn destination_and_secrets(
+    inputs: &TaskInputs,
+    artifact: &Artifact,
+) -> Option<(TaskPath, TaskPath)> {
+    inputs.resolve_path(&artifact.destination()).ok().zip(inputs.resolve_path("secrets").ok())
+}
+
+/// `secrets` is in memory, so it is empty after a reboot. Artifacts are the first thing put there.
+async fn forget_those_in_secrets(inputs: &TaskInputs) {
+    let is_in_secrets = |nth: usize| {
+        let paths =
+            inputs.task.artifacts.get(nth).and_then(|it| destination_and_secrets(inputs, it));
+        paths.is_some_and(|(destination, secrets)| destination.is_within(&secrets))
+    };
+    let forget = inputs.stored.update(|record| {
+        let others = std::mem::take(&mut record.artifacts_with_secrets);
+        record.artifacts.retain(|nth| !is_in_secrets(*nth) && !others.contains(nth));
+    });
+    forget.await;
 }
 
 async fn fetch(
