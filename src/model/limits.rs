@@ -73,6 +73,8 @@ limits! {
     /// A node reports its allocations' services, and the state keeps them.
     CATALOGUE_BYTES = 32 * MIB, Bytes, "the size of the services times their group's `count`";
     BLOCKS = 500, Count, "the number of networks, volumes, mounts, templates, artifacts or identities in a block";
+    /// Parsed, an action takes about a hundred times its size.
+    TEMPLATE_ACTION_BYTES = 512 * KIB, Bytes, "the size of the actions in a job's templates";
     CRONS = 32, Count, "the number of cron expressions in a job";
     /// A slot's history keeps an event for each attempt.
     RESCHEDULE_ATTEMPTS = 1_000, Count, "the number of `attempts` in `reschedule`";

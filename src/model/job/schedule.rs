@@ -11,9 +11,8 @@ use crate::model::Time;
 const SHORTHANDS: [&str; 6] = ["@yearly", "@annually", "@monthly", "@weekly", "@daily", "@hourly"];
 /// The longest step that Nomad takes in each field, from seconds to weekdays.
 const LONGEST_STEPS: [u16; 6] = [59, 59, 23, 31, 12, 6];
-/// The years that a `Time` can hold. Without them, the search for a day that never comes, such as
-/// 30 February, would go on to the year 5000.
-const ALL_YEARS: &str = "1970-2262";
+/// The first year that a `Time` cannot hold.
+const LAST_YEAR: i32 = 2263;
 const NAMES: &str = "january february march april may june july august september october \
     november december sunday monday tuesday wednesday thursday friday saturday";
 
@@ -101,8 +100,12 @@ fn parse_cron(spec: &str) -> Result<Cron, ScheduleError> {
         6 => format!("0 {text}"),
         _ => fields[..7].join(" "),
     };
-    let full =
-        full.strip_suffix(" *").map_or_else(|| full.clone(), |it| format!("{it} {ALL_YEARS}"));
+    let full = match full.rsplit_once(' ') {
+        Some((rest, years)) => {
+            format!("{rest} {}", Vec::from_iter(years.split(',').map(up_to_last_year)).join(","))
+        }
+        None => full,
+    };
     for (field, longest) in full.split_whitespace().zip(LONGEST_STEPS) {
         let mut steps =
             field.split(',').filter_map(|part| part.split_once('/')?.1.parse::<u16>().ok());
@@ -113,6 +116,22 @@ fn parse_cron(spec: &str) -> Result<Cron, ScheduleError> {
     let parser = CronParser::builder().sloppy_ranges(true);
     let parser = parser.fixed_time_rule(FixedTimeRule::NoWildcard).build();
     parser.parse(&full).map_err(|error| invalid(error.to_string()))
+}
+
+/// Ends a range of years at `LAST_YEAR`. Otherwise each search for a day that never comes, such as
+/// 30 February, would go on to croner's own last year.
+fn up_to_last_year(years: &str) -> String {
+    let clamp = |year: &str| match year.parse() {
+        Ok(LAST_YEAR..=croner::YEAR_UPPER_LIMIT) => LAST_YEAR.to_string(),
+        _ => year.to_owned(),
+    };
+    let (range, step) = years.split_at(years.find('/').unwrap_or(years.len()));
+    match range.split_once('-') {
+        Some((first, last)) => format!("{}-{}{step}", clamp(first), clamp(last)),
+        None if range == "*" => format!("{}-{LAST_YEAR}{step}", croner::YEAR_LOWER_LIMIT),
+        None if step.is_empty() || range.is_empty() => clamp(range) + step,
+        None => format!("{}-{LAST_YEAR}{step}", clamp(range)),
+    }
 }
 
 #[cfg(test)]
@@ -134,6 +153,9 @@ mod tests {
             ("5/15 * * * *", "2030-01-01T00:05:00Z"),
             ("0 0 * February Monday", "2030-02-04T00:00:00Z"),
             ("0 0 L * *", "2030-01-31T00:00:00Z"),
+            ("0 0 1 1 * 2032-4000", "2032-01-01T00:00:00Z"),
+            ("0 0 1 1 * 2020/7,3000", "2034-01-01T00:00:00Z"),
+            ("0 0 1 1 * */2", "2031-01-01T00:00:00Z"),
             ("@daily", "2030-01-02T00:00:00Z"),
         ] {
             assert_eq!(firings(spec, "UTC", "2030-01-01T00:00:00.5Z", 1), [next], "{spec}");

@@ -13,6 +13,7 @@ use super::support::SettingNotes;
 use crate::model::limits::{self, Limit};
 use crate::model::{
     Affinity, Constraint, Job, Map, Nanos, ReschedulePolicy, Service, Spread, Task, TaskGroup,
+    Template,
 };
 use crate::spec::jobspec::SpecPath;
 use crate::spec::jobspec::limits::DIAGNOSTICS;
@@ -88,6 +89,14 @@ fn texts_in(value: &Value) -> Vec<&str> {
 
 fn sum(amounts: impl IntoIterator<Item = u64>) -> u64 {
     amounts.into_iter().fold(0, u64::saturating_add)
+}
+
+/// The size of the parts of a template that are in its delimiters, with the delimiters.
+fn action_bytes(template: &Template) -> u64 {
+    let (left, right) = template.delimiters();
+    let length =
+        |rest: &str| left.len() + rest.find(right).map_or(rest.len(), |at| at + right.len());
+    template.data().split(left).skip(1).map(length).sum::<usize>() as u64
 }
 
 fn services_and_checks(group: &TaskGroup) -> usize {
@@ -169,6 +178,9 @@ impl Bounds {
         };
         self.rules(&mut rules, (&job.constraints, &job.affinities, &job.spreads), at);
         self.check(limits::PATTERNS, patterns_in(job), SpecPath::job);
+        let tasks = job.task_groups.iter().flat_map(|group| &group.tasks);
+        let actions = sum(tasks.flat_map(|task| &task.templates).map(action_bytes));
+        self.check(limits::TEMPLATE_ACTION_BYTES, actions, SpecPath::job);
 
         let (mut count, mut canaries, mut copies, mut catalogue) = (0, 0, 0, 0);
         for group in &job.task_groups {

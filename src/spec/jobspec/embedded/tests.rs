@@ -83,6 +83,9 @@ fn a_job_at_a_limit_is_accepted_and_one_past_it_is_refused() {
         (limits::GROUP_TAGS, |n| in_task(json!({"Services": [{"Tags": vec![""; n as _]}]}))),
         (limits::SERVICE_BYTES, |n| in_group(json!({"Services": [{"Tags": [text(n - 3)]}]}))),
         (limits::BLOCKS, |n| in_task(json!({"Artifacts": named(n)}))),
+        (limits::TEMPLATE_ACTION_BYTES, |n| {
+            in_task(json!({"Templates": [{"EmbeddedTmpl": text(1) + "{{" + &text(n - 4) + "}}b"}]}))
+        }),
         (limits::CRONS, |n| in_job(json!({"Periodic": {"Specs": many(n, |_| json!("@daily"))}}))),
         (limits::RESCHEDULE_ATTEMPTS, |n| in_job(json!({"Reschedule": {"Attempts": n}}))),
         (limits::LOG_FILES, |n| in_task(json!({"LogConfig": {"MaxFiles": n}}))),

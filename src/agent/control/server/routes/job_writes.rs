@@ -121,8 +121,9 @@ pub async fn scale(
     RouterState(server): RouterState<Server>,
     Path(id): Path<String>,
     params: Params,
-    Body(request): Body<ScaleRequest>,
+    body: RawBody,
 ) -> Reply {
+    let request: ScaleRequest = body.decode()?;
     let key = params.job(id);
     let current = current_version(&server, &key)?;
     let (name, mut job) =
@@ -139,7 +140,7 @@ pub async fn scale(
         return Err(ApiError::bad_request("job scaling blocked due to active deployment"));
     }
     group.count = Some(count);
-    let job = views::stored_form(admit_job(job)?);
+    let job = body.process(|_| admit_job(job).map(views::stored_form)).await?;
     let expect_index =
         Some(request.job_modify_index).filter(|&index| index > 0).unwrap_or(current.index);
     submit(&server, job, current.stopped, Some(expect_index), false).await
