@@ -21,7 +21,7 @@ mod routes;
 mod serve;
 mod settings;
 #[cfg(test)]
-mod simulation;
+pub mod simulation;
 mod socket;
 mod start_rules;
 mod stored;

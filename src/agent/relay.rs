@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use axum::body::Body;
 use axum::extract::{RawPathParams, Request, State};
 use axum::http::{StatusCode, Version, header};
 use axum::middleware::{Next, from_fn_with_state};
@@ -131,5 +130,5 @@ async fn forward(mesh: &Mesh, member: &Member, mut request: Request) -> Result<R
         });
     }
     response.headers_mut().remove(header::TRANSFER_ENCODING);
-    Ok(response.map(Body::new))
+    Ok(response)
 }

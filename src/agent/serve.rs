@@ -21,6 +21,8 @@ use super::mesh::{Invitation, Membership, MeshSlot};
 use super::node::{self, Settings};
 use super::settings::read_settings;
 use super::start_rules::{Found, Refusal, Start};
+#[cfg(test)]
+use crate::agent::simulation::seams;
 use crate::api::ListenRequest;
 use crate::host::DataDir;
 use crate::model::{Nanos, NodeId};
@@ -105,6 +107,8 @@ pub async fn run(data_dir: &DataDir, options: AgentOptions) -> Result<(), AgentE
         settings,
         mesh,
     });
+    #[cfg(test)]
+    seams::agent_started(&agent);
     let assignment_sync = tokio::spawn(async move { link.sync_assignment().await });
     match (agent.mesh.get(), listener) {
         (Some(mesh), listener) => agent.serve_network(mesh, listener.map(|it| it.socket)),

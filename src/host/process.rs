@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(all(test, feature = "agent"))]
+use crate::agent::simulation::seams;
+
 /// A process id together with the process's start time. It is part of stored formats.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ProcessId {
@@ -43,12 +46,20 @@ impl Stat {
 
 /// Differs after each reboot. It is empty where the system does not say.
 pub fn boot_id() -> String {
+    #[cfg(all(test, feature = "agent"))]
+    if let Some(id) = seams::boot_id() {
+        return id;
+    }
     let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     id.trim().to_owned()
 }
 
 /// The time since the machine started, which no change of its clock affects.
 pub fn uptime() -> Option<Duration> {
+    #[cfg(all(test, feature = "agent"))]
+    if seams::is_active() {
+        return seams::uptime();
+    }
     let text = fs::read_to_string("/proc/uptime").ok()?;
     Duration::try_from_secs_f64(text.split_whitespace().next()?.parse().ok()?).ok()
 }

@@ -25,6 +25,8 @@ pub mod placement;
 mod ports;
 mod process;
 mod sandbox;
+#[cfg(all(test, feature = "agent"))]
+pub(crate) mod seeds;
 mod wait;
 
 pub use cluster::{Cluster, GRACE_SECONDS, ONE_ON_EACH, preferring};

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use axum::body::Body;
 use bytes::Bytes;
 
 use super::certificates::is_due;
@@ -9,6 +10,8 @@ use super::connection::{CallError, connect, decode, failed, post};
 use super::handle::Mesh;
 use super::membership::Membership;
 use super::tls;
+#[cfg(test)]
+use crate::agent::simulation::seams;
 use crate::api::{JoinReply, JoinRequest};
 use crate::model::Time;
 
@@ -26,8 +29,13 @@ pub async fn ask_to_join(
     let mut causes = Vec::new();
     for (address, key) in servers {
         let ask = async {
+            let request = post("join", body.clone())?;
+            #[cfg(test)]
+            if seams::is_active() {
+                return decode(seams::send(None, &address, request).await?).await;
+            }
             let mut sender = connect(config.clone(), &address, key.as_deref()).await?;
-            decode(sender.send_request(post("join", body.clone())?).await.map_err(failed)?).await
+            decode(sender.send_request(request).await.map_err(failed)?.map(Body::new)).await
         };
         match tokio::time::timeout(JOIN_TIMEOUT, ask).await {
             Ok(Ok(admission)) => return Ok(admission),

@@ -9,7 +9,6 @@ use axum::body::Body;
 use bytes::Bytes;
 use http::{Request, Response, StatusCode, header};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use hyper::client::conn::http1::{self, SendRequest};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -124,7 +123,7 @@ pub fn post(route: &str, body: Bytes) -> Result<Request<Body>, CallError> {
         .map_err(failed)
 }
 
-pub async fn decode<T: DeserializeOwned>(response: Response<Incoming>) -> Result<T, CallError> {
+pub async fn decode<T: DeserializeOwned>(response: Response<Body>) -> Result<T, CallError> {
     let status = response.status();
     let body = response.into_body().collect().await.map_err(failed)?.to_bytes();
     if !status.is_success() {

@@ -3,13 +3,14 @@
 use axum::body::Body;
 use bytes::Bytes;
 use http::{HeaderValue, Request, Response, header};
-use hyper::body::Incoming;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::certificates::MEMBER_NAME;
 use super::connection::{ADDRESS_HEADER, CallError, LEVEL_HEADER, connect, decode, failed, post};
 use super::handle::Mesh;
+#[cfg(test)]
+use crate::agent::simulation::seams;
 use crate::api::Member;
 
 impl Mesh {
@@ -46,10 +47,14 @@ impl Mesh {
         &self,
         member: &Member,
         mut request: Request<Body>,
-    ) -> Result<Response<Incoming>, CallError> {
+    ) -> Result<Response<Body>, CallError> {
         let address = HeaderValue::try_from(self.me().address).map_err(failed)?;
         request.headers_mut().insert(ADDRESS_HEADER, address);
         request.headers_mut().insert(LEVEL_HEADER, self.0.protocol_level.into());
+        #[cfg(test)]
+        if seams::is_active() {
+            return seams::send(Some(self.me().key), &member.address, request).await;
+        }
         let peer = (member.key.clone(), member.address.clone());
         let mut sender = match self.0.pool.take(&peer) {
             Some(sender) => sender,
@@ -67,7 +72,7 @@ impl Mesh {
                 mesh.0.pool.put(peer, sender);
             }
         });
-        Ok(response)
+        Ok(response.map(Body::new))
     }
 
     /// Tells a member where this server listens. Afterwards both have the newer of their rosters.

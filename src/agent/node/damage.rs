@@ -16,6 +16,8 @@ use super::drivers::Drivers;
 use super::error::{Damage, StartError};
 use super::inputs;
 use super::store::{AllocRecord, Store, entries};
+#[cfg(test)]
+use crate::agent::simulation::Fault;
 use crate::host::Durability;
 use crate::model::{AllocId, TaskPhase};
 
@@ -34,6 +36,8 @@ pub fn find(
     let all: BTreeSet<_> = with_folder.chain(store.allocations()).chain(running.clone()).collect();
     let damage_of = |alloc: AllocId| {
         let (path, problem) = match records.get(&alloc) {
+            #[cfg(test)]
+            None if Fault::EmptyRecordIsNoRecord.is_planted() => return None,
             None if running.contains(&alloc) || has_run(store, &alloc) => {
                 unusable(store.state_file(&alloc))
             }

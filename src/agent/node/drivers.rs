@@ -10,6 +10,8 @@ use super::settings::Settings;
 use crate::agent::node::driver::{
     Confinement, ContainerOwner, Driver, Engine, EngineKind, ForkServer, ProcessDriver,
 };
+#[cfg(test)]
+use crate::agent::simulation::seams;
 use crate::model::{DriverInfo, Node};
 
 /// A hung engine delays the agent's start by this long. A slow engine is found a moment later.
@@ -56,6 +58,10 @@ impl Drivers {
 
     /// Also returns a disabled driver, because its tasks may still have to be stopped.
     pub fn get(&self, name: &str) -> Option<Arc<dyn Driver>> {
+        #[cfg(test)]
+        if let Some(driver) = seams::driver() {
+            return Some(driver);
+        }
         match name {
             "raw_exec" => Some(self.raw_exec.clone()),
             "exec" => Some(self.exec.clone()),

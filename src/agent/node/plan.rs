@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(test)]
+use crate::agent::simulation::Fault;
 use crate::api::{AllocReport, AssignedAlloc, Assignment};
 use crate::model::{AllocId, Allocation, ClientStatus, DiskId, TaskGroup};
 
@@ -75,6 +77,8 @@ pub fn may_delete<'a>(
     mut desired: impl Iterator<Item = &'a DesiredState>,
 ) -> bool {
     let holds_disk = has_label && has_data;
+    #[cfg(test)]
+    let holds_disk = holds_disk && !Fault::CollectionDeletesStickyData.is_planted();
     !holds_disk && !desired.any(|it| it.ancestors.contains(id))
 }
 

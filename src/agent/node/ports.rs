@@ -9,10 +9,16 @@ use procfs::net::{TcpState, UdpState};
 use procfs::process::FDTarget;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
+#[cfg(test)]
+use crate::agent::simulation::seams;
 use crate::model::{AllocatedPort, Capacity};
 
 /// Each listening socket's address and inode.
 fn listeners() -> Vec<(SocketAddr, u64)> {
+    #[cfg(test)]
+    if seams::is_active() {
+        return Vec::new();
+    }
     let udp = [procfs::net::udp(), procfs::net::udp6()].into_iter().flatten().flatten();
     let tcp = query_tcp_listeners().unwrap_or_else(read_tcp_listeners).into_iter();
     let udp = udp.filter(|it| it.state == UdpState::Close).map(|it| (it.local_address, it.inode));

@@ -87,6 +87,10 @@ impl JobBuilder {
         self
     }
 
+    pub fn json(&self) -> &Value {
+        &self.0
+    }
+
     pub fn build(&self) -> Job {
         serde_json::from_value(self.0.clone()).unwrap()
     }

@@ -1,10 +1,13 @@
-//! Runs the real `state`, `scheduler` and `lifecycle` on a virtual clock. Only the processes, the
-//! network and the leader's loop are simulated.
+//! Two simulations of the agent. `cluster` runs whole agents. The rest of this folder runs only the
+//! real `state`, `scheduler` and `lifecycle`, which is quick enough for many jobs, nodes and days.
 
 mod chaos;
 mod checker;
+mod cluster;
 mod jobs;
 mod node;
 mod scenarios;
 mod trace;
 mod world;
+
+pub use cluster::{Fault, seams};

@@ -1,29 +1,15 @@
-//! Runs ranges of seeds on every core, and turns a failing one into a short history with a trace.
+//! Plays the history of a seed, and turns a failing one into a short history with a trace.
 
 use std::collections::BTreeMap;
-use std::io::Write;
-use std::ops::Range;
 use std::panic::catch_unwind;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
-
-use parking_lot::Mutex;
 
 use super::checker::{Check, Findings, Violation};
 use super::shrink::shrink;
 use super::step::Step;
 use super::{generate, trace, world};
+use crate::testing::seeds::check_all;
 
-const SEEDS_PER_PROGRESS_LINE: usize = 1000;
 const SEEDS_LISTED_PER_CHECK: usize = 12;
-
-/// The range that `TRUEUP_SEEDS` names, as in `0..1000`.
-pub fn asked_for() -> Option<Range<u64>> {
-    let text = std::env::var("TRUEUP_SEEDS").ok()?;
-    let range =
-        text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
-    Some(range.expect("TRUEUP_SEEDS is a range, such as 0..1000"))
-}
 
 fn play(seed: u64, steps: &[Step]) -> Findings {
     catch_unwind(|| world::play(seed, steps)).unwrap_or_else(|panic| {
@@ -61,38 +47,15 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// It goes on after a failure. Progress is written past the test harness, which would hold it
-    /// back.
     pub fn of(seeds: &[u64]) -> Self {
-        let (next, survey, start) =
-            (AtomicUsize::new(0), Mutex::new(Self::default()), Instant::now());
-        let work = || loop {
-            let nth = next.fetch_add(1, Ordering::Relaxed);
-            let Some(&seed) = seeds.get(nth) else { return };
-            let findings = check(seed);
-            let mut survey = survey.lock();
+        let mut survey = Self::default();
+        for (seed, findings) in check_all(seeds, check, |it| it.violation.is_some()) {
             if let Some(violation) = &findings.violation {
-                survey
-                    .failing_seeds
-                    .entry(violation.check)
-                    .or_default()
-                    .push((seed, violation.detail.clone()));
+                let failing = survey.failing_seeds.entry(violation.check).or_default();
+                failing.push((seed, violation.detail.clone()));
             }
             survey.findings.add(findings);
-            if (nth + 1) % SEEDS_PER_PROGRESS_LINE == 0 {
-                let (done, failed) = (nth + 1, survey.failing_seeds.values().flatten().count());
-                let line = format!(
-                    "{done} of {} seeds in {:.0?}, {failed} failed",
-                    seeds.len(),
-                    start.elapsed()
-                );
-                let _ = writeln!(std::io::stderr(), "{line}");
-            }
-        };
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        std::thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(work))));
-        let mut survey = survey.into_inner();
-        survey.failing_seeds.values_mut().for_each(|seeds| seeds.sort());
+        }
         survey
     }
 

@@ -7,12 +7,13 @@ use super::checker::Check;
 use super::generate;
 use super::seeds::{self, Survey};
 use crate::gitops::plan::Fault;
+use crate::testing::seeds::asked_for;
 
 const QUICK_SEEDS: Range<u64> = 0..200;
 
 #[test]
 fn every_history_keeps_the_invariants() {
-    let asked_for = seeds::asked_for();
+    let asked_for = asked_for();
     let all = Vec::from_iter(asked_for.clone().unwrap_or(QUICK_SEEDS));
     let survey = Survey::of(&all);
     assert!(survey.failing_seeds.is_empty(), "\n{}", survey.failures());

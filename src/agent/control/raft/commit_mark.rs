@@ -11,6 +11,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(test)]
+use crate::agent::simulation::Fault;
+
 /// Each mark is padded to this length, so that it covers the one before.
 const MARK_BYTES: usize = 80;
 
@@ -44,6 +47,10 @@ impl Condition {
     /// The stores of release 728d15e have a vote and no mark.
     pub fn of(has_vote: bool, in_store: Option<CommitMark>, beside: Option<CommitMark>) -> Self {
         match (in_store, beside) {
+            #[cfg(test)]
+            (None, Some(_)) if Fault::EmptyStateFileIsEmptyCluster.is_planted() => Self::Intact,
+            #[cfg(test)]
+            (Some(_), _) if Fault::ServerWithOldLogVotes.is_planted() => Self::Intact,
             (None, None) if !has_vote => Self::Absent,
             (_, None) => Self::Intact,
             (None, Some(_)) => Self::Lost(if has_vote { Loss::Older } else { Loss::Empty }),

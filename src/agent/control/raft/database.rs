@@ -16,6 +16,8 @@ use serde::de::DeserializeOwned;
 
 use super::commit_mark::{CommitMark, Condition, Loss, MarkFile};
 use crate::agent::control::state::PROTOCOL_LEVEL;
+#[cfg(test)]
+use crate::agent::simulation::seams;
 
 /// A store's format is the protocol level of its state, so a release opens only a store whose log
 /// it can apply.
@@ -101,6 +103,16 @@ fn unusable(file: &Path) -> impl Fn(io::Error) -> StoreError {
     |cause| StoreError::Unusable { file: file.into(), cause }
 }
 
+fn open_database(file: &Path) -> io::Result<Database> {
+    let mut builder = Database::builder();
+    builder.set_cache_size(CACHE_BYTES);
+    #[cfg(test)]
+    if let Some(backend) = seams::database_file(file) {
+        return builder.create_with_backend(backend?).map_err(io_error);
+    }
+    builder.create(file).map_err(io_error)
+}
+
 fn counted_size(entry: &[u8]) -> usize {
     entry.len().max(MIN_ENTRY_BYTES)
 }
@@ -137,8 +149,7 @@ impl Store {
     }
 
     fn open_for_writing(file: &Path) -> Result<Self, StoreError> {
-        let database = Database::builder().set_cache_size(CACHE_BYTES).create(file);
-        let store = Self::with_checked_format(file, database.map_err(io_error))?;
+        let store = Self::with_checked_format(file, open_database(file))?;
         let mark_file = MarkFile::open(file).map_err(unusable(file))?;
         Ok(Self { mark_file: Some(Arc::new(mark_file)), ..store })
     }

@@ -24,6 +24,8 @@ use super::state_machine::StateMachine;
 use super::type_config::{TypeConfig, Vote};
 use crate::agent::control::state::FOUNDER;
 use crate::agent::mesh::MeshSlot;
+#[cfg(test)]
+use crate::agent::simulation::seams;
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// openraft offers to take a snapshot this often. The state machine declines until enough bytes
@@ -101,6 +103,11 @@ fn config(may_campaign: bool) -> Result<Arc<Config>, RaftError> {
         max_payload_entries: ENTRIES_PER_CALL,
         backoff: Some("50ms 100ms ...400ms".to_owned()),
         ..Config::default()
+    };
+    #[cfg(test)]
+    let config = match seams::compacts_early() {
+        true => Config { max_in_snapshot_log_to_keep: 1, ..config },
+        false => config,
     };
     Ok(Arc::new(config.validate().map_err(unavailable)?))
 }

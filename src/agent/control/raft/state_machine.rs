@@ -11,6 +11,8 @@ use super::format;
 use super::replica::Replica;
 use super::type_config::{LogId, Snapshot, SnapshotMeta, StoredMembership, TypeConfig};
 use crate::agent::control::state::{PROTOCOL_LEVEL, State};
+#[cfg(test)]
+use crate::agent::simulation::seams;
 
 /// This bounds both the log on disk and the replay at start-up.
 const BYTES_BETWEEN_SNAPSHOTS: usize = 1 << 20;
@@ -101,6 +103,8 @@ impl RaftStateMachine<TypeConfig> for StateMachine {
 
     async fn try_create_snapshot_builder(&mut self, force: bool) -> Option<SnapshotBuilder> {
         let cost = self.replica.read(State::size) * LOG_BYTES_PER_OBJECT;
+        #[cfg(test)]
+        let force = force || seams::compacts_early();
         if !force && self.store.bytes_since_snapshot() < cost.max(BYTES_BETWEEN_SNAPSHOTS) {
             return None;
         }

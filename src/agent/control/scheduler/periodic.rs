@@ -5,6 +5,8 @@ use std::sync::Arc;
 use super::ids::new_id;
 use super::job_pass::JobPass;
 use crate::agent::control::state::{Decision, JobEntry};
+#[cfg(test)]
+use crate::agent::simulation::Fault;
 use crate::model::{Nanos, Time};
 
 /// A launch that is later than this was missed, because the agent was down or the machine slept.
@@ -41,6 +43,10 @@ impl JobPass<'_, '_> {
     /// The time after which the next turn comes. It is `None` if that lies in the future, because
     /// the clock was ahead then. The schedule must start again from now.
     fn last_turn(&self) -> Option<Time> {
+        #[cfg(test)]
+        if Fault::ScheduleWaitsForFutureTurn.is_planted() {
+            return self.entry.last_tick.max(Some(self.entry.current.submitted));
+        }
         let is_past = |time: &Time| *time <= self.now + SMALL_CORRECTION;
         let submitted = Some(self.entry.current.submitted).filter(is_past);
         match self.entry.last_tick {

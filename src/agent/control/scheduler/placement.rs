@@ -9,6 +9,8 @@ use super::ids::new_id;
 use super::infeasible::{Infeasible, summarize};
 use super::job_pass::JobPass;
 use crate::agent::control::state::{Decision, JobEntry, JobVersion, Slot, Termination};
+#[cfg(test)]
+use crate::agent::simulation::Fault;
 use crate::model::{
     AllocHealth, Allocation, Constraint, DeploymentId, EvalId, Job, Node, NodeId, RescheduleEvent,
     RescheduleTracker, TaskGroup,
@@ -219,6 +221,10 @@ impl<'a> JobPass<'a, '_> {
         let predecessor = earlier.iter().max_by_key(|it| it.create_index).map(|it| &it.id);
         // A server of the first level would not hold this one back for another node's.
         earlier.retain(|it| it.node_id == node.id || self.state.is_past_first_level());
+        #[cfg(test)]
+        earlier.retain(|it| {
+            it.node_id == node.id || !Fault::ReplacementIgnoresOtherNodes.is_planted()
+        });
         let mut starts_after = BTreeSet::from_iter(claim.starts_after);
         starts_after.extend(earlier.iter().map(|it| it.id.clone()));
         let client_description = match earlier.iter().find(|it| it.node_id != node.id) {
