@@ -14,6 +14,11 @@ use super::type_config::{Entry, LogId, TypeConfig, Vote};
 #[derive(Clone)]
 pub struct LogStore(pub Store);
 
+/// The entry that this server must have before it votes, if it is still catching up.
+pub fn catch_up_target(store: &Store) -> io::Result<Option<LogId>> {
+    Ok(store.get::<Option<format::LogId>>(Key::CatchUpTo)?.flatten().map(Into::into))
+}
+
 impl RaftLogReader<TypeConfig> for LogStore {
     async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug + Send>(
         &mut self,

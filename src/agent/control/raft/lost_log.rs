@@ -14,19 +14,12 @@ use super::database::{Key, Store};
 use super::error::RaftError;
 use super::format;
 use super::group::{Raft, RaftGroup};
-use super::network::ask_for_log_state;
-use super::type_config::{LogId, Vote};
+use super::log_store::catch_up_target;
+use super::network::{LogState, ask_for_log_state};
 use crate::agent::mesh::MeshSlot;
 
 /// No event says that another server has started or won an election.
 const SURVEY_INTERVAL: Duration = Duration::from_millis(200);
-
-/// What a server with a complete log says about itself.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct LogState {
-    pub vote: Vote,
-    pub last_log_id: Option<LogId>,
-}
 
 /// Asks every other server, and returns how many there are and the answers by id.
 pub async fn survey(mesh: &MeshSlot) -> (usize, BTreeMap<u64, LogState>) {
@@ -85,14 +78,10 @@ impl RaftGroup {
     }
 }
 
-/// The entry that this server must have before it votes, if it is still catching up.
-pub fn catch_up_target(store: &Store) -> std::io::Result<Option<LogId>> {
-    Ok(store.get::<Option<format::LogId>>(Key::CatchUpTo)?.flatten().map(Into::into))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::agent::control::raft::type_config::Vote;
 
     /// Each answer is a server's id and its vote.
     fn followed(others: usize, votes: &[(u64, Vote)]) -> Option<u64> {

@@ -12,12 +12,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 
-use super::lost_log::LogState;
 use super::messages::{
     AppendReply, AppendRequest, SnapshotReply, TransferReply, TransferRequest, VoteReply,
     VoteRequest, encode_snapshot,
 };
-use super::type_config::{Snapshot, TypeConfig, Vote};
+use super::type_config::{LogId, Snapshot, TypeConfig, Vote};
 use crate::agent::mesh::{CallError, MeshSlot};
 
 /// A call may take this long, plus the time that its body needs at `SLOWEST_BYTES_PER_SECOND`.
@@ -33,6 +32,13 @@ pub struct Peer {
     sends_heartbeats: bool,
     /// The server has refused a call since it last accepted one, and the log says so already.
     is_refusing: AtomicBool,
+}
+
+/// What a server with a complete log says about itself.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct LogState {
+    pub vote: Vote,
+    pub last_log_id: Option<LogId>,
 }
 
 /// Asks for a pre-vote that nobody would grant, because the refusal has the server's vote and the

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Rejection, State};
-use crate::api::{Member, Roster, StatePosition, Token};
+use super::Rejection;
+use crate::api::{Member, Roster, Token};
 use crate::model::{NodeId, Time};
 
 /// The Raft id of the server that bootstraps a cluster.
@@ -30,23 +30,9 @@ pub struct Access {
     /// server of an earlier release may lack some.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     removed_keys: Vec<String>,
+    /// The `version` at which an operator last restored or recovered the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
-    restored_at: Option<Time>,
-}
-
-impl State {
-    pub fn position(&self) -> StatePosition {
-        StatePosition {
-            restored_at: self.access.restored_at.unwrap_or_default(),
-            index: self.index(),
-        }
-    }
-
-    /// Records that an operator has chosen this state, so that members accept it although they have
-    /// seen a later one.
-    pub fn mark_restored(&mut self) {
-        self.access.restored_at = Some(self.access.version);
-    }
+    pub(super) restored_at: Option<Time>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -12,6 +12,7 @@ mod disks;
 #[cfg(test)]
 mod invariants;
 mod job_entry;
+mod position;
 mod protocol;
 mod rejection;
 mod retention;
