@@ -95,7 +95,7 @@ fn upgrade_in_turn(cluster: &mut Cluster, old: &str, load: &Load) {
     restart_with(cluster, WORKER, binary());
     until("the level is raised", || (0..SERVERS).all(|nth| level(cluster, nth) != 1).then_some(()));
     load.until_more_are_acknowledged();
-    println!("{}", cluster[0].ok(&["cluster", "status"]).never_says("unknown").stdout);
+    println!("{}", cluster[0].ok(&["cluster", "status"]).never_says("stays at").stdout);
 }
 
 fn check_that_the_old_release_is_refused(cluster: &mut Cluster, old: &str) {

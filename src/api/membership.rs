@@ -129,7 +129,7 @@ pub struct MemberStatus {
     /// Why the member cannot do its part although its agent runs. It then does not count as alive.
     #[serde(rename = "Trouble")]
     pub problem: Option<String>,
-    /// `None` if the member has not registered, or its release does not tell its version.
+    /// `None` until the member has registered.
     pub version: Option<String>,
     /// The highest protocol level that the member knows, once it has registered.
     pub protocol_level: Option<u32>,

@@ -216,11 +216,14 @@ fn status_table(status: &ClusterStatus) -> String {
         };
         let address = if it.address.is_empty() { "(not listening)" } else { &it.address };
         let version = it.version.as_deref().unwrap_or("unknown");
-        [short_id(&it.id), &it.name, address, &it.kind.to_string(), state, version]
+        let level = it.protocol_level.map_or("unknown".to_owned(), |level| level.to_string());
+        [short_id(&it.id), &it.name, address, &it.kind.to_string(), state, version, &level]
             .map(|cell| inert(cell).into_owned())
             .to_vec()
     };
-    let head = ["ID", "NAME", "ADDRESS", "ROLE", "STATE", "VERSION"].map(str::to_owned).to_vec();
+    let head = ["ID", "NAME", "ADDRESS", "ROLE", "STATE", "VERSION", "PROTOCOL"]
+        .map(str::to_owned)
+        .to_vec();
     let mut text = output::table(&[vec![head], status.members.iter().map(row).collect()].concat());
     for note in status_notes(status) {
         text += &format!("\n{}\n", inert(&note));

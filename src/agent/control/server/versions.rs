@@ -9,18 +9,21 @@ use super::{ApiError, Server};
 use crate::agent::control::state::{Command, PROTOCOL_LEVEL, Rejection, State};
 use crate::model::{Node, NodeId};
 
+/// The version number alone, which the nodes of every release have.
 const VERSION_ATTRIBUTE: &str = "trueup.version";
+/// The version number with the commit, as `--version` prints it.
+const BUILD_ATTRIBUTE: &str = "trueup.build";
 const LEVEL_ATTRIBUTE: &str = "trueup.protocol_level";
 /// The level of a release that does not tell its level.
 const UNTOLD_LEVEL: u32 = 1;
 
 pub fn add_own_version(node: &mut Node) {
-    node.attributes.insert(VERSION_ATTRIBUTE.into(), env!("TRUEUP_VERSION").into());
+    node.attributes.insert(BUILD_ATTRIBUTE.into(), env!("TRUEUP_VERSION").into());
     node.attributes.insert(LEVEL_ATTRIBUTE.into(), PROTOCOL_LEVEL.to_string());
 }
 
 pub fn version_of(node: &Node) -> Option<String> {
-    node.attributes.get(VERSION_ATTRIBUTE).cloned()
+    node.attributes.get(BUILD_ATTRIBUTE).or(node.attributes.get(VERSION_ATTRIBUTE)).cloned()
 }
 
 pub fn level_of(node: &Node) -> u32 {
