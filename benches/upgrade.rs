@@ -5,6 +5,7 @@
 
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
 
+use std::collections::BTreeSet;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -141,7 +142,11 @@ fn main() {
     check_that_the_old_release_is_refused(&mut cluster, &old);
 
     for server in &cluster.machines[..SERVERS] {
-        acknowledged.iter().for_each(|path| assert_eq!(server.variable(path), **path));
+        let listed = server.get("/v1/vars?prefix=load/&items=true");
+        let written =
+            listed.as_array().unwrap().iter().filter(|it| it["Items"]["value"] == it["Path"]);
+        let kept: BTreeSet<_> = written.map(|it| it["Path"].as_str().unwrap()).collect();
+        acknowledged.iter().for_each(|path| assert!(kept.contains(&**path), "{path} is lost"));
         assert_eq!(server.get("/v1/allocations"), cluster[0].get("/v1/allocations"));
     }
     assert_eq!((tasks.len(), cluster.processes("web")), (SERVERS + 1, tasks));

@@ -44,6 +44,19 @@ pub fn raise_if_due(state: &State, own: &NodeId) -> Option<Command> {
     (level > current).then_some(Command::RaiseProtocolLevel { level })
 }
 
+/// Clears the fields of a report that level 1 lacks. A server of that level would drop them, and so
+/// come to a state of its own.
+pub fn fit_to_level(mut command: Command, state: &State) -> Command {
+    if let (Command::Report(reports), false) = (&mut command, state.is_past_first_level()) {
+        for report in reports {
+            (report.is_steady, report.was_stopped) = (false, false);
+            let events = report.tasks.values_mut().flat_map(|task| &mut task.events);
+            events.for_each(|event| event.missed_deadline = None);
+        }
+    }
+    command
+}
+
 impl Server {
     /// Refuses a command that some member could not apply. The level never falls, so a command
     /// that passes may be logged at any later time.

@@ -129,7 +129,10 @@ impl Leader {
                 }
                 continue;
             }
-            commands.extend(inbox.waiting.iter().map(|(it, _)| it.command.clone()));
+            self.server.read(|state| {
+                let writes = inbox.waiting.iter().map(|(it, _)| it.command.clone());
+                commands.extend(writes.map(|command| versions::fit_to_level(command, state)));
+            });
             let tags = inbox.waiting.iter().map(|(it, _)| it.tag).collect();
             match self.server.group.propose(Batch { at: now, term, commands, tags }).await {
                 Ok(()) => inbox.waiting.clear(),
