@@ -129,12 +129,10 @@ impl World {
         self.registers.note_restore(&kept);
         self.tasks.note_restore(saved_at);
         self.observer.rewind();
+        let locked_out = self.servers().split_off(1);
+        locked_out.iter().for_each(|server| self.tasks.note_out_of_touch(*server));
         self.start_agent(0);
-        // The restore has locked the other servers out.
-        for server in self.servers().into_iter().skip(1) {
-            self.tasks.note_out_of_touch(server);
-            self.join(server);
-        }
+        locked_out.into_iter().for_each(|server| self.join(server));
         self.expose_and_recover(0);
     }
 }

@@ -43,8 +43,9 @@ pub struct Outcome {
 pub fn play(history: &History, planted: Option<Fault>) -> Outcome {
     let folder = tempfile::Builder::new().prefix("trueup-").tempdir_in("/dev/shm").unwrap();
     let order = Order { history: history.clone(), planted, folder: folder.path().to_owned() };
+    // With more threads, the test harness would write into the trace of a run that is slow.
     let output = Command::new("/proc/self/exe")
-        .args([ENTRY, "--exact", "--nocapture", "--quiet"])
+        .args([ENTRY, "--exact", "--nocapture", "--quiet", "--test-threads=1"])
         .env_clear()
         .env(ORDER_VARIABLE, serde_json::to_string(&order).unwrap())
         .output()
