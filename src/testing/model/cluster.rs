@@ -18,7 +18,7 @@ use super::{clock, trace};
 use crate::agent::control::scheduler::Scheduler;
 use crate::agent::control::server::{InMemoryServer, views};
 use crate::agent::control::state::{
-    ApplyResult, Command, JobEntry, Registration, Retention, State,
+    ApplyResult, Command, JobEntry, PROTOCOL_LEVEL, Registration, Retention, State,
 };
 use crate::model::{ClientStatus, DeploymentStatus, EvalId, JobKey, Time, Variable};
 
@@ -66,6 +66,7 @@ impl Cluster {
             rng: Rng::with_seed(seed),
             observed_index: 0,
         };
+        cluster.write(Command::RaiseProtocolLevel { level: PROTOCOL_LEVEL });
         cluster.write(Command::PutNode(Arc::new(SimNode::described())));
         cluster
     }

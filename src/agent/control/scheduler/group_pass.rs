@@ -360,7 +360,9 @@ impl<'a> JobPass<'a, '_> {
             return ceiling;
         }
         let replaced = current.iter().filter(|alloc| !alloc.previous_allocation.is_empty());
-        let next_set = replaced.map(|alloc| alloc.create_time + update.stagger).max();
+        // A time in the future means that the clock has been set back since.
+        let times = replaced.map(|alloc| alloc.create_time).filter(|&time| time <= self.now);
+        let next_set = times.map(|time| time + update.stagger).max();
         if let Some(at) = next_set.filter(|&at| system && any_wanted && at > self.now) {
             self.wake_at(at);
             return 0;
