@@ -226,10 +226,15 @@ impl Guards<'_> {
 /// A job that is new to the source keeps this mark until the whole source has been applied.
 fn mark_provisional(step: &mut Step) {
     let Some(writes) = step.job_mut().map(|job| &mut job.record) else { return };
-    if let Some(JobTransition::Claim { policy, .. } | JobTransition::Assume { policy, .. }) =
-        &mut writes.opening
-        && writes.seen.as_ref().is_none_or(|record| !record.is_owned())
-    {
-        policy.provisional = true;
+    if writes.seen.as_ref().is_some_and(|record| record.is_owned()) {
+        return;
+    }
+    for transition in writes.upkeep.iter_mut().chain(&mut writes.opening) {
+        if let JobTransition::Claim { policy, .. }
+        | JobTransition::Assume { policy, .. }
+        | JobTransition::SetPolicy(policy) = transition
+        {
+            policy.provisional = true;
+        }
     }
 }

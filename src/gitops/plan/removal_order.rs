@@ -225,7 +225,7 @@ impl RemovalOrder<'_> {
             // While a rollout goes on, the version that it replaces is not known here.
             let live = self.stored(&job).filter(|_| step.action != Action::Await);
             (step.acts() || step.action == Action::Await)
-                && step.seen_index != 0
+                && may_still_run(step, self.observed)
                 && step.blocked_by != Some(BlockReason::HasRun)
                 && may_read(&step.key, live, &variable)
         };
@@ -237,13 +237,16 @@ impl RemovalOrder<'_> {
 fn wait_for_former_dependents(graph: &mut Graph, removal: usize, observed: &Observed) {
     let Some(old) = graph.steps[removal].key.as_job() else { return };
     let came_after = |step: &Step| {
-        let stub = step.key.as_job().and_then(|job| observed.jobs.get(&job));
-        // A job that has been stopped may still be shutting down.
-        let is_there = stub.is_some_and(|stub| !stub.stop || step.blocked_by.is_none());
-        is_there
+        may_still_run(step, observed)
             && !step.is_bookkeeping()
             && step.action != Action::Verify
             && step.job_record().is_some_and(|record| record.policy.after.contains(&old))
     };
     graph.positions_where(came_after).into_iter().for_each(|nth| graph.add_edge(removal, nth));
+}
+
+/// A job that has been stopped may still be shutting down, which its step then waits for.
+fn may_still_run(step: &Step, observed: &Observed) -> bool {
+    let stub = step.key.as_job().and_then(|job| observed.jobs.get(&job));
+    stub.is_some_and(|stub| !stub.stop || step.blocked_by.is_none())
 }

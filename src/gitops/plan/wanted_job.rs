@@ -70,12 +70,12 @@ impl WantedJobPlanner<'_> {
     fn for_new(&self, warnings: &mut Vec<String>) -> Step {
         let Self { intent, observed, options, key, wanted } = *self;
         let own = observed.records.get(key).filter(|it| it.policy.owner == intent.owner);
-        let has_run = own
+        let earlier_run = own
             .and_then(JobRecord::run_before_removal)
-            .is_some_and(|it| it.spec_hash == wanted.spec_hash);
+            .filter(|it| it.spec_hash == wanted.spec_hash);
         let inherited = match renames::inheritance(wanted, intent, observed, &options.redactor) {
             _ if options.retry.contains(key) => None,
-            _ if has_run => Some(JobPhase::Succeeded),
+            _ if earlier_run.is_some() => Some(JobPhase::Succeeded),
             Inheritance::Nothing => None,
             Inheritance::Outcome(phase) => Some(phase),
             Inheritance::Block(reason) => {
@@ -85,8 +85,9 @@ impl WantedJobPlanner<'_> {
         if inherited == Some(JobPhase::Succeeded) {
             warnings.push(format!("{key} is not run, because the same spec has succeeded before"));
         }
-        let upkeep =
-            Vec::from_iter(inherited.map(|it| self.assume(self.policy(), self.attempt(it))));
+        let baseline = earlier_run.map(|it| it.baseline.clone()).unwrap_or_default();
+        let attempt = inherited.map(|phase| Attempt { baseline, ..self.attempt(phase) });
+        let upkeep = Vec::from_iter(attempt.map(|it| self.assume(self.policy(), it)));
         match JobRecord::after_all(observed.records.get(key), &upkeep).flatten() {
             Some(record) if !upkeep.is_empty() => self.for_owned(record, upkeep, warnings),
             _ => self.submit(Cause::Source),
@@ -267,7 +268,17 @@ impl WantedJobPlanner<'_> {
                 if is_down { &remedy } else { "" }
             ));
         }
-        self.bare_step(if is_down { Action::Verify } else { Action::UpdateRecord })
+        let is_in_doubt = is_down || (stub.is_some() && self.is_rolling_unseen());
+        self.bare_step(if is_in_doubt { Action::Verify } else { Action::UpdateRecord })
+    }
+
+    /// Whether somebody else has submitted the same spec, and that is still being rolled out. What
+    /// runs may then be only what it replaces. An autoscaler's change replaces nothing.
+    fn is_rolling_unseen(&self) -> bool {
+        let Some(detail) = self.observed.details.get(self.key) else { return false };
+        let mut active = detail.deployments.iter().filter(|it| it.is_active());
+        self.wanted.autoscaled_groups().is_empty()
+            && active.any(|it| it.job_spec_modify_index == detail.job.job_modify_index())
     }
 
     fn minimum_running(&self) -> u32 {

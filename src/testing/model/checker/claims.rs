@@ -9,7 +9,12 @@ use crate::testing::model::tree::Wanted;
 /// Whether the run may say that this is as the source asks.
 fn is_right(ledger: &Ledger, run: &Run, wanted: &Wanted) -> bool {
     let is_unchanged = !wanted.key.is_batch() && !run.submitted.contains_key(&wanted.key);
-    run.has_owned.contains(&wanted.key)
+    // A watcher does not wait with its commit status for the record of a run that is over.
+    let is_only_unrecorded = run.is_watcher()
+        && wanted.key.is_batch()
+        && ledger.holder(wanted.key).is_none()
+        && ledger.active(wanted.key).is_none();
+    (run.has_owned.contains(&wanted.key) || is_only_unrecorded)
         && (run.has_seen_ready(ledger, wanted)
             || is_unchanged && run.has_seen(wanted.key, wanted.spec, Seen::Up))
 }

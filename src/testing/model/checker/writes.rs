@@ -45,7 +45,8 @@ fn may_change_claim(ledger: &Ledger, run: &Run, key: Key, new: Option<&Claim>) -
         (None, Some(_)) => {
             fact.is_none_or(|fact| fact.is_stopped && old.is_some())
                 || run.command.has(Flag::Adopt)
-                // The plan was made before an outsider took the name.
+                // The plan was made before an outsider took the name, or a rollback started the job.
+                || run.is_raced && old.is_some() && run.before.active(key).is_none()
                 || run.edited_from_outside.contains(&key)
         }
     }
@@ -137,7 +138,8 @@ impl WriteCheck<'_> {
         let is_first = reading.newly_going.contains(&key) && !run.is_raced && !run.is_disturbed;
         let is_successor = |it: &&Wanted| {
             is_first && reading.creates.contains(&it.key)
-                || request.successors.iter().flatten().any(|job| *job == it.key)
+                || run.command.file.is_none()
+                    && request.successors.iter().flatten().any(|job| *job == it.key)
                 || it.moved_from == Some(key)
                 || it.key.name == key.name
                 || it.key.is_job() && request.files.iter().eq([&it.file])
