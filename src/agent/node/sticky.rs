@@ -110,3 +110,17 @@ pub fn take_over(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_of_format_1_still_opens() {
+        let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/stored/sticky-1");
+        let (alloc, label) = read_labels(&sample).unwrap().pop_first().unwrap();
+        assert_eq!(&*alloc, "5b0c7f0e-3c1d-4a57-9d0a-6f1e2b8c4d93");
+        assert_eq!((&*label.namespace, &*label.slot, label.generation), ("default", "db.g[0]", 12));
+        assert_eq!(&*label.disk, "c2a4e1d7-80b9-4f36-a5c8-19d3e7f60b42");
+    }
+}

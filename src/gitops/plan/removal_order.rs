@@ -71,6 +71,7 @@ impl RemovalOrder<'_> {
                 false
             }
             None => true,
+            Some(_) if step.submits() && step.seen_index == 0 && step.blocked_by.is_none() => true,
             Some(record) if record.policy.owner != self.intent.owner => true,
             Some(record) => {
                 let attempt = &record.attempt;

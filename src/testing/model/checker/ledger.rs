@@ -275,7 +275,11 @@ impl Run {
                 false => (!self.command.has(Flag::NoKey)).then(|| it.spec.value(it.key.name)),
             }
         });
-        let is_owned = |key: Key| !key.is_job() && self.before.holder(key).is_some();
+        let is_owned = |key: Key| {
+            !key.is_job()
+                && self.before.holder(key).is_some()
+                && !self.edited_from_outside.contains(&key)
+        };
         let stored = self
             .before
             .facts

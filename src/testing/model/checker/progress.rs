@@ -95,6 +95,8 @@ impl Trouble<'_> {
                 || request.may_wait_for.contains(&it.key)
                 || it.moved_from == Some(key)
                 || it.key.name == key.name
+                || it.spec.needs.is_some()
+                    && run.before.facts.get(&key).is_some_and(|old| old.holds == it.spec.needs)
                 || request.files.contains(&it.file)
                 || run.before.active(it.key).is_none_or(|fact| fact.spec != it.spec)
                     && request.came_before.contains(&it.key)

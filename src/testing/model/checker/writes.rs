@@ -137,12 +137,12 @@ impl WriteCheck<'_> {
         let request = ledger.request(run.owner(), key);
         let is_first = reading.newly_going.contains(&key) && !run.is_raced && !run.is_disturbed;
         let is_successor = |it: &&Wanted| {
-            is_first && reading.creates.contains(&it.key)
-                || run.command.file.is_none()
-                    && request.successors.iter().flatten().any(|job| *job == it.key)
-                || it.moved_from == Some(key)
+            let is_implied = is_first && reading.creates.contains(&it.key)
+                || request.successors.iter().flatten().any(|job| *job == it.key)
                 || it.key.name == key.name
-                || it.key.is_job() && request.files.iter().eq([&it.file])
+                || it.key.is_job() && request.files.iter().eq([&it.file]);
+            // A run of one file stops a job only for the one that names it.
+            it.moved_from == Some(key) || is_implied && run.command.file.is_none()
         };
         for successor in reading.revision.wanted.iter().filter(is_successor) {
             let job = successor.key;
