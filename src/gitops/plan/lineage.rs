@@ -58,8 +58,13 @@ impl Lineage {
             _ => own.committed >= other.committed,
         });
         let lacked = with(Relation::Diverged).or(with(Relation::Missing));
+        // While the record moves to another namespace, its old copy must not speak for the new one.
+        let follows_every_copy = observed.sources.iter().all(|record| {
+            let applied = &record.state.applied;
+            applied.is_empty() || applied.iter().any(|it| relation(it) == Relation::Contains)
+        });
         (with(Relation::Older).map(Self::Older))
-            .or(with(Relation::Contains).map(Self::Contains))
+            .or(with(Relation::Contains).filter(|_| follows_every_copy).map(Self::Contains))
             .or(lacked.map(|applied| Self::Diverged { applied, may_join }))
             .unwrap_or_default()
     }

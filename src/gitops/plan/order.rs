@@ -7,6 +7,7 @@ use super::intent::Intent;
 use super::needs::may_read;
 use super::planted::Fault;
 use super::step::{Action, Step};
+use crate::api::record::{JobRecord, Record};
 use crate::model::{JobKey, Redactor, ResourceKey, ResourceKind};
 
 pub struct Graph {
@@ -142,8 +143,9 @@ impl Graph {
     pub fn set_aside(&mut self, is_selected: impl Fn(&Step) -> bool, redactor: &Redactor) {
         let mut only_watched = BTreeMap::new();
         for step in self.steps.iter_mut().filter(|step| !is_selected(step)) {
+            let is_unapplied = step.acts() || awaits_reverted_version(step);
             step.drop_upkeep();
-            if step.acts() && (step.blocked_by.is_none() || step.is_refused()) {
+            if is_unapplied && (step.blocked_by.is_none() || step.is_refused()) {
                 let resource = redactor.redact(&step.key);
                 step.blocked_by = Some(BlockReason::AfterUnapplied { resource });
             } else if matches!(step.action, Action::Await | Action::Verify) {
@@ -157,6 +159,13 @@ impl Graph {
             step.needs_healthy.dedup();
         }
     }
+}
+
+/// What runs is then not what the source asks for, however healthy it is.
+fn awaits_reverted_version(step: &Step) -> bool {
+    let Some(change) = step.job().filter(|_| step.action == Action::Await) else { return false };
+    let record = JobRecord::after_all(change.record.seen.as_ref(), &change.record.upkeep).flatten();
+    record.is_some_and(|it| it.attempt.baseline.job_index != step.seen_index)
 }
 
 pub fn after(cause: &Step, redactor: &Redactor) -> BlockReason {

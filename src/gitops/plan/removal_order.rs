@@ -225,7 +225,8 @@ impl RemovalOrder<'_> {
             let Some(job) = step.key.as_job() else { return false };
             // While a rollout goes on, the version that it replaces is not known here.
             let live = self.stored(&job).filter(|_| step.action != Action::Await);
-            (step.acts() || step.action == Action::Await)
+            let replaces_a_version = self.stored(&job).is_none_or(|it| it.version() > 0);
+            (step.acts() || (step.action == Action::Await && replaces_a_version))
                 && may_still_run(step, self.observed)
                 && step.blocked_by != Some(BlockReason::HasRun)
                 && may_read(&step.key, live, &variable)

@@ -18,13 +18,17 @@ pub async fn learn_job_secrets(client: &Client, record: &JobRecord, redactor: &R
     let mut versions = client.versions(&record.job).await.unwrap_or_default();
     versions.iter_mut().for_each(|job| job.canonicalize());
     let Some(newest) = versions.first() else { return };
+    // After a rollback or a revert, the newest version may itself be an earlier one.
+    let is_as_recorded = newest.job_modify_index() == record.attempt.baseline.job_index;
     redactor.learn(|secrets| {
         // A secret that is known is masked exactly. In any other field, all that could be one is.
         let known = secrets.fields_of(newest);
         for job in &versions {
             let changed = Vec::from_iter(diff::between(job, newest).into_iter().map(|it| it.path));
             let unknown = sensitive.iter().filter(|it| !known.contains(it) || changed.contains(it));
-            let unknown = unknown.chain(once_sensitive.iter().filter(|it| changed.contains(it)));
+            let earlier =
+                once_sensitive.iter().filter(|it| !is_as_recorded || changed.contains(it));
+            let unknown = unknown.chain(earlier);
             secrets.learn_from(job);
             secrets.learn_from_fields(job, &Vec::from_iter(unknown.cloned()));
         }

@@ -10,6 +10,7 @@ use super::assess::{Goal, JobView, RolloutStatus};
 use super::error::{PassError, ReconcileError};
 use super::event::{Amount, Event, Events, Progress, RolloutFailure, RolloutResult, Subject};
 use super::records::RecordStore;
+use super::stored_secrets::learn_variable_secrets;
 use crate::api::client::{Changes, Client, ClientError};
 use crate::api::record::{JobRecord, JobTransition, Record};
 use crate::model::{
@@ -334,6 +335,8 @@ impl JobWait<'_> {
                 RolloutStatus::Superseded => return RolloutResult::Superseded,
                 RolloutStatus::Failed { cause, alloc, transient, rollout } => {
                     *failed_rollout = rollout.cloned();
+                    // Another run may have written a secret since this one read its source.
+                    learn_variable_secrets(&self.waiter.client, &self.waiter.events.redactor).await;
                     // A job that is only looked at may have started long ago, with secrets that
                     // are no longer known. Its log is left out.
                     let (cause, logs) = match alloc.filter(|_| !matches!(goal, Goal::Healthy)) {

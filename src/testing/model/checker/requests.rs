@@ -169,13 +169,17 @@ impl Ledger {
                 self.events_mut(key).is_unsettled = true;
                 return;
             }
-            // A shallow clone goes by commit times, and may so have replaced another branch.
-            Write::SourceRecord if run.command.has(Flag::ShallowClone) && !run.is_watcher() => {
-                let own = run.readings[0].revision.commit;
-                for request in self.sources[owner as usize].requests.values_mut() {
-                    request
-                        .last_write
-                        .take_if(|it| !own.contains(it.commit) && !run.lacks(own, it.commit));
+            // Its commit may now stand beside one that it lacks, for what both ask for. A shallow
+            // clone goes by commit times, and may so have replaced another branch.
+            Write::SourceRecord if run.command.verb.is_pass() && !run.is_watcher() => {
+                let revision = &run.readings[0].revision;
+                for (key, request) in &mut self.sources[owner as usize].requests {
+                    let asked = revision.get(*key).map(|it| it.spec);
+                    request.last_write.take_if(|it| {
+                        !revision.commit.contains(it.commit)
+                            && (!run.lacks(revision.commit, it.commit)
+                                || it.spec == asked && !run.is_raced)
+                    });
                 }
                 return;
             }
