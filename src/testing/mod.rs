@@ -24,6 +24,7 @@ mod nomad;
 pub mod placement;
 mod ports;
 mod process;
+pub mod register;
 mod sandbox;
 #[cfg(all(test, feature = "agent"))]
 pub(crate) mod seeds;

@@ -6,50 +6,14 @@ use std::sync::Arc;
 
 use http::{Method, StatusCode};
 use parking_lot::Mutex;
-use porcupine_rs::{Model, Operation, check_operations};
+use porcupine_rs::{Operation, check_operations};
 use serde_json::{Value, json};
 
 use super::operator::{Call, Reply};
 use super::report::{Check, violated};
+use crate::testing::register::{Access, Register};
 
 const KEYS: u64 = 2;
-
-/// Every write has a value of its own, and an absent variable reads as 0.
-#[derive(Clone, Copy, Debug)]
-enum Access {
-    Read(u64),
-    Write(u64),
-    /// `swapped` is `None` if no reply said whether the write happened.
-    Swap {
-        from: u64,
-        to: u64,
-        swapped: Option<bool>,
-    },
-}
-
-#[derive(Clone, Debug)]
-struct Register;
-
-impl Model for Register {
-    type State = u64;
-    type Op = Access;
-    type Metadata = ();
-
-    fn init() -> u64 {
-        0
-    }
-
-    fn step(&value: &u64, access: &Access) -> (bool, u64) {
-        match *access {
-            Access::Read(seen) => (seen == value, value),
-            Access::Write(new) => (true, new),
-            Access::Swap { from, to, swapped } => (
-                swapped.is_none_or(|it| it == (from == value)),
-                if from == value { to } else { value },
-            ),
-        }
-    }
-}
 
 #[derive(Clone, Default)]
 pub struct Registers(Arc<Mutex<Log>>);

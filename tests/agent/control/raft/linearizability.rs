@@ -6,49 +6,15 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use porcupine_rs::{CheckResult, Model, Operation, check_operations_timeout};
+use porcupine_rs::{CheckResult, Operation, check_operations_timeout};
 use serde_json::{Value, json};
+use trueup::testing::register::{Access, Register};
 use trueup::testing::{WAIT_TIMEOUT, exchange};
 
 /// A client gives up on a paused server after this long. Its write may still happen later.
 const CALL_LIMIT: Duration = Duration::from_secs(2);
 
-/// An operation on one variable. Every write has a unique value, and an absent variable reads as 0.
-#[derive(Clone, Debug)]
-enum Action {
-    Read(u64),
-    /// `swapped` is `None` if no reply said whether the write happened.
-    Swap {
-        from: u64,
-        to: u64,
-        swapped: Option<bool>,
-    },
-}
-
-#[derive(Clone, Debug)]
-struct Register;
-
-impl Model for Register {
-    type State = u64;
-    type Op = Action;
-    type Metadata = ();
-
-    fn init() -> u64 {
-        0
-    }
-
-    fn step(&value: &u64, action: &Action) -> (bool, u64) {
-        match *action {
-            Action::Read(seen) => (seen == value, value),
-            Action::Swap { from, to, swapped } => (
-                swapped.is_none_or(|it| it == (from == value)),
-                if from == value { to } else { value },
-            ),
-        }
-    }
-}
-
-fn operation(op: Action, call_time: i64, return_time: i64) -> Operation<Register> {
+fn operation(op: Access, call_time: i64, return_time: i64) -> Operation<Register> {
     Operation { client_id: None, call_time, return_time, op, metadata: None }
 }
 
@@ -80,12 +46,12 @@ impl History {
         self.began.elapsed().as_nanos() as i64
     }
 
-    fn record(&self, key: &str, action: Action, called: i64, returned: i64) {
+    fn record(&self, key: &str, access: Access, called: i64, returned: i64) {
         self.by_key
             .lock()
             .entry(key.to_owned())
             .or_default()
-            .push(operation(action, called, returned));
+            .push(operation(access, called, returned));
     }
 
     /// Reads the key, and returns its value and index if the server answers.
@@ -102,7 +68,7 @@ impl History {
             }
             _ => return None,
         };
-        self.record(key, Action::Read(value), called, self.now());
+        self.record(key, Access::Read(value), called, self.now());
         Some((value, index))
     }
 
@@ -114,7 +80,7 @@ impl History {
             _ => None,
         };
         let returned = if swapped.is_some() { self.now() } else { i64::MAX };
-        self.record(key, Action::Swap { from, to, swapped }, called, returned);
+        self.record(key, Access::Swap { from, to, swapped }, called, returned);
     }
 
     pub fn keys(&self) -> Vec<String> {
@@ -131,10 +97,12 @@ impl History {
             assert!(result == CheckResult::Ok, "{key} is {result:?}: {operations:?}");
             for operation in operations {
                 *match operation.op {
-                    Action::Read(_) => &mut counts.reads,
-                    Action::Swap { swapped: Some(true), .. } => &mut counts.acknowledged,
-                    Action::Swap { swapped: Some(false), .. } => &mut counts.refused,
-                    Action::Swap { swapped: None, .. } => &mut counts.in_doubt,
+                    Access::Read(_) => &mut counts.reads,
+                    Access::Write(_) | Access::Swap { swapped: Some(true), .. } => {
+                        &mut counts.acknowledged
+                    }
+                    Access::Swap { swapped: Some(false), .. } => &mut counts.refused,
+                    Access::Swap { swapped: None, .. } => &mut counts.in_doubt,
                 } += 1;
             }
         }
@@ -145,8 +113,8 @@ impl History {
 #[test]
 fn the_checker_finds_a_lost_write_and_one_that_was_refused_yet_happened() {
     let passes = |swapped, returned, seen| {
-        let write = operation(Action::Swap { from: 0, to: 1, swapped }, 1, returned);
-        porcupine_rs::check_operations(&[write, operation(Action::Read(seen), 3, 4)])
+        let write = operation(Access::Swap { from: 0, to: 1, swapped }, 1, returned);
+        porcupine_rs::check_operations(&[write, operation(Access::Read(seen), 3, 4)])
     };
     assert!(passes(Some(true), 2, 1));
     assert!(passes(None, i64::MAX, 0) && passes(None, i64::MAX, 1));
