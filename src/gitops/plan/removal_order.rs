@@ -71,7 +71,13 @@ impl RemovalOrder<'_> {
                 false
             }
             None => true,
-            Some(_) if step.submits() && step.seen_index == 0 && step.blocked_by.is_none() => true,
+            Some(_)
+                if step.action == Action::Create
+                    && step.seen_index == 0
+                    && step.blocked_by.is_none() =>
+            {
+                true
+            }
             Some(record) if record.policy.owner != self.intent.owner => true,
             Some(record) => {
                 let attempt = &record.attempt;

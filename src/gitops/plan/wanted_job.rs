@@ -15,6 +15,7 @@ use crate::api::record::{
     Attempt, Baseline, Commit, JobPhase, JobRecord, JobTransition, Policy, Record,
 };
 use crate::model::{DeploymentStatus, Job, JobKey, JobKind, TaskGroup};
+use crate::spec::diff::FieldPath;
 
 /// It keeps a record within a variable's size.
 const MAX_ONCE_SENSITIVE: usize = 100;
@@ -272,13 +273,12 @@ impl WantedJobPlanner<'_> {
         self.bare_step(if is_in_doubt { Action::Verify } else { Action::UpdateRecord })
     }
 
-    /// Whether somebody else has submitted the same spec, and that is still being rolled out. What
+    /// Whether somebody else has submitted the same spec, and its rollout has not succeeded. What
     /// runs may then be only what it replaces. An autoscaler's change replaces nothing.
     fn is_rolling_unseen(&self) -> bool {
-        let Some(detail) = self.observed.details.get(self.key) else { return false };
-        let mut active = detail.deployments.iter().filter(|it| it.is_active());
-        self.wanted.autoscaled_groups().is_empty()
-            && active.any(|it| it.job_spec_modify_index == detail.job.job_modify_index())
+        let seen = self.observed.records.get(self.key).map(|it| it.attempt.baseline.job_index);
+        let is_unproven = |it: &Job| it.stable != Some(true) && seen != Some(it.job_modify_index());
+        self.wanted.autoscaled_groups().is_empty() && self.stored().is_some_and(is_unproven)
     }
 
     fn minimum_running(&self) -> u32 {
@@ -312,7 +312,12 @@ impl WantedJobPlanner<'_> {
         let is_settled =
             cause != Cause::Drift && seen.is_some_and(|it| it.attempt.phase == JobPhase::Succeeded);
         let earlier = [&sensitive[..], if is_settled { &[] } else { &once_sensitive }].concat();
-        secrets.mask(&mut fields, &earlier);
+        let recorded_index = seen.map(|it| it.attempt.baseline.job_index);
+        let hidden = match self.stored().map(Job::job_modify_index) == recorded_index {
+            true => earlier.clone(),
+            false => FieldPath::wherever_in(&fields, &earlier),
+        };
+        secrets.mask(&mut fields, &hidden);
         let now_sensitive = secrets.fields_to_record(&full, &fields, &earlier);
         let dropped =
             sensitive.iter().chain(&once_sensitive).filter(|it| !now_sensitive.contains(it));

@@ -1,5 +1,7 @@
 //! One changed field of a job, and the path that names it.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -11,6 +13,16 @@ pub struct FieldPath {
     /// The name within the job, group or task, such as `resources.memory` or
     /// `network.port["http"].static`.
     pub field: String,
+}
+
+impl FieldPath {
+    /// Adds to `paths` the fields that have one of their names in any other group or task. Somebody
+    /// else's version of a job may have renamed those.
+    pub fn wherever_in(fields: &[FieldChange], paths: &[Self]) -> Vec<Self> {
+        let names = BTreeSet::from_iter(paths.iter().map(|path| &path.field));
+        let moved = fields.iter().map(|it| &it.path).filter(|it| names.contains(&it.field));
+        moved.chain(paths).cloned().collect()
+    }
 }
 
 /// A field whose value differs. A side is `None` where that job does not set the field.
