@@ -4,7 +4,7 @@ use std::io;
 
 use super::control::raft::{StoreError, StoredLog};
 use super::control::server::Keyring;
-use super::control::state::State;
+use super::control::state::{FOUNDER, State};
 use super::error::AgentError;
 use super::mesh::{Key, Membership};
 use super::node;
@@ -34,7 +34,9 @@ impl DataDir {
                 None => found(Err(error)),
             },
         };
-        let store = match StoredLog::read(&self.state_file()) {
+        let log = StoredLog::read(&self.state_file());
+        let store_is_behind = log.as_ref().is_ok_and(|log| self.is_behind(log, &membership));
+        let store = match log {
             Ok(log) => Ok((log.condition, log.state)),
             Err(StoreError::Unusable { cause, .. }) => Err(cause.to_string()),
             Err(error) => return Err(error.into()),
@@ -50,18 +52,43 @@ impl DataDir {
             node_id,
             store,
             has_allocations,
+            store_is_behind,
         })
+    }
+
+    /// A server that was alone has had every write, so nothing else on its machine can be newer.
+    /// This finds an old store that was put back together with its mark.
+    fn is_behind(&self, log: &StoredLog, membership: &Found<Membership>) -> bool {
+        let stored = log.state.access().roster();
+        match membership {
+            _ if log.is_catching_up => false,
+            Found::Read(Membership { member, .. }) if member.raft_id.is_none() => false,
+            Found::Read(Membership { member, roster, .. })
+                if roster.servers.iter().any(|it| it.id != member.id) =>
+            {
+                let was_alone = match &stored.servers[..] {
+                    [] => member.raft_id == Some(FOUNDER),
+                    [only] => only.id == member.id,
+                    _ => false,
+                };
+                was_alone && roster.version > stored.version
+            }
+            _ => node::newest_placement(self.path()) > log.state.index(),
+        }
     }
 
     fn inspect_cluster_key(&self, state: Option<&State>) -> Found<()> {
         let keyring = Keyring::in_folder(self.path());
-        let mut variables = state.into_iter().flat_map(State::variables).peekable();
+        let variables = || state.into_iter().flat_map(State::variables);
         match found(keyring.load()) {
-            Found::Read(())
-                if variables.peek().is_some() && !variables.any(|it| keyring.open(it).is_ok()) =>
-            {
+            Found::Read(()) if variables().any(|it| keyring.open(it).is_ok()) => Found::Read(()),
+            Found::Read(()) if variables().next().is_some() => {
                 Found::Unreadable("the variables were stored with another key".to_owned())
             }
+            Found::Read(()) if keyring.has_public_half_of_another() => Found::Unreadable(format!(
+                "{} beside it belongs to another key",
+                Keyring::PUBLIC_FILE_NAME
+            )),
             Found::Unreadable(_) if keyring.export().is_ok() => {
                 Found::Unreadable("it is damaged, or was written by a newer trueup".to_owned())
             }

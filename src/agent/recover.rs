@@ -71,7 +71,10 @@ pub async fn recovery_risk(
         Some(_) => "every change since the snapshot",
         None => "writes that only they had",
     };
-    let mut risk = format!("this locks out every other server, and loses {loss}");
+    let mut risk = format!(
+        "this locks out every other server, whose tasks run on beside their replacements, and \
+         loses {loss}"
+    );
     if data_dir.agent_pid()?.is_none() {
         if !data_dir.inspect()?.is_in_use() {
             return Ok(None);
@@ -116,6 +119,15 @@ impl Recovery {
             Some(file) => (read_snapshot(data_dir, file)?, Vec::new()),
             None => own_state(data_dir, &findings, membership.as_ref()).await?,
         };
+
+        if let Some(membership) = membership.clone() {
+            let mesh = data_dir.open_mesh(membership, SURVEY_CERTIFICATE_LIFETIME)?;
+            if raft::has_quorum_elsewhere(&MeshSlot::new(mesh.into())).await {
+                let loss = "most of the other servers still run, so there would be two clusters \
+                            (stop them first)";
+                losses.push(loss.to_owned());
+            }
+        }
 
         let keyring = Keyring::in_folder(data_dir.path());
         let opens = |it| keyring.open(it).is_ok();
@@ -164,7 +176,7 @@ impl Recovery {
         for command in undecryptable.chain([found]).collect::<Vec<_>>() {
             state.apply(command, at).map_err(WriteError::from)?;
         }
-        state.mark_restored();
+        state.mark_restored(node::newest_placement(data_dir.path()));
 
         let file = data_dir.state_file();
         let new_store = file.with_added_extension("new");
@@ -172,13 +184,11 @@ impl Recovery {
             let _ = std::fs::remove_file(leftover);
         }
         raft::create_with_state(&new_store, raft_id, &state)?;
+        let key_file = cluster_key_file(data_dir.path());
         if !has_cluster_key {
-            let key_file = cluster_key_file(data_dir.path());
             set_aside(&key_file)?;
-            Keyring::in_folder(data_dir.path())
-                .create_if_absent()
-                .map_err(AgentError::at(key_file))?;
         }
+        Keyring::in_folder(data_dir.path()).create_if_absent().map_err(AgentError::at(key_file))?;
         match membership {
             Some(mut membership) => {
                 membership.roster = state.access().roster();

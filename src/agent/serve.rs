@@ -20,7 +20,7 @@ use super::listener::Listener;
 use super::mesh::{Invitation, Membership, MeshSlot};
 use super::node::{self, Settings};
 use super::settings::read_settings;
-use super::start_rules::{Found, Refusal, Start};
+use super::start_rules::{Found, Refusal, Role, Start};
 #[cfg(test)]
 use crate::agent::simulation::seams;
 use crate::api::ListenRequest;
@@ -200,6 +200,10 @@ fn check_folder(data_dir: &DataDir, is_before_join: bool) -> Result<(), AgentErr
         Err(refusal)
             if !is_before_join || is_unreadable || matches!(refusal, Refusal::NodeId { .. }) =>
         {
+            Err(AgentError::Invalid(refusal.explain(data_dir)))
+        }
+        // The file may have held jobs, which a join would abandon.
+        Err(refusal @ Refusal::Store(Role::Alone, _)) if data_dir.state_file().exists() => {
             Err(AgentError::Invalid(refusal.explain(data_dir)))
         }
         Ok(Start::WithoutLog(_)) if matches!(findings.store, Ok((Condition::Absent, _))) => {

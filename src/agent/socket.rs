@@ -30,9 +30,7 @@ impl Agent {
         let may_leave = async |State(agent): State<Arc<Agent>>| {
             agent.call_server(NodeCall::MayLeave).await.map(|_| Json(()))
         };
-        let leave = async |State(agent): State<Arc<Agent>>| {
-            agent.call_server(NodeCall::Leave).await.map(|_| Json(()))
-        };
+        let leave = async |State(agent): State<Arc<Agent>>| agent.leave().await.map(Json);
         let own = Router::new()
             .route("/v1/trueup/agent/drain", post(drain).get(remaining))
             .route("/v1/trueup/agent/leave", post(leave).get(may_leave))
@@ -44,6 +42,27 @@ impl Agent {
 
     async fn call_server(&self, call: NodeCall) -> Result<NodeReply, ApiError> {
         timeout(CALL_TIMEOUT, self.link.call(call)).await.map_err(|_| no_quorum())?
+    }
+
+    /// A leader that leaves hands over first, which breaks the call off. So it is repeated until
+    /// the cluster says that this machine is no member.
+    async fn leave(&self) -> Result<(), ApiError> {
+        let attempts = async {
+            loop {
+                match self.link.call(NodeCall::Leave).await {
+                    Err(error) if error.0.is_server_error() => sleep(DRAIN_RETRY_DELAY).await,
+                    result => return result.map(drop),
+                }
+            }
+        };
+        let removed = async {
+            self.mesh.get()?.until_removed().await;
+            Some(())
+        };
+        tokio::select! {
+            result = timeout(CALL_TIMEOUT, attempts) => result.map_err(|_| no_quorum())?,
+            Some(()) = removed => Ok(()),
+        }
     }
 
     /// Returns `None` once the drain goes on without the servers. Without them nothing can move, so

@@ -33,6 +33,8 @@ pub struct Findings {
     /// An assignment is stored, which only a member of a cluster does.
     pub has_been_member: bool,
     pub has_allocations: bool,
+    /// Another file of the folder was written from a later state than the store's.
+    pub store_is_behind: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -115,6 +117,9 @@ impl Findings {
     /// What the store has lost, or else why it cannot be used at all.
     pub fn store_loss(&self) -> Result<Option<Loss>, String> {
         match self.store.as_ref().map_err(|cause| unreadable(cause))?.0 {
+            Condition::Intact if self.store_is_behind => {
+                Err("is older than the other files of this data folder".to_owned())
+            }
             Condition::Intact => Ok(None),
             Condition::Absent => Ok(self.shows_earlier_state().then_some(Loss::Empty)),
             Condition::Lost(loss) => Ok(Some(loss)),
@@ -258,6 +263,7 @@ mod tests {
             has_been_server: false,
             has_been_member: false,
             has_allocations: false,
+            store_is_behind: false,
         }
     }
 

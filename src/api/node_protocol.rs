@@ -20,6 +20,10 @@ pub struct Assignment {
     pub index: u64,
     pub allocations: Vec<AssignedAlloc>,
     pub disks: AssignedDisks,
+    /// The state was restored, and the servers wait to hear that nothing unlisted runs here.
+    pub awaits_strays: bool,
+    /// The node has read it from its own disk, where it may have gone out of date. It is never sent.
+    pub is_stored: bool,
 }
 
 /// The sticky disks on a node. It also keeps any that is in neither list, since servers that were
@@ -45,25 +49,27 @@ struct PackedAssignment {
     versions: Vec<(Arc<Job>, Vec<Arc<Allocation>>)>,
     #[serde(default)]
     disks: AssignedDisks,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    awaits_strays: bool,
 }
 
 impl From<Assignment> for PackedAssignment {
-    fn from(Assignment { index, allocations, disks }: Assignment) -> Self {
+    fn from(Assignment { index, allocations, disks, awaits_strays, .. }: Assignment) -> Self {
         let mut versions = BTreeMap::new();
         for AssignedAlloc { alloc, job } in allocations {
             let version = (alloc.job_key(), alloc.spec_index);
             versions.entry(version).or_insert((job, Vec::new())).1.push(alloc);
         }
-        Self { index, versions: versions.into_values().collect(), disks }
+        Self { index, versions: versions.into_values().collect(), disks, awaits_strays }
     }
 }
 
 impl From<PackedAssignment> for Assignment {
-    fn from(PackedAssignment { index, versions, disks }: PackedAssignment) -> Self {
+    fn from(PackedAssignment { index, versions, disks, awaits_strays }: PackedAssignment) -> Self {
         let allocations = versions.into_iter().flat_map(|(job, allocs)| {
             allocs.into_iter().map(move |alloc| AssignedAlloc { alloc, job: job.clone() })
         });
-        Self { index, allocations: allocations.collect(), disks }
+        Self { index, allocations: allocations.collect(), disks, awaits_strays, is_stored: false }
     }
 }
 
@@ -86,6 +92,8 @@ pub enum NodeCall {
     Report(Vec<AllocReport>),
     /// Asks the server to garbage collect these allocations.
     Collect(Vec<AllocId>),
+    /// Answers `Assignment::awaits_strays`.
+    StraysEnded,
     /// Drains the node until its agent starts again.
     Drain {
         within: Nanos,
@@ -121,11 +129,36 @@ pub enum NodeReply {
 }
 
 /// How far a server's state has come. A later state has a higher index, unless it was restored.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StatePosition {
     /// When an operator last restored or recovered the cluster.
     pub restored_at: Time,
     pub index: u64,
+    /// The latest terms, oldest first. An older copy of the state goes on in a term of its own, so
+    /// these give it away even once its index has passed the newer one's.
+    #[serde(default)]
+    pub terms: Vec<TermStart>,
+}
+
+/// Where a leader's term began.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TermStart {
+    pub term: u64,
+    pub at: Time,
+    pub after_index: u64,
+}
+
+impl StatePosition {
+    /// Whether this state has every write that the state at `earlier` had.
+    pub fn includes(&self, earlier: &Self) -> bool {
+        let own_term = self.terms.iter().position(|it| Some(it) == earlier.terms.last());
+        let is_later = |term: &TermStart| term.after_index >= earlier.index;
+        let has_its_term = match own_term {
+            Some(nth) => self.terms.get(nth + 1).is_none_or(is_later),
+            None => earlier.terms.is_empty() || self.terms.first().is_some_and(is_later),
+        };
+        has_its_term && self.index >= earlier.index && self.restored_at >= earlier.restored_at
+    }
 }
 
 /// A node's whole view of one allocation.

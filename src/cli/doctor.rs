@@ -139,7 +139,8 @@ async fn check_data_folder(data_dir: &DataDir) -> CheckResult {
     let folder = UsableFolder::check(data_dir).map_err(unfit)?;
     local_agent::check_settings(data_dir).map_err(|it| or_hint(it, "correct agent.hcl"))?;
     if data_dir.agent_pid()?.is_none() {
-        let hint = "run the trueup that wrote it, or restore the folder from a backup";
+        let hint =
+            "put the right file back, or run the trueup that wrote it if that is a newer one";
         local_agent::read_stored(data_dir).await.map_err(|it| or_hint(it, hint))?;
     }
     folder.finding(|bytes| indicatif::HumanBytes(bytes).to_string()).map_err(unfit)

@@ -104,6 +104,7 @@ fn redact_names(plan: &mut Plan, redactor: &Redactor) {
                 Risk::Downtime { group: text }
                 | Risk::StaticPort { group: text, .. }
                 | Risk::NoHealthCheck { group: text }
+                | Risk::LeavesStickyData { group: text }
                 | Risk::MutableTag { image: text } => redact(text),
                 Risk::DeletesStickyData => {}
             }

@@ -64,6 +64,7 @@ limits! {
     PLACEMENT_RULES = 200, Count, "the number of constraints, affinities, spreads and datacenters for a group";
     PLACEMENT_BYTES = 16 * KIB, Bytes, "the size of the constraints, affinities, spreads and datacenters for a group";
     PATTERNS = 64, Count, "the number of regular expressions in a job";
+    MATCHED_BYTES = 256, Bytes, "the length of the `attribute` of a `regexp` rule";
     VERSION_BYTES = 256, Bytes, "the length of a version constraint";
     PORTS = 500, Count, "the number of ports in a group";
     SERVICES = 2_000, Count, "the number of services and checks in a job";

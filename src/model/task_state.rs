@@ -33,6 +33,9 @@ pub struct TaskState {
     /// Not in Nomad's API.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub failed_permanently: bool,
+    /// The task may have finished unseen, so it is not run again unasked. Not in Nomad's API.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub outcome_unknown: bool,
 }
 
 impl TaskState {

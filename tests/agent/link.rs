@@ -1,10 +1,12 @@
 //! The link between servers and nodes: reaching work on other machines, losing it, and moving it.
 
+use std::fs;
 use std::io::Write;
 use std::net::TcpListener;
 
 use rustix::process::Signal;
-use trueup::testing::{Cluster, Machine, ONE_ON_EACH, preferring, until};
+use trueup::testing::jobs::batch;
+use trueup::testing::{Cluster, Machine, ONE_ON_EACH, is_alive, preferring, until, until_true};
 
 #[test]
 fn logs_exec_and_usage_reach_any_allocation_from_any_server() {
@@ -98,6 +100,53 @@ fn after_a_reboot_with_no_server_in_reach_the_last_assignment_starts_from_disk()
     cluster[0].start(&[]);
     cluster.until_exactly(0, "web", 3);
     assert!(cluster.processes("web").is_superset(&offline));
+}
+
+#[test]
+fn an_old_assignment_on_disk_stops_nothing() {
+    let mut cluster = Cluster::of(1, 1);
+    cluster[0].ok(&["node", "disable", "m0"]);
+    cluster.apply(0, "old", 1, "");
+    let file = cluster[1].data_dir.join("assignment.json");
+    let older = until("it is stored", || {
+        fs::read_to_string(&file).ok().filter(|it| it.contains("old.main"))
+    });
+    cluster.apply(0, "new", 1, "");
+    let tasks = cluster.processes("new");
+    cluster[0].kill();
+    cluster.power_off(1, &[]);
+    fs::write(&file, older).unwrap();
+
+    let before = cluster.processes("old");
+    cluster[1].launch(&[]);
+    until_true("the stored assignment is in use", || {
+        cluster.processes("old").difference(&before).next().is_some()
+    });
+    assert_eq!(cluster.processes("new"), tasks);
+}
+
+#[test]
+fn a_batch_job_that_finishes_while_its_node_is_down_does_not_run_again_there() {
+    let mut cluster = Cluster::with_short_grace(1, 1);
+    cluster[0].ok(&["node", "disable", "m0"]);
+    let (runs, go) = (cluster[0].path("runs"), cluster[0].path("go"));
+    let script = format!("echo $$ >>{runs:?}; until [ -e {go:?} ]; do sleep 0.02; done");
+    let source = cluster.declare("once", &batch("once", &script).text());
+    cluster[0].ok(&["apply", "--local", "--detach", &source]);
+    until_true("it runs", || cluster[0].running("once").len() == 1);
+    let process = until("it has begun", || fs::read_to_string(&runs).ok()?.trim().parse().ok());
+
+    cluster[1].kill();
+    fs::write(&go, "").unwrap();
+    until_true("it has finished, and counts as lost", || {
+        !is_alive(process) && cluster[0].allocations("once")[0]["ClientStatus"] == "lost"
+    });
+    cluster[1].start(&[]);
+
+    until_true("it counts as complete", || {
+        cluster[0].allocations("once").iter().any(|it| it["ClientStatus"] == "complete")
+    });
+    assert_eq!(fs::read_to_string(&runs).unwrap(), format!("{process}\n"));
 }
 
 #[test]

@@ -62,6 +62,7 @@ impl LocalAssignment {
 
     /// It is not known how long the node has been away, so every timeout has passed.
     pub fn use_stored(&mut self) {
+        self.from_servers.is_stored = true;
         self.stop_timed_out(Duration::MAX);
     }
 
@@ -86,10 +87,10 @@ impl LocalAssignment {
     /// Takes the servers' assignment, unless it comes from an older copy of their state that does
     /// not know an allocation which runs here. A state that an operator has restored is taken.
     pub fn offer(&mut self, assignment: Assignment, position: Option<StatePosition>) {
-        let known = self.position;
-        let is_restored = position.is_some_and(|it| it.restored_at > known.restored_at);
+        let known = self.position.clone();
+        let is_restored = position.as_ref().is_some_and(|it| it.restored_at > known.restored_at);
         let is_older =
-            self.servers_are_outdated || position.is_some_and(|it| it.index < known.index);
+            self.servers_are_outdated || position.as_ref().is_some_and(|it| !it.includes(&known));
         let drops_live = || {
             let listed: BTreeSet<_> =
                 assignment.allocations.iter().map(|it| &it.alloc.id).collect();
@@ -99,9 +100,8 @@ impl LocalAssignment {
         self.servers_are_outdated = is_older && !is_restored && drops_live();
         if !self.servers_are_outdated {
             // A server of an earlier release forgets a restore, and tells no position.
-            let StatePosition { restored_at, index } = position.unwrap_or_default();
-            self.position =
-                StatePosition { restored_at: restored_at.max(known.restored_at), index };
+            self.position = position.unwrap_or_default();
+            self.position.restored_at = self.position.restored_at.max(known.restored_at);
             self.replace(assignment);
         }
     }
@@ -152,7 +152,13 @@ impl LocalAssignment {
                     (DesiredStatus::Stop, reason.into());
             }
         }
-        Assignment { index: self.version, allocations, disks: self.from_servers.disks.clone() }
+        Assignment {
+            index: self.version,
+            allocations,
+            disks: self.from_servers.disks.clone(),
+            awaits_strays: self.from_servers.awaits_strays,
+            is_stored: self.from_servers.is_stored && !self.stops_all,
+        }
     }
 
     /// Records which allocations have ended. One that a disconnect stopped is reported as lost,
@@ -193,6 +199,7 @@ impl LocalAssignment {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::api::TermStart;
     use crate::model::{Allocation, Time};
 
     /// Offers the allocations with these one-letter ids, and returns those that the node then has.
@@ -206,7 +213,8 @@ mod tests {
             allocations: ids.chars().map(assign).collect(),
             ..Assignment::default()
         };
-        local.offer(assignment, Some(StatePosition { restored_at: Time(restored_at), index }));
+        let position = StatePosition { restored_at: Time(restored_at), index, terms: Vec::new() };
+        local.offer(assignment, Some(position));
         local.for_node().allocations.iter().map(|it| it.alloc.id.to_string()).collect()
     }
 
@@ -222,6 +230,22 @@ mod tests {
 
         assert_eq!(offer(&mut local, "a", 0, 5), "abe");
         assert_eq!(offer(&mut local, "a", 1, 6), "a");
+    }
+
+    #[test]
+    fn an_older_copy_that_has_moved_on_is_known_by_its_terms() {
+        let at = |index, terms: &[(i64, u64)]| {
+            let start = |&(at, after_index)| TermStart { term: 1, at: Time(at), after_index };
+            StatePosition { restored_at: Time(1), index, terms: terms.iter().map(start).collect() }
+        };
+        let seen = at(30, &[(1, 0), (2, 10)]);
+        assert!(at(50, &[(1, 0), (2, 10)]).includes(&seen));
+        assert!(at(50, &[(2, 10), (3, 30)]).includes(&seen));
+        assert!(at(50, &[(3, 35), (4, 40)]).includes(&seen), "its term is forgotten");
+
+        assert!(!at(50, &[(1, 0), (2, 10), (3, 20)]).includes(&seen));
+        assert!(!at(50, &[(1, 0), (3, 5)]).includes(&seen));
+        assert!(!StatePosition { restored_at: Time(0), ..seen.clone() }.includes(&seen));
     }
 
     #[test]

@@ -60,4 +60,8 @@ impl Upstream for Link {
     async fn collect(&self, allocs: Vec<AllocId>) -> Result<(), UpstreamError> {
         self.call_for_node(NodeCall::Collect(allocs)).await.map(drop)
     }
+
+    async fn confirm_strays_ended(&self) -> Result<(), UpstreamError> {
+        self.call_for_node(NodeCall::StraysEnded).await.map(drop)
+    }
 }

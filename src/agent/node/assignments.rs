@@ -3,14 +3,20 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::context::Context;
 use super::plan::{DiskLabel, LocalAlloc, LocalState, NodePlan};
 use super::store::AllocRecord;
 use super::tracked::TrackedAlloc;
-use super::{runner, sticky};
+use super::{retry, runner, sticky};
 use crate::api::Assignment;
 use crate::model::AllocId;
+
+const STRAYS_TIMEOUT: Duration = Duration::from_secs(120);
 
 type Labels = BTreeMap<AllocId, DiskLabel>;
 
@@ -28,23 +34,43 @@ pub async fn follow(
     mut stored: BTreeMap<AllocId, AllocRecord>,
     mut labels: Labels,
 ) {
-    let mut index = 0;
+    let (mut index, mut confirmation) = (0, None);
     loop {
         let assignment = context.upstream.assignment(index).await;
         index = assignment.index;
         let local = observe(&context, labels);
         let plan = NodePlan::new(&assignment, &local);
         labels = relabel(&context, &plan, local.labels).await;
-        apply(&context, assignment, plan, std::mem::take(&mut stored));
+        let awaits_strays = assignment.awaits_strays;
+        apply(&context, assignment, plan, &mut stored);
+        if !awaits_strays {
+            confirmation = None;
+        } else if confirmation.is_none() {
+            let work = confirm_once_strays_end(context.clone());
+            confirmation = Some(AbortOnDropHandle::new(tokio::spawn(work)));
+        }
+    }
+}
+
+/// After a restore, no other node starts anything new until this one has ended the allocations that
+/// the servers do not know.
+async fn confirm_once_strays_end(context: Arc<Context>) {
+    let all = Vec::from_iter(context.allocations.lock().values().cloned());
+    let strays = all.iter().filter(|it| it.assigned().is_none()).map(|it| it.ended());
+    if tokio::time::timeout(STRAYS_TIMEOUT, join_all(strays)).await.is_err() {
+        tracing::warn!("allocations from before the restore still run after {STRAYS_TIMEOUT:?}");
+    }
+    let mut backoff = retry::backoff();
+    while let Err(error) = context.upstream.confirm_strays_ended().await {
+        tracing::warn!("cannot report to the server: {error}");
+        backoff.wait().await;
     }
 }
 
 fn observe(context: &Context, mut labels: Labels) -> LocalState {
     let allocations = context.allocations.lock().clone();
     context.outbox.retain(|id| allocations.contains_key(id));
-    labels.retain(|id, _| {
-        allocations.contains_key(id) || sticky::has_label(&context.store.alloc_folder(id))
-    });
+    labels.retain(|id, _| allocations.contains_key(id) || sticky::has_label(&context.store, id));
     let describe = |(id, tracked): (AllocId, Arc<TrackedAlloc>)| {
         let (has_ended, ports) = (tracked.has_ended(), tracked.ports.clone());
         let report = context.outbox.latest(&id);
@@ -58,10 +84,10 @@ fn observe(context: &Context, mut labels: Labels) -> LocalState {
 async fn relabel(context: &Context, plan: &NodePlan, mut labels: Labels) -> Labels {
     let written = plan.label.iter().map(|(id, label)| (id, Some(label.clone())));
     for (id, label) in plan.unlabel.iter().map(|id| (id, None)).chain(written).collect::<Vec<_>>() {
-        let (folder, wanted) = (context.store.alloc_folder(id), label.clone());
+        let (store, alloc, wanted) = (context.store.clone(), id.clone(), label.clone());
         let change = tokio::task::spawn_blocking(move || match &wanted {
-            Some(label) => sticky::write_label(&folder, label),
-            None => sticky::remove_label(&folder),
+            Some(label) => sticky::write_label(&store, &alloc, label),
+            None => sticky::remove_label(&store, &alloc),
         });
         match (change.await.map_err(io::Error::from).flatten(), label) {
             (Ok(()), Some(label)) => drop(labels.insert(id.clone(), label)),
@@ -80,11 +106,15 @@ fn apply(
     context: &Arc<Context>,
     assignment: Assignment,
     plan: NodePlan,
-    stored: BTreeMap<AllocId, AllocRecord>,
+    stored: &mut BTreeMap<AllocId, AllocRecord>,
 ) {
     let mut to_run = Vec::new();
     let mut allocations = context.allocations.lock();
-    for (id, record) in stored {
+    // Only a server can say that an allocation is unwanted. Until one does, it is left as it is.
+    let is_decided = |id: &AllocId, record: &mut AllocRecord| {
+        !assignment.is_stored || plan.desired.contains_key(id) || record.lifecycle.has_ended()
+    };
+    for (id, record) in stored.extract_if(.., is_decided) {
         let Some(tracked) = allocations.get(&id) else { continue };
         // An end is reported only after everything is released. If the server does not know of it
         // yet, a runner must finish the release.
@@ -96,7 +126,8 @@ fn apply(
             to_run.push((id, tracked.clone(), Some(record)));
         }
     }
-    let mut any_dropped = context.assignment.borrow().is_none() || !plan.unlabel.is_empty();
+    let is_first = context.assignment.borrow().as_ref().is_none_or(|it| it.is_stored);
+    let mut any_dropped = is_first || !plan.unlabel.is_empty();
     for (_, tracked) in allocations.iter().filter(|(id, _)| !plan.desired.contains_key(id)) {
         tracked.set_desired(None);
         any_dropped = true;

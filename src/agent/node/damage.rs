@@ -14,8 +14,8 @@ use serde::Deserialize;
 
 use super::drivers::Drivers;
 use super::error::{Damage, StartError};
-use super::inputs;
 use super::store::{AllocRecord, Store, entries};
+use super::{inputs, sticky};
 #[cfg(test)]
 use crate::agent::simulation::Fault;
 use crate::host::Durability;
@@ -31,11 +31,13 @@ pub fn find(
         .filter_map(|path| Some(path.file_name()?.to_str()?.to_owned()));
     let with_folder = names.filter(|name| uuid::Uuid::try_parse(name).is_ok()).map(AllocId::from);
     // The two process drivers share their supervisors.
-    let running =
-        drivers.get("raw_exec").map(|it| it.allocs_with_deleted_records()).unwrap_or_default();
+    let running = drivers.get("raw_exec").map(|it| it.supervised_allocs()).unwrap_or_default();
     let all: BTreeSet<_> = with_folder.chain(store.allocations()).chain(running.clone()).collect();
     let damage_of = |alloc: AllocId| {
         let (path, problem) = match records.get(&alloc) {
+            _ if sticky::has_lost_folder(store, &alloc) => {
+                (store.alloc_folder(&alloc), "is missing, and held sticky data".into())
+            }
             #[cfg(test)]
             None if Fault::EmptyRecordIsNoRecord.is_planted() => return None,
             None if running.contains(&alloc) || has_run(store, &alloc) => {
@@ -57,6 +59,9 @@ pub fn find(
 pub fn give_up(store: &Store, alloc: &AllocId) -> Result<(), StartError> {
     let path = store.state_file(alloc);
     let replace = || {
+        if sticky::has_lost_folder(store, alloc) {
+            sticky::remove_label(store, alloc)?;
+        }
         match fs::rename(&path, path.with_added_extension("damaged")) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
             _ => {}

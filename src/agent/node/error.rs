@@ -17,8 +17,8 @@ pub enum StartError {
     )]
     Newer { path: PathBuf, found: u32, known: u32 },
     #[error(
-        "{} is damaged, so it is not known whose sticky data its folder holds; copy the folder to a \
-         safe place, and then delete the file",
+        "{} is damaged, so it is not known whose sticky data its folder holds; put it back, or copy \
+         the allocation's folder to a safe place and then delete the file",
         .0.display()
     )]
     DamagedLabel(PathBuf),
@@ -45,6 +45,11 @@ pub struct Damage {
 }
 
 impl StartError {
+    /// Whether an operator must mend a file first.
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::DamagedLabel(_) | Self::Damaged(_))
+    }
+
     pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Self {
         move |cause| Self::File { path: path.to_owned(), cause }
     }

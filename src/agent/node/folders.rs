@@ -25,6 +25,7 @@ const OPEN_MODE: u32 = 0o777;
 
 /// The folders to create for one task. The first task to start also creates the allocation's.
 pub struct FolderPlan {
+    store: Store,
     run: Arc<Run>,
     /// The folders of the allocations whose data this one takes over, newest first.
     ancestors: Vec<PathBuf>,
@@ -62,6 +63,7 @@ impl FolderPlan {
             _ => None,
         };
         Ok(Self {
+            store: store.clone(),
             run,
             ancestors: desired.ancestors.iter().map(|id| store.alloc_folder(id)).collect(),
             label: desired.label.clone(),
@@ -76,7 +78,9 @@ impl FolderPlan {
         fs::create_dir_all(&self.run.record_folder)?;
         create_folder(root, 0o755)?;
         create_folder(&root.join("alloc"), STICKY_MODE)?;
-        self.label.iter().try_for_each(|label| sticky::write_label(root, label))?;
+        self.label
+            .iter()
+            .try_for_each(|label| sticky::write_label(&self.store, &self.run.alloc, label))?;
         sticky::take_over(root, &self.ancestors, |parent| create_folder(parent, STICKY_MODE))?;
         for (parent, name, mode) in [
             (root, "alloc/data", OPEN_MODE),

@@ -25,6 +25,9 @@ pub async fn delete_dropped(context: Arc<Context>) {
 
 /// Deletes the files of dropped allocations. Returns false if some are left for a later sweep.
 fn sweep(context: &Context) -> bool {
+    if context.assignment.borrow().as_ref().is_none_or(|it| it.is_stored) {
+        return true;
+    }
     // An allocation is tracked before it has files. Listing the files first therefore ensures that
     // a new allocation is not mistaken for a dropped one.
     let mut dropped = context.store.allocations();
@@ -46,7 +49,7 @@ fn sweep(context: &Context) -> bool {
     let mut is_clean = true;
     for id in dropped {
         let folder = context.store.alloc_folder(&id);
-        let has_label = sticky::has_label(&folder);
+        let has_label = sticky::has_label(&context.store, &id);
         let has_data = has_label && !sticky::parts(&folder).is_ok_and(|it| it.is_empty());
         if !plan::may_delete(&id, has_label, has_data, heirs.iter())
             || context.stopping.is_cancelled()
@@ -55,7 +58,8 @@ fn sweep(context: &Context) -> bool {
             continue;
         }
         let paths = [folder, context.store.records_folder(&id)];
-        if let Err(error) = paths.iter().try_for_each(|folder| folders::delete(folder, &mounted)) {
+        let delete = |()| paths.iter().try_for_each(|folder| folders::delete(folder, &mounted));
+        if let Err(error) = sticky::remove_label(&context.store, &id).and_then(delete) {
             tracing::warn!("cannot delete the files of allocation {id}: {error}");
             is_clean = false;
         }

@@ -78,11 +78,15 @@ pub async fn start(
 ) -> Result<Handle, StartError> {
     let store = store::Store::create(data_dir)?;
     let records = store.load()?;
-    let labels = sticky::read_labels(&store.data_dir.join("alloc"))?;
+    let labels = sticky::read_labels(&store)?;
     let drivers = drivers::Drivers::new(&settings, store.owner());
     let damaged = damage::find(&store, &drivers, &records);
     if !damaged.is_empty() {
         return Err(StartError::Damaged(damaged));
+    }
+    for (alloc, label) in &labels {
+        // One of its two files may be lost. If the disk is full, the other one has to do.
+        let _ = sticky::write_label(&store, alloc, label);
     }
     let machine = machine::Machine::read(&settings)?;
     drivers.probe_all().await;
@@ -130,6 +134,13 @@ pub fn inspect(data_dir: &Path) -> (Option<NodeId>, bool) {
     (Some(store.node_id).filter(|id| **id != uuid::Uuid::nil().to_string()), has_allocations)
 }
 
+/// The state's index when the newest of the allocations that have not ended here was placed.
+pub fn newest_placement(data_dir: &Path) -> u64 {
+    let records = store::Store::inspect(data_dir).load().unwrap_or_default();
+    let live = records.values().filter(|record| !record.lifecycle.has_ended());
+    live.map(|record| record.create_index).max().unwrap_or(0)
+}
+
 /// Replaces the node's id, unless a newer trueup wrote it.
 pub fn restore_id(data_dir: &Path, id: &NodeId) -> Result<(), StartError> {
     store::Store::restore_id(data_dir, id)
@@ -140,6 +151,7 @@ pub fn restore_id(data_dir: &Path, id: &NodeId) -> Result<(), StartError> {
 pub fn repair(data_dir: &Path) -> Result<Vec<Damage>, StartError> {
     let store = store::Store::create(data_dir)?;
     let drivers = drivers::Drivers::new(&Settings::default(), store.owner());
+    sticky::read_labels(&store)?;
     let damaged = damage::find(&store, &drivers, &store.load()?);
     damaged.iter().try_for_each(|it| damage::give_up(&store, &it.alloc))?;
     Ok(damaged)

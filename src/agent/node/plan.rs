@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[cfg(test)]
 use crate::agent::simulation::Fault;
 use crate::api::{AllocReport, AssignedAlloc, Assignment};
-use crate::model::{AllocId, Allocation, ClientStatus, DiskId, TaskGroup};
+use crate::model::{AllocId, Allocation, ClientStatus, DiskId, TaskGroup, TaskPhase};
 
 const NO_RECORD: &str = "its node has no record of it";
 
@@ -86,13 +86,19 @@ impl NodePlan {
     pub fn new(assignment: &Assignment, local: &LocalState) -> Self {
         let comparison = Comparison::new(assignment, local);
         let mut plan = Self::default();
-        let is_deleted = |label: &DiskLabel| assignment.disks.deleted.contains(&label.disk);
+        let is_deleted = |label: &DiskLabel| {
+            !assignment.is_stored && assignment.disks.deleted.contains(&label.disk)
+        };
         plan.unlabel
             .extend(local.labels.iter().filter(|it| is_deleted(it.1)).map(|it| it.0.clone()));
         for assigned in &assignment.allocations {
             let (alloc, id) = (&assigned.alloc, &assigned.alloc.id);
-            let desired = comparison.desired_state(assigned);
             let known = local.allocs.get(id);
+            // It may have finished and been collected since the assignment was stored.
+            if assignment.is_stored && known.is_none() {
+                continue;
+            }
+            let desired = comparison.desired_state(assigned);
             match (known, known.and_then(|it| it.report.as_deref())) {
                 _ if alloc.has_ended() => {}
                 (_, Some(report)) if agrees(report, alloc) => {}
@@ -100,13 +106,7 @@ impl NodePlan {
                 (Some(known), None) if !known.has_ended => {}
                 (None, None) if !alloc.has_run() => drop(plan.start.insert(id.clone())),
                 // Starting it again could repeat what has finished.
-                (_, None) => plan.lost.push(AllocReport {
-                    id: id.clone(),
-                    status: ClientStatus::Lost,
-                    description: NO_RECORD.to_owned(),
-                    tasks: alloc.task_states.clone(),
-                    ..AllocReport::default()
-                }),
+                (_, None) => plan.lost.push(report_of_lost(assigned)),
             }
             if known.is_some() && local.labels.get(id) != desired.label.as_ref() {
                 plan.label.extend(desired.label.clone().map(|label| (id.clone(), label)));
@@ -115,6 +115,20 @@ impl NodePlan {
         }
         plan
     }
+}
+
+/// A service is replaced. A batch job may have finished, so it fails, and is not replaced.
+fn report_of_lost(AssignedAlloc { alloc, job }: &AssignedAlloc) -> AllocReport {
+    let (mut status, mut tasks) = (ClientStatus::Lost, alloc.task_states.clone());
+    if job.kind().is_batch() {
+        status = ClientStatus::Failed;
+        for task in tasks.values_mut().filter(|it| it.state != TaskPhase::Dead) {
+            task.state = TaskPhase::Dead;
+            (task.failed, task.failed_permanently, task.outcome_unknown) = (true, true, true);
+        }
+    }
+    let description = NO_RECORD.to_owned();
+    AllocReport { id: alloc.id.clone(), status, description, tasks, ..AllocReport::default() }
 }
 
 fn agrees(report: &AllocReport, alloc: &Allocation) -> bool {
@@ -202,7 +216,10 @@ impl<'a> Comparison<'a> {
         // that of a group which was not sticky before. One that never started has none.
         let (mut id, mut seen) = (&alloc.previous_allocation, BTreeSet::new());
         while !id.is_empty() && seen.insert(id) && self.has_let_go(id) {
-            let is_of_other_disk = labels.get(id).is_some_and(|it| it.disk != alloc.sticky_disk);
+            // A deleted disk has no label any more, but its allocation still names it.
+            let named = self.listed.get(id).map(|it| &it.sticky_disk).filter(|it| !it.is_empty());
+            let disk = labels.get(id).map(|it| &it.disk).or(named);
+            let is_of_other_disk = disk.is_some_and(|it| *it != alloc.sticky_disk);
             if !is_of_other_disk && !found.contains(id) {
                 found.push(id.clone());
             }

@@ -23,10 +23,12 @@ use crate::agent::node::driver::{Driver, Run, RunControl, RunInstruction, perman
 use crate::agent::node::lifecycle::{AllocStateMachine, Effect, Event, Exit, ProbeId, TaskUpdate};
 use crate::api::{AllocReport, AssignedAlloc};
 use crate::host::Durability;
-use crate::model::{AllocId, TaskPhase};
+use crate::model::{AllocId, Allocation, ClientStatus, DesiredStatus, TaskPhase};
 
 /// How soon to try again after the state could not be saved, for example on a full disk.
 const SAVE_RETRY: Duration = Duration::from_secs(2);
+/// A driver that adopts a run which has already ended says so within this time.
+const ADOPTION_WAIT: Duration = Duration::from_secs(2);
 
 /// A run that is starting or running. Dropping it stops the work for the run, but not the task.
 struct ActiveRun {
@@ -109,6 +111,7 @@ pub async fn run(
     };
     if is_restored {
         runner.restore();
+        stopping.run_until_cancelled(runner.learn_of_unseen_exits(&mut inbox)).await;
     }
     runner.apply_desired_state();
     loop {
@@ -143,7 +146,13 @@ pub async fn run(
 fn new_record(assigned: &AssignedAlloc, tracked: &TrackedAlloc, clock: &Clock) -> AllocRecord {
     let lifecycle = AllocStateMachine::new(&assigned.alloc, &assigned.job, clock.now());
     let bridge = assigned.job.group(&assigned.alloc.task_group).and_then(|it| it.bridge_driver());
-    AllocRecord::new(lifecycle, tracked.ports.clone(), bridge.map(str::to_owned))
+    let mut record = AllocRecord::new(lifecycle, tracked.ports.clone(), bridge.map(str::to_owned));
+    record.create_index = assigned.alloc.create_index;
+    record
+}
+
+fn is_lost_batch(AssignedAlloc { alloc, job }: &AssignedAlloc) -> bool {
+    job.kind().is_batch() && alloc.client_status == ClientStatus::Lost
 }
 
 impl Runner {
@@ -162,6 +171,38 @@ impl Runner {
             self.record.runs.keys().filter(|name| !is_adopted(name)).cloned().collect();
     }
 
+    /// The servers have given up a batch allocation while this node was away. If it has finished
+    /// meanwhile, that must be seen before the stop, which would hide it.
+    async fn learn_of_unseen_exits(&mut self, inbox: &mut mpsc::UnboundedReceiver<RunnerMessage>) {
+        let Some(AssignedAlloc { alloc, job }) = self.tracked.assigned().filter(is_lost_batch)
+        else {
+            return;
+        };
+        self.save_and_apply_effects().await;
+        let mut as_left = Allocation::clone(&alloc);
+        (as_left.desired_status, as_left.client_status) =
+            (DesiredStatus::Run, ClientStatus::Running);
+        self.step(Event::Assigned { alloc: &as_left, job: &job, blocked: true });
+        let deadline = tokio::time::Instant::now() + ADOPTION_WAIT;
+        while !self.active.is_empty()
+            && self.effects.is_empty()
+            && let Ok(Some(message)) = tokio::time::timeout_at(deadline, inbox.recv()).await
+        {
+            self.handle_message(message);
+        }
+    }
+
+    /// The report of the allocation that this one replaces, if that has done the same work here
+    /// while the servers counted it as lost.
+    fn work_done_before(&self, alloc: &Allocation) -> Option<Arc<AllocReport>> {
+        let id = &alloc.previous_allocation;
+        let earlier = self.context.tracked(id)?.assigned()?;
+        let is_same_work = is_lost_batch(&earlier) && earlier.alloc.spec_index == alloc.spec_index;
+        let has_succeeded =
+            |it: &Arc<AllocReport>| it.status == ClientStatus::Complete && !it.was_stopped;
+        self.context.outbox.latest(id).filter(|it| is_same_work && has_succeeded(it))
+    }
+
     fn apply_desired_state(&mut self) {
         let Some(DesiredState { assigned, waits_for, .. }) = self.tracked.desired.borrow().clone()
         else {
@@ -171,6 +212,10 @@ impl Runner {
         self.blocker =
             waits_for.iter().filter_map(|id| self.context.tracked(id)).find(|it| !it.has_ended());
         let blocked = self.blocker.is_some();
+        let is_due = !blocked && self.record.runs.is_empty() && self.effects.is_empty();
+        if is_due && let Some(done) = self.work_done_before(&assigned.alloc) {
+            self.record.lifecycle.take_outcome(&done.tasks);
+        }
         self.step(Event::Assigned { alloc: &assigned.alloc, job: &assigned.job, blocked });
     }
 
@@ -388,8 +433,10 @@ impl Runner {
             self.launcher.release_inputs(self.record.runs.keys()).await;
         }
         self.launcher.close(&self.id, self.record.runs.keys().cloned().collect()).await;
+        // A successor that wakes at the end reads this report.
+        self.context.outbox.remember(self.record.lifecycle.report());
         self.tracked.mark_ended();
-        self.context.outbox.post(self.record.lifecycle.report());
+        self.context.outbox.post_again(&self.id);
         if self.tracked.assigned().is_none() {
             self.context.sweep_due.notify_one();
         }

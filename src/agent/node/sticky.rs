@@ -11,11 +11,13 @@ use serde::{Deserialize, Serialize};
 
 use super::error::StartError;
 use super::plan::DiskLabel;
+use super::store::Store;
 use crate::host::{Durability, FormatError, from_versioned_json, write_atomically};
-use crate::model::AllocId;
+use crate::model::{AllocId, Task};
 
 const FORMAT: u32 = 1;
-const LABEL_FILE: &str = ".sticky.json";
+const LABEL_FILE: &str = Task::RESERVED_NAME;
+const COPY_FILE: &str = "sticky.json";
 
 #[derive(Serialize, Deserialize)]
 struct LabelFile {
@@ -24,49 +26,79 @@ struct LabelFile {
     label: DiskLabel,
 }
 
-/// Reads the label of every folder in `allocs` that has one.
-pub fn read_labels(allocs: &Path) -> Result<BTreeMap<AllocId, DiskLabel>, StartError> {
-    let mut labels = BTreeMap::new();
-    for entry in fs::read_dir(allocs).map_err(StartError::at(allocs))? {
-        let entry = entry.map_err(StartError::at(allocs))?;
-        if !has_label(&entry.path()) {
-            continue;
+/// The label in the allocation's folder, and its copy beside the allocation's record. The copy is
+/// written last and removed first, so it proves that the folder and its label should be there.
+fn label_files(store: &Store, alloc: &AllocId) -> [PathBuf; 2] {
+    [store.alloc_folder(alloc).join(LABEL_FILE), store.records_folder(alloc).join(COPY_FILE)]
+}
+
+/// An earlier release let a task's folder have the label's name.
+fn exists(file: &Path) -> bool {
+    match file.symlink_metadata() {
+        Ok(found) => !found.is_dir(),
+        Err(error) => {
+            !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
         }
-        let path = entry.path().join(LABEL_FILE);
-        let text = fs::read(&path).map_err(StartError::at(&path))?;
-        let file =
-            from_versioned_json::<LabelFile>(&text, FORMAT).map_err(|error| match error {
-                FormatError::Newer { found, known } => StartError::Newer { path, found, known },
-                FormatError::Damaged(_) => StartError::DamagedLabel(path),
-            })?;
-        labels.insert(entry.file_name().to_string_lossy().into_owned().into(), file.label);
+    }
+}
+
+fn read_label(path: PathBuf) -> Result<DiskLabel, StartError> {
+    let text = fs::read(&path).map_err(StartError::at(&path))?;
+    let file = from_versioned_json::<LabelFile>(&text, FORMAT).map_err(|error| match error {
+        FormatError::Newer { found, known } => StartError::Newer { path, found, known },
+        FormatError::Damaged(_) => StartError::DamagedLabel(path),
+    })?;
+    Ok(file.label)
+}
+
+/// Reads the label of every folder that has one. Either of its two files is enough.
+pub fn read_labels(store: &Store) -> Result<BTreeMap<AllocId, DiskLabel>, StartError> {
+    let (allocs, mut labels) = (store.data_dir.join("alloc"), BTreeMap::new());
+    for entry in fs::read_dir(&allocs).map_err(StartError::at(&allocs))? {
+        let name = entry.map_err(StartError::at(&allocs))?.file_name();
+        let alloc = AllocId::from(name.to_string_lossy().into_owned());
+        let files = label_files(store, &alloc).into_iter().filter(|file| exists(file));
+        let better = |first, copy| match (first, copy) {
+            (Err(StartError::DamagedLabel(_)), Ok(label)) => Ok(label),
+            (first, _) => first,
+        };
+        if let Some(label) = files.map(read_label).reduce(better) {
+            labels.insert(alloc, label?);
+        }
     }
     Ok(labels)
 }
 
-pub fn has_label(folder: &Path) -> bool {
-    let found = folder.join(LABEL_FILE).symlink_metadata();
-    !found.is_err_and(|error| {
-        matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory)
-    })
+pub fn has_label(store: &Store, alloc: &AllocId) -> bool {
+    label_files(store, alloc).iter().any(|file| exists(file))
+}
+
+/// Whether a folder that held sticky data is gone, although the node has not deleted it.
+pub fn has_lost_folder(store: &Store, alloc: &AllocId) -> bool {
+    has_label(store, alloc) && !store.alloc_folder(alloc).exists()
 }
 
 /// A folder that does not exist holds no data, and gets no label.
-pub fn write_label(folder: &Path, label: &DiskLabel) -> io::Result<()> {
-    let path = folder.join(LABEL_FILE);
+pub fn write_label(store: &Store, alloc: &AllocId, label: &DiskLabel) -> io::Result<()> {
     let text = serde_json::to_vec(&LabelFile { format: FORMAT, label: label.clone() })?;
-    if !folder.try_exists()? || fs::read(&path).is_ok_and(|old| old == text) {
-        return Ok(());
+    for path in label_files(store, alloc) {
+        if !path.parent().map_or(Ok(false), Path::try_exists)? {
+            break;
+        }
+        if !fs::read(&path).is_ok_and(|old| old == text) {
+            write_atomically(&path, &text, Durability::PowerCut)?;
+            path.ancestors().nth(2).map_or(Ok(()), |it| File::open(it)?.sync_all())?;
+        }
     }
-    write_atomically(&path, &text, Durability::PowerCut)?;
-    folder.parent().map_or(Ok(()), |parent| File::open(parent)?.sync_all())
+    Ok(())
 }
 
-pub fn remove_label(folder: &Path) -> io::Result<()> {
-    match fs::remove_file(folder.join(LABEL_FILE)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        removed => removed.and_then(|()| File::open(folder)?.sync_all()),
+pub fn remove_label(store: &Store, alloc: &AllocId) -> io::Result<()> {
+    for path in label_files(store, alloc).iter().rev().filter(|file| exists(file)) {
+        fs::remove_file(path)?;
+        path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())?;
     }
+    Ok(())
 }
 
 /// The parts of an allocation's folder that are sticky: `alloc/data`, and each task's `local`. That
@@ -118,8 +150,8 @@ mod tests {
     #[test]
     fn a_label_of_format_1_still_opens() {
         let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/stored/sticky-1");
-        let (alloc, label) = read_labels(&sample).unwrap().pop_first().unwrap();
-        assert_eq!(&*alloc, "5b0c7f0e-3c1d-4a57-9d0a-6f1e2b8c4d93");
+        let folder = sample.join("5b0c7f0e-3c1d-4a57-9d0a-6f1e2b8c4d93");
+        let label = read_label(folder.join(LABEL_FILE)).unwrap();
         assert_eq!((&*label.namespace, &*label.slot, label.generation), ("default", "db.g[0]", 12));
         assert_eq!(&*label.disk, "c2a4e1d7-80b9-4f36-a5c8-19d3e7f60b42");
     }

@@ -3,6 +3,7 @@
 //! ```text
 //! node/id.json                              the node's id
 //! node/allocs/<id>/state.jsonl              one `AllocRecord` on each line, the newest last
+//! node/allocs/<id>/sticky.json              a copy of the label of its sticky data
 //! node/allocs/<id>/<task>.task/             the files of the task's driver
 //! alloc/<id>/                               the folder that the allocation's tasks see
 //! ```
@@ -44,6 +45,9 @@ pub struct AllocRecord {
     /// The clock that the lifecycle's timers run on.
     #[serde(default)]
     pub clock: Option<ClockReading>,
+    /// The index of the state that placed it.
+    #[serde(default)]
+    pub create_index: u64,
     /// The record only stands in for one that was lost, and the tasks have yet to be ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_lost: bool,
@@ -78,6 +82,7 @@ impl AllocRecord {
             ports,
             bridge,
             clock: None,
+            create_index: 0,
             is_lost: false,
         }
     }

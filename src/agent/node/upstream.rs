@@ -20,4 +20,6 @@ pub trait Upstream: Send + Sync + 'static {
     async fn look_up(&self, lookup: Lookup) -> Result<LookupReply, UpstreamError>;
     /// Asks the server to drop these ended allocations, because the disk is filling up.
     async fn collect(&self, allocations: Vec<AllocId>) -> Result<(), UpstreamError>;
+    /// Says that nothing runs here any more which the assignment does not list.
+    async fn confirm_strays_ended(&self) -> Result<(), UpstreamError>;
 }

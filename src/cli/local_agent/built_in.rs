@@ -125,7 +125,8 @@ pub async fn recover(
     ));
     if dropped > 0 {
         output::result(&format!(
-            "{} must join again with a new invitation.\n",
+            "{} must join again with a new invitation. Until then, tasks there run on beside their \
+             replacements.\n",
             count(dropped, "former member")
         ));
     }
@@ -180,6 +181,7 @@ impl From<AgentError> for Failure {
             AgentError::Settings(_) | AgentError::NoSettings { .. } => Exit::Invalid,
             AgentError::DidNotStart { .. } => Exit::Unreachable,
             AgentError::Invalid(_) => Exit::Invalid,
+            AgentError::Node(ref error) if error.is_damage() => Exit::Invalid,
             AgentError::Unreachable(_) => Exit::Unreachable,
             AgentError::DidNotStop(_) => Exit::TimedOut,
             _ => Exit::Unexpected,

@@ -132,6 +132,9 @@ fn attention(plan: &Plan, steps: &[&Step]) -> Vec<String> {
         for risk in lines::risks(step) {
             let (rank, words, detail) = match risk {
                 Risk::DeletesStickyData => (0, "**Sticky data is deleted**", None),
+                Risk::LeavesStickyData { group } => {
+                    (0, "**Sticky data is left behind**", Some(code(group)))
+                }
                 Risk::Downtime { .. } => {
                     (3, "**Downtime**, as nothing runs while it is replaced", None)
                 }

@@ -67,5 +67,6 @@ fn running(job: &Job) -> JobStub {
     };
     let job_summary =
         JobSummary { summary: job.task_groups.iter().map(summary).collect(), outcome: None };
-    JobStub { kind: job.kind(), job_summary, ..JobStub::default() }
+    let has_sticky_data = !job.is_launcher() && job.task_groups.iter().any(TaskGroup::is_sticky);
+    JobStub { kind: job.kind(), job_summary, has_sticky_data, ..JobStub::default() }
 }

@@ -43,6 +43,7 @@ pub enum Risk {
     NoHealthCheck { group: String },
     MutableTag { image: String },
     DeletesStickyData,
+    LeavesStickyData { group: String },
 }
 
 impl Risk {
@@ -71,6 +72,9 @@ impl fmt::Display for Risk {
                 write!(f, "mutable tag: {image} can change without a commit")
             }
             Self::DeletesStickyData => write!(f, "data loss: its sticky data is deleted"),
+            Self::LeavesStickyData { group } => {
+                write!(f, "data left behind: sticky data of group {group} is kept, but not used")
+            }
         }
     }
 }
@@ -151,6 +155,17 @@ pub fn risks(job: &Job, effects: &[GroupEffect], secrets: &Secrets) -> Vec<Risk>
     }
     risks.dedup();
     risks
+}
+
+/// Sticky data is found by the names of its group and its task.
+pub fn data_left_behind(old: &Job, new: &Job) -> Vec<Risk> {
+    let is_taken_over = |old: &TaskGroup| {
+        let new = new.group(&old.name).filter(|it| it.is_sticky());
+        new.is_some_and(|new| old.tasks.iter().all(|task| new.task(&task.name).is_some()))
+    };
+    let sticky = old.task_groups.iter().filter(|it| it.is_sticky() && !old.is_launcher());
+    let left = sticky.filter(|it| !is_taken_over(it));
+    left.map(|it| Risk::LeavesStickyData { group: it.name.clone() }).collect()
 }
 
 fn downtime(group: &TaskGroup, effect: &GroupEffect) -> Option<Risk> {

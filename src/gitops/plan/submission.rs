@@ -39,7 +39,8 @@ impl Submission {
     pub fn effects(&self, secrets: &Secrets) -> (Vec<effects::GroupEffect>, Vec<effects::Risk>) {
         let running = self.live.as_ref().filter(|live| !live.is_stopped());
         let effects = effects::of_change(running, Some(&self.full), &self.fields);
-        let risks = effects::risks(&self.full, &effects, secrets);
+        let mut risks = effects::risks(&self.full, &effects, secrets);
+        risks.extend(running.iter().flat_map(|old| effects::data_left_behind(old, &self.full)));
         (effects, risks)
     }
 }

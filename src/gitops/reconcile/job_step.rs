@@ -119,7 +119,7 @@ impl JobStep<'_> {
         {
             return Ok(RolloutResult::Superseded);
         }
-        let result = match self.detach {
+        let mut result = match self.detach {
             true => RolloutResult::Detached,
             false => waiter.wait_until(&key, Goal::Stopped).await,
         };
@@ -127,6 +127,9 @@ impl JobStep<'_> {
             // This comes last, since it cannot be taken back, and only if the plan has said so.
             if self.change.risks.contains(&Risk::DeletesStickyData) {
                 waiter.client.delete_sticky_data(&key).await?;
+                if !self.detach {
+                    result = waiter.done("stopped, and its sticky data is deleted");
+                }
             }
             waiter.record_outcome(claim, JobTransition::FinishRemoval).await;
         }

@@ -47,6 +47,9 @@ pub struct Task {
 }
 
 impl Task {
+    /// On the embedded agent, a file with this name stands beside the tasks' folders.
+    pub const RESERVED_NAME: &str = ".sticky.json";
+
     /// The policy is inherited from the group, so canonicalize the job first.
     pub fn restart(&self) -> ResolvedRestart {
         self.restart_policy.clone().unwrap_or_default().resolve()

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use trueup::testing::{is_alive, until, until_true};
 
@@ -73,6 +74,31 @@ fn a_damaged_file_stops_the_agent_and_spares_the_task_until_it_is_put_back() {
 }
 
 #[test]
+fn a_task_whose_records_were_moved_or_copied_is_not_taken_for_gone() {
+    let mut agent = Agent::start();
+    agent.service("web", &[&shell("t", "echo $$; exec sleep 600", "")]);
+    let alloc = agent.running("web");
+    let process = agent.first_line(&alloc, "t").parse().unwrap();
+    agent.kill();
+    let (records, moved) = (records(&agent, &alloc), agent.path("moved"));
+    let moved_records = moved.join(alloc.id());
+    let folder = agent.path("data/alloc").join(alloc.id());
+
+    fs::create_dir(&moved).and(fs::rename(&records, &moved_records)).unwrap();
+    fs::rename(&folder, moved.join("folder")).unwrap();
+    refuses_because_of(&agent, &records.join("state.jsonl"));
+    fs::rename(moved.join("folder"), &folder).unwrap();
+
+    let copy = Command::new("cp").arg("-a").args([&moved_records, &records]).status();
+    assert!(copy.unwrap().success());
+    refuses_because_of(&agent, &records.join("t.task/socket"));
+
+    fs::remove_dir_all(&records).and(fs::rename(&moved_records, &records)).unwrap();
+    agent.start_again();
+    assert!(is_alive(process));
+}
+
+#[test]
 fn after_a_repair_a_service_is_replaced_with_its_data_and_never_runs_twice() {
     for lost in [&["node/allocs"][..], &["node"], &["node", "alloc"]] {
         let mut agent = Agent::start();
@@ -120,7 +146,7 @@ fn a_batch_task_whose_exit_record_is_damaged_does_not_run_again() {
     agent.start_again();
     let ended = agent.ended("job");
     assert_has(ended.description(), "its outcome is unknown");
-    assert_eq!(ended.task("t")["FailedPermanently"], true);
+    assert_eq!(ended.task("t")["OutcomeUnknown"], true);
     assert_eq!((ended.id(), &*agent.log(&alloc, "t", "stdout")), (alloc.id(), "ran\n"));
 }
 

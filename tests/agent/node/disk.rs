@@ -130,7 +130,8 @@ mod root {
         let process = agent.first_line(&old, "t").parse().unwrap();
         assert!(fs::write(agent.path("data/filler"), vec![0; 32 << 20]).is_err());
 
-        let large = format!("meta {{ text = {:?} }}", "x".repeat(400_000));
+        let keys = ["a", "b", "c", "d"].map(|key| format!("{key} = {:?}", "x".repeat(100_000)));
+        let large = format!("meta {{\n{}\n}}", keys.join("\n"));
         let file = agent.write(
             "large",
             &format!("type = \"batch\"\n parameterized {{}}\n{large}"),

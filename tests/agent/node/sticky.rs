@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use trueup::testing::jobs::{JobFile, batch, service};
 use trueup::testing::{Sandbox, until, until_true};
 
@@ -115,7 +115,7 @@ fn it_goes_with_its_job_and_the_plan_says_so_first() {
     sandbox.remove("db.nomad.hcl");
     sandbox.put(service("web", "1"));
     sandbox.run(&["plan"]).says("data loss: its sticky data is deleted");
-    sandbox.ok(&["apply", "--force-prune"]);
+    sandbox.ok(&["apply", "--force-prune"]).says("stopped, and its sticky data is deleted");
     sandbox.ok(&["gc"]);
     until_true("its folder is deleted", || folders(&sandbox).len() == 1);
 
@@ -125,13 +125,65 @@ fn it_goes_with_its_job_and_the_plan_says_so_first() {
 }
 
 #[test]
-fn a_damaged_label_stops_the_agent_and_costs_no_data() {
+fn a_purged_job_starts_afresh_while_its_old_task_still_stops() {
+    let sandbox = Sandbox::new();
+    sandbox.put(db(&sandbox, "1").group("shutdown_delay = \"3s\""));
+    sandbox.ok(&["apply"]);
+    let job = sandbox.get("/v1/job/db");
+    sandbox.api("DELETE", "/v1/job/db?purge=true", &Value::Null);
+    sandbox.api("PUT", "/v1/jobs", &json!({"Job": job}));
+    until_it_has_seen(&sandbox, 2, "1");
+}
+
+#[test]
+fn the_plan_says_when_a_new_name_leaves_it_behind() {
     let sandbox = deployed();
+    for (old, new) in
+        [("task \"t\"", "task \"u\""), ("group \"g\"", "group \"h\""), ("true", "false")]
+    {
+        sandbox.write("db.nomad.hcl", &db(&sandbox, "1").text().replace(old, new));
+        sandbox.run(&["plan"]).says("data left behind: sticky data of group g");
+    }
+    sandbox.write("db.nomad.hcl", &db(&sandbox, "1").text().replace("\"t\"", "\".sticky.json\""));
+    sandbox.run(&["plan"]).exits(3).says("labels sticky data");
+}
+
+/// Leaves the data of a job that is stopped and collected, and no agent. Returns its folder.
+fn at_rest(sandbox: &Sandbox) -> PathBuf {
+    sandbox.api("DELETE", "/v1/job/db", &Value::Null);
+    until_true("it has stopped", || sandbox.get("/v1/job/db")["Status"] == "dead");
+    collect(sandbox);
     sandbox.ok(&["agent", "stop"]);
-    let label = folders(&sandbox)[0].join(".sticky.json");
-    fs::write(&label, "").unwrap();
-    sandbox.run(&["agent"]).says(".sticky.json").says("delete the file");
-    fs::remove_file(&label).unwrap();
+    folders(sandbox).remove(0)
+}
+
+#[test]
+fn a_lost_label_costs_no_data() {
+    let sandbox = deployed();
+    let folder = at_rest(&sandbox);
+    let records = sandbox.data_dir.join("node/allocs").join(folder.file_name().unwrap());
+    let files = [folder.join(".sticky.json"), records.join("sticky.json")];
+    let whole = fs::read(&files[0]).unwrap();
+    files.iter().for_each(|file| fs::write(file, "").unwrap());
+    sandbox.run(&["agent"]).exits(3).says(".sticky.json");
+    sandbox.run(&["agent", "repair"]).exits(3).says(".sticky.json");
+
+    fs::write(&files[1], whole).unwrap();
+    fs::remove_file(&files[0]).unwrap();
     sandbox.start_agent();
-    until_true("it has its label again", || label.exists());
+    collect(&sandbox);
+    sandbox.ok(&["apply"]);
+    until_it_has_seen(&sandbox, 2, "11");
+}
+
+#[test]
+fn a_missing_folder_is_not_taken_for_empty_data() {
+    let sandbox = deployed();
+    let folder = at_rest(&sandbox);
+    fs::rename(sandbox.data_dir.join("alloc"), sandbox.data_dir.join("away")).unwrap();
+    sandbox.run(&["agent"]).exits(3).says(folder.to_str().unwrap()).says("held sticky data");
+
+    sandbox.ok(&["agent", "repair"]);
+    sandbox.ok(&["apply"]);
+    until_it_has_seen(&sandbox, 2, "1");
 }

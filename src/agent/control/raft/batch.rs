@@ -38,6 +38,7 @@ impl Batch {
         if term != self.term {
             return Vec::new();
         }
+        state.note_term(term, self.at);
         let apply = |command| state.apply(command, self.at);
         let outcomes: Vec<_> = self.commands.into_iter().map(apply).collect();
         self.tags.into_iter().rev().zip(outcomes.into_iter().rev()).collect()

@@ -52,7 +52,7 @@ impl Condition {
             #[cfg(test)]
             (Some(_), _) if Fault::ServerWithOldLogVotes.is_planted() => Self::Intact,
             (None, None) if !has_vote => Self::Absent,
-            (_, None) => Self::Intact,
+            (_, None) | (Some(_), Some(CommitMark { commits: 0, .. })) => Self::Intact,
             (None, Some(_)) => Self::Lost(if has_vote { Loss::Older } else { Loss::Empty }),
             (Some(own), Some(last)) if own.store != last.store => Self::Foreign,
             (Some(own), Some(last)) if own.commits < last.commits => Self::Lost(Loss::Older),
@@ -62,6 +62,11 @@ impl Condition {
 }
 
 impl CommitMark {
+    /// Says only that there has been a store, so whichever one is put back counts as that.
+    pub fn of_unknown_store() -> Self {
+        Self { commits: 0, ..Self::after(None) }
+    }
+
     /// The mark of the transaction after `previous`, or of a new store's first.
     pub fn after(previous: Option<Self>) -> Self {
         match previous {

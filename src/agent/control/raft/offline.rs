@@ -54,10 +54,16 @@ impl StoredLog {
     }
 }
 
+/// Whether the other servers that run are a majority, so that the cluster goes on without this one.
+pub async fn has_quorum_elsewhere(mesh: &MeshSlot) -> bool {
+    let (others, answers) = survey(mesh).await;
+    2 * answers.len() > others + 1
+}
+
 /// Records that this server has had a log, although its store is [`Condition::Absent`].
 pub fn mark_as_lost(file: &Path) -> Result<(), StoreError> {
     let marked = MarkFile::open(file).and_then(|marks| {
-        marks.write(CommitMark::after(None))?;
+        marks.write(CommitMark::of_unknown_store())?;
         marks.0.sync_all()
     });
     marked.map_err(|cause| StoreError::Unusable { file: file.into(), cause })

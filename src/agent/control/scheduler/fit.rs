@@ -1,5 +1,7 @@
 //! Checks whether a group fits on a node, and chooses its ports and cores there.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use fastrand::Rng;
 
 use super::eligibility::{address_of, ports};
@@ -87,7 +89,16 @@ fn assign_ports(
 ) -> Result<Vec<AllocatedPort>, Infeasible> {
     let capacity = &node.capacity;
     let mut assigned: Vec<AllocatedPort> = Vec::new();
-    let mut dynamic_so_far = 0;
+    let (mut dynamic_so_far, mut own) = (0, BTreeSet::new());
+    // Each address's range is searched once for the ports that are free now, and once for those
+    // that will be, however many ports the group has.
+    let mut searches = BTreeMap::new();
+    let mut new_search = || {
+        let (min, max) = (capacity.min_dynamic_port, capacity.max_dynamic_port);
+        let start = rng.u16(min..=max.max(min));
+        let range = move |usage| (start..=max).chain(min..start).map(move |it| (usage, it));
+        [now, at_start].into_iter().flat_map(range)
+    };
     for port in ports(group) {
         let address = address_of(port.host_network(), node).cloned().unwrap_or_default();
         let is_foreign =
@@ -106,24 +117,23 @@ fn assign_ports(
             }
             Some(number) => number,
             None => {
-                let (min, max) = (capacity.min_dynamic_port, capacity.max_dynamic_port);
-                let start = rng.u16(min..=max.max(min));
-                let first_free = |usage: &Usage| {
-                    (start..=max).chain(min..start).find(|&number| {
-                        let own =
-                            assigned.iter().any(|it| it.value == number && it.host_ip == address);
-                        !own && !usage.holds_port(&address, number) && !is_foreign(number)
-                    })
-                };
-                let exhausted = Infeasible::Exhausted {
+                let search = searches.entry(address.clone()).or_insert_with(&mut new_search);
+                let free = search.find(|&(usage, number): &(&Usage, u16)| {
+                    !usage.holds_port(&address, number)
+                        && !is_foreign(number)
+                        && !own.contains(&(address.clone(), number))
+                });
+                let exhausted = || Infeasible::Exhausted {
                     resource: Resource::DynamicPorts,
                     needs: ports(group).filter(|port| port.static_port().is_none()).count() as u64,
                     free: dynamic_so_far,
                 };
+                let (_, number) = free.ok_or_else(exhausted)?;
                 dynamic_so_far += 1;
-                first_free(now).or_else(|| first_free(at_start)).ok_or(exhausted)?
+                number
             }
         };
+        own.insert((address.clone(), value));
         let to = i32::try_from(port.to).unwrap_or(0);
         assigned.push(AllocatedPort { label: port.label.clone(), value, to, host_ip: address });
     }

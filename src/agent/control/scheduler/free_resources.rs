@@ -7,13 +7,19 @@ use fastrand::Rng;
 
 use super::fit::fit;
 use super::infeasible::Infeasible;
+use super::job_pass::PassMode;
 use crate::agent::control::state::{State, Usage};
 use crate::model::{AllocId, AllocatedResources, Allocation, Node, NodeId, TaskGroup};
+
+/// A new allocation lists each one that it waits for, and many may be placed at once. If the room
+/// of this many is not enough, it is placed once some have ended.
+const MAX_WAITED_FOR: usize = 100;
 
 static UNUSED: LazyLock<Usage> = LazyLock::new(Usage::default);
 
 pub struct FreeResources<'a> {
     state: &'a State,
+    mode: PassMode,
     usage: BTreeMap<NodeId, Usage>,
     stopped_in_this_round: BTreeMap<NodeId, Vec<&'a Arc<Allocation>>>,
 }
@@ -25,8 +31,8 @@ pub struct Claim {
 }
 
 impl<'a> FreeResources<'a> {
-    pub fn new(state: &'a State) -> Self {
-        Self { state, usage: BTreeMap::new(), stopped_in_this_round: BTreeMap::new() }
+    pub fn new(state: &'a State, mode: PassMode) -> Self {
+        Self { state, mode, usage: BTreeMap::new(), stopped_in_this_round: BTreeMap::new() }
     }
 
     pub fn usage(&self, node: &NodeId) -> &Usage {
@@ -45,7 +51,7 @@ impl<'a> FreeResources<'a> {
     }
 
     /// Finds resources on `node`, counting those of `replaces` as free. If that is not enough, the
-    /// resources of every allocation that is stopping there count too, and the new allocation waits
+    /// resources of the allocations that are stopping there count too, and the new allocation waits
     /// for all of them to end.
     pub fn claim(
         &self,
@@ -59,16 +65,17 @@ impl<'a> FreeResources<'a> {
             let mut later = std::borrow::Cow::Borrowed(usage);
             leaving.iter().for_each(|alloc| later.to_mut().remove(alloc));
             let resources = fit(node, group, usage, &later, rng)?;
-            Ok(Claim {
-                resources,
-                starts_after: leaving.iter().map(|alloc| alloc.id.clone()).collect(),
-            })
+            let waited_for = leaving.iter().take(MAX_WAITED_FOR);
+            Ok(Claim { resources, starts_after: waited_for.map(|it| it.id.clone()).collect() })
         };
         let mut leaving: Vec<_> =
             replaces.into_iter().filter(|old| old.node_id == node.id).collect();
         attempt(&leaving).or_else(|_| {
             leaving.extend(self.state.stopping_on(&node.id));
             leaving.extend(self.stopped_in_this_round.get(&node.id).into_iter().flatten());
+            if self.mode == PassMode::Normal {
+                leaving.truncate(MAX_WAITED_FOR);
+            }
             attempt(&leaving)
         })
     }

@@ -266,6 +266,7 @@ impl<'a> JobPass<'a, '_> {
         let is_current = request.version.index == self.entry.current.index;
         match termination.filter(|termination| termination.spec_index == request.version.index) {
             Some(done) if done.status == ClientStatus::Complete && self.job.kind().is_batch() => {}
+            Some(unseen) if unseen.outcome_unknown => {}
             Some(failed) if failed.status != ClientStatus::Lost => self.reschedule(request, failed),
             _ => {
                 let previous = termination.map(|termination| (termination.clone(), None));

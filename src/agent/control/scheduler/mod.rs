@@ -110,7 +110,7 @@ fn schedule_jobs(
     jobs.sort_by_key(|(entry, _)| {
         (!entry.current.stopped, Reverse(entry.current.job.priority()), entry.current.index)
     });
-    let (mut free_resources, mut rng) = (FreeResources::new(state), Rng::with_seed(seed));
+    let (mut free_resources, mut rng) = (FreeResources::new(state, mode), Rng::with_seed(seed));
     let pass = |(entry, key)| {
         (key, JobPass::new(state, entry, now, mode, &mut free_resources, &mut rng).run())
     };

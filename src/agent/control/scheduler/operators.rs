@@ -11,6 +11,7 @@ use crate::model::compile_regex;
 
 /// This is twice as many as one job may have.
 const PATTERNS_KEPT: usize = 128;
+const RESULTS_KEPT_PER_PATTERN: usize = 256;
 
 /// Evaluates an operator. A side is `None` if it names an attribute that the node does not have.
 pub fn holds(left: Option<&str>, operator: &str, right: Option<&str>) -> bool {
@@ -31,18 +32,24 @@ pub fn holds(left: Option<&str>, operator: &str, right: Option<&str>) -> bool {
     }
 }
 
-/// A pattern is tested for every node and every placement, and compiling it can take milliseconds,
-/// so the compiled patterns are kept.
+/// A pattern is tested for every node and every placement. Compiling or matching it can take
+/// milliseconds, so the compiled patterns and their results are kept.
 fn matches_pattern(text: &str, pattern: &str) -> bool {
+    type Results = BTreeMap<String, bool>;
     thread_local! {
-        static COMPILED: RefCell<BTreeMap<String, Option<Regex>>> = RefCell::default();
+        static COMPILED: RefCell<BTreeMap<String, (Option<Regex>, Results)>> = RefCell::default();
     }
     COMPILED.with_borrow_mut(|compiled| {
         if compiled.len() >= PATTERNS_KEPT && !compiled.contains_key(pattern) {
             compiled.clear();
         }
-        let regex = compiled.entry(pattern.into()).or_insert_with(|| compile_regex(pattern).ok());
-        regex.as_ref().is_some_and(|regex| regex.is_match(text))
+        let compile = || (compile_regex(pattern).ok(), Results::new());
+        let (regex, results) = compiled.entry(pattern.into()).or_insert_with(compile);
+        if results.len() >= RESULTS_KEPT_PER_PATTERN {
+            results.clear();
+        }
+        let matches = || regex.as_ref().is_some_and(|regex| regex.is_match(text));
+        *results.entry(text.into()).or_insert_with(matches)
     })
 }
 

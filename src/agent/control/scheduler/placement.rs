@@ -66,6 +66,7 @@ impl<'a> JobPass<'a, '_> {
     /// Returns whether the allocation was placed.
     pub fn place(&mut self, request: PlacementRequest<'a, '_>) -> bool {
         self.has_work = true;
+        self.make_room_beside_data(&request);
         let name = &request.group.name;
         // If the group has already failed to fit in this pass, it will fail again, unless this
         // request frees an old allocation's resources or names its own node.
@@ -82,6 +83,22 @@ impl<'a> JobPass<'a, '_> {
             .and_modify(|it| it.coalesced_failures += 1)
             .or_insert_with(|| summarize(reasons));
         false
+    }
+
+    /// Stops promoted canaries that only stand in, where they keep a slot from its sticky data.
+    fn make_room_beside_data(&mut self, request: &PlacementRequest<'a, '_>) {
+        let disk = self.entry.disks_of(&request.group.name, request.slot).first();
+        let Some(node) = disk.and_then(|it| self.state.node(&it.node)) else { return };
+        let mut stand_ins = self.live_in(&request.group.name);
+        stand_ins.retain(|it| {
+            it.node_id == node.id && it.deployment_status.canary && it.deployment_id.is_empty()
+        });
+        for stand_in in stand_ins {
+            if self.free_resources.claim(node, request.group, request.replaces, self.rng).is_ok() {
+                return;
+            }
+            self.stop(stand_in, "it makes room for the allocation that takes over the data");
+        }
     }
 
     pub fn explain_no_node(&mut self, group: &TaskGroup) {
@@ -231,7 +248,12 @@ impl<'a> JobPass<'a, '_> {
             Some(old) => {
                 format!("waiting for the allocation that it replaces to stop on {}", old.node_name)
             }
-            None => "waiting for its node to take it up".to_owned(),
+            None => match self.state.node_with_strays_besides(&node.id) {
+                Some(other) => {
+                    format!("waiting for {} to stop what the restore has undone", other.name)
+                }
+                None => "waiting for its node to take it up".to_owned(),
+            },
         };
         let alloc = Allocation {
             id: new_id(self.rng),

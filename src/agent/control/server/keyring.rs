@@ -106,6 +106,13 @@ impl Keyring {
         write_atomically(&file, pem.as_bytes(), Durability::PowerCut)
     }
 
+    /// A public half that is missing or damaged proves nothing.
+    pub fn has_public_half_of_another(&self) -> bool {
+        let stored = std::fs::read(self.file.with_file_name(Self::PUBLIC_FILE_NAME));
+        let stored = stored.ok().and_then(|text| pem::parse(text).ok());
+        stored.zip(self.keys().ok()).is_some_and(|(it, own)| !it.contents().ends_with(own.public()))
+    }
+
     fn unreadable(&self) -> io::Error {
         let file = self.file.display();
         io::Error::other(format!("{file} is damaged, or was written by a newer trueup"))

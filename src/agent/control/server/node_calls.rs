@@ -57,6 +57,9 @@ impl Server {
                 allocs.retain(is_own);
                 self.write(Command::Collect { allocs, jobs: Vec::new() }).await?;
             }
+            NodeCall::StraysEnded => {
+                self.write(Command::StraysEnded { node: node.clone() }).await?;
+            }
             NodeCall::Drain { within } => self.drain_before_stopping(node, within).await?,
             NodeCall::Remaining { known } => {
                 let changed = |state: &State| {

@@ -50,6 +50,7 @@ pub fn fit_to_level(mut command: Command, state: &State) -> Command {
     if let (Command::Report(reports), false) = (&mut command, state.is_past_first_level()) {
         for report in reports {
             (report.is_steady, report.was_stopped) = (false, false);
+            report.tasks.values_mut().for_each(|task| task.outcome_unknown = false);
             let events = report.tasks.values_mut().flat_map(|task| &mut task.events);
             events.for_each(|event| event.missed_deadline = None);
         }

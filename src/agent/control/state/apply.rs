@@ -83,6 +83,7 @@ impl State {
             }
             Command::RaiseProtocolLevel { level } => self.raise_protocol_level(level),
             Command::DeleteDisks { job } => self.delete_disks_of_stopped_job(&job)?,
+            Command::StraysEnded { node } => self.stop_awaiting_strays(&node),
             Command::ShiftDeadlines { by } => self.shift_deadlines(by),
         }
         Ok(())

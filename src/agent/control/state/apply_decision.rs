@@ -138,6 +138,7 @@ impl State {
         if alloc.set_aside && alloc.is_wanted() {
             (alloc.set_aside, alloc.next_allocation) = (false, AllocId::default());
             self.occupy_slot(&alloc);
+            self.prefer_disk_if_proven(&alloc);
             if alloc.deployment_status.healthy == Some(true) {
                 self.count_in_rollout(&alloc, at, |group| group.healthy_allocs += 1);
             }

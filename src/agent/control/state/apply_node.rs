@@ -36,6 +36,9 @@ impl State {
         if self.node(id).is_some_and(|node| node.status == status) {
             return Ok(());
         }
+        if status == NodeStatus::Down {
+            self.stop_awaiting_strays(id);
+        }
         self.edit_node(id, |node| (node.status, node.status_since) = (status, at))
     }
 
@@ -56,6 +59,7 @@ impl State {
 
     pub(super) fn remove_node(&mut self, id: &NodeId) -> Result<(), Rejection> {
         self.edit_node(id, |_| ())?;
+        self.stop_awaiting_strays(id);
         self.nodes.remove(id);
         self.deleted_disks.remove(id);
         self.drop_node_allocs_if_unused(id);

@@ -11,7 +11,8 @@ impl State {
             return;
         };
         let mut alloc = Allocation::clone(before);
-        let had_run = before.has_run();
+        let progress = |it: &Allocation| (it.has_run(), it.deployment_status.healthy);
+        let progress_before = progress(before);
         if !is_stale(&report, before) {
             alloc.client_status = report.status;
             alloc.client_description = report.description;
@@ -23,13 +24,13 @@ impl State {
         if report.was_stopped && alloc.is_wanted() && self.is_past_first_level() {
             alloc.client_status = ClientStatus::Lost;
         }
-        if alloc.has_run() && !had_run {
-            self.mark_disk_as_used(&alloc);
-        }
         self.forget_deletions_seen_with(&alloc);
         let health = report.health.filter(|health| health.deployment == alloc.deployment_id);
         if let Some(health) = health {
             self.record_health(&mut alloc, health.healthy, at);
+        }
+        if progress(&alloc) != progress_before {
+            self.prefer_disk_if_proven(&alloc);
         }
         self.store_client_status(alloc, at);
     }

@@ -87,6 +87,10 @@ pub enum Command {
     DeleteDisks {
         job: JobKey,
     },
+    /// The node runs nothing any more that the restored state does not know.
+    StraysEnded {
+        node: NodeId,
+    },
     /// The wall clock has jumped by this much.
     ShiftDeadlines {
         by: Nanos,

@@ -46,10 +46,12 @@ impl State {
         });
     }
 
-    /// Makes the allocation's disk the one that its slot prefers. A disk counts as used only once a
-    /// task has run on it, so that an empty one is never preferred.
-    pub(super) fn mark_disk_as_used(&mut self, alloc: &Allocation) {
-        if alloc.sticky_disk.is_empty() || alloc.set_aside {
+    /// Makes the allocation's disk the one that its slot prefers, once a task has run on it. In a
+    /// rollout it must have been healthy too, so that a revert returns to the earlier data.
+    pub(super) fn prefer_disk_if_proven(&mut self, alloc: &Allocation) {
+        let is_healthy = alloc.deployment_status.healthy == Some(true);
+        let is_proven = alloc.has_run() && (alloc.deployment_id.is_empty() || is_healthy);
+        if alloc.sticky_disk.is_empty() || alloc.set_aside || !is_proven {
             return;
         }
         self.edit_job(&alloc.job_key(), |entry| {
@@ -71,9 +73,7 @@ impl State {
         for (_, id) in sticky {
             let mut alloc = Allocation::clone(&self.allocs[&id]);
             self.attach_disk(&mut alloc);
-            if alloc.has_run() {
-                self.mark_disk_as_used(&alloc);
-            }
+            self.prefer_disk_if_proven(&alloc);
             self.mark_assignment_changed(&alloc.node_id);
             let unchanged = alloc.modify_time;
             self.put_alloc(alloc, unchanged);

@@ -71,6 +71,9 @@ pub struct Termination {
     pub crashed: bool,
     /// Whether a task failed in a way that trying again cannot fix.
     pub permanent: bool,
+    /// Whether a task may have finished unseen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub outcome_unknown: bool,
 }
 
 impl Termination {
@@ -85,6 +88,7 @@ impl Termination {
             cause: alloc.failure_reason(),
             crashed: !alloc.failed_before_starting(),
             permanent: alloc.task_states.values().any(|task| task.failed_permanently),
+            outcome_unknown: alloc.task_states.values().any(|task| task.outcome_unknown),
         }
     }
 }

@@ -15,6 +15,7 @@ mod job_entry;
 mod position;
 mod protocol;
 mod rejection;
+mod restore;
 mod retention;
 mod tables;
 mod usage;

@@ -12,7 +12,7 @@ impl Command {
     /// The level that the cluster must have before this command may go in its log.
     pub fn protocol_level(&self) -> u32 {
         match self {
-            Self::DeleteDisks { .. } | Self::ShiftDeadlines { .. } => 2,
+            Self::DeleteDisks { .. } | Self::ShiftDeadlines { .. } | Self::StraysEnded { .. } => 2,
             Self::Decide { jobs, .. } => {
                 let mut decisions = jobs.iter().flat_map(|(_, decisions)| decisions);
                 match decisions.any(|it| matches!(it, Decision::StopLaunch { .. })) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Access, JobEntry, Usage};
-use crate::api::{AssignedAlloc, Assignment};
+use crate::api::{AssignedAlloc, Assignment, TermStart};
 use crate::model::{
     AllocId, Allocation, Deployment, DiskId, JobKey, Node, NodeId, Time, Variable, pairs,
 };
@@ -39,6 +39,14 @@ pub struct State {
     /// For each node, the disks that it is to delete, each with the index at which that was decided.
     #[serde(default)]
     pub(super) deleted_disks: BTreeMap<NodeId, BTreeMap<DiskId, u64>>,
+    #[serde(default)]
+    pub(super) terms: Vec<TermStart>,
+    /// The index at which the state was last restored.
+    #[serde(default)]
+    pub(super) restored_index: u64,
+    /// The nodes that may still run allocations from before that restore.
+    #[serde(default)]
+    pub(super) nodes_with_strays: BTreeSet<NodeId>,
     #[serde(skip)]
     pub(super) derived: DerivedTables,
 }
@@ -247,6 +255,8 @@ impl State {
                 .filter_map(assign)
                 .collect(),
             disks: self.disks_on(node),
+            awaits_strays: self.nodes_with_strays.contains(node),
+            is_stored: false,
         })
     }
 
@@ -254,7 +264,9 @@ impl State {
     /// for that.
     pub fn is_withheld(&self, alloc: &Allocation) -> bool {
         let mut earlier = alloc.starts_after.iter().filter_map(|id| self.alloc(id));
-        alloc.is_live() && earlier.any(|it| it.node_id != alloc.node_id && !it.has_ended())
+        alloc.is_live()
+            && (self.may_double_a_stray(alloc)
+                || earlier.any(|it| it.node_id != alloc.node_id && !it.has_ended()))
     }
 
     /// Wakes the nodes whose allocations were withheld until this one had ended.

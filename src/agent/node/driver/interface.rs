@@ -35,8 +35,8 @@ pub trait Driver: Send + Sync {
         Ok(())
     }
 
-    /// Lists the allocations that have a task running, although its records have been deleted.
-    fn allocs_with_deleted_records(&self) -> Vec<AllocId> {
+    /// Lists the allocations that have a task running, without the help of their records.
+    fn supervised_allocs(&self) -> Vec<AllocId> {
         Vec::new()
     }
 

@@ -1,8 +1,10 @@
-//! The state of an allocation whose records the node has lost.
+//! The state of an allocation that the node or the servers have lost track of.
+
+use std::collections::BTreeMap;
 
 use super::alloc::{AllocStateMachine, EndCause, Ending};
 use super::time::Now;
-use crate::model::{Allocation, Job, TaskPhase};
+use crate::model::{Allocation, Job, TaskPhase, TaskState};
 
 impl AllocStateMachine {
     /// Returns the allocation as ended, with what the server knows of its tasks. Call it once none
@@ -22,5 +24,14 @@ impl AllocStateMachine {
         let cause = if is_batch { EndCause::Tasks } else { EndCause::Lost };
         machine.ending = Some(Ending { cause, delayed_until: None, poststop_since: None });
         machine
+    }
+
+    /// Ends an allocation that has not started, with the tasks of one that has done its work.
+    pub fn take_outcome(&mut self, done: &BTreeMap<String, TaskState>) {
+        for (name, task) in &mut self.tasks {
+            task.end_as(done.get(name).cloned().unwrap_or_default());
+        }
+        self.ending =
+            Some(Ending { cause: EndCause::Tasks, delayed_until: None, poststop_since: None });
     }
 }

@@ -212,8 +212,15 @@ impl TaskStateMachine {
         }
     }
 
-    /// Remembers an end that only the server knows of, as after an older record was put back.
+    /// Catches up with what only the server knows, as after a full disk or a power cut has cost the
+    /// newest record. The server would take any report that is behind for a late one.
     pub fn compare_with_server(&mut self, reported: Option<&TaskState>) {
+        if let Some(reported) = reported {
+            self.state.restarts = self.state.restarts.max(reported.restarts);
+            if self.state.events.last().is_some_and(|last| reported.events.contains(last)) {
+                self.state.events.clone_from(&reported.events);
+            }
+        }
         if self.unconfirmed {
             self.reported_end = reported.filter(|it| it.state == TaskPhase::Dead).cloned();
         }
@@ -227,7 +234,8 @@ impl TaskStateMachine {
     /// Ends a task whose outcome is unknown. `known` is its last known state.
     pub fn end_unseen(&mut self, known: TaskState, is_failure: bool, now: Now) {
         let why = "The node has lost its records of the task, so its outcome is unknown";
-        self.state = TaskState { failed_permanently: is_failure, ..known };
+        self.state =
+            TaskState { failed_permanently: is_failure, outcome_unknown: is_failure, ..known };
         if is_failure {
             self.fail(Kind::Killed, now, why);
         } else {

@@ -431,6 +431,20 @@ fn an_outdated_record_does_not_run_again_what_the_server_has_seen_end() {
 }
 
 #[test]
+fn an_outdated_record_catches_up_with_the_restarts_that_the_server_has_seen() {
+    let mut harness = Harness::rolling(json!({}));
+    let outdated = harness.machine.clone();
+    harness.exited("web", 1);
+    harness.alloc.task_states = harness.machine.report().tasks;
+
+    harness.machine = outdated;
+    harness.restart_agent();
+    harness.assign();
+    let (own, known) = (&harness.machine.report().tasks["web"], &harness.alloc.task_states["web"]);
+    assert_eq!((own.restarts, &own.events), (1, &known.events));
+}
+
+#[test]
 fn without_its_records_a_service_is_lost_and_a_batch_job_has_failed_for_good() {
     let report = |kind| {
         let Harness { alloc, job, now, .. } = Harness::new(kind, json!({"Tasks": [{"Name": "t"}]}));

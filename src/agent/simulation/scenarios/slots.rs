@@ -103,6 +103,46 @@ fn a_slot_prefers_the_disk_that_it_ran_on_last() {
 }
 
 #[test]
+fn a_slot_stays_with_the_data_of_an_allocation_that_has_come_back() {
+    let mut world = World::of_nodes(&["a"]);
+    let job = sticky("db").group("Disconnect", json!({"LostAfter": 3600 * SECOND}));
+    world.submit(&job, 15);
+    world.add_node(jobs::node("b"));
+    world.disconnect(&node("a"));
+    world.advance(60);
+    assert_eq!(world.hosts("db"), "b");
+
+    world.reconnect(&node("a"));
+    world.advance(15);
+    world.submit(&job.does("more"), 15);
+    assert_eq!(world.hosts("db"), "a");
+}
+
+#[test]
+fn a_revert_returns_to_the_data_from_before_the_rollout() {
+    let mut world = World::of_nodes(&["a"]);
+    let job = sticky("db").group("Update", json!({"AutoRevert": true}));
+    world.submit(&job, 15);
+    let disks = disks_in_use(&world);
+    world.add_node(jobs::node("b"));
+
+    world.submit(&job.does("crash").constraint("${node.unique.name}", "=", "b"), 900);
+    assert_eq!((disks_on(&world, "b"), disks_in_use(&world)), ((1, 0), disks));
+}
+
+#[test]
+fn a_canary_makes_room_for_the_allocation_that_takes_over_the_data() {
+    let mut world = World::of_nodes(&["a"]);
+    let job = sticky("db").group("Update", json!({"Canary": 1, "AutoPromote": true}));
+    world.submit(&job.clone().memory(600), 15);
+    let disks = disks_in_use(&world);
+
+    world.submit(&job.memory(1200), 60);
+    assert_eq!(world.rollout("db").status, DeploymentStatus::Successful);
+    assert_eq!(disks_in_use(&world), disks);
+}
+
+#[test]
 fn a_canary_stands_in_while_its_slot_keeps_the_disk() {
     let mut world = World::of_nodes(&["a"]);
     let job = sticky("db").group("Update", json!({"Canary": 1, "MinHealthyTime": 3 * SECOND}));

@@ -257,6 +257,7 @@ impl Bounds {
                 "version" | "semver" => {
                     self.check(limits::VERSION_BYTES, left.len().max(right.len()), at)
                 }
+                "regexp" => self.check(limits::MATCHED_BYTES, left.len(), at),
                 "distinct_property" => {
                     self.check(limits::AMOUNT, right.parse::<u64>().unwrap_or(0), at)
                 }

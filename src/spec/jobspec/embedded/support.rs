@@ -177,6 +177,9 @@ impl SupportReport {
     }
 
     fn task(&mut self, at: &SpecPath, task: &Task) {
+        if task.name == Task::RESERVED_NAME {
+            self.refuse(at.clone(), "a task with the name of the file that labels sticky data");
+        }
         self.refuse_if_set(
             at,
             [

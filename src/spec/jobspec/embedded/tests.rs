@@ -77,6 +77,11 @@ fn a_job_at_a_limit_is_accepted_and_one_past_it_is_refused() {
         (limits::PATTERNS, |n| {
             in_group(json!({"Constraints": many(n, |it| rule("regexp", it.to_string()))}))
         }),
+        (limits::MATCHED_BYTES, |n| {
+            in_job(
+                json!({"Constraints": [{"LTarget": text(n), "Operand": "regexp", "RTarget": "a"}]}),
+            )
+        }),
         (limits::VERSION_BYTES, |n| in_job(json!({"Constraints": [rule("semver", text(n))]}))),
         (limits::PORTS, |n| in_group(json!({"Networks": [{"DynamicPorts": named(n)}]}))),
         (limits::GROUP_SERVICES, |n| in_task(json!({"Services": [{"Checks": named(n - 1)}]}))),

@@ -63,6 +63,59 @@ fn a_lone_machine_refuses_to_start_without_its_state_and_keeps_its_task() {
 }
 
 #[test]
+fn an_old_store_is_recognised_although_its_mark_is_as_old() {
+    let mut cluster = Cluster::empty();
+    cluster.add().start(&[]);
+    cluster[0].stop();
+    let files = ["state.redb", "state.commits"].map(|name| cluster[0].data_dir.join(name));
+    let older = files.clone().map(|file| (fs::read(&file).unwrap(), file));
+    let go_back = || older.iter().for_each(|(bytes, file)| fs::write(file, bytes).unwrap());
+    cluster[0].start(&[]);
+    cluster.apply(0, "web", 1, "");
+    cluster[0].stop();
+
+    go_back();
+    cluster[0].run(&["agent"]).exits(3).says("state.redb is older than the other files");
+    cluster[0].run(&["cluster", "recover", "--yes"]).exits(3).says("--accept-loss");
+    assert_eq!(cluster.processes("web").len(), 1);
+    cluster[0].ok(&["cluster", "recover", "--yes", "--accept-loss"]);
+    cluster[0].listen(&[]);
+
+    // A founder would otherwise lead alone, beside the servers that have joined since.
+    cluster.add();
+    cluster.join(1, 0, true);
+    cluster.until_all_alive(0, 2, 0);
+    let membership = cluster[0].data_dir.join("member.json");
+    until_true("the founder knows the other server", || {
+        fs::read_to_string(&membership).unwrap().contains(&cluster[1].address)
+    });
+    cluster[0].kill();
+    go_back();
+    cluster[0].run(&["agent"]).exits(3).says("state.redb is older than the other files");
+}
+
+#[test]
+fn a_well_formed_key_of_another_cluster_is_refused() {
+    let mut cluster = Cluster::empty();
+    cluster.add().start(&[]);
+    cluster[0].stop();
+    let key = format!("trueup-key-1:{}\n", "7".repeat(64));
+    fs::write(cluster[0].data_dir.join("cluster.key"), key).unwrap();
+    cluster[0].run(&["agent"]).exits(3).says("cluster.key").says("belongs to another key");
+}
+
+#[test]
+fn a_join_does_not_take_an_empty_store_for_nothing() {
+    let mut cluster = Cluster::of(1, 0);
+    cluster.add().start(&[]);
+    cluster[1].stop();
+    fs::write(state_file(&cluster[1]), "").unwrap();
+    let (invitation, address) = (cluster.invite(0, false), &cluster[1].address);
+    let join = cluster[1].run(&["agent", "--listen", address, "--join", &invitation]);
+    join.exits(3).says("state.redb is missing or empty");
+}
+
+#[test]
 fn a_lost_cluster_key_costs_the_variables_only_when_that_is_accepted() {
     let mut cluster = Cluster::of(1, 0);
     cluster.apply(0, "web", 1, "");
@@ -183,9 +236,13 @@ fn workers_keep_their_tasks_when_the_only_server_goes_back_in_time() {
 }
 
 #[test]
-fn recovery_does_not_choose_a_shorter_log_than_a_running_server_has() {
+fn recovery_is_refused_beside_a_quorum_or_a_longer_log() {
     let mut cluster = Cluster::of(3, 0);
+    let saved = cluster[0].path("saved.json");
+    cluster[0].ok(&["cluster", "snapshot", "save", saved.to_str().unwrap()]);
     cluster[2].stop();
+    let restore = ["cluster", "snapshot", "restore", saved.to_str().unwrap(), "--yes"];
+    cluster[2].run(&restore).exits(3).says("there would be two clusters");
     cluster[0].set_variable("a", "1");
 
     cluster[2].run(&["cluster", "recover", "--yes"]).exits(3).says("has a longer log");

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use trueup::testing::{Cluster, ONE_ON_EACH, preferring};
+use trueup::testing::{Cluster, ONE_ON_EACH, preferring, until};
 
 #[test]
 fn without_a_quorum_writes_fail_and_tasks_run_on_until_the_last_server_recovers() {
@@ -81,6 +81,28 @@ fn a_snapshot_restores_in_place_and_on_a_new_machine() {
     assert_eq!(cluster.until_exactly(2, "web", 1), ["m2"]);
     cluster.join(1, 2, false);
     cluster.until_all_alive(2, 1, 1);
+}
+
+#[test]
+fn after_a_restore_a_slot_waits_for_its_copy_that_the_snapshot_does_not_know() {
+    let mut cluster = Cluster::of(1, 1);
+    cluster.apply(0, "web", 1, &format!("{}shutdown_delay = \"1s\"", preferring("m0")));
+    cluster[0].ok(&["cluster", "snapshot", "save", "saved.json"]);
+    cluster[0].ok(&["node", "drain", "m0"]);
+    assert_eq!(cluster.until_exactly(0, "web", 1), ["m1"]);
+
+    cluster[1].agent().signal(rustix::process::Signal::STOP);
+    cluster[0].stop();
+    cluster[0].ok(&["cluster", "snapshot", "restore", "saved.json", "--yes"]);
+    cluster[0].start(&[]);
+    until("the replacement waits", || {
+        let waits = |it: &serde_json::Value| it.to_string().contains("waiting for m1 to stop");
+        cluster[0].allocations("web").into_iter().find(waits)
+    });
+    assert_eq!(cluster.processes("web").len(), 1);
+
+    cluster[1].agent().signal(rustix::process::Signal::CONT);
+    assert_eq!(cluster.until_exactly(0, "web", 1), ["m0"]);
 }
 
 #[test]

@@ -101,6 +101,7 @@ fn deploy(cluster: &Cluster) -> String {
     server.api("PUT", "/v1/job/reverted/revert", &json!({"JobVersion": 0}));
     let mut picky = server.get("/v1/job/picky");
     picky["TaskGroups"][0]["Constraints"][0]["Operand"] = "=".into();
+    picky["TaskGroups"][0]["Name"] = "renamed".into();
     server.api("PUT", "/v1/jobs", &json!({"Job": picky}));
     server.set_variable("nomad/jobs/web", SECRET);
     source

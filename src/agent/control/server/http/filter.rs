@@ -1,7 +1,9 @@
 //! The `filter` parameter of listings, in the expression language that Nomad's API documents.
 
 use std::iter::Peekable;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 use serde_json::Value;
@@ -9,10 +11,16 @@ use serde_json::Value;
 const MAX_BYTES: usize = 2048;
 const MAX_NESTING: usize = 32;
 const MAX_PATTERN_BYTES: usize = 256 << 10;
+/// A filter runs while the state is locked, and a pattern can take microseconds for each byte.
+const MAX_MATCHED_BYTES: usize = 4 << 10;
+const MAX_MATCHING_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Default, Deserialize)]
 #[serde(try_from = "String")]
-pub struct Filter(Option<Condition>);
+pub struct Filter {
+    condition: Option<Condition>,
+    matching_time: Mutex<Duration>,
+}
 
 enum Condition {
     Any(Vec<Condition>),
@@ -46,7 +54,7 @@ impl TryFrom<String> for Filter {
         let mut parser = Parser(tokens(&text)?.into_iter().peekable());
         let condition = parser.0.peek().is_some().then(|| parser.any(0)).transpose()?;
         match parser.0.peek() {
-            None => Ok(Self(condition)),
+            None => Ok(Self { condition, ..Self::default() }),
             Some(_) => Err(parser.expected("`and`, `or` or the end")),
         }
     }
@@ -54,26 +62,48 @@ impl TryFrom<String> for Filter {
 
 impl Filter {
     pub fn matches(&self, item: impl FnOnce() -> Value) -> Result<bool, String> {
-        self.0.as_ref().map_or(Ok(true), |condition| condition.holds(&item()))
+        self.condition.as_ref().map_or(Ok(true), |it| it.holds(&item(), &self.matching_time))
     }
 }
 
 impl Condition {
-    fn holds(&self, item: &Value) -> Result<bool, String> {
+    fn holds(&self, item: &Value, spent: &Mutex<Duration>) -> Result<bool, String> {
         let each = |parts: &[Self]| {
-            parts.iter().map(|part| part.holds(item)).collect::<Result<Vec<_>, _>>()
+            parts.iter().map(|part| part.holds(item, spent)).collect::<Result<Vec<_>, _>>()
         };
         match self {
             Self::Any(parts) => Ok(each(parts)?.contains(&true)),
             Self::All(parts) => Ok(!each(parts)?.contains(&false)),
-            Self::Not(inner) => Ok(!inner.holds(item)?),
+            Self::Not(inner) => Ok(!inner.holds(item, spent)?),
             Self::Field(path, _) if item.get(&path[0]).is_none() => {
                 Err(format!("filter: these items have no field `{}`", path[0]))
             }
-            Self::Field(path, test) => Ok(test.passes(path.iter().fold(item, |value, step| {
-                step.parse::<usize>().ok().and_then(|nth| value.get(nth)).unwrap_or(&value[step])
-            }))),
+            Self::Field(path, test) => {
+                let value = path.iter().fold(item, |value, step| {
+                    step.parse::<usize>()
+                        .ok()
+                        .and_then(|nth| value.get(nth))
+                        .unwrap_or(&value[step])
+                });
+                match (test, value) {
+                    (Test::Matches(pattern), Value::String(text)) => is_match(pattern, text, spent),
+                    _ => Ok(test.passes(value)),
+                }
+            }
         }
+    }
+}
+
+fn is_match(pattern: &Regex, text: &str, spent: &Mutex<Duration>) -> Result<bool, String> {
+    if text.len() > MAX_MATCHED_BYTES {
+        return Err(format!("filter: `matches` takes a field of up to {MAX_MATCHED_BYTES} bytes"));
+    }
+    let (began, mut spent) = (Instant::now(), spent.lock());
+    let is_match = pattern.is_match(text);
+    *spent += began.elapsed();
+    match *spent > MAX_MATCHING_TIME {
+        true => Err(format!("filter: its patterns take longer than {MAX_MATCHING_TIME:?}")),
+        false => Ok(is_match),
     }
 }
 
@@ -86,7 +116,6 @@ impl Test {
                 items.iter().any(|item| equals_literal(item, wanted))
             }
             (Self::Contains(wanted), Value::Object(fields)) => fields.contains_key(wanted),
-            (Self::Matches(pattern), Value::String(text)) => pattern.is_match(text),
             (Self::Empty, Value::String(text)) => text.is_empty(),
             (Self::Empty, Value::Array(items)) => items.is_empty(),
             (Self::Empty, Value::Object(fields)) => fields.is_empty(),
@@ -271,6 +300,16 @@ mod tests {
             "Tags": ["a=1", "b"], "Meta": {"x.y": "z"}, "Groups": [{"Name": "g"}],
         });
         Filter::try_from(filter.to_owned())?.matches(|| item)
+    }
+
+    #[test]
+    fn a_pattern_is_not_matched_against_a_long_field_or_for_long() {
+        let filter = Filter::try_from("ID matches a".to_owned()).unwrap();
+        let matches = |length| filter.matches(|| json!({"ID": "a".repeat(length)}));
+        assert_eq!(matches(MAX_MATCHED_BYTES), Ok(true));
+        assert!(matches(MAX_MATCHED_BYTES + 1).unwrap_err().contains("4096 bytes"));
+        *filter.matching_time.lock() = 2 * MAX_MATCHING_TIME;
+        assert!(matches(1).unwrap_err().contains("longer than 1s"));
     }
 
     #[test]

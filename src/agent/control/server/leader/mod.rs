@@ -18,11 +18,13 @@ use super::quorum::WRITE_TIMEOUT;
 use super::{Server, versions};
 use crate::agent::control::raft::{Batch, RaftError};
 use crate::agent::control::scheduler::Scheduler;
-use crate::agent::control::state::{Command, Retention};
-use crate::model::Time;
+use crate::agent::control::state::{Command, Registration, Retention};
+use crate::model::{Nanos, Time};
 use clock::ClockWatch;
 
 const WRITES_PER_ENTRY: usize = 256;
+/// An entry takes no more writes once its jobs have this size, because heartbeats wait behind it.
+const JOB_BYTES_PER_ENTRY: usize = 1 << 20;
 /// Wake-ups are wall-clock times, but timers stop while the machine is suspended, so the loop
 /// checks the clock at least this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
@@ -55,6 +57,15 @@ impl Inbox {
         if proposal.term == self.term && self.seen.insert(proposal.tag, now).is_none() {
             self.waiting.push((proposal, now));
         }
+    }
+}
+
+fn job_bytes(proposal: &Proposal) -> usize {
+    match &proposal.command {
+        Command::Register(Registration { job, .. }) | Command::Launch { child: job, .. } => {
+            serde_json::to_vec(job).map_or(0, |json| json.len())
+        }
+        _ => 0,
     }
 }
 
@@ -107,16 +118,21 @@ impl Leader {
                     return (vec![correction], None);
                 }
                 let decisions = scheduler.round(state, now, fastrand::u64(..));
-                let (collection, next) = self.retention.due(state, now);
+                let skipped = clock.skipped_within(self.retention.max_age);
+                let (collection, next) = self.retention.due(state, now + Nanos(-skipped.0));
+                let next = next.map(|at| at + skipped);
                 (decisions.into_iter().chain(collection).collect::<Vec<Command>>(), next)
             });
             commands.retain(|command| {
                 let checked = self.server.check_command_level(command);
                 checked.inspect_err(|why| tracing::error!("a decision is dropped: {why}")).is_ok()
             });
+            let mut bytes: usize = inbox.waiting.iter().map(|(it, _)| job_bytes(it)).sum();
             while inbox.waiting.len() < WRITES_PER_ENTRY
+                && bytes < JOB_BYTES_PER_ENTRY
                 && let Ok(proposal) = self.queue.try_recv()
             {
+                bytes += job_bytes(&proposal);
                 inbox.accept(proposal);
             }
             if commands.is_empty() && inbox.waiting.is_empty() {

@@ -7,6 +7,7 @@ use super::view::View::{self, MapOf, Object, Plain, Presence, Sum, Whole};
 use crate::agent::control::server::{ApiError, Server};
 use crate::api::record::{JobPhase, JobRecord, Record};
 use crate::model::{Job, JobKey};
+use crate::spec::diff::{self, FieldPath};
 use crate::spec::masking;
 
 pub enum PlanView {
@@ -187,8 +188,13 @@ fn job(server: &Server, reply: Value) -> Result<Value, ApiError> {
             // After a revert, or while an attempt is under way, the job may be an earlier version.
             let is_as_recorded = attempt.phase == JobPhase::Succeeded
                 && attempt.baseline.job_index == job.job_modify_index();
-            let earlier = if is_as_recorded { Vec::new() } else { policy.once_sensitive };
-            [policy.sensitive, earlier].concat()
+            match is_as_recorded {
+                true => policy.sensitive,
+                false => FieldPath::wherever_in(
+                    &diff::of_new(&job),
+                    &[policy.sensitive, policy.once_sensitive].concat(),
+                ),
+            }
         }
     };
     masking::hide_sensitive(&mut job, &secret_fields);

@@ -59,7 +59,10 @@ async fn eligibility(
 ) -> Reply {
     let is_draining = server.read(|state| state.node(&node).is_some_and(|node| node.drain));
     let eligible = match request.eligibility {
-        Eligibility::Eligible if is_draining => Err("a node cannot be eligible while it drains"),
+        Eligibility::Eligible if is_draining => Err(
+            "a node cannot be eligible while it drains; a drain by `trueup agent stop --drain` ends \
+             when that agent starts again",
+        ),
         Eligibility::Eligible => Ok(true),
         Eligibility::Ineligible => Ok(false),
         Eligibility::Unknown => Err("Eligibility is `eligible` or `ineligible`"),

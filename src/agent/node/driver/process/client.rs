@@ -43,8 +43,12 @@ pub fn read_record(run: &Run) -> io::Result<Option<SupervisorRecord>> {
 pub fn check_records(run: &Run, has_started: bool) -> Result<(), PathBuf> {
     let socket = run.record_folder.join("socket");
     let check_files = || match read_record(run) {
-        // A supervisor that has died leaves its socket behind.
-        Ok(Some(it)) if it.outcome.is_none() && it.boot == boot_id() && !socket.exists() => {
+        // A supervisor that has died leaves its socket behind, and one that lives must answer.
+        Ok(Some(it))
+            if it.outcome.is_none()
+                && it.boot == boot_id()
+                && (!socket.exists() || it.supervisor.is_alive()) =>
+        {
             Err(socket.clone())
         }
         Ok(record) if record.is_some() || !has_started => Ok(()),

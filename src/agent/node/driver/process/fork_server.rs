@@ -12,12 +12,14 @@ use tokio::sync::Mutex;
 
 use crate::agent::node::driver::descriptor::send_descriptors;
 use crate::agent::node::supervise::SUPERVISE_ARGUMENT;
+use crate::host::ProcessId;
 
 pub struct ForkServer {
     /// The limit on open files that the agent was started with. Tasks get this limit.
     pub(super) open_files: Option<u64>,
     pub(super) data_dir: PathBuf,
     socket: Mutex<Option<UnixStream>>,
+    process: parking_lot::Mutex<Option<ProcessId>>,
 }
 
 impl ForkServer {
@@ -26,7 +28,8 @@ impl ForkServer {
     pub fn new(data_dir: PathBuf) -> Self {
         let original = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: original.maximum, ..original });
-        Self { open_files: original.current, data_dir, socket: Mutex::default() }
+        let (socket, process) = Default::default();
+        Self { open_files: original.current, data_dir, socket, process }
     }
 
     /// Forks a new supervisor, which takes over this listening socket.
@@ -38,6 +41,12 @@ impl ForkServer {
             return Ok(());
         }
         send_descriptors(socket.insert(self.start()?), b"\n", &[listener]).await
+    }
+
+    /// Ends a server that may be frozen. The starts that wait for it fail, and the next one gets a
+    /// new server.
+    pub(super) fn kill(&self) {
+        drop(self.process.lock().take().map(ProcessId::kill));
     }
 
     fn start(&self) -> io::Result<UnixStream> {
@@ -52,7 +61,8 @@ impl ForkServer {
             .env_clear();
         command.envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
         // The child is not waited for, because the runtime reaps it.
-        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+        *self.process.lock() = command.spawn()?.id().and_then(|pid| ProcessId::of(pid as i32));
         ours.set_nonblocking(true)?;
         UnixStream::from_std(ours)
     }

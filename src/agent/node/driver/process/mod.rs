@@ -84,8 +84,12 @@ impl ProcessDriver {
         };
         let launch = launch::launch_spec(&policy, run, spec)?;
         let supervisor = in_time(SupervisorClient::launch(&self.fork_server, run, &launch)).await;
-        supervisor
-            .map_err(|error| transient(format!("cannot start the task's supervisor: {error}")))
+        supervisor.map_err(|error| {
+            if error.kind() == std::io::ErrorKind::TimedOut {
+                self.fork_server.kill();
+            }
+            transient(format!("cannot start the task's supervisor: {error}"))
+        })
     }
 
     /// Turns a supervisor's last record into the run's final update, and kills any orphans.
@@ -131,7 +135,9 @@ impl ProcessDriver {
         mut supervisor: SupervisorClient,
         run: &Run,
         control: &mut RunControl,
+        is_new: bool,
     ) -> Option<SupervisorRecord> {
+        let mut start_deadline = is_new.then(|| Instant::now() + REPLY_TIMEOUT);
         let (mut last, mut kill_deadline) = (None, None);
         loop {
             tokio::select! {
@@ -145,7 +151,7 @@ impl ProcessDriver {
                         if let Some(at) = record.started_at {
                             control.send_update(TaskUpdate::Started(Time(at)));
                         }
-                        last = Some(record);
+                        (last, start_deadline) = (Some(record), None);
                     }
                     Some(SupervisorReply::Ran(_)) => {}
                 },
@@ -163,6 +169,11 @@ impl ProcessDriver {
                     };
                     // If this fails, the supervisor has ended, and the next read will show that.
                     let _ = supervisor.send(&request).await;
+                }
+                Some(()) = async { sleep_until(start_deadline?).await; Some(()) } => {
+                    self.fork_server.kill();
+                    orphans::kill_supervisor(&self.fork_server.data_dir, run).await;
+                    start_deadline = None;
                 }
                 // The supervisor is frozen, or the task is stuck in the kernel.
                 Some(()) = async { sleep_until(kill_deadline?).await; Some(()) } => {
@@ -199,7 +210,7 @@ impl Driver for ProcessDriver {
             None => SupervisorClient::reconnect(run, control).await,
         };
         let reported = match supervisor {
-            Some(supervisor) => self.follow(supervisor, run, control).await,
+            Some(supervisor) => self.follow(supervisor, run, control, is_new).await,
             None => None,
         };
         let record = match reported {
@@ -224,8 +235,8 @@ impl Driver for ProcessDriver {
         client::check_records(run, has_started)
     }
 
-    fn allocs_with_deleted_records(&self) -> Vec<AllocId> {
-        orphans::allocs_with_deleted_records(&self.fork_server.data_dir)
+    fn supervised_allocs(&self) -> Vec<AllocId> {
+        orphans::supervised_allocs(&self.fork_server.data_dir)
     }
 
     async fn signal_alloc(&self, alloc: &AllocId, signal: Option<Signal>) -> Result<bool, String> {

@@ -57,10 +57,11 @@ pub fn signal_alloc(data_dir: &Path, alloc: &AllocId, signal: Option<Signal>) ->
     found.into_iter().any(ProcessId::is_alive)
 }
 
-pub fn allocs_with_deleted_records(data_dir: &Path) -> Vec<AllocId> {
+pub fn supervised_allocs(data_dir: &Path) -> Vec<AllocId> {
     let all = procfs::process::all_processes().into_iter().flatten().flatten();
     let files = all.flat_map(|process| supervisors_files(data_dir, &process));
-    let records = files.filter(|file| file.ends_with("run.json (deleted)"));
+    let records =
+        files.filter(|file| file.ends_with("run.json") || file.ends_with("run.json (deleted)"));
     records.filter_map(|file| Some(file.iter().nth_back(2)?.to_str()?.to_owned().into())).collect()
 }
 

@@ -1,0 +1,42 @@
+//! A restored state does not know the allocations that were placed after it was saved. Each node
+//! stops its own, the strays, and until then nothing new starts on another node.
+
+use super::State;
+use crate::model::{Allocation, Node, NodeId, NodeStatus};
+
+impl State {
+    /// Records that an operator has chosen this state, so that members accept it although they have
+    /// seen a later one. Its index goes on from `seen_index`, the highest that this machine knows.
+    pub fn mark_restored(&mut self, seen_index: u64) {
+        self.access.restored_at = Some(self.access.version());
+        self.index = self.index.max(seen_index);
+        self.restored_index = self.index;
+        // A machine that is locked out cannot answer, and neither can one of the first level.
+        let will_answer = |node: &&NodeId| {
+            self.is_past_first_level()
+                && self.access.member(node).is_some()
+                && self.nodes[*node].status != NodeStatus::Down
+        };
+        self.nodes_with_strays = self.nodes.keys().filter(will_answer).cloned().collect();
+    }
+
+    /// A node other than this one that may still run a stray. A node waits for its own by itself.
+    pub fn node_with_strays_besides(&self, node: &NodeId) -> Option<&Node> {
+        let mut others = self.nodes_with_strays.iter().filter(|it| *it != node);
+        others.find_map(|it| self.node(it)).map(|it| &**it)
+    }
+
+    pub(super) fn may_double_a_stray(&self, alloc: &Allocation) -> bool {
+        alloc.create_index > self.restored_index
+            && self.node_with_strays_besides(&alloc.node_id).is_some()
+    }
+
+    /// The node has ended its strays, or cannot be reached.
+    pub(super) fn stop_awaiting_strays(&mut self, node: &NodeId) {
+        if self.nodes_with_strays.remove(node) {
+            for node in Vec::from_iter(self.nodes.keys().cloned()) {
+                self.mark_assignment_changed(&node);
+            }
+        }
+    }
+}
