@@ -22,6 +22,8 @@ pub struct Assignment {
     pub disks: AssignedDisks,
     /// The state was restored, and the servers wait to hear that nothing unlisted runs here.
     pub awaits_strays: bool,
+    /// The servers wait to hear that from another node, so nothing new may start here yet.
+    pub defers_starts: bool,
     /// The node has read it from its own disk, where it may have gone out of date. It is never sent.
     pub is_stored: bool,
 }
@@ -51,25 +53,44 @@ struct PackedAssignment {
     disks: AssignedDisks,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     awaits_strays: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    defers_starts: bool,
 }
 
 impl From<Assignment> for PackedAssignment {
-    fn from(Assignment { index, allocations, disks, awaits_strays, .. }: Assignment) -> Self {
+    fn from(
+        Assignment { index, allocations, disks, awaits_strays, defers_starts, .. }: Assignment,
+    ) -> Self {
         let mut versions = BTreeMap::new();
         for AssignedAlloc { alloc, job } in allocations {
             let version = (alloc.job_key(), alloc.spec_index);
             versions.entry(version).or_insert((job, Vec::new())).1.push(alloc);
         }
-        Self { index, versions: versions.into_values().collect(), disks, awaits_strays }
+        Self {
+            index,
+            versions: versions.into_values().collect(),
+            disks,
+            awaits_strays,
+            defers_starts,
+        }
     }
 }
 
 impl From<PackedAssignment> for Assignment {
-    fn from(PackedAssignment { index, versions, disks, awaits_strays }: PackedAssignment) -> Self {
+    fn from(
+        PackedAssignment { index, versions, disks, awaits_strays, defers_starts }: PackedAssignment,
+    ) -> Self {
         let allocations = versions.into_iter().flat_map(|(job, allocs)| {
             allocs.into_iter().map(move |alloc| AssignedAlloc { alloc, job: job.clone() })
         });
-        Self { index, allocations: allocations.collect(), disks, awaits_strays, is_stored: false }
+        Self {
+            index,
+            allocations: allocations.collect(),
+            disks,
+            awaits_strays,
+            defers_starts,
+            is_stored: false,
+        }
     }
 }
 

@@ -157,6 +157,7 @@ impl LocalAssignment {
             allocations,
             disks: self.from_servers.disks.clone(),
             awaits_strays: self.from_servers.awaits_strays,
+            defers_starts: self.from_servers.defers_starts,
             is_stored: self.from_servers.is_stored && !self.stops_all,
         }
     }

@@ -94,8 +94,9 @@ impl NodePlan {
         for assigned in &assignment.allocations {
             let (alloc, id) = (&assigned.alloc, &assigned.alloc.id);
             let known = local.allocs.get(id);
-            // It may have finished and been collected since the assignment was stored.
-            if assignment.is_stored && known.is_none() {
+            let is_deferred = assignment.defers_starts && alloc.is_live() && !alloc.has_run();
+            // One in a stored assignment may have finished and been collected since.
+            if known.is_none() && (assignment.is_stored || is_deferred) {
                 continue;
             }
             let desired = comparison.desired_state(assigned);

@@ -2,7 +2,7 @@
 //! stops its own, the strays, and until then nothing new starts on another node.
 
 use super::State;
-use crate::model::{Allocation, Node, NodeId, NodeStatus};
+use crate::model::{Node, NodeId, NodeStatus};
 
 impl State {
     /// Records that an operator has chosen this state, so that members accept it although they have
@@ -10,7 +10,6 @@ impl State {
     pub fn mark_restored(&mut self, seen_index: u64) {
         self.access.restored_at = Some(self.access.version());
         self.index = self.index.max(seen_index);
-        self.restored_index = self.index;
         // A machine that is locked out cannot answer, and neither can one of the first level.
         let will_answer = |node: &&NodeId| {
             self.is_past_first_level()
@@ -24,11 +23,6 @@ impl State {
     pub fn node_with_strays_besides(&self, node: &NodeId) -> Option<&Node> {
         let mut others = self.nodes_with_strays.iter().filter(|it| *it != node);
         others.find_map(|it| self.node(it)).map(|it| &**it)
-    }
-
-    pub(super) fn may_double_a_stray(&self, alloc: &Allocation) -> bool {
-        alloc.create_index > self.restored_index
-            && self.node_with_strays_besides(&alloc.node_id).is_some()
     }
 
     /// The node has ended its strays, or cannot be reached.

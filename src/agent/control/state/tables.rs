@@ -41,10 +41,7 @@ pub struct State {
     pub(super) deleted_disks: BTreeMap<NodeId, BTreeMap<DiskId, u64>>,
     #[serde(default)]
     pub(super) terms: Vec<TermStart>,
-    /// The index at which the state was last restored.
-    #[serde(default)]
-    pub(super) restored_index: u64,
-    /// The nodes that may still run allocations from before that restore.
+    /// The nodes that may still run allocations that a restore has undone.
     #[serde(default)]
     pub(super) nodes_with_strays: BTreeSet<NodeId>,
     #[serde(skip)]
@@ -256,6 +253,7 @@ impl State {
                 .collect(),
             disks: self.disks_on(node),
             awaits_strays: self.nodes_with_strays.contains(node),
+            defers_starts: self.node_with_strays_besides(node).is_some(),
             is_stored: false,
         })
     }
@@ -264,9 +262,7 @@ impl State {
     /// for that.
     pub fn is_withheld(&self, alloc: &Allocation) -> bool {
         let mut earlier = alloc.starts_after.iter().filter_map(|id| self.alloc(id));
-        alloc.is_live()
-            && (self.may_double_a_stray(alloc)
-                || earlier.any(|it| it.node_id != alloc.node_id && !it.has_ended()))
+        alloc.is_live() && earlier.any(|it| it.node_id != alloc.node_id && !it.has_ended())
     }
 
     /// Wakes the nodes whose allocations were withheld until this one had ended.

@@ -148,7 +148,8 @@ impl Tasks {
                 _ => None,
             },
             exit: watch::Sender::new(None),
-            may_be_stopped: false,
+            // Such a machine may start from its stored assignment what the servers have given up.
+            may_be_stopped: ledger.out_of_touch.contains_key(&machine.number),
         };
         trace(format_args!("  {new} starts"));
         ledger.check_is_unfinished(&new);

@@ -12,6 +12,8 @@ use super::seed_process::{play, play_if_asked};
 use crate::testing::seeds;
 
 const QUICK_SEEDS: Range<u64> = 0..5;
+/// Each of these has once found a fault that the quick seeds miss.
+const RARE_SEEDS: [u64; 2] = [194, 1682];
 /// A planted fault must show within these seeds. The first is nearly always enough.
 const SEEDS_TO_FIND_A_FAULT: Range<u64> = 0..8;
 const SEEDS_LISTED_PER_CHECK: usize = 12;
@@ -19,7 +21,8 @@ const SEEDS_LISTED_PER_CHECK: usize = 12;
 #[test]
 fn every_cluster_keeps_the_invariants() {
     play_if_asked();
-    let all: Vec<_> = seeds::asked_for().unwrap_or(QUICK_SEEDS).collect();
+    let usual = || QUICK_SEEDS.chain(RARE_SEEDS).collect();
+    let all: Vec<_> = seeds::asked_for().map_or_else(usual, Iterator::collect);
     let violation_in = |seed| {
         let outcome = play(&History::of(seed), None);
         if all.len() == 1 {
