@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::fit::fit;
 use super::infeasible::Infeasible;
-use super::job_pass::PassMode;
+use super::pass_mode::PassMode;
 use crate::agent::control::state::{State, Usage};
 use crate::model::{AllocId, AllocatedResources, Allocation, Node, NodeId, TaskGroup};
 

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::eligibility;
-use super::job_pass::{JobPass, PassMode};
+use super::job_pass::JobPass;
+use super::pass_mode::PassMode;
 use super::placement::PlacementRequest;
 use super::rollout::{is_healthy_in, replacement_due, unhealthy_as_termination};
 use crate::agent::control::state::{Decision, JobVersion, Slot, Termination};

@@ -9,20 +9,13 @@ use fastrand::Rng;
 use super::eligibility;
 use super::free_resources::FreeResources;
 use super::ids::new_id;
+use super::pass_mode::PassMode;
 use crate::agent::control::state::{Decision, JobEntry, Slot, State};
 use crate::model::{
     AllocId, Allocation, Deployment, DeploymentStatus, EvalStatus, Job, NodeId, PlacementFailures,
     Time,
 };
 use crate::spec::diff::{self, FieldChange};
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum PassMode {
-    /// Replacements follow the job's `update` block.
-    Normal,
-    /// Every replacement is placed at once, to learn whether all of them fit.
-    Preview,
-}
 
 #[derive(Default)]
 pub struct JobResult {

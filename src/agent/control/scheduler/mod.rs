@@ -12,6 +12,7 @@ mod ids;
 mod infeasible;
 mod job_pass;
 mod operators;
+mod pass_mode;
 mod periodic;
 mod placement;
 mod rollout;
@@ -26,7 +27,8 @@ use fastrand::Rng;
 use crate::agent::control::state::{Command, Registration, Rejection, State};
 use crate::model::{EvalId, Job, JobKey, PlacementFailures, Time};
 use free_resources::FreeResources;
-use job_pass::{JobPass, JobResult, PassMode};
+use job_pass::{JobPass, JobResult};
+use pass_mode::PassMode;
 
 #[derive(Default)]
 pub struct Scheduler {

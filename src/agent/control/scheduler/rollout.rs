@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::ids::new_id;
-use super::job_pass::{JobPass, PassMode};
+use super::job_pass::JobPass;
+use super::pass_mode::PassMode;
 use crate::agent::control::state::{Decision, Termination};
 use crate::model::{
     Allocation, ClientStatus, Deployment, DeploymentStatus, GroupRollout, Nanos, TaskGroup, Time,
