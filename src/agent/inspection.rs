@@ -59,6 +59,10 @@ impl DataDir {
     /// A server that was alone has had every write, so nothing else on its machine can be newer.
     /// This finds an old store that was put back together with its mark.
     fn is_behind(&self, log: &StoredLog, membership: &Found<Membership>) -> bool {
+        #[cfg(test)]
+        if super::simulation::Fault::EmptyStateFileIsEmptyCluster.is_planted() {
+            return false;
+        }
         let stored = log.state.access().roster();
         match membership {
             _ if log.is_catching_up => false,

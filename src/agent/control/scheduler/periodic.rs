@@ -25,10 +25,8 @@ impl JobPass<'_, '_> {
         let Some(since) = self.last_turn() else {
             return self.decide(Decision::Tick { at: self.now, child: None });
         };
-        let Some(due) = periodic.schedule().ok().and_then(|schedule| schedule.next_after(since))
-        else {
-            return;
-        };
+        let Ok(schedule) = periodic.schedule() else { return };
+        let Some(due) = schedule.next_after(since) else { return };
         if due > self.now {
             return self.wake_at(due);
         }
@@ -36,7 +34,11 @@ impl JobPass<'_, '_> {
         let at = if self.now - due < ON_TIME { due } else { self.now };
         let others_run = self.stop_unplaced_launches();
         let overlaps = periodic.prohibits_overlap() && others_run;
-        let child = (!overlaps).then(|| (Arc::new(self.job.periodic_child(at)), new_id(self.rng)));
+        let is_in_this_turn =
+            |time: &Time| *time >= due && schedule.next_after(*time) == schedule.next_after(at);
+        let repeats = self.entry.launch_times.iter().any(is_in_this_turn);
+        let child = (!overlaps && !repeats)
+            .then(|| (Arc::new(self.job.periodic_child(at)), new_id(self.rng)));
         self.decide(Decision::Tick { at, child });
     }
 

@@ -60,6 +60,9 @@ impl State {
             Decision::Tick { at: tick, child } => {
                 self.edit_job(key, |entry| entry.last_tick = Some(tick));
                 if let Some((child, eval)) = child {
+                    if self.is_past_first_level() {
+                        self.edit_job(key, |entry| entry.record_launch(tick));
+                    }
                     // This is rejected if the job was launched by hand in the same second. That
                     // launch then counts as the scheduled one.
                     let _ = self.launch(child, eval, at);

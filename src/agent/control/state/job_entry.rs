@@ -13,6 +13,7 @@ use crate::model::{
 /// Nomad keeps this many too. An older version is also kept for as long as it is needed.
 pub const VERSIONS_KEPT: usize = 6;
 pub const EVALUATIONS_KEPT: usize = 8;
+const LAUNCH_TIMES_KEPT: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobVersion {
@@ -114,6 +115,10 @@ pub struct JobEntry {
     pub(super) disks: BTreeMap<(String, Slot), Vec<Disk>>,
     /// The time of a periodic job's latest scheduled launch, even if it was skipped.
     pub last_tick: Option<Time>,
+    /// The times of its latest launches, which come again if the clock is set back. The launches
+    /// themselves may have been collected by then.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub launch_times: Vec<Time>,
     pub finished: Option<Time>,
     pub create_index: u64,
     /// This rises with any change to the entry or to one of the job's allocations.
@@ -136,9 +141,17 @@ impl JobEntry {
             terminations: BTreeMap::new(),
             disks: BTreeMap::new(),
             last_tick: None,
+            launch_times: Vec::new(),
             finished: None,
             allocs: BTreeSet::new(),
         }
+    }
+
+    pub(super) fn record_launch(&mut self, time: Time) {
+        if self.launch_times.len() >= LAUNCH_TIMES_KEPT {
+            self.launch_times.remove(0);
+        }
+        self.launch_times.push(time);
     }
 
     /// The versions since the last purge, newest first.

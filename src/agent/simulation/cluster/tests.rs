@@ -13,7 +13,7 @@ use crate::testing::seeds;
 
 const QUICK_SEEDS: Range<u64> = 0..5;
 /// Each of these has once found a fault that the quick seeds miss.
-const RARE_SEEDS: [u64; 2] = [194, 1682];
+const RARE_SEEDS: [u64; 3] = [194, 1682, 5826];
 /// A planted fault must show within these seeds. The first is nearly always enough.
 const SEEDS_TO_FIND_A_FAULT: Range<u64> = 0..8;
 const SEEDS_LISTED_PER_CHECK: usize = 12;

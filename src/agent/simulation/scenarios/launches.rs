@@ -107,6 +107,22 @@ fn a_schedule_goes_on_after_the_clock_is_set_back() {
 }
 
 #[test]
+fn a_turn_that_comes_again_is_not_launched_again_although_its_launch_is_gone() {
+    let mut world = World::of_nodes(&["a"]);
+    world.submit(&periodic(json!({"Spec": "* * * * *"})), 3 * 60 + 30);
+    let parent = key("cron");
+    for child in Vec::from_iter(world.state.children(&parent).map(|it| it.current.job.key())) {
+        world.deregister(child, true);
+    }
+    world.advance(1);
+    world.now = START + Nanos::from_secs(1);
+    world.advance(4 * 60);
+    let launched = world.state.children(&parent).filter(|it| !it.purged);
+    let minutes = launched.map(|it| (it.current.submitted - START).0 / 60 / jobs::SECOND);
+    assert_eq!(Vec::from_iter(minutes), [4]);
+}
+
+#[test]
 fn an_idempotency_token_makes_one_child_and_a_stopped_job_none() {
     let mut world = World::of_nodes(&["a"]);
     world.submit(&JobBuilder::new("cron", "batch").job("ParameterizedJob", json!({})), 1);
