@@ -172,13 +172,13 @@ impl Ledger {
             // Its commit may now stand beside one that it lacks, for what both ask for. A shallow
             // clone goes by commit times, and may so have replaced another branch.
             Write::SourceRecord if run.command.verb.is_pass() && !run.is_watcher() => {
-                let revision = &run.readings[0].revision;
+                let Reading { revision, index: read_at, .. } = &run.readings[0];
                 for (key, request) in &mut self.sources[owner as usize].requests {
                     let asked = revision.get(*key).map(|it| it.spec);
                     request.last_write.take_if(|it| {
                         !revision.commit.contains(it.commit)
                             && (!run.lacks(revision.commit, it.commit)
-                                || it.spec == asked && !run.is_raced)
+                                || it.spec == asked && (!run.is_raced || it.index <= *read_at))
                     });
                 }
                 return;
