@@ -2,6 +2,7 @@
 
 mod control;
 mod link;
+mod newer_server;
 mod node;
 mod startup;
 mod stored_formats;

@@ -7,6 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
+use rustls::ServerConfig;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use trueup::testing::PortRange;
 
 #[derive(Default)]
@@ -94,12 +96,16 @@ impl Drop for WebServer {
 pub fn self_signed() -> tokio_rustls::TlsAcceptor {
     let own = rcgen::generate_simple_self_signed(["api.test".to_owned()]).unwrap();
     let key = rustls::pki_types::PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
+    tls_server(own.cert.der().clone(), key.into()).into()
+}
+
+pub fn tls_server(
+    certificate: CertificateDer<'static>,
+    key: PrivateKeyDer<'static>,
+) -> Arc<ServerConfig> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let builder =
-        rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
-    let settings = builder
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![own.cert.der().clone()], key.into());
-    Arc::new(settings.unwrap()).into()
+        ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+    let settings = builder.unwrap().with_no_client_auth().with_single_cert(vec![certificate], key);
+    Arc::new(settings.unwrap())
 }

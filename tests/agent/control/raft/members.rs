@@ -1,8 +1,11 @@
 //! Growing and shrinking a cluster, and changes of leader and address.
 
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+
 use rustix::process::Signal;
 use serde_json::json;
-use trueup::testing::{Cluster, ONE_ON_EACH, until};
+use trueup::testing::{Cluster, ONE_ON_EACH, WAIT_TIMEOUT, until};
 
 use crate::support::https::{HttpsClient, MachineCredentials};
 
@@ -215,6 +218,31 @@ fn a_server_that_joins_late_catches_up_from_a_snapshot() {
 
     assert!(cluster[1].agent().output().contains("from the leader's snapshot"));
     assert_eq!(cluster[1].variable("a"), "619");
+}
+
+#[test]
+fn a_write_that_is_not_committed_in_time_is_not_called_failed() {
+    let cluster = Cluster::of(2, 0);
+    let leader = cluster.leader(0);
+    let follower = cluster[1 - leader].agent();
+    let body = json!({"Items": {"value": "1"}}).to_string();
+    let mut socket = UnixStream::connect(cluster[leader].data_dir.join("agent.sock")).unwrap();
+    socket.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
+    let head = "PUT /v1/var/late HTTP/1.1\r\nHost: a\r\nConnection: close\r\nExpect: 100-continue";
+    write!(socket, "{head}\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
+    // The server asks for the body once it has seen a quorum.
+    socket.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).unwrap();
+
+    follower.signal(Signal::STOP);
+    socket.write_all(body.as_bytes()).unwrap();
+    let reply = std::io::read_to_string(socket);
+    follower.signal(Signal::CONT);
+
+    let reply = reply.unwrap();
+    assert!(
+        reply.starts_with("HTTP/1.1 503") && reply.contains("may still take effect"),
+        "{reply}"
+    );
 }
 
 #[test]
