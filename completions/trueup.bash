@@ -9,7 +9,7 @@ _clap_complete_trueup() {
     fi
     local words=("${COMP_WORDS[@]}")
     if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
-        words[COMP_CWORD]="$2"
+        words[COMP_CWORD]="${2//\\/}"
     fi
     COMPREPLY=( $( \
         _CLAP_IFS="$IFS" \
@@ -23,6 +23,9 @@ _clap_complete_trueup() {
         unset COMPREPLY
     elif [[ $_CLAP_COMPLETE_SPACE == false ]] && [[ "${COMPREPLY-}" =~ [=/:]$ ]]; then
         compopt -o nospace
+    fi
+    if [[ "${COMPREPLY[*]-}" == *[^[:alnum:]_./:=@+,$IFS-]* ]]; then
+        compopt -o filenames
     fi
 }
 if [[ "${BASH_VERSINFO[0]}" -eq 4 && "${BASH_VERSINFO[1]}" -ge 4 || "${BASH_VERSINFO[0]}" -gt 4 ]]; then

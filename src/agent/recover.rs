@@ -19,6 +19,8 @@ const SURVEY_CERTIFICATE_LIFETIME: Nanos = Nanos::from_mins(10);
 
 /// What the recovered cluster holds.
 pub struct RecoverySummary {
+    /// The number of tokens that may have been revoked since, and so are void.
+    pub revoked: usize,
     pub jobs: usize,
     pub variables: usize,
     pub workers: usize,
@@ -28,6 +30,7 @@ pub struct RecoverySummary {
 
 /// The state to go on with, and what an operator must accept to lose with it.
 struct Recovery {
+    revoked: usize,
     state: State,
     /// Without it the cluster gets a new authority, and keeps no other member.
     membership: Option<Membership>,
@@ -101,6 +104,23 @@ fn read_snapshot(data_dir: &DataDir, file: &Path) -> Result<State, AgentError> {
     opened().map_err(|why| AgentError::Invalid(format!("cannot restore {}: {why}", file.display())))
 }
 
+/// An older state must not let back in what has been revoked or removed since. Without the `latest`
+/// state, that may be any token. Returns the number of tokens that it revokes.
+fn keep_out(state: &mut State, latest: Option<&State>) -> Result<usize, AgentError> {
+    let latest = latest.map(State::access);
+    let is_valid = |id: &String| latest.is_some_and(|it| it.tokens().any(|token| token.id == *id));
+    let tokens = state.access().tokens().map(|it| it.id.clone()).filter(|id| !is_valid(id));
+    let mut commands = Vec::from_iter(tokens.map(|id| AccessCommand::RevokeToken { id }));
+    let revoked = commands.len();
+    let workers = state.access().members().filter(|it| it.raft_id.is_none());
+    let removed = workers.filter(|it| latest.is_some_and(|latest| latest.was_removed(&it.key)));
+    commands.extend(removed.map(|it| AccessCommand::Forget(it.id.clone())));
+    for command in commands {
+        state.apply(Command::Access(command), Time::now()).map_err(WriteError::from)?;
+    }
+    Ok(revoked)
+}
+
 impl Recovery {
     /// Changes nothing.
     async fn prepare(data_dir: &DataDir, snapshot: Option<&Path>) -> Result<Self, AgentError> {
@@ -115,11 +135,20 @@ impl Recovery {
             _ => None,
         };
         let membership = membership.filter(|it| !it.removed && it.member.raft_id.is_some());
-        let (state, mut losses) = match snapshot {
+        let (mut state, mut losses) = match snapshot {
             Some(file) => (read_snapshot(data_dir, file)?, Vec::new()),
             None => own_state(data_dir, &findings, membership.as_ref()).await?,
         };
 
+        let latest = match snapshot {
+            Some(_) => own_state(data_dir, &findings, None)
+                .await
+                .ok()
+                .filter(|it| it.1.is_empty())
+                .map(|it| it.0),
+            None => Some(state.clone()).filter(|_| losses.is_empty()),
+        };
+        let revoked = keep_out(&mut state, latest.as_ref())?;
         if let Some(membership) = membership.clone() {
             let mesh = data_dir.open_mesh(membership, SURVEY_CERTIFICATE_LIFETIME)?;
             if raft::has_quorum_elsewhere(&MeshSlot::new(mesh.into())).await {
@@ -144,7 +173,13 @@ impl Recovery {
         let is_on_record = |it: &Membership| {
             state.access().member(&it.member.id).is_some_and(|known| known.key == it.member.key)
         };
-        Ok(Self { membership: membership.filter(is_on_record), state, has_cluster_key, losses })
+        Ok(Self {
+            membership: membership.filter(is_on_record),
+            state,
+            has_cluster_key,
+            losses,
+            revoked,
+        })
     }
 
     fn describe_losses(&self) -> Option<String> {
@@ -156,7 +191,7 @@ impl Recovery {
     /// The new store takes the old one's place in the last step, so an interrupted recovery can be
     /// repeated.
     fn write(self, data_dir: &DataDir) -> Result<RecoverySummary, AgentError> {
-        let Self { mut state, membership, has_cluster_key, .. } = self;
+        let Self { mut state, membership, has_cluster_key, revoked, .. } = self;
         let id = node::id(data_dir.path())?;
         // A founder without a key matches no member on record, so the state then keeps no worker.
         let keyless = Member { id: id.clone(), raft_id: Some(FOUNDER), ..Member::default() };
@@ -208,6 +243,7 @@ impl Recovery {
         };
         swap().map_err(AgentError::at(&file))?;
         Ok(RecoverySummary {
+            revoked,
             jobs: state.jobs().count(),
             variables: state.variables().count(),
             workers: other_members(&state),

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::control::server::{ApiError, Server};
 use super::mesh::Mesh;
-use crate::api::{Member, PullProgress};
+use crate::api::{Member, PullProgress, Revocation};
 use crate::model::{ClientStatus, NodeId, NodeStatus};
 
 const PULLS_PATH: &str = "/v1/trueup/pulls";
@@ -105,6 +105,7 @@ impl Relay {
 
 async fn forward(mesh: &Mesh, member: &Member, mut request: Request) -> Result<Response, String> {
     let downstream = hyper::upgrade::on(&mut request);
+    let revoked = request.extensions_mut().remove().unwrap_or_else(Revocation::never);
     *request.version_mut() = Version::HTTP_11;
     // Only the listed headers are forwarded, because a worker must never see a token.
     let mut headers = std::mem::take(request.headers_mut());
@@ -124,9 +125,11 @@ async fn forward(mesh: &Mesh, member: &Member, mut request: Request) -> Result<R
         let upstream = hyper::upgrade::on(&mut response);
         tokio::spawn(async move {
             let (Ok(client), Ok(node)) = tokio::join!(downstream, upstream) else { return };
-            let _ =
-                tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(node))
-                    .await;
+            let (mut client, mut node) = (TokioIo::new(client), TokioIo::new(node));
+            tokio::select! {
+            () = revoked.wait() => {}
+            _ = tokio::io::copy_bidirectional(&mut client, &mut node) => {}
+            }
         });
     }
     response.headers_mut().remove(header::TRANSFER_ENCODING);

@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use axum::Extension;
+use axum::body::Body;
 use axum::extract::{DefaultBodyLimit, Request, State};
 use axum::http::{Method, StatusCode, Uri};
 use axum::middleware::{Next, from_fn_with_state};
@@ -12,23 +14,32 @@ use axum::{Json, Router};
 
 use super::control::server::MAX_BODY_BYTES;
 use super::daemon::{Agent, VERSION};
+use super::link::sticky_data;
+use super::mesh::Caller;
 use super::mesh::{Mesh, Routers};
 use super::relay;
-use crate::api::AgentInfo;
+use crate::api::{AgentInfo, SlotName};
+use crate::model::AllocId;
 
 pub const IS_A_WORKER: &str = "this machine is a worker; ask one of the cluster's servers";
 
 impl Agent {
     pub fn network_routes(self: &Arc<Self>, mesh: &Mesh) -> Routers {
-        let health =
-            Router::new().route("/v1/trueup/member/health", post(health)).with_state(self.clone());
+        let health = Router::new()
+            .route("/v1/trueup/member/health", post(health))
+            .route(sticky_data::OF_SLOT, post(own_sticky_data))
+            .with_state(self.clone());
         let for_servers =
             mesh.restrict_to_servers(self.node.routes().merge(mesh.roster_route()).merge(health));
         let forbidden =
             async || (StatusCode::FORBIDDEN, "a member's certificate gives no access to this");
         let (members, anonymous) = match &self.server {
             Some(server) => (
-                for_servers.merge(server.member_routes(mesh)),
+                for_servers.merge(server.member_routes(mesh)).merge(
+                    Router::new()
+                        .route(sticky_data::FOR_ALLOCATION, post(relay_sticky_data))
+                        .with_state(self.clone()),
+                ),
                 server.for_network(self.api()).merge(server.join_route()),
             ),
             None => (for_servers, Router::new().fallback(is_a_worker)),
@@ -60,6 +71,32 @@ impl Agent {
 /// Says why this member cannot do its part, if it cannot.
 async fn health(State(agent): State<Arc<Agent>>) -> Json<Option<String>> {
     Json(agent.server.as_ref().and_then(|it| it.problem()).or_else(|| agent.link.problem()))
+}
+
+async fn own_sticky_data(
+    State(agent): State<Arc<Agent>>,
+    Json(slot): Json<SlotName>,
+) -> Result<Body, (StatusCode, String)> {
+    agent.node.sticky_data(slot).await.map_err(|why| (StatusCode::CONFLICT, why))
+}
+
+async fn relay_sticky_data(
+    State(agent): State<Arc<Agent>>,
+    Extension(Caller(key)): Extension<Caller>,
+    Json(alloc): Json<AllocId>,
+) -> Result<Body, (StatusCode, String)> {
+    let fetch = async {
+        let (server, mesh) = agent.server.as_ref().zip(agent.mesh.get()).ok_or(IS_A_WORKER)?;
+        let asker = server
+            .read(|state| Some(state.access().members().find(|it| it.key == key)?.id.clone()));
+        let (holder, slot) =
+            sticky_data::locate(server, &asker.ok_or("not a member")?, &alloc).await?;
+        match holder.id == agent.node_id {
+            true => agent.node.sticky_data(slot).await,
+            false => sticky_data::fetch(mesh, &holder, sticky_data::OF_SLOT, &slot).await,
+        }
+    };
+    fetch.await.map_err(|why| (StatusCode::CONFLICT, why))
 }
 
 async fn is_a_worker() -> (StatusCode, &'static str) {

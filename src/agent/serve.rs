@@ -19,7 +19,7 @@ use super::link::Link;
 use super::listener::Listener;
 use super::mesh::{Invitation, Membership, MeshSlot};
 use super::node::{self, Settings};
-use super::settings::read_settings;
+use super::settings::{StartedWith, read_settings};
 use super::start_rules::{Found, Refusal, Role, Start};
 #[cfg(test)]
 use crate::agent::simulation::seams;
@@ -40,7 +40,7 @@ pub struct AgentOptions {
     pub settings_file: Option<PathBuf>,
     pub listen: Option<ListenRequest>,
     pub join: Option<Invitation>,
-    pub certificate_lifetime: Nanos,
+    pub certificate_lifetime: Option<Nanos>,
 }
 
 /// Fixes the size from which glibc uses `mmap`. By default glibc raises it, and each thread that
@@ -60,6 +60,12 @@ pub async fn run(data_dir: &DataDir, options: AgentOptions) -> Result<(), AgentE
     let _lock = data_dir.lock()?;
     check_folder(data_dir, options.join.is_some())?;
     let node_id = node::id(data_dir.path())?;
+    let started_with = StartedWith::update(
+        data_dir,
+        options.settings_file.as_deref(),
+        options.certificate_lifetime,
+    )?;
+    let certificate_lifetime = started_with.certificate_lifetime();
     let (membership, listener) = bind_and_join(data_dir, &node_id, &options, &settings).await?;
 
     let subscribe = |kind| signal(kind).map_err(AgentError::at("signals"));
@@ -73,7 +79,7 @@ pub async fn run(data_dir: &DataDir, options: AgentOptions) -> Result<(), AgentE
     let raft_id = membership.as_ref().map_or(Some(FOUNDER), |it| it.member.raft_id);
     let mesh = MeshSlot::default();
     if let Some(membership) = membership {
-        let _ = mesh.set(data_dir.open_mesh(membership, options.certificate_lifetime)?);
+        let _ = mesh.set(data_dir.open_mesh(membership, certificate_lifetime)?);
     }
     let stop_server = CancellationToken::new();
     let (server, mut serving) = match raft_id {
@@ -97,7 +103,7 @@ pub async fn run(data_dir: &DataDir, options: AgentOptions) -> Result<(), AgentE
     let agent = Arc::new(Agent {
         node: node::start(data_dir.path(), settings.clone(), link.clone()).await?,
         data_dir: data_dir.clone(),
-        certificate_lifetime: options.certificate_lifetime,
+        certificate_lifetime,
         stop: CancellationToken::new(),
         removed: CancellationToken::new(),
         listen_lock: Default::default(),
@@ -177,8 +183,14 @@ async fn bind_and_join(
     };
     if let Some((invitation, listener)) = options.join.as_ref().zip(listener.as_ref()) {
         membership = Some(
-            join_cluster(data_dir, node_id, listener, invitation, options.certificate_lifetime)
-                .await?,
+            join_cluster(
+                data_dir,
+                node_id,
+                listener,
+                invitation,
+                StartedWith::read(data_dir)?.certificate_lifetime(),
+            )
+            .await?,
         );
         check_folder(data_dir, false)?;
     }

@@ -45,6 +45,11 @@ impl DrainState {
         Self::Running { remaining: allocs.len(), waiting_for: Self::wait_of(next, job) }
     }
 
+    /// For an allocation on another node, which needs data that is still on the draining one.
+    pub fn copy_of(alloc: &Allocation) -> String {
+        format!("the data of {} is being copied to {}", alloc.name, alloc.node_name)
+    }
+
     /// Says what an allocation on a draining node waits for.
     pub fn wait_of(alloc: &Allocation, job: Option<&JobStub>) -> String {
         match job {

@@ -36,6 +36,14 @@ pub struct AssignedDisks {
     pub deleted: BTreeSet<DiskId>,
 }
 
+/// Names a slot to the node that has its sticky data.
+#[derive(Serialize, Deserialize)]
+pub struct SlotName {
+    pub namespace: String,
+    /// `job.group[slot]`
+    pub name: String,
+}
+
 #[derive(Clone, Debug)]
 pub struct AssignedAlloc {
     pub alloc: Arc<Allocation>,

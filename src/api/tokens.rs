@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Nanos, Time};
@@ -61,4 +63,24 @@ pub struct IssuedToken {
     #[serde(flatten)]
     pub token: Token,
     pub secret: String,
+}
+
+/// Completes when the token of a request is revoked or expires. A handler whose work outlasts its
+/// response finds it among the request's extensions.
+#[derive(Clone)]
+pub struct Revocation(Shared<BoxFuture<'static, ()>>);
+
+impl Revocation {
+    pub fn new(until_void: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(until_void.boxed().shared())
+    }
+
+    /// A request on the socket, or from a member, has no token to lose.
+    pub fn never() -> Self {
+        Self::new(std::future::pending())
+    }
+
+    pub async fn wait(self) {
+        self.0.await;
+    }
 }

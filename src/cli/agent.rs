@@ -42,13 +42,13 @@ pub struct Args {
     join: Option<String>,
 
     /// How long the certificates last that this server issues; they are renewed after a third of it
+    /// [default: as last time, or 72h]
     #[arg(
         long,
         value_name = "DURATION",
-        default_value = "72h",
         value_parser = certificate_lifetime
     )]
-    certificate_ttl: Nanos,
+    certificate_ttl: Option<Nanos>,
 
     /// Stderr is the log file in the data folder, which the agent keeps from growing
     #[arg(long, hide = true)]

@@ -10,7 +10,9 @@ use super::source_args::SourceArgs;
 use super::target_args::TargetArgs;
 use super::wait_args::WaitArgs;
 use crate::gitops::pass::Mode;
+use crate::gitops::reconcile::GuardOverrides;
 use crate::gitops::saved_plan::SavedPlan;
+use crate::model::Time;
 
 /// These flags affect planning, so they cannot be used with a saved plan.
 const PLANNING_FLAGS: [&str; 10] = [
@@ -47,7 +49,9 @@ pub struct Args {
     /// Submit, and wait only for jobs that others come after
     #[arg(long)]
     detach: bool,
-
+    /// Deploy although a deploy window forbids it
+    #[arg(long)]
+    ignore_windows: bool,
     #[command(flatten)]
     status: StatusArgs,
 
@@ -73,6 +77,9 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     if let Some(path) = &args.plan {
         let saved = SavedPlan::read(path)?;
         saved.check_source(&args.source.source())?;
+        if !args.ignore_windows {
+            saved.check_windows(Time::now())?;
+        }
         let target = args.target.resolve(saved.repository_address.as_deref())?;
         target.announce();
         saved.check_target(&target)?;
@@ -80,8 +87,10 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
         let prepared = saved.prepare(&connection.client).await?;
         return execution(connection.client.clone()).run_exactly(&prepared).await;
     }
+    let overrides =
+        GuardOverrides { ignore_windows: args.ignore_windows, ..args.guards.overrides() };
     let request =
-        PassRequest::new(&args.source, &args.target, &args.guards, Mode::Attended, verbose)?;
+        PassRequest::new(&args.source, &args.target, overrides, Mode::Attended, true, verbose)?;
     let connection = request.check_remote(request.target.connect_or_start().await?)?;
     execution(connection.client.clone()).run(&request.pass).await
 }

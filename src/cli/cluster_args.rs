@@ -45,8 +45,9 @@ impl ClusterArgs {
     }
 
     pub fn target(&self) -> Result<Target, Failure> {
-        let in_repository = Source::address_in_working_folder(self.environment.as_deref())
-            .map_err(diagnostics::failure)?;
+        let in_repository =
+            Source::address_in_working_folder(self.environment.as_deref(), self.target.is_named())
+                .map_err(diagnostics::failure)?;
         let target = self.target.resolve(in_repository.as_deref())?;
         target.announce();
         Ok(target)

@@ -12,6 +12,7 @@ use super::exit::Exit;
 use super::output;
 use crate::api::client::Client;
 use crate::gitops::plan::shell_quote;
+use crate::host::read_text;
 
 /// The scripts set it to their shell's name.
 const SHELL_VARIABLE: &str = "TRUEUP_COMPLETE";
@@ -20,6 +21,18 @@ const CURSOR_VARIABLE: &str = "_CLAP_COMPLETE_INDEX";
 /// This is short, because somebody is waiting at a prompt.
 const TARGET_TIMEOUT: Duration = Duration::from_secs(1);
 const TARGET_FLAGS: [&str; 3] = ["--address", "--data-dir", "--env"];
+
+/// clap's script for bash would insert a file's name as it is, so `$(…)` in it would run. Told that
+/// they are file names, bash quotes them. A word that it has quoted must be unquoted for the next Tab.
+const BASH_EDITS: [(&str, &str); 2] = [
+    (r#"words[COMP_CWORD]="$2""#, r#"words[COMP_CWORD]="${2//\\/}""#),
+    (
+        "        compopt -o nospace\n    fi\n",
+        "        compopt -o nospace\n    fi\n    \
+         if [[ \"${COMPREPLY[*]-}\" == *[^[:alnum:]_./:=@+,$IFS-]* ]]; then\n        \
+         compopt -o filenames\n    fi\n",
+    ),
+];
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Shell {
@@ -54,7 +67,10 @@ pub fn script(shell: Shell) -> String {
     };
     let mut script = Vec::new();
     let _ = shell.write_registration(SHELL_VARIABLE, "trueup", "trueup", "trueup", &mut script);
-    format!("{}\n{ending}", String::from_utf8_lossy(&script).trim())
+    let script = String::from_utf8_lossy(&script);
+    let script =
+        BASH_EDITS.iter().fold(script.into_owned(), |it, (old, new)| it.replacen(old, new, 1));
+    format!("{}\n{ending}", script.trim())
 }
 
 /// Prints the completions of `command` if a script has started this process, and returns whether
@@ -123,8 +139,7 @@ fn rejoined(words: impl Iterator<Item = String>) -> Vec<String> {
 /// one.
 fn environments() -> Vec<String> {
     let folders = typed_words().into_iter().filter(|word| !word.is_empty()).chain([".".to_owned()]);
-    let mut texts =
-        folders.filter_map(|it| std::fs::read_to_string(Path::new(&it).join("trueup.hcl")).ok());
+    let mut texts = folders.filter_map(|it| read_text(Path::new(&it).join("trueup.hcl")).ok());
     let settings = texts.next().and_then(|text| hcl::parse(&text).ok()).unwrap_or_default();
     let blocks = settings.blocks().filter(|block| block.identifier() == "environment");
     blocks.filter_map(|block| Some(block.labels().first()?.as_str().to_owned())).collect()

@@ -5,7 +5,7 @@ use super::output::{self, inert};
 use super::{local_agent, patience};
 use crate::api::client::{Client, ClientError, REQUEST_TIMEOUT};
 use crate::gitops::plan::shell_quote;
-use crate::gitops::target::Target;
+use crate::gitops::target::{Target, Withheld};
 use crate::host::{DataDir, Socket};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -21,11 +21,21 @@ impl Target {
     /// Prints the target, as every command that has one does.
     pub fn announce(&self) {
         output::progress(&inert(&format!("target: {self}")));
-        if let Self::Network { withheld_credentials: true, .. } = self {
-            output::progress(
-                "warning: the token and client certificate are not sent to an address that only \
-                 trueup.hcl names; set NOMAD_ADDR to it as well",
-            );
+        match self {
+            Self::Network { withheld: Some(Withheld::OnlyRepositoryNamesIt), .. } => {
+                output::progress(
+                    "warning: the token and client certificate are not sent to an address that only \
+         trueup.hcl names; set NOMAD_ADDR to it as well",
+                )
+            }
+            Self::Network { withheld: Some(Withheld::GivenForAnother(variable)), .. } => {
+                let home =
+                    if variable.starts_with("NOMAD_") { "NOMAD_ADDR" } else { "TRUEUP_ADDR" };
+                output::progress(&format!(
+                    "warning: {variable} was given for another address, so it is not sent; if it is for this one, set {home} to this address"
+                ));
+            }
+            _ => {}
         }
     }
 

@@ -37,6 +37,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let source = args.source.source();
     let loaded =
         tokio::task::block_in_place(|| source.load_for_destroy()).map_err(diagnostics::failure)?;
+    loaded.settings.require_environment().map_err(diagnostics::failure)?;
     let pass = Pass::to_destroy(&loaded);
     let target = args.target.resolve(loaded.settings.address.as_deref())?;
     prepare::announce_source(&pass.intent);

@@ -166,8 +166,10 @@ impl From<SavedPlanError> for Failure {
             SavedPlanError::Unwritable { .. }
             | SavedPlanError::Unreadable { .. }
             | SavedPlanError::NotAPlan { .. }
+            | SavedPlanError::NoKey { .. }
             | SavedPlanError::NewerFormat { .. } => Exit::Invalid,
             SavedPlanError::Unsigned
+            | SavedPlanError::WindowClosed
             | SavedPlanError::OtherEnvironment { .. }
             | SavedPlanError::OtherTarget { .. }
             | SavedPlanError::Stale { .. } => Exit::Refused,

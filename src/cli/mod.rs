@@ -19,6 +19,7 @@ mod exit;
 mod gc;
 #[cfg(test)]
 mod generated;
+mod hidden_arguments;
 mod history;
 mod init;
 mod local_agent;
@@ -117,10 +118,11 @@ pub fn run() -> ExitCode {
     if completions::answer_if_asked(Cli::command) {
         return Exit::Done.into();
     }
-    let parsed = Cli::command().try_get_matches().and_then(|matches| {
-        patience::note_timeout(&matches);
-        Cli::from_arg_matches(&matches)
-    });
+    let parsed =
+        Cli::command().try_get_matches_from(hidden_arguments::hide_and_get()).and_then(|matches| {
+            patience::note_timeout(&matches);
+            Cli::from_arg_matches(&matches)
+        });
     let cli = match parsed {
         Ok(cli) => cli,
         Err(usage) => {

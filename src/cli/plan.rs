@@ -10,7 +10,7 @@ use super::target_args::TargetArgs;
 use super::{diagnostics, local_agent, output, plan_view};
 use crate::gitops::pass::{Mode, plan_against_revision};
 use crate::gitops::plan::{BlockReason, Fit, Step};
-use crate::gitops::reconcile::{Observer, intent_of};
+use crate::gitops::reconcile::{GuardOverrides, Observer, intent_of};
 use crate::gitops::redact::ShownPlan;
 use crate::gitops::saved_plan::SavedPlan;
 use crate::gitops::source::Source;
@@ -103,8 +103,16 @@ fn against_revision(source: Source, base: &str, verbose: bool) -> Result<ShownPl
 }
 
 async fn against_cluster(args: &Args, verbose: bool) -> Result<ShownPlan, Failure> {
-    let request =
-        PassRequest::new(&args.source, &args.target, &args.guards, Mode::Attended, verbose)?;
+    // A plan is read or applied later, when another window may be open.
+    let overrides = GuardOverrides { ignore_windows: true, ..args.guards.overrides() };
+    let request = PassRequest::new(
+        &args.source,
+        &args.target,
+        overrides,
+        Mode::Attended,
+        args.out.is_some(),
+        verbose,
+    )?;
     let mut observer = Observer::default();
     let prepared = match request.target.stopped_agent()? {
         Some(data_dir) => {
@@ -124,7 +132,8 @@ async fn against_cluster(args: &Args, verbose: bool) -> Result<ShownPlan, Failur
     };
     if let Some(path) = &args.out {
         let address = request.desired.settings.address.clone();
-        SavedPlan::new(&request.pass, &prepared, &request.target, address).write(path)?;
+        SavedPlan::new(&request.pass, &prepared, &request.target, address)
+            .write(path, request.desired.recipients.as_deref())?;
     }
     Ok(prepared.shown())
 }

@@ -43,7 +43,7 @@ pub struct GuardArgs {
 impl GuardArgs {
     pub fn overrides(&self) -> GuardOverrides {
         let Self { retry, adopt, adopt_from, force_prune, allow_older } = self.clone();
-        GuardOverrides { retry, adopt, adopt_from, force_prune, allow_older }
+        GuardOverrides { retry, adopt, adopt_from, force_prune, allow_older, ignore_windows: false }
     }
 }
 
@@ -81,16 +81,21 @@ pub struct PassRequest {
 }
 
 impl PassRequest {
-    /// Finds whatever is wrong with the input, before any agent is started.
+    /// Finds whatever is wrong with the input, before any agent is started. `writes` says whether the plan
+    /// will be carried out, now or from a file.
     pub fn new(
         source: &SourceArgs,
         target: &TargetArgs,
-        guards: &GuardArgs,
+        overrides: GuardOverrides,
         mode: Mode,
+        writes: bool,
         verbose: bool,
     ) -> Result<Self, Failure> {
         let desired = load(&source.source(), verbose)?;
-        let pass = Pass::of(&desired, mode, guards.overrides())?;
+        if writes {
+            desired.settings.require_environment().map_err(diagnostics::failure)?;
+        }
+        let pass = Pass::of(&desired, mode, overrides)?;
         let target = target.resolve(desired.settings.address.as_deref())?;
         announce_source(&pass.intent);
         target.announce();

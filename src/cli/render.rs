@@ -44,5 +44,6 @@ fn escape_controls(json: &str) -> String {
             escaped += &format!("\\u{:04x}", u32::from(c));
         }
     }
-    escaped
+    // A CI runner obeys `##[` anywhere in a line.
+    escaped.replace("##[", "#\\u0023[").replace("##vso[", "#\\u0023vso[")
 }

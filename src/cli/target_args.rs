@@ -48,6 +48,11 @@ impl DataDirArg {
 }
 
 impl TargetArgs {
+    /// Whether a flag or a variable gives the target.
+    pub fn is_named(&self) -> bool {
+        self.address.is_some() || self.local || Target::is_named_by_variable()
+    }
+
     /// `in_repository` is the `address` of `trueup.hcl`.
     pub fn resolve(&self, in_repository: Option<&str>) -> Result<Target, Failure> {
         let flag = self.address.as_deref().or(self.local.then_some(Target::LOCAL));

@@ -11,6 +11,7 @@ use super::exit::{Exit, Failure};
 use super::output::{self, count, inert};
 use crate::api::client::Client;
 use crate::gitops::admin;
+use crate::model::decode_text;
 use crate::model::{DEFAULT_NAMESPACE, Variable};
 
 /// Read and write the cluster's variables
@@ -166,11 +167,19 @@ fn read_items(arguments: &[String]) -> Result<BTreeMap<String, String>, Failure>
 }
 
 fn read_value(name: &str, source: std::io::Result<impl Read>) -> Result<String, Failure> {
-    let mut value = String::new();
+    let mut bytes = Vec::new();
     source
-        .and_then(|it| it.take(Variable::MAX_ITEM_BYTES as u64 + 1).read_to_string(&mut value))
+        .and_then(|it| it.take(Variable::MAX_ITEM_BYTES as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| Failure::invalid(format!("cannot read {name}: {error}")))?;
-    Ok(value)
+    match decode_text(&bytes) {
+        // What is left without a byte order mark would fit, and be cut short.
+        _ if bytes.len() > Variable::MAX_ITEM_BYTES => Err(Failure::invalid(format!(
+            "{name} is too large: a variable has at most {} bytes",
+            Variable::MAX_ITEM_BYTES
+        ))),
+        (value, false) => Ok(value),
+        _ => Err(Failure::invalid(format!("cannot read {name}: it is not valid UTF-8"))),
+    }
 }
 
 fn shown(variable: &Variable, item: Option<&str>, format: Format) -> Result<String, Failure> {

@@ -31,7 +31,18 @@ pub async fn drain_state(
 ) -> ClientResult<DrainState> {
     let is_draining = client.node_summaries().await?.iter().any(|it| it.id == node.id && it.drain);
     let (jobs, allocs) = tokio::try_join!(client.jobs(), client.allocations_on(&node.id))?;
-    Ok(DrainState::of(spec, is_draining, &jobs, allocs))
+    let state = DrainState::of(spec, is_draining, &jobs, allocs);
+    if is_draining && matches!(state, DrainState::Complete) {
+        let mut copying = client.all_allocations().await?;
+        copying.retain(|it| it.awaits_data_from(&node.id));
+        if let Some(first) = copying.first() {
+            return Ok(DrainState::Running {
+                remaining: copying.len(),
+                waiting_for: DrainState::copy_of(first),
+            });
+        }
+    }
+    Ok(state)
 }
 
 /// Lets a node take work again, and ends its drain if it has one.

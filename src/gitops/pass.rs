@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::plan::Namesake;
 use super::plan::{
     self, AttemptId, Draft, History, Intent, Lineage, Observed, Plan, PlanOptions, Scope,
     WatchOptions,
@@ -16,7 +17,7 @@ use super::reconcile::{
 };
 use super::redact::ShownPlan;
 use super::source::{EnclosingSource, LoadError, LoadedSource, Source};
-use crate::model::{Redactor, ResourceKey, Time};
+use crate::model::{DeployWindow, Redactor, ResourceKey, Time};
 
 #[derive(Clone, Default)]
 pub struct Pass {
@@ -37,7 +38,7 @@ pub struct Pass {
 pub enum Mode {
     #[default]
     Attended,
-    /// It keeps to deploy windows and to `self_heal = false`.
+    /// It keeps to `self_heal = false`, and a closed deploy window is no failure.
     Unattended,
     Watching(WatchOptions),
 }
@@ -93,7 +94,13 @@ impl Pass {
     /// The pass that removes all that the source owns, or only one file's job.
     pub fn to_destroy(desired: &LoadedSource) -> Self {
         let intent = Intent { scope: Scope::Destroy, ..intent_of(desired) };
-        Self { intent: intent.into(), enclosing: desired.enclosing.clone(), ..Self::default() }
+        Self {
+            intent: intent.into(),
+            overrides: GuardOverrides { ignore_windows: true, ..GuardOverrides::default() },
+            history: Some(Arc::new(desired.revision.clone())),
+            enclosing: desired.enclosing.clone(),
+            ..Self::default()
+        }
     }
 
     pub async fn prepare(
@@ -118,9 +125,15 @@ impl Pass {
             observed = observer.observe(reader, intent).await?;
         }
         learn_replaced(&observed, &self.redactor);
-        let lineage = self.history.as_ref().map(|it| Lineage::of(intent, &observed, &**it));
+        let history = self.history.as_deref();
+        let namesake = history.and_then(|it| Namesake::of(intent, &observed, it));
+        // A namesake's commits say nothing about this one.
+        let is_compared =
+            intent.scope != Scope::Destroy && !namesake.as_ref().is_some_and(|it| it.is_certain);
+        let lineage = history.filter(|_| is_compared).map(|it| Lineage::of(intent, &observed, it));
         let options = PlanOptions {
             lineage: lineage.unwrap_or_default(),
+            namesake,
             now: Time::now(),
             is_unattended: !matches!(self.mode, Mode::Attended),
             deferred: self.deferred.clone(),
@@ -142,6 +155,14 @@ impl Pass {
         // This costs requests for jobs that are in sync, which a watcher must not make.
         if options.watch.is_none() && intent.scope != Scope::Destroy {
             warnings.extend(missing_allocation_warnings(reader, intent, &plan).await?);
+        }
+        let is_closed =
+            !DeployWindow::allow(&intent.windows, options.now) && intent.scope != Scope::Destroy;
+        if is_closed && plan.unblocked().any(|step| step.acts()) {
+            warnings.push(
+                "no deploy window is open now, so only `apply --ignore-windows` deploys this"
+                    .to_owned(),
+            );
         }
         plan.warnings.extend(warnings.iter().map(|warning| self.redactor.redact(warning)));
         Ok(Prepared { plan, observed, redactor: self.redactor.clone() })
@@ -169,7 +190,7 @@ impl Pass {
 fn learn_replaced(observed: &Observed, redactor: &Redactor) {
     let items = observed.variables.values().flat_map(|it| &it.items);
     redactor.learn(|secrets| {
-        secrets.hide_in_messages(items.flat_map(|items| items.values().cloned()));
+        secrets.hide_items(items.flatten());
         let registered = observed.jobs.iter().filter(|(_, stub)| stub.parent_id.is_empty());
         let jobs = registered.map(|(job, _)| job).chain(observed.records.keys());
         secrets.keep_visible(jobs.flat_map(|job| [&*job.id, &*job.namespace]));

@@ -4,7 +4,7 @@
 use std::ops::Deref;
 
 use crate::gitops::plan::{Change, Fit, JobChange, Plan, RecordWrites, Risk, Step};
-use crate::model::{DEFAULT_NAMESPACE, Redacted, Redactor, ResourceKey};
+use crate::model::{DEFAULT_NAMESPACE, MASK, Redacted, Redactor, ResourceKey};
 use crate::spec::diff::{self, FieldChange, FieldPath};
 
 /// Outputs can get a plan only in this form.
@@ -14,6 +14,8 @@ pub struct ShownPlan {
     redactor: Redactor,
     /// For each step, the fields whose earlier values came from the environment.
     supplied: Vec<Vec<FieldPath>>,
+    /// The same for values that were passed on the command line.
+    passed: Vec<Vec<FieldPath>>,
 }
 
 impl Deref for ShownPlan {
@@ -28,10 +30,12 @@ impl ShownPlan {
     pub(super) fn new(plan: &Plan, redactor: &Redactor) -> Self {
         let supplied = |step: &Step| step.job_record().map(|it| it.policy.supplied.clone());
         let supplied = plan.steps.iter().map(|step| supplied(step).unwrap_or_default()).collect();
+        let passed = |step: &Step| step.job_record().map(|it| it.policy.passed.clone());
+        let passed = plan.steps.iter().map(|step| passed(step).unwrap_or_default()).collect();
         let mut plan = Plan { source: None, relied_on: Default::default(), ..plan.clone() };
         plan.steps.iter_mut().for_each(|step| drop_private_parts(&mut step.change));
         redact_names(&mut plan, redactor);
-        Self { plan, redactor: redactor.clone(), supplied }
+        Self { plan, redactor: redactor.clone(), supplied, passed }
     }
 
     /// Also hides every value that the pipeline supplied, because a pull request can change which
@@ -45,6 +49,11 @@ impl ShownPlan {
                     supplied.mask_again(&mut job.fields, earlier);
                 }
             });
+        }
+        for (step, passed) in shown.plan.steps.iter_mut().zip(&self.passed) {
+            let fields = step.job_mut().into_iter().flat_map(|job| &mut job.fields);
+            let earlier = fields.filter(|it| passed.contains(&it.path)).flat_map(|it| &mut it.old);
+            earlier.for_each(|old| *old = MASK.into());
         }
         redact_names(&mut shown.plan, &shown.redactor);
         shown
@@ -105,6 +114,10 @@ fn redact_names(plan: &mut Plan, redactor: &Redactor) {
                 | Risk::StaticPort { group: text, .. }
                 | Risk::NoHealthCheck { group: text }
                 | Risk::LeavesStickyData { group: text }
+                | Risk::ReachesHost { task: text, .. }
+                | Risk::VolumeInAllocation { volume: text }
+                | Risk::ValueCutShort { variable: text }
+                | Risk::ConstraintOnText { attribute: text }
                 | Risk::MutableTag { image: text } => redact(text),
                 Risk::DeletesStickyData => {}
             }

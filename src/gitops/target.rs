@@ -2,13 +2,14 @@
 //!
 //! A token goes only to an address that the user named, and never to one that only the repository
 //! names. A pipeline that has lost its address fails instead of deploying to its own runner.
+//! A token that was given for one cluster is not sent to another.
 
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
 use crate::api::client::RemoteConfig;
-use crate::host::{DataDir, DataDirError};
-use crate::model::Secrets;
+use crate::host::{DataDir, DataDirError, read_text};
+use crate::model::{Secrets, decode_text};
 
 /// Every address in these errors has had its password removed.
 #[derive(Debug, thiserror::Error)]
@@ -48,12 +49,17 @@ impl TargetError {
 pub enum Target {
     Local(DataDir),
     Socket(PathBuf),
-    Network {
-        remote: RemoteConfig,
-        /// Credentials are set, but they are not sent, because only the repository names this
-        /// address.
-        withheld_credentials: bool,
-    },
+    Network { remote: RemoteConfig, withheld: Option<Withheld> },
+}
+
+const CREDENTIALS: [&str; 4] =
+    ["TRUEUP_TOKEN", "NOMAD_TOKEN", "NOMAD_CLIENT_CERT", "NOMAD_HTTP_AUTH"];
+
+/// Why credentials that are set are not sent.
+pub enum Withheld {
+    OnlyRepositoryNamesIt,
+    /// It holds the name of the credential's variable.
+    GivenForAnother(&'static str),
 }
 
 impl fmt::Display for Target {
@@ -93,11 +99,24 @@ impl Target {
         {
             return Err(TargetError::InvalidAddress(without_password(&address)));
         }
-        let withheld_credentials = !named_by_user
-            && ["TRUEUP_TOKEN", "NOMAD_TOKEN", "NOMAD_CLIENT_CERT", "NOMAD_HTTP_AUTH"]
-                .iter()
-                .any(|it| non_empty_variable(it).is_some());
-        Ok(Self::Network { remote: remote(address, named_by_user)?, withheld_credentials })
+        let allowed = |name: &str| {
+            non_empty_variable(name)
+                .filter(|_| named_by_user && is_given_for(name, &address, &variable))
+        };
+        let remote = remote(&address, &allowed)?;
+        let is_sent =
+            remote.token.is_some() || remote.basic_auth.is_some() || remote.identity.is_some();
+        let withheld =
+            CREDENTIALS.into_iter().find(|it| !is_sent && non_empty_variable(it).is_some());
+        let withheld = withheld.map(|variable| match named_by_user {
+            true => Withheld::GivenForAnother(variable),
+            false => Withheld::OnlyRepositoryNamesIt,
+        });
+        Ok(Self::Network { remote, withheld })
+    }
+
+    pub fn is_named_by_variable() -> bool {
+        ["TRUEUP_ADDR", "NOMAD_ADDR"].into_iter().any(|it| non_empty_variable(it).is_some())
     }
 
     pub fn is_local(&self) -> bool {
@@ -143,6 +162,24 @@ fn choose_address(
     Ok((address, named.is_some()))
 }
 
+/// A `NOMAD_` variable is for the cluster in `NOMAD_ADDR`, and a `TRUEUP_` one for that in `TRUEUP_ADDR`.
+/// Without that variable it is for the other one's, and without either for whichever a flag names.
+fn is_given_for(name: &str, address: &str, variable: &dyn Fn(&str) -> Option<String>) -> bool {
+    let mut homes = ["TRUEUP_ADDR", "NOMAD_ADDR"];
+    if name.starts_with("NOMAD_") {
+        homes.reverse();
+    }
+    let place = |text: &str| {
+        let url = reqwest::Url::parse(text.trim()).ok().filter(|url| url.has_host())?;
+        Some((url.origin(), url.path().trim_end_matches('/').to_owned()))
+    };
+    // The local agent takes no credentials, so they cannot have been given for it.
+    let is_remote =
+        |it: &String| !it.is_empty() && it != Target::LOCAL && !it.starts_with("unix://");
+    let home = homes.into_iter().find_map(|it| variable(it).filter(is_remote));
+    home.is_none_or(|home| place(&home) == place(address))
+}
+
 fn without_password(address: &str) -> String {
     Secrets::default().redact(address)
 }
@@ -153,7 +190,11 @@ fn non_empty_variable(name: &str) -> Option<String> {
 
 fn file_named_by(variable: &'static str) -> Result<Option<Vec<u8>>, TargetError> {
     let read = |path: String| {
-        std::fs::read(&path).map_err(|cause| TargetError::Unreadable { variable, path, cause })
+        read_text(&path).map(String::into_bytes).map_err(|cause| TargetError::Unreadable {
+            variable,
+            path,
+            cause,
+        })
     };
     non_empty_variable(variable).map(read).transpose()
 }
@@ -169,7 +210,9 @@ fn authorities() -> Result<Option<Vec<u8>>, TargetError> {
     let Some(folder) = non_empty_variable("NOMAD_CAPATH") else { return Ok(None) };
     let files = std::fs::read_dir(&folder).and_then(|entries| {
         let paths = entries.flatten().map(|entry| entry.path()).filter(|path| path.is_file());
-        paths.map(std::fs::read).collect::<Result<Vec<_>, _>>()
+        paths
+            .map(|path| Ok(decode_text(&std::fs::read(path)?).0.into_bytes()))
+            .collect::<io::Result<Vec<_>>>()
     });
     let unreadable =
         |cause| TargetError::Unreadable { variable: "NOMAD_CAPATH", path: folder, cause };
@@ -177,28 +220,31 @@ fn authorities() -> Result<Option<Vec<u8>>, TargetError> {
 }
 
 /// Reads the connection's settings from the same variables as Nomad's CLI.
-fn remote(address: String, with_credentials: bool) -> Result<RemoteConfig, TargetError> {
-    let mut remote = RemoteConfig {
-        address,
+/// `allowed` gives a variable's value only if it may be used for this address.
+fn remote(
+    address: &str,
+    allowed: &dyn Fn(&str) -> Option<String>,
+) -> Result<RemoteConfig, TargetError> {
+    let file = |name| allowed(name).map_or(Ok(None), |_| file_named_by(name));
+    let identity = match (file("NOMAD_CLIENT_CERT")?, file("NOMAD_CLIENT_KEY")?) {
+        (Some(certificate), Some(key)) => Some([certificate, key].join(&b'\n')),
+        (None, None) => None,
+        _ => return Err(TargetError::IncompleteClientCertificate),
+    };
+    let is_for_this = is_given_for("NOMAD_SKIP_VERIFY", address, &non_empty_variable);
+    Ok(RemoteConfig {
+        address: address.to_owned(),
+        token: allowed("TRUEUP_TOKEN").or(allowed("NOMAD_TOKEN")),
+        basic_auth: allowed("NOMAD_HTTP_AUTH"),
+        identity,
         region: non_empty_variable("NOMAD_REGION"),
         namespace: non_empty_variable("NOMAD_NAMESPACE"),
         authorities: authorities()?,
         server_name: non_empty_variable("NOMAD_TLS_SERVER_NAME"),
-        skip_verify: non_empty_variable("NOMAD_SKIP_VERIFY")
-            .is_some_and(|it| matches!(&*it.to_lowercase(), "1" | "t" | "true")),
-        ..RemoteConfig::default()
-    };
-    if with_credentials {
-        remote.token = non_empty_variable("TRUEUP_TOKEN").or(non_empty_variable("NOMAD_TOKEN"));
-        remote.basic_auth = non_empty_variable("NOMAD_HTTP_AUTH");
-        remote.identity =
-            match (file_named_by("NOMAD_CLIENT_CERT")?, file_named_by("NOMAD_CLIENT_KEY")?) {
-                (Some(certificate), Some(key)) => Some([certificate, key].join(&b'\n')),
-                (None, None) => None,
-                _ => return Err(TargetError::IncompleteClientCertificate),
-            };
-    }
-    Ok(remote)
+        skip_verify: is_for_this
+            && non_empty_variable("NOMAD_SKIP_VERIFY")
+                .is_some_and(|it| matches!(&*it.to_lowercase(), "1" | "t" | "true")),
+    })
 }
 
 #[cfg(test)]
@@ -226,6 +272,29 @@ mod tests {
         assert_eq!(choose(None, &both[1..], Some("http://n/")), Ok(("http://n".into(), true)));
         assert_eq!(choose(None, &[], Some("http://r")), Ok(("http://r".into(), false)));
         assert_eq!(choose(None, &[], None), Ok(("local".into(), false)));
+    }
+
+    #[test]
+    fn a_credential_is_for_the_address_that_was_given_with_it() {
+        let is_sent = |name, to, variables: &[(&str, &str)]| {
+            is_given_for(name, to, &|name| {
+                variables.iter().find(|it| it.0 == name).map(|it| it.1.to_owned())
+            })
+        };
+        let both = [("TRUEUP_ADDR", "http://t"), ("NOMAD_ADDR", "http://N:80/")];
+        assert!(
+            is_sent("TRUEUP_TOKEN", "http://t", &both) && is_sent("NOMAD_TOKEN", "http://n", &both)
+        );
+        assert!(
+            !is_sent("NOMAD_TOKEN", "http://t", &both)
+                && !is_sent("TRUEUP_TOKEN", "http://n", &both)
+        );
+        assert!(
+            is_sent("NOMAD_TOKEN", "http://t", &both[..1])
+                && !is_sent("NOMAD_TOKEN", "http://f", &both[..1])
+        );
+        assert!(!is_sent("NOMAD_TOKEN", "https://n", &both));
+        assert!(is_sent("NOMAD_TOKEN", "http://f", &[("TRUEUP_ADDR", "local")]));
     }
 
     #[test]

@@ -1,9 +1,11 @@
 //! Measures the CPU and memory that running tasks use, against what they were given.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use crate::api::TaskUsage;
 use crate::api::client::{Client, ClientResult};
@@ -11,6 +13,8 @@ use crate::model::{Allocation, TaskPhase};
 
 /// A CPU rate needs two samples, and a container engine takes a second for each.
 const MEASURE_TIMEOUT: Duration = Duration::from_secs(5);
+/// As many as the client sends at once.
+const AT_ONCE: usize = 16;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct CpuAndMemory {
@@ -57,15 +61,23 @@ pub async fn measure<'a>(
     client: &Client,
     allocs: impl IntoIterator<Item = &'a Allocation>,
 ) -> Vec<(&'a Allocation, &'a str, Measurement)> {
+    let (turns, silent_nodes) = (Semaphore::new(AT_ONCE), Mutex::new(BTreeSet::new()));
     let measure_one = async |alloc: &'a Allocation| {
         let tasks = alloc.task_states.iter().filter(|(_, task)| task.state == TaskPhase::Running);
         if alloc.has_ended() || tasks.clone().next().is_none() {
             return Vec::new();
         }
-        let usage = match tokio::time::timeout(MEASURE_TIMEOUT, client.usage(alloc)).await {
-            Ok(answer) => answer.map_err(|error| error.to_string()),
-            Err(_) => Err(format!("its node gave no figures within {MEASURE_TIMEOUT:?}")),
+        // The timeout must not run while the request waits for its turn.
+        let _turn = turns.acquire().await;
+        let is_silent = silent_nodes.lock().contains(&alloc.node_id);
+        let answer = match is_silent {
+            true => None,
+            false => tokio::time::timeout(MEASURE_TIMEOUT, client.usage(alloc)).await.ok(),
         };
+        let usage = answer.map(|it| it.map_err(|error| error.to_string())).unwrap_or_else(|| {
+            silent_nodes.lock().insert(alloc.node_id.clone());
+            Err(format!("its node gave no figures within {MEASURE_TIMEOUT:?}"))
+        });
         let resources = client.resources(alloc).await.unwrap_or_default();
         let measurement = |name: &String| {
             let given = resources.tasks.get(name).cloned().unwrap_or_default();

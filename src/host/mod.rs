@@ -6,9 +6,11 @@ mod backoff;
 mod data_dir;
 mod format;
 mod process;
+mod text_file;
 
 pub use atomic_write::{Durability, write_atomically};
 pub use backoff::Backoff;
 pub use data_dir::{DataDir, DataDirError, Socket};
 pub use format::{FormatError, check_format, from_versioned_json};
 pub use process::{ProcessId, boot_id, uptime};
+pub use text_file::{read_at_most, read_text};

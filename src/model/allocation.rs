@@ -83,6 +83,9 @@ pub struct Allocation {
     /// Its slot's sticky data on its node, if it has any. Not in Nomad's API.
     #[serde(skip_serializing_if = "str::is_empty")]
     pub sticky_disk: DiskId,
+    /// The node from which its slot's sticky data is copied before it starts. Not in Nomad's API.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub copies_from: Option<NodeId>,
     /// The services that it registers. Not in Nomad's API.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<ServiceInstance>,
@@ -101,6 +104,11 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    /// Whether it has yet to get its data from this node.
+    pub fn awaits_data_from(&self, node: &NodeId) -> bool {
+        self.copies_from.as_ref() == Some(node) && self.is_live() && !self.has_run()
+    }
+
     pub fn job_key(&self) -> JobKey {
         JobKey::new(&self.namespace, &self.job_id)
     }

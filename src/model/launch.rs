@@ -9,6 +9,7 @@ impl Job {
     pub fn clear_server_fields(&mut self) {
         (self.status, self.status_description, self.stable) = (None, None, None);
         (self.version, self.submit_time) = (None, None);
+        self.is_restricted = false;
         (self.create_index, self.modify_index, self.job_modify_index) = (None, None, None);
         let implied = Identity {
             name: "default".into(),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::job::HostAccess;
 use super::{NodeId, Time, null_as_default};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,6 +67,15 @@ impl Node {
     /// operator's drain differs in that it also makes the node ineligible.
     pub fn drains_until_restarted(&self) -> bool {
         self.drain && !self.ineligible
+    }
+
+    /// Whether its settings let anybody's task of this driver reach it in this way.
+    pub fn allows(&self, access: HostAccess, driver: &str) -> bool {
+        self.attributes.get(&access.attribute(driver)).is_some_and(|it| it == "true")
+    }
+
+    pub fn has_consul(&self) -> bool {
+        self.attributes.contains_key("consul.address")
     }
 
     pub fn is_schedulable(&self) -> bool {

@@ -2,13 +2,27 @@
 
 use regex::{Regex, RegexBuilder};
 
+const MAX_BYTES: usize = 16 << 10;
+
 /// Reads a regular expression in Go's syntax.
 pub fn compile_regex(pattern: &str) -> Result<Regex, String> {
-    RegexBuilder::new(&from_go_syntax(pattern)).size_limit(1 << 20).build().map_err(|error| {
-        let error = error.to_string();
-        let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
-        format!("invalid regular expression: {reason}")
-    })
+    compile_regex_within(pattern, 1 << 20)
+}
+
+/// `compiled_bytes` bounds the size of the result, and so the time that a match takes.
+pub fn compile_regex_within(pattern: &str, compiled_bytes: usize) -> Result<Regex, String> {
+    if pattern.len() > MAX_BYTES {
+        return Err(format!("the regular expression is over the limit of {MAX_BYTES} bytes"));
+    }
+    RegexBuilder::new(&from_go_syntax(pattern))
+        .nest_limit(50)
+        .size_limit(compiled_bytes)
+        .build()
+        .map_err(|error| {
+            let error = error.to_string();
+            let reason = error.lines().last().unwrap_or_default().trim_start_matches("error: ");
+            format!("invalid regular expression: {reason}")
+        })
 }
 
 /// Translates a pattern for the `regex` crate. In Go, `\w` and similar classes are ASCII, a brace

@@ -47,6 +47,17 @@ impl Redactor {
         Redacted(self.0.read().redact(&text))
     }
 
+    /// For a text that something else may have cut, such as a task's event.
+    pub fn redact_excerpt(&self, text: &str) -> Redacted {
+        Redacted(self.0.read().redact_excerpt(text, 0))
+    }
+
+    /// The lines in the last `max_bytes` of a log. What comes before helps to recognise secrets.
+    pub fn redact_tail(&self, log: &str, max_bytes: usize) -> Vec<Redacted> {
+        let from = log.ceil_char_boundary(log.len().saturating_sub(max_bytes));
+        self.0.read().redact_excerpt(log, from).lines().map(|it| Redacted(it.to_owned())).collect()
+    }
+
     pub fn learn(&self, add: impl FnOnce(&mut Secrets)) {
         add(&mut self.0.write());
     }

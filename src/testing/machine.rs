@@ -131,6 +131,12 @@ impl Machine {
         };
         forget(self);
         let allocations = self.data_dir.join("node/allocs");
+        // Without its labels, sticky data is deleted like the rest.
+        for records in fs::read_dir(&allocations).into_iter().flatten().flatten() {
+            let folder = self.data_dir.join("alloc").join(records.file_name());
+            let labels = [records.path().join("sticky.json"), folder.join(".sticky.json")];
+            labels.iter().for_each(|label| drop(fs::remove_file(label)));
+        }
         let is_tidy = || fs::read_dir(&allocations).map_or(true, |mut it| it.next().is_none());
         if !is_tidy() {
             self.agent_binary = binary().to_owned();

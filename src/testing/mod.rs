@@ -11,6 +11,8 @@
 
 mod cluster;
 pub mod figures;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod http;
 mod images;
 pub mod jobs;

@@ -67,3 +67,20 @@ fn destroy_needs_a_yes_and_stops_what_a_stopped_agent_left_running() {
     sandbox.ok(&["destroy", "--yes"]);
     assert!(!is_alive(pid));
 }
+
+#[test]
+fn an_agent_that_is_started_again_has_the_settings_file_that_it_had() {
+    let sandbox = Sandbox::new();
+    let file = sandbox.path("chosen.hcl");
+    std::fs::write(&file, "\u{feff}datacenter = \"chosen\"").unwrap();
+    let agent = sandbox.spawn(&["agent", "--config", file.to_str().unwrap()]);
+    agent.until_it_says("is ready");
+    sandbox.ok(&["agent", "stop"]);
+    agent.finish();
+    sandbox.ok(&["var", "put", "a", "b=c"]);
+    assert_eq!(sandbox.get("/v1/nodes")[0]["Datacenter"], "chosen");
+    sandbox.ok(&["agent", "stop"]);
+    std::fs::remove_file(&file).unwrap();
+    sandbox.run(&["var", "put", "a", "b=d"]).exits(3).says("the settings that the agent last had");
+    std::fs::write(&file, "").unwrap();
+}

@@ -31,7 +31,7 @@ fn commands_flags_environments_jobs_and_nodes_are_offered() {
     sandbox.write("shop/trueup.hcl", "environment \"prod\" {}\nenvironment \"$(oops)\" {}");
     assert_eq!(offered(&sandbox, &["plan", "shop", "--env", ""]), ["prod"]);
     assert_eq!(offered(&sandbox, &["plan", "shop", "--env", "=", "p"]), ["prod"]);
-    sandbox.ok(&["apply", "--local", "--detach", "shop"]);
+    sandbox.ok(&["apply", "--local", "--detach", "shop", "--env", "prod"]);
     assert_eq!(offered(&sandbox, &["logs", ""]), ["clock", "greet"]);
     assert_eq!(offered(&sandbox, &["apply", "--local", "--retry", "g"]), ["greet"]);
     assert_eq!(offered(&sandbox, &["node", "drain", "f"]), ["first-node"]);

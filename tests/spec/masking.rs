@@ -106,6 +106,7 @@ fn a_variable_that_is_declared_sensitive_later_is_remembered() {
     sandbox.ok(&["apply", "--local", "--var", "licence=marker-1"]);
     sandbox.write("trueup.hcl", "name = \"shop\"\nsensitive = [\"licence\"]");
     sandbox.ok(&["apply", "--local", "--var", "licence=marker-1"]);
+    sandbox.write("trueup.hcl", "name = \"shop\"");
     sandbox.write("app.nomad.hcl", &batch("app", "true", ""));
     assert_no_marker(&sandbox.ok(&["plan", "--local"]).says("- env.PLAIN").output());
 }

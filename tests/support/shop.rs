@@ -54,7 +54,7 @@ pub fn shop() -> Sandbox {
     for name in ["GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"] {
         sandbox.set_env(name, "2026-01-01T00:00:00Z");
     }
-    sandbox.write("trueup.hcl", "name = \"shop\"\nenvironment \"prod\" {}\n");
+    sandbox.write("trueup.hcl", "name = \"shop\"\n");
     sandbox
 }
 

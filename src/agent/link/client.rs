@@ -29,7 +29,7 @@ pub enum Target {
 }
 
 pub struct Link {
-    node: NodeId,
+    pub(super) node: NodeId,
     /// The server in this process. A worker has none.
     pub(super) server: Option<Server>,
     pub(super) mesh: MeshSlot,

@@ -5,6 +5,7 @@ mod assignment;
 mod assignment_sync;
 mod client;
 mod heartbeat;
+pub mod sticky_data;
 mod upstream;
 
 pub use client::Link;

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use tokio::time::{Instant, timeout};
 
+use super::client::Target;
 use super::client::{Link, REGISTER_TIMEOUT, Registration};
+use super::sticky_data;
 use crate::agent::control::server::add_own_version;
 use crate::agent::node::{Upstream, UpstreamError};
 use crate::api::{AllocReport, Assignment, Lookup, LookupReply, NodeCall, NodeReply};
@@ -59,6 +61,21 @@ impl Upstream for Link {
 
     async fn collect(&self, allocs: Vec<AllocId>) -> Result<(), UpstreamError> {
         self.call_for_node(NodeCall::Collect(allocs)).await.map(drop)
+    }
+
+    async fn sticky_data(&self, alloc: &AllocId) -> Result<axum::body::Body, UpstreamError> {
+        let mesh = self.mesh.get().ok_or("this machine is in no cluster")?;
+        let target = self.target.borrow().clone();
+        Ok(match (&self.server, target) {
+            (Some(server), _) => {
+                let (holder, slot) = sticky_data::locate(server, &self.node, alloc).await?;
+                sticky_data::fetch(mesh, &holder, sticky_data::OF_SLOT, &slot).await?
+            }
+            (None, Some(Target::Remote(server))) => {
+                sticky_data::fetch(mesh, &server, sticky_data::FOR_ALLOCATION, alloc).await?
+            }
+            (None, _) => return Err("no server answers".into()),
+        })
     }
 
     async fn confirm_strays_ended(&self) -> Result<(), UpstreamError> {

@@ -41,8 +41,8 @@ impl Drivers {
         };
         let engines =
             [(EngineKind::Docker, &settings.docker), (EngineKind::Podman, &settings.podman)];
-        let turned_off =
-            (!settings.raw_exec_enabled).then(|| "the agent's settings turn raw_exec off".into());
+        let turned_off = (settings.raw_exec_enabled == Some(false))
+            .then(|| "the agent's settings turn raw_exec off".into());
         let disabled =
             [("raw_exec", turned_off), ("exec", ProcessDriver::why_isolation_is_unavailable())];
         Self {
@@ -115,8 +115,14 @@ impl Drivers {
             if let (Ok(version), Some(engine)) = (version, self.engine(name)) {
                 let facts = [
                     ("version", version.clone()),
-                    ("privileged.enabled", engine.settings.allow_privileged.to_string()),
-                    ("volumes.enabled", engine.settings.allow_host_paths.to_string()),
+                    (
+                        "privileged.enabled",
+                        engine.settings.allow_privileged.unwrap_or(true).to_string(),
+                    ),
+                    (
+                        "volumes.enabled",
+                        engine.settings.allow_host_paths.unwrap_or(true).to_string(),
+                    ),
                 ];
                 node.attributes
                     .extend(facts.map(|(key, value)| (format!("driver.{name}.{key}"), value)));

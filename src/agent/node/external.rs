@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::settings::{ConnectionSettings, ExternalSettings};
 use crate::api::QueryError;
 use crate::api::root_cause;
+use crate::host::read_text;
 use crate::model::Node;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -85,7 +86,9 @@ impl ExternalClient {
     fn build_client(&self) -> Result<Client, Box<dyn std::error::Error>> {
         let ConnectionSettings { address, ca_file, identity, skip_verify, .. } = &self.connection;
         let read = |file: &std::path::PathBuf| {
-            std::fs::read(file).map_err(|error| format!("{}: {error}", file.display()))
+            read_text(file)
+                .map(String::into_bytes)
+                .map_err(|error| format!("{}: {error}", file.display()))
         };
         // Redirects are not followed, because they would take a token to a host that nobody
         // configured.

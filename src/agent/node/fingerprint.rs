@@ -11,7 +11,7 @@ use super::machine::Machine;
 use super::settings::Settings;
 use super::store::Store;
 use super::{external, ports};
-use crate::model::{HostVolume, Node};
+use crate::model::{HostAccess, HostVolume, Node};
 
 pub struct Fingerprint {
     pub machine: Machine,
@@ -87,6 +87,17 @@ pub fn take(
         ..Node::default()
     };
     drivers.describe(&mut node);
+    let host_access = [
+        ("raw_exec", HostAccess::RawExec, settings.raw_exec_enabled),
+        ("exec", HostAccess::Privileges, settings.exec_allow_privileged),
+        ("docker", HostAccess::Privileges, settings.docker.allow_privileged),
+        ("docker", HostAccess::HostPaths, settings.docker.allow_host_paths),
+        ("podman", HostAccess::Privileges, settings.podman.allow_privileged),
+        ("podman", HostAccess::HostPaths, settings.podman.allow_host_paths),
+    ];
+    for (driver, access, setting) in host_access {
+        node.attributes.extend(setting.map(|it| (access.attribute(driver), it.to_string())));
+    }
     external::describe(&settings.external, &mut node);
 
     // This is the disk's size and not its free space, which changes all the time and would count

@@ -12,7 +12,9 @@ use base64::Engine;
 use rustix::fs::{Mode, OFlags};
 use rustix::mount::{MountFlags, UnmountFlags};
 
+use super::migration;
 use super::plan::{DesiredState, DiskLabel};
+use super::remove_tree::remove_tree;
 use super::sticky;
 use super::store::Store;
 use crate::agent::node::driver::{Run, permanent};
@@ -62,10 +64,16 @@ impl FolderPlan {
             }
             _ => None,
         };
+        let alloc = &desired.assigned.alloc;
+        let copied =
+            alloc.copies_from.as_ref().map(|_| migration::received_folder(store, &alloc.id));
         Ok(Self {
             store: store.clone(),
             run,
-            ancestors: desired.ancestors.iter().map(|id| store.alloc_folder(id)).collect(),
+            ancestors: copied
+                .into_iter()
+                .chain(desired.ancestors.iter().map(|id| store.alloc_folder(id)))
+                .collect(),
             label: desired.label.clone(),
             secrets_mb: task.resources.as_ref().and_then(|it| it.secrets_mb).unwrap_or(0).max(1),
             payload,
@@ -162,7 +170,7 @@ pub fn release_secrets(task_folder: &Path) {
         let _ = rustix::mount::unmount(&secrets, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW);
     }
     if !is_mount_point(&secrets) {
-        let _ = fs::remove_dir_all(secrets);
+        let _ = remove_tree(&secrets);
     }
 }
 
@@ -188,24 +196,7 @@ pub fn delete(folder: &Path, mount_points: &[PathBuf]) -> io::Result<()> {
             }
         }
     }
-    match fs::remove_dir_all(folder) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            make_writable(folder);
-            fs::remove_dir_all(folder)
-        }
-        result => result,
-    }
-}
-
-/// Some tools leave read-only folders behind, which their owner cannot empty.
-fn make_writable(root: &Path) {
-    let mut folders = vec![root.to_owned()];
-    while let Some(folder) = folders.pop() {
-        let _ = fs::set_permissions(&folder, Permissions::from_mode(0o700));
-        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
-        folders.extend(entries.map(|entry| entry.path()).filter(|path| is_folder(path)));
-    }
+    remove_tree(folder)
 }
 
 #[cfg(test)]

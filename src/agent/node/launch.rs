@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::context::Context;
 use super::environment::Environment;
+use super::migration;
 use super::run_handle::RunHandle;
 use super::store::{AllocRecord, RunRecord};
 use super::tracked::{DesiredState, TrackedAlloc};
@@ -21,7 +22,7 @@ use crate::agent::node::lifecycle::{StartFailure, StartFailureKind};
 use crate::agent::node::supervise::{Bind, LogFolder, LogLimits};
 use crate::api::AssignedAlloc;
 use crate::host::boot_id;
-use crate::model::{AllocId, Allocation, Dns, Node, ServiceInstance, Task, TaskGroup};
+use crate::model::{AllocId, Allocation, Dns, HostAccess, Node, ServiceInstance, Task, TaskGroup};
 
 pub fn run_record(assigned: &AssignedAlloc, task: &str, number: u32) -> Option<RunRecord> {
     let task = assigned.job.group(&assigned.alloc.task_group)?.task(task)?;
@@ -89,6 +90,13 @@ impl Launcher {
             job.group(&alloc.task_group).ok_or_else(|| permanent("the job has no such group"))?;
         let task = group.task(&run.task).ok_or_else(|| permanent("the group has no such task"))?;
         self.context.drivers.check_enabled(&task.driver).map_err(reschedule)?;
+        if job.is_restricted
+            && task.driver == "raw_exec"
+            && self.context.settings.raw_exec_enabled.is_none()
+        {
+            let setting = HostAccess::RawExec.setting(&task.driver);
+            return Err(reschedule(format!("a deploy token submitted it, so it needs {setting}")));
+        }
         if !task.kill_signal.is_empty() && signal_number(&task.kill_signal).is_none() {
             return Err(permanent(format!("kill_signal `{}` is not a signal", task.kill_signal)));
         }
@@ -101,6 +109,12 @@ impl Launcher {
         let volumes = volumes(alloc, group, task, &node, &environment)?;
 
         let mut ports_checked = self.ports_checked.lock().await;
+        if alloc.copies_from.is_some() && !alloc.has_run() {
+            tokio::select! {
+                copied = migration::receive(&self.context, alloc) => copied?,
+                () = handle.cancelled() => return Err(transient("it was called off")),
+            }
+        }
         let plan = folders::FolderPlan::new(&self.context.store, desired, task, run.clone())?;
         let created =
             tokio::task::spawn_blocking(|| plan.create()).await.map_err(std::io::Error::from);
@@ -151,6 +165,7 @@ impl Launcher {
             dns,
             network,
             is_restart,
+            is_restricted: job.is_restricted,
         })
     }
 

@@ -25,11 +25,13 @@ pub mod lifecycle;
 mod lost;
 mod machine;
 mod message;
+mod migration;
 mod outbox;
 pub mod plan;
 mod ports;
 mod probe;
 mod registration;
+mod remove_tree;
 mod reports;
 mod retry;
 mod routes;
@@ -176,6 +178,14 @@ pub async fn describe(data_dir: &Path, settings: &Settings) -> Node {
 }
 
 impl Handle {
+    /// A slot's sticky data on this node, as a tar stream.
+    pub async fn sticky_data(
+        &self,
+        slot: crate::api::SlotName,
+    ) -> Result<axum::body::Body, String> {
+        migration::send(&self.context, slot).await
+    }
+
     pub fn routes(&self) -> axum::Router {
         routes::router(self.context.clone())
     }

@@ -20,6 +20,9 @@ pub trait Upstream: Send + Sync + 'static {
     async fn look_up(&self, lookup: Lookup) -> Result<LookupReply, UpstreamError>;
     /// Asks the server to drop these ended allocations, because the disk is filling up.
     async fn collect(&self, allocations: Vec<AllocId>) -> Result<(), UpstreamError>;
+    /// The sticky data that the allocation copies from another node, as a tar stream.
+    async fn sticky_data(&self, alloc: &AllocId) -> Result<axum::body::Body, UpstreamError>;
+
     /// Says that nothing runs here any more which the assignment does not list.
     async fn confirm_strays_ended(&self) -> Result<(), UpstreamError>;
 }

@@ -7,8 +7,8 @@ use super::errors::{ClientError, ClientResult};
 use super::transport::Client;
 use crate::model::Allocation;
 
-/// Enough for the last lines of any ordinary log.
-const TAIL_BYTES: u64 = 4096;
+/// It is more than is shown, so that a secret which begins earlier is still recognised.
+const TAIL_BYTES: u64 = 32 << 10;
 
 #[derive(Clone, Copy)]
 pub struct LogRequest<'a> {
@@ -63,13 +63,13 @@ impl Client {
         self.report_if_slow(wait).await.map_err(|_| self.log_timed_out())
     }
 
-    pub async fn last_log_lines(
+    /// It may begin and end in the middle of a line.
+    pub async fn end_of_log(
         &self,
         alloc: &Allocation,
         task: &str,
         stderr: bool,
-        max_lines: usize,
-    ) -> ClientResult<Vec<String>> {
+    ) -> ClientResult<String> {
         let request =
             LogRequest { alloc, task, stderr, follow: false, last_bytes: Some(TAIL_BYTES) };
         let (mut stream, mut bytes) = (self.log(request).await?, Vec::new());
@@ -78,9 +78,7 @@ impl Client {
         {
             bytes.extend(chunk);
         }
-        let text = String::from_utf8_lossy(&bytes);
-        let lines: Vec<_> = text.lines().map(str::to_owned).collect();
-        Ok(lines[lines.len().saturating_sub(max_lines)..].to_vec())
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
     fn log_timed_out(&self) -> ClientError {

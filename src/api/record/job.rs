@@ -2,6 +2,7 @@
 //! independently, so that a hold never keeps `prune = false` from being remembered.
 
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 use super::stored::{Stamp, is_default, short_hash};
 use crate::model::{Job, JobKey, Redacted, Time, Variable};
@@ -39,6 +40,9 @@ pub struct Policy {
     /// Fields whose values came from the environment or an encrypted file.
     #[serde(default)]
     pub supplied: Vec<FieldPath>,
+    /// Fields whose values came from `--var`, or from a var file that is no part of the source.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub passed: Vec<FieldPath>,
     /// The source has dropped this job, and it is stopped once these jobs are healthy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub successors: Vec<JobKey>,
@@ -74,6 +78,10 @@ pub struct Attempt {
     /// The groups whose count is left to an autoscaler.
     #[serde(default)]
     pub autoscaled: Vec<String>,
+    /// For each of those, the count that the source has, and then any earlier one of the source's that
+    /// this attempt replaces. A group at another count has been scaled by something else.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub written_counts: BTreeMap<String, Vec<u32>>,
     /// The job's `JobModifyIndex` just before the attempt; zero if there was no job.
     #[serde(default)]
     pub base_index: u64,

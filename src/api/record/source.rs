@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::stored::{Next, Record, Stamp, short_hash};
-use crate::model::{Redacted, ResourceKey, Time, Variable};
+use crate::model::{Redacted, ResourceKey, SourceOrigin, Time, Variable};
 
 /// These limits keep the record within a variable's size.
 const MAX_WAITING: usize = 100;
@@ -30,6 +30,10 @@ pub struct SourceState {
     pub applied: Vec<AppliedCommit>,
     /// The namespace of the jobs that name none.
     pub default_namespace: String,
+    /// The places that a source with a `name` has been applied from. They are all the same source, as
+    /// a repository and its mirror are.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub origins: Vec<SourceOrigin>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -25,7 +25,7 @@ pub async fn run(
     _settings_file: Option<PathBuf>,
     _listen: Option<ListenRequest>,
     _invitation: Option<String>,
-    _certificate_lifetime: Nanos,
+    _certificate_lifetime: Option<Nanos>,
 ) -> Result<Option<i32>, Failure> {
     no_agent()
 }

@@ -33,7 +33,7 @@ pub async fn run(
     settings_file: Option<PathBuf>,
     listen: Option<ListenRequest>,
     invitation: Option<String>,
-    certificate_lifetime: Nanos,
+    certificate_lifetime: Option<Nanos>,
 ) -> Result<Option<i32>, Failure> {
     // The invitation is parsed here, because clap would repeat the secret in its error.
     let join = invitation.map(|text| text.parse()).transpose();
@@ -115,7 +115,7 @@ pub async fn recover(
     snapshot: Option<&Path>,
     accepts_loss: bool,
 ) -> Result<(), Failure> {
-    let RecoverySummary { jobs, variables, workers, dropped } =
+    let RecoverySummary { jobs, variables, workers, dropped, revoked } =
         agent::recover(data_dir, snapshot, accepts_loss).await?;
     output::result(&format!(
         "This machine is now the only server, with {}, {} and {}.\n",
@@ -123,6 +123,12 @@ pub async fn recover(
         count(variables, "variable"),
         count(workers, "worker")
     ));
+    if revoked > 0 {
+        output::result(&format!(
+            "Left out {} that may have been revoked since. `trueup token create` makes new ones.\n",
+            count(revoked, "token")
+        ));
+    }
     if dropped > 0 {
         output::result(&format!(
             "{} must join again with a new invitation. Until then, tasks there run on beside their \

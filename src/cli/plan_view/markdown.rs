@@ -146,6 +146,20 @@ fn attention(plan: &Plan, steps: &[&Step]) -> Vec<String> {
                 Risk::NoHealthCheck { .. } => {
                     (5, "**No health check**, so running counts as healthy", None)
                 }
+                Risk::VolumeInAllocation { volume } => (
+                    0,
+                    "**Data is lost in a rollout**, as a volume is a folder of the allocation",
+                    Some(code(volume)),
+                ),
+                Risk::ValueCutShort { variable } => (
+                    2,
+                    "**A value is cut short** at a `#` in an env template",
+                    Some(code(variable)),
+                ),
+                Risk::ConstraintOnText { attribute } => {
+                    (2, "**A constraint compares plain text**", Some(code(attribute)))
+                }
+                Risk::ReachesHost { by, .. } => (5, "**Reaches the host**", Some(by.to_string())),
                 Risk::MutableTag { image } => {
                     (6, "**Mutable tag**, which can change without a commit", Some(code(image)))
                 }

@@ -9,7 +9,8 @@ use crate::cli::wait_args::WaitArgs;
 
 /// Make the cluster match the source with nobody attending, once or for good
 ///
-/// As `apply`, but it never asks, and it keeps to deploy windows and `self_heal = false`.
+/// As `apply`, but it never asks, it keeps to `self_heal = false`, and a closed deploy window is no
+/// failure.
 #[derive(clap::Args)]
 #[command(
     after_help = "Example:\n  trueup reconcile --local --watch https://git.example/ops/jobs.git"

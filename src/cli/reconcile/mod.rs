@@ -16,8 +16,14 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
         return watch::run(args, verbose).await;
     }
     let statuses = args.status.statuses()?;
-    let request =
-        PassRequest::new(&args.source, &args.target, &args.guards, Mode::Unattended, verbose)?;
+    let request = PassRequest::new(
+        &args.source,
+        &args.target,
+        args.guards.overrides(),
+        Mode::Unattended,
+        true,
+        verbose,
+    )?;
     let connection = request.check_remote(request.target.connect_or_start().await?)?;
     Execution {
         client: connection.client.clone(),

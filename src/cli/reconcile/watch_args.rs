@@ -11,6 +11,7 @@ use crate::cli::exit::Failure;
 use crate::cli::wait_args::duration;
 use crate::gitops::reconcile::Events;
 use crate::gitops::watch::{Metrics, Notifier, PayloadFormat, server};
+use crate::host::read_text;
 use crate::model::Nanos;
 
 const MIN_INTERVAL: Nanos = Nanos::from_millis(100);
@@ -98,7 +99,7 @@ impl WatchArgs {
 
     fn webhook_secret(&self) -> Result<String, Failure> {
         let secret = match &self.webhook_secret_file {
-            Some(path) => std::fs::read_to_string(path).map_err(|error| {
+            Some(path) => read_text(path).map_err(|error| {
                 Failure::invalid(format!("cannot read {}: {error}", path.display()))
             })?,
             None => std::env::var("TRUEUP_WEBHOOK_SECRET").unwrap_or_default(),

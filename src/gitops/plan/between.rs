@@ -23,6 +23,7 @@ pub fn between(base: &Intent, head: &Intent, options: &PlanOptions) -> Plan {
         only_file: None,
         ..base.clone()
     };
+    let options = &PlanOptions { ignore_windows: true, ..options.clone() };
     Draft::new(head, &as_if_applied(&base, options), options).finish(BTreeMap::new())
 }
 

@@ -34,6 +34,17 @@ pub enum BlockReason {
         applied: Redacted,
         may_force: bool,
     },
+    /// An unrelated source with the same `name` has applied these resources. It holds where that is.
+    Namesake {
+        owner: Redacted,
+        place: Redacted,
+    },
+    /// The job may have moved into this folder, which was not read.
+    Unread {
+        folder: Redacted,
+    },
+    /// Like `OutsideWindow`, for `apply`, which nothing repeats once a window opens.
+    WindowClosed,
     /// A step that this one waits for is blocked. `guard` says whether a guard blocked it.
     After {
         resource: Redacted,
@@ -90,6 +101,9 @@ pub enum Remedy {
     Destroy { file: Redacted },
     Resume,
     Apply,
+    IgnoreWindows,
+    RenameOrAdoptFrom(Redacted),
+    ReadOrExclude,
 }
 
 impl BlockReason {
@@ -122,7 +136,10 @@ impl BlockReason {
             Self::AfterUnapplied { .. } => Remedy::ApplyWholeSource,
             Self::ReplacesProtected { file, .. } => Remedy::Destroy { file },
             Self::Suspended => Remedy::Resume,
-            Self::OutsideWindow | Self::NoSelfHeal => Remedy::Apply,
+            Self::NoSelfHeal => Remedy::Apply,
+            Self::OutsideWindow | Self::WindowClosed => Remedy::IgnoreWindows,
+            Self::Namesake { owner, .. } => Remedy::RenameOrAdoptFrom(owner),
+            Self::Unread { .. } => Remedy::ReadOrExclude,
             Self::UnreadableRecord(_)
             | Self::Rejected(_)
             | Self::After { .. }
@@ -162,6 +179,14 @@ impl BlockReason {
                 )
             }
             Remedy::Resume => format!("`trueup resume {}` ends that", shell_quote(name)),
+            Remedy::IgnoreWindows => "`trueup apply --ignore-windows` does it anyway".to_owned(),
+            Remedy::RenameOrAdoptFrom(owner) => format!(
+                "give this source another `name` in trueup.hcl; if it has only moved, --adopt-from {} says so",
+                shell_quote(&owner)
+            ),
+            Remedy::ReadOrExclude => {
+                "check that out or link to its files, or else `exclude` it in trueup.hcl".to_owned()
+            }
             Remedy::Apply => "`trueup apply` does it anyway".to_owned(),
         };
         format!("{self}; {remedy}")
@@ -178,8 +203,10 @@ impl BlockReason {
             | Self::After { resource: text, .. }
             | Self::AfterUnapplied { resource: text }
             | Self::StillRunningAs { job: text }
+            | Self::Unread { folder: text }
             | Self::FitsNowhere { job: text } => vec![text],
             Self::ReplacesProtected { job, file } => vec![job, file],
+            Self::Namesake { owner, place } => vec![owner, place],
             Self::NoOwner
             | Self::Held(Hold::RolledBack { .. } | Hold::OutcomeUnknown)
             | Self::RemovesEveryJob
@@ -190,6 +217,7 @@ impl BlockReason {
             | Self::Suspended
             | Self::OutsideWindow
             | Self::NoSelfHeal
+            | Self::WindowClosed
             | Self::HasRun => Vec::new(),
         }
     }
@@ -230,7 +258,13 @@ impl fmt::Display for BlockReason {
             }
             Self::StillRunningAs { job } => write!(f, "its run under the name {job} has not ended"),
             Self::Suspended => write!(f, "it is suspended"),
-            Self::OutsideWindow => write!(f, "no deploy window is open"),
+            Self::OutsideWindow | Self::WindowClosed => write!(f, "no deploy window is open"),
+            Self::Namesake { owner, place } => {
+                write!(f, "the name {owner} is in use by another source, {place}")
+            }
+            Self::Unread { folder } => {
+                write!(f, "it may have moved into {folder}, which was not read")
+            }
             Self::NoSelfHeal => write!(f, "it has drifted, and self_heal is false"),
             Self::HasRun => write!(f, "it has drifted, and undoing that would run it again"),
             Self::Deferred => write!(f, "it is tried again later"),

@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::api::JobStub;
-use crate::model::{HealthSource, ImageRef, Job, Secrets, TaskGroup};
+use crate::model::{HealthSource, HostAccess, ImageRef, Job, Secrets, TaskGroup};
 use crate::spec::diff::FieldChange;
 
 /// What a step does to one group's allocations. For a system job, the numbers are for each node.
@@ -44,6 +44,10 @@ pub enum Risk {
     MutableTag { image: String },
     DeletesStickyData,
     LeavesStickyData { group: String },
+    ReachesHost { task: String, by: HostAccess },
+    VolumeInAllocation { volume: String },
+    ValueCutShort { variable: String },
+    ConstraintOnText { attribute: String },
 }
 
 impl Risk {
@@ -71,6 +75,19 @@ impl fmt::Display for Risk {
             Self::MutableTag { image } => {
                 write!(f, "mutable tag: {image} can change without a commit")
             }
+            Self::ReachesHost { task, by } => write!(f, "reaches the host: task {task} has {by}"),
+            Self::VolumeInAllocation { volume } => write!(
+                f,
+                "data loss: volume {volume} is a folder of the allocation, and is lost when that is replaced"
+            ),
+            Self::ValueCutShort { variable } => write!(
+                f,
+                "value cut short: an env template ends {variable} at its `#`; put the value in quotes"
+            ),
+            Self::ConstraintOnText { attribute } => write!(
+                f,
+                "constraint on plain text: {attribute} is no property of a node without ${{…}} around it"
+            ),
             Self::DeletesStickyData => write!(f, "data loss: its sticky data is deleted"),
             Self::LeavesStickyData { group } => {
                 write!(f, "data left behind: sticky data of group {group} is kept, but not used")

@@ -4,6 +4,7 @@
 use super::block_reason::BlockReason;
 use super::intent::{Intent, Scope};
 use super::lineage::Lineage;
+use super::namesake::Namesake;
 use super::observed::Observed;
 use super::options::PlanOptions;
 use super::planted::Fault;
@@ -32,7 +33,7 @@ pub enum Clearance {
 impl Guards<'_> {
     /// `steps` covers the whole source. Those that the user has not selected are blocked later.
     pub fn apply(&self, steps: &mut [Step], is_selected: impl Fn(&Step) -> bool) -> Clearance {
-        let is_closed = self.options.is_unattended
+        let is_closed = !self.options.ignore_windows
             && !DeployWindow::allow(&self.intent.windows, self.options.now);
         let mass_removal = self.mass_removal(steps).filter(|_| !self.options.force_prune);
         if self.intent.scope == Scope::OneFile && mass_removal.is_some() {
@@ -43,9 +44,15 @@ impl Guards<'_> {
         let is_older = matches!(lacking, Some(BlockReason::OlderCommit { .. }));
         let would_undo =
             steps.iter().any(|it| (it.acts() || it.changes_settings()) && is_selected(it));
-        let refusal = (lacking.clone().filter(|_| is_older || would_undo))
+        let refusal = (self.namesake(steps))
+            .or(lacking.clone().filter(|_| is_older || would_undo))
             .or_else(|| self.other_namespace(steps))
             .or(mass_removal);
+        // A namesake's job may be the same in every field, and is still not this source's.
+        if matches!(refusal, Some(BlockReason::Namesake { .. })) {
+            let unchanged = steps.iter_mut().filter(|it| it.hash.is_some() && !it.acts());
+            unchanged.for_each(|step| step.action = Action::Adopt);
+        }
         // A change of settings alone is refused too, and is then shown like any other change.
         let is_held_back = lacking.is_some() || refusal.is_some();
         for step in steps.iter_mut().filter(|it| is_held_back && it.changes_settings()) {
@@ -85,10 +92,38 @@ impl Guards<'_> {
                 }
                 _ if refusal.is_some() && step.action != Action::Verify => refusal.clone(),
                 _ if self.is_suspended(step) => Some(BlockReason::Suspended),
-                own => own.or_else(|| self.pause(step, is_closed)),
+                own => own.or_else(|| self.unread(step)).or_else(|| self.pause(step, is_closed)),
             };
         }
         clearance
+    }
+
+    /// If it is not certain, a plan goes through that has every one of the owner's resources, and one
+    /// of them unchanged. An unrelated source would hardly make such a plan.
+    fn namesake(&self, steps: &[Step]) -> Option<BlockReason> {
+        let Self { intent, options, .. } = self;
+        let Namesake { place, is_certain } = options
+            .namesake
+            .as_ref()
+            .filter(|_| options.adopt_from.as_ref() != Some(&intent.owner))?;
+        let owned = || steps.iter().filter(|it| it.seen_record_index() > 0);
+        let is_kept =
+            |step: &Step| step.hash.is_some() && !(step.acts() && step.cause == Cause::Source);
+        let removes = owned().any(|it| {
+            it.hash.is_none()
+                && it.action != Action::DeleteRecord
+                && it.job_record().is_none_or(|record| record.is_owned())
+        });
+        let is_doubtful = removes || !owned().any(is_kept);
+        let (owner, place) =
+            (options.redactor.redact(&intent.owner), options.redactor.redact(place));
+        (*is_certain || is_doubtful).then_some(BlockReason::Namesake { owner, place })
+    }
+
+    fn unread(&self, step: &Step) -> Option<BlockReason> {
+        let is_removal = step.action == Action::Remove && self.intent.scope != Scope::Destroy;
+        let folder = self.intent.unread.as_ref().filter(|_| is_removal)?;
+        Some(BlockReason::Unread { folder: self.options.redactor.redact(folder) })
     }
 
     fn is_suspended(&self, step: &Step) -> bool {
@@ -104,7 +139,11 @@ impl Guards<'_> {
         if *is_unattended && step.acts() && step.cause == Cause::Drift && !self.self_heals(step) {
             Some(BlockReason::NoSelfHeal)
         } else if is_closed && step.acts() {
-            Some(BlockReason::OutsideWindow)
+            Some(if *is_unattended {
+                BlockReason::OutsideWindow
+            } else {
+                BlockReason::WindowClosed
+            })
         } else {
             let is_unconfirmed = is_removal && watch.as_ref().is_some_and(|it| !it.may_remove);
             (is_unconfirmed || deferred.get(&step.key) == Some(&step.attempt()))

@@ -7,7 +7,8 @@ use sha2::{Digest, Sha256};
 
 use crate::api::record::Commit;
 use crate::model::{
-    DEFAULT_NAMESPACE, DeployWindow, Job, JobKey, Redactor, ResourceKey, Secrets, Time,
+    DEFAULT_NAMESPACE, DeployWindow, Job, JobKey, Redactor, ResourceKey, Secrets, SourceOrigin,
+    Time,
 };
 
 /// A variable's keys and values.
@@ -17,6 +18,9 @@ pub type Items = BTreeMap<String, String>;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Intent {
     pub owner: String,
+    /// Where the source is, if `owner` does not say so.
+    #[serde(default)]
+    pub origin: Option<SourceOrigin>,
     /// The commit that the source was read at.
     pub commit: Option<Commit>,
     /// All of the source's jobs, even if the scope is one file.
@@ -26,6 +30,9 @@ pub struct Intent {
     /// reason.
     #[serde(rename = "passed_over")]
     pub skipped: BTreeMap<String, bool>,
+    /// A linked folder or a submodule that was not read. Any job may have moved there.
+    #[serde(default)]
+    pub unread: Option<String>,
     pub max_prune: usize,
     pub windows: Vec<DeployWindow>,
     #[serde(default)]
@@ -60,7 +67,7 @@ impl Intent {
             secrets.extend(&self.secrets);
             let names = self.jobs.keys().flat_map(|job| [&*job.id, &*job.namespace]);
             secrets.keep_visible(names.chain([&*self.owner]));
-            secrets.hide_in_messages(items.flat_map(|items| items.values().cloned()));
+            secrets.hide_items(items.flatten());
         });
     }
 

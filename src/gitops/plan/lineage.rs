@@ -3,11 +3,23 @@
 use super::intent::Intent;
 use super::observed::Observed;
 use crate::api::record::{AppliedCommit, JobRecord};
-use crate::model::Relation;
+use crate::model::{Relation, SourceOrigin};
+use std::collections::BTreeSet;
 
 /// The history of the commit that is being planned.
 pub trait History: Send + Sync {
     fn relation_to(&self, other: &str) -> Relation;
+
+    /// It may leave out the commits that this one contains, if that is quicker than comparing each.
+    fn not_contained(&self, commits: Vec<String>) -> Vec<String> {
+        commits
+    }
+
+    /// Whether the repository has any of these commits, if it can tell.
+    fn has_any(&self, commits: &[&str]) -> Option<bool>;
+
+    /// Whether this commit has a source with this name in the folder of `other`.
+    fn has_source_at(&self, other: &SourceOrigin, name: &str) -> bool;
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,9 +57,14 @@ impl Lineage {
             Relation::Diverged | Relation::Missing => own.committed < other.committed,
             known => known == Relation::Older,
         };
-        if let Some(later) =
-            applied_by_earlier_releases(intent, observed).into_iter().find(is_later)
-        {
+        let mut unrecorded = applied_by_earlier_releases(intent, observed);
+        if unrecorded.len() > 1 {
+            let others = BTreeSet::from_iter(
+                history.not_contained(unrecorded.iter().map(|it| it.id.clone()).collect()),
+            );
+            unrecorded.retain(|it| others.contains(&it.id));
+        }
+        if let Some(later) = unrecorded.into_iter().find(is_later) {
             return Self::Older(later.id);
         }
         let applied = observed.sources.iter().flat_map(|record| &record.state.applied);

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::lineage::Lineage;
+use super::namesake::Namesake;
 use crate::model::{JobKey, Redactor, ResourceKey, Time};
 
 /// The guards that the user has lifted, and facts about the pass that the caller works out.
@@ -13,9 +14,11 @@ pub struct PlanOptions {
     pub adopt_from: Option<String>,
     pub force_prune: bool,
     pub allow_older: bool,
+    pub ignore_windows: bool,
     pub lineage: Lineage,
+    pub namesake: Option<Namesake>,
     pub now: Time,
-    /// Only a pass of `reconcile` obeys deploy windows and `self_heal`.
+    /// Only a pass of `reconcile` obeys `self_heal`, and waits for a deploy window instead of failing.
     pub is_unattended: bool,
     /// The attempts that were made a moment ago, and are not made again yet.
     pub deferred: BTreeMap<ResourceKey, AttemptId>,

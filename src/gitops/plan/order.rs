@@ -32,13 +32,59 @@ impl Graph {
     /// Makes the step `later` wait for `earlier` to succeed. Records from different revisions can
     /// contradict each other, so an edge that could never be satisfied is left out.
     pub fn add_edge(&mut self, later: usize, earlier: usize) {
-        let key = self.steps[earlier].key.clone();
-        if self.steps[earlier].stage <= self.steps[later].stage
-            && !self.steps[later].waits_for.contains(&key)
-            && !self.reaches(earlier, later)
+        let (from, to) = (&self.steps[later], &self.steps[earlier]);
+        // No edge leads to a later stage, so one to an earlier stage cannot close a cycle.
+        if !from.waits_for.contains(&to.key)
+            && (to.stage < from.stage || to.stage == from.stage && !self.reaches(earlier, later))
         {
+            let key = to.key.clone();
             self.steps[later].waits_for.push(key);
         }
+    }
+
+    /// Like `add_edge` for each pair. Cycles are rare, so it looks for them once, after adding all.
+    pub fn add_edges(&mut self, edges: &[(usize, usize)]) {
+        let before = Vec::from_iter(self.steps.iter().map(|step| step.waits_for.clone()));
+        let mut known = BTreeSet::from_iter(self.edges());
+        for &(later, earlier) in edges {
+            if self.steps[earlier].stage <= self.steps[later].stage
+                && known.insert((later, earlier))
+            {
+                let key = self.steps[earlier].key.clone();
+                self.steps[later].waits_for.push(key);
+            }
+        }
+        if self.in_order().len() < self.steps.len() {
+            self.steps.iter_mut().zip(before).for_each(|(step, edges)| step.waits_for = edges);
+            edges.iter().for_each(|&(later, earlier)| self.add_edge(later, earlier));
+        }
+    }
+
+    /// Each step's position, with that of each step that it waits for.
+    fn edges(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.steps.iter().enumerate().flat_map(move |(later, step)| {
+            step.waits_for.iter().filter_map(move |key| Some((later, self.position(key)?)))
+        })
+    }
+
+    /// The positions, each after those that it waits for. Steps in or behind a cycle are left out.
+    fn in_order(&self) -> Vec<usize> {
+        let (mut awaited, mut dependents) =
+            (vec![0; self.steps.len()], vec![Vec::new(); self.steps.len()]);
+        for (later, earlier) in self.edges() {
+            awaited[later] += 1;
+            dependents[earlier].push(later);
+        }
+        let mut order = Vec::from_iter((0..awaited.len()).filter(|&nth| awaited[nth] == 0));
+        let mut done = 0;
+        while let Some(&nth) = order.get(done) {
+            for &later in &dependents[nth] {
+                awaited[later] -= 1;
+                order.extend((awaited[later] == 0).then_some(later));
+            }
+            done += 1;
+        }
+        order
     }
 
     fn reaches(&self, from: usize, to: usize) -> bool {
@@ -62,20 +108,28 @@ impl Graph {
         intent: &Intent,
         is_rechecked: bool,
     ) {
-        let (Some(earlier), Some(wanted)) = (self.position(&job.into()), intent.jobs.get(job))
-        else {
-            return;
-        };
+        if let Some(earlier) = self.note_need(later, job, intent, is_rechecked) {
+            self.add_edge(later, earlier);
+        }
+    }
+
+    /// Returns the position of the job's step, if `later` must wait for that. `set_aside` drops the
+    /// repeats from `needs_healthy`.
+    fn note_need(
+        &mut self,
+        later: usize,
+        job: &JobKey,
+        intent: &Intent,
+        is_rechecked: bool,
+    ) -> Option<usize> {
+        let (earlier, wanted) = (self.position(&job.into())?, intent.jobs.get(job)?);
         let step = &self.steps[earlier];
         let is_pending = !step.is_bookkeeping() && step.blocked_by != Some(BlockReason::HasRun);
         let has_health = !wanted.job.kind().is_batch() && !wanted.job.is_stopped();
         if has_health && (is_rechecked || !step.submits()) {
-            let needed = &mut self.steps[later].needs_healthy;
-            needed.extend((!needed.contains(job)).then(|| job.clone()));
+            self.steps[later].needs_healthy.push(job.clone());
         }
-        if is_pending {
-            self.add_edge(later, earlier);
-        }
+        is_pending.then_some(earlier)
     }
 
     /// Makes each job that is submitted wait for all that it comes after, however indirectly, and
@@ -84,6 +138,7 @@ impl Graph {
         let variables = self.positions_where(|it| {
             it.key.kind == ResourceKind::Variable && it.hash.is_some() && !it.is_bookkeeping()
         });
+        let mut edges = Vec::new();
         for later in self.positions_where(|step| step.submits() && step.job().is_some()) {
             let mut open = Vec::from_iter(self.steps[later].key.as_job());
             let mut seen = BTreeSet::new();
@@ -98,11 +153,13 @@ impl Graph {
                 };
                 for &variable in &variables {
                     if may_read(&(&job).into(), Some(&wanted.job), &self.steps[variable].key) {
-                        self.add_edge(later, variable);
+                        edges.push((later, variable));
                     }
                 }
                 for earlier in wanted.after.iter().filter(|it| seen.insert((*it).clone())) {
-                    self.require_healthy(later, earlier, intent, false);
+                    edges.extend(
+                        self.note_need(later, earlier, intent, false).map(|it| (later, it)),
+                    );
                     // A job that is submitted has edges of its own.
                     let step = self.position(&earlier.into()).map(|nth| &self.steps[nth]);
                     let has_edges = step.is_some_and(|it| it.submits() && it.blocked_by.is_none());
@@ -112,29 +169,25 @@ impl Graph {
                 }
             }
         }
+        self.add_edges(&edges);
     }
 
     /// Blocks each step that waits for a blocked one. A refusal counts for more than a pause.
     pub fn block_dependents(&mut self, redactor: &Redactor) {
-        let mut has_changed = true;
-        while std::mem::take(&mut has_changed) {
-            for nth in 0..self.steps.len() {
-                let step = &self.steps[nth];
-                let earlier = step.waits_for.iter().filter_map(|key| self.position(key));
-                let blocked =
-                    earlier.map(|nth| &self.steps[nth]).filter(|it| it.blocked_by.is_some());
-                let Some(cause) = blocked.min_by_key(|it| !it.is_refused()) else { continue };
-                let reason = match (&step.blocked_by, &cause.blocked_by) {
-                    (None, Some(reason @ BlockReason::AfterUnapplied { .. })) => reason.clone(),
-                    (None, _) => after(cause, redactor),
-                    (Some(BlockReason::After { guard: false, .. }), _) if cause.is_refused() => {
-                        after(cause, redactor)
-                    }
-                    _ => continue,
-                };
-                self.steps[nth].blocked_by = Some(reason);
-                has_changed = true;
-            }
+        for nth in self.in_order() {
+            let step = &self.steps[nth];
+            let earlier = step.waits_for.iter().filter_map(|key| self.position(key));
+            let blocked = earlier.map(|nth| &self.steps[nth]).filter(|it| it.blocked_by.is_some());
+            let Some(cause) = blocked.min_by_key(|it| !it.is_refused()) else { continue };
+            let reason = match (&step.blocked_by, &cause.blocked_by) {
+                (None, Some(reason @ BlockReason::AfterUnapplied { .. })) => reason.clone(),
+                (None, _) => after(cause, redactor),
+                (Some(BlockReason::After { guard: false, .. }), _) if cause.is_refused() => {
+                    after(cause, redactor)
+                }
+                _ => continue,
+            };
+            self.steps[nth].blocked_by = Some(reason);
         }
     }
 

@@ -34,10 +34,9 @@ impl RemovalOrder<'_> {
         // These edges come first, so that they are not the ones left out to avoid a cycle.
         jobs.iter().for_each(|&removal| self.make_way(graph, removal));
         let queued = self.clear_queue(graph, &jobs);
-        for &removal in jobs.iter().filter(|it| !queued.contains(it)) {
-            self.wait_for_successors(graph, removal, &created);
-            wait_for_former_dependents(graph, removal, self.observed);
-        }
+        let others = BTreeSet::from_iter(jobs.iter().copied().filter(|it| !queued.contains(it)));
+        others.iter().for_each(|&removal| self.wait_for_successors(graph, removal, &created));
+        wait_for_former_dependents(graph, &others, self.observed);
         variables.iter().for_each(|&removal| self.wait_for_readers(graph, removal));
         if let Some(reason) = self.reason_to_remove_nothing(graph) {
             for &removal in jobs.iter().chain(&variables) {
@@ -242,15 +241,19 @@ impl RemovalOrder<'_> {
 }
 
 /// A job is removed after the jobs that came after it have been removed, or updated to do without.
-fn wait_for_former_dependents(graph: &mut Graph, removal: usize, observed: &Observed) {
-    let Some(old) = graph.steps[removal].key.as_job() else { return };
-    let came_after = |step: &Step| {
-        may_still_run(step, observed)
-            && !step.is_bookkeeping()
-            && step.action != Action::Verify
-            && step.job_record().is_some_and(|record| record.policy.after.contains(&old))
+fn wait_for_former_dependents(graph: &mut Graph, removals: &BTreeSet<usize>, observed: &Observed) {
+    let counts = |step: &Step| {
+        may_still_run(step, observed) && !step.is_bookkeeping() && step.action != Action::Verify
     };
-    graph.positions_where(came_after).into_iter().for_each(|nth| graph.add_edge(removal, nth));
+    let mut edges = Vec::new();
+    for dependent in graph.positions_where(counts) {
+        let came_after =
+            graph.steps[dependent].job_record().into_iter().flat_map(|it| &it.policy.after);
+        let positions = came_after.filter_map(|old| graph.position(&old.into()));
+        edges.extend(positions.filter(|it| removals.contains(it)).map(|it| (it, dependent)));
+    }
+    edges.sort_unstable();
+    graph.add_edges(&edges);
 }
 
 /// A job that has been stopped may still be shutting down, which its step then waits for.

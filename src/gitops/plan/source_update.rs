@@ -4,6 +4,7 @@ use super::change_set::{SeenRecord, SourceUpdate};
 use super::guards::Clearance;
 use super::intent::{Intent, Scope};
 use super::lineage::Lineage;
+use super::namesake;
 use super::observed::Observed;
 use super::options::PlanOptions;
 use super::planted::Fault;
@@ -37,6 +38,11 @@ pub fn plan(
         Some(before) if clearance == (Clearance::Stale { is_whole_source: true }) => before,
         before => SourceState {
             applied: applied(steps, before.as_ref(), intent, options),
+            origins: namesake::origins(
+                before.as_ref().map_or(&[], |it| &it.origins),
+                intent,
+                options.namesake.is_some(),
+            ),
             default_namespace: before
                 .filter(|_| !is_whole)
                 .map_or_else(|| intent.default_namespace().to_owned(), |it| it.default_namespace),

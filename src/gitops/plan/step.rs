@@ -47,6 +47,9 @@ pub struct JobChange {
     /// Make a new version even if the cluster sees no change.
     pub forces_version: bool,
     pub runs_once: bool,
+    /// A removal also stops the jobs that this one has launched.
+    #[serde(default)]
+    pub stops_launches: bool,
     /// The fields that change, with secrets masked.
     pub fields: Vec<FieldChange>,
     pub effects: Vec<GroupEffect>,

@@ -1,9 +1,13 @@
 //! What submitting a wanted job would change in the cluster.
 
 use super::intent::WantedJob;
+use super::pitfalls;
+use super::scaling;
 use super::{effects, nomad_rewrites};
-use crate::model::{Job, Secrets, TaskGroup};
+use crate::api::JobStub;
+use crate::model::{Job, JobKind, Secrets, TaskGroup};
 use crate::spec::diff::{self, FieldChange};
+use std::collections::BTreeMap;
 
 pub struct Submission {
     /// The job to submit, with the counts that an autoscaler has set.
@@ -17,13 +21,11 @@ pub struct Submission {
 }
 
 impl Submission {
-    /// `renamed` is the job under its old name, whose autoscaled counts a new job starts with.
-    pub fn new(wanted: &WantedJob, stored: Option<&Job>, renamed: Option<&Job>) -> Self {
+    /// `scaled` has the counts that an autoscaler has set.
+    pub fn new(wanted: &WantedJob, stored: Option<&Job>, scaled: &BTreeMap<String, i64>) -> Self {
         let live = stored.map(canonical);
         let mut spec = wanted.job.clone();
-        if let Some(live) = live.as_ref().or(renamed) {
-            leave_counts_to_autoscaler(&mut spec, live, &wanted.autoscaled);
-        }
+        scaling::keep_scaled_counts(&mut spec, scaled);
         let full = canonical(&spec);
         let live = live.map(|live| nomad_rewrites::undo(live, &full));
         let fields =
@@ -40,6 +42,7 @@ impl Submission {
         let running = self.live.as_ref().filter(|live| !live.is_stopped());
         let effects = effects::of_change(running, Some(&self.full), &self.fields);
         let mut risks = effects::risks(&self.full, &effects, secrets);
+        risks.extend(pitfalls::of(&self.full, &effects));
         risks.extend(running.iter().flat_map(|old| effects::data_left_behind(old, &self.full)));
         (effects, risks)
     }
@@ -60,24 +63,17 @@ impl WantedJob {
         with_policy.chain(&self.autoscaled).cloned().collect()
     }
 
+    /// Whether nothing runs of a service's group whose count is the source's to set.
+    pub fn has_dead_group(&self, stub: &JobStub) -> bool {
+        let autoscaled = self.autoscaled_groups();
+        let is_dead = |group: &TaskGroup| {
+            let running = stub.job_summary.summary.get(&group.name).map_or(0, |it| it.running);
+            running == 0 && group.count() > 0 && !autoscaled.contains(&group.name)
+        };
+        self.job.kind() == JobKind::Service && self.job.task_groups.iter().any(is_dead)
+    }
+
     pub fn runs_once(&self) -> bool {
         self.job.kind().is_batch() && !self.job.is_launcher()
-    }
-}
-
-fn leave_counts_to_autoscaler(spec: &mut Job, live: &Job, listed: &[String]) {
-    for group in &mut spec.task_groups {
-        let Some(count) = live.group(&group.name).and_then(|live| live.count) else { continue };
-        let written = group.count();
-        if let Some(scaling) =
-            group.scaling.as_mut().filter(|scaling| scaling.enabled != Some(false))
-        {
-            // An unset minimum defaults to the count. It is pinned to the written count, so that it
-            // does not rise with the live one.
-            let min = *scaling.min.get_or_insert(written.into());
-            group.count = Some(count.min(scaling.max.unwrap_or(count)).max(min));
-        } else if listed.contains(&group.name) {
-            group.count = Some(count);
-        }
     }
 }

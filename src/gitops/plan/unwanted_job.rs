@@ -92,6 +92,8 @@ pub fn step(
     let change = JobChange {
         record: RecordWrites { seen: Some(record.clone()), upkeep, opening },
         runs_once: attempt.runs_once,
+        stops_launches: is_destroying
+            && stopped.is_some_and(|it| it.periodic || it.parameterized_job),
         effects: stopped.map(effects::of_removal).unwrap_or_default(),
         risks: Vec::from_iter(
             stopped.filter(|it| it.has_sticky_data).map(|_| Risk::DeletesStickyData),

@@ -8,6 +8,7 @@ use super::observed::Observed;
 use super::options::PlanOptions;
 use super::planted::Fault;
 use super::renames::{self, Inheritance};
+use super::scaling;
 use super::shell::shell_quote;
 use super::step::{Action, Cause, Change, JobChange, RecordWrites, Step};
 use super::submission::Submission;
@@ -16,6 +17,7 @@ use crate::api::record::{
 };
 use crate::model::{DeploymentStatus, Job, JobKey, JobKind, TaskGroup};
 use crate::spec::diff::FieldPath;
+use std::collections::BTreeMap;
 
 /// It keeps a record within a variable's size.
 const MAX_ONCE_SENSITIVE: usize = 100;
@@ -102,8 +104,13 @@ impl WantedJobPlanner<'_> {
         warnings: &mut Vec<String>,
     ) -> Step {
         let is_taken_over = record.policy.owner != self.intent.owner;
-        let catch_up: [fn(&Self, &JobRecord) -> Option<JobTransition>; 4] =
-            [Self::settle_claim, Self::new_baseline, Self::masked_reason, Self::new_policy];
+        let catch_up: [fn(&Self, &JobRecord) -> Option<JobTransition>; 5] = [
+            Self::settle_claim,
+            Self::new_baseline,
+            Self::missing_counts,
+            Self::masked_reason,
+            Self::new_policy,
+        ];
         for fact in catch_up {
             let transition = Vec::from_iter(fact(self, &record));
             if let Some(Some(next)) = JobRecord::after_all(Some(&record), &transition) {
@@ -121,6 +128,7 @@ impl WantedJobPlanner<'_> {
 
     fn decide(&self, record: &JobRecord, warnings: &mut Vec<String>) -> Step {
         if record.attempt.spec_hash != self.wanted.spec_hash {
+            warnings.extend(self.counts_left_alone(record));
             return self.submit(Cause::Source);
         }
         let is_asked = self.options.retry.contains(self.key) || record.is_retry_requested();
@@ -151,6 +159,15 @@ impl WantedJobPlanner<'_> {
             }
             JobState::Held(hold) => blocked(Cause::Retry, BlockReason::Held(hold)),
         }
+    }
+
+    fn counts_left_alone(&self, record: &JobRecord) -> Vec<String> {
+        let note = |(group, live): (String, i64)| {
+            let (key, written) = (self.key, self.wanted.job.group(&group)?.count());
+            let is_new = *record.attempt.written_counts.get(&group)?.first()? != written;
+            (is_new && live != i64::from(written)).then(|| format!("group {group} of {key} has been scaled to {live}, so its new count of {written} is not applied"))
+        };
+        self.scaled_counts(self.stored()).into_iter().filter_map(note).collect()
     }
 
     /// Whether the claim was for another try at the spec before it.
@@ -231,6 +248,17 @@ impl WantedJobPlanner<'_> {
         Some(self.assume(record.policy.clone(), attempt))
     }
 
+    /// A group has come to be autoscaled with no change to the spec, or an earlier release wrote the record.
+    fn missing_counts(&self, record: &JobRecord) -> Option<JobTransition> {
+        let written_counts = scaling::written_counts(self.wanted, None, None);
+        let is_due = record.attempt.spec_hash == self.wanted.spec_hash
+            && record.attempt.phase == JobPhase::Succeeded
+            && written_counts.keys().ne(record.attempt.written_counts.keys());
+        is_due.then(|| {
+            self.assume(record.policy.clone(), Attempt { written_counts, ..record.attempt.clone() })
+        })
+    }
+
     /// A failure's reason may quote a value that was not known to be secret when it was recorded.
     fn masked_reason(&self, record: &JobRecord) -> Option<JobTransition> {
         let JobPhase::Failed { reason, transient } = record.attempt.phase.clone() else {
@@ -258,7 +286,8 @@ impl WantedJobPlanner<'_> {
             self.stored().filter(|_| stub.is_some()).into_iter().flat_map(|it| &it.task_groups);
         let minimum =
             if running == 0 { minimum.max(groups.map(TaskGroup::count).sum()) } else { minimum };
-        let is_down = running == 0 && minimum > 0;
+        let is_down =
+            (running == 0 && minimum > 0) || stub.is_some_and(|it| self.wanted.has_dead_group(it));
         if running < minimum && !(is_down && self.options.retry.contains(self.key)) {
             let (key, remedy) = (
                 self.key,
@@ -306,7 +335,7 @@ impl WantedJobPlanner<'_> {
             Some(_) => Action::Update,
         };
         let Submission { spec, full, mut fields, .. } = submission;
-        let Policy { sensitive, once_sensitive, supplied, .. } =
+        let Policy { sensitive, once_sensitive, supplied, passed, .. } =
             seen.map(|it| it.policy.clone()).unwrap_or_default();
         // Unless the last attempt is what runs, the cluster may be at any earlier version.
         let is_settled =
@@ -325,6 +354,7 @@ impl WantedJobPlanner<'_> {
             once_sensitive: dropped.take(MAX_ONCE_SENSITIVE).cloned().collect(),
             sensitive: now_sensitive,
             supplied: secrets.for_public_output().fields_to_record(&full, &fields, &supplied),
+            passed: secrets.passed().fields_to_record(&full, &fields, &passed),
             ..self.policy()
         };
         let mut step = Step { cause, ..self.bare_step(action) };
@@ -367,9 +397,20 @@ impl WantedJobPlanner<'_> {
         let phase = self.observed.records.get(self.key).map(|record| &record.attempt.phase);
         let was_removed = matches!(phase, Some(JobPhase::Removed | JobPhase::Removing));
         let stored = self.stored().filter(|it| !(it.is_stopped() && was_removed));
-        let renamed =
-            self.wanted.moved_from.as_ref().and_then(|it| self.observed.details.get(&it.job));
-        Submission::new(self.wanted, stored, renamed.map(|detail| &detail.job))
+        Submission::new(self.wanted, stored, &self.scaled_counts(stored))
+    }
+
+    /// A new job starts with the counts that it had under its old name.
+    fn scaled_counts(&self, stored: Option<&Job>) -> BTreeMap<String, i64> {
+        let Self { observed, key, wanted, .. } = *self;
+        let renamed = || {
+            let old = &wanted.moved_from.as_ref()?.job;
+            Some((old, &observed.details.get(old)?.job))
+        };
+        let live = stored.map(|job| (key, job)).or_else(renamed);
+        let scaled =
+            live.map(|(key, job)| scaling::scaled_counts(wanted, job, observed.records.get(key)));
+        scaled.unwrap_or_default()
     }
 
     fn baseline(&self, stored: &Job) -> Baseline {
@@ -391,6 +432,7 @@ impl WantedJobPlanner<'_> {
             sensitive: intent.secrets.extend_fields(&earlier.sensitive, &wanted.job),
             once_sensitive: earlier.once_sensitive,
             supplied: earlier.supplied,
+            passed: intent.secrets.passed().extend_fields(&earlier.passed, &wanted.job),
             successors: Vec::new(),
             provisional: earlier.provisional && intent.scope != Scope::WholeSource,
         }
@@ -405,6 +447,11 @@ impl WantedJobPlanner<'_> {
             phase,
             runs_once: self.wanted.runs_once(),
             autoscaled: self.wanted.autoscaled_groups(),
+            written_counts: scaling::written_counts(
+                self.wanted,
+                self.stored(),
+                self.observed.records.get(self.key),
+            ),
             ..Attempt::default()
         }
     }

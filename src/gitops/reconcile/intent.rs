@@ -9,7 +9,7 @@ use crate::gitops::plan::{
 };
 use crate::gitops::sops;
 use crate::gitops::source::{self, LoadedJob, LoadedSource, Revision, SkipReason};
-use crate::model::{JobKey, Redactor, Relation, Secrets};
+use crate::model::{JobKey, Redactor, Relation, Secrets, SourceOrigin};
 
 pub fn intent_of(desired: &LoadedSource) -> Intent {
     let wanted = |it: &LoadedJob| WantedJob {
@@ -29,6 +29,12 @@ pub fn intent_of(desired: &LoadedSource) -> Intent {
     let passed_over = desired.skipped.iter();
     Intent {
         owner: desired.owner.clone(),
+        origin: desired.origin.clone(),
+        unread: desired
+            .skipped
+            .iter()
+            .find(|(_, why)| why.is_unread())
+            .map(|(path, _)| path.clone()),
         commit: commit.clone().map(|id| Commit {
             id,
             author: author.clone(),
@@ -67,12 +73,24 @@ impl History for Revision {
     fn relation_to(&self, other: &str) -> Relation {
         Revision::relation_to(self, other)
     }
+
+    fn not_contained(&self, commits: Vec<String>) -> Vec<String> {
+        Revision::not_contained(self, commits)
+    }
+
+    fn has_any(&self, commits: &[&str]) -> Option<bool> {
+        Revision::has_any(self, commits)
+    }
+
+    fn has_source_at(&self, other: &SourceOrigin, name: &str) -> bool {
+        Revision::has_source_at(self, other, name)
+    }
 }
 
 /// A stored plan or revision holds only the encrypted file. Its values are masked from now on.
 pub fn decrypt(file: &str, encrypted: &str, redactor: &Redactor) -> Result<Items, sops::Error> {
     let items = sops::decrypt(file, encrypted, &sops::Keys::from_environment())?.into_items();
-    redactor.learn(|secrets| secrets.hide_in_messages(items.values().cloned()));
+    redactor.learn(|secrets| secrets.hide_items(&items));
     Ok(items)
 }
 
@@ -84,6 +102,7 @@ pub struct GuardOverrides {
     pub adopt_from: Option<String>,
     pub force_prune: bool,
     pub allow_older: bool,
+    pub ignore_windows: bool,
 }
 
 impl GuardOverrides {
@@ -102,6 +121,7 @@ impl GuardOverrides {
             adopt_from: self.adopt_from.clone(),
             force_prune: self.force_prune,
             allow_older: self.allow_older,
+            ignore_windows: self.ignore_windows,
             ..PlanOptions::default()
         })
     }

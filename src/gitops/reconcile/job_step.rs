@@ -123,6 +123,9 @@ impl JobStep<'_> {
             true => RolloutResult::Detached,
             false => waiter.wait_until(&key, Goal::Stopped).await,
         };
+        if self.change.stops_launches && result.is_done() {
+            result = self.stop_launches().await?.unwrap_or(result);
+        }
         if matches!(result, RolloutResult::Done(_) | RolloutResult::Detached) {
             // This comes last, since it cannot be taken back, and only if the plan has said so.
             if self.change.risks.contains(&Risk::DeletesStickyData) {
@@ -134,6 +137,30 @@ impl JobStep<'_> {
             waiter.record_outcome(claim, JobTransition::FinishRemoval).await;
         }
         Ok(result)
+    }
+
+    /// They are listed once their parent has stopped, so that none is missed. Returns the result of one
+    /// that did not stop.
+    async fn stop_launches(&self) -> StepResult<Option<RolloutResult>> {
+        let (waiter, key) = (self.waiter, self.key());
+        let mut launches = waiter.client.jobs().await?;
+        launches.retain(|it| {
+            (&it.namespace, &it.parent_id) == (&key.namespace, &key.id)
+                && (it.status != "dead" || it.running() > 0)
+        });
+        for launch in &launches {
+            waiter.client.stop(&launch.key()).await?;
+        }
+        for launch in &launches {
+            let result = waiter
+                .on_behalf_of(self.step.key.clone())
+                .wait_until(&launch.key(), Goal::Stopped)
+                .await;
+            if !result.is_done() {
+                return Ok(Some(result));
+            }
+        }
+        Ok(None)
     }
 
     /// A later commit may have brought the job back between the read and the stop. Returns whether

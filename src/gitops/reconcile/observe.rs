@@ -177,6 +177,7 @@ async fn read_details(
                     && wanted.job.task_groups.iter().any(|group| group.count() > 0);
                 !is_intact
                     || is_down
+                    || wanted.has_dead_group(&observed.jobs[key])
                     || record.policy.owner != intent.owner
                     || record.attempt.spec_hash != wanted.spec_hash
                     || record.attempt.autoscaled != wanted.autoscaled_groups()

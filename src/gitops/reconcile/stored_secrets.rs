@@ -6,8 +6,10 @@ use futures_util::future::join_all;
 use super::reader::ClusterReader;
 use crate::api::client::Client;
 use crate::api::record::{JobRecord, Policy, Record, VariableRecord};
-use crate::model::{Redactor, Variable};
+use crate::gitops::plan::may_read;
+use crate::model::{Allocation, JobKey, Redactor, ResourceKey, Variable};
 use crate::spec::diff;
+use crate::spec::template::reads_consul_keys;
 
 /// A message can quote any version that still has an allocation, or that a revert brings back.
 pub async fn learn_job_secrets(client: &Client, record: &JobRecord, redactor: &Redactor) {
@@ -43,8 +45,59 @@ pub async fn learn_variable_secrets(reader: &dyn ClusterReader, redactor: &Redac
         let VariableRecord { namespace, path, .. } = VariableRecord::from_variable(&record).ok()?;
         let variable = Variable { namespace, path, ..Variable::default() };
         let items = reader.with_items(&variable).await.ok()??.items;
-        redactor.learn(|secrets| secrets.hide_in_messages(items.into_values()));
+        redactor.learn(|secrets| secrets.hide_items(&items));
         Some(())
     };
     join_all(listed.iter().flatten().map(learn)).await;
+}
+
+/// Learns all that the allocation's tasks were given. Returns false if some of it cannot be known, in
+/// which case nothing that they wrote may be shown.
+pub async fn learn_task_inputs(client: &Client, alloc: &Allocation, redactor: &Redactor) -> bool {
+    let key = JobKey::new(&alloc.namespace, &alloc.job_id);
+    let versions = client.versions(&key).await.unwrap_or_default();
+    let Some(mut job) = versions.into_iter().find(|it| it.version() == alloc.job_version) else {
+        return false;
+    };
+    redactor.learn(|secrets| secrets.learn_from(&job));
+    job.task_groups.retain(|group| group.name == alloc.task_group);
+    let tasks = || job.task_groups.iter().flat_map(|group| &group.tasks);
+    let templates = || tasks().flat_map(|task| &task.templates);
+    let reads_keys = templates().any(|it| reads_consul_keys(it.data(), it.delimiters()));
+    let has_outside_secrets = tasks().any(|task| task.vault.is_some() || !task.secrets.is_empty());
+    if has_outside_secrets || (reads_keys && !client.emulates_consul().await) {
+        return false;
+    }
+    // A template from a file can read anything, and a task with an identity can ask for itself.
+    let may_read_any = templates().any(|it| it.data().is_empty())
+        || tasks().any(|it| it.identity.as_ref().is_some_and(|it| it.env || it.file));
+    let names_a_variable = templates().any(|it| it.data().contains("nomadVar"));
+    if !(reads_keys || may_read_any || names_a_variable) {
+        return true;
+    }
+    let Ok(listed) = client.variables("", false).await else { return false };
+    // A launch reads the variables of its parent.
+    let owner = job.parent_id.as_deref().filter(|it| !it.is_empty()).unwrap_or(&job.id);
+    let owner = ResourceKey::from(&JobKey::new(&key.namespace, owner));
+    let is_readable = |it: &&Variable| {
+        !it.path.starts_with(Variable::RESERVED_PREFIX)
+            && may_read(&owner, Some(&job), &ResourceKey::variable(&it.namespace, &it.path))
+    };
+    let readable = Vec::from_iter(listed.iter().filter(is_readable));
+    // Nomad leaves out of its listing what the token may not see.
+    let is_listed = |path: &str| readable.iter().any(|it| path.split('@').next() == Some(&it.path));
+    let mut is_complete =
+        templates().flat_map(|it| it.data().split("nomadVar ").skip(1)).all(|call| {
+            call.trim_start()
+                .strip_prefix(['"', '`'])
+                .and_then(|it| it.split(['"', '`']).next())
+                .map_or(!readable.is_empty(), is_listed)
+        });
+    for read in join_all(readable.into_iter().map(|it| client.variable(it))).await {
+        let Ok(Some(variable)) = read else { return false };
+        redactor.learn(|secrets| secrets.hide_items(&variable.items));
+        // The task may have had an earlier value.
+        is_complete &= variable.modify_index <= alloc.create_index.max(variable.create_index);
+    }
+    is_complete
 }

@@ -10,9 +10,11 @@ use super::assess::{Goal, JobView, RolloutStatus};
 use super::error::{PassError, ReconcileError};
 use super::event::{Amount, Event, Events, Progress, RolloutFailure, RolloutResult, Subject};
 use super::records::RecordStore;
+use super::stored_secrets::learn_task_inputs;
 use super::stored_secrets::learn_variable_secrets;
 use crate::api::client::{Changes, Client, ClientError};
 use crate::api::record::{JobRecord, JobTransition, Record};
+use crate::gitops::plan::shell_quote;
 use crate::model::{
     Allocation, ClientStatus, Deployment, DeploymentStatus, JobKey, Nanos, Redacted, ResourceKey,
     TaskEventKind, Time,
@@ -25,6 +27,7 @@ pub(super) const OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);
 const PULL_REFRESH: Duration = Duration::from_millis(200);
 const LOG_TIMEOUT: Duration = Duration::from_secs(5);
 const LOG_LINES: usize = 10;
+const LOG_BYTES: usize = 4096;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timeouts {
@@ -263,18 +266,25 @@ impl Waiter {
         else {
             return logs;
         };
+        let redactor = &self.events.redactor;
+        let learned =
+            tokio::time::timeout(LOG_TIMEOUT, learn_task_inputs(&self.client, alloc, redactor));
+        let is_maskable = learned.await == Ok(true);
         for (name, stderr) in [("stdout", false), ("stderr", true)] {
-            let lines = tokio::time::timeout(
-                LOG_TIMEOUT,
-                self.client.last_log_lines(alloc, task, stderr, LOG_LINES),
-            );
-            let lines = match lines.await {
-                Ok(Ok(lines)) if lines.is_empty() => continue,
-                Ok(Ok(lines)) => lines,
-                Ok(Err(error)) => vec![format!("(not available: {error})")],
-                Err(_) => vec!["(not available: no answer in time)".to_owned()],
-            };
-            logs.push((name, lines.iter().map(|line| self.redact(line)).collect()));
+            let read =
+                tokio::time::timeout(LOG_TIMEOUT, self.client.end_of_log(alloc, task, stderr));
+            let mut lines = match read.await {
+        Ok(Ok(text)) if text.is_empty() => continue,
+        Ok(Ok(text)) if is_maskable => redactor.redact_tail(&text, LOG_BYTES),
+        Ok(Ok(_)) => vec![self.redact(format!(
+            "(not shown, because the task has secrets that are not known here; see `trueup logs {}{}`)",
+            shell_quote(&JobKey::new(&alloc.namespace, &alloc.job_id).to_string()),
+            if stderr { " --stderr" } else { "" }
+        ))],
+        Ok(Err(error)) => vec![self.redact(format!("(not available: {error})"))],
+        Err(_) => vec![self.redact("(not available: no answer in time)")],
+    };
+            logs.push((name, lines.split_off(lines.len().saturating_sub(LOG_LINES))));
         }
         logs
     }
@@ -347,7 +357,7 @@ impl JobWait<'_> {
                         None => (cause, Vec::new()),
                     };
                     return RolloutResult::Failed(Box::new(RolloutFailure {
-                        cause: self.waiter.redact(cause),
+                        cause: self.waiter.events.redactor.redact_excerpt(&cause),
                         transient,
                         logs,
                         revert: None,

@@ -1,5 +1,5 @@
 //! Saves a plan to a file, and checks that it is still valid before it is applied. The file is a
-//! stored format. It holds secrets, so only its owner may read it.
+//! stored format. A plan that holds secrets is encrypted.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -14,12 +14,17 @@ use crate::gitops::plan::{
     Change, Intent, Observed, Plan, SeenVariable, SourceUpdate, Step, WantedVariable,
 };
 use crate::gitops::reconcile::{Observer, PassError, decrypt, learn_variable_secrets};
+use crate::gitops::sops;
 use crate::gitops::source::Source;
 use crate::gitops::target::Target;
-use crate::host::{Durability, FormatError, from_versioned_json, write_atomically};
-use crate::model::{JobKey, Redactor, ResourceKey, Secrets, pairs, short_id};
+use crate::host::{Durability, FormatError, from_versioned_json, read_at_most, write_atomically};
+use crate::model::{DeployWindow, JobKey, Redactor, ResourceKey, Secrets, Time, pairs, short_id};
+use crate::spec::diff;
 
 const FORMAT_VERSION: u32 = 2;
+/// A file in this format holds an encrypted file in the other.
+const SEALED_FORMAT_VERSION: u32 = 3;
+const MAX_BYTES: usize = 256 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SavedPlanError {
@@ -32,6 +37,10 @@ pub enum SavedPlanError {
     NotAPlan { path: PathBuf },
     #[error("{} is in format {found}, which needs a newer trueup", path.display())]
     NewerFormat { path: PathBuf, found: u32 },
+    #[error("{} is encrypted, because it holds secrets, and no key here opens it", path.display())]
+    NoKey { path: PathBuf },
+    #[error("no deploy window is open, so nothing was changed")]
+    WindowClosed,
     #[error("only signed commits may be applied here, and a saved plan has no signature")]
     Unsigned,
     #[error("the plan was made for {owner}, not for the environment {environment}")]
@@ -48,6 +57,10 @@ impl SavedPlanError {
     pub fn hint(&self) -> Option<&'static str> {
         match self {
             Self::NotAPlan { .. } => Some("`trueup plan --out FILE` makes one"),
+            Self::NoKey { .. } => Some(
+                "set SOPS_AGE_KEY or SOPS_AGE_KEY_FILE to the same age key for `plan` and for `apply`; `age-keygen` makes one",
+            ),
+            Self::WindowClosed => Some("--ignore-windows applies it anyway"),
             Self::Unsigned => Some("apply the commit itself"),
             Self::Stale { .. } => Some("make a new plan"),
             _ => None,
@@ -68,7 +81,16 @@ pub struct SavedPlan<P = Plan> {
     #[serde(default, with = "pairs")]
     seen_variables: BTreeMap<ResourceKey, u64>,
     secrets: Secrets,
+    #[serde(default)]
+    windows: Vec<DeployWindow>,
     plan: P,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Sealed {
+    format_version: u32,
+    /// The plan, encrypted with age. Each copy is for another kind of key.
+    encrypted: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -87,9 +109,31 @@ impl SavedPlan<format_1::Plan> {
             seen,
             seen_variables,
             secrets,
+            windows: Vec::new(),
             plan,
         }
     }
+}
+
+/// Whether any output would mask something of what the plan submits or replaces.
+fn holds_secrets(plan: &Plan, secrets: &Secrets) -> bool {
+    let supplied = secrets.for_public_output();
+    plan.steps.iter().filter_map(Step::job).any(|change| {
+        let plain = change.spec.as_ref().map(diff::of_new).unwrap_or_default();
+        let mut masked = plain.clone();
+        secrets.mask(&mut masked, &[]);
+        supplied.mask_again(&mut masked, &[]);
+        let was_supplied =
+            change.record.seen.as_ref().is_some_and(|it| !it.policy.supplied.is_empty());
+        let has_secret_name = change.spec.iter().any(|job| {
+            let groups = job
+                .task_groups
+                .iter()
+                .flat_map(|it| it.tasks.iter().map(|task| &task.name).chain([&it.name]));
+            groups.chain([&job.id, &job.name]).any(|name| secrets.is_declared_in(name))
+        });
+        masked != plain || has_secret_name || (was_supplied && !change.fields.is_empty())
+    })
 }
 
 fn redactor_of(known: &Secrets) -> Redactor {
@@ -130,38 +174,73 @@ impl SavedPlan {
             seen_variables: (pass.intent.variables.iter().map(WantedVariable::key))
                 .filter_map(|key| Some((key.clone(), observed.variables.get(&key)?.index)))
                 .collect(),
-            secrets: pass.intent.secrets.clone(),
+            // Those of jobs that the plan leaves alone are learned from the cluster if they are needed.
+            secrets: if holds_secrets(plan, &pass.intent.secrets) {
+                pass.intent.secrets.clone()
+            } else {
+                Secrets::default()
+            },
+            windows: pass.intent.windows.clone(),
             plan: plan.clone(),
         }
     }
 
     /// Replaces the file, so that the plan is complete and private whatever was there before.
-    pub fn write(&self, path: &Path) -> Result<(), SavedPlanError> {
+    /// `recipients` are those of the encrypted var files. Without any such file, this machine's keys count.
+    pub fn write(&self, path: &Path, recipients: Option<&[String]>) -> Result<(), SavedPlanError> {
         let write = || {
             if path.metadata().is_ok_and(|found| !found.is_file()) {
                 return Err(io::Error::other("it is not a regular file"));
             }
-            write_atomically(path, &serde_json::to_vec(self)?, Durability::Crash)
+            let mut bytes = serde_json::to_vec(self)?;
+            if holds_secrets(&self.plan, &self.secrets) {
+                let own = || sops::Keys::from_environment().recipients();
+                let encrypted = sops::seal(&bytes, &recipients.map_or_else(own, <[_]>::to_vec))?;
+                bytes = serde_json::to_vec(&Sealed {
+                    format_version: SEALED_FORMAT_VERSION,
+                    encrypted,
+                })?;
+            }
+            if bytes.len() > MAX_BYTES {
+                return Err(io::Error::other(format!(
+                    "it is over the limit of {} MiB",
+                    MAX_BYTES >> 20
+                )));
+            }
+            write_atomically(path, &bytes, Durability::Crash)
         };
         write().map_err(|cause| SavedPlanError::Unwritable { path: path.into(), cause })
     }
 
     pub fn read(path: &Path) -> Result<Self, SavedPlanError> {
-        let bytes = std::fs::read(path)
+        let bytes = read_at_most(path, MAX_BYTES)
             .map_err(|cause| SavedPlanError::Unreadable { path: path.into(), cause })?;
-        let read = || {
-            let header: Header = from_versioned_json(&bytes, FORMAT_VERSION)?;
-            match header.format_version {
-                1 => from_versioned_json(&bytes, 1).map(SavedPlan::upgrade),
-                _ => from_versioned_json(&bytes, FORMAT_VERSION),
-            }
-        };
-        read().map_err(|error| match error {
+        let unusable = |error| match error {
             FormatError::Newer { found, .. } => {
                 SavedPlanError::NewerFormat { path: path.into(), found }
             }
             FormatError::Damaged(_) => SavedPlanError::NotAPlan { path: path.into() },
-        })
+        };
+        let header: Header =
+            from_versioned_json(&bytes, SEALED_FORMAT_VERSION).map_err(unusable)?;
+        let bytes = match header.format_version {
+            1 => return from_versioned_json(&bytes, 1).map(SavedPlan::upgrade).map_err(unusable),
+            SEALED_FORMAT_VERSION => {
+                let sealed: Sealed =
+                    from_versioned_json(&bytes, SEALED_FORMAT_VERSION).map_err(unusable)?;
+                sops::unseal(&sealed.encrypted, &sops::Keys::from_environment())
+                    .ok_or_else(|| SavedPlanError::NoKey { path: path.into() })?
+                    .map_err(|_| SavedPlanError::NotAPlan { path: path.into() })?
+            }
+            _ => bytes,
+        };
+        from_versioned_json(&bytes, FORMAT_VERSION).map_err(unusable)
+    }
+
+    pub fn check_windows(&self, now: Time) -> Result<(), SavedPlanError> {
+        let is_allowed =
+            DeployWindow::allow(&self.windows, now) || !self.plan.unblocked().any(Step::acts);
+        if is_allowed { Ok(()) } else { Err(SavedPlanError::WindowClosed) }
     }
 
     /// Checks the source options that are still allowed beside a saved plan. A pipeline may name

@@ -116,8 +116,17 @@ impl JobStep {
         let record =
             RecordWrites { seen: self.seen_record, upkeep: Vec::new(), opening: Some(opening) };
         let forces_version = cause == Cause::Retry;
-        let change =
-            JobChange { record, spec, forces_version, runs_once, fields, effects, risks, fit };
+        let change = JobChange {
+            record,
+            spec,
+            forces_version,
+            runs_once,
+            fields,
+            effects,
+            risks,
+            fit,
+            stops_launches: false,
+        };
         Step {
             hash,
             cause,

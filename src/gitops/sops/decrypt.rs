@@ -40,6 +40,12 @@ pub fn is_encrypted(text: &str) -> bool {
     text.contains(ENCRYPTED_PREFIX) && text.contains("lastmodified")
 }
 
+/// The age recipients that can decrypt the file.
+pub fn recipients_of(name: &str, text: &str) -> Vec<String> {
+    let recipients = Document::parse(name, text).map(|it| it.recipients).unwrap_or_default();
+    recipients.into_iter().map(|(recipient, _)| recipient).collect()
+}
+
 pub fn decrypt(name: &str, text: &str, keys: &Keys) -> Result<Plaintext, Error> {
     let document = Document::parse(name, text)?;
     let tampered = |evidence: String| Error::Tampered { file: name.into(), evidence };
@@ -107,7 +113,10 @@ impl Decryptor<'_> {
         if !text.is_empty()
             && self.document.encrypts(path).unwrap_or(text.starts_with(ENCRYPTED_PREFIX))
         {
-            let decrypted = self.decrypt_value(text, &(path.join(":") + ":"));
+            let context = path.join(":") + ":";
+            // SOPS takes the byte order mark of a dotenv file for part of its first key.
+            let with_mark = || self.decrypt_value(text, &format!("\u{feff}{context}"));
+            let decrypted = self.decrypt_value(text, &context).or_else(with_mark);
             let (plain, kind) = decrypted
                 .ok_or_else(|| format!("`{}` does not decrypt to text", path.join(".")))?;
             self.mac.update(&plain);

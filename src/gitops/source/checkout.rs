@@ -7,6 +7,8 @@ use std::path::Path;
 use git2::{IndexEntryExtendedFlag, Repository, StatusOptions};
 
 use super::entry_kind::SUBMODULE_MODE;
+use super::file_names::is_named_like_job;
+use super::os_names::{path_of, text_of_bytes};
 use super::tree;
 
 /// What git's index lists. Paths are relative to the top of the working tree.
@@ -14,7 +16,7 @@ use super::tree;
 pub struct Index {
     /// The files that git tracks. `.gitignore` does not apply to them.
     tracked: BTreeSet<String>,
-    /// Submodules that were never initialised, and files that a sparse checkout leaves out. Their
+    /// Submodules that were never initialised, and job files that a sparse checkout leaves out. Their
     /// jobs are unknown, and must not be treated as deleted.
     pub absent: Vec<String>,
 }
@@ -29,8 +31,8 @@ impl Index {
     fn add(&mut self, repository: &Repository, prefix: &str) -> Result<(), git2::Error> {
         let Some(top) = repository.workdir() else { return Ok(()) };
         for entry in repository.index()?.iter() {
-            let own_path = String::from_utf8_lossy(&entry.path);
-            let (path, on_disk) = (tree::join(prefix, &own_path), || top.join(&*own_path));
+            let own_path = text_of_bytes(&entry.path);
+            let (path, on_disk) = (tree::join(prefix, &own_path), || top.join(path_of(&own_path)));
             let flags = IndexEntryExtendedFlag::from_bits_truncate(entry.flags_extended);
             if entry.mode == SUBMODULE_MODE as u32 {
                 match Repository::open(on_disk()) {
@@ -38,7 +40,10 @@ impl Index {
                     _ if on_disk().read_dir().is_ok_and(|mut files| files.next().is_some()) => {}
                     _ => self.absent.push(path.clone()),
                 }
-            } else if flags.is_skip_worktree() && on_disk().symlink_metadata().is_err() {
+            } else if flags.is_skip_worktree()
+                && is_named_like_job(&own_path)
+                && on_disk().symlink_metadata().is_err()
+            {
                 self.absent.push(path.clone());
             }
             self.tracked.insert(path);
@@ -59,7 +64,7 @@ pub fn is_dirty(repository: &Repository, folder: &str) -> bool {
     let mut options = StatusOptions::new();
     options.include_untracked(true).disable_pathspec_match(true);
     if !folder.is_empty() {
-        options.pathspec(folder);
+        options.pathspec(path_of(folder));
     }
     !repository.statuses(Some(&mut options)).is_ok_and(|changes| changes.is_empty())
 }

@@ -9,8 +9,10 @@ use git2::{Oid, Repository};
 use parking_lot::Mutex;
 
 use super::entry_kind::{EntryKind, FOLDER_MODE, SUBMODULE_MODE};
+use super::os_names::text_of_bytes;
 use super::remote::Cache;
 use super::submodule::{self, CommitStore, SubmoduleAccess};
+use crate::model::decode_text;
 use crate::spec::jobspec::{FileError, limits};
 
 const MAX_SUBMODULES: usize = 200;
@@ -84,6 +86,12 @@ impl Commit {
     pub fn read(&self, path: &str, limit: usize) -> Result<Vec<u8>, FileError> {
         self.with_entry(path, &|commit, _, id| {
             let repository = commit.repository.lock();
+            // libgit2 unpacks a blob whole, so its size is looked at first.
+            let header = repository.odb().and_then(|objects| objects.read_header(id));
+            if header.map_err(|error| commit.mark_damaged(&error))?.0 > limits::VALUE_BYTES {
+                let limit = limit.max(limits::FILE_BYTES) >> 20;
+                return Err(FileError::Refused(format!("is over the limit of {limit} MiB")));
+            }
             let blob = repository.find_blob(id).map_err(|error| commit.mark_damaged(&error))?;
             Ok(blob.content()[..blob.size().min(limit + 1)].to_vec())
         })
@@ -118,9 +126,8 @@ impl Commit {
         }
         let repository = self.repository.lock();
         let tree = repository.find_tree(id).map_err(|error| self.mark_damaged(&error))?;
-        let entries = tree.iter().map(|it| {
-            (String::from_utf8_lossy(it.name_bytes()).into_owned(), (it.filemode(), it.id()))
-        });
+        let entries =
+            tree.iter().map(|it| (text_of_bytes(it.name_bytes()), (it.filemode(), it.id())));
         let listing = Arc::new(entries.collect::<BTreeMap<_, _>>());
         self.listings.lock().insert(id, listing.clone());
         Ok(listing)
@@ -154,7 +161,7 @@ impl Commit {
             }
             _ => Vec::new(),
         };
-        let declared = submodule::declared_at(&String::from_utf8_lossy(&declared), path);
+        let declared = submodule::declared_at(&decode_text(&declared).0, path);
         let declared = declared.ok_or(format!("{} gives no URL for it", submodule::FILE_NAME))?;
         let git_dir = self.repository.lock().path().to_owned();
         let (store, tree) = declared.open(id, &git_dir, &self.url, &self.context.access)?;

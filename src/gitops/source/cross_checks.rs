@@ -7,7 +7,7 @@ use super::loaded::LoadedJob;
 use super::settings::{self, Settings};
 use super::spanned::Spanned;
 use crate::model::JobKey;
-use crate::spec::jobspec::{Diagnostic, SpecPath};
+use crate::spec::jobspec::{Diagnostic, SpecPath, limits};
 
 /// An error or a warning, with the files that it is about.
 pub struct Problem {
@@ -104,13 +104,8 @@ fn resolve_after(jobs: &mut [LoadedJob], settings: &Settings, has_all_jobs: bool
         name.mark(diagnostic).suggest(&name.text, by_name.keys().map(String::as_str))
     };
     for job in settings.jobs.values().filter(|_| has_all_jobs) {
-        // `prune = false` is meant to outlive the job's file.
-        if !by_name.contains_key(&job.label.text) && job.prune {
-            let message =
-                format!("these settings have no effect: there is no job `{}`", job.label.text);
-            problems.push(Problem::in_no_file(unknown(&job.label, Diagnostic::warning(message))));
-        }
-        for name in job.after.iter().filter(|name| !by_name.contains_key(&name.text)) {
+        let unknown_names = job.after.iter().filter(|name| !by_name.contains_key(&name.text));
+        for name in unknown_names.take(limits::DIAGNOSTICS.saturating_sub(problems.len())) {
             let message = format!("`after` names `{}`, which is no job of this source", name.text);
             let has_block = |it: &&LoadedJob| {
                 settings.for_job(&it.job.key()).is_some_and(|own| own.label.text == job.label.text)
@@ -138,12 +133,20 @@ fn resolve_after(jobs: &mut [LoadedJob], settings: &Settings, has_all_jobs: bool
 fn cycles(jobs: &[LoadedJob], settings: &Settings) -> Vec<Problem> {
     let (mut problems, mut reported) = (Vec::new(), BTreeSet::new());
     while let Some(cycle) = find_cycle(jobs.iter().filter(|it| !reported.contains(&it.job.key()))) {
+        if problems.len() == limits::DIAGNOSTICS {
+            let error = Diagnostic::error("`after` forms more cycles");
+            problems.push(Problem::in_jobs(jobs.iter().filter(|it| !it.after.is_empty()), error));
+            break;
+        }
+        let members = BTreeSet::from_iter(cycle.iter().cloned());
         let names: Vec<_> = cycle.iter().map(ToString::to_string).collect();
         let error = Diagnostic::error(format!("`after` forms a cycle: {}", names.join(" -> ")));
         let error =
             settings.for_job(&cycle[0]).iter().fold(error, |error, it| it.label.mark(error));
-        problems
-            .push(Problem::in_jobs(jobs.iter().filter(|it| cycle.contains(&it.job.key())), error));
+        problems.push(Problem::in_jobs(
+            jobs.iter().filter(|it| members.contains(&it.job.key())),
+            error,
+        ));
         reported.extend(cycle);
     }
     problems
@@ -153,15 +156,17 @@ fn cycles(jobs: &[LoadedJob], settings: &Settings) -> Vec<Problem> {
 fn find_cycle<'a>(jobs: impl Iterator<Item = &'a LoadedJob>) -> Option<Vec<JobKey>> {
     let mut unvisited: BTreeMap<_, _> = jobs.map(|job| (job.job.key(), job.after.iter())).collect();
     while let Some(start) = unvisited.pop_first() {
+        let mut depths = BTreeMap::from([(start.0.clone(), 0)]);
         let mut stack = vec![start];
         while let Some((_, waits_for)) = stack.last_mut() {
             let Some(next) = waits_for.next() else {
-                stack.pop();
+                stack.pop().and_then(|(key, _)| depths.remove(&key));
                 continue;
             };
             if let Some(entry) = unvisited.remove_entry(next) {
+                depths.insert(next.clone(), stack.len());
                 stack.push(entry);
-            } else if let Some(first) = stack.iter().position(|(key, _)| key == next) {
+            } else if let Some(&first) = depths.get(next) {
                 return Some(
                     stack[first..].iter().map(|(key, _)| key).chain([next]).cloned().collect(),
                 );

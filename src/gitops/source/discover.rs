@@ -19,6 +19,7 @@ const TOOL_FOLDERS: [&str; 2] = [".terraform", "node_modules"];
 const CHECKOUT_HINT: &str = "for a submodule, run `git submodule update --init --recursive`";
 /// The most files and folders that one source may have.
 const MAX_ENTRIES: usize = 1_000_000;
+const MAX_DEPTH: usize = 100;
 
 /// Why a file or folder was skipped in the search for jobs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,13 +32,22 @@ pub enum SkipReason {
     Settings,
     ToolFolder,
     NotCheckedOut,
-    /// A link to a folder, or to a file that is read under its own name.
+    /// A link to a file that is no job file, or to something that is read under its own name.
     Link,
+    /// A link to a folder outside the source, or to something unknown. It may hold jobs.
+    LinkedFolder,
     /// The file was read and holds no job. The text says what it seems to be.
     NoJob(&'static str),
     /// A job file, secret or folder that has an error or cannot be read. That fails a load, unless
     /// the user named another file.
     Invalid,
+}
+
+impl SkipReason {
+    /// Whether any job may be there, unseen.
+    pub fn is_unread(self) -> bool {
+        matches!(self, Self::NotCheckedOut | Self::LinkedFolder)
+    }
 }
 
 impl fmt::Display for SkipReason {
@@ -54,6 +64,7 @@ impl fmt::Display for SkipReason {
             Self::ToolFolder => "a folder that a tool fills",
             Self::NotCheckedOut => "not checked out",
             Self::Link => "a symbolic link",
+            Self::LinkedFolder => "a link to a folder, which is not followed",
             Self::NoJob(kind) => kind,
             Self::Invalid => "it has an error, or cannot be read",
         })
@@ -137,6 +148,12 @@ impl Walk<'_> {
                 let message = format!("the source is past the limit of {MAX_ENTRIES} files");
                 return self.found.diagnostics.push(Diagnostic::error(message));
             }
+            if folder.matches('/').count() >= MAX_DEPTH {
+                let shown = self.opened.display_path(folder.split('/').next().unwrap_or_default());
+                let message =
+                    format!("the folders in {shown} are past the limit of {MAX_DEPTH} levels");
+                return self.found.diagnostics.push(Diagnostic::error(message));
+            }
             let ignores = self.ignores_in(&in_tree, outer);
             for (name, kind) in children.into_iter().filter(|(name, _)| name != ".git") {
                 let (path, tree_path) = (tree::join(&folder, &name), tree::join(&in_tree, &name));
@@ -145,7 +162,9 @@ impl Walk<'_> {
                         .as_ref()
                         .is_some_and(|it| it.is_ignored(&tree_path, kind == EntryKind::Folder));
                 let reason = match self.skip_reason(&path, &name, kind) {
-                    None if is_ignored && !self.index.tracks(&tree_path) => {
+                    None | Some(SkipReason::Settings)
+                        if is_ignored && !self.index.tracks(&tree_path) =>
+                    {
                         Some(SkipReason::Ignored)
                     }
                     reason => reason,
@@ -165,26 +184,23 @@ impl Walk<'_> {
         Some(match kind {
             _ if self.exclude.is_match(path) => SkipReason::Excluded,
             // `drafts/**` leaves out the whole folder, so a submodule there is not fetched.
-            EntryKind::Folder if self.exclude.is_match(format!("{path}/")) => SkipReason::Excluded,
+            EntryKind::Folder | EntryKind::Link if self.exclude.is_match(format!("{path}/")) => {
+                SkipReason::Excluded
+            }
             EntryKind::Folder => {
                 return TOOL_FOLDERS.contains(&name).then_some(SkipReason::ToolFolder);
             }
             _ if is_editor_file(name) => SkipReason::EditorFile,
             _ if name == SETTINGS_FILE => SkipReason::Settings,
             _ if is_named_like_template(name) => SkipReason::Template,
-            EntryKind::File | EntryKind::Link if is_named_like_job(name) => return None,
-            EntryKind::Link => SkipReason::Link,
+            EntryKind::File if is_named_like_job(name) => return None,
+            EntryKind::Link if TOOL_FOLDERS.contains(&name) => SkipReason::ToolFolder,
+            EntryKind::Link => return None,
             _ => SkipReason::OtherEnding,
         })
     }
 
     fn skip(&mut self, path: String, reason: SkipReason) {
-        if reason == SkipReason::Settings && path.contains('/') {
-            let shown = self.opened.display_path(&path);
-            let message =
-                format!("{shown} has no effect: only the one at the source's root is read");
-            self.found.diagnostics.push(Diagnostic::warning(message));
-        }
         self.found.skipped.insert(path, reason);
     }
 
@@ -195,14 +211,35 @@ impl Walk<'_> {
         let files: BTreeSet<_> =
             self.found.candidates.iter().map(|path| tree::join(root, path)).collect();
         for link in links {
-            match tree.resolve(root, &link) {
-                Ok(Resolved::Inside(target, kind))
-                    if kind == EntryKind::Folder || files.contains(&target) =>
+            let reason = match tree.resolve(root, &link) {
+                Ok(Resolved::Inside(target, EntryKind::Folder))
+                    if Path::new(&target).starts_with(root) =>
                 {
-                    self.skip(link, SkipReason::Link);
+                    SkipReason::Link
                 }
-                _ => self.found.candidates.push(link),
+                Ok(Resolved::Inside(_, EntryKind::Folder)) => SkipReason::LinkedFolder,
+                Ok(Resolved::Inside(target, _)) if files.contains(&target) => SkipReason::Link,
+                _ if is_named_like_job(&link) => {
+                    self.found.candidates.push(link);
+                    continue;
+                }
+                Ok(Resolved::Inside(..)) => SkipReason::Link,
+                Ok(Resolved::Outside(target)) if tree.is_on_disk() && target.is_file() => {
+                    SkipReason::Link
+                }
+                // Its target may be in a submodule that is not checked out.
+                Ok(Resolved::Outside(_)) | Err(_) => SkipReason::LinkedFolder,
+            };
+            if reason == SkipReason::LinkedFolder {
+                let shown = self.opened.display_path(&link);
+                let message = format!(
+                    "{shown} is a link that is not followed, so its jobs are not deployed, and no job is removed"
+                );
+                let help =
+                    "link to each job file instead, or add the link to `exclude` in trueup.hcl";
+                self.found.diagnostics.push(Diagnostic::warning(message).help(help));
             }
+            self.skip(link, reason);
         }
     }
 
@@ -222,11 +259,10 @@ impl Walk<'_> {
         }
         if let Some(first) = unread.first().map(|path| self.opened.display_path(path)) {
             let message = match unread.len() - 1 {
-                0 => format!("{first} is not checked out, so its jobs are left as they are"),
-                more => format!(
-                    "{first} and {more} more are not checked out, \
-                     so their jobs are left as they are"
-                ),
+                0 => format!("{first} is not checked out, so no job is removed"),
+                more => {
+                    format!("{first} and {more} more are not checked out, so no job is removed")
+                }
             };
             self.found.diagnostics.push(Diagnostic::warning(message).help(CHECKOUT_HINT));
         }

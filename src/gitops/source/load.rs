@@ -23,15 +23,21 @@ impl Source {
     }
 
     /// The address for a command that names no source. It comes from `./trueup.hcl`, which must
-    /// exist if an environment is named.
+    /// exist if an environment is named. `is_named` says that a flag or a variable gives the target.
     pub fn address_in_working_folder(
         environment: Option<&str>,
+        is_named: bool,
     ) -> Result<Option<String>, LoadError> {
         if environment.is_none() && !Path::new("trueup.hcl").exists() {
             return Ok(None);
         }
         let source = Self { environment: environment.map(str::to_owned), ..Self::at(".") };
-        Ok(source.load_owner()?.1.address)
+        let settings = source.load_owner()?.1;
+        // The command would fall back to this machine, which is none of the source's clusters.
+        if settings.has_environment_address && settings.address.is_none() && !is_named {
+            settings.require_environment()?;
+        }
+        Ok(settings.address)
     }
 
     /// Reads and validates every job. If the user named a file, an error elsewhere in its source
@@ -49,7 +55,7 @@ impl Source {
 
     /// Loads the source as the base that a change is compared with. The change may be what adds the
     /// folder, the file or the environment, and then this returns `None`. It may also add a
-    /// variable, so a value that no job declares is not an error here.
+    /// variable, so a value or a setting that matches nothing is not an error here.
     pub fn load_as_base(&self) -> Result<Option<LoadedSource>, LoadError> {
         let source = Self { allowed_signers: None, ..self.clone() };
         let read = |opened: &mut OpenedSource| {
@@ -66,7 +72,7 @@ impl Source {
             {
                 return Ok(None);
             }
-            Loader::new(&source, opened)?.allowing_undeclared().load().map(Some)
+            Loader::new(&source, opened)?.for_base().load().map(Some)
         };
         on_threads(1, || source.read_consistently(IfMissing::Fail, read))?.remove(0)
     }

@@ -7,13 +7,17 @@ use super::enclosing::EnclosingSource;
 use super::revision::Revision;
 use super::secret_files::SecretFile;
 use super::settings::Settings;
-use crate::model::{Job, JobKey, Secrets};
+use crate::model::{Job, JobKey, Secrets, SourceOrigin};
 use crate::spec::jobspec::{Diagnostic, SourceMap};
 
 /// Everything that a source asks for.
 #[derive(Clone, Debug)]
 pub struct LoadedSource {
     pub owner: String,
+    /// Where the source is, if its owner does not say so.
+    pub origin: Option<SourceOrigin>,
+    /// Those who can decrypt every encrypted var file, if there is one.
+    pub recipients: Option<Vec<String>>,
     pub revision: Revision,
     /// The job file that the user named, relative to the source's root. The other jobs and the
     /// secrets are then here only as what its job may depend on. Those with errors are `skipped`.

@@ -16,6 +16,7 @@ use super::secret_files::{self, SecretFile};
 use super::settings::{self, Settings};
 use super::tree::Resolved;
 use super::values::Values;
+use super::without_effect;
 use crate::model::Job;
 use crate::spec::jobspec::{
     Diagnostic, FileError, JobFile, JobFileContent, ParsedJob, SourceFile, limits,
@@ -40,6 +41,8 @@ impl Source {
     fn loaded(&self, opened: &OpenedSource, settings: Settings, found: Found) -> LoadedSource {
         LoadedSource {
             owner: self.owner(opened, &settings),
+            origin: settings.name.as_ref().map(|_| opened.origin()),
+            recipients: None,
             revision: opened.revision(),
             only_file: opened.file.clone(),
             enclosing: opened.enclosing.clone(),
@@ -75,6 +78,8 @@ struct Found {
     /// The variables that each file declares. A file that is too broken to tell has `None`.
     variables: BTreeMap<String, Option<Vec<String>>>,
     problems: Vec<Problem>,
+    /// False if a file is too broken to tell which job it has.
+    has_all_jobs: bool,
 }
 
 impl Found {
@@ -108,6 +113,8 @@ pub struct Loader<'a> {
     opened: &'a OpenedSource,
     settings: Settings,
     values: Values,
+    /// The base of a change is not deployed, and the change may be what mends its settings.
+    is_base: bool,
 }
 
 impl<'a> Loader<'a> {
@@ -117,18 +124,19 @@ impl<'a> Loader<'a> {
         if values.diagnostics.iter().any(Diagnostic::is_error) {
             return Err(LoadError::Invalid(values.diagnostics));
         }
-        Ok(Self { source, opened, settings, values })
+        Ok(Self { source, opened, settings, values, is_base: false })
     }
 
-    pub fn allowing_undeclared(mut self) -> Self {
-        self.values.explicit.clear();
-        self
+    pub fn for_base(self) -> Self {
+        Self { is_base: true, ..self }
     }
 
     pub fn load(self) -> Result<LoadedSource, LoadError> {
         let mut found = self.read_all()?;
         let mut diagnostics = self.values.diagnostics.clone();
-        diagnostics.extend(self.unused_values(&found));
+        if !self.is_base {
+            diagnostics.extend(self.without_effect(&found));
+        }
         let is_reported =
             |it: &&Problem| self.opened.file.as_ref().is_none_or(|file| it.files.contains(file));
         diagnostics
@@ -138,7 +146,11 @@ impl<'a> Loader<'a> {
         }
         found.leave_out_invalid();
         let loaded = self.source.loaded(self.opened, self.settings, found);
-        Ok(LoadedSource { warnings: diagnostics, ..loaded })
+        let recipients = self.values.recipients.into_iter().reduce(|mut common, others| {
+            common.retain(|it| others.contains(it));
+            common
+        });
+        Ok(LoadedSource { warnings: diagnostics, recipients, ..loaded })
     }
 
     /// Reads one file's job and no other, and returns its warnings too.
@@ -148,7 +160,7 @@ impl<'a> Loader<'a> {
         if !failed_to_read(&file) {
             let declared = file.variables.iter().map(String::as_str).collect();
             let shown = self.opened.display_path(path);
-            diagnostics.extend(self.values.undeclared(&declared, Some(&shown)));
+            diagnostics.extend(self.values.undeclared_by_flags(&declared, Some(&shown)));
         }
         diagnostics.extend(sorted_by_position(file.diagnostics));
         match file.content {
@@ -193,11 +205,15 @@ impl<'a> Loader<'a> {
                 JobFileContent::Unparsable | JobFileContent::Broken => {}
             }
         }
-        let has_all_jobs = match self.opened.file {
+        found.has_all_jobs = match self.opened.file {
             None => found.variables.values().all(Option::is_some),
             Some(_) => !found.problems.iter().any(|it| it.diagnostic.is_error()),
         };
-        found.problems.extend(cross_checks::check(&mut found.jobs, &self.settings, has_all_jobs));
+        found.problems.extend(cross_checks::check(
+            &mut found.jobs,
+            &self.settings,
+            found.has_all_jobs,
+        ));
         found.jobs.sort_by(|a, b| a.path.cmp(&b.path));
         Ok(found)
     }
@@ -274,24 +290,32 @@ impl<'a> Loader<'a> {
         }
     }
 
-    /// Reports the values that have no effect. It reports none if a file that might declare the
-    /// variable could not be read.
-    fn unused_values(&self, found: &Found) -> Vec<Diagnostic> {
-        let files = self.opened.file.as_deref().map(|named| found.with_dependencies(named));
+    /// Reports the settings and values that match nothing. A name may match something in a file that
+    /// could not be read, so then it is not reported.
+    fn without_effect(&self, found: &Found) -> Vec<Diagnostic> {
+        let Self { source, opened, settings, values, .. } = self;
+        let mut errors = Vec::new();
+        let files = opened.file.as_deref().map(|named| found.with_dependencies(named));
         let counts = |path: &str| files.as_ref().is_none_or(|files| files.contains(path));
-        if found.variables.iter().any(|(path, names)| counts(path) && names.is_none()) {
-            return Vec::new();
+        if found.variables.iter().all(|(path, names)| !counts(path) || names.is_some()) {
+            let named = opened.file.as_ref().map(|file| opened.display_path(file));
+            errors.extend(values.undeclared_by_flags(&found.declared_in(counts), named.as_deref()));
         }
-        let declared = found.declared_in(counts);
-        let named = self.opened.file.as_ref().map(|file| self.opened.display_path(file));
-        let mut diagnostics = self.values.undeclared(&declared, named.as_deref());
-        let listed = self.settings.sensitive.iter().filter(|_| named.is_none());
-        for name in listed.filter(|name| !declared.contains(name.text.as_str())) {
-            let warning =
-                Diagnostic::warning(format!("no job declares a variable `{}`", name.text));
-            diagnostics.push(name.mark(warning).suggest(&name.text, declared.iter().copied()));
+        if found.has_all_jobs
+            && !found.skipped.values().any(|why| *why == SkipReason::NotCheckedOut)
+        {
+            let declared = found.declared_in(|_| true);
+            errors.extend(values.undeclared_by_environment(&declared));
+            errors.extend(without_effect::environment_variables(&source.env_vars, &declared));
+            errors.extend(without_effect::sensitive_names(settings, &declared));
+            errors.extend(without_effect::job_blocks(settings, &found.jobs));
         }
-        diagnostics
+        if opened.file.is_none() {
+            errors.extend(without_effect::exclude_patterns(settings, &found.jobs, &found.skipped));
+            errors.extend(without_effect::settings_below(opened, &found.skipped));
+            errors.extend(without_effect::settings_above(opened));
+        }
+        errors
     }
 }
 

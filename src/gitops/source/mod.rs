@@ -17,6 +17,7 @@ mod load;
 mod loaded;
 mod loader;
 mod open;
+mod os_names;
 mod reading;
 mod relation;
 mod remote;
@@ -34,6 +35,7 @@ mod tree;
 mod url;
 mod values;
 mod watch;
+mod without_effect;
 
 pub use config::Source;
 pub use discover::SkipReason;

@@ -12,12 +12,14 @@ use super::enclosing::{self, EnclosingSource};
 use super::entry_kind::EntryKind;
 use super::error::{LoadError, invalid};
 use super::file_names;
+use super::os_names::{path_of, text_of};
 use super::remote::{FETCHED_HEAD, FetchedRepository, Remote};
 use super::revision::Revision;
 use super::signers::AllowedSigners;
 use super::submodule::{CommitStore, SubmoduleAccess};
 use super::tree::{self, Resolved, Tree};
 use super::url::{self, GitUrl};
+use crate::model::SourceOrigin;
 use crate::spec::jobspec::{FileError, clean_path};
 
 /// The root that `abspath()` sees when a commit has no working tree. It is the same on every
@@ -248,7 +250,7 @@ impl Source {
 }
 
 pub fn path_in_tree(top: &Path, folder: &Path) -> String {
-    folder.strip_prefix(top).unwrap_or(folder).to_string_lossy().into_owned()
+    text_of(folder.strip_prefix(top).unwrap_or(folder))
 }
 
 fn local_path_of(repository: &Repository) -> String {
@@ -290,8 +292,9 @@ impl OpenedSource {
             self.enclosing = enclosing::upwards(&folder).skip(1).map(as_source).collect();
         }
         // Outside git, jobs may read only what is under the source's root.
-        if self.revision.git_dir.is_none() && !self.root.is_empty() {
-            self.tree = Tree::on_disk(self.tree.root.join(std::mem::take(&mut self.root)));
+        if self.is_outside_git() && !self.root.is_empty() {
+            self.tree =
+                Tree::on_disk(self.tree.root.join(path_of(&std::mem::take(&mut self.root))));
         }
     }
 
@@ -306,6 +309,25 @@ impl OpenedSource {
     /// The owner to use when `trueup.hcl` does not name one.
     pub fn default_owner(&self) -> String {
         url::owner_name(&self.remote, &self.tree.root, &self.root)
+    }
+
+    pub fn is_outside_git(&self) -> bool {
+        self.revision.git_dir.is_none()
+    }
+
+    pub fn origin(&self) -> SourceOrigin {
+        let repository = url::owner_name(&self.remote, &self.tree.root, "");
+        SourceOrigin { repository, folder: self.root.clone() }
+    }
+
+    /// Whether whoever has the source has this file too.
+    pub fn contains(&self, file: &Path) -> bool {
+        let file = file.canonicalize().unwrap_or_default();
+        let Ok(inside) = file.strip_prefix(&self.tree.root).map(text_of) else { return false };
+        match self.working_git_dir() {
+            Some(_) => self.index().is_ok_and(|index| index.tracks(&inside)),
+            None => self.tree.resolve("", &inside).is_ok(),
+        }
     }
 
     fn working_git_dir(&self) -> Option<&Path> {

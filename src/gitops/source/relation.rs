@@ -1,12 +1,19 @@
 //! How the commit that a source is read at relates to another, as far as its repository can tell.
 
 use std::collections::BTreeSet;
+
 use std::{fs, io};
 
 use git2::{ErrorCode, Oid, Repository};
 
+use super::file_names::SETTINGS_FILE;
+use super::os_names::path_of;
 use super::revision::Revision;
-use crate::model::Relation;
+use super::settings::Settings;
+use super::threads::on_threads;
+use crate::host::read_text;
+use crate::model::{Relation, SourceOrigin, decode_text};
+use crate::spec::jobspec::{SourceFile, limits};
 
 impl Revision {
     pub fn relation_to(&self, other: &str) -> Relation {
@@ -18,6 +25,51 @@ impl Revision {
             relation(&Repository::open(self.git_dir.as_ref()?).ok()?, own, other)
         };
         known().unwrap_or(Relation::Unknown)
+    }
+
+    /// Leaves out the commits that this one contains. It walks the history once, however many there are.
+    pub fn not_contained(&self, commits: Vec<String>) -> Vec<String> {
+        let mut left = BTreeSet::from_iter(commits);
+        let mut walk = || {
+            let repository = Repository::open(self.git_dir.as_ref()?).ok()?;
+            let mut ancestors = repository.revwalk().ok()?;
+            ancestors.push(full_id(self.commit.as_ref()?)?).ok()?;
+            while !left.is_empty() {
+                left.remove(&ancestors.next()?.ok()?.to_string());
+            }
+            Some(())
+        };
+        // Whatever the walk has not reached is compared by itself later.
+        let _ = walk();
+        left.into_iter().collect()
+    }
+
+    /// Whether the repository has any of these commits. A shallow clone that has none cannot tell.
+    pub fn has_any(&self, commits: &[&str]) -> Option<bool> {
+        let repository = Repository::open(self.git_dir.as_ref()?).ok()?;
+        let has = commits
+            .iter()
+            .filter_map(|it| full_id(it))
+            .any(|it| repository.find_commit(it).is_ok());
+        (has || shallow_commits(&repository)?.is_empty()).then_some(has)
+    }
+
+    /// Whether this commit or working tree has a source with this name in the folder of `other`.
+    pub fn has_source_at(&self, other: &SourceOrigin, name: &str) -> bool {
+        let file = path_of(&other.folder).join(SETTINGS_FILE);
+        let read = || {
+            let repository = Repository::open(self.git_dir.as_ref()?).ok()?;
+            if self.is_from_disk {
+                return read_text(repository.workdir()?.join(&file)).ok();
+            }
+            let tree = repository.find_commit(full_id(self.commit.as_ref()?)?).ok()?.tree().ok()?;
+            let id = tree.get_path(&file).ok()?.id();
+            let size = repository.odb().ok()?.read_header(id).ok()?.0;
+            let blob = (size <= limits::FILE_BYTES).then(|| repository.find_blob(id).ok())??;
+            Some(decode_text(blob.content()).0)
+        };
+        let named = || Settings::read(&SourceFile::new(SETTINGS_FILE, read()?), None).ok()?.name;
+        on_threads(1, named).is_ok_and(|found| found == [Some(name.to_owned())])
     }
 }
 

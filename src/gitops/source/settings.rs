@@ -14,6 +14,13 @@ use crate::spec::jobspec::{
 };
 
 const DEFAULT_MAX_PRUNE: usize = 10;
+/// The most entries in `exclude`, `sensitive` or `var_files`, and the most `deploy_window` blocks.
+const MAX_LISTED: usize = 1_000;
+const MAX_PATTERN_BYTES: usize = 1 << 10;
+/// These two keep a job's record, which lists what it comes after, within a variable's size.
+const MAX_AFTER: usize = 500;
+const MAX_AFTER_BYTES: usize = 16 << 10;
+const MAX_AFTER_IN_ALL: usize = 200_000;
 
 /// The settings for the chosen environment.
 #[derive(Clone, Debug, Default)]
@@ -29,8 +36,14 @@ pub struct Settings {
     pub self_heal: Option<bool>,
     /// The names of all the environments that the file declares.
     pub environments: Vec<String>,
+    /// The one that was chosen.
+    pub(super) environment: Option<String>,
+    /// Whether any environment has an `address`.
+    pub(super) has_environment_address: bool,
     pub(super) name: Option<String>,
     pub(super) exclude: GlobSet,
+    /// The patterns of `exclude`, in its order.
+    pub(super) patterns: Vec<Spanned>,
     pub(super) var_files: Vec<Spanned>,
     pub(super) secrets: Vec<SecretSettings>,
     /// The settings of single jobs, keyed by `id` or `namespace/id`.
@@ -64,7 +77,7 @@ impl Layer {
             address: b.get("address"),
             self_heal: b.get("self_heal"),
             max_prune: b.get("max_prune"),
-            windows: b.blocks("deploy_window", deploy_window).into_inner(),
+            windows: deploy_windows(b),
             secrets: secret_files::read_blocks(b),
         }
     }
@@ -75,19 +88,17 @@ impl Settings {
         file: &Arc<SourceFile>,
         environment: Option<&str>,
     ) -> Result<Self, LoadError> {
-        let strings = |b: &mut Reader, name| -> Vec<_> {
-            let texts: Vec<String> = b.get(name);
-            texts.into_iter().map(|text| Spanned::find_in(b, name, text)).collect()
-        };
+        let strings = |b: &mut Reader, name| list(b, name, MAX_LISTED);
         let read = |b: &mut Reader| {
             let (patterns, sensitive) = (strings(b, "exclude"), strings(b, "sensitive"));
             let common = Self {
                 sensitive,
                 name: name(b),
                 exclude: exclude(b, &patterns),
+                patterns,
                 jobs: by_label(b, "job", |b| JobSettings {
                     label: Spanned::find_in(b, "", b.label()),
-                    after: strings(b, "after"),
+                    after: after(b),
                     prune: b.get::<Option<bool>>("prune").unwrap_or(true),
                     self_heal: b.get("self_heal"),
                     autoscaled: strings(b, "autoscaled"),
@@ -95,6 +106,11 @@ impl Settings {
                 }),
                 ..Self::default()
             };
+            if common.jobs.values().map(|it| it.after.len()).sum::<usize>() > MAX_AFTER_IN_ALL {
+                b.report(Diagnostic::error(format!(
+                    "the `after` lists are past the limit of {MAX_AFTER_IN_ALL} names in all"
+                )));
+            }
             let environments =
                 by_label(b, "environment", |b| (Layer::read(b), strings(b, "var_files")));
             (common, Layer::read(b), environments)
@@ -102,6 +118,7 @@ impl Settings {
         let (common, top, mut environments) =
             read_settings(file, read).map_err(LoadError::Invalid)?;
         let names: Vec<_> = environments.keys().cloned().collect();
+        let has_environment_address = environments.values().any(|(own, _)| own.address.is_some());
         let (own, var_files) = match environment {
             None => Default::default(),
             Some(name) => environments.remove(name).ok_or_else(|| {
@@ -115,10 +132,36 @@ impl Settings {
             max_prune: own.max_prune.or(top.max_prune).unwrap_or(DEFAULT_MAX_PRUNE),
             windows: if own.windows.is_empty() { top.windows } else { own.windows },
             environments: names,
+            environment: environment.map(str::to_owned),
+            has_environment_address,
             var_files,
             secrets: [top.secrets, own.secrets].concat(),
             ..common
         })
+    }
+
+    /// A source that declares environments has values that are right for none of them without one.
+    pub fn require_environment(&self) -> Result<(), LoadError> {
+        if self.environments.is_empty() || self.environment.is_some() {
+            return Ok(());
+        }
+        let message = "trueup.hcl declares environments, so this needs --env";
+        Err(Diagnostic::error(message)
+            .help(format!("choose one of: {}", self.environments.join(", ")))
+            .into())
+    }
+
+    /// Whether it says anything that would be lost if a folder below it were deployed without it.
+    pub(super) fn says_more_than_a_name(&self) -> bool {
+        self.address.is_some()
+            || self.self_heal.is_some()
+            || self.max_prune != DEFAULT_MAX_PRUNE
+            || !(self.sensitive.is_empty()
+                && self.windows.is_empty()
+                && self.environments.is_empty()
+                && self.patterns.is_empty()
+                && self.secrets.is_empty()
+                && self.jobs.is_empty())
     }
 
     pub(super) fn self_heals(&self, job: &JobKey) -> bool {
@@ -144,6 +187,36 @@ impl Settings {
 pub fn job_named(name: &str, own_namespace: &str) -> JobKey {
     let (namespace, id) = name.split_once('/').unwrap_or((own_namespace, name));
     JobKey::new(namespace, id)
+}
+
+fn list(b: &mut Reader, name: &'static str, limit: usize) -> Vec<Spanned> {
+    let texts: Vec<String> = b.get(name);
+    if texts.len() > limit {
+        b.report(b.error_at(name, format!("`{name}` is past the limit of {limit} entries")));
+        return Vec::new();
+    }
+    Spanned::find_all(b, name, texts)
+}
+
+fn after(b: &mut Reader) -> Vec<Spanned> {
+    let names = list(b, "after", MAX_AFTER);
+    if names.iter().map(|it| it.text.len()).sum::<usize>() > MAX_AFTER_BYTES {
+        b.report(b.error_at(
+            "after",
+            format!("`after` is past the limit of {} KiB", MAX_AFTER_BYTES >> 10),
+        ));
+    }
+    names
+}
+
+fn deploy_windows(b: &mut Reader) -> Vec<DeployWindow> {
+    let windows = b.blocks("deploy_window", deploy_window).into_inner();
+    if windows.len() > MAX_LISTED {
+        b.report(
+            b.error_at("deploy_window", format!("this is past the limit of {MAX_LISTED} windows")),
+        );
+    }
+    windows
 }
 
 fn moved_from(b: &mut Reader) -> Option<Spanned> {
@@ -194,6 +267,9 @@ fn exclude(b: &mut Reader, patterns: &[Spanned]) -> GlobSet {
         let path = clean_path(&pattern.text);
         let glob =
             match GlobBuilder::new(&path).literal_separator(true).backslash_escape(true).build() {
+                _ if path.len() > MAX_PATTERN_BYTES => {
+                    Err(format!("it is past the limit of {MAX_PATTERN_BYTES} bytes"))
+                }
                 _ if path.starts_with('/') || path.split('/').next() == Some("..") => {
                     Err("it must be relative to the source's root, and stay inside it".to_owned())
                 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use super::commit::{Commit, ReadFailure};
 use super::entry_kind::EntryKind;
+use super::os_names::{path_of, text_of, text_of_bytes};
 use crate::spec::jobspec::FileError;
 
 /// The most symbolic links that are followed in one path. It is the same limit as Linux has.
@@ -86,9 +87,9 @@ impl Tree {
     fn kind(&self, path: &str) -> Result<EntryKind, FileError> {
         match &self.commit {
             Some(commit) => commit.kind(path),
-            None => {
-                Ok(EntryKind::of_file_type(self.root.join(path).symlink_metadata()?.file_type()))
-            }
+            None => Ok(EntryKind::of_file_type(
+                self.root.join(path_of(path)).symlink_metadata()?.file_type(),
+            )),
         }
     }
 
@@ -97,9 +98,9 @@ impl Tree {
         if let Some(commit) = &self.commit {
             return commit.children(folder);
         }
-        let entries = self.root.join(folder).read_dir()?.map(|entry| {
+        let entries = self.root.join(path_of(folder)).read_dir()?.map(|entry| {
             let entry = entry?;
-            let name = entry.file_name().to_string_lossy().into_owned();
+            let name = text_of(entry.file_name());
             Ok((name, EntryKind::of_file_type(entry.file_type()?)))
         });
         Ok(entries.collect::<io::Result<BTreeMap<_, _>>>()?.into_iter().collect())
@@ -109,15 +110,15 @@ impl Tree {
     pub fn read(&self, path: &str, limit: usize) -> Result<Vec<u8>, FileError> {
         match &self.commit {
             Some(commit) => commit.read(path, limit),
-            None => read_from_disk(&self.root.join(path), limit),
+            None => read_from_disk(&self.root.join(path_of(path)), limit),
         }
     }
 
     fn link_target(&self, path: &str) -> Result<String, FileError> {
         if self.is_on_disk() {
-            return Ok(self.root.join(path).read_link()?.to_string_lossy().into_owned());
+            return Ok(text_of(self.root.join(path_of(path)).read_link()?));
         }
-        Ok(String::from_utf8_lossy(&self.read(path, 4 << 10)?).into_owned())
+        Ok(text_of_bytes(&self.read(path, 4 << 10)?))
     }
 
     /// Resolves `path`, starting at the folder `from`, which must be resolved already. It never

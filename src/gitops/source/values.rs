@@ -9,7 +9,7 @@ use super::settings::Settings;
 use super::tree;
 use crate::gitops::sops::{self, Plaintext};
 use crate::spec::jobspec::{
-    Diagnostic, Severity, SourceFile, VariableValues, decode_lossily, limits,
+    Diagnostic, Provenance, SourceFile, VariableValues, decode_lossily, limits,
 };
 
 pub struct Values {
@@ -17,6 +17,8 @@ pub struct Values {
     /// The variables that `trueup.hcl` lists, and those that an encrypted file sets.
     pub sensitive: Vec<String>,
     pub diagnostics: Vec<Diagnostic>,
+    /// The age recipients of each encrypted var file.
+    pub recipients: Vec<Vec<String>>,
     /// The values that the user set explicitly, which are reported if no job declares them.
     pub explicit: Vec<ExplicitValue>,
 }
@@ -25,7 +27,8 @@ pub struct ExplicitValue {
     variable: String,
     /// The flag, or the place in a file, that sets it.
     origin: String,
-    if_unused: Severity,
+    /// An environment's var file serves all of the source's jobs, also if one file is named.
+    is_for_all_jobs: bool,
 }
 
 impl Values {
@@ -34,40 +37,43 @@ impl Values {
             values: VariableValues::default(),
             sensitive: settings.sensitive.iter().map(|it| it.text.clone()).collect(),
             diagnostics: Vec::new(),
+            recipients: Vec::new(),
             explicit: Vec::new(),
         };
         for (name, text) in &source.env_vars {
-            this.values.set(name, text, format!("NOMAD_VAR_{name}"));
+            this.values.set(name, text, format!("NOMAD_VAR_{name}"), Provenance::Environment);
         }
         let files = FileResolver::at_root(source, opened);
-        // An environment's var files serve all of a source's jobs, and may still set variables for
-        // jobs that were removed. So an unused value there is only a warning.
-        let if_unused = opened.file.is_none().then_some(Severity::Warning);
         for path in &settings.var_files {
             match files.read_up_to(&path.text, limits::FILE_BYTES) {
-                Ok(bytes) => this.add_file(&opened.display_path(&path.text), &bytes, if_unused),
+                Ok(bytes) => {
+                    this.add_file(&opened.display_path(&path.text), &bytes, Provenance::Source)
+                }
                 Err(error) => this
                     .diagnostics
                     .push(path.mark(Diagnostic::error(format!("`{}` {error}", path.text)))),
             }
         }
+        this.explicit.iter_mut().for_each(|it| it.is_for_all_jobs = true);
         for path in &source.var_files {
+            let provenance =
+                if opened.contains(path) { Provenance::Source } else { Provenance::CommandLine };
             let name = path.to_string_lossy();
             match tree::read_from_disk(path, limits::FILE_BYTES) {
-                Ok(bytes) => this.add_file(&name, &bytes, Some(Severity::Error)),
+                Ok(bytes) => this.add_file(&name, &bytes, provenance),
                 Err(error) => {
                     this.diagnostics.push(Diagnostic::error(format!("the var file {name} {error}")))
                 }
             }
         }
         for (name, text) in &source.vars {
-            this.values.set(name, text, "--var".into());
-            this.note_explicit(name, "--var".into(), Some(Severity::Error));
+            this.values.set(name, text, "--var".into(), Provenance::CommandLine);
+            this.note_explicit(name, "--var".into());
         }
         this
     }
 
-    fn add_file(&mut self, name: &str, bytes: &[u8], if_unused: Option<Severity>) {
+    fn add_file(&mut self, name: &str, bytes: &[u8], provenance: Provenance) {
         let file = match SourceFile::decode(name, bytes) {
             Ok(file) => file,
             Err(mut error) => {
@@ -76,10 +82,10 @@ impl Values {
             }
         };
         if sops::is_encrypted(&file.text) {
-            return self.add_encrypted_file(&file, if_unused);
+            return self.add_encrypted_file(&file);
         }
         let before = self.diagnostics.len();
-        let names = self.values.set_from_file(&file, &mut self.diagnostics);
+        let names = self.values.set_from_file(&file, provenance, &mut self.diagnostics);
         self.diagnostics[before..].iter_mut().for_each(Diagnostic::redact_values);
         let (mut line, mut counted) = (1, 0);
         for (variable, span) in names {
@@ -87,22 +93,19 @@ impl Values {
             // secret.
             line += file.text.get(counted..span.start).unwrap_or_default().matches('\n').count();
             counted = span.start;
-            self.note_explicit(&variable, format!("{name}:{line}"), if_unused);
+            self.note_explicit(&variable, format!("{name}:{line}"));
         }
     }
 
-    fn add_encrypted_file(
-        &mut self,
-        SourceFile { name, text }: &SourceFile,
-        if_unused: Option<Severity>,
-    ) {
+    fn add_encrypted_file(&mut self, SourceFile { name, text }: &SourceFile) {
+        self.recipients.push(sops::recipients_of(name, text));
         let plain = match sops::decrypt(name, text, &sops::Keys::from_environment()) {
             Ok(Plaintext::Text(text)) => decode_lossily(text.as_bytes()).0,
             Ok(Plaintext::Tree(tree)) => serde_json::Value::from(tree).to_string(),
             Err(error) => return self.diagnostics.push(Diagnostic::error(error.to_string())),
         };
         let (file, mut errors) = (SourceFile::new(name, plain), Vec::new());
-        let names = self.values.set_from_file(&file, &mut errors);
+        let names = self.values.set_from_file(&file, Provenance::Source, &mut errors);
         // Only the line number is reported, because even an error's message may quote the file.
         if let Some(error) = errors.iter().find(|it| it.is_error()) {
             let line = error.marks.first().map_or(1, |mark| file.line_of(mark.span.start));
@@ -111,33 +114,48 @@ impl Values {
             self.diagnostics.push(Diagnostic::error(message));
         }
         for (variable, _) in names {
-            self.note_explicit(&variable, name.clone(), if_unused);
+            self.note_explicit(&variable, name.clone());
             self.sensitive.push(variable);
         }
     }
 
-    fn note_explicit(&mut self, variable: &str, origin: String, if_unused: Option<Severity>) {
-        let variable = variable.to_owned();
-        self.explicit.extend(if_unused.map(|if_unused| ExplicitValue {
-            variable,
+    fn note_explicit(&mut self, variable: &str, origin: String) {
+        self.explicit.push(ExplicitValue {
+            variable: variable.to_owned(),
             origin,
-            if_unused,
-        }));
+            is_for_all_jobs: false,
+        });
     }
 
-    /// `only_file` is the job file that the user named, as it is shown.
-    pub fn undeclared(
+    /// Reports the values from flags that are not `declared`. `only_file` is the job file that the user
+    /// named, as it is shown.
+    pub fn undeclared_by_flags(
         &self,
         declared: &BTreeSet<&str>,
         only_file: Option<&str>,
     ) -> Vec<Diagnostic> {
         let lack =
             only_file.map_or("no job declares".into(), |file| format!("{file} does not declare"));
-        let report = |ExplicitValue { variable, origin, if_unused }: &ExplicitValue| {
-            Diagnostic::new(*if_unused, format!("{origin} sets `{variable}`, which {lack}"))
+        self.undeclared(false, declared, &lack)
+    }
+
+    pub fn undeclared_by_environment(&self, declared: &BTreeSet<&str>) -> Vec<Diagnostic> {
+        self.undeclared(true, declared, "no job declares")
+    }
+
+    fn undeclared(
+        &self,
+        is_for_all_jobs: bool,
+        declared: &BTreeSet<&str>,
+        lack: &str,
+    ) -> Vec<Diagnostic> {
+        let report = |ExplicitValue { variable, origin, .. }: &ExplicitValue| {
+            Diagnostic::error(format!("{origin} sets `{variable}`, which {lack}"))
+                .help("correct the name, or delete the value")
                 .suggest(variable, declared.iter().copied())
         };
-        let unknown = self.explicit.iter().filter(|it| !declared.contains(it.variable.as_str()));
+        let given = self.explicit.iter().filter(|it| it.is_for_all_jobs == is_for_all_jobs);
+        let unknown = given.filter(|it| !declared.contains(it.variable.as_str()));
         unknown.take(limits::DIAGNOSTICS).map(report).collect()
     }
 }

@@ -53,7 +53,12 @@ pub struct Reported {
 impl SourceLoader {
     pub(super) async fn load(&self) -> Result<Reading, SourceError> {
         let source = self.source.clone();
-        match tokio::task::spawn_blocking(move || source.load()).await {
+        match tokio::task::spawn_blocking(move || {
+            let desired = source.load()?;
+            desired.settings.require_environment().map(|()| desired)
+        })
+        .await
+        {
             Ok(Ok(desired)) => {
                 let intent = intent_of(&desired);
                 intent.share_secrets(&self.events.redactor);
@@ -126,7 +131,8 @@ pub async fn find_owner_and_address(
 ) -> Result<Result<(String, Option<String>), LoadError>, JoinError> {
     let source = source.clone();
     let read = tokio::task::spawn_blocking(move || {
-        source.load_owner().map(|(owner, settings)| (owner, settings.address))
+        let (owner, settings) = source.load_owner()?;
+        settings.require_environment().map(|()| (owner, settings.address))
     });
     let Some(last_good) = last_good else { return read.await };
     Ok(Ok(match tokio::time::timeout(START_TIMEOUT, read).await {

@@ -94,6 +94,11 @@ impl TaskGroup {
         disk.is_some_and(|disk| disk.sticky == Some(true) || disk.migrate == Some(true))
     }
 
+    /// Whether its ephemeral disk is copied when a slot moves to another node.
+    pub fn migrates_data(&self) -> bool {
+        self.ephemeral_disk.as_ref().is_some_and(|disk| disk.migrate == Some(true))
+    }
+
     pub fn shutdown_delay(&self) -> Nanos {
         self.shutdown_delay.unwrap_or_default()
     }

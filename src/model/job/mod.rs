@@ -8,6 +8,7 @@ mod change_mode;
 mod connect;
 mod gateway;
 mod group;
+mod host_access;
 mod identity;
 mod kind;
 mod network;
@@ -30,6 +31,7 @@ pub use change_mode::*;
 pub use connect::*;
 pub use gateway::*;
 pub use group::*;
+pub use host_access::*;
 pub use identity::*;
 pub use kind::*;
 pub use network::*;
@@ -92,6 +94,10 @@ pub struct Job {
     pub create_index: Option<u64>,
     pub modify_index: Option<u64>,
     pub job_modify_index: Option<u64>,
+    /// A `deploy` token submitted it, so it may reach only a host whose settings allow that. The server
+    /// sets it. Not in Nomad's API.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_restricted: bool,
 }
 
 impl Job {

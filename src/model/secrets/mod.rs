@@ -2,6 +2,7 @@
 
 mod mask;
 mod names;
+mod parts;
 mod shapes;
 #[cfg(test)]
 mod tests;
@@ -33,6 +34,10 @@ pub struct Secrets {
     /// The values of `NOMAD_VAR_*`, and values computed from them. They are masked only in public
     /// output; see [`Secrets::for_public_output`].
     supplied: Values,
+    /// The values of `--var` and of var files from outside the source, and values computed from them.
+    /// The run that has them shows them, but a run that lacks them must not learn them from the cluster.
+    #[serde(default)]
+    passed: Values,
     /// The names of jobs and namespaces. A part of one is masked only if it is declared.
     #[serde(skip)]
     visible: BTreeSet<String>,
@@ -53,10 +58,21 @@ impl Secrets {
         Self { supplied: Values::new(values), ..self }
     }
 
+    pub fn with_passed(self, values: impl IntoIterator<Item = String>) -> Self {
+        let long = values.into_iter().filter(|it| it.len() >= MIN_SUBSTRING_LEN);
+        Self { passed: Values::new(long), ..self }
+    }
+
+    /// The passed values, as if they were declared secret.
+    pub fn passed(&self) -> Self {
+        Self { declared: self.passed.clone(), ..Self::default() }
+    }
+
     pub fn extend(&mut self, more: &Self) {
         self.declared.0.extend(more.declared.0.iter().cloned());
         self.named.0.extend(more.named.0.iter().cloned());
         self.supplied.0.extend(more.supplied.0.iter().cloned());
+        self.passed.0.extend(more.passed.0.iter().cloned());
     }
 
     /// Adds what a job has under secret-like names, so that it is hidden in a task's log too.
@@ -70,6 +86,10 @@ impl Secrets {
                 public.extend([task.name.as_str(), &task.driver]);
                 public.extend(task.config.get("image").and_then(Value::as_str));
                 pairs.extend(task.env.iter().chain(&task.meta));
+                for artifact in &task.artifacts {
+                    pairs.extend(artifact.getter_options.iter().chain(&artifact.getter_headers));
+                    named_in_text("", artifact.source(), &mut found);
+                }
                 task.templates.iter().for_each(|it| named_in_text("", it.data(), &mut found));
                 task.config.iter().for_each(|(name, it)| named_in(name, it, &mut found));
             }
@@ -85,6 +105,25 @@ impl Secrets {
         self.named
             .0
             .extend(Values::new(values.into_iter().filter(|it| is_worth_searching_for(it))).0);
+    }
+
+    /// Adds the items of a variable, and the texts within those that are JSON.
+    pub fn hide_items<'a>(&mut self, items: impl IntoIterator<Item = (&'a String, &'a String)>) {
+        for (name, text) in items {
+            let mut open = vec![Value::from(text.as_str())];
+            open.extend(serde_json::from_str::<Value>(text).ok());
+            while let Some(value) = open.pop() {
+                match value {
+                    Value::String(text) if is_secret_name(name) => {
+                        self.always_hide_in_messages([text])
+                    }
+                    Value::String(text) => self.hide_in_messages([text]),
+                    Value::Array(items) => open.extend(items),
+                    Value::Object(map) => open.extend(map.into_iter().map(|(_, item)| item)),
+                    _ => {}
+                }
+            }
+        }
     }
 
     /// Like `hide_in_messages`, for values that are known to be secret, however short they are.
@@ -142,17 +181,29 @@ impl Secrets {
         let is_hidden =
             |span: &Range<usize>| !self.visible.iter().any(|it| it.contains(&text[span.clone()]));
         let known = self.declared.spans(text).chain(self.named.spans(text).filter(is_hidden));
-        let mut all: Vec<_> = known.chain(shapes::spans(text, kind)).collect();
-        all.sort_by_key(|span| span.start);
-        all.dedup_by(|next, kept| {
-            let touches = next.start <= kept.end;
-            if touches {
-                kept.end = kept.end.max(next.end);
-            }
-            touches
-        });
-        all
+        merged(known.chain(shapes::spans(text, kind)).collect())
     }
+
+    /// Masks `text[from..]`, where the text may have been cut anywhere, at its ends or within. So parts
+    /// of secrets are masked too.
+    pub fn redact_excerpt(&self, text: &str, from: usize) -> String {
+        let mut spans = self.spans(text, TextKind::Prose);
+        let values = self.declared.0.iter().chain(&self.named.0);
+        spans.extend(parts::spans(text, values.map(String::as_str)));
+        mask_within(text, from..text.len(), &merged(spans))
+    }
+}
+
+fn merged(mut spans: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    spans.sort_by_key(|span| span.start);
+    spans.dedup_by(|next, kept| {
+        let touches = next.start <= kept.end;
+        if touches {
+            kept.end = kept.end.max(next.end);
+        }
+        touches
+    });
+    spans
 }
 
 impl<'a> FromIterator<&'a Secrets> for Secrets {

@@ -2,7 +2,7 @@
 
 /// These also count at the end of a longer word, as in `PGPASSWORD`.
 const ENDINGS: &str = "password passwd passphrase secret token credential apikey accesskey \
-    secretkey privatekey masterkey authkey requirepass basicauth masterauth";
+    secretkey privatekey sshkey masterkey authkey requirepass basicauth masterauth";
 /// These count only as whole words, so `bypass` and `author` do not.
 const WORDS: &str = "pass pw pwd auth authorization cookie creds salt pepper psk jwt bearer";
 /// `SIGNING_KEY` is a secret, but `key` after one of these words is not.

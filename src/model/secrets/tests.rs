@@ -92,3 +92,19 @@ fn any_text_can_be_scrubbed() {
         }
     }
 }
+
+#[test]
+fn no_part_of_a_secret_is_left_wherever_a_text_is_cut() {
+    let secret = "Zq81-vKx0_7mWp3Rt5Yb9Lc2Nd4Hf6Jg";
+    let (secrets, text) =
+        (Secrets::new([secret.to_owned()]), format!("{secret},{secret},{secret}"));
+    for (start, end) in (0..30).flat_map(|start| (70..text.len()).map(move |end| (start, end))) {
+        for from in [0, 7] {
+            let shown = secrets.redact_excerpt(&text[start..end], from);
+            let leaked = (0..=secret.len() - 4).find(|&at| shown.contains(&secret[at..at + 4]));
+            assert!(leaked.is_none(), "{start}..{end} from {from}: {shown}");
+        }
+    }
+    let wrapped = format!("a {}\n{} b", &secret[..16], &secret[16..]);
+    assert_eq!(secrets.redact_excerpt(&wrapped, 0), "a (sensitive)\n(sensitive) b");
+}

@@ -8,6 +8,7 @@ use serde::de::value::{MapDeserializer, SeqDeserializer};
 use serde::de::{self, Deserialize, IntoDeserializer, Visitor};
 
 use super::Span;
+use super::diagnostic::{Severity, is_misspelling};
 use super::eval::Evaluator;
 use super::source_map::Location;
 use super::syntax::{Expr, ExprKind};
@@ -36,7 +37,13 @@ pub fn read(evaluator: &Evaluator, object: &Expr) -> Option<(Job, Location)> {
     let job = Job::deserialize(ExprDeserializer { expr: object, unknown: &unknown });
     for (name, span, known) in unknown.into_inner() {
         let message = format!("unknown field `{name}`; it is ignored, as Nomad ignores it");
-        evaluator.report(evaluator.warning(span, message).suggest(&name, known.iter().copied()));
+        let mut report = evaluator.warning(span, message).suggest(&name, known.iter().copied());
+        // Any other unknown field may be one that a server or a newer Nomad has added.
+        if known.iter().any(|known| is_misspelling(known, &name)) {
+            report.severity = Severity::ErrorIfDeployed;
+            report.message = format!("unknown field `{name}`; Nomad would ignore it");
+        }
+        evaluator.report(report);
     }
     let invalid =
         |it: DeserializeError| evaluator.error(it.span.unwrap_or(object.span), it.message).into();

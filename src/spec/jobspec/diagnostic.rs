@@ -8,6 +8,8 @@ use super::{SourceFile, Span};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     Error,
+    /// Nomad reads such a file, so `render` does too. But a part of it would have no effect.
+    ErrorIfDeployed,
     Warning,
 }
 
@@ -90,6 +92,28 @@ pub fn did_you_mean<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) ->
     let distances = candidates.map(|it| (strsim::osa_distance(&lowered, &it.to_lowercase()), it));
     let (_, closest) = distances.filter(|&(distance, _)| distance <= tolerance).min()?;
     Some(format!("did you mean `{closest}`?"))
+}
+
+/// Whether two different names differ only in case, or by one slip of a letter. It is stricter than
+/// [`did_you_mean`], so that `db-1` and `db-2` count as names that were both meant.
+pub fn is_misspelling(one: &str, other: &str) -> bool {
+    let (one, other) = (one.as_bytes(), other.as_bytes());
+    if one == other || one.len().abs_diff(other.len()) > 1 {
+        return false;
+    }
+    let plain = |byte: &u8| if *byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+    let is_same = |(a, b): &(&u8, &u8)| plain(a) == plain(b);
+    let start = one.iter().zip(other).take_while(is_same).count();
+    let (a, b) = (&one[start..], &other[start..]);
+    let end = a.iter().rev().zip(b.iter().rev()).take_while(is_same).count();
+    let (a, b) = (&a[..a.len() - end], &b[..b.len() - end]);
+    let is_slip = match (a, b) {
+        ([], []) => return true,
+        ([_] | [], [_] | []) => true,
+        ([a1, a2], [b1, b2]) => (a1, a2) == (b2, b1),
+        _ => false,
+    };
+    is_slip && one.len().max(other.len()) >= 4 && a.iter().chain(b).all(u8::is_ascii_alphabetic)
 }
 
 /// Lists the words as "`a`, `b` or `c`".

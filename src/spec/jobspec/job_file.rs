@@ -1,9 +1,12 @@
 //! Reads one job file, from its text to a `Job`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::diagnostic::Severity;
 use super::eval::{Definitions, Evaluator, Scope};
 use super::functions::{CallContext, Files};
+use super::placeholders;
 use super::reader::Reader;
 use super::source_map::{Location, SourceMap};
 use super::syntax::{self, Attribute, Body, JsonStrings};
@@ -81,6 +84,7 @@ struct Evaluation {
     variables: Vec<String>,
     secrets: Secrets,
     diagnostics: Vec<Diagnostic>,
+    undefined: BTreeMap<String, Span>,
     /// The job evaluated with `HASHING_SEED`, if it depends on the seed.
     job_to_hash: Option<Job>,
 }
@@ -110,7 +114,16 @@ impl JobFile {
         let Evaluation { job, variables, mut secrets, job_to_hash, .. } = evaluation;
         job.iter().for_each(|(job, _)| secrets.learn_from(job));
         diagnostics.extend(evaluation.diagnostics);
-        diagnostics.extend(recognise::unrendered_template(file));
+        if let Some((job, _)) = &job {
+            let place = |it: &Diagnostic| it.marks.first().map(|mark| mark.span);
+            for found in placeholders::find(file, job, evaluation.undefined) {
+                // The evaluator's own warning may know better what was meant.
+                match diagnostics.iter_mut().find(|it| place(it) == place(&found)) {
+                    Some(known) => known.severity = known.severity.min(found.severity),
+                    None => diagnostics.push(found),
+                }
+            }
+        }
         diagnostics.iter_mut().for_each(|diagnostic| diagnostic.redact(&secrets, inputs.sensitive));
         let Some((job, root)) = job else {
             return Self { content: JobFileContent::Broken, variables, diagnostics };
@@ -137,6 +150,11 @@ impl JobFile {
     /// Adds what `validate` finds, except findings that may only follow from errors already
     /// reported.
     pub fn validate(&mut self) {
+        for diagnostic in
+            self.diagnostics.iter_mut().filter(|it| it.severity == Severity::ErrorIfDeployed)
+        {
+            diagnostic.severity = Severity::Error;
+        }
         let JobFileContent::Job(parsed) = &self.content else { return };
         let findings = validate(&parsed.job).into_iter();
         for finding in findings.filter(|finding| !parsed.source_map.is_broken(&finding.path)) {
@@ -183,6 +201,7 @@ fn evaluate(file: &Arc<SourceFile>, body: &Arc<Body>, inputs: JobInputs) -> Eval
     // computes never reach the job.
     let secrets = evaluator.taint.secrets();
     variables.iter().for_each(|variable| variable.check_rules(&evaluator));
+    let undefined = evaluator.undefined.take();
     let mut diagnostics = evaluator.into_diagnostics();
     if job.is_none() && !diagnostics.iter().any(Diagnostic::is_error) {
         diagnostics
@@ -196,6 +215,7 @@ fn evaluate(file: &Arc<SourceFile>, body: &Arc<Body>, inputs: JobInputs) -> Eval
         secrets,
         variables: variables.into_iter().map(|variable| variable.name).collect(),
         diagnostics,
+        undefined,
         job_to_hash: with_fixed_seed.and_then(|with_fixed_seed| Some(with_fixed_seed.job?.0)),
     }
 }

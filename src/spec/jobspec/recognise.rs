@@ -1,12 +1,11 @@
 //! Tells a job file from the other HCL and JSON files beside it.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::LazyLock;
 
 use regex::Regex;
 
 use super::syntax::{self, Block, Body};
 use super::text::is_misread_utf16;
-use super::{Diagnostic, SourceFile};
 
 /// Other kinds of file, each with the top-level names that give it away.
 const OTHER_KINDS: [(&str, &str); 8] = [
@@ -67,20 +66,6 @@ pub fn other_kind(body: &Body) -> &'static str {
         None if body.blocks.is_empty() => "a file of values",
         None => "HCL without a job",
     }
-}
-
-/// Warns of Levant's `[[ ... ]]` inside a string. Such a file parses, so the text would be deployed
-/// as it is.
-pub fn unrendered_template(file: &Arc<SourceFile>) -> Option<Diagnostic> {
-    static MARK: LazyLock<Option<Regex>> =
-        LazyLock::new(|| pattern(r#"(?m)^[^#\n]*"[^"\n]*(\[\[-?\s*(?:or\s+)?\.\w[^\]\n]*\]\])"#));
-    if !file.text.contains("[[") || file.text.contains("left_delimiter") {
-        return None;
-    }
-    let mark = MARK.as_ref()?.captures(&file.text)?.get(1)?;
-    let warning =
-        Diagnostic::warning("this looks like a Levant template that has not been rendered");
-    Some(warning.at(file, mark.range().into()).label("this reaches the cluster as text"))
 }
 
 #[cfg(test)]

@@ -18,7 +18,7 @@ impl Diagnostic {
             let line = mark.file.line_around(mark.span.start).range();
             let places = match is_in_secret_variable(&mark.file.text, line.clone(), listed) {
                 true => Vec::from_iter(value_in(&mark.file.text, line)),
-                false => secrets.spans(&mark.file.text, TextKind::Config),
+                false => secrets_near(&mark.file.text, line, secrets),
             };
             mark.hide(&places);
         }
@@ -61,6 +61,16 @@ impl Mark {
         let copy = SourceFile::new(&self.file.name, breaks + &up_to(line.end));
         (self.file, self.span) = (copy, (start..end).into());
     }
+}
+
+/// Searching the whole file again for each of its errors would be slow. Only a secret of several
+/// lines, such as a key, needs the lines around it to be recognised.
+fn secrets_near(text: &str, line: Range<usize>, secrets: &Secrets) -> Vec<Range<usize>> {
+    const CONTEXT_BYTES: usize = 8 << 10;
+    let start = text.floor_char_boundary(line.start.saturating_sub(CONTEXT_BYTES));
+    let end = text.floor_char_boundary(line.end + CONTEXT_BYTES);
+    let spans = secrets.spans(&text[start..end], TextKind::Config).into_iter();
+    spans.map(|span| start + span.start..start + span.end).collect()
 }
 
 /// Returns what follows `name =` on a line, or the whole line if it does not start that way.

@@ -55,7 +55,7 @@ impl Files for OneFile {
 
 fn read(text: &str, seed: u8) -> JobFile {
     let mut values = VariableValues::default();
-    values.set("replicas", "3", "a test".into());
+    values.set("replicas", "3", "a test".into(), Provenance::Source);
     let inputs = JobInputs {
         values: &values,
         files: &OneFile,
@@ -246,5 +246,27 @@ fn a_mutated_file_gives_a_job_or_an_error_with_a_place() {
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new().stack_size(limits::STACK_BYTES);
         thread.spawn_scoped(scope, run).unwrap().join().unwrap();
+    });
+}
+
+#[test]
+fn fuzzed_job_files_do_no_harm() {
+    let samples = [
+        "expressions.nomad.hcl",
+        "language.nomad.hcl",
+        "batch.nomad.hcl",
+        "hcl-in-json.nomad.json",
+    ];
+    let samples =
+        samples.map(|it| std::fs::read_to_string(format!("testdata/jobspec/{it}")).unwrap());
+    // Each setting of the samples also stands alone, where a mutation is likelier to be evaluated.
+    let settings = samples.iter().flat_map(|it| it.lines()).filter_map(|it| it.split_once(" = "));
+    let alone = Vec::from_iter(
+        settings.map(|(_, value)| format!("locals {{\nx = {value}\n}}\njob \"a\" {{}}\n")),
+    );
+    crate::testing::fuzz::run(samples.iter().chain(&alone), |text| {
+        let mut file = read(text, 0);
+        file.validate();
+        file.diagnostics.first().map(|it| it.message.clone()).unwrap_or_default()
     });
 }

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use encoding_rs::UTF_8;
-
 use super::{Diagnostic, SourceFile, limits};
+use crate::model::decode_text;
 
 impl SourceFile {
     /// Decodes a file, and refuses one that is too large or is not valid in its encoding.
@@ -33,11 +32,9 @@ impl SourceFile {
 
 /// Returns the text with invalid bytes replaced, and the offset in it of the first replacement.
 pub fn decode_lossily(bytes: &[u8]) -> (String, Option<usize>) {
-    let (decoded, _, has_invalid) = UTF_8.decode(bytes);
-    // Some tools add a mark to a file that already has one, and `decode` removes only the first.
-    let text = decoded.trim_start_matches('\u{feff}');
+    let (text, has_invalid) = decode_text(bytes);
     let first_invalid = if has_invalid { text.find(char::REPLACEMENT_CHARACTER) } else { None };
-    (text.to_owned(), first_invalid)
+    (text, first_invalid)
 }
 
 /// Whether the text starts as UTF-16 does when it is read as UTF-8: every other character is NUL.

@@ -8,6 +8,7 @@ use super::reader::Reader;
 use super::syntax::{self, Attribute, Expr, ExprKind, JsonStrings};
 use super::value::{Type, Value};
 use super::{Diagnostic, SourceFile, Span};
+use crate::model::is_secret_name;
 
 /// The values given for variables. A later one overrides an earlier one.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +19,18 @@ struct GivenValue {
     content: GivenContent,
     /// Where the value came from. Messages name this and never quote the value.
     origin: String,
+    provenance: Provenance,
+}
+
+/// Who has a variable's value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Provenance {
+    /// Whoever can read the source.
+    Source,
+    /// Only this run, from `NOMAD_VAR_*`.
+    Environment,
+    /// Only this run, from `--var` or from a var file that is no part of the source.
+    CommandLine,
 }
 
 #[derive(Clone, Debug)]
@@ -28,18 +41,22 @@ enum GivenContent {
 }
 
 impl VariableValues {
-    pub fn set(&mut self, name: &str, text: &str, origin: String) {
-        self.0.insert(name.into(), GivenValue { content: GivenContent::Text(text.into()), origin });
+    pub fn set(&mut self, name: &str, text: &str, origin: String, provenance: Provenance) {
+        self.0.insert(
+            name.into(),
+            GivenValue { content: GivenContent::Text(text.into()), origin, provenance },
+        );
     }
 
-    fn is_from_environment(&self, name: &str) -> bool {
-        self.0.get(name).is_some_and(|given| given.origin.starts_with("NOMAD_VAR_"))
+    fn provenance(&self, name: &str) -> Provenance {
+        self.0.get(name).map_or(Provenance::Source, |given| given.provenance)
     }
 
     /// Reads a var file, and returns each name that it sets, with its span.
     pub fn set_from_file(
         &mut self,
         file: &Arc<SourceFile>,
+        provenance: Provenance,
         diagnostics: &mut Vec<Diagnostic>,
     ) -> Vec<(String, Span)> {
         let body = match syntax::parse(file, JsonStrings::Plain, diagnostics) {
@@ -56,8 +73,11 @@ impl VariableValues {
         }
         for Attribute { name, value } in &body.attributes {
             if let Some(value) = evaluator.or_report(evaluator.eval(value, &Scope::default())) {
-                let given =
-                    GivenValue { content: GivenContent::Value(value), origin: file.name.clone() };
+                let given = GivenValue {
+                    content: GivenContent::Value(value),
+                    origin: file.name.clone(),
+                    provenance,
+                };
                 self.0.insert(name.text.clone(), given);
             }
         }
@@ -68,8 +88,9 @@ impl VariableValues {
 
 pub(super) struct Variable {
     pub name: String,
-    is_sensitive: bool,
-    is_from_environment: bool,
+    /// It is `None` unless the declaration says.
+    is_sensitive: Option<bool>,
+    provenance: Provenance,
     /// The value is `None` if the variable has been reported as unset or invalid.
     pub value: Option<Value>,
     span: Span,
@@ -92,8 +113,8 @@ pub(super) fn read_variables(file: &mut Reader, values: &VariableValues) -> Vec<
         let (value, rules) = (evaluator.or_report(value), Vec::new());
         variables.push(Variable {
             name: name.text.clone(),
-            is_sensitive: false,
-            is_from_environment: values.is_from_environment(&name.text),
+            is_sensitive: None,
+            provenance: values.provenance(&name.text),
             value,
             span: name.span,
             rules,
@@ -111,9 +132,14 @@ pub(super) fn read_variables(file: &mut Reader, values: &VariableValues) -> Vec<
 
 /// Starts tracking the secret variables. `listed` names those that `trueup.hcl` calls sensitive.
 pub(super) fn taint_of(variables: &[Variable], listed: &[String]) -> Taint {
-    let sensitive = variables.iter().filter(|it| it.is_sensitive || listed.contains(&it.name));
-    let supplied = variables.iter().filter(|it| it.is_from_environment);
-    Taint::new(sensitive.flat_map(|it| &it.value), supplied.flat_map(|it| &it.value))
+    let is_secret = |it: &&Variable| {
+        listed.contains(&it.name) || it.is_sensitive.unwrap_or_else(|| it.looks_secret())
+    };
+    let from = |wanted| {
+        variables.iter().filter(move |it| it.provenance == wanted).flat_map(|it| &it.value)
+    };
+    let sensitive = variables.iter().filter(is_secret).flat_map(|it| &it.value);
+    Taint::new(sensitive, from(Provenance::Environment), from(Provenance::CommandLine))
 }
 
 fn read_variable(block: &mut Reader, values: &VariableValues) -> Variable {
@@ -132,15 +158,8 @@ fn read_variable(block: &mut Reader, values: &VariableValues) -> Variable {
     });
     let rules = rules.into_inner().into_iter().flatten().collect();
     let is_sensitive = block.get("sensitive");
-    let is_from_environment = values.is_from_environment(&name);
-    Variable {
-        name,
-        is_sensitive,
-        is_from_environment,
-        value: evaluator.or_report(value),
-        span,
-        rules,
-    }
+    let provenance = values.provenance(&name);
+    Variable { name, is_sensitive, provenance, value: evaluator.or_report(value), span, rules }
 }
 
 fn declared_type(evaluator: &Evaluator, expr: &Expr) -> EvalResult<Type> {
@@ -173,7 +192,7 @@ fn resolve(
         })
     });
     let default = default.transpose()?;
-    let Some(GivenValue { content, origin }) = values.0.get(name) else {
+    let Some(GivenValue { content, origin, .. }) = values.0.get(name) else {
         let unset = evaluator.error(span, format!("variable `{name}` has no value"));
         let help = format!(
             "give it a default, or set it with --var {name}=..., --var-file or NOMAD_VAR_{name}"
@@ -201,6 +220,14 @@ fn resolve(
 }
 
 impl Variable {
+    /// A number or a very short text under such a name is a setting, such as `token_bytes = 32`.
+    fn looks_secret(&self) -> bool {
+        let is_long =
+            |it: &Value| it.leaves().iter().all(|leaf| leaf.is_empty() || leaf.len() >= 4);
+        let can_be = |it: &Value| !matches!(it, Value::Number(_)) && is_long(it);
+        is_secret_name(&self.name) && self.value.as_ref().is_some_and(can_be)
+    }
+
     pub fn check_rules(&self, evaluator: &Evaluator) {
         for ValidationRule { condition, message } in &self.rules {
             let holds = evaluator.eval_as(condition, &Scope::default(), Value::to_bool);

@@ -45,6 +45,12 @@ pub fn reads_consul(text: &str, delimiters: (&str, &str)) -> bool {
         .is_ok_and(|it| it.calls.iter().any(|(name, _)| functions::is_consul_function(name)))
 }
 
+pub fn reads_consul_keys(text: &str, delimiters: (&str, &str)) -> bool {
+    let keys = ["key", "keyOrDefault", "ls", "safeLs", "tree", "safeTree"];
+    parse::parse(text, delimiters)
+        .is_ok_and(|it| it.calls.iter().any(|(name, _)| keys.contains(name)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -20,8 +20,8 @@ mod yaml;
 
 use std::collections::BTreeSet;
 
-pub use check::{FUNCTIONS, check, reads_consul, unsupported_functions};
-pub use env_file::parse_env_file;
+pub use check::{FUNCTIONS, check, reads_consul, reads_consul_keys, unsupported_functions};
+pub use env_file::{parse_env_file, values_cut_by_comment};
 pub use error::{TemplateError, TemplateErrorKind};
 pub use rendering::{QueryResults, RenderOutcome, Rendering, TemplateInputs};
 

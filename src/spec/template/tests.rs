@@ -396,3 +396,47 @@ fn no_arguments_make_a_function_panic() {
         )
     });
 }
+
+#[test]
+fn fuzzed_templates_do_no_harm() {
+    let templates =
+        CASES.split("\n=== ").filter_map(|case| Some(case.split_once("\n--- gives")?.0));
+    crate::testing::fuzz::run(templates, |text| match outcome(text) {
+        RenderOutcome::Rendered(_) => String::new(),
+        other => format!("{other:?}"),
+    });
+}
+
+#[test]
+fn fuzzed_env_files_do_no_harm() {
+    let samples = [
+        "A=1\nexport B = 'x y' # note\r\n",
+        "# first\nC=\"a\\n\\u00e9\"b'c'#d\n",
+        "\u{feff}D.e/f=ü",
+    ];
+    crate::testing::fuzz::run(samples, |text| {
+        let cut = values_cut_by_comment(text).count();
+        let parsed = parse_env_file(text);
+        assert!(
+            parsed
+                .iter()
+                .flatten()
+                .all(|(name, value)| !name.contains('=') && !value.contains('\0'))
+        );
+        format!("{} {:?}", "c".repeat(cut.min(3)), parsed.map(|it| "v".repeat(it.len().min(8))))
+    });
+}
+
+#[test]
+fn an_env_file_may_have_a_byte_order_mark_but_no_comment_that_hides_its_lines() {
+    assert_eq!(parse_env_file("\u{feff}A=1\r\n").unwrap()["A"], "1");
+    assert!(parse_env_file("# first\rA=1\r").unwrap_err().contains("CR alone"));
+    let cut = values_cut_by_comment("A=x#y\nB=x # note\nC='x#y'\nD={{ .d }}#");
+    assert_eq!(Vec::from_iter(cut), ["A"]);
+}
+
+#[test]
+fn classes_in_a_regular_expression_are_ascii() {
+    let text = r#"{{ regexMatch `^[\w-]{1,63}$` "web-1" }} {{ regexMatch `^\w+$` "Zürich" }}"#;
+    assert_eq!(rendered(text), "true false");
+}

@@ -30,7 +30,9 @@ use crate::gitops::redact::ShownPlan;
 use crate::gitops::watch::{
     Controller, ControllerSettings, GoodRevision, Notice, SourceState, notice_queue,
 };
-use crate::model::{DeployWindow, Nanos, Redactor, Relation, ResourceKey, Secrets, Time};
+use crate::model::{
+    DeployWindow, Nanos, Redactor, Relation, ResourceKey, Secrets, SourceOrigin, Time,
+};
 
 const TIMEOUTS: Timeouts =
     Timeouts { timeout: Nanos::from_secs(120), placement_timeout: Nanos::from_secs(2) };
@@ -64,6 +66,17 @@ impl History for Checkout {
             Some(other) if other.contains(self.own) => Relation::Older,
             Some(_) => Relation::Diverged,
         }
+    }
+
+    fn has_any(&self, commits: &[&str]) -> Option<bool> {
+        let has = commits
+            .iter()
+            .any(|it| !matches!(self.relation_to(it), Relation::Missing | Relation::Unknown));
+        (has || !self.is_shallow).then_some(has)
+    }
+
+    fn has_source_at(&self, _: &SourceOrigin, _: &str) -> bool {
+        false
     }
 }
 
@@ -105,6 +118,11 @@ fn intent_of(command: &Command, Revision { commit, tree, namespace, wanted }: &R
     let excluded = tree.files.iter().filter(|file| file.is_excluded);
     Intent {
         owner: command.owner.text().into(),
+        origin: Some(SourceOrigin {
+            repository: command.owner.text().into(),
+            folder: String::new(),
+        }),
+        unread: tree.has_unread_folder.then(|| "linked".into()),
         commit: Some(record::Commit { id: commit.id.to_string(), committed, ..Default::default() }),
         jobs: wanted
             .iter()
@@ -148,6 +166,7 @@ impl Invocation {
             adopt_from: command.has(Flag::AdoptFrom).then(|| command.owner.other().text().into()),
             force_prune: command.has(Flag::ForcePrune),
             allow_older: command.has(Flag::AllowOlder),
+            ignore_windows: command.ignores_windows(),
         }
     }
 
@@ -358,20 +377,21 @@ fn reason_of(reason: &BlockReason) -> Reason {
     use BlockReason as Why;
     match reason {
         Why::NoOwner => Reason::NoOwner,
-        Why::OtherOwner(_) | Why::UnreadableRecord(_) => Reason::OtherOwner,
+        Why::OtherOwner(_) | Why::UnreadableRecord(_) | Why::Namesake { .. } => Reason::OtherOwner,
         Why::Held(_) => Reason::Held,
         Why::RemovesEveryJob | Why::RemovesTooMany { .. } => Reason::MassRemoval,
         Why::OlderCommit { .. } | Why::LacksCommit { .. } => Reason::OlderCommit,
         Why::OtherNamespace { .. } => Reason::OtherNamespace,
-        Why::Rejected(_) | Why::ReplacesProtected { .. } | Why::FitsNowhere { .. } => {
-            Reason::Impossible
-        }
+        Why::Unread { .. }
+        | Why::Rejected(_)
+        | Why::ReplacesProtected { .. }
+        | Why::FitsNowhere { .. } => Reason::Impossible,
         Why::After { .. }
         | Why::AfterUnapplied { .. }
         | Why::StillRunningAs { .. }
         | Why::Deferred => Reason::Dependency,
         Why::Suspended => Reason::Suspended,
-        Why::OutsideWindow => Reason::Window,
+        Why::OutsideWindow | Why::WindowClosed => Reason::Window,
         Why::NoSelfHeal => Reason::NoSelfHeal,
         Why::HasRun => Reason::HasRun,
     }
@@ -383,7 +403,10 @@ fn remedies_of(reason: &BlockReason, key: Key) -> Vec<Remedy> {
     let Some(named) = reason.remedy() else { return Vec::new() };
     vec![match named {
         Named::Adopt => Remedy::Adopt,
-        Named::AdoptFrom(_) => Remedy::AdoptFrom,
+        Named::AdoptFrom(_) | Named::RenameOrAdoptFrom(_) => Remedy::AdoptFrom,
+        Named::IgnoreWindows => Remedy::IgnoreWindows,
+        // That takes a commit, and no command.
+        Named::ReadOrExclude => return Vec::new(),
         Named::Retry => Remedy::Retry(key),
         Named::ForcePrune => Remedy::ForcePrune,
         Named::AllowOlder | Named::MergeOrAllowOlder => Remedy::AllowOlder,

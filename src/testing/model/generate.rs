@@ -260,6 +260,11 @@ impl Generator {
         Command { namespace: self.namespaces[owner as usize], ..Command::new(owner, verb) }
     }
 
+    /// Like `one_in`, but it draws nothing, so the seeds of rare histories keep their other steps.
+    fn peek(&self, chances: u64) -> bool {
+        self.rng.get_seed().is_multiple_of(chances)
+    }
+
     fn pass(&mut self, owner: Owner) -> Command {
         let mut command = self.plain(owner);
         let flags = [
@@ -272,6 +277,7 @@ impl Generator {
             (Flag::NoKey, 12),
         ];
         command.flags = flags.into_iter().filter(|it| self.one_in(it.1)).map(|it| it.0).collect();
+        command.flags.extend(self.peek(3).then_some(Flag::IgnoreWindows));
         if command.has(Flag::Detach) {
             command.verb = Verb::Apply;
         }
@@ -440,6 +446,7 @@ impl Generator {
             },
             28 => Edit::SelfHeal(name, !file.self_heal),
             29 => Edit::Exclude(name, !file.is_excluded),
+            30 if self.peek(2) => Edit::UnreadFolder(!tree.has_unread_folder),
             30 => Edit::Freeze(!tree.is_frozen),
             _ => return self.mass_deletion(tree),
         }]

@@ -125,6 +125,7 @@ pub enum Remedy {
     AllowOlder,
     Resume(Key),
     Apply,
+    IgnoreWindows,
     ApplyWholeSource,
     SetNamespace(Namespace),
     DestroyFile(u8),

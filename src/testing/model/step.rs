@@ -79,6 +79,7 @@ pub enum Flag {
     Retry(Name),
     ForcePrune,
     AllowOlder,
+    IgnoreWindows,
     Detach,
     /// The machine has no key for the encrypted files.
     NoKey,
@@ -130,6 +131,10 @@ impl Verb {
 }
 
 impl Command {
+    pub fn ignores_windows(&self) -> bool {
+        !self.verb.is_pass() || (self.verb == Verb::Apply && self.has(Flag::IgnoreWindows))
+    }
+
     pub fn new(owner: Owner, verb: Verb) -> Self {
         Self {
             owner,

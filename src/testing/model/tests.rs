@@ -45,12 +45,12 @@ fn the_quick_seeds_have_every_kind_of_step() {
     let words = std::collections::BTreeSet::from_iter(text.split(|it: char| !it.is_alphabetic()));
     let kinds = "Race Watch Compare FollowRemedies Wait Mend Shop Blog \
         Commit Revert Branch Merge Force Back \
-        Write Delete Rename Move After Prune SelfHeal Exclude MaxPrune Freeze \
+        Write Delete Rename Move After Prune SelfHeal Exclude MaxPrune Freeze UnreadFolder \
         Crashes Unplaceable Rejected Room Port AutoRevert Sensitive Template \
         WebSecret CommonSecret NamedSecret \
         Put Stop Start Purge Die Registry Database CollectGarbage NewerRecord \
         Apply Reconcile Destroy Plan Status Suspend Resume Rollback RunJob File Staging \
-        Adopt AdoptFrom Retry ForcePrune AllowOlder Detach NoKey ShallowClone \
+        Adopt AdoptFrom Retry ForcePrune AllowOlder IgnoreWindows Detach NoKey ShallowClone \
         CrashBefore CrashAfter LoseRequest LoseReply Interrupt Stall Jitter";
     let missing = Vec::from_iter(kinds.split_whitespace().filter(|kind| !words.contains(kind)));
     assert_eq!(missing, [""; 0]);

@@ -34,6 +34,8 @@ pub struct Tree {
     pub max_prune: usize,
     /// No deploy window is open.
     pub is_frozen: bool,
+    /// It has a linked folder or a submodule that is not read.
+    pub has_unread_folder: bool,
 }
 
 /// An edit that does not apply to a tree does nothing, so any step can be left out of a history.
@@ -59,6 +61,7 @@ pub enum Edit {
     Exclude(Name, bool),
     MaxPrune(usize),
     Freeze(bool),
+    UnreadFolder(bool),
 }
 
 /// A job or a variable that a commit asks for, in one run's namespace.
@@ -76,7 +79,13 @@ pub struct Wanted {
 
 impl Tree {
     pub fn empty() -> Self {
-        Self { files: Vec::new(), protected: BTreeSet::new(), max_prune: 2, is_frozen: false }
+        Self {
+            files: Vec::new(),
+            protected: BTreeSet::new(),
+            max_prune: 2,
+            is_frozen: false,
+            has_unread_folder: false,
+        }
     }
 
     pub fn file(&self, name: Name) -> Option<&File> {
@@ -136,6 +145,7 @@ impl Tree {
             }
             Edit::MaxPrune(limit) => self.max_prune = limit,
             Edit::Freeze(is_frozen) => self.is_frozen = is_frozen,
+            Edit::UnreadFolder(has) => self.has_unread_folder = has,
         }
     }
 

@@ -263,6 +263,9 @@ impl World {
             Remedy::ForcePrune => return command.with(Flag::ForcePrune),
             Remedy::AllowOlder => return command.with(Flag::AllowOlder),
             Remedy::Apply => return Command { verb: Verb::Apply, ..command },
+            Remedy::IgnoreWindows => {
+                return Command { verb: Verb::Apply, ..command }.with(Flag::IgnoreWindows);
+            }
             Remedy::ApplyWholeSource => return Command { file: None, ..command },
             Remedy::SetNamespace(namespace) => return Command { namespace, ..command },
             Remedy::Resume(job) => Verb::Resume(job),
@@ -279,6 +282,7 @@ impl World {
         let mut edits =
             Vec::from_iter(tree.files.iter().map(|it| Edit::Write(it.name, mended(it.spec))));
         edits.extend(tree.files.is_empty().then(|| Edit::Write(Name::Web, Spec::default())));
+        edits.extend(tree.has_unread_folder.then_some(Edit::UnreadFolder(false)));
         self.change(&Change::Push(command.owner, Push::Commit(edits)));
         self.change(&Change::Outage(None));
         let ending = self.follow_remedies(command.clone(), true).await;

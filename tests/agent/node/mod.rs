@@ -8,6 +8,7 @@ mod inputs;
 mod lifecycle;
 mod limits;
 mod logs;
+mod migration;
 mod probe;
 mod services;
 mod sticky;

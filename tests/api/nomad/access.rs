@@ -17,6 +17,9 @@ fn documented_policy(title: &str) -> &'static str {
 fn target_with_policy<'a>(nomad: &'a Nomad, name: &str, policy: &str) -> Target<'a> {
     let target = Target::on(nomad).with_env("NOMAD_TOKEN", &nomad.token(name, policy));
     target.write("trueup.hcl", &format!("name = {name:?}\n"));
+    // Two of these with one name are clones of one source.
+    target.git(&["init"]);
+    target.git(&["remote", "add", "origin", "https://git.example/jobs.git"]);
     target
 }
 

@@ -36,7 +36,9 @@ fn a_pull_request_has_one_comment_for_each_environment_and_its_merge_gets_a_stat
     sandbox.ok(&comment).says("created the comment");
     sandbox.set_env("TRUEUP_FORGE_TOKEN", "");
     sandbox.ok(&comment).says("created the comment");
+    sandbox.write("trueup.hcl", "name = \"shop\"\nenvironment \"prod\" {}\n");
     sandbox.ok(&[&comment[..], &["--env", "prod"]].concat()).says("created the comment");
+    sandbox.write("trueup.hcl", "name = \"shop\"\n");
     let request = json!({"Text": body(&comments()[1]), "Mode": "comment", "Context": "/ops/jobs"});
     let html = gitea.api("POST", "/markdown", &request).to_string();
     assert!(html.contains("<table") && html.contains("@stranger|`&lt;img"), "{html}");

@@ -90,3 +90,15 @@ fn a_plan_saved_in_each_format_is_still_applied() {
         assert_eq!(sandbox.running("clock").len(), 2);
     }
 }
+
+#[test]
+fn an_encrypted_plan_in_format_3_still_opens() {
+    let mut sandbox = shop();
+    sandbox.set_env("SOPS_AGE_KEY", include_str!("../../../examples/stack/demo-key.txt"));
+    let sample = concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/saved-plan/format-3.json");
+    // Its target cannot be edited, so it gets only as far as the check of that.
+    sandbox
+        .run(&["apply", "--local", "--plan", sample])
+        .exits(8)
+        .says("was made for local (/tmp/sample)");
+}

@@ -126,7 +126,7 @@ fn a_batch_job_runs_once_for_each_spec_even_after_the_cluster_has_forgotten_it()
 }
 
 #[test]
-fn a_closed_window_holds_back_reconcile_and_not_apply() {
+fn a_closed_window_holds_back_reconcile_without_a_failure() {
     let sandbox = Sandbox::new();
     sandbox.write(
         "trueup.hcl",
@@ -135,7 +135,7 @@ fn a_closed_window_holds_back_reconcile_and_not_apply() {
     sandbox.put(service("web", "1"));
     sandbox.ok(&["reconcile"]).says("no deploy window is open");
     assert_eq!(sandbox.try_api("GET", "/v1/job/web", "").unwrap().0, 404);
-    sandbox.ok(&["apply"]);
+    sandbox.ok(&["apply", "--ignore-windows"]);
     assert_eq!(sandbox.running("web").len(), 1);
 }
 

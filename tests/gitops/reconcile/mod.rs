@@ -2,11 +2,14 @@
 
 mod commits;
 mod crashes;
+mod defaults;
 mod docker;
 mod drift;
 mod guards;
 mod holds;
 mod impossible_jobs;
+mod leaks;
+mod namesakes;
 mod nomad;
 mod order;
 mod ownership;

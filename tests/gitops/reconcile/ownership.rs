@@ -60,7 +60,6 @@ fn folders_and_environments_of_one_repository_are_owners_of_their_own() {
     let sandbox = Sandbox::new();
     sandbox.write("one/a.nomad.hcl", &service("a", "1").text());
     sandbox.write("two/b.nomad.hcl", &service("b", "1").text());
-    sandbox.write("two/trueup.hcl", "environment \"prod\" {}");
     sandbox.commit("Start");
     sandbox.git(&["remote", "add", "origin", "git@git.example:ops/jobs.git"]);
     ["one", "two", "one"].iter().for_each(|folder| drop(sandbox.ok(&["apply", folder])));
@@ -68,8 +67,10 @@ fn folders_and_environments_of_one_repository_are_owners_of_their_own() {
 
     sandbox.git(&["remote", "set-url", "origin", "https://git.example/ops/jobs"]);
     sandbox.ok(&["plan", "two", "--detailed-exitcode"]);
+    sandbox.write("two/trueup.hcl", "environment \"prod\" {}");
     sandbox.run(&["apply", "two", "--env", "prod"]).exits(8).says("belongs to");
     sandbox.run(&["apply", "two", "--env", "test"]).exits(3);
+    sandbox.remove("two/trueup.hcl");
     sandbox.write("two/a.nomad.hcl", &service("a", "2").text());
     sandbox.run(&["apply", "two"]).exits(8).says("--adopt-from");
     assert_eq!(sandbox.version("a"), 0);

@@ -10,3 +10,4 @@ mod settings_file;
 mod signers;
 mod sshd;
 mod submodules;
+mod without_effect;

@@ -58,7 +58,7 @@ fn a_mistake_is_an_error_at_its_line() {
 }
 
 #[test]
-fn settings_without_effect_get_a_warning() {
+fn all_settings_without_effect_are_reported_at_once() {
     let sandbox = with_two_jobs();
     sandbox.write(
         "trueup.hcl",
@@ -66,7 +66,10 @@ fn settings_without_effect_get_a_warning() {
     );
     sandbox.write("web.nomad", &format!("variables {{ password = 1 }}\n{}", job("web", "")));
     sandbox.write("inner/trueup.hcl", "");
-    let result =
-        sandbox.ok(&["validate"]).says("did you mean `web`?").says("did you mean `password`?");
-    result.says("inner/trueup.hcl has no effect").never_says("gone");
+    let result = sandbox
+        .run(&["validate"])
+        .exits(3)
+        .says("did you mean `web`?")
+        .says("did you mean `password`?");
+    result.says("inner/trueup.hcl would have no effect").never_says("`gone`");
 }

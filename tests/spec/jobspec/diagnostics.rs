@@ -7,6 +7,8 @@ use crate::support::rendering::job;
 /// Each line has text to put in a task, with `;;` for a line break, then ` => ` and the expected
 /// message.
 const ERRORS_IN_A_TASK: &str = r#"
+user = "[[ .user ]]" => Levant
+user = nobody => becomes the text `${nobody}`
 kill_timout = "5s" => did you mean `kill_timeout`?
 resource { cpu = 1 } => did you mean `resources`?
 resources = { cpu = 1 } => `resources` is a block
@@ -41,6 +43,7 @@ lifecycle { hook = "prestat" } => did you mean `prestart`?
 "#;
 
 const ERRORS_IN_A_GROUP: &str = r#"
+vault { rol = "a" } => did you mean `role`?
 update { auto_promote = true } => needs a `canary`
 restart {;; attempts = 9;; interval = "1m";; } => too short for 9 attempts
 reschedule {;; unlimited = false;; attempts = 20;; interval = "2h";; delay_function = "fibonacci";; max_delay = "10m";; } => must be at least 2h10m
@@ -58,18 +61,15 @@ task "e" {;; driver = "exec";; config { pid_mode = "hots" };; } => `private` or 
 "#;
 
 const WARNINGS_IN_A_TASK: &str = r#"
-user = nobody => becomes the text `${nobody}`
 user = upper(node.class) => upper() sees this run-time name as text
 user = meta.tier == "a" ? "b" : "c" => the operator sees this run-time name as text
 env = { A = 1, A = 2 } => overrides an earlier key
 user = uuidv4() => another value each time
 user = bcrypt("a", 4) => another value each time
 user = "${NOMAD_PORT_web}";; env { A = "${NOMAD_PORT_web}" } => the group has no port `web`
-user = "[[ .user ]]" => Levant
 "#;
 
 const WARNINGS_IN_A_GROUP: &str = r#"
-vault { rol = "a" } => did you mean `role`?
 vault {};; vault {} => overrides an earlier one
 task "o" {;; driver = "other";; config {;; dynamic "a" {};; };; } => `dynamic` is not expanded here
 task "o" {;; driver = "dokcer";; } => did you mean `docker`?

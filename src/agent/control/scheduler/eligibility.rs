@@ -2,7 +2,7 @@
 
 use super::infeasible::Infeasible;
 use super::operators;
-use crate::model::{Job, Node, NodeStatus, Port, Task, TaskGroup};
+use crate::model::{HostAccess, Job, Node, NodeStatus, Port, Task, TaskGroup};
 
 /// Checks that the node accepts new work and is feasible for the group.
 pub fn check(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Infeasible> {
@@ -21,7 +21,7 @@ pub fn check(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Infeasible
 /// Checks that the node is feasible for the group, whether or not it accepts new work.
 pub fn check_feasible(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Infeasible> {
     check_constraints(job, group, node)?;
-    check_capabilities(group, node)
+    check_capabilities(job, group, node)
 }
 
 /// Checks the job's datacenters, node pool and constraints.
@@ -54,7 +54,7 @@ pub fn check_constraints(job: &Job, group: &TaskGroup, node: &Node) -> Result<()
 }
 
 /// Checks that the node has the drivers, Vault, volumes and networks that the group needs.
-pub fn check_capabilities(group: &TaskGroup, node: &Node) -> Result<(), Infeasible> {
+pub fn check_capabilities(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Infeasible> {
     for driver in group.tasks.iter().map(|task| task.driver.as_str()).chain(group.bridge_driver()) {
         let why = match node.drivers.get(driver) {
             Some(driver) if driver.healthy => continue,
@@ -62,6 +62,16 @@ pub fn check_capabilities(group: &TaskGroup, node: &Node) -> Result<(), Infeasib
             None => "not installed",
         };
         return Err(Infeasible::Filtered(format!("driver {driver} ({why})")));
+    }
+    for task in group.tasks.iter().filter(|_| job.is_restricted) {
+        if let Some(access) =
+            HostAccess::of(task).into_iter().find(|it| !node.allows(*it, &task.driver))
+        {
+            let setting = access.setting(&task.driver);
+            return Err(Infeasible::Filtered(format!(
+                "{access} (a deploy token's job needs {setting})"
+            )));
+        }
     }
     if group.tasks.iter().any(|task| task.vault.is_some())
         && !node.attributes.contains_key("vault.address")

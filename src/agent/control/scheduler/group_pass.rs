@@ -143,7 +143,8 @@ impl<'a> JobPass<'a, '_> {
             .filter(|node| {
                 runs_it(node)
                     || (node.is_schedulable()
-                        && eligibility::check_capabilities(group, node).is_ok())
+                        && eligibility::check_capabilities(self.job, group, node).is_ok()
+                        && self.check_consul(group, node).is_ok())
             })
             .collect()
     }

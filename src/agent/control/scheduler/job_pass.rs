@@ -1,6 +1,7 @@
 //! One scheduling pass over one job: its working data, and the order of its steps. The steps
 //! themselves are in the neighbouring files.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -43,6 +44,8 @@ pub struct JobPass<'a, 'round> {
     /// Whether an allocation is running or is still to be placed.
     pub has_work: bool,
     pub result: JobResult,
+    /// Whether any node has a Consul, once that has been asked.
+    pub has_consul: OnceCell<bool>,
     stopped: BTreeSet<&'a AllocId>,
     /// The allocations that have been told to stop and have not ended, by group and slot.
     stopping: BTreeMap<(&'a str, Slot), Vec<&'a Arc<Allocation>>>,
@@ -68,6 +71,7 @@ impl<'a, 'round> JobPass<'a, 'round> {
             rng,
             deployment: entry.deployment().cloned(),
             alloc_counts: BTreeMap::new(),
+            has_consul: OnceCell::new(),
             has_work: state.allocs_of(entry).any(|alloc| !alloc.has_ended()),
             result: JobResult::default(),
             stopped: BTreeSet::new(),

@@ -12,9 +12,10 @@ use crate::agent::control::state::{Decision, JobEntry, JobVersion, Slot, Termina
 #[cfg(test)]
 use crate::agent::simulation::Fault;
 use crate::model::{
-    AllocHealth, Allocation, Constraint, DeploymentId, EvalId, Job, Node, NodeId, RescheduleEvent,
-    RescheduleTracker, TaskGroup,
+    AllocHealth, Allocation, Constraint, DeploymentId, EvalId, Job, Node, NodeId, NodeStatus,
+    RescheduleEvent, RescheduleTracker, TaskGroup,
 };
+use crate::spec::template::reads_consul;
 
 /// In a large cluster only this many nodes are compared, unless the job has affinities or spreads.
 const NODES_COMPARED: usize = 16;
@@ -102,8 +103,11 @@ impl<'a> JobPass<'a, '_> {
     }
 
     pub fn explain_no_node(&mut self, group: &TaskGroup) {
-        let reasons =
-            self.state.nodes().filter_map(|node| eligibility::check(self.job, group, node).err());
+        let reasons = self.state.nodes().filter_map(|node| {
+            eligibility::check(self.job, group, node)
+                .and_then(|()| self.check_consul(group, node))
+                .err()
+        });
         self.result.placement_failures.insert(group.name.clone(), summarize(reasons.collect()));
         self.has_work = true;
     }
@@ -164,7 +168,35 @@ impl<'a> JobPass<'a, '_> {
             }
             _ => eligibility::check(job, request.group, node)?,
         }
+        self.check_consul(request.group, node)?;
+        self.check_data_can_follow(request)?;
         self.check_distinct(job, request.group, node, leaving)
+    }
+
+    /// A node without Consul answers from the cluster's variables, which would be another set of values.
+    pub fn check_consul(&self, group: &TaskGroup, node: &Node) -> Result<(), Infeasible> {
+        let mut templates = group.tasks.iter().flat_map(|task| &task.templates).peekable();
+        let is_missing = templates.peek().is_some()
+            && !node.has_consul()
+            && *self.has_consul.get_or_init(|| self.state.nodes().any(|it| it.has_consul()))
+            && templates.any(|it| reads_consul(it.data(), it.delimiters()));
+        let why = "Consul (its templates read it, and the agent's settings give no address)";
+        if is_missing { Err(Infeasible::Filtered(why.to_owned())) } else { Ok(()) }
+    }
+
+    /// A slot whose data must migrate does not start while that data cannot be reached.
+    fn check_data_can_follow(&self, request: &PlacementRequest) -> Result<(), Infeasible> {
+        let disks = self.entry.disks_of(&request.group.name, request.slot);
+        let holder = disks.first().filter(|_| request.group.migrates_data());
+        match holder.and_then(|it| self.state.node(&it.node)) {
+            Some(holder) if holder.status == NodeStatus::Down => {
+                Err(Infeasible::Filtered(format!(
+                    "its data (that is on {0}, which is down; `trueup cluster remove {0}` gives it up)",
+                    holder.name
+                )))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Checks `distinct_hosts` and `distinct_property` as if `leaving` were already gone.

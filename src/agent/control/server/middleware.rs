@@ -3,17 +3,21 @@
 
 use axum::Router;
 use axum::body::Body;
+use axum::body::{BodyDataStream, HttpBody};
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::{HeaderMap, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
+use futures_util::StreamExt;
 use serde_json::Value;
+use std::time::Duration;
 
+use super::host_access;
 use super::http::Lane;
 use super::roles::{self, Access};
 use super::{ApiError, Server};
 use crate::agent::mesh;
-use crate::api::{Role, Token};
+use crate::api::{Revocation, Role, Token};
 use crate::model::Time;
 
 /// These routes need no token. They serve public keys, which Vault fetches without credentials.
@@ -28,6 +32,10 @@ const DIAGNOSTIC_ROUTES: [&str; 7] = [
     "/v1/trueup/agent",
     "/v1/trueup/cluster",
 ];
+
+const VOID: &str = "the token is unknown, expired or revoked";
+/// How often the token of a request that lasts is looked at again.
+const TOKEN_RECHECK: Duration = Duration::from_secs(1);
 
 fn route_of(request: &Request) -> Option<&str> {
     request.extensions().get::<MatchedPath>().map(MatchedPath::as_str)
@@ -45,6 +53,15 @@ impl Server {
 
     pub fn for_network(&self, routes: Router) -> Router {
         routes.layer(from_fn_with_state(self.clone(), authorize))
+    }
+
+    async fn until_void(self, secret: String) {
+        loop {
+            tokio::time::sleep(TOKEN_RECHECK).await;
+            if self.token(&secret).is_none() {
+                return;
+            }
+        }
     }
 
     fn token(&self, secret: &str) -> Option<Token> {
@@ -91,8 +108,7 @@ async fn authorize(
     if !is_diagnostic || server.token(&secret).is_none() {
         server.catch_up().await?;
     }
-    let token =
-        server.token(&secret).ok_or_else(|| denied("the token is unknown, expired or revoked"))?;
+    let token = server.token(&secret).ok_or_else(|| denied(VOID))?;
     let Some(route) = route else { return Ok(next.run(request).await) };
     let view = match roles::access(request.method(), &route, request.uri()) {
         Access::From(needed) if token.role < needed => {
@@ -105,11 +121,38 @@ async fn authorize(
     if token.role < Role::Deploy {
         request.extensions_mut().insert(Lane::readers());
     }
-    let response = next.run(request).await;
+    if token.role == Role::Deploy && route.ends_with("/exec") {
+        let alloc = request.uri().path().split('/').nth(4).unwrap_or_default().to_owned().into();
+        server.read(|state| host_access::check_exec(state, &alloc))?;
+    }
+    let revoked = Revocation::new(server.clone().until_void(secret));
+    request.extensions_mut().insert(token.role);
+    request.extensions_mut().insert(revoked.clone());
+    let response = tokio::select! {
+        biased;
+        response = next.run(request) => response.map(|body| ending_at(revoked.clone(), body)),
+        () = revoked.clone().wait() => return Err(denied(VOID)),
+    };
     match view.filter(|_| response.status().is_success()) {
         Some(view) => edit_json(response, |reply| view.of(&server, reply)).await,
         None => Ok(response),
     }
+}
+
+/// A stream ends with an error, so that its reader does not take it for complete.
+fn ending_at(revoked: Revocation, body: Body) -> Body {
+    if body.size_hint().exact().is_some() {
+        return body;
+    }
+    let next = |(mut chunks, revoked): (BodyDataStream, Revocation)| async move {
+        let chunk = tokio::select! {
+            biased;
+            () = revoked.clone().wait() => Err(axum::Error::new(VOID)),
+            chunk = chunks.next() => chunk?,
+        };
+        Some((chunk, (chunks, revoked)))
+    };
+    Body::from_stream(futures_util::stream::unfold((body.into_data_stream(), revoked), next))
 }
 
 async fn edit_json(

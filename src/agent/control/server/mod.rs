@@ -6,6 +6,7 @@
 pub mod catalogue;
 mod error;
 mod handle;
+mod host_access;
 mod http;
 mod identities;
 #[cfg(test)]

@@ -66,9 +66,14 @@ impl Server {
                     let mut left: Vec<_> =
                         state.allocs_on(node).filter(|it| !it.has_ended()).collect();
                     left.sort_by_key(|alloc| alloc.is_wanted());
+                    left.extend(state.allocs().filter(|it| it.awaits_data_from(node)));
                     let wait_of = |alloc: &&Arc<Allocation>| {
                         let job = state.job(&alloc.job_key()).map(|it| views::stub(state, it));
-                        DrainState::wait_of(alloc, job.as_ref())
+                        if alloc.node_id == *node {
+                            DrainState::wait_of(alloc, job.as_ref())
+                        } else {
+                            DrainState::copy_of(alloc)
+                        }
                     };
                     (Some(left.len()) != known).then(|| left.iter().map(wait_of).collect())
                 };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::agent::control::scheduler;
 use crate::agent::control::state::{JobEntry, JobVersion, Rejection, State};
 use crate::api::{BatchOutcome, GroupSummary, JobPreview, JobStub, JobSummary, PreviewRequest};
+use crate::model::JobKey;
 use crate::model::{ClientStatus, Job, Time};
 
 pub fn job(state: &State, entry: &JobEntry, version: &JobVersion) -> Job {
@@ -112,10 +113,19 @@ pub fn stored_form(mut job: Job) -> Arc<Job> {
 
 pub fn preview(state: State, request: PreviewRequest, now: Time) -> Vec<JobPreview> {
     let register = request.register.into_iter().map(stored_form).collect();
+    preview_stored(state, register, request.remove, now)
+}
+
+pub fn preview_stored(
+    state: State,
+    register: Vec<Arc<Job>>,
+    remove: Vec<JobKey>,
+    now: Time,
+) -> Vec<JobPreview> {
     let to_preview = |(job, result): (_, Result<_, Rejection>)| JobPreview {
         job,
         rejection: result.as_ref().err().map(ToString::to_string),
         placement_failures: result.unwrap_or_default(),
     };
-    scheduler::preview(state, register, request.remove, now).into_iter().map(to_preview).collect()
+    scheduler::preview(state, register, remove, now).into_iter().map(to_preview).collect()
 }

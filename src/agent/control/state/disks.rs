@@ -34,6 +34,15 @@ impl State {
             return;
         }
         let known = entry.disks_of(&alloc.task_group, &slot);
+        let group =
+            entry.version_at(alloc.spec_index).and_then(|it| it.job.group(&alloc.task_group));
+        let latest = known
+            .first()
+            .map(|it| &it.node)
+            .filter(|it| **it != alloc.node_id && self.node(it).is_some());
+        if group.is_some_and(TaskGroup::migrates_data) && alloc.is_live() && !alloc.has_run() {
+            alloc.copies_from = latest.cloned();
+        }
         if let Some(disk) = known.iter().find(|it| it.node == alloc.node_id) {
             alloc.sticky_disk = disk.id.clone();
             return;
@@ -47,10 +56,12 @@ impl State {
     }
 
     /// Makes the allocation's disk the one that its slot prefers, once a task has run on it. In a
-    /// rollout it must have been healthy too, so that a revert returns to the earlier data.
+    /// rollout it must have been healthy too, so that a revert returns to the earlier data. A copy
+    /// has that data too.
     pub(super) fn prefer_disk_if_proven(&mut self, alloc: &Allocation) {
         let is_healthy = alloc.deployment_status.healthy == Some(true);
-        let is_proven = alloc.has_run() && (alloc.deployment_id.is_empty() || is_healthy);
+        let is_proven = alloc.has_run()
+            && (alloc.deployment_id.is_empty() || is_healthy || alloc.copies_from.is_some());
         if alloc.sticky_disk.is_empty() || alloc.set_aside || !is_proven {
             return;
         }

@@ -85,6 +85,15 @@ pub struct TaskSpec {
     pub network: Option<GroupNetwork>,
     /// Whether the task has run in this allocation before.
     pub is_restart: bool,
+    /// A `deploy` token submitted the job.
+    pub is_restricted: bool,
+}
+
+impl TaskSpec {
+    /// The agent's setting decides, if it has one.
+    pub fn may_reach_host(&self, setting: Option<bool>) -> bool {
+        setting.unwrap_or(!self.is_restricted)
+    }
 }
 
 #[derive(Clone, Debug)]

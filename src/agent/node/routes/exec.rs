@@ -4,6 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Extension;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, close_code};
 use axum::extract::{Path, Query, State, WebSocketUpgrade};
 use axum::http::StatusCode;
@@ -16,7 +17,7 @@ use super::state::{RouteResult, RouteState};
 use crate::agent::node::driver::{ExecInput, ExecSession};
 use crate::agent::node::run_handle::RunHandle;
 use crate::agent::node::supervise::Stream;
-use crate::api::{ExecData, ExecFrame, ExecResult};
+use crate::api::{ExecData, ExecFrame, ExecResult, Revocation};
 use crate::model::AllocId;
 
 /// The longest reason that fits in a close frame.
@@ -38,6 +39,7 @@ pub async fn open(
     State(state): State<Arc<RouteState>>,
     Path(id): Path<AllocId>,
     Query(params): Query<ExecParams>,
+    revoked: Option<Extension<Revocation>>,
     upgrade: WebSocketUpgrade,
 ) -> RouteResult<Response> {
     let bad_request = |message: String| (StatusCode::BAD_REQUEST, message);
@@ -50,7 +52,11 @@ pub async fn open(
     let handle =
         handle.ok_or_else(|| bad_request(format!("task \"{}\" is not running", params.task)))?;
     Ok(upgrade.on_upgrade(async move |socket| {
-        state.context.stopping.run_until_cancelled(serve(socket, handle, argv, params.tty)).await;
+        tokio::select! {
+        () = state.context.stopping.cancelled() => {}
+        () = revoked.map_or_else(Revocation::never, |it| it.0).wait() => {}
+        () = serve(socket, handle, argv, params.tty) => {}
+        }
     }))
 }
 

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 
 use super::state::{FoundAlloc, RouteResult, RouteState};
 use crate::api::{AllocUsage, CpuStats, MemoryStats, ResourceUsage, TaskUsage};
-use crate::model::{AllocId, Time};
+use crate::model::{AllocId, JobKey, Time};
 
 fn resource_usage(
     memory_bytes: u64,
@@ -83,5 +83,30 @@ pub async fn stats(
     Path(id): Path<AllocId>,
 ) -> RouteResult<Json<AllocUsage>> {
     state.samples.forget_old();
-    Ok(Json(measure(&state, &state.find_alloc(&id).await?).await))
+    let found = state.find_alloc(&id).await?;
+    if let Some(job) = found
+        .tracked
+        .assigned()
+        .map(|it| it.alloc.job_key())
+        .filter(|it| state.samples.begin(it.clone()))
+    {
+        state.context.spawn(sample_the_rest(state.clone(), job, id));
+    }
+    Ok(Json(measure(&state, &found).await))
+}
+
+/// Whoever asks about one allocation is about to ask about the job's others. With a first sample of each,
+/// those requests need not wait for a second one.
+async fn sample_the_rest(state: Arc<RouteState>, job: JobKey, asked: AllocId) {
+    const AT_ONCE: usize = 32;
+    let all = Vec::from_iter(state.context.allocations.lock().values().cloned());
+    let mut handles = Vec::new();
+    for tracked in all.iter().filter(|it| {
+        it.assigned().is_some_and(|it| it.alloc.job_key() == job && it.alloc.id != asked)
+    }) {
+        handles.extend(tracked.observed.borrow().running.values().cloned());
+    }
+    for some in handles.chunks(AT_ONCE) {
+        join_all(some.iter().map(|it| state.samples.take_first(it))).await;
+    }
 }

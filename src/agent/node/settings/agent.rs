@@ -26,8 +26,9 @@ pub struct Settings {
     pub gc_inode_usage_threshold: f64,
     /// How long one start may wait for its tokens and for what its templates read.
     pub input_timeout: Nanos,
-    pub raw_exec_enabled: bool,
-    pub exec_allow_privileged: bool,
+    /// These two are `None` unless they are set. They then hold only for jobs that are not restricted.
+    pub raw_exec_enabled: Option<bool>,
+    pub exec_allow_privileged: Option<bool>,
     pub docker: EngineSettings,
     pub podman: EngineSettings,
     pub external: ExternalSettings,
@@ -62,8 +63,8 @@ impl Default for Settings {
             gc_disk_usage_threshold: 80.0,
             gc_inode_usage_threshold: 70.0,
             input_timeout: Nanos::from_mins(30),
-            raw_exec_enabled: true,
-            exec_allow_privileged: true,
+            raw_exec_enabled: None,
+            exec_allow_privileged: None,
             docker: EngineSettings::default(),
             podman: EngineSettings::default(),
             external: ExternalSettings::default(),

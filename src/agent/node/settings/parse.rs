@@ -7,7 +7,7 @@ use super::external::ExternalSettings;
 use super::section::{Section, each_block};
 use super::value::{AT_LEAST_A_SECOND, DURATION, TEXT};
 use super::{client, plugins};
-use crate::spec::jobspec::{Diagnostic, Reader, SourceFile, limits, read_settings};
+use crate::spec::jobspec::{Diagnostic, Reader, SourceFile, check_limits, limits, read_settings};
 
 const MAX_BYTES: usize = 1 << 20;
 
@@ -51,6 +51,8 @@ impl Settings {
         let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let source = SourceFile::new(file.display().to_string(), text);
         let parse = || {
+            check_limits(&source)
+                .map_err(|error| SettingsError::from_diagnostics(file, &[error]))?;
             check_syntax(&source.text, file)?;
             read_settings(&source, read)
                 .map_err(|errors| SettingsError::from_diagnostics(file, &errors))
@@ -153,7 +155,7 @@ mod tests {
     fn the_example_in_the_docs_is_valid() {
         let page = include_str!("../../../../docs/agent-settings.md");
         let example = page.split("```hcl").nth(1).unwrap().split("```").next().unwrap();
-        assert!(!parse(example).unwrap().docker.allow_host_paths);
+        assert_eq!(parse(example).unwrap().docker.allow_host_paths, Some(false));
     }
 
     #[test]

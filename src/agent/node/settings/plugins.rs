@@ -23,7 +23,7 @@ pub fn read(top: &mut Reader, settings: &mut Settings) {
     });
 }
 
-fn read_flag(plugin: &mut Reader, name: &'static str, field: &mut bool) {
+fn read_flag(plugin: &mut Reader, name: &'static str, field: &mut Option<bool>) {
     let mut config = Section::default();
     each_block(plugin, "config", |b| config.read(b, name, FLAG, field));
 }

@@ -18,10 +18,10 @@ mod tree;
 
 use std::process::ExitCode;
 
-pub use isolate::{CAPABILITIES, DEFAULT_CAPABILITIES};
+pub use isolate::CAPABILITIES;
 pub use logs::{LogFolder, LogLimits, LogPosition, LogWriter, Stream};
 pub use protocol::*;
-pub use tree::descendants;
+pub use tree::{descendants, recent_descendants};
 
 /// The first argument of the fork server and its supervisors. The second is the data folder, which
 /// is only there to be shown by `ps`.

@@ -1,7 +1,10 @@
 //! Kills a process safely, and finds the processes below one.
 
+use std::collections::{HashMap, HashSet};
 use std::fs;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use crate::host::ProcessId;
@@ -29,8 +32,12 @@ fn numbered_entries(folder: &str) -> impl Iterator<Item = i32> + use<> {
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
+fn kernel_lists_children() -> bool {
+    fs::exists("/proc/thread-self/children").unwrap_or(false)
+}
+
 pub fn children(parent: i32) -> Vec<i32> {
-    if !fs::exists("/proc/thread-self/children").unwrap_or(false) {
+    if !kernel_lists_children() {
         // This kernel was built without that file, so every process is examined.
         let is_child = |pid: &i32| stat(*pid).is_some_and(|stat| stat.ppid == parent);
         return numbered_entries("/proc").filter(is_child).collect();
@@ -52,6 +59,33 @@ pub fn descendants(root: i32) -> Vec<i32> {
         next += 1;
     }
     found
+}
+
+/// For measuring many tasks at once. Where every process must be examined to find one's children, that
+/// is done once for all who ask within a moment.
+pub fn recent_descendants(root: i32) -> Vec<i32> {
+    type ByParent = HashMap<i32, Vec<i32>>;
+    const MAX_AGE: Duration = Duration::from_millis(400);
+    static CHILDREN: Mutex<Option<(Instant, ByParent)>> = Mutex::new(None);
+    if kernel_lists_children() {
+        return descendants(root);
+    }
+    let mut known = CHILDREN.lock();
+    known.take_if(|(read_at, table)| read_at.elapsed() > MAX_AGE || !table.contains_key(&root));
+    let (_, table) = known.get_or_insert_with(|| {
+        let mut table = HashMap::<_, Vec<_>>::new();
+        for stat in numbered_entries("/proc").filter_map(stat) {
+            table.entry(stat.ppid).or_default().push(stat.pid);
+        }
+        (Instant::now(), table)
+    });
+    let (mut found, mut seen) = (vec![root], HashSet::from([root]));
+    let mut next = 0;
+    while let Some(&parent) = found.get(next) {
+        found.extend(table.get(&parent).into_iter().flatten().filter(|it| seen.insert(**it)));
+        next += 1;
+    }
+    found.split_off(1)
 }
 
 #[cfg(test)]

@@ -132,7 +132,7 @@ impl World {
             settings_file: None,
             listen: Some(listen).filter(|_| self.hosts.len() > 1),
             join,
-            certificate_lifetime: Nanos::from_hours(30 * 24),
+            certificate_lifetime: Some(Nanos::from_hours(30 * 24)),
         });
         self.network.attach(&running.process);
         self.hosts[number].running = Some(running);

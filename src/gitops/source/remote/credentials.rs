@@ -10,6 +10,7 @@ use percent_encoding::percent_decode_str;
 
 use super::request::FetchRequest;
 use crate::gitops::source::url::{self, GitUrl, Origin};
+use crate::host::read_text;
 
 const TOKEN: &str = "TRUEUP_GIT_TOKEN";
 const TOKEN_FILE: &str = "TRUEUP_GIT_TOKEN_FILE";
@@ -165,9 +166,8 @@ fn env_var(name: &str) -> Option<String> {
 
 /// The token's file is read for each fetch, so the token can be renewed while a watcher runs.
 fn token() -> Result<Option<String>, String> {
-    let from_file = |path| {
-        std::fs::read_to_string(path).map_err(|error| format!("cannot read {TOKEN_FILE}: {error}"))
-    };
+    let from_file =
+        |path| read_text(path).map_err(|error| format!("cannot read {TOKEN_FILE}: {error}"));
     let token = env_var(TOKEN).map(Ok).or_else(|| env_var(TOKEN_FILE).map(from_file));
     Ok(token.transpose()?.map(|token| token.trim().to_owned()))
 }
@@ -181,7 +181,7 @@ fn credentials_in(url: &str) -> Option<(String, String)> {
 /// Checks a key before it is offered. libssh2 would give up at a key that it cannot read, instead
 /// of trying the next.
 fn usable_key(path: &Path) -> Result<PathBuf, String> {
-    let text = std::fs::read_to_string(path).map_err(|error| format!("cannot be read: {error}"))?;
+    let text = read_text(path).map_err(|error| format!("cannot be read: {error}"))?;
     let is_locked = ssh_key::PrivateKey::from_openssh(&text).is_ok_and(|key| key.is_encrypted());
     if is_locked || text.contains("ENCRYPTED") {
         return Err("has a passphrase; add that key to the SSH agent instead".into());

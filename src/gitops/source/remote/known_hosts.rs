@@ -4,6 +4,7 @@
 //! ignores revocations. So it is given a substitute home folder, which holds a copy with only the
 //! simple, unrevoked lines.
 
+use crate::model::decode_text;
 use std::env;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -21,7 +22,7 @@ const KEY_TYPES: [&str; 3] = ["ssh-ed25519", "ecdsa-sha2-nistp", "ssh-rsa"];
 /// been used yet.
 pub unsafe fn install(substitute_home: &Path) -> Result<(), String> {
     let (home_variable, home) = (env::var_os("HOME"), env::home_dir().unwrap_or("/".into()));
-    let read = |path: &Path| fs::read(path).map(|it| String::from_utf8_lossy(&it).into_owned());
+    let read = |path: &Path| fs::read(path).map(|it| decode_text(&it).0);
     let text = match env::var_os(VARIABLE).filter(|it| !it.is_empty()) {
         Some(path) => read(path.as_ref())
             .map_err(|error| format!("cannot read {} ({VARIABLE}): {error}", path.display()))?,

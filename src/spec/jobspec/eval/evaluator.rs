@@ -1,6 +1,7 @@
 //! The state of one file's evaluation: its definitions, its diagnostics and its budget of work.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::definitions::Definitions;
@@ -23,6 +24,8 @@ pub struct Evaluator<'a> {
     dynamic_blocks: Cell<usize>,
     /// The run-time names seen so far, so that the enclosing operation can warn of them.
     pub(super) run_time_names: RefCell<Vec<Span>>,
+    /// Each `${…}` with a name that is not defined, and where it first stood.
+    pub undefined: RefCell<BTreeMap<String, Span>>,
 }
 
 impl<'a> Evaluator<'a> {
@@ -37,6 +40,7 @@ impl<'a> Evaluator<'a> {
             depth: Cell::new(0),
             dynamic_blocks: Cell::new(0),
             run_time_names: RefCell::default(),
+            undefined: RefCell::default(),
         }
     }
 

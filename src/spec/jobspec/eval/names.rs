@@ -6,6 +6,7 @@ use super::error::{EvalError, EvalResult};
 use super::evaluator::Evaluator;
 use super::scope::Scope;
 use crate::spec::jobspec::diagnostic::did_you_mean;
+
 use crate::spec::jobspec::syntax::{Quoting, Reference};
 use crate::spec::jobspec::value::Value;
 use crate::spec::jobspec::{Span, limits};
@@ -87,6 +88,10 @@ impl Evaluator<'_> {
         {
             self.run_time_names.borrow_mut().push(span);
             return;
+        }
+        let mut undefined = self.undefined.borrow_mut();
+        if undefined.len() < limits::DIAGNOSTICS && it.quoting != Quoting::InHeredoc {
+            undefined.entry(it.placeholder.to_string()).or_insert(span);
         }
         let suggestion = match root {
             _ if known.variables.contains_key(root) => Some(format!("did you mean `var.{root}`?")),

@@ -40,25 +40,34 @@ impl TaintedValues {
 pub struct Taint {
     sensitive: TaintedValues,
     supplied: TaintedValues,
+    passed: TaintedValues,
 }
 
 impl Taint {
-    /// Starts from the values of the sensitive variables, and of those set by `NOMAD_VAR_*`.
+    /// Starts from the values of the sensitive variables, of those set by `NOMAD_VAR_*`, and of
+    /// those that were passed on the command line.
     pub fn new<'a>(
         sensitive: impl Iterator<Item = &'a Value>,
         supplied: impl Iterator<Item = &'a Value>,
+        passed: impl Iterator<Item = &'a Value>,
     ) -> Self {
-        Self { sensitive: TaintedValues::of(sensitive), supplied: TaintedValues::of(supplied) }
+        Self {
+            sensitive: TaintedValues::of(sensitive),
+            supplied: TaintedValues::of(supplied),
+            passed: TaintedValues::of(passed),
+        }
     }
 
     /// Records that a function or an operator has computed `output` from `inputs`.
     pub fn propagate(&self, inputs: &[Value], output: &Value) {
         self.sensitive.propagate(inputs, output);
         self.supplied.propagate(inputs, output);
+        self.passed.propagate(inputs, output);
     }
 
     pub fn secrets(&self) -> Secrets {
         Secrets::new(self.sensitive.0.borrow().clone())
             .with_supplied(self.supplied.0.borrow().clone())
+            .with_passed(self.passed.0.borrow().clone())
     }
 }

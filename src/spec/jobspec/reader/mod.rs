@@ -294,7 +294,7 @@ impl<'a> Reader<'a> {
             block => format!("in `{block}`"),
         };
         let (severity, outcome) = match self.unknown_names {
-            UnknownNames::Warning => (Severity::Warning, "; it is ignored, as Nomad ignores it"),
+            UnknownNames::Warning => (Severity::ErrorIfDeployed, "; Nomad would ignore it"),
             _ => (Severity::Error, ""),
         };
         let message = format!("unknown {what} `{text}` {within}{outcome}");

@@ -26,6 +26,11 @@ pub fn is_json(text: &str) -> bool {
     after_brace.is_some_and(|rest| !rest.starts_with(['{', '%', '#']))
 }
 
+/// Refuses at once what would take a parser too long.
+pub fn check_limits(file: &Arc<SourceFile>) -> Result<(), Diagnostic> {
+    scan::scan(&file.text).over_limit.map_or(Ok(()), |it| Err(it.into_diagnostic(file)))
+}
+
 /// Parses a file in either syntax. Anything legal but surprising is added to `warnings`.
 pub fn parse(
     file: &Arc<SourceFile>,

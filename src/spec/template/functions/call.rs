@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use super::state::RenderState;
+use crate::model::compile_regex;
 use crate::spec::template::value::{Entries, Map, Value};
 
 /// The upper end of the arity of a function that takes any number of arguments.
@@ -80,8 +81,7 @@ impl Call<'_, '_> {
 
     pub fn regex(&mut self, at: usize) -> CallResult<regex::Regex> {
         self.state.spend(16 << 10)?;
-        let compiled =
-            regex::RegexBuilder::new(&self.text(at)?).nest_limit(50).size_limit(1 << 20).build();
+        let compiled = compile_regex(&self.text(at)?);
         compiled.map_err(|_| "the regular expression is invalid, or too large".into())
     }
 }

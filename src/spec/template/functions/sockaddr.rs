@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::call::{Call, CallResult};
+use crate::model::compile_regex;
 use crate::spec::template::format;
 use crate::spec::template::parse::{self, Node, Operand, Term};
 use crate::spec::template::value::Value;
@@ -100,7 +101,7 @@ fn joined(
 type Matcher = Box<dyn Fn(&Interface) -> bool>;
 
 fn matcher(selector: &str, wanted: &str) -> CallResult<Matcher> {
-    let regex = || regex::Regex::new(wanted).map_err(|_| "the regular expression is invalid");
+    let regex = || compile_regex(wanted).map_err(|_| "the regular expression is invalid");
     let by_address = |test: fn(IpAddr) -> bool| -> Matcher { Box::new(move |it| test(it.1)) };
     Ok(match (selector, wanted.to_lowercase().as_str()) {
         ("name", _) => {

@@ -21,7 +21,7 @@ macro_rules! checks {
 
 checks! {
     1: RefusedAgain, MassRemovalIsRefused, RefusedPlanWritesNothing;
-    2: ProtectedJobIsKept, SuspendedJobIsLeftAlone, ExcludedJobIsKept, OtherNamespaceStopsNothing,
+    2: ProtectedJobIsKept, SuspendedJobIsLeftAlone, ExcludedJobIsKept, UnreadFolderStopsNothing, OtherNamespaceStopsNothing,
         WritesOnlyWhatItOwns, ClaimsOnlyWhatItMay, WritesOnlyWhatIsAsked;
     3: RemovalsComeLast, RemovalWaitsForSuccessor, MakesWayOnlyIfNeeded, VariableOutlivesItsReaders;
     4: WaitsForDependency, WaitsForIndirectDependency, WaitsForVariable;

@@ -45,6 +45,8 @@ fn kept(
             || key.is_job() && revision.tree.protected.contains(&key.name)
         {
             Some(Check::ProtectedJobIsKept)
+        } else if revision.tree.has_unread_folder {
+            Some(Check::UnreadFolderStopsNothing)
         } else if file.is_some_and(|it| it.is_excluded && request.files.iter().eq([&it.number])) {
             Some(Check::ExcludedJobIsKept)
         } else {

@@ -191,6 +191,7 @@ impl Ledger {
         let mut excluded = revision.tree.files.iter().filter(|file| file.is_excluded);
         request.may_be_protected
             || revision.tree.protected.contains(&key.name)
+            || revision.tree.has_unread_folder
             || self.happened(key, |it| it.may_be_suspended)
             || excluded.any(|file| request.files.contains(&file.number))
     }

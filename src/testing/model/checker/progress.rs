@@ -117,7 +117,7 @@ impl Trouble<'_> {
 }
 
 fn is_frozen(run: &Run) -> bool {
-    run.command.verb.is_unattended() && run.readings[0].revision.tree.is_frozen
+    !run.command.ignores_windows() && run.readings[0].revision.tree.is_frozen
 }
 
 pub fn check_progress(ledger: &Ledger, run: &Run, ending: &Ending, findings: &mut Findings) {

@@ -5,6 +5,7 @@ mod limits;
 mod nomad;
 mod plan_token;
 mod security;
+mod tokens;
 mod traefik;
 mod variables;
 mod workers;

@@ -153,7 +153,7 @@ fn a_pull_requests_token_plans_and_learns_no_secret() {
     };
     let source = job(1);
     fs::write(format!("{source}/trueup.hcl"), "sensitive = [\"phrase\"]").unwrap();
-    let deployer = outsider(&cluster, 1, &cluster[0].token("deploy"));
+    let deployer = outsider(&cluster, 1, &cluster[0].token("admin"));
     deployer.ok(&["apply", &source, "--var", "phrase=open-sesame"]);
     deployer.ok(&["logs", "web"]).says("running on");
     deployer.ok(&["var", "put", "db", "password=open-sesame"]);

@@ -304,3 +304,27 @@ mod root {
         assert_eq!(sandbox.task_path("web", "local/run.sh").metadata().unwrap().uid(), 65534);
     }
 }
+
+#[test]
+fn an_archives_headers_depth_and_implied_folders_count_towards_its_limits() {
+    let sandbox = Sandbox::with_settings("", "artifact { decompression_file_count_limit = 150 }");
+    let server = WebServer::start();
+    let of_paths = |paths: &[String]| {
+        let mut archive = tar::Builder::new(Vec::new());
+        for path in paths {
+            let mut header = tar::Header::new_gnu();
+            header.set_size(0);
+            archive.append_data(&mut header, path, &[][..]).unwrap();
+        }
+        gzip(&archive.into_inner().unwrap())
+    };
+    let implied = ["a", "b"].map(|top| format!("{top}/{}f", "d/".repeat(90)));
+    for (name, paths, why) in [
+        ("/deep.tgz", &["d/".repeat(15_000) + "f"][..], "deeper than 100"),
+        ("/long.tgz", &["n".repeat(2 << 20)], "headers are over the limit of 1 MiB"),
+        ("/implied.tgz", &implied, "more than 150 files"),
+    ] {
+        sandbox.write_job("web", IDLE, "", &artifact(&server.serve(name, of_paths(paths)), ""));
+        sandbox.run(&["apply"]).exits(5).says(why);
+    }
+}

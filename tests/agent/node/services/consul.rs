@@ -115,3 +115,27 @@ fn templates_ask_it_and_outlast_its_outage() {
     consul.call("PUT", "kv/app/colour", "blue");
     sandbox.until_file_is("web", "local/seen", "redblue");
 }
+
+#[test]
+#[ignore = "needs consul"]
+fn a_job_that_reads_it_runs_only_on_a_node_that_has_it() {
+    let (connected, _consul) = connected();
+    let settings = std::fs::read_to_string(connected.data_dir.join("agent.hcl")).unwrap();
+    let block = &settings[settings.find("consul {").unwrap()..];
+    let mut cluster = trueup::testing::Cluster::empty();
+    let file = cluster.add().data_dir.join("agent.hcl");
+    std::fs::write(&file, std::fs::read_to_string(&file).unwrap() + block).unwrap();
+    cluster.add();
+    let cluster = cluster.started(1, 1);
+    let everywhere = |name| trueup::testing::jobs::service(name, "1").job("type = \"system\"");
+    cluster[0].put(everywhere("plain"));
+    cluster[0].put(everywhere("reader").task(&template(
+        "local/db",
+        r#"{{ keyOrDefault "db" "x" }}"#,
+        "",
+    )));
+    cluster[0].ok(&["apply", "--local"]);
+    let nodes =
+        |job| Vec::from_iter(cluster[0].running(job).iter().map(|it| it["NodeName"].clone()));
+    assert_eq!((nodes("plain").len(), nodes("reader")), (2, vec![cluster[0].name.clone().into()]));
+}

@@ -1,10 +1,11 @@
 //! The `filter` parameter of listings, in the expression language that Nomad's API documents.
 
+use crate::model::compile_regex_within;
 use std::iter::Peekable;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use regex::{Regex, RegexBuilder};
+use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -237,9 +238,7 @@ impl Parser {
         } else if self.eat("contains") {
             Test::Contains(self.operand()?.1)
         } else if self.eat("matches") {
-            let pattern =
-                RegexBuilder::new(&self.operand()?.1).size_limit(MAX_PATTERN_BYTES).build();
-            Test::Matches(pattern.map_err(|error| error.to_string())?)
+            Test::Matches(compile_regex_within(&self.operand()?.1, MAX_PATTERN_BYTES)?)
         } else if negated {
             return Err(self.expected("`in`, `contains` or `matches`"));
         } else if self.eat("is") {
@@ -300,6 +299,16 @@ mod tests {
             "Tags": ["a=1", "b"], "Meta": {"x.y": "z"}, "Groups": [{"Name": "g"}],
         });
         Filter::try_from(filter.to_owned())?.matches(|| item)
+    }
+
+    #[test]
+    fn fuzzed_filters_do_no_harm() {
+        let samples = [
+            r#"Meta["x.y"] == "z" and not (Priority != 50 or Periodic is not nil)"#,
+            r#""a=1" in Tags or Groups.0.Name not matches `^g\w+$`"#,
+            r#"Tags contains b and ID is not empty and "/Meta/x.y" == z"#,
+        ];
+        crate::testing::fuzz::run(samples, |text| format!("{:?}", check(text)));
     }
 
     #[test]

@@ -20,7 +20,10 @@ pub async fn end_finished_drains(server: &Server) {
             alloc.has_ended() || (node.drain_ignores_system_jobs && is_system)
         };
         let mut draining = state.nodes().filter(is_draining);
-        let empty = draining.find(|node| state.allocs_on(&node.id).all(|it| may_stay(node, it)));
+        let empty = draining.find(|node| {
+            state.allocs_on(&node.id).all(|it| may_stay(node, it))
+                && !state.allocs().any(|it| it.awaits_data_from(&node.id))
+        });
         empty.map(|node| node.id.clone())
     };
     loop {

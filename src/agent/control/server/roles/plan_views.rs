@@ -188,11 +188,12 @@ fn job(server: &Server, reply: Value) -> Result<Value, ApiError> {
             // After a revert, or while an attempt is under way, the job may be an earlier version.
             let is_as_recorded = attempt.phase == JobPhase::Succeeded
                 && attempt.baseline.job_index == job.job_modify_index();
+            let hidden = [policy.sensitive, policy.supplied, policy.passed].concat();
             match is_as_recorded {
-                true => policy.sensitive,
+                true => hidden,
                 false => FieldPath::wherever_in(
                     &diff::of_new(&job),
-                    &[policy.sensitive, policy.once_sensitive].concat(),
+                    &[hidden, policy.once_sensitive].concat(),
                 ),
             }
         }
@@ -209,7 +210,8 @@ fn preview(server: &Server, preview: Value) -> Result<Value, ApiError> {
     // A record that cannot be read blocks its own job's step, and must not fail the others'.
     let may_quote_secret = record_of(server, &job).map_or(true, |record| {
         let policy = record.map(|it| it.policy).unwrap_or_default();
-        let mut secret = policy.sensitive.iter().chain(&policy.once_sensitive);
+        let hidden = [&policy.sensitive, &policy.once_sensitive, &policy.supplied, &policy.passed];
+        let mut secret = hidden.into_iter().flatten();
         secret.any(|path| PLACEMENT_SETTINGS.iter().any(|it| path.field.starts_with(it)))
     });
     Ok(if may_quote_secret { PREVIEW_COUNTS.of(preview) } else { PREVIEW.of(preview) })

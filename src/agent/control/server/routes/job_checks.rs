@@ -11,11 +11,13 @@ use serde_json::{Map, Value, json};
 use super::job_diff::{self, Updates};
 use super::nomad_json::{merge, timestamp};
 use crate::agent::control::scheduler::Scheduler;
+use crate::agent::control::server::host_access::Submitter;
 use crate::agent::control::server::http::{ApiError, Params, RawBody, Reply, reply};
 use crate::agent::control::server::{Server, views};
 use crate::agent::control::state::{Command, Decision, Registration, State};
 use crate::api::{JobPreview, PlanReply, PreviewRequest, RegisterRequest};
 use crate::model::{AllocId, EvalId, Job, Time, limits};
+use crate::spec::jobspec::Provenance;
 use crate::spec::jobspec::{
     self, FileError, JobFile, JobFileContent, JobInputs, SourceFile, VariableValues, embedded,
 };
@@ -144,7 +146,11 @@ pub async fn parse(RouterState(server): RouterState<Server>, body: RawBody) -> R
 
 fn read_job(request: ParseRequest) -> Result<Job, String> {
     let (mut values, mut diagnostics) = (VariableValues::default(), Vec::new());
-    values.set_from_file(&SourceFile::new("Variables", request.variables), &mut diagnostics);
+    values.set_from_file(
+        &SourceFile::new("Variables", request.variables),
+        Provenance::Source,
+        &mut diagnostics,
+    );
     let seed = uuid::Uuid::new_v4().into_bytes();
     let inputs =
         JobInputs { values: &values, files: &NoFiles, sensitive: &[], namespace: None, seed };
@@ -166,15 +172,22 @@ fn read_job(request: ParseRequest) -> Result<Job, String> {
     }
 }
 
-pub async fn preview(RouterState(server): RouterState<Server>, body: RawBody) -> Reply {
+pub async fn preview(
+    RouterState(server): RouterState<Server>,
+    submitter: Submitter,
+    body: RawBody,
+) -> Reply {
     let work = move |body: &RawBody| {
         let request: PreviewRequest = body.decode_bulk()?;
         // One job that cannot run here says nothing about the others.
         let (mut register, mut previews) = (Vec::new(), Vec::new());
         for job in request.register {
-            match validation_errors(&job).join("\n") {
-                errors if errors.is_empty() => register.push(job),
-                errors => previews.push(JobPreview {
+            let errors = validation_errors(&job).join("\n");
+            let checked =
+                if errors.is_empty() { Ok(views::stored_form(job.clone())) } else { Err(errors) };
+            match checked.and_then(|job| server.read(|state| submitter.admit(state, job))) {
+                Ok(job) => register.push(job),
+                Err(errors) => previews.push(JobPreview {
                     job: job.key(),
                     rejection: Some(errors),
                     placement_failures: Default::default(),
@@ -185,11 +198,11 @@ pub async fn preview(RouterState(server): RouterState<Server>, body: RawBody) ->
             let groups = job.task_groups.iter();
             groups.map(|it| u64::from(it.count()) + u64::from(job.canaries_of(it))).sum::<u64>()
         };
-        let total: u64 = register.iter().map(allocations).sum();
+        let total: u64 = register.iter().map(|job| allocations(job)).sum();
         limits::PLAN_ALLOCATIONS.check(total).map_err(ApiError::bad_request)?;
         let state = server.read(State::clone);
         let index = state.index();
-        previews.extend(views::preview(state, PreviewRequest { register, ..request }, Time::now()));
+        previews.extend(views::preview_stored(state, register, request.remove, Time::now()));
         reply(index, &previews)
     };
     body.process(work).await

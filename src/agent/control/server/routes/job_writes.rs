@@ -10,6 +10,7 @@ use serde_json::json;
 use super::ids::new_uuid;
 use super::job_checks::{admit_job, check_id, check_limits, job_of, warnings};
 use super::nomad_json::merge;
+use crate::agent::control::server::host_access::Submitter;
 use crate::agent::control::server::http::{ApiError, Body, Params, RawBody, Reply, reply};
 use crate::agent::control::server::{Server, WriteError, views};
 use crate::agent::control::state::{Command, JobVersion, Registration, Rejection, State};
@@ -44,23 +45,31 @@ async fn submit(
 
 pub async fn register(
     RouterState(server): RouterState<Server>,
+    submitter: Submitter,
     params: Params,
     body: RawBody,
 ) -> Reply {
-    register_as(server, None, params, body).await
+    register_as(server, submitter, None, params, body).await
 }
 
 pub async fn update(
     RouterState(server): RouterState<Server>,
+    submitter: Submitter,
     Path(id): Path<String>,
     params: Params,
     body: RawBody,
 ) -> Reply {
-    register_as(server, Some(id), params, body).await
+    register_as(server, submitter, Some(id), params, body).await
 }
 
 /// `id` is the job that the route names, if it names one.
-async fn register_as(server: Server, id: Option<String>, params: Params, body: RawBody) -> Reply {
+async fn register_as(
+    server: Server,
+    submitter: Submitter,
+    id: Option<String>,
+    params: Params,
+    body: RawBody,
+) -> Reply {
     let reader = server.clone();
     let admit = move |body: &RawBody| {
         let request: RegisterRequest = body.decode()?;
@@ -79,7 +88,10 @@ async fn register_as(server: Server, id: Option<String>, params: Params, body: R
             check_limits(&job)?;
             expect_index.get_or_insert(live.index);
         }
-        Ok((job.is_stopped(), views::stored_form(job), expect_index, request.force))
+        let (stopped, job) = (job.is_stopped(), views::stored_form(job));
+        let job =
+            reader.read(|state| submitter.admit(state, job)).map_err(ApiError::bad_request)?;
+        Ok((stopped, job, expect_index, request.force))
     };
     let (stopped, job, expect_index, force) = body.process(admit).await?;
     submit(&server, job, stopped, expect_index, force).await
@@ -140,7 +152,9 @@ pub async fn scale(
         return Err(ApiError::bad_request("job scaling blocked due to active deployment"));
     }
     group.count = Some(count);
-    let job = body.process(|_| admit_job(job).map(views::stored_form)).await?;
+    let mut job = body.process(|_| admit_job(job).map(views::stored_form)).await?;
+    // A count changes nothing about who wrote the tasks.
+    Arc::make_mut(&mut job).is_restricted = current.job.is_restricted;
     let expect_index =
         Some(request.job_modify_index).filter(|&index| index > 0).unwrap_or(current.index);
     submit(&server, job, current.stopped, Some(expect_index), false).await

@@ -13,6 +13,7 @@ use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
 use super::settings::EngineSettings;
+use crate::host::read_text;
 use crate::model::ImageRef;
 
 const HUB: &str = "index.docker.io";
@@ -69,9 +70,9 @@ fn read_config(settings: &EngineSettings) -> Result<ConfigFile, String> {
     let Some(path) = settings.auth_file.clone().or_else(default_path) else {
         return Ok(ConfigFile::default());
     };
-    match std::fs::read(&path) {
+    match read_text(&path) {
         // serde's own message might quote a password.
-        Ok(text) => serde_json::from_slice(&text)
+        Ok(text) => serde_json::from_str(&text)
             .map_err(|error| format!("{} is not valid at line {}", path.display(), error.line())),
         Err(_) if settings.auth_file.is_none() => Ok(ConfigFile::default()),
         Err(error) => Err(format!("cannot read {}: {error}", path.display())),

@@ -19,9 +19,9 @@ use super::{mounts, network, podman};
 use crate::agent::node::driver::config::{ConfigReader, capability_name};
 use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Run, RunControl, TaskSpec, permanent, transient};
-use crate::agent::node::supervise::DEFAULT_CAPABILITIES;
 use crate::host::boot_id;
 use crate::model::AllocatedPort;
+use crate::model::DEFAULT_CAPABILITIES;
 
 impl Engine {
     /// Creates the container, and returns a lease on its image. Returns `None` if the start was
@@ -91,10 +91,16 @@ impl Engine {
 
         let mut host = isolation_config(config)?;
         set_limits(&mut host, spec, config)?;
-        if !self.settings.allow_privileged {
+        if !spec.may_reach_host(self.settings.allow_privileged) {
             refuse_privileges(&host)?;
         }
-        mounts::add(&mut host, run, spec, config, self.settings.allow_host_paths)?;
+        mounts::add(
+            &mut host,
+            run,
+            spec,
+            config,
+            spec.may_reach_host(self.settings.allow_host_paths),
+        )?;
         host.log_config = Some(log_config(config, self.kind)?);
         let mut body = ContainerCreateBody {
             cmd: non_empty(command),
@@ -171,7 +177,7 @@ fn refuse_privileges(host: &HostConfig) -> StartResult<()> {
     ];
     match asked.into_iter().find(|(_, is_asked)| *is_asked) {
         Some((key, _)) => {
-            Err(permanent(format!("`{key}` needs allow_privileged in the agent's settings")))
+            Err(permanent(format!("`{key}` needs allow_privileged = true in the agent's settings")))
         }
         None => Ok(()),
     }

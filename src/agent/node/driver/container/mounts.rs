@@ -65,7 +65,7 @@ impl SourceResolver<'_> {
     fn require_host_paths(&self, source: &str) -> StartResult<()> {
         let message = || {
             format!(
-                "`{source}` is outside the allocation, and the agent's settings turn volumes off"
+                "`{source}` is outside the allocation, which needs `volumes {{ enabled = true }}` in the agent's settings"
             )
         };
         if self.allow_host_paths { Ok(()) } else { Err(permanent(message())) }

@@ -23,8 +23,9 @@ impl EngineKind {
 pub struct EngineSettings {
     /// `None` means the engine's default socket.
     pub endpoint: Option<String>,
-    pub allow_privileged: bool,
-    pub allow_host_paths: bool,
+    /// These two are `None` unless they are set. They then hold only for jobs that are not restricted.
+    pub allow_privileged: Option<bool>,
+    pub allow_host_paths: Option<bool>,
     /// `None` means Docker's own `config.json`.
     pub auth_file: Option<PathBuf>,
     pub auth_helper: Option<String>,
@@ -39,8 +40,8 @@ impl Default for EngineSettings {
     fn default() -> Self {
         Self {
             endpoint: None,
-            allow_privileged: true,
-            allow_host_paths: true,
+            allow_privileged: None,
+            allow_host_paths: None,
             auth_file: None,
             auth_helper: None,
             image_delay: Some(Nanos::from_mins(3)),

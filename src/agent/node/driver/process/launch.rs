@@ -11,9 +11,8 @@ use crate::agent::node::driver::config::{ConfigReader, capability_name};
 use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Run, TaskSpec, permanent, transient};
 use crate::agent::node::lifecycle::StartFailure;
-use crate::agent::node::supervise::{
-    Bind, CAPABILITIES, DEFAULT_CAPABILITIES, Isolation, LaunchSpec,
-};
+use crate::agent::node::supervise::{Bind, CAPABILITIES, Isolation, LaunchSpec};
+use crate::model::DEFAULT_CAPABILITIES;
 use crate::model::Dns;
 
 /// The only variables that a `raw_exec` task inherits from the agent. An isolated task inherits
@@ -92,7 +91,9 @@ pub fn launch_spec(
 }
 
 fn needs_privileges(what: &str) -> StartFailure {
-    permanent(format!("this agent's settings allow exec tasks no extra privileges, such as {what}"))
+    permanent(format!(
+        "this agent's settings allow exec tasks no extra privileges, such as {what}; that needs allow_privileged = true"
+    ))
 }
 
 /// Returns `None` if the task runs as the agent's own user.

@@ -23,7 +23,7 @@ use super::signal::{is_shutdown_code, signal_number};
 use super::{Driver, ExecSession, Run, RunControl, RunInstruction, TaskSpec, Usage, transient};
 use crate::agent::node::lifecycle::{Exit, StartFailure, TaskUpdate};
 use crate::agent::node::supervise::{
-    ProcessOutcome, SupervisorRecord, SupervisorReply, SupervisorRequest, descendants,
+    ProcessOutcome, SupervisorRecord, SupervisorReply, SupervisorRequest, recent_descendants,
 };
 use crate::host::boot_id;
 use crate::model::{AllocId, Time};
@@ -49,7 +49,7 @@ pub enum Confinement {
 pub struct ProcessDriver {
     pub confinement: Confinement,
     /// Whether an isolated task may have more rights than an ordinary user.
-    pub allow_privileged: bool,
+    pub allow_privileged: Option<bool>,
     pub fork_server: Arc<ForkServer>,
 }
 
@@ -79,7 +79,7 @@ impl ProcessDriver {
     async fn launch(&self, run: &Run, spec: TaskSpec) -> Result<SupervisorClient, StartFailure> {
         let policy = LaunchPolicy {
             is_isolated: self.confinement == Confinement::Isolated,
-            allow_privileged: self.allow_privileged,
+            allow_privileged: spec.may_reach_host(self.allow_privileged),
             open_files: self.fork_server.open_files,
         };
         let launch = launch::launch_spec(&policy, run, spec)?;
@@ -284,7 +284,7 @@ impl Driver for ProcessDriver {
 fn usage_of_descendants(supervisor: i32) -> Option<Usage> {
     let stat = |pid| procfs::process::Process::new(pid).and_then(|process| process.stat()).ok();
     let root = stat(supervisor)?;
-    let tree: Vec<_> = descendants(supervisor).into_iter().filter_map(stat).collect();
+    let tree: Vec<_> = recent_descendants(supervisor).into_iter().filter_map(stat).collect();
     tree.first()?;
     let time = |reaped: i64, own: fn(&procfs::process::Stat) -> u64| {
         let ticks = reaped.unsigned_abs() + tree.iter().map(own).sum::<u64>();

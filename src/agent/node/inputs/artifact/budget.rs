@@ -4,6 +4,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::agent::node::settings::ArtifactLimits;
 
+/// How deeply an artifact's folders may nest.
+const MAX_DEPTH: usize = 100;
+
+pub fn check_depth(depth: usize) -> std::io::Result<()> {
+    let why = || std::io::Error::other(format!("its folders nest deeper than {MAX_DEPTH}"));
+    if depth > MAX_DEPTH { Err(why()) } else { Ok(()) }
+}
+
 /// Counts the files and bytes that unpacking or cloning has produced so far.
 #[derive(Clone)]
 pub struct UnpackBudget {

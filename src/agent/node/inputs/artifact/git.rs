@@ -10,6 +10,7 @@ use git2::{
 };
 
 use super::budget::UnpackBudget;
+use super::budget::check_depth;
 use super::http::is_transient_status;
 use crate::agent::node::downloads::Download;
 use crate::agent::node::driver::{permanent, transient};
@@ -167,13 +168,16 @@ impl Cloner<'_> {
     /// Counts the commit's files against the budget before anything is written, because a small
     /// repository can name one file countless times.
     fn measure(&mut self, repository: &Repository, root: Oid) -> Result<(), git2::Error> {
-        let (objects, mut trees) = (repository.odb()?, vec![root]);
-        while let Some(tree) = trees.pop() {
+        let (objects, mut trees) = (repository.odb()?, vec![(root, 1)]);
+        while let Some((tree, depth)) = trees.pop() {
+            check_depth(depth).map_err(git_error)?;
             for entry in &repository.find_tree(tree)? {
                 let is_file = entry.kind() == Some(git2::ObjectType::Blob);
                 let bytes = if is_file { objects.read_header(entry.id())?.0 } else { 0 };
                 self.budget.spend(1, bytes as u64).map_err(git_error)?;
-                trees.extend((entry.kind() == Some(git2::ObjectType::Tree)).then(|| entry.id()));
+                trees.extend(
+                    (entry.kind() == Some(git2::ObjectType::Tree)).then(|| (entry.id(), depth + 1)),
+                );
             }
         }
         Ok(())

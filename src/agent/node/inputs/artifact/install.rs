@@ -9,11 +9,11 @@ use std::path::{Component, Path};
 
 use rustix::fs::{AtFlags, Dir, FileType, Gid, Uid};
 
+use super::budget::check_depth;
 use crate::agent::node::inputs::task_path::{
     FileOwner, TaskPath, create_at, open_subfolder, sync_at,
 };
 
-const MAX_DEPTH: usize = 100;
 /// Past this many files and folders, syncing the whole file system is quicker than syncing each.
 const MAX_SINGLE_SYNCS: usize = 64;
 
@@ -81,9 +81,7 @@ fn merge(
     owner: FileOwner,
     syncs: &mut Syncs,
 ) -> io::Result<()> {
-    if depth > MAX_DEPTH {
-        return Err(io::Error::other(format!("its folders nest deeper than {MAX_DEPTH}")));
-    }
+    check_depth(depth)?;
     for name in names_in(from)? {
         let kind = kind_of(from, &name)?;
         if kind.is_dir() {

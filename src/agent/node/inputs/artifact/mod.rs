@@ -4,6 +4,7 @@
 mod budget;
 mod failure;
 mod git;
+mod headers;
 mod http;
 mod install;
 mod unpack;

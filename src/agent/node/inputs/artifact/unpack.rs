@@ -1,19 +1,27 @@
 //! Unpacks archives and compressed files into an empty folder, and never writes outside it.
 
+use std::collections::HashSet;
 use std::fs::{File, Permissions};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
+use std::path::Component;
 use std::path::Path;
 
 use rustix::fs::AtFlags;
 use tar::EntryType;
 
 use super::budget::UnpackBudget;
+use super::budget::check_depth;
+use super::headers::HeaderLimit;
 use crate::agent::node::inputs::task_path::{TaskPath, create_at};
 use crate::model::ArtifactSource;
 
 const XZ_MEMORY_KIB: u32 = 512 << 10;
 const MAX_LINK_BYTES: u64 = 4096;
+/// For each entry of a tar archive, and for the whole list of a zip archive.
+const TAR_HEADER_MIB: usize = 1;
+const ZIP_HEADERS_MIB: usize = 64;
 
 #[derive(Clone, Copy)]
 pub enum Compression {
@@ -125,7 +133,8 @@ impl ArchiveFormat {
         tree: &Path,
         budget: &mut UnpackBudget,
     ) -> io::Result<()> {
-        let (file, mut writer) = (File::open(download)?, TreeWriter { tree, budget });
+        let (file, mut writer) =
+            (File::open(download)?, TreeWriter { tree, budget, folders: HashSet::new() });
         match self {
             Self::Single(Compression::None) => {
                 file.set_permissions(Permissions::from_mode(0o644))?;
@@ -144,11 +153,16 @@ impl ArchiveFormat {
 struct TreeWriter<'a> {
     tree: &'a Path,
     budget: &'a mut UnpackBudget,
+    /// A hash of the path of each folder that has been counted.
+    folders: HashSet<u64>,
 }
 
 impl TreeWriter<'_> {
     fn unpack_tar(&mut self, stream: impl Read) -> io::Result<()> {
-        for entry in tar::Archive::new(stream).entries()? {
+        let limit = HeaderLimit::default();
+        let mut archive = tar::Archive::new(limit.guard(stream));
+        let mut entries = archive.entries()?;
+        while let Some(entry) = limit.within(TAR_HEADER_MIB, || entries.next()) {
             let mut entry = entry?;
             let (path, mode) = (entry.path()?.into_owned(), entry.header().mode().unwrap_or(0o644));
             let target = entry.link_name()?.unwrap_or_default().into_owned();
@@ -177,7 +191,9 @@ impl TreeWriter<'_> {
     }
 
     fn unpack_zip(&mut self, file: File) -> io::Result<()> {
-        let mut archive = zip::ZipArchive::new(BufReader::new(file))?;
+        let limit = HeaderLimit::default();
+        let open = || zip::ZipArchive::new(limit.guard(BufReader::new(file)));
+        let mut archive = limit.within(ZIP_HEADERS_MIB, open)?;
         for at in 0..archive.len() {
             let mut entry = archive.by_index(at)?;
             let (name, mode) =
@@ -196,15 +212,30 @@ impl TreeWriter<'_> {
         Ok(())
     }
 
+    /// Counts an entry, and the folders on the way to it that the archive has only implied.
+    fn count(&mut self, path: &Path, is_folder: bool) -> io::Result<()> {
+        TaskPath::below(self.tree, path)?;
+        let names = Vec::from_iter(path.components().filter(|it| *it != Component::CurDir));
+        check_depth(names.len())?;
+        let mut hasher = self.folders.hasher().build_hasher();
+        for (nth, name) in names.iter().enumerate() {
+            name.hash(&mut hasher);
+            let is_last = nth + 1 == names.len();
+            let is_new = (is_folder || !is_last) && self.folders.insert(hasher.finish());
+            self.budget.spend((is_new && !is_last).into(), 0)?;
+        }
+        self.budget.spend(1, 0)
+    }
+
     fn write_folder(&mut self, path: &Path) -> io::Result<()> {
-        self.budget.spend(1, 0)?;
+        self.count(path, true)?;
         TaskPath::below(self.tree, path)?.open_folder(Some(0o755)).map(drop)
     }
 
     /// Opens an entry's parent folder and removes what has its name, so that the later of two
     /// entries with one name wins.
     fn make_room(&mut self, path: &Path) -> io::Result<(File, std::ffi::OsString)> {
-        self.budget.spend(1, 0)?;
+        self.count(path, false)?;
         let path = TaskPath::below(self.tree, path)?;
         let (folder, name) = path.open_parent(Some(0o755))?;
         let _ = rustix::fs::unlinkat(&folder, name, AtFlags::empty());
