@@ -11,7 +11,7 @@ use tokio::process::{Child, Command};
 use tokio::time::Instant;
 
 use super::error::AgentError;
-use super::settings::{StartedWith, read_settings};
+use super::settings::read_settings;
 use crate::host::DataDir;
 
 pub const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -69,10 +69,7 @@ pub async fn ensure_running(
             if let Some(status) = exited.filter(|_| spawns == MAX_SPAWNS) {
                 return Err(did_not_start(data_dir, format!("ended at once ({status})")));
             }
-            child = Some(
-                spawn(data_dir, StartedWith::read(data_dir)?)
-                    .map_err(AgentError::at(data_dir.log_file()))?,
-            );
+            child = Some(spawn(data_dir).map_err(AgentError::at(data_dir.log_file()))?);
             spawns += 1;
         }
         if Instant::now() > deadline {
@@ -101,7 +98,7 @@ pub async fn wait_until_ready(data_dir: &DataDir, limit: Duration) -> Result<(),
     Ok(())
 }
 
-fn spawn(data_dir: &DataDir, before: StartedWith) -> io::Result<Child> {
+fn spawn(data_dir: &DataDir) -> io::Result<Child> {
     let log = File::options().create(true).append(true).open(data_dir.log_file())?;
     // After an upgrade, /proc marks this process's binary as deleted. The new file at the same path
     // is the one to start.
@@ -113,7 +110,6 @@ fn spawn(data_dir: &DataDir, before: StartedWith) -> io::Result<Child> {
         .arg(data_dir.path())
         .current_dir("/")
         .env_clear()
-        .envs(before.variables)
         .envs(INHERITED_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)

@@ -149,6 +149,7 @@ impl Recovery {
             None => Some(state.clone()).filter(|_| losses.is_empty()),
         };
         let revoked = keep_out(&mut state, latest.as_ref())?;
+        latest.iter().for_each(|latest| state.follow_migrations_in(latest));
         if let Some(membership) = membership.clone() {
             let mesh = data_dir.open_mesh(membership, SURVEY_CERTIFICATE_LIFETIME)?;
             if raft::has_quorum_elsewhere(&MeshSlot::new(mesh.into())).await {

@@ -15,8 +15,8 @@ use crate::model::Nanos;
 const FORMAT: u32 = 1;
 const FILE_NAME: &str = "started-with.json";
 const DEFAULT_CERTIFICATE_LIFETIME: Nanos = Nanos::from_hours(72);
-/// Without these, the agent would look for its containers in another engine.
-const REMEMBERED_VARIABLES: [&str; 3] = ["DOCKER_HOST", "DOCKER_CONFIG", "CONTAINER_HOST"];
+/// Without these, the agent would look for its containers in another engine, and lack its logins.
+const REMEMBERED_VARIABLES: [&str; 2] = ["DOCKER_HOST", "DOCKER_CONFIG"];
 
 /// What the agent was given besides its settings file. This is a stored format.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub struct StartedWith {
     format: u32,
     settings_file: Option<PathBuf>,
     certificate_lifetime: Option<Nanos>,
-    pub variables: BTreeMap<String, String>,
+    variables: BTreeMap<String, String>,
 }
 
 impl StartedWith {
@@ -43,7 +43,7 @@ impl StartedWith {
         )))
     }
 
-    /// Stores this start's flags and variables. A flag that is left out keeps its earlier value.
+    /// Stores this start's flags and variables. One that is left out keeps its earlier value.
     pub fn update(
         data_dir: &DataDir,
         settings_file: Option<&Path>,
@@ -57,7 +57,12 @@ impl StartedWith {
             format: before.format,
             settings_file: chosen.or(before.settings_file.clone()),
             certificate_lifetime: certificate_lifetime.or(before.certificate_lifetime),
-            variables: REMEMBERED_VARIABLES.into_iter().filter_map(variable).collect(),
+            variables: before
+                .variables
+                .clone()
+                .into_iter()
+                .chain(REMEMBERED_VARIABLES.into_iter().filter_map(variable))
+                .collect(),
         };
         if now != before {
             let json = serde_json::to_vec(&Self { format: FORMAT, ..now.clone() })
@@ -79,11 +84,12 @@ pub fn read_settings(
     data_dir: &DataDir,
     chosen: Option<&Path>,
 ) -> Result<node::Settings, AgentError> {
-    let remembered = StartedWith::read(data_dir)?.settings_file.filter(|_| chosen.is_none());
-    let named = chosen.or(remembered.as_deref());
-    let path = named.map_or_else(|| data_dir.settings_file(), Path::to_owned);
-    match read_text(&path) {
-        Err(error) if named.is_none() && error.kind() == io::ErrorKind::NotFound => {
+    let before = StartedWith::read(data_dir)?;
+    let remembered = before.settings_file.as_deref().filter(|_| chosen.is_none());
+    let path = chosen.or(remembered).map_or_else(|| data_dir.settings_file(), Path::to_owned);
+    let is_default = std::path::absolute(&path).is_ok_and(|it| it == data_dir.settings_file());
+    let mut settings = match read_text(&path) {
+        Err(error) if is_default && error.kind() == io::ErrorKind::NotFound => {
             Ok(node::Settings::default())
         }
         Err(cause) if remembered.is_some() => Err(AgentError::Invalid(format!(
@@ -92,7 +98,16 @@ pub fn read_settings(
         ))),
         Err(cause) => Err(AgentError::NoSettings { path, cause }),
         Ok(text) => Ok(node::Settings::parse(&text, &path)?),
-    }
+    }?;
+    // An empty variable is how one is forgotten.
+    let left_out = |name: &str| {
+        before.variables.get(name).filter(|it| !it.is_empty() && std::env::var_os(name).is_none())
+    };
+    let docker = &mut settings.docker;
+    docker.endpoint = docker.endpoint.take().or(left_out("DOCKER_HOST").cloned());
+    let logins = left_out("DOCKER_CONFIG").map(|it| Path::new(it).join("config.json"));
+    docker.auth_file = docker.auth_file.take().or(logins.filter(|it| it.exists()));
+    Ok(settings)
 }
 
 #[cfg(test)]

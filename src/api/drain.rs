@@ -58,7 +58,7 @@ impl DrainState {
                 format!("{} waits for room on another node", alloc.name)
             }
             Some(job) if job.kind.is_batch() => format!("{} may finish first", alloc.name),
-            _ => format!("{} waits for the replacements before it to be healthy", alloc.name),
+            _ => format!("{} waits for its turn to be replaced", alloc.name),
         }
     }
 }

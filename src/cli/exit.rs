@@ -167,6 +167,7 @@ impl From<SavedPlanError> for Failure {
             | SavedPlanError::Unreadable { .. }
             | SavedPlanError::NotAPlan { .. }
             | SavedPlanError::NoKey { .. }
+            | SavedPlanError::Rejected { .. }
             | SavedPlanError::NewerFormat { .. } => Exit::Invalid,
             SavedPlanError::Unsigned
             | SavedPlanError::WindowClosed

@@ -47,10 +47,9 @@ pub async fn drain_state(
 
 /// Lets a node take work again, and ends its drain if it has one.
 pub async fn enable_node(client: &Client, node: &NodeSummary) -> ClientResult<()> {
-    if node.drain {
-        let request = DrainRequest { drain_spec: None, mark_eligible: true };
-        client.drain_node(&node.id, &request).await?;
-    }
+    // A node that is empty is not listed as draining, even while its drain has yet to be ended.
+    let request = DrainRequest { drain_spec: None, mark_eligible: true };
+    client.drain_node(&node.id, &request).await?;
     client.set_eligibility(&node.id, true).await
 }
 

@@ -5,11 +5,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::plan::Namesake;
 use super::plan::{
     self, AttemptId, Draft, History, Intent, Lineage, Observed, Plan, PlanOptions, Scope,
     WatchOptions,
 };
+use super::plan::{Evidence, Namesake};
 use super::reconcile::{
     ClusterReader, GuardOverrides, Observer, PassError, ReconcileError, Refusal, Report, Waiter,
     consul_note, execute, has_work, intent_of, learn_variable_secrets, missing_allocation_warnings,
@@ -128,8 +128,8 @@ impl Pass {
         let history = self.history.as_deref();
         let namesake = history.and_then(|it| Namesake::of(intent, &observed, it));
         // A namesake's commits say nothing about this one.
-        let is_compared =
-            intent.scope != Scope::Destroy && !namesake.as_ref().is_some_and(|it| it.is_certain);
+        let is_compared = intent.scope != Scope::Destroy
+            && !namesake.as_ref().is_some_and(|it| it.evidence == Evidence::Certain);
         let lineage = history.filter(|_| is_compared).map(|it| Lineage::of(intent, &observed, it));
         let options = PlanOptions {
             lineage: lineage.unwrap_or_default(),

@@ -47,6 +47,12 @@ impl Redactor {
         Redacted(self.0.read().redact(&text))
     }
 
+    /// A record can be read by a run that lacks the values which this one was given.
+    pub fn redact_for_record(&self, text: impl fmt::Display) -> Redacted {
+        let (masked, secrets) = (self.redact(text), self.0.read());
+        Redacted(secrets.passed().redact(&secrets.for_public_output().redact(&masked)))
+    }
+
     /// For a text that something else may have cut, such as a task's event.
     pub fn redact_excerpt(&self, text: &str) -> Redacted {
         Redacted(self.0.read().redact_excerpt(text, 0))

@@ -84,3 +84,18 @@ fn an_agent_that_is_started_again_has_the_settings_file_that_it_had() {
     sandbox.run(&["var", "put", "a", "b=d"]).exits(3).says("the settings that the agent last had");
     std::fs::write(&file, "").unwrap();
 }
+
+#[test]
+fn an_agent_that_is_started_again_looks_for_the_engine_that_it_had() {
+    let mut sandbox = Sandbox::new();
+    sandbox.set_env("DOCKER_HOST", format!("unix://{}", sandbox.path("chosen.sock").display()));
+    sandbox.ok(&["var", "put", "a", "b=c"]);
+    sandbox.ok(&["agent", "stop"]);
+    sandbox.env.retain(|(name, _)| name != "DOCKER_HOST");
+    sandbox.ok(&["var", "put", "a", "b=d"]);
+    let node = format!("/v1/node/{}", sandbox.get("/v1/nodes")[0]["ID"].as_str().unwrap());
+    crate::support::text::assert_has(
+        sandbox.get(&node)["Drivers"]["docker"].to_string(),
+        "chosen.sock",
+    );
+}

@@ -46,3 +46,19 @@ fn a_target_that_never_answers_is_given_up_in_silence() {
     silent.set_nonblocking(true).unwrap();
     silent.accept().expect("it was never asked");
 }
+
+#[test]
+fn bash_is_told_to_quote_a_file_name_that_has_shell_syntax() {
+    let sandbox = Sandbox::new();
+    ["web $(touch ran).nomad", "plain.nomad"].iter().for_each(|name| sandbox.write(name, ""));
+    let options = |typed: &str| {
+        let script = r#"PATH=$0:$PATH; source <(trueup completions bash); compopt() { echo "$@"; }
+            COMP_WORDS=(trueup validate "$1"); COMP_CWORD=2; _clap_complete_trueup trueup "$1""#;
+        let mut bash = sandbox.program("bash");
+        bash.args(["-c", script]).arg(Path::new(binary()).parent().unwrap()).arg(typed);
+        Background::start(&mut bash).finish().exits(0)
+    };
+    options("web").says("-o filenames");
+    options("web\\ ").says("-o filenames");
+    options("plain").never_says("-o filenames");
+}

@@ -333,3 +333,21 @@ fn a_saved_plan_is_stale_if_a_secret_that_it_leaves_alone_has_changed() {
     sandbox.var_put("nomad/jobs/web", "a=by hand");
     sandbox.run(&["apply", "--plan", "../plan"]).exits(8).says("nomad/jobs/web has been changed");
 }
+
+#[test]
+#[ignore = "needs sops"]
+fn a_byte_order_mark_breaks_neither_a_dotenv_file_nor_a_key_and_a_saved_plan_opens_with_that_key() {
+    let (mut sandbox, recipient) = with_key(Sandbox::new());
+    let key = sandbox.env.pop().unwrap().1;
+    std::fs::write(sandbox.path("key"), format!("\u{feff}{}", key.lines().last().unwrap()))
+        .unwrap();
+    sandbox.set_env("SOPS_AGE_KEY_FILE", sandbox.path("key"));
+    encrypt(&sandbox, &recipient, "a.env", "\u{feff}first=marker-one\n", &[]);
+    let job = job("web", "echo $A > local/seen; exec sleep 600", "", "env {\nA = var.first\n}");
+    sandbox.write("web.nomad.hcl", &format!("variable \"first\" {{}}\n{job}"));
+    sandbox.ok(&["plan", "--var-file", "a.env", "--out", "../plan"]);
+    assert!(!std::fs::read_to_string(sandbox.path("plan")).unwrap().contains("marker"));
+    sandbox.set_env("XDG_CONFIG_HOME", sandbox.path("another-machine"));
+    sandbox.ok(&["apply", "--plan", "../plan"]);
+    sandbox.until_file_is("web", "local/seen", "marker-one\n");
+}

@@ -23,6 +23,8 @@ use crate::model::{AllocId, Allocation};
 const CHUNK_BYTES: usize = 256 << 10;
 const CHUNKS_IN_FLIGHT: usize = 8;
 const SET_USER_ID: u32 = 0o4000;
+/// With the folder that it is in, a path must stay within what the kernel takes.
+const MAX_PATH_BYTES: usize = 3 << 10;
 
 /// Holds a complete copy until the allocation takes it over. It then stays, empty, to show that the copy
 /// has been made.
@@ -45,10 +47,13 @@ pub async fn send(context: &Context, slot: SlotName) -> Result<Body, String> {
     }
     own.sort_by_key(|(_, label)| label.generation);
     let folders = Vec::from_iter(own.iter().map(|(id, _)| context.store.alloc_folder(id)));
+    // Once the stream has begun, the receiver cannot be told why it fails.
+    let listed = tokio::task::spawn_blocking(move || list(&folders)).await;
+    let entries = listed.map_err(io::Error::from).flatten().map_err(|error| error.to_string())?;
     let (sender, mut chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
     tokio::task::spawn_blocking(move || {
         let output = BufWriter::with_capacity(CHUNK_BYTES, ChunkWriter(sender.clone()));
-        if let Err(error) = pack(&folders, output) {
+        if let Err(error) = pack(&entries, output) {
             tracing::error!("cannot send the sticky data of {}: {error}", slot.name);
             let _ = sender.blocking_send(Err(error));
         }
@@ -56,32 +61,46 @@ pub async fn send(context: &Context, slot: SlotName) -> Result<Body, String> {
     Ok(Body::from_stream(futures_util::stream::poll_fn(move |it| chunks.poll_recv(it))))
 }
 
-/// Of the folders that have a part of the data, the last counts.
-fn pack(folders: &[PathBuf], output: impl Write) -> io::Result<()> {
+/// Each entry's path and its name in the archive, once it has been found readable. Of the folders that
+/// have a part of the data, the last counts.
+fn list(folders: &[PathBuf]) -> io::Result<Vec<(PathBuf, PathBuf)>> {
     let mut parts = BTreeMap::new();
     for folder in folders {
         parts.extend(sticky::parts(folder)?.into_iter().map(|part| (part, folder)));
     }
-    let mut archive = tar::Builder::new(output);
-    archive.follow_symlinks(false);
-    let mut open = Vec::from_iter(parts);
+    let (mut open, mut entries) = (Vec::from_iter(parts), Vec::new());
     while let Some((name, folder)) = open.pop() {
         let path = folder.join(&name);
-        let mut append = || {
+        let mut visit = || {
+            if name.as_os_str().len() > MAX_PATH_BYTES {
+                return Err(io::Error::other(format!(
+                    "the path is over the limit of {MAX_PATH_BYTES} bytes"
+                )));
+            }
             let kind = path.symlink_metadata()?.file_type();
+            if kind.is_file() {
+                File::open(&path)?;
+            } else if kind.is_dir() {
+                for entry in fs::read_dir(&path)? {
+                    open.push((name.join(entry?.file_name()), folder));
+                }
+            }
             // A socket or a pipe holds no data, and the program that made it makes it again.
-            if kind.is_dir() || kind.is_file() || kind.is_symlink() {
-                archive.append_path_with_name(&path, &name)?;
-            }
-            for entry in
-                kind.is_dir().then(|| fs::read_dir(&path)).transpose()?.into_iter().flatten()
-            {
-                open.push((name.join(entry?.file_name()), folder));
-            }
-            io::Result::Ok(())
+            Ok(kind.is_dir() || kind.is_file() || kind.is_symlink())
         };
-        append().map_err(|error| io::Error::other(format!("{}: {error}", name.display())))?;
+        if visit().map_err(|error| {
+            io::Error::other(format!("{:.200}: {error}", name.to_string_lossy()))
+        })? {
+            entries.push((path, name));
+        }
     }
+    Ok(entries)
+}
+
+fn pack(entries: &[(PathBuf, PathBuf)], output: impl Write) -> io::Result<()> {
+    let mut archive = tar::Builder::new(output);
+    archive.follow_symlinks(false);
+    entries.iter().try_for_each(|(path, name)| archive.append_path_with_name(path, name))?;
     archive.into_inner()?.flush()
 }
 
@@ -122,7 +141,15 @@ pub async fn receive(context: &Context, alloc: &Allocation) -> Result<(), StartF
 fn unpack(input: ChunkReader, target: &Path) -> io::Result<()> {
     let parent = target.parent().unwrap_or(target);
     fs::create_dir_all(parent)?;
-    let staging = tempfile::Builder::new().prefix("migrating-").tempdir_in(parent)?.keep();
+    // An earlier attempt may still be ending, or may have been cut short by a crash.
+    let lock = File::create(target.with_extension("lock"))?;
+    lock.lock()?;
+    if target.exists() {
+        return Ok(());
+    }
+    let staging = target.with_extension("part");
+    remove_tree(&staging)?;
+    fs::create_dir(&staging)?;
     let fill = || {
         let mut archive = tar::Archive::new(input);
         archive.set_preserve_permissions(true);
@@ -200,14 +227,16 @@ mod tests {
         symlink("/etc", at("new/alloc/data/link")).unwrap();
         let _socket = std::os::unix::net::UnixListener::bind(at("new/alloc/data/socket")).unwrap();
         let mut archive = Vec::new();
-        pack(&[at("old"), at("new")], &mut archive).unwrap();
+        pack(&list(&[at("old"), at("new")]).unwrap(), &mut archive).unwrap();
 
         unpack(reader(&archive, false), &at("records/copy")).unwrap_err();
-        assert_eq!(fs::read_dir(at("records")).unwrap().count(), 0);
+        assert!(!at("records/copy").exists() && !at("records/copy.part").exists());
+        fs::create_dir_all(at("records/copy.part/t/secrets/key")).unwrap();
 
         unpack(reader(&archive, true), &at("records/copy")).unwrap();
         let read = |file: &str| fs::read_to_string(at("records/copy").join(file)).ok();
         assert_eq!(read("alloc/data/rows").unwrap(), "new");
+        assert!(!at("records/copy/t/secrets").exists());
         assert_eq!((read("t/local/a").unwrap().as_str(), read("t/secrets/key")), ("kept", None));
         assert_eq!(fs::read_link(at("records/copy/alloc/data/link")).unwrap(), Path::new("/etc"));
         assert_eq!(

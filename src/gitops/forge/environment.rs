@@ -25,8 +25,11 @@ impl Forge {
             ForgeKind::GitLab => &["GITLAB_TOKEN"],
             ForgeKind::Gitea => &["GITEA_TOKEN", "FORGEJO_TOKEN", "GITHUB_TOKEN"],
         };
+        let tokens = Vec::from_iter(
+            tokens.iter().copied().filter(|it| *it != "GITHUB_TOKEN" || is_runners_own_host()),
+        );
         let token = first_env_var(&["TRUEUP_FORGE_TOKEN"])
-            .or_else(|| first_env_var(tokens))
+            .or_else(|| first_env_var(&tokens))
             .ok_or_else(|| {
                 not_configured(
                     format!("there is no token for {kind}"),
@@ -54,6 +57,15 @@ impl Forge {
         let hint = "run it in a pull request's pipeline, or set TRUEUP_PULL_REQUEST to a number";
         self.pull_request.ok_or_else(|| not_configured("this run is not for a pull request", hint))
     }
+}
+
+/// `GITHUB_TOKEN` is for the runner's git host, and not for another that `TRUEUP_FORGE_URL` names.
+fn is_runners_own_host() -> bool {
+    let host = |names: &[&str]| {
+        Some(reqwest::Url::parse(&first_env_var(names)?).ok()?.host_str()?.to_owned())
+    };
+    let own = host(&["GITHUB_API_URL", "GITHUB_SERVER_URL"]);
+    host(&["TRUEUP_FORGE_URL"]).zip(own).is_none_or(|(named, own)| named == own)
 }
 
 fn kind() -> Result<ForgeKind, ForgeError> {

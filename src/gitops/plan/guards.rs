@@ -4,7 +4,7 @@
 use super::block_reason::BlockReason;
 use super::intent::{Intent, Scope};
 use super::lineage::Lineage;
-use super::namesake::Namesake;
+use super::namesake::{Evidence, Namesake};
 use super::observed::Observed;
 use super::options::PlanOptions;
 use super::planted::Fault;
@@ -98,11 +98,10 @@ impl Guards<'_> {
         clearance
     }
 
-    /// If it is not certain, a plan goes through that has every one of the owner's resources, and one
-    /// of them unchanged. An unrelated source would hardly make such a plan.
+    /// If it is not certain, a plan goes through that an unrelated source would hardly make.
     fn namesake(&self, steps: &[Step]) -> Option<BlockReason> {
         let Self { intent, options, .. } = self;
-        let Namesake { place, is_certain } = options
+        let Namesake { place, evidence } = options
             .namesake
             .as_ref()
             .filter(|_| options.adopt_from.as_ref() != Some(&intent.owner))?;
@@ -114,10 +113,16 @@ impl Guards<'_> {
                 && it.action != Action::DeleteRecord
                 && it.job_record().is_none_or(|record| record.is_owned())
         });
-        let is_doubtful = removes || !owned().any(is_kept);
+        let is_doubtful = match evidence {
+            Evidence::Certain => true,
+            Evidence::OtherRemote => {
+                removes || steps.iter().any(|it| it.hash.is_some() && !is_kept(it))
+            }
+            Evidence::Weak => removes || !owned().any(is_kept),
+        };
         let (owner, place) =
             (options.redactor.redact(&intent.owner), options.redactor.redact(place));
-        (*is_certain || is_doubtful).then_some(BlockReason::Namesake { owner, place })
+        is_doubtful.then_some(BlockReason::Namesake { owner, place })
     }
 
     fn unread(&self, step: &Step) -> Option<BlockReason> {

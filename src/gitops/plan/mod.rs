@@ -42,7 +42,7 @@ pub use effects::{GroupEffect, Risk, Strategy};
 pub use intent::{Intent, Items, MovedFrom, Scope, WantedJob, WantedVariable};
 pub use job_state::{Drift, JobState};
 pub use lineage::{History, Lineage};
-pub use namesake::Namesake;
+pub use namesake::{Evidence, Namesake};
 pub use needs::{frees_enough_for, may_read, shares_a_port, static_ports};
 pub use observed::{JobDetail, Observed, SeenVariable, UnreadableRecord};
 pub use options::{AttemptId, PlanOptions, WatchOptions};

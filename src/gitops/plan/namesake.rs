@@ -15,8 +15,17 @@ const MAX_ORIGINS: usize = 8;
 pub struct Namesake {
     /// Where that source is, in words.
     pub place: String,
-    /// False if it may also be this source in an earlier place, as a shallow clone cannot rule out.
-    pub is_certain: bool,
+    pub evidence: Evidence,
+}
+
+/// How much says that it is another source, and not this one in an earlier place.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Evidence {
+    Certain,
+    /// The remote is another, and a shallow clone cannot tell whether the history is.
+    OtherRemote,
+    /// A folder outside git may be copied anywhere, and earlier releases did not record the place.
+    Weak,
 }
 
 impl Namesake {
@@ -40,17 +49,21 @@ impl Namesake {
         let Some(other) = origins.last() else {
             // Earlier releases did not record where a source was.
             let place = "a repository with other commits".to_owned();
-            return (shares_history == Some(false)).then_some(Self { place, is_certain: false });
+            return (shares_history == Some(false))
+                .then_some(Self { place, evidence: Evidence::Weak });
         };
         let name = intent.owner.split('@').next().unwrap_or_default();
 
-        let is_certain = match shares_history {
-            _ if other.folder != own.folder && history.has_source_at(other, name) => true,
+        let has_moved = other.folder != own.folder || intent.commit.is_none();
+        let evidence = match shares_history {
+            _ if has_moved && history.has_source_at(other, name) => Evidence::Certain,
             _ if origins.iter().any(|it| it.repository == own.repository) => return None,
             Some(true) => return None,
-            known => known.is_some(),
+            Some(false) => Evidence::Certain,
+            None if intent.commit.is_some() && !commits.is_empty() => Evidence::OtherRemote,
+            None => Evidence::Weak,
         };
-        Some(Self { place: other.to_string(), is_certain })
+        Some(Self { place: other.to_string(), evidence })
     }
 }
 

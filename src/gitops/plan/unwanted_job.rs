@@ -89,15 +89,26 @@ pub fn step(
         _ => None,
     };
     let stopped = stub.filter(|_| action == Action::Remove);
+    // Nobody who renames a job means to lose its data, and the old name finds it again.
+    let is_renamed = !is_destroying && intent.namesakes_of(job, &policy.file).next().is_some();
+    let risks = match stopped.filter(|it| it.has_sticky_data) {
+        Some(_) if is_renamed => {
+            let stored = observed.details.get(job).into_iter().flat_map(|it| &it.job.task_groups);
+            stored
+                .filter(|it| it.is_sticky())
+                .map(|it| Risk::LeavesStickyData { group: it.name.clone() })
+                .collect()
+        }
+        Some(_) => vec![Risk::DeletesStickyData],
+        None => Vec::new(),
+    };
     let change = JobChange {
         record: RecordWrites { seen: Some(record.clone()), upkeep, opening },
         runs_once: attempt.runs_once,
         stops_launches: is_destroying
             && stopped.is_some_and(|it| it.periodic || it.parameterized_job),
         effects: stopped.map(effects::of_removal).unwrap_or_default(),
-        risks: Vec::from_iter(
-            stopped.filter(|it| it.has_sticky_data).map(|_| Risk::DeletesStickyData),
-        ),
+        risks,
         ..JobChange::default()
     };
     Step { seen_index, ..Step::new(job.into(), &policy.file, action, Change::Job(change.into())) }

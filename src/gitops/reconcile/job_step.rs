@@ -2,6 +2,7 @@
 //! leaves a job that has an owner.
 
 use super::assess::Goal;
+use super::assess::{JobView, RolloutStatus};
 use super::error::ReconcileError;
 use super::event::RolloutResult;
 use super::records::{Applied, RecordStore};
@@ -43,7 +44,9 @@ impl JobStep<'_> {
             .apply(change.record.seen.as_ref(), change.record.opening.as_slice())
             .await?;
         match (step.action, record, &change.spec) {
-            (Action::Verify, ..) if self.detach => Ok(RolloutResult::Detached),
+            (Action::Verify, ..) if self.detach && !self.has_failed().await? => {
+                Ok(RolloutResult::Detached)
+            }
             (Action::Verify, ..) => Ok(waiter.wait_until(&self.key(), Goal::Healthy).await),
             (Action::Remove, Some(record), _) => self.remove(record).await,
             (Action::Await, Some(record), _) => Ok(self.wait_for_outcome(record).await),
@@ -54,6 +57,12 @@ impl JobStep<'_> {
             (_, Some(record), Some(spec)) if step.submits() => self.submit(record, spec).await,
             _ => Ok(waiter.done("released, and left running")),
         }
+    }
+
+    /// Seeing that needs no wait, so a detached run reports it too.
+    async fn has_failed(&self) -> StepResult<bool> {
+        let view = JobView::read(&self.waiter.client, &self.key()).await?;
+        Ok(matches!(view.rollout_status(&Goal::Healthy), RolloutStatus::Failed { .. }))
     }
 
     async fn submit(&self, claim: JobRecord, spec: &Job) -> StepResult {

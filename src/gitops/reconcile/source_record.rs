@@ -198,7 +198,7 @@ fn waiting_transition(
             _ => return None,
         };
         let (resource, hash) = (step.key.clone(), step.hash.clone());
-        Some(Waiting { resource, hash, why: redactor.redact(why) })
+        Some(Waiting { resource, hash, why: redactor.redact_for_record(why) })
     };
     let changes = plan.changes().filter(|step| step.cause == Cause::Source);
     Some(SourceTransition::SetWaiting {

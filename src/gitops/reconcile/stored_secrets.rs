@@ -9,7 +9,10 @@ use crate::api::record::{JobRecord, Policy, Record, VariableRecord};
 use crate::gitops::plan::may_read;
 use crate::model::{Allocation, JobKey, Redactor, ResourceKey, Variable};
 use crate::spec::diff;
-use crate::spec::template::reads_consul_keys;
+use crate::spec::template::{parse_env_file, reads_consul_keys, transforms_values};
+
+/// A shorter value would mask ordinary words and numbers.
+const MIN_ITEM_LEN: usize = 4;
 
 /// A message can quote any version that still has an allocation, or that a revert brings back.
 pub async fn learn_job_secrets(client: &Client, record: &JobRecord, redactor: &Redactor) {
@@ -65,7 +68,11 @@ pub async fn learn_task_inputs(client: &Client, alloc: &Allocation, redactor: &R
     let templates = || tasks().flat_map(|task| &task.templates);
     let reads_keys = templates().any(|it| reads_consul_keys(it.data(), it.delimiters()));
     let has_outside_secrets = tasks().any(|task| task.vault.is_some() || !task.secrets.is_empty());
-    if has_outside_secrets || (reads_keys && !client.emulates_consul().await) {
+    let transforms = templates().any(|it| {
+        let reads = it.data().contains("nomadVar") || reads_consul_keys(it.data(), it.delimiters());
+        reads && transforms_values(it.data(), it.delimiters())
+    });
+    if has_outside_secrets || transforms || (reads_keys && !client.emulates_consul().await) {
         return false;
     }
     // A template from a file can read anything, and a task with an identity can ask for itself.
@@ -95,7 +102,21 @@ pub async fn learn_task_inputs(client: &Client, alloc: &Allocation, redactor: &R
         });
     for read in join_all(readable.into_iter().map(|it| client.variable(it))).await {
         let Ok(Some(variable)) = read else { return false };
-        redactor.learn(|secrets| secrets.hide_items(&variable.items));
+        // An env template drops quotes, and all after a `#`.
+        let as_env = |value: &String| parse_env_file(&format!("A={value}")).ok()?.remove("A");
+        let forms = variable
+            .items
+            .values()
+            .flat_map(|value| [Some(value.clone()), as_env(value)])
+            .flatten();
+        let forms =
+            Vec::from_iter(forms.filter(|it| {
+                it.len() >= MIN_ITEM_LEN && !["true", "false"].contains(&it.as_str())
+            }));
+        redactor.learn(|secrets| {
+            secrets.hide_items(&variable.items);
+            secrets.always_hide_in_messages(forms);
+        });
         // The task may have had an earlier value.
         is_complete &= variable.modify_index <= alloc.create_index.max(variable.create_index);
     }

@@ -151,7 +151,8 @@ impl Waiter {
         let outcome = match &result {
             RolloutResult::Done(_) => JobTransition::Succeeded { job_index },
             RolloutResult::Failed(failure) => {
-                let (reason, transient) = (failure.cause.clone(), failure.transient);
+                let (reason, transient) =
+                    (self.events.redactor.redact_for_record(&failure.cause), failure.transient);
                 JobTransition::Failed { job_index, reason, transient }
             }
             _ => return result,

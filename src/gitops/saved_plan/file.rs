@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::format_1;
+use crate::api::PreviewRequest;
 use crate::api::client::Client;
 use crate::gitops::pass::{Pass, Prepared};
 use crate::gitops::plan::{
@@ -18,7 +19,9 @@ use crate::gitops::sops;
 use crate::gitops::source::Source;
 use crate::gitops::target::Target;
 use crate::host::{Durability, FormatError, from_versioned_json, read_at_most, write_atomically};
-use crate::model::{DeployWindow, JobKey, Redactor, ResourceKey, Secrets, Time, pairs, short_id};
+use crate::model::{
+    DeployWindow, JobKey, MASK, Redacted, Redactor, ResourceKey, Secrets, Time, pairs, short_id,
+};
 use crate::spec::diff;
 
 const FORMAT_VERSION: u32 = 2;
@@ -39,6 +42,8 @@ pub enum SavedPlanError {
     NewerFormat { path: PathBuf, found: u32 },
     #[error("{} is encrypted, because it holds secrets, and no key here opens it", path.display())]
     NoKey { path: PathBuf },
+    #[error("the target does not accept {job}, so nothing was changed: {why}")]
+    Rejected { job: Redacted, why: Redacted },
     #[error("no deploy window is open, so nothing was changed")]
     WindowClosed,
     #[error("only signed commits may be applied here, and a saved plan has no signature")]
@@ -115,6 +120,16 @@ impl SavedPlan<format_1::Plan> {
     }
 }
 
+/// The deployed values that only an earlier run was given. They are there only to be shown.
+fn without_passed_values(mut plan: Plan) -> Plan {
+    for change in plan.steps.iter_mut().filter_map(Step::job_mut) {
+        let passed = change.record.seen.as_ref().map_or(&[][..], |it| &it.policy.passed);
+        let fields = change.fields.iter_mut().filter(|it| passed.contains(&it.path));
+        fields.flat_map(|it| &mut it.old).for_each(|old| *old = MASK.into());
+    }
+    plan
+}
+
 /// Whether any output would mask something of what the plan submits or replaces.
 fn holds_secrets(plan: &Plan, secrets: &Secrets) -> bool {
     let supplied = secrets.for_public_output();
@@ -181,7 +196,7 @@ impl SavedPlan {
                 Secrets::default()
             },
             windows: pass.intent.windows.clone(),
-            plan: plan.clone(),
+            plan: without_passed_values(plan.clone()),
         }
     }
 
@@ -292,11 +307,37 @@ impl SavedPlan {
         let observed = Observer::default().observe(client, &intent).await;
         let observed = observed.map_err(|error| PassError::new(error, &redactor))?;
         let changes = self.changes_since(&observed);
+        if changes.is_empty() {
+            self.check_accepted(client, &redactor).await?;
+        }
         match changes.is_empty() {
             true => Ok(Prepared { plan: self.plan, observed, redactor }),
             false => Err(SavedPlanError::Stale {
                 changes: changes.iter().map(|it| redactor.redact(it).to_string()).collect(),
             }),
+        }
+    }
+
+    /// This run's token may have other rights than the one that made the plan.
+    async fn check_accepted(
+        &self,
+        client: &Client,
+        redactor: &Redactor,
+    ) -> Result<(), SavedPlanError> {
+        let register =
+            Vec::from_iter(self.plan.unblocked().filter_map(|it| it.job()?.spec.clone()));
+        if register.is_empty() {
+            return Ok(());
+        }
+        // Only a trueup agent answers this.
+        let previews = client.preview(&PreviewRequest { register, remove: Vec::new() }).await;
+        let previews = previews.map_err(|error| PassError::new(error, redactor))?;
+        match previews.into_iter().flatten().find_map(|it| Some((it.job, it.rejection?))) {
+            Some((job, why)) => Err(SavedPlanError::Rejected {
+                job: redactor.redact(job),
+                why: redactor.redact(why),
+            }),
+            None => Ok(()),
         }
     }
 

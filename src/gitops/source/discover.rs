@@ -12,6 +12,7 @@ use super::checkout::Index;
 use super::entry_kind::EntryKind;
 use super::file_names::{SETTINGS_FILE, is_editor_file, is_named_like_job, is_named_like_template};
 use super::open::OpenedSource;
+use super::submodule;
 use super::tree::{self, Resolved};
 use crate::spec::jobspec::{Diagnostic, decode_lossily, limits};
 
@@ -143,6 +144,9 @@ impl Walk<'_> {
                 }
                 Vec::new()
             });
+            if children.is_empty() && !folder.is_empty() && self.is_exported_submodule(&in_tree) {
+                self.index.absent.push(in_tree.clone());
+            }
             seen += children.len();
             if seen > MAX_ENTRIES {
                 let message = format!("the source is past the limit of {MAX_ENTRIES} files");
@@ -212,9 +216,7 @@ impl Walk<'_> {
             self.found.candidates.iter().map(|path| tree::join(root, path)).collect();
         for link in links {
             let reason = match tree.resolve(root, &link) {
-                Ok(Resolved::Inside(target, EntryKind::Folder))
-                    if Path::new(&target).starts_with(root) =>
-                {
+                Ok(Resolved::Inside(target, EntryKind::Folder)) if self.was_walked(&target) => {
                     SkipReason::Link
                 }
                 Ok(Resolved::Inside(_, EntryKind::Folder)) => SkipReason::LinkedFolder,
@@ -241,6 +243,22 @@ impl Walk<'_> {
             }
             self.skip(link, reason);
         }
+    }
+
+    fn was_walked(&self, folder_in_tree: &str) -> bool {
+        let is_skipped = |it: &Path| self.found.skipped.contains_key(&*it.to_string_lossy());
+        Path::new(folder_in_tree)
+            .strip_prefix(&self.opened.root)
+            .is_ok_and(|it| !it.ancestors().any(is_skipped))
+    }
+
+    /// An export of a repository has an empty folder for each submodule, and no index that says so.
+    fn is_exported_submodule(&self, folder: &str) -> bool {
+        let OpenedSource { tree, .. } = self.opened;
+        let is_listed =
+            |bytes: Vec<u8>| submodule::declared_at(&decode_lossily(&bytes).0, folder).is_some();
+        self.opened.is_outside_git()
+            && matches!(tree.resolve("", submodule::FILE_NAME), Ok(Resolved::Inside(path, EntryKind::File)) if tree.read(&path, limits::FILE_BYTES).is_ok_and(is_listed))
     }
 
     fn skip_absent(&mut self) {

@@ -312,6 +312,16 @@ impl<'a> Loader<'a> {
         }
         if opened.file.is_none() {
             errors.extend(without_effect::exclude_patterns(settings, &found.jobs, &found.skipped));
+            let unread = found
+                .skipped
+                .iter()
+                .filter(|(_, why)| **why == SkipReason::OtherEnding)
+                .map(|(path, _)| path);
+            errors.extend(without_effect::misnamed_files(
+                opened,
+                settings,
+                unread.chain(found.variables.keys()),
+            ));
             errors.extend(without_effect::settings_below(opened, &found.skipped));
             errors.extend(without_effect::settings_above(opened));
         }

@@ -51,14 +51,31 @@ impl Revision {
             .iter()
             .filter_map(|it| full_id(it))
             .any(|it| repository.find_commit(it).is_ok());
-        (has || shallow_commits(&repository)?.is_empty()).then_some(has)
+        let cut_off = shallow_commits(&repository)?;
+        // The oldest commits of a shallow clone still name their parents.
+        let names_one = |id: &Oid| {
+            let commit = repository.find_commit(*id);
+            let header = commit
+                .map(|it| String::from_utf8_lossy(it.raw_header_bytes()).into_owned())
+                .unwrap_or_default();
+            header
+                .lines()
+                .filter_map(|it| it.strip_prefix("parent "))
+                .any(|it| commits.contains(&it))
+        };
+        let has = has || cut_off.iter().any(names_one);
+        (has || cut_off.is_empty()).then_some(has)
     }
 
-    /// Whether this commit or working tree has a source with this name in the folder of `other`.
+    /// Whether this commit or working tree has a source with this name in the folder of `other`. Outside
+    /// git, that is a folder of this machine.
     pub fn has_source_at(&self, other: &SourceOrigin, name: &str) -> bool {
         let file = path_of(&other.folder).join(SETTINGS_FILE);
         let read = || {
-            let repository = Repository::open(self.git_dir.as_ref()?).ok()?;
+            let Some(git_dir) = &self.git_dir else {
+                return read_text(path_of(&other.repository).join(&file)).ok();
+            };
+            let repository = Repository::open(git_dir).ok()?;
             if self.is_from_disk {
                 return read_text(repository.workdir()?.join(&file)).ok();
             }

@@ -8,7 +8,7 @@ use globset::{GlobBuilder, GlobSet};
 use super::error::LoadError;
 use super::secret_files::{self, SecretSettings};
 use super::spanned::Spanned;
-use crate::model::{DEFAULT_NAMESPACE, DeployWindow, JobKey, Nanos, Schedule, ScheduleError};
+use crate::model::{DEFAULT_NAMESPACE, DeployWindow, JobKey, Nanos, Schedule, ScheduleError, Time};
 use crate::spec::jobspec::{
     Diagnostic, Reader, SourceFile, clean_path, did_you_mean, read_settings,
 };
@@ -130,7 +130,13 @@ impl Settings {
             address: own.address.or(top.address),
             self_heal: own.self_heal.or(top.self_heal),
             max_prune: own.max_prune.or(top.max_prune).unwrap_or(DEFAULT_MAX_PRUNE),
-            windows: if own.windows.is_empty() { top.windows } else { own.windows },
+            // An environment's hours replace the top level's, but a freeze holds everywhere.
+            windows: top
+                .windows
+                .into_iter()
+                .filter(|it| it.deny || own.windows.iter().all(|own| own.deny))
+                .chain(own.windows.clone())
+                .collect(),
             environments: names,
             environment: environment.map(str::to_owned),
             has_environment_address,
@@ -243,6 +249,9 @@ fn deploy_window(b: &mut Reader) -> DeployWindow {
     match Schedule::new(cron.as_deref(), &time_zone) {
         Err(error @ ScheduleError::Cron { .. }) => b.report(b.error_at("cron", error.to_string())),
         Err(error) => b.report(b.error_at("time_zone", error.to_string())),
+        Ok(schedule) if cron.is_some() && schedule.next_after(Time(1)).is_none() => {
+            b.report(b.error_at("cron", "no date matches this, so the window would never open"));
+        }
         Ok(_) => {}
     }
     if duration.is_some_and(|duration| duration < Nanos::from_secs(1)) {

@@ -87,6 +87,10 @@ impl Values {
         let before = self.diagnostics.len();
         let names = self.values.set_from_file(&file, provenance, &mut self.diagnostics);
         self.diagnostics[before..].iter_mut().for_each(Diagnostic::redact_values);
+        if [".yaml", ".yml", ".env"].iter().any(|it| name.ends_with(it)) {
+            let help = "this file is not encrypted; YAML and dotenv are read only once SOPS has encrypted them";
+            self.diagnostics[before..].iter_mut().for_each(|it| it.help = Some(help.to_owned()));
+        }
         let (mut line, mut counted) = (1, 0);
         for (variable, span) in names {
             // The message shows no snippet, because the line holds the value, which may be a

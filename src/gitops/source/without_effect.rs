@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use globset::GlobBuilder;
+use globset::{GlobBuilder, GlobSet};
 
 use super::discover::SkipReason;
 use super::enclosing;
@@ -85,15 +85,51 @@ pub fn exclude_patterns(
     let report = |(_, pattern): (usize, &Spanned)| {
         let written = clean_path(&pattern.text);
         let stem = written.trim_end_matches("/**").trim_end_matches("/*");
-        let deeper = GlobBuilder::new(&format!("**/{stem}")).literal_separator(true).build().ok();
-        let deeper = deeper.filter(|_| !paths.contains(stem))?.compile_matcher();
-        let missed = paths.iter().find(|it| is_misspelling(it, stem) || deeper.is_match(it))?;
+        // It may lack the folders before it or the ending after it, or have the separators of Windows.
+        let variants = [format!("**/{stem}"), format!("{written}.*"), written.replace('\\', "/")];
+        let globs = variants
+            .iter()
+            .filter_map(|it| GlobBuilder::new(it).literal_separator(true).build().ok());
+        let variants = GlobSet::new(globs).ok().filter(|_| !paths.contains(stem))?;
+        let missed = paths.iter().find(|it| is_misspelling(it, stem) || variants.is_match(it))?;
         let error = pattern.mark(Diagnostic::error("this pattern excludes nothing"));
-        let help = "a pattern starts at the source's root, and `**/` matches any folder";
+        let help = "a pattern is a whole path from the source's root, with `/` between its parts; `**/` matches any folder";
         Some(error.label(format!("did you mean `{missed}`?")).help(help))
     };
     let unused = settings.patterns.iter().enumerate().filter(|(nth, _)| !used.contains(nth));
     unused.take(limits::DIAGNOSTICS).filter_map(report).collect()
+}
+
+/// Files that were plainly meant as settings or as a job, and are not read as such because of their name.
+pub fn misnamed_files(
+    opened: &OpenedSource,
+    settings: &Settings,
+    files: impl Iterator<Item = impl AsRef<str>>,
+) -> Vec<Diagnostic> {
+    let report = |path: &str| {
+        // Notepad adds this ending unseen.
+        let bare = path.strip_suffix(".txt");
+        let slipped = path.rsplit_once(".nomad.").filter(|(_, ending)| {
+            is_misspelling(&format!(".{ending}"), ".hcl") && !ending.eq_ignore_ascii_case("hcl")
+        });
+        let meant = match bare {
+            _ if !settings.has_content
+                && (bare == Some(SETTINGS_FILE) || is_misspelling(path, SETTINGS_FILE)) =>
+            {
+                SETTINGS_FILE.to_owned()
+            }
+            Some(bare) if bare.ends_with(".nomad") || bare.ends_with(".nomad.hcl") => {
+                bare.to_owned()
+            }
+            _ => format!("{}.nomad.hcl", slipped?.0),
+        };
+        let error = Diagnostic::error(format!(
+            "{} is not read as what it seems to be, because of its name",
+            opened.display_path(path)
+        ));
+        Some(error.help(format!("rename it to {meant}, or add it to `exclude` in trueup.hcl")))
+    };
+    files.filter_map(|it| report(it.as_ref())).take(limits::DIAGNOSTICS).collect()
 }
 
 pub fn settings_below(

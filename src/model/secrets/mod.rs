@@ -247,6 +247,7 @@ impl Values {
             for quoted in [format!("{value:?}"), Value::from(value.as_str()).to_string()] {
                 all.insert(quoted[1..quoted.len() - 1].to_owned());
             }
+            all.extend(escaped_forms(&value));
             all.insert(value);
         }
         Self(all)
@@ -275,6 +276,18 @@ impl Values {
         }
         None
     }
+}
+
+/// How a shell prints a value for `set -x` and for `printf %q`, and how Go writes it in JSON.
+fn escaped_forms(value: &str) -> [String; 3] {
+    let with_backslash =
+        |c: char| [" '\"\\|&;()<>!{}*[?]^$`,".contains(c).then_some('\\'), Some(c)];
+    let json = Value::from(value).to_string();
+    let json = json[1..json.len() - 1]
+        .replace('<', "\\u003c")
+        .replace('>', "\\u003e")
+        .replace('&', "\\u0026");
+    [value.replace('\'', r"'\''"), value.chars().flat_map(with_backslash).flatten().collect(), json]
 }
 
 /// Whether this offset is outside any run of letters and any run of digits.

@@ -81,7 +81,12 @@ fn jinja(file: &SourceFile, job: &Job) -> Option<Span> {
         LazyLock::new(|| Regex::new(r"\{\{ ?([A-Za-z_][A-Za-z0-9_.]*) ?(?:\|[^}\n]*)?\}\}").ok());
     let has_braces =
         |it: &&str| it.contains("{{") && !it.contains("{{ end }}") && !it.contains("{{end}}");
-    let texts = Vec::from_iter(tasks(job).flat_map(plain_texts).filter(has_braces));
+    let arguments = tasks(job)
+        .filter_map(|it| it.config.get("args")?.as_array())
+        .flatten()
+        .filter_map(|it| it.as_str());
+    let texts =
+        Vec::from_iter(tasks(job).flat_map(plain_texts).chain(arguments).filter(has_braces));
     if texts.is_empty() {
         return None;
     }

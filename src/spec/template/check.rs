@@ -51,6 +51,18 @@ pub fn reads_consul_keys(text: &str, delimiters: (&str, &str)) -> bool {
         .is_ok_and(|it| it.calls.iter().any(|(name, _)| keys.contains(name)))
 }
 
+/// Whether a value that it reads may come out in another form, such as decoded or split.
+pub fn transforms_values(text: &str, delimiters: (&str, &str)) -> bool {
+    let plain = "and or not eq ne lt le gt ge len index print printf println env envOrDefault mustEnv key \
+        keyExists keyOrDefault ls safeLs tree safeTree nomadVar nomadVarExists nomadVarList nomadVarListSafe \
+        nomadService nomadServices service services node nodes datacenters byTag byMeta byKey timestamp \
+        sockaddr toJSON toJSONPretty toUnescapedJSON parseJSON parseInt parseBool trimSpace indent join in \
+        contains loop add subtract multiply divide modulo sprig_default sprig_quote sprig_squote \
+        sprig_indent sprig_nindent sprig_trim";
+    let is_plain = |name: &str| plain.split(' ').any(|it| it == name);
+    !parse::parse(text, delimiters).is_ok_and(|it| it.calls.iter().all(|(name, _)| is_plain(name)))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

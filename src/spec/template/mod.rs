@@ -20,7 +20,9 @@ mod yaml;
 
 use std::collections::BTreeSet;
 
-pub use check::{FUNCTIONS, check, reads_consul, reads_consul_keys, unsupported_functions};
+pub use check::{
+    FUNCTIONS, check, reads_consul, reads_consul_keys, transforms_values, unsupported_functions,
+};
 pub use env_file::{parse_env_file, values_cut_by_comment};
 pub use error::{TemplateError, TemplateErrorKind};
 pub use rendering::{QueryResults, RenderOutcome, Rendering, TemplateInputs};

@@ -40,8 +40,10 @@ fn the_data_is_copied_between_any_two_members_and_back_over_an_older_copy() {
     for (starts, (from, to)) in (2..).zip([(0, 1), (1, 2), (2, 0), (0, 1)]) {
         only_on(&cluster, to);
         cluster[0].ok(&["node", "drain", &cluster[from].name]);
+        assert_eq!(cluster[0].running("db").len(), 1, "the drain has waited for the copy");
         until_started(starts);
     }
+    cluster[1].run(&["cluster", "leave", "--deadline", "1s"]).exits(3).says("only current copy");
     only_on(&cluster, 2);
     cluster[1].ok(&["cluster", "leave"]);
     cluster[1].until_it_ends();
@@ -70,4 +72,21 @@ fn a_slot_waits_while_its_data_is_out_of_reach_and_removing_the_node_deletes_not
     cluster[1].launch(&[]);
     cluster[1].until_it_ends();
     assert_eq!(fs::read_to_string(rows).unwrap(), "start\n");
+}
+
+#[test]
+fn a_restore_does_not_return_a_slot_to_the_copy_that_it_has_left_behind() {
+    let mut cluster = Cluster::of(1, 1);
+    only_on(&cluster, 0);
+    let until_started = deploy(&cluster);
+    until_started(1);
+    let snapshot = cluster[0].path("backup.json");
+    cluster[0].ok(&["cluster", "snapshot", "save", snapshot.to_str().unwrap()]);
+    only_on(&cluster, 1);
+    cluster[0].ok(&["node", "drain", &cluster[0].name]);
+    until_started(2);
+    cluster[0].stop();
+    cluster[0].ok(&["cluster", "snapshot", "restore", snapshot.to_str().unwrap(), "--yes"]);
+    cluster[0].listen(&[]);
+    until_started(3);
 }

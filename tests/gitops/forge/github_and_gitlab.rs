@@ -234,3 +234,11 @@ fn the_example_pipelines_install_plan_and_apply() {
         assert_eq!(forge.repository().comments.len(), 1);
     }
 }
+
+#[test]
+fn the_runners_token_is_not_sent_to_another_git_host() {
+    let mut sandbox = Sandbox::new();
+    let forge = in_a_pipeline(&mut sandbox, ForgeKind::GitHub);
+    sandbox.set_env("TRUEUP_FORGE_URL", forge.url.replace("127.0.0.1", "localhost"));
+    sandbox.run(COMMENT).exits(3).says("there is no token");
+}

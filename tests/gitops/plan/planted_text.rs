@@ -147,3 +147,11 @@ fn no_marker_leaks_and_no_text_breaks_out() {
         }
     }
 }
+
+#[test]
+fn render_prints_a_workflow_command_escaped_and_with_its_value() {
+    let sandbox = trueup::testing::Sandbox::new();
+    sandbox.put(trueup::testing::jobs::service("web", "1").task("env { A = \"##[error]x\" }"));
+    let rendered = sandbox.ok(&["render", "web.nomad.hcl"]).never_says("##[").json();
+    assert_eq!(rendered["Job"]["TaskGroups"][0]["Tasks"][0]["Env"]["A"], "##[error]x");
+}

@@ -110,6 +110,7 @@ fn apply_does_the_rest_and_then_fails_if_nothing_of_a_group_runs() {
     sandbox.put(service("api", "1"));
     sandbox.run(&["apply"]).exits(5).says("--retry web");
     assert_eq!(sandbox.running("api").len(), 1);
+    sandbox.run(&["apply", "--detach"]).exits(5);
 }
 
 #[test]
@@ -146,4 +147,56 @@ fn a_plan_shows_what_reaches_the_host_or_would_mislead() {
             {"kind": "constraint_on_text", "attribute": "meta.rack"},
         ])
     );
+}
+
+#[test]
+fn nothing_is_removed_for_an_exported_submodule_or_a_link_into_an_excluded_folder() {
+    let sandbox = applied(&["web", "db"]);
+    sandbox.remove("db.nomad.hcl");
+    sandbox.write(".gitmodules", "[submodule \"common\"]\npath = common\nurl = ../common.git\n");
+    std::fs::create_dir(sandbox.repo.join("common")).unwrap();
+    sandbox.run(&["apply"]).exits(8).says("may have moved into common");
+    std::fs::remove_dir(sandbox.repo.join("common")).unwrap();
+    sandbox.write("lib/common/db.nomad.hcl", &service("db", "1").text());
+    sandbox.write("trueup.hcl", "name = \"shop\"\nexclude = [\"lib\"]");
+    std::os::unix::fs::symlink("lib/common", sandbox.repo.join("common")).unwrap();
+    sandbox.run(&["apply"]).exits(8).says("may have moved into common");
+}
+
+#[test]
+fn a_freeze_at_the_top_level_holds_in_an_environment_that_has_its_own_hours() {
+    let sandbox = Sandbox::new();
+    let window = |deny| {
+        format!("deploy_window {{\ncron = \"* * * * *\"\nduration = \"1h\"\ndeny = {deny}\n}}\n")
+    };
+    sandbox.write(
+        "trueup.hcl",
+        &format!("{}environment \"prod\" {{\n{}}}", window(true), window(false)),
+    );
+    sandbox.put(service("web", "1"));
+    sandbox.run(&["apply", "--env", "prod"]).exits(8).says("no deploy window is open");
+}
+
+#[test]
+fn a_rename_keeps_the_old_jobs_sticky_data_for_a_revert() {
+    let sandbox = applied(&["web"]);
+    let seen = sandbox.path("seen");
+    let script =
+        format!("echo row >> local/rows; cp local/rows {}; exec sleep 600", seen.display());
+    let rename = |from: &str, to: &str| {
+        sandbox.write(
+            "trueup.hcl",
+            &format!("name = \"shop\"\njob {to:?} {{ moved_from = {from:?} }}"),
+        );
+        sandbox.write(
+            "db.nomad.hcl",
+            &service(to, "").script(&script).group("ephemeral_disk { sticky = true }").text(),
+        );
+        sandbox.ok(&["apply"])
+    };
+    rename("pg", "db");
+    rename("db", "pg").says("data left behind").never_says("is deleted");
+    sandbox.ok(&["gc"]);
+    rename("pg", "db");
+    until_true("it has its data", || std::fs::read_to_string(&seen).unwrap() == "row\nrow\n");
 }

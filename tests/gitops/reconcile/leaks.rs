@@ -102,3 +102,22 @@ fn the_process_list_shows_no_value_of_a_flag_that_may_be_secret() {
     assert!(arguments.contains("--watch") && !arguments.contains(SECRET), "{arguments}");
     assert_eq!(sandbox.get("/v1/job/web")["TaskGroups"][0]["Tasks"][0]["Env"]["P"], SECRET);
 }
+
+#[test]
+fn a_failure_report_masks_short_cut_and_escaped_values_and_shows_no_log_after_a_transformation() {
+    let sandbox = Sandbox::new();
+    sandbox.ok(&["var", "put", "nomad/jobs/web", "pin=48213", "cut=mark1 #rest", "odd=mk'2 x&y<z"]);
+    let run = |lines: &str| {
+        let reads = template(
+            "secrets/env",
+            &format!("{{{{ with nomadVar \"nomad/jobs/web\" }}}}{lines}{{{{ end }}}}"),
+            "env = true",
+        );
+        let script = "echo seen-$((0+1)) $PIN $CUT; bash -xc 'printf %q \"$ODD\"'; exit 1";
+        sandbox.put(batch("web", script).task(&reads));
+        sandbox.run(&["apply"]).exits(5)
+    };
+    let report = run("PIN={{ .pin }}\nCUT={{ .cut }}\nODD={{ .odd | toJSON }}").says("seen-1");
+    report.never_says("48213").never_says("mark1").never_says("mk'").never_says("mk\\'");
+    run("PIN={{ .pin | base64Encode }}").says("see `trueup logs web`").never_says("seen-1");
+}

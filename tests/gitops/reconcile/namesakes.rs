@@ -61,3 +61,24 @@ fn a_moved_remote_a_rewritten_branch_and_a_moved_folder_are_the_same_source() {
     shop.run(&["apply", "b", "--force-prune"]).exits(8).says("other.example/store//a");
     assert_eq!(shop.running("shop").len(), 1);
 }
+
+#[test]
+fn a_shallow_clone_from_another_remote_may_change_a_job_only_if_it_follows_an_applied_commit() {
+    let (shop, other) = (repository("web"), repository("blog"));
+    shop.ok(&["apply"]);
+    other.remove("blog.nomad.hcl");
+    for (source, code) in [(&other, 8), (&shop, 0)] {
+        source.put(service("web", "2"));
+        source.commit("change");
+        let clone = source.path("shallow");
+        source.git(&[
+            "clone",
+            "--depth",
+            "1",
+            &format!("file://{}", source.repo.display()),
+            clone.to_str().unwrap(),
+        ]);
+        shop.run(&["apply", clone.to_str().unwrap()]).exits(code);
+    }
+    assert_eq!(shop.version("web"), 1);
+}

@@ -39,7 +39,7 @@ fn a_token_file_is_read_for_each_fetch() {
     host.state().behaviour = Behaviour::RequiresLogin("x-access-token:s3cret");
     sandbox.set_env("TRUEUP_GIT_TOKEN_FILE", sandbox.path("token"));
     sandbox.run(&["validate", &url]).exits(7).says("cannot read TRUEUP_GIT_TOKEN_FILE");
-    fs::write(sandbox.path("token"), "s3cret\r\n").unwrap();
+    fs::write(sandbox.path("token"), "\u{feff}s3cret\r\n").unwrap();
     sandbox.ok(&["validate", &url]);
 }
 

@@ -26,13 +26,16 @@ fn a_name_that_matches_nothing_is_an_error_with_a_hint() {
         ("job \"stroefront\" { prune = false }", "did you mean `storefront`?"),
         ("job \"gone\" { self_heal = false }", "delete the block"),
         ("sensitive = [\"databse\"]", "did you mean `database`?"),
+        ("deploy_window {\ncron = \"0 0 30 2 *\"\nduration = \"1h\"\n}", "never open"),
     ] {
         let sandbox = shop(settings);
         for command in [&["validate"][..], &["apply"], &["apply", "storefront.nomad.hcl"]] {
             sandbox.run(command).exits(3).says(hint);
         }
     }
-    for pattern in ["migrate.nomad.hcl", "jbos/**", "jobs/migarte.nomad.hcl"] {
+    for pattern in
+        ["migrate.nomad.hcl", "jbos/**", "jobs/migarte.nomad.hcl", "jobs\\**", "jobs/*.nomad"]
+    {
         shop(&format!("exclude = [{pattern:?}]"))
             .run(&["validate"])
             .exits(3)
@@ -146,4 +149,13 @@ fn file_names_that_are_not_utf8_are_read_from_disk_and_from_a_commit() {
     assert_eq!(["a", "b", "c"].map(|job| sandbox.running(job).len()), [1; 3]);
     sandbox.ok(&["plan", "--ref", "HEAD", "--detailed-exitcode"]);
     assert!(!sandbox.repo.join("ran").exists());
+}
+
+#[test]
+fn a_slip_in_the_name_of_a_file_is_an_error() {
+    for file in ["trueup.hcl.txt", "Trueup.hcl", "db.nomad.hcl.txt", "jobs/db.nomad.hlc"] {
+        let sandbox = shop("");
+        sandbox.write(file, "");
+        sandbox.run(&["validate"]).exits(3).says("rename it to");
+    }
 }

@@ -14,6 +14,7 @@ use crate::model::{
     Allocation, ClientStatus, DeploymentId, DeploymentStatus, JobKind, Node, RescheduleEvent,
     TaskGroup,
 };
+use crate::model::{HostAccess, Task};
 
 /// The phase of a group's rollout, which limits where the current version may be placed.
 #[derive(Clone, Copy, PartialEq)]
@@ -182,8 +183,24 @@ impl<'a> JobPass<'a, '_> {
         let may_stay = self.state.node(&alloc.node_id).is_some_and(|node| {
             eligibility::check_constraints(self.job, group, node).is_ok()
                 && self.check_distinct(self.job, group, node, Some(alloc)).is_ok()
+                && !self.would_inherit_host_access(group, alloc, node)
         });
         !self.is_current(alloc) && (!may_stay || self.tasks_differ(alloc))
+    }
+
+    /// An update in place would hand a `deploy` token the tasks that an admin has started.
+    fn would_inherit_host_access(
+        &self,
+        group: &TaskGroup,
+        alloc: &Allocation,
+        node: &Node,
+    ) -> bool {
+        let is_denied = |task: &Task| {
+            HostAccess::possible_for(task).into_iter().any(|it| !node.allows(it, &task.driver))
+        };
+        self.job.is_restricted
+            && self.entry.version_at(alloc.spec_index).is_some_and(|it| !it.job.is_restricted)
+            && group.tasks.iter().any(is_denied)
     }
 
     fn deployment_for(&self, phase: RolloutPhase) -> DeploymentId {

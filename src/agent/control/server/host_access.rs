@@ -55,9 +55,10 @@ pub fn check_exec(state: &State, alloc: &AllocId) -> Result<(), ApiError> {
         Some((job, job.group(&alloc.task_group)?, state.node(&alloc.node_id)?))
     };
     let (job, group, node) = found().ok_or_else(|| ApiError::not_found("allocation"))?;
-    for task in group.tasks.iter().filter(|_| !job.is_restricted) {
-        let mut possible = HostAccess::possible_for(task).into_iter();
-        if let Some(access) = possible.find(|it| !node.allows(*it, &task.driver)) {
+    // The driver has held a restricted job's `${…}` to the node's settings.
+    let reach = if job.is_restricted { HostAccess::of } else { HostAccess::possible_for };
+    for task in &group.tasks {
+        if let Some(access) = reach(task).into_iter().find(|it| !node.allows(*it, &task.driver)) {
             let why = refusal(task, access, "exec into", &format!("node {}", node.name));
             return Err(ApiError::forbidden(format!("Permission denied: {why}")));
         }

@@ -80,7 +80,16 @@ impl Server {
                 return Ok(NodeReply::Remaining(self.wait_for(changed).await));
             }
             NodeCall::MayLeave => self.check_removal(node).await?,
-            NodeCall::Leave => self.remove_member(node).await?,
+            NodeCall::Leave => {
+                if let Some(job) =
+                    self.read(|state| state.job_with_data_to_migrate_on(node).cloned())
+                {
+                    return Err(ApiError::bad_request(format!(
+                        "this machine has the only current copy of the sticky data of {job}, so it has not left; let that job run on another node and try again, or give the data up with `trueup cluster remove`"
+                    )));
+                }
+                self.remove_member(node).await?;
+            }
         }
         Ok(NodeReply::Done)
     }

@@ -5,12 +5,17 @@ use std::collections::BTreeMap;
 
 use super::{Disk, JobEntry, Rejection, Slot, State};
 use crate::api::AssignedDisks;
-use crate::model::{AllocId, Allocation, JobKey, NodeId, TaskGroup};
+use crate::model::{AllocId, Allocation, JobKey, Node, NodeId, TaskGroup};
 
 impl JobEntry {
     fn is_sticky(&self, alloc: &Allocation) -> bool {
         let version = self.version_at(alloc.spec_index);
         version.and_then(|it| it.job.group(&alloc.task_group)).is_some_and(TaskGroup::is_sticky)
+    }
+
+    fn migrates(&self, group: &str, slot: &Slot) -> bool {
+        matches!(slot, Slot::Numbered(_))
+            && self.current.job.group(group).is_some_and(TaskGroup::migrates_data)
     }
 
     /// Whether the slot of this canary has data, which the canary lacks. It is then not promoted.
@@ -125,6 +130,58 @@ impl State {
         deleted.retain(|_, index| *index >= reported.create_index);
         if deleted.is_empty() {
             self.deleted_disks.remove(&reported.node_id);
+        }
+    }
+
+    /// Whether a drain of this node has nothing more to wait for.
+    pub fn is_drained(&self, node: &Node) -> bool {
+        let may_stay = |alloc: &Allocation| {
+            let is_system =
+                self.entry(&alloc.job_key()).is_some_and(|it| it.current.job.kind().is_system());
+            alloc.has_ended() || (is_system && node.drain_ignores_system_jobs)
+        };
+        self.allocs_on(&node.id).all(|it| may_stay(it))
+            && !self.allocs().any(|it| it.awaits_data_from(&node.id))
+    }
+
+    /// A job whose data must migrate, and of which this node has the latest copy.
+    pub fn job_with_data_to_migrate_on(&self, node: &NodeId) -> Option<&JobKey> {
+        let holds = |entry: &JobEntry| {
+            let mut slots =
+                entry.disks.iter().filter(|((group, slot), _)| entry.migrates(group, slot));
+            slots.any(|(_, disks)| disks.first().is_some_and(|it| it.node == *node))
+        };
+        self.jobs.iter().find(|(_, entry)| holds(entry)).map(|(key, _)| key)
+    }
+
+    /// For a state from a snapshot. Data that has migrated since is where the `latest` state says, and the
+    /// slot must not go back to the copy that it left behind.
+    pub fn follow_migrations_in(&mut self, latest: &State) {
+        for (key, newer) in &latest.jobs {
+            let Some(entry) = self.jobs.get(key) else { continue };
+            let has_moved = |(at, disks): &(&(String, Slot), &Vec<Disk>)| {
+                entry.migrates(&at.0, &at.1)
+                    && disks.first() != entry.disks_of(&at.0, &at.1).first()
+            };
+            let moved = Vec::from_iter(
+                newer.disks.iter().filter(has_moved).map(|(at, disks)| (at.clone(), disks.clone())),
+            );
+            let left_behind = Vec::from_iter(
+                moved.iter().flat_map(|(_, disks)| disks.iter().skip(1)).map(|it| &it.id),
+            );
+            let outdated =
+                self.allocs_of(entry).filter(|it| left_behind.contains(&&it.sticky_disk));
+            // A report on one of these would make its disk the preferred one again.
+            for alloc in Vec::from_iter(outdated.map(|it| Allocation::clone(it))) {
+                let unchanged = alloc.modify_time;
+                self.put_alloc(Allocation { sticky_disk: Default::default(), ..alloc }, unchanged);
+            }
+            for Disk { id, node } in moved.iter().flat_map(|(_, disks)| disks) {
+                self.derived.disks_by_node.entry(node.clone()).or_default().insert(id.clone());
+            }
+            if !moved.is_empty() {
+                self.edit_job(key, |entry| entry.disks.extend(moved));
+            }
         }
     }
 

@@ -37,6 +37,9 @@ fn a_deploy_token_reaches_only_a_host_whose_settings_allow_it() {
         .run(&["apply"])
         .exits(3)
         .says("`enabled = true` in the `config` block of `plugin \"raw_exec\"`");
+    let saved = deploy.path("web.plan");
+    admin.ok(&["plan", deploy.repo.to_str().unwrap(), "--out", saved.to_str().unwrap()]);
+    deploy.run(&["apply", "--plan", saved.to_str().unwrap()]).exits(3).says("nothing was changed");
     let container = service("web", "1").image("a:1").text();
     for (setting, remedy) in [
         ("privileged = true", "allow_privileged = true"),
@@ -60,6 +63,15 @@ fn a_deploy_token_reaches_only_a_host_whose_settings_allow_it() {
     deploy.ok(&["apply"]);
     deploy.ok(&["plan", "--detailed-exitcode"]);
     deploy.ok(&["exec", "web", "--", "true"]);
+    // A change in place does not hand it the admin's tasks.
+    cluster[0].ok(&["node", "disable", &worker]);
+    admin.put(service("own", "2"));
+    admin.ok(&["apply"]);
+    cluster[0].ok(&["node", "enable", &worker]);
+    let edited = client(&cluster, "deploy", "other");
+    edited.put(service("own", "2").job("priority = 60"));
+    edited.ok(&["apply", "--adopt-from", admin.repo.to_str().unwrap()]);
+    assert_eq!(cluster[0].running("own")[0]["NodeName"], *worker);
     // An admin's change of the count does not make the tasks an admin's.
     cluster[0].api("PUT", "/v1/job/web/scale", &json!({"Count": 6, "Target": {"Group": "g"}}));
     until_true("all run", || cluster[0].running("web").len() == 6);
@@ -115,6 +127,13 @@ fn a_plan_token_sees_no_value_that_only_the_deploying_pipeline_has() {
             .ok(&["plan", "--var", "a=x", "--var", "b=x", "--var", "c=x", "--format", format]);
         plan.says("env.B").never_says("marker").never_says("MARKER");
     }
+    let failing = job.replace("/bin/sh", "/no/${var.a}/${var.b}");
+    admin.write(
+        "web.nomad.hcl",
+        &format!("variable \"a\" {{}}\nvariable \"b\" {{}}\nvariable \"c\" {{}}\n{failing}"),
+    );
+    admin.run(&["apply", "--var", "b=marker-two", "--var", "c=x"]).exits(5).says("marker-one");
+    reader.ok(&["var", "get", "trueup/jobs/web"]).says("/no/").never_says("marker");
 }
 
 #[test]

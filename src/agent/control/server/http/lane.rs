@@ -44,9 +44,11 @@ impl Lane {
         Self(&PERMITS)
     }
 
-    /// For tokens that can change nothing.
+    /// For tokens that can change nothing. The largest plan takes most of a gigabyte, so only one is
+    /// made at a time.
     pub fn readers() -> Self {
-        static PERMITS: Permits = Permits::new(2);
+        static PERMITS: Permits =
+            Permits { large_bodies: Semaphore::const_new(2), threads: Semaphore::const_new(1) };
         Self(&PERMITS)
     }
 

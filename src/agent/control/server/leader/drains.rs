@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::agent::control::server::Server;
 use crate::agent::control::state::{Command, State};
-use crate::model::{Allocation, JobKind, Node};
+use crate::model::Node;
 
 const RETRY_DELAY: Duration = Duration::from_millis(250);
 
@@ -14,16 +14,7 @@ pub async fn end_finished_drains(server: &Server) {
     let is_draining = |node: &&Arc<Node>| node.drain && !node.drains_until_restarted();
     let any_drains = |state: &State| state.nodes().any(|node| is_draining(&node));
     let finished = |state: &State| {
-        let may_stay = |node: &Node, alloc: &Allocation| {
-            let kind = state.entry(&alloc.job_key()).map(|entry| entry.current.job.kind());
-            let is_system = matches!(kind, Some(JobKind::System | JobKind::Sysbatch));
-            alloc.has_ended() || (node.drain_ignores_system_jobs && is_system)
-        };
-        let mut draining = state.nodes().filter(is_draining);
-        let empty = draining.find(|node| {
-            state.allocs_on(&node.id).all(|it| may_stay(node, it))
-                && !state.allocs().any(|it| it.awaits_data_from(&node.id))
-        });
+        let empty = state.nodes().filter(is_draining).find(|node| state.is_drained(node));
         empty.map(|node| node.id.clone())
     };
     loop {

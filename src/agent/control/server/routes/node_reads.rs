@@ -8,16 +8,11 @@ use crate::agent::control::server::Server;
 use crate::agent::control::server::http::{ApiError, Page, Params, Reply};
 use crate::agent::control::state::State;
 use crate::api::Eligibility;
-use crate::model::{Allocation, Node};
+use crate::model::Node;
 
 /// In Nomad's API a drain ends with the last allocation, and leaves the node ineligible.
 fn is_draining(state: &State, node: &Node) -> bool {
-    let may_stay = |alloc: &Allocation| {
-        let is_system =
-            state.entry(&alloc.job_key()).is_some_and(|it| it.current.job.kind().is_system());
-        alloc.has_ended() || (is_system && node.drain_ignores_system_jobs)
-    };
-    node.drain && !state.allocs_on(&node.id).all(|alloc| may_stay(alloc))
+    node.drain && !state.is_drained(node)
 }
 
 /// A drain ends when its last allocation does, which changes only the jobs' index. So during a
