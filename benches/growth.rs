@@ -61,6 +61,7 @@ fn history(commits: usize) -> Work {
             writeln!(stream, "M 644 inline j{nth}.nomad.hcl\ndata {}\n{text}", text.len()).unwrap();
         }
     }
+    sandbox.git(&["init"]);
     let mut git = sandbox.program("git");
     let mut import = git.args(["fast-import", "--quiet"]).stdin(Stdio::piped()).spawn().unwrap();
     import.stdin.take().unwrap().write_all(stream.as_bytes()).unwrap();
@@ -150,7 +151,7 @@ fn measure((sandbox, arguments, code): &Work) -> [f64; 2] {
 
 fn main() -> ExitCode {
     let mut report = Report::default();
-    report.heading(&["Input", "Small", "Ten times as much", "Ratio"]);
+    report.heading(&["Input", "Small", "Ten times as much", "Ratio", "At most"]);
     for (name, size, make) in CASES.into_iter().filter(|it| is_wanted(it.0)) {
         let works = [make(size), make(10 * size)];
         let [cpu, memory, more_cpu, more_memory] = Figures::in_turns(|| {
