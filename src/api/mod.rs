@@ -3,6 +3,7 @@
 
 pub mod client;
 mod drain;
+mod event_log;
 mod jobs;
 mod membership;
 mod node_protocol;
@@ -15,6 +16,7 @@ mod tokens;
 mod trueup_routes;
 
 pub use drain::{DRAIN_GRACE_PERIOD, DrainState};
+pub use event_log::*;
 pub use jobs::*;
 pub use membership::*;
 pub use node_protocol::*;

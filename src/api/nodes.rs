@@ -33,6 +33,7 @@ pub struct NodeSummary {
     pub status: ListedStatus,
     pub drain: bool,
     pub scheduling_eligibility: Eligibility,
+    pub modify_index: u64,
 }
 
 impl NodeSummary {

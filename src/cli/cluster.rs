@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use super::cluster_args::ClusterArgs;
+use super::command_log;
 use super::exit::{Exit, Failure};
 use super::output::{self, inert};
 use super::reporter::Format;
 use super::target_args::DataDirArg;
 use super::wait_args::duration;
 use super::{drain, local_agent};
+use crate::api::About;
 use crate::api::client::{Client, ClientError};
 use crate::api::{ClusterStatus, DRAIN_GRACE_PERIOD, InviteRequest, MemberStatus, Quorum};
 use crate::gitops::lookup;
@@ -271,6 +273,7 @@ async fn remove(client: &Client, wanted: &str) -> Result<(), Failure> {
         (&it.id, vec![&it.name, &it.address])
     })?;
     client.remove_member(&member.id).await?;
+    command_log::record(client, "", About::Node(member.name.clone()), "cluster remove").await;
     output::result(&format!(
         "Removed {} ({}).\n",
         inert(&member.name),

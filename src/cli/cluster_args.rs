@@ -9,21 +9,22 @@ use crate::api::JobStub;
 use crate::api::client::Client;
 use crate::gitops::lookup;
 use crate::gitops::source::Source;
+use crate::gitops::status::Selection;
 use crate::gitops::target::Target;
 use crate::model::JobKey;
 
 #[derive(clap::Args)]
 pub struct ClusterArgs {
-    /// The job's namespace, where several have a job of that name
+    /// Look only in this namespace
     #[arg(long, env = "NOMAD_NAMESPACE", hide_env_values = true, value_name = "NAME")]
     namespace: Option<String>,
 
-    /// Take the address from this environment of ./trueup.hcl
+    /// Use this environment of ./trueup.hcl: its address, and only its jobs
     #[arg(long = "env", value_name = "NAME")]
-    environment: Option<String>,
+    pub environment: Option<String>,
 
     #[command(flatten)]
-    target: TargetArgs,
+    pub target: TargetArgs,
 }
 
 impl ClusterArgs {
@@ -58,7 +59,20 @@ impl ClusterArgs {
     }
 
     pub async fn find(&self, client: &Client, name: &str) -> Result<JobStub, Failure> {
-        Ok(lookup::job(client, name, self.namespace()).await?)
+        Ok(lookup::job(client, name, &self.selection()?).await?)
+    }
+
+    /// Like `find`, for a job that the cluster need not have.
+    pub async fn find_key(&self, client: &Client, name: &str) -> Result<JobKey, Failure> {
+        Ok(lookup::job_or_record(client, name, &self.selection()?, Vec::new()).await?)
+    }
+
+    /// The jobs that `--env` and `--namespace` leave.
+    pub fn selection(&self) -> Result<Selection, Failure> {
+        let owner =
+            self.environment.as_deref().map(|name| Source::owner_in_working_folder(Some(name)));
+        let owner = owner.transpose().map_err(diagnostics::failure)?;
+        Ok(Selection { job: None, owner, namespace: self.namespace().map(str::to_owned) })
     }
 
     /// Like `find`, but a periodic or parameterized job stands for its latest launch.

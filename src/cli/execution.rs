@@ -72,7 +72,7 @@ impl Execution<'_> {
         let reports = reports?;
         let exit = reporter.print_summary(&reports);
         ci::summarize(|_| format!("**Outcome: {}.**\n", outcome::tally(&reports)));
-        self.statuses.end(plan, &reports).await;
+        self.statuses.end(&self.client, plan, &reports).await;
         Ok(exit)
     }
 

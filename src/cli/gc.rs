@@ -1,9 +1,12 @@
 //! `trueup gc` has the cluster collect its garbage now.
 
 use super::cluster_args::ClusterArgs;
+use super::command_log;
 use super::exit::{Exit, Failure};
 use super::output::{self, count};
+use crate::api::About;
 use crate::gitops::admin::{self, Collected};
+use crate::gitops::events;
 
 /// Collect ended allocations and finished jobs now, with their files
 ///
@@ -17,7 +20,13 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let connection = args.cluster.connect().await?;
+    if let Err(error) = events::keep_cluster_events(&connection.client).await {
+        output::warn(&format!(
+            "`trueup events` will not show the failures that are collected: {error}"
+        ));
+    }
     let Collected { allocations, jobs } = admin::collect_garbage(&connection.client).await?;
+    command_log::record(&connection.client, "", About::Cluster, "gc").await;
     output::result(&format!(
         "Collected {} and {}.\n",
         count(allocations, "allocation"),

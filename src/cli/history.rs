@@ -37,7 +37,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let heading = ["VERSION", "SUBMITTED", "ROLLOUT", "COMMIT", "AUTHOR", "CHANGED", "SUBJECT"];
     let mut rows = vec![heading.map(|title| style(title).dim().to_string()).to_vec()];
     let mut entries = Vec::new();
-    for JobVersion { job, rollout, commit, changed } in &versions {
+    for JobVersion { job, rollout, commit, undid_drift, changed } in &versions {
         let (rollout, commit) = (*rollout, commit.as_ref());
         let submitted = job.submit_time.map(output::timestamp).unwrap_or_default();
         let cells = [
@@ -45,9 +45,11 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             submitted.clone(),
             rollout_in_words(job, rollout).to_owned(),
             commit.map_or("-", |commit| short_id(&commit.id)).to_owned(),
-            commit.map_or("-", |commit| &commit.author).to_owned(),
+            commit.filter(|_| !undid_drift).map_or("-", |commit| &commit.author).to_owned(),
             changed.as_deref().map_or("-".to_owned(), fields_in_words),
-            commit.map(|commit| commit.subject.clone()).unwrap_or_default(),
+            commit
+                .map_or("", |commit| if *undid_drift { "(undid drift)" } else { &commit.subject })
+                .to_owned(),
         ];
         rows.push(cells.iter().map(|cell| inert(cell).into_owned()).collect());
         entries.push(json!({
@@ -57,6 +59,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             "stable": job.stable.unwrap_or(false),
             "rollout": rollout,
             "commit": commit,
+            "undid_drift": undid_drift,
             "changed": changed,
         }));
     }

@@ -7,12 +7,14 @@ mod bars;
 mod ci;
 mod cluster;
 mod cluster_args;
+mod command_log;
 mod completions;
 mod connection;
 mod destroy;
 mod diagnostics;
 mod doctor;
 mod drain;
+mod events;
 mod exec;
 mod execution;
 mod exit;
@@ -37,6 +39,7 @@ mod reconcile;
 mod render;
 mod reporter;
 mod restart;
+mod resume;
 mod rollback;
 mod run;
 mod source_args;
@@ -91,6 +94,7 @@ enum Command {
     Validate(validate::Args),
     Render(render::Args),
     Status(status::Args),
+    Events(events::Args),
     History(history::Args),
     Logs(logs::Args),
     Exec(exec::Args),
@@ -98,12 +102,8 @@ enum Command {
     Rollback(rollback::Args),
     Restart(restart::Args),
     Run(run::Args),
-    /// Have every pass leave a job as it is
-    #[command(after_help = "Example:\n  trueup suspend web")]
     Suspend(suspend::Args),
-    /// End a suspension or a hold, so that the next pass makes the job match its source
-    #[command(after_help = "Example:\n  trueup resume web")]
-    Resume(suspend::Args),
+    Resume(resume::Args),
     Var(var::Args),
     Gc(gc::Args),
     Agent(agent::Args),
@@ -140,8 +140,18 @@ pub fn run() -> ExitCode {
 }
 
 fn dispatch(Cli { command, verbose, .. }: Cli) -> Result<Exit, Failure> {
-    use Command::{Apply, Destroy, Plan, Reconcile, Render, Validate};
-    if matches!(command, Validate(_) | Render(_) | Plan(_) | Apply(_) | Reconcile(_) | Destroy(_)) {
+    use Command::{Apply, Destroy, Plan, Reconcile, Render, Rollback, Run, Validate};
+    if matches!(
+        command,
+        Validate(_)
+            | Render(_)
+            | Plan(_)
+            | Apply(_)
+            | Reconcile(_)
+            | Destroy(_)
+            | Rollback(_)
+            | Run(_)
+    ) {
         // SAFETY: no thread has been started yet.
         unsafe { crate::gitops::source::start_libgit2_without_https() };
     }
@@ -156,15 +166,16 @@ fn dispatch(Cli { command, verbose, .. }: Cli) -> Result<Exit, Failure> {
         Command::Reconcile(args) => block_on(reconcile::run(args, verbose)),
         Command::Destroy(args) => block_on(destroy::run(args)),
         Command::Status(args) => block_on(status::run(args)),
+        Command::Events(args) => block_on(events::run(args)),
         Command::History(args) => block_on(history::run(args)),
         Command::Exec(args) => block_on(exec::run(args)),
         Command::Logs(args) => block_on(logs::run(args)),
         Command::Promote(args) => block_on(promote::run(args)),
-        Command::Rollback(args) => block_on(rollback::run(args)),
+        Command::Rollback(args) => block_on(rollback::run(args, verbose)),
         Command::Restart(args) => block_on(restart::run(args)),
         Command::Run(args) => block_on(run::run(args)),
-        Command::Suspend(args) => block_on(suspend::run(args, true)),
-        Command::Resume(args) => block_on(suspend::run(args, false)),
+        Command::Suspend(args) => block_on(suspend::run(args)),
+        Command::Resume(args) => block_on(resume::run(args)),
         Command::Var(args) => block_on(var::run(args)),
         Command::Gc(args) => block_on(gc::run(args)),
         Command::Cluster(args) => block_on(cluster::run(args)),

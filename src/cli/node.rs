@@ -3,13 +3,14 @@
 use serde_json::{Value, json};
 
 use super::cluster_args::ClusterArgs;
+use super::command_log;
 use super::drain;
 use super::exit::{Exit, Failure};
 use super::output::{self, count, inert};
 use super::reporter::Format;
 use super::wait_args::duration;
 use crate::api::client::Client;
-use crate::api::{DRAIN_GRACE_PERIOD, Eligibility, NodeSummary};
+use crate::api::{About, DRAIN_GRACE_PERIOD, Eligibility, NodeSummary};
 use crate::gitops::{admin, lookup};
 use crate::model::{Allocation, Nanos, short_id};
 
@@ -96,9 +97,13 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         (&it.id, vec![&it.name])
     })?;
     let name = inert(&node.name);
+    let record = async |command| {
+        command_log::record(client, "", About::Node(node.name.clone()), command).await
+    };
     output::result(&match args.command {
         Command::Drain { deadline, ignore_system, detach, .. } => {
             let spec = admin::start_drain(client, &node, deadline, ignore_system).await?;
+            record("node drain").await;
             if detach {
                 format!("{name} is draining.\n")
             } else {
@@ -109,10 +114,12 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         }
         Command::Disable(_) => {
             client.set_eligibility(&node.id, false).await?;
+            record("node disable").await;
             format!("{name} takes no new work.\n")
         }
         Command::Enable(_) => {
             admin::enable_node(client, &node).await?;
+            record("node enable").await;
             format!("{name} takes work again.\n")
         }
         Command::Status { format, .. } | Command::List { format, .. } => {

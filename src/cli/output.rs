@@ -97,6 +97,14 @@ pub fn result(text: &str) {
     let _ = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
 }
 
+/// Writes to stdout for a command that would otherwise go on for ever with nobody reading.
+pub fn result_or_exit(bytes: &[u8]) {
+    let mut stdout = io::stdout().lock();
+    if stdout.write_all(bytes).and_then(|()| stdout.flush()).is_err() {
+        std::process::exit(0);
+    }
+}
+
 /// Writes a line of progress or a diagnostic to stderr.
 pub fn note(line: &str) {
     if let Some(queue) = stderr_queue() {

@@ -95,6 +95,15 @@ impl PassRequest {
         if writes {
             desired.settings.require_environment().map_err(diagnostics::failure)?;
         }
+        Self::of(desired, target, overrides, mode)
+    }
+
+    pub fn of(
+        desired: LoadedSource,
+        target: &TargetArgs,
+        overrides: GuardOverrides,
+        mode: Mode,
+    ) -> Result<Self, Failure> {
         let pass = Pass::of(&desired, mode, overrides)?;
         let target = target.resolve(desired.settings.address.as_deref())?;
         announce_source(&pass.intent);

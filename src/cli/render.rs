@@ -14,6 +14,10 @@ pub struct Args {
     /// A job file
     file: String,
 
+    /// Use this environment of trueup.hcl
+    #[arg(long = "env", value_name = "NAME")]
+    environment: Option<String>,
+
     #[command(flatten)]
     values: ValueArgs,
 }
@@ -25,7 +29,7 @@ struct Rendered {
 }
 
 pub fn run(args: Args, _verbose: bool) -> Result<Exit, Failure> {
-    let source = args.values.source_at(&args.file);
+    let source = args.values.source_at(&args.file, args.environment.as_deref());
     let (job, warnings) = source.load_unvalidated().map_err(diagnostics::failure)?;
     diagnostics::print(&warnings);
     let json = serde_json::to_string_pretty(&Rendered { job });

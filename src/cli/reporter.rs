@@ -115,13 +115,17 @@ impl ReporterState {
                 &text,
                 &style("warning: ").yellow().for_stderr().to_string(),
             ),
-            Event::Acting { subject: job, action, cause, revision } => {
-                let fields = json!({
+            Event::Acting { subject: job, action, cause, revision, drift } => {
+                let mut fields = json!({
                     "job": job.label, "namespace": job.namespace, "action": action, "cause": cause,
                     "revision": revision,
                 });
-                let text =
+                let mut text =
                     format!("{job}: {}", action_in_words(action, cause, revision.as_deref()));
+                if let Some(drift) = drift {
+                    text += &format!(": {drift}");
+                    fields["drift"] = json!(drift);
+                }
                 if self.bars.is_none() || self.is_watching {
                     self.print("action", fields, &text, "");
                 }

@@ -24,7 +24,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let connection = args.cluster.connect().await?;
     let job = args.cluster.find(&connection.client, &args.job).await?.key();
     args.wait
-        .report_on(&connection.client, async |waiter| {
+        .report_on(&connection.client, &job, "restart", async |waiter| {
             Ok((job.clone(), waiter.restart(&job).await?))
         })
         .await

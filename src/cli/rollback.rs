@@ -1,22 +1,49 @@
-//! `trueup rollback` returns a job to an earlier version.
+//! `trueup rollback` returns a job to an earlier version, or a whole source to an earlier commit.
 
 use super::cluster_args::ClusterArgs;
+use super::execution::Execution;
 use super::exit::{Exit, Failure};
+use super::prepare::{self, PassRequest};
+use super::source_args::ReadArgs;
 use super::wait_args::WaitArgs;
+use super::{diagnostics, output};
+use crate::gitops::commit_status::CommitStatuses;
+use crate::gitops::pass::Mode;
+use crate::gitops::reconcile::GuardOverrides;
+use crate::gitops::source::Source;
 
-/// Return a job to an earlier version, and wait for it
+/// Git shortens no commit to fewer digits than this by itself.
+const SHORTEST_COMMIT: usize = 7;
+
+/// Return a job to an earlier version or a source to an earlier commit, and wait for it
 ///
-/// The spec in the source is then held: it is not applied again until it changes, or until
-/// `apply --retry`.
+/// What the source asks for is then held: it is not applied again until a commit changes it, or until
+/// `trueup resume`. A source's batch jobs are not run.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  trueup rollback web --to 3")]
+#[command(after_help = "Example:\n  trueup rollback web\n  trueup rollback --to HEAD~1")]
 pub struct Args {
-    /// The job
-    job: String,
+    /// The job; with a commit, the source's folder or git URL [default: .]
+    #[arg(value_name = "JOB|SOURCE", required_unless_present = "to")]
+    what: Option<String>,
 
-    /// The version [default: the newest stable one that differs]
-    #[arg(long, value_name = "VERSION")]
-    to: Option<u64>,
+    /// The job's version, or the source's commit [default: the newest stable version that differs]
+    #[arg(long, value_name = "VERSION|COMMIT")]
+    to: Option<String>,
+
+    /// Do not ask before removing jobs
+    #[arg(short, long)]
+    yes: bool,
+
+    /// Run this batch job as the commit has it; may be repeated
+    #[arg(long, value_name = "JOB")]
+    retry: Vec<String>,
+
+    /// Allow removing every owned job, or more than `max_prune`
+    #[arg(long)]
+    force_prune: bool,
+
+    #[command(flatten)]
+    read: ReadArgs,
 
     #[command(flatten)]
     wait: WaitArgs,
@@ -25,12 +52,81 @@ pub struct Args {
     cluster: ClusterArgs,
 }
 
-pub async fn run(args: Args) -> Result<Exit, Failure> {
+pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
+    let version =
+        args.to.as_ref().filter(|it| it.len() < SHORTEST_COMMIT).and_then(|it| it.parse().ok());
+    match (&args.what, &args.to) {
+        (Some(job), to) if to.is_none() || version.is_some() => of_job(&args, job, version).await,
+        (location, commit) => {
+            of_source(&args, location.as_deref().unwrap_or("."), commit.clone(), verbose).await
+        }
+    }
+}
+
+async fn of_job(args: &Args, name: &str, version: Option<u64>) -> Result<Exit, Failure> {
+    if args.read.is_given() || args.force_prune || !args.retry.is_empty() {
+        return Err(Failure::invalid(
+            "a job's rollback reads no source, so it takes no flags for one",
+        )
+        .hint("`trueup rollback --to COMMIT` returns a whole source"));
+    }
     let connection = args.cluster.connect().await?;
-    let job = args.cluster.find(&connection.client, &args.job).await?.key();
+    let job = args.cluster.find(&connection.client, name).await?.key();
+    let command = version.map_or("rollback".to_owned(), |it| format!("rollback --to {it}"));
     args.wait
-        .report_on(&connection.client, async |waiter| {
-            Ok((job.clone(), waiter.roll_back(&job, args.to).await?))
+        .report_on(&connection.client, &job, &command, async |waiter| {
+            Ok((job.clone(), waiter.roll_back(&job, version).await?))
         })
         .await
+}
+
+async fn of_source(
+    args: &Args,
+    location: &str,
+    commit: Option<String>,
+    verbose: bool,
+) -> Result<Exit, Failure> {
+    let hint = "a commit is for a whole source; `trueup history JOB` lists one job's versions";
+    let now = args.read.source_at(location, args.cluster.environment.as_deref());
+    let now = Source { namespace: args.cluster.namespace().map(str::to_owned), ..now };
+    let loaded = prepare::load(&Source { reference: commit, ..now.clone() }, verbose);
+    let mut desired = loaded.map_err(|it| {
+        if args.what.is_some() && it.hint.is_none() && it.exit == Exit::Invalid {
+            it.hint(hint)
+        } else {
+            it
+        }
+    })?;
+    if desired.only_file.is_some() {
+        return Err(Failure::invalid(format!("{location} is one file")).hint(hint));
+    }
+    desired.settings.require_environment().map_err(diagnostics::failure)?;
+    // The source may have got another name or address since. If it cannot be read now, that may be why
+    // it is rolled back.
+    if let Ok((owner, settings)) = tokio::task::block_in_place(|| now.load_owner()) {
+        settings.require_environment().map_err(diagnostics::failure)?;
+        (desired.owner, desired.settings.address) = (owner, settings.address);
+    }
+    let overrides = GuardOverrides {
+        retry: args.retry.clone(),
+        force_prune: args.force_prune,
+        ..GuardOverrides::default()
+    };
+    let request = PassRequest::of(desired, &args.cluster.target, overrides, Mode::Rollback)?;
+    let connection = request.check_remote(request.target.connect_or_start().await?)?;
+    let statuses = CommitStatuses { forge: None, warn: output::warn };
+    let execution = Execution {
+        client: connection.client.clone(),
+        wait: &args.wait,
+        may_ask: !args.yes,
+        detach: false,
+        statuses,
+    };
+    let exit = execution.run(&request.pass).await?;
+    if exit == Exit::Done {
+        output::progress(
+            "what was rolled back is held until a commit changes it, or until `trueup resume`",
+        );
+    }
+    Ok(exit)
 }

@@ -8,8 +8,12 @@ use base64::prelude::BASE64_STANDARD;
 
 use super::cluster_args::ClusterArgs;
 use super::exit::{Exit, Failure};
+use super::source_args::ReadArgs;
 use super::wait_args::WaitArgs;
 use crate::api::DispatchRequest;
+use crate::api::client::Client;
+use crate::api::record::JobRecord;
+use crate::gitops::reconcile::{ReconcileError, RecordStore, Refusal, intent_with_spec_of};
 
 /// Launch a batch, periodic or parameterized job now, and wait for its result
 #[derive(clap::Args)]
@@ -26,6 +30,13 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     payload: Option<PathBuf>,
 
+    /// Where to read a batch job that the cluster has collected
+    #[arg(long, value_name = "SOURCE", default_value = ".")]
+    source: String,
+
+    #[command(flatten)]
+    read: ReadArgs,
+
     #[command(flatten)]
     wait: WaitArgs,
 
@@ -35,11 +46,43 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let connection = args.cluster.connect().await?;
-    let job = args.cluster.find(&connection.client, &args.job).await?.key();
+    let client = &connection.client;
+    let job = match args.cluster.find(client, &args.job).await {
+        Ok(stub) => stub.key(),
+        Err(missing) => return run_collected(&args, client).await?.ok_or(missing),
+    };
     let payload = args.payload.as_deref().map(read_payload).transpose()?;
     let request =
         DispatchRequest { job_id: job.id.clone(), meta: args.meta.into_iter().collect(), payload };
-    args.wait.report_on(&connection.client, async |waiter| waiter.run(&job, &request).await).await
+    args.wait.report_on(client, &job, "run", async |waiter| waiter.run(&job, &request).await).await
+}
+
+/// Returns `None` unless the job is a source's batch job.
+async fn run_collected(args: &Args, client: &Client) -> Result<Option<Exit>, Failure> {
+    let Ok(job) = args.cluster.find_key(client, &args.job).await else { return Ok(None) };
+    let record = RecordStore(client).get(&job).await?;
+    let Some(record) = record.filter(|it| it.is_owned() && it.attempt.runs_once) else {
+        return Ok(None);
+    };
+    if args.payload.is_some() || !args.meta.is_empty() {
+        return Err(ReconcileError::from(Refusal::NotParameterized(job)).into());
+    }
+    let source = args.read.source_at(&args.source, args.cluster.environment.as_deref());
+    let Some(intent) = tokio::task::block_in_place(|| intent_with_spec_of(&source, &record)) else {
+        let JobRecord { policy, .. } = &record;
+        return Err(Failure::invalid(format!(
+            "the cluster has collected {job}, and {source} does not have it as it was applied"
+        ))
+        .hint(format!(
+            "name the source {} with --source, with the same --env and values as `apply` had",
+            policy.owner
+        )));
+    };
+    let exit = args.wait.report_on(client, &job, "run", async |waiter| {
+        intent.share_secrets(&waiter.events.redactor);
+        Ok((job.clone(), waiter.run_collected(&record, &intent.jobs[&job]).await?))
+    });
+    exit.await.map(Some)
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {

@@ -15,6 +15,17 @@ pub struct SourceArgs {
     #[arg(long = "ref", value_name = "REF")]
     reference: Option<String>,
 
+    /// Use this environment of trueup.hcl
+    #[arg(long = "env", value_name = "NAME")]
+    environment: Option<String>,
+
+    #[command(flatten)]
+    read: ReadArgs,
+}
+
+// The flags that say how to read a source, once its place, revision and environment are known.
+#[derive(Clone, clap::Args)]
+pub struct ReadArgs {
     /// Use this folder inside the source
     #[arg(long, value_name = "FOLDER")]
     path: Option<String>,
@@ -34,10 +45,6 @@ pub struct SourceArgs {
 // The flags that decide what a job file means.
 #[derive(Clone, clap::Args)]
 pub struct ValueArgs {
-    /// Use this environment of trueup.hcl
-    #[arg(long = "env", value_name = "NAME")]
-    environment: Option<String>,
-
     /// Set a variable; overrides var files and NOMAD_VAR_*
     #[arg(long = "var", value_name = "NAME=VALUE", value_parser = assignment)]
     vars: Vec<(String, String)>,
@@ -60,6 +67,19 @@ impl SourceArgs {
     pub fn source(&self) -> Source {
         Source {
             reference: self.reference.clone(),
+            ..self.read.source_at(&self.source, self.environment.as_deref())
+        }
+    }
+}
+
+impl ReadArgs {
+    /// Whether any flag was given that matters only to a command which reads a source.
+    pub fn is_given(&self) -> bool {
+        self.path.is_some() || !self.values.vars.is_empty() || !self.values.var_files.is_empty()
+    }
+
+    pub fn source_at(&self, location: &str, environment: Option<&str>) -> Source {
+        Source {
             path: self.path.clone(),
             // `*` means every namespace to Nomad's listing commands, and none to a job.
             namespace: std::env::var("NOMAD_NAMESPACE")
@@ -67,13 +87,13 @@ impl SourceArgs {
                 .filter(|it| !it.is_empty() && it != "*"),
             fetch_timeout: self.fetch_timeout.to_std(),
             allowed_signers: self.allowed_signers.clone(),
-            ..self.values.source_at(&self.source)
+            ..self.values.source_at(location, environment)
         }
     }
 }
 
 impl ValueArgs {
-    pub fn source_at(&self, location: &str) -> Source {
+    pub fn source_at(&self, location: &str, environment: Option<&str>) -> Source {
         let env_vars = std::env::vars_os().filter_map(|(name, value)| {
             Some((
                 name.to_str()?.strip_prefix("NOMAD_VAR_")?.to_owned(),
@@ -81,7 +101,7 @@ impl ValueArgs {
             ))
         });
         Source {
-            environment: self.environment.clone(),
+            environment: environment.map(str::to_owned),
             env_vars: env_vars.collect(),
             var_files: self.var_files.clone(),
             vars: self.vars.clone(),

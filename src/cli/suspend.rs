@@ -1,12 +1,14 @@
-//! `trueup suspend` has every pass leave a job alone, and `trueup resume` ends that.
+//! `trueup suspend` has every pass leave a job alone.
 
 use super::cluster_args::ClusterArgs;
+use super::command_log;
 use super::exit::{Exit, Failure};
 use super::output::{self, inert};
-use crate::gitops::lookup;
 use crate::gitops::reconcile::set_suspended;
 
+/// Have every pass leave a job as it is
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  trueup suspend web")]
 pub struct Args {
     /// The job
     job: String,
@@ -15,15 +17,14 @@ pub struct Args {
     cluster: ClusterArgs,
 }
 
-pub async fn run(args: Args, suspended: bool) -> Result<Exit, Failure> {
+pub async fn run(args: Args) -> Result<Exit, Failure> {
     let connection = args.cluster.connect().await?;
-    let job =
-        lookup::job_or_record(&connection.client, &args.job, args.cluster.namespace()).await?;
-    set_suspended(&connection.client, &job, suspended).await?;
-    let state = match suspended {
-        true => "is suspended: it runs on as it is, and no pass changes it",
-        false => "is resumed: the next pass makes it match its source",
-    };
-    output::result(&format!("{} {state}.\n", inert(&job.to_string())));
+    let job = args.cluster.find_key(&connection.client, &args.job).await?;
+    set_suspended(&connection.client, &job, true).await?;
+    command_log::record_for_job(&connection.client, &job, "suspend").await;
+    output::result(&format!(
+        "{} is suspended: it runs on as it is, and no pass changes it.\n",
+        inert(&job.to_string())
+    ));
     Ok(Exit::Done)
 }

@@ -3,10 +3,12 @@
 use serde_json::{Value, json};
 
 use super::cluster_args::ClusterArgs;
+use super::command_log;
 use super::exit::{Exit, Failure};
 use super::output::{self, inert, timestamp};
 use super::reporter::Format;
 use super::wait_args::duration;
+use crate::api::About;
 use crate::api::{Role, Token, TokenRequest};
 use crate::gitops::lookup;
 use crate::model::{Nanos, Time, short_id};
@@ -86,8 +88,16 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
                 RoleArg::Admin => Role::Admin,
             };
             let request = TokenRequest { name: name.unwrap_or_default(), role, ttl };
-            let issued = cluster.connect_to_agent().await?.client.issue_token(&request).await?;
+            let connection = cluster.connect_to_agent().await?;
+            let issued = connection.client.issue_token(&request).await?;
             let id = short_id(&issued.token.id);
+            command_log::record(
+                &connection.client,
+                "",
+                About::Cluster,
+                &format!("token create --role {role}"),
+            )
+            .await;
             output::progress(&inert(&format!(
                 "made the {role} token {id}; clients take it from TRUEUP_TOKEN"
             )));
@@ -108,6 +118,14 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
                 lookup::by_name_or_id(connection.client.tokens().await?, "token", &token, |it| {
                     (&it.id, vec![&it.name])
                 })?;
+            // It comes first, because the token may be this command's own.
+            command_log::record(
+                &connection.client,
+                "",
+                About::Cluster,
+                &format!("token revoke {}", short_id(&token.id)),
+            )
+            .await;
             connection.client.revoke_token(&token.id).await?;
             output::result(&format!(
                 "Revoked the {} token {}.\n",

@@ -7,8 +7,10 @@ use clap::{Subcommand, ValueEnum};
 use serde_json::json;
 
 use super::cluster_args::ClusterArgs;
+use super::command_log;
 use super::exit::{Exit, Failure};
 use super::output::{self, count, inert};
+use crate::api::About;
 use crate::api::client::Client;
 use crate::gitops::admin;
 use crate::model::decode_text;
@@ -109,7 +111,15 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         Command::Put { path, items, replace, scope } => {
             let variable = Variable { items: read_items(&items)?, ..scope.variable_at(path)? };
             admin::check_writable(&variable).map_err(Failure::invalid)?;
-            admin::put_items(&scope.connect(true).await?.client, &variable, replace).await?;
+            let connection = scope.connect(true).await?;
+            admin::put_items(&connection.client, &variable, replace).await?;
+            command_log::record(
+                &connection.client,
+                &variable.namespace,
+                About::Variable(variable.path.clone()),
+                "var put",
+            )
+            .await;
             let items = count(variable.items.len(), "item");
             output::result(&format!("Set {items} of {}.\n", variable.path));
         }
@@ -128,6 +138,13 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         Command::Delete { path, scope } => {
             let (named, connection) = (scope.variable_at(path)?, scope.connect(false).await?);
             connection.client.delete_variable(&existing(&connection.client, &named).await?).await?;
+            command_log::record(
+                &connection.client,
+                &named.namespace,
+                About::Variable(named.path.clone()),
+                "var delete",
+            )
+            .await;
             output::result(&format!("Deleted {}.\n", named.path));
         }
     }

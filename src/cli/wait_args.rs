@@ -5,13 +5,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
+use super::command_log;
 use super::exit::{Exit, Failure};
 use super::reporter::{Format, Reporter};
+use crate::api::About;
 use crate::api::client::Client;
+use crate::gitops::events::command_event;
 use crate::gitops::reconcile::{
     Event, Events, PassError, ReconcileError, Report, RolloutResult, Timeouts, Waiter,
 };
-use crate::model::{JobKey, Nanos, Redactor};
+use crate::model::{JobKey, Nanos, Redactor, Time};
 
 #[derive(clap::Args, Clone)]
 pub struct WaitArgs {
@@ -44,21 +47,31 @@ impl WaitArgs {
         Ok(Waiter::new(client.clone(), self.timeouts(), events, interrupt()?))
     }
 
-    /// Runs a command that acts on one job, and reports as `apply` does.
+    /// Runs a command that acts on one job, reports as `apply` does, and adds it to the job's history.
     pub async fn report_on(
         &self,
         client: &Client,
+        named: &JobKey,
+        command: &str,
         act: impl AsyncFnOnce(&Waiter) -> Result<(JobKey, RolloutResult), ReconcileError>,
     ) -> Result<Exit, Failure> {
         let reporter = Reporter::new(self.format, false);
         let waiter = self.waiter(client, reporter.events(Redactor::default()))?;
-        let started = std::time::Instant::now();
+        let (started, began) = (std::time::Instant::now(), Time::now());
         let acted = act(&waiter).await;
         let (job, result) =
             acted.map_err(|error| PassError::new(error, &waiter.events.redactor))?;
         let report =
             Report { subject: waiter.subject(&job), result, took: started.elapsed().into() };
         waiter.events.send(Event::Finished(report.clone()));
+        let outcome = match &report.result {
+            RolloutResult::Done(_) | RolloutResult::AwaitsPromotion => "",
+            RolloutResult::Failed(_) | RolloutResult::Unplaced(_) => ", which failed",
+            _ => ", and did not see it end",
+        };
+        let about = About::Job(named.id.clone());
+        command_log::store(client, command_event(began, &named.namespace, about, command, outcome))
+            .await;
         Ok(reporter.print_summary(&[report]))
     }
 }

@@ -1,5 +1,6 @@
 //! One word for what an allocation is doing, and the reason for it.
 
+use super::text::timestamp;
 use crate::model::{Allocation, ClientStatus};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,8 +53,21 @@ pub fn allocation_reason(alloc: &Allocation) -> String {
         AllocationState::Running | AllocationState::Canary
             if alloc.deployment_status.healthy.is_some() || alloc.deployment_id.is_empty() =>
         {
-            String::new()
+            let crashes = alloc
+                .task_states
+                .iter()
+                .filter_map(|(name, task)| Some((name, task.crashes().pop()?.cause)));
+            let last = crashes.max_by_key(|(_, cause)| cause.time);
+            last.map(|(name, cause)| {
+                format!(
+                    "restarted at {} after task {name}: {}",
+                    timestamp(cause.time),
+                    cause.display_message
+                )
+            })
+            .unwrap_or_default()
         }
+        AllocationState::Lost => format!("its node {} was lost", alloc.node_name),
         AllocationState::Complete => String::new(),
         _ => alloc.failure_reason(),
     }

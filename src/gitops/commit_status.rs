@@ -3,9 +3,12 @@
 
 use super::forge::{CommitState, CommitStatus, Forge};
 use super::outcome::{self, Outcome};
+use super::reconcile::Health;
 use super::reconcile::Report;
 use super::redact::ShownPlan;
+use super::status::{Selection, StatusReader};
 use super::text::inert;
+use crate::api::client::Client;
 use crate::api::record::Commit;
 
 #[derive(Clone)]
@@ -27,15 +30,42 @@ impl CommitStatuses {
         }
     }
 
-    /// Marks the commit with the outcome. It stays pending if a job was left alone, detached or not
-    /// yet promoted, because nobody has seen that job succeed.
-    pub async fn end(&self, plan: &ShownPlan, reports: &[Report]) {
-        let state = match Outcome::of(reports) {
-            Outcome::Succeeded => CommitState::Success,
-            Outcome::Open => CommitState::Pending,
-            Outcome::Failed => CommitState::Failure,
-        };
-        self.set(&plan.owner, plan.commit.as_ref(), state, &outcome::tally(reports)).await;
+    /// Marks the commit with its verdict.
+    pub async fn end(&self, client: &Client, plan: &ShownPlan, reports: &[Report]) {
+        self.mark(plan, &self.verdict(client, plan, reports).await).await;
+    }
+
+    pub async fn mark(&self, plan: &ShownPlan, (state, description): &(CommitState, String)) {
+        self.set(&plan.owner, plan.commit.as_ref(), *state, description).await;
+    }
+
+    /// A commit stays pending if a job was left alone, detached or not yet promoted, because nobody has
+    /// seen that job succeed. It is a success only if no job of the source is down now.
+    pub async fn verdict(
+        &self,
+        client: &Client,
+        plan: &ShownPlan,
+        reports: &[Report],
+    ) -> (CommitState, String) {
+        let tally = outcome::tally(reports);
+        match Outcome::of(reports) {
+            Outcome::Open => return (CommitState::Pending, tally),
+            Outcome::Failed => return (CommitState::Failure, tally),
+            Outcome::Succeeded if self.forge.is_none() => return (CommitState::Success, tally),
+            Outcome::Succeeded => {}
+        }
+        let selection = Selection { owner: Some(plan.owner.clone()), ..Selection::default() };
+        let jobs = StatusReader::default().read(client, &selection).await.map(|status| status.jobs);
+        match jobs.map(|jobs| {
+            (
+                jobs.iter().filter(|it| it.is_down()).count(),
+                jobs.iter().any(|it| it.health == Health::Unknown),
+            )
+        }) {
+            Ok((0, false)) => (CommitState::Success, tally),
+            Ok((0, true)) | Err(_) => (CommitState::Pending, format!("{tally}; health unknown")),
+            Ok((down, _)) => (CommitState::Failure, format!("{tally}; {down} unhealthy")),
+        }
     }
 
     /// Marks the commit of a pass that could not be carried out.

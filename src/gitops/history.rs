@@ -10,6 +10,8 @@ pub struct JobVersion {
     pub job: Job,
     pub rollout: Option<DeploymentStatus>,
     pub commit: Option<Commit>,
+    /// It only put back what `commit` had deployed.
+    pub undid_drift: bool,
     /// The fields that differ from the version before, or `None` for the oldest version. Only their
     /// names are given, because a value may be a secret.
     pub changed: Option<Vec<String>>,
@@ -30,6 +32,7 @@ pub async fn read(client: &Client, key: &JobKey) -> Result<Vec<JobVersion>, Reco
             job: job.clone(),
             rollout: rollout.map(|it| it.status),
             commit: submission.map(|it| it.commit.clone()),
+            undid_drift: submission.is_some_and(|it| it.undid_drift),
             changed: changes.map(|changes| changes.into_iter().map(|it| it.path.field).collect()),
         }
     };

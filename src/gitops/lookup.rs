@@ -2,8 +2,11 @@
 
 use std::collections::BTreeSet;
 
+use super::lock_state::LockState;
 use super::plan::{Intent, Observed};
 use super::reconcile::{Observer, ReconcileError};
+use super::status::Selection;
+use super::sync::SyncFacts;
 use super::text::count;
 use crate::api::JobStub;
 use crate::api::client::{Client, ClientResult};
@@ -20,6 +23,10 @@ pub enum LookupError {
     NothingRunning { job: JobKey },
     #[error("{job} has no running allocation {id}")]
     NoAllocation { job: JobKey, id: String },
+    #[error("{job} has no allocation {id}, or it has been collected")]
+    NoSuchAllocation { job: JobKey, id: String },
+    #[error("no allocation of {job} has run and ended, or it has been collected")]
+    NothingEnded { job: JobKey },
     #[error("{job} has no running task {task}")]
     NoTask { job: JobKey, task: String, running: Vec<String> },
     #[error("{job} runs several tasks")]
@@ -38,7 +45,12 @@ impl LookupError {
             Self::NoJob { similar, .. } if !similar.is_empty() => {
                 format!("did you mean {}?", similar.join(" or "))
             }
-            Self::NothingRunning { job } | Self::NoAllocation { job, .. } => {
+            Self::NothingEnded { job } => format!(
+                "a task that is restarted keeps its log, so `trueup logs {job}` has its earlier runs"
+            ),
+            Self::NothingRunning { job }
+            | Self::NoAllocation { job, .. }
+            | Self::NoSuchAllocation { job, .. } => {
                 format!("`trueup status {job}` shows its allocations")
             }
             Self::NoTask { running, .. } | Self::SeveralTasks { running, .. } => {
@@ -50,28 +62,46 @@ impl LookupError {
     }
 }
 
-/// `name` is a job's id, or `namespace/id` as output shows it.
-pub async fn job(
-    client: &Client,
-    name: &str,
-    namespace: Option<&str>,
-) -> Result<JobStub, LookupError> {
+/// `name` is a job's id, or `namespace/id` as output shows it. With an owner in `within`, no job of
+/// another source is found.
+pub async fn job(client: &Client, name: &str, within: &Selection) -> Result<JobStub, LookupError> {
     let mut jobs = client.jobs().await.map_err(ReconcileError::from)?;
+    if within.owner.is_some() {
+        let observed = Observer::default().observe(client, &Intent::default()).await?;
+        let top_job = |it: &JobStub| {
+            JobKey::new(&it.namespace, if it.parent_id.is_empty() { &it.id } else { &it.parent_id })
+        };
+        jobs.retain(|it| !is_of_other_source(&top_job(it), &observed, within));
+    }
     let keys: Vec<_> = jobs.iter().map(JobStub::key).collect();
-    Ok(jobs.swap_remove(pick_visible_job(client, &keys, name, namespace).await?))
+    Ok(jobs.swap_remove(pick_visible_job(client, &keys, name, within.namespace.as_deref()).await?))
 }
 
-/// Like [`job`], but also finds a job that the cluster has lost, as long as it has a record.
+/// Like [`job`], but also finds one that the cluster lacks, if a source has had it or asks for it, or if
+/// it is among `others`.
 pub async fn job_or_record(
     client: &Client,
     name: &str,
-    namespace: Option<&str>,
+    within: &Selection,
+    others: Vec<JobKey>,
 ) -> Result<JobKey, LookupError> {
-    let Observed { jobs, records, .. } =
-        Observer::default().observe(client, &Intent::default()).await?;
-    let mut keys = Vec::from_iter(BTreeSet::from_iter(jobs.into_keys().chain(records.into_keys())));
-    let nth = pick_visible_job(client, &keys, name, namespace).await?;
+    let observed = Observer::default().observe(client, &Intent::default()).await?;
+    let locks = LockState::list(client).await.map_err(ReconcileError::from)?;
+    let known = observed.jobs.keys().chain(observed.records.keys()).cloned();
+    let sync = SyncFacts::new(&observed, &locks);
+    let all = BTreeSet::from_iter(known.chain(sync.jobs()).chain(others));
+    let mut keys =
+        Vec::from_iter(all.into_iter().filter(|it| !is_of_other_source(it, &observed, within)));
+    let nth = pick_visible_job(client, &keys, name, within.namespace.as_deref()).await?;
     Ok(keys.swap_remove(nth))
+}
+
+fn is_of_other_source(job: &JobKey, observed: &Observed, within: &Selection) -> bool {
+    observed
+        .records
+        .get(job)
+        .zip(within.owner.as_ref())
+        .is_some_and(|(record, owner)| record.policy.owner != *owner)
 }
 
 /// If the token cannot see the namespace, the error says so rather than that the job is missing.
@@ -121,6 +151,46 @@ pub async fn latest_launch(client: &Client, job: &JobStub) -> ClientResult<Optio
     let (key, jobs) = (job.key(), client.jobs().await?);
     let children = jobs.iter().filter(|it| it.parent_id == key.id && it.namespace == key.namespace);
     Ok(children.max_by_key(|child| child.create_index).map(|child| child.key()))
+}
+
+/// The job's allocations, and those of the jobs that it has launched.
+pub async fn allocations_with_launches(
+    client: &Client,
+    job: &JobStub,
+) -> ClientResult<Vec<Allocation>> {
+    if !job.periodic && !job.parameterized_job {
+        return client.allocations(&job.key()).await;
+    }
+    let mut allocs = client.all_allocations().await?;
+    allocs.retain(|it| it.namespace == job.namespace && it.top_job_id() == job.id);
+    Ok(allocs)
+}
+
+/// The allocation whose id starts with `id`, or else the one that has run and ended last.
+pub fn named_or_previous(
+    job: &JobKey,
+    mut allocs: Vec<Allocation>,
+    id: Option<&str>,
+) -> Result<Allocation, LookupError> {
+    let job = job.clone();
+    let Some(id) = id else {
+        allocs.retain(|it| it.has_ended() && it.has_run());
+        // An allocation is written again when it is replaced, so its tasks' times say more.
+        let ended = |it: &Allocation| {
+            it.task_states
+                .values()
+                .filter_map(|task| task.finished_at)
+                .max()
+                .unwrap_or(it.modify_time)
+        };
+        return allocs.into_iter().max_by_key(ended).ok_or(LookupError::NothingEnded { job });
+    };
+    match by_name_or_id(allocs, "allocation", id, |it| (&it.id, Vec::new())) {
+        Err(LookupError::NoMatch { .. }) => {
+            Err(LookupError::NoSuchAllocation { job, id: id.to_owned() })
+        }
+        found => found,
+    }
 }
 
 /// Chooses one running task, in the first allocation that has it. `alloc_id` may be the start of an

@@ -10,6 +10,7 @@ use super::plan::{
     WatchOptions,
 };
 use super::plan::{Evidence, Namesake};
+use super::plan::{Purpose, SourceUpdate};
 use super::reconcile::{
     ClusterReader, GuardOverrides, Observer, PassError, ReconcileError, Refusal, Report, Waiter,
     consul_note, execute, has_work, intent_of, learn_variable_secrets, missing_allocation_warnings,
@@ -17,7 +18,8 @@ use super::reconcile::{
 };
 use super::redact::ShownPlan;
 use super::source::{EnclosingSource, LoadError, LoadedSource, Source};
-use crate::model::{DeployWindow, Redactor, ResourceKey, Time};
+use crate::api::record::SourceRollback;
+use crate::model::{DeployWindow, Redactor, ResourceKey, Time, short_id};
 
 #[derive(Clone, Default)]
 pub struct Pass {
@@ -41,6 +43,8 @@ pub enum Mode {
     /// It keeps to `self_heal = false`, and a closed deploy window is no failure.
     Unattended,
     Watching(WatchOptions),
+    /// It returns the source to an earlier commit, whatever the deploy windows say, and holds it there.
+    Rollback,
 }
 
 /// A plan, and what it was made from. Only [`Prepared::shown`] lets the plan out.
@@ -131,11 +135,17 @@ impl Pass {
         let is_compared = intent.scope != Scope::Destroy
             && !namesake.as_ref().is_some_and(|it| it.evidence == Evidence::Certain);
         let lineage = history.filter(|_| is_compared).map(|it| Lineage::of(intent, &observed, it));
+        let is_rollback = matches!(self.mode, Mode::Rollback);
+        if is_rollback {
+            check_is_way_back(intent, &observed, lineage.as_ref())?;
+        }
         let options = PlanOptions {
-            lineage: lineage.unwrap_or_default(),
+            is_rollback,
+            ignore_windows: is_rollback || self.overrides.ignore_windows,
+            lineage: lineage.filter(|_| !is_rollback).unwrap_or_default(),
             namesake,
             now: Time::now(),
-            is_unattended: !matches!(self.mode, Mode::Attended),
+            is_unattended: matches!(self.mode, Mode::Unattended | Mode::Watching(_)),
             deferred: self.deferred.clone(),
             watch: if let Mode::Watching(watch) = &self.mode { Some(watch.clone()) } else { None },
             redactor: self.redactor.clone(),
@@ -145,6 +155,7 @@ impl Pass {
         let placements = placements(reader, &draft, intent, &observed, &options).await?;
         let mut plan = draft.finish(placements);
         check_destroy_has_a_job(intent, &observed)?;
+        check_holds_fit(&plan)?;
 
         // Without a key, only the cluster has the values that a failing task may quote.
         let waits_for_jobs = plan.unblocked().any(|it| it.job().is_some() && !it.is_bookkeeping());
@@ -157,7 +168,7 @@ impl Pass {
             warnings.extend(missing_allocation_warnings(reader, intent, &plan).await?);
         }
         let is_closed =
-            !DeployWindow::allow(&intent.windows, options.now) && intent.scope != Scope::Destroy;
+            !DeployWindow::allow(&intent.windows, options.now) && plan.purpose == Purpose::Apply;
         if is_closed && plan.unblocked().any(|step| step.acts()) {
             warnings.push(
                 "no deploy window is open now, so only `apply --ignore-windows` deploys this"
@@ -196,6 +207,37 @@ fn learn_replaced(observed: &Observed, redactor: &Redactor) {
         secrets.keep_visible(jobs.flat_map(|job| [&*job.id, &*job.namespace]));
         observed.details.values().for_each(|detail| secrets.learn_from(&detail.job));
     });
+}
+
+/// A rollback passes over the guards on the order of commits, so it must not deploy anything new.
+fn check_is_way_back(
+    intent: &Intent,
+    observed: &Observed,
+    lineage: Option<&Lineage>,
+) -> Result<(), Refusal> {
+    let commit = intent.revision().unwrap_or_default();
+    match lineage {
+        _ if observed.sources.is_empty()
+            && !observed.records_of(&intent.owner).any(|it| it.is_owned()) =>
+        {
+            Err(Refusal::NeverApplied(intent.owner.clone()))
+        }
+        Some(Lineage::Contains(applied)) if *applied == commit => Ok(()),
+        Some(Lineage::Contains(_) | Lineage::Diverged { may_join: true, .. }) => {
+            Err(Refusal::NotEarlier(short_id(&commit).to_owned()))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn check_holds_fit(plan: &Plan) -> Result<(), Refusal> {
+    let Some(SourceUpdate::Apply { to, .. }) = &plan.source else { return Ok(()) };
+    let held = to.rollback.as_ref().map_or(0, SourceRollback::held_count);
+    if held > SourceRollback::MAX_HELD {
+        Err(Refusal::TooManyToHold(held, SourceRollback::MAX_HELD))
+    } else {
+        Ok(())
+    }
 }
 
 /// `destroy` of one file must not report success while it has no idea which job is meant, or while

@@ -166,6 +166,39 @@ impl Allocation {
         }
     }
 
+    /// Like `failure_reason`, in words that cannot hold a secret.
+    pub fn failure_summary(&self) -> Option<String> {
+        let (name, task) = self.failing_task()?;
+        Some(format!("task {name} {}", task.failure_event()?.summary()))
+    }
+
+    /// Its job, or the job that launched that one.
+    pub fn top_job_id(&self) -> &str {
+        let split = |mark| Some(self.job_id.rsplit_once(mark)?.0);
+        split("/periodic-").or_else(|| split("/dispatch-")).unwrap_or(&self.job_id)
+    }
+
+    fn has_gone_wrong(&self) -> bool {
+        matches!(self.client_status, ClientStatus::Failed | ClientStatus::Lost)
+            || self.deployment_status.healthy == Some(false)
+            || self.task_states.values().any(|task| !task.crashes().is_empty())
+    }
+
+    /// Chooses which of a node's ended allocations to collect, so that `kept` remain. The newest few
+    /// stay, because somebody may be about to read them. After those, each job's last failure is worth
+    /// the most, then its earlier ones, and then what succeeded.
+    pub fn least_worth_keeping(mut ended: Vec<&Self>, kept: usize) -> Vec<AllocId> {
+        ended.sort_by_key(|it| std::cmp::Reverse((it.modify_time, it.modify_index)));
+        let mut failed_jobs = std::collections::BTreeSet::new();
+        let mut ranked = Vec::from_iter(ended.into_iter().enumerate().map(|(nth, alloc)| {
+            let has_failed = alloc.has_gone_wrong();
+            let is_last = has_failed && failed_jobs.insert((&alloc.namespace, alloc.top_job_id()));
+            ((nth >= kept / 5, !is_last, !has_failed), &alloc.id)
+        }));
+        ranked.sort_by_key(|(rank, _)| *rank);
+        ranked.into_iter().skip(kept).map(|(_, id)| id.clone()).collect()
+    }
+
     /// Whether the failure to report is that it was not healthy by its `healthy_deadline`.
     pub fn missed_healthy_deadline(&self) -> bool {
         self.missed_deadline().is_some()

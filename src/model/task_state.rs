@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::Nanos;
 use super::{Time, null_as_default, rfc3339};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +40,31 @@ pub struct TaskState {
 }
 
 impl TaskState {
+    /// What a task that is being started says that it waits for.
+    pub fn current_wait(&self) -> Option<&TaskEvent> {
+        let last = self.events.iter().rfind(|event| event.kind != TaskEventKind::Unhealthy);
+        last.filter(|event| event.kind == TaskEventKind::Driver)
+    }
+
+    /// The runs that went wrong, as far back as the events go, oldest first.
+    pub fn crashes(&self) -> Vec<Crash<'_>> {
+        let (mut crashes, mut started, mut open) = (Vec::new(), None, None);
+        for event in &self.events {
+            match event.kind {
+                TaskEventKind::Started => (started, open) = (Some(event.time), None),
+                TaskEventKind::Restarting => crashes.extend(open.take()),
+                TaskEventKind::RestartSignaled if !event.fails_task => open = None,
+                _ if event.is_failure() && open.is_none() => {
+                    let ran_for = started.take().map_or(Nanos::ZERO, |at| event.time - at);
+                    open = Some(Crash { cause: event, ran_for, is_restarted: true });
+                }
+                _ => {}
+            }
+        }
+        crashes.extend(open.filter(|_| self.failed).map(|it| Crash { is_restarted: false, ..it }));
+        crashes
+    }
+
     /// The newest event that says what went wrong, rather than what was done about it.
     pub fn failure_event(&self) -> Option<&TaskEvent> {
         let newest =
@@ -72,6 +98,15 @@ pub struct TaskEvent {
     pub missed_deadline: Option<MissedDeadline>,
 }
 
+/// A run of a task that went wrong.
+#[derive(Clone, Copy)]
+pub struct Crash<'a> {
+    pub cause: &'a TaskEvent,
+    /// It is zero if the task did not start.
+    pub ran_for: Nanos,
+    pub is_restarted: bool,
+}
+
 /// Whether the message about a missed `healthy_deadline` says what was in the way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -81,8 +116,39 @@ pub enum MissedDeadline {
 }
 
 impl TaskEvent {
+    /// The key in `details` that the client sets for [`Self::awaited_variable`].
+    pub const AWAITED_VARIABLE: &str = "awaited_variable";
+
     pub fn new(kind: TaskEventKind, time: Time, message: impl Into<String>) -> Self {
         Self { kind, time, display_message: message.into(), ..Self::default() }
+    }
+
+    pub fn is_out_of_memory(&self) -> bool {
+        self.details.get("oom_killed").is_some_and(|it| it == "true")
+    }
+
+    /// The variable that a template waits for, if the event says so.
+    pub fn awaited_variable(&self) -> Option<&str> {
+        self.details.get(Self::AWAITED_VARIABLE).map(String::as_str)
+    }
+
+    /// What went wrong, as in "exited with code 1". Unlike the message, it quotes nothing, so it
+    /// cannot hold a secret.
+    pub fn summary(&self) -> String {
+        use TaskEventKind::*;
+        match self.kind {
+            Terminated if self.is_out_of_memory() => {
+                "was killed for using more memory than its limit".to_owned()
+            }
+            Terminated if self.signal > 0 => format!("was ended by signal {}", self.signal),
+            Terminated if self.exit_code < 0 => "ended with an unknown status".to_owned(),
+            Terminated => format!("exited with code {}", self.exit_code),
+            RestartSignaled => "was stopped because a check failed".to_owned(),
+            DriverFailure => "could not be started".to_owned(),
+            SetupFailure | FailedValidation => "could not be set up".to_owned(),
+            Unhealthy => "did not become healthy".to_owned(),
+            _ => "failed".to_owned(),
+        }
     }
 
     fn is_failure(&self) -> bool {

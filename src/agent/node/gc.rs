@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::context::Context;
 use super::{folders, plan, sticky};
 use crate::api::AssignedAlloc;
-use crate::model::{AllocId, TaskGroup};
+use crate::model::{Allocation, TaskGroup};
 
 pub async fn delete_dropped(context: Arc<Context>) {
     // The first assignment makes a sweep due. Before it arrives, every folder would look dropped.
@@ -67,7 +67,7 @@ fn sweep(context: &Context) -> bool {
     is_clean
 }
 
-/// Asks the server to drop the older half of the ended allocations while the disk is too full. A
+/// Asks the server to drop half of the ended allocations while the disk is too full. A
 /// file system has no event for filling up, so this polls every `gc_interval`.
 pub async fn relieve_disk_pressure(context: Arc<Context>) {
     let mut ended_before = BTreeSet::new();
@@ -90,13 +90,13 @@ pub async fn relieve_disk_pressure(context: Arc<Context>) {
                 && it.alloc.is_wanted()
                 && it.alloc.next_allocation.is_empty()
         };
-        let mut ended: Vec<_> =
-            ended().filter(is_old).filter(|it| !awaits_replacement(it)).collect();
-        ended.sort_by_key(|it| it.alloc.modify_time);
-        ended.truncate(ended.len().div_ceil(2));
-        let older_half: Vec<AllocId> = ended.iter().map(|it| it.alloc.id.clone()).collect();
-        if !older_half.is_empty()
-            && let Err(error) = context.upstream.collect(older_half).await
+        let ended = Vec::from_iter(
+            ended().filter(is_old).filter(|it| !awaits_replacement(it)).map(|it| &*it.alloc),
+        );
+        let kept = ended.len() / 2;
+        let half = Allocation::least_worth_keeping(ended, kept);
+        if !half.is_empty()
+            && let Err(error) = context.upstream.collect(half).await
         {
             tracing::warn!("cannot have allocations collected: {error}");
         }

@@ -8,7 +8,7 @@ use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
 use reqwest::{Method, RequestBuilder};
 
 use super::transport::{Client, REQUEST_TIMEOUT, index_in};
-use crate::model::JobKey;
+use crate::model::{JobKey, Variable};
 
 /// This wait is short, because Nomad counts an abandoned query against the connection limit until
 /// the wait is over.
@@ -42,6 +42,25 @@ impl Client {
         let list = |route| self.request(Method::GET, route, "*").query(&[("per_page", "1")]);
         let lists = [list("jobs"), list("vars").query(&[("prefix", prefix)])];
         Changes(stream::select_all(lists.map(|list| self.watch(list, WAIT_FOR_ANY))))
+    }
+
+    /// Signals a change to any job, node or variable.
+    pub fn changes_of_cluster(&self) -> Changes {
+        let mut changes = self.changes_anywhere(Variable::RESERVED_PREFIX);
+        // A token for Nomad need have no rights on nodes.
+        if !self.is_nomad() {
+            changes.0.push(self.watch(
+                self.request(Method::GET, "nodes", "*").query(&[("per_page", "1")]),
+                WAIT_FOR_ANY,
+            ));
+        }
+        changes
+    }
+
+    /// How often to look although `changes_of_cluster` is silent. Nomad's list of jobs does not change
+    /// when a task restarts or a check fails.
+    pub fn poll_interval(&self) -> Option<Duration> {
+        self.is_nomad().then_some(Duration::from_secs(5))
     }
 
     fn watch(&self, request: RequestBuilder, wait: Duration) -> BoxStream<'static, ()> {

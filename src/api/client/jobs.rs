@@ -1,7 +1,5 @@
 //! The routes for jobs, and for their allocations, evaluations and deployments.
 
-use std::collections::BTreeMap;
-
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -18,14 +16,6 @@ use crate::model::{Allocation, DEFAULT_NAMESPACE, Deployment, Evaluation, Job, J
 /// Nomad never treats a tagged version as unchanged, so a retry sets this tag for a moment to force
 /// a new version.
 const RETRY_TAG: &str = "/versions/trueup-retry/tag";
-
-#[derive(Default, serde::Deserialize)]
-#[serde(rename_all = "PascalCase", default)]
-struct CheckState {
-    check: String,
-    status: String,
-    output: String,
-}
 
 #[derive(serde::Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -74,16 +64,23 @@ impl Client {
     }
 
     pub async fn allocations(&self, key: &JobKey) -> ClientResult<Vec<Allocation>> {
-        let mut allocs: Vec<Allocation> =
-            self.list(self.job_request(Method::GET, key, "/allocations")).await?;
-        if self.is_nomad() {
-            allocs.iter_mut().for_each(wording::reword);
-        }
-        Ok(allocs)
+        self.list_allocations(self.job_request(Method::GET, key, "/allocations")).await
     }
 
     pub async fn all_allocations(&self) -> ClientResult<Vec<Allocation>> {
-        self.list(self.request(Method::GET, "allocations", "*")).await
+        self.list_allocations(self.request(Method::GET, "allocations", "*")).await
+    }
+
+    async fn list_allocations(
+        &self,
+        request: reqwest::RequestBuilder,
+    ) -> ClientResult<Vec<Allocation>> {
+        let mut allocs: Vec<Allocation> = self.list(request).await?;
+        if self.is_nomad() {
+            allocs.iter_mut().for_each(wording::reword);
+        }
+        allocs.iter_mut().for_each(wording::note_awaited_variables);
+        Ok(allocs)
     }
 
     pub async fn evaluations(&self, key: &JobKey) -> ClientResult<Vec<Evaluation>> {
@@ -244,21 +241,6 @@ impl Client {
             self.request(Method::PUT, &route, &alloc.namespace).json(&json!({})),
         )
         .await
-    }
-
-    /// Describes the first of the allocation's checks that is not passing.
-    pub async fn failing_check(&self, alloc: &Allocation) -> ClientResult<Option<String>> {
-        let request = self.request(
-            Method::GET,
-            &format!("client/allocation/{}/checks", alloc.id),
-            &alloc.namespace,
-        );
-        let checks: Option<BTreeMap<String, CheckState>> = self.call(request).await?;
-        let failing =
-            checks.unwrap_or_default().into_values().find(|check| check.status != "success");
-        Ok(failing.map(|it| {
-            format!("check {}: {}", it.check, it.output.lines().next().unwrap_or(&it.status))
-        }))
     }
 
     pub async fn collect_garbage(&self) -> ClientResult<()> {

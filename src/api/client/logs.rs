@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 use reqwest::{Method, Response};
+use std::collections::VecDeque;
 
 use super::errors::{ClientError, ClientResult};
 use super::transport::Client;
@@ -61,6 +62,36 @@ impl Client {
         }
         let wait = tokio::time::timeout(self.request_timeout(), wait);
         self.report_if_slow(wait).await.map_err(|_| self.log_timed_out())
+    }
+
+    /// How many bytes the log's last `lines` lines have, or `None` if it has no more lines than that.
+    pub async fn length_of_tail(
+        &self,
+        log: LogRequest<'_>,
+        lines: usize,
+    ) -> ClientResult<Option<u64>> {
+        let mut asked = TAIL_BYTES;
+        loop {
+            let mut stream =
+                self.log(LogRequest { follow: false, last_bytes: Some(asked), ..log }).await?;
+            // Only the places of the last line breaks are kept, because the lines may be huge.
+            let (mut length, mut starts) = (0, VecDeque::new());
+            while let Some(chunk) = stream.chunk().await? {
+                for (at, _) in (length + 1..).zip(&chunk).filter(|(_, byte)| **byte == b'\n') {
+                    starts.push_back(at);
+                    starts.drain(..starts.len().saturating_sub(lines.saturating_add(1)));
+                }
+                length += chunk.len() as u64;
+            }
+            starts.retain(|start| *start < length);
+            starts.push_back(length);
+            if let Some(start) = starts.iter().rev().nth(lines).filter(|it| **it > 0) {
+                return Ok(Some(length - start));
+            } else if length < asked {
+                return Ok(None);
+            }
+            asked = asked.saturating_mul(8);
+        }
     }
 
     /// It may begin and end in the middle of a line.

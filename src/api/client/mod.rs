@@ -3,7 +3,9 @@
 
 mod agent;
 mod changes;
+mod checks;
 mod errors;
+mod events;
 mod jobs;
 mod logs;
 mod operator;
@@ -19,6 +21,7 @@ mod variables;
 mod wording;
 
 pub use changes::Changes;
+pub use checks::CheckState;
 pub use errors::{ClientError, ClientResult};
 pub use logs::LogRequest;
 pub use patience::Patience;

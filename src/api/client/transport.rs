@@ -172,6 +172,21 @@ impl Client {
         self.decode(self.send_promptly(request).await?).await
     }
 
+    /// Like `call`, with a shorter time limit that covers the retries too.
+    pub(super) async fn call_within<T: DeserializeOwned>(
+        &self,
+        limit: Duration,
+        request: RequestBuilder,
+    ) -> ClientResult<T> {
+        let _permit = self.0.requests.acquire().await;
+        let reply =
+            tokio::time::timeout(limit, async { self.decode(self.send(request).await?).await });
+        reply.await.map_err(|_| ClientError::Unreachable {
+            target: self.0.name.clone(),
+            cause: "it did not answer in time".to_owned(),
+        })?
+    }
+
     pub(super) async fn call_ignoring_reply(&self, request: RequestBuilder) -> ClientResult<()> {
         self.call::<IgnoredAny>(request).await.map(drop)
     }

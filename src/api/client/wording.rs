@@ -1,7 +1,12 @@
 //! The only place that reads Nomad's task events and descriptions. It finds in them the facts that
 //! trueup's agent sends as fields, and rewords some so that the output is the same for both targets.
 
-use crate::model::{Allocation, Deployment, MissedDeadline, TaskEvent, TaskEventKind};
+use serde_json::Value;
+
+use crate::api::LoggedEvent;
+use crate::model::{Allocation, Deployment, MissedDeadline, TaskEvent, TaskEventKind, Time};
+
+const WAITS_FOR_VARIABLE: &str = " waits for variable ";
 
 /// Fills in whether the job is rolled back, unless the target has said so. Agents that did not yet
 /// send the field used Nomad's words.
@@ -20,6 +25,7 @@ pub fn reword(alloc: &mut Allocation) {
         "No tasks have started" => alloc.client_description = "starting".into(),
         _ => {}
     }
+    alloc.task_states.values_mut().for_each(|task| reclassify(&mut task.events));
     let events = alloc.task_states.values_mut().flat_map(|task| &mut task.events);
     for event in events {
         event.missed_deadline = is_missed_deadline(event).then_some(MissedDeadline::Unexplained);
@@ -27,6 +33,68 @@ pub fn reword(alloc: &mut Allocation) {
             event.display_message = reworded;
         }
     }
+}
+
+/// Gives the events the kinds that the agent would.
+fn reclassify(events: &mut [TaskEvent]) {
+    let mut is_asked_to_stop = false;
+    for event in events {
+        match &event.kind {
+            TaskEventKind::Started => is_asked_to_stop = false,
+            TaskEventKind::RestartSignaled => {
+                is_asked_to_stop = true;
+                event.fails_task |= event.display_message.starts_with("healthcheck:");
+            }
+            TaskEventKind::Terminated if is_asked_to_stop => event.kind = TaskEventKind::Killed,
+            TaskEventKind::Other(kind) if kind == "Template" => {
+                if let Some(missing) = event.display_message.strip_prefix("Missing: ") {
+                    (event.kind, event.display_message) =
+                        (TaskEventKind::Driver, template_wait(missing));
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Nomad lists what is missing as in `nomad.var.block(path@namespace.region), vault.read(path)`.
+fn template_wait(missing: &str) -> String {
+    let variable =
+        missing.split_once("nomad.var.block(").and_then(|(_, rest)| rest.split(['@', ')']).next());
+    match variable {
+        Some(path) if !missing.contains(", ") => format!("a template{WAITS_FOR_VARIABLE}{path}"),
+        Some(path) => format!("a template{WAITS_FOR_VARIABLE}{path}, among {missing}"),
+        None => format!("a template waits for {missing}"),
+    }
+}
+
+pub fn note_awaited_variables(alloc: &mut Allocation) {
+    let events = alloc.task_states.values_mut().flat_map(|task| &mut task.events);
+    for event in events.filter(|it| it.kind == TaskEventKind::Driver) {
+        // After a colon comes the reason why a variable that may exist cannot be read.
+        let rest = event.display_message.split_once(WAITS_FOR_VARIABLE).map(|it| it.1);
+        if let Some(path) =
+            rest.and_then(|it| it.split([',', ' ']).next()).filter(|it| !it.ends_with(':'))
+        {
+            event.details.insert(TaskEvent::AWAITED_VARIABLE.to_owned(), path.to_owned());
+        }
+    }
+}
+
+/// The events of a node that are about its membership or its drain.
+pub fn node_events(name: &str, node: &Value) -> Vec<LoggedEvent> {
+    let event = |event: &Value| {
+        let message = match event["Message"].as_str()? {
+            "Node registered" => "it has joined",
+            "Node heartbeat missed" => "it is down, because its heartbeats have stopped",
+            "Node re-registered" | "Node reregistered by heartbeat" => "it is ready again",
+            other if matches!(event["Subsystem"].as_str(), Some("Cluster" | "Drain")) => other,
+            _ => return None,
+        };
+        let time = Time::from_timestamp(event["Timestamp"].as_str()?.parse().ok()?)?;
+        Some(LoggedEvent::of_node(time, name, message))
+    };
+    node["Events"].as_array().into_iter().flatten().filter_map(event).collect()
 }
 
 fn is_missed_deadline(event: &TaskEvent) -> bool {
@@ -39,6 +107,9 @@ fn is_missed_deadline(event: &TaskEvent) -> bool {
 fn agent_wording(event: &TaskEvent) -> Option<String> {
     let text = &event.display_message;
     match event.kind {
+        TaskEventKind::Terminated if event.is_out_of_memory() => {
+            Some("Killed for using more memory than its limit".to_owned())
+        }
         TaskEventKind::Terminated if text.contains("OOM") || !text.starts_with("Exit Code") => None,
         TaskEventKind::Terminated if event.signal > 0 => {
             Some(format!("Ended by signal {}", event.signal))

@@ -149,6 +149,9 @@ pub struct Commit {
 pub struct Submission {
     pub job_index: u64,
     pub commit: Commit,
+    /// The version only put back what the commit had deployed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub undid_drift: bool,
 }
 
 impl Baseline {

@@ -29,6 +29,8 @@ pub enum JobTransition {
         spec_hash: String,
         baseline: Baseline,
         commit: Option<Commit>,
+        #[serde(default)]
+        undid_drift: bool,
     },
     /// Takes the job as the cluster has it, without submitting anything.
     Assume {
@@ -104,7 +106,7 @@ impl Record for JobRecord {
                 None if attempt.phase == JobPhase::Submitting => return Next::Delete,
                 None => return Next::Inapplicable,
             },
-            To::Submitted { spec_hash, baseline, commit }
+            To::Submitted { spec_hash, baseline, commit, undid_drift }
                 if attempt.phase == JobPhase::Submitting
                     && attempt.spec_hash == *spec_hash
                     && attempt.base_index <= baseline.job_index =>
@@ -118,7 +120,7 @@ impl Record for JobRecord {
                 });
                 attempt.baseline = baseline.clone();
                 settle(attempt, if has_run { JobPhase::Succeeded } else { JobPhase::Rolling });
-                add_to_history(history, baseline.job_index, commit.as_ref());
+                add_to_history(history, baseline.job_index, commit.as_ref(), *undid_drift);
             }
             To::Assume { policy: new, attempt: assumed, .. } => {
                 (*policy, *attempt) = (new.clone(), assumed.clone());
@@ -204,9 +206,14 @@ fn settle(attempt: &mut Attempt, phase: JobPhase) {
     (attempt.phase, attempt.previous, attempt.claim_index) = (phase, None, 0);
 }
 
-fn add_to_history(history: &mut Vec<Submission>, job_index: u64, commit: Option<&Commit>) {
+fn add_to_history(
+    history: &mut Vec<Submission>,
+    job_index: u64,
+    commit: Option<&Commit>,
+    undid_drift: bool,
+) {
     if let Some(commit) = commit.filter(|_| history.iter().all(|it| it.job_index != job_index)) {
-        history.push(Submission { job_index, commit: commit.clone() });
+        history.push(Submission { job_index, commit: commit.clone(), undid_drift });
         history.drain(..history.len().saturating_sub(SUBMISSIONS_KEPT));
     }
 }

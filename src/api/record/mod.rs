@@ -4,12 +4,14 @@
 
 mod job;
 mod job_transition;
+mod rollback;
 mod source;
 mod stored;
 mod variable;
 
 pub use job::{Attempt, Baseline, Commit, JobPhase, JobRecord, Policy};
 pub use job_transition::JobTransition;
+pub use rollback::SourceRollback;
 pub use source::{AppliedCommit, SourceRecord, SourceState, SourceTransition, Waiting};
 pub use stored::{Record, RecordError, Stamp, owner_in};
 pub use variable::{VariableRecord, VariableTransition};

@@ -2,12 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::rollback::SourceRollback;
 use super::stored::{Next, Record, Stamp, short_hash};
 use crate::model::{Redacted, ResourceKey, SourceOrigin, Time, Variable};
 
 /// These limits keep the record within a variable's size.
-const MAX_WAITING: usize = 100;
-const MAX_WHY_CHARS: usize = 150;
+const MAX_WAITING_BYTES: usize = 30 << 10;
+const MAX_WHY_CHARS: usize = 200;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SourceRecord {
@@ -18,6 +19,9 @@ pub struct SourceRecord {
     #[serde(flatten)]
     pub state: SourceState,
     pub waiting: Vec<Waiting>,
+    /// How many more changes are waiting than are listed.
+    #[serde(default, skip_serializing_if = "super::stored::is_default")]
+    pub unlisted: usize,
     #[serde(flatten)]
     pub stamp: Stamp,
 }
@@ -34,6 +38,8 @@ pub struct SourceState {
     /// a repository and its mirror are.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub origins: Vec<SourceOrigin>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollback: Option<SourceRollback>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,7 +71,23 @@ pub enum SourceTransition {
         of: SourceState,
         waiting: Vec<Waiting>,
     },
+    /// Ends the rollback's hold on one resource, or on all.
+    Resume(Option<ResourceKey>),
     Delete,
+}
+
+impl Waiting {
+    /// As much of the list as a variable has room for.
+    pub fn shortened(all: &[Self]) -> Vec<Self> {
+        let mut room = MAX_WAITING_BYTES;
+        let shortened =
+            all.iter().map(|it| Self { why: it.why.truncated(MAX_WHY_CHARS), ..it.clone() });
+        let fitting = shortened.take_while(|it| {
+            room = room.saturating_sub(serde_json::to_vec(it).map_or(0, |json| json.len() + 1));
+            room > 0
+        });
+        fitting.collect()
+    }
 }
 
 impl SourceRecord {
@@ -89,14 +111,23 @@ impl Record for SourceRecord {
                     namespace: namespace.clone(),
                     state: to.clone(),
                     waiting: before.map(|record| record.waiting.clone()).unwrap_or_default(),
+                    unlisted: before.map_or(0, |record| record.unlisted),
                     stamp: before.map(Self::stamp).unwrap_or_default(),
                 })
             }
             (Some(record), SourceTransition::SetWaiting { of, waiting }) if record.state == *of => {
-                let shortened =
-                    |it: &Waiting| Waiting { why: it.why.truncated(MAX_WHY_CHARS), ..it.clone() };
-                let waiting = waiting.iter().take(MAX_WAITING).map(shortened).collect();
-                Next::Write(Self { waiting, ..record.clone() })
+                let listed = Waiting::shortened(waiting);
+                let unlisted = waiting.len() - listed.len();
+                Next::Write(Self { waiting: listed, unlisted, ..record.clone() })
+            }
+            (Some(record), SourceTransition::Resume(only)) => {
+                let mut record = record.clone();
+                let rest = record.state.rollback.take().zip(only.as_ref());
+                record.state.rollback = rest.and_then(|(mut rollback, resource)| {
+                    rollback.release(resource);
+                    rollback.unless_empty()
+                });
+                Next::Write(record)
             }
             (_, SourceTransition::Delete) => Next::Delete,
             _ => Next::Inapplicable,

@@ -12,10 +12,12 @@ use super::args::Args;
 use crate::cli::exit::{Exit, Failure};
 use crate::cli::reporter::{Format, Reporter};
 use crate::cli::{diagnostics, local_agent, output, prepare, wait_args};
+use crate::gitops::lock_holder::LockHolder;
+use crate::gitops::lock_state::LockState;
 use crate::gitops::plan::Intent;
 use crate::gitops::watch::{
-    AgentRestarter, ControllerSettings, Host, LastGoodStore, LastGoodWriter, LockHolder, LockState,
-    Metrics, PassReporter, SourceLoader, Triggers, Watcher, find_owner_and_address,
+    AgentRestarter, ControllerSettings, Host, LastGoodStore, LastGoodWriter, Metrics, PassReporter,
+    SourceLoader, Triggers, Watcher, find_owner_and_address,
 };
 use crate::host::DataDir;
 use crate::model::{DEFAULT_NAMESPACE, Redactor};
@@ -56,8 +58,14 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     let namespace = source.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
     let unheld_lock = LockState::unheld(&owner, namespace);
     let last_good = store.map(|store| LastGoodWriter::new(store, address.clone(), &target));
-    let (notices, delivery) =
-        PassReporter { owner, notifier, statuses, events: events.clone() }.spawn();
+    let (notices, delivery) = PassReporter {
+        owner,
+        client: connection.client.clone(),
+        notifier,
+        statuses,
+        events: events.clone(),
+    }
+    .spawn();
     let host = Arc::new(CommandHost { reporter });
     let loader = SourceLoader {
         source,

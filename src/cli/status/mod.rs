@@ -17,10 +17,10 @@ use super::cluster_args::ClusterArgs;
 use super::exit::{Exit, Failure};
 use super::output;
 use super::reporter::Format;
-use crate::api::client::Client;
-use crate::gitops::reconcile::Observer;
+
+use crate::gitops::status::{Selection, StatusReader};
 use crate::gitops::usage::of_each_job;
-use crate::model::Variable;
+use crate::model::{Redactor, Variable};
 use usage::History;
 use view::View;
 
@@ -51,7 +51,20 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let connection = args.cluster.connect().await?;
     let client = &connection.client;
-    let (mut observer, mut history) = (Observer::default(), History::default());
+    let mut selection = args.cluster.selection()?;
+    if let Some(name) = &args.job {
+        selection = Selection {
+            job: Some(args.cluster.find_key(client, name).await?),
+            ..Selection::default()
+        };
+    }
+    let is_repeated = args.watch && args.job.is_none();
+    let mut reader = if is_repeated {
+        StatusReader::for_watching(Redactor::default())
+    } else {
+        StatusReader::default()
+    };
+    let mut history = History::default();
     let (mut changes, mut shown) =
         (client.changes_anywhere(Variable::RESERVED_PREFIX), Value::Null);
     let redraws = args.watch && args.format == Format::Text && std::io::stdout().is_terminal();
@@ -59,7 +72,10 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         if redraws {
             history.fit_graphs_to(Term::stdout().size().1);
         }
-        let View { mut text, mut json } = read(&args, client, &mut observer, &mut history).await?;
+        let View { mut text, mut json } = match selection.job {
+            Some(_) => single::read(client, &mut reader, &selection, &mut history).await?,
+            None => overview::read(client, &mut reader, &selection).await?,
+        };
         json["format_version"] = FORMAT_VERSION.into();
         if redraws {
             if args.job.is_none() {
@@ -79,21 +95,6 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         }
         tokio::time::sleep(MIN_DELAY).await;
         let _ = tokio::time::timeout(REDRAW_EVERY, changes.next()).await;
-    }
-}
-
-async fn read(
-    args: &Args,
-    client: &Client,
-    observer: &mut Observer,
-    history: &mut History,
-) -> Result<View, Failure> {
-    match &args.job {
-        Some(name) => {
-            let job = args.cluster.find(client, name).await?.key();
-            single::read(client, observer, &job, history).await
-        }
-        None => overview::read(client, observer).await,
     }
 }
 

@@ -5,34 +5,60 @@ use serde_json::{Value, json};
 
 use super::view::View;
 use super::{sources, watchers};
-use crate::api::JobStub;
 use crate::api::client::Client;
+use crate::api::{JobStub, ListedStatus};
 use crate::cli::exit::Failure;
 use crate::cli::output::{inert, table};
-use crate::gitops::health::{ClusterStatus, JobStatus, SyncState};
-use crate::gitops::reconcile::Observer;
-use crate::gitops::watch::LockState;
+use crate::gitops::status::{ClusterStatus, JobStatus, Selection, StatusReader};
+use crate::gitops::sync::SyncState;
 use crate::model::short_id;
 
-pub async fn read(client: &Client, observer: &mut Observer) -> Result<View, Failure> {
-    let status = ClusterStatus::read(client, observer, None).await?;
+pub async fn read(
+    client: &Client,
+    reader: &mut StatusReader,
+    selection: &Selection,
+) -> Result<View, Failure> {
+    let status = reader.read(client, selection).await?;
     let rows: Vec<_> = status.jobs.iter().map(Row::new).collect();
-    let locks = LockState::list(client).await?;
+    let mut down = client.visible_nodes().await?;
+    down.retain(|node| matches!(node.status, ListedStatus::Down | ListedStatus::Disconnected));
     let json = json!({
         "jobs": rows.iter().map(|row| &row.json).collect::<Vec<_>>(),
-        "sources": locks.iter().map(watchers::json).collect::<Vec<_>>(),
+        "sources": status.locks.iter().map(watchers::json).collect::<Vec<_>>(),
         "applied": status.sources.iter().map(sources::json).collect::<Vec<_>>(),
+        "nodes_down": down.iter().map(|node| &node.name).collect::<Vec<_>>(),
     });
-    let notes =
-        status.sources.iter().filter_map(sources::text).chain(locks.iter().map(watchers::text));
-    let sources: String = notes.map(|note| format!("\n{note}")).collect();
+    let down: String = down
+        .iter()
+        .map(|it| format!("{}\n", inert(&format!("node {} is {}", it.name, it.status))))
+        .collect();
+    let sources = if down.is_empty() { down } else { format!("\n{down}") } + &notes(&status);
     if rows.is_empty() {
-        return Ok(View { text: format!("No jobs.\n{sources}"), json });
+        let of = selection.owner.as_ref().map(|it| format!(" of {it}")).unwrap_or_default();
+        let within = selection
+            .namespace
+            .as_ref()
+            .map(|it| format!(" in the namespace {it}"))
+            .unwrap_or_default();
+        return Ok(View {
+            text: format!("{}\n{sources}", inert(&format!("No jobs{of}{within}."))),
+            json,
+        });
     }
     let heading = ["JOB", "TYPE", "SYNC", "HEALTH", "RUNNING", "REVISION", "WHY"];
     let mut cells = vec![heading.map(|title| style(title).dim().to_string()).to_vec()];
     cells.extend(rows.into_iter().map(|row| row.cells));
     Ok(View { text: table(&cells) + &sources, json })
+}
+
+/// What there is to say about the sources and their watchers.
+pub fn notes(status: &ClusterStatus) -> String {
+    let notes = status
+        .sources
+        .iter()
+        .filter_map(sources::text)
+        .chain(status.locks.iter().map(watchers::text));
+    notes.map(|note| format!("\n{note}")).collect()
 }
 
 pub struct Row {
@@ -42,10 +68,10 @@ pub struct Row {
 
 impl Row {
     pub fn new(status: &JobStatus) -> Self {
-        let JobStatus { subject, view, sync, health, why, .. } = status;
+        let JobStatus { subject, reading, sync, health, why, owner, .. } = status;
         let (stub, record) = (status.stub.as_ref(), status.record.as_ref());
-        let (running, wanted) = (stub.map_or(0, JobStub::running), view.wanted_running());
-        let revision = record.and_then(|record| record.attempt.revision.as_deref());
+        let (running, wanted) = (stub.map_or(0, JobStub::running), status.wanted_running());
+        let revision = reading.revision.as_deref();
         let kind = stub.map_or("", |stub| match (stub.periodic, stub.parameterized_job) {
             (true, _) => "periodic",
             (_, true) => "parameterized",
@@ -65,13 +91,13 @@ impl Row {
             "job": subject.label,
             "namespace": subject.namespace,
             "type": kind,
-            "version": view.job.as_ref().map(|job| job.version()),
+            "version": reading.facts.view.job.as_ref().map(|job| job.version()),
             "sync": sync.as_str(),
             "health": health.as_str(),
             "why": why,
             "running": running,
             "wanted": wanted,
-            "owner": record.map(|record| &record.policy.owner),
+            "owner": owner,
             "file": record.map(|record| &record.policy.file),
             "revision": revision,
         });

@@ -3,27 +3,27 @@
 use console::style;
 use serde_json::{Value, json};
 
-use super::overview::Row;
+use super::overview::{self, Row};
 use super::usage::{self, History};
 use super::view::View;
 use crate::api::client::Client;
 use crate::cli::exit::Failure;
 use crate::cli::output::{self, inert, table};
 use crate::gitops::allocation_state::{AllocationState, allocation_reason};
-use crate::gitops::health::ClusterStatus;
-use crate::gitops::reconcile::Observer;
+use crate::gitops::status::{Selection, StatusReader};
 use crate::gitops::usage::measure;
-use crate::model::{Allocation, JobKey, Nanos, TaskState, Time, short_id};
+use crate::model::{Allocation, Nanos, TaskEventKind, TaskState, Time, short_id};
 
 const ENDED_SHOWN: usize = 5;
 
 pub async fn read(
     client: &Client,
-    observer: &mut Observer,
-    job: &JobKey,
+    reader: &mut StatusReader,
+    selection: &Selection,
     history: &mut History,
 ) -> Result<View, Failure> {
-    let status = ClusterStatus::read(client, observer, Some(job)).await?.jobs.remove(0);
+    let mut all = reader.read(client, selection).await?;
+    let status = all.jobs.remove(0);
     let Row { mut json, .. } = Row::new(&status);
 
     let fact = |name: &&str| {
@@ -46,9 +46,27 @@ pub async fn read(
         "file",
         "revision",
     ];
-    let mut text = table(&facts.iter().filter_map(fact).collect::<Vec<_>>());
+    let mut rows: Vec<_> = facts.iter().filter_map(fact).collect();
+    let mut add = |name: &str, value: &str| {
+        rows.push(vec![style(name).dim().to_string(), inert(value).into_owned()])
+    };
+    let (checks, next) = (
+        status.check_outputs(client, reader.redactor()).await,
+        status.next_commands(reader.redactor()),
+    );
+    for check in &checks {
+        add("check", &format!("in {}, {}", short_id(&check.alloc), check.summary));
+        check.output.iter().for_each(|line| add("", &format!("| {line}")));
+    }
+    next.iter().for_each(|command| add("next", command));
+    json["failing_checks"] = checks
+        .iter()
+        .map(|it| json!({"allocation": it.alloc, "message": it.summary, "output": it.output}))
+        .collect();
+    json["next"] = json!(next);
+    let mut text = table(&rows);
 
-    let mut allocs: Vec<_> = status.view.allocations.iter().collect();
+    let mut allocs: Vec<_> = status.reading.facts.allocations().collect();
     allocs.sort_by_key(|it| {
         (it.has_ended(), it.has_ended().then_some(-it.modify_time.0), &it.task_group, it.slot())
     });
@@ -72,6 +90,10 @@ pub async fn read(
     }
     json["usage"] = entries.into();
     text += &history.table("TASK", &rows);
+    // The other jobs' changes are left out, and so is a watcher that has nothing to tell.
+    all.sources.clear();
+    all.locks.retain(|it| it.staleness.is_some() || !it.is_watched());
+    text += &overview::notes(&all);
     Ok(View { text, json })
 }
 
@@ -110,6 +132,7 @@ fn task_json(name: &str, task: &TaskState) -> Value {
         "name": name,
         "state": task.state,
         "failed": task.failed,
+        "last_exit_code": task.events.iter().rfind(|it| it.kind == TaskEventKind::Terminated).map(|it| it.exit_code),
         "restarts": task.restarts,
         "events": Vec::from_iter(events),
     })
@@ -121,6 +144,7 @@ fn allocation_json(alloc: &Allocation) -> Value {
     let tasks = alloc.task_states.iter().map(|(name, task)| task_json(name, task));
     json!({
         "id": alloc.id,
+        "job": alloc.job_id,
         "group": alloc.task_group,
         "slot": alloc.slot(),
         "node": alloc.node_name,

@@ -15,7 +15,12 @@ pub fn text(source: &SourceRecord) -> Option<String> {
     let at = revision(source).map(|id| format!(" at {}", short_id(id))).unwrap_or_default();
     let heading = format!("{}{at} has changes that are waiting:", source.owner);
     let waiting = source.waiting.iter().map(|it| format!("  {}: {}", it.resource, it.why));
-    let lines = std::iter::once(heading).chain(waiting).map(|line| format!("{}\n", inert(&line)));
+    let more = (source.unlisted > 0)
+        .then(|| format!("  and {} more, which `trueup plan` shows", source.unlisted));
+    let lines = std::iter::once(heading)
+        .chain(waiting)
+        .chain(more)
+        .map(|line| format!("{}\n", inert(&line)));
     (!source.waiting.is_empty()).then(|| lines.collect())
 }
 
@@ -24,6 +29,7 @@ pub fn json(source: &SourceRecord) -> Value {
     json!({
         "owner": source.owner,
         "revision": revision(source),
+        "rolled_back_to": source.state.rollback.as_ref().map(|it| &it.commit),
         "default_namespace": source.state.default_namespace,
         "waiting": Vec::from_iter(source.waiting.iter().map(waiting)),
     })

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::cli::output::{inert, timestamp};
-use crate::gitops::watch::LockState;
+use crate::gitops::lock_state::LockState;
 use crate::model::{Time, short_id};
 
 pub fn text(lock: &LockState) -> String {
@@ -24,6 +24,9 @@ pub fn text(lock: &LockState) -> String {
         });
         lines.push(format!("  {}", staleness.cause));
     }
+    lines.extend(
+        lock.refused.first().map(|it| format!("  its latest commit is refused: {}", it.why)),
+    );
     lines.iter().map(|line| format!("{}\n", inert(line))).collect()
 }
 
@@ -36,5 +39,5 @@ pub fn json(lock: &LockState) -> Value {
         let last_read = it.last_read.map(timestamp);
         json!({"cause": it.cause, "revision": it.revision, "last_read": last_read})
     });
-    json!({"owner": lock.owner, "watcher": watcher, "stale": stale})
+    json!({"owner": lock.owner, "watcher": watcher, "stale": stale, "refused": lock.refused.first().map(|it| &it.why)})
 }

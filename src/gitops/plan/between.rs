@@ -39,6 +39,7 @@ fn as_if_applied(intent: &Intent, options: &PlanOptions) -> Observed {
                         spec_hash: hash,
                         baseline: Baseline::default(),
                         commit: None,
+                        undid_drift: false,
                     },
                     JobTransition::Succeeded { job_index: 0 },
                 ];

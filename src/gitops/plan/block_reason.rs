@@ -74,6 +74,13 @@ pub enum BlockReason {
     NoSelfHeal,
     /// A batch job that has succeeded has drifted, and undoing that would run it again.
     HasRun,
+    /// The source was returned to this commit. `owner` is set unless the resource can be resumed by its name.
+    RolledBack {
+        commit: String,
+        owner: Option<Redacted>,
+    },
+    /// A rollback would run a batch job.
+    NotRunAgain,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,6 +107,8 @@ pub enum Remedy {
     ApplyWholeSource,
     Destroy { file: Redacted },
     Resume,
+    ResumeSource(Redacted),
+    RunWithRollback,
     Apply,
     IgnoreWindows,
     RenameOrAdoptFrom(Redacted),
@@ -116,7 +125,8 @@ impl BlockReason {
             | Self::Suspended
             | Self::OutsideWindow
             | Self::NoSelfHeal
-            | Self::HasRun => false,
+            | Self::HasRun
+            | Self::NotRunAgain => false,
             _ => true,
         }
     }
@@ -135,7 +145,9 @@ impl BlockReason {
             }
             Self::AfterUnapplied { .. } => Remedy::ApplyWholeSource,
             Self::ReplacesProtected { file, .. } => Remedy::Destroy { file },
-            Self::Suspended => Remedy::Resume,
+            Self::Suspended | Self::RolledBack { owner: None, .. } => Remedy::Resume,
+            Self::RolledBack { owner: Some(owner), .. } => Remedy::ResumeSource(owner),
+            Self::NotRunAgain => Remedy::RunWithRollback,
             Self::NoSelfHeal => Remedy::Apply,
             Self::OutsideWindow | Self::WindowClosed => Remedy::IgnoreWindows,
             Self::Namesake { owner, .. } => Remedy::RenameOrAdoptFrom(owner),
@@ -179,6 +191,10 @@ impl BlockReason {
                 )
             }
             Remedy::Resume => format!("`trueup resume {}` ends that", shell_quote(name)),
+            Remedy::ResumeSource(owner) => {
+                format!("`trueup resume --owner {}` ends that", shell_quote(&owner))
+            }
+            Remedy::RunWithRollback => format!("--retry {} does", shell_quote(name)),
             Remedy::IgnoreWindows => "`trueup apply --ignore-windows` does it anyway".to_owned(),
             Remedy::RenameOrAdoptFrom(owner) => format!(
                 "give this source another `name` in trueup.hcl; if it has only moved, --adopt-from {} says so",
@@ -207,6 +223,7 @@ impl BlockReason {
             | Self::FitsNowhere { job: text } => vec![text],
             Self::ReplacesProtected { job, file } => vec![job, file],
             Self::Namesake { owner, place } => vec![owner, place],
+            Self::RolledBack { owner, .. } => owner.iter_mut().collect(),
             Self::NoOwner
             | Self::Held(Hold::RolledBack { .. } | Hold::OutcomeUnknown)
             | Self::RemovesEveryJob
@@ -218,6 +235,7 @@ impl BlockReason {
             | Self::OutsideWindow
             | Self::NoSelfHeal
             | Self::WindowClosed
+            | Self::NotRunAgain
             | Self::HasRun => Vec::new(),
         }
     }
@@ -267,6 +285,10 @@ impl fmt::Display for BlockReason {
             }
             Self::NoSelfHeal => write!(f, "it has drifted, and self_heal is false"),
             Self::HasRun => write!(f, "it has drifted, and undoing that would run it again"),
+            Self::RolledBack { commit, .. } => {
+                write!(f, "it is held, because its source was rolled back to {}", short_id(commit))
+            }
+            Self::NotRunAgain => write!(f, "a rollback does not run a batch job"),
             Self::Deferred => write!(f, "it is tried again later"),
         }
     }

@@ -26,6 +26,17 @@ pub struct Plan {
     /// A watcher has deferred steps that it can decide only after reading the source again.
     #[serde(skip)]
     pub needs_reread: bool,
+    /// Only a plan to apply can be saved.
+    #[serde(skip)]
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Purpose {
+    #[default]
+    Apply,
+    Rollback,
+    Destroy,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::block_reason::BlockReason;
 use super::change_set::Plan;
+use super::change_set::Purpose;
 use super::guards::{Clearance, Guards};
 use super::intent::{Intent, Scope};
 use super::needs::excludes;
@@ -11,10 +12,11 @@ use super::observed::Observed;
 use super::options::PlanOptions;
 use super::order::Graph;
 use super::removal_order::RemovalOrder;
+use super::rollback::RollbackRules;
 use super::step::{Action, Fit, Step};
 use super::wanted_job::WantedJobPlanner;
 use super::{source_update, unwanted_job, variables};
-use crate::api::record::JobRecord;
+use crate::api::record::{JobRecord, SourceRollback};
 use crate::model::{JobKey, ResourceKey, ResourceKind};
 
 pub struct Draft<'a> {
@@ -24,6 +26,7 @@ pub struct Draft<'a> {
     graph: Graph,
     selected: BTreeSet<ResourceKey>,
     clearance: Clearance,
+    rollback: Option<SourceRollback>,
     warnings: Vec<String>,
 }
 
@@ -62,12 +65,13 @@ impl<'a> Draft<'a> {
 
         let mut steps = Vec::from_iter(steps.into_iter().map(|(step, _)| step));
         let is_selected = |step: &Step| selected.contains(&step.key);
+        let rollback = RollbackRules { intent, observed, options }.apply(&mut steps, is_selected);
         let clearance = Guards { intent, observed, options }.apply(&mut steps, is_selected);
         let mut graph = Graph::new(steps);
         graph.link_dependencies(intent, &options.redactor);
         graph.set_aside(is_selected, &options.redactor);
         graph.block_dependents(&options.redactor);
-        Self { intent, observed, options, graph, selected, clearance, warnings }
+        Self { intent, observed, options, graph, selected, clearance, rollback, warnings }
     }
 
     /// The steps that nothing has blocked so far.
@@ -131,12 +135,24 @@ impl<'a> Draft<'a> {
         Plan {
             owner: intent.owner.clone(),
             commit: intent.commit.clone(),
-            source: source_update::plan(&steps, clearance, intent, observed, options),
+            source: source_update::plan(
+                &steps,
+                clearance,
+                self.rollback,
+                intent,
+                observed,
+                options,
+            ),
             steps,
             relied_on,
             unchanged,
             warnings: self.warnings.iter().map(|warning| redactor.redact(warning)).collect(),
             needs_reread: matches!(clearance, Clearance::Stale { .. }),
+            purpose: match intent.scope {
+                Scope::Destroy => Purpose::Destroy,
+                _ if options.is_rollback => Purpose::Rollback,
+                _ => Purpose::Apply,
+            },
         }
     }
 }

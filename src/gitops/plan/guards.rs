@@ -209,6 +209,7 @@ impl Guards<'_> {
         // A removal that an earlier run began has been allowed already.
         let is_new_removal = |step: &&Step| {
             step.action == Action::Remove
+                && !matches!(step.blocked_by, Some(BlockReason::RolledBack { .. }))
                 && match &step.change {
                     Change::Job(job) => job.record.seen.as_ref().is_some_and(|it| {
                         it.attempt.phase != JobPhase::Removing

@@ -23,6 +23,7 @@ mod pitfalls;
 mod planted;
 mod removal_order;
 mod renames;
+mod rollback;
 mod scaling;
 mod shell;
 mod source_update;
@@ -36,7 +37,7 @@ pub use between::between;
 #[cfg(all(test, feature = "agent"))]
 pub use block_reason::Remedy;
 pub use block_reason::{BlockReason, Hold};
-pub use change_set::{Plan, SeenRecord, SourceUpdate};
+pub use change_set::{Plan, Purpose, SeenRecord, SourceUpdate};
 pub use draft::{Draft, Placement};
 pub use effects::{GroupEffect, Risk, Strategy};
 pub use intent::{Intent, Items, MovedFrom, Scope, WantedJob, WantedVariable};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::intent::Items;
 use crate::api::JobStub;
-use crate::api::record::{JobRecord, RecordError, SourceRecord, VariableRecord};
+use crate::api::record::{JobPhase, JobRecord, RecordError, SourceRecord, VariableRecord};
 use crate::model::{Deployment, Job, JobKey, ResourceKey, Variable};
 
 /// What a cluster has.
@@ -30,6 +30,24 @@ impl Observed {
     /// The source's record. There are several copies while it moves to another namespace.
     pub fn newest_source(&self) -> Option<&SourceRecord> {
         self.sources.iter().max_by_key(|record| record.stamp.index)
+    }
+
+    /// The hash of the spec or file that was last applied, unless the resource has been removed.
+    pub fn recorded_hash(&self, resource: &ResourceKey) -> Option<&str> {
+        match resource.as_job() {
+            Some(job) => {
+                let attempt = &self.records.get(&job)?.attempt;
+                (!matches!(attempt.phase, JobPhase::Removing | JobPhase::Removed))
+                    .then_some(&*attempt.spec_hash)
+            }
+            None => self
+                .variables
+                .get(resource)?
+                .record
+                .as_ref()
+                .filter(|it| !it.removing)
+                .map(|it| &*it.file_hash),
+        }
     }
 
     /// The record at this location, if there is one and it cannot be read.

@@ -15,6 +15,8 @@ pub struct PlanOptions {
     pub force_prune: bool,
     pub allow_older: bool,
     pub ignore_windows: bool,
+    /// The intent is an earlier commit's, and the source is returned to it.
+    pub is_rollback: bool,
     pub lineage: Lineage,
     pub namesake: Option<Namesake>,
     pub now: Time,

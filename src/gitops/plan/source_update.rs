@@ -9,7 +9,7 @@ use super::observed::Observed;
 use super::options::PlanOptions;
 use super::planted::Fault;
 use super::step::{Cause, Step};
-use crate::api::record::{AppliedCommit, Record, SourceState};
+use crate::api::record::{AppliedCommit, Record, SourceRollback, SourceState};
 use crate::model::Variable;
 
 /// How many branches that ask for the same thing are remembered.
@@ -18,6 +18,7 @@ const MAX_APPLIED: usize = 8;
 pub fn plan(
     steps: &[Step],
     clearance: Clearance,
+    rollback: Option<SourceRollback>,
     intent: &Intent,
     observed: &Observed,
     options: &PlanOptions,
@@ -36,7 +37,10 @@ pub fn plan(
     let is_whole = intent.scope == Scope::WholeSource;
     let to = match before {
         Some(before) if clearance == (Clearance::Stale { is_whole_source: true }) => before,
+        // The later commit stays the applied one, so that no older pipeline gets through.
+        Some(before) if options.is_rollback => SourceState { rollback, ..before },
         before => SourceState {
+            rollback,
             applied: applied(steps, before.as_ref(), intent, options),
             origins: namesake::origins(
                 before.as_ref().map_or(&[], |it| &it.origins),
@@ -51,7 +55,7 @@ pub fn plan(
     let seen = seen.into_iter().next().map(Box::new);
     let is_new = seen.as_ref().is_none_or(|record| record.state != to);
     let records = if is_new { seen_records(&intent.owner, observed) } else { Vec::new() };
-    let is_whole = is_whole && clearance == Clearance::Cleared;
+    let is_whole = is_whole && clearance == Clearance::Cleared && !options.is_rollback;
     Some(SourceUpdate::Apply { namespace, seen, to, obsolete, is_whole, records })
 }
 

@@ -229,6 +229,41 @@ impl Step {
         self.blocked_by.as_ref().is_some_and(BlockReason::is_guard)
     }
 
+    /// Whether it is a batch job that is not run, and that holds up nothing for that.
+    pub(super) fn is_passed_over(&self) -> bool {
+        matches!(self.blocked_by, Some(BlockReason::HasRun | BlockReason::NotRunAgain))
+    }
+
+    /// The names of the first fields or keys that an update changes. No value is among them.
+    pub fn changed_fields(&self) -> Vec<String> {
+        const SHOWN: usize = 12;
+        let mut names = match &self.change {
+            _ if self.action != Action::Update => Vec::new(),
+            Change::Job(job) => Vec::from_iter(job.fields.iter().map(|it| it.path.to_string())),
+            Change::Variable(it) => it
+                .keys
+                .iter()
+                .flat_map(|it| [&it.added, &it.changed, &it.removed])
+                .flatten()
+                .cloned()
+                .collect(),
+        };
+        if names.len() > SHOWN + 1 {
+            let more = format!("{} more", names.len() - SHOWN);
+            names.splice(SHOWN.., [more]);
+        }
+        names
+    }
+
+    /// What a step that undoes drift puts back.
+    pub fn describe_drift(&self) -> String {
+        match self.changed_fields() {
+            _ if self.action == Action::Create => "it had been deleted".to_owned(),
+            fields if fields.is_empty() => "it had been written by something else".to_owned(),
+            fields => format!("something else had changed {}", fields.join(", ")),
+        }
+    }
+
     pub fn replaces_allocations(&self) -> bool {
         self.job().is_some_and(|job| job.effects.iter().any(|effect| effect.replaced > 0))
     }

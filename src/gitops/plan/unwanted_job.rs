@@ -89,10 +89,11 @@ pub fn step(
         _ => None,
     };
     let stopped = stub.filter(|_| action == Action::Remove);
-    // Nobody who renames a job means to lose its data, and the old name finds it again.
-    let is_renamed = !is_destroying && intent.namesakes_of(job, &policy.file).next().is_some();
+    // Nobody who renames a job or rolls it back means to lose its data, and the old name finds it again.
+    let keeps_data = options.is_rollback
+        || (!is_destroying && intent.namesakes_of(job, &policy.file).next().is_some());
     let risks = match stopped.filter(|it| it.has_sticky_data) {
-        Some(_) if is_renamed => {
+        Some(_) if keeps_data => {
             let stored = observed.details.get(job).into_iter().flat_map(|it| &it.job.task_groups);
             stored
                 .filter(|it| it.is_sticky())

@@ -37,6 +37,8 @@ pub fn for_wanted(
         () => Action::Adopt,
     };
     let WantedVariable { namespace, path, file, prune, encrypted, items, .. } = wanted.clone();
+    let kept = record.filter(|_| options.is_rollback).map(|it| (it.file.clone(), it.prune));
+    let (file, prune) = kept.unwrap_or((file, prune));
     let claim = VariableTransition::Claim(VariableRecord {
         owner: intent.owner.clone(),
         namespace,

@@ -218,7 +218,12 @@ impl WantedJobPlanner<'_> {
             let same = self.intent.commit.clone().filter(|commit| commit.id == id);
             same.unwrap_or(Commit { id, committed: claim.committed, ..Commit::default() })
         });
-        Some(JobTransition::Submitted { spec_hash: claim.spec_hash.clone(), baseline, commit })
+        Some(JobTransition::Submitted {
+            spec_hash: claim.spec_hash.clone(),
+            baseline,
+            commit,
+            undid_drift: false,
+        })
     }
 
     /// The job has a new version that still matches the spec, as after an autoscaler's change.
@@ -288,7 +293,11 @@ impl WantedJobPlanner<'_> {
             if running == 0 { minimum.max(groups.map(TaskGroup::count).sum()) } else { minimum };
         let is_down =
             (running == 0 && minimum > 0) || stub.is_some_and(|it| self.wanted.has_dead_group(it));
-        if running < minimum && !(is_down && self.options.retry.contains(self.key)) {
+        // A watcher reports a job's health by itself, and only once.
+        if running < minimum
+            && self.options.watch.is_none()
+            && !(is_down && self.options.retry.contains(self.key))
+        {
             let (key, remedy) = (
                 self.key,
                 format!("; --retry {} starts it again", shell_quote(&self.key.to_string())),
@@ -424,11 +433,18 @@ impl WantedJobPlanner<'_> {
     fn policy(&self) -> Policy {
         let Self { intent, observed, key, wanted, .. } = *self;
         let earlier = observed.records.get(key).map(|it| it.policy.clone()).unwrap_or_default();
+        // A rollback returns the job, and leaves its settings as the latest commit has them.
+        let keeps_settings =
+            self.options.is_rollback && observed.records.get(key).is_some_and(JobRecord::is_owned);
+        let (file, prune, after) = match keeps_settings {
+            true => (earlier.file, earlier.prune, earlier.after),
+            false => (wanted.file.clone(), wanted.prune, wanted.after.clone()),
+        };
         Policy {
             owner: intent.owner.clone(),
-            file: wanted.file.clone(),
-            prune: wanted.prune,
-            after: wanted.after.clone(),
+            file,
+            prune,
+            after,
             sensitive: intent.secrets.extend_fields(&earlier.sensitive, &wanted.job),
             once_sensitive: earlier.once_sensitive,
             supplied: earlier.supplied,

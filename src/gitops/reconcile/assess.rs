@@ -373,11 +373,10 @@ pub fn delay_reason<'a>(allocs: impl Iterator<Item = &'a Allocation>) -> Option<
         .min_by_key(|alloc| (alloc.failing_task().is_none(), alloc.create_index, alloc.slot()))?;
     if let Some((_, task)) = alloc.failing_task().filter(|_| alloc.is_wanted()) {
         let is_ending = task.failed && !alloc.has_ended();
-        return Some(format!(
-            "{} after {}",
-            if is_ending { "stopping" } else { "trying again" },
-            alloc.failure_reason()
-        ));
+        let awaited = task.current_wait().filter(|it| it.awaited_variable().is_some());
+        let wait = awaited.map(|it| format!("{}; ", it.display_message)).unwrap_or_default();
+        let doing = if is_ending { "stopping" } else { "trying again" };
+        return Some(format!("{wait}{doing} after {}", alloc.failure_reason()));
     }
     // Nomad reports an image pull only in a task's events.
     let events = alloc.task_states.values().filter_map(|task| task.events.last());

@@ -40,6 +40,18 @@ pub enum Refusal {
     NoSuchVersion(JobKey, u64),
     #[error("{0} has no earlier stable version; `trueup history` lists those that are kept")]
     NoStableVersion(JobKey),
+    #[error("{0} has not been applied here, so there is nothing to roll back")]
+    NeverApplied(String),
+    #[error(
+        "the commit {0} is not an earlier one than what has been applied; `trueup apply` deploys it"
+    )]
+    NotEarlier(String),
+    #[error(
+        "this would hold {0} jobs and variables, and the limit is {1}; revert the commits instead"
+    )]
+    TooManyToHold(usize, usize),
+    #[error("no rollback holds {0}")]
+    NotRolledBack(String),
     #[error("{0} is a {1} job, and only batch jobs are run")]
     NotBatch(JobKey, JobKind),
     #[error("{0} is stopped")]

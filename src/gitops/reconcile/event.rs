@@ -43,6 +43,8 @@ pub enum Event {
         action: Action,
         cause: Cause,
         revision: Option<String>,
+        /// What had drifted, if that is the cause.
+        drift: Option<Redacted>,
     },
     /// This replaces the subject's earlier progress.
     Progress {
@@ -209,6 +211,8 @@ impl RolloutResult {
 #[derive(Clone, Debug, Default)]
 pub struct RolloutFailure {
     pub cause: Redacted,
+    /// The cause in words that cannot hold a secret, if a task has failed.
+    pub summary: Option<String>,
     /// The cause lies outside the spec, such as a registry that is down, so a retry may succeed.
     pub transient: bool,
     /// The last lines of the task's log, each stream under its name.

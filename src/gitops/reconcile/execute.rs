@@ -11,12 +11,13 @@ use super::assess::Goal;
 use super::error::ReconcileError;
 use super::event::{Event, Progress, Report, RolloutResult};
 use super::job_step::JobStep;
+use super::journal::Journal;
 use super::records::RecordStore;
 use super::source_record::{self, SourceClaim};
 use super::variable_step::VariableStep;
 use super::wait::Waiter;
 use crate::api::client::ClientError;
-use crate::gitops::plan::{Action, Change, Plan, Stage, Step};
+use crate::gitops::plan::{Action, Cause, Change, Plan, Stage, Step};
 use crate::model::{Redactor, ResourceKey};
 
 /// Publishes how a step has ended, once it has.
@@ -46,19 +47,24 @@ pub async fn execute(
     let redactor = &waiter.events.redactor;
     let source = SourceClaim::make(&waiter.client, plan, redactor).await?;
     let steps = join_all(plan.steps.iter().map(|step| with_upkeep_done(step, waiter))).await;
+    let journal = Journal::new(plan, waiter);
     let execution = Execution {
         plan,
         waiter,
+        journal: &journal,
         source: &source,
         completions: plan.steps.iter().map(|step| (&step.key, Completion::new(None))).collect(),
         awaited: detach.then(|| plan.unblocked().flat_map(|step| &step.waits_for).collect()),
     };
     let mut reports = Vec::new();
-    for stage in [Stage::Inputs, Stage::Jobs, Stage::Removals] {
-        let of_stage = plan.steps.iter().zip(&steps).filter(|(step, _)| step.stage == stage);
-        let runs = of_stage.map(|(planned, current)| execution.run(planned, current));
-        reports.extend(join_all(runs).await.into_iter().flatten());
-    }
+    let stages = async {
+        for stage in [Stage::Inputs, Stage::Jobs, Stage::Removals] {
+            let of_stage = plan.steps.iter().zip(&steps).filter(|(step, _)| step.stage == stage);
+            let runs = of_stage.map(|(planned, current)| execution.run(planned, current));
+            reports.extend(join_all(runs).await.into_iter().flatten());
+        }
+    };
+    journal.keep_during(stages).await;
     if let Err(error) = source.finish(&reports, redactor).await {
         waiter.events.warn(format!("the source's record was not brought up to date: {error}"));
     }
@@ -84,6 +90,7 @@ struct Execution<'a> {
     plan: &'a Plan,
     waiter: &'a Waiter,
     source: &'a SourceClaim<'a>,
+    journal: &'a Journal<'a>,
     completions: BTreeMap<&'a ResourceKey, Completion>,
     /// The only steps whose outcome is waited for, or `None` if all are.
     awaited: Option<BTreeSet<&'a ResourceKey>>,
@@ -174,22 +181,29 @@ impl Execution<'_> {
     }
 
     async fn act(&self, step: &Step, change: &Change) -> Result<RolloutResult, ReconcileError> {
-        let Self { plan, waiter, source, .. } = *self;
+        let Self { plan, waiter, source, journal, .. } = *self;
         if !step.is_bookkeeping() && step.action != Action::Verify {
             waiter.events.send(Event::Acting {
                 subject: waiter.subject(step.key.clone()),
                 action: step.action,
                 cause: step.cause,
                 revision: plan.commit.as_ref().map(|commit| commit.id.clone()),
+                drift: (step.cause == Cause::Drift).then(|| waiter.redact(step.describe_drift())),
             });
         }
         match change {
             Change::Job(change) => {
                 let detach = self.awaited.as_ref().is_some_and(|it| !it.contains(&step.key));
                 let commit = plan.commit.as_ref();
-                JobStep { step, change, waiter, source, commit, detach }.run().await
+                JobStep { step, change, waiter, source, journal, commit, detach }.run().await
             }
-            Change::Variable(change) => VariableStep { step, change, waiter, source }.run().await,
+            Change::Variable(change) => {
+                let result = VariableStep { step, change, waiter, source }.run().await?;
+                if step.is_change() && result.is_done() {
+                    journal.note_write(step);
+                }
+                Ok(result)
+            }
         }
     }
 }

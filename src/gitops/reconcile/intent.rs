@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::error::Refusal;
-use crate::api::record::Commit;
+use crate::api::record::{Commit, JobRecord};
 use crate::gitops::plan::{
     History, Intent, Items, MovedFrom, PlanOptions, Scope, WantedJob, WantedVariable,
 };
 use crate::gitops::sops;
-use crate::gitops::source::{self, LoadedJob, LoadedSource, Revision, SkipReason};
+use crate::gitops::source::{self, LoadedJob, LoadedSource, Revision, SkipReason, Source};
 use crate::model::{JobKey, Redactor, Relation, Secrets, SourceOrigin};
 
 pub fn intent_of(desired: &LoadedSource) -> Intent {
@@ -67,6 +67,18 @@ pub fn intent_of(desired: &LoadedSource) -> Intent {
         protected: desired.settings.protected_jobs(),
         secrets: Secrets::from_iter(desired.jobs.iter().map(|it| &it.secrets)),
     }
+}
+
+/// Reads the source as it is now, or else at the record's commit, and returns it if it has the very spec
+/// that the record is about. It blocks while it reads.
+pub fn intent_with_spec_of(source: &Source, record: &JobRecord) -> Option<Intent> {
+    let references = std::iter::once(None).chain(record.attempt.revision.clone().map(Some));
+    let mut intents = references.filter_map(|reference| {
+        Some(intent_of(&Source { reference, ..source.clone() }.load().ok()?))
+    });
+    intents.find(|it| {
+        it.jobs.get(&record.job).is_some_and(|job| job.spec_hash == record.attempt.spec_hash)
+    })
 }
 
 impl History for Revision {

@@ -5,13 +5,14 @@ use super::assess::Goal;
 use super::assess::{JobView, RolloutStatus};
 use super::error::ReconcileError;
 use super::event::RolloutResult;
+use super::journal::Journal;
 use super::records::{Applied, RecordStore};
 use super::source_record::SourceClaim;
 use super::stored_secrets::learn_job_secrets;
 use super::wait::Waiter;
 use crate::api::client::ClientError;
 use crate::api::record::{Baseline, Commit, JobPhase, JobRecord, JobTransition, Record};
-use crate::gitops::plan::{Action, JobChange, Risk, Step};
+use crate::gitops::plan::{Action, Cause, JobChange, Risk, Step};
 use crate::model::{Job, JobKey};
 
 type StepResult<T = RolloutResult> = Result<T, ReconcileError>;
@@ -21,6 +22,7 @@ pub struct JobStep<'a> {
     pub change: &'a JobChange,
     pub waiter: &'a Waiter,
     pub source: &'a SourceClaim<'a>,
+    pub journal: &'a Journal<'a>,
     pub commit: Option<&'a Commit>,
     pub detach: bool,
 }
@@ -43,6 +45,9 @@ impl JobStep<'_> {
             .store()
             .apply(change.record.seen.as_ref(), change.record.opening.as_slice())
             .await?;
+        if matches!(step.action, Action::Adopt | Action::Release) {
+            self.journal.note_write(step);
+        }
         match (step.action, record, &change.spec) {
             (Action::Verify, ..) if self.detach && !self.has_failed().await? => {
                 Ok(RolloutResult::Detached)
@@ -69,10 +74,15 @@ impl JobStep<'_> {
         let Self { step, change, waiter, .. } = *self;
         let write = waiter.client.register(spec, step.seen_index, change.forces_version);
         let stored = self.source.write_if_current(&claim, JobTransition::Withdraw, write).await?;
+        self.journal.note_write(step);
+        // The newest commit has no part in a version that only puts an earlier one back.
+        let undid_drift = step.cause == Cause::Drift;
+        let earlier = claim.history.last().filter(|_| undid_drift).map(|it| &it.commit);
         let submitted = JobTransition::Submitted {
             spec_hash: claim.attempt.spec_hash.clone(),
             baseline: Baseline::of(&stored, &claim.attempt.autoscaled),
-            commit: self.commit.cloned(),
+            commit: earlier.or(self.commit).cloned(),
+            undid_drift,
         };
         let hash = claim.attempt.spec_hash.clone();
         match self.store().apply_to_latest(&claim.location(), Some(claim), submitted).await? {
@@ -102,7 +112,9 @@ impl JobStep<'_> {
             _ if self.detach => RolloutResult::Detached,
             _ => {
                 let index = record.attempt.baseline.job_index;
-                self.waiter.wait_for_rollout(&self.key(), index, Some(record)).await
+                let result = self.waiter.wait_for_rollout(&self.key(), index, Some(record)).await;
+                self.journal.note_outcome(self.step, &result);
+                result
             }
         }
     }
@@ -128,6 +140,7 @@ impl JobStep<'_> {
         {
             return Ok(RolloutResult::Superseded);
         }
+        self.journal.note_write(self.step);
         let mut result = match self.detach {
             true => RolloutResult::Detached,
             false => waiter.wait_until(&key, Goal::Stopped).await,

@@ -9,9 +9,9 @@ use super::stored_secrets::{learn_job_secrets, learn_variable_secrets};
 use super::wait::Waiter;
 use crate::api::DispatchRequest;
 use crate::api::client::{Client, ClientError};
-use crate::api::record::{JobRecord, JobTransition};
-use crate::gitops::plan::{Intent, JobState};
-use crate::model::{Allocation, Job, JobKey};
+use crate::api::record::{JobRecord, JobTransition, Record, SourceRecord, SourceTransition};
+use crate::gitops::plan::{Intent, JobState, WantedJob};
+use crate::model::{Allocation, Job, JobKey, ResourceKey};
 
 pub(super) type OperationResult<T = RolloutResult> = Result<T, ReconcileError>;
 
@@ -128,6 +128,17 @@ impl Waiter {
             transition(&self.client, key, JobTransition::RanAgain { from_index, to_index });
         Ok((key.clone(), self.wait_for_rollout(key, to_index, record.await?).await))
     }
+
+    /// Runs a batch job that the cluster has collected. `wanted` must have the record's spec.
+    pub async fn run_collected(&self, record: &JobRecord, wanted: &WantedJob) -> OperationResult {
+        let key = &record.job;
+        learn_variable_secrets(&self.client, &self.events.redactor).await;
+        let from_index = record.attempt.baseline.job_index;
+        let to_index = self.client.register(&wanted.job, 0, false).await?.job_modify_index();
+        let record =
+            transition(&self.client, key, JobTransition::RanAgain { from_index, to_index });
+        Ok(self.wait_for_rollout(key, to_index, record.await?).await)
+    }
 }
 
 /// Returns the record afterwards, or `None` if the job has no record that this applies to.
@@ -146,13 +157,50 @@ async fn transition(
 
 /// Ending a suspension also lifts a hold, so the next pass tries the spec again.
 pub async fn set_suspended(client: &Client, key: &JobKey, suspended: bool) -> OperationResult<()> {
-    let change = if suspended {
-        JobTransition::Suspend
-    } else {
+    let (mut change, mut was_rolled_back) = (JobTransition::Suspend, false);
+    if !suspended {
         let observed = Observer::default().observe(client, &Intent::default()).await?;
         let state = observed.records.get(key).map(|record| JobState::of(record, &observed));
-        JobTransition::Resume { lifts_hold: matches!(state, Some(JobState::Held(_))) }
-    };
-    let record = transition(client, key, change).await?;
-    record.map(drop).ok_or_else(|| Refusal::Unmanaged(key.clone()).into())
+        change = JobTransition::Resume { lifts_hold: matches!(state, Some(JobState::Held(_))) };
+        for source in &observed.sources {
+            was_rolled_back |= end_rollback(client, source, Some(key.into())).await?;
+        }
+    }
+    let is_known = transition(client, key, change).await?.is_some() || was_rolled_back;
+    if is_known { Ok(()) } else { Err(Refusal::Unmanaged(key.clone()).into()) }
+}
+
+/// Ends every hold of the source's rollback. Returns the namespace of the source's record.
+pub async fn resume_source(client: &Client, owner: &str) -> OperationResult<String> {
+    let intent = Intent { owner: owner.to_owned(), ..Intent::default() };
+    let mut namespace = None;
+    for source in Observer::default().observe(client, &intent).await?.sources {
+        if end_rollback(client, &source, None).await? {
+            namespace = Some(source.namespace);
+        }
+    }
+    namespace.ok_or_else(|| Refusal::NotRolledBack(owner.to_owned()).into())
+}
+
+/// Returns whether there was a hold to end.
+async fn end_rollback(
+    client: &Client,
+    source: &SourceRecord,
+    only: Option<ResourceKey>,
+) -> OperationResult<bool> {
+    let is_held = source
+        .state
+        .rollback
+        .as_ref()
+        .is_some_and(|it| only.as_ref().is_none_or(|key| it.covers(key)));
+    if is_held {
+        RecordStore(client)
+            .apply_to_latest(
+                &source.location(),
+                Some(source.clone()),
+                SourceTransition::Resume(only),
+            )
+            .await?;
+    }
+    Ok(is_held)
 }

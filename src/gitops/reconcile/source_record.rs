@@ -165,6 +165,19 @@ pub fn needs_write(plan: &Plan, redactor: &Redactor) -> bool {
         || SourceRecord::after_all(seen, waiting.as_slice()) != Some(seen.cloned())
 }
 
+/// The changes of a plan that is refused whole. Such a plan writes no record, so a watcher publishes
+/// them in its lock.
+pub fn refused_changes(plan: &Plan, redactor: &Redactor) -> Vec<Waiting> {
+    let refused =
+        plan.changes().filter(|step| plan.source.is_none() && step.cause == Cause::Source);
+    let waiting = |step: &Step| {
+        let why =
+            redactor.redact_for_record(step.blocked_by.as_ref()?.explain(&step.key.to_string()));
+        Some(Waiting { resource: step.key.clone(), hash: step.hash.clone(), why })
+    };
+    Waiting::shortened(&Vec::from_iter(refused.filter_map(waiting)))
+}
+
 /// Lists the source's changes that cannot be made at once. With `reports`, it leaves out those that
 /// have been made since.
 fn waiting_transition(
@@ -184,6 +197,9 @@ fn waiting_transition(
                 if !step.waits_for.is_empty() =>
             {
                 format!("it comes after {}", earlier())
+            }
+            (Some(reason @ (BlockReason::OutsideWindow | BlockReason::WindowClosed)), _) => {
+                reason.explain(&step.key.to_string())
             }
             (Some(reason), _) => reason.to_string(),
             (None, Some(RolloutResult::NotReady { after, .. })) => {

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::assess::{Goal, JobView, RolloutStatus};
 use super::error::{PassError, ReconcileError};
 use super::event::{Amount, Event, Events, Progress, RolloutFailure, RolloutResult, Subject};
+use super::health::{Health, HealthFacts};
 use super::records::RecordStore;
 use super::stored_secrets::learn_task_inputs;
 use super::stored_secrets::learn_variable_secrets;
@@ -25,6 +26,9 @@ pub(super) const OUTAGE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A pull's progress is not part of the cluster's state, so no blocking query reports a change in
 /// it.
 const PULL_REFRESH: Duration = Duration::from_millis(200);
+/// How long a job that runs and is not healthy is given to recover, when something comes after it.
+const RECOVERY_TIMEOUT: Duration = Duration::from_secs(30);
+const HEALTH_REFRESH: Duration = Duration::from_secs(1);
 const LOG_TIMEOUT: Duration = Duration::from_secs(5);
 const LOG_LINES: usize = 10;
 const LOG_BYTES: usize = 4096;
@@ -323,6 +327,7 @@ impl JobWait<'_> {
         failed_rollout: &mut Option<Deployment>,
     ) -> RolloutResult {
         let (mut outage, mut placement, mut placed) = (Deadline::default(), Deadline::default(), 0);
+        let mut recovery = Deadline::default();
         loop {
             let view = match JobView::read(&self.waiter.client, self.job).await {
                 Ok(view) => view,
@@ -341,6 +346,13 @@ impl JobWait<'_> {
                 placement = Deadline::default();
             }
             match view.rollout_status(goal) {
+                RolloutStatus::Reached(state) if matches!(goal, Goal::Healthy) => {
+                    if let Some(result) =
+                        self.confirm_health(&view, state, &mut recovery, waiting_for).await
+                    {
+                        return result;
+                    }
+                }
                 RolloutStatus::Reached(state) => return self.waiter.done(state),
                 RolloutStatus::AwaitsPromotion => return RolloutResult::AwaitsPromotion,
                 RolloutStatus::Superseded => return RolloutResult::Superseded,
@@ -359,6 +371,7 @@ impl JobWait<'_> {
                     };
                     return RolloutResult::Failed(Box::new(RolloutFailure {
                         cause: self.waiter.events.redactor.redact_excerpt(&cause),
+                        summary: alloc.and_then(Allocation::failure_summary),
                         transient,
                         logs,
                         revert: None,
@@ -375,6 +388,42 @@ impl JobWait<'_> {
                 RolloutStatus::Working(progress) => self.work(progress, &view, waiting_for).await,
             }
         }
+    }
+
+    /// That every allocation runs is not enough, because one may be in a crash loop or fail its checks.
+    /// Returns `None` after a pause if the job may still recover.
+    async fn confirm_health(
+        &mut self,
+        view: &JobView,
+        state: String,
+        recovery: &mut Deadline,
+        waiting_for: &mut String,
+    ) -> Option<RolloutResult> {
+        let Waiter { client, events, .. } = self.waiter;
+        let judgement = HealthFacts::with_checks(client, view.clone()).await.judge(Time::now());
+        if !judgement.health.is_bad() && judgement.health != Health::Unknown {
+            return Some(self.waiter.done(state));
+        }
+        // Its messages are left out, because it may have started with secrets that are no longer known.
+        let why = judgement.trouble.map(|it| it.summary()).or(judgement.why).unwrap_or_default();
+        let settling =
+            judgement.settles_at.map_or(Duration::ZERO, |at| (at - Time::now()).to_std());
+        let Some((until, at)) = recovery.left(settling + RECOVERY_TIMEOUT) else {
+            let failure = RolloutFailure {
+                cause: events.redactor.redact(why),
+                transient: true,
+                ..RolloutFailure::default()
+            };
+            return Some(RolloutResult::Failed(Box::new(failure)));
+        };
+        let progress = Progress { detail: Some(why), ..Progress::new(judgement.health.as_str()) };
+        self.wait_for_change(
+            progress,
+            (until.min(Instant::now() + HEALTH_REFRESH), at),
+            waiting_for,
+        )
+        .await;
+        None
     }
 
     fn show(&mut self, progress: Progress, waiting_for: &mut String) {

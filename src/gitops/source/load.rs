@@ -40,6 +40,11 @@ impl Source {
         Ok(settings.address)
     }
 
+    /// The owner of the source in the working folder.
+    pub fn owner_in_working_folder(environment: Option<&str>) -> Result<String, LoadError> {
+        Ok(Self { environment: environment.map(str::to_owned), ..Self::at(".") }.load_owner()?.0)
+    }
+
     /// Reads and validates every job. If the user named a file, an error elsewhere in its source
     /// only leaves that part out.
     pub fn load(&self) -> Result<LoadedSource, LoadError> {

@@ -21,7 +21,7 @@ use crate::gitops::pass::{Mode, Pass, Prepared};
 use crate::gitops::plan::{BlockReason, Intent, Observed, Plan, Step, WatchOptions};
 use crate::gitops::reconcile::{
     ErrorKind, Event, Events, GuardOverrides, Observer, PassError, Report, RolloutResult, Subject,
-    Timeouts, Waiter,
+    Timeouts, Waiter, refused_changes,
 };
 use crate::model::{Nanos, Redacted, Redactor, Variable, short_id};
 
@@ -176,6 +176,10 @@ impl<'a> Controller<'a> {
         if prepared.plan.needs_reread && std::mem::replace(&mut self.reread_for, newest) != newest {
             reload.notify_one();
         }
+        let refused = refused_changes(&prepared.plan, &prepared.redactor);
+        self.source_state
+            .refused
+            .send_if_modified(|known| std::mem::replace(known, refused.clone()) != refused);
         self.attempts.lock().forget_all_but(&prepared.plan);
         metrics.update(|it| it.record_plan(revision.intent.jobs.len(), &prepared.plan));
         Ok(prepared)

@@ -7,11 +7,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::loader::{Reading, SourceError};
-use super::lock_state::Staleness;
 use super::losses::{GRACE, Losses, Part, Verdict};
 use super::notice::Notice;
 use super::revision::{GoodRevision, SourceState};
 use super::watcher::Watcher;
+use crate::gitops::lock_state::Staleness;
 use crate::model::{Nanos, Redacted, Time};
 
 /// How long the first read may take before the remembered revision is put in force.

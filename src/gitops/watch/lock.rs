@@ -5,13 +5,13 @@
 
 use std::time::Duration;
 
-use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::identity::LockHolder;
-use super::lock_state::{LockState, PATH_PREFIX, Staleness};
+use super::revision::SourceState;
 use super::watcher::Watcher;
 use crate::api::client::{Changes, ClientError};
+use crate::gitops::lock_holder::LockHolder;
+use crate::gitops::lock_state::{LockState, PATH_PREFIX};
 use crate::gitops::reconcile::{Event, ReconcileError};
 use crate::model::Redacted;
 
@@ -119,11 +119,14 @@ impl<'a> Lock<'a> {
         }
     }
 
-    /// Answers the standbys' questions, and publishes the source's staleness for `status`. It
+    /// Answers the standbys' questions, and publishes for `status` what keeps the source back. It
     /// returns when this watcher has lost the lock.
-    pub async fn hold(&mut self, mut staleness: watch::Receiver<Option<Staleness>>) {
+    pub async fn hold(&mut self, source: &SourceState) {
+        let (mut staleness, mut refusals) =
+            (source.staleness.subscribe(), source.refused.subscribe());
         loop {
-            let current = staleness.borrow_and_update().clone();
+            let (current, refused) =
+                (staleness.borrow_and_update().clone(), refusals.borrow_and_update().clone());
             // The controller reports a target that cannot be reached, so errors are ignored here.
             let is_settled = match self.read().await {
                 Ok(state) if state.holder.as_ref() != Some(&self.watcher.identity) => {
@@ -132,15 +135,27 @@ impl<'a> Lock<'a> {
                         "this watcher no longer has the source's lock".to_owned(),
                     );
                 }
-                Ok(state) if !state.awaits_answer && state.staleness == current => true,
+                Ok(state)
+                    if !state.awaits_answer
+                        && state.staleness == current
+                        && state.refused == refused =>
+                {
+                    true
+                }
                 Ok(state) => self
-                    .write(&LockState { awaits_answer: false, staleness: current, ..state })
+                    .write(&LockState {
+                        awaits_answer: false,
+                        staleness: current,
+                        refused,
+                        ..state
+                    })
                     .await
                     .is_ok(),
                 Err(_) => false,
             };
             tokio::select! {
                 _ = staleness.changed() => {}
+                _ = refusals.changed() => {}
                 () = async { sleep(MIN_DELAY).await; self.changes.next().await } => {}
                 () = sleep(ANSWER_TIMEOUT / 5), if !is_settled => {}
             }

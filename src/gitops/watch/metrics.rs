@@ -4,11 +4,13 @@ use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
 use crate::gitops::plan::Plan;
 use crate::gitops::reconcile::RolloutResult;
+use crate::gitops::status::JobStatus;
+use crate::gitops::sync::SyncState;
 use crate::model::Time;
 
 const OUTCOMES: [&str; 5] = ["done", "failed", "unplaced", "timed_out", "other"];
@@ -26,7 +28,16 @@ pub(super) struct MetricValues {
     pub failed_reads: u64,
     compared_at: Option<Time>,
     jobs: Option<JobCounts>,
+    each_job: Vec<JobValues>,
     steps: Family<[(&'static str, &'static str); 1], Counter>,
+}
+
+struct JobValues {
+    namespace: String,
+    id: String,
+    health: &'static str,
+    sync: SyncState,
+    is_down: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -52,6 +63,44 @@ impl MetricValues {
         });
     }
 
+    pub fn record_jobs(&mut self, jobs: &[JobStatus]) {
+        let values = |job: &JobStatus| JobValues {
+            namespace: job.subject.namespace.to_string(),
+            id: job.subject.label.to_string(),
+            health: job.health.as_str(),
+            sync: job.sync,
+            is_down: job.is_down(),
+        };
+        self.each_job = jobs.iter().map(values).collect();
+    }
+
+    /// Prometheus gives the label `job` to what it scrapes, so ours is `job_id`.
+    fn register_jobs(&self, registry: &mut Registry) {
+        let [unhealthy, in_sync, status] =
+            [(); 3].map(|()| Family::<Vec<(&str, String)>, Gauge>::default());
+        for job in self.each_job.iter().filter(|_| self.is_acting) {
+            let mut labels = vec![("namespace", job.namespace.clone()), ("job_id", job.id.clone())];
+            unhealthy.get_or_create(&labels).set(job.is_down.into());
+            in_sync.get_or_create(&labels).set((job.sync == SyncState::InSync).into());
+            labels.extend([
+                ("health", job.health.to_owned()),
+                ("sync", job.sync.as_str().to_owned()),
+            ]);
+            status.get_or_create(&labels).set(1);
+        }
+        registry.register(
+            "job_unhealthy",
+            "Whether the job should be working, and is not",
+            unhealthy,
+        );
+        registry.register("job_in_sync", "Whether the job is as its source says", in_sync);
+        registry.register(
+            "job_status",
+            "The job's health and sync state, in the words of `trueup status`",
+            status,
+        );
+    }
+
     pub fn record_result(&mut self, result: &RolloutResult) {
         let outcome = match result {
             RolloutResult::Done(_) => "done",
@@ -67,6 +116,10 @@ impl MetricValues {
 impl Metrics {
     pub(super) fn update(&self, change: impl FnOnce(&mut MetricValues)) {
         change(&mut self.0.lock());
+    }
+
+    pub(super) fn reaches_target(&self) -> bool {
+        self.0.lock().reaches_target
     }
 
     /// Anybody who can connect may read this, so it names no cause. The causes are in the log.
@@ -126,6 +179,7 @@ impl Metrics {
             it.steps.get_or_create_owned(&[("outcome", outcome)]);
         }
         registry.register("steps", "Steps that have ended", it.steps.clone());
+        it.register_jobs(&mut registry);
         let mut text = String::new();
         // Writing to a string cannot fail.
         let _ = prometheus_text::encode(&mut text, &registry);

@@ -1,18 +1,21 @@
-//! `reconcile --watch`, as two loops. One follows the source, and the other keeps the cluster at
+//! `reconcile --watch`, as three loops. One follows the source, and another keeps the cluster at
 //! the last good revision, so a git host that hangs does not delay the repair of drift. The second
-//! loop runs only while this watcher holds the source's lock.
+//! loop runs only while this watcher holds the source's lock, and so does the third, which follows the
+//! jobs' health.
 
+mod alert;
 mod attempts;
 mod controller;
 mod follow;
 mod host;
-mod identity;
+
 mod last_good;
 mod loader;
 mod lock;
-mod lock_state;
+
 mod losses;
 mod metrics;
+mod monitor;
 mod notice;
 mod notifier;
 mod pass_reporter;
@@ -24,11 +27,11 @@ mod watcher;
 
 pub use controller::{Controller, ControllerSettings};
 pub use host::Host;
-pub use identity::LockHolder;
+
 pub use last_good::{LastGoodError, LastGoodStore, LastGoodWriter};
 pub use loader::{SourceLoader, find_owner_and_address};
-pub use lock_state::LockState;
 pub use metrics::Metrics;
+pub use monitor::Monitor;
 #[cfg(all(test, feature = "agent"))]
 pub use notice::{Notice, queue as notice_queue};
 pub use notifier::{Notifier, PayloadFormat};
@@ -51,7 +54,8 @@ impl Watcher {
                 lock.acquire().await;
                 self.settings.metrics.update(|it| it.is_acting = true);
                 tokio::select! {
-                    () = lock.hold(source_state.staleness.subscribe()) => {}
+                    () = lock.hold(&source_state) => {}
+                    () = Monitor::new(&self.settings, &self.unheld_lock.owner).run() => {}
                     () = controller.run(async || self.restarter.restart_if_dead().await) => {}
                 }
                 self.settings.metrics.update(|it| it.is_acting = false);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc;
 
-use crate::gitops::reconcile::{Events, Report};
+use crate::gitops::reconcile::{Events, Health, Report, Subject};
 use crate::gitops::redact::ShownPlan;
 use crate::model::Redacted;
 
@@ -18,6 +18,17 @@ pub enum Notice {
     PassCutShort(Arc<ShownPlan>, Vec<Report>),
     Problem(Redacted),
     Recovery(Redacted),
+    /// These jobs have turned unhealthy, or have recovered.
+    HealthChanged {
+        is_trouble: bool,
+        jobs: Vec<HealthChange>,
+    },
+}
+
+pub struct HealthChange {
+    pub subject: Subject,
+    pub health: Health,
+    pub message: Redacted,
 }
 
 #[derive(Clone)]

@@ -1,13 +1,16 @@
 //! Posts a watcher's outcomes and problems to a chat service or any other webhook.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
 use reqwest::{StatusCode, Url};
 use serde_json::{Value, json};
 
+use super::notice::HealthChange;
 use super::notice::Notice;
 use crate::gitops::outcome::{self, Outcome};
+use crate::gitops::plan::{Action, Cause};
 use crate::gitops::reconcile::{Report, RolloutResult};
 use crate::gitops::redact::ShownPlan;
 use crate::gitops::text::{inert, timestamp};
@@ -89,6 +92,7 @@ fn event_of(owner: &str, notice: &Notice) -> Option<Value> {
         }
         Notice::Problem(why) => json!({"event": "trouble", "message": why}),
         Notice::Recovery(what) => json!({"event": "recovery", "message": what}),
+        Notice::HealthChanged { is_trouble, jobs } => event_of_health(*is_trouble, jobs),
     };
     event["format_version"] = FORMAT_VERSION.into();
     event["owner"] = owner.into();
@@ -96,11 +100,27 @@ fn event_of(owner: &str, notice: &Notice) -> Option<Value> {
     Some(event)
 }
 
+fn event_of_health(is_trouble: bool, jobs: &[HealthChange]) -> Value {
+    let message = match (jobs, is_trouble) {
+        ([only], _) => format!("{}: {}", only.subject, only.message),
+        (_, true) => format!("{} jobs are unhealthy", jobs.len()),
+        (_, false) => format!("{} jobs have recovered", jobs.len()),
+    };
+    let job = |it: &HealthChange| json!({"job": it.subject.label, "namespace": it.subject.namespace, "health": it.health.as_str(), "message": it.message});
+    json!({"event": if is_trouble { "trouble" } else { "recovery" }, "message": message, "jobs": Vec::from_iter(jobs.iter().map(job))})
+}
+
 /// Blocked steps are left out, because they were already reported as problems. So are interrupted
-/// steps, because the next pass takes them up. Returns `None` if only skipped steps remain.
+/// steps, because the next pass takes them up, and unchanged jobs, whose health the monitor tells of. Returns `None` if only skipped steps remain.
 fn event_of_pass(plan: &ShownPlan, reports: &[Report]) -> Option<Value> {
+    let steps = BTreeMap::from_iter(plan.steps.iter().map(|step| (&step.key, step)));
+    let step_of = |report: &Report| steps.get(report.subject.key()).copied();
+    let drift_of = |report: &Report| {
+        step_of(report).filter(|step| step.cause == Cause::Drift).map(|step| step.describe_drift())
+    };
     let is_outcome = |it: &&Report| {
         !matches!(it.result, RolloutResult::Blocked(_) | RolloutResult::Interrupted(_))
+            && step_of(it).is_none_or(|step| step.action != Action::Verify)
     };
     let mut outcomes: Vec<_> = reports.iter().filter(is_outcome).collect();
     outcomes.iter().find(|report| !matches!(report.result, RolloutResult::Skipped { .. }))?;
@@ -108,18 +128,23 @@ fn event_of_pass(plan: &ShownPlan, reports: &[Report]) -> Option<Value> {
     let done = outcomes.iter().filter(|report| report.result.is_done()).count();
     let job = |report: &&Report| {
         // Only these fields are sent, so that no task's log reaches the webhook.
-        let full = outcome::json(report);
-        let fields = ["job", "namespace", "outcome", "message", "revert"];
+        let mut full = outcome::json(report);
+        if let Some(drift) = drift_of(report) {
+            full["drift"] = drift.into();
+        }
+        let fields = ["job", "namespace", "outcome", "message", "revert", "drift"];
         Value::from_iter(
             fields.into_iter().filter_map(|name| Some((name, full.get(name)?.clone()))),
         )
     };
-    let commit = plan.commit.as_ref();
+    // The newest commit has no part in a repair of drift.
+    let is_repair = outcomes.iter().all(|it| drift_of(it).is_some());
+    let commit = plan.commit.as_ref().filter(|_| !is_repair);
     let commit = commit.map(|it| json!({"id": it.id, "author": it.author, "subject": it.subject}));
     Some(json!({
         "event": "pass",
         "succeeded": Outcome::of(reports) != Outcome::Failed && done == outcomes.len(),
-        "message": format!("{done} of {} done", outcomes.len()),
+        "message": format!("{}{done} of {} done", if is_repair { "undoing drift: " } else { "" }, outcomes.len()),
         "commit": commit,
         "jobs": outcomes.iter().map(job).collect::<Vec<_>>(),
     }))
@@ -135,8 +160,12 @@ fn chat_message(event: &Value) -> Value {
             (text(&commit["id"]), text(&commit["author"]), text(&commit["subject"]));
         lines.push(format!("{} by {author}: {subject}", short_id(&id)));
     }
-    let jobs = event["jobs"].as_array().into_iter().flatten();
-    lines.extend(jobs.map(|job| format!("{}: {}", text(&job["job"]), text(&job["message"]))));
+    let jobs = event["jobs"].as_array().filter(|jobs| event["event"] == "pass" || jobs.len() > 1);
+    lines.extend(jobs.into_iter().flatten().map(|job| {
+        let drift =
+            job.get("drift").map(|it| format!(" (drift: {})", text(it))).unwrap_or_default();
+        format!("{}: {}{drift}", text(&job["job"]), text(&job["message"]))
+    }));
     let mut body = String::new();
     for (nth, character) in lines.join("\n").chars().enumerate() {
         match character {

@@ -1,18 +1,23 @@
 //! Delivers a watcher's notices to the git host and the notification URL. It runs in a task of its
 //! own, so that notices stay in order and a slow receiver does not delay a pass.
 
+use std::sync::Arc;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::notice::{self, Notice, NoticeSender};
 use super::notifier::Notifier;
+use crate::api::client::Client;
 use crate::api::record::Commit;
 use crate::gitops::commit_status::CommitStatuses;
+use crate::gitops::forge::CommitState;
 use crate::gitops::outcome::Outcome;
-use crate::gitops::reconcile::{Events, RolloutResult};
+use crate::gitops::reconcile::{Events, Report, RolloutResult};
+use crate::gitops::redact::ShownPlan;
 
 pub struct PassReporter {
     pub owner: String,
+    pub client: Client,
     pub notifier: Option<Notifier>,
     pub statuses: CommitStatuses,
     pub events: Events,
@@ -23,7 +28,9 @@ pub struct PassReporter {
 #[derive(Default)]
 struct LastStatus {
     commit: Option<Commit>,
-    outcome: Option<Outcome>,
+    /// The last pass that has ended for it.
+    pass: Option<(Arc<ShownPlan>, Vec<Report>)>,
+    state: Option<CommitState>,
 }
 
 impl PassReporter {
@@ -46,21 +53,33 @@ impl PassReporter {
         }
     }
 
+    async fn judge_commit(&self, last: &mut LastStatus) {
+        let Some((plan, reports)) = &last.pass else { return };
+        let verdict = self.statuses.verdict(&self.client, plan, reports).await;
+        if last.state.replace(verdict.0) != Some(verdict.0) {
+            self.statuses.mark(plan, &verdict).await;
+        }
+    }
+
     async fn mark_commit(&self, notice: &Notice, last: &mut LastStatus) {
         match notice {
             Notice::PassBegan(plan) if last.commit != plan.commit => {
-                *last = LastStatus { commit: plan.commit.clone(), outcome: None };
+                *last = LastStatus { commit: plan.commit.clone(), ..LastStatus::default() };
                 self.statuses.begin(plan).await;
             }
             Notice::PassEnded(_, reports)
                 if reports.iter().any(|it| matches!(it.result, RolloutResult::Interrupted(_))) => {}
             Notice::PassEnded(plan, reports) => {
-                let outcome = Some(Outcome::of(reports));
-                if last.commit != plan.commit || last.outcome != outcome {
-                    *last = LastStatus { commit: plan.commit.clone(), outcome };
-                    self.statuses.end(plan, reports).await;
+                let outcome = last.pass.as_ref().map(|(_, reports)| Outcome::of(reports));
+                if last.commit != plan.commit {
+                    *last = LastStatus { commit: plan.commit.clone(), ..LastStatus::default() };
+                } else if outcome == Some(Outcome::of(reports)) {
+                    return;
                 }
+                last.pass = Some((plan.clone(), reports.clone()));
+                self.judge_commit(last).await;
             }
+            Notice::HealthChanged { .. } => self.judge_commit(last).await,
             _ => {}
         }
     }

@@ -5,7 +5,8 @@ use std::sync::atomic::AtomicU64;
 
 use tokio::sync::watch;
 
-use super::lock_state::Staleness;
+use crate::api::record::Waiting;
+use crate::gitops::lock_state::Staleness;
 use crate::gitops::plan::Intent;
 use crate::model::Time;
 
@@ -29,6 +30,8 @@ pub struct SourceState {
     pub revision: watch::Sender<Option<GoodRevision>>,
     /// Set while the source cannot be used.
     pub staleness: watch::Sender<Option<Staleness>>,
+    /// The changes of a revision that the controller finds refused whole.
+    pub refused: watch::Sender<Vec<Waiting>>,
     /// The index of the newest record that the controller has seen.
     pub newest_record: AtomicU64,
 }
@@ -38,6 +41,7 @@ impl SourceState {
         Self {
             revision: watch::Sender::new(None),
             staleness: watch::Sender::new(None),
+            refused: watch::Sender::default(),
             newest_record: AtomicU64::new(remembered.map_or(0, |it| it.after_record)),
         }
     }

@@ -1,12 +1,12 @@
 //! The settings and parts of a watcher, which its loops and its lock all use.
 
 use super::controller::ControllerSettings;
-use super::identity::LockHolder;
 use super::last_good::LastGoodWriter;
 use super::loader::SourceLoader;
-use super::lock_state::LockState;
 use super::restarter::AgentRestarter;
 use super::triggers::Triggers;
+use crate::gitops::lock_holder::LockHolder;
+use crate::gitops::lock_state::LockState;
 
 pub struct Watcher {
     pub settings: ControllerSettings,

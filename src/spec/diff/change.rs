@@ -25,6 +25,13 @@ impl FieldPath {
     }
 }
 
+impl std::fmt::Display for FieldPath {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.group.iter().chain(&self.task).try_for_each(|name| write!(f, "{name}."))?;
+        f.write_str(&self.field)
+    }
+}
+
 /// A field whose value differs. A side is `None` where that job does not set the field.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FieldChange {

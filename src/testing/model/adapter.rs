@@ -16,19 +16,20 @@ use super::step::{Command, Flag, Verb};
 use super::tree::Wanted;
 use crate::api::client::Client;
 use crate::api::record;
-use crate::gitops::health::{ClusterStatus, Health, JobStatus, SyncState};
 use crate::gitops::outcome::Outcome;
 use crate::gitops::pass::{Mode, Pass, Prepared};
 use crate::gitops::plan::{
     self, BlockReason, Cause, History, Intent, MovedFrom, Scope, WantedJob, WantedVariable,
 };
 use crate::gitops::reconcile::{
-    Events, GuardOverrides, Observer, PassError, Report, RolloutResult, Timeouts, Waiter,
-    set_suspended,
+    Events, GuardOverrides, Health, Observer, PassError, Report, RolloutResult, Timeouts, Waiter,
+    resume_source, set_suspended,
 };
 use crate::gitops::redact::ShownPlan;
+use crate::gitops::status::{JobStatus, Selection, StatusReader};
+use crate::gitops::sync::SyncState;
 use crate::gitops::watch::{
-    Controller, ControllerSettings, GoodRevision, Notice, SourceState, notice_queue,
+    Controller, ControllerSettings, GoodRevision, Monitor, Notice, SourceState, notice_queue,
 };
 use crate::model::{
     DeployWindow, Nanos, Redactor, Relation, ResourceKey, Secrets, SourceOrigin, Time,
@@ -176,7 +177,11 @@ impl Invocation {
         let checkout = Checkout { own: revision.commit, commits: commits.clone(), is_shallow };
         Pass {
             intent: intent_of(command, revision).into(),
-            mode: if command.verb.is_unattended() { Mode::Unattended } else { Mode::Attended },
+            mode: match command.verb {
+                Verb::RollbackSource => Mode::Rollback,
+                verb if verb.is_unattended() => Mode::Unattended,
+                _ => Mode::Attended,
+            },
             overrides: self.overrides(),
             history: (!matches!(command.verb, Verb::Destroy(_))).then(|| Arc::new(checkout) as _),
             ..Pass::default()
@@ -195,10 +200,18 @@ impl Invocation {
     /// `planned` is told which jobs the plan says are stopped to make way.
     pub async fn run(self, planned: impl FnOnce(Vec<Key>)) -> Ending {
         let ending = match self.command.verb {
-            Verb::Apply | Verb::Reconcile | Verb::Watch | Verb::Destroy(_) => {
-                self.apply(planned).await
-            }
+            Verb::Apply
+            | Verb::Reconcile
+            | Verb::Watch
+            | Verb::Destroy(_)
+            | Verb::RollbackSource => self.apply(planned).await,
             Verb::Plan => self.prepare(&self.pass()).await.map(|_| Ending::default()),
+            Verb::ResumeSource => {
+                match resume_source(&self.client, self.command.owner.text()).await {
+                    Ok(_) => Ok(Ending { verdict: Verdict::Succeeded, ..Ending::default() }),
+                    Err(error) => Err(PassError::new(error, &Redactor::default())),
+                }
+            }
             Verb::Status => self.status().await,
             Verb::Suspend(job) | Verb::Resume(job) | Verb::Rollback(job) | Verb::RunJob(job) => {
                 self.operate(job).await
@@ -236,16 +249,19 @@ impl Invocation {
     }
 
     async fn status(&self) -> Result<Ending, PassError> {
-        let status = ClusterStatus::read(&self.client, &mut Observer::default(), None).await?;
+        let status = StatusReader::default().read(&self.client, &Selection::default()).await?;
         (self.output)(&format!("{:?}", status.sources));
         let row = |it: &JobStatus| {
-            let failures = Vec::from_iter(it.view.allocations.iter().map(|it| it.failure_reason()));
+            let failures =
+                Vec::from_iter(it.reading.facts.allocations().map(|it| it.failure_reason()));
             (self.output)(&format!("{:?} {:?}", it.why, it.why.as_ref().map(|_| failures)));
             StatusRow {
                 key: key_named(&it.subject.namespace, &it.subject.label),
                 is_in_sync: it.sync == SyncState::InSync,
                 has_drifted: it.sync == SyncState::Drifted,
                 is_healthy: it.health == Health::Healthy,
+                is_down: it.health.is_bad(),
+                revision: it.reading.revision.as_ref().map(|id| id.parse().unwrap()),
             }
         };
         let plan = self.prepare(&self.pass()).await?;
@@ -279,12 +295,14 @@ impl Invocation {
         })
     }
 
-    /// Runs a watcher's controller until it is interrupted. `marked` is told each commit's status.
+    /// Runs a watcher's controller until it is interrupted. `marked` is told each commit's status,
+    /// and `told` whether each job that a notification names has turned unhealthy.
     pub async fn watch(
         self,
         head: impl Fn() -> Commit,
         read: impl Fn() -> Revision,
         marked: impl Fn(CommitId, Ending),
+        told: impl Fn(Key, bool),
     ) {
         let (events, reload) = (self.events(Redactor::default()), Arc::new(Notify::new()));
         let (notices, mut queue) = notice_queue(events.clone());
@@ -326,6 +344,11 @@ impl Invocation {
                             ending_of(&reports),
                         );
                     }
+                    Notice::HealthChanged { is_trouble, jobs } => {
+                        jobs.iter().for_each(|it| {
+                            told(key_named(&it.subject.namespace, &it.subject.label), is_trouble)
+                        });
+                    }
                     // Their text has been among the events.
                     Notice::PassCutShort(..) | Notice::Problem(_) | Notice::Recovery(_) => {}
                 }
@@ -337,6 +360,8 @@ impl Invocation {
             () = self.interrupt.cancelled() => {}
             () = follow => {}
             () = controller.run(async || ()) => {}
+            // Its requests would draw from the seed of the controller's delays.
+            () = Monitor::new(&settings, self.command.owner.text()).run(), if self.command.jitter.is_none() => {}
             () = report => {}
         }
         controller.end_pass().await;
@@ -379,6 +404,7 @@ fn reason_of(reason: &BlockReason) -> Reason {
         Why::NoOwner => Reason::NoOwner,
         Why::OtherOwner(_) | Why::UnreadableRecord(_) | Why::Namesake { .. } => Reason::OtherOwner,
         Why::Held(_) => Reason::Held,
+        Why::RolledBack { .. } => Reason::RolledBack,
         Why::RemovesEveryJob | Why::RemovesTooMany { .. } => Reason::MassRemoval,
         Why::OlderCommit { .. } | Why::LacksCommit { .. } => Reason::OlderCommit,
         Why::OtherNamespace { .. } => Reason::OtherNamespace,
@@ -393,7 +419,7 @@ fn reason_of(reason: &BlockReason) -> Reason {
         Why::Suspended => Reason::Suspended,
         Why::OutsideWindow | Why::WindowClosed => Reason::Window,
         Why::NoSelfHeal => Reason::NoSelfHeal,
-        Why::HasRun => Reason::HasRun,
+        Why::HasRun | Why::NotRunAgain => Reason::HasRun,
     }
 }
 
@@ -407,7 +433,7 @@ fn remedies_of(reason: &BlockReason, key: Key) -> Vec<Remedy> {
         Named::IgnoreWindows => Remedy::IgnoreWindows,
         // That takes a commit, and no command.
         Named::ReadOrExclude => return Vec::new(),
-        Named::Retry => Remedy::Retry(key),
+        Named::Retry | Named::RunWithRollback => Remedy::Retry(key),
         Named::ForcePrune => Remedy::ForcePrune,
         Named::AllowOlder | Named::MergeOrAllowOlder => Remedy::AllowOlder,
         Named::SetNamespace { namespace, may_force } => {
@@ -417,6 +443,7 @@ fn remedies_of(reason: &BlockReason, key: Key) -> Vec<Remedy> {
         Named::ApplyWholeSource => Remedy::ApplyWholeSource,
         Named::Destroy { file } => Remedy::DestroyFile(file.parse().unwrap()),
         Named::Resume => Remedy::Resume(key),
+        Named::ResumeSource(_) => Remedy::ResumeSource,
         Named::Apply => Remedy::Apply,
     }]
 }

@@ -94,7 +94,7 @@ impl Cluster {
             format!("  run {run}: {write:?}{}", if outcome.is_ok() { "" } else { " refused" })
         });
         if outcome.is_ok() {
-            self.writes += 1;
+            self.writes += usize::from(!matches!(write, Write::Events(_)));
             self.checker.write(run, &write, self.server.read(State::index));
             self.observe_variable(&write);
         }
@@ -117,6 +117,9 @@ impl Cluster {
                     return Write::Put(key, Spec::of_items(&items));
                 }
                 items.values().for_each(|text| self.checker.stored(run, text));
+                if let Some(events) = items.get("events") {
+                    return Write::Events(deploys_in(events));
+                }
                 claim_in(&items)
                     .map_or(Write::SourceRecord, |(key, it)| Write::Record(key, Some(it)))
             }
@@ -295,6 +298,15 @@ fn claim_in(items: &BTreeMap<String, String>) -> Option<(Key, Claim)> {
     };
     let phase = record.standing.map(|it| it.state).unwrap_or_default();
     Some((key, Claim { owner: Owner::parse(&record.owner)?, phase }))
+}
+
+fn deploys_in(page: &str) -> Vec<Key> {
+    let events: Vec<serde_json::Value> = serde_json::from_str(page).unwrap();
+    let is_deploy = |it: &&serde_json::Value| it["kind"] == "deploy" || it["kind"] == "drift";
+    let key = |it: &serde_json::Value| {
+        Key::parse(it["namespace"].as_str()?, it["about"].as_object()?.values().next()?.as_str()?)
+    };
+    events.iter().filter(is_deploy).filter_map(key).collect()
 }
 
 fn fact_of(state: &State, entry: &JobEntry) -> Fact {

@@ -40,7 +40,13 @@ pub fn history(seed: u64) -> Vec<Step> {
     generator.begin();
     (0..EPISODES).for_each(|_| generator.episode());
     let last = generator.plain(Owner::Shop);
-    generator.steps.push(Step::Mend(last));
+    if seed % 8 == 1 {
+        generator.trouble_under_a_watcher();
+    }
+    if seed % 4 == 2 {
+        generator.rollback();
+    }
+    generator.steps.push(Step::Mend(Command { namespace: generator.namespaces[0], ..last }));
     generator.steps
 }
 
@@ -107,6 +113,47 @@ impl Generator {
             }
         };
         self.steps.extend(steps);
+    }
+
+    /// Something happens to a job that has been deployed, and a commit mends it a while later.
+    fn trouble_under_a_watcher(&mut self) {
+        let owner = Owner::Shop;
+        let job = self.job(owner);
+        let upset = if self.one_in(3) { self.upset(owner) } else { Change::Die(job) };
+        let edit = Edit::Write(job.name, Spec { flaw: None, ..self.spec(job.name, None) });
+        let acts = vec![
+            (5000, Act::Change(upset)),
+            (8000, Act::Change(self.pushed(owner, Push::Commit(vec![edit])))),
+        ];
+        let watcher = self.watcher(owner);
+        self.steps.push(Step::Watch(watcher, acts));
+    }
+
+    /// A commit is deployed and rolled back, and the pipelines and watchers carry on.
+    fn rollback(&mut self) {
+        let owner = Owner::Shop;
+        let (push, pass) = (self.push(owner), self.plain(owner));
+        self.steps.extend([Step::Change(push), Step::Run(pass)]);
+        let checkout = self.pick(&[1, 1, 1, 2].map(Checkout::Back));
+        let mut rollback = Command { verb: Verb::RollbackSource, checkout, ..self.pass(owner) };
+        rollback.flags.retain(|it| matches!(it, Flag::ForcePrune | Flag::Retry(_)));
+        let again = self.plain(owner);
+        let step = match self.rng.u8(..4) {
+            0 => Step::Watch(self.watcher(owner), vec![(3000, Act::Run(rollback))]),
+            1 => Step::Race(vec![
+                (0, Act::Run(rollback)),
+                (self.pick(&[0, 2, 20]), Act::Run(self.pass(owner))),
+            ]),
+            _ => Step::Run(rollback),
+        };
+        let status = Command { verb: Verb::Status, ..again.clone() };
+        self.steps.extend([step, Step::Run(again), Step::Run(status)]);
+        self.episode();
+        if self.one_in(3) {
+            let resume = Command { verb: Verb::ResumeSource, ..self.plain(owner) };
+            let pass = self.plain(owner);
+            self.steps.extend([Step::Run(resume), Step::Run(pass)]);
+        }
     }
 
     fn commit_and_pass(&mut self, owner: Owner) -> Vec<Step> {

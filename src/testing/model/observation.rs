@@ -65,6 +65,8 @@ pub enum Write {
     Remove(Key),
     Record(Key, Option<Claim>),
     SourceRecord,
+    /// A page of events, with the jobs and variables that it tells deploys or drift of.
+    Events(Vec<Key>),
     FailRollout(Key),
 }
 
@@ -102,6 +104,7 @@ pub enum Reason {
     NoOwner,
     OtherOwner,
     Held,
+    RolledBack,
     MassRemoval,
     OlderCommit,
     OtherNamespace,
@@ -110,7 +113,7 @@ pub enum Reason {
     NoSelfHeal,
     /// The target does not accept it, or it cannot run beside a protected job.
     Impossible,
-    /// Undoing its drift would run a batch job again.
+    /// Undoing its drift, or rolling it back, would run a batch job again.
     HasRun,
     /// It depends on something else that is not ready.
     Dependency,
@@ -124,6 +127,7 @@ pub enum Remedy {
     ForcePrune,
     AllowOlder,
     Resume(Key),
+    ResumeSource,
     Apply,
     IgnoreWindows,
     ApplyWholeSource,
@@ -147,6 +151,9 @@ pub struct StatusRow {
     pub is_in_sync: bool,
     pub has_drifted: bool,
     pub is_healthy: bool,
+    pub is_down: bool,
+    /// The commit that is said to run.
+    pub revision: Option<super::repository::CommitId>,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -66,6 +66,10 @@ impl Seam {
         if request.url().query().is_some_and(|query| query.contains("&index=")) {
             return (Duration::ZERO, None);
         }
+        // No step waits for its events, and they must not change what a seed's other requests meet.
+        if request.url().path().starts_with("/v1/var/trueup/events/") {
+            return (Duration::ZERO, None);
+        }
         let is_write = request.method() != Method::GET && !request.url().path().ends_with("/plan");
         let mishap = self.mishap.filter(|it| is_write && usize::from(it.1) == *writes);
         *writes += usize::from(is_write);

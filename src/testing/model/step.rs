@@ -69,6 +69,9 @@ pub enum Verb {
     Resume(Key),
     Rollback(Key),
     RunJob(Key),
+    /// Returns the source to the command's commit.
+    RollbackSource,
+    ResumeSource,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -49,7 +49,7 @@ fn the_quick_seeds_have_every_kind_of_step() {
         Crashes Unplaceable Rejected Room Port AutoRevert Sensitive Template \
         WebSecret CommonSecret NamedSecret \
         Put Stop Start Purge Die Registry Database CollectGarbage NewerRecord \
-        Apply Reconcile Destroy Plan Status Suspend Resume Rollback RunJob File Staging \
+        Apply Reconcile Destroy Plan Status Suspend Resume Rollback RunJob RollbackSource ResumeSource File Staging \
         Adopt AdoptFrom Retry ForcePrune AllowOlder IgnoreWindows Detach NoKey ShallowClone \
         CrashBefore CrashAfter LoseRequest LoseReply Interrupt Stall Jitter";
     let missing = Vec::from_iter(kinds.split_whitespace().filter(|kind| !words.contains(kind)));

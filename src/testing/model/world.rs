@@ -184,8 +184,12 @@ impl World {
             trace::line(|| format!("  run {id} marks commit {commit}: {ending}"));
             self.cluster.lock().checker.marked(id, commit, &ending);
         };
+        let told = |job, is_trouble| {
+            trace::line(|| format!("  run {id} tells of {job:?}: trouble is {is_trouble}"));
+            self.cluster.lock().checker.told(id, job, is_trouble);
+        };
         let watcher = async {
-            let watcher = invocation.watch(head, read, marked);
+            let watcher = invocation.watch(head, read, marked, told);
             seam.crashed.run_until_cancelled(Box::pin(watcher)).await;
             self.end(id, &seam, &Ending::default());
         };
@@ -269,6 +273,7 @@ impl World {
             Remedy::ApplyWholeSource => return Command { file: None, ..command },
             Remedy::SetNamespace(namespace) => return Command { namespace, ..command },
             Remedy::Resume(job) => Verb::Resume(job),
+            Remedy::ResumeSource => Verb::ResumeSource,
             Remedy::DestroyFile(number) => Verb::Destroy(Some(number)),
         };
         self.run(&Command { verb: first, file: None, flags: Vec::new(), ..command.clone() }).await;

@@ -55,9 +55,9 @@ impl State {
             Command::SetNodeStatus { node, status } => self.set_node_status(&node, status, at)?,
             Command::SetNodeDrain { node, drain } => self.set_node_drain(&node, drain, at)?,
             Command::SetNodeEligibility { node, eligible } => {
-                self.edit_node(&node, |node| node.ineligible = !eligible)?
+                self.edit_node(&node, at, |node| node.ineligible = !eligible)?
             }
-            Command::RemoveNode { node } => self.remove_node(&node)?,
+            Command::RemoveNode { node } => self.remove_node(&node, at)?,
             Command::Access(command) => self.access.apply(command, at)?,
             Command::Report(reports) => {
                 reports.into_iter().for_each(|report| self.apply_report(report, at))

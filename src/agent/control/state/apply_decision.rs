@@ -79,6 +79,7 @@ impl State {
             }
             Decision::Finish => {
                 self.edit_job(key, |entry| entry.finished = Some(at));
+                self.log_end_of_launch(key, at);
             }
         }
     }

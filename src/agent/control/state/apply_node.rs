@@ -22,6 +22,9 @@ impl State {
             },
             None => Node { status: NodeStatus::Ready, status_since: at, ..node },
         };
+        if !self.nodes.contains_key(&id) {
+            self.log_node_change(None, Some(&node), at);
+        }
         self.nodes.insert(id.clone(), Arc::new(node));
         self.nodes_index = self.index;
         self.set_node_status(&id, NodeStatus::Ready, at)
@@ -39,7 +42,7 @@ impl State {
         if status == NodeStatus::Down {
             self.stop_awaiting_strays(id);
         }
-        self.edit_node(id, |node| (node.status, node.status_since) = (status, at))
+        self.edit_node(id, at, |node| (node.status, node.status_since) = (status, at))
     }
 
     pub(super) fn set_node_drain(
@@ -50,17 +53,18 @@ impl State {
     ) -> Result<(), Rejection> {
         let within = drain.and_then(|drain| drain.within).filter(|_| self.is_past_first_level());
         let deadline = within.map(|it| at + it).or(drain.and_then(|drain| drain.deadline));
-        self.edit_node(id, |node| {
+        self.edit_node(id, at, |node| {
             node.drain = drain.is_some();
             node.drain_deadline = deadline;
             node.drain_ignores_system_jobs = drain.is_some_and(|drain| drain.ignore_system_jobs);
         })
     }
 
-    pub(super) fn remove_node(&mut self, id: &NodeId) -> Result<(), Rejection> {
-        self.edit_node(id, |_| ())?;
+    pub(super) fn remove_node(&mut self, id: &NodeId, at: Time) -> Result<(), Rejection> {
+        self.edit_node(id, at, |_| ())?;
         self.stop_awaiting_strays(id);
-        self.nodes.remove(id);
+        let removed = self.nodes.remove(id);
+        self.log_node_change(removed.as_deref(), None, at);
         self.deleted_disks.remove(id);
         self.drop_node_allocs_if_unused(id);
         Ok(())
@@ -70,10 +74,14 @@ impl State {
     pub(super) fn edit_node(
         &mut self,
         id: &NodeId,
+        at: Time,
         edit: impl FnOnce(&mut Node),
     ) -> Result<(), Rejection> {
         let node = self.nodes.get_mut(id).ok_or_else(|| Rejection::not_found("node"))?;
+        let before = node.clone();
         edit(Arc::make_mut(node));
+        let after = node.clone();
+        self.log_node_change(Some(&before), Some(&after), at);
         self.nodes_index = self.index;
         let affected: Vec<_> = self.allocs_on(id).map(|alloc| alloc.job_key()).collect();
         for key in &affected {

@@ -24,7 +24,7 @@ impl State {
     pub(super) fn shift_deadlines(&mut self, by: Nanos) {
         let nodes = self.nodes().filter(|node| self.node_has_deadlines(node));
         for id in Vec::from_iter(nodes.map(|node| node.id.clone())) {
-            let _ = self.edit_node(&id, |node| {
+            let _ = self.edit_node(&id, self.latest_time, |node| {
                 node.drain_deadline = node.drain_deadline.map(|at| at + by);
                 if node.status == NodeStatus::Down {
                     node.status_since = node.status_since + by;

@@ -9,6 +9,7 @@ mod apply_report;
 mod command;
 mod deadlines;
 mod disks;
+mod history;
 #[cfg(test)]
 mod invariants;
 mod job_entry;

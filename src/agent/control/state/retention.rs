@@ -1,8 +1,8 @@
-//! Chooses the ended allocations and finished jobs to garbage-collect. Only age and count matter,
-//! so no other condition can hold up collection.
+//! Chooses the ended allocations and finished jobs to garbage-collect. Only age and count decide how
+//! many go, so no other condition can hold up collection.
 
 use super::{Command, State};
-use crate::model::{AllocId, JobKey, Nanos, Time};
+use crate::model::{AllocId, Allocation, JobKey, Nanos, Time};
 
 /// How long a finished job with no allocations is kept, so that a client that is waiting for it can
 /// read its result.
@@ -39,9 +39,11 @@ impl Retention {
         let kept = self.ended_allocs_per_node;
         let over_limit =
             derived.nodes_by_ended_count.iter().rev().take_while(|(ended, _)| *ended > kept);
-        for (ended, node) in over_limit {
-            let oldest = derived.by_node[node].ended.iter().take(ended - kept);
-            allocs.extend(oldest.map(|(_, id)| id.clone()));
+        for (_, node) in over_limit {
+            let ended =
+                derived.by_node[node].ended.iter().filter(|(at, _)| *at + self.max_age > now);
+            let ended = ended.filter_map(|(_, id)| Some(&**state.alloc(id)?));
+            allocs.extend(Allocation::least_worth_keeping(ended.collect(), kept));
         }
         let mut jobs: Vec<JobKey> = Vec::new();
         for (finished, age) in

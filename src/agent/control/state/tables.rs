@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Access, JobEntry, Usage};
-use crate::api::{AssignedAlloc, Assignment, TermStart};
+use crate::api::{AssignedAlloc, Assignment, EventKind, EventLog, TermStart};
 use crate::model::{
     AllocId, Allocation, Deployment, DiskId, JobKey, Node, NodeId, Time, Variable, pairs,
 };
@@ -44,6 +44,8 @@ pub struct State {
     /// The nodes that may still run allocations that a restore has undone.
     #[serde(default)]
     pub(super) nodes_with_strays: BTreeSet<NodeId>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) history: BTreeMap<EventKind, EventLog>,
     #[serde(skip)]
     pub(super) derived: DerivedTables,
 }
@@ -321,9 +323,10 @@ impl State {
         }
         alloc.modify_index = self.index;
         // Retention measures age from this time, so it must not change after the allocation ends.
-        if !before.is_some_and(|before| before.has_ended()) {
+        if !before.as_ref().is_some_and(|before| before.has_ended()) {
             alloc.modify_time = at;
         }
+        self.log_alloc_change(before.as_deref(), &alloc);
         if !alloc.is_live() {
             self.derived.freed_index = self.index;
         }

@@ -2,8 +2,9 @@
 
 use super::findings::{Check, Findings};
 use super::ledger::{Ledger, Reading, Run, Seen};
+use crate::testing::model::names::Key;
 use crate::testing::model::observation::{Ending, Progress, StatusRow, StepResult, Verdict};
-use crate::testing::model::step::Flag;
+use crate::testing::model::step::{Flag, Verb};
 use crate::testing::model::tree::Wanted;
 
 /// Whether the run may say that this is as the source asks.
@@ -53,8 +54,24 @@ pub fn check_verdict(
 }
 
 pub fn check_status(ledger: &Ledger, run: &Run, ending: &Ending, findings: &mut Findings) {
-    for &StatusRow { key, is_in_sync, has_drifted, is_healthy } in &ending.status {
+    for &StatusRow { key, is_in_sync, has_drifted, is_healthy, is_down, revision } in &ending.status
+    {
         let fact = ledger.active(key);
+        if let Some(fact) =
+            fact.filter(|it| matches!(it.progress, Progress::Failed { .. }) && !it.is_running)
+        {
+            findings.require(Check::DownIsTrue, is_down, || format!("{key:?} is {fact:?}"));
+        }
+        // While an earlier version still runs, the checker does not know its spec.
+        let serving = fact.filter(|it| it.progress == Progress::Good);
+        if let Some((commit, fact)) = revision.zip(serving) {
+            let has_it = ledger.sources.iter().any(|it| {
+                it.asked.get(&commit).is_some_and(|asked| asked.contains(&(key.name, fact.spec)))
+            });
+            findings.require(Check::RevisionIsTrue, has_it, || {
+                format!("{key:?} is {fact:?}, which commit {commit} does not have")
+            });
+        }
         if is_healthy {
             let is_up = fact.is_some_and(|it| matches!(it.progress, Progress::Up | Progress::Good));
             findings.require(Check::HealthyIsTrue, is_up, || format!("{key:?} is {fact:?}"));
@@ -83,5 +100,35 @@ pub fn check_status(ledger: &Ledger, run: &Run, ending: &Ending, findings: &mut 
                 || format!("{key:?} has drifted: {has_drifted}; the plan has {planned:?}"),
             );
         }
+    }
+}
+
+pub fn check_notification(
+    ledger: &Ledger,
+    run: &mut Run,
+    job: Key,
+    is_trouble: bool,
+    findings: &mut Findings,
+) {
+    let fact = ledger.active(job);
+    let is_good = fact.map_or(job.is_batch(), |it| it.progress == Progress::Good);
+    let is_true =
+        if is_trouble { fact.is_none_or(|it| it.progress != Progress::Good) } else { is_good };
+    findings.require(Check::NotificationIsTrue, is_true, || {
+        format!("trouble is {is_trouble} for {job:?}, which is {fact:?}")
+    });
+    let before = run.told.insert(job, is_trouble);
+    findings.require(Check::NotifiedOnce, before != Some(is_trouble), || {
+        format!("{job:?} is told of twice")
+    });
+}
+
+pub fn check_events(run: &Run, findings: &mut Findings) {
+    let is_logged = run.command.verb.is_pass()
+        || matches!(run.command.verb, Verb::Destroy(_) | Verb::RollbackSource);
+    for key in run.changed.iter().filter(|_| is_logged && run.is_calm()) {
+        findings.require(Check::DeployIsInEvents, run.in_events.contains(key), || {
+            format!("no event names {key:?}")
+        });
     }
 }

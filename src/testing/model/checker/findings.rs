@@ -20,14 +20,15 @@ macro_rules! checks {
 }
 
 checks! {
-    1: RefusedAgain, MassRemovalIsRefused, RefusedPlanWritesNothing;
+    1: RefusedAgain, MassRemovalIsRefused, RefusedPlanWritesNothing, RollbackIsHeld;
     2: ProtectedJobIsKept, SuspendedJobIsLeftAlone, ExcludedJobIsKept, UnreadFolderStopsNothing, OtherNamespaceStopsNothing,
         WritesOnlyWhatItOwns, ClaimsOnlyWhatItMay, WritesOnlyWhatIsAsked;
     3: RemovalsComeLast, RemovalWaitsForSuccessor, MakesWayOnlyIfNeeded, VariableOutlivesItsReaders;
     4: WaitsForDependency, WaitsForIndirectDependency, WaitsForVariable;
-    5: BatchRunsOnce, RenamedBatchRunsOnce;
+    5: BatchRunsOnce, RenamedBatchRunsOnce, RollbackRunsNoBatchJob;
     6: OlderCommitChangesNothing, LaterWorkIsNotUndone, WatcherReadsAgainFirst, NewestCommitWins;
-    7: SuccessIsTrue, ExitZeroIsTrue, InSyncIsTrue, HealthyIsTrue, StatusAndPlanAgree;
+    7: SuccessIsTrue, ExitZeroIsTrue, InSyncIsTrue, HealthyIsTrue, StatusAndPlanAgree,
+        DownIsTrue, RevisionIsTrue, RollbackIsComplete, NotificationIsTrue, NotifiedOnce, DeployIsInEvents;
     8: NoSecretInOutput, NoSecretInRecords;
     9: RemedyWorks, NoDeadEnd, NeverPanicsOrHangs;
     10: UntroubledIsDeployed, TroubleStaysContained, UntroubledIsRemoved, RefusesWholeOnlyWithCause;

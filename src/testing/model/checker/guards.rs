@@ -157,8 +157,11 @@ pub fn check_guards(
 }
 
 fn is_refusal(reason: Reason) -> bool {
-    use Reason::{Held, MassRemoval, NoOwner, OlderCommit, OtherNamespace, OtherOwner};
-    matches!(reason, NoOwner | OtherOwner | Held | MassRemoval | OlderCommit | OtherNamespace)
+    use Reason::{Held, MassRemoval, NoOwner, OlderCommit, OtherNamespace, OtherOwner, RolledBack};
+    matches!(
+        reason,
+        NoOwner | OtherOwner | Held | RolledBack | MassRemoval | OlderCommit | OtherNamespace
+    )
 }
 
 impl Refused {

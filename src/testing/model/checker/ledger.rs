@@ -3,9 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::testing::model::names::{Key, Namespace, Owner};
+use crate::testing::model::names::{Key, Name, Namespace, Owner};
 use crate::testing::model::observation::{Claim, Ending, Fact, Progress, Revision};
-use crate::testing::model::repository::Commit;
+use crate::testing::model::repository::{Commit, CommitId};
 use crate::testing::model::spec::Spec;
 use crate::testing::model::step::{Command, Flag, Verb};
 use crate::testing::model::tree::Wanted;
@@ -59,6 +59,12 @@ pub struct Source {
     /// The namespaces that the last pass may have run in.
     pub namespaces: BTreeSet<Namespace>,
     pub requests: BTreeMap<Key, Request>,
+    /// A rollback may be holding anything of it.
+    pub may_be_rolled_back: bool,
+    /// What it surely asked for before a rollback that surely still holds it back. `None` is a removal.
+    pub held: BTreeMap<Key, Option<Spec>>,
+    /// What each commit that has been run asks for.
+    pub asked: BTreeMap<CommitId, BTreeSet<(Name, Spec)>>,
 }
 
 /// What one source's passes have asked of one job or variable.
@@ -130,6 +136,11 @@ pub struct Run {
     pub submitted: BTreeMap<Key, u64>,
     pub stopped_last: Vec<Key>,
     pub stopped_early: Vec<Key>,
+    /// What it has written, and what its pages of events name.
+    pub changed: BTreeSet<Key>,
+    pub in_events: BTreeSet<Key>,
+    /// Whether a watcher's last notification of each job was of trouble.
+    pub told: BTreeMap<Key, bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd, Eq, Ord)]
@@ -190,6 +201,7 @@ impl Ledger {
         let request = self.request(owner, key);
         let mut excluded = revision.tree.files.iter().filter(|file| file.is_excluded);
         request.may_be_protected
+            || self.source(owner).may_be_rolled_back
             || revision.tree.protected.contains(&key.name)
             || revision.tree.has_unread_folder
             || self.happened(key, |it| it.may_be_suspended)
@@ -209,7 +221,7 @@ impl Run {
     /// Whether it may write what an older commit asks for.
     pub fn may_go_back(&self) -> bool {
         self.command.has(Flag::AllowOlder)
-            || matches!(self.command.verb, Verb::Watch | Verb::Destroy(_))
+            || matches!(self.command.verb, Verb::Watch | Verb::Destroy(_) | Verb::RollbackSource)
     }
 
     /// Whether it had the cluster to itself, so that it made a single plan.
@@ -269,7 +281,10 @@ impl Run {
     /// source says so of a variable's earlier value, or of a value in a job that has lost its
     /// record.
     pub fn can_know(&self, ledger: &Ledger, text: &str) -> bool {
-        let readings = self.readings.iter().filter(|_| self.command.verb.is_pass());
+        let readings = self
+            .readings
+            .iter()
+            .filter(|_| self.command.verb.is_pass() || self.command.verb == Verb::RollbackSource);
         let wanted = readings.flat_map(|it| it.revision.wanted.iter()).filter_map(|it| {
             match it.key.is_job() {
                 true => it.spec.sensitive_value(),

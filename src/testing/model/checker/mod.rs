@@ -8,6 +8,7 @@ mod guards;
 mod ledger;
 mod progress;
 mod requests;
+mod rollbacks;
 mod writes;
 
 use std::collections::BTreeMap;
@@ -152,6 +153,9 @@ impl Checker {
             submitted: Default::default(),
             stopped_last: Vec::new(),
             stopped_early: Vec::new(),
+            changed: Default::default(),
+            in_events: Default::default(),
+            told: Default::default(),
         };
         self.ledger.facts.iter().for_each(|(key, fact)| run.see(*key, Some(fact)));
         let claimed = self.ledger.claims.keys().copied();
@@ -178,6 +182,7 @@ impl Checker {
         if let Some(earlier) = run.readings.last() {
             guards::check_commit_order(&self.ledger, run, earlier, None, &mut self.findings);
         }
+        self.ledger.note_holds(run, &revision);
         let reading = self.ledger.read(run, revision);
         run.readings.push(reading);
     }
@@ -207,13 +212,17 @@ impl Checker {
 
     /// The write has been applied at `index`, and the checker has not seen its effect yet.
     pub fn write(&mut self, id: RunId, write: &Write, index: u64) {
+        if let Write::Events(keys) = write {
+            return self.running.get_mut(&id).unwrap().in_events.extend(keys);
+        }
         let Self { findings, ledger, running, refused, .. } = self;
         let run = &running[&id];
         let verb = run.command.verb;
         if verb.only_reads() {
             findings.require(Check::WritesOnlyWhatIsAsked, false, || format!("{verb:?} writes"));
         }
-        if verb.is_pass() || matches!(verb, Verb::Destroy(_)) {
+        rollbacks::check_write(ledger, run, write, findings);
+        if verb.is_pass() || matches!(verb, Verb::Destroy(_) | Verb::RollbackSource) {
             writes::check_ownership(ledger, run, write, findings);
         }
         if verb.is_pass() {
@@ -245,6 +254,9 @@ impl Checker {
         let run = self.running.get_mut(&id).unwrap();
         run.has_written = true;
         run.has_changed |= matches!(write, Write::Put(..) | Write::Remove(_));
+        if let Write::Put(key, _) | Write::Remove(key) = write {
+            run.changed.insert(*key);
+        }
         match *write {
             Write::Put(key, _) if key.is_job() => drop(run.submitted.insert(key, index)),
             Write::Remove(key) if !key.is_job() || run.seen_idle.contains(&key) => {}
@@ -268,6 +280,17 @@ impl Checker {
         if ending.verdict == Verdict::Succeeded {
             claims::check_verdict(&self.ledger, run, reading, ending, &mut self.findings);
         }
+    }
+
+    /// A watcher has told that a job has turned unhealthy, or has recovered.
+    pub fn told(&mut self, id: RunId, job: Key, is_trouble: bool) {
+        claims::check_notification(
+            &self.ledger,
+            self.running.get_mut(&id).unwrap(),
+            job,
+            is_trouble,
+            &mut self.findings,
+        );
     }
 
     pub fn end(&mut self, id: RunId, ending: &Ending) {
@@ -294,7 +317,10 @@ impl Checker {
         {
             claims::check_status(ledger, &run, ending, findings);
         }
+        rollbacks::check_ending(ledger, &run, ending, findings);
+        claims::check_events(&run, findings);
         ledger.end(&run, ending);
+        ledger.note_end_of_holds(&run, ending);
         self.ended.push((run, ending.clone()));
         if self.running.is_empty() {
             progress::check_race(ledger, &std::mem::take(&mut self.ended), findings);

@@ -62,6 +62,7 @@ impl Trouble<'_> {
                 || key.is_batch() && is_unsettled(key)
         };
         wanted.spec.flaw.is_some()
+            || ledger.source(run.owner()).may_be_rolled_back
             || key.is_job() && run.saw_outage
             || self.is_foreign(key)
             || self.has_rival(wanted)

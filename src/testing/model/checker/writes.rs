@@ -33,7 +33,7 @@ pub fn check_ownership(ledger: &Ledger, run: &Run, write: &Write, findings: &mut
                 )
             });
         }
-        Write::Record(..) | Write::SourceRecord => {}
+        Write::Record(..) | Write::SourceRecord | Write::Events(_) => {}
     }
 }
 

@@ -47,6 +47,7 @@ const READS: &[&str] = &[
     "status/peers",
     "trueup/cluster",
     "trueup/cluster/authority",
+    "trueup/events",
     "trueup/pulls",
 ];
 /// The further routes that `read` may call with PUT or POST.

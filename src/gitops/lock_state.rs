@@ -6,9 +6,9 @@ use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::identity::LockHolder;
+use super::lock_holder::LockHolder;
 use crate::api::client::{Client, ClientResult};
-use crate::api::record::RecordError;
+use crate::api::record::{RecordError, Waiting};
 use crate::model::{Redacted, Time, Variable};
 
 const FORMAT: u32 = 1;
@@ -22,6 +22,9 @@ pub struct LockState {
     pub owner: String,
     pub holder: Option<LockHolder>,
     pub staleness: Option<Staleness>,
+    /// The changes of a commit that a guard refuses whole.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<Waiting>,
     /// A standby has asked whether the holder is alive, and the holder has not yet answered.
     pub(super) awaits_answer: bool,
     #[serde(skip)]
@@ -53,6 +56,10 @@ impl Staleness {
 impl LockState {
     pub fn unheld(owner: &str, namespace: &str) -> Self {
         Self { owner: owner.to_owned(), namespace: namespace.to_owned(), ..Self::default() }
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.holder.as_ref().is_some_and(|holder| !holder.has_died())
     }
 
     /// Reads the lock of every source that a watcher has taken and not released.

@@ -1,0 +1,54 @@
+//! `trueup resume` ends a job's suspension or hold, or a whole source's rollback.
+
+use super::cluster_args::ClusterArgs;
+use super::exit::{Exit, Failure};
+use super::output::{self, inert};
+use super::{command_log, diagnostics};
+use crate::api::About;
+use crate::gitops::reconcile::{resume_source, set_suspended};
+use crate::gitops::source::Source;
+
+/// End a suspension or a hold, so that the next pass makes the job match its source
+///
+/// Without a job, it ends the rollback of the source in this folder.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  trueup resume web")]
+pub struct Args {
+    /// The job
+    job: Option<String>,
+
+    /// End the rollback of the source with this owner
+    #[arg(long, value_name = "OWNER", conflicts_with = "job")]
+    owner: Option<String>,
+
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+pub async fn run(args: Args) -> Result<Exit, Failure> {
+    let connection = args.cluster.connect().await?;
+    let client = &connection.client;
+    let resumed = if let Some(name) = &args.job {
+        let job = args.cluster.find_key(client, name).await?;
+        set_suspended(client, &job, false).await?;
+        command_log::record_for_job(client, &job, "resume").await;
+        job.to_string()
+    } else {
+        let here = || Source::owner_in_working_folder(args.cluster.environment.as_deref());
+        let owner = args.owner.clone().map_or_else(here, Ok).map_err(diagnostics::failure)?;
+        let namespace =
+            resume_source(client, &owner).await.map_err(|error| match Failure::from(error) {
+                failure if failure.exit == Exit::Invalid => {
+                    failure.hint("name a job, or another source with --owner or --env")
+                }
+                failure => failure,
+            })?;
+        command_log::record(client, &namespace, About::Source(owner.clone()), "resume").await;
+        owner
+    };
+    output::result(&format!(
+        "{} is resumed: the next pass makes it match its source.\n",
+        inert(&resumed)
+    ));
+    Ok(Exit::Done)
+}

@@ -1,0 +1,90 @@
+//! The history that `trueup events` shows. It joins what the reconciler and the operators have stored
+//! with what the cluster itself knows.
+
+use std::collections::BTreeSet;
+
+use super::plan::Intent;
+use super::reconcile::{
+    EventStore, Observer, PassError, ReconcileError, StoredEvents, current_user,
+};
+use super::status::{Selection, StatusReader};
+use crate::api::client::Client;
+use crate::api::{About, EventKind, LoggedEvent};
+use crate::model::{JobKey, Redactor, Time};
+
+/// Reads the history, and then what is added to it.
+#[derive(Default)]
+pub struct EventReader {
+    observer: Observer,
+    /// The index of the newest page that has been read.
+    read_up_to: u64,
+    /// The identities of the events that have been returned.
+    seen: BTreeSet<String>,
+}
+
+impl EventReader {
+    /// Returns the selected events that no earlier call has, oldest first.
+    pub async fn read(
+        &mut self,
+        client: &Client,
+        selection: &Selection,
+    ) -> Result<StoredEvents, ReconcileError> {
+        let mut owned = BTreeSet::new();
+        if let Some(owner) = &selection.owner {
+            let observed = self.observer.observe(client, &Intent::default()).await?;
+            owned.extend(observed.records_of(owner).map(|record| record.job.clone()));
+        }
+        let of_cluster = client.cluster_events().await?;
+        let mut stored = EventStore(client).read(None, &mut self.read_up_to).await?;
+        stored.events.extend(of_cluster);
+        stored.events.sort_by_key(|event| (event.time, event.kind));
+        stored.events.retain(|event| {
+            is_selected(event, selection, &owned)
+                && self.seen.insert(format!("{:?}", event.identity()))
+        });
+        Ok(stored)
+    }
+}
+
+fn is_selected(event: &LoggedEvent, selection: &Selection, owned: &BTreeSet<JobKey>) -> bool {
+    let is_of_owner = |owner: &String| match (&event.owner, &event.about) {
+        (Some(named), _) | (_, About::Source(named)) => named == owner,
+        (_, About::Job(_)) => event.job().is_some_and(|job| owned.contains(&job)),
+        (_, About::Variable(_)) => owned.iter().any(|job| job.namespace == event.namespace),
+        (_, About::Node(_) | About::Cluster) => true,
+    };
+    selection.job.as_ref().is_none_or(|job| event.job().as_ref() == Some(job))
+        && selection
+            .namespace
+            .as_ref()
+            .is_none_or(|it| event.namespace.is_empty() || event.namespace == *it)
+        && selection.owner.as_ref().is_none_or(is_of_owner)
+}
+
+/// The event for a command that an operator has run. `outcome` follows it in the message.
+pub fn command_event(
+    time: Time,
+    namespace: &str,
+    about: About,
+    command: &str,
+    outcome: &str,
+) -> LoggedEvent {
+    let user = current_user();
+    let message = Redactor::default().redact(format!("{user} ran `trueup {command}`{outcome}"));
+    let event = LoggedEvent::new(time, EventKind::Command, about, &message);
+    LoggedEvent { namespace: namespace.to_owned(), user: Some(user), ..event }
+}
+
+/// Stores what Nomad is about to forget. Only the jobs that a source owns are trueup's business.
+pub async fn keep_cluster_events(client: &Client) -> Result<(), PassError> {
+    if client.keeps_events() {
+        return Ok(());
+    }
+    let status = StatusReader::default().read(client, &Selection::default()).await?;
+    let owned = status.jobs.iter().filter(|it| it.record.is_some());
+    let events = Vec::from_iter(owned.flat_map(|it| it.reading.facts.events()));
+    EventStore(client)
+        .add(&events)
+        .await
+        .map_err(|error| PassError::new(error, &Redactor::default()))
+}

@@ -1,0 +1,320 @@
+//! Each job's sync and health at one moment, for `status`, a watcher and commit statuses.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+
+use super::lock_state::LockState;
+use super::pass::{Pass, Prepared};
+use super::plan::Observed;
+use super::reconcile::{
+    EventStore, Health, HealthFacts, Judgement, Observer, PassError, Subject, learn_job_secrets,
+    learn_variable_secrets,
+};
+use super::running_commit::running_commit;
+use super::sync::{SyncFacts, SyncState, is_still_waiting};
+use super::task_messages::{hide_replaced_values, redact_messages};
+use crate::api::client::{Client, ClientResult};
+use crate::api::record::{JobPhase, JobRecord, SourceRecord};
+use crate::api::{EventKind, JobStub, LoggedEvent};
+use crate::model::{JobKey, JobKind, Redacted, Redactor, TaskGroup, Time};
+
+/// Which jobs to read. By default they are all that a source owns or asks for, and every other that is
+/// neither stopped nor launched by another job.
+#[derive(Clone, Default)]
+pub struct Selection {
+    pub job: Option<JobKey>,
+    pub owner: Option<String>,
+    pub namespace: Option<String>,
+}
+
+pub struct ClusterStatus {
+    /// The troubled jobs come first.
+    pub jobs: Vec<JobStatus>,
+    pub sources: Vec<SourceRecord>,
+    pub locks: Vec<LockState>,
+}
+
+/// A job's sync state and health, with the facts that they were worked out from.
+pub struct JobStatus {
+    pub subject: Subject,
+    /// `None` if the cluster does not have the job.
+    pub stub: Option<JobStub>,
+    /// `None` if no source owns the job.
+    pub record: Option<JobRecord>,
+    pub owner: Option<String>,
+    pub reading: Arc<JobReading>,
+    pub sync: SyncState,
+    pub health: Health,
+    /// Why the job is not healthy, and why it is out of sync.
+    pub why: Option<Redacted>,
+}
+
+/// What has been read of one job. The text of its allocations has been redacted.
+pub struct JobReading {
+    pub facts: HealthFacts,
+    pub judgement: Judgement,
+    /// The commit that runs.
+    pub revision: Option<String>,
+    fingerprint: Fingerprint,
+}
+
+/// It changes whenever anything does that a job's health depends on, except a check on Nomad.
+#[derive(Clone, Default, PartialEq)]
+struct Fingerprint {
+    /// The job's own, and those of its launches.
+    stubs: Vec<JobStub>,
+    allocations: (usize, u64),
+    record: u64,
+}
+
+#[derive(Default)]
+pub struct StatusReader {
+    observer: Observer,
+    redactor: Redactor,
+    /// What the last read found, if the reader is used again and again.
+    known: Option<BTreeMap<JobKey, Arc<JobReading>>>,
+}
+
+impl StatusReader {
+    /// A reader for which a healthy job that has not changed costs no request.
+    pub fn for_watching(redactor: Redactor) -> Self {
+        Self { redactor, known: Some(BTreeMap::new()), ..Self::default() }
+    }
+
+    pub fn redactor(&self) -> &Redactor {
+        &self.redactor
+    }
+
+    pub async fn read(
+        &mut self,
+        client: &Client,
+        selection: &Selection,
+    ) -> Result<ClusterStatus, PassError> {
+        let pass = Pass { redactor: self.redactor.clone(), ..Pass::default() };
+        let Prepared { observed, .. } = pass.prepare(client, &mut self.observer).await?;
+        let status = self.read_jobs(client, selection, observed).await;
+        status.map_err(|error| PassError::new(error, &self.redactor))
+    }
+
+    async fn read_jobs(
+        &mut self,
+        client: &Client,
+        selection: &Selection,
+        observed: Observed,
+    ) -> ClientResult<ClusterStatus> {
+        let mut locks = LockState::list(client).await?;
+        let sync = SyncFacts::new(&observed, &locks);
+        let active = observed.jobs.iter().filter(|(_, it)| it.parent_id.is_empty() && !it.stop);
+        let all = sync.jobs().chain(active.map(|(key, _)| key.clone())).filter(|key| {
+            selection.owner.as_ref().is_none_or(|it| sync.owner_of(key) == Some(it))
+                && selection.namespace.as_ref().is_none_or(|it| key.namespace == *it)
+        });
+        let keys: BTreeSet<_> =
+            selection.job.clone().map_or_else(|| all.collect(), |key| [key].into());
+        let readings = self.readings(client, &keys, &observed, selection.job.is_some()).await?;
+        let status = |(key, reading): (&JobKey, &Arc<JobReading>)| {
+            JobStatus::new(key, reading.clone(), &observed, &sync, &self.redactor)
+        };
+        let mut jobs = Vec::from_iter(readings.iter().map(status));
+        jobs.sort_by_key(|it| {
+            (
+                !it.is_down(),
+                it.health.is_good(),
+                matches!(it.sync, SyncState::InSync | SyncState::Unmanaged),
+            )
+        });
+        self.known.iter_mut().for_each(|known| known.clone_from(&readings));
+
+        let owners = BTreeSet::from_iter(jobs.iter().flat_map(|it| &it.owner));
+        let is_selected = |owner: &String, namespace: &String| {
+            let is_in_namespace = selection.namespace.as_ref().is_none_or(|it| it == namespace);
+            owners.contains(owner)
+                || (selection.job.is_none()
+                    && selection.owner.as_ref().map_or(is_in_namespace, |it| it == owner))
+        };
+        locks.retain(|it| is_selected(&it.owner, &it.namespace));
+        let mut sources = observed.sources.clone();
+        sources.retain(|it| is_selected(&it.owner, &it.namespace));
+        for source in &mut sources {
+            source.waiting.retain(|it| {
+                is_still_waiting(it, &observed)
+                    && selection
+                        .namespace
+                        .as_ref()
+                        .is_none_or(|name| *name == it.resource.namespace)
+            });
+        }
+        Ok(ClusterStatus { jobs, sources, locks })
+    }
+
+    async fn readings(
+        &self,
+        client: &Client,
+        keys: &BTreeSet<JobKey>,
+        observed: &Observed,
+        is_detailed: bool,
+    ) -> ClientResult<BTreeMap<JobKey, Arc<JobReading>>> {
+        let mut fingerprints = self.fingerprints(client, observed).await?;
+        let fingerprints = Vec::from_iter(
+            keys.iter().map(|key| (key, fingerprints.remove(key).unwrap_or_default())),
+        );
+        let launch_events = tokio::sync::OnceCell::new();
+        let variable_secrets = tokio::sync::OnceCell::new();
+        let read = async |(key, fingerprint): (&JobKey, Fingerprint)| -> ClientResult<_> {
+            let known = self.known.as_ref().and_then(|known| known.get(key));
+            if let Some(known) = known.filter(|it| it.fingerprint == fingerprint && it.is_at_rest())
+                && !known.facts.has_new_check_results(client).await
+            {
+                return Ok((key.clone(), known.clone()));
+            }
+            let launches = Vec::from_iter(fingerprint.stubs.iter().filter(|it| it.id != key.id));
+            let mut facts = match fingerprint.stubs.is_empty() && !observed.jobs.contains_key(key) {
+                true => HealthFacts::default(),
+                false => HealthFacts::read(client, key, &launches).await?,
+            };
+            if facts.lacks_last_launch() {
+                facts.recall_launch(
+                    key,
+                    launch_events.get_or_try_init(|| read_launch_events(client)).await?,
+                );
+            }
+            let parent = facts.view.job.as_ref().and_then(|job| job.parent_id());
+            let owned = JobKey::new(&key.namespace, parent.unwrap_or(&key.id));
+            let record = observed.records.get(&owned);
+            let has_messages = is_detailed
+                || facts.allocations().any(|it| it.failing_task().is_some())
+                || facts.judge(Time::now()).why.is_some()
+                || record.is_some_and(|it| it.attempt.phase != JobPhase::Succeeded);
+            if let Some(record) = record.filter(|_| has_messages) {
+                learn_job_secrets(client, record, &self.redactor).await;
+            }
+            if has_messages && observed.variables.values().any(|it| it.record.is_some()) {
+                variable_secrets
+                    .get_or_init(|| learn_variable_secrets(client, &self.redactor))
+                    .await;
+            }
+            for view in facts.views_mut() {
+                // A purge takes the versions along, so what their tasks quote can no longer be masked.
+                if view.job.is_none() && record.is_some_and(|it| !it.policy.sensitive.is_empty()) {
+                    view.allocations.clear();
+                }
+                self.redactor
+                    .learn(|secrets| view.job.iter().for_each(|job| secrets.learn_from(job)));
+                hide_replaced_values(view, &owned, observed);
+                view.allocations
+                    .iter_mut()
+                    .for_each(|alloc| redact_messages(alloc, &self.redactor));
+            }
+            let revision = match observed.records.get(key).filter(|it| it.is_owned()) {
+                Some(record) => running_commit(client, record, &facts.view).await?,
+                None => None,
+            };
+            let judgement = facts.judge(Time::now());
+            Ok((key.clone(), Arc::new(JobReading { facts, judgement, revision, fingerprint })))
+        };
+        Ok(try_join_all(fingerprints.into_iter().map(|it| read(it))).await?.into_iter().collect())
+    }
+
+    async fn fingerprints(
+        &self,
+        client: &Client,
+        observed: &Observed,
+    ) -> ClientResult<BTreeMap<JobKey, Fingerprint>> {
+        let mut all = BTreeMap::<_, Fingerprint>::new();
+        for stub in observed.jobs.values() {
+            let id = if stub.parent_id.is_empty() { &stub.id } else { &stub.parent_id };
+            all.entry(JobKey::new(&stub.namespace, id)).or_default().stubs.push(stub.clone());
+        }
+        for (key, record) in &observed.records {
+            all.entry(key.clone()).or_default().record = record.stamp.index;
+        }
+        if self.known.is_some() && client.poll_interval().is_some() {
+            for alloc in client.all_allocations().await? {
+                let (count, index) = &mut all
+                    .entry(JobKey::new(&alloc.namespace, alloc.top_job_id()))
+                    .or_default()
+                    .allocations;
+                (*count, *index) = (*count + 1, alloc.modify_index.max(*index));
+            }
+        }
+        Ok(all)
+    }
+}
+
+async fn read_launch_events(client: &Client) -> ClientResult<Vec<LoggedEvent>> {
+    let kind = Some(EventKind::Launch);
+    match client.logged_events(kind).await? {
+        Some(logged) => Ok(logged),
+        None => Ok(EventStore(client).read(kind, &mut 0).await?.events),
+    }
+}
+
+impl JobReading {
+    /// Whether its judgement can change only with its fingerprint or its checks.
+    fn is_at_rest(&self) -> bool {
+        let is_consuls = self.facts.has_unseen_checks && self.judgement.health == Health::Running;
+        let is_launching = self.facts.launches.len() > usize::from(!self.facts.lacks_last_launch());
+        (self.judgement.why.is_none() || is_consuls) && !is_launching
+    }
+}
+
+impl JobStatus {
+    fn new(
+        key: &JobKey,
+        reading: Arc<JobReading>,
+        observed: &Observed,
+        facts: &SyncFacts,
+        redactor: &Redactor,
+    ) -> Self {
+        let stub = observed.jobs.get(key).cloned();
+        let record = observed.records.get(key).filter(|it| it.is_owned()).cloned();
+        let (sync, why_not) = facts.judge(key);
+        // A batch job that has been collected has ended as its record says.
+        let collected = record.as_ref().filter(|it| stub.is_none() && it.attempt.runs_once);
+        let health = match collected.map(|it| &it.attempt.phase) {
+            Some(JobPhase::Succeeded) => Health::Succeeded,
+            Some(JobPhase::Failed { .. }) => Health::Failed,
+            _ => reading.judgement.health,
+        };
+        let why = match (reading.judgement.why.clone(), why_not) {
+            (Some(health), Some(sync)) if !sync.contains(&health) => {
+                Some(format!("{health}; {sync}"))
+            }
+            (health, sync) => sync.or(health),
+        };
+        let (why, owner) =
+            (why.map(|why| redactor.redact(why)), facts.owner_of(key).map(str::to_owned));
+        Self {
+            subject: Subject::new(key, redactor),
+            stub,
+            record,
+            owner,
+            reading,
+            sync,
+            health,
+            why,
+        }
+    }
+
+    /// Whether it should be working, and is not.
+    pub fn is_down(&self) -> bool {
+        self.health.is_bad()
+            || (self.sync == SyncState::Drifted
+                && matches!(self.health, Health::Stopped | Health::Missing))
+    }
+
+    /// How many allocations should be running. It is `None` unless the job is a service that is meant
+    /// to run.
+    pub fn wanted_running(&self) -> Option<u32> {
+        let job = self
+            .reading
+            .facts
+            .view
+            .job
+            .as_ref()
+            .filter(|job| job.kind() == JobKind::Service && !job.is_stopped())?;
+        Some(job.task_groups.iter().map(TaskGroup::count).sum())
+    }
+}
