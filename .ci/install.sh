@@ -43,3 +43,18 @@ provide_from_conda() {
   if [[ -x $folder/bin/$1 ]]; then mkdir -p "$cache/bin" && ln -sf "$folder/bin/$1" "$cache/bin/$1"; fi
   have "$1"
 }
+
+# provide_unpacked PROGRAM PACKAGE, for a package that would start a server if it were installed.
+provide_unpacked() {
+  if ! have "$1" && have apt-get; then
+    local folder
+    folder=$(mktemp -d)
+    echo "unpacking $1 from $2 into $cache/bin" >&2
+    [[ $package_lists_updated ]] || apt_get update >&2 || true
+    package_lists_updated=yes
+    (cd "$folder" && timeout 600 apt-get -qq download "$2" && dpkg-deb -x ./*.deb . &&
+      install -D "usr/bin/$1" "$cache/bin/$1") >&2 || true
+    rm -rf "$folder"
+  fi
+  have "$1"
+}

@@ -214,7 +214,7 @@ impl StatusReader {
             let judgement = facts.judge(Time::now());
             Ok((key.clone(), Arc::new(JobReading { facts, judgement, revision, fingerprint })))
         };
-        Ok(try_join_all(fingerprints.into_iter().map(|it| read(it))).await?.into_iter().collect())
+        Ok(try_join_all(fingerprints.into_iter().map(read)).await?.into_iter().collect())
     }
 
     async fn fingerprints(

@@ -5,4 +5,5 @@ mod plan;
 mod reconcile;
 mod sops;
 mod source;
+mod status;
 mod watch;

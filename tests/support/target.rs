@@ -92,6 +92,23 @@ impl<'a> Target<'a> {
         ids
     }
 
+    /// Waits until `status` gives the job this health, and returns its entry.
+    #[track_caller]
+    pub fn until_health(&self, job: &str, health: &str) -> Value {
+        let status = || self.ok(&["status", job, "--format", "json"]).json();
+        trueup::testing::until(&format!("{job} is {health}"), || {
+            Some(status()).filter(|it| it["health"] == health)
+        })
+    }
+
+    /// The job's events of one kind.
+    #[track_caller]
+    pub fn events(&self, job: &str, kind: &str) -> Vec<Value> {
+        let lines = self.ok(&["events", job, "--format", "json"]).stdout;
+        let events = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        events.filter(|it| it["kind"] == kind).collect()
+    }
+
     /// Returns the lines that tasks have appended to the file `$NOTES`.
     pub fn notes(&self) -> Vec<String> {
         std::fs::read_to_string(self.path("notes"))
@@ -168,6 +185,11 @@ impl Job {
             format!("update {{\n{settle}\n{update}\n}}")
         };
         let memory = memory.unwrap_or(64);
+        let restart = if group.contains("restart {") {
+            ""
+        } else {
+            "restart {\nattempts = 0\nmode = \"fail\"\n}"
+        };
         format!(
             r#"job "{name}" {{
   type = "{kind}"
@@ -175,10 +197,7 @@ impl Job {
   group "main" {{
     {update}
     {group}
-    restart {{
-      attempts = 0
-      mode     = "fail"
-    }}
+    {restart}
     task "main" {{
       driver      = "raw_exec"
       kill_signal = "SIGTERM"

@@ -242,3 +242,28 @@ fn the_runners_token_is_not_sent_to_another_git_host() {
     sandbox.set_env("TRUEUP_FORGE_URL", forge.url.replace("127.0.0.1", "localhost"));
     sandbox.run(COMMENT).exits(3).says("there is no token");
 }
+
+#[test]
+fn a_commit_is_green_only_while_no_job_of_its_source_is_down() {
+    let mut sandbox = shop();
+    let (forge, broken) = (in_a_pipeline(&mut sandbox, ForgeKind::GitHub), sandbox.path("broken"));
+    let periodic = "periodic {\ncrons = [\"* * * * * * *\"]\nprohibit_overlap = true\n}";
+    sandbox.put(
+        trueup::testing::jobs::batch("backup", &format!("test ! -e {broken:?}")).job(periodic),
+    );
+    sandbox.commit("Start");
+    let watcher = sandbox.spawn(&["reconcile", "--watch", "--local", "--commit-status"]);
+    let until_marked = |states: &[&str]| {
+        let marked =
+            || Vec::from_iter(forge.repository().statuses.iter().map(|it| it["state"].clone()));
+        trueup::testing::until_true(&format!("it is marked {states:?}"), || marked() == states);
+    };
+    until_marked(&["pending", "success"]);
+    std::fs::write(&broken, "").unwrap();
+    until_marked(&["pending", "success", "failure"]);
+    sandbox.ok(&["apply", "--local", "--commit-status"]);
+    assert_eq!(forge.repository().statuses[3]["description"], "in sync; 1 unhealthy");
+    std::fs::remove_file(broken).unwrap();
+    until_marked(&["pending", "success", "failure", "failure", "success"]);
+    drop(watcher);
+}

@@ -1,25 +1,17 @@
 //! The watcher's webhooks, metrics, health check and notifications.
 
-use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{TcpListener, TcpStream};
-use std::sync::mpsc;
+use std::io::{Read, Write};
+use std::net::TcpStream;
 
 use aws_lc_rs::hmac;
-use serde_json::Value;
 use trueup::testing::jobs::{crashing, service};
-use trueup::testing::{Background, Sandbox, WAIT_TIMEOUT, exchange, http_get, until};
+use trueup::testing::{Sandbox, WAIT_TIMEOUT, exchange, http_get, until};
 
 use crate::support::git_daemon::GitDaemon;
 use crate::support::gitea::{Gitea, USER};
-use crate::support::watching::WatchSandbox;
+use crate::support::watching::{WatchSandbox, port_after, receiver};
 
 const SECRET: &str = "only-for-these-tests";
-
-fn port_after(watcher: &Background, words: &str) -> u16 {
-    let output = watcher.output();
-    let rest = output.split_once(&format!("{words} on http://127.0.0.1:")).unwrap().1;
-    rest.lines().next().unwrap().parse().unwrap()
-}
 
 fn deliver(port: u16, header: &str, body: &str) -> u16 {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
@@ -96,37 +88,9 @@ fn metrics_and_health_follow_the_source_and_the_jobs() {
     assert_eq!(health(), (503, "the source cannot be used\n".into()));
 }
 
-/// Starts a server that answers its first request with a 503. Returns its URL, and the later
-/// bodies.
-fn receiver() -> (String, mpsc::Receiver<Value>) {
-    let (listener, (bodies, received)) =
-        (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
-    let url = format!("http://{}/hooks/{SECRET}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for (nth, stream) in listener.incoming().flatten().enumerate() {
-            let mut reader = BufReader::new(&stream);
-            let head: Vec<_> = reader
-                .by_ref()
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|it| !it.is_empty())
-                .collect();
-            let length =
-                head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-            let body = serde_json::from_reader(reader.take(length.unwrap())).unwrap();
-            let status = if nth == 0 { 503 } else { 200 };
-            write!(&stream, "HTTP/1.0 {status} \r\nContent-Length: 0\r\n\r\n").unwrap();
-            if nth > 0 && bodies.send(body).is_err() {
-                return;
-            }
-        }
-    });
-    (url, received)
-}
-
 #[test]
 fn a_commit_message_stays_text_in_a_chat() {
-    let (sandbox, (url, received)) = (Sandbox::new(), receiver());
+    let (sandbox, (url, received)) = (Sandbox::new(), receiver(SECRET));
     sandbox.put(service("web", "1"));
     sandbox.commit("``` <!channel> @here <https://evil.example|click> & more");
     let watcher = sandbox.watch_in_sync(&["--notify-url", &url]);
@@ -147,7 +111,7 @@ fn a_commit_message_stays_text_in_a_chat() {
 
 #[test]
 fn a_plain_webhook_hears_of_a_failure_without_its_secrets_or_logs() {
-    let (sandbox, (url, received)) = (Sandbox::new(), receiver());
+    let (sandbox, (url, received)) = (Sandbox::new(), receiver(SECRET));
     sandbox.write("trueup.hcl", "name = \"shop\"\nsensitive = [\"key\"]");
     let job = crashing("web").task("env { KEY = var.key }").text();
     sandbox.write("web.nomad.hcl", &format!("variable \"key\" {{}}\n{job}"));

@@ -5,6 +5,7 @@ use serde_json::json;
 use crate::agent::control::state::{Command, Retention, State};
 use crate::agent::simulation::jobs::{JobBuilder, SECOND, service};
 use crate::agent::simulation::world::{World, key};
+use crate::api::EventKind;
 use crate::model::{ClientStatus, Nanos};
 
 fn ended(world: &World) -> usize {
@@ -105,4 +106,35 @@ fn only_a_purge_or_a_collection_counts_as_the_deletion_of_a_job() {
     older.as_object_mut().unwrap().remove("job_deletion_index").unwrap();
     let restored = State::from_snapshot(older.to_string().as_bytes()).unwrap();
     assert_eq!(restored.latest_job_deletion(), world.state.jobs_index());
+}
+
+#[test]
+fn a_failure_is_kept_through_a_flood_of_successes_and_of_another_jobs_failures() {
+    let mut world = World::of_nodes(&["a"]);
+    let once = |name| {
+        let no_more = json!({"Attempts": 0, "Unlimited": false});
+        JobBuilder::new(name, "batch")
+            .group("RestartPolicy", json!({"Attempts": 0}))
+            .group("ReschedulePolicy", no_more)
+    };
+    let often = json!({"Spec": "* * * * * * *"});
+    world.submit(&once("import").does("crash"), 10);
+    world.submit(&once("noisy").does("crash").job("Periodic", often.clone()), 0);
+    world.submit(&once("busy").job("Periodic", often), 150);
+    let kept = |job: &str| {
+        world.state.allocs().filter(|it| it.has_ended() && it.top_job_id() == job).count()
+    };
+    assert_eq!((ended(&world), kept("import")), (50, 1));
+    assert!(kept("busy") > 0 && kept("noisy") > 35, "the newest successes stay too");
+
+    world.write(Retention::everything(&world.state)).unwrap();
+    let restored = world.state.restore_and_check().unwrap();
+    let logged = |kind, job| {
+        restored.logged_events(Some(kind)).filter(|it| it.job() == Some(key(job))).count()
+    };
+    assert_eq!(
+        [logged(EventKind::Failure, "import"), logged(EventKind::Failure, "noisy")],
+        [1, 100]
+    );
+    assert_eq!([logged(EventKind::Launch, "noisy"), logged(EventKind::Launch, "busy")], [100, 0]);
 }

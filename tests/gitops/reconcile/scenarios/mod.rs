@@ -3,6 +3,7 @@
 //! Each scenario becomes three tests: on the embedded agent, on Nomad, and on Nomad with TLS and
 //! ACLs. Scenarios that share a Nomad run at once, so each must use job names of its own.
 
+mod health;
 mod job_types;
 mod nomad_pool;
 mod ownership;
@@ -69,6 +70,15 @@ scenarios! {
     shared ownership::one_id_in_two_namespaces_is_two_jobs,
     shared ownership::a_renamed_job_takes_over_its_static_port,
     shared ownership::variables_are_kept,
-    // This one collects garbage, which would remove what the others look at.
+    shared health::a_crash_loop_is_shown_told_once_and_remembered,
+    shared health::a_restart_by_hand_is_no_crash,
+    shared health::a_failing_check_is_shown_and_holds_back_what_comes_after,
+    shared health::the_command_for_a_missing_variable_mends_it,
+    shared health::logs_of_an_ended_allocation_and_their_last_lines,
+    shared health::deploys_and_drift_are_in_the_events,
+    shared health::a_source_is_rolled_back_and_held,
+    // These collect garbage, which would remove what the others look at.
+    exclusive health::a_failed_launch_outlasts_garbage_collection,
+    exclusive health::a_collected_batch_job_is_run_from_its_commit,
     exclusive ownership::a_collected_batch_job_does_not_run_again,
 }
