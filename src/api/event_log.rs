@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::Commit;
 use crate::model::{
-    Allocation, ClientStatus, JobKey, Redacted, Redactor, TaskEventKind, Time, short_id,
+    Allocation, ClientStatus, JobKey, Nanos, Redacted, Redactor, TaskEventKind, Time, short_id,
 };
 
 const MAX_MESSAGE_CHARS: usize = 600;
@@ -66,6 +66,19 @@ pub struct LoggedEvent {
 }
 
 impl EventKind {
+    pub const ALL: [Self; 10] = [
+        Self::Deploy,
+        Self::Rollout,
+        Self::Drift,
+        Self::Restart,
+        Self::Failure,
+        Self::Launch,
+        Self::Lost,
+        Self::Health,
+        Self::Command,
+        Self::Node,
+    ];
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Command => "command",
@@ -188,7 +201,13 @@ impl EventLog {
         let is_routine = event.kind == EventKind::Launch
             && !event.is_trouble
             && known.last().is_none_or(|last| !last.is_trouble);
-        if is_routine || known.iter().any(|it| it.identity() == event.identity()) {
+        // A pipeline and a watcher may both wait for one rollout.
+        let is_echo = |last: &LoggedEvent| {
+            last.message == event.message
+                && (event.time - last.time).0.abs() < Nanos::from_secs(1).0
+        };
+        let is_seen_twice = event.kind == EventKind::Rollout && known.last().is_some_and(is_echo);
+        if is_routine || is_seen_twice || known.iter().any(|it| it.identity() == event.identity()) {
             return;
         }
         let events = self.0.entry(subject).or_default();

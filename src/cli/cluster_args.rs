@@ -7,7 +7,7 @@ use super::output::{self, inert};
 use super::target_args::TargetArgs;
 use crate::api::JobStub;
 use crate::api::client::Client;
-use crate::gitops::lookup;
+use crate::gitops::lookup::{self, LookupError};
 use crate::gitops::source::Source;
 use crate::gitops::status::Selection;
 use crate::gitops::target::Target;
@@ -59,7 +59,18 @@ impl ClusterArgs {
     }
 
     pub async fn find(&self, client: &Client, name: &str) -> Result<JobStub, Failure> {
-        Ok(lookup::job(client, name, &self.selection()?).await?)
+        let found = lookup::job(client, name, &self.selection()?).await;
+        if matches!(found, Err(LookupError::NoJob { .. }))
+            && let Ok(job) = self.find_key(client, name).await
+        {
+            return Err(Failure::invalid(format!(
+                "there is no job {job} in the cluster: it has been collected, or not created yet"
+            ))
+            .hint(format!(
+                "`trueup status {job}` and `trueup events {job}` tell what is known of it"
+            )));
+        }
+        Ok(found?)
     }
 
     /// Like `find`, for a job that the cluster need not have.

@@ -16,7 +16,7 @@ use crate::gitops::events::EventReader;
 use crate::gitops::lookup;
 use crate::gitops::reconcile::ReconcileError;
 use crate::gitops::status::Selection;
-use crate::model::{JobKey, Nanos, ResourceKey, Time};
+use crate::model::{JobKey, Nanos, ResourceKey, Time, top_job_id};
 
 const MIN_DELAY: Duration = Duration::from_millis(500);
 const RETRY_DELAY: Duration = Duration::from_secs(2);
@@ -30,9 +30,13 @@ pub struct Args {
     /// Only this job's
     job: Option<String>,
 
-    /// Only those of this last stretch of time, such as 30m or 24h
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    /// Only those of this last stretch of time, such as 30m, 12h or 2d
+    #[arg(long, value_name = "DURATION", value_parser = duration_or_days)]
     since: Option<Nanos>,
+
+    /// Only those of this kind; may be repeated
+    #[arg(long, value_name = "KIND", value_parser = EventKind::ALL.map(EventKind::as_str))]
+    kind: Vec<String>,
 
     /// Keep printing until interrupted
     #[arg(short, long)]
@@ -46,6 +50,11 @@ pub struct Args {
     cluster: ClusterArgs,
 }
 
+fn duration_or_days(text: &str) -> Result<Nanos, String> {
+    let days = text.strip_suffix('d').and_then(|it| it.parse::<u32>().ok());
+    duration(&days.map_or(text.to_owned(), |days| format!("{}h", u64::from(days) * 24)))
+}
+
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let connection = args.cluster.connect().await?;
     let client = &connection.client;
@@ -55,11 +64,12 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     if let Some(name) = &args.job {
         // The history outlasts a job, so it may be all that is left of one.
         let past = events.iter().filter_map(LoggedEvent::job).collect();
-        selection.job = Some(lookup::job_or_record(client, name, &selection, past).await?);
+        selection.job =
+            Some(lookup::job_or_record(client, top_job_id(name), &selection, past).await?);
         events.retain(|it| it.job() == selection.job);
     }
     let since = args.since.map(|it| Time(Time::now().0.saturating_sub(it.0)));
-    if print(&events, since, args.format) == 0 && !args.follow && args.format == Format::Text {
+    if print(&events, since, &args) == 0 && !args.follow && args.format == Format::Text {
         output::result("No events.\n");
     }
     if !args.follow {
@@ -75,7 +85,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             answered = tokio::time::Instant::now();
         }
         match read(&mut reader, client, &selection).await {
-            Ok(events) => (_, is_reachable) = (print(&events, since, args.format), true),
+            Ok(events) => (_, is_reachable) = (print(&events, since, &args), true),
             Err(ReconcileError::Client(error @ ClientError::Unreachable { .. }))
                 if answered.elapsed() < OUTAGE_TIMEOUT =>
             {
@@ -105,9 +115,12 @@ async fn read(
 }
 
 /// Returns how many it has printed. The process exits if nobody reads its output any more.
-fn print(events: &[LoggedEvent], since: Option<Time>, format: Format) -> usize {
-    let events = Vec::from_iter(events.iter().filter(|it| Some(it.time) >= since));
-    let text = match format {
+fn print(events: &[LoggedEvent], since: Option<Time>, args: &Args) -> usize {
+    let events = Vec::from_iter(events.iter().filter(|it| {
+        Some(it.time) >= since
+            && (args.kind.is_empty() || args.kind.iter().any(|kind| kind == it.kind.as_str()))
+    }));
+    let text = match args.format {
         Format::Text => output::table(&Vec::from_iter(events.iter().map(|it| cells(it)))),
         Format::Json => events.iter().map(|it| output::json(&as_json(it), false) + "\n").collect(),
     };

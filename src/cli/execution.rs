@@ -12,9 +12,10 @@ use crate::api::client::Client;
 use crate::gitops::commit_status::CommitStatuses;
 use crate::gitops::outcome;
 use crate::gitops::pass::{Pass, Prepared};
-use crate::gitops::plan::Action;
+use crate::gitops::plan::{Action, Purpose};
 use crate::gitops::reconcile::{Observer, Report, Waiter};
 use crate::gitops::redact::ShownPlan;
+use crate::model::short_id;
 
 pub struct Execution<'a> {
     pub client: Client,
@@ -28,6 +29,21 @@ pub fn has_terminal() -> bool {
     std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
 }
 
+/// `HEAD~1` in a clone that is behind is not what was meant, so both commits are named.
+fn announce_rollback(prepared: &Prepared, plan: &ShownPlan) {
+    if let Some((from, to)) = prepared.applied_commit().zip(plan.commit.as_ref())
+        && plan.purpose == Purpose::Rollback
+    {
+        output::progress(&output::inert(&format!(
+            "rolling back from {} to {} ({}: {})",
+            short_id(from),
+            short_id(&to.id),
+            to.author,
+            to.subject
+        )));
+    }
+}
+
 impl Execution<'_> {
     /// Prepares the pass and executes it. It is planned again if something else writes meanwhile.
     pub async fn run(&self, pass: &Pass) -> Result<Exit, Failure> {
@@ -37,6 +53,15 @@ impl Execution<'_> {
         let review = async |again: &Prepared| self.review(&again.shown(), Some(&plan)).await;
         let reports = pass.run(prepared, &waiter, self.detach, review).await;
         self.end(&plan, &reporter, reports).await
+    }
+
+    pub async fn only_show(&self, pass: &Pass) -> Result<Exit, Failure> {
+        let prepared = pass.prepare(&self.client, &mut Observer::default()).await?;
+        let plan = prepared.shown();
+        announce_rollback(&prepared, &plan);
+        // A plan counts as confirmed by itself, so nothing is asked.
+        self.review(&plan, Some(&plan)).await?;
+        Ok(if plan.steps.iter().any(|it| it.is_refused()) { Exit::Refused } else { Exit::Done })
     }
 
     /// Executes a saved plan, which is never planned again.
@@ -53,6 +78,7 @@ impl Execution<'_> {
         plan: &ShownPlan,
     ) -> Result<(Reporter, Waiter), Failure> {
         ci::summarize(|room| plan_view::markdown(plan, room / 2));
+        announce_rollback(prepared, plan);
         self.review(plan, None).await?;
         self.statuses.begin(plan).await;
         let reporter = Reporter::new(self.wait.format, false);

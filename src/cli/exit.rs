@@ -110,6 +110,11 @@ impl Failure {
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }
+
+    /// Adds the hint if the input is at fault, and nothing better has been said.
+    pub fn or_hint(self, hint: impl Into<String>) -> Self {
+        if self.exit == Exit::Invalid && self.hint.is_none() { self.hint(hint) } else { self }
+    }
 }
 
 impl From<ClientError> for Failure {

@@ -103,11 +103,12 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     output::result(&match args.command {
         Command::Drain { deadline, ignore_system, detach, .. } => {
             let spec = admin::start_drain(client, &node, deadline, ignore_system).await?;
-            record("node drain").await;
             if detach {
+                record("node drain").await;
                 format!("{name} is draining.\n")
             } else {
-                drain::follow(client, &node, &spec, deadline + DRAIN_GRACE_PERIOD).await?;
+                let follow = drain::follow(client, &node, &spec, deadline + DRAIN_GRACE_PERIOD);
+                tokio::join!(follow, record("node drain")).0?;
                 warn_of_unplaced(client).await?;
                 format!("{name} is drained, and takes no work until `trueup node enable`.\n")
             }

@@ -29,20 +29,26 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let connection = args.cluster.connect().await?;
     let client = &connection.client;
     let resumed = if let Some(name) = &args.job {
-        let job = args.cluster.find_key(client, name).await?;
-        set_suspended(client, &job, false).await?;
+        let job = args
+            .cluster
+            .find_key(client, name)
+            .await
+            .map_err(|it| it.or_hint("without a job, it ends a source's rollback"))?;
+        if !set_suspended(client, &job, false).await? {
+            output::result(&format!(
+                "{} is neither suspended nor held.\n",
+                inert(&job.to_string())
+            ));
+            return Ok(Exit::Done);
+        }
         command_log::record_for_job(client, &job, "resume").await;
         job.to_string()
     } else {
         let here = || Source::owner_in_working_folder(args.cluster.environment.as_deref());
         let owner = args.owner.clone().map_or_else(here, Ok).map_err(diagnostics::failure)?;
-        let namespace =
-            resume_source(client, &owner).await.map_err(|error| match Failure::from(error) {
-                failure if failure.exit == Exit::Invalid => {
-                    failure.hint("name a job, or another source with --owner or --env")
-                }
-                failure => failure,
-            })?;
+        let namespace = resume_source(client, &owner).await.map_err(|it| {
+            Failure::from(it).or_hint("name a job, or another source with --owner or --env")
+        })?;
         command_log::record(client, &namespace, About::Source(owner.clone()), "resume").await;
         owner
     };

@@ -1,5 +1,7 @@
 //! `trueup rollback` returns a job to an earlier version, or a whole source to an earlier commit.
 
+use std::path::Path;
+
 use super::cluster_args::ClusterArgs;
 use super::execution::Execution;
 use super::exit::{Exit, Failure};
@@ -29,6 +31,10 @@ pub struct Args {
     /// The job's version, or the source's commit [default: the newest stable version that differs]
     #[arg(long, value_name = "VERSION|COMMIT")]
     to: Option<String>,
+
+    /// Show the plan of a source's rollback, and change nothing
+    #[arg(long)]
+    dry_run: bool,
 
     /// Do not ask before removing jobs
     #[arg(short, long)]
@@ -64,14 +70,19 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
 }
 
 async fn of_job(args: &Args, name: &str, version: Option<u64>) -> Result<Exit, Failure> {
-    if args.read.is_given() || args.force_prune || !args.retry.is_empty() {
+    if args.read.is_given() || args.dry_run || args.force_prune || !args.retry.is_empty() {
         return Err(Failure::invalid(
             "a job's rollback reads no source, so it takes no flags for one",
         )
         .hint("`trueup rollback --to COMMIT` returns a whole source"));
     }
     let connection = args.cluster.connect().await?;
-    let job = args.cluster.find(&connection.client, name).await?.key();
+    let job = args
+        .cluster
+        .find(&connection.client, name)
+        .await
+        .map_err(|it| it.or_hint("a commit goes after --to"))?
+        .key();
     let command = version.map_or("rollback".to_owned(), |it| format!("rollback --to {it}"));
     args.wait
         .report_on(&connection.client, &job, &command, async |waiter| {
@@ -86,17 +97,17 @@ async fn of_source(
     commit: Option<String>,
     verbose: bool,
 ) -> Result<Exit, Failure> {
-    let hint = "a commit is for a whole source; `trueup history JOB` lists one job's versions";
+    let hint = "`rollback --to COMMIT` is for a whole source, and `rollback JOB --to VERSION` for one job; `trueup history JOB` lists its versions";
+    if !location.contains([':', '/']) && !Path::new(location).exists() {
+        return Err(Failure::invalid(format!(
+            "with a commit, `{location}` must be a folder or a git URL"
+        ))
+        .hint(hint));
+    }
     let now = args.read.source_at(location, args.cluster.environment.as_deref());
     let now = Source { namespace: args.cluster.namespace().map(str::to_owned), ..now };
     let loaded = prepare::load(&Source { reference: commit, ..now.clone() }, verbose);
-    let mut desired = loaded.map_err(|it| {
-        if args.what.is_some() && it.hint.is_none() && it.exit == Exit::Invalid {
-            it.hint(hint)
-        } else {
-            it
-        }
-    })?;
+    let mut desired = loaded.map_err(|it| it.or_hint(hint))?;
     if desired.only_file.is_some() {
         return Err(Failure::invalid(format!("{location} is one file")).hint(hint));
     }
@@ -113,7 +124,7 @@ async fn of_source(
         ..GuardOverrides::default()
     };
     let request = PassRequest::of(desired, &args.cluster.target, overrides, Mode::Rollback)?;
-    let connection = request.check_remote(request.target.connect_or_start().await?)?;
+    let connection = request.check_remote(request.target.connect().await?)?;
     let statuses = CommitStatuses { forge: None, warn: output::warn };
     let execution = Execution {
         client: connection.client.clone(),
@@ -122,6 +133,9 @@ async fn of_source(
         detach: false,
         statuses,
     };
+    if args.dry_run {
+        return execution.only_show(&request.pass).await;
+    }
     let exit = execution.run(&request.pass).await?;
     if exit == Exit::Done {
         output::progress(

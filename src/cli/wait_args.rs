@@ -65,7 +65,8 @@ impl WaitArgs {
             Report { subject: waiter.subject(&job), result, took: started.elapsed().into() };
         waiter.events.send(Event::Finished(report.clone()));
         let outcome = match &report.result {
-            RolloutResult::Done(_) | RolloutResult::AwaitsPromotion => "",
+            RolloutResult::Done(state) => &format!(": {state}"),
+            RolloutResult::AwaitsPromotion => "",
             RolloutResult::Failed(_) | RolloutResult::Unplaced(_) => ", which failed",
             _ => ", and did not see it end",
         };

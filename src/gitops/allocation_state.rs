@@ -60,7 +60,7 @@ pub fn allocation_reason(alloc: &Allocation) -> String {
             let last = crashes.max_by_key(|(_, cause)| cause.time);
             last.map(|(name, cause)| {
                 format!(
-                    "restarted at {} after task {name}: {}",
+                    "last crash at {}: task {name}: {}",
                     timestamp(cause.time),
                     cause.display_message
                 )

@@ -11,6 +11,9 @@ use super::text::inert;
 use crate::api::client::Client;
 use crate::api::record::Commit;
 
+/// A state, and its description.
+pub type CommitVerdict = (CommitState, String);
+
 #[derive(Clone)]
 pub struct CommitStatuses {
     /// Without a git host, no status is set.
@@ -35,7 +38,7 @@ impl CommitStatuses {
         self.mark(plan, &self.verdict(client, plan, reports).await).await;
     }
 
-    pub async fn mark(&self, plan: &ShownPlan, (state, description): &(CommitState, String)) {
+    pub async fn mark(&self, plan: &ShownPlan, (state, description): &CommitVerdict) {
         self.set(&plan.owner, plan.commit.as_ref(), *state, description).await;
     }
 
@@ -46,7 +49,7 @@ impl CommitStatuses {
         client: &Client,
         plan: &ShownPlan,
         reports: &[Report],
-    ) -> (CommitState, String) {
+    ) -> CommitVerdict {
         let tally = outcome::tally(reports);
         match Outcome::of(reports) {
             Outcome::Open => return (CommitState::Pending, tally),
@@ -58,7 +61,7 @@ impl CommitStatuses {
         let jobs = StatusReader::default().read(client, &selection).await.map(|status| status.jobs);
         match jobs.map(|jobs| {
             (
-                jobs.iter().filter(|it| it.is_down()).count(),
+                jobs.iter().filter(|it| it.is_down).count(),
                 jobs.iter().any(|it| it.health == Health::Unknown),
             )
         }) {

@@ -5,6 +5,7 @@ use super::reconcile::{Trouble, learn_task_inputs};
 use super::status::JobStatus;
 use super::sync::SyncState;
 use crate::api::client::Client;
+use crate::api::record::JobPhase;
 use crate::model::{AllocId, Redacted, Redactor, short_id};
 
 const CHECKS_SHOWN: usize = 3;
@@ -55,7 +56,7 @@ impl JobStatus {
             Trouble::Task { log: Some(alloc), .. } | Trouble::Check { alloc, .. } => {
                 format!("logs {job} --alloc {} --both --tail 50", short_id(alloc))
             }
-            Trouble::Task { log: None, .. } | Trouble::CollectedLaunch => format!("events {job}"),
+            Trouble::Task { log: None, .. } | Trouble::Collected { .. } => format!("events {job}"),
             Trouble::LostNode { name } => format!("node status {}", shell_quote(name)),
             Trouble::Placement => "node list".to_owned(),
             Trouble::MissingVariable { path } => {
@@ -77,7 +78,13 @@ impl JobStatus {
             }
             SyncState::InSync | SyncState::Removing | SyncState::Unmanaged => None,
         };
-        [for_health, for_launch, for_sync]
+        let has_failed = self.record.as_ref().is_some_and(|it| {
+            !it.attempt.runs_once && matches!(it.attempt.phase, JobPhase::Failed { .. })
+        });
+        let has_earlier = self.reading.facts.view.job.as_ref().is_some_and(|it| it.version() > 0);
+        let for_rollout =
+            (has_failed && has_earlier && self.is_down).then(|| format!("rollback {job}"));
+        [for_health, for_launch, for_rollout, for_sync]
             .into_iter()
             .flatten()
             .map(|it| redactor.redact(format!("trueup {it}")))

@@ -81,10 +81,13 @@ pub async fn keep_cluster_events(client: &Client) -> Result<(), PassError> {
         return Ok(());
     }
     let status = StatusReader::default().read(client, &Selection::default()).await?;
-    let owned = status.jobs.iter().filter(|it| it.record.is_some());
-    let events = Vec::from_iter(owned.flat_map(|it| it.reading.facts.events()));
-    EventStore(client)
-        .add(&events)
-        .await
-        .map_err(|error| PassError::new(error, &Redactor::default()))
+    let owned = || status.jobs.iter().filter(|it| it.record.is_some());
+    let keys = BTreeSet::from_iter(owned().filter_map(|it| it.subject.key().as_job()));
+    let store = async {
+        let mut events = client.cluster_events().await?;
+        events.retain(|event| event.job().is_some_and(|job| keys.contains(&job)));
+        events.extend(owned().flat_map(|it| it.reading.facts.events()));
+        EventStore(client).add(&events).await
+    };
+    store.await.map_err(|error| PassError::new(error, &Redactor::default()))
 }

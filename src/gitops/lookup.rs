@@ -46,7 +46,7 @@ impl LookupError {
                 format!("did you mean {}?", similar.join(" or "))
             }
             Self::NothingEnded { job } => format!(
-                "a task that is restarted keeps its log, so `trueup logs {job}` has its earlier runs"
+                "a task that was only restarted has its earlier runs in the same log; `trueup events {job}` tells of what has been collected"
             ),
             Self::NothingRunning { job }
             | Self::NoAllocation { job, .. }

@@ -18,8 +18,9 @@ use super::reconcile::{
 };
 use super::redact::ShownPlan;
 use super::source::{EnclosingSource, LoadError, LoadedSource, Source};
+use super::text::timestamp;
 use crate::api::record::SourceRollback;
-use crate::model::{DeployWindow, Redactor, ResourceKey, Time, short_id};
+use crate::model::{DeployWindow, Redactor, Relation, ResourceKey, Time, short_id};
 
 #[derive(Clone, Default)]
 pub struct Pass {
@@ -61,6 +62,11 @@ impl Prepared {
 
     pub fn redactor(&self) -> Redactor {
         self.redactor.clone()
+    }
+
+    /// The commit that was last applied when the plan was made.
+    pub fn applied_commit(&self) -> Option<&str> {
+        Some(&self.observed.newest_source()?.state.applied.last()?.id)
     }
 
     /// Whether executing it would write anything, or wait for anything.
@@ -137,7 +143,7 @@ impl Pass {
         let lineage = history.filter(|_| is_compared).map(|it| Lineage::of(intent, &observed, it));
         let is_rollback = matches!(self.mode, Mode::Rollback);
         if is_rollback {
-            check_is_way_back(intent, &observed, lineage.as_ref())?;
+            check_is_way_back(intent, &observed, lineage.as_ref().zip(history))?;
         }
         let options = PlanOptions {
             is_rollback,
@@ -169,6 +175,13 @@ impl Pass {
         }
         let is_closed =
             !DeployWindow::allow(&intent.windows, options.now) && plan.purpose == Purpose::Apply;
+        if is_closed && plan.steps.iter().any(|step| step.acts()) {
+            plan.window_opens = DeployWindow::next_allowed(&intent.windows, options.now);
+            let opens = plan.window_opens.filter(|_| options.watch.is_none());
+            warnings.extend(
+                opens.map(|at| format!("the next deploy window opens at {}", timestamp(at))),
+            );
+        }
         if is_closed && plan.unblocked().any(|step| step.acts()) {
             warnings.push(
                 "no deploy window is open now, so only `apply --ignore-windows` deploys this"
@@ -213,17 +226,28 @@ fn learn_replaced(observed: &Observed, redactor: &Redactor) {
 fn check_is_way_back(
     intent: &Intent,
     observed: &Observed,
-    lineage: Option<&Lineage>,
+    lineage: Option<(&Lineage, &dyn History)>,
 ) -> Result<(), Refusal> {
     let commit = intent.revision().unwrap_or_default();
+    // A force-push may have dropped it since.
+    let has_run_before = observed
+        .records_of(&intent.owner)
+        .flat_map(|it| &it.history)
+        .any(|it| it.commit.id == commit && !it.commit.dirty);
     match lineage {
         _ if observed.sources.is_empty()
             && !observed.records_of(&intent.owner).any(|it| it.is_owned()) =>
         {
             Err(Refusal::NeverApplied(intent.owner.clone()))
         }
-        Some(Lineage::Contains(applied)) if *applied == commit => Ok(()),
-        Some(Lineage::Contains(_) | Lineage::Diverged { may_join: true, .. }) => {
+        Some((Lineage::Contains(applied), _)) if *applied == commit => Ok(()),
+        // The clone has not been fetched since, so only the commits' times can tell.
+        Some((Lineage::Diverged { applied, may_join: false }, history))
+            if history.relation_to(applied) == Relation::Missing =>
+        {
+            Ok(())
+        }
+        Some((Lineage::Contains(_) | Lineage::Diverged { .. }, _)) if !has_run_before => {
             Err(Refusal::NotEarlier(short_id(&commit).to_owned()))
         }
         _ => Ok(()),

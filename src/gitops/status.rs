@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use tokio::sync::OnceCell;
 
 use super::lock_state::LockState;
 use super::pass::{Pass, Prepared};
-use super::plan::Observed;
+use super::plan::{Drift, Observed};
 use super::reconcile::{
-    EventStore, Health, HealthFacts, Judgement, Observer, PassError, Subject, learn_job_secrets,
-    learn_variable_secrets,
+    EventStore, FailingTasks, Health, HealthFacts, Judgement, Observer, PassError, Subject,
+    learn_job_secrets, learn_variable_secrets,
 };
 use super::running_commit::running_commit;
 use super::sync::{SyncFacts, SyncState, is_still_waiting};
@@ -49,6 +50,8 @@ pub struct JobStatus {
     pub health: Health,
     /// Why the job is not healthy, and why it is out of sync.
     pub why: Option<Redacted>,
+    /// It should be working, and is not.
+    pub is_down: bool,
 }
 
 /// What has been read of one job. The text of its allocations has been redacted.
@@ -120,7 +123,7 @@ impl StatusReader {
         let mut jobs = Vec::from_iter(readings.iter().map(status));
         jobs.sort_by_key(|it| {
             (
-                !it.is_down(),
+                !it.is_down,
                 it.health.is_good(),
                 matches!(it.sync, SyncState::InSync | SyncState::Unmanaged),
             )
@@ -160,8 +163,8 @@ impl StatusReader {
         let fingerprints = Vec::from_iter(
             keys.iter().map(|key| (key, fingerprints.remove(key).unwrap_or_default())),
         );
-        let launch_events = tokio::sync::OnceCell::new();
-        let variable_secrets = tokio::sync::OnceCell::new();
+        let (launches_logged, failures_logged) = (OnceCell::new(), OnceCell::new());
+        let variable_secrets = OnceCell::new();
         let read = async |(key, fingerprint): (&JobKey, Fingerprint)| -> ClientResult<_> {
             let known = self.known.as_ref().and_then(|known| known.get(key));
             if let Some(known) = known.filter(|it| it.fingerprint == fingerprint && it.is_at_rest())
@@ -174,11 +177,10 @@ impl StatusReader {
                 true => HealthFacts::default(),
                 false => HealthFacts::read(client, key, &launches).await?,
             };
-            if facts.lacks_last_launch() {
-                facts.recall_launch(
-                    key,
-                    launch_events.get_or_try_init(|| read_launch_events(client)).await?,
-                );
+            if let Some(kind) = facts.lacks() {
+                let logged =
+                    if kind == EventKind::Launch { &launches_logged } else { &failures_logged };
+                facts.recall(key, logged.get_or_try_init(|| read_events(client, kind)).await?);
             }
             let parent = facts.view.job.as_ref().and_then(|job| job.parent_id());
             let owned = JobKey::new(&key.namespace, parent.unwrap_or(&key.id));
@@ -203,6 +205,9 @@ impl StatusReader {
                 self.redactor
                     .learn(|secrets| view.job.iter().for_each(|job| secrets.learn_from(job)));
                 hide_replaced_values(view, &owned, observed);
+                FailingTasks::default()
+                    .prepare(client, &mut view.allocations, &self.redactor)
+                    .await;
                 view.allocations
                     .iter_mut()
                     .for_each(|alloc| redact_messages(alloc, &self.redactor));
@@ -243,8 +248,8 @@ impl StatusReader {
     }
 }
 
-async fn read_launch_events(client: &Client) -> ClientResult<Vec<LoggedEvent>> {
-    let kind = Some(EventKind::Launch);
+async fn read_events(client: &Client, kind: EventKind) -> ClientResult<Vec<LoggedEvent>> {
+    let kind = Some(kind);
     match client.logged_events(kind).await? {
         Some(logged) => Ok(logged),
         None => Ok(EventStore(client).read(kind, &mut 0).await?.events),
@@ -255,8 +260,8 @@ impl JobReading {
     /// Whether its judgement can change only with its fingerprint or its checks.
     fn is_at_rest(&self) -> bool {
         let is_consuls = self.facts.has_unseen_checks && self.judgement.health == Health::Running;
-        let is_launching = self.facts.launches.len() > usize::from(!self.facts.lacks_last_launch());
-        (self.judgement.why.is_none() || is_consuls) && !is_launching
+
+        (self.judgement.why.is_none() || is_consuls) && !self.facts.is_launching()
     }
 }
 
@@ -278,7 +283,14 @@ impl JobStatus {
             Some(JobPhase::Failed { .. }) => Health::Failed,
             _ => reading.judgement.health,
         };
-        let why = match (reading.judgement.why.clone(), why_not) {
+        // A hold does not make that any less of an outage. A suspension does: somebody is at work on it.
+        let is_meant_to_run = |it: &&JobRecord| {
+            !it.attempt.runs_once && !it.attempt.is_in_flight() && !it.operator.suspended
+        };
+        let drift = record.as_ref().filter(is_meant_to_run).and_then(|it| Drift::of(it, observed));
+        let gone = drift.filter(|it| *it != Drift::Changed).map(|it| it.describe().to_owned());
+        let is_down = health.is_bad() || gone.is_some();
+        let why = match (gone.or(reading.judgement.why.clone()), why_not) {
             (Some(health), Some(sync)) if !sync.contains(&health) => {
                 Some(format!("{health}; {sync}"))
             }
@@ -295,14 +307,8 @@ impl JobStatus {
             sync,
             health,
             why,
+            is_down,
         }
-    }
-
-    /// Whether it should be working, and is not.
-    pub fn is_down(&self) -> bool {
-        self.health.is_bad()
-            || (self.sync == SyncState::Drifted
-                && matches!(self.health, Health::Stopped | Health::Missing))
     }
 
     /// How many allocations should be running. It is `None` unless the job is a service that is meant

@@ -47,7 +47,9 @@ pub struct SyncFacts<'a> {
 /// A pass lists what is waiting when it begins and ends. A step, or a command for one file, may have
 /// made the change since.
 pub fn is_still_waiting(waiting: &Waiting, observed: &Observed) -> bool {
+    let record = waiting.resource.as_job().and_then(|job| observed.records.get(&job));
     observed.recorded_hash(&waiting.resource) != waiting.hash.as_deref()
+        || record.is_some_and(|it| it.is_owned() && it.is_retry_requested())
 }
 
 impl<'a> SyncFacts<'a> {
@@ -131,19 +133,22 @@ impl<'a> SyncFacts<'a> {
         };
         let is_intact = Drift::of(record, observed).is_none();
         let (state, why) = match (JobState::of(record, observed), &record.attempt.phase) {
-            (JobState::Held(hold), _) => because(SyncState::Held, &hold.to_string()),
+            (JobState::Held(hold), _) => {
+                let commit = record
+                    .attempt
+                    .revision
+                    .as_ref()
+                    .map(|it| format!(" (it is the spec of commit {})", short_id(it)));
+                because(SyncState::Held, &format!("{hold}{}", commit.unwrap_or_default()))
+            }
             (JobState::Removing | JobState::Removed, _) => (SyncState::Removing, None),
             (JobState::Unsubmitted | JobState::Unconfirmed, _) => {
                 because(SyncState::Pending, "its submission was cut short")
             }
-            (JobState::Drifted(drift), _) => because(
-                SyncState::Drifted,
-                match drift {
-                    Drift::Changed => "it was changed by something else",
-                    Drift::Stopped => "it was stopped by something else",
-                    Drift::Purged => "it was purged by something else",
-                },
-            ),
+            (JobState::Drifted(drift), _) => because(SyncState::Drifted, drift.describe()),
+            (JobState::Retrying, _) if record.is_retry_requested() && waiting.is_some() => {
+                (SyncState::Pending, None)
+            }
             (JobState::Retrying, _) if record.is_retry_requested() => {
                 because(SyncState::Pending, "it has been resumed, and the next pass tries it again")
             }

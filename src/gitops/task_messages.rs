@@ -2,6 +2,7 @@
 
 use super::plan::{Observed, may_read};
 use super::reconcile::JobView;
+
 use crate::model::{Allocation, JobKey, Redactor, TaskEventKind};
 
 /// Why a task could not start may quote a variable's value. If the variable has been written since,

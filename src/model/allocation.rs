@@ -169,13 +169,15 @@ impl Allocation {
     /// Like `failure_reason`, in words that cannot hold a secret.
     pub fn failure_summary(&self) -> Option<String> {
         let (name, task) = self.failing_task()?;
-        Some(format!("task {name} {}", task.failure_event()?.summary()))
+        let awaited = task.current_wait().and_then(|it| it.awaited_variable());
+        let wait =
+            awaited.map(|path| format!(" while it waited for variable {path}")).unwrap_or_default();
+        Some(format!("task {name} {}{wait}", task.failure_event()?.summary()))
     }
 
     /// Its job, or the job that launched that one.
     pub fn top_job_id(&self) -> &str {
-        let split = |mark| Some(self.job_id.rsplit_once(mark)?.0);
-        split("/periodic-").or_else(|| split("/dispatch-")).unwrap_or(&self.job_id)
+        super::top_job_id(&self.job_id)
     }
 
     fn has_gone_wrong(&self) -> bool {

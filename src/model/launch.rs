@@ -44,6 +44,12 @@ impl Job {
     }
 }
 
+/// The id of the job that launched this one, or else the id itself.
+pub fn top_job_id(id: &str) -> &str {
+    let split = |mark| Some(id.rsplit_once(mark)?.0);
+    split("/periodic-").or_else(|| split("/dispatch-")).unwrap_or(id)
+}
+
 fn unix_seconds(time: Time) -> i64 {
     time.0 / Nanos::from_secs(1).0
 }

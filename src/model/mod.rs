@@ -33,6 +33,7 @@ pub use ids::*;
 pub use image::*;
 pub use job::*;
 pub use json::{null_as_default, pairs};
+pub use launch::top_job_id;
 pub use node::*;
 pub use pattern::{compile_regex, compile_regex_within};
 pub use redacted::*;

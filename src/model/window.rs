@@ -22,15 +22,53 @@ impl DeployWindow {
             && !windows.iter().any(|window| window.deny && window.is_open(now))
     }
 
+    /// When deploys are next allowed, unless that is too many turns of the windows away.
+    pub fn next_allowed(windows: &[Self], now: Time) -> Option<Time> {
+        const MAX_TURNS: usize = 100;
+        let turn = |at: &Time| {
+            let of = |it: &Self| {
+                if it.deny {
+                    Some(it.began_before(*at)? + it.duration)
+                } else {
+                    it.start_after(*at)
+                }
+            };
+            windows.iter().filter_map(of).filter(|next| next > at).min()
+        };
+        std::iter::successors(Some(now), turn).take(MAX_TURNS).find(|at| Self::allow(windows, *at))
+    }
+
+    fn start_after(&self, time: Time) -> Option<Time> {
+        Schedule::new([self.cron.as_str()], &self.time_zone).ok()?.next_after(time)
+    }
+
+    fn began_before(&self, now: Time) -> Option<Time> {
+        self.start_after(now + Nanos(-self.duration.0)).filter(|began| *began <= now)
+    }
+
     fn is_open(&self, now: Time) -> bool {
-        let schedule = Schedule::new([self.cron.as_str()], &self.time_zone).ok();
-        let began = schedule.and_then(|it| it.next_after(now + Nanos(-self.duration.0)));
-        began.is_some_and(|began| began <= now)
+        self.began_before(now).is_some()
     }
 }
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn the_next_opening_is_after_a_freeze_that_covers_part_of_it() {
+        use super::{DeployWindow, Nanos, Time};
+        let window = |cron: &str, hours, deny| DeployWindow {
+            cron: cron.into(),
+            duration: Nanos::from_hours(hours),
+            time_zone: "UTC".into(),
+            deny,
+        };
+        let at = |hour: i64| Time(0) + Nanos::from_hours(24 + hour);
+        let (day, freeze) = (window("0 9 * * *", 8, false), window("0 8 * * *", 3, true));
+        assert_eq!(DeployWindow::next_allowed(std::slice::from_ref(&day), at(3)), Some(at(9)));
+        assert_eq!(DeployWindow::next_allowed(&[day, freeze], at(3)), Some(at(11)));
+        assert_eq!(DeployWindow::next_allowed(&[window("* * * * *", 1, true)], at(3)), None);
+    }
+
     use super::*;
 
     fn window(cron: &str, hours: i64, deny: bool) -> DeployWindow {

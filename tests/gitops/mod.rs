@@ -3,6 +3,7 @@
 mod forge;
 mod plan;
 mod reconcile;
+mod rollback;
 mod sops;
 mod source;
 mod status;

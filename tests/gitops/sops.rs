@@ -351,3 +351,33 @@ fn a_byte_order_mark_breaks_neither_a_dotenv_file_nor_a_key_and_a_saved_plan_ope
     sandbox.ok(&["apply", "--plan", "../plan"]);
     sandbox.until_file_is("web", "local/seen", "marker-one\n");
 }
+
+#[test]
+#[ignore = "needs sops"]
+fn a_rollback_returns_a_secret_deletes_none_and_holds_it_until_its_reader_is_resumed() {
+    let (sandbox, recipient) = with_key(Sandbox::new());
+    let release = |password: &str| {
+        encrypt(&sandbox, &recipient, "web.yaml", &format!("password: {password}\n"), &[]);
+        let commit = sandbox.commit("Set the password");
+        sandbox.ok(&["apply"]);
+        commit
+    };
+    sandbox.write("trueup.hcl", SETTINGS);
+    sandbox.write_job("web", IDLE, "", "");
+    let first = release("marker-one");
+    sandbox.write(
+        "trueup.hcl",
+        &format!("{SETTINGS}secret \"shop/extra\" {{\nfile = \"web.yaml\"\n}}\n"),
+    );
+    release("marker-two");
+    sandbox.ok(&["rollback", "--to", &first]).never_says("marker");
+    let passwords =
+        || ["nomad/jobs/web", "shop/extra"].map(|path| items(&sandbox, path)["password"].clone());
+    assert_eq!(passwords(), ["marker-one", "marker-two"]);
+    sandbox.ok(&["status"]).says("variable nomad/jobs/web: its source was rolled back");
+    sandbox.run(&["apply"]).exits(8).says("`trueup resume --owner shop`");
+    sandbox.ok(&["resume", "web"]).says("is resumed");
+    sandbox.ok(&["apply"]);
+    assert_eq!(passwords(), ["marker-two"; 2]);
+    sandbox.ok(&["events"]).says("changed password").never_says("marker");
+}

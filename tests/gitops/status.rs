@@ -5,10 +5,13 @@ use std::fs;
 use trueup::testing::jobs::{batch, crashing, service, slow};
 use trueup::testing::{Background, Cluster, Sandbox, http_get, until, until_true};
 
+use crate::support::tasks::{checked, template};
 use crate::support::text::assert_has;
-use crate::support::watching::{WatchSandbox, port_after};
+use crate::support::watching::{WatchSandbox, port_after, receiver};
+use crate::support::web_server::WebServer;
 
-const CLOSED: &str = "deploy_window {\ncron = \"* * * * *\"\nduration = \"1h\"\ndeny = true\n}\n";
+pub const CLOSED: &str =
+    "deploy_window {\ncron = \"* * * * *\"\nduration = \"1h\"\ndeny = true\n}\n";
 
 fn listed(sandbox: &Sandbox, flags: &[&str]) -> Vec<String> {
     let status = sandbox.ok(&[&["status", "--format", "json"], flags].concat()).json();
@@ -73,8 +76,11 @@ fn a_commit_that_a_watcher_refuses_is_shown() {
 fn an_environment_or_a_namespace_narrows_every_command() {
     let sandbox = Sandbox::new();
     let environment =
-        |name| format!("environment \"{name}\" {{\nvars = {{ space = \"{name}\" }}\n}}\n");
+        |name| format!("environment \"{name}\" {{\nvar_files = [\"{name}.vars.hcl\"]\n}}\n");
     sandbox.write("trueup.hcl", &["prod", "staging", "test"].map(environment).concat());
+    for name in ["prod", "staging", "test"] {
+        sandbox.write(&format!("{name}.vars.hcl"), &format!("space = {name:?}"));
+    }
     let web = service("web", "1").job("namespace = var.space").text();
     sandbox.write("web.nomad.hcl", &format!("variable \"space\" {{}}\n{web}"));
     sandbox.ok(&["apply", "--env", "staging"]);
@@ -175,41 +181,83 @@ fn a_lost_node_is_named() {
 }
 
 #[test]
-fn a_rollback_keeps_sticky_data_and_protected_jobs_and_holds_against_a_watcher() {
+fn a_job_whose_allocations_were_collected_still_gives_its_exit_code() {
     let sandbox = Sandbox::new();
-    sandbox.put(service("web", "1"));
-    let first = sandbox.commit("Start");
-    let watcher = sandbox.watch_in_sync(&["--ref", "HEAD"]);
-    let (starts, keep) = (sandbox.path("starts"), "job \"db\" {\nprune = false\n}\n");
-    let script =
-        format!("echo x >> ../alloc/data/n; wc -l < ../alloc/data/n >> {starts:?}; exec sleep 600");
-    sandbox.put(service("cache", "").script(&script).group("ephemeral_disk {\nsticky = true\n}"));
-    sandbox.put(service("db", "1"));
-    sandbox.put(service("web", "2"));
-    sandbox.write("trueup.hcl", keep);
-    let second = sandbox.commit("Grow");
-    watcher.until_it_says(&format!("in sync at {}", &second[..8]));
-    sandbox.write("trueup.hcl", &format!("{keep}{CLOSED}"));
-    sandbox.put(service("web", "3"));
-    sandbox.commit("Freeze");
-    until_true("the change waits", || sandbox.status_of("web")["sync"] == "pending");
+    let stop = sandbox.path("stop");
+    let script = format!("until [ -e {stop:?} ]; do sleep 0.1; done; exit 113");
+    sandbox.put(service("web", "").script(&script));
+    sandbox.put(service("plain", "").script(&script).update("max_parallel = 0"));
+    sandbox.put(service("shipper", "").script(&script).job("type = \"system\""));
+    sandbox.ok(&["apply"]);
+    fs::write(stop, "").unwrap();
+    for job in ["web", "plain", "shipper"] {
+        until_true("it is collected", || {
+            sandbox.ok(&["gc"]).code == 0 && sandbox.allocations(job).is_empty()
+        });
+        assert_eq!(sandbox.status_of(job)["health"], "failed");
+        sandbox.ok(&["status", job]).says("exited with code 113");
+    }
+}
 
-    sandbox.run(&["rollback", "web", "--to", &first]).exits(3).says("`trueup history JOB`");
-    sandbox.run(&["rollback", "web", "--force-prune"]).exits(3).says("reads no source");
-    sandbox.ok(&["rollback", "--to", &first]).says("db has no job file any more, and is kept");
-    sandbox.write("trueup.hcl", keep);
-    let thawed = sandbox.commit("Thaw");
-    until_true("the watcher has seen it", || {
-        sandbox.ok(&["status", "--format", "json"]).json()["applied"][0]["revision"] == thawed
+#[test]
+fn what_a_check_quotes_reaches_neither_status_nor_a_chat() {
+    let (sandbox, server, (url, posts)) = (Sandbox::new(), WebServer::start(), receiver(""));
+    server.serve("/health", "ok");
+    let check = checked(
+        "web",
+        server.port,
+        "type = \"http\"\npath = \"/health\"\ncheck_restart {\nlimit = 1\ngrace = \"0s\"\n}",
+    );
+    let reads = template(
+        "secrets/env",
+        r#"{{ with nomadVar "nomad/jobs/web" }}P={{ .word }}{{ end }}"#,
+        "env = true",
+    );
+    sandbox.ok(&["var", "put", "--local", "nomad/jobs/web", "word=marker-one"]);
+    sandbox.put(service("web", "1").group(&check).task(&reads));
+    sandbox.ok(&["apply"]);
+    let watcher = sandbox.watch_in_sync(&["--notify-url", &url]);
+    server.reply("/health", "500 Broken\r\nContent-Length: 24", b"cannot log in marker-one", false);
+    let told = posts.recv_timeout(trueup::testing::WAIT_TIMEOUT).unwrap().to_string();
+    assert_has(&told, "check");
+    until_true("it has failed", || sandbox.running("web").is_empty());
+    sandbox.ok(&["status"]).says("cannot log in").never_says("marker");
+    sandbox.ok(&["status", "web", "--format", "json"]).never_says("marker");
+    assert!(!(told + &watcher.output()).contains("marker"));
+}
+
+#[test]
+fn an_outage_after_a_failed_canary_is_told_and_so_is_its_end() {
+    let (sandbox, (url, posts)) = (Sandbox::new(), receiver(""));
+    let stop = sandbox.path("stop");
+    sandbox.put(
+        service("web", "").script(&format!("until [ -e {stop:?} ]; do sleep 0.1; done; exit 113")),
+    );
+    sandbox.ok(&["apply"]);
+    sandbox.put(crashing("web").update("canary = 1"));
+    sandbox.run(&["apply"]).exits(5);
+    let watcher = sandbox.watch(&[
+        "--notify-url",
+        &url,
+        "--notify-format",
+        "json",
+        "--metrics-listen",
+        "127.0.0.1:0",
+    ]);
+    watcher.until_it_says("web is left alone");
+    until("it has looked", || {
+        http_get(port_after(&watcher, "/health"), "/metrics").filter(|it| it.contains("job_id"))
     });
-    watcher.until_it_says("web is left alone: it is held, because its source was rolled back");
-    sandbox.until_it_runs("web", "1");
-
-    sandbox.ok(&["resume", "cache"]);
-    until_true("its data is back", || fs::read_to_string(&starts).unwrap() == "1\n2\n");
-    assert_eq!(sandbox.status_of("web")["sync"], "held");
-    sandbox.ok(&["resume", "web"]);
-    sandbox.until_it_runs("web", "3");
+    let next_of_health = || {
+        std::iter::repeat_with(|| posts.recv_timeout(trueup::testing::WAIT_TIMEOUT).unwrap())
+            .find(|it| it["jobs"][0]["health"].is_string())
+            .unwrap()
+    };
+    fs::write(stop, "").unwrap();
+    assert_has(next_of_health()["message"].as_str().unwrap(), "exited with code 113");
+    sandbox.ok(&["status"]).says("version 0 is down");
+    sandbox.put(service("web", "3"));
+    assert_eq!(next_of_health()["event"], "recovery");
 }
 
 mod promtool {

@@ -36,8 +36,11 @@ impl Drop for ApiProxy {
     }
 }
 
+/// Events are written beside the steps, at no fixed point, so they do not count.
 fn is_write(request: &str) -> bool {
-    !request.starts_with("GET ") && !request.contains("/plan")
+    !request.starts_with("GET ")
+        && !request.contains("/plan")
+        && !request.contains("/trueup/events/")
 }
 
 impl ApiProxy {

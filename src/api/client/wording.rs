@@ -6,7 +6,9 @@ use serde_json::Value;
 use crate::api::LoggedEvent;
 use crate::model::{Allocation, Deployment, MissedDeadline, TaskEvent, TaskEventKind, Time};
 
-const WAITS_FOR_VARIABLE: &str = " waits for variable ";
+/// Both the agent's words and ours for Nomad have this before the path.
+const FOR_VARIABLE: &str = " for variable ";
+const EVENTS_KEPT: usize = 10;
 
 /// Fills in whether the job is rolled back, unless the target has said so. Agents that did not yet
 /// send the field used Nomad's words.
@@ -37,7 +39,8 @@ pub fn reword(alloc: &mut Allocation) {
 
 /// Gives the events the kinds that the agent would.
 fn reclassify(events: &mut [TaskEvent]) {
-    let mut is_asked_to_stop = false;
+    // Of the oldest run in a full list, it is no longer known why it ended.
+    let mut is_asked_to_stop = events.len() >= EVENTS_KEPT;
     for event in events {
         match &event.kind {
             TaskEventKind::Started => is_asked_to_stop = false,
@@ -62,9 +65,9 @@ fn template_wait(missing: &str) -> String {
     let variable =
         missing.split_once("nomad.var.block(").and_then(|(_, rest)| rest.split(['@', ')']).next());
     match variable {
-        Some(path) if !missing.contains(", ") => format!("a template{WAITS_FOR_VARIABLE}{path}"),
-        Some(path) => format!("a template{WAITS_FOR_VARIABLE}{path}, among {missing}"),
-        None => format!("a template waits for {missing}"),
+        Some(path) if !missing.contains(", ") => format!("waiting{FOR_VARIABLE}{path}"),
+        Some(path) => format!("waiting{FOR_VARIABLE}{path}, among {missing}"),
+        None => format!("waiting for {missing}"),
     }
 }
 
@@ -72,7 +75,7 @@ pub fn note_awaited_variables(alloc: &mut Allocation) {
     let events = alloc.task_states.values_mut().flat_map(|task| &mut task.events);
     for event in events.filter(|it| it.kind == TaskEventKind::Driver) {
         // After a colon comes the reason why a variable that may exist cannot be read.
-        let rest = event.display_message.split_once(WAITS_FOR_VARIABLE).map(|it| it.1);
+        let rest = event.display_message.split_once(FOR_VARIABLE).map(|it| it.1);
         if let Some(path) =
             rest.and_then(|it| it.split([',', ' ']).next()).filter(|it| !it.ends_with(':'))
         {
@@ -129,6 +132,19 @@ fn agent_wording(event: &TaskEvent) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_restart_whose_request_has_left_the_list_is_no_crash() {
+        use crate::model::TaskEventKind::{RestartSignaled, Restarting, Started, Terminated};
+        let cycle = [Terminated, Restarting, Started, RestartSignaled];
+        let event = |kind| crate::model::TaskEvent::new(kind, crate::model::Time(0), "");
+        let mut task = crate::model::TaskState {
+            events: cycle.into_iter().cycle().take(10).map(event).collect(),
+            ..Default::default()
+        };
+        super::reclassify(&mut task.events);
+        assert!(task.crashes().is_empty());
+    }
+
     use serde_json::json;
 
     use super::*;

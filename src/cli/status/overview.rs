@@ -72,11 +72,14 @@ impl Row {
         let (stub, record) = (status.stub.as_ref(), status.record.as_ref());
         let (running, wanted) = (stub.map_or(0, JobStub::running), status.wanted_running());
         let revision = reading.revision.as_deref();
-        let kind = stub.map_or("", |stub| match (stub.periodic, stub.parameterized_job) {
-            (true, _) => "periodic",
-            (_, true) => "parameterized",
-            _ => stub.kind.as_str(),
-        });
+        let recorded_kind =
+            if record.is_some_and(|it| it.attempt.runs_once) { "batch" } else { "" };
+        let kind =
+            stub.map_or(recorded_kind, |stub| match (stub.periodic, stub.parameterized_job) {
+                (true, _) => "periodic",
+                (_, true) => "parameterized",
+                _ => stub.kind.as_str(),
+            });
         let tone = |is_good| if is_good { Style::new().green() } else { Style::new().yellow() };
         let cells = vec![
             inert(&subject.to_string()).into_owned(),

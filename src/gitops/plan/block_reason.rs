@@ -79,8 +79,6 @@ pub enum BlockReason {
         commit: String,
         owner: Option<Redacted>,
     },
-    /// A rollback would run a batch job.
-    NotRunAgain,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -108,7 +106,6 @@ pub enum Remedy {
     Destroy { file: Redacted },
     Resume,
     ResumeSource(Redacted),
-    RunWithRollback,
     Apply,
     IgnoreWindows,
     RenameOrAdoptFrom(Redacted),
@@ -125,8 +122,7 @@ impl BlockReason {
             | Self::Suspended
             | Self::OutsideWindow
             | Self::NoSelfHeal
-            | Self::HasRun
-            | Self::NotRunAgain => false,
+            | Self::HasRun => false,
             _ => true,
         }
     }
@@ -147,7 +143,7 @@ impl BlockReason {
             Self::ReplacesProtected { file, .. } => Remedy::Destroy { file },
             Self::Suspended | Self::RolledBack { owner: None, .. } => Remedy::Resume,
             Self::RolledBack { owner: Some(owner), .. } => Remedy::ResumeSource(owner),
-            Self::NotRunAgain => Remedy::RunWithRollback,
+
             Self::NoSelfHeal => Remedy::Apply,
             Self::OutsideWindow | Self::WindowClosed => Remedy::IgnoreWindows,
             Self::Namesake { owner, .. } => Remedy::RenameOrAdoptFrom(owner),
@@ -194,7 +190,7 @@ impl BlockReason {
             Remedy::ResumeSource(owner) => {
                 format!("`trueup resume --owner {}` ends that", shell_quote(&owner))
             }
-            Remedy::RunWithRollback => format!("--retry {} does", shell_quote(name)),
+
             Remedy::IgnoreWindows => "`trueup apply --ignore-windows` does it anyway".to_owned(),
             Remedy::RenameOrAdoptFrom(owner) => format!(
                 "give this source another `name` in trueup.hcl; if it has only moved, --adopt-from {} says so",
@@ -235,7 +231,6 @@ impl BlockReason {
             | Self::OutsideWindow
             | Self::NoSelfHeal
             | Self::WindowClosed
-            | Self::NotRunAgain
             | Self::HasRun => Vec::new(),
         }
     }
@@ -286,9 +281,9 @@ impl fmt::Display for BlockReason {
             Self::NoSelfHeal => write!(f, "it has drifted, and self_heal is false"),
             Self::HasRun => write!(f, "it has drifted, and undoing that would run it again"),
             Self::RolledBack { commit, .. } => {
-                write!(f, "it is held, because its source was rolled back to {}", short_id(commit))
+                write!(f, "its source was rolled back to {}", short_id(commit))
             }
-            Self::NotRunAgain => write!(f, "a rollback does not run a batch job"),
+
             Self::Deferred => write!(f, "it is tried again later"),
         }
     }

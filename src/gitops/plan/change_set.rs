@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::step::Step;
-use crate::api::record::{Commit, SourceRecord, SourceState};
-use crate::model::{JobKey, Redacted};
+use crate::api::record::{Commit, SourceRecord, SourceState, Waiting};
+use crate::model::{JobKey, Redacted, Time};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
@@ -29,6 +29,12 @@ pub struct Plan {
     /// Only a plan to apply can be saved.
     #[serde(skip)]
     pub purpose: Purpose,
+    /// For a rollback, what the source still asks for.
+    #[serde(skip)]
+    pub waiting: Option<Vec<Waiting>>,
+    /// When a deploy window opens next, if none is open.
+    #[serde(skip)]
+    pub window_opens: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

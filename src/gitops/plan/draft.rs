@@ -12,11 +12,11 @@ use super::observed::Observed;
 use super::options::PlanOptions;
 use super::order::Graph;
 use super::removal_order::RemovalOrder;
-use super::rollback::RollbackRules;
+use super::rollback::{Holds, RollbackRules};
 use super::step::{Action, Fit, Step};
 use super::wanted_job::WantedJobPlanner;
 use super::{source_update, unwanted_job, variables};
-use crate::api::record::{JobRecord, SourceRollback};
+use crate::api::record::JobRecord;
 use crate::model::{JobKey, ResourceKey, ResourceKind};
 
 pub struct Draft<'a> {
@@ -26,7 +26,7 @@ pub struct Draft<'a> {
     graph: Graph,
     selected: BTreeSet<ResourceKey>,
     clearance: Clearance,
-    rollback: Option<SourceRollback>,
+    holds: Holds,
     warnings: Vec<String>,
 }
 
@@ -65,13 +65,18 @@ impl<'a> Draft<'a> {
 
         let mut steps = Vec::from_iter(steps.into_iter().map(|(step, _)| step));
         let is_selected = |step: &Step| selected.contains(&step.key);
-        let rollback = RollbackRules { intent, observed, options }.apply(&mut steps, is_selected);
-        let clearance = Guards { intent, observed, options }.apply(&mut steps, is_selected);
+        let holds = RollbackRules { intent, observed, options }.apply(
+            &mut steps,
+            is_selected,
+            &mut warnings,
+        );
+        let clearance = Guards { intent, observed, options, ends_holds: holds.are_fewer }
+            .apply(&mut steps, is_selected);
         let mut graph = Graph::new(steps);
         graph.link_dependencies(intent, &options.redactor);
         graph.set_aside(is_selected, &options.redactor);
         graph.block_dependents(&options.redactor);
-        Self { intent, observed, options, graph, selected, clearance, rollback, warnings }
+        Self { intent, observed, options, graph, selected, clearance, holds, warnings }
     }
 
     /// The steps that nothing has blocked so far.
@@ -138,7 +143,7 @@ impl<'a> Draft<'a> {
             source: source_update::plan(
                 &steps,
                 clearance,
-                self.rollback,
+                self.holds.rollback,
                 intent,
                 observed,
                 options,
@@ -148,6 +153,8 @@ impl<'a> Draft<'a> {
             unchanged,
             warnings: self.warnings.iter().map(|warning| redactor.redact(warning)).collect(),
             needs_reread: matches!(clearance, Clearance::Stale { .. }),
+            waiting: self.holds.waiting,
+            window_opens: None,
             purpose: match intent.scope {
                 Scope::Destroy => Purpose::Destroy,
                 _ if options.is_rollback => Purpose::Rollback,

@@ -16,6 +16,8 @@ pub struct Guards<'a> {
     pub intent: &'a Intent,
     pub observed: &'a Observed,
     pub options: &'a PlanOptions,
+    /// The plan ends a hold of a rollback, which is a change like any other.
+    pub ends_holds: bool,
 }
 
 /// How much of a plan the guards let through.
@@ -42,8 +44,8 @@ impl Guards<'_> {
         let mass_removal = mass_removal.filter(|_| self.intent.scope == Scope::WholeSource);
         let lacking = self.lacking_commit();
         let is_older = matches!(lacking, Some(BlockReason::OlderCommit { .. }));
-        let would_undo =
-            steps.iter().any(|it| (it.acts() || it.changes_settings()) && is_selected(it));
+        let would_undo = self.ends_holds
+            || steps.iter().any(|it| (it.acts() || it.changes_settings()) && is_selected(it));
         let refusal = (self.namesake(steps))
             .or(lacking.clone().filter(|_| is_older || would_undo))
             .or_else(|| self.other_namespace(steps))
@@ -175,7 +177,7 @@ impl Guards<'_> {
     /// An environment variable is easily wrong, and must not make a source drop what it has in the
     /// namespace that it was applied to.
     fn other_namespace(&self, steps: &[Step]) -> Option<BlockReason> {
-        let Self { intent, observed, options } = self;
+        let Self { intent, observed, options, .. } = self;
         let may_force = intent.scope == Scope::WholeSource;
         let is_unset = intent.scope == Scope::Destroy && intent.namespace.is_none();
         if (may_force && options.force_prune) || is_unset {
@@ -223,7 +225,9 @@ impl Guards<'_> {
         let count =
             |kind| steps.iter().filter(is_new_removal).filter(|it| it.key.kind == kind).count();
         let remains = observed.records_of(&intent.owner).any(|record| {
-            !matches!(record.attempt.phase, JobPhase::Removing | JobPhase::Removed)
+            // A rollback of a rename brings back a job that the source has had.
+            (self.options.is_rollback
+                || !matches!(record.attempt.phase, JobPhase::Removing | JobPhase::Removed))
                 && !record.policy.provisional
                 && (intent.jobs.contains_key(&record.job)
                     || intent.renamed_from(&record.job).is_some())

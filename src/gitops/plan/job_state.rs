@@ -95,6 +95,14 @@ impl JobState {
 }
 
 impl Drift {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Changed => "it was changed by something else",
+            Self::Stopped => "it was stopped by something else",
+            Self::Purged => "it was purged by something else",
+        }
+    }
+
     /// How the job differs from what its record says was stored, if it does.
     pub fn of(record: &JobRecord, observed: &Observed) -> Option<Self> {
         let Some(stub) = observed.jobs.get(&record.job) else { return Some(Self::Purged) };

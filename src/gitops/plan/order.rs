@@ -124,7 +124,7 @@ impl Graph {
     ) -> Option<usize> {
         let (earlier, wanted) = (self.position(&job.into())?, intent.jobs.get(job)?);
         let step = &self.steps[earlier];
-        let is_pending = !step.is_bookkeeping() && !step.is_passed_over();
+        let is_pending = !step.is_bookkeeping() && step.blocked_by != Some(BlockReason::HasRun);
         let has_health = !wanted.job.kind().is_batch() && !wanted.job.is_stopped();
         if has_health && (is_rechecked || !step.submits()) {
             self.steps[later].needs_healthy.push(job.clone());

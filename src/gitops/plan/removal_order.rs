@@ -233,7 +233,7 @@ impl RemovalOrder<'_> {
             let replaces_a_version = self.stored(&job).is_none_or(|it| it.version() > 0);
             (step.acts() || (step.action == Action::Await && replaces_a_version))
                 && may_still_run(step, self.observed)
-                && !step.is_passed_over()
+                && step.blocked_by != Some(BlockReason::HasRun)
                 && may_read(&step.key, live, &variable)
         };
         graph.positions_where(reads).into_iter().for_each(|reader| graph.add_edge(removal, reader));
@@ -243,10 +243,7 @@ impl RemovalOrder<'_> {
 /// A job is removed after the jobs that came after it have been removed, or updated to do without.
 fn wait_for_former_dependents(graph: &mut Graph, removals: &BTreeSet<usize>, observed: &Observed) {
     let counts = |step: &Step| {
-        may_still_run(step, observed)
-            && !step.is_bookkeeping()
-            && step.action != Action::Verify
-            && step.blocked_by != Some(BlockReason::NotRunAgain)
+        may_still_run(step, observed) && !step.is_bookkeeping() && step.action != Action::Verify
     };
     let mut edges = Vec::new();
     for dependent in graph.positions_where(counts) {

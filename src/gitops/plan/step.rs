@@ -229,11 +229,6 @@ impl Step {
         self.blocked_by.as_ref().is_some_and(BlockReason::is_guard)
     }
 
-    /// Whether it is a batch job that is not run, and that holds up nothing for that.
-    pub(super) fn is_passed_over(&self) -> bool {
-        matches!(self.blocked_by, Some(BlockReason::HasRun | BlockReason::NotRunAgain))
-    }
-
     /// The names of the first fields or keys that an update changes. No value is among them.
     pub fn changed_fields(&self) -> Vec<String> {
         const SHOWN: usize = 12;

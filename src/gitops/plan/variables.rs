@@ -38,7 +38,7 @@ pub fn for_wanted(
     };
     let WantedVariable { namespace, path, file, prune, encrypted, items, .. } = wanted.clone();
     let kept = record.filter(|_| options.is_rollback).map(|it| (it.file.clone(), it.prune));
-    let (file, prune) = kept.unwrap_or((file, prune));
+    let (file, prune) = kept.unwrap_or((file, prune || options.is_rollback));
     let claim = VariableTransition::Claim(VariableRecord {
         owner: intent.owner.clone(),
         namespace,

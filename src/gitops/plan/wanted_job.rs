@@ -438,7 +438,11 @@ impl WantedJobPlanner<'_> {
             self.options.is_rollback && observed.records.get(key).is_some_and(JobRecord::is_owned);
         let (file, prune, after) = match keeps_settings {
             true => (earlier.file, earlier.prune, earlier.after),
-            false => (wanted.file.clone(), wanted.prune, wanted.after.clone()),
+            false => (
+                wanted.file.clone(),
+                wanted.prune || self.options.is_rollback,
+                wanted.after.clone(),
+            ),
         };
         Policy {
             owner: intent.owner.clone(),

@@ -43,15 +43,15 @@ pub enum Refusal {
     #[error("{0} has not been applied here, so there is nothing to roll back")]
     NeverApplied(String),
     #[error(
-        "the commit {0} is not an earlier one than what has been applied; `trueup apply` deploys it"
+        "the commit {0} is not in the history of what has been applied; `trueup apply` deploys it"
     )]
     NotEarlier(String),
     #[error(
         "this would hold {0} jobs and variables, and the limit is {1}; revert the commits instead"
     )]
     TooManyToHold(usize, usize),
-    #[error("no rollback holds {0}")]
-    NotRolledBack(String),
+    #[error("no rollback holds {owner}{}", if others.is_empty() { String::new() } else { format!(", but one holds {}", others.join(" and ")) })]
+    NotRolledBack { owner: String, others: Vec<String> },
     #[error("{0} is a {1} job, and only batch jobs are run")]
     NotBatch(JobKey, JobKind),
     #[error("{0} is stopped")]

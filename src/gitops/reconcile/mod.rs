@@ -40,6 +40,8 @@ pub use reader::ClusterReader;
 pub use reader::Previews;
 pub use records::RecordStore;
 pub use source_record::refused_changes;
-pub use stored_secrets::{learn_job_secrets, learn_task_inputs, learn_variable_secrets};
+pub use stored_secrets::{
+    FailingTasks, learn_job_secrets, learn_task_inputs, learn_variable_secrets,
+};
 pub use system_jobs::missing_allocation_warnings;
 pub use wait::{Timeouts, Waiter};

@@ -10,8 +10,8 @@ use super::wait::Waiter;
 use crate::api::DispatchRequest;
 use crate::api::client::{Client, ClientError};
 use crate::api::record::{JobRecord, JobTransition, Record, SourceRecord, SourceTransition};
-use crate::gitops::plan::{Intent, JobState, WantedJob};
-use crate::model::{Allocation, Job, JobKey, ResourceKey};
+use crate::gitops::plan::{Intent, JobState, WantedJob, may_read};
+use crate::model::{Allocation, Job, JobKey, ResourceKey, ResourceKind};
 
 pub(super) type OperationResult<T = RolloutResult> = Result<T, ReconcileError>;
 
@@ -155,31 +155,54 @@ async fn transition(
     })
 }
 
-/// Ending a suspension also lifts a hold, so the next pass tries the spec again.
-pub async fn set_suspended(client: &Client, key: &JobKey, suspended: bool) -> OperationResult<()> {
-    let (mut change, mut was_rolled_back) = (JobTransition::Suspend, false);
+/// Ending a suspension also lifts a hold, so the next pass tries the spec again. Returns false if there
+/// was nothing to end.
+pub async fn set_suspended(
+    client: &Client,
+    key: &JobKey,
+    suspended: bool,
+) -> OperationResult<bool> {
+    let (mut change, mut is_needed, mut was_rolled_back) = (JobTransition::Suspend, true, false);
     if !suspended {
         let observed = Observer::default().observe(client, &Intent::default()).await?;
-        let state = observed.records.get(key).map(|record| JobState::of(record, &observed));
-        change = JobTransition::Resume { lifts_hold: matches!(state, Some(JobState::Held(_))) };
-        for source in &observed.sources {
-            was_rolled_back |= end_rollback(client, source, Some(key.into())).await?;
+        let record = observed.records.get(key);
+        let lifts_hold =
+            record.is_some_and(|it| matches!(JobState::of(it, &observed), JobState::Held(_)));
+        change = JobTransition::Resume { lifts_hold };
+        is_needed =
+            lifts_hold || record.is_some_and(|it| it.operator.suspended || it.is_retry_requested());
+        for source in observed.sources.iter().filter(|it| it.state.rollback.is_some()) {
+            let (job, own) = (client.job(key).await?, ResourceKey::from(key));
+            let is_its_source = record.is_some_and(|it| it.policy.owner == source.owner);
+            let variables = source
+                .waiting
+                .iter()
+                .map(|it| &it.resource)
+                .filter(|it| is_its_source && it.kind == ResourceKind::Variable);
+            for held in variables.filter(|it| may_read(&own, job.as_ref(), it)).chain([&own]) {
+                was_rolled_back |= end_rollback(client, source, Some(held.clone())).await?;
+            }
         }
     }
     let is_known = transition(client, key, change).await?.is_some() || was_rolled_back;
-    if is_known { Ok(()) } else { Err(Refusal::Unmanaged(key.clone()).into()) }
+    if is_known {
+        Ok(is_needed || was_rolled_back)
+    } else {
+        Err(Refusal::Unmanaged(key.clone()).into())
+    }
 }
 
 /// Ends every hold of the source's rollback. Returns the namespace of the source's record.
 pub async fn resume_source(client: &Client, owner: &str) -> OperationResult<String> {
-    let intent = Intent { owner: owner.to_owned(), ..Intent::default() };
-    let mut namespace = None;
-    for source in Observer::default().observe(client, &intent).await?.sources {
-        if end_rollback(client, &source, None).await? {
+    let (mut namespace, mut others) = (None, Vec::new());
+    for source in Observer::default().observe(client, &Intent::default()).await?.sources {
+        if source.owner != owner {
+            others.extend(source.state.rollback.map(|_| source.owner));
+        } else if end_rollback(client, &source, None).await? {
             namespace = Some(source.namespace);
         }
     }
-    namespace.ok_or_else(|| Refusal::NotRolledBack(owner.to_owned()).into())
+    namespace.ok_or_else(|| Refusal::NotRolledBack { owner: owner.to_owned(), others }.into())
 }
 
 /// Returns whether there was a hold to end.

@@ -185,7 +185,13 @@ fn waiting_transition(
     reports: Option<&[Report]>,
     redactor: &Redactor,
 ) -> Option<SourceTransition> {
-    let Some(SourceUpdate::Apply { to, is_whole: true, .. }) = &plan.source else { return None };
+    let Some(SourceUpdate::Apply { to, is_whole, .. }) = &plan.source else { return None };
+    if !is_whole {
+        return Some(SourceTransition::SetWaiting {
+            of: to.clone(),
+            waiting: plan.waiting.clone()?,
+        });
+    }
     let results = reports.into_iter().flatten().map(|it| (it.subject.key(), &it.result));
     let results = BTreeMap::from_iter(results);
     let waiting = |step: &Step| {
@@ -199,7 +205,13 @@ fn waiting_transition(
                 format!("it comes after {}", earlier())
             }
             (Some(reason @ (BlockReason::OutsideWindow | BlockReason::WindowClosed)), _) => {
-                reason.explain(&step.key.to_string())
+                let opens = plan
+                    .window_opens
+                    .map(|at| format!("the next opens at {:.0}, and ", at.to_timestamp()));
+                format!(
+                    "{reason}; {}`trueup apply --ignore-windows` deploys now",
+                    opens.unwrap_or_default()
+                )
             }
             (Some(reason), _) => reason.to_string(),
             (None, Some(RolloutResult::NotReady { after, .. })) => {
@@ -216,7 +228,10 @@ fn waiting_transition(
         let (resource, hash) = (step.key.clone(), step.hash.clone());
         Some(Waiting { resource, hash, why: redactor.redact_for_record(why) })
     };
-    let changes = plan.changes().filter(|step| step.cause == Cause::Source);
+    let is_resumed = |step: &Step| {
+        step.blocked_by.is_some() && step.job_record().is_some_and(JobRecord::is_retry_requested)
+    };
+    let changes = plan.changes().filter(|step| step.cause == Cause::Source || is_resumed(step));
     Some(SourceTransition::SetWaiting {
         of: to.clone(),
         waiting: changes.filter_map(waiting).collect(),

@@ -1,13 +1,16 @@
 //! Learns the secrets that only the cluster has: those of earlier versions, and all of them for a
 //! command that reads no source. What cannot be read stays unknown, and stops nothing.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+
 use futures_util::future::join_all;
 
 use super::reader::ClusterReader;
 use crate::api::client::Client;
 use crate::api::record::{JobRecord, Policy, Record, VariableRecord};
 use crate::gitops::plan::may_read;
-use crate::model::{Allocation, JobKey, Redactor, ResourceKey, Variable};
+use crate::model::{Allocation, JobKey, Redactor, ResourceKey, TaskEventKind, Variable};
 use crate::spec::diff;
 use crate::spec::template::{parse_env_file, reads_consul_keys, transforms_values};
 
@@ -52,6 +55,41 @@ pub async fn learn_variable_secrets(reader: &dyn ClusterReader, redactor: &Redac
         Some(())
     };
     join_all(listed.iter().flatten().map(learn)).await;
+}
+
+/// A failing task's events may quote any secret that it has, most of all through a check's output.
+#[derive(Default)]
+pub struct FailingTasks {
+    /// For each version and group, whether all of its secrets are known.
+    is_maskable: BTreeMap<(u64, String), bool>,
+}
+
+impl FailingTasks {
+    /// Learns those secrets, and leaves a check's output out if some of them cannot be known.
+    pub async fn prepare(
+        &mut self,
+        client: &Client,
+        allocs: &mut [Allocation],
+        redactor: &Redactor,
+    ) {
+        for alloc in allocs.iter_mut().filter(|it| it.failing_task().is_some()) {
+            let is_maskable =
+                match self.is_maskable.entry((alloc.job_version, alloc.task_group.clone())) {
+                    Entry::Occupied(known) => *known.get(),
+                    Entry::Vacant(unknown) => {
+                        *unknown.insert(learn_task_inputs(client, alloc, redactor).await)
+                    }
+                };
+            let events = alloc.task_states.values_mut().flat_map(|task| &mut task.events);
+            for event in events.filter(|it| {
+                !is_maskable && it.kind == TaskEventKind::RestartSignaled && it.fails_task
+            }) {
+                let hidden = "Restarting because a check failed";
+                let message = std::mem::replace(&mut event.display_message, hidden.to_owned());
+                alloc.client_description = alloc.client_description.replace(&message, hidden);
+            }
+        }
+    }
 }
 
 /// Learns all that the allocation's tasks were given. Returns false if some of it cannot be known, in

@@ -11,6 +11,7 @@ use super::error::{PassError, ReconcileError};
 use super::event::{Amount, Event, Events, Progress, RolloutFailure, RolloutResult, Subject};
 use super::health::{Health, HealthFacts};
 use super::records::RecordStore;
+use super::stored_secrets::FailingTasks;
 use super::stored_secrets::learn_task_inputs;
 use super::stored_secrets::learn_variable_secrets;
 use crate::api::client::{Changes, Client, ClientError};
@@ -327,9 +328,9 @@ impl JobWait<'_> {
         failed_rollout: &mut Option<Deployment>,
     ) -> RolloutResult {
         let (mut outage, mut placement, mut placed) = (Deadline::default(), Deadline::default(), 0);
-        let mut recovery = Deadline::default();
+        let (mut recovery, mut failing) = (Deadline::default(), FailingTasks::default());
         loop {
-            let view = match JobView::read(&self.waiter.client, self.job).await {
+            let mut view = match JobView::read(&self.waiter.client, self.job).await {
                 Ok(view) => view,
                 Err(error @ ClientError::Unreachable { .. }) => {
                     let Some(ends) = outage.left(OUTAGE_TIMEOUT) else {
@@ -341,6 +342,9 @@ impl JobWait<'_> {
                 Err(error) => return self.waiter.error(error),
             };
             outage = Deadline::default();
+            failing
+                .prepare(&self.waiter.client, &mut view.allocations, &self.waiter.events.redactor)
+                .await;
             let newest = view.allocations.iter().map(|alloc| alloc.create_index).max().unwrap_or(0);
             if newest > std::mem::replace(&mut placed, newest) {
                 placement = Deadline::default();

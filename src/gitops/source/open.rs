@@ -160,7 +160,9 @@ impl Source {
 
     fn open_plain_folder(&self, folder: &Path, is_file: bool) -> Result<OpenedSource, LoadError> {
         if self.reference.is_some() {
-            return Err(invalid(format!("--ref needs git, and {self} is not in a repository")));
+            return Err(invalid(format!(
+                "reading a commit needs git, and {self} is not in a repository"
+            )));
         }
         if self.allowed_signers.is_some() {
             let why = "is not in a git repository, so nothing in it is signed";

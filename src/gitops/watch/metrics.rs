@@ -7,7 +7,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
-use crate::gitops::plan::Plan;
+use crate::gitops::plan::{Action, Plan};
 use crate::gitops::reconcile::RolloutResult;
 use crate::gitops::status::JobStatus;
 use crate::gitops::sync::SyncState;
@@ -55,7 +55,9 @@ impl MetricValues {
     }
 
     pub fn record_plan(&mut self, wanted: usize, plan: &Plan) {
-        let open = || plan.steps.iter().filter(|step| !step.is_bookkeeping());
+        let open = || {
+            plan.steps.iter().filter(|step| !step.is_bookkeeping() && step.action != Action::Verify)
+        };
         self.jobs = Some(JobCounts {
             wanted,
             out_of_sync: open().count(),
@@ -69,7 +71,7 @@ impl MetricValues {
             id: job.subject.label.to_string(),
             health: job.health.as_str(),
             sync: job.sync,
-            is_down: job.is_down(),
+            is_down: job.is_down,
         };
         self.each_job = jobs.iter().map(values).collect();
     }

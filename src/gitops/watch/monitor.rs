@@ -12,7 +12,7 @@ use super::controller::ControllerSettings;
 use super::notice::{HealthChange, Notice};
 use crate::api::record::JobPhase;
 use crate::api::{EventKind, LoggedEvent};
-use crate::gitops::reconcile::{EventStore, Health, PassError, ReconcileError};
+use crate::gitops::reconcile::{EventStore, Health, PassError, ReconcileError, Trouble};
 use crate::gitops::status::{JobReading, JobStatus, Selection, StatusReader};
 use crate::model::{JobKey, NodeId, Time};
 
@@ -36,7 +36,7 @@ pub struct Monitor<'a> {
 #[derive(Default)]
 struct Watched {
     alert: Alert,
-    /// The number of the attempt after which the job was last seen healthy.
+    /// The number of the attempt after which the job was last seen working.
     healthy_after: Option<u64>,
     last_reading: Option<Arc<JobReading>>,
     known_events: Vec<LoggedEvent>,
@@ -112,7 +112,11 @@ impl<'a> Monitor<'a> {
             let condition = watched.condition(job);
             if watched.alert.update(condition, Instant::now()) {
                 let change = self.tell(&key, job, watched.alert.is_raised);
-                if watched.alert.is_raised { raised.push(change) } else { cleared.push(change) }
+                match watched.alert.is_raised {
+                    true if watched.is_told_by_pass(job) => {}
+                    true => raised.push(change),
+                    false => cleared.push(change),
+                }
             }
             let settles_at = job.reading.judgement.settles_at;
             due.extend(
@@ -157,17 +161,17 @@ impl<'a> Monitor<'a> {
 
     fn tell(&mut self, key: &JobKey, job: &JobStatus, is_trouble: bool) -> HealthChange {
         let (events, health) = (&self.settings.events, job.health.as_str());
-        let (message, summary) = match (is_trouble, &job.reading.judgement.trouble) {
-            (false, _) => (format!("{health} again"), format!("{health} again")),
-            (true, trouble) => {
-                let with = |why: Option<String>| {
-                    why.map_or(health.to_owned(), |why| format!("{health}: {why}"))
-                };
-                (
-                    with(job.why.as_deref().map(str::to_owned)),
-                    with(trouble.as_ref().map(|it| it.summary())),
-                )
-            }
+        let with = |why: Option<&str>| match why {
+            _ if !is_trouble => format!("{health} again"),
+            Some(why) => format!("{health}: {why}"),
+            None => health.to_owned(),
+        };
+        let trouble = job.reading.judgement.trouble.as_ref();
+        let summary = with(trouble.map(Trouble::summary).as_deref());
+        // What a task or its check has said stays out of a chat.
+        let message = match trouble {
+            Some(Trouble::Task { .. } | Trouble::Check { .. }) => summary.clone(),
+            _ => with(job.why.as_deref()),
         };
         let line = format!("{}: {message}", job.subject);
         if is_trouble {
@@ -225,20 +229,25 @@ impl Watched {
             self.healthy_after = is_proven.then_some(attempt.number).or(self.healthy_after);
             return if is_proven { Condition::Good } else { Condition::Undecided };
         }
-        // The pass tells how its own rollout has ended.
-        let is_told_by_pass = match attempt.phase {
-            JobPhase::Succeeded | JobPhase::RolledBack { .. } => false,
-            JobPhase::Failed { .. } => self.healthy_after != Some(attempt.number),
-            JobPhase::Rolling => job.health != Health::Degraded,
-            JobPhase::Submitting | JobPhase::Removing | JobPhase::Removed => true,
-        };
-        match job.is_down() && !is_told_by_pass {
+        let is_serving = job.reading.judgement.is_still_serving;
+        self.healthy_after = is_serving.then_some(attempt.number).or(self.healthy_after);
+        let is_rolling = attempt.is_in_flight()
+            || (attempt.phase == JobPhase::Rolling && job.health != Health::Degraded);
+        match job.is_down && !is_rolling && !is_serving {
             true => Condition::Bad {
                 is_certain: attempt.phase != JobPhase::Rolling
                     && trouble.is_some_and(|it| it.is_certain()),
             },
             false => Condition::Undecided,
         }
+    }
+
+    /// Whether the trouble is a rollout's failure, which its pass has told of.
+    fn is_told_by_pass(&self, job: &JobStatus) -> bool {
+        let attempt = job.record.as_ref().map(|it| &it.attempt);
+        attempt.is_some_and(|it| {
+            matches!(it.phase, JobPhase::Failed { .. }) && self.healthy_after != Some(it.number)
+        })
     }
 
     fn new_events(&mut self, reading: &Arc<JobReading>) -> Vec<LoggedEvent> {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::notice::HealthChange;
 use super::notice::Notice;
-use crate::gitops::outcome::{self, Outcome};
+use crate::gitops::outcome;
 use crate::gitops::plan::{Action, Cause};
 use crate::gitops::reconcile::{Report, RolloutResult};
 use crate::gitops::redact::ShownPlan;
@@ -139,12 +139,22 @@ fn event_of_pass(plan: &ShownPlan, reports: &[Report]) -> Option<Value> {
     };
     // The newest commit has no part in a repair of drift.
     let is_repair = outcomes.iter().all(|it| drift_of(it).is_some());
+    let refused = reports
+        .iter()
+        .filter(|it| matches!(&it.result, RolloutResult::Blocked(why) if why.is_guard()))
+        .count();
+    let mut message = format!(
+        "{}{done} of {} done",
+        if is_repair { "undoing drift: " } else { "" },
+        outcomes.len()
+    );
+    message.extend((refused > 0).then(|| format!(", and {refused} more held back")));
     let commit = plan.commit.as_ref().filter(|_| !is_repair);
     let commit = commit.map(|it| json!({"id": it.id, "author": it.author, "subject": it.subject}));
     Some(json!({
         "event": "pass",
-        "succeeded": Outcome::of(reports) != Outcome::Failed && done == outcomes.len(),
-        "message": format!("{}{done} of {} done", if is_repair { "undoing drift: " } else { "" }, outcomes.len()),
+        "succeeded": refused == 0 && done == outcomes.len(),
+        "message": message,
         "commit": commit,
         "jobs": outcomes.iter().map(job).collect::<Vec<_>>(),
     }))
@@ -176,7 +186,9 @@ fn chat_message(event: &Value) -> Value {
             '&' => body += "&amp;",
             '<' => body += "&lt;",
             '>' => body += "&gt;",
-            '`' | '@' => body.extend([character, '\u{200b}']),
+            '@' => body.extend([character, '\u{200b}']),
+            // One alone closes no fence, and a command between two must survive being copied.
+            '`' if body.ends_with('`') => body.extend(['\u{200b}', character]),
             _ => body.push(character),
         }
     }

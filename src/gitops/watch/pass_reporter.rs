@@ -9,8 +9,8 @@ use super::notice::{self, Notice, NoticeSender};
 use super::notifier::Notifier;
 use crate::api::client::Client;
 use crate::api::record::Commit;
-use crate::gitops::commit_status::CommitStatuses;
-use crate::gitops::forge::CommitState;
+use crate::gitops::commit_status::{CommitStatuses, CommitVerdict};
+
 use crate::gitops::outcome::Outcome;
 use crate::gitops::reconcile::{Events, Report, RolloutResult};
 use crate::gitops::redact::ShownPlan;
@@ -30,7 +30,7 @@ struct LastStatus {
     commit: Option<Commit>,
     /// The last pass that has ended for it.
     pass: Option<(Arc<ShownPlan>, Vec<Report>)>,
-    state: Option<CommitState>,
+    verdict: Option<CommitVerdict>,
 }
 
 impl PassReporter {
@@ -56,7 +56,7 @@ impl PassReporter {
     async fn judge_commit(&self, last: &mut LastStatus) {
         let Some((plan, reports)) = &last.pass else { return };
         let verdict = self.statuses.verdict(&self.client, plan, reports).await;
-        if last.state.replace(verdict.0) != Some(verdict.0) {
+        if last.verdict.replace(verdict.clone()).is_none_or(|before| before.0 != verdict.0) {
             self.statuses.mark(plan, &verdict).await;
         }
     }

@@ -284,7 +284,7 @@ impl Invocation {
             Verb::RunJob(_) => waiter.run(&job, &Default::default()).await.map(|it| Some(it.1)),
             _ => set_suspended(&self.client, &job, matches!(verb, Verb::Suspend(_)))
                 .await
-                .map(|()| None),
+                .map(|_| None),
         };
         let result = result.map_err(|error| PassError::new(error, &waiter.events.redactor))?;
         (self.output)(&format!("{result:?}"));
@@ -419,7 +419,7 @@ fn reason_of(reason: &BlockReason) -> Reason {
         Why::Suspended => Reason::Suspended,
         Why::OutsideWindow | Why::WindowClosed => Reason::Window,
         Why::NoSelfHeal => Reason::NoSelfHeal,
-        Why::HasRun | Why::NotRunAgain => Reason::HasRun,
+        Why::HasRun => Reason::HasRun,
     }
 }
 
@@ -433,7 +433,7 @@ fn remedies_of(reason: &BlockReason, key: Key) -> Vec<Remedy> {
         Named::IgnoreWindows => Remedy::IgnoreWindows,
         // That takes a commit, and no command.
         Named::ReadOrExclude => return Vec::new(),
-        Named::Retry | Named::RunWithRollback => Remedy::Retry(key),
+        Named::Retry => Remedy::Retry(key),
         Named::ForcePrune => Remedy::ForcePrune,
         Named::AllowOlder | Named::MergeOrAllowOlder => Remedy::AllowOlder,
         Named::SetNamespace { namespace, may_force } => {

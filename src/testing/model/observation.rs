@@ -113,7 +113,7 @@ pub enum Reason {
     NoSelfHeal,
     /// The target does not accept it, or it cannot run beside a protected job.
     Impossible,
-    /// Undoing its drift, or rolling it back, would run a batch job again.
+    /// Undoing its drift would run a batch job again.
     HasRun,
     /// It depends on something else that is not ready.
     Dependency,

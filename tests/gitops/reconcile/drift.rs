@@ -132,7 +132,7 @@ fn an_unchanged_service_of_which_nothing_runs_is_no_success() {
 }
 
 #[test]
-fn a_watcher_makes_no_request_for_an_unchanged_job_and_writes_only_its_lock() {
+fn a_watcher_reads_an_unchanged_job_only_once_and_writes_only_its_lock() {
     let sandbox = Sandbox::new();
     (0..20)
         .for_each(|number| sandbox.put(service(&format!("idle-{number}"), "1").group("count = 0")));
@@ -148,7 +148,12 @@ fn a_watcher_makes_no_request_for_an_unchanged_job_and_writes_only_its_lock() {
 
     sandbox.put(service("web", "2"));
     watcher.until_it_has_said("in sync", 2);
-    assert_eq!(proxy.requests().iter().find(|request| request.contains("idle-")), None);
+    let count =
+        |part: &str| proxy.requests().iter().filter(|request| request.contains(part)).count();
+    until("its health has been judged again", || {
+        (count("prefix=trueup%2Fwatchers%2F&items") > 1).then_some(())
+    });
+    assert_eq!(count("/job/idle-0?"), 1);
 }
 
 #[test]

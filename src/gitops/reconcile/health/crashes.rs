@@ -2,7 +2,7 @@
 //! time, so that it runs now proves nothing.
 
 use crate::gitops::reconcile::assess::JobView;
-use crate::model::{Allocation, Crash, Nanos, TaskGroup, TaskPhase, Time};
+use crate::model::{Allocation, Crash, Nanos, TaskEventKind, TaskGroup, TaskPhase, Time};
 
 const SETTLES_AFTER_ONE: Nanos = Nanos::from_secs(5);
 const SETTLES_AFTER_SEVERAL: Nanos = Nanos::from_secs(10);
@@ -17,7 +17,7 @@ pub struct RecentCrash<'a> {
     pub task: &'a str,
     pub crash: Crash<'a>,
     pub is_loop: bool,
-    /// It is `None` while the task is not running.
+    /// It is `None` until the task has started again.
     pub settles_at: Option<Time>,
 }
 
@@ -57,7 +57,12 @@ pub fn recent_crash<'a>(
             None => SETTLES_AFTER_ONE,
         });
         let task = alloc.task_states.get(name);
-        let started = task.and_then(|it| it.started_at).filter(|at| *at > crash.cause.time);
+        // A restart that somebody has asked for since does not start the time again.
+        let starts = task
+            .into_iter()
+            .flat_map(|it| &it.events)
+            .filter(|it| it.kind == TaskEventKind::Started);
+        let started = starts.map(|it| it.time).find(|at| *at > crash.cause.time);
         let health = &alloc.deployment_status;
         // Its rollout has watched this very run for `min_healthy_time`.
         let is_proven =

@@ -13,10 +13,10 @@ const LAUNCHES_READ: usize = 4;
 #[derive(Clone, Debug, Default)]
 pub struct HealthFacts {
     pub view: JobView,
-    /// A periodic job's launches, newest first, up to the first that has an outcome.
+    /// The jobs that it has launched, newest first, up to the first that has an outcome.
     pub launches: Vec<JobView>,
-    /// The last that is known of its launches, if none that has an outcome is left.
-    pub collected_launch: Option<LoggedEvent>,
+    /// What the history says of its last launch or failure, if the cluster has collected that.
+    pub collected: Option<LoggedEvent>,
     pub failing_checks: Vec<FailingCheck>,
     /// Why some check's result could not be read.
     pub unread_checks: Option<String>,
@@ -51,7 +51,7 @@ impl HealthFacts {
     pub async fn read(client: &Client, key: &JobKey, launches: &[&JobStub]) -> ClientResult<Self> {
         let mut facts = Self::with_checks(client, JobView::read(client, key).await?).await;
         let mut launches =
-            Vec::from_iter(launches.iter().filter(|it| facts.is_periodic() && !it.stop));
+            Vec::from_iter(launches.iter().filter(|it| facts.is_launcher() && !it.stop));
         launches.sort_by_key(|it| std::cmp::Reverse(it.create_index));
         // Those that have ended come first among the rest, so that a long queue hides no failure.
         if let Some((_, rest)) = launches.split_first_mut() {
@@ -107,13 +107,26 @@ impl HealthFacts {
         (failing, unread)
     }
 
-    fn is_periodic(&self) -> bool {
-        self.view.job.as_ref().is_some_and(|job| job.periodic.is_some() && !job.is_stopped())
+    fn is_launcher(&self) -> bool {
+        self.view.job.as_ref().is_some_and(|job| job.is_launcher() && !job.is_stopped())
     }
 
-    /// Whether only the history can say how the job's last launch ended.
-    pub fn lacks_last_launch(&self) -> bool {
-        self.is_periodic() && !self.launches.last().is_some_and(JobView::has_outcome)
+    /// The kind of event that is needed, if the cluster may have collected what the judgement depends on.
+    pub fn lacks(&self) -> Option<EventKind> {
+        if self.is_launcher() {
+            return (!self.launches.last().is_some_and(JobView::has_outcome))
+                .then_some(EventKind::Launch);
+        }
+        let job =
+            self.view.job.as_ref().filter(|job| !job.is_stopped() && !job.kind().is_batch())?;
+        let wants_any = job.task_groups.iter().any(|group| group.count() > 0);
+        (wants_any && self.view.allocations.iter().all(|it| !it.is_wanted()))
+            .then_some(EventKind::Failure)
+    }
+
+    /// Whether a launch has yet to end.
+    pub fn is_launching(&self) -> bool {
+        self.launches.iter().any(|it| !it.has_outcome())
     }
 
     /// Its own allocations, and those of the launches that were read.
@@ -144,11 +157,9 @@ impl HealthFacts {
         events
     }
 
-    /// Finds the job's last launch among logged events.
-    pub fn recall_launch(&mut self, key: &JobKey, events: &[LoggedEvent]) {
-        let own = events
-            .iter()
-            .filter(|it| it.kind == EventKind::Launch && it.job().as_ref() == Some(key));
-        self.collected_launch = own.max_by_key(|it| it.time).cloned();
+    /// Finds the job's last event among some of the kind that it lacks.
+    pub fn recall(&mut self, key: &JobKey, events: &[LoggedEvent]) {
+        let own = events.iter().filter(|it| it.job().as_ref() == Some(key));
+        self.collected = own.max_by_key(|it| it.time).cloned();
     }
 }

@@ -5,7 +5,9 @@ use super::crashes::{RecentCrash, recent_crash};
 use super::facts::HealthFacts;
 use super::judgement::{Health, Judgement, Trouble};
 use crate::gitops::reconcile::assess::{Goal, JobView, RolloutStatus, delay_reason};
-use crate::model::{Allocation, ClientStatus, DeploymentStatus, Job, TaskPhase, Time};
+use crate::model::{
+    Allocation, ClientStatus, DeploymentStatus, EvalStatus, Evaluation, Job, TaskPhase, Time,
+};
 
 impl HealthFacts {
     pub fn judge(&self, now: Time) -> Judgement {
@@ -38,56 +40,78 @@ impl<'a> Judge<'a> {
     }
 
     fn launcher(self) -> Judgement {
-        let last = self.facts.launches.last().and_then(|view| Some((view, view.job.as_ref()?)));
-        let (judgement, launched) =
-            match (last.filter(|it| it.0.has_outcome()), &self.facts.collected_launch) {
-                (Some((view, job)), _) => {
-                    let status = view.rollout_status(&Goal::Version(job.job_modify_index()));
-                    let mut judgement = Self { view, job, ..self }.batch(status);
-                    let verb = if judgement.health == Health::Failed { "failed:" } else { "is" };
-                    judgement.why =
-                        judgement.why.map(|why| format!("the launch {} {verb} {why}", job.id));
-                    (judgement, job.create_index >= self.job.job_modify_index)
-                }
-                (None, Some(event)) if event.is_trouble => {
-                    let judgement = Judgement::because(
-                        Health::Failed,
-                        &*event.message,
-                        Some(Trouble::CollectedLaunch),
-                    );
-                    (judgement, Some(event.time) >= self.job.submit_time)
-                }
-                _ => return Judgement::plain(Health::Ready),
-            };
-        match judgement.why {
-            Some(_) if judgement.health.is_bad() && launched => judgement,
-            Some(why) if judgement.health.is_bad() => Judgement::because(
+        let of_launch = |view: &'a JobView| {
+            let job = view.job.as_ref().filter(|it| !it.is_stopped())?;
+            let status = view.rollout_status(&Goal::Version(job.job_modify_index()));
+            let mut judgement =
+                Some(Self { view, job, ..self }.batch(status)).filter(|it| it.health.is_bad())?;
+            let verb = if judgement.health == Health::Failed { "failed" } else { "is stuck" };
+            let about_launch =
+                |text: &mut String| *text = format!("the launch {} {verb}: {text}", job.id);
+            judgement.why.iter_mut().for_each(about_launch);
+            if let Some(Trouble::Task { summary, .. }) = &mut judgement.trouble {
+                about_launch(summary);
+            }
+            Some((judgement, job.create_index >= self.job.job_modify_index))
+        };
+        let from_history = || {
+            let event = self.facts.collected.as_ref().filter(|it| it.is_trouble)?;
+            Some((collected(event.message.to_string()), Some(event.time) >= self.job.submit_time))
+        };
+        match self.facts.launches.iter().find_map(of_launch).or_else(from_history) {
+            // One that is stuck may keep the next from starting, whatever has changed since.
+            Some((judgement, is_current)) if is_current || judgement.health != Health::Failed => {
+                judgement
+            }
+            Some((Judgement { why, trouble, .. }, _)) => Judgement::because(
                 Health::Ready,
-                format!("it has changed since {why}"),
-                judgement.trouble,
+                format!("it has changed since {}", why.unwrap_or_default()),
+                trouble,
             ),
-            _ => Judgement::plain(Health::Ready),
+            None => Judgement::plain(Health::Ready),
         }
     }
 
     fn batch(self, status: RolloutStatus<'a>) -> Judgement {
         match status {
             RolloutStatus::Reached(_) => Judgement::plain(Health::Succeeded),
-            RolloutStatus::Working(progress) => match self.missing_variable() {
-                Some(trouble) => {
-                    Judgement::because(Health::Blocked, progress.reason(), Some(trouble))
+            RolloutStatus::Working(progress) => {
+                match (self.missing_variable(), self.crash(self.slots())) {
+                    (Some(trouble), _) => {
+                        Judgement::because(Health::Blocked, progress.reason(), Some(trouble))
+                    }
+                    (_, Some(crash)) if crash.is_loop => Judgement {
+                        settles_at: crash.settles_at,
+                        ..Judgement::because(
+                            Health::Degraded,
+                            format!("crash loop: {}", crash.cause()),
+                            Some(trouble_of(&crash)),
+                        )
+                    },
+                    (_, crash) => Judgement::because(
+                        Health::Running,
+                        progress.reason(),
+                        crash.as_ref().map(trouble_of),
+                    ),
                 }
-                None => Judgement::because(
-                    Health::Running,
-                    progress.reason(),
-                    self.crash(self.slots()).as_ref().map(trouble_of),
-                ),
-            },
+            }
             status => self.unfinished(status),
         }
     }
 
     fn service(self, status: RolloutStatus<'a>) -> Judgement {
+        // The scheduler has nothing left to do for it, and none of its allocations is left.
+        let is_open =
+            |it: &Evaluation| matches!(it.status, EvalStatus::Pending | EvalStatus::Blocked);
+        let is_dead = self.facts.lacks().is_some() && !self.view.evaluations.iter().any(is_open);
+        let failure = self
+            .facts
+            .collected
+            .as_ref()
+            .filter(|it| is_dead && Some(it.time) >= self.job.submit_time);
+        if let Some(failure) = failure {
+            return collected(format!("its allocations have ended: {}", failure.message));
+        }
         let rollout = self.view.rollout_of(self.job.job_modify_index());
         // Nomad forgets a deployment after an hour, and some jobs never have one.
         let has_rolled_out = rollout
@@ -97,7 +121,9 @@ impl<'a> Judge<'a> {
         let is_settled = match &status {
             RolloutStatus::Reached(_) => true,
             RolloutStatus::Working(_) | RolloutStatus::Failed { .. } if has_rolled_out => true,
-            RolloutStatus::Working(_) => rollout.is_none() && settled.trouble.is_some(),
+            RolloutStatus::Working(_) => {
+                rollout.is_none() && (is_dead || settled.trouble.is_some())
+            }
             // It has come up after its rollout had given up.
             RolloutStatus::Failed { .. } => {
                 settled.health == Health::Healthy && self.slots().all(is_current)
@@ -113,7 +139,22 @@ impl<'a> Judge<'a> {
                 it.id != alloc.deployment_id || alloc.deployment_status.healthy == Some(true)
             })
         };
-        let unfinished = self.unfinished(status);
+        let mut unfinished = self.unfinished(status);
+        if unfinished.health == Health::Failed {
+            unfinished.is_still_serving = settled.health.is_good();
+            let earlier = self.slots().filter(|it| !is_current(it) && !it.is_up());
+            if let Some((alloc, summary)) =
+                earlier.filter_map(|it| Some((it, it.failure_summary()?))).next()
+            {
+                let why = format!(
+                    "version {} is down: {}; the rollout had failed: ",
+                    alloc.job_version,
+                    alloc.failure_reason()
+                );
+                unfinished.why.get_or_insert_default().insert_str(0, &why);
+                unfinished.trouble = Some(task_trouble(alloc, summary));
+            }
+        }
         let serving = Vec::from_iter(self.slots().filter(is_unwatched).filter(|it| it.is_live()));
         self.ailment(&serving).filter(|_| !unfinished.health.is_bad()).unwrap_or(unfinished)
     }
@@ -133,7 +174,16 @@ impl<'a> Judge<'a> {
             }
             RolloutStatus::Failed { cause, alloc, .. } => {
                 let failed = alloc.and_then(|it| Some(task_trouble(it, it.failure_summary()?)));
-                Judgement::because(Health::Failed, cause, self.missing_variable().or(failed))
+                let missing = self.missing_variable();
+                let wait = missing
+                    .as_ref()
+                    .filter(|_| !cause.contains("variable"))
+                    .map(|it| format!("; {}", it.summary()));
+                Judgement::because(
+                    Health::Failed,
+                    cause + &wait.unwrap_or_default(),
+                    missing.or(failed),
+                )
             }
             RolloutStatus::Working(progress) => {
                 let crash = self.crash(self.slots()).as_ref().map(trouble_of);
@@ -264,8 +314,20 @@ impl<'a> Judge<'a> {
     }
 }
 
+fn collected(summary: String) -> Judgement {
+    Judgement::because(Health::Failed, summary.clone(), Some(Trouble::Collected { summary }))
+}
+
 fn trouble_of(it: &RecentCrash) -> Trouble {
-    task_trouble(it.alloc, format!("task {} {}", it.task, it.crash.cause.summary()))
+    task_trouble(
+        it.alloc,
+        format!(
+            "{}task {} {}",
+            if it.is_loop { "crash loop: " } else { "" },
+            it.task,
+            it.crash.cause.summary()
+        ),
+    )
 }
 
 fn task_trouble(alloc: &Allocation, summary: String) -> Trouble {

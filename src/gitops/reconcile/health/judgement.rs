@@ -54,6 +54,8 @@ pub struct Judgement {
     pub trouble: Option<Trouble>,
     /// When it is healthy again, if nothing else happens.
     pub settles_at: Option<Time>,
+    /// Its rollout has failed, and the earlier version goes on working.
+    pub is_still_serving: bool,
 }
 
 /// The cause to look into. Its text quotes nothing but names, so it cannot hold a secret.
@@ -75,13 +77,15 @@ pub enum Trouble {
     MissingVariable {
         path: String,
     },
-    /// A launch has failed, and has been collected since.
-    CollectedLaunch,
+    /// What failed has been collected, so only the history tells of it.
+    Collected {
+        summary: String,
+    },
 }
 
 impl Judgement {
     pub(super) fn plain(health: Health) -> Self {
-        Self { health, why: None, trouble: None, settles_at: None }
+        Self { health, why: None, trouble: None, settles_at: None, is_still_serving: false }
     }
 
     pub(super) fn because(
@@ -97,16 +101,17 @@ impl Trouble {
     /// Something has certainly gone wrong. The other causes also occur for a moment in the normal
     /// course of things.
     pub fn is_certain(&self) -> bool {
-        matches!(self, Self::Task { .. } | Self::CollectedLaunch)
+        matches!(self, Self::Task { .. } | Self::Collected { .. })
     }
 
     pub fn summary(&self) -> String {
         match self {
-            Self::Task { summary, .. } | Self::Check { summary, .. } => summary.clone(),
+            Self::Task { summary, .. }
+            | Self::Check { summary, .. }
+            | Self::Collected { summary } => summary.clone(),
             Self::LostNode { name } => format!("its node {name} was lost"),
             Self::Placement => "it is waiting for a node".to_owned(),
             Self::MissingVariable { path } => format!("it is waiting for variable {path}"),
-            Self::CollectedLaunch => "its last launch failed".to_owned(),
         }
     }
 }

@@ -17,7 +17,8 @@ fn at(second: i64) -> Time {
 fn alloc(id: &str, seconds: &[i64]) -> Allocation {
     let mut task = TaskState::default();
     for run in seconds.chunks(2) {
-        task.events.push(TaskEvent::new(TaskEventKind::Started, at(run[0]), ""));
+        // A restart takes some time, however short its delay is.
+        task.events.push(TaskEvent::new(TaskEventKind::Started, at(run[0]) + Nanos(1), ""));
         (task.state, task.started_at) = (TaskPhase::Running, Some(at(run[0])));
         if let Some(&end) = run.get(1) {
             let exit = TaskEvent::new(TaskEventKind::Terminated, at(end), "Exited with code 3");
@@ -57,19 +58,13 @@ fn a_loop_of_any_pace_is_never_healthy_and_its_end_is_seen() {
             Vec::from_iter((0..4).flat_map(|nth| [nth * (run + delay), nth * (run + delay) + run]));
         for second in times[3]..=times[7] {
             let so_far = Vec::from_iter(times.iter().copied().filter(|it| *it <= second));
-            let mut alloc = alloc("a", &so_far);
-            // A restart takes some time, however short its delay is.
-            alloc
-                .task_states
-                .values_mut()
-                .for_each(|it| it.started_at = it.started_at.map(|at| at + Nanos(1)));
-            let judgement = service(vec![alloc]).judge(at(second));
+            let judgement = service(vec![alloc("a", &so_far)]).judge(at(second));
             assert_eq!(judgement.health, Health::Degraded, "runs of {run} s, at {second} s");
             assert!(judgement.why.unwrap().starts_with("crash loop: "));
         }
         let mended = service(vec![alloc("a", &[&times[..], &[times[7] + 1]].concat())]);
         let settles_at = mended.judge(at(times[7] + 1)).settles_at.unwrap();
-        assert!(settles_at <= at(times[7] + 601));
+        assert!(settles_at <= at(times[7] + 602));
         assert_eq!(mended.judge(settles_at).health, Health::Healthy);
     }
 }
@@ -78,7 +73,18 @@ fn a_loop_of_any_pace_is_never_healthy_and_its_end_is_seen() {
 fn crashes_that_are_far_apart_are_no_loop() {
     let facts = service(vec![alloc("a", &[0, 4000, 4001, 8000, 8001])]);
     assert_eq!(facts.judge(at(8002)).why.unwrap(), "restarted after task t: Exited with code 3");
-    assert_eq!(facts.judge(at(8011)).health, Health::Healthy);
+    assert_eq!(facts.judge(at(8012)).health, Health::Healthy);
+}
+
+#[test]
+fn a_restart_by_hand_does_not_bring_an_old_loop_back() {
+    let mut alloc = alloc("a", &[0, 2, 3, 5, 6]);
+    let asked = [TaskEventKind::RestartSignaled, TaskEventKind::Killed, TaskEventKind::Started];
+    for task in alloc.task_states.values_mut() {
+        task.events.extend(asked.clone().map(|kind| TaskEvent::new(kind, at(30), "")));
+        task.started_at = Some(at(30));
+    }
+    assert_eq!(service(vec![alloc]).judge(at(31)).health, Health::Healthy);
 }
 
 #[test]
@@ -91,7 +97,7 @@ fn a_loop_is_followed_through_replacements() {
     }
     let judgement = service(line).judge(at(69));
     let trouble = Trouble::Task {
-        summary: "task t exited with code 3".into(),
+        summary: "crash loop: task t exited with code 3".into(),
         log: Some("b".to_owned().into()),
     };
     assert_eq!((judgement.health, judgement.trouble), (Health::Degraded, Some(trouble)));

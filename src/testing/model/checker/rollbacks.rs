@@ -20,8 +20,21 @@ impl Ledger {
         let held = &mut self.sources[owner as usize].held;
         if verb.is_pass() {
             let is_same = |key: &Key, left| revision.get(*key).map(|it| it.spec) == left;
+            // A job that moves on takes the place of one that it may have been renamed from.
+            let is_replaced = |key: &Key| {
+                let files = run.before.request(owner, *key).files;
+                revision.wanted.iter().any(|it| {
+                    it.key != *key
+                        && (it.moved_from == Some(*key)
+                            || it.key.name == key.name
+                            || files.contains(&it.file))
+                })
+            };
             held.retain(|key, left| {
-                key.is_job() && is_same(key, *left) && !run.command.has(Flag::Retry(key.name))
+                key.is_job()
+                    && is_same(key, *left)
+                    && !is_replaced(key)
+                    && !run.command.has(Flag::Retry(key.name))
             });
         } else if matches!(verb, Verb::RollbackSource | Verb::ResumeSource | Verb::Destroy(_)) {
             held.clear();
@@ -34,7 +47,7 @@ impl Ledger {
             let request = self.request_mut(owner, wanted.key);
             request.specs.insert(Some(wanted.spec));
             request.files.insert(wanted.file);
-            request.may_be_protected |= !wanted.prune;
+
             let inherited = wanted.moved_from.and_then(|old| self.events.get(&old)).cloned();
             let events = self.events_mut(wanted.key);
             events.may_run_again |= run.command.has(Flag::Retry(wanted.key.name));

@@ -38,7 +38,7 @@ pub fn a_crash_loop_is_shown_told_once_and_remembered(target: &Target) {
     fs::write(&broken, "").unwrap();
     let told = posts.recv_timeout(WAIT_TIMEOUT).unwrap();
     assert_eq!((text(&told["event"]), text(&told["jobs"][0]["job"])), ("trouble", "looper"));
-    assert_has(text(&told["message"]), "Exited with code 113");
+    assert_has(text(&told["message"]), "exited with code 113");
 
     until_true("it has crashed again", || target.notes().len() > 3);
     let status = target.until_health("looper", "degraded");
@@ -54,7 +54,7 @@ pub fn a_crash_loop_is_shown_told_once_and_remembered(target: &Target) {
     fs::remove_file(broken).unwrap();
     assert_eq!(posts.recv_timeout(WAIT_TIMEOUT).unwrap()["event"], "recovery");
     target.until_health("looper", "healthy");
-    target.ok(&["status", "looper"]).says("after task main: Exited with code 113");
+    target.ok(&["status", "looper"]).says("last crash at").says("task main: Exited with code 113");
     assert_has(
         text(&target.events("looper", "restart")[0]["message"]),
         "task main exited with code 113",
@@ -95,7 +95,7 @@ pub fn the_command_for_a_missing_variable_mends_it(target: &Target) {
         Some(target.ok(&["status", "needy", "--format", "json"]).json())
             .filter(|it| it["next"][0].is_string())
     });
-    assert_has(text(&status["why"]), "waits for variable nomad/jobs/needy");
+    assert_has(text(&status["why"]), "for variable nomad/jobs/needy");
     target.ok(&Vec::from_iter(text(&status["next"][0]).split(' ').skip(1)));
     target.until_health("needy", "healthy");
 }
@@ -119,6 +119,27 @@ pub fn a_failed_launch_outlasts_garbage_collection(target: &Target) {
     until_true("a second has passed", || format!("{:.0}", jiff::Timestamp::now()) > failed);
     target.ok(&["run", "nightly"]);
     target.until_health("nightly", "ready");
+}
+
+pub fn a_launch_that_is_stuck_or_dispatched_is_judged_too(target: &Target) {
+    let template = "template {\ndata = \"{{ with nomadVar \\\"nomad/jobs/stuck\\\" }}{{ .KEY }}{{ end }}\"\ndestination = \"local/key\"\n}";
+    target.put(
+        &target
+            .batch("stuck", "true")
+            .task(template)
+            .head("periodic {\ncrons = [\"0 0 29 2 *\"]\n}"),
+    );
+    target.apply(&target.batch("encode", "exit 113").head("parameterized {}")).exits(0);
+    let run = target.spawn(&["run", "stuck"]);
+    assert_has(
+        text(&target.until_health("stuck", "blocked")["why"]),
+        "for variable nomad/jobs/stuck",
+    );
+    target.ok(&["var", "put", "nomad/jobs/stuck", "KEY=1"]);
+    run.finish().exits(0);
+    target.until_health("stuck", "ready");
+    target.run(&["run", "encode"]).exits(5);
+    assert_has(text(&target.until_health("encode", "failed")["why"]), "code 113");
 }
 
 pub fn a_collected_batch_job_is_run_from_its_commit(target: &Target) {
@@ -186,15 +207,19 @@ pub fn deploys_and_drift_are_in_the_events(target: &Target) {
     target.ok(&["history", "logged"]).says("undid drift").never_says("Reword");
     target.ok(&["events", "logged"]).never_says("Reword");
     target.ok(&["events", "logged", "--since", "0s"]).says("No events");
+    target
+        .ok(&["events", "logged", "--since", "2d", "--kind", "drift"])
+        .says("undid")
+        .never_says("Add the job");
 }
 
 pub fn a_source_is_rolled_back_and_held(target: &Target) {
     let release = |word: &str| {
         target.put(&target.batch("schema", &format!("echo schema-{word} >> $NOTES")));
-        target.put(&target.service("shop", word));
+        target.put(&target.service("store", word));
         target.commit(word)
     };
-    target.write("trueup.hcl", "job \"shop\" {\n after = [\"schema\"]\n}\n");
+    target.write("trueup.hcl", "job \"store\" {\n after = [\"schema\"]\n}\n");
     target.put(&target.service("dropped", "").script("exec sleep 600"));
     let first = release("one");
     target.ok(&["apply"]);
@@ -204,9 +229,14 @@ pub fn a_source_is_rolled_back_and_held(target: &Target) {
     target.ok(&["apply"]);
 
     target
+        .ok(&["rollback", "--to", &first, "--dry-run"])
+        .says("- remove added")
+        .says(&format!("from {}", &second[..8]));
+    target.plan().exits(0);
+    target
         .ok(&["rollback", "--to", &first])
-        .says("a rollback does not run a batch job")
-        .says("- remove added");
+        .says("a rollback runs no batch job")
+        .says("Done: 3 jobs");
     let running = || ["dropped", "added"].map(|job| target.allocs(job, "running").len());
     let rolled_back = || {
         until_true("it has started", || target.notes().len() >= 5);
@@ -214,27 +244,28 @@ pub fn a_source_is_rolled_back_and_held(target: &Target) {
         assert_eq!(running(), [1, 0]);
     };
     rolled_back();
-    let shop = target.status_of("shop");
-    assert_eq!((text(&shop["sync"]), text(&shop["revision"])), ("held", &*first));
+    let store = target.status_of("store");
+    assert_eq!((text(&store["sync"]), text(&store["revision"])), ("held", &*first));
     assert_eq!(
         [&target.status_of("added")["sync"], &target.status_of("schema")["sync"]],
         ["held", "in sync"]
     );
-    assert_has(text(&target.events("shop", "deploy")[2]["message"]), "rollback to");
+    assert_has(text(&target.events("store", "deploy")[2]["message"]), "rollback to");
 
-    target.run(&["apply"]).exits(8).says("`trueup resume shop`");
+    target.run(&["apply"]).exits(8).says("`trueup resume store`");
     target.run(&["apply", "--ref", &first]).exits(8).says("a later commit");
     target.write("README", "Jobs.");
     target.commit("Something else");
     target.run(&["apply"]).exits(8);
     rolled_back();
 
-    target.put(&target.service("shop", "three"));
-    let third = target.commit("Mend the shop");
-    target.run(&["rollback", "--to", &third]).exits(3).says("not an earlier one");
+    target.put(&target.service("store", "three"));
+    let third = target.commit("Mend the store");
+    target.run(&["rollback", "--to", &third]).exits(3).says("not in the history");
     target.run(&["apply"]).exits(8);
-    assert_eq!((&target.status_of("shop")["revision"], running()), (&third.into(), [1, 0]));
+    assert_eq!((&target.status_of("store")["revision"], running()), (&third.into(), [1, 0]));
     target.ok(&["resume"]);
+    assert_eq!(target.status_of("dropped")["sync"], "pending");
     target.ok(&["apply"]);
     assert_eq!((text(&target.status_of("schema")["revision"]), running()), (&*second, [0, 1]));
     assert_eq!(target.notes()[5..], ["three"]);

@@ -72,6 +72,7 @@ scenarios! {
     shared ownership::variables_are_kept,
     shared health::a_crash_loop_is_shown_told_once_and_remembered,
     shared health::a_restart_by_hand_is_no_crash,
+    shared health::a_launch_that_is_stuck_or_dispatched_is_judged_too,
     shared health::a_failing_check_is_shown_and_holds_back_what_comes_after,
     shared health::the_command_for_a_missing_variable_mends_it,
     shared health::logs_of_an_ended_allocation_and_their_last_lines,
