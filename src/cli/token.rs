@@ -8,8 +8,7 @@ use super::exit::{Exit, Failure};
 use super::output::{self, inert, timestamp};
 use super::reporter::Format;
 use super::wait_args::duration;
-use crate::api::About;
-use crate::api::{Role, Token, TokenRequest};
+use crate::api::{About, Role, Token, TokenRequest};
 use crate::gitops::lookup;
 use crate::model::{Nanos, Time, short_id};
 

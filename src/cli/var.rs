@@ -13,8 +13,7 @@ use super::output::{self, count, inert};
 use crate::api::About;
 use crate::api::client::Client;
 use crate::gitops::admin;
-use crate::model::decode_text;
-use crate::model::{DEFAULT_NAMESPACE, Variable};
+use crate::model::{DEFAULT_NAMESPACE, Variable, decode_text};
 
 /// Read and write the cluster's variables
 ///

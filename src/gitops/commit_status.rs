@@ -3,8 +3,7 @@
 
 use super::forge::{CommitState, CommitStatus, Forge};
 use super::outcome::{self, Outcome};
-use super::reconcile::Health;
-use super::reconcile::Report;
+use super::reconcile::{Health, Report};
 use super::redact::ShownPlan;
 use super::status::{Selection, StatusReader};
 use super::text::inert;

@@ -6,11 +6,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::plan::{
-    self, AttemptId, Draft, History, Intent, Lineage, Observed, Plan, PlanOptions, Scope,
-    WatchOptions,
+    self, AttemptId, Draft, Evidence, History, Intent, Lineage, Namesake, Observed, Plan,
+    PlanOptions, Purpose, Scope, SourceUpdate, WatchOptions,
 };
-use super::plan::{Evidence, Namesake};
-use super::plan::{Purpose, SourceUpdate};
 use super::reconcile::{
     ClusterReader, GuardOverrides, Observer, PassError, ReconcileError, Refusal, Report, Waiter,
     consul_note, execute, has_work, intent_of, learn_variable_secrets, missing_allocation_warnings,

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::block_reason::BlockReason;
-use super::change_set::Plan;
-use super::change_set::Purpose;
+use super::change_set::{Plan, Purpose};
 use super::guards::{Clearance, Guards};
 use super::intent::{Intent, Scope};
 use super::needs::excludes;

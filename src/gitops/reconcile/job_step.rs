@@ -1,8 +1,7 @@
 //! Carries out one job's step. The record is written before the job, so that a crash at any point
 //! leaves a job that has an owner.
 
-use super::assess::Goal;
-use super::assess::{JobView, RolloutStatus};
+use super::assess::{Goal, JobView, RolloutStatus};
 use super::error::ReconcileError;
 use super::event::RolloutResult;
 use super::journal::Journal;

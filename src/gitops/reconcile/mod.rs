@@ -11,6 +11,7 @@ mod fit;
 mod health;
 mod intent;
 mod job_step;
+mod job_wait;
 mod journal;
 mod missing_allocations;
 mod observe;

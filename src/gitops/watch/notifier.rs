@@ -7,8 +7,7 @@ use backon::{ExponentialBuilder, Retryable};
 use reqwest::{StatusCode, Url};
 use serde_json::{Value, json};
 
-use super::notice::HealthChange;
-use super::notice::Notice;
+use super::notice::{HealthChange, Notice};
 use crate::gitops::outcome;
 use crate::gitops::plan::{Action, Cause};
 use crate::gitops::reconcile::{Report, RolloutResult};

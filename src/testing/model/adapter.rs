@@ -321,8 +321,11 @@ impl Invocation {
         let follow = async {
             let mut revision = self.revision.clone();
             loop {
+                let intent = intent_of(&self.command, &revision);
+                // The watcher's loader does this too, even for a revision that is replaced at once.
+                intent.share_secrets(&settings.events.redactor);
                 source.revision.send_replace(Some(GoodRevision {
-                    intent: intent_of(&self.command, &revision).into(),
+                    intent: intent.into(),
                     read_at: Time::now(),
                     after_record: source.newest_record.load(Ordering::Relaxed),
                     may_remove: true,
