@@ -238,7 +238,7 @@ fn check_is_way_back(
         {
             Err(Refusal::NeverApplied(intent.owner.clone()))
         }
-        Some((Lineage::Contains(applied), _)) if *applied == commit => Ok(()),
+        Some((Lineage::Contains(applied), _)) if applied.contains(&commit) => Ok(()),
         // The clone has not been fetched since, so only the commits' times can tell.
         Some((Lineage::Diverged { applied, may_join: false }, history))
             if history.relation_to(applied) == Relation::Missing =>

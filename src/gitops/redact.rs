@@ -34,6 +34,9 @@ impl ShownPlan {
         let passed = plan.steps.iter().map(|step| passed(step).unwrap_or_default()).collect();
         let mut plan = Plan { source: None, relied_on: Default::default(), ..plan.clone() };
         plan.steps.iter_mut().for_each(|step| drop_private_parts(&mut step.change));
+        // A watcher knows the secrets of earlier revisions too.
+        let jobs = plan.steps.iter_mut().filter_map(Step::job_mut);
+        redactor.with_secrets(|known| jobs.for_each(|job| known.mask_old_values(&mut job.fields)));
         redact_names(&mut plan, redactor);
         Self { plan, redactor: redactor.clone(), supplied, passed }
     }

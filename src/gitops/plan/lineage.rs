@@ -27,8 +27,8 @@ pub enum Lineage {
     /// The run has what was applied, or there are no commits to compare.
     #[default]
     Current,
-    /// The run has this one of several applied commits.
-    Contains(String),
+    /// The run has these of the applied commits.
+    Contains(Vec<String>),
     /// This applied commit descends from the run's.
     Older(String),
     /// This applied commit is on another branch, or history has been rewritten. `may_join` says
@@ -80,8 +80,13 @@ impl Lineage {
             let applied = &record.state.applied;
             applied.is_empty() || applied.iter().any(|it| relation(it) == Relation::Contains)
         });
+        let contained = Vec::from_iter(
+            relations.iter().filter(|it| it.0 == Relation::Contains).map(|it| it.1.id.clone()),
+        );
         (with(Relation::Older).map(Self::Older))
-            .or(with(Relation::Contains).filter(|_| follows_every_copy).map(Self::Contains))
+            .or(Some(contained)
+                .filter(|it| follows_every_copy && !it.is_empty())
+                .map(Self::Contains))
             .or(lacked.map(|applied| Self::Diverged { applied, may_join }))
             .unwrap_or_default()
     }

@@ -92,7 +92,7 @@ fn applied(
             return applied;
         }
         // Nothing changes, so commits on other branches still describe the cluster too.
-        Lineage::Contains(earlier) => applied.retain(|it| it.id != *earlier),
+        Lineage::Contains(earlier) => applied.retain(|it| !earlier.contains(&it.id)),
         Lineage::Diverged { may_join: false, .. } if !options.allow_older => return applied,
         Lineage::Diverged { .. } if !options.allow_older => {}
         _ => applied.clear(),

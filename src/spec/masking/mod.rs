@@ -79,6 +79,13 @@ impl Secrets {
         }
     }
 
+    /// Masks the old values that still hold one of these secrets, as in a job that has lost its record.
+    pub fn mask_old_values(&self, fields: &mut [FieldChange]) {
+        let old = fields.iter_mut().flat_map(|it| &mut it.old);
+        old.filter(|it| **it != UNREADABLE && self.is_declared_in_value(it))
+            .for_each(|it| *it = MASK.into());
+    }
+
     /// Masks fields that another set of secrets may have masked already.
     pub fn mask_again(&self, fields: &mut [FieldChange], earlier: &[FieldPath]) {
         for FieldChange { path, old, new, .. } in fields {
