@@ -52,7 +52,7 @@ impl RollbackRules<'_> {
             return Holds::default();
         };
         let count = holds.held_count();
-        self.end_holds(&mut holds, &Vec::from_iter(steps.iter().filter(|it| is_selected(it))));
+        self.end_holds(&mut holds, steps, is_selected);
         for step in steps.iter_mut().filter(|it| it.acts() && !is_foreign(it)) {
             if holds.has_left(&step.key, step.hash.as_deref()) {
                 step.blocked_by = Some(self.reason(&step.key, &holds));
@@ -124,18 +124,24 @@ impl RollbackRules<'_> {
         }
     }
 
-    fn end_holds(&self, holds: &mut SourceRollback, steps: &[&Step]) {
+    fn end_holds(
+        &self,
+        holds: &mut SourceRollback,
+        steps: &[Step],
+        is_selected: impl Fn(&Step) -> bool,
+    ) {
         // Edits that are not committed are applied, but the commit under them stays held.
         let is_committed = self.intent.commit.as_ref().is_none_or(|it| !it.dirty);
-        for step in steps {
+        for step in steps.iter().filter(|it| is_selected(it)) {
             let is_asked = step.key.as_job().is_some_and(|job| self.options.retry.contains(&job));
             if is_asked || (is_committed && !holds.has_left(&step.key, step.hash.as_deref())) {
                 holds.release(&step.key);
             }
         }
         // A job that moves on needs the secrets of its own commit, and takes the place of its old name.
-        let moves_on = |step: &&&Step| {
-            step.submits()
+        let moves_on = |step: &&Step| {
+            is_selected(step)
+                && step.submits()
                 && step.cause == Cause::Source
                 && step.blocked_by.is_none()
                 && !holds.has_left(&step.key, step.hash.as_deref())

@@ -33,8 +33,8 @@ fn every_history_keeps_the_invariants() {
 fn rare_histories_keep_the_invariants() {
     let seeds = [
         510, 865, 2725, 3370, 4654, 8735, 9095, 11427, 12155, 15432, 16490, 17681, 17984, 20537,
-        21417, 22175, 25621, 26597, 31885, 35841, 39471, 45616, 48721, 65635, 72893, 82179, 88863,
-        92613, 93123,
+        21417, 22175, 24562, 25621, 26597, 31885, 35841, 39471, 45616, 48721, 65635, 72893, 82179,
+        88863, 92613, 93123,
     ];
     let survey = Survey::of(&seeds);
     assert!(survey.failing_seeds.is_empty(), "\n{}", survey.failures());
