@@ -343,6 +343,8 @@ client {{
   memory_total_mb          = 1000000
   gc_disk_usage_threshold  = 100
   gc_inode_usage_threshold = 100
+  # Past 50 allocations, Nomad deletes the logs of ended ones, which a scenario may be reading.
+  gc_max_allocs            = 100000
   min_dynamic_port         = {min_port}
   max_dynamic_port         = {max_port}
 
