@@ -24,7 +24,9 @@ mod spec;
 /// Runs the command that this process's arguments name. Call it before starting any thread.
 pub fn run() -> std::process::ExitCode {
     #[cfg(feature = "agent")]
-    if let Some(code) = agent::node::supervise::run_if_asked() {
+    if let Some(code) =
+        agent::node::supervise::run_if_asked().or_else(agent::node::dns::run_if_asked)
+    {
         return code;
     }
     gitops::source::fetch_if_asked().unwrap_or_else(cli::run)

@@ -1,8 +1,3 @@
-variable "data" {
-  description = "The folder for the database and its backups"
-  default     = "/tmp/trueup-stack"
-}
-
 job "backup" {
   type = "batch"
 
@@ -12,23 +7,37 @@ job "backup" {
   }
 
   group "backup" {
-    task "backup" {
-      driver = "raw_exec"
+    volume "backups" {
+      type   = "host"
+      source = "backups"
+    }
 
+    task "backup" {
+      driver = "exec"
+
+      # A dump gets its name only once it is whole.
       config {
-        command = "python3"
-        args    = ["local/backup.py", var.data]
+        command = "/bin/sh"
+        args    = ["-ec", "pg_dump -f /backups/partial; mv -v /backups/partial /backups/shop-$(date +%Y%m%d-%H%M%S).sql"]
+      }
+
+      volume_mount {
+        volume      = "backups"
+        destination = "/backups"
+      }
+
+      env {
+        PGHOST            = "db.service.trueup"
+        PGPORT            = "15432"
+        PGUSER            = "shop"
+        PGCONNECT_TIMEOUT = "2"
       }
 
       template {
-        destination = "local/backup.py"
-        data        = <<-PYTHON
-          import sqlite3, sys
-
-          copy = sys.argv[1] + '/backup-{{ timestamp "20060102-150405" }}.db'
-          sqlite3.connect(sys.argv[1] + "/shop.db").backup(sqlite3.connect(copy))
-          print("wrote", copy)
-        PYTHON
+        destination = "secrets/env"
+        env         = true
+        data        = "PGPASSWORD={{ with nomadVar \"nomad/jobs/backup\" }}{{ .password | toJSON }}{{ end }}"
+        change_mode = "noop"
       }
 
       resources {

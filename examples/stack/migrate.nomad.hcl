@@ -1,32 +1,35 @@
-variable "data" {
-  description = "The folder for the database and its backups"
-  default     = "/tmp/trueup-stack"
-}
-
 # It runs once, and again whenever the schema below changes.
 job "migrate" {
   type = "batch"
 
   group "migrate" {
     task "migrate" {
-      driver = "raw_exec"
+      driver = "exec"
 
       config {
-        command = "python3"
-        args    = ["local/migrate.py", var.data]
+        command = "/usr/bin/psql"
+        args    = ["-v", "ON_ERROR_STOP=1", "--single-transaction", "-f", "/local/schema.sql"]
       }
 
       template {
-        destination = "local/migrate.py"
-        data        = <<-PYTHON
-          import os, sqlite3, sys
+        destination = "local/schema.sql"
+        data        = <<-SQL
+          CREATE TABLE IF NOT EXISTS orders (id serial PRIMARY KEY, item text NOT NULL);
+        SQL
+      }
 
-          os.makedirs(sys.argv[1], exist_ok=True)
-          sqlite3.connect(sys.argv[1] + "/shop.db").executescript("""
-              CREATE TABLE IF NOT EXISTS products (name TEXT PRIMARY KEY);
-              INSERT OR IGNORE INTO products VALUES ('level'), ('plumb line'), ('square');
-          """)
-        PYTHON
+      env {
+        PGHOST            = "db.service.trueup"
+        PGPORT            = "15432"
+        PGUSER            = "shop"
+        PGCONNECT_TIMEOUT = "2"
+      }
+
+      template {
+        destination = "secrets/env"
+        env         = true
+        data        = "PGPASSWORD={{ with nomadVar \"nomad/jobs/migrate\" }}{{ .password | toJSON }}{{ end }}"
+        change_mode = "noop"
       }
 
       resources {

@@ -1,20 +1,36 @@
 name = "stack"
 
-# One encrypted file, as a variable for each job that may read it.
-secret "nomad/jobs/api" {
-  file = "secrets/api.yaml"
+volume "pg" {
+  file = "volumes/private.hcl"
 }
 
-secret "nomad/jobs/web" {
-  file = "secrets/api.yaml"
+volume "backups" {
+  file = "volumes/private.hcl"
 }
 
-job "api" {
+# A job may read only its own variable, so each gets one from the same encrypted file.
+secret "nomad/jobs/db" {
+  file = "secrets/db.yaml"
+}
+
+secret "nomad/jobs/migrate" {
+  file = "secrets/db.yaml"
+}
+
+secret "nomad/jobs/app" {
+  file = "secrets/db.yaml"
+}
+
+secret "nomad/jobs/backup" {
+  file = "secrets/db.yaml"
+}
+
+job "migrate" {
+  after = ["db"]
+}
+
+job "app" {
   after = ["migrate"]
-}
-
-job "web" {
-  after = ["api"]
 }
 
 job "backup" {

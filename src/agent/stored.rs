@@ -12,7 +12,7 @@ use super::settings::read_settings;
 use super::start_rules::{Found, Start};
 use crate::api::{JobPreview, JobStub, PreviewRequest};
 use crate::host::DataDir;
-use crate::model::{Deployment, Job, JobKey, Time, Variable};
+use crate::model::{Deployment, DynamicVolume, Job, JobKey, Time, Variable};
 
 pub struct StoredState {
     state: State,
@@ -71,6 +71,10 @@ impl StoredState {
 
     pub fn variables(&self) -> impl Iterator<Item = &Variable> {
         self.variables.iter()
+    }
+
+    pub fn volumes(&self) -> Vec<DynamicVolume> {
+        self.state.volumes().filter(|it| it.is_current()).cloned().collect()
     }
 
     pub fn emulates_consul(&self) -> bool {

@@ -36,7 +36,7 @@ impl DrainState {
             .map(|job| job.key())
             .collect();
         allocs.retain(|alloc| !alloc.has_ended() && !ignored.contains(&alloc.job_key()));
-        allocs.sort_by_key(Allocation::is_wanted);
+        allocs.sort_by_key(|it| (it.is_wanted(), !it.volume_ids.is_empty()));
         let Some(next) = allocs.first() else { return Self::Complete };
         if !is_draining && next.is_wanted() {
             return Self::Cancelled;
@@ -54,6 +54,9 @@ impl DrainState {
     pub fn wait_of(alloc: &Allocation, job: Option<&JobStub>) -> String {
         match job {
             _ if !alloc.is_wanted() => format!("{} is stopping", alloc.name),
+            _ if !alloc.volume_ids.is_empty() && !job.is_some_and(|it| it.kind.is_batch()) => {
+                format!("{} stays with its volume, and stops once the others have left", alloc.name)
+            }
             Some(job) if job.job_summary.summary.values().any(|group| group.queued > 0) => {
                 format!("{} waits for room on another node", alloc.name)
             }

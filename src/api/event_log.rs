@@ -36,6 +36,7 @@ pub enum EventKind {
 pub enum About {
     Job(String),
     Variable(String),
+    Volume(String),
     Node(String),
     Source(String),
     Cluster,

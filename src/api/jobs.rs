@@ -1,6 +1,6 @@
 //! The requests and replies for reading and changing jobs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -35,6 +35,12 @@ pub struct JobStub {
     /// Some node keeps sticky data for it. Not in Nomad's API.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_sticky_data: bool,
+    /// The variables that its running tasks' templates read. Not in Nomad's API.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub reads_variables: BTreeSet<String>,
+    /// A change to what they read has yet to go through all of its allocations. Not in Nomad's API.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_inputs_in_flux: bool,
 }
 
 impl JobStub {

@@ -2,6 +2,7 @@
 //! has are named and shaped as they are there.
 
 pub mod client;
+mod directory;
 mod drain;
 mod event_log;
 mod jobs;
@@ -14,7 +15,9 @@ mod root_cause;
 mod tasks;
 mod tokens;
 mod trueup_routes;
+mod volumes;
 
+pub use directory::*;
 pub use drain::{DRAIN_GRACE_PERIOD, DrainState};
 pub use event_log::*;
 pub use jobs::*;
@@ -26,6 +29,7 @@ pub use root_cause::root_cause;
 pub use tasks::*;
 pub use tokens::*;
 pub use trueup_routes::*;
+pub use volumes::*;
 
 /// Every reply has this header. Pass it back as `index` to wait for the next change.
 pub const INDEX_HEADER: &str = "X-Nomad-Index";

@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::directory::{DirectoryVersion, ServiceDirectory};
 use super::membership::Roster;
+use super::volumes::VolumeReport;
 use crate::model::{
-    AllocId, Allocation, ClientStatus, DeploymentId, DiskId, Job, Nanos, Node, Query,
-    ServiceInstance, TaskState, Time,
+    AllocId, Allocation, ClientStatus, DeploymentId, DiskId, DynamicVolume, InputStatus, Job,
+    Nanos, Node, Query, ServiceInstance, TaskState, Time,
 };
 
 /// Every allocation that the server keeps for one node, including those that have ended. The node
@@ -20,6 +22,8 @@ pub struct Assignment {
     pub index: u64,
     pub allocations: Vec<AssignedAlloc>,
     pub disks: AssignedDisks,
+    /// The dynamic host volumes that are on this node, or are to be made or deleted there.
+    pub volumes: Vec<DynamicVolume>,
     /// The state was restored, and the servers wait to hear that nothing unlisted runs here.
     pub awaits_strays: bool,
     /// The servers wait to hear that from another node, so nothing new may start here yet.
@@ -59,6 +63,8 @@ struct PackedAssignment {
     versions: Vec<(Arc<Job>, Vec<Arc<Allocation>>)>,
     #[serde(default)]
     disks: AssignedDisks,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    volumes: Vec<DynamicVolume>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     awaits_strays: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -67,7 +73,7 @@ struct PackedAssignment {
 
 impl From<Assignment> for PackedAssignment {
     fn from(
-        Assignment { index, allocations, disks, awaits_strays, defers_starts, .. }: Assignment,
+        Assignment { index, allocations, disks, volumes, awaits_strays, defers_starts, .. }: Assignment,
     ) -> Self {
         let mut versions = BTreeMap::new();
         for AssignedAlloc { alloc, job } in allocations {
@@ -78,6 +84,7 @@ impl From<Assignment> for PackedAssignment {
             index,
             versions: versions.into_values().collect(),
             disks,
+            volumes,
             awaits_strays,
             defers_starts,
         }
@@ -86,7 +93,7 @@ impl From<Assignment> for PackedAssignment {
 
 impl From<PackedAssignment> for Assignment {
     fn from(
-        PackedAssignment { index, versions, disks, awaits_strays, defers_starts }: PackedAssignment,
+        PackedAssignment { index, versions, disks, volumes, awaits_strays, defers_starts }: PackedAssignment,
     ) -> Self {
         let allocations = versions.into_iter().flat_map(|(job, allocs)| {
             allocs.into_iter().map(move |alloc| AssignedAlloc { alloc, job: job.clone() })
@@ -95,6 +102,7 @@ impl From<PackedAssignment> for Assignment {
             index,
             allocations: allocations.collect(),
             disks,
+            volumes,
             awaits_strays,
             defers_starts,
             is_stored: false,
@@ -123,6 +131,11 @@ pub enum NodeCall {
     Collect(Vec<AllocId>),
     /// Answers `Assignment::awaits_strays`.
     StraysEnded,
+    ReportVolumes(Vec<VolumeReport>),
+    /// Waits for a directory of another version than `known`.
+    Directory {
+        known: Option<DirectoryVersion>,
+    },
     /// Drains the node until its agent starts again.
     Drain {
         within: Nanos,
@@ -153,6 +166,7 @@ pub enum NodeReply {
     AssignmentAt(Assignment, StatePosition),
     LookUp(LookupReply),
     Remaining(Vec<String>),
+    Directory(DirectoryVersion, ServiceDirectory),
     /// A quorum says that the caller is not a member.
     Removed,
 }
@@ -207,6 +221,8 @@ pub struct AllocReport {
     pub health: Option<HealthReport>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<ServiceInstance>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Box<InputStatus>>,
 }
 
 /// What a node asks the server on behalf of one task.
@@ -226,6 +242,9 @@ pub struct LookupReply {
     pub index: u64,
     /// One answer for each query, in the same order.
     pub answers: Vec<Result<serde_json::Value, QueryError>>,
+    /// The modify index of each variable that the answers come from; zero if it does not exist.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub variables: BTreeMap<String, u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Job, JobKey, NodeId, PlacementFailures};
+use crate::model::{DynamicVolume, Job, JobKey, NodeId, PlacementFailures};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
@@ -19,6 +19,9 @@ pub struct AgentInfo {
 pub struct PreviewRequest {
     pub register: Vec<Job>,
     pub remove: Vec<JobKey>,
+    /// The volumes that are created or changed first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<DynamicVolume>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,4 +32,26 @@ pub struct JobPreview {
     pub placement_failures: PlacementFailures,
     /// Why the target would not accept the job at all.
     pub rejection: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<Move>,
+}
+
+impl JobPreview {
+    pub fn rejected(job: JobKey, why: String) -> Self {
+        Self {
+            job,
+            placement_failures: Default::default(),
+            rejection: Some(why),
+            moves: Vec::new(),
+        }
+    }
+}
+
+/// An allocation that a change takes off its node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Move {
+    pub group: String,
+    /// The name of the node that it leaves.
+    pub from: String,
 }

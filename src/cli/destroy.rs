@@ -1,6 +1,7 @@
 //! `trueup destroy` stops every job that a source owns.
 
-use super::execution::{Execution, has_terminal};
+use super::confirm;
+use super::execution::Execution;
 use super::exit::{Exit, Failure};
 use super::source_args::SourceArgs;
 use super::target_args::TargetArgs;
@@ -30,9 +31,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
-    if !args.yes && !has_terminal() {
-        return Err(Failure::invalid("there is no terminal to ask on, so nothing was changed")
-            .hint("pass --yes"));
+    if !args.yes {
+        confirm::require_terminal()?;
     }
     let source = args.source.source();
     let loaded =

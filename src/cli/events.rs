@@ -132,6 +132,7 @@ fn cells(event: &LoggedEvent) -> Vec<String> {
     let about = match &event.about {
         About::Job(id) => JobKey::new(&event.namespace, id).to_string(),
         About::Variable(path) => ResourceKey::variable(&event.namespace, path).to_string(),
+        About::Volume(name) => ResourceKey::volume(&event.namespace, name).to_string(),
         About::Node(name) => format!("node {name}"),
         About::Source(owner) => format!("source {owner}"),
         About::Cluster => "cluster".to_owned(),
@@ -152,6 +153,7 @@ fn as_json(event: &LoggedEvent) -> Value {
     match &event.about {
         About::Job(id) => json["job"] = json!(id),
         About::Variable(path) => json["variable"] = json!(path),
+        About::Volume(name) => json["volume"] = json!(name),
         About::Node(name) => json["node"] = json!(name),
         About::Source(owner) => json["owner"] = json!(owner),
         About::Cluster => {}

@@ -1,8 +1,8 @@
 //! Shows a plan, asks before it removes anything, executes it, and prints the summary.
 
 use std::collections::BTreeSet;
-use std::io::{IsTerminal, Write};
 
+use super::confirm::{self, has_terminal};
 use super::exit::{Exit, Failure};
 use super::output;
 use super::reporter::{self, Format, Reporter};
@@ -23,10 +23,6 @@ pub struct Execution<'a> {
     pub may_ask: bool,
     pub detach: bool,
     pub statuses: CommitStatuses,
-}
-
-pub fn has_terminal() -> bool {
-    std::io::stdin().is_terminal() && std::io::stderr().is_terminal()
 }
 
 /// `HEAD~1` in a clone that is behind is not what was meant, so both commits are named.
@@ -127,16 +123,7 @@ impl Execution<'_> {
     }
 
     async fn confirm(&self, removals: &str, effect: &str) -> Result<(), Failure> {
-        let _ = write!(std::io::stderr(), "\nThis removes {removals}. Go on? [y/N] ");
-        let read = tokio::task::spawn_blocking(|| std::io::stdin().lines().next()?.ok());
-        let timeout = self.wait.timeouts().timeout;
-        match tokio::time::timeout(timeout.to_std(), read).await {
-            Ok(Ok(Some(answer))) if matches!(&*answer.trim().to_lowercase(), "y" | "yes") => Ok(()),
-            Ok(_) => Err(Failure::new(Exit::Refused, format!("not confirmed, so {effect}"))),
-            Err(_) => Err(Failure::new(
-                Exit::TimedOut,
-                format!("no answer within {timeout}, so {effect}"),
-            )),
-        }
+        confirm::ask(&format!("This removes {removals}."), effect, self.wait.timeouts().timeout)
+            .await
     }
 }

@@ -9,6 +9,7 @@ mod cluster;
 mod cluster_args;
 mod command_log;
 mod completions;
+mod confirm;
 mod connection;
 mod destroy;
 mod diagnostics;
@@ -51,6 +52,7 @@ mod target_args;
 mod token;
 mod validate;
 mod var;
+mod volume;
 mod wait_args;
 
 use std::process::ExitCode;
@@ -105,6 +107,7 @@ enum Command {
     Suspend(suspend::Args),
     Resume(resume::Args),
     Var(var::Args),
+    Volume(volume::Args),
     Gc(gc::Args),
     Agent(agent::Args),
     Cluster(cluster::Args),
@@ -177,6 +180,7 @@ fn dispatch(Cli { command, verbose, .. }: Cli) -> Result<Exit, Failure> {
         Command::Suspend(args) => block_on(suspend::run(args)),
         Command::Resume(args) => block_on(resume::run(args)),
         Command::Var(args) => block_on(var::run(args)),
+        Command::Volume(args) => block_on(volume::run(args)),
         Command::Gc(args) => block_on(gc::run(args)),
         Command::Cluster(args) => block_on(cluster::run(args)),
         Command::Node(args) => block_on(node::run(args)),

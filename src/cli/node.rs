@@ -102,6 +102,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     };
     output::result(&match args.command {
         Command::Drain { deadline, ignore_system, detach, .. } => {
+            warn_of_volumes(client, &node).await;
             let spec = admin::start_drain(client, &node, deadline, ignore_system).await?;
             if detach {
                 record("node drain").await;
@@ -128,6 +129,21 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         }
     });
     Ok(Exit::Done)
+}
+
+/// A target that cannot list volumes can still be drained.
+async fn warn_of_volumes(client: &Client, node: &NodeSummary) {
+    let all = client.volume_statuses().await.unwrap_or_default();
+    for volume in
+        all.iter().filter(|it| it.node_id == node.id && it.is_claimed && !it.users.is_empty())
+    {
+        output::warn(&format!(
+            "volume {} stays on {}, so {} will not run until the node takes work again",
+            volume.name,
+            node.name,
+            super::volume::users(volume)
+        ));
+    }
 }
 
 async fn warn_of_unplaced(client: &Client) -> Result<(), Failure> {

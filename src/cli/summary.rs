@@ -43,7 +43,11 @@ pub fn lines(report: &Report) -> Vec<String> {
 pub fn count_by_kind(kinds: impl Iterator<Item = ResourceKind>) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
     kinds.for_each(|kind| *counts.entry(kind).or_default() += 1);
-    Vec::from_iter(counts.iter().map(|(kind, number)| count(*number, kind.noun()))).join(" and ")
+    let parts = Vec::from_iter(counts.iter().map(|(kind, number)| count(*number, kind.noun())));
+    match parts.split_last() {
+        Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
+        _ => parts.concat(),
+    }
 }
 
 pub fn text(reports: &[Report]) -> String {

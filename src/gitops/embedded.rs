@@ -16,5 +16,19 @@ pub fn check(desired: &LoadedSource) -> (Vec<Diagnostic>, Vec<Diagnostic>) {
         let idle = embedded::without_effect(&it.job).into_iter();
         warnings.extend(idle.map(|(at, why)| redacted(it.places.warning(&at, why))));
     }
+    for it in desired.volumes.iter().filter(|_| desired.only_file.is_none()) {
+        let about = |why: &str| format!("{}: {why}", it.volume.key());
+        errors.extend(
+            it.volume
+                .check_for_agent()
+                .err()
+                .map(|why| it.place.mark(Diagnostic::error(about(&why)))),
+        );
+        if it.volume.requested_capacity_min_bytes + it.volume.requested_capacity_max_bytes > 0 {
+            warnings.push(it.place.mark(Diagnostic::warning(about(
+                "its capacity has no effect, because `mkdir` sets no quota",
+            ))));
+        }
+    }
     (errors, warnings)
 }

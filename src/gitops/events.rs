@@ -50,7 +50,9 @@ fn is_selected(event: &LoggedEvent, selection: &Selection, owned: &BTreeSet<JobK
     let is_of_owner = |owner: &String| match (&event.owner, &event.about) {
         (Some(named), _) | (_, About::Source(named)) => named == owner,
         (_, About::Job(_)) => event.job().is_some_and(|job| owned.contains(&job)),
-        (_, About::Variable(_)) => owned.iter().any(|job| job.namespace == event.namespace),
+        (_, About::Variable(_) | About::Volume(_)) => {
+            owned.iter().any(|job| job.namespace == event.namespace)
+        }
         (_, About::Node(_) | About::Cluster) => true,
     };
     selection.job.as_ref().is_none_or(|job| event.job().as_ref() == Some(job))

@@ -29,4 +29,5 @@ pub mod target;
 mod task_messages;
 pub mod text;
 pub mod usage;
+pub mod volumes;
 pub mod watch;

@@ -65,6 +65,7 @@ impl ShownPlan {
 
 fn drop_private_parts(change: &mut Change) {
     match change {
+        Change::Volume(volume) => (volume.record, volume.spec) = (RecordWrites::default(), None),
         Change::Variable(variable) => {
             (variable.record, variable.items) = (RecordWrites::default(), None);
             variable.encrypted.clear();
@@ -101,6 +102,9 @@ fn redact_names(plan: &mut Plan, redactor: &Redactor) {
         keys.chain([&mut step.key]).for_each(redact_key);
         step.needs_healthy.iter_mut().for_each(|job| redact(&mut job.id));
         step.blocked_by.iter_mut().flat_map(|reason| reason.texts_mut()).for_each(again);
+        if let Change::Variable(variable) = &mut step.change {
+            variable.readers.iter_mut().for_each(|it| redact(&mut it.job.id));
+        }
         let Some(job) = step.job_mut() else { continue };
         job.effects.iter_mut().for_each(|effect| redact(&mut effect.group));
         for FieldChange { path, .. } in &mut job.fields {
@@ -122,6 +126,9 @@ fn redact_names(plan: &mut Plan, redactor: &Redactor) {
                 | Risk::ValueCutShort { variable: text }
                 | Risk::ConstraintOnText { attribute: text }
                 | Risk::MutableTag { image: text } => redact(text),
+                Risk::Moves { group, leaves, .. } => {
+                    leaves.iter_mut().chain([group]).for_each(redact)
+                }
                 Risk::DeletesStickyData => {}
             }
         }

@@ -1,6 +1,6 @@
 //! Masks the secrets in what tasks and their nodes say, for a command that reads no source.
 
-use super::plan::{Observed, may_read};
+use super::plan::{Observed, may_use};
 use super::reconcile::JobView;
 
 use crate::model::{Allocation, JobKey, Redactor, TaskEventKind};
@@ -9,7 +9,7 @@ use crate::model::{Allocation, JobKey, Redactor, TaskEventKind};
 /// that value is no longer known and cannot be masked, so the whole message is hidden.
 pub fn hide_replaced_values(view: &mut JobView, key: &JobKey, observed: &Observed) {
     let records = observed.variables.values().flat_map(|it| &it.record);
-    let read = records.filter(|it| may_read(&key.into(), view.job.as_ref(), &it.key()));
+    let read = records.filter(|it| may_use(&key.into(), view.job.as_ref(), &it.key()));
     let Some(written) = read.map(|record| record.stamp.time).max() else { return };
     for alloc in &mut view.allocations {
         for event in alloc.task_states.values_mut().flat_map(|task| &mut task.events) {

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::ids::VolumeId;
+use super::input_status::{InputStatus, Readiness};
 use super::{
     AllocId, DeploymentId, DiskId, EvalId, JobKey, MissedDeadline, NodeId, RescheduleTracker,
     ServiceInstance, TaskPhase, TaskState, Time, null_as_default, rfc3339,
@@ -86,6 +88,16 @@ pub struct Allocation {
     /// The node from which its slot's sticky data is copied before it starts. Not in Nomad's API.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub copies_from: Option<NodeId>,
+    /// The dynamic host volumes that it has, by name. Not in Nomad's API.
+    #[serde(rename = "VolumeIDs", skip_serializing_if = "BTreeMap::is_empty")]
+    pub volume_ids: BTreeMap<String, VolumeId>,
+    /// Only a service that has templates reports this. Not in Nomad's API.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Box<InputStatus>>,
+    /// The last turn that it was given to take a change, or `None` if its servers give no turns. Not
+    /// in Nomad's API.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub granted_turn: Option<u64>,
     /// The services that it registers. Not in Nomad's API.
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "Vec::is_empty")]
     pub services: Vec<ServiceInstance>,
@@ -135,6 +147,29 @@ impl Allocation {
     /// Whether it is meant to run, and has not ended.
     pub fn is_live(&self) -> bool {
         self.is_wanted() && !self.has_ended()
+    }
+
+    /// The turn that it has asked for, and has not been given.
+    pub fn awaited_turn(&self) -> Option<u64> {
+        self.inputs.as_ref()?.turn.filter(|turn| self.granted_turn.is_some_and(|it| it != *turn))
+    }
+
+    /// Whether it is taking a change to its templates, or has yet to be healthy with one.
+    pub fn is_taking_change(&self) -> bool {
+        self.inputs
+            .as_ref()
+            .is_some_and(|it| it.is_changing || (it.turn.is_some() && it.turn == self.granted_turn))
+    }
+
+    /// Whether its group can count on it while another allocation restarts.
+    pub fn is_available(&self) -> bool {
+        self.is_up()
+            && !self.is_taking_change()
+            && self.inputs.as_ref().is_none_or(|it| it.readiness == Readiness::Healthy)
+    }
+
+    pub fn has_outdated_inputs(&self) -> bool {
+        self.inputs.as_ref().is_some_and(|it| it.is_outdated)
     }
 
     pub fn published_services(&self) -> &[ServiceInstance] {

@@ -24,6 +24,13 @@ pub struct ServiceInstance {
     pub health: ServiceHealth,
 }
 
+impl ServiceInstance {
+    /// Whether it may get traffic.
+    pub fn is_passing(&self) -> bool {
+        self.health == ServiceHealth::Passing
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum ServiceHealth {
@@ -97,6 +104,15 @@ impl QueryKind {
     pub fn is_consul(self) -> bool {
         use QueryKind::*;
         matches!(self, Key | Keys | Service | Services | Node | Nodes | Datacenters)
+    }
+
+    /// Whether the answer says where something runs, and so holds no value that may be wrong.
+    pub fn is_discovery(self) -> bool {
+        use QueryKind::*;
+        matches!(
+            self,
+            NomadService | NomadServices | Service | Services | Node | Nodes | Datacenters
+        )
     }
 
     pub fn is_vault(self) -> bool {

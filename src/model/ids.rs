@@ -64,7 +64,7 @@ macro_rules! uuid_id {
     )*};
 }
 
-uuid_id!(AllocId, DeploymentId, DiskId, EvalId, NodeId);
+uuid_id!(AllocId, DeploymentId, DiskId, EvalId, NodeId, VolumeId);
 
 /// The first eight characters of an id: what people read and type.
 pub fn short_id(id: &str) -> &str {

@@ -49,6 +49,8 @@ limits! {
     CANARIES = 50_000, Count, "the sum of the groups' `canary`";
     /// The scheduler keeps these in 32 bits. To the kernel, an id of all ones means "none".
     AMOUNT = u32::MAX as u64 - 1, Count, "a resource, a `uid`, a `gid` or a `distinct_property` count";
+    VOLUMES = 5_000, Count, "the number of dynamic host volumes";
+    VOLUME_BYTES = 8 * KIB, Bytes, "the size of a volume's settings as JSON";
     NAME_BYTES = 512, Bytes, "the length of a name or a label";
     /// A file name has 255 bytes, and a cgroup's name puts the allocation's id before the task's.
     TASK_NAME_BYTES = 200, Bytes, "the length of a task's name";

@@ -7,6 +7,7 @@ mod deployment;
 mod evaluation;
 mod ids;
 mod image;
+mod input_status;
 mod job;
 mod json;
 mod launch;
@@ -22,6 +23,7 @@ mod task_state;
 mod text;
 mod time;
 mod variable;
+mod volume;
 mod window;
 
 pub use allocation::*;
@@ -46,3 +48,6 @@ pub use text::decode_text;
 pub use time::*;
 pub use variable::*;
 pub use window::*;
+
+pub use input_status::{InputStatus, Readiness};
+pub use volume::{AccessMode, Capability, DynamicVolume, FolderSettings, VolumeState};

@@ -97,6 +97,9 @@ pub struct DriverInfo {
 pub struct HostVolume {
     pub path: String,
     pub read_only: bool,
+    /// Every node that has it sees the same data, so no group stays with one of them. Not in Nomad's API.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_shared: bool,
     /// Why the volume cannot be used now. Not in Nomad's API.
     pub unavailable: Option<String>,
 }

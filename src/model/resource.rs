@@ -6,11 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::ids::JobKey;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ResourceKind {
     Job,
+    /// A record that names no kind is of a variable.
+    #[default]
     Variable,
+    Volume,
 }
 
 impl ResourceKind {
@@ -18,6 +21,7 @@ impl ResourceKind {
         match self {
             Self::Job => "job",
             Self::Variable => "variable",
+            Self::Volume => "volume",
         }
     }
 }
@@ -26,13 +30,17 @@ impl ResourceKind {
 pub struct ResourceKey {
     pub kind: ResourceKind,
     pub namespace: String,
-    /// A job's id, or a variable's path.
+    /// A job's id, a variable's path, or a volume's name.
     pub name: String,
 }
 
 impl ResourceKey {
     pub fn variable(namespace: impl Into<String>, path: impl Into<String>) -> Self {
         Self { kind: ResourceKind::Variable, namespace: namespace.into(), name: path.into() }
+    }
+
+    pub fn volume(namespace: impl Into<String>, name: impl Into<String>) -> Self {
+        Self { kind: ResourceKind::Volume, namespace: namespace.into(), name: name.into() }
     }
 
     pub fn as_job(&self) -> Option<JobKey> {

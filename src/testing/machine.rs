@@ -79,6 +79,17 @@ impl Machine {
         self.agent = None;
     }
 
+    /// Kills all that runs in the machine's network namespace.
+    pub fn cut_power(&mut self) {
+        self.kill();
+        let namespace = self.namespace.as_ref().unwrap();
+        until("its processes are gone", || {
+            let left = namespace.processes();
+            left.iter().for_each(|pid| super::process::signal(*pid, Signal::KILL));
+            left.is_empty().then_some(())
+        });
+    }
+
     pub fn stop(&mut self) -> CommandOutput {
         self.agent().signal(Signal::TERM);
         self.until_it_ends()

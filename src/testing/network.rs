@@ -41,7 +41,7 @@ impl NetworkNamespace {
 
     /// Makes the command start inside the namespace.
     pub fn confine(&self, command: &mut Command) {
-        let namespace = Self(self.0.try_clone().unwrap());
+        let namespace = self.duplicate();
         // SAFETY: the closure makes one system call, and allocates nothing.
         unsafe { command.pre_exec(move || namespace.move_this_thread_in()) };
     }
@@ -51,6 +51,23 @@ impl NetworkNamespace {
         let mut command = Command::new(program);
         self.confine(&mut command);
         Background::start(command.args(arguments)).finish().exits(0);
+    }
+
+    /// Another handle on the same namespace.
+    pub fn duplicate(&self) -> Self {
+        Self(self.0.try_clone().unwrap())
+    }
+
+    /// The other processes that are in the namespace. Only this test can have started them.
+    pub fn processes(&self) -> Vec<i32> {
+        let own = std::fs::read_link(self.path()).unwrap();
+        let pids = std::fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .filter_map(|it| it.file_name().to_str()?.parse().ok());
+        let is_inside =
+            |pid: &i32| std::fs::read_link(format!("/proc/{pid}/ns/net")).is_ok_and(|it| it == own);
+        pids.filter(|pid| *pid != std::process::id() as i32).filter(is_inside).collect()
     }
 
     /// The path by which another process, such as `ip`, can name the namespace.

@@ -381,3 +381,49 @@ fn a_rollback_returns_a_secret_deletes_none_and_holds_it_until_its_reader_is_res
     assert_eq!(passwords(), ["marker-two"; 2]);
     sandbox.ok(&["events"]).says("changed password").never_says("marker");
 }
+
+#[test]
+#[ignore = "needs sops"]
+fn a_bad_value_stops_after_one_copy_and_fails_the_pass() {
+    let (sandbox, recipient) = with_key(Sandbox::new());
+    sandbox.write("trueup.hcl", SETTINGS);
+    let rotate = |value: &str| {
+        encrypt(&sandbox, &recipient, "web.yaml", &format!("password: {value}\n"), &[])
+    };
+    let seen = || std::fs::read_to_string(sandbox.path("seen")).unwrap();
+    let script = format!(
+        "echo $P >> {}; [ $P != marker-bad ] && exec sleep 600",
+        sandbox.path("seen").display()
+    );
+    // The path is computed, so only the running tasks can tell that they read it.
+    let text = r#"{{ with nomadVar (print "nomad/jobs/" (env "NOMAD_JOB_ID")) }}P={{ .password }}{{ end }}"#;
+    let group = "count = 3\nupdate {\nmin_healthy_time = \"2s\"\n}";
+    sandbox.write_job("web", &script, group, &template("secrets/env", text, "env = true"));
+    let reloaded = template("local/own", "text", "")
+        + &template(
+            "secrets/env",
+            &text.replace("(env \"NOMAD_JOB_ID\")", "\"api\""),
+            "change_mode = \"noop\"",
+        );
+    sandbox.write_job("api", IDLE, "", &reloaded);
+    sandbox.write(
+        "trueup.hcl",
+        &(SETTINGS.to_owned() + "secret \"nomad/jobs/api\" {\nfile = \"web.yaml\"\n}\n"),
+    );
+    rotate("marker-one");
+    sandbox.apply().exits(0);
+
+    rotate("marker-two");
+    sandbox.ok(&["plan", "--local"]).says("restarts web, 1 at a time").never_says("restarts api");
+    sandbox.apply().exits(0);
+    assert_eq!(seen().matches("marker-two").count(), 3);
+
+    rotate("marker-bad");
+    sandbox
+        .apply()
+        .exits(5)
+        .says("is not healthy with its variable's new value")
+        .never_says("marker");
+    assert_eq!((seen().matches("marker-bad").count(), sandbox.running("web").len()), (1, 2));
+    sandbox.apply().exits(5);
+}

@@ -323,6 +323,17 @@ impl Agent {
             .collect()
     }
 
+    /// The processes that answer DNS for this agent's tasks.
+    pub fn resolvers(&self) -> Vec<i32> {
+        let is_resolver = |pid: &i32| {
+            fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|it| it == "trueup-dns\n")
+        };
+        trueup::testing::processes_naming(&self.path("data"))
+            .into_iter()
+            .filter(is_resolver)
+            .collect()
+    }
+
     pub fn cgroups(&self) -> Vec<PathBuf> {
         let parents = ["", "memory", "cpu", "cpuacct", "cpuset"]
             .map(|it| format!("/sys/fs/cgroup/{it}/trueup"));
@@ -352,6 +363,9 @@ impl Drop for Agent {
             left.iter().for_each(|&pid| signal(pid, Signal::KILL));
             left.is_empty() && self.cgroups().iter().all(|cgroup| fs::remove_dir(cgroup).is_ok())
         });
+        // It then takes its addresses off the machine, and ends.
+        let _ = fs::remove_file(self.path("data/node/dns/settings.json"));
+        until_true("the resolver is gone", || self.resolvers().is_empty());
         unmount_and_release(&mut self.folder);
     }
 }

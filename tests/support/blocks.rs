@@ -51,3 +51,8 @@ pub fn mount(name: &str, at: &str, read_only: bool) -> String {
         "volume_mount {{\n volume = {name:?}\n destination = {at:?}\n read_only = {read_only}\n}}\n"
     )
 }
+
+/// A Consul service at port 5432 of an address that nobody connects to.
+pub fn service_at(name: &str, address: &str, more: &str) -> String {
+    format!("service {{\n name = {name:?}\n address = {address:?}\n port = \"5432\"\n{more}\n}}\n")
+}

@@ -10,6 +10,7 @@ pub mod git_server;
 pub mod gitea;
 pub mod http;
 pub mod https;
+pub mod namespaces;
 pub mod partitions;
 pub mod peers;
 pub mod registry;

@@ -16,10 +16,23 @@ impl Peer {
     /// Starts Consul with its state in memory. It takes three of the sandbox's ports, the same each
     /// time.
     pub fn consul(sandbox: &Sandbox) -> Self {
+        Self::consul_with(sandbox, -1, "")
+    }
+
+    /// It answers for `.consul` and `.example` on port 53, and for no other name.
+    pub fn consul_with_dns(sandbox: &Sandbox, address: &str) -> Self {
+        Self::consul_with(
+            sandbox,
+            53,
+            &format!("alt_domain = \"example\"\naddresses {{ dns = {address:?} }}"),
+        )
+    }
+
+    fn consul_with(sandbox: &Sandbox, dns: i32, more: &str) -> Self {
         let port = sandbox.ports.first() + 5;
         let settings = format!(
             "node_name = \"consul-node\"\ndisable_update_check = true\nlog_level = \"warn\"\nconnect {{ enabled = false }}\n\
-             ports {{ http = {port}, server = {}, serf_lan = {}, serf_wan = -1, dns = -1, grpc = -1 }}",
+             ports {{ http = {port}, server = {}, serf_lan = {}, serf_wan = -1, dns = {dns}, grpc = -1 }}\n{more}",
             port + 1,
             port + 2
         );

@@ -156,6 +156,7 @@ impl LocalAssignment {
             index: self.version,
             allocations,
             disks: self.from_servers.disks.clone(),
+            volumes: self.from_servers.volumes.clone(),
             awaits_strays: self.from_servers.awaits_strays,
             defers_starts: self.from_servers.defers_starts,
             is_stored: self.from_servers.is_stored && !self.stops_all,

@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use tokio::time::{Instant, timeout};
 
-use super::client::Target;
-use super::client::{Link, REGISTER_TIMEOUT, Registration};
+use super::client::{Link, REGISTER_TIMEOUT, Registration, Target};
 use super::sticky_data;
 use crate::agent::control::server::add_own_version;
 use crate::agent::node::{Upstream, UpstreamError};
-use crate::api::{AllocReport, Assignment, Lookup, LookupReply, NodeCall, NodeReply};
+use crate::api::{
+    AllocReport, Assignment, DirectoryVersion, Lookup, LookupReply, NodeCall, NodeReply,
+    ServiceDirectory, VolumeReport,
+};
 use crate::model::{AllocId, Node};
 
 impl Link {
@@ -76,6 +78,20 @@ impl Upstream for Link {
             }
             (None, _) => return Err("no server answers".into()),
         })
+    }
+
+    async fn report_volumes(&self, reports: Vec<VolumeReport>) -> Result<(), UpstreamError> {
+        self.call_for_node(NodeCall::ReportVolumes(reports)).await.map(drop)
+    }
+
+    async fn directory(
+        &self,
+        known: Option<DirectoryVersion>,
+    ) -> Result<(DirectoryVersion, ServiceDirectory), UpstreamError> {
+        match self.call_for_node(NodeCall::Directory { known }).await? {
+            NodeReply::Directory(version, directory) => Ok((version, directory)),
+            _ => Err("this machine is not a member of the cluster".into()),
+        }
     }
 
     async fn confirm_strays_ended(&self) -> Result<(), UpstreamError> {

@@ -12,6 +12,7 @@ use super::context::Context;
 use super::plan::{DiskLabel, LocalAlloc, LocalState, NodePlan};
 use super::store::AllocRecord;
 use super::tracked::TrackedAlloc;
+use super::volume_sync;
 use super::{retry, runner, sticky};
 use crate::api::Assignment;
 use crate::model::AllocId;
@@ -61,7 +62,12 @@ async fn confirm_once_strays_end(context: Arc<Context>) {
         tracing::warn!("allocations from before the restore still run after {STRAYS_TIMEOUT:?}");
     }
     let mut backoff = retry::backoff();
-    while let Err(error) = context.upstream.confirm_strays_ended().await {
+    // The servers place nothing with a volume until they know which ones the nodes have.
+    let confirm = async || {
+        volume_sync::sync(&context).await?;
+        context.upstream.confirm_strays_ended().await
+    };
+    while let Err(error) = confirm().await {
         tracing::warn!("cannot report to the server: {error}");
         backoff.wait().await;
     }

@@ -8,6 +8,7 @@ use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::dns::TaskDns;
 use super::downloads::Downloads;
 use super::drivers::Drivers;
 use super::external::ExternalClients;
@@ -18,12 +19,15 @@ use super::settings::Settings;
 use super::store::Store;
 use super::tracked::TrackedAlloc;
 use super::upstream::Upstream;
+use super::volumes::VolumeStore;
 use crate::api::Assignment;
 use crate::model::AllocId;
 
 pub struct Context {
     pub settings: Settings,
     pub store: Store,
+    pub volumes: VolumeStore,
+    pub dns: TaskDns,
     pub upstream: Arc<dyn Upstream>,
     pub drivers: Drivers,
     pub fingerprint: Fingerprint,

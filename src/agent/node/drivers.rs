@@ -79,6 +79,10 @@ impl Drivers {
 
     /// Fails with the reason if the driver is disabled on this node.
     pub fn check_enabled(&self, name: &str) -> Result<(), String> {
+        #[cfg(test)]
+        if seams::is_active() {
+            return Ok(());
+        }
         self.disabled.get(name).cloned().map_or(Ok(()), Err)
     }
 

@@ -68,6 +68,9 @@ pub fn take(
         unavailable: std::fs::metadata(&volume.path)
             .err()
             .map(|error| format!("{}: {error}", volume.path)),
+        // A socket or a device holds no group's data.
+        is_shared: volume.is_shared
+            || std::fs::metadata(&volume.path).is_ok_and(|it| !it.is_dir() && !it.is_file()),
         ..volume.clone()
     };
     let mut node = Node {

@@ -1,28 +1,31 @@
 //! Prepares everything that a task needs before its driver is called: folders, free ports, a
 //! network, volumes, inputs, and its settings with every `${...}` replaced.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::context::Context;
+use super::driver::reschedule;
 use super::environment::Environment;
 use super::migration;
 use super::run_handle::RunHandle;
 use super::store::{AllocRecord, RunRecord};
 use super::tracked::{DesiredState, TrackedAlloc};
+use super::volume_binds;
 use super::{folders, inputs, kernel_limits, ports, registration, retry};
 use crate::agent::node::driver::{
-    Endpoint, Engine, GroupNetwork, NetworkSpec, TaskSpec, VolumeBind, io_failure, permanent,
-    signal_number, transient,
+    Endpoint, Engine, GroupNetwork, NetworkSpec, TaskSpec, io_failure, permanent, signal_number,
+    transient,
 };
-use crate::agent::node::lifecycle::{StartFailure, StartFailureKind};
-use crate::agent::node::supervise::{Bind, LogFolder, LogLimits};
+use crate::agent::node::lifecycle::StartFailure;
+use crate::agent::node::supervise::{LogFolder, LogLimits};
 use crate::api::AssignedAlloc;
 use crate::host::boot_id;
-use crate::model::{AllocId, Allocation, Dns, HostAccess, Node, ServiceInstance, Task, TaskGroup};
+use crate::model::{
+    AllocId, Allocation, Dns, HostAccess, ServiceInstance, TaskEventKind, TaskGroup,
+};
 
 pub fn run_record(assigned: &AssignedAlloc, task: &str, number: u32) -> Option<RunRecord> {
     let task = assigned.job.group(&assigned.alloc.task_group)?.task(task)?;
@@ -106,7 +109,7 @@ impl Launcher {
         environment
             .check_expansion(&(task, &group.services, &group.networks))
             .map_err(permanent)?;
-        let volumes = volumes(alloc, group, task, &node, &environment)?;
+        let volumes = volume_binds::of(&self.context, alloc, group, task, &environment).await?;
 
         let mut ports_checked = self.ports_checked.lock().await;
         if alloc.copies_from.is_some() && !alloc.has_run() {
@@ -137,7 +140,7 @@ impl Launcher {
             }
         });
         let network = tokio::select! {
-            network = self.open_network(alloc, group, dns.clone(), &environment) => network?,
+            network = self.open_network(handle, alloc, group, dns.clone(), &environment) => network?,
             () = handle.cancelled() => return Err(transient("it was called off")),
         };
         *self.group_endpoint.lock() = network.as_ref().and_then(|it| it.endpoint.clone());
@@ -152,6 +155,20 @@ impl Launcher {
             .try_for_each(|value| environment.interpolate_config(value))
             .map_err(permanent)?;
         kernel_limits::check(&environment.variables, &config).map_err(permanent)?;
+        let engine = self.context.drivers.engine(&task.driver);
+        let mode = config.get("network_mode").and_then(Value::as_str);
+        let has_own_servers =
+            config.get("dns_servers").and_then(Value::as_array).is_some_and(|it| !it.is_empty());
+        let dns =
+            if driver.has_own_root() && !has_own_servers && (network.is_none() || mode.is_some()) {
+                let network = engine.as_ref().map(|it| (it, mode.unwrap_or("bridge")));
+                tokio::select! {
+                    dns = self.with_own_resolver(dns, handle, alloc, network) => dns,
+                    () = handle.cancelled() => return Err(transient("it was called off")),
+                }
+            } else {
+                dns
+            };
         Ok(TaskSpec {
             job: job.id.clone(),
             config,
@@ -212,6 +229,7 @@ impl Launcher {
 
     async fn open_network(
         &self,
+        handle: &RunHandle,
         alloc: &Allocation,
         group: &TaskGroup,
         dns: Option<Dns>,
@@ -220,6 +238,10 @@ impl Launcher {
         let (Some(engine), Some(network)) = (&self.bridge, group.networks.first()) else {
             return Ok(None);
         };
+        if let Some(network) = engine.find_network(&alloc.id).await {
+            return Ok(Some(network));
+        }
+        let dns = self.with_own_resolver(dns, handle, alloc, Some((engine, "bridge"))).await;
         let hosts =
             group.tasks.iter().filter_map(|task| task.config.get("extra_hosts")?.as_array());
         let spec = NetworkSpec {
@@ -233,6 +255,34 @@ impl Launcher {
                 .collect(),
         };
         engine.open_network(&alloc.id, spec).await.map(Some)
+    }
+
+    /// Points a task at the node's resolver, unless its job names servers. `network` is a container's.
+    /// A task that cannot have it starts all the same, with the names that it would have had before.
+    async fn with_own_resolver(
+        &self,
+        dns: Option<Dns>,
+        handle: &RunHandle,
+        alloc: &Allocation,
+        network: Option<(&Arc<Engine>, &str)>,
+    ) -> Option<Dns> {
+        if dns.as_ref().is_some_and(|it| !it.servers.is_empty()) {
+            return dns;
+        }
+        match self.context.dns.address_for(&alloc.namespace, &handle.run, network).await {
+            Ok(Some(address)) => Some(Dns {
+                servers: [address.to_string()].into_iter().collect(),
+                ..dns.unwrap_or_default()
+            }),
+            Ok(None) => dns,
+            Err(why) => {
+                handle.record_event(
+                    TaskEventKind::TaskSetup,
+                    format!("It cannot look up services by DNS: {why}"),
+                );
+                dns
+            }
+        }
     }
 
     /// Deletes the stored inputs of tasks that will not run again.
@@ -256,46 +306,4 @@ impl Launcher {
             move || tasks.iter().for_each(|task| folders::release_secrets(&folder.join(task)));
         let _ = tokio::task::spawn_blocking(release).await;
     }
-}
-
-/// A failure that another placement might avoid.
-fn reschedule(message: String) -> StartFailure {
-    StartFailure { message, kind: StartFailureKind::NeedsReschedule }
-}
-
-fn volumes(
-    alloc: &Allocation,
-    group: &TaskGroup,
-    task: &Task,
-    node: &Node,
-    environment: &Environment,
-) -> Result<Vec<VolumeBind>, StartFailure> {
-    let mut binds = Vec::new();
-    for mount in &task.volume_mounts {
-        let text =
-            |field: &Option<String>| environment.interpolate(field.as_deref().unwrap_or_default());
-        let name = text(&mount.volume);
-        let volume = group
-            .volumes
-            .get(&name)
-            .ok_or_else(|| permanent(format!("the group has no volume `{name}`")))?;
-        let source = match volume.per_alloc {
-            true => format!("{}[{}]", volume.source, alloc.slot()),
-            false => volume.source.clone(),
-        };
-        let missing = || reschedule(format!("this node has no host volume `{source}`"));
-        let host = node.host_volumes.get(&source).ok_or_else(missing)?;
-        // A container engine would create a missing folder, and the task would start on empty data.
-        if let Err(error) = std::fs::metadata(&host.path) {
-            return Err(transient(format!("host volume `{source}`: {}: {error}", host.path)));
-        }
-        let read_only = host.read_only || volume.read_only || mount.read_only == Some(true);
-        let target = Path::new("/").join(text(&mount.destination));
-        binds.push(VolumeBind {
-            bind: Bind { source: host.path.clone().into(), target, read_only },
-            propagation: text(&mount.propagation_mode),
-            selinux_label: text(&mount.selinux_label),
-        });
-    }
-    Ok(binds)
 }

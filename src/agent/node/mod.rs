@@ -8,6 +8,8 @@ mod assignments;
 mod clock;
 mod context;
 mod damage;
+pub mod dns;
+mod dns_upkeep;
 mod downloads;
 pub mod driver;
 mod drivers;
@@ -44,6 +46,9 @@ mod store;
 pub mod supervise;
 mod tracked;
 mod upstream;
+mod volume_binds;
+mod volume_sync;
+mod volumes;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -92,11 +97,16 @@ pub async fn start(
     }
     let machine = machine::Machine::read(&settings)?;
     drivers.probe_all().await;
+    let has_tasks = records.values().any(|record| !record.lifecycle.has_ended());
+    let dns = dns::TaskDns::open(&store.data_dir, &store.node_id, settings.dns.clone(), has_tasks);
+    let listeners = dns.bind_for_host().map_err(StartError::Network)?;
     let context = Arc::new(Context {
         fingerprint: fingerprint::Fingerprint::new(machine),
         allocations: Mutex::new(assignments::track_stored(&records)),
         assignment: watch::Sender::new(None),
         outbox: outbox::Outbox::default(),
+        volumes: volumes::VolumeStore::new(&store.data_dir),
+        dns,
         downloads: Arc::default(),
         external: external::ExternalClients::new(&settings.external),
         consul_registry: services::ConsulRegistry::new(settings.external.consul.is_some()),
@@ -112,6 +122,8 @@ pub async fn start(
 
     context.spawn(assignments::follow(context.clone(), records, labels));
     context.spawn(reports::deliver(context.clone()));
+    context.spawn(volume_sync::keep_in_sync(context.clone()));
+    context.spawn(dns_upkeep::run(context.clone(), listeners));
     context.spawn(registration::keep_fresh(context.clone()));
     context.spawn(services::keep_consul_in_sync(context.clone()));
     context.spawn(inputs::renew_agent_token(context.clone()));
@@ -230,5 +242,8 @@ impl Handle {
         self.context.stopping.cancel();
         self.context.background.close();
         self.context.background.wait().await;
+        if self.unended().is_empty() {
+            self.context.dns.close().await;
+        }
     }
 }

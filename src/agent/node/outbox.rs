@@ -13,12 +13,15 @@ use crate::model::AllocId;
 pub struct Outbox {
     reports: Mutex<Reports>,
     posted: Notify,
+    delivered: Notify,
 }
 
 #[derive(Default)]
 struct Reports {
     latest: BTreeMap<AllocId, Arc<AllocReport>>,
     unsent: BTreeSet<AllocId>,
+    /// Those that have been taken, and that the server has not confirmed.
+    in_flight: BTreeSet<AllocId>,
 }
 
 impl Outbox {
@@ -50,8 +53,27 @@ impl Outbox {
         self.posted.notified().await;
     }
 
+    /// The server has every report that has been taken.
+    pub fn confirm(&self) {
+        self.reports.lock().in_flight.clear();
+        self.delivered.notify_waiters();
+    }
+
+    /// Waits until the server has the allocation's newest report.
+    pub async fn until_delivered(&self, id: &AllocId) {
+        loop {
+            let delivered = self.delivered.notified();
+            let is_open = |it: &Reports| it.unsent.contains(id) || it.in_flight.contains(id);
+            if !is_open(&self.reports.lock()) {
+                return;
+            }
+            delivered.await;
+        }
+    }
+
     pub fn take(&self) -> BTreeMap<AllocId, AllocReport> {
-        let Reports { latest, unsent } = &mut *self.reports.lock();
+        let Reports { latest, unsent, in_flight } = &mut *self.reports.lock();
+        in_flight.extend(unsent.iter().cloned());
         let unsent = std::mem::take(unsent).into_iter();
         unsent.filter_map(|id| Some((id.clone(), AllocReport::clone(latest.get(&id)?)))).collect()
     }

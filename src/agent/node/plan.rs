@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 #[cfg(test)]
 use crate::agent::simulation::Fault;
 use crate::api::{AllocReport, AssignedAlloc, Assignment};
-use crate::model::{AllocId, Allocation, ClientStatus, DiskId, TaskGroup, TaskPhase};
+use crate::model::{AllocId, Allocation, ClientStatus, DiskId, InputStatus, TaskGroup, TaskPhase};
 
 const NO_RECORD: &str = "its node has no record of it";
 
@@ -135,7 +135,11 @@ fn report_of_lost(AssignedAlloc { alloc, job }: &AssignedAlloc) -> AllocReport {
 fn agrees(report: &AllocReport, alloc: &Allocation) -> bool {
     let awaits_health = alloc.is_wanted() && alloc.deployment_status.healthy.is_none();
     let health = report.health.as_ref().filter(|it| it.deployment == alloc.deployment_id);
+    let sequence = |inputs: &Option<Box<InputStatus>>| inputs.as_ref().map(|it| it.sequence);
+    let lacks_inputs =
+        alloc.granted_turn.is_some() && sequence(&report.inputs) > sequence(&alloc.inputs);
     report.status == alloc.client_status
+        && !lacks_inputs
         && report.tasks == alloc.task_states
         && !(awaits_health && health.is_some() && !alloc.deployment_id.is_empty())
 }
@@ -179,6 +183,17 @@ impl<'a> Comparison<'a> {
         let ports = &new.allocated_resources.shared.ports;
         self.listed.get(id).is_none_or(|it| it.namespace == new.namespace && it.name == new.name)
             || ports.iter().any(|port| old.ports.contains(&port.value))
+            || !self.written_volumes(id).is_disjoint(&self.written_volumes(&new.id))
+    }
+
+    fn written_volumes(&self, id: &AllocId) -> BTreeSet<String> {
+        let Some(AssignedAlloc { alloc, job }) =
+            self.assignment.allocations.iter().find(|it| it.alloc.id == *id)
+        else {
+            return BTreeSet::new();
+        };
+        let requests = job.group(&alloc.task_group).into_iter().flat_map(|it| it.volumes.values());
+        requests.filter(|it| !it.read_only).map(|it| it.source_for(alloc.slot())).collect()
     }
 
     fn label(&self, alloc: &Allocation, ancestors: &[AllocId]) -> Option<DiskLabel> {

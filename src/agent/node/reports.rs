@@ -19,5 +19,6 @@ pub async fn deliver(context: Arc<Context>) {
             backoff.wait().await;
             batch.append(&mut outbox.take());
         }
+        outbox.confirm();
     }
 }

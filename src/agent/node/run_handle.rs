@@ -51,7 +51,7 @@ impl RunHandle {
         self.send_request(TaskRequest::Fail(why.into()));
     }
 
-    fn send_request(&self, request: TaskRequest) {
+    pub fn send_request(&self, request: TaskRequest) {
         let (task, run) = (self.run.task.clone(), self.run.number);
         let _ = self.messages.send(RunnerMessage::Requested { task, run, request });
     }

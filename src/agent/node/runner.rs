@@ -30,6 +30,9 @@ const SAVE_RETRY: Duration = Duration::from_secs(2);
 /// A driver that adopts a run which has already ended says so within this time.
 const ADOPTION_WAIT: Duration = Duration::from_secs(2);
 
+/// A task must stop even if no server answers. This comes out of its `kill_timeout`.
+const DEREGISTER_TIMEOUT: Duration = Duration::from_secs(1);
+
 /// A run that is starting or running. Dropping it stops the work for the run, but not the task.
 struct ActiveRun {
     handle: RunHandle,
@@ -254,6 +257,9 @@ impl Runner {
         }
         let saved = self.save().await;
         ended.into_iter().for_each(|(driver, run)| self.release(driver, run, saved.is_ok()));
+        if self.effects.iter().any(|it| matches!(it, Effect::Stop { .. })) {
+            self.leave_catalogue().await;
+        }
         for effect in std::mem::take(&mut self.effects) {
             match (effect, &saved) {
                 (Effect::Start { task, .. }, Err(error)) => {
@@ -272,6 +278,21 @@ impl Runner {
             }
         }
         saved.is_ok()
+    }
+
+    /// Lets the servers hear that a task no longer serves, before it gets its signal. They know that
+    /// already of an allocation that they have stopped.
+    async fn leave_catalogue(&mut self) {
+        let is_listed =
+            self.reported.as_ref().is_some_and(|it| it.services.iter().any(|it| it.is_passing()));
+        if is_listed && self.tracked.assigned().is_some_and(|it| it.alloc.is_live()) {
+            self.publish();
+            let _ = tokio::time::timeout(
+                DEREGISTER_TIMEOUT,
+                self.context.outbox.until_delivered(&self.id),
+            )
+            .await;
+        }
     }
 
     async fn save(&mut self) -> std::io::Result<()> {
@@ -407,6 +428,8 @@ impl Runner {
             running,
             serving: self.record.lifecycle.serving().map(String::from).collect(),
             group_is_serving: self.record.lifecycle.group_is_serving(),
+            is_restarting: self.record.lifecycle.is_restarting(),
+            cleared_turn_waits: self.record.lifecycle.cleared_turn_waits().clone(),
         });
         for check in checks {
             if let Some(id) = check.probe {

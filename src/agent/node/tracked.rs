@@ -30,6 +30,10 @@ pub struct ObservedState {
     pub serving: BTreeSet<String>,
     /// Whether the group's own services are registered.
     pub group_is_serving: bool,
+    /// While a main task restarts, the group's own services do not pass, even without checks.
+    pub is_restarting: bool,
+    /// The waits of templates for a turn that are over.
+    pub cleared_turn_waits: BTreeSet<u64>,
 }
 
 impl TrackedAlloc {

@@ -2,7 +2,9 @@
 
 use async_trait::async_trait;
 
-use crate::api::{AllocReport, Assignment, Lookup, LookupReply};
+use crate::api::{
+    AllocReport, Assignment, DirectoryVersion, Lookup, LookupReply, ServiceDirectory, VolumeReport,
+};
 use crate::model::{AllocId, Node};
 
 pub type UpstreamError = Box<dyn std::error::Error + Send + Sync>;
@@ -22,6 +24,14 @@ pub trait Upstream: Send + Sync + 'static {
     async fn collect(&self, allocations: Vec<AllocId>) -> Result<(), UpstreamError>;
     /// The sticky data that the allocation copies from another node, as a tar stream.
     async fn sticky_data(&self, alloc: &AllocId) -> Result<axum::body::Body, UpstreamError>;
+
+    async fn report_volumes(&self, reports: Vec<VolumeReport>) -> Result<(), UpstreamError>;
+
+    /// Waits for a directory of another version than `known`.
+    async fn directory(
+        &self,
+        known: Option<DirectoryVersion>,
+    ) -> Result<(DirectoryVersion, ServiceDirectory), UpstreamError>;
 
     /// Says that nothing runs here any more which the assignment does not list.
     async fn confirm_strays_ended(&self) -> Result<(), UpstreamError>;

@@ -7,11 +7,11 @@ use fastrand::Rng;
 
 use crate::agent::control::state::State;
 use crate::agent::node::lifecycle::{
-    AllocStateMachine, Effect, Event, Exit, MonotonicTime, Now, StartFailure, StartFailureKind,
-    TaskUpdate,
+    AllocStateMachine, Effect, Event, Exit, MonotonicTime, Now, RenderedFrom, StartFailure,
+    StartFailureKind, TaskRequest, TaskUpdate,
 };
 use crate::api::{AllocReport, AssignedAlloc};
-use crate::model::{AllocId, Nanos, NodeId, Task, Time};
+use crate::model::{AllocId, DEFAULT_NAMESPACE, Nanos, NodeId, Task, Time};
 
 const LATENCY: Nanos = Nanos::from_millis(5);
 const RESEND_AFTER: Nanos = Nanos::from_secs(1);
@@ -23,6 +23,23 @@ pub struct SimNode {
     assignment_index: u64,
     unreported: BTreeSet<AllocId>,
     next_report_at: Time,
+    secret: Option<Secret>,
+}
+
+/// The one variable that a simulated template reads. A task that gets the value "bad" crashes.
+pub const SECRET: &str = "nomad/jobs";
+
+/// The variable's modify index, and whether its value is bad.
+type Secret = (u64, bool);
+
+/// The template of a task `main`, which restarts it.
+#[derive(Default)]
+pub struct SimTemplate {
+    pub rendered: Option<Secret>,
+    run: u32,
+    is_starting: bool,
+    /// The number of its wait for a turn, and whether that is still open.
+    wait: (u64, bool),
 }
 
 /// An allocation on a simulated node.
@@ -33,6 +50,7 @@ pub struct SimAlloc {
     pub is_blocked: bool,
     is_dropped: bool,
     has_stepped: bool,
+    pub template: SimTemplate,
     report: AllocReport,
 }
 
@@ -69,6 +87,12 @@ impl SimNode {
             self.apply_assignment(assignment.allocations, context);
         }
         self.sim_allocs.values_mut().for_each(|sim_alloc| sim_alloc.do_what_is_due(context));
+        if self.disconnected_since.is_none() {
+            self.secret = state
+                .variable(DEFAULT_NAMESPACE, SECRET)
+                .map(|it| (it.modify_index, it.items["value"] == "bad"));
+        }
+        self.sim_allocs.values_mut().for_each(|sim_alloc| sim_alloc.render(self.secret, context));
         while let Some(id) = self
             .sim_allocs
             .keys()
@@ -161,6 +185,7 @@ impl SimNode {
                 serde_json::from_str(&serde_json::to_string(&sim_alloc.lifecycle).unwrap())
                     .unwrap();
             sim_alloc.processes.retain(|_, process| process.has_started && !is_reboot);
+            sim_alloc.template.wait.1 = false;
             sim_alloc.step(Event::Restored, context);
         }
         for id in self.sim_allocs.keys().cloned().collect::<Vec<_>>() {
@@ -183,6 +208,7 @@ impl SimAlloc {
             is_blocked: false,
             is_dropped: false,
             has_stepped: true,
+            template: SimTemplate::default(),
             report: AllocReport::default(),
         }
     }
@@ -222,6 +248,42 @@ impl SimAlloc {
         }
     }
 
+    fn render(&mut self, secret: Option<Secret>, context: &mut StepContext) {
+        let Some(secret) = secret.filter(|_| !self.task("main").templates.is_empty()) else {
+            return;
+        };
+        let rendered = TaskRequest::Rendered(RenderedFrom {
+            variables: [(SECRET.to_owned(), secret.0)].into(),
+            keeps_old_file: false,
+        });
+        let mut request = |own: &mut Self, request| {
+            own.step(Event::Requested { task: "main", run: own.template.run, request }, context)
+        };
+        if std::mem::take(&mut self.template.is_starting) {
+            self.template.rendered = Some(secret);
+            request(self, rendered.clone());
+        }
+        if self.template.rendered != Some(secret)
+            && self.processes.contains_key("main")
+            && !self.template.wait.1
+        {
+            self.template.wait = (self.template.wait.0 + 1, true);
+            request(self, TaskRequest::AwaitTurn(self.template.wait.0));
+        }
+        if self.template.wait.1
+            && self.lifecycle.cleared_turn_waits().contains(&self.template.wait.0)
+        {
+            (self.template.rendered, self.template.wait.1) = (Some(secret), false);
+            for next in [
+                TaskRequest::Restart("its template has changed".into()),
+                rendered,
+                TaskRequest::EndTurn,
+            ] {
+                request(self, next);
+            }
+        }
+    }
+
     fn task(&self, name: &str) -> &Task {
         self.assigned.job.group(&self.assigned.alloc.task_group).unwrap().task(name).unwrap()
     }
@@ -234,7 +296,11 @@ impl SimAlloc {
         let hook = self.task(task).lifecycle.as_ref();
         let (code, millis) =
             match hook.map_or(self.assigned.job.kind().is_batch(), |it| !it.sidecar) {
-                _ if self.does(task, "crash") => (1, 100),
+                _ if self.does(task, "crash")
+                    || self.template.rendered.is_some_and(|(_, is_bad)| is_bad) =>
+                {
+                    (1, 100)
+                }
                 true if self.does(task, "linger") => (0, 90_000),
                 true => (0, context.rng.i64(100..3000)),
                 false => return None,
@@ -256,7 +322,11 @@ impl SimAlloc {
     fn perform(&mut self, effect: Effect, context: &mut StepContext) {
         let soon = context.now + Nanos::from_millis(context.rng.i64(1..200));
         match effect {
-            Effect::Start { task, .. } => {
+            Effect::Start { task, run } => {
+                if task == "main" {
+                    (self.template.run, self.template.is_starting, self.template.wait.1) =
+                        (run, true, false);
+                }
                 let fails = |remedy| {
                     TaskUpdate::StartFailed(StartFailure {
                         message: "the pull failed".into(),

@@ -18,6 +18,7 @@ mod tasks;
 mod tests;
 mod transport;
 mod variables;
+mod volumes;
 mod wording;
 
 pub use changes::Changes;

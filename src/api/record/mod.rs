@@ -1,17 +1,17 @@
-//! What the reconciler remembers in the cluster: a record for each source, job and variable. Each
+//! What the reconciler remembers in the cluster: a record for each source, job, variable and volume. Each
 //! is one variable under `trueup/`, and a stored format: add fields with defaults, and never change
 //! the name that one is stored under.
 
 mod job;
 mod job_transition;
+mod resource;
 mod rollback;
 mod source;
 mod stored;
-mod variable;
 
 pub use job::{Attempt, Baseline, Commit, JobPhase, JobRecord, Policy};
 pub use job_transition::JobTransition;
+pub use resource::{ResourceRecord, ResourceTransition};
 pub use rollback::SourceRollback;
 pub use source::{AppliedCommit, SourceRecord, SourceState, SourceTransition, Waiting};
 pub use stored::{Record, RecordError, Stamp, owner_in};
-pub use variable::{VariableRecord, VariableTransition};

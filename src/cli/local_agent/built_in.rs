@@ -14,7 +14,7 @@ use crate::cli::patience;
 use crate::gitops::plan::JobDetail;
 use crate::gitops::reconcile::{ClusterReader, Previews};
 use crate::host::{DataDir, DataDirError};
-use crate::model::{JobKey, Nanos, Node, Variable};
+use crate::model::{DynamicVolume, JobKey, Nanos, Node, ResourceKey, Variable};
 
 /// Fails in a build without the embedded agent.
 pub fn require() -> Result<(), Failure> {
@@ -208,6 +208,10 @@ impl ClusterReader for StoredState {
 
     async fn latest_job_deletion(&self) -> ClientResult<u64> {
         Ok(StoredState::latest_job_deletion(self))
+    }
+
+    async fn volumes(&self, keys: &[ResourceKey]) -> ClientResult<Vec<DynamicVolume>> {
+        Ok(StoredState::volumes(self).into_iter().filter(|it| keys.contains(&it.key())).collect())
     }
 
     async fn emulates_consul(&self) -> bool {

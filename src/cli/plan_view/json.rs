@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 
 use super::lines;
-use crate::gitops::plan::{Action, BlockReason, Fit, JobChange, Step, VariableChange};
+use crate::gitops::plan::{
+    Action, BlockReason, Fit, JobChange, Reader, Step, VariableChange, VolumeChange,
+};
 use crate::gitops::redact::ShownPlan;
 use crate::model::{ResourceKey, ResourceKind};
 
@@ -20,6 +22,7 @@ pub fn json(plan: &ShownPlan) -> Value {
         "revision": plan.commit.as_ref().map(|commit| &commit.id),
         "changes": Vec::from_iter(steps.iter().filter_map(|it| Some(change(it, it.job()?)))),
         "variables": Vec::from_iter(steps.iter().filter_map(|it| Some(variable_change(it, it.variable()?)))),
+        "volumes": Vec::from_iter(steps.iter().filter_map(|it| Some(volume_change(it, it.volume()?)))),
         "in_progress": Vec::from_iter(in_progress),
         "unchanged": plan.unchanged + restated,
         "warnings": plan.warnings,
@@ -68,12 +71,29 @@ fn change(step: &Step, job: &JobChange) -> Value {
 }
 
 fn variable_change(step: &Step, change: &VariableChange) -> Value {
+    let reader = |it: &Reader| json!({"job": it.job.id, "namespace": it.job.namespace, "reaction": it.reaction});
     json!({
         "path": step.key.name,
         "namespace": step.key.namespace,
         "action": lines::verb(step),
         "file": step.file,
         "keys": change.keys,
+        "readers": Vec::from_iter(change.readers.iter().map(reader)),
+        "held_back": step.blocked_by.as_ref().map(blocked),
+    })
+}
+
+fn volume_change(step: &Step, change: &VolumeChange) -> Value {
+    let settings = change
+        .settings
+        .iter()
+        .map(|(name, (old, new))| json!({"name": name, "old": old, "new": new}));
+    json!({
+        "name": step.key.name,
+        "namespace": step.key.namespace,
+        "action": lines::verb(step),
+        "file": step.file,
+        "settings": Vec::from_iter(settings),
         "held_back": step.blocked_by.as_ref().map(blocked),
     })
 }

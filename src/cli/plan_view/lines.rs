@@ -6,7 +6,8 @@ use similar::{ChangeTag, DiffOp, DiffTag, TextDiff};
 
 use crate::cli::output::count;
 use crate::gitops::plan::{
-    Action, Cause, Change, Fit, GroupEffect, KeyChanges, Plan, Risk, Step, Strategy,
+    Action, Cause, Change, Fit, GroupEffect, KeyChanges, Plan, Reaction, Reader, Risk, Step,
+    Strategy,
 };
 use crate::model::{MASK, ResourceKind};
 use crate::spec::diff::FieldChange;
@@ -30,6 +31,14 @@ impl Mark {
             Self::Removed => '-',
             Self::Changed => '~',
             Self::Alert => '!',
+        }
+    }
+
+    fn between<T>(old: &Option<T>, new: &Option<T>) -> Self {
+        match (old, new) {
+            (None, _) => Self::Added,
+            (_, None) => Self::Removed,
+            _ => Self::Changed,
         }
     }
 
@@ -103,12 +112,16 @@ pub fn headline(plan: &Plan) -> String {
         |kind| plan.changes().filter(move |it| it.blocked_by.is_none() && it.key.kind == kind);
     let doing =
         |wanted: &str| going_ahead(ResourceKind::Job).filter(|it| verb(it) == wanted).count();
-    let variables = going_ahead(ResourceKind::Variable).count();
+    let to_change = |kind: ResourceKind| {
+        let number = going_ahead(kind).count();
+        (number, format!("{}{} to change", kind.noun(), if number == 1 { "" } else { "s" }))
+    };
     let blocked = plan.changes().filter(|step| step.blocked_by.is_some()).count();
     let has_changes = plan.changes().next().is_some();
     let with = |action| plan.steps.iter().filter(|step| step.action == action).count();
     let counts = verbs.iter().map(|verb| (doing(verb), format!("to {verb}"))).chain([
-        (variables, format!("variable{} to change", if variables == 1 { "" } else { "s" })),
+        to_change(ResourceKind::Variable),
+        to_change(ResourceKind::Volume),
         (blocked, "held back".to_owned()),
         (with(Action::Await), "submitted and not yet seen through".to_owned()),
         (plan.unchanged + with(Action::Resubmit), "unchanged".to_owned()),
@@ -207,6 +220,7 @@ pub fn effects(step: &Step) -> Vec<String> {
         (Fit::Fits, _) => lines.push("fits".to_owned()),
         _ => {}
     }
+    lines.extend(step.variable().into_iter().flat_map(|it| &it.readers).map(reaction));
     if !step.waits_for.is_empty() {
         let names: Vec<_> = step.waits_for.iter().map(ToString::to_string).collect();
         lines.push(format!("after {}", names.join(", ")));
@@ -214,11 +228,33 @@ pub fn effects(step: &Step) -> Vec<String> {
     lines
 }
 
-/// The fields of a job that change, or the keys of a variable.
+fn reaction(Reader { job, reaction, max_parallel }: &Reader) -> String {
+    let pace = max_parallel.map(|it| format!(", {it} at a time")).unwrap_or_default();
+    match reaction {
+        Reaction::Restart => format!("restarts {job}{pace}"),
+        Reaction::Reload => format!("reloads {job}{pace}"),
+        Reaction::Rewrite => format!("rewrites a file of {job}"),
+        Reaction::Unknown => format!("may restart {job}, which is not of this source"),
+    }
+}
+
+/// The fields of a job that change, the keys of a variable, or the settings of a volume.
 pub fn details(step: &Step) -> Vec<Line> {
     match &step.change {
         Change::Job(job) => fields(&job.fields),
         Change::Variable(variable) => keys(variable.keys.as_ref()),
+        Change::Volume(volume) => volume
+            .settings
+            .iter()
+            .map(|(name, (old, new))| {
+                let values = Vec::from_iter(old.iter().chain(new).map(|it| format!("{it:?}")));
+                Line {
+                    mark: Mark::between(old, new),
+                    depth: 0,
+                    text: format!("{name}: {}", values.join(" -> ")),
+                }
+            })
+            .collect(),
     }
 }
 
@@ -262,13 +298,7 @@ fn field(lines: &mut Vec<Line>, depth: usize, change: &FieldChange) {
     let name = &change.path.field;
     let note = if change.forces_replacement { "  (forces replacement)" } else { "" };
     let (old, new) = (change.old.as_ref(), change.new.as_ref());
-    let mark = if old.is_none() {
-        Mark::Added
-    } else if new.is_none() {
-        Mark::Removed
-    } else {
-        Mark::Changed
-    };
+    let mark = Mark::between(&old, &new);
     if old.into_iter().chain(new).any(is_multi_line) {
         lines.push(Line { mark, depth, text: format!("{name}:{note}") });
         return line_diff(lines, depth + 1, &as_lines(old), &as_lines(new));

@@ -135,6 +135,16 @@ fn attention(plan: &Plan, steps: &[&Step]) -> Vec<String> {
                 Risk::LeavesStickyData { group } => {
                     (0, "**Sticky data is left behind**", Some(code(group)))
                 }
+                Risk::Moves { from, leaves, .. } if leaves.is_empty() => (
+                    4,
+                    "**Moves** to another node",
+                    Some(format!("from {}", code(&from.join(", ")))),
+                ),
+                Risk::Moves { leaves, .. } => (
+                    0,
+                    "**Data is left behind**, as it moves to another node",
+                    Some(code(&leaves.join(", "))),
+                ),
                 Risk::Downtime { .. } => {
                     (3, "**Downtime**, as nothing runs while it is replaced", None)
                 }

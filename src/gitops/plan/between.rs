@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use super::change_set::Plan;
 use super::draft::Draft;
 use super::intent::{Intent, Scope};
-use super::observed::{JobDetail, Observed, SeenVariable};
+use super::observed::{JobDetail, Observed, SeenVariable, SeenVolume};
 use super::options::PlanOptions;
-use super::step::Change;
+use super::step::{Change, ResourceWrites};
 use crate::api::record::{
-    Baseline, JobRecord, JobTransition, Record, VariableRecord, VariableTransition,
+    Baseline, JobRecord, JobTransition, Record, ResourceRecord, ResourceTransition,
 };
 use crate::api::{GroupSummary, JobStub, JobSummary};
-use crate::model::{Job, TaskGroup};
+use crate::model::{DynamicVolume, Job, TaskGroup};
 
 /// What applying `head` would do to a cluster that runs exactly `base`.
 pub fn between(base: &Intent, head: &Intent, options: &PlanOptions) -> Plan {
@@ -49,17 +49,30 @@ fn as_if_applied(intent: &Intent, options: &PlanOptions) -> Observed {
                 observed.jobs.insert(job.key(), running(&job));
                 observed.details.insert(job.key(), JobDetail { job, deployments: Vec::new() });
             }
+            Change::Volume(change) => {
+                let volume = change.spec.map(|it| DynamicVolume {
+                    modify_index: 1,
+                    requested_node: Some(it.node_id.clone()),
+                    ..it
+                });
+                observed
+                    .volumes
+                    .insert(step.key, SeenVolume { record: written(change.record, hash), volume });
+            }
             Change::Variable(change) => {
-                let written = VariableTransition::Written { file_hash: hash, index: 1 };
-                let transitions =
-                    Vec::from_iter(change.record.opening.into_iter().chain([written]));
-                let record = VariableRecord::after_all(None, &transitions).flatten();
+                let record = written(change.record, hash);
                 let seen = SeenVariable { record, index: 1, items: change.items };
                 observed.variables.insert(step.key, seen);
             }
         }
     }
     observed
+}
+
+fn written(writes: ResourceWrites, file_hash: String) -> Option<ResourceRecord> {
+    let written = ResourceTransition::Written { file_hash, index: 1 };
+    ResourceRecord::after_all(None, &Vec::from_iter(writes.opening.into_iter().chain([written])))
+        .flatten()
 }
 
 fn running(job: &Job) -> JobStub {

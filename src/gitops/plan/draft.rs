@@ -6,6 +6,7 @@ use super::block_reason::BlockReason;
 use super::change_set::{Plan, Purpose};
 use super::guards::{Clearance, Guards};
 use super::intent::{Intent, Scope};
+use super::moves::add_moves;
 use super::needs::excludes;
 use super::observed::Observed;
 use super::options::PlanOptions;
@@ -14,7 +15,9 @@ use super::removal_order::RemovalOrder;
 use super::rollback::{Holds, RollbackRules};
 use super::step::{Action, Fit, Step};
 use super::wanted_job::WantedJobPlanner;
+use super::{readers, volumes};
 use super::{source_update, unwanted_job, variables};
+use crate::api::Move;
 use crate::api::record::JobRecord;
 use crate::model::{JobKey, ResourceKey, ResourceKind};
 
@@ -36,6 +39,7 @@ pub enum Placement {
     /// It fits once these jobs, which the plan removes, have stopped.
     Fits {
         needs_stopped: Vec<JobKey>,
+        moves: Vec<Move>,
     },
     Unplaceable(String),
 }
@@ -75,6 +79,7 @@ impl<'a> Draft<'a> {
         graph.link_dependencies(intent, &options.redactor);
         graph.set_aside(is_selected, &options.redactor);
         graph.block_dependents(&options.redactor);
+        readers::link(&mut graph, intent, observed);
         Self { intent, observed, options, graph, selected, clearance, holds, warnings }
     }
 
@@ -98,7 +103,10 @@ impl<'a> Draft<'a> {
                 }
                 Placement::Rejected(_) => continue,
                 Placement::Unplaceable(why) => Fit::Unplaceable(redactor.redact(why)),
-                Placement::Fits { needs_stopped: old } => {
+                Placement::Fits { needs_stopped: old, moves } => {
+                    if let Some((change, live)) = step.job_mut().zip(observed.details.get(&job)) {
+                        add_moves(change, &live.job, &moves);
+                    }
                     needs_stopped.insert(job, old);
                     Fit::Fits
                 }
@@ -190,6 +198,15 @@ fn compare(
     }
     for wanted in wanted {
         add(&|_| variables::for_wanted(wanted, intent, observed, options));
+    }
+    let wanted = Vec::from_iter(intent.volumes.iter().filter(|_| !is_destroying));
+    let records =
+        observed.volumes.values().flat_map(|it| &it.record).filter(|it| it.owner == intent.owner);
+    for record in records.filter(|record| wanted.iter().all(|it| it.volume.key() != record.key())) {
+        add(&|warnings| volumes::for_unwanted(record, intent, observed, options, warnings));
+    }
+    for wanted in wanted {
+        add(&|_| volumes::for_wanted(wanted, intent, observed, options));
     }
     steps
 }

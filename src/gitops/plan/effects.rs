@@ -38,16 +38,42 @@ pub enum Strategy {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Risk {
-    Downtime { group: String },
-    StaticPort { group: String, port: u16 },
-    NoHealthCheck { group: String },
-    MutableTag { image: String },
+    Downtime {
+        group: String,
+    },
+    StaticPort {
+        group: String,
+        port: u16,
+    },
+    NoHealthCheck {
+        group: String,
+    },
+    MutableTag {
+        image: String,
+    },
     DeletesStickyData,
-    LeavesStickyData { group: String },
-    ReachesHost { task: String, by: HostAccess },
-    VolumeInAllocation { volume: String },
-    ValueCutShort { variable: String },
-    ConstraintOnText { attribute: String },
+    LeavesStickyData {
+        group: String,
+    },
+    /// `from` has the names of nodes, and `leaves` what stays on them.
+    Moves {
+        group: String,
+        from: Vec<String>,
+        leaves: Vec<String>,
+    },
+    ReachesHost {
+        task: String,
+        by: HostAccess,
+    },
+    VolumeInAllocation {
+        volume: String,
+    },
+    ValueCutShort {
+        variable: String,
+    },
+    ConstraintOnText {
+        attribute: String,
+    },
 }
 
 impl Risk {
@@ -87,6 +113,15 @@ impl fmt::Display for Risk {
             Self::ConstraintOnText { attribute } => write!(
                 f,
                 "constraint on plain text: {attribute} is no property of a node without ${{…}} around it"
+            ),
+            Self::Moves { group, from, leaves } if leaves.is_empty() => {
+                write!(f, "moves: group {group} leaves {} for another node", from.join(", "))
+            }
+            Self::Moves { group, from, leaves } => write!(
+                f,
+                "data left behind: group {group} leaves {} for another node, without {}",
+                from.join(", "),
+                leaves.join(", ")
             ),
             Self::DeletesStickyData => write!(f, "data loss: its sticky data is deleted"),
             Self::LeavesStickyData { group } => {
@@ -140,7 +175,7 @@ pub fn of_removal(stub: &JobStub) -> Vec<GroupEffect> {
     groups.map(effect).collect()
 }
 
-fn strategy(group: &TaskGroup) -> Strategy {
+pub fn strategy(group: &TaskGroup) -> Strategy {
     match group.update() {
         None => Strategy::AllAtOnce,
         Some(update) if update.canary > 0 => {
@@ -185,7 +220,7 @@ pub fn data_left_behind(old: &Job, new: &Job) -> Vec<Risk> {
     left.map(|it| Risk::LeavesStickyData { group: it.name.clone() }).collect()
 }
 
-fn downtime(group: &TaskGroup, effect: &GroupEffect) -> Option<Risk> {
+pub fn downtime(group: &TaskGroup, effect: &GroupEffect) -> Option<Risk> {
     let group_name = group.name.clone();
     if let Some(port) = group.ports().find_map(|port| port.static_port()) {
         return Some(Risk::StaticPort { group: group_name, port });

@@ -161,7 +161,14 @@ impl Guards<'_> {
     fn self_heals(&self, step: &Step) -> bool {
         match step.key.as_job() {
             Some(job) => self.intent.jobs.get(&job).is_none_or(|it| it.self_heal),
-            None => self.intent.variables.iter().all(|it| it.self_heal || it.key() != step.key),
+            None => {
+                self.intent.variables.iter().all(|it| it.self_heal || it.key() != step.key)
+                    && self
+                        .intent
+                        .volumes
+                        .iter()
+                        .all(|it| it.self_heal || it.volume.key() != step.key)
+            }
         }
     }
 
@@ -217,6 +224,7 @@ impl Guards<'_> {
                         it.attempt.phase != JobPhase::Removing
                             && intent.renamed_from(&it.job).is_none()
                     }),
+                    Change::Volume(_) => false,
                     Change::Variable(variable) => {
                         variable.record.seen.as_ref().is_some_and(|it| !it.removing)
                     }

@@ -7,8 +7,8 @@ use sha2::{Digest, Sha256};
 
 use crate::api::record::Commit;
 use crate::model::{
-    DEFAULT_NAMESPACE, DeployWindow, Job, JobKey, Redactor, ResourceKey, Secrets, SourceOrigin,
-    Time,
+    DEFAULT_NAMESPACE, DeployWindow, DynamicVolume, Job, JobKey, Redactor, ResourceKey, Secrets,
+    SourceOrigin, Time,
 };
 
 /// A variable's keys and values.
@@ -37,6 +37,8 @@ pub struct Intent {
     pub windows: Vec<DeployWindow>,
     #[serde(default)]
     pub variables: Vec<WantedVariable>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volumes: Vec<WantedVolume>,
     pub scope: Scope,
     /// The one file that the user named, relative to the source's root.
     #[serde(default)]
@@ -172,5 +174,19 @@ impl WantedVariable {
 
     pub fn file_hash(&self) -> String {
         hex::encode(Sha256::digest(&self.encrypted))
+    }
+}
+
+/// One dynamic host volume that the source asks for.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WantedVolume {
+    pub volume: DynamicVolume,
+    pub file: String,
+    pub self_heal: bool,
+}
+
+impl WantedVolume {
+    pub fn hash(&self) -> String {
+        hex::encode(Sha256::digest(serde_json::to_vec(&self.volume.settings()).unwrap_or_default()))
     }
 }

@@ -13,6 +13,7 @@ mod guards;
 mod intent;
 mod job_state;
 mod lineage;
+mod moves;
 mod namesake;
 mod needs;
 mod nomad_rewrites;
@@ -21,8 +22,10 @@ mod options;
 mod order;
 mod pitfalls;
 mod planted;
+mod readers;
 mod removal_order;
 mod renames;
+mod resources;
 mod rollback;
 mod scaling;
 mod shell;
@@ -31,6 +34,7 @@ mod step;
 mod submission;
 mod unwanted_job;
 mod variables;
+mod volumes;
 mod wanted_job;
 
 pub use between::between;
@@ -40,16 +44,17 @@ pub use block_reason::{BlockReason, Hold};
 pub use change_set::{Plan, Purpose, SeenRecord, SourceUpdate};
 pub use draft::{Draft, Placement};
 pub use effects::{GroupEffect, Risk, Strategy};
-pub use intent::{Intent, Items, MovedFrom, Scope, WantedJob, WantedVariable};
+pub use intent::{Intent, Items, MovedFrom, Scope, WantedJob, WantedVariable, WantedVolume};
 pub use job_state::{Drift, JobState};
 pub use lineage::{History, Lineage};
 pub use namesake::{Evidence, Namesake};
-pub use needs::{frees_enough_for, may_read, shares_a_port, static_ports};
-pub use observed::{JobDetail, Observed, SeenVariable, UnreadableRecord};
+pub use needs::{frees_enough_for, may_use, shares_a_port, static_ports};
+pub use observed::{JobDetail, Observed, SeenVariable, SeenVolume, UnreadableRecord};
 pub use options::{AttemptId, PlanOptions, WatchOptions};
 #[cfg(all(test, feature = "agent"))]
 pub use planted::Fault;
 pub use shell::shell_quote;
 pub use step::{
-    Action, Cause, Change, Fit, JobChange, KeyChanges, RecordWrites, Stage, Step, VariableChange,
+    Action, Cause, Change, Fit, JobChange, KeyChanges, Reaction, Reader, RecordWrites, Stage, Step,
+    VariableChange, VolumeChange,
 };

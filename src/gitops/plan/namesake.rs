@@ -37,7 +37,7 @@ impl Namesake {
         let origins = state.map_or(&[][..], |it| &it.origins);
         let records = Vec::from_iter(observed.records_of(&intent.owner).filter(|it| it.is_owned()));
         let owns_nothing =
-            records.is_empty() && observed.variable_records_of(&intent.owner).next().is_none();
+            records.is_empty() && observed.resource_records().all(|it| it.owner != intent.owner);
         if owns_nothing || origins.contains(own) {
             return None;
         }

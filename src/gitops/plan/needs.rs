@@ -2,9 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::Value;
-
-use crate::model::{Job, ResourceKey, Task};
+use crate::model::{Job, ResourceKey, ResourceKind, Task, Template};
 
 /// A task may read the variables at and below `nomad/jobs/ID` without being given the right.
 const JOB_VARIABLES: &str = "nomad/jobs";
@@ -13,9 +11,18 @@ fn tasks(job: &Job) -> impl Iterator<Item = &Task> {
     job.task_groups.iter().flat_map(|group| &group.tasks)
 }
 
-/// Whether the job with this key may read the variable. If its spec is not known, it may read any
-/// that is not another job's.
-pub fn may_read(key: &ResourceKey, job: Option<&Job>, variable: &ResourceKey) -> bool {
+/// Whether the job with this key may read the variable, or mount the volume. If its spec is not known, it
+/// may use any that is not another job's.
+pub fn may_use(key: &ResourceKey, job: Option<&Job>, resource: &ResourceKey) -> bool {
+    if resource.kind != ResourceKind::Volume {
+        return may_read(key, job, resource);
+    }
+    key.namespace == resource.namespace
+        && job
+            .is_none_or(|it| it.task_groups.iter().any(|group| group.names_volume(&resource.name)))
+}
+
+fn may_read(key: &ResourceKey, job: Option<&Job>, variable: &ResourceKey) -> bool {
     let path = &variable.name;
     let mut templates = job.into_iter().flat_map(tasks).flat_map(|task| &task.templates);
     let is_named =
@@ -35,17 +42,24 @@ pub fn may_read(key: &ResourceKey, job: Option<&Job>, variable: &ResourceKey) ->
         None => templates.any(|it| {
             let is_consul_key = path.split('/').next() == Some("consul")
                 && crate::spec::template::reads_consul(it.data(), it.delimiters());
-            // A template from a file, or a path that is computed, can be anything.
-            is_named(it.data()) || is_consul_key || it.data().is_empty() || computes_path(it.data())
+            is_named(it.data()) || is_consul_key || may_read_any(it)
         }),
     }
 }
 
 /// Whether a template of the job names the variable.
 pub fn names(job: &Job, variable: &ResourceKey) -> bool {
-    let quoted = format!("\"{}\"", variable.name);
     let mut templates = tasks(job).flat_map(|task| &task.templates);
-    job.namespace() == variable.namespace && templates.any(|it| it.data().contains(&quoted))
+    job.namespace() == variable.namespace && templates.any(|it| template_names(it, variable))
+}
+
+pub fn template_names(template: &Template, variable: &ResourceKey) -> bool {
+    template.data().contains(&format!("\"{}\"", variable.name))
+}
+
+/// A template from a file, or a path that is computed, can be anything.
+pub fn may_read_any(template: &Template) -> bool {
+    template.data().is_empty() || computes_path(template.data())
 }
 
 fn computes_path(template: &str) -> bool {
@@ -65,26 +79,8 @@ pub fn shares_a_port(one: &Job, other: &Job) -> bool {
 /// The volumes and host folders that a job can write to. They outlast its allocations.
 fn written_volumes(job: &Job) -> BTreeSet<&str> {
     let of_groups = job.task_groups.iter().flat_map(|group| group.volumes.values());
-    let mut sources =
-        BTreeSet::from_iter(of_groups.filter(|it| !it.read_only).map(|it| &*it.source));
-    for config in tasks(job).map(|task| &task.config) {
-        let entries = |name| {
-            let value = config.get(name);
-            value.into_iter().flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), |it| it))
-        };
-        // A relative source is a folder of the allocation, unless a volume driver provides it.
-        let is_shared =
-            |source: &&str| source.starts_with('/') || config.contains_key("volume_driver");
-        let binds = entries("volumes").filter_map(Value::as_str).filter(|it| !it.ends_with(":ro"));
-        sources.extend(binds.filter_map(|it| it.split(':').next()).filter(is_shared));
-        let mounts = entries("mount").chain(entries("mounts")).filter(|it| it["readonly"] != true);
-        sources.extend(mounts.filter_map(|it| {
-            it["source"].as_str().filter(|source| it["type"] != "bind" || source.starts_with('/'))
-        }));
-    }
-    // Any number of tasks can use a socket at once.
-    sources.retain(|source| !source.ends_with(".sock"));
-    sources
+    let paths = job.task_groups.iter().flat_map(|group| group.written_paths());
+    of_groups.filter(|it| !it.read_only).map(|it| &*it.source).chain(paths).collect()
 }
 
 /// Whether both jobs write to one volume, and so must not run at the same time.

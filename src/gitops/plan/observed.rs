@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::intent::Items;
 use crate::api::JobStub;
-use crate::api::record::{JobPhase, JobRecord, RecordError, SourceRecord, VariableRecord};
-use crate::model::{Deployment, Job, JobKey, ResourceKey, Variable};
+use crate::api::record::{JobPhase, JobRecord, RecordError, ResourceRecord, SourceRecord};
+use crate::model::{Deployment, DynamicVolume, Job, JobKey, ResourceKey, Variable};
 
 /// What a cluster has.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +17,8 @@ pub struct Observed {
     pub details: BTreeMap<JobKey, JobDetail>,
     /// Every variable that has a record or is wanted.
     pub variables: BTreeMap<ResourceKey, SeenVariable>,
+    /// The same for volumes.
+    pub volumes: BTreeMap<ResourceKey, SeenVolume>,
     /// This source's record. There are several only after two first runs have raced, or a run has
     /// crashed while it moved the record to another namespace.
     pub sources: Vec<SourceRecord>,
@@ -40,14 +42,27 @@ impl Observed {
                 (!matches!(attempt.phase, JobPhase::Removing | JobPhase::Removed))
                     .then_some(&*attempt.spec_hash)
             }
-            None => self
-                .variables
-                .get(resource)?
-                .record
-                .as_ref()
-                .filter(|it| !it.removing)
-                .map(|it| &*it.file_hash),
+            None => self.resource(resource).0.filter(|it| !it.removing).map(|it| &*it.file_hash),
         }
+    }
+
+    /// The record of a variable or a volume, and the resource's modify index; zero if it does not exist.
+    pub fn resource(&self, key: &ResourceKey) -> (Option<&ResourceRecord>, u64) {
+        let variable = self.variables.get(key).map(|it| (it.record.as_ref(), it.index));
+        let volume = || {
+            self.volumes
+                .get(key)
+                .map(|it| (it.record.as_ref(), it.volume.as_ref().map_or(0, |it| it.modify_index)))
+        };
+        variable.or_else(volume).unwrap_or_default()
+    }
+
+    /// The records of every source's variables and volumes.
+    pub fn resource_records(&self) -> impl Iterator<Item = &ResourceRecord> {
+        self.variables
+            .values()
+            .flat_map(|it| &it.record)
+            .chain(self.volumes.values().flat_map(|it| &it.record))
     }
 
     /// The record at this location, if there is one and it cannot be read.
@@ -63,7 +78,7 @@ impl Observed {
     pub fn variable_records_of<'a>(
         &'a self,
         owner: &'a str,
-    ) -> impl Iterator<Item = &'a VariableRecord> {
+    ) -> impl Iterator<Item = &'a ResourceRecord> {
         self.variables.values().flat_map(|it| &it.record).filter(move |it| it.owner == owner)
     }
 
@@ -92,7 +107,7 @@ pub struct JobDetail {
 /// What a cluster has at one variable's path.
 #[derive(Clone, Default)]
 pub struct SeenVariable {
-    pub record: Option<VariableRecord>,
+    pub record: Option<ResourceRecord>,
     /// The variable's modify index, or zero if it does not exist.
     pub index: u64,
     /// The variable's items, or `None` if they were not needed or the token may not read them.
@@ -103,6 +118,12 @@ impl std::fmt::Debug for SeenVariable {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:?} at index {}", self.record, self.index)
     }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SeenVolume {
+    pub record: Option<ResourceRecord>,
+    pub volume: Option<DynamicVolume>,
 }
 
 /// A record that is damaged, or in a newer format. It stops only what it is about.

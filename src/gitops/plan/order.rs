@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::block_reason::BlockReason;
 use super::intent::Intent;
-use super::needs::may_read;
+use super::needs::may_use;
 use super::planted::Fault;
 use super::step::{Action, Step};
 use crate::api::record::{JobRecord, Record};
@@ -133,10 +133,10 @@ impl Graph {
     }
 
     /// Makes each job that is submitted wait for all that it comes after, however indirectly, and
-    /// for the variables that those and it may read.
+    /// for the variables and volumes that those and it may use.
     pub fn link_dependencies(&mut self, intent: &Intent, redactor: &Redactor) {
         let variables = self.positions_where(|it| {
-            it.key.kind == ResourceKind::Variable && it.hash.is_some() && !it.is_bookkeeping()
+            it.key.kind != ResourceKind::Job && it.hash.is_some() && !it.is_bookkeeping()
         });
         let mut edges = Vec::new();
         for later in self.positions_where(|step| step.submits() && step.job().is_some()) {
@@ -152,7 +152,7 @@ impl Graph {
                     continue;
                 };
                 for &variable in &variables {
-                    if may_read(&(&job).into(), Some(&wanted.job), &self.steps[variable].key) {
+                    if may_use(&(&job).into(), Some(&wanted.job), &self.steps[variable].key) {
                         edges.push((later, variable));
                     }
                 }

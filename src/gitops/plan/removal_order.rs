@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::block_reason::BlockReason;
 use super::intent::{Intent, Scope};
-use super::needs::{excludes, may_read, shares_a_port, shares_a_volume};
+use super::needs::{excludes, may_use, shares_a_port, shares_a_volume};
 use super::observed::Observed;
 use super::order::{Graph, after};
 use super::planted::Fault;
@@ -234,7 +234,7 @@ impl RemovalOrder<'_> {
             (step.acts() || (step.action == Action::Await && replaces_a_version))
                 && may_still_run(step, self.observed)
                 && step.blocked_by != Some(BlockReason::HasRun)
-                && may_read(&step.key, live, &variable)
+                && may_use(&step.key, live, &variable)
         };
         graph.positions_where(reads).into_iter().for_each(|reader| graph.add_edge(removal, reader));
     }

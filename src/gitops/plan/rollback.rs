@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::block_reason::BlockReason;
 use super::intent::{Intent, Scope};
-use super::needs::may_read;
+use super::needs::may_use;
 use super::observed::Observed;
 use super::options::PlanOptions;
 use super::shell::shell_quote;
@@ -120,7 +120,7 @@ impl RollbackRules<'_> {
         (step.action, step.blocked_by) = (Action::UpdateRecord, None);
         match &mut step.change {
             Change::Job(job) => (job.record.opening, job.spec) = (None, None),
-            Change::Variable(variable) => variable.record.opening = None,
+            other => other.resource_writes_mut().into_iter().for_each(|it| it.opening = None),
         }
     }
 
@@ -138,7 +138,7 @@ impl RollbackRules<'_> {
                 holds.release(&step.key);
             }
         }
-        // A job that moves on needs the secrets of its own commit, and takes the place of its old name.
+        // A job that moves on needs the secrets and volumes of its own commit, and takes the place of its old name.
         let moves_on = |step: &&Step| {
             is_selected(step)
                 && step.submits()
@@ -153,10 +153,10 @@ impl RollbackRules<'_> {
                 .filter_map(|it| Some((&it.key, self.intent.jobs.get(&it.key.as_job()?)?))),
         );
         let is_read = |variable: &&ResourceKey| {
-            jobs.iter().any(|(key, it)| may_read(key, Some(&it.job), variable))
+            jobs.iter().any(|(key, it)| may_use(key, Some(&it.job), variable))
         };
         let variables =
-            steps.iter().filter(|it| it.key.kind == ResourceKind::Variable && it.hash.is_some());
+            steps.iter().filter(|it| it.key.kind != ResourceKind::Job && it.hash.is_some());
         variables.map(|it| &it.key).filter(is_read).for_each(|variable| holds.release(variable));
         for step in steps.iter().filter(|it| it.action == Action::Remove) {
             let Some(old) = step.key.as_job() else { continue };

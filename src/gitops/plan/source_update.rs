@@ -63,8 +63,9 @@ pub fn plan(
 /// delete a namespace that holds a variable, so the record leaves with the source's last resource.
 fn home(steps: &[Step], intent: &Intent, observed: &Observed) -> Option<String> {
     let jobs = observed.records_of(&intent.owner).filter(|it| it.is_owned());
-    let variables = observed.variable_records_of(&intent.owner).map(|it| &it.namespace);
-    let used = Vec::from_iter(jobs.map(|it| &it.job.namespace).chain(variables));
+    let others =
+        observed.resource_records().filter(|it| it.owner == intent.owner).map(|it| &it.namespace);
+    let used = Vec::from_iter(jobs.map(|it| &it.job.namespace).chain(others));
     let current = observed.sources.iter().map(|it| &it.namespace).filter(|it| used.contains(it));
     let wanted = steps.iter().filter(|step| step.hash.is_some());
     let wanted = wanted.filter(|step| !step.is_refused() || step.has_upkeep());
@@ -109,10 +110,10 @@ fn seen_records(owner: &str, observed: &Observed) -> Vec<SeenRecord> {
         is_own,
     };
     let jobs = observed.records.values();
-    let variables = observed.variables.values().flat_map(|it| &it.record);
+    let others = observed.resource_records();
     let unreadable = observed.unreadable.iter().map(|it| &it.location);
     (jobs.map(|it| seen(it.location(), it.stamp.index, it.policy.owner == owner)))
-        .chain(variables.map(|it| seen(it.location(), it.stamp.index, it.owner == owner)))
+        .chain(others.map(|it| seen(it.location(), it.stamp.index, it.owner == owner)))
         .chain(unreadable.map(|it| seen(it.clone(), it.modify_index, false)))
         .collect()
 }

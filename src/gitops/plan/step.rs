@@ -1,13 +1,15 @@
 //! What a plan says about one resource. Saved plans store these types.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::block_reason::BlockReason;
 use super::effects::{GroupEffect, Risk};
 use super::intent::Items;
 use super::options::AttemptId;
-use crate::api::record::{JobRecord, JobTransition, VariableRecord, VariableTransition};
-use crate::model::{Job, JobKey, Redacted, ResourceKey};
+use crate::api::record::{JobRecord, JobTransition, ResourceRecord, ResourceTransition};
+use crate::model::{DynamicVolume, Job, JobKey, Redacted, ResourceKey};
 use crate::spec::diff::FieldChange;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +39,7 @@ pub struct Step {
 pub enum Change {
     Job(Box<JobChange>),
     Variable(Box<VariableChange>),
+    Volume(Box<VolumeChange>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -59,7 +62,7 @@ pub struct JobChange {
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct VariableChange {
-    pub record: RecordWrites<VariableRecord, VariableTransition>,
+    pub record: ResourceWrites,
     /// The keys that change. It is `None` if they are unknown, because this machine has no age key
     /// or the token may not read the variable.
     pub keys: Option<KeyChanges>,
@@ -67,11 +70,66 @@ pub struct VariableChange {
     /// What `encrypted` holds, if this machine has the key. It is never stored.
     #[serde(skip)]
     pub items: Option<Items>,
+    /// The running jobs whose templates read it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readers: Vec<Reader>,
 }
 
 impl std::fmt::Debug for VariableChange {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:?} with {:?}", self.record, self.keys)
+    }
+}
+
+/// A job that a variable's new value reaches without a new version.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reader {
+    pub job: JobKey,
+    pub reaction: Reaction,
+    /// How many allocations of a group take it at once. It is `None` if all may.
+    pub max_parallel: Option<u32>,
+}
+
+/// The strongest `change_mode` among a job's templates that read a variable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reaction {
+    /// The job is not this source's, so its templates are not known.
+    Unknown,
+    /// Its files are rewritten, and that is all.
+    Rewrite,
+    /// It gets a signal, or runs a script.
+    Reload,
+    Restart,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct VolumeChange {
+    pub record: ResourceWrites,
+    /// The volume to write.
+    pub spec: Option<DynamicVolume>,
+    /// The settings that change, each with its old value and its new one.
+    pub settings: BTreeMap<String, (Option<String>, Option<String>)>,
+}
+
+pub type ResourceWrites = RecordWrites<ResourceRecord, ResourceTransition>;
+
+impl Change {
+    /// The writes to the record of anything but a job.
+    pub fn resource_writes(&self) -> Option<&ResourceWrites> {
+        match self {
+            Self::Job(_) => None,
+            Self::Variable(it) => Some(&it.record),
+            Self::Volume(it) => Some(&it.record),
+        }
+    }
+
+    pub fn resource_writes_mut(&mut self) -> Option<&mut ResourceWrites> {
+        match self {
+            Self::Job(_) => None,
+            Self::Variable(it) => Some(&mut it.record),
+            Self::Volume(it) => Some(&mut it.record),
+        }
     }
 }
 
@@ -143,7 +201,7 @@ pub enum Cause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stage {
-    /// What jobs read when they start.
+    /// What jobs read or mount when they start.
     Inputs,
     Jobs,
     Removals,
@@ -166,7 +224,7 @@ impl Step {
     pub fn new(key: ResourceKey, file: &str, action: Action, change: Change) -> Self {
         let stage = match (&change, action) {
             (_, Action::Remove | Action::Release | Action::DeleteRecord) => Stage::Removals,
-            (Change::Variable(_), _) => Stage::Inputs,
+            (Change::Variable(_) | Change::Volume(_), _) => Stage::Inputs,
             (Change::Job(_), _) => Stage::Jobs,
         };
         Self {
@@ -195,6 +253,10 @@ impl Step {
 
     pub fn variable(&self) -> Option<&VariableChange> {
         if let Change::Variable(variable) = &self.change { Some(variable) } else { None }
+    }
+
+    pub fn volume(&self) -> Option<&VolumeChange> {
+        if let Change::Volume(volume) = &self.change { Some(volume) } else { None }
     }
 
     /// The job's record when the plan was made.
@@ -235,6 +297,7 @@ impl Step {
         let mut names = match &self.change {
             _ if self.action != Action::Update => Vec::new(),
             Change::Job(job) => Vec::from_iter(job.fields.iter().map(|it| it.path.to_string())),
+            Change::Volume(it) => it.settings.keys().cloned().collect(),
             Change::Variable(it) => it
                 .keys
                 .iter()
@@ -266,7 +329,7 @@ impl Step {
     pub fn has_upkeep(&self) -> bool {
         match &self.change {
             Change::Job(job) => !job.record.upkeep.is_empty(),
-            Change::Variable(variable) => !variable.record.upkeep.is_empty(),
+            other => other.resource_writes().is_some_and(|it| !it.upkeep.is_empty()),
         }
     }
 
@@ -282,9 +345,10 @@ impl Step {
                     _ => false,
                 }
             }),
+            Change::Volume(_) => false,
             Change::Variable(it) => it.record.upkeep.iter().any(|upkeep| {
-                let (VariableTransition::SetPolicy { prune, .. }
-                | VariableTransition::Claim(VariableRecord { prune, .. })) = upkeep
+                let (ResourceTransition::SetPolicy { prune, .. }
+                | ResourceTransition::Claim(ResourceRecord { prune, .. })) = upkeep
                 else {
                     return false;
                 };
@@ -296,7 +360,7 @@ impl Step {
     pub(super) fn drop_upkeep(&mut self) {
         match &mut self.change {
             Change::Job(job) => job.record.upkeep.clear(),
-            Change::Variable(variable) => variable.record.upkeep.clear(),
+            other => other.resource_writes_mut().into_iter().for_each(|it| it.upkeep.clear()),
         }
     }
 
@@ -304,7 +368,9 @@ impl Step {
     pub fn seen_record_index(&self) -> u64 {
         match &self.change {
             Change::Job(job) => job.record.seen.as_ref().map(|it| it.stamp.index),
-            Change::Variable(variable) => variable.record.seen.as_ref().map(|it| it.stamp.index),
+            other => {
+                other.resource_writes().and_then(|it| it.seen.as_ref()).map(|it| it.stamp.index)
+            }
         }
         .unwrap_or(0)
     }

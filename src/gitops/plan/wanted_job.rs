@@ -307,7 +307,8 @@ impl WantedJobPlanner<'_> {
                 if is_down { &remedy } else { "" }
             ));
         }
-        let is_in_doubt = is_down || (stub.is_some() && self.is_rolling_unseen());
+        let is_in_doubt =
+            is_down || stub.is_some_and(|it| it.has_inputs_in_flux || self.is_rolling_unseen());
         self.bare_step(if is_in_doubt { Action::Verify } else { Action::UpdateRecord })
     }
 

@@ -2,6 +2,7 @@
 //! to Nomad and to the embedded agent.
 
 use super::event::{Amount, Progress};
+use super::input_changes::{self, InputChange};
 use crate::api::JobSummary;
 use crate::api::client::{Client, ClientResult};
 use crate::model::{
@@ -260,6 +261,16 @@ impl JobView {
         let is_final = |alloc: &Allocation| {
             replacement_delay(job, alloc).is_none_or(|it| it > PROMPT_REPLACEMENT)
         };
+        let change = input_changes::of(&open, &self.allocations).filter(|_| active.is_none());
+        // The spec is not at fault, so it is not held.
+        if let Some(InputChange::Failed { cause, alloc }) = change {
+            return RolloutStatus::Failed {
+                cause,
+                alloc: Some(alloc),
+                transient: true,
+                rollout: None,
+            };
+        }
         if let Some(&alloc) = open.iter().find(|alloc| has_failed(alloc) && is_final(alloc)) {
             let transient = has_transient_cause(alloc);
             return RolloutStatus::Failed {
@@ -274,6 +285,9 @@ impl JobView {
         }
         if let Some(rollout) = active {
             return active_rollout_status(rollout, &open);
+        }
+        if let Some(InputChange::Working(progress)) = change {
+            return RolloutStatus::Working(progress);
         }
         let wanted = if job.kind().is_system() {
             open.len() as u32
@@ -361,6 +375,9 @@ fn has_transient_cause(alloc: &Allocation) -> bool {
 
 /// How long until a failed allocation is replaced, or `None` if it never will be.
 fn replacement_delay(job: &Job, alloc: &Allocation) -> Option<Nanos> {
+    if alloc.has_ended() && alloc.has_outdated_inputs() {
+        return Some(Nanos::ZERO);
+    }
     alloc
         .reschedule_tracker
         .next_delay(&job.group(&alloc.task_group)?.reschedule(), alloc.modify_time)

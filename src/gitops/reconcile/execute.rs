@@ -13,8 +13,8 @@ use super::event::{Event, Progress, Report, RolloutResult};
 use super::job_step::JobStep;
 use super::journal::Journal;
 use super::records::RecordStore;
+use super::resource_step::ResourceStep;
 use super::source_record::{self, SourceClaim};
-use super::variable_step::VariableStep;
 use super::wait::Waiter;
 use crate::api::client::ClientError;
 use crate::gitops::plan::{Action, Cause, Change, Plan, Stage, Step};
@@ -79,8 +79,10 @@ async fn with_upkeep_done(step: &Step, waiter: &Waiter) -> Result<Change, Client
         Change::Job(job) => {
             job.record.seen = store.apply(job.record.seen.as_ref(), &job.record.upkeep).await?;
         }
-        Change::Variable(it) => {
-            it.record.seen = store.apply(it.record.seen.as_ref(), &it.record.upkeep).await?;
+        other => {
+            if let Some(it) = other.resource_writes_mut() {
+                it.seen = store.apply(it.seen.as_ref(), &it.upkeep).await?;
+            }
         }
     }
     Ok(change)
@@ -116,7 +118,10 @@ impl Execution<'_> {
             _ => Ending::NotDone,
         }));
         let subject = self.waiter.subject(step.key.clone());
-        if result.is_done() && (step.is_bookkeeping() || step.action == Action::Verify) {
+        // A job that has been seen through a new secret is worth a line.
+        let is_quiet =
+            step.is_bookkeeping() || (step.action == Action::Verify && step.waits_for.is_empty());
+        if result.is_done() && is_quiet {
             self.waiter.events.send(Event::Dropped(subject));
             return None;
         }
@@ -197,8 +202,8 @@ impl Execution<'_> {
                 let commit = plan.commit.as_ref();
                 JobStep { step, change, waiter, source, journal, commit, detach }.run().await
             }
-            Change::Variable(change) => {
-                let result = VariableStep { step, change, waiter, source }.run().await?;
+            Change::Variable(_) | Change::Volume(_) => {
+                let result = ResourceStep { step, change, waiter, source }.run().await?;
                 if step.is_change() && result.is_done() {
                     journal.note_write(step);
                 }

@@ -6,8 +6,8 @@ use super::reader::{ClusterReader, Previews};
 use crate::api::client::ClientResult;
 use crate::api::{JobPreview, PreviewRequest};
 use crate::gitops::plan::{
-    Action, Draft, Intent, Observed, Placement, PlanOptions, Step, frees_enough_for, shares_a_port,
-    static_ports,
+    Action, Draft, Intent, Observed, Placement, PlanOptions, Step, frees_enough_for, may_use,
+    shares_a_port, static_ports,
 };
 use crate::model::{Job, JobKey, Port, explain_placement_failures};
 
@@ -39,8 +39,17 @@ pub async fn placements(
     if register.is_empty() {
         return Ok(BTreeMap::new());
     }
+    let volumes = Vec::from_iter(
+        draft.unblocked().filter(|it| it.submits()).filter_map(|it| it.volume()?.spec.clone()),
+    );
     let preview = async |remove: &[JobKey]| {
-        reader.preview(PreviewRequest { register: register.clone(), remove: remove.to_vec() }).await
+        reader
+            .preview(PreviewRequest {
+                register: register.clone(),
+                remove: remove.to_vec(),
+                volumes: volumes.clone(),
+            })
+            .await
     };
     let is_short = |it: &JobPreview| it.rejection.is_none() && !it.placement_failures.is_empty();
     let short = |previews: &Previews| {
@@ -72,6 +81,11 @@ pub async fn placements(
     }
     let specs = BTreeMap::from_iter(register.iter().map(|spec| (spec.key(), spec)));
     if !previews.counts_removals {
+        // Nomad cannot tell whether a job fits before its volume has been written.
+        let awaits_volume = |job: &JobKey| {
+            volumes.iter().any(|it| may_use(&job.into(), specs.get(job).copied(), &it.key()))
+        };
+        previews.jobs.retain(|it| it.rejection.is_some() || !awaits_volume(&it.job));
         for preview in previews.jobs.iter_mut().filter(|it| it.rejection.is_none()) {
             let Some(spec) = specs.get(&preview.job) else { continue };
             if let Some(needed) = estimate_needs(reader, preview, spec, &removals, observed).await?
@@ -89,6 +103,7 @@ pub async fn placements(
             _ if spec.is_launcher() => return None,
             _ if why.is_empty() => Placement::Fits {
                 needs_stopped: needs_stopped.remove(&preview.job).unwrap_or_default(),
+                moves: preview.moves,
             },
             _ => Placement::Unplaceable(why),
         };
@@ -116,7 +131,7 @@ async fn estimate_needs(
     let (mut needed, mut others): (Vec<_>, Vec<_>) =
         removals.iter().filter_map(stored).partition(holds_port);
     let fits = async |job: &Job| {
-        let request = PreviewRequest { register: vec![job.clone()], remove: Vec::new() };
+        let request = PreviewRequest { register: vec![job.clone()], ..PreviewRequest::default() };
         let is_fine = |it: &JobPreview| it.rejection.is_none() && it.placement_failures.is_empty();
         reader.preview(request).await.map(|previews| previews.jobs.iter().all(is_fine))
     };

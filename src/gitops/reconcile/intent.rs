@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::error::Refusal;
 use crate::api::record::{Commit, JobRecord};
 use crate::gitops::plan::{
-    History, Intent, Items, MovedFrom, PlanOptions, Scope, WantedJob, WantedVariable,
+    History, Intent, Items, MovedFrom, PlanOptions, Scope, WantedJob, WantedVariable, WantedVolume,
 };
 use crate::gitops::sops;
 use crate::gitops::source::{self, LoadedJob, LoadedSource, Revision, SkipReason, Source};
@@ -57,6 +57,15 @@ pub fn intent_of(desired: &LoadedSource) -> Intent {
                 self_heal: desired.settings.self_heal != Some(false),
                 encrypted: it.text.clone(),
                 items: it.items.clone(),
+            })
+            .collect(),
+        volumes: desired
+            .volumes
+            .iter()
+            .map(|it| WantedVolume {
+                volume: it.volume.clone(),
+                file: it.file.clone(),
+                self_heal: desired.settings.self_heal != Some(false),
             })
             .collect(),
         max_prune: desired.settings.max_prune,

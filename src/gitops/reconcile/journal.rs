@@ -150,6 +150,7 @@ impl<'a> Journal<'a> {
         let about = match step.key.kind {
             ResourceKind::Job => About::Job(name),
             ResourceKind::Variable => About::Variable(name),
+            ResourceKind::Volume => About::Volume(name),
         };
         LoggedEvent {
             namespace: step.key.namespace.clone(),

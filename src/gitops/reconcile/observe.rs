@@ -7,8 +7,8 @@ use futures_util::future::try_join_all;
 use super::error::ReconcileError;
 use super::reader::ClusterReader;
 use crate::api::client::{ClientError, ClientResult};
-use crate::api::record::{JobPhase, JobRecord, Record, SourceRecord, VariableRecord, owner_in};
-use crate::gitops::plan::{Intent, Observed, Scope, SeenVariable, UnreadableRecord};
+use crate::api::record::{JobPhase, JobRecord, Record, ResourceRecord, SourceRecord, owner_in};
+use crate::gitops::plan::{Intent, Observed, Scope, SeenVariable, SeenVolume, UnreadableRecord};
 use crate::model::{JobKey, ResourceKey, Variable};
 
 /// A plan from a torn read is still safe to execute, because every write is a compare-and-set.
@@ -19,7 +19,8 @@ const MAX_REREADS: usize = 3;
 pub struct Observer {
     sources: Known<SourceRecord>,
     jobs: Known<JobRecord>,
-    variables: Known<VariableRecord>,
+    variables: Known<ResourceRecord>,
+    volumes: Known<ResourceRecord>,
 }
 
 /// Records by namespace and path.
@@ -67,9 +68,16 @@ impl Observer {
         // its record, which is checked, rather than missing, which would be acted on.
         let records = self.jobs.read(reader, JobRecord::PATH_PREFIX, &mut observed.unreadable);
         observed.records = records.await?.into_iter().map(|it| (it.job.clone(), it)).collect();
-        let prefix = VariableRecord::PATH_PREFIX;
+        let prefix = ResourceRecord::PATH_PREFIX;
         for record in self.variables.read(reader, prefix, &mut observed.unreadable).await? {
             observed.variables.entry(record.key()).or_default().record = Some(record.clone());
+        }
+        for record in self
+            .volumes
+            .read(reader, ResourceRecord::VOLUME_PREFIX, &mut observed.unreadable)
+            .await?
+        {
+            observed.volumes.entry(record.key()).or_default().record = Some(record.clone());
         }
         let is_own = |record: &&JobRecord| is_for_all || record.policy.owner == intent.owner;
         let keys =
@@ -88,6 +96,7 @@ impl Observer {
             observed.latest_job_deletion = reader.latest_job_deletion().await?;
         }
         read_variables(reader, intent, &mut observed.variables).await?;
+        read_volumes(reader, intent, &mut observed.volumes).await?;
         Ok(observed)
     }
 }
@@ -99,11 +108,12 @@ async fn is_torn(reader: &dyn ClusterReader, observed: &Observed) -> ClientResul
         let index = observed.records.get(key).map_or(0, |record| record.stamp.index);
         (detail.job.job_modify_index() > index).then(|| (JobRecord::variable_for(key), index))
     });
-    let variables = observed.variables.iter().filter_map(|(key, seen)| {
-        let index = seen.record.as_ref().map_or(0, |record| record.stamp.index);
-        (seen.index > index).then(|| (VariableRecord::variable_for(key), index))
+    let others = observed.variables.keys().chain(observed.volumes.keys()).filter_map(|key| {
+        let (record, seen_index) = observed.resource(key);
+        let index = record.map_or(0, |record| record.stamp.index);
+        (seen_index > index).then(|| (ResourceRecord::variable_for(key), index))
     });
-    let newer = jobs.chain(variables).filter(|it| observed.unreadable_at(&it.0).is_none());
+    let newer = jobs.chain(others).filter(|it| observed.unreadable_at(&it.0).is_none());
     let newer = BTreeMap::from_iter(newer.map(|(at, index)| ((at.namespace, at.path), index)));
     if newer.is_empty() {
         return Ok(false);
@@ -243,4 +253,23 @@ async fn read_variables(
         Ok(())
     };
     try_join_all(variables.iter_mut().map(read)).await.map(drop)
+}
+
+/// Reads the volumes that the source wants or owns.
+async fn read_volumes(
+    reader: &dyn ClusterReader,
+    intent: &Intent,
+    volumes: &mut BTreeMap<ResourceKey, SeenVolume>,
+) -> ClientResult<()> {
+    let own = volumes.values().flat_map(|it| &it.record).filter(|it| it.owner == intent.owner);
+    let keys = Vec::from_iter(
+        own.map(|it| it.key()).chain(intent.volumes.iter().map(|it| it.volume.key())),
+    );
+    if !keys.is_empty() {
+        for volume in reader.volumes(&keys).await? {
+            let seen = volumes.entry(volume.key()).or_default();
+            seen.volume = Some(volume);
+        }
+    }
+    Ok(())
 }

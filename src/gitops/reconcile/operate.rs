@@ -10,7 +10,7 @@ use super::wait::Waiter;
 use crate::api::DispatchRequest;
 use crate::api::client::{Client, ClientError};
 use crate::api::record::{JobRecord, JobTransition, Record, SourceRecord, SourceTransition};
-use crate::gitops::plan::{Intent, JobState, WantedJob, may_read};
+use crate::gitops::plan::{Intent, JobState, WantedJob, may_use};
 use crate::model::{Allocation, Job, JobKey, ResourceKey, ResourceKind};
 
 pub(super) type OperationResult<T = RolloutResult> = Result<T, ReconcileError>;
@@ -178,8 +178,8 @@ pub async fn set_suspended(
                 .waiting
                 .iter()
                 .map(|it| &it.resource)
-                .filter(|it| is_its_source && it.kind == ResourceKind::Variable);
-            for held in variables.filter(|it| may_read(&own, job.as_ref(), it)).chain([&own]) {
+                .filter(|it| is_its_source && it.kind != ResourceKind::Job);
+            for held in variables.filter(|it| may_use(&own, job.as_ref(), it)).chain([&own]) {
                 was_rolled_back |= end_rollback(client, source, Some(held.clone())).await?;
             }
         }

@@ -7,7 +7,7 @@ use crate::api::client::{Client, ClientError, ClientResult};
 use crate::api::record::{JobRecord, Record};
 use crate::api::{JobPreview, JobStub, PreviewRequest};
 use crate::gitops::plan::JobDetail;
-use crate::model::{JobKey, Variable};
+use crate::model::{DynamicVolume, JobKey, ResourceKey, Variable};
 
 pub struct Previews {
     pub jobs: Vec<JobPreview>,
@@ -24,6 +24,9 @@ pub trait ClusterReader: Send + Sync {
     async fn variables_under(&self, prefix: &str, want_items: bool) -> ClientResult<Vec<Variable>>;
     /// An index after which no job has been purged or collected.
     async fn latest_job_deletion(&self) -> ClientResult<u64>;
+    /// Those of the dynamic volumes that exist.
+    async fn volumes(&self, keys: &[ResourceKey]) -> ClientResult<Vec<DynamicVolume>>;
+
     /// Whether the target itself answers what jobs ask of Consul.
     async fn emulates_consul(&self) -> bool;
     /// Reads a listed variable in full. Returns `None` if it has been deleted meanwhile.
@@ -59,6 +62,10 @@ impl ClusterReader for Client {
 
     async fn latest_job_deletion(&self) -> ClientResult<u64> {
         Client::latest_job_deletion(self).await
+    }
+
+    async fn volumes(&self, keys: &[ResourceKey]) -> ClientResult<Vec<DynamicVolume>> {
+        Client::volumes(self, keys).await
     }
 
     async fn emulates_consul(&self) -> bool {
@@ -100,7 +107,7 @@ impl ClusterReader for Client {
                 Err(ClientError::Rejected(why)) => (Default::default(), Some(why)),
                 Err(error) => return Err(error),
             };
-            Ok(JobPreview { job: job.key(), placement_failures, rejection })
+            Ok(JobPreview { job: job.key(), placement_failures, rejection, moves: Vec::new() })
         });
         Ok(Previews { jobs: try_join_all(alone).await?, counts_removals: false })
     }

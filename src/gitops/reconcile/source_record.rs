@@ -14,7 +14,7 @@ use super::event::{Report, RolloutResult};
 use super::records::{Applied, RecordStore};
 use crate::api::client::{Client, ClientError};
 use crate::api::record::{
-    JobRecord, Record, SourceRecord, SourceTransition, VariableRecord, Waiting, owner_in,
+    JobRecord, Record, ResourceRecord, SourceRecord, SourceTransition, Waiting, owner_in,
 };
 use crate::gitops::plan::{BlockReason, Cause, Plan, SeenRecord, SourceUpdate, Step};
 use crate::model::{Redactor, Variable};
@@ -61,7 +61,8 @@ impl<'a> SourceClaim<'a> {
 
     /// Whether a record of this source has been written or deleted since the plan read it.
     async fn has_other_writes(&self, seen: &[SeenRecord]) -> Result<bool, ClientError> {
-        let prefixes = [JobRecord::PATH_PREFIX, VariableRecord::PATH_PREFIX];
+        let prefixes =
+            [JobRecord::PATH_PREFIX, ResourceRecord::PATH_PREFIX, ResourceRecord::VOLUME_PREFIX];
         let listed = try_join_all(prefixes.map(|it| self.client.variables(it, false))).await?;
         let mut seen = BTreeMap::from_iter(seen.iter().map(|it| ((&it.namespace, &it.path), it)));
         for variable in listed.iter().flatten() {

@@ -8,8 +8,8 @@ use futures_util::future::join_all;
 
 use super::reader::ClusterReader;
 use crate::api::client::Client;
-use crate::api::record::{JobRecord, Policy, Record, VariableRecord};
-use crate::gitops::plan::may_read;
+use crate::api::record::{JobRecord, Policy, Record, ResourceRecord};
+use crate::gitops::plan::may_use;
 use crate::model::{Allocation, JobKey, Redactor, ResourceKey, TaskEventKind, Variable};
 use crate::spec::diff;
 use crate::spec::template::{parse_env_file, reads_consul_keys, transforms_values};
@@ -45,10 +45,10 @@ pub async fn learn_job_secrets(client: &Client, record: &JobRecord, redactor: &R
 
 /// Learns the values of every variable that a source keeps as an encrypted file.
 pub async fn learn_variable_secrets(reader: &dyn ClusterReader, redactor: &Redactor) {
-    let listed = reader.variables_under(VariableRecord::PATH_PREFIX, false).await;
+    let listed = reader.variables_under(ResourceRecord::PATH_PREFIX, false).await;
     let learn = async |location: &Variable| {
         let record = reader.with_items(location).await.ok()??;
-        let VariableRecord { namespace, path, .. } = VariableRecord::from_variable(&record).ok()?;
+        let ResourceRecord { namespace, path, .. } = ResourceRecord::from_variable(&record).ok()?;
         let variable = Variable { namespace, path, ..Variable::default() };
         let items = reader.with_items(&variable).await.ok()??.items;
         redactor.learn(|secrets| secrets.hide_items(&items));
@@ -126,7 +126,7 @@ pub async fn learn_task_inputs(client: &Client, alloc: &Allocation, redactor: &R
     let owner = ResourceKey::from(&JobKey::new(&key.namespace, owner));
     let is_readable = |it: &&Variable| {
         !it.path.starts_with(Variable::RESERVED_PREFIX)
-            && may_read(&owner, Some(&job), &ResourceKey::variable(&it.namespace, &it.path))
+            && may_use(&owner, Some(&job), &ResourceKey::variable(&it.namespace, &it.path))
     };
     let readable = Vec::from_iter(listed.iter().filter(is_readable));
     // Nomad leaves out of its listing what the token may not see.

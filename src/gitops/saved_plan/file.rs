@@ -12,7 +12,7 @@ use crate::api::PreviewRequest;
 use crate::api::client::Client;
 use crate::gitops::pass::{Pass, Prepared};
 use crate::gitops::plan::{
-    Change, Intent, Observed, Plan, SeenVariable, SourceUpdate, Step, WantedVariable,
+    Change, Intent, Observed, Plan, SourceUpdate, Step, WantedVariable, WantedVolume,
 };
 use crate::gitops::reconcile::{Observer, PassError, decrypt, learn_variable_secrets};
 use crate::gitops::sops;
@@ -303,7 +303,11 @@ impl SavedPlan {
         };
         let variables = keys.into_iter().map(named).collect();
         learn_variable_secrets(client, &redactor).await;
-        let intent = Intent { owner: self.plan.owner.clone(), variables, ..Intent::default() };
+        let volumes = self.plan.steps.iter().filter_map(|it| it.volume()?.spec.clone());
+        let volumes =
+            volumes.map(|volume| WantedVolume { volume, ..WantedVolume::default() }).collect();
+        let intent =
+            Intent { owner: self.plan.owner.clone(), variables, volumes, ..Intent::default() };
         let observed = Observer::default().observe(client, &intent).await;
         let observed = observed.map_err(|error| PassError::new(error, &redactor))?;
         let changes = self.changes_since(&observed);
@@ -330,7 +334,8 @@ impl SavedPlan {
             return Ok(());
         }
         // Only a trueup agent answers this.
-        let previews = client.preview(&PreviewRequest { register, remove: Vec::new() }).await;
+        let previews =
+            client.preview(&PreviewRequest { register, ..PreviewRequest::default() }).await;
         let previews = previews.map_err(|error| PassError::new(error, redactor))?;
         match previews.into_iter().flatten().find_map(|it| Some((it.job, it.rejection?))) {
             Some((job, why)) => Err(SavedPlanError::Rejected {
@@ -359,11 +364,11 @@ impl SavedPlan {
         let mut changes: Vec<_> = jobs.into_iter().filter_map(describe).collect();
         let now = |key: &ResourceKey| observed.variables.get(key).cloned().unwrap_or_default();
         let is_changed = |step: &&Step| {
-            let SeenVariable { index, record, .. } = now(&step.key);
+            let (record, index) = observed.resource(&step.key);
             (index, record.map_or(0, |it| it.stamp.index))
                 != (step.seen_index, step.seen_record_index())
         };
-        let planned = self.plan.steps.iter().filter(|step| step.variable().is_some());
+        let planned = self.plan.steps.iter().filter(|step| step.job().is_none());
         let left_alone =
             self.seen_variables.iter().filter(|(key, index)| now(key).index != **index);
         let variables =

@@ -4,7 +4,7 @@
 use serde::Deserialize;
 
 use crate::api::record::{
-    Commit, JobPhase, JobRecord, JobTransition, VariableRecord, VariableTransition,
+    Commit, JobPhase, JobRecord, JobTransition, ResourceRecord, ResourceTransition,
 };
 use crate::gitops::plan::{
     self, Action, BlockReason, Cause, Change, Fit, GroupEffect, Hold, JobChange, KeyChanges,
@@ -47,8 +47,8 @@ struct VariableStep {
     keys: Option<KeyChanges>,
     hindrance: Option<Hindrance>,
     seen_index: u64,
-    seen_record: Option<VariableRecord>,
-    record: VariableRecord,
+    seen_record: Option<ResourceRecord>,
+    record: ResourceRecord,
     encrypted: String,
 }
 
@@ -145,11 +145,12 @@ impl VariableStep {
         let Self { action, keys, seen_index, seen_record: seen, record, encrypted, .. } = self;
         let (key, file) = (record.key(), record.file.clone());
         let (hash, opening) = match action {
-            Action::Remove | Action::DeleteRecord => (None, VariableTransition::BeginRemoval),
-            _ => (Some(record.file_hash.clone()), VariableTransition::Claim(record)),
+            Action::Remove | Action::DeleteRecord => (None, ResourceTransition::BeginRemoval),
+            _ => (Some(record.file_hash.clone()), ResourceTransition::Claim(record)),
         };
         let record = RecordWrites { seen, upkeep: Vec::new(), opening: Some(opening) };
-        let change = plan::VariableChange { record, keys, encrypted, items: None };
+        let change =
+            plan::VariableChange { record, keys, encrypted, items: None, readers: Vec::new() };
         Step {
             hash,
             blocked_by: self.hindrance.map(|it| it.upgrade(ResourceKind::Variable, None, redactor)),

@@ -119,7 +119,7 @@ mod tests {
             .split_whitespace()
             .find_map(Key::parse);
         let keys = Keys(Ok(vec![key.unwrap()]));
-        let sample = include_str!("../../../examples/stack/secrets/api.yaml");
+        let sample = include_str!("../../../examples/stack/secrets/db.yaml");
         let values = |text: &str| {
             decrypt("a.yaml", text, &keys)
                 .map(|it| it.into_items().into_values().collect::<String>())

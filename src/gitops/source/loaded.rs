@@ -7,6 +7,7 @@ use super::enclosing::EnclosingSource;
 use super::revision::Revision;
 use super::secret_files::SecretFile;
 use super::settings::Settings;
+use super::volume_files::VolumeFile;
 use crate::model::{Job, JobKey, Secrets, SourceOrigin};
 use crate::spec::jobspec::{Diagnostic, SourceMap};
 
@@ -29,6 +30,7 @@ pub struct LoadedSource {
     /// Sorted by path.
     pub jobs: Vec<LoadedJob>,
     pub secret_files: Vec<SecretFile>,
+    pub volumes: Vec<VolumeFile>,
     /// The files and folders that gave no job, by path. A skipped folder's contents are not listed.
     pub skipped: BTreeMap<String, SkipReason>,
     pub settings: Settings,

@@ -16,6 +16,7 @@ use super::secret_files::{self, SecretFile};
 use super::settings::{self, Settings};
 use super::tree::Resolved;
 use super::values::Values;
+use super::volume_files::{self, VolumeFile};
 use super::without_effect;
 use crate::model::Job;
 use crate::spec::jobspec::{
@@ -49,6 +50,7 @@ impl Source {
             namespace: self.namespace.clone(),
             jobs: found.jobs,
             secret_files: found.secret_files,
+            volumes: found.volumes,
             skipped: found.skipped,
             settings,
             warnings: Vec::new(),
@@ -66,6 +68,7 @@ pub fn load_for_destroy(source: &Source, opened: &OpenedSource) -> Result<Loaded
     let mut found = opened.tree.read_optional(read)?;
     found.leave_out_invalid();
     found.secret_files.clear();
+    found.volumes.clear();
     Ok(source.loaded(opened, settings, found))
 }
 
@@ -74,6 +77,7 @@ pub fn load_for_destroy(source: &Source, opened: &OpenedSource) -> Result<Loaded
 struct Found {
     jobs: Vec<LoadedJob>,
     secret_files: Vec<SecretFile>,
+    volumes: Vec<VolumeFile>,
     skipped: BTreeMap<String, SkipReason>,
     /// The variables that each file declares. A file that is too broken to tell has `None`.
     variables: BTreeMap<String, Option<Vec<String>>>,
@@ -218,7 +222,7 @@ impl<'a> Loader<'a> {
         Ok(found)
     }
 
-    /// Reads the secrets into `found`, and returns every job file but the named one.
+    /// Reads the secrets and the volumes into `found`, and returns every job file but the named one.
     fn read_discovered(&self, found: &mut Found) -> Result<Vec<(String, JobFile)>, LoadError> {
         let Discovered { mut candidates, mut skipped, diagnostics } =
             discover::discover(self.opened, &self.settings.exclude);
@@ -236,6 +240,27 @@ impl<'a> Loader<'a> {
                 }
                 Err((file, error)) => {
                     found.problems.push(Problem::in_file(&file, error));
+                    skipped.insert(file, SkipReason::Invalid);
+                }
+            }
+        }
+        let (files, shown) = (FileResolver::at_root(self.source, self.opened), |it: &str| {
+            self.opened.display_path(it)
+        });
+        for volume in volume_files::read_files(
+            &self.settings.volumes,
+            files,
+            shown,
+            self.source.namespace.as_deref(),
+        ) {
+            match volume {
+                Ok(volume) => {
+                    skipped
+                        .insert(volume.file.clone(), SkipReason::NoJob("a volume specification"));
+                    found.volumes.push(volume);
+                }
+                Err((file, errors)) => {
+                    found.problems.extend(errors.into_iter().map(|it| Problem::in_file(&file, it)));
                     skipped.insert(file, SkipReason::Invalid);
                 }
             }

@@ -34,6 +34,7 @@ mod threads;
 mod tree;
 mod url;
 mod values;
+mod volume_files;
 mod watch;
 mod without_effect;
 

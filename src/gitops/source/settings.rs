@@ -8,6 +8,7 @@ use globset::{GlobBuilder, GlobSet};
 use super::error::LoadError;
 use super::secret_files::{self, SecretSettings};
 use super::spanned::Spanned;
+use super::volume_files::{self, VolumeBlocks};
 use crate::model::{DEFAULT_NAMESPACE, DeployWindow, JobKey, Nanos, Schedule, ScheduleError, Time};
 use crate::spec::jobspec::{
     Diagnostic, Reader, SourceFile, clean_path, did_you_mean, read_settings,
@@ -46,6 +47,7 @@ pub struct Settings {
     pub(super) patterns: Vec<Spanned>,
     pub(super) var_files: Vec<Spanned>,
     pub(super) secrets: Vec<SecretSettings>,
+    pub(super) volumes: VolumeBlocks,
     /// The settings of single jobs, keyed by `id` or `namespace/id`.
     pub(super) jobs: BTreeMap<String, JobSettings>,
 }
@@ -69,6 +71,7 @@ struct Layer {
     max_prune: Option<usize>,
     windows: Vec<DeployWindow>,
     secrets: Vec<SecretSettings>,
+    volumes: VolumeBlocks,
 }
 
 impl Layer {
@@ -79,6 +82,7 @@ impl Layer {
             max_prune: b.get("max_prune"),
             windows: deploy_windows(b),
             secrets: secret_files::read_blocks(b),
+            volumes: volume_files::read_blocks(b),
         }
     }
 }
@@ -142,6 +146,7 @@ impl Settings {
             has_environment_address,
             var_files,
             secrets: [top.secrets, own.secrets].concat(),
+            volumes: top.volumes.into_iter().chain(own.volumes).collect(),
             ..common
         })
     }
@@ -167,6 +172,7 @@ impl Settings {
                 && self.environments.is_empty()
                 && self.patterns.is_empty()
                 && self.secrets.is_empty()
+                && self.volumes.is_empty()
                 && self.jobs.is_empty())
     }
 

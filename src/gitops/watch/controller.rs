@@ -303,9 +303,9 @@ fn is_blocked(result: &RolloutResult) -> bool {
 
 fn newest_record(observed: &Observed) -> u64 {
     let of_jobs = observed.records.values().map(|record| record.stamp);
-    let of_variables = observed.variables.values().flat_map(|it| &it.record).map(|it| it.stamp);
+    let of_others = observed.resource_records().map(|it| it.stamp);
     let of_sources = observed.sources.iter().map(|record| record.stamp);
-    of_jobs.chain(of_variables).chain(of_sources).map(|stamp| stamp.index).max().unwrap_or(0)
+    of_jobs.chain(of_others).chain(of_sources).map(|stamp| stamp.index).max().unwrap_or(0)
 }
 
 fn blocked_reports(plan: &Plan, redactor: &Redactor) -> Vec<Report> {

@@ -1,6 +1,9 @@
 //! A group: the tasks that are placed together.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::{
     Affinity, Constraint, Consul, List, Map, MigrateStrategy, Network, Port, ReschedulePolicy,
@@ -97,6 +100,43 @@ impl TaskGroup {
     /// Whether its ephemeral disk is copied when a slot moves to another node.
     pub fn migrates_data(&self) -> bool {
         self.ephemeral_disk.as_ref().is_some_and(|disk| disk.migrate == Some(true))
+    }
+
+    /// Whether some slot of it mounts the host volume with this name.
+    pub fn names_volume(&self, name: &str) -> bool {
+        let of_slot = name.strip_suffix(']').and_then(|it| it.rsplit_once('['));
+        let slot = of_slot.and_then(|(_, slot)| slot.parse().ok()).filter(|it| *it < self.count());
+        self.volumes.values().any(|it| it.source_for(slot.unwrap_or(u32::MAX)) == name)
+    }
+
+    /// The host's folders and the engine's volumes that its tasks write to. The scheduler does not
+    /// know what is in them.
+    pub fn written_paths(&self) -> BTreeSet<&str> {
+        let mut sources = BTreeSet::new();
+        for config in self.tasks.iter().map(|task| &task.config) {
+            let entries = |name| {
+                let value = config.get(name);
+                value
+                    .into_iter()
+                    .flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), |it| it))
+            };
+            // A relative source is a folder of the allocation, unless a volume driver provides it.
+            let is_shared =
+                |source: &&str| source.starts_with('/') || config.contains_key("volume_driver");
+            let binds =
+                entries("volumes").filter_map(Value::as_str).filter(|it| !it.ends_with(":ro"));
+            sources.extend(binds.filter_map(|it| it.split(':').next()).filter(is_shared));
+            let mounts =
+                entries("mount").chain(entries("mounts")).filter(|it| it["readonly"] != true);
+            sources.extend(mounts.filter_map(|it| {
+                it["source"]
+                    .as_str()
+                    .filter(|source| it["type"] != "bind" || source.starts_with('/'))
+            }));
+        }
+        // Any number of tasks can use a socket at once.
+        sources.retain(|source| !source.ends_with(".sock"));
+        sources
     }
 
     pub fn shutdown_delay(&self) -> Nanos {

@@ -19,6 +19,13 @@ pub struct Volume {
     pub per_alloc: bool,
 }
 
+impl Volume {
+    /// The name of the volume that the allocation in this slot gets.
+    pub fn source_for(&self, slot: u32) -> String {
+        if self.per_alloc { format!("{}[{slot}]", self.source) } else { self.source.clone() }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 pub struct MountOptions {

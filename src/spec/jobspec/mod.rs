@@ -28,6 +28,7 @@ mod text;
 mod validate;
 mod value;
 mod variables;
+mod volume_file;
 
 pub use diagnostic::{Diagnostic, Mark, Severity, did_you_mean, is_misspelling};
 pub use functions::{FileError, Files, clean_path};
@@ -41,3 +42,5 @@ pub use syntax::check_limits;
 pub use text::decode_lossily;
 pub use validate::{validate, validate_names};
 pub use variables::{Provenance, VariableValues};
+
+pub use volume_file::read_volume;

@@ -20,6 +20,7 @@ use crate::gitops::outcome::Outcome;
 use crate::gitops::pass::{Mode, Pass, Prepared};
 use crate::gitops::plan::{
     self, BlockReason, Cause, History, Intent, MovedFrom, Scope, WantedJob, WantedVariable,
+    WantedVolume,
 };
 use crate::gitops::reconcile::{
     Events, GuardOverrides, Health, Observer, PassError, Report, RolloutResult, Timeouts, Waiter,
@@ -130,7 +131,20 @@ fn intent_of(command: &Command, Revision { commit, tree, namespace, wanted }: &R
             .filter(|it| it.key.is_job())
             .map(|it| (it.key.job_key(), job(it)))
             .collect(),
-        variables: wanted.iter().filter(|it| !it.key.is_job()).map(variable).collect(),
+        variables: wanted
+            .iter()
+            .filter(|it| !it.key.is_job() && !it.key.is_volume())
+            .map(variable)
+            .collect(),
+        volumes: wanted
+            .iter()
+            .filter(|it| it.key.is_volume())
+            .map(|it| WantedVolume {
+                volume: it.spec.volume(it.key),
+                file: it.file.to_string(),
+                self_heal: it.self_heal,
+            })
+            .collect(),
         skipped: excluded.map(|file| (file.number.to_string(), true)).collect(),
         max_prune: tree.max_prune,
         windows: Vec::from_iter(tree.is_frozen.then(always)),
@@ -376,7 +390,8 @@ fn key_of(key: &ResourceKey) -> Key {
 }
 
 fn key_named(namespace: &str, label: &str) -> Key {
-    Key::parse(namespace, label.trim_start_matches("variable ")).unwrap()
+    Key::parse(namespace, label.trim_start_matches("variable ").trim_start_matches("volume "))
+        .unwrap()
 }
 
 fn ending_of(reports: &[Report]) -> Ending {

@@ -20,7 +20,7 @@ use crate::agent::control::server::{InMemoryServer, views};
 use crate::agent::control::state::{
     ApplyResult, Command, JobEntry, PROTOCOL_LEVEL, Registration, Retention, State,
 };
-use crate::model::{ClientStatus, DeploymentStatus, EvalId, JobKey, Time, Variable};
+use crate::model::{ClientStatus, DeploymentStatus, DynamicVolume, EvalId, JobKey, Time, Variable};
 
 pub struct Cluster {
     pub server: InMemoryServer,
@@ -96,7 +96,7 @@ impl Cluster {
         if outcome.is_ok() {
             self.writes += usize::from(!matches!(write, Write::Events(_)));
             self.checker.write(run, &write, self.server.read(State::index));
-            self.observe_variable(&write);
+            self.observe_resource(&write);
         }
         self.server.answer_write(tag, outcome);
         self.schedule();
@@ -131,11 +131,15 @@ impl Cluster {
                 let claim = stored.and_then(|it| claim_in(&self.server.open(&it).items));
                 claim.map_or(Write::SourceRecord, |(key, _)| Write::Record(key, None))
             }
+            Command::PutVolume { volume, .. } => Write::Put(
+                Key::parse(&volume.namespace, &volume.name).unwrap(),
+                Spec::of_volume(volume),
+            ),
             other => panic!("the reconciler is not expected to write {other:?}"),
         }
     }
 
-    fn observe_variable(&mut self, write: &Write) {
+    fn observe_resource(&mut self, write: &Write) {
         let (key, spec) = match *write {
             Write::Put(key, spec) if !key.is_job() => (key, Some(spec)),
             Write::Remove(key) if !key.is_job() => (key, None),
@@ -236,6 +240,19 @@ impl Cluster {
                 let (stopped, expect_index, force) = (false, None, false);
                 Command::Register(Registration { job, stopped, expect_index, force, eval })
             }
+            Some(spec) if key.is_volume() => {
+                let volume = DynamicVolume { id: eval.to_string().into(), ..spec.volume(key) };
+                Command::PutVolume { volume: volume.into(), expect_index: None }
+            }
+            None if key.is_volume() => {
+                let stored =
+                    self.server.read(|state| state.volume(&namespace, &path).cloned().unwrap());
+                // The cluster refuses to delete a volume that is in use.
+                if !self.server.read(|state| state.users_of(&stored).is_empty()) {
+                    return;
+                }
+                Command::DeleteVolume { id: stored.id }
+            }
             Some(spec) => self.put(Variable {
                 namespace,
                 path,
@@ -249,7 +266,7 @@ impl Cluster {
         };
         self.apply(command).unwrap();
         self.checker.edited_from_outside(key);
-        self.observe_variable(&spec.map_or(Write::Remove(key), |spec| Write::Put(key, spec)));
+        self.observe_resource(&spec.map_or(Write::Remove(key), |spec| Write::Put(key, spec)));
         self.schedule();
     }
 

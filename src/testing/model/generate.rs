@@ -22,6 +22,8 @@ struct Generator {
     favourite: Name,
     /// What this history's jobs compete for, if anything.
     scarce: Option<Scarce>,
+    /// Whether its sources may have a volume, from now on.
+    has_volumes: bool,
     last_version: u8,
     steps: Vec<Step>,
 }
@@ -33,6 +35,7 @@ pub fn history(seed: u64) -> Vec<Step> {
         rng,
         repositories: [Repository::new(), Repository::new()],
         namespaces: Default::default(),
+        has_volumes: false,
         favourite: Name::Web,
         last_version: 0,
         steps: Vec::new(),
@@ -45,6 +48,9 @@ pub fn history(seed: u64) -> Vec<Step> {
     }
     if seed % 4 == 2 {
         generator.rollback();
+    }
+    if seed % 4 == 3 {
+        generator.volumes();
     }
     generator.steps.push(Step::Mend(Command { namespace: generator.namespaces[0], ..last }));
     generator.steps
@@ -153,6 +159,36 @@ impl Generator {
             let resume = Command { verb: Verb::ResumeSource, ..self.plain(owner) };
             let pass = self.plain(owner);
             self.steps.extend([Step::Run(resume), Step::Run(pass)]);
+        }
+    }
+
+    /// A volume and a job that needs it are added, and then meet all that happens to other resources.
+    fn volumes(&mut self) {
+        let owner = Owner::Shop;
+        (self.has_volumes, self.favourite) = (true, Name::Data);
+        let job = self.job(owner).name;
+        let edits = vec![
+            Edit::Write(Name::Data, self.spec(Name::Data, None)),
+            Edit::Write(job, Spec { has_volume: true, ..self.spec(job, None) }),
+        ];
+        let (push, pass) = (self.pushed(owner, Push::Commit(edits)), self.pass(owner));
+        self.steps.extend([Step::Change(push), Step::Run(pass)]);
+        (0..EPISODES).for_each(|_| self.episode());
+        if self.one_in(3) {
+            let push = self.pushed(
+                owner,
+                Push::Commit(vec![Edit::Delete(Name::Data), Edit::Write(job, Spec::default())]),
+            );
+            let pass = self.plain(owner);
+            let purge = Change::Outside(Name::Data.within(pass.namespace), OutsideEdit::Purge);
+            self.steps.extend([
+                Step::Change(push),
+                Step::Run(pass.clone()),
+                Step::Change(purge),
+                Step::Run(pass),
+            ]);
+        } else if self.one_in(3) {
+            self.rollback();
         }
     }
 
@@ -384,7 +420,10 @@ impl Generator {
     }
 
     fn unused_name(&mut self, tree: &Tree, suits: impl Fn(Name) -> bool) -> Option<Name> {
-        let unused = Name::ALL.into_iter().filter(|it| tree.file(*it).is_none() && suits(*it));
+        let unused = Name::ALL
+            .into_iter()
+            .chain(self.has_volumes.then_some(Name::Data))
+            .filter(|it| tree.file(*it).is_none() && suits(*it));
         let unused: Vec<_> = unused.collect();
         let favourite = Some(self.favourite).filter(|it| unused.contains(it) && self.rng.bool());
         favourite.or_else(|| self.rng.choice(unused))
@@ -427,6 +466,7 @@ impl Generator {
             auto_revert: self.one_in(3),
             sensitive: if self.one_in(3) != had_secret { version } else { 0 },
             has_template: self.one_in(5),
+            has_volume: self.has_volumes && self.rng.bool(),
         }
     }
 

@@ -58,6 +58,7 @@ pub enum Kind {
     Service,
     Batch,
     Variable,
+    Volume,
 }
 
 /// A job's id or a variable's path. A name always has the same kind.
@@ -77,6 +78,8 @@ pub enum Name {
     CommonSecret,
     /// A variable that a job reads only if its template names it.
     NamedSecret,
+    /// A volume. It is not in `ALL`, because only some histories have it.
+    Data,
 }
 
 impl Name {
@@ -107,6 +110,7 @@ impl Name {
             Self::WebSecret => "nomad/jobs/web",
             Self::CommonSecret => "nomad/jobs",
             Self::NamedSecret => "shared/db",
+            Self::Data => "data",
         }
     }
 
@@ -115,11 +119,12 @@ impl Name {
             Self::Web | Self::Api | Self::Db | Self::Cache | Self::Site => Kind::Service,
             Self::Migrate | Self::Seed | Self::Backup => Kind::Batch,
             Self::WebSecret | Self::CommonSecret | Self::NamedSecret => Kind::Variable,
+            Self::Data => Kind::Volume,
         }
     }
 
     pub fn is_job(self) -> bool {
-        self.kind() != Kind::Variable
+        matches!(self.kind(), Kind::Service | Kind::Batch)
     }
 
     pub fn within(self, namespace: Namespace) -> Key {
@@ -127,7 +132,7 @@ impl Name {
     }
 }
 
-/// A job or a variable in the cluster.
+/// A job, a variable or a volume in the cluster.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     pub namespace: Namespace,
@@ -136,7 +141,7 @@ pub struct Key {
 
 impl Key {
     pub fn parse(namespace: &str, name: &str) -> Option<Self> {
-        let name = Name::ALL.into_iter().find(|it| it.text() == name)?;
+        let name = Name::ALL.into_iter().chain([Name::Data]).find(|it| it.text() == name)?;
         Some(name.within(Namespace::parse(namespace)?))
     }
 
@@ -150,6 +155,10 @@ impl Key {
 
     pub fn is_job(self) -> bool {
         self.name.is_job()
+    }
+
+    pub fn is_volume(self) -> bool {
+        self.name.kind() == Kind::Volume
     }
 
     pub fn is_batch(self) -> bool {

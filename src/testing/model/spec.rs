@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use serde_json::json;
 
 use super::names::{Key, Name};
-use crate::model::Job;
+use crate::model::{DynamicVolume, Job};
 
 /// Every secret starts with this, and nothing else does.
 pub const SECRET_MARK: &str = "hunter2";
@@ -34,7 +34,7 @@ pub enum Scarce {
     Port,
 }
 
-/// A variable has only a version.
+/// A variable or a volume has only a version.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Spec {
     pub version: u8,
@@ -45,6 +45,8 @@ pub struct Spec {
     pub sensitive: u8,
     /// Whether a template names [`Name::NamedSecret`].
     pub has_template: bool,
+    /// Whether its group asks for [`Name::Data`].
+    pub has_volume: bool,
 }
 
 impl Spec {
@@ -61,12 +63,21 @@ impl Spec {
         let flaw = self.flaw.map_or(0, |it| it as u8 + 1);
         let needs = self.needs.map_or(0, |it| it as u8 + 1);
         let (reverts, template) = (self.auto_revert.into(), self.has_template.into());
-        u64::from_le_bytes([self.version, flaw, needs, reverts, self.sensitive, template, 0, 0])
+        u64::from_le_bytes([
+            self.version,
+            flaw,
+            needs,
+            reverts,
+            self.sensitive,
+            template,
+            self.has_volume.into(),
+            0,
+        ])
     }
 
     pub fn of_job(job: &Job) -> Self {
         let packed: u64 = job.task_groups[0].tasks[0].env[SPEC_VARIABLE].parse().unwrap();
-        let [version, flaw, needs, reverts, sensitive, template, ..] = packed.to_le_bytes();
+        let [version, flaw, needs, reverts, sensitive, template, volume, _] = packed.to_le_bytes();
         Self {
             version,
             flaw: flaw.checked_sub(1).map(|it| Self::FLAWS[usize::from(it)]),
@@ -74,6 +85,7 @@ impl Spec {
             auto_revert: reverts > 0,
             sensitive,
             has_template: template > 0,
+            has_volume: volume > 0,
         }
     }
 
@@ -90,16 +102,31 @@ impl Spec {
         format!("{mark}-{variable:?}-{:03}", self.version)
     }
 
+    pub fn of_volume(volume: &DynamicVolume) -> Self {
+        Self::at(volume.parameters["uid"].parse().unwrap())
+    }
+
+    pub fn volume(self, key: Key) -> DynamicVolume {
+        DynamicVolume {
+            name: key.name.text().into(),
+            namespace: key.namespace.text().into(),
+            plugin_id: DynamicVolume::MKDIR.into(),
+            parameters: [("uid".to_owned(), self.version.to_string())].into(),
+            ..DynamicVolume::default()
+        }
+    }
+
     pub fn sensitive_value(self) -> Option<String> {
         (self.sensitive > 0).then(|| format!("{SECRET_MARK}-job-{:03}", self.sensitive))
     }
 
-    /// The variables that a job with this spec may read.
+    /// The variables and the volume that a job with this spec may use.
     pub fn reads(self, job: Key) -> impl Iterator<Item = Key> {
         let all = [
             (Name::CommonSecret, job.is_job()),
             (Name::WebSecret, job.name == Name::Web),
             (Name::NamedSecret, self.has_template),
+            (Name::Data, self.has_volume),
         ];
         all.into_iter().filter(|it| it.1).map(move |it| it.0.within(job.namespace))
     }
@@ -114,6 +141,11 @@ impl Spec {
         group.update.iter_mut().for_each(|update| update.auto_revert = Some(self.auto_revert));
         if self.needs == Some(Scarce::Port) {
             group.networks = parse(json!([{"ReservedPorts": [{"Label": "http", "Value": 80}]}]));
+        }
+        if self.has_volume {
+            group.volumes = parse(
+                json!({"v": {"Name": "v", "Type": "host", "Source": Name::Data.text(), "ReadOnly": true}}),
+            );
         }
         let task = &mut group.tasks[0];
         task.env.insert(SPEC_VARIABLE.into(), self.packed().to_string());
@@ -163,6 +195,7 @@ impl fmt::Debug for Spec {
             self.auto_revert.then(|| "AutoRevert".into()),
             (self.sensitive > 0).then(|| format!("Sensitive{}", self.sensitive)),
             self.has_template.then(|| "Template".into()),
+            self.has_volume.then(|| "Volume".into()),
         ];
         write!(f, "v{}", self.version)?;
         traits.iter().flatten().try_for_each(|it| write!(f, "+{it}"))

@@ -161,10 +161,12 @@ impl Tree {
             };
             let old = file.moved_from.map(|(name, within)| name.within(within.unwrap_or(ambient)));
             let earlier = all.iter().map(|it| it.key).filter(|key| key.is_job());
+            let volume = Name::Data.within(file.key(ambient).namespace);
+            let has_volume = file.spec.has_volume && files().any(|it| it.key(ambient) == volume);
             let wanted = Wanted {
                 key: file.key(ambient),
                 file: file.number,
-                spec: file.spec,
+                spec: Spec { has_volume, ..file.spec },
                 after: earlier.filter(|key| file.after.contains(&key.name)).collect(),
                 prune: !self.protected.contains(&file.name),
                 self_heal: file.self_heal,

@@ -2,6 +2,7 @@
 
 mod damage;
 mod disk;
+mod dns;
 mod driver;
 mod garbage;
 mod inputs;
@@ -14,3 +15,4 @@ mod services;
 mod sticky;
 mod supervise;
 mod usage;
+mod volumes;

@@ -1,5 +1,5 @@
 //! Empties a draining node. Services move as fast as `migrate` allows, batch jobs may finish, and
-//! system jobs leave last. At the deadline, whatever is left is stopped.
+//! services that a volume ties to it and system jobs leave last. At the deadline, whatever is left is stopped.
 
 use std::sync::Arc;
 
@@ -21,19 +21,33 @@ impl<'a> JobPass<'a, '_> {
                 continue;
             }
             let is_overdue = node.drain_deadline.is_some_and(|deadline| deadline <= self.now);
-            if is_overdue || (kind == JobKind::System && self.runs_only_system_jobs(node)) {
+            let is_tied = self.is_tied_service(alloc);
+            let is_last = (kind == JobKind::System
+                && self.runs_only_system_jobs_and(node, |_| false))
+                || (is_tied && self.runs_only_system_jobs_and(node, |it| self.is_tied_service(it)));
+            if is_overdue || is_last {
                 self.stop(alloc, "its node is being drained");
                 continue;
             }
             node.drain_deadline.into_iter().for_each(|deadline| self.wake_at(deadline));
-            self.result.awaits_other_jobs |= kind == JobKind::System;
+            self.result.awaits_other_jobs |= kind == JobKind::System || is_tied;
         }
     }
 
-    fn runs_only_system_jobs(&self, node: &Node) -> bool {
+    fn is_tied_service(&self, alloc: &Allocation) -> bool {
+        let entry = self.state.entry(&alloc.job_key());
+        entry.is_some_and(|it| it.current.job.kind() == JobKind::Service)
+            && self.state.is_tied_to_node(alloc)
+    }
+
+    fn runs_only_system_jobs_and(
+        &self,
+        node: &Node,
+        may_run: impl Fn(&Allocation) -> bool,
+    ) -> bool {
         self.state.allocs_on(&node.id).filter(|alloc| !alloc.has_ended()).all(|alloc| {
             let entry = self.state.entry(&alloc.job_key());
-            entry.is_some_and(|entry| entry.current.job.kind().is_system())
+            entry.is_some_and(|entry| entry.current.job.kind().is_system()) || may_run(alloc)
         })
     }
 

@@ -2,7 +2,9 @@
 
 use super::infeasible::Infeasible;
 use super::operators;
-use crate::model::{HostAccess, Job, Node, NodeStatus, Port, Task, TaskGroup};
+use crate::model::{
+    Constraint, DynamicVolume, HostAccess, Job, Node, NodeStatus, Port, Task, TaskGroup,
+};
 
 /// Checks that the node accepts new work and is feasible for the group.
 pub fn check(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Infeasible> {
@@ -34,15 +36,38 @@ pub fn check_constraints(job: &Job, group: &TaskGroup, node: &Node) -> Result<()
             node.datacenter
         )));
     }
-    if job.node_pool() != "all" && job.node_pool() != node.node_pool {
+    check_pool(job.node_pool(), node)?;
+    let of_tasks = group.tasks.iter().flat_map(|task| &task.constraints);
+    check_each(job.constraints.iter().chain(&group.constraints).chain(of_tasks), node)
+}
+
+/// Checks where a volume's own settings let it be made.
+pub fn check_for_volume(volume: &DynamicVolume, node: &Node) -> Result<(), Infeasible> {
+    if let Some(id) = volume.requested_node.as_ref().filter(|it| !it.is_empty() && **it != node.id)
+    {
+        return Err(Infeasible::Filtered(format!("node_id {id}")));
+    }
+    if !volume.node_pool.is_empty() {
+        check_pool(&volume.node_pool, node)?;
+    }
+    check_each(&volume.constraints, node)
+}
+
+fn check_pool(pool: &str, node: &Node) -> Result<(), Infeasible> {
+    if pool != "all" && pool != node.node_pool {
         return Err(Infeasible::Filtered(format!(
-            "node pool (wants {}, found {})",
-            job.node_pool(),
+            "node pool (wants {pool}, found {})",
             node.node_pool
         )));
     }
-    let of_tasks = group.tasks.iter().flat_map(|task| &task.constraints);
-    for constraint in job.constraints.iter().chain(&group.constraints).chain(of_tasks) {
+    Ok(())
+}
+
+fn check_each<'c>(
+    constraints: impl IntoIterator<Item = &'c Constraint>,
+    node: &Node,
+) -> Result<(), Infeasible> {
+    for constraint in constraints {
         let (left, operator, right) =
             (&constraint.l_target, &constraint.operand, &constraint.r_target);
         if !operator.starts_with("distinct_") && !holds(left, operator, right, node) {
@@ -53,7 +78,7 @@ pub fn check_constraints(job: &Job, group: &TaskGroup, node: &Node) -> Result<()
     Ok(())
 }
 
-/// Checks that the node has the drivers, Vault, volumes and networks that the group needs.
+/// Checks that the node has the drivers, Vault and networks that the group needs.
 pub fn check_capabilities(job: &Job, group: &TaskGroup, node: &Node) -> Result<(), Infeasible> {
     for driver in group.tasks.iter().map(|task| task.driver.as_str()).chain(group.bridge_driver()) {
         let why = match node.drivers.get(driver) {
@@ -77,17 +102,6 @@ pub fn check_capabilities(job: &Job, group: &TaskGroup, node: &Node) -> Result<(
         && !node.attributes.contains_key("vault.address")
     {
         return Err(Infeasible::Filtered("Vault (the agent's settings give no address)".into()));
-    }
-    for volume in group.volumes.values() {
-        let why = match node.host_volumes.get(&volume.source) {
-            None => "not configured",
-            Some(offered) => match &offered.unavailable {
-                Some(why) => why,
-                None if offered.read_only && !volume.read_only => "read-only there",
-                None => continue,
-            },
-        };
-        return Err(Infeasible::Filtered(format!("host volume {} ({why})", volume.source)));
     }
     match ports(group).find(|port| address_of(port.host_network(), node).is_none()) {
         Some(port) => Err(Infeasible::Filtered(format!(

@@ -22,6 +22,8 @@ pub struct FreeResources<'a> {
     mode: PassMode,
     usage: BTreeMap<NodeId, Usage>,
     stopped_in_this_round: BTreeMap<NodeId, Vec<&'a Arc<Allocation>>>,
+    /// This round's placements that have volumes, which the state does not know yet.
+    pub placed_with_volumes: Vec<(Allocation, &'a TaskGroup)>,
 }
 
 /// The resources for a new allocation, and the allocations that must end before it can start.
@@ -32,7 +34,13 @@ pub struct Claim {
 
 impl<'a> FreeResources<'a> {
     pub fn new(state: &'a State, mode: PassMode) -> Self {
-        Self { state, mode, usage: BTreeMap::new(), stopped_in_this_round: BTreeMap::new() }
+        Self {
+            state,
+            mode,
+            usage: BTreeMap::new(),
+            stopped_in_this_round: BTreeMap::new(),
+            placed_with_volumes: Vec::new(),
+        }
     }
 
     pub fn usage(&self, node: &NodeId) -> &Usage {
@@ -48,6 +56,12 @@ impl<'a> FreeResources<'a> {
     /// be promised to a new allocation that waits for it.
     pub fn release(&mut self, alloc: &'a Arc<Allocation>) {
         self.stopped_in_this_round.entry(alloc.node_id.clone()).or_default().push(alloc);
+    }
+
+    /// Whether the allocation has been told to stop, in this round or earlier.
+    pub fn is_leaving(&self, alloc: &Allocation) -> bool {
+        let mut stopped = self.stopped_in_this_round.get(&alloc.node_id).into_iter().flatten();
+        !alloc.is_wanted() || stopped.any(|it| it.id == alloc.id)
     }
 
     /// Finds resources on `node`, counting those of `replaces` as free. If that is not enough, the

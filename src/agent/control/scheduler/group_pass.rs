@@ -11,10 +11,9 @@ use super::placement::PlacementRequest;
 use super::rollout::{is_healthy_in, replacement_due, unhealthy_as_termination};
 use crate::agent::control::state::{Decision, JobVersion, Slot, Termination};
 use crate::model::{
-    Allocation, ClientStatus, DeploymentId, DeploymentStatus, JobKind, Node, RescheduleEvent,
-    TaskGroup,
+    Allocation, ClientStatus, DeploymentId, DeploymentStatus, HostAccess, JobKind, Node,
+    RescheduleEvent, Task, TaskGroup,
 };
-use crate::model::{HostAccess, Task};
 
 /// The phase of a group's rollout, which limits where the current version may be placed.
 #[derive(Clone, Copy, PartialEq)]
@@ -58,6 +57,8 @@ impl<'a> JobPass<'a, '_> {
                 }
                 Some(alloc) if self.is_current(alloc) => {
                     self.replace_if_unhealthy(group, slot, alloc, phase)
+                        || (alloc.is_taking_change()
+                            && alloc.inputs.iter().all(|it| !it.is_overdue))
                 }
                 Some(alloc) if self.needs_replacement(group, alloc) => {
                     outdated.push((slot, *alloc));
@@ -69,7 +70,8 @@ impl<'a> JobPass<'a, '_> {
         // Broken allocations are replaced first, because that costs no availability.
         outdated.sort_by_key(|(_, alloc)| {
             let serves = alloc.client_status == ClientStatus::Running
-                && alloc.deployment_status.healthy != Some(false);
+                && alloc.deployment_status.healthy != Some(false)
+                && !alloc.is_taking_change();
             (serves, self.draining_node(alloc).is_none())
         });
         let mut allowed = self.replacements_allowed(group, phase, in_flight, !outdated.is_empty());
@@ -88,9 +90,11 @@ impl<'a> JobPass<'a, '_> {
                     self.draining_node(alloc).is_some()
                         && alloc.client_status != ClientStatus::Unknown
                         && (self.is_current(alloc) || !is_rolling)
+                        && !self.state.is_tied_to_node(alloc)
                 });
             self.migrate(group, leaving.collect(), &self.deployment_for(phase));
         }
+        self.grant_turns(group, &slots);
     }
 
     fn rollout_phase(&self, group: &TaskGroup) -> RolloutPhase {
@@ -145,7 +149,8 @@ impl<'a> JobPass<'a, '_> {
                 runs_it(node)
                     || (node.is_schedulable()
                         && eligibility::check_capabilities(self.job, group, node).is_ok()
-                        && self.check_consul(group, node).is_ok())
+                        && self.check_consul(group, node).is_ok()
+                        && self.check_volumes(group, 0, node).is_ok())
             })
             .collect()
     }
@@ -180,12 +185,14 @@ impl<'a> JobPass<'a, '_> {
     }
 
     pub fn needs_replacement(&mut self, group: &'a TaskGroup, alloc: &Allocation) -> bool {
-        let may_stay = self.state.node(&alloc.node_id).is_some_and(|node| {
-            eligibility::check_constraints(self.job, group, node).is_ok()
-                && self.check_distinct(self.job, group, node, Some(alloc)).is_ok()
-                && !self.would_inherit_host_access(group, alloc, node)
-        });
-        !self.is_current(alloc) && (!may_stay || self.tasks_differ(alloc))
+        if self.is_current(alloc) {
+            return false;
+        }
+        let Some(node) = self.state.node(&alloc.node_id) else { return true };
+        let may_stay = eligibility::check_constraints(self.job, group, node).is_ok()
+            && self.check_distinct(self.job, group, node, Some(alloc)).is_ok();
+        self.result.displaced.extend((!may_stay).then(|| alloc.id.clone()));
+        !may_stay || self.would_inherit_host_access(group, alloc, node) || self.tasks_differ(alloc)
     }
 
     /// An update in place would hand a `deploy` token the tasks that an admin has started.

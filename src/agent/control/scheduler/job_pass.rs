@@ -27,6 +27,8 @@ pub struct JobResult {
     pub watches_nodes: bool,
     /// The job can continue once allocations of other jobs have ended.
     pub awaits_other_jobs: bool,
+    /// The allocations that the job's current version rules out on their nodes.
+    pub displaced: BTreeSet<AllocId>,
 }
 
 pub struct JobPass<'a, 'round> {

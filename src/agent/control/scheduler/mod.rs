@@ -15,19 +15,21 @@ mod operators;
 mod pass_mode;
 mod periodic;
 mod placement;
+mod preview;
 mod rollout;
+mod round;
 mod score;
+mod turns;
+mod volumes;
 
-use std::cmp::Reverse;
+pub use preview::{check_volume_node, preview};
+use round::schedule_jobs;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use fastrand::Rng;
-
-use crate::agent::control::state::{Command, Registration, Rejection, State};
-use crate::model::{EvalId, Job, JobKey, PlacementFailures, Time};
-use free_resources::FreeResources;
-use job_pass::{JobPass, JobResult};
+use crate::agent::control::state::{Command, State};
+use crate::model::{JobKey, Time};
+use job_pass::JobResult;
 use pass_mode::PassMode;
 
 #[derive(Default)]
@@ -56,7 +58,7 @@ impl Scheduler {
         if state.capacity_index() > self.seen_index {
             dirty.extend(self.blocked.iter().cloned());
         }
-        if state.nodes_index() > self.seen_index {
+        if state.nodes_index().max(state.volumes_index()) > self.seen_index {
             dirty.extend(self.system_jobs.iter().cloned());
         }
         self.seen_index = state.index();
@@ -96,59 +98,4 @@ impl Scheduler {
             self.system_jobs.insert(key.clone());
         }
     }
-}
-
-/// Runs a pass over each job. Stopped jobs go first, because they free resources. The others go by
-/// priority, and then by how long they have waited.
-fn schedule_jobs(
-    state: &State,
-    keys: BTreeSet<JobKey>,
-    now: Time,
-    seed: u64,
-    mode: PassMode,
-) -> Vec<(JobKey, JobResult)> {
-    let mut jobs: Vec<_> =
-        keys.into_iter().filter_map(|key| Some((state.entry(&key)?, key))).collect();
-    jobs.sort_by_key(|(entry, _)| {
-        (!entry.current.stopped, Reverse(entry.current.job.priority()), entry.current.index)
-    });
-    let (mut free_resources, mut rng) = (FreeResources::new(state, mode), Rng::with_seed(seed));
-    let pass = |(entry, key)| {
-        (key, JobPass::new(state, entry, now, mode, &mut free_resources, &mut rng).run())
-    };
-    jobs.into_iter().map(pass).collect()
-}
-
-/// Reports what would not fit if these jobs were removed and registered, all together. It runs the
-/// real scheduler on a copy of the state.
-pub fn preview(
-    mut state: State,
-    register: Vec<Arc<Job>>,
-    remove: Vec<JobKey>,
-    now: Time,
-) -> Vec<(JobKey, Result<PlacementFailures, Rejection>)> {
-    let mut previews = Vec::new();
-    let mut keys: BTreeSet<_> = remove.iter().cloned().collect();
-    for job in remove {
-        // This is rejected if the job is already gone, and then it holds no resources anyway.
-        let _ =
-            state.apply(Command::Deregister { job, purge: false, eval: EvalId::default() }, now);
-    }
-    for job in register {
-        let key = job.key();
-        let registration = Registration {
-            job,
-            stopped: false,
-            expect_index: None,
-            force: false,
-            eval: EvalId::default(),
-        };
-        match state.apply(Command::Register(registration), now) {
-            Ok(_) => drop(keys.insert(key)),
-            Err(rejection) => previews.push((key, Err(rejection))),
-        }
-    }
-    let results = schedule_jobs(&state, keys, now, 0, PassMode::Preview);
-    previews.extend(results.into_iter().map(|(key, result)| (key, Ok(result.placement_failures))));
-    previews
 }

@@ -43,7 +43,7 @@ impl PlacementRequest<'_, '_> {
             .or(self.previous.as_ref().map(|(termination, _)| &termination.node))
     }
 
-    fn has_preferences(&self) -> bool {
+    pub fn has_preferences(&self) -> bool {
         let (job, group) = (&self.version.job, self.group);
         let counts =
             [job.affinities.len(), job.spreads.len(), group.affinities.len(), group.spreads.len()];
@@ -70,10 +70,11 @@ impl<'a> JobPass<'a, '_> {
         self.make_room_beside_data(&request);
         let name = &request.group.name;
         // If the group has already failed to fit in this pass, it will fail again, unless this
-        // request frees an old allocation's resources or names its own node.
+        // request frees an old allocation's resources or may have a node of its own.
         let cannot_fit = self.result.placement_failures.contains_key(name)
             && request.replaces.is_none()
-            && !matches!(request.slot, Slot::OnNode(_));
+            && !matches!(request.slot, Slot::OnNode(_))
+            && request.group.volumes.is_empty();
         let mut reasons = Vec::new();
         if !cannot_fit && let Some((node, claim)) = self.choose_node(&request, &mut reasons) {
             self.create_alloc(request, node, claim);
@@ -106,6 +107,7 @@ impl<'a> JobPass<'a, '_> {
         let reasons = self.state.nodes().filter_map(|node| {
             eligibility::check(self.job, group, node)
                 .and_then(|()| self.check_consul(group, node))
+                .and_then(|()| self.check_volumes(group, 0, node))
                 .err()
         });
         self.result.placement_failures.insert(group.name.clone(), summarize(reasons.collect()));
@@ -170,6 +172,8 @@ impl<'a> JobPass<'a, '_> {
         }
         self.check_consul(request.group, node)?;
         self.check_data_can_follow(request)?;
+        self.check_volumes(request.group, request.slot.number(), node)?;
+        self.earlier_writers(request.group, request.slot, leaving, node)?;
         self.check_distinct(job, request.group, node, leaving)
     }
 
@@ -259,10 +263,7 @@ impl<'a> JobPass<'a, '_> {
     }
 
     fn create_alloc(&mut self, request: PlacementRequest<'a, '_>, node: &Node, claim: Claim) {
-        let number = match request.slot {
-            Slot::Numbered(number) | Slot::Canary(number) => *number,
-            Slot::OnNode(_) => 0,
-        };
+        let number = request.slot.number();
         let terminated = request.previous.as_ref().map(|(termination, _)| &termination.alloc);
         let group = request.group;
         let stopping = self.stopping_in(&group.name, request.slot).iter().copied();
@@ -276,6 +277,9 @@ impl<'a> JobPass<'a, '_> {
         });
         let mut starts_after = BTreeSet::from_iter(claim.starts_after);
         starts_after.extend(earlier.iter().map(|it| it.id.clone()));
+        let leaving = request.replaces.map(|old| &**old);
+        starts_after
+            .extend(self.earlier_writers(group, request.slot, leaving, node).unwrap_or_default());
         let client_description = match earlier.iter().find(|it| it.node_id != node.id) {
             Some(old) => {
                 format!("waiting for the allocation that it replaces to stop on {}", old.node_name)
@@ -316,6 +320,7 @@ impl<'a> JobPass<'a, '_> {
                 .unwrap_or_default(),
             deployment_id: request.deployment,
             is_migration: request.is_migration,
+            volume_ids: self.volume_ids(group, number),
             ..Allocation::default()
         };
         if let Some(old) = request.replaces {
@@ -327,6 +332,9 @@ impl<'a> JobPass<'a, '_> {
             self.stop(old, why);
         }
         self.free_resources.occupy(&alloc);
+        if !group.volumes.is_empty() {
+            self.free_resources.placed_with_volumes.push((alloc.clone(), group));
+        }
         *self
             .alloc_counts
             .entry(node.id.clone())

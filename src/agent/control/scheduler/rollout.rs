@@ -234,6 +234,12 @@ pub fn unhealthy_as_termination(alloc: &Allocation) -> Option<Termination> {
 
 /// When the group's `reschedule` policy replaces this allocation, and the delay that it applies.
 pub fn replacement_due(group: &TaskGroup, termination: &Termination) -> Option<(Time, Nanos)> {
+    // A variable that it read has changed, which may be the cure.
+    if termination.inputs.as_ref().is_some_and(|it| it.is_outdated)
+        && termination.status.has_ended()
+    {
+        return Some((termination.at, Nanos::ZERO));
+    }
     let delay = termination.history.next_delay(&group.reschedule(), termination.at)?;
     Some((termination.at + delay, delay))
 }

@@ -16,6 +16,14 @@ impl JobPass<'_, '_> {
         let leaves_here = request.replaces.is_some_and(|old| old.node_id == node.id);
         let copies =
             self.count_allocs_on(&node.id, Some(&group.name)).saturating_sub(leaves_here.into());
+        // What a task has written to the host is only here, and so is another job's data that it mounts.
+        let has_data = (leaves_here && !group.written_paths().is_empty())
+            || (copies == 0
+                && !request.has_preferences()
+                && self.has_data_of_others(group, request.slot, node));
+        if has_data {
+            return f64::MAX;
+        }
         let failed_here = was_here && matches!(request.previous, Some((_, Some(_))));
         let task_affinities = group.tasks.iter().flat_map(|task| &task.affinities);
         let affinities: Vec<_> =

@@ -8,12 +8,43 @@ use sha2::{Digest, Sha256};
 
 use super::http::{ApiError, Params};
 use crate::agent::control::state::State;
+use crate::api::{DirectoryEntry, ServiceDirectory};
 use crate::model::{Allocation, Node, ServiceInstance, ServiceRegistration};
 
 pub type ServiceEntry<'a> = (&'a Allocation, &'a ServiceInstance);
 
 pub fn entries(state: &State) -> impl Iterator<Item = ServiceEntry<'_>> {
     state.allocs().flat_map(|alloc| alloc.published_services().iter().map(move |it| (&**alloc, it)))
+}
+
+/// The instances that may get traffic, with what DNS says of them.
+pub fn directory(state: &State) -> ServiceDirectory {
+    let mut directory =
+        ServiceDirectory { has_consul: !emulates_consul(state), ..Default::default() };
+    let of_node = |node: &Node| DirectoryEntry {
+        datacenter: node.datacenter.clone(),
+        address: node.capacity.networks.get("default").cloned().unwrap_or_default(),
+        ..DirectoryEntry::default()
+    };
+    directory.nodes.extend(state.nodes().map(|it| (it.name.to_lowercase(), of_node(it))));
+    let is_name =
+        |tag: &&String| tag.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
+    for (alloc, service) in entries(state).filter(|(_, it)| it.is_passing()) {
+        let node = state.node(&alloc.node_id).map(|it| of_node(it)).unwrap_or_default();
+        directory.services.entry(service.name.to_lowercase()).or_default().push(DirectoryEntry {
+            namespace: alloc.namespace.clone(),
+            is_consul: service.is_consul,
+            tags: service.tags.iter().filter(is_name).map(|it| it.to_lowercase()).collect(),
+            address: if service.address.is_empty() {
+                node.address
+            } else {
+                service.address.clone()
+            },
+            port: service.port,
+            datacenter: node.datacenter,
+        });
+    }
+    directory
 }
 
 /// The catalogue stands in for Consul when no node is connected to one.
@@ -54,11 +85,16 @@ pub fn registrations(
     params: &Params,
     name: &str,
     choose: Option<&str>,
+    is_listed: impl Fn(ServiceEntry) -> bool,
 ) -> Result<Vec<ServiceRegistration>, ApiError> {
     let is_named =
         |(alloc, it): &ServiceEntry| it.name == name && params.selects(&alloc.namespace, name);
     let mut found = Vec::new();
-    for it in entries(state).filter(is_named).map(|entry| registration(state, entry)) {
+    for it in entries(state)
+        .filter(is_named)
+        .filter(|it| is_listed(*it))
+        .map(|entry| registration(state, entry))
+    {
         found.extend(params.passes_filter(&it)?.then_some(it));
     }
     found.sort_by(|a, b| a.id.cmp(&b.id));

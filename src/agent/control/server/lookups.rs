@@ -1,6 +1,8 @@
 //! Answers the queries that a node makes for a task's templates and identities, with only what that
 //! task may see.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use base64::Engine;
@@ -58,11 +60,15 @@ fn reply(state: &State, server: &Server, node: &NodeId, lookup: &Lookup) -> Look
         answer
     };
     let answers: Vec<_> = lookup.queries.iter().map(answer).collect();
-    let digest = hex::encode(Sha256::digest(serde_json::to_vec(&answers).unwrap_or_default()));
+    let variables = scope.map(|it| it.variables.take()).unwrap_or_default();
+    let digest = hex::encode(Sha256::digest(
+        serde_json::to_vec(&(&answers, &variables)).unwrap_or_default(),
+    ));
     LookupReply {
         digest,
         index: state.variables_index().max(state.services_index()).max(1),
         answers,
+        variables,
     }
 }
 
@@ -78,6 +84,8 @@ struct TaskScope<'a> {
     alloc: &'a Allocation,
     job: &'a Job,
     task: &'a Task,
+    /// The modify index of each variable that has been read so far.
+    variables: RefCell<BTreeMap<String, u64>>,
 }
 
 impl<'a> TaskScope<'a> {
@@ -86,7 +94,15 @@ impl<'a> TaskScope<'a> {
             state.alloc(&lookup.alloc).filter(|it| it.node_id == *node && !it.has_ended())?;
         let job = &state.entry(&alloc.job_key())?.version_at(alloc.spec_index)?.job;
         let task = job.group(&alloc.task_group)?.task(&lookup.task)?;
-        Some(Self { state, keyring: &server.keyring, server_node: &server.node, alloc, job, task })
+        Some(Self {
+            state,
+            keyring: &server.keyring,
+            server_node: &server.node,
+            alloc,
+            job,
+            task,
+            variables: RefCell::default(),
+        })
     }
 
     fn answer(&self, query: &Query) -> Result<Value, QueryError> {
@@ -114,7 +130,14 @@ impl<'a> TaskScope<'a> {
                     json!({"namespace": namespace, "filter": query.option("filter").unwrap_or("")});
                 let params = serde_json::from_value(wanted)
                     .map_err(|it| QueryError::Refused(it.to_string()))?;
-                let found = catalogue::registrations(state, &params, name, query.option("choose"));
+                let wants_all = query.option("health") == Some("any") || self.needs_unhealthy(name);
+                let found = catalogue::registrations(
+                    state,
+                    &params,
+                    name,
+                    query.option("choose"),
+                    |(_, it)| wants_all || it.is_passing(),
+                );
                 json!(found.map_err(|error| QueryError::Refused(error.1))?)
             }
             QueryKind::NomadServices => {
@@ -162,6 +185,22 @@ impl<'a> TaskScope<'a> {
         })
     }
 
+    /// The members of a cluster must find one another before they can pass their checks. So a task
+    /// sees every instance of a service that its group registers, and of one of its job that has no
+    /// passing instance.
+    fn needs_unhealthy(&self, name: &str) -> bool {
+        let mut own =
+            self.job.group(&self.alloc.task_group).into_iter().flat_map(|it| it.all_services());
+        let named = || {
+            catalogue::entries(self.state)
+                .filter(|(alloc, it)| it.name == name && alloc.namespace == self.alloc.namespace)
+        };
+        let of_job = || named().map(|(alloc, _)| alloc).filter(|it| it.job_id == self.alloc.job_id);
+        own.any(|it| it.name == name)
+            || of_job().any(|it| it.task_group == self.alloc.task_group)
+            || (of_job().next().is_some() && !named().any(|(_, it)| it.is_passing()))
+    }
+
     /// A periodic or dispatched job uses its parent's id.
     fn job_id(&self) -> &str {
         self.job.parent_id().unwrap_or(&self.job.id)
@@ -188,6 +227,7 @@ impl<'a> TaskScope<'a> {
 
     fn open(&self, path: &str) -> Result<Option<Variable>, QueryError> {
         let stored = self.state.variable(&self.alloc.namespace, path);
+        self.variables.borrow_mut().insert(path.to_owned(), stored.map_or(0, |it| it.modify_index));
         stored.map(|it| self.keyring.open(it)).transpose().map_err(unavailable)
     }
 
@@ -196,7 +236,7 @@ impl<'a> TaskScope<'a> {
         for stored in self.state.variables().filter(|it| it.namespace == self.alloc.namespace) {
             let Some(folder) = stored.consul_key_prefix() else { continue };
             if folder.starts_with(prefix) || prefix.starts_with(&folder) {
-                let items = self.keyring.open(stored).map_err(unavailable)?.items;
+                let items = self.open(&stored.path)?.unwrap_or_default().items;
                 pairs.extend(
                     items.into_iter().map(|(item, value)| (format!("{folder}{item}"), value)),
                 );

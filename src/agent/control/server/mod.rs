@@ -28,6 +28,7 @@ mod snapshot;
 mod start;
 mod versions;
 pub mod views;
+mod volume_status;
 
 pub use error::WriteError;
 pub use handle::Server;

@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use super::catalogue;
+use super::volume_status;
 use super::{ApiError, Server, reports, views};
 use crate::agent::control::raft::Topic;
 use crate::agent::control::state::{AccessCommand, Command, Drain, State};
@@ -60,12 +62,25 @@ impl Server {
             NodeCall::StraysEnded => {
                 self.write(Command::StraysEnded { node: node.clone() }).await?;
             }
+            NodeCall::ReportVolumes(reports) => {
+                limits::VOLUMES.check(reports.len()).map_err(ApiError::bad_request)?;
+                let reports = reports::admit_volumes(reports);
+                self.write(Command::ReportVolumes { node: node.clone(), reports }).await?;
+            }
+            NodeCall::Directory { known } => {
+                let changed = |state: &State| {
+                    let version = (state.services_index(), state.nodes_index());
+                    (Some(version) != known)
+                        .then(|| NodeReply::Directory(version, catalogue::directory(state)))
+                };
+                return Ok(self.wait_for(changed).await);
+            }
             NodeCall::Drain { within } => self.drain_before_stopping(node, within).await?,
             NodeCall::Remaining { known } => {
                 let changed = |state: &State| {
                     let mut left: Vec<_> =
                         state.allocs_on(node).filter(|it| !it.has_ended()).collect();
-                    left.sort_by_key(|alloc| alloc.is_wanted());
+                    left.sort_by_key(|alloc| (alloc.is_wanted(), state.is_tied_to_node(alloc)));
                     left.extend(state.allocs().filter(|it| it.awaits_data_from(node)));
                     let wait_of = |alloc: &&Arc<Allocation>| {
                         let job = state.job(&alloc.job_key()).map(|it| views::stub(state, it));
@@ -79,7 +94,10 @@ impl Server {
                 };
                 return Ok(NodeReply::Remaining(self.wait_for(changed).await));
             }
-            NodeCall::MayLeave => self.check_removal(node).await?,
+            NodeCall::MayLeave => {
+                self.read(|state| check_no_volume_stays(state, node))?;
+                self.check_removal(node).await?
+            }
             NodeCall::Leave => {
                 if let Some(job) =
                     self.read(|state| state.job_with_data_to_migrate_on(node).cloned())
@@ -161,4 +179,16 @@ fn within_limits(mut node: Arc<Node>) -> Result<Arc<Node>, ApiError> {
         *amount = limits::LARGEST_CAPACITY.min(*amount);
     }
     Ok(node)
+}
+
+/// A job that stays with its data would wait for this node for ever.
+fn check_no_volume_stays(state: &State, node: &NodeId) -> Result<(), ApiError> {
+    let all = volume_status::list(state);
+    match all.iter().find(|it| it.node_id == *node && it.is_claimed && !it.users.is_empty()) {
+        Some(it) => Err(ApiError::bad_request(format!(
+            "this machine has the data of {0} in volume {1}, so it has not left; stop that job, or give the data up with `trueup volume release {1}`",
+            it.users[0], it.name
+        ))),
+        None => Ok(()),
+    }
 }

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use crate::agent::control::scheduler;
-use crate::agent::control::state::{JobEntry, JobVersion, Rejection, State};
+use crate::agent::control::state::{JobEntry, JobVersion, State};
 use crate::api::{BatchOutcome, GroupSummary, JobPreview, JobStub, JobSummary, PreviewRequest};
-use crate::model::JobKey;
 use crate::model::{ClientStatus, Job, Time};
 
 pub fn job(state: &State, entry: &JobEntry, version: &JobVersion) -> Job {
@@ -24,6 +23,10 @@ pub fn job(state: &State, entry: &JobEntry, version: &JobVersion) -> Job {
 
 pub fn stub(state: &State, entry: &JobEntry) -> JobStub {
     let job = &entry.current.job;
+    let inputs = || {
+        let live = state.allocs_of(entry).filter(|it| it.is_live()).map(|it| &it.inputs);
+        live.chain(entry.terminations.values().map(|it| &it.inputs)).flatten()
+    };
     JobStub {
         id: job.id.clone(),
         parent_id: job.parent_id().unwrap_or_default().to_owned(),
@@ -40,6 +43,8 @@ pub fn stub(state: &State, entry: &JobEntry) -> JobStub {
         modify_index: entry.modify_index,
         job_modify_index: entry.current.index,
         has_sticky_data: entry.all_disks().next().is_some(),
+        reads_variables: inputs().flat_map(|it| it.variables.keys().cloned()).collect(),
+        has_inputs_in_flux: inputs().any(|it| !it.variables.is_empty() && it.is_in_flux()),
     }
 }
 
@@ -113,19 +118,5 @@ pub fn stored_form(mut job: Job) -> Arc<Job> {
 
 pub fn preview(state: State, request: PreviewRequest, now: Time) -> Vec<JobPreview> {
     let register = request.register.into_iter().map(stored_form).collect();
-    preview_stored(state, register, request.remove, now)
-}
-
-pub fn preview_stored(
-    state: State,
-    register: Vec<Arc<Job>>,
-    remove: Vec<JobKey>,
-    now: Time,
-) -> Vec<JobPreview> {
-    let to_preview = |(job, result): (_, Result<_, Rejection>)| JobPreview {
-        job,
-        rejection: result.as_ref().err().map(ToString::to_string),
-        placement_failures: result.unwrap_or_default(),
-    };
-    scheduler::preview(state, register, remove, now).into_iter().map(to_preview).collect()
+    scheduler::preview(state, request.volumes, register, request.remove, now)
 }

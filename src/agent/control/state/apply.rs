@@ -85,6 +85,19 @@ impl State {
             Command::DeleteDisks { job } => self.delete_disks_of_stopped_job(&job)?,
             Command::StraysEnded { node } => self.stop_awaiting_strays(&node),
             Command::ShiftDeadlines { by } => self.shift_deadlines(by),
+            Command::PutVolume { volume, expect_index } => {
+                self.put_volume(*volume, expect_index)?
+            }
+            Command::ReleaseVolume { namespace, name, node, new_id } => {
+                match self.volume(&namespace, &name).cloned() {
+                    Some(volume) => self.release_volume(volume, new_id, at)?,
+                    None => self.release_claims(&name, node.as_ref(), at)?,
+                }
+            }
+            Command::DeleteVolume { id } => self.delete_volume(&id)?,
+            Command::ReportVolumes { node, reports } => {
+                reports.into_iter().for_each(|it| self.apply_volume_report(&node, it, at))
+            }
         }
         Ok(())
     }
@@ -327,8 +340,10 @@ impl State {
         (variable.create_index, variable.create_time) =
             before.map_or((self.index, at), |before| (before.create_index, before.create_time));
         (variable.modify_index, variable.modify_time) = (self.index, at);
-        self.variables.insert((variable.namespace.clone(), variable.path.clone()), variable);
+        let (namespace, path) = (variable.namespace.clone(), variable.path.clone());
+        self.variables.insert((namespace.clone(), path.clone()), variable);
         self.variables_index = self.index;
+        self.mark_readers_outdated(&namespace, &path, at);
         Ok(())
     }
 

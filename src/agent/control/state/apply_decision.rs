@@ -77,6 +77,9 @@ impl State {
                     complete_evaluations(entry, placement_failures, blocked_eval, index, at)
                 });
             }
+            Decision::GrantTurn { alloc, turn } => {
+                self.edit_alloc_and_notify(&alloc, at, |it| it.granted_turn = Some(turn))
+            }
             Decision::Finish => {
                 self.edit_job(key, |entry| entry.finished = Some(at));
                 self.log_end_of_launch(key, at);
@@ -88,6 +91,9 @@ impl State {
         (alloc.create_index, alloc.create_time) = (self.index, at);
         self.occupy_slot(&alloc);
         self.attach_disk(&mut alloc);
+        self.bind_volumes(&alloc);
+        self.claim_volumes(&alloc);
+        self.offer_turns(&mut alloc);
         let next = alloc.id.clone();
         self.edit_alloc_and_notify(&alloc.previous_allocation, at, |previous| {
             previous.next_allocation = next

@@ -66,6 +66,7 @@ impl State {
         let removed = self.nodes.remove(id);
         self.log_node_change(removed.as_deref(), None, at);
         self.deleted_disks.remove(id);
+        self.forget_volume_deletions_on(id);
         self.drop_node_allocs_if_unused(id);
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use super::{Slot, State, Termination};
 use crate::api::AllocReport;
-use crate::model::{Allocation, ClientStatus, GroupRollout, TaskState, Time};
+use crate::model::{Allocation, ClientStatus, GroupRollout, InputStatus, TaskState, Time};
 
 impl State {
     pub(super) fn apply_report(&mut self, report: AllocReport, at: Time) {
@@ -20,6 +20,14 @@ impl State {
             alloc.task_states = report.tasks;
             alloc.services = report.services;
         }
+        let is_newer = |new: &InputStatus| {
+            alloc.inputs.as_ref().is_none_or(|old| old.sequence <= new.sequence)
+        };
+        if let Some(inputs) = report.inputs.filter(|it| self.is_past_first_level() && is_newer(it))
+        {
+            alloc.inputs = Some(inputs);
+            self.compare_inputs(&mut alloc);
+        }
         // The stop was decided in a state that a restore has replaced, so nothing has finished.
         if report.was_stopped && alloc.is_wanted() && self.is_past_first_level() {
             alloc.client_status = ClientStatus::Lost;
@@ -32,6 +40,7 @@ impl State {
         if progress(&alloc) != progress_before {
             self.prefer_disk_if_proven(&alloc);
         }
+        self.drop_unused_claims(&alloc);
         self.store_client_status(alloc, at);
     }
 

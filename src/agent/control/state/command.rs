@@ -6,10 +6,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{AccessCommand, Rejection};
-use crate::api::AllocReport;
+use crate::api::{AllocReport, VolumeReport};
 use crate::model::{
-    AllocId, Allocation, Deployment, DeploymentId, DeploymentStatus, EvalId, Job, JobKey, Nanos,
-    Node, NodeId, NodeStatus, PlacementFailures, Time, Variable,
+    AllocId, Allocation, Deployment, DeploymentId, DeploymentStatus, DynamicVolume, EvalId, Job,
+    JobKey, Nanos, Node, NodeId, NodeStatus, PlacementFailures, Time, Variable, VolumeId,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -94,6 +94,26 @@ pub enum Command {
     /// The wall clock has jumped by this much.
     ShiftDeadlines {
         by: Nanos,
+    },
+    /// Creates a volume, or changes its settings. Its `id` counts only for a new one.
+    PutVolume {
+        volume: Box<DynamicVolume>,
+        expect_index: Option<u64>,
+    },
+    /// Lets the groups that have written to a volume start afresh, and stops them. A dynamic volume
+    /// goes on as `new_id`. `node` narrows it for a `host_volume`, which several nodes may have.
+    ReleaseVolume {
+        namespace: String,
+        name: String,
+        node: Option<NodeId>,
+        new_id: VolumeId,
+    },
+    DeleteVolume {
+        id: VolumeId,
+    },
+    ReportVolumes {
+        node: NodeId,
+        reports: Vec<VolumeReport>,
     },
 }
 
@@ -186,6 +206,11 @@ pub enum Decision {
         #[serde(rename = "shortfalls")]
         placement_failures: PlacementFailures,
         blocked_eval: EvalId,
+    },
+    /// Lets an allocation take a change to its templates.
+    GrantTurn {
+        alloc: AllocId,
+        turn: u64,
     },
     /// Marks the job as finished: nothing of this version will run again.
     Finish,

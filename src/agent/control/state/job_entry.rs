@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{
     AllocId, Allocation, ClientStatus, Deployment, DeploymentId, DiskId, EvalId, EvalStatus,
-    Evaluation, Job, NodeId, RescheduleTracker, Time, pairs,
+    Evaluation, InputStatus, Job, NodeId, RescheduleTracker, Time, pairs,
 };
 
 /// Nomad keeps this many too. An older version is also kept for as long as it is needed.
@@ -38,6 +38,14 @@ pub enum Slot {
 }
 
 impl Slot {
+    /// The number in its allocation's name.
+    pub fn number(&self) -> u32 {
+        match self {
+            Self::Numbered(number) | Self::Canary(number) => *number,
+            Self::OnNode(_) => 0,
+        }
+    }
+
     pub fn of(alloc: &Allocation, job: &Job) -> Self {
         if job.kind().is_system() {
             Self::OnNode(alloc.node_id.clone())
@@ -75,6 +83,9 @@ pub struct Termination {
     /// Whether a task may have finished unseen.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub outcome_unknown: bool,
+    /// What its templates had read, if it had any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inputs: Option<Box<InputStatus>>,
 }
 
 impl Termination {
@@ -90,6 +101,7 @@ impl Termination {
             crashed: !alloc.failed_before_starting(),
             permanent: alloc.task_states.values().any(|task| task.failed_permanently),
             outcome_unknown: alloc.task_states.values().any(|task| task.outcome_unknown),
+            inputs: alloc.inputs.clone(),
         }
     }
 }

@@ -6,10 +6,12 @@ mod apply;
 mod apply_decision;
 mod apply_node;
 mod apply_report;
+mod claim;
 mod command;
 mod deadlines;
 mod disks;
 mod history;
+mod inputs;
 #[cfg(test)]
 mod invariants;
 mod job_entry;
@@ -20,8 +22,11 @@ mod restore;
 mod retention;
 mod tables;
 mod usage;
+mod volume_claims;
+mod volumes;
 
 pub use access::*;
+pub use claim::VolumeClaim;
 pub use command::*;
 pub use job_entry::*;
 pub use protocol::PROTOCOL_LEVEL;

@@ -12,10 +12,18 @@ impl Command {
     /// The level that the cluster must have before this command may go in its log.
     pub fn protocol_level(&self) -> u32 {
         match self {
-            Self::DeleteDisks { .. } | Self::ShiftDeadlines { .. } | Self::StraysEnded { .. } => 2,
+            Self::DeleteDisks { .. }
+            | Self::ShiftDeadlines { .. }
+            | Self::StraysEnded { .. }
+            | Self::PutVolume { .. }
+            | Self::ReleaseVolume { .. }
+            | Self::DeleteVolume { .. }
+            | Self::ReportVolumes { .. } => 2,
             Self::Decide { jobs, .. } => {
                 let mut decisions = jobs.iter().flat_map(|(_, decisions)| decisions);
-                match decisions.any(|it| matches!(it, Decision::StopLaunch { .. })) {
+                match decisions.any(|it| {
+                    matches!(it, Decision::StopLaunch { .. } | Decision::GrantTurn { .. })
+                }) {
                     true => 2,
                     false => FIRST_LEVEL,
                 }
@@ -41,6 +49,8 @@ impl State {
         self.protocol_level = self.protocol_level.max(level);
         if !had_disks && self.is_past_first_level() {
             self.attach_disks_to_earlier_allocs();
+            self.claim_volumes_of_earlier_allocs();
+            self.offer_turns_to_earlier_allocs();
         }
     }
 }

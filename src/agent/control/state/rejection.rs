@@ -12,6 +12,8 @@ pub enum Rejection {
     JobConflict { expected: u64, found: Option<u64> },
     #[error("the variable has changed since it was read")]
     VariableConflict(Box<Variable>),
+    #[error("the volume has changed since it was read")]
+    VolumeConflict,
     #[error("{0} not found")]
     NotFound(String),
     #[error("{0}")]

@@ -19,6 +19,11 @@ impl State {
         self.nodes_with_strays = self.nodes.keys().filter(will_answer).cloned().collect();
     }
 
+    /// Whether some node has yet to say what it has that the restored state does not know.
+    pub fn awaits_strays(&self) -> bool {
+        !self.nodes_with_strays.is_empty()
+    }
+
     /// A node other than this one that may still run a stray. A node waits for its own by itself.
     pub fn node_with_strays_besides(&self, node: &NodeId) -> Option<&Node> {
         let mut others = self.nodes_with_strays.iter().filter(|it| *it != node);
@@ -28,6 +33,8 @@ impl State {
     /// The node has ended its strays, or cannot be reached.
     pub(super) fn stop_awaiting_strays(&mut self, node: &NodeId) {
         if self.nodes_with_strays.remove(node) {
+            // Groups with volumes have waited for this.
+            self.volumes_index = self.index;
             for node in Vec::from_iter(self.nodes.keys().cloned()) {
                 self.mark_assignment_changed(&node);
             }

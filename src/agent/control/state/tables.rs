@@ -6,10 +6,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::claim::VolumeClaim;
 use super::{Access, JobEntry, Usage};
 use crate::api::{AssignedAlloc, Assignment, EventKind, EventLog, TermStart};
 use crate::model::{
-    AllocId, Allocation, Deployment, DiskId, JobKey, Node, NodeId, Time, Variable, pairs,
+    AllocId, Allocation, Deployment, DiskId, DynamicVolume, JobKey, Node, NodeId, TaskGroup, Time,
+    Variable, pairs,
 };
 
 /// The replicated state. Each index says when something last changed; blocking queries and the
@@ -46,6 +48,14 @@ pub struct State {
     pub(super) nodes_with_strays: BTreeSet<NodeId>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) history: BTreeMap<EventKind, EventLog>,
+    /// The copies of each dynamic volume, by namespace and name. At most one is current.
+    #[serde(default, with = "pairs", skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) volumes: BTreeMap<(String, String), Vec<DynamicVolume>>,
+    /// For each name of a `host_volume`, the slots that have written to it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) volume_claims: BTreeMap<String, Vec<VolumeClaim>>,
+    #[serde(default)]
+    pub(super) volumes_index: u64,
     #[serde(skip)]
     pub(super) derived: DerivedTables,
 }
@@ -139,7 +149,7 @@ impl State {
 
     /// The index of the last change that may have made room for a blocked job.
     pub fn capacity_index(&self) -> u64 {
-        self.derived.freed_index.max(self.nodes_index)
+        self.derived.freed_index.max(self.nodes_index).max(self.volumes_index)
     }
 
     /// A job as clients see it, so a purged job is `None`.
@@ -230,6 +240,29 @@ impl State {
         &self.access
     }
 
+    pub fn volumes_index(&self) -> u64 {
+        self.volumes_index
+    }
+
+    /// Every copy of every dynamic volume, by namespace and name.
+    pub fn volumes(&self) -> impl Iterator<Item = &DynamicVolume> {
+        self.volumes.values().flatten()
+    }
+
+    pub fn copies_of(&self, namespace: &str, name: &str) -> &[DynamicVolume] {
+        self.volumes.get(&(namespace.to_owned(), name.to_owned())).map_or(&[], Vec::as_slice)
+    }
+
+    /// The dynamic volume that a job gets by this name.
+    pub fn volume(&self, namespace: &str, name: &str) -> Option<&DynamicVolume> {
+        self.copies_of(namespace, name).iter().find(|it| it.is_current())
+    }
+
+    /// The allocation's group, in the version of the job that it runs.
+    pub fn group_of(&self, alloc: &Allocation) -> Option<&TaskGroup> {
+        self.entry(&alloc.job_key())?.version_at(alloc.spec_index)?.job.group(&alloc.task_group)
+    }
+
     pub fn variable(&self, namespace: &str, path: &str) -> Option<&Variable> {
         self.variables.get(&(namespace.to_owned(), path.to_owned()))
     }
@@ -254,6 +287,7 @@ impl State {
                 .filter_map(assign)
                 .collect(),
             disks: self.disks_on(node),
+            volumes: self.volumes().filter(|it| it.node_id == *node).cloned().collect(),
             awaits_strays: self.nodes_with_strays.contains(node),
             defers_starts: self.node_with_strays_besides(node).is_some(),
             is_stored: false,

@@ -41,3 +41,8 @@ pub fn spawn_failure(message: String, errno: Option<i32>) -> StartFailure {
         }
     }
 }
+
+/// A failure that another placement might avoid.
+pub fn reschedule(message: String) -> StartFailure {
+    StartFailure { message, kind: StartFailureKind::NeedsReschedule }
+}

@@ -11,10 +11,12 @@ mod process;
 mod run;
 mod signal;
 
-pub use container::{ContainerOwner, Engine, EngineKind, EngineSettings, NetworkSpec};
+pub use container::{
+    ContainerOwner, Engine, EngineKind, EngineSettings, NetworkSpec, TrialNetwork,
+};
 pub use control::{RunControl, RunInstruction, wait_until_cancelled};
 pub use descriptor::to_async_fd;
-pub use failure::{io_failure, permanent, transient};
+pub use failure::{io_failure, permanent, reschedule, transient};
 pub use interface::{Driver, ExecInput, ExecSession, Usage};
 pub use process::account::find as find_account;
 pub use process::{Confinement, ForkServer, ProcessDriver};

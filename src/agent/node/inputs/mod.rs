@@ -10,6 +10,7 @@ mod task_api;
 mod task_inputs;
 mod task_path;
 mod templates;
+mod turn;
 mod vault_client;
 mod vault_secret;
 mod vault_token;

@@ -26,7 +26,12 @@ const CONSUL_DELAY: Duration = Duration::from_millis(100);
 /// Anyone may replace a file in a task's folder, in any way, so files are polled.
 const FILE_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
-type AnswerBatch = Vec<(Query, Result<Value, QueryError>)>;
+struct AnswerBatch {
+    answers: Vec<(Query, Result<Value, QueryError>)>,
+    /// The variables that the answers come from, if the server has given them.
+    variables: Option<BTreeMap<String, u64>>,
+}
+
 type AnswerSender = mpsc::UnboundedSender<AnswerBatch>;
 type WatchTask = AbortOnDropHandle<()>;
 
@@ -35,6 +40,8 @@ pub struct QueryWatcher {
     pub answers: Arc<QueryResults>,
     /// For each query whose source was unavailable at the last attempt, the reason.
     pub errors: BTreeMap<Query, String>,
+    /// The modify index of each variable that the server's answers come from.
+    pub variables: BTreeMap<String, u64>,
     inputs: Arc<TaskInputs>,
     vault: Option<(VaultClient, watch::Receiver<String>)>,
     watchers: BTreeMap<Query, WatchTask>,
@@ -51,6 +58,7 @@ impl QueryWatcher {
         Self {
             answers: Arc::default(),
             errors: BTreeMap::new(),
+            variables: BTreeMap::new(),
             inputs,
             vault,
             watchers: BTreeMap::new(),
@@ -81,6 +89,9 @@ impl QueryWatcher {
         let (for_server, elsewhere): (Vec<_>, Vec<_>) =
             queries.iter().cloned().partition(|it| self.is_for_server(it));
         if self.server_watch.as_ref().is_none_or(|(all, _)| *all != for_server) {
+            if for_server.is_empty() {
+                self.variables.clear();
+            }
             let work = watch_server(self.inputs.clone(), for_server.clone(), self.sender.clone());
             self.server_watch = Some((for_server, AbortOnDropHandle::new(tokio::spawn(work))));
         }
@@ -94,7 +105,13 @@ impl QueryWatcher {
     fn watch(&self, query: Query) -> WatchTask {
         let (inputs, vault, sender, answered) =
             (self.inputs.clone(), self.vault.clone(), self.sender.clone(), query.clone());
-        let on_answer = move |answer| drop(sender.send(vec![(answered.clone(), answer)]));
+        let on_answer =
+            move |answer| {
+                drop(sender.send(AnswerBatch {
+                    answers: vec![(answered.clone(), answer)],
+                    variables: None,
+                }))
+            };
         // A refusal by Consul or Vault can be fixed there, so it counts as transient and the task
         // waits.
         let as_transient = |answer: Result<Value, QueryError>| {
@@ -119,13 +136,16 @@ impl QueryWatcher {
     /// Waits for a new answer or a new error, and applies all the updates that have arrived. It is
     /// safe to cancel.
     pub async fn changed(&mut self) {
-        while let Some(mut update) = self.updates.recv().await {
-            while let Ok(more) = self.updates.try_recv() {
-                update.extend(more);
-            }
-            let mut is_new = false;
-            for (query, answer) in update {
-                is_new |= self.is_watched(&query) && self.record(query, answer);
+        while let Some(first) = self.updates.recv().await {
+            let (mut next, mut is_new) = (Some(first), false);
+            while let Some(AnswerBatch { answers, variables }) = next {
+                for (query, answer) in answers {
+                    is_new |= self.is_watched(&query) && self.record(query, answer);
+                }
+                if let Some(variables) = variables.filter(|it| *it != self.variables) {
+                    (self.variables, is_new) = (variables, true);
+                }
+                next = self.updates.try_recv().ok();
             }
             if is_new {
                 return;
@@ -155,11 +175,18 @@ async fn watch_server(inputs: Arc<TaskInputs>, queries: Vec<Query>, sender: Answ
             Ok(reply) => {
                 known = Some(reply.digest);
                 backoff.reset();
-                let _ = sender.send(queries.iter().cloned().zip(reply.answers).collect());
+                // A server that does not know the allocation yet has read nothing for it.
+                let is_answered =
+                    !reply.answers.iter().any(|it| matches!(it, Err(QueryError::Unavailable(_))));
+                let answers = queries.iter().cloned().zip(reply.answers).collect();
+                let _ = sender.send(AnswerBatch {
+                    answers,
+                    variables: is_answered.then_some(reply.variables),
+                });
             }
             Err(why) => {
-                let _ =
-                    sender.send(queries.iter().map(|it| (it.clone(), Err(why.clone()))).collect());
+                let answers = queries.iter().map(|it| (it.clone(), Err(why.clone()))).collect();
+                let _ = sender.send(AnswerBatch { answers, variables: None });
                 backoff.wait().await;
             }
         }

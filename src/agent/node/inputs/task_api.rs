@@ -88,7 +88,8 @@ async fn handle_request(
         ["", "v1", "services"] => Query::new(QueryKind::NomadServices, ""),
         ["", "v1", "service", name] => Query::new(QueryKind::NomadService, name)
             .with("choose", parameter("choose"))
-            .with("filter", parameter("filter")),
+            .with("filter", parameter("filter"))
+            .with("health", parameter("health")),
         ["", "v1", "vars"] => Query::new(QueryKind::Variables, parameter("prefix")),
         ["", "v1", "var", path] => Query::new(QueryKind::Variable, path),
         _ => {

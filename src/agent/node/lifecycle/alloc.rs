@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::checks::{Check, Checks};
 use super::health::Health;
+use super::inputs::InputTracker;
 use super::task::{RunPhase, TaskRole, TaskStateMachine};
 use super::time::{MonotonicTime, Now};
 use crate::model::{AllocId, Allocation, HealthSource, Job, Nanos, TaskState};
@@ -22,6 +23,8 @@ pub struct AllocStateMachine {
     pub(super) first_attempt: Option<MonotonicTime>,
     pub(super) first_start: Option<MonotonicTime>,
     pub(super) health: Health,
+    #[serde(default, skip_serializing_if = "InputTracker::is_unused")]
+    pub(super) inputs: InputTracker,
     #[serde(skip)]
     pub(super) assignment: AssignmentStatus,
     #[serde(skip)]
@@ -85,6 +88,7 @@ impl AllocStateMachine {
             first_attempt: None,
             first_start: None,
             health: Health::default(),
+            inputs: InputTracker::default(),
             assignment: AssignmentStatus::Unknown,
             max_run_duration: None,
             checks: Checks::default(),
@@ -127,6 +131,14 @@ impl AllocStateMachine {
                 && (self.ending.is_none() || task.rules.role == TaskRole::Poststop)
         };
         self.tasks.iter().filter(move |(_, task)| serves(task)).map(|(name, _)| name.as_str())
+    }
+
+    /// Whether a main task has run, and is on its way to another run.
+    pub fn is_restarting(&self) -> bool {
+        let mut main = self.tasks.values().filter(|task| task.rules.role == TaskRole::Main);
+        main.any(|task| {
+            task.state.started_at.is_some() && task.phase != RunPhase::Running && !task.is_dead()
+        })
     }
 
     pub fn group_is_serving(&self) -> bool {

@@ -69,7 +69,7 @@ impl AllocStateMachine {
     }
 
     /// Returns a task that keeps the allocation from being healthy.
-    fn task_not_up(&self) -> Option<&str> {
+    pub(super) fn task_not_up(&self) -> Option<&str> {
         let is_up = |task: &TaskStateMachine| match task.rules.role {
             TaskRole::Poststop => true,
             _ if task.rules.is_long_running() => task.is_running(),

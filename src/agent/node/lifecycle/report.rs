@@ -13,7 +13,12 @@ impl AllocStateMachine {
         } else {
             let runs = self.tasks.values().any(|task| task.state.state == TaskPhase::Running);
             let status = if runs { ClientStatus::Running } else { ClientStatus::Pending };
-            (status, self.describe_wait().or_else(|| self.describe_ill_health()))
+            (
+                status,
+                self.describe_wait()
+                    .or_else(|| self.describe_ill_health())
+                    .or_else(|| self.describe_input_wait()),
+            )
         };
         AllocReport {
             id: self.id.clone(),
@@ -29,6 +34,7 @@ impl AllocStateMachine {
                 .collect(),
             health: self.health.result.clone(),
             services: Vec::new(),
+            inputs: self.inputs.status.clone().map(Box::new),
         }
     }
 

@@ -40,6 +40,7 @@ impl AllocStateMachine {
             self.advance(now, &mut effects);
             self.checks.sync_probes(&self.tasks, now);
             self.evaluate_health(now);
+            self.evaluate_inputs(now);
         }
         effects
     }
@@ -50,7 +51,11 @@ impl AllocStateMachine {
             return None;
         }
         let tasks = self.tasks.values().filter_map(TaskStateMachine::wake_at);
-        tasks.chain(self.order_wake_at()).chain(self.health.wake_at()).min()
+        tasks
+            .chain(self.order_wake_at())
+            .chain(self.health.wake_at())
+            .chain(self.inputs.wake_at())
+            .min()
     }
 
     fn assign(&mut self, alloc: &Allocation, job: &Job, blocked: bool, now: Now) {
@@ -66,6 +71,7 @@ impl AllocStateMachine {
             self.max_run_duration = group.max_run_duration.filter(|limit| *limit > Nanos::ZERO);
             self.checks.define(group);
             self.health.assign(alloc, group);
+            self.inputs.assign(alloc, job, group);
         }
         self.assignment = match () {
             () if self.assignment == AssignmentStatus::Abandoned || alloc.has_ended() => {

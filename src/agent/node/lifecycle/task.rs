@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::effect::Effect;
-use super::task_input::{Exit, StartFailureKind, TaskRequest, TaskUpdate};
+use super::task_input::{Exit, RenderedFrom, StartFailureKind, TaskRequest, TaskUpdate};
 use super::time::{MonotonicTime, Now};
 use crate::model::{
     JobKind, Nanos, ResolvedRestart, RestartMode, Task, TaskEvent, TaskEventKind as Kind,
@@ -113,6 +113,11 @@ pub(super) struct TaskStateMachine {
     run: u32,
     /// When the restart policy's interval began, and the number of restarts since then.
     window: (MonotonicTime, u32),
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rendered_from: Option<RenderedFrom>,
+    /// The wait of its templates for a turn, if they have a change.
+    #[serde(skip)]
+    pub turn_wait: Option<u64>,
     /// What the driver waits for.
     #[serde(skip)]
     pub waiting: Option<String>,
@@ -138,6 +143,8 @@ impl TaskStateMachine {
             run: 0,
             window: (now.monotonic, 0),
             waiting: None,
+            rendered_from: None,
+            turn_wait: None,
             unconfirmed: false,
             reported_end: None,
             running_since: None,
@@ -189,7 +196,7 @@ impl TaskStateMachine {
 
     pub fn start(&mut self, name: &str, effects: &mut Vec<Effect>) {
         self.run += 1;
-        self.running_since = None;
+        (self.running_since, self.turn_wait) = (None, None);
         self.phase = RunPhase::Starting;
         effects.push(Effect::Start { task: name.to_owned(), run: self.run });
     }
@@ -272,6 +279,9 @@ impl TaskStateMachine {
             }
             TaskRequest::Restart(why) => self.restart_on_request(why, now),
             TaskRequest::Fail(why) => self.fail(Kind::Killing, now, why),
+            TaskRequest::Rendered(from) => self.rendered_from = Some(from.clone()),
+            TaskRequest::AwaitTurn(wait) => self.turn_wait = Some(*wait),
+            TaskRequest::EndTurn => self.turn_wait = None,
         }
     }
 

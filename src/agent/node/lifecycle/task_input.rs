@@ -1,5 +1,9 @@
 //! What a task's state machine is told: updates from its driver, and requests from others.
 
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
 use crate::model::{TaskEventKind, Time};
 
 /// What a user or a template wants of a task, with the reason to show in its events.
@@ -10,6 +14,12 @@ pub enum TaskRequest {
     /// Restart the task without counting that against the restart policy.
     Restart(String),
     Fail(String),
+    /// Its templates are up to date with these variables, or cannot be rendered from them.
+    Rendered(RenderedFrom),
+    /// Its templates wait for the allocation's turn to take a change. The number names this wait.
+    AwaitTurn(u64),
+    /// They have taken the change, or no longer have one.
+    EndTurn,
 }
 
 /// A driver's report on a run. Each `Effect::Start` and `Effect::Adopt` ends in exactly one
@@ -50,4 +60,11 @@ pub enum Exit {
     OutOfMemory,
     /// The task is gone and its exit status is lost. The text says why.
     Unknown(String),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct RenderedFrom {
+    /// The modify index of each variable, by path.
+    pub variables: BTreeMap<String, u64>,
+    pub keeps_old_file: bool,
 }

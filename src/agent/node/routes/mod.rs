@@ -13,6 +13,7 @@ mod pulls;
 mod samples;
 mod state;
 mod usage;
+mod volumes;
 
 use std::sync::Arc;
 
@@ -40,6 +41,7 @@ pub fn router(context: Arc<Context>) -> Router {
         .route("/v1/client/stats", get(host::stats))
         .route("/v1/metrics", get(metrics::read))
         .route("/v1/trueup/pulls", get(pulls::list))
+        .route("/v1/trueup/volume-usage", get(volumes::usage))
         .with_state(Arc::new(RouteState {
             context,
             folder_watch: Default::default(),

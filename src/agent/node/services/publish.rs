@@ -8,7 +8,7 @@ use super::health::health;
 use super::{consul_entry, ids};
 use crate::agent::node::launch::Launcher;
 use crate::agent::node::lifecycle::Check;
-use crate::model::{Allocation, Service, ServiceInstance};
+use crate::model::{Allocation, Service, ServiceHealth, ServiceInstance};
 
 /// Updates the allocation's entries for Consul, and returns its instances for the built-in
 /// catalogue. Call it whenever the observed state changes.
@@ -38,15 +38,21 @@ pub fn publish(launcher: &Launcher) -> Vec<ServiceInstance> {
             let Some(Some(resolver)) = &resolver else { continue };
             let checks = tracked.observed.borrow().checks.get(range).unwrap_or_default().to_vec();
             let id = ids::instance_id(&assigned.alloc, task, nth, service);
-            let instance = instance(id.clone(), resolver, &assigned.alloc, service, &checks);
+            let mut instance = instance(id.clone(), resolver, &assigned.alloc, service, &checks);
             if service.provider() == "consul" && context.external.consul.is_some() {
                 let entry =
                     instance.and_then(|it| consul_entry::build(it, resolver, service, &checks));
                 in_consul.insert(id, entry);
                 continue;
             }
+            let is_down = task.is_empty() && tracked.observed.borrow().is_restarting;
+            instance
+                .iter_mut()
+                .filter(|_| is_down)
+                .for_each(|it| it.health = ServiceHealth::Critical);
             let is_unconfirmed = instance.is_none() || checks.iter().any(|it| it.status.is_none());
-            match inherited.iter().position(|it| it.id == id).filter(|_| is_unconfirmed) {
+            match inherited.iter().position(|it| it.id == id).filter(|_| is_unconfirmed && !is_down)
+            {
                 Some(at) => {
                     instances.push(inherited[at].clone());
                     launcher.inherited_services.lock().push(inherited.swap_remove(at));

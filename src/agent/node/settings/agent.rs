@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::external::ExternalSettings;
+use crate::agent::node::dns::DnsSettings;
 use crate::agent::node::driver::EngineSettings;
 use crate::model::{HostVolume, Nanos};
 
@@ -32,6 +33,7 @@ pub struct Settings {
     pub docker: EngineSettings,
     pub podman: EngineSettings,
     pub external: ExternalSettings,
+    pub dns: DnsSettings,
     /// This setting and the ones below belong to the server, which also has their defaults.
     pub gc_max_allocs: Option<usize>,
     pub job_gc_threshold: Option<Nanos>,
@@ -68,6 +70,7 @@ impl Default for Settings {
             docker: EngineSettings::default(),
             podman: EngineSettings::default(),
             external: ExternalSettings::default(),
+            dns: DnsSettings::default(),
             gc_max_allocs: None,
             job_gc_threshold: None,
             heartbeat_grace: None,

@@ -62,9 +62,10 @@ fn read_meta(client: &mut Reader, meta: &mut BTreeMap<String, String>) {
 
 fn read_host_volume(b: &mut Reader) -> (HostVolume, Section) {
     let mut section = Section::default();
-    let mut volume = HostVolume { path: String::new(), read_only: false, unavailable: None };
+    let mut volume = HostVolume::default();
     section.read(b, "path", ABSOLUTE_PATH, &mut volume.path);
     section.read(b, "read_only", FLAG, &mut volume.read_only);
+    section.read(b, "shared", FLAG, &mut volume.is_shared);
     (volume, section)
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::agent::Settings;
 use super::external::ExternalSettings;
 use super::section::{Section, each_block};
-use super::value::{AT_LEAST_A_SECOND, DURATION, TEXT};
+use super::value::{AT_LEAST_A_SECOND, DURATION, FLAG, SOCKET_ADDRESS, TEXT};
 use super::{client, plugins};
 use crate::spec::jobspec::{Diagnostic, Reader, SourceFile, check_limits, limits, read_settings};
 
@@ -77,7 +77,7 @@ fn check_syntax(text: &str, file: &Path) -> Result<(), SettingsError> {
 
 fn read(top: &mut Reader) -> Settings {
     let mut settings = Settings::default();
-    let [mut top_level, mut server] = <[Section; 2]>::default();
+    let [mut top_level, mut server, mut dns] = <[Section; 3]>::default();
     top_level.read(top, "name", TEXT, &mut settings.name);
     top_level.read(top, "datacenter", TEXT, &mut settings.datacenter);
     client::read(top, &mut settings);
@@ -85,6 +85,10 @@ fn read(top: &mut Reader) -> Settings {
     each_block(top, "server", |b| {
         server.read(b, "job_gc_threshold", DURATION, &mut settings.job_gc_threshold);
         server.read(b, "heartbeat_grace", AT_LEAST_A_SECOND, &mut settings.heartbeat_grace);
+    });
+    each_block(top, "dns", |b| {
+        dns.read(b, "listen", SOCKET_ADDRESS, &mut settings.dns.listen);
+        dns.read(b, "tasks", FLAG, &mut settings.dns.serves_tasks);
     });
     plugins::read(top, &mut settings);
     settings

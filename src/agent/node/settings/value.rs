@@ -56,6 +56,11 @@ pub const PORT: ValueKind<u16> = ValueKind {
     parse: |text| text.parse().ok().filter(|port| *port > 0),
 };
 
+pub const SOCKET_ADDRESS: ValueKind<std::net::SocketAddr> = ValueKind {
+    expected: "an IP address and a port, such as \"127.0.0.1:8600\"",
+    parse: |text| text.parse().ok().filter(|it: &std::net::SocketAddr| it.port() > 0),
+};
+
 pub const CIDR: ValueKind<ipnet::IpNet> =
     ValueKind { expected: "a range such as \"10.0.0.0/8\"", parse: |text| text.parse().ok() };
 

@@ -10,7 +10,7 @@ use super::damage::{ALLOC_RECORD, OTHER_FILES};
 use super::history::{Action, History, Step};
 use super::operator::Call;
 use super::report::trace;
-use super::workload::{self, DB, PERIODIC, STEADY, WEB};
+use super::workload::{self, DB, PERIODIC, STEADY, STORES, WEB};
 use super::world::{LONGEST_TICK, World};
 use crate::agent::simulation::jobs::{JobBuilder, SECOND};
 use crate::model::Nanos;
@@ -51,6 +51,17 @@ impl World {
             Action::RevertDb => {
                 let request = json!({"JobID": DB, "JobVersion": fastrand::u8(..2)});
                 self.send(Call::post(format!("/v1/job/{DB}/revert"), request));
+            }
+            Action::EditStore => {
+                let [new, old] = if fastrand::bool() { STORES } else { [STORES[1], STORES[0]] };
+                self.send(Call::put_volume());
+                self.declare(new, workload::store(new, version));
+                self.declared.remove(old);
+                self.after(lasts, move |world| {
+                    if !world.declared.contains_key(old) {
+                        world.send(Call::new(Method::DELETE, format!("/v1/job/{old}"), Value::Null))
+                    }
+                });
             }
             Action::RunBatch => self.send(Call::register(&workload::batch(version))),
             Action::SchedulePeriodic => self.declare(PERIODIC, workload::periodic()),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::operator::Call;
 use super::report::{Check, now, trace, violated};
-use super::workload::{PERIOD_SECONDS, PERIODIC, STEADY, WEB};
+use super::workload::{PERIOD_SECONDS, PERIODIC, STEADY, STORES, WEB};
 use super::world::{PATIENCE, World};
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -35,7 +35,10 @@ impl World {
             self.check_periodic_job_launches();
             self.declared.remove(PERIODIC);
         }
-        for job in [WEB, PERIODIC] {
+        if STORES.iter().any(|it| self.declared.contains_key(it)) {
+            self.insist(|_| Call::put_volume());
+        }
+        for job in [WEB, PERIODIC, STORES[0], STORES[1]] {
             if !self.declared.contains_key(job) {
                 self.insist(|_| Call::new(Method::DELETE, format!("/v1/job/{job}"), Value::Null));
             }

@@ -19,6 +19,8 @@ pub enum Action {
     /// Submits a version that crashes, which is then reverted automatically.
     BreakDb,
     RevertDb,
+    /// Makes a volume if there is none, and edits or renames the job that writes to it.
+    EditStore,
     RunBatch,
     SchedulePeriodic,
     SubmitAbsurdJob,
@@ -70,6 +72,7 @@ pub const ACTIONS: &[Action] = &[
     OutdateStateFile,
     EmptyAllocRecords,
     EmptyOtherFile,
+    EditStore,
 ];
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -48,6 +48,10 @@ impl Call {
         Self::post("/v1/jobs", json!({"Job": job.json()}))
     }
 
+    pub fn put_volume() -> Self {
+        Self::post("/v1/volume/host/create", super::workload::volume())
+    }
+
     /// Ends a node's drain, and lets it take work again.
     pub fn enable(node: &NodeId) -> Self {
         Self::post(format!("/v1/node/{node}/drain"), json!({"MarkEligible": true}))

@@ -18,9 +18,11 @@ pub enum Check {
     VariablesAreLinearizable,
     // 2
     SlotHasOneProcess,
+    VolumeHasOneWriter,
     // 3
     StickyDataIsKept,
     StickyDataIsHandedOn,
+    VolumeIsHandedOn,
     WantedTaskIsLeftAlone,
     RefusalNamesTheFile,
     // 4

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -43,6 +43,8 @@ pub struct Process {
     exit: watch::Sender<Option<TaskUpdate>>,
     /// The servers have had a reason to end it.
     may_be_stopped: bool,
+    /// Its machine has been out of touch since it started.
+    may_hide_volume: bool,
 }
 
 impl Process {
@@ -75,12 +77,23 @@ struct Ledger {
     drained: BTreeSet<usize>,
     /// The last process that each slot had write its data on each machine, and where it was seen.
     sticky_data: BTreeMap<(Slot, usize), (Pid, PathBuf)>,
+    /// When the volume was first written to, and the last process that did.
+    writers: Option<(Duration, Pid)>,
+    /// The servers were restored to before they knew where the volume is.
+    is_volume_forgotten: bool,
     /// The batch processes that have succeeded, each with the time by which the servers must know.
     finished: BTreeMap<Pid, Duration>,
 }
 
 fn has_row(file: &PathBuf, pid: Pid) -> bool {
     fs::read_to_string(file).is_ok_and(|rows| rows.lines().any(|row| row == pid.to_string()))
+}
+
+fn add_row(file: &Path, pid: Pid) -> bool {
+    let append = |mut rows: File| {
+        rows.write_all(format!("\n{pid}\n").as_bytes()).and_then(|()| rows.sync_all())
+    };
+    File::options().append(true).create(true).open(file).and_then(append).is_ok()
 }
 
 impl Ledger {
@@ -119,11 +132,28 @@ impl Ledger {
             let old = &self.processes[*pid];
             violated(Check::StickyDataIsHandedOn, format!("{new} lacks the data of {old}"));
         }
-        let append = |mut rows: File| {
-            rows.write_all(format!("\n{}\n", new.pid).as_bytes()).and_then(|()| rows.sync_all())
-        };
-        if File::options().append(true).create(true).open(&file).and_then(append).is_ok() {
+        if add_row(&file, new.pid) {
             self.sticky_data.insert(key, (new.pid, file));
+        }
+    }
+
+    /// Checks that a process is the volume's only writer and finds what the last one wrote, and adds a row.
+    fn use_volume(&mut self, new: &Process, folder: &Path) {
+        let file = folder.join(ROWS);
+        if let Some(old) = self.writers.map(|(_, pid)| &self.processes[pid]) {
+            // Servers that do not know of the volume cannot ask a machine that is away.
+            let is_excused = self.is_volume_forgotten
+                && old.may_hide_volume
+                && old.machine.number != new.machine.number;
+            if old.is_live() && !is_excused {
+                violated(Check::VolumeHasOneWriter, format!("{new} writes beside {old}"));
+            }
+            if !has_row(&file, old.pid) && !is_excused {
+                violated(Check::VolumeIsHandedOn, format!("{new} lacks the data of {old}"));
+            }
+        }
+        if add_row(&file, new.pid) {
+            self.writers = Some((self.writers.map_or(now(), |(first, _)| first), new.pid));
         }
     }
 }
@@ -150,9 +180,11 @@ impl Tasks {
             exit: watch::Sender::new(None),
             // Such a machine may start from its stored assignment what the servers have given up.
             may_be_stopped: ledger.out_of_touch.contains_key(&machine.number),
+            may_hide_volume: ledger.out_of_touch.contains_key(&machine.number),
         };
         trace(format_args!("  {new} starts"));
         ledger.check_is_unfinished(&new);
+        spec.volumes.iter().for_each(|it| ledger.use_volume(&new, &it.bind.source));
         ledger.processes.push(new);
         ledger.check_one_process_for_each_slot();
         if spec.job == DB {
@@ -258,7 +290,7 @@ impl Tasks {
         let ledger = &mut *self.0.lock();
         ledger.out_of_touch.insert(machine, now() + TIME_TO_CATCH_UP);
         for process in ledger.processes.iter_mut().filter(|it| it.machine.number == machine) {
-            process.may_be_stopped = true;
+            (process.may_be_stopped, process.may_hide_volume) = (true, true);
             ledger.finished.retain(|pid, known_by| *pid != process.pid || *known_by <= now());
         }
     }
@@ -274,6 +306,7 @@ impl Tasks {
     pub fn note_restore(&self, saved_at: Duration) {
         let ledger = &mut *self.0.lock();
         ledger.finished.retain(|_, known_by| *known_by <= saved_at);
+        ledger.is_volume_forgotten |= ledger.writers.is_none_or(|(first, _)| saved_at < first);
         ledger.processes.iter_mut().for_each(|it| it.may_be_stopped = true);
     }
 }

@@ -8,6 +8,8 @@ use crate::agent::simulation::jobs::{JobBuilder, SECOND};
 pub const DB: &str = "db";
 /// A service that is edited, scaled and removed.
 pub const WEB: &str = "web";
+/// The two names of a service that writes to a volume for one writer.
+pub const STORES: [&str; 2] = ["store-a", "store-b"];
 /// A system job that nobody touches.
 pub const STEADY: &str = "steady";
 pub const PERIODIC: &str = "periodic";
@@ -43,6 +45,17 @@ pub fn db(version: u64, does: &str) -> JobBuilder {
 
 pub fn web(version: u64, count: u32) -> JobBuilder {
     service(WEB, version, "serve", count)
+}
+
+pub fn volume() -> serde_json::Value {
+    json!({"Volume": {"Name": "data", "PluginID": "mkdir"}})
+}
+
+pub fn store(name: &str, version: u64) -> JobBuilder {
+    service(name, version, "serve", 1)
+        .group("Volumes", json!({"v": {"Name": "v", "Type": "host", "Source": "data"}}))
+        .task("Driver", "exec")
+        .task("VolumeMounts", json!([{"Volume": "v", "Destination": "/data"}]))
 }
 
 pub fn steady() -> JobBuilder {

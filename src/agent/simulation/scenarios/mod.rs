@@ -5,5 +5,7 @@ mod launches;
 mod nodes;
 mod placement;
 mod rollouts;
+mod secrets;
 mod shorthand;
 mod slots;
+mod volumes;

@@ -70,9 +70,14 @@ fn every_refusal_is_explained_and_a_preview_says_the_same() {
         let mut world = World::of_nodes(&["a", "b"]);
         let mut job = builder.build();
         job.canonicalize();
-        let preview =
-            scheduler::preview(world.state.clone(), vec![job.into()], Vec::new(), world.now);
-        assert_eq!(preview[0].1.as_ref().unwrap()["g"].explain(), why);
+        let preview = scheduler::preview(
+            world.state.clone(),
+            Vec::new(),
+            vec![job.into()],
+            Vec::new(),
+            world.now,
+        );
+        assert_eq!(preview[0].placement_failures["g"].explain(), why);
         world.submit(&builder, 1);
         assert_eq!(world.why_blocked("web"), why);
     }

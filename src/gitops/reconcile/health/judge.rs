@@ -5,6 +5,7 @@ use super::crashes::{RecentCrash, recent_crash};
 use super::facts::HealthFacts;
 use super::judgement::{Health, Judgement, Trouble};
 use crate::gitops::reconcile::assess::{Goal, JobView, RolloutStatus, delay_reason};
+use crate::gitops::reconcile::input_changes::rendering_problem;
 use crate::model::{
     Allocation, ClientStatus, DeploymentStatus, EvalStatus, Evaluation, Job, TaskPhase, Time,
 };
@@ -270,6 +271,9 @@ impl<'a> Judge<'a> {
             );
             let judgement = Judgement::because(Health::Degraded, why, Some(trouble_of(&crash)));
             return Some(Judgement { settles_at: crash.settles_at, ..judgement });
+        }
+        if let Some(why) = allocs.iter().find_map(|it| rendering_problem(it)) {
+            return Some(Judgement::because(Health::Degraded, why, None));
         }
         self.check(allocs)
             .map(|trouble| Judgement::because(Health::Degraded, trouble.summary(), Some(trouble)))

@@ -15,3 +15,4 @@ mod storage;
 mod task;
 
 pub use job::job;
+pub use placement::constraint;

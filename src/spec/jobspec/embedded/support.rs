@@ -92,7 +92,6 @@ impl SupportReport {
             if volume.volume_type == "csi" {
                 self.refuse(at.attr("type"), "a CSI volume");
             }
-            self.refuse_if_set(&at, [("per_alloc", volume.per_alloc), ("sticky", volume.sticky)]);
         }
         self.services(at, &group.services);
         for task in &group.tasks {

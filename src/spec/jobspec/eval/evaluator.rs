@@ -15,6 +15,8 @@ pub struct Evaluator<'a> {
     pub taint: Taint,
     /// Whether the file is `trueup.hcl` or `agent.hcl`, whose errors get other hints than a job's.
     pub is_settings_file: bool,
+    /// A file of constants in which `${attr.…}` and its like stay text, for the scheduler.
+    pub keeps_node_names: bool,
     /// The functions, variables and locals. It is `None` where only constants are allowed: in
     /// defaults, var files and settings.
     pub(super) language: Option<(&'a CallContext<'a>, Definitions)>,
@@ -34,6 +36,7 @@ impl<'a> Evaluator<'a> {
             file,
             taint: Taint::default(),
             is_settings_file: false,
+            keeps_node_names: false,
             language: None,
             diagnostics: RefCell::default(),
             work_left: Cell::new(limits::WORK),

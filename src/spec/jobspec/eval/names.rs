@@ -19,6 +19,11 @@ impl Evaluator<'_> {
     pub(super) fn reference(&self, it: &Reference, span: Span, scope: &Scope) -> EvalResult {
         let (start, keys) = match (scope.get(&it.root), &self.language) {
             (Some(value), _) => (value.clone(), &it.keys[..]),
+            (None, None)
+                if self.keeps_node_names && ["attr", "meta", "node"].contains(&&*it.root) =>
+            {
+                return Ok(it.placeholder.as_str().into());
+            }
             (None, None) => {
                 let error = self.error(span, format!("`{}` cannot be used here", it.root));
                 return Err(error

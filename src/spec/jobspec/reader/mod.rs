@@ -44,10 +44,26 @@ pub fn read_settings<T>(
     file: &Arc<SourceFile>,
     read: impl FnOnce(&mut Reader) -> T,
 ) -> Result<T, Vec<Diagnostic>> {
+    read_constants(file, false, read)
+}
+
+/// Like `read_settings`, for a file whose constraints name the properties of a node.
+pub(super) fn read_specification<T>(
+    file: &Arc<SourceFile>,
+    read: impl FnOnce(&mut Reader) -> T,
+) -> Result<T, Vec<Diagnostic>> {
+    read_constants(file, true, read)
+}
+
+fn read_constants<T>(
+    file: &Arc<SourceFile>,
+    keeps_node_names: bool,
+    read: impl FnOnce(&mut Reader) -> T,
+) -> Result<T, Vec<Diagnostic>> {
     let body =
         syntax::parse(file, JsonStrings::Plain, &mut Vec::new()).map_err(|error| vec![error])?;
     let mut evaluator = Evaluator::for_constants(file);
-    evaluator.is_settings_file = true;
+    (evaluator.is_settings_file, evaluator.keeps_node_names) = (true, keeps_node_names);
     let mut reader = Reader::of_file(&evaluator, body.into());
     let settings = read(&mut reader);
     reader.finish();

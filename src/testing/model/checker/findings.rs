@@ -22,7 +22,7 @@ macro_rules! checks {
 checks! {
     1: RefusedAgain, MassRemovalIsRefused, RefusedPlanWritesNothing, RollbackIsHeld;
     2: ProtectedJobIsKept, SuspendedJobIsLeftAlone, ExcludedJobIsKept, UnreadFolderStopsNothing, OtherNamespaceStopsNothing,
-        WritesOnlyWhatItOwns, ClaimsOnlyWhatItMay, WritesOnlyWhatIsAsked;
+        WritesOnlyWhatItOwns, ClaimsOnlyWhatItMay, WritesOnlyWhatIsAsked, VolumeKeepsItsOwner;
     3: RemovalsComeLast, RemovalWaitsForSuccessor, MakesWayOnlyIfNeeded, VariableOutlivesItsReaders;
     4: WaitsForDependency, WaitsForIndirectDependency, WaitsForVariable;
     5: BatchRunsOnce, RenamedBatchRunsOnce, RollbackRunsNoBatchJob;

@@ -200,7 +200,8 @@ impl Ledger {
     pub fn may_be_kept(&self, owner: Owner, revision: &Revision, key: Key) -> bool {
         let request = self.request(owner, key);
         let mut excluded = revision.tree.files.iter().filter(|file| file.is_excluded);
-        request.may_be_protected
+        key.is_volume()
+            || request.may_be_protected
             || self.source(owner).may_be_rolled_back
             || revision.tree.protected.contains(&key.name)
             || revision.tree.has_unread_folder

@@ -74,7 +74,8 @@ impl Checker {
     /// The secrets of a job's own source that its task has.
     pub fn secrets_of(&self, job: Key, spec: Spec) -> String {
         let owner = self.ledger.holder(job);
-        let variables = spec.reads(job).filter(|it| self.ledger.holder(*it) == owner);
+        let variables =
+            spec.reads(job).filter(|it| !it.is_volume() && self.ledger.holder(*it) == owner);
         let values = variables.filter_map(|it| Some(self.fact(it)?.spec.value(it.name)));
         Vec::from_iter(values.chain(spec.sensitive_value()).filter(|_| owner.is_some()))
             .join(" and ")
@@ -220,6 +221,17 @@ impl Checker {
         let verb = run.command.verb;
         if verb.only_reads() {
             findings.require(Check::WritesOnlyWhatIsAsked, false, || format!("{verb:?} writes"));
+        }
+        if let Write::Record(key, None) = write
+            && key.is_volume()
+            && !run.is_raced
+            && !run.is_disturbed
+        {
+            findings.require(
+                Check::VolumeKeepsItsOwner,
+                !ledger.facts.contains_key(key) || !run.before.claims.contains_key(key),
+                || format!("{key:?} is left without a record"),
+            );
         }
         rollbacks::check_write(ledger, run, write, findings);
         if verb.is_pass() || matches!(verb, Verb::Destroy(_) | Verb::RollbackSource) {

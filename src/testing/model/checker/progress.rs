@@ -76,7 +76,10 @@ impl Trouble<'_> {
                 old.is_batch() && may_be_held(old) || ledger.happened(old, |it| it.was_rolled_back)
             })
             || run.command.verb.is_unattended() && !wanted.self_heal && is_unsettled(key)
-            || !key.is_job() && run.command.has(Flag::NoKey) && (is_different || is_unsettled(key))
+            || !key.is_job()
+                && !key.is_volume()
+                && run.command.has(Flag::NoKey)
+                && (is_different || is_unsettled(key))
     }
 
     fn has_any(&self, wanted: &Wanted) -> bool {

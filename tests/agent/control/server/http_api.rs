@@ -139,7 +139,7 @@ fn a_bad_request_gets_a_clear_4xx_and_harms_nothing() {
     let (good, deep) = (json!({"Job": job}).to_string(), "[".repeat(10_000));
     let large = json!({"JobHCL": "#".repeat(5 << 20)}).to_string();
     for (method, path, body, status, says) in [
-        ("GET", "/v1/volumes", "", 404, "has no route GET /v1/volumes"),
+        ("GET", "/v1/plugins", "", 404, "has no route GET /v1/plugins"),
         ("DELETE", "/v1/jobs", "", 405, "does not take DELETE"),
         ("PUT", "/v1/jobs", "{", 400, "EOF"),
         ("PUT", "/v1/jobs", &deep, 400, "recursion limit"),

@@ -187,7 +187,7 @@ fn no_route_shows_a_plan_token_a_secret() {
         GET job/x/deployments, GET job/x/evaluations, GET job/x/summary, GET jobs, GET namespaces, \
         GET nodes, GET regions, GET status/leader, GET trueup/agent, \
         GET trueup/latest-job-deletion, GET trueup/stands-in-for-consul, GET var/x, GET vars, \
-        PUT job/x/plan, PUT trueup/plan, PUT validate/job";
+        GET volumes, PUT job/x/plan, PUT trueup/plan, PUT validate/job";
     assert_eq!(Vec::from_iter(answered).join(", "), expected);
 
     // What is left is enough for the plan that an administrator gets.

@@ -73,8 +73,15 @@ fn every_route_refuses_no_token_a_wrong_role_and_a_foreign_certificate() {
     for route in routes().iter().filter(|route| !route.ends_with("/join")) {
         let is_read_only =
             ["/plan", "/parse", "/validate/job", "/search"].iter().any(|it| route.ends_with(it));
-        let is_admins =
-            ["/token", "/snapshot", "/invitations", "/cluster/member/", "/drain", "/eligibility"];
+        let is_admins = [
+            "/token",
+            "/snapshot",
+            "/invitations",
+            "/cluster/member/",
+            "/drain",
+            "/eligibility",
+            "/release",
+        ];
         let is_private = [
             "/var/",
             "/logs/",

@@ -14,7 +14,7 @@ const ANY_HEALTH: &str =
     "update {\nmin_healthy_time = \"1ms\"\nhealth_check = \"task_states\"\n}\n";
 
 fn instances(sandbox: &Sandbox, name: &str) -> Vec<Value> {
-    sandbox.get(&format!("/v1/service/{name}")).as_array().unwrap().clone()
+    sandbox.get(&format!("/v1/service/{name}?health=any")).as_array().unwrap().clone()
 }
 
 #[track_caller]
@@ -243,4 +243,29 @@ fn a_grpc_check_asks_for_its_service_with_or_without_tls() {
     }
     status.store(2, Ordering::Relaxed);
     until_health_is(&sandbox, "plain", "critical");
+}
+
+#[test]
+fn members_find_each_other_before_anybody_else_finds_them() {
+    let sandbox = Sandbox::new();
+    let never = "provider = \"nomad\"\nport = \"http\"\ncheck {\ntype = \"tcp\"\ninterval = \"1s\"\ntimeout = \"1s\"\n}";
+    let count =
+        template("local/count", r#"{{ len (nomadService "member") }}"#, "change_mode = \"noop\"");
+    sandbox.write_job(
+        "member",
+        IDLE,
+        &format!("count = 2\n{PORT}{}", service("member", never)),
+        &count,
+    );
+    sandbox.write_job("client", IDLE, "", &count);
+    sandbox.ok(&["apply", "--local", "--detach"]);
+    until("both run", || (sandbox.running("member").len() == 2).then_some(()));
+    sandbox.until_file_is("member", "local/count", "2");
+    assert_eq!(sandbox.task_file("client", "local/count"), "0");
+    assert_eq!(sandbox.get("/v1/service/member"), json!([]));
+
+    let _listener =
+        std::net::TcpListener::bind(("127.0.0.1", sandbox.port("member", "http"))).unwrap();
+    sandbox.until_file_is("client", "local/count", "1");
+    assert_eq!(sandbox.get("/v1/service/member").as_array().unwrap().len(), 1);
 }

@@ -8,6 +8,7 @@ mod job_types;
 mod nomad_pool;
 mod ownership;
 mod rollouts;
+mod volumes;
 
 /// Declares a test for each scenario in a Nomad mode. `$secured` turns TLS and ACLs on.
 macro_rules! on_nomad {
@@ -70,6 +71,7 @@ scenarios! {
     shared ownership::one_id_in_two_namespaces_is_two_jobs,
     shared ownership::a_renamed_job_takes_over_its_static_port,
     shared ownership::variables_are_kept,
+    shared volumes::a_volume_is_created_changed_kept_and_deleted,
     shared health::a_crash_loop_is_shown_told_once_and_remembered,
     shared health::a_restart_by_hand_is_no_crash,
     shared health::a_launch_that_is_stuck_or_dispatched_is_judged_too,

@@ -48,7 +48,9 @@ impl From<WriteError> for ApiError {
             WriteError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
             WriteError::Rejected(Rejection::NotFound(_)) => StatusCode::NOT_FOUND,
             WriteError::Rejected(Rejection::Invalid(_)) => StatusCode::BAD_REQUEST,
-            WriteError::Rejected(Rejection::VariableConflict(_)) => StatusCode::CONFLICT,
+            WriteError::Rejected(Rejection::VariableConflict(_) | Rejection::VolumeConflict) => {
+                StatusCode::CONFLICT
+            }
             // Nomad answers a lost compare-and-set with 500, and its clients expect that.
             WriteError::Rejected(Rejection::JobConflict { .. } | Rejection::Stale) => {
                 StatusCode::INTERNAL_SERVER_ERROR

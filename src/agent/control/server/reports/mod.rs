@@ -9,14 +9,16 @@ mod tests;
 use std::collections::BTreeMap;
 
 use crate::agent::control::state::State;
-use crate::api::AllocReport;
-use crate::model::{NodeId, TaskEvent, TaskEventKind};
+use crate::api::{AllocReport, VolumeReport};
+use crate::model::{DynamicVolume, NodeId, TaskEvent, TaskEventKind, Variable, limits};
 
 /// A node keeps fewer events and shorter texts than these by itself.
 const EVENTS_KEPT: usize = 32;
 const TEXT_BYTES: usize = 8 << 10;
 const DETAILS_KEPT: usize = 8;
 const LABEL_BYTES: usize = 256;
+/// A change to a further variable still reaches the task, but no pass waits for that.
+const VARIABLES_KEPT: usize = 256;
 
 pub fn admit(state: &State, node: &NodeId, reports: Vec<AllocReport>) -> Vec<AllocReport> {
     let newest = BTreeMap::from_iter(reports.into_iter().map(|it| (it.id.clone(), it)));
@@ -33,12 +35,33 @@ fn admit_one(state: &State, node: &NodeId, mut report: AllocReport) -> Option<Al
         None => Vec::new(),
     };
     report.health.take_if(|health| health.deployment.len() > LABEL_BYTES);
+    if let Some(inputs) = &mut report.inputs {
+        let read = std::mem::take(&mut inputs.variables).into_iter();
+        inputs.variables.extend(
+            read.filter(|(path, _)| path.len() <= Variable::MAX_PATH_BYTES).take(VARIABLES_KEPT),
+        );
+    }
     cut(&mut report.description, TEXT_BYTES);
     for task in report.tasks.values_mut() {
         task.events.drain(..task.events.len().saturating_sub(EVENTS_KEPT));
         task.events.iter_mut().for_each(cut_event);
     }
     Some(report)
+}
+
+pub fn admit_volumes(mut reports: Vec<VolumeReport>) -> Vec<VolumeReport> {
+    reports.retain(|it| {
+        check_volume(&it.volume).is_ok()
+            && uuid::Uuid::try_parse(&it.volume.id).is_ok()
+            && limits::NAME_BYTES.check(it.volume.namespace.len()).is_ok()
+    });
+    reports.iter_mut().flat_map(|it| &mut it.problem).for_each(|it| cut(it, TEXT_BYTES));
+    reports
+}
+
+pub fn check_volume(volume: &DynamicVolume) -> Result<(), String> {
+    limits::VOLUME_BYTES.check(serde_json::to_vec(volume).map_or(0, |it| it.len()))?;
+    volume.check_for_agent()
 }
 
 fn cut(text: &mut String, bytes: usize) {

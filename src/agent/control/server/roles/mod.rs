@@ -49,6 +49,9 @@ const READS: &[&str] = &[
     "trueup/cluster/authority",
     "trueup/events",
     "trueup/pulls",
+    "trueup/volume-usage",
+    "trueup/volumes",
+    "volume/host/*",
 ];
 /// The further routes that `read` may call with PUT or POST.
 const READ_QUERIES: &[&str] = &["search"];
@@ -73,6 +76,7 @@ const DEPLOY_ROUTES: &[&str] = &[
     "system/gc",
     "var/*",
     "vars",
+    "volume/host/create",
 ];
 
 /// `route` is the pattern that the router matched, so an unusual spelling of the path cannot lead

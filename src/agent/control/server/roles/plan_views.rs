@@ -37,6 +37,7 @@ pub const READS: &[(&str, PlanView)] = &[
     ("trueup/agent", Fixed(&Object("Version Pid NodeID", &[]))),
     ("trueup/latest-job-deletion", Fixed(&Plain)),
     ("trueup/stands-in-for-consul", Fixed(&Plain)),
+    ("volumes", Fixed(&VOLUME)),
 ];
 
 /// These routes are called with PUT or POST, but change nothing.
@@ -69,6 +70,13 @@ const NODE: View = Object(
     &[],
 );
 
+/// A volume's file has no variables, so its settings hold no secret.
+const VOLUME: View = Object(
+    "ID Name Namespace PluginID NodePool NodeID RequestedNode RequestedCapacityMinBytes \
+     RequestedCapacityMaxBytes State CreateIndex ModifyIndex",
+    &[("Constraints", &Whole), ("RequestedCapabilities", &Whole), ("Parameters", &Whole)],
+);
+
 const SUMMARY: View = Object(
     "JobID Namespace CreateIndex ModifyIndex",
     &[
@@ -80,7 +88,7 @@ const SUMMARY: View = Object(
 
 const JOB_STUB: View = Object(
     "ID ParentID Namespace Type Priority Periodic ParameterizedJob Stop Status SubmitTime \
-     CreateIndex ModifyIndex JobModifyIndex HasStickyData",
+     CreateIndex ModifyIndex JobModifyIndex HasStickyData ReadsVariables HasInputsInFlux",
     &[("JobSummary", &SUMMARY)],
 );
 
@@ -150,9 +158,11 @@ const JOB_PLAN: View = Object(
 );
 
 const JOB_KEY: View = Object("namespace id", &[]);
-const PREVIEW: View = Object("Rejection", &[("Job", &JOB_KEY), ("Shortfalls", &FAILURE_REASONS)]);
+const MOVE: View = Object("Group From", &[]);
+const PREVIEW: View =
+    Object("Rejection", &[("Job", &JOB_KEY), ("Shortfalls", &FAILURE_REASONS), ("Moves", &MOVE)]);
 const PREVIEW_COUNTS: View =
-    Object("Rejection", &[("Job", &JOB_KEY), ("Shortfalls", &FAILURE_COUNTS)]);
+    Object("Rejection", &[("Job", &JOB_KEY), ("Shortfalls", &FAILURE_COUNTS), ("Moves", &MOVE)]);
 
 /// The settings that the reason for not fitting can quote.
 const PLACEMENT_SETTINGS: [&str; 7] =

@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 
 use super::job_diff::{self, Updates};
 use super::nomad_json::{merge, timestamp};
+use crate::agent::control::scheduler;
 use crate::agent::control::scheduler::Scheduler;
 use crate::agent::control::server::host_access::Submitter;
 use crate::agent::control::server::http::{ApiError, Params, RawBody, Reply, reply};
@@ -17,9 +18,9 @@ use crate::agent::control::server::{Server, views};
 use crate::agent::control::state::{Command, Decision, Registration, State};
 use crate::api::{JobPreview, PlanReply, PreviewRequest, RegisterRequest};
 use crate::model::{AllocId, EvalId, Job, Time, limits};
-use crate::spec::jobspec::Provenance;
 use crate::spec::jobspec::{
-    self, FileError, JobFile, JobFileContent, JobInputs, SourceFile, VariableValues, embedded,
+    self, FileError, JobFile, JobFileContent, JobInputs, Provenance, SourceFile, VariableValues,
+    embedded,
 };
 
 fn sentences(notes: Vec<(jobspec::SpecPath, String)>) -> Vec<String> {
@@ -187,11 +188,7 @@ pub async fn preview(
                 if errors.is_empty() { Ok(views::stored_form(job.clone())) } else { Err(errors) };
             match checked.and_then(|job| server.read(|state| submitter.admit(state, job))) {
                 Ok(job) => register.push(job),
-                Err(errors) => previews.push(JobPreview {
-                    job: job.key(),
-                    rejection: Some(errors),
-                    placement_failures: Default::default(),
-                }),
+                Err(errors) => previews.push(JobPreview::rejected(job.key(), errors)),
             }
         }
         let allocations = |job: &Job| {
@@ -200,9 +197,16 @@ pub async fn preview(
         };
         let total: u64 = register.iter().map(|job| allocations(job)).sum();
         limits::PLAN_ALLOCATIONS.check(total).map_err(ApiError::bad_request)?;
+        limits::VOLUMES.check(request.volumes.len()).map_err(ApiError::bad_request)?;
         let state = server.read(State::clone);
         let index = state.index();
-        previews.extend(views::preview_stored(state, register, request.remove, Time::now()));
+        previews.extend(scheduler::preview(
+            state,
+            request.volumes,
+            register,
+            request.remove,
+            Time::now(),
+        ));
         reply(index, &previews)
     };
     body.process(work).await
@@ -226,7 +230,7 @@ pub async fn plan(
 fn plan_on(state: State, job: Job, now: Time) -> Reply {
     let (index, warnings) = (state.index(), warnings(&job));
     let old = state.job(&job.key()).map(|entry| views::job(&state, entry, &entry.current));
-    let request = PreviewRequest { register: vec![job.clone()], remove: Vec::new() };
+    let request = PreviewRequest { register: vec![job.clone()], ..PreviewRequest::default() };
     let placement_failures = match views::preview(state.clone(), request, now).pop() {
         Some(JobPreview { rejection: Some(why), .. }) => return Err(ApiError::bad_request(why)),
         preview => preview.map(|preview| preview.placement_failures).unwrap_or_default(),

@@ -19,6 +19,7 @@ mod search;
 mod services;
 mod tokens;
 mod variables;
+mod volumes;
 
 use axum::Router;
 use axum::handler::Handler;
@@ -91,6 +92,11 @@ fn workload_routes() -> Router<Server> {
             "/v1/var/{*path}",
             write(variables::put).get(variables::get).delete(variables::delete),
         )
+        .route("/v1/volumes", get(volumes::list))
+        .route("/v1/volume/host/create", write(volumes::put))
+        .route("/v1/volume/host/{id}", get(volumes::one).delete(volumes::delete))
+        .route("/v1/trueup/volumes", get(volumes::statuses))
+        .route("/v1/trueup/volume/{name}/release", write(volumes::release))
         .merge(services::routes())
         .method_not_allowed_fallback(wrong_method)
 }

@@ -17,8 +17,10 @@ pub fn routes() -> Router<Server> {
 }
 
 #[derive(serde::Deserialize)]
-struct ChooseOption {
+struct ListOptions {
     choose: Option<String>,
+    /// `any` also lists the instances whose checks do not pass.
+    health: Option<String>,
 }
 
 async fn emulates_consul(RouterState(server): RouterState<Server>) -> axum::Json<bool> {
@@ -45,10 +47,13 @@ async fn list(RouterState(server): RouterState<Server>, params: Params) -> Reply
 async fn instances(
     RouterState(server): RouterState<Server>,
     Path(name): Path<String>,
-    Query(choice): Query<ChooseOption>,
+    Query(choice): Query<ListOptions>,
     params: Params,
 ) -> Reply {
-    let view =
-        |state: &State| catalogue::registrations(state, &params, &name, choice.choose.as_deref());
+    let view = |state: &State| {
+        catalogue::registrations(state, &params, &name, choice.choose.as_deref(), |(_, it)| {
+            it.is_passing() || choice.health.as_deref() == Some("any")
+        })
+    };
     params.blocking_query(&server, State::services_index, view).await
 }

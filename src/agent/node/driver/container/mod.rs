@@ -25,5 +25,5 @@ mod settings;
 
 pub use engine::Engine;
 pub use labels::ContainerOwner;
-pub use network::NetworkSpec;
+pub use network::{NetworkSpec, TrialNetwork};
 pub use settings::{EngineKind, EngineSettings};

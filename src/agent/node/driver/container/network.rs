@@ -3,18 +3,20 @@
 //! That network belongs to a pause container, which only sleeps. Its image is built here from a
 //! program of a few instructions, so no registry is needed.
 
+use ipnet::IpNet;
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use bollard::Docker;
 use bollard::errors::Error;
 use bollard::models::{ContainerCreateBody, ContainerInspectResponse, HostConfig, PortBinding};
-use bollard::query_parameters::CreateImageOptions;
+use bollard::query_parameters::{CreateImageOptions, RemoveContainerOptions};
 use futures_util::TryStreamExt;
 
 use super::engine::{Engine, non_empty};
 use super::labels::IPV6_LABEL;
 use crate::agent::node::driver::failure::StartResult;
-use crate::agent::node::driver::{Endpoint, GroupNetwork, permanent, transient};
+use crate::agent::node::driver::{Endpoint, GroupNetwork, Run, permanent, transient};
 use crate::model::{AllocId, AllocatedPort, Dns};
 
 const PAUSE_IMAGE: &str = "localhost/trueup-network:1";
@@ -25,6 +27,15 @@ pub struct NetworkSpec {
     pub hostname: String,
     pub dns: Dns,
     pub extra_hosts: Vec<String>,
+}
+
+/// A container that only sleeps, for trying out what a task on its network can reach.
+pub struct TrialNetwork {
+    pub namespace: PathBuf,
+    /// It is `None` on the host's network.
+    pub subnet: Option<IpNet>,
+    /// The `resolv.conf` that the engine gives a container there.
+    pub resolver: PathBuf,
 }
 
 impl Engine {
@@ -41,15 +52,70 @@ impl Engine {
         })
     }
 
-    /// Creates and starts the group's pause container, unless it is running already.
+    /// Creates and starts the group's pause container.
     pub async fn open_network(
         &self,
         alloc: &AllocId,
         spec: NetworkSpec,
     ) -> StartResult<GroupNetwork> {
-        if let Some(network) = self.find_network(alloc).await {
-            return Ok(network);
-        }
+        let labels = self.labels(Some(alloc), Some(""));
+        self.start_pause_container(pause_container_name(alloc), labels, "bridge", spec).await?;
+        self.find_network(alloc)
+            .await
+            .ok_or_else(|| transient("the group's network did not stay up"))
+    }
+
+    /// Runs `test` while a container sleeps on this network. The container has the run's labels, so it goes
+    /// with the run if this is cancelled.
+    pub async fn try_network<T>(
+        &self,
+        run: &Run,
+        mode: &str,
+        test: impl AsyncFnOnce(TrialNetwork) -> T,
+    ) -> Result<T, String> {
+        let (name, labels) = (
+            format!("trial-{}", uuid::Uuid::new_v4()),
+            self.labels(Some(&run.alloc), Some(&run.task)),
+        );
+        let trial = async {
+            self.start_pause_container(name.clone(), labels, mode, NetworkSpec::default())
+                .await
+                .map_err(|it| it.message)?;
+            let inspected = async { self.client()?.inspect_container(&name, None).await };
+            let container = inspected.await.map_err(|error| self.explain(&error))?;
+            let process = PathBuf::from(format!(
+                "/proc/{}",
+                container.state.and_then(|it| it.pid).unwrap_or(0)
+            ));
+            if !process.join("root/idle").exists() {
+                return Err("the container engine is on another machine".to_owned());
+            }
+            let networks =
+                container.network_settings.and_then(|it| it.networks).unwrap_or_default();
+            let subnet = networks.into_values().find_map(|it| {
+                IpNet::new(it.ip_address?.parse().ok()?, it.ip_prefix_len?.try_into().ok()?).ok()
+            });
+            let resolver = container.resolv_conf_path.unwrap_or_default().into();
+            Ok(test(TrialNetwork {
+                namespace: process.join("ns/net"),
+                subnet: subnet.map(|it| it.trunc()),
+                resolver,
+            })
+            .await)
+        };
+        let result = trial.await;
+        let options = RemoveContainerOptions { force: true, v: true, link: false };
+        let _ = async { self.client()?.remove_container(&name, Some(options)).await }.await;
+        result
+    }
+
+    async fn start_pause_container(
+        &self,
+        name: String,
+        labels: HashMap<String, String>,
+        network_mode: &str,
+        spec: NetworkSpec,
+    ) -> StartResult<()> {
         let failed =
             |error| transient(format!("cannot make the group's network: {}", self.explain(&error)));
         let client = self.client().map_err(failed)?;
@@ -68,9 +134,9 @@ impl Engine {
             user: Some("65534".into()),
             hostname: Some(spec.hostname),
             stop_signal: Some("SIGKILL".into()),
-            labels: Some(self.labels(Some(alloc), Some(""))),
+            labels: Some(labels),
             host_config: Some(HostConfig {
-                network_mode: Some("bridge".into()),
+                network_mode: Some(network_mode.into()),
                 dns: non_empty(spec.dns.servers.into_inner()),
                 dns_search: non_empty(spec.dns.searches.into_inner()),
                 dns_options: non_empty(spec.dns.options.into_inner()),
@@ -80,14 +146,10 @@ impl Engine {
             ..Default::default()
         };
         publish(&mut body, &spec.ports);
-        let name = pause_container_name(alloc);
         if client.inspect_container(&name, None).await.is_err() {
             self.create_named(name.clone(), body).await?;
         }
-        client.start_container(&name, None).await.map_err(failed)?;
-        self.find_network(alloc)
-            .await
-            .ok_or_else(|| transient("the group's network did not stay up"))
+        client.start_container(&name, None).await.map(drop).map_err(failed)
     }
 
     /// Removes whatever the allocation still has on the engine.

@@ -203,5 +203,14 @@ fn nodes_servers_and_variables_are_operated() {
     cli.nomad("var list shop").says("shop/db");
     cli.nomad("var purge shop/db");
     cli.exits(1, "var get shop/db").says("not found");
-    cli.exits(1, "volume status -type csi").says("the trueup agent has no route");
+
+    std::fs::write(cli.path("pg.hcl"), "name = \"pg\"\ntype = \"host\"\nplugin_id = \"mkdir\"\n")
+        .unwrap();
+    cli.nomad(&format!("volume create -detach {}", cli.path("pg.hcl").display()));
+    cli.nomad("volume status -type host").says("pg");
+    let id = cli.get("/v1/volumes")[0]["ID"].as_str().unwrap().to_owned();
+    cli.nomad(&format!("volume status -type host {id}")).says("mkdir");
+    cli.nomad(&format!("volume delete -type host {id}"));
+    assert_eq!(cli.get("/v1/volumes"), serde_json::json!([]));
+    cli.exits(1, "plugin status").says("the trueup agent has no route");
 }

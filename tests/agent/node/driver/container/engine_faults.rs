@@ -4,7 +4,9 @@
 use trueup::testing::{LocalImage, docker, until_true};
 
 use crate::support::agent::{Agent, Alloc, agent_behind_proxy};
-use crate::support::blocks::{NO_RESCHEDULE, NO_RESTARTS, QUICK_RESTARTS, container, shell};
+use crate::support::blocks::{
+    NO_NETWORK, NO_RESCHEDULE, NO_RESTARTS, QUICK_RESTARTS, container, shell,
+};
 use crate::support::fault_proxy::Fault;
 use crate::support::text::numbered;
 
@@ -37,7 +39,7 @@ mod docker {
         agent.submit(
             "job",
             "type = \"batch\"",
-            &[NO_RESTARTS, NO_RESCHEDULE, &container("t", &image.0, script, "", "")],
+            &[NO_RESTARTS, NO_RESCHEDULE, &container("t", &image.0, script, NO_NETWORK, "")],
         );
         let alloc = agent.running("job");
         let is_waiting =
@@ -81,7 +83,7 @@ mod docker {
         let (agent, engine, _folder) = agent_behind_proxy("");
         engine.inject("/start", Fault::ForwardAndReply(500, r#"{"message": "out of sorts"}"#));
         assert_eq!(
-            agent.output("job", &[&container("t", &image.0, "echo once", "", "")]),
+            agent.output("job", &[&container("t", &image.0, "echo once", NO_NETWORK, "")]),
             "once\n"
         );
         assert_eq!(engine.seen("/start"), 1);

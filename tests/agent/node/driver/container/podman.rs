@@ -3,14 +3,16 @@
 use std::fs;
 use std::process::{Child, Command, Stdio};
 
-use rustix::mount::{MountFlags, MountPropagationFlags};
-use rustix::thread::UnshareFlags;
 use tempfile::TempDir;
 use trueup::testing::{http_get, image_layer, output_of, until_true};
 
 use crate::support::agent::{Agent, AgentOptions, unmount_and_release};
-use crate::support::blocks::{HTTP_PORT, NO_RESTARTS, checked_service, script_config, task};
-use crate::support::http::{RUNTIME, fetch};
+use crate::support::blocks::{
+    HTTP_PORT, NO_RESTARTS, checked_service, script_config, service_at, shell, task,
+};
+use crate::support::http::fetch;
+use crate::support::namespaces::{NAME_SERVER, in_namespaces_of_its_own};
+use crate::support::peers::Peer;
 use crate::support::registry::Registry;
 use crate::support::text::assert_has;
 
@@ -74,27 +76,39 @@ impl Drop for Podman {
     }
 }
 
-/// Podman's bridge and its files would outlast the test, so the test runs in temporary namespaces.
-fn in_namespaces_of_its_own(test: fn()) {
-    // The runtime's threads serve every test, so they must not be started in these namespaces.
-    std::sync::LazyLock::force(&RUNTIME);
-    let inside = move || {
-        let own = UnshareFlags::NEWNET | UnshareFlags::NEWNS;
-        // SAFETY: the table of file descriptors stays shared.
-        unsafe { rustix::thread::unshare_unsafe(own) }.unwrap();
-        let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
-        rustix::mount::mount_change("/", private).unwrap();
-        for folder in ["/run", "/var/lib"] {
-            rustix::mount::mount("tmpfs", folder, "tmpfs", MountFlags::empty(), None).unwrap();
-        }
-        output_of(Command::new("ip").args(["link", "set", "lo", "up"]));
-        test();
-    };
-    std::thread::spawn(inside).join().unwrap();
-}
-
 mod root {
     use super::*;
+
+    mod consul {
+        use super::*;
+        #[test]
+        #[ignore = "needs podman, root and consul"]
+        fn a_container_resolves_the_catalogue_and_other_names() {
+            in_namespaces_of_its_own(|| {
+                let sandbox = trueup::testing::Sandbox::new();
+                let _upstream = Peer::consul_with_dns(&sandbox, NAME_SERVER);
+                let podman = Podman::start("localhost");
+                let archive = image_layer(podman.folder.path(), "own");
+                output_of(&mut podman.command(&[
+                    "import",
+                    archive.to_str().unwrap(),
+                    "localhost/app:1",
+                ]));
+                let agent = podman.agent();
+                agent.service(
+                    "db",
+                    &[&service_at("db", "192.0.2.7", ""), &shell("t", "exec sleep 600", "")],
+                );
+                agent.healthy("db");
+                let script =
+                    "nslookup -type=a db.service.consul.; nslookup -type=a consul.service.example.";
+                let config = format!("image = \"localhost/app:1\"\n{}", script_config(script));
+                let said = agent.output("ask", &[&task("t", "podman", &config, "")]);
+                assert_has(&said, "Address: 192.0.2.7");
+                assert_has(&said, "Address: 127.0.0.1");
+            });
+        }
+    }
 
     #[test]
     #[ignore = "needs podman and root"]

@@ -1,20 +1,23 @@
-//! The record of one variable that a source keeps as an encrypted file.
+//! The record of a resource that a source writes whole from one file: a variable or a volume.
 
 use serde::{Deserialize, Serialize};
 
 use super::stored::{Next, Record, Stamp, is_default, short_hash};
-use crate::model::{ResourceKey, Variable};
+use crate::model::{ResourceKey, ResourceKind, Variable};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct VariableRecord {
+pub struct ResourceRecord {
     pub owner: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kind: ResourceKind,
     pub namespace: String,
+    /// A variable's path, or a volume's name.
     pub path: String,
     pub file: String,
     pub prune: bool,
-    /// A hash of the encrypted file, so it reveals nothing about the values.
+    /// A hash of the file. A variable's is encrypted, so this reveals nothing about the values.
     pub file_hash: String,
-    /// The variable's modify index after that file's items were written to it. It is zero while a
+    /// The resource's modify index after that file was written to it. It is zero while a
     /// write or a removal is in flight.
     pub written_index: u64,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -26,15 +29,15 @@ pub struct VariableRecord {
 /// Saved plans store this type.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum VariableTransition {
+pub enum ResourceTransition {
     SetPolicy {
         file: String,
         prune: bool,
     },
-    /// Without a `written_index`, this announces a write. With one, it takes the variable as it is.
-    Claim(VariableRecord),
+    /// Without a `written_index`, this announces a write. With one, it takes the resource as it is.
+    Claim(ResourceRecord),
     /// The write that was announced has not been made, so the record is put back as it was.
-    Withdraw(Option<VariableRecord>),
+    Withdraw(Option<ResourceRecord>),
     Written {
         file_hash: String,
         index: u64,
@@ -43,14 +46,18 @@ pub enum VariableTransition {
     FinishRemoval,
 }
 
-impl VariableRecord {
+impl ResourceRecord {
+    pub const VOLUME_PREFIX: &str = "trueup/volumes/";
+
     pub fn key(&self) -> ResourceKey {
-        ResourceKey::variable(&self.namespace, &self.path)
+        ResourceKey { kind: self.kind, namespace: self.namespace.clone(), name: self.path.clone() }
     }
 
-    /// The variable that holds the record of the variable `key`, without its items.
+    /// The variable that holds the record of `key`, without its items.
     pub fn variable_for(key: &ResourceKey) -> Variable {
-        let path = format!("{}{}", Self::PATH_PREFIX, short_hash(&key.name));
+        let prefix =
+            if key.kind == ResourceKind::Volume { Self::VOLUME_PREFIX } else { Self::PATH_PREFIX };
+        let path = format!("{prefix}{}", short_hash(&key.name));
         Variable { namespace: key.namespace.clone(), path, ..Variable::default() }
     }
 
@@ -61,12 +68,12 @@ impl VariableRecord {
     }
 }
 
-impl Record for VariableRecord {
-    type Transition = VariableTransition;
+impl Record for ResourceRecord {
+    type Transition = ResourceTransition;
     const PATH_PREFIX: &str = "trueup/secrets/";
 
-    fn next(before: Option<&Self>, transition: &VariableTransition) -> Next<Self> {
-        use VariableTransition as To;
+    fn next(before: Option<&Self>, transition: &ResourceTransition) -> Next<Self> {
+        use ResourceTransition as To;
         match (before.cloned(), transition) {
             (_, To::Claim(record)) | (Some(_), To::Withdraw(Some(record))) => Next::Write(Self {
                 stamp: before.map(Self::stamp).unwrap_or_default(),
@@ -114,13 +121,25 @@ mod tests {
         let mut stored: Variable =
             serde_json::from_str(include_str!("../../../testdata/stored/variable-record-1.json"))
                 .unwrap();
-        let record = VariableRecord::from_variable(&stored).unwrap();
+        let record = ResourceRecord::from_variable(&stored).unwrap();
         assert_eq!(
             (&*record.owner, &*record.path, record.written_index),
             ("shop", "nomad/jobs/web", 7)
         );
 
         stored.items.insert("format".into(), "2".into());
-        assert!(matches!(VariableRecord::from_variable(&stored), Err(RecordError::Newer(_))));
+        assert!(matches!(ResourceRecord::from_variable(&stored), Err(RecordError::Newer(_))));
+    }
+
+    #[test]
+    fn the_first_format_of_a_volumes_record_still_opens() {
+        let stored: Variable =
+            serde_json::from_str(include_str!("../../../testdata/stored/volume-record-1.json"))
+                .unwrap();
+        let record = ResourceRecord::from_variable(&stored).unwrap();
+        assert_eq!(
+            (record.key(), record.location().path),
+            (ResourceKey::volume("default", "pg"), stored.path)
+        );
     }
 }

@@ -1,0 +1,253 @@
+//! `trueup volume` lists, releases and deletes host volumes.
+
+use std::time::{Duration, Instant};
+
+use bytesize::ByteSize;
+use clap::{Subcommand, ValueEnum};
+use serde_json::json;
+
+use super::cluster_args::ClusterArgs;
+use super::exit::{Exit, Failure};
+use super::output::{self, inert};
+use super::{command_log, confirm};
+use crate::api::client::Client;
+use crate::api::{About, VolumeCondition, VolumeStatus, VolumeUsage};
+use crate::gitops::volumes::{self, VolumeChoice, VolumeError};
+use crate::model::{DEFAULT_NAMESPACE, Nanos};
+
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+/// List, release and delete host volumes
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  trueup volume list --local")]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// List the volumes, with their nodes, sizes and users
+    #[command(after_help = "Example:\n  trueup volume list --local")]
+    List {
+        /// `json` is for scripts
+        #[arg(long, value_name = "FORMAT", default_value = "text")]
+        format: Format,
+
+        #[command(flatten)]
+        cluster: ClusterArgs,
+    },
+    /// Let the groups that stay with a volume's node start afresh, without their data
+    ///
+    /// Those that run are restarted. The data stays where it is, and no job gets it again.
+    #[command(after_help = "Example:\n  trueup volume release --local pg")]
+    Release(OneVolume),
+    /// Delete a volume that no job uses, with its data
+    #[command(after_help = "Example:\n  trueup volume delete --local pg")]
+    Delete(OneVolume),
+}
+
+#[derive(clap::Args)]
+struct OneVolume {
+    name: String,
+
+    /// Only the copy on this node; `delete` then takes one that was released, if there is one
+    #[arg(long, value_name = "NODE")]
+    node: Option<String>,
+
+    /// Do not ask first; needed without a terminal
+    #[arg(short, long)]
+    yes: bool,
+
+    /// How long to wait for an answer, and for the node to delete the data
+    #[arg(long, value_name = "DURATION", default_value = "5m")]
+    timeout: Nanos,
+
+    #[command(flatten)]
+    cluster: ClusterArgs,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+impl From<VolumeError> for Failure {
+    fn from(error: VolumeError) -> Self {
+        match error {
+            VolumeError::InUse { .. } => Self::new(Exit::Refused, error)
+                .hint("remove those jobs first; --node NODE deletes a copy that was released"),
+            _ => Self::invalid(error),
+        }
+    }
+}
+
+pub async fn run(args: Args) -> Result<Exit, Failure> {
+    match args.command {
+        Command::List { format, cluster } => {
+            let client = &cluster.connect().await?.client;
+            let mut all = client.volume_statuses().await?;
+            all.retain(|it| {
+                !it.is_dynamic() || cluster.namespace().is_none_or(|name| it.namespace == name)
+            });
+            output::result(&listing(&volumes::with_usage(client, all).await, format));
+        }
+        Command::Release(one) => one.release(&one.cluster.connect().await?.client).await?,
+        Command::Delete(one) => one.delete(&one.cluster.connect().await?.client).await?,
+    }
+    Ok(Exit::Done)
+}
+
+impl OneVolume {
+    fn choice(&self) -> VolumeChoice<'_> {
+        let namespace = self.cluster.namespace().unwrap_or(DEFAULT_NAMESPACE);
+        VolumeChoice { name: &self.name, namespace, node: self.node.as_deref() }
+    }
+
+    async fn confirm(&self, statement: &str) -> Result<(), Failure> {
+        if self.yes {
+            return Ok(());
+        }
+        confirm::require_terminal()?;
+        confirm::ask(&inert(statement), "nothing was changed", self.timeout).await
+    }
+
+    async fn record(&self, client: &Client, command: &str) {
+        command_log::record(
+            client,
+            self.choice().namespace,
+            About::Volume(self.name.clone()),
+            command,
+        )
+        .await;
+    }
+
+    async fn release(&self, client: &Client) -> Result<(), Failure> {
+        let volume = self.choice().to_release(client.volume_statuses().await?)?;
+        let VolumeStatus { name, node_name, .. } = &volume;
+        let who =
+            if volume.users.is_empty() { "whatever uses it".to_owned() } else { users(&volume) };
+        self.confirm(&format!(
+            "This starts {who} afresh, without the data of volume {name} on {node_name}."
+        ))
+        .await?;
+        client.release_volume(&volume).await?;
+        self.record(client, "volume release").await;
+        output::result(&format!(
+            "{}\n",
+            inert(&format!("Released {name}. Its data stays on {node_name}."))
+        ));
+        Ok(())
+    }
+
+    async fn delete(&self, client: &Client) -> Result<(), Failure> {
+        let copies = self.choice().to_delete(client.volume_statuses().await?)?;
+        if !self.yes {
+            let measured = volumes::with_usage(client, copies.clone()).await;
+            let placed = measured.iter().filter(|(it, _)| !it.node_id.is_empty());
+            let places = String::from_iter(placed.map(|(it, usage)| {
+                format!(", with its data on {} ({})", it.node_name, size(usage))
+            }));
+            self.confirm(&format!("This deletes volume {} for good{places}.", self.name)).await?;
+        }
+        for copy in &copies {
+            client.delete_volume(copy).await?;
+        }
+        self.record(client, "volume delete").await;
+        self.wait_until_gone(client, &copies).await?;
+        let nodes = client.node_summaries().await?;
+        for copy in copies
+            .iter()
+            .filter(|it| !it.node_id.is_empty() && nodes.iter().all(|node| node.id != it.node_id))
+        {
+            output::warn(&format!(
+                "{} has left the cluster, so the folder volumes/{} stays in its data folder",
+                copy.node_name, copy.id
+            ));
+        }
+        output::result(&format!("Deleted {}.\n", inert(&self.name)));
+        Ok(())
+    }
+
+    async fn wait_until_gone(
+        &self,
+        client: &Client,
+        copies: &[VolumeStatus],
+    ) -> Result<(), Failure> {
+        let (began, mut has_said) = (Instant::now(), false);
+        while let Some(left) = volumes::remaining(client, copies).await?.pop() {
+            let state = format!("{} has not deleted the data yet", left.node_name);
+            let hint = "the node deletes it as soon as it can; `trueup volume list` shows that";
+            if let Some(problem) = left.problem {
+                return Err(Failure::new(Exit::TimedOut, format!("{state}: {problem}")).hint(hint));
+            } else if began.elapsed() > self.timeout.to_std() {
+                return Err(Failure::new(
+                    Exit::TimedOut,
+                    format!("{state}, after {}", self.timeout),
+                )
+                .hint(hint));
+            } else if began.elapsed() > Duration::from_secs(1)
+                && !std::mem::replace(&mut has_said, true)
+            {
+                output::progress(&inert(&format!("{state}; waiting up to {}", self.timeout)));
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        Ok(())
+    }
+}
+
+pub fn users(volume: &VolumeStatus) -> String {
+    Vec::from_iter(volume.users.iter().map(ToString::to_string)).join(", ")
+}
+
+fn size(usage: &Option<VolumeUsage>) -> String {
+    usage
+        .as_ref()
+        .and_then(|it| it.bytes)
+        .map_or("unknown".to_owned(), |it| ByteSize(it).to_string())
+}
+
+fn listing(volumes: &[(VolumeStatus, Option<VolumeUsage>)], format: Format) -> String {
+    let or_null = |text: &str| Some(text.to_owned()).filter(|it| !it.is_empty());
+    let as_json = |(it, usage): &(VolumeStatus, Option<VolumeUsage>)| {
+        json!({
+            "name": it.name,
+            "namespace": or_null(&it.namespace),
+            "dynamic": it.is_dynamic(),
+            "node": or_null(&it.node_name),
+            "state": it.condition,
+            "problem": it.problem,
+            "path": usage.as_ref().map(|it| &it.path),
+            "bytes": usage.as_ref().and_then(|it| it.bytes),
+            "users": Vec::from_iter(it.users.iter().map(ToString::to_string)),
+        })
+    };
+    let row = |(it, usage): &(VolumeStatus, Option<VolumeUsage>)| {
+        let state = match &it.problem {
+            Some(why) => format!("{}: {why}", it.condition.as_str()),
+            None if it.condition == VolumeCondition::Pending && it.node_id.is_empty() => {
+                "pending: it is made when a job first uses it".to_owned()
+            }
+            None => it.condition.as_str().to_owned(),
+        };
+        let size = if it.node_id.is_empty() { String::new() } else { size(usage) };
+        let cells = [&it.name, &it.namespace, &it.node_name, &size, &users(it), &state];
+        cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { inert(cell).into() }).to_vec()
+    };
+    let header =
+        ["NAME", "NAMESPACE", "NODE", "SIZE", "USED BY", "STATE"].map(String::from).to_vec();
+    match format {
+        Format::Json => {
+            output::json(
+                &json!({"format_version": 1, "volumes": Vec::from_iter(volumes.iter().map(as_json))}),
+                true,
+            ) + "\n"
+        }
+        Format::Text if volumes.is_empty() => "No volumes.\n".into(),
+        Format::Text => {
+            output::table(&Vec::from_iter([header].into_iter().chain(volumes.iter().map(row))))
+        }
+    }
+}
