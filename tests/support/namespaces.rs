@@ -28,6 +28,10 @@ pub fn in_namespaces_of_its_own(test: fn()) {
         }
         let mut servers = tempfile::NamedTempFile::new().unwrap();
         writeln!(servers, "nameserver {NAME_SERVER}").unwrap();
+        servers
+            .as_file()
+            .set_permissions(std::os::unix::fs::PermissionsExt::from_mode(0o644))
+            .unwrap();
         if linked_to.starts_with("/run") {
             std::fs::create_dir_all(linked_to.parent().unwrap()).unwrap();
             std::fs::write(&linked_to, "").unwrap();

@@ -7,8 +7,8 @@ use sha2::{Digest, Sha256};
 
 use crate::api::record::Commit;
 use crate::model::{
-    DEFAULT_NAMESPACE, DeployWindow, DynamicVolume, Job, JobKey, Redactor, ResourceKey, Secrets,
-    SourceOrigin, Time,
+    AccessMode, DEFAULT_NAMESPACE, DeployWindow, DynamicVolume, Job, JobKey, Redactor, ResourceKey,
+    Secrets, SourceOrigin, Time,
 };
 
 /// A variable's keys and values.
@@ -104,6 +104,18 @@ impl Intent {
             it.moved_from.as_ref().is_some_and(|it| it.job == *old)
                 || it.file == file
                 || key.id == old.id
+        })
+    }
+
+    /// The jobs that write to a volume, and do not say that they share it. One that is new may be a dropped job
+    /// under another name, in another file.
+    pub fn sole_writers(&self) -> impl Iterator<Item = (&JobKey, &WantedJob, &str)> {
+        self.jobs.iter().flat_map(|(key, wanted)| {
+            let volumes = wanted.job.task_groups.iter().flat_map(|group| group.volumes.values());
+            let sole = volumes.filter(|it| {
+                !it.read_only && AccessMode::parse(&it.access_mode) != Some(AccessMode::MultiWriter)
+            });
+            sole.map(move |it| (key, wanted, &*it.source))
         })
     }
 

@@ -77,7 +77,7 @@ pub fn shares_a_port(one: &Job, other: &Job) -> bool {
 }
 
 /// The volumes and host folders that a job can write to. They outlast its allocations.
-fn written_volumes(job: &Job) -> BTreeSet<&str> {
+pub fn written_volumes(job: &Job) -> BTreeSet<&str> {
     let of_groups = job.task_groups.iter().flat_map(|group| group.volumes.values());
     let paths = job.task_groups.iter().flat_map(|group| group.written_paths());
     of_groups.filter(|it| !it.read_only).map(|it| &*it.source).chain(paths).collect()

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::block_reason::BlockReason;
 use super::intent::{Intent, Scope};
-use super::needs::{excludes, may_use, shares_a_port, shares_a_volume};
+use super::needs::{excludes, may_use, shares_a_port, shares_a_volume, written_volumes};
 use super::observed::Observed;
 use super::order::{Graph, after};
 use super::planted::Fault;
@@ -97,7 +97,14 @@ impl RemovalOrder<'_> {
             else {
                 continue;
             };
-            for (key, wanted) in self.intent.namesakes_of(old, &old_step.file) {
+            let written = self.stored(old).map(written_volumes).unwrap_or_default();
+            let writers = self.intent.sole_writers().take_while(|_| !written.is_empty()).filter(
+                |(key, _, volume)| {
+                    !self.observed.jobs.contains_key(key) && written.contains(volume)
+                },
+            );
+            let writers = writers.map(|(key, wanted, _)| (key, wanted));
+            for (key, wanted) in self.intent.namesakes_of(old, &old_step.file).chain(writers) {
                 let is_renamed = wanted.moved_from.as_ref().is_some_and(|it| it.job == *old);
                 let conflicts = self.observed.is_active(old)
                     && !self.observed.is_active(key)

@@ -174,6 +174,7 @@ async fn read_details(
     let drops_a_variable = observed
         .variable_records_of(&intent.owner)
         .any(|it| it.prune && !wanted.contains(&it.key()));
+    let adds_a_writer = intent.sole_writers().any(|(key, ..)| !observed.jobs.contains_key(key));
     let is_needed = |key: &&JobKey| {
         let record = observed.records.get(key);
         let is_intact = record.is_some_and(|it| {
@@ -198,6 +199,7 @@ async fn read_details(
                 let may_go = record.policy.prune
                     || intent.scope == Scope::Destroy
                     || drops_a_variable
+                    || adds_a_writer
                     || intent.namesakes_of(key, &record.policy.file).next().is_some();
                 record.policy.owner == intent.owner && record.is_owned() && may_go
             }

@@ -293,8 +293,7 @@ mod root {
             let agent = Agent::start();
             let alloc = agent
                 .batch("ask", &[&task("t", "exec", &script_config("cat /etc/resolv.conf"), "")]);
-            assert_eq!(alloc.status(), "complete");
-            assert!(!agent.log(&alloc, "t", "stdout").contains("169.254."));
+            assert_has(agent.log(&alloc, "t", "stdout"), NAME_SERVER);
             assert_has(alloc.events("t"), "cannot listen on 169.254.");
         });
     }

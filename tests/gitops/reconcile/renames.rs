@@ -179,3 +179,21 @@ fn destroy_of_a_file_that_two_jobs_came_from_stops_one_at_a_time() {
     sandbox.ok(&["destroy", "--yes", "jobs/db.nomad.hcl"]);
     assert_eq!(running(&sandbox), [0, 0]);
 }
+
+#[test]
+fn a_new_job_does_not_write_beside_a_protected_one_whose_file_is_gone() {
+    let sandbox = Sandbox::new();
+    sandbox.configure(&format!("host_volume \"data\" {{ path = {:?} }}", sandbox.repo), "");
+    let volume =
+        |more| format!("volume \"data\" {{\ntype = \"host\"\nsource = \"data\"\n{more}\n}}");
+    let sandbox = with_old(sandbox, &volume(""));
+    settings(&sandbox, "job \"old\" { prune = false }");
+    sandbox.put(service("new", "1").group(&volume("")));
+    for _ in 0..2 {
+        sandbox.run(&["apply"]).exits(8).says("`trueup destroy old.nomad.hcl`");
+    }
+
+    sandbox.put(service("new", "1").group(&volume("access_mode = \"single-node-multi-writer\"")));
+    sandbox.ok(&["apply"]);
+    assert_eq!(running(&sandbox), [1, 1]);
+}
