@@ -14,7 +14,9 @@ class Shop(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         if self.path == "/health":
-            self.answer("SELECT 'release ' || %s", os.environ["RELEASE"])
+            # It fails on a database that lacks the table.
+            query = "SELECT 'release ' || %s, EXISTS (SELECT FROM orders)"
+            self.answer(query, os.environ["RELEASE"])
         else:
             self.answer("SELECT item FROM orders ORDER BY id")
 

@@ -149,7 +149,10 @@ impl Recovery {
             None => Some(state.clone()).filter(|_| losses.is_empty()),
         };
         let revoked = keep_out(&mut state, latest.as_ref())?;
-        latest.iter().for_each(|latest| state.follow_migrations_in(latest));
+        if let Some(latest) = &latest {
+            state.follow_migrations_in(latest);
+            state.follow_volumes_in(latest);
+        }
         if let Some(membership) = membership.clone() {
             let mesh = data_dir.open_mesh(membership, SURVEY_CERTIFICATE_LIFETIME)?;
             if raft::has_quorum_elsewhere(&MeshSlot::new(mesh.into())).await {

@@ -34,16 +34,18 @@ pub struct JobPreview {
     pub rejection: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub moves: Vec<Move>,
+    /// It is the rejection of a volume, which `job` names.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_volume: bool,
 }
 
 impl JobPreview {
+    pub fn new(job: JobKey, placement_failures: PlacementFailures) -> Self {
+        Self { job, placement_failures, rejection: None, moves: Vec::new(), is_volume: false }
+    }
+
     pub fn rejected(job: JobKey, why: String) -> Self {
-        Self {
-            job,
-            placement_failures: Default::default(),
-            rejection: Some(why),
-            moves: Vec::new(),
-        }
+        Self { rejection: Some(why), ..Self::new(job, Default::default()) }
     }
 }
 

@@ -32,6 +32,9 @@ pub struct VolumeStatus {
     pub users: Vec<JobKey>,
     /// Whether groups stay with this node because of it.
     pub is_claimed: bool,
+    /// The source that owns it. The client adds this, from the volume's record.
+    #[serde(skip)]
+    pub owner: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

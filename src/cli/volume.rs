@@ -87,7 +87,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     match args.command {
         Command::List { format, cluster } => {
             let client = &cluster.connect().await?.client;
-            let mut all = client.volume_statuses().await?;
+            let mut all = volumes::list(client, cluster.selection()?.owner.as_deref()).await?;
             all.retain(|it| {
                 !it.is_dynamic() || cluster.namespace().is_none_or(|name| it.namespace == name)
             });
@@ -100,9 +100,13 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
 }
 
 impl OneVolume {
-    fn choice(&self) -> VolumeChoice<'_> {
-        let namespace = self.cluster.namespace().unwrap_or(DEFAULT_NAMESPACE);
-        VolumeChoice { name: &self.name, namespace, node: self.node.as_deref() }
+    fn choice<'a>(&'a self, owner: Option<&'a str>) -> VolumeChoice<'a> {
+        VolumeChoice {
+            name: &self.name,
+            namespace: self.cluster.namespace(),
+            owner,
+            node: self.node.as_deref(),
+        }
     }
 
     async fn confirm(&self, statement: &str) -> Result<(), Failure> {
@@ -113,27 +117,28 @@ impl OneVolume {
         confirm::ask(&inert(statement), "nothing was changed", self.timeout).await
     }
 
-    async fn record(&self, client: &Client, command: &str) {
-        command_log::record(
-            client,
-            self.choice().namespace,
-            About::Volume(self.name.clone()),
-            command,
-        )
-        .await;
+    async fn record(&self, client: &Client, volume: &VolumeStatus, command: &str) {
+        let namespace = if volume.is_dynamic() { &volume.namespace } else { DEFAULT_NAMESPACE };
+        command_log::record(client, namespace, About::Volume(self.name.clone()), command).await;
     }
 
     async fn release(&self, client: &Client) -> Result<(), Failure> {
-        let volume = self.choice().to_release(client.volume_statuses().await?)?;
-        let VolumeStatus { name, node_name, .. } = &volume;
-        let who =
-            if volume.users.is_empty() { "whatever uses it".to_owned() } else { users(&volume) };
+        let owner = self.cluster.selection()?.owner;
+        let volume = self
+            .choice(owner.as_deref())
+            .to_release(volumes::list(client, owner.as_deref()).await?)?;
+        let (name, node_name) = (described(&volume), &volume.node_name);
+        let who = if volume.users.is_empty() {
+            "whatever uses it".to_owned()
+        } else {
+            format!("the job {}", users(&volume))
+        };
         self.confirm(&format!(
             "This starts {who} afresh, without the data of volume {name} on {node_name}."
         ))
         .await?;
         client.release_volume(&volume).await?;
-        self.record(client, "volume release").await;
+        self.record(client, &volume, "volume release").await;
         output::result(&format!(
             "{}\n",
             inert(&format!("Released {name}. Its data stays on {node_name}."))
@@ -142,31 +147,40 @@ impl OneVolume {
     }
 
     async fn delete(&self, client: &Client) -> Result<(), Failure> {
-        let copies = self.choice().to_delete(client.volume_statuses().await?)?;
+        let owner = self.cluster.selection()?.owner;
+        let copies = self
+            .choice(owner.as_deref())
+            .to_delete(volumes::list(client, owner.as_deref()).await?)?;
+        let name = match &self.node {
+            Some(node) => format!("the copy on {node} of volume {}", described(&copies[0])),
+            None => format!("volume {}", described(&copies[0])),
+        };
         if !self.yes {
             let measured = volumes::with_usage(client, copies.clone()).await;
             let placed = measured.iter().filter(|(it, _)| !it.node_id.is_empty());
             let places = String::from_iter(placed.map(|(it, usage)| {
                 format!(", with its data on {} ({})", it.node_name, size(usage))
             }));
-            self.confirm(&format!("This deletes volume {} for good{places}.", self.name)).await?;
+            self.confirm(&format!("This deletes {name} for good{places}.")).await?;
         }
         for copy in &copies {
             client.delete_volume(copy).await?;
         }
-        self.record(client, "volume delete").await;
+        self.record(client, &copies[0], "volume delete").await;
         self.wait_until_gone(client, &copies).await?;
         let nodes = client.node_summaries().await?;
-        for copy in copies
-            .iter()
-            .filter(|it| !it.node_id.is_empty() && nodes.iter().all(|node| node.id != it.node_id))
-        {
+        let left =
+            Vec::from_iter(copies.iter().filter(|it| {
+                !it.node_id.is_empty() && nodes.iter().all(|node| node.id != it.node_id)
+            }));
+        for copy in &left {
             output::warn(&format!(
                 "{} has left the cluster, so the folder volumes/{} stays in its data folder",
                 copy.node_name, copy.id
             ));
         }
-        output::result(&format!("Deleted {}.\n", inert(&self.name)));
+        let verb = if left.len() == copies.len() { "Forgot" } else { "Deleted" };
+        output::result(&format!("{verb} {}.\n", inert(&name)));
         Ok(())
     }
 
@@ -198,6 +212,15 @@ impl OneVolume {
     }
 }
 
+/// Two environments may each have a volume of one name.
+fn described(volume: &VolumeStatus) -> String {
+    let owner = volume.owner.as_ref().map(|it| format!(", owner {it}")).unwrap_or_default();
+    match volume.is_dynamic() {
+        true => format!("{} (namespace {}{owner})", volume.name, volume.namespace),
+        false => volume.name.clone(),
+    }
+}
+
 pub fn users(volume: &VolumeStatus) -> String {
     Vec::from_iter(volume.users.iter().map(ToString::to_string)).join(", ")
 }
@@ -215,7 +238,7 @@ fn listing(volumes: &[(VolumeStatus, Option<VolumeUsage>)], format: Format) -> S
         json!({
             "name": it.name,
             "namespace": or_null(&it.namespace),
-            "dynamic": it.is_dynamic(),
+            "owner": it.owner, "dynamic": it.is_dynamic(),
             "node": or_null(&it.node_name),
             "state": it.condition,
             "problem": it.problem,

@@ -67,6 +67,9 @@ pub fn allocation_reason(alloc: &Allocation) -> String {
             })
             .unwrap_or_default()
         }
+        AllocationState::Lost if alloc.client_status == ClientStatus::Unknown => {
+            format!("its node {} does not answer, and it may still run there", alloc.node_name)
+        }
         AllocationState::Lost => format!("its node {} was lost", alloc.node_name),
         AllocationState::Complete => String::new(),
         _ => alloc.failure_reason(),

@@ -123,6 +123,7 @@ fn redact_names(plan: &mut Plan, redactor: &Redactor) {
                 | Risk::LeavesStickyData { group: text }
                 | Risk::ReachesHost { task: text, .. }
                 | Risk::VolumeInAllocation { volume: text }
+                | Risk::LeavesVolume { volume: text }
                 | Risk::ValueCutShort { variable: text }
                 | Risk::ConstraintOnText { attribute: text }
                 | Risk::MutableTag { image: text } => redact(text),

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 
 use crate::api::client::{Client, ClientResult};
+use crate::api::record::{ResourceRecord, owner_in};
 use crate::api::{VolumeCondition, VolumeStatus, VolumeUsage};
+use crate::model::{DEFAULT_NAMESPACE, ResourceKey};
 
 #[derive(Debug, thiserror::Error)]
 pub enum VolumeError {
@@ -19,28 +21,61 @@ pub enum VolumeError {
     InUse { name: String, users: String },
     #[error("no group stays with a node for volume {0}, so there is nothing to release")]
     Unclaimed(String),
+    #[error("several namespaces have a volume {0}; choose one with --namespace")]
+    InSeveralNamespaces(String),
     #[error("volume {name} has data on {nodes}; choose one with --node")]
     OnSeveralNodes { name: String, nodes: String },
+}
+
+/// With an `owner`, it leaves out the volumes of other sources and environments.
+pub async fn list(client: &Client, owner: Option<&str>) -> ClientResult<Vec<VolumeStatus>> {
+    let mut all = client.volume_statuses().await?;
+    let listed = client.variables(ResourceRecord::VOLUME_PREFIX, false).await?;
+    let stored = try_join_all(listed.iter().map(|it| client.variable(it))).await?;
+    let owners = BTreeMap::from_iter(
+        stored.iter().flatten().map(|it| ((&it.namespace, &it.path), owner_in(it))),
+    );
+    for volume in all.iter_mut().filter(|it| it.is_dynamic()) {
+        let record =
+            ResourceRecord::variable_for(&ResourceKey::volume(&volume.namespace, &volume.name));
+        volume.owner = owners.get(&(&record.namespace, &record.path)).cloned().flatten();
+    }
+    all.retain(|it| owner.zip(it.owner.as_deref()).is_none_or(|(asked, own)| asked == own));
+    Ok(all)
 }
 
 /// What the user has named.
 pub struct VolumeChoice<'a> {
     pub name: &'a str,
-    pub namespace: &'a str,
+    pub namespace: Option<&'a str>,
+    /// The environment's owner. Without a `namespace`, its own volume of that name is meant.
+    pub owner: Option<&'a str>,
     /// A node's name, or the start of its id.
     pub node: Option<&'a str>,
 }
 
 impl VolumeChoice<'_> {
     fn copies(&self, mut all: Vec<VolumeStatus>) -> Result<Vec<VolumeStatus>, VolumeError> {
+        let own = all.iter().filter(|it| {
+            it.name == self.name && self.owner.is_some() && it.owner.as_deref() == self.owner
+        });
+        let own = BTreeSet::from_iter(own.map(|it| it.namespace.clone()));
+        let namespace = match (self.namespace, own.first()) {
+            (Some(named), _) => named,
+            _ if own.len() > 1 => {
+                return Err(VolumeError::InSeveralNamespaces(self.name.to_owned()));
+            }
+            (None, only) => only.map_or(DEFAULT_NAMESPACE, String::as_str),
+        };
         all.retain(|it| {
             let is_there = self.node.is_none_or(|node| {
                 it.node_name == node || (node.len() >= 4 && it.node_id.starts_with(node))
             });
-            it.name == self.name && (!it.is_dynamic() || it.namespace == self.namespace) && is_there
+            it.name == self.name && (!it.is_dynamic() || it.namespace == namespace) && is_there
         });
         let place = self.node.map(|it| format!(" on {it}")).unwrap_or_default();
-        let named = format!("{}{place} in the namespace {}", self.name, self.namespace);
+        let of = self.owner.map(|it| format!(" of {it}")).unwrap_or_default();
+        let named = format!("{}{of}{place} in the namespace {namespace}", self.name);
         if all.is_empty() { Err(VolumeError::Unknown(named)) } else { Ok(all) }
     }
 

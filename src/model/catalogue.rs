@@ -22,6 +22,9 @@ pub struct ServiceInstance {
     pub port: u16,
     /// The worst status among its checks.
     pub health: ServiceHealth,
+    /// It passed until its allocation began to take a change to its templates. The server sets this.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_restarting: bool,
 }
 
 impl ServiceInstance {

@@ -405,7 +405,16 @@ fn a_bad_value_stops_after_one_copy_and_fails_the_pass() {
             &text.replace("(env \"NOMAD_JOB_ID\")", "\"api\""),
             "change_mode = \"noop\"",
         );
-    sandbox.write_job("api", IDLE, "", &reloaded);
+    let prestart = format!(
+        "lifecycle {{ hook = \"prestart\" }}\n{}",
+        template("secrets/env", "{{ nomadVar \"nomad/jobs/api\" | len }}", "")
+    );
+    sandbox.write_job(
+        "api",
+        IDLE,
+        &crate::support::blocks::shell("first", "true", &prestart),
+        &reloaded,
+    );
     sandbox.write(
         "trueup.hcl",
         &(SETTINGS.to_owned() + "secret \"nomad/jobs/api\" {\nfile = \"web.yaml\"\n}\n"),
@@ -426,4 +435,25 @@ fn a_bad_value_stops_after_one_copy_and_fails_the_pass() {
         .never_says("marker");
     assert_eq!((seen().matches("marker-bad").count(), sandbox.running("web").len()), (1, 2));
     sandbox.apply().exits(5);
+}
+
+#[test]
+#[ignore = "needs sops"]
+fn a_new_value_does_not_wait_for_a_node_that_does_not_answer() {
+    let mut cluster = trueup::testing::Cluster::with_short_grace(1, 1);
+    let key = include_str!("../../examples/stack/demo-key.txt");
+    let recipient = key.split_whitespace().find(|it| it.starts_with("age1")).unwrap();
+    cluster[0].sandbox.set_env("SOPS_AGE_KEY", key);
+    cluster[0].write("trueup.hcl", SETTINGS);
+    let group = format!(
+        "count = 2\n{}\ndisconnect {{\nlost_after = \"1h\"\nreplace = false\n}}",
+        trueup::testing::ONE_ON_EACH
+    );
+    let text = r#"{{ with nomadVar "nomad/jobs/web" }}{{ .password }}{{ end }}"#;
+    cluster[0].write_job("web", IDLE, &group, &template("secrets/password", text, ""));
+    encrypt(&cluster[0], recipient, "web.yaml", "password: marker-one\n", &[]);
+    cluster[0].apply().exits(0);
+    cluster[1].kill();
+    encrypt(&cluster[0], recipient, "web.yaml", "password: marker-two\n", &[]);
+    cluster[0].apply().exits(5).says("until its node, m1, answers again");
 }

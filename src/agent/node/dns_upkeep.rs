@@ -8,7 +8,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::context::Context;
 use super::dns::Listeners;
 use super::retry;
+use super::tracked::TrackedAlloc;
 use super::upstream::UpstreamError;
+use crate::model::Task;
 
 /// A directory is sent whole, so the changes of a large rollout are taken together.
 const PAUSE: Duration = Duration::from_millis(50);
@@ -19,7 +21,10 @@ pub async fn run(context: Arc<Context>, for_host: Option<Listeners>) {
         context.dns.serve_host(for_host?).await;
         Some(())
     };
-    tokio::join!(serve_host, follow_directory(&context), keep_resolver(&context));
+    let resolve = async {
+        tokio::select! { () = keep_resolver(&context) => {} () = until_no_task_asks(&context) => context.dns.close().await, }
+    };
+    tokio::join!(serve_host, follow_directory(&context), resolve);
 }
 
 /// While no server answers, the stored directory stays in use.
@@ -40,6 +45,26 @@ async fn follow_directory(context: &Context) {
         } else {
             backoff.wait().await;
         }
+    }
+}
+
+/// With `tasks = false`, only the tasks that an earlier agent has started may still ask the resolver.
+async fn until_no_task_asks(context: &Context) {
+    if context.settings.dns.serves_tasks {
+        return std::future::pending().await;
+    }
+    let earlier = Vec::from_iter(context.allocations.lock().values().cloned());
+    let may_ask = |it: &TrackedAlloc| {
+        let is_isolated = |it: &Task| it.driver != "raw_exec";
+        !it.has_ended()
+            && it.assigned().is_none_or(|it| {
+                it.job
+                    .group(&it.alloc.task_group)
+                    .is_none_or(|group| group.tasks.iter().any(is_isolated))
+            })
+    };
+    while earlier.iter().any(|it| may_ask(it)) {
+        tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }
 

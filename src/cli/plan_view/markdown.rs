@@ -135,6 +135,9 @@ fn attention(plan: &Plan, steps: &[&Step]) -> Vec<String> {
                 Risk::LeavesStickyData { group } => {
                     (0, "**Sticky data is left behind**", Some(code(group)))
                 }
+                Risk::LeavesVolume { volume } => {
+                    (0, "**Data is left behind** on a volume", Some(code(volume)))
+                }
                 Risk::Moves { from, leaves, .. } if leaves.is_empty() => (
                     4,
                     "**Moves** to another node",

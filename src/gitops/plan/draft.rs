@@ -32,7 +32,7 @@ pub struct Draft<'a> {
     warnings: Vec<String>,
 }
 
-/// What the target says about a job that a plan submits or waits for.
+/// What the target says about a job that a plan submits or waits for. It may also reject a volume.
 #[derive(Clone, Debug)]
 pub enum Placement {
     Rejected(String),
@@ -89,12 +89,12 @@ impl<'a> Draft<'a> {
         steps.filter(|step| step.blocked_by.is_none() && self.selected.contains(&step.key))
     }
 
-    pub fn finish(mut self, placements: BTreeMap<JobKey, Placement>) -> Plan {
+    pub fn finish(mut self, placements: BTreeMap<ResourceKey, Placement>) -> Plan {
         let Self { intent, observed, options, clearance, .. } = self;
         let redactor = &options.redactor;
         let mut needs_stopped = BTreeMap::new();
-        for (job, placement) in placements {
-            let Some(nth) = self.graph.position(&(&job).into()) else { continue };
+        for (key, placement) in placements {
+            let Some(nth) = self.graph.position(&key) else { continue };
             let step = &mut self.graph.steps[nth];
             let fit = match placement {
                 Placement::Rejected(why) if step.submits() => {
@@ -104,6 +104,7 @@ impl<'a> Draft<'a> {
                 Placement::Rejected(_) => continue,
                 Placement::Unplaceable(why) => Fit::Unplaceable(redactor.redact(why)),
                 Placement::Fits { needs_stopped: old, moves } => {
+                    let Some(job) = key.as_job() else { continue };
                     if let Some((change, live)) = step.job_mut().zip(observed.details.get(&job)) {
                         add_moves(change, &live.job, &moves);
                     }

@@ -1,5 +1,6 @@
 //! What a change does to running allocations, and what is risky about it.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -54,6 +55,9 @@ pub enum Risk {
     DeletesStickyData,
     LeavesStickyData {
         group: String,
+    },
+    LeavesVolume {
+        volume: String,
     },
     /// `from` has the names of nodes, and `leaves` what stays on them.
     Moves {
@@ -122,6 +126,10 @@ impl fmt::Display for Risk {
                 "data left behind: group {group} leaves {} for another node, without {}",
                 from.join(", "),
                 leaves.join(", ")
+            ),
+            Self::LeavesVolume { volume } => write!(
+                f,
+                "data left behind: volume {volume} is kept, but this job no longer mounts it"
             ),
             Self::DeletesStickyData => write!(f, "data loss: its sticky data is deleted"),
             Self::LeavesStickyData { group } => {
@@ -217,7 +225,18 @@ pub fn data_left_behind(old: &Job, new: &Job) -> Vec<Risk> {
     };
     let sticky = old.task_groups.iter().filter(|it| it.is_sticky() && !old.is_launcher());
     let left = sticky.filter(|it| !is_taken_over(it));
-    left.map(|it| Risk::LeavesStickyData { group: it.name.clone() }).collect()
+    let (before, after) = (mounted_for_writing(old), mounted_for_writing(new));
+    let volumes = before.difference(&after).map(|it| Risk::LeavesVolume { volume: it.clone() });
+    left.map(|it| Risk::LeavesStickyData { group: it.name.clone() }).chain(volumes).collect()
+}
+
+fn mounted_for_writing(job: &Job) -> BTreeSet<String> {
+    let of_group = |group: &TaskGroup| {
+        let mounts = group.tasks.iter().flat_map(|task| &task.volume_mounts);
+        let volumes = mounts.filter_map(|it| group.volumes.get(it.volume.as_deref()?));
+        Vec::from_iter(volumes.filter(|it| !it.read_only).map(|it| it.source_for(0)))
+    };
+    job.task_groups.iter().flat_map(of_group).collect()
 }
 
 pub fn downtime(group: &TaskGroup, effect: &GroupEffect) -> Option<Risk> {

@@ -48,7 +48,7 @@ pub use intent::{Intent, Items, MovedFrom, Scope, WantedJob, WantedVariable, Wan
 pub use job_state::{Drift, JobState};
 pub use lineage::{History, Lineage};
 pub use namesake::{Evidence, Namesake};
-pub use needs::{frees_enough_for, may_use, shares_a_port, static_ports};
+pub use needs::{frees_enough_for, may_use, shares_a_port, shares_a_volume, static_ports};
 pub use observed::{JobDetail, Observed, SeenVariable, SeenVolume, UnreadableRecord};
 pub use options::{AttemptId, PlanOptions, WatchOptions};
 #[cfg(all(test, feature = "agent"))]

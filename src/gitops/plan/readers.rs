@@ -79,7 +79,9 @@ fn reactions(
     job.task_groups.iter().filter(|group| group.count() > 0).flat_map(move |group| {
         let is_paced = |limit: &u32| job.kind().is_system() || *limit < group.count();
         let max_parallel = group.update().map(|it| it.max_parallel).filter(is_paced);
-        let templates = group.tasks.iter().flat_map(|task| &task.templates);
+        let running =
+            group.tasks.iter().filter(|task| task.lifecycle.as_ref().is_none_or(|it| it.sidecar));
+        let templates = running.flat_map(|task| &task.templates);
         templates.filter(move |it| it.once != Some(true) && reads(it)).map(move |it| {
             match it.change_mode() {
                 ChangeMode::Restart => (Reaction::Restart, max_parallel),

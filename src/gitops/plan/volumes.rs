@@ -55,7 +55,16 @@ pub fn for_unwanted(
     let step = unwanted_step(record, false, intent, observed, options, |record| {
         Change::Volume(VolumeChange { record, ..VolumeChange::default() }.into())
     });
-    if step.seen_index != 0 && !options.is_rollback {
+    let namesake = intent
+        .volumes
+        .iter()
+        .find(|it| it.volume.name == record.path && intent.scope != Scope::Destroy);
+    if let Some(new) = namesake.filter(|_| step.seen_index != 0) {
+        warnings.push(format!(
+            "volume {} keeps its data in the namespace {}, and this run uses another in {}",
+            record.path, record.namespace, new.volume.namespace
+        ));
+    } else if step.seen_index != 0 && !options.is_rollback {
         let why = if intent.scope == Scope::Destroy {
             "is kept"
         } else {

@@ -7,9 +7,9 @@ use crate::api::client::ClientResult;
 use crate::api::{JobPreview, PreviewRequest};
 use crate::gitops::plan::{
     Action, Draft, Intent, Observed, Placement, PlanOptions, Step, frees_enough_for, may_use,
-    shares_a_port, static_ports,
+    shares_a_port, shares_a_volume, static_ports,
 };
-use crate::model::{Job, JobKey, Port, explain_placement_failures};
+use crate::model::{Job, JobKey, Port, ResourceKey, explain_placement_failures};
 
 /// Each removal that might be spared costs one more preview.
 const MAX_SPARED: usize = 16;
@@ -20,7 +20,7 @@ pub async fn placements(
     intent: &Intent,
     observed: &Observed,
     options: &PlanOptions,
-) -> ClientResult<BTreeMap<JobKey, Placement>> {
+) -> ClientResult<BTreeMap<ResourceKey, Placement>> {
     let removed = draft.unblocked().filter(|step| step.action == Action::Remove);
     let mut removals = Vec::from_iter(removed.filter_map(|step| step.key.as_job()));
     removals.retain(|job| observed.is_active(job));
@@ -36,12 +36,13 @@ pub async fn placements(
         _ => step.job()?.spec.clone().filter(|_| step.submits()),
     };
     let register = Vec::from_iter(draft.unblocked().filter_map(spec));
-    if register.is_empty() {
-        return Ok(BTreeMap::new());
-    }
+
     let volumes = Vec::from_iter(
         draft.unblocked().filter(|it| it.submits()).filter_map(|it| it.volume()?.spec.clone()),
     );
+    if register.is_empty() && volumes.is_empty() {
+        return Ok(BTreeMap::new());
+    }
     let preview = async |remove: &[JobKey]| {
         reader
             .preview(PreviewRequest {
@@ -55,7 +56,13 @@ pub async fn placements(
     let short = |previews: &Previews| {
         Vec::from_iter(previews.jobs.iter().filter(|it| is_short(it)).map(|it| it.job.clone()))
     };
-    let mut previews = preview(&[]).await?;
+    // These stop first in any case, and their successors go where their data is.
+    let hands_over = |old: &&JobKey| {
+        let mut new = register.iter().filter(|it| !observed.is_active(&it.key()));
+        observed.details.get(old).is_some_and(|old| new.any(|it| shares_a_volume(&old.job, it)))
+    };
+    let mut previews =
+        preview(&Vec::from_iter(removals.iter().filter(hands_over).cloned())).await?;
     let short_now = short(&previews);
     let mut needs_stopped = BTreeMap::new();
     if previews.counts_removals && !short_now.is_empty() && !removals.is_empty() {
@@ -96,6 +103,12 @@ pub async fn placements(
         }
     }
     let placement = |preview: JobPreview| {
+        if preview.is_volume {
+            return Some((
+                ResourceKey::volume(&preview.job.namespace, &preview.job.id),
+                Placement::Rejected(preview.rejection?),
+            ));
+        }
         let spec = specs.get(&preview.job)?;
         let why = explain_placement_failures(&preview.placement_failures, spec.task_groups.len());
         let placement = match preview.rejection {
@@ -107,7 +120,7 @@ pub async fn placements(
             },
             _ => Placement::Unplaceable(why),
         };
-        Some((preview.job, placement))
+        Some(((&preview.job).into(), placement))
     };
     Ok(previews.jobs.into_iter().filter_map(placement).collect())
 }

@@ -27,7 +27,16 @@ pub fn of<'a>(current: &[&'a Allocation], all: &'a [Allocation]) -> Option<Input
     let live = || current.iter().copied().filter(|it| it.is_live());
     let behind =
         Vec::from_iter(live().filter(|it| inputs(it).is_some_and(InputStatus::is_in_flux)));
-    let next = behind.iter().min_by_key(|it| !it.is_taking_change())?;
+    let next = behind
+        .iter()
+        .min_by_key(|it| (it.client_status == ClientStatus::Unknown, !it.is_taking_change()))?;
+    if next.client_status == ClientStatus::Unknown {
+        let cause = format!(
+            "{} lacks its variable's new value until its node, {}, answers again",
+            next.name, next.node_name
+        );
+        return Some(InputChange::Failed { cause, alloc: next });
+    }
     if let Some((cause, alloc)) = live().find_map(|it| Some((rendering_problem(it)?, it))) {
         return Some(InputChange::Failed { cause, alloc });
     }
@@ -47,7 +56,11 @@ pub fn of<'a>(current: &[&'a Allocation], all: &'a [Allocation]) -> Option<Input
     if let Some(alloc) = all.iter().filter(has_failed).max_by_key(|it| it.create_index) {
         let why = match alloc.failing_task() {
             Some(_) if !alloc.is_up() => alloc.failure_reason(),
-            _ => "it was not healthy by its healthy_deadline".to_owned(),
+            _ => alloc
+                .delay_description()
+                .map_or("its healthy_deadline has passed".to_owned(), |wait| {
+                    format!("at its healthy_deadline it was still {wait}")
+                }),
         };
         let rest = match waiting {
             0 => String::new(),

@@ -107,7 +107,7 @@ impl ClusterReader for Client {
                 Err(ClientError::Rejected(why)) => (Default::default(), Some(why)),
                 Err(error) => return Err(error),
             };
-            Ok(JobPreview { job: job.key(), placement_failures, rejection, moves: Vec::new() })
+            Ok(JobPreview { rejection, ..JobPreview::new(job.key(), placement_failures) })
         });
         Ok(Previews { jobs: try_join_all(alone).await?, counts_removals: false })
     }

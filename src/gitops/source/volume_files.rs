@@ -56,5 +56,8 @@ pub fn read_files(
         let file = clean_path(&place.text);
         read(name, place, &file).map_err(|errors| (file, errors))
     });
-    each.collect()
+    // Several blocks may name one file.
+    let mut failed = std::collections::BTreeSet::new();
+    each.filter(|it| it.as_ref().err().is_none_or(|(file, _)| failed.insert(file.clone())))
+        .collect()
 }

@@ -298,6 +298,27 @@ mod root {
         });
     }
 
+    #[test]
+    #[ignore = "needs root"]
+    fn without_dns_for_tasks_the_resolver_ends_with_its_last_user() {
+        in_namespaces_of_its_own(|| {
+            let mut agent = Agent::start();
+            agent.service("ask", &[&task("t", "exec", &script_config(IDLE), "")]);
+            agent.healthy("ask");
+            let first = agent.resolvers();
+            agent.kill();
+            let settings = std::fs::read_to_string(agent.path("agent.hcl")).unwrap();
+            std::fs::write(agent.path("agent.hcl"), settings + "dns {\n tasks = false\n}\n")
+                .unwrap();
+            agent.start_again();
+            until("it is still served", || {
+                agent.resolvers().into_iter().find(|it| !first.contains(it))
+            });
+            agent.stop("ask");
+            until("port 53 is free", || std::net::UdpSocket::bind("0.0.0.0:53").ok());
+        });
+    }
+
     mod docker {
         use trueup::testing::LocalImage;
 

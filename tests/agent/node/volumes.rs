@@ -142,4 +142,41 @@ mod root {
         cluster[0].ok(&["apply", "--local", "--adopt"]);
         until_rows(&copy, 2);
     }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn the_plan_says_what_is_left_behind_and_what_would_be_refused() {
+        let sandbox = Sandbox::new();
+        declare(&sandbox, "db", "0700");
+        sandbox.ok(&["apply", "--local"]);
+        let edit = |file: &str, change: &dyn Fn(String) -> String| {
+            sandbox.write(file, &change(fs::read_to_string(sandbox.repo.join(file)).unwrap()))
+        };
+        edit("pg.hcl", &|it| it + "node_pool = \"other\"\n");
+        sandbox.run(&["plan", "--local"]).exits(3).says("which is ruled out by");
+
+        declare(&sandbox, "db", "0700");
+        ["trueup.hcl", "db.nomad.hcl"]
+            .iter()
+            .for_each(|file| edit(file, &|it| it.replace("\"pg\"", "\"pg2\"")));
+        sandbox.ok(&["plan", "--local"]).says("data left behind: volume pg is kept");
+    }
+}
+
+#[test]
+fn a_command_with_an_environment_means_that_environments_volume() {
+    let mut sandbox = trueup::testing::Sandbox::new();
+    sandbox.set_env("TRUEUP_ADDR", "local");
+    sandbox.write("trueup.hcl", "name = \"shop\"\nvolume \"pg\" {\n file = \"pg.hcl\"\n}\nenvironment \"prod\" {}\nenvironment \"staging\" {}\n");
+    sandbox.write("pg.hcl", "type = \"host\"\nplugin_id = \"mkdir\"\n");
+    sandbox.ok(&["apply", "--env", "prod"]);
+    sandbox.set_env("NOMAD_NAMESPACE", "staging");
+    sandbox.ok(&["apply", "--env", "staging"]);
+    sandbox.set_env("NOMAD_NAMESPACE", "");
+
+    sandbox.ok(&["volume", "list", "--env", "prod"]).says("default").never_says("staging");
+    let delete = ["volume", "delete", "--yes", "pg", "--env", "staging"];
+    sandbox.ok(&delete).says("Deleted volume pg (namespace staging, owner shop@staging)");
+    sandbox.run(&delete).exits(3).says("there is no volume pg of shop@staging");
+    assert_eq!(sandbox.get("/v1/volumes")[0]["Namespace"], "default");
 }

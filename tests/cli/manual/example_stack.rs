@@ -243,6 +243,20 @@ mod root {
                     )
                     .unwrap();
                     assert!(before.iter().all(|it| dump.contains(it)));
+                    cluster[0].write("dump.sql", &dump);
+
+                    let old = cluster[0].running("postgres")[0]["ID"].clone();
+                    witness.is_done.store(true, Ordering::Relaxed);
+                    cluster[0].ok(&["volume", "release", "--local", "--yes", "pg"]);
+                    until_true("an empty database is listed", || {
+                        cluster[0]
+                            .get("/v1/service/db")
+                            .get(0)
+                            .is_some_and(|it| it["AllocID"] != old)
+                    });
+                    follow(&cluster[0], "Recover from the loss of its node");
+                    let stored = until("the orders are listed", || witness.request("GET", "/", ""));
+                    assert!(before.iter().all(|it| stored.contains(it)));
                 });
                 let folder = PathBuf::from(volume(&cluster[0], "pg")["path"].as_str().unwrap());
                 follow(&cluster[0], "Remove it").says("volume pg is kept");

@@ -197,3 +197,29 @@ fn a_new_job_does_not_write_beside_a_protected_one_whose_file_is_gone() {
     sandbox.ok(&["apply"]);
     assert_eq!(running(&sandbox), [1, 1]);
 }
+
+#[test]
+fn a_rename_does_not_take_a_job_away_from_its_host_volume() {
+    let mut cluster = trueup::testing::Cluster::empty();
+    for _ in 0..2 {
+        let machine = cluster.add();
+        machine.configure(
+            &format!("host_volume \"data\" {{ path = {:?} }}", machine.repo),
+            &format!("name = {:?}", machine.name),
+        );
+    }
+    let cluster = cluster.started(1, 1);
+    let on = |name, node| {
+        service(name, "1").group(&crate::support::blocks::claim("data")).group(&format!(
+            "constraint {{\nattribute = \"${{node.unique.name}}\"\nvalue = {node:?}\n}}"
+        ))
+    };
+    cluster[0].put(on("old", "m1"));
+    settings(&cluster[0], "");
+    cluster[0].ok(&["apply", "--local"]);
+    cluster[0].remove("old.nomad.hcl");
+    cluster[0].put(on("new", "m0"));
+    settings(&cluster[0], "job \"new\" { moved_from = \"old\" }");
+    cluster[0].run(&["apply", "--local"]).exits(4).says("its data is on m1");
+    assert_eq!(cluster[0].running("old").len(), 1);
+}

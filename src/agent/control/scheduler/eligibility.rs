@@ -45,7 +45,9 @@ pub fn check_constraints(job: &Job, group: &TaskGroup, node: &Node) -> Result<()
 pub fn check_for_volume(volume: &DynamicVolume, node: &Node) -> Result<(), Infeasible> {
     if let Some(id) = volume.requested_node.as_ref().filter(|it| !it.is_empty() && **it != node.id)
     {
-        return Err(Infeasible::Filtered(format!("node_id {id}")));
+        return Err(Infeasible::Filtered(format!(
+            "node_id {id}, which is not this node's whole ID"
+        )));
     }
     if !volume.node_pool.is_empty() {
         check_pool(&volume.node_pool, node)?;

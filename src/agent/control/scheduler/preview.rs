@@ -20,16 +20,20 @@ pub fn preview(
     remove: Vec<JobKey>,
     now: Time,
 ) -> Vec<JobPreview> {
-    let mut refused_volumes = Vec::new();
+    let mut previews = Vec::new();
     for volume in volumes {
         let key = volume.key();
         let checked = volume.check_for_agent().and_then(|()| check_volume_node(&state, &volume));
         let volume = Box::new(DynamicVolume { id: key.to_string().into(), ..volume });
         let put = Command::PutVolume { volume, expect_index: None };
         let written = checked.and_then(|()| state.apply(put, now).map_err(|it| it.to_string()));
-        refused_volumes.extend(written.err().map(|why| (key, why)));
+        let name = JobKey::new(&key.namespace, &key.name);
+        previews.extend(
+            written
+                .err()
+                .map(|why| JobPreview { is_volume: true, ..JobPreview::rejected(name, why) }),
+        );
     }
-    let mut previews = Vec::new();
     let mut keys: BTreeSet<_> = remove.iter().cloned().collect();
     for job in remove {
         // This is rejected if the job is already gone, and then it holds no resources anyway.
@@ -38,10 +42,6 @@ pub fn preview(
     }
     for job in register {
         let key = job.key();
-        let refused = refused_volumes.iter().find(|(volume, _)| {
-            volume.namespace == key.namespace
-                && job.task_groups.iter().any(|it| it.names_volume(&volume.name))
-        });
         let registration = Registration {
             job,
             stopped: false,
@@ -49,25 +49,14 @@ pub fn preview(
             force: false,
             eval: EvalId::default(),
         };
-        let rejection = match refused {
-            Some((volume, why)) => Some(format!("{volume}: {why}")),
-            None => {
-                state.apply(Command::Register(registration), now).err().map(|it| it.to_string())
-            }
-        };
-        match rejection {
-            None => drop(keys.insert(key)),
-            Some(why) => previews.push(JobPreview::rejected(key, why)),
+        match state.apply(Command::Register(registration), now) {
+            Ok(_) => drop(keys.insert(key)),
+            Err(why) => previews.push(JobPreview::rejected(key, why.to_string())),
         }
     }
     for (job, result) in schedule_jobs(&state, keys, now, 0, PassMode::Preview) {
         let moves = moves(&state, &result);
-        previews.push(JobPreview {
-            job,
-            moves,
-            placement_failures: result.placement_failures,
-            rejection: None,
-        });
+        previews.push(JobPreview { moves, ..JobPreview::new(job, result.placement_failures) });
     }
     previews
 }
@@ -81,7 +70,7 @@ pub fn check_volume_node(state: &State, asked: &DynamicVolume) -> Result<(), Str
         return Ok(());
     };
     Err(format!(
-        "its data is on {0}, which is ruled out by {rule}; to start afresh elsewhere, run `trueup node disable {0}` and `{1}`",
+        "its data is on {0}, which is ruled out by {rule}; to start afresh elsewhere without that data, stop the jobs that use it and run `{1}`",
         node.name,
         super::volumes::release_command(&asked.namespace, &asked.name)
     ))

@@ -17,10 +17,7 @@ impl JobPass<'_, '_> {
         }
         let is_placement = |decision: &&Decision| matches!(decision, Decision::Place(it) if it.task_group == group.name && !it.deployment_status.canary);
         let failed = slots.iter().filter_map(|slot| self.entry.termination(&group.name, slot));
-        let failed = failed.filter(|it| {
-            it.status != ClientStatus::Lost
-                && it.inputs.as_ref().is_some_and(|it| it.is_changing || it.is_outdated)
-        });
+        let failed = failed.filter(|it| it.status != ClientStatus::Lost);
         let mut unavailable = self.result.decisions.iter().filter(is_placement).count()
             + failed.count()
             + live.iter().filter(|it| !it.deployment_status.canary && !it.is_available()).count();

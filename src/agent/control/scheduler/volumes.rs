@@ -7,8 +7,8 @@ use super::infeasible::Infeasible;
 use super::job_pass::JobPass;
 use crate::agent::control::state::{Slot, VolumeClaim};
 use crate::model::{
-    AccessMode, AllocId, Allocation, DEFAULT_NAMESPACE, DynamicVolume, JobKey, Node, NodeId,
-    NodeStatus, TaskGroup, Volume, VolumeId,
+    AccessMode, AllocId, Allocation, ClientStatus, DEFAULT_NAMESPACE, DynamicVolume, JobKey, Node,
+    NodeId, NodeStatus, TaskGroup, Volume, VolumeId,
 };
 
 pub fn release_command(namespace: &str, name: &str) -> String {
@@ -33,6 +33,10 @@ fn writes_alone(request: &Volume, volume: Option<&DynamicVolume>) -> bool {
         (None, Some(volume)) => volume.offers(AccessMode::SingleWriter),
         (mode, _) => mode == Some(AccessMode::SingleWriter),
     }
+}
+
+fn writes_to(request: &Volume, alloc: &Allocation, name: &str) -> bool {
+    !request.read_only && request.source_for(alloc.slot()) == name
 }
 
 fn check_access(request: &Volume, volume: &DynamicVolume) -> Result<(), &'static str> {
@@ -71,7 +75,7 @@ impl<'a> JobPass<'a, '_> {
         for request in group.volumes.values() {
             let name = request.source_for(slot);
             let checked = match self.dynamic_volume(&name) {
-                Some(volume) => self.check_dynamic(request, volume, node),
+                Some(volume) => self.check_dynamic(group, request, volume, node),
                 None => self.check_configured(group, request, slot, node),
             };
             checked.map_err(|why| ruled_out(&name, why))?;
@@ -81,6 +85,7 @@ impl<'a> JobPass<'a, '_> {
 
     fn check_dynamic(
         &self,
+        group: &TaskGroup,
         request: &Volume,
         volume: &DynamicVolume,
         node: &Node,
@@ -99,7 +104,7 @@ impl<'a> JobPass<'a, '_> {
                 Err(Infeasible::Filtered(rule)) => Err(format!("its own {rule}")),
                 _ => Ok(()),
             },
-            _ if *home != node.id => Err(self.data_is_on(home, name, &release())),
+            _ if *home != node.id => Err(self.data_is_on(group, home, name, &release())),
             Some(why) => Err(format!("{why}; `{}` starts afresh", release())),
             None => Ok(()),
         }
@@ -114,14 +119,18 @@ impl<'a> JobPass<'a, '_> {
     ) -> Result<(), String> {
         let name = request.source_for(slot);
         let claims = self.claims_to_follow(group, request, slot);
-        if let Some(claim) = claims.first().filter(|_| claims.iter().all(|it| it.node != node.id)) {
-            return Err(self.data_is_on(
-                &claim.node,
-                &claim.node_name,
-                &release_command(DEFAULT_NAMESPACE, &name),
-            ));
+        let release = || release_command(DEFAULT_NAMESPACE, &name);
+        if let Some(claim) = claims.first() {
+            if let Some(other) = claims.iter().find(|it| it.node != claim.node) {
+                return Err(format!(
+                    "its data may be on {} or on {}; give it a constraint for one of them",
+                    claim.node_name, other.node_name
+                ));
+            } else if claim.node != node.id {
+                return Err(self.data_is_on(group, &claim.node, &claim.node_name, &release()));
+            }
         }
-        let offered = node.host_volumes.get(&name).ok_or("not configured")?;
+        let offered = node.host_volumes.get(&name).ok_or_else(|| self.explain_missing(&name))?;
         match &offered.unavailable {
             Some(why) => Err(why.clone()),
             None if offered.read_only && !request.read_only => Err("read-only there".to_owned()),
@@ -129,8 +138,8 @@ impl<'a> JobPass<'a, '_> {
         }
     }
 
-    /// The slot's own claim. Without one, it takes over from a group that is gone, unless its
-    /// constraints show that it is meant for another node.
+    /// The slot's own claim. Without one, it takes over from a group that is gone. If its constraints rule that
+    /// node out, it is meant to have other data, unless this is a rename: that group is of its own job, or is only now going.
     fn claims_to_follow(
         &self,
         group: &TaskGroup,
@@ -148,16 +157,39 @@ impl<'a> JobPass<'a, '_> {
         }
         let abandoned = needed().filter(|it| it.slot == slot && state.is_abandoned(&name, it));
         let is_allowed = |node| eligibility::check_constraints(self.job, group, node).is_ok();
-        abandoned.filter(|it| node_of(it).is_none_or(is_allowed)).collect()
+        let is_renamed = |it: &VolumeClaim| {
+            it.job == job
+                || state
+                    .job(&it.job)
+                    .is_some_and(|old| old.current.stopped && old.finished.is_none())
+        };
+        let (allowed, others): (Vec<_>, Vec<_>) =
+            abandoned.partition(|it| node_of(it).is_none_or(is_allowed));
+        if allowed.is_empty() {
+            others.into_iter().filter(|it| is_renamed(it)).collect()
+        } else {
+            allowed
+        }
     }
 
-    fn data_is_on(&self, node: &NodeId, name: &str, release: &str) -> String {
+    fn explain_missing(&self, name: &str) -> String {
+        match self.state.volumes().find(|it| it.name == name && it.is_current()) {
+_ if self.state.nodes().any(|it| it.host_volumes.contains_key(name)) => "not configured there".to_owned(),
+Some(other) => format!("it is in the namespace {}, and the job is not", other.namespace),
+None => "there is none of that name; correct `source`, or add a `volume` block for it to trueup.hcl".to_owned(), }
+    }
+
+    /// It offers to start afresh only if the group cannot run on that node at all.
+    fn data_is_on(&self, group: &TaskGroup, node: &NodeId, name: &str, release: &str) -> String {
         let state = match self.state.node(node) {
             None => ", which has left the cluster".to_owned(),
             Some(it) if it.status == NodeStatus::Down => ", which is down".to_owned(),
             Some(it) if it.drains_until_restarted() => ", whose agent is stopping".to_owned(),
             Some(it) if it.ineligible => {
                 format!(", which takes no work until `trueup node enable {name}`")
+            }
+            Some(it) if eligibility::check_constraints(self.job, group, it).is_ok() => {
+                return format!("its data is on {name}");
             }
             Some(_) => String::new(),
         };
@@ -171,6 +203,53 @@ impl<'a> JobPass<'a, '_> {
                 (self.top_job(), self.state.claims_on(&request.source_for(slot.number())));
             claims.iter().any(|it| it.node == node.id && (it.job != job || it.group != group.name))
         })
+    }
+
+    /// A writer whose node has gone silent may still write to a shared volume. Only that node can be sure to stop
+    /// it first, so the slot goes back there if it can.
+    fn check_lost_writers(
+        &self,
+        group: &TaskGroup,
+        request: &Volume,
+        slot: &Slot,
+        node: &Node,
+        sharing: &[&NodeId],
+    ) -> Result<(), Infeasible> {
+        let name = request.source_for(slot.number());
+        let own = self
+            .entry
+            .termination(&group.name, slot)
+            .filter(|it| it.status == ClientStatus::Lost && writes_alone(request, None));
+        let may_write = |alloc: &Allocation| {
+            let mut requests =
+                self.state.group_of(alloc).into_iter().flat_map(|it| it.volumes.values());
+            alloc.client_status == ClientStatus::Lost
+                && alloc.next_allocation.is_empty()
+                && requests.any(|its| {
+                    writes_to(its, alloc, &name)
+                        && (writes_alone(request, None) || writes_alone(its, None))
+                })
+        };
+        for other in
+            sharing.iter().filter(|it| ***it != node.id).filter_map(|it| self.state.node(it))
+        {
+            let (is_own, host) = (own.is_some_and(|it| it.node == other.id), &other.name);
+            let why = if other.status == NodeStatus::Down
+                && (is_own || self.state.allocs_on(&other.id).any(|it| may_write(it)))
+            {
+                format!(
+                    "its last writer may still run on {host}, which is down; `trueup cluster remove {host}` gives that up"
+                )
+            } else if is_own && other.is_schedulable() {
+                format!(
+                    "its last writer was lost on {host}, so it starts there unless you run `trueup node disable {host}`"
+                )
+            } else {
+                continue;
+            };
+            return Err(ruled_out(&name, why));
+        }
+        Ok(())
     }
 
     /// The stopping allocations that must end before a new one may write to its volumes on this node.
@@ -195,6 +274,9 @@ impl<'a> JobPass<'a, '_> {
                 }
                 false => vec![&node.id],
             };
+            if is_shared(node) {
+                self.check_lost_writers(group, request, slot, node, &nodes)?;
+            }
             let stored =
                 nodes.iter().flat_map(|it| self.state.allocs_on(it)).filter(|it| !it.has_ended());
             let stored = stored.filter_map(|it| Some((&**it, self.state.group_of(it)?)));
@@ -206,23 +288,33 @@ impl<'a> JobPass<'a, '_> {
             for (other, its_group) in
                 stored.chain(placed.filter(|(it, _)| nodes.contains(&&it.node_id)))
             {
+                let is_leaving = replaced.is_some_and(|it| it.id == other.id)
+                    || self.free_resources.is_leaving(other);
+                // A renamed group takes over from the old one, whatever modes they have.
+                let takes_over = is_leaving
+                    && volume.is_none()
+                    && !is_shared(node)
+                    && (other.job_id != self.job.id || other.task_group != group.name)
+                    && other.slot() == slot.number()
+                    && AccessMode::parse(&request.access_mode) != Some(AccessMode::MultiWriter)
+                    && self.state.job(&other.job_key()).is_none_or(|it| {
+                        it.current.stopped || it.current.job.group(&other.task_group).is_none()
+                    });
                 let conflicts = |its: &Volume| {
-                    !its.read_only
-                        && its.source_for(other.slot()) == name
+                    writes_to(its, other, &name)
                         && other.volume_ids.get(&name) == volume.map(|it| &it.id)
-                        && (writes_alone(request, volume) || writes_alone(its, volume))
+                        && (takes_over
+                            || writes_alone(request, volume)
+                            || writes_alone(its, volume))
                 };
                 if !its_group.volumes.values().any(conflicts) {
                     continue;
-                } else if replaced.is_some_and(|it| it.id == other.id)
-                    || self.free_resources.is_leaving(other)
-                {
+                } else if is_leaving {
                     earlier.push(other.id.clone());
                 } else {
-                    let hint = if matches!(slot, Slot::Canary(_)) {
-                        ", so there can be no canary"
-                    } else {
-                        ""
+                    let hint = match slot {
+                        Slot::Canary(_) => ", so there can be no canary",
+                        _ => "; others need read_only or a volume of their own",
                     };
                     return Err(ruled_out(
                         &name,

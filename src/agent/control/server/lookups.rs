@@ -14,7 +14,10 @@ use super::catalogue::{self, ServiceEntry};
 use super::{Keyring, Server, identities};
 use crate::agent::control::state::State;
 use crate::api::{Lookup, LookupReply, QueryError};
-use crate::model::{Allocation, Job, NodeId, Query, QueryKind, Task, Time, Variable, limits};
+use crate::model::{
+    Allocation, ChangeMode, Job, NodeId, Query, QueryKind, ServiceHealth, ServiceInstance, Task,
+    Template, Time, Variable, limits,
+};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(50);
 const JOBS: &str = "nomad/jobs";
@@ -136,7 +139,7 @@ impl<'a> TaskScope<'a> {
                     &params,
                     name,
                     query.option("choose"),
-                    |(_, it)| wants_all || it.is_passing(),
+                    |(_, it)| wants_all || it.is_passing() || self.overlooks_restart_of(it),
                 );
                 json!(found.map_err(|error| QueryError::Refused(error.1))?)
             }
@@ -157,7 +160,17 @@ impl<'a> TaskScope<'a> {
             QueryKind::Keys => self.keys(name)?,
             QueryKind::Service => services()
                 .filter(|(_, service)| service.name == name)
-                .map(|entry| catalogue::consul_health(state, entry))
+                .map(|(alloc, service)| {
+                    let health = if self.overlooks_restart_of(service) {
+                        ServiceHealth::Passing
+                    } else {
+                        service.health
+                    };
+                    catalogue::consul_health(
+                        state,
+                        (alloc, &ServiceInstance { health, ..service.clone() }),
+                    )
+                })
                 .collect(),
             QueryKind::Services => json!(catalogue::tags_by_name(services())),
             QueryKind::Node => {
@@ -183,6 +196,15 @@ impl<'a> TaskScope<'a> {
                 return Err(QueryError::Refused("the server does not keep that".into()));
             }
         })
+    }
+
+    /// Two jobs that each restart when the other's service changes would otherwise never come to rest.
+    fn overlooks_restart_of(&self, service: &ServiceInstance) -> bool {
+        let restarts = |it: &Template| {
+            it.change_mode() == ChangeMode::Restart
+                && (it.data().is_empty() || it.data().contains(&service.name))
+        };
+        service.is_restarting && self.task.templates.iter().any(restarts)
     }
 
     /// The members of a cluster must find one another before they can pass their checks. So a task

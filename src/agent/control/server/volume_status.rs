@@ -21,6 +21,7 @@ fn node_problem(state: &State, node: &NodeId) -> Option<String> {
 fn of_dynamic(state: &State, volume: &DynamicVolume) -> VolumeStatus {
     let problem = node_problem(state, &volume.node_id).or(volume.problem.clone());
     VolumeStatus {
+        owner: None,
         name: volume.name.clone(),
         namespace: volume.namespace.clone(),
         id: volume.id.clone(),

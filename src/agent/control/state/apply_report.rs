@@ -28,6 +28,7 @@ impl State {
             alloc.inputs = Some(inputs);
             self.compare_inputs(&mut alloc);
         }
+        mark_restarting_services(&mut alloc, before);
         // The stop was decided in a state that a restore has replaced, so nothing has finished.
         if report.was_stopped && alloc.is_wanted() && self.is_past_first_level() {
             alloc.client_status = ClientStatus::Lost;
@@ -110,6 +111,19 @@ impl State {
             let key = (alloc.task_group.clone(), Slot::of(alloc, &entry.current.job));
             entry.terminations.insert(key, Termination::of(alloc, at));
         });
+    }
+}
+
+fn mark_restarting_services(alloc: &mut Allocation, before: &Allocation) {
+    let is_changing = alloc.inputs.as_ref().is_some_and(|it| it.is_changing && !it.is_overdue);
+    for service in &mut alloc.services {
+        let was_listed = || {
+            before
+                .services
+                .iter()
+                .any(|it| it.id == service.id && (it.is_passing() || it.is_restarting))
+        };
+        service.is_restarting = is_changing && !service.is_passing() && was_listed();
     }
 }
 

@@ -19,6 +19,16 @@ impl State {
         self.nodes_with_strays = self.nodes.keys().filter(will_answer).cloned().collect();
     }
 
+    /// Data has been written since this state was saved, and `latest` knows on which nodes.
+    pub fn follow_volumes_in(&mut self, latest: &State) {
+        self.volume_claims.extend(latest.volume_claims.clone());
+        for (key, copies) in &latest.volumes {
+            if self.volumes.get(key).is_none_or(|own| own.iter().all(|it| it.node_id.is_empty())) {
+                self.volumes.insert(key.clone(), copies.clone());
+            }
+        }
+    }
+
     /// Whether some node has yet to say what it has that the restored state does not know.
     pub fn awaits_strays(&self) -> bool {
         !self.nodes_with_strays.is_empty()

@@ -7,7 +7,7 @@ use super::rejection::Rejection;
 use super::tables::State;
 use crate::api::VolumeReport;
 use crate::model::{
-    Allocation, DynamicVolume, JobKey, NodeId, Time, VolumeId, VolumeState, limits,
+    AccessMode, Allocation, DynamicVolume, JobKey, NodeId, Time, VolumeId, VolumeState, limits,
 };
 
 const RELEASED: &str = "its volume was released";
@@ -72,8 +72,9 @@ impl State {
         if expect_index.is_some_and(|it| it != before.as_ref().map_or(0, |it| it.modify_index)) {
             return Err(Rejection::VolumeConflict);
         }
-        if before.is_none() {
-            self.check_new_volume(&asked.name)?;
+        match &before {
+            None => self.check_new_volume(&asked.name)?,
+            Some(before) => self.check_writers(before, &asked)?,
         }
         let new =
             DynamicVolume { id: asked.id.clone(), create_index: self.index, ..Default::default() };
@@ -94,12 +95,37 @@ impl State {
         Ok(())
     }
 
+    /// The new modes must allow the writers that it has.
+    fn check_writers(
+        &self,
+        volume: &DynamicVolume,
+        asked: &DynamicVolume,
+    ) -> Result<(), Rejection> {
+        let writes = |alloc: &&Allocation| {
+            let mut requests = self.group_of(alloc).into_iter().flat_map(|it| it.volumes.values());
+            alloc.is_wanted()
+                && requests.any(|it| !it.read_only && it.source_for(alloc.slot()) == volume.name)
+        };
+        let writers = Vec::from_iter(self.allocs_with(volume).filter(writes).map(|it| &*it.name));
+        if asked.offers(AccessMode::MultiWriter)
+            || writers.len() <= usize::from(asked.offers(AccessMode::SingleWriter))
+        {
+            return Ok(());
+        }
+        Err(Rejection::Invalid(format!(
+            "its new capabilities do not allow the writers that it has ({}); change those jobs first",
+            writers.join(", ")
+        )))
+    }
+
     fn check_new_volume(&self, name: &str) -> Result<(), Rejection> {
         limits::VOLUMES.check(self.volumes().count() + 1).map_err(Rejection::Invalid)?;
         // The groups that have written to that one would start on an empty folder.
         if let Some(node) = self.nodes().find(|it| it.host_volumes.contains_key(name)) {
             let node = &node.name;
-            return Err(Rejection::Invalid(format!("{node} has a host_volume of this name")));
+            return Err(Rejection::Invalid(format!(
+                "{node} has a host_volume of this name; give this one another name"
+            )));
         }
         match self.claims_on(name).first() {
             Some(claim) => Err(Rejection::Invalid(format!(

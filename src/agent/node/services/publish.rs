@@ -88,5 +88,6 @@ fn instance(
         address: host,
         port,
         health: checks.iter().map(health).max().unwrap_or_default(),
+        is_restarting: false,
     })
 }

@@ -113,3 +113,13 @@ fn no_order_of_values_restarts_and_lost_reports_takes_down_more_than_max_paralle
         world.assert_all_have_the_newest_value(count);
     }
 }
+
+#[test]
+fn a_bad_value_that_comes_with_a_new_version_takes_down_no_more() {
+    let mut world = World::of_nodes(&["a", "b"]);
+    world.put_secret("good");
+    world.submit(&reader(2, 1), 10);
+    world.put_secret("bad");
+    world.register(reader(2, 1).does("something else").build(), false);
+    world.run_with_at_least(1, 900_000);
+}

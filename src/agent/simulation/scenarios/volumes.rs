@@ -33,13 +33,18 @@ impl World {
     }
 
     fn put_volume(&mut self, name: &str, modes: &[&str]) {
+        self.try_put_volume(name, modes).unwrap();
+    }
+
+    fn try_put_volume(&mut self, name: &str, modes: &[&str]) -> Result<(), String> {
         let modes = Vec::from_iter(modes.iter().map(|it| json!({"AccessMode": it})));
         let volume = json!({"ID": name, "Name": name, "Namespace": DEFAULT_NAMESPACE, "RequestedCapabilities": modes});
         self.write(Command::PutVolume {
             volume: serde_json::from_value(volume).unwrap(),
             expect_index: None,
         })
-        .unwrap();
+        .map(drop)
+        .map_err(|it| it.to_string())
     }
 
     fn drain(&mut self, node: &str, is_on: bool) {
@@ -165,7 +170,7 @@ fn each_slot_has_its_own_volume_with_per_alloc() {
         world.running("db").iter().flat_map(|it| it.volume_ids.values().map(|id| id.to_string())),
     );
     assert_eq!(ids, ["data[0]", "data[1]"]);
-    assert!(world.why_blocked("db").contains("host volume data[2] (not configured)"));
+    assert!(world.why_blocked("db").contains("host volume data[2] (there is none of that name"));
 }
 
 #[test]
@@ -178,4 +183,86 @@ fn a_volume_is_not_deleted_while_a_job_names_it() {
     world.deregister(key("nightly"), false);
     world.write(delete()).unwrap();
     assert_eq!(world.state.volumes().count(), 0);
+}
+
+#[test]
+fn a_volume_keeps_the_modes_that_its_writers_need() {
+    let [reader, one, _, many] = AccessMode::NAMES;
+    let mut world = World::with_dynamic_volume(&[many]);
+    world.submit(&writer("db").count(2), 20);
+    assert!(world.try_put_volume("data", &[one]).unwrap_err().contains("db.g[1]"));
+    world.submit(&writer("db"), 20);
+    world.put_volume("data", &[one]);
+    assert!(world.try_put_volume("data", &[reader]).is_err());
+}
+
+#[test]
+fn a_shared_volume_for_one_writer_waits_for_a_writer_that_is_lost() {
+    let mut world = World::with_host_volume(true);
+    let job = |name| mounting(service(name), json!({"AccessMode": "single-node-single-writer"}));
+    world.submit(&job("db"), 20);
+    let home = NodeId::from(world.hosts("db"));
+    world.disconnect(&home);
+    world.advance(120);
+    assert!(world.why_blocked("db").contains(&format!("may still run on {home}")));
+    world.deregister(key("db"), false);
+    world.submit(&job("postgres"), 20);
+    assert_eq!(world.hosts("postgres"), "");
+    world.write(Command::RemoveNode { node: home }).unwrap();
+    world.advance(20);
+    assert_eq!(world.running("postgres").len(), 1);
+}
+
+#[test]
+fn a_renamed_group_waits_for_the_old_one_and_for_its_node() {
+    let renamed = |job: JobBuilder| {
+        let mut job = job.build();
+        job.task_groups[0].name = "new".into();
+        job
+    };
+    let on =
+        |node| writer("db").constraint("${node.unique.name}", "=", node).does("ignore signals");
+    let mut world = World::with_host_volume(false);
+    world.submit(&on("a"), 20);
+    world.register(renamed(on("a")), false);
+    world.advance(3);
+    assert_eq!(Vec::from_iter(world.running("db").iter().map(|it| &*it.task_group)), ["g"]);
+    world.advance(20);
+    assert_eq!(world.hosts("db"), "a");
+
+    let mut job = renamed(on("b"));
+    job.task_groups[0].name = "third".into();
+    world.register(job, false);
+    world.advance(60);
+    assert_eq!(world.hosts("db"), "");
+}
+
+#[test]
+fn a_job_that_could_take_over_the_data_of_two_nodes_takes_neither() {
+    let on = |name, node| writer(name).constraint("${node.unique.name}", "=", node);
+    let mut world = World::with_host_volume(false);
+    for (name, node) in [("one", "a"), ("two", "b")] {
+        world.submit(&on(name, node), 20);
+        world.deregister(key(name), false);
+        world.advance(20);
+    }
+    world.submit(&writer("three"), 20);
+    assert!(world.why_blocked("three").contains("its data may be on a or on b"));
+    world.submit(&on("three", "b"), 20);
+    assert_eq!(world.hosts("three"), "b");
+}
+
+#[test]
+fn a_restored_state_learns_where_data_has_been_written_since() {
+    for mut world in [World::with_host_volume(false), World::with_dynamic_volume(&[])] {
+        let mut saved = world.state.clone();
+        world.submit(&writer("db"), 20);
+        saved.follow_volumes_in(&world.state);
+        let mut nodes = saved
+            .claims_on("data")
+            .iter()
+            .map(|it| &it.node_name)
+            .chain(saved.volumes().map(|it| &it.node_name));
+        assert_eq!(nodes.next(), Some(&world.hosts("db")));
+    }
 }

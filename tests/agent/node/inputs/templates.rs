@@ -238,3 +238,79 @@ fn nothing_is_read_or_written_outside_the_allocation() {
     assert!(!outside.join("new").exists());
     assert!(!sandbox.task_path("read", "local/a").exists());
 }
+
+/// Three copies whose template reads a variable and a service, and which note each signal or start in `seen`.
+fn readers_of_both(sandbox: &Sandbox, update: &str, mode: &str, script: &str) {
+    let text =
+        format!("{COLOUR} {{{{ range nomadService \"db\" }}}}{{{{ .Address }}}}{{{{ end }}}}\n");
+    let note = format!("cat local/a >> {}", sandbox.path("seen").display());
+    let script = format!("trap '{note}; {script}' HUP; {note}; while :; do sleep 0.05; done");
+    sandbox.var_put("nomad/jobs/web", "colour=red");
+    sandbox.write_job(
+        "web",
+        &script,
+        &format!("count = 3\nupdate {{\n{update}\n}}"),
+        &template("local/a", &text, mode),
+    );
+    db_at(sandbox, "192.0.2.1");
+}
+
+fn db_at(sandbox: &Sandbox, address: &str) {
+    sandbox.write_job(
+        "db",
+        IDLE,
+        &crate::support::blocks::service_at("db", address, "provider = \"nomad\""),
+        "",
+    );
+    sandbox.ok(&["apply", "--local", "db.nomad.hcl"]);
+}
+
+fn times_seen(sandbox: &Sandbox, text: &str) -> usize {
+    std::fs::read_to_string(sandbox.path("seen")).unwrap_or_default().matches(text).count()
+}
+
+#[test]
+fn a_reload_waits_for_its_turn_if_more_than_an_address_has_changed() {
+    let sandbox = Sandbox::new();
+    let mode = "change_mode = \"signal\"\nchange_signal = \"SIGHUP\"";
+    readers_of_both(
+        &sandbox,
+        "min_healthy_time = \"2s\"",
+        mode,
+        "! grep -q blue local/a || exit 1",
+    );
+    sandbox.apply().exits(0);
+    db_at(&sandbox, "192.0.2.2");
+    until("all have the address", || (times_seen(&sandbox, "192.0.2.2") == 3).then_some(()));
+
+    sandbox.var_put("nomad/jobs/web", "colour=blue");
+    until("one has failed, and two wait", || {
+        let waiting = sandbox.running("web").into_iter().filter(|it| {
+            it["ClientDescription"].as_str().unwrap().contains("waiting for its turn")
+        });
+        (waiting.count() == 2 && sandbox.running("web").len() == 2).then_some(())
+    });
+    assert_eq!(times_seen(&sandbox, "blue"), 1);
+}
+
+#[test]
+fn a_new_address_is_not_held_up_for_long_by_a_copy_that_has_failed() {
+    let sandbox = Sandbox::new();
+    readers_of_both(
+        &sandbox,
+        "min_healthy_time = \"1ms\"\nhealthy_deadline = \"5s\"",
+        "",
+        "exit 1",
+    );
+    sandbox.apply().exits(0);
+    let first = sandbox.running("web")[0]["ID"].as_str().unwrap().to_owned();
+    until("it has started", || (times_seen(&sandbox, "red") == 3).then_some(()));
+    sandbox.api(
+        "PUT",
+        &format!("/v1/client/allocation/{first}/signal"),
+        &serde_json::json!({"Signal": "SIGHUP"}),
+    );
+    until("it has failed", || (sandbox.running("web").len() == 2).then_some(()));
+    db_at(&sandbox, "192.0.2.2");
+    until("the others have the address", || (times_seen(&sandbox, "192.0.2.2") == 2).then_some(()));
+}

@@ -269,3 +269,27 @@ fn members_find_each_other_before_anybody_else_finds_them() {
     sandbox.until_file_is("client", "local/count", "1");
     assert_eq!(sandbox.get("/v1/service/member").as_array().unwrap().len(), 1);
 }
+
+#[test]
+fn two_jobs_that_restart_for_each_others_service_come_to_rest() {
+    let sandbox = Sandbox::new();
+    let check = "provider = \"nomad\"\nport = \"http\"\ncheck {\ntype = \"tcp\"\ninterval = \"1s\"\ntimeout = \"1s\"\n}";
+    for (own, other) in [("a", "b"), ("b", "a")] {
+        let peers = template("local/peers", &format!("{{{{ len (nomadService {other:?}) }}}}"), "");
+        let script = "sleep 1; exec busybox httpd -f -p $NOMAD_ADDR_http";
+        let group =
+            format!("update {{\nmin_healthy_time = \"2s\"\n}}\n{PORT}{}", service(own, check));
+        sandbox.write_job(own, script, &group, &format!("kill_signal = \"SIGKILL\"\n{peers}"));
+    }
+    sandbox.apply().exits(0);
+    let is_at_rest = |job| {
+        let inputs = &sandbox.running(job)[0]["Inputs"];
+        inputs["Readiness"] == "healthy"
+            && inputs["IsChanging"] == false
+            && sandbox.task_file(job, "local/peers") == "1"
+    };
+    until("both are at rest", || (is_at_rest("a") && is_at_rest("b")).then_some(()));
+    assert!(
+        ["a", "b"].iter().all(|job| sandbox.task_state(job)["Restarts"].as_u64().unwrap() <= 1)
+    );
+}

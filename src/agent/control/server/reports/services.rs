@@ -69,7 +69,12 @@ pub fn admit(
         // After an update in place, the node reports the old version's services for a moment more.
         let published = alloc.services.iter().find(|old| old.id == it.id);
         let is_published = published.is_some_and(|old| {
-            *old == ServiceInstance { health: old.health, port: old.port, ..it.clone() }
+            *old == ServiceInstance {
+                health: old.health,
+                is_restarting: old.is_restarting,
+                port: old.port,
+                ..it.clone()
+            }
         });
         ids.insert(it.id.clone()) && (is_published || keep_declared(it, alloc, &declared))
     });

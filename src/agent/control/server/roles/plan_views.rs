@@ -159,10 +159,14 @@ const JOB_PLAN: View = Object(
 
 const JOB_KEY: View = Object("namespace id", &[]);
 const MOVE: View = Object("Group From", &[]);
-const PREVIEW: View =
-    Object("Rejection", &[("Job", &JOB_KEY), ("Shortfalls", &FAILURE_REASONS), ("Moves", &MOVE)]);
-const PREVIEW_COUNTS: View =
-    Object("Rejection", &[("Job", &JOB_KEY), ("Shortfalls", &FAILURE_COUNTS), ("Moves", &MOVE)]);
+const PREVIEW: View = Object(
+    "Rejection IsVolume",
+    &[("Job", &JOB_KEY), ("Shortfalls", &FAILURE_REASONS), ("Moves", &MOVE)],
+);
+const PREVIEW_COUNTS: View = Object(
+    "Rejection IsVolume",
+    &[("Job", &JOB_KEY), ("Shortfalls", &FAILURE_COUNTS), ("Moves", &MOVE)],
+);
 
 /// The settings that the reason for not fitting can quote.
 const PLACEMENT_SETTINGS: [&str; 7] =

@@ -81,7 +81,7 @@ impl Templates {
         turn.as_ref().is_some_and(|turn| {
             turn.has_come()
                 || (turn.overdue_at.is_some_and(|at| at <= now)
-                    && changed().all(TemplateState::reads_only_discovery))
+                    && changed().all(TemplateState::changes_only_addresses))
         })
     }
 

@@ -91,7 +91,7 @@ impl Templates {
             state.outcome = outcome;
             state.enforce_limits(MAX_TOTAL_BYTES - total);
             total += state.output_bytes();
-            state.digest = state.digest_of(&self.watcher.answers);
+            state.note_answers(&self.watcher.answers, &self.inputs);
             rendered.push(index);
         }
         self.watcher.set_queries(&self.states.iter().flat_map(|it| &it.reads).cloned().collect());

@@ -29,6 +29,9 @@ pub struct TemplateState {
     pub reads: BTreeSet<Query>,
     /// A digest of the text and the answers that `outcome` came from.
     pub digest: String,
+    /// A digest of the answers that are not addresses, for `outcome` and for the file.
+    pub values: String,
+    pub written_values: Option<String>,
     pub outcome: RenderOutcome,
     /// The content of the file.
     pub written: Option<Vec<u8>>,
@@ -72,6 +75,8 @@ impl TemplateState {
             path,
             reads: BTreeSet::new(),
             digest: String::new(),
+            values: String::new(),
+            written_values: None,
             outcome: RenderOutcome::Pending,
             notified: written.clone(),
             written,
@@ -89,17 +94,32 @@ impl TemplateState {
         self.notify_due.get_or_insert(now + self.splay);
     }
 
-    pub fn reads_only_discovery(&self) -> bool {
+    /// Whether the file lacks nothing but the addresses of services or nodes.
+    pub fn changes_only_addresses(&self) -> bool {
         self.reads.iter().all(|it| it.subject.is_discovery())
+            || self.reads.iter().any(|it| it.subject.is_discovery())
+                && self.written_values.as_ref() == Some(&self.values)
+    }
+
+    /// Call it after each rendering.
+    pub fn note_answers(&mut self, answers: &template::QueryResults, inputs: &TaskInputs) {
+        self.digest = self.digest_of(answers);
+        let values = Vec::from_iter(
+            self.reads.iter().filter(|it| !it.subject.is_discovery()).map(|it| answers.get(it)),
+        );
+        self.values = hex::encode(Sha256::digest(serde_json::to_vec(&values).unwrap_or_default()));
+        if matches!(self.outcome, RenderOutcome::Rendered(_))
+            && self.pending_content(inputs).is_none()
+        {
+            self.written_values = Some(self.values.clone());
+        }
     }
 
     /// A proxy's list of backends must not be out of date, so a reload for one waits for no turn.
     pub fn needs_turn(&self) -> bool {
         match self.spec.change_mode() {
             ChangeMode::Restart => true,
-            ChangeMode::Signal | ChangeMode::Script => {
-                !self.reads.iter().any(|it| it.subject.is_discovery())
-            }
+            ChangeMode::Signal | ChangeMode::Script => !self.changes_only_addresses(),
             _ => false,
         }
     }
@@ -166,7 +186,7 @@ impl TemplateState {
             inputs.write_file(self.path.clone(), content.clone(), mode, (user, group)).await;
         written
             .map_err(|error| io_failure(&template_error(&self.spec, "cannot write it"), &error))?;
-        self.written = Some(content);
+        (self.written, self.written_values) = (Some(content), Some(self.values.clone()));
         inputs.stored.get().rendered_from.insert(destination, self.digest.clone());
         Ok(())
     }
