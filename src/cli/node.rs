@@ -108,6 +108,11 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
                 record("node drain").await;
                 format!("{name} is draining.\n")
             } else {
+                if deadline > Nanos::ZERO {
+                    output::progress(&format!(
+                        "whatever has not left {name} after {deadline} is stopped"
+                    ));
+                }
                 let follow = drain::follow(client, &node, &spec, deadline + DRAIN_GRACE_PERIOD);
                 tokio::join!(follow, record("node drain")).0?;
                 warn_of_unplaced(client).await?;

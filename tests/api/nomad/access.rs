@@ -126,3 +126,24 @@ fn the_variables_of_nomads_cli_reach_a_secured_cluster() {
     status(&[("NOMAD_ADDR", &by_name), ("NOMAD_TLS_SERVER_NAME", "server.global.nomad")]).exits(0);
     status(&[("NOMAD_REGION", "global")]).exits(0);
 }
+
+#[test]
+#[ignore = "needs nomad"]
+fn the_documented_rights_for_volumes_are_enough() {
+    let nomad = Nomad::secured();
+    let with = |name, rights: &str| {
+        let policy = documented_policy("apply.policy.hcl")
+            .replace("\"submit-job\"", &format!("\"submit-job\", {rights}"));
+        let target = target_with_policy(&nomad, name, &(policy + "node { policy = \"read\" }"));
+        target.write("trueup.hcl", "name = \"shop\"\nvolume \"pg\" {\n file = \"pg.hcl\"\n}\n");
+        target.write("pg.hcl", "type = \"host\"\nplugin_id = \"mkdir\"\n");
+        target
+    };
+    let reader = with("reader", "\"host-volume-read\"");
+    reader.run(&["apply"]).exits(7);
+    with("creator", "\"host-volume-read\", \"host-volume-create\"").ok(&["apply"]);
+    reader.plan().exits(0);
+    reader.ok(&["volume", "list"]).says("pg");
+    with("deleter", "\"host-volume-read\", \"host-volume-delete\"")
+        .ok(&["volume", "delete", "--yes", "pg"]);
+}

@@ -6,6 +6,8 @@ use super::eligibility;
 use super::infeasible::Infeasible;
 use super::job_pass::JobPass;
 use crate::agent::control::state::{Slot, VolumeClaim};
+#[cfg(test)]
+use crate::agent::simulation::Fault;
 use crate::model::{
     AccessMode, AllocId, Allocation, ClientStatus, DEFAULT_NAMESPACE, DynamicVolume, JobKey, Node,
     NodeId, NodeStatus, TaskGroup, Volume, VolumeId,
@@ -262,6 +264,10 @@ None => "there is none of that name; correct `source`, or add a `volume` block f
         node: &Node,
     ) -> Result<Vec<AllocId>, Infeasible> {
         let mut earlier = Vec::new();
+        #[cfg(test)]
+        if Fault::WritersAreNotCounted.is_planted() {
+            return Ok(earlier);
+        }
         for request in group.volumes.values().filter(|it| !it.read_only) {
             let name = request.source_for(slot.number());
             let volume = self.dynamic_volume(&name);

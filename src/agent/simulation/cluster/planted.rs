@@ -10,6 +10,7 @@ pub enum Fault {
     EmptyStateFileIsEmptyCluster,
     ServerWithOldLogVotes,
     ReplacementIgnoresOtherNodes,
+    WritersAreNotCounted,
     CollectionDeletesStickyData,
     EmptyRecordIsNoRecord,
     ScheduleWaitsForFutureTurn,

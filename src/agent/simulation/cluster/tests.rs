@@ -99,6 +99,11 @@ fn it_finds_a_drained_singleton_that_runs_twice() {
 }
 
 #[test]
+fn it_finds_a_second_writer_of_a_volume() {
+    assert_found(Fault::WritersAreNotCounted, (1, 1), &[EditStore], &[Check::VolumeHasOneWriter]);
+}
+
+#[test]
 fn it_finds_sticky_data_that_is_collected() {
     let checks = [Check::StickyDataIsKept, Check::StickyDataIsHandedOn];
     assert_found(Fault::CollectionDeletesStickyData, (1, 1), &[Drain, CollectGarbage], &checks);
