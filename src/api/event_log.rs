@@ -145,7 +145,7 @@ impl LoggedEvent {
         let event = |time, kind, what: String| {
             let message =
                 format!("{what} (allocation {} on {})", short_id(&alloc.id), alloc.node_name);
-            Self::of_job(time, kind, &JobKey::new(&alloc.namespace, alloc.top_job_id()), &message)
+            Self::of_job(time, kind, &alloc.top_job_key(), &message)
         };
         let mut events = Vec::new();
         for (name, task) in alloc.task_states.iter().filter(|(_, it)| it.failed || it.restarts > 0)

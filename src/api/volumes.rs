@@ -62,6 +62,11 @@ impl VolumeCondition {
 }
 
 impl VolumeStatus {
+    /// Whether some job can run only on this node because of it.
+    pub fn ties_a_job_to(&self, node: &NodeId) -> bool {
+        self.node_id == *node && self.is_claimed && !self.users.is_empty()
+    }
+
     pub fn is_dynamic(&self) -> bool {
         !self.id.is_empty()
     }

@@ -16,7 +16,7 @@ use super::exit::{Exit, Failure};
 use crate::api::client::ClientResult;
 use crate::api::{ExecData, ExecFrame, TerminalSize};
 use crate::gitops::lookup;
-use crate::model::{JobKey, short_id};
+use crate::model::short_id;
 
 /// Proxies close a connection that stays silent.
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
@@ -61,10 +61,8 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let terminal = !args.no_tty && stdin().is_terminal() && stdout().is_terminal();
     let (outgoing, incoming) = client.exec(alloc, task, &args.command, terminal).await?;
     // The command itself is left out, because it may hold a secret.
-    let (job, typed) = (
-        JobKey::new(&alloc.namespace, alloc.top_job_id()),
-        format!("exec --alloc {} --task {task}", short_id(&alloc.id)),
-    );
+    let (job, typed) =
+        (alloc.top_job_key(), format!("exec --alloc {} --task {task}", short_id(&alloc.id)));
     command_log::record_for_job(client, &job, &typed).await;
 
     super::stuck_output::exit_on_signal().map_err(|error| Failure::new(Exit::Unexpected, error))?;

@@ -139,9 +139,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
 /// A target that cannot list volumes can still be drained.
 async fn warn_of_volumes(client: &Client, node: &NodeSummary) {
     let all = client.volume_statuses().await.unwrap_or_default();
-    for volume in
-        all.iter().filter(|it| it.node_id == node.id && it.is_claimed && !it.users.is_empty())
-    {
+    for volume in all.iter().filter(|it| it.ties_a_job_to(&node.id)) {
         output::warn(&format!(
             "volume {} stays on {}, so {} will not run until the node takes work again",
             volume.name,

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::io::{IsTerminal, Read};
 
-use clap::{Subcommand, ValueEnum};
+use clap::Subcommand;
 use serde_json::json;
 
 use super::cluster_args::ClusterArgs;
 use super::command_log;
 use super::exit::{Exit, Failure};
 use super::output::{self, count, inert};
+use super::reporter::Format;
 use crate::api::About;
 use crate::api::client::Client;
 use crate::gitops::admin;
@@ -74,12 +75,6 @@ enum Command {
         #[command(flatten)]
         scope: ScopeArgs,
     },
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 #[derive(clap::Args)]

@@ -3,12 +3,13 @@
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use clap::{Subcommand, ValueEnum};
+use clap::Subcommand;
 use serde_json::json;
 
 use super::cluster_args::ClusterArgs;
 use super::exit::{Exit, Failure};
 use super::output::{self, inert};
+use super::reporter::Format;
 use super::{command_log, confirm};
 use crate::api::client::Client;
 use crate::api::{About, VolumeCondition, VolumeStatus, VolumeUsage};
@@ -65,12 +66,6 @@ struct OneVolume {
 
     #[command(flatten)]
     cluster: ClusterArgs,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Format {
-    Text,
-    Json,
 }
 
 impl From<VolumeError> for Failure {

@@ -237,10 +237,7 @@ impl StatusReader {
         }
         if self.known.is_some() && client.poll_interval().is_some() {
             for alloc in client.all_allocations().await? {
-                let (count, index) = &mut all
-                    .entry(JobKey::new(&alloc.namespace, alloc.top_job_id()))
-                    .or_default()
-                    .allocations;
+                let (count, index) = &mut all.entry(alloc.top_job_key()).or_default().allocations;
                 (*count, *index) = (*count + 1, alloc.modify_index.max(*index));
             }
         }

@@ -215,6 +215,10 @@ impl Allocation {
         super::top_job_id(&self.job_id)
     }
 
+    pub fn top_job_key(&self) -> JobKey {
+        JobKey::new(&self.namespace, self.top_job_id())
+    }
+
     fn has_gone_wrong(&self) -> bool {
         matches!(self.client_status, ClientStatus::Failed | ClientStatus::Lost)
             || self.deployment_status.healthy == Some(false)

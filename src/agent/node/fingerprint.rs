@@ -64,14 +64,14 @@ pub fn take(
     drivers: &Drivers,
     own_ports: &BTreeSet<u16>,
 ) -> Node {
-    let volume = |volume: &HostVolume| HostVolume {
-        unavailable: std::fs::metadata(&volume.path)
-            .err()
-            .map(|error| format!("{}: {error}", volume.path)),
-        // A socket or a device holds no group's data.
-        is_shared: volume.is_shared
-            || std::fs::metadata(&volume.path).is_ok_and(|it| !it.is_dir() && !it.is_file()),
-        ..volume.clone()
+    let volume = |volume: &HostVolume| {
+        let metadata = std::fs::metadata(&volume.path);
+        HostVolume {
+            unavailable: metadata.as_ref().err().map(|error| format!("{}: {error}", volume.path)),
+            // A socket or a device holds no group's data.
+            is_shared: volume.is_shared || metadata.is_ok_and(|it| !it.is_dir() && !it.is_file()),
+            ..volume.clone()
+        }
     };
     let mut node = Node {
         id: store.node_id.clone(),

@@ -153,6 +153,11 @@ struct Comparison<'a> {
     abandoned: Vec<(&'a AllocId, &'a LocalAlloc)>,
 }
 
+fn written_volumes(AssignedAlloc { alloc, job }: &AssignedAlloc) -> BTreeSet<String> {
+    let requests = job.group(&alloc.task_group).into_iter().flat_map(|it| it.volumes.values());
+    requests.filter(|it| !it.read_only).map(|it| it.source_for(alloc.slot())).collect()
+}
+
 impl<'a> Comparison<'a> {
     fn new(assignment: &'a Assignment, local: &'a LocalState) -> Self {
         let listed: BTreeMap<_, _> =
@@ -168,7 +173,7 @@ impl<'a> Comparison<'a> {
         let is_starting = alloc.client_status == ClientStatus::Pending;
         let is_sticky = job.group(&alloc.task_group).is_some_and(TaskGroup::is_sticky);
         let ancestors = if is_starting && is_sticky { self.ancestors(alloc) } else { Vec::new() };
-        let rivals = self.abandoned.iter().filter(|it| is_starting && self.is_rival(it, alloc));
+        let rivals = self.abandoned.iter().filter(|it| is_starting && self.is_rival(it, assigned));
         let waits_for = alloc.starts_after.iter().chain(&ancestors).chain(rivals.map(|it| it.0));
         DesiredState {
             assigned: assigned.clone(),
@@ -179,21 +184,16 @@ impl<'a> Comparison<'a> {
     }
 
     /// Nothing says which slot a forgotten allocation had, so it may be this one's.
-    fn is_rival(&self, (id, old): &(&AllocId, &LocalAlloc), new: &Allocation) -> bool {
+    fn is_rival(&self, (id, old): &(&AllocId, &LocalAlloc), assigned: &AssignedAlloc) -> bool {
+        let (new, volumes) = (&assigned.alloc, written_volumes(assigned));
+        let shares_a_volume = || {
+            let old = self.assignment.allocations.iter().find(|it| it.alloc.id == **id);
+            old.is_some_and(|it| !written_volumes(it).is_disjoint(&volumes))
+        };
         let ports = &new.allocated_resources.shared.ports;
         self.listed.get(id).is_none_or(|it| it.namespace == new.namespace && it.name == new.name)
             || ports.iter().any(|port| old.ports.contains(&port.value))
-            || !self.written_volumes(id).is_disjoint(&self.written_volumes(&new.id))
-    }
-
-    fn written_volumes(&self, id: &AllocId) -> BTreeSet<String> {
-        let Some(AssignedAlloc { alloc, job }) =
-            self.assignment.allocations.iter().find(|it| it.alloc.id == *id)
-        else {
-            return BTreeSet::new();
-        };
-        let requests = job.group(&alloc.task_group).into_iter().flat_map(|it| it.volumes.values());
-        requests.filter(|it| !it.read_only).map(|it| it.source_for(alloc.slot())).collect()
+            || (!volumes.is_empty() && shares_a_volume())
     }
 
     fn label(&self, alloc: &Allocation, ancestors: &[AllocId]) -> Option<DiskLabel> {

@@ -12,7 +12,7 @@ use super::errors::{ClientError, ClientResult, optional};
 use super::transport::Client;
 use crate::api::{VolumeCondition, VolumeRequest, VolumeStatus, VolumeUsage};
 use crate::model::{
-    Allocation, DynamicVolume, JobKey, NodeId, ResourceKey, VolumeId, VolumeState, null_as_default,
+    Allocation, DynamicVolume, NodeId, ResourceKey, VolumeId, VolumeState, null_as_default,
 };
 
 /// A node takes up to five seconds to measure its volumes, and may be gone without the servers knowing.
@@ -80,9 +80,7 @@ impl Client {
             (self.in_full(&self.listed_volumes().await?).await?, self.node_summaries().await?);
         let status = |NomadVolume { volume, allocations }| {
             let unended = allocations.iter().filter(|it| !it.has_ended());
-            let users = std::collections::BTreeSet::from_iter(
-                unended.map(|it| JobKey::new(&it.namespace, it.top_job_id())),
-            );
+            let users = std::collections::BTreeSet::from_iter(unended.map(|it| it.top_job_key()));
             VolumeStatus {
                 node_name: nodes
                     .iter()

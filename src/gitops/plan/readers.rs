@@ -58,8 +58,6 @@ fn reader(
             max_parallel: None,
         });
     };
-    let mut job = job.clone();
-    job.canonicalize();
     // A path that is computed, or is in a template's file, shows only in what the tasks report.
     let reads = |it: &Template| {
         let is_consul_key =
@@ -67,6 +65,11 @@ fn reader(
         let is_named = key.namespace == variable.namespace && needs::template_names(it, variable);
         is_named || is_reported && (needs::may_read_any(it) || is_consul_key)
     };
+    // Most jobs read nothing of it, and only a reader is worth a copy with its defaults filled in.
+    let tasks = job.task_groups.iter().flat_map(|group| &group.tasks);
+    tasks.flat_map(|task| &task.templates).find(|it| reads(it))?;
+    let mut job = job.clone();
+    job.canonicalize();
     let (reaction, max_parallel) = reactions(&job, reads).max_by_key(|(reaction, _)| *reaction)?;
     Some(Reader { job: key.clone(), reaction, max_parallel: max_parallel.filter(|_| is_reported) })
 }

@@ -173,6 +173,11 @@ impl Job {
         self.parent_id.as_deref().filter(|id| !id.is_empty())
     }
 
+    /// Its own key, or that of the job that launched it.
+    pub fn top_key(&self) -> JobKey {
+        JobKey::new(self.namespace(), self.parent_id().unwrap_or(&self.id))
+    }
+
     /// Whether the job is periodic or parameterized, so that it only launches child jobs.
     pub fn is_launcher(&self) -> bool {
         self.periodic.is_some() || (self.parameterized_job.is_some() && !self.dispatched)

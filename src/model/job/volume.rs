@@ -20,6 +20,10 @@ pub struct Volume {
 }
 
 impl Volume {
+    pub fn writes_to(&self, slot: u32, name: &str) -> bool {
+        !self.read_only && self.source_for(slot) == name
+    }
+
     /// The name of the volume that the allocation in this slot gets.
     pub fn source_for(&self, slot: u32) -> String {
         if self.per_alloc { format!("{}[{slot}]", self.source) } else { self.source.clone() }

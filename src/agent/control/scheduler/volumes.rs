@@ -9,8 +9,8 @@ use crate::agent::control::state::{Slot, VolumeClaim};
 #[cfg(test)]
 use crate::agent::simulation::Fault;
 use crate::model::{
-    AccessMode, AllocId, Allocation, ClientStatus, DEFAULT_NAMESPACE, DynamicVolume, JobKey, Node,
-    NodeId, NodeStatus, TaskGroup, Volume, VolumeId,
+    AccessMode, AllocId, Allocation, ClientStatus, DEFAULT_NAMESPACE, DynamicVolume, Node, NodeId,
+    NodeStatus, TaskGroup, Volume, VolumeId,
 };
 
 pub fn release_command(namespace: &str, name: &str) -> String {
@@ -37,10 +37,6 @@ fn writes_alone(request: &Volume, volume: Option<&DynamicVolume>) -> bool {
     }
 }
 
-fn writes_to(request: &Volume, alloc: &Allocation, name: &str) -> bool {
-    !request.read_only && request.source_for(alloc.slot()) == name
-}
-
 fn check_access(request: &Volume, volume: &DynamicVolume) -> Result<(), &'static str> {
     let wants_many = AccessMode::parse(&request.access_mode) == Some(AccessMode::MultiWriter);
     match () {
@@ -54,10 +50,6 @@ fn check_access(request: &Volume, volume: &DynamicVolume) -> Result<(), &'static
 impl<'a> JobPass<'a, '_> {
     fn dynamic_volume(&self, name: &str) -> Option<&'a DynamicVolume> {
         self.state.volume(self.job.namespace(), name)
-    }
-
-    fn top_job(&self) -> JobKey {
-        JobKey::new(self.job.namespace(), self.job.parent_id().unwrap_or(&self.job.id))
     }
 
     pub fn volume_ids(&self, group: &TaskGroup, slot: u32) -> BTreeMap<String, VolumeId> {
@@ -148,7 +140,7 @@ impl<'a> JobPass<'a, '_> {
         request: &Volume,
         slot: u32,
     ) -> Vec<&'a VolumeClaim> {
-        let (name, job, state) = (request.source_for(slot), self.top_job(), self.state);
+        let (name, job, state) = (request.source_for(slot), self.job.top_key(), self.state);
         let node_of = |claim: &VolumeClaim| state.node(&claim.node).map(|it| &**it);
         let needed = || {
             let claims = state.claims_on(&name).iter().filter(|_| !self.job.kind().is_system());
@@ -202,7 +194,7 @@ None => "there is none of that name; correct `source`, or add a `volume` block f
     pub fn has_data_of_others(&self, group: &TaskGroup, slot: &Slot, node: &Node) -> bool {
         group.volumes.values().any(|request| {
             let (job, claims) =
-                (self.top_job(), self.state.claims_on(&request.source_for(slot.number())));
+                (self.job.top_key(), self.state.claims_on(&request.source_for(slot.number())));
             claims.iter().any(|it| it.node == node.id && (it.job != job || it.group != group.name))
         })
     }
@@ -228,7 +220,7 @@ None => "there is none of that name; correct `source`, or add a `volume` block f
             alloc.client_status == ClientStatus::Lost
                 && alloc.next_allocation.is_empty()
                 && requests.any(|its| {
-                    writes_to(its, alloc, &name)
+                    its.writes_to(alloc.slot(), &name)
                         && (writes_alone(request, None) || writes_alone(its, None))
                 })
         };
@@ -254,6 +246,25 @@ None => "there is none of that name; correct `source`, or add a `volume` block f
         Ok(())
     }
 
+    /// A renamed group waits for the old one, unless it says that it shares the volume.
+    fn takes_over_from(
+        &self,
+        old: &Allocation,
+        group: &TaskGroup,
+        request: &Volume,
+        slot: &Slot,
+    ) -> bool {
+        let is_other_group = old.job_id != self.job.id || old.task_group != group.name;
+        let is_gone = self
+            .state
+            .job(&old.job_key())
+            .is_none_or(|it| it.current.stopped || it.current.job.group(&old.task_group).is_none());
+        is_other_group
+            && is_gone
+            && old.slot() == slot.number()
+            && AccessMode::parse(&request.access_mode) != Some(AccessMode::MultiWriter)
+    }
+
     /// The stopping allocations that must end before a new one may write to its volumes on this node.
     /// It fails if one that stays is in the way.
     pub fn earlier_writers(
@@ -271,18 +282,16 @@ None => "there is none of that name; correct `source`, or add a `volume` block f
         for request in group.volumes.values().filter(|it| !it.read_only) {
             let name = request.source_for(slot.number());
             let volume = self.dynamic_volume(&name);
-            let is_shared = |node: &Node| {
-                volume.is_none() && node.host_volumes.get(&name).is_some_and(|it| it.is_shared)
+            let shares = |node: &Node| node.host_volumes.get(&name).is_some_and(|it| it.is_shared);
+            let is_shared = volume.is_none() && shares(node);
+            let nodes = if is_shared {
+                let sharing =
+                    Vec::from_iter(self.state.nodes().filter(|it| shares(it)).map(|it| &it.id));
+                self.check_lost_writers(group, request, slot, node, &sharing)?;
+                sharing
+            } else {
+                vec![&node.id]
             };
-            let nodes = match is_shared(node) {
-                true => {
-                    Vec::from_iter(self.state.nodes().filter(|it| is_shared(it)).map(|it| &it.id))
-                }
-                false => vec![&node.id],
-            };
-            if is_shared(node) {
-                self.check_lost_writers(group, request, slot, node, &nodes)?;
-            }
             let stored =
                 nodes.iter().flat_map(|it| self.state.allocs_on(it)).filter(|it| !it.has_ended());
             let stored = stored.filter_map(|it| Some((&**it, self.state.group_of(it)?)));
@@ -296,18 +305,12 @@ None => "there is none of that name; correct `source`, or add a `volume` block f
             {
                 let is_leaving = replaced.is_some_and(|it| it.id == other.id)
                     || self.free_resources.is_leaving(other);
-                // A renamed group takes over from the old one, whatever modes they have.
                 let takes_over = is_leaving
                     && volume.is_none()
-                    && !is_shared(node)
-                    && (other.job_id != self.job.id || other.task_group != group.name)
-                    && other.slot() == slot.number()
-                    && AccessMode::parse(&request.access_mode) != Some(AccessMode::MultiWriter)
-                    && self.state.job(&other.job_key()).is_none_or(|it| {
-                        it.current.stopped || it.current.job.group(&other.task_group).is_none()
-                    });
+                    && !is_shared
+                    && self.takes_over_from(other, group, request, slot);
                 let conflicts = |its: &Volume| {
-                    writes_to(its, other, &name)
+                    its.writes_to(other.slot(), &name)
                         && other.volume_ids.get(&name) == volume.map(|it| &it.id)
                         && (takes_over
                             || writes_alone(request, volume)

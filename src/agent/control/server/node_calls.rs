@@ -184,7 +184,7 @@ fn within_limits(mut node: Arc<Node>) -> Result<Arc<Node>, ApiError> {
 /// A job that stays with its data would wait for this node for ever.
 fn check_no_volume_stays(state: &State, node: &NodeId) -> Result<(), ApiError> {
     let all = volume_status::list(state);
-    match all.iter().find(|it| it.node_id == *node && it.is_claimed && !it.users.is_empty()) {
+    match all.iter().find(|it| it.ties_a_job_to(node)) {
         Some(it) => Err(ApiError::bad_request(format!(
             "this machine has the data of {0} in volume {1}, so it has not left; stop that job, or give the data up with `trueup volume release {1}`",
             it.users[0], it.name

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::agent::control::state::State;
 use crate::api::{VolumeCondition, VolumeStatus};
-use crate::model::{DynamicVolume, JobKey, NodeId, NodeStatus, VolumeState};
+use crate::model::{DynamicVolume, NodeId, NodeStatus, VolumeState};
 
 pub fn list(state: &State) -> Vec<VolumeStatus> {
     state.volumes().map(|it| of_dynamic(state, it)).chain(configured(state)).collect()
@@ -68,7 +68,7 @@ fn configured(state: &State) -> Vec<VolumeStatus> {
                     && !it.volume_ids.contains_key(name)
                     && requests.any(|request| request.source_for(it.slot()) == *name)
             });
-            status.users.extend(users.map(|it| JobKey::new(&it.namespace, it.top_job_id())));
+            status.users.extend(users.map(|it| it.top_job_key()));
             all.insert((name, &node.id), status);
         }
     }

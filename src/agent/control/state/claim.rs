@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{AllocId, Allocation, JobKey, Node, NodeId, Volume};
 
+/// Why an allocation is stopped when its volume, of either kind, is released.
+pub(super) const RELEASED: &str = "its volume was released";
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct VolumeClaim {
     /// For a launch, the job that launched it.
@@ -23,7 +26,7 @@ impl VolumeClaim {
     }
 
     pub(super) fn is_held_by(&self, alloc: &Allocation) -> bool {
-        let job = JobKey::new(&alloc.namespace, alloc.top_job_id());
+        let job = alloc.top_job_key();
         self.node == alloc.node_id && self.is_of(&job, &alloc.task_group, alloc.slot())
     }
 

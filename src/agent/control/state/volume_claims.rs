@@ -1,10 +1,10 @@
 //! Where each slot has written to a `host_volume`. Several nodes may have a folder of that name, and
 //! only one of them has the slot's data. A claim outlasts its job, so that a renamed job finds it.
 
-use super::claim::VolumeClaim;
+use super::claim::{RELEASED, VolumeClaim};
 use super::rejection::Rejection;
 use super::tables::State;
-use crate::model::{Allocation, ClientStatus, JobKey, NodeId, Time};
+use crate::model::{Allocation, ClientStatus, NodeId, Time};
 
 /// For one slot on one node. A job that is gone may come back, and its data is still there.
 const ABANDONED_KEPT: usize = 16;
@@ -50,7 +50,7 @@ impl State {
             return;
         }
         for name in self.claimed_names(alloc) {
-            let (job, slot) = (JobKey::new(&alloc.namespace, alloc.top_job_id()), alloc.slot());
+            let (job, slot) = (alloc.top_job_key(), alloc.slot());
             let claims = self.claims_on(&name);
             let own = claims.iter().position(|it| it.is_of(&job, &alloc.task_group, slot));
             let here = claims
@@ -117,7 +117,7 @@ impl State {
                 .map(|it| it.id.clone())
         });
         for id in Vec::from_iter(holders) {
-            self.stop(&id, "its volume was released".to_owned(), at);
+            self.stop(&id, RELEASED.to_owned(), at);
         }
         self.retain_claims(|of, it| of != name || !is_released(it));
         self.volumes_index = self.index;

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use super::claim::RELEASED;
 use super::rejection::Rejection;
 use super::tables::State;
 use crate::api::VolumeReport;
@@ -10,10 +11,8 @@ use crate::model::{
     AccessMode, Allocation, DynamicVolume, JobKey, NodeId, Time, VolumeId, VolumeState, limits,
 };
 
-const RELEASED: &str = "its volume was released";
-
 impl State {
-    fn volume_by_id(&self, id: &VolumeId) -> Option<&DynamicVolume> {
+    pub fn volume_by_id(&self, id: &VolumeId) -> Option<&DynamicVolume> {
         self.volumes().find(|it| it.id == *id)
     }
 
@@ -27,15 +26,13 @@ impl State {
 
     /// The jobs that have this copy mounted, or that will mount it when they next start.
     pub fn users_of(&self, volume: &DynamicVolume) -> BTreeSet<JobKey> {
-        let key = |id: &str| JobKey::new(&volume.namespace, id);
-        let mut users =
-            BTreeSet::from_iter(self.allocs_with(volume).map(|it| key(it.top_job_id())));
+        let mut users = BTreeSet::from_iter(self.allocs_with(volume).map(Allocation::top_job_key));
         let open = self.jobs().filter(|(job, entry)| {
             job.namespace == volume.namespace && !entry.current.stopped && entry.finished.is_none()
         });
         for job in open.map(|(_, entry)| &entry.current.job).filter(|_| volume.is_current()) {
             if job.task_groups.iter().any(|group| group.names_volume(&volume.name)) {
-                users.insert(key(job.parent_id().unwrap_or(&job.id)));
+                users.insert(job.top_key());
             }
         }
         users
@@ -103,8 +100,7 @@ impl State {
     ) -> Result<(), Rejection> {
         let writes = |alloc: &&Allocation| {
             let mut requests = self.group_of(alloc).into_iter().flat_map(|it| it.volumes.values());
-            alloc.is_wanted()
-                && requests.any(|it| !it.read_only && it.source_for(alloc.slot()) == volume.name)
+            alloc.is_wanted() && requests.any(|it| it.writes_to(alloc.slot(), &volume.name))
         };
         let writers = Vec::from_iter(self.allocs_with(volume).filter(writes).map(|it| &*it.name));
         if asked.offers(AccessMode::MultiWriter)

@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
+use tokio::process::Child;
 use tokio::sync::{Mutex, watch};
 use tokio::time::timeout;
 
 use super::files::{Files, ResolverSettings};
 use super::serve::Listeners;
 use super::{forward, local_route, resolver, trial};
-use crate::agent::node::driver::{Engine, EngineKind, Run, TrialNetwork};
+use crate::agent::node::driver::{Engine, EngineKind, Run, TrialNetwork, own_program};
 use crate::api::ServiceDirectory;
 use crate::model::NodeId;
 
@@ -181,16 +181,7 @@ impl TaskDns {
 
     async fn start_resolver(&self) -> Result<Child, String> {
         let started = async {
-            // This path is the running program even when the file on disk has been replaced.
-            let mut command = Command::new("/proc/self/exe");
-            command
-                .arg0("trueup")
-                .arg(resolver::ARGUMENT)
-                .arg(&self.data_dir)
-                .current_dir("/")
-                .env_clear();
-            command.envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
-            let mut child = command
+            let mut child = own_program(resolver::ARGUMENT, &self.data_dir)
                 .stdin(Stdio::null())
                 .stdout(Stdio::piped())
                 .stderr(Stdio::null())

@@ -50,7 +50,7 @@ pub async fn one(
     params: Params,
 ) -> Reply {
     let find = |state: &State| {
-        state.volumes().find(|it| it.id == id).cloned().ok_or_else(|| ApiError::not_found("volume"))
+        state.volume_by_id(&id).cloned().ok_or_else(|| ApiError::not_found("volume"))
     };
     params.blocking_query(&server, State::volumes_index, find).await
 }

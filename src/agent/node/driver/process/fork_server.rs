@@ -11,6 +11,7 @@ use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 
 use crate::agent::node::driver::descriptor::send_descriptors;
+use crate::agent::node::driver::own_program::own_program;
 use crate::agent::node::supervise::SUPERVISE_ARGUMENT;
 use crate::host::ProcessId;
 
@@ -51,15 +52,7 @@ impl ForkServer {
 
     fn start(&self) -> io::Result<UnixStream> {
         let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-        // This path is the running program even when the file on disk has been replaced.
-        let mut command = tokio::process::Command::new("/proc/self/exe");
-        command
-            .arg0("trueup")
-            .arg(SUPERVISE_ARGUMENT)
-            .arg(&self.data_dir)
-            .current_dir("/")
-            .env_clear();
-        command.envs(std::env::var_os("LD_LIBRARY_PATH").map(|path| ("LD_LIBRARY_PATH", path)));
+        let mut command = own_program(SUPERVISE_ARGUMENT, &self.data_dir);
         // The child is not waited for, because the runtime reaps it.
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
         *self.process.lock() = command.spawn()?.id().and_then(|pid| ProcessId::of(pid as i32));

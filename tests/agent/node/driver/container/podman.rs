@@ -41,6 +41,14 @@ impl Podman {
         podman
     }
 
+    /// It has the image `localhost/app:1`, and no registry.
+    fn with_local_image() -> Self {
+        let podman = Self::start("localhost");
+        let archive = image_layer(podman.folder.path(), "own");
+        output_of(&mut podman.command(&["import", archive.to_str().unwrap(), "localhost/app:1"]));
+        podman
+    }
+
     fn endpoint(&self) -> String {
         format!("unix://{}", self.folder.path().join("podman.sock").display())
     }
@@ -87,13 +95,7 @@ mod root {
             in_namespaces_of_its_own(|| {
                 let sandbox = trueup::testing::Sandbox::new();
                 let _upstream = Peer::consul_with_dns(&sandbox, NAME_SERVER);
-                let podman = Podman::start("localhost");
-                let archive = image_layer(podman.folder.path(), "own");
-                output_of(&mut podman.command(&[
-                    "import",
-                    archive.to_str().unwrap(),
-                    "localhost/app:1",
-                ]));
+                let podman = Podman::with_local_image();
                 let agent = podman.agent();
                 agent.service(
                     "db",
@@ -114,13 +116,7 @@ mod root {
     #[ignore = "needs podman and root"]
     fn podman_publishes_ports_and_holds_a_bridge_groups_network() {
         in_namespaces_of_its_own(|| {
-            let podman = Podman::start("localhost");
-            let archive = image_layer(podman.folder.path(), "own");
-            output_of(&mut podman.command(&[
-                "import",
-                archive.to_str().unwrap(),
-                "localhost/app:1",
-            ]));
+            let podman = Podman::with_local_image();
             let agent = podman.agent();
             for (mode, ports) in [("host", "ports = [\"http\"]"), ("bridge", "")] {
                 let network =
