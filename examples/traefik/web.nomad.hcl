@@ -25,7 +25,7 @@ job "web" {
       tags = [
         "traefik.enable=true",
         "traefik.http.routers.web.rule=PathPrefix(`/`)",
-        # A new copy is listed from its start, a moment before it listens.
+        # Nomad lists a new copy from its start, a moment before it listens.
         "traefik.http.routers.web.middlewares=again",
         "traefik.http.middlewares.again.retry.attempts=4",
       ]

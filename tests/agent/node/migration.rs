@@ -90,3 +90,25 @@ fn a_restore_does_not_return_a_slot_to_the_copy_that_it_has_left_behind() {
     cluster[0].listen(&[]);
     until_started(3);
 }
+
+#[test]
+fn the_plan_says_that_a_constraint_moves_a_job_and_what_stays_behind() {
+    let cluster = trueup::testing::Cluster::of(1, 1);
+    let on = |node: &str, more: &str| {
+        let constraint =
+            format!("constraint {{\nattribute = \"${{node.unique.name}}\"\nvalue = {node:?}\n}}");
+        trueup::testing::jobs::service(if more.is_empty() { "web" } else { "db" }, "1")
+            .group(&constraint)
+            .group(more)
+    };
+    let declare =
+        |node| ["", "ephemeral_disk { sticky = true }"].map(|more| cluster[0].put(on(node, more)));
+    declare("m0");
+    cluster[0].ok(&["apply", "--local"]);
+    declare("m1");
+    cluster[0]
+        .ok(&["plan", "--local"])
+        .says("moves: group g leaves m0 for another node")
+        .says("data left behind: group g leaves m0 for another node, without its sticky data")
+        .never_says("update in place");
+}

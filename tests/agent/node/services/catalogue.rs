@@ -293,3 +293,26 @@ fn two_jobs_that_restart_for_each_others_service_come_to_rest() {
         ["a", "b"].iter().all(|job| sandbox.task_state(job)["Restarts"].as_u64().unwrap() <= 1)
     );
 }
+
+#[test]
+fn a_copy_that_restarts_has_left_the_catalogue_when_it_gets_its_signal() {
+    let sandbox = Sandbox::new();
+    let socket = sandbox.data_dir.join("agent.sock");
+    let look = format!(
+        "curl -s --unix-socket {} http://agent/v1/service/whole >local/tmp; mv local/tmp local/listed",
+        socket.display()
+    );
+    let script =
+        format!("trap '{look}; exit' TERM; echo up >local/up; while :; do sleep 0.05; done");
+    sandbox.write_job(
+        "web",
+        &script,
+        &service("whole", "provider = \"nomad\""),
+        "kill_signal = \"SIGTERM\"\nkill_timeout = \"30s\"",
+    );
+    sandbox.apply().exits(0);
+    sandbox.task_file("web", "local/up");
+    until("it is listed", || sandbox.get("/v1/service/whole").get(0).cloned());
+    sandbox.ok(&["restart", "--local", "web"]);
+    assert_eq!(sandbox.task_file("web", "local/listed").trim(), "[]");
+}
