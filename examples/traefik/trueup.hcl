@@ -1,5 +1,9 @@
 name = "traefik-example"
 
+volume "certificates" {
+  file = "volumes/certificates.hcl"
+}
+
 job "web" {
   after = ["traefik"]
 }

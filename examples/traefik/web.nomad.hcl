@@ -1,20 +1,35 @@
-variable "greeting" {
-  default = "hello"
+variable "domain" {
+  description = "A name whose DNS record points at the machine that runs Traefik"
+  default     = "web.example.com"
+}
+
+variable "repository" {
+  description = "Any web app that listens on port 80 and answers /health"
+  default     = "traefik/whoami"
 }
 
 job "web" {
   update {
     min_healthy_time = "1s"
+    healthy_deadline = "1m"
+    auto_revert      = true
   }
 
   group "web" {
     count = 2
 
-    # An old copy leaves the catalogue at once, and serves on until Traefik has noticed.
+    # A copy leaves the catalogue at once, and serves on until Traefik has noticed.
     shutdown_delay = "3s"
 
+    restart {
+      attempts = 1
+      delay    = "1s"
+    }
+
     network {
-      port "http" {}
+      port "http" {
+        to = 80
+      }
     }
 
     service {
@@ -24,35 +39,43 @@ job "web" {
 
       tags = [
         "traefik.enable=true",
-        "traefik.http.routers.web.rule=PathPrefix(`/`)",
-        # Nomad lists a new copy from its start, a moment before it listens.
-        "traefik.http.routers.web.middlewares=again",
-        "traefik.http.middlewares.again.retry.attempts=4",
+        # Traefik has one set of router names for all namespaces.
+        "traefik.http.routers.web-${NOMAD_NAMESPACE}.rule=Host(`${var.domain}`)",
       ]
 
+      # Without Traefik's tags, a canary gets no traffic until it is promoted.
+      canary_tags = ["canary"]
+
+      # A copy gets traffic only while this passes.
       check {
         type     = "http"
-        path     = "/"
+        path     = "/health"
         interval = "1s"
-        timeout  = "1s"
+        timeout  = "2s"
       }
     }
 
-    task "httpd" {
-      driver      = "raw_exec"
-      kill_signal = "SIGTERM"
-
-      env {
-        GREETING = var.greeting
-      }
+    task "web" {
+      driver = "docker"
 
       config {
-        command = "/bin/sh"
-        args    = ["-c", "echo \"$GREETING\" >local/index.html && exec busybox httpd -f -h local -p $NOMAD_ADDR_http"]
+        image = "${var.repository}:v1.10"
+        ports = ["http"]
+      }
+
+      # Each item of the job's secret, if it has one, becomes an environment variable.
+      template {
+        destination = "secrets/env"
+        env         = true
+        data        = <<-EOT
+          {{ if nomadVarExists "nomad/jobs/web" }}{{ range (nomadVar "nomad/jobs/web").Tuples }}
+          {{ .K }}={{ .V | toJSON }}
+          {{ end }}{{ end }}
+        EOT
       }
 
       resources {
-        memory = 16
+        memory = 64
       }
     }
   }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::Reversion;
 use crate::model::{EvalId, Job, JobKey, JobKind, PlacementFailures, null_as_default};
 
 /// A `meta` key that trueup sets to run a sysbatch job again. Nomad reruns such a job only if its
@@ -38,9 +39,15 @@ pub struct JobStub {
     /// The variables that its running tasks' templates read. Not in Nomad's API.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub reads_variables: BTreeSet<String>,
+    /// Those of them whose last value the cluster has reverted. Not in Nomad's API.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub reverted_variables: BTreeMap<String, Reversion>,
     /// A change to what they read has yet to go through all of its allocations. Not in Nomad's API.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_inputs_in_flux: bool,
+    /// A periodic job's latest launch on schedule, which may have been collected. Not in Nomad's API.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_launch: Option<crate::model::Time>,
 }
 
 impl JobStub {

@@ -217,6 +217,11 @@ pub struct AllocReport {
     /// It has ended because it was told to, and not by itself.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_stopped: bool,
+    /// It is ready to take its slot over.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_prefetched: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_listed_as_canary: bool,
     pub tasks: BTreeMap<String, TaskState>,
     pub health: Option<HealthReport>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

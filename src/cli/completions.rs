@@ -1,6 +1,8 @@
 //! `trueup completions`, and the answers that its scripts ask for at each press of Tab.
 
+use std::collections::BTreeSet;
 use std::path::Path;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Arg, Command, Parser, ValueHint};
@@ -11,8 +13,11 @@ use super::cluster_args::ClusterArgs;
 use super::exit::Exit;
 use super::output;
 use crate::api::client::Client;
+use crate::gitops::admin;
 use crate::gitops::plan::shell_quote;
+use crate::gitops::source::revision_names;
 use crate::host::read_text;
+use crate::model::{Allocation, DEFAULT_NAMESPACE, short_id};
 
 /// The scripts set it to their shell's name.
 const SHELL_VARIABLE: &str = "TRUEUP_COMPLETE";
@@ -20,7 +25,9 @@ const SHELL_VARIABLE: &str = "TRUEUP_COMPLETE";
 const CURSOR_VARIABLE: &str = "_CLAP_COMPLETE_INDEX";
 /// This is short, because somebody is waiting at a prompt.
 const TARGET_TIMEOUT: Duration = Duration::from_secs(1);
-const TARGET_FLAGS: [&str; 3] = ["--address", "--data-dir", "--env"];
+const TARGET_FLAGS: [&str; 4] = ["--address", "--data-dir", "--env", "--namespace"];
+
+const VALUE_FLAGS: [&str; 2] = ["--task", "--alloc"];
 
 /// clap's script for bash would insert a file's name as it is, so `$(…)` in it would run. Told that
 /// they are file names, bash quotes them. A word that it has quoted must be unquoted for the next Tab.
@@ -43,7 +50,8 @@ pub enum Shell {
 
 /// Print a completion script for a shell
 ///
-/// It completes commands and flags, and the names of jobs, environments and nodes.
+/// It completes commands and flags, and the names of jobs, tasks, allocations, namespaces, variables,
+/// nodes, environments, refs and commits.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  source <(trueup completions bash)")]
 pub struct Args {
@@ -98,13 +106,21 @@ pub fn answer_if_asked(command: fn() -> Command) -> bool {
 
 /// Gives each argument a completer, which is chosen by the argument's name in `--help`.
 fn with_names(command: Command) -> Command {
+    let is_var = ["put", "get", "list", "delete"].contains(&command.get_name());
     let complete = |arg: Arg| {
         let name = arg.get_value_names().and_then(|names| names.first()).map(ToString::to_string);
         let names: fn() -> Vec<String> = match (arg.get_long(), name.as_deref()) {
             (_, Some("SOURCE")) => return arg.value_hint(ValueHint::AnyPath),
             (_, Some("FILE")) => return arg.value_hint(ValueHint::FilePath),
             (Some("env"), _) => environments,
-            (_, Some("JOB")) => || query_target(jobs),
+            (Some("task"), _) => || query_target(tasks),
+            (Some("alloc"), _) => || query_target(allocations),
+            (Some("namespace"), _) => || query_target(namespaces),
+            (None, Some("PATH" | "PREFIX")) if is_var => || query_target(variables),
+            (_, Some("REF" | "VERSION|COMMIT")) => {
+                || revision_names(&typed_folder()).unwrap_or_default()
+            }
+            (_, Some("JOB" | "JOB|SOURCE")) => || query_target(jobs),
             (_, Some("NODE")) => || query_target(nodes),
 
             _ => return arg,
@@ -145,16 +161,80 @@ fn environments() -> Vec<String> {
     blocks.filter_map(|block| Some(block.labels().first()?.as_str().to_owned())).collect()
 }
 
-async fn jobs(client: &Client) -> Option<Vec<String>> {
+async fn jobs(client: &Client, _: &ClusterArgs) -> Option<Vec<String>> {
     Some(client.jobs().await.ok()?.iter().map(|job| job.key().to_string()).collect())
 }
 
-async fn nodes(client: &Client) -> Option<Vec<String>> {
+async fn nodes(client: &Client, _: &ClusterArgs) -> Option<Vec<String>> {
     Some(client.node_summaries().await.ok()?.into_iter().map(|node| node.name).collect())
 }
 
+async fn namespaces(client: &Client, _: &ClusterArgs) -> Option<Vec<String>> {
+    client.namespace_names().await.ok()
+}
+
+async fn variables(client: &Client, cluster: &ClusterArgs) -> Option<Vec<String>> {
+    let listed =
+        admin::list_variables(client, "", Some(cluster.namespace().unwrap_or(DEFAULT_NAMESPACE)))
+            .await
+            .ok()?;
+    Some(listed.into_iter().map(|it| it.path).collect())
+}
+
+/// The allocations of the job that has been typed, and of its launches. Without a job, those of all.
+async fn typed_allocations(client: &Client, cluster: &ClusterArgs) -> Option<Vec<Allocation>> {
+    let mut all = client.all_allocations().await.ok()?;
+    all.retain(|it| cluster.namespace().is_none_or(|name| name == it.namespace));
+    let words = typed_words();
+    let arguments = Vec::from_iter(
+        words
+            .windows(2)
+            .skip(1)
+            .filter(|it| !VALUE_FLAGS.contains(&&*it[0]) && !TARGET_FLAGS.contains(&&*it[0]))
+            .map(|it| &it[1]),
+    );
+    let is_typed = |it: &Allocation| {
+        let names = [it.job_key(), it.top_job_key()].map(|job| [job.to_string(), job.id]);
+        names.as_flattened().iter().any(|name| arguments.contains(&name))
+    };
+    if all.iter().any(is_typed) {
+        all.retain(is_typed);
+    }
+    Some(all)
+}
+
+async fn allocations(client: &Client, cluster: &ClusterArgs) -> Option<Vec<String>> {
+    Some(
+        typed_allocations(client, cluster)
+            .await?
+            .iter()
+            .map(|it| short_id(&it.id).to_owned())
+            .collect(),
+    )
+}
+
+async fn tasks(client: &Client, cluster: &ClusterArgs) -> Option<Vec<String>> {
+    let all = typed_allocations(client, cluster).await?;
+    Some(Vec::from_iter(BTreeSet::from_iter(
+        all.into_iter().flat_map(|it| it.task_states.into_keys()),
+    )))
+}
+
+/// The source that has been typed, if that is a folder, or else the current folder.
+fn typed_folder() -> PathBuf {
+    let words = typed_words();
+    let arguments = words
+        .windows(2)
+        .skip(1)
+        .filter(|it| !TARGET_FLAGS.contains(&&*it[0]))
+        .map(|it| PathBuf::from(&it[1]));
+    arguments.into_iter().find(|it| it.is_dir()).unwrap_or_else(|| ".".into())
+}
+
 /// The target is the one that the command being typed would use. No agent is started for this.
-fn query_target(ask: impl AsyncFnOnce(&Client) -> Option<Vec<String>>) -> Vec<String> {
+fn query_target(
+    ask: impl AsyncFnOnce(&Client, &ClusterArgs) -> Option<Vec<String>>,
+) -> Vec<String> {
     #[derive(Parser)]
     struct Typed {
         #[command(flatten)]
@@ -172,7 +252,8 @@ fn query_target(ask: impl AsyncFnOnce(&Client) -> Option<Vec<String>>) -> Vec<St
     let answer = || {
         let typed = Typed::try_parse_from(kept).ok()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
-        let asked = async { ask(&typed.cluster.connect().await.ok()?.client).await };
+        let asked =
+            async { ask(&typed.cluster.connect().await.ok()?.client, &typed.cluster).await };
         let answer = runtime.block_on(async { tokio::time::timeout(TARGET_TIMEOUT, asked).await });
         runtime.shutdown_background();
         answer.ok()?

@@ -6,7 +6,8 @@ use super::wait_args::WaitArgs;
 
 /// Restart a job's tasks in place, one allocation at a time
 ///
-/// The next one restarts only when the last has passed its checks for `min_healthy_time`.
+/// What waits out a restart or reschedule delay is started at once. A running allocation restarts
+/// only when the one before has passed its checks for `min_healthy_time`.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  trueup restart web")]
 pub struct Args {

@@ -115,9 +115,10 @@ fn redact_names(plan: &mut Plan, redactor: &Redactor) {
                 Risk::StaticPort { group, port }
                     if redactor.with_secrets(|it| it.is_declared_in(&port.to_string())) =>
                 {
-                    *risk = Risk::Downtime { group: redactor.redact(group).to_string() };
+                    *risk =
+                        Risk::Downtime { group: redactor.redact(group).to_string(), cure: None };
                 }
-                Risk::Downtime { group: text }
+                Risk::Downtime { group: text, .. }
                 | Risk::StaticPort { group: text, .. }
                 | Risk::NoHealthCheck { group: text }
                 | Risk::LeavesStickyData { group: text }

@@ -308,6 +308,33 @@ impl JobStatus {
         }
     }
 
+    pub fn next_attempt(&self, now: Time) -> Option<Time> {
+        let facts = &self.reading.facts;
+        std::iter::once(&facts.view)
+            .chain(&facts.launches)
+            .filter_map(|it| it.next_attempt(now))
+            .min()
+    }
+
+    /// It is `None` unless the job is periodic, and the cluster knows of a launch.
+    pub fn last_launch(&self) -> Option<Time> {
+        let stub = self.stub.as_ref().filter(|it| it.periodic)?;
+        let launches =
+            self.reading.facts.launches.iter().filter_map(|it| it.job.as_ref()?.submit_time);
+        launches.chain(stub.last_launch).max()
+    }
+
+    pub fn next_launch(&self, now: Time) -> Option<Time> {
+        let job = self.reading.facts.view.job.as_ref().filter(|it| !it.is_stopped())?;
+        let awaits_dispatch = job.parameterized_job.is_some() && !job.dispatched;
+        job.periodic
+            .as_ref()
+            .filter(|it| it.is_enabled() && !awaits_dispatch)?
+            .schedule()
+            .ok()?
+            .next_after(now)
+    }
+
     /// How many allocations should be running. It is `None` unless the job is a service that is meant
     /// to run.
     pub fn wanted_running(&self) -> Option<u32> {

@@ -162,9 +162,20 @@ impl<'a> SyncFacts<'a> {
             (
                 JobState::InSync | JobState::Rolling | JobState::Recovered | JobState::Retrying,
                 _,
-            ) => return self.unless_in_doubt(owner),
+            ) => match self.reverted_value(key) {
+                Some(why) => (SyncState::Reverted, Some(why)),
+                None => return self.unless_in_doubt(owner),
+            },
         };
         (state, why.into_iter().chain(waiting).reduce(|one, other| format!("{one}; {other}")))
+    }
+
+    /// Says why the job reads an earlier value than a source has written, if it does.
+    fn reverted_value(&self, job: &JobKey) -> Option<String> {
+        self.observed.jobs.get(job)?.reverted_variables.iter().find_map(|(path, reversion)| {
+            let (record, _) = self.observed.resource(&ResourceKey::variable(&job.namespace, path));
+            record?.was_reverted_by(reversion).then(|| reversion.describe(path))
+        })
     }
 
     fn unless_in_doubt(&self, owner: &str) -> (SyncState, Option<String>) {

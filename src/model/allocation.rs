@@ -109,6 +109,16 @@ pub struct Allocation {
     /// Nomad's API.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub set_aside: bool,
+    /// It only fetches its images and artifacts, while the allocation that it is to replace keeps the
+    /// slot. It has no resources until it takes the slot over. Not in Nomad's API.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_prefetching: bool,
+    /// Its node has fetched them. Not in Nomad's API.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_prefetched: bool,
+    /// Its node gives its services their `canary_tags`. Not in Nomad's API.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_listed_as_canary: bool,
     pub create_time: Time,
     pub modify_time: Time,
     pub create_index: u64,
@@ -147,6 +157,20 @@ impl Allocation {
     /// Whether it is meant to run, and has not ended.
     pub fn is_live(&self) -> bool {
         self.is_wanted() && !self.has_ended()
+    }
+
+    /// A promoted canary that only stands in is part of no rollout any more.
+    pub fn awaits_promotion(&self) -> bool {
+        self.deployment_status.canary && !self.deployment_id.is_empty()
+    }
+
+    /// When a task that waits out its restart delay starts again.
+    pub fn restarts_at(&self) -> Option<Time> {
+        self.task_states
+            .values()
+            .filter(|_| self.is_live())
+            .filter_map(TaskState::restarts_at)
+            .min()
     }
 
     /// The turn that it has asked for, and has not been given.

@@ -45,6 +45,8 @@ impl RescheduleTracker {
             }
             (DelayFunction::Fibonacci, _) => last.delay,
         };
+        // The last replacement may have been made at once, and nothing grows from zero.
+        let grown = if last.delay == Nanos::ZERO { policy.delay } else { grown };
         Some(if policy.max_delay == Nanos::ZERO || grown <= policy.max_delay {
             grown
         } else if failed - last.reschedule_time > policy.max_delay {

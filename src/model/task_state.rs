@@ -46,6 +46,13 @@ impl TaskState {
         last.filter(|event| event.kind == TaskEventKind::Driver)
     }
 
+    /// When it starts again, if it waits out its restart delay.
+    pub fn restarts_at(&self) -> Option<Time> {
+        let last = self.events.iter().rfind(|event| event.kind != TaskEventKind::Unhealthy)?;
+        let is_waiting = self.state == TaskPhase::Pending && last.start_delay > Nanos::ZERO;
+        is_waiting.then(|| last.time + last.start_delay)
+    }
+
     /// The runs that went wrong, as far back as the events go, oldest first.
     pub fn crashes(&self) -> Vec<Crash<'_>> {
         let (mut crashes, mut started, mut open) = (Vec::new(), None, None);
@@ -91,6 +98,9 @@ pub struct TaskEvent {
     pub fails_task: bool,
     pub exit_code: i32,
     pub signal: i32,
+    /// How long a restart waits.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub start_delay: Nanos,
     #[serde(deserialize_with = "null_as_default", skip_serializing_if = "BTreeMap::is_empty")]
     pub details: BTreeMap<String, String>,
     /// Set if the event says that `healthy_deadline` has passed. Not in Nomad's API.
@@ -199,4 +209,8 @@ pub enum TaskEventKind {
     Unhealthy,
     #[serde(untagged)]
     Other(String),
+}
+
+fn is_zero(delay: &Nanos) -> bool {
+    *delay == Nanos::ZERO
 }

@@ -20,6 +20,25 @@ pub struct Variable {
     pub modify_time: Time,
     pub create_index: u64,
     pub modify_index: u64,
+    /// The cluster has put these items back. Not in Nomad's API.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reverted: Option<Reversion>,
+}
+
+/// Why `auto_revert` has undone a write to a variable.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct Reversion {
+    /// The modify index of the value that failed.
+    pub from_index: u64,
+    /// It quotes nothing but names, so it holds no secret.
+    pub cause: String,
+}
+
+impl Reversion {
+    pub fn describe(&self, path: &str) -> String {
+        format!("the new value of variable {path} was reverted, because {}", self.cause)
+    }
 }
 
 impl Variable {
@@ -54,7 +73,7 @@ impl Variable {
 
     pub fn without_items(&self) -> Self {
         let (namespace, path) = (self.namespace.clone(), self.path.clone());
-        Self { namespace, path, items: BTreeMap::new(), ..*self }
+        Self { namespace, path, items: BTreeMap::new(), reverted: self.reverted.clone(), ..*self }
     }
 
     /// Where a Consul key is kept when there is no Consul: `a/b/c` is the item `c` of

@@ -38,6 +38,32 @@ fn commands_flags_environments_jobs_and_nodes_are_offered() {
 }
 
 #[test]
+fn tasks_allocations_namespaces_variables_refs_and_commits_are_offered() {
+    use trueup::testing::jobs::service;
+    let sandbox = Sandbox::new();
+    sandbox.put(service("web", "1"));
+    sandbox.write(
+        "api.nomad.hcl",
+        &service("api", "1")
+            .job("namespace = \"staging\"")
+            .text()
+            .replace("task \"t\"", "task \"server\""),
+    );
+    let commit = sandbox.commit("first");
+    sandbox.git(&["tag", "v1.0"]);
+    sandbox.ok(&["apply", "--local"]);
+    sandbox.ok(&["var", "put", "--local", "nomad/jobs/web", "key=value"]);
+
+    assert_eq!(offered(&sandbox, &["logs", "api", "--task", ""]), ["server"]);
+    let id = sandbox.running("web")[0]["ID"].as_str().unwrap()[..8].to_owned();
+    assert_eq!(offered(&sandbox, &["exec", "web", "--alloc", ""]), [id]);
+    assert_eq!(offered(&sandbox, &["status", "--namespace", ""]), ["default", "staging"]);
+    assert_eq!(offered(&sandbox, &["var", "get", ""]), ["nomad/jobs/web"]);
+    assert_eq!(offered(&sandbox, &["plan", "--base", "v"]), ["v1.0"]);
+    assert_eq!(offered(&sandbox, &["rollback", "--to", &commit[..3]]), [&commit[..8]]);
+}
+
+#[test]
 fn a_target_that_never_answers_is_given_up_in_silence() {
     let (sandbox, silent) = (Sandbox::new(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
     let port = silent.local_addr().unwrap().port().to_string();

@@ -41,16 +41,25 @@ impl Drop for Terminal<'_> {
 
 #[test]
 #[ignore = "needs tmux"]
-fn waits_are_live_lines_with_a_bar_where_there_is_room_for_one() {
-    for (columns, has_bar) in [(120, true), (50, false)] {
+fn waits_are_live_lines_that_fit_the_terminal_with_no_word_broken() {
+    for columns in [120, 53, 40] {
         let sandbox = Sandbox::new();
         sandbox.put(slow("web").group("count = 2"));
         sandbox.put(service("cache", "1").task("resources { memory = 999999 }"));
         let terminal = Terminal::running(&sandbox, columns, "apply --placement-timeout 5m");
-        let screen = terminal.showing(&["0/2 healthy", "waiting for a node"]);
+        let screen = terminal.showing(&["0/2 healthy", "waiting for a node", "4m"]);
         assert!(screen.contains("\u{1b}[32m"), "no colour in:\n{screen}");
-        let rows: Vec<_> = screen.lines().filter(|line| line.contains("rolling to v0")).collect();
-        assert!(matches!(rows[..], [row] if row.contains("  [") == has_bar), "{screen}");
+        // Unlike `showing`, this leaves a line that the terminal has had to break as two.
+        until("the rows are whole", || {
+            let screen = terminal.tmux(&["capture-pane", "-p"]);
+            let words = Vec::from_iter(screen.split_whitespace()).join(" ");
+            let rows = [
+                "web rolling to v0 [> ] 0/2 healthy: waiting to have been healthy for 4m",
+                "cache waiting for a node: 1 of 1 lacks memory (needs",
+                "free); gives up in 4m",
+            ];
+            rows.iter().all(|it| words.matches(it).count() == 1).then_some(())
+        });
         terminal.tmux(&["send-keys", "C-c"]);
         terminal.showing(&["interrupted", "exit 130"]);
     }

@@ -101,6 +101,26 @@ fn a_secret_is_created_changed_healed_and_pruned() {
 }
 
 mod nomad {
+    #[test]
+    #[ignore = "needs nomad and sops"]
+    fn the_policy_for_plans_is_enough_for_a_source_with_secrets() {
+        use super::*;
+        let nomad = Nomad::secured();
+        let (mut sandbox, recipient) = with_key(nomad.sandbox());
+        sandbox.write("trueup.hcl", SETTINGS);
+        encrypt(&sandbox, &recipient, "web.yaml", "password: marker-one\n", &[]);
+        sandbox.write_job("web", IDLE, "count = 0", "");
+        sandbox.ok(&["apply"]);
+
+        sandbox.env.retain(|(name, _)| name != "SOPS_AGE_KEY");
+        let policy = crate::support::peers::documented_policy("plan.policy.hcl");
+        sandbox.set_env("NOMAD_TOKEN", nomad.token("planner", policy));
+        sandbox.ok(&["plan", "--detailed-exitcode"]).never_says("lacks");
+        sandbox
+            .set_env("NOMAD_TOKEN", nomad.token("blind", &policy.replace("nomad/jobs*", "other")));
+        sandbox.ok(&["plan", "--detailed-exitcode"]).says("the token lacks `list`");
+    }
+
     use super::*;
 
     #[test]
@@ -435,6 +455,82 @@ fn a_bad_value_stops_after_one_copy_and_fails_the_pass() {
         .never_says("marker");
     assert_eq!((seen().matches("marker-bad").count(), sandbox.running("web").len()), (1, 2));
     sandbox.apply().exits(5);
+}
+
+#[test]
+fn a_value_that_fails_is_reverted_and_held_until_something_changes() {
+    let (sandbox, recipient) = with_key(Sandbox::new());
+    sandbox.write("trueup.hcl", SETTINGS);
+    let rotate = |value: &str| {
+        encrypt(&sandbox, &recipient, "web.yaml", &format!("password: {value}\n"), &[])
+    };
+    let (seen, accepted) = (sandbox.path("seen"), sandbox.path("accepted"));
+    let failures = || std::fs::read_to_string(&seen).unwrap().matches("marker-bad").count();
+    let release = |version: u32| {
+        let script = format!(
+            "echo $P >> {seen:?}; [ $P != marker-bad -o -e {accepted:?} ] && exec sleep 60{version}"
+        );
+        let text = r#"{{ with nomadVar "nomad/jobs/web" }}P={{ .password }}{{ end }}"#;
+        let group = "count = 2\nupdate {\nmin_healthy_time = \"1s\"\nauto_revert = true\n}";
+        sandbox.write_job("web", &script, group, &template("secrets/env", text, "env = true"));
+    };
+    release(0);
+    rotate("marker-one");
+    sandbox.apply().exits(0);
+
+    rotate("marker-bad");
+    sandbox
+        .apply()
+        .exits(5)
+        .says("nomad/jobs/web was reverted")
+        .says("exited with code 1")
+        .never_says("marker");
+    assert_eq!(
+        (items(&sandbox, "nomad/jobs/web"), sandbox.running("web").len()),
+        (json!({"password": "marker-one"}), 2)
+    );
+    assert_eq!(sandbox.status_of("web")["sync"], "reverted");
+    sandbox.ok(&["events", "--local", "web"]).says("was reverted");
+    sandbox.apply().exits(8).says("--retry nomad/jobs/web").never_says("drift");
+    assert_eq!(failures(), 1);
+
+    // The cluster does it by itself, so it needs no run that waits.
+    sandbox.ok(&["apply", "--local", "--detach", "--retry", "nomad/jobs/web"]);
+    until("it is reverted again", || {
+        (failures() == 2 && sandbox.status_of("web")["health"] == "healthy").then_some(())
+    });
+    sandbox.apply().exits(8);
+
+    std::fs::write(&accepted, "").unwrap();
+    release(1);
+    sandbox.apply().exits(0);
+    assert_eq!(items(&sandbox, "nomad/jobs/web"), json!({"password": "marker-bad"}));
+    assert_eq!(sandbox.status_of("web")["sync"], "in sync");
+}
+
+#[test]
+fn a_plan_token_without_a_key_plans_a_source_with_secrets() {
+    use crate::support::https::MachineCredentials;
+    let cluster = trueup::testing::Cluster::of(1, 0);
+    let (mut client, recipient) =
+        with_key(crate::support::https::outsider(&cluster, 0, &cluster[0].token("admin")));
+    client.write("trueup.hcl", SETTINGS);
+    encrypt(&client, &recipient, "web.yaml", "password: marker-one\n", &[]);
+    client.write_job("web", IDLE, "", "");
+    client.ok(&["apply"]);
+
+    client.env.retain(|(name, _)| name != "SOPS_AGE_KEY");
+    client.set_env("TRUEUP_TOKEN", cluster[0].token("plan"));
+    client.ok(&["plan", "--detailed-exitcode"]);
+    encrypt(&client, &recipient, "web.yaml", "password: marker-two\n", &[]);
+    client.write_job("web", "exec sleep 4321", "", "");
+    client
+        .run(&["plan", "--detailed-exitcode"])
+        .exits(2)
+        .says("4321")
+        .says("nomad/jobs/web")
+        .never_says("marker");
+    client.run(&["var", "get", "nomad/jobs/web"]).exits(7).never_says("marker");
 }
 
 #[test]

@@ -9,6 +9,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use serde_json::Value;
+use trueup::testing::{Cluster, Sandbox};
 use trueup::testing::{Machine, WAIT_TIMEOUT};
 
 /// A certificate and its key, as PEM.
@@ -115,4 +116,16 @@ impl HttpsClient {
     pub fn status(&self, machine: &Machine, method: &str, path: &str) -> Option<u16> {
         self.request(machine, method, path, "").map(|(status, _)| status)
     }
+}
+
+/// Makes a client outside the cluster, as a CI runner is.
+pub fn outsider(cluster: &Cluster, server: usize, token: &str) -> Sandbox {
+    let mut client = Sandbox::new();
+    fs::write(client.path("ca.pem"), cluster[server].ok(&["cluster", "ca"]).stdout).unwrap();
+    client.env = vec![
+        ("TRUEUP_ADDR".into(), format!("https://{}", cluster[server].address)),
+        ("TRUEUP_CACERT".into(), client.path("ca.pem").to_str().unwrap().into()),
+        ("TRUEUP_TOKEN".into(), token.into()),
+    ];
+    client
 }

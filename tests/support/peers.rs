@@ -94,3 +94,11 @@ impl Peer {
         self.call("GET", route, "")
     }
 }
+
+/// The policy that the manual gives under this title.
+pub fn documented_policy(title: &str) -> &'static str {
+    let (_, rest) = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/nomad.md"))
+        .split_once(&format!("# {title}\n"))
+        .unwrap();
+    rest.split_once("```").unwrap().0
+}

@@ -73,12 +73,21 @@ impl Registry {
 
     /// Publishes a new image, whose file `/version` holds `version`. Returns its name by digest.
     pub fn push(&mut self, tag: &str, version: &str) -> String {
+        self.push_with_command(tag, version, &["cat", "/version"])
+    }
+
+    /// The images' name without a tag, for an engine that cannot reach the proxy.
+    pub fn direct_repository(&self) -> String {
+        format!("{}/app", self.address)
+    }
+
+    pub fn push_with_command(&mut self, tag: &str, version: &str, command: &[&str]) -> String {
         let layer = fs::read(image_layer(self.folder.path(), version)).unwrap();
         let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
         let config = json!({
             "architecture": architecture,
             "os": "linux",
-            "config": {"Env": ["PATH=/bin"], "Cmd": ["cat", "/version"]},
+            "config": {"Env": ["PATH=/bin"], "Cmd": command},
             "rootfs": {"type": "layers", "diff_ids": [digest(&layer)]},
         });
         let config = config.to_string().into_bytes();

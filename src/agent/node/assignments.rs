@@ -78,7 +78,7 @@ fn observe(context: &Context, mut labels: Labels) -> LocalState {
     context.outbox.retain(|id| allocations.contains_key(id));
     labels.retain(|id, _| allocations.contains_key(id) || sticky::has_label(&context.store, id));
     let describe = |(id, tracked): (AllocId, Arc<TrackedAlloc>)| {
-        let (has_ended, ports) = (tracked.has_ended(), tracked.ports.clone());
+        let (has_ended, ports) = (tracked.has_ended(), tracked.ports.lock().clone());
         let report = context.outbox.latest(&id);
         (id, LocalAlloc { has_ended, ports, report })
     };
@@ -140,8 +140,7 @@ fn apply(
     }
     for (id, desired) in plan.desired {
         let tracked = allocations.entry(id.clone()).or_insert_with(|| {
-            let ports = desired.assigned.alloc.allocated_resources.shared.ports.iter();
-            let tracked = Arc::new(TrackedAlloc::new(ports.map(|port| port.value).collect()));
+            let tracked = Arc::new(TrackedAlloc::new(Vec::new()));
             if plan.start.contains(&id) {
                 to_run.push((id, tracked.clone(), None));
             } else {

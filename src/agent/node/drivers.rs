@@ -133,6 +133,8 @@ impl Drivers {
             }
             health.insert(name, version.clone().map(drop));
         }
+        #[cfg(test)]
+        health.extend(seams::is_active().then_some(("docker", Ok(()))));
         for (name, health) in health {
             let healthy = health.is_ok();
             if healthy {

@@ -83,8 +83,7 @@ impl FolderPlan {
     /// Creates whatever does not exist yet, so it is safe to repeat.
     pub fn create(self) -> io::Result<()> {
         let (root, task_folder) = (&self.run.alloc_folder, self.run.task_folder());
-        fs::create_dir_all(&self.run.record_folder)?;
-        create_folder(root, 0o755)?;
+        create_roots(&self.run)?;
         create_folder(&root.join("alloc"), STICKY_MODE)?;
         self.label
             .iter()
@@ -114,6 +113,12 @@ impl FolderPlan {
             None => Ok(()),
         }
     }
+}
+
+/// Creates the allocation's folder, and the one for the records of the run.
+pub fn create_roots(run: &Run) -> io::Result<()> {
+    fs::create_dir_all(&run.record_folder)?;
+    create_folder(&run.alloc_folder, 0o755)
 }
 
 fn is_folder(path: &Path) -> bool {

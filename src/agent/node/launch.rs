@@ -42,6 +42,13 @@ pub fn run_record(assigned: &AssignedAlloc, task: &str, number: u32) -> Option<R
     })
 }
 
+/// What has been fetched for a task's first start.
+#[derive(Default)]
+pub struct Prefetched {
+    pub artifacts: inputs::StagedArtifacts,
+    pub image: Option<super::driver::ImageHold>,
+}
+
 /// Prepares the tasks of one allocation.
 pub struct Launcher {
     pub context: Arc<Context>,
@@ -55,6 +62,8 @@ pub struct Launcher {
     /// Held during each write of a task's inputs. A write outlasts a run that is cancelled, and
     /// must be over before the next run reads the files or they are deleted.
     pub input_writes: Arc<tokio::sync::Mutex<()>>,
+    /// By task.
+    pub prefetched: Mutex<std::collections::BTreeMap<String, Prefetched>>,
     /// Whether the ports have been found free. The lock also makes tasks that start together set up
     /// the folders and the network one at a time.
     ports_checked: tokio::sync::Mutex<bool>,
@@ -77,6 +86,7 @@ impl Launcher {
             group_endpoint: Arc::default(),
             inherited_services: Mutex::new(reported.unwrap_or_default()),
             input_writes: Arc::default(),
+            prefetched: Mutex::default(),
             ports_checked: (!record.runs.is_empty()).into(),
         }
     }
@@ -145,7 +155,10 @@ impl Launcher {
         };
         *self.group_endpoint.lock() = network.as_ref().and_then(|it| it.endpoint.clone());
         drop(ports_checked);
-        let input_variables = inputs::prepare(&self.context, handle, task, &environment).await?;
+        let Prefetched { artifacts, image } =
+            self.prefetched.lock().remove(&task.name).unwrap_or_default();
+        let input_variables =
+            inputs::prepare(&self.context, handle, task, &environment, artifacts).await?;
         environment.variables.extend(input_variables);
 
         environment.check_expansion(&(&task.config, &task.user)).map_err(permanent)?;
@@ -182,6 +195,7 @@ impl Launcher {
             dns,
             network,
             is_restart,
+            is_prefetched: image.is_some(),
             is_restricted: job.is_restricted,
         })
     }
@@ -290,7 +304,8 @@ impl Launcher {
         drop(self.input_writes.lock().await);
         let mut releases = Vec::new();
         for task in tasks {
-            releases.push(inputs::release(&self.context, &self.alloc, task));
+            let records = self.context.store.task_records_folder(&self.alloc, task);
+            releases.push(async move { inputs::release(&self.context, &records).await });
         }
         futures_util::future::join_all(releases).await;
     }

@@ -31,6 +31,7 @@ mod migration;
 mod outbox;
 pub mod plan;
 mod ports;
+mod prefetch;
 mod probe;
 mod registration;
 mod remove_tree;

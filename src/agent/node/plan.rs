@@ -140,6 +140,8 @@ fn agrees(report: &AllocReport, alloc: &Allocation) -> bool {
         alloc.granted_turn.is_some() && sequence(&report.inputs) > sequence(&alloc.inputs);
     report.status == alloc.client_status
         && !lacks_inputs
+        && (alloc.has_prefetched || !report.has_prefetched)
+        && (report.is_listed_as_canary || !alloc.is_listed_as_canary)
         && report.tasks == alloc.task_states
         && !(awaits_health && health.is_some() && !alloc.deployment_id.is_empty())
 }

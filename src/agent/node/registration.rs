@@ -40,7 +40,7 @@ fn scan(context: &Context) -> Node {
     let own_ports = || {
         let allocations = context.allocations.lock();
         let live = allocations.values().filter(|tracked| !tracked.has_ended());
-        live.flat_map(|tracked| tracked.ports.clone())
+        live.flat_map(|tracked| tracked.ports.lock().clone())
             .filter(|port| !conflicts.contains(port))
             .collect()
     };

@@ -34,7 +34,10 @@ pub struct RunHandle {
 impl RunHandle {
     /// Reports what the task's start is waiting for.
     pub fn report_waiting(&self, reason: impl Into<String>) {
-        let update = TaskUpdate::Waiting(reason.into());
+        self.send_update(TaskUpdate::Waiting(reason.into()));
+    }
+
+    pub fn send_update(&self, update: TaskUpdate) {
         let _ = self.messages.send(RunnerMessage::Task(self.run.task.clone(), update));
     }
 
@@ -88,6 +91,11 @@ impl RunHandle {
     /// Resolves once the start is cancelled or the task is told to stop.
     pub async fn cancelled(&self) {
         wait_until_cancelled(&self.instructions).await;
+    }
+
+    /// It is cancelled when this run ends or the agent stops.
+    pub fn ended(&self) -> CancellationToken {
+        self.ended.clone()
     }
 
     /// Starts work that is dropped when this run ends or the agent stops.

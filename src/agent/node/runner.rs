@@ -15,8 +15,10 @@ use super::clock::Clock;
 use super::context::Context;
 use super::launch::{self, Launcher};
 use super::message::RunnerMessage;
+use super::prefetch;
 use super::run_handle::RunHandle;
 use super::store::AllocRecord;
+use super::store::RunRecord;
 use super::tracked::{DesiredState, ObservedState, TrackedAlloc};
 use super::{folders, lost, probe, services};
 use crate::agent::node::driver::{Driver, Run, RunControl, RunInstruction, permanent, transient};
@@ -32,6 +34,8 @@ const ADOPTION_WAIT: Duration = Duration::from_secs(2);
 
 /// A task must stop even if no server answers. This comes out of its `kill_timeout`.
 const DEREGISTER_TIMEOUT: Duration = Duration::from_secs(1);
+
+const NO_DRIVER: &str = "this node does not have the task's driver";
 
 /// A run that is starting or running. Dropping it stops the work for the run, but not the task.
 struct ActiveRun {
@@ -126,9 +130,10 @@ pub async fn run(
         runner.publish();
         let due = runner.record.lifecycle.wake_at().map(|time| (time - clock.monotonic()).to_std());
         let pause = due.into_iter().chain((!is_saved).then_some(SAVE_RETRY)).min();
-        let blocker = runner.blocker.clone();
+        let (blocker, tracked) = (runner.blocker.clone(), runner.tracked.clone());
         tokio::select! {
             () = stopping.cancelled() => return,
+            () = tracked.start_now.notified() => runner.step(Event::StartNow),
             _ = desired_changes.changed() => runner.apply_desired_state(),
             Some(()) = async { blocker?.ended().await; Some(()) } => runner.apply_desired_state(),
             Some(()) = async { tokio::time::sleep(pause?).await; Some(()) } => {
@@ -149,7 +154,8 @@ pub async fn run(
 fn new_record(assigned: &AssignedAlloc, tracked: &TrackedAlloc, clock: &Clock) -> AllocRecord {
     let lifecycle = AllocStateMachine::new(&assigned.alloc, &assigned.job, clock.now());
     let bridge = assigned.job.group(&assigned.alloc.task_group).and_then(|it| it.bridge_driver());
-    let mut record = AllocRecord::new(lifecycle, tracked.ports.clone(), bridge.map(str::to_owned));
+    let mut record =
+        AllocRecord::new(lifecycle, tracked.ports.lock().clone(), bridge.map(str::to_owned));
     record.create_index = assigned.alloc.create_index;
     record
 }
@@ -214,6 +220,7 @@ impl Runner {
         };
         self.blocker =
             waits_for.iter().filter_map(|id| self.context.tracked(id)).find(|it| !it.has_ended());
+        self.record.ports = self.tracked.ports.lock().clone();
         let blocked = self.blocker.is_some();
         let is_due = !blocked && self.record.runs.is_empty() && self.effects.is_empty();
         if is_due && let Some(done) = self.work_done_before(&assigned.alloc) {
@@ -229,7 +236,10 @@ impl Runner {
                 self.step(Event::Requested { task: &task, run, request });
             }
             RunnerMessage::Task(task, update) => {
-                let is_last = !matches!(update, TaskUpdate::Waiting(_) | TaskUpdate::Started(_));
+                let is_last = !matches!(
+                    update,
+                    TaskUpdate::Waiting(_) | TaskUpdate::Fetching(_) | TaskUpdate::Started(_)
+                );
                 if is_last && self.active.remove(&task).is_some() {
                     self.to_release.push(task.clone());
                     self.durability = Durability::PowerCut;
@@ -270,6 +280,7 @@ impl Runner {
                     self.send_update(task, TaskUpdate::Vanished)
                 }
                 (Effect::Start { task, .. }, Ok(())) => self.start_or_adopt(task, desired.clone()),
+                (Effect::Prefetch { task, run }, _) => self.prefetch(task, run, desired.clone()),
                 (Effect::Adopt { task, .. }, _) => self.start_or_adopt(task, None),
                 (Effect::Stop { task, signal }, _) => {
                     self.instruct(&task, RunInstruction::Stop(signal))
@@ -319,7 +330,10 @@ impl Runner {
     }
 
     fn find_run(&self, task: &str) -> Option<(Arc<dyn Driver>, Arc<Run>)> {
-        let record = self.record.runs.get(task)?;
+        self.run_of(task, self.record.runs.get(task)?)
+    }
+
+    fn run_of(&self, task: &str, record: &RunRecord) -> Option<(Arc<dyn Driver>, Arc<Run>)> {
         let run = self.context.store.run(&self.id, task, record);
         Some((self.context.drivers.get(&record.driver)?, Arc::new(run)))
     }
@@ -327,23 +341,9 @@ impl Runner {
     /// Starts a new run if there is a desired state, and otherwise adopts the stored run.
     fn start_or_adopt(&mut self, task: String, desired: Option<DesiredState>) {
         let Some((driver, run)) = self.find_run(&task) else {
-            let failure = permanent("this node does not have the task's driver");
-            return self.send_update(task, TaskUpdate::StartFailed(failure));
+            return self.send_update(task, TaskUpdate::StartFailed(permanent(NO_DRIVER)));
         };
-        let (instructions, receiver) = watch::channel(RunInstruction::Run);
-        let (messages, name) = (self.messages.clone(), task.clone());
-        let on_update =
-            move |update| drop(messages.send(RunnerMessage::Task(name.clone(), update)));
-        let mut control = RunControl::new(receiver.clone(), on_update);
-        let handle = RunHandle {
-            driver,
-            run,
-            instructions: receiver,
-            messages: self.messages.clone(),
-            ended: self.context.stopping.child_token(),
-            downloads: self.context.downloads.clone(),
-            input_writes: self.launcher.input_writes.clone(),
-        };
+
         let last_release = self.releasing.remove(&task);
         let has_run = self.record.lifecycle.task(&task).is_some_and(|it| it.started_at.is_some());
         let record = self.record.runs.get(&task);
@@ -352,43 +352,81 @@ impl Runner {
             it.boot.is_some() && self.context.drivers.engine(&it.driver).is_some()
         }) && !predates_boot
             && self.record.lifecycle.task(&task).is_some_and(|it| it.state == TaskPhase::Running);
-        let (launcher, worker_handle) = (self.launcher.clone(), handle.clone());
-        let work = tokio::spawn(async move {
-            let start_and_wait = async {
-                if let Some(release) = last_release {
-                    let _ = release.await;
-                }
-                let spec = match desired {
-                    Some(desired) => {
-                        match launcher.prepare(&desired, &worker_handle, has_run).await {
-                            Ok(spec) => Some(spec),
-                            Err(_) if control.is_cancelled() => return TaskUpdate::Vanished,
-                            Err(failure) => return TaskUpdate::StartFailed(failure),
-                        }
-                    }
-                    // Such a run is gone, and `secrets` is not mounted until the next one.
-                    None if predates_boot => None,
-                    None => {
-                        launcher.resume(&worker_handle);
-                        None
-                    }
-                };
-                match worker_handle.driver.run(&worker_handle.run, spec, &mut control).await {
-                    // It may have finished, so it is not simply started again as after a reboot.
-                    TaskUpdate::Vanished if must_have_container => {
-                        TaskUpdate::Exited(Exit::Unknown("its container was removed".into()))
-                    }
-                    update => update,
+        let launcher = self.launcher.clone();
+        self.spawn_run(driver, run, move |handle, mut control| async move {
+            if let Some(release) = last_release {
+                let _ = release.await;
+            }
+            let spec = match desired {
+                Some(desired) => match launcher.prepare(&desired, &handle, has_run).await {
+                    Ok(spec) => Some(spec),
+                    Err(_) if control.is_cancelled() => return TaskUpdate::Vanished,
+                    Err(failure) => return TaskUpdate::StartFailed(failure),
+                },
+                // Such a run is gone, and `secrets` is not mounted until the next one.
+                None if predates_boot => None,
+                None => {
+                    launcher.resume(&handle);
+                    None
                 }
             };
-            let update = AssertUnwindSafe(start_and_wait).catch_unwind().await;
-            control.send_update(update.unwrap_or_else(|_| {
-                TaskUpdate::Exited(Exit::Unknown("its driver panicked".into()))
-            }));
+            match handle.driver.run(&handle.run, spec, &mut control).await {
+                // It may have finished, so it is not simply started again as after a reboot.
+                TaskUpdate::Vanished if must_have_container => {
+                    TaskUpdate::Exited(Exit::Unknown("its container was removed".into()))
+                }
+                update => update,
+            }
         });
+    }
+
+    /// A prefetch leaves nothing to adopt or to release, so the record does not list its run.
+    fn prefetch(&mut self, task: String, number: u32, desired: Option<DesiredState>) {
+        let Some(desired) = desired else { return self.send_update(task, TaskUpdate::Vanished) };
+        let record = launch::run_record(&desired.assigned, &task, number);
+        let Some((driver, run)) = record.and_then(|it| self.run_of(&task, &it)) else {
+            return self.send_update(task, TaskUpdate::StartFailed(permanent(NO_DRIVER)));
+        };
+        let launcher = self.launcher.clone();
+        self.spawn_run(driver, run, move |handle, control| async move {
+            let fetched = prefetch::run(&launcher, &desired, &handle, &control).await;
+            match fetched {
+                _ if control.is_cancelled() => TaskUpdate::Vanished,
+                Ok(()) => TaskUpdate::Prefetched,
+                Err(failure) => TaskUpdate::StartFailed(failure),
+            }
+        });
+    }
+
+    /// `work` returns the run's last update.
+    fn spawn_run<Work: Future<Output = TaskUpdate> + Send + 'static>(
+        &mut self,
+        driver: Arc<dyn Driver>,
+        run: Arc<Run>,
+        work: impl FnOnce(RunHandle, RunControl) -> Work,
+    ) {
+        let (instructions, receiver) = watch::channel(RunInstruction::Run);
+        let handle = RunHandle {
+            driver,
+            run,
+            instructions: receiver.clone(),
+            messages: self.messages.clone(),
+            ended: self.context.stopping.child_token(),
+            downloads: self.context.downloads.clone(),
+            input_writes: self.launcher.input_writes.clone(),
+        };
+        let (for_updates, for_end) = (handle.clone(), handle.clone());
+        let control = RunControl::new(receiver, move |update| for_updates.send_update(update));
+        let work = AssertUnwindSafe(work(handle.clone(), control)).catch_unwind();
+        let _work = AbortOnDropHandle::new(tokio::spawn(async move {
+            let panicked = |_| TaskUpdate::Exited(Exit::Unknown("its driver panicked".into()));
+            for_end.send_update(work.await.unwrap_or_else(panicked));
+        }));
         let _cancel_on_drop = handle.ended.clone().drop_guard();
-        let _work = AbortOnDropHandle::new(work);
-        self.active.insert(task, ActiveRun { handle, instructions, _work, _cancel_on_drop });
+        self.active.insert(
+            handle.run.task.clone(),
+            ActiveRun { handle, instructions, _work, _cancel_on_drop },
+        );
     }
 
     /// A task's stored inputs stay until its end is stored, or the next agent would miss them.
@@ -429,6 +467,7 @@ impl Runner {
             serving: self.record.lifecycle.serving().map(String::from).collect(),
             group_is_serving: self.record.lifecycle.group_is_serving(),
             is_restarting: self.record.lifecycle.is_restarting(),
+            awaits_restart: report.tasks.values().any(|it| it.restarts_at().is_some()),
             cleared_turn_waits: self.record.lifecycle.cleared_turn_waits().clone(),
         });
         for check in checks {

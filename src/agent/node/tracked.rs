@@ -4,6 +4,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::sync::watch;
 
 pub use super::plan::DesiredState;
@@ -12,7 +14,10 @@ use crate::agent::node::lifecycle::Check;
 use crate::api::AssignedAlloc;
 
 pub struct TrackedAlloc {
-    pub ports: Vec<u16>,
+    /// One that prefetches gets its ports later.
+    pub ports: Mutex<Vec<u16>>,
+    /// Ends the restart delays of its tasks.
+    pub start_now: Notify,
     /// This is `None` while the server does not list the allocation.
     pub desired: watch::Sender<Option<DesiredState>>,
     pub observed: watch::Sender<ObservedState>,
@@ -32,17 +37,31 @@ pub struct ObservedState {
     pub group_is_serving: bool,
     /// While a main task restarts, the group's own services do not pass, even without checks.
     pub is_restarting: bool,
+    /// A task waits out its restart delay.
+    pub awaits_restart: bool,
     /// The waits of templates for a turn that are over.
     pub cleared_turn_waits: BTreeSet<u64>,
 }
 
 impl TrackedAlloc {
     pub fn new(ports: Vec<u16>) -> Self {
-        Self { ports, desired: watch::Sender::new(None), observed: watch::Sender::default() }
+        Self {
+            ports: Mutex::new(ports),
+            start_now: Notify::new(),
+            desired: watch::Sender::new(None),
+            observed: watch::Sender::default(),
+        }
     }
 
     /// Replaces the desired state, and wakes the runner only if the allocation or its job changed.
     pub fn set_desired(&self, desired: Option<DesiredState>) {
+        if let (Some(desired), mut ports) = (&desired, self.ports.lock())
+            && ports.is_empty()
+        {
+            ports.extend(
+                desired.assigned.alloc.allocated_resources.shared.ports.iter().map(|it| it.value),
+            );
+        }
         self.desired.send_if_modified(|old| {
             let is_same = match (&*old, &desired) {
                 (

@@ -85,7 +85,11 @@ impl World {
             21 => drop(self.write(Retention::everything(&self.state))),
             22 => {
                 let eval = self.eval_id();
-                let _ = self.write(Command::StopAlloc { alloc, eval });
+                let command = match self.rng.bool() {
+                    true => Command::StopAlloc { alloc, eval },
+                    false => Command::ForceReschedule { job: key(name), eval },
+                };
+                let _ = self.write(command);
             }
             _ => self.add_node(jobs::node(&format!("node-{}", self.sim_nodes.len()))),
         }

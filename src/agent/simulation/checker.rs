@@ -20,6 +20,27 @@ impl World {
             }
             let Decision::Place(new) = decision else { continue };
             let old = self.state.alloc(&new.previous_allocation);
+            let serves = |it: &Allocation| {
+                it.is_live() && it.client_status == ClientStatus::Running && !it.set_aside
+            };
+            if let Some(old) = old.filter(|it| serves(it) && it.spec_index != new.spec_index) {
+                let job = &self
+                    .state
+                    .entry(&new.job_key())
+                    .unwrap()
+                    .version_at(new.spec_index)
+                    .unwrap()
+                    .job;
+                let fetches =
+                    !job.kind().is_batch() && !job.task_groups[0].tasks[0].artifacts.is_empty();
+                let is_exempt = !self.state.is_past_first_level()
+                    || self.state.node(&new.node_id).unwrap().drain;
+                assert!(
+                    !fetches || is_exempt || new.has_prefetched,
+                    "{} is stopped before its replacement has fetched",
+                    old.name
+                );
+            }
             if old.is_some_and(|old| {
                 old.is_live() && !old.set_aside && old.spec_index != new.spec_index
             }) {
@@ -105,6 +126,7 @@ impl World {
             let is_steady = !sim_alloc.processes.is_empty() && sim_alloc.assigned.alloc.is_wanted();
             let moves_on = sim_alloc.lifecycle.has_ended()
                 || sim_alloc.is_blocked
+                || sim_alloc.assigned.alloc.is_prefetching
                 || sim_alloc.next_event().is_some();
             assert!(
                 is_steady || moves_on,

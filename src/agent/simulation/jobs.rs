@@ -69,6 +69,11 @@ impl JobBuilder {
         self.task("Env", json!({"DOES": what}))
     }
 
+    /// Gives the task something to fetch before it starts.
+    pub fn with_artifact(self) -> Self {
+        self.task("Artifacts", json!([{"GetterSource": "https://files.example/app"}]))
+    }
+
     pub fn static_port(self, port: u16) -> Self {
         self.group("Networks", json!([{"ReservedPorts": [{"Label": "http", "Value": port}]}]))
     }
@@ -150,6 +155,9 @@ pub fn random(name: &str, kind: &str, rng: &mut Rng) -> JobBuilder {
     }
     if matches!(name, "web" | "agent" | "nightly") {
         builder = builder.group("EphemeralDisk", json!({"Sticky": rng.u8(..4) > 0}));
+    }
+    if rng.bool() {
+        builder = builder.with_artifact();
     }
     match kind {
         "service" => {

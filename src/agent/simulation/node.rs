@@ -322,8 +322,14 @@ impl SimAlloc {
     fn perform(&mut self, effect: Effect, context: &mut StepContext) {
         let soon = context.now + Nanos::from_millis(context.rng.i64(1..200));
         match effect {
-            Effect::Start { task, run } => {
-                if task == "main" {
+            Effect::Start { ref task, run } | Effect::Prefetch { ref task, run } => {
+                let (task, is_prefetch) = (task.clone(), matches!(effect, Effect::Prefetch { .. }));
+                let soon = if is_prefetch && self.does(&task, "pull slowly") {
+                    soon + Nanos::from_secs(45)
+                } else {
+                    soon
+                };
+                if task == "main" && !is_prefetch {
                     (self.template.run, self.template.is_starting, self.template.wait.1) =
                         (run, true, false);
                 }
@@ -338,6 +344,14 @@ impl SimAlloc {
                     () if context.injects_faults && context.rng.u8(..8) == 0 => {
                         fails(StartFailureKind::Transient)
                     }
+                    () if is_prefetch
+                        && self.does(&task, "find no registry")
+                        && run < 3
+                        && self.assigned.alloc.previous_allocation.is_empty() =>
+                    {
+                        fails(StartFailureKind::Transient)
+                    }
+                    () if is_prefetch => TaskUpdate::Prefetched,
                     () => TaskUpdate::Started(soon),
                 };
                 let process = Process { has_started: false, next: Some((soon, task_update)) };

@@ -243,6 +243,25 @@ impl Client {
         .await
     }
 
+    /// Starts an allocation that waits out a restart delay. Nomad cannot cut that short, so there the
+    /// allocation is replaced.
+    pub async fn start_now(&self, alloc: &Allocation) -> ClientResult<()> {
+        if !self.is_nomad() {
+            return self.restart(alloc).await;
+        }
+        let route = format!("allocation/{}/stop", alloc.id);
+        self.call_ignoring_reply(
+            self.request(Method::PUT, &route, &alloc.namespace).json(&json!({})),
+        )
+        .await
+    }
+
+    /// Replaces the job's failed allocations now, whatever its `reschedule` policy says.
+    pub async fn force_reschedule(&self, key: &JobKey) -> ClientResult<()> {
+        let body = json!({"JobID": key.id, "EvalOptions": {"ForceReschedule": true}});
+        self.call_ignoring_reply(self.job_request(Method::PUT, key, "/evaluate").json(&body)).await
+    }
+
     pub async fn collect_garbage(&self) -> ClientResult<()> {
         self.call_ignoring_reply(self.request(Method::PUT, "system/gc", DEFAULT_NAMESPACE)).await
     }

@@ -62,6 +62,13 @@ impl Client {
         self.list(self.request(Method::GET, "nodes", "*")).await
     }
 
+    pub async fn namespace_names(&self) -> ClientResult<Vec<String>> {
+        let all: Vec<serde_json::Value> = self
+            .call(self.request(Method::GET, "namespaces", crate::model::DEFAULT_NAMESPACE))
+            .await?;
+        Ok(all.iter().filter_map(|it| Some(it["Name"].as_str()?.to_owned())).collect())
+    }
+
     fn node_request(&self, method: Method, node: &NodeId, rest: &str) -> RequestBuilder {
         self.request(method, &format!("node/{}{rest}", escape_for_path(node)), "*")
     }

@@ -23,6 +23,17 @@ impl Client {
         optional(self.call(self.variable_request(Method::GET, named)).await)
     }
 
+    /// Nomad leaves out of a listing what the token may not see.
+    pub async fn may_hide(&self, named: &Variable) -> ClientResult<bool> {
+        if !self.is_nomad() {
+            return Ok(false);
+        }
+        match self.variable(named).await {
+            Err(super::ClientError::Denied { .. }) => Ok(true),
+            read => read.map(|_| false),
+        }
+    }
+
     /// Writes the variable, provided that it is still at `variable.modify_index`. Returns the new
     /// index.
     pub async fn put_variable(&self, variable: &Variable) -> ClientResult<u64> {

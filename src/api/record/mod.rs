@@ -14,4 +14,4 @@ pub use job_transition::JobTransition;
 pub use resource::{ResourceRecord, ResourceTransition};
 pub use rollback::SourceRollback;
 pub use source::{AppliedCommit, SourceRecord, SourceState, SourceTransition, Waiting};
-pub use stored::{Record, RecordError, Stamp, owner_in};
+pub use stored::{Record, RecordError, Stamp, owner_in, short_hash};

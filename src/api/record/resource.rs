@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::stored::{Next, Record, Stamp, is_default, short_hash};
+use crate::model::Reversion;
 use crate::model::{ResourceKey, ResourceKind, Variable};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +21,10 @@ pub struct ResourceRecord {
     /// The resource's modify index after that file was written to it. It is zero while a
     /// write or a removal is in flight.
     pub written_index: u64,
+    /// A hash of the specs of the jobs that could read the variable when it was written. A value
+    /// that was reverted is tried again once one of them has changed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub readers_hash: String,
     #[serde(default, skip_serializing_if = "is_default")]
     pub removing: bool,
     #[serde(flatten)]
@@ -65,6 +70,11 @@ impl ResourceRecord {
     /// This needs neither the age key nor the variable's contents.
     pub fn proves_in_sync(&self, file_hash: &str, index: u64) -> bool {
         index != 0 && self.written_index == index && self.file_hash == file_hash
+    }
+
+    /// Whether it is this record's write that the cluster has undone.
+    pub fn was_reverted_by(&self, reversion: &Reversion) -> bool {
+        self.written_index == reversion.from_index
     }
 }
 

@@ -75,7 +75,7 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-pub(super) fn short_hash(bytes: impl AsRef<[u8]>) -> String {
+pub fn short_hash(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(&Sha256::digest(bytes)[..16])
 }
 

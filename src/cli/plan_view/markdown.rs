@@ -148,9 +148,11 @@ fn attention(plan: &Plan, steps: &[&Step]) -> Vec<String> {
                     "**Data is left behind**, as it moves to another node",
                     Some(code(&leaves.join(", "))),
                 ),
-                Risk::Downtime { .. } => {
-                    (3, "**Downtime**, as nothing runs while it is replaced", None)
-                }
+                Risk::Downtime { cure, .. } => (
+                    3,
+                    "**Downtime**, as nothing runs while it is replaced",
+                    cure.map(|it| format!("to avoid that, {it}")),
+                ),
                 Risk::StaticPort { port, .. } => (
                     4,
                     "**Downtime**, as a static port must be freed first",

@@ -8,10 +8,12 @@ use super::{sources, watchers};
 use crate::api::client::Client;
 use crate::api::{JobStub, ListedStatus};
 use crate::cli::exit::Failure;
+use crate::cli::output::timestamp;
 use crate::cli::output::{inert, table};
 use crate::gitops::status::{ClusterStatus, JobStatus, Selection, StatusReader};
 use crate::gitops::sync::SyncState;
 use crate::model::short_id;
+use crate::model::{Nanos, Time};
 
 pub async fn read(
     client: &Client,
@@ -81,6 +83,15 @@ impl Row {
                 _ => stub.kind.as_str(),
             });
         let tone = |is_good| if is_good { Style::new().green() } else { Style::new().yellow() };
+        let now = Time::now();
+        let (next_attempt, last_launch, next_launch) =
+            (status.next_attempt(now), status.last_launch(), status.next_launch(now));
+        let notes = [
+            why.as_deref().map(str::to_owned),
+            next_attempt.map(|at| format!("next attempt in {}", rough_duration(at - now))),
+            last_launch.map(|at| format!("last launch {} ago", rough_duration(now - at))),
+            next_launch.map(|at| format!("next launch in {}", rough_duration(at - now))),
+        ];
         let cells = vec![
             inert(&subject.to_string()).into_owned(),
             kind.to_owned(),
@@ -88,7 +99,7 @@ impl Row {
             tone(health.is_good()).apply_to(health.as_str()).to_string(),
             wanted.map_or(running.to_string(), |wanted| format!("{running}/{wanted}")),
             inert(revision.map_or("-", short_id)).into_owned(),
-            inert(why.as_deref().unwrap_or_default()).into_owned(),
+            inert(&Vec::from_iter(notes.into_iter().flatten()).join("; ")).into_owned(),
         ];
         let json = json!({
             "job": subject.label,
@@ -103,7 +114,19 @@ impl Row {
             "owner": owner,
             "file": record.map(|record| &record.policy.file),
             "revision": revision,
+            "next_attempt": next_attempt.map(timestamp),
+            "last_launch": last_launch.map(timestamp),
+            "next_launch": next_launch.map(timestamp),
         });
         Self { cells, json }
+    }
+}
+
+pub fn rough_duration(duration: Nanos) -> String {
+    match duration.to_std().as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7_200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3_600),
+        seconds => format!("{}d", seconds / 86_400),
     }
 }

@@ -12,7 +12,7 @@ use crate::cli::output::{self, inert, table};
 use crate::gitops::allocation_state::{AllocationState, allocation_reason};
 use crate::gitops::status::{Selection, StatusReader};
 use crate::gitops::usage::measure;
-use crate::model::{Allocation, Nanos, TaskEventKind, TaskState, Time, short_id};
+use crate::model::{Allocation, TaskEventKind, TaskState, Time, short_id};
 
 const ENDED_SHOWN: usize = 5;
 
@@ -32,7 +32,7 @@ pub async fn read(
             Value::String(text) => inert(text).into_owned(),
             other => other.to_string(),
         };
-        Some(vec![style(*name).dim().to_string(), value])
+        Some(vec![style(name.replace('_', " ")).dim().to_string(), value])
     };
     let facts = [
         "job",
@@ -42,6 +42,9 @@ pub async fn read(
         "sync",
         "health",
         "why",
+        "next_attempt",
+        "last_launch",
+        "next_launch",
         "owner",
         "file",
         "revision",
@@ -107,21 +110,12 @@ fn allocation_cells(alloc: &Allocation) -> Vec<String> {
         alloc.node_name.clone(),
         alloc.job_version.to_string(),
         AllocationState::of(alloc).as_str().to_owned(),
-        age(Time::now() - alloc.create_time),
+        overview::rough_duration(Time::now() - alloc.create_time),
         alloc.task_states.values().map(|task| task.restarts).sum::<u64>().to_string(),
         ports.join(" "),
         allocation_reason(alloc),
     ];
     cells.iter().map(|cell| inert(cell).into_owned()).collect()
-}
-
-fn age(age: Nanos) -> String {
-    match age.to_std().as_secs() {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7_200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3_600),
-        seconds => format!("{}d", seconds / 86_400),
-    }
 }
 
 fn task_json(name: &str, task: &TaskState) -> Value {

@@ -61,7 +61,12 @@ fn as_if_applied(intent: &Intent, options: &PlanOptions) -> Observed {
             }
             Change::Variable(change) => {
                 let record = written(change.record, hash);
-                let seen = SeenVariable { record, index: 1, items: change.items };
+                let seen = SeenVariable {
+                    record,
+                    index: 1,
+                    items: change.items,
+                    ..SeenVariable::default()
+                };
                 observed.variables.insert(step.key, seen);
             }
         }

@@ -15,6 +15,11 @@ pub enum BlockReason {
     UnreadableRecord(Redacted),
     /// This spec is not submitted again until it changes, or somebody asks.
     Held(Hold),
+    /// The same for a variable's value, which `auto_revert` has undone.
+    ValueReverted {
+        path: Redacted,
+        cause: Redacted,
+    },
     /// The target would not accept the job. It holds the target's reason.
     Rejected(Redacted),
     RemovesEveryJob,
@@ -98,6 +103,7 @@ pub enum Remedy {
     Adopt,
     AdoptFrom(Redacted),
     Retry,
+    RetryVariable(Redacted),
     ForcePrune,
     AllowOlder,
     MergeOrAllowOlder,
@@ -133,6 +139,7 @@ impl BlockReason {
             Self::NoOwner => Remedy::Adopt,
             Self::OtherOwner(owner) => Remedy::AdoptFrom(owner),
             Self::Held(_) | Self::HasRun => Remedy::Retry,
+            Self::ValueReverted { path, .. } => Remedy::RetryVariable(path),
             Self::RemovesEveryJob | Self::RemovesTooMany { .. } => Remedy::ForcePrune,
             Self::OlderCommit { .. } => Remedy::AllowOlder,
             Self::LacksCommit { .. } => Remedy::MergeOrAllowOlder,
@@ -168,6 +175,10 @@ impl BlockReason {
             Remedy::Retry => {
                 format!("change the job, or try again with --retry {}", shell_quote(name))
             }
+            Remedy::RetryVariable(path) => format!(
+                "change the value or a job that reads it, or try again with --retry {}",
+                shell_quote(&path)
+            ),
             Remedy::ForcePrune => "--force-prune allows it".to_owned(),
             Remedy::AllowOlder => "--allow-older applies it anyway".to_owned(),
             Remedy::MergeOrAllowOlder => {
@@ -218,6 +229,7 @@ impl BlockReason {
             | Self::Unread { folder: text }
             | Self::FitsNowhere { job: text } => vec![text],
             Self::ReplacesProtected { job, file } => vec![job, file],
+            Self::ValueReverted { path, cause } => vec![path, cause],
             Self::Namesake { owner, place } => vec![owner, place],
             Self::RolledBack { owner, .. } => owner.iter_mut().collect(),
             Self::NoOwner
@@ -243,6 +255,9 @@ impl fmt::Display for BlockReason {
             Self::OtherOwner(owner) => write!(f, "it belongs to {owner}"),
             Self::UnreadableRecord(why) => write!(f, "{why}"),
             Self::Held(hold) => write!(f, "this spec is held, because {hold}"),
+            Self::ValueReverted { cause, .. } => {
+                write!(f, "this value was reverted and is held, because {cause}")
+            }
             Self::Rejected(why) => write!(f, "the target does not accept it: {why}"),
             Self::RemovesEveryJob => write!(f, "this would remove every job that the source owns"),
             Self::RemovesTooMany { kind, count, limit } => {

@@ -198,7 +198,7 @@ fn compare(
         add(&|warnings| variables::for_unwanted(record, intent, observed, options, warnings));
     }
     for wanted in wanted {
-        add(&|_| variables::for_wanted(wanted, intent, observed, options));
+        add(&|warnings| variables::for_wanted(wanted, intent, observed, options, warnings));
     }
     let wanted = Vec::from_iter(intent.volumes.iter().filter(|_| !is_destroying));
     let records =

@@ -6,6 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::api::JobStub;
+use crate::model::{AccessMode, Volume};
 use crate::model::{HealthSource, HostAccess, ImageRef, Job, Secrets, TaskGroup};
 use crate::spec::diff::FieldChange;
 
@@ -41,6 +42,8 @@ pub enum Strategy {
 pub enum Risk {
     Downtime {
         group: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cure: Option<DowntimeCure>,
     },
     StaticPort {
         group: String,
@@ -80,6 +83,42 @@ pub enum Risk {
     },
 }
 
+/// The setting with which a group would be replaced without downtime.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DowntimeCure {
+    Canary,
+    OneAtATime,
+    OneAtATimeWithCanary,
+}
+
+impl DowntimeCure {
+    /// A canary runs beside the old allocation, which it cannot if only one may write to a volume.
+    fn of(group: &TaskGroup, effect: &GroupEffect) -> Option<Self> {
+        let is_exclusive = |it: &Volume| {
+            !it.read_only && AccessMode::parse(&it.access_mode) != Some(AccessMode::MultiWriter)
+        };
+        let may_run_twice =
+            !group.volumes.values().any(is_exclusive) && group.written_paths().is_empty();
+        match (effect.replaced, group.update()) {
+            _ if effect.on_each_node => None,
+            (2.., _) => Some(Self::OneAtATime),
+            (_, Some(_)) => may_run_twice.then_some(Self::Canary),
+            (_, None) => may_run_twice.then_some(Self::OneAtATimeWithCanary),
+        }
+    }
+}
+
+impl fmt::Display for DowntimeCure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Canary => "add `canary = 1` and `auto_promote = true` to its `update` block",
+            Self::OneAtATime => "set `max_parallel = 1` in its `update` block",
+            Self::OneAtATimeWithCanary => "set `max_parallel = 1`, `canary = 1` and `auto_promote = true` in its `update` block",
+        })
+    }
+}
+
 impl Risk {
     pub fn is_downtime(&self) -> bool {
         matches!(self, Self::Downtime { .. } | Self::StaticPort { .. })
@@ -89,8 +128,9 @@ impl Risk {
 impl fmt::Display for Risk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Downtime { group } => {
-                write!(f, "downtime: nothing of group {group} runs while it is replaced")
+            Self::Downtime { group, cure } => {
+                write!(f, "downtime: nothing of group {group} runs while it is replaced")?;
+                cure.iter().try_for_each(|cure| write!(f, "; to avoid that, {cure}"))
             }
             Self::StaticPort { group, port } => {
                 write!(
@@ -251,7 +291,8 @@ pub fn downtime(group: &TaskGroup, effect: &GroupEffect) -> Option<Risk> {
         }
         Strategy::Canary { .. } => false,
     };
-    all_go_together.then_some(Risk::Downtime { group: group_name })
+    all_go_together
+        .then_some(Risk::Downtime { group: group_name, cure: DowntimeCure::of(group, effect) })
 }
 
 /// Whether the image has no digest, and either no tag or one without a digit, such as `latest` or

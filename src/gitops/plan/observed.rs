@@ -112,6 +112,9 @@ pub struct SeenVariable {
     pub index: u64,
     /// The variable's items, or `None` if they were not needed or the token may not read them.
     pub items: Option<Items>,
+    pub reverted: Option<crate::model::Reversion>,
+    /// The token may not list it, so `index` is the one in its record.
+    pub is_hidden: bool,
 }
 
 impl std::fmt::Debug for SeenVariable {

@@ -10,6 +10,8 @@ use crate::model::{JobKey, Redactor, ResourceKey, Time};
 #[derive(Clone, Debug, Default)]
 pub struct PlanOptions {
     pub retry: BTreeSet<JobKey>,
+    /// The paths of the variables whose reverted value is to be written again.
+    pub retry_variables: BTreeSet<String>,
     pub adopt: bool,
     pub adopt_from: Option<String>,
     pub force_prune: bool,

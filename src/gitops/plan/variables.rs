@@ -1,12 +1,15 @@
 //! Decides the step for one variable that comes from an encrypted file.
 
+use super::block_reason::BlockReason;
 use super::intent::{Intent, Items, Scope, WantedVariable};
 use super::needs;
 use super::observed::{Observed, SeenVariable};
 use super::options::PlanOptions;
 use super::resources::{WantedResource, unwanted_step};
+use super::step::Cause;
 use super::step::{Action, Change, KeyChanges, Step, VariableChange};
 use crate::api::record::ResourceRecord;
+use crate::api::record::{ResourceTransition, short_hash};
 use crate::model::JobKey;
 
 pub fn for_wanted(
@@ -14,10 +17,16 @@ pub fn for_wanted(
     intent: &Intent,
     observed: &Observed,
     options: &PlanOptions,
+    warnings: &mut Vec<String>,
 ) -> Step {
     let (key, file_hash, nothing) = (wanted.key(), wanted.file_hash(), SeenVariable::default());
     let seen = observed.variables.get(&key).unwrap_or(&nothing);
     let record = seen.record.as_ref();
+    if seen.is_hidden {
+        warnings.push(format!(
+            "the token lacks `list` on {key}, so that is taken to be as it was last applied"
+        ));
+    }
     let old = if seen.index == 0 { Some(&Items::new()) } else { seen.items.as_ref() };
     let is_proven = record.is_some_and(|it| it.proves_in_sync(&file_hash, seen.index));
     let keys = match is_proven {
@@ -27,7 +36,10 @@ pub fn for_wanted(
     let matches = keys == Some(KeyChanges::default());
     let (encrypted, items) = (wanted.encrypted.clone(), wanted.items.clone());
     let prune = wanted.prune || options.is_rollback;
-    WantedResource { key, file: &wanted.file, file_hash, prune, matches }.step(
+    let reversion = record
+        .filter(|it| it.file_hash == file_hash && !matches)
+        .and_then(|record| seen.reverted.as_ref().filter(|it| record.was_reverted_by(it)));
+    let mut step = WantedResource { key, file: &wanted.file, file_hash, prune, matches }.step(
         intent,
         observed,
         options,
@@ -36,7 +48,33 @@ pub fn for_wanted(
                 VariableChange { record, keys, encrypted, items, readers: Vec::new() }.into(),
             )
         },
-    )
+    );
+    if !step.submits() {
+        return step;
+    }
+    let readers = Vec::from_iter(
+        intent
+            .jobs
+            .iter()
+            .filter(|(job, it)| needs::may_use(&(*job).into(), Some(&it.job), &step.key)),
+    );
+    let readers_hash = short_hash(String::from_iter(readers.iter().map(|(_, it)| &*it.spec_hash)));
+    if let Some(reversion) = reversion {
+        let is_asked = options.retry_variables.contains(&wanted.path)
+            || readers.iter().any(|(job, _)| options.retry.contains(job));
+        step.cause = Cause::Retry;
+        if !is_asked && record.is_some_and(|it| it.readers_hash == readers_hash) {
+            let (path, cause) =
+                (options.redactor.redact(&wanted.path), options.redactor.redact(&reversion.cause));
+            step.blocked_by.get_or_insert(BlockReason::ValueReverted { path, cause });
+        }
+    }
+    if let Some(ResourceTransition::Claim(claim)) =
+        step.change.resource_writes_mut().and_then(|it| it.opening.as_mut())
+    {
+        claim.readers_hash = readers_hash;
+    }
+    step
 }
 
 pub fn for_unwanted(

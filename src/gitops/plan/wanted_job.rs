@@ -137,7 +137,13 @@ impl WantedJobPlanner<'_> {
         match JobState::of(record, self.observed) {
             JobState::InSync => match self.unchanged(warnings) {
                 // The cluster may have given up on the service, and only a new version restarts it.
-                step if step.action == Action::Verify && is_asked => self.submit(Cause::Retry),
+                step if step.action == Action::Verify && is_asked && self.stored().is_some() => {
+                    self.submit(Cause::Retry)
+                }
+                // Some of it runs, and the rest may be waiting out a delay.
+                step if is_asked && !self.wanted.job.kind().is_batch() => {
+                    Step { action: Action::Verify, cause: Cause::Retry, ..step }
+                }
                 step => step,
             },
             JobState::Unsubmitted if self.is_retry(record) => self.submit(Cause::Retry),
@@ -296,16 +302,10 @@ impl WantedJobPlanner<'_> {
         // A watcher reports a job's health by itself, and only once.
         if running < minimum
             && self.options.watch.is_none()
-            && !(is_down && self.options.retry.contains(self.key))
+            && !self.options.retry.contains(self.key)
         {
-            let (key, remedy) = (
-                self.key,
-                format!("; --retry {} starts it again", shell_quote(&self.key.to_string())),
-            );
-            warnings.push(format!(
-                "{key} is unchanged, but only {running} of {minimum} allocations are running{}",
-                if is_down { &remedy } else { "" }
-            ));
+            let (key, quoted) = (self.key, shell_quote(&self.key.to_string()).to_string());
+            warnings.push(format!("{key} is unchanged, but only {running} of {minimum} allocations are running; --retry {quoted} starts it again"));
         }
         let is_in_doubt =
             is_down || stub.is_some_and(|it| it.has_inputs_in_flux || self.is_rolling_unseen());

@@ -5,6 +5,7 @@ use super::event::{Amount, Progress};
 use super::input_changes::{self, InputChange};
 use crate::api::JobSummary;
 use crate::api::client::{Client, ClientResult};
+use crate::model::Time;
 use crate::model::{
     Allocation, ClientStatus, Deployment, DeploymentStatus, EvalStatus, Evaluation, Job, JobKey,
     Nanos, TaskEventKind, TaskGroup, explain_placement_failures,
@@ -159,7 +160,50 @@ impl JobView {
                 // After a purge, version numbers start again.
                 && (!alloc.has_ended() || Some(alloc.create_index) >= job.create_index)
         };
-        self.allocations.iter().filter(is_current).collect()
+        let mut current = Vec::from_iter(self.allocations.iter().filter(is_current));
+        // What prefetches for a move is of no account while its slot has this version.
+        let slot = |it: &'a Allocation| (&it.name, job.kind().is_system().then_some(&it.node_id));
+        let held = std::collections::BTreeSet::from_iter(
+            current.iter().filter(|it| !it.is_prefetching).map(|it| slot(it)),
+        );
+        current.retain(|it| !it.is_prefetching || !held.contains(&slot(it)));
+        current
+    }
+
+    /// A service's allocations that have ended by themselves, and have not been replaced.
+    pub fn awaiting_replacement(&self) -> impl Iterator<Item = &Allocation> {
+        let service = self.job.as_ref().filter(|it| !it.kind().is_batch() && !it.is_stopped());
+        self.allocations.iter().filter(move |it| {
+            let is_own = service.is_some_and(|job| {
+                Some(it.create_index) >= job.create_index && it.job_version == job.version()
+            });
+            is_own
+                && it.client_status == ClientStatus::Failed
+                && it.next_allocation.is_empty()
+                && !it.is_prefetching
+                && !it.deployment_status.canary
+        })
+    }
+
+    /// When the next task or allocation that waits out a delay is started.
+    pub fn next_attempt(&self, now: Time) -> Option<Time> {
+        let job = self.job.as_ref().filter(|it| !it.is_stopped())?;
+        let failed = self
+            .current(job)
+            .into_iter()
+            .filter(|it| it.has_ended() && has_failed(it) && !it.deployment_status.canary);
+        let rollout = self.rollout_of(job.job_modify_index());
+        let is_given_up =
+            rollout.is_some_and(|it| it.status == DeploymentStatus::Failed && !it.may_resume);
+        let replaced = failed.filter(|it| !(it.is_prefetching && is_given_up));
+        let replacements =
+            replaced.filter_map(|it| Some(it.modify_time + replacement_delay(job, it)?));
+        self.allocations
+            .iter()
+            .filter_map(Allocation::restarts_at)
+            .chain(replacements)
+            .filter(|at| *at > now)
+            .min()
     }
 
     /// Why the scheduler cannot place some allocation of the job, if that is so.

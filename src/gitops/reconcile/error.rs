@@ -20,7 +20,7 @@ pub enum ReconcileError {
 /// A request that trueup itself turns down.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Refusal {
-    #[error("--retry {0}: the source has no such job")]
+    #[error("--retry {0}: the source has no such job or secret")]
     UnknownRetry(String),
     #[error("{file} gives no job, and {owner} owns none that came from it")]
     NothingToDestroy { file: String, owner: String },

@@ -18,6 +18,7 @@ use super::source_record::{self, SourceClaim};
 use super::wait::Waiter;
 use crate::api::client::ClientError;
 use crate::gitops::plan::{Action, Cause, Change, Plan, Stage, Step};
+use crate::model::ResourceKind;
 use crate::model::{Redactor, ResourceKey};
 
 /// Publishes how a step has ended, once it has.
@@ -200,7 +201,23 @@ impl Execution<'_> {
             Change::Job(change) => {
                 let detach = self.awaited.as_ref().is_some_and(|it| !it.contains(&step.key));
                 let commit = plan.commit.as_ref();
-                JobStep { step, change, waiter, source, journal, commit, detach }.run().await
+                let result =
+                    JobStep { step, change, waiter, source, journal, commit, detach }.run().await?;
+                let is_written = |it: &&Step| {
+                    it.key.kind == ResourceKind::Variable
+                        && it.submits()
+                        && step.waits_for.contains(&it.key)
+                };
+                Ok(waiter
+                    .unless_reverted(
+                        result,
+                        plan.steps
+                            .iter()
+                            .take_while(|_| !step.waits_for.is_empty())
+                            .filter(is_written)
+                            .collect(),
+                    )
+                    .await?)
             }
             Change::Variable(_) | Change::Volume(_) => {
                 let result = ResourceStep { step, change, waiter, source }.run().await?;

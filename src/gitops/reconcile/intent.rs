@@ -136,8 +136,11 @@ impl GuardOverrides {
                 .or_else(|| jobs().find(|job| job.id == *name));
             found.cloned().ok_or_else(|| Refusal::UnknownRetry(name.clone()))
         };
+        let is_variable = |name: &&String| intent.variables.iter().any(|it| it.path == **name);
+        let jobs = self.retry.iter().filter(|it| !is_variable(it) || find(it).is_ok());
         Ok(PlanOptions {
-            retry: self.retry.iter().map(find).collect::<Result<BTreeSet<JobKey>, _>>()?,
+            retry: jobs.map(find).collect::<Result<BTreeSet<JobKey>, _>>()?,
+            retry_variables: self.retry.iter().filter(is_variable).cloned().collect(),
             adopt: self.adopt,
             adopt_from: self.adopt_from.clone(),
             force_prune: self.force_prune,

@@ -47,6 +47,9 @@ impl JobStep<'_> {
         if matches!(step.action, Action::Adopt | Action::Release) {
             self.journal.note_write(step);
         }
+        if step.action == Action::Verify {
+            self.start_delayed().await;
+        }
         match (step.action, record, &change.spec) {
             (Action::Verify, ..) if self.detach && !self.has_failed().await? => {
                 Ok(RolloutResult::Detached)
@@ -60,6 +63,22 @@ impl JobStep<'_> {
             }),
             (_, Some(record), Some(spec)) if step.submits() => self.submit(record, spec).await,
             _ => Ok(waiter.done("released, and left running")),
+        }
+    }
+
+    /// A new version with the same tasks leaves a restart delay running. The wait that follows reports
+    /// what comes of this, so a failure here is only a warning.
+    async fn start_delayed(&self) {
+        let (waiter, key) = (self.waiter, self.key());
+        if self.step.cause != Cause::Retry
+            || self.change.spec.as_ref().is_some_and(|it| it.kind().is_batch())
+        {
+            return;
+        }
+        let start =
+            async { waiter.start_delayed(&key, &JobView::read(&waiter.client, &key).await?).await };
+        if let Err(error) = start.await {
+            waiter.events.warn(format!("{key} may go on waiting out a delay: {error}"));
         }
     }
 
@@ -85,7 +104,10 @@ impl JobStep<'_> {
         };
         let hash = claim.attempt.spec_hash.clone();
         match self.store().apply_to_latest(&claim.location(), Some(claim), submitted).await? {
-            Applied::Yes(Some(record)) => Ok(self.wait_for_outcome(record).await),
+            Applied::Yes(Some(record)) => {
+                self.start_delayed().await;
+                Ok(self.wait_for_outcome(record).await)
+            }
             // Another run of the same spec has recorded this version.
             Applied::No(Some(record))
                 if record.attempt.spec_hash == hash

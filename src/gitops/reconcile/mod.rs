@@ -21,6 +21,7 @@ mod reader;
 mod records;
 mod resource_step;
 mod restart;
+mod reverted_values;
 mod source_record;
 mod stored_secrets;
 mod system_jobs;

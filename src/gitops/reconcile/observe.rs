@@ -239,8 +239,20 @@ async fn read_variables(
         }
         let listed = reader.variables_under(&key.name, false).await?;
         let is_it = |it: &&Variable| (&it.namespace, &it.path) == (&key.namespace, &key.name);
-        let Some(found) = listed.iter().find(is_it) else { return Ok(()) };
-        seen.index = found.modify_index;
+        let Some(found) = listed.iter().find(is_it) else {
+            let named = Variable {
+                namespace: key.namespace.clone(),
+                path: key.name.clone(),
+                ..Variable::default()
+            };
+            if let Some(record) = record.filter(|it| it.written_index != 0)
+                && reader.may_hide(&named).await?
+            {
+                (seen.index, seen.is_hidden) = (record.written_index, true);
+            }
+            return Ok(());
+        };
+        (seen.index, seen.reverted) = (found.modify_index, found.reverted.clone());
         if record.zip(hash).is_some_and(|(record, hash)| record.proves_in_sync(hash, seen.index)) {
             return Ok(());
         }

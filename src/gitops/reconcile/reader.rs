@@ -42,6 +42,11 @@ pub trait ClusterReader: Send + Sync {
     async fn nodes_missing(&self, _system_job: &JobKey) -> ClientResult<Vec<String>> {
         Ok(Vec::new())
     }
+    /// Whether a variable that is not listed may exist all the same.
+    async fn may_hide(&self, _variable: &Variable) -> ClientResult<bool> {
+        Ok(false)
+    }
+
     /// Fails if the listings leave this namespace out, which would make it look empty.
     async fn check_visibility(&self, _namespace: &str) -> ClientResult<()> {
         Ok(())
@@ -78,6 +83,10 @@ impl ClusterReader for Client {
 
     async fn nodes_missing(&self, system_job: &JobKey) -> ClientResult<Vec<String>> {
         super::missing_allocations::nodes_missing(self, system_job).await
+    }
+
+    async fn may_hide(&self, variable: &Variable) -> ClientResult<bool> {
+        Client::may_hide(self, variable).await
     }
 
     async fn check_visibility(&self, namespace: &str) -> ClientResult<()> {

@@ -1,32 +1,41 @@
-//! A rolling restart, which stops at the first allocation that does not come back.
+//! A rolling restart, which stops at the first allocation that does not come back, and the start of
+//! what waits out a delay.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::assess::JobView;
 use super::error::Refusal;
 use super::event::{Amount, Progress, RolloutFailure, RolloutResult};
 use super::operate::OperationResult;
 use super::wait::{OUTAGE_TIMEOUT, Waiter};
 use crate::api::client::ClientError;
-use crate::model::{AllocId, Allocation, Job, JobKey, TaskPhase};
+use crate::model::TaskState;
+use crate::model::{Allocation, Job, JobKey, TaskPhase};
 
 /// A check's result is not part of the cluster's state, so no blocking query reports a change in
 /// it.
 const CHECK_REFRESH: Duration = Duration::from_millis(250);
 
 impl Waiter {
-    /// Restarts the allocations in place, one at a time. Each waits until the one before is up
-    /// again.
+    /// Starts what waits out a delay, and then restarts the other allocations in place, one at a time.
+    /// Each waits until the one before is up again.
     pub async fn restart(&self, key: &JobKey) -> OperationResult {
         let (job, view, _) = self.current(key).await?;
-        let mut allocs: Vec<_> =
-            view.allocations.iter().filter(|alloc| alloc.is_live() && alloc.is_up()).collect();
+        let mut allocs = Vec::from_iter(
+            view.allocations
+                .iter()
+                .filter(|it| (it.is_live() && it.is_up()) || it.restarts_at().is_some()),
+        );
+        allocs.extend(view.awaiting_replacement());
+        allocs.retain(|it| !it.is_prefetching);
         if allocs.is_empty() {
             return Err(Refusal::NothingRunning(key.clone()).into());
         }
-        allocs.sort_by_key(|alloc| (&alloc.task_group, alloc.slot()));
+        allocs.sort_by_key(|alloc| (alloc.is_up(), &alloc.task_group, alloc.slot()));
+        self.start_delayed(key, &view).await?;
         let wanted = allocs.len() as u32;
         for (done, alloc) in (0..).zip(allocs) {
             let amount = Some(Amount::Allocations { done, wanted, state: "restarted" });
@@ -43,6 +52,25 @@ impl Waiter {
         Ok(self.done(format!("{wanted} of {wanted} restarted")))
     }
 
+    /// Starts every task and allocation of the job that waits out a delay. It does not wait for them.
+    pub(super) async fn start_delayed(
+        &self,
+        key: &JobKey,
+        view: &JobView,
+    ) -> Result<(), ClientError> {
+        for alloc in view.allocations.iter().filter(|it| it.restarts_at().is_some()) {
+            match self.client.start_now(alloc).await {
+                // Its delay has run out meanwhile.
+                Ok(()) | Err(ClientError::Rejected(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        if view.awaiting_replacement().next().is_some() {
+            self.client.force_reschedule(key).await?;
+        }
+        Ok(())
+    }
+
     /// Restarts one allocation, and waits until its checks have passed for `min_healthy_time`.
     async fn restart_one(
         &self,
@@ -54,19 +82,38 @@ impl Waiter {
         let update = job.group(&before.task_group).and_then(|group| group.update());
         let settle = update.map(|update| update.min_healthy_time.to_std()).unwrap_or_default();
         let give_up = update.map(|update| Instant::now() + update.healthy_deadline.to_std());
-        let running: BTreeSet<_> = before
-            .task_states
-            .iter()
-            .filter(|(_, it)| it.state == TaskPhase::Running)
-            .map(|it| it.0)
-            .collect();
+        let is_due = |task: &TaskState| {
+            task.state == TaskPhase::Running || task.restarts_at().is_some() || task.failed
+        };
+        let running = BTreeSet::from_iter(
+            before.task_states.iter().filter(|(_, it)| is_due(it)).map(|it| it.0),
+        );
         let (mut changes, mut up_since) = (self.client.changes_of(&key), None);
-        self.client.restart(before).await?;
+        let placed_by = Instant::now() + self.placement_timeout;
+        if before.is_up() {
+            self.client.restart(before).await?;
+        }
         loop {
-            let Some(alloc) =
-                self.allocation(&key, &before.id).await?.filter(Allocation::is_wanted)
-            else {
-                return Ok(RolloutResult::Superseded);
+            let all = self.allocations(&key).await?;
+            let successor =
+                all.iter().find(|it| !before.is_up() && it.previous_allocation == before.id);
+            let own =
+                all.iter().find(|it| it.id == before.id && it.is_wanted() && !before.has_ended());
+            let alloc = match successor.or(own) {
+                Some(alloc) if alloc.is_wanted() => alloc.clone(),
+                None if !before.is_up() && Instant::now() < placed_by => {
+                    let detail = Some(format!("waiting for the replacement of {}", before.name));
+                    self.show(&key, Progress { detail, ..progress.clone() });
+                    let _ = tokio::time::timeout(CHECK_REFRESH, changes.next()).await;
+                    continue;
+                }
+                None if !before.is_up() => {
+                    let why = JobView::read(&self.client, &key).await?.placement_failure(job);
+                    let why = why
+                        .unwrap_or_else(|| format!("the cluster has not replaced {}", before.name));
+                    return Ok(RolloutResult::Unplaced(self.redact(why)));
+                }
+                _ => return Ok(RolloutResult::Superseded),
             };
             let starts: Vec<_> = running
                 .iter()
@@ -85,7 +132,13 @@ impl Waiter {
                 },
                 false => Some(alloc.failure_reason()),
             };
-            if alloc.has_ended() || give_up.is_some_and(|at| Instant::now() > at) {
+            // One that was down has failed again, and would only wait out another delay.
+            let has_failed_again = !before.is_up()
+                && alloc.restarts_at().is_some_and(|at| Some(at) != before.restarts_at());
+            if alloc.has_ended()
+                || has_failed_again
+                || give_up.is_some_and(|at| Instant::now() > at)
+            {
                 let cause = self.redact(problem.unwrap_or_else(|| alloc.failure_reason()));
                 return Ok(RolloutResult::Failed(Box::new(RolloutFailure {
                     cause,
@@ -105,12 +158,8 @@ impl Waiter {
         }
     }
 
-    /// Reads one allocation, and keeps trying for a while if the target cannot be reached.
-    async fn allocation(
-        &self,
-        key: &JobKey,
-        id: &AllocId,
-    ) -> Result<Option<Allocation>, ClientError> {
+    /// Reads the job's allocations, and keeps trying for a while if the target cannot be reached.
+    async fn allocations(&self, key: &JobKey) -> Result<Vec<Allocation>, ClientError> {
         let give_up = Instant::now() + OUTAGE_TIMEOUT;
         loop {
             match self.client.allocations(key).await {
@@ -118,7 +167,7 @@ impl Waiter {
                     self.show(key, Progress::new(error.to_string()));
                     tokio::time::sleep(CHECK_REFRESH).await;
                 }
-                all => return Ok(all?.into_iter().find(|alloc| alloc.id == *id)),
+                all => return all,
             }
         }
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::host_access::HostAccess;
 use super::{
     Affinity, Constraint, Consul, List, Map, MigrateStrategy, Network, Port, ReschedulePolicy,
     ResolvedMigrate, ResolvedReschedule, ResolvedUpdate, RestartPolicy, Scaling, Service, Spread,
@@ -100,6 +101,24 @@ impl TaskGroup {
     /// Whether its ephemeral disk is copied when a slot moves to another node.
     pub fn migrates_data(&self) -> bool {
         self.ephemeral_disk.as_ref().is_some_and(|disk| disk.migrate == Some(true))
+    }
+
+    /// The tasks whose image or artifacts can be fetched before anything of the group runs. A prestart
+    /// task that reaches the host may build an image for the later ones, or log in to a registry.
+    pub fn tasks_to_prefetch(&self) -> impl Iterator<Item = &Task> {
+        let has_hook =
+            |task: &Task, hook| task.lifecycle.as_ref().is_some_and(|it| it.hook == hook);
+        let prepares_host =
+            |it: &Task| has_hook(it, "prestart") && !HostAccess::possible_for(it).is_empty();
+        let only_prestart = self.tasks.iter().any(prepares_host);
+        self.tasks.iter().filter(move |task| {
+            let is_ready = if only_prestart {
+                has_hook(task, "prestart")
+            } else {
+                !has_hook(task, "poststop")
+            };
+            is_ready && (task.config.contains_key("image") || !task.artifacts.is_empty())
+        })
     }
 
     /// Whether some slot of it mounts the host volume with this name.

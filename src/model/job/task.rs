@@ -47,6 +47,11 @@ pub struct Task {
 }
 
 impl Task {
+    /// Whether it asks for the socket that lists the services of every namespace.
+    pub fn reads_all_services(&self) -> bool {
+        self.identities.iter().any(|it| it.name == "services")
+    }
+
     /// On the embedded agent, a file with this name stands beside the tasks' folders.
     pub const RESERVED_NAME: &str = ".sticky.json";
 

@@ -421,7 +421,7 @@ fn reason_of(reason: &BlockReason) -> Reason {
     match reason {
         Why::NoOwner => Reason::NoOwner,
         Why::OtherOwner(_) | Why::UnreadableRecord(_) | Why::Namesake { .. } => Reason::OtherOwner,
-        Why::Held(_) => Reason::Held,
+        Why::Held(_) | Why::ValueReverted { .. } => Reason::Held,
         Why::RolledBack { .. } => Reason::RolledBack,
         Why::RemovesEveryJob | Why::RemovesTooMany { .. } => Reason::MassRemoval,
         Why::OlderCommit { .. } | Why::LacksCommit { .. } => Reason::OlderCommit,
@@ -451,7 +451,7 @@ fn remedies_of(reason: &BlockReason, key: Key) -> Vec<Remedy> {
         Named::IgnoreWindows => Remedy::IgnoreWindows,
         // That takes a commit, and no command.
         Named::ReadOrExclude => return Vec::new(),
-        Named::Retry => Remedy::Retry(key),
+        Named::Retry | Named::RetryVariable(_) => Remedy::Retry(key),
         Named::ForcePrune => Remedy::ForcePrune,
         Named::AllowOlder | Named::MergeOrAllowOlder => Remedy::AllowOlder,
         Named::SetNamespace { namespace, may_force } => {

@@ -10,6 +10,7 @@ mod lifecycle;
 mod limits;
 mod logs;
 mod migration;
+mod prefetch;
 mod probe;
 mod services;
 mod sticky;

@@ -4,15 +4,8 @@ use std::fs;
 
 use trueup::testing::Nomad;
 
+use crate::support::peers::documented_policy;
 use crate::support::target::Target;
-
-/// The policy that the manual gives under this title.
-fn documented_policy(title: &str) -> &'static str {
-    let (_, rest) = include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/nomad.md"))
-        .split_once(&format!("# {title}\n"))
-        .unwrap();
-    rest.split_once("```").unwrap().0
-}
 
 fn target_with_policy<'a>(nomad: &'a Nomad, name: &str, policy: &str) -> Target<'a> {
     let target = Target::on(nomad).with_env("NOMAD_TOKEN", &nomad.token(name, policy));

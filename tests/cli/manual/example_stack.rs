@@ -6,17 +6,18 @@ mod root {
             use std::collections::BTreeSet;
             use std::fs;
             use std::net::{SocketAddr, TcpStream};
-            use std::path::{Path, PathBuf};
+            use std::path::PathBuf;
             use std::sync::atomic::{AtomicBool, Ordering};
             use std::time::Duration;
 
             use parking_lot::Mutex;
             use serde_json::Value;
             use trueup::testing::{
-                Background, Cluster, CommandOutput, Machine, NetworkNamespace, binary, exchange,
-                is_alive, until, until_true,
+                Background, Cluster, CommandOutput, Machine, NetworkNamespace, exchange, is_alive,
+                until, until_true,
             };
 
+            use crate::cli::manual::guide;
             use crate::support::partitions::cluster_on_a_bridge;
 
             const GUIDE: &str =
@@ -25,24 +26,7 @@ mod root {
             /// Runs the commands under one of the guide's headings.
             #[track_caller]
             fn follow(machine: &Machine, heading: &str) -> CommandOutput {
-                let commands = |section: &'static str| {
-                    section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0
-                };
-                let exports = commands(GUIDE).lines().next().unwrap();
-                let section = GUIDE.split_once(&format!("## {heading}\n")).unwrap().1;
-                let path = format!(
-                    "{}:{}",
-                    Path::new(binary()).parent().unwrap().display(),
-                    std::env::var("PATH").unwrap()
-                );
-                let mut shell = machine.program("sh");
-                shell
-                    .env("PATH", path)
-                    .env("SOPS_DISABLE_VERSION_CHECK", "1")
-                    .args(["-ec", &format!("{exports}\n{}", commands(section))]);
-                Background::start(&mut shell)
-                    .finish()
-                    .exits(0)
+                guide::follow(machine.program("sh"), GUIDE, heading)
                     .never_says("for-the-example-only")
                     .never_says("a new password")
             }

@@ -67,6 +67,9 @@ impl<'a> JobPass<'a, '_> {
     }
 
     fn handle_down_node(&mut self, alloc: &Allocation, node: &Node) {
+        if alloc.is_prefetching {
+            return self.decide(Decision::Lose { alloc: alloc.id.clone() });
+        }
         let policy = self.disconnect_policy(alloc);
         let stopped_after = match policy.stop_on_client_after {
             Nanos::ZERO => Nanos::ZERO,

@@ -56,7 +56,7 @@ impl<'a> JobPass<'a, '_> {
     pub fn migrate(
         &mut self,
         group: &'a TaskGroup,
-        leaving: Vec<(&Slot, &'a Arc<Allocation>)>,
+        mut leaving: Vec<(&Slot, &'a Arc<Allocation>)>,
         rollout: &DeploymentId,
     ) {
         let Some(migrate) = group.migrate().filter(|_| !leaving.is_empty()) else { return };
@@ -68,6 +68,7 @@ impl<'a> JobPass<'a, '_> {
         });
         let missing = group.count().saturating_sub(available.count() as u32);
         let mut allowed = migrate.max_parallel.max(1).saturating_sub(missing);
+        leaving.sort_by_key(|(slot, _)| !self.has_begun_prefetch(&group.name, slot));
         for (slot, old) in leaving {
             let Some(version) = self.entry.version_at(old.spec_index) else { continue };
             let Some(group) = version.job.group(&group.name) else { continue };
@@ -81,8 +82,10 @@ impl<'a> JobPass<'a, '_> {
                 replaces: Some(old),
                 previous: None,
             };
-            if allowed > 0 && !self.has_stopped(old) && self.place(request) {
-                allowed -= 1;
+            match allowed {
+                _ if self.has_stopped(old) => {}
+                0 => _ = self.keep_prefetching(&request),
+                _ => allowed -= u32::from(self.replace(request)),
             }
         }
     }

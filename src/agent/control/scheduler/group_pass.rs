@@ -67,21 +67,7 @@ impl<'a> JobPass<'a, '_> {
                 Some(alloc) => self.update_in_place(alloc, phase),
             } as u32;
         }
-        // Broken allocations are replaced first, because that costs no availability.
-        outdated.sort_by_key(|(_, alloc)| {
-            let serves = alloc.client_status == ClientStatus::Running
-                && alloc.deployment_status.healthy != Some(false)
-                && !alloc.is_taking_change();
-            (serves, self.draining_node(alloc).is_none())
-        });
-        let mut allowed = self.replacements_allowed(group, phase, in_flight, !outdated.is_empty());
-        for (slot, old) in outdated {
-            let request =
-                PlacementRequest { replaces: Some(old), ..self.request(group, slot, phase) };
-            if allowed > 0 && self.place(request) {
-                allowed -= 1;
-            }
-        }
+        self.replace_outdated(group, outdated, phase, in_flight);
         if self.job.kind() == JobKind::Service {
             // A rollout in progress moves the outdated allocations when it replaces them.
             let is_rolling = matches!(phase, RolloutPhase::Unrestricted | RolloutPhase::Rolling);
@@ -95,6 +81,54 @@ impl<'a> JobPass<'a, '_> {
             self.migrate(group, leaving.collect(), &self.deployment_for(phase));
         }
         self.grant_turns(group, &slots);
+    }
+
+    fn replace_outdated(
+        &mut self,
+        group: &'a TaskGroup,
+        mut outdated: Vec<(&Slot, &'a Arc<Allocation>)>,
+        phase: RolloutPhase,
+        in_flight: u32,
+    ) {
+        let has_failed = matches!(phase, RolloutPhase::Failed { .. });
+        // After a failure, a drain moves the old version.
+        outdated.retain(|(_, alloc)| !has_failed || self.draining_node(alloc).is_none());
+        if outdated.is_empty() {
+            return;
+        }
+        // Broken allocations are replaced early, because that costs no availability.
+        outdated.sort_by_key(|(slot, alloc)| {
+            let serves = alloc.client_status == ClientStatus::Running
+                && alloc.deployment_status.healthy != Some(false)
+                && !alloc.is_taking_change();
+            (
+                !self.has_begun_prefetch(&group.name, slot),
+                serves,
+                self.draining_node(alloc).is_none(),
+            )
+        });
+        let Some(mut allowed) = self.replacements_allowed(group, phase, in_flight) else { return };
+        let may_begin = !has_failed && !self.awaits_stagger(group, phase);
+        for (slot, old) in outdated {
+            let request =
+                PlacementRequest { replaces: Some(old), ..self.request(group, slot, phase) };
+            if allowed > 0 && (may_begin || self.has_begun_prefetch(&group.name, slot)) {
+                allowed -= u32::from(self.replace(request));
+            } else {
+                self.keep_prefetching(&request);
+            }
+        }
+    }
+
+    /// Whether a promoted canary has yet to be listed with the live tags. Until it is, the old
+    /// allocations stay, or the catalogue would have no live copy for a moment.
+    fn awaits_live_tags(&self, group: &TaskGroup) -> bool {
+        let is_behind = |it: &&Arc<Allocation>| {
+            it.is_listed_as_canary
+                && !it.awaits_promotion()
+                && it.client_status == ClientStatus::Running
+        };
+        self.mode == PassMode::Normal && self.live_in(&group.name).iter().any(is_behind)
     }
 
     fn rollout_phase(&self, group: &TaskGroup) -> RolloutPhase {
@@ -166,7 +200,7 @@ impl<'a> JobPass<'a, '_> {
         let mut live = self.live_in(&group.name);
         live.sort_by_key(|alloc| std::cmp::Reverse((alloc.spec_index, alloc.create_index)));
         let mut free: std::collections::BTreeSet<_> = slots.iter().collect();
-        let mut occupants = BTreeMap::new();
+        let (mut occupants, awaits_live_tags) = (BTreeMap::new(), self.awaits_live_tags(group));
         for alloc in live {
             let slot = Slot::of(alloc, self.job);
             if matches!(slot, Slot::Canary(_)) && !self.is_current(alloc) {
@@ -176,7 +210,9 @@ impl<'a> JobPass<'a, '_> {
             } else if free.remove(&slot) {
                 occupants.insert(slot, alloc);
             } else if occupants.contains_key(&slot) {
-                self.stop(alloc, "a canary has taken its place");
+                if !awaits_live_tags {
+                    self.stop(alloc, "a canary has taken its place");
+                }
             } else {
                 self.stop(alloc, "it is no longer needed");
             }
@@ -340,14 +376,16 @@ impl<'a> JobPass<'a, '_> {
     /// Counts the group's allocations of the current version, including those placed in this pass.
     fn count_canaries(&self, group: &TaskGroup) -> u32 {
         let placed = self.result.decisions.iter().filter_map(|decision| match decision {
-            Decision::Place(alloc) if alloc.task_group == group.name => Some(&**alloc),
+            Decision::Place(alloc) if alloc.task_group == group.name && !alloc.is_prefetching => {
+                Some(&**alloc)
+            }
             _ => None,
         });
         let all = self.live_in(&group.name).into_iter().map(|alloc| &**alloc).chain(placed);
         all.filter(|alloc| self.is_current(alloc)).count() as u32
     }
 
-    fn reschedule(&mut self, request: PlacementRequest<'a, '_>, failed: &Termination) {
+    pub fn reschedule(&mut self, request: PlacementRequest<'a, '_>, failed: &Termination) {
         let Some((due, delay)) = replacement_due(request.group, failed) else { return };
         if due > self.now {
             self.has_work = true;
@@ -362,38 +400,43 @@ impl<'a> JobPass<'a, '_> {
         self.place(PlacementRequest { previous: Some((failed.clone(), Some(event))), ..request });
     }
 
+    /// How many outdated allocations may be replaced now. It is `None` if the rollout has failed for good.
     fn replacements_allowed(
-        &mut self,
+        &self,
         group: &TaskGroup,
         phase: RolloutPhase,
         in_flight: u32,
-        any_wanted: bool,
-    ) -> u32 {
-        let system = self.job.kind().is_system();
+    ) -> Option<u32> {
         let Some(update) = group.update().filter(|_| phase != RolloutPhase::Unrestricted) else {
-            return u32::MAX;
+            return Some(u32::MAX);
         };
-        let current: Vec<_> =
-            self.live_in(&group.name).into_iter().filter(|it| self.is_current(it)).collect();
         let ceiling = match phase {
             // A system job's canaries take the place of old allocations.
-            RolloutPhase::Canaries(count) if system => {
+            RolloutPhase::Canaries(count) if self.job.kind().is_system() => {
                 count.saturating_sub(self.count_canaries(group))
             }
-            RolloutPhase::Canaries(_) | RolloutPhase::Failed { .. } => return 0,
-            RolloutPhase::Unrestricted | RolloutPhase::Rolling => u32::MAX,
+            RolloutPhase::Failed { .. } if !self.deployment.as_ref()?.may_resume => return None,
+            RolloutPhase::Canaries(_) => 0,
+            _ if self.awaits_live_tags(group) => 0,
+            _ => u32::MAX,
         };
-        if self.mode == PassMode::Preview {
-            return ceiling;
-        }
-        let replaced = current.iter().filter(|alloc| !alloc.previous_allocation.is_empty());
+        Some(match self.mode {
+            PassMode::Preview => ceiling,
+            PassMode::Normal => update.max_parallel.saturating_sub(in_flight).min(ceiling),
+        })
+    }
+
+    /// A system job waits between two sets of replacements.
+    fn awaits_stagger(&mut self, group: &TaskGroup, phase: RolloutPhase) -> bool {
+        let is_paced = self.job.kind().is_system()
+            && phase != RolloutPhase::Unrestricted
+            && self.mode == PassMode::Normal;
+        let Some(update) = group.update().filter(|_| is_paced) else { return false };
+        let mut replaced = self.live_in(&group.name);
+        replaced.retain(|it| self.is_current(it) && !it.previous_allocation.is_empty());
         // A time in the future means that the clock has been set back since.
-        let times = replaced.map(|alloc| alloc.create_time).filter(|&time| time <= self.now);
-        let next_set = times.map(|time| time + update.stagger).max();
-        if let Some(at) = next_set.filter(|&at| system && any_wanted && at > self.now) {
-            self.wake_at(at);
-            return 0;
-        }
-        update.max_parallel.saturating_sub(in_flight).min(ceiling)
+        let times = replaced.iter().map(|alloc| alloc.create_time).filter(|&time| time <= self.now);
+        let next_set = times.map(|time| time + update.stagger).max().filter(|&at| at > self.now);
+        next_set.inspect(|at| self.wake_at(*at)).is_some()
     }
 }

@@ -48,6 +48,10 @@ pub struct JobPass<'a, 'round> {
     pub result: JobResult,
     /// Whether any node has a Consul, once that has been asked.
     pub has_consul: OnceCell<bool>,
+    /// The live allocations that prefetch, by group and slot.
+    pub prefetching: BTreeMap<(&'a str, Slot), &'a Arc<Allocation>>,
+    /// Those of them that this pass has a use for.
+    pub kept_prefetching: BTreeSet<&'a AllocId>,
     stopped: BTreeSet<&'a AllocId>,
     /// The allocations that have been told to stop and have not ended, by group and slot.
     stopping: BTreeMap<(&'a str, Slot), Vec<&'a Arc<Allocation>>>,
@@ -74,14 +78,24 @@ impl<'a, 'round> JobPass<'a, 'round> {
             deployment: entry.deployment().cloned(),
             alloc_counts: BTreeMap::new(),
             has_consul: OnceCell::new(),
+            prefetching: BTreeMap::new(),
+            kept_prefetching: BTreeSet::new(),
             has_work: state.allocs_of(entry).any(|alloc| !alloc.has_ended()),
             result: JobResult::default(),
             stopped: BTreeSet::new(),
             stopping: BTreeMap::new(),
             changes_since: BTreeMap::new(),
         };
-        for alloc in state.allocs_of(entry).filter(|it| !it.is_wanted() && !it.has_ended()) {
-            pass.note_stopping(alloc);
+        for alloc in state.allocs_of(entry).filter(|it| !it.has_ended()) {
+            match (alloc.is_prefetching, alloc.is_wanted()) {
+                (true, true) => {
+                    _ = pass
+                        .prefetching
+                        .insert((&alloc.task_group, Slot::of(alloc, pass.job)), alloc)
+                }
+                (false, false) => pass.note_stopping(alloc),
+                _ => {}
+            }
         }
         for alloc in pass.live() {
             if pass.is_left_behind(alloc) {
@@ -118,6 +132,7 @@ impl<'a, 'round> JobPass<'a, 'round> {
             self.start_rollout();
             self.reconcile_groups();
         }
+        self.stop_unused_prefetches();
         self.complete_evaluations();
         let can_finish = stopped || (self.job.kind().is_batch() && !self.job.is_launcher());
         if can_finish && !self.has_work && self.entry.finished.is_none() {
@@ -137,7 +152,11 @@ impl<'a, 'round> JobPass<'a, 'round> {
     /// The allocations that hold a slot, except those that this pass has stopped.
     pub fn live(&self) -> Vec<&'a Arc<Allocation>> {
         let allocs = self.state.allocs_of(self.entry);
-        allocs.filter(|it| it.is_live() && !it.set_aside && !self.has_stopped(it)).collect()
+        allocs
+            .filter(|it| {
+                it.is_live() && !it.set_aside && !it.is_prefetching && !self.has_stopped(it)
+            })
+            .collect()
     }
 
     pub fn has_stopped(&self, alloc: &Allocation) -> bool {

@@ -15,6 +15,7 @@ mod operators;
 mod pass_mode;
 mod periodic;
 mod placement;
+mod prefetch;
 mod preview;
 mod rollout;
 mod round;

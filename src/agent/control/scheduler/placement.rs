@@ -20,6 +20,7 @@ use crate::spec::template::reads_consul;
 /// In a large cluster only this many nodes are compared, unless the job has affinities or spreads.
 const NODES_COMPARED: usize = 16;
 const NODE_ID: &str = "${node.unique.id}";
+const AWAITS_NODE: &str = "waiting for its node to take it up";
 
 /// One allocation to place.
 pub struct PlacementRequest<'a, 'slot> {
@@ -64,10 +65,22 @@ impl PlacementRequest<'_, '_> {
 }
 
 impl<'a> JobPass<'a, '_> {
-    /// Returns whether the allocation was placed.
+    /// Returns whether the allocation was placed, or prefetches.
     pub fn place(&mut self, request: PlacementRequest<'a, '_>) -> bool {
         self.has_work = true;
+        let prefetched = self.keep_prefetching(&request);
+        if prefetched.is_some_and(|it| !it.has_prefetched) {
+            return true;
+        }
         self.make_room_beside_data(&request);
+        if let Some(node) = prefetched.and_then(|it| self.state.node(&it.node_id))
+            && self.check_node(&request, node).is_ok()
+            && let Ok(claim) =
+                self.free_resources.claim(node, request.group, request.replaces, self.rng)
+        {
+            self.create_alloc(request, node, claim, prefetched);
+            return true;
+        }
         let name = &request.group.name;
         // If the group has already failed to fit in this pass, it will fail again, unless this
         // request frees an old allocation's resources or may have a node of its own.
@@ -77,7 +90,12 @@ impl<'a> JobPass<'a, '_> {
             && request.group.volumes.is_empty();
         let mut reasons = Vec::new();
         if !cannot_fit && let Some((node, claim)) = self.choose_node(&request, &mut reasons) {
-            self.create_alloc(request, node, claim);
+            // What has prefetched on a node that has no room any more is of no use.
+            prefetched.inspect(|it| _ = self.kept_prefetching.remove(&it.id));
+            match self.needs_prefetch(&request, node) {
+                true => self.start_prefetch(&request, node),
+                false => self.create_alloc(request, node, claim, None),
+            }
             return true;
         }
         let placement_failures = self.result.placement_failures.entry(name.clone());
@@ -262,8 +280,41 @@ impl<'a> JobPass<'a, '_> {
         counts.map(|(_, count)| count).sum()
     }
 
-    fn create_alloc(&mut self, request: PlacementRequest<'a, '_>, node: &Node, claim: Claim) {
-        let number = request.slot.number();
+    /// An allocation without resources, which waits for no other.
+    pub fn new_alloc(&mut self, request: &PlacementRequest, node: &Node) -> Allocation {
+        let terminated = request.previous.as_ref().map(|(termination, _)| &termination.alloc);
+        Allocation {
+            id: new_id(self.rng),
+            eval_id: self
+                .entry
+                .evaluations
+                .last()
+                .map_or_else(EvalId::default, |eval| eval.id.clone()),
+            name: format!("{}.{}[{}]", self.job.id, request.group.name, request.slot.number()),
+            namespace: self.job.namespace().to_owned(),
+            job_id: self.job.id.clone(),
+            job_version: request.version.number,
+            spec_index: request.version.index,
+            task_group: request.group.name.clone(),
+            node_id: node.id.clone(),
+            node_name: node.name.clone(),
+            client_description: AWAITS_NODE.to_owned(),
+            deployment_status: AllocHealth { canary: request.canary, ..AllocHealth::default() },
+            reschedule_tracker: request.history(),
+            previous_allocation: terminated.cloned().unwrap_or_default(),
+            deployment_id: request.deployment.clone(),
+            is_migration: request.is_migration,
+            ..Allocation::default()
+        }
+    }
+
+    fn create_alloc(
+        &mut self,
+        request: PlacementRequest<'a, '_>,
+        node: &Node,
+        claim: Claim,
+        prefetched: Option<&Arc<Allocation>>,
+    ) {
         let terminated = request.previous.as_ref().map(|(termination, _)| &termination.alloc);
         let group = request.group;
         let stopping = self.stopping_in(&group.name, request.slot).iter().copied();
@@ -288,29 +339,13 @@ impl<'a> JobPass<'a, '_> {
                 Some(other) => {
                     format!("waiting for {} to stop what the restore has undone", other.name)
                 }
-                None => "waiting for its node to take it up".to_owned(),
+                None => AWAITS_NODE.to_owned(),
             },
         };
-        let alloc = Allocation {
-            id: new_id(self.rng),
-            eval_id: self
-                .entry
-                .evaluations
-                .last()
-                .map_or_else(EvalId::default, |eval| eval.id.clone()),
-            name: format!("{}.{}[{number}]", self.job.id, request.group.name),
-            namespace: self.job.namespace().to_owned(),
-            job_id: self.job.id.clone(),
-            job_version: request.version.number,
-            spec_index: request.version.index,
-            task_group: request.group.name.clone(),
-            node_id: node.id.clone(),
-            node_name: node.name.clone(),
+        let mut alloc = Allocation {
             client_description,
             allocated_resources: claim.resources,
             starts_after: Vec::from_iter(starts_after),
-            deployment_status: AllocHealth { canary: request.canary, ..AllocHealth::default() },
-            reschedule_tracker: request.history(),
             previous_allocation: request
                 .replaces
                 .map(|old| &old.id)
@@ -318,11 +353,14 @@ impl<'a> JobPass<'a, '_> {
                 .or(predecessor)
                 .cloned()
                 .unwrap_or_default(),
-            deployment_id: request.deployment,
-            is_migration: request.is_migration,
-            volume_ids: self.volume_ids(group, number),
-            ..Allocation::default()
+            volume_ids: self.volume_ids(group, request.slot.number()),
+            ..self.new_alloc(&request, node)
         };
+        if let Some(prefetched) = prefetched {
+            (alloc.id, alloc.has_prefetched) = (prefetched.id.clone(), true);
+            alloc.task_states = prefetched.task_states.clone();
+            alloc.reschedule_tracker = prefetched.reschedule_tracker.clone();
+        }
         if let Some(old) = request.replaces {
             let why = if request.is_migration {
                 "its node is being drained"

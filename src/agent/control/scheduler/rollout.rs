@@ -45,9 +45,14 @@ impl<'a> JobPass<'a, '_> {
 
     fn plan_rollout(&mut self, group: &'a TaskGroup) -> Option<GroupRollout> {
         let update = group.update().filter(|_| group.count() > 0)?;
-        let live = self.live_in(&group.name);
+        let mut live = self.live_in(&group.name);
+        // The canaries of an earlier version are stopped, and not replaced.
+        live.retain(|alloc| !alloc.deployment_status.canary);
         let replaced =
-            live.into_iter().filter(|alloc| self.needs_replacement(group, alloc)).count() as u32;
+            live.iter().filter(|alloc| self.needs_replacement(group, alloc)).count() as u32;
+        // A canary would take the place of an allocation that has run this version all along.
+        let is_still_running = (replaced as usize) < live.len()
+            && self.entry.versions().skip(1).any(|it| it.stable && *it.job == *self.job);
         let (desired_total, canaries) = if self.job.kind().is_system() {
             // A system job's `canary` is a percentage of its nodes.
             let nodes = self.system_nodes(group).len() as u32;
@@ -59,7 +64,7 @@ impl<'a> JobPass<'a, '_> {
             auto_revert: update.auto_revert,
             auto_promote: update.auto_promote,
             progress_deadline: update.progress_deadline,
-            desired_canaries: if replaced > 0 { canaries } else { 0 },
+            desired_canaries: if replaced > 0 && !is_still_running { canaries } else { 0 },
             desired_total,
             ..GroupRollout::default()
         };
@@ -235,9 +240,9 @@ pub fn unhealthy_as_termination(alloc: &Allocation) -> Option<Termination> {
 /// When the group's `reschedule` policy replaces this allocation, and the delay that it applies.
 pub fn replacement_due(group: &TaskGroup, termination: &Termination) -> Option<(Time, Nanos)> {
     // A variable that it read has changed, which may be the cure.
-    if termination.inputs.as_ref().is_some_and(|it| it.is_outdated)
-        && termination.status.has_ended()
-    {
+    let has_new_inputs = termination.inputs.as_ref().is_some_and(|it| it.is_outdated)
+        && termination.status.has_ended();
+    if has_new_inputs || termination.is_forced {
         return Some((termination.at, Nanos::ZERO));
     }
     let delay = termination.history.next_delay(&group.reschedule(), termination.at)?;

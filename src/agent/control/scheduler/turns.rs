@@ -15,7 +15,7 @@ impl JobPass<'_, '_> {
         if waiting.is_empty() {
             return;
         }
-        let is_placement = |decision: &&Decision| matches!(decision, Decision::Place(it) if it.task_group == group.name && !it.deployment_status.canary);
+        let is_placement = |decision: &&Decision| matches!(decision, Decision::Place(it) if it.task_group == group.name && !it.deployment_status.canary && !it.is_prefetching);
         let failed = slots.iter().filter_map(|slot| self.entry.termination(&group.name, slot));
         let failed = failed.filter(|it| it.status != ClientStatus::Lost);
         let mut unavailable = self.result.decisions.iter().filter(is_placement).count()

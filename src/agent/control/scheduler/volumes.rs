@@ -219,6 +219,7 @@ None => "there is none of that name; correct `source`, or add a `volume` block f
                 self.state.group_of(alloc).into_iter().flat_map(|it| it.volumes.values());
             alloc.client_status == ClientStatus::Lost
                 && alloc.next_allocation.is_empty()
+                && !alloc.is_prefetching
                 && requests.any(|its| {
                     its.writes_to(alloc.slot(), &name)
                         && (writes_alone(request, None) || writes_alone(its, None))
@@ -292,8 +293,10 @@ None => "there is none of that name; correct `source`, or add a `volume` block f
             } else {
                 vec![&node.id]
             };
-            let stored =
-                nodes.iter().flat_map(|it| self.state.allocs_on(it)).filter(|it| !it.has_ended());
+            let stored = nodes
+                .iter()
+                .flat_map(|it| self.state.allocs_on(it))
+                .filter(|it| !it.has_ended() && !it.is_prefetching);
             let stored = stored.filter_map(|it| Some((&**it, self.state.group_of(it)?)));
             let placed = self
                 .free_resources

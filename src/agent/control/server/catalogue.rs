@@ -78,7 +78,7 @@ pub fn listing(state: &State, is_wanted: impl Fn(ServiceEntry) -> bool) -> Value
     namespaces.into_iter().map(list).collect()
 }
 
-/// Lists a service's instances. If `choose` is `COUNT|KEY`, only that many are returned, and the
+/// Lists a service's instances, or with the name `*` those of all. If `choose` is `COUNT|KEY`, only that many are returned, and the
 /// same key gets the same instances for as long as they exist.
 pub fn registrations(
     state: &State,
@@ -87,8 +87,9 @@ pub fn registrations(
     choose: Option<&str>,
     is_listed: impl Fn(ServiceEntry) -> bool,
 ) -> Result<Vec<ServiceRegistration>, ApiError> {
-    let is_named =
-        |(alloc, it): &ServiceEntry| it.name == name && params.selects(&alloc.namespace, name);
+    let is_named = |(alloc, it): &ServiceEntry| {
+        (it.name == name || name == "*") && params.selects(&alloc.namespace, &it.name)
+    };
     let mut found = Vec::new();
     for it in entries(state)
         .filter(is_named)

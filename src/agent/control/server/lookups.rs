@@ -110,7 +110,10 @@ impl<'a> TaskScope<'a> {
 
     fn answer(&self, query: &Query) -> Result<Value, QueryError> {
         let (state, name, namespace) = (self.state, query.name.as_str(), &self.alloc.namespace);
-        if query.option("namespace").is_some_and(|it| it != namespace) {
+        let is_service =
+            matches!(query.subject, QueryKind::NomadService | QueryKind::NomadServices);
+        let asked = query.option("namespace").unwrap_or(namespace);
+        if asked != namespace && !(is_service && self.task.reads_all_services()) {
             return Err(QueryError::Refused("a task may read only its own namespace".into()));
         }
         let in_datacenter = |node: &NodeId| {
@@ -130,21 +133,27 @@ impl<'a> TaskScope<'a> {
             }
             QueryKind::NomadService => {
                 let wanted =
-                    json!({"namespace": namespace, "filter": query.option("filter").unwrap_or("")});
+                    json!({"namespace": asked, "filter": query.option("filter").unwrap_or("")});
                 let params = serde_json::from_value(wanted)
                     .map_err(|it| QueryError::Refused(it.to_string()))?;
-                let wants_all = query.option("health") == Some("any") || self.needs_unhealthy(name);
+                let health = query.option("health");
+                let (wants_all, is_strict) = (health == Some("any"), health == Some("passing"));
+                let wants_all = wants_all || (!is_strict && self.needs_unhealthy(name));
                 let found = catalogue::registrations(
                     state,
                     &params,
                     name,
                     query.option("choose"),
-                    |(_, it)| wants_all || it.is_passing() || self.overlooks_restart_of(it),
+                    |(_, it)| {
+                        wants_all
+                            || it.is_passing()
+                            || (!is_strict && self.overlooks_restart_of(it))
+                    },
                 );
                 json!(found.map_err(|error| QueryError::Refused(error.1))?)
             }
             QueryKind::NomadServices => {
-                catalogue::listing(state, |(it, _)| it.namespace == *namespace)
+                catalogue::listing(state, |(it, _)| it.namespace == asked || asked == "*")
             }
             QueryKind::Identity => self.identity(query)?,
             QueryKind::Key => {

@@ -27,6 +27,11 @@ pub fn stub(state: &State, entry: &JobEntry) -> JobStub {
         let live = state.allocs_of(entry).filter(|it| it.is_live()).map(|it| &it.inputs);
         live.chain(entry.terminations.values().map(|it| &it.inputs)).flatten()
     };
+    let reads_variables =
+        std::collections::BTreeSet::from_iter(inputs().flat_map(|it| it.variables.keys().cloned()));
+    let reversion = |path: &String| {
+        Some((path.clone(), state.variable(job.namespace(), path)?.reverted.clone()?))
+    };
     JobStub {
         id: job.id.clone(),
         parent_id: job.parent_id().unwrap_or_default().to_owned(),
@@ -42,8 +47,10 @@ pub fn stub(state: &State, entry: &JobEntry) -> JobStub {
         create_index: entry.create_index,
         modify_index: entry.modify_index,
         job_modify_index: entry.current.index,
+        last_launch: entry.launch_times.last().copied(),
         has_sticky_data: entry.all_disks().next().is_some(),
-        reads_variables: inputs().flat_map(|it| it.variables.keys().cloned()).collect(),
+        reverted_variables: reads_variables.iter().filter_map(reversion).collect(),
+        reads_variables,
         has_inputs_in_flux: inputs().any(|it| !it.variables.is_empty() && it.is_in_flux()),
     }
 }

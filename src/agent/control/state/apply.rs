@@ -18,6 +18,7 @@ impl State {
         self.index += 1;
         match self.apply_command(command, at) {
             Ok(()) => {
+                self.drop_proven_fallbacks();
                 self.latest_time = at;
                 Ok(Applied { index: self.index })
             }
@@ -51,6 +52,7 @@ impl State {
                 self.stop(&alloc, "it was stopped by hand".to_owned(), at);
                 self.create_evaluation(&job, eval, "alloc-stop", at);
             }
+            Command::ForceReschedule { job, eval } => self.force_reschedule(&job, eval, at)?,
             Command::PutNode(node) => self.put_node(Arc::unwrap_or_clone(node), at)?,
             Command::SetNodeStatus { node, status } => self.set_node_status(&node, status, at)?,
             Command::SetNodeDrain { node, drain } => self.set_node_drain(&node, drain, at)?,
@@ -78,7 +80,9 @@ impl State {
             }
             Command::DeleteVariable { namespace, path, expect_index } => {
                 self.check_variable(&namespace, &path, expect_index)?;
-                self.variables.remove(&(namespace, path));
+                let key = (namespace, path);
+                self.variables.remove(&key);
+                self.fallback_values.remove(&key);
                 self.variables_index = self.index;
             }
             Command::RaiseProtocolLevel { level } => self.raise_protocol_level(level),
@@ -184,6 +188,19 @@ impl State {
         let mut children = self.children(parent).map(|child| &child.current.job);
         let found = children.find(|it| it.dispatch_idempotency_token.as_deref() == Some(token));
         found.map(|child| child.id.clone())
+    }
+
+    fn force_reschedule(&mut self, key: &JobKey, eval: EvalId, at: Time) -> Result<(), Rejection> {
+        if self.job(key).ok_or_else(|| Rejection::not_found("job"))?.current.job.kind().is_batch() {
+            return Err(Rejection::invalid(
+                "a batch job is not rescheduled by force; run it again",
+            ));
+        }
+        self.edit_job(key, |entry| {
+            entry.terminations.values_mut().for_each(|it| it.is_forced = true)
+        });
+        self.create_evaluation(key, eval, "job-register", at);
+        Ok(())
     }
 
     pub(super) fn create_evaluation(
@@ -331,11 +348,17 @@ impl State {
 
     fn put_variable(
         &mut self,
-        mut variable: Variable,
+        variable: Variable,
         expect_index: Option<u64>,
         at: Time,
     ) -> Result<(), Rejection> {
         self.check_variable(&variable.namespace, &variable.path, expect_index)?;
+        self.keep_fallback(&variable.namespace, &variable.path);
+        self.store_variable(variable, at);
+        Ok(())
+    }
+
+    pub(super) fn store_variable(&mut self, mut variable: Variable, at: Time) {
         let before = self.variable(&variable.namespace, &variable.path);
         (variable.create_index, variable.create_time) =
             before.map_or((self.index, at), |before| (before.create_index, before.create_time));
@@ -344,7 +367,6 @@ impl State {
         self.variables.insert((namespace.clone(), path.clone()), variable);
         self.variables_index = self.index;
         self.mark_readers_outdated(&namespace, &path, at);
-        Ok(())
     }
 
     fn check_variable(

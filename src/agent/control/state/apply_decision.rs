@@ -87,18 +87,24 @@ impl State {
         }
     }
 
+    /// An allocation that has prefetched is placed a second time, when it takes its slot over.
     fn place(&mut self, mut alloc: Allocation, at: Time) {
-        (alloc.create_index, alloc.create_time) = (self.index, at);
+        let placed_at = self.alloc(&alloc.id).map(|it| it.create_index);
+        (alloc.create_index, alloc.create_time) = (placed_at.unwrap_or(self.index), at);
         self.occupy_slot(&alloc);
-        self.attach_disk(&mut alloc);
-        self.bind_volumes(&alloc);
-        self.claim_volumes(&alloc);
+        if !alloc.is_prefetching {
+            self.attach_disk(&mut alloc);
+            self.bind_volumes(&alloc);
+            self.claim_volumes(&alloc);
+        }
         self.offer_turns(&mut alloc);
         let next = alloc.id.clone();
         self.edit_alloc_and_notify(&alloc.previous_allocation, at, |previous| {
             previous.next_allocation = next
         });
-        self.count_in_rollout(&alloc, at, |group| group.placed_allocs += 1);
+        if placed_at.is_none() {
+            self.count_in_rollout(&alloc, at, |group| group.placed_allocs += 1);
+        }
         self.mark_assignment_changed(&alloc.node_id);
         self.put_alloc(alloc, at);
     }

@@ -28,6 +28,12 @@ impl State {
             alloc.inputs = Some(inputs);
             self.compare_inputs(&mut alloc);
         }
+        if self.is_past_first_level() {
+            // Each flag moves in one direction only, so a late report cannot undo it.
+            alloc.has_prefetched |= report.has_prefetched && alloc.is_prefetching;
+            alloc.is_listed_as_canary = report.is_listed_as_canary
+                && (alloc.is_listed_as_canary || alloc.awaits_promotion());
+        }
         mark_restarting_services(&mut alloc, before);
         // The stop was decided in a state that a restore has replaced, so nothing has finished.
         if report.was_stopped && alloc.is_wanted() && self.is_past_first_level() {
@@ -43,6 +49,7 @@ impl State {
         }
         self.drop_unused_claims(&alloc);
         self.store_client_status(alloc, at);
+        self.revert_failed_values(&report.id, at);
     }
 
     /// Stores an allocation whose client status may have changed. If it has ended while it was
@@ -109,7 +116,9 @@ impl State {
     pub(super) fn record_termination(&mut self, alloc: &Allocation, at: Time) {
         self.edit_job(&alloc.job_key(), |entry| {
             let key = (alloc.task_group.clone(), Slot::of(alloc, &entry.current.job));
-            entry.terminations.insert(key, Termination::of(alloc, at));
+            if !alloc.is_prefetching || entry.termination(&key.0, &key.1).is_none() {
+                entry.terminations.insert(key, Termination::of(alloc, at));
+            }
         });
     }
 }

@@ -95,6 +95,11 @@ pub enum Command {
     ShiftDeadlines {
         by: Nanos,
     },
+    /// Replaces a service's failed allocations now.
+    ForceReschedule {
+        job: JobKey,
+        eval: EvalId,
+    },
     /// Creates a volume, or changes its settings. Its `id` counts only for a new one.
     PutVolume {
         volume: Box<DynamicVolume>,

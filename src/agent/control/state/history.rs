@@ -13,7 +13,7 @@ impl State {
         logs.flat_map(|(_, log)| log.events())
     }
 
-    fn log(&mut self, event: LoggedEvent) {
+    pub(super) fn log(&mut self, event: LoggedEvent) {
         if self.is_past_first_level() {
             let log = self.history.entry(event.kind).or_default();
             log.add(event);

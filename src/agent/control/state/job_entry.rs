@@ -83,6 +83,12 @@ pub struct Termination {
     /// Whether a task may have finished unseen.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub outcome_unknown: bool,
+    /// It ended while it was prefetching, so it never had the slot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_prefetching: bool,
+    /// An operator has asked for its replacement now, whatever the `reschedule` policy says.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_forced: bool,
     /// What its templates had read, if it had any.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub inputs: Option<Box<InputStatus>>,
@@ -101,6 +107,8 @@ impl Termination {
             crashed: !alloc.failed_before_starting(),
             permanent: alloc.task_states.values().any(|task| task.failed_permanently),
             outcome_unknown: alloc.task_states.values().any(|task| task.outcome_unknown),
+            was_prefetching: alloc.is_prefetching,
+            is_forced: false,
             inputs: alloc.inputs.clone(),
         }
     }
@@ -193,8 +201,14 @@ impl JobEntry {
         self.evaluations.iter().find(|eval| eval.status == EvalStatus::Blocked)
     }
 
+    /// How the last allocation that had the slot ended.
     pub fn termination(&self, group: &str, slot: &Slot) -> Option<&Termination> {
-        self.terminations.get(&(group.to_owned(), slot.clone()))
+        self.terminations.get(&(group.to_owned(), slot.clone())).filter(|it| !it.was_prefetching)
+    }
+
+    pub fn failed_prefetch(&self, group: &str, slot: &Slot) -> Option<&Termination> {
+        let ended = self.terminations.get(&(group.to_owned(), slot.clone()));
+        ended.filter(|it| it.was_prefetching && it.status != ClientStatus::Lost)
     }
 
     /// The slot's disks, starting with the one that was used last. A node has at most one of them.

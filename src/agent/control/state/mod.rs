@@ -10,6 +10,7 @@ mod claim;
 mod command;
 mod deadlines;
 mod disks;
+mod fallback_values;
 mod history;
 mod inputs;
 #[cfg(test)]

@@ -13,6 +13,7 @@ impl Command {
     pub fn protocol_level(&self) -> u32 {
         match self {
             Self::DeleteDisks { .. }
+            | Self::ForceReschedule { .. }
             | Self::ShiftDeadlines { .. }
             | Self::StraysEnded { .. }
             | Self::PutVolume { .. }
@@ -23,6 +24,7 @@ impl Command {
                 let mut decisions = jobs.iter().flat_map(|(_, decisions)| decisions);
                 match decisions.any(|it| {
                     matches!(it, Decision::StopLaunch { .. } | Decision::GrantTurn { .. })
+                        || matches!(it, Decision::Place(alloc) if alloc.is_prefetching)
                 }) {
                     true => 2,
                     false => FIRST_LEVEL,

@@ -10,6 +10,11 @@ impl State {
     pub fn mark_restored(&mut self, seen_index: u64) {
         self.access.restored_at = Some(self.access.version());
         self.index = self.index.max(seen_index);
+        // Such an allocation may have started since, with ports that this state does not know.
+        let prefetching = self.allocs().filter(|it| it.is_prefetching && it.is_live());
+        for id in Vec::from_iter(prefetching.map(|it| it.id.clone())) {
+            self.stop(&id, "the cluster's state was restored".to_owned(), self.latest_time);
+        }
         // A machine that is locked out cannot answer, and neither can one of the first level.
         let will_answer = |node: &&NodeId| {
             self.is_past_first_level()

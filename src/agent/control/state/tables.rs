@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::claim::VolumeClaim;
+use super::fallback_values::FallbackValue;
 use super::{Access, JobEntry, Usage};
 use crate::api::{AssignedAlloc, Assignment, EventKind, EventLog, TermStart};
 use crate::model::{
@@ -56,6 +57,9 @@ pub struct State {
     pub(super) volume_claims: BTreeMap<String, Vec<VolumeClaim>>,
     #[serde(default)]
     pub(super) volumes_index: u64,
+    /// By the variable's namespace and path.
+    #[serde(default, with = "pairs", skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) fallback_values: BTreeMap<(String, String), FallbackValue>,
     #[serde(skip)]
     pub(super) derived: DerivedTables,
 }
@@ -277,15 +281,19 @@ impl State {
             self.derived.by_node.get(node).map_or(0, |on_node| on_node.assignment_index).max(1);
         let assign = |alloc: &Arc<Allocation>| {
             let version = self.entry(&alloc.job_key())?.version_at(alloc.spec_index)?;
-            Some(AssignedAlloc { alloc: alloc.clone(), job: version.job.clone() })
+            let alloc = match self.is_withheld(alloc) {
+                false => alloc.clone(),
+                // Its node knows of it already, and would end it if it were left out.
+                true if alloc.has_prefetched => {
+                    Arc::new(Allocation { is_prefetching: true, ..Allocation::clone(alloc) })
+                }
+                true => return None,
+            };
+            Some(AssignedAlloc { alloc, job: version.job.clone() })
         };
         (changed > index).then(|| Assignment {
             index: changed,
-            allocations: self
-                .allocs_on(node)
-                .filter(|it| !self.is_withheld(it))
-                .filter_map(assign)
-                .collect(),
+            allocations: self.allocs_on(node).filter_map(assign).collect(),
             disks: self.disks_on(node),
             volumes: self.volumes().filter(|it| it.node_id == *node).cloned().collect(),
             awaits_strays: self.nodes_with_strays.contains(node),

@@ -10,9 +10,13 @@ use tokio::sync::mpsc;
 
 use super::control::RunControl;
 use super::run::{Run, TaskSpec};
+use crate::agent::node::lifecycle::StartFailure;
 use crate::agent::node::lifecycle::TaskUpdate;
 use crate::agent::node::supervise::Stream;
 use crate::model::AllocId;
+
+/// Keeps an image from being collected until it is dropped.
+pub type ImageHold = Box<dyn Send>;
 
 #[async_trait]
 pub trait Driver: Send + Sync {
@@ -23,6 +27,16 @@ pub trait Driver: Send + Sync {
     /// Returns the environment variables that a task inherits from the agent.
     fn inherited_env(&self) -> BTreeMap<String, String> {
         BTreeMap::new()
+    }
+
+    /// Pulls the image that these settings name. Returns `None` if there is none to pull.
+    async fn prefetch(
+        &self,
+        _run: &Run,
+        _config: serde_json::Map<String, serde_json::Value>,
+        _control: &RunControl,
+    ) -> Result<Option<ImageHold>, StartFailure> {
+        Ok(None)
     }
 
     /// Starts the run and follows it to its end. Without `spec`, it adopts a run that an earlier

@@ -18,7 +18,7 @@ pub use container::{
 pub use control::{RunControl, RunInstruction, wait_until_cancelled};
 pub use descriptor::to_async_fd;
 pub use failure::{io_failure, permanent, reschedule, transient};
-pub use interface::{Driver, ExecInput, ExecSession, Usage};
+pub use interface::{Driver, ExecInput, ExecSession, ImageHold, Usage};
 pub use own_program::own_program;
 pub use process::account::find as find_account;
 pub use process::{Confinement, ForkServer, ProcessDriver};

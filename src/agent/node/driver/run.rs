@@ -85,6 +85,8 @@ pub struct TaskSpec {
     pub network: Option<GroupNetwork>,
     /// Whether the task has run in this allocation before.
     pub is_restart: bool,
+    /// Its image has just been fetched for this start.
+    pub is_prefetched: bool,
     /// A `deploy` token submitted the job.
     pub is_restricted: bool,
 }

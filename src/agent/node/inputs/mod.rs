@@ -5,6 +5,7 @@ mod artifact;
 mod identity;
 mod lease;
 mod query_watcher;
+mod services_socket;
 mod stored;
 mod task_api;
 mod task_inputs;
@@ -23,7 +24,8 @@ use super::environment::Environment;
 use super::run_handle::RunHandle;
 use crate::agent::node::driver::{io_failure, transient};
 use crate::agent::node::lifecycle::StartFailure;
-use crate::model::{AllocId, Task};
+use crate::model::Task;
+pub use artifact::StagedArtifacts;
 use stored::StoredInputs;
 use task_inputs::{TaskInputs, Variables};
 use templates::Templates;
@@ -44,6 +46,7 @@ pub async fn prepare(
     handle: &RunHandle,
     task: &Task,
     environment: &Environment,
+    staged: StagedArtifacts,
 ) -> Result<Variables, StartFailure> {
     if !has_inputs(task) {
         return Ok(Variables::new());
@@ -51,7 +54,7 @@ pub async fn prepare(
     drop(handle.input_writes.lock().await);
     let inputs = TaskInputs::new(context, handle, task, environment);
     let preparing = async {
-        artifact::fetch_all(&inputs).await?;
+        artifact::fetch_all(&inputs, staged).await?;
         let limit = context.settings.input_timeout;
         let obtained = tokio::time::timeout(limit.to_std(), obtain_and_render(&inputs)).await;
         let (variables, token, templates) = obtained.map_err(|_| {
@@ -73,6 +76,38 @@ pub async fn prepare(
         variables = preparing => variables,
         () = handle.cancelled() => Err(transient("it was called off")),
     }
+}
+
+/// Downloads and unpacks the task's artifacts, for a later `prepare` to put in place.
+pub async fn prefetch_artifacts(
+    context: &Arc<Context>,
+    handle: &RunHandle,
+    task: &Task,
+    environment: &Environment,
+) -> Result<StagedArtifacts, StartFailure> {
+    let inputs = TaskInputs::new(context, handle, task, environment);
+    tokio::select! {
+        staged = artifact::stage_all(&inputs) => staged,
+        () = handle.cancelled() => Err(transient("it was called off")),
+    }
+}
+
+/// Returns the variables that `prepare` would, and keeps nothing up to date.
+pub async fn render_once(
+    context: &Arc<Context>,
+    handle: &RunHandle,
+    task: &Task,
+    environment: &Environment,
+) -> Option<Variables> {
+    let inputs = TaskInputs::new(context, handle, task, environment);
+    let limit = context.settings.input_timeout.to_std();
+    let rendered = tokio::select! {
+        rendered = tokio::time::timeout(limit, obtain_and_render(&inputs)) => rendered.ok().and_then(Result::ok),
+        () = handle.cancelled() => None,
+    };
+    // `release` finds the Vault token to revoke in the stored record.
+    let _ = inputs.stored.save().await;
+    rendered.map(|(variables, ..)| variables)
 }
 
 async fn obtain_and_render(
@@ -111,15 +146,15 @@ fn spawn_updaters(inputs: &Arc<TaskInputs>, token: Option<VaultToken>, templates
     inputs.handle.spawn(templates.keep_fresh());
     inputs.handle.spawn(identity::keep_fresh(inputs.clone()));
     task_api::serve(inputs);
+    services_socket::serve(inputs);
     if let Some(token) = token {
         inputs.handle.spawn(token.keep_valid());
     }
 }
 
 /// Deletes the stored inputs of a task that will not run again, and revokes its Vault token.
-pub async fn release(context: &Arc<Context>, alloc: &AllocId, task: &str) {
-    let records = context.store.task_records_folder(alloc, task);
-    if let Some(token) = StoredInputs::erase(&records).and_then(|it| it.vault_token) {
+pub async fn release(context: &Arc<Context>, records: &Path) {
+    if let Some(token) = StoredInputs::erase(records).and_then(|it| it.vault_token) {
         vault_token::revoke(context, token).await;
     }
 }

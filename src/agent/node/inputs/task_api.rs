@@ -12,6 +12,7 @@ use axum::extract::{Query as Parameters, State};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use rustix::fs::{AtFlags, OFlags};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tokio::net::UnixListener;
 
@@ -22,35 +23,38 @@ use crate::model::{Nanos, Query, QueryKind};
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(300);
 
-type HttpError = (StatusCode, String);
+pub type HttpError = (StatusCode, String);
 
 pub fn serve(inputs: &Arc<TaskInputs>) {
-    if !inputs.stored.get().identities.contains_key(identity::DEFAULT) {
-        return;
+    if inputs.stored.get().identities.contains_key(identity::DEFAULT) {
+        serve_in_secrets(
+            inputs,
+            API_SOCKET,
+            Router::new().fallback(axum::routing::get(handle_request)),
+        );
     }
-    match listen(inputs) {
-        Ok(listener) => {
-            let routes = Router::new()
-                .fallback(axum::routing::get(handle_request))
-                .with_state(inputs.clone());
-            inputs.handle.spawn(async { drop(axum::serve(listener, routes).await) });
-        }
+}
+
+/// Serves the routes on a socket of this name, for as long as the run lasts.
+pub fn serve_in_secrets(inputs: &Arc<TaskInputs>, name: &str, routes: Router<Arc<TaskInputs>>) {
+    let routes = routes.with_state(inputs.clone());
+    match listen(inputs, name) {
+        Ok(listener) => inputs.handle.spawn(async { drop(axum::serve(listener, routes).await) }),
         Err(error) => {
-            inputs.record_setup_event(format!("Cannot listen on secrets/{API_SOCKET}: {error}"))
+            inputs.record_setup_event(format!("Cannot listen on secrets/{name}: {error}"))
         }
     }
 }
 
 /// Binds the socket through file descriptors, because the task may put symbolic links in the way,
 /// and the full path may be too long for a socket.
-fn listen(inputs: &TaskInputs) -> io::Result<UnixListener> {
+fn listen(inputs: &TaskInputs, name: &str) -> io::Result<UnixListener> {
     let folder = inputs.resolve_path("secrets").map_err(io::Error::other)?.open_folder(None)?;
-    let _ = rustix::fs::unlinkat(&folder, API_SOCKET, AtFlags::empty());
-    let listener =
-        UnixListener::bind(format!("/proc/self/fd/{}/{API_SOCKET}", folder.as_raw_fd()))?;
+    let _ = rustix::fs::unlinkat(&folder, name, AtFlags::empty());
+    let listener = UnixListener::bind(format!("/proc/self/fd/{}/{name}", folder.as_raw_fd()))?;
     let socket = rustix::fs::openat(
         &folder,
-        API_SOCKET,
+        name,
         OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
         0.into(),
     )?;
@@ -100,6 +104,18 @@ async fn handle_request(
         }
     };
     let query = query.with("namespace", parameter("namespace").trim_matches('*'));
+    blocking_query(&inputs, query, &parameters, |found| found).await
+}
+
+/// Answers once the index has passed the request's `index`, or its `wait` is over. `present` may
+/// change the answer.
+pub async fn blocking_query(
+    inputs: &TaskInputs,
+    query: Query,
+    parameters: &BTreeMap<String, String>,
+    present: impl FnOnce(Value) -> Value,
+) -> Result<Response, HttpError> {
+    let parameter = |name: &str| parameters.get(name).map_or("", String::as_str);
     let wait = parameter("wait").parse().map_or(DEFAULT_WAIT, Nanos::to_std);
     let to_http_error = |why: QueryError| match why {
         QueryError::Refused(why) => (StatusCode::FORBIDDEN, why),
@@ -122,5 +138,5 @@ async fn handle_request(
         ("X-Nomad-KnownLeader", "true".into()),
         ("X-Nomad-LastContact", "0".into()),
     ];
-    Ok((headers, axum::Json(found)).into_response())
+    Ok((headers, axum::Json(present(found))).into_response())
 }

@@ -30,6 +30,8 @@ pub struct AllocStateMachine {
     #[serde(skip)]
     pub(super) max_run_duration: Option<Nanos>,
     #[serde(skip)]
+    pub(super) is_canary: bool,
+    #[serde(skip)]
     pub(super) checks: Checks,
 }
 
@@ -39,6 +41,8 @@ pub(super) enum AssignmentStatus {
     /// The server has not been heard from since the agent started.
     #[default]
     Unknown,
+    /// The allocation may only fetch its images and artifacts.
+    Prefetching,
     /// The allocation must wait for an earlier one to end.
     Blocked,
     Wanted,
@@ -91,6 +95,7 @@ impl AllocStateMachine {
             inputs: InputTracker::default(),
             assignment: AssignmentStatus::Unknown,
             max_run_duration: None,
+            is_canary: false,
             checks: Checks::default(),
         }
     }
@@ -139,6 +144,12 @@ impl AllocStateMachine {
         main.any(|task| {
             task.state.started_at.is_some() && task.phase != RunPhase::Running && !task.is_dead()
         })
+    }
+
+    /// This time does not count towards `healthy_deadline`, as a fetch has a time limit of its own.
+    pub(super) fn is_fetching(&self) -> bool {
+        self.assignment == AssignmentStatus::Prefetching
+            || self.tasks.values().any(|task| task.is_fetching)
     }
 
     pub fn group_is_serving(&self) -> bool {

@@ -9,6 +9,11 @@ pub enum Effect {
         task: String,
         run: u32,
     },
+    /// Fetch the task's image and artifacts. This counts as a run, which starts nothing.
+    Prefetch {
+        task: String,
+        run: u32,
+    },
     /// Find a run that an earlier agent started, and follow it.
     Adopt {
         task: String,

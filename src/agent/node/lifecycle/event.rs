@@ -25,6 +25,8 @@ pub enum Event<'a> {
     /// A user or a template wants something of a task. The request is ignored unless `run` is the
     /// task's newest run.
     Requested { task: &'a str, run: u32, request: TaskRequest },
+    /// A user wants the tasks that wait out a restart delay to start now.
+    StartNow,
     /// The time that `wake_at` asked for has come.
     Tick,
 }

@@ -23,6 +23,8 @@ pub(super) struct HealthTracker {
     pub rules: ResolvedUpdate,
     /// When `healthy_deadline` began to count.
     pub since: Option<MonotonicTime>,
+    /// Since when it has not counted, because something is being fetched.
+    pub paused_since: Option<MonotonicTime>,
     /// Since when the tasks have been up and the checks passing, without a break.
     pub healthy_since: Option<MonotonicTime>,
 }
@@ -43,13 +45,20 @@ impl Health {
             && rules.health_check != HealthSource::Manual;
         if node_decides && self.result.is_none() && self.tracker.is_none() {
             let deployment = deployment.clone();
-            self.tracker =
-                Some(HealthTracker { deployment, rules, since: None, healthy_since: None });
+            self.tracker = Some(HealthTracker {
+                deployment,
+                rules,
+                since: None,
+                paused_since: None,
+                healthy_since: None,
+            });
         }
     }
 
     pub fn wake_at(&self) -> Option<MonotonicTime> {
-        let HealthTracker { rules, since, healthy_since, .. } = self.tracker.as_ref()?;
+        let HealthTracker { rules, since, paused_since, healthy_since, .. } =
+            self.tracker.as_ref()?;
+        let since = since.filter(|_| paused_since.is_none());
         let healthy_at = healthy_since.map(|good| good + rules.min_healthy_time);
         healthy_at.into_iter().chain(since.map(|since| since + rules.healthy_deadline)).min()
     }

@@ -11,15 +11,21 @@ impl AllocStateMachine {
     pub(super) fn evaluate_health(&mut self, now: Now) {
         let failed = self.tasks.values().any(|task| task.state.failed);
         let is_healthy_now = self.task_not_up().is_none() && self.check_not_passing().is_none();
+        let is_fetching = self.is_fetching() && self.ending.is_none();
         let Some(tracker) = &mut self.health.tracker else { return };
-        if self.assignment == AssignmentStatus::Blocked {
+        if matches!(self.assignment, AssignmentStatus::Blocked | AssignmentStatus::Prefetching) {
             return;
         }
         if self.assignment != AssignmentStatus::Wanted {
             self.health.tracker = None;
             return;
         }
-        let deadline = *tracker.since.get_or_insert(now.monotonic) + tracker.rules.healthy_deadline;
+        let since = tracker.since.get_or_insert(now.monotonic);
+        if let Some(paused) = tracker.paused_since {
+            *since = *since + (now.monotonic - paused);
+        }
+        tracker.paused_since = is_fetching.then_some(now.monotonic);
+        let deadline = *since + tracker.rules.healthy_deadline;
         tracker.healthy_since =
             tracker.healthy_since.or(Some(now.monotonic)).filter(|_| is_healthy_now);
         let healthy = match tracker.healthy_since {

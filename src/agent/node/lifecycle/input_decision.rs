@@ -25,6 +25,9 @@ impl AllocStateMachine {
             self.inputs.is_asking = false;
             return self.inputs.observe(Some(false), now.monotonic);
         }
+        if self.is_fetching() {
+            self.inputs.unhealthy_since = None;
+        }
         let is_up = self.is_up();
         self.note_variables();
         let running = self

@@ -37,6 +37,9 @@ impl AllocStateMachine {
         }
         self.stop_in_order(now);
         self.tasks.iter_mut().for_each(|(name, task)| task.tick(name, now, effects));
+        if self.assignment == AssignmentStatus::Prefetching && self.ending.is_none() {
+            self.tasks.iter_mut().for_each(|(name, task)| task.prefetch(name, effects));
+        }
         for role in [TaskRole::Prestart, TaskRole::Main, TaskRole::Poststart, TaskRole::Poststop] {
             if self.is_turn_of(role) {
                 for (name, task) in &mut self.tasks {

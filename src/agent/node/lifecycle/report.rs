@@ -26,6 +26,8 @@ impl AllocStateMachine {
             is_steady: description.is_none(),
             was_stopped: self.has_ended()
                 && self.ending.iter().any(|it| it.cause != EndCause::Tasks),
+            has_prefetched: self.has_prefetched(),
+            is_listed_as_canary: self.is_canary,
             description: description.unwrap_or_else(|| "running".into()),
             tasks: self
                 .tasks
@@ -36,6 +38,12 @@ impl AllocStateMachine {
             services: Vec::new(),
             inputs: self.inputs.status.clone().map(Box::new),
         }
+    }
+
+    fn has_prefetched(&self) -> bool {
+        self.assignment == AssignmentStatus::Prefetching
+            && self.ending.is_none()
+            && !self.tasks.values().any(TaskStateMachine::lacks_prefetch)
     }
 
     fn outcome(&self) -> (ClientStatus, String) {
@@ -65,7 +73,7 @@ impl AllocStateMachine {
     }
 
     pub(super) fn describe_wait(&self) -> Option<String> {
-        if self.assignment == AssignmentStatus::Blocked {
+        if self.assignment == AssignmentStatus::Blocked || self.has_prefetched() {
             return Some("waiting for the allocation that it replaces to stop".into());
         }
         if self.ending.as_ref().is_some_and(|ending| ending.delayed_until.is_some()) {

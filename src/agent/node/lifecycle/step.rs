@@ -34,6 +34,7 @@ impl AllocStateMachine {
                     task.apply_request(run, &request, now);
                 }
             }
+            Event::StartNow => self.tasks.values_mut().for_each(|task| task.start_now(now)),
             Event::Tick => {}
         }
         if self.assignment != AssignmentStatus::Unknown {
@@ -63,7 +64,7 @@ impl AllocStateMachine {
         if let Some(group) = job.group(&alloc.task_group) {
             for spec in &group.tasks {
                 if let Some(task) = self.tasks.get_mut(&spec.name) {
-                    task.rules = TaskRules::of(spec, job.kind());
+                    task.rules = TaskRules::of(spec, job.kind()).within(group, spec);
                     task.compare_with_server(alloc.task_states.get(&spec.name));
                 }
             }
@@ -73,11 +74,15 @@ impl AllocStateMachine {
             self.health.assign(alloc, group);
             self.inputs.assign(alloc, job, group);
         }
+        self.is_canary = alloc.awaits_promotion();
         self.assignment = match () {
             () if self.assignment == AssignmentStatus::Abandoned || alloc.has_ended() => {
                 AssignmentStatus::Abandoned
             }
             () if !alloc.is_wanted() => AssignmentStatus::Unwanted,
+            () if alloc.is_prefetching && self.first_start.is_none() => {
+                AssignmentStatus::Prefetching
+            }
             () if blocked && self.first_start.is_none() => AssignmentStatus::Blocked,
             () => AssignmentStatus::Wanted,
         };

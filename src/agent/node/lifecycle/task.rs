@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::effect::Effect;
 use super::task_input::{Exit, RenderedFrom, StartFailureKind, TaskRequest, TaskUpdate};
 use super::time::{MonotonicTime, Now};
+use crate::model::TaskGroup;
 use crate::model::{
     JobKind, Nanos, ResolvedRestart, RestartMode, Task, TaskEvent, TaskEventKind as Kind,
     TaskPhase, TaskState, Time,
@@ -38,6 +39,9 @@ pub(super) struct TaskRules {
     restart: ResolvedRestart,
     kill_signal: Option<String>,
     shutdown_delay: Nanos,
+    /// The group's `shutdown_delay`, if a restart of this task takes a service out of the catalogue.
+    group_delay: Nanos,
+    has_something_to_prefetch: bool,
 }
 
 impl TaskRules {
@@ -59,6 +63,19 @@ impl TaskRules {
             restart: task.restart(),
             kill_signal: Some(task.kill_signal.clone()).filter(|signal| !signal.is_empty()),
             shutdown_delay: task.shutdown_delay,
+            group_delay: Nanos::ZERO,
+            has_something_to_prefetch: false,
+        }
+    }
+
+    /// Adds what depends on the task's group.
+    pub fn within(self, group: &TaskGroup, task: &Task) -> Self {
+        let serves = !task.services.is_empty()
+            || (self.role == TaskRole::Main && !group.services.is_empty());
+        Self {
+            group_delay: if serves { group.shutdown_delay() } else { Nanos::ZERO },
+            has_something_to_prefetch: group.tasks_to_prefetch().any(|it| it.name == task.name),
+            ..self
         }
     }
 
@@ -115,6 +132,15 @@ pub(super) struct TaskStateMachine {
     window: (MonotonicTime, u32),
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rendered_from: Option<RenderedFrom>,
+    /// Its newest run only prefetches.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_prefetch_run: bool,
+    /// What was fetched is only known to this agent, so the next one fetches it again.
+    #[serde(skip)]
+    has_prefetched: bool,
+    /// What the driver waits for is an image or an artifact.
+    #[serde(skip)]
+    pub is_fetching: bool,
     /// The wait of its templates for a turn, if they have a change.
     #[serde(skip)]
     pub turn_wait: Option<u64>,
@@ -144,6 +170,9 @@ impl TaskStateMachine {
             window: (now.monotonic, 0),
             waiting: None,
             rendered_from: None,
+            is_prefetch_run: false,
+            has_prefetched: false,
+            is_fetching: false,
             turn_wait: None,
             unconfirmed: false,
             reported_end: None,
@@ -195,16 +224,42 @@ impl TaskStateMachine {
     }
 
     pub fn start(&mut self, name: &str, effects: &mut Vec<Effect>) {
+        self.begin_run(false);
+        effects.push(Effect::Start { task: name.to_owned(), run: self.run });
+    }
+
+    pub fn lacks_prefetch(&self) -> bool {
+        self.rules.has_something_to_prefetch && !self.has_prefetched
+    }
+
+    /// It does nothing unless a fetch is due.
+    pub fn prefetch(&mut self, name: &str, effects: &mut Vec<Effect>) {
+        if self.phase == RunPhase::Waiting && self.lacks_prefetch() {
+            self.begin_run(true);
+            effects.push(Effect::Prefetch { task: name.to_owned(), run: self.run });
+        }
+    }
+
+    fn begin_run(&mut self, is_prefetch: bool) {
         self.run += 1;
         (self.running_since, self.turn_wait) = (None, None);
-        self.phase = RunPhase::Starting;
-        effects.push(Effect::Start { task: name.to_owned(), run: self.run });
+        (self.phase, self.is_prefetch_run) = (RunPhase::Starting, is_prefetch);
+    }
+
+    /// Ends a restart delay. The restart policy begins a new interval, as after the whole delay.
+    pub fn start_now(&mut self, now: Now) {
+        if matches!(self.phase, RunPhase::Backoff { .. }) {
+            self.note(Kind::RestartSignaled, now, "A start was asked for");
+            (self.phase, self.window) = (RunPhase::Waiting, (now.monotonic, 0));
+        }
     }
 
     /// Adopts the run after a restart of the agent. The earlier agent may have decided on a signal
     /// and not sent it, so the signal is sent again.
     pub fn restore(&mut self, name: &str, effects: &mut Vec<Effect>) {
-        if self.has_open_run() {
+        if self.has_open_run() && self.is_prefetch_run {
+            self.phase = RunPhase::Waiting;
+        } else if self.has_open_run() {
             self.unconfirmed = true;
             effects.push(Effect::Adopt { task: name.to_owned(), run: self.run });
         }
@@ -297,7 +352,10 @@ impl TaskStateMachine {
     }
 
     pub fn begin_stop(&mut self, after: AfterStop, now: Now) {
-        let delay = self.rules.shutdown_delay;
+        // An allocation that ends waits out its group's delay by itself.
+        let group_delay =
+            if after == AfterStop::Restart { self.rules.group_delay } else { Nanos::ZERO };
+        let delay = group_delay + self.rules.shutdown_delay;
         if delay > Nanos::ZERO {
             self.note(Kind::ShutdownDelay, now, format!("Waiting {delay} before the signal"));
         }
@@ -333,12 +391,14 @@ impl TaskStateMachine {
         };
         let waited_for = self.waiting.take();
         self.unconfirmed = false;
+        self.is_fetching = matches!(update, TaskUpdate::Fetching(_));
+        self.has_prefetched |= update == TaskUpdate::Prefetched;
         let is_gone = matches!(update, TaskUpdate::Vanished | TaskUpdate::Exited(Exit::Unknown(_)));
         if let Some(state) = self.reported_end.take_if(|_| is_gone) {
             return self.end_as(state);
         }
         let (succeeded, failure_kind) = match update {
-            TaskUpdate::Waiting(what) => {
+            TaskUpdate::Waiting(what) | TaskUpdate::Fetching(what) => {
                 let what = shorten(what);
                 if waited_for.as_ref() != Some(&what) {
                     self.note(Kind::Driver, now, &what);
@@ -347,14 +407,16 @@ impl TaskStateMachine {
                 return;
             }
             TaskUpdate::Started(at) => return self.started(at, now),
-            TaskUpdate::Vanished if after_stop.is_none() && may_run_again => {
+            TaskUpdate::Vanished | TaskUpdate::Prefetched
+                if after_stop.is_none() && may_run_again =>
+            {
                 if self.phase == RunPhase::Running {
                     let why = "The task is gone and left no exit status, as after a reboot";
                     self.note(Kind::Restarting, now, why);
                 }
                 return self.set_pending(RunPhase::Waiting);
             }
-            TaskUpdate::Vanished => (false, StartFailureKind::Transient),
+            TaskUpdate::Vanished | TaskUpdate::Prefetched => (false, StartFailureKind::Transient),
             TaskUpdate::StartFailed(failure) => {
                 self.note(Kind::DriverFailure, now, failure.message);
                 (false, failure.kind)
@@ -437,7 +499,8 @@ impl TaskStateMachine {
         }
         self.state.restarts += 1;
         let wait = if used_up { (until - now.monotonic).whole_seconds() } else { delay };
-        self.note(Kind::Restarting, now, format!("Restarting in {wait}"));
+        let event = TaskEvent::new(Kind::Restarting, now.wall, format!("Restarting in {wait}"));
+        self.record(TaskEvent { start_delay: wait, ..event });
         self.set_pending(RunPhase::Backoff { until });
     }
 }

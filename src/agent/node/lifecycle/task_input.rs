@@ -26,8 +26,12 @@ pub enum TaskRequest {
 /// `StartFailed`, `Exited` or `Vanished`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum TaskUpdate {
-    /// The driver is busy with this, such as "pulling redis:7".
+    /// The start waits for this.
     Waiting(String),
+    /// It waits for an image or an artifact, as in "pulling redis:7".
+    Fetching(String),
+    /// An `Effect::Prefetch` has succeeded.
+    Prefetched,
     /// The task has been running since this time.
     Started(Time),
     StartFailed(StartFailure),

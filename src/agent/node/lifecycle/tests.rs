@@ -48,6 +48,7 @@ impl Harness {
             self.machine.step(event, on_both_clocks(self.now)).into_iter().map(
                 |effect| match effect {
                     Effect::Start { task, .. } => format!("start {task}"),
+                    Effect::Prefetch { task, .. } => format!("prefetch {task}"),
                     Effect::Adopt { task, .. } => format!("adopt {task}"),
                     Effect::Stop { task, signal: None } => format!("stop {task}"),
                     Effect::Stop { task, signal: Some(signal) } => format!("{signal} {task}"),

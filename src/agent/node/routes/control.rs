@@ -13,6 +13,8 @@ use super::state::{RouteResult, RouteState};
 use crate::agent::node::run_handle::RunHandle;
 use crate::model::AllocId;
 
+const NOT_RUNNING: &str = "Task not running";
+
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 struct ControlRequest {
@@ -44,7 +46,7 @@ async fn parse_request(
         running.retain(|name, _| *name == request.task);
     }
     if running.is_empty() {
-        return Err(bad_request("Task not running"));
+        return Err(bad_request(NOT_RUNNING));
     } else if request.all_tasks
         && found.group().is_some_and(|group| group.tasks.len() > running.len())
     {
@@ -61,11 +63,16 @@ pub async fn restart(
     Path(id): Path<AllocId>,
     body: Bytes,
 ) -> RouteResult<Json<Value>> {
-    parse_request(&state, &id, &body)
-        .await?
-        .1
-        .iter()
-        .for_each(|task| task.restart("a restart was asked for"));
+    let tracked = state.find_alloc(&id).await?.tracked;
+    let awaits_restart = tracked.observed.borrow().awaits_restart;
+    if awaits_restart {
+        tracked.start_now.notify_one();
+    }
+    match parse_request(&state, &id, &body).await {
+        Ok((_, tasks)) => tasks.iter().for_each(|task| task.restart("a restart was asked for")),
+        Err((_, why)) if awaits_restart && why == NOT_RUNNING => {}
+        Err(error) => return Err(error),
+    }
     Ok(Json(json!({})))
 }
 

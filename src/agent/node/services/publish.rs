@@ -74,7 +74,7 @@ fn instance(
     checks: &[Check],
 ) -> Option<ServiceInstance> {
     let ServiceAddress { host, port, .. } = resolver.service_address(service).ok()?;
-    let is_canary = alloc.deployment_status.canary;
+    let is_canary = alloc.awaits_promotion();
     let Service { tags, canary_tags, meta, canary_meta, .. } = service;
     let tags = if is_canary && !canary_tags.is_empty() { canary_tags } else { tags };
     let meta = if is_canary && !canary_meta.is_empty() { canary_meta } else { meta };

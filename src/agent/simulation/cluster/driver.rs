@@ -8,9 +8,11 @@ use rustix::process::Signal;
 
 use super::machine::Machine;
 use super::tasks::Tasks;
+use crate::agent::node::driver::ImageHold;
 use crate::agent::node::driver::{
     Driver, ExecSession, Run, RunControl, RunInstruction, TaskSpec, Usage,
 };
+use crate::agent::node::lifecycle::StartFailure;
 use crate::agent::node::lifecycle::TaskUpdate;
 use crate::model::AllocId;
 
@@ -32,6 +34,16 @@ impl SimulatedDriver {
 impl Driver for SimulatedDriver {
     fn has_own_root(&self) -> bool {
         false
+    }
+
+    async fn prefetch(
+        &self,
+        _: &Run,
+        _: serde_json::Map<String, serde_json::Value>,
+        _: &RunControl,
+    ) -> Result<Option<ImageHold>, StartFailure> {
+        tokio::time::sleep(Duration::from_millis(fastrand::u64(..2000))).await;
+        Ok(Some(Box::new(())))
     }
 
     async fn run(&self, run: &Run, spec: Option<TaskSpec>, control: &mut RunControl) -> TaskUpdate {

@@ -39,12 +39,17 @@ fn service(name: &str, version: u64, does: &str, count: u32) -> JobBuilder {
     job.group("Update", update).group("ReschedulePolicy", reschedule)
 }
 
+/// It has an image, so each replacement prefetches.
+fn container(job: JobBuilder) -> JobBuilder {
+    job.task("Driver", "docker").task("Config", json!({"image": "simulated"}))
+}
+
 pub fn db(version: u64, does: &str) -> JobBuilder {
-    service(DB, version, does, 1).group("EphemeralDisk", json!({"Sticky": true}))
+    container(service(DB, version, does, 1)).group("EphemeralDisk", json!({"Sticky": true}))
 }
 
 pub fn web(version: u64, count: u32) -> JobBuilder {
-    service(WEB, version, "serve", count)
+    container(service(WEB, version, "serve", count))
 }
 
 pub fn volume() -> serde_json::Value {
@@ -52,9 +57,8 @@ pub fn volume() -> serde_json::Value {
 }
 
 pub fn store(name: &str, version: u64) -> JobBuilder {
-    service(name, version, "serve", 1)
+    container(service(name, version, "serve", 1))
         .group("Volumes", json!({"v": {"Name": "v", "Type": "host", "Source": "data"}}))
-        .task("Driver", "exec")
         .task("VolumeMounts", json!([{"Volume": "v", "Destination": "/data"}]))
 }
 

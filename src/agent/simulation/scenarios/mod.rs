@@ -4,6 +4,7 @@ mod garbage;
 mod launches;
 mod nodes;
 mod placement;
+mod prefetch;
 mod rollouts;
 mod secrets;
 mod shorthand;

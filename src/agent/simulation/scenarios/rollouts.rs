@@ -154,3 +154,40 @@ fn a_report_that_was_overtaken_changes_nothing() {
     world.write(Command::Report(vec![early])).unwrap();
     assert_eq!(world.hosts("web"), "a");
 }
+
+#[test]
+fn a_return_to_the_version_that_still_runs_replaces_only_what_was_touched() {
+    let canaries = json!({"Canary": 2, "AutoPromote": true, "AutoRevert": true});
+    for (bad_update, touched) in
+        [(json!({"Canary": 2, "AutoRevert": true}), 0), (json!({"AutoRevert": true}), 1)]
+    {
+        let (mut world, web) = settled(canaries.clone());
+        let before = ids(&world);
+        let never_again = json!({"Attempts": 0, "Unlimited": false});
+        world.submit(
+            &web.does("crash").group("Update", bad_update).group("ReschedulePolicy", never_again),
+            120,
+        );
+        assert_eq!(
+            (world.versions("web"), world.rollout("web").status),
+            (vec![2; 3], DeploymentStatus::Successful)
+        );
+        assert_eq!(ids(&world).iter().filter(|it| !before.contains(it)).count(), touched);
+    }
+}
+
+#[test]
+fn a_replacement_that_was_forced_does_not_end_the_delays() {
+    let policy =
+        json!({"Delay": 600 * SECOND, "DelayFunction": "exponential", "MaxDelay": 3600 * SECOND});
+    let web = service("web")
+        .does("crash")
+        .group("RestartPolicy", json!({"Attempts": 0}))
+        .group("ReschedulePolicy", policy);
+    let mut world = World::of_nodes(&["a"]);
+    world.submit(&web, 10);
+    let eval = world.eval_id();
+    world.write(Command::ForceReschedule { job: key("web"), eval }).unwrap();
+    world.advance(500);
+    assert_eq!(world.entry("web").allocs.len(), 2);
+}

@@ -10,7 +10,11 @@ use crate::model::{DEFAULT_NAMESPACE, Nanos, Variable};
 use crate::testing::seeds::asked_for;
 
 fn reader(count: u32, max_parallel: u32) -> JobBuilder {
-    let update = json!({"MaxParallel": max_parallel, "MinHealthyTime": 3 * SECOND, "HealthyDeadline": 30 * SECOND});
+    reader_that(count, max_parallel, false)
+}
+
+fn reader_that(count: u32, max_parallel: u32, reverts: bool) -> JobBuilder {
+    let update = json!({"MaxParallel": max_parallel, "AutoRevert": reverts, "MinHealthyTime": 3 * SECOND, "HealthyDeadline": 30 * SECOND});
     service("web")
         .count(count)
         .group("Update", update)
@@ -36,6 +40,10 @@ impl World {
         let serving =
             all.filter(|it| it.processes.values().any(|it| it.has_started && it.next.is_none()));
         serving.map(|it| it.template.rendered.unwrap().0).collect()
+    }
+
+    fn secret(&self) -> &str {
+        &self.state.variable(DEFAULT_NAMESPACE, SECRET).unwrap().items["value"]
     }
 
     #[track_caller]
@@ -92,7 +100,8 @@ fn no_order_of_values_restarts_and_lost_reports_takes_down_more_than_max_paralle
         let (count, max_parallel) = (world.rng.u32(2..6), world.rng.u32(1..3));
         ["a", "b", "c"].into_iter().for_each(|name| world.add_node(node(name)));
         world.put_secret("good");
-        world.submit(&reader(count, max_parallel), 10);
+        let reverts = seed % 2 == 0;
+        world.submit(&reader_that(count, max_parallel, reverts), 10);
         world.injects_faults = true;
         for _ in 0..25 {
             let id = world.rng.choice(world.sim_nodes.keys()).unwrap().clone();
@@ -108,7 +117,9 @@ fn no_order_of_values_restarts_and_lost_reports_takes_down_more_than_max_paralle
             world.run_with_at_least(count - max_parallel, millis);
         }
         world.injects_faults = false;
-        world.put_secret("good");
+        if !reverts {
+            world.put_secret("good");
+        }
         world.run_with_at_least(count - max_parallel, 700_000);
         world.assert_all_have_the_newest_value(count);
     }
@@ -122,4 +133,37 @@ fn a_bad_value_that_comes_with_a_new_version_takes_down_no_more() {
     world.put_secret("bad");
     world.register(reader(2, 1).does("something else").build(), false);
     world.run_with_at_least(1, 900_000);
+}
+
+#[test]
+fn auto_revert_puts_back_the_last_value_that_was_proven_and_keeps_no_older_one() {
+    for count in [1, 3] {
+        let mut world = World::of_nodes(&["a"]);
+        world.put_secret("first");
+        world.submit(&reader_that(count, 1, true), 10);
+        world.put_secret("second");
+        world.advance(30);
+        assert!(
+            !String::from_utf8(world.state.to_snapshot().unwrap()).unwrap().contains("\"first\"")
+        );
+        for value in ["unproven", "bad"] {
+            world.put_secret(value);
+            world.run_with_at_least(count - 1, 500);
+        }
+        world.run_with_at_least(count - 1, 30_000);
+        assert_eq!(world.secret(), "second");
+        world.assert_all_have_the_newest_value(count);
+    }
+}
+
+#[test]
+fn a_value_is_put_back_with_the_version_that_failed_on_it() {
+    let mut world = World::of_nodes(&["a"]);
+    world.put_secret("good");
+    world.submit(&reader_that(2, 1, true), 10);
+    world.register(reader_that(2, 1, true).does("something else").build(), false);
+    world.put_secret("bad");
+    world.run_with_at_least(1, 120_000);
+    assert_eq!(world.secret(), "good");
+    world.assert_all_have_the_newest_value(2);
 }

@@ -37,7 +37,11 @@ struct Judge<'a> {
 impl<'a> Judge<'a> {
     /// The allocation that each slot has, or last had.
     fn slots(self) -> impl Iterator<Item = &'a Allocation> {
-        self.view.allocations.iter().filter(|it| it.is_wanted() && it.next_allocation.is_empty())
+        let is_of_rollout =
+            move |it: &Allocation| it.job_version == self.job.version() && !it.is_migration;
+        let all =
+            self.view.allocations.iter().filter(move |it| !it.is_prefetching || is_of_rollout(it));
+        all.filter(|it| it.is_wanted() && it.next_allocation.is_empty())
     }
 
     fn launcher(self) -> Judgement {

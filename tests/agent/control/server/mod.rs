@@ -6,6 +6,5 @@ mod nomad;
 mod plan_token;
 mod security;
 mod tokens;
-mod traefik;
 mod variables;
 mod workers;

@@ -6,8 +6,8 @@ use std::fs;
 use serde_json::{Value, json};
 use trueup::testing::{Cluster, Machine, until};
 
-use super::security::{outsider, routes};
-use crate::support::https::{HttpsClient, MachineCredentials};
+use super::security::routes;
+use crate::support::https::{HttpsClient, MachineCredentials, outsider};
 use crate::support::tasks::job;
 
 /// Every value of the sensitive variable starts so.

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use rcgen::{CertificateParams, DnType, Issuer, KeyPair};
 use serde_json::{Value, json};
-use trueup::testing::{Cluster, ONE_ON_EACH, Sandbox, exchange, preferring, until};
+use trueup::testing::{Cluster, ONE_ON_EACH, exchange, preferring, until};
 
+use crate::support::https::outsider;
 use crate::support::https::{HttpsClient, Identity, MachineCredentials};
 
 const MEMBER_ROUTES: &str = "/v1/trueup/member/";
@@ -135,18 +136,6 @@ fn every_route_refuses_no_token_a_wrong_role_and_a_foreign_certificate() {
     let plain =
         exchange(std::net::TcpStream::connect(&server.address).unwrap(), "GET", "/v1/jobs", "");
     assert_eq!(plain.unwrap().0, 400);
-}
-
-/// Makes a client outside the cluster, as a CI runner is.
-pub fn outsider(cluster: &Cluster, server: usize, token: &str) -> Sandbox {
-    let mut client = Sandbox::new();
-    fs::write(client.path("ca.pem"), cluster[server].ok(&["cluster", "ca"]).stdout).unwrap();
-    client.env = vec![
-        ("TRUEUP_ADDR".into(), format!("https://{}", cluster[server].address)),
-        ("TRUEUP_CACERT".into(), client.path("ca.pem").to_str().unwrap().into()),
-        ("TRUEUP_TOKEN".into(), token.into()),
-    ];
-    client
 }
 
 #[test]

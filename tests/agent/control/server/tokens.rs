@@ -7,7 +7,7 @@ use serde_json::json;
 use trueup::testing::jobs::{batch, service};
 use trueup::testing::{Cluster, Sandbox, until_true};
 
-use super::security::outsider;
+use crate::support::https::outsider;
 
 fn client(cluster: &Cluster, role: &str, name: &str) -> Sandbox {
     let token = cluster[0].ok(&["token", "create", "--role", role, "--name", name]).stdout;

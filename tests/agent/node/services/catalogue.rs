@@ -100,6 +100,80 @@ fn a_canary_has_its_own_tags_until_it_is_promoted() {
 }
 
 #[test]
+fn a_promotion_never_leaves_the_catalogue_without_a_live_copy() {
+    for disk in ["", "ephemeral_disk { sticky = true }"] {
+        let sandbox = Sandbox::new();
+        let api = service("api", "tags = [\"live\"]\ncanary_tags = [\"canary\"]");
+        let group = format!(
+            "update {{\ncanary = 1\nauto_promote = true\nmin_healthy_time = \"1ms\"\n}}\n{api}\n{disk}"
+        );
+        let release = |number: u32| {
+            sandbox.write_job("web", &format!("{IDLE}{number}"), &group, "");
+            sandbox.apply().exits(0);
+        };
+        release(0);
+        std::thread::scope(|scope| {
+            let releases = scope.spawn(|| (1..6).for_each(release));
+            while !releases.is_finished() {
+                let listed = instances(&sandbox, "api");
+                assert!(listed.iter().any(|it| it["Tags"] == json!(["live"])), "{listed:?}");
+            }
+        });
+    }
+}
+
+#[test]
+fn a_proxys_socket_reads_the_services_of_every_namespace_and_nothing_else() {
+    let sandbox = Sandbox::new();
+    sandbox.var_put("nomad/jobs/proxy", "key=value");
+    let listed = service("shop", "provider = \"nomad\"");
+    sandbox.write_job(
+        "proxy",
+        IDLE,
+        &listed,
+        "identity {\nname = \"services\"\naud = [\"services\"]\n}",
+    );
+    sandbox.write_job("plain", IDLE, "", "identity { env = true }");
+    let other = crate::support::tasks::job("other", IDLE, &listed, "");
+    sandbox.write("other.nomad.hcl", &other.replacen('{', "{\nnamespace = \"staging\"", 1));
+    sandbox.apply().exits(0);
+    assert!(!sandbox.task_path("plain", "secrets/services.sock").exists());
+
+    let folder = std::fs::File::open(sandbox.task_path("proxy", "secrets")).unwrap();
+    let socket =
+        format!("/proc/self/fd/{}/services.sock", std::os::fd::AsRawFd::as_raw_fd(&folder));
+    let call = |method, path| {
+        let stream = std::os::unix::net::UnixStream::connect(&socket).unwrap();
+        let (status, body) = trueup::testing::exchange(stream, method, path, "").unwrap();
+        (status, serde_json::from_str::<Value>(&body).unwrap_or_default())
+    };
+    let all = call("GET", "/v1/services?namespace=*").1;
+    assert_eq!([0, 1].map(|nth| &all[nth]["Services"][0]["ServiceName"]), ["shop", "shop.staging"]);
+    for (path, job) in [
+        ("/v1/service/shop", "proxy"),
+        ("/v1/service/shop?namespace=*", "proxy"),
+        ("/v1/service/shop.staging?namespace=*", "other"),
+        ("/v1/service/shop?namespace=staging", "other"),
+    ] {
+        let found = call("GET", path).1;
+        assert_eq!(
+            Vec::from_iter(found.as_array().unwrap().iter().map(|it| &it["JobID"])),
+            [job],
+            "{path}"
+        );
+    }
+    for (method, path) in [
+        ("GET", "/v1/var/nomad/jobs/proxy"),
+        ("GET", "/v1/jobs"),
+        ("GET", "/v1/event/stream?topic=Job"),
+        ("DELETE", "/v1/service/shop"),
+        ("PUT", "/v1/jobs"),
+    ] {
+        assert_eq!(call(method, path).0, 403, "{method} {path}");
+    }
+}
+
+#[test]
 fn a_service_leaves_before_its_shutdown_delay() {
     let sandbox = Sandbox::new();
     sandbox.write_job(

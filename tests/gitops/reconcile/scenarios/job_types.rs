@@ -101,3 +101,15 @@ pub fn a_change_of_type_is_refused(target: &Target) {
     target.put(&job);
     target.plan().exits(0);
 }
+
+pub fn status_has_the_last_and_the_next_launch(target: &Target) {
+    target
+        .apply(&target.batch("yearly", "true").head("periodic { crons = [\"0 0 1 7 * 2099\"] }"))
+        .exits(0);
+    let status = || target.ok(&["status", "yearly", "--format", "json"]).json();
+    assert!(status()["last_launch"].is_null());
+    assert_eq!(status()["next_launch"], "2099-07-01T00:00:00Z");
+    target.ok(&["run", "yearly"]);
+    assert!(status()["last_launch"].is_string());
+    target.ok(&["status"]).says("s ago; next launch in ");
+}

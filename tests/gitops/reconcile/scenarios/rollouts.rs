@@ -200,3 +200,37 @@ pub fn a_watcher_deploys_each_change(target: &Target) {
     target.ok(&["resume", "watched"]);
     target.ok(&["reconcile"]).says("healthy at version 2");
 }
+
+pub fn a_service_that_waits_out_a_delay_is_started_now(target: &Target) {
+    let restart = "restart {\nattempts = 5\ndelay = \"10m\"\ninterval = \"2h\"\n}";
+    let reschedule =
+        "reschedule {\ndelay = \"10m\"\ndelay_function = \"constant\"\nunlimited = true\n}";
+    for (name, policy) in [("restarted", restart), ("rescheduled", reschedule)] {
+        let marker = target.path(name);
+        let broken = |slot: u32| marker.with_extension(slot.to_string());
+        let script = format!(
+            "until test -e {}.$NOMAD_ALLOC_INDEX; do sleep 0.1; done; exit 1",
+            marker.display()
+        );
+        target
+            .apply(&target.service(name, "").script(&script).group("count = 2").group(policy))
+            .exits(0);
+        let status = || target.ok(&["status", name, "--format", "json"]).json();
+        let retry = ["apply", "--retry", name];
+        for (command, down) in [(&["restart", name][..], 2), (&retry, 1), (&retry, 2)] {
+            (0..down).for_each(|slot| std::fs::write(broken(slot), "").unwrap());
+            until("it waits", || {
+                Some(status())
+                    .filter(|it| it["running"] == 2 - down && it["next_attempt"].is_string())
+            });
+            target.ok(&["status"]).says("next attempt in ");
+            (0..down).for_each(|slot| std::fs::remove_file(broken(slot)).unwrap());
+            target.ok(command);
+            assert_eq!(
+                (&status()["running"], &status()["next_attempt"]),
+                (&2.into(), &Value::Null),
+                "{command:?}"
+            );
+        }
+    }
+}

@@ -69,6 +69,7 @@ const DEPLOY_ROUTES: &[&str] = &[
     "deployment/promote/*",
     "job/*",
     "job/*/dispatch",
+    "job/*/evaluate",
     "job/*/periodic/force",
     "job/*/revert",
     "job/*/scale",
@@ -109,11 +110,12 @@ pub fn access(method: &Method, route: &str, uri: &Uri) -> Access {
     };
     let plan_view = match () {
         () if is_get && reads_records => Some(&plan_views::RECORDS),
+        () if is_get && lists_names => Some(&plan_views::VARIABLE_NAMES),
         () if is_get => view_in(plan_views::READS),
         () if is_put_or_post => view_in(plan_views::QUERIES),
         () => None,
     };
-    let is_read = (is_get && (is(READS) || lists_names)) || (is_put_or_post && is(READ_QUERIES));
+    let is_read = (is_get && is(READS)) || (is_put_or_post && is(READ_QUERIES));
     match plan_view {
         Some(view) if !filters => Access::Everyone(view),
         Some(_) => Access::From(Role::Read),

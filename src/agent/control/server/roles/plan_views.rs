@@ -55,6 +55,14 @@ pub const RECORDS: PlanView = Fixed(&Object(
     &[("Items", &MapOf(&Plain))],
 ));
 
+/// A listing of the other variables. Its indexes tell whether one still is as its record says.
+pub const VARIABLE_NAMES: PlanView = Fixed(&Object(
+    "Namespace Path CreateTime ModifyTime CreateIndex ModifyIndex",
+    &[("Reverted", &REVERSION)],
+));
+
+const REVERSION: View = Object("FromIndex Cause", &[]);
+
 const AGENT: View = Object(
     "",
     &[
@@ -89,7 +97,7 @@ const SUMMARY: View = Object(
 const JOB_STUB: View = Object(
     "ID ParentID Namespace Type Priority Periodic ParameterizedJob Stop Status SubmitTime \
      CreateIndex ModifyIndex JobModifyIndex HasStickyData ReadsVariables HasInputsInFlux",
-    &[("JobSummary", &SUMMARY)],
+    &[("JobSummary", &SUMMARY), ("RevertedVariables", &MapOf(&REVERSION))],
 );
 
 /// A job whose secret fields have been masked.

@@ -7,6 +7,7 @@ use super::ids::new_uuid;
 use super::job_writes::StopOptions;
 use super::nomad_json;
 use crate::agent::control::server::Server;
+use crate::agent::control::server::http::Body;
 use crate::agent::control::server::http::{ApiError, Page, Params, Reply, reply};
 use crate::agent::control::state::{Command, JobEntry, Retention, State};
 use crate::model::{EvalId, Evaluation};
@@ -47,6 +48,35 @@ pub async fn stop(
     options.check()?;
     let eval: EvalId = new_uuid().into();
     let applied = server.write(Command::StopAlloc { alloc: id.into(), eval: eval.clone() }).await?;
+    reply(applied.index, &json!({"EvalID": eval, "Index": applied.index}))
+}
+
+#[derive(Default, serde::Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct EvaluateBody {
+    eval_options: EvalOptions,
+}
+
+#[derive(Default, serde::Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct EvalOptions {
+    force_reschedule: bool,
+}
+
+pub async fn evaluate(
+    RouterState(server): RouterState<Server>,
+    Path(id): Path<String>,
+    params: Params,
+    Body(body): Body<EvaluateBody>,
+) -> Reply {
+    if !body.eval_options.force_reschedule {
+        return Err(ApiError::unsupported(
+            "an evaluation without ForceReschedule, as it evaluates every change by itself",
+        ));
+    }
+    let eval: EvalId = new_uuid().into();
+    let applied =
+        server.write(Command::ForceReschedule { job: params.job(id), eval: eval.clone() }).await?;
     reply(applied.index, &json!({"EvalID": eval, "Index": applied.index}))
 }
 

@@ -62,6 +62,7 @@ fn workload_routes() -> Router<Server> {
         .route("/v1/job/{id}/versions", get(job_reads::versions))
         .route("/v1/job/{id}/scale", write(job_writes::scale).get(job_reads::scale))
         .route("/v1/job/{id}/plan", write(job_checks::plan))
+        .route("/v1/job/{id}/evaluate", write(allocations::evaluate))
         .route("/v1/job/{id}/revert", write(job_writes::revert))
         .route("/v1/job/{id}/dispatch", write(job_launches::dispatch))
         .route("/v1/job/{id}/periodic/force", write(job_launches::force_periodic))

@@ -32,12 +32,9 @@ impl Engine {
         mut spec: TaskSpec,
         control: &RunControl,
     ) -> StartResult<Option<ImageLease>> {
-        let mut settings = std::mem::take(&mut spec.config);
-        if self.kind == EngineKind::Podman {
-            podman::to_docker_settings(&mut settings)?;
-        }
-        let mut config = ConfigReader::new(settings);
-        let image = Image::read(&mut config)?;
+        let mut config = self.docker_settings(std::mem::take(&mut spec.config))?;
+        let mut image = Image::read(&mut config)?;
+        image.is_prefetched = spec.is_prefetched;
         let mut body = self.create_body(run, &spec, &mut config)?;
         config.finish()?;
 
@@ -50,6 +47,16 @@ impl Engine {
             self.create_named(container_name(run), body).await?;
         }
         Ok(Some(lease))
+    }
+
+    pub(super) fn docker_settings(
+        &self,
+        mut settings: serde_json::Map<String, serde_json::Value>,
+    ) -> StartResult<ConfigReader> {
+        if self.kind == EngineKind::Podman {
+            podman::to_docker_settings(&mut settings)?;
+        }
+        Ok(ConfigReader::new(settings))
     }
 
     pub(super) async fn create_named(

@@ -9,8 +9,11 @@ use rustix::process::Signal;
 
 use super::engine::Engine;
 use super::exec;
+use super::image::Image;
 use super::labels::container_name;
+use crate::agent::node::driver::ImageHold;
 use crate::agent::node::driver::{Driver, ExecSession, Run, RunControl, TaskSpec, Usage};
+use crate::agent::node::lifecycle::StartFailure;
 use crate::agent::node::lifecycle::TaskUpdate;
 use crate::model::AllocId;
 
@@ -18,6 +21,19 @@ use crate::model::AllocId;
 impl Driver for Engine {
     fn has_own_root(&self) -> bool {
         true
+    }
+
+    async fn prefetch(
+        &self,
+        run: &Run,
+        config: serde_json::Map<String, serde_json::Value>,
+        control: &RunControl,
+    ) -> Result<Option<ImageHold>, StartFailure> {
+        let image = Image::read(&mut self.docker_settings(config)?)?;
+        if image.is_loaded_from_a_file() {
+            return Ok(None);
+        }
+        Ok(Some(Box::new(self.ensure_image(&image, run, false, control).await?)))
     }
 
     async fn run(&self, run: &Run, spec: Option<TaskSpec>, control: &mut RunControl) -> TaskUpdate {

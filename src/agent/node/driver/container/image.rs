@@ -23,6 +23,8 @@ use crate::model::{ImageRef, Nanos};
 pub struct Image {
     /// The name always has a tag or a digest.
     pub name: String,
+    /// It has just been pulled, and a second pull could fail now that the old allocation has stopped.
+    pub is_prefetched: bool,
     force_pull: bool,
     timeout: Nanos,
     /// The archive to load, relative to the task's `local` folder.
@@ -32,6 +34,10 @@ pub struct Image {
 }
 
 impl Image {
+    pub fn is_loaded_from_a_file(&self) -> bool {
+        self.load.is_some()
+    }
+
     pub fn read(config: &mut ConfigReader) -> StartResult<Self> {
         let name = full_name(&config.required("image")?);
         let credentials = config.block("auth")?.map(|mut auth| {
@@ -46,6 +52,7 @@ impl Image {
         });
         Ok(Self {
             name,
+            is_prefetched: false,
             force_pull: config.flag("force_pull")?,
             timeout: config
                 .parsed("image_pull_timeout", "a duration")?
@@ -90,16 +97,16 @@ impl Engine {
         let may_be_stale = image.name.ends_with(":latest") && !is_restart;
         let must_fetch = image.force_pull || may_be_stale || (image.load.is_some() && !is_restart);
         let before = match before {
-            Some(lease) if !must_fetch => return Ok(lease),
+            Some(lease) if !must_fetch || image.is_prefetched => return Ok(lease),
             before => before,
         };
         match &image.load {
             Some(archive) => {
-                control.send_update(TaskUpdate::Waiting(format!("loading {}", archive.display())));
+                control.send_update(TaskUpdate::Fetching(format!("loading {}", archive.display())));
                 self.load(&client, run, archive, image.timeout).await?;
             }
             None => {
-                control.send_update(TaskUpdate::Waiting(format!("pulling {}", image.name)));
+                control.send_update(TaskUpdate::Fetching(format!("pulling {}", image.name)));
                 self.pull(&client, image, run).await?;
             }
         }

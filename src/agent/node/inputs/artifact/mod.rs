@@ -18,13 +18,63 @@ use super::task_inputs::TaskInputs;
 use super::task_path::{FileOwner, TaskPath};
 use crate::agent::node::driver::{find_account, permanent, transient};
 use crate::agent::node::lifecycle::StartFailure;
+use crate::agent::node::lifecycle::TaskUpdate;
 use crate::model::{Artifact, ArtifactSource, Getter};
 use budget::UnpackBudget;
 use failure::io_failure;
 use unpack::ArchiveFormat;
 
+/// Where an artifact is unpacked, in its staging folder.
+const TREE: &str = "tree";
+
+/// Artifacts that are unpacked and not yet in place, by their positions in the task's list.
+pub type StagedArtifacts = BTreeMap<usize, Staged>;
+
+pub struct Staged {
+    source: ArtifactSource,
+    folder: tempfile::TempDir,
+}
+
+/// Leaves out an artifact whose source names something that is only known at the start, such as a port.
+pub async fn stage_all(inputs: &TaskInputs) -> Result<StagedArtifacts, StartFailure> {
+    let mut all = StagedArtifacts::new();
+    for (nth, artifact) in inputs.task.artifacts.iter().enumerate() {
+        if !inputs.environment.interpolate(artifact.source()).contains("${") {
+            all.insert(nth, stage(inputs, artifact).await?);
+        }
+    }
+    Ok(all)
+}
+
+async fn stage(inputs: &TaskInputs, artifact: &Artifact) -> Result<Staged, StartFailure> {
+    let interpolate = |map: &BTreeMap<String, String>| -> BTreeMap<_, _> {
+        map.iter()
+            .map(|(key, value)| (key.clone(), inputs.environment.interpolate(value)))
+            .collect()
+    };
+    let source = ArtifactSource::parse(
+        &inputs.environment.interpolate(artifact.source()),
+        interpolate(&artifact.getter_options),
+    );
+    let source = source.map_err(|why| permanent(format!("cannot fetch an artifact from {why}")))?;
+    inputs.resolve_path(&artifact.destination()).map_err(permanent).map_err(failure_of(&source))?;
+    inputs.handle.send_update(TaskUpdate::Fetching(format!("downloading {source}")));
+    let limit = inputs.context.settings.external.artifacts.timeout;
+    let fetching = fetch(inputs, artifact, &source, interpolate(&artifact.getter_headers));
+    let fetched = tokio::time::timeout(limit.to_std(), fetching).await;
+    let fetched = fetched.unwrap_or_else(|_| Err(transient(format!("not done within {limit}"))));
+    Ok(Staged { folder: fetched.map_err(failure_of(&source))?, source })
+}
+
+fn failure_of(source: &ArtifactSource) -> impl Fn(StartFailure) -> StartFailure {
+    move |it| StartFailure { message: format!("cannot fetch {source}: {}", it.message), ..it }
+}
+
 /// Skips the artifacts that are already in place, so that a restart does not fetch them again.
-pub async fn fetch_all(inputs: &TaskInputs) -> Result<(), StartFailure> {
+pub async fn fetch_all(
+    inputs: &TaskInputs,
+    mut staged: StagedArtifacts,
+) -> Result<(), StartFailure> {
     if !has_secrets(inputs) {
         forget_those_in_secrets(inputs).await;
     }
@@ -32,27 +82,11 @@ pub async fn fetch_all(inputs: &TaskInputs) -> Result<(), StartFailure> {
         if inputs.stored.get().artifacts.contains(&nth) {
             continue;
         }
-        let interpolate = |map: &BTreeMap<String, String>| -> BTreeMap<_, _> {
-            map.iter()
-                .map(|(key, value)| (key.clone(), inputs.environment.interpolate(value)))
-                .collect()
+        let Staged { source, folder } = match staged.remove(&nth) {
+            Some(staged) => staged,
+            None => stage(inputs, artifact).await?,
         };
-        let source = ArtifactSource::parse(
-            &inputs.environment.interpolate(artifact.source()),
-            interpolate(&artifact.getter_options),
-        );
-        let source =
-            source.map_err(|why| permanent(format!("cannot fetch an artifact from {why}")))?;
-        inputs.handle.report_waiting(format!("downloading {source}"));
-        let limit = inputs.context.settings.external.artifacts.timeout;
-        let fetching = fetch(inputs, artifact, &source, interpolate(&artifact.getter_headers));
-        let fetched = tokio::time::timeout(limit.to_std(), fetching).await;
-        let fetched =
-            fetched.unwrap_or_else(|_| Err(transient(format!("not done within {limit}"))));
-        fetched.map_err(|it| StartFailure {
-            message: format!("cannot fetch {source}: {}", it.message),
-            ..it
-        })?;
+        put_in_place(inputs, artifact, &source, folder).await.map_err(failure_of(&source))?;
         let may_have_secrets = has_secrets(inputs)
             && destination_and_secrets(inputs, artifact)
                 .is_some_and(|(destination, secrets)| secrets.is_within(&destination));
@@ -96,9 +130,7 @@ async fn fetch(
     artifact: &Artifact,
     source: &ArtifactSource,
     headers: BTreeMap<String, String>,
-) -> Result<(), StartFailure> {
-    let destination = inputs.resolve_path(&artifact.destination()).map_err(permanent)?;
-    let owner = if artifact.chown { owner_of(inputs)? } else { (None, None) };
+) -> Result<tempfile::TempDir, StartFailure> {
     let staging =
         tempfile::Builder::new().prefix("artifact-").tempdir_in(&inputs.handle.run.record_folder);
     let staging = staging.map_err(io_failure)?;
@@ -107,7 +139,7 @@ async fn fetch(
     let _cancel_on_drop = abandoned.clone().drop_guard();
     let (mut budget, progress) =
         (UnpackBudget::new(limits, abandoned), inputs.handle.track_download(source.to_string()));
-    let (download, tree) = (staging.path().join("download"), staging.path().join("tree"));
+    let (download, tree) = (staging.path().join("download"), staging.path().join(TREE));
     let is_insecure = artifact.getter_insecure == Some(true);
     if source.getter == Getter::Http {
         http::HttpFetcher { source, headers, is_insecure, limits }
@@ -115,19 +147,32 @@ async fn fetch(
             .await?;
     }
     let (source, mode) = (source.clone(), artifact.mode().to_owned());
-    let unpack_and_install = move || {
-        let _removed_afterwards = staging;
+    let unpack = move || {
         std::fs::create_dir(&tree).map_err(io_failure)?;
         match source.getter {
             Getter::Git => git::clone(&source, is_insecure, &tree, &mut budget, &progress)?,
             Getter::Http => unpack_download(&source, &mode, &download, &tree, &mut budget)?,
         }
-        let subfolder = TaskPath::below(&tree, Path::new(&source.subfolder)).map_err(io_failure)?;
-        install::install(&subfolder, &destination, mode == "file", owner).map_err(io_failure)
+        Ok(staging)
     };
-    tokio::task::spawn_blocking(unpack_and_install)
-        .await
-        .map_err(|error| permanent(error.to_string()))?
+    tokio::task::spawn_blocking(unpack).await.map_err(|error| permanent(error.to_string()))?
+}
+
+async fn put_in_place(
+    inputs: &TaskInputs,
+    artifact: &Artifact,
+    source: &ArtifactSource,
+    staging: tempfile::TempDir,
+) -> Result<(), StartFailure> {
+    let destination = inputs.resolve_path(&artifact.destination()).map_err(permanent)?;
+    let owner = if artifact.chown { owner_of(inputs)? } else { (None, None) };
+    let (subfolder, as_file) = (source.subfolder.clone(), artifact.mode() == "file");
+    let install = move || {
+        let tree = TaskPath::below(&staging.path().join(TREE), Path::new(&subfolder))
+            .map_err(io_failure)?;
+        install::install(&tree, &destination, as_file, owner).map_err(io_failure)
+    };
+    tokio::task::spawn_blocking(install).await.map_err(|error| permanent(error.to_string()))?
 }
 
 fn unpack_download(
