@@ -17,8 +17,9 @@ variable "api" {
 }
 
 variable "namespaces" {
-  description = "Whose services get traffic. Nomad needs a list of names, with commas between them"
-  default     = "*"
+  description = "Whose services get traffic. Without any, the embedded agent gives all, and Nomad the default one"
+  type        = list(string)
+  default     = []
 }
 
 job "traefik" {
@@ -78,7 +79,7 @@ job "traefik" {
         # Traefik then sees each client's address, and reaches services that listen on loopback.
         network_mode = "host"
 
-        args = [
+        args = concat([
           "--entrypoints.http.address=:${NOMAD_PORT_http}",
           "--entrypoints.http.http.redirections.entrypoint.to=https",
           "--entrypoints.https.address=:${NOMAD_PORT_https}",
@@ -95,7 +96,6 @@ job "traefik" {
           "--certificatesResolvers.acme.acme.storage=/certificates/acme.json",
 
           "--providers.nomad.endpoint.address=${var.api}",
-          "--providers.nomad.namespaces=${var.namespaces}",
           "--providers.nomad.exposedByDefault=false",
           # Follow the event stream instead of asking every 15 s.
           "--providers.nomad.watch=true",
@@ -103,7 +103,7 @@ job "traefik" {
 
           "--global.checkNewVersion=false",
           "--global.sendAnonymousUsage=false",
-        ]
+        ], [for name in var.namespaces : "--providers.nomad.namespaces=${name}"])
       }
 
       resources {

@@ -113,6 +113,17 @@ fn import_traefik(engine: &OwnEngine, sandbox: &Sandbox) {
     fs::create_dir_all(root.join("etc/ssl/certs")).unwrap();
     fs::copy(sandbox.path("pebble.pem"), root.join("etc/ssl/certs/ca-certificates.crt")).unwrap();
     let program = output_of(Command::new("sh").args(["-c", "command -v traefik"]));
+    // It may need only the loader, which `ldd` then names only for another program.
+    let libraries = Command::new("ldd").args([&program, "/bin/sh"]).output().unwrap().stdout;
+    for library in String::from_utf8(libraries)
+        .unwrap()
+        .split_whitespace()
+        .filter(|it| it.starts_with('/') && it.contains(".so"))
+    {
+        let copy = root.join(&library[1..]);
+        fs::create_dir_all(copy.parent().unwrap()).unwrap();
+        fs::copy(library, copy).unwrap();
+    }
     std::os::unix::fs::symlink(program, root.join("traefik")).unwrap();
     output_of(Command::new("tar").arg("-chf").arg(&archive).arg("-C").arg(&root).arg("."));
     let entry_point = r#"ENTRYPOINT ["/traefik"]"#;

@@ -31,14 +31,21 @@ impl World {
                     .version_at(new.spec_index)
                     .unwrap()
                     .job;
+                let tasks = &job.task_groups[0].tasks;
+                // A task that comes first may be what makes the fetch possible.
+                let has_prestart =
+                    tasks.iter().flat_map(|it| &it.lifecycle).any(|it| it.hook == "prestart");
                 let fetches =
-                    !job.kind().is_batch() && !job.task_groups[0].tasks[0].artifacts.is_empty();
-                let is_exempt = !self.state.is_past_first_level()
+                    !job.kind().is_batch() && !tasks[0].artifacts.is_empty() && !has_prestart;
+                // An earlier version's canary is stopped for its own sake.
+                let is_exempt = old.deployment_status.canary && !job.kind().is_system()
+                    || !self.state.is_past_first_level()
                     || self.state.node(&new.node_id).unwrap().drain;
                 assert!(
                     !fetches || is_exempt || new.has_prefetched,
-                    "{} is stopped before its replacement has fetched",
-                    old.name
+                    "{} on {} is stopped before its replacement has fetched",
+                    old.name,
+                    old.node_name
                 );
             }
             if old.is_some_and(|old| {

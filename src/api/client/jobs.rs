@@ -256,6 +256,10 @@ impl Client {
         .await
     }
 
+    pub fn delays_outlast_versions(&self) -> bool {
+        self.is_nomad()
+    }
+
     /// Replaces the job's failed allocations now, whatever its `reschedule` policy says.
     pub async fn force_reschedule(&self, key: &JobKey) -> ClientResult<()> {
         let body = json!({"JobID": key.id, "EvalOptions": {"ForceReschedule": true}});

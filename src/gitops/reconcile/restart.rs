@@ -12,8 +12,7 @@ use super::event::{Amount, Progress, RolloutFailure, RolloutResult};
 use super::operate::OperationResult;
 use super::wait::{OUTAGE_TIMEOUT, Waiter};
 use crate::api::client::ClientError;
-use crate::model::TaskState;
-use crate::model::{Allocation, Job, JobKey, TaskPhase};
+use crate::model::{Allocation, ClientStatus, Job, JobKey, TaskPhase, TaskState};
 
 /// A check's result is not part of the cluster's state, so no blocking query reports a change in
 /// it.
@@ -65,7 +64,13 @@ impl Waiter {
                 Err(error) => return Err(error),
             }
         }
-        if view.awaiting_replacement().next().is_some() {
+        // On Nomad, an earlier version's failure still delays its replacement if the tasks are the same.
+        let is_unreplaced = |it: &Allocation| {
+            it.client_status == ClientStatus::Failed && it.next_allocation.is_empty()
+        };
+        let holds_delay =
+            self.client.delays_outlast_versions() && view.allocations.iter().any(is_unreplaced);
+        if holds_delay || view.awaiting_replacement().next().is_some() {
             self.client.force_reschedule(key).await?;
         }
         Ok(())
@@ -95,8 +100,17 @@ impl Waiter {
         }
         loop {
             let all = self.allocations(&key).await?;
-            let successor =
-                all.iter().find(|it| !before.is_up() && it.previous_allocation == before.id);
+            // Nomad's listing does not say which allocation came before another.
+            let follows = |it: &&Allocation| {
+                it.name == before.name
+                    && it.create_index > before.create_index
+                    && !it.is_prefetching
+                    && (it.node_id == before.node_id || !job.kind().is_system())
+            };
+            let successor = all
+                .iter()
+                .filter(|it| !before.is_up() && follows(it))
+                .max_by_key(|it| it.create_index);
             let own =
                 all.iter().find(|it| it.id == before.id && it.is_wanted() && !before.has_ended());
             let alloc = match successor.or(own) {

@@ -110,7 +110,9 @@ impl Cluster {
             }
             Command::Register(it) => Write::Put(Key::of_job(&it.job.key()), Spec::of_job(&it.job)),
             Command::Deregister { job, .. } => Write::Remove(Key::of_job(job)),
-            Command::Abandon { job, .. } => Write::FailRollout(Key::of_job(job)),
+            Command::Abandon { job, .. } | Command::ForceReschedule { job, .. } => {
+                Write::Rollout(Key::of_job(job))
+            }
             Command::PutVariable { variable, .. } => {
                 let items = self.server.open(variable).items;
                 if let Some(key) = Key::parse(&variable.namespace, &variable.path) {

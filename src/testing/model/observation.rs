@@ -67,7 +67,8 @@ pub enum Write {
     SourceRecord,
     /// A page of events, with the jobs and variables that it tells deploys or drift of.
     Events(Vec<Key>),
-    FailRollout(Key),
+    /// Fails a rollout, or has its failed allocations replaced at once.
+    Rollout(Key),
 }
 
 /// A commit as one run reads it.

@@ -3,21 +3,12 @@
 
 use std::collections::BTreeSet;
 
-use serde::{Deserialize, Serialize};
-
-use super::tables::State;
+use super::tables::{FallbackValue, State};
 use crate::api::{EventKind, LoggedEvent};
 use crate::model::{
     AllocId, Allocation, ClientStatus, InputStatus, JobKey, Readiness, Reversion, Time, Variable,
     short_id,
 };
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FallbackValue {
-    variable: Variable,
-    /// The jobs with `auto_revert` that read the variable.
-    jobs: BTreeSet<JobKey>,
-}
 
 fn inputs_with<'a>(alloc: &'a Allocation, path: &str) -> Option<&'a InputStatus> {
     alloc.inputs.as_deref().filter(|it| it.variables.contains_key(path))

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::claim::VolumeClaim;
-use super::fallback_values::FallbackValue;
 use super::{Access, JobEntry, Usage};
 use crate::api::{AssignedAlloc, Assignment, EventKind, EventLog, TermStart};
 use crate::model::{
@@ -284,9 +283,12 @@ impl State {
             let alloc = match self.is_withheld(alloc) {
                 false => alloc.clone(),
                 // Its node knows of it already, and would end it if it were left out.
-                true if alloc.has_prefetched => {
-                    Arc::new(Allocation { is_prefetching: true, ..Allocation::clone(alloc) })
-                }
+                true if alloc.has_prefetched => Arc::new(Allocation {
+                    is_prefetching: true,
+                    // The node must see a change when the allocation is released.
+                    modify_index: alloc.modify_index - 1,
+                    ..Allocation::clone(alloc)
+                }),
                 true => return None,
             };
             Some(AssignedAlloc { alloc, job: version.job.clone() })
@@ -468,4 +470,12 @@ impl DerivedTables {
             self.empty_jobs.remove(&(at, key.clone()));
         }
     }
+}
+
+/// The value that `auto_revert` would put back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FallbackValue {
+    pub variable: Variable,
+    /// The jobs with `auto_revert` that read the variable.
+    pub jobs: BTreeSet<JobKey>,
 }

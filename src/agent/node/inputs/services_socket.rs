@@ -41,6 +41,11 @@ fn argument<'a>(arguments: &'a Arguments, name: &str) -> &'a str {
     arguments.get(name).map_or("", String::as_str)
 }
 
+/// A request that names no namespace is for all of them, because Traefik refuses to send `*`.
+fn namespace_in(argument: Option<&str>) -> &str {
+    argument.filter(|it| !it.is_empty()).unwrap_or("*")
+}
+
 /// A proxy merges the services that have one name. So where all namespaces are asked for, a service
 /// outside the default one is `NAME.NAMESPACE`, and a copy for staging gets no traffic of production.
 fn qualify(entry: &mut Value, namespace: &str) {
@@ -63,7 +68,7 @@ async fn list(
     State(inputs): State<Arc<TaskInputs>>,
     Parameters(arguments): Parameters<Arguments>,
 ) -> Result<Response, HttpError> {
-    let asked = argument(&arguments, "namespace");
+    let asked = namespace_in(arguments.get("namespace").map(String::as_str));
     let query = Query::new(QueryKind::NomadServices, "").with("namespace", asked);
     let qualify_all = |group: &mut Value, namespace: &str| {
         let services = group["Services"].as_array_mut().into_iter().flatten();
@@ -81,7 +86,7 @@ async fn instances(
     Path(name): Path<String>,
     Parameters(arguments): Parameters<Arguments>,
 ) -> Result<Response, HttpError> {
-    let asked = argument(&arguments, "namespace");
+    let asked = namespace_in(arguments.get("namespace").map(String::as_str));
     let (name, namespace) = match asked {
         "*" => name.split_once('.').unwrap_or((&name, DEFAULT_NAMESPACE)),
         _ => (&*name, asked),
@@ -104,7 +109,7 @@ async fn events(
     if values("topic").any(|it| !["Service", "Service:*"].contains(&it)) {
         return Err((StatusCode::FORBIDDEN, "this socket has only the topic Service:*".into()));
     }
-    let query = passing("*", values("namespace").next().unwrap_or_default());
+    let query = passing("*", namespace_in(values("namespace").next()));
     let subscriber = Subscriber { inputs, query, digest: None, known: BTreeMap::new() };
     Ok(Body::from_stream(futures_util::stream::unfold(subscriber, async |mut subscriber| {
         let ended = subscriber.inputs.handle.ended();

@@ -183,7 +183,7 @@ impl Ledger {
                 }
                 return;
             }
-            Write::SourceRecord | Write::FailRollout(_) | Write::Events(_) => return,
+            Write::SourceRecord | Write::Rollout(_) | Write::Events(_) => return,
         };
         let index = self.index;
         let events = self.events_mut(key);

@@ -18,7 +18,7 @@ pub struct WriteCheck<'a> {
 
 pub fn check_ownership(ledger: &Ledger, run: &Run, write: &Write, findings: &mut Findings) {
     match write {
-        Write::Put(key, _) | Write::Remove(key) | Write::FailRollout(key) => {
+        Write::Put(key, _) | Write::Remove(key) | Write::Rollout(key) => {
             findings.require(Check::WritesOnlyWhatItOwns, run.has_owned.contains(key), || {
                 format!("{write:?}, which belongs to {:?}", ledger.holder(*key))
             });
