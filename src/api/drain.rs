@@ -60,6 +60,12 @@ impl DrainState {
             Some(job) if job.job_summary.summary.values().any(|group| group.queued > 0) => {
                 format!("{} waits for room on another node", alloc.name)
             }
+            Some(job) if job.has_failed_prefetch => {
+                format!(
+                    "{} stays, because a replacement could not fetch its image or an artifact",
+                    alloc.name
+                )
+            }
             Some(job) if job.kind.is_batch() => format!("{} may finish first", alloc.name),
             _ => format!("{} waits for its turn to be replaced", alloc.name),
         }

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::record::Commit;
+use crate::model::ResourceKind;
 use crate::model::{
     Allocation, ClientStatus, JobKey, Nanos, Redacted, Redactor, TaskEventKind, Time, short_id,
 };
@@ -37,6 +38,8 @@ pub enum About {
     Job(String),
     Variable(String),
     Volume(String),
+    /// A namespace, a node pool, an ACL policy or a CSI volume.
+    Object(ResourceKind, String),
     Node(String),
     Source(String),
     Cluster,

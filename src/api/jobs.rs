@@ -24,6 +24,7 @@ pub struct JobStub {
     #[serde(rename = "Type")]
     pub kind: JobKind,
     pub priority: i64,
+    pub node_pool: String,
     pub periodic: bool,
     pub parameterized_job: bool,
     pub stop: bool,
@@ -42,6 +43,9 @@ pub struct JobStub {
     /// Those of them whose last value the cluster has reverted. Not in Nomad's API.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub reverted_variables: BTreeMap<String, Reversion>,
+    /// A replacement could not fetch its image or an artifact. Not in Nomad's API.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_failed_prefetch: bool,
     /// A change to what they read has yet to go through all of its allocations. Not in Nomad's API.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_inputs_in_flux: bool,
@@ -120,6 +124,7 @@ pub struct PlanReply {
     pub job_modify_index: u64,
     #[serde(rename = "FailedTGAllocs", deserialize_with = "null_as_default")]
     pub placement_failures: PlacementFailures,
+    pub warnings: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -37,11 +37,20 @@ pub struct JobPreview {
     /// It is the rejection of a volume, which `job` names.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_volume: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 impl JobPreview {
     pub fn new(job: JobKey, placement_failures: PlacementFailures) -> Self {
-        Self { job, placement_failures, rejection: None, moves: Vec::new(), is_volume: false }
+        Self {
+            job,
+            placement_failures,
+            rejection: None,
+            moves: Vec::new(),
+            is_volume: false,
+            warnings: Vec::new(),
+        }
     }
 
     pub fn rejected(job: JobKey, why: String) -> Self {

@@ -1,22 +1,26 @@
 //! `trueup apply` plans a source or reads a saved plan, and carries the plan out.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use super::ci::StatusArgs;
-use super::execution::Execution;
+use super::connection::Connections;
+use super::execution::{Execution, Planned};
 use super::exit::{Exit, Failure};
-use super::prepare::{GuardArgs, PassRequest};
-use super::source_args::SourceArgs;
+use super::failures::Failures;
+use super::prepare::{GuardArgs, Sources};
+use super::source_args::{JobArgs, SourceArgs};
 use super::target_args::TargetArgs;
 use super::wait_args::WaitArgs;
-use crate::gitops::pass::Mode;
+use crate::gitops::pass::{Mode, Pass};
 use crate::gitops::reconcile::GuardOverrides;
 use crate::gitops::saved_plan::SavedPlan;
 use crate::model::Time;
 
 /// These flags affect planning, so they cannot be used with a saved plan.
-const PLANNING_FLAGS: [&str; 10] = [
+const PLANNING_FLAGS: [&str; 11] = [
     "source",
+    "jobs",
     "reference",
     "path",
     "vars",
@@ -37,6 +41,9 @@ const PLANNING_FLAGS: [&str; 10] = [
 pub struct Args {
     #[command(flatten)]
     source: SourceArgs,
+
+    #[command(flatten)]
+    jobs: JobArgs,
 
     /// Do exactly what `plan --out` saved, or nothing
     #[arg(long, value_name = "FILE", conflicts_with_all = PLANNING_FLAGS)]
@@ -67,30 +74,47 @@ pub struct Args {
 
 pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     let statuses = args.status.statuses()?;
-    let execution = |client| Execution {
-        client,
+    let execution = |failures| Execution {
         wait: &args.wait,
         may_ask: !args.yes,
         detach: args.detach,
         statuses,
+        failures,
     };
+    let mut connections = Connections::that_start_the_agent();
     if let Some(path) = &args.plan {
-        let saved = SavedPlan::read(path)?;
-        saved.check_source(&args.source.source())?;
+        let planned = read_saved(path, &args, &mut connections).await?;
+        let failures = Failures { has_several_sources: planned.len() > 1, list: Vec::new() };
+        return execution(failures).run_exactly(planned).await;
+    }
+    let overrides =
+        GuardOverrides { ignore_windows: args.ignore_windows, ..args.guards.overrides() };
+    let sources =
+        Sources::load(&args.jobs.narrow(args.source.source())?, verbose)?.require_environment()?;
+    let (requests, failures) = sources
+        .into_requests(&args.target, |it| Pass::of(it, Mode::Attended, overrides.clone()))?;
+    execution(failures).run(&requests, connections).await
+}
+
+/// Every plan of the file is checked before any is executed.
+async fn read_saved(
+    path: &Path,
+    args: &Args,
+    connections: &mut Connections,
+) -> Result<Vec<Planned>, Failure> {
+    let (plans, mut planned, mut announced) = (SavedPlan::read(path)?, Vec::new(), BTreeSet::new());
+    SavedPlan::check_source(&plans, &args.source.source())?;
+    for saved in plans {
         if !args.ignore_windows {
             saved.check_windows(Time::now())?;
         }
         let target = args.target.resolve(saved.repository_address.as_deref())?;
-        target.announce();
+        if announced.insert(target.to_string()) {
+            target.announce();
+        }
         saved.check_target(&target)?;
-        let connection = target.connect_or_start().await?;
-        let prepared = saved.prepare(&connection.client).await?;
-        return execution(connection.client.clone()).run_exactly(&prepared).await;
+        let client = connections.to(&target).await?.client.clone();
+        planned.push(Planned { prepared: saved.prepare(&client).await?, client, pass: None });
     }
-    let overrides =
-        GuardOverrides { ignore_windows: args.ignore_windows, ..args.guards.overrides() };
-    let request =
-        PassRequest::new(&args.source, &args.target, overrides, Mode::Attended, true, verbose)?;
-    let connection = request.check_remote(request.target.connect_or_start().await?)?;
-    execution(connection.client.clone()).run(&request.pass).await
+    Ok(planned)
 }

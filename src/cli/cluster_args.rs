@@ -8,9 +8,11 @@ use super::target_args::TargetArgs;
 use crate::api::JobStub;
 use crate::api::client::Client;
 use crate::gitops::lookup::{self, LookupError};
+use crate::gitops::source::Identity;
 use crate::gitops::source::Source;
 use crate::gitops::status::Selection;
 use crate::gitops::target::Target;
+use crate::model::DEFAULT_NAMESPACE;
 use crate::model::JobKey;
 
 #[derive(clap::Args)]
@@ -58,6 +60,28 @@ impl ClusterArgs {
         self.namespace.as_deref().filter(|name| !name.is_empty() && *name != "*")
     }
 
+    /// The sources of `--env`. Without that flag there are none.
+    fn identities(&self) -> Result<Vec<Identity>, Failure> {
+        let of =
+            |name| Source::identities_in_working_folder(Some(name)).map_err(diagnostics::failure);
+        let all = self.environment.as_deref().map_or(Ok(Vec::new()), of)?;
+        static WARNED: std::sync::Once = std::sync::Once::new();
+        WARNED.call_once(|| for folder in all.iter().filter_map(|it| it.as_ref().err()) {
+    output::warn(&inert(&format!("{folder}/trueup.hcl has an error, so its jobs are left out; without --env they are not")));
+});
+        Ok(all.into_iter().flatten().collect())
+    }
+
+    /// The namespace for a command that works in only one.
+    pub fn single_namespace(&self) -> Result<String, Failure> {
+        let of_environment = self.identities()?.into_iter().next().and_then(|it| it.namespace);
+        Ok(self
+            .namespace()
+            .map(str::to_owned)
+            .or(of_environment)
+            .unwrap_or(DEFAULT_NAMESPACE.to_owned()))
+    }
+
     pub async fn find(&self, client: &Client, name: &str) -> Result<JobStub, Failure> {
         let found = lookup::job(client, name, &self.selection()?).await;
         if matches!(found, Err(LookupError::NoJob { .. }))
@@ -80,10 +104,8 @@ impl ClusterArgs {
 
     /// The jobs that `--env` and `--namespace` leave.
     pub fn selection(&self) -> Result<Selection, Failure> {
-        let owner =
-            self.environment.as_deref().map(|name| Source::owner_in_working_folder(Some(name)));
-        let owner = owner.transpose().map_err(diagnostics::failure)?;
-        Ok(Selection { job: None, owner, namespace: self.namespace().map(str::to_owned) })
+        let owners = self.identities()?.into_iter().map(|it| it.owner).collect();
+        Ok(Selection { job: None, owners, namespace: self.namespace().map(str::to_owned) })
     }
 
     /// Like `find`, but a periodic or parameterized job stands for its latest launch.

@@ -107,6 +107,7 @@ pub fn answer_if_asked(command: fn() -> Command) -> bool {
 /// Gives each argument a completer, which is chosen by the argument's name in `--help`.
 fn with_names(command: Command) -> Command {
     let is_var = ["put", "get", "list", "delete"].contains(&command.get_name());
+    let is_exec = command.get_name() == "exec";
     let complete = |arg: Arg| {
         let name = arg.get_value_names().and_then(|names| names.first()).map(ToString::to_string);
         let names: fn() -> Vec<String> = match (arg.get_long(), name.as_deref()) {
@@ -114,12 +115,18 @@ fn with_names(command: Command) -> Command {
             (_, Some("FILE")) => return arg.value_hint(ValueHint::FilePath),
             (Some("env"), _) => environments,
             (Some("task"), _) => || query_target(tasks),
+            (Some("retry"), _) => || query_target(retriable),
+            (Some("alloc"), _) if is_exec => || query_target(running_allocations),
             (Some("alloc"), _) => || query_target(allocations),
             (Some("namespace"), _) => || query_target(namespaces),
             (None, Some("PATH" | "PREFIX")) if is_var => || query_target(variables),
-            (_, Some("REF" | "VERSION|COMMIT")) => {
-                || revision_names(&typed_folder()).unwrap_or_default()
-            }
+            (_, Some("VERSION|COMMIT")) => || {
+                Some(query_target(versions))
+                    .filter(|it| !it.is_empty())
+                    .or_else(|| revision_names(&typed_folder()).ok())
+                    .unwrap_or_default()
+            },
+            (_, Some("REF")) => || revision_names(&typed_folder()).unwrap_or_default(),
             (_, Some("JOB" | "JOB|SOURCE")) => || query_target(jobs),
             (_, Some("NODE")) => || query_target(nodes),
 
@@ -161,8 +168,33 @@ fn environments() -> Vec<String> {
     blocks.filter_map(|block| Some(block.labels().first()?.as_str().to_owned())).collect()
 }
 
-async fn jobs(client: &Client, _: &ClusterArgs) -> Option<Vec<String>> {
-    Some(client.jobs().await.ok()?.iter().map(|job| job.key().to_string()).collect())
+async fn jobs(client: &Client, cluster: &ClusterArgs) -> Option<Vec<String>> {
+    let mut all = client.jobs().await.ok()?;
+    all.retain(|it| cluster.namespace().is_none_or(|name| name == it.namespace));
+    Some(all.iter().map(|job| job.key().to_string()).collect())
+}
+
+async fn retriable(client: &Client, cluster: &ClusterArgs) -> Option<Vec<String>> {
+    let jobs = client.jobs().await.ok()?.into_iter().filter(|it| it.parent_id.is_empty());
+    Some(
+        jobs.map(|it| it.key().to_string())
+            .chain(variables(client, cluster).await.unwrap_or_default())
+            .collect(),
+    )
+}
+
+/// Those of the job that has been typed.
+async fn versions(client: &Client, _: &ClusterArgs) -> Option<Vec<String>> {
+    let words = typed_words();
+    let job = client
+        .jobs()
+        .await
+        .ok()?
+        .into_iter()
+        .find(|it| words[2..].contains(&it.key().to_string()))?;
+    Some(
+        client.versions(&job.key()).await.ok()?.iter().map(|it| it.version().to_string()).collect(),
+    )
 }
 
 async fn nodes(client: &Client, _: &ClusterArgs) -> Option<Vec<String>> {
@@ -208,6 +240,17 @@ async fn allocations(client: &Client, cluster: &ClusterArgs) -> Option<Vec<Strin
         typed_allocations(client, cluster)
             .await?
             .iter()
+            .map(|it| short_id(&it.id).to_owned())
+            .collect(),
+    )
+}
+
+async fn running_allocations(client: &Client, cluster: &ClusterArgs) -> Option<Vec<String>> {
+    Some(
+        typed_allocations(client, cluster)
+            .await?
+            .iter()
+            .filter(|it| it.is_live())
             .map(|it| short_id(&it.id).to_owned())
             .collect(),
     )

@@ -1,5 +1,7 @@
 //! Connects to a target, and first starts the embedded agent for the commands that may do so.
 
+use std::collections::BTreeMap;
+
 use super::exit::{Exit, Failure};
 use super::output::{self, inert};
 use super::{local_agent, patience};
@@ -15,6 +17,32 @@ pub struct Connection {
     /// The target is a trueup agent, local or remote, and not Nomad.
     pub is_embedded: bool,
     _socket: Option<Socket>,
+}
+
+/// The sources of a run share one connection to each target, and with it the limit on requests.
+#[derive(Default)]
+pub struct Connections {
+    may_start_agent: bool,
+    open: BTreeMap<String, Connection>,
+}
+
+impl Connections {
+    pub fn that_start_the_agent() -> Self {
+        Self { may_start_agent: true, ..Self::default() }
+    }
+
+    pub async fn to(&mut self, target: &Target) -> Result<&Connection, Failure> {
+        let name = target.to_string();
+        if !self.open.contains_key(&name) {
+            let connection = if self.may_start_agent {
+                target.connect_or_start().await
+            } else {
+                target.connect().await
+            };
+            self.open.insert(name.clone(), connection?);
+        }
+        Ok(&self.open[&name])
+    }
 }
 
 impl Target {

@@ -1,12 +1,14 @@
 //! `trueup destroy` stops every job that a source owns.
 
 use super::confirm;
+use super::connection::Connections;
 use super::execution::Execution;
 use super::exit::{Exit, Failure};
-use super::source_args::SourceArgs;
+use super::prepare::Sources;
+use super::source_args::{JobArgs, SourceArgs};
 use super::target_args::TargetArgs;
 use super::wait_args::WaitArgs;
-use super::{diagnostics, local_agent, output, prepare};
+use super::{local_agent, output};
 use crate::gitops::commit_status::CommitStatuses;
 use crate::gitops::pass::Pass;
 
@@ -18,6 +20,9 @@ use crate::gitops::pass::Pass;
 pub struct Args {
     #[command(flatten)]
     source: SourceArgs,
+
+    #[command(flatten)]
+    jobs: JobArgs,
 
     /// Do not ask first; needed without a terminal
     #[arg(short, long)]
@@ -34,26 +39,27 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     if !args.yes {
         confirm::require_terminal()?;
     }
-    let source = args.source.source();
-    let loaded =
-        tokio::task::block_in_place(|| source.load_for_destroy()).map_err(diagnostics::failure)?;
-    loaded.settings.require_environment().map_err(diagnostics::failure)?;
-    let pass = Pass::to_destroy(&loaded);
-    let target = args.target.resolve(loaded.settings.address.as_deref())?;
-    prepare::announce_source(&pass.intent);
-    target.announce();
-    if let Some(data_dir) = target.stopped_agent()?
-        && !data_dir.state_file().exists()
-        && !local_agent::may_have_tasks(data_dir)?
-    {
+    let source = args.jobs.narrow(args.source.source())?;
+    let sources = Sources::of(tokio::task::block_in_place(|| source.load_for_destroy()), false)?
+        .require_environment()?;
+    let (requests, failures) =
+        sources.into_requests(&args.target, |it| Ok(Pass::to_destroy(it)))?;
+    let mut used = Vec::new();
+    for request in requests {
+        match request.target.stopped_agent()? {
+            Some(data_dir)
+                if !data_dir.state_file().exists() && !local_agent::may_have_tasks(data_dir)? => {}
+            _ => used.push(request),
+        }
+    }
+    if used.is_empty() && failures.list.is_empty() {
         output::progress("no agent has run here, so there is nothing to stop");
         return Ok(Exit::Done);
     }
+    let statuses = CommitStatuses { forge: None, warn: output::warn };
     // Tasks may be running without an agent, and only an agent can stop them.
-    let connection = target.connect_or_start().await?;
-    let (client, statuses) =
-        (connection.client.clone(), CommitStatuses { forge: None, warn: output::warn });
-    Execution { client, wait: &args.wait, may_ask: !args.yes, detach: false, statuses }
-        .run(&pass)
+    let connections = Connections::that_start_the_agent();
+    Execution { wait: &args.wait, may_ask: !args.yes, detach: false, statuses, failures }
+        .run(&used, connections)
         .await
 }

@@ -1,21 +1,26 @@
-//! Draws diagnostics, and loads a source with its errors and warnings shown.
+//! Draws diagnostics, among them those of a source that has been loaded.
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use super::exit::{Exit, Failure};
 use super::output::{self, inert};
-use crate::gitops::source::{LoadError, LoadedSource, SkipReason, Source};
+use crate::gitops::source::{LoadError, LoadedSource, SkipReason};
 use crate::spec::jobspec::{Diagnostic, Mark};
 
-/// Loads a source and prints its warnings and errors.
-pub fn load(source: &Source, verbose: bool) -> Result<LoadedSource, Failure> {
-    let desired = source.load().map_err(failure)?;
-    for (path, reason) in desired.skipped.iter().filter(|_| verbose) {
-        if *reason != SkipReason::OtherEnding {
-            output::note(&format!("passed over {}: {reason}", inert(path)));
-        }
+/// Prints the warnings and errors of a source that has been loaded.
+pub fn show(
+    loaded: Result<LoadedSource, LoadError>,
+    verbose: bool,
+) -> Result<LoadedSource, Failure> {
+    let desired = loaded.map_err(failure)?;
+    for (path, reason) in
+        desired.skipped.iter().filter(|(_, reason)| verbose && **reason != SkipReason::OtherEnding)
+    {
+        let folder =
+            if desired.folder.is_empty() { String::new() } else { format!("{}/", desired.folder) };
+        output::note(&inert(&format!("passed over {folder}{path}: {reason}")));
     }
-    if let Some(tag) = &desired.revision.tag {
+    if let Some(tag) = desired.revision.tag.as_ref().filter(|_| desired.folder.is_empty()) {
         output::note(&format!("the highest tag in the range is {}", inert(tag)));
     }
     print(&desired.warnings);

@@ -4,13 +4,15 @@ use console::style;
 
 use super::exit::{Exit, Failure};
 use super::output::{self, count, inert};
+use super::prepare::Sources;
 use super::source_args::SourceArgs;
 use super::target_args::TargetArgs;
-use super::{diagnostics, local_agent, prepare};
+use super::{local_agent, prepare};
 use crate::gitops::doctor::{
     DRIVERS, Finding, UsableFolder, check_clock, check_driver, check_source,
 };
 use crate::gitops::source::LoadedSource;
+use crate::gitops::source::Source;
 use crate::gitops::target::Target;
 use crate::host::DataDir;
 
@@ -58,11 +60,18 @@ fn or_hint(failure: impl Into<Failure>, hint: &str) -> Failure {
     if failure.hint.is_some() { failure } else { failure.hint(hint) }
 }
 
+/// The jobs of the sources that it lists count as its own.
+fn load(source: &Source, verbose: bool) -> Result<LoadedSource, Failure> {
+    let Sources { mut loaded, failures, .. } = Sources::load(source, verbose)?;
+    failures.finish(Exit::Done)?;
+    let mut first = loaded.remove(0);
+    first.jobs.extend(loaded.into_iter().flat_map(|it| it.jobs));
+    Ok(first)
+}
+
 pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     let (mut checklist, source) = (Checklist(Exit::Done), args.source.source());
-    let (desired, address) = match tokio::task::block_in_place(|| {
-        diagnostics::load(&source, verbose)
-    }) {
+    let (desired, address) = match load(&source, verbose) {
         Ok(desired) => {
             checklist.print("source", Ok(check_source(&desired)));
             let address = desired.settings.address.clone();
@@ -78,7 +87,7 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
             };
             checklist.print("source", Err(or_hint(failure, hint)));
             let settings =
-                is_invalid.then(|| tokio::task::block_in_place(|| source.load_owner().ok()));
+                is_invalid.then(|| tokio::task::block_in_place(|| source.load_settings().ok()));
             (None, settings.flatten().and_then(|(_, settings)| settings.address))
         }
     };

@@ -133,6 +133,10 @@ fn cells(event: &LoggedEvent) -> Vec<String> {
         About::Job(id) => JobKey::new(&event.namespace, id).to_string(),
         About::Variable(path) => ResourceKey::variable(&event.namespace, path).to_string(),
         About::Volume(name) => ResourceKey::volume(&event.namespace, name).to_string(),
+        About::Object(kind, name) => {
+            ResourceKey { kind: *kind, namespace: event.namespace.clone(), name: name.clone() }
+                .to_string()
+        }
         About::Node(name) => format!("node {name}"),
         About::Source(owner) => format!("source {owner}"),
         About::Cluster => "cluster".to_owned(),
@@ -154,6 +158,7 @@ fn as_json(event: &LoggedEvent) -> Value {
         About::Job(id) => json["job"] = json!(id),
         About::Variable(path) => json["variable"] = json!(path),
         About::Volume(name) => json["volume"] = json!(name),
+        About::Object(kind, name) => json["object"] = json!({"kind": kind, "name": name}),
         About::Node(name) => json["node"] = json!(name),
         About::Source(owner) => json["owner"] = json!(owner),
         About::Cluster => {}

@@ -1,28 +1,53 @@
-//! Shows a plan, asks before it removes anything, executes it, and prints the summary.
+//! Shows the plans of a run, asks before they remove anything, executes them, and prints the summary.
 
 use std::collections::BTreeSet;
 
+use futures_util::future::join_all;
+
 use super::confirm::{self, has_terminal};
+use super::connection::Connections;
 use super::exit::{Exit, Failure};
-use super::output;
+use super::failures::Failures;
+use super::prepare::{self, PassRequest};
 use super::reporter::{self, Format, Reporter};
 use super::wait_args::WaitArgs;
-use super::{ci, plan_view, prepare, summary};
+use super::{ci, output, plan_view, summary};
 use crate::api::client::Client;
 use crate::gitops::commit_status::CommitStatuses;
 use crate::gitops::outcome;
 use crate::gitops::pass::{Pass, Prepared};
-use crate::gitops::plan::{Action, Purpose};
-use crate::gitops::reconcile::{Observer, Report, Waiter};
+use crate::gitops::plan::{Action, Purpose, Scope};
+use crate::gitops::reconcile::{Observer, Report, RolloutResult};
 use crate::gitops::redact::ShownPlan;
-use crate::model::short_id;
+use crate::model::{ResourceKey, short_id};
 
 pub struct Execution<'a> {
-    pub client: Client,
     pub wait: &'a WaitArgs,
     pub may_ask: bool,
     pub detach: bool,
     pub statuses: CommitStatuses,
+    pub failures: Failures,
+}
+
+/// One source's plan, ready to be executed.
+pub struct Planned {
+    pub client: Client,
+    pub prepared: Prepared,
+    /// Without it the plan is a saved one, and is never planned again.
+    pub pass: Option<Pass>,
+}
+
+/// What the plans that have been executed so far have come to.
+#[derive(Default)]
+struct Progress {
+    reports: Vec<Report>,
+    reporter: Option<Reporter>,
+}
+
+impl Progress {
+    fn is_interrupted(&self) -> bool {
+        self.reports.iter().any(|it| matches!(it.result, RolloutResult::Interrupted(_)))
+    }
 }
 
 /// `HEAD~1` in a clone that is behind is not what was meant, so both commits are named.
@@ -40,90 +65,200 @@ fn announce_rollback(prepared: &Prepared, plan: &ShownPlan) {
     }
 }
 
+fn removals<'a>(plans: impl IntoIterator<Item = &'a ShownPlan>) -> BTreeSet<ResourceKey> {
+    let removed = plans
+        .into_iter()
+        .flat_map(|plan| plan.unblocked())
+        .filter(|step| step.action == Action::Remove);
+    removed.map(|step| step.key.clone()).collect()
+}
+
 impl Execution<'_> {
-    /// Prepares the pass and executes it. It is planned again if something else writes meanwhile.
-    pub async fn run(&self, pass: &Pass) -> Result<Exit, Failure> {
-        let prepared = pass.prepare(&self.client, &mut Observer::default()).await?;
-        let plan = prepared.shown();
-        let (reporter, waiter) = self.begin(&prepared, &plan).await?;
-        let review = async |again: &Prepared| self.review(&again.shown(), Some(&plan)).await;
-        let reports = pass.run(prepared, &waiter, self.detach, review).await;
-        self.end(&plan, &reporter, reports).await
-    }
-
-    pub async fn only_show(&self, pass: &Pass) -> Result<Exit, Failure> {
-        let prepared = pass.prepare(&self.client, &mut Observer::default()).await?;
-        let plan = prepared.shown();
-        announce_rollback(&prepared, &plan);
-        // A plan counts as confirmed by itself, so nothing is asked.
-        self.review(&plan, Some(&plan)).await?;
-        Ok(if plan.steps.iter().any(|it| it.is_refused()) { Exit::Refused } else { Exit::Done })
-    }
-
-    /// Executes a saved plan, which is never planned again.
-    pub async fn run_exactly(&self, prepared: &Prepared) -> Result<Exit, Failure> {
-        let plan = prepared.shown();
-        let (reporter, waiter) = self.begin(prepared, &plan).await?;
-        let reports = prepared.execute(&waiter, self.detach).await;
-        self.end(&plan, &reporter, reports.map_err(Failure::from)).await
-    }
-
-    async fn begin(
-        &self,
-        prepared: &Prepared,
-        plan: &ShownPlan,
-    ) -> Result<(Reporter, Waiter), Failure> {
-        ci::summarize(|room| plan_view::markdown(plan, room / 2));
-        announce_rollback(prepared, plan);
-        self.review(plan, None).await?;
-        self.statuses.begin(plan).await;
-        let reporter = Reporter::new(self.wait.format, false);
-        let waiter = self.wait.waiter(&self.client, reporter.events(prepared.redactor()))?;
-        Ok((reporter, waiter))
-    }
-
-    async fn end(
-        &self,
-        plan: &ShownPlan,
-        reporter: &Reporter,
-        reports: Result<Vec<Report>, Failure>,
+    /// Prepares each pass and executes them side by side. A source that lists the others goes before them
+    /// if it writes what they may need, and removes its namespaces after them.
+    pub async fn run(
+        mut self,
+        requests: &[PassRequest],
+        mut connections: Connections,
     ) -> Result<Exit, Failure> {
-        if reports.is_err() {
-            self.statuses.fail(plan).await;
+        let mut progress = Progress::default();
+        let mut planned = self.prepare(requests, &mut connections).await?;
+        prepare::check_patterns(
+            planned.iter().filter_map(|it| Some((it.pass.as_ref()?, &it.prepared))),
+            &self.failures,
+        )?;
+        let listing = planned.first().and_then(|it| {
+            Some((it.pass.as_ref().filter(|it| it.intent.list.is_some())?, &it.prepared))
+        });
+        let Some((pass, prepared)) = listing else {
+            self.execute(planned, &mut progress).await?;
+            return self.end(progress);
+        };
+        let (own, others) = (&requests[..1], &requests[1..]);
+        let (is_destroying, keeps_objects) =
+            (pass.intent.scope == Scope::Destroy, prepared.keeps_unwanted_objects(&pass.intent));
+        if is_destroying {
+            planned.remove(0);
+        } else if !prepared.shared_writes().is_empty() {
+            let has_failed = |it: &PassRequest| {
+                planned.iter().all(|own| own.prepared.owner() != it.desired.owner)
+            };
+            let remaining = Vec::from_iter(others.iter().filter(|it| !has_failed(it)));
+            planned.truncate(1);
+            self.execute(planned, &mut progress).await?;
+            planned = self
+                .prepare(
+                    remaining.into_iter().filter(|_| !progress.is_interrupted()),
+                    &mut connections,
+                )
+                .await?;
         }
-        let reports = reports?;
-        let exit = reporter.print_summary(&reports);
-        ci::summarize(|_| format!("**Outcome: {}.**\n", outcome::tally(&reports)));
-        self.statuses.end(&self.client, plan, &reports).await;
-        Ok(exit)
+        self.execute(planned, &mut progress).await?;
+        if is_destroying
+            && (!self.failures.list.is_empty()
+                || progress.reports.iter().any(|it| it.result.is_failure()))
+        {
+            output::warn(&output::inert(&format!(
+                "what {} owns is kept, because the jobs that are left may need it",
+                own[0].desired.owner
+            )));
+        } else if (is_destroying || keeps_objects) && !progress.is_interrupted() {
+            let mut last = self.prepare(own, &mut connections).await?;
+            last.retain(|it| is_destroying || !removals([&it.prepared.shown()]).is_empty());
+            self.execute(last, &mut progress).await?;
+        }
+        self.end(progress)
     }
 
-    /// Prints the plan, and asks before it removes anything that the `confirmed` plan did not.
-    async fn review(&self, plan: &ShownPlan, confirmed: Option<&ShownPlan>) -> Result<(), Failure> {
-        prepare::print_warnings(plan);
-        match self.wait.format {
-            Format::Text => output::result(&plan_view::text(plan)),
-            Format::Json => reporter::emit("plan", plan_view::json(plan)),
+    pub async fn only_show(mut self, requests: &[PassRequest]) -> Result<Exit, Failure> {
+        let mut exit = Exit::Done;
+        for Planned { prepared, .. } in self.prepare(requests, &mut Connections::default()).await? {
+            let plan = prepared.shown();
+            announce_rollback(&prepared, &plan);
+            self.show(&plan);
+            exit = if plan.steps.iter().any(|it| it.is_refused()) { Exit::Refused } else { exit };
         }
-        let removes = |plan: &ShownPlan| {
-            let removed = plan.unblocked().filter(|step| step.action == Action::Remove);
-            BTreeSet::from_iter(removed.map(|step| step.key.clone()))
-        };
-        let is_new = !removes(plan).is_subset(&confirmed.map(removes).unwrap_or_default());
-        if is_new && self.may_ask && has_terminal() {
-            let effect = if confirmed.is_some() {
-                "the rest was not applied"
-            } else {
-                "nothing was changed"
+        self.failures.finish(exit)
+    }
+
+    /// Executes saved plans. Of several, the first is that of the source which lists the others.
+    pub async fn run_exactly(mut self, mut planned: Vec<Planned>) -> Result<Exit, Failure> {
+        let mut progress = Progress::default();
+        let goes_first = planned.first().is_some_and(|it| !it.prepared.shared_writes().is_empty());
+        let rest = planned.split_off(usize::from(goes_first));
+        self.execute(planned, &mut progress).await?;
+        if !progress.is_interrupted() {
+            self.execute(rest, &mut progress).await?;
+        }
+        self.end(progress)
+    }
+
+    async fn prepare<'r>(
+        &mut self,
+        requests: impl IntoIterator<Item = &'r PassRequest>,
+        connections: &mut Connections,
+    ) -> Result<Vec<Planned>, Failure> {
+        let mut planned = Vec::new();
+        for request in requests {
+            let prepare = async {
+                let client = request.connect(connections).await?;
+                let prepared = request.pass.prepare(&client, &mut Observer::default()).await?;
+                Ok::<_, Failure>(Planned { client, prepared, pass: Some(request.pass.clone()) })
             };
-            self.confirm(&summary::count_by_kind(removes(plan).iter().map(|it| it.kind)), effect)
-                .await?;
+            planned.extend(self.failures.keep(&request.desired.owner, prepare.await)?);
+        }
+        Ok(planned)
+    }
+
+    async fn execute(
+        &mut self,
+        planned: Vec<Planned>,
+        progress: &mut Progress,
+    ) -> Result<(), Failure> {
+        if planned.is_empty() {
+            return Ok(());
+        }
+        // Its bars would be drawn over the plans.
+        progress.reporter = None;
+        let plans = Vec::from_iter(planned.iter().map(|it| it.prepared.shown()));
+        for (it, plan) in planned.iter().zip(&plans) {
+            ci::summarize(|room| plan_view::markdown(plan, room / (plans.len() + 1)));
+            announce_rollback(&it.prepared, plan);
+            self.show(plan);
+        }
+        let effect = if progress.reports.is_empty() {
+            "nothing was changed"
+        } else {
+            "the rest was not applied"
+        };
+        self.confirm(removals(&plans), effect).await?;
+        join_all(plans.iter().map(|plan| self.statuses.begin(plan))).await;
+        let reporter = progress.reporter.insert(Reporter::new(self.wait.format, false));
+        let runs =
+            planned.into_iter().zip(&plans).map(|(it, plan)| self.execute_one(it, plan, reporter));
+        for (reports, plan) in join_all(runs).await.into_iter().zip(&plans) {
+            progress
+                .reports
+                .extend(self.failures.keep(&plan.owner, reports)?.into_iter().flatten());
         }
         Ok(())
     }
 
-    async fn confirm(&self, removals: &str, effect: &str) -> Result<(), Failure> {
-        confirm::ask(&format!("This removes {removals}."), effect, self.wait.timeouts().timeout)
-            .await
+    /// A pass is planned again if something else writes meanwhile.
+    async fn execute_one(
+        &self,
+        Planned { client, prepared, pass }: Planned,
+        plan: &ShownPlan,
+        reporter: &Reporter,
+    ) -> Result<Vec<Report>, Failure> {
+        let waiter = self.wait.waiter(&client, reporter.events(prepared.redactor()))?;
+        let review = async |again: &Prepared| {
+            let again = again.shown();
+            self.show(&again);
+            let removed = Some(removals([&again])).filter(|it| !it.is_subset(&removals([plan])));
+            self.confirm(removed.unwrap_or_default(), "the rest was not applied").await
+        };
+        let reports = match pass {
+            Some(pass) => pass.run(prepared, &waiter, self.detach, review).await,
+            None => prepared.execute(&waiter, self.detach).await.map_err(Failure::from),
+        };
+        match &reports {
+            Ok(reports) => self.statuses.end(&client, plan, reports).await,
+            Err(_) => self.statuses.fail(plan).await,
+        }
+        reports
+    }
+
+    fn end(self, Progress { reports, reporter }: Progress) -> Result<Exit, Failure> {
+        let reporter = reporter.unwrap_or_else(|| Reporter::new(self.wait.format, false));
+        let exit = reporter.print_summary(&reports, self.failures.exit(Exit::Done));
+        let failed = self.failures.list.len();
+        let failed = if failed == 0 {
+            String::new()
+        } else {
+            format!(", and {} failed", output::count(failed, "source"))
+        };
+        ci::summarize(|_| format!("**Outcome: {}{failed}.**\n", outcome::tally(&reports)));
+        self.failures.finish(exit)
+    }
+
+    fn show(&self, plan: &ShownPlan) {
+        prepare::print_warnings(plan);
+        match self.wait.format {
+            Format::Text if self.failures.has_several_sources => {
+                output::result(&plan_view::text_among_others(plan))
+            }
+            Format::Text => output::result(&plan_view::text(plan)),
+            Format::Json => reporter::emit("plan", plan_view::json(plan)),
+        }
+    }
+
+    async fn confirm(&self, removals: BTreeSet<ResourceKey>, effect: &str) -> Result<(), Failure> {
+        if removals.is_empty() || !self.may_ask || !has_terminal() {
+            return Ok(());
+        }
+        let statement =
+            format!("This removes {}.", summary::count_by_kind(removals.iter().map(|it| it.kind)));
+        confirm::ask(&statement, effect, self.wait.timeouts().timeout).await
     }
 }

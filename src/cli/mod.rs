@@ -19,6 +19,7 @@ mod events;
 mod exec;
 mod execution;
 mod exit;
+mod failures;
 mod gc;
 #[cfg(test)]
 mod generated;
@@ -58,10 +59,8 @@ mod wait_args;
 use std::process::ExitCode;
 
 use clap::{ColorChoice, CommandFactory, FromArgMatches, Parser, Subcommand};
-use console::style;
 
 use exit::{Exit, Failure};
-use output::inert;
 
 /// Makes a cluster match a git repository of Nomad job files
 #[derive(Parser)]
@@ -137,7 +136,7 @@ pub fn run() -> ExitCode {
     // The panic hook has printed the message. Rust's exit code for a panic, 101, is not one of
     // ours.
     let outcome = std::panic::catch_unwind(|| dispatch(cli)).unwrap_or(Ok(Exit::Unexpected));
-    let exit = outcome.unwrap_or_else(report);
+    let exit = outcome.unwrap_or_else(failures::report);
     output::flush();
     exit.into()
 }
@@ -196,14 +195,4 @@ fn block_on(command: impl Future<Output = Result<Exit, Failure>>) -> Result<Exit
     // A fetch or a prompt that is still blocked must not hold up the exit.
     runtime.shutdown_background();
     outcome
-}
-
-fn report(failure: Failure) -> Exit {
-    let lines: Vec<_> = failure.message.lines().map(inert).collect();
-    output::note(&format!("{} {}", style("error:").red().bold().for_stderr(), lines.join("\n  ")));
-    ci::annotate(&failure.message);
-    if let Some(hint) = failure.hint {
-        output::note(&format!("  hint: {}", inert(&hint)));
-    }
-    failure.exit
 }

@@ -1,15 +1,21 @@
 //! `trueup plan` shows what `apply` would do, against a cluster or against another revision.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::ci::{self, Comment};
+use super::connection::Connections;
 use super::exit::{Exit, Failure};
-use super::prepare::{self, GuardArgs, PassRequest};
-use super::source_args::SourceArgs;
+use super::failures::Failures;
+use super::plan_view::Plans;
+use super::prepare::{self, GuardArgs, PassRequest, Sources};
+use super::source_args::{JobArgs, SourceArgs};
 use super::target_args::TargetArgs;
 use super::{diagnostics, local_agent, output, plan_view};
 use crate::gitops::pass::{Mode, plan_against_revision};
+use crate::gitops::pass::{Pass, Prepared};
 use crate::gitops::plan::{BlockReason, Fit, Step};
+use crate::gitops::reconcile::ClusterReader;
 use crate::gitops::reconcile::{GuardOverrides, Observer, intent_of};
 use crate::gitops::redact::ShownPlan;
 use crate::gitops::saved_plan::SavedPlan;
@@ -31,6 +37,9 @@ pub struct Args {
     #[command(flatten)]
     source: SourceArgs,
 
+    #[command(flatten)]
+    jobs: JobArgs,
+
     /// How to print the plan
     #[arg(long, value_name = "FORMAT", default_value = "text")]
     format: Format,
@@ -43,7 +52,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
 
-    /// Compare with this branch, tag or commit instead of a cluster
+    /// Compare with where the source has left this branch, tag or commit, instead of a cluster
     #[arg(long, value_name = "REF", conflicts_with = "out")]
     base: Option<String>,
 
@@ -70,72 +79,124 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
         )));
     }
     let comment = args.comment.then(Comment::on_this_pull_request).transpose()?;
-    let planned = match &args.base {
-        Some(base) => against_revision(args.source.source(), base, verbose),
-        None => against_cluster(&args, verbose).await,
+    let source = args.jobs.narrow(args.source.source())?;
+    let planned = async {
+        let sources = Sources::load(&source, verbose)?;
+        let owner = sources.owner.clone();
+        let (plans, failures) = match &args.base {
+            Some(base) => against_revision(&source, base, sources)?,
+            None => against_cluster(&args, sources).await?,
+        };
+        Ok(Plans { owner, plans, failures })
     };
+    let planned = planned.await;
     if let (Some(comment), Err(failure)) = (&comment, &planned) {
-        comment.show_that_planning_failed(&args.source.source(), failure).await;
+        comment.show_that_planning_failed(&source, failure).await;
     }
-    let plan = &planned?;
-    prepare::print_warnings(plan);
+    let run = planned?;
+    run.plans.iter().for_each(prepare::print_warnings);
     output::result(&match args.format {
-        Format::Text => plan_view::text(plan),
-        Format::Json => output::json(&plan_view::json(plan), true) + "\n",
-        Format::Markdown => plan_view::markdown(plan, args.max_bytes),
+        Format::Text => run.text(),
+        Format::Json => output::json(&run.json(), true) + "\n",
+        Format::Markdown => run.markdown(args.max_bytes),
     });
-    ci::summarize(|room| plan_view::markdown(plan, room));
+    ci::summarize(|room| run.markdown(room));
     if let Some(comment) = &comment {
-        comment.show(plan, args.max_bytes).await?;
+        comment.show(&run.owner, |room| run.markdown(room), args.max_bytes).await?;
     }
-    Ok(match detailed_exit(plan) {
+    run.failures.finish(match run.plans.iter().map(detailed_exit).fold(Exit::Done, Ord::min) {
         exit if args.detailed_exitcode || exit == Exit::Invalid => exit,
         _ => Exit::Done,
     })
 }
 
-fn against_revision(source: Source, base: &str, verbose: bool) -> Result<ShownPlan, Failure> {
-    let head = intent_of(&prepare::load(&source, verbose)?);
-    prepare::announce_source(&head);
+fn against_revision(
+    source: &Source,
+    base: &str,
+    sources: Sources,
+) -> Result<(Vec<ShownPlan>, Failures), Failure> {
+    sources.loaded.iter().for_each(|it| prepare::announce_source(&intent_of(it)));
     output::progress(&output::inert(&format!("target: none; comparing with {base}")));
-    tokio::task::block_in_place(|| plan_against_revision(source, base, head))
-        .map_err(|error| diagnostics::failure(error).hint(format!("that is at {base}, the base")))
+    let change = Vec::from_iter(&sources.loaded);
+    let plans = tokio::task::block_in_place(|| plan_against_revision(source, base, &change))
+        .map_err(|error| {
+            diagnostics::failure(error).hint(format!("that is at {base}, the base"))
+        })?;
+    let dropped =
+        Vec::from_iter(plans.iter().flat_map(|it| &it.steps).filter_map(|it| it.key.as_job()));
+    let jobs =
+        Vec::from_iter(change.iter().flat_map(|it| &it.jobs).map(|it| it.job.key()).chain(dropped));
+    if sources.failures.list.is_empty() {
+        prepare::refuse_unmatched(&source.only_jobs.unmatched(&jobs))?;
+    }
+    Ok((plans, sources.failures))
 }
 
-async fn against_cluster(args: &Args, verbose: bool) -> Result<ShownPlan, Failure> {
+async fn against_cluster(
+    args: &Args,
+    sources: Sources,
+) -> Result<(Vec<ShownPlan>, Failures), Failure> {
+    let sources = if args.out.is_some() { sources.require_environment()? } else { sources };
     // A plan is read or applied later, when another window may be open.
     let overrides = GuardOverrides { ignore_windows: true, ..args.guards.overrides() };
-    let request = PassRequest::new(
-        &args.source,
-        &args.target,
-        overrides,
-        Mode::Attended,
-        args.out.is_some(),
-        verbose,
-    )?;
-    let mut observer = Observer::default();
-    let prepared = match request.target.stopped_agent()? {
-        Some(data_dir) => {
-            let (stored, is_new) = local_agent::read_stored(data_dir).await?;
-            output::progress(match is_new {
-                true => {
-                    "no agent has run here: planning against an empty cluster of this one machine"
-                }
-                false => "no agent is running: planning against the state that it stored",
-            });
-            request.pass.prepare(&*stored, &mut observer).await?
+    let (mut requests, mut failures) = sources
+        .into_requests(&args.target, |it| Pass::of(it, Mode::Attended, overrides.clone()))?;
+    let (mut readers, mut written_earlier, mut planned) =
+        (Readers::default(), BTreeSet::new(), Vec::new());
+    for request in &mut requests {
+        request.pass.written_earlier.clone_from(&written_earlier);
+        if let Some(prepared) =
+            failures.keep(&request.desired.owner, readers.prepare(request).await)?
+        {
+            written_earlier.extend(
+                prepared.shared_writes().into_iter().filter(|_| request.desired.list.is_some()),
+            );
+            planned.push((&*request, prepared));
         }
-        None => {
-            let connection = request.check_remote(request.target.connect().await?)?;
-            request.pass.prepare(&connection.client, &mut observer).await?
-        }
-    };
-    if let Some(path) = &args.out {
-        let address = request.desired.settings.address.clone();
-        SavedPlan::new(&request.pass, &prepared, &request.target, address)
-            .write(path, request.desired.recipients.as_deref())?;
     }
-    Ok(prepared.shown())
+    prepare::check_patterns(planned.iter().map(|(request, it)| (&request.pass, it)), &failures)?;
+    if args.out.is_some() && !failures.list.is_empty() {
+        output::warn("no plan was saved, because applying it would hide that a source has failed");
+    } else if let Some(path) = &args.out {
+        let saved = planned.iter().map(|(PassRequest { pass, desired, target }, it)| {
+            SavedPlan::new(desired, pass, it, target)
+        });
+        SavedPlan::write(&Vec::from_iter(saved), path)?;
+    }
+    Ok((planned.iter().map(|it| it.1.shown()).collect(), failures))
+}
+
+/// What the sources of a run are planned against.
+#[derive(Default)]
+struct Readers {
+    connections: Connections,
+    stored: Option<Box<dyn ClusterReader>>,
+}
+
+impl Readers {
+    async fn prepare(&mut self, request: &PassRequest) -> Result<Prepared, Failure> {
+        let observer = &mut Observer::default();
+        let Some(data_dir) = request.target.stopped_agent()? else {
+            return Ok(request
+                .pass
+                .prepare(&request.connect(&mut self.connections).await?, observer)
+                .await?);
+        };
+        let stored = match self.stored.take() {
+            Some(stored) => stored,
+            None => {
+                let (stored, is_new) = local_agent::read_stored(data_dir).await?;
+                output::progress(match is_new {
+                    true => {
+                        "no agent has run here: planning against an empty cluster of this one machine"
+                    }
+                    false => "no agent is running: planning against the state that it stored",
+                });
+                stored
+            }
+        };
+        Ok(request.pass.prepare(&**self.stored.insert(stored), observer).await?)
+    }
 }
 
 fn detailed_exit(plan: &ShownPlan) -> Exit {

@@ -1,22 +1,34 @@
-//! `trueup render` prints a job file as Nomad's JSON.
+//! `trueup render` prints jobs as Nomad's JSON.
+
+use std::path::Path;
 
 use serde::Serialize;
 
 use super::exit::{Exit, Failure};
-use super::source_args::ValueArgs;
+use super::failures::Failures;
+use super::prepare::{self, Sources};
+use super::source_args::{JobArgs, ValueArgs};
 use super::{diagnostics, output};
 use crate::model::Job;
 
-/// Print a job file as Nomad's JSON, without validating it
+/// Print jobs as Nomad's JSON
+///
+/// Each job is one JSON document. A single file is not validated. With -v, it says where each value came from.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  trueup render web.nomad.hcl --var tag=1.4")]
+#[command(
+    after_help = "Example:\n  trueup render web.nomad.hcl --var tag=1.4\n  trueup render --env prod --job web -v"
+)]
 pub struct Args {
-    /// A job file
-    file: String,
+    /// A job file, a folder or a git URL
+    #[arg(default_value = ".")]
+    source: String,
 
     /// Use this environment of trueup.hcl
     #[arg(long = "env", value_name = "NAME")]
     environment: Option<String>,
+
+    #[command(flatten)]
+    jobs: JobArgs,
 
     #[command(flatten)]
     values: ValueArgs,
@@ -28,14 +40,40 @@ struct Rendered {
     job: Job,
 }
 
-pub fn run(args: Args, _verbose: bool) -> Result<Exit, Failure> {
-    let source = args.values.source_at(&args.file, args.environment.as_deref());
-    let (job, warnings) = source.load_unvalidated().map_err(diagnostics::failure)?;
-    diagnostics::print(&warnings);
-    let json = serde_json::to_string_pretty(&Rendered { job });
-    output::result(&escape_controls(&json.map_err(|error| Failure::new(Exit::Unexpected, error))?));
-    output::result("\n");
-    Ok(Exit::Done)
+pub fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
+    let source =
+        args.jobs.narrow(args.values.source_at(&args.source, args.environment.as_deref()))?;
+    let (jobs, failures) = if Path::new(&args.source).is_file() {
+        let (jobs, warnings) = source.load_unvalidated().map_err(diagnostics::failure)?;
+        diagnostics::print(&warnings);
+        (jobs, Failures::default())
+    } else {
+        let Sources { loaded, failures, .. } = Sources::of(source.load_all(), false)?;
+        (loaded.into_iter().flat_map(|it| it.jobs).collect(), failures)
+    };
+    if failures.list.is_empty() {
+        if jobs.is_empty() {
+            return Err(Failure::invalid(format!("{} has no job files", args.source)));
+        }
+        prepare::refuse_unmatched(
+            &source.only_jobs.unmatched(&Vec::from_iter(jobs.iter().map(|it| it.job.key()))),
+        )?;
+    }
+    for it in jobs.into_iter().filter(|it| source.only_jobs.selects(&it.job.key())) {
+        for (name, origin) in it.origins.iter().filter(|_| verbose) {
+            output::note(&output::inert(&format!(
+                "{}: {name} is from {}",
+                it.job.key(),
+                origin.as_deref().unwrap_or("its default")
+            )));
+        }
+        let json = serde_json::to_string_pretty(&Rendered { job: it.job });
+        output::result(&escape_controls(
+            &json.map_err(|error| Failure::new(Exit::Unexpected, error))?,
+        ));
+        output::result("\n");
+    }
+    failures.finish(Exit::Done)
 }
 
 /// JSON lets through some characters that a terminal obeys. They occur only inside its strings.

@@ -80,9 +80,9 @@ impl Reporter {
         }
     }
 
-    /// Prints the summary, and returns the exit code for these results.
-    pub fn print_summary(&self, reports: &[Report]) -> Exit {
-        let exit = summary::exit(reports);
+    /// Prints the summary, and returns the exit code for these results and what has happened `besides`.
+    pub fn print_summary(&self, reports: &[Report], besides: Exit) -> Exit {
+        let exit = summary::exit(reports).min(besides);
         let inner = self.0.lock();
         for report in reports.iter().filter(|it| it.result.is_failure()) {
             ci::annotate(&format!("{}: {}", report.subject, summary::lines(report).join("\n")));

@@ -5,6 +5,7 @@ use super::exit::{Exit, Failure};
 use super::output::{self, inert};
 use super::{command_log, diagnostics};
 use crate::api::About;
+use crate::gitops::reconcile::ReconcileError;
 use crate::gitops::reconcile::{resume_source, set_suspended};
 use crate::gitops::source::Source;
 
@@ -44,13 +45,35 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         command_log::record_for_job(client, &job, "resume").await;
         job.to_string()
     } else {
-        let here = || Source::owner_in_working_folder(args.cluster.environment.as_deref());
-        let owner = args.owner.clone().map_or_else(here, Ok).map_err(diagnostics::failure)?;
-        let namespace = resume_source(client, &owner).await.map_err(|it| {
-            Failure::from(it).or_hint("name a job, or another source with --owner or --env")
-        })?;
-        command_log::record(client, &namespace, About::Source(owner.clone()), "resume").await;
-        owner
+        let here = || {
+            Source::identities_in_working_folder(args.cluster.environment.as_deref())
+                .map_err(diagnostics::failure)
+        };
+        let owners = match &args.owner {
+            Some(owner) => vec![owner.clone()],
+            None => here()?.into_iter().flatten().map(|it| it.owner).collect(),
+        };
+        let (mut resumed, mut refusal) = (Vec::new(), None);
+        for owner in owners {
+            match resume_source(client, &owner).await {
+                Err(error @ ReconcileError::Refused(_)) => drop(refusal.get_or_insert(error)),
+                namespace => {
+                    command_log::record(
+                        client,
+                        &namespace?,
+                        About::Source(owner.clone()),
+                        "resume",
+                    )
+                    .await;
+                    resumed.push(owner);
+                }
+            }
+        }
+        if let Some(refusal) = refusal.filter(|_| resumed.is_empty()) {
+            return Err(Failure::from(refusal)
+                .or_hint("name a job, or another source with --owner or --env"));
+        }
+        resumed.join(", ")
     };
     output::result(&format!(
         "{} is resumed: the next pass makes it match its source.\n",

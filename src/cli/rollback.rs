@@ -3,14 +3,15 @@
 use std::path::Path;
 
 use super::cluster_args::ClusterArgs;
+use super::connection::Connections;
 use super::execution::Execution;
 use super::exit::{Exit, Failure};
-use super::prepare::{self, PassRequest};
+use super::prepare::Sources;
 use super::source_args::ReadArgs;
 use super::wait_args::WaitArgs;
 use super::{diagnostics, output};
 use crate::gitops::commit_status::CommitStatuses;
-use crate::gitops::pass::Mode;
+use crate::gitops::pass::{Mode, Pass};
 use crate::gitops::reconcile::GuardOverrides;
 use crate::gitops::source::Source;
 
@@ -106,37 +107,60 @@ async fn of_source(
     }
     let now = args.read.source_at(location, args.cluster.environment.as_deref());
     let now = Source { namespace: args.cluster.namespace().map(str::to_owned), ..now };
-    let loaded = prepare::load(&Source { reference: commit, ..now.clone() }, verbose);
-    let mut desired = loaded.map_err(|it| it.or_hint(hint))?;
-    if desired.only_file.is_some() {
+    let mut sources = Sources::load(&Source { reference: commit, ..now.clone() }, verbose)
+        .map_err(|it| it.or_hint(hint))?
+        .require_environment()?;
+    if sources.loaded.iter().any(|it| it.only_file.is_some()) {
         return Err(Failure::invalid(format!("{location} is one file")).hint(hint));
     }
-    desired.settings.require_environment().map_err(diagnostics::failure)?;
-    // The source may have got another name or address since. If it cannot be read now, that may be why
+    // A source may have got another name or address since. If it cannot be read now, that may be why
     // it is rolled back.
-    if let Ok((owner, settings)) = tokio::task::block_in_place(|| now.load_owner()) {
-        settings.require_environment().map_err(diagnostics::failure)?;
-        (desired.owner, desired.settings.address) = (owner, settings.address);
+    for member in tokio::task::block_in_place(|| now.load_identities()).into_iter().flatten() {
+        let Ok(current) = member.loaded else { continue };
+        current.settings.require_environment().map_err(diagnostics::failure)?;
+        if let Some(desired) = sources.loaded.iter_mut().find(|it| it.folder == current.folder) {
+            (desired.owner, desired.settings.address) = (current.owner, current.settings.address);
+        } else if !sources
+            .failures
+            .list
+            .iter()
+            .any(|it| it.0 == current.owner || it.0 == current.folder)
+        {
+            sources.failures.has_several_sources = true;
+            let failure = Failure::new(
+                Exit::Refused,
+                "it is no source at that commit, so it is left as it is",
+            );
+            sources.failures.keep::<()>(
+                &current.owner,
+                Err(failure.hint(format!("`trueup destroy` on {} removes it", current.folder))),
+            )?;
+        }
     }
+    // A file that has only ever listed sources owns nothing that could be rolled back.
+    let has_resources_now = || {
+        let root = tokio::task::block_in_place(|| now.load_all())
+            .map(|mut all| all.members.swap_remove(0).loaded);
+        root.is_ok_and(|root| root.ok().is_none_or(|it| it.resources().next().is_some()))
+    };
+    sources
+        .loaded
+        .retain(|it| it.list.is_none() || it.resources().next().is_some() || has_resources_now());
     let overrides = GuardOverrides {
         retry: args.retry.clone(),
         force_prune: args.force_prune,
         ..GuardOverrides::default()
     };
-    let request = PassRequest::of(desired, &args.cluster.target, overrides, Mode::Rollback)?;
-    let connection = request.check_remote(request.target.connect().await?)?;
+    let (requests, failures) = sources.into_requests(&args.cluster.target, |it| {
+        Pass::of(it, Mode::Rollback, overrides.clone())
+    })?;
     let statuses = CommitStatuses { forge: None, warn: output::warn };
-    let execution = Execution {
-        client: connection.client.clone(),
-        wait: &args.wait,
-        may_ask: !args.yes,
-        detach: false,
-        statuses,
-    };
+    let execution =
+        Execution { wait: &args.wait, may_ask: !args.yes, detach: false, statuses, failures };
     if args.dry_run {
-        return execution.only_show(&request.pass).await;
+        return execution.only_show(&requests).await;
     }
-    let exit = execution.run(&request.pass).await?;
+    let exit = execution.run(&requests, Connections::default()).await?;
     if exit == Exit::Done {
         output::progress(
             "what was rolled back is held until a commit changes it, or until `trueup resume`",

@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::exit::Failure;
 use crate::gitops::source::Source;
+use crate::model::JobPatterns;
 use crate::model::Nanos;
 
 #[derive(Clone, clap::Args)]
@@ -21,6 +23,22 @@ pub struct SourceArgs {
 
     #[command(flatten)]
     read: ReadArgs,
+}
+
+// The flag that narrows a run to some jobs.
+#[derive(Clone, clap::Args)]
+pub struct JobArgs {
+    /// Only the jobs whose ID or namespace/ID matches, as in 'web-*'; may be repeated
+    #[arg(long = "job", value_name = "PATTERN")]
+    jobs: Vec<String>,
+}
+
+impl JobArgs {
+    pub fn narrow(&self, source: Source) -> Result<Source, Failure> {
+        let only_jobs = JobPatterns::try_from(self.jobs.clone())
+            .map_err(|why| Failure::invalid(format!("--job has an invalid pattern: {why}")))?;
+        Ok(Source { only_jobs, ..source })
+    }
 }
 
 // The flags that say how to read a source, once its place, revision and environment are known.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use console::{Style, style};
 
 use super::exit::Exit;
-use super::output::{count, inert, table};
+use super::output::{inert, table};
 use crate::gitops::outcome::{Outcome, describe, tally};
 use crate::gitops::reconcile::{Report, RolloutResult};
 use crate::model::ResourceKind;
@@ -43,7 +43,7 @@ pub fn lines(report: &Report) -> Vec<String> {
 pub fn count_by_kind(kinds: impl Iterator<Item = ResourceKind>) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
     kinds.for_each(|kind| *counts.entry(kind).or_default() += 1);
-    let parts = Vec::from_iter(counts.iter().map(|(kind, number)| count(*number, kind.noun())));
+    let parts = Vec::from_iter(counts.iter().map(|(kind, number)| kind.counted(*number)));
     match parts.split_last() {
         Some((last, rest)) if !rest.is_empty() => format!("{} and {last}", rest.join(", ")),
         _ => parts.concat(),

@@ -1,8 +1,9 @@
 //! `trueup validate` checks a source without a cluster.
 
 use super::exit::{Exit, Failure};
+use super::prepare::Sources;
 use super::source_args::SourceArgs;
-use super::{diagnostics, output, prepare};
+use super::{output, prepare};
 
 /// Check job files offline, driver config included
 #[derive(clap::Args)]
@@ -18,11 +19,22 @@ pub struct Args {
 
 pub fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     let source = args.source.source();
-    let desired = diagnostics::load(&source, verbose)?;
-    if args.embedded {
-        prepare::check_embedded(&desired)?;
+    let Sources { loaded, mut failures, .. } = Sources::of(source.load_all(), verbose)?;
+    for desired in loaded.iter().filter(|_| args.embedded) {
+        failures.keep(&desired.owner, prepare::check_embedded(desired))?;
     }
-    output::result(&match desired.selected_jobs().count() {
+    for desired in &loaded {
+        let shared = desired.resources().find_map(|key| {
+            Some(format!("{} has {key} too", desired.siblings.other_owner(&key, &desired.owner)?))
+        });
+        failures.keep(
+            &desired.owner,
+            shared
+                .map_or(Ok(()), |it| Err(Failure::invalid(it).hint("only one source can own it"))),
+        )?;
+    }
+    failures.finish(Exit::Done)?;
+    output::result(&match loaded.iter().flat_map(|it| it.selected_jobs()).count() {
         0 => format!(
             "No job files in {}; -v says what was passed over.\n",
             output::inert(&source.to_string())

@@ -14,7 +14,7 @@ use super::reporter::Format;
 use crate::api::About;
 use crate::api::client::Client;
 use crate::gitops::admin;
-use crate::model::{DEFAULT_NAMESPACE, Variable, decode_text};
+use crate::model::{Variable, decode_text};
 
 /// Read and write the cluster's variables
 ///
@@ -84,13 +84,9 @@ struct ScopeArgs {
 }
 
 impl ScopeArgs {
-    fn namespace(&self) -> &str {
-        self.cluster.namespace().unwrap_or(DEFAULT_NAMESPACE)
-    }
-
     fn variable_at(&self, path: String) -> Result<Variable, Failure> {
         Variable::check_path(&path).map_err(Failure::invalid)?;
-        Ok(Variable { namespace: self.namespace().to_owned(), path, ..Variable::default() })
+        Ok(Variable { namespace: self.cluster.single_namespace()?, path, ..Variable::default() })
     }
 
     /// `put` starts the local agent, because a job's variables come before its first `apply`.

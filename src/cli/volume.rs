@@ -82,7 +82,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     match args.command {
         Command::List { format, cluster } => {
             let client = &cluster.connect().await?.client;
-            let mut all = volumes::list(client, cluster.selection()?.owner.as_deref()).await?;
+            let mut all = volumes::list(client, &cluster.selection()?.owners).await?;
             all.retain(|it| {
                 !it.is_dynamic() || cluster.namespace().is_none_or(|name| it.namespace == name)
             });
@@ -95,11 +95,11 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
 }
 
 impl OneVolume {
-    fn choice<'a>(&'a self, owner: Option<&'a str>) -> VolumeChoice<'a> {
+    fn choice<'a>(&'a self, owners: &'a [String]) -> VolumeChoice<'a> {
         VolumeChoice {
             name: &self.name,
             namespace: self.cluster.namespace(),
-            owner,
+            owners,
             node: self.node.as_deref(),
         }
     }
@@ -118,10 +118,8 @@ impl OneVolume {
     }
 
     async fn release(&self, client: &Client) -> Result<(), Failure> {
-        let owner = self.cluster.selection()?.owner;
-        let volume = self
-            .choice(owner.as_deref())
-            .to_release(volumes::list(client, owner.as_deref()).await?)?;
+        let owners = self.cluster.selection()?.owners;
+        let volume = self.choice(&owners).to_release(volumes::list(client, &owners).await?)?;
         let (name, node_name) = (described(&volume), &volume.node_name);
         let who = if volume.users.is_empty() {
             "whatever uses it".to_owned()
@@ -142,10 +140,8 @@ impl OneVolume {
     }
 
     async fn delete(&self, client: &Client) -> Result<(), Failure> {
-        let owner = self.cluster.selection()?.owner;
-        let copies = self
-            .choice(owner.as_deref())
-            .to_delete(volumes::list(client, owner.as_deref()).await?)?;
+        let owners = self.cluster.selection()?.owners;
+        let copies = self.choice(&owners).to_delete(volumes::list(client, &owners).await?)?;
         let name = match &self.node {
             Some(node) => format!("the copy on {node} of volume {}", described(&copies[0])),
             None => format!("volume {}", described(&copies[0])),

@@ -73,7 +73,7 @@ impl WaitArgs {
         let about = About::Job(named.id.clone());
         command_log::store(client, command_event(began, &named.namespace, about, command, outcome))
             .await;
-        Ok(reporter.print_summary(&[report]))
+        Ok(reporter.print_summary(&[report], Exit::Done))
     }
 }
 

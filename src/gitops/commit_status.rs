@@ -56,7 +56,7 @@ impl CommitStatuses {
             Outcome::Succeeded if self.forge.is_none() => return (CommitState::Success, tally),
             Outcome::Succeeded => {}
         }
-        let selection = Selection { owner: Some(plan.owner.clone()), ..Selection::default() };
+        let selection = Selection { owners: vec![plan.owner.clone()], ..Selection::default() };
         let jobs = StatusReader::default().read(client, &selection).await.map(|status| status.jobs);
         match jobs.map(|jobs| {
             (

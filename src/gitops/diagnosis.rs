@@ -84,7 +84,13 @@ impl JobStatus {
         let has_earlier = self.reading.facts.view.job.as_ref().is_some_and(|it| it.version() > 0);
         let for_rollout =
             (has_failed && has_earlier && self.is_down).then(|| format!("rollback {job}"));
-        [for_health, for_launch, for_rollout, for_sync]
+        let view = &self.reading.facts.view;
+        let is_service = view.job.as_ref().is_some_and(|it| !it.kind().is_batch());
+        let for_delay = view
+            .next_attempt(crate::model::Time::now())
+            .filter(|_| is_service && !has_failed)
+            .map(|_| format!("restart {job}"));
+        [for_health, for_launch, for_delay, for_rollout, for_sync]
             .into_iter()
             .flatten()
             .map(|it| redactor.redact(format!("trueup {it}")))

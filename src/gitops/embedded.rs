@@ -16,19 +16,27 @@ pub fn check(desired: &LoadedSource) -> (Vec<Diagnostic>, Vec<Diagnostic>) {
         let idle = embedded::without_effect(&it.job).into_iter();
         warnings.extend(idle.map(|(at, why)| redacted(it.places.warning(&at, why))));
     }
-    for it in desired.volumes.iter().filter(|_| desired.only_file.is_none()) {
-        let about = |why: &str| format!("{}: {why}", it.volume.key());
+    for it in desired.volumes.iter().filter(|_| desired.is_whole()) {
+        let about = |why: &str| format!("{}: {why}", it.spec.key());
         errors.extend(
-            it.volume
+            it.spec
                 .check_for_agent()
                 .err()
                 .map(|why| it.place.mark(Diagnostic::error(about(&why)))),
         );
-        if it.volume.requested_capacity_min_bytes + it.volume.requested_capacity_max_bytes > 0 {
+        if it.spec.requested_capacity_min_bytes + it.spec.requested_capacity_max_bytes > 0 {
             warnings.push(it.place.mark(Diagnostic::warning(about(
                 "its capacity has no effect, because `mkdir` sets no quota",
             ))));
         }
+    }
+    for it in desired.objects.iter().filter(|_| desired.is_whole()) {
+        errors.extend(
+            it.spec
+                .check_for_agent()
+                .err()
+                .map(|why| it.place.mark(Diagnostic::error(format!("{}: {why}", it.spec.key)))),
+        );
     }
     (errors, warnings)
 }

@@ -30,9 +30,15 @@ impl EventReader {
         selection: &Selection,
     ) -> Result<StoredEvents, ReconcileError> {
         let mut owned = BTreeSet::new();
-        if let Some(owner) = &selection.owner {
+        if !selection.owners.is_empty() {
             let observed = self.observer.observe(client, &Intent::default()).await?;
-            owned.extend(observed.records_of(owner).map(|record| record.job.clone()));
+            owned.extend(
+                selection
+                    .owners
+                    .iter()
+                    .flat_map(|it| observed.records_of(it))
+                    .map(|record| record.job.clone()),
+            );
         }
         let of_cluster = client.cluster_events().await?;
         let mut stored = EventStore(client).read(None, &mut self.read_up_to).await?;
@@ -50,7 +56,7 @@ fn is_selected(event: &LoggedEvent, selection: &Selection, owned: &BTreeSet<JobK
     let is_of_owner = |owner: &String| match (&event.owner, &event.about) {
         (Some(named), _) | (_, About::Source(named)) => named == owner,
         (_, About::Job(_)) => event.job().is_some_and(|job| owned.contains(&job)),
-        (_, About::Variable(_) | About::Volume(_)) => {
+        (_, About::Variable(_) | About::Volume(_) | About::Object(..)) => {
             owned.iter().any(|job| job.namespace == event.namespace)
         }
         (_, About::Node(_) | About::Cluster) => true,
@@ -60,7 +66,7 @@ fn is_selected(event: &LoggedEvent, selection: &Selection, owned: &BTreeSet<JobK
             .namespace
             .as_ref()
             .is_none_or(|it| event.namespace.is_empty() || event.namespace == *it)
-        && selection.owner.as_ref().is_none_or(is_of_owner)
+        && (selection.owners.is_empty() || selection.owners.iter().any(is_of_owner))
 }
 
 /// The event for a command that an operator has run. `outcome` follows it in the message.

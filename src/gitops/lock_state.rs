@@ -8,11 +8,12 @@ use sha2::{Digest, Sha256};
 
 use super::lock_holder::LockHolder;
 use crate::api::client::{Client, ClientResult};
+use crate::api::record::SourceRecord;
 use crate::api::record::{RecordError, Waiting};
 use crate::model::{Redacted, Time, Variable};
 
 const FORMAT: u32 = 1;
-pub const PATH_PREFIX: &str = "trueup/watchers/";
+pub const PATH_PREFIX: &str = SourceRecord::LOCK_PREFIX;
 const MAX_CAUSE_CHARS: usize = 1000;
 
 /// This is a stored format: add fields with defaults, and never rename one.

@@ -66,7 +66,7 @@ impl LookupError {
 /// another source is found.
 pub async fn job(client: &Client, name: &str, within: &Selection) -> Result<JobStub, LookupError> {
     let mut jobs = client.jobs().await.map_err(ReconcileError::from)?;
-    if within.owner.is_some() {
+    if !within.owners.is_empty() {
         let observed = Observer::default().observe(client, &Intent::default()).await?;
         let top_job = |it: &JobStub| {
             JobKey::new(&it.namespace, if it.parent_id.is_empty() { &it.id } else { &it.parent_id })
@@ -97,11 +97,9 @@ pub async fn job_or_record(
 }
 
 fn is_of_other_source(job: &JobKey, observed: &Observed, within: &Selection) -> bool {
-    observed
-        .records
-        .get(job)
-        .zip(within.owner.as_ref())
-        .is_some_and(|(record, owner)| record.policy.owner != *owner)
+    observed.records.get(job).is_some_and(|record| {
+        !within.owners.is_empty() && !within.owners.contains(&record.policy.owner)
+    })
 }
 
 /// If the token cannot see the namespace, the error says so rather than that the job is missing.

@@ -2,22 +2,25 @@
 //! [`Pass::prepare`] reads and plans, and writes nothing. [`Prepared::execute`] writes, and
 //! decides nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::plan::{
     self, AttemptId, Draft, Evidence, History, Intent, Lineage, Namesake, Observed, Plan,
     PlanOptions, Purpose, Scope, SourceUpdate, WatchOptions,
 };
+use super::reconcile::former_source_warnings;
 use super::reconcile::{
     ClusterReader, GuardOverrides, Observer, PassError, ReconcileError, Refusal, Report, Waiter,
     consul_note, execute, has_work, intent_of, learn_variable_secrets, missing_allocation_warnings,
     placements,
 };
 use super::redact::ShownPlan;
+use super::source::Member;
 use super::source::{EnclosingSource, LoadError, LoadedSource, Source};
 use super::text::timestamp;
 use crate::api::record::SourceRollback;
+use crate::model::Secrets;
 use crate::model::{DeployWindow, Redactor, Relation, ResourceKey, Time, short_id};
 
 #[derive(Clone, Default)]
@@ -32,6 +35,8 @@ pub struct Pass {
     pub enclosing: Vec<EnclosingSource>,
     /// The attempts that were made a moment ago, and are not made again yet.
     pub deferred: BTreeMap<ResourceKey, AttemptId>,
+    /// What an earlier source of the same run is about to write.
+    pub written_earlier: BTreeSet<ResourceKey>,
     pub redactor: Redactor,
 }
 
@@ -62,6 +67,10 @@ impl Prepared {
         self.redactor.clone()
     }
 
+    pub fn owner(&self) -> &str {
+        &self.plan.owner
+    }
+
     /// The commit that was last applied when the plan was made.
     pub fn applied_commit(&self) -> Option<&str> {
         Some(&self.observed.newest_source()?.state.applied.last()?.id)
@@ -70,6 +79,33 @@ impl Prepared {
     /// Whether executing it would write anything, or wait for anything.
     pub fn has_work(&self) -> bool {
         has_work(&self.plan, &self.redactor)
+    }
+
+    /// What it writes that another source's jobs may need.
+    pub fn shared_writes(&self) -> BTreeSet<ResourceKey> {
+        self.plan
+            .unblocked()
+            .filter(|it| it.submits() && it.job().is_none())
+            .map(|it| it.key.clone())
+            .collect()
+    }
+
+    /// Whether it keeps a namespace or a node pool that the source no longer has, perhaps because another
+    /// source's jobs are in it.
+    pub fn keeps_unwanted_objects(&self, intent: &Intent) -> bool {
+        let own = self.observed.objects.iter().filter(|(_, it)| {
+            it.record.as_ref().is_some_and(|it| it.owner == intent.owner && it.prune)
+        });
+        own.map(|it| it.0).any(|key| {
+            intent.objects.iter().all(|it| it.object.key != *key)
+                && self.plan.changes().all(|it| it.key != *key)
+        })
+    }
+
+    /// The patterns of `--job` that match nothing which the source has or owns.
+    pub fn unmatched_patterns(&self, intent: &Intent) -> Vec<String> {
+        let owned = self.observed.records_of(&intent.owner).map(|it| &it.job);
+        intent.only_jobs.unmatched(intent.jobs.keys().chain(owned))
     }
 
     /// Carries out exactly this plan.
@@ -151,12 +187,15 @@ impl Pass {
             now: Time::now(),
             is_unattended: matches!(self.mode, Mode::Unattended | Mode::Watching(_)),
             deferred: self.deferred.clone(),
+            written_earlier: self.written_earlier.clone(),
             watch: if let Mode::Watching(watch) = &self.mode { Some(watch.clone()) } else { None },
             redactor: self.redactor.clone(),
             ..self.overrides.options(intent)?
         };
-        let draft = Draft::new(intent, &observed, &options);
-        let placements = placements(reader, &draft, intent, &observed, &options).await?;
+        let mut draft = Draft::new(intent, &observed, &options);
+        let (placements, warnings) =
+            placements(reader, &draft, intent, &observed, &options).await?;
+        draft.warn(warnings);
         let mut plan = draft.finish(placements);
         check_destroy_has_a_job(intent, &observed)?;
         check_holds_fit(&plan)?;
@@ -170,6 +209,9 @@ impl Pass {
         // This costs requests for jobs that are in sync, which a watcher must not make.
         if options.watch.is_none() && intent.scope != Scope::Destroy {
             warnings.extend(missing_allocation_warnings(reader, intent, &plan).await?);
+        }
+        if let Some(list) = intent.list.as_ref().filter(|_| options.watch.is_none()) {
+            warnings.extend(former_source_warnings(reader, list, &observed).await?);
         }
         let is_closed =
             !DeployWindow::allow(&intent.windows, options.now) && plan.purpose == Purpose::Apply;
@@ -210,7 +252,9 @@ impl Pass {
 
 /// A task that is still running may print the value that this pass replaces.
 fn learn_replaced(observed: &Observed, redactor: &Redactor) {
-    let items = observed.variables.values().flat_map(|it| &it.items);
+    let secret =
+        observed.variables.values().filter(|it| it.record.as_ref().is_none_or(|it| !it.is_plain));
+    let items = secret.flat_map(|it| &it.items);
     redactor.learn(|secrets| {
         secrets.hide_items(items.flatten());
         let registered = observed.jobs.iter().filter(|(_, stub)| stub.parent_id.is_empty());
@@ -271,7 +315,7 @@ fn check_destroy_has_a_job(intent: &Intent, observed: &Observed) -> Result<(), R
     let owner = intent.owner.clone();
     let is_own =
         |job| observed.records.get(job).is_some_and(|it| it.policy.owner == owner && it.is_owned());
-    match intent.jobs.iter().find(|(_, wanted)| wanted.file == file) {
+    match intent.jobs.iter().find(|(job, wanted)| intent.selects(job, &wanted.file)) {
         Some((job, _)) if observed.is_active(job) && !is_own(job) => {
             Err(Refusal::NotOwnedBy { job: job.clone(), owner })
         }
@@ -282,19 +326,51 @@ fn check_destroy_has_a_job(intent: &Intent, observed: &Observed) -> Result<(), R
     }
 }
 
-/// Plans `head` against the revision `base` of the same source, without a cluster. A value that
-/// either revision calls secret is hidden in both. It blocks while it reads `base`.
+/// Plans each of the `change`'s sources against the revision `base`, without a cluster. A value that either
+/// revision calls secret is hidden in both. It blocks while it reads `base`.
 pub fn plan_against_revision(
-    source: Source,
+    source: &Source,
     base: &str,
-    mut head: Intent,
-) -> Result<ShownPlan, LoadError> {
-    let earlier = Source { reference: Some(base.to_owned()), ..source }.load_as_base()?;
-    // The base has no source at all if this is the change that adds it.
-    let mut base = earlier.as_ref().map(intent_of).unwrap_or_default();
-    head.secrets.extend(&base.secrets);
-    base.secrets = head.secrets.clone();
-    let options = PlanOptions::default();
-    [&base, &head].into_iter().for_each(|intent| intent.share_secrets(&options.redactor));
-    Ok(ShownPlan::new(&plan::between(&base, &head, &options), &options.redactor))
+    change: &[&LoadedSource],
+) -> Result<Vec<ShownPlan>, LoadError> {
+    let (mut earlier, mut warnings) = source.load_as_base(base, change)?;
+    if let Some(list) = change.iter().find_map(|it| it.list.as_ref()) {
+        let gone = earlier
+            .iter()
+            .filter(|it| !it.folder.is_empty() && !list.owners.contains_key(&it.folder));
+        warnings.extend(
+            gone.map(|it| {
+                format!("{}, and its jobs are left running", list.absence_of(&it.folder))
+            }),
+        );
+    }
+    let mut plans = Vec::new();
+    for desired in change {
+        let is_same = |it: &Member| it.folder == desired.folder;
+        // The base has no such source if this is the change that adds it.
+        let mut base =
+            match earlier.iter().position(is_same).map(|nth| earlier.swap_remove(nth).loaded) {
+                Some(Ok(loaded)) => {
+                    warnings.extend(loaded.warnings.iter().map(ToString::to_string));
+                    intent_of(&loaded)
+                }
+                Some(Err(error)) => {
+                    warnings.push(format!(
+                        "everything is shown as new, because the base cannot be read: {error}"
+                    ));
+                    Intent::default()
+                }
+                None => Intent::default(),
+            };
+        let mut head = intent_of(desired);
+        head.secrets = Secrets::from_iter([&head.secrets, &base.secrets])
+            .with_not_sensitive(&desired.settings.not_sensitive);
+        base.secrets = head.secrets.clone();
+        let options = PlanOptions::default();
+        [&base, &head].into_iter().for_each(|intent| intent.share_secrets(&options.redactor));
+        let mut plan = plan::between(&base, &head, &options);
+        plan.warnings.extend(warnings.drain(..).map(|it| options.redactor.redact(it)));
+        plans.push(ShownPlan::new(&plan, &options.redactor));
+    }
+    Ok(plans)
 }

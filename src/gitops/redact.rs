@@ -8,7 +8,7 @@ use crate::model::{DEFAULT_NAMESPACE, MASK, Redacted, Redactor, ResourceKey};
 use crate::spec::diff::{self, FieldChange, FieldPath};
 
 /// Outputs can get a plan only in this form.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct ShownPlan {
     plan: Plan,
     redactor: Redactor,
@@ -66,13 +66,14 @@ impl ShownPlan {
 fn drop_private_parts(change: &mut Change) {
     match change {
         Change::Volume(volume) => (volume.record, volume.spec) = (RecordWrites::default(), None),
+        Change::Object(object) => (object.record, object.spec) = (RecordWrites::default(), None),
         Change::Variable(variable) => {
             (variable.record, variable.items) = (RecordWrites::default(), None);
             variable.encrypted.clear();
         }
         Change::Job(job) => {
-            let JobChange { record, spec, fields, effects, .. } = &mut **job;
-            *record = RecordWrites::default();
+            let JobChange { record, spec, source, fields, effects, .. } = &mut **job;
+            (*record, *source) = (RecordWrites::default(), None);
             if let Some(spec) = spec.take() {
                 diff::drop_defaults(fields, &spec);
             }
@@ -105,6 +106,9 @@ fn redact_names(plan: &mut Plan, redactor: &Redactor) {
         if let Change::Variable(variable) = &mut step.change {
             variable.readers.iter_mut().for_each(|it| redact(&mut it.job.id));
         }
+        for (name, values) in step.change.settings_mut().into_iter().flatten() {
+            redactor.with_secrets(|secrets| secrets.mask_setting(name, values));
+        }
         let Some(job) = step.job_mut() else { continue };
         job.effects.iter_mut().for_each(|effect| redact(&mut effect.group));
         for FieldChange { path, .. } in &mut job.fields {
@@ -131,7 +135,7 @@ fn redact_names(plan: &mut Plan, redactor: &Redactor) {
                 Risk::Moves { group, leaves, .. } => {
                     leaves.iter_mut().chain([group]).for_each(redact)
                 }
-                Risk::DeletesStickyData => {}
+                Risk::DeletesStickyData | Risk::ChangesType => {}
             }
         }
         if let Fit::Unplaceable(why) = &mut job.fit {

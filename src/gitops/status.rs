@@ -26,7 +26,8 @@ use crate::model::{JobKey, JobKind, Redacted, Redactor, TaskGroup, Time};
 #[derive(Clone, Default)]
 pub struct Selection {
     pub job: Option<JobKey>,
-    pub owner: Option<String>,
+    /// Without any, every source is selected.
+    pub owners: Vec<String>,
     pub namespace: Option<String>,
 }
 
@@ -111,7 +112,10 @@ impl StatusReader {
         let sync = SyncFacts::new(&observed, &locks);
         let active = observed.jobs.iter().filter(|(_, it)| it.parent_id.is_empty() && !it.stop);
         let all = sync.jobs().chain(active.map(|(key, _)| key.clone())).filter(|key| {
-            selection.owner.as_ref().is_none_or(|it| sync.owner_of(key) == Some(it))
+            (selection.owners.is_empty()
+                || sync
+                    .owner_of(key)
+                    .is_some_and(|it| selection.owners.iter().any(|owner| owner == it)))
                 && selection.namespace.as_ref().is_none_or(|it| key.namespace == *it)
         });
         let keys: BTreeSet<_> =
@@ -135,7 +139,11 @@ impl StatusReader {
             let is_in_namespace = selection.namespace.as_ref().is_none_or(|it| it == namespace);
             owners.contains(owner)
                 || (selection.job.is_none()
-                    && selection.owner.as_ref().map_or(is_in_namespace, |it| it == owner))
+                    && if selection.owners.is_empty() {
+                        is_in_namespace
+                    } else {
+                        selection.owners.contains(owner)
+                    })
         };
         locks.retain(|it| is_selected(&it.owner, &it.namespace));
         let mut sources = observed.sources.clone();

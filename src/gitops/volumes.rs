@@ -27,8 +27,8 @@ pub enum VolumeError {
     OnSeveralNodes { name: String, nodes: String },
 }
 
-/// With an `owner`, it leaves out the volumes of other sources and environments.
-pub async fn list(client: &Client, owner: Option<&str>) -> ClientResult<Vec<VolumeStatus>> {
+/// With any `owners`, it leaves out the volumes of other sources and environments.
+pub async fn list(client: &Client, selected: &[String]) -> ClientResult<Vec<VolumeStatus>> {
     let mut all = client.volume_statuses().await?;
     let listed = client.variables(ResourceRecord::VOLUME_PREFIX, false).await?;
     let stored = try_join_all(listed.iter().map(|it| client.variable(it))).await?;
@@ -40,7 +40,9 @@ pub async fn list(client: &Client, owner: Option<&str>) -> ClientResult<Vec<Volu
             ResourceRecord::variable_for(&ResourceKey::volume(&volume.namespace, &volume.name));
         volume.owner = owners.get(&(&record.namespace, &record.path)).cloned().flatten();
     }
-    all.retain(|it| owner.zip(it.owner.as_deref()).is_none_or(|(asked, own)| asked == own));
+    all.retain(|it| {
+        it.owner.as_ref().is_none_or(|own| selected.is_empty() || selected.contains(own))
+    });
     Ok(all)
 }
 
@@ -48,8 +50,8 @@ pub async fn list(client: &Client, owner: Option<&str>) -> ClientResult<Vec<Volu
 pub struct VolumeChoice<'a> {
     pub name: &'a str,
     pub namespace: Option<&'a str>,
-    /// The environment's owner. Without a `namespace`, its own volume of that name is meant.
-    pub owner: Option<&'a str>,
+    /// The environment's owners. Without a `namespace`, their own volume of that name is meant.
+    pub owners: &'a [String],
     /// A node's name, or the start of its id.
     pub node: Option<&'a str>,
 }
@@ -57,7 +59,7 @@ pub struct VolumeChoice<'a> {
 impl VolumeChoice<'_> {
     fn copies(&self, mut all: Vec<VolumeStatus>) -> Result<Vec<VolumeStatus>, VolumeError> {
         let own = all.iter().filter(|it| {
-            it.name == self.name && self.owner.is_some() && it.owner.as_deref() == self.owner
+            it.name == self.name && it.owner.as_ref().is_some_and(|it| self.owners.contains(it))
         });
         let own = BTreeSet::from_iter(own.map(|it| it.namespace.clone()));
         let namespace = match (self.namespace, own.first()) {
@@ -74,7 +76,7 @@ impl VolumeChoice<'_> {
             it.name == self.name && (!it.is_dynamic() || it.namespace == namespace) && is_there
         });
         let place = self.node.map(|it| format!(" on {it}")).unwrap_or_default();
-        let of = self.owner.map(|it| format!(" of {it}")).unwrap_or_default();
+        let of = self.owners.first().map(|it| format!(" of {it}")).unwrap_or_default();
         let named = format!("{}{of}{place} in the namespace {namespace}", self.name);
         if all.is_empty() { Err(VolumeError::Unknown(named)) } else { Ok(all) }
     }

@@ -14,15 +14,52 @@ pub enum ResourceKind {
     #[default]
     Variable,
     Volume,
+    CsiVolume,
+    Namespace,
+    NodePool,
+    AclPolicy,
 }
 
 impl ResourceKind {
+    pub const ALL: [Self; 7] = [
+        Self::Job,
+        Self::Variable,
+        Self::Volume,
+        Self::CsiVolume,
+        Self::Namespace,
+        Self::NodePool,
+        Self::AclPolicy,
+    ];
+
     pub fn noun(self) -> &'static str {
         match self {
             Self::Job => "job",
             Self::Variable => "variable",
             Self::Volume => "volume",
+            Self::CsiVolume => "CSI volume",
+            Self::Namespace => "namespace",
+            Self::NodePool => "node pool",
+            Self::AclPolicy => "ACL policy",
         }
+    }
+
+    /// As in "2 node pools".
+    pub fn counted(self, count: usize) -> String {
+        match (count, self) {
+            (1, _) => format!("1 {}", self.noun()),
+            (_, Self::AclPolicy) => format!("{count} ACL policies"),
+            _ => format!("{count} {}s", self.noun()),
+        }
+    }
+
+    /// Whether it is a `ClusterObject`.
+    pub fn is_object(self) -> bool {
+        !matches!(self, Self::Job | Self::Variable | Self::Volume)
+    }
+
+    /// No pass deletes a resource of such a kind.
+    pub fn holds_data(self) -> bool {
+        matches!(self, Self::Volume | Self::CsiVolume)
     }
 }
 
@@ -30,7 +67,7 @@ impl ResourceKind {
 pub struct ResourceKey {
     pub kind: ResourceKind,
     pub namespace: String,
-    /// A job's id, a variable's path, or a volume's name.
+    /// A job's id, a variable's path, or another resource's name.
     pub name: String,
 }
 
@@ -41,6 +78,11 @@ impl ResourceKey {
 
     pub fn volume(namespace: impl Into<String>, name: impl Into<String>) -> Self {
         Self { kind: ResourceKind::Volume, namespace: namespace.into(), name: name.into() }
+    }
+
+    /// For what is in no namespace. Its record and its events are in the default one.
+    pub fn cluster_wide(kind: ResourceKind, name: impl Into<String>) -> Self {
+        Self { kind, namespace: super::ids::DEFAULT_NAMESPACE.to_owned(), name: name.into() }
     }
 
     pub fn as_job(&self) -> Option<JobKey> {

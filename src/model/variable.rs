@@ -31,7 +31,7 @@ pub struct Variable {
 pub struct Reversion {
     /// The modify index of the value that failed.
     pub from_index: u64,
-    /// It quotes nothing but names, so it holds no secret.
+    /// It quotes nothing but names, so it holds no secret. It is empty for a `plan` token.
     pub cause: String,
 }
 

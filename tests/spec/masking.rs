@@ -161,3 +161,32 @@ fn an_errors_snippet_hides_the_secret_on_its_line() {
         );
     }
 }
+
+#[test]
+fn passwords_in_dsns_and_command_lines_are_hidden_and_harmless_text_is_not() {
+    let sandbox = shop();
+    let secret = [
+        "shop:marker-1@tcp(db:3306)/shop",
+        "curl -sSu ada:marker-2 https://example.com",
+        "mysql -u shop -pmarker-3 shop",
+        "redis-cli -a marker-4 ping",
+    ];
+    let harmless =
+        ["mkdir -p /data/cache", "git@git.example:shop/jobs.git", "mysql -p shop", "sort -u a:b"];
+    let lines =
+        secret.iter().chain(&harmless).enumerate().map(|(nth, it)| format!("V{nth} = {it:?}\n"));
+    sandbox.write(
+        "web.nomad.hcl",
+        &container(
+            "web",
+            "web:1",
+            "",
+            &format!("env {{\n{}DB_PASSWORD = \"shown-on-request\"\n}}", String::from_iter(lines)),
+        ),
+    );
+    sandbox.write("trueup.hcl", "not_sensitive = [\"DB_PASSWORD\"]\n");
+    for plan in plans(&sandbox, &["--local"]) {
+        assert_no_marker(&plan);
+        assert!(harmless.iter().chain(&["shown-on-request"]).all(|it| plan.contains(it)), "{plan}");
+    }
+}

@@ -122,14 +122,14 @@ impl ErrorResponse {
                     cause: "it speaks TLS, so its address starts with https://".into(),
                 }
             }
-            400 | 413 => ClientError::Rejected(self.text),
+            400 | 413 => ClientError::Rejected(on_one_line(self.text)),
             429 | 502..=504 => ClientError::Unreachable {
                 target,
                 cause: format!("{}: {}", self.status, self.text),
             },
             500 if says(OUTAGE_STARTS) => ClientError::Unreachable { target, cause: self.text },
             500 if self.method != Method::GET || says(&["No path to region"]) => {
-                ClientError::Rejected(self.text)
+                ClientError::Rejected(on_one_line(self.text))
             }
             _ => ClientError::Unexpected { route, text: format!("{}: {}", self.status, self.text) },
         }
@@ -156,6 +156,24 @@ impl ErrorResponse {
             ("DELETE", ["var", ..]) => "destroy",
             (_, ["var", ..]) => "write",
             (_, ["system", "gc"]) => return Some("the type `management`".to_owned()),
+            ("GET", ["namespace", name]) => {
+                return Some(format!(
+                    "any capability in the namespace {name}; writing a namespace takes the type `management`"
+                ));
+            }
+            (_, ["namespace" | "acl", ..]) => return Some("the type `management`".to_owned()),
+            (method, ["node", "pool", name]) => {
+                let capability = [("GET", "read"), ("DELETE", "delete")]
+                    .into_iter()
+                    .find(|it| it.0 == method)
+                    .map_or("write", |it| it.1);
+                return Some(format!("the capability `{capability}` on the node pool {name}"));
+            }
+            ("GET", ["volume", "csi", ..]) => "csi-read-volume",
+            (_, ["volume", "csi", ..]) => "csi-write-volume` with the plugin policy `read",
+            ("GET", ["volumes"] | ["volume", "host", ..]) => "host-volume-read",
+            ("DELETE", ["volume", "host", ..]) => "host-volume-delete",
+            (_, ["volume", "host", ..]) => "host-volume-create",
             ("GET", ["nodes" | "node", ..]) => return Some("the node policy `read`".to_owned()),
             (_, ["node", ..]) => return Some("the node policy `write`".to_owned()),
             ("GET", ["jobs"]) => "list-jobs",
@@ -180,6 +198,16 @@ impl ErrorResponse {
             one => format!("the namespace {one}"),
         };
         Some(format!("the capability `{capability}`{on} in {namespace}"))
+    }
+}
+
+/// Nomad writes its reasons as a list under a count.
+fn on_one_line(text: String) -> String {
+    match text.split_once(" occurred:\n\t* ") {
+        Some((count, list)) if count.starts_with(|it: char| it.is_ascii_digit()) => {
+            list.trim_end().replace("\n\t* ", "; ")
+        }
+        _ => text,
     }
 }
 

@@ -11,6 +11,7 @@ use crate::api::{
     DispatchRequest, JobPreview, JobStub, JobSummary, PlanReply, PreviewRequest, RERUN_META,
     RegisterRequest, RevertRequest, WriteReply,
 };
+use crate::model::JobSource;
 use crate::model::{Allocation, DEFAULT_NAMESPACE, Deployment, Evaluation, Job, JobKey};
 
 /// Nomad never treats a tagged version as unchanged, so a retry sets this tag for a moment to force
@@ -112,9 +113,15 @@ impl Client {
     /// Registers the job, provided that it is still at `expect_index`. Zero means that it must not
     /// exist. Returns the job as it is stored, because the index in Nomad's reply can differ from
     /// the job's.
-    pub async fn register(&self, job: &Job, expect_index: u64, force: bool) -> ClientResult<Job> {
+    pub async fn register(
+        &self,
+        job: &Job,
+        source: Option<&JobSource>,
+        expect_index: u64,
+        force: bool,
+    ) -> ClientResult<Job> {
         self.check_region(job).await?;
-        self.submit(&job.key(), json!(job), expect_index, force).await
+        self.submit(&job.key(), json!(job), source, expect_index, force).await
     }
 
     /// Creates a new version of the job exactly as it is stored, including any fields that this
@@ -123,6 +130,7 @@ impl Client {
         self.submit(
             key,
             self.call(self.job_request(Method::GET, key, "")).await?,
+            None,
             expect_index,
             true,
         )
@@ -133,18 +141,22 @@ impl Client {
         &self,
         key: &JobKey,
         mut job: Value,
+        source: Option<&JobSource>,
         expect_index: u64,
         force: bool,
     ) -> ClientResult<Job> {
         if force && self.is_nomad() && job["Type"] == "sysbatch" {
             job["Meta"][RERUN_META] = expect_index.to_string().into();
         }
-        let request = json!({
-            "Job": job,
+        let mut request = json!({ "Job": job,
             "EnforceIndex": true,
             "JobModifyIndex": expect_index,
             "Force": force,
         });
+        // Without a source, Nomad shows the previous version's for the new one.
+        if let Some(JobSource { text, variables, is_json }) = source.filter(|_| self.is_nomad()) {
+            request["Submission"] = json!({"Source": text, "Variables": variables, "Format": if *is_json { "json" } else { "hcl2" }});
+        }
         let stored = self.submit_once(key, &request).await?;
         if !force || stored.job_modify_index() != expect_index {
             return Ok(stored);
@@ -186,6 +198,22 @@ impl Client {
     /// Stops the job and keeps its history.
     pub async fn stop(&self, key: &JobKey) -> ClientResult<()> {
         self.call_ignoring_reply(self.job_request(Method::DELETE, key, "")).await
+    }
+
+    /// Makes Nomad forget a stopped job, as it must before it takes the ID for another type. Returns the
+    /// index at which the job can be registered.
+    pub async fn forget_stopped(&self, key: &JobKey) -> ClientResult<u64> {
+        match self.job(key).await? {
+            Some(job) if !job.is_stopped() => Err(ClientError::Conflict),
+            Some(job) if !self.is_nomad() => Ok(job.job_modify_index()),
+            Some(_) => self
+                .call_ignoring_reply(
+                    self.job_request(Method::DELETE, key, "").query(&[("purge", true)]),
+                )
+                .await
+                .map(|()| 0),
+            None => Ok(0),
+        }
     }
 
     /// Only for a job that is stopped, and that the target has said has sticky data.

@@ -130,6 +130,28 @@ fn agent_wording(event: &TaskEvent) -> Option<String> {
     }
 }
 
+/// Nomad gives its warnings as one text: a count, and then each after a `*`.
+pub fn warnings_in(text: &str) -> Vec<String> {
+    let listed = text.split("\n* ").skip(usize::from(text.contains("\n* ")));
+    listed
+        .map(|it| Vec::from_iter(it.split_whitespace()).join(" "))
+        .filter(|it| !it.is_empty())
+        .collect()
+}
+
+/// Whether Nomad has refused a volume only because its plugin has yet to announce itself.
+pub fn lacks_csi_plugin(rejection: &str) -> bool {
+    [
+        "no CSI plugin named",
+        "plugin has no controller",
+        "controller plugin",
+        "no controller",
+        "no healthy controller",
+    ]
+    .iter()
+    .any(|it| rejection.contains(it))
+}
+
 #[cfg(test)]
 mod tests {
     #[test]

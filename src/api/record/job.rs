@@ -30,6 +30,9 @@ pub struct JobRecord {
 pub struct Policy {
     pub owner: String,
     pub file: String,
+    /// A block of `trueup.hcl` makes the job, so its file says nothing about which job it is.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_instance: bool,
     pub prune: bool,
     pub after: Vec<JobKey>,
     /// Fields that are masked in later plans, even if the source stops marking them as secret.

@@ -1,4 +1,4 @@
-//! What the reconciler remembers in the cluster: a record for each source, job, variable and volume. Each
+//! What the reconciler remembers in the cluster: a record for each source and each resource. Each
 //! is one variable under `trueup/`, and a stored format: add fields with defaults, and never change
 //! the name that one is stored under.
 

@@ -1,4 +1,4 @@
-//! The record of a resource that a source writes whole from one file: a variable or a volume.
+//! The record of a resource that a source writes whole from one file: anything but a job.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,10 +12,13 @@ pub struct ResourceRecord {
     #[serde(default, skip_serializing_if = "is_default")]
     pub kind: ResourceKind,
     pub namespace: String,
-    /// A variable's path, or a volume's name.
+    /// A variable's path, or another resource's name.
     pub path: String,
     pub file: String,
     pub prune: bool,
+    /// The variable comes from a `variable` block, so its values are no secret.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_plain: bool,
     /// A hash of the file. A variable's is encrypted, so this reveals nothing about the values.
     pub file_hash: String,
     /// The resource's modify index after that file was written to it. It is zero while a
@@ -53,6 +56,7 @@ pub enum ResourceTransition {
 
 impl ResourceRecord {
     pub const VOLUME_PREFIX: &str = "trueup/volumes/";
+    pub const OBJECT_PREFIX: &str = "trueup/objects/";
 
     pub fn key(&self) -> ResourceKey {
         ResourceKey { kind: self.kind, namespace: self.namespace.clone(), name: self.path.clone() }
@@ -60,9 +64,13 @@ impl ResourceRecord {
 
     /// The variable that holds the record of `key`, without its items.
     pub fn variable_for(key: &ResourceKey) -> Variable {
-        let prefix =
-            if key.kind == ResourceKind::Volume { Self::VOLUME_PREFIX } else { Self::PATH_PREFIX };
-        let path = format!("{prefix}{}", short_hash(&key.name));
+        let path = match key.kind {
+            ResourceKind::Job | ResourceKind::Variable => {
+                format!("{}{}", Self::PATH_PREFIX, short_hash(&key.name))
+            }
+            ResourceKind::Volume => format!("{}{}", Self::VOLUME_PREFIX, short_hash(&key.name)),
+            _ => format!("{}{}", Self::OBJECT_PREFIX, short_hash(key.label())),
+        };
         Variable { namespace: key.namespace.clone(), path, ..Variable::default() }
     }
 

@@ -91,6 +91,9 @@ impl Waiting {
 }
 
 impl SourceRecord {
+    /// Where the watchers of sources keep their locks.
+    pub const LOCK_PREFIX: &str = "trueup/watchers/";
+
     pub fn path_of(owner: &str) -> String {
         format!("{}{}", Self::PATH_PREFIX, short_hash(owner))
     }

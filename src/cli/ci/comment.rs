@@ -4,7 +4,6 @@ use super::forge;
 use crate::cli::exit::Failure;
 use crate::cli::{output, plan_view};
 use crate::gitops::forge::Forge;
-use crate::gitops::redact::ShownPlan;
 use crate::gitops::source::Source;
 
 pub struct Comment {
@@ -21,14 +20,19 @@ impl Comment {
         Ok(Self { forge, number })
     }
 
-    pub async fn show(&self, plan: &ShownPlan, max_bytes: usize) -> Result<(), Failure> {
-        let room = self.forge.comment_capacity(max_bytes);
-        self.put(&plan.owner, &plan_view::markdown(plan, room)).await
+    /// `markdown` is told how many bytes it may take.
+    pub async fn show(
+        &self,
+        owner: &str,
+        markdown: impl FnOnce(usize) -> String,
+        max_bytes: usize,
+    ) -> Result<(), Failure> {
+        self.put(owner, &markdown(self.forge.comment_capacity(max_bytes))).await
     }
 
     /// Replaces the comment, so that an earlier push's plan is not mistaken for this push's.
     pub async fn show_that_planning_failed(&self, source: &Source, failure: &Failure) {
-        let Ok((owner, _)) = tokio::task::block_in_place(|| source.load_owner()) else { return };
+        let Ok((owner, _)) = tokio::task::block_in_place(|| source.load_settings()) else { return };
         let markdown = plan_view::markdown_of_no_plan(&owner, failure.exit.code());
         if let Err(failure) = self.put(&owner, &markdown).await {
             output::warn(&failure.message);

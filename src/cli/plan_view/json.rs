@@ -3,9 +3,7 @@
 use serde_json::{Value, json};
 
 use super::lines;
-use crate::gitops::plan::{
-    Action, BlockReason, Fit, JobChange, Reader, Step, VariableChange, VolumeChange,
-};
+use crate::gitops::plan::{Action, BlockReason, Fit, JobChange, Reader, Step, VariableChange};
 use crate::gitops::redact::ShownPlan;
 use crate::model::{ResourceKey, ResourceKind};
 
@@ -22,7 +20,8 @@ pub fn json(plan: &ShownPlan) -> Value {
         "revision": plan.commit.as_ref().map(|commit| &commit.id),
         "changes": Vec::from_iter(steps.iter().filter_map(|it| Some(change(it, it.job()?)))),
         "variables": Vec::from_iter(steps.iter().filter_map(|it| Some(variable_change(it, it.variable()?)))),
-        "volumes": Vec::from_iter(steps.iter().filter_map(|it| Some(volume_change(it, it.volume()?)))),
+        "volumes": Vec::from_iter(steps.iter().filter(|it| it.key.kind.holds_data()).map(|it| other_change(it))),
+        "objects": Vec::from_iter(steps.iter().filter(|it| it.key.kind.is_object() && !it.key.kind.holds_data()).map(|it| other_change(it))),
         "in_progress": Vec::from_iter(in_progress),
         "unchanged": plan.unchanged + restated,
         "warnings": plan.warnings,
@@ -78,22 +77,30 @@ fn variable_change(step: &Step, change: &VariableChange) -> Value {
         "action": lines::verb(step),
         "file": step.file,
         "keys": change.keys,
+        "items": settings(step),
         "readers": Vec::from_iter(change.readers.iter().map(reader)),
         "held_back": step.blocked_by.as_ref().map(blocked),
     })
 }
 
-fn volume_change(step: &Step, change: &VolumeChange) -> Value {
-    let settings = change
-        .settings
-        .iter()
-        .map(|(name, (old, new))| json!({"name": name, "old": old, "new": new}));
+fn settings(step: &Step) -> Option<Vec<Value>> {
+    Some(
+        step.change
+            .settings()?
+            .iter()
+            .map(|(name, (old, new))| json!({"name": name, "old": old, "new": new}))
+            .collect(),
+    )
+}
+
+fn other_change(step: &Step) -> Value {
     json!({
+        "kind": step.key.kind,
         "name": step.key.name,
-        "namespace": step.key.namespace,
+        "namespace": step.key.kind.holds_data().then_some(&step.key.namespace),
         "action": lines::verb(step),
         "file": step.file,
-        "settings": Vec::from_iter(settings),
+        "settings": settings(step),
         "held_back": step.blocked_by.as_ref().map(blocked),
     })
 }

@@ -11,8 +11,11 @@ use crate::gitops::plan::{
 };
 use crate::model::{MASK, ResourceKind};
 use crate::spec::diff::FieldChange;
+use crate::spec::diff::FieldPath;
 
 const CONTEXT_LINES: usize = 3;
+/// A longer list gets a line for each item.
+const MAX_LIST_CHARS: usize = 72;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mark {
@@ -65,7 +68,9 @@ pub fn verb(step: &Step) -> &'static str {
         Action::Release => "release",
         _ if step.job().is_none() => "update",
         _ if step.cause == Cause::Retry => "retry",
-        _ if step.replaces_allocations() => "replace",
+        _ if step.replaces_allocations() || step.job().is_some_and(|job| job.changes_type) => {
+            "replace"
+        }
         _ if step.job().is_some_and(|job| job.runs_once) => "run again",
         _ if group_effects(step).iter().any(|it| it.updated_in_place > 0) => "update in place",
         _ => "update",
@@ -114,18 +119,21 @@ pub fn headline(plan: &Plan) -> String {
         |wanted: &str| going_ahead(ResourceKind::Job).filter(|it| verb(it) == wanted).count();
     let to_change = |kind: ResourceKind| {
         let number = going_ahead(kind).count();
-        (number, format!("{}{} to change", kind.noun(), if number == 1 { "" } else { "s" }))
+        (
+            number,
+            format!("{} to change", kind.counted(number).split_once(' ').map_or("", |it| it.1)),
+        )
     };
+    let others = ResourceKind::ALL.into_iter().filter(|it| *it != ResourceKind::Job).map(to_change);
     let blocked = plan.changes().filter(|step| step.blocked_by.is_some()).count();
     let has_changes = plan.changes().next().is_some();
     let with = |action| plan.steps.iter().filter(|step| step.action == action).count();
-    let counts = verbs.iter().map(|verb| (doing(verb), format!("to {verb}"))).chain([
-        to_change(ResourceKind::Variable),
-        to_change(ResourceKind::Volume),
-        (blocked, "held back".to_owned()),
-        (with(Action::Await), "submitted and not yet seen through".to_owned()),
-        (plan.unchanged + with(Action::Resubmit), "unchanged".to_owned()),
-    ]);
+    let counts =
+        verbs.iter().map(|verb| (doing(verb), format!("to {verb}"))).chain(others).chain([
+            (blocked, "held back".to_owned()),
+            (with(Action::Await), "submitted and not yet seen through".to_owned()),
+            (plan.unchanged + with(Action::Resubmit), "unchanged".to_owned()),
+        ]);
     let parts: Vec<_> = counts
         .filter(|(number, _)| *number > 0)
         .map(|(number, what)| format!("{number} {what}"))
@@ -238,23 +246,21 @@ fn reaction(Reader { job, reaction, max_parallel }: &Reader) -> String {
     }
 }
 
-/// The fields of a job that change, the keys of a variable, or the settings of a volume.
+/// The fields of a job that change, the keys of a secret, or the settings of anything else.
 pub fn details(step: &Step) -> Vec<Line> {
-    match &step.change {
-        Change::Job(job) => fields(&job.fields),
-        Change::Variable(variable) => keys(variable.keys.as_ref()),
-        Change::Volume(volume) => volume
-            .settings
-            .iter()
-            .map(|(name, (old, new))| {
-                let values = Vec::from_iter(old.iter().chain(new).map(|it| format!("{it:?}")));
-                Line {
-                    mark: Mark::between(old, new),
-                    depth: 0,
-                    text: format!("{name}: {}", values.join(" -> ")),
+    match (&step.change, step.change.settings()) {
+        (Change::Job(job), _) => fields(&job.fields),
+        (Change::Variable(variable), None) => keys(variable.keys.as_ref()),
+        (_, settings) => {
+            fields(&Vec::from_iter(settings.into_iter().flatten().map(|(name, (old, new))| {
+                FieldChange {
+                    path: FieldPath { field: name.clone(), ..FieldPath::default() },
+                    old: old.clone().map(Value::from),
+                    new: new.clone().map(Value::from),
+                    forces_replacement: false,
                 }
-            })
-            .collect(),
+            })))
+        }
     }
 }
 
@@ -299,9 +305,19 @@ fn field(lines: &mut Vec<Line>, depth: usize, change: &FieldChange) {
     let note = if change.forces_replacement { "  (forces replacement)" } else { "" };
     let (old, new) = (change.old.as_ref(), change.new.as_ref());
     let mark = Mark::between(&old, &new);
-    if old.into_iter().chain(new).any(is_multi_line) {
+    let is_long_list = |it: &Value| {
+        it.as_array().is_some_and(|it| it.len() > 1) && show(it).len() > MAX_LIST_CHARS
+    };
+    let is_text = old.into_iter().chain(new).any(is_multi_line);
+    if is_text || old.into_iter().chain(new).any(is_long_list) && old.is_some() && new.is_some() {
         lines.push(Line { mark, depth, text: format!("{name}:{note}") });
-        return line_diff(lines, depth + 1, &as_lines(old), &as_lines(new));
+        return line_diff(
+            lines,
+            depth + 1,
+            &as_lines(old),
+            &as_lines(new),
+            if is_text { "line" } else { "item" },
+        );
     }
     let values: Vec<_> = old.into_iter().chain(new).map(show).collect();
     let text = match values.join(" -> ") {
@@ -348,7 +364,7 @@ fn as_lines(value: Option<&Value>) -> String {
     }
 }
 
-fn line_diff(lines: &mut Vec<Line>, depth: usize, old: &str, new: &str) {
+fn line_diff(lines: &mut Vec<Line>, depth: usize, old: &str, new: &str, unit: &str) {
     let diff = TextDiff::from_lines(old, new);
     for hunk in diff.grouped_ops(CONTEXT_LINES) {
         let is_shown = |op: &&DiffOp| {
@@ -361,7 +377,7 @@ fn line_diff(lines: &mut Vec<Line>, depth: usize, old: &str, new: &str) {
             lines.push(Line {
                 mark: Mark::None,
                 depth,
-                text: format!("@@ line {}", first.new_range().start + 1),
+                text: format!("@@ {unit} {}", first.new_range().start + 1),
             });
         }
         for change in hunk.iter().filter(is_shown).flat_map(|op| diff.iter_changes(op)) {

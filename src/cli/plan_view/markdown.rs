@@ -158,6 +158,7 @@ fn attention(plan: &Plan, steps: &[&Step]) -> Vec<String> {
                     "**Downtime**, as a static port must be freed first",
                     Some(format!("port {port}")),
                 ),
+                Risk::ChangesType => (3, "**Downtime**, as its type changes", None),
                 Risk::NoHealthCheck { .. } => {
                     (5, "**No health check**, so running counts as healthy", None)
                 }

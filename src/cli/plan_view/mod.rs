@@ -4,8 +4,10 @@ mod escape;
 mod json;
 mod lines;
 mod markdown;
+mod plans;
 mod text;
 
 pub use json::json;
 pub use markdown::{MIN_BYTES, markdown, markdown_of_no_plan};
-pub use text::text;
+pub use plans::Plans;
+pub use text::{text, text_among_others};

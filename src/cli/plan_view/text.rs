@@ -26,6 +26,18 @@ pub fn text(plan: &ShownPlan) -> String {
     out + &format!("{}.\n", style(lines::headline(plan)).bold())
 }
 
+/// With its source's name above it. A source that has nothing at all is left out.
+pub fn text_among_others(plan: &ShownPlan) -> String {
+    if plan.steps.is_empty() && plan.unchanged == 0 {
+        return String::new();
+    }
+    format!(
+        "{}\n\n{}\n",
+        style(format!("Source {}", inert(&plan.owner))).bold().underlined(),
+        text(plan)
+    )
+}
+
 fn entry(action: Action, title: &str, place: &str, body: impl Iterator<Item = Line>) -> String {
     let mark = Mark::of(action);
     let title = color(mark).bold().apply_to(format!("{} {}", mark.symbol(), inert(title)));

@@ -3,7 +3,7 @@
 use super::watch_args::WatchArgs;
 use crate::cli::ci::StatusArgs;
 use crate::cli::prepare::GuardArgs;
-use crate::cli::source_args::SourceArgs;
+use crate::cli::source_args::{JobArgs, SourceArgs};
 use crate::cli::target_args::TargetArgs;
 use crate::cli::wait_args::WaitArgs;
 
@@ -18,6 +18,9 @@ use crate::cli::wait_args::WaitArgs;
 pub struct Args {
     #[command(flatten)]
     pub source: SourceArgs,
+
+    #[command(flatten)]
+    pub jobs: JobArgs,
 
     #[command(flatten)]
     pub status: StatusArgs,

@@ -6,32 +6,23 @@ mod watch_args;
 
 pub use args::Args;
 
+use super::connection::Connections;
 use super::execution::Execution;
 use super::exit::{Exit, Failure};
-use super::prepare::PassRequest;
-use crate::gitops::pass::Mode;
+use super::prepare::Sources;
+use crate::gitops::pass::{Mode, Pass};
 
 pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     if args.watch.watch {
         return watch::run(args, verbose).await;
     }
     let statuses = args.status.statuses()?;
-    let request = PassRequest::new(
-        &args.source,
-        &args.target,
-        args.guards.overrides(),
-        Mode::Unattended,
-        true,
-        verbose,
-    )?;
-    let connection = request.check_remote(request.target.connect_or_start().await?)?;
-    Execution {
-        client: connection.client.clone(),
-        wait: &args.wait,
-        may_ask: false,
-        detach: false,
-        statuses,
-    }
-    .run(&request.pass)
-    .await
+    let sources =
+        Sources::load(&args.jobs.narrow(args.source.source())?, verbose)?.require_environment()?;
+    let (requests, failures) = sources.into_requests(&args.target, |it| {
+        Pass::of(it, Mode::Unattended, args.guards.overrides())
+    })?;
+    let execution =
+        Execution { wait: &args.wait, may_ask: false, detach: false, statuses, failures };
+    execution.run(&requests, Connections::that_start_the_agent()).await
 }

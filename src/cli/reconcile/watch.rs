@@ -1,10 +1,8 @@
 //! `trueup reconcile --watch`: puts a watcher together from the flags, and runs it until a signal.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
@@ -13,23 +11,18 @@ use crate::cli::exit::{Exit, Failure};
 use crate::cli::reporter::{Format, Reporter};
 use crate::cli::{diagnostics, local_agent, output, prepare, wait_args};
 use crate::gitops::lock_holder::LockHolder;
-use crate::gitops::lock_state::LockState;
 use crate::gitops::plan::Intent;
 use crate::gitops::watch::{
-    AgentRestarter, ControllerSettings, Host, LastGoodStore, LastGoodWriter, Metrics, PassReporter,
-    SourceLoader, Triggers, Watcher, find_owner_and_address,
+    AgentRestarter, Host, LastGoodStore, Metrics, Triggers, Watcher, find_identity,
 };
 use crate::host::DataDir;
-use crate::model::{DEFAULT_NAMESPACE, Redactor};
+use crate::model::Redactor;
 use crate::spec::jobspec::Diagnostic;
-
-/// How long a watcher that is stopping waits for its last notices to be delivered.
-const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     output::never_block(args.wait.format == Format::Json)
         .map_err(|error| Failure::new(Exit::Unexpected, error))?;
-    let (source, notifier) = (args.source.source(), args.watch.notifier()?);
+    let (source, notifier) = (args.jobs.narrow(args.source.source())?, args.watch.notifier()?);
     let statuses = args.status.statuses()?;
     let reporter = Reporter::new(args.wait.format, true);
     let (events, metrics) = (reporter.events(Redactor::default()), Arc::new(Metrics::default()));
@@ -43,60 +36,43 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     reload_on_hangup(triggers.reload_signal())?;
     args.watch.listen(triggers.reload_signal(), metrics.clone(), &events).await?;
 
-    let store = args.target.data_dir.locate().ok().map(|it| LastGoodStore::of(&source, it));
-    let last_good = store.as_ref().map(|store| store.load(&events)).transpose()?.flatten();
-    let (owner, address) = find_owner_and_address(&source, last_good.as_ref())
+    let data_dir = args.target.data_dir.locate().ok();
+    let last_good = data_dir
+        .clone()
+        .map(|it| LastGoodStore::of(&source, "", it).load(&events))
+        .transpose()?
+        .flatten();
+    let identity = find_identity(&source, last_good.as_ref())
         .await
         .map_err(|panic| Failure::new(Exit::Unexpected, panic))?
         .map_err(diagnostics::failure)?;
-    let target = args.target.resolve(address.as_deref())?;
-    let remembered = last_good.and_then(|last_good| last_good.revision_for(&target));
-    prepare::announce_source(&Intent { owner: owner.clone(), ..Intent::default() });
+    let target = args.target.resolve(identity.address.as_deref())?;
+    prepare::announce_source(&Intent { owner: identity.owner.clone(), ..Intent::default() });
     target.announce();
     let connection = target.connect_or_start().await?;
 
-    let namespace = source.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
-    let unheld_lock = LockState::unheld(&owner, namespace);
-    let last_good = store.map(|store| LastGoodWriter::new(store, address.clone(), &target));
-    let (notices, delivery) = PassReporter {
-        owner,
+    let host = Arc::new(CommandHost { reporter });
+    let watcher = Watcher {
+        source,
+        triggers,
         client: connection.client.clone(),
+        target: target.to_string(),
+        is_embedded: connection.is_embedded,
+        restarter: AgentRestarter::new(target, host.clone(), events.clone()),
+        identity: LockHolder::this_process(),
+        timeouts: args.wait.timeouts(),
+        overrides: args.guards.overrides(),
+        interval: args.watch.interval.to_std(),
+        data_dir,
+        events,
+        metrics,
         notifier,
         statuses,
-        events: events.clone(),
-    }
-    .spawn();
-    let host = Arc::new(CommandHost { reporter });
-    let loader = SourceLoader {
-        source,
-        address,
-        is_embedded: connection.is_embedded,
+        host,
         verbose,
-        host: host.clone(),
-        events: events.clone(),
-        reported: Mutex::default(),
+        stop: wait_args::interrupt()?,
     };
-    let watcher = Watcher {
-        restarter: AgentRestarter::new(target, host, events.clone()),
-        settings: ControllerSettings {
-            client: connection.client.clone(),
-            timeouts: args.wait.timeouts(),
-            overrides: args.guards.overrides(),
-            interval: args.watch.interval.to_std(),
-            events,
-            notices,
-            metrics,
-            reload: triggers.reload_signal(),
-            stop: wait_args::interrupt()?,
-        },
-        loader,
-        last_good,
-        unheld_lock,
-        identity: LockHolder::this_process(),
-        triggers,
-    };
-    watcher.run(remembered).await;
-    let _ = tokio::time::timeout(FLUSH_TIMEOUT, delivery).await;
+    watcher.run(identity, last_good).await;
     Ok(wait_args::exit_after_signal())
 }
 

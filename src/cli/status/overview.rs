@@ -36,7 +36,7 @@ pub async fn read(
         .collect();
     let sources = if down.is_empty() { down } else { format!("\n{down}") } + &notes(&status);
     if rows.is_empty() {
-        let of = selection.owner.as_ref().map(|it| format!(" of {it}")).unwrap_or_default();
+        let of = selection.owners.first().map(|it| format!(" of {it}")).unwrap_or_default();
         let within = selection
             .namespace
             .as_ref()

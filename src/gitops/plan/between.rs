@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::change_set::Plan;
 use super::draft::Draft;
 use super::intent::{Intent, Scope};
+use super::observed::SeenObject;
 use super::observed::{JobDetail, Observed, SeenVariable, SeenVolume};
 use super::options::PlanOptions;
 use super::step::{Change, ResourceWrites};
@@ -21,6 +22,8 @@ pub fn between(base: &Intent, head: &Intent, options: &PlanOptions) -> Plan {
         owner: head.owner.clone(),
         scope: Scope::WholeSource,
         only_file: None,
+        only_jobs: Default::default(),
+        siblings: Default::default(),
         ..base.clone()
     };
     let options = &PlanOptions { ignore_windows: true, ..options.clone() };
@@ -59,6 +62,15 @@ fn as_if_applied(intent: &Intent, options: &PlanOptions) -> Observed {
                     .volumes
                     .insert(step.key, SeenVolume { record: written(change.record, hash), volume });
             }
+            Change::Object(change) => {
+                let seen = SeenObject {
+                    record: written(change.record, hash),
+                    object: change.spec,
+                    index: 1,
+                    denial: None,
+                };
+                observed.objects.insert(step.key, seen);
+            }
             Change::Variable(change) => {
                 let record = written(change.record, hash);
                 let seen = SeenVariable {
@@ -88,5 +100,11 @@ fn running(job: &Job) -> JobStub {
     let job_summary =
         JobSummary { summary: job.task_groups.iter().map(summary).collect(), outcome: None };
     let has_sticky_data = !job.is_launcher() && job.task_groups.iter().any(TaskGroup::is_sticky);
-    JobStub { kind: job.kind(), job_summary, has_sticky_data, ..JobStub::default() }
+    JobStub {
+        kind: job.kind(),
+        node_pool: job.node_pool().to_owned(),
+        job_summary,
+        has_sticky_data,
+        ..JobStub::default()
+    }
 }

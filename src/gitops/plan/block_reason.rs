@@ -34,10 +34,12 @@ pub enum BlockReason {
     LacksCommit {
         applied: String,
     },
-    /// The source was last applied with another `NOMAD_NAMESPACE`.
+    /// The source was last applied with another namespace for the jobs that name none.
     OtherNamespace {
         applied: Redacted,
         may_force: bool,
+        #[serde(default)]
+        is_in_settings: bool,
     },
     /// An unrelated source with the same `name` has applied these resources. It holds where that is.
     Namesake {
@@ -55,11 +57,11 @@ pub enum BlockReason {
         resource: Redacted,
         guard: bool,
     },
-    /// One file is being applied, and its job comes after something that is not as the source says.
+    /// Only some jobs are being applied, and this one comes after something that is not as the source says.
     AfterUnapplied {
         resource: Redacted,
     },
-    /// The job needs a volume or port of the job that it replaces, which is protected.
+    /// The job needs a volume or port of the job that it replaces, which is protected. `file` is empty for an instance.
     ReplacesProtected {
         job: Redacted,
         file: Redacted,
@@ -107,9 +109,10 @@ pub enum Remedy {
     ForcePrune,
     AllowOlder,
     MergeOrAllowOlder,
-    SetNamespace { namespace: Redacted, may_force: bool },
+    SetNamespace { namespace: Redacted, may_force: bool, is_in_settings: bool },
     ApplyWholeSource,
     Destroy { file: Redacted },
+    DestroyJob(Redacted),
     Resume,
     ResumeSource(Redacted),
     Apply,
@@ -143,10 +146,11 @@ impl BlockReason {
             Self::RemovesEveryJob | Self::RemovesTooMany { .. } => Remedy::ForcePrune,
             Self::OlderCommit { .. } => Remedy::AllowOlder,
             Self::LacksCommit { .. } => Remedy::MergeOrAllowOlder,
-            Self::OtherNamespace { applied, may_force } => {
-                Remedy::SetNamespace { namespace: applied, may_force }
+            Self::OtherNamespace { applied, may_force, is_in_settings } => {
+                Remedy::SetNamespace { namespace: applied, may_force, is_in_settings }
             }
             Self::AfterUnapplied { .. } => Remedy::ApplyWholeSource,
+            Self::ReplacesProtected { job, file } if file.is_empty() => Remedy::DestroyJob(job),
             Self::ReplacesProtected { file, .. } => Remedy::Destroy { file },
             Self::Suspended | Self::RolledBack { owner: None, .. } => Remedy::Resume,
             Self::RolledBack { owner: Some(owner), .. } => Remedy::ResumeSource(owner),
@@ -185,8 +189,13 @@ impl BlockReason {
                 "--allow-older applies it anyway; for a branch, merge that commit instead"
                     .to_owned()
             }
-            Remedy::SetNamespace { namespace, may_force } => format!(
-                "set NOMAD_NAMESPACE={}{}",
+            Remedy::SetNamespace { namespace, may_force, is_in_settings } => format!(
+                "set {}{}{}",
+                if is_in_settings {
+                    "the environment's `namespace` to "
+                } else {
+                    "NOMAD_NAMESPACE="
+                },
                 shell_quote(&namespace),
                 if may_force { ", or move everything with --force-prune" } else { "" }
             ),
@@ -197,6 +206,10 @@ impl BlockReason {
                     shell_quote(&file)
                 )
             }
+            Remedy::DestroyJob(job) => format!(
+                "`trueup destroy --job {}`, with the same source options, stops that job",
+                shell_quote(&job)
+            ),
             Remedy::Resume => format!("`trueup resume {}` ends that", shell_quote(name)),
             Remedy::ResumeSource(owner) => {
                 format!("`trueup resume --owner {}` ends that", shell_quote(&owner))
@@ -255,13 +268,20 @@ impl fmt::Display for BlockReason {
             Self::OtherOwner(owner) => write!(f, "it belongs to {owner}"),
             Self::UnreadableRecord(why) => write!(f, "{why}"),
             Self::Held(hold) => write!(f, "this spec is held, because {hold}"),
+            Self::ValueReverted { cause, .. } if cause.is_empty() => {
+                write!(f, "this value was reverted and is held")
+            }
             Self::ValueReverted { cause, .. } => {
                 write!(f, "this value was reverted and is held, because {cause}")
             }
+            Self::Rejected(why) if why.contains("nonexistent namespace") => write!(
+                f,
+                "the target does not accept it: {why}; declare the namespace in trueup.hcl, and apply all of that source"
+            ),
             Self::Rejected(why) => write!(f, "the target does not accept it: {why}"),
             Self::RemovesEveryJob => write!(f, "this would remove every job that the source owns"),
             Self::RemovesTooMany { kind, count, limit } => {
-                write!(f, "this would remove {count} {}s, and the limit is {limit}", kind.noun())
+                write!(f, "this would remove {}, and the limit is {limit}", kind.counted(*count))
             }
             Self::OlderCommit { applied } => {
                 write!(f, "a later commit, {}, has been applied already", short_id(applied))

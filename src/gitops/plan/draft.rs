@@ -8,11 +8,13 @@ use super::guards::{Clearance, Guards};
 use super::intent::{Intent, Scope};
 use super::moves::add_moves;
 use super::needs::excludes;
+use super::objects;
 use super::observed::Observed;
 use super::options::PlanOptions;
 use super::order::Graph;
 use super::removal_order::RemovalOrder;
 use super::rollback::{Holds, RollbackRules};
+use super::shell::shell_quote;
 use super::step::{Action, Fit, Step};
 use super::wanted_job::WantedJobPlanner;
 use super::{readers, volumes};
@@ -57,7 +59,11 @@ impl<'a> Draft<'a> {
         let own = observed.unreadable.iter().filter(|it| it.owner.as_ref() == Some(&intent.owner));
         warnings.extend(own.map(|it| it.error.to_string()));
 
-        let is_left = |it: &&JobRecord| it.is_owned() && !intent.jobs.contains_key(&it.job);
+        let is_taken = |job: &JobKey| {
+            intent.jobs.contains_key(job)
+                || intent.siblings.other_owner(&job.into(), &intent.owner).is_some()
+        };
+        let is_left = |it: &&JobRecord| it.is_owned() && !is_taken(&it.job);
         let former = options.adopt_from.iter().filter(|it| **it != intent.owner);
         warnings.extend(former.flat_map(|it| observed.records_of(it)).filter(is_left).map(|it| {
             format!(
@@ -76,6 +82,7 @@ impl<'a> Draft<'a> {
         let clearance = Guards { intent, observed, options, ends_holds: holds.are_fewer }
             .apply(&mut steps, is_selected);
         let mut graph = Graph::new(steps);
+        objects::link(&mut graph, intent);
         graph.link_dependencies(intent, &options.redactor);
         graph.set_aside(is_selected, &options.redactor);
         graph.block_dependents(&options.redactor);
@@ -87,6 +94,11 @@ impl<'a> Draft<'a> {
     pub fn unblocked(&self) -> impl Iterator<Item = &Step> {
         let steps = self.graph.steps.iter();
         steps.filter(|step| step.blocked_by.is_none() && self.selected.contains(&step.key))
+    }
+
+    /// Adds what the target has said of a step, besides whether it fits.
+    pub fn warn(&mut self, warnings: Vec<String>) {
+        self.warnings.extend(warnings);
     }
 
     pub fn finish(mut self, placements: BTreeMap<ResourceKey, Placement>) -> Plan {
@@ -181,7 +193,8 @@ fn compare(
     let mut steps = Vec::new();
     let mut add = |decide: &dyn Fn(&mut Vec<String>) -> Step| {
         let mut warnings = Vec::new();
-        steps.push((decide(&mut warnings), warnings));
+        let step = decide(&mut warnings);
+        steps.push(beside_siblings(step, warnings, intent));
     };
     let is_destroying = intent.scope == Scope::Destroy;
     let records = observed.records_of(&intent.owner);
@@ -209,7 +222,46 @@ fn compare(
     for wanted in wanted {
         add(&|_| volumes::for_wanted(wanted, intent, observed, options));
     }
+    let wanted = Vec::from_iter(intent.objects.iter().filter(|_| !is_destroying));
+    for wanted in &wanted {
+        add(&|warnings| objects::for_wanted(wanted, intent, observed, options, warnings));
+    }
+    let records =
+        observed.objects.values().flat_map(|it| &it.record).filter(|it| it.owner == intent.owner);
+    for record in records.filter(|record| wanted.iter().all(|it| it.object.key != record.key())) {
+        let (others, mut warnings) = (Vec::from_iter(steps.iter().map(|it| &it.0)), Vec::new());
+        let step = objects::for_unwanted(record, &others, intent, observed, options, &mut warnings);
+        steps.push(beside_siblings(step, warnings, intent));
+    }
     steps
+}
+
+/// What has moved to another source of the run is not removed, since that source cannot have it yet.
+fn beside_siblings(
+    mut step: Step,
+    mut warnings: Vec<String>,
+    intent: &Intent,
+) -> (Step, Vec<String>) {
+    let other = intent
+        .siblings
+        .other_owner(&step.key, &intent.owner)
+        .filter(|_| intent.scope != Scope::Destroy);
+    match (other, step.action) {
+        (Some(other), Action::Remove | Action::Release) => {
+            let own = shell_quote(&intent.owner);
+            warnings = vec![format!(
+                "{} has moved to {other}, and is left as it is; --adopt-from {own} hands it over",
+                step.key
+            )];
+            step.spare();
+        }
+        (Some(other), Action::Create) => warnings.push(format!(
+            "{other} has {} too, and only the first to apply it will own it",
+            step.key
+        )),
+        _ => {}
+    }
+    (step, warnings)
 }
 
 /// After a rename within one file, two jobs have come from it. Only the one that it gives now is
@@ -241,17 +293,16 @@ fn keep_only_current_job(
     }
 }
 
-/// Whether the step is about the file that the user named, if there is one.
+/// Whether the step is about the jobs that the user named, if there are any.
 fn is_selected(step: &Step, intent: &Intent) -> bool {
-    let Some(job) = step.key.as_job() else {
-        return intent.scope != Scope::OneFile && intent.only_file.is_none();
-    };
+    let Some(job) = step.key.as_job() else { return !intent.is_narrowed() };
     match (intent.jobs.get(&job), intent.scope) {
         (_, Scope::WholeSource) => true,
-        (Some(wanted), _) => intent.selects(&wanted.file),
-        (None, Scope::Destroy) => intent.selects(&step.file),
-        (None, Scope::OneFile) => {
-            intent.renamed_from(&job).is_some_and(|(_, new)| intent.selects(&new.file))
+        (Some(wanted), _) => intent.selects(&job, &wanted.file),
+        (None, Scope::Destroy) => intent.selects(&job, &step.file),
+        (None, Scope::SomeJobs) => {
+            intent.renamed_from(&job).is_some_and(|(key, new)| intent.selects(key, &new.file))
+                || intent.only_file.is_none() && intent.only_jobs.selects(&job)
         }
     }
 }

@@ -56,6 +56,7 @@ pub enum Risk {
         image: String,
     },
     DeletesStickyData,
+    ChangesType,
     LeavesStickyData {
         group: String,
     },
@@ -121,7 +122,7 @@ impl fmt::Display for DowntimeCure {
 
 impl Risk {
     pub fn is_downtime(&self) -> bool {
-        matches!(self, Self::Downtime { .. } | Self::StaticPort { .. })
+        matches!(self, Self::Downtime { .. } | Self::StaticPort { .. } | Self::ChangesType)
     }
 }
 
@@ -170,6 +171,10 @@ impl fmt::Display for Risk {
             Self::LeavesVolume { volume } => write!(
                 f,
                 "data left behind: volume {volume} is kept, but this job no longer mounts it"
+            ),
+            Self::ChangesType => write!(
+                f,
+                "downtime: its type changes, so it is stopped first, and cannot be reverted to an earlier version"
             ),
             Self::DeletesStickyData => write!(f, "data loss: its sticky data is deleted"),
             Self::LeavesStickyData { group } => {
@@ -259,8 +264,9 @@ pub fn risks(job: &Job, effects: &[GroupEffect], secrets: &Secrets) -> Vec<Risk>
 
 /// Sticky data is found by the names of its group and its task.
 pub fn data_left_behind(old: &Job, new: &Job) -> Vec<Risk> {
+    let has_same_type = old.has_type_of(new);
     let is_taken_over = |old: &TaskGroup| {
-        let new = new.group(&old.name).filter(|it| it.is_sticky());
+        let new = new.group(&old.name).filter(|it| it.is_sticky() && has_same_type);
         new.is_some_and(|new| old.tasks.iter().all(|task| new.task(&task.name).is_some()))
     };
     let sticky = old.task_groups.iter().filter(|it| it.is_sticky() && !old.is_launcher());

@@ -37,11 +37,16 @@ impl Guards<'_> {
     pub fn apply(&self, steps: &mut [Step], is_selected: impl Fn(&Step) -> bool) -> Clearance {
         let is_closed = !self.options.ignore_windows
             && !DeployWindow::allow(&self.intent.windows, self.options.now);
-        let mass_removal = self.mass_removal(steps).filter(|_| !self.options.force_prune);
-        if self.intent.scope == Scope::OneFile && mass_removal.is_some() {
+        let mass_removal =
+            self.mass_removal(steps, &|_| true).filter(|_| !self.options.force_prune);
+        if self.intent.scope == Scope::SomeJobs && mass_removal.is_some() {
             steps.iter_mut().for_each(mark_provisional);
         }
-        let mass_removal = mass_removal.filter(|_| self.intent.scope == Scope::WholeSource);
+        let mass_removal = match self.intent.scope {
+            Scope::Destroy => None,
+            Scope::WholeSource => mass_removal,
+            Scope::SomeJobs => mass_removal.and_then(|_| self.mass_removal(steps, &is_selected)),
+        };
         let lacking = self.lacking_commit();
         let is_older = matches!(lacking, Some(BlockReason::OlderCommit { .. }));
         let would_undo = self.ends_holds
@@ -129,7 +134,9 @@ impl Guards<'_> {
 
     fn unread(&self, step: &Step) -> Option<BlockReason> {
         let is_removal = step.action == Action::Remove && self.intent.scope != Scope::Destroy;
-        let folder = self.intent.unread.as_ref().filter(|_| is_removal)?;
+        let Intent { unread, siblings, .. } = self.intent;
+        let folder =
+            is_removal.then(|| unread.as_ref().or_else(|| siblings.unread_naming(&step.key)))??;
         Some(BlockReason::Unread { folder: self.options.redactor.redact(folder) })
     }
 
@@ -168,6 +175,11 @@ impl Guards<'_> {
                         .volumes
                         .iter()
                         .all(|it| it.self_heal || it.volume.key() != step.key)
+                    && self
+                        .intent
+                        .objects
+                        .iter()
+                        .all(|it| it.self_heal || it.object.key != step.key)
             }
         }
     }
@@ -202,32 +214,38 @@ impl Guards<'_> {
                 namesakes.any(|it| it.key.name == step.key.name && it.key.namespace == current)
             };
             is_dropped
+                && (!step.key.kind.is_object() || step.key.kind.holds_data())
                 && step.key.namespace != current
                 && recorded.map_or_else(has_namesake, |it| {
                     it.state.default_namespace == step.key.namespace
                 })
         };
         let applied = options.redactor.redact(&steps.iter().find(is_left_behind)?.key.namespace);
-        Some(BlockReason::OtherNamespace { applied, may_force })
+        Some(BlockReason::OtherNamespace {
+            applied,
+            may_force,
+            is_in_settings: intent.names_its_namespace,
+        })
     }
 
     /// Refuses to remove every job, or more than `max_prune`, so that an empty or half-read source
     /// cannot take everything down. It counts records, so garbage collection cannot lift it.
-    fn mass_removal(&self, steps: &[Step]) -> Option<BlockReason> {
+    fn mass_removal(&self, steps: &[Step], counts: &dyn Fn(&Step) -> bool) -> Option<BlockReason> {
         let Self { intent, observed, .. } = self;
         // A removal that an earlier run began has been allowed already.
         let is_new_removal = |step: &&Step| {
             step.action == Action::Remove
+                && counts(step)
                 && !matches!(step.blocked_by, Some(BlockReason::RolledBack { .. }))
                 && match &step.change {
                     Change::Job(job) => job.record.seen.as_ref().is_some_and(|it| {
                         it.attempt.phase != JobPhase::Removing
                             && intent.renamed_from(&it.job).is_none()
                     }),
-                    Change::Volume(_) => false,
-                    Change::Variable(variable) => {
-                        variable.record.seen.as_ref().is_some_and(|it| !it.removing)
-                    }
+                    other => other
+                        .resource_writes()
+                        .and_then(|it| it.seen.as_ref())
+                        .is_some_and(|it| !it.removing),
                 }
         };
         let count =
@@ -240,13 +258,20 @@ impl Guards<'_> {
                 && (intent.jobs.contains_key(&record.job)
                     || intent.renamed_from(&record.job).is_some())
         });
-        let is_empty = intent.jobs.is_empty() && intent.variables.is_empty();
+        // A source that only lists others may well have nothing of its own left.
+        let is_empty = intent.jobs.is_empty()
+            && intent.variables.is_empty()
+            && intent.objects.is_empty()
+            && intent.list.is_none();
         if (count(ResourceKind::Job) > 0 && !remains)
-            || (count(ResourceKind::Variable) > 0 && is_empty)
+            || (is_empty
+                && ResourceKind::ALL
+                    .into_iter()
+                    .any(|kind| kind != ResourceKind::Job && count(kind) > 0))
         {
             return Some(BlockReason::RemovesEveryJob);
         }
-        [ResourceKind::Job, ResourceKind::Variable].into_iter().find_map(|kind| {
+        ResourceKind::ALL.into_iter().find_map(|kind| {
             let (count, limit) = (count(kind), intent.max_prune);
             (count > limit).then_some(BlockReason::RemovesTooMany { kind, count, limit })
         })

@@ -1,15 +1,18 @@
 //! The desired state that a plan is made from. A watcher's last good revision stores these types.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::api::record::Commit;
+use crate::api::record::Policy;
 use crate::model::{
     AccessMode, DEFAULT_NAMESPACE, DeployWindow, DynamicVolume, Job, JobKey, Redactor, ResourceKey,
     Secrets, SourceOrigin, Time,
 };
+use crate::model::{ClusterObject, JobPatterns, JobSource, Siblings, SourceList};
 
 /// A variable's keys and values.
 pub type Items = BTreeMap<String, String>;
@@ -39,10 +42,25 @@ pub struct Intent {
     pub variables: Vec<WantedVariable>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub volumes: Vec<WantedVolume>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub objects: Vec<WantedObject>,
     pub scope: Scope,
     /// The one file that the user named, relative to the source's root.
     #[serde(default)]
     pub only_file: Option<String>,
+    #[serde(default)]
+    pub only_jobs: JobPatterns,
+    /// The labels of the instances whose file is excluded.
+    #[serde(default)]
+    pub excluded_instances: BTreeSet<String>,
+    /// It is set if the source lists others.
+    #[serde(default)]
+    pub list: Option<SourceList>,
+    #[serde(default)]
+    pub siblings: Arc<Siblings>,
+    /// `trueup.hcl` gives the namespace, and not a variable.
+    #[serde(default)]
+    pub names_its_namespace: bool,
     /// The namespace that the environment gives to jobs that name none.
     #[serde(default)]
     pub namespace: Option<String>,
@@ -64,7 +82,7 @@ impl Intent {
     /// Has the redactor mask the intent's secrets. `secrets` leaves out the values of encrypted
     /// files, because it is written to disk.
     pub fn share_secrets(&self, redactor: &Redactor) {
-        let items = self.variables.iter().flat_map(|it| &it.items);
+        let items = self.variables.iter().filter(|it| !it.is_plain).flat_map(|it| &it.items);
         redactor.learn(|secrets| {
             secrets.extend(&self.secrets);
             let names = self.jobs.keys().flat_map(|job| [&*job.id, &*job.namespace]);
@@ -77,11 +95,25 @@ impl Intent {
         self.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE)
     }
 
-    /// For a file that was skipped, whether `exclude` is the reason. Returns `None` for any other
-    /// file, such as one that was deleted.
-    pub(super) fn is_excluded(&self, file: &str) -> Option<bool> {
+    /// For a job whose file was skipped, whether `exclude` is the reason. Returns `None` for any other
+    /// job, such as one whose file or block was deleted.
+    pub(super) fn is_excluded(
+        &self,
+        job: &JobKey,
+        Policy { file, is_instance, .. }: &Policy,
+    ) -> Option<bool> {
+        if *is_instance {
+            let labels = [job.id.clone(), format!("{}/{}", job.namespace, job.id)];
+            return labels.iter().any(|it| self.excluded_instances.contains(it)).then_some(true);
+        }
         let folders = file.match_indices('/').map(|(at, _)| &file[..at]);
-        folders.chain([file]).find_map(|path| self.skipped.get(path)).copied()
+        let has_become_instances =
+            || self.jobs.values().any(|it| it.is_instance && it.file == *file);
+        folders
+            .chain([&**file])
+            .find_map(|path| self.skipped.get(path))
+            .copied()
+            .filter(|is_excluded| *is_excluded || !has_become_instances())
     }
 
     pub(super) fn protects(&self, job: &JobKey) -> bool {
@@ -89,9 +121,27 @@ impl Intent {
         self.protected.iter().any(|it| *it == job.id || it.split_once('/') == Some(qualified))
     }
 
-    /// Whether the user named this file, or no file at all.
-    pub fn selects(&self, file: &str) -> bool {
-        self.only_file.as_ref().is_none_or(|only| only == file)
+    /// Whether the user has named this job, by its file or by `--job`, or has named nothing.
+    pub fn selects(&self, job: &JobKey, file: &str) -> bool {
+        self.only_file.as_ref().is_none_or(|only| only == file) && self.only_jobs.selects(job)
+    }
+
+    pub fn is_narrowed(&self) -> bool {
+        self.only_file.is_some() || !self.only_jobs.is_empty()
+    }
+
+    /// All that the source asks for.
+    pub fn resources(&self) -> impl Iterator<Item = ResourceKey> {
+        let others = self
+            .volumes
+            .iter()
+            .map(|it| it.volume.key())
+            .chain(self.objects.iter().map(|it| it.object.key.clone()));
+        self.jobs
+            .keys()
+            .map(ResourceKey::from)
+            .chain(self.variables.iter().map(WantedVariable::key))
+            .chain(others)
     }
 
     /// The jobs that look like a dropped job under a new name: they say so, or have its file or id.
@@ -102,7 +152,7 @@ impl Intent {
     ) -> impl Iterator<Item = (&'a JobKey, &'a WantedJob)> {
         self.jobs.iter().filter(move |(key, it)| {
             it.moved_from.as_ref().is_some_and(|it| it.job == *old)
-                || it.file == file
+                || it.is_alone_in(file)
                 || key.id == old.id
         })
     }
@@ -129,9 +179,10 @@ impl Intent {
 pub enum Scope {
     #[default]
     WholeSource,
-    /// Only the job of `only_file` is changed, and the job that it was renamed from.
-    OneFile,
-    /// All that the source owns is removed, or the job of `only_file`, whatever `prune` says.
+    /// Only the jobs of `only_file` and `only_jobs` are changed, and those that they were renamed from.
+    #[serde(rename = "OneFile")]
+    SomeJobs,
+    /// All that the source owns is removed, or only those jobs, whatever `prune` says.
     Destroy,
 }
 
@@ -141,6 +192,12 @@ pub struct WantedJob {
     /// The job as it is written, without defaults filled in.
     pub job: Job,
     pub file: String,
+    /// A block of `trueup.hcl` makes it, so its file may have other jobs too.
+    #[serde(default)]
+    pub is_instance: bool,
+    /// Its secrets are not masked yet.
+    #[serde(default)]
+    pub source: Option<JobSource>,
     pub spec_hash: String,
     pub prune: bool,
     pub after: Vec<JobKey>,
@@ -151,6 +208,12 @@ pub struct WantedJob {
     pub moved_from: Option<MovedFrom>,
 }
 
+impl WantedJob {
+    pub fn is_alone_in(&self, file: &str) -> bool {
+        self.file == file && !self.is_instance
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MovedFrom {
     pub job: JobKey,
@@ -158,7 +221,7 @@ pub struct MovedFrom {
     pub spec_hash: String,
 }
 
-/// One variable that the source asks for, from a `secret` block.
+/// One variable that the source asks for, from a `secret` or a `variable` block.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct WantedVariable {
     pub namespace: String,
@@ -166,7 +229,9 @@ pub struct WantedVariable {
     pub file: String,
     pub prune: bool,
     pub self_heal: bool,
-    /// The file's contents, still encrypted.
+    #[serde(default)]
+    pub is_plain: bool,
+    /// A secret's file, still encrypted, or the items of a plain variable as JSON.
     pub encrypted: String,
     /// The decrypted items, or `None` if this machine has no key. They are never stored.
     #[serde(skip)]
@@ -200,5 +265,21 @@ pub struct WantedVolume {
 impl WantedVolume {
     pub fn hash(&self) -> String {
         hex::encode(Sha256::digest(serde_json::to_vec(&self.volume.settings()).unwrap_or_default()))
+    }
+}
+
+/// One namespace, node pool, ACL policy or CSI volume that the source asks for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WantedObject {
+    pub object: ClusterObject,
+    pub file: String,
+    pub prune: bool,
+    pub self_heal: bool,
+}
+
+impl WantedObject {
+    pub fn hash(&self) -> String {
+        let settings = [self.object.settings(), self.object.secret_settings()];
+        hex::encode(Sha256::digest(serde_json::to_vec(&settings).unwrap_or_default()))
     }
 }

@@ -17,6 +17,7 @@ mod moves;
 mod namesake;
 mod needs;
 mod nomad_rewrites;
+mod objects;
 mod observed;
 mod options;
 mod order;
@@ -44,17 +45,19 @@ pub use block_reason::{BlockReason, Hold};
 pub use change_set::{Plan, Purpose, SeenRecord, SourceUpdate};
 pub use draft::{Draft, Placement};
 pub use effects::{GroupEffect, Risk, Strategy};
-pub use intent::{Intent, Items, MovedFrom, Scope, WantedJob, WantedVariable, WantedVolume};
+pub use intent::{
+    Intent, Items, MovedFrom, Scope, WantedJob, WantedObject, WantedVariable, WantedVolume,
+};
 pub use job_state::{Drift, JobState};
 pub use lineage::{History, Lineage};
 pub use namesake::{Evidence, Namesake};
 pub use needs::{frees_enough_for, may_use, shares_a_port, shares_a_volume, static_ports};
-pub use observed::{JobDetail, Observed, SeenVariable, SeenVolume, UnreadableRecord};
+pub use observed::{JobDetail, Observed, SeenObject, SeenVariable, SeenVolume, UnreadableRecord};
 pub use options::{AttemptId, PlanOptions, WatchOptions};
 #[cfg(all(test, feature = "agent"))]
 pub use planted::Fault;
 pub use shell::shell_quote;
 pub use step::{
     Action, Cause, Change, Fit, JobChange, KeyChanges, Reaction, Reader, RecordWrites, Stage, Step,
-    VariableChange, VolumeChange,
+    VariableChange,
 };

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use crate::model::TaskGroup;
 use crate::model::{Job, ResourceKey, ResourceKind, Task, Template};
 
 /// A task may read the variables at and below `nomad/jobs/ID` without being given the right.
@@ -11,15 +12,27 @@ fn tasks(job: &Job) -> impl Iterator<Item = &Task> {
     job.task_groups.iter().flat_map(|group| &group.tasks)
 }
 
-/// Whether the job with this key may read the variable, or mount the volume. If its spec is not known, it
+/// Whether the job with this key may read the variable, mount the volume, or be in the namespace or pool. If its spec is not known, it
 /// may use any that is not another job's.
 pub fn may_use(key: &ResourceKey, job: Option<&Job>, resource: &ResourceKey) -> bool {
-    if resource.kind != ResourceKind::Volume {
-        return may_read(key, job, resource);
+    let in_namespace = |uses: fn(&TaskGroup, &str) -> bool| {
+        key.namespace == resource.namespace
+            && job.is_none_or(|it| it.task_groups.iter().any(|group| uses(group, &resource.name)))
+    };
+    match resource.kind {
+        ResourceKind::Variable => may_read(key, job, resource),
+        ResourceKind::Volume => in_namespace(TaskGroup::names_volume),
+        // With `per_alloc`, each allocation has the volume with its number in brackets.
+        ResourceKind::CsiVolume => in_namespace(|group, id| {
+            group
+                .volumes
+                .values()
+                .any(|it| id.split('[').next() == Some(&it.source) || it.source == id)
+        }),
+        ResourceKind::Namespace => key.namespace == resource.name,
+        ResourceKind::NodePool => job.is_none_or(|it| it.node_pool() == resource.name),
+        ResourceKind::AclPolicy | ResourceKind::Job => false,
     }
-    key.namespace == resource.namespace
-        && job
-            .is_none_or(|it| it.task_groups.iter().any(|group| group.names_volume(&resource.name)))
 }
 
 fn may_read(key: &ResourceKey, job: Option<&Job>, variable: &ResourceKey) -> bool {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use super::intent::Items;
 use crate::api::JobStub;
 use crate::api::record::{JobPhase, JobRecord, RecordError, ResourceRecord, SourceRecord};
+use crate::model::ClusterObject;
 use crate::model::{Deployment, DynamicVolume, Job, JobKey, ResourceKey, Variable};
 
 /// What a cluster has.
@@ -19,6 +20,9 @@ pub struct Observed {
     pub variables: BTreeMap<ResourceKey, SeenVariable>,
     /// The same for volumes.
     pub volumes: BTreeMap<ResourceKey, SeenVolume>,
+    pub objects: BTreeMap<ResourceKey, SeenObject>,
+    /// The variables in the namespaces that the source owns and no longer has.
+    pub left_in_namespaces: Vec<Variable>,
     /// This source's record. There are several only after two first runs have raced, or a run has
     /// crashed while it moved the record to another namespace.
     pub sources: Vec<SourceRecord>,
@@ -46,7 +50,7 @@ impl Observed {
         }
     }
 
-    /// The record of a variable or a volume, and the resource's modify index; zero if it does not exist.
+    /// The record of anything but a job, and the resource's modify index; zero if it does not exist.
     pub fn resource(&self, key: &ResourceKey) -> (Option<&ResourceRecord>, u64) {
         let variable = self.variables.get(key).map(|it| (it.record.as_ref(), it.index));
         let volume = || {
@@ -54,15 +58,17 @@ impl Observed {
                 .get(key)
                 .map(|it| (it.record.as_ref(), it.volume.as_ref().map_or(0, |it| it.modify_index)))
         };
-        variable.or_else(volume).unwrap_or_default()
+        let object = || self.objects.get(key).map(|it| (it.record.as_ref(), it.index));
+        variable.or_else(volume).or_else(object).unwrap_or_default()
     }
 
-    /// The records of every source's variables and volumes.
+    /// The records of every source's resources other than jobs.
     pub fn resource_records(&self) -> impl Iterator<Item = &ResourceRecord> {
         self.variables
             .values()
             .flat_map(|it| &it.record)
             .chain(self.volumes.values().flat_map(|it| &it.record))
+            .chain(self.objects.values().flat_map(|it| &it.record))
     }
 
     /// The record at this location, if there is one and it cannot be read.
@@ -127,6 +133,16 @@ impl std::fmt::Debug for SeenVariable {
 pub struct SeenVolume {
     pub record: Option<ResourceRecord>,
     pub volume: Option<DynamicVolume>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SeenObject {
+    pub record: Option<ResourceRecord>,
+    pub object: Option<ClusterObject>,
+    /// The object's modify index, or zero if it does not exist.
+    pub index: u64,
+    /// Why the token may not read it. `index` is then the one in its record.
+    pub denial: Option<String>,
 }
 
 /// A record that is damaged, or in a newer format. It stops only what it is about.

@@ -17,6 +17,8 @@ pub struct PlanOptions {
     pub force_prune: bool,
     pub allow_older: bool,
     pub ignore_windows: bool,
+    /// What an earlier source of the same run is about to write.
+    pub written_earlier: BTreeSet<ResourceKey>,
     /// The intent is an earlier commit's, and the source is returned to it.
     pub is_rollback: bool,
     pub lineage: Lineage,

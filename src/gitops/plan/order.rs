@@ -136,7 +136,9 @@ impl Graph {
     /// for the variables and volumes that those and it may use.
     pub fn link_dependencies(&mut self, intent: &Intent, redactor: &Redactor) {
         let variables = self.positions_where(|it| {
-            it.key.kind != ResourceKind::Job && it.hash.is_some() && !it.is_bookkeeping()
+            (it.key.kind == ResourceKind::Variable || it.key.kind.holds_data())
+                && it.hash.is_some()
+                && !it.is_bookkeeping()
         });
         let mut edges = Vec::new();
         for later in self.positions_where(|step| step.submits() && step.job().is_some()) {

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::block_reason::BlockReason;
 use super::intent::{Intent, Scope};
 use super::needs::{excludes, may_use, shares_a_port, shares_a_volume, written_volumes};
+use super::objects;
 use super::observed::Observed;
 use super::order::{Graph, after};
 use super::planted::Fault;
@@ -38,8 +39,9 @@ impl RemovalOrder<'_> {
         others.iter().for_each(|&removal| self.wait_for_successors(graph, removal, &created));
         wait_for_former_dependents(graph, &others, self.observed);
         variables.iter().for_each(|&removal| self.wait_for_readers(graph, removal));
+        objects::remove_last(graph, self.observed);
         if let Some(reason) = self.reason_to_remove_nothing(graph) {
-            for &removal in jobs.iter().chain(&variables) {
+            for removal in graph.positions_where(|step| step.action == Action::Remove) {
                 graph.steps[removal].blocked_by.get_or_insert(reason.clone());
             }
         }
@@ -85,7 +87,13 @@ impl RemovalOrder<'_> {
                     && attempt.phase != JobPhase::Succeeded
             }
         };
-        graph.steps.iter().filter(is_new).filter_map(|step| step.key.as_job()).collect()
+        graph
+            .steps
+            .iter()
+            .filter(is_new)
+            .filter_map(|step| step.key.as_job())
+            .filter(|job| self.intent.only_jobs.selects(job))
+            .collect()
     }
 
     /// A renamed job does not start beside its old self if that is suspended, or is protected and
@@ -114,8 +122,12 @@ impl RemovalOrder<'_> {
                         after(&old_step, self.redactor)
                     }
                     _ if conflicts && old_step.action == Action::UpdateRecord => {
-                        let (job, file) =
-                            (self.redactor.redact(old), self.redactor.redact(&old_step.file));
+                        let is_instance =
+                            old_step.job_record().is_some_and(|it| it.policy.is_instance);
+                        let (job, file) = (
+                            self.redactor.redact(old),
+                            self.redactor.redact(if is_instance { "" } else { &old_step.file }),
+                        );
                         BlockReason::ReplacesProtected { job, file }
                     }
                     _ => continue,
@@ -196,12 +208,12 @@ impl RemovalOrder<'_> {
         let (old, policy) = (&record.job, &record.policy);
         let renamed = self.intent.renamed_from(old).map(|(key, _)| key);
         let mut successors = BTreeSet::from_iter(renamed);
-        if self.observed.is_active(old) && self.intent.scope == Scope::WholeSource {
+        if self.observed.is_active(old) && self.intent.only_file.is_none() {
             let is_alike = |key: &&JobKey| {
                 let is_pending = graph
                     .position(&(*key).into())
                     .is_some_and(|it| !graph.steps[it].is_bookkeeping());
-                self.intent.jobs[*key].file == policy.file || (key.id == old.id && is_pending)
+                self.intent.jobs[*key].is_alone_in(&policy.file) || (key.id == old.id && is_pending)
             };
             successors.extend(self.intent.jobs.keys().filter(is_alike));
             successors

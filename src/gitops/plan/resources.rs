@@ -1,9 +1,12 @@
-//! The rules that variables and volumes share: who owns one, when it is written, and what its record says.
+//! The rules that all resources but jobs share: who owns one, when it is written, and what its record says.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::block_reason::BlockReason;
 use super::intent::{Intent, Scope};
 use super::observed::Observed;
 use super::options::PlanOptions;
+use super::step::SettingChanges;
 use super::step::{Action, Cause, Change, RecordWrites, ResourceWrites, Step};
 use super::unwanted_job::may_still_land;
 use crate::api::record::{ResourceRecord, ResourceTransition};
@@ -15,6 +18,7 @@ pub struct WantedResource<'a> {
     pub file: &'a str,
     pub file_hash: String,
     pub prune: bool,
+    pub is_plain: bool,
     /// The cluster has it as the file says.
     pub matches: bool,
 }
@@ -27,7 +31,7 @@ impl WantedResource<'_> {
         options: &PlanOptions,
         change: impl FnOnce(ResourceWrites) -> Change,
     ) -> Step {
-        let Self { key, file: own_file, file_hash, prune, matches } = self;
+        let Self { key, file: own_file, file_hash, prune, is_plain, matches } = self;
         let (record, index) = observed.resource(&key);
         let is_proven = record.is_some_and(|it| it.proves_in_sync(&file_hash, index));
         // Another run's write may still be on its way. Writing again makes its compare-and-set fail.
@@ -50,6 +54,7 @@ impl WantedResource<'_> {
             path: key.name.clone(),
             file: file.clone(),
             prune,
+            is_plain,
             file_hash: file_hash.clone(),
             written_index: if is_same { index } else { 0 },
             ..ResourceRecord::default()
@@ -110,4 +115,15 @@ pub fn unwanted_step(
     let opening = (action != Action::UpdateRecord).then_some(ResourceTransition::BeginRemoval);
     let change = change(RecordWrites { seen: Some(record.clone()), upkeep, opening });
     Step { seen_index: index, ..Step::new(key, &record.file, action, change) }
+}
+
+pub fn setting_changes(
+    old: &BTreeMap<String, String>,
+    new: &BTreeMap<String, String>,
+) -> SettingChanges {
+    let names = BTreeSet::from_iter(old.keys().chain(new.keys()));
+    let values = names
+        .into_iter()
+        .map(|name| (name.clone(), (old.get(name).cloned(), new.get(name).cloned())));
+    values.filter(|(_, (old, new))| old != new).collect()
 }

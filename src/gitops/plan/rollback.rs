@@ -11,7 +11,7 @@ use super::needs::may_use;
 use super::observed::Observed;
 use super::options::PlanOptions;
 use super::shell::shell_quote;
-use super::step::{Action, Cause, Change, Step};
+use super::step::{Action, Cause, Step};
 use crate::api::record::{SourceRollback, Waiting};
 use crate::model::{JobKey, ResourceKey, ResourceKind};
 
@@ -100,7 +100,7 @@ impl RollbackRules<'_> {
     }
 
     /// A rollback runs no batch job unasked, keeps the record of one that has ended, gives up no job, and
-    /// deletes no secret, which a job that it keeps may read.
+    /// deletes nothing but jobs, since a job that it keeps may need the rest.
     fn spare(&self, step: &mut Step, warnings: &mut Vec<String>) {
         let batch_job = step.key.as_job().filter(|_| step.job().is_some_and(|it| it.runs_once));
         let is_idle =
@@ -113,15 +113,11 @@ impl RollbackRules<'_> {
                 ));
             }
             (Action::Remove, Some(job)) if is_idle(&job) => {}
-            (Action::Remove, _) if step.key.kind == ResourceKind::Variable => {}
+            (Action::Remove, _) if step.key.kind != ResourceKind::Job => {}
             (Action::Release, _) => {}
             _ => return,
         }
-        (step.action, step.blocked_by) = (Action::UpdateRecord, None);
-        match &mut step.change {
-            Change::Job(job) => (job.record.opening, job.spec) = (None, None),
-            other => other.resource_writes_mut().into_iter().for_each(|it| it.opening = None),
-        }
+        step.spare();
     }
 
     fn end_holds(

@@ -1,5 +1,7 @@
 //! Decides what a pass writes to its source's record, and in which namespace that record is kept.
 
+use std::collections::BTreeSet;
+
 use super::change_set::{SeenRecord, SourceUpdate};
 use super::guards::Clearance;
 use super::intent::{Intent, Scope};
@@ -8,9 +10,11 @@ use super::namesake;
 use super::observed::Observed;
 use super::options::PlanOptions;
 use super::planted::Fault;
+use super::step::Action;
 use super::step::{Cause, Step};
 use crate::api::record::{AppliedCommit, Record, SourceRollback, SourceState};
 use crate::model::Variable;
+use crate::model::{DEFAULT_NAMESPACE, ResourceKind};
 
 /// How many branches that ask for the same thing are remembered.
 const MAX_APPLIED: usize = 8;
@@ -27,7 +31,7 @@ pub fn plan(
         return None;
     }
     if intent.scope == Scope::Destroy {
-        return intent.only_file.is_none().then(|| SourceUpdate::Delete(observed.sources.clone()));
+        return (!intent.is_narrowed()).then(|| SourceUpdate::Delete(observed.sources.clone()));
     }
     let newest = observed.newest_source();
     let namespace = home(steps, intent, observed).or(newest.map(|it| it.namespace.clone()))?;
@@ -65,11 +69,23 @@ fn home(steps: &[Step], intent: &Intent, observed: &Observed) -> Option<String> 
     let jobs = observed.records_of(&intent.owner).filter(|it| it.is_owned());
     let others =
         observed.resource_records().filter(|it| it.owner == intent.owner).map(|it| &it.namespace);
-    let used = Vec::from_iter(jobs.map(|it| &it.job.namespace).chain(others));
+    // The record of a namespace is in the default one, so that is left to choose.
+    let comes_or_goes = |name: &String| {
+        let is_it = |step: &&Step| {
+            step.key.kind == ResourceKind::Namespace
+                && step.key.name == *name
+                && name != DEFAULT_NAMESPACE
+        };
+        steps.iter().find(is_it).is_some_and(|it| it.action == Action::Create || it.hash.is_none())
+    };
+    let mut used = BTreeSet::from_iter(jobs.map(|it| &it.job.namespace).chain(others));
+    used.retain(|it| !comes_or_goes(it));
     let current = observed.sources.iter().map(|it| &it.namespace).filter(|it| used.contains(it));
     let wanted = steps.iter().filter(|step| step.hash.is_some());
     let wanted = wanted.filter(|step| !step.is_refused() || step.has_upkeep());
-    let wanted = wanted.map(|step| &step.key.namespace).min();
+    let wanted = BTreeSet::from_iter(wanted.map(|step| &step.key.namespace))
+        .into_iter()
+        .find(|it| !comes_or_goes(it));
     current.min().or(used.iter().copied().min()).or(wanted).cloned()
 }
 

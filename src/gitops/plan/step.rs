@@ -9,6 +9,7 @@ use super::effects::{GroupEffect, Risk};
 use super::intent::Items;
 use super::options::AttemptId;
 use crate::api::record::{JobRecord, JobTransition, ResourceRecord, ResourceTransition};
+use crate::model::{ClusterObject, JobSource};
 use crate::model::{DynamicVolume, Job, JobKey, Redacted, ResourceKey};
 use crate::spec::diff::FieldChange;
 
@@ -40,6 +41,7 @@ pub enum Change {
     Job(Box<JobChange>),
     Variable(Box<VariableChange>),
     Volume(Box<VolumeChange>),
+    Object(Box<ObjectChange>),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,6 +49,12 @@ pub struct JobChange {
     pub record: RecordWrites<JobRecord, JobTransition>,
     /// The job to submit.
     pub spec: Option<Job>,
+    /// The text that it was read from, with secrets masked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<JobSource>,
+    /// The job in the cluster has another type, so that is stopped first.
+    #[serde(default)]
+    pub changes_type: bool,
     /// Make a new version even if the cluster sees no change.
     pub forces_version: bool,
     pub runs_once: bool,
@@ -66,6 +74,9 @@ pub struct VariableChange {
     /// The keys that change. It is `None` if they are unknown, because this machine has no age key
     /// or the token may not read the variable.
     pub keys: Option<KeyChanges>,
+    /// The items of a plain variable that change. It is `None` for a secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub values: Option<SettingChanges>,
     pub encrypted: String,
     /// What `encrypted` holds, if this machine has the key. It is never stored.
     #[serde(skip)]
@@ -108,9 +119,19 @@ pub struct VolumeChange {
     pub record: ResourceWrites,
     /// The volume to write.
     pub spec: Option<DynamicVolume>,
-    /// The settings that change, each with its old value and its new one.
-    pub settings: BTreeMap<String, (Option<String>, Option<String>)>,
+    pub settings: SettingChanges,
 }
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ObjectChange {
+    pub record: ResourceWrites,
+    /// The object to write.
+    pub spec: Option<ClusterObject>,
+    pub settings: SettingChanges,
+}
+
+/// The settings that change, each with its old value and its new one.
+pub type SettingChanges = BTreeMap<String, (Option<String>, Option<String>)>;
 
 pub type ResourceWrites = RecordWrites<ResourceRecord, ResourceTransition>;
 
@@ -121,6 +142,7 @@ impl Change {
             Self::Job(_) => None,
             Self::Variable(it) => Some(&it.record),
             Self::Volume(it) => Some(&it.record),
+            Self::Object(it) => Some(&it.record),
         }
     }
 
@@ -129,6 +151,26 @@ impl Change {
             Self::Job(_) => None,
             Self::Variable(it) => Some(&mut it.record),
             Self::Volume(it) => Some(&mut it.record),
+            Self::Object(it) => Some(&mut it.record),
+        }
+    }
+
+    /// The settings of a volume or an object, or the items of a plain variable.
+    pub fn settings(&self) -> Option<&SettingChanges> {
+        match self {
+            Self::Job(_) => None,
+            Self::Variable(it) => it.values.as_ref(),
+            Self::Volume(it) => Some(&it.settings),
+            Self::Object(it) => Some(&it.settings),
+        }
+    }
+
+    pub fn settings_mut(&mut self) -> Option<&mut SettingChanges> {
+        match self {
+            Self::Job(_) => None,
+            Self::Variable(it) => it.values.as_mut(),
+            Self::Volume(it) => Some(&mut it.settings),
+            Self::Object(it) => Some(&mut it.settings),
         }
     }
 }
@@ -224,8 +266,8 @@ impl Step {
     pub fn new(key: ResourceKey, file: &str, action: Action, change: Change) -> Self {
         let stage = match (&change, action) {
             (_, Action::Remove | Action::Release | Action::DeleteRecord) => Stage::Removals,
-            (Change::Variable(_) | Change::Volume(_), _) => Stage::Inputs,
             (Change::Job(_), _) => Stage::Jobs,
+            _ => Stage::Inputs,
         };
         Self {
             key,
@@ -257,6 +299,19 @@ impl Step {
 
     pub fn volume(&self) -> Option<&VolumeChange> {
         if let Change::Volume(volume) = &self.change { Some(volume) } else { None }
+    }
+
+    pub fn object(&self) -> Option<&ObjectChange> {
+        if let Change::Object(object) = &self.change { Some(object) } else { None }
+    }
+
+    /// Makes the step leave its resource alone.
+    pub(super) fn spare(&mut self) {
+        (self.action, self.blocked_by) = (Action::UpdateRecord, None);
+        match &mut self.change {
+            Change::Job(job) => (job.record.opening, job.spec) = (None, None),
+            other => other.resource_writes_mut().into_iter().for_each(|it| it.opening = None),
+        }
     }
 
     /// The job's record when the plan was made.
@@ -298,6 +353,7 @@ impl Step {
             _ if self.action != Action::Update => Vec::new(),
             Change::Job(job) => Vec::from_iter(job.fields.iter().map(|it| it.path.to_string())),
             Change::Volume(it) => it.settings.keys().cloned().collect(),
+            Change::Object(it) => it.settings.keys().cloned().collect(),
             Change::Variable(it) => it
                 .keys
                 .iter()
@@ -345,14 +401,15 @@ impl Step {
                     _ => false,
                 }
             }),
-            Change::Volume(_) => false,
-            Change::Variable(it) => it.record.upkeep.iter().any(|upkeep| {
-                let (ResourceTransition::SetPolicy { prune, .. }
-                | ResourceTransition::Claim(ResourceRecord { prune, .. })) = upkeep
-                else {
-                    return false;
-                };
-                it.record.seen.as_ref().is_some_and(|old| old.prune != *prune)
+            other => other.resource_writes().is_some_and(|it| {
+                it.upkeep.iter().any(|upkeep| {
+                    let (ResourceTransition::SetPolicy { prune, .. }
+                    | ResourceTransition::Claim(ResourceRecord { prune, .. })) = upkeep
+                    else {
+                        return false;
+                    };
+                    it.seen.as_ref().is_some_and(|old| old.prune != *prune)
+                })
             }),
         }
     }

@@ -40,8 +40,17 @@ impl Submission {
 
     pub fn effects(&self, secrets: &Secrets) -> (Vec<effects::GroupEffect>, Vec<effects::Risk>) {
         let running = self.live.as_ref().filter(|live| !live.is_stopped());
-        let effects = effects::of_change(running, Some(&self.full), &self.fields);
+        let is_other_type = running.is_some_and(|live| !live.has_type_of(&self.full));
+        let effects = match is_other_type {
+            true => [
+                effects::of_change(running, None, &[]),
+                effects::of_change(None, Some(&self.full), &[]),
+            ]
+            .concat(),
+            false => effects::of_change(running, Some(&self.full), &self.fields),
+        };
         let mut risks = effects::risks(&self.full, &effects, secrets);
+        risks.extend(is_other_type.then_some(effects::Risk::ChangesType));
         risks.extend(pitfalls::of(&self.full, &effects));
         risks.extend(running.iter().flat_map(|old| effects::data_left_behind(old, &self.full)));
         (effects, risks)

@@ -40,6 +40,7 @@ pub fn step(
     let was_never_there = stub.is_none()
         && attempt.is_in_flight()
         && attempt.last_settled().is_none_or(|it| it.phase == JobPhase::Removed);
+    let is_excluded = intent.is_excluded(job, policy);
     let mut upkeep = Vec::new();
     let mut keep = |why: String| {
         warnings.extend(stub.map(|_| why));
@@ -58,12 +59,10 @@ pub fn step(
         _ if is_destroying && was_never_there => Action::DeleteRecord,
         _ if is_destroying => Action::Remove,
         // Nothing is left to release, and only the record says that the job has run.
-        (_, None) if attempt.runs_once && intent.is_excluded(&policy.file).is_some() => {
-            Action::UpdateRecord
-        }
-        _ if intent.is_excluded(&policy.file) == Some(true) => Action::Release,
+        (_, None) if attempt.runs_once && is_excluded.is_some() => Action::UpdateRecord,
+        _ if is_excluded == Some(true) => Action::Release,
         // The file exists but holds no job. An editor may be in the middle of saving it.
-        _ if intent.is_excluded(&policy.file).is_some() => keep(format!(
+        _ if is_excluded.is_some() => keep(format!(
             "{job} is kept, though {} gives no job now; delete the file to remove it",
             policy.file
         )),

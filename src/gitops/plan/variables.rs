@@ -1,16 +1,18 @@
-//! Decides the step for one variable that comes from an encrypted file.
+//! Decides the step for one variable, which is a secret or a plain one.
 
 use super::block_reason::BlockReason;
 use super::intent::{Intent, Items, Scope, WantedVariable};
 use super::needs;
 use super::observed::{Observed, SeenVariable};
 use super::options::PlanOptions;
-use super::resources::{WantedResource, unwanted_step};
+use super::resources::{WantedResource, setting_changes, unwanted_step};
 use super::step::Cause;
+use super::step::SettingChanges;
 use super::step::{Action, Change, KeyChanges, Step, VariableChange};
 use crate::api::record::ResourceRecord;
 use crate::api::record::{ResourceTransition, short_hash};
 use crate::model::JobKey;
+use crate::model::MASK;
 
 pub fn for_wanted(
     wanted: &WantedVariable,
@@ -35,20 +37,25 @@ pub fn for_wanted(
     };
     let matches = keys == Some(KeyChanges::default());
     let (encrypted, items) = (wanted.encrypted.clone(), wanted.items.clone());
+    let values =
+        wanted.items.as_ref().filter(|_| wanted.is_plain).map(|new| plain_changes(seen, new));
     let prune = wanted.prune || options.is_rollback;
     let reversion = record
         .filter(|it| it.file_hash == file_hash && !matches)
         .and_then(|record| seen.reverted.as_ref().filter(|it| record.was_reverted_by(it)));
-    let mut step = WantedResource { key, file: &wanted.file, file_hash, prune, matches }.step(
-        intent,
-        observed,
-        options,
-        |record| {
-            Change::Variable(
-                VariableChange { record, keys, encrypted, items, readers: Vec::new() }.into(),
-            )
-        },
-    );
+    let mut step = WantedResource {
+        key,
+        file: &wanted.file,
+        file_hash,
+        prune,
+        is_plain: wanted.is_plain,
+        matches,
+    }
+    .step(intent, observed, options, |record| {
+        Change::Variable(
+            VariableChange { record, keys, values, encrypted, items, readers: Vec::new() }.into(),
+        )
+    });
     if !step.submits() {
         return step;
     }
@@ -94,8 +101,9 @@ pub fn for_unwanted(
         });
     if step.action == Action::UpdateRecord && seen.index != 0 {
         warnings.push(format!(
-            "the variable {} has no `secret` block any more, and is kept because of prune = false",
-            record.path
+            "the variable {} has no `{}` block any more, and is kept because of prune = false",
+            record.path,
+            if record.is_plain { "variable" } else { "secret" }
         ));
     }
     if step.action == Action::Remove && !is_destroying {
@@ -114,6 +122,15 @@ pub fn for_unwanted(
         }
     }
     step
+}
+
+/// An old value is shown only if a plain variable's own file has put it there.
+fn plain_changes(seen: &SeenVariable, new: &Items) -> SettingChanges {
+    let mut changes = setting_changes(seen.items.as_ref().unwrap_or(&Items::new()), new);
+    if !seen.record.as_ref().is_some_and(|it| it.is_plain && it.written_index == seen.index) {
+        changes.values_mut().flat_map(|it| &mut it.0).for_each(|old| *old = MASK.to_owned());
+    }
+    changes
 }
 
 fn key_changes(old: &Items, new: &Items) -> KeyChanges {

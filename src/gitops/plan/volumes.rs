@@ -1,11 +1,9 @@
 //! Decides the step for one dynamic host volume. No step deletes one.
 
-use std::collections::BTreeSet;
-
 use super::intent::{Intent, Scope, WantedVolume};
 use super::observed::Observed;
 use super::options::PlanOptions;
-use super::resources::{WantedResource, unwanted_step};
+use super::resources::{WantedResource, setting_changes, unwanted_step};
 use super::shell::shell_quote;
 use super::step::{Change, Step, VolumeChange};
 use crate::api::record::ResourceRecord;
@@ -23,11 +21,7 @@ pub fn for_wanted(
         live.map(|it| it.settings_beside(&wanted.volume)).unwrap_or_default(),
         wanted.volume.settings(),
     );
-    let names = BTreeSet::from_iter(old.keys().chain(new.keys()));
-    let values = names
-        .into_iter()
-        .map(|name| (name.clone(), (old.get(name).cloned(), new.get(name).cloned())));
-    let settings = values.filter(|(_, (old, new))| old != new).collect();
+    let settings = setting_changes(&old, &new);
     let spec = DynamicVolume {
         id: live.map(|it| it.id.clone()).unwrap_or_default(),
         ..wanted.volume.clone()
@@ -37,6 +31,7 @@ pub fn for_wanted(
         file: &wanted.file,
         file_hash: wanted.hash(),
         prune: false,
+        is_plain: false,
         matches: old == new,
     };
     resource.step(intent, observed, options, |record| {

@@ -16,6 +16,7 @@ use crate::api::record::{
     Attempt, Baseline, Commit, JobPhase, JobRecord, JobTransition, Policy, Record,
 };
 use crate::model::{DeploymentStatus, Job, JobKey, JobKind, TaskGroup};
+use crate::model::{JobSource, TextKind};
 use crate::spec::diff::FieldPath;
 use std::collections::BTreeMap;
 
@@ -378,10 +379,27 @@ impl WantedJobPlanner<'_> {
         if let Some(change) = step.job_mut() {
             change.record.opening =
                 Some(JobTransition::Claim { job: self.key.clone(), policy, attempt });
+            change.changes_type = self.stored().is_some_and(|it| !it.has_type_of(&spec));
+            change.source = self.wanted.source.as_ref().map(|it| self.masked(it));
             (change.spec, change.forces_version) = (Some(spec), forces_version);
             (change.fields, change.effects, change.risks) = (fields, effects, risks);
         }
         step
+    }
+
+    /// Whoever may read the job may read its source, so this masks as much as a record does.
+    fn masked(&self, source: &JobSource) -> JobSource {
+        let mask = |text: &str| {
+            self.options
+                .redactor
+                .redact_for_record(self.intent.secrets.redact_as(text, TextKind::Config))
+                .to_string()
+        };
+        JobSource {
+            text: mask(&source.text),
+            variables: mask(&source.variables),
+            is_json: source.is_json,
+        }
     }
 
     fn bare_step(&self, action: Action) -> Step {
@@ -448,6 +466,7 @@ impl WantedJobPlanner<'_> {
         Policy {
             owner: intent.owner.clone(),
             file,
+            is_instance: if keeps_settings { earlier.is_instance } else { wanted.is_instance },
             prune,
             after,
             sensitive: intent.secrets.extend_fields(&earlier.sensitive, &wanted.job),

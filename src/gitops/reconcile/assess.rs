@@ -174,8 +174,20 @@ impl JobView {
     pub fn awaiting_replacement(&self) -> impl Iterator<Item = &Allocation> {
         let service = self.job.as_ref().filter(|it| !it.kind().is_batch() && !it.is_stopped());
         self.allocations.iter().filter(move |it| {
+            // After a failed rollout, a slot may still be an earlier version's.
+            let is_last_in_slot = |job: &Job| {
+                let is_later = |other: &Allocation| {
+                    other.name == it.name
+                        && !other.is_prefetching
+                        && other.create_index > it.create_index
+                };
+                !job.kind().is_system()
+                    && job.group(&it.task_group).is_some_and(|group| it.slot() < group.count())
+                    && !self.allocations.iter().any(is_later)
+            };
             let is_own = service.is_some_and(|job| {
-                Some(it.create_index) >= job.create_index && it.job_version == job.version()
+                Some(it.create_index) >= job.create_index
+                    && (it.job_version == job.version() || is_last_in_slot(job))
             });
             is_own
                 && it.client_status == ClientStatus::Failed

@@ -30,6 +30,10 @@ pub enum Refusal {
     NoJob(JobKey),
     #[error("no source owns {0}, so nothing reconciles it")]
     Unmanaged(JobKey),
+    #[error(
+        "version {1} of {0} has another type; `trueup rollback --to COMMIT` can return to that"
+    )]
+    OtherType(JobKey, u64),
     #[error("{0} has no canaries to promote")]
     NoCanaries(JobKey),
     #[error("the canaries of {0} are not all healthy yet")]

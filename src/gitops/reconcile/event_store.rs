@@ -13,7 +13,7 @@ use crate::api::{About, EventKind, EventLog, LoggedEvent};
 use crate::model::Variable;
 
 const FORMAT: u32 = 1;
-const PATH_PREFIX: &str = "trueup/events/";
+pub(super) const PATH_PREFIX: &str = "trueup/events/";
 const PAGES: u8 = 8;
 const PAGE_BYTES: usize = 60 << 10;
 /// Each conflict means that another writer has made progress.

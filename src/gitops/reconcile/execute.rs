@@ -219,8 +219,10 @@ impl Execution<'_> {
                     )
                     .await?)
             }
-            Change::Variable(_) | Change::Volume(_) => {
-                let result = ResourceStep { step, change, waiter, source }.run().await?;
+            _ => {
+                let result = ResourceStep { step, change, waiter, source, purpose: plan.purpose }
+                    .run()
+                    .await?;
                 if step.is_change() && result.is_done() {
                     journal.note_write(step);
                 }

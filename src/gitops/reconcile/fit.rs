@@ -9,17 +9,77 @@ use crate::gitops::plan::{
     Action, Draft, Intent, Observed, Placement, PlanOptions, Step, frees_enough_for, may_use,
     shares_a_port, shares_a_volume, static_ports,
 };
+use crate::model::ResourceKind;
 use crate::model::{Job, JobKey, Port, ResourceKey, explain_placement_failures};
 
 /// Each removal that might be spared costs one more preview.
 const MAX_SPARED: usize = 16;
 
+/// A target previews a job of another type only under an ID that it does not have.
+const UNUSED_ID_SUFFIX: &str = "-trueup-preview";
+
+/// Also returns the target's warnings.
 pub async fn placements(
     reader: &dyn ClusterReader,
     draft: &Draft<'_>,
     intent: &Intent,
     observed: &Observed,
     options: &PlanOptions,
+) -> ClientResult<(BTreeMap<ResourceKey, Placement>, Vec<String>)> {
+    let mut warnings = Vec::new();
+    let mut placements =
+        of_updates(reader, draft, intent, observed, options, &mut warnings).await?;
+    for (key, change) in
+        draft.unblocked().filter_map(|it| Some((&it.key, it.job().filter(|job| job.changes_type)?)))
+    {
+        let register = Vec::from_iter(
+            change.spec.clone().map(|job| Job { id: job.id + UNUSED_ID_SUFFIX, ..job }),
+        );
+        // Its old self would be in its way, so a lack of room says nothing.
+        let previews =
+            reader.preview(PreviewRequest { register, ..PreviewRequest::default() }).await?.jobs;
+        for preview in previews {
+            let has_volumes =
+                change.spec.iter().flat_map(|it| &it.task_groups).any(|it| !it.volumes.is_empty());
+            let failure = preview
+                .placement_failures
+                .values()
+                .find(|it| it.dimension_exhausted.is_empty() && !has_volumes);
+            let rejected =
+                preview.rejection.map(|why| Placement::Rejected(why.replace(UNUSED_ID_SUFFIX, "")));
+            placements.extend(
+                rejected
+                    .or(failure.map(|it| Placement::Unplaceable(it.explain())))
+                    .map(|it| (key.clone(), it)),
+            );
+        }
+    }
+    // The target judges a job by the namespace, pool and volumes that it has now.
+    let own =
+        draft.unblocked().filter(|it| it.submits() && it.key.kind.is_object()).map(|it| &it.key);
+    let coming = Vec::from_iter(
+        own.chain(&options.written_earlier).filter(|it| it.kind != ResourceKind::Variable),
+    );
+    let is_judged_early = |key: &ResourceKey, placement: &Placement| {
+        let job = key.as_job().and_then(|job| intent.jobs.get(&job)).map(|it| &it.job);
+        let counts = |it: &&&ResourceKey| match placement {
+            Placement::Rejected(why) => why.contains(&format!("\"{}\"", it.name)),
+            Placement::Unplaceable(_) => it.kind.holds_data(),
+            Placement::Fits { .. } => false,
+        };
+        job.is_some() && coming.iter().filter(counts).any(|it| may_use(key, job, it))
+    };
+    placements.retain(|key, placement| !is_judged_early(key, placement));
+    Ok((placements, warnings))
+}
+
+async fn of_updates(
+    reader: &dyn ClusterReader,
+    draft: &Draft<'_>,
+    intent: &Intent,
+    observed: &Observed,
+    options: &PlanOptions,
+    warnings: &mut Vec<String>,
 ) -> ClientResult<BTreeMap<ResourceKey, Placement>> {
     let removed = draft.unblocked().filter(|step| step.action == Action::Remove);
     let mut removals = Vec::from_iter(removed.filter_map(|step| step.key.as_job()));
@@ -33,7 +93,7 @@ pub async fn placements(
             Some(intent.jobs.get(&step.key.as_job()?)?.job.clone())
         }
         _ if is_running(step) && removals.is_empty() => None,
-        _ => step.job()?.spec.clone().filter(|_| step.submits()),
+        _ => step.job().filter(|it| !it.changes_type)?.spec.clone().filter(|_| step.submits()),
     };
     let register = Vec::from_iter(draft.unblocked().filter_map(spec));
 
@@ -63,6 +123,11 @@ pub async fn placements(
     };
     let mut previews =
         preview(&Vec::from_iter(removals.iter().filter(hands_over).cloned())).await?;
+    warnings.extend(
+        previews.jobs.iter().flat_map(|job| {
+            job.warnings.iter().map(|it| format!("Nomad warns of {}: {it}", job.job))
+        }),
+    );
     let short_now = short(&previews);
     let mut needs_stopped = BTreeMap::new();
     if previews.counts_removals && !short_now.is_empty() && !removals.is_empty() {
@@ -72,9 +137,9 @@ pub async fn placements(
         let has_successor = |job: &JobKey| {
             let file = observed.records.get(job).map(|record| &record.policy.file);
             intent.renamed_from(job).is_some()
-                || short_now
-                    .iter()
-                    .any(|new| new.id == job.id || Some(&intent.jobs[new].file) == file)
+                || short_now.iter().any(|new| {
+                    new.id == job.id || file.is_some_and(|it| intent.jobs[new].is_alone_in(it))
+                })
         };
         removals.sort_by_key(has_successor);
         for spared in removals.clone().into_iter().take(MAX_SPARED) {

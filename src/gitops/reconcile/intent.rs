@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::error::Refusal;
 use crate::api::record::{Commit, JobRecord};
+use crate::gitops::plan::WantedObject;
 use crate::gitops::plan::{
     History, Intent, Items, MovedFrom, PlanOptions, Scope, WantedJob, WantedVariable, WantedVolume,
 };
@@ -15,6 +16,8 @@ pub fn intent_of(desired: &LoadedSource) -> Intent {
     let wanted = |it: &LoadedJob| WantedJob {
         job: it.job.clone(),
         file: it.path.clone(),
+        is_instance: it.is_instance,
+        source: Some(it.source.clone()),
         spec_hash: it.spec_hash.clone(),
         prune: it.prune,
         after: it.after.clone(),
@@ -27,6 +30,10 @@ pub fn intent_of(desired: &LoadedSource) -> Intent {
     };
     let Revision { commit, dirty, author, subject, .. } = &desired.revision;
     let passed_over = desired.skipped.iter();
+    let mut of_objects = Secrets::default();
+    of_objects.hide_in_messages(
+        desired.objects.iter().flat_map(|it| it.spec.secret_settings().into_values()),
+    );
     Intent {
         owner: desired.owner.clone(),
         origin: desired.origin.clone(),
@@ -44,10 +51,12 @@ pub fn intent_of(desired: &LoadedSource) -> Intent {
         }),
         jobs: desired.jobs.iter().map(|it| (it.job.key(), wanted(it))).collect(),
         skipped: passed_over
-            .map(|(path, why)| (path.clone(), *why == SkipReason::Excluded))
+            .map(|(path, why)| {
+                (path.clone(), matches!(why, SkipReason::Excluded | SkipReason::OtherSource))
+            })
             .collect(),
         variables: desired
-            .secret_files
+            .variables
             .iter()
             .map(|it| WantedVariable {
                 namespace: it.namespace.clone(),
@@ -55,6 +64,7 @@ pub fn intent_of(desired: &LoadedSource) -> Intent {
                 file: it.file.clone(),
                 prune: it.prune,
                 self_heal: desired.settings.self_heal != Some(false),
+                is_plain: it.is_plain,
                 encrypted: it.text.clone(),
                 items: it.items.clone(),
             })
@@ -63,18 +73,34 @@ pub fn intent_of(desired: &LoadedSource) -> Intent {
             .volumes
             .iter()
             .map(|it| WantedVolume {
-                volume: it.volume.clone(),
+                volume: it.spec.clone(),
                 file: it.file.clone(),
+                self_heal: desired.settings.self_heal != Some(false),
+            })
+            .collect(),
+        objects: desired
+            .objects
+            .iter()
+            .map(|it| WantedObject {
+                object: it.spec.clone(),
+                file: it.file.clone(),
+                prune: it.prune,
                 self_heal: desired.settings.self_heal != Some(false),
             })
             .collect(),
         max_prune: desired.settings.max_prune,
         windows: desired.settings.windows.clone(),
-        scope: if desired.only_file.is_some() { Scope::OneFile } else { Scope::WholeSource },
+        scope: if desired.is_whole() { Scope::WholeSource } else { Scope::SomeJobs },
         only_file: desired.only_file.clone(),
-        namespace: desired.namespace.clone(),
+        only_jobs: desired.only_jobs.clone(),
+        excluded_instances: desired.excluded_instances.clone(),
+        list: desired.list.clone(),
+        siblings: desired.siblings.clone(),
+        names_its_namespace: desired.settings.names_its_namespace(),
+        namespace: desired.settings.namespace.clone(),
         protected: desired.settings.protected_jobs(),
-        secrets: Secrets::from_iter(desired.jobs.iter().map(|it| &it.secrets)),
+        secrets: Secrets::from_iter(desired.jobs.iter().map(|it| &it.secrets).chain([&of_objects]))
+            .with_not_sensitive(&desired.settings.not_sensitive),
     }
 }
 
@@ -82,9 +108,10 @@ pub fn intent_of(desired: &LoadedSource) -> Intent {
 /// that the record is about. It blocks while it reads.
 pub fn intent_with_spec_of(source: &Source, record: &JobRecord) -> Option<Intent> {
     let references = std::iter::once(None).chain(record.attempt.revision.clone().map(Some));
-    let mut intents = references.filter_map(|reference| {
-        Some(intent_of(&Source { reference, ..source.clone() }.load().ok()?))
-    });
+    let members = references
+        .flat_map(|reference| Source { reference, ..source.clone() }.load_all())
+        .flat_map(|it| it.members);
+    let mut intents = members.filter_map(|it| Some(intent_of(&it.loaded.ok()?)));
     intents.find(|it| {
         it.jobs.get(&record.job).is_some_and(|job| job.spec_hash == record.attempt.spec_hash)
     })
@@ -108,9 +135,17 @@ impl History for Revision {
     }
 }
 
-/// A stored plan or revision holds only the encrypted file. Its values are masked from now on.
-pub fn decrypt(file: &str, encrypted: &str, redactor: &Redactor) -> Result<Items, sops::Error> {
-    let items = sops::decrypt(file, encrypted, &sops::Keys::from_environment())?.into_items();
+/// A stored plan or revision holds only the variable's text. A secret's values are masked from now on.
+pub fn items_of(
+    file: &str,
+    text: &str,
+    is_plain: bool,
+    redactor: &Redactor,
+) -> Result<Items, sops::Error> {
+    if is_plain {
+        return Ok(serde_json::from_str(text).unwrap_or_default());
+    }
+    let items = sops::decrypt(file, text, &sops::Keys::from_environment())?.into_items();
     redactor.learn(|secrets| secrets.hide_items(&items));
     Ok(items)
 }
@@ -129,7 +164,7 @@ pub struct GuardOverrides {
 impl GuardOverrides {
     pub fn options(&self, intent: &Intent) -> Result<PlanOptions, Refusal> {
         let find = |name: &String| {
-            let selected = intent.jobs.iter().filter(|(_, it)| intent.selects(&it.file));
+            let selected = intent.jobs.iter().filter(|(job, it)| intent.selects(job, &it.file));
             let jobs = || selected.clone().map(|(job, _)| job);
             let found = jobs()
                 .find(|job| job.to_string() == *name)
@@ -137,7 +172,8 @@ impl GuardOverrides {
             found.cloned().ok_or_else(|| Refusal::UnknownRetry(name.clone()))
         };
         let is_variable = |name: &&String| intent.variables.iter().any(|it| it.path == **name);
-        let jobs = self.retry.iter().filter(|it| !is_variable(it) || find(it).is_ok());
+        let is_elsewhere = |name: &&String| is_variable(name) || intent.siblings.has_name(name);
+        let jobs = self.retry.iter().filter(|it| !is_elsewhere(it) || find(it).is_ok());
         Ok(PlanOptions {
             retry: jobs.map(find).collect::<Result<BTreeSet<JobKey>, _>>()?,
             retry_variables: self.retry.iter().filter(is_variable).cloned().collect(),

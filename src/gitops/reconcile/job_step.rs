@@ -90,7 +90,15 @@ impl JobStep<'_> {
 
     async fn submit(&self, claim: JobRecord, spec: &Job) -> StepResult {
         let Self { step, change, waiter, .. } = *self;
-        let write = waiter.client.register(spec, step.seen_index, change.forces_version);
+        let index = match change.changes_type {
+            true => match self.clear_old_type(&claim).await? {
+                Ok(index) => index,
+                Err(unfinished) => return Ok(unfinished),
+            },
+            false => step.seen_index,
+        };
+        let write =
+            waiter.client.register(spec, change.source.as_ref(), index, change.forces_version);
         let stored = self.source.write_if_current(&claim, JobTransition::Withdraw, write).await?;
         self.journal.note_write(step);
         // The newest commit has no part in a version that only puts an earlier one back.
@@ -125,6 +133,25 @@ impl JobStep<'_> {
             }
             _ => Ok(RolloutResult::Outdated),
         }
+    }
+
+    /// Stops the job that has this one's ID and another type. Returns the index to register at, or how the
+    /// wait for the stop has ended.
+    async fn clear_old_type(&self, claim: &JobRecord) -> StepResult<Result<u64, RolloutResult>> {
+        let (waiter, key) = (self.waiter, self.key());
+        self.source
+            .write_if_current(claim, JobTransition::Withdraw, self.stop_if_at(self.step.seen_index))
+            .await?;
+        let result = waiter.wait_until(&key, Goal::Stopped).await;
+        if !result.is_done() {
+            // Otherwise a batch job that was never submitted would count as one that may have run.
+            self.store().apply(Some(claim), &[JobTransition::Withdraw]).await?;
+            return Ok(Err(result));
+        }
+        self.source
+            .write_if_current(claim, JobTransition::Withdraw, waiter.client.forget_stopped(&key))
+            .await
+            .map(Ok)
     }
 
     async fn wait_for_outcome(&self, record: JobRecord) -> RolloutResult {

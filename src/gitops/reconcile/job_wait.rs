@@ -180,9 +180,9 @@ impl Waiter {
         Ok(Ok(text)) if text.is_empty() => continue,
         Ok(Ok(text)) if is_maskable => redactor.redact_tail(&text, LOG_BYTES),
         Ok(Ok(_)) => vec![self.redact(format!(
-            "(not shown, because the task has secrets that are not known here; see `trueup logs {}{}`)",
+            "(not shown, because the task has secrets that are not known here; see `trueup logs {} --alloc {}{}`)",
             shell_quote(&JobKey::new(&alloc.namespace, &alloc.job_id).to_string()),
-            if stderr { " --stderr" } else { "" }
+            crate::model::short_id(&alloc.id), if stderr { " --stderr" } else { "" }
         ))],
         Ok(Err(error)) => vec![self.redact(format!("(not available: {error})"))],
         Err(_) => vec![self.redact("(not available: no answer in time)")],
@@ -286,7 +286,31 @@ impl JobWait<'_> {
                         Progress { detail: Some(why), ..Progress::new("waiting for a node") };
                     self.wait_for_change(progress, ends, waiting_for).await;
                 }
-                RolloutStatus::Working(progress) => self.work(progress, &view, waiting_for).await,
+                RolloutStatus::Working(mut progress) => {
+                    let delay = view
+                        .next_attempt(Time::now())
+                        .map(|at| at - Time::now())
+                        .filter(|it| it.to_std() > RECOVERY_TIMEOUT);
+                    if let Some(delay) = delay {
+                        let why = progress.detail.map(|it| it + "; ").unwrap_or_default();
+                        progress.detail =
+                            Some(format!("{why}the next attempt is in {}", delay.whole_seconds()));
+                        // A job that is only looked at is not waited for through a long delay.
+                        if matches!(goal, Goal::Healthy) {
+                            let cause = self
+                                .waiter
+                                .events
+                                .redactor
+                                .redact_excerpt(&progress.detail.unwrap_or_default());
+                            return RolloutResult::Failed(Box::new(RolloutFailure {
+                                cause,
+                                transient: true,
+                                ..RolloutFailure::default()
+                            }));
+                        }
+                    }
+                    self.work(progress, &view, waiting_for).await
+                }
             }
         }
     }
@@ -344,7 +368,7 @@ impl JobWait<'_> {
         let _ = tokio::time::timeout_at(until, self.changes.next()).await;
     }
 
-    /// Shows progress until something changes. While an image is pulled, its bytes are shown
+    /// Shows progress until something changes. While an image or an artifact is pulled, its bytes are shown
     /// instead of the rollout's count.
     async fn work(&mut self, progress: Progress, view: &JobView, waiting_for: &mut String) {
         let is_waiting = |alloc: &&Allocation| {
@@ -358,13 +382,13 @@ impl JobWait<'_> {
             .filter(is_waiting)
             .map(|it| &it.id)
             .collect();
-        let has_images = view
+        let has_downloads = view
             .job
             .iter()
             .flat_map(|job| &job.task_groups)
             .flat_map(|group| &group.tasks)
-            .any(|task| task.config.contains_key("image"));
-        while self.counts_bytes && has_images && !waiting.is_empty() {
+            .any(|task| task.config.contains_key("image") || !task.artifacts.is_empty());
+        while self.counts_bytes && has_downloads && !waiting.is_empty() {
             let pulls = self.waiter.client.pulls().await;
             self.counts_bytes = !matches!(pulls, Ok(None));
             let mut pulls = pulls.ok().flatten().unwrap_or_default();

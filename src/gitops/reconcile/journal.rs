@@ -151,6 +151,7 @@ impl<'a> Journal<'a> {
             ResourceKind::Job => About::Job(name),
             ResourceKind::Variable => About::Variable(name),
             ResourceKind::Volume => About::Volume(name),
+            kind => About::Object(kind, name),
         };
         LoggedEvent {
             namespace: step.key.namespace.clone(),

@@ -8,7 +8,9 @@ use super::error::ReconcileError;
 use super::reader::ClusterReader;
 use crate::api::client::{ClientError, ClientResult};
 use crate::api::record::{JobPhase, JobRecord, Record, ResourceRecord, SourceRecord, owner_in};
+use crate::gitops::plan::SeenObject;
 use crate::gitops::plan::{Intent, Observed, Scope, SeenVariable, SeenVolume, UnreadableRecord};
+use crate::model::ResourceKind;
 use crate::model::{JobKey, ResourceKey, Variable};
 
 /// A plan from a torn read is still safe to execute, because every write is a compare-and-set.
@@ -21,6 +23,7 @@ pub struct Observer {
     jobs: Known<JobRecord>,
     variables: Known<ResourceRecord>,
     volumes: Known<ResourceRecord>,
+    objects: Known<ResourceRecord>,
 }
 
 /// Records by namespace and path.
@@ -79,6 +82,13 @@ impl Observer {
         {
             observed.volumes.entry(record.key()).or_default().record = Some(record.clone());
         }
+        for record in self
+            .objects
+            .read(reader, ResourceRecord::OBJECT_PREFIX, &mut observed.unreadable)
+            .await?
+        {
+            observed.objects.entry(record.key()).or_default().record = Some(record.clone());
+        }
         let is_own = |record: &&JobRecord| is_for_all || record.policy.owner == intent.owner;
         let keys =
             intent.jobs.keys().chain(observed.records.values().filter(is_own).map(|it| &it.job));
@@ -97,6 +107,7 @@ impl Observer {
         }
         read_variables(reader, intent, &mut observed.variables).await?;
         read_volumes(reader, intent, &mut observed.volumes).await?;
+        read_objects(reader, intent, &mut observed).await?;
         Ok(observed)
     }
 }
@@ -108,11 +119,16 @@ async fn is_torn(reader: &dyn ClusterReader, observed: &Observed) -> ClientResul
         let index = observed.records.get(key).map_or(0, |record| record.stamp.index);
         (detail.job.job_modify_index() > index).then(|| (JobRecord::variable_for(key), index))
     });
-    let others = observed.variables.keys().chain(observed.volumes.keys()).filter_map(|key| {
-        let (record, seen_index) = observed.resource(key);
-        let index = record.map_or(0, |record| record.stamp.index);
-        (seen_index > index).then(|| (ResourceRecord::variable_for(key), index))
-    });
+    let others = observed
+        .variables
+        .keys()
+        .chain(observed.volumes.keys())
+        .chain(observed.objects.keys())
+        .filter_map(|key| {
+            let (record, seen_index) = observed.resource(key);
+            let index = record.map_or(0, |record| record.stamp.index);
+            (seen_index > index).then(|| (ResourceRecord::variable_for(key), index))
+        });
     let newer = jobs.chain(others).filter(|it| observed.unreadable_at(&it.0).is_none());
     let newer = BTreeMap::from_iter(newer.map(|(at, index)| ((at.namespace, at.path), index)));
     if newer.is_empty() {
@@ -284,6 +300,53 @@ async fn read_volumes(
             let seen = volumes.entry(volume.key()).or_default();
             seen.volume = Some(volume);
         }
+    }
+    Ok(())
+}
+
+/// Reads the namespaces, node pools, ACL policies and CSI volumes that the source wants or owns.
+async fn read_objects(
+    reader: &dyn ClusterReader,
+    intent: &Intent,
+    observed: &mut Observed,
+) -> ClientResult<()> {
+    let wanted = BTreeSet::from_iter(intent.objects.iter().map(|it| &it.object.key));
+    wanted.iter().for_each(|key| _ = observed.objects.entry((*key).clone()).or_default());
+    let is_own =
+        |seen: &SeenObject| seen.record.as_ref().is_some_and(|it| it.owner == intent.owner);
+    let read = async |(key, seen): (&ResourceKey, &mut SeenObject)| {
+        match reader.object(key).await {
+            // A token that only plans need not be able to read every policy.
+            Err(denial @ ClientError::Denied { .. }) => {
+                (seen.index, seen.denial) = (
+                    seen.record.as_ref().map_or(0, |it| it.written_index),
+                    Some(denial.to_string()),
+                );
+            }
+            read => {
+                seen.object = read?;
+                seen.index = seen.object.as_ref().map_or(0, |it| it.modify_index);
+            }
+        }
+        ClientResult::Ok(())
+    };
+    try_join_all(
+        observed
+            .objects
+            .iter_mut()
+            .filter(|(key, seen)| wanted.contains(key) || is_own(seen))
+            .map(read),
+    )
+    .await?;
+    let may_go = |(key, seen): &(&ResourceKey, &SeenObject)| {
+        key.kind == ResourceKind::Namespace
+            && is_own(seen)
+            && (!wanted.contains(key) || intent.scope == Scope::Destroy)
+    };
+    let going = BTreeSet::from_iter(observed.objects.iter().filter(may_go).map(|it| &it.0.name));
+    if !going.is_empty() {
+        observed.left_in_namespaces = reader.variables_under("", false).await?;
+        observed.left_in_namespaces.retain(|it| going.contains(&it.namespace));
     }
     Ok(())
 }

@@ -84,7 +84,10 @@ impl Waiter {
                 .ok_or(Refusal::NoSuchVersion(job, number)),
             None => earlier.iter().find(is_good).ok_or(Refusal::NoStableVersion(job)),
         };
-        let to_version = to_version?.version();
+        let to_version = match to_version? {
+            earlier if earlier.has_type_of(current) => earlier.version(),
+            earlier => return Err(Refusal::OtherType(key.clone(), earlier.version()).into()),
+        };
         // The hold is written first, or a watcher would take the rollback for drift and undo it.
         let held = transition(&self.client, key, JobTransition::RollBack { to_version }).await?;
         let reverted = self.client.revert(key, current.version(), to_version).await;
@@ -134,7 +137,7 @@ impl Waiter {
         let key = &record.job;
         learn_variable_secrets(&self.client, &self.events.redactor).await;
         let from_index = record.attempt.baseline.job_index;
-        let to_index = self.client.register(&wanted.job, 0, false).await?.job_modify_index();
+        let to_index = self.client.register(&wanted.job, None, 0, false).await?.job_modify_index();
         let record =
             transition(&self.client, key, JobTransition::RanAgain { from_index, to_index });
         Ok(self.wait_for_rollout(key, to_index, record.await?).await)

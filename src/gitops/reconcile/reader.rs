@@ -4,9 +4,11 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 
 use crate::api::client::{Client, ClientError, ClientResult};
+use crate::api::client::{object_in, variable_of_object, warnings_in};
 use crate::api::record::{JobRecord, Record};
 use crate::api::{JobPreview, JobStub, PreviewRequest};
 use crate::gitops::plan::JobDetail;
+use crate::model::ClusterObject;
 use crate::model::{DynamicVolume, JobKey, ResourceKey, Variable};
 
 pub struct Previews {
@@ -26,6 +28,11 @@ pub trait ClusterReader: Send + Sync {
     async fn latest_job_deletion(&self) -> ClientResult<u64>;
     /// Those of the dynamic volumes that exist.
     async fn volumes(&self, keys: &[ResourceKey]) -> ClientResult<Vec<DynamicVolume>>;
+
+    async fn object(&self, key: &ResourceKey) -> ClientResult<Option<ClusterObject>> {
+        let listed = self.variables_under(&variable_of_object(key).path, true).await?;
+        Ok(listed.iter().find(|it| it.namespace == key.namespace).map(|it| object_in(key, it)))
+    }
 
     /// Whether the target itself answers what jobs ask of Consul.
     async fn emulates_consul(&self) -> bool;
@@ -73,6 +80,10 @@ impl ClusterReader for Client {
         Client::volumes(self, keys).await
     }
 
+    async fn object(&self, key: &ResourceKey) -> ClientResult<Option<ClusterObject>> {
+        Client::object(self, key).await
+    }
+
     async fn emulates_consul(&self) -> bool {
         Client::emulates_consul(self).await
     }
@@ -111,12 +122,14 @@ impl ClusterReader for Client {
             return Ok(Previews { jobs: together, counts_removals: true });
         }
         let alone = request.register.iter().map(|job| async {
-            let (placement_failures, rejection) = match self.plan(job).await {
-                Ok(reply) => (reply.placement_failures, None),
-                Err(ClientError::Rejected(why)) => (Default::default(), Some(why)),
-                Err(error) => return Err(error),
-            };
-            Ok(JobPreview { rejection, ..JobPreview::new(job.key(), placement_failures) })
+            match self.plan(job).await {
+                Ok(reply) => Ok(JobPreview {
+                    warnings: warnings_in(&reply.warnings),
+                    ..JobPreview::new(job.key(), reply.placement_failures)
+                }),
+                Err(ClientError::Rejected(why)) => Ok(JobPreview::rejected(job.key(), why)),
+                Err(error) => Err(error),
+            }
         });
         Ok(Previews { jobs: try_join_all(alone).await?, counts_removals: false })
     }

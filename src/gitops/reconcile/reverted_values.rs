@@ -30,6 +30,12 @@ impl Waiter {
                 failure.cause = self.redact(format!("{}; {why}", failure.cause));
                 Failed(failure)
             }
+            // The job itself is not reverted, so a new version goes on serving.
+            Done(state) => Failed(Box::new(RolloutFailure {
+                cause: self.redact(format!("{why}; with the earlier value, the job is {state}")),
+                summary: Some(why),
+                ..RolloutFailure::default()
+            })),
             _ => Failed(Box::new(RolloutFailure {
                 cause: self.redact(&why),
                 summary: Some(why),

@@ -61,8 +61,12 @@ impl<'a> SourceClaim<'a> {
 
     /// Whether a record of this source has been written or deleted since the plan read it.
     async fn has_other_writes(&self, seen: &[SeenRecord]) -> Result<bool, ClientError> {
-        let prefixes =
-            [JobRecord::PATH_PREFIX, ResourceRecord::PATH_PREFIX, ResourceRecord::VOLUME_PREFIX];
+        let prefixes = [
+            JobRecord::PATH_PREFIX,
+            ResourceRecord::PATH_PREFIX,
+            ResourceRecord::VOLUME_PREFIX,
+            ResourceRecord::OBJECT_PREFIX,
+        ];
         let listed = try_join_all(prefixes.map(|it| self.client.variables(it, false))).await?;
         let mut seen = BTreeMap::from_iter(seen.iter().map(|it| ((&it.namespace, &it.path), it)));
         for variable in listed.iter().flatten() {

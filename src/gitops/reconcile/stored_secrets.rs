@@ -48,7 +48,8 @@ pub async fn learn_variable_secrets(reader: &dyn ClusterReader, redactor: &Redac
     let listed = reader.variables_under(ResourceRecord::PATH_PREFIX, false).await;
     let learn = async |location: &Variable| {
         let record = reader.with_items(location).await.ok()??;
-        let ResourceRecord { namespace, path, .. } = ResourceRecord::from_variable(&record).ok()?;
+        let ResourceRecord { namespace, path, .. } =
+            ResourceRecord::from_variable(&record).ok().filter(|it| !it.is_plain)?;
         let variable = Variable { namespace, path, ..Variable::default() };
         let items = reader.with_items(&variable).await.ok()??.items;
         redactor.learn(|secrets| secrets.hide_items(&items));
@@ -131,12 +132,21 @@ pub async fn learn_task_inputs(client: &Client, alloc: &Allocation, redactor: &R
     let readable = Vec::from_iter(listed.iter().filter(is_readable));
     // Nomad leaves out of its listing what the token may not see.
     let is_listed = |path: &str| readable.iter().any(|it| path.split('@').next() == Some(&it.path));
+    // The embedded agent says what was read. An allocation that was never healthy has had no time to outlive a variable.
+    let was_absent = |path: &str| {
+        alloc.deployment_status.healthy != Some(true)
+            && !path.contains('@')
+            && alloc
+                .inputs
+                .as_ref()
+                .is_some_and(|it| it.variables.get(path).is_none_or(|index| *index == 0))
+    };
     let mut is_complete =
         templates().flat_map(|it| it.data().split("nomadVar ").skip(1)).all(|call| {
             call.trim_start()
                 .strip_prefix(['"', '`'])
                 .and_then(|it| it.split(['"', '`']).next())
-                .map_or(!readable.is_empty(), is_listed)
+                .map_or(!readable.is_empty(), |path| is_listed(path) || was_absent(path))
         });
     for read in join_all(readable.into_iter().map(|it| client.variable(it))).await {
         let Ok(Some(variable)) = read else { return false };

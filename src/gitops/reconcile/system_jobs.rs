@@ -15,7 +15,7 @@ pub async fn missing_allocation_warnings(
     let is_changed = |key: ResourceKey| plan.steps.iter().any(|it| it.key == key && it.acts());
     let unchanged = intent.jobs.iter().filter(|(job, wanted)| {
         wanted.job.kind() == JobKind::System
-            && intent.selects(&wanted.file)
+            && intent.selects(job, &wanted.file)
             && !is_changed((*job).into())
     });
     let jobs = Vec::from_iter(unchanged.map(|(job, _)| job));

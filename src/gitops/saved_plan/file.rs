@@ -11,11 +11,13 @@ use super::format_1;
 use crate::api::PreviewRequest;
 use crate::api::client::Client;
 use crate::gitops::pass::{Pass, Prepared};
+use crate::gitops::plan::WantedObject;
 use crate::gitops::plan::{
     Change, Intent, Observed, Plan, SourceUpdate, Step, WantedVariable, WantedVolume,
 };
-use crate::gitops::reconcile::{Observer, PassError, decrypt, learn_variable_secrets};
+use crate::gitops::reconcile::{Observer, PassError, items_of, learn_variable_secrets};
 use crate::gitops::sops;
+use crate::gitops::source::LoadedSource;
 use crate::gitops::source::Source;
 use crate::gitops::target::Target;
 use crate::host::{Durability, FormatError, from_versioned_json, read_at_most, write_atomically};
@@ -27,6 +29,8 @@ use crate::spec::diff;
 const FORMAT_VERSION: u32 = 2;
 /// A file in this format holds an encrypted file in the other.
 const SEALED_FORMAT_VERSION: u32 = 3;
+/// A file in this format holds one in either of those for each source of a run.
+const SEVERAL_FORMAT_VERSION: u32 = 4;
 const MAX_BYTES: usize = 256 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -88,6 +92,9 @@ pub struct SavedPlan<P = Plan> {
     secrets: Secrets,
     #[serde(default)]
     windows: Vec<DeployWindow>,
+    /// Those of the encrypted var files. Without any such file, this machine's keys count.
+    #[serde(skip)]
+    recipients: Option<Vec<String>>,
     plan: P,
 }
 
@@ -96,6 +103,12 @@ struct Sealed {
     format_version: u32,
     /// The plan, encrypted with age. Each copy is for another kind of key.
     encrypted: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Several {
+    format_version: u32,
+    plans: Vec<serde_json::Value>,
 }
 
 #[derive(Deserialize)]
@@ -115,6 +128,7 @@ impl SavedPlan<format_1::Plan> {
             seen_variables,
             secrets,
             windows: Vec::new(),
+            recipients: None,
             plan,
         }
     }
@@ -133,22 +147,33 @@ fn without_passed_values(mut plan: Plan) -> Plan {
 /// Whether any output would mask something of what the plan submits or replaces.
 fn holds_secrets(plan: &Plan, secrets: &Secrets) -> bool {
     let supplied = secrets.for_public_output();
-    plan.steps.iter().filter_map(Step::job).any(|change| {
-        let plain = change.spec.as_ref().map(diff::of_new).unwrap_or_default();
-        let mut masked = plain.clone();
-        secrets.mask(&mut masked, &[]);
-        supplied.mask_again(&mut masked, &[]);
-        let was_supplied =
-            change.record.seen.as_ref().is_some_and(|it| !it.policy.supplied.is_empty());
-        let has_secret_name = change.spec.iter().any(|job| {
-            let groups = job
-                .task_groups
-                .iter()
-                .flat_map(|it| it.tasks.iter().map(|task| &task.name).chain([&it.name]));
-            groups.chain([&job.id, &job.name]).any(|name| secrets.is_declared_in(name))
-        });
-        masked != plain || has_secret_name || (was_supplied && !change.fields.is_empty())
-    })
+    let mut objects = plan.steps.iter().filter_map(|it| it.object()?.spec.as_ref());
+    objects.any(|it| !it.secret_settings().is_empty())
+        || plan.steps.iter().filter_map(Step::job).any(|change| {
+            let plain = change.spec.as_ref().map(diff::of_new).unwrap_or_default();
+            let mut masked = plain.clone();
+            secrets.mask(&mut masked, &[]);
+            supplied.mask_again(&mut masked, &[]);
+            let was_supplied =
+                change.record.seen.as_ref().is_some_and(|it| !it.policy.supplied.is_empty());
+            let has_secret_name = change.spec.iter().any(|job| {
+                let groups = job
+                    .task_groups
+                    .iter()
+                    .flat_map(|it| it.tasks.iter().map(|task| &task.name).chain([&it.name]));
+                groups.chain([&job.id, &job.name]).any(|name| secrets.is_declared_in(name))
+            });
+            masked != plain || has_secret_name || (was_supplied && !change.fields.is_empty())
+        })
+}
+
+fn unusable(error: FormatError, path: &Path) -> SavedPlanError {
+    match error {
+        FormatError::Newer { found, .. } => {
+            SavedPlanError::NewerFormat { path: path.into(), found }
+        }
+        FormatError::Damaged(_) => SavedPlanError::NotAPlan { path: path.into() },
+    }
 }
 
 fn redactor_of(known: &Secrets) -> Redactor {
@@ -178,13 +203,13 @@ fn seen_in<'a>(
 }
 
 impl SavedPlan {
-    /// `address` is the one in `trueup.hcl`.
-    pub fn new(pass: &Pass, prepared: &Prepared, target: &Target, address: Option<String>) -> Self {
+    pub fn new(desired: &LoadedSource, pass: &Pass, prepared: &Prepared, target: &Target) -> Self {
         let Prepared { plan, observed, .. } = prepared;
         Self {
             format_version: FORMAT_VERSION,
             target: target.to_string(),
-            repository_address: address,
+            repository_address: desired.settings.address.clone(),
+            recipients: desired.recipients.clone(),
             seen: seen_in(observed, &plan.owner, pass.intent.jobs.keys()),
             seen_variables: (pass.intent.variables.iter().map(WantedVariable::key))
                 .filter_map(|key| Some((key.clone(), observed.variables.get(&key)?.index)))
@@ -200,22 +225,34 @@ impl SavedPlan {
         }
     }
 
+    fn to_bytes(&self) -> io::Result<Vec<u8>> {
+        let bytes = serde_json::to_vec(self)?;
+        if !holds_secrets(&self.plan, &self.secrets) {
+            return Ok(bytes);
+        }
+        let encrypted = sops::seal(
+            &bytes,
+            &self.recipients.clone().unwrap_or_else(|| sops::Keys::from_environment().recipients()),
+        )?;
+        Ok(serde_json::to_vec(&Sealed { format_version: SEALED_FORMAT_VERSION, encrypted })?)
+    }
+
     /// Replaces the file, so that the plan is complete and private whatever was there before.
-    /// `recipients` are those of the encrypted var files. Without any such file, this machine's keys count.
-    pub fn write(&self, path: &Path, recipients: Option<&[String]>) -> Result<(), SavedPlanError> {
+    pub fn write(plans: &[Self], path: &Path) -> Result<(), SavedPlanError> {
         let write = || {
             if path.metadata().is_ok_and(|found| !found.is_file()) {
                 return Err(io::Error::other("it is not a regular file"));
             }
-            let mut bytes = serde_json::to_vec(self)?;
-            if holds_secrets(&self.plan, &self.secrets) {
-                let own = || sops::Keys::from_environment().recipients();
-                let encrypted = sops::seal(&bytes, &recipients.map_or_else(own, <[_]>::to_vec))?;
-                bytes = serde_json::to_vec(&Sealed {
-                    format_version: SEALED_FORMAT_VERSION,
-                    encrypted,
-                })?;
-            }
+            let bytes = match plans {
+                [only] => only.to_bytes()?,
+                _ => {
+                    let plans = plans
+                        .iter()
+                        .map(|it| Ok(serde_json::from_slice(&it.to_bytes()?)?))
+                        .collect::<io::Result<_>>()?;
+                    serde_json::to_vec(&Several { format_version: SEVERAL_FORMAT_VERSION, plans })?
+                }
+            };
             if bytes.len() > MAX_BYTES {
                 return Err(io::Error::other(format!(
                     "it is over the limit of {} MiB",
@@ -227,15 +264,22 @@ impl SavedPlan {
         write().map_err(|cause| SavedPlanError::Unwritable { path: path.into(), cause })
     }
 
-    pub fn read(path: &Path) -> Result<Self, SavedPlanError> {
+    /// There is one for each source of the run that made the file.
+    pub fn read(path: &Path) -> Result<Vec<Self>, SavedPlanError> {
         let bytes = read_at_most(path, MAX_BYTES)
             .map_err(|cause| SavedPlanError::Unreadable { path: path.into(), cause })?;
-        let unusable = |error| match error {
-            FormatError::Newer { found, .. } => {
-                SavedPlanError::NewerFormat { path: path.into(), found }
-            }
-            FormatError::Damaged(_) => SavedPlanError::NotAPlan { path: path.into() },
-        };
+        let header: Header =
+            from_versioned_json(&bytes, SEVERAL_FORMAT_VERSION).map_err(|it| unusable(it, path))?;
+        if header.format_version != SEVERAL_FORMAT_VERSION {
+            return Ok(vec![Self::from_bytes(bytes, path)?]);
+        }
+        let several: Several =
+            from_versioned_json(&bytes, SEVERAL_FORMAT_VERSION).map_err(|it| unusable(it, path))?;
+        several.plans.iter().map(|it| Self::from_bytes(it.to_string().into_bytes(), path)).collect()
+    }
+
+    fn from_bytes(bytes: Vec<u8>, path: &Path) -> Result<Self, SavedPlanError> {
+        let unusable = |error| unusable(error, path);
         let header: Header =
             from_versioned_json(&bytes, SEALED_FORMAT_VERSION).map_err(unusable)?;
         let bytes = match header.format_version {
@@ -260,12 +304,16 @@ impl SavedPlan {
 
     /// Checks the source options that are still allowed beside a saved plan. A pipeline may name
     /// the environment in every step, but it must be the one that the plan was made for.
-    pub fn check_source(&self, source: &Source) -> Result<(), SavedPlanError> {
+    pub fn check_source(plans: &[Self], source: &Source) -> Result<(), SavedPlanError> {
         if source.allowed_signers.is_some() {
             return Err(SavedPlanError::Unsigned);
         }
-        let owner = self.plan.owner.clone();
-        match source.environment.clone().filter(|name| !owner.ends_with(&format!("@{name}"))) {
+        let owner = plans.first().map(|it| it.plan.owner.clone()).unwrap_or_default();
+        match source
+            .environment
+            .clone()
+            .filter(|name| plans.iter().all(|it| !it.plan.owner.ends_with(&format!("@{name}"))))
+        {
             None => Ok(()),
             Some(environment) => Err(SavedPlanError::OtherEnvironment { owner, environment }),
         }
@@ -291,7 +339,8 @@ impl SavedPlan {
             let is_written = step.submits() && step.blocked_by.is_none();
             let Change::Variable(change) = &mut step.change else { continue };
             if is_written {
-                let items = decrypt(&step.file, &change.encrypted, &redactor);
+                let items =
+                    items_of(&step.file, &change.encrypted, change.values.is_some(), &redactor);
                 change.items = Some(items.map_err(|error| PassError::new(error, &redactor))?);
             }
             keys.insert(step.key.clone());
@@ -306,8 +355,22 @@ impl SavedPlan {
         let volumes = self.plan.steps.iter().filter_map(|it| it.volume()?.spec.clone());
         let volumes =
             volumes.map(|volume| WantedVolume { volume, ..WantedVolume::default() }).collect();
-        let intent =
-            Intent { owner: self.plan.owner.clone(), variables, volumes, ..Intent::default() };
+        let objects = self.plan.steps.iter().filter_map(|it| it.object()?.spec.clone());
+        let objects = objects
+            .map(|object| WantedObject {
+                object,
+                file: String::new(),
+                prune: false,
+                self_heal: false,
+            })
+            .collect();
+        let intent = Intent {
+            owner: self.plan.owner.clone(),
+            variables,
+            volumes,
+            objects,
+            ..Intent::default()
+        };
         let observed = Observer::default().observe(client, &intent).await;
         let observed = observed.map_err(|error| PassError::new(error, &redactor))?;
         let changes = self.changes_since(&observed);
@@ -328,8 +391,11 @@ impl SavedPlan {
         client: &Client,
         redactor: &Redactor,
     ) -> Result<(), SavedPlanError> {
-        let register =
-            Vec::from_iter(self.plan.unblocked().filter_map(|it| it.job()?.spec.clone()));
+        let register = Vec::from_iter(
+            self.plan
+                .unblocked()
+                .filter_map(|it| it.job().filter(|it| !it.changes_type)?.spec.clone()),
+        );
         if register.is_empty() {
             return Ok(());
         }

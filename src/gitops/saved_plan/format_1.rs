@@ -126,6 +126,8 @@ impl JobStep {
             risks,
             fit,
             stops_launches: false,
+            changes_type: false,
+            source: None,
         };
         Step {
             hash,
@@ -149,8 +151,14 @@ impl VariableStep {
             _ => (Some(record.file_hash.clone()), ResourceTransition::Claim(record)),
         };
         let record = RecordWrites { seen, upkeep: Vec::new(), opening: Some(opening) };
-        let change =
-            plan::VariableChange { record, keys, encrypted, items: None, readers: Vec::new() };
+        let change = plan::VariableChange {
+            record,
+            keys,
+            values: None,
+            encrypted,
+            items: None,
+            readers: Vec::new(),
+        };
         Step {
             hash,
             blocked_by: self.hindrance.map(|it| it.upgrade(ResourceKind::Variable, None, redactor)),

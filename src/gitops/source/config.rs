@@ -1,11 +1,15 @@
 //! A source as the user describes it: where it is, and the options to read it with.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::LoadError;
 use super::url;
+use crate::model::JobPatterns;
 use crate::model::Nanos;
+use crate::spec::jobspec::SourceFile;
 
 /// Where jobs come from, and the values to read them with. The location may hold credentials, so
 /// this type has no `Debug`. Its `Display` leaves them out.
@@ -29,6 +33,16 @@ pub struct Source {
     pub fetch_timeout: Duration,
     /// A file of SSH public keys. If it is set, only a commit signed by one of them is read.
     pub allowed_signers: Option<PathBuf>,
+    pub only_jobs: JobPatterns,
+    /// It is set if the source is read as the base that a change is compared with.
+    pub base: Option<Arc<BaseOf>>,
+}
+
+/// What a base needs to know of the change.
+pub struct BaseOf {
+    pub(super) commit: Option<String>,
+    /// Each `trueup.hcl`, by its folder in the tree. It stands in for one that is broken in the base.
+    pub(super) settings: BTreeMap<String, Arc<SourceFile>>,
 }
 
 impl Source {
@@ -47,6 +61,8 @@ impl Source {
             allow_outside: false,
             fetch_timeout: Self::DEFAULT_FETCH_TIMEOUT.to_std(),
             allowed_signers: None,
+            only_jobs: JobPatterns::default(),
+            base: None,
         }
     }
 

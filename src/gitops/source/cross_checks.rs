@@ -3,8 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::job_blocks::job_named;
 use super::loaded::LoadedJob;
-use super::settings::{self, Settings};
+use super::settings::Settings;
 use super::spanned::Spanned;
 use crate::model::JobKey;
 use crate::spec::jobspec::{Diagnostic, SpecPath, limits};
@@ -29,22 +30,44 @@ impl Problem {
     }
 }
 
-/// Also fills in each job's `after`. Unknown names are reported only if `has_all_jobs`.
-pub fn check(jobs: &mut [LoadedJob], settings: &Settings, has_all_jobs: bool) -> Vec<Problem> {
-    let mut problems = duplicates(jobs);
+/// Also fills in each job's `after`. Unknown names are reported only if `has_all_jobs`. Nothing waits
+/// for the `absent` jobs, which only other environments have.
+pub fn check(
+    jobs: &mut [LoadedJob],
+    settings: &Settings,
+    absent: &BTreeSet<String>,
+    has_all_jobs: bool,
+) -> Vec<Problem> {
+    let mut problems = duplicates(jobs, settings);
     problems.extend(unknown_groups(jobs, settings));
     problems.extend(impossible_moves(jobs, settings));
-    problems.extend(resolve_after(jobs, settings, has_all_jobs));
+    problems.extend(resolve_after(jobs, settings, absent, has_all_jobs));
     problems.extend(cycles(jobs, settings));
     problems
 }
 
-fn duplicates(jobs: &[LoadedJob]) -> Vec<Problem> {
+fn duplicates(jobs: &[LoadedJob], settings: &Settings) -> Vec<Problem> {
     let mut first_of = BTreeMap::new();
     let duplicate = |job| {
         let (job, first): (&LoadedJob, &LoadedJob) =
             (job, *first_of.entry(job.job.key()).or_insert(job));
-        (first.path != job.path).then(|| {
+        (!std::ptr::eq(first, job)).then(|| {
+            if first.is_instance || job.is_instance {
+                let message = format!(
+                    "there are two jobs `{}`: from {} and from {}",
+                    job.job.key(),
+                    first.path,
+                    job.path
+                );
+                let error = settings
+                    .for_job(&job.job.key())
+                    .iter()
+                    .fold(Diagnostic::error(message), |error, it| it.label.mark(error));
+                return Problem::in_jobs(
+                    [first, job],
+                    error.help("give the block another label, or rename the other job"),
+                );
+            }
             let message =
                 format!("job `{}` is in two files: {} and {}", job.job.key(), first.path, job.path);
             let error = job.places.error(&SpecPath::job(), message);
@@ -93,7 +116,12 @@ fn impossible_moves(jobs: &[LoadedJob], settings: &Settings) -> Vec<Problem> {
     by_key.iter().filter_map(check).collect()
 }
 
-fn resolve_after(jobs: &mut [LoadedJob], settings: &Settings, has_all_jobs: bool) -> Vec<Problem> {
+fn resolve_after(
+    jobs: &mut [LoadedJob],
+    settings: &Settings,
+    absent: &BTreeSet<String>,
+    has_all_jobs: bool,
+) -> Vec<Problem> {
     let mut problems = Vec::new();
     let mut by_name = BTreeMap::<String, Vec<JobKey>>::new();
     for key in jobs.iter().map(|job| job.job.key()) {
@@ -104,7 +132,10 @@ fn resolve_after(jobs: &mut [LoadedJob], settings: &Settings, has_all_jobs: bool
         name.mark(diagnostic).suggest(&name.text, by_name.keys().map(String::as_str))
     };
     for job in settings.jobs.values().filter(|_| has_all_jobs) {
-        let unknown_names = job.after.iter().filter(|name| !by_name.contains_key(&name.text));
+        let unknown_names = job
+            .after
+            .iter()
+            .filter(|name| !by_name.contains_key(&name.text) && !absent.contains(&name.text));
         for name in unknown_names.take(limits::DIAGNOSTICS.saturating_sub(problems.len())) {
             let message = format!("`after` names `{}`, which is no job of this source", name.text);
             let has_block = |it: &&LoadedJob| {
@@ -117,11 +148,12 @@ fn resolve_after(jobs: &mut [LoadedJob], settings: &Settings, has_all_jobs: bool
     for job in jobs.iter_mut() {
         let key = job.job.key();
         for Spanned { text: name, .. } in settings.for_job(&key).iter().flat_map(|it| &it.after) {
-            let same_namespace = settings::job_named(name, &key.namespace);
+            let same_namespace = job_named(name, &key.namespace);
             match by_name.get(name) {
                 Some(named) if !named.contains(&same_namespace) => {
                     job.after.extend_from_slice(named)
                 }
+                None if absent.contains(name) => {}
                 _ => job.after.push(same_namespace),
             }
         }

@@ -12,6 +12,7 @@ use super::checkout::Index;
 use super::entry_kind::EntryKind;
 use super::file_names::{SETTINGS_FILE, is_editor_file, is_named_like_job, is_named_like_template};
 use super::open::OpenedSource;
+use super::settings::Settings;
 use super::submodule;
 use super::tree::{self, Resolved};
 use crate::spec::jobspec::{Diagnostic, decode_lossily, limits};
@@ -26,6 +27,8 @@ const MAX_DEPTH: usize = 100;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SkipReason {
     Excluded,
+    /// A folder that `sources` lists.
+    OtherSource,
     Ignored,
     EditorFile,
     OtherEnding,
@@ -55,6 +58,7 @@ impl fmt::Display for SkipReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Excluded => "excluded by trueup.hcl",
+            Self::OtherSource => "a source of its own",
             Self::Ignored => "ignored by .gitignore",
             Self::EditorFile => "an editor's or a tool's copy",
             Self::OtherEnding => "not named like a job file",
@@ -100,11 +104,12 @@ impl Ignores {
 struct Walk<'a> {
     opened: &'a OpenedSource,
     exclude: &'a GlobSet,
+    settings: &'a Settings,
     index: Index,
     found: Discovered,
 }
 
-pub fn discover(opened: &OpenedSource, exclude: &GlobSet) -> Discovered {
+pub fn discover(opened: &OpenedSource, settings: &Settings, exclude: &GlobSet) -> Discovered {
     let mut found = Discovered::default();
     let index = opened.index().unwrap_or_else(|error| {
         let message = format!(
@@ -116,7 +121,7 @@ pub fn discover(opened: &OpenedSource, exclude: &GlobSet) -> Discovered {
             .push(Diagnostic::error(message).help("--ref HEAD reads the commit instead"));
         Index::default()
     });
-    let mut walk = Walk { opened, exclude, index, found };
+    let mut walk = Walk { opened, exclude, settings, index, found };
     let above_root = opened.root.match_indices('/').map(|(at, _)| &opened.root[..at]);
     let above_root = [""].into_iter().filter(|_| !opened.root.is_empty()).chain(above_root);
     let ignores = above_root.fold(None, |outer, folder| walk.ignores_in(folder, outer));
@@ -191,6 +196,7 @@ impl Walk<'_> {
             EntryKind::Folder | EntryKind::Link if self.exclude.is_match(format!("{path}/")) => {
                 SkipReason::Excluded
             }
+            EntryKind::Folder if self.settings.lists(path) => SkipReason::OtherSource,
             EntryKind::Folder => {
                 return TOOL_FOLDERS.contains(&name).then_some(SkipReason::ToolFolder);
             }

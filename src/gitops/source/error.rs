@@ -2,7 +2,7 @@
 
 use crate::spec::jobspec::Diagnostic;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum LoadError {
     /// The source has errors. This holds all of them, and the warnings too.
     #[error("{}", .0.iter().find(|it| it.is_error()).map(ToString::to_string).unwrap_or_default())]

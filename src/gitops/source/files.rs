@@ -2,11 +2,14 @@
 //! file first, then at the source's root, and then at the repository's.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::config::Source;
 use super::entry_kind::EntryKind;
 use super::open::OpenedSource;
+use super::spanned::Spanned;
 use super::tree::{self, Resolved, Tree};
+use crate::spec::jobspec::{Diagnostic, SourceFile};
 use crate::spec::jobspec::{FileError, Files, clean_path, limits};
 
 /// The most files and folders that one `fileset()` may look at.
@@ -70,6 +73,30 @@ impl<'a> FileResolver<'a> {
     }
 }
 
+/// Reads the files that `trueup.hcl` names.
+#[derive(Clone, Copy)]
+pub struct SettingsFiles<'a> {
+    pub resolver: FileResolver<'a>,
+    opened: &'a OpenedSource,
+}
+
+impl<'a> SettingsFiles<'a> {
+    pub fn new(source: &Source, opened: &'a OpenedSource) -> Self {
+        Self { resolver: FileResolver::at_root(source, opened), opened }
+    }
+
+    pub fn bytes(&self, path: &Spanned) -> Result<Vec<u8>, Diagnostic> {
+        self.resolver.read_up_to(&path.text, limits::FILE_BYTES).map_err(|error| {
+            let error = path.mark(Diagnostic::error(format!("`{}` {error}", path.text)));
+            error.help("a path starts at the folder that has this trueup.hcl")
+        })
+    }
+
+    pub fn read(&self, path: &Spanned) -> Result<Arc<SourceFile>, Diagnostic> {
+        SourceFile::decode(&self.opened.display_path(&clean_path(&path.text)), &self.bytes(path)?)
+    }
+}
+
 impl Files for FileResolver<'_> {
     fn read(&self, path: &str) -> Result<Vec<u8>, FileError> {
         let bytes = self.read_up_to(path, limits::VALUE_BYTES)?;
@@ -116,7 +143,7 @@ impl Files for FileResolver<'_> {
 
 /// A link is listed as a file unless it is known not to lead to one. Whether its target may be read
 /// is checked when it is read.
-fn list(tree: &Tree, base: &str, depth: usize) -> Result<Vec<String>, FileError> {
+pub(super) fn list(tree: &Tree, base: &str, depth: usize) -> Result<Vec<String>, FileError> {
     let (mut names, mut pending, mut seen) = (Vec::new(), vec![(String::new(), 1)], 0);
     while let Some((folder, level)) = pending.pop() {
         let here = tree::join(base, &folder);

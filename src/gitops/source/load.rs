@@ -1,15 +1,16 @@
 //! The ways to load a source: all of it, as the base of a change, or only as much as a command needs.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use super::config::Source;
+use super::config::{BaseOf, Source};
 use super::error::{LoadError, invalid};
-use super::loaded::LoadedSource;
-use super::loader::{self, Loader};
+use super::loaded::{LoadedJob, LoadedSource};
+use super::loader;
+use super::members::{Identity, LoadedSources, Member};
 use super::open::{IfMissing, OpenedSource};
 use super::settings::Settings;
 use super::threads::on_threads;
-use crate::model::Job;
 use crate::spec::jobspec::{Diagnostic, FileError};
 
 impl Source {
@@ -32,7 +33,7 @@ impl Source {
             return Ok(None);
         }
         let source = Self { environment: environment.map(str::to_owned), ..Self::at(".") };
-        let settings = source.load_owner()?.1;
+        let settings = source.load_settings()?.1;
         // The command would fall back to this machine, which is none of the source's clusters.
         if settings.has_environment_address && settings.address.is_none() && !is_named {
             settings.require_environment()?;
@@ -40,69 +41,118 @@ impl Source {
         Ok(settings.address)
     }
 
-    /// The owner of the source in the working folder.
-    pub fn owner_in_working_folder(environment: Option<&str>) -> Result<String, LoadError> {
-        Ok(Self { environment: environment.map(str::to_owned), ..Self::at(".") }.load_owner()?.0)
+    /// The identity of the source in the working folder, and then those of the sources that it lists.
+    /// A listed source whose settings cannot be read is given as its folder.
+    pub fn identities_in_working_folder(
+        environment: Option<&str>,
+    ) -> Result<Vec<Result<Identity, String>>, LoadError> {
+        let members = Self { environment: environment.map(str::to_owned), ..Self::at(".") }
+            .load_identities()?;
+        Ok(members.into_iter().map(|it| it.identity.ok_or(it.folder)).collect())
     }
 
-    /// Reads and validates every job. If the user named a file, an error elsewhere in its source
-    /// only leaves that part out.
+    /// Reads and validates every job, and leaves out the sources that this one lists. If the user named a
+    /// file, an error elsewhere in its source only leaves that part out.
     pub fn load(&self) -> Result<LoadedSource, LoadError> {
-        self.with_opened(IfMissing::Fail, |opened| Loader::new(self, opened)?.load())
+        self.with_opened(IfMissing::Fail, |opened| {
+            loader::load(self, opened, self.settings(opened)?)
+        })
+    }
+
+    /// Like `load`, with the sources that this one lists.
+    pub fn load_all(&self) -> Result<LoadedSources, LoadError> {
+        self.with_opened(IfMissing::Fail, |opened| self.load_members(opened, &loader::load))
+    }
+
+    /// Reads only each source's settings, so it works even if the job files have errors.
+    pub fn load_identities(&self) -> Result<Vec<Member>, LoadError> {
+        Ok(self
+            .with_opened(IfMissing::Fail, |opened| {
+                self.load_members(opened, &loader::load_settings)
+            })?
+            .members)
     }
 
     /// Loads what `destroy` needs, for which only `trueup.hcl` must be valid. There are no secrets.
     /// There are jobs only if the user named a file, which may have been deleted: they are those of
     /// its source that load.
-    pub fn load_for_destroy(&self) -> Result<LoadedSource, LoadError> {
-        self.with_opened(IfMissing::AssumeJobFile, |opened| loader::load_for_destroy(self, opened))
+    pub fn load_for_destroy(&self) -> Result<LoadedSources, LoadError> {
+        self.with_opened(IfMissing::AssumeJobFile, |opened| {
+            self.load_members(opened, &loader::load_for_destroy)
+        })
     }
 
-    /// Loads the source as the base that a change is compared with. The change may be what adds the
-    /// folder, the file or the environment, and then this returns `None`. It may also add a
-    /// variable, so a value or a setting that matches nothing is not an error here.
-    pub fn load_as_base(&self) -> Result<Option<LoadedSource>, LoadError> {
-        let source = Self { allowed_signers: None, ..self.clone() };
+    /// Loads the revision `reference` as the base that `change` is compared with. The change may be what adds
+    /// the folder or the file, and then this has no members. It also returns the warnings that concern them all.
+    pub fn load_as_base(
+        &self,
+        reference: &str,
+        change: &[&LoadedSource],
+    ) -> Result<(Vec<Member>, Vec<String>), LoadError> {
+        let head = change.first().map(|it| &it.revision);
+        let settings = change
+            .iter()
+            .filter_map(|it| Some((it.root.clone(), it.settings.file.clone()?)))
+            .collect();
+        let base =
+            Some(Arc::new(BaseOf { commit: head.and_then(|it| it.commit.clone()), settings }));
+        let source = Self {
+            reference: Some(reference.to_owned()),
+            allowed_signers: None,
+            base,
+            ..self.clone()
+        };
         let read = |opened: &mut OpenedSource| {
-            if source.enter_folder(opened).is_err() {
-                return Ok(None);
-            }
-            let lacks_file = |file: &String| {
-                matches!(opened.tree.resolve(&opened.root, file), Err(FileError::Missing))
-            };
-            let declared =
-                Self { environment: None, ..source.clone() }.settings(opened)?.environments;
-            if opened.file.iter().any(lacks_file)
-                || source.environment.iter().any(|it| !declared.contains(it))
+            let mut warnings = Vec::new();
+            if head
+                .zip(opened.commit())
+                .is_some_and(|(head, base)| head.commit.is_some() && !head.descends_from(base))
             {
-                return Ok(None);
+                warnings.push(format!(
+                    "this clone has no commit that the change shares with {reference}, so what has changed there since is shown as undone; fetch more history"
+                ));
             }
-            Loader::new(&source, opened)?.for_base().load().map(Some)
+            let lacks_file = |opened: &OpenedSource| {
+                opened.file.iter().any(|file| {
+                    matches!(opened.tree.resolve(&opened.root, file), Err(FileError::Missing))
+                })
+            };
+            if source.enter_folder(opened).is_err() || lacks_file(opened) {
+                return Ok((Vec::new(), warnings));
+            }
+            match source.load_members(opened, &loader::load) {
+                Err(error @ LoadError::Invalid(_)) => {
+                    warnings.push(format!(
+                        "everything is shown as new, because the base cannot be read: {error}"
+                    ));
+                    Ok((Vec::new(), warnings))
+                }
+                loaded => Ok((loaded?.members, warnings)),
+            }
         };
         on_threads(1, || source.read_consistently(IfMissing::Fail, read))?.remove(0)
     }
 
     /// Loads only the owner and the settings, so it works even if the job files have errors.
-    pub fn load_owner(&self) -> Result<(String, Settings), LoadError> {
+    pub fn load_settings(&self) -> Result<(String, Settings), LoadError> {
         self.with_opened(IfMissing::Fail, |opened| {
-            let settings = self.settings(opened)?;
-            Ok((self.owner(opened, &settings), settings))
+            self.settings(opened).map(|it| (it.owner, it.settings))
         })
     }
 
-    /// Loads the job of a single file without validating it, and returns its warnings too.
-    pub fn load_unvalidated(&self) -> Result<(Job, Vec<Diagnostic>), LoadError> {
+    /// Loads the jobs of a single file without validating them, and returns their warnings too.
+    pub fn load_unvalidated(&self) -> Result<(Vec<LoadedJob>, Vec<Diagnostic>), LoadError> {
         self.with_opened(IfMissing::Fail, |opened| {
             let path =
                 opened.file.as_ref().ok_or_else(|| invalid(format!("{self} is not a job file")))?;
-            Loader::new(self, opened)?.load_unvalidated(path)
+            loader::load_unvalidated(self, opened, path)
         })
     }
 
     fn with_opened<T: Send>(
         &self,
         if_missing: IfMissing,
-        read: impl Fn(&OpenedSource) -> Result<T, LoadError> + Sync,
+        read: impl Fn(&mut OpenedSource) -> Result<T, LoadError> + Sync,
     ) -> Result<T, LoadError> {
         let read =
             |opened: &mut OpenedSource| self.enter_folder(opened).and_then(|()| read(opened));

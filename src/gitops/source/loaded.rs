@@ -1,14 +1,18 @@
 //! The result of loading a source: its jobs, secrets and settings, all validated.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::discover::SkipReason;
 use super::enclosing::EnclosingSource;
+use super::object_files::ObjectFile;
 use super::revision::Revision;
-use super::secret_files::SecretFile;
 use super::settings::Settings;
-use super::volume_files::VolumeFile;
-use crate::model::{Job, JobKey, Secrets, SourceOrigin};
+use super::variable_files::VariableFile;
+use crate::model::{
+    ClusterObject, DynamicVolume, Job, JobKey, JobPatterns, JobSource, ResourceKey, Secrets,
+    Siblings, SourceList, SourceOrigin,
+};
 use crate::spec::jobspec::{Diagnostic, SourceMap};
 
 /// Everything that a source asks for.
@@ -25,12 +29,23 @@ pub struct LoadedSource {
     pub only_file: Option<String>,
     /// The sources that `only_file` may be part of, nearest first. Empty if a `trueup.hcl` says.
     pub enclosing: Vec<EnclosingSource>,
-    /// The namespace for jobs that do not name one.
-    pub namespace: Option<String>,
+    pub only_jobs: JobPatterns,
+    /// Its folder, relative to the source that lists it.
+    pub folder: String,
+    /// Its folder in the tree.
+    pub(super) root: String,
+    /// It is set if its `trueup.hcl` lists other sources.
+    pub list: Option<SourceList>,
+    pub siblings: Arc<Siblings>,
+    /// The labels of the instances whose file the environment excludes.
+    pub excluded_instances: BTreeSet<String>,
+    /// An error for each value that a flag gives and none of its jobs declares. Another source of the run may.
+    pub(super) unused_values: Vec<Diagnostic>,
     /// Sorted by path.
     pub jobs: Vec<LoadedJob>,
-    pub secret_files: Vec<SecretFile>,
-    pub volumes: Vec<VolumeFile>,
+    pub variables: Vec<VariableFile>,
+    pub volumes: Vec<ObjectFile<DynamicVolume>>,
+    pub objects: Vec<ObjectFile<ClusterObject>>,
     /// The files and folders that gave no job, by path. A skipped folder's contents are not listed.
     pub skipped: BTreeMap<String, SkipReason>,
     pub settings: Settings,
@@ -38,9 +53,30 @@ pub struct LoadedSource {
 }
 
 impl LoadedSource {
-    /// The jobs that the user asked for: the named file's, or else all.
+    /// The jobs that the user asked for: those of the named file and of `--job`, or else all.
     pub fn selected_jobs(&self) -> impl Iterator<Item = &LoadedJob> {
-        self.jobs.iter().filter(|job| self.only_file.as_ref().is_none_or(|file| *file == job.path))
+        let of_file = self
+            .jobs
+            .iter()
+            .filter(|job| self.only_file.as_ref().is_none_or(|file| *file == job.path));
+        of_file.filter(|it| self.only_jobs.selects(&it.job.key()))
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.only_file.is_none() && self.only_jobs.is_empty()
+    }
+
+    /// All that it asks for.
+    pub fn resources(&self) -> impl Iterator<Item = ResourceKey> {
+        let jobs = self.jobs.iter().map(|it| (&it.job.key()).into());
+        let variables =
+            self.variables.iter().map(|it| ResourceKey::variable(&it.namespace, &it.path));
+        let others = self
+            .volumes
+            .iter()
+            .map(|it| it.spec.key())
+            .chain(self.objects.iter().map(|it| it.spec.key.clone()));
+        jobs.chain(variables).chain(others)
     }
 }
 
@@ -50,6 +86,11 @@ pub struct LoadedJob {
     pub job: Job,
     /// The file, relative to the source's root.
     pub path: String,
+    /// A block of `trueup.hcl` makes it, so its file may have other jobs too.
+    pub is_instance: bool,
+    pub source: JobSource,
+    /// Each variable, and where its value came from, unless that is its default.
+    pub origins: Vec<(String, Option<String>)>,
     pub spec_hash: String,
     pub secrets: Secrets,
     pub places: SourceMap,

@@ -15,6 +15,7 @@ use super::file_names;
 use super::os_names::{path_of, text_of};
 use super::remote::{FETCHED_HEAD, FetchedRepository, Remote};
 use super::revision::Revision;
+use super::settings_above;
 use super::signers::AllowedSigners;
 use super::submodule::{CommitStore, SubmoduleAccess};
 use super::tree::{self, Resolved, Tree};
@@ -275,11 +276,11 @@ impl OpenedSource {
         Self { tree, root, file, enclosing, display_file, display_root, remote, revision, stamp }
     }
 
-    /// If a file was named, moves the root from its folder to the nearest one with a `trueup.hcl`.
+    /// If a file was named, moves the root from its folder to that of its source.
     fn climb_to_root_of_file(&mut self) {
         let Some(name) = &self.file else { return };
         let folder = self.root.clone();
-        if let Some(root) = enclosing::nearest_root(&self.tree, &folder) {
+        if let Some(root) = settings_above::root_of(&self.tree, &folder) {
             let below = enclosing::path_from(root, &folder);
             self.file = Some(tree::join(below, name));
             for _ in enclosing::upwards(below).skip(1) {
@@ -313,6 +314,10 @@ impl OpenedSource {
         url::owner_name(&self.remote, &self.tree.root, &self.root)
     }
 
+    pub fn commit(&self) -> Option<&str> {
+        self.revision.commit.as_deref()
+    }
+
     pub fn is_outside_git(&self) -> bool {
         self.revision.git_dir.is_none()
     }
@@ -322,14 +327,26 @@ impl OpenedSource {
         SourceOrigin { repository, folder: self.root.clone() }
     }
 
-    /// Whether whoever has the source has this file too.
-    pub fn contains(&self, file: &Path) -> bool {
-        let file = file.canonicalize().unwrap_or_default();
-        let Ok(inside) = file.strip_prefix(&self.tree.root).map(text_of) else { return false };
-        match self.working_git_dir() {
+    /// The path in the tree of a file on disk, if whoever has the source has that file too.
+    pub fn path_of_own(&self, file: &Path) -> Option<String> {
+        let inside = file.canonicalize().ok()?.strip_prefix(&self.tree.root).map(text_of).ok()?;
+        let is_own = match self.working_git_dir() {
             Some(_) => self.index().is_ok_and(|index| index.tracks(&inside)),
             None => self.tree.resolve("", &inside).is_ok(),
-        }
+        };
+        is_own.then_some(inside)
+    }
+
+    /// Calls `read` with the root at one of its folders.
+    pub fn within<T>(&mut self, folder: &str, read: impl FnOnce(&Self) -> T) -> T {
+        let inner = (tree::join(&self.root, folder), tree::join(&self.display_root, folder));
+        let outer = (
+            std::mem::replace(&mut self.root, inner.0),
+            std::mem::replace(&mut self.display_root, inner.1),
+        );
+        let result = read(self);
+        (self.root, self.display_root) = outer;
+        result
     }
 
     fn working_git_dir(&self) -> Option<&Path> {

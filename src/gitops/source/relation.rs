@@ -27,6 +27,20 @@ impl Revision {
         known().unwrap_or(Relation::Unknown)
     }
 
+    /// Unlike `relation_to`, this holds for the parent of a merge in a clone of depth one too.
+    pub(super) fn descends_from(&self, other: &str) -> bool {
+        let names_it = || {
+            let repository = Repository::open(self.git_dir.as_ref()?).ok()?;
+            let commit = repository.find_commit(full_id(self.commit.as_ref()?)?).ok()?;
+            Some(
+                String::from_utf8_lossy(commit.raw_header_bytes())
+                    .lines()
+                    .any(|it| it.strip_prefix("parent ") == Some(other)),
+            )
+        };
+        self.relation_to(other) == Relation::Contains || names_it() == Some(true)
+    }
+
     /// Leaves out the commits that this one contains. It walks the history once, however many there are.
     pub fn not_contained(&self, commits: Vec<String>) -> Vec<String> {
         let mut left = BTreeSet::from_iter(commits);

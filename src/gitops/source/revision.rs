@@ -52,7 +52,7 @@ impl Revision {
 
 impl Source {
     /// Returns the commit that `--ref` names, or else `head`. If `--ref` is a range of versions,
-    /// this also returns the tag that it chose.
+    /// this also returns the tag that it chose. A base is the last commit that it shares with the change.
     pub(super) fn find_commit<'r>(
         &self,
         repository: &'r Repository,
@@ -76,7 +76,11 @@ impl Source {
             }
             _ => self.unreadable(&error),
         })?;
-        Ok((commit, tag))
+        let head = self.base.as_ref().and_then(|it| it.commit.as_ref()?.parse().ok());
+        let shared = head.and_then(|head| {
+            repository.find_commit(repository.merge_base(commit.id(), head).ok()?).ok()
+        });
+        Ok((shared.unwrap_or(commit), tag))
     }
 
     fn tag_in_range(&self, repository: &Repository) -> Result<Option<String>, LoadError> {

@@ -1,27 +1,26 @@
 //! Reading `trueup.hcl`, which holds the settings that Nomad's job files have no place for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobSet};
 
+use super::enclosing;
 use super::error::LoadError;
-use super::secret_files::{self, SecretSettings};
-use super::spanned::Spanned;
-use super::volume_files::{self, VolumeBlocks};
-use crate::model::{DEFAULT_NAMESPACE, DeployWindow, JobKey, Nanos, Schedule, ScheduleError, Time};
+use super::job_blocks::{self, Instance, JobBlocks, JobSettings, ValueSettings, labels_of};
+use super::resource_blocks::{self, ObjectBlocks, VariableBlock};
+use super::spanned::{self, MAX_LISTED, Spanned, by_label};
+use crate::model::{
+    ClusterObject, DeployWindow, JobKey, Nanos, ResourceKind, Schedule, ScheduleError, Time,
+};
 use crate::spec::jobspec::{
     Diagnostic, Reader, SourceFile, clean_path, did_you_mean, read_settings,
 };
 
 const DEFAULT_MAX_PRUNE: usize = 10;
-/// The most entries in `exclude`, `sensitive` or `var_files`, and the most `deploy_window` blocks.
-const MAX_LISTED: usize = 1_000;
 const MAX_PATTERN_BYTES: usize = 1 << 10;
-/// These two keep a job's record, which lists what it comes after, within a variable's size.
-const MAX_AFTER: usize = 500;
-const MAX_AFTER_BYTES: usize = 16 << 10;
-const MAX_AFTER_IN_ALL: usize = 200_000;
+/// The one name that settings can use.
+const ENVIRONMENT_NAME: &str = "env";
 
 /// The settings for the chosen environment.
 #[derive(Clone, Debug, Default)]
@@ -31,13 +30,22 @@ pub struct Settings {
     pub address: Option<String>,
     /// The variables to mask.
     pub(super) sensitive: Vec<Spanned>,
+    pub not_sensitive: Vec<String>,
+    /// The namespace of the jobs that name none: the environment's, or else `NOMAD_NAMESPACE`.
+    pub namespace: Option<String>,
+    /// Where the environment names it.
+    pub(super) written_namespace: Option<Spanned>,
+    /// The patterns of the folders that are sources of their own.
+    pub(super) sources: Vec<Spanned>,
+    source_globs: GlobSet,
+    pub(super) file: Option<Arc<SourceFile>>,
     /// The most jobs that one pass may remove.
     pub max_prune: usize,
     pub windows: Vec<DeployWindow>,
     pub self_heal: Option<bool>,
     /// The names of all the environments that the file declares.
     pub environments: Vec<String>,
-    /// The one that was chosen.
+    /// The one that was chosen, if it is declared.
     pub(super) environment: Option<String>,
     /// Whether any environment has an `address`.
     pub(super) has_environment_address: bool,
@@ -45,21 +53,49 @@ pub struct Settings {
     pub(super) exclude: GlobSet,
     /// The patterns of `exclude`, in its order.
     pub(super) patterns: Vec<Spanned>,
-    pub(super) var_files: Vec<Spanned>,
-    pub(super) secrets: Vec<SecretSettings>,
-    pub(super) volumes: VolumeBlocks,
-    /// The settings of single jobs, keyed by `id` or `namespace/id`.
-    pub(super) jobs: BTreeMap<String, JobSettings>,
+    /// The parts of `exclude` that the top level and the environment give.
+    pub(super) top_exclude: GlobSet,
+    pub(super) environment_exclude: GlobSet,
+    /// The environment's values for all jobs.
+    pub(super) values: ValueSettings,
+    pub(super) variables: Vec<VariableBlock>,
+    pub(super) objects: ObjectBlocks,
+    pub(super) jobs: JobBlocks,
+    pub(super) environment_jobs: JobBlocks,
+    /// The instances of every environment, and of none.
+    pub(super) all_instances: Vec<Instance>,
 }
 
-#[derive(Clone, Debug)]
-pub struct JobSettings {
-    pub label: Spanned,
-    pub after: Vec<Spanned>,
-    pub prune: bool,
-    pub self_heal: Option<bool>,
-    pub autoscaled: Vec<Spanned>,
-    pub moved_from: Option<Spanned>,
+#[derive(Default)]
+struct Environment {
+    layer: Layer,
+    namespace: Option<Spanned>,
+    patterns: Vec<Spanned>,
+    exclude: GlobSet,
+    values: ValueSettings,
+    jobs: JobBlocks,
+}
+
+impl Environment {
+    fn read(b: &mut Reader) -> Self {
+        b.define(ENVIRONMENT_NAME, &b.label());
+        let (namespace, patterns) =
+            (spanned::optional(b, "namespace"), spanned::list(b, "exclude", MAX_LISTED));
+        if let Some(Err(why)) = namespace
+            .as_ref()
+            .map(|it| ClusterObject::check_name(ResourceKind::Namespace, &it.text))
+        {
+            b.report(b.error_at("namespace", why));
+        }
+        Self {
+            layer: Layer::read(b),
+            namespace,
+            exclude: globs(b, "exclude", &patterns),
+            patterns,
+            values: ValueSettings::read(b, &format!("environment {:?}", b.label())),
+            jobs: job_blocks::read_in_environment(b),
+        }
+    }
 }
 
 /// The settings that can appear both at the top level and in an environment. An environment's take
@@ -70,8 +106,8 @@ struct Layer {
     self_heal: Option<bool>,
     max_prune: Option<usize>,
     windows: Vec<DeployWindow>,
-    secrets: Vec<SecretSettings>,
-    volumes: VolumeBlocks,
+    variables: Vec<VariableBlock>,
+    objects: ObjectBlocks,
 }
 
 impl Layer {
@@ -81,56 +117,58 @@ impl Layer {
             self_heal: b.get("self_heal"),
             max_prune: b.get("max_prune"),
             windows: deploy_windows(b),
-            secrets: secret_files::read_blocks(b),
-            volumes: volume_files::read_blocks(b),
+            variables: resource_blocks::read_variables(b),
+            objects: resource_blocks::read_objects(b),
         }
     }
 }
 
 impl Settings {
+    /// An environment that the file does not declare is not chosen, which is for the caller to judge.
     pub(super) fn read(
         file: &Arc<SourceFile>,
         environment: Option<&str>,
     ) -> Result<Self, LoadError> {
-        let strings = |b: &mut Reader, name| list(b, name, MAX_LISTED);
+        let strings = |b: &mut Reader, name| spanned::list(b, name, MAX_LISTED);
         let read = |b: &mut Reader| {
-            let (patterns, sensitive) = (strings(b, "exclude"), strings(b, "sensitive"));
+            b.define(ENVIRONMENT_NAME, environment.unwrap_or_default());
+            let (mut patterns, sensitive, sources) =
+                (strings(b, "exclude"), strings(b, "sensitive"), strings(b, "sources"));
+            let top_exclude = globs(b, "exclude", &patterns);
+            let environments = by_label(b, "environment", Environment::read);
+            patterns.extend(
+                environment
+                    .and_then(|it| environments.get(it))
+                    .into_iter()
+                    .flat_map(|it| it.patterns.clone()),
+            );
             let common = Self {
+                not_sensitive: not_sensitive(b, &sensitive),
                 sensitive,
                 name: name(b),
-                exclude: exclude(b, &patterns),
+                exclude: globs(b, "exclude", &patterns),
+                top_exclude,
                 patterns,
-                jobs: by_label(b, "job", |b| JobSettings {
-                    label: Spanned::find_in(b, "", b.label()),
-                    after: after(b),
-                    prune: b.get::<Option<bool>>("prune").unwrap_or(true),
-                    self_heal: b.get("self_heal"),
-                    autoscaled: strings(b, "autoscaled"),
-                    moved_from: moved_from(b),
-                }),
+                source_globs: source_globs(b, &sources),
+                sources,
+                jobs: job_blocks::read_at_top(b),
                 ..Self::default()
             };
-            if common.jobs.values().map(|it| it.after.len()).sum::<usize>() > MAX_AFTER_IN_ALL {
-                b.report(Diagnostic::error(format!(
-                    "the `after` lists are past the limit of {MAX_AFTER_IN_ALL} names in all"
-                )));
-            }
-            let environments =
-                by_label(b, "environment", |b| (Layer::read(b), strings(b, "var_files")));
             (common, Layer::read(b), environments)
         };
         let (common, top, mut environments) =
             read_settings(file, read).map_err(LoadError::Invalid)?;
         let names: Vec<_> = environments.keys().cloned().collect();
-        let has_environment_address = environments.values().any(|(own, _)| own.address.is_some());
-        let (own, var_files) = match environment {
-            None => Default::default(),
-            Some(name) => environments.remove(name).ok_or_else(|| {
-                unknown_environment(name, names.iter().map(String::as_str).collect(), file)
-            })?,
-        };
+        let has_environment_address = environments.values().any(|it| it.layer.address.is_some());
+        let blocks =
+            common.jobs.values().chain(environments.values().flat_map(|it| it.jobs.values()));
+        let all_instances = blocks.filter_map(|it| it.instance.clone()).collect();
+        let environment = environment.filter(|it| environments.contains_key(*it));
+        let chosen = environment.and_then(|it| environments.remove(it)).unwrap_or_default();
+        let own = chosen.layer;
         Ok(Self {
             has_content: !file.text.trim().is_empty(),
+            file: Some(file.clone()),
             address: own.address.or(top.address),
             self_heal: own.self_heal.or(top.self_heal),
             max_prune: own.max_prune.or(top.max_prune).unwrap_or(DEFAULT_MAX_PRUNE),
@@ -144,11 +182,80 @@ impl Settings {
             environments: names,
             environment: environment.map(str::to_owned),
             has_environment_address,
-            var_files,
-            secrets: [top.secrets, own.secrets].concat(),
-            volumes: top.volumes.into_iter().chain(own.volumes).collect(),
+            written_namespace: chosen.namespace,
+            environment_exclude: chosen.exclude,
+            values: chosen.values,
+            environment_jobs: chosen.jobs,
+            all_instances,
+            variables: [top.variables, own.variables].concat(),
+            objects: top.objects.into_iter().chain(own.objects).collect(),
             ..common
         })
+    }
+
+    /// Takes the target and the environments from the file that lists this source, where it has none itself.
+    pub(super) fn inherit(&mut self, above: Self) {
+        if self.environments.is_empty() {
+            (self.environments, self.environment) = (above.environments, above.environment);
+        }
+        self.address = self.address.take().or(above.address);
+        self.has_environment_address |= above.has_environment_address;
+        self.written_namespace = self.written_namespace.take().or(above.written_namespace);
+    }
+
+    /// Whether this folder, relative to the source's root, is a source of its own.
+    pub(super) fn lists(&self, folder: &str) -> bool {
+        let is_excluded =
+            |it: &str| self.top_exclude.is_match(it) || self.top_exclude.is_match(format!("{it}/"));
+        let is_hidden = folder.split('/').any(|it| it.starts_with('.'))
+            && self.sources.iter().all(|it| clean_path(&it.text) != folder);
+        self.source_globs.is_match(folder)
+            && !is_hidden
+            && !enclosing::upwards(folder).any(|it| !it.is_empty() && is_excluded(it))
+    }
+
+    pub fn has_sources(&self) -> bool {
+        !self.sources.is_empty()
+    }
+
+    pub fn names_its_namespace(&self) -> bool {
+        self.written_namespace.is_some()
+    }
+
+    /// The jobs that blocks make in the chosen environment, by label.
+    pub(super) fn instances(&self) -> BTreeMap<&str, &Instance> {
+        let blocks = self.jobs.values().chain(self.environment_jobs.values());
+        blocks.filter_map(|it| it.instance.as_ref()).map(|it| (&*it.label, it)).collect()
+    }
+
+    /// The files that are no job by themselves.
+    pub(super) fn instance_files(&self) -> BTreeSet<&str> {
+        self.all_instances.iter().map(|it| &*it.path).collect()
+    }
+
+    /// The values that are for this job alone, in the order in which they override each other.
+    pub(super) fn values_of(&self, job: &JobKey) -> Vec<&ValueSettings> {
+        let labels = labels_of(job);
+        let blocks = [&self.jobs, &self.environment_jobs]
+            .into_iter()
+            .flat_map(|blocks| labels.iter().filter_map(|it| blocks.get(it)));
+        blocks.map(|it| &it.values).filter(|it| !it.is_empty()).collect()
+    }
+
+    pub(super) fn unknown_environment(&self, name: &str) -> LoadError {
+        self.unknown_environment_among(&self.environments, name)
+    }
+
+    pub(super) fn unknown_environment_among(&self, declared: &[String], name: &str) -> LoadError {
+        let file = self.file.as_ref().map_or("trueup.hcl", |it| &it.name);
+        let help =
+            did_you_mean(name, declared.iter().map(String::as_str)).unwrap_or_else(
+                || match declared {
+                    [] => format!("declare it in {file}: environment \"{name}\" {{}}"),
+                    _ => format!("{file} declares: {}", declared.join(", ")),
+                },
+            );
+        Diagnostic::error(format!("unknown environment `{name}`")).help(help).into()
     }
 
     /// A source that declares environments has values that are right for none of them without one.
@@ -171,8 +278,10 @@ impl Settings {
                 && self.windows.is_empty()
                 && self.environments.is_empty()
                 && self.patterns.is_empty()
-                && self.secrets.is_empty()
-                && self.volumes.is_empty()
+                && self.variables.is_empty()
+                && self.objects.is_empty()
+                && self.sources.is_empty()
+                && self.not_sensitive.is_empty()
                 && self.jobs.is_empty())
     }
 
@@ -195,32 +304,6 @@ impl Settings {
     }
 }
 
-/// The job that `namespace/id` names, or that `id` names in `own_namespace`.
-pub fn job_named(name: &str, own_namespace: &str) -> JobKey {
-    let (namespace, id) = name.split_once('/').unwrap_or((own_namespace, name));
-    JobKey::new(namespace, id)
-}
-
-fn list(b: &mut Reader, name: &'static str, limit: usize) -> Vec<Spanned> {
-    let texts: Vec<String> = b.get(name);
-    if texts.len() > limit {
-        b.report(b.error_at(name, format!("`{name}` is past the limit of {limit} entries")));
-        return Vec::new();
-    }
-    Spanned::find_all(b, name, texts)
-}
-
-fn after(b: &mut Reader) -> Vec<Spanned> {
-    let names = list(b, "after", MAX_AFTER);
-    if names.iter().map(|it| it.text.len()).sum::<usize>() > MAX_AFTER_BYTES {
-        b.report(b.error_at(
-            "after",
-            format!("`after` is past the limit of {} KiB", MAX_AFTER_BYTES >> 10),
-        ));
-    }
-    names
-}
-
 fn deploy_windows(b: &mut Reader) -> Vec<DeployWindow> {
     let windows = b.blocks("deploy_window", deploy_window).into_inner();
     if windows.len() > MAX_LISTED {
@@ -229,23 +312,6 @@ fn deploy_windows(b: &mut Reader) -> Vec<DeployWindow> {
         );
     }
     windows
-}
-
-fn moved_from(b: &mut Reader) -> Option<Spanned> {
-    let name: String = b.get::<Option<String>>("moved_from")?;
-    let old = job_named(&name, DEFAULT_NAMESPACE);
-    if old.namespace.trim().is_empty() || old.id.trim().is_empty() {
-        b.report(b.error_at("moved_from", "`moved_from` must be \"ID\" or \"namespace/ID\""));
-    }
-    Some(Spanned::find_in(b, "moved_from", name))
-}
-
-fn unknown_environment(name: &str, known: Vec<&str>, file: &SourceFile) -> Diagnostic {
-    let help = did_you_mean(name, known.iter().copied()).unwrap_or_else(|| match known[..] {
-        [] => format!("declare it in {}: environment \"{name}\" {{}}", file.name),
-        _ => format!("{} declares: {}", file.name, known.join(", ")),
-    });
-    Diagnostic::error(format!("unknown environment `{name}`")).help(help)
 }
 
 fn deploy_window(b: &mut Reader) -> DeployWindow {
@@ -276,7 +342,7 @@ fn name(b: &mut Reader) -> Option<String> {
     Some(name)
 }
 
-fn exclude(b: &mut Reader, patterns: &[Spanned]) -> GlobSet {
+fn globs(b: &mut Reader, setting: &str, patterns: &[Spanned]) -> GlobSet {
     let mut globs = Vec::new();
     for pattern in patterns {
         let path = clean_path(&pattern.text);
@@ -298,23 +364,28 @@ fn exclude(b: &mut Reader, patterns: &[Spanned]) -> GlobSet {
         }
     }
     GlobSet::new(globs).unwrap_or_else(|error| {
-        b.report(b.error_at("exclude", format!("invalid pattern: {}", error.kind())));
+        b.report(b.error_at(setting, format!("invalid pattern: {}", error.kind())));
         GlobSet::empty()
     })
 }
 
-fn by_label<T>(
-    b: &mut Reader,
-    name: &'static str,
-    read: impl Fn(&mut Reader) -> T,
-) -> BTreeMap<String, T> {
-    let mut blocks = BTreeMap::new();
-    b.labelled(name, |b| {
-        if blocks.insert(b.label(), read(b)).is_some() {
-            b.report(
-                b.error_at("", format!("there is already a block for {name} `{}`", b.label())),
-            );
-        }
-    });
-    blocks
+fn source_globs(b: &mut Reader, patterns: &[Spanned]) -> GlobSet {
+    for pattern in
+        patterns.iter().filter(|it| it.text.contains("**") || clean_path(&it.text) == ".")
+    {
+        let error = pattern.mark(Diagnostic::error(
+            "a pattern in `sources` must name folders at one depth below this one",
+        ));
+        b.report(error.help("write one `*` for each level, as in \"teams/*\""));
+    }
+    globs(b, "sources", patterns)
+}
+
+fn not_sensitive(b: &mut Reader, sensitive: &[Spanned]) -> Vec<String> {
+    let names = spanned::list(b, "not_sensitive", MAX_LISTED);
+    for name in names.iter().filter(|name| sensitive.iter().any(|it| it.text == name.text)) {
+        let error = Diagnostic::error(format!("`{}` is in `sensitive` too", name.text));
+        b.report(name.mark(error).help("take it off one of the two lists"));
+    }
+    names.into_iter().map(|it| it.text).collect()
 }

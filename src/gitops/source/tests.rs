@@ -117,13 +117,16 @@ fn destroy_needs_only_the_settings_and_never_takes_a_file_for_its_source() {
     std::os::unix::fs::symlink("nowhere", folder.0.path().join("jobs/link")).unwrap();
     let deleted = ["jobs/deleted.nomad.hcl", "gone/web.nomad"];
     for file in ["jobs/db.nomad", "jobs/broken.nomad", "jobs/link"].into_iter().chain(deleted) {
-        let loaded = folder.source(file).load_for_destroy().unwrap();
+        let loaded =
+            folder.source(file).load_for_destroy().unwrap().members.remove(0).loaded.unwrap();
         assert_eq!((loaded.owner.as_str(), loaded.only_file.as_deref()), ("shop", Some(file)));
         assert_eq!(paths(&loaded), ["jobs/db.nomad"]);
     }
     let in_prod = Source { environment: Some("prod".into()), ..folder.source("jobs/db.nomad") };
-    assert!(in_prod.load_for_destroy().unwrap().only_file.is_some());
-    let whole = folder.source("").load_for_destroy().unwrap();
+    assert!(
+        in_prod.load_for_destroy().unwrap().members.remove(0).loaded.unwrap().only_file.is_some()
+    );
+    let whole = folder.source("").load_for_destroy().unwrap().members.remove(0).loaded.unwrap();
     assert!(whole.only_file.is_none() && whole.jobs.is_empty());
     for missing in ["jobs/folder", "gone/folder"] {
         assert!(folder.source(missing).load_for_destroy().is_err(), "{missing}");

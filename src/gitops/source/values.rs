@@ -1,19 +1,25 @@
 //! Gathering the values of variables, in Nomad's order of precedence.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::config::Source;
-use super::files::FileResolver;
+use super::files::SettingsFiles;
+use super::job_blocks::ValueSettings;
 use super::open::OpenedSource;
 use super::settings::Settings;
 use super::tree;
 use crate::gitops::sops::{self, Plaintext};
 use crate::spec::jobspec::{
-    Diagnostic, Provenance, SourceFile, VariableValues, decode_lossily, limits,
+    Diagnostic, Provenance, SourceFile, VariableValues, clean_path, decode_lossily, limits,
 };
 
 pub struct Values {
-    pub values: VariableValues,
+    /// What a job gets that has no values of its own.
+    pub common: VariableValues,
+    /// The values of flags, which override a job's own too.
+    flags: VariableValues,
+    /// What each var file of `trueup.hcl` sets, by its path.
+    files: BTreeMap<String, VariableValues>,
     /// The variables that `trueup.hcl` lists, and those that an encrypted file sets.
     pub sensitive: Vec<String>,
     pub diagnostics: Vec<Diagnostic>,
@@ -27,53 +33,92 @@ pub struct ExplicitValue {
     variable: String,
     /// The flag, or the place in a file, that sets it.
     origin: String,
-    /// An environment's var file serves all of the source's jobs, also if one file is named.
+    /// A var file or an environment of `trueup.hcl` serves all of the source's jobs, also if one file is named.
     is_for_all_jobs: bool,
 }
 
 impl Values {
     pub fn gather(source: &Source, opened: &OpenedSource, settings: &Settings) -> Self {
         let mut this = Self {
-            values: VariableValues::default(),
+            common: VariableValues::default(),
+            flags: VariableValues::default(),
+            files: BTreeMap::new(),
             sensitive: settings.sensitive.iter().map(|it| it.text.clone()).collect(),
             diagnostics: Vec::new(),
             recipients: Vec::new(),
             explicit: Vec::new(),
         };
-        for (name, text) in &source.env_vars {
-            this.values.set(name, text, format!("NOMAD_VAR_{name}"), Provenance::Environment);
-        }
-        let files = FileResolver::at_root(source, opened);
-        for path in &settings.var_files {
-            match files.read_up_to(&path.text, limits::FILE_BYTES) {
-                Ok(bytes) => {
-                    this.add_file(&opened.display_path(&path.text), &bytes, Provenance::Source)
-                }
-                Err(error) => this
-                    .diagnostics
-                    .push(path.mark(Diagnostic::error(format!("`{}` {error}", path.text)))),
+        let files = SettingsFiles::new(source, opened);
+        let of_jobs =
+            settings.jobs.values().chain(settings.environment_jobs.values()).map(|it| &it.values);
+        for path in [&settings.values].into_iter().chain(of_jobs).flat_map(|it| &it.var_files) {
+            let name = clean_path(&path.text);
+            if !this.files.contains_key(&name) {
+                let bytes = files.bytes(path).map_err(|error| this.diagnostics.push(error));
+                let values = bytes
+                    .map(|it| this.read_file(&opened.display_path(&name), &it, Provenance::Source));
+                this.files.insert(name, values.unwrap_or_default());
             }
         }
+        settings.values.names.iter().for_each(|name| this.note_explicit(&name.text, name.place()));
         this.explicit.iter_mut().for_each(|it| it.is_for_all_jobs = true);
         for path in &source.var_files {
+            let (name, inside) = (path.to_string_lossy(), opened.path_of_own(path));
             let provenance =
-                if opened.contains(path) { Provenance::Source } else { Provenance::CommandLine };
-            let name = path.to_string_lossy();
-            match tree::read_from_disk(path, limits::FILE_BYTES) {
-                Ok(bytes) => this.add_file(&name, &bytes, provenance),
+                if inside.is_some() { Provenance::Source } else { Provenance::CommandLine };
+            // A base has its own version of a committed file.
+            let bytes = match inside.filter(|_| source.base.is_some()) {
+                Some(inside) => opened.tree.read(&inside, limits::FILE_BYTES),
+                None => tree::read_from_disk(path, limits::FILE_BYTES),
+            };
+            match bytes {
+                Ok(bytes) => {
+                    let values = this.read_file(&name, &bytes, provenance);
+                    this.flags.extend(&values);
+                }
                 Err(error) => {
                     this.diagnostics.push(Diagnostic::error(format!("the var file {name} {error}")))
                 }
             }
         }
         for (name, text) in &source.vars {
-            this.values.set(name, text, "--var".into(), Provenance::CommandLine);
+            this.flags.set(name, text, "--var".into(), Provenance::CommandLine);
             this.note_explicit(name, "--var".into());
         }
+        for (name, text) in &source.env_vars {
+            this.common.set(name, text, format!("NOMAD_VAR_{name}"), Provenance::Environment);
+        }
+        this.common = this.with(&[&settings.values]);
         this
     }
 
-    fn add_file(&mut self, name: &str, bytes: &[u8], provenance: Provenance) {
+    /// The common values, overridden by these in turn, and then by the flags.
+    pub fn with(&self, own: &[&ValueSettings]) -> VariableValues {
+        let mut values = self.common.clone();
+        for ValueSettings { var_files, vars, .. } in own {
+            var_files
+                .iter()
+                .filter_map(|it| self.files.get(&clean_path(&it.text)))
+                .for_each(|it| values.extend(it));
+            values.extend(vars);
+        }
+        values.extend(&self.flags);
+        values
+    }
+
+    fn read_file(&mut self, name: &str, bytes: &[u8], provenance: Provenance) -> VariableValues {
+        let mut values = VariableValues::default();
+        self.add_file(&mut values, name, bytes, provenance);
+        values
+    }
+
+    fn add_file(
+        &mut self,
+        values: &mut VariableValues,
+        name: &str,
+        bytes: &[u8],
+        provenance: Provenance,
+    ) {
         let file = match SourceFile::decode(name, bytes) {
             Ok(file) => file,
             Err(mut error) => {
@@ -82,10 +127,10 @@ impl Values {
             }
         };
         if sops::is_encrypted(&file.text) {
-            return self.add_encrypted_file(&file);
+            return self.add_encrypted_file(values, &file);
         }
         let before = self.diagnostics.len();
-        let names = self.values.set_from_file(&file, provenance, &mut self.diagnostics);
+        let names = values.set_from_file(&file, provenance, &mut self.diagnostics);
         self.diagnostics[before..].iter_mut().for_each(Diagnostic::redact_values);
         if [".yaml", ".yml", ".env"].iter().any(|it| name.ends_with(it)) {
             let help = "this file is not encrypted; YAML and dotenv are read only once SOPS has encrypted them";
@@ -101,7 +146,11 @@ impl Values {
         }
     }
 
-    fn add_encrypted_file(&mut self, SourceFile { name, text }: &SourceFile) {
+    fn add_encrypted_file(
+        &mut self,
+        values: &mut VariableValues,
+        SourceFile { name, text, .. }: &SourceFile,
+    ) {
         self.recipients.push(sops::recipients_of(name, text));
         let plain = match sops::decrypt(name, text, &sops::Keys::from_environment()) {
             Ok(Plaintext::Text(text)) => decode_lossily(text.as_bytes()).0,
@@ -109,7 +158,7 @@ impl Values {
             Err(error) => return self.diagnostics.push(Diagnostic::error(error.to_string())),
         };
         let (file, mut errors) = (SourceFile::new(name, plain), Vec::new());
-        let names = self.values.set_from_file(&file, Provenance::Source, &mut errors);
+        let names = values.set_from_file(&file, Provenance::Source, &mut errors);
         // Only the line number is reported, because even an error's message may quote the file.
         if let Some(error) = errors.iter().find(|it| it.is_error()) {
             let line = error.marks.first().map_or(1, |mark| file.line_of(mark.span.start));

@@ -6,17 +6,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use globset::{GlobBuilder, GlobSet};
 
 use super::discover::SkipReason;
-use super::enclosing;
-use super::entry_kind::EntryKind;
 use super::file_names::SETTINGS_FILE;
+use super::job_blocks::JobSettings;
 use super::loaded::LoadedJob;
-use super::open::{OpenedSource, path_in_tree};
-use super::settings::{JobSettings, Settings};
+use super::open::OpenedSource;
+use super::settings::Settings;
+use super::settings_above::{self, SettingsAbove};
 use super::spanned::Spanned;
-use super::tree::{self, Resolved, Tree};
-use crate::spec::jobspec::{Diagnostic, SourceFile, clean_path, is_misspelling, limits};
+use super::{enclosing, tree};
+use crate::spec::jobspec::{Diagnostic, clean_path, is_misspelling, limits};
 
-pub fn job_blocks(settings: &Settings, jobs: &[LoadedJob]) -> Vec<Diagnostic> {
+/// `absent` has the labels of the jobs that only other environments have.
+pub fn job_blocks(
+    settings: &Settings,
+    jobs: &[LoadedJob],
+    absent: &BTreeSet<String>,
+) -> Vec<Diagnostic> {
     let keys = Vec::from_iter(jobs.iter().map(|it| it.job.key()));
     let qualified = Vec::from_iter(keys.iter().map(|it| format!("{}/{}", it.namespace, it.id)));
     let ids = BTreeSet::from_iter(keys.iter().map(|it| it.id.as_str()));
@@ -42,7 +47,9 @@ pub fn job_blocks(settings: &Settings, jobs: &[LoadedJob]) -> Vec<Diagnostic> {
         let help = format!("if these are two jobs, say so with an empty block: job {meant:?} {{}}");
         Some(error.label(format!("did you mean `{meant}`?")).help(help))
     };
-    let unknown = settings.jobs.values().filter(|it| !names.contains(it.label.text.as_str()));
+    let unknown = settings.jobs.values().chain(settings.environment_jobs.values());
+    let unknown = unknown
+        .filter(|it| !names.contains(it.label.text.as_str()) && !absent.contains(&it.label.text));
     unknown.filter_map(report).take(limits::DIAGNOSTICS).collect()
 }
 
@@ -141,7 +148,8 @@ pub fn settings_below(
         let message =
             format!("{shown} would have no effect: only the one at the source's root is read");
         Diagnostic::error(message).help(format!(
-            "move its settings there, or apply that folder by itself and leave it out here: \
+            "move its settings there, or make that folder a source of its own with sources = [{folder:?}], \
+             or apply it by itself and leave it out here: \
              exclude = [{folder:?}]"
         ))
     };
@@ -152,28 +160,22 @@ pub fn settings_below(
 
 /// For a folder that has no settings, and whose jobs those of a folder above it would apply to.
 pub fn settings_above(opened: &OpenedSource) -> Option<Diagnostic> {
-    // Outside git, the source's tree begins at its root.
-    let top = enclosing::top_outside_git(&opened.tree.root);
-    let wider = opened.is_outside_git().then(|| {
-        (Tree::on_disk(top.into()), tree::join(&path_in_tree(top, &opened.tree.root), &opened.root))
-    });
-    let (tree, root) =
-        wider.as_ref().map_or((&opened.tree, &opened.root), |(tree, root)| (tree, root));
-    let above = enclosing::nearest_root(tree, root).filter(|it| it != root)?;
-    let Ok(Resolved::Inside(path, EntryKind::File)) = tree.resolve(above, SETTINGS_FILE) else {
+    if enclosing::nearest_root(&opened.tree, &opened.root) == Some(&opened.root) {
         return None;
-    };
-    let file = SourceFile::decode(&path, &tree.read(&path, limits::FILE_BYTES).ok()?).ok()?;
-    let settings = Settings::read(&file, None).ok()?;
-    let below = enclosing::path_from(above, root);
-    let mut spellings = enclosing::upwards(below).flat_map(|it| [it.to_owned(), format!("{it}/")]);
-    if !settings.says_more_than_a_name() || spellings.any(|it| settings.exclude.is_match(it)) {
+    }
+    let SettingsAbove { settings, below } =
+        settings_above::find(&opened.tree, &opened.root, opened.is_outside_git(), None).ok()??;
+    let mut spellings = enclosing::upwards(&below).flat_map(|it| [it.to_owned(), format!("{it}/")]);
+    if !settings.says_more_than_a_name()
+        || settings.lists(&below)
+        || spellings.any(|it| settings.exclude.is_match(it))
+    {
         return None;
     }
     let message = format!(
         "the trueup.hcl above {below} would have no effect: only one at the source's root is read"
     );
     Some(Diagnostic::error(message).help(format!(
-        "name the folder that has it, or one job file; to keep {below} as a source of its own, add it to `exclude` there"
+        "name the folder that has it, or one job file; to keep {below} as a source of its own, add it to `sources` or `exclude` there"
     )))
 }

@@ -168,6 +168,7 @@ impl<'a> Controller<'a> {
             history: None,
             enclosing: Vec::new(),
             deferred,
+            written_earlier: Default::default(),
             redactor: events.redactor.clone(),
         };
         let prepared = pass.prepare(client, &mut self.observer).await?;

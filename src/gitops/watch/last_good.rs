@@ -15,8 +15,8 @@ use sha2::{Digest, Sha256};
 use super::revision::GoodRevision;
 use crate::gitops::plan::Intent;
 use crate::gitops::reconcile::Events;
+use crate::gitops::source::Identity;
 use crate::gitops::source::{Source, decrypt_items};
-use crate::gitops::target::Target;
 use crate::host::{DataDir, Durability, FormatError, from_versioned_json, write_atomically};
 use crate::model::Time;
 
@@ -58,13 +58,16 @@ impl LastGood {
 
     /// Returns the revision, unless it was stored for another target. The values of its variables
     /// are not stored, so they are decrypted again if there is a key.
-    pub fn revision_for(self, target: &Target) -> Option<GoodRevision> {
-        if self.target != target.to_string() {
+    pub fn revision_for(self, target: &str) -> Option<GoodRevision> {
+        if self.target != target {
             return None;
         }
         let Self { mut intent, read_at, after_record, is_unconfirmed, has_settings, .. } = self;
         for variable in &mut Arc::make_mut(&mut intent).variables {
-            variable.items = decrypt_items(&variable.file, &variable.encrypted);
+            variable.items = match variable.is_plain {
+                true => serde_json::from_str(&variable.encrypted).ok(),
+                false => decrypt_items(&variable.file, &variable.encrypted),
+            };
         }
         Some(GoodRevision {
             intent,
@@ -73,6 +76,14 @@ impl LastGood {
             may_remove: !is_unconfirmed,
             has_settings,
         })
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity {
+            owner: self.intent.owner.clone(),
+            address: self.address.clone(),
+            namespace: self.intent.namespace.clone(),
+        }
     }
 }
 
@@ -91,7 +102,8 @@ pub struct LastGoodStore {
 }
 
 impl LastGoodStore {
-    pub fn of(source: &Source, data_dir: DataDir) -> Self {
+    /// `folder` is empty, or that of a source which this one lists.
+    pub fn of(source: &Source, folder: &str, data_dir: DataDir) -> Self {
         let Source { location, reference, path, environment, namespace, allowed_signers, .. } =
             source;
         // The file's name must not depend on the working directory or on a token in the URL. So a
@@ -108,7 +120,10 @@ impl LastGoodStore {
             namespace,
             allowed_signers.is_some(),
         );
-        let digest = Sha256::digest(serde_json::to_vec(&parts).unwrap_or_default());
+        let mut digest = Sha256::new_with_prefix(serde_json::to_vec(&parts).unwrap_or_default());
+        digest.update(folder);
+        source.only_jobs.texts().iter().for_each(|pattern| digest.update(format!("\0{pattern}")));
+        let digest = digest.finalize();
         let file = data_dir.path().join(format!("last-good/{}.json", hex::encode(&digest[..16])));
         Self { data_dir, file }
     }
@@ -165,8 +180,8 @@ pub struct LastGoodWriter {
 
 impl LastGoodWriter {
     /// `address` is the one in `trueup.hcl`.
-    pub fn new(store: LastGoodStore, address: Option<String>, target: &Target) -> Self {
-        Self { store, address, target: target.to_string(), last_write_failed: false.into() }
+    pub fn new(store: LastGoodStore, address: Option<String>, target: &str) -> Self {
+        Self { store, address, target: target.to_owned(), last_write_failed: false.into() }
     }
 
     /// Unless `is_new`, only the time of the read has changed. Of several failures in a row, only

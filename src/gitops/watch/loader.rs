@@ -11,12 +11,14 @@ use super::last_good::LastGood;
 use crate::gitops::embedded;
 use crate::gitops::plan::Intent;
 use crate::gitops::reconcile::{Events, intent_of};
+use crate::gitops::source::Identity;
 use crate::gitops::source::{LoadError, LoadedSource, Source};
 use crate::spec::jobspec::Diagnostic;
 
 /// How long a starting watcher waits for the source, if it has a last good revision to use instead.
 const START_TIMEOUT: Duration = Duration::from_secs(10);
 
+#[derive(Clone)]
 pub enum SourceError {
     /// The source is read again without backoff, because that is cheap and its author may correct
     /// it at any moment.
@@ -30,8 +32,7 @@ pub(super) struct Reading {
     pub intent: Intent,
 }
 
-pub struct SourceLoader {
-    pub source: Source,
+pub struct RevisionCheck {
     /// The `address` that `trueup.hcl` had when the target was chosen.
     pub address: Option<String>,
     /// The target is a trueup agent, so jobs that only Nomad can run are errors.
@@ -50,24 +51,20 @@ pub struct Reported {
     passed_over: Vec<String>,
 }
 
-impl SourceLoader {
-    pub(super) async fn load(&self) -> Result<Reading, SourceError> {
-        let source = self.source.clone();
-        match tokio::task::spawn_blocking(move || {
-            let desired = source.load()?;
-            desired.settings.require_environment().map(|()| desired)
-        })
-        .await
-        {
-            Ok(Ok(desired)) => {
+impl RevisionCheck {
+    pub(super) fn reading_of(
+        &self,
+        loaded: Result<LoadedSource, LoadError>,
+    ) -> Result<Reading, SourceError> {
+        match loaded.and_then(|desired| desired.settings.require_environment().map(|()| desired)) {
+            Ok(desired) => {
                 let intent = intent_of(&desired);
                 intent.share_secrets(&self.events.redactor);
                 Ok(Reading { desired, intent })
             }
-            Ok(Err(LoadError::Invalid(diagnostics))) => Err(self.refuse(diagnostics)),
-            Ok(Err(LoadError::Unreachable(why))) => Err(SourceError::Unreachable(why)),
-            Ok(Err(LoadError::Refused(why))) => Err(SourceError::Invalid(why)),
-            Err(panic) => Err(SourceError::Invalid(format!("reading the source failed: {panic}"))),
+            Err(LoadError::Invalid(diagnostics)) => Err(self.refuse(diagnostics)),
+            Err(LoadError::Unreachable(why)) => Err(SourceError::Unreachable(why)),
+            Err(LoadError::Refused(why)) => Err(SourceError::Invalid(why)),
         }
     }
 
@@ -78,7 +75,12 @@ impl SourceLoader {
         if !errors.is_empty() {
             return Err(self.refuse(errors));
         }
-        if desired.settings.address != self.address {
+        if desired.settings.address != self.address && !desired.folder.is_empty() {
+            return Err(SourceError::Invalid(
+                "its address is not the watcher's, so it needs a watcher of its own, with --path"
+                    .to_owned(),
+            ));
+        } else if desired.settings.address != self.address {
             return Err(SourceError::Invalid(
                 "the address in trueup.hcl has changed, which takes a restart of the watcher"
                     .to_owned(),
@@ -125,18 +127,22 @@ impl SourceLoader {
 /// Reads the source's owner and the `address` in its `trueup.hcl`, which a watcher needs before it
 /// can connect. If the source is slow or broken, they come from the last good revision instead.
 /// The outer error means that the read panicked.
-pub async fn find_owner_and_address(
+pub async fn find_identity(
     source: &Source,
     last_good: Option<&LastGood>,
-) -> Result<Result<(String, Option<String>), LoadError>, JoinError> {
+) -> Result<Result<Identity, LoadError>, JoinError> {
     let source = source.clone();
     let read = tokio::task::spawn_blocking(move || {
-        let (owner, settings) = source.load_owner()?;
-        settings.require_environment().map(|()| (owner, settings.address))
+        let (owner, settings) = source.load_settings()?;
+        settings.require_environment().map(|()| Identity {
+            owner,
+            address: settings.address,
+            namespace: settings.namespace,
+        })
     });
     let Some(last_good) = last_good else { return read.await };
     Ok(Ok(match tokio::time::timeout(START_TIMEOUT, read).await {
         Ok(Ok(Ok(found))) => found,
-        _ => (last_good.intent.owner.clone(), last_good.address.clone()),
+        _ => last_good.identity(),
     }))
 }

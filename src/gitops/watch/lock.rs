@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::revision::SourceState;
-use super::watcher::Watcher;
+use super::watcher::{WatchedSource, Watcher};
 use crate::api::client::{Changes, ClientError};
 use crate::gitops::lock_holder::LockHolder;
 use crate::gitops::lock_state::{LockState, PATH_PREFIX};
@@ -22,6 +22,9 @@ const MIN_DELAY: Duration = Duration::from_millis(250);
 
 pub struct Lock<'a> {
     watcher: &'a Watcher,
+    source: &'a WatchedSource,
+    /// Where the lock is.
+    namespace: String,
     changes: Changes,
     last_message: String,
 }
@@ -33,25 +36,35 @@ struct Standby {
 }
 
 impl<'a> Lock<'a> {
-    pub fn new(watcher: &'a Watcher) -> Self {
+    pub fn new(watcher: &'a Watcher, source: &'a WatchedSource) -> Self {
         Self {
             watcher,
-            changes: watcher.settings.client.changes_anywhere(PATH_PREFIX),
+            source,
+            namespace: source.namespace.clone(),
+            changes: watcher.client.changes_anywhere(PATH_PREFIX),
             last_message: String::new(),
         }
     }
 
     pub async fn acquire(&mut self) {
         let mut standby = Standby { index: 0, unchanged_since: Instant::now() };
+        let mut namespaces = self.source.state.namespaces.subscribe();
         loop {
-            let outcome = self.try_to_take(&mut standby).await;
+            namespaces.mark_unchanged();
+            let outcome = self.try_each_namespace(&mut standby).await;
             let is_reachable =
                 matches!(outcome, Ok(_) | Err(ReconcileError::Client(ClientError::Conflict)));
-            self.watcher.settings.metrics.update(|it| it.reaches_target = is_reachable);
+            self.source.settings.metrics.update(|it| it.reaches_target = is_reachable);
             let next_check = match outcome {
                 Ok(None) => return,
                 Ok(Some(next_check)) => next_check,
                 Err(_) if is_reachable => Instant::now(),
+                // The source may yet name a namespace in which the token has rights.
+                Err(ReconcileError::Client(ClientError::Denied { .. }))
+                    if self.source.state.is_unread() =>
+                {
+                    Instant::now() + ASK_EVERY
+                }
                 Err(error) => {
                     self.report_once(
                         Event::Warning,
@@ -65,7 +78,33 @@ impl<'a> Lock<'a> {
                 }
             };
             sleep(MIN_DELAY).await;
-            let _ = timeout_at(next_check, self.changes.next()).await;
+            tokio::select! {
+                _ = timeout_at(next_check, self.changes.next()) => {}
+                _ = namespaces.changed() => {}
+            }
+        }
+    }
+
+    /// A token need have rights only in the namespaces that the source uses.
+    async fn try_each_namespace(
+        &mut self,
+        standby: &mut Standby,
+    ) -> Result<Option<Instant>, ReconcileError> {
+        let mut others = self.source.state.namespaces.borrow().clone().into_iter();
+        self.namespace.clone_from(&self.source.namespace);
+        loop {
+            let outcome = self.try_to_take(standby).await;
+            match others.next() {
+                Some(next)
+                    if matches!(
+                        outcome,
+                        Err(ReconcileError::Client(ClientError::Denied { .. }))
+                    ) =>
+                {
+                    self.namespace = next
+                }
+                _ => return outcome,
+            }
         }
     }
 
@@ -167,29 +206,25 @@ impl<'a> Lock<'a> {
         let release = async {
             let state = self.read().await.ok()?;
             state.holder.as_ref().filter(|holder| **holder == self.watcher.identity)?;
-            self.watcher.settings.client.delete_variable(&state.to_variable()).await.ok()
+            self.watcher.client.delete_variable(&state.to_variable()).await.ok()
         };
         let _ = timeout(RELEASE_TIMEOUT, release).await;
     }
 
     async fn read(&self) -> Result<LockState, ReconcileError> {
-        let unheld = &self.watcher.unheld_lock;
-        let variable = self.watcher.settings.client.variable(&unheld.to_variable()).await?;
-        Ok(variable
-            .as_ref()
-            .map(LockState::from_variable)
-            .transpose()?
-            .unwrap_or_else(|| unheld.clone()))
+        let unheld = LockState::unheld(&self.source.owner, &self.namespace);
+        let variable = self.watcher.client.variable(&unheld.to_variable()).await?;
+        Ok(variable.as_ref().map(LockState::from_variable).transpose()?.unwrap_or(unheld))
     }
 
     async fn write(&self, state: &LockState) -> Result<u64, ClientError> {
-        self.watcher.settings.client.put_variable(&state.to_variable()).await
+        self.watcher.client.put_variable(&state.to_variable()).await
     }
 
     fn report_once(&mut self, kind: fn(Redacted) -> Event, text: String) {
         if self.last_message != text {
             self.last_message.clone_from(&text);
-            let events = &self.watcher.settings.events;
+            let events = &self.source.settings.events;
             events.send(kind(events.redactor.redact(text)));
         }
     }

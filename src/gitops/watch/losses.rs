@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::gitops::plan::Intent;
-use crate::model::JobKey;
+use crate::model::ResourceKey;
 
 /// How long something must stay missing.
 pub const GRACE: Duration = Duration::from_secs(5);
@@ -17,17 +17,17 @@ pub const GRACE: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
     Settings,
-    Job(JobKey),
-    Variable { namespace: String, path: String },
+    Resource(ResourceKey),
 }
 
 impl Part {
     pub fn all_of(intent: &Intent, has_settings: bool) -> BTreeSet<Self> {
-        let variables = intent.variables.iter();
-        let variables = variables
-            .map(|it| Self::Variable { namespace: it.namespace.clone(), path: it.path.clone() });
-        let jobs = intent.jobs.keys().cloned().map(Self::Job);
-        jobs.chain(variables).chain(has_settings.then_some(Self::Settings)).collect()
+        intent
+            .resources()
+            .filter(|it| !it.kind.holds_data())
+            .map(Self::Resource)
+            .chain(has_settings.then_some(Self::Settings))
+            .collect()
     }
 }
 
@@ -35,8 +35,8 @@ impl fmt::Display for Part {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Settings => f.write_str("trueup.hcl"),
-            Self::Job(job) => write!(f, "job {job}"),
-            Self::Variable { path, .. } => write!(f, "variable {path}"),
+            Self::Resource(key) if key.as_job().is_some() => write!(f, "job {key}"),
+            Self::Resource(key) => f.write_str(&key.label()),
         }
     }
 }
@@ -94,7 +94,9 @@ mod tests {
     const ACCEPT: Verdict = Verdict::Accept { may_remove: true };
 
     fn jobs<T: FromIterator<Part>>(ids: &str) -> T {
-        ids.chars().map(|id| Part::Job(JobKey::new("default", id))).collect()
+        ids.chars()
+            .map(|id| Part::Resource((&crate::model::JobKey::new("default", id)).into()))
+            .collect()
     }
 
     fn hold(ids: &str) -> Verdict {

@@ -1,5 +1,8 @@
 //! Tracks how a watcher is doing, for its health route and for Prometheus.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::{ConstCounter, Counter};
@@ -16,9 +19,13 @@ use crate::model::Time;
 const OUTCOMES: [&str; 5] = ["done", "failed", "unplaced", "timed_out", "other"];
 
 #[derive(Default)]
-pub struct Metrics(Mutex<MetricValues>);
+pub struct Metrics {
+    own: Mutex<MetricValues>,
+    /// Those of the sources that this one lists, by folder.
+    members: Mutex<BTreeMap<String, Arc<Self>>>,
+}
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct MetricValues {
     /// This watcher holds the lock.
     pub is_acting: bool,
@@ -32,6 +39,7 @@ pub(super) struct MetricValues {
     steps: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
+#[derive(Clone)]
 struct JobValues {
     namespace: String,
     id: String,
@@ -117,16 +125,53 @@ impl MetricValues {
 
 impl Metrics {
     pub(super) fn update(&self, change: impl FnOnce(&mut MetricValues)) {
-        change(&mut self.0.lock());
+        change(&mut self.own.lock());
     }
 
     pub(super) fn reaches_target(&self) -> bool {
-        self.0.lock().reaches_target
+        self.own.lock().reaches_target
+    }
+
+    pub(super) fn of_member(&self, folder: &str) -> Arc<Self> {
+        let new = || {
+            // The copies of a family share their counters.
+            let own =
+                MetricValues { steps: self.own.lock().steps.clone(), ..MetricValues::default() };
+            Arc::new(Self { own: own.into(), members: Mutex::default() })
+        };
+        self.members.lock().entry(folder.to_owned()).or_insert_with(new).clone()
+    }
+
+    pub(super) fn keep_members(&self, folders: &BTreeSet<String>) {
+        self.members.lock().retain(|folder, _| folders.contains(folder));
+    }
+
+    /// Counts are added up, and of states and times the worst counts.
+    fn total(&self) -> MetricValues {
+        let mut total = self.own.lock().clone();
+        for it in self.members.lock().values().map(|it| it.own.lock().clone()) {
+            total.is_stale |= it.is_stale;
+            total.reaches_target &= it.reaches_target || it.source_read_at.is_none();
+            total.source_read_at =
+                total.source_read_at.min(it.source_read_at.or(total.source_read_at));
+            total.compared_at = total.compared_at.into_iter().chain(it.compared_at).min();
+            total.failed_reads += it.failed_reads;
+            if it.is_acting {
+                total.is_acting = true;
+                total.each_job.extend(it.each_job);
+                total.jobs = total.jobs.into_iter().chain(it.jobs).reduce(|a, b| JobCounts {
+                    wanted: a.wanted + b.wanted,
+                    out_of_sync: a.out_of_sync + b.out_of_sync,
+                    refused: a.refused + b.refused,
+                });
+            }
+        }
+        total
     }
 
     /// Anybody who can connect may read this, so it names no cause. The causes are in the log.
     pub fn health(&self) -> Result<&'static str, &'static str> {
-        match &*self.0.lock() {
+        match self.total() {
             MetricValues { is_stale: true, .. } => Err("the source cannot be used"),
             MetricValues { source_read_at: None, .. } => Err("the source has not been read yet"),
             MetricValues { reaches_target: false, .. } => Err("the target cannot be used"),
@@ -138,7 +183,7 @@ impl Metrics {
     /// Encodes the metrics in Prometheus's text format. A gauge whose value is unknown is left out,
     /// so the registry is built anew for each scrape.
     pub(super) fn encode(&self) -> String {
-        let it = self.0.lock();
+        let it = self.total();
         let seconds = |time: Option<Time>| time.map(|time| time.to_timestamp().as_second() as u64);
         let jobs = it.jobs.filter(|_| it.is_acting);
         let gauges = [

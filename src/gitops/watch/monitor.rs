@@ -46,7 +46,7 @@ impl<'a> Monitor<'a> {
     pub fn new(settings: &'a ControllerSettings, owner: &str) -> Self {
         Self {
             settings,
-            selection: Selection { owner: Some(owner.to_owned()), ..Selection::default() },
+            selection: Selection { owners: vec![owner.to_owned()], ..Selection::default() },
             reader: StatusReader::for_watching(settings.events.redactor.clone()),
             jobs: BTreeMap::new(),
             nodes: BTreeMap::new(),
@@ -147,7 +147,10 @@ impl<'a> Monitor<'a> {
         if !self.has_recalled {
             let stored =
                 EventStore(&self.settings.client).read(Some(EventKind::Health), &mut 0).await?;
-            let own = stored.events.iter().filter(|it| it.owner == self.selection.owner);
+            let own = stored
+                .events
+                .iter()
+                .filter(|it| it.owner.as_ref() == self.selection.owners.first());
             let last = BTreeMap::from_iter(own.filter_map(|it| Some((it.job()?, it.is_trouble))));
             self.jobs = last
                 .into_iter()
@@ -187,7 +190,7 @@ impl<'a> Monitor<'a> {
         );
         self.unstored.push(LoggedEvent {
             is_trouble,
-            owner: self.selection.owner.clone(),
+            owner: self.selection.owners.first().cloned(),
             ..event
         });
         HealthChange {

@@ -38,6 +38,7 @@ struct PostError {
     is_transient: bool,
 }
 
+#[derive(Clone)]
 pub struct Notifier {
     http: reqwest::Client,
     url: Url,

@@ -1,5 +1,6 @@
 //! What the loop that follows the source publishes for the controller and the lock.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -34,6 +35,8 @@ pub struct SourceState {
     pub refused: watch::Sender<Vec<Waiting>>,
     /// The index of the newest record that the controller has seen.
     pub newest_record: AtomicU64,
+    /// The namespaces that it uses, or that the sources which it lists use.
+    pub namespaces: watch::Sender<BTreeSet<String>>,
 }
 
 impl SourceState {
@@ -42,7 +45,13 @@ impl SourceState {
             revision: watch::Sender::new(None),
             staleness: watch::Sender::new(None),
             refused: watch::Sender::default(),
+            namespaces: watch::Sender::default(),
             newest_record: AtomicU64::new(remembered.map_or(0, |it| it.after_record)),
         }
+    }
+
+    /// Whether its first read has yet to end.
+    pub fn is_unread(&self) -> bool {
+        self.revision.borrow().is_none() && self.staleness.borrow().is_none()
     }
 }

@@ -182,6 +182,13 @@ impl Job {
     pub fn is_launcher(&self) -> bool {
         self.periodic.is_some() || (self.parameterized_job.is_some() && !self.dispatched)
     }
+
+    /// A job that runs cannot be updated to one of which this is false.
+    pub fn has_type_of(&self, other: &Self) -> bool {
+        let shape =
+            |job: &Self| (job.kind(), job.periodic.is_some(), job.parameterized_job.is_some());
+        shape(self) == shape(other)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 //! Values that must not be shown, and finding them in text.
 
+mod commands;
 mod mask;
 mod names;
 mod parts;
@@ -24,6 +25,8 @@ use super::Job;
 const MIN_SUBSTRING_LEN: usize = 4;
 /// A shorter value under a secret-like name is masked there, but not searched for in other text.
 const MIN_SEARCHED_LEN: usize = 6;
+/// A longer run of letters is hardly an ordinary word.
+const MAX_WORD_LEN: usize = 12;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Secrets {
@@ -38,6 +41,9 @@ pub struct Secrets {
     /// The run that has them shows them, but a run that lacks them must not learn them from the cluster.
     #[serde(default)]
     passed: Values,
+    /// The names that only look secret.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    not_sensitive: BTreeSet<String>,
     /// The names of jobs and namespaces. A part of one is masked only if it is declared.
     #[serde(skip)]
     visible: BTreeSet<String>,
@@ -63,6 +69,24 @@ impl Secrets {
         Self { passed: Values::new(long), ..self }
     }
 
+    pub fn with_not_sensitive(self, names: &[String]) -> Self {
+        Self { not_sensitive: names.iter().cloned().collect(), ..self }
+    }
+
+    pub fn is_secret_name(&self, name: &str) -> bool {
+        is_secret_name(name) && !self.not_sensitive.contains(name.trim_start_matches('-'))
+    }
+
+    /// Whether a value that its name marks is masked in other text too. An ordinary word is not, unless the
+    /// name is that of a password.
+    pub fn is_searched_for(name: &str, value: &str) -> bool {
+        let is_lower = |it: &str| it.bytes().all(|it| it.is_ascii_lowercase());
+        let is_word = value.len() <= MAX_WORD_LEN
+            && value.starts_with(|c: char| c.is_ascii_alphabetic())
+            && is_lower(&value[1..]);
+        is_worth_searching_for(value) && (!is_word || names::names_a_password(name))
+    }
+
     /// The passed values, as if they were declared secret.
     pub fn passed(&self) -> Self {
         Self { declared: self.passed.clone(), ..Self::default() }
@@ -73,6 +97,7 @@ impl Secrets {
         self.named.0.extend(more.named.0.iter().cloned());
         self.supplied.0.extend(more.supplied.0.iter().cloned());
         self.passed.0.extend(more.passed.0.iter().cloned());
+        self.not_sensitive.extend(more.not_sensitive.iter().cloned());
     }
 
     /// Adds what a job has under secret-like names, so that it is hidden in a task's log too.
@@ -88,16 +113,52 @@ impl Secrets {
                 pairs.extend(task.env.iter().chain(&task.meta));
                 for artifact in &task.artifacts {
                     pairs.extend(artifact.getter_options.iter().chain(&artifact.getter_headers));
-                    named_in_text("", artifact.source(), &mut found);
+                    self.named_in_text("", artifact.source(), &mut found);
                 }
-                task.templates.iter().for_each(|it| named_in_text("", it.data(), &mut found));
-                task.config.iter().for_each(|(name, it)| named_in(name, it, &mut found));
+                task.templates.iter().for_each(|it| self.named_in_text("", it.data(), &mut found));
+                task.config.iter().for_each(|(name, it)| self.named_in(name, it, &mut found));
+                // A flag and its value are separate items there.
+                let words = ["command", "args"].into_iter().filter_map(|it| task.config.get(it));
+                let words = words
+                    .flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice));
+                let line = Vec::from_iter(words.filter_map(Value::as_str)).join(" ");
+                let passwords =
+                    commands::passwords(&line).into_iter().map(|it| line[it].to_owned());
+                found.extend(
+                    passwords
+                        .filter(|it| !shapes::is_reference(it) && it.len() >= MIN_SUBSTRING_LEN),
+                );
             }
         }
-        pairs.into_iter().for_each(|(name, text)| named_in_text(name, text, &mut found));
+        pairs.into_iter().for_each(|(name, text)| self.named_in_text(name, text, &mut found));
         // With `POSTGRES_PASSWORD = "postgres"`, masking the job's name would give it away.
         found.retain(|value| !public.iter().any(|name| name.contains(value.as_str())));
         self.named.0.extend(Values::new(found).0);
+    }
+
+    fn named_in(&self, name: &str, value: &Value, found: &mut Vec<String>) {
+        match value {
+            Value::String(text) => self.named_in_text(name, text, found),
+            Value::Array(items) => items.iter().for_each(|item| self.named_in(name, item, found)),
+            Value::Object(map) => {
+                map.iter().for_each(|(name, item)| self.named_in(name, item, found))
+            }
+            _ => {}
+        }
+    }
+
+    fn named_in_text(&self, name: &str, text: &str, found: &mut Vec<String>) {
+        let whole = self.is_secret_name(name).then_some((0..text.len(), Some(name)));
+        let spans = shapes::spans(text, TextKind::Config, &|name| self.is_secret_name(name));
+        let values = spans
+            .into_iter()
+            .chain(whole)
+            .map(|(span, name)| (&text[span], name.unwrap_or("password")));
+        found.extend(
+            values
+                .filter(|(value, name)| Self::is_searched_for(name, value))
+                .map(|it| it.0.to_owned()),
+        );
     }
 
     /// Adds values that are not in a job, but that a task may still print.
@@ -156,7 +217,10 @@ impl Secrets {
     pub fn for_public_output(&self) -> Self {
         let remains = self.supplied.0.iter().map(|value| self.redact_as(value, TextKind::Config));
         let remains = remains.filter(|it| it != MASK).collect::<Vec<_>>();
-        Self::new(self.supplied.0.iter().cloned().chain(remains))
+        Self {
+            not_sensitive: self.not_sensitive.clone(),
+            ..Self::new(self.supplied.0.iter().cloned().chain(remains))
+        }
     }
 
     pub fn has_declared(&self) -> bool {
@@ -181,7 +245,8 @@ impl Secrets {
         let is_hidden =
             |span: &Range<usize>| !self.visible.iter().any(|it| it.contains(&text[span.clone()]));
         let known = self.declared.spans(text).chain(self.named.spans(text).filter(is_hidden));
-        merged(known.chain(shapes::spans(text, kind)).collect())
+        let shaped = shapes::spans(text, kind, &|name| self.is_secret_name(name));
+        merged(known.chain(shaped.into_iter().map(|it| it.0)).collect())
     }
 
     /// Masks `text[from..]`, where the text may have been cut anywhere, at its ends or within. So parts
@@ -212,21 +277,6 @@ impl<'a> FromIterator<&'a Secrets> for Secrets {
         parts.into_iter().for_each(|part| all.extend(part));
         all
     }
-}
-
-fn named_in(name: &str, value: &Value, found: &mut Vec<String>) {
-    match value {
-        Value::String(text) => named_in_text(name, text, found),
-        Value::Array(items) => items.iter().for_each(|item| named_in(name, item, found)),
-        Value::Object(map) => map.iter().for_each(|(name, item)| named_in(name, item, found)),
-        _ => {}
-    }
-}
-
-fn named_in_text(name: &str, text: &str, found: &mut Vec<String>) {
-    let whole = is_secret_name(name).then_some(0..text.len());
-    let values = shapes::spans(text, TextKind::Config).into_iter().chain(whole).map(|it| &text[it]);
-    found.extend(values.filter(|it| is_worth_searching_for(it)).map(str::to_owned));
 }
 
 fn is_worth_searching_for(value: &str) -> bool {

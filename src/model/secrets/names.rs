@@ -28,6 +28,16 @@ pub fn is_secret_name(name: &str) -> bool {
     is_hook || !is_fact && !is_upstream && words.iter().enumerate().any(is_secret)
 }
 
+/// Whether the name says outright that its value is a password or a token. `SECRET_BACKEND` and
+/// `signing_key` only suggest it.
+pub fn names_a_password(name: &str) -> bool {
+    let words = words_of(name);
+    let joined = words.concat();
+    let is_short_form =
+        words.last().is_some_and(|it| ["pass", "pw", "pwd", "psk"].contains(&it.as_str()));
+    is_short_form || ENDINGS.split(' ').any(|it| joined.ends_with(it))
+}
+
 /// Splits `DB_PASSWORD2`, `db-password` and `dbPassword` into the same words.
 fn words_of(name: &str) -> Vec<String> {
     let (mut spaced, mut after_lower) = (String::new(), false);

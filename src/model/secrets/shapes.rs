@@ -1,8 +1,8 @@
-//! Secrets that are known by what surrounds them: a name, a URL, or the armour of a key.
+//! Secrets that are known by what surrounds them: a name, a URL, a command, or the armour of a key.
 
 use std::ops::Range;
 
-use super::{MASK, is_secret_name};
+use super::{MASK, commands};
 
 /// In prose, `token: expired` is a sentence. In a configuration file it is a secret.
 #[derive(Clone, Copy, PartialEq)]
@@ -14,15 +14,24 @@ pub enum TextKind {
 const QUOTES: [char; 2] = ['"', '\''];
 const BLANKS: [char; 2] = [' ', '\t'];
 
-pub fn spans(text: &str, kind: TextKind) -> Vec<Range<usize>> {
-    let mut spans = Vec::from_iter(url_passwords(text).chain(private_keys(text)));
+/// Each secret's range, with the name that gives it away if it is known by one.
+pub fn spans<'a>(
+    text: &'a str,
+    kind: TextKind,
+    is_secret_name: &dyn Fn(&str) -> bool,
+) -> Vec<(Range<usize>, Option<&'a str>)> {
+    let unnamed = url_passwords(text).chain(dsn_passwords(text)).chain(private_keys(text));
+    let in_commands =
+        commands::passwords(text).into_iter().filter(|it| !is_reference(&text[it.clone()]));
+    let mut spans = Vec::from_iter(unnamed.chain(in_commands).map(|it| (it, None)));
     let is_in_name = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
     let mut at = 0;
     while let Some(start) = text[at..].find(is_in_name).map(|found| at + found) {
         let end = end_of(text, start, |c| !is_in_name(c));
-        let value = value_after(text, start..end, kind);
+        let value = value_after(text, start..end, kind, is_secret_name);
         at = value.as_ref().map_or(end, |value| value.end);
-        spans.extend(value.filter(|it| !it.is_empty() && !is_reference(&text[it.clone()])));
+        let value = value.filter(|it| !it.is_empty() && !is_reference(&text[it.clone()]));
+        spans.extend(value.map(|it| (it, Some(&text[start..end]))));
     }
     spans
 }
@@ -52,7 +61,12 @@ fn end_of_line(text: &str, start: usize) -> usize {
 }
 
 /// The value that a secret-like name is given, if it is given one.
-fn value_after(text: &str, name: Range<usize>, kind: TextKind) -> Option<Range<usize>> {
+fn value_after(
+    text: &str,
+    name: Range<usize>,
+    kind: TextKind,
+    is_secret_name: &dyn Fn(&str) -> bool,
+) -> Option<Range<usize>> {
     let after = &text[name.end..];
     let rest = after.trim_start_matches(['"', '\'', '\\', ']']).trim_start_matches(BLANKS);
     let sign = ["=>", ":=", "=", ":"].into_iter().find(|sign| rest.starts_with(sign));
@@ -151,6 +165,23 @@ fn url_passwords(text: &str) -> impl Iterator<Item = Range<usize>> {
         let is_port = password.split_once('/').is_some_and(|(it, _)| it.parse::<u16>().is_ok());
         let is_password = !user.contains('/') && !is_port && !is_reference(password);
         is_password.then_some(start + user.len() + 1..start + user_info.len())
+    })
+}
+
+/// MySQL's Go driver takes `user:password@tcp(host)/database`, which has no scheme.
+fn dsn_passwords(text: &str) -> impl Iterator<Item = Range<usize>> {
+    const LONGEST_USER_INFO: usize = 500;
+    text.match_indices('@').filter_map(|(at, _)| {
+        let is_dsn = ["tcp(", "tcp4(", "tcp6(", "unix(", "cloudsql(", "(", "/"]
+            .iter()
+            .any(|it| text[at + 1..].starts_with(it));
+        let near = text.ceil_char_boundary(at.saturating_sub(LONGEST_USER_INFO));
+        let word = text[near..at]
+            .rsplit(|c: char| c.is_whitespace() || QUOTES.contains(&c))
+            .next()
+            .filter(|_| is_dsn)?;
+        let (_, password) = word.rsplit("://").next()?.split_once(':')?;
+        (!is_reference(password) && !password.ends_with("}}")).then_some(at - password.len()..at)
     })
 }
 

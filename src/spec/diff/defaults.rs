@@ -27,7 +27,9 @@ pub fn drop_defaults(changes: &mut Vec<FieldChange>, written: &Job) {
     let written = flatten(written);
     let is_default = |change: &FieldChange| match (&change.old, &change.new) {
         (Some(value), None) | (None, Some(value)) => {
-            written.get(&change.path).is_none_or(|field| field.means_unset)
+            // A template gets its defaults as the file is read, so those count as not written.
+            (change.path.field.starts_with("template[")
+                || written.get(&change.path).is_none_or(|field| field.means_unset))
                 && defaults.contains(&(unlabelled(&change.path), value.to_string()))
         }
         _ => false,

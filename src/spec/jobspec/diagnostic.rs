@@ -44,7 +44,8 @@ impl Diagnostic {
     }
 
     pub fn at(mut self, file: &Arc<SourceFile>, span: Span) -> Self {
-        self.marks.push(Mark { file: file.clone(), span, label: None });
+        let (file, span) = file.as_written(span);
+        self.marks.push(Mark { file, span, label: None });
         self
     }
 

@@ -7,6 +7,12 @@ pub trait FromValue: Sized {
     fn from_value(value: &Value) -> Result<Self, String>;
 }
 
+impl FromValue for Value {
+    fn from_value(value: &Value) -> Result<Self, String> {
+        Ok(value.clone())
+    }
+}
+
 impl FromValue for String {
     fn from_value(value: &Value) -> Result<Self, String> {
         Ok(value.to_text()?.to_string())

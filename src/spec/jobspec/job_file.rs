@@ -11,9 +11,9 @@ use super::reader::Reader;
 use super::source_map::{Location, SourceMap};
 use super::syntax::{self, Attribute, Body, JsonStrings};
 use super::validate::validate;
-use super::variables::{VariableValues, read_variables, taint_of};
-use super::{Diagnostic, SourceFile, Span, api_json, blocks, hash, recognise};
-use crate::model::{DEFAULT_NAMESPACE, Job, JobKey, Secrets};
+use super::variables::{SensitiveNames, Variable, VariableValues, read_variables, taint_of};
+use super::{Diagnostic, SourceFile, Span, api_json, blocks, hash, recognise, template_file};
+use crate::model::{DEFAULT_NAMESPACE, Job, JobKey, JobSource, MASK, Secrets};
 
 /// Replaces the random seed when hashing, so that `uuidv4()` alone changes no hash.
 const HASHING_SEED: [u8; 16] = [0; 16];
@@ -23,8 +23,9 @@ const HASHING_SEED: [u8; 16] = [0; 16];
 pub struct JobInputs<'a> {
     pub values: &'a VariableValues,
     pub files: &'a dyn Files,
-    /// Variables to treat as if they said `sensitive = true`.
-    pub sensitive: &'a [String],
+    pub names: SensitiveNames<'a>,
+    /// The ID that the job has in the place of its own.
+    pub id: Option<&'a str>,
     /// The namespace for a job that names none.
     pub namespace: Option<&'a str>,
     /// Random bytes for `uuidv4()` and `bcrypt()`.
@@ -38,6 +39,10 @@ pub struct ParsedJob {
     pub source_map: SourceMap,
     pub spec_hash: String,
     pub secrets: Secrets,
+    /// Its secrets are not masked yet, but for the defaults of variables.
+    pub source: JobSource,
+    /// Each variable, and where its value came from, unless that is its default.
+    pub origins: Vec<(String, Option<String>)>,
     /// The job evaluated with `HASHING_SEED`, if it depends on the seed.
     job_to_hash: Option<Job>,
 }
@@ -81,7 +86,8 @@ pub struct JobFile {
 #[derive(Default)]
 struct Evaluation {
     job: Option<(Job, Location)>,
-    variables: Vec<String>,
+    variables: Vec<Variable>,
+    is_api_json: bool,
     secrets: Secrets,
     diagnostics: Vec<Diagnostic>,
     undefined: BTreeMap<String, Span>,
@@ -92,6 +98,66 @@ struct Evaluation {
 impl JobFile {
     /// Reads a job file. The calling thread needs a stack of `limits::STACK_BYTES`.
     pub fn read(file: &Arc<SourceFile>, inputs: JobInputs) -> Self {
+        Self::read_with(file, inputs, Secrets::default())
+    }
+
+    /// Renders a file as Terraform's `templatefile` does, and reads the result.
+    pub fn read_template(template: &Arc<SourceFile>, inputs: JobInputs) -> Self {
+        let JobInputs { values, names, files, seed, .. } = inputs;
+        let mut rendered = template_file::render(template, values, names, files, seed);
+        rendered
+            .diagnostics
+            .iter_mut()
+            .for_each(|it| it.redact(&rendered.secrets, names.sensitive));
+        let secret_parts = rendered
+            .file
+            .as_ref()
+            .map(|it| it.parts_giving(|text| rendered.secrets.is_declared_in(text)))
+            .unwrap_or_default();
+        let mut file = match &rendered.file {
+            Some(text) => Self::read_with(text, inputs, rendered.secrets),
+            None => Self {
+                content: JobFileContent::Broken,
+                variables: Vec::new(),
+                diagnostics: Vec::new(),
+            },
+        };
+        // A message about a rendered secret may quote any piece of it, which no mask would match.
+        let is_on_secret =
+            |span: Span| secret_parts.iter().any(|it| it.start < span.end && span.start < it.end);
+        for it in file
+            .diagnostics
+            .iter_mut()
+            .filter(|it| it.marks.first().is_some_and(|mark| is_on_secret(mark.span)))
+        {
+            it.marks.iter_mut().for_each(|mark| mark.label = None);
+            it.message =
+                "the job file cannot take the secret that is rendered here as it is".to_owned();
+            it.help = Some(
+                "quote it with jsonencode(), and escape any `${` in it with replace()".to_owned(),
+            );
+        }
+        if let JobFileContent::Job(parsed) = &mut file.content {
+            parsed.origins.splice(
+                ..0,
+                rendered.variables.iter().map(|it| (it.name.clone(), it.origin.clone())),
+            );
+            if rendered.has_used_seed
+                && seed != HASHING_SEED
+                && let JobFileContent::Job(fixed) =
+                    Self::read_template(template, JobInputs { seed: HASHING_SEED, ..inputs })
+                        .content
+            {
+                (parsed.spec_hash, parsed.job_to_hash) = (fixed.spec_hash, Some(fixed.job));
+            }
+        }
+        file.variables.extend(rendered.variables.into_iter().map(|it| it.name));
+        file.diagnostics.extend(rendered.diagnostics);
+        file
+    }
+
+    /// `known` are the secrets that the text holds already.
+    fn read_with(file: &Arc<SourceFile>, inputs: JobInputs, known: Secrets) -> Self {
         let without_job =
             |content, diagnostics| Self { content, variables: Vec::new(), diagnostics };
         let mut diagnostics = Vec::new();
@@ -99,7 +165,7 @@ impl JobFile {
             Some(evaluation) => evaluation,
             None => match syntax::parse(file, JsonStrings::Templates, &mut diagnostics) {
                 Err(mut error) => {
-                    error.redact(&Secrets::default(), inputs.sensitive);
+                    error.redact(&known, inputs.names.sensitive);
                     return without_job(JobFileContent::Unparsable, vec![error]);
                 }
                 Ok(body) if !recognise::has_job(&body) => {
@@ -111,7 +177,11 @@ impl JobFile {
                 Ok(body) => evaluate(file, &body.into(), inputs),
             },
         };
-        let Evaluation { job, variables, mut secrets, job_to_hash, .. } = evaluation;
+        let Evaluation { job, variables: declared, secrets, job_to_hash, is_api_json, .. } =
+            evaluation;
+        let mut secrets =
+            Secrets::from_iter([&secrets, &known]).with_not_sensitive(inputs.names.not_sensitive);
+        let variables = declared.iter().map(|it| it.name.clone()).collect();
         job.iter().for_each(|(job, _)| secrets.learn_from(job));
         diagnostics.extend(evaluation.diagnostics);
         if let Some((job, _)) = &job {
@@ -124,13 +194,19 @@ impl JobFile {
                 }
             }
         }
-        diagnostics.iter_mut().for_each(|diagnostic| diagnostic.redact(&secrets, inputs.sensitive));
+        diagnostics
+            .iter_mut()
+            .for_each(|diagnostic| diagnostic.redact(&secrets, inputs.names.sensitive));
         let Some((job, root)) = job else {
             return Self { content: JobFileContent::Broken, variables, diagnostics };
         };
-        let in_namespace = |job: Job| Job {
-            namespace: job.namespace.or_else(|| inputs.namespace.map(str::to_owned)),
-            ..job
+        let renamed = inputs.id.filter(|id| *id != job.id).map(|id| (root.head, id));
+        let source = source_of(file, &declared, inputs.names, renamed, is_api_json);
+        let in_namespace = |mut job: Job| {
+            if let Some(id) = inputs.id.filter(|id| *id != job.id) {
+                (job.id, job.name) = (id.to_owned(), id.to_owned());
+            }
+            Job { namespace: job.namespace.or_else(|| inputs.namespace.map(str::to_owned)), ..job }
         };
         let (job, job_to_hash) = (in_namespace(job), job_to_hash.map(in_namespace));
         let spec_hash = hash::spec_hash(job_to_hash.as_ref().unwrap_or(&job));
@@ -140,6 +216,8 @@ impl JobFile {
                 source_map: SourceMap { file: file.clone(), root: root.into() },
                 spec_hash,
                 secrets,
+                source,
+                origins: declared.into_iter().map(|it| (it.name, it.origin)).collect(),
                 job_to_hash,
             }
             .into(),
@@ -167,12 +245,38 @@ impl JobFile {
     }
 }
 
+/// `renamed` has the job's header, and the ID that it gets.
+fn source_of(
+    file: &SourceFile,
+    variables: &[Variable],
+    names: SensitiveNames,
+    renamed: Option<(Span, &str)>,
+    is_api_json: bool,
+) -> JobSource {
+    let hidden =
+        variables.iter().filter_map(|it| Some((it.secret_default(names)?, format!("{MASK:?}"))));
+    let header = renamed
+        .filter(|_| !syntax::is_json(&file.text))
+        .map(|(span, id)| (span, format!("job {id:?}")));
+    let mut text = file.text.clone();
+    for (span, new) in BTreeMap::from_iter(hidden.chain(header)).into_iter().rev() {
+        text.replace_range(span.range(), &new);
+    }
+    let variables = variables.iter().filter_map(|it| it.public_assignment(names)).collect();
+    JobSource { text, variables, is_json: is_api_json }
+}
+
 fn read_api_json(file: &Arc<SourceFile>) -> Option<Evaluation> {
     let root =
         syntax::is_json(&file.text).then(|| syntax::parse_json(file, JsonStrings::Plain))?.ok()?;
     let evaluator = Evaluator::for_constants(file);
     let job = api_json::read(&evaluator, api_json::job_object(&root)?);
-    Some(Evaluation { job, diagnostics: evaluator.into_diagnostics(), ..Evaluation::default() })
+    Some(Evaluation {
+        job,
+        is_api_json: true,
+        diagnostics: evaluator.into_diagnostics(),
+        ..Evaluation::default()
+    })
 }
 
 fn evaluate(file: &Arc<SourceFile>, body: &Arc<Body>, inputs: JobInputs) -> Evaluation {
@@ -186,7 +290,7 @@ fn evaluate(file: &Arc<SourceFile>, body: &Arc<Body>, inputs: JobInputs) -> Eval
     let context = CallContext::new(inputs.files, inputs.seed);
     let values = variables.iter().map(|it| (it.name.clone(), it.value.clone())).collect();
     let mut evaluator = constants.with_language(&context, Definitions::new(values, &locals));
-    evaluator.taint = taint_of(&variables, inputs.sensitive);
+    evaluator.taint = taint_of(&variables, inputs.names);
     evaluate_locals(&evaluator, &locals);
     if let Some((second, _)) = jobs.get(1) {
         evaluator.report(
@@ -213,7 +317,8 @@ fn evaluate(file: &Arc<SourceFile>, body: &Arc<Body>, inputs: JobInputs) -> Eval
     Evaluation {
         job,
         secrets,
-        variables: variables.into_iter().map(|variable| variable.name).collect(),
+        variables,
+        is_api_json: false,
         diagnostics,
         undefined,
         job_to_hash: with_fixed_seed.and_then(|with_fixed_seed| Some(with_fixed_seed.job?.0)),

@@ -23,8 +23,11 @@ pub fn find(
         found.label("this would reach the cluster as text").help(help)
     };
     let mut found = Vec::new();
-    found
-        .extend(levant(file, job).map(|span| report("Levant or Nomad Pack", span, r#"`${"["}[`"#)));
+    found.extend(
+        levant(file, job)
+            .or_else(|| bare_name(file, job, &undefined))
+            .map(|span| report("Levant or Nomad Pack", span, r#"`${"["}[`"#)),
+    );
     found.extend(jinja(file, job).map(|span| report("Jinja", span, r#"`${"{"}{`"#)));
     let unfilled = undefined.iter().filter(|(text, _)| is_never_filled(text, job));
     found.extend(unfilled.map(|(_, span)| report("Terraform or envsubst", *span, "`$${`")));
@@ -73,6 +76,22 @@ fn levant(file: &SourceFile, job: &Job) -> Option<Span> {
     all_tasks.for_each(|task| task.templates.retain(|it| !it.delimiters().0.contains('[')));
     let json = serde_json::to_string(&job).ok()?;
     first_match(&MARK, file, |text| json.contains(text.split(['"', '\\']).next().unwrap_or(text)))
+}
+
+/// A shell and TOML have `[[ name ]]` too, so it counts only as a whole value, or in a name or an image.
+fn bare_name(file: &SourceFile, job: &Job, undefined: &BTreeMap<String, Span>) -> Option<Span> {
+    static MARK: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"\[\[ *[A-Za-z_][A-Za-z0-9_.]* *\]\]").ok());
+    let names = || {
+        [&*job.id]
+            .into_iter()
+            .chain(job.datacenters.iter().map(|it| &**it))
+            .chain(tasks(job).filter_map(image))
+    };
+    let is_undefined = |text: &str| {
+        undefined.contains_key(&format!("${{{}}}", text.trim_matches(['[', ']', ' '])))
+    };
+    first_match(&MARK, file, |text| is_undefined(text) || names().any(|it| it.contains(text)))
 }
 
 /// Go's templates, which many programs take as settings, have `{{ .Name }}` or call a function.

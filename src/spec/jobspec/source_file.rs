@@ -31,11 +31,60 @@ pub struct SourceFile {
     /// The path as messages show it.
     pub name: String,
     pub text: String,
+    /// It is set if the text was rendered from a template.
+    rendering: Option<Rendering>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+struct Rendering {
+    template: Arc<SourceFile>,
+    /// Where each piece of the text starts, and the part of the template that it comes from.
+    pieces: Vec<(usize, Span)>,
 }
 
 impl SourceFile {
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
-        Arc::new(Self { name: name.into(), text: text.into() })
+        Arc::new(Self { name: name.into(), text: text.into(), rendering: None })
+    }
+
+    pub(super) fn rendered(
+        template: &Arc<Self>,
+        text: String,
+        pieces: Vec<(usize, Span)>,
+    ) -> Arc<Self> {
+        let rendering = Some(Rendering { template: template.clone(), pieces });
+        Arc::new(Self { name: template.name.clone(), text, rendering })
+    }
+
+    /// Where somebody wrote this range: in the template, if the text was rendered from one.
+    pub(super) fn as_written(self: &Arc<Self>, span: Span) -> (Arc<Self>, Span) {
+        let Some(Rendering { template, pieces }) = &self.rendering else {
+            return (self.clone(), span);
+        };
+        let locate = |offset: usize| {
+            let nth = pieces.partition_point(|it| it.0 <= offset).saturating_sub(1);
+            let (start, source) = pieces.get(nth).copied().unwrap_or_default();
+            let end = pieces.get(nth + 1).map_or(self.text.len(), |it| it.0);
+            let at = (source.start + offset - start).min(source.end);
+            let is_copied = template.text.get(source.range()) == self.text.get(start..end);
+            if is_copied { Span::from(at..(at + 1).min(source.end)) } else { source }
+        };
+        (
+            template.clone(),
+            locate(span.start).through(locate(span.end.saturating_sub(1).max(span.start))),
+        )
+    }
+
+    /// The parts of the template that have rendered a text for which `test` holds.
+    pub(super) fn parts_giving(&self, test: impl Fn(&str) -> bool) -> Vec<Span> {
+        let pieces = self.rendering.as_ref().map_or(&[][..], |it| &it.pieces);
+        let ends = pieces.iter().skip(1).map(|it| it.0).chain([self.text.len()]);
+        pieces
+            .iter()
+            .zip(ends)
+            .filter(|((start, _), end)| test(&self.text[*start..*end]))
+            .map(|it| it.0.1)
+            .collect()
     }
 
     /// Returns the number, counted from 1, of the line that holds a byte.

@@ -59,7 +59,8 @@ fn read(text: &str, seed: u8) -> JobFile {
     let inputs = JobInputs {
         values: &values,
         files: &OneFile,
-        sensitive: &[],
+        names: Default::default(),
+        id: None,
         namespace: None,
         seed: [seed; 16],
     };

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::eval::{AnyType, EvalError, EvalResult, Evaluator, Scope, Taint, type_of_expr};
+use super::functions::to_json;
 use super::reader::Reader;
 use super::syntax::{self, Attribute, Expr, ExprKind, JsonStrings};
 use super::value::{Type, Value};
 use super::{Diagnostic, SourceFile, Span};
-use crate::model::is_secret_name;
+use crate::model::{Map, is_secret_name};
 
 /// The values given for variables. A later one overrides an earlier one.
 #[derive(Clone, Debug, Default)]
@@ -46,6 +47,53 @@ impl VariableValues {
             name.into(),
             GivenValue { content: GivenContent::Text(text.into()), origin, provenance },
         );
+    }
+
+    /// Lets `later` override these.
+    pub fn extend(&mut self, later: &Self) {
+        self.0.extend(later.0.iter().map(|(name, it)| (name.clone(), it.clone())));
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Reads the map `vars` of a settings file, and returns each name with its span too. `place` says
+    /// which block it is in.
+    pub fn from_settings(b: &mut Reader, place: &str) -> (Self, Vec<(String, Span)>) {
+        let (entries, file) = (b.get::<Map<Value>>("vars").into_inner(), b.file().clone());
+        let whole = b.span_of("vars");
+        let keys = match b.attribute("vars").map(|it| it.value.kind) {
+            Some(ExprKind::Object(written)) => written,
+            _ => Vec::new(),
+        };
+        let spans = BTreeMap::from_iter(keys.into_iter().filter_map(|(key, _)| match key.kind {
+            ExprKind::Literal(Value::String(name)) => Some((name, key.span)),
+            _ => None,
+        }));
+        let names = Vec::from_iter(
+            entries.keys().map(|name| (name.clone(), spans.get(&**name).copied().unwrap_or(whole))),
+        );
+        let origin = format!("the `vars` of {place} in {}", file.name);
+        let given = |(name, value)| {
+            (
+                name,
+                GivenValue {
+                    content: GivenContent::Value(value),
+                    origin: origin.clone(),
+                    provenance: Provenance::Source,
+                },
+            )
+        };
+        (Self(entries.into_iter().map(given).collect()), names)
+    }
+
+    fn origin(&self, name: &str) -> Option<String> {
+        self.0.get(name).map(|given| given.origin.clone())
     }
 
     fn provenance(&self, name: &str) -> Provenance {
@@ -86,6 +134,15 @@ impl VariableValues {
     }
 }
 
+/// What `trueup.hcl` says of names.
+#[derive(Clone, Copy, Default)]
+pub struct SensitiveNames<'a> {
+    /// Variables to treat as if they said `sensitive = true`.
+    pub sensitive: &'a [String],
+    /// Names that only look secret.
+    pub not_sensitive: &'a [String],
+}
+
 pub(super) struct Variable {
     pub name: String,
     /// It is `None` unless the declaration says.
@@ -93,7 +150,10 @@ pub(super) struct Variable {
     provenance: Provenance,
     /// The value is `None` if the variable has been reported as unset or invalid.
     pub value: Option<Value>,
+    /// Where the value came from, unless it is the default.
+    pub origin: Option<String>,
     span: Span,
+    default: Option<Span>,
     rules: Vec<ValidationRule>,
 }
 
@@ -109,6 +169,7 @@ pub(super) fn read_variables(file: &mut Reader, values: &VariableValues) -> Vec<
         file.labelled("variable", |block| read_variable(block, values)).into_inner();
     let short_forms = file.blocks("variables", |block| block.all_attributes());
     for Attribute { name, value } in short_forms.iter().flatten() {
+        let default = Some(value.span);
         let value = resolve(evaluator, &name.text, name.span, None, Some(value), values);
         let (value, rules) = (evaluator.or_report(value), Vec::new());
         variables.push(Variable {
@@ -116,7 +177,9 @@ pub(super) fn read_variables(file: &mut Reader, values: &VariableValues) -> Vec<
             is_sensitive: None,
             provenance: values.provenance(&name.text),
             value,
+            origin: values.origin(&name.text),
             span: name.span,
+            default,
             rules,
         });
     }
@@ -130,16 +193,20 @@ pub(super) fn read_variables(file: &mut Reader, values: &VariableValues) -> Vec<
     variables
 }
 
-/// Starts tracking the secret variables. `listed` names those that `trueup.hcl` calls sensitive.
-pub(super) fn taint_of(variables: &[Variable], listed: &[String]) -> Taint {
-    let is_secret = |it: &&Variable| {
-        listed.contains(&it.name) || it.is_sensitive.unwrap_or_else(|| it.looks_secret())
-    };
+/// Starts tracking the secret variables.
+pub(super) fn taint_of(variables: &[Variable], names: SensitiveNames) -> Taint {
     let from = |wanted| {
         variables.iter().filter(move |it| it.provenance == wanted).flat_map(|it| &it.value)
     };
-    let sensitive = variables.iter().filter(is_secret).flat_map(|it| &it.value);
-    Taint::new(sensitive, from(Provenance::Environment), from(Provenance::CommandLine))
+    let sensitive = variables.iter().filter(|it| it.is_secret(names)).flat_map(|it| &it.value);
+    let mut taint =
+        Taint::new(sensitive, from(Provenance::Environment), from(Provenance::CommandLine));
+    taint.not_sensitive = names.not_sensitive.to_vec();
+    let unmarked = variables
+        .iter()
+        .filter(|it| it.is_sensitive.is_none() && !names.not_sensitive.contains(&it.name));
+    unmarked.flat_map(|it| &it.value).for_each(|it| taint.declare_by_name("", it));
+    taint
 }
 
 fn read_variable(block: &mut Reader, values: &VariableValues) -> Variable {
@@ -159,7 +226,17 @@ fn read_variable(block: &mut Reader, values: &VariableValues) -> Variable {
     let rules = rules.into_inner().into_iter().flatten().collect();
     let is_sensitive = block.get("sensitive");
     let provenance = values.provenance(&name);
-    Variable { name, is_sensitive, provenance, value: evaluator.or_report(value), span, rules }
+    let (origin, default) = (values.origin(&name), default.map(|it| it.value.span));
+    Variable {
+        name,
+        is_sensitive,
+        provenance,
+        value: evaluator.or_report(value),
+        origin,
+        span,
+        default,
+        rules,
+    }
 }
 
 fn declared_type(evaluator: &Evaluator, expr: &Expr) -> EvalResult<Type> {
@@ -220,6 +297,44 @@ fn resolve(
 }
 
 impl Variable {
+    /// A template declares nothing, so text from a flag stays text.
+    pub fn of_template(name: &str, span: Span, values: &VariableValues) -> Self {
+        let value = values.0.get(name).map(|given| match &given.content {
+            GivenContent::Text(text) => text.as_str().into(),
+            GivenContent::Value(value) => value.clone(),
+        });
+        let (provenance, origin) = (values.provenance(name), values.origin(name));
+        Self {
+            name: name.to_owned(),
+            is_sensitive: None,
+            provenance,
+            value,
+            origin,
+            span,
+            default: None,
+            rules: Vec::new(),
+        }
+    }
+
+    fn is_secret(&self, names: SensitiveNames) -> bool {
+        let looks_secret = || self.looks_secret() && !names.not_sensitive.contains(&self.name);
+        names.sensitive.contains(&self.name) || self.is_sensitive.unwrap_or_else(looks_secret)
+    }
+
+    /// Where the file has a secret that another value may have overridden.
+    pub fn secret_default(&self, names: SensitiveNames) -> Option<Span> {
+        self.default.filter(|_| self.is_secret(names))
+    }
+
+    /// Its line in a var file, if the source gives it a value that is no secret.
+    pub fn public_assignment(&self, names: SensitiveNames) -> Option<String> {
+        let is_public = self.origin.is_some()
+            && self.provenance == Provenance::Source
+            && !self.is_secret(names);
+        let json = to_json(self.value.as_ref().filter(|_| is_public)?);
+        Some(format!("{} = {}\n", self.name, json.replace("${", "$${").replace("%{", "%%{")))
+    }
+
     /// A number or a very short text under such a name is a setting, such as `token_bytes = 32`.
     fn looks_secret(&self) -> bool {
         let is_long =

@@ -1,37 +1,51 @@
-//! Reads a file in Nomad's format for dynamic host volumes.
+//! Reads a file in Nomad's format for dynamic host volumes and CSI volumes.
 
 use std::sync::Arc;
 
 use bytesize::ByteSize;
+use serde_json::{Value, json};
 
 use super::blocks::constraint;
 use super::diagnostic::Diagnostic;
 use super::reader::{Reader, read_specification};
 use super::source_file::SourceFile;
 use crate::model::{AccessMode, Capability, DynamicVolume, Map};
+use crate::model::{ClusterObject, ResourceKey, ResourceKind};
 
 const ATTACHMENT_MODES: [&str; 2] = ["file-system", "block-device"];
 
-/// `name` is the label of the block that names the file. The namespace is empty if the file has none.
-pub fn read_volume(file: &Arc<SourceFile>, name: &str) -> Result<DynamicVolume, Vec<Diagnostic>> {
+const CSI_ACCESS_MODES: [&str; 5] = [
+    "single-node-reader-only",
+    "single-node-writer",
+    "multi-node-reader-only",
+    "multi-node-single-writer",
+    "multi-node-multi-writer",
+];
+
+pub enum VolumeSpec {
+    Host(Box<DynamicVolume>),
+    Csi(ClusterObject),
+}
+
+/// `name` is the label of the block that names the file. `namespace` is for a file that has none.
+pub fn read_volume(
+    file: &Arc<SourceFile>,
+    name: &str,
+    namespace: &str,
+) -> Result<VolumeSpec, Vec<Diagnostic>> {
     read_specification(file, |b| {
-        if b.get::<Option<String>>("name").is_some_and(|it| it != name) {
-            b.report(b.error_at(
-                "name",
-                format!("trueup.hcl calls this volume `{name}`; make the two names the same"),
-            ));
+        let namespace = Some(b.get::<String>("namespace"))
+            .filter(|it| !it.is_empty())
+            .unwrap_or(namespace.to_owned());
+        match b.required::<Option<String>>("type").as_deref() {
+            Some("csi") => return VolumeSpec::Csi(csi_volume(b, name, namespace)),
+            Some("host") | None => {}
+            Some(_) => b.report(b.error_at("type", "`type` must be \"host\" or \"csi\"")),
         }
-        if b.required::<Option<String>>("type").is_some_and(|it| it != "host") {
-            b.report(b.error_at("type", "`type` must be \"host\"; trueup makes no CSI volume"));
-        }
-        let mut parameters = b.get::<Map<String>>("parameters").into_inner();
-        parameters.extend(
-            b.blocks("parameters", |b| b.entries())
-                .into_inner()
-                .into_iter()
-                .flat_map(Map::into_inner),
-        );
-        let mut capabilities = b.blocks("capability", capability).into_inner();
+        check_name(b, "name", name);
+        let parameters = texts(b, "parameters");
+        let mut capabilities =
+            b.blocks("capability", |b| capability(b, &AccessMode::NAMES)).into_inner();
         if capabilities.is_empty() {
             capabilities.push(Capability {
                 access_mode: "single-node-writer".into(),
@@ -40,7 +54,7 @@ pub fn read_volume(file: &Arc<SourceFile>, name: &str) -> Result<DynamicVolume, 
         }
         let volume = DynamicVolume {
             name: name.to_owned(),
-            namespace: b.get("namespace"),
+            namespace,
             plugin_id: b.required("plugin_id"),
             node_pool: b.get("node_pool"),
             node_id: b.get::<String>("node_id").into(),
@@ -60,11 +74,59 @@ pub fn read_volume(file: &Arc<SourceFile>, name: &str) -> Result<DynamicVolume, 
                 "a volume is on one node, so it takes no `distinct_` constraint",
             ));
         }
-        volume
+        VolumeSpec::Host(volume.into())
     })
 }
 
-fn capability(b: &mut Reader) -> Capability {
+/// Jobs name a CSI volume by its `id`.
+fn csi_volume(b: &mut Reader, id: &str, namespace: String) -> ClusterObject {
+    check_name(b, "id", id);
+    let capabilities = b.blocks("capability", |b| capability(b, &CSI_ACCESS_MODES));
+    if capabilities.is_empty() {
+        b.report(b.error_at("type", "a CSI volume needs at least one `capability` block"));
+    }
+    let topologies =
+        |b: &mut Reader| b.blocks("topology", |b| json!({"Segments": texts(b, "segments")}));
+    let body: Value = json!({
+        "ID": id,
+        "Name": b.get::<Option<String>>("name").unwrap_or(id.to_owned()),
+        "Namespace": namespace,
+        "PluginID": b.required::<String>("plugin_id"),
+        "ExternalID": b.get::<String>("external_id"),
+        "SnapshotID": b.get::<String>("snapshot_id"),
+        "CloneID": b.get::<String>("clone_id"),
+        "RequestedCapacityMin": bytes(b, "capacity_min"),
+        "RequestedCapacityMax": bytes(b, "capacity_max"),
+        "RequestedCapabilities": capabilities,
+        "MountOptions": b.block("mount_options", |b| json!({"FSType": b.get::<String>("fs_type"), "MountFlags": b.get::<Vec<String>>("mount_flags")})),
+        "RequestedTopologies": b.block("topology_request", |b| json!({"Required": b.block("required", topologies), "Preferred": b.block("preferred", topologies)})),
+        "Secrets": texts(b, "secrets"),
+        "Parameters": texts(b, "parameters"),
+        "Context": texts(b, "context"),
+    });
+    ClusterObject::new(
+        ResourceKey { kind: ResourceKind::CsiVolume, namespace, name: id.to_owned() },
+        body,
+    )
+}
+
+fn check_name(b: &mut Reader, setting: &'static str, name: &str) {
+    if b.get::<Option<String>>(setting).is_some_and(|it| it != name) {
+        b.report(b.error_at(
+            setting,
+            format!("trueup.hcl calls this volume `{name}`; make the two names the same"),
+        ));
+    }
+}
+
+/// A map may be written as a setting, or as any number of blocks.
+fn texts(b: &mut Reader, name: &'static str) -> std::collections::BTreeMap<String, String> {
+    let mut all = b.get::<Map<String>>(name).into_inner();
+    all.extend(b.blocks(name, |b| b.entries()).into_inner().into_iter().flat_map(Map::into_inner));
+    all
+}
+
+fn capability(b: &mut Reader, access_modes: &[&str]) -> Capability {
     let mut one_of = |name, known: &[&str]| {
         let value: Option<String> = b.required(name);
         if value.as_ref().is_some_and(|it| !known.contains(&it.as_str())) {
@@ -73,7 +135,7 @@ fn capability(b: &mut Reader) -> Capability {
         value.unwrap_or_default()
     };
     Capability {
-        access_mode: one_of("access_mode", &AccessMode::NAMES),
+        access_mode: one_of("access_mode", access_modes),
         attachment_mode: one_of("attachment_mode", &ATTACHMENT_MODES),
     }
 }

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use similar::{DiffTag, TextDiff};
 
-use crate::model::{Job, MASK, Secrets, TextKind, is_secret_name, mask_within};
+use crate::model::{Job, MASK, Secrets, TextKind, mask_within};
 use crate::spec::diff::{self, FieldChange, FieldPath};
 pub use whole_job::hide_sensitive;
 
@@ -71,8 +71,10 @@ impl Secrets {
         let unreadable = Vec::from_iter(fields.iter().map(is_unreadable));
         // A password that is being replaced may appear in other fields too. Only the cluster's copy
         // of the job has it, so it is learned from the old side of the diff.
-        let old_secrets = fields.iter().filter(|it| has_secret_name(&it.path.field));
-        let old_secrets = Vec::from_iter(old_secrets.filter_map(|it| it.old.as_ref()?.as_str()));
+        let old_secrets = fields.iter().filter(|it| self.has_secret_name(&it.path.field));
+        let old_secrets = Vec::from_iter(old_secrets.filter_map(|it| {
+            it.old.as_ref()?.as_str().filter(|old| Self::is_searched_for(&it.path.field, old))
+        }));
         self.with_named(&old_secrets).mask_again(fields, earlier);
         for (field, _) in fields.iter_mut().zip(unreadable).filter(|it| it.1) {
             (field.old, field.new) = (Some(UNREADABLE.into()), Some(MASK.into()));
@@ -98,7 +100,7 @@ impl Secrets {
                 |it: &Value| it.as_str().is_some_and(|text| text.trim_end().contains('\n'));
             let is_boolean = old.iter().chain(&*new).all(Value::is_boolean);
             let by_line = has_secret(new) && old.iter().chain(&*new).all(is_text);
-            if has_secret_name(&path.field) && !is_boolean || hides_old && !by_line {
+            if self.has_secret_name(&path.field) && !is_boolean || hides_old && !by_line {
                 let values = old.iter_mut().chain(&mut *new).filter(|it| **it != UNREADABLE);
                 values.for_each(|value| *value = MASK.into());
             } else {
@@ -113,7 +115,7 @@ impl Secrets {
                 (*old, *new) = self.mask_lines(old, new, hides_old);
             }
             (Some(Value::Array(old)), Some(Value::Array(new))) => {
-                [&mut *old, &mut *new].into_iter().for_each(|items| mask_after_flags(items));
+                [&mut *old, &mut *new].into_iter().for_each(|items| self.mask_after_flags(items));
                 for nth in 0..old.len().max(new.len()) {
                     self.mask_parts(old.get_mut(nth), new.get_mut(nth), hides_old);
                 }
@@ -126,11 +128,11 @@ impl Secrets {
         match value {
             Value::String(text) => *text = self.masked_lines(text).concat(),
             Value::Array(items) => {
-                mask_after_flags(items);
+                self.mask_after_flags(items);
                 items.iter_mut().for_each(|item| self.mask_alone(item));
             }
             Value::Object(map) => {
-                map.iter_mut().for_each(|(name, item)| match is_secret_name(name) {
+                map.iter_mut().for_each(|(name, item)| match self.is_secret_name(name) {
                     true => *item = MASK.into(),
                     false => self.mask_alone(item),
                 })
@@ -180,24 +182,43 @@ impl Secrets {
         };
         text.split_inclusive('\n').map(mask).collect()
     }
-}
 
-/// Masks the argument after a secret-like flag, as in `["--password", "hunter2"]`.
-fn mask_after_flags(arguments: &mut [Value]) {
-    for nth in 1..arguments.len() {
-        let flag = arguments[nth - 1]
-            .as_str()
-            .filter(|it| it.starts_with('-') && !it.contains(['=', ' ']));
-        let is_flag = arguments[nth].as_str().is_some_and(|it| it.starts_with("--"));
-        if flag.is_some_and(is_secret_name) && !is_flag {
-            arguments[nth] = MASK.into();
+    /// Masks the argument after a secret-like flag, as in `["--password", "hunter2"]`, and the password
+    /// in `["-u", "ada:hunter2"]`.
+    fn mask_after_flags(&self, arguments: &mut [Value]) {
+        for nth in 1..arguments.len() {
+            let flag = arguments[nth - 1]
+                .as_str()
+                .filter(|it| it.starts_with('-') && !it.contains(['=', ' ']));
+            let value = arguments[nth].as_str().unwrap_or_default();
+            // Docker and its like take a user and a group that way.
+            let login = value
+                .split_once(':')
+                .filter(|(user, rest)| user != rest && rest.parse::<u32>().is_err());
+            if flag.is_some_and(|it| self.is_secret_name(it)) && !value.starts_with("--") {
+                arguments[nth] = MASK.into();
+            } else if let (Some("-u" | "--user"), Some((user, _))) =
+                (flag, login.filter(|it| !it.1.starts_with("//")))
+            {
+                arguments[nth] = format!("{user}:{MASK}").into();
+            }
         }
     }
-}
 
-/// Whether any of the keys that the author chose is secret-like, as in `config.auth.username`.
-fn has_secret_name(field: &str) -> bool {
-    authors_keys(field).is_some_and(|keys| keys.split(['.', '[']).any(is_secret_name))
+    /// Whether any of the keys that the author chose is secret-like, as in `config.auth.username`.
+    fn has_secret_name(&self, field: &str) -> bool {
+        let is_secret = |key: &str| self.is_secret_name(key.trim_matches(['"', ']']));
+        authors_keys(field).is_some_and(|keys| keys.split(['.', '[']).any(is_secret))
+    }
+
+    /// Masks the two values of a setting that is no part of a job.
+    pub fn mask_setting(&self, name: &str, (old, new): &mut (Option<String>, Option<String>)) {
+        let is_secret = name.split('.').any(|it| self.is_secret_name(it));
+        for text in old.iter_mut().chain(new) {
+            *text =
+                if is_secret { MASK.to_owned() } else { self.redact_as(text, TextKind::Config) };
+        }
+    }
 }
 
 /// The end of a field's path, from where it enters a block whose keys the author chooses.

@@ -19,8 +19,8 @@ use crate::api::record;
 use crate::gitops::outcome::Outcome;
 use crate::gitops::pass::{Mode, Pass, Prepared};
 use crate::gitops::plan::{
-    self, BlockReason, Cause, History, Intent, MovedFrom, Scope, WantedJob, WantedVariable,
-    WantedVolume,
+    self, BlockReason, Cause, History, Intent, MovedFrom, Scope, WantedJob, WantedObject,
+    WantedVariable, WantedVolume,
 };
 use crate::gitops::reconcile::{
     Events, GuardOverrides, Health, Observer, PassError, Report, RolloutResult, Timeouts, Waiter,
@@ -92,6 +92,8 @@ fn intent_of(command: &Command, Revision { commit, tree, namespace, wanted }: &R
         after: it.after.iter().map(|key| key.job_key()).collect(),
         self_heal: it.self_heal,
         autoscaled: Vec::new(),
+        is_instance: false,
+        source: None,
         moved_from: it
             .moved_from
             .map(|old| MovedFrom { job: old.job_key(), spec_hash: hash(old, it) }),
@@ -102,6 +104,7 @@ fn intent_of(command: &Command, Revision { commit, tree, namespace, wanted }: &R
         file: it.file.to_string(),
         prune: it.prune,
         self_heal: it.self_heal,
+        is_plain: false,
         encrypted: hash(it.key, it),
         items: (!command.has(Flag::NoKey)).then(|| it.spec.items(it.key.name)),
     };
@@ -113,9 +116,17 @@ fn intent_of(command: &Command, Revision { commit, tree, namespace, wanted }: &R
     };
     let (scope, only_file) = match (command.verb, command.file) {
         (Verb::Destroy(file), _) => (Scope::Destroy, file),
-        (_, Some(name)) => (Scope::OneFile, Some(tree.file(name).map_or(u8::MAX, |it| it.number))),
+        (_, Some(name)) => (Scope::SomeJobs, Some(tree.file(name).map_or(u8::MAX, |it| it.number))),
         (_, None) => (Scope::WholeSource, None),
     };
+    // Every other commit names its one job with `--job`, which must come to the same as naming its file.
+    let by_pattern = wanted.iter().filter(|it| {
+        command.file == Some(it.key.name) && scope == Scope::SomeJobs && commit.id % 2 == 1
+    });
+    let patterns = Vec::from_iter(
+        by_pattern.map(|it| format!("{}/{}", it.key.namespace.text(), it.key.name.text())),
+    );
+    let only_file = only_file.filter(|_| patterns.is_empty());
     let committed = Some(START + Nanos::from_secs(commit.id as i64));
     let excluded = tree.files.iter().filter(|file| file.is_excluded);
     Intent {
@@ -131,11 +142,7 @@ fn intent_of(command: &Command, Revision { commit, tree, namespace, wanted }: &R
             .filter(|it| it.key.is_job())
             .map(|it| (it.key.job_key(), job(it)))
             .collect(),
-        variables: wanted
-            .iter()
-            .filter(|it| !it.key.is_job() && !it.key.is_volume())
-            .map(variable)
-            .collect(),
+        variables: wanted.iter().filter(|it| it.key.is_variable()).map(variable).collect(),
         volumes: wanted
             .iter()
             .filter(|it| it.key.is_volume())
@@ -145,6 +152,17 @@ fn intent_of(command: &Command, Revision { commit, tree, namespace, wanted }: &R
                 self_heal: it.self_heal,
             })
             .collect(),
+        objects: wanted
+            .iter()
+            .filter(|it| it.key == Key::SPACE)
+            .map(|it| WantedObject {
+                object: it.spec.space(),
+                file: it.file.to_string(),
+                prune: it.prune,
+                self_heal: it.self_heal,
+            })
+            .collect(),
+        only_jobs: patterns.try_into().unwrap(),
         skipped: excluded.map(|file| (file.number.to_string(), true)).collect(),
         max_prune: tree.max_prune,
         windows: Vec::from_iter(tree.is_frozen.then(always)),
@@ -158,6 +176,7 @@ fn intent_of(command: &Command, Revision { commit, tree, namespace, wanted }: &R
             .map(|it| it.text().into())
             .collect(),
         secrets: Secrets::new(wanted.iter().filter_map(|it| it.spec.sensitive_value())),
+        ..Intent::default()
     }
 }
 
@@ -240,7 +259,7 @@ impl Invocation {
     async fn apply(&self, planned: impl FnOnce(Vec<Key>)) -> Result<Ending, PassError> {
         let pass = self.pass();
         if self.command.file.is_some()
-            && pass.intent.jobs.values().all(|it| !pass.intent.selects(&it.file))
+            && pass.intent.jobs.iter().all(|(job, it)| !pass.intent.selects(job, &it.file))
         {
             // The command line finds no job to apply.
             return Ok(Ending { verdict: Verdict::Error, ..Ending::default() });
@@ -390,8 +409,7 @@ fn key_of(key: &ResourceKey) -> Key {
 }
 
 fn key_named(namespace: &str, label: &str) -> Key {
-    Key::parse(namespace, label.trim_start_matches("variable ").trim_start_matches("volume "))
-        .unwrap()
+    Key::parse(namespace, label.rsplit(' ').next().unwrap()).unwrap()
 }
 
 fn ending_of(reports: &[Report]) -> Ending {
@@ -454,12 +472,13 @@ fn remedies_of(reason: &BlockReason, key: Key) -> Vec<Remedy> {
         Named::Retry | Named::RetryVariable(_) => Remedy::Retry(key),
         Named::ForcePrune => Remedy::ForcePrune,
         Named::AllowOlder | Named::MergeOrAllowOlder => Remedy::AllowOlder,
-        Named::SetNamespace { namespace, may_force } => {
+        Named::SetNamespace { namespace, may_force, .. } => {
             let set = Remedy::SetNamespace(Namespace::parse(&namespace).unwrap());
             return [set].into_iter().chain(may_force.then_some(Remedy::ForcePrune)).collect();
         }
         Named::ApplyWholeSource => Remedy::ApplyWholeSource,
         Named::Destroy { file } => Remedy::DestroyFile(file.parse().unwrap()),
+        Named::DestroyJob(_) => unreachable!("no history has an instance"),
         Named::Resume => Remedy::Resume(key),
         Named::ResumeSource(_) => Remedy::ResumeSource,
         Named::Apply => Remedy::Apply,

@@ -20,6 +20,7 @@ use crate::agent::control::server::{InMemoryServer, views};
 use crate::agent::control::state::{
     ApplyResult, Command, JobEntry, PROTOCOL_LEVEL, Registration, Retention, State,
 };
+use crate::api::client::{object_in, variable_of_object};
 use crate::model::{ClientStatus, DeploymentStatus, DynamicVolume, EvalId, JobKey, Time, Variable};
 
 pub struct Cluster {
@@ -118,12 +119,22 @@ impl Cluster {
                 if let Some(key) = Key::parse(&variable.namespace, &variable.path) {
                     return Write::Put(key, Spec::of_items(&items));
                 }
+                if variable.path == space_variable().path {
+                    let stored = Variable { items, ..Variable::default() };
+                    return Write::Put(
+                        Key::SPACE,
+                        Spec::of_space(&object_in(&Spec::default().space().key, &stored)),
+                    );
+                }
                 items.values().for_each(|text| self.checker.stored(run, text));
                 if let Some(events) = items.get("events") {
                     return Write::Events(deploys_in(events));
                 }
                 claim_in(&items)
                     .map_or(Write::SourceRecord, |(key, it)| Write::Record(key, Some(it)))
+            }
+            Command::DeleteVariable { path, .. } if *path == space_variable().path => {
+                Write::Remove(Key::SPACE)
             }
             Command::DeleteVariable { namespace, path, .. } => {
                 if let Some(key) = Key::parse(namespace, path) {
@@ -242,6 +253,15 @@ impl Cluster {
                 let (stopped, expect_index, force) = (false, None, false);
                 Command::Register(Registration { job, stopped, expect_index, force, eval })
             }
+            Some(spec) if key == Key::SPACE => self.put(Variable {
+                items: [("object".to_owned(), spec.space().body.to_string())].into(),
+                ..space_variable()
+            }),
+            None if key == Key::SPACE => Command::DeleteVariable {
+                namespace,
+                path: space_variable().path,
+                expect_index: None,
+            },
             Some(spec) if key.is_volume() => {
                 let volume = DynamicVolume { id: eval.to_string().into(), ..spec.volume(key) };
                 Command::PutVolume { volume: volume.into(), expect_index: None }
@@ -308,6 +328,10 @@ impl Cluster {
     }
 }
 
+fn space_variable() -> Variable {
+    variable_of_object(&Spec::default().space().key)
+}
+
 /// Reads the stored format directly, and not through the reconciler's types.
 fn claim_in(items: &BTreeMap<String, String>) -> Option<(Key, Claim)> {
     let record: RecordFields = serde_json::from_str(&items["record"]).unwrap();
@@ -323,7 +347,8 @@ fn deploys_in(page: &str) -> Vec<Key> {
     let events: Vec<serde_json::Value> = serde_json::from_str(page).unwrap();
     let is_deploy = |it: &&serde_json::Value| it["kind"] == "deploy" || it["kind"] == "drift";
     let key = |it: &serde_json::Value| {
-        Key::parse(it["namespace"].as_str()?, it["about"].as_object()?.values().next()?.as_str()?)
+        let about = it["about"].as_object()?.values().next()?;
+        Key::parse(it["namespace"].as_str()?, about.as_str().or(about[1].as_str())?)
     };
     events.iter().filter(is_deploy).filter_map(key).collect()
 }

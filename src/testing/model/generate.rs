@@ -43,6 +43,9 @@ pub fn history(seed: u64) -> Vec<Step> {
     generator.begin();
     (0..EPISODES).for_each(|_| generator.episode());
     let last = generator.plain(Owner::Shop);
+    if seed.is_multiple_of(4) {
+        generator.namespace();
+    }
     if seed % 8 == 1 {
         generator.trouble_under_a_watcher();
     }
@@ -190,6 +193,30 @@ impl Generator {
         } else if self.one_in(3) {
             self.rollback();
         }
+    }
+
+    /// A namespace and a job in it are added, meet all that happens to other resources, and are dropped.
+    fn namespace(&mut self) {
+        let owner = Owner::Shop;
+        self.favourite = Name::Space;
+        let job = self.job(owner).name;
+        let edits = vec![
+            Edit::Write(Name::Space, self.spec(Name::Space, None)),
+            Edit::Move { name: job, to: Namespace::Staging, moved_from: self.rng.bool() },
+        ];
+        let (push, pass) = (self.pushed(owner, Push::Commit(edits)), self.pass(owner));
+        self.steps.extend([Step::Change(push), Step::Run(pass)]);
+        (0..2).for_each(|_| self.episode());
+        let leaving = self.pick(&[
+            Edit::Delete(job),
+            Edit::Move { name: job, to: Namespace::Default, moved_from: true },
+            Edit::Freeze(false),
+        ]);
+        let (push, pass) = (
+            self.pushed(owner, Push::Commit(vec![Edit::Delete(Name::Space), leaving])),
+            self.pass(owner),
+        );
+        self.steps.extend([Step::Change(push), Step::Run(pass)]);
     }
 
     fn commit_and_pass(&mut self, owner: Owner) -> Vec<Step> {

@@ -59,6 +59,7 @@ pub enum Kind {
     Batch,
     Variable,
     Volume,
+    Namespace,
 }
 
 /// A job's id or a variable's path. A name always has the same kind.
@@ -80,6 +81,8 @@ pub enum Name {
     NamedSecret,
     /// A volume. It is not in `ALL`, because only some histories have it.
     Data,
+    /// The namespace [`Namespace::Staging`], as a resource. It is not in `ALL` either.
+    Space,
 }
 
 impl Name {
@@ -111,6 +114,7 @@ impl Name {
             Self::CommonSecret => "nomad/jobs",
             Self::NamedSecret => "shared/db",
             Self::Data => "data",
+            Self::Space => "staging",
         }
     }
 
@@ -120,6 +124,7 @@ impl Name {
             Self::Migrate | Self::Seed | Self::Backup => Kind::Batch,
             Self::WebSecret | Self::CommonSecret | Self::NamedSecret => Kind::Variable,
             Self::Data => Kind::Volume,
+            Self::Space => Kind::Namespace,
         }
     }
 
@@ -128,11 +133,14 @@ impl Name {
     }
 
     pub fn within(self, namespace: Namespace) -> Key {
-        Key { namespace, name: self }
+        Key {
+            namespace: if self == Self::Space { Namespace::Default } else { namespace },
+            name: self,
+        }
     }
 }
 
-/// A job, a variable or a volume in the cluster.
+/// A resource in the cluster.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     pub namespace: Namespace,
@@ -140,8 +148,11 @@ pub struct Key {
 }
 
 impl Key {
+    pub const SPACE: Self = Self { namespace: Namespace::Default, name: Name::Space };
+
     pub fn parse(namespace: &str, name: &str) -> Option<Self> {
-        let name = Name::ALL.into_iter().chain([Name::Data]).find(|it| it.text() == name)?;
+        let name =
+            Name::ALL.into_iter().chain([Name::Data, Name::Space]).find(|it| it.text() == name)?;
         Some(name.within(Namespace::parse(namespace)?))
     }
 
@@ -159,6 +170,10 @@ impl Key {
 
     pub fn is_volume(self) -> bool {
         self.name.kind() == Kind::Volume
+    }
+
+    pub fn is_variable(self) -> bool {
+        self.name.kind() == Kind::Variable
     }
 
     pub fn is_batch(self) -> bool {

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use serde_json::json;
 
 use super::names::{Key, Name};
-use crate::model::{DynamicVolume, Job};
+use crate::model::{ClusterObject, DynamicVolume, Job, ResourceKey, ResourceKind};
 
 /// Every secret starts with this, and nothing else does.
 pub const SECRET_MARK: &str = "hunter2";
@@ -34,7 +34,7 @@ pub enum Scarce {
     Port,
 }
 
-/// A variable or a volume has only a version.
+/// Anything but a job has only a version.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Spec {
     pub version: u8,
@@ -114,6 +114,18 @@ impl Spec {
             parameters: [("uid".to_owned(), self.version.to_string())].into(),
             ..DynamicVolume::default()
         }
+    }
+
+    pub fn of_space(space: &ClusterObject) -> Self {
+        Self::at(space.text_at("/Description").parse().unwrap())
+    }
+
+    pub fn space(self) -> ClusterObject {
+        let name = Name::Space.text();
+        ClusterObject::new(
+            ResourceKey::cluster_wide(ResourceKind::Namespace, name),
+            json!({"Name": name, "Description": self.version.to_string()}),
+        )
     }
 
     pub fn sensitive_value(self) -> Option<String> {

@@ -31,6 +31,32 @@ fn a_missing_artifact_stops_nothing_and_one_that_was_fetched_joins_the_sticky_da
     assert_eq!(server.requests("/two").len(), 1);
 }
 
+#[test]
+fn restart_starts_the_old_version_that_went_down_after_a_failed_release() {
+    let (server, sandbox) = (WebServer::start(), Sandbox::new());
+    let release = |source: &str| {
+        let policy =
+            "reschedule {\ndelay = \"10m\"\ndelay_function = \"constant\"\nunlimited = true\n}";
+        let script = format!(
+            "until rm {}; do sleep 0.1; done 2>/dev/null; exit 1",
+            sandbox.path("crash").display()
+        );
+        sandbox.put(
+            trueup::testing::jobs::service("web", "")
+                .script(&script)
+                .group(policy)
+                .task(&format!("artifact {{ source = {source:?} }}")),
+        );
+        sandbox.apply()
+    };
+    release(&server.serve("/one", "one")).exits(0);
+    release(&server.url("/missing")).exits(5);
+    std::fs::write(sandbox.path("crash"), "").unwrap();
+    trueup::testing::until_true("it is down", || sandbox.running("web").is_empty());
+    sandbox.ok(&["restart", "--local", "web"]);
+    assert_eq!(sandbox.running("web")[0]["JobVersion"], 0);
+}
+
 mod docker {
     use std::time::{Duration, Instant};
 

@@ -140,3 +140,61 @@ fn the_documented_rights_for_volumes_are_enough() {
     with("deleter", "\"host-volume-read\", \"host-volume-delete\"")
         .ok(&["volume", "delete", "--yes", "pg"]);
 }
+
+#[test]
+#[ignore = "needs nomad"]
+fn the_documented_rights_for_pools_namespaces_and_policies_are_enough() {
+    let nomad = Nomad::secured();
+    let declare = |target: &Target, kinds: &[&str]| {
+        let blocks =
+            kinds.iter().map(|kind| format!("{kind} \"lab\" {{ file = \"{kind}.hcl\" }}\n"));
+        target.write("trueup.hcl", &format!("name = \"lab\"\n{}", String::from_iter(blocks)));
+        target.write("node_pool.hcl", "node_pool \"lab\" {}");
+        target.write("namespace.hcl", "description = \"ours\"");
+        target.write("acl_policy.hcl", "node { policy = \"read\" }\n");
+    };
+    let with = |name, rights: &str, kinds: &[&str]| {
+        let target = target_with_policy(
+            &nomad,
+            name,
+            &format!("{}{rights}", documented_policy("apply.policy.hcl")),
+        );
+        declare(&target, kinds);
+        target
+    };
+    with("pool-reader", "node_pool \"lab\" { policy = \"read\" }", &["node_pool"])
+        .run(&["apply"])
+        .exits(7)
+        .says("node_pool");
+    let pool_rights = "node_pool \"lab\" { policy = \"write\" }";
+    let deployer = with("deployer", pool_rights, &["node_pool"]);
+    deployer.ok(&["apply"]);
+    for kind in ["namespace", "acl_policy"] {
+        declare(&deployer, &["node_pool", kind]);
+        deployer.run(&["apply"]).exits(7).says("`management`");
+    }
+
+    let all = ["node_pool", "namespace", "acl_policy"];
+    let admin = Target::on(&nomad);
+    admin.git(&["init"]);
+    admin.git(&["remote", "add", "origin", "https://git.example/jobs.git"]);
+    declare(&admin, &all);
+    admin.ok(&["apply"]);
+    declare(&deployer, &all);
+    deployer.plan().exits(0).says("as it was last applied");
+
+    nomad.api(
+        "PUT",
+        "/v1/acl/policy/lab",
+        &serde_json::json!({"Name": "lab", "Rules": "node { policy = \"write\" }"}),
+    );
+    admin.plan().exits(2).says("write");
+    admin.ok(&["reconcile"]);
+    assert!(nomad.get("/v1/acl/policy/lab")["Rules"].as_str().unwrap().contains("read"));
+
+    admin.make_namespace("old");
+    admin.write("trueup.hcl", "name = \"old\"\nnamespace \"old\" { file = \"namespace.hcl\" }\n");
+    admin.run(&["apply"]).exits(8).says("--adopt");
+    admin.ok(&["apply", "--adopt"]);
+    assert_eq!(nomad.get("/v1/namespace/old")["Description"], "ours");
+}

@@ -1,6 +1,7 @@
 //! The README, the manual and the examples work as they are written.
 
 mod example_stack;
+mod example_teams;
 mod example_traefik;
 mod guide;
 mod pages;

@@ -267,3 +267,31 @@ fn a_commit_is_green_only_while_no_job_of_its_source_is_down() {
     until_marked(&["pending", "success", "failure", "failure", "success"]);
     drop(watcher);
 }
+
+#[test]
+fn several_sources_share_one_comment() {
+    let mut sandbox = Sandbox::new();
+    let forge = in_a_pipeline(&mut sandbox, ForgeKind::GitHub);
+    sandbox.write("trueup.hcl", "name = \"company\"\nsources = [\"*\"]\n");
+    let release = |team: &str, tag: u32| {
+        sandbox.write(
+            &format!("{team}/job.nomad.hcl"),
+            &container(team, &format!("{team}:{tag}"), "", ""),
+        )
+    };
+    ["shop", "data"].iter().for_each(|team| release(team, 1));
+    sandbox.commit("Start");
+    ["shop", "data"].iter().for_each(|team| release(team, 2));
+    sandbox.ok(COMMENT);
+    sandbox.write("mail/job.nomad.hcl", "job {");
+    sandbox.run(COMMENT).exits(3).says("updated the comment");
+    let [comment] = &forge.repository().comments.clone()[..] else {
+        panic!("there is not one comment")
+    };
+    assert!(
+        ["shop:2", "data:2", "No plan could be made"]
+            .iter()
+            .all(|it| comment["body"].to_string().contains(it)),
+        "{comment}"
+    );
+}

@@ -150,7 +150,7 @@ fn a_base_that_does_not_exist_or_is_broken_is_named() {
     sandbox.commit("Start");
     sandbox.write("web.nomad.hcl", &container("web", "web:1", "", ""));
     sandbox.run(&["plan", "--base", "nowhere"]).exits(3).says("nowhere");
-    sandbox.run(&["plan", "--base", "main"]).exits(3).says("that is at main, the base");
+    sandbox.ok(&["plan", "--base", "main"]).says("warning").says("web.nomad.hcl");
 }
 
 #[test]

@@ -87,7 +87,7 @@ fn a_log_is_not_shown_if_the_task_may_have_had_a_value_that_is_gone() {
     trueup::testing::until_true("the task starts", || started.exists());
     sandbox.ok(&["var", "put", "nomad/jobs/web", "licence=another-value"]);
     std::fs::write(go_on, "").unwrap();
-    apply.finish().exits(5).says("see `trueup logs web`").never_says(SECRET);
+    apply.finish().exits(5).says("see `trueup logs web --alloc ").never_says(SECRET);
 }
 
 #[test]
@@ -119,5 +119,5 @@ fn a_failure_report_masks_short_cut_and_escaped_values_and_shows_no_log_after_a_
     };
     let report = run("PIN={{ .pin }}\nCUT={{ .cut }}\nODD={{ .odd | toJSON }}").says("seen-1");
     report.never_says("48213").never_says("mark1").never_says("mk'").never_says("mk\\'");
-    run("PIN={{ .pin | base64Encode }}").says("see `trueup logs web`").never_says("seen-1");
+    run("PIN={{ .pin | base64Encode }}").says("see `trueup logs web --alloc ").never_says("seen-1");
 }

@@ -93,5 +93,5 @@ fn a_named_file_must_be_there_and_be_a_job() {
     sandbox.ok(&["validate"]).says("No job files");
     sandbox.run(&["validate", "values.hcl"]).exits(3).says("holds no job");
     sandbox.run(&["validate", "missing"]).exits(3).says("missing does not exist");
-    sandbox.run(&["render", "."]).exits(3).says("not a job file");
+    sandbox.run(&["render", "."]).exits(3).says("has no job files");
 }

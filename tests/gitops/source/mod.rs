@@ -10,4 +10,6 @@ mod settings_file;
 mod signers;
 mod sshd;
 mod submodules;
+mod teams;
+mod values;
 mod without_effect;

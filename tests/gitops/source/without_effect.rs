@@ -74,7 +74,7 @@ fn a_value_that_no_job_declares_is_an_error() {
 #[test]
 fn a_settings_file_below_or_above_the_root_is_an_error_until_it_is_excluded() {
     let sandbox = shop("max_prune = 1");
-    sandbox.run(&["validate", "jobs"]).exits(3).says("add it to `exclude` there");
+    sandbox.run(&["validate", "jobs"]).exits(3).says("add it to `sources` or `exclude` there");
     sandbox.write("jobs/trueup.hcl", "name = \"jobs\"");
     sandbox.run(&["validate"]).exits(3).says("exclude = [\"jobs\"]");
     sandbox.write("trueup.hcl", "exclude = [\"jobs\"]");

@@ -7,4 +7,5 @@ mod file_access;
 mod job_ids;
 mod limits;
 mod samples;
+mod templatefile;
 mod variables;

@@ -13,7 +13,8 @@ impl<'a> JobPass<'a, '_> {
     /// Replaces a live allocation. Returns whether that is under way, which includes the wait for
     /// another attempt after a fetch has failed.
     pub fn replace(&mut self, request: PlacementRequest<'a, '_>) -> bool {
-        let Some(failure) = self.entry.failed_prefetch(&request.group.name, request.slot) else {
+        let failed = self.entry.failed_prefetch(&request.group.name, request.slot);
+        let Some(failure) = failed.filter(|it| it.spec_index == request.version.index) else {
             return self.place(request);
         };
         self.reschedule(request, failure);

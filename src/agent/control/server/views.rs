@@ -27,8 +27,9 @@ pub fn stub(state: &State, entry: &JobEntry) -> JobStub {
         let live = state.allocs_of(entry).filter(|it| it.is_live()).map(|it| &it.inputs);
         live.chain(entry.terminations.values().map(|it| &it.inputs)).flatten()
     };
-    let reads_variables =
-        std::collections::BTreeSet::from_iter(inputs().flat_map(|it| it.variables.keys().cloned()));
+    let key = job.key();
+    let paths = inputs().flat_map(|it| it.variables.keys()).chain(state.unproven_variables(&key));
+    let reads_variables = std::collections::BTreeSet::from_iter(paths.cloned());
     let reversion = |path: &String| {
         Some((path.clone(), state.variable(job.namespace(), path)?.reverted.clone()?))
     };
@@ -39,6 +40,7 @@ pub fn stub(state: &State, entry: &JobEntry) -> JobStub {
         namespace: job.namespace().to_owned(),
         kind: job.kind(),
         priority: job.priority(),
+        node_pool: job.node_pool().to_owned(),
         periodic: job.periodic.is_some(),
         parameterized_job: job.parameterized_job.is_some() && !job.dispatched,
         stop: entry.current.stopped,
@@ -49,6 +51,7 @@ pub fn stub(state: &State, entry: &JobEntry) -> JobStub {
         job_modify_index: entry.current.index,
         last_launch: entry.launch_times.last().copied(),
         has_sticky_data: entry.all_disks().next().is_some(),
+        has_failed_prefetch: entry.terminations.values().any(|it| it.was_prefetching),
         reverted_variables: reads_variables.iter().filter_map(reversion).collect(),
         reads_variables,
         has_inputs_in_flux: inputs().any(|it| !it.variables.is_empty() && it.is_in_flux()),

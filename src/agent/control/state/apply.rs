@@ -114,15 +114,11 @@ impl State {
         if let Some(expected) = expect_index.filter(|&expected| expected != found.unwrap_or(0)) {
             return Err(Rejection::JobConflict { expected, found });
         }
-        if let Some(current) = current.filter(|current| !current.stopped) {
-            let shape =
-                |job: &Job| (job.kind(), job.periodic.is_some(), job.parameterized_job.is_some());
-            if shape(&current.job) != shape(&job) {
-                return Err(Rejection::invalid(
-                    "cannot update job from one type to another, or to or from periodic or \
-                     parameterized; remove it first",
-                ));
-            }
+        if current.is_some_and(|current| !current.stopped && !current.job.has_type_of(&job)) {
+            return Err(Rejection::invalid(
+                "cannot update job from one type to another, or to or from periodic or \
+                 parameterized; remove it first",
+            ));
         }
         if force || current.is_none_or(|current| current.job != job || current.stopped != stopped) {
             self.add_version(job, stopped, at);

@@ -1,5 +1,6 @@
 //! Applies the scheduler's decisions exactly as they are given.
 
+use super::job_entry::Termination;
 use super::job_entry::VERSIONS_KEPT;
 use super::{Decision, JobEntry, Slot, State};
 use crate::model::{
@@ -164,9 +165,13 @@ impl State {
 
     fn occupy_slot(&mut self, alloc: &Allocation) {
         self.edit_job(&alloc.job_key(), |entry| {
-            entry
-                .terminations
-                .remove(&(alloc.task_group.clone(), Slot::of(alloc, &entry.current.job)))
+            let slot = (alloc.task_group.clone(), Slot::of(alloc, &entry.current.job));
+            // A move of the old version leaves the new one's next attempt as it is.
+            let is_of_rollout =
+                |it: &Termination| it.was_prefetching && it.spec_index > alloc.spec_index;
+            if !entry.terminations.get(&slot).is_some_and(is_of_rollout) {
+                entry.terminations.remove(&slot);
+            }
         });
     }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::job_entry::Slot;
 use super::{Drain, Rejection, State};
 use crate::model::{Node, NodeId, NodeStatus, Time};
 
@@ -57,7 +58,25 @@ impl State {
             node.drain = drain.is_some();
             node.drain_deadline = deadline;
             node.drain_ignores_system_jobs = drain.is_some_and(|drain| drain.ignore_system_jobs);
-        })
+        })?;
+        self.forget_failed_moves_from(id);
+        Ok(())
+    }
+
+    /// Each drain gets attempts of its own to fetch for a move.
+    fn forget_failed_moves_from(&mut self, node: &NodeId) {
+        for alloc in Vec::from_iter(
+            self.allocs_on(node).filter(|it| it.is_live() && !it.is_prefetching).cloned(),
+        ) {
+            let Some(entry) = self.jobs.get(&alloc.job_key()) else { continue };
+            let slot = (alloc.task_group.clone(), Slot::of(&alloc, &entry.current.job));
+            if entry
+                .failed_prefetch(&slot.0, &slot.1)
+                .is_some_and(|it| it.spec_index == alloc.spec_index)
+            {
+                self.edit_job(&alloc.job_key(), |entry| entry.terminations.remove(&slot));
+            }
+        }
     }
 
     pub(super) fn remove_node(&mut self, id: &NodeId, at: Time) -> Result<(), Rejection> {

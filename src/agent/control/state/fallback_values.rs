@@ -9,26 +9,19 @@ use crate::model::{
     AllocId, Allocation, ClientStatus, InputStatus, JobKey, Readiness, Reversion, Time, Variable,
     short_id,
 };
+use crate::model::{ChangeMode, TaskPhase, Template};
 
 fn inputs_with<'a>(alloc: &'a Allocation, path: &str) -> Option<&'a InputStatus> {
     alloc.inputs.as_deref().filter(|it| it.variables.contains_key(path))
 }
 
-/// Whether the allocation is healthy with the variable as it is now.
-fn has_proven(alloc: &Allocation, variable: &Variable) -> bool {
-    inputs_with(alloc, &variable.path).is_some_and(|it| {
-        it.variables[&variable.path] == variable.modify_index
-            && it.readiness == Readiness::Healthy
-            && !it.is_in_flux()
-    })
-}
-
 /// How the allocation has failed with the variable as it is now, before it was ever healthy with it.
-fn failure_with(alloc: &Allocation, variable: &Variable) -> Option<String> {
+/// `has_read_late` says that a task has started with it since its file was rewritten.
+fn failure_with(alloc: &Allocation, variable: &Variable, has_read_late: bool) -> Option<String> {
     let inputs = inputs_with(alloc, &variable.path).filter(|_| alloc.is_wanted())?;
     let health = &alloc.deployment_status;
-    let has_failed =
-        inputs.is_changing && (alloc.client_status == ClientStatus::Failed || inputs.is_overdue);
+    let has_failed = (inputs.is_changing || has_read_late)
+        && (alloc.client_status == ClientStatus::Failed || inputs.is_overdue);
     let has_failed_rollout =
         health.healthy == Some(false) && health.timestamp >= Some(variable.modify_time);
     let how = match () {
@@ -42,6 +35,28 @@ fn failure_with(alloc: &Allocation, variable: &Variable) -> Option<String> {
 }
 
 impl State {
+    /// An `env` template with `noop` reaches its task only at the next start. Returns whether all such tasks
+    /// have started since the variable was written, or `None` if there is no such task.
+    fn has_started_with(&self, alloc: &Allocation, variable: &Variable) -> Option<bool> {
+        let is_late =
+            |it: &Template| it.envvars == Some(true) && it.change_mode() == ChangeMode::Noop;
+        let tasks =
+            self.group_of(alloc)?.tasks.iter().filter(|task| task.templates.iter().any(is_late));
+        let starts = tasks
+            .filter_map(|task| alloc.task_states.get(&task.name))
+            .filter(|it| it.failed || it.state != TaskPhase::Dead);
+        starts.map(|it| it.started_at >= Some(variable.modify_time)).min()
+    }
+
+    /// Whether the allocation is healthy with the variable as it is now.
+    fn has_proven(&self, alloc: &Allocation, variable: &Variable) -> bool {
+        inputs_with(alloc, &variable.path).is_some_and(|it| {
+            it.variables[&variable.path] == variable.modify_index
+                && it.readiness == Readiness::Healthy
+                && !it.is_in_flux()
+        }) && self.has_started_with(alloc, variable) != Some(false)
+    }
+
     /// Call this before the variable is written. A value that is itself unproven is no fallback.
     pub(super) fn keep_fallback(&mut self, namespace: &str, path: &str) {
         let is_record = path.starts_with(Variable::RESERVED_PREFIX);
@@ -57,14 +72,19 @@ impl State {
                 && inputs_with(it, path).is_some()
                 && reverts(it)
         }));
-        let has_worked = |it: &&std::sync::Arc<Allocation>| {
-            variable.reverted.is_some() || has_proven(it, &variable)
-        };
-        if readers.iter().any(has_worked) {
-            let jobs = Vec::from_iter(readers.iter().map(|it| it.job_key()));
-            let kept = self.fallback_values.entry((namespace.to_owned(), path.to_owned()));
-            kept.or_insert(FallbackValue { variable, jobs: BTreeSet::new() }).jobs.extend(jobs);
+        if readers.iter().any(|it| variable.reverted.is_some() || self.has_proven(it, &variable)) {
+            let (key, mut jobs) = (
+                (namespace.to_owned(), path.to_owned()),
+                BTreeSet::from_iter(readers.iter().map(|it| it.job_key())),
+            );
+            jobs.extend(self.fallback_values.remove(&key).into_iter().flat_map(|it| it.jobs));
+            self.fallback_values.insert(key, FallbackValue { variable, jobs });
         }
+    }
+
+    /// The variables that the job has yet to be healthy with, also while none of its allocations runs.
+    pub fn unproven_variables(&self, job: &JobKey) -> impl Iterator<Item = &String> {
+        self.fallback_values.iter().filter(|(_, it)| it.jobs.contains(job)).map(|(key, _)| &key.1)
     }
 
     /// It is part of the report that tells of the failure, so no client sees the one without the other.
@@ -76,14 +96,17 @@ impl State {
         let job = alloc.job_key();
         let watched = self.fallback_values.iter().filter(|(_, it)| it.jobs.contains(&job));
         let failed = watched.filter_map(|(key, _)| {
-            let variable = self.variables.get(key)?;
-            let cause = failure_with(&alloc, variable)?;
+            let variable = self.variables.get(key).filter(|it| it.reverted.is_none())?;
+            let cause = failure_with(
+                &alloc,
+                variable,
+                self.has_started_with(&alloc, variable) == Some(true),
+            )?;
             Some((key.clone(), Reversion { from_index: variable.modify_index, cause }))
         });
         for (key, reversion) in Vec::from_iter(failed) {
-            let Some(FallbackValue { variable, .. }) = self.fallback_values.remove(&key) else {
-                continue;
-            };
+            // It is kept, because the next value may come before the job has recovered.
+            let variable = self.fallback_values[&key].variable.clone();
             self.log(LoggedEvent::of_job(
                 at,
                 EventKind::Rollout,
@@ -107,14 +130,15 @@ impl State {
     fn may_yet_fail(&self, job: &JobKey, variable: &Variable) -> bool {
         let Some(entry) = self.job(job).filter(|it| !it.current.stopped) else { return false };
         let is_unproven = |alloc: &Allocation| match inputs_with(alloc, &variable.path) {
-            Some(_) => !has_proven(alloc, variable),
+            Some(_) => !self.has_proven(alloc, variable),
             // It has templates, and has yet to say what they read.
             None => alloc.granted_turn.is_some() && !alloc.has_run(),
         };
-        let mut awaited = entry
-            .terminations
-            .values()
-            .filter(|it| it.status == ClientStatus::Lost && !it.was_prefetching);
+        let mut awaited = entry.terminations.values().filter(|it| {
+            !it.was_prefetching
+                && (it.status == ClientStatus::Lost
+                    || it.inputs.as_ref().is_some_and(|it| it.is_outdated))
+        });
         entry.deployment().is_some_and(|it| it.is_active())
             || awaited.next().is_some()
             || self.allocs_of(entry).any(|it| it.is_live() && is_unproven(it))

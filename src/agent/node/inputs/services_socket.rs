@@ -49,7 +49,9 @@ fn namespace_in(argument: Option<&str>) -> &str {
 /// A proxy merges the services that have one name. So where all namespaces are asked for, a service
 /// outside the default one is `NAME.NAMESPACE`, and a copy for staging gets no traffic of production.
 fn qualify(entry: &mut Value, namespace: &str) {
-    if namespace != DEFAULT_NAMESPACE {
+    if namespace != DEFAULT_NAMESPACE
+        || entry["ServiceName"].as_str().is_some_and(|it| it.contains('.'))
+    {
         entry["ServiceName"] =
             format!("{}.{namespace}", entry["ServiceName"].as_str().unwrap_or_default()).into();
     }
@@ -88,7 +90,7 @@ async fn instances(
 ) -> Result<Response, HttpError> {
     let asked = namespace_in(arguments.get("namespace").map(String::as_str));
     let (name, namespace) = match asked {
-        "*" => name.split_once('.').unwrap_or((&name, DEFAULT_NAMESPACE)),
+        "*" => name.rsplit_once('.').unwrap_or((&name, DEFAULT_NAMESPACE)),
         _ => (&*name, asked),
     };
     let query = passing(name, namespace)

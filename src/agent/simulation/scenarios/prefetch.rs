@@ -108,3 +108,15 @@ fn a_system_job_fetches_on_max_parallel_nodes_at_once() {
     world.advance(80);
     assert_eq!(world.versions("web"), [1; 3]);
 }
+
+#[test]
+fn a_release_that_cannot_be_fetched_does_not_hold_up_a_drain() {
+    let mut world = World::of_nodes(&["a"]);
+    world.submit(&web().count(1), 5);
+    world.add_node(crate::agent::simulation::jobs::node("b"));
+    world.submit(&web().count(1).does("name no image"), 20);
+    let drain = Some(Drain::new(None, world.now, false));
+    world.write(Command::SetNodeDrain { node: "a".to_owned().into(), drain }).unwrap();
+    world.advance(5);
+    assert_eq!((world.hosts("web"), world.versions("web")), ("b".into(), vec![0]));
+}

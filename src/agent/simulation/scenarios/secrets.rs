@@ -167,3 +167,32 @@ fn a_value_is_put_back_with_the_version_that_failed_on_it() {
     assert_eq!(world.secret(), "good");
     world.assert_all_have_the_newest_value(2);
 }
+
+#[test]
+fn a_second_bad_value_is_reverted_however_soon_it_follows_the_first() {
+    for pause in (0..12_000).step_by(500) {
+        let mut world = World::of_nodes(&["a"]);
+        world.put_secret("good");
+        world.submit(&reader_that(1, 1, true), 10);
+        for milliseconds in [pause, 60_000] {
+            world.put_secret("bad");
+            world.run_with_at_least(0, milliseconds);
+        }
+        assert_eq!(world.secret(), "good", "{pause}");
+    }
+}
+
+#[test]
+fn a_value_that_was_rotated_out_during_a_rollout_does_not_return() {
+    let mut world = World::of_nodes(&["a"]);
+    let update = json!({"Canary": 1, "AutoRevert": true, "MinHealthyTime": SECOND});
+    let job = reader(1, 1).group("Update", update);
+    world.put_secret("first");
+    world.submit(&job, 10);
+    world.submit(&job.does("something else"), 10);
+    for value in ["second", "bad"] {
+        world.put_secret(value);
+        world.advance(30);
+    }
+    assert_eq!(world.secret(), "second");
+}

@@ -41,7 +41,20 @@ impl<'a> Judge<'a> {
             move |it: &Allocation| it.job_version == self.job.version() && !it.is_migration;
         let all =
             self.view.allocations.iter().filter(move |it| !it.is_prefetching || is_of_rollout(it));
-        all.filter(|it| it.is_wanted() && it.next_allocation.is_empty())
+        // An earlier version's failed allocation is not linked to the one that came after it.
+        let is_superseded = move |old: &Allocation| {
+            let is_later = |it: &Allocation| {
+                it.name == old.name
+                    && it.create_index > old.create_index
+                    && !it.is_prefetching
+                    && !it.deployment_status.canary
+                    && (it.node_id == old.node_id || !self.job.kind().is_system())
+            };
+            old.has_ended()
+                && old.job_version != self.job.version()
+                && self.view.allocations.iter().any(is_later)
+        };
+        all.filter(move |it| it.is_wanted() && it.next_allocation.is_empty() && !is_superseded(it))
     }
 
     fn launcher(self) -> Judgement {

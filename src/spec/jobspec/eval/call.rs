@@ -35,6 +35,7 @@ impl Evaluator<'_> {
                 Err(EvalError::Invalid(_)) => Ok(Value::Bool(false)),
                 other => other.map(|_| Value::Bool(true)),
             },
+            ("convert", _) if self.is_terraform => self.function(call).map(|_| Value::Null),
             ("convert", [value, kind]) => {
                 let kind = type_of_expr(self, kind, AnyType::Allowed)?;
                 self.eval_as(value, scope, |value| kind.convert(value))
@@ -52,13 +53,27 @@ impl Evaluator<'_> {
 
     fn function(&self, call: &Call) -> EvalResult<&'static Function> {
         let name = call.name.text.as_str();
+        if self.is_terraform {
+            let found = functions::of_terraform().find(|function| function.name == name);
+            return found.ok_or_else(|| {
+                let error =
+                    self.error(call.name.span, format!("a template has no function `{name}`"));
+                // A function that is missing here must not make `try` take its fallback.
+                EvalError::Refused(Box::new(match functions::why_terraform_lacks(name) {
+                    Some(why) => error.help(why),
+                    None => {
+                        error.suggest(name, functions::of_terraform().map(|function| function.name))
+                    }
+                }))
+            });
+        }
         functions::all().find(|function| function.name == name).ok_or_else(|| {
             let error = self.error(call.name.span, format!("Nomad has no function `{name}`"));
             match name {
                 "tostring" | "tonumber" | "tobool" | "tolist" | "toset" | "tomap" => {
                     error.help("use convert(value, type), as in convert(x, set(string))")
                 }
-                "templatefile" => error.help("use file(), and let the `template` block fill it in"),
+                "templatefile" => error.help("use file(), and let the `template` block fill it in; or make this whole file a `templatefile` in trueup.hcl"),
                 _ => error.suggest(name, functions::all().map(|function| function.name)),
             }
             .into()
@@ -106,10 +121,12 @@ impl Evaluator<'_> {
         })?;
         self.spend(value.bytes(), span)?;
         // If a length counted as a secret, every equal number in the job would be masked.
-        if name != "length" {
+        if name == "sensitive" {
+            self.taint.declare(&value);
+        } else if name != "length" {
             self.taint.propagate(&values, &value);
         }
-        if matches!(name, "uuidv4" | "bcrypt") {
+        if matches!(name, "uuidv4" | "uuid" | "bcrypt") {
             let warning = self.warning(span, format!("{name}() gives another value each time"));
             self.report(warning.help(
                 "that alone does not redeploy the job: \

@@ -17,6 +17,8 @@ pub struct Evaluator<'a> {
     pub is_settings_file: bool,
     /// A file of constants in which `${attr.…}` and its like stay text, for the scheduler.
     pub keeps_node_names: bool,
+    /// The file is a template, and has Terraform's functions in the place of Nomad's.
+    pub is_terraform: bool,
     /// The functions, variables and locals. It is `None` where only constants are allowed: in
     /// defaults, var files and settings.
     pub(super) language: Option<(&'a CallContext<'a>, Definitions)>,
@@ -37,6 +39,7 @@ impl<'a> Evaluator<'a> {
             taint: Taint::default(),
             is_settings_file: false,
             keeps_node_names: false,
+            is_terraform: false,
             language: None,
             diagnostics: RefCell::default(),
             work_left: Cell::new(limits::WORK),

@@ -10,6 +10,22 @@ use crate::spec::jobspec::syntax::{Expr, ExprKind, For, Loop, Step, TemplatePart
 use crate::spec::jobspec::value::{Entries, SequenceKind, Value};
 use crate::spec::jobspec::{Span, functions, limits};
 
+#[derive(Default)]
+pub struct TemplateOutput {
+    pub text: String,
+    /// Where each piece of the text starts, and what it comes from. Only a template file asks for them.
+    pub pieces: Option<Vec<(usize, Span)>>,
+}
+
+impl TemplateOutput {
+    fn push(&mut self, text: &str, written: Span) {
+        if let Some(pieces) = self.pieces.as_mut().filter(|_| !text.is_empty()) {
+            pieces.push((self.text.len(), written));
+        }
+        self.text.push_str(text);
+    }
+}
+
 impl Evaluator<'_> {
     pub fn eval(&self, expr: &Expr, scope: &Scope) -> EvalResult {
         self.spend(limits::STEP, expr.span)?;
@@ -52,9 +68,9 @@ impl Evaluator<'_> {
             ExprKind::Literal(value) => Ok(value.clone()),
             ExprKind::Parenthesis(inner) => self.eval(inner, scope),
             ExprKind::Template(parts) => {
-                let mut text = String::new();
-                self.write_parts(parts, scope, expr.span, &mut text)?;
-                Ok(text.into())
+                let mut out = TemplateOutput::default();
+                self.write_parts(parts, scope, expr.span, &mut out)?;
+                Ok(out.text.into())
             }
             ExprKind::Tuple(items) => {
                 let items = items.iter().map(|item| self.eval(item, scope));
@@ -82,21 +98,21 @@ impl Evaluator<'_> {
         Ok(Value::object(entries))
     }
 
-    fn write_parts(
+    pub fn write_parts(
         &self,
         parts: &[TemplatePart],
         scope: &Scope,
         span: Span,
-        out: &mut String,
+        out: &mut TemplateOutput,
     ) -> EvalResult<()> {
         for part in parts {
             match part {
-                TemplatePart::Text(text) => {
+                TemplatePart::Text(text, written) => {
                     self.spend(text.len(), span)?;
-                    out.push_str(text);
+                    out.push(text, *written);
                 }
                 TemplatePart::Interpolation(expr) => {
-                    out.push_str(&self.eval_as(expr, scope, Value::to_text)?)
+                    out.push(&self.eval_as(expr, scope, Value::to_text)?, expr.span)
                 }
                 TemplatePart::If(test, then, otherwise) => {
                     let taken =
@@ -107,7 +123,7 @@ impl Evaluator<'_> {
                     self.each(over, scope, |scope| self.write_parts(body, scope, span, out))?;
                 }
             }
-            self.check_size(out.len(), span)?;
+            self.check_size(out.text.len(), span)?;
         }
         Ok(())
     }

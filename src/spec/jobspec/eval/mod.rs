@@ -17,6 +17,7 @@ mod type_expr;
 pub use definitions::Definitions;
 pub use error::{EvalError, EvalResult};
 pub use evaluator::Evaluator;
+pub use expression::TemplateOutput;
 pub use scope::Scope;
 pub use taint::Taint;
 pub use type_expr::{AnyType, type_of_expr};

@@ -80,6 +80,7 @@ impl Evaluator<'_> {
                 let names_before = self.run_time_names.borrow().len();
                 let value = self.or_report(self.eval(expr, &Scope::default()));
                 self.run_time_names.borrow_mut().truncate(names_before);
+                value.iter().for_each(|it| self.taint.declare_by_name(name, it));
                 value
             }
         };

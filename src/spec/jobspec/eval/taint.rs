@@ -4,11 +4,13 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use crate::model::Secrets;
+use crate::model::{Secrets, is_secret_name};
 use crate::spec::jobspec::value::Value;
 
 /// Above this many values, searching for them costs too much, so every result counts as secret.
 const MAX_TRACKED_VALUES: usize = 1000;
+/// A shorter text under a secret-like name is a setting, such as `auth = "none"`.
+const MIN_NAMED_BYTES: usize = 6;
 
 /// The values of some variables, and whatever has been computed from them so far.
 #[derive(Default)]
@@ -41,6 +43,8 @@ pub struct Taint {
     sensitive: TaintedValues,
     supplied: TaintedValues,
     passed: TaintedValues,
+    /// The names that only look secret.
+    pub not_sensitive: Vec<String>,
 }
 
 impl Taint {
@@ -55,6 +59,7 @@ impl Taint {
             sensitive: TaintedValues::of(sensitive),
             supplied: TaintedValues::of(supplied),
             passed: TaintedValues::of(passed),
+            not_sensitive: Vec::new(),
         }
     }
 
@@ -63,6 +68,30 @@ impl Taint {
         self.sensitive.propagate(inputs, output);
         self.supplied.propagate(inputs, output);
         self.passed.propagate(inputs, output);
+    }
+
+    pub fn declare(&self, value: &Value) {
+        self.sensitive.0.borrow_mut().extend(value.leaves());
+    }
+
+    /// Declares each text that stands under a secret-like name, in a local or at any depth of an object.
+    pub fn declare_by_name(&self, name: &str, value: &Value) {
+        match value {
+            Value::String(text)
+                if text.len() >= MIN_NAMED_BYTES
+                    && is_secret_name(name)
+                    && self.not_sensitive.iter().all(|it| it != name) =>
+            {
+                self.declare(value)
+            }
+            Value::Sequence(_, list) => {
+                list.items.iter().for_each(|it| self.declare_by_name("", it))
+            }
+            Value::Mapping(_, map) => {
+                map.items.iter().for_each(|(key, it)| self.declare_by_name(key, it))
+            }
+            _ => {}
+        }
     }
 
     pub fn secrets(&self) -> Secrets {

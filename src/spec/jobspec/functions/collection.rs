@@ -69,7 +69,7 @@ fn one_step(_: &[Value], _: usize) -> usize {
     limits::STEP
 }
 
-fn ordered(value: &Value) -> Result<(SequenceKind, &[Value]), String> {
+pub fn ordered(value: &Value) -> Result<(SequenceKind, &[Value]), String> {
     match value {
         Value::Sequence(kind, it) if *kind != SequenceKind::Set => Ok((*kind, &it.items)),
         _ => Err(value.type_mismatch("a list")),
@@ -139,7 +139,7 @@ fn length(args: &Args) -> CallResult {
     }
 }
 
-fn lookup(args: &Args) -> CallResult {
+pub fn lookup(args: &Args) -> CallResult {
     let (entries, default) = (args.entries(0)?, &args.values[2]);
     if *default == Value::Null {
         return Err("the default cannot be null".into());
@@ -190,7 +190,7 @@ fn range(args: &Args) -> CallResult {
 
 type Set = BTreeSet<Value>;
 
-fn combine_sets(args: &Args, combine: fn(&Set, &Set) -> Set) -> CallResult {
+pub fn combine_sets(args: &Args, combine: fn(&Set, &Set) -> Set) -> CallResult {
     let lists = args.rest(0, Value::items)?;
     check_size(
         args.values.iter().map(Value::bytes).sum::<usize>().saturating_mul(lists.len()) / 8,

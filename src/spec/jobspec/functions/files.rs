@@ -10,7 +10,7 @@ use super::function::{Function, function};
 use crate::spec::jobspec::value::{SequenceKind, Value};
 
 /// Reaching a file costs about as much as building this many bytes.
-const ACCESS_WORK: usize = 16 << 10;
+pub const ACCESS_WORK: usize = 16 << 10;
 
 pub const FUNCTIONS: &[Function] = &[
     function("abspath", 1..=1, |args| Ok(args.context.files.absolute(&args.text(0)?).into())),
@@ -77,7 +77,7 @@ fn failure(path: &str, error: &FileError) -> CallError {
     CallError { argument: Some(0), ..failure }
 }
 
-fn read(args: &Args) -> CallResult<Vec<u8>> {
+pub fn read(args: &Args) -> CallResult<Vec<u8>> {
     let path = expanded_path(args)?;
     args.context.files.read(&path).map_err(|error| failure(&path, &error))
 }

@@ -13,6 +13,7 @@ mod function;
 mod json_encode;
 mod network;
 mod numeric;
+mod terraform;
 mod text;
 mod time;
 mod yaml_decode;
@@ -23,6 +24,8 @@ pub use context::{CallContext, FileError, Files};
 pub use error::check_size;
 pub use files::clean_path;
 pub use function::Function;
+pub use json_encode::to_json;
+pub use terraform::why_terraform_lacks;
 
 pub fn all() -> impl Iterator<Item = &'static Function> {
     [
@@ -38,4 +41,10 @@ pub fn all() -> impl Iterator<Item = &'static Function> {
     ]
     .into_iter()
     .flatten()
+}
+
+/// The functions of a `templatefile`. Where both have a name, Terraform's own comes first.
+pub fn of_terraform() -> impl Iterator<Item = &'static Function> {
+    let is_shared = |it: &&Function| !["regex_replace", "strlen", "uuidv4"].contains(&it.name);
+    terraform::FUNCTIONS.iter().chain(all().filter(is_shared))
 }

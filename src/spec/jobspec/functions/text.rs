@@ -76,7 +76,7 @@ fn join(args: &Args) -> CallResult {
     Ok(items.join(&*separator).into())
 }
 
-fn replace(text: &str, old: &str, new: &str) -> CallResult {
+pub fn replace(text: &str, old: &str, new: &str) -> CallResult {
     check_size(text.matches(old).count().saturating_mul(new.len()))?;
     Ok(text.replace(old, new).into())
 }
@@ -100,13 +100,16 @@ fn substr(args: &Args) -> CallResult {
 }
 
 /// Compiling has a fixed cost, and matching costs the text's length times the pattern's.
-fn regex_work(values: &[Value], bytes: usize) -> usize {
+pub fn regex_work(values: &[Value], bytes: usize) -> usize {
     (16 << 10) + bytes + values[0].bytes().saturating_mul(values[1].bytes()) / 16
 }
 
 fn regex_replace(args: &Args) -> CallResult {
+    replace_matches(args, &args.read(1, |pattern| compile_regex(&pattern.to_text()?))?)
+}
+
+pub fn replace_matches(args: &Args, regex: &regex::Regex) -> CallResult {
     let (text, replacement) = (args.text(0)?, args.text(2)?);
-    let regex = args.read(1, |pattern| compile_regex(&pattern.to_text()?))?;
     let groups = replacement.matches('$').count();
     let (mut replaced, mut copied) = (String::new(), 0);
     for captures in regex.captures_iter(&text) {

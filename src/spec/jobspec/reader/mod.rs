@@ -111,6 +111,11 @@ impl<'a> Reader<'a> {
         self.location.label.clone().unwrap_or_default()
     }
 
+    /// Lets what is read from here on use `name` for this text.
+    pub fn define(&mut self, name: &str, text: &str) {
+        self.scope = self.scope.with(name, text.into());
+    }
+
     /// Returns the attribute's value, or the default if the attribute is absent or invalid.
     pub fn get<T: FromValue + Default>(&mut self, name: &'static str) -> T {
         self.attribute(name).and_then(|attribute| self.value_of(&attribute)).unwrap_or_default()
@@ -185,7 +190,7 @@ impl<'a> Reader<'a> {
         self.evaluator.report(diagnostic);
     }
 
-    pub(super) fn has(&self, name: &str) -> bool {
+    pub fn has(&self, name: &str) -> bool {
         self.body.attributes.iter().any(|attribute| attribute.name.text == name)
     }
 

@@ -11,6 +11,7 @@ use crate::spec::jobspec::{Diagnostic, SourceFile, Span};
 
 const RENDER_HELP: &str =
     "render it into a plain job file, or list it under `exclude` in trueup.hcl";
+const TEMPLATE_HELP: &str = "name it in trueup.hcl, as in job \"web\" { templatefile = \"web.tpl\" }, or list it under `exclude` there";
 const ESCAPE_HELP: &str = "Nomad evaluates `${...}` and `%{...}` itself, also in heredocs; \
     to pass them on to a shell or a program, write `$${...}` and `%%{...}`";
 
@@ -40,7 +41,7 @@ const MISTAKES: &[(&str, &str, &str)] = &[
     (
         r#"^\s*(?:[\w-]+\s*=\s*\[?\s*)?([$%]\{)"#,
         "this is a Terraform template, not a job file: `${` and `%{` stand outside quotes",
-        RENDER_HELP,
+        TEMPLATE_HELP,
     ),
     (
         r#"^\s*("[^"]*")\s*="#,

@@ -62,3 +62,19 @@ pub fn parse(
     }));
     Ok(body)
 }
+
+/// Parses a file that is all template, as Terraform's `templatefile` takes.
+pub fn parse_template(file: &Arc<SourceFile>) -> Result<Vec<TemplatePart>, Diagnostic> {
+    let scanned = scan::scan_template(&file.text);
+    if let Some(error) = scanned.over_limit.or(scanned.unclosed) {
+        return Err(error.into_diagnostic(file));
+    }
+    let parsed = hcl::edit::parser::parse_template(&scanned.text).map_err(|error| {
+        let at = file.text.floor_char_boundary(error.location().offset());
+        let help = "each `%{ if }` and `%{ for }` needs its end; to pass `${` or `%{` on as text, write `$${` or `%%{`";
+        Diagnostic::error("this is not valid in a template").at(file, (at..at).into()).help(help)
+    })?;
+    Lowering::new(&file.text, None)
+        .template_file(parsed.iter())
+        .map_err(|error| error.into_diagnostic(file))
+}

@@ -25,6 +25,8 @@ enum Delimiter<'a> {
     Interpolation,
     Quote,
     Heredoc(&'a str),
+    /// A template file, which only the end of the text closes.
+    File,
 }
 
 struct OpenDelimiter<'a> {
@@ -42,11 +44,20 @@ struct Scanner<'a> {
 }
 
 pub fn scan(source: &str) -> Scanned<'_> {
+    scan_within(source, Vec::new())
+}
+
+pub fn scan_template(source: &str) -> Scanned<'_> {
+    scan_within(source, vec![OpenDelimiter { kind: Delimiter::File, at: 0, entries: 0 }])
+}
+
+fn scan_within<'a>(source: &'a str, open: Vec<OpenDelimiter<'a>>) -> Scanned<'a> {
     let out = Scanned { text: source.into(), unclosed: None, over_limit: None };
-    let mut scanner = Scanner { source, at: 0, open: Vec::new(), comparisons: 0, out };
+    let mut scanner = Scanner { source, at: 0, open, comparisons: 0, out };
     while scanner.at < source.len() && scanner.out.over_limit.is_none() {
         match scanner.open.last().map(|open| open.kind) {
             Some(Delimiter::Quote) => scanner.step_in_quote(),
+            Some(Delimiter::File) => scanner.step_in_text(),
             Some(Delimiter::Heredoc(marker)) => scanner.step_in_heredoc(marker),
             _ => scanner.step_in_code(),
         }
@@ -78,6 +89,7 @@ impl<'a> Scanner<'a> {
     fn report_unclosed(&mut self, open: &OpenDelimiter) {
         let error = |message: String| SyntaxError::new(open.at..open.at + 1, message);
         self.out.unclosed.get_or_insert(match open.kind {
+            Delimiter::File => return,
             Delimiter::Quote => error("this quoted string is not closed on its line".into())
                 .help("for text of several lines, use a heredoc: <<EOT ... EOT"),
             Delimiter::Heredoc(marker) => error(format!("this heredoc has no closing `{marker}`"))

@@ -7,10 +7,11 @@ use hcl::edit::template::{Directive, Element, Strip};
 use super::error::SyntaxError;
 use super::lower::Lowering;
 use super::tree::{Expr, ExprKind, Loop, Quoting, TemplatePart};
+use crate::spec::jobspec::Span;
 
 enum Token {
     /// Literal text. In a heredoc, each token holds at most one line.
-    Text(String),
+    Text(String, Span),
     Interpolation(Expr),
     If(Expr),
     For(Box<Loop>),
@@ -25,13 +26,19 @@ struct FlatTemplate {
 }
 
 impl FlatTemplate {
-    fn text(&mut self, text: &str) {
-        let text = if std::mem::take(&mut self.trims_next) { text.trim_start() } else { text };
-        self.tokens.push(Token::Text(text.to_owned()));
+    fn text(&mut self, written: &str, mut span: Span) {
+        let text =
+            if std::mem::take(&mut self.trims_next) { written.trim_start() } else { written };
+        span.start += written.len() - text.len();
+        self.tokens.push(Token::Text(text.to_owned(), span));
     }
 
     fn control(&mut self, token: Token, strip: Strip) {
-        if let (true, Some(Token::Text(before))) = (strip.strip_start(), self.tokens.last_mut()) {
+        if let (true, Some(Token::Text(before, span))) =
+            (strip.strip_start(), self.tokens.last_mut())
+        {
+            span.end =
+                span.end.saturating_sub(before.len() - before.trim_end().len()).max(span.start);
             before.truncate(before.trim_end().len());
         }
         self.trims_next = strip.strip_end();
@@ -43,7 +50,7 @@ impl FlatTemplate {
         let mut at_line_start = true;
         for token in &mut self.tokens {
             match token {
-                Token::Text(text) => {
+                Token::Text(text, _) => {
                     let ends_line = text.ends_with('\n');
                     if at_line_start && !(ends_line && text.trim().is_empty()) {
                         lines.push(text);
@@ -75,16 +82,27 @@ impl Lowering<'_> {
             flat.remove_indentation();
         }
         let is_lone = flat.tokens.len() == 1;
-        let mut parts = nest(&mut flat.tokens.into_iter());
+        let mut parts = nest(&mut flat.tokens.into_iter(), true);
         Ok(match parts.as_mut_slice() {
             [] => ExprKind::Literal("".into()),
-            [TemplatePart::Text(text)] => ExprKind::Literal(text.as_str().into()),
+            [TemplatePart::Text(text, _)] => ExprKind::Literal(text.as_str().into()),
             // "${x}" is x itself, whatever its type.
             [TemplatePart::Interpolation(expr)] if is_lone => {
                 ExprKind::Parenthesis(expr.clone().into())
             }
             _ => ExprKind::Template(parts),
         })
+    }
+
+    /// Each line stays a part of its own, so that an error in the result can point at it.
+    pub(super) fn template_file<'e>(
+        &mut self,
+        elements: impl Iterator<Item = &'e Element>,
+    ) -> Result<Vec<TemplatePart>, SyntaxError> {
+        let mut flat =
+            FlatTemplate { quoting: Quoting::InHeredoc, tokens: Vec::new(), trims_next: false };
+        self.flatten(elements.collect(), &mut flat)?;
+        Ok(nest(&mut flat.tokens.into_iter(), false))
     }
 
     fn flatten(
@@ -94,10 +112,17 @@ impl Lowering<'_> {
     ) -> Result<(), SyntaxError> {
         for element in elements {
             match element {
-                Element::Literal(text) if flat.quoting == Quoting::InQuotes => flat.text(text),
+                Element::Literal(text) if flat.quoting == Quoting::InQuotes => {
+                    flat.text(text, self.span(text))
+                }
                 Element::Literal(text) => {
+                    let mut at = self.span(text).start;
                     for line in self.written(text).split_inclusive('\n') {
-                        flat.text(&line.replace("$${", "${").replace("%%{", "%{"));
+                        flat.text(
+                            &line.replace("$${", "${").replace("%%{", "%{"),
+                            (at..at + line.len()).into(),
+                        );
+                        at += line.len();
                     }
                 }
                 Element::Interpolation(it) => {
@@ -149,15 +174,18 @@ impl Lowering<'_> {
     }
 }
 
-fn nest(tokens: &mut impl Iterator<Item = Token>) -> Vec<TemplatePart> {
+fn nest(tokens: &mut impl Iterator<Item = Token>, joins_texts: bool) -> Vec<TemplatePart> {
     let mut parts = Vec::new();
     while let Some(token) = tokens.next() {
+        let mut body = || nest(tokens, joins_texts);
         match (token, parts.last_mut()) {
-            (Token::Text(text), Some(TemplatePart::Text(before))) => before.push_str(&text),
-            (Token::Text(text), _) => parts.push(TemplatePart::Text(text)),
+            (Token::Text(text, _), Some(TemplatePart::Text(before, _))) if joins_texts => {
+                before.push_str(&text)
+            }
+            (Token::Text(text, span), _) => parts.push(TemplatePart::Text(text, span)),
             (Token::Interpolation(expr), _) => parts.push(TemplatePart::Interpolation(expr)),
-            (Token::If(test), _) => parts.push(TemplatePart::If(test, nest(tokens), nest(tokens))),
-            (Token::For(over), _) => parts.push(TemplatePart::For(over, nest(tokens))),
+            (Token::If(test), _) => parts.push(TemplatePart::If(test, body(), body())),
+            (Token::For(over), _) => parts.push(TemplatePart::For(over, body())),
             (Token::End, _) => break,
         }
     }

@@ -123,8 +123,75 @@ pub struct For {
 
 #[derive(Clone, Debug)]
 pub enum TemplatePart {
-    Text(String),
+    /// Only in a template file is the span exact.
+    Text(String, Span),
     Interpolation(Expr),
     If(Expr, Vec<TemplatePart>, Vec<TemplatePart>),
     For(Box<Loop>, Vec<TemplatePart>),
+}
+
+impl Expr {
+    /// Adds each name that the expression takes from outside itself. `bound` has those of the loops around it.
+    pub fn free_names<'a>(&'a self, bound: &[&'a str], found: &mut Vec<(&'a str, Span)>) {
+        let inner: Vec<&Self> = match &self.kind {
+            ExprKind::Literal(_) => Vec::new(),
+            ExprKind::Reference(it) => {
+                return found
+                    .extend((!bound.contains(&&*it.root)).then_some((&*it.root, self.span)));
+            }
+            ExprKind::Template(parts) => return TemplatePart::free_names(parts, bound, found),
+            ExprKind::For(it) => {
+                let bound = it.over.enter(bound, found);
+                let parts = it.key.iter().chain([&it.value]).chain(&it.condition);
+                return parts.for_each(|part| part.free_names(&bound, found));
+            }
+            ExprKind::Tuple(items) => items.iter().collect(),
+            ExprKind::Object(entries) => {
+                entries.iter().flat_map(|(key, value)| [key, value]).collect()
+            }
+            ExprKind::Parenthesis(it) | ExprKind::Unary(_, it) => vec![it],
+            ExprKind::Traversal(start, steps) => {
+                [&**start].into_iter().chain(Step::keys(steps)).collect()
+            }
+            ExprKind::Call(call) => call.args.iter().collect(),
+            ExprKind::Binary(_, operands) => operands.iter().collect(),
+            ExprKind::Conditional(parts) => parts.iter().collect(),
+        };
+        inner.into_iter().for_each(|it| it.free_names(bound, found));
+    }
+}
+
+impl Step {
+    fn keys(steps: &[Self]) -> Vec<&Expr> {
+        let each = steps.iter().flat_map(|step| match step {
+            Self::Key(key) => vec![key],
+            Self::Splat(steps) => Self::keys(steps),
+        });
+        each.collect()
+    }
+}
+
+impl Loop {
+    /// Returns the names that are bound inside the loop.
+    fn enter<'a>(&'a self, bound: &[&'a str], found: &mut Vec<(&'a str, Span)>) -> Vec<&'a str> {
+        self.collection.free_names(bound, found);
+        bound.iter().copied().chain(self.key_name.as_deref()).chain([&*self.value_name]).collect()
+    }
+}
+
+impl TemplatePart {
+    pub fn free_names<'a>(parts: &'a [Self], bound: &[&'a str], found: &mut Vec<(&'a str, Span)>) {
+        for part in parts {
+            match part {
+                Self::Text(..) => {}
+                Self::Interpolation(expr) => expr.free_names(bound, found),
+                Self::If(test, then, otherwise) => {
+                    test.free_names(bound, found);
+                    Self::free_names(then, bound, found);
+                    Self::free_names(otherwise, bound, found);
+                }
+                Self::For(over, body) => Self::free_names(body, &over.enter(bound, found), found),
+            }
+        }
+    }
 }

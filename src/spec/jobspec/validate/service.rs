@@ -166,7 +166,15 @@ fn check(c: &mut Checker, it: &ServiceCheck, service: &Service, owner: &Owner, a
             "is required for a script check in a group",
         );
     } else {
-        c.require(!it.port_label.is_empty(), at, "port", "is required, here or on the service");
+        // Nomad gives a terminating gateway a port itself.
+        let gateway = service.connect.as_ref().and_then(|it| it.gateway.as_ref());
+        let has_own_port = gateway.is_some_and(|it| it.terminating.is_some());
+        c.require(
+            has_own_port || !it.port_label.is_empty(),
+            at,
+            "port",
+            "is required, here or on the service",
+        );
         // An inherited label has been checked on the service already.
         if it.port_label != service.port_label
             || (service.address_mode == "driver" && it.port_label.parse::<u16>().is_ok())

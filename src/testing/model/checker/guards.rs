@@ -16,7 +16,7 @@ fn is_mass_removal(run: &Run, reading: &Reading) -> bool {
     let removed =
         reading.newly_going.iter().filter(|it| before.active(**it).is_some() && !is_renamed(**it));
     let (jobs, variables): (Vec<Key>, Vec<Key>) =
-        removed.filter(|key| !key.is_volume()).partition(|key| key.is_job());
+        removed.filter(|key| key.is_job() || key.is_variable()).partition(|key| key.is_job());
     let is_owned = |key: Key| {
         key.is_job() && before.claims.get(&key).is_some_and(|it| it.owner == run.owner())
     };

@@ -196,11 +196,20 @@ impl Ledger {
         self.happened(key, |it| it.succeeded.contains(&spec))
     }
 
+    fn may_use_staging(&self, revision: &Revision) -> bool {
+        let active = self.facts.keys().filter(|it| self.active(**it).is_some());
+        let mut all =
+            self.claims.keys().chain(active).chain(revision.wanted.iter().map(|it| &it.key));
+        all.any(|it| it.namespace == Namespace::Staging)
+            || self.sources.iter().any(|it| it.namespaces.contains(&Namespace::Staging))
+    }
+
     /// Whether there may be a reason to keep something that the source no longer has.
     pub fn may_be_kept(&self, owner: Owner, revision: &Revision, key: Key) -> bool {
         let request = self.request(owner, key);
         let mut excluded = revision.tree.files.iter().filter(|file| file.is_excluded);
         key.is_volume()
+            || key == Key::SPACE && self.may_use_staging(revision)
             || request.may_be_protected
             || self.source(owner).may_be_rolled_back
             || revision.tree.protected.contains(&key.name)

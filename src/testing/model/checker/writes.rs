@@ -3,6 +3,8 @@
 use super::findings::{Check, Findings};
 use super::ledger::{Ledger, Reading, Run, Seen, dependencies};
 use crate::testing::model::names::Key;
+use crate::testing::model::names::Namespace;
+use crate::testing::model::observation::Fact;
 use crate::testing::model::observation::{Claim, Progress, Write};
 use crate::testing::model::spec::Spec;
 use crate::testing::model::step::Flag;
@@ -66,10 +68,21 @@ impl WriteCheck<'_> {
         self.findings.require(Check::WritesOnlyWhatIsAsked, is_asked, || {
             format!("{key:?} is set to {spec:?}, and the source asks for {wanted:?}")
         });
+        if spec.is_some()
+            && key.namespace == Namespace::Staging
+            && run.covers(Key::SPACE)
+            && self.reading.revision.get(Key::SPACE).is_some()
+        {
+            let has_existed = run.seen.keys().any(|it| it.0 == Key::SPACE);
+            self.findings.require(Check::WaitsForNamespace, has_existed, || {
+                format!("{key:?} is written first")
+            });
+        }
         match wanted {
             Some(wanted) if key.is_job() => self.check_submission(wanted),
             Some(_) => {}
             None if key.is_job() => self.check_stop(key),
+            None if key == Key::SPACE => self.check_namespace_is_empty(),
             None => self.check_deletion(key),
         }
     }
@@ -171,6 +184,18 @@ impl WriteCheck<'_> {
                     format!("{variable:?} is deleted while {job:?} reads it")
                 });
             }
+        }
+    }
+
+    fn check_namespace_is_empty(&mut self) {
+        let is_left = |(key, fact): &(&Key, &Fact)| {
+            key.namespace == Namespace::Staging && key.is_job() && fact.is_running
+        };
+        let left = self.ledger.facts.iter().find(is_left);
+        if self.run.is_alone() {
+            self.findings.require(Check::NamespaceOutlivesItsJobs, left.is_none(), || {
+                format!("{left:?} is in it")
+            });
         }
     }
 }

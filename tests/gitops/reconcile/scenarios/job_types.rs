@@ -94,12 +94,18 @@ pub fn a_parameterized_job_takes_meta_and_a_payload(target: &Target) {
     target.plan().exits(0);
 }
 
-pub fn a_change_of_type_is_refused(target: &Target) {
-    let job = target.service("shape", "up").group("count = 0");
+pub fn a_job_changes_its_type(target: &Target) {
+    let job = target.service("shape", "up");
     target.apply(&job).exits(0);
-    target.apply(&job.kind("batch")).exits(3).says("cannot update job from");
-    target.put(&job);
-    target.plan().exits(0);
+    for job in [job.kind("system"), job.kind("batch").script("echo once >> $NOTES"), job.clone()] {
+        target.put(&job);
+        target.plan().exits(2).says("its type changes");
+        target.ok(&["apply"]);
+        target.plan().exits(0);
+        assert_eq!(target.get("/v1/job/shape")["Type"], job.kind);
+    }
+    assert_eq!(target.notes(), ["up", "up", "once", "up"]);
+    assert_eq!(target.allocs("shape", "running").len(), 1);
 }
 
 pub fn status_has_the_last_and_the_next_launch(target: &Target) {

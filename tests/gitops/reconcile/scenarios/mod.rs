@@ -6,6 +6,7 @@
 mod health;
 mod job_types;
 mod nomad_pool;
+mod objects;
 mod ownership;
 mod rollouts;
 mod volumes;
@@ -65,7 +66,7 @@ scenarios! {
     shared job_types::a_periodic_job_is_run_now,
     shared job_types::status_has_the_last_and_the_next_launch,
     shared job_types::a_parameterized_job_takes_meta_and_a_payload,
-    shared job_types::a_change_of_type_is_refused,
+    shared job_types::a_job_changes_its_type,
     shared ownership::adopting_restarts_nothing_and_runs_nothing_again,
     shared ownership::drift_is_shown_and_healed,
     shared ownership::no_change_is_missed_and_none_stays_for_ever,
@@ -73,6 +74,8 @@ scenarios! {
     shared ownership::one_id_in_two_namespaces_is_two_jobs,
     shared ownership::a_renamed_job_takes_over_its_static_port,
     shared ownership::variables_are_kept,
+    shared objects::a_namespace_a_pool_and_a_variable_come_first_and_go_last,
+    shared ownership::dropping_an_instance_removes_only_that_one,
     shared volumes::a_volume_is_created_changed_kept_and_deleted,
     shared health::a_crash_loop_is_shown_told_once_and_remembered,
     shared health::a_restart_by_hand_is_no_crash,

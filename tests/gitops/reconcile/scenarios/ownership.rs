@@ -130,3 +130,18 @@ pub fn a_renamed_job_takes_over_its_static_port(target: &Target) {
     let running = ["storefront", "shopfront"].map(|job| target.allocs(job, "running").len());
     assert_eq!(running, [0, 1]);
 }
+
+pub fn dropping_an_instance_removes_only_that_one(target: &Target) {
+    target.put(&target.service("queue", "up"));
+    let declare = |names: &[&str]| {
+        let blocks =
+            names.iter().map(|it| format!("job \"queue-{it}\" {{ file = \"queue.nomad.hcl\" }}\n"));
+        target.write("trueup.hcl", &String::from_iter(blocks));
+        target.ok(&["apply"]);
+        ["a", "b"].map(|it| target.allocs(&format!("queue-{it}"), "running"))
+    };
+    let [a, b] = declare(&["a", "b"]);
+    assert_eq!((a.len(), b.len(), target.notes().len()), (1, 1, 2));
+    assert_eq!(declare(&["b"]), [vec![], b]);
+    target.plan().exits(0);
+}

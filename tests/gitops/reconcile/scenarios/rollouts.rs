@@ -224,6 +224,10 @@ pub fn a_service_that_waits_out_a_delay_is_started_now(target: &Target) {
                     .filter(|it| it["running"] == 2 - down && it["next_attempt"].is_string())
             });
             target.ok(&["status"]).says("next attempt in ");
+            target.ok(&["status", name]).says(&format!("trueup restart {name}"));
+            if down == 2 {
+                target.run(&["apply"]).exits(5);
+            }
             (0..down).for_each(|slot| std::fs::remove_file(broken(slot)).unwrap());
             target.ok(command);
             assert_eq!(

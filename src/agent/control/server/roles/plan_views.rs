@@ -61,7 +61,7 @@ pub const VARIABLE_NAMES: PlanView = Fixed(&Object(
     &[("Reverted", &REVERSION)],
 ));
 
-const REVERSION: View = Object("FromIndex Cause", &[]);
+const REVERSION: View = Object("FromIndex", &[]);
 
 const AGENT: View = Object(
     "",

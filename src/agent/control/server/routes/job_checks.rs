@@ -153,8 +153,14 @@ fn read_job(request: ParseRequest) -> Result<Job, String> {
         &mut diagnostics,
     );
     let seed = uuid::Uuid::new_v4().into_bytes();
-    let inputs =
-        JobInputs { values: &values, files: &NoFiles, sensitive: &[], namespace: None, seed };
+    let inputs = JobInputs {
+        values: &values,
+        files: &NoFiles,
+        names: Default::default(),
+        id: None,
+        namespace: None,
+        seed,
+    };
     let file = JobFile::read(&SourceFile::new("JobHCL", request.text), inputs);
     let errors = diagnostics.iter().chain(&file.diagnostics).filter(|it| it.is_error());
     let errors: String = errors.map(|error| format!("{error}\n")).collect();
@@ -249,10 +255,9 @@ fn plan_on(state: State, job: Job, now: Time) -> Reply {
         "Diff": job_diff::tree(old.as_ref(), &new, &updates),
         "Annotations": {"DesiredTGUpdates": annotations(&updates)},
         "NextPeriodicLaunch": schedule.and_then(|it| it.next_after(now)).map(timestamp),
-        "Warnings": warnings,
     });
     let job_modify_index = old.map_or(0, |old| old.job_modify_index());
-    reply(index, &merge(&PlanReply { job_modify_index, placement_failures }, more))
+    reply(index, &merge(&PlanReply { job_modify_index, placement_failures, warnings }, more))
 }
 
 /// Counts what the scheduler's first round would do to each group's allocations.

@@ -1,0 +1,3 @@
+node_pool "gpu" {
+  description = "Machines with a graphics card"
+}

@@ -1,0 +1,5 @@
+description = "What customers use"
+
+meta {
+  contact = "platform"
+}

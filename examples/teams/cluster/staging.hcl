@@ -1,0 +1,1 @@
+description = "Where changes are tried"
