@@ -59,6 +59,9 @@ fn tasks_allocations_namespaces_variables_refs_and_commits_are_offered() {
     assert_eq!(offered(&sandbox, &["exec", "web", "--alloc", ""]), [id]);
     assert_eq!(offered(&sandbox, &["status", "--namespace", ""]), ["default", "staging"]);
     assert_eq!(offered(&sandbox, &["var", "get", ""]), ["nomad/jobs/web"]);
+    assert_eq!(offered(&sandbox, &["rollback", "web", "--to", ""]), ["0"]);
+    assert_eq!(offered(&sandbox, &["apply", "--retry", "nomad/"]), ["nomad/jobs/web"]);
+    assert_eq!(offered(&sandbox, &["status", "--namespace", "staging", "w"]), [""; 0]);
     assert_eq!(offered(&sandbox, &["plan", "--base", "v"]), ["v1.0"]);
     assert_eq!(offered(&sandbox, &["rollback", "--to", &commit[..3]]), [&commit[..8]]);
 }

@@ -49,7 +49,9 @@ impl World {
                 );
             }
             if old.is_some_and(|old| {
-                old.is_live() && !old.set_aside && old.spec_index != new.spec_index
+                // All canaries start at once, also in the place of an earlier version's.
+                let are_canaries = old.awaits_promotion() && new.deployment_status.canary;
+                old.is_live() && !old.set_aside && old.spec_index != new.spec_index && !are_canaries
             }) {
                 self.replacements.insert(new.id.clone());
             }

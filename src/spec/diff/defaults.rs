@@ -19,8 +19,14 @@ pub fn drop_defaults(changes: &mut Vec<FieldChange>, written: &Job) {
         let first = parts.next().unwrap_or_default().to_owned();
         parts.fold(first, |name, part| name + part.split_once("\"]").map_or("", |it| it.1))
     };
-    let defaults: BTreeSet<_> = flatten(&job_of_defaults(written))
-        .into_iter()
+    // A job whose type changes also loses the defaults of its old type.
+    let old_type = changes
+        .iter()
+        .find(|it| it.path.group.is_none() && it.path.field == "type")
+        .and_then(|it| it.old.clone());
+    let types = [json!(written.job_type)].into_iter().chain(old_type);
+    let defaults: BTreeSet<_> = types
+        .flat_map(|it| flatten(&job_of_defaults(it)))
         .filter(|(path, field)| path.field != "count" && !field.value.is_object())
         .map(|(path, field)| (unlabelled(&path), field.value.to_string()))
         .collect();
@@ -39,13 +45,13 @@ pub fn drop_defaults(changes: &mut Vec<FieldChange>, written: &Job) {
     }
 }
 
-/// Builds a job of the same type with one of each common block, holding only default values.
-fn job_of_defaults(like: &Job) -> Job {
+/// Builds a job of this type with one of each common block, holding only default values.
+fn job_of_defaults(job_type: serde_json::Value) -> Job {
     let services = json!([{"Name": "s", "Checks": [{"Name": "c"}]}]);
     let task = json!({"Name": "t", "Services": services, "Templates": [{"DestPath": "d"}]});
     let network = json!({"DynamicPorts": [{"Label": "p"}]});
     let group = json!({"Name": "g", "Networks": [network], "Services": services, "Tasks": [task]});
-    let job = json!({"ID": "j", "Type": like.job_type, "TaskGroups": [group]});
+    let job = json!({"ID": "j", "Type": job_type, "TaskGroups": [group]});
     let mut job: Job = serde_json::from_value(job).unwrap_or_default();
     job.canonicalize();
     job

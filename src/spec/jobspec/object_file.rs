@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
+use super::diagnostic::either_of;
 use super::reader::{Reader, read_settings};
 use super::syntax::{self, JsonStrings};
 use super::{Diagnostic, SourceFile, Span};
 use crate::model::{ClusterObject, Nanos, ResourceKey, ResourceKind, Variable};
 
+const POLICIES: [&str; 5] = ["read", "write", "deny", "list", "scale"];
 const RULES: [&str; 9] = [
     "namespace",
     "node_pool",
@@ -91,7 +93,15 @@ pub fn read_acl_policy(
     let empty = names
         .is_empty()
         .then(|| Diagnostic::error("this policy has no rules").at(file, Span::default()));
-    let errors = Vec::from_iter(unknown.chain(empty));
+    let policies =
+        body.blocks.iter().flat_map(|it| &it.body.attributes).filter(|it| it.name.text == "policy");
+    let misspelt = policies.filter_map(|it| {
+        let word = file.text[it.value.span.range()].trim_matches('"');
+        let error = Diagnostic::error(format!("`policy` must be {}", either_of(&POLICIES)))
+            .at(file, it.value.span);
+        (!word.is_empty() && !POLICIES.contains(&word)).then(|| error.suggest(word, POLICIES))
+    });
+    let errors = Vec::from_iter(unknown.chain(misspelt).chain(empty));
     (settings["Name"], settings["Rules"]) = (name.into(), file.text.replace("\r\n", "\n").into());
     let key = ResourceKey::cluster_wide(ResourceKind::AclPolicy, name);
     if errors.is_empty() { Ok(ClusterObject::new(key, settings)) } else { Err(errors) }

@@ -35,18 +35,16 @@ fn a_missing_artifact_stops_nothing_and_one_that_was_fetched_joins_the_sticky_da
 fn restart_starts_the_old_version_that_went_down_after_a_failed_release() {
     let (server, sandbox) = (WebServer::start(), Sandbox::new());
     let release = |source: &str| {
-        let policy =
-            "reschedule {\ndelay = \"10m\"\ndelay_function = \"constant\"\nunlimited = true\n}";
+        let policy = "delay = \"10m\"\ndelay_function = \"constant\"\nunlimited = true";
         let script = format!(
             "until rm {}; do sleep 0.1; done 2>/dev/null; exit 1",
             sandbox.path("crash").display()
         );
-        sandbox.put(
-            trueup::testing::jobs::service("web", "")
-                .script(&script)
-                .group(policy)
-                .task(&format!("artifact {{ source = {source:?} }}")),
-        );
+        let job = trueup::testing::jobs::service("web", "")
+            .script(&script)
+            .task(&format!("artifact {{ source = {source:?} }}"));
+        sandbox
+            .write("web.nomad.hcl", &job.text().replace("attempts = 0\nunlimited = false", policy));
         sandbox.apply()
     };
     release(&server.serve("/one", "one")).exits(0);
@@ -55,6 +53,14 @@ fn restart_starts_the_old_version_that_went_down_after_a_failed_release() {
     trueup::testing::until_true("it is down", || sandbox.running("web").is_empty());
     sandbox.ok(&["restart", "--local", "web"]);
     assert_eq!(sandbox.running("web")[0]["JobVersion"], 0);
+}
+
+#[test]
+fn an_artifact_shows_how_much_of_it_has_arrived() {
+    let (server, sandbox) = (WebServer::start(), Sandbox::new());
+    let source = server.reply("/slow", "200 OK\r\nContent-Length: 4000", &[0; 1000], true);
+    sandbox.write_job("web", IDLE, "", &format!("artifact {{ source = {source:?} }}"));
+    sandbox.spawn(&["apply", "--local", "--format", "json"]).until_it_says("\"total_bytes\":4000");
 }
 
 mod docker {

@@ -14,6 +14,7 @@ mod nomad;
 mod order;
 mod ownership;
 mod renames;
+mod reverted_values;
 mod scenarios;
 
 use trueup::testing::Sandbox;

@@ -97,6 +97,9 @@ fn a_bad_setting_is_an_error_at_its_line() {
     }
     sandbox.write("trueup.hcl", "namespace \"prod\" { file = \"ns.hcl\" }\n");
     sandbox.run(&["apply", "--local"]).exits(3).says("ns.hcl:1");
+    sandbox.write("trueup.hcl", "acl_policy \"readers\" { file = \"ns.hcl\" }\n");
+    sandbox.write("ns.hcl", "node {\npolicy = \"raed\"\n}\n");
+    sandbox.run(&["validate"]).exits(3).says("ns.hcl:2").says("did you mean `read`");
     assert_eq!(sandbox.agent_pid(), None);
 }
 

@@ -99,7 +99,12 @@ pub fn a_job_changes_its_type(target: &Target) {
     target.apply(&job).exits(0);
     for job in [job.kind("system"), job.kind("batch").script("echo once >> $NOTES"), job.clone()] {
         target.put(&job);
-        target.plan().exits(2).says("its type changes");
+        target
+            .plan()
+            .exits(2)
+            .says("its type changes")
+            .says("replace shape")
+            .never_says("migrate.");
         target.ok(&["apply"]);
         target.plan().exits(0);
         assert_eq!(target.get("/v1/job/shape")["Type"], job.kind);
