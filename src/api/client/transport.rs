@@ -285,6 +285,11 @@ impl Client {
         for (symptom, remedy) in [
             ("UnknownIssuer", "NOMAD_CACERT names the file of an authority to trust"),
             ("CertificateRequired", "it wants NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY"),
+            // With TLS 1.3, that refusal comes after the handshake, and may be lost as the connection closes.
+            (
+                "connection was not ready",
+                "it closed the connection at once, as it does if it wants NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY",
+            ),
             ("not valid for name", "NOMAD_TLS_SERVER_NAME sets the name to expect"),
             ("InvalidContentType", "it does not speak TLS, so its address starts with http://"),
         ] {

@@ -12,7 +12,7 @@ fn a_value_that_only_a_restart_reads_is_reverted_then() {
     let text = r#"MODE={{ (nomadVar "nomad/jobs/web").mode }}"#;
     let job = service("web", "")
         .script("test $MODE = good && exec sleep 600; exit 3")
-        .update("auto_revert = true");
+        .update("auto_revert = true\nmin_healthy_time = \"3s\"");
     sandbox.put(job.task(&template("local/env", text, "env = true\nchange_mode = \"noop\"")));
     sandbox.start_agent();
     put("mode=good");
@@ -32,10 +32,11 @@ fn a_variable_that_does_not_exist_hides_no_log() {
     let sandbox = Sandbox::new();
     let text =
         r#"{{ if nomadVarExists "nomad/jobs/web" }}{{ (nomadVar "nomad/jobs/web").a }}{{ end }}"#;
-    sandbox.put(service("web", "").script("echo no database; exit 3").task(&template(
-        "local/file",
-        text,
-        "",
-    )));
+    sandbox.put(
+        service("web", "")
+            .script("echo no database; exit 3")
+            .update("min_healthy_time = \"1m\"")
+            .task(&template("local/file", text, "")),
+    );
     sandbox.run(&["apply", "--local"]).exits(5).says("| no database");
 }
