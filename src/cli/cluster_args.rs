@@ -27,6 +27,8 @@ pub struct ClusterArgs {
 
     #[command(flatten)]
     pub target: TargetArgs,
+    #[arg(skip)]
+    identities: std::sync::OnceLock<Vec<Identity>>,
 }
 
 impl ClusterArgs {
@@ -61,20 +63,24 @@ impl ClusterArgs {
     }
 
     /// The sources of `--env`. Without that flag there are none.
-    fn identities(&self) -> Result<Vec<Identity>, Failure> {
+    fn identities(&self) -> Result<&[Identity], Failure> {
+        if let Some(known) = self.identities.get() {
+            return Ok(known);
+        }
         let of =
             |name| Source::identities_in_working_folder(Some(name)).map_err(diagnostics::failure);
         let all = self.environment.as_deref().map_or(Ok(Vec::new()), of)?;
-        static WARNED: std::sync::Once = std::sync::Once::new();
-        WARNED.call_once(|| for folder in all.iter().filter_map(|it| it.as_ref().err()) {
-    output::warn(&inert(&format!("{folder}/trueup.hcl has an error, so its jobs are left out; without --env they are not")));
-});
-        Ok(all.into_iter().flatten().collect())
+        for folder in all.iter().filter_map(|it| it.as_ref().err()) {
+            output::warn(&inert(&format!(
+                "{folder}/trueup.hcl has an error, so its jobs are left out; without --env they are not"
+            )));
+        }
+        Ok(self.identities.get_or_init(|| all.into_iter().flatten().collect()))
     }
 
     /// The namespace for a command that works in only one.
     pub fn single_namespace(&self) -> Result<String, Failure> {
-        let of_environment = self.identities()?.into_iter().next().and_then(|it| it.namespace);
+        let of_environment = self.identities()?.first().and_then(|it| it.namespace.clone());
         Ok(self
             .namespace()
             .map(str::to_owned)
@@ -104,7 +110,7 @@ impl ClusterArgs {
 
     /// The jobs that `--env` and `--namespace` leave.
     pub fn selection(&self) -> Result<Selection, Failure> {
-        let owners = self.identities()?.into_iter().map(|it| it.owner).collect();
+        let owners = self.identities()?.iter().map(|it| it.owner.clone()).collect();
         Ok(Selection { job: None, owners, namespace: self.namespace().map(str::to_owned) })
     }
 

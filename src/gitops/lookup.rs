@@ -121,9 +121,9 @@ async fn pick_visible_job(
 /// Returns the job's position in `jobs`.
 fn pick_job(jobs: &[JobKey], name: &str, namespace: Option<&str>) -> Result<usize, LookupError> {
     let exact = JobKey::new(namespace.unwrap_or(DEFAULT_NAMESPACE), name);
-    let qualified = |job: &JobKey| format!("{}/{}", job.namespace, job.id);
+
     let position = jobs.iter().position(|job| *job == exact);
-    if let Some(nth) = position.or_else(|| jobs.iter().position(|job| qualified(job) == name)) {
+    if let Some(nth) = position.or_else(|| jobs.iter().position(|job| job.qualified() == name)) {
         return Ok(nth);
     }
     let same_id: Vec<_> = jobs.iter().enumerate().filter(|(_, job)| job.id == name).collect();
@@ -135,7 +135,7 @@ fn pick_job(jobs: &[JobKey], name: &str, namespace: Option<&str>) -> Result<usiz
             let nearest = nearest.filter(|(distance, _)| *distance <= MAX_TYPO_DISTANCE);
             Vec::from_iter(nearest.map(|(_, job)| job.to_string()))
         }
-        _ => same_id.iter().map(|(_, job)| qualified(job)).collect(),
+        _ => same_id.iter().map(|(_, job)| job.qualified()).collect(),
     };
     Err(LookupError::NoJob { job: exact, similar })
 }

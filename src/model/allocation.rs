@@ -141,6 +141,14 @@ impl Allocation {
         digits.and_then(|digits| digits.parse().ok()).unwrap_or(0)
     }
 
+    /// Whether it was placed in the slot of `earlier`, after that one. Nomad's listing does not say which
+    /// allocation came before another.
+    pub fn follows(&self, earlier: &Self) -> bool {
+        self.name == earlier.name
+            && self.create_index > earlier.create_index
+            && !self.is_prefetching
+    }
+
     pub fn has_ended(&self) -> bool {
         self.client_status.has_ended()
     }

@@ -124,6 +124,19 @@ impl QueryKind {
 }
 
 impl Query {
+    /// Whether the answer holds items of the variable at this path.
+    pub fn reads_variable(&self, path: &str) -> bool {
+        let folder =
+            || super::Variable { path: path.to_owned(), ..Default::default() }.consul_key_prefix();
+        match self.subject {
+            QueryKind::Variable => self.name.split('@').next() == Some(path),
+            QueryKind::Key | QueryKind::Keys => {
+                folder().is_some_and(|it| it.starts_with(&self.name) || self.name.starts_with(&it))
+            }
+            _ => false,
+        }
+    }
+
     pub fn new(subject: QueryKind, name: impl Into<String>) -> Self {
         Self { subject, name: name.into(), options: BTreeMap::new() }
     }

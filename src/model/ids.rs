@@ -82,15 +82,21 @@ impl JobKey {
     pub fn new(namespace: impl Into<String>, id: impl Into<String>) -> Self {
         Self { namespace: namespace.into(), id: id.into() }
     }
+
+    /// `namespace/id`, also in the default namespace.
+    pub fn qualified(&self) -> String {
+        format!("{}/{}", self.namespace, self.id)
+    }
+
+    /// The names that settings and flags may call it by, the less exact one first.
+    pub fn labels(&self) -> [String; 2] {
+        [self.id.clone(), self.qualified()]
+    }
 }
 
 impl fmt::Display for JobKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.namespace == DEFAULT_NAMESPACE {
-            f.pad(&self.id)
-        } else {
-            f.pad(&format!("{}/{}", self.namespace, self.id))
-        }
+        if self.namespace == DEFAULT_NAMESPACE { f.pad(&self.id) } else { f.pad(&self.qualified()) }
     }
 }
 

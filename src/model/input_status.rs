@@ -1,7 +1,7 @@
 //! How an allocation stands to what its templates read. A change that restarts or reloads a task
 //! goes through a group's allocations in turns, as a rollout does.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +23,9 @@ pub struct InputStatus {
     pub sequence: u64,
     /// The modify index of each variable that its templates read, as its tasks have it.
     pub variables: BTreeMap<String, u64>,
+    /// Those of them whose new value is in an `env` file with `noop`. A task gets that only at its next start.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unread: BTreeSet<String>,
     pub readiness: Readiness,
     /// The number of the turn that it asks for, or is using.
     pub turn: Option<u64>,

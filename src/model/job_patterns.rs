@@ -36,8 +36,10 @@ impl JobPatterns {
     }
 
     fn matching(&self, job: &JobKey) -> impl Iterator<Item = &String> {
-        let names = [job.id.clone(), format!("{}/{}", job.namespace, job.id)];
-        names.into_iter().flat_map(|name| self.globs.matches(name)).map(|nth| &self.texts[nth])
+        job.labels()
+            .into_iter()
+            .flat_map(|name| self.globs.matches(name))
+            .map(|nth| &self.texts[nth])
     }
 }
 

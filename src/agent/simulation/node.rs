@@ -254,7 +254,7 @@ impl SimAlloc {
         };
         let rendered = TaskRequest::Rendered(RenderedFrom {
             variables: [(SECRET.to_owned(), secret.0)].into(),
-            keeps_old_file: false,
+            ..RenderedFrom::default()
         });
         let mut request = |own: &mut Self, request| {
             own.step(Event::Requested { task: "main", run: own.template.run, request }, context)

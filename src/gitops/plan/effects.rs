@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::api::JobStub;
-use crate::model::{AccessMode, Volume};
+use crate::model::Volume;
 use crate::model::{HealthSource, HostAccess, ImageRef, Job, Secrets, TaskGroup};
 use crate::spec::diff::FieldChange;
 
@@ -96,11 +96,8 @@ pub enum DowntimeCure {
 impl DowntimeCure {
     /// A canary runs beside the old allocation, which it cannot if only one may write to a volume.
     fn of(group: &TaskGroup, effect: &GroupEffect) -> Option<Self> {
-        let is_exclusive = |it: &Volume| {
-            !it.read_only && AccessMode::parse(&it.access_mode) != Some(AccessMode::MultiWriter)
-        };
         let may_run_twice =
-            !group.volumes.values().any(is_exclusive) && group.written_paths().is_empty();
+            !group.volumes.values().any(Volume::is_sole_writer) && group.written_paths().is_empty();
         match (effect.replaced, group.update()) {
             _ if effect.on_each_node => None,
             (2.., _) => Some(Self::OneAtATime),

@@ -8,11 +8,11 @@ use sha2::{Digest, Sha256};
 
 use crate::api::record::Commit;
 use crate::api::record::Policy;
-use crate::model::{
-    AccessMode, DEFAULT_NAMESPACE, DeployWindow, DynamicVolume, Job, JobKey, Redactor, ResourceKey,
-    Secrets, SourceOrigin, Time,
-};
 use crate::model::{ClusterObject, JobPatterns, JobSource, Siblings, SourceList};
+use crate::model::{
+    DEFAULT_NAMESPACE, DeployWindow, DynamicVolume, Job, JobKey, Redactor, ResourceKey, Secrets,
+    SourceOrigin, Time,
+};
 
 /// A variable's keys and values.
 pub type Items = BTreeMap<String, String>;
@@ -103,7 +103,7 @@ impl Intent {
         Policy { file, is_instance, .. }: &Policy,
     ) -> Option<bool> {
         if *is_instance {
-            let labels = [job.id.clone(), format!("{}/{}", job.namespace, job.id)];
+            let labels = job.labels();
             return labels.iter().any(|it| self.excluded_instances.contains(it)).then_some(true);
         }
         let folders = file.match_indices('/').map(|(at, _)| &file[..at]);
@@ -162,9 +162,7 @@ impl Intent {
     pub fn sole_writers(&self) -> impl Iterator<Item = (&JobKey, &WantedJob, &str)> {
         self.jobs.iter().flat_map(|(key, wanted)| {
             let volumes = wanted.job.task_groups.iter().flat_map(|group| group.volumes.values());
-            let sole = volumes.filter(|it| {
-                !it.read_only && AccessMode::parse(&it.access_mode) != Some(AccessMode::MultiWriter)
-            });
+            let sole = volumes.filter(|it| it.is_sole_writer());
             sole.map(move |it| (key, wanted, &*it.source))
         })
     }

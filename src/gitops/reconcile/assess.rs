@@ -88,6 +88,12 @@ impl JobView {
         own.max_by_key(|deployment| deployment.create_index)
     }
 
+    pub fn awaits_scheduler(&self) -> bool {
+        self.evaluations
+            .iter()
+            .any(|it| it.status == EvalStatus::Pending && it.wait_until.is_none())
+    }
+
     pub fn rollout_status(&self, goal: &Goal) -> RolloutStatus<'_> {
         let index = match (goal, &self.job) {
             (Goal::Stopped, _) => return self.removal_status(),
@@ -110,13 +116,12 @@ impl JobView {
         let Some(job) = self.job.as_ref().filter(|job| job.job_modify_index() == index) else {
             return RolloutStatus::Superseded;
         };
-        let is_unscheduled =
-            |eval: &Evaluation| eval.status == EvalStatus::Pending && eval.wait_until.is_none();
+
         if job.is_stopped() {
             self.removal_status()
         } else if job.is_launcher() {
             RolloutStatus::Reached(format!("registered at version {}", job.version()))
-        } else if self.evaluations.iter().any(is_unscheduled) {
+        } else if self.awaits_scheduler() {
             RolloutStatus::Working(Progress::new("waiting for the scheduler"))
         } else if job.kind().is_batch() {
             self.batch_status(job)
@@ -176,14 +181,9 @@ impl JobView {
         self.allocations.iter().filter(move |it| {
             // After a failed rollout, a slot may still be an earlier version's.
             let is_last_in_slot = |job: &Job| {
-                let is_later = |other: &Allocation| {
-                    other.name == it.name
-                        && !other.is_prefetching
-                        && other.create_index > it.create_index
-                };
                 !job.kind().is_system()
                     && job.group(&it.task_group).is_some_and(|group| it.slot() < group.count())
-                    && !self.allocations.iter().any(is_later)
+                    && !self.allocations.iter().any(|other| other.follows(it))
             };
             let is_own = service.is_some_and(|job| {
                 Some(it.create_index) >= job.create_index

@@ -18,6 +18,9 @@ use crate::model::{Allocation, ClientStatus, Job, JobKey, TaskPhase, TaskState};
 /// it.
 const CHECK_REFRESH: Duration = Duration::from_millis(250);
 
+/// How long a node may take to report that it has ended a delay. After that, the delay is reported as it is.
+const START_TIMEOUT: Duration = Duration::from_secs(10);
+
 impl Waiter {
     /// Starts what waits out a delay, and then restarts the other allocations in place, one at a time.
     /// Each waits until the one before is up again.
@@ -51,7 +54,8 @@ impl Waiter {
         Ok(self.done(format!("{wanted} of {wanted} restarted")))
     }
 
-    /// Starts every task and allocation of the job that waits out a delay. It does not wait for them.
+    /// Starts every task and allocation of the job that waits out a delay, and waits until the cluster
+    /// no longer shows those delays. It does not wait for them to be up.
     pub(super) async fn start_delayed(
         &self,
         key: &JobKey,
@@ -73,7 +77,24 @@ impl Waiter {
         if holds_delay || view.awaiting_replacement().next().is_some() {
             self.client.force_reschedule(key).await?;
         }
-        Ok(())
+        // Until the node and the scheduler have answered, a reader would take the old delay for a new failure.
+        let delays = |view: &JobView| {
+            BTreeSet::from_iter(
+                view.allocations.iter().filter_map(|it| Some((it.id.clone(), it.restarts_at()?))),
+            )
+        };
+        let (ended, give_up) = (delays(view), Instant::now() + START_TIMEOUT);
+        if ended.is_empty() && view.awaiting_replacement().next().is_none() {
+            return Ok(());
+        }
+        let mut changes = self.client.changes_of(key);
+        loop {
+            let now = JobView::read(&self.client, key).await?;
+            let has_started = delays(&now).is_disjoint(&ended) && !now.awaits_scheduler();
+            if has_started || tokio::time::timeout_at(give_up, changes.next()).await.is_err() {
+                return Ok(());
+            }
+        }
     }
 
     /// Restarts one allocation, and waits until its checks have passed for `min_healthy_time`.
@@ -100,16 +121,14 @@ impl Waiter {
         }
         loop {
             let all = self.allocations(&key).await?;
-            // Nomad's listing does not say which allocation came before another.
-            let follows = |it: &&Allocation| {
-                it.name == before.name
-                    && it.create_index > before.create_index
-                    && !it.is_prefetching
-                    && (it.node_id == before.node_id || !job.kind().is_system())
-            };
+
             let successor = all
                 .iter()
-                .filter(|it| !before.is_up() && follows(it))
+                .filter(|it| {
+                    !before.is_up()
+                        && it.follows(before)
+                        && (it.node_id == before.node_id || !job.kind().is_system())
+                })
                 .max_by_key(|it| it.create_index);
             let own =
                 all.iter().find(|it| it.id == before.id && it.is_wanted() && !before.has_ended());

@@ -125,7 +125,7 @@ fn resolve_after(
     let mut problems = Vec::new();
     let mut by_name = BTreeMap::<String, Vec<JobKey>>::new();
     for key in jobs.iter().map(|job| job.job.key()) {
-        by_name.entry(format!("{}/{}", key.namespace, key.id)).or_default().push(key.clone());
+        by_name.entry(key.qualified()).or_default().push(key.clone());
         by_name.entry(key.id.clone()).or_default().push(key);
     }
     let unknown = |name: &Spanned, diagnostic: Diagnostic| {

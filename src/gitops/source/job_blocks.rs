@@ -130,11 +130,6 @@ pub fn job_named(name: &str, own_namespace: &str) -> JobKey {
     JobKey::new(namespace, id)
 }
 
-/// The labels that name this job, the less exact one first.
-pub fn labels_of(job: &JobKey) -> [String; 2] {
-    [job.id.clone(), format!("{}/{}", job.namespace, job.id)]
-}
-
 fn after(b: &mut Reader) -> Vec<Spanned> {
     let names = spanned::list(b, "after", MAX_AFTER);
     if names.iter().map(|it| it.text.len()).sum::<usize>() > MAX_AFTER_BYTES {

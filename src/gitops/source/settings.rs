@@ -7,7 +7,7 @@ use globset::{GlobBuilder, GlobSet};
 
 use super::enclosing;
 use super::error::LoadError;
-use super::job_blocks::{self, Instance, JobBlocks, JobSettings, ValueSettings, labels_of};
+use super::job_blocks::{self, Instance, JobBlocks, JobSettings, ValueSettings};
 use super::resource_blocks::{self, ObjectBlocks, VariableBlock};
 use super::spanned::{self, MAX_LISTED, Spanned, by_label};
 use crate::model::{
@@ -235,7 +235,7 @@ impl Settings {
 
     /// The values that are for this job alone, in the order in which they override each other.
     pub(super) fn values_of(&self, job: &JobKey) -> Vec<&ValueSettings> {
-        let labels = labels_of(job);
+        let labels = job.labels();
         let blocks = [&self.jobs, &self.environment_jobs]
             .into_iter()
             .flat_map(|blocks| labels.iter().filter_map(|it| blocks.get(it)));
@@ -300,7 +300,7 @@ impl Settings {
     }
 
     pub(super) fn for_job(&self, job: &JobKey) -> Option<&JobSettings> {
-        self.jobs.get(&format!("{}/{}", job.namespace, job.id)).or_else(|| self.jobs.get(&job.id))
+        self.jobs.get(&job.qualified()).or_else(|| self.jobs.get(&job.id))
     }
 }
 

@@ -106,11 +106,6 @@ fn read_plain_file(
     Ok(variable)
 }
 
-/// The items of an encrypted file, if this machine has its key.
-pub fn decrypt_items(name: &str, text: &str) -> Option<Items> {
-    Some(sops::decrypt(name, text, &Keys::from_environment()).ok()?.into_items())
-}
-
 /// Errors show no snippet of the file, because it may be a secret that was never encrypted.
 fn read_file(
     name: &str,

@@ -23,7 +23,7 @@ pub fn job_blocks(
     absent: &BTreeSet<String>,
 ) -> Vec<Diagnostic> {
     let keys = Vec::from_iter(jobs.iter().map(|it| it.job.key()));
-    let qualified = Vec::from_iter(keys.iter().map(|it| format!("{}/{}", it.namespace, it.id)));
+    let qualified = Vec::from_iter(keys.iter().map(|it| it.qualified()));
     let ids = BTreeSet::from_iter(keys.iter().map(|it| it.id.as_str()));
     let names =
         BTreeSet::from_iter(qualified.iter().map(String::as_str).chain(ids.iter().copied()));

@@ -198,9 +198,10 @@ impl Follower<'_> {
         self.remembered_folders.clear();
         let folders = BTreeSet::from_iter(members.iter().map(|it| it.folder.clone()));
         for (folder, gone) in self.sources.extract_if(.., |folder, _| !folders.contains(folder)) {
-            gone.source.settings.events.warn(format!(
-                "{folder} is no longer among the sources, and its jobs are left running"
-            ));
+            let list = members.first().and_then(|it| it.loaded.as_ref().ok()?.list.as_ref());
+            let why =
+                list.map_or(format!("{folder} is no longer listed"), |it| it.absence_of(&folder));
+            gone.source.settings.events.warn(format!("{why}, and its jobs are left running"));
             gone.source.settings.stop.cancel();
         }
         self.unknown.retain(|folder, _| folders.contains(folder));

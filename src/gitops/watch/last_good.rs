@@ -15,9 +15,11 @@ use sha2::{Digest, Sha256};
 use super::revision::GoodRevision;
 use crate::gitops::plan::Intent;
 use crate::gitops::reconcile::Events;
+use crate::gitops::reconcile::items_of;
 use crate::gitops::source::Identity;
-use crate::gitops::source::{Source, decrypt_items};
+use crate::gitops::source::Source;
 use crate::host::{DataDir, Durability, FormatError, from_versioned_json, write_atomically};
+use crate::model::Redactor;
 use crate::model::Time;
 
 const FORMAT: u32 = 1;
@@ -64,10 +66,13 @@ impl LastGood {
         }
         let Self { mut intent, read_at, after_record, is_unconfirmed, has_settings, .. } = self;
         for variable in &mut Arc::make_mut(&mut intent).variables {
-            variable.items = match variable.is_plain {
-                true => serde_json::from_str(&variable.encrypted).ok(),
-                false => decrypt_items(&variable.file, &variable.encrypted),
-            };
+            variable.items = items_of(
+                &variable.file,
+                &variable.encrypted,
+                variable.is_plain,
+                &Redactor::default(),
+            )
+            .ok();
         }
         Some(GoodRevision {
             intent,

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::List;
+use crate::model::AccessMode;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -20,6 +21,15 @@ pub struct Volume {
 }
 
 impl Volume {
+    /// Whether the group says that others may write to the volume at the same time.
+    pub fn is_shared(&self) -> bool {
+        AccessMode::parse(&self.access_mode) == Some(AccessMode::MultiWriter)
+    }
+
+    pub fn is_sole_writer(&self) -> bool {
+        !self.read_only && !self.is_shared()
+    }
+
     pub fn writes_to(&self, slot: u32, name: &str) -> bool {
         !self.read_only && self.source_for(slot) == name
     }

@@ -150,7 +150,7 @@ fn other_name(name: &str) -> String {
     format!("trueup.hcl calls this `{name}`; make the two names the same")
 }
 
-fn check_name(b: &mut Reader, setting: &'static str, name: &str) {
+pub(super) fn check_name(b: &mut Reader, setting: &'static str, name: &str) {
     if b.get::<Option<String>>(setting).is_some_and(|it| it != name) {
         b.report(b.error_at(setting, other_name(name)));
     }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::blocks::constraint;
 use super::diagnostic::Diagnostic;
+use super::object_file::check_name;
 use super::reader::{Reader, read_specification};
 use super::source_file::SourceFile;
 use crate::model::{AccessMode, Capability, DynamicVolume, Map};
@@ -108,15 +109,6 @@ fn csi_volume(b: &mut Reader, id: &str, namespace: String) -> ClusterObject {
         ResourceKey { kind: ResourceKind::CsiVolume, namespace, name: id.to_owned() },
         body,
     )
-}
-
-fn check_name(b: &mut Reader, setting: &'static str, name: &str) {
-    if b.get::<Option<String>>(setting).is_some_and(|it| it != name) {
-        b.report(b.error_at(
-            setting,
-            format!("trueup.hcl calls this volume `{name}`; make the two names the same"),
-        ));
-    }
 }
 
 /// A map may be written as a setting, or as any number of blocks.

@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use super::clock::START;
+use super::names::Name;
 use super::names::{Key, Namespace};
 use super::observation::{Ending, Reason, Remedy, Revision, StatusRow, StepResult, Verdict};
 use super::repository::{Commit, CommitId};
@@ -104,9 +105,13 @@ fn intent_of(command: &Command, Revision { commit, tree, namespace, wanted }: &R
         file: it.file.to_string(),
         prune: it.prune,
         self_heal: it.self_heal,
-        is_plain: false,
-        encrypted: hash(it.key, it),
-        items: (!command.has(Flag::NoKey)).then(|| it.spec.items(it.key.name)),
+        is_plain: it.key.name == Name::Flags,
+        encrypted: match it.key.name {
+            Name::Flags => serde_json::to_string(&it.spec.items(it.key.name)).unwrap(),
+            _ => hash(it.key, it),
+        },
+        items: (it.key.name == Name::Flags || !command.has(Flag::NoKey))
+            .then(|| it.spec.items(it.key.name)),
     };
     let always = || DeployWindow {
         cron: "0 0 1 1 *".into(),
@@ -154,9 +159,9 @@ fn intent_of(command: &Command, Revision { commit, tree, namespace, wanted }: &R
             .collect(),
         objects: wanted
             .iter()
-            .filter(|it| it.key == Key::SPACE)
-            .map(|it| WantedObject {
-                object: it.spec.space(),
+            .filter_map(|it| Some((it, it.spec.object(it.key)?)))
+            .map(|(it, object)| WantedObject {
+                object,
                 file: it.file.to_string(),
                 prune: it.prune,
                 self_heal: it.self_heal,

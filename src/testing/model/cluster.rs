@@ -10,6 +10,7 @@ use tokio::sync::Notify;
 
 use super::checker::Checker;
 use super::names::{Key, Owner};
+use super::names::{Name, Namespace};
 use super::node::{self, Outage, SimNode};
 use super::observation::{Claim, Fact, Progress, RunId, Write};
 use super::spec::Spec;
@@ -21,6 +22,7 @@ use crate::agent::control::state::{
     ApplyResult, Command, JobEntry, PROTOCOL_LEVEL, Registration, Retention, State,
 };
 use crate::api::client::{object_in, variable_of_object};
+use crate::model::ResourceKey;
 use crate::model::{ClientStatus, DeploymentStatus, DynamicVolume, EvalId, JobKey, Time, Variable};
 
 pub struct Cluster {
@@ -119,11 +121,13 @@ impl Cluster {
                 if let Some(key) = Key::parse(&variable.namespace, &variable.path) {
                     return Write::Put(key, Spec::of_items(&items));
                 }
-                if variable.path == space_variable().path {
-                    let stored = Variable { items, ..Variable::default() };
+                if let Some((key, object)) = object_at(&variable.namespace, &variable.path) {
                     return Write::Put(
-                        Key::SPACE,
-                        Spec::of_space(&object_in(&Spec::default().space().key, &stored)),
+                        key,
+                        Spec::of_object(&object_in(
+                            &object,
+                            &Variable { items, ..Variable::default() },
+                        )),
                     );
                 }
                 items.values().for_each(|text| self.checker.stored(run, text));
@@ -133,11 +137,11 @@ impl Cluster {
                 claim_in(&items)
                     .map_or(Write::SourceRecord, |(key, it)| Write::Record(key, Some(it)))
             }
-            Command::DeleteVariable { path, .. } if *path == space_variable().path => {
-                Write::Remove(Key::SPACE)
-            }
+
             Command::DeleteVariable { namespace, path, .. } => {
-                if let Some(key) = Key::parse(namespace, path) {
+                if let Some(key) =
+                    Key::parse(namespace, path).or(object_at(namespace, path).map(|it| it.0))
+                {
                     return Write::Remove(key);
                 }
                 let stored = self.server.read(|state| state.variable(namespace, path).cloned());
@@ -253,13 +257,13 @@ impl Cluster {
                 let (stopped, expect_index, force) = (false, None, false);
                 Command::Register(Registration { job, stopped, expect_index, force, eval })
             }
-            Some(spec) if key == Key::SPACE => self.put(Variable {
-                items: [("object".to_owned(), spec.space().body.to_string())].into(),
-                ..space_variable()
+            Some(spec) if let Some(object) = spec.object(key) => self.put(Variable {
+                items: [("object".to_owned(), object.body.to_string())].into(),
+                ..variable_of_object(&object.key)
             }),
-            None if key == Key::SPACE => Command::DeleteVariable {
+            None if let Some(object) = key.as_object() => Command::DeleteVariable {
                 namespace,
-                path: space_variable().path,
+                path: variable_of_object(&object).path,
                 expect_index: None,
             },
             Some(spec) if key.is_volume() => {
@@ -328,8 +332,13 @@ impl Cluster {
     }
 }
 
-fn space_variable() -> Variable {
-    variable_of_object(&Spec::default().space().key)
+/// The object that the embedded agent keeps in this variable.
+fn object_at(namespace: &str, path: &str) -> Option<(Key, ResourceKey)> {
+    let namespace = Namespace::parse(namespace)?;
+    let mut all = Name::OBJECTS
+        .into_iter()
+        .filter_map(|it| Some((it.within(namespace), it.within(namespace).as_object()?)));
+    all.find(|it| variable_of_object(&it.1).path == path)
 }
 
 /// Reads the stored format directly, and not through the reconciler's types.

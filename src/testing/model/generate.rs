@@ -24,6 +24,8 @@ struct Generator {
     scarce: Option<Scarce>,
     /// Whether its sources may have a volume, from now on.
     has_volumes: bool,
+    /// Whether its jobs may ask for the node pool, from now on.
+    has_pool: bool,
     last_version: u8,
     steps: Vec<Step>,
 }
@@ -36,6 +38,7 @@ pub fn history(seed: u64) -> Vec<Step> {
         repositories: [Repository::new(), Repository::new()],
         namespaces: Default::default(),
         has_volumes: false,
+        has_pool: false,
         favourite: Name::Web,
         last_version: 0,
         steps: Vec::new(),
@@ -48,6 +51,9 @@ pub fn history(seed: u64) -> Vec<Step> {
     }
     if seed % 8 == 1 {
         generator.trouble_under_a_watcher();
+    }
+    if seed % 8 == 5 {
+        generator.cluster_objects();
     }
     if seed % 4 == 2 {
         generator.rollback();
@@ -216,6 +222,27 @@ impl Generator {
             self.pushed(owner, Push::Commit(vec![Edit::Delete(Name::Space), leaving])),
             self.pass(owner),
         );
+        self.steps.extend([Step::Change(push), Step::Run(pass)]);
+    }
+
+    /// A node pool, a policy, a CSI volume and a plain variable are added with jobs that need them, meet all
+    /// that happens to other resources, and are dropped.
+    fn cluster_objects(&mut self) {
+        let (owner, all) = (Owner::Shop, [Name::Pool, Name::Policy, Name::Disk, Name::Flags]);
+        self.has_pool = true;
+        let job = self.pick(&[Name::Web, Name::Api]);
+        let mut edits = Vec::from(all.map(|it| Edit::Write(it, self.spec(it, None))));
+        edits.push(Edit::Write(job, Spec { is_in_pool: true, ..self.spec(job, None) }));
+        let (push, pass) = (self.pushed(owner, Push::Commit(edits)), self.pass(owner));
+        self.steps.extend([Step::Change(push), Step::Run(pass)]);
+        for _ in 0..EPISODES {
+            self.favourite = self.pick(&all);
+            self.episode();
+        }
+        let leaving =
+            [Edit::Delete(job), Edit::Write(job, self.spec(job, None)), Edit::Freeze(false)];
+        let edits = all.map(Edit::Delete).into_iter().chain([self.pick(&leaving)]).collect();
+        let (push, pass) = (self.pushed(owner, Push::Commit(edits)), self.pass(owner));
         self.steps.extend([Step::Change(push), Step::Run(pass)]);
     }
 
@@ -494,6 +521,7 @@ impl Generator {
             sensitive: if self.one_in(3) != had_secret { version } else { 0 },
             has_template: self.one_in(5),
             has_volume: self.has_volumes && self.rng.bool(),
+            is_in_pool: self.has_pool && self.rng.bool(),
         }
     }
 

@@ -3,6 +3,8 @@
 use std::fmt;
 
 use crate::model::JobKey;
+use crate::model::ResourceKey;
+use crate::model::ResourceKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Owner {
@@ -59,7 +61,7 @@ pub enum Kind {
     Batch,
     Variable,
     Volume,
-    Namespace,
+    Object(ResourceKind),
 }
 
 /// A job's id or a variable's path. A name always has the same kind.
@@ -81,8 +83,15 @@ pub enum Name {
     NamedSecret,
     /// A volume. It is not in `ALL`, because only some histories have it.
     Data,
-    /// The namespace [`Namespace::Staging`], as a resource. It is not in `ALL` either.
+    /// The namespace [`Namespace::Staging`], as a resource. It is not in `ALL` either, nor is any after it.
     Space,
+    Pool,
+    /// An ACL policy for the job `Web` in the default namespace.
+    Policy,
+    /// A CSI volume.
+    Disk,
+    /// A variable that is no secret, and that `Api` may read without naming it.
+    Flags,
 }
 
 impl Name {
@@ -100,6 +109,8 @@ impl Name {
         Self::NamedSecret,
     ];
 
+    pub const OBJECTS: [Self; 4] = [Self::Space, Self::Pool, Self::Policy, Self::Disk];
+
     pub fn text(self) -> &'static str {
         match self {
             Self::Web => "web",
@@ -115,6 +126,10 @@ impl Name {
             Self::NamedSecret => "shared/db",
             Self::Data => "data",
             Self::Space => "staging",
+            Self::Pool => "gpu",
+            Self::Policy => "readers",
+            Self::Disk => "disk",
+            Self::Flags => "nomad/jobs/api",
         }
     }
 
@@ -122,9 +137,14 @@ impl Name {
         match self {
             Self::Web | Self::Api | Self::Db | Self::Cache | Self::Site => Kind::Service,
             Self::Migrate | Self::Seed | Self::Backup => Kind::Batch,
-            Self::WebSecret | Self::CommonSecret | Self::NamedSecret => Kind::Variable,
+            Self::WebSecret | Self::CommonSecret | Self::NamedSecret | Self::Flags => {
+                Kind::Variable
+            }
             Self::Data => Kind::Volume,
-            Self::Space => Kind::Namespace,
+            Self::Space => Kind::Object(ResourceKind::Namespace),
+            Self::Pool => Kind::Object(ResourceKind::NodePool),
+            Self::Policy => Kind::Object(ResourceKind::AclPolicy),
+            Self::Disk => Kind::Object(ResourceKind::CsiVolume),
         }
     }
 
@@ -132,9 +152,13 @@ impl Name {
         matches!(self.kind(), Kind::Service | Kind::Batch)
     }
 
+    pub fn is_cluster_wide(self) -> bool {
+        matches!(self, Self::Space | Self::Pool | Self::Policy)
+    }
+
     pub fn within(self, namespace: Namespace) -> Key {
         Key {
-            namespace: if self == Self::Space { Namespace::Default } else { namespace },
+            namespace: if self.is_cluster_wide() { Namespace::Default } else { namespace },
             name: self,
         }
     }
@@ -149,10 +173,15 @@ pub struct Key {
 
 impl Key {
     pub const SPACE: Self = Self { namespace: Namespace::Default, name: Name::Space };
+    pub const POOL: Self = Self { namespace: Namespace::Default, name: Name::Pool };
+    pub const POLICY: Self = Self { namespace: Namespace::Default, name: Name::Policy };
 
     pub fn parse(namespace: &str, name: &str) -> Option<Self> {
-        let name =
-            Name::ALL.into_iter().chain([Name::Data, Name::Space]).find(|it| it.text() == name)?;
+        let name = Name::ALL
+            .into_iter()
+            .chain(Name::OBJECTS)
+            .chain([Name::Data, Name::Flags])
+            .find(|it| it.text() == name)?;
         Some(name.within(Namespace::parse(namespace)?))
     }
 
@@ -170,6 +199,20 @@ impl Key {
 
     pub fn is_volume(self) -> bool {
         self.name.kind() == Kind::Volume
+    }
+
+    pub fn holds_data(self) -> bool {
+        matches!(self.name, Name::Data | Name::Disk)
+    }
+
+    /// Its key in the cluster, if it is a namespace, a node pool, an ACL policy or a CSI volume.
+    pub fn as_object(self) -> Option<ResourceKey> {
+        let Kind::Object(kind) = self.name.kind() else { return None };
+        Some(ResourceKey {
+            kind,
+            namespace: self.namespace.text().into(),
+            name: self.name.text().into(),
+        })
     }
 
     pub fn is_variable(self) -> bool {

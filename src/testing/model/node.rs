@@ -68,7 +68,7 @@ impl SimNode {
             id: "node".to_owned().into(),
             name: "node".to_owned(),
             datacenter: "dc1".to_owned(),
-            node_pool: "default".to_owned(),
+            node_pool: super::names::Name::Pool.text().to_owned(),
             drivers: [("raw_exec".to_owned(), driver)].into(),
             capacity: Capacity {
                 cpu_mhz: 4000,

@@ -7,8 +7,9 @@ use std::sync::LazyLock;
 
 use serde_json::json;
 
+use super::names::Namespace;
 use super::names::{Key, Name};
-use crate::model::{ClusterObject, DynamicVolume, Job, ResourceKey, ResourceKind};
+use crate::model::{ClusterObject, DynamicVolume, Job};
 
 /// Every secret starts with this, and nothing else does.
 pub const SECRET_MARK: &str = "hunter2";
@@ -47,6 +48,8 @@ pub struct Spec {
     pub has_template: bool,
     /// Whether its group asks for [`Name::Data`].
     pub has_volume: bool,
+    /// Whether it asks for [`Name::Pool`]. Otherwise any pool will do.
+    pub is_in_pool: bool,
 }
 
 impl Spec {
@@ -71,13 +74,14 @@ impl Spec {
             self.sensitive,
             template,
             self.has_volume.into(),
-            0,
+            self.is_in_pool.into(),
         ])
     }
 
     pub fn of_job(job: &Job) -> Self {
         let packed: u64 = job.task_groups[0].tasks[0].env[SPEC_VARIABLE].parse().unwrap();
-        let [version, flaw, needs, reverts, sensitive, template, volume, _] = packed.to_le_bytes();
+        let [version, flaw, needs, reverts, sensitive, template, volume, pool] =
+            packed.to_le_bytes();
         Self {
             version,
             flaw: flaw.checked_sub(1).map(|it| Self::FLAWS[usize::from(it)]),
@@ -86,6 +90,7 @@ impl Spec {
             sensitive,
             has_template: template > 0,
             has_volume: volume > 0,
+            is_in_pool: pool > 0,
         }
     }
 
@@ -98,7 +103,8 @@ impl Spec {
     }
 
     pub fn value(self, variable: Name) -> String {
-        let mark = if self.version < Self::FIRST_OUTSIDE_VERSION { SECRET_MARK } else { "outside" };
+        let is_secret = self.version < Self::FIRST_OUTSIDE_VERSION && variable != Name::Flags;
+        let mark = if is_secret { SECRET_MARK } else { "plain" };
         format!("{mark}-{variable:?}-{:03}", self.version)
     }
 
@@ -116,16 +122,18 @@ impl Spec {
         }
     }
 
-    pub fn of_space(space: &ClusterObject) -> Self {
-        Self::at(space.text_at("/Description").parse().unwrap())
+    pub fn of_object(object: &ClusterObject) -> Self {
+        Self::at(object.text_at("/Description").parse().unwrap())
     }
 
-    pub fn space(self) -> ClusterObject {
-        let name = Name::Space.text();
-        ClusterObject::new(
-            ResourceKey::cluster_wide(ResourceKind::Namespace, name),
-            json!({"Name": name, "Description": self.version.to_string()}),
-        )
+    /// A CSI volume has no description, and its name stands for one.
+    pub fn object(self, key: Key) -> Option<ClusterObject> {
+        let version = self.version.to_string();
+        let job = json!({"Namespace": Namespace::Default.text(), "JobID": Name::Web.text()});
+        Some(ClusterObject::new(
+            key.as_object()?,
+            json!({"Name": version, "Description": version, "JobACL": job}),
+        ))
     }
 
     pub fn sensitive_value(self) -> Option<String> {
@@ -138,9 +146,20 @@ impl Spec {
             (Name::CommonSecret, job.is_job()),
             (Name::WebSecret, job.name == Name::Web),
             (Name::NamedSecret, self.has_template),
+            (Name::Flags, job.name == Name::Api),
             (Name::Data, self.has_volume),
         ];
         all.into_iter().filter(|it| it.1).map(move |it| it.0.within(job.namespace))
+    }
+
+    /// The objects that must exist before this spec is written.
+    pub fn needs_objects(self, key: Key) -> impl Iterator<Item = Key> {
+        let all = [
+            (Key::SPACE, key.namespace == Namespace::Staging),
+            (Key::POOL, self.is_in_pool),
+            (Key::POLICY, key == Name::Web.within(Namespace::Default)),
+        ];
+        all.into_iter().filter(|it| it.1).map(|it| it.0)
     }
 
     pub fn job(self, key: Key) -> Job {
@@ -149,6 +168,7 @@ impl Spec {
         let mut job = if key.is_batch() { BATCH.clone() } else { SERVICE.clone() };
         (job.id, job.name) = (key.name.text().into(), key.name.text().into());
         job.namespace = Some(key.namespace.text().into());
+        job.node_pool = Some(if self.is_in_pool { Name::Pool.text() } else { "all" }.into());
         let group = &mut job.task_groups[0];
         group.update.iter_mut().for_each(|update| update.auto_revert = Some(self.auto_revert));
         if self.needs == Some(Scarce::Port) {
@@ -208,6 +228,7 @@ impl fmt::Debug for Spec {
             (self.sensitive > 0).then(|| format!("Sensitive{}", self.sensitive)),
             self.has_template.then(|| "Template".into()),
             self.has_volume.then(|| "Volume".into()),
+            self.is_in_pool.then(|| "InPool".into()),
         ];
         write!(f, "v{}", self.version)?;
         traits.iter().flatten().try_for_each(|it| write!(f, "+{it}"))

@@ -48,7 +48,7 @@ fn the_quick_seeds_have_every_kind_of_step() {
         Commit Revert Branch Merge Force Back \
         Write Delete Rename Move After Prune SelfHeal Exclude MaxPrune Freeze UnreadFolder \
         Crashes Unplaceable Rejected Room Port AutoRevert Sensitive Template \
-        WebSecret CommonSecret NamedSecret Data Volume Space \
+        WebSecret CommonSecret NamedSecret Data Volume Space Pool InPool Policy Disk Flags \
         Put Stop Start Purge Die Registry Database CollectGarbage NewerRecord \
         Apply Reconcile Destroy Plan Status Suspend Resume Rollback RunJob RollbackSource ResumeSource File Staging \
         Adopt AdoptFrom Retry ForcePrune AllowOlder IgnoreWindows Detach NoKey ShallowClone \

@@ -171,7 +171,7 @@ impl Tree {
                 prune: !self.protected.contains(&file.name),
                 self_heal: file.self_heal,
                 moved_from: old.filter(is_free),
-                names_its_namespace: file.namespace.is_some() || file.name == Name::Space,
+                names_its_namespace: file.namespace.is_some() || file.name.is_cluster_wide(),
             };
             all.push(wanted);
         }

@@ -38,7 +38,7 @@ fn writes_alone(request: &Volume, volume: Option<&DynamicVolume>) -> bool {
 }
 
 fn check_access(request: &Volume, volume: &DynamicVolume) -> Result<(), &'static str> {
-    let wants_many = AccessMode::parse(&request.access_mode) == Some(AccessMode::MultiWriter);
+    let wants_many = request.is_shared();
     match () {
         () if request.read_only || volume.offers(AccessMode::MultiWriter) => Ok(()),
         () if !volume.offers(AccessMode::SingleWriter) => Err("it is for readers only"),
@@ -260,10 +260,7 @@ None => "there is none of that name; correct `source`, or add a `volume` block f
             .state
             .job(&old.job_key())
             .is_none_or(|it| it.current.stopped || it.current.job.group(&old.task_group).is_none());
-        is_other_group
-            && is_gone
-            && old.slot() == slot.number()
-            && AccessMode::parse(&request.access_mode) != Some(AccessMode::MultiWriter)
+        is_other_group && is_gone && old.slot() == slot.number() && !request.is_shared()
     }
 
     /// The stopping allocations that must end before a new one may write to its volumes on this node.

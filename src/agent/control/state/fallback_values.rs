@@ -9,19 +9,17 @@ use crate::model::{
     AllocId, Allocation, ClientStatus, InputStatus, JobKey, Readiness, Reversion, Time, Variable,
     short_id,
 };
-use crate::model::{ChangeMode, TaskPhase, Template};
 
 fn inputs_with<'a>(alloc: &'a Allocation, path: &str) -> Option<&'a InputStatus> {
     alloc.inputs.as_deref().filter(|it| it.variables.contains_key(path))
 }
 
 /// How the allocation has failed with the variable as it is now, before it was ever healthy with it.
-/// `has_read_late` says that a task has started with it since its file was rewritten.
-fn failure_with(alloc: &Allocation, variable: &Variable, has_read_late: bool) -> Option<String> {
+fn failure_with(alloc: &Allocation, variable: &Variable) -> Option<String> {
     let inputs = inputs_with(alloc, &variable.path).filter(|_| alloc.is_wanted())?;
     let health = &alloc.deployment_status;
-    let has_failed = (inputs.is_changing || has_read_late)
-        && (alloc.client_status == ClientStatus::Failed || inputs.is_overdue);
+    let has_failed =
+        inputs.is_changing && (alloc.client_status == ClientStatus::Failed || inputs.is_overdue);
     let has_failed_rollout =
         health.healthy == Some(false) && health.timestamp >= Some(variable.modify_time);
     let how = match () {
@@ -34,29 +32,17 @@ fn failure_with(alloc: &Allocation, variable: &Variable, has_read_late: bool) ->
     Some(format!("{} failed with it (allocation {}): {how}", alloc.name, short_id(&alloc.id)))
 }
 
+/// Whether the allocation is healthy with the variable as it is now.
+fn has_proven(alloc: &Allocation, variable: &Variable) -> bool {
+    inputs_with(alloc, &variable.path).is_some_and(|it| {
+        it.variables[&variable.path] == variable.modify_index
+            && !it.unread.contains(&variable.path)
+            && it.readiness == Readiness::Healthy
+            && !it.is_in_flux()
+    })
+}
+
 impl State {
-    /// An `env` template with `noop` reaches its task only at the next start. Returns whether all such tasks
-    /// have started since the variable was written, or `None` if there is no such task.
-    fn has_started_with(&self, alloc: &Allocation, variable: &Variable) -> Option<bool> {
-        let is_late =
-            |it: &Template| it.envvars == Some(true) && it.change_mode() == ChangeMode::Noop;
-        let tasks =
-            self.group_of(alloc)?.tasks.iter().filter(|task| task.templates.iter().any(is_late));
-        let starts = tasks
-            .filter_map(|task| alloc.task_states.get(&task.name))
-            .filter(|it| it.failed || it.state != TaskPhase::Dead);
-        starts.map(|it| it.started_at >= Some(variable.modify_time)).min()
-    }
-
-    /// Whether the allocation is healthy with the variable as it is now.
-    fn has_proven(&self, alloc: &Allocation, variable: &Variable) -> bool {
-        inputs_with(alloc, &variable.path).is_some_and(|it| {
-            it.variables[&variable.path] == variable.modify_index
-                && it.readiness == Readiness::Healthy
-                && !it.is_in_flux()
-        }) && self.has_started_with(alloc, variable) != Some(false)
-    }
-
     /// Call this before the variable is written. A value that is itself unproven is no fallback.
     pub(super) fn keep_fallback(&mut self, namespace: &str, path: &str) {
         let is_record = path.starts_with(Variable::RESERVED_PREFIX);
@@ -72,7 +58,7 @@ impl State {
                 && inputs_with(it, path).is_some()
                 && reverts(it)
         }));
-        if readers.iter().any(|it| variable.reverted.is_some() || self.has_proven(it, &variable)) {
+        if readers.iter().any(|it| variable.reverted.is_some() || has_proven(it, &variable)) {
             let (key, mut jobs) = (
                 (namespace.to_owned(), path.to_owned()),
                 BTreeSet::from_iter(readers.iter().map(|it| it.job_key())),
@@ -97,11 +83,7 @@ impl State {
         let watched = self.fallback_values.iter().filter(|(_, it)| it.jobs.contains(&job));
         let failed = watched.filter_map(|(key, _)| {
             let variable = self.variables.get(key).filter(|it| it.reverted.is_none())?;
-            let cause = failure_with(
-                &alloc,
-                variable,
-                self.has_started_with(&alloc, variable) == Some(true),
-            )?;
+            let cause = failure_with(&alloc, variable)?;
             Some((key.clone(), Reversion { from_index: variable.modify_index, cause }))
         });
         for (key, reversion) in Vec::from_iter(failed) {
@@ -130,7 +112,7 @@ impl State {
     fn may_yet_fail(&self, job: &JobKey, variable: &Variable) -> bool {
         let Some(entry) = self.job(job).filter(|it| !it.current.stopped) else { return false };
         let is_unproven = |alloc: &Allocation| match inputs_with(alloc, &variable.path) {
-            Some(_) => !self.has_proven(alloc, variable),
+            Some(_) => !has_proven(alloc, variable),
             // It has templates, and has yet to say what they read.
             None => alloc.granted_turn.is_some() && !alloc.has_run(),
         };

@@ -55,6 +55,7 @@ pub async fn prepare(
     let inputs = TaskInputs::new(context, handle, task, environment);
     let preparing = async {
         artifact::fetch_all(&inputs, staged).await?;
+        inputs.stored.get().unread.clear();
         let limit = context.settings.input_timeout;
         let obtained = tokio::time::timeout(limit.to_std(), obtain_and_render(&inputs)).await;
         let (variables, token, templates) = obtained.map_err(|_| {

@@ -36,6 +36,9 @@ pub struct InputsRecord {
     pub leases: Vec<Lease>,
     /// The inputs that have changed, and whose `change_mode` has yet to be applied.
     pub unannounced: BTreeSet<Input>,
+    /// The variables that have changed an `env` file with `noop` since the task started.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unread: BTreeSet<String>,
     /// The clock that the times in this record are on.
     clock: Option<ClockReading>,
 }

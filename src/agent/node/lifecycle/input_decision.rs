@@ -60,14 +60,16 @@ impl AllocStateMachine {
             let oldest = variables.entry(path.clone()).or_insert(*index);
             *oldest = (*oldest).min(*index);
         }
+        let unread = BTreeSet::from_iter(self.renderings().flat_map(|it| it.unread.clone()));
         let inputs = &mut self.inputs;
         let is_newer = variables.iter().any(|(path, index)| {
             inputs.variables.get(path).map_or(inputs.is_rescheduled, |known| known != index)
+                || (inputs.unread.contains(path) && !unread.contains(path))
         });
         if is_newer && inputs.readiness == Readiness::Down {
             inputs.begin_change();
         }
-        inputs.variables = variables;
+        (inputs.variables, inputs.unread) = (variables, unread);
     }
 
     fn is_up(&self) -> Option<bool> {

@@ -17,6 +17,8 @@ pub(super) struct InputTracker {
     /// The number of the latest turn that it has asked for.
     pub turn: u64,
     pub variables: BTreeMap<String, u64>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unread: BTreeSet<String>,
     pub sequence: u64,
     /// What is reported.
     #[serde(skip)]
@@ -114,6 +116,7 @@ impl InputTracker {
         let mut status = self.rules.as_ref().map(|_| InputStatus {
             sequence: self.sequence,
             variables: self.variables.clone(),
+            unread: self.unread.clone(),
             readiness: self.readiness,
             turn: self.is_asking.then_some(self.turn),
             is_changing: self.is_changing,

@@ -1,6 +1,6 @@
 //! What a task's state machine is told: updates from its driver, and requests from others.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -70,5 +70,8 @@ pub enum Exit {
 pub struct RenderedFrom {
     /// The modify index of each variable, by path.
     pub variables: BTreeMap<String, u64>,
+    /// Those of them that the task gets only at its next start.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unread: BTreeSet<String>,
     pub keeps_old_file: bool,
 }

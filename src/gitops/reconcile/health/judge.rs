@@ -315,11 +315,7 @@ impl<'a> Judge<'a> {
     /// A node that has taken an allocation with it, if nothing has run in that slot since.
     fn lost_node(self) -> Option<Trouble> {
         let all = &self.view.allocations;
-        let is_replaced = |lost: &Allocation| {
-            all.iter().any(|it| {
-                it.name == lost.name && it.create_index > lost.create_index && it.has_run()
-            })
-        };
+        let is_replaced = |lost: &Allocation| all.iter().any(|it| it.follows(lost) && it.has_run());
         let lost = all
             .iter()
             .filter(|it| matches!(it.client_status, ClientStatus::Lost | ClientStatus::Unknown));

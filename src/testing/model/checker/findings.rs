@@ -23,8 +23,8 @@ checks! {
     1: RefusedAgain, MassRemovalIsRefused, RefusedPlanWritesNothing, RollbackIsHeld;
     2: ProtectedJobIsKept, SuspendedJobIsLeftAlone, ExcludedJobIsKept, UnreadFolderStopsNothing, OtherNamespaceStopsNothing,
         WritesOnlyWhatItOwns, ClaimsOnlyWhatItMay, WritesOnlyWhatIsAsked, VolumeKeepsItsOwner;
-    3: RemovalsComeLast, RemovalWaitsForSuccessor, MakesWayOnlyIfNeeded, VariableOutlivesItsReaders, NamespaceOutlivesItsJobs;
-    4: WaitsForDependency, WaitsForIndirectDependency, WaitsForVariable, WaitsForNamespace;
+    3: RemovalsComeLast, RemovalWaitsForSuccessor, MakesWayOnlyIfNeeded, VariableOutlivesItsReaders, NamespaceOutlivesItsJobs, PoolOutlivesItsJobs;
+    4: WaitsForDependency, WaitsForIndirectDependency, WaitsForVariable, WaitsForNamespace, WaitsForPool, WaitsForPolicy;
     5: BatchRunsOnce, RenamedBatchRunsOnce, RollbackRunsNoBatchJob;
     6: OlderCommitChangesNothing, LaterWorkIsNotUndone, WatcherReadsAgainFirst, NewestCommitWins;
     7: SuccessIsTrue, ExitZeroIsTrue, InSyncIsTrue, HealthyIsTrue, StatusAndPlanAgree,

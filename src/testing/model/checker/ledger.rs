@@ -204,12 +204,19 @@ impl Ledger {
             || self.sources.iter().any(|it| it.namespaces.contains(&Namespace::Staging))
     }
 
+    fn may_use_pool(&self, revision: &Revision) -> bool {
+        let live =
+            self.facts.values().filter(|it| !it.is_stopped || it.is_running).map(|it| it.spec);
+        live.chain(revision.wanted.iter().map(|it| it.spec)).any(|it| it.is_in_pool)
+    }
+
     /// Whether there may be a reason to keep something that the source no longer has.
     pub fn may_be_kept(&self, owner: Owner, revision: &Revision, key: Key) -> bool {
         let request = self.request(owner, key);
         let mut excluded = revision.tree.files.iter().filter(|file| file.is_excluded);
-        key.is_volume()
+        key.holds_data()
             || key == Key::SPACE && self.may_use_staging(revision)
+            || key == Key::POOL && self.may_use_pool(revision)
             || request.may_be_protected
             || self.source(owner).may_be_rolled_back
             || revision.tree.protected.contains(&key.name)

@@ -223,7 +223,7 @@ impl Checker {
             findings.require(Check::WritesOnlyWhatIsAsked, false, || format!("{verb:?} writes"));
         }
         if let Write::Record(key, None) = write
-            && key.is_volume()
+            && key.holds_data()
             && !run.is_raced
             && !run.is_disturbed
         {

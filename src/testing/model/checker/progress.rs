@@ -4,7 +4,7 @@
 use super::findings::{Check, Findings};
 use super::ledger::{Ledger, Reading, Run, dependencies};
 use crate::testing::model::names::Key;
-use crate::testing::model::names::Namespace;
+use crate::testing::model::names::Name;
 use crate::testing::model::observation::{Ending, Reason, Verdict};
 use crate::testing::model::spec::Flaw;
 use crate::testing::model::step::Flag;
@@ -78,6 +78,7 @@ impl Trouble<'_> {
             })
             || run.command.verb.is_unattended() && !wanted.self_heal && is_unsettled(key)
             || key.is_variable()
+                && key.name != Name::Flags
                 && run.command.has(Flag::NoKey)
                 && (is_different || is_unsettled(key))
     }
@@ -85,9 +86,11 @@ impl Trouble<'_> {
     fn has_any(&self, wanted: &Wanted) -> bool {
         let revision = &self.reading.revision;
         dependencies(revision, wanted).into_iter().chain([wanted]).any(|job| {
-            let space = (job.key.namespace == Namespace::Staging).then_some(Key::SPACE);
-            let mut variables =
-                job.spec.reads(job.key).chain(space).filter_map(|it| revision.get(it));
+            let mut variables = job
+                .spec
+                .reads(job.key)
+                .chain(job.spec.needs_objects(job.key))
+                .filter_map(|it| revision.get(it));
             self.has_own(job) || variables.any(|it| self.has_own(it))
         })
     }

@@ -3,7 +3,6 @@
 use super::findings::{Check, Findings};
 use super::ledger::{Ledger, Reading, Run, Seen, dependencies};
 use crate::testing::model::names::Key;
-use crate::testing::model::names::Namespace;
 use crate::testing::model::observation::Fact;
 use crate::testing::model::observation::{Claim, Progress, Write};
 use crate::testing::model::spec::Spec;
@@ -68,21 +67,24 @@ impl WriteCheck<'_> {
         self.findings.require(Check::WritesOnlyWhatIsAsked, is_asked, || {
             format!("{key:?} is set to {spec:?}, and the source asks for {wanted:?}")
         });
-        if spec.is_some()
-            && key.namespace == Namespace::Staging
-            && run.covers(Key::SPACE)
-            && self.reading.revision.get(Key::SPACE).is_some()
+        let objects = spec.into_iter().flat_map(|it| it.needs_objects(key));
+        for object in
+            objects.filter(|it| run.covers(*it) && self.reading.revision.get(*it).is_some())
         {
-            let has_existed = run.seen.keys().any(|it| it.0 == Key::SPACE);
-            self.findings.require(Check::WaitsForNamespace, has_existed, || {
-                format!("{key:?} is written first")
-            });
+            let check = match object {
+                Key::SPACE => Check::WaitsForNamespace,
+                Key::POOL => Check::WaitsForPool,
+                _ => Check::WaitsForPolicy,
+            };
+            let has_existed = run.seen.keys().any(|it| it.0 == object);
+            self.findings.require(check, has_existed, || format!("{key:?} is written first"));
         }
         match wanted {
             Some(wanted) if key.is_job() => self.check_submission(wanted),
             Some(_) => {}
             None if key.is_job() => self.check_stop(key),
-            None if key == Key::SPACE => self.check_namespace_is_empty(),
+            None if key == Key::SPACE => self.check_is_empty(key, Check::NamespaceOutlivesItsJobs),
+            None if key == Key::POOL => self.check_is_empty(key, Check::PoolOutlivesItsJobs),
             None => self.check_deletion(key),
         }
     }
@@ -187,15 +189,13 @@ impl WriteCheck<'_> {
         }
     }
 
-    fn check_namespace_is_empty(&mut self) {
+    fn check_is_empty(&mut self, object: Key, check: Check) {
         let is_left = |(key, fact): &(&Key, &Fact)| {
-            key.namespace == Namespace::Staging && key.is_job() && fact.is_running
+            fact.spec.needs_objects(**key).any(|it| it == object) && key.is_job() && fact.is_running
         };
         let left = self.ledger.facts.iter().find(is_left);
         if self.run.is_alone() {
-            self.findings.require(Check::NamespaceOutlivesItsJobs, left.is_none(), || {
-                format!("{left:?} is in it")
-            });
+            self.findings.require(check, left.is_none(), || format!("{left:?} is in it"));
         }
     }
 }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use trueup::testing::{Nomad, until};
 
+use crate::support::peers::documented_policy;
 use crate::support::target::Target;
 
 /// A field of a protobuf message that holds text or another message.
@@ -62,9 +63,17 @@ async fn serve(socket: PathBuf, calls: Arc<Mutex<Vec<String>>>) {
 #[test]
 #[ignore = "needs nomad"]
 fn a_csi_volume_waits_for_its_plugin_and_is_never_deleted() {
-    let nomad = Nomad::dev();
-    let (target, calls, runtime) =
-        (Target::on(&nomad), Arc::default(), tokio::runtime::Runtime::new().unwrap());
+    let nomad = Nomad::secured();
+    // A job that runs a plugin needs a right of its own.
+    let rights = r#""csi-register-plugin", "csi-read-volume", "csi-write-volume", "list-jobs""#;
+    let policy = documented_policy("apply.policy.hcl").replace(r#""list-jobs""#, rights)
+        + "plugin { policy = \"read\" }\n";
+    let token = |name, policy: &str| nomad.token(name, policy);
+    let (target, calls, runtime) = (
+        Target::on(&nomad).with_env("NOMAD_TOKEN", &token("all", &policy)),
+        Arc::default(),
+        tokio::runtime::Runtime::new().unwrap(),
+    );
     let plugin =
         target.service("plugin", "").script("echo $CSI_ENDPOINT >> $NOTES; exec sleep 600");
     target.put(&plugin.task("csi_plugin {\nid = \"disks\"\ntype = \"monolith\"\n}"));
@@ -80,6 +89,25 @@ fn a_csi_volume_waits_for_its_plugin_and_is_never_deleted() {
     apply.finish().exits(0).never_says("for-the-provider");
     assert_eq!(target.get("/v1/volume/csi/pg")["ExternalID"], "disk-7");
     target.plan().exits(0);
+
+    let files = |target: &Target, name| {
+        target.write(
+            "trueup.hcl",
+            &format!("name = {name:?}\nvolume {name:?} {{ file = \"pg.hcl\" }}\n"),
+        );
+        target.write("pg.hcl", &format!("type = \"csi\"\nplugin_id = \"disks\"\n{capability}\n"));
+    };
+    let needed = [
+        ("no-read", r#""csi-read-volume", "#, "`csi-read-volume`"),
+        ("no-write", r#""csi-write-volume", "#, "`csi-write-volume`"),
+        ("no-plugin", r#"plugin { policy = "read" }"#, "plugin"),
+    ];
+    for (name, left_out, named) in needed {
+        let lesser =
+            Target::on(&nomad).with_env("NOMAD_TOKEN", &token(name, &policy.replace(left_out, "")));
+        files(&lesser, name);
+        lesser.run(&["apply"]).exits(7).says(named);
+    }
 
     target.write("trueup.hcl", "name = \"shop\"\n");
     target.ok(&["apply"]).says("is kept with its data");

@@ -96,6 +96,18 @@ impl Templates {
             };
             match state.write(&self.inputs, true).await {
                 Ok(()) => {
+                    if state.is_read_only_at_start() {
+                        let known = |path| self.reported.as_ref()?.variables.get(path);
+                        let changed = self
+                            .watcher
+                            .variables
+                            .iter()
+                            .filter(|(path, index)| known(*path) != Some(index));
+                        let own = changed.filter(|(path, _)| {
+                            state.reads.iter().any(|it| it.reads_variable(path))
+                        });
+                        self.inputs.stored.get().unread.extend(own.map(|it| it.0.clone()));
+                    }
                     // Without this write the next agent would only compare the contents.
                     let _ = self.inputs.stored.save().await;
                     if needs_turn {

@@ -175,9 +175,11 @@ impl Templates {
                 && it.reads.iter().any(|it| QueryKind::STORED.contains(&it.subject))
                 && it.problem(&self.inputs).is_some()
         };
+        let keeps_old_file = self.states.iter().any(is_stuck);
         let from = RenderedFrom {
             variables: self.watcher.variables.clone(),
-            keeps_old_file: self.states.iter().any(is_stuck),
+            unread: self.inputs.stored.get().unread.clone(),
+            keeps_old_file,
         };
         if self.reported.as_ref() != Some(&from) {
             self.inputs

@@ -124,6 +124,10 @@ impl TemplateState {
         }
     }
 
+    pub fn is_read_only_at_start(&self) -> bool {
+        self.spec.envvars == Some(true) && self.spec.change_mode() == ChangeMode::Noop
+    }
+
     /// Why the file cannot be brought up to date with the answers, if it cannot.
     pub fn problem(&self, inputs: &TaskInputs) -> Option<String> {
         if let RenderOutcome::Failed(why) = &self.outcome {
