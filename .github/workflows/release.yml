@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes a binary that needs only libc, a Debian package, and their checksums.
+# A tag such as v0.1.0 publishes binaries that need only libc, Debian packages, and their checksums.
 name: release
 
 on:
@@ -9,15 +9,21 @@ permissions:
   contents: read
 
 jobs:
-  build:
-    # The binary runs on this system's glibc and on every later one.
-    runs-on: ubuntu-22.04
+  linux:
+    strategy:
+      matrix:
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
+    runs-on: ${{ matrix.runner }}
+    container:
+      # The binary runs on this system's glibc and on every later one.
+      image: rust:bookworm
+      options: --init
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - name: Build
         run: |
-          rustup toolchain install stable --profile minimal
-          LIBZ_SYS_STATIC=1 cargo +stable build --locked --release --features vendored-openssl
+          git config --global --add safe.directory "$PWD"
+          LIBZ_SYS_STATIC=1 cargo build --locked --release --features vendored-openssl
       - name: Try the binary
         run: |
           test "v$(target/release/trueup --version | cut -d' ' -f2)" = "$GITHUB_REF_NAME"
@@ -31,23 +37,40 @@ jobs:
         run: |
           .ci/package-deb target/release/trueup dist
           cp target/release/trueup "dist/trueup-linux-$(uname -m)"
-          cd dist
-          sha256sum trueup* > SHA256SUMS
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
-          name: dist
+          name: ${{ matrix.runner }}
+          path: dist
+
+  macos:
+    runs-on: macos-15
+    steps:
+      - uses: actions/checkout@v6
+      - name: Build and test the client
+        run: |
+          rustup toolchain install stable --profile minimal
+          cargo +stable test --locked --no-default-features --features vendored-openssl --test main
+          cargo +stable build --locked --release --no-default-features --features vendored-openssl
+          target/release/trueup validate examples/hello
+          mkdir dist
+          cp target/release/trueup "dist/trueup-macos-$(uname -m)"
+      - uses: actions/upload-artifact@v6
+        with:
+          name: macos
           path: dist
 
   publish:
-    needs: build
+    needs: [linux, macos]
     runs-on: ubuntu-latest
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
-          name: dist
+          merge-multiple: true
       - name: Publish
         env:
           GH_TOKEN: ${{ github.token }}
-        run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --verify-tag --generate-notes ./*
+        run: |
+          sha256sum trueup* > SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --verify-tag --generate-notes ./*

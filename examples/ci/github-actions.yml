@@ -31,7 +31,7 @@ jobs:
       group: trueup-plan-${{ github.ref }}
       cancel-in-progress: true
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
       - name: Install trueup
@@ -62,7 +62,7 @@ jobs:
     concurrency: trueup-apply
     steps:
       # With the history, trueup can refuse a commit that is older than the one applied.
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           fetch-depth: 0
       - name: Install trueup

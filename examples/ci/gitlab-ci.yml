@@ -5,8 +5,9 @@
 #            TRUEUP_CACERT       of type File: its authority, unless the image trusts it already
 #            TRUEUP_PLAN_TOKEN   masked: a token that may only plan
 #            TRUEUP_APPLY_TOKEN  masked and protected
-#            GITLAB_TOKEN        masked: a project access token with the `api` scope and the
-#                                Reporter role, which is enough to comment
+#            GITLAB_TOKEN        masked: a token with the `api` scope and the Reporter role, which is
+#                                enough to comment. On gitlab.com, a project access token needs
+#                                Premium; a personal access token works on every tier
 .trueup:
   image: buildpack-deps:bookworm-curl
   variables:

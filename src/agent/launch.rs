@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::error::AgentError;
 use super::settings::read_settings;
-use crate::host::DataDir;
+use crate::host::{DataDir, PROXY_VARIABLES, outside_this_login};
 
 pub const START_TIMEOUT: Duration = Duration::from_secs(60);
 pub const STOP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -23,9 +23,9 @@ const POLL_INTERVAL: Duration = Duration::from_millis(3);
 const MAX_SPAWNS: usize = 3;
 const LOG_LINES_SHOWN: usize = 10;
 
-/// The only environment variables that a background agent inherits. `docs/reconciling.md` lists
-/// them.
-const INHERITED_VARIABLES: [&str; 14] = [
+/// The only environment variables that a background agent inherits, besides those for proxies.
+/// `docs/reconciling.md` lists them.
+const INHERITED_VARIABLES: [&str; 16] = [
     "PATH",
     "HOME",
     "USER",
@@ -37,6 +37,8 @@ const INHERITED_VARIABLES: [&str; 14] = [
     "XDG_RUNTIME_DIR",
     "DOCKER_HOST",
     "DOCKER_CONFIG",
+    "DOCKER_CONTEXT",
+    "REGISTRY_AUTH_FILE",
     "CONTAINER_HOST",
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
@@ -69,7 +71,9 @@ pub async fn ensure_running(
             if let Some(status) = exited.filter(|_| spawns == MAX_SPAWNS) {
                 return Err(did_not_start(data_dir, format!("ended at once ({status})")));
             }
-            child = Some(spawn(data_dir).map_err(AgentError::at(data_dir.log_file()))?);
+            // If systemd refuses, an agent inside the login is better than none.
+            let scope = outside_this_login().filter(|_| spawns + 1 < MAX_SPAWNS);
+            child = Some(spawn(data_dir, scope).map_err(AgentError::at(data_dir.log_file()))?);
             spawns += 1;
         }
         if Instant::now() > deadline {
@@ -98,19 +102,30 @@ pub async fn wait_until_ready(data_dir: &DataDir, limit: Duration) -> Result<(),
     Ok(())
 }
 
-fn spawn(data_dir: &DataDir) -> io::Result<Child> {
+fn spawn(data_dir: &DataDir, scope: Option<Command>) -> io::Result<Child> {
     let log = File::options().create(true).append(true).open(data_dir.log_file())?;
     // After an upgrade, /proc marks this process's binary as deleted. The new file at the same path
     // is the one to start.
     let binary =
         std::env::current_exe()?.to_string_lossy().trim_end_matches(" (deleted)").to_owned();
-    let mut command = Command::new(binary);
+    let mut command = match scope {
+        Some(mut scope) => {
+            scope.arg(binary);
+            scope
+        }
+        None => Command::new(binary),
+    };
     command
         .args(["agent", "--background", "--data-dir"])
         .arg(data_dir.path())
         .current_dir("/")
         .env_clear()
-        .envs(INHERITED_VARIABLES.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .envs(
+            INHERITED_VARIABLES
+                .iter()
+                .chain(&PROXY_VARIABLES)
+                .filter_map(|name| Some((name, std::env::var_os(name)?))),
+        )
         .stdin(Stdio::null())
         .stdout(log.try_clone()?)
         .stderr(log);

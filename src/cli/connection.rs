@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::exit::{Exit, Failure};
 use super::output::{self, inert};
 use super::{local_agent, patience};
-use crate::api::client::{Client, ClientError, REQUEST_TIMEOUT};
+use crate::api::client::{Client, ClientError, REQUEST_TIMEOUT, RemoteConfig};
 use crate::gitops::plan::shell_quote;
 use crate::gitops::target::{Target, Withheld};
 use crate::host::{DataDir, Socket};
@@ -96,9 +96,9 @@ impl Target {
             Self::Local(data_dir) => {
                 local_agent::wait_until_ready(data_dir).await?;
                 let socket = data_dir.socket()?;
-                (Client::on_socket(&socket.path, &name), Some(socket))
+                (Client::on_socket(&socket.path, &RemoteConfig::default(), &name), Some(socket))
             }
-            Self::Socket(path) => (Client::on_socket(path, &name), None),
+            Self::Socket { path, remote } => (Client::on_socket(path, remote, &name), None),
             Self::Network { remote, .. } => (Client::on_network(remote, &name), None),
         };
         let client = client.map_err(|why| Failure::invalid(format!("cannot use {name}: {why}")))?;

@@ -41,7 +41,7 @@ impl CommitStatuses {
         self.set(&plan.owner, plan.commit.as_ref(), *state, description).await;
     }
 
-    /// A commit stays pending if a job was left alone, detached or not yet promoted, because nobody has
+    /// A commit stays undecided if a job was left alone, detached or not yet promoted, because nobody has
     /// seen that job succeed. It is a success only if no job of the source is down now.
     pub async fn verdict(
         &self,
@@ -51,7 +51,7 @@ impl CommitStatuses {
     ) -> CommitVerdict {
         let tally = outcome::tally(reports);
         match Outcome::of(reports) {
-            Outcome::Open => return (CommitState::Pending, tally),
+            Outcome::Open => return (CommitState::Undecided, tally),
             Outcome::Failed => return (CommitState::Failure, tally),
             Outcome::Succeeded if self.forge.is_none() => return (CommitState::Success, tally),
             Outcome::Succeeded => {}
@@ -65,7 +65,7 @@ impl CommitStatuses {
             )
         }) {
             Ok((0, false)) => (CommitState::Success, tally),
-            Ok((0, true)) | Err(_) => (CommitState::Pending, format!("{tally}; health unknown")),
+            Ok((0, true)) | Err(_) => (CommitState::Undecided, format!("{tally}; health unknown")),
             Ok((down, _)) => (CommitState::Failure, format!("{tally}; {down} unhealthy")),
         }
     }

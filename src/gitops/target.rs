@@ -48,7 +48,7 @@ impl TargetError {
 
 pub enum Target {
     Local(DataDir),
-    Socket(PathBuf),
+    Socket { path: PathBuf, remote: RemoteConfig },
     Network { remote: RemoteConfig, withheld: Option<Withheld> },
 }
 
@@ -66,7 +66,7 @@ impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Local(data_dir) => write!(f, "local ({})", data_dir.path().display()),
-            Self::Socket(path) => write!(f, "unix://{}", path.display()),
+            Self::Socket { path, .. } => write!(f, "unix://{}", path.display()),
             Self::Network { remote, .. } => f.write_str(&without_password(&remote.address)),
         }
     }
@@ -89,20 +89,20 @@ impl Target {
         if address == Self::LOCAL {
             return Ok(Self::Local(DataDir::locate(data_dir)?));
         }
+        let allowed = |name: &str| {
+            non_empty_variable(name)
+                .filter(|_| named_by_user && is_given_for(name, &address, &variable))
+        };
         if let Some(path) = address.strip_prefix("unix://") {
-            return match named_by_user {
-                true => Ok(Self::Socket(path.into())),
-                false => Err(TargetError::SocketFromRepository),
-            };
+            if !named_by_user {
+                return Err(TargetError::SocketFromRepository);
+            }
+            return Ok(Self::Socket { path: path.into(), remote: without_tls(&address, &allowed) });
         }
         if !reqwest::Url::parse(&address).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
         {
             return Err(TargetError::InvalidAddress(without_password(&address)));
         }
-        let allowed = |name: &str| {
-            non_empty_variable(name)
-                .filter(|_| named_by_user && is_given_for(name, &address, &variable))
-        };
         let remote = remote(&address, &allowed)?;
         let is_sent =
             remote.token.is_some() || remote.basic_auth.is_some() || remote.identity.is_some();
@@ -173,11 +173,17 @@ fn is_given_for(name: &str, address: &str, variable: &dyn Fn(&str) -> Option<Str
         let url = reqwest::Url::parse(text.trim()).ok().filter(|url| url.has_host())?;
         Some((url.origin(), url.path().trim_end_matches('/').to_owned()))
     };
-    // The local agent takes no credentials, so they cannot have been given for it.
-    let is_remote =
-        |it: &String| !it.is_empty() && it != Target::LOCAL && !it.starts_with("unix://");
-    let home = homes.into_iter().find_map(|it| variable(it).filter(is_remote));
-    home.is_none_or(|home| place(&home) == place(address))
+    // The local agent takes no credentials, so they cannot have been given for it. A socket in TRUEUP_ADDR is
+    // most often that agent's, and one in NOMAD_ADDR is a task's way to Nomad.
+    let is_home = |variable: &str, text: &str| {
+        let is_local =
+            text == Target::LOCAL || variable == "TRUEUP_ADDR" && text.starts_with("unix://");
+        !text.is_empty() && (!is_local || text == address)
+    };
+    let home = homes.into_iter().find_map(|it| variable(it).filter(|text| is_home(it, text)));
+    home.is_none_or(|home| {
+        home.trim() == address || place(&home).is_some_and(|it| Some(it) == place(address))
+    })
 }
 
 fn without_password(address: &str) -> String {
@@ -233,18 +239,25 @@ fn remote(
     };
     let is_for_this = is_given_for("NOMAD_SKIP_VERIFY", address, &non_empty_variable);
     Ok(RemoteConfig {
-        address: address.to_owned(),
-        token: allowed("TRUEUP_TOKEN").or(allowed("NOMAD_TOKEN")),
-        basic_auth: allowed("NOMAD_HTTP_AUTH"),
         identity,
-        region: non_empty_variable("NOMAD_REGION"),
-        namespace: non_empty_variable("NOMAD_NAMESPACE"),
         authorities: authorities()?,
         server_name: non_empty_variable("NOMAD_TLS_SERVER_NAME"),
         skip_verify: is_for_this
             && non_empty_variable("NOMAD_SKIP_VERIFY")
                 .is_some_and(|it| matches!(&*it.to_lowercase(), "1" | "t" | "true")),
+        ..without_tls(address, allowed)
     })
+}
+
+fn without_tls(address: &str, allowed: &dyn Fn(&str) -> Option<String>) -> RemoteConfig {
+    RemoteConfig {
+        address: address.to_owned(),
+        token: allowed("TRUEUP_TOKEN").or(allowed("NOMAD_TOKEN")),
+        basic_auth: allowed("NOMAD_HTTP_AUTH"),
+        region: non_empty_variable("NOMAD_REGION"),
+        namespace: non_empty_variable("NOMAD_NAMESPACE"),
+        ..RemoteConfig::default()
+    }
 }
 
 #[cfg(test)]

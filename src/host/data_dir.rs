@@ -51,7 +51,9 @@ impl DataDir {
             Some(path) => std::path::absolute(path).map_err(DataDirError::at(path))?,
             None if geteuid().is_root() => "/var/lib/trueup".into(),
             None => variable("XDG_STATE_HOME")
-                .or_else(|| Some(variable("HOME")?.join(".local/state")))
+                .or_else(|| {
+                    Some(std::env::home_dir().filter(|it| it.is_absolute())?.join(".local/state"))
+                })
                 .ok_or(DataDirError::UnfitFolder { path: "$HOME".into(), why: "is not set" })?
                 .join("trueup"),
         };

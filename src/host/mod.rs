@@ -1,16 +1,24 @@
-//! The machine that this process runs on: its data folder, its processes, and the files that trueup
+//! The machine that this process runs on: its data folder, its processes, its proxies, and the files that trueup
 //! stores. Nothing here needs Linux in order to compile.
 
 mod atomic_write;
 mod backoff;
 mod data_dir;
 mod format;
+mod git_http;
+mod http;
 mod process;
+mod proxy;
+mod systemd;
 mod text_file;
 
 pub use atomic_write::{Durability, write_atomically};
 pub use backoff::Backoff;
 pub use data_dir::{DataDir, DataDirError, Socket};
 pub use format::{FormatError, check_format, from_versioned_json};
+pub use git_http::{GitHttp, Login, prepare_git_http};
+pub use http::Route;
 pub use process::{ProcessId, boot_id, uptime};
+pub use proxy::{PROXY_VARIABLES, Proxy};
+pub use systemd::{outside_this_login, runs_systemd, start_delegated_unit};
 pub use text_file::{read_at_most, read_text};

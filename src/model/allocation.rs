@@ -336,8 +336,8 @@ pub struct AllocatedCpu {
 pub struct AllocatedMemory {
     #[serde(rename = "MemoryMB")]
     pub memory_mb: u64,
-    /// Zero when the task has no `memory_max`.
-    #[serde(rename = "MemoryMaxMB")]
+    /// Zero when the task has no `memory_max`, or -1, which is no limit.
+    #[serde(rename = "MemoryMaxMB", deserialize_with = "at_least_zero")]
     pub memory_max_mb: u64,
 }
 
@@ -360,4 +360,8 @@ pub struct AllocatedPort {
     pub to: i32,
     #[serde(rename = "HostIP")]
     pub host_ip: String,
+}
+
+fn at_least_zero<'de, D: serde::Deserializer<'de>>(number: D) -> Result<u64, D::Error> {
+    Ok(i64::deserialize(number)?.try_into().unwrap_or(0))
 }

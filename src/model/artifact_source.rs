@@ -57,7 +57,10 @@ impl ArtifactSource {
             (Some(other), _) => return Err(format!("`{other}::`")),
         };
         let (path, subfolder) = url.path().split_once("//").unwrap_or((url.path(), ""));
-        let (path, subfolder) = (path.to_owned(), subfolder.to_owned());
+        let (path, subfolder) = (
+            path.to_owned(),
+            percent_encoding::percent_decode_str(subfolder).decode_utf8_lossy().into_owned(),
+        );
         url.set_path(&path);
         let is_ours = |name: &str| getter == Getter::Git || HTTP_OPTIONS.contains(&name);
         let (mut ours, theirs): (BTreeMap<_, _>, _) =

@@ -10,5 +10,6 @@ mod slow_target;
 mod streams;
 mod target;
 mod task_commands;
+mod tinyproxy;
 mod tmux;
 mod unread_output;

@@ -44,3 +44,25 @@ fn a_usage_error_is_not_the_code_for_pending_changes() {
         assert_eq!(sandbox.run(args).exits(3).stdout, "");
     }
 }
+
+#[test]
+fn a_socket_gets_the_token_that_was_given_for_it_and_no_other() {
+    use std::io::{BufRead, Write};
+    let mut sandbox = with("NOMAD_TOKEN", "t0ken");
+    let (socket, (heard, heads)) = (sandbox.path("api.sock"), std::sync::mpsc::channel());
+    let listener = std::os::unix::net::UnixListener::bind(&socket).unwrap();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = std::io::BufReader::new(&stream).lines().map_while(Result::ok);
+            heard.send(String::from_iter(lines.take_while(|it| !it.is_empty()))).unwrap();
+            let _ = stream.write_all(b"HTTP/1.0 403 Forbidden\r\n\r\n");
+        }
+    });
+    let address = format!("unix://{}", socket.display());
+    for (home, is_sent) in [(&*address, true), ("https://cluster.example:4646", false)] {
+        sandbox.set_env("NOMAD_ADDR", home);
+        sandbox.run(&["status", "--address", &address]).exits(7);
+        let sent = Vec::from_iter(heads.try_iter().map(|it| it.contains("t0ken")));
+        assert!(!sent.is_empty() && sent.iter().all(|it| *it == is_sent), "{home}: {sent:?}");
+    }
+}

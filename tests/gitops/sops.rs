@@ -553,3 +553,38 @@ fn a_new_value_does_not_wait_for_a_node_that_does_not_answer() {
     encrypt(&cluster[0], recipient, "web.yaml", "password: marker-two\n", &[]);
     cluster[0].apply().exits(5).says("until its node, m1, answers again");
 }
+
+#[test]
+#[ignore = "needs sops"]
+fn what_sops_opens_is_opened_or_gets_its_true_reason() {
+    let (mut sandbox, recipient) = with_key(Sandbox::new());
+    let validate = |sandbox: &Sandbox, file: &str| {
+        sandbox.write("trueup.hcl", &SETTINGS.replace("web.yaml", file));
+        sandbox.run(&["validate"])
+    };
+    let odd = "a: x\nn_unencrypted: [.inf, -.inf, .nan, '.inf', 1e21, 1e-7, 0x1F, 0o17, 2001-12-14, 1_000, ~, yes, 18446744073709551615]\n\
+               e: [.inf, 1e21, 2001-12-14T21:59:43.1-05:00]\n";
+    let ini = "top = 1\n; note\n[db]\nuser = ada\npass = a b\nport_unencrypted = 5432\nnote_unencrypted = `a # b`\n";
+    for (file, text) in [
+        ("odd.yaml", odd),
+        ("a.ini", ini),
+        ("a.json", r#"{"a": "x", "n_unencrypted": [1e21, 1.0, -0.5, 9007199254740993]}"#),
+    ] {
+        encrypt(&sandbox, &recipient, file, text, &[]);
+        validate(&sandbox, file).exits(0);
+    }
+    encrypt(&sandbox, &recipient, "two.yaml", "a: b\n---\nc: d\n", &[]);
+    validate(&sandbox, "two.yaml").exits(3).says("one YAML document");
+    encrypt(&sandbox, &recipient, "bytes.yaml", "store: !!binary /v8=\n", &[]);
+    validate(&sandbox, "bytes.yaml").exits(3).says("not UTF-8 text in `store`");
+
+    std::fs::create_dir_all(sandbox.path(".config/sops/age")).unwrap();
+    std::fs::write(sandbox.path(".config/sops/age/keys.txt"), "AGE-PLUGIN-EXAMPLE-1QQQQ\n")
+        .unwrap();
+    validate(&sandbox, "a.json").exits(0);
+    let key = sandbox.env.extract_if(.., |it| it.0 == "SOPS_AGE_KEY").next().unwrap().1;
+    validate(&sandbox, "a.json").exits(3).says("age plugin");
+    std::fs::write(sandbox.path("my key"), key).unwrap();
+    sandbox.set_env("SOPS_AGE_KEY_CMD", format!("cat '{}'", sandbox.path("my key").display()));
+    validate(&sandbox, "a.json").exits(0);
+}

@@ -84,7 +84,13 @@ fn read_request(stream: &TcpStream) -> io::Result<GitRequest> {
     let mut reader = BufReader::new(stream);
     let head = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty());
     let head: Vec<_> = head.collect();
-    let header = |name| head.iter().find_map(|line| line.strip_prefix(name));
+    let header = |name: &str| {
+        head.iter()
+            .find_map(|line| {
+                line.split_at_checked(name.len()).filter(|it| it.0.eq_ignore_ascii_case(name))
+            })
+            .map(|it| it.1)
+    };
     let mut body = vec![0; header("Content-Length: ").map_or(0, |it| it.parse().unwrap())];
     reader.read_exact(&mut body)?;
     let login = header("Authorization: Basic ").map(|it| STANDARD.decode(it).unwrap());

@@ -109,3 +109,47 @@ pub fn tls_server(
     let settings = builder.unwrap().with_no_client_auth().with_single_cert(vec![certificate], key);
     Arc::new(settings.unwrap())
 }
+
+/// Serves TLS for `name` in front of a port, and returns its own port and its certificate. With `client`, it
+/// serves only whoever has that certificate.
+pub fn tls_in_front_of(
+    port: u16,
+    name: &str,
+    client: Option<&CertificateDer<'static>>,
+) -> (u16, String) {
+    let own = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
+    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let builder = ServerConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()
+        .unwrap();
+    let builder = match client {
+        Some(client) => {
+            let mut roots = rustls::RootCertStore::empty();
+            roots.add(client.clone()).unwrap();
+            let verifier =
+                rustls::server::WebPkiClientVerifier::builder_with_provider(roots.into(), provider);
+            builder.with_client_cert_verifier(verifier.build().unwrap())
+        }
+        None => builder.with_no_client_auth(),
+    };
+    let settings = builder.with_single_cert(vec![own.cert.der().clone()], key.into()).unwrap();
+    let (tls, runtime) =
+        (tokio_rustls::TlsAcceptor::from(Arc::new(settings)), &super::http::RUNTIME);
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let own_port = listener.local_addr().unwrap().port();
+    runtime.spawn(async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let accepted = tls.accept(stream);
+            tokio::spawn(async move {
+                let mut behind = tokio::net::TcpStream::connect(("127.0.0.1", port)).await?;
+                tokio::io::copy_bidirectional(&mut accepted.await?, &mut behind).await
+            });
+        }
+    });
+    (own_port, own.cert.pem())
+}
+
+pub fn port_of(url: &str) -> u16 {
+    url::Url::parse(url).unwrap().port().unwrap()
+}

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use reqwest::{Client, Method, RequestBuilder, StatusCode};
 use serde_json::Value;
+use tokio::sync::Semaphore;
 
 use super::settings::{ConnectionSettings, ExternalSettings};
 use crate::api::QueryError;
@@ -16,6 +17,9 @@ use crate::model::Node;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub const REPLY_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_REPLY_BYTES: usize = 64 << 20;
+/// Each request holds a connection, and Consul takes 200 from one address.
+const MAX_BLOCKING_QUERIES: usize = 128;
+const MAX_OTHER_REQUESTS: usize = 32;
 
 pub struct ExternalClients {
     pub consul: Option<ExternalClient>,
@@ -28,6 +32,8 @@ impl ExternalClients {
             name,
             connection: it.clone(),
             http: OnceLock::new(),
+            blocking_queries: Semaphore::new(MAX_BLOCKING_QUERIES),
+            requests: Semaphore::new(MAX_OTHER_REQUESTS),
         };
         Self {
             consul: settings.consul.as_ref().map(|it| client("Consul", it)),
@@ -52,6 +58,8 @@ pub struct ExternalClient {
     name: &'static str,
     pub connection: ConnectionSettings,
     http: OnceLock<Client>,
+    pub blocking_queries: Semaphore,
+    requests: Semaphore,
 }
 
 pub struct ExternalReply {
@@ -115,6 +123,15 @@ impl ExternalClient {
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Result<ExternalReply, QueryError> {
+        let _turn = self.requests.acquire().await;
+        self.send_blocking(request).await
+    }
+
+    /// The caller must hold one of `blocking_queries`.
+    pub async fn send_blocking(
+        &self,
+        request: RequestBuilder,
+    ) -> Result<ExternalReply, QueryError> {
         let mut response = request.send().await.map_err(|error| self.unavailable(&error))?;
         let index = response.headers().get("X-Consul-Index");
         let index = index.and_then(|it| it.to_str().ok()?.parse().ok()).unwrap_or(0);

@@ -187,6 +187,9 @@ impl Launcher {
             config,
             user: environment.interpolate(&task.user),
             resources: alloc.allocated_resources.tasks.get(&task.name).cloned().unwrap_or_default(),
+            is_memory_unlimited: task.is_memory_unlimited(),
+            kill_signal: signal_number(&task.kill_signal),
+            kill_timeout: task.kill_timeout().to_std(),
             mhz_per_core: node.capacity.cpu_mhz / node.capacity.cores.len().max(1) as u64,
             ports: environment.ports,
             own_ports: task.ports().map(|port| port.label.clone()).collect(),
@@ -255,18 +258,30 @@ impl Launcher {
         if let Some(network) = engine.find_network(&alloc.id).await {
             return Ok(Some(network));
         }
-        let dns = self.with_own_resolver(dns, handle, alloc, Some((engine, "bridge"))).await;
-        let hosts =
-            group.tasks.iter().filter_map(|task| task.config.get("extra_hosts")?.as_array());
+        // The tasks share the network's files, so what one of them sets holds for all.
+        let of_tasks = |key: &str| {
+            let sharing = group
+                .tasks
+                .iter()
+                .filter(|task| key == "extra_hosts" || !task.config.contains_key("network_mode"));
+            let values = sharing.filter_map(|task| task.config.get(key)?.as_array()).flatten();
+            Vec::from_iter(values.filter_map(Value::as_str).map(|it| environment.interpolate(it)))
+        };
+        let mut dns = dns.unwrap_or_default();
+        for (list, key) in [
+            (&mut dns.servers, "dns_servers"),
+            (&mut dns.searches, "dns_search_domains"),
+            (&mut dns.options, "dns_options"),
+        ] {
+            *list =
+                Some(of_tasks(key)).filter(|it| !it.is_empty()).map_or(list.clone(), Into::into);
+        }
+        let dns = self.with_own_resolver(Some(dns), handle, alloc, Some((engine, "bridge"))).await;
         let spec = NetworkSpec {
             ports: alloc.allocated_resources.shared.ports.clone(),
             hostname: environment.interpolate(&network.hostname),
             dns: dns.unwrap_or_default(),
-            extra_hosts: hosts
-                .flatten()
-                .filter_map(Value::as_str)
-                .map(|it| environment.interpolate(it))
-                .collect(),
+            extra_hosts: of_tasks("extra_hosts"),
         };
         engine.open_network(&alloc.id, spec).await.map(Some)
     }

@@ -14,6 +14,8 @@ use crate::model::Capacity;
 
 /// The speed that is assumed for a processor that does not report one.
 const ASSUMED_MHZ: u64 = 2_000;
+/// The version whose job specification the agent runs, for the jobs that ask for one.
+const NOMAD_VERSION: &str = "1.11.3";
 
 pub struct Machine {
     pub hostname: String,
@@ -65,6 +67,7 @@ impl Machine {
             "x86" => "386",
             other => other,
         };
+        let has_cgroup_v2 = std::path::Path::new("/sys/fs/cgroup/cgroup.controllers").exists();
         let attributes = [
             ("cpu.arch", Some(architecture.to_owned())),
             ("cpu.frequency", Some(mhz.to_string())),
@@ -77,6 +80,9 @@ impl Machine {
             ("kernel.name", Some("linux".to_owned())),
             ("kernel.version", Some(text(system.release()))),
             ("memory.totalbytes", Some((capacity.memory_mb << 20).to_string())),
+            ("nomad.service_discovery", Some("true".to_owned())),
+            ("nomad.version", Some(NOMAD_VERSION.to_owned())),
+            ("os.cgroups.version", Some(if has_cgroup_v2 { "2" } else { "1" }.to_owned())),
             ("os.name", field("/etc/os-release", "ID", '=')),
             ("os.version", field("/etc/os-release", "VERSION_ID", '=')),
             ("trueup.version", Some(env!("CARGO_PKG_VERSION").to_owned())),

@@ -84,6 +84,7 @@ async fn add_env_templates(
         alloc_folder: folder.clone(),
         log_limits: None,
         endpoint: Default::default(),
+        template_variables: Default::default(),
     });
     let (context, assigned) = (&launcher.context, &desired.assigned);
     let scratch = RunHandle { run: run.clone(), ..handle.clone() };

@@ -191,6 +191,7 @@ impl Store {
             alloc_folder: self.alloc_folder(alloc),
             log_limits: record.log_limits,
             endpoint: Default::default(),
+            template_variables: Default::default(),
         }
     }
 

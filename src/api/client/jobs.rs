@@ -97,6 +97,7 @@ impl Client {
 
     pub async fn plan(&self, job: &Job) -> ClientResult<PlanReply> {
         self.check_region(job).await?;
+        self.check_settings_are_known(job).await?;
         let request = RegisterRequest { job: Some(job.clone()), ..RegisterRequest::default() };
         self.call(self.job_request(Method::PUT, &job.key(), "/plan").json(&request)).await
     }
@@ -121,6 +122,7 @@ impl Client {
         force: bool,
     ) -> ClientResult<Job> {
         self.check_region(job).await?;
+        self.check_settings_are_known(job).await?;
         self.submit(&job.key(), json!(job), source, expect_index, force).await
     }
 
@@ -166,6 +168,11 @@ impl Client {
             self.call_ignoring_reply(tag(Method::PUT).json(&json!({"Version": stored.version()})))
         };
         match set_tag().await {
+            // Before 1.9, Nomad has no tags, and takes the route for that of a job.
+            Err(ClientError::Rejected(why)) if why.contains("Job must be specified") => {
+                request["Job"]["Meta"][RERUN_META] = expect_index.to_string().into();
+                return self.submit_once(key, &request).await;
+            }
             // The tag may be left over from a run that was interrupted. If it cannot be deleted,
             // that was not the cause.
             Err(rejection @ ClientError::Rejected(_)) => {

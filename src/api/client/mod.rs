@@ -8,6 +8,7 @@ mod errors;
 mod events;
 mod jobs;
 mod logs;
+mod nomad_versions;
 mod objects;
 mod operator;
 mod patience;
@@ -17,6 +18,7 @@ mod stored_job;
 mod tasks;
 #[cfg(test)]
 mod tests;
+mod tls;
 mod transport;
 mod variables;
 mod volumes;

@@ -2,10 +2,10 @@
 
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::header::{AUTHORIZATION, HOST, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Certificate, ClientBuilder, Identity, Url};
-use url::Host;
+use reqwest::{ClientBuilder, Identity, Url};
 
-use crate::api::root_cause;
+use super::tls;
+use crate::host::Route;
 
 /// The address, credentials and TLS settings for a cluster on the network.
 #[derive(Default)]
@@ -27,54 +27,41 @@ pub struct RemoteConfig {
 }
 
 impl RemoteConfig {
-    /// Applies the settings to `http`. Also returns the base URL for requests.
-    pub(super) fn configure(
-        &self,
-        mut http: ClientBuilder,
-    ) -> Result<(ClientBuilder, String), String> {
+    /// Returns a client with these settings, its route, and the base URL for requests.
+    pub(super) fn configure(&self) -> Result<(ClientBuilder, Route, String), String> {
         let mut url = Url::parse(&self.address).map_err(|error| error.to_string())?;
-        let mut headers = self.credentials()?;
-        let is_loopback = match url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            name => name == Some(Host::Domain("localhost")),
-        };
-        if is_loopback {
-            http = http.no_proxy();
-        }
-        let host = url.host_str().unwrap_or_default().to_owned();
-        if let Some(name) =
-            self.server_name.as_ref().filter(|name| url.scheme() == "https" && **name != host)
-        {
+        let (route, mut headers) = (Route::to(&url)?, self.credentials()?);
+        let mut http = route.client()?;
+        let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']).to_owned();
+        let is_https = url.scheme() == "https";
+        let mut name = self.server_name.as_deref().filter(|name| is_https && *name != host);
+        // The URL gets the server name, which a load balancer may route by, and a resolver maps that back to the
+        // real host. A proxy must be told the real host, so there only the verifier has the name.
+        if let Some(name) = name.take_if(|_| route.is_direct()) {
             let authority = &url[url::Position::BeforeHost..url::Position::AfterPort];
             headers.insert(HOST, authority.parse().map_err(|_| "the address has no host")?);
-            // The URL gets the server name, and a resolver maps that back to the real host. An IP
-            // address would bypass the resolver, so it is rejected.
+            // An IP address would bypass the resolver.
             if url.set_host(Some(name)).is_err() || url.domain().is_none() {
                 return Err(format!("NOMAD_TLS_SERVER_NAME is {name:?}, which is not a host name"));
             }
+            http = http.dns_resolver(FixedResolver(host.clone()));
+        }
+        let (authorities, identity) = (self.authorities.as_deref(), self.identity.as_deref());
+        if !self.skip_verify && (authorities.is_some() || name.is_some()) {
+            http = http.tls_backend_preconfigured(tls::config(
+                authorities,
+                identity,
+                name.map(|it| (&*host, it)),
+            )?);
+        } else if let Some(pem) = identity {
             http = http
-                .no_proxy()
-                .dns_resolver(FixedResolver(host.trim_matches(['[', ']']).to_owned()));
-        }
-        if let Some(pem) = &self.authorities {
-            let authorities = Certificate::from_pem_bundle(pem).ok().filter(|all| !all.is_empty());
-            http = http.tls_certs_only(authorities.ok_or("the CA file holds no PEM certificate")?);
-        } else if url.scheme() == "http" {
-            // Plain HTTP needs no authorities, and this avoids loading the system's.
-            http = http.tls_certs_only([]);
-        }
-        if let Some(pem) = &self.identity {
-            let unusable = |error| {
-                format!("the client certificate or its key is unusable: {}", root_cause(&error))
-            };
-            http = http.identity(Identity::from_pem(pem).map_err(unusable)?);
+                .identity(Identity::from_pem(pem).map_err(|error| tls::unusable_identity(&error))?);
         }
         let http = http.default_headers(headers).tls_danger_accept_invalid_certs(self.skip_verify);
-        Ok((http, url.as_str().trim_end_matches('/').to_owned()))
+        Ok((http, route, url.as_str().trim_end_matches('/').to_owned()))
     }
 
-    fn credentials(&self) -> Result<HeaderMap, String> {
+    pub(super) fn credentials(&self) -> Result<HeaderMap, String> {
         use base64::prelude::{BASE64_STANDARD, Engine};
         let basic = self.basic_auth.as_ref().map(|pair| {
             let pair = if pair.contains(':') { pair.clone() } else { format!("{pair}:") };

@@ -17,6 +17,7 @@ use super::errors::{ClientError, ClientResult, ErrorResponse};
 use super::patience::Patience;
 use super::remote::RemoteConfig;
 use crate::api::{INDEX_HEADER, NEXT_PAGE_HEADER, root_cause};
+use crate::host::Route;
 use crate::model::{DEFAULT_NAMESPACE, JobKey};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -36,6 +37,7 @@ pub struct Client(pub(super) Arc<Connection>);
 
 pub(super) struct Connection {
     http: reqwest::Client,
+    route: Route,
     base: String,
     pub name: String,
     pub region: Option<String>,
@@ -68,38 +70,35 @@ impl From<ClientError> for FailedAttempt {
     }
 }
 
-fn builder() -> reqwest::ClientBuilder {
-    // Redirects are not followed, because they could take the token to a host that the user did not
-    // name.
-    reqwest::Client::builder()
-        .connect_timeout(CONNECT_TIMEOUT)
-        .redirect(reqwest::redirect::Policy::none())
-        .user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")))
-}
-
 impl Client {
-    pub fn on_socket(socket: &Path, name: &str) -> Result<Self, String> {
-        let http = builder().unix_socket(socket).no_proxy().tls_certs_only([]);
+    /// Of `remote`, only the credentials, the region and the namespace count.
+    pub fn on_socket(socket: &Path, remote: &RemoteConfig, name: &str) -> Result<Self, String> {
+        let http =
+            Route::local().client()?.unix_socket(socket).default_headers(remote.credentials()?);
         Self::new(
-            (http, "http://agent".to_owned()),
+            (http, Route::local(), "http://agent".to_owned()),
             name,
-            &RemoteConfig::default(),
+            remote,
             BLOCKING_QUERIES_ON_SOCKET,
         )
     }
 
     pub fn on_network(remote: &RemoteConfig, name: &str) -> Result<Self, String> {
-        Self::new(remote.configure(builder())?, name, remote, BLOCKING_QUERIES_ON_NETWORK)
+        Self::new(remote.configure()?, name, remote, BLOCKING_QUERIES_ON_NETWORK)
     }
 
     fn new(
-        (http, base): (reqwest::ClientBuilder, String),
+        (http, route, base): (reqwest::ClientBuilder, Route, String),
         name: &str,
         remote: &RemoteConfig,
         blocking_queries: usize,
     ) -> Result<Self, String> {
         Ok(Self(Arc::new(Connection {
-            http: http.build().map_err(|error| root_cause(&error))?,
+            http: http
+                .connect_timeout(CONNECT_TIMEOUT)
+                .build()
+                .map_err(|error| root_cause(&error))?,
+            route,
             base,
             name: name.to_owned(),
             region: remote.region.clone(),
@@ -284,6 +283,10 @@ impl Client {
         };
         for (symptom, remedy) in [
             ("UnknownIssuer", "NOMAD_CACERT names the file of an authority to trust"),
+            (
+                super::tls::OWN_AUTHORITY,
+                "the certificate is its own authority, so name that very file in NOMAD_CACERT",
+            ),
             ("CertificateRequired", "it wants NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY"),
             // With TLS 1.3, that refusal comes after the handshake, and may be lost as the connection closes.
             (
@@ -297,7 +300,7 @@ impl Client {
                 cause += &format!("; {remedy}");
             }
         }
-        ClientError::Unreachable { target: self.0.name.clone(), cause }
+        ClientError::Unreachable { target: self.0.name.clone(), cause: self.0.route.blame(cause) }
     }
 }
 
@@ -308,9 +311,10 @@ impl Client {
     pub fn in_memory(answer: InMemory) -> Self {
         // It only builds requests, and is shared because it is slow to make.
         static HTTP: OnceLock<reqwest::Client> = OnceLock::new();
-        let http = HTTP.get_or_init(|| builder().no_proxy().tls_certs_only([]).build().unwrap());
+        let http = HTTP.get_or_init(|| Route::local().client().unwrap().build().unwrap());
         Self(Arc::new(Connection {
             http: http.clone(),
+            route: Route::local(),
             base: "http://agent".to_owned(),
             name: "the model".to_owned(),
             region: None,

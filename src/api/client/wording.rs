@@ -49,6 +49,12 @@ fn reclassify(events: &mut [TaskEvent]) {
                 event.fails_task |= event.display_message.starts_with("healthcheck:");
             }
             TaskEventKind::Terminated if is_asked_to_stop => event.kind = TaskEventKind::Killed,
+            TaskEventKind::Other(kind) if kind == "Failed Artifact Download" => {
+                const WRAPPING: &str =
+                    "getter subprocess failed: exit status 1: failed to download artifact: ";
+                (event.kind, event.display_message) =
+                    (TaskEventKind::DriverFailure, event.display_message.replace(WRAPPING, ""));
+            }
             TaskEventKind::Other(kind) if kind == "Template" => {
                 if let Some(missing) = event.display_message.strip_prefix("Missing: ") {
                     (event.kind, event.display_message) =

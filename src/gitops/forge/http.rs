@@ -9,6 +9,7 @@ use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 use super::{Forge, ForgeError, ForgeKind};
+use crate::host::Route;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 /// The longest that one request may wait for rate limits in total. It allows for the minute that
@@ -38,15 +39,14 @@ impl From<ForgeError> for FailedAttempt {
     }
 }
 
+fn route(api: &str) -> Result<Route, String> {
+    Route::to(&api.parse().map_err(|_| "it is not a URL")?)
+}
+
 pub fn client(api: &str) -> Result<reqwest::Client, ForgeError> {
-    let mut client = reqwest::Client::builder()
-        .timeout(REQUEST_TIMEOUT)
-        .redirect(reqwest::redirect::Policy::none())
-        .user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")));
-    if api.starts_with("http:") {
-        client = client.tls_certs_only([]);
-    }
-    client.build().map_err(|error| unreachable(api, &error))
+    let client = route(api).and_then(|it| it.client());
+    let client = client.map_err(|cause| ForgeError::Unreachable { host: api.to_owned(), cause })?;
+    client.timeout(REQUEST_TIMEOUT).build().map_err(|error| unreachable(api, &error))
 }
 
 fn unreachable(api: &str, error: &reqwest::Error) -> ForgeError {
@@ -55,6 +55,7 @@ fn unreachable(api: &str, error: &reqwest::Error) -> ForgeError {
         Some(cause) if !error.is_timeout() => cause.to_string(),
         _ => "it did not answer in time".to_owned(),
     };
+    let cause = route(api).map_or_else(|why| why, |it| it.blame(cause));
     ForgeError::Unreachable { host: api.to_owned(), cause }
 }
 
@@ -157,9 +158,9 @@ impl Forge {
                 "the workflow needs `pull-requests: write` to comment and `statuses: write` to set \
                  a status; a fork's pull request gets neither",
             ),
-            (403, ForgeKind::GitLab) => {
-                Some("the token needs the `api` scope, and for a status the Developer role")
-            }
+            (403, ForgeKind::GitLab) => Some(
+                "the token needs the `api` scope; a status needs the Developer role, and on a protected branch the right to push or merge",
+            ),
             (403, ForgeKind::Gitea) => Some(
                 "the token needs `write:issue` to comment and `write:repository` to set a status",
             ),

@@ -12,6 +12,8 @@ const MAX_NAME_CHARS: usize = 255;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CommitState {
     Pending,
+    /// The run is over, and has seen neither success nor failure.
+    Undecided,
     Success,
     Failure,
 }
@@ -29,7 +31,9 @@ impl Forge {
         let is_gitlab = self.kind == ForgeKind::GitLab;
         let state = match status.state {
             CommitState::Pending if is_gitlab => "running",
-            CommitState::Pending => "pending",
+            // There, a status is a job of the pipeline, which does not end while one is running.
+            CommitState::Undecided if is_gitlab => "canceled",
+            CommitState::Pending | CommitState::Undecided => "pending",
             CommitState::Success => "success",
             CommitState::Failure if is_gitlab => "failed",
             CommitState::Failure => "failure",
@@ -46,7 +50,8 @@ impl Forge {
             match self.call(Method::POST, &route, Some(&body)).await {
                 // GitLab rejects a change to the state that the status already has.
                 Err(ForgeError::Refused { status: 400, message, .. })
-                    if message.contains("Cannot transition status") && state == "running" =>
+                    if message.contains("Cannot transition status")
+                        && matches!(state, "running" | "canceled") =>
                 {
                     Ok(())
                 }

@@ -70,6 +70,14 @@ pub async fn placements(
         job.is_some() && coming.iter().filter(counts).any(|it| may_use(key, job, it))
     };
     placements.retain(|key, placement| !is_judged_early(key, placement));
+    for step in draft.unblocked().filter(|it| it.submits() && it.job().is_none()) {
+        placements.extend(
+            reader
+                .rejection_of(&step.key)
+                .await?
+                .map(|why| (step.key.clone(), Placement::Rejected(why))),
+        );
+    }
     Ok((placements, warnings))
 }
 

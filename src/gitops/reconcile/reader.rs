@@ -49,6 +49,11 @@ pub trait ClusterReader: Send + Sync {
     async fn nodes_missing(&self, _system_job: &JobKey) -> ClientResult<Vec<String>> {
         Ok(Vec::new())
     }
+    /// Why the target would refuse to store a variable or a volume of this name.
+    async fn rejection_of(&self, _key: &ResourceKey) -> ClientResult<Option<String>> {
+        Ok(None)
+    }
+
     /// Whether a variable that is not listed may exist all the same.
     async fn may_hide(&self, _variable: &Variable) -> ClientResult<bool> {
         Ok(false)
@@ -115,6 +120,10 @@ impl ClusterReader for Client {
         let Some(job) = self.job(key).await? else { return Ok(None) };
         let deployments = if wants_deployments { self.deployments(key).await? } else { Vec::new() };
         Ok(Some(JobDetail { job, deployments }))
+    }
+
+    async fn rejection_of(&self, key: &ResourceKey) -> ClientResult<Option<String>> {
+        Client::rejection_of(self, key).await
     }
 
     async fn preview(&self, request: PreviewRequest) -> ClientResult<Previews> {

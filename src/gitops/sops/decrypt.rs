@@ -53,6 +53,7 @@ pub fn decrypt(name: &str, text: &str, keys: &Keys) -> Result<Plaintext, Error> 
         cipher: keys.data_key_cipher(name, &document)?,
         mac: Sha512::new(),
         document: &document,
+        not_text: None,
     };
     if document.setting("mac_only_encrypted") == Some("true") {
         decryptor.mac.update(Sha256::digest("sops"));
@@ -61,8 +62,12 @@ pub fn decrypt(name: &str, text: &str, keys: &Keys) -> Result<Plaintext, Error> 
     let (mac, modified) = (document.setting("mac"), document.setting("lastmodified"));
     let stored =
         mac.zip(modified).and_then(|(mac, modified)| decryptor.decrypt_value(mac, modified));
-    if stored.map(|(mac, _)| mac) != Some(hex::encode_upper(decryptor.mac.finalize())) {
+    if stored.map(|(mac, _)| mac) != Some(hex::encode_upper(decryptor.mac.finalize()).into_bytes())
+    {
         return Err(tampered("its MAC does not match".into()));
+    }
+    if let Some(key) = decryptor.not_text {
+        return Err(Error::NotText { file: name.into(), key });
     }
     let is_structured = [".yaml", ".yml", ".json", ".env"].iter().any(|it| name.ends_with(it));
     Ok(match tree.get("data") {
@@ -78,6 +83,8 @@ struct Decryptor<'a> {
     /// The running hash of every value, in the order of the file.
     mac: Sha512,
     document: &'a Document,
+    /// The first key whose value is not text.
+    not_text: Option<String>,
 }
 
 impl Decryptor<'_> {
@@ -105,11 +112,17 @@ impl Decryptor<'_> {
                 items.iter().filter(|it| !is_comment(it)).map(|it| self.value(it, path)).collect()
             }
             Tree::Scalar { value: Value::Null, .. } => Ok(Value::Null),
-            Tree::Scalar { value, text } => self.scalar(value, text, path),
+            Tree::Scalar { value, text, is_plain } => self.scalar(value, text, *is_plain, path),
         }
     }
 
-    fn scalar(&mut self, value: &Value, text: &str, path: &[&str]) -> Result<Value, String> {
+    fn scalar(
+        &mut self,
+        value: &Value,
+        text: &str,
+        is_plain: bool,
+        path: &[&str],
+    ) -> Result<Value, String> {
         if !text.is_empty()
             && self.document.encrypts(path).unwrap_or(text.starts_with(ENCRYPTED_PREFIX))
         {
@@ -117,9 +130,13 @@ impl Decryptor<'_> {
             // SOPS takes the byte order mark of a dotenv file for part of its first key.
             let with_mark = || self.decrypt_value(text, &format!("\u{feff}{context}"));
             let decrypted = self.decrypt_value(text, &context).or_else(with_mark);
-            let (plain, kind) = decrypted
-                .ok_or_else(|| format!("`{}` does not decrypt to text", path.join(".")))?;
+            let (plain, kind) =
+                decrypted.ok_or_else(|| format!("`{}` does not decrypt", path.join(".")))?;
             self.mac.update(&plain);
+            let plain = String::from_utf8(plain).unwrap_or_else(|_| {
+                self.not_text.get_or_insert(path.join("."));
+                String::new()
+            });
             return Ok(match kind {
                 "int" | "float" | "bool" => {
                     serde_json::from_str(&plain.to_lowercase()).unwrap_or(plain.into())
@@ -133,21 +150,29 @@ impl Decryptor<'_> {
                 Value::Number(number) if number.is_f64() => {
                     number.as_f64().unwrap_or_default().to_string()
                 }
+                // SOPS hashes these as Go prints them.
+                _ if is_plain => match text {
+                    ".inf" => "+Inf",
+                    "-.inf" => "-Inf",
+                    ".nan" => "NaN",
+                    _ => text,
+                }
+                .to_owned(),
                 _ => text.to_owned(),
             });
         }
         Ok(value.clone())
     }
 
-    /// Decrypts one value, and returns its text and its type. `context` is authenticated with it,
+    /// Decrypts one value, and returns its bytes and its type. `context` is authenticated with it,
     /// so a value that was moved to another key does not decrypt.
-    fn decrypt_value<'a>(&self, encrypted: &'a str, context: &str) -> Option<(String, &'a str)> {
+    fn decrypt_value<'a>(&self, encrypted: &'a str, context: &str) -> Option<(Vec<u8>, &'a str)> {
         let mut parts = encrypted.strip_prefix(ENCRYPTED_PREFIX)?.strip_suffix(']')?.split(',');
         let mut part = |label| STANDARD.decode(parts.next()?.strip_prefix(label)?).ok();
         let (data, nonce, tag) = (part("data:")?, part("iv:")?, part("tag:")?);
         let nonce = <[u8; 32]>::try_from(nonce).ok()?;
         let payload = Payload { msg: &[data, tag].concat(), aad: context.as_bytes() };
         let plain = self.cipher.decrypt(&nonce.into(), payload).ok()?;
-        Some((String::from_utf8(plain).ok()?, parts.next()?.strip_prefix("type:")?))
+        Some((plain, parts.next()?.strip_prefix("type:")?))
     }
 }

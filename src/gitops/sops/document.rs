@@ -12,12 +12,21 @@ use super::error::Error;
 const MAX_DEPTH: usize = 64;
 
 pub enum Tree {
-    Scalar { value: Value, text: String },
+    /// `is_plain` is set for YAML without quotes.
+    Scalar {
+        value: Value,
+        text: String,
+        is_plain: bool,
+    },
     List(Vec<Tree>),
     Map(Vec<(String, Tree)>),
 }
 
 impl Tree {
+    fn of_text(text: String) -> Self {
+        Self::Scalar { value: text.as_str().into(), text, is_plain: false }
+    }
+
     pub fn text(&self) -> Option<&str> {
         if let Self::Scalar { text, .. } = self { Some(text) } else { None }
     }
@@ -56,7 +65,13 @@ impl Document {
     pub fn parse(name: &str, text: &str) -> Result<Self, Error> {
         let text = text.trim_start_matches('\u{feff}');
         let is_dotenv = text.lines().any(|line| line.starts_with("sops_mac="));
-        let parts = if is_dotenv { parse_dotenv(text) } else { parse_yaml(text) };
+        let parts = if is_dotenv {
+            parse_dotenv(text)
+        } else if text.lines().any(|it| it == "[sops]") {
+            parse_ini(text)
+        } else {
+            parse_yaml(text)
+        };
         let parts = parts.filter(|(_, settings)| settings.contains_key("mac"));
         let (entries, settings) = parts.ok_or_else(|| Error::NotEncrypted(name.into()))?;
         let recipient = |(key, armored): (&String, &String)| {
@@ -105,12 +120,39 @@ fn parse_dotenv(text: &str) -> Option<EntriesAndSettings> {
         let text = value.replace("\\n", "\n");
         match key.strip_prefix("sops_") {
             Some(setting) => drop(settings.insert(setting.to_owned(), text)),
-            None => {
-                entries.push((key.to_owned(), Tree::Scalar { value: text.as_str().into(), text }))
-            }
+            None => entries.push((key.to_owned(), Tree::of_text(text))),
         }
     }
     Some((entries, settings))
+}
+
+/// Each section is a map. The keys above the first one are in `DEFAULT`.
+fn parse_ini(text: &str) -> Option<EntriesAndSettings> {
+    let mut sections = vec![("DEFAULT".to_owned(), Vec::new())];
+    for line in
+        text.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with([';', '#']))
+    {
+        match line.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
+            Some(name) => sections.push((name.to_owned(), Vec::new())),
+            None => {
+                let (key, value) = line.split_once('=')?;
+                let value = value.trim();
+                let value = ["`", "\"\"\""]
+                    .iter()
+                    .find_map(|it| value.strip_prefix(it)?.strip_suffix(it))
+                    .unwrap_or(value);
+                sections.last_mut()?.1.push((key.trim().to_owned(), value.to_owned()));
+            }
+        }
+    }
+    let own = sections.remove(sections.iter().position(|it| it.0 == "sops")?).1;
+    let settings = own.into_iter().map(|(key, value)| (key, value.replace("\\n", "\n")));
+    let map = |items: Vec<(String, String)>| {
+        Tree::Map(items.into_iter().map(|it| (it.0, Tree::of_text(it.1))).collect())
+    };
+    let entries =
+        sections.into_iter().filter(|it| !it.1.is_empty()).map(|(name, items)| (name, map(items)));
+    Some((entries.collect(), settings.collect()))
 }
 
 /// Parses YAML, which includes JSON. Aliases are rejected, because SOPS never writes them.
@@ -121,7 +163,11 @@ fn parse_yaml(text: &str) -> Option<EntriesAndSettings> {
             Event::Scalar(text, style, ..) => {
                 let typed =
                     serde_json::from_str(&text).ok().filter(|_| style == TScalarStyle::Plain);
-                Tree::Scalar { value: typed.unwrap_or_else(|| text.as_str().into()), text }
+                Tree::Scalar {
+                    value: typed.unwrap_or_else(|| text.as_str().into()),
+                    text,
+                    is_plain: style == TScalarStyle::Plain,
+                }
             }
             Event::SequenceStart(..) | Event::MappingStart(..) if open.len() < MAX_DEPTH => {
                 open.push(Vec::new());

@@ -2,7 +2,7 @@
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Error {
-    #[error("{0} is not encrypted by SOPS as YAML, JSON, dotenv or binary")]
+    #[error("{0} is not encrypted by SOPS as one YAML document, JSON, dotenv, INI or binary")]
     NotEncrypted(String),
     #[error("{0} is not encrypted to an age recipient, or is split among key groups")]
     NotAge(String),
@@ -12,6 +12,14 @@ pub enum Error {
     UnreadableKey(String),
     #[error("the age key here does not decrypt {file}, which is encrypted to {recipients}")]
     WrongKey { file: String, recipients: String },
+    #[error(
+        "{file} holds bytes that are not UTF-8 text in `{key}`; encrypt their base64, and decode it in the template"
+    )]
+    NotText { file: String, key: String },
+    #[error(
+        "{0} is encrypted only to SSH keys or to age plugins, which trueup cannot use; add an age key with `sops updatekeys`"
+    )]
+    UnsupportedRecipients(String),
     #[error("{file} was changed after it was encrypted: {evidence}")]
     Tampered { file: String, evidence: String },
 }

@@ -2,6 +2,8 @@
 
 use std::io::Read;
 use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use aes_gcm::aead::KeyInit;
 use aes_gcm::aead::consts::U32;
@@ -10,6 +12,9 @@ use super::document::Document;
 use super::error::Error;
 use crate::host::read_text;
 use crate::model::decode_text;
+
+const KEY_COMMAND: &str = "SOPS_AGE_KEY_CMD";
+const KEY_COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// SOPS uses nonces of 32 bytes.
 pub type Cipher = aes_gcm::AesGcm<aes_gcm::aes::Aes256, U32>;
@@ -30,51 +35,46 @@ impl Key {
 }
 
 /// The age identities that the `sops` command would find.
-pub struct Keys(Result<Vec<Key>, Error>);
+#[derive(Default)]
+pub struct Keys {
+    usable: Vec<Key>,
+    /// What is wrong with the first source that gave none. It matters only if no other key fits.
+    fault: Option<Error>,
+}
 
 impl Keys {
     pub fn from_environment() -> Self {
-        Self(Self::gather())
+        let files =
+            env_var("SOPS_AGE_KEY_FILE").map(PathBuf::from).into_iter().chain(default_key_file());
+        let files = files
+            .map(|file| (file.display().to_string(), read_text(file).map_err(|it| it.to_string())));
+        let given = env_var("SOPS_AGE_KEY").map(|text| ("SOPS_AGE_KEY".to_owned(), Ok(text)));
+        let printed = env_var(KEY_COMMAND).map(|line| (KEY_COMMAND.to_owned(), output_of(&line)));
+        let mut keys = Self::default();
+        for (name, text) in given.into_iter().chain(files).chain(printed) {
+            match text.and_then(|it| keys_in(&it)) {
+                Ok(found) => keys.usable.extend(found),
+                Err(why) => {
+                    _ = keys.fault.get_or_insert(Error::UnreadableKey(format!("{name}: {why}")))
+                }
+            }
+        }
+        keys
     }
 
     /// The public keys, in the form of age recipients.
     pub fn recipients(&self) -> Vec<String> {
-        self.0.iter().flatten().map(|key| key.1.clone()).collect()
+        self.usable.iter().map(|key| key.1.clone()).collect()
     }
 
     pub(super) fn identities(&self) -> impl Iterator<Item = &dyn age::Identity> {
-        self.0.iter().flatten().map(|key| &*key.0 as &dyn age::Identity)
-    }
-
-    fn gather() -> Result<Vec<Key>, Error> {
-        let mut sources =
-            Vec::from_iter(env_var("SOPS_AGE_KEY").map(|text| ("SOPS_AGE_KEY".to_owned(), text)));
-        for file in
-            env_var("SOPS_AGE_KEY_FILE").map(PathBuf::from).into_iter().chain(default_key_file())
-        {
-            let name = file.display().to_string();
-            let text = read_text(file);
-            let text = text.map_err(|error| Error::UnreadableKey(format!("{name}: {error}")))?;
-            sources.push((name, text));
-        }
-        let mut keys = Vec::new();
-        for (name, text) in sources {
-            let text = decode_text(text.as_bytes()).0;
-            let words =
-                text.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace);
-            let found: Vec<_> = words.filter_map(Key::parse).collect();
-            if found.is_empty() {
-                return Err(Error::UnreadableKey(format!("{name}: it has no AGE-SECRET-KEY line")));
-            }
-            keys.extend(found);
-        }
-        Ok(keys)
+        self.usable.iter().map(|key| &*key.0 as &dyn age::Identity)
     }
 
     pub(super) fn data_key_cipher(&self, name: &str, document: &Document) -> Result<Cipher, Error> {
-        let keys = self.0.as_ref().map_err(Clone::clone)?;
+        let keys = &self.usable;
         if keys.is_empty() {
-            return Err(Error::NoKey(name.into()));
+            return Err(self.fault.clone().unwrap_or(Error::NoKey(name.into())));
         }
         let decrypt_data_key = |armored: &str| {
             let decryptor =
@@ -90,10 +90,56 @@ impl Keys {
         let recipients: Vec<_> = recipients.iter().map(|(name, _)| name.as_str()).collect();
         Err(if keys.iter().any(|key| recipients.contains(&key.1.as_str())) {
             Error::Tampered { file: name.into(), evidence: "its data key is damaged".into() }
+        } else if !recipients.iter().any(|it| is_native(it)) {
+            Error::UnsupportedRecipients(name.into())
         } else {
-            Error::WrongKey { file: name.into(), recipients: recipients.join(", ") }
+            self.fault
+                .clone()
+                .unwrap_or(Error::WrongKey { file: name.into(), recipients: recipients.join(", ") })
         })
     }
+}
+
+/// A plugin's recipient has the plugin's name before the last `1`.
+fn is_native(recipient: &str) -> bool {
+    matches!(recipient.rsplit_once('1'), Some(("age" | "age1pq", _)))
+}
+
+fn keys_in(text: &str) -> Result<Vec<Key>, String> {
+    let text = decode_text(text.as_bytes()).0;
+    let words = text.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace);
+    let found = Vec::from_iter(words.filter_map(Key::parse));
+    let why = match () {
+        () if !found.is_empty() => return Ok(found),
+        () if text.contains("AGE-PLUGIN-") => {
+            "it has only the identity of an age plugin, which trueup cannot use"
+        }
+        () if text.contains("AGE ENCRYPTED FILE") || text.starts_with("age-encryption.org/") => {
+            "it has a passphrase, and trueup never prompts; SOPS_AGE_KEY_CMD can name a command that prints the key"
+        }
+        () => "it has no AGE-SECRET-KEY line",
+    };
+    Err(why.to_owned())
+}
+
+/// Runs the command without a shell, as `sops` does.
+fn output_of(line: &str) -> Result<String, String> {
+    let words = shlex::split(line).filter(|it| !it.is_empty()).ok_or("it is not a command")?;
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = command.spawn().map_err(|error| format!("cannot run {}: {error}", words[0]))?;
+    let (output, (sender, printed)) = (child.stdout.take(), std::sync::mpsc::channel());
+    std::thread::spawn(move || {
+        sender.send(output.map(|it| std::io::read_to_string(it.take(1 << 20))))
+    });
+    let printed = printed.recv_timeout(KEY_COMMAND_TIMEOUT);
+    let _ = child.kill();
+    let _ = child.wait();
+    let printed = printed.map_err(|_| format!("it did not end within {KEY_COMMAND_TIMEOUT:?}"))?;
+    printed
+        .and_then(Result::ok)
+        .filter(|it| !it.is_empty())
+        .ok_or(format!("{} printed no key", words[0]))
 }
 
 fn env_var(name: &str) -> Option<String> {
@@ -101,7 +147,10 @@ fn env_var(name: &str) -> Option<String> {
 }
 
 pub(super) fn config_folder() -> Option<PathBuf> {
-    Some(env_var("XDG_CONFIG_HOME").or_else(|| Some(env_var("HOME")? + "/.config"))?.into())
+    let in_home = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" };
+    env_var("XDG_CONFIG_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(in_home)))
 }
 
 fn default_key_file() -> Option<PathBuf> {
@@ -118,7 +167,7 @@ mod tests {
         let key = include_str!("../../../examples/stack/demo-key.txt")
             .split_whitespace()
             .find_map(Key::parse);
-        let keys = Keys(Ok(vec![key.unwrap()]));
+        let keys = Keys { usable: vec![key.unwrap()], fault: None };
         let sample = include_str!("../../../examples/stack/secrets/db.yaml");
         let values = |text: &str| {
             decrypt("a.yaml", text, &keys)

@@ -60,13 +60,22 @@ impl Index {
 }
 
 /// Whether the files in a folder of the working tree differ from the commit's.
-pub fn is_dirty(repository: &Repository, folder: &str) -> bool {
+pub fn is_dirty(repository: &Repository, folder: &str) -> Result<bool, git2::Error> {
     let mut options = StatusOptions::new();
     options.include_untracked(true).disable_pathspec_match(true);
     if !folder.is_empty() {
         options.pathspec(path_of(folder));
     }
-    !repository.statuses(Some(&mut options)).is_ok_and(|changes| changes.is_empty())
+    let (changes, index) = (repository.statuses(Some(&mut options))?, repository.index()?);
+    // libgit2 takes a file that a sparse checkout leaves out for a deleted one.
+    let is_left_out = |change: &git2::StatusEntry| {
+        let entry = || index.get_path(&path_of(&text_of_bytes(change.path_bytes())), 0);
+        change.status() == git2::Status::WT_DELETED
+            && entry().is_some_and(|it| {
+                IndexEntryExtendedFlag::from_bits_truncate(it.flags_extended).is_skip_worktree()
+            })
+    };
+    Ok(!changes.iter().all(|it| is_left_out(&it)))
 }
 
 /// The inode and modification time of git's index. Git replaces the index whenever it changes the

@@ -43,6 +43,8 @@ struct TreeContext {
 pub enum ReadFailure {
     /// An object is missing or corrupt. If it came from the cache, the cache has been discarded.
     Damaged,
+    /// An object is missing from a partial clone.
+    Partial,
     /// A submodule could not be fetched.
     Unfetchable(String),
 }
@@ -88,11 +90,15 @@ impl Commit {
             let repository = commit.repository.lock();
             // libgit2 unpacks a blob whole, so its size is looked at first.
             let header = repository.odb().and_then(|objects| objects.read_header(id));
-            if header.map_err(|error| commit.mark_damaged(&error))?.0 > limits::VALUE_BYTES {
+            if header.map_err(|error| commit.mark_damaged(&repository, &error))?.0
+                > limits::VALUE_BYTES
+            {
                 let limit = limit.max(limits::FILE_BYTES) >> 20;
                 return Err(FileError::Refused(format!("is over the limit of {limit} MiB")));
             }
-            let blob = repository.find_blob(id).map_err(|error| commit.mark_damaged(&error))?;
+            let blob = repository
+                .find_blob(id)
+                .map_err(|error| commit.mark_damaged(&repository, &error))?;
             Ok(blob.content()[..blob.size().min(limit + 1)].to_vec())
         })
     }
@@ -125,7 +131,8 @@ impl Commit {
             return Ok(listing.clone());
         }
         let repository = self.repository.lock();
-        let tree = repository.find_tree(id).map_err(|error| self.mark_damaged(&error))?;
+        let tree =
+            repository.find_tree(id).map_err(|error| self.mark_damaged(&repository, &error))?;
         let entries =
             tree.iter().map(|it| (text_of_bytes(it.name_bytes()), (it.filemode(), it.id())));
         let listing = Arc::new(entries.collect::<BTreeMap<_, _>>());
@@ -168,9 +175,11 @@ impl Commit {
         Ok(Self::with_context(store, tree, self.context.clone()).into())
     }
 
-    fn mark_damaged(&self, error: &git2::Error) -> FileError {
-        let is_first_failure =
-            self.context.read_failure.lock().replace(ReadFailure::Damaged).is_none();
+    fn mark_damaged(&self, repository: &Repository, error: &git2::Error) -> FileError {
+        let is_left_out = error.code() == git2::ErrorCode::NotFound
+            && super::unreadable::is_partial_clone(repository);
+        let failure = if is_left_out { ReadFailure::Partial } else { ReadFailure::Damaged };
+        let is_first_failure = self.context.read_failure.lock().replace(failure).is_none();
         if let Some(cache) = self.cache.as_ref().filter(|_| is_first_failure) {
             cache.discard(self.context.access.timeout);
         }

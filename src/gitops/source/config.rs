@@ -67,7 +67,7 @@ impl Source {
     }
 
     pub(super) fn unreadable(&self, error: &git2::Error) -> LoadError {
-        let reason = error.message();
+        let reason = super::unreadable::explain(error);
         LoadError::Unreachable(format!("cannot read the git repository at {self}: {reason}"))
     }
 }

@@ -114,7 +114,7 @@ pub fn discover(opened: &OpenedSource, settings: &Settings, exclude: &GlobSet) -
     let index = opened.index().unwrap_or_else(|error| {
         let message = format!(
             "cannot read git's index, which says what the folder should hold: {}",
-            error.message()
+            super::unreadable::explain(&error)
         );
         found
             .diagnostics

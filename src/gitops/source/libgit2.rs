@@ -18,6 +18,8 @@ pub unsafe fn start_libgit2_without_https() {
         CA_VARIABLES.iter().for_each(|name| env::set_var(name, "/dev/null"));
         // Any call that needs the library starts it.
         git2::Reference::is_valid_name("HEAD");
+        // Older versions of git mark a partial clone so. What it lacks is noticed when it is read.
+        let _ = git2::opts::set_extensions(&["partialclone"]);
         for (name, value) in CA_VARIABLES.into_iter().zip(before) {
             match value {
                 Some(value) => env::set_var(name, value),

@@ -12,6 +12,7 @@ use super::enclosing::{self, EnclosingSource};
 use super::entry_kind::EntryKind;
 use super::error::{LoadError, invalid};
 use super::file_names;
+use super::origin::remote_url;
 use super::os_names::{path_of, text_of};
 use super::remote::{FETCHED_HEAD, FetchedRepository, Remote};
 use super::revision::Revision;
@@ -19,6 +20,7 @@ use super::settings_above;
 use super::signers::AllowedSigners;
 use super::submodule::{CommitStore, SubmoduleAccess};
 use super::tree::{self, Resolved, Tree};
+use super::unreadable;
 use super::url::{self, GitUrl};
 use crate::model::SourceOrigin;
 use crate::spec::jobspec::{FileError, clean_path};
@@ -78,6 +80,12 @@ impl Source {
             let result = read(&mut opened);
             reason = match opened.tree.read_failure() {
                 Some(ReadFailure::Unfetchable(why)) => return Err(LoadError::Unreachable(why)),
+                Some(ReadFailure::Partial) => {
+                    return Err(LoadError::Unreachable(format!(
+                        "cannot read {self}: {}",
+                        unreadable::PARTIAL_CLONE
+                    )));
+                }
                 Some(ReadFailure::Damaged) => "the repository is damaged or incomplete",
                 None if opened.has_changed_on_disk() => "git keeps changing its files",
                 None => return result,
@@ -194,8 +202,9 @@ impl Source {
             });
         }
         let above = is_file.then(|| enclosing::nearest_root(&Tree::on_disk(top), &root)).flatten();
-        let is_dirty =
-            self.reference.is_none() && checkout::is_dirty(&repository, above.unwrap_or(&root));
+        let is_dirty = self.reference.is_none()
+            && checkout::is_dirty(&repository, above.unwrap_or(&root))
+                .map_err(|it| self.unreadable(&it))?;
         let opened = self.open_commit(CommitStore { repository, url, cache: None }, "HEAD")?;
         if is_dirty {
             let why = "has uncommitted changes, which nobody has signed";
@@ -258,16 +267,6 @@ pub fn path_in_tree(top: &Path, folder: &Path) -> String {
 
 fn local_path_of(repository: &Repository) -> String {
     repository.workdir().unwrap_or(repository.path()).to_string_lossy().into_owned()
-}
-
-/// The URL of `origin`, or of the first remote.
-pub fn remote_url(repository: &Repository) -> Option<String> {
-    let first = || {
-        let names = repository.remotes().ok()?;
-        repository.find_remote(&String::from_utf8_lossy(names.iter_bytes().next()?)).ok()
-    };
-    let remote = repository.find_remote("origin").ok().or_else(first)?;
-    Some(String::from_utf8_lossy(remote.url_bytes()).into_owned()).filter(|url| !url.is_empty())
 }
 
 impl OpenedSource {
@@ -364,7 +363,8 @@ impl OpenedSource {
 
     pub fn revision(&self) -> Revision {
         let repository = self.working_git_dir().and_then(|it| Repository::open(it).ok());
-        let dirty = repository.is_some_and(|it| checkout::is_dirty(&it, &self.root));
+        let dirty =
+            repository.is_some_and(|it| checkout::is_dirty(&it, &self.root).unwrap_or(true));
         Revision { dirty, is_from_disk: self.tree.is_on_disk(), ..self.revision.clone() }
     }
 }

@@ -62,9 +62,12 @@ impl Source {
         let named = self.reference.clone().filter(|name| name != "HEAD");
         let named = tag.as_ref().map(|tag| format!("refs/tags/{tag}")).or(named);
         let name = named.as_deref().unwrap_or(head);
+        self.check_is_not_ambiguous(repository, name)?;
         // A CI checkout often has a branch only as `origin/NAME`.
         let found = repository.revparse_single(name).or_else(|error| {
-            repository.revparse_single(&format!("origin/{name}")).map_err(|_| error)
+            repository
+                .revparse_single(&format!("origin/{}", name.trim_start_matches("refs/heads/")))
+                .map_err(|_| error)
         });
         let commit = found.and_then(|object| object.peel_to_commit());
         let commit = commit.map_err(|error| match (&named, error.code()) {
@@ -81,6 +84,31 @@ impl Source {
             repository.find_commit(repository.merge_base(commit.id(), head).ok()?).ok()
         });
         Ok((shared.unwrap_or(commit), tag))
+    }
+
+    /// Git prefers the tag, so anyone who can push a tag could stop a branch from being deployed.
+    fn check_is_not_ambiguous(
+        &self,
+        repository: &Repository,
+        revision: &str,
+    ) -> Result<(), LoadError> {
+        let name = revision.split(['~', '^']).next().unwrap_or(revision);
+        let commit = |prefix| {
+            Some(
+                repository
+                    .find_reference(&format!("refs/{prefix}/{name}"))
+                    .ok()?
+                    .peel_to_commit()
+                    .ok()?
+                    .id(),
+            )
+        };
+        match (commit("tags"), commit("heads").or_else(|| commit("remotes/origin"))) {
+            (Some(tag), Some(branch)) if tag != branch => Err(invalid(format!(
+                "`{name}` is ambiguous, since {self} has both a branch and a tag of that name; write refs/heads/{name} or refs/tags/{name}"
+            ))),
+            _ => Ok(()),
+        }
     }
 
     fn tag_in_range(&self, repository: &Repository) -> Result<Option<String>, LoadError> {

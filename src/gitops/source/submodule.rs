@@ -87,7 +87,9 @@ impl Submodule {
         let (repository, cache) = match (cloned, url::local_path(&url)) {
             (Some(cloned), _) if stays_inside && tree_in(&cloned).is_some() => (cloned, None),
             (_, Some(path)) if access.allow_outside || url::local_path(parent_url).is_some() => {
-                let unreadable = |it: git2::Error| format!("cannot read {shown}: {}", it.message());
+                let unreadable = |it: git2::Error| {
+                    format!("cannot read {shown}: {}", super::unreadable::explain(&it))
+                };
                 (Repository::open(path).map_err(unreadable)?, None)
             }
             (_, Some(_)) => {

@@ -8,7 +8,8 @@ use super::config::Source;
 use super::enclosing;
 use super::error::LoadError;
 use super::file_names::is_editor_file;
-use super::open::{IfMissing, Location, path_in_tree, remote_url};
+use super::open::{IfMissing, Location, path_in_tree};
+use super::origin::remote_url;
 use super::tree::Tree;
 use super::url;
 

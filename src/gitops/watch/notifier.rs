@@ -1,6 +1,7 @@
 //! Posts a watcher's outcomes and problems to a chat service or any other webhook.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use backon::{ExponentialBuilder, Retryable};
@@ -13,6 +14,7 @@ use crate::gitops::plan::{Action, Cause};
 use crate::gitops::reconcile::{Report, RolloutResult};
 use crate::gitops::redact::ShownPlan;
 use crate::gitops::text::{inert, timestamp};
+use crate::host::Route;
 use crate::model::{Time, short_id};
 
 const FORMAT_VERSION: u32 = 1;
@@ -41,6 +43,7 @@ struct PostError {
 #[derive(Clone)]
 pub struct Notifier {
     http: reqwest::Client,
+    route: Arc<Route>,
     url: Url,
     format: PayloadFormat,
 }
@@ -50,13 +53,10 @@ impl Notifier {
     pub fn new(url: &str, format: PayloadFormat) -> Result<Self, String> {
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url.ok_or("the notification URL must start with http:// or https://")?;
-        let mut http = reqwest::Client::builder()
-            .timeout(POST_TIMEOUT)
-            .redirect(reqwest::redirect::Policy::none());
-        if url.scheme() == "http" {
-            http = http.tls_certs_only([]);
-        }
-        Ok(Self { http: http.build().map_err(|error| error.to_string())?, url, format })
+        let route = Route::to(&url)?;
+        let http =
+            route.client()?.timeout(POST_TIMEOUT).build().map_err(|error| error.to_string())?;
+        Ok(Self { http, route: route.into(), url, format })
     }
 
     pub(super) async fn send(&self, owner: &str, notice: &Notice) -> Result<(), String> {
@@ -66,8 +66,9 @@ impl Notifier {
             PayloadFormat::Json => event,
         };
         let posted = (|| self.post(&body)).retry(RETRIES).when(|error| error.is_transient).await;
-        posted
-            .map_err(|error| format!("{}: {}", self.url.host_str().unwrap_or_default(), error.why))
+        posted.map_err(|error| {
+            format!("{}: {}", self.url.host_str().unwrap_or_default(), self.route.blame(error.why))
+        })
     }
 
     async fn post(&self, body: &Value) -> Result<(), PostError> {

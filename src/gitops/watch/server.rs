@@ -9,6 +9,7 @@ use axum::Router;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::routing::{get, post};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::StreamExt;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
@@ -22,6 +23,7 @@ use crate::gitops::reconcile::Events;
 /// This is the size of GitHub's largest deliveries. The body is only hashed, and never kept.
 const MAX_DELIVERY_BYTES: usize = 25 << 20;
 const MAX_CONNECTIONS: usize = 64;
+const MAX_DELIVERY_AGE: Duration = Duration::from_secs(300);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const DELAY_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 const SIGNATURE_HEADERS: [&str; 3] =
@@ -76,12 +78,24 @@ pub fn webhook(secret: String, reload: Arc<Notify>, events: Events) -> Router {
     Router::new().fallback(post(deliver))
 }
 
+/// For the Standard Webhooks signature that GitLab sends, which also covers the delivery's id and time.
+fn standard_signer(secret: &[u8], headers: &HeaderMap) -> Option<hmac::Context> {
+    let key = BASE64_STANDARD.decode(secret.strip_prefix(b"whsec_")?).ok()?;
+    let [id, time] =
+        ["webhook-id", "webhook-timestamp"].map(|name| headers.get(name)?.to_str().ok());
+    let age = jiff::Timestamp::now().as_second().abs_diff(time?.parse().ok()?);
+    let mut signer = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, &key));
+    signer.update(format!("{}.{}.", id?, time?).as_bytes());
+    (age <= MAX_DELIVERY_AGE.as_secs()).then_some(signer)
+}
+
 async fn verify(
     secret: &[u8],
     headers: &HeaderMap,
     body: Body,
 ) -> Result<(), (StatusCode, &'static str)> {
     let mut signer = hmac::Context::with_key(&hmac::Key::new(hmac::HMAC_SHA256, secret));
+    let mut standard = standard_signer(secret, headers);
     let (mut chunks, mut size) = (body.into_data_stream(), 0);
     while let Some(chunk) = chunks.next().await {
         let chunk = chunk.map_err(|_| (StatusCode::BAD_REQUEST, "the body was cut short\n"))?;
@@ -90,6 +104,7 @@ async fn verify(
             return Err((StatusCode::PAYLOAD_TOO_LARGE, "a delivery has at most 25 MiB\n"));
         }
         signer.update(&chunk);
+        standard.iter_mut().for_each(|it| it.update(&chunk));
     }
     let is_same =
         |given: &[u8], right: &[u8]| constant_time::verify_slices_are_equal(given, right).is_ok();
@@ -99,9 +114,48 @@ async fn verify(
         hex::decode(text.trim_start_matches("sha256="))
             .is_ok_and(|it| is_same(&it, signature.as_ref()))
     });
-    // GitLab sends the secret itself.
+    let is_signed = is_signed
+        || standard.map(hmac::Context::sign).is_some_and(|right| {
+            let listed = headers
+                .get("webhook-signature")
+                .and_then(|it| it.to_str().ok())
+                .unwrap_or_default();
+            let mut given = listed
+                .split(' ')
+                .filter_map(|it| BASE64_STANDARD.decode(it.strip_prefix("v1,")?).ok());
+            given.any(|it| is_same(&it, right.as_ref()))
+        });
+    // Before version 19, GitLab sends the secret itself.
     let has_token = headers.get("x-gitlab-token").is_some_and(|it| is_same(it.as_bytes(), secret));
     (is_signed || has_token)
         .then_some(())
         .ok_or((StatusCode::UNAUTHORIZED, "the signature is missing or wrong\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_standard_signature_must_be_fresh_and_cover_the_body() {
+        let is_accepted = async |age: i64, body: &'static str| {
+            let time = jiff::Timestamp::now().as_second() - age;
+            let signed = hmac::sign(
+                &hmac::Key::new(hmac::HMAC_SHA256, b"key"),
+                format!("7.{time}.push").as_bytes(),
+            );
+            let signatures = format!("v1,b2xk v1,{}", BASE64_STANDARD.encode(signed));
+            let headers = [
+                ("webhook-id", "7".into()),
+                ("webhook-timestamp", time.to_string()),
+                ("webhook-signature", signatures),
+            ];
+            let headers =
+                headers.map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+            verify(b"whsec_a2V5", &HeaderMap::from_iter(headers), body.into()).await.is_ok()
+        };
+        assert!(is_accepted(0, "push").await);
+        assert!(!is_accepted(0, "other").await);
+        assert!(!is_accepted(600, "push").await);
+    }
 }

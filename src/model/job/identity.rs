@@ -13,9 +13,15 @@ pub struct Identity {
     pub change_mode: ChangeMode,
     pub change_signal: String,
     pub env: bool,
+    #[serde(skip_serializing_if = "is_empty")]
+    pub extra_claims: List<String>,
     pub file: bool,
     pub filepath: String,
     pub service_name: String,
     #[serde(rename = "TTL")]
     pub ttl: Nanos,
+}
+
+fn is_empty(list: &List<String>) -> bool {
+    list.is_empty()
 }

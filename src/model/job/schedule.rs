@@ -102,7 +102,11 @@ fn parse_cron(spec: &str) -> Result<Cron, ScheduleError> {
     };
     let full = match full.rsplit_once(' ') {
         Some((rest, years)) => {
-            format!("{rest} {}", Vec::from_iter(years.split(',').map(up_to_last_year)).join(","))
+            let (rest, weekdays) = rest.rsplit_once(' ').unwrap_or_default();
+            let each = |list: &str, end: fn(&str) -> String| {
+                Vec::from_iter(list.split(',').map(end)).join(",")
+            };
+            format!("{rest} {} {}", each(weekdays, up_to_saturday), each(years, up_to_last_year))
         }
         None => full,
     };
@@ -116,6 +120,17 @@ fn parse_cron(spec: &str) -> Result<Cron, ScheduleError> {
     let parser = CronParser::builder().sloppy_ranges(true);
     let parser = parser.fixed_time_rule(FixedTimeRule::NoWildcard).build();
     parser.parse(&full).map_err(|error| invalid(error.to_string()))
+}
+
+/// A step without an end stops at Saturday. For croner it would go on to 7, which is Sunday.
+fn up_to_saturday(weekdays: &str) -> String {
+    match weekdays.split_once('/') {
+        Some(("7", step)) => format!("0-6/{step}"),
+        Some((first, step)) if !first.is_empty() && !first.contains(['*', '-']) => {
+            format!("{first}-6/{step}")
+        }
+        _ => weekdays.to_owned(),
+    }
 }
 
 /// Ends a range of years at `LAST_YEAR`. Otherwise each search for a day that never comes, such as
@@ -183,6 +198,25 @@ mod tests {
             let times = firings("*/30 * * * *", "Europe/Berlin", &format!("{day}T00:00:00Z"), 4);
             let wanted = ["00:30", "01:00", "01:30", "02:00"].map(|at| format!("{day}T{at}:00Z"));
             assert_eq!(times, wanted);
+        }
+    }
+
+    #[test]
+    fn a_step_of_weekdays_ends_at_saturday() {
+        let start = Time::from_timestamp("2033-12-31T12:00:00Z".parse().unwrap()).unwrap();
+        // 2034 begins on a Sunday.
+        for (weekdays, day) in
+            [("1/2", 2), ("MON/3", 2), ("3/2", 4), ("sun/2", 1), ("*/2", 1), ("6/1", 7)]
+        {
+            let next = Schedule::new([&*format!("0 0 * 1 {weekdays}")], "UTC")
+                .unwrap()
+                .next_after(start)
+                .unwrap();
+            assert_eq!(
+                next.to_timestamp().to_string(),
+                format!("2034-01-0{day}T00:00:00Z"),
+                "{weekdays}"
+            );
         }
     }
 }

@@ -78,6 +78,10 @@ impl Task {
         self.resource(|resources| resources.memory_max_mb).filter(|&max| max > 0)
     }
 
+    pub fn is_memory_unlimited(&self) -> bool {
+        self.resources.as_ref().is_some_and(|it| it.memory_max_mb == Some(-1))
+    }
+
     fn resource(&self, pick: fn(&Resources) -> Option<i64>) -> Option<u32> {
         self.resources.as_ref().and_then(pick).map(amount)
     }
@@ -200,6 +204,13 @@ pub struct ChangeScript {
     pub args: List<String>,
     pub timeout: Option<Nanos>,
     pub fail_on_error: Option<bool>,
+    #[serde(skip_serializing_if = "is_not_true")]
+    pub run_on_first_render: Option<bool>,
+}
+
+/// A setting that is left out when it is off does not change the hash of a job from before it existed.
+fn is_not_true(setting: &Option<bool>) -> bool {
+    *setting != Some(true)
 }
 
 impl ChangeScript {

@@ -220,7 +220,7 @@ const PODMAN: &[Setting] = &[
     both("labels", Pairs),
     nomad_only("logging", Block(&[both("driver", Text), both("options", Pairs)])),
     nomad_only("memory_reservation", Text),
-    nomad_only("memory_swap", Text),
+    both("memory_swap", Text),
     nomad_only("memory_swappiness", Number),
     both("network_mode", Text),
     nomad_only("oom_score_adj", Number),

@@ -37,7 +37,7 @@ fn a_task_that_does_not_read_a_variable_does_not_keep_its_old_value_as_the_fallb
     let job = service("web", "")
         .script("test $MODE != bad && exec sleep 600; exit 3")
         .update("auto_revert = true\nmin_healthy_time = \"1s\"")
-        .task(&template("local/env", text, "env = true\nsplay = \"0s\""))
+        .task(&template("local/env", text, "env = true"))
         .group(&format!("task \"side\" {{\ndriver = \"raw_exec\"\n{config}\n{late}\n}}"));
     sandbox.put(job);
     sandbox.start_agent();

@@ -6,6 +6,7 @@ use trueup::testing::{Background, Sandbox};
 
 use crate::support::git_server::{Behaviour, GitServer};
 use crate::support::repository::GitSandbox;
+use crate::support::web_server::{port_of, tls_in_front_of};
 
 const HELPER: &str = "!f() { echo username=helper; echo password=helper-s3cret; }; f";
 
@@ -85,4 +86,43 @@ fn a_submodule_on_the_same_server_shares_the_sources_login() {
     sandbox.pin("library", &host.serve("library", &library.repo), &commit);
     host.state().behaviour = Behaviour::RequiresLogin("ci:s3cret");
     sandbox.ok(&["validate", &url]).says("2 jobs are valid");
+}
+
+#[test]
+fn an_extra_header_goes_only_to_the_server_that_it_is_for() {
+    let (sandbox, library) = (Sandbox::with_jobs(&["a"]), Sandbox::with_jobs(&["b"]));
+    let (host, other) = (GitServer::new(), GitServer::new());
+    let (url, elsewhere) =
+        (host.serve("jobs", &sandbox.repo), other.serve("library", &library.repo));
+    sandbox.pin("library", &elsewhere, &library.git(&["rev-parse", "HEAD"]));
+    host.state().behaviour = Behaviour::RequiresLogin("ci:pass");
+    for setting in ["http.extraHeader".to_owned(), format!("http.{url}.extraHeader")] {
+        sandbox.run(&["validate", &url]).exits(7);
+        sandbox.git(&["config", "--global", &setting, "Authorization: Basic Y2k6cGFzcw=="]);
+        sandbox.ok(&["validate", &url]).says("2 jobs");
+        sandbox.git(&["config", "--global", "--unset", &setting]);
+    }
+    assert_eq!(other.state().logins, [""; 0]);
+}
+
+#[test]
+fn a_client_certificate_is_shown() {
+    let (mut sandbox, host) = (Sandbox::with_jobs(&["a"]), GitServer::new());
+    let own = rcgen::generate_simple_self_signed(["ci".to_owned()]).unwrap();
+    let (port, authority) = tls_in_front_of(
+        port_of(&host.serve("jobs", &sandbox.repo)),
+        "localhost",
+        Some(own.cert.der()),
+    );
+    let url = format!("https://localhost:{port}/jobs.git");
+    for (variable, pem) in [
+        ("GIT_SSL_CAINFO", authority),
+        ("GIT_SSL_KEY", own.signing_key.serialize_pem()),
+        ("GIT_SSL_CERT", own.cert.pem()),
+    ] {
+        sandbox.run(&["validate", &url]).exits(7);
+        fs::write(sandbox.path(variable), pem).unwrap();
+        sandbox.set_env(variable, sandbox.path(variable));
+    }
+    sandbox.ok(&["validate", &url]);
 }

@@ -1,5 +1,6 @@
 //! Reading jobs from folders and from git.
 
+mod checkouts;
 mod credentials;
 mod discovery;
 mod faults;

@@ -22,6 +22,8 @@ pub struct Run {
     pub log_limits: Option<LogLimits>,
     /// The driver sets this if the task has an IP address of its own.
     pub endpoint: OnceLock<Endpoint>,
+    /// What its templates with `env = true` have set, for its services to use.
+    pub template_variables: OnceLock<BTreeMap<String, String>>,
 }
 
 impl Run {
@@ -74,6 +76,10 @@ pub struct TaskSpec {
     /// An empty name means the driver's default user.
     pub user: String,
     pub resources: AllocatedTask,
+    /// Its `memory_max` is -1.
+    pub is_memory_unlimited: bool,
+    pub kill_signal: Option<i32>,
+    pub kill_timeout: std::time::Duration,
     /// How many MHz one core of this node counts for.
     pub mhz_per_core: u64,
     /// All of the allocation's ports.

@@ -144,6 +144,7 @@ pub fn resume(context: &Arc<Context>, handle: &RunHandle, task: &Task, environme
 }
 
 fn spawn_updaters(inputs: &Arc<TaskInputs>, token: Option<VaultToken>, templates: Templates) {
+    inputs.handle.run.template_variables.get_or_init(|| templates.variables().unwrap_or_default());
     inputs.handle.spawn(templates.keep_fresh());
     inputs.handle.spawn(identity::keep_fresh(inputs.clone()));
     task_api::serve(inputs);

@@ -23,6 +23,8 @@ use crate::spec::template::QueryResults;
 const CONSUL_WAIT: Duration = Duration::from_secs(60);
 /// The pause between two blocking queries, because Consul's index also moves for unrelated changes.
 const CONSUL_DELAY: Duration = Duration::from_millis(100);
+/// For the queries that find every connection for blocking queries taken.
+const CONSUL_POLL_INTERVAL: Duration = Duration::from_secs(3);
 /// Anyone may replace a file in a task's folder, in any way, so files are polled.
 const FILE_POLL_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -265,8 +267,14 @@ async fn query_consul(
         QueryKind::Node => get(&format!("catalog/node/{name}"))?,
         _ => get("catalog/datacenters")?,
     };
+    let request = request.query(&query.options);
+    let turn = if index == 0 { None } else { consul.blocking_queries.try_acquire().ok() };
+    let Some(_turn) = turn else {
+        if index != 0 {
+            tokio::time::sleep(CONSUL_POLL_INTERVAL).await;
+        }
+        return consul.send(request).await;
+    };
     let blocking = [("index", index.to_string()), ("wait", format!("{}s", CONSUL_WAIT.as_secs()))];
-    consul
-        .send(request.query(&query.options).query(&blocking).timeout(CONSUL_WAIT + REPLY_TIMEOUT))
-        .await
+    consul.send_blocking(request.query(&blocking).timeout(CONSUL_WAIT + REPLY_TIMEOUT)).await
 }

@@ -33,6 +33,9 @@ pub struct InputsRecord {
     /// For each identity's name, the token and the time at which to renew it.
     pub identities: BTreeMap<String, (String, Option<MonotonicTime>)>,
     pub vault_token: Option<String>,
+    /// Vault has answered a question about that token, so its policies allow such questions.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub vault_token_was_confirmed: bool,
     pub leases: Vec<Lease>,
     /// The inputs that have changed, and whose `change_mode` has yet to be applied.
     pub unannounced: BTreeSet<Input>,

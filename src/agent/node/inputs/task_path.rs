@@ -19,6 +19,8 @@ pub type FileOwner = (Option<u32>, Option<u32>);
 pub struct TaskPath {
     root: PathBuf,
     below: PathBuf,
+    /// A container mounts this one file, and would go on seeing the old one if it were replaced.
+    is_mounted: bool,
 }
 
 impl TaskPath {
@@ -50,7 +52,7 @@ impl TaskPath {
             .split_first()
             .filter(|(top, _)| **top == task || **top == "alloc")
             .ok_or_else(outside)?;
-        Ok(Self { root: alloc_folder.join(top), below: below.iter().collect() })
+        Ok(Self { root: alloc_folder.join(top), below: below.iter().collect(), is_mounted: false })
     }
 
     pub fn below(root: &Path, path: &Path) -> io::Result<Self> {
@@ -58,7 +60,12 @@ impl TaskPath {
         if !names.clone().all(|it| matches!(it, Component::Normal(_))) {
             return Err(io::Error::other(format!("{} leads outside its folder", path.display())));
         }
-        Ok(Self { root: root.to_owned(), below: names.collect() })
+        Ok(Self { root: root.to_owned(), below: names.collect(), is_mounted: false })
+    }
+
+    /// Notes whether it is among the paths that a container mounts.
+    pub fn among_mounts(self, mut mounts: impl Iterator<Item = Self>) -> Self {
+        Self { is_mounted: mounts.any(|it| it.root == self.root && it.below == self.below), ..self }
     }
 
     /// Whether this is the other path, or below it.
@@ -82,6 +89,7 @@ impl TaskPath {
         let parent = Self {
             root: self.root.clone(),
             below: self.below.parent().unwrap_or(Path::new("")).into(),
+            is_mounted: false,
         };
         Ok((parent.open_folder(mode)?, name))
     }
@@ -109,10 +117,20 @@ impl TaskPath {
         Ok(())
     }
 
-    /// Replaces the file in one step, so that a reader sees either the old content or the new. It
-    /// is on disk when this returns.
+    /// Replaces the file in one step, so that a reader sees either the old content or the new. A file
+    /// that is mounted is written over instead. It is on disk when this returns.
     pub fn write(&self, content: &[u8], mode: u32, (user, group): FileOwner) -> io::Result<()> {
         let (parent, name) = self.open_parent(Some(0o755))?;
+        let mounted =
+            self.is_mounted.then(|| open_at(&parent, name, OFlags::WRONLY).ok()).flatten();
+        // A file with several hard links may be somebody else's.
+        if let Some(mut file) =
+            mounted.filter(|it| it.metadata().is_ok_and(|it| it.is_file() && it.nlink() == 1))
+        {
+            file.write_all(content)?;
+            file.set_len(content.len() as u64)?;
+            return file.sync_all();
+        }
         let temporary = OsString::from(format!(".trueup-{}", uuid::Uuid::new_v4().simple()));
         let mut file = create_at(&parent, &temporary)?;
         let mut fill = || {

@@ -35,7 +35,12 @@ impl VaultClient {
     ) -> Result<Value, QueryError> {
         let (vault, settings) = self.connection()?;
         let namespace = self.namespace.as_deref().or(settings.namespace.as_deref());
-        let headers = [("X-Vault-Token", token), ("X-Vault-Namespace", namespace.unwrap_or(""))];
+        // A Vault Proxy may demand the first.
+        let headers = [
+            ("X-Vault-Request", "true"),
+            ("X-Vault-Token", token),
+            ("X-Vault-Namespace", namespace.unwrap_or("")),
+        ];
         let headers = headers.into_iter().filter(|(_, value)| !value.is_empty());
         let request = headers.fold(vault.request(method, route)?, |request, (name, value)| {
             request.header(name, value)

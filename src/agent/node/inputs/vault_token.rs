@@ -85,6 +85,7 @@ impl VaultToken {
     async fn store(&self, token: String) {
         let store = self.inputs.stored.update(|record| {
             (record.vault_token, record.leases) = (Some(token.clone()), Vec::new());
+            record.vault_token_was_confirmed = false;
             record.unannounced.insert(Input::VaultToken);
             // This cannot wait for the disk, or a lease of the old token could be stored meanwhile.
             self.current.send_replace(token);
@@ -177,17 +178,22 @@ impl VaultToken {
                 return Err(QueryError::Refused(why));
             }
             Err(QueryError::Refused(_)) => {
-                let found = self
-                    .client
-                    .call(&token, Method::GET, "auth/token/lookup-self", |it| it)
-                    .await
-                    .ok();
-                found
-                    .filter(|it| !it["data"]["expire_time"].is_null())
-                    .and_then(|it| it["data"]["ttl"].as_u64())
+                match self.client.call(&token, Method::GET, "auth/token/lookup-self", |it| it).await
+                {
+                    Ok(found) => found["data"]["ttl"]
+                        .as_u64()
+                        .filter(|_| !found["data"]["expire_time"].is_null()),
+                    // OpenBao and older Vaults say only "permission denied", as they do to a token without the
+                    // default policy. That one has never been answered.
+                    Err(why) if self.inputs.stored.get().vault_token_was_confirmed => {
+                        return Err(why);
+                    }
+                    Err(_) => return Ok(Duration::MAX),
+                }
             }
             renewed => renewed?["auth"]["lease_duration"].as_u64(),
         };
+        self.inputs.stored.update(|record| record.vault_token_was_confirmed = true).await;
         Ok(seconds.map_or(Duration::MAX, Duration::from_secs))
     }
 

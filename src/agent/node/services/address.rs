@@ -53,8 +53,12 @@ impl AddressResolver {
             running.into_iter().filter_map(|(_, it)| it.run.endpoint.get().cloned());
         let network = task.config.get("network_mode").and_then(|it| it.as_str()).unwrap_or("");
         let is_in_container = context.drivers.engine(&task.driver).is_some() && network != "host";
+        let mut environment = Environment::new(assigned, task, node.clone(), &folder, &*driver);
+        let from_templates =
+            observed.running.get(&task.name).and_then(|it| it.run.template_variables.get());
+        environment.variables.extend(from_templates.cloned().unwrap_or_default());
         Some(Self {
-            environment: Environment::new(assigned, task, node.clone(), &folder, &*driver),
+            environment,
             endpoints: launcher
                 .group_endpoint
                 .lock()

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::agent::Settings;
 use super::section::{Section, each_block, read_labelled};
-use super::value::{ABSOLUTE_PATH, DURATION, ENGINE_ENDPOINT, FLAG, TEXT};
+use super::value::{ABSOLUTE_PATH, DURATION, ENGINE_ENDPOINT, FLAG, SELINUX_LABEL, TEXT};
 use crate::agent::node::driver::EngineSettings;
 use crate::spec::jobspec::Reader;
 
@@ -37,6 +37,7 @@ fn read_engine(plugin: &mut Reader, engine: &mut EngineSettings) {
         config.read(b, "pull_activity_timeout", DURATION, &mut engine.pull_activity_timeout);
         each_block(b, "volumes", |b| {
             volumes.read(b, "enabled", FLAG, &mut engine.allow_host_paths);
+            volumes.read(b, "selinuxlabel", SELINUX_LABEL, &mut engine.selinux_label);
         });
         each_block(b, "auth", |b| {
             auth.read(b, "config", ABSOLUTE_PATH, &mut auth_file);

@@ -69,6 +69,11 @@ pub const ENGINE_ENDPOINT: ValueKind<String> = ValueKind {
     parse: |url| (url.starts_with("unix:///") || url.starts_with("tcp://")).then(|| url.into()),
 };
 
+pub const SELINUX_LABEL: ValueKind<String> = ValueKind {
+    expected: "\"z\" or \"Z\"",
+    parse: |label| matches!(label, "" | "z" | "Z").then(|| label.into()),
+};
+
 pub const DURATION: ValueKind<Nanos> = ValueKind {
     expected: "a duration above 0, such as \"30s\" or \"1h30m\"",
     parse: |text| text.parse().ok().filter(|duration| *duration > Nanos::ZERO),

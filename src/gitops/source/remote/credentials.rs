@@ -10,7 +10,7 @@ use percent_encoding::percent_decode_str;
 
 use super::request::FetchRequest;
 use crate::gitops::source::url::{self, GitUrl, Origin};
-use crate::host::read_text;
+use crate::host::{Login, read_text};
 
 const TOKEN: &str = "TRUEUP_GIT_TOKEN";
 const TOKEN_FILE: &str = "TRUEUP_GIT_TOKEN_FILE";
@@ -28,17 +28,17 @@ enum Candidate {
     DefaultKey(&'static str),
 }
 
-pub struct Credentials<'a> {
-    url: &'a str,
-    source_url: &'a str,
+pub struct Credentials {
+    url: String,
+    source_url: String,
     /// Whether this is the server of the source's URL, rather than another that a submodule names.
-    is_source_server: bool,
+    pub is_source_server: bool,
     is_ssh: bool,
     candidates: std::vec::IntoIter<Candidate>,
 }
 
-impl<'a> Credentials<'a> {
-    pub fn new(url: &'a str, source_url: &'a str) -> Self {
+impl Credentials {
+    pub fn new(url: &str, source_url: &str) -> Self {
         use Candidate::{ConfiguredKey, DefaultKey, Helper, InSourceUrl, SshAgent, Token};
         let origin = Origin::of(url);
         let is_source_server = origin.is_some() && origin == Origin::of(source_url);
@@ -56,8 +56,8 @@ impl<'a> Credentials<'a> {
         };
         let candidates = offers.into_iter().filter_map(|(it, is_offered)| is_offered.then_some(it));
         Self {
-            url,
-            source_url,
+            url: url.to_owned(),
+            source_url: source_url.to_owned(),
             is_source_server,
             is_ssh,
             candidates: candidates.collect::<Vec<_>>().into_iter(),
@@ -75,9 +75,33 @@ impl<'a> Credentials<'a> {
             return Cred::username("git");
         }
 
+        if self.is_ssh {
+            return self.first_offer(|it, candidate| it.key(candidate, user.unwrap_or("git")));
+        }
+        let (user, password) = self.next_login(user)?;
+        Cred::userpass_plaintext(&user, &password)
+    }
+
+    pub fn next_login(&mut self, user: Option<&str>) -> Result<Login, git2::Error> {
+        self.first_offer(|it, candidate| {
+            Ok(match candidate {
+                Candidate::InSourceUrl => credentials_in(&it.source_url),
+                Candidate::Token => {
+                    token()?.map(|token| (user.unwrap_or("x-access-token").into(), token))
+                }
+                Candidate::Helper => it.ask_helper(),
+                _ => None,
+            })
+        })
+    }
+
+    fn first_offer<T>(
+        &mut self,
+        offer: impl Fn(&Self, Candidate) -> Result<Option<T>, String>,
+    ) -> Result<T, git2::Error> {
         let refusal = |message| git2::Error::new(ErrorCode::Auth, ErrorClass::Callback, message);
         while let Some(candidate) = self.candidates.next() {
-            if let Some(credential) = self.offer(candidate, user).map_err(refusal)? {
+            if let Some(credential) = offer(self, candidate).map_err(refusal)? {
                 return Ok(credential);
             }
         }
@@ -100,16 +124,10 @@ impl<'a> Credentials<'a> {
         format!("access was refused; {remedy}")
     }
 
-    fn offer(&self, candidate: Candidate, user: Option<&str>) -> Result<Option<Cred>, String> {
-        let password =
-            |(user, password): (String, String)| Cred::userpass_plaintext(&user, &password);
-        let key = |path: PathBuf| Cred::ssh_key(user.unwrap_or("git"), None, &path, None);
+    fn key(&self, candidate: Candidate, user: &str) -> Result<Option<Cred>, String> {
+        let key = |path: PathBuf| Cred::ssh_key(user, None, &path, None);
         let offer = match candidate {
-            Candidate::InSourceUrl => credentials_in(self.source_url).map(password),
-            Candidate::Token => {
-                token()?.map(|token| password((user.unwrap_or("x-access-token").into(), token)))
-            }
-            Candidate::Helper => self.ask_helper().map(password),
+            Candidate::InSourceUrl | Candidate::Token | Candidate::Helper => None,
             Candidate::ConfiguredKey => {
                 let usable = |path: String| {
                     usable_key(path.as_ref())
@@ -117,9 +135,7 @@ impl<'a> Credentials<'a> {
                 };
                 env_var(KEY).map(usable).transpose()?.map(key)
             }
-            Candidate::SshAgent => {
-                env_var("SSH_AUTH_SOCK").map(|_| Cred::ssh_key_from_agent(user.unwrap_or("git")))
-            }
+            Candidate::SshAgent => env_var("SSH_AUTH_SOCK").map(|_| Cred::ssh_key_from_agent(user)),
             Candidate::DefaultKey(name) => std::env::home_dir()
                 .and_then(|home| usable_key(&home.join(".ssh").join(name)).ok())
                 .map(key),
@@ -130,7 +146,7 @@ impl<'a> Credentials<'a> {
     /// Asks the credential helpers by running git, because git2's own lookup supports only some
     /// helpers.
     fn ask_helper(&self) -> Option<(String, String)> {
-        let origin = Origin::of(self.url)?;
+        let origin = Origin::of(&self.url)?;
         let mut git = Command::new("git");
         if !self.is_source_server {
             // A helper that is configured for every server might hand its token to any of them, so
@@ -149,7 +165,7 @@ impl<'a> Credentials<'a> {
             .stderr(Stdio::null())
             .spawn()
             .ok()?;
-        let url = GitUrl::parse(self.url)?;
+        let url = GitUrl::parse(&self.url)?;
         let user = url.user_info.filter(|it| !it.contains(':')).map(|it| format!("{it}@"));
         let (scheme, user) = (url.scheme?, user.unwrap_or_default());
         let question = format!("url={scheme}://{user}{}{}", url.authority, url.path);

@@ -6,6 +6,7 @@
 
 mod cache;
 mod credentials;
+mod http_settings;
 mod known_hosts;
 mod request;
 mod transfer;

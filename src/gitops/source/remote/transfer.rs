@@ -5,19 +5,22 @@
 use std::cell::RefCell;
 use std::fs;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use git2::{
-    AutotagOption, CertificateCheckStatus, Config, ErrorClass, ErrorCode, FetchOptions, FetchPrune,
-    ObjectType, Oid, ProxyOptions, RemoteCallbacks, RemoteRedirect, Repository,
+    AutotagOption, CertificateCheckStatus, ErrorClass, ErrorCode, FetchOptions, FetchPrune,
+    ObjectType, Oid, RemoteCallbacks, RemoteRedirect, Repository,
 };
 use rustix::process::{Signal, kill_current_process_group, setsid};
 
 use super::credentials::{self, Credentials};
+use super::http_settings::HttpSettings;
 use super::known_hosts;
 use super::request::FetchRequest;
 use crate::gitops::source::url::GitUrl;
+use crate::host::GitHttp;
 
 pub const MODE: &str = "__fetch";
 /// Where the cache keeps the remote's default branch.
@@ -28,6 +31,7 @@ const IDLE_TIMEOUT_MILLIS: i32 = 60_000;
 /// when it has more files than this.
 const MAX_PACK_FILES: usize = 400;
 const UNFINISHED_PACK: &str = "pack_git2_";
+const PRIVATE_AUTHORITY: &str = "name a private authority in GIT_SSL_CAINFO";
 
 /// Performs a fetch if this process was started in the hidden mode. Call it before any other thread
 /// is started.
@@ -61,18 +65,10 @@ fn serve() -> Result<(), String> {
 /// # Safety
 /// It sets libgit2's globals, so no other thread may use libgit2.
 unsafe fn configure() -> Result<(), git2::Error> {
-    let from_env =
-        std::env::var_os("GIT_SSL_CAINFO").filter(|it| !it.is_empty()).map(PathBuf::from);
-    let authorities =
-        from_env.or_else(|| Config::open_default().ok()?.get_path("http.sslCAInfo").ok());
     // SAFETY: the caller guarantees that no other thread uses libgit2.
     unsafe {
         git2::opts::set_server_connect_timeout_in_milliseconds(IDLE_TIMEOUT_MILLIS)?;
-        git2::opts::set_server_timeout_in_milliseconds(IDLE_TIMEOUT_MILLIS)?;
-        let Some(file) = authorities else { return Ok(()) };
-        git2::opts::set_ssl_cert_file(&file).map_err(|_| {
-            git2::Error::from_str(&format!("cannot read certificates from {}", file.display()))
-        })
+        git2::opts::set_server_timeout_in_milliseconds(IDLE_TIMEOUT_MILLIS)
     }
 }
 
@@ -142,10 +138,59 @@ fn download(
     request: &FetchRequest,
     refspecs: &[String],
 ) -> Result<(), git2::Error> {
-    let mut remote = repository.remote_anonymous(&request.url)?;
+    let remote = repository.remote_anonymous(&request.url)?;
     // Git's `insteadOf` setting may have replaced the URL.
     let url = String::from_utf8_lossy(remote.url_bytes()).into_owned();
     let mut credentials = Credentials::new(&url, &request.source_url);
+    let mut lines = Vec::new();
+    if let Some(url) =
+        url::Url::parse(&url).ok().filter(|it| matches!(it.scheme(), "http" | "https"))
+    {
+        let unusable = |why| git2::Error::new(ErrorCode::GenericError, ErrorClass::Http, why);
+        let settings = HttpSettings::of(&url, credentials.is_source_server)?;
+        let route = settings.route(&url).map_err(unusable)?;
+        if !route.is_direct() || settings.has_client_certificate() {
+            let timeout = Duration::from_millis(IDLE_TIMEOUT_MILLIS.unsigned_abs().into());
+            let client = settings.client(&route, timeout).map_err(unusable)?;
+            let user = Some(url.username().to_owned()).filter(|it| !it.is_empty());
+            let next_login = Box::new(move || credentials.next_login(user.as_deref()));
+            let fetched = GitHttp { url, route, client, next_login }.fetch(
+                repository,
+                refspecs,
+                &mut fetch_options(),
+            );
+            return fetched.map_err(|error| match error.message().contains("UnknownIssuer") {
+                true => unusable(format!("{}; {PRIVATE_AUTHORITY}", error.message())),
+                false => error,
+            });
+        }
+        let headers = settings.headers().map_err(unusable)?;
+        let line = |(name, value): (_, &http::HeaderValue)| {
+            format!("{name}: {}", value.to_str().unwrap_or_default())
+        };
+        lines.extend(headers.iter().map(line));
+        if let Some(file) = &settings.authorities {
+            // SAFETY: the process's other thread does not use libgit2.
+            unsafe { git2::opts::set_ssl_cert_file(file) }.map_err(|_| {
+                unusable(format!("cannot read certificates from {}", file.display()))
+            })?;
+        }
+    }
+    fetch_with_libgit2(remote, refspecs, &lines, credentials)
+}
+
+fn fetch_options<'a>() -> FetchOptions<'a> {
+    let mut options = FetchOptions::new();
+    options.prune(FetchPrune::On).download_tags(AutotagOption::None).update_fetchhead(false);
+    options
+}
+
+fn fetch_with_libgit2(
+    mut remote: git2::Remote,
+    refspecs: &[String],
+    headers: &[String],
+    mut credentials: Credentials,
+) -> Result<(), git2::Error> {
     let (refusal_message, host_key) = (credentials.refusal_message(), RefCell::new(None));
     let mut callbacks = RemoteCallbacks::new();
     callbacks.credentials(|_, user, allowed| credentials.next(user, allowed));
@@ -153,11 +198,10 @@ fn download(
         host_key.replace(certificate.as_hostkey().and_then(|key| key.hash_sha256().copied()));
         Ok(CertificateCheckStatus::CertificatePassthrough)
     });
-    let mut proxy = ProxyOptions::new();
-    proxy.auto();
-    let mut options = FetchOptions::new();
-    options.remote_callbacks(callbacks).proxy_options(proxy).prune(FetchPrune::On);
-    options.download_tags(AutotagOption::None).update_fetchhead(false);
+    let mut options = fetch_options();
+    options
+        .remote_callbacks(callbacks)
+        .custom_headers(&Vec::from_iter(headers.iter().map(String::as_str)));
     // Credentials must not follow a redirect to another host.
     options.follow_redirects(RemoteRedirect::None);
     remote.fetch(refspecs, Some(&mut options), None).map_err(|error| {
@@ -171,7 +215,7 @@ fn download(
             (_, None)
                 if error.class() == ErrorClass::Ssl && error.message().contains("certificate") =>
             {
-                format!("{}; name a private authority in GIT_SSL_CAINFO", error.message())
+                format!("{}; {PRIVATE_AUTHORITY}", error.message())
             }
             _ => return error,
         };

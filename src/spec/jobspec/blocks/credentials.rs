@@ -16,6 +16,7 @@ pub fn identity(b: &mut Reader) -> Identity {
     Identity {
         name: b.get("name"),
         audience: b.get("aud"),
+        extra_claims: b.get("extra_claims"),
         change_mode: b.get("change_mode"),
         change_signal: b.get("change_signal"),
         env: b.get("env"),

@@ -116,6 +116,7 @@ fn change_script(b: &mut Reader) -> ChangeScript {
         args: b.get::<List<String>>("args").into_inner().into(),
         timeout: b.get("timeout"),
         fail_on_error: b.get("fail_on_error"),
+        run_on_first_render: b.get("run_on_first_render"),
     };
     it.timeout = Some(it.timeout());
     it.fail_on_error.get_or_insert(false);

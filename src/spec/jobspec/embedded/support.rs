@@ -134,8 +134,19 @@ impl SupportReport {
     }
 
     fn task_inputs(&mut self, at: &SpecPath, task: &Task) {
+        let has_claims =
+            task.identity.iter().chain(&task.identities).any(|it| !it.extra_claims.is_empty());
+        self.refuse_if_set(&at.attr("identity"), [("extra_claims", has_claims)]);
         task.vault.iter().for_each(|vault| self.other_cluster(&at.attr("vault"), &vault.cluster));
         for (nth, template) in task.templates.iter().enumerate() {
+            let runs_first = template
+                .change_script
+                .as_ref()
+                .is_some_and(|it| it.run_on_first_render == Some(true));
+            self.refuse_if_set(
+                &at.nth("template", nth).attr("change_script"),
+                [("run_on_first_render", runs_first)],
+            );
             let calls = unsupported_functions(template.data(), template.delimiters());
             for (name, line) in calls.into_iter().take(DIAGNOSTICS) {
                 let written = template.data().lines().nth(line - 1).unwrap_or_default().trim();

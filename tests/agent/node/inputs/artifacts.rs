@@ -142,11 +142,11 @@ fn an_archive_cannot_reach_outside_or_pass_the_limits() {
     let cases = [
         ("climb.tar", tar(&[(file, "../../../../../../outside/new", "x")]), "leads outside"),
         ("climb.zip", zip("../new", "x"), "leads outside"),
-        ("absolute.tar", tar(&[(file, &format!("{out}/new"), "x")]), "leads outside"),
+        ("absolute.tar", tar(&[(file, "/../new", "x")]), "leads outside"),
         ("through.tar", tar(&[(link, "l", out), (file, "l/new", "x")]), "symbolic link"),
         ("link.tar", tar(&[(link, "l", "../../x")]), "the link l leads outside"),
         ("chain.tar", tar(&[(link, "up", ".."), (link, "l", "up/..")]), "the link l leads outside"),
-        ("hard.tar", tar(&[(EntryType::Link, "l", &format!("{out}/own"))]), "leads outside"),
+        ("hard.tar", tar(&[(EntryType::Link, "l", &format!("{out}/own"))]), "No such file"),
         ("pipe.tar", tar(&[(EntryType::Fifo, "p", "")]), "a device or a pipe"),
         ("many.tar", tar(&["a", "b", "c", "d"].map(|name| (file, name, "x"))), "more than 3 files"),
         ("bomb.gz", gzip(&[0; 40_000]), "more than 30000 bytes"),
@@ -327,4 +327,72 @@ fn an_archives_headers_depth_and_implied_folders_count_towards_its_limits() {
         sandbox.write_job("web", IDLE, "", &artifact(&server.serve(name, of_paths(paths)), ""));
         sandbox.run(&["apply"]).exits(5).says(why);
     }
+}
+
+#[test]
+fn an_archive_is_unpacked_as_it_was_packed() {
+    let (sandbox, web) = (Sandbox::new(), WebServer::start());
+    let mut archive = tar::Builder::new(Vec::new());
+    for (name, mode) in [
+        ("shop-1/", 0o555),
+        ("shop-1/cache/", 0o1777),
+        ("shop-1/keys/", 0o700),
+        ("shop-1/keys/k", 0o640),
+    ] {
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(if name.ends_with('/') {
+            EntryType::Directory
+        } else {
+            EntryType::Regular
+        });
+        header.set_mode(mode);
+        header.set_mtime(1_500_000_000);
+        header.set_size(0);
+        archive.append_data(&mut header, name, &[][..]).unwrap();
+    }
+    let url = web.serve("/a.tar", archive.into_inner().unwrap());
+    let absolute = web.serve(
+        "/b.tar",
+        tar(&[(EntryType::Regular, "/etc/shop", "text"), (EntryType::Regular, "note", "")]),
+    );
+    let blocks = [
+        artifact(&url, ""),
+        artifact(&format!("{url}//*"), "destination = \"local/top\""),
+        artifact(&absolute, ""),
+    ];
+    sandbox.write_job("web", IDLE, "", &blocks.concat());
+    sandbox.write_job("several", IDLE, "", &artifact(&format!("{absolute}//*"), ""));
+    sandbox.apply().exits(5).says("matches 2 paths");
+    for (name, mode) in [("", 0o555), ("cache", 0o1777), ("keys", 0o700), ("keys/k", 0o640)] {
+        let found = sandbox.task_path("web", "local/shop-1").join(name).metadata().unwrap();
+        assert_eq!((found.mode() & 0o7777, found.mtime()), (mode, 1_500_000_000), "{name}");
+    }
+    assert!(sandbox.task_path("web", "local/top/keys/k").exists());
+    assert_eq!(sandbox.task_file("web", "local/etc/shop"), "text");
+}
+
+#[test]
+fn a_git_artifact_with_an_lfs_pointer_or_an_ambiguous_ref_fails_with_that_reason() {
+    let (sandbox, site, host) =
+        (Sandbox::new(), Sandbox::new(), crate::support::git_server::GitServer::new());
+    site.write("pages/index.html", "text");
+    site.commit("Add a page");
+    site.git(&["tag", "live"]);
+    site.write(
+        "film.mp4",
+        &format!(
+            "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize 9\n",
+            "ab".repeat(32)
+        ),
+    );
+    site.commit("Add a film");
+    site.git(&["branch", "live"]);
+    let url = host.serve("site", &site.repo);
+    for (name, rest) in
+        [("whole", ""), ("either", "?ref=live"), ("pages", "//pages?ref=refs/heads/live")]
+    {
+        sandbox.write_job(name, IDLE, "", &artifact(&format!("git::{url}{rest}"), ""));
+    }
+    sandbox.apply().exits(5).says("film.mp4 is kept in Git LFS").says("`live` is ambiguous");
+    assert_eq!(sandbox.task_file("pages", "local/index.html"), "text");
 }

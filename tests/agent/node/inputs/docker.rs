@@ -1,6 +1,6 @@
 //! Templates, addresses and checks for tasks in containers.
 
-use trueup::testing::{LocalImage, Sandbox};
+use trueup::testing::{LocalImage, Sandbox, docker};
 
 use crate::support::tasks::{TaskSandbox, job, service, template};
 
@@ -62,4 +62,74 @@ fn a_container_sees_its_templates_and_is_listed_and_checked_at_its_own_address()
     sandbox.var_put("nomad/jobs", "colour=blue");
     ["own", "bridged"].iter().for_each(|job| sandbox.until_file_is(job, "local/heard", "blue"));
     assert_eq!(listed(), [own, bridged, outside]);
+}
+
+#[test]
+#[ignore = "needs docker"]
+fn a_container_gets_its_settings_and_the_new_text_of_a_template_that_it_mounts() {
+    let image = LocalImage::new();
+    let sandbox = Sandbox::with_settings(
+        "",
+        "plugin \"docker\" {\nconfig {\nvolumes { selinuxlabel = \"z\" }\n}\n}",
+    );
+    sandbox.var_put("nomad/jobs", "colour=crimson");
+    let script = "trap 'cp /conf /local/heard' HUP; trap exit USR1; cp /etc/resolv.conf /local; while :; do sleep 600 & wait; done";
+    let more = template(
+        "local/conf",
+        r#"{{ (nomadVar "nomad/jobs").colour }}"#,
+        "change_mode = \"signal\"",
+    ) + "kill_signal = \"SIGUSR1\"\nkill_timeout = \"17s\"\nresources { memory_max = -1 }";
+    let config = format!(
+        "config {{\nimage = {:?}\nvolumes = [\"local/conf:/conf\"]\ndns_servers = [\"127.0.0.77\"]",
+        image.0
+    );
+    let text = job("web", script, "network { mode = \"bridge\" }", &more);
+    sandbox
+        .write("web.nomad.hcl", &text.replace("raw_exec", "docker").replace("config {", &config));
+    sandbox.apply().exits(0);
+    assert!(sandbox.task_file("web", "local/resolv.conf").contains("127.0.0.77"));
+    sandbox.var_put("nomad/jobs", "colour=red");
+    sandbox.until_file_is("web", "local/heard", "red");
+
+    let of_alloc =
+        format!("label=trueup.alloc_id={}", sandbox.running("web")[0]["ID"].as_str().unwrap());
+    let id = docker(&["ps", "-q", "-f", &of_alloc, "-f", "label=trueup.task=app"]);
+    let shown = docker(&[
+        "inspect",
+        "-f",
+        "{{.Config.StopSignal}} {{.Config.StopTimeout}} {{.HostConfig.Memory}} {{.HostConfig.Binds}}",
+        id.trim(),
+    ]);
+    assert!(
+        shown.starts_with("10 17 0 ")
+            && shown.contains(":/local:rw,z")
+            && shown.contains(":/conf:z"),
+        "{shown}"
+    );
+}
+
+#[test]
+#[ignore = "needs docker"]
+fn the_engine_of_the_current_context_is_used_until_the_agent_has_tasks_elsewhere() {
+    let (image, mut sandbox) = (LocalImage::new(), Sandbox::new());
+    let engine = std::env::var("DOCKER_HOST").unwrap_or("unix:///var/run/docker.sock".into());
+    sandbox.env.retain(|it| it.0 != "DOCKER_HOST");
+    let use_context = |name: &str, host: &str| {
+        for args in [&["create", name, "--docker", &format!("host={host}")][..], &["use", name]] {
+            trueup::testing::output_of(sandbox.program("docker").arg("context").args(args));
+        }
+    };
+    let config = format!("config {{\nimage = {:?}", image.0);
+    let text = job("web", "exec sleep 600", "", "kill_signal = \"SIGKILL\"");
+    sandbox
+        .write("web.nomad.hcl", &text.replace("raw_exec", "docker").replace("config {", &config));
+    use_context("absent", "unix:///no/such/docker.sock");
+    sandbox.start_agent();
+    sandbox.run(&["plan", "--local"]).says("/no/such/docker.sock");
+    use_context("real", &engine);
+    sandbox.restart_agent();
+    sandbox.apply().exits(0);
+    trueup::testing::output_of(sandbox.program("docker").args(["context", "use", "absent"]));
+    sandbox.restart_agent();
+    sandbox.ok(&["exec", "--local", "web", "--", "true"]);
 }

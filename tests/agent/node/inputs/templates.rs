@@ -314,3 +314,22 @@ fn a_new_address_is_not_held_up_for_long_by_a_copy_that_has_failed() {
     db_at(&sandbox, "192.0.2.2");
     until("the others have the address", || (times_seen(&sandbox, "192.0.2.2") == 2).then_some(()));
 }
+
+#[test]
+fn a_service_has_the_values_of_an_env_template_even_after_a_restart_of_the_agent() {
+    let sandbox = Sandbox::new();
+    let service = "service {\nname = \"site\"\nprovider = \"nomad\"\naddress = \"${WHERE}\"\ntags = [\"${SITE}\"]\n}";
+    sandbox.write_job(
+        "web",
+        IDLE,
+        "",
+        &(template("local/env", "SITE=shop\nWHERE=127.0.0.9", "env = true") + service),
+    );
+    sandbox.apply().exits(0);
+    for _ in 0..2 {
+        let listed = until("it is listed", || sandbox.get("/v1/service/site").get(0).cloned());
+        assert_eq!((&listed["Address"], &listed["Tags"][0]), (&"127.0.0.9".into(), &"shop".into()));
+        sandbox.restart_agent();
+        sandbox.ok(&["exec", "--local", "web", "--", "true"]);
+    }
+}

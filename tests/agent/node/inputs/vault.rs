@@ -186,3 +186,37 @@ fn a_lease_is_renewed_until_its_longest_life_and_then_replaced() {
     });
     until("it is replaced", || (sandbox.task_file("web", "secrets/lease") != lease).then_some(()));
 }
+
+/// The stand-in answers as OpenBao does, which cannot be installed here.
+#[test]
+fn a_token_that_is_only_denied_is_replaced_if_it_was_renewed_before() {
+    let (sandbox, vault) = (Sandbox::new(), crate::support::web_server::WebServer::start());
+    sandbox.configure("", &format!("vault {{\naddress = {:?}\n}}", vault.url("")));
+    let issue = |token: &str| {
+        vault
+            .serve("/v1/auth/jwt-nomad/login", json!({"auth": {"client_token": token}}).to_string())
+    };
+    issue("first");
+    vault.serve("/v1/auth/token/renew-self", r#"{"auth": {"lease_duration": 1}}"#);
+    sandbox.write_job(
+        "web",
+        "echo $VAULT_TOKEN >> local/tokens; exec sleep 600",
+        "",
+        "vault {\nrole = \"web\"\n}",
+    );
+    sandbox.apply().exits(0);
+    let renewal =
+        until("it is renewed", || vault.requests("/v1/auth/token/renew-self").get(1).cloned());
+    assert!(renewal.to_lowercase().contains("x-vault-request: true"));
+    issue("second");
+    for route in ["lookup-self", "renew-self"] {
+        vault.reply(
+            &format!("/v1/auth/token/{route}"),
+            "403 Forbidden",
+            br#"{"errors": ["permission denied"]}"#,
+            false,
+        );
+    }
+    sandbox.until_file_is("web", "local/tokens", "first\nsecond\n");
+    assert_eq!(vault.requests("/v1/auth/jwt-nomad/login").len(), 2);
+}

@@ -65,7 +65,7 @@ async fn serve(socket: PathBuf, calls: Arc<Mutex<Vec<String>>>) {
 fn a_csi_volume_waits_for_its_plugin_and_is_never_deleted() {
     let nomad = Nomad::secured();
     // A job that runs a plugin needs a right of its own.
-    let rights = r#""csi-register-plugin", "csi-read-volume", "csi-write-volume", "list-jobs""#;
+    let rights = r#""csi-register-plugin", "csi-write-volume", "list-jobs""#;
     let policy = documented_policy("apply.policy.hcl").replace(r#""list-jobs""#, rights)
         + "plugin { policy = \"read\" }\n";
     let token = |name, policy: &str| nomad.token(name, policy);
@@ -98,7 +98,6 @@ fn a_csi_volume_waits_for_its_plugin_and_is_never_deleted() {
         target.write("pg.hcl", &format!("type = \"csi\"\nplugin_id = \"disks\"\n{capability}\n"));
     };
     let needed = [
-        ("no-read", r#""csi-read-volume", "#, "`csi-read-volume`"),
         ("no-write", r#""csi-write-volume", "#, "`csi-write-volume`"),
         ("no-plugin", r#"plugin { policy = "read" }"#, "plugin"),
     ];

@@ -4,3 +4,4 @@ mod csi;
 mod docker;
 mod example;
 mod submission;
+mod versions;

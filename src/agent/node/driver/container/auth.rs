@@ -1,4 +1,4 @@
-//! Registry credentials from Docker's `config.json` and from credential helpers.
+//! Registry credentials from Docker's `config.json`, Podman's `auth.json`, and from credential helpers.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -12,9 +12,10 @@ use bollard::auth::DockerCredentials;
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
-use super::settings::EngineSettings;
+use super::endpoint::runtime_folder;
+use super::settings::{EngineKind, EngineSettings};
 use crate::host::read_text;
-use crate::model::ImageRef;
+use crate::model::{ImageRef, null_as_default};
 
 const HUB: &str = "index.docker.io";
 /// The key under which `docker login` stores the credentials for Docker Hub.
@@ -24,24 +25,41 @@ const HELPER_TIMEOUT: Duration = Duration::from_secs(30);
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct ConfigFile {
+    #[serde(deserialize_with = "null_as_default")]
     auths: BTreeMap<String, DockerCredentials>,
+    #[serde(deserialize_with = "null_as_default")]
     cred_helpers: BTreeMap<String, String>,
     creds_store: Option<String>,
 }
 
 /// Returns `None` if the image is to be pulled anonymously.
 pub async fn stored_credentials(
+    kind: EngineKind,
     settings: &EngineSettings,
     image: &str,
 ) -> Result<Option<DockerCredentials>, String> {
-    let mut file = read_config(settings)?;
-    let default_helper = settings.auth_helper.clone().or(file.creds_store.take());
     let registry = registry_of(image);
+    let mut file = ConfigFile::default();
+    for path in settings.auth_file.clone().map_or_else(|| usual_files(kind), |it| vec![it]) {
+        file = read_config(&path, settings.auth_file.is_some())?;
+        if file
+            .auths
+            .keys()
+            .chain(file.cred_helpers.keys())
+            .any(|key| closeness(key, image).is_some())
+        {
+            break;
+        }
+    }
+    let default_helper =
+        settings.auth_helper.clone().or(file.creds_store.take()).filter(|it| !it.is_empty());
     if let Some((_, helper)) = file.cred_helpers.iter().find(|(key, _)| host_of(key) == registry) {
         return run_helper(helper, registry).await;
     }
-    let entry =
-        std::mem::take(&mut file.auths).into_iter().find(|(key, _)| host_of(key) == registry);
+    let entry = std::mem::take(&mut file.auths)
+        .into_iter()
+        .filter(|it| host_of(&it.0) == registry)
+        .max_by_key(|it| closeness(&it.0, image));
     let has_logged_in = entry.is_some();
     if let Some(credentials) = entry.and_then(|(_, entry)| decode(entry, registry)) {
         return Ok(Some(credentials));
@@ -60,27 +78,53 @@ pub async fn stored_credentials(
     }
 }
 
-fn read_config(settings: &EngineSettings) -> Result<ConfigFile, String> {
-    let default_path = || {
-        let home = || Some(PathBuf::from(std::env::var_os("HOME")?).join(".docker"));
-        Some(
-            std::env::var_os("DOCKER_CONFIG").map(PathBuf::from).or_else(home)?.join("config.json"),
-        )
-    };
-    let Some(path) = settings.auth_file.clone().or_else(default_path) else {
-        return Ok(ConfigFile::default());
-    };
-    match read_text(&path) {
+/// In the order in which the engine's own CLI looks.
+fn usual_files(kind: EngineKind) -> Vec<PathBuf> {
+    let variable = |name| std::env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
+    let in_home = |name| Some(std::env::home_dir()?.join(name));
+    let docker = variable("DOCKER_CONFIG").or(in_home(".docker")).map(|it| it.join("config.json"));
+    if kind == EngineKind::Docker {
+        return Vec::from_iter(docker);
+    }
+    let podman = [
+        variable("REGISTRY_AUTH_FILE"),
+        Some(runtime_folder().join("containers/auth.json")),
+        Some(format!("/run/containers/{}/auth.json", rustix::process::geteuid().as_raw()).into()),
+        variable("XDG_CONFIG_HOME")
+            .or(in_home(".config"))
+            .map(|it| it.join("containers/auth.json")),
+    ];
+    podman.into_iter().chain([docker]).flatten().collect()
+}
+
+fn read_config(path: &std::path::Path, must_exist: bool) -> Result<ConfigFile, String> {
+    match read_text(path) {
+        Ok(text) if text.trim().is_empty() => Ok(ConfigFile::default()),
         // serde's own message might quote a password.
         Ok(text) => serde_json::from_str(&text)
             .map_err(|error| format!("{} is not valid at line {}", path.display(), error.line())),
-        Err(_) if settings.auth_file.is_none() => Ok(ConfigFile::default()),
+        Err(_) if !must_exist => Ok(ConfigFile::default()),
         Err(error) => Err(format!("cannot read {}: {error}", path.display())),
     }
 }
 
+/// How closely a login fits an image, if it does. Podman can have one for each folder of a registry.
+fn closeness(key: &str, image: &str) -> Option<usize> {
+    let folder = key
+        .split_once('/')
+        .filter(|_| !key.contains("://"))
+        .map_or("", |it| it.1.trim_end_matches('/'));
+    let path = image
+        .split_once('/')
+        .filter(|_| ImageRef::parse(image).registry.is_some())
+        .map_or(image, |it| it.1);
+    let is_inside = folder.is_empty()
+        || path.strip_prefix(folder).is_some_and(|it| it.starts_with(['/', ':', '@']));
+    (host_of(key) == registry_of(image) && is_inside).then_some(folder.len())
+}
+
 /// Returns the host of the registry that serves `image`.
-fn registry_of(image: &str) -> &str {
+pub fn registry_of(image: &str) -> &str {
     ImageRef::parse(image).registry.map_or(HUB, host_of)
 }
 
@@ -177,5 +221,15 @@ mod tests {
         ] {
             assert_eq!(registry_of(image), registry, "{image}");
         }
+    }
+
+    #[test]
+    fn the_login_for_the_nearest_folder_is_the_closest() {
+        let rank = |key| closeness(key, "reg.test/shop/web:1");
+        assert_eq!(
+            ["https://reg.test/v1/", "reg.test/shop", "reg.test/shop/web"].map(rank),
+            [0, 4, 8].map(Some)
+        );
+        assert_eq!(["reg.test/sho", "other.test"].map(rank), [None, None]);
     }
 }

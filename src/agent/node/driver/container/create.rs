@@ -15,7 +15,7 @@ use super::image::Image;
 use super::image_store::ImageLease;
 use super::labels::{BOOT_LABEL, IPV6_LABEL, container_name};
 use super::settings::EngineKind;
-use super::{mounts, network, podman};
+use super::{endpoint, mounts, network, podman};
 use crate::agent::node::driver::config::{ConfigReader, capability_name};
 use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Run, RunControl, TaskSpec, permanent, transient};
@@ -64,6 +64,8 @@ impl Engine {
         name: String,
         body: ContainerCreateBody,
     ) -> StartResult<()> {
+        endpoint::remember(self.kind, &self.owner.data_dir, &self.endpoint)
+            .map_err(|error| transient(format!("cannot note the container's engine: {error}")))?;
         let options = CreateContainerOptions { name: Some(name), ..Default::default() };
         let created = async { self.client()?.create_container(Some(options), body).await };
         created.await.map(drop).map_err(|error| {
@@ -98,6 +100,7 @@ impl Engine {
 
         let mut host = isolation_config(config)?;
         set_limits(&mut host, spec, config)?;
+        host.cpu_shares.take_if(|_| self.kind == EngineKind::Podman && !podman::can_share_cpu());
         if !spec.may_reach_host(self.settings.allow_privileged) {
             refuse_privileges(&host)?;
         }
@@ -107,6 +110,7 @@ impl Engine {
             spec,
             config,
             spec.may_reach_host(self.settings.allow_host_paths),
+            &self.settings.selinux_label,
         )?;
         host.log_config = Some(log_config(config, self.kind)?);
         let mut body = ContainerCreateBody {
@@ -120,6 +124,9 @@ impl Engine {
             tty: Some(config.flag("tty")?),
             labels: Some(labels),
             healthcheck,
+            // The engine stops a container by itself when it or the machine shuts down.
+            stop_signal: spec.kill_signal.map(|it| it.to_string()),
+            stop_timeout: Some(spec.kill_timeout.as_secs_f64().ceil() as i64),
             host_config: Some(host),
             ..Default::default()
         };
@@ -200,10 +207,11 @@ fn set_limits(
     let reserved = bytes(memory.memory_mb as i64);
     let asked = config.number("memory_hard_limit")?.unwrap_or(0).max(memory.memory_max_mb as i64);
     let hard = bytes(asked).max(reserved);
-    host.memory = Some(hard);
-    host.memory_reservation = (hard > reserved).then_some(reserved);
+    let is_limited = !spec.is_memory_unlimited || asked > 0;
+    host.memory = is_limited.then_some(hard);
+    host.memory_reservation = (hard > reserved || !is_limited).then_some(reserved);
     // This limit counts memory and swap together, so setting it to the memory limit allows no swap.
-    host.memory_swap = Some(hard);
+    host.memory_swap = config.number("memory_swap")?.or(host.memory).filter(|_| is_limited);
 
     host.cpu_shares = Some(cpu.cpu_shares.clamp(2, 262_144) as i64);
     let cores: Vec<_> = cpu.reserved_cores.iter().map(u16::to_string).collect();
@@ -276,6 +284,7 @@ fn set_networking(
 
     if let (Some(network), None) = (&spec.network, &mode) {
         // The group's network has the ports, the resolver and the extra hosts.
+        (host.dns, host.dns_search, host.dns_options) = (None, None, None);
         host.network_mode = Some(format!("container:{}", network.container));
         return Ok(());
     }

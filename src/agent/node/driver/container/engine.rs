@@ -16,9 +16,9 @@ use rustix::process::Signal;
 use super::error::{explain, status_of};
 use super::image_store::ImageStore;
 use super::labels::{ALLOC_LABEL, ContainerOwner, DATA_DIR_LABEL, NODE_LABEL, TASK_LABEL};
-use super::podman;
 use super::pull::Pulls;
 use super::settings::{EngineKind, EngineSettings};
+use super::{endpoint, replies};
 use crate::api::PullProgress;
 use crate::model::AllocId;
 
@@ -29,20 +29,15 @@ pub struct Engine {
     pub kind: EngineKind,
     pub settings: EngineSettings,
     pub(super) endpoint: String,
-    owner: ContainerOwner,
+    pub(super) owner: ContainerOwner,
     pub(super) pulls: Arc<Pulls>,
     pub(super) images: ImageStore,
 }
 
 impl Engine {
     pub fn new(kind: EngineKind, settings: EngineSettings, owner: ContainerOwner) -> Self {
-        let endpoint = settings.endpoint.clone().unwrap_or_else(|| match kind {
-            EngineKind::Docker => {
-                let named = std::env::var("DOCKER_HOST").ok().filter(|host| !host.is_empty());
-                named.unwrap_or_else(|| "unix:///var/run/docker.sock".into())
-            }
-            EngineKind::Podman => podman::default_socket(),
-        });
+        let endpoint =
+            settings.endpoint.clone().unwrap_or_else(|| endpoint::find(kind, &owner.data_dir));
         let list = owner.data_dir.join(format!("node/{}-images.json", kind.driver_name()));
         let images = ImageStore::open(list);
         Self { kind, settings, endpoint, owner, pulls: Arc::default(), images }
@@ -100,7 +95,7 @@ impl Engine {
         let wanted = labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
         let filters = Some(HashMap::from([("label".to_owned(), wanted)]));
         let options = ListContainersOptions { all: true, filters, ..Default::default() };
-        let mut found = self.client()?.list_containers(Some(options)).await?;
+        let mut found = replies::list(&self.client()?, options).await?;
         // The caller removes these containers, so the engine's filter is checked again here.
         found.retain(|container| {
             let own = container.labels.as_ref();

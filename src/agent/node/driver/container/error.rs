@@ -15,6 +15,9 @@ pub fn explain(endpoint: &str, error: &Error) -> String {
     match error {
         Error::DockerResponseServerError { message, .. }
         | Error::DockerStreamError { error: message } => message.trim().to_owned(),
+        Error::JsonDataError { message, .. } => {
+            format!("cannot read the reply of the engine at {endpoint}: {message}")
+        }
         Error::SocketNotFoundError(path) => format!("no engine listens at {path}"),
         Error::RequestTimeoutError => format!("the engine at {endpoint} does not answer"),
         _ => {

@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 use super::engine::Engine;
 use super::error::status_of;
 use super::labels::{BOOT_LABEL, container_name};
-use super::{logs, network};
+use super::{logs, network, replies};
 use crate::agent::node::driver::signal::{is_shutdown_code, signal_number};
 use crate::agent::node::driver::{Run, RunControl, RunInstruction, permanent, transient};
 use crate::agent::node::lifecycle::{Exit, StartFailure, TaskUpdate};
@@ -66,9 +66,13 @@ impl Engine {
         was_connected: &mut bool,
     ) -> Result<TaskUpdate, Error> {
         let (client, name) = (self.client()?, container_name(run));
-        let mut container = client.inspect_container(&name, None).await?;
+        let mut container = replies::inspect(&client, &name).await?;
+        let config = container.config.clone().unwrap_or_default();
+        let boot = config.labels.as_ref().and_then(|labels| labels.get(BOOT_LABEL));
+        let is_from_earlier_boot = boot.is_some_and(|boot| *boot != boot_id());
         if started_at(&container).is_none() {
-            if control.is_cancelled() {
+            // After a power cut, its network and its secrets are gone, so it is made anew.
+            if control.is_cancelled() || is_from_earlier_boot {
                 return Ok(TaskUpdate::Vanished);
             }
             // An engine may start a container and still reply with an error, so the container is
@@ -77,15 +81,13 @@ impl Engine {
                 Err(error) if status_of(&error).is_none() => return Err(error),
                 result => result.err().map(|error| self.explain(&error)),
             };
-            container = client.inspect_container(&name, None).await?;
+            container = replies::inspect(&client, &name).await?;
             if started_at(&container).is_none() {
                 return Ok(TaskUpdate::StartFailed(start_failure(start_error)));
             }
         }
-        let config = container.config.clone().unwrap_or_default();
-        let boot = config.labels.as_ref().and_then(|labels| labels.get(BOOT_LABEL));
         if state(&container).exit_code.is_some_and(|code| is_shutdown_code(code as i32))
-            && boot.is_some_and(|boot| *boot != boot_id())
+            && is_from_earlier_boot
         {
             return Ok(TaskUpdate::Vanished);
         }
@@ -101,7 +103,7 @@ impl Engine {
             while state(&container).running == Some(true) {
                 forward_signals_until_exit(&client, &name, default_signal.as_deref(), control)
                     .await?;
-                container = client.inspect_container(&name, None).await?;
+                container = replies::inspect(&client, &name).await?;
             }
             Ok(exit_of(&state(&container)))
         };

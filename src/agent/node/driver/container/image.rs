@@ -17,7 +17,9 @@ use super::{auth, pull};
 use crate::agent::node::driver::config::ConfigReader;
 use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Run, RunControl, permanent, transient};
+use crate::agent::node::lifecycle::StartFailureKind;
 use crate::agent::node::lifecycle::TaskUpdate;
+use crate::host::Route;
 use crate::model::{ImageRef, Nanos};
 
 pub struct Image {
@@ -82,6 +84,12 @@ pub async fn find_image(client: &Docker, name: &str) -> Result<Option<ImageInspe
     }
 }
 
+async fn lacks_proxy(client: &Docker, image: &str) -> bool {
+    let registry = format!("https://{}", auth::registry_of(image)).parse();
+    let needs_one = registry.is_ok_and(|it| Route::to(&it).is_ok_and(|it| !it.is_direct()));
+    needs_one && client.info().await.is_ok_and(|it| it.https_proxy.unwrap_or_default().is_empty())
+}
+
 impl Engine {
     /// Fetches the image if needed, and returns a lease on it. The tag `latest` is pulled again for
     /// each new allocation, but not for a restart, which must work without the registry.
@@ -96,7 +104,7 @@ impl Engine {
         let before = self.lease_image(&client, &image.name).await?;
         let may_be_stale = image.name.ends_with(":latest") && !is_restart;
         let must_fetch = image.force_pull || may_be_stale || (image.load.is_some() && !is_restart);
-        let before = match before {
+        let mut before = match before {
             Some(lease) if !must_fetch || image.is_prefetched => return Ok(lease),
             before => before,
         };
@@ -107,7 +115,20 @@ impl Engine {
             }
             None => {
                 control.send_update(TaskUpdate::Fetching(format!("pulling {}", image.name)));
-                self.pull(&client, image, run).await?;
+                match (self.pull(&client, image, run).await, before) {
+                    // Each launch of a periodic job pulls, which can use up a registry's allowance.
+                    (Err(failure), Some(lease))
+                        if !image.force_pull && pull::is_rate_limit(&failure.message) =>
+                    {
+                        let note = format!(
+                            "using this node's {}, because the registry limits pulls",
+                            image.name
+                        );
+                        control.send_update(TaskUpdate::Fetching(note));
+                        return Ok(lease);
+                    }
+                    (pulled, kept) => before = pulled.map(|()| kept)?,
+                }
             }
         }
         let missing =
@@ -134,7 +155,7 @@ impl Engine {
     async fn pull(&self, client: &Docker, image: &Image, run: &Run) -> StartResult<()> {
         let credentials = match &image.credentials {
             Some(own) => Some(own.clone()),
-            None => match auth::stored_credentials(&self.settings, &image.name).await {
+            None => match auth::stored_credentials(self.kind, &self.settings, &image.name).await {
                 Ok(stored) => stored,
                 Err(_) if image.auth_soft_fail => None,
                 Err(why) => return Err(transient(format!("cannot pull {}: {why}", image.name))),
@@ -146,7 +167,15 @@ impl Engine {
             endpoint: self.endpoint.clone(),
             stall_limit: self.settings.pull_activity_timeout,
         };
-        self.pulls.join(client.clone(), request, &run.alloc).wait(image.timeout).await
+        let mut pulled =
+            self.pulls.join(client.clone(), request, &run.alloc).wait(image.timeout).await;
+        if let Err(failure) = &mut pulled
+            && failure.kind == StartFailureKind::Transient
+            && lacks_proxy(client, &image.name).await
+        {
+            failure.message += "; the agent has a proxy for this registry, but the engine pulls and needs that setting too";
+        }
+        pulled
     }
 
     async fn load(

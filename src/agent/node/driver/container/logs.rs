@@ -276,6 +276,7 @@ mod tests {
             alloc_folder: folder.path().into(),
             log_limits: Some(LogLimits { max_files: 2, max_file_bytes: 1000 }),
             endpoint: Default::default(),
+            template_variables: Default::default(),
         };
         std::fs::create_dir_all(run.log_folder()).unwrap();
         let entries =

@@ -7,6 +7,7 @@
 mod auth;
 mod create;
 mod driver;
+mod endpoint;
 mod engine;
 mod error;
 mod exec;
@@ -21,6 +22,7 @@ mod mounts;
 mod network;
 mod podman;
 mod pull;
+mod replies;
 mod settings;
 
 pub use engine::Engine;

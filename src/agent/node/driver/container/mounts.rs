@@ -19,10 +19,11 @@ pub fn add(
     spec: &TaskSpec,
     config: &mut ConfigReader,
     allow_host_paths: bool,
+    selinux_label: &str,
 ) -> StartResult<()> {
     let sources = SourceResolver { run, allow_host_paths };
     let mut binds: Vec<_> =
-        run.standard_binds().iter().map(|bind| format_bind(bind, &[])).collect();
+        run.standard_binds().iter().map(|bind| format_bind(bind, &[selinux_label])).collect();
     for volume in &spec.volumes {
         let propagation = match volume.propagation.as_str() {
             "host-to-task" => "rslave",
@@ -40,7 +41,15 @@ pub fn add(
             sources.require_host_paths(source)?;
             binds.push(volume);
         } else {
-            binds.push(format!("{}:{rest}", sources.path(source)?.display()));
+            let label = match rest.split_once(':') {
+                _ if selinux_label.is_empty() => String::new(),
+                Some((_, options)) if options.split(',').any(|it| it.eq_ignore_ascii_case("z")) => {
+                    String::new()
+                }
+                Some(_) => format!(",{selinux_label}"),
+                None => format!(":{selinux_label}"),
+            };
+            binds.push(format!("{}:{rest}{label}", sources.path(source)?.display()));
         }
     }
     let blocks = config.blocks("mount")?.into_iter().chain(config.blocks("mounts")?);

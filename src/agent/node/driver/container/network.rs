@@ -15,6 +15,7 @@ use futures_util::TryStreamExt;
 
 use super::engine::{Engine, non_empty};
 use super::labels::IPV6_LABEL;
+use super::replies;
 use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Endpoint, GroupNetwork, Run, permanent, transient};
 use crate::model::{AllocId, AllocatedPort, Dns};
@@ -42,7 +43,7 @@ impl Engine {
     /// Returns `None` unless the group's pause container is running.
     pub async fn find_network(&self, alloc: &AllocId) -> Option<GroupNetwork> {
         let name = pause_container_name(alloc);
-        let pause_container = self.client().ok()?.inspect_container(&name, None).await.ok()?;
+        let pause_container = replies::inspect(&self.client().ok()?, &name).await.ok()?;
         let pid = pause_container.state.as_ref().filter(|state| state.running == Some(true))?.pid?;
         Some(GroupNetwork {
             container: name,
@@ -81,7 +82,7 @@ impl Engine {
             self.start_pause_container(name.clone(), labels, mode, NetworkSpec::default())
                 .await
                 .map_err(|it| it.message)?;
-            let inspected = async { self.client()?.inspect_container(&name, None).await };
+            let inspected = async { replies::inspect(&self.client()?, &name).await };
             let container = inspected.await.map_err(|error| self.explain(&error))?;
             let process = PathBuf::from(format!(
                 "/proc/{}",
@@ -146,7 +147,7 @@ impl Engine {
             ..Default::default()
         };
         publish(&mut body, &spec.ports);
-        if client.inspect_container(&name, None).await.is_err() {
+        if replies::inspect(&client, &name).await.is_err() {
             self.create_named(name.clone(), body).await?;
         }
         client.start_container(&name, None).await.map(drop).map_err(failed)

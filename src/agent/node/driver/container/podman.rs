@@ -6,11 +6,15 @@ use serde_json::{Map, Value, json};
 use crate::agent::node::driver::config::ConfigReader;
 use crate::agent::node::driver::failure::StartResult;
 
-pub fn default_socket() -> String {
-    match rustix::process::geteuid().as_raw() {
-        0 => "unix:///run/podman/podman.sock".into(),
-        uid => format!("unix:///run/user/{uid}/podman/podman.sock"),
-    }
+/// Without root, Podman fails on CPU shares unless systemd has delegated that controller to the user.
+pub fn can_share_cpu() -> bool {
+    let uid = rustix::process::geteuid().as_raw();
+    let delegated =
+        format!("/sys/fs/cgroup/user.slice/user-{uid}.slice/user@{uid}.service/cgroup.controllers");
+    uid == 0
+        || std::fs::read_to_string(delegated)
+            .ok()
+            .is_none_or(|it| it.split_whitespace().any(|it| it == "cpu"))
 }
 
 pub fn to_docker_settings(settings: &mut Map<String, Value>) -> StartResult<()> {
@@ -22,7 +26,9 @@ pub fn to_docker_settings(settings: &mut Map<String, Value>) -> StartResult<()> 
     if let Some(entrypoint @ Value::String(_)) = settings.get_mut("entrypoint") {
         *entrypoint = json!([entrypoint]);
     }
-    let own = ["tmpfs", "devices", "shm_size"].iter().filter_map(|key| settings.remove_entry(*key));
+    let own = ["tmpfs", "devices", "shm_size", "memory_swap"]
+        .iter()
+        .filter_map(|key| settings.remove_entry(*key));
     let mut own = ConfigReader::new(own.collect());
     let tmpfs = own.list("tmpfs")?.into_iter().map(|path| json!({"type": "tmpfs", "target": path}));
     settings.insert("mounts".into(), tmpfs.collect());
@@ -31,10 +37,12 @@ pub fn to_docker_settings(settings: &mut Map<String, Value>) -> StartResult<()> 
         keys.into_iter().zip(text.splitn(3, ':')).collect::<Value>()
     };
     settings.insert("devices".into(), own.list("devices")?.into_iter().map(device).collect());
-    if let Some(size) = own.text("shm_size")? {
-        let bytes =
-            bytes_in(&size).ok_or_else(|| own.invalid("shm_size", "a size such as \"64m\""))?;
-        settings.insert("shm_size".into(), bytes.into());
+    for key in ["shm_size", "memory_swap"] {
+        if let Some(size) = own.text(key)? {
+            let bytes =
+                bytes_in(&size).ok_or_else(|| own.invalid(key, "a size such as \"64m\""))?;
+            settings.insert(key.into(), bytes.into());
+        }
     }
     Ok(())
 }

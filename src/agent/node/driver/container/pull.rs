@@ -24,7 +24,7 @@ use crate::api::PullProgress;
 use crate::model::{AllocId, Nanos};
 
 /// Phrases by which a registry or the engine reports a permanent failure.
-const PERMANENT_SIGNS: [&str; 9] = [
+const PERMANENT_SIGNS: [&str; 17] = [
     "manifest unknown",
     "name unknown",
     "no matching manifest",
@@ -34,7 +34,30 @@ const PERMANENT_SIGNS: [&str; 9] = [
     "unauthorized",
     "no basic auth credentials",
     "invalid reference format",
+    // Docker with the containerd store
+    "error from registry: denied",
+    "403 forbidden",
+    "no match for platform",
+    // Podman
+    "access to the resource is denied",
+    "invalid username/password",
+    "no image found in",
+    "short-name",
+    "status 403",
 ];
+
+fn is_permanent(reason: &str) -> bool {
+    let reason = reason.to_lowercase();
+    // The containerd store says "not found" of a layer too, which a registry may have again in a moment.
+    let lacks_tag =
+        reason.contains("failed to resolve reference") && reason.ends_with(": not found");
+    lacks_tag || !is_rate_limit(&reason) && PERMANENT_SIGNS.iter().any(|it| reason.contains(it))
+}
+
+pub fn is_rate_limit(reason: &str) -> bool {
+    let reason = reason.to_lowercase();
+    ["toomanyrequests", "too many requests", "pull rate limit"].iter().any(|it| reason.contains(it))
+}
 
 #[derive(Clone)]
 pub struct PullRequest {
@@ -167,9 +190,11 @@ impl Pull {
                 },
                 () = self.stalled_elsewhere.notified() => break,
                 // The engine downloads only a few layers at a time across all of its clients, so a
-                // pull that is queued has not stalled.
+                // pull that is queued has not stalled. Docker 29 does not say that a layer is queued.
                 () = tokio::time::sleep_until(deadline) => {
-                    if !self.layers.lock().are_queued() {
+                    let is_behind_another = || all.live().iter().any(|it| it.layers.lock().has_advanced_within(stall_limit.to_std()));
+                    let (is_busy, has_begun) = { let layers = self.layers.lock(); (layers.are_queued_or_unpacking(), layers.has_begun_one()) };
+                    if !is_busy && (has_begun || !is_behind_another()) {
                         break;
                     }
                     true
@@ -193,10 +218,11 @@ impl Pull {
     fn failure(&self, error: &Error) -> StartFailure {
         let reason = explain(&self.request.endpoint, error);
         let message = format!("cannot pull {}: {reason}", self.request.image);
-        let lower = reason.to_lowercase();
-        let is_permanent =
-            status_of(error) == Some(400) || PERMANENT_SIGNS.iter().any(|it| lower.contains(it));
-        if is_permanent { permanent(message) } else { transient(message) }
+        if status_of(error) == Some(400) || is_permanent(&reason) {
+            permanent(message)
+        } else {
+            transient(message)
+        }
     }
 
     fn timeout_failure(&self, why: &str) -> StartFailure {
@@ -217,6 +243,8 @@ impl Pull {
 #[derive(Default)]
 struct Layers {
     by_id: BTreeMap<String, Layer>,
+    /// When bytes last arrived.
+    downloaded_at: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -265,6 +293,9 @@ impl Layers {
         }
         let moved_on = stage >= LayerStage::Downloaded && stage > layer.stage;
         layer.stage = stage;
+        if layer.downloaded != before.0 {
+            self.downloaded_at = Some(Instant::now());
+        }
         is_new || moved_on || (layer.downloaded, layer.extracted) != before
     }
 
@@ -281,9 +312,24 @@ impl Layers {
         self.by_id.iter().filter(|(_, layer)| is_active(layer)).map(|(id, _)| id.clone()).collect()
     }
 
-    fn are_queued(&self) -> bool {
-        self.downloading().is_empty()
-            && self.by_id.values().any(|layer| layer.stage == LayerStage::Queued)
+    /// With the containerd store, Docker 27 says nothing while it unpacks.
+    fn are_queued_or_unpacking(&self) -> bool {
+        let is_waited_for =
+            |layer: &Layer| matches!(layer.stage, LayerStage::Queued | LayerStage::Downloaded);
+        self.downloading().is_empty() && self.by_id.values().any(is_waited_for)
+    }
+
+    /// Whether the engine is known to be at work on a layer. Before the first layer, it fetches the manifest.
+    fn has_begun_one(&self) -> bool {
+        let has_begun = |it: &Layer| {
+            it.stage == LayerStage::Retrying
+                || it.stage == LayerStage::Downloading && it.downloaded > 0
+        };
+        self.by_id.is_empty() || self.by_id.values().any(has_begun)
+    }
+
+    fn has_advanced_within(&self, limit: Duration) -> bool {
+        self.downloaded_at.is_some_and(|it| it.elapsed() < limit)
     }
 }
 
@@ -309,5 +355,43 @@ mod tests {
         );
         assert!(!apply("Extracting", 7));
         assert_eq!(layers.totals(), (100, Some(100)));
+    }
+
+    #[test]
+    fn the_failures_of_each_engine_and_store_are_told_apart() {
+        for reason in [
+            "failed to resolve reference \"reg.test/web:2\": reg.test/web:2: not found",
+            "error from registry: denied\ndenied",
+            "failed to resolve reference \"x\": unexpected status from HEAD request to https://reg.test/v2/: 403 Forbidden",
+            "no match for platform in manifest: not found",
+            "reading manifest 2 in reg.test/web: requested access to the resource is denied",
+            "unable to retrieve auth token: invalid username/password: authentication required",
+        ] {
+            assert!(is_permanent(reason), "{reason}");
+        }
+        for reason in [
+            "failed to copy: httpReadSeeker: failed open: content at https://reg.test/v2/web/blobs/sha256:1 not found: not found",
+            "failed to resolve reference \"x\": failed to do request: dial tcp: lookup reg.test: no such host",
+            "denied: toomanyrequests: You have reached your pull rate limit",
+        ] {
+            assert!(!is_permanent(reason), "{reason}");
+        }
+    }
+
+    #[test]
+    fn silence_is_no_stall_while_layers_are_unpacked_or_have_not_begun() {
+        let mut layers = Layers::default();
+        let mut hear = |status: &str, bytes: i64| {
+            let message = serde_json::json!({"id": "a", "status": status, "progressDetail": {"current": bytes}});
+            layers.apply(serde_json::from_value(message).unwrap());
+            (
+                layers.has_begun_one(),
+                layers.are_queued_or_unpacking(),
+                layers.has_advanced_within(Duration::MAX),
+            )
+        };
+        assert_eq!(hear("Pulling fs layer", 0), (false, false, false));
+        assert_eq!(hear("Downloading", 7), (true, false, true));
+        assert_eq!(hear("Download complete", 0), (false, true, true));
     }
 }

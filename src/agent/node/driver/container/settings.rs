@@ -26,6 +26,8 @@ pub struct EngineSettings {
     /// These two are `None` unless they are set. They then hold only for jobs that are not restricted.
     pub allow_privileged: Option<bool>,
     pub allow_host_paths: Option<bool>,
+    /// `z` or `Z`, for the task's folders and `volumes`. It is empty for none.
+    pub selinux_label: String,
     /// `None` means Docker's own `config.json`.
     pub auth_file: Option<PathBuf>,
     pub auth_helper: Option<String>,
@@ -42,6 +44,7 @@ impl Default for EngineSettings {
             endpoint: None,
             allow_privileged: None,
             allow_host_paths: None,
+            selinux_label: String::new(),
             auth_file: None,
             auth_helper: None,
             image_delay: Some(Nanos::from_mins(3)),

@@ -10,17 +10,24 @@ use backon::{ExponentialBuilder, Retryable};
 use sha2::{Digest, Sha256};
 
 use crate::agent::node::driver::{Run, Usage};
+use crate::host::{runs_systemd, start_delegated_unit};
 use crate::model::AllocatedTask;
 
 const ROOT: &str = "/sys/fs/cgroup";
 const PARENT: &str = "trueup";
-const V1_CONTROLLERS: [&str; 4] = ["memory", "cpu", "cpuacct", "cpuset"];
-const V2_CONTROLLERS: [&str; 3] = ["memory", "cpu", "cpuset"];
+/// Under systemd with version 2, the tasks' cgroups are in this unit's instead.
+const UNIT: &str = "trueup-tasks.service";
+/// The last two are used only where the kernel has them.
+const V1_CONTROLLERS: [&str; 5] = ["memory", "cpu", "cpuacct", "pids", "cpuset"];
+const V2_CONTROLLERS: [&str; 4] = ["memory", "cpu", "pids", "cpuset"];
+/// A task may have this share of the processes that the kernel allows, as a service may under systemd.
+const PIDS_PERCENT: u64 = 15;
 
 pub struct Cgroup {
     root: PathBuf,
     name: String,
     is_v2: bool,
+    is_delegated: bool,
 }
 
 /// Returns the reason why cgroups cannot be used on this machine, or `None` if they can.
@@ -37,10 +44,19 @@ pub fn why_unavailable() -> Option<String> {
     let missing = match fs::read_to_string(root.join("cgroup.controllers")) {
         Ok(listed) => V2_CONTROLLERS
             .into_iter()
+            .take(2)
             .find(|name| !is_writable(root) || !listed.split_whitespace().any(|it| it == *name)),
-        Err(_) => V1_CONTROLLERS.into_iter().find(|name| !is_writable(&root.join(name))),
+        Err(_) => V1_CONTROLLERS.into_iter().take(3).find(|name| !is_writable(&root.join(name))),
     };
-    missing.map(|name| format!("limits need the cgroup controller `{name}`, writable in {ROOT}"))
+    missing.map(|name| {
+        // Raspberry Pi OS boots without it.
+        let hint = if name == "memory" && is_writable(root) {
+            "; add cgroup_enable=memory to the kernel's command line"
+        } else {
+            ""
+        };
+        format!("limits need the cgroup controller `{name}`, writable in {ROOT}{hint}")
+    })
 }
 
 impl Cgroup {
@@ -48,15 +64,47 @@ impl Cgroup {
     /// before releasing the previous one, releasing the next run removes the cgroup.
     pub fn of(run: &Run) -> Self {
         let task = hex::encode(&Sha256::digest(&run.task)[..4]);
-        Self::at(ROOT.into(), format!("{}.{task}", run.alloc))
+        let mut cgroup = Self::at(ROOT.into(), format!("{}.{task}", run.alloc));
+        // A task that an earlier release started is still in the plain parent.
+        cgroup.is_delegated = cgroup.is_v2 && runs_systemd() && !cgroup.folder("").exists();
+        cgroup
     }
 
     fn at(root: PathBuf, name: String) -> Self {
-        Self { is_v2: root.join("cgroup.controllers").exists(), root, name }
+        Self { is_v2: root.join("cgroup.controllers").exists(), is_delegated: false, root, name }
+    }
+
+    /// Call it before `create`.
+    pub async fn prepare_parent(&self) -> Result<(), String> {
+        static ONE_AT_A_TIME: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+        if !self.is_delegated {
+            return Ok(());
+        }
+        let (_turn, unit) = (ONE_AT_A_TIME.lock().await, self.parent(""));
+        // Another agent may start the unit at the same time.
+        if !unit.exists()
+            && let Err(why) = start_delegated_unit(UNIT).await
+            && !unit.exists()
+        {
+            return Err(format!("cannot start {UNIT}: {why}"));
+        }
+        // A cgroup that has processes cannot pass its controllers on.
+        let empty = || {
+            fs::create_dir_all(unit.join("idle"))?;
+            let processes = fs::read_to_string(unit.join("cgroup.procs"))?;
+            processes.lines().try_for_each(|pid| fs::write(unit.join("idle/cgroup.procs"), pid))
+        };
+        empty().map_err(|error| format!("cannot use the cgroup of {UNIT}: {error}"))
     }
 
     fn parent(&self, controller: &str) -> PathBuf {
-        if self.is_v2 { self.root.join(PARENT) } else { self.root.join(controller).join(PARENT) }
+        if self.is_delegated {
+            self.root.join("system.slice").join(UNIT)
+        } else if self.is_v2 {
+            self.root.join(PARENT)
+        } else {
+            self.root.join(controller).join(PARENT)
+        }
     }
 
     fn folder(&self, controller: &str) -> PathBuf {
@@ -74,28 +122,42 @@ impl Cgroup {
     }
 
     /// Returns the folders whose `cgroup.procs` the task must join.
-    pub fn create(&self, resources: &AllocatedTask) -> io::Result<Vec<PathBuf>> {
+    pub fn create(
+        &self,
+        resources: &AllocatedTask,
+        is_memory_unlimited: bool,
+    ) -> io::Result<Vec<PathBuf>> {
         let bytes = |megabytes: u64| megabytes.saturating_mul(1 << 20);
         let reserved = bytes(resources.memory.memory_mb);
-        let limit = reserved.max(bytes(resources.memory.memory_max_mb));
+        let limit = if is_memory_unlimited {
+            i64::MAX as u64
+        } else {
+            reserved.max(bytes(resources.memory.memory_max_mb))
+        };
         let shares = resources.cpu.cpu_shares.clamp(2, 262_144);
         let cores: Vec<_> = resources.cpu.reserved_cores.iter().map(u16::to_string).collect();
-        let controllers = match (self.is_v2, cores.is_empty()) {
-            (true, _) => &V1_CONTROLLERS[..1],
-            (false, true) => &V1_CONTROLLERS[..3],
-            (false, false) => &V1_CONTROLLERS,
+        let is_used = |name: &&str| match *name {
+            "memory" => true,
+            "cpuset" => !self.is_v2 && !cores.is_empty(),
+            "pids" => !self.is_v2 && self.root.join(name).exists(),
+            _ => !self.is_v2,
         };
-        let folders: Vec<_> = controllers.iter().map(|name| self.folder(name)).collect();
+        let folders: Vec<_> =
+            V1_CONTROLLERS.into_iter().filter(is_used).map(|name| self.folder(name)).collect();
         // A cgroup that an earlier run left behind would keep its counters, so it is removed.
         folders.iter().for_each(|folder| drop(fs::remove_dir(folder)));
         folders.iter().try_for_each(fs::create_dir_all)?;
 
         // The files for swap exist only where the kernel accounts for it.
         if self.is_v2 {
-            let wanted = V2_CONTROLLERS.map(|name| format!("+{name}")).join(" ");
-            for above in [&self.root, &self.parent("")] {
-                fs::write(above.join("cgroup.subtree_control"), &wanted)?;
-            }
+            let parent = self.parent("");
+            let above = if self.is_delegated { vec![&parent] } else { vec![&self.root, &parent] };
+            let listed = fs::read_to_string(above[0].join("cgroup.controllers"))?;
+            let wanted = listed.split_whitespace().filter(|it| V2_CONTROLLERS.contains(it));
+            let wanted = Vec::from_iter(wanted.map(|name| format!("+{name}"))).join(" ");
+            above
+                .iter()
+                .try_for_each(|it| fs::write(it.join("cgroup.subtree_control"), &wanted))?;
             self.set("memory.max", limit)?;
             self.set("memory.low", if limit > reserved { reserved } else { 0 })?;
             let _ = self.set("memory.swap.max", 0);
@@ -107,6 +169,12 @@ impl Cgroup {
             }
             let _ = self.set("memory.memsw.limit_in_bytes", limit);
             self.set("cpu.shares", shares)?;
+        }
+        let most = |name| {
+            fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?.trim().parse::<u64>().ok()
+        };
+        if let Some(most) = most("pid_max").min(most("threads-max")) {
+            let _ = self.set("pids.max", most * PIDS_PERCENT / 100);
         }
         if !cores.is_empty() {
             if !self.is_v2 {
@@ -178,6 +246,7 @@ mod tests {
                 alloc_folder: PathBuf::new(),
                 log_limits: None,
                 endpoint: Default::default(),
+                template_variables: Default::default(),
             };
             Cgroup::at(root.path().into(), Cgroup::of(&run).name)
         };
@@ -201,7 +270,7 @@ mod tests {
         (resources.cpu.cpu_shares, resources.cpu.reserved_cores) = (1024, vec![0, 3]);
 
         let folder = root.path().join("trueup/task");
-        assert_eq!(cgroup.create(&resources).unwrap(), std::slice::from_ref(&folder));
+        assert_eq!(cgroup.create(&resources, false).unwrap(), std::slice::from_ref(&folder));
         let written = ["memory.max", "memory.low", "cpu.weight", "cpuset.cpus"]
             .map(|name| fs::read_to_string(folder.join(name)).unwrap());
         assert_eq!(written, ["2097152", "1048576", "39", "0,3"]);

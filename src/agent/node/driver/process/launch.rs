@@ -172,7 +172,9 @@ fn isolation(
         binds,
         own_pids,
         own_ipc,
-        cgroups: Cgroup::of(run).create(&spec.resources).map_err(setup_failure)?,
+        cgroups: Cgroup::of(run)
+            .create(&spec.resources, spec.is_memory_unlimited)
+            .map_err(setup_failure)?,
         capabilities: if is_root { defaults & !dropped | added } else { added },
     })
 }

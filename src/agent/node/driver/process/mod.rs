@@ -82,6 +82,9 @@ impl ProcessDriver {
             allow_privileged: spec.may_reach_host(self.allow_privileged),
             open_files: self.fork_server.open_files,
         };
+        if let Some(cgroup) = self.cgroup(run) {
+            cgroup.prepare_parent().await.map_err(transient)?;
+        }
         let launch = launch::launch_spec(&policy, run, spec)?;
         let supervisor = in_time(SupervisorClient::launch(&self.fork_server, run, &launch)).await;
         supervisor.map_err(|error| {

@@ -1,5 +1,7 @@
 //! Clones an artifact from git, with its submodules.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use base64::Engine;
@@ -16,7 +18,8 @@ use crate::agent::node::downloads::Download;
 use crate::agent::node::driver::{permanent, transient};
 use crate::agent::node::inputs::task_path::TaskPath;
 use crate::agent::node::lifecycle::StartFailure;
-use crate::model::ArtifactSource;
+use crate::host::{GitHttp, Route, prepare_git_http};
+use crate::model::{ArtifactSource, LFS_POINTER_BYTES, is_lfs_pointer};
 
 const MAX_SUBMODULE_DEPTH: usize = 5;
 const REMOTE_HEAD: &str = "refs/remotes/origin/HEAD";
@@ -36,6 +39,7 @@ pub fn clone(
         let _ = git2::opts::set_server_connect_timeout_in_milliseconds(timeout_ms);
         let _ = git2::opts::set_server_timeout_in_milliseconds(timeout_ms);
     });
+    prepare_git_http().map_err(|error| classify(&error))?;
     let option = |name| source.options.get(name).map(String::as_str).filter(|it| !it.is_empty());
     let key = option("sshkey").map(|it| {
         let decoded = base64::engine::general_purpose::STANDARD.decode(it.trim()).ok();
@@ -46,7 +50,13 @@ pub fn clone(
     let depth = option("depth")
         .map_or(Ok(0), str::parse)
         .map_err(|_| permanent("`depth` is not a number"))?;
-    let mut cloner = Cloner { key: key.transpose()?, is_insecure, budget, progress };
+    // Of a pattern, only the folders above the first wildcard are known yet.
+    let subfolder = Path::new(&source.subfolder)
+        .ancestors()
+        .find(|it| !it.to_string_lossy().contains(['*', '?', '[']));
+    let subfolder = subfolder.unwrap_or(Path::new(""));
+    let mut cloner =
+        Cloner { tree, subfolder, key: key.transpose()?, is_insecure, budget, progress };
     cloner
         .check_out(&source.address, option("ref"), depth, tree, 0)
         .map_err(|error| classify(&error))
@@ -55,7 +65,7 @@ pub fn clone(
 /// Whether a failed clone is worth trying again. libgit2 gives an HTTP status only in its message.
 fn classify(error: &git2::Error) -> StartFailure {
     let status = error.message().strip_prefix("unexpected http status code: ");
-    let is_transient = match (status.and_then(|it| it.parse().ok()), error.class()) {
+    let is_transient = match (status.and_then(|it| it.get(..3)?.parse().ok()), error.class()) {
         _ if error.code() == ErrorCode::Auth => false,
         (Some(status), _) => is_transient_status(status),
         (None, ErrorClass::Net | ErrorClass::Os | ErrorClass::Http | ErrorClass::Ssh) => true,
@@ -65,6 +75,9 @@ fn classify(error: &git2::Error) -> StartFailure {
 }
 
 struct Cloner<'a> {
+    tree: &'a Path,
+    /// The part of the tree that the task gets.
+    subfolder: &'a Path,
     key: Option<String>,
     is_insecure: bool,
     budget: &'a mut UnpackBudget,
@@ -73,6 +86,11 @@ struct Cloner<'a> {
 
 fn git_error(why: impl ToString) -> git2::Error {
     git2::Error::from_str(&why.to_string())
+}
+
+fn refusal() -> git2::Error {
+    let why = "access was refused; give `sshkey`, or a password in the URL";
+    git2::Error::new(ErrorCode::Auth, ErrorClass::Net, why)
 }
 
 impl Cloner<'_> {
@@ -89,16 +107,30 @@ impl Cloner<'_> {
         let names = match reference {
             Some(name) => vec![
                 format!("refs/tags/{name}"),
-                format!("refs/remotes/origin/{name}"),
+                format!("refs/remotes/origin/{}", name.trim_start_matches("refs/heads/")),
                 name.to_owned(),
             ],
             None => vec![REMOTE_HEAD.to_owned()],
         };
+        let commit_of = |name: &String| {
+            Some(repository.revparse_single(name).ok()?.peel_to_commit().ok()?.id())
+        };
+        if let ([tag, branch, _], Some(name)) = (&names[..], reference)
+            && commit_of(tag).zip(commit_of(branch)).is_some_and(|(tag, branch)| tag != branch)
+        {
+            return Err(git_error(format!(
+                "`{name}` is ambiguous, as both a branch and a tag; write refs/heads/{name} or refs/tags/{name}"
+            )));
+        }
         let found = names.iter().find_map(|name| repository.revparse_single(name).ok());
         let commit = found
             .ok_or_else(|| git_error(format!("it has no `{}`", reference.unwrap_or("HEAD"))))?
             .peel_to_commit()?;
-        self.measure(&repository, commit.tree_id())?;
+        self.measure(
+            &repository,
+            commit.tree_id(),
+            folder.strip_prefix(self.tree).unwrap_or(folder),
+        )?;
         repository.set_head_detached(commit.id())?;
         repository.checkout_head(Some(CheckoutBuilder::new().force()))?;
         for submodule in repository.submodules()? {
@@ -132,11 +164,7 @@ impl Cloner<'_> {
             Some(key) if allowed.is_ssh_memory() && !std::mem::replace(&mut has_tried, true) => {
                 Cred::ssh_key_from_memory(user.unwrap_or("git"), None, key, None)
             }
-            _ => Err(git2::Error::new(
-                ErrorCode::Auth,
-                ErrorClass::Net,
-                "access was refused; give `sshkey`, or a password in the URL",
-            )),
+            _ => Err(refusal()),
         });
         callbacks.certificate_check(|certificate, _| {
             match self.is_insecure && certificate.as_x509().is_some() {
@@ -156,8 +184,14 @@ impl Cloner<'_> {
         ];
         let mut options = FetchOptions::new();
         options.remote_callbacks(callbacks).depth(depth).update_fetchhead(false);
-        let fetched =
-            repository.remote_anonymous(address)?.fetch(&wanted, Some(&mut options), Some("clone"));
+        let fetched = match self.through_proxy(address).map_err(git_error)? {
+            Some(http) => http.fetch(repository, &wanted, &mut options),
+            None => repository.remote_anonymous(address)?.fetch(
+                &wanted,
+                Some(&mut options),
+                Some("clone"),
+            ),
+        };
         if is_too_large.get() {
             Err(git_error(format!("it is larger than {max_bytes} bytes (http_max_size)")))
         } else {
@@ -165,18 +199,48 @@ impl Cloner<'_> {
         }
     }
 
+    fn through_proxy(&self, address: &str) -> Result<Option<GitHttp>, String> {
+        let url =
+            url::Url::parse(address).ok().filter(|it| matches!(it.scheme(), "http" | "https"));
+        let Some(url) = url else { return Ok(None) };
+        let (route, timeout) = (Route::to(&url)?, self.budget.limits.stall_timeout.to_std());
+        if route.is_direct() {
+            return Ok(None);
+        }
+        let client = route.client()?.connect_timeout(timeout).read_timeout(timeout);
+        let client = client.tls_danger_accept_invalid_certs(self.is_insecure);
+        Ok(Some(GitHttp { url, route, client, next_login: Box::new(|| Err(refusal())) }))
+    }
+
     /// Counts the commit's files against the budget before anything is written, because a small
     /// repository can name one file countless times.
-    fn measure(&mut self, repository: &Repository, root: Oid) -> Result<(), git2::Error> {
-        let (objects, mut trees) = (repository.odb()?, vec![(root, 1)]);
-        while let Some((tree, depth)) = trees.pop() {
+    fn measure(
+        &mut self,
+        repository: &Repository,
+        root: Oid,
+        place: &Path,
+    ) -> Result<(), git2::Error> {
+        let (objects, mut trees) = (repository.odb()?, vec![(root, 1, place.to_owned())]);
+        while let Some((tree, depth, folder)) = trees.pop() {
             check_depth(depth).map_err(git_error)?;
             for entry in &repository.find_tree(tree)? {
+                let path = folder.join(OsStr::from_bytes(entry.name_bytes()));
                 let is_file = entry.kind() == Some(git2::ObjectType::Blob);
                 let bytes = if is_file { objects.read_header(entry.id())?.0 } else { 0 };
                 self.budget.spend(1, bytes as u64).map_err(git_error)?;
+                let is_wanted = path.starts_with(self.subfolder);
+                if is_wanted
+                    && (1..=LFS_POINTER_BYTES).contains(&bytes)
+                    && is_lfs_pointer(repository.find_blob(entry.id())?.content())
+                {
+                    return Err(git_error(format!(
+                        "{} is kept in Git LFS, which is not fetched; use an archive of the files",
+                        path.display()
+                    )));
+                }
                 trees.extend(
-                    (entry.kind() == Some(git2::ObjectType::Tree)).then(|| (entry.id(), depth + 1)),
+                    (entry.kind() == Some(git2::ObjectType::Tree))
+                        .then(|| (entry.id(), depth + 1, path)),
                 );
             }
         }

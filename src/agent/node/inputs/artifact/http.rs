@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use reqwest::{Client, Response};
+use reqwest::Response;
 use sha2::digest::DynDigest;
 use tokio::io::AsyncWriteExt;
 
@@ -13,6 +13,7 @@ use crate::agent::node::driver::{permanent, transient};
 use crate::agent::node::lifecycle::StartFailure;
 use crate::agent::node::settings::ArtifactLimits;
 use crate::api::root_cause;
+use crate::host::Route;
 use crate::model::ArtifactSource;
 
 const MAX_CHECKSUM_FILE_BYTES: usize = 4 << 20;
@@ -72,11 +73,10 @@ impl HttpFetcher<'_> {
             address.parse().map_err(|_| permanent("the checksum's address is not a URL"))?;
         let artifact_url: Option<url::Url> = self.source.address.parse().ok();
         for hop in 0..10 {
-            let builder = Client::builder().connect_timeout(timeout).read_timeout(timeout);
-            let builder = builder
-                .redirect(reqwest::redirect::Policy::none())
-                .user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")));
-            let builder = if url.scheme() == "http" { builder.tls_certs_only([]) } else { builder };
+            let route = Route::to(&url).map_err(permanent)?;
+            let blame = |it: StartFailure| StartFailure { message: route.blame(&it.message), ..it };
+            let builder =
+                route.client().map_err(permanent)?.connect_timeout(timeout).read_timeout(timeout);
             let client = builder
                 .tls_danger_accept_invalid_certs(self.is_insecure)
                 .build()
@@ -87,16 +87,18 @@ impl HttpFetcher<'_> {
             let request = headers.fold(client.get(url.clone()), |request, (name, value)| {
                 request.header(name, value)
             });
-            let response = request.send().await.map_err(|error| self.failure(&error))?;
+            let response = request.send().await.map_err(|error| blame(self.failure(&error)))?;
             let next =
                 response.headers().get("location").and_then(|it| url.join(it.to_str().ok()?).ok());
             match (response.status(), next) {
                 (status, _) if status.is_success() => return Ok(response),
                 (status, Some(next)) if status.is_redirection() => url = next,
                 (status, _) if is_transient_status(status.as_u16()) => {
-                    return Err(transient(format!("the server answers {status}")));
+                    return Err(blame(transient(format!("the server answers {status}"))));
                 }
-                (status, _) => return Err(permanent(format!("the server answers {status}"))),
+                (status, _) => {
+                    return Err(blame(permanent(format!("the server answers {status}"))));
+                }
             }
         }
         Err(permanent("it redirects more than 10 times"))

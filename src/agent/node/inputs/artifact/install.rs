@@ -5,11 +5,13 @@ use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Component, Path};
 
 use rustix::fs::{AtFlags, Dir, FileType, Gid, Uid};
 
 use super::budget::check_depth;
+use super::unpack::PackedFolders;
 use crate::agent::node::inputs::task_path::{
     FileOwner, TaskPath, create_at, open_subfolder, sync_at,
 };
@@ -40,6 +42,7 @@ pub fn install(
     destination: &TaskPath,
     as_file: bool,
     owner: FileOwner,
+    packed: &PackedFolders,
 ) -> io::Result<()> {
     let from = tree
         .open_folder(None)
@@ -47,7 +50,7 @@ pub fn install(
     let mut syncs = Syncs::default();
     if !as_file {
         let into = destination.open_folder(Some(0o755))?;
-        merge(&from, &into, destination.depth(), owner, &mut syncs)?;
+        merge(&from, &into, destination.depth(), owner, packed, &mut syncs)?;
         return syncs.finish(&into);
     }
     match &names_in(&from)?[..] {
@@ -58,6 +61,34 @@ pub fn install(
             syncs.finish(&into)
         }
         _ => Err(io::Error::other("mode is \"file\", and it does not hold exactly one file")),
+    }
+}
+
+/// Finds the folder that the part after `//` names. It may be a pattern, which must match one path.
+pub fn find_subfolder(tree: &Path, pattern: &str) -> io::Result<TaskPath> {
+    let literal = TaskPath::below(tree, Path::new(pattern))?;
+    if !pattern.contains(['*', '?', '[']) || literal.open_folder(None).is_ok() {
+        return Ok(literal);
+    }
+    let mut found = vec![std::path::PathBuf::new()];
+    for part in pattern.split('/').filter(|it| !it.is_empty()) {
+        let glob = globset::Glob::new(part).map_err(io::Error::other)?.compile_matcher();
+        let names = |above: &Path| names_in(&TaskPath::below(tree, above)?.open_folder(None)?);
+        let inside = found.iter().flat_map(|above| {
+            names(above)
+                .unwrap_or_default()
+                .into_iter()
+                .filter(|it| glob.is_match(it))
+                .map(|it| above.join(it))
+        });
+        found = inside.collect();
+    }
+    match &found[..] {
+        [only] => TaskPath::below(tree, only),
+        _ => Err(io::Error::other(format!(
+            "`//{pattern}` must match one folder, and matches {} paths",
+            found.len()
+        ))),
     }
 }
 
@@ -79,15 +110,23 @@ fn merge(
     into: &File,
     depth: usize,
     owner: FileOwner,
+    packed: &PackedFolders,
     syncs: &mut Syncs,
 ) -> io::Result<()> {
     check_depth(depth)?;
     for name in names_in(from)? {
         let kind = kind_of(from, &name)?;
         if kind.is_dir() {
-            let inner = open_subfolder(into, &name, Some(0o755))?;
+            let is_new = kind_of(into, &name).is_err();
+            let (own, inner) =
+                (open_subfolder(from, &name, None)?, open_subfolder(into, &name, Some(0o755))?);
             std::os::unix::fs::fchown(&inner, owner.0, owner.1)?;
-            merge(&open_subfolder(from, &name, None)?, &inner, depth + 1, owner, syncs)?;
+            merge(&own, &inner, depth + 1, owner, packed, syncs)?;
+            // A folder that the task already has, such as `secrets`, stays as it is.
+            if let Some((mode, time)) = packed.get(&own.metadata()?.ino()).filter(|_| is_new) {
+                inner.set_permissions(std::fs::Permissions::from_mode(*mode))?;
+                time.map_or(Ok(()), |it| inner.set_modified(it))?;
+            }
             syncs.add(|| inner.sync_all());
             continue;
         }

@@ -22,7 +22,7 @@ use crate::agent::node::lifecycle::TaskUpdate;
 use crate::model::{Artifact, ArtifactSource, Getter};
 use budget::UnpackBudget;
 use failure::io_failure;
-use unpack::ArchiveFormat;
+use unpack::{ArchiveFormat, PackedFolders};
 
 /// Where an artifact is unpacked, in its staging folder.
 const TREE: &str = "tree";
@@ -32,8 +32,10 @@ pub type StagedArtifacts = BTreeMap<usize, Staged>;
 
 pub struct Staged {
     source: ArtifactSource,
-    folder: tempfile::TempDir,
+    folder: Unpacked,
 }
+
+type Unpacked = (tempfile::TempDir, PackedFolders);
 
 /// Leaves out an artifact whose source names something that is only known at the start, such as a port.
 pub async fn stage_all(inputs: &TaskInputs) -> Result<StagedArtifacts, StartFailure> {
@@ -130,7 +132,7 @@ async fn fetch(
     artifact: &Artifact,
     source: &ArtifactSource,
     headers: BTreeMap<String, String>,
-) -> Result<tempfile::TempDir, StartFailure> {
+) -> Result<Unpacked, StartFailure> {
     let staging =
         tempfile::Builder::new().prefix("artifact-").tempdir_in(&inputs.handle.run.record_folder);
     let staging = staging.map_err(io_failure)?;
@@ -149,11 +151,13 @@ async fn fetch(
     let (source, mode) = (source.clone(), artifact.mode().to_owned());
     let unpack = move || {
         std::fs::create_dir(&tree).map_err(io_failure)?;
-        match source.getter {
-            Getter::Git => git::clone(&source, is_insecure, &tree, &mut budget, &progress)?,
+        let packed = match source.getter {
+            Getter::Git => git::clone(&source, is_insecure, &tree, &mut budget, &progress)
+                .map(|()| PackedFolders::new())?,
             Getter::Http => unpack_download(&source, &mode, &download, &tree, &mut budget)?,
-        }
-        Ok(staging)
+        };
+        // Nomad gives the folders below `//` the usual mode, and a task may depend on that to read them.
+        Ok((staging, if source.subfolder.is_empty() { packed } else { PackedFolders::new() }))
     };
     tokio::task::spawn_blocking(unpack).await.map_err(|error| permanent(error.to_string()))?
 }
@@ -162,15 +166,15 @@ async fn put_in_place(
     inputs: &TaskInputs,
     artifact: &Artifact,
     source: &ArtifactSource,
-    staging: tempfile::TempDir,
+    (staging, packed): Unpacked,
 ) -> Result<(), StartFailure> {
     let destination = inputs.resolve_path(&artifact.destination()).map_err(permanent)?;
     let owner = if artifact.chown { owner_of(inputs)? } else { (None, None) };
     let (subfolder, as_file) = (source.subfolder.clone(), artifact.mode() == "file");
     let install = move || {
-        let tree = TaskPath::below(&staging.path().join(TREE), Path::new(&subfolder))
-            .map_err(io_failure)?;
-        install::install(&tree, &destination, as_file, owner).map_err(io_failure)
+        let tree =
+            install::find_subfolder(&staging.path().join(TREE), &subfolder).map_err(io_failure)?;
+        install::install(&tree, &destination, as_file, owner, &packed).map_err(io_failure)
     };
     tokio::task::spawn_blocking(install).await.map_err(|error| permanent(error.to_string()))?
 }
@@ -181,7 +185,7 @@ fn unpack_download(
     download: &Path,
     tree: &Path,
     budget: &mut UnpackBudget,
-) -> Result<(), StartFailure> {
+) -> Result<PackedFolders, StartFailure> {
     let (format, name) = ArchiveFormat::detect(source).map_err(permanent)?;
     if mode == "dir" && !format.is_archive() {
         return Err(permanent(

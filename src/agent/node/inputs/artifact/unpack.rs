@@ -1,12 +1,13 @@
 //! Unpacks archives and compressed files into an empty folder, and never writes outside it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::{File, Permissions};
 use std::hash::{BuildHasher, Hash, Hasher};
 use std::io::{self, BufReader, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::Component;
 use std::path::Path;
+use std::time::{Duration, SystemTime};
 
 use rustix::fs::AtFlags;
 use tar::EntryType;
@@ -22,6 +23,10 @@ const MAX_LINK_BYTES: u64 = 4096;
 /// For each entry of a tar archive, and for the whole list of a zip archive.
 const TAR_HEADER_MIB: usize = 1;
 const ZIP_HEADERS_MIB: usize = 64;
+
+/// The mode and the time with which each folder of a tar archive was packed, by the inode of the unpacked one.
+/// They are set last, since a folder that is read-only could not be filled.
+pub type PackedFolders = HashMap<u64, (u32, Option<SystemTime>)>;
 
 #[derive(Clone, Copy)]
 pub enum Compression {
@@ -132,22 +137,31 @@ impl ArchiveFormat {
         name: &str,
         tree: &Path,
         budget: &mut UnpackBudget,
-    ) -> io::Result<()> {
-        let (file, mut writer) =
-            (File::open(download)?, TreeWriter { tree, budget, folders: HashSet::new() });
+    ) -> io::Result<PackedFolders> {
+        let (file, mut writer) = (
+            File::open(download)?,
+            TreeWriter { tree, budget, folders: HashSet::new(), packed: HashMap::new() },
+        );
         match self {
             Self::Single(Compression::None) => {
                 file.set_permissions(Permissions::from_mode(0o644))?;
                 let (folder, name) = writer.make_room(Path::new(name))?;
-                Ok(rustix::fs::renameat(rustix::fs::CWD, download, folder, name)?)
+                rustix::fs::renameat(rustix::fs::CWD, download, folder, name)
+                    .map_err(io::Error::from)
             }
             Self::Single(compression) => {
-                writer.write_file(Path::new(name), 0o644, &mut compression.reader(file)?)
+                writer.write_file(Path::new(name), 0o644, &mut compression.reader(file)?).map(drop)
             }
             Self::Tar(compression) => writer.unpack_tar(compression.reader(file)?),
             Self::Zip => writer.unpack_zip(file),
-        }
+        }?;
+        Ok(writer.packed)
     }
+}
+
+/// An absolute name goes under the destination, as it does with Nomad and with tar.
+fn relative(name: &Path) -> &Path {
+    name.strip_prefix("/").unwrap_or(name)
 }
 
 struct TreeWriter<'a> {
@@ -155,6 +169,7 @@ struct TreeWriter<'a> {
     budget: &'a mut UnpackBudget,
     /// A hash of the path of each folder that has been counted.
     folders: HashSet<u64>,
+    packed: PackedFolders,
 }
 
 impl TreeWriter<'_> {
@@ -164,17 +179,25 @@ impl TreeWriter<'_> {
         let mut entries = archive.entries()?;
         while let Some(entry) = limit.within(TAR_HEADER_MIB, || entries.next()) {
             let mut entry = entry?;
-            let (path, mode) = (entry.path()?.into_owned(), entry.header().mode().unwrap_or(0o644));
+            let (path, mode) =
+                (relative(&entry.path()?).to_owned(), entry.header().mode().unwrap_or(0o644));
             let target = entry.link_name()?.unwrap_or_default().into_owned();
+            let seconds =
+                entry.header().mtime().ok().filter(|it| (1..=u32::MAX.into()).contains(it));
+            let time = seconds.map(|it| SystemTime::UNIX_EPOCH + Duration::from_secs(it));
             match entry.header().entry_type() {
-                EntryType::Directory => self.write_folder(&path)?,
+                EntryType::Directory => {
+                    let inode = self.write_folder(&path)?.metadata()?.ino();
+                    self.packed.insert(inode, (mode & 0o1777, time));
+                }
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                    self.write_file(&path, mode, &mut entry)?
+                    let file = self.write_file(&path, mode, &mut entry)?;
+                    time.map_or(Ok(()), |it| file.set_modified(it))?;
                 }
                 EntryType::Symlink => self.write_link(&path, &target)?,
                 EntryType::Link => {
                     let (original, (folder, name)) =
-                        (TaskPath::below(self.tree, &target)?, self.make_room(&path)?);
+                        (TaskPath::below(self.tree, relative(&target))?, self.make_room(&path)?);
                     let (source, original) = original.open_parent(None)?;
                     rustix::fs::linkat(source, original, folder, name, AtFlags::empty())?;
                 }
@@ -198,15 +221,16 @@ impl TreeWriter<'_> {
             let mut entry = archive.by_index(at)?;
             let (name, mode) =
                 (entry.name()?.into_owned(), entry.unix_mode().filter(|it| it & 0o777 != 0));
+            let name = relative(name.as_ref());
             if entry.is_dir() {
-                self.write_folder(name.as_ref())?;
+                self.write_folder(name)?;
             } else if entry.is_symlink() {
                 self.write_link(
-                    name.as_ref(),
+                    name,
                     io::read_to_string((&mut entry).take(MAX_LINK_BYTES))?.as_ref(),
                 )?;
             } else {
-                self.write_file(name.as_ref(), mode.unwrap_or(0o644), &mut entry)?;
+                self.write_file(name, mode.unwrap_or(0o644), &mut entry)?;
             }
         }
         Ok(())
@@ -227,9 +251,9 @@ impl TreeWriter<'_> {
         self.budget.spend(1, 0)
     }
 
-    fn write_folder(&mut self, path: &Path) -> io::Result<()> {
+    fn write_folder(&mut self, path: &Path) -> io::Result<File> {
         self.count(path, true)?;
-        TaskPath::below(self.tree, path)?.open_folder(Some(0o755)).map(drop)
+        TaskPath::below(self.tree, path)?.open_folder(Some(0o755))
     }
 
     /// Opens an entry's parent folder and removes what has its name, so that the later of two
@@ -249,13 +273,13 @@ impl TreeWriter<'_> {
     }
 
     /// Writes a file, without the set-user-id and set-group-id bits.
-    fn write_file(&mut self, path: &Path, mode: u32, content: &mut dyn Read) -> io::Result<()> {
+    fn write_file(&mut self, path: &Path, mode: u32, content: &mut dyn Read) -> io::Result<File> {
         let (folder, name) = self.make_room(path)?;
         let (mut file, mut buffer) = (create_at(&folder, &name)?, vec![0; 64 << 10]);
         loop {
             let count = content.read(&mut buffer)?;
             if count == 0 {
-                return file.set_permissions(Permissions::from_mode(mode & 0o777));
+                return file.set_permissions(Permissions::from_mode(mode & 0o777)).map(|()| file);
             }
             self.budget.spend(0, count as u64)?;
             file.write_all(&buffer[..count])?;

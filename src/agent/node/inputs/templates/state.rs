@@ -66,7 +66,7 @@ impl TemplateState {
                 String::from_utf8(bytes).map_err(|_| format!("{source} is not UTF-8 text"))?.into()
             }
         };
-        let path = inputs.resolve_path(spec.destination())?;
+        let path = inputs.resolve_path(spec.destination())?.among_mounts(mounted_paths(inputs));
         let was_rendered = inputs.stored.get().rendered_from.contains_key(spec.destination());
         let written = was_rendered.then(|| path.read().ok()).flatten();
         Ok(Self {
@@ -194,4 +194,14 @@ impl TemplateState {
         inputs.stored.get().rendered_from.insert(destination, self.digest.clone());
         Ok(())
     }
+}
+
+/// The paths in the task's folders that its container mounts.
+fn mounted_paths(inputs: &TaskInputs) -> impl Iterator<Item = TaskPath> {
+    let each = |key| inputs.task.config.get(key).and_then(|it| it.as_array()).into_iter().flatten();
+    let volumes = each("volumes").filter_map(|it| it.as_str()?.split(':').next());
+    let mounts = each("mount").chain(each("mounts")).filter_map(|it| it["source"].as_str());
+    volumes
+        .chain(mounts)
+        .filter_map(|it| inputs.resolve_path(&inputs.environment.interpolate(it)).ok())
 }

@@ -1,0 +1,56 @@
+//! The start of every HTTP client whose requests may leave this machine.
+
+use reqwest::{Client, ClientBuilder, redirect};
+use url::Url;
+
+use super::proxy::Proxy;
+
+/// How a server is reached: directly, or through a proxy.
+pub struct Route {
+    proxy: Option<Proxy>,
+    has_tls: bool,
+}
+
+impl Route {
+    pub fn to(url: &Url) -> Result<Self, String> {
+        Ok(Self::through(Proxy::for_url(url)?, url))
+    }
+
+    pub fn through(proxy: Option<Proxy>, url: &Url) -> Self {
+        let has_tls =
+            proxy.iter().map(|it| &it.address).chain([url]).any(|it| it.scheme() == "https");
+        Self { proxy, has_tls }
+    }
+
+    /// For a server on a socket of this machine.
+    pub fn local() -> Self {
+        Self { proxy: None, has_tls: false }
+    }
+
+    pub fn is_direct(&self) -> bool {
+        self.proxy.is_none()
+    }
+
+    /// A client for this one server. It follows no redirect, which could take a token to a host that the user
+    /// did not name.
+    pub fn client(&self) -> Result<ClientBuilder, String> {
+        let mut client = Client::builder()
+            .no_proxy()
+            .redirect(redirect::Policy::none())
+            .user_agent(concat!("trueup/", env!("CARGO_PKG_VERSION")));
+        if let Some(proxy) = &self.proxy {
+            let all = reqwest::Proxy::all(proxy.address.as_str());
+            client = client.proxy(all.map_err(|_| format!("cannot use {proxy}"))?);
+        }
+        // Loading the system's authorities is slow.
+        Ok(if self.has_tls { client } else { client.tls_certs_only([]) })
+    }
+
+    /// Adds the proxy to the cause of a failure, since the fault may be the proxy's.
+    pub fn blame(&self, cause: impl std::fmt::Display) -> String {
+        match &self.proxy {
+            Some(proxy) => format!("{cause} (through {proxy})"),
+            None => cause.to_string(),
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! The ways in which git may have checked a repository out. Each remedy that a message gives is run.
+
+use std::fs;
+
+use trueup::testing::{Background, CommandOutput, Sandbox};
+
+use crate::support::repository::{GitSandbox, job};
+use crate::support::tasks::IDLE;
+
+fn follow_the_remedy(sandbox: &Sandbox, refusal: &CommandOutput) {
+    let said = refusal.output();
+    let command = said
+        .split('`')
+        .find(|it| it.starts_with("git "))
+        .unwrap_or_else(|| panic!("no remedy in {said}"));
+    Background::start(sandbox.program("sh").args(["-c", command]).current_dir(&sandbox.repo))
+        .finish()
+        .exits(0);
+}
+
+/// Makes the sandbox work in a clone of its repository, and returns the URL of the first one.
+fn work_in_a_clone(sandbox: &mut Sandbox, flags: &[&str]) -> String {
+    let url = format!("file://{}", sandbox.repo.display());
+    sandbox.git(&["config", "uploadpack.allowFilter", "true"]);
+    sandbox.git(&[&["clone", "-q"], flags, &[&url, "../clone"]].concat());
+    sandbox.repo = sandbox.path("clone");
+    url
+}
+
+fn job_that_reads(files: &[&str]) -> String {
+    let lines = files.iter().enumerate().map(|(nth, it)| format!("file{nth} = file({it:?})\n"));
+    crate::support::tasks::job(
+        "web",
+        IDLE,
+        "count = 0",
+        &format!("meta {{\n{}}}", String::from_iter(lines)),
+    )
+}
+
+#[test]
+fn a_sparse_or_split_index_is_refused_with_its_remedy() {
+    for (change, cause) in [
+        (
+            &["sparse-checkout", "set", "--cone", "--sparse-index", "jobs"][..],
+            "its index is sparse",
+        ),
+        (&["update-index", "--split-index"], "its index is split"),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.write("jobs/a.nomad.hcl", &job("a"));
+        sandbox.write("other/notes.txt", "text");
+        sandbox.commit("Add a job");
+        sandbox.git(change);
+        follow_the_remedy(&sandbox, &sandbox.run(&["validate", "jobs"]).exits(3).says(cause));
+        sandbox.ok(&["plan", "--local"]).says("create").never_says("uncommitted");
+    }
+}
+
+#[test]
+fn a_partial_clone_is_read_and_a_commit_that_it_lacks_is_refused_with_its_remedy() {
+    let mut sandbox = Sandbox::with_jobs(&["a"]);
+    sandbox.write("a.nomad.hcl", &job("a").replace("600", "700"));
+    sandbox.commit("Sleep longer");
+    work_in_a_clone(&mut sandbox, &["--filter=blob:none"]);
+    sandbox.ok(&["validate"]);
+    follow_the_remedy(
+        &sandbox,
+        &sandbox.run(&["plan", "--base", "HEAD~"]).exits(7).says("partial clone"),
+    );
+    sandbox.ok(&["plan", "--base", "HEAD~"]).says("600");
+}
+
+#[test]
+fn refs_in_a_reftable_are_named_as_the_cause() {
+    let sandbox = Sandbox::with_jobs(&["a"]);
+    // As `git clone --ref-format=reftable` writes it, which an older git cannot do.
+    let settings = "[core]\nrepositoryformatversion = 1\n[extensions]\nrefstorage = reftable\n";
+    fs::write(sandbox.repo.join(".git/config"), settings).unwrap();
+    sandbox.run(&["validate"]).exits(7).says("reftable").says("--ref-format=files");
+}
+
+#[test]
+fn every_checkout_of_a_commit_has_the_line_ends_of_its_remote() {
+    let mut sandbox = Sandbox::new();
+    sandbox.write("kept.txt", "stored\r\nso\r\n");
+    sandbox.commit("Store a file with CRLF");
+    sandbox.write(".gitattributes", "*.bat eol=crlf\n/raw/** -text\n");
+    for name in ["plain.txt", "run.bat"] {
+        sandbox.write(name, "one\ntwo\n");
+    }
+    sandbox.write("raw/data", "one\r\ntwo\n");
+    let job = job_that_reads(&["plain.txt", "run.bat", "raw/data", "kept.txt"]);
+    sandbox.write("web.nomad.hcl", &job.replace("meta {", "meta {\nown = <<T\nthree\nfour\nT"));
+    sandbox.commit("Add a job");
+    sandbox.ok(&["apply", "--local"]);
+    let meta = sandbox.get("/v1/job/web")["TaskGroups"][0]["Tasks"][0]["Meta"].clone();
+    let stored = ["file0", "file1", "file2", "file3"].map(|it| meta[it].as_str().unwrap());
+    assert_eq!(stored, ["one\ntwo\n", "one\r\ntwo\r\n", "one\r\ntwo\n", "stored\r\nso\r\n"]);
+
+    let url = work_in_a_clone(&mut sandbox, &["-c", "core.autocrlf=true"]);
+    assert_eq!(fs::read_to_string(sandbox.repo.join("plain.txt")).unwrap(), "one\r\ntwo\r\n");
+    for source in [".", &url] {
+        sandbox.ok(&["plan", "--local", "--detailed-exitcode", source]);
+    }
+}
+
+#[test]
+fn an_lfs_pointer_is_never_taken_for_content() {
+    let sandbox = Sandbox::new();
+    let pointer = format!(
+        "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize 9\n",
+        "ab".repeat(32)
+    );
+    sandbox.write("words.txt", &pointer);
+    sandbox.write("web.nomad.hcl", &job_that_reads(&["words.txt"]));
+    sandbox.commit("Add a job");
+    for flags in [&["validate"][..], &["validate", "--ref", "HEAD"]] {
+        sandbox.run(flags).exits(3).says("Git LFS pointer");
+    }
+    sandbox.write("words.txt", "the words");
+    sandbox.ok(&["validate"]);
+}
+
+#[test]
+fn a_name_that_is_both_a_branch_and_a_tag_must_be_written_in_full() {
+    let sandbox = Sandbox::with_jobs(&["a"]);
+    sandbox.git(&["tag", "live"]);
+    sandbox.git(&["branch", "live"]);
+    assert_eq!(sandbox.changes(&["--ref", "live"]), ["create a"]);
+    sandbox.add_jobs(&["b"]);
+    sandbox.git(&["branch", "-f", "live"]);
+    sandbox.plan_json(&["--ref", "live"]).exits(3).says("ambiguous");
+    assert_eq!(sandbox.changes(&["--ref", "refs/heads/live"]), ["create a", "create b"]);
+    assert_eq!(sandbox.changes(&["--ref", "refs/tags/live"]), ["create a"]);
+}
+
+fn owner(sandbox: &Sandbox) -> serde_json::Value {
+    sandbox.plan_json(&[]).exits(0).json()["owner"].clone()
+}
+
+#[test]
+fn a_renamed_remote_or_a_mirror_is_the_same_owner() {
+    let sandbox = Sandbox::with_jobs(&["a"]);
+    for change in [
+        &["remote", "add", "origin", "https://git.test/shop/jobs.git"][..],
+        &["remote", "add", "backup", "https://git.test/ada/copy.git"],
+        &["remote", "rename", "origin", "upstream"],
+        &["config", "url.https://mirror.test/.insteadOf", "https://git.test/"],
+        &["config", "url.git@git.test:.insteadOf", "corp:"],
+        &["remote", "set-url", "upstream", "corp:shop/jobs"],
+    ] {
+        sandbox.git(change);
+        assert_eq!(owner(&sandbox), "git.test/shop/jobs", "after {change:?}");
+    }
+}
+
+mod sshd {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs ssh"]
+    fn an_ssh_alias_is_the_same_owner() {
+        let sandbox = Sandbox::with_jobs(&["a"]);
+        fs::create_dir_all(sandbox.path(".ssh")).unwrap();
+        fs::write(sandbox.path(".ssh/config"), "Host work\n  HostName git.test\n").unwrap();
+        for url in ["git@work:shop/jobs.git", "work:shop/jobs", "ssh://git@work:2222/shop/jobs.git"]
+        {
+            sandbox.git(&["config", "remote.origin.url", url]);
+            assert_eq!(owner(&sandbox), "git.test/shop/jobs", "{url}");
+        }
+    }
+}
+
+mod root {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn the_checkout_of_another_user_is_refused_with_its_remedy() {
+        let sandbox = Sandbox::with_jobs(&["a"]);
+        Background::start(sandbox.program("chown").args(["-R", "65534"]).arg(&sandbox.repo))
+            .finish()
+            .exits(0);
+        follow_the_remedy(&sandbox, &sandbox.run(&["validate"]).exits(7).says("another user"));
+        sandbox.ok(&["validate"]);
+    }
+}
