@@ -50,7 +50,7 @@ const EXITS: [(Exit, &str, &str); 11] = [
     (Exit::Interrupted, "", "Interrupted."),
 ];
 
-const VARIABLES: [(&str, &str, &str); 14] = [
+const VARIABLES: [(&str, &str, &str); 15] = [
     ("TRUEUP_ADDR, NOMAD_ADDR", "address", "The target, where no flag names one."),
     (
         "TRUEUP_TOKEN, NOMAD_TOKEN",
@@ -89,6 +89,7 @@ const VARIABLES: [(&str, &str, &str); 14] = [
         "webhook-listen",
         "The secret of a watcher's webhook, and where it posts outcomes.",
     ),
+    ("https_proxy, http_proxy, all_proxy, no_proxy", "address ref", "The proxy, as for curl."),
     ("NO_COLOR", "", "Turns colour off."),
 ];
 

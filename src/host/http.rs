@@ -9,6 +9,7 @@ use super::proxy::Proxy;
 pub struct Route {
     proxy: Option<Proxy>,
     has_tls: bool,
+    is_plain: bool,
 }
 
 impl Route {
@@ -19,12 +20,12 @@ impl Route {
     pub fn through(proxy: Option<Proxy>, url: &Url) -> Self {
         let has_tls =
             proxy.iter().map(|it| &it.address).chain([url]).any(|it| it.scheme() == "https");
-        Self { proxy, has_tls }
+        Self { proxy, has_tls, is_plain: url.scheme() == "http" }
     }
 
     /// For a server on a socket of this machine.
     pub fn local() -> Self {
-        Self { proxy: None, has_tls: false }
+        Self { proxy: None, has_tls: false, is_plain: true }
     }
 
     pub fn is_direct(&self) -> bool {
@@ -41,6 +42,10 @@ impl Route {
         if let Some(proxy) = &self.proxy {
             let all = reqwest::Proxy::all(proxy.address.as_str());
             client = client.proxy(all.map_err(|_| format!("cannot use {proxy}"))?);
+            if self.is_plain {
+                // Some proxies close the connection after each reply, without saying so.
+                client = client.pool_max_idle_per_host(0);
+            }
         }
         // Loading the system's authorities is slow.
         Ok(if self.has_tls { client } else { client.tls_certs_only([]) })

@@ -1,8 +1,10 @@
 //! Where an artifact comes from, read as Nomad reads its `source` and `options`.
 
+use super::ArchiveFormat;
 use std::collections::BTreeMap;
 use std::fmt;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use url::Url;
 
 const HTTP_OPTIONS: [&str; 3] = ["archive", "checksum", "filename"];
@@ -92,6 +94,47 @@ impl ArtifactSource {
             _ => url.into(),
         };
         Ok(Self { getter, address, subfolder, options: ours, shown })
+    }
+
+    pub fn option(&self, name: &str) -> Option<&str> {
+        self.options.get(name).map(String::as_str).filter(|it| !it.is_empty())
+    }
+
+    pub fn ssh_key(&self) -> Result<Option<String>, &'static str> {
+        let decode = |text: &str| String::from_utf8(BASE64_STANDARD.decode(text.trim()).ok()?).ok();
+        self.option("sshkey")
+            .map(|it| decode(it).ok_or("`sshkey` is not a key in base64"))
+            .transpose()
+    }
+
+    /// Zero is the whole history.
+    pub fn depth(&self) -> Result<i32, &'static str> {
+        self.option("depth").map_or(Ok(0), str::parse).map_err(|_| "`depth` is not a number")
+    }
+
+    /// Fails if no server's answer could make a download succeed. `mode` is the artifact's.
+    pub fn check(&self, mode: &str) -> Result<(), String> {
+        if self.subfolder.split('/').any(|it| it == "..") {
+            return Err("the part after `//` leads outside its folder".into());
+        }
+        if self.getter == Getter::Git {
+            return Ok(self.ssh_key().and(self.depth()).map(drop)?);
+        }
+        if !ArchiveFormat::detect(self)?.0.is_archive()
+            && (mode == "dir" || !self.subfolder.is_empty())
+        {
+            let asked = if mode == "dir" { "mode is \"dir\"" } else { "`//` names a folder" };
+            return Err(format!(
+                "{asked}, and it is not an archive; the option `archive` names its kind"
+            ));
+        }
+        let Some(checksum) = self.option("checksum").filter(|it| !it.starts_with("file:")) else {
+            return Ok(());
+        };
+        match hex::decode(checksum.rsplit(':').next().unwrap_or_default()).map(|it| it.len()) {
+            Ok(16 | 20 | 32 | 64) => Ok(()),
+            _ => Err("the checksum is not an MD5, SHA-1, SHA-256 or SHA-512 digest".into()),
+        }
     }
 
     pub fn file_name(&self) -> String {

@@ -1,10 +1,12 @@
 //! The nouns that every layer shares. They serialise as Nomad's JSON.
 
 mod allocation;
+mod archive_format;
 mod artifact_source;
 mod catalogue;
 mod cluster_object;
 mod deployment;
+mod driver_values;
 mod evaluation;
 mod ids;
 mod image;
@@ -32,10 +34,12 @@ mod volume;
 mod window;
 
 pub use allocation::*;
+pub use archive_format::{ArchiveFormat, Compression};
 pub use artifact_source::*;
 pub use catalogue::*;
 pub use cluster_object::ClusterObject;
 pub use deployment::*;
+pub use driver_values::{CAPABILITIES, bytes_in, capability_name, ulimit_in};
 pub use evaluation::*;
 pub use ids::*;
 pub use image::*;

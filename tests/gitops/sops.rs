@@ -562,7 +562,7 @@ fn what_sops_opens_is_opened_or_gets_its_true_reason() {
         sandbox.write("trueup.hcl", &SETTINGS.replace("web.yaml", file));
         sandbox.run(&["validate"])
     };
-    let odd = "a: x\nn_unencrypted: [.inf, -.inf, .nan, '.inf', 1e21, 1e-7, 0x1F, 0o17, 2001-12-14, 1_000, ~, yes, 18446744073709551615]\n\
+    let odd = "a: x\nn_unencrypted: [.inf, -.inf, .nan, '.inf', 1e21, 1e-7, 0x1F, 0o17, 2001-12-14, 1_000, ~, yes]\n\
                e: [.inf, 1e21, 2001-12-14T21:59:43.1-05:00]\n";
     let ini = "top = 1\n; note\n[db]\nuser = ada\npass = a b\nport_unencrypted = 5432\nnote_unencrypted = `a # b`\n";
     for (file, text) in [

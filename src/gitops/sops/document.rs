@@ -129,21 +129,20 @@ fn parse_dotenv(text: &str) -> Option<EntriesAndSettings> {
 /// Each section is a map. The keys above the first one are in `DEFAULT`.
 fn parse_ini(text: &str) -> Option<EntriesAndSettings> {
     let mut sections = vec![("DEFAULT".to_owned(), Vec::new())];
-    for line in
-        text.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with([';', '#']))
-    {
-        match line.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
-            Some(name) => sections.push((name.to_owned(), Vec::new())),
-            None => {
-                let (key, value) = line.split_once('=')?;
-                let value = value.trim();
-                let value = ["`", "\"\"\""]
-                    .iter()
-                    .find_map(|it| value.strip_prefix(it)?.strip_suffix(it))
-                    .unwrap_or(value);
-                sections.last_mut()?.1.push((key.trim().to_owned(), value.to_owned()));
+    let mut rest = text.trim_start();
+    while !rest.is_empty() {
+        let (line, mut after) = rest.split_once('\n').unwrap_or((rest, ""));
+        if let Some(name) = line.trim_end().strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
+            sections.push((name.to_owned(), Vec::new()));
+        } else if !line.starts_with([';', '#']) {
+            let (key, mut value) = line.split_once('=').map(|(key, value)| (key, value.trim()))?;
+            // A quoted value may have several lines.
+            if let Some(quote) = ["`", "\"\"\""].into_iter().find(|it| value.starts_with(it)) {
+                (value, after) = rest[key.len()..].split_once(quote)?.1.split_once(quote)?;
             }
+            sections.last_mut()?.1.push((key.trim().to_owned(), value.to_owned()));
         }
+        rest = after.trim_start();
     }
     let own = sections.remove(sections.iter().position(|it| it.0 == "sops")?).1;
     let settings = own.into_iter().map(|(key, value)| (key, value.replace("\\n", "\n")));

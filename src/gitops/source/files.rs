@@ -6,11 +6,9 @@ use std::sync::Arc;
 
 use super::config::Source;
 use super::entry_kind::EntryKind;
-use super::line_ends;
 use super::open::OpenedSource;
 use super::spanned::Spanned;
 use super::tree::{self, Resolved, Tree};
-use crate::model::is_lfs_pointer;
 use crate::spec::jobspec::{Diagnostic, SourceFile};
 use crate::spec::jobspec::{FileError, Files, clean_path, limits};
 
@@ -23,19 +21,13 @@ pub struct FileResolver<'a> {
     /// Where a relative path is tried, in order.
     folders: [&'a str; 3],
     allow_outside: bool,
-    is_in_git: bool,
 }
 
 impl<'a> FileResolver<'a> {
     /// For job files themselves, and for the paths in `trueup.hcl`. It tries only the source's root.
     pub fn at_root(source: &Source, opened: &'a OpenedSource) -> Self {
         let folders = [opened.root.as_str(); 3];
-        Self {
-            tree: &opened.tree,
-            folders,
-            allow_outside: source.allow_outside,
-            is_in_git: !opened.is_outside_git(),
-        }
+        Self { tree: &opened.tree, folders, allow_outside: source.allow_outside }
     }
 
     /// For the functions of a job file in `folder`.
@@ -71,33 +63,13 @@ impl<'a> FileResolver<'a> {
 
     /// Reads at most `limit + 1` bytes, so that the caller can tell when a file is too long.
     pub fn read_up_to(&self, path: &str, limit: usize) -> Result<Vec<u8>, FileError> {
-        self.read_with(path, limit, &|_, bytes| bytes)
-    }
-
-    /// `convert` gets the path and the content of a file that is in the tree, and within the limit.
-    fn read_with(
-        &self,
-        path: &str,
-        limit: usize,
-        convert: &dyn Fn(&str, Vec<u8>) -> Vec<u8>,
-    ) -> Result<Vec<u8>, FileError> {
-        let bytes = self.search_folders(path, |resolved| match resolved {
-            Resolved::Inside(path, EntryKind::File) => {
-                let bytes = self.tree.read(&path, limit)?;
-                Ok(if bytes.len() > limit { bytes } else { convert(&path, bytes) })
-            }
+        self.search_folders(path, |resolved| match resolved {
+            Resolved::Inside(path, EntryKind::File) => self.tree.read(&path, limit),
             Resolved::Outside(path) if path.metadata()?.is_file() => {
                 tree::read_from_disk(&path, limit)
             }
             _ => Err(FileError::NotAFile),
-        })?;
-        if is_lfs_pointer(&bytes) {
-            return Err(FileError::Refused(
-                "is only a Git LFS pointer; run `git lfs pull` in a checkout and name that folder without --ref, or \
-                 keep the file out of LFS".into(),
-            ));
-        }
-        Ok(bytes)
+        })
     }
 }
 
@@ -127,11 +99,7 @@ impl<'a> SettingsFiles<'a> {
 
 impl Files for FileResolver<'_> {
     fn read(&self, path: &str) -> Result<Vec<u8>, FileError> {
-        let bytes =
-            self.read_with(path, limits::VALUE_BYTES, &|path, bytes| match self.is_in_git {
-                true => line_ends::as_on_linux(self.tree, path, bytes),
-                false => bytes,
-            })?;
+        let bytes = self.read_up_to(path, limits::VALUE_BYTES)?;
         if bytes.len() > limits::VALUE_BYTES {
             return Err(FileError::Refused(format!(
                 "is over the limit of {} MiB",

@@ -1,15 +1,16 @@
 //! Gives a file the line ends that it has in a checkout on Linux with git's default settings. Otherwise two
 //! checkouts of one commit, or a checkout and its remote, would each deploy over the other.
 
-use git2::Repository;
-use globset::GlobBuilder;
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
 
-use super::enclosing;
-use super::entry_kind::EntryKind;
+use git2::Repository;
+use globset::{GlobBuilder, GlobMatcher};
+use parking_lot::Mutex;
+
 use super::os_names::path_of;
-use super::tree::{Resolved, Tree};
 use crate::model::decode_text;
-use crate::spec::jobspec::limits;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Text {
@@ -28,24 +29,6 @@ struct Attributes {
 }
 
 impl Attributes {
-    fn of(tree: &Tree, path: &str) -> Self {
-        let mut attributes = Self::default();
-        for folder in Vec::from_iter(enclosing::upwards(path).skip(1)).into_iter().rev() {
-            let Ok(Resolved::Inside(file, EntryKind::File)) =
-                tree.resolve(folder, ".gitattributes")
-            else {
-                continue;
-            };
-            let text = decode_text(&tree.read(&file, limits::FILE_BYTES).unwrap_or_default()).0;
-            for mut words in text.lines().map(str::split_whitespace) {
-                if words.next().is_some_and(|it| matches(it, enclosing::path_from(folder, path))) {
-                    words.for_each(|word| attributes.set(word));
-                }
-            }
-        }
-        attributes
-    }
-
     fn set(&mut self, word: &str) {
         match word {
             "text" => self.text = Text::Yes,
@@ -59,46 +42,92 @@ impl Attributes {
     }
 }
 
-fn matches(pattern: &str, path: &str) -> bool {
-    let path = if pattern.contains('/') { path } else { path.rsplit('/').next().unwrap_or(path) };
-    let glob = || GlobBuilder::new(pattern.trim_start_matches('/')).literal_separator(true).build();
-    !pattern.starts_with('#') && glob().is_ok_and(|it| it.compile_matcher().is_match(path))
+/// The lines of one `.gitattributes` that are about line ends: a pattern, and its words.
+type Rules = Arc<Vec<(GlobMatcher, String)>>;
+
+fn rules_in(text: &str) -> Rules {
+    let rule = |line: &str| {
+        let (pattern, words) =
+            line.trim().split_once(char::is_whitespace).filter(|it| !it.0.starts_with('#'))?;
+        ["text", "eol", "binary"].iter().find(|it| words.contains(*it))?;
+        let pattern = if pattern.contains('/') {
+            pattern.trim_start_matches('/').into()
+        } else {
+            format!("**/{pattern}")
+        };
+        Some((
+            GlobBuilder::new(&pattern).literal_separator(true).build().ok()?.compile_matcher(),
+            words.to_owned(),
+        ))
+    };
+    Arc::new(text.lines().filter_map(rule).collect())
 }
 
-/// `tree` must be in a git repository.
-pub fn as_on_linux(tree: &Tree, path: &str, bytes: Vec<u8>) -> Vec<u8> {
-    if !bytes.contains(&b'\n') {
-        return bytes;
-    }
-    let Attributes { text, is_crlf } = Attributes::of(tree, path);
-    let text = if text == Text::Unspecified && is_crlf.is_some() { Text::Yes } else { text };
-    if text == Text::No || text != Text::Yes && is_binary(&bytes) {
-        return bytes;
-    }
-    let is_converted = tree.is_on_disk() && has_crlf(&bytes) && is_stored_with_lf(tree, path, text);
-    let stored = if is_converted { with_line_end(&bytes, b"\n") } else { bytes };
-    if is_crlf == Some(true) && (text == Text::Yes || !has_crlf(&stored)) {
-        return with_line_end(&stored, b"\r\n");
-    }
-    stored
+#[derive(Default)]
+pub struct LineEnds {
+    by_folder: Mutex<HashMap<String, Rules>>,
+    /// It is opened for the first file on disk that has CRLF. The flag is `core.autocrlf`.
+    checkout: OnceLock<Option<(Mutex<Repository>, bool)>>,
 }
 
-/// Unless it is told that a file is text, git leaves one alone that it has stored with CRLF.
-fn is_stored_with_lf(tree: &Tree, path: &str, text: Text) -> bool {
-    let file = tree.root.join(path_of(path));
-    let ask = || {
-        let repository = Repository::discover(file.parent()?).ok()?;
-        let config = repository.config().ok()?;
-        let converts = text != Text::Unspecified
-            || config.get_bool("core.autocrlf").unwrap_or(false)
-            || config.get_string("core.autocrlf").is_ok_and(|it| it == "input");
-        let entry =
-            repository.index().ok()?.get_path(file.strip_prefix(repository.workdir()?).ok()?, 0);
+impl LineEnds {
+    /// `checkout` is the working tree that the bytes are from, if any. `read` reads another file of the tree.
+    pub fn convert(
+        &self,
+        path: &str,
+        bytes: Vec<u8>,
+        checkout: Option<&Path>,
+        read: impl Fn(&str) -> Vec<u8>,
+    ) -> Vec<u8> {
+        let Attributes { text, is_crlf } = self.attributes(path, read);
+        let text = if text == Text::Unspecified && is_crlf.is_some() { Text::Yes } else { text };
+        let checkout = checkout.filter(|_| has_crlf(&bytes));
+        if checkout.is_none() && is_crlf != Some(true)
+            || text == Text::No
+            || text != Text::Yes && is_binary(&bytes)
+        {
+            return bytes;
+        }
+        let is_converted = checkout.is_some_and(|it| self.is_stored_with_lf(it, path, text));
+        let stored = if is_converted { with_line_end(&bytes, b"\n") } else { bytes };
+        if is_crlf == Some(true) && (text == Text::Yes || !has_crlf(&stored)) {
+            return with_line_end(&stored, b"\r\n");
+        }
+        stored
+    }
+
+    fn attributes(&self, path: &str, read: impl Fn(&str) -> Vec<u8>) -> Attributes {
+        let mut attributes = Attributes::default();
+        for start in [0].into_iter().chain(path.match_indices('/').map(|it| it.0 + 1)) {
+            let (folder, below) = path.split_at(start);
+            let of_folder = || rules_in(&decode_text(&read(&format!("{folder}.gitattributes"))).0);
+            let rules =
+                self.by_folder.lock().entry(folder.to_owned()).or_insert_with(of_folder).clone();
+            let words = rules
+                .iter()
+                .filter(|it| it.0.is_match(below))
+                .flat_map(|it| it.1.split_whitespace());
+            words.for_each(|word| attributes.set(word));
+        }
+        attributes
+    }
+
+    /// Git leaves a file alone that it has stored with CRLF.
+    fn is_stored_with_lf(&self, checkout: &Path, path: &str, text: Text) -> bool {
+        let open = || {
+            let repository = Repository::open(checkout).ok()?;
+            let (config, name) = (repository.config().ok()?, "core.autocrlf");
+            let converts = config.get_bool(name).unwrap_or(false)
+                || config.get_string(name).is_ok_and(|it| it == "input");
+            Some((repository.into(), converts))
+        };
+        let Some((repository, converts)) = self.checkout.get_or_init(open) else { return false };
+        let repository = repository.lock();
+        let entry = repository.index().ok().and_then(|it| it.get_path(&path_of(path), 0));
         let has_crlf = entry
             .is_some_and(|it| repository.find_blob(it.id).is_ok_and(|it| has_crlf(it.content())));
-        Some(converts && !has_crlf)
-    };
-    ask() == Some(true)
+        (*converts || text != Text::Unspecified) && !has_crlf
+    }
 }
 
 fn has_crlf(bytes: &[u8]) -> bool {

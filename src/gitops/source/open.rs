@@ -198,7 +198,7 @@ impl Source {
             return Ok(OpenedSource {
                 root,
                 stamp,
-                ..OpenedSource::new(Tree::on_disk(top), url, revision)
+                ..OpenedSource::new(Tree::of_checkout(top), url, revision)
             });
         }
         let above = is_file.then(|| enclosing::nearest_root(&Tree::on_disk(top), &root)).flatten();

@@ -8,8 +8,10 @@ use std::path::{Path, PathBuf};
 
 use super::commit::{Commit, ReadFailure};
 use super::entry_kind::EntryKind;
+use super::line_ends::LineEnds;
 use super::os_names::{path_of, text_of, text_of_bytes};
-use crate::spec::jobspec::FileError;
+use crate::model::is_lfs_pointer;
+use crate::spec::jobspec::{FileError, limits};
 
 /// The most symbolic links that are followed in one path. It is the same limit as Linux has.
 const MAX_LINKS: usize = 40;
@@ -19,6 +21,8 @@ pub struct Tree {
     /// one counts as inside the tree.
     pub root: PathBuf,
     commit: Option<Commit>,
+    /// It is `None` outside git.
+    line_ends: Option<LineEnds>,
 }
 
 /// Where a path leads once its links are followed.
@@ -59,11 +63,15 @@ pub fn read_from_disk(path: &Path, limit: usize) -> Result<Vec<u8>, FileError> {
 impl Tree {
     /// `root` must be canonical.
     pub fn on_disk(root: PathBuf) -> Self {
-        Self { root, commit: None }
+        Self { root, commit: None, line_ends: None }
+    }
+
+    pub fn of_checkout(root: PathBuf) -> Self {
+        Self { line_ends: Some(LineEnds::default()), ..Self::on_disk(root) }
     }
 
     pub fn of_commit(commit: Commit, root: PathBuf) -> Self {
-        Self { root, commit: Some(commit) }
+        Self { commit: Some(commit), ..Self::of_checkout(root) }
     }
 
     pub fn is_on_disk(&self) -> bool {
@@ -106,8 +114,26 @@ impl Tree {
         Ok(entries.collect::<io::Result<BTreeMap<_, _>>>()?.into_iter().collect())
     }
 
-    /// Reads at most `limit + 1` bytes.
+    /// Reads a file's content, which is the same in every checkout. Of one over the limit, it reads a byte more.
     pub fn read(&self, path: &str, limit: usize) -> Result<Vec<u8>, FileError> {
+        let bytes = self.read_bytes(path, limit)?;
+        if is_lfs_pointer(&bytes) {
+            return Err(FileError::Refused(
+                "is only a Git LFS pointer; run `git lfs pull` in a checkout and name that folder without --ref, or \
+                 keep the file out of LFS".into(),
+            ));
+        }
+        let Some(line_ends) = self.line_ends.as_ref().filter(|_| bytes.len() <= limit) else {
+            return Ok(bytes);
+        };
+        let read = |path: &str| match self.kind(path) {
+            Ok(EntryKind::File) => self.read_bytes(path, limits::FILE_BYTES).unwrap_or_default(),
+            _ => Vec::new(),
+        };
+        Ok(line_ends.convert(path, bytes, self.is_on_disk().then_some(&self.root), read))
+    }
+
+    fn read_bytes(&self, path: &str, limit: usize) -> Result<Vec<u8>, FileError> {
         match &self.commit {
             Some(commit) => commit.read(path, limit),
             None => read_from_disk(&self.root.join(path_of(path)), limit),
@@ -118,7 +144,7 @@ impl Tree {
         if self.is_on_disk() {
             return Ok(text_of(self.root.join(path_of(path)).read_link()?));
         }
-        Ok(text_of_bytes(&self.read(path, 4 << 10)?))
+        Ok(text_of_bytes(&self.read_bytes(path, 4 << 10)?))
     }
 
     /// Resolves `path`, starting at the folder `from`, which must be resolved already. It never

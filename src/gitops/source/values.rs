@@ -67,7 +67,7 @@ impl Values {
             let provenance =
                 if inside.is_some() { Provenance::Source } else { Provenance::CommandLine };
             // A base has its own version of a committed file.
-            let bytes = match inside.filter(|_| source.base.is_some()) {
+            let bytes = match inside.filter(|_| source.base.is_some() || opened.tree.is_on_disk()) {
                 Some(inside) => opened.tree.read(&inside, limits::FILE_BYTES),
                 None => tree::read_from_disk(path, limits::FILE_BYTES),
             };

@@ -104,12 +104,6 @@ fn as_text(value: Value) -> Option<String> {
     }
 }
 
-/// Normalises the name of a capability, so that `CAP_NET_ADMIN` and `net_admin` are the same.
-pub fn capability_name(written: &str) -> String {
-    let name = written.to_lowercase();
-    name.strip_prefix("cap_").unwrap_or(&name).to_owned()
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -18,7 +18,6 @@ mod tree;
 
 use std::process::ExitCode;
 
-pub use isolate::CAPABILITIES;
 pub use logs::{LogFolder, LogLimits, LogPosition, LogWriter, Stream};
 pub use protocol::*;
 pub use tree::{descendants, recent_descendants};

@@ -2,6 +2,7 @@
 //! own. None of this applies to a job for Nomad.
 
 mod bounds;
+mod driver_values;
 mod expansion;
 mod support;
 #[cfg(test)]

@@ -139,6 +139,14 @@ impl SupportReport {
         self.refuse_if_set(&at.attr("identity"), [("extra_claims", has_claims)]);
         task.vault.iter().for_each(|vault| self.other_cluster(&at.attr("vault"), &vault.cluster));
         for (nth, template) in task.templates.iter().enumerate() {
+            if !template.source().contains("${")
+                && crate::spec::jobspec::clean_path(template.source()).starts_with("../..")
+            {
+                self.refuse(
+                    at.nth("template", nth).attr("source"),
+                    "a template from outside the allocation",
+                );
+            }
             let runs_first = template
                 .change_script
                 .as_ref()
@@ -159,10 +167,18 @@ impl SupportReport {
             task.artifacts.iter().enumerate().filter(|(_, it)| !it.source().contains("${"))
         {
             let at = at.nth("artifact", nth);
-            match ArtifactSource::parse(
+            let source = ArtifactSource::parse(
                 artifact.source(),
                 artifact.getter_options.clone().into_inner(),
-            ) {
+            );
+            let is_known = !artifact.getter_options.values().any(|it| it.contains("${"));
+            if let Some(Err(why)) =
+                source.as_ref().ok().filter(|_| is_known).map(|it| it.check(artifact.mode()))
+            {
+                self.refusals
+                    .push((at.attr("source"), format!("this artifact cannot be fetched: {why}")));
+            }
+            match source {
                 Err(why) => self.refuse(at.attr("source"), &format!("an artifact from {why}")),
                 Ok(source) if source.getter == Getter::Git => {
                     for name in source
@@ -234,6 +250,12 @@ impl SupportReport {
                 at.attr("config").attr(key).name_only(),
                 &format!("the {} setting `{key}`", task.driver),
             );
+        }
+        for (key, wanted) in super::driver_values::faults(task) {
+            self.refusals.push((
+                at.attr("config").attr(key),
+                format!("the setting `{key}` must be {wanted}"),
+            ));
         }
         for (nth, mount) in task.volume_mounts.iter().enumerate() {
             let at = at.nth("volume_mount", nth);

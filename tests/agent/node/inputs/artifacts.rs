@@ -396,3 +396,38 @@ fn a_git_artifact_with_an_lfs_pointer_or_an_ambiguous_ref_fails_with_that_reason
     sandbox.apply().exits(5).says("film.mp4 is kept in Git LFS").says("`live` is ambiguous");
     assert_eq!(sandbox.task_file("pages", "local/index.html"), "text");
 }
+
+#[test]
+fn what_no_node_could_start_is_refused_by_the_plan() {
+    let sandbox = Sandbox::new();
+    let with_artifact = |source: &str, more: &str| job("web", IDLE, "", &artifact(source, more));
+    let with_config = |driver: &str, lines: &str| {
+        job("web", IDLE, "", "")
+            .replace("raw_exec", driver)
+            .replace("config {", &format!("config {{\n{lines}"))
+    };
+    for (text, why) in [
+        (with_artifact("http://127.0.0.1/a?archive=rar", ""), "`rar` is not a known kind"),
+        (with_artifact("http://127.0.0.1/a?checksum=sha256:zz", ""), "the checksum is not"),
+        (with_artifact("http://127.0.0.1/a.txt", "mode = \"dir\""), "it is not an archive"),
+        (with_artifact("http://127.0.0.1/a.txt//top", ""), "it is not an archive"),
+        (with_artifact("http://127.0.0.1/a.zip//a%2F..%2F..", ""), "leads outside"),
+        (with_artifact("git::http://127.0.0.1/a?depth=all", ""), "`depth` is not a number"),
+        (
+            job("web", IDLE, "", "template {\nsource = \"../../x\"\ndestination = \"x\"\n}"),
+            "outside the allocation",
+        ),
+        (with_config("raw_exec", "work_dir = \"here\""), "`work_dir` must be absolute"),
+        (with_config("exec", "cap_add = [\"fly\"]"), "`cap_add` must be"),
+        (with_config("docker", "image = \"a\"\nvolumes = [\"data\"]"), "`volumes` must be"),
+        (with_config("docker", "image = \"a\"\nulimit { nofile = \"many\" }"), "`ulimit` must be"),
+        (
+            with_config("docker", "image = \"a\"\nmount {\ntype = \"bind\"\ntarget = \"/a\"\n}"),
+            "given a `source`",
+        ),
+        (with_config("podman", "image = \"a\"\nmemory_swap = \"big\""), "`memory_swap` must be"),
+    ] {
+        sandbox.write("web.nomad.hcl", &text);
+        sandbox.run(&["plan", "--local"]).exits(3).says(why);
+    }
+}

@@ -16,12 +16,11 @@ use super::image_store::ImageLease;
 use super::labels::{BOOT_LABEL, IPV6_LABEL, container_name};
 use super::settings::EngineKind;
 use super::{endpoint, mounts, network, podman};
-use crate::agent::node::driver::config::{ConfigReader, capability_name};
+use crate::agent::node::driver::config::ConfigReader;
 use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Run, RunControl, TaskSpec, permanent, transient};
 use crate::host::boot_id;
-use crate::model::AllocatedPort;
-use crate::model::DEFAULT_CAPABILITIES;
+use crate::model::{AllocatedPort, DEFAULT_CAPABILITIES, capability_name, ulimit_in};
 
 impl Engine {
     /// Creates the container, and returns a lease on its image. Returns `None` if the start was
@@ -227,12 +226,8 @@ fn set_limits(
     host.oom_score_adj = config.number("oom_score_adj")?;
 
     let ulimit = |(name, value): (String, String)| {
-        let (soft, hard) = value.split_once(':').unwrap_or((&value, &value));
-        Some(ResourcesUlimits {
-            soft: Some(soft.parse().ok()?),
-            hard: Some(hard.parse().ok()?),
-            name: Some(name),
-        })
+        let (soft, hard) = ulimit_in(&value)?;
+        Some(ResourcesUlimits { soft: Some(soft), hard: Some(hard), name: Some(name) })
     };
     let ulimits: Option<_> = config.pairs("ulimit")?.into_iter().map(ulimit).collect();
     host.ulimits =

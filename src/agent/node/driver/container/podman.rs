@@ -5,6 +5,7 @@ use serde_json::{Map, Value, json};
 
 use crate::agent::node::driver::config::ConfigReader;
 use crate::agent::node::driver::failure::StartResult;
+use crate::model::bytes_in;
 
 /// Without root, Podman fails on CPU shares unless systemd has delegated that controller to the user.
 pub fn can_share_cpu() -> bool {
@@ -45,13 +46,4 @@ pub fn to_docker_settings(settings: &mut Map<String, Value>) -> StartResult<()> 
         }
     }
     Ok(())
-}
-
-fn bytes_in(size: &str) -> Option<u64> {
-    let (number, unit) =
-        size.split_at(size.find(|c: char| !c.is_ascii_digit()).unwrap_or(size.len()));
-    let power = ["b", "k", "m", "g"]
-        .iter()
-        .position(|it| unit.is_empty() || it.eq_ignore_ascii_case(unit))?;
-    number.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
 }

@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 use super::account::{self, Account};
 use super::cgroup::Cgroup;
 use super::client::record_path;
-use crate::agent::node::driver::config::{ConfigReader, capability_name};
+use crate::agent::node::driver::config::ConfigReader;
 use crate::agent::node::driver::failure::StartResult;
 use crate::agent::node::driver::{Run, TaskSpec, permanent, transient};
 use crate::agent::node::lifecycle::StartFailure;
-use crate::agent::node::supervise::{Bind, CAPABILITIES, Isolation, LaunchSpec};
-use crate::model::DEFAULT_CAPABILITIES;
-use crate::model::Dns;
+use crate::agent::node::supervise::{Bind, Isolation, LaunchSpec};
+use crate::model::{CAPABILITIES, DEFAULT_CAPABILITIES, Dns, capability_name};
 
 /// The only variables that a `raw_exec` task inherits from the agent. An isolated task inherits
 /// just the last three.

@@ -4,7 +4,6 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use base64::Engine;
 use git2::build::CheckoutBuilder;
 use git2::{
     CertificateCheckStatus, Cred, CredentialType, ErrorClass, ErrorCode, FetchOptions, Oid,
@@ -40,25 +39,16 @@ pub fn clone(
         let _ = git2::opts::set_server_timeout_in_milliseconds(timeout_ms);
     });
     prepare_git_http().map_err(|error| classify(&error))?;
-    let option = |name| source.options.get(name).map(String::as_str).filter(|it| !it.is_empty());
-    let key = option("sshkey").map(|it| {
-        let decoded = base64::engine::general_purpose::STANDARD.decode(it.trim()).ok();
-        decoded
-            .and_then(|it| String::from_utf8(it).ok())
-            .ok_or_else(|| permanent("`sshkey` is not a key in base64"))
-    });
-    let depth = option("depth")
-        .map_or(Ok(0), str::parse)
-        .map_err(|_| permanent("`depth` is not a number"))?;
+
+    let (key, depth) = (source.ssh_key().map_err(permanent)?, source.depth().map_err(permanent)?);
     // Of a pattern, only the folders above the first wildcard are known yet.
     let subfolder = Path::new(&source.subfolder)
         .ancestors()
         .find(|it| !it.to_string_lossy().contains(['*', '?', '[']));
     let subfolder = subfolder.unwrap_or(Path::new(""));
-    let mut cloner =
-        Cloner { tree, subfolder, key: key.transpose()?, is_insecure, budget, progress };
+    let mut cloner = Cloner { tree, subfolder, key, is_insecure, budget, progress };
     cloner
-        .check_out(&source.address, option("ref"), depth, tree, 0)
+        .check_out(&source.address, source.option("ref"), depth, tree, 0)
         .map_err(|error| classify(&error))
 }
 

@@ -19,10 +19,10 @@ use super::task_path::{FileOwner, TaskPath};
 use crate::agent::node::driver::{find_account, permanent, transient};
 use crate::agent::node::lifecycle::StartFailure;
 use crate::agent::node::lifecycle::TaskUpdate;
-use crate::model::{Artifact, ArtifactSource, Getter};
+use crate::model::{ArchiveFormat, Artifact, ArtifactSource, Getter};
 use budget::UnpackBudget;
 use failure::io_failure;
-use unpack::{ArchiveFormat, PackedFolders};
+use unpack::PackedFolders;
 
 /// Where an artifact is unpacked, in its staging folder.
 const TREE: &str = "tree";
@@ -59,6 +59,7 @@ async fn stage(inputs: &TaskInputs, artifact: &Artifact) -> Result<Staged, Start
         interpolate(&artifact.getter_options),
     );
     let source = source.map_err(|why| permanent(format!("cannot fetch an artifact from {why}")))?;
+    source.check(artifact.mode()).map_err(permanent).map_err(failure_of(&source))?;
     inputs.resolve_path(&artifact.destination()).map_err(permanent).map_err(failure_of(&source))?;
     inputs.handle.send_update(TaskUpdate::Fetching(format!("downloading {source}")));
     let limit = inputs.context.settings.external.artifacts.timeout;
@@ -148,13 +149,13 @@ async fn fetch(
             .download(&download, &progress)
             .await?;
     }
-    let (source, mode) = (source.clone(), artifact.mode().to_owned());
+    let source = source.clone();
     let unpack = move || {
         std::fs::create_dir(&tree).map_err(io_failure)?;
         let packed = match source.getter {
             Getter::Git => git::clone(&source, is_insecure, &tree, &mut budget, &progress)
                 .map(|()| PackedFolders::new())?,
-            Getter::Http => unpack_download(&source, &mode, &download, &tree, &mut budget)?,
+            Getter::Http => unpack_download(&source, &download, &tree, &mut budget)?,
         };
         // Nomad gives the folders below `//` the usual mode, and a task may depend on that to read them.
         Ok((staging, if source.subfolder.is_empty() { packed } else { PackedFolders::new() }))
@@ -181,17 +182,12 @@ async fn put_in_place(
 
 fn unpack_download(
     source: &ArtifactSource,
-    mode: &str,
     download: &Path,
     tree: &Path,
     budget: &mut UnpackBudget,
 ) -> Result<PackedFolders, StartFailure> {
     let (format, name) = ArchiveFormat::detect(source).map_err(permanent)?;
-    if mode == "dir" && !format.is_archive() {
-        return Err(permanent(
-            "mode is \"dir\", and it is not an archive; the option `archive` names its kind",
-        ));
-    }
+
     format.unpack(download, &name, tree, budget).map_err(io_failure)
 }
 

@@ -16,7 +16,7 @@ use super::budget::UnpackBudget;
 use super::budget::check_depth;
 use super::headers::HeaderLimit;
 use crate::agent::node::inputs::task_path::{TaskPath, create_at};
-use crate::model::ArtifactSource;
+use crate::model::{ArchiveFormat, Compression};
 
 const XZ_MEMORY_KIB: u32 = 512 << 10;
 const MAX_LINK_BYTES: u64 = 4096;
@@ -27,44 +27,6 @@ const ZIP_HEADERS_MIB: usize = 64;
 /// The mode and the time with which each folder of a tar archive was packed, by the inode of the unpacked one.
 /// They are set last, since a folder that is read-only could not be filled.
 pub type PackedFolders = HashMap<u64, (u32, Option<SystemTime>)>;
-
-#[derive(Clone, Copy)]
-pub enum Compression {
-    None,
-    Gzip,
-    Bzip2,
-    Xz,
-    Zstd,
-}
-
-#[derive(Clone, Copy)]
-pub enum ArchiveFormat {
-    Single(Compression),
-    Tar(Compression),
-    Zip,
-}
-
-/// The known file extensions. One that ends in another, such as `tar.gz`, comes before it.
-const EXTENSIONS: [(&str, ArchiveFormat); 14] = {
-    use ArchiveFormat::*;
-    use Compression::*;
-    [
-        ("tar.gz", Tar(Gzip)),
-        ("tgz", Tar(Gzip)),
-        ("tar.bz2", Tar(Bzip2)),
-        ("tbz2", Tar(Bzip2)),
-        ("tar.xz", Tar(Xz)),
-        ("txz", Tar(Xz)),
-        ("tar.zst", Tar(Zstd)),
-        ("tzst", Tar(Zstd)),
-        ("tar", Tar(None)),
-        ("zip", Zip),
-        ("gz", Single(Gzip)),
-        ("bz2", Single(Bzip2)),
-        ("xz", Single(Xz)),
-        ("zst", Single(Zstd)),
-    ]
-};
 
 impl Compression {
     fn reader(self, file: File) -> io::Result<Box<dyn Read>> {
@@ -105,32 +67,6 @@ impl Read for ZstdFrames {
 }
 
 impl ArchiveFormat {
-    /// Returns the format, and the name to give the file if it is a single one.
-    pub fn detect(source: &ArtifactSource) -> Result<(Self, String), String> {
-        let name = source.file_name();
-        let by_name = EXTENSIONS.iter().find_map(|(kind, format)| {
-            Some((*format, name.strip_suffix(kind)?.strip_suffix('.')?))
-        });
-        let plain = (Self::Single(Compression::None), name.as_str());
-        let (format, name) = match source.options.get("archive").map(String::as_str) {
-            None | Some("" | "true" | "1") => by_name.unwrap_or(plain),
-            Some("false" | "0") => plain,
-            Some(kind) => {
-                let found = EXTENSIONS.iter().find(|(known, _)| *known == kind);
-                (
-                    found.ok_or_else(|| format!("`{kind}` is not a known kind of archive"))?.1,
-                    by_name.unwrap_or(plain).1,
-                )
-            }
-        };
-        let name = source.options.get("filename").map_or(name, String::as_str);
-        Ok((format, if name.is_empty() { "download" } else { name }.to_owned()))
-    }
-
-    pub fn is_archive(self) -> bool {
-        !matches!(self, Self::Single(_))
-    }
-
     pub fn unpack(
         self,
         download: &Path,
