@@ -1,11 +1,12 @@
 //! Where an artifact comes from, read as Nomad reads its `source` and `options`.
 
-use super::ArchiveFormat;
 use std::collections::BTreeMap;
 use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use url::Url;
+
+use super::ArchiveFormat;
 
 const HTTP_OPTIONS: [&str; 3] = ["archive", "checksum", "filename"];
 
