@@ -26,10 +26,12 @@ const MAX_REDIRECTS: usize = 5;
 /// A user's name and password.
 pub type Login = (String, String);
 
+/// Chooses the route to a URL, and makes a client for it.
+type Connect = Box<dyn Fn(&Url) -> Result<(Route, ClientBuilder), String> + Send>;
+
 pub struct GitHttp {
     pub url: Url,
-    pub route: Route,
-    pub client: ClientBuilder,
+    pub connect: Connect,
     /// It is asked after each refusal, until it fails.
     pub next_login: Box<dyn FnMut() -> Result<Login, git2::Error> + Send>,
 }
@@ -50,14 +52,16 @@ impl GitHttp {
         options: &mut FetchOptions,
     ) -> Result<(), git2::Error> {
         prepare_git_http()?;
-        let Self { mut url, route, client, next_login } = self;
+        let Self { mut url, connect, next_login } = self;
+        let (route, client) = client_for(&connect, &url)?;
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let login = url.password().map(|password| (decode(url.username()), decode(password)));
+        // A token may stand in the place of the user, without a password.
+        let login = Some((decode(url.username()), decode(url.password().unwrap_or_default())));
+        let login = login.filter(|it| *it != Login::default());
         let _ = (url.set_username(""), url.set_password(None));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| failure(&error))?;
-        let client = client.build().map_err(|error| failure(&error))?;
-        let session = Session { url, route, client, login, next_login, runtime };
+        let session = Session { url, connect, route, client, login, next_login, runtime };
         CURRENT.set(Some(Server(Arc::new(session.into()))));
         let refspecs = Vec::from_iter(refspecs.iter().map(AsRef::as_ref));
         let remote = repository.remote_anonymous(&format!("{SCHEME}://server/"));
@@ -82,6 +86,19 @@ pub fn prepare_git_http() -> Result<(), git2::Error> {
     REGISTERED.get_or_init(once).clone().map_err(|why| git2::Error::from_str(&why))
 }
 
+fn client_for(connect: &Connect, url: &Url) -> Result<(Route, Client), git2::Error> {
+    let unusable = |why| git2::Error::new(ErrorCode::GenericError, ErrorClass::Http, why);
+    let (route, client) = connect(url).map_err(unusable)?;
+    Ok((route, client.build().map_err(|error| failure(&error))?))
+}
+
+/// Credentials must not follow a redirect to another server. The same host may move from HTTP to HTTPS.
+fn may_follow(from: &Url, to: &Url) -> bool {
+    let is_upgrade =
+        to.scheme() == "https" && to.host() == from.host() && from.port().or(to.port()).is_none();
+    to.origin() == from.origin() || is_upgrade
+}
+
 fn failure(error: &(dyn Error + 'static)) -> git2::Error {
     let cause = std::iter::successors(Some(error), |&it| it.source()).last().unwrap_or(error);
     git2::Error::new(ErrorCode::GenericError, ErrorClass::Net, cause.to_string())
@@ -89,6 +106,7 @@ fn failure(error: &(dyn Error + 'static)) -> git2::Error {
 
 struct Session {
     url: Url,
+    connect: Connect,
     route: Route,
     client: Client,
     login: Option<Login>,
@@ -115,17 +133,19 @@ impl Session {
                 }
                 (StatusCode::OK, _) => "the answer is not that of a git server".to_owned(),
                 (StatusCode::UNAUTHORIZED, _) => {
-                    self.login = Some((self.next_login)()?);
+                    // Over plain HTTP, this may be how the proxy refuses its own password.
+                    self.login = Some((self.next_login)().map_err(|error| self.blame(error))?);
                     continue;
                 }
-                // Credentials must not follow a redirect to another host.
                 (status, Some(moved)) if status.is_redirection() => {
                     let path = moved.path().strip_suffix(DISCOVERY);
-                    match path.filter(|_| {
-                        moved.origin() == self.url.origin() && redirects < MAX_REDIRECTS
-                    }) {
+                    match path
+                        .filter(|_| may_follow(&self.url, &moved) && redirects < MAX_REDIRECTS)
+                    {
                         Some(path) => {
+                            let _ = self.url.set_scheme(moved.scheme());
                             self.url.set_path(path);
+                            (self.route, self.client) = client_for(&self.connect, &self.url)?;
                             redirects += 1;
                             continue;
                         }
@@ -238,5 +258,27 @@ impl Write for Exchange {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_redirect_stays_on_its_server_and_never_leaves_tls() {
+        for (from, to, is_followed) in [
+            ("http://a.test/x", "https://a.test/y", true),
+            ("http://a.test:81/x", "http://a.test:81/y", true),
+            ("https://a.test/x", "http://a.test/x", false),
+            ("http://a.test/x", "https://b.test/x", false),
+            ("http://a.test/x", "https://a.test:8443/x", false),
+        ] {
+            assert_eq!(
+                may_follow(&from.parse().unwrap(), &to.parse().unwrap()),
+                is_followed,
+                "{from} to {to}"
+            );
+        }
     }
 }

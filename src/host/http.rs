@@ -1,6 +1,7 @@
 //! The start of every HTTP client whose requests may leave this machine.
 
-use reqwest::{Client, ClientBuilder, redirect};
+use reqwest::header::CONTENT_TYPE;
+use reqwest::{Client, ClientBuilder, Response, StatusCode, redirect};
 use url::Url;
 
 use super::proxy::Proxy;
@@ -51,11 +52,23 @@ impl Route {
         Ok(if self.has_tls { client } else { client.tls_certs_only([]) })
     }
 
+    /// Whether the proxy has written this reply in place of a server that answers with no web pages.
+    pub fn is_proxys_own(&self, reply: &Response) -> bool {
+        let is_page = reply
+            .headers()
+            .get(CONTENT_TYPE)
+            .is_some_and(|it| it.as_bytes().starts_with(b"text/html"));
+        self.proxy.is_some()
+            && self.is_plain
+            && (is_page || reply.status() == StatusCode::PROXY_AUTHENTICATION_REQUIRED)
+    }
+
     /// Adds the proxy to the cause of a failure, since the fault may be the proxy's.
     pub fn blame(&self, cause: impl std::fmt::Display) -> String {
-        match &self.proxy {
-            Some(proxy) => format!("{cause} (through {proxy})"),
-            None => cause.to_string(),
-        }
+        let cause = cause.to_string();
+        let Some(proxy) = &self.proxy else { return cause };
+        let refusal =
+            "the connection was refused, as it is for a wrong password or a forbidden host or port";
+        format!("{} (through {proxy})", cause.replace("tunnel error: unsuccessful", refusal))
     }
 }

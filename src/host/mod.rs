@@ -3,6 +3,7 @@
 
 mod atomic_write;
 mod backoff;
+mod command;
 mod data_dir;
 mod format;
 mod git_http;
@@ -11,9 +12,11 @@ mod process;
 mod proxy;
 mod systemd;
 mod text_file;
+pub mod tls;
 
 pub use atomic_write::{Durability, write_atomically};
 pub use backoff::Backoff;
+pub use command::output_within;
 pub use data_dir::{DataDir, DataDirError, Socket};
 pub use format::{FormatError, check_format, from_versioned_json};
 pub use git_http::{GitHttp, Login, prepare_git_http};

@@ -59,7 +59,7 @@ impl Proxy {
         let Some((origin, text)) = named.filter(|it| !it.1.is_empty()) else { return Ok(None) };
         // The text is not quoted, because it may hold a password.
         let address = parse(text.trim()).ok_or_else(|| {
-            format!("{origin} is not the address of a proxy, such as http://proxy.example:3128")
+            format!("{origin} is not the address of a proxy, such as http://proxy.example:3128; a password must be percent-encoded")
         })?;
         Ok(Some(Self { address, origin }))
     }

@@ -1,6 +1,4 @@
-//! The kinds of archive that an artifact may be, and which of them a source names.
-
-use super::ArtifactSource;
+//! The kinds of archive that an artifact may be, and which of them a download is.
 
 #[derive(Clone, Copy)]
 pub enum Compression {
@@ -41,16 +39,15 @@ const EXTENSIONS: [(&str, ArchiveFormat); 14] = {
 };
 
 impl ArchiveFormat {
-    /// Returns the format, and the name to give the file if it is a single one.
-    pub fn detect(source: &ArtifactSource) -> Result<(Self, String), String> {
-        let name = source.file_name();
+    /// Returns the format, and the name without its extension. `archive` is the artifact's option.
+    pub fn detect(name: &str, archive: Option<&str>) -> Result<(Self, String), String> {
         let by_name = EXTENSIONS.iter().find_map(|(kind, format)| {
             Some((*format, name.strip_suffix(kind)?.strip_suffix('.')?))
         });
-        let plain = (Self::Single(Compression::None), name.as_str());
-        let (format, name) = match source.options.get("archive").map(String::as_str) {
-            None | Some("" | "true" | "1") => by_name.unwrap_or(plain),
-            Some("false" | "0") => plain,
+        let plain = (Self::Single(Compression::None), name);
+        let (format, name) = match archive {
+            None | Some("true" | "1") => by_name.unwrap_or(plain),
+            Some("false" | "False" | "FALSE" | "f" | "F" | "0") => plain,
             Some(kind) => {
                 let found = EXTENSIONS.iter().find(|(known, _)| *known == kind);
                 (
@@ -59,7 +56,7 @@ impl ArchiveFormat {
                 )
             }
         };
-        let name = source.options.get("filename").map_or(name, String::as_str);
+
         Ok((format, if name.is_empty() { "download" } else { name }.to_owned()))
     }
 

@@ -121,21 +121,39 @@ impl ArtifactSource {
         if self.getter == Getter::Git {
             return Ok(self.ssh_key().and(self.depth()).map(drop)?);
         }
-        if !ArchiveFormat::detect(self)?.0.is_archive()
-            && (mode == "dir" || !self.subfolder.is_empty())
-        {
+        if !self.format()?.0.is_archive() && (mode == "dir" || !self.subfolder.is_empty()) {
             let asked = if mode == "dir" { "mode is \"dir\"" } else { "`//` names a folder" };
             return Err(format!(
                 "{asked}, and it is not an archive; the option `archive` names its kind"
             ));
         }
-        let Some(checksum) = self.option("checksum").filter(|it| !it.starts_with("file:")) else {
-            return Ok(());
-        };
-        match hex::decode(checksum.rsplit(':').next().unwrap_or_default()).map(|it| it.len()) {
-            Ok(16 | 20 | 32 | 64) => Ok(()),
-            _ => Err("the checksum is not an MD5, SHA-1, SHA-256 or SHA-512 digest".into()),
+        if self.option("filename").is_some_and(|it| it.split('/').any(|it| it == "..")) {
+            return Err("`filename` leads outside its folder".into());
         }
+        let Some(checksum) = self.option("checksum") else { return Ok(()) };
+        let (kind, digits) = checksum.split_once(':').unwrap_or(("", checksum));
+        let found = match hex::decode(digits).map(|it| it.len()) {
+            _ if kind == "file" => {
+                return Url::parse(digits)
+                    .map(drop)
+                    .map_err(|_| "the checksum's address is not a URL".into());
+            }
+            Ok(16) => "md5",
+            Ok(20) => "sha1",
+            Ok(32) => "sha256",
+            Ok(64) => "sha512",
+            _ => return Err("the checksum is not an MD5, SHA-1, SHA-256 or SHA-512 digest".into()),
+        };
+        if kind.is_empty() || kind.eq_ignore_ascii_case(found) {
+            return Ok(());
+        }
+        Err(format!("the checksum has the length of {found}, and names another kind"))
+    }
+
+    /// Also returns the name to give the file if it is a single one.
+    pub fn format(&self) -> Result<(ArchiveFormat, String), String> {
+        let (format, name) = ArchiveFormat::detect(&self.file_name(), self.option("archive"))?;
+        Ok((format, self.option("filename").map_or(name, str::to_owned)))
     }
 
     pub fn file_name(&self) -> String {

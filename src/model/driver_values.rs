@@ -51,18 +51,31 @@ pub fn capability_name(written: &str) -> String {
     name.strip_prefix("cap_").unwrap_or(&name).to_owned()
 }
 
-/// Reads a size as Podman writes it, such as `64m`.
+/// Reads a size as Podman writes it, such as `64m`, `1.5gb` or `1GiB`.
 pub fn bytes_in(size: &str) -> Option<u64> {
     let (number, unit) =
-        size.split_at(size.find(|c: char| !c.is_ascii_digit()).unwrap_or(size.len()));
-    let power = ["b", "k", "m", "g"]
-        .iter()
-        .position(|it| unit.is_empty() || it.eq_ignore_ascii_case(unit))?;
-    number.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
+        size.split_at(size.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(size.len()));
+    let unit = unit.trim_start().to_lowercase();
+    let unit = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(&unit);
+    let power = ["", "k", "m", "g", "t"].iter().position(|it| *it == unit)?;
+    let bytes = number.parse::<f64>().ok()? * (1u64 << (10 * power)) as f64;
+    (bytes < i64::MAX as f64).then_some(bytes as u64)
 }
 
 /// Reads `soft:hard`, or one number for both.
 pub fn ulimit_in(text: &str) -> Option<(i64, i64)> {
     let (soft, hard) = text.split_once(':').unwrap_or((text, text));
     soft.parse().ok().zip(hard.parse().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_has_the_units_of_podman() {
+        let sizes = ["12", "12b", "64m", "64mb", "1GiB", "1.5g", "big", "1x", "99999999t"];
+        let wanted = [12, 12, 64 << 20, 64 << 20, 1 << 30, 3 << 29].map(Some);
+        assert_eq!(sizes.map(bytes_in), *[&wanted[..], &[None; 3]].concat());
+    }
 }

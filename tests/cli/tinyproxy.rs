@@ -75,6 +75,38 @@ mod root {
         sandbox.run(&["validate", &secure]).exits(7).says("from https_proxy").never_says("wr0ng");
         sandbox.git(&["config", "--global", "http.proxy", &proxy.address]);
         sandbox.ok(&["validate", &secure]);
+        for (name, value) in [
+            ("COUNT", "1"),
+            ("KEY_0", "HTTP.Proxy"),
+            ("VALUE_0", &proxy.address.replace("s3cret", "wr0ng")),
+        ] {
+            sandbox.set_env(&format!("GIT_CONFIG_{name}"), value);
+        }
+        sandbox
+            .run(&["validate", &far(&url)])
+            .exits(7)
+            .says("from git's http.proxy")
+            .never_says("wr0ng");
+    }
+
+    #[test]
+    #[ignore = "needs root and tinyproxy"]
+    fn a_token_may_stand_for_the_user_and_the_proxys_own_pages_are_not_shown() {
+        let (mut sandbox, host) = (Sandbox::with_jobs(&["a"]), GitServer::new());
+        let (proxy, url) =
+            (Tinyproxy::start(&mut sandbox), far(&host.serve("jobs", &sandbox.repo)));
+        host.state().behaviour = Behaviour::RequiresLogin("t0ken:");
+        sandbox.ok(&["validate", &url.replace("//", "//t0ken@")]);
+
+        let cluster = format!("http://far.test:{}", port_of(&url));
+        for login in ["ada:wr0ng@", ""] {
+            sandbox.set_env("ALL_PROXY", proxy.address.replace("ada:s3cret@", login));
+            sandbox
+                .run(&["status", "--address", &cluster])
+                .exits(7)
+                .says("from ALL_PROXY")
+                .never_says("<html");
+        }
     }
 
     #[test]

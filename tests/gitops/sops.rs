@@ -564,7 +564,8 @@ fn what_sops_opens_is_opened_or_gets_its_true_reason() {
     };
     let odd = "a: x\nn_unencrypted: [.inf, -.inf, .nan, '.inf', 1e21, 1e-7, 0x1F, 0o17, 2001-12-14, 1_000, ~, yes]\n\
                e: [.inf, 1e21, 2001-12-14T21:59:43.1-05:00]\n";
-    let ini = "top = 1\n; note\n[db]\nuser = ada\npass = a b\nport_unencrypted = 5432\nnote_unencrypted = `a # b`\n";
+    let ini = "top = 1\n; note\n[db]\nuser = ada\npass = a b\nport_unencrypted = 5432\nnote_unencrypted = `a # b`\n\
+               b_unencrypted = \" y \"\n`a:b` = c\n";
     for (file, text) in [
         ("odd.yaml", odd),
         ("a.ini", ini),
@@ -572,6 +573,10 @@ fn what_sops_opens_is_opened_or_gets_its_true_reason() {
     ] {
         encrypt(&sandbox, &recipient, file, text, &[]);
         validate(&sandbox, file).exits(0);
+    }
+    for rule in [["--unencrypted-regex", r"^\w+$"], ["--encrypted-regex", r"^\Qa\E$"]] {
+        encrypt(&sandbox, &recipient, "rule.yaml", "a: b\npässword: c\n", &rule);
+        validate(&sandbox, "rule.yaml").exits(0);
     }
     encrypt(&sandbox, &recipient, "two.yaml", "a: b\n---\nc: d\n", &[]);
     validate(&sandbox, "two.yaml").exits(3).says("one YAML document");
@@ -586,5 +591,8 @@ fn what_sops_opens_is_opened_or_gets_its_true_reason() {
     validate(&sandbox, "a.json").exits(3).says("age plugin");
     std::fs::write(sandbox.path("my key"), key).unwrap();
     sandbox.set_env("SOPS_AGE_KEY_CMD", format!("cat '{}'", sandbox.path("my key").display()));
+    validate(&sandbox, "a.json").exits(0);
+    let picky = format!("sh -c 'test $SOPS_AGE_RECIPIENT = {recipient} && cat \"$HOME/my key\"'");
+    sandbox.set_env("SOPS_AGE_KEY_CMD", picky);
     validate(&sandbox, "a.json").exits(0);
 }

@@ -117,7 +117,11 @@ pub fn tls_in_front_of(
     name: &str,
     client: Option<&CertificateDer<'static>>,
 ) -> (u16, String) {
-    let own = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
+    // It is its own authority, like one that `openssl req -x509` makes.
+    let mut wanted = rcgen::CertificateParams::new([name.to_owned()]).unwrap();
+    wanted.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let signing_key = rcgen::KeyPair::generate().unwrap();
+    let own = rcgen::CertifiedKey { cert: wanted.self_signed(&signing_key).unwrap(), signing_key };
     let key = rustls::pki_types::PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let builder = ServerConfig::builder_with_provider(provider.clone())

@@ -18,7 +18,7 @@ mod stored_job;
 mod tasks;
 #[cfg(test)]
 mod tests;
-mod tls;
+
 mod transport;
 mod variables;
 mod volumes;

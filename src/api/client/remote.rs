@@ -4,8 +4,8 @@ use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::header::{AUTHORIZATION, HOST, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{ClientBuilder, Identity, Url};
 
-use super::tls;
 use crate::host::Route;
+use crate::host::tls::{self, Trust};
 
 /// The address, credentials and TLS settings for a cluster on the network.
 #[derive(Default)]
@@ -49,7 +49,7 @@ impl RemoteConfig {
         let (authorities, identity) = (self.authorities.as_deref(), self.identity.as_deref());
         if !self.skip_verify && (authorities.is_some() || name.is_some()) {
             http = http.tls_backend_preconfigured(tls::config(
-                authorities,
+                authorities.map_or(Trust::SystemAnd(&[]), Trust::Only),
                 identity,
                 name.map(|it| (&*host, it)),
             )?);

@@ -17,7 +17,7 @@ use super::errors::{ClientError, ClientResult, ErrorResponse};
 use super::patience::Patience;
 use super::remote::RemoteConfig;
 use crate::api::{INDEX_HEADER, NEXT_PAGE_HEADER, root_cause};
-use crate::host::Route;
+use crate::host::{Route, tls};
 use crate::model::{DEFAULT_NAMESPACE, JobKey};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -267,12 +267,17 @@ impl Client {
         if status.is_success() || status == reqwest::StatusCode::SWITCHING_PROTOCOLS {
             return Ok(response);
         }
+        let is_from_proxy = self.0.route.is_proxys_own(&response);
         let text = response.text().await.unwrap_or_default().trim().chars().take(2000).collect();
         let response = ErrorResponse { method, url, status, text };
-        Err(FailedAttempt {
-            may_retry: response.is_retryable(),
-            error: response.into_error(&self.0.name, self.0.has_token),
-        })
+        let may_retry = response.is_retryable();
+        let error = if is_from_proxy {
+            let cause = self.0.route.blame(format_args!("the answer is {status}"));
+            ClientError::Unreachable { target: self.0.name.clone(), cause }
+        } else {
+            response.into_error(&self.0.name, self.0.has_token)
+        };
+        Err(FailedAttempt { may_retry, error })
     }
 
     pub(super) fn unreachable(&self, error: &reqwest::Error) -> ClientError {
@@ -284,7 +289,7 @@ impl Client {
         for (symptom, remedy) in [
             ("UnknownIssuer", "NOMAD_CACERT names the file of an authority to trust"),
             (
-                super::tls::OWN_AUTHORITY,
+                tls::OWN_AUTHORITY,
                 "the certificate is its own authority, so name that very file in NOMAD_CACERT",
             ),
             ("CertificateRequired", "it wants NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY"),

@@ -61,6 +61,10 @@ pub fn step(
         // Nothing is left to release, and only the record says that the job has run.
         (_, None) if attempt.runs_once && is_excluded.is_some() => Action::UpdateRecord,
         _ if is_excluded == Some(true) => Action::Release,
+        _ if is_excluded.is_some() && intent.unread.is_some() => keep(format!(
+            "{job} is kept, since {} gives no job now, and not all of the source was read",
+            policy.file
+        )),
         // The file exists but holds no job. An editor may be in the middle of saving it.
         _ if is_excluded.is_some() => keep(format!(
             "{job} is kept, though {} gives no job now; delete the file to remove it",

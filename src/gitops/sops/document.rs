@@ -10,6 +10,7 @@ use yaml_rust2::scanner::TScalarStyle;
 use super::error::Error;
 
 const MAX_DEPTH: usize = 64;
+const INI_QUOTES: [&str; 2] = ["`", "\"\"\""];
 
 pub enum Tree {
     /// `is_plain` is set for YAML without quotes.
@@ -79,8 +80,10 @@ impl Document {
             Some((settings.get(&format!("{entry}recipient"))?.clone(), armored.clone()))
         };
         let recipients: Vec<_> = settings.iter().filter_map(recipient).collect();
-        if recipients.is_empty() || settings.keys().any(|key| key.starts_with("key_groups__list_1"))
-        {
+        if settings.keys().any(|key| key.starts_with("key_groups__list_1")) {
+            return Err(Error::KeyGroups(name.into()));
+        }
+        if recipients.is_empty() {
             return Err(Error::NotAge(name.into()));
         }
         let rule = [("unencrypted", false), ("encrypted", true)].into_iter().find_map(
@@ -99,13 +102,17 @@ impl Document {
     }
 
     /// Whether the value at `path` is encrypted. Returns `None` if that depends on comments, which
-    /// this parser does not read.
+    /// this parser does not read, or on a pattern that Go may read otherwise.
     pub fn encrypts(&self, path: &[&str]) -> Option<bool> {
         match &self.rule {
+            // In Go, classes such as `\w` hold only ASCII.
+            Some((pattern, _)) if pattern.as_str().contains('\\') && !path.concat().is_ascii() => {
+                None
+            }
             Some((pattern, matches_encrypted)) => {
                 Some(path.iter().any(|key| pattern.is_match(key)) == *matches_encrypted)
             }
-            None if self.settings.keys().any(|it| it.ends_with("comment_regex")) => None,
+            None if self.settings.keys().any(|it| it.ends_with("_regex")) => None,
             None => Some(true),
         }
     }
@@ -126,6 +133,11 @@ fn parse_dotenv(text: &str) -> Option<EntriesAndSettings> {
     Some((entries, settings))
 }
 
+/// What is inside the quotes that the text starts with, and what follows them.
+fn in_quotes<'a>(text: &'a str, quotes: &[&str]) -> Option<(&'a str, &'a str)> {
+    quotes.iter().find_map(|quote| text.strip_prefix(quote)?.split_once(quote))
+}
+
 /// Each section is a map. The keys above the first one are in `DEFAULT`.
 fn parse_ini(text: &str) -> Option<EntriesAndSettings> {
     let mut sections = vec![("DEFAULT".to_owned(), Vec::new())];
@@ -135,11 +147,15 @@ fn parse_ini(text: &str) -> Option<EntriesAndSettings> {
         if let Some(name) = line.trim_end().strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
             sections.push((name.to_owned(), Vec::new()));
         } else if !line.starts_with([';', '#']) {
-            let (key, mut value) = line.split_once('=').map(|(key, value)| (key, value.trim()))?;
-            // A quoted value may have several lines.
-            if let Some(quote) = ["`", "\"\"\""].into_iter().find(|it| value.starts_with(it)) {
-                (value, after) = rest[key.len()..].split_once(quote)?.1.split_once(quote)?;
-            }
+            let (key, rest) =
+                in_quotes(rest, &INI_QUOTES).or_else(|| Some(rest.split_at(line.find('=')?)))?;
+            let rest = rest.split_once('=')?.1.trim_start_matches([' ', '\t']);
+            let line = rest.lines().next().unwrap_or_default().trim_end();
+            let surrounded = in_quotes(line, &["\"", "'"]).filter(|it| it.1.is_empty());
+            let value;
+            // Only the first kinds of quote may hold several lines.
+            (value, after) =
+                in_quotes(rest, &INI_QUOTES).unwrap_or((surrounded.map_or(line, |it| it.0), after));
             sections.last_mut()?.1.push((key.trim().to_owned(), value.to_owned()));
         }
         rest = after.trim_start();

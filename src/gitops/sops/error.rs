@@ -4,8 +4,10 @@
 pub enum Error {
     #[error("{0} is not encrypted by SOPS as one YAML document, JSON, dotenv, INI or binary")]
     NotEncrypted(String),
-    #[error("{0} is not encrypted to an age recipient, or is split among key groups")]
+    #[error("{0} is not encrypted to an age recipient; add one with `sops updatekeys`")]
     NotAge(String),
+    #[error("the key of {0} is split among several key groups, which trueup cannot join")]
+    KeyGroups(String),
     #[error("there is no age key to decrypt {0}: set SOPS_AGE_KEY_FILE or SOPS_AGE_KEY")]
     NoKey(String),
     #[error("cannot read the age key in {0}")]

@@ -1,20 +1,25 @@
 //! Finding this machine's age keys, and using them to decrypt a file's data key.
 
+use std::collections::HashMap;
 use std::io::Read;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use aes_gcm::aead::KeyInit;
 use aes_gcm::aead::consts::U32;
+use parking_lot::Mutex;
 
 use super::document::Document;
 use super::error::Error;
-use crate::host::read_text;
+use crate::host::{output_within, read_text};
 use crate::model::decode_text;
 
 const KEY_COMMAND: &str = "SOPS_AGE_KEY_CMD";
 const KEY_COMMAND_TIMEOUT: Duration = Duration::from_secs(60);
+/// For how many of a file's recipients the command is asked.
+const MAX_ASKED: usize = 32;
 
 /// SOPS uses nonces of 32 bytes.
 pub type Cipher = aes_gcm::AesGcm<aes_gcm::aes::Aes256, U32>;
@@ -40,6 +45,9 @@ pub struct Keys {
     usable: Vec<Key>,
     /// What is wrong with the first source that gave none. It matters only if no other key fits.
     fault: Option<Error>,
+    /// The key command, unless it has hung, and what it has printed for each recipient.
+    command: Option<String>,
+    asked: Mutex<HashMap<String, Option<Arc<[Key]>>>>,
 }
 
 impl Keys {
@@ -49,8 +57,10 @@ impl Keys {
         let files = files
             .map(|file| (file.display().to_string(), read_text(file).map_err(|it| it.to_string())));
         let given = env_var("SOPS_AGE_KEY").map(|text| ("SOPS_AGE_KEY".to_owned(), Ok(text)));
-        let printed = env_var(KEY_COMMAND).map(|line| (KEY_COMMAND.to_owned(), output_of(&line)));
-        let mut keys = Self::default();
+        let (command, start) = (env_var(KEY_COMMAND), Instant::now());
+        let printed = command.as_ref().map(|line| (KEY_COMMAND.to_owned(), output_of(line, None)));
+        let command = command.filter(|_| start.elapsed() < KEY_COMMAND_TIMEOUT);
+        let mut keys = Self { command, ..Self::default() };
         for (name, text) in given.into_iter().chain(files).chain(printed) {
             match text.and_then(|it| keys_in(&it)) {
                 Ok(found) => keys.usable.extend(found),
@@ -72,19 +82,13 @@ impl Keys {
     }
 
     pub(super) fn data_key_cipher(&self, name: &str, document: &Document) -> Result<Cipher, Error> {
-        let keys = &self.usable;
-        if keys.is_empty() {
-            return Err(self.fault.clone().unwrap_or(Error::NoKey(name.into())));
-        }
-        let decrypt_data_key = |armored: &str| {
-            let decryptor =
-                age::Decryptor::new(age::armor::ArmoredReader::new(armored.as_bytes())).ok()?;
-            let mut key = Vec::new();
-            decryptor.decrypt(self.identities()).ok()?.read_to_end(&mut key).ok()?;
-            Cipher::new_from_slice(&key).ok()
+        let (keys, recipients) = (&self.usable, &document.recipients);
+        let with_own = recipients.iter().find_map(|(_, armored)| data_key(armored, keys));
+        let with_asked = || {
+            let mut native = recipients.iter().filter(|it| is_native(&it.0)).take(MAX_ASKED);
+            native.find_map(|(recipient, armored)| data_key(armored, &self.ask_for(recipient)?))
         };
-        let recipients = &document.recipients;
-        if let Some(cipher) = recipients.iter().find_map(|(_, armored)| decrypt_data_key(armored)) {
+        if let Some(cipher) = with_own.or_else(with_asked) {
             return Ok(cipher);
         }
         let recipients: Vec<_> = recipients.iter().map(|(name, _)| name.as_str()).collect();
@@ -92,12 +96,28 @@ impl Keys {
             Error::Tampered { file: name.into(), evidence: "its data key is damaged".into() }
         } else if !recipients.iter().any(|it| is_native(it)) {
             Error::UnsupportedRecipients(name.into())
+        } else if let Some(fault) = &self.fault {
+            fault.clone()
+        } else if keys.is_empty() {
+            Error::NoKey(name.into())
         } else {
-            self.fault
-                .clone()
-                .unwrap_or(Error::WrongKey { file: name.into(), recipients: recipients.join(", ") })
+            Error::WrongKey { file: name.into(), recipients: recipients.join(", ") }
         })
     }
+
+    /// `sops` tells the command which recipient's key it wants, and some commands print only that one.
+    fn ask_for(&self, recipient: &str) -> Option<Arc<[Key]>> {
+        let line = self.command.as_ref()?;
+        let ask = || keys_in(&output_of(line, Some(recipient)).ok()?).ok().map(Arc::from);
+        self.asked.lock().entry(recipient.to_owned()).or_insert_with(ask).clone()
+    }
+}
+
+fn data_key(armored: &str, keys: &[Key]) -> Option<Cipher> {
+    let decryptor = age::Decryptor::new(age::armor::ArmoredReader::new(armored.as_bytes())).ok()?;
+    let (identities, mut key) = (keys.iter().map(|key| &*key.0 as &dyn age::Identity), Vec::new());
+    decryptor.decrypt(identities).ok()?.read_to_end(&mut key).ok()?;
+    Cipher::new_from_slice(&key).ok()
 }
 
 /// A plugin's recipient has the plugin's name before the last `1`.
@@ -123,23 +143,13 @@ fn keys_in(text: &str) -> Result<Vec<Key>, String> {
 }
 
 /// Runs the command without a shell, as `sops` does.
-fn output_of(line: &str) -> Result<String, String> {
+fn output_of(line: &str, recipient: Option<&str>) -> Result<String, String> {
     let words = shlex::split(line).filter(|it| !it.is_empty()).ok_or("it is not a command")?;
     let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut child = command.spawn().map_err(|error| format!("cannot run {}: {error}", words[0]))?;
-    let (output, (sender, printed)) = (child.stdout.take(), std::sync::mpsc::channel());
-    std::thread::spawn(move || {
-        sender.send(output.map(|it| std::io::read_to_string(it.take(1 << 20))))
-    });
-    let printed = printed.recv_timeout(KEY_COMMAND_TIMEOUT);
-    let _ = child.kill();
-    let _ = child.wait();
-    let printed = printed.map_err(|_| format!("it did not end within {KEY_COMMAND_TIMEOUT:?}"))?;
-    printed
-        .and_then(Result::ok)
-        .filter(|it| !it.is_empty())
-        .ok_or(format!("{} printed no key", words[0]))
+    command.args(&words[1..]).envs(recipient.map(|it| ("SOPS_AGE_RECIPIENT", it)));
+    let printed = output_within(&mut command, KEY_COMMAND_TIMEOUT);
+    let printed = printed.map_err(|error| format!("cannot run {}: {error}", words[0]))?;
+    Some(printed).filter(|it| !it.is_empty()).ok_or(format!("{} printed no key", words[0]))
 }
 
 fn env_var(name: &str) -> Option<String> {
@@ -167,7 +177,7 @@ mod tests {
         let key = include_str!("../../../examples/stack/demo-key.txt")
             .split_whitespace()
             .find_map(Key::parse);
-        let keys = Keys { usable: vec![key.unwrap()], fault: None };
+        let keys = Keys { usable: vec![key.unwrap()], ..Keys::default() };
         let sample = include_str!("../../../examples/stack/secrets/db.yaml");
         let values = |text: &str| {
             decrypt("a.yaml", text, &keys)

@@ -76,6 +76,11 @@ impl Commit {
         self.with_entry(path, &|_, mode, _| Ok(EntryKind::of_git_mode(mode)))
     }
 
+    pub fn is_submodule(&self, folder: &str) -> bool {
+        !folder.is_empty()
+            && self.with_entry(folder, &|commit, _, id| Ok(id == commit.tree)) == Ok(true)
+    }
+
     pub fn children(&self, folder: &str) -> Result<Vec<(String, EntryKind)>, FileError> {
         let listing = self.with_entry(folder, &|commit, _, id| commit.listing(id))?;
         Ok(listing

@@ -8,17 +8,17 @@ use std::rc::Rc;
 use globset::GlobSet;
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::checkout::Index;
+use super::enclosing::upwards;
 use super::entry_kind::EntryKind;
 use super::file_names::{SETTINGS_FILE, is_editor_file, is_named_like_job, is_named_like_template};
 use super::open::OpenedSource;
 use super::settings::Settings;
 use super::submodule;
-use super::tree::{self, Resolved};
+use super::tree::{self, Resolved, SPARSE_REMEDY, SUBMODULE_REMEDY};
 use crate::spec::jobspec::{Diagnostic, decode_lossily, limits};
 
 const TOOL_FOLDERS: [&str; 2] = [".terraform", "node_modules"];
-const CHECKOUT_HINT: &str = "for a submodule, run `git submodule update --init --recursive`";
+
 /// The most files and folders that one source may have.
 const MAX_ENTRIES: usize = 1_000_000;
 const MAX_DEPTH: usize = 100;
@@ -105,23 +105,14 @@ struct Walk<'a> {
     opened: &'a OpenedSource,
     exclude: &'a GlobSet,
     settings: &'a Settings,
-    index: Index,
+    absent_submodules: Vec<String>,
     found: Discovered,
 }
 
 pub fn discover(opened: &OpenedSource, settings: &Settings, exclude: &GlobSet) -> Discovered {
-    let mut found = Discovered::default();
-    let index = opened.index().unwrap_or_else(|error| {
-        let message = format!(
-            "cannot read git's index, which says what the folder should hold: {}",
-            super::unreadable::explain(&error)
-        );
-        found
-            .diagnostics
-            .push(Diagnostic::error(message).help("--ref HEAD reads the commit instead"));
-        Index::default()
-    });
-    let mut walk = Walk { opened, exclude, settings, index, found };
+    let absent_submodules = opened.tree.index.absent_submodules.clone();
+    let mut walk =
+        Walk { opened, exclude, settings, absent_submodules, found: Discovered::default() };
     let above_root = opened.root.match_indices('/').map(|(at, _)| &opened.root[..at]);
     let above_root = [""].into_iter().filter(|_| !opened.root.is_empty()).chain(above_root);
     let ignores = above_root.fold(None, |outer, folder| walk.ignores_in(folder, outer));
@@ -150,7 +141,7 @@ impl Walk<'_> {
                 Vec::new()
             });
             if children.is_empty() && !folder.is_empty() && self.is_exported_submodule(&in_tree) {
-                self.index.absent.push(in_tree.clone());
+                self.absent_submodules.push(in_tree.clone());
             }
             seen += children.len();
             if seen > MAX_ENTRIES {
@@ -172,7 +163,7 @@ impl Walk<'_> {
                         .is_some_and(|it| it.is_ignored(&tree_path, kind == EntryKind::Folder));
                 let reason = match self.skip_reason(&path, &name, kind) {
                     None | Some(SkipReason::Settings)
-                        if is_ignored && !self.index.tracks(&tree_path) =>
+                        if is_ignored && !self.opened.tree.index.tracks(&tree_path) =>
                     {
                         Some(SkipReason::Ignored)
                     }
@@ -268,29 +259,38 @@ impl Walk<'_> {
     }
 
     fn skip_absent(&mut self) {
-        let root = Path::new(&self.opened.root);
-        let mut unread = Vec::new();
-        for absent in &self.index.absent {
-            if root.starts_with(absent) {
+        let OpenedSource { tree, root, .. } = self.opened;
+        let mut submodules = Vec::new();
+        for absent in &self.absent_submodules {
+            if Path::new(root).starts_with(absent) {
                 let error = Diagnostic::error(format!("the submodule {absent} is not checked out"));
-                return self.found.diagnostics.push(error.help(CHECKOUT_HINT));
+                return self.found.diagnostics.push(error.help(SUBMODULE_REMEDY));
             }
-            let Ok(path) = Path::new(absent).strip_prefix(root) else { continue };
-            let is_skipped = |it: &Path| self.found.skipped.contains_key(&*it.to_string_lossy());
-            if !path.ancestors().any(is_skipped) {
-                unread.push(path.to_string_lossy().into_owned());
-            }
+            submodules.extend(
+                Path::new(absent).strip_prefix(root).map(|it| it.to_string_lossy().into_owned()),
+            );
         }
-        if let Some(first) = unread.first().map(|path| self.opened.display_path(path)) {
-            let message = match unread.len() - 1 {
+        self.skip_unread(submodules, SUBMODULE_REMEDY);
+        let files = tree.index.left_out_below(root).filter(|it| is_named_like_job(it));
+        self.skip_unread(files.map(str::to_owned).collect(), SPARSE_REMEDY);
+    }
+
+    fn skip_unread(&mut self, mut paths: Vec<String>, remedy: &str) {
+        paths.retain(|path| !upwards(path).any(|it| self.found.skipped.contains_key(it)));
+        let is_excluded =
+            |path: &String| upwards(path).any(|it| !it.is_empty() && self.exclude.is_match(it));
+        let excluded = paths.extract_if(.., |it| is_excluded(it));
+        self.found.skipped.extend(excluded.map(|it| (it, SkipReason::Excluded)));
+        if let Some(first) = paths.first().map(|path| self.opened.display_path(path)) {
+            let message = match paths.len() - 1 {
                 0 => format!("{first} is not checked out, so no job is removed"),
                 more => {
                     format!("{first} and {more} more are not checked out, so no job is removed")
                 }
             };
-            self.found.diagnostics.push(Diagnostic::warning(message).help(CHECKOUT_HINT));
+            self.found.diagnostics.push(Diagnostic::warning(message).help(remedy));
         }
-        self.found.skipped.extend(unread.into_iter().map(|path| (path, SkipReason::NotCheckedOut)));
+        self.found.skipped.extend(paths.into_iter().map(|path| (path, SkipReason::NotCheckedOut)));
     }
 
     /// Adds the folder's `.gitignore` to the rules in force. Everything in a commit is tracked, so

@@ -117,7 +117,9 @@ impl Files for FileResolver<'_> {
     ) -> Result<Vec<String>, FileError> {
         self.search_folders(folder, |resolved| {
             let mut names = match resolved {
-                Resolved::Inside(folder, EntryKind::Folder) => list(self.tree, &folder, depth)?,
+                Resolved::Inside(folder, EntryKind::Folder) => {
+                    [list(self.tree, &folder, depth)?, self.tree.left_out(&folder, depth)?].concat()
+                }
 
                 Resolved::Inside(..) => Vec::new(),
                 Resolved::Outside(folder) => {

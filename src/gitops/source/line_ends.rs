@@ -2,15 +2,18 @@
 //! checkouts of one commit, or a checkout and its remote, would each deploy over the other.
 
 use std::collections::HashMap;
-use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use git2::Repository;
+use git2::{AttrCheckFlags, AttrValue, Repository};
 use globset::{GlobBuilder, GlobMatcher};
 use parking_lot::Mutex;
 
 use super::os_names::path_of;
 use crate::model::decode_text;
+
+const MACRO: &str = "[attr]";
+const AUTOCRLF: &str = "core.autocrlf";
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Text {
@@ -31,9 +34,10 @@ struct Attributes {
 impl Attributes {
     fn set(&mut self, word: &str) {
         match word {
-            "text" => self.text = Text::Yes,
+            "text" | "crlf" => self.text = Text::Yes,
+            "crlf=input" => (self.text, self.is_crlf) = (Text::Yes, Some(false)),
             "text=auto" => self.text = Text::Auto,
-            "-text" | "binary" => self.text = Text::No,
+            "-text" | "-crlf" | "binary" => self.text = Text::No,
             "!text" => self.text = Text::Unspecified,
             "eol=crlf" | "eol=lf" => self.is_crlf = Some(word == "eol=crlf"),
             "-eol" | "!eol" => self.is_crlf = None,
@@ -42,44 +46,77 @@ impl Attributes {
     }
 }
 
-/// The lines of one `.gitattributes` that are about line ends: a pattern, and its words.
-type Rules = Arc<Vec<(GlobMatcher, String)>>;
+/// What the tree has in one folder.
+pub struct Folder {
+    /// The content of its `.gitattributes`, if it has one.
+    pub attributes: Vec<u8>,
+    /// It is the top of the repository or of a submodule, where the rules from above end.
+    pub is_top: bool,
+}
 
-fn rules_in(text: &str) -> Rules {
-    let rule = |line: &str| {
-        let (pattern, words) =
-            line.trim().split_once(char::is_whitespace).filter(|it| !it.0.starts_with('#'))?;
-        ["text", "eol", "binary"].iter().find(|it| words.contains(*it))?;
-        let pattern = if pattern.contains('/') {
-            pattern.trim_start_matches('/').into()
-        } else {
-            format!("**/{pattern}")
+/// What holds from one folder down.
+struct Rules {
+    is_top: bool,
+    /// Only the top's file can define these.
+    macros: Arc<HashMap<String, String>>,
+    /// The lines that are about line ends: a pattern, and its words.
+    lines: Vec<(GlobMatcher, String)>,
+}
+
+impl Rules {
+    fn of(folder: Folder, outer: Option<&Self>) -> Self {
+        let text = decode_text(&folder.attributes).0;
+        let lines = text.lines().filter_map(|line| match line.trim() {
+            line if line.starts_with('#') => None,
+            line if line.starts_with('"') => line[1..].split_once('"'),
+            line => line.split_once(char::is_whitespace),
+        });
+        let (defined, lines): (Vec<_>, _) = lines.partition(|it| it.0.starts_with(MACRO));
+        let macros = match outer.filter(|_| !folder.is_top) {
+            Some(outer) => outer.macros.clone(),
+            None => Arc::new(
+                defined.iter().map(|it| (it.0[MACRO.len()..].into(), it.1.into())).collect(),
+            ),
         };
-        Some((
-            GlobBuilder::new(&pattern).literal_separator(true).build().ok()?.compile_matcher(),
-            words.to_owned(),
-        ))
+        let rule = |(pattern, words): (&str, &str)| {
+            let words =
+                words.split_whitespace().map(|it| macros.get(it).map_or(it, String::as_str));
+            let words = Vec::from_iter(words).join(" ");
+            ["text", "eol", "crlf", "binary"].iter().find(|it| words.contains(*it))?;
+            Some((matcher(pattern)?, words))
+        };
+        Self { is_top: folder.is_top, lines: lines.into_iter().filter_map(rule).collect(), macros }
+    }
+}
+
+fn matcher(pattern: &str) -> Option<GlobMatcher> {
+    // Git's patterns have no alternatives.
+    let pattern = pattern.replace('{', "[{]").replace('}', "[}]");
+    let pattern = if pattern.contains('/') {
+        pattern.trim_start_matches('/').into()
+    } else {
+        format!("**/{pattern}")
     };
-    Arc::new(text.lines().filter_map(rule).collect())
+    Some(GlobBuilder::new(&pattern).literal_separator(true).build().ok()?.compile_matcher())
 }
 
 #[derive(Default)]
 pub struct LineEnds {
-    by_folder: Mutex<HashMap<String, Rules>>,
-    /// It is opened for the first file on disk that has CRLF. The flag is `core.autocrlf`.
-    checkout: OnceLock<Option<(Mutex<Repository>, bool)>>,
+    by_folder: Mutex<HashMap<String, Arc<Rules>>>,
+    /// Each is opened for its first file on disk that has CRLF.
+    checkouts: Mutex<HashMap<PathBuf, Option<Repository>>>,
 }
 
 impl LineEnds {
-    /// `checkout` is the working tree that the bytes are from, if any. `read` reads another file of the tree.
+    /// `checkout` is the working tree that the bytes are from, if any.
     pub fn convert(
         &self,
         path: &str,
         bytes: Vec<u8>,
         checkout: Option<&Path>,
-        read: impl Fn(&str) -> Vec<u8>,
+        read: impl Fn(&str) -> Folder,
     ) -> Vec<u8> {
-        let Attributes { text, is_crlf } = self.attributes(path, read);
+        let (Attributes { text, is_crlf }, top) = self.attributes(path, read);
         let text = if text == Text::Unspecified && is_crlf.is_some() { Text::Yes } else { text };
         let checkout = checkout.filter(|_| has_crlf(&bytes));
         if checkout.is_none() && is_crlf != Some(true)
@@ -88,7 +125,9 @@ impl LineEnds {
         {
             return bytes;
         }
-        let is_converted = checkout.is_some_and(|it| self.is_stored_with_lf(it, path, text));
+        let (top, inside) = path.split_at(top);
+        let is_converted =
+            checkout.is_some_and(|it| self.is_stored_with_lf(it.join(path_of(top)), inside));
         let stored = if is_converted { with_line_end(&bytes, b"\n") } else { bytes };
         if is_crlf == Some(true) && (text == Text::Yes || !has_crlf(&stored)) {
             return with_line_end(&stored, b"\r\n");
@@ -96,37 +135,50 @@ impl LineEnds {
         stored
     }
 
-    fn attributes(&self, path: &str, read: impl Fn(&str) -> Vec<u8>) -> Attributes {
-        let mut attributes = Attributes::default();
+    /// Also returns how much of the path leads to the top of the file's own repository.
+    fn attributes(&self, path: &str, read: impl Fn(&str) -> Folder) -> (Attributes, usize) {
+        let (mut attributes, mut top, mut outer) = (Attributes::default(), 0, None);
         for start in [0].into_iter().chain(path.match_indices('/').map(|it| it.0 + 1)) {
             let (folder, below) = path.split_at(start);
-            let of_folder = || rules_in(&decode_text(&read(&format!("{folder}.gitattributes"))).0);
+            let of_folder =
+                || Arc::new(Rules::of(read(folder.trim_end_matches('/')), outer.as_deref()));
             let rules =
                 self.by_folder.lock().entry(folder.to_owned()).or_insert_with(of_folder).clone();
-            let words = rules
-                .iter()
-                .filter(|it| it.0.is_match(below))
-                .flat_map(|it| it.1.split_whitespace());
-            words.for_each(|word| attributes.set(word));
+            if rules.is_top {
+                (attributes, top) = (Attributes::default(), start);
+            }
+            let lines = rules.lines.iter().filter(|it| it.0.is_match(below));
+            lines.flat_map(|it| it.1.split_whitespace()).for_each(|word| attributes.set(word));
+            outer = Some(rules);
         }
-        attributes
+        (attributes, top)
     }
 
-    /// Git leaves a file alone that it has stored with CRLF.
-    fn is_stored_with_lf(&self, checkout: &Path, path: &str, text: Text) -> bool {
-        let open = || {
-            let repository = Repository::open(checkout).ok()?;
-            let (config, name) = (repository.config().ok()?, "core.autocrlf");
-            let converts = config.get_bool(name).unwrap_or(false)
-                || config.get_string(name).is_ok_and(|it| it == "input");
-            Some((repository.into(), converts))
+    /// This goes by all that the checkout's git goes by, its own settings too. Git leaves a file alone that it has
+    /// stored with CRLF.
+    fn is_stored_with_lf(&self, top: PathBuf, path: &str) -> bool {
+        let (mut checkouts, path) = (self.checkouts.lock(), path_of(path));
+        let opened = checkouts.entry(top).or_insert_with_key(|top| Repository::open(top).ok());
+        let Some(repository) = opened else { return false };
+        let [text, crlf, eol] = ["text", "crlf", "eol"].map(|name| {
+            AttrValue::from_bytes(
+                repository.get_attr_bytes(&path, name, AttrCheckFlags::default()).ok().flatten(),
+            )
+        });
+        let converts_all = |config: git2::Config| {
+            config.get_bool(AUTOCRLF).unwrap_or(false)
+                || config.get_string(AUTOCRLF).is_ok_and(|it| it == "input")
         };
-        let Some((repository, converts)) = self.checkout.get_or_init(open) else { return false };
-        let repository = repository.lock();
-        let entry = repository.index().ok().and_then(|it| it.get_path(&path_of(path), 0));
-        let has_crlf = entry
-            .is_some_and(|it| repository.find_blob(it.id).is_ok_and(|it| has_crlf(it.content())));
-        (*converts || text != Text::Unspecified) && !has_crlf
+        let converts = match [text, crlf, eol].into_iter().find(|it| *it != AttrValue::Unspecified)
+        {
+            Some(value) => value != AttrValue::False,
+            None => repository.config().is_ok_and(converts_all),
+        };
+        let entry = repository.index().ok().and_then(|it| it.get_path(&path, 0));
+        converts
+            && !entry.is_some_and(|it| {
+                repository.find_blob(it.id).is_ok_and(|it| has_crlf(it.content()))
+            })
     }
 }
 

@@ -23,7 +23,7 @@ use super::tree::{self, Resolved, Tree};
 use super::unreadable;
 use super::url::{self, GitUrl};
 use crate::model::SourceOrigin;
-use crate::spec::jobspec::{FileError, clean_path};
+use crate::spec::jobspec::{Diagnostic, FileError, clean_path};
 
 /// The root that `abspath()` sees when a commit has no working tree. It is the same on every
 /// machine.
@@ -190,15 +190,23 @@ impl Source {
     ) -> Result<OpenedSource, LoadError> {
         let top = repository.workdir().unwrap_or(folder).to_owned();
         let root = path_in_tree(&top, folder);
-        let url = remote_url(&repository).unwrap_or_else(|| local_path_of(&repository));
+        let url = remote_url(&repository).map_err(LoadError::Unreachable)?;
+        let url = url.unwrap_or_else(|| local_path_of(&repository));
         if self.reference.is_none() && self.allowed_signers.is_none() {
             let stamp = IndexStamp::of(repository.path());
             let head = repository.head().and_then(|head| head.peel_to_commit()).ok();
             let revision = Revision::of(&repository, head.as_ref());
+            let index = Index::of(&repository).map_err(|error| {
+                let why = unreadable::explain(&error);
+                let message = format!(
+                    "cannot read git's index, which says what the folder should hold: {why}"
+                );
+                Diagnostic::error(message).help("--ref HEAD reads the commit instead")
+            })?;
             return Ok(OpenedSource {
                 root,
                 stamp,
-                ..OpenedSource::new(Tree::of_checkout(top), url, revision)
+                ..OpenedSource::new(Tree::of_checkout(top, index), url, revision)
             });
         }
         let above = is_file.then(|| enclosing::nearest_root(&Tree::on_disk(top), &root)).flatten();
@@ -330,7 +338,7 @@ impl OpenedSource {
     pub fn path_of_own(&self, file: &Path) -> Option<String> {
         let inside = file.canonicalize().ok()?.strip_prefix(&self.tree.root).map(text_of).ok()?;
         let is_own = match self.working_git_dir() {
-            Some(_) => self.index().is_ok_and(|index| index.tracks(&inside)),
+            Some(_) => self.tree.index.tracks(&inside),
             None => self.tree.resolve("", &inside).is_ok(),
         };
         is_own.then_some(inside)
@@ -354,11 +362,6 @@ impl OpenedSource {
 
     fn has_changed_on_disk(&self) -> bool {
         self.working_git_dir().and_then(IndexStamp::of) != self.stamp
-    }
-
-    /// Git's index. It is empty unless the source is read from a working tree.
-    pub fn index(&self) -> Result<Index, git2::Error> {
-        self.working_git_dir().map_or(Ok(Index::default()), |it| Index::of(&Repository::open(it)?))
     }
 
     pub fn revision(&self) -> Revision {

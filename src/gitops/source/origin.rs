@@ -1,13 +1,22 @@
 //! The URL of the repository that a checkout was cloned from, whatever this machine calls it.
 
-use std::process::{Command, Stdio};
+use std::io::ErrorKind;
+use std::process::Command;
+use std::time::Duration;
 
 use git2::Repository;
 
 use super::url::GitUrl;
+use crate::host::output_within;
+
+const SSH_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The URL of `origin`, or else of the oldest remote, which stays so when it is renamed.
-pub fn remote_url(repository: &Repository) -> Option<String> {
+pub fn remote_url(repository: &Repository) -> Result<Option<String>, String> {
+    configured_url(repository).map(without_ssh_alias).transpose()
+}
+
+fn configured_url(repository: &Repository) -> Option<String> {
     let mut remotes = Vec::new();
     let config = repository.config().ok()?;
     let listed = config.entries(Some(r"^remote\..+\.url$")).ok()?.for_each(|entry| {
@@ -20,24 +29,31 @@ pub fn remote_url(repository: &Repository) -> Option<String> {
     listed.ok()?;
     let (name, written) = remotes.iter().find(|it| it.0 == "origin").or(remotes.first())?;
     // `insteadOf` either expands a short name, or sends a real one to a mirror.
-    let url = match GitUrl::parse(written) {
+    Some(match GitUrl::parse(written) {
         Some(url) if url.host().contains('.') => written.clone(),
         _ => String::from_utf8_lossy(repository.find_remote(name).ok()?.url_bytes()).into_owned(),
-    };
-    Some(without_ssh_alias(&url).unwrap_or(url))
+    })
 }
 
-fn without_ssh_alias(text: &str) -> Option<String> {
-    let url = GitUrl::parse(text).filter(GitUrl::is_ssh)?;
-    let settings = Some(std::env::home_dir()?.join(".ssh/config")).filter(|it| it.exists())?;
+fn without_ssh_alias(text: String) -> Result<String, String> {
+    let settings = std::env::home_dir().map(|it| it.join(".ssh/config")).filter(|it| it.exists());
+    let Some((url, settings)) = GitUrl::parse(&text).filter(GitUrl::is_ssh).zip(settings) else {
+        return Ok(text);
+    };
     let mut ssh = Command::new("ssh");
     ssh.args(["-G", "-o", "CanonicalizeHostname=no", "-F"]).arg(settings).args(["--", url.host()]);
-    let said = String::from_utf8(ssh.stdin(Stdio::null()).output().ok()?.stdout).ok()?;
-    let real = said.lines().find_map(|it| it.strip_prefix("hostname "))?;
+    let said = match output_within(&mut ssh, SSH_TIMEOUT) {
+        Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+        said => said
+            .map_err(|error| format!("cannot ask `ssh -G` for the remote's real name: {error}"))?,
+    };
+    let real = said.lines().find_map(|it| it.strip_prefix("hostname "));
     let start =
         text.len() - url.path.len() - url.authority.len() - usize::from(url.scheme.is_none());
-    is_alias(url.host(), real)
-        .then(|| format!("{}{real}{}", &text[..start], &text[start + url.host().len()..]))
+    Ok(match real.filter(|it| is_alias(url.host(), it)) {
+        Some(real) => format!("{}{real}{}", &text[..start], &text[start + url.host().len()..]),
+        None => text.clone(),
+    })
 }
 
 /// `HostName` may also lead a server's real name to a tunnel or a gateway. Other machines then use the name as it
@@ -45,11 +61,14 @@ fn without_ssh_alias(text: &str) -> Option<String> {
 fn is_alias(written: &str, real: &str) -> bool {
     let is_domain =
         |name: &str| name.rsplit_once('.').is_some_and(|it| it.1.chars().all(char::is_alphabetic));
-    !is_domain(written)
-        && written.parse::<std::net::IpAddr>().is_err()
-        && real != "localhost"
-        && !real.starts_with("127.")
-        || is_domain(real) && written.to_lowercase().contains(real.trim_start_matches("ssh."))
+    let (written, real) = (written.to_lowercase(), real.trim_start_matches("ssh."));
+    let is_invented = !is_domain(&written) && written.parse::<std::net::IpAddr>().is_err();
+    // Such as `github.work` for `github.com`, and `git.corp` for `git.corp.test`.
+    let has_other_ending = written
+        .split_once('.')
+        .zip(real.split_once('.'))
+        .is_some_and(|(a, b)| a.0 == b.0 && !a.1.contains('.'));
+    is_domain(real) && (is_invented || has_other_ending || written.contains(real))
 }
 
 #[cfg(test)]
@@ -58,7 +77,8 @@ mod tests {
 
     #[test]
     fn only_a_name_that_no_other_machine_would_know_is_an_alias() {
-        for written in ["work", "github-work", "github.com-work", "work.github.com"] {
+        for written in ["work", "github-work", "github.com-work", "work.github.com", "github.work"]
+        {
             assert!(
                 is_alias(written, "github.com") && is_alias(written, "ssh.github.com"),
                 "{written}"
@@ -68,6 +88,7 @@ mod tests {
             ("git.corp.test", "gateway.corp.test"),
             ("git.corp.test", "10.0.0.5"),
             ("git", "localhost"),
+            ("gitea", "10.0.0.5"),
         ] {
             assert!(!is_alias(written, real), "{written}");
         }

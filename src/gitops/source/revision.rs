@@ -72,7 +72,12 @@ impl Source {
         let commit = found.and_then(|object| object.peel_to_commit());
         let commit = commit.map_err(|error| match (&named, error.code()) {
             (Some(_), ErrorCode::NotFound | ErrorCode::InvalidSpec | ErrorCode::Ambiguous) => {
-                invalid(format!("{self} has no branch, tag or commit `{name}`"))
+                let hint = if repository.is_shallow() {
+                    "; it is a shallow clone, and `git fetch --unshallow` gets its history"
+                } else {
+                    ""
+                };
+                invalid(format!("{self} has no branch, tag or commit `{name}`{hint}"))
             }
             (None, ErrorCode::NotFound | ErrorCode::UnbornBranch) => {
                 invalid(format!("{self} has no default branch with a commit; name one with --ref"))

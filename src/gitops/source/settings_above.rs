@@ -4,12 +4,12 @@ use std::path::Path;
 
 use super::enclosing;
 use super::entry_kind::EntryKind;
-use super::error::LoadError;
+use super::error::{LoadError, invalid};
 use super::file_names::SETTINGS_FILE;
 use super::os_names::text_of;
 use super::settings::Settings;
 use super::tree::{self, Resolved, Tree};
-use crate::spec::jobspec::{SourceFile, decode_lossily, limits};
+use crate::spec::jobspec::{FileError, SourceFile, decode_lossily, limits};
 
 pub struct SettingsAbove {
     pub settings: Settings,
@@ -52,8 +52,12 @@ fn read(
     folder: &str,
     environment: Option<&str>,
 ) -> Result<Option<Settings>, LoadError> {
-    let Ok(Resolved::Inside(path, EntryKind::File)) = tree.resolve(folder, SETTINGS_FILE) else {
-        return Ok(None);
+    let path = match tree.resolve(folder, SETTINGS_FILE) {
+        Ok(Resolved::Inside(path, EntryKind::File)) => path,
+        Err(FileError::Refused(why)) => {
+            return Err(invalid(format!("{} {why}", tree::join(folder, SETTINGS_FILE))));
+        }
+        _ => return Ok(None),
     };
     let Ok(bytes) = tree.read(&path, limits::FILE_BYTES) else { return Ok(None) };
     let settings = SourceFile::decode(&path, &bytes)

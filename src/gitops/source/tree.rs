@@ -6,15 +6,19 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use super::checkout::Index;
 use super::commit::{Commit, ReadFailure};
 use super::entry_kind::EntryKind;
-use super::line_ends::LineEnds;
+use super::line_ends::{Folder, LineEnds};
 use super::os_names::{path_of, text_of, text_of_bytes};
 use crate::model::is_lfs_pointer;
 use crate::spec::jobspec::{FileError, limits};
 
 /// The most symbolic links that are followed in one path. It is the same limit as Linux has.
 const MAX_LINKS: usize = 40;
+pub const SPARSE_REMEDY: &str =
+    "`git sparse-checkout disable` gets every file, and --ref HEAD reads the commit instead";
+pub const SUBMODULE_REMEDY: &str = "`git submodule update --init --recursive` gets it";
 
 pub struct Tree {
     /// Where the tree is on disk, or would be if it were checked out. An absolute path under this
@@ -23,6 +27,8 @@ pub struct Tree {
     commit: Option<Commit>,
     /// It is `None` outside git.
     line_ends: Option<LineEnds>,
+    /// It is empty unless the tree is a checkout.
+    pub index: Index,
 }
 
 /// Where a path leads once its links are followed.
@@ -44,6 +50,12 @@ pub fn parent(path: &str) -> &str {
     path.rsplit_once('/').map_or("", |(folder, _)| folder)
 }
 
+fn in_absent_submodule(path: &str) -> FileError {
+    FileError::Refused(format!(
+        "is unknown, because the submodule {path} is not checked out; {SUBMODULE_REMEDY}"
+    ))
+}
+
 impl From<io::Error> for FileError {
     fn from(error: io::Error) -> Self {
         match error.kind() {
@@ -63,15 +75,15 @@ pub fn read_from_disk(path: &Path, limit: usize) -> Result<Vec<u8>, FileError> {
 impl Tree {
     /// `root` must be canonical.
     pub fn on_disk(root: PathBuf) -> Self {
-        Self { root, commit: None, line_ends: None }
+        Self { root, commit: None, line_ends: None, index: Index::default() }
     }
 
-    pub fn of_checkout(root: PathBuf) -> Self {
-        Self { line_ends: Some(LineEnds::default()), ..Self::on_disk(root) }
+    pub fn of_checkout(root: PathBuf, index: Index) -> Self {
+        Self { line_ends: Some(LineEnds::default()), index, ..Self::on_disk(root) }
     }
 
     pub fn of_commit(commit: Commit, root: PathBuf) -> Self {
-        Self { commit: Some(commit), ..Self::of_checkout(root) }
+        Self { commit: Some(commit), ..Self::of_checkout(root, Index::default()) }
     }
 
     pub fn is_on_disk(&self) -> bool {
@@ -95,10 +107,39 @@ impl Tree {
     fn kind(&self, path: &str) -> Result<EntryKind, FileError> {
         match &self.commit {
             Some(commit) => commit.kind(path),
-            None => Ok(EntryKind::of_file_type(
-                self.root.join(path_of(path)).symlink_metadata()?.file_type(),
-            )),
+            None if self.index.flat_links.contains(path) => Ok(EntryKind::Link),
+            None => match self.root.join(path_of(path)).symlink_metadata().map_err(FileError::from)
+            {
+                Err(FileError::Missing) => self.kind_of_missing(path),
+                found => Ok(EntryKind::of_file_type(found?.file_type())),
+            },
         }
+    }
+
+    /// What git has not checked out is never just missing, or a job would be deployed without it.
+    fn kind_of_missing(&self, path: &str) -> Result<EntryKind, FileError> {
+        let index = &self.index;
+        match index.absent_submodules.iter().find(|it| Path::new(path).starts_with(it)) {
+            Some(submodule) if submodule == path => Ok(EntryKind::Folder),
+            Some(submodule) => Err(in_absent_submodule(submodule)),
+            None if index.left_out.contains(path) => {
+                Err(FileError::Refused(format!("is not checked out; {SPARSE_REMEDY}")))
+            }
+            None if index.left_out_below(path).next().is_some() => Ok(EntryKind::Folder),
+            None => Err(FileError::Missing),
+        }
+    }
+
+    /// The files that git has not checked out, down to `depth` levels below a folder, and relative to it.
+    pub fn left_out(&self, folder: &str, depth: usize) -> Result<Vec<String>, FileError> {
+        let is_reached = |submodule: &&String| {
+            Path::new(submodule).strip_prefix(folder).is_ok_and(|it| it.iter().count() < depth)
+        };
+        if let Some(submodule) = self.index.absent_submodules.iter().find(is_reached) {
+            return Err(in_absent_submodule(submodule));
+        }
+        let names = self.index.left_out_below(folder).filter(|it| it.split('/').count() <= depth);
+        Ok(names.map(str::to_owned).collect())
     }
 
     /// The folder's entries, sorted by name.
@@ -106,10 +147,19 @@ impl Tree {
         if let Some(commit) = &self.commit {
             return commit.children(folder);
         }
-        let entries = self.root.join(path_of(folder)).read_dir()?.map(|entry| {
+        let entries = match self.root.join(path_of(folder)).read_dir().map_err(FileError::from) {
+            Err(FileError::Missing) => return self.kind_of_missing(folder).map(|_| Vec::new()),
+            entries => entries?,
+        };
+        let links = &self.index.flat_links;
+        let entries = entries.map(|entry| {
             let entry = entry?;
             let name = text_of(entry.file_name());
-            Ok((name, EntryKind::of_file_type(entry.file_type()?)))
+            let is_link = !links.is_empty() && links.contains(&join(folder, &name));
+            Ok((
+                name,
+                if is_link { EntryKind::Link } else { EntryKind::of_file_type(entry.file_type()?) },
+            ))
         });
         Ok(entries.collect::<io::Result<BTreeMap<_, _>>>()?.into_iter().collect())
     }
@@ -118,19 +168,33 @@ impl Tree {
     pub fn read(&self, path: &str, limit: usize) -> Result<Vec<u8>, FileError> {
         let bytes = self.read_bytes(path, limit)?;
         if is_lfs_pointer(&bytes) {
-            return Err(FileError::Refused(
-                "is only a Git LFS pointer; run `git lfs pull` in a checkout and name that folder without --ref, or \
-                 keep the file out of LFS".into(),
-            ));
+            let remedy = match self.commit {
+                None => "`git lfs pull` gets the file",
+                Some(_) => {
+                    "a URL, --ref and --allowed-signers read the commit, which does not hold the file. Keep it out of LFS, or run `git lfs pull` in a checkout and use that without them"
+                }
+            };
+            return Err(FileError::Refused(format!("is only a Git LFS pointer; {remedy}")));
         }
         let Some(line_ends) = self.line_ends.as_ref().filter(|_| bytes.len() <= limit) else {
             return Ok(bytes);
         };
-        let read = |path: &str| match self.kind(path) {
-            Ok(EntryKind::File) => self.read_bytes(path, limits::FILE_BYTES).unwrap_or_default(),
+        let checkout = self.is_on_disk().then_some(&*self.root);
+        Ok(line_ends.convert(path, bytes, checkout, |folder| self.folder_for_line_ends(folder)))
+    }
+
+    fn folder_for_line_ends(&self, folder: &str) -> Folder {
+        let path = join(folder, ".gitattributes");
+        let attributes = match self.kind(&path) {
+            Ok(EntryKind::File) => self.read_bytes(&path, limits::FILE_BYTES).unwrap_or_default(),
             _ => Vec::new(),
         };
-        Ok(line_ends.convert(path, bytes, self.is_on_disk().then_some(&self.root), read))
+        let is_top = folder.is_empty()
+            || match &self.commit {
+                Some(commit) => commit.is_submodule(folder),
+                None => self.root.join(path_of(folder)).join(".git").exists(),
+            };
+        Folder { attributes, is_top }
     }
 
     fn read_bytes(&self, path: &str, limit: usize) -> Result<Vec<u8>, FileError> {
@@ -141,7 +205,7 @@ impl Tree {
     }
 
     fn link_target(&self, path: &str) -> Result<String, FileError> {
-        if self.is_on_disk() {
+        if self.is_on_disk() && !self.index.flat_links.contains(path) {
             return Ok(text_of(self.root.join(path_of(path)).read_link()?));
         }
         Ok(text_of_bytes(&self.read_bytes(path, 4 << 10)?))

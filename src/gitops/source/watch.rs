@@ -42,8 +42,10 @@ impl Source {
                 (root_of_file_in(&folder, repository.as_ref()), repository)
             }
         };
-        let clone_of =
-            repository.as_ref().and_then(remote_url).map(|it| url::without_credentials(&it));
+        let clone_of = repository
+            .as_ref()
+            .and_then(|it| remote_url(it).ok()?)
+            .map(|it| url::without_credentials(&it));
         Ok(match repository {
             Some(repository) if self.reference.is_some() => {
                 WatchPaths { clone_of, ..WatchPaths::of_commits(&repository) }

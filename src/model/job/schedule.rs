@@ -11,6 +11,8 @@ use crate::model::Time;
 const SHORTHANDS: [&str; 6] = ["@yearly", "@annually", "@monthly", "@weekly", "@daily", "@hourly"];
 /// The longest step that Nomad takes in each field, from seconds to weekdays.
 const LONGEST_STEPS: [u16; 6] = [59, 59, 23, 31, 12, 6];
+/// Nomad counts a step of years from this one.
+const FIRST_YEAR: i32 = 1970;
 /// The first year that a `Time` cannot hold.
 const LAST_YEAR: i32 = 2263;
 const NAMES: &str = "january february march april may june july august september october \
@@ -42,7 +44,8 @@ impl Periodic {
 
     pub fn schedule(&self) -> Result<Schedule, ScheduleError> {
         let specs = self.spec.iter().filter(|spec| !spec.is_empty()).chain(&self.specs);
-        Schedule::new(specs.map(String::as_str), self.time_zone())
+        let specs = Vec::from_iter(specs.map(|it| with_nomads_weekdays(it).unwrap_or(it.clone())));
+        Schedule::new(specs.iter().map(String::as_str), self.time_zone())
     }
 }
 
@@ -85,6 +88,25 @@ impl Schedule {
     }
 }
 
+/// Nomad ends a range of weekdays at Saturday if it is written to end on Sunday. Returns the expression that says
+/// so, if this one has such a range.
+pub fn with_nomads_weekdays(spec: &str) -> Option<String> {
+    let mut fields = Vec::from_iter(spec.split_whitespace());
+    let at = if fields.len() > 6 { 5 } else { 4 };
+    let is_sunday =
+        |day: &str| matches!(&*day.to_lowercase(), "0" | "00" | "7" | "07" | "sun" | "sunday");
+    let shorten = |part: &str| {
+        let (range, step) = part.split_at(part.find('/').unwrap_or(part.len()));
+        let (first, _) = range.split_once('-').filter(|it| is_sunday(it.1))?;
+        Some(format!("{}-6{step}", if is_sunday(first) { "0" } else { first }))
+    };
+    let parts = fields.get(at)?.split(',');
+    parts.clone().find_map(shorten)?;
+    let weekdays = Vec::from_iter(parts.map(|it| shorten(it).unwrap_or(it.into()))).join(",");
+    fields[at] = &weekdays;
+    Some(fields.join(" "))
+}
+
 fn parse_cron(spec: &str) -> Result<Cron, ScheduleError> {
     let invalid = |reason: String| ScheduleError::Cron { spec: spec.into(), reason };
     let mut text = spec.trim().to_lowercase();
@@ -93,6 +115,9 @@ fn parse_cron(spec: &str) -> Result<Cron, ScheduleError> {
     }
     // Nomad reads a sixth field as the year, and croner as seconds: always give it seven.
     let fields: Vec<_> = text.split_whitespace().collect();
+    if fields.iter().flat_map(|it| it.split(',')).any(|it| it.starts_with(['/', '+'])) {
+        return Err(invalid("each part of a field starts with a number, a name or `*`".into()));
+    }
     let full = match fields.len() {
         1 if SHORTHANDS.contains(&text.as_str()) => text.clone(),
         0..5 => return Err(invalid("it needs five fields: minute hour day month weekday".into())),
@@ -119,14 +144,22 @@ fn parse_cron(spec: &str) -> Result<Cron, ScheduleError> {
     }
     let parser = CronParser::builder().sloppy_ranges(true);
     let parser = parser.fixed_time_rule(FixedTimeRule::NoWildcard).build();
-    parser.parse(&full).map_err(|error| invalid(error.to_string()))
+    parser.parse(&full).map_err(|error| match error.to_string() {
+        why if why.contains("Range out of bounds") => {
+            invalid("a range must go upwards, within its field; write 22-23,0-2 for 22-2".into())
+        }
+        why => invalid(why),
+    })
 }
 
 /// A step without an end stops at Saturday. For croner it would go on to 7, which is Sunday.
 fn up_to_saturday(weekdays: &str) -> String {
+    if let Some(rest) = weekdays.strip_prefix("7-") {
+        return format!("0-{}", rest.replacen('7', "0", 1));
+    }
     match weekdays.split_once('/') {
         Some(("7", step)) => format!("0-6/{step}"),
-        Some((first, step)) if !first.is_empty() && !first.contains(['*', '-']) => {
+        Some((first, step)) if !first.contains(['*', '-']) => {
             format!("{first}-6/{step}")
         }
         _ => weekdays.to_owned(),
@@ -143,8 +176,8 @@ fn up_to_last_year(years: &str) -> String {
     let (range, step) = years.split_at(years.find('/').unwrap_or(years.len()));
     match range.split_once('-') {
         Some((first, last)) => format!("{}-{}{step}", clamp(first), clamp(last)),
-        None if range == "*" => format!("{}-{LAST_YEAR}{step}", croner::YEAR_LOWER_LIMIT),
-        None if step.is_empty() || range.is_empty() => clamp(range) + step,
+        None if matches!(range, "*" | "?") => format!("{FIRST_YEAR}-{LAST_YEAR}{step}"),
+        None if step.is_empty() => clamp(range) + step,
         None => format!("{}-{LAST_YEAR}{step}", clamp(range)),
     }
 }
@@ -170,7 +203,8 @@ mod tests {
             ("0 0 L * *", "2030-01-31T00:00:00Z"),
             ("0 0 1 1 * 2032-4000", "2032-01-01T00:00:00Z"),
             ("0 0 1 1 * 2020/7,3000", "2034-01-01T00:00:00Z"),
-            ("0 0 1 1 * */2", "2031-01-01T00:00:00Z"),
+            ("0 0 1 1 * */2", "2032-01-01T00:00:00Z"),
+            ("0 0 12 * * ?", "2030-01-12T00:00:00Z"),
             ("@daily", "2030-01-02T00:00:00Z"),
         ] {
             assert_eq!(firings(spec, "UTC", "2030-01-01T00:00:00.5Z", 1), [next], "{spec}");
@@ -217,6 +251,29 @@ mod tests {
                 format!("2034-01-0{day}T00:00:00Z"),
                 "{weekdays}"
             );
+        }
+    }
+
+    #[test]
+    fn a_jobs_range_of_weekdays_ends_at_saturday() {
+        let start = Time::from_timestamp("2027-01-01T12:00:00Z".parse().unwrap()).unwrap();
+        // That August begins on a Sunday, and that February on a Monday. The days are Nomad's answers.
+        for (rest, day) in [
+            ("8 1-7", "08-02"),
+            ("8 1-7/2", "08-02"),
+            ("8 fri-sun", "08-06"),
+            ("8 6-7", "08-07"),
+            ("2 0-0", "02-01"),
+            ("2 7-7", "02-01"),
+            ("8 7-3", "08-01"),
+            ("8 6,0", "08-01"),
+        ] {
+            let periodic = Periodic { spec: Some(format!("0 0 * {rest}")), ..Periodic::default() };
+            let next = periodic.schedule().unwrap().next_after(start).unwrap();
+            assert_eq!(next.to_timestamp().to_string(), format!("2027-{day}T00:00:00Z"), "{rest}");
+        }
+        for spec in ["0 0 15 * +3", "/15 3 * * *", "0 22-2 * * *"] {
+            assert!(Schedule::new([spec], "UTC").is_err(), "{spec}");
         }
     }
 }

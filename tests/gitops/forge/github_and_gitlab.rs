@@ -127,15 +127,16 @@ fn what_the_variables_lack_is_said_before_any_work() {
 
 #[test]
 fn a_status_is_pending_then_the_outcome_and_success_only_where_it_was_seen() {
-    for (kind, pending, failed) in
-        [(ForgeKind::GitHub, "pending", "failure"), (ForgeKind::GitLab, "running", "failed")]
-    {
+    for (kind, pending, failed, unseen) in [
+        (ForgeKind::GitHub, "pending", "failure", "pending"),
+        (ForgeKind::GitLab, "running", "failed", "canceled"),
+    ] {
         let mut sandbox = shop();
         let forge = in_a_pipeline(&mut sandbox, kind);
         for (command, flag, code, last) in [
             ("true", "--yes", 0, "success"),
             ("false", "--yes", 5, failed),
-            (":", "--detach", 0, pending),
+            (":", "--detach", 0, unseen),
         ] {
             sandbox.write("once.nomad.hcl", &batch("once", command, ""));
             let commit = sandbox.commit("Change");

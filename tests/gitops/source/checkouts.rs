@@ -57,6 +57,72 @@ fn a_sparse_or_split_index_is_refused_with_its_remedy() {
 }
 
 #[test]
+fn a_job_is_never_deployed_without_what_a_sparse_checkout_leaves_out() {
+    for (kept, value) in [
+        (&["/jobs/", "/conf/"][..], r#""plain""#),
+        (&["/jobs/", "/trueup.hcl"], r#"fileexists("../conf/a.txt")"#),
+        (&["/jobs/", "/trueup.hcl"], r#"try(file("conf/a.txt"), "")"#),
+        (
+            &["/jobs/", "/trueup.hcl"],
+            r#"join("", [for it in fileset("..", "conf/*") : file("../${it}")])"#,
+        ),
+    ] {
+        let sandbox = Sandbox::new();
+        sandbox.write("trueup.hcl", "name = \"shop\"\n");
+        sandbox.write("conf/a.txt", "text");
+        sandbox.write("jobs/web.nomad.hcl", &job_that_reads(&["x"]).replace(r#"file("x")"#, value));
+        sandbox.commit("Add a job");
+        sandbox.git(&[&["sparse-checkout", "set", "--no-cone"], kept].concat());
+        sandbox.run(&["validate", "jobs/web.nomad.hcl"]).exits(3).says("is not checked out");
+        follow_the_remedy(
+            &sandbox,
+            &sandbox.run(&["validate"]).exits(3).says("is not checked out"),
+        );
+        sandbox.ok(&["validate"]);
+    }
+}
+
+#[test]
+fn attributes_links_and_submodules_are_read_as_git_reads_them() {
+    let (mut sandbox, library) = (Sandbox::new(), Sandbox::new());
+    library.write("lf.bat", "one\n");
+    library.write("crlf.txt", "one\r\n");
+    library.commit("Add files");
+    let allow = ["-c", "protocol.file.allow=always", "submodule"];
+    sandbox.git(&[&allow[..], &["add", "-q", library.repo.to_str().unwrap(), "lib"]].concat());
+    let rules =
+        "[attr]win text eol=crlf\n* text=auto\n*.bat win\n\"a b\" eol=crlf\n*.{c,h} eol=crlf\n";
+    sandbox.write(".gitattributes", rules);
+    let names = ["a.bat", "a b", "a.c", "own", "link", "lib/lf.bat", "lib/crlf.txt"];
+    names[..4].iter().for_each(|name| _ = sandbox.write(name, "one\n"));
+    std::os::unix::fs::symlink("a.c", sandbox.repo.join("link")).unwrap();
+    sandbox.write("web.nomad.hcl", &job_that_reads(&names));
+    sandbox.commit("Add a job");
+    let values = |sandbox: &Sandbox, source: &str| {
+        let job = sandbox.ok(&["render", source]).json();
+        let meta = &job["Job"]["TaskGroups"][0]["Tasks"][0]["Meta"];
+        Vec::from_iter(
+            (0..names.len()).map(|nth| meta[format!("file{nth}")].as_str().unwrap().to_owned()),
+        )
+    };
+    let url = work_in_a_clone(&mut sandbox, &[]);
+    sandbox.run(&["validate"]).exits(3).says("the submodule lib is not checked out");
+    sandbox.git(&[&allow[..], &["update", "-q", "--init"]].concat());
+    let as_git_writes = names.map(|it| fs::read_to_string(sandbox.repo.join(it)).unwrap());
+    assert_eq!(values(&sandbox, &url), as_git_writes);
+    assert_eq!(values(&sandbox, "."), as_git_writes);
+
+    fs::write(sandbox.repo.join(".git/info/attributes"), "own eol=crlf\n").unwrap();
+    for name in ["own", "link"] {
+        fs::remove_file(sandbox.repo.join(name)).unwrap();
+    }
+    sandbox.git(&["config", "core.symlinks", "false"]);
+    sandbox.git(&["checkout", "own", "link"]);
+    assert_eq!(fs::read_to_string(sandbox.repo.join("own")).unwrap(), "one\r\n");
+    assert_eq!(values(&sandbox, "."), as_git_writes);
+}
+
+#[test]
 fn a_partial_clone_is_read_and_a_commit_that_it_lacks_is_refused_with_its_remedy() {
     let mut sandbox = Sandbox::with_jobs(&["a"]);
     sandbox.write("a.nomad.hcl", &job("a").replace("600", "700"));
@@ -109,7 +175,7 @@ fn an_lfs_pointer_is_never_taken_for_content() {
     let sandbox = Sandbox::new();
     let pointer = format!(
         "version https://git-lfs.github.com/spec/v1\noid sha256:{}\nsize 9\n",
-        "ab".repeat(32)
+        hex::encode(<sha2::Sha256 as sha2::Digest>::digest("the words"))
     );
     sandbox.write("words.txt", &pointer);
     sandbox.write("web.nomad.hcl", &job_that_reads(&["words.txt"]));
@@ -118,7 +184,9 @@ fn an_lfs_pointer_is_never_taken_for_content() {
         sandbox.run(flags).exits(3).says("Git LFS pointer");
     }
     sandbox.write("words.txt", "the words");
-    sandbox.ok(&["validate"]);
+    sandbox.ok(&["plan", "--local"]).never_says("uncommitted");
+    sandbox.write("words.txt", "others");
+    sandbox.ok(&["plan", "--local"]).says("uncommitted");
 }
 
 #[test]

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use git2::Config;
+use git2::{Config, ConfigLevel};
+use reqwest::ClientBuilder;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Certificate, ClientBuilder, Identity};
 use url::Url;
 
+use crate::host::tls::{self, Trust};
 use crate::host::{Proxy, Route, read_text};
 
 /// The headers that the protocol itself sets.
@@ -26,14 +27,12 @@ pub struct HttpSettings {
 impl HttpSettings {
     /// A header or a client certificate that is set for every server goes only to the source's own.
     pub fn of(url: &Url, is_source_server: bool) -> Result<Self, git2::Error> {
-        let mut found = Vec::new();
-        Config::open_default()?.entries(Some(r"^http\."))?.for_each(|entry| {
-            let name =
-                entry.name().ok().and_then(|it| it.strip_prefix("http.")).unwrap_or_default();
+        let fitting = |(name, value): (String, String)| {
+            let name = name.split_at_checked(5).filter(|it| it.0.eq_ignore_ascii_case("http."))?.1;
             let (scope, key) = name.rsplit_once('.').unwrap_or(("", name));
-            let value = entry.has_value().then(|| entry.value().ok()).flatten().unwrap_or_default();
-            found.extend(closeness(scope, url).map(|it| (it, key.to_owned(), value.to_owned())));
-        })?;
+            Some((closeness(scope, url)?, key.to_lowercase(), value))
+        };
+        let mut found = Vec::from_iter(user_settings()?.into_iter().filter_map(fitting));
         for (variable, key) in [
             ("GIT_SSL_CAINFO", "sslcainfo"),
             ("GIT_SSL_CERT", "sslcert"),
@@ -85,24 +84,59 @@ impl HttpSettings {
         let read = |file: &PathBuf| {
             read_text(file).map_err(|error| format!("cannot read {}: {error}", file.display()))
         };
-        let mut client = route.client()?.connect_timeout(idle_timeout).read_timeout(idle_timeout);
-        if let Some(file) = &self.authorities {
-            let all = Certificate::from_pem_bundle(read(file)?.as_bytes())
-                .ok()
-                .filter(|it| !it.is_empty());
-            client = client.tls_certs_merge(
-                all.ok_or(format!("cannot read certificates from {}", file.display()))?,
-            );
+        let client = route.client()?.connect_timeout(idle_timeout).read_timeout(idle_timeout);
+        let client = client.default_headers(self.headers()?);
+        if self.authorities.is_none() && self.certificate.is_none() {
+            return Ok(client);
         }
-        if let Some(file) = &self.certificate {
-            let pem = [read(file)?, self.key.as_ref().map(read).transpose()?.unwrap_or_default()]
-                .join("\n");
-            client = client.identity(Identity::from_pem(pem.as_bytes()).map_err(|_| {
-                format!("{} needs to be PEM, with a key that has no passphrase (http.sslCert, http.sslKey)", file.display())
-            })?);
+        let [authorities, certificate, key] = [&self.authorities, &self.certificate, &self.key]
+            .map(|it| it.as_ref().map(read).transpose());
+        let (authorities, key) = (authorities?.unwrap_or_default(), key?.unwrap_or_default());
+        if let Some(file) =
+            self.authorities.as_ref().filter(|_| !authorities.contains("BEGIN CERTIFICATE"))
+        {
+            return Err(format!("cannot read certificates from {}", file.display()));
         }
-        Ok(client.default_headers(self.headers()?))
+        let identity = certificate?.map(|it| format!("{it}\n{key}"));
+        let tls = tls::config(
+            Trust::SystemAnd(authorities.as_bytes()),
+            identity.as_deref().map(str::as_bytes),
+            None,
+        );
+        Ok(client.tls_backend_preconfigured(tls.map_err(|why| match &self.certificate {
+            Some(file) => format!(
+                "{} needs to be PEM, with a key that has no passphrase (http.sslCert, http.sslKey)",
+                file.display()
+            ),
+            None => why,
+        })?))
     }
+}
+
+/// Git's settings outside any repository, as names and values. The later ones win.
+fn user_settings() -> Result<Vec<(String, String)>, git2::Error> {
+    let variable = |name: &str| std::env::var(name).ok();
+    let mut config = Config::open_default()?;
+    if let Some(file) = variable("GIT_CONFIG_GLOBAL") {
+        config = Config::new()?;
+        if let Ok(system) = Config::find_system() {
+            config.add_file(&system, ConfigLevel::System, false)?;
+        }
+        // `/dev/null` is the usual way to have none.
+        if let Some(file) = path(&file).filter(|it| it.is_file()) {
+            config.add_file(&file, ConfigLevel::Global, false)?;
+        }
+    }
+    let mut all = Vec::new();
+    config.entries(None)?.for_each(|entry| {
+        let value = entry.has_value().then(|| entry.value().ok()).flatten().unwrap_or_default();
+        all.extend(entry.name().map(|name| (name.to_owned(), value.to_owned())));
+    })?;
+    let count: usize = variable("GIT_CONFIG_COUNT").and_then(|it| it.parse().ok()).unwrap_or(0);
+    all.extend((0..count).map_while(|nth| {
+        variable(&format!("GIT_CONFIG_KEY_{nth}")).zip(variable(&format!("GIT_CONFIG_VALUE_{nth}")))
+    }));
+    Ok(all)
 }
 
 fn path(text: &str) -> Option<PathBuf> {

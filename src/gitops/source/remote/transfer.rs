@@ -20,7 +20,7 @@ use super::http_settings::HttpSettings;
 use super::known_hosts;
 use super::request::FetchRequest;
 use crate::gitops::source::url::GitUrl;
-use crate::host::GitHttp;
+use crate::host::{GitHttp, tls};
 
 pub const MODE: &str = "__fetch";
 /// Where the cache keeps the remote's default branch.
@@ -151,15 +151,23 @@ fn download(
         let route = settings.route(&url).map_err(unusable)?;
         if !route.is_direct() || settings.has_client_certificate() {
             let timeout = Duration::from_millis(IDLE_TIMEOUT_MILLIS.unsigned_abs().into());
-            let client = settings.client(&route, timeout).map_err(unusable)?;
+            let is_source_server = credentials.is_source_server;
+            let connect = Box::new(move |url: &url::Url| {
+                let settings = HttpSettings::of(url, is_source_server)
+                    .map_err(|it| it.message().to_owned())?;
+                let route = settings.route(url)?;
+                settings.client(&route, timeout).map(|client| (route, client))
+            });
             let user = Some(url.username().to_owned()).filter(|it| !it.is_empty());
             let next_login = Box::new(move || credentials.next_login(user.as_deref()));
-            let fetched = GitHttp { url, route, client, next_login }.fetch(
+            let fetched = GitHttp { url, connect, next_login }.fetch(
                 repository,
                 refspecs,
                 &mut fetch_options(),
             );
-            return fetched.map_err(|error| match error.message().contains("UnknownIssuer") {
+            let is_untrusted =
+                |why: &str| why.contains("UnknownIssuer") || why.contains(tls::OWN_AUTHORITY);
+            return fetched.map_err(|error| match is_untrusted(error.message()) {
                 true => unusable(format!("{}; {PRIVATE_AUTHORITY}", error.message())),
                 false => error,
             });

@@ -147,6 +147,12 @@ impl SupportReport {
                     "a template from outside the allocation",
                 );
             }
+            if template.destination().ends_with('/') {
+                self.refuse(
+                    at.nth("template", nth).attr("destination"),
+                    "a template whose destination is a folder",
+                );
+            }
             let runs_first = template
                 .change_script
                 .as_ref()

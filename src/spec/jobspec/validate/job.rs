@@ -3,6 +3,7 @@
 use super::checker::{Checker, each, is_plain_name};
 use super::{group, placement};
 use crate::model::{Job, JobKind, Periodic, Schedule, ScheduleError};
+use crate::model::{Time, with_nomads_weekdays};
 use crate::spec::jobspec::SpecPath;
 
 /// The default limit of a Nomad server.
@@ -145,8 +146,22 @@ fn schedule(c: &mut Checker, periodic: &Periodic, at: &SpecPath) {
         .into_iter()
         .chain(periodic.specs.iter().map(|it| ("crons", it)));
     for (setting, spec) in specs {
-        if let Err(error) = Schedule::new([spec.as_str()], "UTC") {
-            c.report(at.attr(setting).text(spec), error, None);
+        let (at, meant) = (at.attr(setting).text(spec), with_nomads_weekdays(spec));
+        match Schedule::new([meant.as_deref().unwrap_or(spec)], "UTC") {
+            Err(error) => c.report(at, error, None),
+            Ok(schedule) => c.as_warnings(|c| {
+                c.ensure(
+                    schedule.next_after(Time(1)).is_some(),
+                    &at,
+                    "no date matches this, so the job would never be launched",
+                );
+                if let Some(meant) = meant {
+                    let message = format!(
+                        "a range of weekdays cannot end on Sunday, so this means `{meant}`"
+                    );
+                    c.report(at, message, Some("add Sunday as `,0`".into()));
+                }
+            }),
         }
     }
     if let Err(error @ ScheduleError::TimeZone(_)) = Schedule::new([], periodic.time_zone()) {

@@ -398,6 +398,33 @@ fn a_git_artifact_with_an_lfs_pointer_or_an_ambiguous_ref_fails_with_that_reason
 }
 
 #[test]
+fn a_file_with_holes_comes_whole_from_each_kind_of_tar() {
+    let (sandbox, web) = (Sandbox::new(), WebServer::start());
+    let file = std::fs::File::create(sandbox.path("holes")).unwrap();
+    for (at, text) in [(100_000, "one"), (300_000, "two")] {
+        std::os::unix::fs::FileExt::write_all_at(&file, text.as_bytes(), at).unwrap();
+    }
+    file.set_len(1 << 20).unwrap();
+    let blocks = ["posix", "gnu"].map(|format| {
+        let mut pack = sandbox.program("tar");
+        pack.current_dir(sandbox.path("")).args(["--format", format, "-Scf", "packed", "holes"]);
+        Background::start(&mut pack).finish().exits(0);
+        let packed = std::fs::read(sandbox.path("packed")).unwrap();
+        assert!(packed.len() < 100_000, "tar has not found the holes");
+        artifact(
+            &web.serve(&format!("/{format}.tar"), packed),
+            &format!("destination = \"local/{format}\""),
+        )
+    });
+    sandbox.write_job("web", IDLE, "", &blocks.concat());
+    sandbox.apply().exits(0);
+    let whole = std::fs::read_to_string(sandbox.path("holes")).unwrap();
+    for path in ["local/posix/holes", "local/gnu/holes"] {
+        assert!(sandbox.task_file("web", path) == whole, "{path} differs");
+    }
+}
+
+#[test]
 fn what_no_node_could_start_is_refused_by_the_plan() {
     let sandbox = Sandbox::new();
     let with_artifact = |source: &str, more: &str| job("web", IDLE, "", &artifact(source, more));
@@ -416,6 +443,33 @@ fn what_no_node_could_start_is_refused_by_the_plan() {
         (
             job("web", IDLE, "", "template {\nsource = \"../../x\"\ndestination = \"x\"\n}"),
             "outside the allocation",
+        ),
+        (
+            with_artifact(&format!("http://127.0.0.1/a?checksum=sha256:{}", "0".repeat(32)), ""),
+            "the length of md5",
+        ),
+        (with_artifact("http://127.0.0.1/a?checksum=file:SUMS", ""), "is not a URL"),
+        (with_artifact("http://127.0.0.1/a?filename=../x", ""), "`filename` leads outside"),
+        (
+            job("web", IDLE, "", "template {\ndata = \"x\"\ndestination = \"local/\"\n}"),
+            "destination is a folder",
+        ),
+        (with_config("raw_exec", "oom_score_adj = 5000"), "`oom_score_adj` must be"),
+        (with_config("docker", "image = \"Redis:7\""), "`image` must be"),
+        (with_config("docker", "image = \"redis:\""), "`image` must be"),
+        (with_config("docker", "image = \"redis@sha256:abc\""), "`image` must be"),
+        (with_config("docker", "image = \"a\"\ncap_add = [\"net_admn\"]"), "`cap_add` must be"),
+        (
+            with_config("docker", "image = \"a\"\nvolumes = [\"a:/a:readonly\"]"),
+            "options that Docker has",
+        ),
+        (
+            with_config("docker", "image = \"a\"\nulimit { nofile = \"20:10\" }"),
+            "the lower one first",
+        ),
+        (
+            with_config("docker", "image = \"a\"\nmount {\ntype = \"tmpfs\"\ntarget = \"a\"\n}"),
+            "an absolute `target`",
         ),
         (with_config("raw_exec", "work_dir = \"here\""), "`work_dir` must be absolute"),
         (with_config("exec", "cap_add = [\"fly\"]"), "`cap_add` must be"),

@@ -26,7 +26,7 @@ const HELPER_TIMEOUT: Duration = Duration::from_secs(30);
 #[serde(rename_all = "camelCase", default)]
 struct ConfigFile {
     #[serde(deserialize_with = "null_as_default")]
-    auths: BTreeMap<String, DockerCredentials>,
+    auths: BTreeMap<String, Option<DockerCredentials>>,
     #[serde(deserialize_with = "null_as_default")]
     cred_helpers: BTreeMap<String, String>,
     creds_store: Option<String>,
@@ -51,30 +51,27 @@ pub async fn stored_credentials(
             break;
         }
     }
-    let default_helper =
-        settings.auth_helper.clone().or(file.creds_store.take()).filter(|it| !it.is_empty());
-    if let Some((_, helper)) = file.cred_helpers.iter().find(|(key, _)| host_of(key) == registry) {
+    // An empty name says that this registry's login is in the file.
+    let named = file.cred_helpers.iter().find(|(key, _)| host_of(key) == registry).map(|it| it.1);
+    if let Some(helper) = named.filter(|it| !it.is_empty()) {
         return run_helper(helper, registry).await;
     }
-    let entry = std::mem::take(&mut file.auths)
-        .into_iter()
-        .filter(|it| host_of(&it.0) == registry)
-        .max_by_key(|it| closeness(&it.0, image));
+    let entries = file.auths.into_iter().filter(|it| host_of(&it.0) == registry);
+    let entry = entries.max_by_key(|it| closeness(&it.0, image));
     let has_logged_in = entry.is_some();
-    if let Some(credentials) = entry.and_then(|(_, entry)| decode(entry, registry)) {
-        return Ok(Some(credentials));
-    }
-    let Some(helper) = &default_helper else {
-        return Ok(None);
-    };
-    // The default helper is asked about public registries too, so its failure must not stop a pull
-    // that needs no login.
-    match run_helper(helper, registry).await {
-        Err(why) if !has_logged_in => {
-            tracing::warn!("pulling {image} anonymously: {why}");
-            Ok(None)
+    let in_file = entry.and_then(|(_, entry)| decode(entry?, registry));
+    // As in Docker, the file's store comes before a login that was left in the file.
+    let store = file.creds_store.filter(|_| named.is_none());
+    let own = settings.auth_helper.clone();
+    let helper = if in_file.is_some() && own.is_some() { None } else { own.or(store) };
+    let Some(helper) = helper.filter(|it| !it.is_empty()) else { return Ok(in_file) };
+    // This helper is asked about public registries too, so its failure must not stop a pull that can do without it.
+    match run_helper(&helper, registry).await {
+        Err(why) if !has_logged_in || in_file.is_some() => {
+            tracing::warn!("pulling {image} without the credential helper: {why}");
+            Ok(in_file)
         }
-        result => result,
+        found => Ok(found?.or(in_file)),
     }
 }
 
@@ -148,7 +145,8 @@ fn decode(mut entry: DockerCredentials, registry: &str) -> Option<DockerCredenti
         (entry.username, entry.password) = (Some(username.into()), Some(password.into()));
     }
     entry.serveraddress = Some(server_address(registry).into());
-    (entry.username.is_some() || entry.identitytoken.is_some()).then_some(entry)
+    let logins = [&entry.username, &entry.identitytoken, &entry.registrytoken];
+    logins.iter().any(|it| it.is_some()).then_some(entry)
 }
 
 async fn run_helper(helper: &str, registry: &str) -> Result<Option<DockerCredentials>, String> {

@@ -40,9 +40,12 @@ pub fn to_docker_settings(settings: &mut Map<String, Value>) -> StartResult<()> 
     settings.insert("devices".into(), own.list("devices")?.into_iter().map(device).collect());
     for key in ["shm_size", "memory_swap"] {
         if let Some(size) = own.text(key)? {
-            let bytes =
-                bytes_in(&size).ok_or_else(|| own.invalid(key, "a size such as \"64m\""))?;
-            settings.insert(key.into(), bytes.into());
+            let unlimited = (key == "memory_swap" && size == "-1").then_some(json!(-1));
+            let bytes = unlimited.or(bytes_in(&size).map(Value::from));
+            settings.insert(
+                key.into(),
+                bytes.ok_or_else(|| own.invalid(key, "a size such as \"64m\""))?,
+            );
         }
     }
     Ok(())

@@ -193,13 +193,16 @@ impl Cloner<'_> {
         let url =
             url::Url::parse(address).ok().filter(|it| matches!(it.scheme(), "http" | "https"));
         let Some(url) = url else { return Ok(None) };
-        let (route, timeout) = (Route::to(&url)?, self.budget.limits.stall_timeout.to_std());
-        if route.is_direct() {
+        if Route::to(&url)?.is_direct() {
             return Ok(None);
         }
-        let client = route.client()?.connect_timeout(timeout).read_timeout(timeout);
-        let client = client.tls_danger_accept_invalid_certs(self.is_insecure);
-        Ok(Some(GitHttp { url, route, client, next_login: Box::new(|| Err(refusal())) }))
+        let (timeout, is_insecure) = (self.budget.limits.stall_timeout.to_std(), self.is_insecure);
+        let connect = Box::new(move |url: &url::Url| {
+            let route = Route::to(url)?;
+            let client = route.client()?.connect_timeout(timeout).read_timeout(timeout);
+            Ok((route, client.tls_danger_accept_invalid_certs(is_insecure)))
+        });
+        Ok(Some(GitHttp { url, connect, next_login: Box::new(|| Err(refusal())) }))
     }
 
     /// Counts the commit's files against the budget before anything is written, because a small

@@ -107,10 +107,10 @@ impl HttpFetcher<'_> {
     /// Returns a hasher and the expected digest. The `checksum` option is `KIND:HEX`, `HEX`, or
     /// `file:URL` for a list in the format of `sha256sum` or of BSD's tools.
     async fn checksum(&self) -> Result<Option<(Box<dyn DynDigest + Send>, String)>, StartFailure> {
-        let Some(written) = self.source.options.get("checksum") else { return Ok(None) };
+        let Some(written) = self.source.option("checksum") else { return Ok(None) };
         let expected = match written.split_once(':') {
             Some(("file", address)) => self.listed_checksum(address).await?,
-            other => other.map_or(written.as_str(), |(_, digits)| digits).to_owned(),
+            other => other.map_or(written, |(_, digits)| digits).to_owned(),
         };
         let hasher: Box<dyn DynDigest + Send> = match hex::decode(&expected).map(|it| it.len()) {
             Ok(16) => Box::new(md5::Md5::default()),

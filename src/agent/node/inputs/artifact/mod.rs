@@ -7,6 +7,7 @@ mod git;
 mod headers;
 mod http;
 mod install;
+mod sparse;
 mod unpack;
 
 use std::collections::BTreeMap;
@@ -19,7 +20,7 @@ use super::task_path::{FileOwner, TaskPath};
 use crate::agent::node::driver::{find_account, permanent, transient};
 use crate::agent::node::lifecycle::StartFailure;
 use crate::agent::node::lifecycle::TaskUpdate;
-use crate::model::{ArchiveFormat, Artifact, ArtifactSource, Getter};
+use crate::model::{Artifact, ArtifactSource, Getter};
 use budget::UnpackBudget;
 use failure::io_failure;
 use unpack::PackedFolders;
@@ -186,8 +187,7 @@ fn unpack_download(
     tree: &Path,
     budget: &mut UnpackBudget,
 ) -> Result<PackedFolders, StartFailure> {
-    let (format, name) = ArchiveFormat::detect(source).map_err(permanent)?;
-
+    let (format, name) = source.format().map_err(permanent)?;
     format.unpack(download, &name, tree, budget).map_err(io_failure)
 }
 

@@ -12,9 +12,9 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::AtFlags;
 use tar::EntryType;
 
-use super::budget::UnpackBudget;
-use super::budget::check_depth;
+use super::budget::{UnpackBudget, check_depth};
 use super::headers::HeaderLimit;
+use super::sparse::{self, Filled};
 use crate::agent::node::inputs::task_path::{TaskPath, create_at};
 use crate::model::{ArchiveFormat, Compression};
 
@@ -127,7 +127,14 @@ impl TreeWriter<'_> {
                     self.packed.insert(inode, (mode & 0o1777, time));
                 }
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                    let file = self.write_file(&path, mode, &mut entry)?;
+                    let file = match sparse::name_and_size(&mut entry)? {
+                        Some((name, size)) => self.write_file(
+                            relative(&name),
+                            mode,
+                            &mut Filled::new(&mut entry, size)?,
+                        )?,
+                        None => self.write_file(&path, mode, &mut entry)?,
+                    };
                     time.map_or(Ok(()), |it| file.set_modified(it))?;
                 }
                 EntryType::Symlink => self.write_link(&path, &target)?,

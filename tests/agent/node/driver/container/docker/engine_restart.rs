@@ -17,7 +17,8 @@ mod root {
         docker(&["--host", &host, "import", archive.to_str().unwrap(), "app:1"]);
         let agent = Agent::start_with_docker(&format!("endpoint = {host:?}"));
         let script = "trap 'echo down; exit' TERM; echo up; while :; do sleep 0.05; done";
-        let task = container("t", "app:1", script, NO_NETWORK, "");
+        // The engine stops it with the job's signal.
+        let task = container("t", "app:1", script, NO_NETWORK, "").replace("SIGKILL", "SIGTERM");
         agent.service("web", &[QUICK_RESTARTS, &task]);
         let alloc = agent.healthy("web");
         agent.first_line(&alloc, "t");

@@ -270,6 +270,15 @@ fn logins_come_from_the_job_the_config_file_or_a_helper_which_breaks_no_public_p
     let asked = fs::read_to_string(helper.with_extension("asked")).unwrap();
     assert_eq!(asked, format!("{host}{}", public.proxy.address));
 
+    configure(
+        json!({"credsStore": "test", "auths": {host: {"auth": "b2xkOm9sZA=="}, "other.test": null}}),
+    );
+    assert_eq!(pull("stale", &private, "").status(), "complete");
+    configure(
+        json!({"credsStore": "missing", "credHelpers": {host: ""}, "auths": {host: {"auth": pair}}}),
+    );
+    assert_eq!(pull("exempt", &private, "").status(), "complete");
+
     configure(json!({"credHelpers": {&public.proxy.address: "missing"}}));
     assert_has(pull("hard", &public, "").description(), "cannot run docker-credential-missing");
     assert_eq!(pull("soft", &public, "auth_soft_fail = true").status(), "complete");

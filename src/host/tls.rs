@@ -1,4 +1,4 @@
-//! Verifies a cluster's certificate as Nomad's CLI does, where rustls alone is stricter or has no setting.
+//! Verifies a server's certificate as Nomad's CLI and git do, where rustls alone is stricter or has no setting.
 
 use std::sync::Arc;
 
@@ -14,9 +14,16 @@ use rustls::{
 /// What rustls calls a server's certificate that is also an authority, as `openssl req -x509` makes.
 pub const OWN_AUTHORITY: &str = "CaUsedAsEndEntity";
 
+/// The authorities to trust, in PEM.
+#[derive(Clone, Copy)]
+pub enum Trust<'a> {
+    Only(&'a [u8]),
+    SystemAnd(&'a [u8]),
+}
+
 /// `renamed` has the server's host, and the name that its certificate must have instead.
 pub fn config(
-    authorities: Option<&[u8]>,
+    trust: Trust,
     identity: Option<&[u8]>,
     renamed: Option<(&str, &str)>,
 ) -> Result<ClientConfig, String> {
@@ -24,16 +31,20 @@ pub fn config(
     let certificates = |pem| {
         CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>().unwrap_or_default()
     };
-    let trusted = authorities.map(certificates).unwrap_or_default();
-    let inner: Arc<dyn ServerCertVerifier> = if authorities.is_some() {
+    let (Trust::Only(authorities) | Trust::SystemAnd(authorities)) = trust;
+    let trusted = certificates(authorities);
+    let inner: Arc<dyn ServerCertVerifier> = if matches!(trust, Trust::Only(_)) {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(trusted.iter().cloned());
         let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
         verifier.build().map_err(|_| "the CA file holds no PEM certificate")?
     } else {
         Arc::new(
-            rustls_platform_verifier::Verifier::new(provider.clone())
-                .map_err(|it| it.to_string())?,
+            rustls_platform_verifier::Verifier::new_with_extra_roots(
+                trusted.clone(),
+                provider.clone(),
+            )
+            .map_err(|it| it.to_string())?,
         )
     };
     let name = |text: &str| {
@@ -52,7 +63,8 @@ pub fn config(
 }
 
 pub fn unusable_identity(error: &(dyn std::error::Error + 'static)) -> String {
-    format!("the client certificate or its key is unusable: {}", crate::api::root_cause(error))
+    let cause = std::iter::successors(Some(error), |&it| it.source()).last().unwrap_or(error);
+    format!("the client certificate or its key is unusable: {cause}")
 }
 
 #[derive(Debug)]
