@@ -84,7 +84,7 @@ fn a_job_is_never_deployed_without_what_a_sparse_checkout_leaves_out() {
 
 #[test]
 fn attributes_links_and_submodules_are_read_as_git_reads_them() {
-    let (mut sandbox, library) = (Sandbox::new(), Sandbox::new());
+    let (mut sandbox, library) = (Sandbox::with_jobs(&["web"]), Sandbox::new());
     library.write("lf.bat", "one\n");
     library.write("crlf.txt", "one\r\n");
     library.commit("Add files");

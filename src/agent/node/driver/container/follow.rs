@@ -86,9 +86,7 @@ impl Engine {
                 return Ok(TaskUpdate::StartFailed(start_failure(start_error)));
             }
         }
-        if state(&container).exit_code.is_some_and(|code| is_shutdown_code(code as i32))
-            && is_from_earlier_boot
-        {
+        if is_from_earlier_boot && has_ended_with_the_machine(&state(&container)) {
             return Ok(TaskUpdate::Vanished);
         }
         let _image_in_use = self.images.lease(container.image.as_deref().unwrap_or_default());
@@ -154,6 +152,13 @@ fn started_at(container: &ContainerInspectResponse) -> Option<Time> {
     Time::from_timestamp(text.parse().ok()?)
 }
 
+/// After a power cut, Podman gives the code 0 and no time of an end. That must not pass for success.
+fn has_ended_with_the_machine(state: &ContainerState) -> bool {
+    let time = |text: &Option<String>| Time::from_timestamp(text.as_ref()?.parse().ok()?);
+    let has_no_end = state.running != Some(true) && time(&state.finished_at).is_none();
+    has_no_end || state.exit_code.is_some_and(|code| is_shutdown_code(code as i32))
+}
+
 fn exit_of(state: &ContainerState) -> Exit {
     match state.exit_code {
         Some(code) if code != 0 && state.oom_killed == Some(true) => Exit::OutOfMemory,
@@ -178,5 +183,23 @@ fn start_failure(start_error: Option<String>) -> StartFailure {
         permanent(message)
     } else {
         transient(message)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_exit_that_the_engine_has_seen_counts_after_a_reboot() {
+        let ended = |code, at: &str| {
+            has_ended_with_the_machine(&ContainerState {
+                exit_code: Some(code),
+                finished_at: Some(at.into()),
+                ..Default::default()
+            })
+        };
+        assert!(ended(0, "0001-01-01T00:00:00Z") && ended(255, "2027-01-01T12:00:00Z"));
+        assert!(!ended(0, "2027-01-01T12:00:00Z") && !ended(1, "2027-01-01T12:00:00Z"));
     }
 }
