@@ -10,7 +10,6 @@ use globset::{GlobBuilder, GlobMatcher};
 use parking_lot::Mutex;
 
 use super::os_names::path_of;
-use crate::model::decode_text;
 
 const MACRO: &str = "[attr]";
 const AUTOCRLF: &str = "core.autocrlf";
@@ -65,12 +64,14 @@ struct Rules {
 
 impl Rules {
     fn of(folder: Folder, outer: Option<&Self>) -> Self {
-        let text = decode_text(&folder.attributes).0;
-        let lines = text.lines().filter_map(|line| match line.trim() {
-            line if line.starts_with('#') => None,
-            line if line.starts_with('"') => line[1..].split_once('"'),
-            line => line.split_once(char::is_whitespace),
-        });
+        // Git finds no rule in a file that is saved as UTF-16.
+        let text = String::from_utf8_lossy(&folder.attributes);
+        let lines =
+            text.trim_start_matches('\u{feff}').lines().filter_map(|line| match line.trim() {
+                line if line.starts_with('#') => None,
+                line if line.starts_with('"') => line[1..].split_once('"'),
+                line => line.split_once(char::is_whitespace),
+            });
         let (defined, lines): (Vec<_>, _) = lines.partition(|it| it.0.starts_with(MACRO));
         let macros = match outer.filter(|_| !folder.is_top) {
             Some(outer) => outer.macros.clone(),
