@@ -123,6 +123,26 @@ fn attributes_links_and_submodules_are_read_as_git_reads_them() {
 }
 
 #[test]
+fn attributes_may_start_with_a_bom_and_have_no_rule_in_utf16() {
+    let rule = "\u{feff}*.bat eol=crlf\r\n";
+    let utf16 = Vec::from_iter(rule.encode_utf16().flat_map(u16::to_le_bytes));
+    for (saved, expected) in [(rule.as_bytes(), "one\r\n"), (&utf16, "one\n")] {
+        let mut sandbox = Sandbox::new();
+        fs::write(sandbox.repo.join(".gitattributes"), saved).unwrap();
+        sandbox.write("run.bat", "one\n");
+        sandbox.write("web.nomad.hcl", &job_that_reads(&["run.bat"]));
+        sandbox.commit("Add a job");
+        let url = work_in_a_clone(&mut sandbox, &[]);
+        let seen_by_git = sandbox.git(&["check-attr", "eol", "run.bat"]);
+        assert_eq!(seen_by_git.contains("crlf"), expected.contains('\r'));
+        for source in [".", &url] {
+            let job = sandbox.ok(&["render", source]).json();
+            assert_eq!(job["Job"]["TaskGroups"][0]["Tasks"][0]["Meta"]["file0"], expected);
+        }
+    }
+}
+
+#[test]
 fn a_partial_clone_is_read_and_a_commit_that_it_lacks_is_refused_with_its_remedy() {
     let mut sandbox = Sandbox::with_jobs(&["a"]);
     sandbox.write("a.nomad.hcl", &job("a").replace("600", "700"));
