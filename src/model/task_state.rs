@@ -74,8 +74,12 @@ impl TaskState {
 
     /// The newest event that says what went wrong, rather than what was done about it.
     pub fn failure_event(&self) -> Option<&TaskEvent> {
-        let newest =
-            |wanted: fn(&TaskEvent) -> bool| self.events.iter().rfind(|event| wanted(event));
+        let events = match self.events.split_last() {
+            // Nomad tells of an exit before it says whether the task has finished or starts again.
+            Some((last, earlier)) if last.is_clean_exit() && !self.failed => earlier,
+            _ => &self.events,
+        };
+        let newest = |wanted: fn(&TaskEvent) -> bool| events.iter().rfind(|event| wanted(event));
         let cause = newest(TaskEvent::is_failure);
         let unhealthy = newest(|event| event.kind == TaskEventKind::Unhealthy);
         match self.state {
@@ -161,6 +165,10 @@ impl TaskEvent {
         }
     }
 
+    fn is_clean_exit(&self) -> bool {
+        self.kind == TaskEventKind::Terminated && self.exit_code == 0 && self.signal == 0
+    }
+
     fn is_failure(&self) -> bool {
         use TaskEventKind::*;
         match self.kind {
@@ -213,4 +221,27 @@ pub enum TaskEventKind {
 
 fn is_zero(delay: &Nanos) -> bool {
     *delay == Nanos::ZERO
+}
+
+#[cfg(test)]
+mod tests {
+    use super::TaskEventKind::{Restarting, Terminated};
+    use super::*;
+
+    #[test]
+    fn a_clean_exit_is_a_failure_only_once_the_task_is_to_start_again() {
+        let has_failure = |exit_code, kinds: &[TaskEventKind]| {
+            let event = |kind: &TaskEventKind| TaskEvent {
+                kind: kind.clone(),
+                exit_code,
+                ..TaskEvent::default()
+            };
+            let events = kinds.iter().map(event).collect();
+            let task = TaskState { state: TaskPhase::Running, events, ..TaskState::default() };
+            task.failure_event().is_some()
+        };
+        assert!(!has_failure(0, &[Terminated]));
+        assert!(has_failure(0, &[Terminated, Restarting]));
+        assert!(has_failure(1, &[Terminated]));
+    }
 }
