@@ -3,7 +3,9 @@
 //! they would show in a plan, and turn an adoption into an update.
 
 use crate::api::RERUN_META;
-use crate::model::{Connect, Constraint, Identity, Job, List, Nanos, Service, Task, TaskGroup};
+use crate::model::{
+    Connect, Constraint, Consul, Identity, Job, List, Nanos, Service, Task, TaskGroup,
+};
 
 /// Removes Nomad's changes from `stored`, except where `written` asks for the same thing. Both jobs
 /// must have their defaults filled in.
@@ -19,8 +21,14 @@ pub fn undo(mut stored: Job, written: &Job) -> Job {
     stored.region.clone_from(&written.region);
     stored.meta.retain(|key, _| key != RERUN_META || written.meta.contains_key(key));
     let (no_group, no_task) = (TaskGroup::default(), Task::default());
+    // Before 1.10, Nomad gives every group a `consul` block, and an upgrade leaves it there.
+    let adds_consul = stored.task_groups.iter().all(|group| group.consul.is_some());
     for group in &mut stored.task_groups {
         let written = written.group(&group.name).unwrap_or(&no_group);
+        if adds_consul {
+            let added = Consul { cluster: "default".into(), ..Consul::default() };
+            unset(&mut group.consul, &written.consul, added);
+        }
         undo_in_group(group, written);
         for task in &mut group.tasks {
             undo_in_task(task, written.task(&task.name).unwrap_or(&no_task));
@@ -181,5 +189,35 @@ fn undo_in_connect(connect: &mut Connect, written: &Connect) {
             proxy.envoy_gateway_no_default_bind = written.envoy_gateway_no_default_bind;
             proxy.envoy_gateway_bind_tagged_addresses = written.envoy_gateway_bind_tagged_addresses;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A job with one group for each `consul` block, given by its namespace and cluster.
+    fn job(blocks: &[Option<(&str, &str)>]) -> Job {
+        let group = |(nth, block): (usize, &Option<(&str, &str)>)| TaskGroup {
+            name: nth.to_string(),
+            consul: block.map(|(namespace, cluster)| Consul {
+                namespace: namespace.into(),
+                cluster: cluster.into(),
+                ..Consul::default()
+            }),
+            ..TaskGroup::default()
+        };
+        Job { task_groups: blocks.iter().enumerate().map(group).collect(), ..Job::default() }
+    }
+
+    #[test]
+    fn only_the_consul_block_that_an_older_nomad_adds_is_no_change() {
+        let (added, own) = (Some(("", "default")), Some(("shop", "default")));
+        let is_change = |stored, written| undo(job(stored), &job(written)) != job(written);
+        let (with_own, both_added, one_added) = ([added, own], [added, added], [added, None]);
+        assert!(!is_change(&with_own, &[None, Some(("shop", ""))]));
+        assert!(!is_change(&both_added, &[None, Some(("", ""))]));
+        assert!(is_change(&with_own, &[None, None]));
+        assert!(is_change(&one_added, &[None, None]));
     }
 }
