@@ -123,8 +123,11 @@ impl Supervisor {
             (None, None) => {}
         }
         // Descendants that daemonise become the supervisor's children, so they cannot escape.
-        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))
-            .context("adopt the task's orphans")?;
+        match rustix::process::set_child_subreaper(Some(rustix::process::getpid())) {
+            // Only an emulator such as qemu-user lacks the call.
+            Err(rustix::io::Errno::INVAL) => {}
+            result => result.context("adopt the task's orphans")?,
+        }
 
         let task = spawner.spawn(&launch.argv, stdio, false)?;
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
