@@ -1,8 +1,7 @@
 //! Numbers that one test has to itself, from which it derives its ports or addresses.
 
 use std::collections::BTreeSet;
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
@@ -15,7 +14,6 @@ static HELD: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 pub struct Lease {
     pub number: u16,
     name: String,
-    /// An abstract socket of that name. The kernel frees the name however the process ends.
     _claim: UnixDatagram,
 }
 
@@ -32,11 +30,23 @@ impl Lease {
 
     fn try_take(pool: &str, number: u16) -> Option<Self> {
         let name = format!("trueup-tests/{pool}/{number}");
-        let claim =
-            UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).ok()?;
+        let claim = claim(&name).ok()?;
         let is_free = HELD.lock().insert(name.clone());
         is_free.then(|| Self { number, name, _claim: claim })
     }
+}
+
+/// An abstract socket of that name. The kernel frees the name however the process ends.
+#[cfg(target_os = "linux")]
+fn claim(name: &str) -> std::io::Result<UnixDatagram> {
+    use std::os::{linux::net::SocketAddrExt, unix::net::SocketAddr};
+    UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(name)?)
+}
+
+/// Other systems have no abstract sockets, and run no test that listens on a port.
+#[cfg(not(target_os = "linux"))]
+fn claim(_: &str) -> std::io::Result<UnixDatagram> {
+    UnixDatagram::unbound()
 }
 
 impl Drop for Lease {

@@ -246,13 +246,16 @@ impl Drop for Sandbox {
                 fs::read_to_string(self.data_dir.join("agent.log")).unwrap_or_default()
             );
         }
+        // A binary without the agent has started nothing.
+        if !cfg!(feature = "agent") {
+            return;
+        }
         let stop =
             self.program(binary()).args(["agent", "stop", "--drain", "--timeout", "45s"]).output();
         // Only processes of this sandbox have its folder in their arguments.
         let left = processes_naming(self.root.path());
         left.iter().for_each(|&pid| signal(pid, rustix::process::Signal::KILL));
-        // A binary without the agent refuses that command, and has nothing to stop.
-        if cfg!(feature = "agent") && !std::thread::panicking() {
+        if !std::thread::panicking() {
             let stop = stop.unwrap();
             assert!(
                 stop.status.success(),

@@ -37,6 +37,7 @@ fn jobs_are_validated_and_rendered() {
     sandbox.run(&["validate"]).exits(3).says("web.nomad.hcl:1");
 }
 
+#[cfg(target_os = "linux")]
 mod nomad {
     use trueup::testing::Nomad;
 
