@@ -79,8 +79,8 @@ pub fn prepare_git_http() -> Result<(), git2::Error> {
             CURRENT.take().ok_or_else(|| git2::Error::from_str("it is not a URL that git uses"))?;
         Transport::smart(remote, true, server)
     };
-    // SAFETY: this runs once, and no other thread looks for a transport until it has.
     let once = || {
+        // SAFETY: this runs once, and no other thread looks for a transport until it has.
         unsafe { git2::transport::register(SCHEME, start) }.map_err(|it| it.message().to_owned())
     };
     REGISTERED.get_or_init(once).clone().map_err(|why| git2::Error::from_str(&why))

@@ -94,7 +94,7 @@ fn attributes_links_and_submodules_are_read_as_git_reads_them() {
         "[attr]win text eol=crlf\n* text=auto\n*.bat win\n\"a b\" eol=crlf\n*.{c,h} eol=crlf\n";
     sandbox.write(".gitattributes", rules);
     let names = ["a.bat", "a b", "a.c", "own", "link", "lib/lf.bat", "lib/crlf.txt"];
-    names[..4].iter().for_each(|name| _ = sandbox.write(name, "one\n"));
+    names[..4].iter().for_each(|name| sandbox.write(name, "one\n"));
     std::os::unix::fs::symlink("a.c", sandbox.repo.join("link")).unwrap();
     sandbox.write("web.nomad.hcl", &job_that_reads(&names));
     sandbox.commit("Add a job");
