@@ -147,6 +147,39 @@ mod root {
         });
     }
 
+    mod docker {
+        use super::*;
+        use crate::support::blocks::{NO_NETWORK, NO_RESCHEDULE, NO_RESTARTS, container};
+        use crate::support::namespaces::in_namespaces_of_its_own;
+        use crate::support::own_engine::OwnEngine;
+        use crate::support::registry::Registry;
+
+        #[test]
+        #[ignore = "needs root, docker and tinyproxy"]
+        fn an_image_is_pulled_once_the_engine_has_the_proxy_too() {
+            in_namespaces_of_its_own(|| {
+                let (mut registry, mut engine) = (Registry::start(), OwnEngine::new());
+                registry.push("1", "one");
+                let plain = port_of(&format!("http://{}", registry.direct_repository()));
+                let host = format!("far.test:{}", tls_in_front_of(plain, "far.test", None).0);
+                let mut sandbox = Sandbox::new();
+                let proxy = Tinyproxy::start(&mut sandbox);
+                sandbox.set_env("DOCKER_HOST", engine.host());
+                let task = container("t", &format!("{host}/app:1"), "true", NO_NETWORK, "");
+                let group = [NO_RESTARTS, NO_RESCHEDULE, &task].join("\n");
+                let job =
+                    format!("job \"once\" {{\ntype = \"batch\"\ngroup \"g\" {{\n{group}\n}}\n}}");
+                sandbox.write("once.nomad.hcl", &job);
+
+                engine.start_here(false);
+                sandbox.apply().exits(5).says("the engine pulls and needs that setting too");
+                engine.stop();
+                engine.start_behind(&proxy.address, &host);
+                sandbox.ok(&["apply", "--local", "--retry", "once"]).says("succeeded");
+            });
+        }
+    }
+
     mod nomad {
         use super::*;
 

@@ -32,6 +32,13 @@ impl OwnEngine {
         self.start(Command::new("dockerd").arg("--config-file"), has_bridge);
     }
 
+    /// Like `start_here`, for an engine that has a proxy, and takes any certificate from `registry`.
+    pub fn start_behind(&mut self, proxy: &str, registry: &str) {
+        let mut command = Command::new("dockerd");
+        command.env("HTTPS_PROXY", proxy);
+        self.start(command.args(["--insecure-registry", registry, "--config-file"]), false);
+    }
+
     fn start(&mut self, command: &mut Command, has_bridge: bool) {
         let path = |name| self.folder.path().join(name);
         let settings = serde_json::json!({

@@ -138,11 +138,12 @@ pub fn tls_in_front_of(
         None => builder.with_no_client_auth(),
     };
     let settings = builder.with_single_cert(vec![own.cert.der().clone()], key.into()).unwrap();
-    let (tls, runtime) =
-        (tokio_rustls::TlsAcceptor::from(Arc::new(settings)), &super::http::RUNTIME);
+    let tls = tokio_rustls::TlsAcceptor::from(Arc::new(settings));
+    // The shared runtime's threads would connect from outside the test's network namespace.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
     let own_port = listener.local_addr().unwrap().port();
-    runtime.spawn(async move {
+    let serve = async move {
         while let Ok((stream, _)) = listener.accept().await {
             let accepted = tls.accept(stream);
             tokio::spawn(async move {
@@ -150,7 +151,8 @@ pub fn tls_in_front_of(
                 tokio::io::copy_bidirectional(&mut accepted.await?, &mut behind).await
             });
         }
-    });
+    };
+    std::thread::spawn(move || runtime.block_on(serve));
     (own_port, own.cert.pem())
 }
 
