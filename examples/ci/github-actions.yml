@@ -3,6 +3,7 @@
 # Variables: TRUEUP_RELEASE_URL  the URL under which the files of one trueup release are
 #            TRUEUP_ADDR         the cluster
 #            TRUEUP_CA           its authority as PEM, unless the runner trusts it already
+#            TRUEUP_ENV          the environment that main is applied to, if trueup.hcl declares any
 # Secrets:   TRUEUP_PLAN_TOKEN   a token that may only plan
 #            TRUEUP_APPLY_TOKEN  in the environment `production`, which only main may use
 name: trueup
@@ -19,6 +20,7 @@ env:
   TRUEUP_RELEASE_URL: ${{ vars.TRUEUP_RELEASE_URL }}
   TRUEUP_ADDR: ${{ vars.TRUEUP_ADDR }}
   TRUEUP_CA: ${{ vars.TRUEUP_CA }}
+  TRUEUP_ENV: ${{ vars.TRUEUP_ENV }}
 
 jobs:
   plan:
@@ -46,11 +48,11 @@ jobs:
         env:
           TRUEUP_TOKEN: ${{ secrets.TRUEUP_PLAN_TOKEN }}
           GITHUB_TOKEN: ${{ github.token }}
-        run: trueup plan --comment
+        run: trueup plan --comment ${TRUEUP_ENV:+--env "$TRUEUP_ENV"}
       # A fork gets no secrets and may not comment, so its plan is in the step summary.
       - name: Plan against the base branch
         if: github.event.pull_request.head.repo.full_name != github.repository
-        run: trueup plan --base "origin/$GITHUB_BASE_REF"
+        run: trueup plan --base "origin/$GITHUB_BASE_REF" ${TRUEUP_ENV:+--env "$TRUEUP_ENV"}
 
   apply:
     if: github.event_name == 'push'
@@ -76,4 +78,4 @@ jobs:
         env:
           TRUEUP_TOKEN: ${{ secrets.TRUEUP_APPLY_TOKEN }}
           GITHUB_TOKEN: ${{ github.token }}
-        run: trueup apply --commit-status
+        run: trueup apply --commit-status ${TRUEUP_ENV:+--env "$TRUEUP_ENV"}

@@ -1,4 +1,5 @@
-# Plans on a merge request, and applies on a merge. Keep it as .gitlab-ci.yml.
+# Plans on a merge request, applies on a merge, runs previews, and proposes newer images. Keep it as
+# .gitlab-ci.yml. For the images, add a pipeline schedule for the default branch.
 #
 # Variables: TRUEUP_RELEASE_URL  the URL under which the files of one trueup release are
 #            TRUEUP_ADDR         the cluster
@@ -8,8 +9,13 @@
 #            GITLAB_TOKEN        masked: a token with the `api` scope and the Reporter role, which is
 #                                enough to comment. On gitlab.com, a project access token needs
 #                                Premium; a personal access token works on every tier
+#            TRUEUP_ENV          the environment that a merge is applied to, if trueup.hcl declares any
+#            TRUEUP_IMAGES_TOKEN   masked and protected: a GitLab token with the `api` scope and the
+#                                  Developer role, to push branches and open merge requests
+#            TRUEUP_PREVIEW_TOKEN  masked: a token that may deploy, and that whoever can push a branch can
+#                                  use. It turns previews on, which need an environment "pr-*" in trueup.hcl
 .trueup:
-  image: buildpack-deps:bookworm-curl
+  image: buildpack-deps:bookworm-scm
   variables:
     # With the history, trueup can refuse a commit that is older than the one applied.
     GIT_DEPTH: "0"
@@ -26,7 +32,7 @@ plan:
   rules:
     - if: $CI_MERGE_REQUEST_IID && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID == $CI_MERGE_REQUEST_PROJECT_ID
   script:
-    - TRUEUP_TOKEN="$TRUEUP_PLAN_TOKEN" trueup plan --comment
+    - TRUEUP_TOKEN="$TRUEUP_PLAN_TOKEN" trueup plan --comment ${TRUEUP_ENV:+--env "$TRUEUP_ENV"}
 
 # A fork's pipeline has none of this project's variables, so its plan is in the log. The fork needs
 # a TRUEUP_RELEASE_URL of its own, unless you write that into this file.
@@ -35,7 +41,7 @@ plan a fork:
   rules:
     - if: $CI_MERGE_REQUEST_IID && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID != $CI_MERGE_REQUEST_PROJECT_ID
   script:
-    - trueup plan --base "$CI_MERGE_REQUEST_DIFF_BASE_SHA"
+    - trueup plan --base "$CI_MERGE_REQUEST_DIFF_BASE_SHA" ${TRUEUP_ENV:+--env "$TRUEUP_ENV"}
 
 apply:
   extends: .trueup
@@ -43,6 +49,47 @@ apply:
   environment: production
   resource_group: production
   rules:
-    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+    - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH && $CI_PIPELINE_SOURCE != "schedule"
   script:
-    - TRUEUP_TOKEN="$TRUEUP_APPLY_TOKEN" trueup apply
+    - TRUEUP_TOKEN="$TRUEUP_APPLY_TOKEN" trueup apply ${TRUEUP_ENV:+--env "$TRUEUP_ENV"}
+
+preview:
+  extends: .trueup
+  stage: deploy
+  needs: []
+  resource_group: pr-$CI_MERGE_REQUEST_IID
+  environment:
+    name: preview/pr-$CI_MERGE_REQUEST_IID
+    on_stop: destroy the preview
+  rules:
+    - if: $TRUEUP_PREVIEW_TOKEN && $CI_MERGE_REQUEST_IID && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID == $CI_MERGE_REQUEST_PROJECT_ID
+  script:
+    - TRUEUP_TOKEN="$TRUEUP_PREVIEW_TOKEN" trueup apply --env "pr-$CI_MERGE_REQUEST_IID" --comment
+
+# GitLab runs this when the merge request is merged or closed. Its branch may be gone by then.
+destroy the preview:
+  extends: .trueup
+  stage: deploy
+  needs: []
+  resource_group: pr-$CI_MERGE_REQUEST_IID
+  allow_failure: true
+  variables:
+    GIT_STRATEGY: none
+  environment:
+    name: preview/pr-$CI_MERGE_REQUEST_IID
+    action: stop
+  rules:
+    - if: $TRUEUP_PREVIEW_TOKEN && $CI_MERGE_REQUEST_IID && $CI_MERGE_REQUEST_SOURCE_PROJECT_ID == $CI_MERGE_REQUEST_PROJECT_ID
+      when: manual
+  script:
+    - TRUEUP_TOKEN="$TRUEUP_PREVIEW_TOKEN" trueup destroy --env "pr-$CI_MERGE_REQUEST_IID" --comment --yes "$CI_REPOSITORY_URL"
+
+images:
+  extends: .trueup
+  resource_group: images
+  rules:
+    - if: $CI_PIPELINE_SOURCE == "schedule" && $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
+  script:
+    # The job's own token may not push.
+    - git remote set-url origin "${CI_PROJECT_URL/:\/\//://oauth2:$TRUEUP_IMAGES_TOKEN@}.git"
+    - TRUEUP_TOKEN="$TRUEUP_PLAN_TOKEN" GITLAB_TOKEN="$TRUEUP_IMAGES_TOKEN" trueup images --pull-request

@@ -1,6 +1,6 @@
 //! What a node needs of the catalogue to answer DNS queries. Nodes store it too.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +11,9 @@ pub struct ServiceDirectory {
     /// The instances that pass their checks. This map and the next have names in lower case.
     pub services: BTreeMap<String, Vec<DirectoryEntry>>,
     pub nodes: BTreeMap<String, DirectoryEntry>,
+    /// The namespaces of previews, whose tasks see no other's services.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub previews: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ use super::execution::{Execution, Planned};
 use super::exit::{Exit, Failure};
 use super::failures::Failures;
 use super::prepare::{GuardArgs, Sources};
+use super::preview::CommentArgs;
 use super::source_args::{JobArgs, SourceArgs};
 use super::target_args::TargetArgs;
 use super::wait_args::WaitArgs;
@@ -18,7 +19,8 @@ use crate::gitops::saved_plan::SavedPlan;
 use crate::model::Time;
 
 /// These flags affect planning, so they cannot be used with a saved plan.
-const PLANNING_FLAGS: [&str; 11] = [
+const PLANNING_FLAGS: [&str; 12] = [
+    "comment",
     "source",
     "jobs",
     "reference",
@@ -60,6 +62,9 @@ pub struct Args {
     #[arg(long)]
     ignore_windows: bool,
     #[command(flatten)]
+    comment: CommentArgs,
+
+    #[command(flatten)]
     status: StatusArgs,
 
     #[command(flatten)]
@@ -89,11 +94,17 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     }
     let overrides =
         GuardOverrides { ignore_windows: args.ignore_windows, ..args.guards.overrides() };
-    let sources =
-        Sources::load(&args.jobs.narrow(args.source.source())?, verbose)?.require_environment()?;
-    let (requests, failures) = sources
-        .into_requests(&args.target, |it| Pass::of(it, Mode::Attended, overrides.clone()))?;
-    execution(failures).run(&requests, connections).await
+    let source = args.jobs.narrow(args.source.source())?;
+    let mut report = args.comment.report(&source, &args.target)?;
+    let apply = async {
+        let sources = Sources::load(&source, verbose)?.require_environment()?;
+        sources.loaded.first().inspect(|it| report.note(&it.settings));
+        let (requests, failures) = sources
+            .into_requests(&args.target, |it| Pass::of(it, Mode::Attended, overrides.clone()))?;
+        execution(failures).run(&requests, connections).await
+    };
+    let result = apply.await;
+    report.finish("apply", result).await
 }
 
 /// Every plan of the file is checked before any is executed.

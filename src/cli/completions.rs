@@ -113,7 +113,7 @@ fn with_names(command: Command) -> Command {
         let names: fn() -> Vec<String> = match (arg.get_long(), name.as_deref()) {
             (_, Some("SOURCE")) => return arg.value_hint(ValueHint::AnyPath),
             (_, Some("FILE")) => return arg.value_hint(ValueHint::FilePath),
-            (Some("env"), _) => environments,
+            (Some("env" | "from"), _) => environments,
             (Some("task"), _) => || query_target(tasks),
             (Some("retry"), _) => || query_target(retriable),
             (Some("alloc"), _) if is_exec => || query_target(running_allocations),
@@ -165,7 +165,8 @@ fn environments() -> Vec<String> {
     let mut texts = folders.filter_map(|it| read_text(Path::new(&it).join("trueup.hcl")).ok());
     let settings = texts.next().and_then(|text| hcl::parse(&text).ok()).unwrap_or_default();
     let blocks = settings.blocks().filter(|block| block.identifier() == "environment");
-    blocks.filter_map(|block| Some(block.labels().first()?.as_str().to_owned())).collect()
+    let labels = blocks.filter_map(|block| Some(block.labels().first()?.as_str()));
+    labels.filter(|it| !it.contains('*')).map(str::to_owned).collect()
 }
 
 async fn jobs(client: &Client, cluster: &ClusterArgs) -> Option<Vec<String>> {

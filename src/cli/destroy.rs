@@ -5,12 +5,14 @@ use super::connection::Connections;
 use super::execution::Execution;
 use super::exit::{Exit, Failure};
 use super::prepare::Sources;
+use super::preview::{CommentArgs, PreviewReport};
 use super::source_args::{JobArgs, SourceArgs};
 use super::target_args::TargetArgs;
 use super::wait_args::WaitArgs;
 use super::{local_agent, output};
 use crate::gitops::commit_status::CommitStatuses;
 use crate::gitops::pass::Pass;
+use crate::gitops::source::Source;
 
 /// Stop every job that the source owns
 ///
@@ -29,6 +31,9 @@ pub struct Args {
     yes: bool,
 
     #[command(flatten)]
+    comment: CommentArgs,
+
+    #[command(flatten)]
     wait: WaitArgs,
 
     #[command(flatten)]
@@ -40,8 +45,19 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         confirm::require_terminal()?;
     }
     let source = args.jobs.narrow(args.source.source())?;
+    let mut report = args.comment.report(&source, &args.target)?;
+    let result = destroy(&args, &source, &mut report).await;
+    report.finish("destroy", result).await
+}
+
+async fn destroy(
+    args: &Args,
+    source: &Source,
+    report: &mut PreviewReport<'_>,
+) -> Result<Exit, Failure> {
     let sources = Sources::of(tokio::task::block_in_place(|| source.load_for_destroy()), false)?
         .require_environment()?;
+    sources.loaded.first().inspect(|it| report.note(&it.settings));
     let (requests, failures) =
         sources.into_requests(&args.target, |it| Ok(Pass::to_destroy(it)))?;
     let mut used = Vec::new();

@@ -13,6 +13,16 @@ const JOBS: [(&str, &str); 2] = [
     ("jobs/clock.nomad.hcl", include_str!("../../examples/hello/clock.nomad.hcl")),
     ("jobs/greet.nomad.hcl", include_str!("../../examples/hello/greet.nomad.hcl")),
 ];
+const GITHUB: [(&str, &str); 3] = [
+    (".github/workflows/trueup.yml", include_str!("../../examples/ci/github-actions.yml")),
+    (
+        ".github/workflows/trueup-previews.yml",
+        include_str!("../../examples/ci/github-previews.yml"),
+    ),
+    (".github/workflows/trueup-images.yml", include_str!("../../examples/ci/github-images.yml")),
+];
+const GITLAB: [(&str, &str); 1] =
+    [(".gitlab-ci.yml", include_str!("../../examples/ci/gitlab-ci.yml"))];
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Pipeline {
@@ -22,7 +32,7 @@ enum Pipeline {
 
 /// Write a small source that runs without Docker, root or a network
 ///
-/// It overwrites nothing. Where there are jobs already, `--ci` adds only the workflow.
+/// It overwrites nothing. Where there are jobs already, `--ci` adds only the pipelines.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  trueup init --ci github shop")]
 pub struct Args {
@@ -30,7 +40,7 @@ pub struct Args {
     #[arg(default_value = ".")]
     folder: PathBuf,
 
-    /// Also write a workflow that plans on a pull request and applies on a merge
+    /// Also write pipelines that plan, apply, run previews and propose newer images
     #[arg(long, value_name = "HOST")]
     ci: Option<Pipeline>,
 }
@@ -42,15 +52,11 @@ pub fn run(Args { folder, ci }: &Args) -> Result<Exit, Failure> {
             .push(("trueup.hcl", SETTINGS.replace("\"hello\"", &format!("{:?}", name_of(folder)))));
         files.extend(JOBS.map(|(path, text)| (path, text.to_owned())));
     }
-    files.extend(ci.map(|pipeline| match pipeline {
-        Pipeline::Github => (
-            ".github/workflows/trueup.yml",
-            include_str!("../../examples/ci/github-actions.yml").into(),
-        ),
-        Pipeline::Gitlab => {
-            (".gitlab-ci.yml", include_str!("../../examples/ci/gitlab-ci.yml").into())
-        }
-    }));
+    let pipelines = ci.iter().flat_map(|pipeline| match pipeline {
+        Pipeline::Github => &GITHUB[..],
+        Pipeline::Gitlab => &GITLAB[..],
+    });
+    files.extend(pipelines.map(|(path, text)| (*path, (*text).to_owned())));
     if files.is_empty() {
         let message =
             format!("{} has jobs or settings already, so nothing was written", folder.display());
@@ -74,7 +80,7 @@ pub fn run(Args { folder, ci }: &Args) -> Result<Exit, Failure> {
         output::result(&format!("wrote {}\n", inert(&path.to_string_lossy())));
     }
     if ci.is_some() {
-        output::result("\nThe top of the workflow lists the variables and secrets to set.\n");
+        output::result("\nThe top of each pipeline lists the variables and secrets to set.\n");
     }
     if is_new {
         let word = shell_quote(&folder.to_string_lossy());

@@ -25,6 +25,7 @@ mod gc;
 mod generated;
 mod hidden_arguments;
 mod history;
+mod images;
 mod init;
 mod local_agent;
 mod logs;
@@ -35,6 +36,7 @@ mod patience;
 mod plan;
 mod plan_view;
 mod prepare;
+mod preview;
 mod promote;
 mod queued_terminal;
 mod reconcile;
@@ -44,6 +46,7 @@ mod restart;
 mod resume;
 mod rollback;
 mod run;
+mod set;
 mod source_args;
 mod status;
 mod stuck_output;
@@ -94,6 +97,8 @@ enum Command {
     Destroy(destroy::Args),
     Validate(validate::Args),
     Render(render::Args),
+    Set(set::Args),
+    Images(images::Args),
     Status(status::Args),
     Events(events::Args),
     History(history::Args),
@@ -142,7 +147,7 @@ pub fn run() -> ExitCode {
 }
 
 fn dispatch(Cli { command, verbose, .. }: Cli) -> Result<Exit, Failure> {
-    use Command::{Apply, Destroy, Plan, Reconcile, Render, Rollback, Run, Validate};
+    use Command::{Apply, Destroy, Images, Plan, Reconcile, Render, Rollback, Run, Set, Validate};
     if matches!(
         command,
         Validate(_)
@@ -153,6 +158,8 @@ fn dispatch(Cli { command, verbose, .. }: Cli) -> Result<Exit, Failure> {
             | Destroy(_)
             | Rollback(_)
             | Run(_)
+            | Set(_)
+            | Images(_)
     ) {
         // SAFETY: no thread has been started yet.
         unsafe { crate::gitops::source::start_libgit2_without_https() };
@@ -167,6 +174,8 @@ fn dispatch(Cli { command, verbose, .. }: Cli) -> Result<Exit, Failure> {
         Command::Apply(args) => block_on(apply::run(args, verbose)),
         Command::Reconcile(args) => block_on(reconcile::run(args, verbose)),
         Command::Destroy(args) => block_on(destroy::run(args)),
+        Command::Set(args) => block_on(set::run(args)),
+        Command::Images(args) => block_on(images::run(args)),
         Command::Status(args) => block_on(status::run(args)),
         Command::Events(args) => block_on(events::run(args)),
         Command::History(args) => block_on(history::run(args)),

@@ -13,6 +13,7 @@ use crate::api::client::Client;
 use crate::gitops::embedded;
 use crate::gitops::pass::{Pass, Prepared};
 use crate::gitops::plan::{Intent, Scope};
+use crate::gitops::preview::consul_errors;
 use crate::gitops::reconcile::{GuardOverrides, PassError};
 use crate::gitops::redact::ShownPlan;
 use crate::gitops::source::{LoadError, LoadedSource, LoadedSources, Source};
@@ -166,6 +167,10 @@ impl PassRequest {
     pub async fn connect(&self, connections: &mut Connections) -> Result<Client, Failure> {
         let connection = connections.to(&self.target).await?;
         self.check_embedded(connection.is_embedded && !self.target.is_local())?;
+        let errors = consul_errors(&self.desired, &connection.client).await;
+        if !errors.is_empty() && self.pass.intent.scope != Scope::Destroy {
+            return Err(diagnostics::refuse(&errors));
+        }
         Ok(connection.client.clone())
     }
 }

@@ -10,6 +10,7 @@ use super::prepare::{self, Sources};
 use super::source_args::{JobArgs, ValueArgs};
 use super::{diagnostics, output};
 use crate::model::Job;
+use crate::spec::jobspec::JobVariable;
 
 /// Print jobs as Nomad's JSON
 ///
@@ -60,7 +61,7 @@ pub fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
         )?;
     }
     for it in jobs.into_iter().filter(|it| source.only_jobs.selects(&it.job.key())) {
-        for (name, origin) in it.origins.iter().filter(|_| verbose) {
+        for JobVariable { name, origin, .. } in it.variables.iter().filter(|_| verbose) {
             output::note(&output::inert(&format!(
                 "{}: {name} is from {}",
                 it.job.key(),

@@ -112,19 +112,23 @@ impl ReadArgs {
 
 impl ValueArgs {
     pub fn source_at(&self, location: &str, environment: Option<&str>) -> Source {
-        let env_vars = std::env::vars_os().filter_map(|(name, value)| {
-            Some((
-                name.to_str()?.strip_prefix("NOMAD_VAR_")?.to_owned(),
-                value.to_string_lossy().into_owned(),
-            ))
-        });
         Source {
             environment: environment.map(str::to_owned),
-            env_vars: env_vars.collect(),
             var_files: self.var_files.clone(),
             vars: self.vars.clone(),
             allow_outside: self.allow_outside,
-            ..Source::at(location)
+            ..source_at(location)
         }
     }
+}
+
+/// A source with the values of `NOMAD_VAR_*`.
+pub fn source_at(location: &str) -> Source {
+    let env_vars = std::env::vars_os().filter_map(|(name, value)| {
+        Some((
+            name.to_str()?.strip_prefix("NOMAD_VAR_")?.to_owned(),
+            value.to_string_lossy().into_owned(),
+        ))
+    });
+    Source { env_vars: env_vars.collect(), ..Source::at(location) }
 }

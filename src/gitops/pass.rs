@@ -49,6 +49,8 @@ pub enum Mode {
     Watching(WatchOptions),
     /// It returns the source to an earlier commit, whatever the deploy windows say, and holds it there.
     Rollback,
+    /// It destroys a preview, unless that has been applied within its `ttl`.
+    Expiry,
 }
 
 /// A plan, and what it was made from. Only [`Prepared::shown`] lets the plan out.
@@ -181,6 +183,7 @@ impl Pass {
         }
         let options = PlanOptions {
             is_rollback,
+            is_expiry: matches!(self.mode, Mode::Expiry),
             ignore_windows: is_rollback || self.overrides.ignore_windows,
             lineage: lineage.filter(|_| !is_rollback).unwrap_or_default(),
             namesake,

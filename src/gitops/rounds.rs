@@ -1,6 +1,7 @@
 //! Runs a one-shot pass to its end, planning again whenever another writer gets in between. A
 //! watcher needs none of this, because it plans again anyway.
 
+use super::expiry::remove_expired;
 use super::pass::{Pass, Prepared};
 use super::plan::Step;
 use super::reconcile::{
@@ -11,9 +12,25 @@ use super::reconcile::{
 const MAX_ROUNDS: usize = 8;
 
 impl Pass {
-    /// Executes the plan. If another run or an operator has made it outdated, the rest of the work
-    /// is prepared again, and `confirm` is asked about the new plan.
+    /// Executes the plan, and removes the previews that have expired. If another run or an operator has
+    /// made the plan outdated, the rest of the work is prepared again, and `confirm` is asked about it.
     pub async fn run<E: From<PassError>>(
+        &self,
+        prepared: Prepared,
+        waiter: &Waiter,
+        detach: bool,
+        confirm: impl AsyncFnMut(&Prepared) -> Result<(), E>,
+    ) -> Result<Vec<Report>, E> {
+        let mut expired = prepared.plan.expired.clone();
+        // A preview may need their room, but no other environment waits for them.
+        if self.intent.preview.is_some() {
+            Box::pin(remove_expired(&std::mem::take(&mut expired), waiter)).await;
+        }
+        let rounds = Box::pin(self.run_rounds(prepared, waiter, detach, confirm));
+        futures_util::future::join(rounds, Box::pin(remove_expired(&expired, waiter))).await.0
+    }
+
+    async fn run_rounds<E: From<PassError>>(
         &self,
         mut prepared: Prepared,
         waiter: &Waiter,

@@ -29,6 +29,11 @@ impl Route {
         Self { proxy: None, has_tls: false, is_plain: true }
     }
 
+    /// For a client that is not made here. It may hold a password.
+    pub fn proxy_address(&self) -> Option<&str> {
+        self.proxy.as_ref().map(|it| it.address.as_str())
+    }
+
     pub fn is_direct(&self) -> bool {
         self.proxy.is_none()
     }

@@ -95,7 +95,7 @@ fn address_of(host: &Host<&str>) -> Option<IpAddr> {
 }
 
 /// A proxy would take such a name for its own machine.
-fn is_loopback(host: &Host<&str>) -> bool {
+pub fn is_loopback(host: &Host<&str>) -> bool {
     match host {
         Host::Domain(name) => is_within(name, "localhost"),
         _ => address_of(host).is_some_and(|it| it.is_loopback()),

@@ -9,7 +9,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use trueup::testing::{Background, PortRange, WAIT_TIMEOUT, is_alive, until};
+use trueup::testing::{Background, PortRange, Sandbox, WAIT_TIMEOUT, is_alive, until};
 
 pub const USER: &str = "ops";
 const PASSWORD: &str = "only-for-these-tests";
@@ -139,6 +139,25 @@ impl Gitea {
         let settings = json!({"name": name, "private": private, "default_branch": "main"});
         self.api("POST", "/user/repos", &settings);
         format!("{}/{USER}/{name}.git", self.url)
+    }
+
+    /// Makes the repository `ops/jobs` the sandbox's remote, with a first commit, and sets a pipeline's variables.
+    pub fn host(&self, sandbox: &mut Sandbox) {
+        let authority = self.authority.to_str().unwrap();
+        for (name, value) in [
+            ("GIT_SSL_CAINFO", authority),
+            ("SSL_CERT_FILE", authority),
+            ("TRUEUP_FORGE", "gitea"),
+            ("TRUEUP_FORGE_URL", &self.url),
+            ("TRUEUP_FORGE_REPOSITORY", "ops/jobs"),
+            ("TRUEUP_FORGE_TOKEN", &self.token),
+        ] {
+            sandbox.set_env(name, value);
+        }
+        self.repository("jobs", true);
+        sandbox.commit("Start");
+        sandbox.git(&["remote", "add", "origin", &self.push_url("jobs")]);
+        sandbox.git(&["push", "origin", "main"]);
     }
 
     /// The repository's URL with the token in it, for `git push`.

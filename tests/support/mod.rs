@@ -10,6 +10,7 @@ pub mod git_server;
 pub mod gitea;
 pub mod http;
 pub mod https;
+pub mod images;
 pub mod namespaces;
 pub mod own_engine;
 pub mod partitions;

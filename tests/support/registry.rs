@@ -4,7 +4,7 @@ use std::fs;
 use std::net::SocketAddr;
 use std::process::{Child, Command, Stdio};
 
-use serde_json::json;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 use trueup::testing::{image_layer, remove_image, until};
@@ -12,6 +12,7 @@ use trueup::testing::{image_layer, remove_image, until};
 use super::fault_proxy::FaultProxy;
 use super::http::{self, RUNTIME};
 
+const CONFIG: &str = "application/vnd.docker.container.image.v1+json";
 pub const LOGIN: (&str, &str) = ("tester", "not-a-secret");
 
 /// Engines reach the registry through `proxy`. Create it before the agent, so that its images are
@@ -92,16 +93,36 @@ impl Registry {
         });
         let config = config.to_string().into_bytes();
         self.pushed.push(digest(&config));
+        let config = self.upload("app", config, CONFIG);
+        let layer = self.upload("app", layer, "application/vnd.docker.image.rootfs.diff.tar.gzip");
+        format!("{}/app@{}", self.proxy.address, self.put_manifest("app", tag, &config, &[layer]))
+    }
+
+    /// Gives a tag in any repository a manifest that no engine could run. Returns its digest.
+    pub fn tag(&self, repository: &str, tag: &str, content: &str) -> String {
+        let config =
+            self.upload(repository, json!({"comment": content}).to_string().into_bytes(), CONFIG);
+        self.put_manifest(repository, tag, &config, &[])
+    }
+
+    fn put_manifest(
+        &self,
+        repository: &str,
+        tag: &str,
+        config: &Value,
+        layers: &[Value],
+    ) -> String {
         let kind = "application/vnd.docker.distribution.manifest.v2+json";
-        let manifest = json!({
-            "schemaVersion": 2,
-            "mediaType": kind,
-            "config": self.upload(config, "application/vnd.docker.container.image.v1+json"),
-            "layers": [self.upload(layer, "application/vnd.docker.image.rootfs.diff.tar.gzip")],
-        });
-        let url = format!("http://{}/v2/app/manifests/{tag}", self.address);
+        let manifest =
+            json!({"schemaVersion": 2, "mediaType": kind, "config": config, "layers": layers});
+        let url = format!("http://{}/v2/{repository}/manifests/{tag}", self.address);
         send(http::client().put(url).header("Content-Type", kind).body(manifest.to_string()));
-        format!("{}/app@{}", self.proxy.address, digest(manifest.to_string().as_bytes()))
+        digest(manifest.to_string().as_bytes())
+    }
+
+    /// The lines of its log about the requests that it has answered.
+    pub fn requests(&self) -> String {
+        fs::read_to_string(self.folder.path().join("log")).unwrap()
     }
 
     /// Returns the part of a URL that names the newest image's layer.
@@ -109,10 +130,11 @@ impl Registry {
         format!("/blobs/{}", digest(&fs::read(self.folder.path().join("layer.tar")).unwrap()))
     }
 
-    fn upload(&self, blob: Vec<u8>, kind: &str) -> serde_json::Value {
+    fn upload(&self, repository: &str, blob: Vec<u8>, kind: &str) -> Value {
         let description = json!({"mediaType": kind, "size": blob.len(), "digest": digest(&blob)});
-        let begun =
-            send(http::client().post(format!("http://{}/v2/app/blobs/uploads/", self.address)));
+        let begun = send(
+            http::client().post(format!("http://{}/v2/{repository}/blobs/uploads/", self.address)),
+        );
         let place = begun.headers()["Location"].to_str().unwrap();
         send(http::client().put(format!("{place}&digest={}", digest(&blob))).body(blob));
         description

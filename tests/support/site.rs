@@ -19,6 +19,7 @@ use super::registry::Registry;
 
 pub const DOMAIN: &str = "web.example.com";
 pub const OTHER_DOMAIN: &str = "staging.example.com";
+pub const PREVIEW_DOMAIN: &str = "pr-1.preview.example.com";
 const ACME: &str = "127.0.0.1:14000";
 const MANAGEMENT: &str = "127.0.0.1:15000";
 
@@ -46,7 +47,11 @@ impl Site {
         output_of(sandbox.program("cp").args(["-r", example, "."]));
 
         let hosts = sandbox.path("hosts");
-        fs::write(&hosts, format!("127.0.0.1 localhost {DOMAIN} {OTHER_DOMAIN}\n")).unwrap();
+        fs::write(
+            &hosts,
+            format!("127.0.0.1 localhost {DOMAIN} {OTHER_DOMAIN} {PREVIEW_DOMAIN}\n"),
+        )
+        .unwrap();
         rustix::mount::mount_bind(&hosts, "/etc/hosts").unwrap();
         let (pebble, authority) = start_pebble(&sandbox, certificate_seconds);
         import_traefik(&engine, &sandbox);

@@ -210,16 +210,25 @@ impl Client {
     /// Makes Nomad forget a stopped job, as it must before it takes the ID for another type. Returns the
     /// index at which the job can be registered.
     pub async fn forget_stopped(&self, key: &JobKey) -> ClientResult<u64> {
+        if self.is_nomad() {
+            return self.purge_stopped(key).await.map(|()| 0);
+        }
+        Ok(self.stopped_job(key).await?.map_or(0, |it| it.job_modify_index()))
+    }
+
+    pub async fn purge_stopped(&self, key: &JobKey) -> ClientResult<()> {
+        if self.stopped_job(key).await?.is_none() {
+            return Ok(());
+        }
+        let request = self.job_request(Method::DELETE, key, "").query(&[("purge", true)]);
+        self.call_ignoring_reply(request).await
+    }
+
+    /// It is a conflict if the job runs.
+    async fn stopped_job(&self, key: &JobKey) -> ClientResult<Option<Job>> {
         match self.job(key).await? {
             Some(job) if !job.is_stopped() => Err(ClientError::Conflict),
-            Some(job) if !self.is_nomad() => Ok(job.job_modify_index()),
-            Some(_) => self
-                .call_ignoring_reply(
-                    self.job_request(Method::DELETE, key, "").query(&[("purge", true)]),
-                )
-                .await
-                .map(|()| 0),
-            None => Ok(0),
+            found => Ok(found),
         }
     }
 

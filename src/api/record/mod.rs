@@ -4,6 +4,7 @@
 
 mod job;
 mod job_transition;
+mod previews;
 mod resource;
 mod rollback;
 mod source;
@@ -11,6 +12,7 @@ mod stored;
 
 pub use job::{Attempt, Baseline, Commit, JobPhase, JobRecord, Policy};
 pub use job_transition::JobTransition;
+pub use previews::{PreviewChange, PreviewEntry, PreviewTransition, PreviewsRecord};
 pub use resource::{ResourceRecord, ResourceTransition};
 pub use rollback::SourceRollback;
 pub use source::{AppliedCommit, SourceRecord, SourceState, SourceTransition, Waiting};

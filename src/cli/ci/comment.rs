@@ -41,7 +41,7 @@ impl Comment {
 
     async fn put(&self, owner: &str, markdown: &str) -> Result<(), Failure> {
         let done = self.forge.put_comment(owner, markdown).await;
-        let done = done.map_err(|error| forge::failure("the plan was not posted", &error))?;
+        let done = done.map_err(|error| forge::failure("the comment was not posted", &error))?;
         output::progress(&format!("{done} the comment on pull request {}", self.number));
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 mod actions;
 mod comment;
-mod forge;
+pub mod forge;
 mod status;
 
 pub use actions::{annotate, annotate_diagnostic, summarize};

@@ -7,6 +7,7 @@ mod markdown;
 mod plans;
 mod text;
 
+pub use escape::code;
 pub use json::json;
 pub use markdown::{MIN_BYTES, markdown, markdown_of_no_plan};
 pub use plans::Plans;

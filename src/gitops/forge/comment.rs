@@ -6,7 +6,6 @@ use sha2::{Digest, Sha256};
 
 use super::{Forge, ForgeError, ForgeKind};
 
-const MAX_PAGES: usize = 100;
 /// The length of a marker, including the line break after it.
 const MARKER_BYTES: usize = 38;
 
@@ -64,7 +63,8 @@ impl Forge {
     /// Finds the marked comment that this token's user wrote. The author is checked because anybody
     /// can post the marker, and could then edit a plan that was written into their comment.
     async fn find_own_comment(&self, list: &str, marker: &str) -> Result<Option<u64>, ForgeError> {
-        let marked = self.comments_with(list, marker).await?;
+        let is_marked = |it: &Value| it["body"].as_str().is_some_and(|it| it.starts_with(marker));
+        let marked = self.all_pages(list, "", is_marked).await?;
         if marked.is_empty() {
             return Ok(None);
         }
@@ -85,23 +85,6 @@ impl Forge {
             }
         };
         Ok(marked.iter().filter(is_own).filter_map(|comment| comment["id"].as_u64()).max())
-    }
-
-    async fn comments_with(&self, list: &str, marker: &str) -> Result<Vec<Value>, ForgeError> {
-        let (mut marked, mut query) = (Vec::new(), "per_page=100".to_owned());
-        for _ in 0..MAX_PAGES {
-            let reply = self.call(Method::GET, &format!("{list}?{query}"), None).await?;
-            let Value::Array(page) = reply.body else { return Err(self.unexpected_body(200)) };
-            let is_marked =
-                |it: &Value| it["body"].as_str().is_some_and(|it| it.starts_with(marker));
-            marked.extend(page.into_iter().filter(is_marked));
-            match reply.next_page {
-                Some(next) => query = next,
-                None => return Ok(marked),
-            }
-        }
-        let message = format!("more than {MAX_PAGES} pages of comments");
-        Err(ForgeError::Refused { host: self.api.clone(), status: 200, message, hint: None })
     }
 }
 

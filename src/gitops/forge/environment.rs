@@ -53,6 +53,12 @@ impl Forge {
         })
     }
 
+    /// The token, if this is the host that it is for.
+    pub fn token_for(&self, host: &str) -> Option<String> {
+        let own = reqwest::Url::parse(&self.api).ok()?.host_str()?.to_owned();
+        (own == host || own.strip_prefix("api.") == Some(host)).then(|| self.token.clone())
+    }
+
     pub fn pull_request(&self) -> Result<u64, ForgeError> {
         let hint = "run it in a pull request's pipeline, or set TRUEUP_PULL_REQUEST to a number";
         self.pull_request.ok_or_else(|| not_configured("this run is not for a pull request", hint))

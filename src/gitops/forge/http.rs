@@ -17,6 +17,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_RATE_LIMIT_WAIT: Duration = Duration::from_secs(90);
 const OUTAGE_RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(1)];
 const RATE_LIMIT_RETRIES: usize = 2;
+const MAX_PAGES: usize = 100;
 const MAX_QUOTE_CHARS: usize = 300;
 
 pub struct Reply {
@@ -104,6 +105,27 @@ impl Forge {
         })
     }
 
+    /// Returns the wanted entries of a list. `filter` is empty, or a query that ends in `&`.
+    pub(super) async fn all_pages(
+        &self,
+        list: &str,
+        filter: &str,
+        is_wanted: impl Fn(&Value) -> bool,
+    ) -> Result<Vec<Value>, ForgeError> {
+        let (mut wanted, mut page) = (Vec::new(), "per_page=100".to_owned());
+        for _ in 0..MAX_PAGES {
+            let reply = self.call(Method::GET, &format!("{list}?{filter}{page}"), None).await?;
+            let Value::Array(entries) = reply.body else { return Err(self.unexpected_body(200)) };
+            wanted.extend(entries.into_iter().filter(&is_wanted));
+            match reply.next_page {
+                Some(next) => page = next,
+                None => return Ok(wanted),
+            }
+        }
+        let message = format!("more than {MAX_PAGES} pages");
+        Err(ForgeError::Refused { host: self.api.clone(), status: 200, message, hint: None })
+    }
+
     async fn send_once(
         &self,
         method: &Method,
@@ -155,14 +177,14 @@ impl Forge {
             (300..=399, _) => Some("the repository or the API has moved; give its present name"),
             (401, _) => Some("the token is wrong or has expired"),
             (403, ForgeKind::GitHub) => Some(
-                "the workflow needs `pull-requests: write` to comment and `statuses: write` to set \
+                "the workflow needs `pull-requests: write` for pull requests and comments, and `statuses: write` to set \
                  a status; a fork's pull request gets neither",
             ),
             (403, ForgeKind::GitLab) => Some(
                 "the token needs the `api` scope; a status needs the Developer role, and on a protected branch the right to push or merge",
             ),
             (403, ForgeKind::Gitea) => Some(
-                "the token needs `write:issue` to comment and `write:repository` to set a status",
+                "the token needs `write:issue` to comment and `write:repository` for statuses and pull requests",
             ),
             (404, _) => Some("it does not exist there, or the token may not see it"),
             _ => None,

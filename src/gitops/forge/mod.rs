@@ -1,11 +1,12 @@
-//! Posting a comment on a pull request, and setting a commit's status, on GitHub, GitLab, Gitea and
-//! Forgejo.
+//! Pull requests, their comments, and commit statuses, on GitHub, GitLab, Gitea and Forgejo.
 
 mod comment;
 mod environment;
 mod http;
+mod pull_request;
 mod status;
 
+pub use pull_request::{PullRequest, PullRequestText};
 pub use status::{CommitState, CommitStatus};
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -46,6 +46,15 @@ pub enum BlockReason {
         owner: Redacted,
         place: Redacted,
     },
+    /// A preview's name is that of a namespace which is not its own.
+    NamespaceInUse {
+        namespace: Redacted,
+        why: Redacted,
+    },
+    TooManyPreviews {
+        max: usize,
+        oldest: Redacted,
+    },
     /// The job may have moved into this folder, which was not read.
     Unread {
         folder: Redacted,
@@ -119,6 +128,8 @@ pub enum Remedy {
     IgnoreWindows,
     RenameOrAdoptFrom(Redacted),
     ReadOrExclude,
+    RenamePreview,
+    DestroyPreview(Redacted),
 }
 
 impl BlockReason {
@@ -159,6 +170,8 @@ impl BlockReason {
             Self::OutsideWindow | Self::WindowClosed => Remedy::IgnoreWindows,
             Self::Namesake { owner, .. } => Remedy::RenameOrAdoptFrom(owner),
             Self::Unread { .. } => Remedy::ReadOrExclude,
+            Self::NamespaceInUse { .. } => Remedy::RenamePreview,
+            Self::TooManyPreviews { oldest, .. } => Remedy::DestroyPreview(oldest),
             Self::UnreadableRecord(_)
             | Self::Rejected(_)
             | Self::After { .. }
@@ -223,6 +236,14 @@ impl BlockReason {
             Remedy::ReadOrExclude => {
                 "check that out or link to its files, or else `exclude` it in trueup.hcl".to_owned()
             }
+            Remedy::RenamePreview => {
+                "give this source's previews a pattern of their own, such as \"shop-pr-*\""
+                    .to_owned()
+            }
+            Remedy::DestroyPreview(name) => format!(
+                "raise `max`, or remove the one that is next to expire: trueup destroy --env {}",
+                shell_quote(&name)
+            ),
             Remedy::Apply => "`trueup apply` does it anyway".to_owned(),
         };
         format!("{self}; {remedy}")
@@ -240,7 +261,9 @@ impl BlockReason {
             | Self::AfterUnapplied { resource: text }
             | Self::StillRunningAs { job: text }
             | Self::Unread { folder: text }
+            | Self::TooManyPreviews { oldest: text, .. }
             | Self::FitsNowhere { job: text } => vec![text],
+            Self::NamespaceInUse { namespace, why } => vec![namespace, why],
             Self::ReplacesProtected { job, file } => vec![job, file],
             Self::ValueReverted { path, cause } => vec![path, cause],
             Self::Namesake { owner, place } => vec![owner, place],
@@ -312,6 +335,12 @@ impl fmt::Display for BlockReason {
             }
             Self::Unread { folder } => {
                 write!(f, "it may have moved into {folder}, which was not read")
+            }
+            Self::NamespaceInUse { namespace, why } => {
+                write!(f, "the namespace {namespace} is not this preview's, because {why}")
+            }
+            Self::TooManyPreviews { max, .. } => {
+                write!(f, "there is no room for another preview, because `max` is {max}")
             }
             Self::NoSelfHeal => write!(f, "it has drifted, and self_heal is false"),
             Self::HasRun => write!(f, "it has drifted, and undoing that would run it again"),

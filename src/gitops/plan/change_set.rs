@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::previews::{ExpiredPreview, PreviewUpdate};
 use super::step::Step;
 use crate::api::record::{Commit, SourceRecord, SourceState, Waiting};
 use crate::model::{JobKey, Redacted, Time};
@@ -17,6 +18,11 @@ pub struct Plan {
     pub steps: Vec<Step>,
     /// It is `None` if the plan is refused whole, or the source neither has nor wants anything.
     pub source: Option<SourceUpdate>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview: Option<PreviewUpdate>,
+    /// A saved plan does only what it shows, so it removes none of these.
+    #[serde(skip)]
+    pub expired: Vec<ExpiredPreview>,
     /// The modify index of each job that a step needs healthy, and that the plan does not submit.
     #[serde(default, with = "crate::model::pairs")]
     pub relied_on: BTreeMap<JobKey, u64>,

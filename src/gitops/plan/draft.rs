@@ -12,6 +12,7 @@ use super::objects;
 use super::observed::Observed;
 use super::options::PlanOptions;
 use super::order::Graph;
+use super::previews::{self, ExpiredPreview};
 use super::removal_order::RemovalOrder;
 use super::rollback::{Holds, RollbackRules};
 use super::shell::shell_quote;
@@ -157,8 +158,14 @@ impl<'a> Draft<'a> {
             Action::DeleteRecord => step.blocked_by.is_none(),
             _ => true,
         });
+        let is_cleared = clearance != Clearance::Refused;
+        let mut expired = previews::expired(intent, observed, options);
+        expired.retain(|_| is_cleared);
+        self.warnings.extend(expired.iter().map(ExpiredPreview::warning));
         Plan {
             owner: intent.owner.clone(),
+            preview: previews::update(intent, observed, options).filter(|_| is_cleared),
+            expired,
             commit: intent.commit.clone(),
             source: source_update::plan(
                 &steps,

@@ -8,6 +8,7 @@ use super::namesake::{Evidence, Namesake};
 use super::observed::Observed;
 use super::options::PlanOptions;
 use super::planted::Fault;
+use super::previews;
 use super::step::{Action, Cause, Change, Step};
 use crate::api::record::{JobPhase, JobTransition};
 use crate::model::{DeployWindow, ResourceKind};
@@ -51,12 +52,20 @@ impl Guards<'_> {
         let is_older = matches!(lacking, Some(BlockReason::OlderCommit { .. }));
         let would_undo = self.ends_holds
             || steps.iter().any(|it| (it.acts() || it.changes_settings()) && is_selected(it));
-        let refusal = (self.namesake(steps))
+        let refusal = previews::refusal(self.intent, self.observed, self.options)
+            .or_else(|| self.namesake(steps))
             .or(lacking.clone().filter(|_| is_older || would_undo))
             .or_else(|| self.other_namespace(steps))
             .or(mass_removal);
-        // A namesake's job may be the same in every field, and is still not this source's.
-        if matches!(refusal, Some(BlockReason::Namesake { .. })) {
+        // A job may be the same in every field, and is still not this source's to keep.
+        if matches!(
+            refusal,
+            Some(
+                BlockReason::Namesake { .. }
+                    | BlockReason::NamespaceInUse { .. }
+                    | BlockReason::TooManyPreviews { .. }
+            )
+        ) {
             let unchanged = steps.iter_mut().filter(|it| it.hash.is_some() && !it.acts());
             unchanged.for_each(|step| step.action = Action::Adopt);
         }
@@ -89,6 +98,8 @@ impl Guards<'_> {
                 {
                     Some(BlockReason::Deferred)
                 }
+                // Its remedy would hand production's job to a preview.
+                _ if matches!(refusal, Some(BlockReason::NamespaceInUse { .. })) => refusal.clone(),
                 Some(own @ (BlockReason::OtherOwner(_) | BlockReason::UnreadableRecord(_))) => {
                     Some(own)
                 }

@@ -10,8 +10,8 @@ use crate::api::record::Commit;
 use crate::api::record::Policy;
 use crate::model::{ClusterObject, JobPatterns, JobSource, Siblings, SourceList};
 use crate::model::{
-    DEFAULT_NAMESPACE, DeployWindow, DynamicVolume, Job, JobKey, Redactor, ResourceKey, Secrets,
-    SourceOrigin, Time,
+    DEFAULT_NAMESPACE, DeployWindow, DynamicVolume, Job, JobKey, Preview, Redactor, ResourceKey,
+    Secrets, SourceOrigin, Time,
 };
 
 /// A variable's keys and values.
@@ -21,6 +21,11 @@ pub type Items = BTreeMap<String, String>;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Intent {
     pub owner: String,
+    /// The owner without the environment. It is empty if the pass is not to look for previews.
+    #[serde(default)]
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub preview: Option<Preview>,
     /// Where the source is, if `owner` does not say so.
     #[serde(default)]
     pub origin: Option<SourceOrigin>,

@@ -44,6 +44,10 @@ impl Lineage {
                 true => Relation::Contains,
                 false => history.relation_to(&other.id),
             };
+            // A pull request is often rebased, and its pipeline may check out a new merge each time.
+            let is_rewritten = matches!(known, Relation::Diverged | Relation::Missing);
+            let known =
+                if is_rewritten && intent.preview.is_some() { Relation::Unknown } else { known };
             // A pipeline's shallow clone may lack the other commit. Then their times decide.
             match known {
                 Relation::Unknown if own.committed < other.committed => Relation::Older,

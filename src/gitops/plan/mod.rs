@@ -23,6 +23,7 @@ mod options;
 mod order;
 mod pitfalls;
 mod planted;
+mod previews;
 mod readers;
 mod removal_order;
 mod renames;
@@ -56,6 +57,7 @@ pub use observed::{JobDetail, Observed, SeenObject, SeenVariable, SeenVolume, Un
 pub use options::{AttemptId, PlanOptions, WatchOptions};
 #[cfg(all(test, feature = "agent"))]
 pub use planted::Fault;
+pub use previews::{ExpiredPreview, PreviewState, PreviewUpdate, PreviewUpdateKind};
 pub use shell::shell_quote;
 pub use step::{
     Action, Cause, Change, Fit, JobChange, KeyChanges, Reaction, Reader, RecordWrites, Stage, Step,

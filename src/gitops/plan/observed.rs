@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use super::intent::Items;
 use crate::api::JobStub;
-use crate::api::record::{JobPhase, JobRecord, RecordError, ResourceRecord, SourceRecord};
+use crate::api::record::{
+    JobPhase, JobRecord, PreviewsRecord, RecordError, ResourceRecord, SourceRecord,
+};
 use crate::model::ClusterObject;
 use crate::model::{Deployment, DynamicVolume, Job, JobKey, ResourceKey, Variable};
 
@@ -26,6 +28,7 @@ pub struct Observed {
     /// This source's record. There are several only after two first runs have raced, or a run has
     /// crashed while it moved the record to another namespace.
     pub sources: Vec<SourceRecord>,
+    pub previews: Option<PreviewsRecord>,
     pub unreadable: Vec<UnreadableRecord>,
     /// No job has been purged or collected after this index. It is read only if a batch job's
     /// submission is in doubt.

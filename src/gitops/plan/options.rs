@@ -21,6 +21,8 @@ pub struct PlanOptions {
     pub written_earlier: BTreeSet<ResourceKey>,
     /// The intent is an earlier commit's, and the source is returned to it.
     pub is_rollback: bool,
+    /// A preview is destroyed only because it has outlived its `ttl`.
+    pub is_expiry: bool,
     pub lineage: Lineage,
     pub namesake: Option<Namesake>,
     pub now: Time,

@@ -36,6 +36,8 @@ pub fn intent_of(desired: &LoadedSource) -> Intent {
     );
     Intent {
         owner: desired.owner.clone(),
+        name: desired.name().to_owned(),
+        preview: desired.settings.preview.clone(),
         origin: desired.origin.clone(),
         unread: desired
             .skipped

@@ -12,7 +12,7 @@ use super::event_store::{EventStore, current_user};
 use super::wait::Waiter;
 use crate::api::record::Commit;
 use crate::api::{About, EventKind, LoggedEvent};
-use crate::gitops::plan::{Action, Cause, Plan, Purpose, Step};
+use crate::gitops::plan::{Action, Cause, Plan, PreviewUpdateKind, Purpose, Step};
 use crate::model::{Redacted, ResourceKind, Time, short_id};
 
 /// A large pass would otherwise rewrite each page for each job.
@@ -91,6 +91,14 @@ impl<'a> Journal<'a> {
             });
         let user = self.redact(&current_user()).to_string();
         let mut message = match (self.plan.purpose, &commit) {
+            _ if self
+                .plan
+                .preview
+                .as_ref()
+                .is_some_and(|it| it.kind == PreviewUpdateKind::Expire) =>
+            {
+                format!("{verb}, because the preview has outlived its ttl")
+            }
             (Purpose::Destroy, _) => format!("{verb} by {user}'s `destroy`"),
             (Purpose::Rollback, Some(it)) => {
                 format!("{verb} by {user}'s rollback to {}", describe(it))
@@ -161,6 +169,11 @@ impl<'a> Journal<'a> {
     }
 
     fn add(&self, event: LoggedEvent) {
+        // A preview's events go with its namespace.
+        let removed = self.plan.preview.as_ref().filter(|_| self.plan.purpose == Purpose::Destroy);
+        if removed.is_some_and(|it| it.preview.name == event.namespace) {
+            return;
+        }
         self.pending.lock().push(event);
         self.has_news.notify_one();
     }

@@ -19,6 +19,7 @@ mod missing_allocations;
 mod namespace_removal;
 mod observe;
 mod operate;
+mod preview_record;
 mod reader;
 mod records;
 mod resource_step;

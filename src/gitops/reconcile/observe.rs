@@ -7,7 +7,9 @@ use futures_util::future::try_join_all;
 use super::error::ReconcileError;
 use super::reader::ClusterReader;
 use crate::api::client::{ClientError, ClientResult};
-use crate::api::record::{JobPhase, JobRecord, Record, ResourceRecord, SourceRecord, owner_in};
+use crate::api::record::{
+    JobPhase, JobRecord, PreviewsRecord, Record, ResourceRecord, SourceRecord, owner_in,
+};
 use crate::gitops::plan::SeenObject;
 use crate::gitops::plan::{Intent, Observed, Scope, SeenVariable, SeenVolume, UnreadableRecord};
 use crate::model::ResourceKind;
@@ -20,6 +22,7 @@ const MAX_REREADS: usize = 3;
 #[derive(Default)]
 pub struct Observer {
     sources: Known<SourceRecord>,
+    previews: Known<PreviewsRecord>,
     jobs: Known<JobRecord>,
     variables: Known<ResourceRecord>,
     volumes: Known<ResourceRecord>,
@@ -67,6 +70,14 @@ impl Observer {
         if let Some(own) = observed.unreadable.pop().filter(|_| !is_for_all) {
             return Err(own.error.into());
         }
+        let source = intent.preview.as_ref().map_or(&intent.name, |it| &it.source);
+        if !source.is_empty() {
+            let (path, mut unreadable) = (PreviewsRecord::variable_for(source).path, Vec::new());
+            observed.previews = self.previews.read(reader, &path, &mut unreadable).await?.pop();
+            if let Some(list) = unreadable.pop().filter(|_| intent.preview.is_some()) {
+                return Err(list.error.into());
+            }
+        }
         // Records are read before jobs. A job that is registered in between then looks newer than
         // its record, which is checked, rather than missing, which would be acted on.
         let records = self.jobs.read(reader, JobRecord::PATH_PREFIX, &mut observed.unreadable);
@@ -92,7 +103,9 @@ impl Observer {
         let is_own = |record: &&JobRecord| is_for_all || record.policy.owner == intent.owner;
         let keys =
             intent.jobs.keys().chain(observed.records.values().filter(is_own).map(|it| &it.job));
-        let namespaces = BTreeSet::from_iter(keys.map(|key| &*key.namespace));
+        let namespaces = BTreeSet::from_iter(
+            keys.map(|key| &*key.namespace).chain(intent.preview.iter().map(|it| &*it.name)),
+        );
         try_join_all(namespaces.into_iter().map(|name| reader.check_visibility(name))).await?;
         observed.jobs = reader.jobs().await?.into_iter().map(|stub| (stub.key(), stub)).collect();
         read_details(reader, intent, &mut observed).await?;

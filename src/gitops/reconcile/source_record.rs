@@ -11,6 +11,7 @@ use futures_util::future::try_join_all;
 
 use super::error::ReconcileError;
 use super::event::{Report, RolloutResult};
+use super::preview_record::PreviewClaim;
 use super::records::{Applied, RecordStore};
 use crate::api::client::{Client, ClientError};
 use crate::api::record::{
@@ -24,6 +25,7 @@ pub struct SourceClaim<'a> {
     client: &'a Client,
     plan: &'a Plan,
     record: Option<SourceRecord>,
+    preview: Option<PreviewClaim<'a>>,
 }
 
 impl<'a> SourceClaim<'a> {
@@ -33,7 +35,8 @@ impl<'a> SourceClaim<'a> {
         plan: &'a Plan,
         redactor: &Redactor,
     ) -> Result<Self, ReconcileError> {
-        let mut claim = Self { client, plan, record: None };
+        let preview = PreviewClaim::make(client, plan).await?;
+        let mut claim = Self { client, plan, record: None, preview };
         let Some(SourceUpdate::Apply { namespace, seen, to, obsolete, records, .. }) = &plan.source
         else {
             return Ok(claim);
@@ -113,6 +116,9 @@ impl<'a> SourceClaim<'a> {
 
     /// It is a conflict if another run has moved the source on.
     async fn check(&self) -> Result<(), ReconcileError> {
+        if let Some(preview) = &self.preview {
+            preview.check().await?;
+        }
         let Some(own) = &self.record else { return Ok(()) };
         let listed = self.client.variables(&SourceRecord::path_of(&own.owner), false).await?;
         for variable in listed.iter().filter(|it| it.modify_index != own.stamp.index) {
@@ -138,7 +144,11 @@ impl<'a> SourceClaim<'a> {
                 store.apply_to_latest(&record.location(), Some(record.clone()), delete).await?;
             }
         }
-        self.set_waiting(Some(reports), redactor).await
+        self.set_waiting(Some(reports), redactor).await?;
+        match &self.preview {
+            Some(preview) => preview.finish().await,
+            None => Ok(()),
+        }
     }
 
     async fn set_waiting(

@@ -56,6 +56,11 @@ impl Waiter {
         Self { events, ..self.clone() }
     }
 
+    /// The same, for no longer than `limit` from now.
+    pub fn within(self, limit: Nanos) -> Self {
+        Self { deadline: self.deadline.min(Instant::now() + limit.to_std()), ..self }
+    }
+
     pub(super) fn on_behalf_of(&self, dependent: ResourceKey) -> Self {
         Self { dependent: Some(dependent), ..self.clone() }
     }

@@ -61,6 +61,7 @@ impl Source {
                 nested.mark(Diagnostic::error("a source that `sources` lists cannot list others"));
             return Err(error.help("list these folders in the trueup.hcl above").into());
         }
+        let is_part_of_preview = above.as_ref().is_some_and(|it| it.settings.preview.is_some());
         above.into_iter().for_each(|it| settings.inherit(it.settings));
         // Among several sources, one without environments is the same in all of them.
         let has_none = settings.environments.is_empty();
@@ -89,6 +90,9 @@ impl Source {
             (written, given) => written.as_ref().map(|it| it.text.clone()).or(given.clone()),
         };
         let name = settings.name.clone().unwrap_or_else(|| opened.default_owner());
+        if let Some(preview) = settings.preview.as_mut().filter(|_| !is_part_of_preview) {
+            preview.source.clone_from(&name);
+        }
         let owner = settings
             .environment
             .iter()

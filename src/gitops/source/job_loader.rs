@@ -1,7 +1,8 @@
 //! Finds a source's job files, reads them, and checks them against each other.
 
-use super::found::Found;
 use std::collections::BTreeSet;
+
+use serde_json::json;
 
 use super::config::Source;
 use super::cross_checks::{self, Problem};
@@ -9,17 +10,18 @@ use super::discover::{self, Discovered, SkipReason};
 use super::error::LoadError;
 use super::file_names::SETTINGS_FILE;
 use super::files::SettingsFiles;
+use super::found::Found;
 use super::job_blocks::job_named;
 use super::loaded::{LoadedJob, MovedFrom};
-use super::object_files::{self, ObjectFiles};
+use super::object_files::{self, ObjectFile, ObjectFiles};
 use super::open::OpenedSource;
 use super::reading::{Candidate, JobReader};
 use super::settings::Settings;
 use super::tree::Resolved;
 use super::values::Values;
 use super::variable_files::{self};
-use super::{enclosing, without_effect};
-use crate::model::DEFAULT_NAMESPACE;
+use super::{enclosing, preview_block, without_effect};
+use crate::model::{ClusterObject, DEFAULT_NAMESPACE, ResourceKey, ResourceKind};
 use crate::spec::jobspec::{Diagnostic, JobFile, JobFileContent, ParsedJob};
 
 pub struct Loader<'a> {
@@ -35,11 +37,20 @@ impl<'a> Loader<'a> {
         opened: &'a OpenedSource,
         settings: &'a Settings,
     ) -> Result<Self, LoadError> {
-        let values = Values::gather(source, opened, settings);
-        if source.base.is_none() && values.diagnostics.iter().any(Diagnostic::is_error) {
-            return Err(LoadError::Invalid(values.diagnostics));
+        let loader = Self::with_any_values(source, opened, settings);
+        if source.base.is_none() && loader.values.diagnostics.iter().any(Diagnostic::is_error) {
+            return Err(LoadError::Invalid(loader.values.diagnostics));
         }
-        Ok(Self { source, opened, settings, values })
+        Ok(loader)
+    }
+
+    /// It goes on without the var files that cannot be read.
+    pub fn with_any_values(
+        source: &'a Source,
+        opened: &'a OpenedSource,
+        settings: &'a Settings,
+    ) -> Self {
+        Self { source, opened, settings, values: Values::gather(source, opened, settings) }
     }
 
     pub fn reader(&self) -> JobReader<'_> {
@@ -188,9 +199,16 @@ impl<'a> Loader<'a> {
         let files = SettingsFiles::new(self.source, self.opened);
         let namespace = self.settings.namespace.as_deref().unwrap_or(DEFAULT_NAMESPACE);
         found.object_files = object_files::read_files(&self.settings.objects, files, namespace);
+        found.object_files.objects.extend(self.preview_namespace());
         let mut errors = std::mem::take(&mut found.object_files.errors);
         for variable in variable_files::read_files(&self.settings.variables, files, namespace) {
             match variable {
+                Ok(it) if self.settings.preview.is_some() && it.namespace != namespace => {
+                    let blocks = self.settings.variables.iter().filter(|own| own.path == it.path);
+                    errors.extend(
+                        blocks.map(|own| (it.file.clone(), preview_block::outside_namespace(own))),
+                    );
+                }
                 Ok(variable) => found.variable_files.push(variable),
                 Err(error) => errors.push(error),
             }
@@ -215,6 +233,20 @@ impl<'a> Loader<'a> {
             found.problems.push(Problem::in_file(&file, error));
             found.skipped.insert(file, SkipReason::Invalid);
         }
+    }
+
+    /// Of several sources, the one that lists the others has it.
+    fn preview_namespace(&self) -> Option<ObjectFile<ClusterObject>> {
+        let name = self.settings.name.clone().unwrap_or_else(|| self.opened.default_owner());
+        let preview = self.settings.preview.as_ref().filter(|it| it.source == name)?;
+        let key = ResourceKey::cluster_wide(ResourceKind::Namespace, &preview.name);
+        let body = json!({"Name": preview.name, "Description": "A preview that trueup has made"});
+        Some(ObjectFile {
+            spec: ClusterObject::new(key, body),
+            file: SETTINGS_FILE.to_owned(),
+            place: self.settings.written_namespace.clone()?,
+            prune: true,
+        })
     }
 
     /// Settings may name a job that this environment leaves out, or one of its variables.
@@ -284,7 +316,7 @@ impl<'a> Loader<'a> {
             path,
             is_instance: instance.is_some(),
             source: parsed.source,
-            origins: parsed.origins,
+            variables: parsed.variables,
             spec_hash: parsed.spec_hash,
             secrets: parsed.secrets,
             places: parsed.source_map,

@@ -149,7 +149,7 @@ impl Source {
         })
     }
 
-    fn with_opened<T: Send>(
+    pub(super) fn with_opened<T: Send>(
         &self,
         if_missing: IfMissing,
         read: impl Fn(&mut OpenedSource) -> Result<T, LoadError> + Sync,

@@ -13,7 +13,7 @@ use crate::model::{
     ClusterObject, DynamicVolume, Job, JobKey, JobPatterns, JobSource, ResourceKey, Secrets,
     Siblings, SourceList, SourceOrigin,
 };
-use crate::spec::jobspec::{Diagnostic, SourceMap};
+use crate::spec::jobspec::{Diagnostic, JobVariable, SourceMap};
 
 /// Everything that a source asks for.
 #[derive(Clone, Debug)]
@@ -62,6 +62,12 @@ impl LoadedSource {
         of_file.filter(|it| self.only_jobs.selects(&it.job.key()))
     }
 
+    /// The owner without the environment.
+    pub fn name(&self) -> &str {
+        let suffix = self.settings.environment.as_ref().map(|it| format!("@{it}"));
+        suffix.and_then(|it| self.owner.strip_suffix(&it)).unwrap_or(&self.owner)
+    }
+
     pub fn is_whole(&self) -> bool {
         self.only_file.is_none() && self.only_jobs.is_empty()
     }
@@ -89,8 +95,7 @@ pub struct LoadedJob {
     /// A block of `trueup.hcl` makes it, so its file may have other jobs too.
     pub is_instance: bool,
     pub source: JobSource,
-    /// Each variable, and where its value came from, unless that is its default.
-    pub origins: Vec<(String, Option<String>)>,
+    pub variables: Vec<JobVariable>,
     pub spec_hash: String,
     pub secrets: Secrets,
     pub places: SourceMap,

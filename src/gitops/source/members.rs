@@ -11,6 +11,7 @@ use super::error::LoadError;
 use super::files;
 use super::loaded::LoadedSource;
 use super::open::OpenedSource;
+use super::preview_block;
 use super::settings::Settings;
 use super::tree;
 use crate::model::{Siblings, SourceList};
@@ -85,18 +86,21 @@ impl Source {
             identity,
             loaded: by_itself(opened, || load(self, opened, chosen)),
         }];
-        let mut left_out = Vec::new();
+        let (mut left_out, mut has_stray_preview) = (Vec::new(), false);
         for folder in folders {
             opened.within(&folder.clone(), |opened| {
                 match by_itself(opened, || self.settings_in_any_environment(opened)) {
                     Err(error) => {
                         members.push(Member { folder, identity: None, loaded: Err(error) })
                     }
-                    Ok(chosen) => {
+                    Ok(mut chosen) => {
                         declared.extend(chosen.settings.environments.clone());
                         if chosen.lacks_environment {
                             return left_out.push(folder);
                         }
+                        has_stray_preview |=
+                            chosen.settings.preview.is_some() && settings.preview.is_none();
+                        chosen.settings.preview.clone_from(&settings.preview);
                         let identity = Some(Identity::from(&chosen));
                         let loaded = by_itself(opened, || load(self, opened, chosen))
                             .map(|it| LoadedSource { folder: folder.clone(), ..it });
@@ -105,9 +109,17 @@ impl Source {
                 }
             });
         }
+        // The sources that are the same in every environment would be applied, or destroyed, with it.
+        if has_stray_preview {
+            let error = Diagnostic::error("only a listed source declares this preview");
+            return Err(error
+                .help("declare it in this trueup.hcl too, or name that source's folder")
+                .into());
+        }
+        let is_declared = |name: &str| declared.iter().any(|it| preview_block::matches(it, name));
         // Settings that cannot be read may be the only ones that declare it, but it may as well be misspelt.
         if let Some(name) =
-            self.environment.as_ref().filter(|it| !declared.contains(it) && self.base.is_none())
+            self.environment.as_ref().filter(|it| !is_declared(it) && self.base.is_none())
         {
             declared.sort();
             declared.dedup();
@@ -147,7 +159,7 @@ fn by_itself<T>(
     })
 }
 
-fn listed_folders(
+pub(super) fn listed_folders(
     opened: &OpenedSource,
     settings: &Settings,
     is_base: bool,

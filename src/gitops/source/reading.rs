@@ -16,7 +16,7 @@ use super::values::Values;
 use crate::model::DEFAULT_NAMESPACE;
 use crate::spec::jobspec::{
     Diagnostic, JobFile, JobFileContent, JobInputs, SensitiveNames, Severity, SourceFile,
-    decode_lossily, limits, looks_like_job,
+    decode_lossily, limits, looks_like_job, preview,
 };
 
 /// A file that may hold a job, or one of the jobs that `trueup.hcl` makes from a file.
@@ -52,6 +52,7 @@ impl JobReader<'_> {
             let files = indexes.map_while(|index| {
                 let mut file = self.read(paths.get(index)?);
                 file.validate();
+                self.refuse_in_preview(&mut file);
                 Some((index, file))
             });
             files.collect::<Vec<_>>()
@@ -61,6 +62,16 @@ impl JobReader<'_> {
         let mut files: Vec<_> = on_threads(threads, work)?.into_iter().flatten().collect();
         files.sort_by_key(|(index, _)| *index);
         Ok(files.into_iter().map(|(_, file)| file).collect())
+    }
+
+    fn refuse_in_preview(&self, file: &mut JobFile) {
+        if let (Some(preview), JobFileContent::Job(parsed)) =
+            (&self.settings.preview, &file.content)
+        {
+            let refusals = preview::refusals(&parsed.job, preview).into_iter();
+            let errors = refusals.map(|it| it.into_error(&parsed.source_map, &parsed.secrets));
+            file.diagnostics.extend(errors.take(limits::DIAGNOSTICS));
+        }
     }
 
     pub fn read(&self, Candidate { path, instance }: &Candidate) -> JobFile {
@@ -198,6 +209,7 @@ impl JobReader<'_> {
             },
             id,
             namespace: namespace.flatten().or(self.settings.namespace.as_deref()),
+            preview: self.settings.preview.as_ref().map(|it| &*it.name),
             seed: uuid::Uuid::new_v4().into_bytes(),
         };
         if instance.is_some_and(|it| it.is_template) {

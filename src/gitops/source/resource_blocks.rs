@@ -70,6 +70,7 @@ fn read_block(b: &mut Reader, kind: ResourceKind) -> ObjectBlock {
 
 #[derive(Clone, Debug)]
 pub struct VariableBlock {
+    pub label: Spanned,
     pub namespace: Option<String>,
     pub path: String,
     pub content: Content,
@@ -112,6 +113,7 @@ pub fn read_variables(b: &mut Reader) -> Vec<VariableBlock> {
                 plain_content(b)
             };
             all.push(VariableBlock {
+                label: Spanned::find_in(b, "", path.clone()),
                 namespace,
                 path,
                 content,

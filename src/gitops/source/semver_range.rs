@@ -4,6 +4,7 @@ use semver::{Version, VersionReq};
 
 const PREFIX: &str = "semver:";
 
+#[derive(Clone, Debug)]
 pub struct VersionRange(Vec<VersionReq>);
 
 impl VersionRange {
@@ -13,15 +14,23 @@ impl VersionRange {
         // taken for a range too.
         let is_range = text.starts_with(['^', '~', '>', '<', '=']) || text.contains('*');
         let text = text.strip_prefix(PREFIX).or(is_range.then_some(text))?;
+        Some(Self::new(text))
+    }
+
+    pub fn new(text: &str) -> Result<Self, String> {
         let choices = text.split("||").map(|it| VersionReq::parse(&in_cargo_notation(it)));
-        Some(choices.collect::<Result<_, _>>().map(Self).map_err(|error| error.to_string()))
+        choices.collect::<Result<_, _>>().map(Self).map_err(|error| error.to_string())
+    }
+
+    pub fn contains(&self, version: &Version) -> bool {
+        self.0.iter().any(|it| it.matches(version))
     }
 
     pub fn highest<'a>(&self, tags: impl Iterator<Item = &'a str>) -> Option<&'a str> {
         let versions = tags.filter_map(|tag| {
             Some((Version::parse(tag.strip_prefix('v').unwrap_or(tag)).ok()?, tag))
         });
-        let within = versions.filter(|(version, _)| self.0.iter().any(|it| it.matches(version)));
+        let within = versions.filter(|(version, _)| self.contains(version));
         within.max().map(|(_, tag)| tag)
     }
 }

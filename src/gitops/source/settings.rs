@@ -7,11 +7,14 @@ use globset::{GlobBuilder, GlobSet};
 
 use super::enclosing;
 use super::error::LoadError;
+use super::image_blocks::{self, ImagePolicies};
 use super::job_blocks::{self, Instance, JobBlocks, JobSettings, ValueSettings};
+use super::preview_block;
 use super::resource_blocks::{self, ObjectBlocks, VariableBlock};
 use super::spanned::{self, MAX_LISTED, Spanned, by_label};
 use crate::model::{
-    ClusterObject, DeployWindow, JobKey, Nanos, ResourceKind, Schedule, ScheduleError, Time,
+    ClusterObject, DeployWindow, JobKey, Nanos, Preview, ResourceKind, Schedule, ScheduleError,
+    Time,
 };
 use crate::spec::jobspec::{
     Diagnostic, Reader, SourceFile, clean_path, did_you_mean, read_settings,
@@ -45,8 +48,12 @@ pub struct Settings {
     pub self_heal: Option<bool>,
     /// The names of all the environments that the file declares.
     pub environments: Vec<String>,
+    /// They are those of the file that lists this source.
+    pub(super) inherits_environments: bool,
     /// The one that was chosen, if it is declared.
     pub(super) environment: Option<String>,
+    /// It is set if that one is a preview.
+    pub preview: Option<Preview>,
     /// Whether any environment has an `address`.
     pub(super) has_environment_address: bool,
     pub(super) name: Option<String>,
@@ -60,6 +67,7 @@ pub struct Settings {
     pub(super) values: ValueSettings,
     pub(super) variables: Vec<VariableBlock>,
     pub(super) objects: ObjectBlocks,
+    pub(super) images: ImagePolicies,
     pub(super) jobs: JobBlocks,
     pub(super) environment_jobs: JobBlocks,
     /// The instances of every environment, and of none.
@@ -70,6 +78,7 @@ pub struct Settings {
 struct Environment {
     layer: Layer,
     namespace: Option<Spanned>,
+    preview: Option<Preview>,
     patterns: Vec<Spanned>,
     exclude: GlobSet,
     values: ValueSettings,
@@ -77,8 +86,14 @@ struct Environment {
 }
 
 impl Environment {
-    fn read(b: &mut Reader) -> Self {
-        b.define(ENVIRONMENT_NAME, &b.label());
+    fn read(b: &mut Reader, chosen: Option<&str>) -> Self {
+        let label = b.label();
+        let name = chosen.filter(|it| {
+            preview_block::matches(&label, it)
+                && preview_block::check_name(it, [].into_iter()).is_ok()
+        });
+        let name = name.map_or_else(|| preview_block::sample_name(&label), str::to_owned);
+        b.define(ENVIRONMENT_NAME, &name);
         let (namespace, patterns) =
             (spanned::optional(b, "namespace"), spanned::list(b, "exclude", MAX_LISTED));
         if let Some(Err(why)) = namespace
@@ -87,9 +102,14 @@ impl Environment {
         {
             b.report(b.error_at("namespace", why));
         }
+        let (layer, preview) = (Layer::read(b), preview_block::read(b, &name));
+        if preview.is_some() {
+            preview_block::check_blocks(b, &name, &layer.variables, &layer.objects);
+        }
         Self {
-            layer: Layer::read(b),
-            namespace,
+            layer,
+            namespace: preview.as_ref().map(|_| Spanned::find_in(b, "", name)).or(namespace),
+            preview,
             exclude: globs(b, "exclude", &patterns),
             patterns,
             values: ValueSettings::read(b, &format!("environment {:?}", b.label())),
@@ -135,12 +155,11 @@ impl Settings {
             let (mut patterns, sensitive, sources) =
                 (strings(b, "exclude"), strings(b, "sensitive"), strings(b, "sources"));
             let top_exclude = globs(b, "exclude", &patterns);
-            let environments = by_label(b, "environment", Environment::read);
+            let environments = by_label(b, "environment", |b| Environment::read(b, environment));
             patterns.extend(
-                environment
-                    .and_then(|it| environments.get(it))
-                    .into_iter()
-                    .flat_map(|it| it.patterns.clone()),
+                labels_for(environment, &environments)
+                    .iter()
+                    .flat_map(|it| environments[it].patterns.clone()),
             );
             let common = Self {
                 not_sensitive: not_sensitive(b, &sensitive),
@@ -152,19 +171,33 @@ impl Settings {
                 source_globs: source_globs(b, &sources),
                 sources,
                 jobs: job_blocks::read_at_top(b),
+                images: image_blocks::read(b),
                 ..Self::default()
             };
             (common, Layer::read(b), environments)
         };
-        let (common, top, mut environments) =
+        let (common, mut top, mut environments) =
             read_settings(file, read).map_err(LoadError::Invalid)?;
         let names: Vec<_> = environments.keys().cloned().collect();
         let has_environment_address = environments.values().any(|it| it.layer.address.is_some());
         let blocks =
             common.jobs.values().chain(environments.values().flat_map(|it| it.jobs.values()));
         let all_instances = blocks.filter_map(|it| it.instance.clone()).collect();
-        let environment = environment.filter(|it| environments.contains_key(*it));
-        let chosen = environment.and_then(|it| environments.remove(it)).unwrap_or_default();
+        let labels = labels_for(environment, &environments);
+        if let [one, other, ..] = &labels[..] {
+            let message = format!("this name matches two environments: `{one}` and `{other}`");
+            return Err(Diagnostic::error(message).help("change one of the patterns").into());
+        }
+        let environment = environment.filter(|_| !labels.is_empty());
+        let chosen = labels.first().and_then(|it| environments.remove(it)).unwrap_or_default();
+        if let Some(name) = environment.filter(|_| chosen.preview.is_some()) {
+            let others = environments.values().filter(|it| it.preview.is_none());
+            preview_block::check_name(
+                name,
+                others.flat_map(|it| &it.namespace).map(|it| &*it.text),
+            )?;
+            (top.variables, top.objects) = Default::default();
+        }
         let own = chosen.layer;
         Ok(Self {
             has_content: !file.text.trim().is_empty(),
@@ -181,6 +214,7 @@ impl Settings {
                 .collect(),
             environments: names,
             environment: environment.map(str::to_owned),
+            preview: chosen.preview,
             has_environment_address,
             written_namespace: chosen.namespace,
             environment_exclude: chosen.exclude,
@@ -193,14 +227,25 @@ impl Settings {
         })
     }
 
-    /// Takes the target and the environments from the file that lists this source, where it has none itself.
+    /// Takes the target, the environments and the images' policies from the file that lists this source, where it has none itself.
     pub(super) fn inherit(&mut self, above: Self) {
         if self.environments.is_empty() {
+            self.inherits_environments = true;
             (self.environments, self.environment) = (above.environments, above.environment);
         }
         self.address = self.address.take().or(above.address);
+        for (image, mut policy) in above.images {
+            policy.is_inherited = true;
+            self.images.entry(image).or_insert(policy);
+        }
         self.has_environment_address |= above.has_environment_address;
-        self.written_namespace = self.written_namespace.take().or(above.written_namespace);
+        self.written_namespace = self.written_namespace.take().or(above.written_namespace.clone());
+        if above.preview.is_some() {
+            if self.preview.is_none() {
+                (self.variables, self.objects) = Default::default();
+            }
+            (self.preview, self.written_namespace) = (above.preview, above.written_namespace);
+        }
     }
 
     /// Whether this folder, relative to the source's root, is a source of its own.
@@ -248,19 +293,20 @@ impl Settings {
 
     pub(super) fn unknown_environment_among(&self, declared: &[String], name: &str) -> LoadError {
         let file = self.file.as_ref().map_or("trueup.hcl", |it| &it.name);
-        let help =
-            did_you_mean(name, declared.iter().map(String::as_str)).unwrap_or_else(
-                || match declared {
-                    [] => format!("declare it in {file}: environment \"{name}\" {{}}"),
-                    _ => format!("{file} declares: {}", declared.join(", ")),
-                },
-            );
+        let exact = declared.iter().map(String::as_str).filter(|it| !preview_block::is_pattern(it));
+        let help = did_you_mean(name, exact).unwrap_or_else(|| match declared {
+            [] => format!("declare it in {file}: environment \"{name}\" {{}}"),
+            _ => format!("{file} declares: {}", declared.join(", ")),
+        });
         Diagnostic::error(format!("unknown environment `{name}`")).help(help).into()
     }
 
     /// A source that declares environments has values that are right for none of them without one.
     pub fn require_environment(&self) -> Result<(), LoadError> {
-        if self.environments.is_empty() || self.environment.is_some() {
+        if self.preview.as_ref().is_some_and(|it| it.source.is_empty()) {
+            let message = "this preview is declared in the trueup.hcl that lists this source";
+            return Err(Diagnostic::error(message).help("name the folder of that file").into());
+        } else if self.environments.is_empty() || self.environment.is_some() {
             return Ok(());
         }
         let message = "trueup.hcl declares environments, so this needs --env";
@@ -282,6 +328,7 @@ impl Settings {
                 && self.objects.is_empty()
                 && self.sources.is_empty()
                 && self.not_sensitive.is_empty()
+                && self.images.is_empty()
                 && self.jobs.is_empty())
     }
 
@@ -302,6 +349,15 @@ impl Settings {
     pub(super) fn for_job(&self, job: &JobKey) -> Option<&JobSettings> {
         self.jobs.get(&job.qualified()).or_else(|| self.jobs.get(&job.id))
     }
+}
+
+/// The labels that `--env name` chooses. An exact one comes before any pattern.
+fn labels_for(name: Option<&str>, all: &BTreeMap<String, Environment>) -> Vec<String> {
+    let matching =
+        all.keys().filter(|it| name.is_some_and(|name| preview_block::matches(it, name)));
+    let (patterns, exact): (Vec<_>, Vec<_>) =
+        matching.cloned().partition(|it| preview_block::is_pattern(it));
+    if exact.is_empty() { patterns } else { exact }
 }
 
 fn deploy_windows(b: &mut Reader) -> Vec<DeployWindow> {

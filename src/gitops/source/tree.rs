@@ -29,6 +29,8 @@ pub struct Tree {
     line_ends: Option<LineEnds>,
     /// It is empty unless the tree is a checkout.
     pub index: Index,
+    /// The files that are read as if they had this content, to try a change before it is made.
+    pub edited: BTreeMap<String, Vec<u8>>,
 }
 
 /// Where a path leads once its links are followed.
@@ -75,7 +77,13 @@ pub fn read_from_disk(path: &Path, limit: usize) -> Result<Vec<u8>, FileError> {
 impl Tree {
     /// `root` must be canonical.
     pub fn on_disk(root: PathBuf) -> Self {
-        Self { root, commit: None, line_ends: None, index: Index::default() }
+        Self {
+            root,
+            commit: None,
+            line_ends: None,
+            index: Index::default(),
+            edited: BTreeMap::new(),
+        }
     }
 
     pub fn of_checkout(root: PathBuf, index: Index) -> Self {
@@ -106,6 +114,7 @@ impl Tree {
     /// This method, `children` and `read` do not follow links, so `resolve` the path first.
     fn kind(&self, path: &str) -> Result<EntryKind, FileError> {
         match &self.commit {
+            _ if self.edited.contains_key(path) => Ok(EntryKind::File),
             Some(commit) => commit.kind(path),
             None if self.index.flat_links.contains(path) => Ok(EntryKind::Link),
             None => match self.root.join(path_of(path)).symlink_metadata().map_err(FileError::from)
@@ -189,15 +198,21 @@ impl Tree {
             Ok(EntryKind::File) => self.read_bytes(&path, limits::FILE_BYTES).unwrap_or_default(),
             _ => Vec::new(),
         };
-        let is_top = folder.is_empty()
-            || match &self.commit {
-                Some(commit) => commit.is_submodule(folder),
-                None => self.root.join(path_of(folder)).join(".git").exists(),
-            };
-        Folder { attributes, is_top }
+        Folder { attributes, is_top: folder.is_empty() || self.is_submodule(folder) }
     }
 
-    fn read_bytes(&self, path: &str, limit: usize) -> Result<Vec<u8>, FileError> {
+    pub fn is_submodule(&self, folder: &str) -> bool {
+        match &self.commit {
+            Some(commit) => commit.is_submodule(folder),
+            None => self.root.join(path_of(folder)).join(".git").exists(),
+        }
+    }
+
+    /// Reads a file's bytes as they are stored.
+    pub fn read_bytes(&self, path: &str, limit: usize) -> Result<Vec<u8>, FileError> {
+        if let Some(edited) = self.edited.get(path) {
+            return Ok(edited.clone());
+        }
         match &self.commit {
             Some(commit) => commit.read(path, limit),
             None => read_from_disk(&self.root.join(path_of(path)), limit),

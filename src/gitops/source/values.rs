@@ -51,11 +51,22 @@ impl Values {
         let files = SettingsFiles::new(source, opened);
         let of_jobs =
             settings.jobs.values().chain(settings.environment_jobs.values()).map(|it| &it.values);
+        let own = settings.environment_jobs.values().map(|it| &it.values).chain([&settings.values]);
+        let own =
+            BTreeSet::from_iter(own.flat_map(|it| &it.var_files).map(|it| clean_path(&it.text)));
         for path in [&settings.values].into_iter().chain(of_jobs).flat_map(|it| &it.var_files) {
             let name = clean_path(&path.text);
             if !this.files.contains_key(&name) {
                 let bytes = files.bytes(path).map_err(|error| this.diagnostics.push(error));
+                // A preview gets no secret that its own block does not name.
+                let is_withheld = |bytes: &Vec<u8>| {
+                    settings.preview.is_some()
+                        && !own.contains(&name)
+                        && sops::is_encrypted(&decode_lossily(bytes).0)
+                };
                 let values = bytes
+                    .ok()
+                    .filter(|it| !is_withheld(it))
                     .map(|it| this.read_file(&opened.display_path(&name), &it, Provenance::Source));
                 this.files.insert(name, values.unwrap_or_default());
             }

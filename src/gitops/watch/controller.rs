@@ -10,12 +10,14 @@ use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::attempts::Attempts;
 use super::metrics::Metrics;
 use super::notice::{Notice, NoticeSender};
 use super::revision::{GoodRevision, SourceState};
 use crate::api::client::Client;
+use crate::gitops::expiry::remove_expired;
 use crate::gitops::outcome::Outcome;
 use crate::gitops::pass::{Mode, Pass, Prepared};
 use crate::gitops::plan::{BlockReason, Intent, Observed, Plan, Step, WatchOptions};
@@ -53,6 +55,8 @@ pub struct Controller<'a> {
     /// The running pass updates this too.
     attempts: Arc<Mutex<Attempts>>,
     pass: Option<RunningPass>,
+    /// Removes the previews that have expired, and then pauses.
+    expiry: Option<AbortOnDropHandle<()>>,
     /// The messages that have been reported and are still true, so that they are not repeated.
     reported: BTreeSet<Redacted>,
     /// The last revision that a notice was sent for, and its outcome if no pass ran. The inner
@@ -85,6 +89,7 @@ impl<'a> Controller<'a> {
             observer: Observer::default(),
             attempts: Arc::default(),
             pass: None,
+            expiry: None,
             reported: BTreeSet::new(),
             notified: None,
             reread_for: 0,
@@ -129,6 +134,7 @@ impl<'a> Controller<'a> {
         }
         let running = self.attempts.lock().running.clone();
         let mut prepared = self.prepare(revision).await?;
+        self.start_expiry(&prepared.plan);
         if self.pass.is_some() {
             let is_new = |step: &Step| running.get(&step.key) != Some(&step.attempt());
             if !prepared.plan.unblocked().any(|step| is_new(step) && !step.is_bookkeeping()) {
@@ -184,6 +190,19 @@ impl<'a> Controller<'a> {
         self.attempts.lock().forget_all_but(&prepared.plan);
         metrics.update(|it| it.record_plan(revision.intent.jobs.len(), &prepared.plan));
         Ok(prepared)
+    }
+
+    fn start_expiry(&mut self, plan: &Plan) {
+        if plan.expired.is_empty() || self.expiry.as_ref().is_some_and(|it| !it.is_finished()) {
+            return;
+        }
+        let ControllerSettings { client, timeouts, events, stop, interval, .. } =
+            self.settings.clone();
+        let (waiter, expired) = (Waiter::new(client, timeouts, events, stop), plan.expired.clone());
+        self.expiry = Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            remove_expired(&expired, &waiter).await;
+            sleep(interval).await;
+        })));
     }
 
     fn start_pass(&mut self, prepared: Prepared, intent: Arc<Intent>) {

@@ -12,7 +12,7 @@ use crate::gitops::embedded;
 use crate::gitops::plan::Intent;
 use crate::gitops::reconcile::{Events, intent_of};
 use crate::gitops::source::Identity;
-use crate::gitops::source::{LoadError, LoadedSource, Source};
+use crate::gitops::source::{LoadError, LoadedSource, Settings, Source};
 use crate::spec::jobspec::Diagnostic;
 
 /// How long a starting watcher waits for the source, if it has a last good revision to use instead.
@@ -56,7 +56,7 @@ impl RevisionCheck {
         &self,
         loaded: Result<LoadedSource, LoadError>,
     ) -> Result<Reading, SourceError> {
-        match loaded.and_then(|desired| desired.settings.require_environment().map(|()| desired)) {
+        match loaded.and_then(|desired| check_can_be_watched(&desired.settings).map(|()| desired)) {
             Ok(desired) => {
                 let intent = intent_of(&desired);
                 intent.share_secrets(&self.events.redactor);
@@ -124,6 +124,16 @@ impl RevisionCheck {
     }
 }
 
+fn check_can_be_watched(settings: &Settings) -> Result<(), LoadError> {
+    if settings.preview.is_some() {
+        let error = Diagnostic::error(
+            "a preview cannot be watched, because it could then never be removed",
+        );
+        return Err(error.help("run `trueup apply` for each push").into());
+    }
+    settings.require_environment()
+}
+
 /// Reads the source's owner and the `address` in its `trueup.hcl`, which a watcher needs before it
 /// can connect. If the source is slow or broken, they come from the last good revision instead.
 /// The outer error means that the read panicked.
@@ -134,7 +144,7 @@ pub async fn find_identity(
     let source = source.clone();
     let read = tokio::task::spawn_blocking(move || {
         let (owner, settings) = source.load_settings()?;
-        settings.require_environment().map(|()| Identity {
+        check_can_be_watched(&settings).map(|()| Identity {
             owner,
             address: settings.address,
             namespace: settings.namespace,

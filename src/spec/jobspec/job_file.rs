@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::diagnostic::Severity;
 use super::eval::{Definitions, Evaluator, Scope};
 use super::functions::{CallContext, Files};
+use super::job_variable::JobVariable;
 use super::placeholders;
 use super::reader::Reader;
 use super::source_map::{Location, SourceMap};
@@ -28,6 +29,8 @@ pub struct JobInputs<'a> {
     pub id: Option<&'a str>,
     /// The namespace for a job that names none.
     pub namespace: Option<&'a str>,
+    /// The job is a copy for the preview of this name.
+    pub preview: Option<&'a str>,
     /// Random bytes for `uuidv4()` and `bcrypt()`.
     pub seed: [u8; 16],
 }
@@ -41,8 +44,7 @@ pub struct ParsedJob {
     pub secrets: Secrets,
     /// Its secrets are not masked yet, but for the defaults of variables.
     pub source: JobSource,
-    /// Each variable, and where its value came from, unless that is its default.
-    pub origins: Vec<(String, Option<String>)>,
+    pub variables: Vec<JobVariable>,
     /// The job evaluated with `HASHING_SEED`, if it depends on the seed.
     job_to_hash: Option<Job>,
 }
@@ -138,10 +140,7 @@ impl JobFile {
             );
         }
         if let JobFileContent::Job(parsed) = &mut file.content {
-            parsed.origins.splice(
-                ..0,
-                rendered.variables.iter().map(|it| (it.name.clone(), it.origin.clone())),
-            );
+            parsed.variables.splice(..0, rendered.variables.iter().map(|it| it.describe(names)));
             if rendered.has_used_seed
                 && seed != HASHING_SEED
                 && let JobFileContent::Job(fixed) =
@@ -206,6 +205,7 @@ impl JobFile {
             if let Some(id) = inputs.id.filter(|id| *id != job.id) {
                 (job.id, job.name) = (id.to_owned(), id.to_owned());
             }
+            inputs.preview.iter().for_each(|name| job.make_preview(name));
             Job { namespace: job.namespace.or_else(|| inputs.namespace.map(str::to_owned)), ..job }
         };
         let (job, job_to_hash) = (in_namespace(job), job_to_hash.map(in_namespace));
@@ -217,7 +217,7 @@ impl JobFile {
                 spec_hash,
                 secrets,
                 source,
-                origins: declared.into_iter().map(|it| (it.name, it.origin)).collect(),
+                variables: declared.iter().map(|it| it.describe(inputs.names)).collect(),
                 job_to_hash,
             }
             .into(),

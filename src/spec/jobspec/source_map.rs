@@ -27,6 +27,11 @@ pub struct SourceMap {
 }
 
 impl SourceMap {
+    /// The job's file, or its template.
+    pub fn file(&self) -> Arc<SourceFile> {
+        self.file.as_written(Span::default()).0
+    }
+
     /// Makes a diagnostic at `path`, or at the nearest enclosing block that the file has.
     pub fn diagnostic(
         &self,

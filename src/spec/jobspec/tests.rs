@@ -57,6 +57,7 @@ fn read(text: &str, seed: u8) -> JobFile {
     let mut values = VariableValues::default();
     values.set("replicas", "3", "a test".into(), Provenance::Source);
     let inputs = JobInputs {
+        preview: None,
         values: &values,
         files: &OneFile,
         names: Default::default(),

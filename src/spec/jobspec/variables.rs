@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::eval::{AnyType, EvalError, EvalResult, Evaluator, Scope, Taint, type_of_expr};
 use super::functions::to_json;
+use super::job_variable::{JobVariable, Written, escape_templates};
 use super::reader::Reader;
 use super::syntax::{self, Attribute, Expr, ExprKind, JsonStrings};
 use super::value::{Type, Value};
@@ -20,6 +21,7 @@ struct GivenValue {
     content: GivenContent,
     /// Where the value came from. Messages name this and never quote the value.
     origin: String,
+    written: Option<Written>,
     provenance: Provenance,
 }
 
@@ -45,7 +47,12 @@ impl VariableValues {
     pub fn set(&mut self, name: &str, text: &str, origin: String, provenance: Provenance) {
         self.0.insert(
             name.into(),
-            GivenValue { content: GivenContent::Text(text.into()), origin, provenance },
+            GivenValue {
+                content: GivenContent::Text(text.into()),
+                origin,
+                written: None,
+                provenance,
+            },
         );
     }
 
@@ -71,18 +78,21 @@ impl VariableValues {
             Some(ExprKind::Object(written)) => written,
             _ => Vec::new(),
         };
-        let spans = BTreeMap::from_iter(keys.into_iter().filter_map(|(key, _)| match key.kind {
-            ExprKind::Literal(Value::String(name)) => Some((name, key.span)),
-            _ => None,
-        }));
+        let spans =
+            BTreeMap::from_iter(keys.into_iter().filter_map(|(key, value)| match key.kind {
+                ExprKind::Literal(Value::String(name)) => Some((name, (key.span, value.span))),
+                _ => None,
+            }));
         let names = Vec::from_iter(
-            entries.keys().map(|name| (name.clone(), spans.get(&**name).copied().unwrap_or(whole))),
+            entries.keys().map(|name| (name.clone(), spans.get(&**name).map_or(whole, |it| it.0))),
         );
         let origin = format!("the `vars` of {place} in {}", file.name);
-        let given = |(name, value)| {
+        let given = |(name, value): (String, _)| {
+            let written = spans.get(&*name).map(|it| Written::at(&file, it.1));
             (
                 name,
                 GivenValue {
+                    written,
                     content: GivenContent::Value(value),
                     origin: origin.clone(),
                     provenance: Provenance::Source,
@@ -94,6 +104,11 @@ impl VariableValues {
 
     fn origin(&self, name: &str) -> Option<String> {
         self.0.get(name).map(|given| given.origin.clone())
+    }
+
+    /// `default` is where the variable's default is written.
+    fn written(&self, name: &str, default: Option<Written>) -> Option<Written> {
+        self.0.get(name).map_or(default, |given| given.written.clone())
     }
 
     fn provenance(&self, name: &str) -> Provenance {
@@ -120,8 +135,10 @@ impl VariableValues {
             evaluator.report(evaluator.error(block.header(), message));
         }
         for Attribute { name, value } in &body.attributes {
+            let written = Some(Written::at(file, value.span));
             if let Some(value) = evaluator.or_report(evaluator.eval(value, &Scope::default())) {
                 let given = GivenValue {
+                    written,
                     content: GivenContent::Value(value),
                     origin: file.name.clone(),
                     provenance,
@@ -152,6 +169,9 @@ pub(super) struct Variable {
     pub value: Option<Value>,
     /// Where the value came from, unless it is the default.
     pub origin: Option<String>,
+    written: Option<Written>,
+    /// The declared type, or else that of the default.
+    kind: Option<Type>,
     span: Span,
     default: Option<Span>,
     rules: Vec<ValidationRule>,
@@ -170,7 +190,8 @@ pub(super) fn read_variables(file: &mut Reader, values: &VariableValues) -> Vec<
     let short_forms = file.blocks("variables", |block| block.all_attributes());
     for Attribute { name, value } in short_forms.iter().flatten() {
         let default = Some(value.span);
-        let value = resolve(evaluator, &name.text, name.span, None, Some(value), values);
+        let (written, mut kind) = (Some(Written::at(evaluator.file, value.span)), None);
+        let value = resolve(evaluator, &name.text, name.span, &mut kind, Some(value), values);
         let (value, rules) = (evaluator.or_report(value), Vec::new());
         variables.push(Variable {
             name: name.text.clone(),
@@ -178,6 +199,8 @@ pub(super) fn read_variables(file: &mut Reader, values: &VariableValues) -> Vec<
             provenance: values.provenance(&name.text),
             value,
             origin: values.origin(&name.text),
+            written: values.written(&name.text, written),
+            kind,
             span: name.span,
             default,
             rules,
@@ -213,8 +236,11 @@ fn read_variable(block: &mut Reader, values: &VariableValues) -> Variable {
     let (evaluator, name, span) = (block.evaluator, block.label(), block.location.head);
     let _: String = block.get("description");
     let (kind, default) = (block.attribute("type"), block.attribute("default"));
-    let value = kind.map(|it| declared_type(evaluator, &it.value)).transpose().and_then(|kind| {
-        resolve(evaluator, &name, span, kind, default.as_ref().map(|it| &it.value), values)
+    let (declared, mut kind) =
+        (kind.map(|it| declared_type(evaluator, &it.value)).transpose(), None);
+    let value = declared.and_then(|declared| {
+        kind = declared;
+        resolve(evaluator, &name, span, &mut kind, default.as_ref().map(|it| &it.value), values)
     });
     let rules = block.blocks("validation", |rule| {
         let (condition, message) = (rule.attribute("condition"), rule.required("error_message"));
@@ -228,6 +254,8 @@ fn read_variable(block: &mut Reader, values: &VariableValues) -> Variable {
     let provenance = values.provenance(&name);
     let (origin, default) = (values.origin(&name), default.map(|it| it.value.span));
     Variable {
+        written: values.written(&name, default.map(|it| Written::at(evaluator.file, it))),
+        kind,
         name,
         is_sensitive,
         provenance,
@@ -251,12 +279,12 @@ fn declared_type(evaluator: &Evaluator, expr: &Expr) -> EvalResult<Type> {
 }
 
 /// Returns the given value or else the default, converted to the variable's type. Without a
-/// declared type, the variable has its default's type.
+/// declared type, `kind` becomes that of the default.
 fn resolve(
     evaluator: &Evaluator,
     name: &str,
     span: Span,
-    kind: Option<Type>,
+    kind: &mut Option<Type>,
     default: Option<&Expr>,
     values: &VariableValues,
 ) -> EvalResult {
@@ -269,6 +297,7 @@ fn resolve(
         })
     });
     let default = default.transpose()?;
+    *kind = kind.take().or(default.as_ref().map(Type::of));
     let Some(GivenValue { content, origin, .. }) = values.0.get(name) else {
         let unset = evaluator.error(span, format!("variable `{name}` has no value"));
         let help = format!(
@@ -281,8 +310,7 @@ fn resolve(
             format!("the value of `{name}` from {origin} does not fit its type: {reason}");
         EvalError::from(evaluator.error(span, message))
     };
-    let kind = kind.or(default.as_ref().map(Type::of));
-    let value = match (content, &kind) {
+    let value = match (content, &*kind) {
         (GivenContent::Value(value), _) => value.clone(),
         (GivenContent::Text(text), None | Some(Type::String | Type::Number)) => {
             text.as_str().into()
@@ -293,7 +321,7 @@ fn resolve(
             .ok_or_else(|| invalid("expected a constant in HCL, such as true or [\"a\", \"b\"]"))?,
     };
     evaluator.spend(value.bytes(), span)?;
-    kind.unwrap_or(Type::Any).convert(&value).map_err(|reason| invalid(&reason))
+    kind.as_ref().unwrap_or(&Type::Any).convert(&value).map_err(|reason| invalid(&reason))
 }
 
 impl Variable {
@@ -310,9 +338,22 @@ impl Variable {
             provenance,
             value,
             origin,
+            written: values.written(name, None),
+            kind: None,
             span,
             default: None,
             rules: Vec::new(),
+        }
+    }
+
+    pub fn describe(&self, names: SensitiveNames) -> JobVariable {
+        JobVariable {
+            name: self.name.clone(),
+            origin: self.origin.clone(),
+            written: self.written.clone(),
+            is_secret: self.is_secret(names),
+            value: self.value.clone(),
+            kind: self.kind.clone(),
         }
     }
 
@@ -332,7 +373,7 @@ impl Variable {
             && self.provenance == Provenance::Source
             && !self.is_secret(names);
         let json = to_json(self.value.as_ref().filter(|_| is_public)?);
-        Some(format!("{} = {}\n", self.name, json.replace("${", "$${").replace("%{", "%%{")))
+        Some(format!("{} = {}\n", self.name, escape_templates(&json)))
     }
 
     /// A number or a very short text under such a name is a setting, such as `token_bytes = 32`.

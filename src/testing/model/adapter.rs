@@ -10,10 +10,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::clock::START;
 use super::names::Name;
-use super::names::{Key, Namespace};
+use super::names::{Key, Namespace, Owner};
 use super::observation::{Ending, Reason, Remedy, Revision, StatusRow, StepResult, Verdict};
+use super::previews;
 use super::repository::{Commit, CommitId};
-use super::step::{Command, Flag, Verb};
+use super::spec::Spec;
+use super::step::{Command, Flag, PreviewCommand, Verb};
 use super::tree::Wanted;
 use crate::api::client::Client;
 use crate::api::record;
@@ -34,7 +36,8 @@ use crate::gitops::watch::{
     Controller, ControllerSettings, GoodRevision, Monitor, Notice, SourceState, notice_queue,
 };
 use crate::model::{
-    DeployWindow, Nanos, Redactor, Relation, ResourceKey, Secrets, SourceOrigin, Time,
+    ClusterObject, DeployWindow, Nanos, Preview, Redactor, Relation, ResourceKey, ResourceKind,
+    Secrets, SourceOrigin, Time,
 };
 
 const TIMEOUTS: Timeouts =
@@ -136,6 +139,7 @@ fn intent_of(command: &Command, Revision { commit, tree, namespace, wanted }: &R
     let excluded = tree.files.iter().filter(|file| file.is_excluded);
     Intent {
         owner: command.owner.text().into(),
+        name: command.owner.text().into(),
         origin: Some(SourceOrigin {
             repository: command.owner.text().into(),
             folder: String::new(),
@@ -183,6 +187,67 @@ fn intent_of(command: &Command, Revision { commit, tree, namespace, wanted }: &R
         secrets: Secrets::new(wanted.iter().filter_map(|it| it.spec.sensitive_value())),
         ..Intent::default()
     }
+}
+
+/// An odd version has a second job, so that a preview's own pass removes something too.
+pub async fn run_preview(
+    command: PreviewCommand,
+    client: Client,
+    interrupt: CancellationToken,
+) -> Ending {
+    let (namespace, spec) = (command.namespace, Spec::at(command.version.unwrap_or(0)));
+    let name = namespace.text().to_owned();
+    let preview = Preview {
+        name: name.clone(),
+        pattern: "pr-*".into(),
+        source: Owner::Shop.text().into(),
+        ttl: previews::TTL,
+        max: previews::MAX,
+        url: None,
+    };
+    let job = |name: Name| {
+        let (key, file) = (name.within(namespace), name.text().to_owned());
+        let spec_hash = spec.packed().to_string();
+        (
+            key.job_key(),
+            WantedJob {
+                job: spec.job(key),
+                file,
+                spec_hash,
+                prune: true,
+                self_heal: true,
+                ..WantedJob::default()
+            },
+        )
+    };
+    let object = ClusterObject::new(
+        ResourceKey::cluster_wide(ResourceKind::Namespace, &name),
+        serde_json::json!({"Name": name}),
+    );
+    let intent = Intent {
+        owner: preview.owner(),
+        name: preview.source.clone(),
+        preview: Some(preview),
+        jobs: [Name::Web]
+            .into_iter()
+            .chain((spec.version % 2 == 1).then_some(Name::Api))
+            .map(job)
+            .collect(),
+        objects: vec![WantedObject { object, file: String::new(), prune: true, self_heal: true }],
+        max_prune: 2,
+        scope: if command.version.is_some() { Scope::WholeSource } else { Scope::Destroy },
+        namespace: Some(name),
+        ..Intent::default()
+    };
+    let pass = Pass { intent: intent.into(), ..Pass::default() };
+    let waiter =
+        Waiter::new(client.clone(), TIMEOUTS, Events::new(Redactor::default(), drop), interrupt);
+    let run = async {
+        let prepared = pass.prepare(&client, &mut Observer::default()).await?;
+        pass.run(prepared, &waiter, false, async |_| Ok::<_, PassError>(())).await
+    };
+    let verdict = run.await.map_or(Verdict::Error, |reports| verdict_of(&reports));
+    Ending { verdict, ..Ending::default() }
 }
 
 impl Invocation {
@@ -307,7 +372,12 @@ impl Invocation {
         let drifted = plan.steps.iter().filter(|step| step.cause == Cause::Drift);
         Ok(Ending {
             verdict: Verdict::Succeeded,
-            status: status.jobs.iter().map(row).collect(),
+            status: status
+                .jobs
+                .iter()
+                .map(row)
+                .filter(|it| !it.key.namespace.is_preview())
+                .collect(),
             planned_changes: changed.map(|step| key_of(&step.key)).collect(),
             planned_drift: drifted.map(|step| key_of(&step.key)).collect(),
             ..Ending::default()
@@ -417,12 +487,16 @@ fn key_named(namespace: &str, label: &str) -> Key {
     Key::parse(namespace, label.rsplit(' ').next().unwrap()).unwrap()
 }
 
-fn ending_of(reports: &[Report]) -> Ending {
-    let verdict = match Outcome::of(reports) {
+fn verdict_of(reports: &[Report]) -> Verdict {
+    match Outcome::of(reports) {
         Outcome::Succeeded => Verdict::Succeeded,
         Outcome::Open => Verdict::Open,
         Outcome::Failed => Verdict::Failed,
-    };
+    }
+}
+
+fn ending_of(reports: &[Report]) -> Ending {
+    let verdict = verdict_of(reports);
     let result = |Report { subject, result, .. }: &Report| {
         let key = key_named(&subject.namespace, &subject.label);
         let result = match result {
@@ -443,7 +517,10 @@ fn reason_of(reason: &BlockReason) -> Reason {
     use BlockReason as Why;
     match reason {
         Why::NoOwner => Reason::NoOwner,
-        Why::OtherOwner(_) | Why::UnreadableRecord(_) | Why::Namesake { .. } => Reason::OtherOwner,
+        Why::OtherOwner(_)
+        | Why::UnreadableRecord(_)
+        | Why::Namesake { .. }
+        | Why::NamespaceInUse { .. } => Reason::OtherOwner,
         Why::Held(_) | Why::ValueReverted { .. } => Reason::Held,
         Why::RolledBack { .. } => Reason::RolledBack,
         Why::RemovesEveryJob | Why::RemovesTooMany { .. } => Reason::MassRemoval,
@@ -452,6 +529,7 @@ fn reason_of(reason: &BlockReason) -> Reason {
         Why::Unread { .. }
         | Why::Rejected(_)
         | Why::ReplacesProtected { .. }
+        | Why::TooManyPreviews { .. }
         | Why::FitsNowhere { .. } => Reason::Impossible,
         Why::After { .. }
         | Why::AfterUnapplied { .. }
@@ -473,7 +551,9 @@ fn remedies_of(reason: &BlockReason, key: Key) -> Vec<Remedy> {
         Named::AdoptFrom(_) | Named::RenameOrAdoptFrom(_) => Remedy::AdoptFrom,
         Named::IgnoreWindows => Remedy::IgnoreWindows,
         // That takes a commit, and no command.
-        Named::ReadOrExclude => return Vec::new(),
+        Named::ReadOrExclude | Named::RenamePreview | Named::DestroyPreview(_) => {
+            return Vec::new();
+        }
         Named::Retry | Named::RetryVariable(_) => Remedy::Retry(key),
         Named::ForcePrune => Remedy::ForcePrune,
         Named::AllowOlder | Named::MergeOrAllowOlder => Remedy::AllowOlder,

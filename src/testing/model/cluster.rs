@@ -8,11 +8,12 @@ use fastrand::Rng;
 use serde::Deserialize;
 use tokio::sync::Notify;
 
-use super::checker::Checker;
+use super::checker::{Check, Checker};
 use super::names::{Key, Owner};
 use super::names::{Name, Namespace};
 use super::node::{self, Outage, SimNode};
-use super::observation::{Claim, Fact, Progress, RunId, Write};
+use super::observation::{Claim, Ending, Fact, Progress, RunId, Write};
+use super::previews::{PreviewChecker, PreviewWrite};
 use super::spec::Spec;
 use super::step::OutsideEdit;
 use super::{clock, trace};
@@ -28,6 +29,7 @@ use crate::model::{ClientStatus, DeploymentStatus, DynamicVolume, EvalId, JobKey
 pub struct Cluster {
     pub server: InMemoryServer,
     pub checker: Checker,
+    pub previews: PreviewChecker,
     /// Signals that [`Self::next_event`] has changed.
     pub rescheduled: Arc<Notify>,
     pub next_event: Option<Time>,
@@ -61,6 +63,7 @@ impl Cluster {
         let mut cluster = Self {
             server: InMemoryServer::new(),
             checker: Checker::default(),
+            previews: PreviewChecker::default(),
             rescheduled: Arc::default(),
             next_event: None,
             writes: 0,
@@ -91,6 +94,10 @@ impl Cluster {
     /// Applies the write that a route is waiting for, if there is one.
     pub fn apply_write_of(&mut self, run: RunId) -> bool {
         let Some((tag, command)) = self.server.next_write() else { return false };
+        if PreviewChecker::is_preview_run(run) || PreviewWrite::of(&command).is_some() {
+            self.apply_for_preview(run, tag, command);
+            return true;
+        }
         let write = self.describe(run, &command);
         let outcome = self.apply(command);
         trace::line(|| {
@@ -104,6 +111,34 @@ impl Cluster {
         self.server.answer_write(tag, outcome);
         self.schedule();
         true
+    }
+
+    fn apply_for_preview(&mut self, run: RunId, tag: u64, command: Command) {
+        let write = PreviewWrite::of(&command);
+        let is_events = matches!(&command, Command::PutVariable { variable, .. } if variable.path.starts_with("trueup/events/"));
+        let detail = || format!("a preview writes {command:?}");
+        self.checker.findings.require(
+            Check::PreviewTouchesOnlyItsOwn,
+            write.is_some() || is_events,
+            detail,
+        );
+        let outcome = self.apply(command);
+        trace::line(|| {
+            format!("  run {run}: {write:?}{}", if outcome.is_ok() { "" } else { " refused" })
+        });
+        if let Some(write) = write.filter(|_| outcome.is_ok()) {
+            self.writes += usize::from(!is_events);
+            self.previews.write(run, write, &self.server, &mut self.checker.findings);
+        }
+        self.server.answer_write(tag, outcome);
+        self.schedule();
+    }
+
+    pub fn end_run(&mut self, run: RunId, ending: &Ending) {
+        if !PreviewChecker::is_preview_run(run) {
+            self.checker.end(run, ending);
+        }
+        self.previews.end(run, ending, &self.server, &mut self.checker.findings);
     }
 
     fn describe(&mut self, run: RunId, command: &Command) -> Write {
@@ -211,7 +246,10 @@ impl Cluster {
                 return;
             }
             let gone = checker.jobs().filter(|key| state.entry(&key.job_key()).is_none());
-            let changed = state.jobs_changed_after(*observed_index).map(Key::of_job);
+            let changed = state
+                .jobs_changed_after(*observed_index)
+                .map(Key::of_job)
+                .filter(|it| !it.namespace.is_preview());
             for key in gone.chain(changed).collect::<Vec<_>>() {
                 checker.observe(key, state.job(&key.job_key()).map(|it| fact_of(state, it)));
             }

@@ -5,6 +5,7 @@ use fastrand::Rng;
 
 use super::names::{Key, Kind, Name, Namespace, Owner};
 use super::node::Outage;
+use super::previews;
 use super::repository::{Checkout, Push, Repository};
 use super::spec::{Flaw, Scarce, Spec};
 use super::step::{Act, Change, Command, Flag, Mishap, OutsideEdit, Step, Verb};
@@ -31,6 +32,11 @@ struct Generator {
 }
 
 pub fn history(seed: u64) -> Vec<Step> {
+    let steps = without_previews(seed);
+    if seed >= previews::FIRST_SEED { previews::add_to(steps, seed) } else { steps }
+}
+
+fn without_previews(seed: u64) -> Vec<Step> {
     let mut rng = Rng::with_seed(seed);
     let mut generator = Generator {
         scarce: rng.choice(Spec::NEEDS).filter(|_| rng.u8(..3) == 0),

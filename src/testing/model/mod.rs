@@ -13,6 +13,7 @@ mod generate;
 mod names;
 mod node;
 mod observation;
+mod previews;
 mod repository;
 mod seam;
 mod seeds;

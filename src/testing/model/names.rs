@@ -36,18 +36,30 @@ pub enum Namespace {
     #[default]
     Default,
     Staging,
+    /// Only [`super::previews`] knows what is in one of these.
+    Preview(u8),
 }
 
 impl Namespace {
+    pub const PREVIEWS: [Self; 3] = [Self::Preview(0), Self::Preview(1), Self::Preview(2)];
+
+    pub fn is_preview(self) -> bool {
+        matches!(self, Self::Preview(_))
+    }
+
     pub fn text(self) -> &'static str {
         match self {
             Self::Default => "default",
             Self::Staging => "staging",
+            Self::Preview(nth) => ["pr-0", "pr-1", "pr-2"][usize::from(nth)],
         }
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        [Self::Default, Self::Staging].into_iter().find(|it| it.text() == text)
+        [Self::Default, Self::Staging]
+            .into_iter()
+            .chain(Self::PREVIEWS)
+            .find(|it| it.text() == text)
     }
 
     pub fn other(self) -> Self {

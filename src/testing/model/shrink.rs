@@ -2,7 +2,7 @@
 
 use super::repository::{Checkout, Push};
 use super::spec::Spec;
-use super::step::{Act, Change, Command, Step, Verb};
+use super::step::{Act, Change, Command, PreviewCommand, Step, Verb};
 use super::tree::Edit;
 
 pub fn shrink(mut steps: Vec<Step>, still_fails: impl Fn(&[Step]) -> bool) -> Vec<Step> {
@@ -79,6 +79,13 @@ fn simpler_acts((delay, act): &(u16, Act)) -> Vec<(u16, Act)> {
     let mut simpler = match act {
         Act::Change(change) => each(simpler_changes(change), |it| (*delay, Act::Change(it))),
         Act::Run(command) => each(simpler_commands(command), |it| (*delay, Act::Run(it))),
+        Act::Preview(it) => {
+            let simpler =
+                [PreviewCommand { mishap: None, ..*it }, PreviewCommand { jitter: None, ..*it }];
+            each(simpler.into_iter().filter(|own| own != it).collect(), |it| {
+                (*delay, Act::Preview(it))
+            })
+        }
     };
     simpler.extend((*delay > 0).then(|| (0, act.clone())));
     simpler

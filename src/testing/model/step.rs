@@ -30,6 +30,17 @@ pub enum Step {
 pub enum Act {
     Change(Change),
     Run(Command),
+    Preview(PreviewCommand),
+}
+
+/// `apply` or `destroy` of one of [`Owner::Shop`]'s previews.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PreviewCommand {
+    pub namespace: Namespace,
+    /// The version to apply. Without one it is destroyed.
+    pub version: Option<u8>,
+    pub mishap: Option<(Mishap, u8)>,
+    pub jitter: Option<u8>,
 }
 
 /// Anything that happens without the reconciler.

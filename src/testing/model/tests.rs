@@ -4,17 +4,20 @@
 use std::ops::Range;
 
 use super::checker::Check;
-use super::generate;
 use super::seeds::{self, Survey};
+use super::{generate, previews};
 use crate::gitops::plan::Fault;
 use crate::testing::seeds::asked_for;
 
 const QUICK_SEEDS: Range<u64> = 0..200;
+const QUICK_PREVIEW_SEEDS: Range<u64> = previews::FIRST_SEED..previews::FIRST_SEED + 40;
 
 #[test]
 fn every_history_keeps_the_invariants() {
     let asked_for = asked_for();
-    let all = Vec::from_iter(asked_for.clone().unwrap_or(QUICK_SEEDS));
+    let all = asked_for
+        .clone()
+        .map_or_else(|| QUICK_SEEDS.chain(QUICK_PREVIEW_SEEDS).collect(), Vec::from_iter);
     let survey = Survey::of(&all);
     assert!(survey.failing_seeds.is_empty(), "\n{}", survey.failures());
     match all[..] {

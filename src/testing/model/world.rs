@@ -9,15 +9,15 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::adapter::Invocation;
+use super::adapter::{self, Invocation};
 use super::checker::{Check, Findings, Summary};
 use super::cluster::Cluster;
-use super::names::Name;
+use super::names::{Name, Owner};
 use super::observation::{Ending, Remedy, Revision, RunId, StepResult, Verdict};
 use super::repository::{Checkout, Push, Repository};
 use super::seam::Seam;
 use super::spec::Spec;
-use super::step::{Act, Change, Command, Flag, Step, Verb};
+use super::step::{Act, Change, Command, Flag, PreviewCommand, Step, Verb};
 use super::tree::Edit;
 use super::{clock, trace};
 use crate::model::Time;
@@ -129,6 +129,7 @@ impl World {
                         self.change(change);
                     }
                     Act::Run(command) => drop(self.run(command).await),
+                    Act::Preview(command) => self.run_preview(*command).await,
                 }
             }
         });
@@ -147,6 +148,7 @@ impl World {
         let revision = self.revision(command);
         let command = Command { checkout: Checkout::Commit(revision.commit.id), ..command.clone() };
         let id = self.cluster.lock().checker.begin(&command, revision.clone());
+        self.cluster.lock().previews.begin_other(id, &command);
         trace::line(|| format!("  run {id} begins: {command:?}"));
         let (seam, cluster) = (Seam::new(self.cluster.clone(), id, &command), self.cluster.clone());
         let output = Arc::new(move |text: &str| cluster.lock().checker.output(id, text));
@@ -159,7 +161,7 @@ impl World {
         // A task that a watcher has spawned must not outlive it.
         seam.crashed.cancel();
         trace::line(|| format!("  run {id} ends: {ending}"));
-        self.cluster.lock().checker.end(id, ending);
+        self.cluster.lock().end_run(id, ending);
     }
 
     async fn run(&self, command: &Command) -> Ending {
@@ -169,6 +171,20 @@ impl World {
         let ending = ending.unwrap_or_default();
         self.end(id, &seam, &ending);
         ending
+    }
+
+    async fn run_preview(&self, command: PreviewCommand) {
+        let id = self.cluster.lock().previews.begin(command);
+        trace::line(|| format!("  run {id} begins: {command:?}"));
+        let PreviewCommand { mishap, jitter, .. } = command;
+        let seam = Seam::new(
+            self.cluster.clone(),
+            id,
+            &Command { mishap, jitter, ..Command::new(Owner::Shop, Verb::Apply) },
+        );
+        let run = adapter::run_preview(command, seam.client(), seam.interrupt.clone());
+        let ending = seam.crashed.run_until_cancelled(Box::pin(run)).await;
+        self.end(id, &seam, &ending.unwrap_or_default());
     }
 
     async fn watch(&self, command: &Command, meanwhile: impl Future<Output = ()>) {

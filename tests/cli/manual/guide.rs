@@ -11,7 +11,8 @@ pub fn follow(mut shell: Command, guide: &str, heading: &str) -> CommandOutput {
     fn commands(section: &str) -> &str {
         section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0
     }
-    let exports = commands(guide).lines().next().unwrap();
+    let exports =
+        commands(guide).lines().next().filter(|it| it.starts_with("export")).unwrap_or_default();
     let section = guide.split_once(&format!("## {heading}\n")).unwrap().1;
     let folder = Path::new(binary()).parent().unwrap().display();
     shell.env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));

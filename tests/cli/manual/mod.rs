@@ -1,5 +1,6 @@
 //! The README, the manual and the examples work as they are written.
 
+mod example_previews;
 mod example_stack;
 mod example_teams;
 mod example_traefik;

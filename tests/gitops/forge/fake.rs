@@ -1,4 +1,4 @@
-//! A fake of the comment and status routes of GitHub and GitLab, written from their API
+//! A fake of the comment, status and pull request routes of GitHub and GitLab, written from their API
 //! documentation.
 
 use std::collections::{BTreeMap, VecDeque};
@@ -31,6 +31,7 @@ pub struct Repository {
     kind: ForgeKind,
     pub comments: Vec<Value>,
     pub statuses: Vec<Value>,
+    pub pulls: Vec<Value>,
     pub faults: VecDeque<Fault>,
 }
 
@@ -53,6 +54,7 @@ impl FakeForge {
             kind,
             comments: Vec::new(),
             statuses: Vec::new(),
+            pulls: Vec::new(),
             faults: VecDeque::new(),
         };
         let repository = Arc::new(Mutex::new(repository));
@@ -72,7 +74,7 @@ fn refusal(status: u16, message: &str) -> Response {
 
 async fn respond(
     State(repository): State<Arc<Mutex<Repository>>>,
-    Query(query): Query<BTreeMap<String, usize>>,
+    Query(query): Query<BTreeMap<String, String>>,
     (method, uri, headers): (Method, Uri, HeaderMap),
     body: String,
 ) -> Response {
@@ -109,7 +111,7 @@ impl Repository {
         &mut self,
         method: &str,
         path: &str,
-        query: &BTreeMap<String, usize>,
+        query: &BTreeMap<String, String>,
         body: &Value,
     ) -> Response {
         let (user, root, list, one, edit, longest) = match self.kind {
@@ -134,6 +136,16 @@ impl Repository {
             path.strip_prefix(root).unwrap_or_default(),
             body["body"].as_str().unwrap_or_default(),
         );
+        let pulls = if self.kind == ForgeKind::GitHub { "pulls" } else { "merge_requests" };
+        if let Some(number) = route.strip_prefix(pulls).filter(|it| !it.contains("/notes")) {
+            return self.pull_requests(
+                method,
+                edit,
+                number.trim_start_matches('/').parse().ok(),
+                query,
+                body,
+            );
+        }
         let edited = route.strip_prefix(one).and_then(|id| {
             self.comments.iter().position(|it| it["id"].as_u64() == id.parse().ok())
         });
@@ -157,9 +169,59 @@ impl Repository {
         axum::Json(json!({})).into_response()
     }
 
-    fn page(&self, query: &BTreeMap<String, usize>) -> Response {
+    /// `edit` is the method that changes one.
+    fn pull_requests(
+        &mut self,
+        method: &str,
+        edit: &str,
+        number: Option<usize>,
+        query: &BTreeMap<String, String>,
+        body: &Value,
+    ) -> Response {
+        let (next, mut fields) = (self.pulls.len() + 1, body.clone());
+        let side = |branch: &Value| json!({"ref": branch, "repo": {"id": 12}});
+        match (method, number) {
+            ("GET", None) => {
+                let matches = |it: &&Value| {
+                    let head = format!("ops:{}", it["head"]["ref"].as_str().unwrap_or_default());
+                    ["state", "source_branch"]
+                        .iter()
+                        .all(|name| query.get(*name).is_none_or(|wanted| it[name] == **wanted))
+                        && query.get("head").is_none_or(|wanted| *wanted == head)
+                };
+                return axum::Json(Vec::from_iter(self.pulls.iter().filter(matches)))
+                    .into_response();
+            }
+            ("POST", None) => {
+                fields = match self.kind {
+                    ForgeKind::GitHub => {
+                        json!({"number": next, "state": "open", "html_url": format!("pull/{next}"), "head": side(&body["head"]), "base": side(&body["base"]), "body": body["body"]})
+                    }
+                    ForgeKind::GitLab => {
+                        json!({"iid": next, "state": "opened", "web_url": format!("merge/{next}"), "source_branch": body["source_branch"], "description": body["description"]})
+                    }
+                };
+                fields["title"] = body["title"].clone();
+                self.pulls.push(fields.clone());
+            }
+            (_, Some(number)) if method == edit => {
+                if self.kind == ForgeKind::GitLab && body["state_event"] == "close" {
+                    fields["state"] = "closed".into();
+                }
+                self.pulls[number - 1]
+                    .as_object_mut()
+                    .unwrap()
+                    .extend(fields.as_object().unwrap().clone());
+            }
+            _ => return refusal(404, "Not Found"),
+        }
+        axum::Json(fields).into_response()
+    }
+
+    fn page(&self, query: &BTreeMap<String, String>) -> Response {
+        let number = |name: &str| query.get(name).map(|it| it.parse::<usize>().unwrap());
         let (size, page) =
-            (query.get("per_page").map_or(20, |&it| it.min(100)), *query.get("page").unwrap_or(&1));
+            (number("per_page").map_or(20, |it| it.min(100)), number("page").unwrap_or(1));
         let mut comments = self.comments.clone();
         if self.kind == ForgeKind::GitLab {
             comments.reverse();

@@ -2,8 +2,7 @@
 
 use std::time::SystemTime;
 
-use trueup::testing::{Background, Sandbox, binary};
-use yaml_rust2::YamlLoader;
+use trueup::testing::Sandbox;
 
 use super::fake::{FakeForge, Fault, ForgeKind, TOKEN};
 use crate::support::shop::{batch, container, shop, shop_with_a_change};
@@ -11,7 +10,7 @@ use crate::support::shop::{batch, container, shop, shop_with_a_change};
 const COMMENT: &[&str] = &["plan", "--base", "HEAD", "--comment"];
 
 /// Starts a fake forge, and sets the variables that its CI would.
-fn in_a_pipeline(sandbox: &mut Sandbox, kind: ForgeKind) -> FakeForge {
+pub fn in_a_pipeline(sandbox: &mut Sandbox, kind: ForgeKind) -> FakeForge {
     let forge = FakeForge::start(kind);
     let (event, api) = (sandbox.path("event.json"), format!("{}/api/v4", forge.url));
     std::fs::write(&event, r#"{"pull_request": {"number": 7}}"#).unwrap();
@@ -165,75 +164,6 @@ fn a_status_that_cannot_be_set_is_a_warning() {
         .ok(&["apply", "--local", "--commit-status"])
         .says("warning: the commit status was not set");
     assert!(forge.repository().statuses.is_empty());
-}
-
-/// Runs the scripts of the example pipelines, with a folder in the place of a release.
-#[test]
-fn the_example_pipelines_install_plan_and_apply() {
-    let examples = [
-        (
-            ForgeKind::GitHub,
-            include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/ci/github-actions.yml")),
-        ),
-        (
-            ForgeKind::GitLab,
-            include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/examples/ci/gitlab-ci.yml")),
-        ),
-    ];
-    for (kind, example) in examples {
-        let mut sandbox = shop();
-        let forge = in_a_pipeline(&mut sandbox, kind);
-        let base = sandbox.commit("Start");
-        sandbox.git(&["update-ref", "refs/remotes/origin/main", &base]);
-        sandbox.write("once.nomad.hcl", &batch("once", "true", ""));
-        sandbox.commit("Add a job");
-        let (release, repo) = (sandbox.path("release"), sandbox.repo.clone());
-        std::fs::create_dir(&release).unwrap();
-        std::fs::write(
-            release.join("trueup-linux-x86_64"),
-            format!("#!/bin/sh\nexec '{}' \"$@\"\n", binary()),
-        )
-        .unwrap();
-        let release = release.to_str().unwrap();
-        for (name, value) in [
-            ("TRUEUP_RELEASE_URL", &*format!("file://{release}")),
-            ("TRUEUP_ADDR", "local"),
-            ("CI", "true"),
-            ("CI_PROJECT_DIR", repo.to_str().unwrap()),
-            ("CI_MERGE_REQUEST_DIFF_BASE_SHA", &base),
-            ("GITHUB_BASE_REF", "main"),
-            ("GITHUB_PATH", &format!("{release}/path")),
-            ("TMPDIR", release),
-        ] {
-            sandbox.set_env(name, value);
-        }
-        let mut script = format!("(cd '{release}'; sha256sum trueup* > SHA256SUMS)\n");
-        let pipeline = &YamlLoader::load_from_str(example).unwrap()[0];
-        let steps =
-            ["plan", "apply"].iter().flat_map(|&job| pipeline["jobs"][job]["steps"].clone());
-        for step in steps.filter_map(|step| step["run"].clone().into_string()) {
-            script += &format!(
-                "(RUNNER_TEMP=$(mktemp -d)\n{step}\n)\nPATH=$(tail -1 \"$GITHUB_PATH\"):$PATH\n"
-            );
-        }
-        let parts = [
-            (".trueup", "before_script"),
-            ("plan", "script"),
-            ("plan a fork", "script"),
-            ("apply", "script"),
-        ];
-        let lines = parts.iter().flat_map(|&(job, part)| pipeline[job][part].clone());
-        script.extend(lines.map(|line| line.into_string().unwrap() + "\n"));
-
-        let result =
-            Background::start(sandbox.program("bash").args(["-ec", &script])).finish().exits(0);
-        result
-            .says("x86_64: OK")
-            .says("created the comment")
-            .says("comparing with")
-            .says("Done: 1 job.");
-        assert_eq!(forge.repository().comments.len(), 1);
-    }
 }
 
 #[test]

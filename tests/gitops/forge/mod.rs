@@ -1,5 +1,6 @@
 //! Pull request comments and commit statuses.
 
-mod fake;
+pub mod fake;
 mod gitea;
-mod github_and_gitlab;
+pub mod github_and_gitlab;
+mod pipelines;

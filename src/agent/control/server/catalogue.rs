@@ -27,6 +27,8 @@ pub fn directory(state: &State) -> ServiceDirectory {
         ..DirectoryEntry::default()
     };
     directory.nodes.extend(state.nodes().map(|it| (it.name.to_lowercase(), of_node(it))));
+    let previews = state.allocs().filter(|it| !it.has_ended() && state.is_of_preview(it));
+    directory.previews.extend(previews.map(|it| it.namespace.to_lowercase()));
     let is_name =
         |tag: &&String| tag.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
     for (alloc, service) in entries(state).filter(|(_, it)| it.is_passing()) {

@@ -121,7 +121,8 @@ impl<'a> TaskScope<'a> {
             query.option("dc").is_none_or(|wanted| own == Some(wanted))
         };
         let is_visible = |(alloc, service): &ServiceEntry| {
-            (service.is_consul || alloc.namespace == *namespace) && in_datacenter(&alloc.node_id)
+            (alloc.namespace == *namespace || service.is_consul && !self.job.is_preview())
+                && in_datacenter(&alloc.node_id)
         };
         let services = || catalogue::entries(state).filter(is_visible);
         Ok(match query.subject {

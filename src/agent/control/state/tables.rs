@@ -357,11 +357,17 @@ impl State {
         }
     }
 
+    pub fn is_of_preview(&self, alloc: &Allocation) -> bool {
+        self.entry(&alloc.job_key()).is_some_and(|it| it.current.job.is_preview())
+    }
+
     /// Stores an allocation, new or changed.
     pub(super) fn put_alloc(&mut self, mut alloc: Allocation, at: Time) {
         let before = self.unlink_alloc(&alloc.id);
         if before.as_ref().map_or(&[][..], |it| it.published_services())
             != alloc.published_services()
+            // The resolvers must know of a preview before its tasks ask them.
+            || before.is_none() && self.is_of_preview(&alloc)
         {
             self.services_index = self.index;
         }

@@ -115,9 +115,11 @@ impl<'a> Zone<'a> {
             [] => return Vec::new(),
         };
         let own = self.namespace.or(named).unwrap_or(DEFAULT_NAMESPACE);
+        let sees_others =
+            self.domain == "consul" && !directory.previews.contains(&own.to_lowercase());
         let is_visible = |it: &&DirectoryEntry| {
             let is_in = |namespace: &str| it.namespace.eq_ignore_ascii_case(namespace);
-            (is_in(own) || (it.is_consul && self.domain == "consul")) && named.is_none_or(is_in)
+            (is_in(own) || (it.is_consul && sees_others)) && named.is_none_or(is_in)
         };
         let all = directory.services.get(name).into_iter().flatten();
         all.filter(is_visible).filter(|it| tag.is_empty() || it.tags.contains(&tag)).collect()

@@ -181,7 +181,7 @@ fn env_var(name: &str) -> Option<String> {
 }
 
 /// The token's file is read for each fetch, so the token can be renewed while a watcher runs.
-fn token() -> Result<Option<String>, String> {
+pub fn token() -> Result<Option<String>, String> {
     let from_file =
         |path| read_text(path).map_err(|error| format!("cannot read {TOKEN_FILE}: {error}"));
     let token = env_var(TOKEN).map(Ok).or_else(|| env_var(TOKEN_FILE).map(from_file));

@@ -23,6 +23,7 @@ use git2::{Oid, Repository};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 pub use cache::Cache;
+pub use credentials::token as git_token;
 pub use transfer::{FETCHED_HEAD, fetch_if_asked};
 
 use super::url;

@@ -20,18 +20,21 @@ macro_rules! checks {
 }
 
 checks! {
-    1: RefusedAgain, MassRemovalIsRefused, RefusedPlanWritesNothing, RollbackIsHeld;
+    1: RefusedAgain, MassRemovalIsRefused, RefusedPlanWritesNothing, RollbackIsHeld, PreviewsStayWithinMax;
     2: ProtectedJobIsKept, SuspendedJobIsLeftAlone, ExcludedJobIsKept, UnreadFolderStopsNothing, OtherNamespaceStopsNothing,
-        WritesOnlyWhatItOwns, ClaimsOnlyWhatItMay, WritesOnlyWhatIsAsked, VolumeKeepsItsOwner;
+        WritesOnlyWhatItOwns, ClaimsOnlyWhatItMay, WritesOnlyWhatIsAsked, VolumeKeepsItsOwner,
+        PreviewTouchesOnlyItsOwn, PreviewIsKeptWithinTtl;
     3: RemovalsComeLast, RemovalWaitsForSuccessor, MakesWayOnlyIfNeeded, VariableOutlivesItsReaders, NamespaceOutlivesItsJobs, PoolOutlivesItsJobs;
     4: WaitsForDependency, WaitsForIndirectDependency, WaitsForVariable, WaitsForNamespace, WaitsForPool, WaitsForPolicy;
     5: BatchRunsOnce, RenamedBatchRunsOnce, RollbackRunsNoBatchJob;
     6: OlderCommitChangesNothing, LaterWorkIsNotUndone, WatcherReadsAgainFirst, NewestCommitWins;
     7: SuccessIsTrue, ExitZeroIsTrue, InSyncIsTrue, HealthyIsTrue, StatusAndPlanAgree,
-        DownIsTrue, RevisionIsTrue, RollbackIsComplete, NotificationIsTrue, NotifiedOnce, DeployIsInEvents;
+        DownIsTrue, RevisionIsTrue, RollbackIsComplete, NotificationIsTrue, NotifiedOnce, DeployIsInEvents,
+        AppliedPreviewRuns, DestroyedPreviewIsGone;
     8: NoSecretInOutput, NoSecretInRecords;
-    9: RemedyWorks, NoDeadEnd, NeverPanicsOrHangs;
-    10: UntroubledIsDeployed, TroubleStaysContained, UntroubledIsRemoved, RefusesWholeOnlyWithCause;
+    9: RemedyWorks, NoDeadEnd, NeverPanicsOrHangs, PreviewIsListed;
+    10: UntroubledIsDeployed, TroubleStaysContained, UntroubledIsRemoved, RefusesWholeOnlyWithCause,
+        ExpiredPreviewIsRemoved, PreviewWithRoomIsApplied;
     11: WatcherMatchesOneShotRuns;
 }
 

@@ -193,7 +193,10 @@ impl Checker {
     }
 
     pub fn befall(&mut self, id: RunId, mishap: Mishap) {
-        self.running.get_mut(&id).unwrap().had_mishap |= mishap != Mishap::Stall;
+        self.running
+            .get_mut(&id)
+            .into_iter()
+            .for_each(|it| it.had_mishap |= mishap != Mishap::Stall);
     }
 
     pub fn output(&mut self, id: RunId, text: &str) {

@@ -8,6 +8,7 @@ mod job_types;
 mod nomad_pool;
 mod objects;
 mod ownership;
+mod previews;
 mod rollouts;
 mod volumes;
 
@@ -76,6 +77,7 @@ scenarios! {
     shared ownership::variables_are_kept,
     shared objects::a_namespace_a_pool_and_a_variable_come_first_and_go_last,
     shared ownership::dropping_an_instance_removes_only_that_one,
+    shared previews::previews_are_bounded_expire_and_leave_nothing,
     shared volumes::a_volume_is_created_changed_kept_and_deleted,
     shared health::a_crash_loop_is_shown_told_once_and_remembered,
     shared health::a_restart_by_hand_is_no_crash,

@@ -154,6 +154,7 @@ fn read_job(request: ParseRequest) -> Result<Job, String> {
     );
     let seed = uuid::Uuid::new_v4().into_bytes();
     let inputs = JobInputs {
+        preview: None,
         values: &values,
         files: &NoFiles,
         names: Default::default(),

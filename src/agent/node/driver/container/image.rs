@@ -85,7 +85,7 @@ pub async fn find_image(client: &Docker, name: &str) -> Result<Option<ImageInspe
 }
 
 async fn lacks_proxy(client: &Docker, image: &str) -> bool {
-    let registry = format!("https://{}", auth::registry_of(image)).parse();
+    let registry = format!("https://{}", ImageRef::parse(image).host()).parse();
     let needs_one = registry.is_ok_and(|it| Route::to(&it).is_ok_and(|it| !it.is_direct()));
     needs_one && client.info().await.is_ok_and(|it| it.https_proxy.unwrap_or_default().is_empty())
 }

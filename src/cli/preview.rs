@@ -1,0 +1,133 @@
+//! Tells how a preview's `apply` or `destroy` has ended: in the log, and with `--comment` in its pull request.
+
+use super::ci::Comment;
+use super::diagnostics;
+use super::exit::{Exit, Failure};
+use super::output::{self, count, inert, timestamp};
+use super::plan_view::code;
+use super::target_args::TargetArgs;
+use crate::gitops::preview::PreviewStatus;
+use crate::gitops::source::{Settings, Source};
+use crate::model::Preview;
+
+const MAX_BYTES: usize = 65_000;
+
+#[derive(clap::Args)]
+pub struct CommentArgs {
+    /// Put a preview's URL and state in this run's pull request, or update the comment that is there
+    #[arg(long)]
+    comment: bool,
+}
+
+pub struct PreviewReport<'a> {
+    comment: Option<Comment>,
+    target: &'a TargetArgs,
+    /// The preview, and the `address` of its settings.
+    found: Option<(Preview, Option<String>)>,
+}
+
+impl CommentArgs {
+    /// Finds what is missing for a comment before any work is done.
+    pub fn report<'a>(
+        &self,
+        source: &Source,
+        target: &'a TargetArgs,
+    ) -> Result<PreviewReport<'a>, Failure> {
+        let comment = self.comment.then(Comment::on_this_pull_request).transpose()?;
+        let mut report = PreviewReport { comment, target, found: None };
+        if self.comment {
+            let settings = tokio::task::block_in_place(|| source.load_settings());
+            report.note(&settings.map_err(diagnostics::failure)?.1);
+            if report.found.is_none() {
+                let failure =
+                    Failure::invalid("--comment is for a preview, and this environment is none");
+                return Err(failure.hint(
+                    "`trueup plan --comment` posts a plan, and `apply --commit-status` an outcome",
+                ));
+            }
+        }
+        Ok(report)
+    }
+}
+
+impl PreviewReport<'_> {
+    pub fn note(&mut self, settings: &Settings) {
+        self.found = settings.preview.clone().map(|it| (it, settings.address.clone()));
+    }
+
+    /// `command` is the name of the command whose result it is.
+    pub async fn finish(
+        self,
+        command: &str,
+        result: Result<Exit, Failure>,
+    ) -> Result<Exit, Failure> {
+        let Some((preview, address)) = &self.found else { return result };
+        let exit = *result.as_ref().unwrap_or_else(|failure| &failure.exit);
+        let read = async {
+            let target = self.target.resolve(address.as_deref())?;
+            if target.stopped_agent()?.is_some_and(|it| !it.state_file().exists()) {
+                return Ok(PreviewStatus::Absent);
+            }
+            Ok::<_, Failure>(PreviewStatus::read(&target.connect().await?.client, preview).await?)
+        };
+        let status = match exit {
+            Exit::Interrupted | Exit::Unreachable => None,
+            _ if result.is_err() && self.comment.is_none() => return result,
+            _ => read.await.ok(),
+        };
+        let (state, details) = describe(status.as_ref(), command, exit);
+        let url =
+            preview.url.as_ref().filter(|_| matches!(status, Some(PreviewStatus::Open { .. })));
+        let at = url.map(|it| format!(" at {it}")).unwrap_or_default();
+        output::progress(&inert(&format!("the preview {} is {state}{at}", preview.name)));
+        if let Some(comment) = &self.comment {
+            let link = url.map(|it| format!("<{it}>\n\n")).unwrap_or_default();
+            let markdown = format!(
+                "### trueup: the preview {} is {state}\n\n{link}{details}",
+                code(&preview.name)
+            );
+            let posted = comment
+                .show(&format!("preview {}", preview.owner()), |_| markdown, MAX_BYTES)
+                .await;
+            match posted {
+                Err(failure) if exit == Exit::Done => return Err(failure),
+                Err(failure) => output::warn(&failure.message),
+                Ok(()) => {}
+            }
+        }
+        result
+    }
+}
+
+/// A few words, and then sentences. They quote no error, because that could hold a value which only the log may show.
+fn describe(status: Option<&PreviewStatus>, command: &str, exit: Exit) -> (&'static str, String) {
+    let failure = match exit {
+        Exit::Done => String::new(),
+        _ => format!(
+            "The last `{command}` ended with exit code {}. The pipeline's log says why.\n",
+            exit.code()
+        ),
+    };
+    match status {
+        None => ("in an unknown state", failure),
+        Some(PreviewStatus::Absent) if exit == Exit::Done => ("removed", failure),
+        Some(PreviewStatus::Absent) => ("not deployed", failure),
+        Some(PreviewStatus::Removing) => {
+            ("partly removed", format!("{failure}The source's next pass tries again.\n"))
+        }
+        Some(&PreviewStatus::Open { expires, jobs, working }) => {
+            let state = match (working == jobs && jobs > 0, exit) {
+                (true, Exit::Done) => "ready",
+                (true, _) => "running an earlier version",
+                (false, _) => "not ready",
+            };
+            let (jobs, expires) = (count(jobs, "job"), timestamp(expires));
+            (
+                state,
+                format!(
+                    "{failure}Healthy and in sync: {working} of {jobs}. Without another push, it is removed after {expires}.\n"
+                ),
+            )
+        }
+    }
+}
