@@ -87,7 +87,7 @@ fn what_could_reach_production_is_refused_at_its_line() {
 #[test]
 fn it_inherits_no_secret_and_no_object() {
     let sandbox = Sandbox::new();
-    let encrypted = json!({"key": "ENC[AES256_GCM,data:AA==,iv:AA==,tag:AA==,type:str]", "sops": {"mac": "ENC[x]", "version": "3.9.0"}});
+    let encrypted = json!({"key": "ENC[AES256_GCM,data:AA==,iv:AA==,tag:AA==,type:str]", "sops": {"mac": "ENC[x]", "lastmodified": "2026-01-01T00:00:00Z"}});
     sandbox.write("prod.json", &encrypted.to_string());
     sandbox.write(
         "web.nomad.hcl",

@@ -1,59 +1,19 @@
 //! `trueup images` lists a source's images with their newest versions, and writes or proposes the updates.
 
+mod args;
+mod look_up;
 mod pull_requests;
 mod view;
+
+pub use args::Args;
 
 use super::diagnostics;
 use super::exit::{Exit, Failure};
 use super::output::{self, count, inert};
-use super::source_args::SourceArgs;
-use super::target_args::TargetArgs;
-use crate::gitops::images::{Inventory, RegistryOptions, State};
+use crate::gitops::images::{Inventory, State};
 use crate::gitops::source::Source;
-
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
-    Text,
-    Json,
-}
-
-/// List each image, and the newest version that its policy allows
-///
-/// Without a policy in trueup.hcl, that is a tag of the same shape, suffix and major version. It covers
-/// every environment unless --env names one.
-#[derive(clap::Args)]
-#[command(after_help = "Example:\n  trueup images --pull-request")]
-pub struct Args {
-    #[command(flatten)]
-    source: SourceArgs,
-
-    /// How to print the list
-    #[arg(long, value_name = "FORMAT", default_value = "text")]
-    format: Format,
-
-    /// Exit 2 if an image has a newer version
-    #[arg(long)]
-    detailed_exitcode: bool,
-
-    /// Write the newer versions into the files
-    #[arg(long, conflicts_with_all = ["reference", "pull_request"])]
-    write: bool,
-
-    /// Keep one branch and one pull request for each image that has a newer version
-    #[arg(long, conflicts_with = "reference")]
-    pull_request: bool,
-
-    /// The branch that the pull requests are for [default: the one that is checked out]
-    #[arg(long, value_name = "NAME", requires = "pull_request")]
-    branch: Option<String>,
-
-    /// Let this registry be reached without TLS; may be repeated
-    #[arg(long, value_name = "HOST")]
-    insecure_registry: Vec<String>,
-
-    #[command(flatten)]
-    target: TargetArgs,
-}
+use args::Format;
+use look_up::look_up;
 
 pub async fn run(args: Args) -> Result<Exit, Failure> {
     let source = args.source.source();
@@ -80,26 +40,6 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         }
     }
     finish(&inventory, exit, args.detailed_exitcode)
-}
-
-async fn look_up(args: &Args, source: &Source) -> Result<Inventory, Failure> {
-    let mut inventory =
-        tokio::task::block_in_place(|| Inventory::of(source)).map_err(diagnostics::failure)?;
-    inventory.warnings.iter().for_each(|it| output::warn(it));
-    let asked = inventory.images.iter().filter(|it| it.state == State::NotAsked).count();
-    if asked > 0 {
-        output::progress(&format!("asking the registries about {}", count(asked, "image")));
-    }
-    let options = RegistryOptions {
-        insecure: args.insecure_registry.clone(),
-        notify: |it| output::progress(&inert(it)),
-    };
-    inventory.ask_registries(&options).await;
-    if inventory.images.iter().any(|it| it.update().is_some()) {
-        tokio::task::block_in_place(|| inventory.trace(source, |_| true, true))
-            .map_err(diagnostics::failure)?;
-    }
-    Ok(inventory)
 }
 
 fn write(inventory: &mut Inventory, source: &Source) -> Result<Vec<String>, Failure> {

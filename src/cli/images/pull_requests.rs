@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use git2::Oid;
 
-use super::{Args, look_up, view};
+use super::args::Args;
+use super::look_up::look_up;
+use super::view;
 use crate::api::client::Client;
 use crate::cli::connection::Connections;
 use crate::cli::exit::{Exit, Failure};

@@ -100,7 +100,8 @@ pub fn unwanted_step(
     change: impl FnOnce(ResourceWrites) -> Change,
 ) -> Step {
     let (key, mut upkeep) = (record.key(), Vec::new());
-    let is_pending = intent.scope != Scope::Destroy && record.written_index == 0;
+    let has_later_pass = intent.scope != Scope::Destroy || intent.preview.is_some();
+    let is_pending = has_later_pass && record.written_index == 0;
     let index = observed.resource(&key).1;
     let action = match index {
         // A slower run may still create it, and it must then have an owner.

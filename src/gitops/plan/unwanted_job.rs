@@ -56,6 +56,14 @@ pub fn step(
         (JobPhase::Removed, Some(stub)) if stub.stop => Action::UpdateRecord,
         // The job is gone, or somebody has started it again and the source does not own it.
         (JobPhase::Removed, _) => Action::DeleteRecord,
+        // A pull request is often closed while its apply runs, and a later pass finishes the removal.
+        _ if was_never_there
+            && intent.preview.is_some()
+            && may_still_land(record.stamp, options) =>
+        {
+            upkeep.extend((attempt.phase == JobPhase::Submitting).then(|| removal.clone()));
+            Action::UpdateRecord
+        }
         _ if is_destroying && was_never_there => Action::DeleteRecord,
         _ if is_destroying => Action::Remove,
         // Nothing is left to release, and only the record says that the job has run.

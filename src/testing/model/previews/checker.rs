@@ -1,13 +1,13 @@
 //! Judges previews from the commands that were run and from the cluster's true state.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
 use super::writes::{LIST_PREFIX, PreviewWrite, preview_of};
 use super::{MAX, TTL};
 use crate::agent::control::server::InMemoryServer;
-use crate::model::{JobKey, Time};
+use crate::model::{JobKey, Nanos, Time};
 use crate::testing::model::checker::{Check, Findings};
 use crate::testing::model::names::{Name, Namespace, Owner};
 use crate::testing::model::observation::{Ending, RunId, Verdict};
@@ -16,6 +16,7 @@ use crate::testing::model::step::{Command, PreviewCommand, Verb};
 
 /// The main checker numbers its runs from 1.
 const FIRST_RUN: RunId = 1 << 20;
+const IN_FLIGHT_LIMIT: Nanos = Nanos::from_mins(10);
 
 #[derive(Default)]
 pub struct PreviewChecker {
@@ -23,6 +24,8 @@ pub struct PreviewChecker {
     begun: RunId,
     /// When the last apply of each began, if it succeeded and no destroy has been near it.
     applied: BTreeMap<Namespace, Time>,
+    /// Until when a write that a run has announced for each may still land, which keeps its record.
+    unsettled_until: BTreeMap<Namespace, Time>,
     /// When the last apply of each ended, however it did.
     touched: BTreeMap<Namespace, Time>,
 }
@@ -35,6 +38,8 @@ struct Run {
     is_raced: bool,
     /// Another command for the same preview has run beside it.
     has_rival: bool,
+    /// The previews whose records it has written.
+    has_written: BTreeSet<Namespace>,
 }
 
 /// Whether each preview in the stored list is open.
@@ -85,8 +90,14 @@ impl PreviewChecker {
     }
 
     fn add(&mut self, id: RunId, preview: Option<PreviewCommand>, removes_expired: bool) {
-        let mut run =
-            Run { preview, removes_expired, began: Time::now(), is_raced: false, has_rival: false };
+        let mut run = Run {
+            preview,
+            removes_expired,
+            began: Time::now(),
+            is_raced: false,
+            has_rival: false,
+            has_written: BTreeSet::new(),
+        };
         for other in self.running.values_mut() {
             let is_rival =
                 preview.zip(other.preview).is_some_and(|(a, b)| a.namespace == b.namespace);
@@ -99,7 +110,7 @@ impl PreviewChecker {
 
     /// The write has been applied.
     pub fn write(
-        &self,
+        &mut self,
         id: RunId,
         write: PreviewWrite,
         server: &InMemoryServer,
@@ -130,7 +141,10 @@ impl PreviewChecker {
                     format!("{write:?} comes early")
                 });
             }
-            PreviewWrite::Remove(_) | PreviewWrite::Record => {}
+            PreviewWrite::Remove(_) => {}
+            PreviewWrite::Record(preview) => {
+                _ = self.running.get_mut(&id).unwrap().has_written.insert(preview)
+            }
         }
     }
 
@@ -143,12 +157,16 @@ impl PreviewChecker {
     ) {
         let run = self.running.remove(&id).unwrap();
         let has_succeeded = ending.verdict == Verdict::Succeeded;
+        if run.is_raced || !run.removes_expired {
+            let own = Namespace::PREVIEWS.into_iter().filter(|it| run.has_written.contains(it));
+            self.unsettled_until.extend(own.map(|it| (it, Time::now() + IN_FLIGHT_LIMIT)));
+        }
         if let Some(command) = run.preview {
             self.end_preview(&run, command, has_succeeded, server, findings);
         }
         if run.removes_expired && has_succeeded && !run.is_raced {
             for (preview, _) in self.touched.iter().filter(|it| *it.1 + TTL <= run.began) {
-                let left = traces(server, *preview);
+                let left = self.left_of(*preview, server);
                 findings.require(Check::ExpiredPreviewIsRemoved, left.is_empty(), || {
                     format!("{preview:?} still has {left:?}")
                 });
@@ -171,6 +189,14 @@ impl PreviewChecker {
         }
     }
 
+    /// The traces that a removal may not leave.
+    fn left_of(&self, preview: Namespace, server: &InMemoryServer) -> Vec<String> {
+        match self.unsettled_until.get(&preview).is_some_and(|it| Time::now() < *it) {
+            true => Vec::from_iter(version(server, preview).map(|it| format!("version {it}"))),
+            false => traces(server, preview),
+        }
+    }
+
     fn end_preview(
         &mut self,
         run: &Run,
@@ -182,10 +208,10 @@ impl PreviewChecker {
         let (preview, is_calm) = (command.namespace, !run.is_raced && command.mishap.is_none());
         if command.version.is_none() {
             if is_calm {
-                let left = traces(server, preview);
+                let left = self.left_of(preview, server);
                 let is_gone = has_succeeded
                     && left.is_empty()
-                    && !listed(server).contains_key(preview.text());
+                    && listed(server).get(preview.text()) != Some(&true);
                 findings.require(Check::DestroyedPreviewIsGone, is_gone, || {
                     format!("{preview:?} still has {left:?}")
                 });
@@ -205,9 +231,12 @@ impl PreviewChecker {
         self.touched.insert(preview, Time::now());
         if has_succeeded && !run.has_rival {
             let found = version(server, preview);
-            findings.require(Check::AppliedPreviewRuns, found == command.version, || {
-                format!("{command:?} has left {found:?}")
-            });
+            // A stop that was on its way lands, and is then taken back.
+            findings.require(
+                Check::AppliedPreviewRuns,
+                found == command.version || run.is_raced,
+                || format!("{command:?} has left {found:?}"),
+            );
             self.applied.insert(preview, run.began);
         }
     }

@@ -29,7 +29,8 @@ pub fn add_to(history: Vec<Step>, seed: u64) -> Vec<Step> {
             _ => vec![Step::Wait { seconds: ttl }, Step::Race(vec![(0, sweep), one])],
         });
     }
-    steps.extend([Step::Wait { seconds: ttl }, Step::Mend(Command::new(Owner::Shop, Verb::Apply))]);
+    let apply = Command::new(Owner::Shop, Verb::Apply);
+    steps.extend([Step::Mend(apply.clone()), Step::Wait { seconds: 660 }, Step::Run(apply)]);
     steps
 }
 

@@ -13,5 +13,5 @@ use crate::model::Nanos;
 
 /// The histories of this seed and the later ones have previews.
 pub const FIRST_SEED: u64 = 1_000_000;
-pub const TTL: Nanos = Nanos::from_secs(200);
+pub const TTL: Nanos = Nanos::from_secs(40);
 pub const MAX: usize = 2;

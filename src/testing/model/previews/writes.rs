@@ -12,7 +12,7 @@ pub const LIST_PREFIX: &str = "trueup/previews/";
 pub enum PreviewWrite {
     /// To the list of previews.
     List,
-    Record,
+    Record(Namespace),
     Put(Namespace),
     Remove(Namespace),
 }
@@ -35,7 +35,7 @@ impl PreviewWrite {
         let preview = preview_of(namespace, path)?;
         Some(match is_removal {
             _ if path.starts_with("trueup/") && !path.starts_with("trueup/cluster/") => {
-                Self::Record
+                Self::Record(preview)
             }
             true => Self::Remove(preview),
             false => Self::Put(preview),
