@@ -6,6 +6,10 @@
 #            TRUEUP_ENV          the environment that main is applied to, if trueup.hcl declares any
 # Secrets:   TRUEUP_PLAN_TOKEN   a token that may only plan
 #            TRUEUP_APPLY_TOKEN  in the environment `production`, which only main may use
+#            SOPS_AGE_KEY        there too, if the source has encrypted files
+#
+# If your default branch is not main, change `branches`. For a second environment, such as staging, copy
+# the two jobs and give the copies a TRUEUP_ENV of their own.
 name: trueup
 
 on:
@@ -77,5 +81,6 @@ jobs:
       - name: Apply
         env:
           TRUEUP_TOKEN: ${{ secrets.TRUEUP_APPLY_TOKEN }}
+          SOPS_AGE_KEY: ${{ secrets.SOPS_AGE_KEY }}
           GITHUB_TOKEN: ${{ github.token }}
         run: trueup apply --commit-status ${TRUEUP_ENV:+--env "$TRUEUP_ENV"}

@@ -4,7 +4,8 @@
 # Variables: those of trueup.yml, and
 #            TRUEUP_PREVIEWS       `true` turns this workflow on
 # Secrets:   TRUEUP_PREVIEW_TOKEN  a token that may deploy, in the environment `preview`. Whoever can push
-#                                  a branch can use it, unless that environment requires a reviewer
+#                                  a branch can use it, unless that environment requires a reviewer.
+#                                  On Nomad it must be a management token
 name: trueup previews
 
 on:
@@ -51,4 +52,7 @@ jobs:
         env:
           TRUEUP_TOKEN: ${{ secrets.TRUEUP_PREVIEW_TOKEN }}
           GITHUB_TOKEN: ${{ github.token }}
-        run: trueup destroy --env "pr-$NUMBER" --comment --yes
+        # The closed branch's own trueup.hcl may be broken.
+        run: |
+          trueup destroy --env "pr-$NUMBER" --comment --yes ||
+            trueup destroy --env "pr-$NUMBER" --comment --yes --ref "origin/$GITHUB_BASE_REF"

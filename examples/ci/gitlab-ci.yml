@@ -6,6 +6,7 @@
 #            TRUEUP_CACERT       of type File: its authority, unless the image trusts it already
 #            TRUEUP_PLAN_TOKEN   masked: a token that may only plan
 #            TRUEUP_APPLY_TOKEN  masked and protected
+#            SOPS_AGE_KEY        masked and protected, if the source has encrypted files
 #            GITLAB_TOKEN        masked: a token with the `api` scope and the Reporter role, which is
 #                                enough to comment. On gitlab.com, a project access token needs
 #                                Premium; a personal access token works on every tier
@@ -13,7 +14,10 @@
 #            TRUEUP_IMAGES_TOKEN   masked and protected: a GitLab token with the `api` scope and the
 #                                  Developer role, to push branches and open merge requests
 #            TRUEUP_PREVIEW_TOKEN  masked: a token that may deploy, and that whoever can push a branch can
-#                                  use. It turns previews on, which need an environment "pr-*" in trueup.hcl
+#                                  use. It turns previews on, which need an environment "pr-*" in trueup.hcl.
+#                                  On Nomad it must be a management token
+#
+# For a second environment, such as staging, copy `plan` and `apply` and give the copies a TRUEUP_ENV of their own.
 .trueup:
   image: buildpack-deps:bookworm-scm
   variables:

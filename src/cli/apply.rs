@@ -95,7 +95,7 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     let overrides =
         GuardOverrides { ignore_windows: args.ignore_windows, ..args.guards.overrides() };
     let source = args.jobs.narrow(args.source.source())?;
-    let mut report = args.comment.report(&source, &args.target)?;
+    let mut report = args.comment.report(&source, &args.target).await?;
     let apply = async {
         let sources = Sources::load(&source, verbose)?.require_environment()?;
         sources.loaded.first().inspect(|it| report.note(&it.settings));

@@ -4,7 +4,7 @@ use super::confirm;
 use super::connection::Connections;
 use super::execution::Execution;
 use super::exit::{Exit, Failure};
-use super::prepare::Sources;
+use super::prepare::{PassRequest, Sources};
 use super::preview::{CommentArgs, PreviewReport};
 use super::source_args::{JobArgs, SourceArgs};
 use super::target_args::TargetArgs;
@@ -12,6 +12,7 @@ use super::wait_args::WaitArgs;
 use super::{local_agent, output};
 use crate::gitops::commit_status::CommitStatuses;
 use crate::gitops::pass::Pass;
+use crate::gitops::preview::entry_of;
 use crate::gitops::source::Source;
 
 /// Stop every job that the source owns
@@ -45,7 +46,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         confirm::require_terminal()?;
     }
     let source = args.jobs.narrow(args.source.source())?;
-    let mut report = args.comment.report(&source, &args.target)?;
+    let mut report = args.comment.report(&source, &args.target).await?;
     let result = destroy(&args, &source, &mut report).await;
     report.finish("destroy", result).await
 }
@@ -74,8 +75,29 @@ async fn destroy(
     }
     let statuses = CommitStatuses { forge: None, warn: output::warn };
     // Tasks may be running without an agent, and only an agent can stop them.
-    let connections = Connections::that_start_the_agent();
+    let mut connections = Connections::that_start_the_agent();
+    used.extend(former_members(&used, &mut connections).await?);
     Execution { wait: &args.wait, may_ask: !args.yes, detach: false, statuses, failures }
         .run(&used, connections)
         .await
+}
+
+/// The sources that have something in a preview, and are no longer listed in its `trueup.hcl`.
+async fn former_members(
+    requests: &[PassRequest],
+    connections: &mut Connections,
+) -> Result<Vec<PassRequest>, Failure> {
+    let Some(first) = requests.first().filter(|it| !it.pass.intent.is_narrowed()) else {
+        return Ok(Vec::new());
+    };
+    let Some(preview) = &first.pass.intent.preview else { return Ok(Vec::new()) };
+    let entry = entry_of(&first.connect(connections).await?, preview).await?;
+    let owners = entry.into_iter().flat_map(|it| it.owners);
+    let former = owners.filter(|owner| requests.iter().all(|it| it.desired.owner != *owner));
+    let request = |owner: String| {
+        let (pass, mut desired) = (Pass::to_destroy_in(preview, &owner), first.desired.clone());
+        desired.owner = owner;
+        PassRequest { pass, desired, target: first.target.clone() }
+    };
+    Ok(former.map(request).collect())
 }

@@ -88,7 +88,13 @@ impl Execution<'_> {
             &self.failures,
         )?;
         let listing = planned.first().and_then(|it| {
-            Some((it.pass.as_ref().filter(|it| it.intent.list.is_some())?, &it.prepared))
+            // A preview may still hold sources that are listed no more.
+            let lists = |it: &&Pass| {
+                it.intent.list.is_some()
+                    || it.intent.preview.as_ref().is_some_and(|own| own.owner() == it.intent.owner)
+                        && requests.len() > 1
+            };
+            Some((it.pass.as_ref().filter(lists)?, &it.prepared))
         });
         let Some((pass, prepared)) = listing else {
             self.execute(planned, &mut progress).await?;

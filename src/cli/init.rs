@@ -64,12 +64,17 @@ pub fn run(Args { folder, ci }: &Args) -> Result<Exit, Failure> {
             Failure::invalid(message).hint("name a new folder, or add a workflow with --ci")
         );
     }
-    let files = Vec::from_iter(files.into_iter().map(|(path, text)| (folder.join(path), text)));
-    if let Some((taken, _)) = files.iter().find(|(path, _)| path.symlink_metadata().is_ok()) {
-        return Err(Failure::invalid(format!(
-            "{} exists, so nothing was written",
-            taken.display()
-        )));
+    let files = files.into_iter().map(|(path, text)| (folder.join(path), text));
+    let (taken, files): (Vec<_>, Vec<_>) =
+        files.partition(|(path, _)| path.symlink_metadata().is_ok());
+    for (path, _) in &taken {
+        if is_new || files.is_empty() {
+            return Err(Failure::invalid(format!(
+                "{} exists, so nothing was written",
+                path.display()
+            )));
+        }
+        output::result(&format!("kept {}, which exists\n", inert(&path.to_string_lossy())));
     }
     for (path, text) in &files {
         std::fs::create_dir_all(path.parent().unwrap_or(folder))

@@ -28,7 +28,7 @@ pub struct PreviewReport<'a> {
 
 impl CommentArgs {
     /// Finds what is missing for a comment before any work is done.
-    pub fn report<'a>(
+    pub async fn report<'a>(
         &self,
         source: &Source,
         target: &'a TargetArgs,
@@ -37,7 +37,17 @@ impl CommentArgs {
         let mut report = PreviewReport { comment, target, found: None };
         if self.comment {
             let settings = tokio::task::block_in_place(|| source.load_settings());
-            report.note(&settings.map_err(diagnostics::failure)?.1);
+            let settings = settings.map_err(diagnostics::failure);
+            // An earlier push's comment must not go on saying that all is well.
+            if let (Err(failure), Some((comment, name))) =
+                (&settings, report.comment.as_ref().zip(source.environment.as_ref()))
+            {
+                let (state, details) = describe(None, "run", failure.exit);
+                let markdown =
+                    format!("### trueup: the preview {} is {state}\n\n{details}", code(name));
+                post(comment, name, markdown).await.unwrap_or_else(|it| output::warn(&it.message));
+            }
+            report.note(&settings?.1);
             if report.found.is_none() {
                 let failure =
                     Failure::invalid("--comment is for a preview, and this environment is none");
@@ -80,15 +90,16 @@ impl PreviewReport<'_> {
             preview.url.as_ref().filter(|_| matches!(status, Some(PreviewStatus::Open { .. })));
         let at = url.map(|it| format!(" at {it}")).unwrap_or_default();
         output::progress(&inert(&format!("the preview {} is {state}{at}", preview.name)));
+        if matches!(status, Some(PreviewStatus::OfAnother(_))) {
+            output::progress(&inert(details.trim_end()));
+        }
         if let Some(comment) = &self.comment {
             let link = url.map(|it| format!("<{it}>\n\n")).unwrap_or_default();
             let markdown = format!(
                 "### trueup: the preview {} is {state}\n\n{link}{details}",
                 code(&preview.name)
             );
-            let posted = comment
-                .show(&format!("preview {}", preview.owner()), |_| markdown, MAX_BYTES)
-                .await;
+            let posted = post(comment, &preview.name, markdown).await;
             match posted {
                 Err(failure) if exit == Exit::Done => return Err(failure),
                 Err(failure) => output::warn(&failure.message),
@@ -99,12 +110,17 @@ impl PreviewReport<'_> {
     }
 }
 
+/// The comment is known by the preview's name alone, which needs no valid `trueup.hcl`.
+async fn post(comment: &Comment, name: &str, markdown: String) -> Result<(), Failure> {
+    comment.show(&format!("preview {name}"), |_| markdown, MAX_BYTES).await
+}
+
 /// A few words, and then sentences. They quote no error, because that could hold a value which only the log may show.
 fn describe(status: Option<&PreviewStatus>, command: &str, exit: Exit) -> (&'static str, String) {
     let failure = match exit {
         Exit::Done => String::new(),
         _ => format!(
-            "The last `{command}` ended with exit code {}. The pipeline's log says why.\n",
+            "The last {command} ended with exit code {}. The pipeline's log says why.\n",
             exit.code()
         ),
     };
@@ -112,13 +128,20 @@ fn describe(status: Option<&PreviewStatus>, command: &str, exit: Exit) -> (&'sta
         None => ("in an unknown state", failure),
         Some(PreviewStatus::Absent) if exit == Exit::Done => ("removed", failure),
         Some(PreviewStatus::Absent) => ("not deployed", failure),
+        Some(PreviewStatus::OfAnother(source)) => (
+            "left as it is, since it is another source's",
+            format!(
+                "{failure}It belongs to {}. If that was this source's name, `destroy --ref` with a commit from then removes it.\n",
+                code(source)
+            ),
+        ),
         Some(PreviewStatus::Removing) => {
             ("partly removed", format!("{failure}The source's next pass tries again.\n"))
         }
         Some(&PreviewStatus::Open { expires, jobs, working }) => {
             let state = match (working == jobs && jobs > 0, exit) {
                 (true, Exit::Done) => "ready",
-                (true, _) => "running an earlier version",
+                (true, _) => "running, but not as this commit has it",
                 (false, _) => "not ready",
             };
             let (jobs, expires) = (count(jobs, "job"), timestamp(expires));

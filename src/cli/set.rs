@@ -63,6 +63,12 @@ impl Args {
             }
             assignments.push(Assignment { name: name.to_owned(), value });
         }
+        if self.from.is_some() && assignments.iter().all(|it| matches!(it.value, Value::Text(_))) {
+            let failure = Failure::invalid("--from has no effect, because every value is given");
+            return Err(
+                failure.hint("write only the name of a variable to take its value from there")
+            );
+        }
         Ok(Request { job: self.job.clone(), environment: self.environment.clone(), assignments })
     }
 }
@@ -76,7 +82,8 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         (false, true) => request.commit(&source).await,
         (false, false) => request.in_working_tree(&source),
     };
-    let Outcome { changes, warnings, commit, pushed_to } = outcome.map_err(diagnostics::failure)?;
+    let Outcome { changes, warnings, commit, pushed_to, also_pushed } =
+        outcome.map_err(diagnostics::failure)?;
     warnings.iter().for_each(|it| output::warn(it));
     let say = |line: String| output::result(&format!("{}\n", inert(&line)));
     for change @ Change { name, old, new, place, not_in } in &changes {
@@ -89,11 +96,17 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             .iter()
             .for_each(|it| say(format!("{it} keeps its own {name}; --env {it} changes that")));
     }
+    if also_pushed > 0 {
+        say(format!(
+            "Pushed {} of yours that the remote lacked.",
+            output::count(also_pushed, "commit")
+        ));
+    }
     match (commit.map(|it| it.to_string()), pushed_to) {
         (Some(commit), Some(branch)) => say(format!("Pushed {} to {branch}.", short_id(&commit))),
         (Some(commit), None) => say(format!("Committed {}.", short_id(&commit))),
         (None, Some(branch)) => {
-            say(format!("The remote's {branch} has it, so nothing was committed."))
+            say(format!("The remote's {branch} has the value, and no new commit was needed."))
         }
         (None, None) if args.commit => say("Nothing was committed.".to_owned()),
         (None, None) => {}

@@ -5,10 +5,8 @@ use futures_util::future::join_all;
 
 use super::outcome::describe;
 use super::pass::{Mode, Pass};
-use super::plan::{ExpiredPreview, Intent, Scope};
-use super::reconcile::{
-    ErrorKind, Events, GuardOverrides, Observer, Report, RolloutResult, Waiter,
-};
+use super::plan::ExpiredPreview;
+use super::reconcile::{ErrorKind, Events, Observer, Report, RolloutResult, Waiter};
 use crate::model::{Nanos, Preview, Time};
 
 /// A preview on a node that does not answer must not hold up production's pipeline.
@@ -51,19 +49,8 @@ async fn remove(ExpiredPreview { preview, owners, is_removing }: &ExpiredPreview
 }
 
 async fn destroy(preview: &Preview, owner: &str, waiter: &Waiter) -> Result<Ending, String> {
-    let intent = Intent {
-        owner: owner.to_owned(),
-        scope: Scope::Destroy,
-        preview: Some(preview.clone()),
-        ..Intent::default()
-    };
-    let pass = Pass {
-        intent: intent.into(),
-        mode: Mode::Expiry,
-        overrides: GuardOverrides { ignore_windows: true, ..GuardOverrides::default() },
-        redactor: waiter.events.redactor.clone(),
-        ..Pass::default()
-    };
+    let redactor = waiter.events.redactor.clone();
+    let pass = Pass { mode: Mode::Expiry, redactor, ..Pass::to_destroy_in(preview, owner) };
     for _ in 0..MAX_ROUNDS {
         let prepared = pass.prepare(&waiter.client, &mut Observer::default()).await;
         let prepared = prepared.map_err(|it| it.to_string())?;

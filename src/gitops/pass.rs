@@ -21,7 +21,7 @@ use super::source::{EnclosingSource, LoadError, LoadedSource, Source};
 use super::text::timestamp;
 use crate::api::record::SourceRollback;
 use crate::model::Secrets;
-use crate::model::{DeployWindow, Redactor, Relation, ResourceKey, Time, short_id};
+use crate::model::{DeployWindow, Preview, Redactor, Relation, ResourceKey, Time, short_id};
 
 #[derive(Clone, Default)]
 pub struct Pass {
@@ -149,6 +149,16 @@ impl Pass {
         }
     }
 
+    /// The pass that removes what one owner has in a preview. It needs no files, which may be gone.
+    pub fn to_destroy_in(preview: &Preview, owner: &str) -> Self {
+        let (scope, preview) = (Scope::Destroy, Some(preview.clone()));
+        Self {
+            intent: Intent { owner: owner.to_owned(), scope, preview, ..Intent::default() }.into(),
+            overrides: GuardOverrides { ignore_windows: true, ..GuardOverrides::default() },
+            ..Self::default()
+        }
+    }
+
     pub async fn prepare(
         &self,
         reader: &dyn ClusterReader,
@@ -214,7 +224,7 @@ impl Pass {
             warnings.extend(missing_allocation_warnings(reader, intent, &plan).await?);
         }
         if let Some(list) = intent.list.as_ref().filter(|_| options.watch.is_none()) {
-            warnings.extend(former_source_warnings(reader, list, &observed).await?);
+            warnings.extend(former_source_warnings(reader, list, intent, &observed).await?);
         }
         let is_closed =
             !DeployWindow::allow(&intent.windows, options.now) && plan.purpose == Purpose::Apply;

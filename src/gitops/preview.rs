@@ -5,7 +5,7 @@ use super::source::LoadedSource;
 use super::status::{Selection, StatusReader};
 use super::sync::SyncState;
 use crate::api::client::Client;
-use crate::api::record::PreviewsRecord;
+use crate::api::record::{PreviewEntry, PreviewsRecord, Record};
 use crate::model::{Preview, Redactor, Time};
 use crate::spec::jobspec::{Diagnostic, preview};
 
@@ -19,19 +19,42 @@ pub async fn consul_errors(desired: &LoadedSource, client: &Client) -> Vec<Diagn
     if errors.is_empty() || client.emulates_consul().await { Vec::new() } else { errors }
 }
 
+pub async fn entry_of(
+    client: &Client,
+    preview: &Preview,
+) -> Result<Option<PreviewEntry>, PassError> {
+    let location = PreviewsRecord::variable_for(&preview.source);
+    let record = RecordStore(client).read::<PreviewsRecord>(&location).await;
+    let record = record.map_err(|it| PassError::new(it, &Redactor::default()))?;
+    Ok(record.and_then(|mut it| it.previews.remove(&preview.name)))
+}
+
 /// A preview as the cluster has it now. It holds nothing from a job, so it may be public.
 pub enum PreviewStatus {
     Absent,
+    /// The source with this name has a preview of the same name.
+    OfAnother(String),
     Removing,
-    Open { expires: Time, jobs: usize, working: usize },
+    Open {
+        expires: Time,
+        jobs: usize,
+        working: usize,
+    },
 }
 
 impl PreviewStatus {
     pub async fn read(client: &Client, preview: &Preview) -> Result<Self, PassError> {
-        let location = PreviewsRecord::variable_for(&preview.source);
-        let record = RecordStore(client).read::<PreviewsRecord>(&location).await;
-        let record = record.map_err(|it| PassError::new(it, &Redactor::default()))?;
-        let Some(entry) = record.and_then(|mut it| it.previews.remove(&preview.name)) else {
+        let Some(entry) = entry_of(client, preview).await? else {
+            let failure = |it| PassError::new(it, &Redactor::default());
+            for listed in
+                client.variables(PreviewsRecord::PATH_PREFIX, false).await.map_err(failure)?
+            {
+                let record =
+                    RecordStore(client).read::<PreviewsRecord>(&listed).await.ok().flatten();
+                if let Some(other) = record.filter(|it| it.previews.contains_key(&preview.name)) {
+                    return Ok(Self::OfAnother(other.source));
+                }
+            }
             return Ok(Self::Absent);
         };
         if entry.removing {

@@ -46,6 +46,7 @@ impl TargetError {
     }
 }
 
+#[derive(Clone)]
 pub enum Target {
     Local(DataDir),
     Socket { path: PathBuf, remote: RemoteConfig },
@@ -56,6 +57,7 @@ const CREDENTIALS: [&str; 4] =
     ["TRUEUP_TOKEN", "NOMAD_TOKEN", "NOMAD_CLIENT_CERT", "NOMAD_HTTP_AUTH"];
 
 /// Why credentials that are set are not sent.
+#[derive(Clone)]
 pub enum Withheld {
     OnlyRepositoryNamesIt,
     /// It holds the name of the credential's variable.

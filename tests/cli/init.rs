@@ -25,6 +25,10 @@ fn it_overwrites_nothing_and_adds_no_job_to_somebodys_own() {
     sandbox.run(&["init"]).exits(3).says("has jobs or settings already");
     sandbox.ok(&["init", "--ci", "gitlab"]).says(".gitlab-ci.yml");
     assert_eq!(names().len(), 2);
+    sandbox.write(".github/workflows/trueup.yml", "mine");
+    sandbox.ok(&["init", "--ci", "github"]).says("kept").says("trueup-images.yml");
+    assert_eq!(fs::read(sandbox.repo.join(".github/workflows/trueup.yml")).unwrap(), b"mine");
+    fs::remove_dir_all(sandbox.repo.join(".github")).unwrap();
 
     sandbox.remove("web.nomad.hcl");
     sandbox.write(".gitlab-ci.yml", "mine");

@@ -5,7 +5,7 @@ use trueup::testing::Sandbox;
 
 use crate::gitops::forge::fake::ForgeKind;
 use crate::gitops::forge::github_and_gitlab::in_a_pipeline;
-use crate::support::images::idle;
+use crate::support::images::{idle, tagged};
 use crate::support::target::Target;
 
 fn settings(within: &str) -> String {
@@ -24,6 +24,7 @@ fn what_could_reach_production_is_refused_at_its_line() {
         ("job \"web\" {", "namespace = \"default\"", "be in the namespace default"),
         ("count = 0", "volume \"data\" {\ntype = \"host\"\nsource = \"pg\"\n}", "mount a volume"),
         ("count = 0", "network {\nport \"http\" { static = 80 }\n}", "have a static port"),
+        ("count = 0", "network { mode = \"cni/prod\" }", "join the network `cni/prod`"),
         ("config {", "privileged = true", "extra privileges"),
         ("config {", "volumes = [\"/etc:/host\"]", "host paths"),
         (
@@ -105,8 +106,8 @@ fn it_inherits_no_secret_and_no_object() {
     sandbox.run(&["validate", "--env", "prod"]).exits(3).says("prod.json");
     let plan = sandbox.ok(&["plan", "--local", "--env", "pr-7"]);
     plan.says("create namespace pr-7")
-        .says("variable pr-7/own")
-        .says("3 to create")
+        .says("create pr-7/variable own")
+        .says("1 variable to change")
         .never_says("flags");
 }
 
@@ -159,6 +160,32 @@ fn the_listed_sources_share_one_preview_and_expire_with_it() {
 }
 
 #[test]
+fn destroy_also_removes_a_source_that_is_listed_no_more() {
+    let target = Target::embedded();
+    target.write("trueup.hcl", &(settings("") + "sources = [\"teams/*\"]\n"));
+    for team in ["a", "b"] {
+        target.write(&format!("teams/{team}/job.nomad.hcl"), &tagged(team, "web", "1"));
+    }
+    target.ok(&["apply", "--env", "pr-7"]);
+    target.ok(&["set", "a", "tag=2", "--env", "prod"]);
+    std::fs::remove_dir_all(target.repo.join("teams/b")).unwrap();
+    let apply = target.ok(&["apply", "--env", "pr-7"]);
+    apply.says("stay until the preview is removed").never_says("teams/a is left out");
+    target.write("trueup.hcl", &settings(""));
+    target.ok(&["destroy", "--env", "pr-7", "--yes"]).says("pr-7/b").says("pr-7 is removed");
+    assert_eq!(target.get("/v1/jobs?namespace=pr-7"), json!([]));
+}
+
+#[test]
+fn an_apply_that_is_wholly_refused_takes_no_place() {
+    let target = Target::embedded();
+    target.write("trueup.hcl", &settings("").replace("preview {", "preview {\nmax = 1"));
+    target.write("web.nomad.hcl", &idle("web", "", "web:1", ""));
+    target.run(&["apply", "--env", "pr-1", "--job", "web"]).says("pr-1 is not deployed");
+    target.ok(&["apply", "--env", "pr-2"]);
+}
+
+#[test]
 fn its_pull_request_has_one_comment_that_says_how_it_is() {
     let mut sandbox = Sandbox::new();
     let forge = in_a_pipeline(&mut sandbox, ForgeKind::GitHub);
@@ -187,11 +214,18 @@ fn its_pull_request_has_one_comment_that_says_how_it_is() {
     sandbox.write("web.nomad.hcl", "job {");
     sandbox.run(&apply).exits(3);
     assert!(
-        comment().contains("is running an earlier version") && comment().contains("exit code 3"),
+        comment().contains("but not as this commit has it") && comment().contains("exit code 3"),
         "{}",
         comment()
     );
-    sandbox.ok(&["destroy", "--local", "--env", "pr-7", "--comment", "--yes"]);
+    let destroy = ["destroy", "--local", "--env", "pr-7", "--comment", "--yes"];
+    sandbox.write("trueup.hcl", "name = ");
+    sandbox.run(&apply).exits(3);
+    assert!(comment().contains("in an unknown state"), "{}", comment());
+    sandbox.write("trueup.hcl", &settings("").replace("shop", "store"));
+    sandbox.ok(&destroy).says("It belongs to `shop`").never_says("is removed");
+    sandbox.write("trueup.hcl", &settings(""));
+    sandbox.ok(&destroy);
     assert!(comment().contains("is removed") && !comment().contains("https:"), "{}", comment());
     sandbox
         .run(&["apply", "--local", "--env", "prod", "--comment"])
@@ -203,6 +237,23 @@ mod root {
     use super::*;
     use crate::support::namespaces::in_namespaces_of_its_own;
     use crate::support::text::assert_has;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn its_launches_go_with_it() {
+        let sandbox = Sandbox::new();
+        sandbox.write("trueup.hcl", &settings(""));
+        for (name, script) in [("short", "true"), ("long", "sleep 600")] {
+            let job = trueup::testing::jobs::batch(name, script).text().replace("raw_exec", "exec");
+            let job = job.replacen("type", "periodic { crons = [\"0 0 1 1 *\"] }\ntype", 1);
+            sandbox.write(&format!("{name}.nomad.hcl"), &job);
+        }
+        sandbox.ok(&["apply", "--local", "--env", "pr-7"]);
+        sandbox.ok(&["run", "--local", "short", "--env", "pr-7"]);
+        sandbox.api("PUT", "/v1/job/long/periodic/force?namespace=pr-7", &json!({}));
+        sandbox.ok(&["destroy", "--local", "--env", "pr-7", "--yes"]).says("pr-7 is removed");
+        assert_eq!(sandbox.get("/v1/jobs?namespace=pr-7"), json!([]));
+    }
 
     /// Each copy of `db` has an address of its own, and `look` prints what it finds of both services.
     #[test]

@@ -150,6 +150,19 @@ fn a_value_keeps_its_type_and_what_cannot_be_set_changes_nothing() {
 }
 
 #[test]
+fn a_tag_that_would_not_give_the_image_that_is_meant_is_refused() {
+    let sandbox = shop("");
+    for tag in ["tag=", "tag=1.5 ", "tag=1.5\r"] {
+        sandbox.run(&["set", "web", tag]).exits(3).says("no valid name");
+    }
+    let variable = "variable \"tag\" { default = \"1\" }";
+    sandbox.write("web.nomad.hcl", &idle("web", variable, "web:${var.tag}@sha256:ab", ""));
+    sandbox.run(&["set", "web", "tag=2"]).exits(3).says("keep its digest");
+    sandbox.write("web.nomad.hcl", &idle("web", variable, "web:1", ""));
+    sandbox.ok(&["set", "web", "tag=2"]).says("changes nothing in the job");
+}
+
+#[test]
 fn a_commit_has_only_the_change() {
     let sandbox = shop(ENVIRONMENTS);
     sandbox.commit("Start");
@@ -202,6 +215,12 @@ fn a_push_that_loses_a_race_is_made_again_on_the_new_head() {
         .current_dir(other)
         .args(["set", "web", "tag=1.1", "--env", "staging", "--push", "--branch", "main"]);
     Background::start(&mut behind).finish().exits(0).says("is now 1.1, and was 8");
+
+    sandbox.git(&["-C", other, "checkout", "main"]);
+    sandbox.git(&["-C", other, "fetch", "--depth", "1"]);
+    let mut shallow = sandbox.program(binary());
+    shallow.current_dir(other).args(["set", "api", "tag=6", "--env", "staging", "--push"]);
+    Background::start(&mut shallow).finish().exits(0).says("Pushed");
 
     sandbox.commit("Something local");
     sandbox.run(&["set", "web", "tag=9", "--push"]).exits(8).says("git pull --rebase");

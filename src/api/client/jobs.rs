@@ -220,6 +220,11 @@ impl Client {
         if self.stopped_job(key).await?.is_none() {
             return Ok(());
         }
+        self.purge(key).await
+    }
+
+    /// Stops the job if it runs, and has the target forget it.
+    pub async fn purge(&self, key: &JobKey) -> ClientResult<()> {
         let request = self.job_request(Method::DELETE, key, "").query(&[("purge", true)]);
         self.call_ignoring_reply(request).await
     }

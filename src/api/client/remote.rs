@@ -8,7 +8,7 @@ use crate::host::Route;
 use crate::host::tls::{self, Trust};
 
 /// The address, credentials and TLS settings for a cluster on the network.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct RemoteConfig {
     pub address: String,
     pub token: Option<String>,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use git2::Oid;
 
 use super::args::Args;
-use super::look_up::look_up;
+use super::look_up::{look_up, registry_options};
 use super::view;
 use crate::api::client::Client;
 use crate::cli::connection::Connections;
@@ -59,6 +59,7 @@ pub async fn run(args: &Args, source: Source) -> Result<(Inventory, Vec<String>,
         base: (&base, head),
         source: &source,
         clients: &clients,
+        registries: &registry_options(args),
         describe: &describe,
     };
     let (mut lines, mut exit) = (Vec::new(), Exit::Done);

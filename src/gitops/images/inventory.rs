@@ -37,6 +37,8 @@ pub struct Image {
     pub state: State,
     /// The files and lines that an update changes.
     pub places: BTreeSet<String>,
+    /// The tags that have failed or were reverted, so that an earlier one is looked for.
+    pub passed_over: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -189,6 +191,7 @@ impl Inventory {
                     policy,
                     uses: Vec::new(),
                     places: BTreeSet::new(),
+                    passed_over: Vec::new(),
                 });
                 image.uses.push(Use { job: job.clone(), task });
             }

@@ -12,7 +12,7 @@ use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
 
-pub use inventory::{Image, Inventory, State, Version};
+pub use inventory::{Image, Inventory, State, Version, images_of};
 pub use proposal::{Proposal, ProposalError, Proposer};
 pub use registry::RegistryOptions;
 
@@ -50,8 +50,13 @@ async fn newest(image: &Image, registry: &mut Registry<'_>) -> Result<State, Str
     if is_floating && !pin {
         return Ok(State::Skipped("its tag is no version; `pin` follows such a tag".to_owned()));
     }
-    let all = if is_floating { vec![tag.to_owned()] } else { registry.tags(&reference).await? };
+    let mut all =
+        if is_floating { vec![tag.to_owned()] } else { registry.tags(&reference).await? };
+    all.retain(|it| !image.passed_over.contains(it));
     let newer = tags::newer(tag, &all, &versions);
+    if newer.is_none() && !pin && !tags::allows(tag, &versions) {
+        return Ok(State::Skipped("its policy allows neither its tag nor a later one".to_owned()));
+    }
     if newer.is_none() && all.iter().all(|it| it != tag) {
         return Err(format!("the registry has no tag {tag}, and no newer one"));
     }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use git2::Oid;
 
 use super::inventory::{Image, Inventory, State};
+use super::registry::RegistryOptions;
 use super::rejection::{self, Rejections};
 use crate::api::client::Client;
 use crate::api::record::short_hash;
@@ -18,6 +19,7 @@ const BRANCHES: &str = "trueup/images";
 /// A commit's message names its own tree, so a commit that somebody has amended can be told from ours.
 const TRAILER: &str = "Trueup-Tree: ";
 const MARKER: &str = "<!-- trueup images";
+const MAX_PASSED_OVER: usize = 5;
 const MAX_NAME_CHARS: usize = 40;
 const MAX_TITLE_CHARS: usize = 200;
 const WITHDRAWN: &str =
@@ -53,6 +55,7 @@ pub struct Proposer<'a> {
     pub source: &'a Source,
     /// The targets that can be asked, by the `address` of the settings.
     pub clients: &'a BTreeMap<Option<String>, Client>,
+    pub registries: &'a RegistryOptions,
     /// Writes a pull request's Markdown, for these updates in this commit, within a number of bytes.
     pub describe: &'a dyn Fn(&[&Image], Oid, usize) -> String,
 }
@@ -76,8 +79,10 @@ impl Proposer<'_> {
         inventory: &mut Inventory,
     ) -> Result<Vec<ProposalResult>, ProposalError> {
         // Another source, environment or base has branches of its own.
-        let scope = (&inventory.root, &self.source.environment, &self.base.0.name, &inventory.file);
-        let prefix = format!("{BRANCHES}/{}/", &short_hash(format!("{scope:?}"))[..6]);
+        let [prefix, of_all_environments] = [&self.source.environment, &None].map(|environment| {
+            let scope = (&inventory.root, environment, &self.base.0.name, &inventory.file);
+            format!("{BRANCHES}/{}/", &short_hash(format!("{scope:?}"))[..6])
+        });
         let public = inventory.redactor.for_public_output();
         let branch_of = |image: &Image| {
             let (full, shown) =
@@ -97,7 +102,12 @@ impl Proposer<'_> {
             .for_each(|(nth, it)| by_branch.entry(branch_of(it)).or_default().push(nth));
         let heads = self.copy.fetch(self.base.0, &format!("{prefix}*")).await?;
         let open = self.forge.open_pull_requests(&prefix).await?;
-        let mut results = self.set_aside_rejected(inventory, &branch_of).await?;
+        // What is declined for all environments is declined for each.
+        let outdated = inventory.images.iter().filter(|it| it.update().is_some()).map(branch_of);
+        let asked = BTreeSet::from_iter(
+            outdated.flat_map(|it| [it.replacen(&prefix, &of_all_environments, 1), it]),
+        );
+        let mut results = self.set_aside_rejected(inventory, &Vec::from_iter(asked)).await?;
 
         let mut trees = BTreeMap::<Oid, String>::new();
         for branch in BTreeSet::from_iter(by_branch.keys().chain(open.iter().map(|it| &it.branch)))
@@ -138,7 +148,11 @@ impl Proposer<'_> {
                     return Ok(None);
                 }
                 trees.insert(tree, name.clone());
-                let title = public.redact(title(&updates)).truncated(MAX_TITLE_CHARS).to_string();
+                let within = self.source.environment.as_ref().map(|it| format!(" in {it}"));
+                let title = public
+                    .redact(title(&updates) + &within.unwrap_or_default())
+                    .truncated(MAX_TITLE_CHARS)
+                    .to_string();
                 self.propose(&existing, &updates, title, tree).await.map(Some)
             };
             let result = result.await;
@@ -147,41 +161,62 @@ impl Proposer<'_> {
         Ok(results)
     }
 
-    /// Such an image then has no update, so no other's pull request can bring the version in.
+    /// A version that has failed or was reverted gives way to the one before it. One that is declined stands
+    /// for those before it too. An image that is left with none has no update, so no other's pull request can
+    /// bring the version in.
     async fn set_aside_rejected(
         &self,
         inventory: &mut Inventory,
-        branch_of: &dyn Fn(&Image) -> String,
+        branches: &[String],
     ) -> Result<Vec<ProposalResult>, ProposalError> {
-        let outdated = || inventory.images.iter().filter(|it| it.update().is_some());
-        let branches = Vec::from_iter(BTreeSet::from_iter(outdated().map(branch_of)));
-        let mut rejections: Rejections = rejection::failed(inventory, self.clients).await?;
-        rejections.extend(tokio::task::block_in_place(|| {
-            rejection::reverted(inventory, self.source, &self.copy.repository, self.base.1)
-        })?);
-        for closed in self.forge.declined_pull_requests(&branches).await? {
-            let marks = closed.body.lines().find(|it| it.starts_with(MARKER)).unwrap_or_default();
-            let declined =
-                outdated().filter(|it| mark_of(it).is_some_and(|it| marks.contains(&it)));
-            rejections.extend(
-                declined
-                    .filter_map(rejection::key_of)
-                    .map(|it| (it, format!("somebody has closed {}", closed.url))),
-            );
-        }
-        let mut results = Vec::new();
-        for image in &mut inventory.images {
-            if let Some((why, newest)) =
-                rejection::key_of(image).and_then(|it| rejections.get(&it)).zip(image.update())
-            {
-                results.push((
+        let closed = self.forge.declined_pull_requests(branches).await?;
+        let declining = |image: &Image| {
+            let mark = mark_of(image)?;
+            let has_mark = |it: &&PullRequest| {
+                it.body.lines().any(|it| it.starts_with(MARKER) && it.contains(&mark))
+            };
+            closed.iter().find(has_mark).map(|it| format!("somebody has closed {}", it.url))
+        };
+        let (mut said, mut earlier) = (BTreeSet::new(), BTreeMap::new());
+        for round in 0.. {
+            let mut rejections: Rejections = rejection::failed(inventory, self.clients).await?;
+            rejections.extend(tokio::task::block_in_place(|| {
+                rejection::reverted(inventory, self.source, &self.copy.repository, self.base.1)
+            })?);
+            for (nth, image) in inventory.images.iter_mut().enumerate() {
+                let Some((key, newest)) = rejection::key_of(image).zip(image.update().cloned())
+                else {
+                    continue;
+                };
+                let declined = declining(image);
+                let Some(why) = declined.clone().or_else(|| rejections.get(&key).cloned()) else {
+                    continue;
+                };
+                said.insert((
                     image.repository.clone(),
-                    Ok(Proposal::NotMade(format!("{newest} is not proposed, because {why}"))),
+                    format!("{newest} is not proposed, because {why}"),
                 ));
-                image.state = State::Rejected(newest.clone(), why.clone());
+                let has_earlier = declined.is_none()
+                    && round < MAX_PASSED_OVER
+                    && newest.tag.as_ref() == Some(&key.1);
+                image.state = State::Rejected(newest, why);
+                if has_earlier {
+                    image.passed_over.push(key.1);
+                    earlier.insert(nth, std::mem::replace(&mut image.state, State::NotAsked));
+                }
+            }
+            if earlier.is_empty() {
+                break;
+            }
+            inventory.ask_registries(self.registries).await;
+            for (nth, rejected) in std::mem::take(&mut earlier) {
+                let state = &mut inventory.images[nth].state;
+                if matches!(state, State::UpToDate | State::Skipped(_)) {
+                    *state = rejected;
+                }
             }
         }
-        Ok(results)
+        Ok(said.into_iter().map(|(name, why)| (name, Ok(Proposal::NotMade(why)))).collect())
     }
 
     /// Whether replacing the branch loses nothing that a person has made.

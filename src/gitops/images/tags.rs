@@ -32,6 +32,21 @@ impl<'a> Parts<'a> {
     }
 }
 
+pub fn allows(tag: &str, versions: &Versions) -> bool {
+    match versions {
+        Versions::SameMajor => true,
+        Versions::Pattern(pattern) => pattern.is_match(tag),
+        Versions::Range(range) => Parts::of(tag)
+            .and_then(|it| it.numbers())
+            .is_some_and(|it| range.contains(&version(&it))),
+    }
+}
+
+fn version(numbers: &[u64]) -> semver::Version {
+    let nth = |nth: usize| numbers.get(nth).copied().unwrap_or(0);
+    semver::Version::new(nth(0), nth(1), nth(2))
+}
+
 /// Returns `None` if no allowed tag is newer than `current`.
 pub fn newer<'a>(current: &str, tags: &'a [String], versions: &Versions) -> Option<&'a str> {
     let tags = tags.iter().map(String::as_str);
@@ -57,9 +72,7 @@ pub fn newer<'a>(current: &str, tags: &'a [String], versions: &Versions) -> Opti
                     && matches!((it.prefix, it.suffix, numbers.len()), ("" | "v", "", 3))
             }
         };
-        let nth = |nth: usize| numbers.get(nth).copied().unwrap_or(0);
-        let is_allowed =
-            range.is_none_or(|it| it.contains(&semver::Version::new(nth(0), nth(1), nth(2))));
+        let is_allowed = range.is_none_or(|it| it.contains(&version(&numbers)));
         (is_later && is_allowed).then_some((numbers, tag))
     };
     tags.filter_map(rank).max().map(|it| it.1)

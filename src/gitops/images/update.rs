@@ -82,7 +82,7 @@ impl Tracer<'_> {
                     let place = replace(editor, it, &job, image, goal, &replacements);
                     places.insert(place.ok_or_else(|| {
                         format!(
-                            "no text in {}, trueup.hcl or a plain var file gives {} this version",
+                            "no text in {}, trueup.hcl or a plain var file in this folder gives {} this version",
                             job.path, it.job
                         )
                     })?);
@@ -113,7 +113,7 @@ impl Tracer<'_> {
                 || self.environment.is_some_and(|it| old.view.environment.as_ref() != Some(it))
             {
                 return Err(format!(
-                    "it shares its tag with {old}; `trueup set` gives one job a value of its own"
+                    "it shares its tag with {old}; if the tag is a variable, `trueup set` gives one job a value of its own"
                 ));
             }
             for (task, name) in images_of(&old.loaded.job) {
@@ -188,7 +188,8 @@ fn replace(
     goal: &Version,
     replacements: &[Replacement],
 ) -> Option<String> {
-    let (unchanged, texts) = (editor.edits().clone(), texts_of(job));
+    let (unchanged, mut texts) = (editor.edits().clone(), texts_of(job));
+    texts.retain(|text| editor.is_in_named_folder(&it.job, &text.file));
     for (old, new) in replacements {
         for place in texts.iter().flat_map(|text| occurrences(text, old)).take(MAX_TRIES) {
             let edit = TextEdit { range: place.span.range(), text: new.clone() };

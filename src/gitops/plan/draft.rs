@@ -12,7 +12,7 @@ use super::objects;
 use super::observed::Observed;
 use super::options::PlanOptions;
 use super::order::Graph;
-use super::previews::{self, ExpiredPreview};
+use super::previews::{self, ExpiredPreview, PreviewUpdate};
 use super::removal_order::RemovalOrder;
 use super::rollback::{Holds, RollbackRules};
 use super::shell::shell_quote;
@@ -158,13 +158,18 @@ impl<'a> Draft<'a> {
             Action::DeleteRecord => step.blocked_by.is_none(),
             _ => true,
         });
+        let preview = previews::update(intent, observed, options);
+        // A preview that would stay empty takes no place among the others.
+        let is_all_blocked = !steps.is_empty() && steps.iter().all(|it| it.blocked_by.is_some());
+        let is_new = preview.as_ref().is_some_and(PreviewUpdate::opens_anew);
+        let clearance = if is_new && is_all_blocked { Clearance::Refused } else { clearance };
         let is_cleared = clearance != Clearance::Refused;
         let mut expired = previews::expired(intent, observed, options);
         expired.retain(|_| is_cleared);
         self.warnings.extend(expired.iter().map(ExpiredPreview::warning));
         Plan {
             owner: intent.owner.clone(),
-            preview: previews::update(intent, observed, options).filter(|_| is_cleared),
+            preview: preview.filter(|_| is_cleared),
             expired,
             commit: intent.commit.clone(),
             source: source_update::plan(

@@ -120,8 +120,14 @@ fn user_of(
             it.running() > 0 || !it.stop && (it.parent_id.is_empty() || it.status != "dead")
         })
     };
+    // A job's launches are stopped with it.
+    let is_removed = |job: &JobKey, parent: &str| {
+        [&*job.id, parent]
+            .iter()
+            .any(|id| removed.contains(&(&JobKey::new(&job.namespace, *id)).into()))
+    };
     let staying =
-        observed.jobs.iter().filter(|(job, _)| is_live(job) && !removed.contains(&(*job).into()));
+        observed.jobs.iter().filter(|(job, it)| is_live(job) && !is_removed(job, &it.parent_id));
     if object.kind == ResourceKind::NodePool {
         // A job that the source has is in the pool that its file names, once this plan has been applied.
         let others = staying

@@ -42,6 +42,12 @@ pub struct ExpiredPreview {
     pub is_removing: bool,
 }
 
+impl PreviewUpdate {
+    pub fn opens_anew(&self) -> bool {
+        matches!(self.kind, PreviewUpdateKind::Open { seen } if seen != PreviewState::Open)
+    }
+}
+
 impl PreviewState {
     pub fn of(entry: Option<&PreviewEntry>) -> Self {
         match entry {

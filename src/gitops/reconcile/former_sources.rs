@@ -4,12 +4,13 @@
 use super::reader::ClusterReader;
 use crate::api::client::ClientResult;
 use crate::api::record::{Record, SourceRecord};
-use crate::gitops::plan::{Observed, shell_quote};
+use crate::gitops::plan::{Intent, Observed, Scope, shell_quote};
 use crate::model::{SourceList, short_id};
 
 pub async fn former_source_warnings(
     reader: &dyn ClusterReader,
     list: &SourceList,
+    intent: &Intent,
     observed: &Observed,
 ) -> ClientResult<Vec<String>> {
     let current =
@@ -28,7 +29,14 @@ pub async fn former_source_warnings(
         else {
             continue;
         };
-        if observed.records_of(&owner).any(|it| it.is_owned()) {
+        if !observed.records_of(&owner).any(|it| it.is_owned()) {
+            continue;
+        } else if let Some(preview) = &intent.preview {
+            warnings.extend((intent.scope != Scope::Destroy).then(|| format!(
+                "{folder} is no longer listed or lacks `environment {:?}`, and the jobs of {owner} stay until the preview is removed",
+                preview.pattern
+            )));
+        } else {
             let at = state
                 .applied
                 .last()

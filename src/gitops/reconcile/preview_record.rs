@@ -84,7 +84,11 @@ impl<'a> PreviewClaim<'a> {
     /// Starts the `ttl` from now, or takes the preview off the list if nothing of it is left.
     pub async fn finish(&self) -> Result<(), ReconcileError> {
         if self.is_opening() {
-            return self.change(PreviewChange::Renew).await.map(drop);
+            // A removal has overtaken this run, which has stored its events since.
+            return match self.change(PreviewChange::Renew).await? {
+                None => self.delete_events().await,
+                Some(_) => Ok(()),
+            };
         }
         match self.delete_traces().await {
             Ok(true) => self.change(PreviewChange::FinishRemoval).await.map(drop),
@@ -116,12 +120,29 @@ impl<'a> PreviewClaim<'a> {
             .values()
             .any(|it| it.job.namespace == *name && it.policy.owner != owner);
         if !is_shared {
-            for page in client.variables(event_store::PATH_PREFIX, false).await? {
-                if page.namespace == *name {
-                    client.delete_variable(&page).await?;
+            // Launches have no record, and nor has a job whose late creation was taken back.
+            let ended = observed.jobs.iter().filter(|(job, it)| {
+                job.namespace == *name
+                    && !observed.records.contains_key(job)
+                    && (it.stop || it.status == "dead")
+            });
+            for (job, _) in ended {
+                if client.job(job).await?.is_some_and(|it| it.is_preview()) {
+                    self.check().await?;
+                    client.purge(job).await?;
                 }
             }
+            self.delete_events().await?;
         }
         Ok(observed.resource_records().all(|it| it.owner != owner))
+    }
+
+    async fn delete_events(&self) -> Result<(), ReconcileError> {
+        for page in self.client.variables(event_store::PATH_PREFIX, false).await? {
+            if page.namespace == self.update.preview.name {
+                self.client.delete_variable(&page).await?;
+            }
+        }
+        Ok(())
     }
 }

@@ -146,15 +146,22 @@ impl Request {
             changes.push(self.assign(editor, assignment)?);
         }
         // One value may be valid only together with another, so they are judged at the end.
-        let errors = editor.snapshot()?.new_errors(&first);
+        let last = editor.snapshot()?;
+        let errors = last.new_errors(&first);
         if !errors.is_empty() {
             return Err(LoadError::Invalid(errors));
         }
-        let warnings = first
-            .unread_values
-            .iter()
-            .map(|why| format!("a var file is taken not to override this: {why}"));
-        Ok((changes, warnings.collect()))
+        let mut warnings = match changes.iter().any(Change::is_made) {
+            true => super::effects::check(&first, &last)?,
+            false => BTreeSet::new(),
+        };
+        warnings.extend(
+            first
+                .unread_values
+                .iter()
+                .map(|why| format!("a var file is taken not to override this: {why}")),
+        );
+        Ok((changes, warnings))
     }
 
     fn assign(

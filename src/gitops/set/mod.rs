@@ -1,6 +1,7 @@
 //! `trueup set`: changes one job's values in the working tree, in a commit, or on the remote's branch.
 
 mod assign;
+mod effects;
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -25,6 +26,8 @@ pub struct Outcome {
     pub commit: Option<Oid>,
     /// The branch that the remote has it on.
     pub pushed_to: Option<String>,
+    /// How many commits of the user's the push has brought there too.
+    pub also_pushed: usize,
 }
 
 impl Request {
@@ -66,6 +69,12 @@ impl Request {
         let is_checked_out = copy.current_branch().as_ref() == Some(&branch.name);
         let mut remote = copy.fetch_head(&branch).await?;
         for attempt in 1..=MAX_PUSHES {
+            // A shallow clone may lack the commits that join the two.
+            if remote.is_some_and(|it| !copy.contains(it, head) && !copy.contains(head, it))
+                && is_checked_out
+            {
+                copy.fetch_all_history(&branch).await?;
+            }
             let base = match remote {
                 Some(remote) if !is_checked_out || copy.contains(remote, head) => remote,
                 Some(remote) if !copy.contains(head, remote) => {
@@ -108,8 +117,15 @@ impl Request {
                 outcome.warnings.insert(format!(
                     "the remote has the change, and this checkout does not: {why}"
                 ));
+            } else if follows && base != head {
+                outcome.warnings.insert(format!(
+                    "this checkout was behind the remote's {}, and now has its newer commits too",
+                    branch.name
+                ));
             }
-            return Ok(Outcome { pushed_to: Some(branch.name), ..outcome });
+            let ahead = remote.and_then(|it| copy.repository.graph_ahead_behind(base, it).ok());
+            let also_pushed = ahead.map_or(0, |it| it.0);
+            return Ok(Outcome { pushed_to: Some(branch.name), also_pushed, ..outcome });
         }
         Err(LoadError::Refused(format!(
             "{} has moved on {MAX_PUSHES} times, so nothing was pushed",
@@ -126,7 +142,7 @@ impl Request {
                 let (changes, warnings) = self.carry_out(editor)?;
                 Ok((
                     editor.edits().clone(),
-                    Outcome { changes, warnings, commit: None, pushed_to: None },
+                    Outcome { changes, warnings, commit: None, pushed_to: None, also_pushed: 0 },
                 ))
             })
         })

@@ -50,9 +50,10 @@ pub fn read(b: &mut Reader) -> ImagePolicies {
         let label = b.label();
         let image = ImageRef::parse(&label);
         if image.tag.is_some() || image.digest.is_some() || !image.is_valid() {
-            b.report(
-                b.error_at("", "this label must be an image's name, without a tag or a digest"),
-            );
+            b.report(b.error_at(
+                "",
+                "this label must be one image's name, without a tag, a digest or a `*`",
+            ));
         }
         let (versions, pin, ignore) = (versions(b), b.get("pin"), b.get("ignore"));
         let policy = ImagePolicy {

@@ -18,6 +18,7 @@ pub mod limits;
 mod object_file;
 mod placeholders;
 pub mod preview;
+mod preview_routes;
 mod reader;
 mod recognise;
 mod redact;

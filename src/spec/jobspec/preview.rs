@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::preview_routes::shared_route;
 use super::{Diagnostic, SourceMap, SpecPath};
 use crate::model::{HostAccess, Job, Preview, Secrets, Service, Task, TaskGroup};
 use crate::spec::template::reads_consul;
@@ -74,6 +75,13 @@ impl Refusals<'_> {
         }
         for (nth, network) in group.networks.iter().enumerate() {
             let at = at.nth("network", nth);
+            if network.mode.starts_with("cni/") {
+                self.add(
+                    at.attr("mode"),
+                    &format!("join the network `{}`", network.mode),
+                    LEAVE_OUT,
+                );
+            }
             for port in network.ports().filter(|it| it.static_port().is_some()) {
                 let help = "let the cluster choose the port, with `to` for the one inside the task";
                 self.add(at.block("port", &port.label).attr("static"), "have a static port", help);
@@ -147,39 +155,10 @@ impl Refusals<'_> {
             for (setting, tag) in
                 tags.chain(service.canary_tags.iter().map(|it| ("canary_tags", it)))
             {
-                if let Some((what, help)) = self.shared_route(tag) {
+                if let Some((what, help)) = shared_route(tag, &self.preview.name) {
                     self.add(at.attr(setting).text(tag), what, help);
                 }
             }
         }
-    }
-
-    fn shared_route(&self, tag: &str) -> Option<(&'static str, &'static str)> {
-        let is_own = |text: &str| {
-            text.to_lowercase().contains(&self.preview.name.to_lowercase())
-                || ["${NOMAD_NAMESPACE}", "${NOMAD_ALLOC_ID}"].iter().any(|it| text.contains(it))
-        };
-        let (key, value) = tag.split_once('=').unwrap_or((tag, ""));
-        let key_parts = Vec::from_iter(key.trim().split('.'));
-        let is = |part: &str, word| part.eq_ignore_ascii_case(word);
-        let rule = match key_parts[..] {
-            [proxy, _, kind, name, ref rest @ ..]
-                if is(proxy, "traefik") && (is(kind, "routers") || is(kind, "services")) =>
-            {
-                if !is_own(name) {
-                    return Some((
-                        "use a name in Traefik that production has too",
-                        "add the namespace to it, as in traefik.http.routers.web-${NOMAD_NAMESPACE}.rule",
-                    ));
-                }
-                matches!(rest, [last] if is(last, "rule")).then_some(value)?
-            }
-            _ => tag.strip_prefix("urlprefix-")?,
-        };
-        // A request that matches any one of them is routed to the preview.
-        (!rule.split("||").all(is_own)).then_some((
-            "take the requests of a route that lacks its own name",
-            "give it a host of its own, as with vars = { host = \"${env}.preview.example\" }",
-        ))
     }
 }

@@ -207,11 +207,12 @@ pub async fn run_preview(
     };
     let job = |name: Name| {
         let (key, file) = (name.within(namespace), name.text().to_owned());
-        let spec_hash = spec.packed().to_string();
+        let (spec_hash, mut job) = (spec.packed().to_string(), spec.job(key));
+        job.make_preview(namespace.text());
         (
             key.job_key(),
             WantedJob {
-                job: spec.job(key),
+                job,
                 file,
                 spec_hash,
                 prune: true,

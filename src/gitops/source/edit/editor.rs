@@ -112,6 +112,12 @@ impl Editor<'_> {
         self.locate(job, file).is_ok_and(|it| std::path::Path::new(&it).starts_with(folder))
     }
 
+    /// Whether the file is in the folder that the user has named. A source that has not been read may use another.
+    pub fn is_in_named_folder(&mut self, job: &SourceJob, file: &SourceFile) -> bool {
+        self.locate(job, file)
+            .is_ok_and(|it| std::path::Path::new(&it).starts_with(&self.opened.root))
+    }
+
     /// `file` is one that the job has been read from since the last change.
     pub fn replace(
         &mut self,
@@ -134,8 +140,10 @@ impl Editor<'_> {
         let (file, inherited) = self.settings_file(job)?;
         // A source that declares one environment no longer gets the others from above.
         let others = inherited.iter().filter(|_| job.view.environment.is_some());
-        let others = others.filter(|it| !preview_block::is_pattern(it));
-        let blocks = String::from_iter(others.map(|it| format!("environment {it:?} {{}}\n")));
+        let blocks = String::from_iter(others.map(|it| match preview_block::is_pattern(it) {
+            true => format!("environment {it:?} {{\n  preview {{}}\n}}\n"),
+            false => format!("environment {it:?} {{}}\n"),
+        }));
         if !blocks.is_empty() {
             let (end, gap) = (file.text.len(), if file.text.is_empty() { "" } else { "\n" });
             self.replace(

@@ -149,6 +149,8 @@ fn policies_choose_the_tag_and_a_pin_follows_its_digest() {
     };
     assert!(asked("HEAD") && !asked("GET"), "{log}");
 
+    sandbox.write("trueup.hcl", &settings.replace("^main-", "^mian-"));
+    sandbox.ok(&["images"]).says("allows neither its tag nor a later one");
     sandbox.write("trueup.hcl", &settings.replace("/range", "/rnage"));
     sandbox.run(&["images", "--write"]).exits(3).says("this policy has no effect");
     assert!(sandbox.read("range.nomad.hcl").contains(":1.4.7"));
@@ -177,6 +179,13 @@ fn a_shared_tag_moves_only_if_all_that_share_it_may() {
     assert_eq!(sandbox.read("trueup.hcl"), settings.replace("1.0", "1.1"));
 
     sandbox.remove("api.nomad.hcl");
+    sandbox.write("shared.hcl", "tag = \"1.0\"");
+    sandbox.write("team/trueup.hcl", "job \"web\" { var_files = [\"../shared.hcl\"] }");
+    sandbox.write("team/web.nomad.hcl", &sandbox.read("web.nomad.hcl"));
+    sandbox.commit("Share a file");
+    sandbox.ok(&["images", "--write", "team"]).says("in this folder").says("Updated 0");
+    std::fs::remove_dir_all(sandbox.repo.join("team")).unwrap();
+    sandbox.remove("shared.hcl");
     sandbox.write("trueup.hcl", &format!("image \"{host}/web\" {{ pin = true }}"));
     let shown = idle(
         "web",

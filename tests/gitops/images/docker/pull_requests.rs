@@ -122,6 +122,18 @@ fn a_version_that_has_failed_in_staging_is_not_proposed_for_production() {
         .ok(&[PROPOSE, &["--local", "--env", "prod"]].concat())
         .says("it has failed in staging/web");
     assert!(forge.repository().pulls.is_empty());
+
+    sandbox.write("web.nomad.hcl", &format!("variable \"tag\" {{ default = \"1.0.0\" }}\n{job}"));
+    sandbox.write("trueup.hcl", "environment \"prod\" {}\n");
+    ["1.0.0", "1.1.0", "1.2.0"].iter().for_each(|it| drop(registry.push(it, "good")));
+    sandbox.commit("Start again");
+    sandbox.ok(&["set", "web", "tag=1.2.0", "--commit"]);
+    sandbox.ok(&["set", "web", "tag=1.0.0", "--push"]).says("Pushed 2 commits of yours");
+    sandbox
+        .ok(&[PROPOSE, &["--env", "prod"]].concat())
+        .says("1.2.0 is not proposed")
+        .says("opened");
+    assert!(title_and_body(&forge.repository().pulls[0])[0].ends_with("to 1.1.0 in prod"));
 }
 
 mod gitea {
