@@ -5,6 +5,7 @@
 #[cfg(feature = "agent")]
 mod agent;
 mod cli;
+mod dashboard;
 mod gitops;
 #[cfg(feature = "testing")]
 #[doc(hidden)]

@@ -18,6 +18,8 @@ mod api;
 #[cfg(feature = "agent")]
 mod cli;
 #[cfg(feature = "agent")]
+mod dashboard;
+#[cfg(feature = "agent")]
 mod gitops;
 #[cfg(feature = "agent")]
 mod spec;

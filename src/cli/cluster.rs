@@ -208,13 +208,7 @@ async fn status(client: &Client, format: Format) -> Result<Exit, Failure> {
 
 fn status_table(status: &ClusterStatus) -> String {
     let row = |it: &MemberStatus| {
-        let state = match it.alive {
-            _ if it.leaving => "leaving",
-            _ if it.problem.is_some() => "not ready",
-            Some(true) => "alive",
-            Some(false) => "unreachable",
-            None => "unknown",
-        };
+        let state = it.state_in_words();
         let address = if it.address.is_empty() { "(not listening)" } else { &it.address };
         let version = it.version.as_deref().unwrap_or("unknown");
         let level = it.protocol_level.map_or("unknown".to_owned(), |level| level.to_string());

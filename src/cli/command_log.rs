@@ -1,15 +1,10 @@
 //! Adds an operator's command to the history that `trueup events` shows.
 
-use std::time::Duration;
-
 use super::output;
 use crate::api::client::Client;
 use crate::api::{About, LoggedEvent};
-use crate::gitops::events::command_event;
-use crate::gitops::reconcile::EventStore;
+use crate::gitops::events::{command_event, store_command};
 use crate::model::{JobKey, Time};
-
-const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// `command` must hold no value that may be a secret.
 pub async fn record(client: &Client, namespace: &str, about: About, command: &str) {
@@ -22,10 +17,7 @@ pub async fn record_for_job(client: &Client, job: &JobKey, command: &str) {
 
 /// The command has been carried out, so a failure to record it is only a warning.
 pub async fn store(client: &Client, event: LoggedEvent) {
-    let why = match tokio::time::timeout(TIMEOUT, EventStore(client).add(&[event])).await {
-        Ok(Ok(())) => return,
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => "no answer in time".to_owned(),
-    };
-    output::warn(&format!("`trueup events` will not show this command: {why}"));
+    if let Err(why) = store_command(client, event).await {
+        output::warn(&format!("`trueup events` will not show this command: {why}"));
+    }
 }

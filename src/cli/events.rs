@@ -16,7 +16,7 @@ use crate::gitops::events::EventReader;
 use crate::gitops::lookup;
 use crate::gitops::reconcile::ReconcileError;
 use crate::gitops::status::Selection;
-use crate::model::{JobKey, Nanos, ResourceKey, Time, top_job_id};
+use crate::model::{Nanos, Time, top_job_id};
 
 const MIN_DELAY: Duration = Duration::from_millis(500);
 const RETRY_DELAY: Duration = Duration::from_secs(2);
@@ -129,24 +129,11 @@ fn print(events: &[LoggedEvent], since: Option<Time>, args: &Args) -> usize {
 }
 
 fn cells(event: &LoggedEvent) -> Vec<String> {
-    let about = match &event.about {
-        About::Job(id) => JobKey::new(&event.namespace, id).to_string(),
-        About::Variable(path) => ResourceKey::variable(&event.namespace, path).to_string(),
-        About::Volume(name) => ResourceKey::volume(&event.namespace, name).to_string(),
-        About::Object(kind, name) => {
-            ResourceKey { kind: *kind, namespace: event.namespace.clone(), name: name.clone() }
-                .to_string()
-        }
-        About::Node(name) => format!("node {name}"),
-        About::Source(owner) => format!("source {owner}"),
-        About::Cluster => "cluster".to_owned(),
-    };
-    let is_bad = event.is_trouble || matches!(event.kind, EventKind::Failure | EventKind::Lost);
-    let tone = if is_bad { Style::new().red() } else { Style::new() };
+    let tone = if event.is_bad() { Style::new().red() } else { Style::new() };
     vec![
         style(timestamp(event.time)).dim().to_string(),
         tone.apply_to(format!("{:7}", event.kind.as_str())).to_string(),
-        inert(&about).into_owned(),
+        inert(&event.subject()).into_owned(),
         inert(&event.message).into_owned(),
     ]
 }

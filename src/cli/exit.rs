@@ -99,6 +99,10 @@ pub struct Failure {
 }
 
 impl Failure {
+    pub fn cannot_listen(address: std::net::SocketAddr, error: &std::io::Error) -> Self {
+        Self::invalid(format!("cannot listen on {address}: {error}"))
+    }
+
     pub fn new(exit: Exit, message: impl ToString) -> Self {
         Self { exit, message: message.to_string(), hint: None }
     }

@@ -8,10 +8,9 @@ use super::exit::{Exit, Failure};
 use super::output::{self, inert, table};
 use super::reporter::Format;
 use crate::gitops::history::{self, JobVersion};
-use crate::model::{DeploymentStatus, Job, short_id};
+use crate::model::short_id;
 
 const FORMAT_VERSION: u32 = 1;
-const FIELDS_NAMED: usize = 3;
 
 /// List the versions of a job that the cluster keeps, newest first
 #[derive(clap::Args)]
@@ -37,16 +36,16 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let heading = ["VERSION", "SUBMITTED", "ROLLOUT", "COMMIT", "AUTHOR", "CHANGED", "SUBJECT"];
     let mut rows = vec![heading.map(|title| style(title).dim().to_string()).to_vec()];
     let mut entries = Vec::new();
-    for JobVersion { job, rollout, commit, undid_drift, changed } in &versions {
+    for version @ JobVersion { job, rollout, commit, undid_drift, changed } in &versions {
         let (rollout, commit) = (*rollout, commit.as_ref());
         let submitted = job.submit_time.map(output::timestamp).unwrap_or_default();
         let cells = [
             job.version().to_string(),
             submitted.clone(),
-            rollout_in_words(job, rollout).to_owned(),
+            version.rollout_in_words().unwrap_or("-").to_owned(),
             commit.map_or("-", |commit| short_id(&commit.id)).to_owned(),
             commit.filter(|_| !undid_drift).map_or("-", |commit| &commit.author).to_owned(),
-            changed.as_deref().map_or("-".to_owned(), fields_in_words),
+            version.changes_in_words().unwrap_or("-".to_owned()),
             commit
                 .map_or("", |commit| if *undid_drift { "(undid drift)" } else { &commit.subject })
                 .to_owned(),
@@ -71,26 +70,4 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
         }
     });
     Ok(Exit::Done)
-}
-
-fn rollout_in_words(job: &Job, rollout: Option<DeploymentStatus>) -> &'static str {
-    match rollout {
-        None if job.is_stopped() => "stopped",
-        None => "-",
-        Some(DeploymentStatus::Running) => "running",
-        Some(DeploymentStatus::Paused) => "paused",
-        Some(DeploymentStatus::Successful) => "succeeded",
-        Some(DeploymentStatus::Failed) => "failed",
-        Some(DeploymentStatus::Cancelled) => "cancelled",
-    }
-}
-
-fn fields_in_words(fields: &[String]) -> String {
-    match fields.split_at_checked(FIELDS_NAMED) {
-        _ if fields.is_empty() => "nothing".to_owned(),
-        Some((first, more)) if !more.is_empty() => {
-            format!("{} and {} more", first.join(", "), more.len())
-        }
-        _ => fields.join(", "),
-    }
 }

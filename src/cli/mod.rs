@@ -11,6 +11,7 @@ mod command_log;
 mod completions;
 mod confirm;
 mod connection;
+mod dashboard;
 mod destroy;
 mod diagnostics;
 mod doctor;
@@ -100,6 +101,7 @@ enum Command {
     Set(set::Args),
     Images(images::Args),
     Status(status::Args),
+    Dashboard(dashboard::Args),
     Events(events::Args),
     History(history::Args),
     Logs(logs::Args),
@@ -147,7 +149,9 @@ pub fn run() -> ExitCode {
 }
 
 fn dispatch(Cli { command, verbose, .. }: Cli) -> Result<Exit, Failure> {
-    use Command::{Apply, Destroy, Images, Plan, Reconcile, Render, Rollback, Run, Set, Validate};
+    use Command::{
+        Apply, Dashboard, Destroy, Images, Plan, Reconcile, Render, Rollback, Run, Set, Validate,
+    };
     if matches!(
         command,
         Validate(_)
@@ -160,6 +164,7 @@ fn dispatch(Cli { command, verbose, .. }: Cli) -> Result<Exit, Failure> {
             | Run(_)
             | Set(_)
             | Images(_)
+            | Dashboard(_)
     ) {
         // SAFETY: no thread has been started yet.
         unsafe { crate::gitops::source::start_libgit2_without_https() };
@@ -177,6 +182,7 @@ fn dispatch(Cli { command, verbose, .. }: Cli) -> Result<Exit, Failure> {
         Command::Set(args) => block_on(set::run(args)),
         Command::Images(args) => block_on(images::run(args)),
         Command::Status(args) => block_on(status::run(args)),
+        Command::Dashboard(args) => block_on(dashboard::run(args)),
         Command::Events(args) => block_on(events::run(args)),
         Command::History(args) => block_on(history::run(args)),
         Command::Exec(args) => block_on(exec::run(args)),

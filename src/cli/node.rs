@@ -11,7 +11,8 @@ use super::reporter::Format;
 use super::wait_args::duration;
 use crate::api::client::Client;
 use crate::api::{About, DRAIN_GRACE_PERIOD, Eligibility, NodeSummary};
-use crate::gitops::{admin, lookup};
+use crate::gitops::nodes::{NodeLoad, state};
+use crate::gitops::{admin, lookup, volumes};
 use crate::model::{Allocation, Nanos, short_id};
 
 const FORMAT_VERSION: u32 = 1;
@@ -144,7 +145,7 @@ async fn warn_of_volumes(client: &Client, node: &NodeSummary) {
             "volume {} stays on {}, so {} will not run until the node takes work again",
             volume.name,
             node.name,
-            super::volume::users(volume)
+            volumes::users(volume)
         ));
     }
 }
@@ -162,14 +163,6 @@ async fn warn_of_unplaced(client: &Client) -> Result<(), Failure> {
         }
     }
     Ok(())
-}
-
-fn state(node: &NodeSummary) -> String {
-    match (node.drain, node.scheduling_eligibility) {
-        (true, _) => format!("{}, draining", node.status),
-        (false, Eligibility::Ineligible) => format!("{}, disabled", node.status),
-        _ => node.status.to_string(),
-    }
 }
 
 fn as_json(node: &NodeSummary, allocations: usize) -> Value {
@@ -213,18 +206,10 @@ async fn list(client: &Client, format: Format) -> Result<Exit, Failure> {
 }
 
 async fn status(client: &Client, node: &NodeSummary, format: Format) -> Result<String, Failure> {
-    let (full, mut allocs) =
-        tokio::try_join!(client.node_json(&node.id), client.allocations_on(&node.id))?;
-    allocs.retain(|alloc| !alloc.has_ended());
-    allocs.sort_by(|a, b| a.name.cmp(&b.name));
-    let tasks = || allocs.iter().flat_map(|alloc| alloc.allocated_resources.tasks.values());
-    let cpu: u64 = tasks().map(|task| task.cpu.cpu_shares).sum();
-    let memory: u64 = tasks().map(|task| task.memory.memory_mb).sum();
-    let capacity = &full["NodeResources"];
-    let (all_cpu, all_memory) = (&capacity["Cpu"]["CpuShares"], &capacity["Memory"]["MemoryMB"]);
-    let drivers = full["Drivers"].as_object().into_iter().flatten();
-    let healthy: Vec<_> =
-        drivers.filter(|(_, it)| it["Healthy"] == true).map(|(name, _)| &**name).collect();
+    let load = NodeLoad::read(client, node).await?;
+    let NodeLoad { allocations: allocs, drivers: healthy, cpu_mhz: cpu, memory_mb: memory, .. } =
+        &load;
+    let (all_cpu, all_memory) = (json!(load.total_cpu_mhz), json!(load.total_memory_mb));
     let status_name =
         |alloc: &Allocation| json!(alloc.client_status).as_str().unwrap_or_default().to_owned();
     if format == Format::Json {

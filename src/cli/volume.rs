@@ -12,8 +12,8 @@ use super::output::{self, inert};
 use super::reporter::Format;
 use super::{command_log, confirm};
 use crate::api::client::Client;
-use crate::api::{About, VolumeCondition, VolumeStatus, VolumeUsage};
-use crate::gitops::volumes::{self, VolumeChoice, VolumeError};
+use crate::api::{About, VolumeStatus, VolumeUsage};
+use crate::gitops::volumes::{self, VolumeChoice, VolumeError, users};
 use crate::model::{DEFAULT_NAMESPACE, Nanos};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -212,10 +212,6 @@ fn described(volume: &VolumeStatus) -> String {
     }
 }
 
-pub fn users(volume: &VolumeStatus) -> String {
-    Vec::from_iter(volume.users.iter().map(ToString::to_string)).join(", ")
-}
-
 fn size(usage: &Option<VolumeUsage>) -> String {
     usage
         .as_ref()
@@ -239,13 +235,8 @@ fn listing(volumes: &[(VolumeStatus, Option<VolumeUsage>)], format: Format) -> S
         })
     };
     let row = |(it, usage): &(VolumeStatus, Option<VolumeUsage>)| {
-        let state = match &it.problem {
-            Some(why) => format!("{}: {why}", it.condition.as_str()),
-            None if it.condition == VolumeCondition::Pending && it.node_id.is_empty() => {
-                "pending: it is made when a job first uses it".to_owned()
-            }
-            None => it.condition.as_str().to_owned(),
-        };
+        let why = volumes::reason(it).map(|why| format!(": {why}")).unwrap_or_default();
+        let state = format!("{}{why}", it.condition.as_str());
         let size = if it.node_id.is_empty() { String::new() } else { size(usage) };
         let cells = [&it.name, &it.namespace, &it.node_name, &size, &users(it), &state];
         cells.map(|cell| if cell.is_empty() { "-".to_owned() } else { inert(cell).into() }).to_vec()

@@ -10,7 +10,7 @@ use super::exit::{Exit, Failure};
 use super::reporter::{Format, Reporter};
 use crate::api::About;
 use crate::api::client::Client;
-use crate::gitops::events::command_event;
+use crate::gitops::events::{command_event, outcome_in_words};
 use crate::gitops::reconcile::{
     Event, Events, PassError, ReconcileError, Report, RolloutResult, Timeouts, Waiter,
 };
@@ -64,12 +64,7 @@ impl WaitArgs {
         let report =
             Report { subject: waiter.subject(&job), result, took: started.elapsed().into() };
         waiter.events.send(Event::Finished(report.clone()));
-        let outcome = match &report.result {
-            RolloutResult::Done(state) => &format!(": {state}"),
-            RolloutResult::AwaitsPromotion => "",
-            RolloutResult::Failed(_) | RolloutResult::Unplaced(_) => ", which failed",
-            _ => ", and did not see it end",
-        };
+        let outcome = &outcome_in_words(&report.result);
         let about = About::Job(named.id.clone());
         command_log::store(client, command_event(began, &named.namespace, about, command, outcome))
             .await;

@@ -6,7 +6,7 @@ use super::status::JobStatus;
 use super::sync::SyncState;
 use crate::api::client::Client;
 use crate::api::record::JobPhase;
-use crate::model::{AllocId, Redacted, Redactor, short_id};
+use crate::model::{AllocId, ClientStatus, Redacted, Redactor, short_id};
 
 const CHECKS_SHOWN: usize = 3;
 const OUTPUT_LINES: usize = 5;
@@ -46,6 +46,22 @@ impl JobStatus {
             });
         }
         outputs
+    }
+
+    /// The allocation whose log tells why it is not healthy, or why its last change has failed.
+    pub fn failed_allocation(&self) -> Option<&AllocId> {
+        let of_change = || {
+            self.record
+                .as_ref()
+                .filter(|it| matches!(it.attempt.phase, JobPhase::Failed { .. }))?;
+            let failed = self.reading.facts.allocations().filter(|it| {
+                it.has_run()
+                    && (it.client_status == ClientStatus::Failed
+                        || it.deployment_status.healthy == Some(false))
+            });
+            Some(&failed.max_by_key(|it| it.create_index)?.id)
+        };
+        self.reading.judgement.trouble.as_ref().and_then(Trouble::allocation).or_else(of_change)
     }
 
     /// The commands that tell more of its trouble, or mend it.

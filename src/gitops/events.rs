@@ -2,15 +2,18 @@
 //! with what the cluster itself knows.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::plan::Intent;
 use super::reconcile::{
-    EventStore, Observer, PassError, ReconcileError, StoredEvents, current_user,
+    EventStore, Observer, PassError, ReconcileError, RolloutResult, StoredEvents, current_user,
 };
 use super::status::{Selection, StatusReader};
 use crate::api::client::Client;
 use crate::api::{About, EventKind, LoggedEvent};
-use crate::model::{JobKey, Redactor, Time};
+use crate::model::{JobKey, Redactor, ResourceKey, Time};
+
+const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Reads the history, and then what is added to it.
 #[derive(Default)]
@@ -67,6 +70,46 @@ fn is_selected(event: &LoggedEvent, selection: &Selection, owned: &BTreeSet<JobK
             .as_ref()
             .is_none_or(|it| event.namespace.is_empty() || event.namespace == *it)
         && (selection.owners.is_empty() || selection.owners.iter().any(is_of_owner))
+}
+
+impl LoggedEvent {
+    /// What it is about, in words.
+    pub fn subject(&self) -> String {
+        match &self.about {
+            About::Job(id) => JobKey::new(&self.namespace, id).to_string(),
+            About::Variable(path) => ResourceKey::variable(&self.namespace, path).to_string(),
+            About::Volume(name) => ResourceKey::volume(&self.namespace, name).to_string(),
+            About::Object(kind, name) => {
+                ResourceKey { kind: *kind, namespace: self.namespace.clone(), name: name.clone() }
+                    .to_string()
+            }
+            About::Node(name) => format!("node {name}"),
+            About::Source(owner) => format!("source {owner}"),
+            About::Cluster => "cluster".to_owned(),
+        }
+    }
+
+    pub fn is_bad(&self) -> bool {
+        self.is_trouble || matches!(self.kind, EventKind::Failure | EventKind::Lost)
+    }
+}
+
+/// How a command that waits has ended, for its event.
+pub fn outcome_in_words(result: &RolloutResult) -> String {
+    match result {
+        RolloutResult::Done(state) => format!(": {state}"),
+        RolloutResult::AwaitsPromotion => String::new(),
+        RolloutResult::Failed(_) | RolloutResult::Unplaced(_) => ", which failed".to_owned(),
+        _ => ", and did not see it end".to_owned(),
+    }
+}
+
+/// The error says why the event is not stored.
+pub async fn store_command(client: &Client, event: LoggedEvent) -> Result<(), String> {
+    match tokio::time::timeout(STORE_TIMEOUT, EventStore(client).add(&[event])).await {
+        Ok(stored) => stored.map_err(|it| it.to_string()),
+        Err(_) => Err("no answer in time".to_owned()),
+    }
 }
 
 /// The event for a command that an operator has run. `outcome` follows it in the message.

@@ -10,7 +10,7 @@ use super::lock_holder::LockHolder;
 use crate::api::client::{Client, ClientResult};
 use crate::api::record::SourceRecord;
 use crate::api::record::{RecordError, Waiting};
-use crate::model::{Redacted, Time, Variable};
+use crate::model::{Redacted, Time, Variable, short_id};
 
 const FORMAT: u32 = 1;
 pub const PATH_PREFIX: &str = SourceRecord::LOCK_PREFIX;
@@ -61,6 +61,26 @@ impl LockState {
 
     pub fn is_watched(&self) -> bool {
         self.holder.as_ref().is_some_and(|holder| !holder.has_died())
+    }
+
+    /// Why its watcher applies no new commit, in words. A watcher that has died is not among the reasons.
+    pub fn staleness_in_words(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        if let Some(staleness) = &self.staleness {
+            let revision = staleness.revision.as_deref().map_or("the last good revision", short_id);
+            lines.push(match staleness.last_read {
+                Some(at) => format!(
+                    "stale for {}: {revision} stays in force",
+                    (Time::now() - at).whole_seconds()
+                ),
+                None => "stale: no good revision has been read".to_owned(),
+            });
+            lines.push(staleness.cause.to_string());
+        }
+        lines.extend(
+            self.refused.first().map(|it| format!("its latest commit is refused: {}", it.why)),
+        );
+        lines
     }
 
     /// Reads the lock of every source that a watcher has taken and not released.

@@ -17,9 +17,9 @@ use super::running_commit::running_commit;
 use super::sync::{SyncFacts, SyncState, is_still_waiting};
 use super::task_messages::{hide_replaced_values, redact_messages};
 use crate::api::client::{Client, ClientResult};
-use crate::api::record::{JobPhase, JobRecord, SourceRecord};
+use crate::api::record::{Commit, JobPhase, JobRecord, SourceRecord};
 use crate::api::{EventKind, JobStub, LoggedEvent};
-use crate::model::{JobKey, JobKind, Redacted, Redactor, TaskGroup, Time};
+use crate::model::{Deployment, JobKey, JobKind, Redacted, Redactor, TaskGroup, Time};
 
 /// Which jobs to read. By default they are all that a source owns or asks for, and every other that is
 /// neither stopped nor launched by another job.
@@ -39,6 +39,7 @@ pub struct ClusterStatus {
 }
 
 /// A job's sync state and health, with the facts that they were worked out from.
+#[derive(Clone)]
 pub struct JobStatus {
     pub subject: Subject,
     /// `None` if the cluster does not have the job.
@@ -314,6 +315,26 @@ impl JobStatus {
             why,
             is_down,
         }
+    }
+
+    /// Unlike `subject`, it is not masked.
+    pub fn key(&self) -> JobKey {
+        JobKey::new(&self.subject.key().namespace, &self.subject.key().name)
+    }
+
+    /// The jobs that it has launched, and that the cluster still has.
+    pub fn launches(&self) -> impl Iterator<Item = &JobStub> {
+        self.reading.fingerprint.stubs.iter().filter(|it| it.id != self.subject.key().name)
+    }
+
+    /// What its record knows of a commit that has changed it.
+    pub fn commit(&self, id: &str) -> Option<&Commit> {
+        self.record.as_ref()?.history.iter().map(|it| &it.commit).rfind(|it| it.id == id)
+    }
+
+    pub fn active_rollout(&self) -> Option<&Deployment> {
+        let view = &self.reading.facts.view;
+        view.rollout_of(view.job.as_ref()?.job_modify_index()).filter(|it| it.is_active())
     }
 
     pub fn next_attempt(&self, now: Time) -> Option<Time> {

@@ -138,7 +138,7 @@ impl<'a> SyncFacts<'a> {
                     .attempt
                     .revision
                     .as_ref()
-                    .map(|it| format!(" (it is the spec of commit {})", short_id(it)));
+                    .map(|it| format!(" (the held change is that of commit {})", short_id(it)));
                 because(SyncState::Held, &format!("{hold}{}", commit.unwrap_or_default()))
             }
             (JobState::Removing | JobState::Removed, _) => (SyncState::Removing, None),

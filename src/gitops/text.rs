@@ -2,11 +2,21 @@
 
 use std::borrow::Cow;
 
-use crate::model::Time;
+use crate::model::{Nanos, Time};
 
 /// Formats a time in UTC, to the second.
 pub fn timestamp(time: Time) -> String {
     format!("{:.0}", time.to_timestamp())
+}
+
+/// Gives a duration in its one largest useful unit.
+pub fn rough_duration(duration: Nanos) -> String {
+    match duration.to_std().as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7_200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3_600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
 }
 
 /// Gives a number with its noun, as in "1 job" or "2 jobs".

@@ -22,6 +22,12 @@ pub struct CpuAndMemory {
     pub bytes: u64,
 }
 
+impl CpuAndMemory {
+    pub fn mebibytes(&self) -> f64 {
+        self.bytes as f64 / f64::from(1 << 20)
+    }
+}
+
 impl std::ops::Add for CpuAndMemory {
     type Output = Self;
 
@@ -38,6 +44,14 @@ pub struct Measurement {
 }
 
 impl Measurement {
+    /// It is `None` if there are no parts.
+    pub fn sum(parts: impl Iterator<Item = Self>) -> Option<Self> {
+        parts.reduce(|mut sum, it| {
+            sum.add(it);
+            sum
+        })
+    }
+
     /// A sum is known only if each part is.
     pub fn add(&mut self, other: Self) {
         self.given = self.given + other.given;

@@ -46,6 +46,16 @@ pub async fn list(client: &Client, selected: &[String]) -> ClientResult<Vec<Volu
     Ok(all)
 }
 
+pub fn users(volume: &VolumeStatus) -> String {
+    Vec::from_iter(volume.users.iter().map(ToString::to_string)).join(", ")
+}
+
+/// Why it is in its state, if that needs saying.
+pub fn reason(volume: &VolumeStatus) -> Option<&str> {
+    let is_unplaced = volume.condition == VolumeCondition::Pending && volume.node_id.is_empty();
+    volume.problem.as_deref().or(is_unplaced.then_some("it is made when a job first uses it"))
+}
+
 /// What the user has named.
 pub struct VolumeChoice<'a> {
     pub name: &'a str,

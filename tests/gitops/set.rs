@@ -34,7 +34,8 @@ fn only_the_value_changes_however_the_file_was_saved() {
     let utf16 = |text: &str| {
         Vec::from_iter(format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes))
     };
-    let forms: [&dyn Fn(&str) -> Vec<u8>; 5] = [
+    type Form<'a> = &'a dyn Fn(&str) -> Vec<u8>;
+    let forms: [Form; 5] = [
         &|it| it.into(),
         &|it| it.replace('\n', "\r\n").into(),
         &|it| format!("\u{feff}# å ☃\n{it}").into(),

@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod api_proxy;
 pub mod blocks;
+pub mod browser;
 pub mod cpu;
 pub mod fault_proxy;
 pub mod git_daemon;

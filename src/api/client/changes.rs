@@ -57,6 +57,18 @@ impl Client {
         changes
     }
 
+    /// The same, and also a change to any allocation or rollout, which Nomad's list of jobs does not signal.
+    pub fn changes_with_tasks(&self) -> Changes {
+        let mut changes = self.changes_of_cluster();
+        for route in ["allocations", "deployments"].into_iter().filter(|_| self.is_nomad()) {
+            changes.0.push(self.watch(
+                self.request(Method::GET, route, "*").query(&[("per_page", "1")]),
+                WAIT_FOR_ANY,
+            ));
+        }
+        changes
+    }
+
     /// How often to look although `changes_of_cluster` is silent. Nomad's list of jobs does not change
     /// when a task restarts or a check fails.
     pub fn poll_interval(&self) -> Option<Duration> {

@@ -101,10 +101,19 @@ impl Client {
         task: &str,
         stderr: bool,
     ) -> ClientResult<String> {
-        let request =
-            LogRequest { alloc, task, stderr, follow: false, last_bytes: Some(TAIL_BYTES) };
+        self.last_bytes_of_log(alloc, task, stderr, TAIL_BYTES).await
+    }
+
+    pub async fn last_bytes_of_log(
+        &self,
+        alloc: &Allocation,
+        task: &str,
+        stderr: bool,
+        length: u64,
+    ) -> ClientResult<String> {
+        let request = LogRequest { alloc, task, stderr, follow: false, last_bytes: Some(length) };
         let (mut stream, mut bytes) = (self.log(request).await?, Vec::new());
-        while bytes.len() < 4 * TAIL_BYTES as usize
+        while bytes.len() < 4 * length as usize
             && let Some(chunk) = stream.chunk().await?
         {
             bytes.extend(chunk);

@@ -2,14 +2,14 @@
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{Method, RequestBuilder};
-use serde_json::json;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::errors::ClientResult;
 use super::transport::Client;
 use crate::api::{
-    ClusterStatus, DrainRequest, Eligibility, InviteRequest, IssuedToken, NodeSummary, Token,
-    TokenRequest,
+    ClusterStatus, DrainRequest, Eligibility, InviteRequest, IssuedToken, MemberKind, MemberStatus,
+    NodeSummary, Token, TokenRequest,
 };
 use crate::model::{Allocation, NodeId};
 
@@ -21,6 +21,43 @@ fn escape_for_path(id: &str) -> String {
 impl Client {
     pub async fn cluster_status(&self) -> ClientResult<ClusterStatus> {
         self.call(self.agent_request(Method::GET, "cluster")).await
+    }
+
+    /// The same on either target. Nomad tells of its servers only, to a token that may read as an operator.
+    pub async fn raft_members(&self) -> ClientResult<ClusterStatus> {
+        if !self.is_nomad() {
+            return self.cluster_status().await;
+        }
+        let get = async |route| {
+            self.call::<Value>(self.request(Method::GET, route, "*").query(&[("stale", "")])).await
+        };
+        let (raft, gossip) = tokio::join!(get("operator/raft/configuration"), get("agent/members"));
+        let (raft, gossip) = (raft?, gossip.unwrap_or_default());
+        let text = |it: &Value| it.as_str().unwrap_or_default().to_owned();
+        let member = |server: &Value| {
+            let seen = gossip["Members"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .find(|it| it["Name"] == server["Node"]);
+            MemberStatus {
+                id: text(&server["ID"]).into(),
+                name: text(&server["Node"]),
+                address: text(&server["Address"]),
+                kind: match () {
+                    () if server["Leader"] == true => MemberKind::Leader,
+                    () if server["Voter"] == true => MemberKind::Voter,
+                    () => MemberKind::Learner,
+                },
+                alive: seen.map(|it| it["Status"] == "alive"),
+                leaving: seen.is_some_and(|it| it["Status"] == "leaving"),
+                problem: None,
+                version: seen.map(|it| text(&it["Tags"]["build"])),
+                protocol_level: None,
+            }
+        };
+        let members = raft["Servers"].as_array().into_iter().flatten().map(member).collect();
+        Ok(ClusterStatus { problem: None, term: 0, protocol_level: None, members })
     }
 
     /// The certificate of the cluster's authority, in PEM.

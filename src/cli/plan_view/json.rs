@@ -2,15 +2,15 @@
 
 use serde_json::{Value, json};
 
-use super::lines;
 use crate::gitops::plan::{Action, BlockReason, Fit, JobChange, Reader, Step, VariableChange};
+use crate::gitops::plan_text;
 use crate::gitops::redact::ShownPlan;
 use crate::model::{ResourceKey, ResourceKind};
 
 const FORMAT_VERSION: u32 = 1;
 
 pub fn json(plan: &ShownPlan) -> Value {
-    let steps = lines::in_reading_order(plan);
+    let steps = plan_text::in_reading_order(plan);
     let awaited = plan.steps.iter().filter(|step| step.action == Action::Await);
     let in_progress = awaited.map(|it| json!({"job": it.key.name, "namespace": it.key.namespace}));
     let restated = plan.steps.iter().filter(|step| step.action == Action::Resubmit).count();
@@ -74,7 +74,7 @@ fn variable_change(step: &Step, change: &VariableChange) -> Value {
     json!({
         "path": step.key.name,
         "namespace": step.key.namespace,
-        "action": lines::verb(step),
+        "action": plan_text::verb(step),
         "file": step.file,
         "keys": change.keys,
         "items": settings(step),
@@ -98,7 +98,7 @@ fn other_change(step: &Step) -> Value {
         "kind": step.key.kind,
         "name": step.key.name,
         "namespace": step.key.kind.holds_data().then_some(&step.key.namespace),
-        "action": lines::verb(step),
+        "action": plan_text::verb(step),
         "file": step.file,
         "settings": settings(step),
         "held_back": step.blocked_by.as_ref().map(blocked),

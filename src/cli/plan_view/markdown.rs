@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::escape::{code, fenced, html_code};
-use super::lines::{self, Mark};
 use crate::cli::output::{count, inert};
 use crate::gitops::plan::{Action, Cause, Fit, Plan, Risk, Step};
+use crate::gitops::plan_text::{self, Mark};
 use crate::gitops::redact::ShownPlan;
 use crate::model::short_id;
 
@@ -34,13 +34,13 @@ pub fn markdown_of_no_plan(owner: &str, exit_code: u8) -> String {
 /// To fit `max_bytes`, this drops details before the summary, and cuts only between jobs.
 pub fn markdown(plan: &ShownPlan, max_bytes: usize) -> String {
     let plan = &plan.for_the_public();
-    let steps = lines::in_reading_order(plan);
+    let steps = plan_text::in_reading_order(plan);
     let at = plan.commit.as_ref().map(|it| format!(" at {}", code(short_id(&it.id))));
     let text = format!(
         "{}{}\n\n**{}.**\n",
         title(&plan.owner),
         at.unwrap_or_default(),
-        lines::headline(plan)
+        plan_text::headline(plan)
     );
     let mut page = Page { text, room: max_bytes.saturating_sub(NOTE_BYTES) };
 
@@ -118,18 +118,18 @@ fn attention(plan: &Plan, steps: &[&Step]) -> Vec<String> {
     let mut note =
         |rank, words: String, subject: String| jobs.entry((rank, words)).or_default().push(subject);
     for step in steps {
-        match lines::blocked(step) {
+        match plan_text::blocked(step) {
             Some(why) => note(1, format!("**Held back** ({})", code(&why)), name(step)),
             None if step.action == Action::Remove => note(0, "**Removes**".into(), name(step)),
             None => {}
         }
-        if lines::makes_way(step).is_some() {
+        if plan_text::makes_way(step).is_some() {
             note(3, "**Downtime**, as it is stopped first to make way".into(), name(step));
         }
-        if let Fit::Unplaceable(why) = lines::fit(step) {
+        if let Fit::Unplaceable(why) = plan_text::fit(step) {
             note(2, format!("**Does not fit** ({})", code(why)), name(step));
         }
-        for risk in lines::risks(step) {
+        for risk in plan_text::risks(step) {
             let (rank, words, detail) = match risk {
                 Risk::DeletesStickyData => (0, "**Sticky data is deleted**", None),
                 Risk::LeavesStickyData { group } => {
@@ -207,13 +207,13 @@ fn action(verb: &str, is_blocked: bool) -> String {
 }
 
 fn row(step: &Step) -> String {
-    let action = action(lines::verb(step), step.blocked_by.is_some());
-    let effects: Vec<_> = lines::group_effects(step)
+    let action = action(plan_text::verb(step), step.blocked_by.is_some());
+    let effects: Vec<_> = plan_text::group_effects(step)
         .iter()
-        .map(lines::effect)
+        .map(plan_text::effect)
         .filter(|words| !words.is_empty())
         .collect();
-    let fits = match lines::fit(step) {
+    let fits = match plan_text::fit(step) {
         Fit::NotChecked => "",
         Fit::Fits => "yes",
         Fit::Unplaceable(_) => "**no**",
@@ -228,15 +228,18 @@ fn row(step: &Step) -> String {
 }
 
 fn detail(step: &Step, is_alone: bool) -> Option<String> {
-    let line = |line: lines::Line| {
+    let line = |line: plan_text::Line| {
         // `!` is the only other mark that diff highlighting knows.
         let symbol = if line.mark == Mark::Changed { '!' } else { line.mark.symbol() };
         format!("{symbol} {}{}\n", "  ".repeat(line.depth), inert(&line.text))
     };
-    let body: String = lines::details(step).into_iter().map(line).collect();
+    let body: String = plan_text::details(step).into_iter().map(line).collect();
     let open = if is_alone && body.lines().count() <= 2 * MAX_VISIBLE { " open" } else { "" };
-    let summary =
-        format!("<summary>{} {}</summary>", lines::verb(step), html_code(&step.key.to_string()));
+    let summary = format!(
+        "<summary>{} {}</summary>",
+        plan_text::verb(step),
+        html_code(&step.key.to_string())
+    );
     (!body.is_empty())
         .then(|| format!("\n<details{open}>{summary}\n\n{}\n</details>\n", fenced("diff", &body)))
 }

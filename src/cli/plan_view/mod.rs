@@ -1,8 +1,7 @@
-//! Renders a plan as text, JSON or Markdown. All three get their wording from `lines`.
+//! Renders a plan as text, JSON or Markdown. All three get their wording from `gitops::plan_text`.
 
 mod escape;
 mod json;
-mod lines;
 mod markdown;
 mod plans;
 mod text;

@@ -2,28 +2,23 @@
 
 use console::{Style, style};
 
-use super::lines::{self, Line, Mark};
 use crate::cli::output::inert;
 use crate::gitops::plan::Action;
+use crate::gitops::plan_text::{self, Line, Mark};
 use crate::gitops::redact::ShownPlan;
 
 pub fn text(plan: &ShownPlan) -> String {
     let mut out = String::new();
-    let alert = |text| Line { mark: Mark::Alert, depth: 0, text };
-    for step in lines::in_reading_order(plan) {
-        let place = [&*step.file, lines::origin(step)].join(", ");
-        let effects =
-            lines::effects(step).into_iter().map(|text| Line { mark: Mark::None, depth: 0, text });
-        let body =
-            lines::alerts(step).into_iter().map(alert).chain(effects).chain(lines::details(step));
+    for step in plan_text::in_reading_order(plan) {
+        let place = [&*step.file, plan_text::origin(step)].join(", ");
         out += &entry(
             step.action,
-            &format!("{} {}", lines::verb(step), step.key),
+            &format!("{} {}", plan_text::verb(step), step.key),
             place.trim_end_matches(", "),
-            body,
+            plan_text::body(step).into_iter(),
         );
     }
-    out + &format!("{}.\n", style(lines::headline(plan)).bold())
+    out + &format!("{}.\n", style(plan_text::headline(plan)).bold())
 }
 
 /// With its source's name above it. A source that has nothing at all is left out.

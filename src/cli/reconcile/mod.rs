@@ -13,6 +13,9 @@ use super::prepare::Sources;
 use crate::gitops::pass::{Mode, Pass};
 
 pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
+    if args.watch.dashboard.is_given() && args.watch.dashboard_listen.is_none() {
+        return Err(Failure::invalid("--allow-actions and --allow-host need --dashboard-listen"));
+    }
     if args.watch.watch {
         return watch::run(args, verbose).await;
     }

@@ -8,12 +8,14 @@ use tokio::sync::Notify;
 
 use super::args::Args;
 use crate::cli::exit::{Exit, Failure};
-use crate::cli::reporter::{Format, Reporter};
+use crate::cli::reporter::{self, Format, Reporter};
 use crate::cli::{diagnostics, local_agent, output, prepare, wait_args};
+use crate::dashboard::PlanSource;
 use crate::gitops::lock_holder::LockHolder;
 use crate::gitops::plan::Intent;
+use crate::gitops::status::Selection;
 use crate::gitops::watch::{
-    AgentRestarter, Host, LastGoodStore, Metrics, Triggers, Watcher, find_identity,
+    AgentRestarter, Host, LastGoodStore, Metrics, Revisions, Triggers, Watcher, find_identity,
 };
 use crate::host::DataDir;
 use crate::model::Redactor;
@@ -51,6 +53,23 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     target.announce();
     let connection = target.connect_or_start().await?;
 
+    let (revisions, mut dashboard) = (Revisions::default(), None);
+    if let Some(listen) = args.watch.dashboard_listen {
+        let plans = PlanSource::Watched(revisions.clone());
+        let started = args.watch.dashboard.start(
+            listen,
+            &connection.client,
+            &target,
+            Selection::default(),
+            plans,
+        );
+        let url = &dashboard.insert(started.await?).url;
+        match args.wait.format {
+            Format::Text => output::result(&format!("{url}\n")),
+            Format::Json => reporter::emit("dashboard", serde_json::json!({"url": url})),
+        }
+    }
+
     let host = Arc::new(CommandHost { reporter });
     let watcher = Watcher {
         source,
@@ -66,6 +85,7 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
         data_dir,
         events,
         metrics,
+        revisions,
         notifier,
         statuses,
         host,
@@ -73,6 +93,9 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
         stop: wait_args::interrupt()?,
     };
     watcher.run(identity, last_good).await;
+    if let Some(dashboard) = dashboard {
+        dashboard.stop().await;
+    }
     Ok(wait_args::exit_after_signal())
 }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use axum::Router;
 use tokio::sync::Notify;
 
+use crate::cli::dashboard::AccessArgs;
 use crate::cli::exit::Failure;
 use crate::cli::wait_args::duration;
 use crate::gitops::reconcile::Events;
@@ -38,6 +39,13 @@ pub struct WatchArgs {
     /// Serve /metrics for Prometheus, and /health, on this IP:PORT
     #[arg(long, value_name = "ADDR", requires = "watch")]
     metrics_listen: Option<SocketAddr>,
+
+    /// Serve the dashboard on this IP:PORT, and print its address
+    #[arg(long, value_name = "ADDR", requires = "watch")]
+    pub dashboard_listen: Option<SocketAddr>,
+
+    #[command(flatten)]
+    pub dashboard: AccessArgs,
 
     /// Post outcomes and trouble to this URL [default: TRUEUP_NOTIFY_URL]
     #[arg(long, value_name = "URL", requires = "watch")]
@@ -80,10 +88,10 @@ impl WatchArgs {
         events: &Events,
     ) -> Result<(), Failure> {
         let start = async |what: &str, address: SocketAddr, routes: Router| {
-            let bound = server::serve(address, routes).await;
-            let bound = bound.map_err(|error| {
-                Failure::invalid(format!("cannot listen on {address}: {error}"))
-            })?;
+            let cannot = |error| Failure::cannot_listen(address, &error);
+            let listener = tokio::net::TcpListener::bind(address).await.map_err(cannot)?;
+            let bound = listener.local_addr().map_err(cannot)?;
+            server::serve(listener, routes, server::Replies::Short);
             events.info(format!("{what} on http://{bound}"));
             Ok::<_, Failure>(())
         };

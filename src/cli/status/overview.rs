@@ -5,15 +5,16 @@ use serde_json::{Value, json};
 
 use super::view::View;
 use super::{sources, watchers};
+use crate::api::JobStub;
 use crate::api::client::Client;
-use crate::api::{JobStub, ListedStatus};
 use crate::cli::exit::Failure;
 use crate::cli::output::timestamp;
 use crate::cli::output::{inert, table};
+use crate::gitops::nodes;
 use crate::gitops::status::{ClusterStatus, JobStatus, Selection, StatusReader};
 use crate::gitops::sync::SyncState;
+use crate::model::Time;
 use crate::model::short_id;
-use crate::model::{Nanos, Time};
 
 pub async fn read(
     client: &Client,
@@ -22,8 +23,7 @@ pub async fn read(
 ) -> Result<View, Failure> {
     let status = reader.read(client, selection).await?;
     let rows: Vec<_> = status.jobs.iter().map(Row::new).collect();
-    let mut down = client.visible_nodes().await?;
-    down.retain(|node| matches!(node.status, ListedStatus::Down | ListedStatus::Disconnected));
+    let down = nodes::down(client).await?;
     let json = json!({
         "jobs": rows.iter().map(|row| &row.json).collect::<Vec<_>>(),
         "sources": status.locks.iter().map(watchers::json).collect::<Vec<_>>(),
@@ -74,37 +74,23 @@ impl Row {
         let (stub, record) = (status.stub.as_ref(), status.record.as_ref());
         let (running, wanted) = (stub.map_or(0, JobStub::running), status.wanted_running());
         let revision = reading.revision.as_deref();
-        let recorded_kind =
-            if record.is_some_and(|it| it.attempt.runs_once) { "batch" } else { "" };
-        let kind =
-            stub.map_or(recorded_kind, |stub| match (stub.periodic, stub.parameterized_job) {
-                (true, _) => "periodic",
-                (_, true) => "parameterized",
-                _ => stub.kind.as_str(),
-            });
         let tone = |is_good| if is_good { Style::new().green() } else { Style::new().yellow() };
         let now = Time::now();
         let (next_attempt, last_launch, next_launch) =
             (status.next_attempt(now), status.last_launch(), status.next_launch(now));
-        let notes = [
-            why.as_deref().map(str::to_owned),
-            next_attempt.map(|at| format!("next attempt in {}", rough_duration(at - now))),
-            last_launch.map(|at| format!("last launch {} ago", rough_duration(now - at))),
-            next_launch.map(|at| format!("next launch in {}", rough_duration(at - now))),
-        ];
         let cells = vec![
             inert(&subject.to_string()).into_owned(),
-            kind.to_owned(),
+            status.kind().to_owned(),
             tone(*sync == SyncState::InSync).apply_to(sync.as_str()).to_string(),
             tone(health.is_good()).apply_to(health.as_str()).to_string(),
-            wanted.map_or(running.to_string(), |wanted| format!("{running}/{wanted}")),
+            status.running_in_words(),
             inert(revision.map_or("-", short_id)).into_owned(),
-            inert(&Vec::from_iter(notes.into_iter().flatten()).join("; ")).into_owned(),
+            inert(&status.notes(now)).into_owned(),
         ];
         let json = json!({
             "job": subject.label,
             "namespace": subject.namespace,
-            "type": kind,
+            "type": status.kind(),
             "version": reading.facts.view.job.as_ref().map(|job| job.version()),
             "sync": sync.as_str(),
             "health": health.as_str(),
@@ -119,14 +105,5 @@ impl Row {
             "next_launch": next_launch.map(timestamp),
         });
         Self { cells, json }
-    }
-}
-
-pub fn rough_duration(duration: Nanos) -> String {
-    match duration.to_std().as_secs() {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7_200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3_600),
-        seconds => format!("{}d", seconds / 86_400),
     }
 }

@@ -11,6 +11,7 @@ use crate::cli::exit::Failure;
 use crate::cli::output::{self, inert, table};
 use crate::gitops::allocation_state::{AllocationState, allocation_reason};
 use crate::gitops::status::{Selection, StatusReader};
+use crate::gitops::text::rough_duration;
 use crate::gitops::usage::measure;
 use crate::model::{Allocation, TaskEventKind, TaskState, Time, short_id};
 
@@ -69,10 +70,7 @@ pub async fn read(
     json["next"] = json!(next);
     let mut text = table(&rows);
 
-    let mut allocs: Vec<_> = status.reading.facts.allocations().collect();
-    allocs.sort_by_key(|it| {
-        (it.has_ended(), it.has_ended().then_some(-it.modify_time.0), &it.task_group, it.slot())
-    });
+    let allocs = status.allocations_in_order();
     json["allocations"] = allocs.iter().map(|alloc| allocation_json(alloc)).collect();
     let shown = allocs.iter().filter(|alloc| !alloc.has_ended()).count() + ENDED_SHOWN;
     if !allocs.is_empty() {
@@ -101,18 +99,15 @@ pub async fn read(
 }
 
 fn allocation_cells(alloc: &Allocation) -> Vec<String> {
-    let ports = alloc.allocated_resources.shared.ports.iter().filter(|_| !alloc.has_ended());
-    let ports: Vec<_> =
-        ports.map(|port| format!("{}={}:{}", port.label, port.host_ip, port.value)).collect();
     let cells = [
         short_id(&alloc.id).to_owned(),
-        format!("{}[{}]", alloc.task_group, alloc.slot()),
+        alloc.slot_name(),
         alloc.node_name.clone(),
         alloc.job_version.to_string(),
         AllocationState::of(alloc).as_str().to_owned(),
-        overview::rough_duration(Time::now() - alloc.create_time),
-        alloc.task_states.values().map(|task| task.restarts).sum::<u64>().to_string(),
-        ports.join(" "),
+        rough_duration(Time::now() - alloc.create_time),
+        alloc.restarts().to_string(),
+        alloc.ports_in_words(),
         allocation_reason(alloc),
     ];
     cells.iter().map(|cell| inert(cell).into_owned()).collect()

@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 
 use crate::cli::output::{inert, timestamp};
 use crate::gitops::lock_state::LockState;
-use crate::model::{Time, short_id};
 
 pub fn text(lock: &LockState) -> String {
     let Some(holder) = &lock.holder else { return String::new() };
@@ -13,20 +12,7 @@ pub fn text(lock: &LockState) -> String {
         true => format!("{} is not watched: {watcher} has died", lock.owner),
         false => format!("{} was last taken up by a watcher, {watcher}", lock.owner),
     }];
-    if let Some(staleness) = &lock.staleness {
-        let revision = staleness.revision.as_deref().map_or("the last good revision", short_id);
-        lines.push(match staleness.last_read {
-            Some(at) => format!(
-                "  stale for {}: {revision} stays in force",
-                (Time::now() - at).whole_seconds()
-            ),
-            None => "  stale: no good revision has been read".to_owned(),
-        });
-        lines.push(format!("  {}", staleness.cause));
-    }
-    lines.extend(
-        lock.refused.first().map(|it| format!("  its latest commit is refused: {}", it.why)),
-    );
+    lines.extend(lock.staleness_in_words().iter().map(|it| format!("  {it}")));
     lines.iter().map(|line| format!("{}\n", inert(line))).collect()
 }
 

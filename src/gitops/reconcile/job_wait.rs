@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::assess::{Goal, JobView, RolloutStatus};
-use super::event::{Amount, Progress, RolloutFailure, RolloutResult};
+use super::event::{Progress, RolloutFailure, RolloutResult};
 use super::health::{Health, HealthFacts};
 use super::records::RecordStore;
 use super::stored_secrets::{FailingTasks, learn_task_inputs, learn_variable_secrets};
@@ -14,7 +14,7 @@ use crate::api::client::{Changes, ClientError};
 use crate::api::record::{JobRecord, JobTransition, Record};
 use crate::gitops::plan::shell_quote;
 use crate::model::{
-    Allocation, ClientStatus, Deployment, DeploymentStatus, JobKey, Redacted, TaskEventKind, Time,
+    Allocation, Deployment, DeploymentStatus, JobKey, Redacted, TaskEventKind, Time,
 };
 
 /// A pull's progress is not part of the cluster's state, so no blocking query reports a change in
@@ -371,37 +371,11 @@ impl JobWait<'_> {
     /// Shows progress until something changes. While an image or an artifact is pulled, its bytes are shown
     /// instead of the rollout's count.
     async fn work(&mut self, progress: Progress, view: &JobView, waiting_for: &mut String) {
-        let is_waiting = |alloc: &&Allocation| {
-            alloc.client_status == ClientStatus::Pending
-                || alloc.task_states.values().any(|it| it.started_at.is_none())
-        };
-        let waiting: Vec<_> = view
-            .allocations
-            .iter()
-            .filter(|it| it.is_live())
-            .filter(is_waiting)
-            .map(|it| &it.id)
-            .collect();
-        let has_downloads = view
-            .job
-            .iter()
-            .flat_map(|job| &job.task_groups)
-            .flat_map(|group| &group.tasks)
-            .any(|task| task.config.contains_key("image") || !task.artifacts.is_empty());
-        while self.counts_bytes && has_downloads && !waiting.is_empty() {
+        while self.counts_bytes && view.may_be_pulling() {
             let pulls = self.waiter.client.pulls().await;
             self.counts_bytes = !matches!(pulls, Ok(None));
-            let mut pulls = pulls.ok().flatten().unwrap_or_default();
-            pulls.retain(|pull| pull.allocations.iter().any(|id| waiting.contains(&id)));
-            let images: Vec<_> = pulls.iter().map(|pull| pull.image.as_str()).collect();
-            let pulling = Progress {
-                amount: Some(Amount::Bytes {
-                    done: pulls.iter().map(|pull| pull.bytes).sum(),
-                    total: pulls.iter().map(|pull| pull.total_bytes).sum(),
-                }),
-                ..Progress::new(format!("pulling {}", images.join(", ")))
-            };
-            self.show(if pulls.is_empty() { progress.clone() } else { pulling }, waiting_for);
+            let pulling = view.pull_progress(&pulls.ok().flatten().unwrap_or_default());
+            self.show(pulling.unwrap_or_else(|| progress.clone()), waiting_for);
             if tokio::time::timeout(PULL_REFRESH, self.changes.next()).await.is_ok() {
                 return;
             }

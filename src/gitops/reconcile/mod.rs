@@ -20,6 +20,7 @@ mod namespace_removal;
 mod observe;
 mod operate;
 mod preview_record;
+mod pulls;
 mod reader;
 mod records;
 mod resource_step;
@@ -41,7 +42,7 @@ pub use former_sources::former_source_warnings;
 pub use health::{Health, HealthFacts, Judgement, Trouble};
 pub use intent::{GuardOverrides, intent_of, intent_with_spec_of, items_of};
 pub use observe::Observer;
-pub use operate::{resume_source, set_suspended};
+pub use operate::{is_way_back, resume_source, set_suspended};
 pub use reader::ClusterReader;
 #[cfg(feature = "agent")]
 pub use reader::Previews;

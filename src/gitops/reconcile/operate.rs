@@ -68,11 +68,6 @@ impl Waiter {
         versions.iter_mut().for_each(Job::canonicalize);
         let (current, earlier) =
             versions.split_first().ok_or_else(|| Refusal::NoJob(key.clone()))?;
-        let is_good = |job: &&Job| {
-            let is_proven = job.stable == Some(true)
-                || job.task_groups.iter().all(|group| group.update().is_none());
-            is_proven && !job.is_stopped() && !crate::spec::diff::between(job, current).is_empty()
-        };
         let job = key.clone();
         let to_version = match to {
             Some(number) if number == current.version() => {
@@ -82,7 +77,10 @@ impl Waiter {
                 .iter()
                 .find(|it| it.version() == number)
                 .ok_or(Refusal::NoSuchVersion(job, number)),
-            None => earlier.iter().find(is_good).ok_or(Refusal::NoStableVersion(job)),
+            None => earlier
+                .iter()
+                .find(|it| is_way_back(it, current))
+                .ok_or(Refusal::NoStableVersion(job)),
         };
         let to_version = match to_version? {
             earlier if earlier.has_type_of(current) => earlier.version(),
@@ -142,6 +140,13 @@ impl Waiter {
             transition(&self.client, key, JobTransition::RanAgain { from_index, to_index });
         Ok(self.wait_for_rollout(key, to_index, record.await?).await)
     }
+}
+
+/// Whether a rollback that names no version may go to this one.
+pub fn is_way_back(earlier: &Job, current: &Job) -> bool {
+    let is_proven = earlier.stable == Some(true)
+        || earlier.task_groups.iter().all(|group| group.update().is_none());
+    is_proven && !earlier.is_stopped() && !crate::spec::diff::between(earlier, current).is_empty()
 }
 
 /// Returns the record afterwards, or `None` if the job has no record that this applies to.

@@ -10,7 +10,7 @@ use super::reader::ClusterReader;
 use crate::api::client::Client;
 use crate::api::record::{JobRecord, Policy, Record, ResourceRecord};
 use crate::gitops::plan::may_use;
-use crate::model::{Allocation, JobKey, Redactor, ResourceKey, TaskEventKind, Variable};
+use crate::model::{Allocation, JobKey, Redactor, ResourceKey, TaskEventKind, Time, Variable};
 use crate::spec::diff;
 use crate::spec::template::{parse_env_file, reads_consul_keys, transforms_values};
 
@@ -165,8 +165,24 @@ pub async fn learn_task_inputs(client: &Client, alloc: &Allocation, redactor: &R
             secrets.hide_items(&variable.items);
             secrets.always_hide_in_messages(forms);
         });
-        // The task may have had an earlier value.
-        is_complete &= variable.modify_index <= alloc.create_index.max(variable.create_index);
+        // The task may have had an earlier value, also of a variable that has been deleted and made again.
+        is_complete &= variable.modify_index <= alloc.create_index
+            || variable.modify_index == variable.create_index
+                && !may_have_run_before(alloc, variable.create_time);
     }
     is_complete
+}
+
+fn may_have_run_before(alloc: &Allocation, time: Time) -> bool {
+    alloc.task_states.values().any(|task| {
+        let has_all_events =
+            task.events.first().is_some_and(|it| it.kind == TaskEventKind::Received);
+        let mut starts = task
+            .events
+            .iter()
+            .filter(|it| it.kind == TaskEventKind::Started)
+            .map(|it| it.time)
+            .chain(task.started_at);
+        starts.any(|at| at < time) || task.restarts > 0 && !has_all_events
+    })
 }

@@ -51,6 +51,7 @@ pub use monitor::Monitor;
 pub use notice::{Notice, queue as notice_queue};
 pub use notifier::{Notifier, PayloadFormat};
 pub use restarter::AgentRestarter;
+pub use revision::Revisions;
 #[cfg(all(test, feature = "agent"))]
 pub use revision::{GoodRevision, SourceState};
 pub use triggers::Triggers;
@@ -74,6 +75,7 @@ impl Watcher {
                     () = &mut follow => {}
                     Some((source, delivery)) = started.recv() => {
                         deliveries.push(delivery);
+                        self.revisions.add(&source.state);
                         acting.push(self.act_for(source));
                     }
                     Some(()) = acting.next() => {}

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
 use crate::api::record::Waiting;
@@ -37,6 +38,27 @@ pub struct SourceState {
     pub newest_record: AtomicU64,
     /// The namespaces that it uses, or that the sources which it lists use.
     pub namespaces: watch::Sender<BTreeSet<String>>,
+}
+
+/// The revisions that are in force, for whoever shows them.
+#[derive(Clone, Default)]
+pub struct Revisions(Arc<Mutex<Vec<watch::Receiver<Option<GoodRevision>>>>>);
+
+impl Revisions {
+    pub(super) fn add(&self, source: &SourceState) {
+        self.followed().push(source.revision.subscribe());
+    }
+
+    pub fn intents(&self) -> Vec<Arc<Intent>> {
+        self.followed().iter().filter_map(|it| Some(it.borrow().as_ref()?.intent.clone())).collect()
+    }
+
+    /// Drops those of the sources that are listed no more.
+    fn followed(&self) -> MutexGuard<'_, Vec<watch::Receiver<Option<GoodRevision>>>> {
+        let mut all = self.0.lock();
+        all.retain(|it| it.has_changed().is_ok());
+        all
+    }
 }
 
 impl SourceState {

@@ -1,6 +1,5 @@
 //! The watcher's two optional HTTP servers: one for a git host's webhook, and one for monitoring.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::routing::{get, post};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::StreamExt;
-use hyper_util::rt::TokioIo;
+use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use prometheus_client::encoding::prometheus_text;
 use tokio::net::TcpListener;
@@ -23,33 +22,46 @@ use crate::gitops::reconcile::Events;
 /// This is the size of GitHub's largest deliveries. The body is only hashed, and never kept.
 const MAX_DELIVERY_BYTES: usize = 25 << 20;
 const MAX_CONNECTIONS: usize = 64;
+const MAX_ENDLESS_CONNECTIONS: usize = 512;
 const MAX_DELIVERY_AGE: Duration = Duration::from_secs(300);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const DELAY_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 const SIGNATURE_HEADERS: [&str; 3] =
     ["x-hub-signature-256", "x-gitea-signature", "x-forgejo-signature"];
 
-/// Serves the routes in the background. Returns the bound address, with the port filled in.
-pub async fn serve(address: SocketAddr, routes: Router) -> std::io::Result<SocketAddr> {
-    let listener = TcpListener::bind(address).await?;
-    let bound = listener.local_addr()?;
-    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+#[derive(Clone, Copy)]
+pub enum Replies {
+    /// A connection that takes long is cut.
+    Short,
+    /// A page keeps its connection for as long as it is open.
+    Endless,
+}
+
+/// Serves the routes in the background.
+pub fn serve(listener: TcpListener, routes: Router, replies: Replies) {
+    let (most, limit) = match replies {
+        Replies::Short => (MAX_CONNECTIONS, REQUEST_TIMEOUT),
+        Replies::Endless => (MAX_ENDLESS_CONNECTIONS, Duration::MAX),
+    };
+    let permits = Arc::new(Semaphore::new(most));
     tokio::spawn(async move {
         while let Ok(permit) = permits.clone().acquire_owned().await {
             let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(DELAY_AFTER_FAILED_ACCEPT).await;
                 continue;
             };
+            let _ = stream.set_nodelay(true);
             let exchange = hyper::server::conn::http1::Builder::new()
                 .keep_alive(false)
+                .timer(TokioTimer::new())
+                .header_read_timeout(REQUEST_TIMEOUT)
                 .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
             tokio::spawn(async move {
-                let _ = tokio::time::timeout(REQUEST_TIMEOUT, exchange).await;
+                let _ = tokio::time::timeout(limit, exchange).await;
                 drop(permit);
             });
         }
     });
-    Ok(bound)
 }
 
 pub fn monitoring(metrics: Arc<Metrics>) -> Router {

@@ -12,7 +12,7 @@ use super::loader::RevisionCheck;
 use super::metrics::Metrics;
 use super::notifier::Notifier;
 use super::restarter::AgentRestarter;
-use super::revision::SourceState;
+use super::revision::{Revisions, SourceState};
 use super::triggers::Triggers;
 use crate::api::client::Client;
 use crate::gitops::commit_status::CommitStatuses;
@@ -38,6 +38,7 @@ pub struct Watcher {
     pub data_dir: Option<DataDir>,
     pub events: Events,
     pub metrics: Arc<Metrics>,
+    pub revisions: Revisions,
     pub notifier: Option<Notifier>,
     pub statuses: CommitStatuses,
     pub host: Arc<dyn Host>,

@@ -51,12 +51,21 @@ fn anchors(page: &Path) -> Vec<String> {
 #[test]
 fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let pages: Vec<PathBuf> =
-        root.join("docs").read_dir().unwrap().map(|it| it.unwrap().path()).collect();
+    let pages: Vec<PathBuf> = root
+        .join("docs")
+        .read_dir()
+        .unwrap()
+        .map(|it| it.unwrap().path())
+        .filter(|it| it.is_file())
+        .collect();
     let mut faults = Vec::new();
     for page in pages.iter().chain([&root.join("README.md")]) {
         for event in Parser::new(&fs::read_to_string(page).unwrap()) {
-            let Event::Start(Tag::Link { dest_url: link, .. }) = event else { continue };
+            let Event::Start(Tag::Link { dest_url: link, .. } | Tag::Image { dest_url: link, .. }) =
+                event
+            else {
+                continue;
+            };
             let (file, anchor) = link.split_once('#').unwrap_or((&link, ""));
             let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
             let has_anchor = || anchor.is_empty() || anchors(&target).iter().any(|it| it == anchor);

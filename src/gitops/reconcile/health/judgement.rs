@@ -98,6 +98,15 @@ impl Judgement {
 }
 
 impl Trouble {
+    /// The allocation whose log tells of it.
+    pub fn allocation(&self) -> Option<&AllocId> {
+        match self {
+            Self::Task { log, .. } => log.as_ref(),
+            Self::Check { alloc, .. } => Some(alloc),
+            _ => None,
+        }
+    }
+
     /// Something has certainly gone wrong. The other causes also occur for a moment in the normal
     /// course of things.
     pub fn is_certain(&self) -> bool {

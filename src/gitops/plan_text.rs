@@ -4,7 +4,7 @@
 use serde_json::Value;
 use similar::{ChangeTag, DiffOp, DiffTag, TextDiff};
 
-use crate::cli::output::count;
+use super::text::count;
 use crate::gitops::plan::{
     Action, Cause, Change, Fit, GroupEffect, KeyChanges, Plan, Reaction, Reader, Risk, Step,
     Strategy,
@@ -246,6 +246,16 @@ fn reaction(Reader { job, reaction, max_parallel }: &Reader) -> String {
     }
 }
 
+/// All that is said of a step below its title.
+pub fn body(step: &Step) -> Vec<Line> {
+    let lines =
+        |mark, texts: Vec<String>| texts.into_iter().map(move |text| Line { mark, depth: 0, text });
+    lines(Mark::Alert, alerts(step))
+        .chain(lines(Mark::None, effects(step)))
+        .chain(details(step))
+        .collect()
+}
+
 /// The fields of a job that change, the keys of a secret, or the settings of anything else.
 pub fn details(step: &Step) -> Vec<Line> {
     match (&step.change, step.change.settings()) {
@@ -282,7 +292,7 @@ fn keys(keys: Option<&KeyChanges>) -> Vec<Line> {
         .collect()
 }
 
-fn fields(changes: &[FieldChange]) -> Vec<Line> {
+pub fn fields(changes: &[FieldChange]) -> Vec<Line> {
     let mut lines = Vec::new();
     let mut scope = (&None, &None);
     for change in changes {
