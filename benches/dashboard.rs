@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use trueup::testing::figures::{Figures, Limit, Report, millis};
+use trueup::testing::figures::{Figures, Report, millis};
 use trueup::testing::jobs::service;
 use trueup::testing::{Background, Sandbox, binary, until_true};
 
@@ -137,29 +137,20 @@ fn main() -> ExitCode {
     let load = |it: &Dashboard| {
         Figures::new(Vec::from_iter((0..LOADS).map(|_| millis(|| it.first_page())))).median()
     };
-    report.compare(
-        "First page, ms",
-        Figures::in_turns(|| both.each_ref().map(load)),
-        Limit::Target(2.0),
-    );
+    report.compare("First page, ms", Figures::in_turns(|| both.each_ref().map(load)), 2.0);
     let [small, large] = both.each_ref().map(|it| it.first_page().len() as f64 / 1000.0);
-    report.row(
-        "First page, KB",
-        &format!("{small:.0} | {large:.0} | "),
-        Limit::Target(200.0),
-        large < 200.0,
-    );
+    report.row("First page, KB", &format!("{small:.0} | {large:.0} | "), 200.0, large < 200.0);
     let [small, large] = Figures::in_turns(|| both.each_ref().map(Dashboard::change_millis));
     report.row(
         "A change is on the page, ms",
         &format!("{small} | {large} | "),
-        Limit::Target(1000.0),
+        1000.0,
         large.median() < 1000.0,
     );
 
     report.heading(&["Measure", "1 of each page", "50 of each", "Ratio", "At most"]);
     // A read may fall just inside or outside the time that is counted.
     let requests = Figures::in_turns(|| [1, 50].map(|copies| both[0].requests_with(copies)));
-    report.compare("Requests to the target in 20 s", requests, Limit::Target(1.1));
+    report.compare("Requests to the target in 20 s", requests, 1.1);
     report.exit_code()
 }

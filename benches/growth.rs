@@ -9,7 +9,7 @@ use std::fmt::Write as _;
 use std::io::Write;
 use std::process::{ExitCode, Stdio};
 
-use trueup::testing::figures::{Figures, Limit, MOST_GROWTH, Report, is_wanted};
+use trueup::testing::figures::{Figures, MOST_GROWTH, Report, is_wanted};
 use trueup::testing::jobs::service;
 use trueup::testing::{Sandbox, binary};
 
@@ -158,16 +158,8 @@ fn main() -> ExitCode {
             let [[a, b], [c, d]] = works.each_ref().map(measure);
             [a, b, c, d]
         });
-        report.compare(
-            &format!("{size} {name}: ms of CPU"),
-            [cpu, more_cpu],
-            Limit::Target(MOST_GROWTH),
-        );
-        report.compare(
-            &format!("{size} {name}: MiB"),
-            [memory, more_memory],
-            Limit::Target(MOST_GROWTH),
-        );
+        report.compare(&format!("{size} {name}: ms of CPU"), [cpu, more_cpu], MOST_GROWTH);
+        report.compare(&format!("{size} {name}: MiB"), [memory, more_memory], MOST_GROWTH);
     }
     report.exit_code()
 }

@@ -1,8 +1,7 @@
 //! A soak of real periodic launches, to show that garbage neither slows starts nor piles up.
 //!
-//! `cargo bench --bench soak`. `TRUEUP_LAUNCHES` sets their number, 5,000 by default. There is a
-//! job for every 50, and each launches every other second, so any number takes about 100 seconds.
-//! `TRUEUP_JOBS` sets the number of jobs instead.
+//! `cargo bench --bench soak` makes 50,000 launches of 200 jobs that each launch every other second,
+//! which takes 500 seconds. `TRUEUP_LAUNCHES` and `TRUEUP_JOBS` set other numbers.
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
 
 use std::fs;
@@ -12,12 +11,20 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use procfs::process::Process;
-use trueup::testing::{Sandbox, until};
+use trueup::testing::Sandbox;
+use trueup::testing::figures::{Figures, Report, poll_until};
 
-const MOST_GROWTH: f64 = 1.5;
-const COLUMNS: [&str; 5] = ["start (ms)", "agent (MiB)", "data (MiB)", "open files", "mounts"];
-/// The caches and the kept allocations have filled by the end of this tenth.
-const WARM_TENTH: usize = 2;
+const MOST_GROWTH: f64 = 1.1;
+const COLUMNS: [&str; 6] = [
+    "Start, median (ms)",
+    "Start, 99th percentile (ms)",
+    "Agent (RSS, MiB)",
+    "Data folder (MiB)",
+    "Open files",
+    "Mounts",
+];
+/// The 99th percentile is the end of the one slowest burst, so it is only shown.
+const HAS_TARGET: [bool; 6] = [true, false, true, true, true, true];
 
 fn job(number: usize, starts: &Path) -> String {
     let (second, starts) = (number % 2, starts.display());
@@ -59,7 +66,7 @@ fn bytes_below(path: &Path) -> u64 {
     metadata.blocks() * 512 + entries.flatten().map(|it| bytes_below(&it.path())).sum::<u64>()
 }
 
-/// Measures every one of `COLUMNS` but the first.
+/// Measures every one of `COLUMNS` but the first two.
 fn sample(sandbox: &Sandbox, agent: &Process) -> [f64; 4] {
     let mounts = agent.mountinfo().unwrap().into_iter();
     [
@@ -70,55 +77,52 @@ fn sample(sandbox: &Sandbox, agent: &Process) -> [f64; 4] {
     ]
 }
 
-fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values = Vec::from_iter(values);
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
 fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap()
 }
 
 fn main() -> ExitCode {
     let number = |name, usual| std::env::var(name).map_or(usual, |text| text.parse().unwrap());
-    let launches: usize = number("TRUEUP_LAUNCHES", 5000);
-    let (jobs, tenth) = (number("TRUEUP_JOBS", launches.div_ceil(50)), launches.div_ceil(10));
+    let launches: usize = number("TRUEUP_LAUNCHES", 50_000);
+    let (jobs, tenth) = (number("TRUEUP_JOBS", 200), launches.div_ceil(10));
     let sandbox = Sandbox::with_settings("gc_max_allocs = 50", "");
     let starts = sandbox.path("starts");
     (0..jobs).for_each(|it| sandbox.write(&format!("{it}.nomad.hcl"), &job(it, &starts)));
     sandbox.ok(&["apply", "--local"]);
     let (since, agent) = (now().as_secs_f64(), Process::new(sandbox.agent_pid().unwrap()).unwrap());
 
-    println!("{launches} launches of {jobs} periodic jobs; medians of each tenth");
-    println!("tenth{}", COLUMNS.map(|title| format!("{title:>13}")).concat());
+    let mut report = Report::default();
+    report.heading(&[&["Tenth"], &COLUMNS[..]].concat());
     let mut rows = Vec::new();
     for index in 0..10 {
-        let mut samples = Vec::new();
-        let all = until("another tenth has started", || {
+        let (mut samples, mut all) = (Vec::new(), Vec::new());
+        poll_until(Duration::ZERO, || {
             // Launches come at whole seconds, so the sample is taken between two bursts.
             let wait = (1_800 - u64::from(now().subsec_millis())) % 1_000;
             std::thread::sleep(Duration::from_millis(wait));
             samples.push(sample(&sandbox, &agent));
-            Some(latencies(&starts, since)).filter(|all| all.len() >= (index + 1) * tenth)
+            all = latencies(&starts, since);
+            all.len() >= (index + 1) * tenth
         });
-        let mut row = vec![median(all[index * tenth..][..tenth].iter().copied())];
-        row.extend((0..4).map(|column| median(samples.iter().map(|it| it[column]))));
+        let starts = Figures::new(all[index * tenth..][..tenth].to_vec());
+        let mut row = vec![starts.median(), starts.percentile(99)];
+        row.extend(
+            (0..4)
+                .map(|column| Figures::new(samples.iter().map(|it| it[column]).collect()).median()),
+        );
         println!(
-            "{:>5}{}",
+            "| {} |{}",
             index + 1,
-            row.iter().map(|it| format!("{it:>13.1}")).collect::<String>()
+            String::from_iter(row.iter().map(|it| format!(" {it:.1} |")))
         );
         rows.push(row);
     }
 
-    let mut holds = true;
-    for (column, title) in COLUMNS.iter().enumerate() {
-        let base = if column == 0 { 0 } else { WARM_TENTH };
-        let growth = rows[9][column].max(1.0) / rows[base][column].max(1.0);
-        println!("{title}: the last tenth is {growth:.2} times tenth {}", base + 1);
-        holds &= growth <= MOST_GROWTH;
+    report.heading(&["Median of", "The second tenth", "The last", "Ratio", "At most"]);
+    for (column, title) in COLUMNS.iter().enumerate().filter(|it| HAS_TARGET[it.0]) {
+        let (second, last) = (rows[1][column], rows[9][column]);
+        let cells = format!("{second:.1} | {last:.1} | {:.2}", last.max(1.0) / second.max(1.0));
+        report.row(title, &cells, MOST_GROWTH, last <= second * MOST_GROWTH);
     }
-    println!("{} {MOST_GROWTH} times", if holds { "all within" } else { "NOT all within" });
-    if holds { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    report.exit_code()
 }

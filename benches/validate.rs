@@ -11,62 +11,12 @@ use std::process::{Command, ExitCode};
 use std::time::Instant;
 
 use trueup::testing::figures::MOST_GROWTH;
-use trueup::testing::{PortRange, binary};
+use trueup::testing::{PortRange, binary, jobs};
 
 const ROUNDS: usize = 5;
 /// Nomad takes equally long for every file, so only this many are timed.
 const NOMAD_SAMPLE: usize = 50;
 const LEAST_SPEED_UP: f64 = 50.0;
-
-const JOB: &str = r#"variable "tag" {
-  type    = string
-  default = "1.4"
-}
-
-job "NAME" {
-  datacenters = ["dc1"]
-
-  group "web" {
-    count = 2
-    network {
-      port "http" { to = 8080 }
-    }
-    service {
-      name     = "NAME"
-      provider = "nomad"
-      port     = "http"
-      tags     = ["traefik.enable=true", "traefik.http.routers.NAME.rule=Host(`NAME.example`)"]
-      check {
-        type     = "http"
-        path     = "/health"
-        interval = "10s"
-        timeout  = "2s"
-      }
-    }
-    task "server" {
-      driver = "docker"
-      config {
-        image = "registry.example/NAME:${var.tag}"
-        ports = ["http"]
-      }
-      env {
-        PORT = "${NOMAD_PORT_http}"
-      }
-      template {
-        destination = "local/upstreams"
-        data        = <<-EOT
-          {{ range nomadService "db" }}{{ .Address }}:{{ .Port }}
-          {{ end }}
-        EOT
-      }
-      resources {
-        cpu    = 200
-        memory = 128
-      }
-    }
-  }
-}
-"#;
 
 fn file_of(index: usize) -> String {
     format!("team-{}/app-{index}.nomad.hcl", index / 100)
@@ -76,7 +26,7 @@ fn write_jobs(folder: &Path, count: usize) {
     for index in 0..count {
         let path = folder.join(file_of(index));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, JOB.replace("NAME", &format!("app-{index}"))).unwrap();
+        fs::write(path, jobs::typical(&format!("app-{index}"), "1.4", 2)).unwrap();
     }
 }
 

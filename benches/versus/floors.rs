@@ -3,10 +3,10 @@
 
 use std::process::Command;
 
-use trueup::testing::figures::millis;
+use trueup::testing::figures::{millis, poll_until};
 use trueup::testing::{Sandbox, binary, output_of};
 
-use crate::side::{SHORT_POLL_INTERVAL, Side, poll_until};
+use crate::side::{SHORT_POLL_INTERVAL, Side};
 use crate::work::service;
 
 /// A watcher acts once no change has come for this long.

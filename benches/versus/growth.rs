@@ -1,8 +1,6 @@
 //! Measures how time and memory grow with ten times the work.
 
-use std::process::{Command, Stdio};
-
-use trueup::testing::figures::{Figures, Limit, MOST_GROWTH, Report, is_wanted, millis};
+use trueup::testing::figures::{Figures, MOST_GROWTH, Report, cost, is_wanted, millis};
 use trueup::testing::{Sandbox, binary, output_of};
 
 use crate::side::Side;
@@ -27,25 +25,11 @@ fn applied(count: usize) -> Sandbox {
     sandbox
 }
 
-/// Runs a command, and returns its milliseconds and its peak memory in MiB.
-#[expect(clippy::zombie_processes, reason = "wait4 reaps it")]
-fn cost(command: &mut Command) -> [f64; 2] {
-    // SAFETY: zeroes are a valid `rusage`.
-    let (mut status, mut usage) = (-1, unsafe { std::mem::zeroed::<libc::rusage>() });
-    let took = millis(|| {
-        let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-        // SAFETY: both pointers are to live values of the right types.
-        unsafe { libc::wait4(child.id() as i32, &raw mut status, 0, &raw mut usage) };
-    });
-    assert_eq!(status, 0, "{command:?}");
-    [took, usage.ru_maxrss as f64 / 1024.0]
-}
-
 fn time_and_memory(report: &mut Report, name: &str, mut trial: impl FnMut() -> [[f64; 2]; 2]) {
     let [few_time, few_memory, many_time, many_memory] =
         Figures::in_turns(|| trial().as_flattened().try_into().unwrap());
-    report.compare(&format!("{name} (ms)"), [few_time, many_time], Limit::Target(MOST_GROWTH));
-    report.compare(&format!("{name} (MiB)"), [few_memory, many_memory], Limit::Target(MOST_GROWTH));
+    report.compare(&format!("{name} (ms)"), [few_time, many_time], MOST_GROWTH);
+    report.compare(&format!("{name} (MiB)"), [few_memory, many_memory], MOST_GROWTH);
 }
 
 pub fn measure(report: &mut Report) {

@@ -16,7 +16,7 @@ mod work;
 use std::cell::LazyCell;
 use std::process::ExitCode;
 
-use trueup::testing::figures::{Figures, Limit, Report, is_wanted};
+use trueup::testing::figures::{Figures, Report, is_wanted};
 
 use crate::side::Side;
 
@@ -25,10 +25,10 @@ type Measure = fn(&Side) -> f64;
 
 /// Each row has a name, the least ratio of Nomad's figure to trueup's, and the work.
 const BESIDE_NOMAD: [(&str, f64, Measure); 11] = [
-    ("Idle agent (PSS, MiB)", 2.0, Side::memory_mib),
+    ("Idle agent (PSS, MiB)", 8.0, Side::memory_mib),
     ("Empty data folder to first task; for Nomad, to first write (ms)", 8.0, work::cold_start),
     ("Apply 1 task (ms)", 20.0, |side| work::apply(side, 1)),
-    ("Plan 200 changed jobs (ms)", 4.0, work::plan),
+    ("Plan 200 changed jobs (ms)", 15.0, work::plan),
     ("Killed task to its restart (ms)", 5.0, work::restart),
     ("Roll 10, one at a time (ms)", 30.0, work::roll),
     ("Memory for each of 50 tasks (PSS, MiB)", 30.0, work::memory_per_task),
@@ -39,31 +39,16 @@ const BESIDE_NOMAD: [(&str, f64, Measure); 11] = [
 ];
 
 /// Each row has a name, the greatest ratio of the work to its floor, the floor, and the work.
-const BESIDE_FLOOR: [(&str, Limit, Measure, Measure); 4] = [
-    (
-        "20 containers, beside the engine alone",
-        Limit::Target(1.3),
-        containers::by_engine,
-        containers::by_job,
-    ),
+const BESIDE_FLOOR: [(&str, f64, Measure, Measure); 4] = [
+    ("20 containers, beside the engine alone", 1.3, containers::by_engine, containers::by_job),
     (
         "Commit to new process, beside `apply` and half the debounce",
-        Limit::Target(2.0),
+        2.0,
         floors::applied,
         floors::watched,
     ),
-    (
-        "Count 100, beside fork and exec",
-        Limit::Aim(3.0),
-        |_| floors::spawn(100),
-        |it| work::apply(it, 100),
-    ),
-    (
-        "500 batch allocations, beside fork and exec",
-        Limit::Aim(3.0),
-        |_| floors::spawn(500),
-        work::batch,
-    ),
+    ("Count 100, beside fork and exec", 3.0, |_| floors::spawn(100), |it| work::apply(it, 100)),
+    ("500 batch allocations, beside fork and exec", 3.0, |_| floors::spawn(500), work::batch),
 ];
 
 fn beside_nomad(report: &mut Report) {
@@ -75,7 +60,7 @@ fn beside_nomad(report: &mut Report) {
         let shown =
             if ratio.is_finite() { format!("{ratio:.1}") } else { "no time counted".into() };
         let cells = format!("{theirs} | {ours} | {shown}");
-        report.row(name, &cells, Limit::Target(target), ratio >= target);
+        report.row(name, &cells, target, ratio >= target);
     }
 }
 
@@ -87,10 +72,19 @@ fn beside_floor(report: &mut Report) {
     }
 }
 
+fn binary_size(report: &mut Report) {
+    let name = "The binary (MiB)";
+    if is_wanted(name) {
+        let bytes = std::fs::metadata(trueup::testing::binary()).unwrap().len();
+        report.bound(name, &Figures::new(vec![bytes as f64 / f64::from(1 << 20)]), 32.0);
+    }
+}
+
 fn main() -> ExitCode {
     let mut report = Report::default();
     beside_nomad(&mut report);
     beside_floor(&mut report);
+    binary_size(&mut report);
     growth::measure(&mut report);
     report.exit_code()
 }

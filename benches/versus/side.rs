@@ -2,29 +2,20 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use procfs::process::Process;
 use serde_json::Value;
+use trueup::testing::figures::{cpu_time, poll_until};
 use trueup::testing::jobs::JobFile;
 use trueup::testing::{Nomad, NomadKind, NomadOptions, Sandbox, binary, nomad_command, output_of};
 
 pub const SHORT_POLL_INTERVAL: Duration = Duration::from_micros(500);
-const LIMIT: Duration = Duration::from_secs(600);
 
 pub struct Side {
     pub sandbox: Sandbox,
     pub nomad: Option<Nomad>,
     program: PathBuf,
-}
-
-/// Polls at a fixed interval, because the length of this wait is what is measured.
-pub fn poll_until(pause: Duration, mut is_done: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !is_done() {
-        assert!(started.elapsed() < LIMIT, "the work did not end");
-        std::thread::sleep(pause);
-    }
 }
 
 impl Side {
@@ -107,12 +98,7 @@ impl Side {
         self.own_processes().filter_map(kib).sum::<f64>() / 1024.0
     }
 
-    /// Sums the kernel scheduler's counters, which are finer than clock ticks.
     pub fn cpu_time(&self) -> Duration {
-        let threads =
-            self.own_processes().filter_map(|process| process.tasks().ok()).flatten().flatten();
-        Duration::from_nanos(
-            threads.filter_map(|it| it.schedstat().ok()).map(|it| it.sum_exec_runtime).sum(),
-        )
+        self.own_processes().map(|process| cpu_time(process.pid)).sum()
     }
 }

@@ -4,11 +4,11 @@ use std::fs;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use trueup::testing::figures::millis;
+use trueup::testing::figures::{millis, poll_until};
 use trueup::testing::jobs::JobFile;
 use trueup::testing::{Nomad, Sandbox, binary, jobs, output_of, signal};
 
-use crate::side::{SHORT_POLL_INTERVAL, Side, poll_until};
+use crate::side::{SHORT_POLL_INTERVAL, Side};
 
 pub const SETTLE_TIME: Duration = Duration::from_secs(3);
 const IDLE_SPAN: Duration = Duration::from_secs(10);

@@ -11,6 +11,7 @@ mod link;
 mod listener;
 mod log;
 mod member_files;
+mod memory;
 pub mod mesh;
 mod network;
 pub mod node;

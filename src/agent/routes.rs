@@ -87,8 +87,7 @@ async fn relay_sticky_data(
 ) -> Result<Body, (StatusCode, String)> {
     let fetch = async {
         let (server, mesh) = agent.server.as_ref().zip(agent.mesh.get()).ok_or(IS_A_WORKER)?;
-        let asker = server
-            .read(|state| Some(state.access().members().find(|it| it.key == key)?.id.clone()));
+        let asker = server.read(|state| Some(state.access().member_with_key(&key)?.id.clone()));
         let (holder, slot) =
             sticky_data::locate(server, &asker.ok_or("not a member")?, &alloc).await?;
         match holder.id == agent.node_id {

@@ -17,6 +17,7 @@ use super::error::AgentError;
 use super::join::join_cluster;
 use super::link::Link;
 use super::listener::Listener;
+use super::memory;
 use super::mesh::{Invitation, Membership, MeshSlot};
 use super::node::{self, Settings};
 use super::settings::{StartedWith, read_settings};
@@ -43,18 +44,8 @@ pub struct AgentOptions {
     pub certificate_lifetime: Option<Nanos>,
 }
 
-/// Fixes the size from which glibc uses `mmap`. By default glibc raises it, and each thread that
-/// has once built a snapshot then keeps that memory for good.
-fn return_large_buffers_to_the_kernel() {
-    // SAFETY: `mallopt` takes only two integers, and holds the allocator's own lock.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
-    }
-}
-
 pub async fn run(data_dir: &DataDir, options: AgentOptions) -> Result<(), AgentError> {
-    return_large_buffers_to_the_kernel();
+    memory::configure_allocator();
     let settings = read_settings(data_dir, options.settings_file.as_deref())?;
     data_dir.prepare()?;
     let _lock = data_dir.lock()?;
@@ -115,6 +106,9 @@ pub async fn run(data_dir: &DataDir, options: AgentOptions) -> Result<(), AgentE
     });
     #[cfg(test)]
     seams::agent_started(&agent);
+    tokio::spawn(
+        agent.stop.clone().run_until_cancelled_owned(memory::return_freed_memory(agent.clone())),
+    );
     let assignment_sync = tokio::spawn(async move { link.sync_assignment().await });
     match (agent.mesh.get(), listener) {
         (Some(mesh), listener) => agent.serve_network(mesh, listener.map(|it| it.socket)),

@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::model::Reversion;
-use crate::model::{EvalId, Job, JobKey, JobKind, PlacementFailures, null_as_default};
+use crate::model::{
+    Allocation, Deployment, EvalId, Evaluation, Job, JobKey, JobKind, PlacementFailures,
+    null_as_default,
+};
 
 /// A `meta` key that trueup sets to run a sysbatch job again. Nomad reruns such a job only if its
 /// tasks change, and a change of `meta` counts as one.
@@ -64,6 +67,22 @@ impl JobStub {
     }
 }
 
+/// Everything that the cluster says about one job, read at about the same time.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+pub struct JobView {
+    pub job: Option<Job>,
+    pub evaluations: Vec<Evaluation>,
+    pub deployments: Vec<Deployment>,
+    pub allocations: Vec<Allocation>,
+    /// Only a batch job has one.
+    pub summary: JobSummary,
+}
+
+impl JobView {
+    pub const MOST_IN_ONE_REQUEST: usize = 100;
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase", default)]
 pub struct JobSummary {
@@ -72,6 +91,28 @@ pub struct JobSummary {
     /// Only trueup's agent sends this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub outcome: Option<BatchOutcome>,
+    /// It is written for Nomad's clients, and never read.
+    #[serde(flatten, skip_deserializing)]
+    pub about: Option<Box<SummarySubject>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct SummarySubject {
+    #[serde(rename = "JobID")]
+    pub job_id: String,
+    pub namespace: String,
+    pub children: ChildCounts,
+    pub create_index: u64,
+    pub modify_index: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct ChildCounts {
+    pub pending: u32,
+    pub running: u32,
+    pub dead: u32,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -95,10 +95,11 @@ pub async fn follow(
     client: &Client,
     node: &NodeSummary,
     spec: &DrainSpec,
+    total: usize,
     limit: Nanos,
 ) -> Result<(), Failure> {
     let (mut display, mut changes) = (
-        DrainProgress::new(&node.name, spec.deadline),
+        DrainProgress { total, ..DrainProgress::new(&node.name, spec.deadline) },
         client.changes_anywhere(Variable::RESERVED_PREFIX),
     );
     let follow = async {

@@ -193,3 +193,8 @@ impl From<LastGoodError> for Failure {
         Self::invalid(error).hint("run the newer trueup, or delete the file")
     }
 }
+
+/// For what a command holds until it ends. Freeing thousands of jobs one by one would only delay that.
+pub fn leave_to_the_exit<T>(large: T) {
+    std::mem::forget(large);
+}

@@ -199,13 +199,29 @@ fn dispatch(Cli { command, verbose, .. }: Cli) -> Result<Exit, Failure> {
         Command::Cluster(args) => block_on(cluster::run(args)),
         Command::Node(args) => block_on(node::run(args)),
         Command::Token(args) => block_on(token::run(args)),
+        #[cfg(feature = "agent")]
+        Command::Agent(args) => {
+            block_on_with(crate::host::priority::raise_this_thread, agent::run(args, verbose))
+        }
+        #[cfg(not(feature = "agent"))]
         Command::Agent(args) => block_on(agent::run(args, verbose)),
     }
 }
 
 fn block_on(command: impl Future<Output = Result<Exit, Failure>>) -> Result<Exit, Failure> {
-    let runtime =
-        tokio::runtime::Runtime::new().map_err(|error| Failure::new(Exit::Unexpected, error))?;
+    block_on_with(|| {}, command)
+}
+
+fn block_on_with(
+    on_thread_start: fn(),
+    command: impl Future<Output = Result<Exit, Failure>>,
+) -> Result<Exit, Failure> {
+    // The work on files waits for the disk, so more threads than this would only take memory.
+    const MAX_BLOCKING_THREADS: usize = 64;
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder.on_thread_start(on_thread_start);
+    let runtime = builder.enable_all().max_blocking_threads(MAX_BLOCKING_THREADS).build();
+    let runtime = runtime.map_err(|error| Failure::new(Exit::Unexpected, error))?;
     let outcome = runtime.block_on(command);
     // A fetch or a prompt that is still blocked must not hold up the exit.
     runtime.shutdown_background();

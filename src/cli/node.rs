@@ -104,7 +104,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     output::result(&match args.command {
         Command::Drain { deadline, ignore_system, detach, .. } => {
             warn_of_volumes(client, &node).await;
-            let spec = admin::start_drain(client, &node, deadline, ignore_system).await?;
+            let (spec, total) = admin::start_drain(client, &node, deadline, ignore_system).await?;
             if detach {
                 record("node drain").await;
                 format!("{name} is draining.\n")
@@ -114,7 +114,8 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
                         "whatever has not left {name} after {deadline} is stopped"
                     ));
                 }
-                let follow = drain::follow(client, &node, &spec, deadline + DRAIN_GRACE_PERIOD);
+                let follow =
+                    drain::follow(client, &node, &spec, total, deadline + DRAIN_GRACE_PERIOD);
                 tokio::join!(follow, record("node drain")).0?;
                 warn_of_unplaced(client).await?;
                 format!("{name} is drained, and takes no work until `trueup node enable`.\n")

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::ci::{self, Comment};
 use super::connection::Connections;
-use super::exit::{Exit, Failure};
+use super::exit::{self, Exit, Failure};
 use super::failures::Failures;
 use super::plan_view::Plans;
 use super::prepare::{self, GuardArgs, PassRequest, Sources};
@@ -163,7 +163,10 @@ async fn against_cluster(
         });
         SavedPlan::write(&Vec::from_iter(saved), path)?;
     }
-    Ok((planned.iter().map(|it| it.1.shown()).collect(), failures))
+    let plans = planned.iter().map(|it| it.1.shown()).collect();
+    exit::leave_to_the_exit(planned);
+    exit::leave_to_the_exit((requests, readers.observer));
+    Ok((plans, failures))
 }
 
 /// What the sources of a run are planned against.
@@ -171,11 +174,14 @@ async fn against_cluster(
 struct Readers {
     connections: Connections,
     stored: Option<Box<dyn ClusterReader>>,
+    /// That of the latest source.
+    observer: Observer,
 }
 
 impl Readers {
     async fn prepare(&mut self, request: &PassRequest) -> Result<Prepared, Failure> {
-        let observer = &mut Observer::default();
+        self.observer = Observer::default();
+        let observer = &mut self.observer;
         let Some(data_dir) = request.target.stopped_agent()? else {
             return Ok(request
                 .pass

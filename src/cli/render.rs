@@ -68,7 +68,9 @@ pub fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
                 origin.as_deref().unwrap_or("its default")
             )));
         }
-        let json = serde_json::to_string_pretty(&Rendered { job: it.job });
+        let json = serde_json::to_string_pretty(&Rendered {
+            job: std::sync::Arc::unwrap_or_clone(it.job),
+        });
         output::result(&escape_controls(
             &json.map_err(|error| Failure::new(Exit::Unexpected, error))?,
         ));

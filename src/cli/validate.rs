@@ -1,6 +1,6 @@
 //! `trueup validate` checks a source without a cluster.
 
-use super::exit::{Exit, Failure};
+use super::exit::{self, Exit, Failure};
 use super::prepare::Sources;
 use super::source_args::SourceArgs;
 use super::{output, prepare};
@@ -42,5 +42,6 @@ pub fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
         1 => "1 job is valid.\n".to_owned(),
         count => format!("{count} jobs are valid.\n"),
     });
+    exit::leave_to_the_exit(loaded);
     Ok(Exit::Done)
 }

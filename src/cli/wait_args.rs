@@ -19,11 +19,11 @@ use crate::model::{JobKey, Nanos, Redactor, Time};
 #[derive(clap::Args, Clone)]
 pub struct WaitArgs {
     /// How long to wait in all
-    #[arg(long, value_name = "DURATION", default_value = "15m", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value_t = Timeouts::DEFAULT.timeout, value_parser = duration)]
     timeout: Nanos,
 
     /// How long a job may wait for room on a node
-    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = duration)]
+    #[arg(long, value_name = "DURATION", default_value_t = Timeouts::DEFAULT.placement_timeout, value_parser = duration)]
     placement_timeout: Nanos,
 
     /// `json` streams one event to a line on stdout

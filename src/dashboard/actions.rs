@@ -18,8 +18,6 @@ use crate::gitops::status::JobStatus;
 use crate::gitops::sync::SyncState;
 use crate::model::{JobKey, Nanos, Redacted, Redactor, Time};
 
-const TIMEOUTS: Timeouts =
-    Timeouts { timeout: Nanos::from_mins(15), placement_timeout: Nanos::from_secs(15) };
 const SUCCESS_KEPT: Nanos = Nanos::from_secs(45);
 const FAILURE_KEPT: Nanos = Nanos::from_mins(10);
 const CONFIRMATIONS_KEPT: usize = 1000;
@@ -90,9 +88,7 @@ impl Action {
     pub fn suits(self, status: &JobStatus, way_back: Option<u64>) -> bool {
         let job = status.reading.facts.view.job.as_ref();
         match self {
-            Self::Promote => status
-                .active_rollout()
-                .is_some_and(|it| it.task_groups.values().any(|it| it.awaits_promotion())),
+            Self::Promote => status.active_rollout().is_some_and(|it| it.awaits_promotion()),
             Self::Retry => status.sync == SyncState::Held,
             Self::Resume => status.sync == SyncState::Suspended,
             Self::Run => job.is_some_and(|it| it.kind().is_batch() && !it.is_stopped()),
@@ -145,8 +141,12 @@ impl Actions {
         let (all, client, own, warn) =
             (self.started.clone(), client.clone(), workers.clone(), self.warn);
         workers.spawn(async move || {
-            let waiter =
-                Waiter::new(client, TIMEOUTS, Events::new(Redactor::default(), drop), own.stopping);
+            let waiter = Waiter::new(
+                client,
+                Timeouts::DEFAULT,
+                Events::new(Redactor::default(), drop),
+                own.stopping,
+            );
             let redactor = &waiter.events.redactor;
             let (is_good, words) = match request.carry_out(&waiter, warn).await {
                 Ok((is_good, words)) => (is_good, redactor.redact(words)),

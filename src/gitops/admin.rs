@@ -10,18 +10,24 @@ use crate::model::{AllocId, JobKey, Nanos, Variable};
 const FORCED_DRAIN: Nanos = Nanos(-1);
 const MAX_WRITE_ATTEMPTS: usize = 20;
 
-/// A `deadline` of zero stops everything on the node at once.
+/// A `deadline` of zero stops everything on the node at once. Also returns how many allocations must
+/// leave, counted before the first can.
 pub async fn start_drain(
     client: &Client,
     node: &NodeSummary,
     deadline: Nanos,
     ignore_system_jobs: bool,
-) -> ClientResult<DrainSpec> {
+) -> ClientResult<(DrainSpec, usize)> {
     let deadline = if deadline == Nanos::ZERO { FORCED_DRAIN } else { deadline };
     let spec = DrainSpec { deadline, ignore_system_jobs };
+    let (jobs, allocs) = tokio::try_join!(client.jobs(), client.allocations_on(&node.id))?;
+    let total = match DrainState::of(&spec, true, &jobs, allocs) {
+        DrainState::Running { remaining, .. } => remaining,
+        _ => 0,
+    };
     let request = DrainRequest { drain_spec: Some(spec), mark_eligible: false };
     client.drain_node(&node.id, &request).await?;
-    Ok(spec)
+    Ok((spec, total))
 }
 
 pub async fn drain_state(

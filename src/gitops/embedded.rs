@@ -1,20 +1,16 @@
 //! Checks a source against what the embedded agent can run, which is less than Nomad can.
 
-use super::source::LoadedSource;
+use super::source::{LoadedJob, LoadedSource, map_on_threads};
 use crate::spec::jobspec::{Diagnostic, embedded};
 
 /// Returns errors for what the agent refuses, and warnings for settings that have no effect there.
 pub fn check(desired: &LoadedSource) -> (Vec<Diagnostic>, Vec<Diagnostic>) {
     let (mut errors, mut warnings) = (Vec::new(), Vec::new());
-    for it in desired.selected_jobs() {
-        let redacted = |mut diagnostic: Diagnostic| {
-            diagnostic.redact(&it.secrets, &[]);
-            diagnostic
-        };
-        let refusals = embedded::refusals(&it.job).into_iter();
-        errors.extend(refusals.map(|(at, why)| redacted(it.places.error(&at, why))));
-        let idle = embedded::without_effect(&it.job).into_iter();
-        warnings.extend(idle.map(|(at, why)| redacted(it.places.warning(&at, why))));
+    let jobs =
+        Vec::from_iter(desired.selected_jobs().filter(|it| it.is_fit_for_agent.get().is_none()));
+    for (refusals, idle) in map_on_threads(&jobs, |it| check_job(it)) {
+        errors.extend(refusals);
+        warnings.extend(idle);
     }
     for it in desired.volumes.iter().filter(|_| desired.is_whole()) {
         let about = |why: &str| format!("{}: {why}", it.spec.key());
@@ -39,4 +35,19 @@ pub fn check(desired: &LoadedSource) -> (Vec<Diagnostic>, Vec<Diagnostic>) {
         );
     }
     (errors, warnings)
+}
+
+fn check_job(it: &LoadedJob) -> (Vec<Diagnostic>, Vec<Diagnostic>) {
+    let redacted = |mut diagnostic: Diagnostic| {
+        diagnostic.redact(&it.secrets, &[]);
+        diagnostic
+    };
+    let (refusals, idle) = embedded::check(&it.job);
+    if refusals.is_empty() && idle.is_empty() {
+        it.is_fit_for_agent.get_or_init(|| ());
+    }
+    (
+        refusals.into_iter().map(|(at, why)| redacted(it.places.error(&at, why))).collect(),
+        idle.into_iter().map(|(at, why)| redacted(it.places.warning(&at, why))).collect(),
+    )
 }

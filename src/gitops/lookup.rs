@@ -97,7 +97,7 @@ pub async fn job_or_record(
 }
 
 fn is_of_other_source(job: &JobKey, observed: &Observed, within: &Selection) -> bool {
-    observed.records.get(job).is_some_and(|record| {
+    observed.record(job).is_some_and(|record| {
         !within.owners.is_empty() && !within.owners.contains(&record.policy.owner)
     })
 }

@@ -40,11 +40,9 @@ impl MaskedLog {
         record: Option<&JobRecord>,
         redactor: &Redactor,
     ) -> Self {
-        let mut is_maskable = learn_task_inputs(client, alloc, redactor).await;
+        let is_maskable = learn_task_inputs(client, alloc, redactor).await;
         if let Some(record) = record {
             learn_job_secrets(client, record, redactor).await;
-            is_maskable &= record.job.id == alloc.job_id
-                || learn_from_launch(client, alloc, record, redactor).await;
         }
         let mask = |text: &String| {
             let plain = TERMINAL_CODES.as_ref().map_or(text.into(), |it| it.replace_all(text, ""));
@@ -58,17 +56,4 @@ impl MaskedLog {
             is_cut: texts.iter().any(|it| it.len() > SHOWN_BYTES),
         }
     }
-}
-
-/// A launch can outlast the version of its parent that it was made from. Returns whether it could be read.
-async fn learn_from_launch(
-    client: &Client,
-    alloc: &Allocation,
-    parent: &JobRecord,
-    redactor: &Redactor,
-) -> bool {
-    let fields = [&parent.policy.sensitive[..], &parent.policy.once_sensitive].concat();
-    let Ok(Some(launch)) = client.job(&alloc.job_key()).await else { return false };
-    redactor.learn(|secrets| secrets.learn_from_fields(&launch, &fields));
-    true
 }

@@ -151,9 +151,8 @@ impl Pass {
 
     /// The pass that removes what one owner has in a preview. It needs no files, which may be gone.
     pub fn to_destroy_in(preview: &Preview, owner: &str) -> Self {
-        let (scope, preview) = (Scope::Destroy, Some(preview.clone()));
         Self {
-            intent: Intent { owner: owner.to_owned(), scope, preview, ..Intent::default() }.into(),
+            intent: Intent::to_destroy_in(preview, owner).into(),
             overrides: GuardOverrides { ignore_windows: true, ..GuardOverrides::default() },
             ..Self::default()
         }
@@ -250,7 +249,7 @@ impl Pass {
     fn as_part_of_enclosing_source(&self, observed: &Observed) -> Option<Intent> {
         let intent = &*self.intent;
         let is_in_use = |owner| observed.records_of(owner).any(|record| record.is_owned());
-        let records = intent.jobs.keys().filter_map(|job| observed.records.get(job));
+        let records = intent.jobs.keys().filter_map(|job| observed.record(job));
         let owner = records.filter(|it| it.is_owned()).map(|it| &it.policy.owner).next();
         let source = self.enclosing.iter().find(|source| match owner {
             Some(owner) => *owner == source.owner,
@@ -327,7 +326,7 @@ fn check_destroy_has_a_job(intent: &Intent, observed: &Observed) -> Result<(), R
     };
     let owner = intent.owner.clone();
     let is_own =
-        |job| observed.records.get(job).is_some_and(|it| it.policy.owner == owner && it.is_owned());
+        |job| observed.record(job).is_some_and(|it| it.policy.owner == owner && it.is_owned());
     match intent.jobs.iter().find(|(job, wanted)| intent.selects(job, &wanted.file)) {
         Some((job, _)) if observed.is_active(job) && !is_own(job) => {
             Err(Refusal::NotOwnedBy { job: job.clone(), owner })

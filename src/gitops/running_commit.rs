@@ -30,7 +30,7 @@ pub async fn running_commit(
     let number = serving_version(view).filter(|_| !job.kind().is_batch()).unwrap_or(job.version());
     if number == job.version() {
         let is_intact =
-            attempt.has_content_of(job) || job.job_modify_index() == attempt.baseline.job_index;
+            job.job_modify_index() == attempt.baseline.job_index || attempt.has_content_of(job);
         if is_intact {
             return Ok(submitted_as(attempt.baseline.job_index));
         }

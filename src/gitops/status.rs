@@ -4,14 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::OnceCell;
 
 use super::lock_state::LockState;
 use super::pass::{Pass, Prepared};
 use super::plan::{Drift, Observed};
 use super::reconcile::{
-    EventStore, FailingTasks, Health, HealthFacts, Judgement, Observer, PassError, Subject,
-    learn_job_secrets, learn_variable_secrets,
+    EventStore, FailingTasks, Health, HealthFacts, JobView, Judgement, Observer, PassError,
+    Subject, learn_job_secrets, learn_variable_secrets,
 };
 use super::running_commit::running_commit;
 use super::sync::{SyncFacts, SyncState, is_still_waiting};
@@ -20,6 +21,9 @@ use crate::api::client::{Client, ClientResult};
 use crate::api::record::{Commit, JobPhase, JobRecord, SourceRecord};
 use crate::api::{EventKind, JobStub, LoggedEvent};
 use crate::model::{Deployment, JobKey, JobKind, Redacted, Redactor, TaskGroup, Time};
+
+/// The target writes one batch of jobs while another is read here.
+const BATCHES_AT_ONCE: usize = 4;
 
 /// Which jobs to read. By default they are all that a source owns or asks for, and every other that is
 /// neither stopped nor launched by another job.
@@ -43,9 +47,9 @@ pub struct ClusterStatus {
 pub struct JobStatus {
     pub subject: Subject,
     /// `None` if the cluster does not have the job.
-    pub stub: Option<JobStub>,
+    pub stub: Option<Arc<JobStub>>,
     /// `None` if no source owns the job.
-    pub record: Option<JobRecord>,
+    pub record: Option<Arc<JobRecord>>,
     pub owner: Option<String>,
     pub reading: Arc<JobReading>,
     pub sync: SyncState,
@@ -69,7 +73,7 @@ pub struct JobReading {
 #[derive(Clone, Default, PartialEq)]
 struct Fingerprint {
     /// The job's own, and those of its launches.
-    stubs: Vec<JobStub>,
+    stubs: Vec<Arc<JobStub>>,
     allocations: (usize, u64),
     record: u64,
 }
@@ -169,22 +173,32 @@ impl StatusReader {
         is_detailed: bool,
     ) -> ClientResult<BTreeMap<JobKey, Arc<JobReading>>> {
         let mut fingerprints = self.fingerprints(client, observed).await?;
-        let fingerprints = Vec::from_iter(
-            keys.iter().map(|key| (key, fingerprints.remove(key).unwrap_or_default())),
-        );
         let (launches_logged, failures_logged) = (OnceCell::new(), OnceCell::new());
         let variable_secrets = OnceCell::new();
-        let read = async |(key, fingerprint): (&JobKey, Fingerprint)| -> ClientResult<_> {
+        let still_true = |key: &JobKey, fingerprint: &Fingerprint| {
             let known = self.known.as_ref().and_then(|known| known.get(key));
-            if let Some(known) = known.filter(|it| it.fingerprint == fingerprint && it.is_at_rest())
+            known.filter(|it| it.fingerprint == *fingerprint && it.is_at_rest())
+        };
+        let read = async |key: &JobKey,
+                          fingerprint: Fingerprint,
+                          view: Option<JobView>|
+               -> ClientResult<_> {
+            if let Some(known) = still_true(key, &fingerprint)
                 && !known.facts.has_new_check_results(client).await
             {
                 return Ok((key.clone(), known.clone()));
             }
-            let launches = Vec::from_iter(fingerprint.stubs.iter().filter(|it| it.id != key.id));
-            let mut facts = match fingerprint.stubs.is_empty() && !observed.jobs.contains_key(key) {
-                true => HealthFacts::default(),
-                false => HealthFacts::read(client, key, &launches).await?,
+            let launches = Vec::from_iter(
+                fingerprint.stubs.iter().map(|it| &**it).filter(|it| it.id != key.id),
+            );
+            let mut facts = match view {
+                _ if fingerprint.stubs.is_empty() && !observed.jobs.contains_key(key) => {
+                    HealthFacts::default()
+                }
+                Some(view) => HealthFacts::read(client, view, &launches).await?,
+                None => {
+                    HealthFacts::read(client, JobView::read(client, key).await?, &launches).await?
+                }
             };
             if let Some(kind) = facts.lacks() {
                 let logged =
@@ -193,7 +207,7 @@ impl StatusReader {
             }
             let parent = facts.view.job.as_ref().and_then(|job| job.parent_id());
             let owned = JobKey::new(&key.namespace, parent.unwrap_or(&key.id));
-            let record = observed.records.get(&owned);
+            let record = observed.record(&owned);
             let has_messages = is_detailed
                 || facts.allocations().any(|it| it.failing_task().is_some())
                 || facts.judge(Time::now()).why.is_some()
@@ -221,14 +235,27 @@ impl StatusReader {
                     .iter_mut()
                     .for_each(|alloc| redact_messages(alloc, &self.redactor));
             }
-            let revision = match observed.records.get(key).filter(|it| it.is_owned()) {
+            let revision = match observed.record(key).filter(|it| it.is_owned()) {
                 Some(record) => running_commit(client, record, &facts.view).await?,
                 None => None,
             };
             let judgement = facts.judge(Time::now());
             Ok((key.clone(), Arc::new(JobReading { facts, judgement, revision, fingerprint })))
         };
-        Ok(try_join_all(fingerprints.into_iter().map(read)).await?.into_iter().collect())
+        let read_batch = async |batch: Vec<(&JobKey, Fingerprint)>| {
+            let changed = batch.iter().filter(|(key, it)| still_true(key, it).is_none());
+            let mut views =
+                JobView::read_many(client, changed.map(|it| it.0.clone()).collect()).await?;
+            try_join_all(batch.into_iter().map(|(key, it)| read(key, it, views.remove(key)))).await
+        };
+        let mut all = keys.iter().map(|key| (key, fingerprints.remove(key).unwrap_or_default()));
+        let batch = || {
+            Some(Vec::from_iter(all.by_ref().take(JobView::MOST_IN_ONE_REQUEST)))
+                .filter(|it| !it.is_empty())
+        };
+        let batches = Vec::from_iter(std::iter::from_fn(batch).map(read_batch));
+        let readings = stream::iter(batches).buffer_unordered(BATCHES_AT_ONCE).try_concat().await?;
+        Ok(readings.into_iter().collect())
     }
 
     async fn fingerprints(
@@ -293,7 +320,8 @@ impl JobStatus {
         let is_meant_to_run = |it: &&JobRecord| {
             !it.attempt.runs_once && !it.attempt.is_in_flight() && !it.operator.suspended
         };
-        let drift = record.as_ref().filter(is_meant_to_run).and_then(|it| Drift::of(it, observed));
+        let drift =
+            record.as_deref().filter(is_meant_to_run).and_then(|it| Drift::of(it, observed));
         let gone = drift.filter(|it| *it != Drift::Changed).map(|it| it.describe().to_owned());
         let is_down = health.is_bad() || gone.is_some();
         let why = match (gone.or(reading.judgement.why.clone()), why_not) {
@@ -324,7 +352,12 @@ impl JobStatus {
 
     /// The jobs that it has launched, and that the cluster still has.
     pub fn launches(&self) -> impl Iterator<Item = &JobStub> {
-        self.reading.fingerprint.stubs.iter().filter(|it| it.id != self.subject.key().name)
+        self.reading
+            .fingerprint
+            .stubs
+            .iter()
+            .map(|it| &**it)
+            .filter(|it| it.id != self.subject.key().name)
     }
 
     /// What its record knows of a commit that has changed it.

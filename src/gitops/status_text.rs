@@ -18,7 +18,7 @@ impl JobStatus {
     }
 
     pub fn running_in_words(&self) -> String {
-        let running = self.stub.as_ref().map_or(0, JobStub::running);
+        let running = self.stub.as_deref().map_or(0, JobStub::running);
         self.wanted_running().map_or(running.to_string(), |wanted| format!("{running}/{wanted}"))
     }
 

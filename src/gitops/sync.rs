@@ -39,7 +39,8 @@ impl SyncState {
 /// What sync is judged from.
 pub struct SyncFacts<'a> {
     observed: &'a Observed,
-    locks: &'a [LockState],
+    /// The sources whose watcher cannot use them.
+    stale: Vec<&'a str>,
     /// The changes that are still waiting, each with its source.
     waiting: std::collections::BTreeMap<&'a ResourceKey, (&'a str, &'a Waiting)>,
 }
@@ -47,7 +48,7 @@ pub struct SyncFacts<'a> {
 /// A pass lists what is waiting when it begins and ends. A step, or a command for one file, may have
 /// made the change since.
 pub fn is_still_waiting(waiting: &Waiting, observed: &Observed) -> bool {
-    let record = waiting.resource.as_job().and_then(|job| observed.records.get(&job));
+    let record = waiting.resource.as_job().and_then(|job| observed.record(&job));
     observed.recorded_hash(&waiting.resource) != waiting.hash.as_deref()
         || record.is_some_and(|it| it.is_owned() && it.is_retry_requested())
 }
@@ -55,18 +56,20 @@ pub fn is_still_waiting(waiting: &Waiting, observed: &Observed) -> bool {
 impl<'a> SyncFacts<'a> {
     pub fn new(observed: &'a Observed, locks: &'a [LockState]) -> Self {
         let recorded = observed.sources.iter().map(|it| (&*it.owner, &it.waiting));
-        let refused = locks.iter().filter(|it| it.is_watched()).map(|it| (&*it.owner, &it.refused));
+        let watched = Vec::from_iter(locks.iter().filter(|it| it.is_watched()));
+        let stale = watched.iter().filter(|it| it.staleness.is_some()).map(|it| &*it.owner);
+        let refused = watched.iter().map(|it| (&*it.owner, &it.refused));
         let all = recorded
             .chain(refused)
             .flat_map(|(owner, list)| list.iter().map(move |it| (owner, it)));
         let is_its_business = |(owner, it): &(&str, &Waiting)| {
-            let record = it.resource.as_job().and_then(|job| observed.records.get(&job));
+            let record = it.resource.as_job().and_then(|job| observed.record(&job));
             is_still_waiting(it, observed)
                 && record.is_none_or(|record| !record.is_owned() || record.policy.owner == *owner)
         };
         Self {
             observed,
-            locks,
+            stale: stale.collect(),
             waiting: all.filter(is_its_business).map(|it| (&it.1.resource, it)).collect(),
         }
     }
@@ -79,7 +82,7 @@ impl<'a> SyncFacts<'a> {
 
     /// The source that owns the job, or else that asks for it.
     pub fn owner_of(&self, job: &JobKey) -> Option<&'a str> {
-        let record = self.observed.records.get(job);
+        let record = self.observed.record(job);
         let owner = record
             .filter(|it| it.is_owned() || self.rolled_back_to(job, &it.policy.owner).is_some());
         owner
@@ -106,7 +109,7 @@ impl<'a> SyncFacts<'a> {
         }
         let Some(owner) = self.owner_of(key) else { return (SyncState::Unmanaged, None) };
         let because = |state, why: &str| (state, Some(why.to_owned()));
-        let record = observed.records.get(key).filter(|it| it.is_owned());
+        let record = observed.record(key).filter(|it| it.is_owned());
         let waiting = self.waiting.get(&ResourceKey::from(key)).map(|(_, it)| {
             let what = match (&it.hash, record) {
                 (None, _) => "its removal",
@@ -185,10 +188,7 @@ impl<'a> SyncFacts<'a> {
                 Some(format!("it may be among {unlisted} more changes that are waiting")),
             );
         }
-        let is_stale = self
-            .locks
-            .iter()
-            .any(|it| it.owner == owner && it.is_watched() && it.staleness.is_some());
+        let is_stale = self.stale.contains(&owner);
         (
             SyncState::InSync,
             is_stale.then(|| {

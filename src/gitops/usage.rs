@@ -61,13 +61,20 @@ impl Measurement {
 
 /// Adds up the running tasks of each job. The result is sorted by the job's name.
 pub async fn of_each_job(client: &Client) -> ClientResult<Vec<(String, Measurement)>> {
+    Ok(sums_by(client, |alloc| alloc.job_key().to_string()).await?.into_iter().collect())
+}
+
+/// Adds up the cluster's running tasks, in the groups that `key` puts their allocations in.
+pub async fn sums_by<K: Ord>(
+    client: &Client,
+    key: impl Fn(&Allocation) -> K,
+) -> ClientResult<BTreeMap<K, Measurement>> {
     let allocs = client.all_allocations().await?;
-    let mut jobs = BTreeMap::<_, Measurement>::new();
-    for (alloc, _, measurement) in measure(client, &allocs).await {
-        let name = alloc.job_key().to_string();
-        jobs.entry(name).and_modify(|sum| sum.add(measurement.clone())).or_insert(measurement);
+    let mut sums = BTreeMap::<_, Measurement>::new();
+    for (alloc, _, it) in measure(client, &allocs).await {
+        sums.entry(key(alloc)).and_modify(|sum| sum.add(it.clone())).or_insert(it);
     }
-    Ok(jobs.into_iter().collect())
+    Ok(sums)
 }
 
 /// Measures each running task, in the order of `allocs`.

@@ -8,11 +8,14 @@ mod data_dir;
 mod format;
 mod git_http;
 mod http;
+#[cfg(feature = "agent")]
+pub mod priority;
 mod process;
 mod proxy;
 mod registry_login;
 mod systemd;
 mod text_file;
+mod thread_pool;
 pub mod tls;
 
 pub use atomic_write::{Durability, write_atomically};
@@ -27,3 +30,4 @@ pub use proxy::{PROXY_VARIABLES, Proxy, is_loopback};
 pub use registry_login::{LoginStores, RegistryLogin, registry_login};
 pub use systemd::{outside_this_login, runs_systemd, start_delegated_unit};
 pub use text_file::{read_at_most, read_text};
+pub use thread_pool::ThreadPool;

@@ -2,6 +2,7 @@
 //! process can be identified.
 
 use std::fs;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -50,8 +51,10 @@ pub fn boot_id() -> String {
     if let Some(id) = seams::boot_id() {
         return id;
     }
-    let id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    id.trim().to_owned()
+    static KNOWN: OnceLock<String> = OnceLock::new();
+    let read = || fs::read_to_string("/proc/sys/kernel/random/boot_id").ok();
+    let id = KNOWN.get().or_else(|| read().map(|id| KNOWN.get_or_init(|| id.trim().to_owned())));
+    id.cloned().unwrap_or_default()
 }
 
 /// The time since the machine started, which no change of its clock affects.

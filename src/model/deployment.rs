@@ -64,6 +64,10 @@ impl Deployment {
         self.status == DeploymentStatus::Failed && self.reverted == Some(true)
     }
 
+    pub fn awaits_promotion(&self) -> bool {
+        self.task_groups.values().any(GroupRollout::awaits_promotion)
+    }
+
     /// Whether every canary is healthy, so that the rollout only waits for promotion.
     pub fn canaries_are_ready(&self) -> bool {
         let mut gated =

@@ -1,11 +1,12 @@
 //! Trials, their medians and ranges, and Markdown tables of them.
 
-use std::fmt;
-use std::process::ExitCode;
-use std::time::Instant;
+use std::process::{Command, ExitCode, Stdio};
+use std::time::{Duration, Instant};
+use std::{fmt, fs};
 
 /// Ten times the work may cost at most this many times as much.
 pub const MOST_GROWTH: f64 = 12.0;
+const LONGEST_WORK: Duration = Duration::from_secs(600);
 
 /// One measure's results, sorted.
 pub struct Figures(Vec<f64>);
@@ -25,7 +26,11 @@ impl Figures {
     }
 
     pub fn median(&self) -> f64 {
-        self.0[self.0.len() / 2]
+        self.percentile(50)
+    }
+
+    pub fn percentile(&self, percent: usize) -> f64 {
+        self.0[self.0.len() * percent / 100]
     }
 }
 
@@ -50,19 +55,36 @@ pub fn is_wanted(name: &str) -> bool {
     words.is_empty() || words.iter().any(|word| name.contains(word))
 }
 
-/// The bound that a ratio is compared with.
-#[derive(Clone, Copy)]
-pub enum Limit {
-    /// Missing it fails the benchmark.
-    Target(f64),
-    /// Missing it is reported, and fails nothing.
-    Aim(f64),
+/// Runs a command that must succeed, and returns its milliseconds and its peak memory in MiB.
+#[expect(clippy::zombie_processes, reason = "wait4 reaps it")]
+pub fn cost(command: &mut Command) -> [f64; 2] {
+    // SAFETY: zeroes are a valid `rusage`.
+    let (mut status, mut usage) = (-1, unsafe { std::mem::zeroed::<libc::rusage>() });
+    let took = millis(|| {
+        let child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        // SAFETY: both pointers are to live values of the right types.
+        unsafe { libc::wait4(child.id() as i32, &raw mut status, 0, &raw mut usage) };
+    });
+    assert_eq!(status, 0, "{command:?}");
+    [took, usage.ru_maxrss as f64 / 1024.0]
 }
 
-impl Limit {
-    pub fn value(self) -> f64 {
-        let (Self::Target(value) | Self::Aim(value)) = self;
-        value
+/// The CPU time of the threads that the process has now, from the kernel scheduler's counters, which
+/// are finer than clock ticks.
+pub fn cpu_time(pid: i32) -> Duration {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let nanos = |text: String| text.split(' ').next()?.parse::<u64>().ok();
+    let each =
+        threads.filter_map(|it| nanos(fs::read_to_string(it.path().join("schedstat")).ok()?));
+    Duration::from_nanos(each.sum())
+}
+
+/// Polls at a fixed interval, because the length of this wait is what is measured.
+pub fn poll_until(pause: Duration, mut is_done: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !is_done() {
+        assert!(started.elapsed() < LONGEST_WORK, "the work did not end");
+        std::thread::sleep(pause);
     }
 }
 
@@ -80,20 +102,24 @@ impl Report {
     }
 
     /// Prints a row whose last cell says whether the limit was met.
-    pub fn row(&mut self, name: &str, cells: &str, limit: Limit, is_met: bool) {
-        let kind = if matches!(limit, Limit::Aim(_)) { " (an aim)" } else { "" };
+    pub fn row(&mut self, name: &str, cells: &str, limit: f64, is_met: bool) {
         let result = if is_met { "met" } else { "**missed**" };
-        println!("| {name} | {cells} | {}{kind}, {result} |", limit.value());
+        println!("| {name} | {cells} | {limit}, {result} |");
         self.rows += 1;
-        if !is_met && matches!(limit, Limit::Target(_)) {
+        if !is_met {
             self.missed.push(name.to_owned());
         }
     }
 
     /// Prints a row for a figure that may be at most `most` times its base.
-    pub fn compare(&mut self, name: &str, [base, figures]: [Figures; 2], most: Limit) {
+    pub fn compare(&mut self, name: &str, [base, figures]: [Figures; 2], most: f64) {
         let ratio = figures.median() / base.median();
-        self.row(name, &format!("{base} | {figures} | {ratio:.2}"), most, ratio <= most.value());
+        self.row(name, &format!("{base} | {figures} | {ratio:.2}"), most, ratio <= most);
+    }
+
+    /// Prints a row for a figure that has a limit of its own, and no base.
+    pub fn bound(&mut self, name: &str, figures: &Figures, most: f64) {
+        self.row(name, &format!("| {figures} |"), most, figures.median() <= most);
     }
 
     /// The benchmark fails if it missed a target, or measured nothing.

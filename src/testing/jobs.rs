@@ -88,3 +88,58 @@ impl JobFile {
         )
     }
 }
+
+/// The text of a web service's job, as people write it: a container with a port, a check and a template.
+pub fn typical(name: &str, tag: &str, count: u32) -> String {
+    TYPICAL.replace("NAME", name).replace("TAG", tag).replace("COUNT", &count.to_string())
+}
+
+const TYPICAL: &str = r#"variable "tag" {
+  type    = string
+  default = "TAG"
+}
+
+job "NAME" {
+  datacenters = ["dc1"]
+
+  group "web" {
+    count = COUNT
+    network {
+      port "http" { to = 8080 }
+    }
+    service {
+      name     = "NAME"
+      provider = "nomad"
+      port     = "http"
+      tags     = ["traefik.enable=true", "traefik.http.routers.NAME.rule=Host(`NAME.example`)"]
+      check {
+        type     = "http"
+        path     = "/health"
+        interval = "10s"
+        timeout  = "2s"
+      }
+    }
+    task "server" {
+      driver = "docker"
+      config {
+        image = "registry.example/NAME:${var.tag}"
+        ports = ["http"]
+      }
+      env {
+        PORT = "${NOMAD_PORT_http}"
+      }
+      template {
+        destination = "local/upstreams"
+        data        = <<-EOT
+          {{ range nomadService "db" }}{{ .Address }}:{{ .Port }}
+          {{ end }}
+        EOT
+      }
+      resources {
+        cpu    = 200
+        memory = 128
+      }
+    }
+  }
+}
+"#;

@@ -1,7 +1,7 @@
 //! The harness that the integration tests and the benchmarks share.
 //!
-//! It drives the `trueup` binary and its peers from outside, as a user would. Only `placement`
-//! and `model` import the rest of the crate. It is compiled only with the feature `testing`.
+//! It drives the `trueup` binary and its peers from outside, as a user would. Only `placement`,
+//! `idle_workers` and `model` import the rest of the crate. It is compiled only with the feature `testing`.
 //! The parts that start peers or several agents need Linux.
 
 // A harness fails by panicking and reports by printing. Its constructors take folders and ports, so
@@ -15,6 +15,8 @@ pub mod figures;
 #[cfg(test)]
 pub(crate) mod fuzz;
 mod http;
+#[cfg(feature = "agent")]
+pub mod idle_workers;
 mod images;
 pub mod jobs;
 mod lease;

@@ -4,15 +4,18 @@
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use serde_json::json;
+use tokio_util::sync::CancellationToken;
 
 use crate::agent::control::raft;
 use crate::agent::control::server::{self, Server};
-use crate::agent::control::state::{AccessCommand, Command, FOUNDER, Registration, State};
+use crate::agent::control::state::{AccessCommand, Command, FOUNDER, Registration, State, Topic};
 use crate::api::{AllocReport, Member, NodeCall, NodeReply};
 use crate::model::{Capacity, ClientStatus, DriverInfo, JobKey, Nanos, Node, NodeId, Time};
 
 const GROUP_COUNT: usize = 100;
+const JOBS_AT_ONCE: usize = 100;
 const SAMPLES: usize = 300;
 const TIMEOUT: Duration = Duration::from_secs(600);
 
@@ -29,21 +32,26 @@ async fn add_node(server: &Server) {
     for command in [invite, AccessCommand::Admit { digest, member: member(&id, None) }] {
         server.write(Command::Access(command)).await.unwrap();
     }
+    server.write(Command::PutNode(simulated_node(&id).into())).await.unwrap();
+}
+
+pub(super) fn simulated_node(id: &NodeId) -> Node {
     let driver = DriverInfo { detected: true, healthy: true, ..DriverInfo::default() };
-    let node = Node {
+    let mut node = Node {
         id: id.clone(),
         datacenter: "dc1".into(),
         node_pool: "default".into(),
         drivers: [("raw_exec".into(), driver)].into(),
         capacity: Capacity {
-            cpu_mhz: 8_000,
-            memory_mb: 16_000,
-            disk_mb: 100_000,
+            cpu_mhz: 3_200,
+            memory_mb: 160_000,
+            disk_mb: 1_000_000,
             ..Capacity::default()
         },
         ..Node::default()
     };
-    server.write(Command::PutNode(node.into())).await.unwrap();
+    server::add_own_version(&mut node);
+    node
 }
 
 async fn follow_assignment(server: Server, node: NodeId) {
@@ -64,7 +72,9 @@ async fn place(server: &Server, name: String, count: usize) {
     let registration = Registration { job, stopped: false, expect_index: None, force: false, eval };
     server.write(Command::Register(registration)).await.unwrap();
     let is_placed = |state: &State| (state.job(&key)?.allocs.len() == count).then_some(());
-    tokio::time::timeout(TIMEOUT, server.wait_for(is_placed)).await.unwrap();
+    tokio::time::timeout(TIMEOUT, server.wait_for(Topic::Job(key.clone()), is_placed))
+        .await
+        .unwrap();
 }
 
 async fn report(server: &Server, job: &JobKey) {
@@ -85,12 +95,26 @@ async fn millis(work: impl Future) -> f64 {
     started.elapsed().as_secs_f64() * 1000.0
 }
 
-/// Returns the milliseconds to place all the allocations, the peak memory in MiB, and the mean
-/// milliseconds of one new job and of one report.
-pub async fn measure(nodes: usize, allocations: usize) -> [f64; 4] {
+/// The times are in milliseconds.
+#[derive(Clone, Copy, serde::Serialize, serde::Deserialize)]
+pub struct Costs {
+    pub placing: f64,
+    /// The most that the process has had by the end of the placing.
+    pub peak_mib: f64,
+    /// The means of one new job and of one report.
+    pub change: f64,
+    pub report: f64,
+    /// Making a snapshot and storing it.
+    pub snapshot: f64,
+    /// Opening the store again, until it has the whole state.
+    pub restart: f64,
+}
+
+pub async fn measure(nodes: usize, allocations: usize) -> Costs {
     let folder = tempfile::tempdir().unwrap();
-    let group =
-        raft::RaftGroup::open(folder.path().join("state.redb"), FOUNDER, Default::default());
+    let open =
+        || raft::RaftGroup::open(folder.path().join("state.redb"), FOUNDER, Default::default());
+    let (group, stop) = (open().await.unwrap(), CancellationToken::new());
     let settings = server::Settings {
         node: NodeId::from("server".to_owned()),
         keyring: server::Keyring::in_folder(folder.path()),
@@ -98,7 +122,7 @@ pub async fn measure(nodes: usize, allocations: usize) -> [f64; 4] {
         heartbeat_grace: Some(10 * TIMEOUT),
     };
     let founder = member(&settings.node, Some(FOUNDER));
-    let (server, _serving) = Server::start(group.await.unwrap(), settings, Default::default());
+    let (server, serving) = Server::start(group.clone(), settings, stop.clone());
     server.write(Command::Access(AccessCommand::Found(founder))).await.unwrap();
     join_all((0..nodes).map(|_| add_node(&server))).await;
     for node in server.read(|state| Vec::from_iter(state.nodes().map(|node| node.id.clone()))) {
@@ -106,7 +130,11 @@ pub async fn measure(nodes: usize, allocations: usize) -> [f64; 4] {
     }
 
     let jobs = (0..allocations / GROUP_COUNT).map(|nth| format!("job-{nth}"));
-    let placing = millis(join_all(jobs.map(|name| place(&server, name, GROUP_COUNT)))).await;
+    let placing = millis(
+        stream::iter(jobs)
+            .for_each_concurrent(JOBS_AT_ONCE, |name| place(&server, name, GROUP_COUNT)),
+    )
+    .await;
     assert_eq!(server.read(|state| state.allocs().count()), allocations);
     let peak = procfs::process::Process::myself().unwrap().status().unwrap().vmhwm.unwrap();
 
@@ -116,5 +144,16 @@ pub async fn measure(nodes: usize, allocations: usize) -> [f64; 4] {
         changing += millis(place(&server, name.clone(), 1)).await;
         reporting += millis(report(&server, &JobKey::new("default", name))).await;
     }
-    [placing, peak as f64 / 1024.0, changing / SAMPLES as f64, reporting / SAMPLES as f64]
+    // The first may have to wait for one that is under way.
+    group.take_snapshot().await.unwrap();
+    report(&server, &JobKey::new("default", "small-0")).await;
+    let snapshot = millis(async { group.take_snapshot().await.unwrap() }).await;
+    stop.cancel();
+    serving.await.unwrap();
+    let began = Instant::now();
+    let reopened = open().await.unwrap();
+    let restart = began.elapsed().as_secs_f64() * 1000.0;
+    assert_eq!(reopened.replica.read(|state| state.allocs().count()), allocations + SAMPLES);
+    let [change, report] = [changing, reporting].map(|it| it / SAMPLES as f64);
+    Costs { placing, peak_mib: peak as f64 / 1024.0, change, report, snapshot, restart }
 }

@@ -17,6 +17,8 @@ pub struct ApiProxy {
 #[derive(Default)]
 struct ProxyState {
     requests: Vec<String>,
+    /// The requests in full, with their bodies.
+    text: String,
     writes_allowed: usize,
     is_holding: bool,
     is_closed: bool,
@@ -40,6 +42,7 @@ impl Drop for ApiProxy {
 fn is_write(request: &str) -> bool {
     !request.starts_with("GET ")
         && !request.contains("/plan")
+        && !request.contains("/job-views")
         && !request.contains("/trueup/events/")
 }
 
@@ -74,6 +77,10 @@ impl ApiProxy {
         self.state.lock().requests.clone()
     }
 
+    pub fn times_sent(&self, text: &str) -> usize {
+        self.state.lock().text.matches(text).count()
+    }
+
     pub fn writes(&self) -> Vec<String> {
         self.requests().into_iter().filter(|request| is_write(request)).collect()
     }
@@ -92,6 +99,7 @@ fn forward(mut client: UnixStream, mut agent: UnixStream, state: &Mutex<ProxySta
     let mut buffer = vec![0; 1 << 16];
     while let Ok(size @ 1..) = client.read(&mut buffer) {
         let text = String::from_utf8_lossy(&buffer[..size]);
+        state.lock().text += &text;
         if let Some((request, _)) = text.split_once(" HTTP/1.1\r\n") {
             state.lock().requests.push(request.to_owned());
             while is_write(request) && !state.lock().take_write() {

@@ -59,8 +59,9 @@ pub fn failed(error: impl ToString) -> CallError {
 }
 
 type Sender = SendRequest<Body>;
-/// A member's public key and its address.
-type Peer = (String, String);
+/// A member's public key and its address, and the runtime that serves the connection. Raft must not
+/// use one that waits behind the node's work.
+type Peer = (String, String, tokio::runtime::Id);
 
 /// The idle connections to each member, with the time at which each was last used.
 #[derive(Default)]

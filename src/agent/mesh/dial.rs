@@ -55,7 +55,8 @@ impl Mesh {
         if seams::is_active() {
             return seams::send(Some(self.me().key), &member.address, request).await;
         }
-        let peer = (member.key.clone(), member.address.clone());
+        let runtime = tokio::runtime::Handle::current().id();
+        let peer = (member.key.clone(), member.address.clone(), runtime);
         let mut sender = match self.0.pool.take(&peer) {
             Some(sender) => sender,
             None => {

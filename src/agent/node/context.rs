@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -14,8 +15,10 @@ use super::drivers::Drivers;
 use super::external::ExternalClients;
 use super::fingerprint::Fingerprint;
 use super::outbox::Outbox;
+use super::pacer::Pacer;
 use super::services::ConsulRegistry;
 use super::settings::Settings;
+use super::start_queue::StartQueue;
 use super::store::Store;
 use super::tracked::TrackedAlloc;
 use super::upstream::Upstream;
@@ -35,16 +38,21 @@ pub struct Context {
     pub allocations: Mutex<BTreeMap<AllocId, Arc<TrackedAlloc>>>,
     /// The newest assignment, or `None` until the server has sent the first.
     pub assignment: watch::Sender<Option<Arc<Assignment>>>,
+    pub starts: StartQueue,
     pub outbox: Outbox,
     pub downloads: Arc<Downloads>,
     pub external: ExternalClients,
     pub consul_registry: ConsulRegistry,
+    /// Paces the templates that list services, so that a burst of changes is rendered only once.
+    pub service_lookups: Pacer,
     /// Wakes the loop that deletes the files of dropped allocations.
     pub sweep_due: Notify,
     /// Cancelled when the node shuts down.
     pub stopping: CancellationToken,
     /// The Tokio tasks that a shutdown waits for.
     pub background: TaskTracker,
+    /// Runs those tasks, and whatever they spawn.
+    pub runtime: Handle,
 }
 
 impl Context {
@@ -54,6 +62,7 @@ impl Context {
 
     /// Runs `work` in the background until it is done or the node shuts down.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.background.spawn(self.stopping.clone().run_until_cancelled_owned(work));
+        let work = self.stopping.clone().run_until_cancelled_owned(work);
+        self.background.spawn_on(work, &self.runtime);
     }
 }

@@ -67,7 +67,8 @@ pub fn give_up(store: &Store, alloc: &AllocId) -> Result<(), StartError> {
             _ => {}
         }
         let record = serde_json::to_vec(&AllocRecord::lost(alloc.clone()))?;
-        store.save(alloc, &record, Durability::PowerCut)
+        store.save(alloc, &record, Durability::PowerCut)?;
+        store.sync_folders(alloc)
     };
     replace().map_err(StartError::at(&path))
 }

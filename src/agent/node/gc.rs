@@ -2,12 +2,25 @@
 //! and another asks the server to drop more when the disk fills up. Nothing waits for either.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
 
 use super::context::Context;
+use super::tracked::DesiredState;
 use super::{folders, plan, sticky};
 use crate::api::AssignedAlloc;
-use crate::model::{Allocation, TaskGroup};
+use crate::model::{AllocId, Allocation, TaskGroup};
+
+/// Starts never wait for the sweeper. So to keep up with them on a busy machine, it takes a larger
+/// share of the cores the further it is behind.
+const BACKLOG_PER_THREAD: usize = 100;
+const MAX_THREADS: usize = 4;
+/// Each sweep lists every folder and mount, so those of a burst are put together.
+const LEAST_PAUSE: Duration = Duration::from_secs(1);
 
 pub async fn delete_dropped(context: Arc<Context>) {
     // The first assignment makes a sweep due. Before it arrives, every folder would look dropped.
@@ -16,6 +29,7 @@ pub async fn delete_dropped(context: Arc<Context>) {
         let sweep_context = context.clone();
         let is_clean =
             tokio::task::spawn_blocking(move || sweep(&sweep_context)).await.unwrap_or(false);
+        tokio::time::sleep(LEAST_PAUSE).await;
         tokio::select! {
             () = context.sweep_due.notified() => {}
             () = tokio::time::sleep(context.settings.gc_interval.to_std()), if !is_clean => {}
@@ -46,25 +60,40 @@ fn sweep(context: &Context) -> bool {
         return true;
     }
     let Ok(mounted) = folders::mount_points() else { return false };
-    let mut is_clean = true;
-    for id in dropped {
-        let folder = context.store.alloc_folder(&id);
-        let has_label = sticky::has_label(&context.store, &id);
-        let has_data = has_label && !sticky::parts(&folder).is_ok_and(|it| it.is_empty());
-        if !plan::may_delete(&id, has_label, has_data, heirs.iter())
-            || context.stopping.is_cancelled()
-        {
-            is_clean = false;
-            continue;
+    let helpers = (dropped.len() / BACKLOG_PER_THREAD).min(MAX_THREADS - 1);
+    let (dropped, is_clean) = (Mutex::new(dropped), AtomicBool::new(true));
+    let work = || {
+        for id in std::iter::from_fn(|| dropped.lock().pop()) {
+            is_clean.fetch_and(delete_files(context, &id, &heirs, &mounted), Ordering::Relaxed);
         }
-        let paths = [folder, context.store.records_folder(&id)];
-        let delete = |()| paths.iter().try_for_each(|folder| folders::delete(folder, &mounted));
-        if let Err(error) = sticky::remove_label(&context.store, &id).and_then(delete) {
-            tracing::warn!("cannot delete the files of allocation {id}: {error}");
-            is_clean = false;
-        }
+    };
+    std::thread::scope(|scope| {
+        // If a thread cannot be had, the others do its share.
+        (0..helpers).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
+        work();
+    });
+    is_clean.into_inner()
+}
+
+/// Returns whether the allocation's files are gone.
+fn delete_files(
+    context: &Context,
+    id: &AllocId,
+    heirs: &[DesiredState],
+    mounted: &[PathBuf],
+) -> bool {
+    let folder = context.store.alloc_folder(id);
+    let has_label = sticky::has_label(&context.store, id);
+    let has_data = has_label && !sticky::parts(&folder).is_ok_and(|it| it.is_empty());
+    if !plan::may_delete(id, has_label, has_data, heirs.iter()) || context.stopping.is_cancelled() {
+        return false;
     }
-    is_clean
+    let paths = [folder, context.store.records_folder(id)];
+    let delete = |()| paths.iter().try_for_each(|folder| folders::delete(folder, mounted));
+    let deleted = sticky::remove_label(&context.store, id).and_then(delete);
+    deleted
+        .inspect_err(|error| tracing::warn!("cannot delete the files of allocation {id}: {error}"))
+        .is_ok()
 }
 
 /// Asks the server to drop half of the ended allocations while the disk is too full. A

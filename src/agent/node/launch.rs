@@ -21,6 +21,7 @@ use crate::agent::node::driver::{
 };
 use crate::agent::node::lifecycle::StartFailure;
 use crate::agent::node::supervise::{LogFolder, LogLimits};
+use crate::agent::node::threads::FILES;
 use crate::api::AssignedAlloc;
 use crate::host::boot_id;
 use crate::model::{
@@ -129,8 +130,7 @@ impl Launcher {
             }
         }
         let plan = folders::FolderPlan::new(&self.context.store, desired, task, run.clone())?;
-        let created =
-            tokio::task::spawn_blocking(|| plan.create()).await.map_err(std::io::Error::from);
+        let created = FILES.spawn(|| plan.create()).await.map_err(std::io::Error::from);
         created.flatten().map_err(|error| io_failure("cannot make the task's folders", &error))?;
         if run.log_limits.is_some() {
             LogFolder::check(&run.log_folder(), &run.task)
@@ -334,6 +334,6 @@ impl Launcher {
         let folder = self.context.store.alloc_folder(alloc);
         let release =
             move || tasks.iter().for_each(|task| folders::release_secrets(&folder.join(task)));
-        let _ = tokio::task::spawn_blocking(release).await;
+        let _ = FILES.spawn(release).await;
     }
 }

@@ -12,6 +12,7 @@ use futures_util::StreamExt;
 use tokio::sync::mpsc;
 
 use super::context::Context;
+use super::downloads::TRANSFERS;
 use super::driver::transient;
 use super::lifecycle::StartFailure;
 use super::remove_tree::remove_tree;
@@ -48,10 +49,10 @@ pub async fn send(context: &Context, slot: SlotName) -> Result<Body, String> {
     own.sort_by_key(|(_, label)| label.generation);
     let folders = Vec::from_iter(own.iter().map(|(id, _)| context.store.alloc_folder(id)));
     // Once the stream has begun, the receiver cannot be told why it fails.
-    let listed = tokio::task::spawn_blocking(move || list(&folders)).await;
+    let listed = TRANSFERS.spawn(move || list(&folders)).await;
     let entries = listed.map_err(io::Error::from).flatten().map_err(|error| error.to_string())?;
     let (sender, mut chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
-    tokio::task::spawn_blocking(move || {
+    TRANSFERS.spawn(move || {
         let output = BufWriter::with_capacity(CHUNK_BYTES, ChunkWriter(sender.clone()));
         if let Err(error) = pack(&entries, output) {
             tracing::error!("cannot send the sticky data of {}: {error}", slot.name);
@@ -120,7 +121,7 @@ pub async fn receive(context: &Context, alloc: &Allocation) -> Result<(), StartF
     let progress = context.downloads.register("its sticky data".to_owned(), alloc.id.clone());
     let (sender, chunks) = mpsc::channel(CHUNKS_IN_FLIGHT);
     let input = ChunkReader { chunks, rest: Bytes::new(), has_ended: false };
-    let unpacked = tokio::task::spawn_blocking(move || unpack(input, &target));
+    let unpacked = TRANSFERS.spawn(move || unpack(input, &target));
     let mut bytes = 0;
     loop {
         let chunk =

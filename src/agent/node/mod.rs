@@ -29,6 +29,7 @@ mod machine;
 mod message;
 mod migration;
 mod outbox;
+mod pacer;
 pub mod plan;
 mod ports;
 mod prefetch;
@@ -42,9 +43,11 @@ mod run_handle;
 mod runner;
 mod services;
 mod settings;
+mod start_queue;
 mod sticky;
 mod store;
 pub mod supervise;
+mod threads;
 mod tracked;
 mod upstream;
 mod volume_binds;
@@ -70,7 +73,8 @@ use context::Context;
 
 /// Calls of `Handle::refresh` that are closer together than this share one fingerprint.
 const REFRESH_BURST: Duration = Duration::from_millis(50);
-
+/// The node renders at most 200 changes of services a second, however many templates list them.
+const SERVICE_LOOKUP_INTERVAL: Duration = Duration::from_millis(5);
 /// A node that has been started.
 pub struct Handle {
     context: Arc<Context>,
@@ -102,6 +106,7 @@ pub async fn start(
     let dns = dns::TaskDns::open(&store.data_dir, &store.node_id, settings.dns.clone(), has_tasks);
     let listeners = dns.bind_for_host().map_err(StartError::Network)?;
     let context = Arc::new(Context {
+        starts: start_queue::StartQueue::new(machine.capacity.cores.len()),
         fingerprint: fingerprint::Fingerprint::new(machine),
         allocations: Mutex::new(assignments::track_stored(&records)),
         assignment: watch::Sender::new(None),
@@ -111,9 +116,11 @@ pub async fn start(
         downloads: Arc::default(),
         external: external::ExternalClients::new(&settings.external),
         consul_registry: services::ConsulRegistry::new(settings.external.consul.is_some()),
+        service_lookups: pacer::Pacer::new(SERVICE_LOOKUP_INTERVAL),
         sweep_due: Notify::new(),
         stopping: CancellationToken::new(),
         background: TaskTracker::new(),
+        runtime: threads::RUNTIME.handle(),
         settings,
         store,
         upstream,

@@ -23,6 +23,7 @@ use super::tracked::{DesiredState, ObservedState, TrackedAlloc};
 use super::{folders, lost, probe, services};
 use crate::agent::node::driver::{Driver, Run, RunControl, RunInstruction, permanent, transient};
 use crate::agent::node::lifecycle::{AllocStateMachine, Effect, Event, Exit, ProbeId, TaskUpdate};
+use crate::agent::node::threads::FILES;
 use crate::api::{AllocReport, AssignedAlloc};
 use crate::host::Durability;
 use crate::model::{AllocId, Allocation, ClientStatus, DesiredStatus, TaskPhase};
@@ -57,6 +58,7 @@ struct Runner {
     /// What the next write must survive. A power cut may lose any change but the start or the end
     /// of a run, because the server or the driver repeats the others.
     durability: Durability,
+    has_synced_folders: bool,
     reported: Option<AllocReport>,
     /// These effects wait until the state that led to them is stored.
     effects: Vec<Effect>,
@@ -90,6 +92,17 @@ pub async fn run(
         stored => stored,
     };
     let is_restored = stored.is_some();
+    let mut turn = None;
+    if !is_restored {
+        let is_unwanted =
+            |it: &Option<DesiredState>| it.as_ref().is_none_or(|it| !it.assigned.alloc.is_wanted());
+        tokio::select! {
+            biased;
+            () = stopping.cancelled() => return,
+            _ = desired_changes.wait_for(is_unwanted) => {}
+            granted = context.starts.turn() => turn = granted,
+        }
+    }
     let clock = Clock::resume(stored.as_ref().and_then(|it| it.clock.as_ref()));
     let Some(record) =
         stored.or_else(|| tracked.assigned().map(|it| new_record(&it, &tracked, &clock)))
@@ -108,6 +121,7 @@ pub async fn run(
         clock,
         saved: Vec::new(),
         durability: Durability::Crash,
+        has_synced_folders: false,
         reported: None,
         effects: Vec::new(),
         active: BTreeMap::new(),
@@ -123,7 +137,9 @@ pub async fn run(
     runner.apply_desired_state();
     loop {
         let is_saved = runner.save_and_apply_effects().await;
+        turn.take_if(|_| runner.active.is_empty());
         if runner.record.lifecycle.has_ended() {
+            drop(turn);
             stopping.run_until_cancelled(runner.finish(is_saved)).await;
             return;
         }
@@ -131,6 +147,7 @@ pub async fn run(
         let due = runner.record.lifecycle.wake_at().map(|time| (time - clock.monotonic()).to_std());
         let pause = due.into_iter().chain((!is_saved).then_some(SAVE_RETRY)).min();
         let (blocker, tracked) = (runner.blocker.clone(), runner.tracked.clone());
+        let turn_ends = turn.as_ref().map(|it| it.ends);
         tokio::select! {
             () = stopping.cancelled() => return,
             () = tracked.start_now.notified() => runner.step(Event::StartNow),
@@ -139,7 +156,11 @@ pub async fn run(
             Some(()) = async { tokio::time::sleep(pause?).await; Some(()) } => {
                 runner.step(Event::Tick);
             }
-            Some(message) = inbox.recv() => runner.handle_message(message),
+            Some(()) = async { tokio::time::sleep_until(turn_ends?).await; Some(()) } => turn = None,
+            Some(message) = inbox.recv() => {
+                turn = None;
+                runner.handle_message(message);
+            }
         }
         // Queued messages are stored and reported as one batch, unless an effect must be carried
         // out first.
@@ -313,8 +334,16 @@ impl Runner {
         self.record.clock = Some(self.clock.reading());
         let text = serde_json::to_vec(&self.record)?;
         let (context, id, durability) = (self.context.clone(), self.id.clone(), self.durability);
-        let save = move || context.store.save(&id, &text, durability).map(|()| text);
-        self.saved = tokio::task::spawn_blocking(save).await??;
+        let syncs_folders = durability == Durability::PowerCut && !self.has_synced_folders;
+        let save = move || {
+            context.store.save(&id, &text, durability)?;
+            if syncs_folders {
+                context.store.sync_folders(&id)?;
+            }
+            std::io::Result::Ok(text)
+        };
+        self.saved = FILES.spawn(save).await??;
+        self.has_synced_folders |= syncs_folders;
         self.durability = Durability::Crash;
         Ok(())
     }
@@ -441,10 +470,7 @@ impl Runner {
                 launcher.release_inputs([&run.task]).await;
             }
             if is_dead {
-                let _ = tokio::task::spawn_blocking(move || {
-                    folders::release_secrets(&run.task_folder())
-                })
-                .await;
+                let _ = FILES.spawn(move || folders::release_secrets(&run.task_folder())).await;
             }
         });
         self.releasing.insert(task, AbortOnDropHandle::new(work));

@@ -233,9 +233,13 @@ impl Store {
         file.write_all(&[b"\n", record].concat())?;
         if durability == Durability::PowerCut {
             file.sync_data()?;
-            folder.ancestors().take(2).try_for_each(|it| File::open(it)?.sync_all())?;
         }
         Ok(())
+    }
+
+    /// Makes the state file itself survive a power cut. That is needed only once.
+    pub fn sync_folders(&self, alloc: &AllocId) -> io::Result<()> {
+        self.records_folder(alloc).ancestors().take(2).try_for_each(|it| File::open(it)?.sync_all())
     }
 }
 

@@ -218,6 +218,7 @@ impl World {
 /// Plays one history, and returns the message of the first check that fails.
 fn failure_of(seed: u64, prepare: impl Fn(&mut World)) -> Option<String> {
     let mut world = World::new(seed);
+    world.scheduler.cost_of_a_round = (seed % 4 == 3).then_some(20);
     prepare(&mut world);
     let panic = catch_unwind(AssertUnwindSafe(|| world.run_history())).err()?;
     let text = panic.downcast_ref::<String>().map(String::as_str);

@@ -8,6 +8,7 @@ mod jobs;
 mod node;
 mod scenarios;
 mod trace;
+mod wakeups;
 mod world;
 
 pub use cluster::{Fault, seams};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 use super::node::SimNode;
-use super::trace;
+use super::{trace, wakeups};
 use crate::agent::control::scheduler::Scheduler;
 use crate::agent::control::state::{
     ApplyResult, Command, JobEntry, PROTOCOL_LEVEL, Registration, Retention, State,
@@ -81,7 +81,10 @@ impl World {
         if self.is_traced {
             trace::print(&self.state, &command, self.now - START);
         }
-        self.state.apply(command, self.now)
+        let before = wakeups::Seen::in_state(&self.state);
+        let result = self.state.apply(command, self.now);
+        before.check_change(&mut self.state);
+        result
     }
 
     pub fn eval_id(&mut self) -> EvalId {
@@ -114,7 +117,8 @@ impl World {
     /// The new leader starts from a snapshot, with an empty scheduler.
     pub fn change_leader(&mut self) {
         self.state = self.state.restore_and_check().unwrap_or_else(|broken| panic!("{broken}"));
-        self.scheduler = Scheduler::default();
+        let cost_of_a_round = std::mem::take(&mut self.scheduler).cost_of_a_round;
+        self.scheduler.cost_of_a_round = cost_of_a_round;
     }
 
     pub fn disconnect(&mut self, node: &NodeId) {
@@ -140,7 +144,8 @@ impl World {
         let has_written = self.run_nodes();
         let decisions = self.scheduler.round(&self.state, self.now, self.rng.u64(..));
         let (garbage, next_collection) = self.retention.due(&self.state, self.now);
-        let is_settled = decisions.is_none() && garbage.is_none();
+        let has_queue = self.scheduler.next_wakeup() == Some(self.now);
+        let is_settled = decisions.is_none() && garbage.is_none() && !has_queue;
         for mut command in decisions.into_iter().chain(garbage) {
             self.alter_decisions
                 .iter()

@@ -1,15 +1,16 @@
 //! The routes for jobs, and for their allocations, evaluations and deployments.
 
-use reqwest::Method;
+use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::errors::{ClientError, ClientResult, optional};
 use super::stored_job::StoredJob;
 use super::transport::Client;
 use super::wording;
 use crate::api::{
-    DispatchRequest, JobPreview, JobStub, JobSummary, PlanReply, PreviewRequest, RERUN_META,
-    RegisterRequest, RevertRequest, WriteReply,
+    DispatchRequest, JobPreview, JobStub, JobSummary, JobView, Listing, PlanReply, PreviewRequest,
+    RERUN_META, RegisterRequest, RevertRequest, WriteReply,
 };
 use crate::model::JobSource;
 use crate::model::{Allocation, DEFAULT_NAMESPACE, Deployment, Evaluation, Job, JobKey};
@@ -27,10 +28,18 @@ struct Versions {
 impl Client {
     /// Lists the jobs in every namespace.
     pub async fn jobs(&self) -> ClientResult<Vec<JobStub>> {
+        self.list(self.request_for_all_jobs().await?).await
+    }
+
+    pub async fn jobs_changed_after(&self, index: u64) -> ClientResult<Listing<JobStub>> {
+        self.list_changes(self.request_for_all_jobs().await?, index).await
+    }
+
+    async fn request_for_all_jobs(&self) -> ClientResult<RequestBuilder> {
         if let Some(namespace) = &self.0.namespace {
             self.check_can_list_jobs(namespace).await?;
         }
-        self.list(self.request(Method::GET, "jobs", "*")).await
+        Ok(self.request(Method::GET, "jobs", "*"))
     }
 
     /// An index after which certainly no job has been purged or collected. It can be compared with
@@ -52,6 +61,31 @@ impl Client {
 
     async fn existing_job(&self, key: &JobKey) -> ClientResult<Job> {
         Ok(self.call::<StoredJob>(self.job_request(Method::GET, key, "")).await?.0)
+    }
+
+    /// A view for each key. It is empty if the target is Nomad or an older agent, or if the token may
+    /// read only some of what a view has.
+    pub async fn job_views(&self, keys: Vec<JobKey>) -> ClientResult<Vec<JobView>> {
+        if self.is_nomad() || keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        // The reply is large, so it is decoded in a task of its own, which may have another core.
+        let client = self.clone();
+        let read = async move {
+            client.call(client.agent_request(Method::PUT, "job-views").json(&keys)).await
+        };
+        let read = AbortOnDropHandle::new(tokio::spawn(read)).await;
+        let mut views: Vec<JobView> =
+            match read.map_err(|it| ClientError::Rejected(it.to_string()))? {
+                Err(ClientError::NotFound(_) | ClientError::Denied { .. }) => Vec::new(),
+                views => views?,
+            };
+        for view in &mut views {
+            view.job = view.job.take().map(|job| StoredJob::from(job).0);
+            view.deployments.iter_mut().for_each(wording::note_revert);
+            view.allocations.iter_mut().for_each(wording::note_awaited_variables);
+        }
+        Ok(views)
     }
 
     /// The job's versions, newest first.

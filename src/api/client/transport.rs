@@ -16,7 +16,10 @@ use tokio::sync::Semaphore;
 use super::errors::{ClientError, ClientResult, ErrorResponse};
 use super::patience::Patience;
 use super::remote::RemoteConfig;
-use crate::api::{INDEX_HEADER, NEXT_PAGE_HEADER, root_cause};
+use crate::api::{
+    CHECKSUM_HEADER, Checksum, EPOCH_HEADER, INDEX_HEADER, Listing, ListingPosition,
+    NEXT_PAGE_HEADER, root_cause,
+};
 use crate::host::{Route, tls};
 use crate::model::{DEFAULT_NAMESPACE, JobKey};
 
@@ -205,8 +208,30 @@ impl Client {
         &self,
         request: RequestBuilder,
     ) -> ClientResult<Vec<T>> {
+        Ok(self.read_pages(request).await?.items)
+    }
+
+    /// Like `list`, but a target that can do so leaves out what has not changed after `index`.
+    pub(super) async fn list_changes<T: DeserializeOwned>(
+        &self,
+        request: RequestBuilder,
+        index: u64,
+    ) -> ClientResult<Listing<T>> {
+        self.read_pages(request.query(&[("changed_after", self.lists_changes().then_some(index))]))
+            .await
+    }
+
+    pub fn lists_changes(&self) -> bool {
+        !self.is_nomad()
+    }
+
+    async fn read_pages<T: DeserializeOwned>(
+        &self,
+        request: RequestBuilder,
+    ) -> ClientResult<Listing<T>> {
         let _permit = self.0.requests.acquire().await;
-        let (mut items, mut tokens, mut next) = (Vec::new(), BTreeSet::new(), None);
+        let (mut listing, mut tokens, mut next) =
+            (Listing::whole(Vec::new()), BTreeSet::new(), None);
         loop {
             let page = clone_request(&request)?.query(&[("next_token", next)]);
             let response = self.send_promptly(page).await?;
@@ -217,9 +242,12 @@ impl Client {
                     (response.url().path().to_owned(), "its pages go in a circle".to_owned());
                 return Err(ClientError::Unexpected { route, text });
             }
-            items.extend(self.decode::<Option<Vec<T>>>(response).await?.into_iter().flatten());
+            listing.position = listing.position.or_else(|| position_in(&response));
+            listing
+                .items
+                .extend(self.decode::<Option<Vec<T>>>(response).await?.into_iter().flatten());
             if next.is_none() {
-                return Ok(items);
+                return Ok(listing);
             }
         }
     }
@@ -335,7 +363,19 @@ impl Client {
 }
 
 pub(super) fn index_in(response: &Response) -> Option<u64> {
-    response.headers().get(INDEX_HEADER)?.to_str().ok()?.parse().ok()
+    number_in(response, INDEX_HEADER)
+}
+
+fn position_in(response: &Response) -> Option<ListingPosition> {
+    Some(ListingPosition {
+        epoch: number_in(response, EPOCH_HEADER)?,
+        index: index_in(response)?,
+        checksum: Checksum(number_in(response, CHECKSUM_HEADER)?),
+    })
+}
+
+fn number_in(response: &Response, header: &str) -> Option<u64> {
+    response.headers().get(header)?.to_str().ok()?.parse().ok()
 }
 
 fn clone_request(request: &RequestBuilder) -> ClientResult<RequestBuilder> {

@@ -4,14 +4,29 @@ use reqwest::Method;
 
 use super::errors::{ClientResult, optional};
 use super::transport::Client;
+use crate::api::Listing;
 use crate::model::Variable;
 
 impl Client {
     /// Lists the variables under `prefix` in every namespace. Nomad leaves out the items even when
     /// they are asked for.
     pub async fn variables(&self, prefix: &str, items: bool) -> ClientResult<Vec<Variable>> {
-        let request = self.request(Method::GET, "vars", "*").query(&[("prefix", prefix)]);
-        self.list(request.query(&[("items", items)])).await
+        self.list(self.variables_request(prefix, items)).await
+    }
+
+    pub async fn variables_changed_after(
+        &self,
+        index: u64,
+        prefix: &str,
+        items: bool,
+    ) -> ClientResult<Listing<Variable>> {
+        self.list_changes(self.variables_request(prefix, items), index).await
+    }
+
+    fn variables_request(&self, prefix: &str, items: bool) -> reqwest::RequestBuilder {
+        self.request(Method::GET, "vars", "*")
+            .query(&[("prefix", prefix)])
+            .query(&[("items", items)])
     }
 
     fn variable_request(&self, method: Method, variable: &Variable) -> reqwest::RequestBuilder {

@@ -16,4 +16,4 @@ pub use previews::{PreviewChange, PreviewEntry, PreviewTransition, PreviewsRecor
 pub use resource::{ResourceRecord, ResourceTransition};
 pub use rollback::SourceRollback;
 pub use source::{AppliedCommit, SourceRecord, SourceState, SourceTransition, Waiting};
-pub use stored::{Record, RecordError, Stamp, owner_in, short_hash};
+pub use stored::{Next, Record, RecordError, Stamp, owner_in, short_hash};

@@ -14,7 +14,7 @@ use console::Term;
 use serde_json::Value;
 
 use super::cluster_args::ClusterArgs;
-use super::exit::{Exit, Failure};
+use super::exit::{self, Exit, Failure};
 use super::output;
 use super::reporter::Format;
 
@@ -68,13 +68,19 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
     let (mut changes, mut shown) =
         (client.changes_anywhere(Variable::RESERVED_PREFIX), Value::Null);
     let redraws = args.watch && args.format == Format::Text && std::io::stdout().is_terminal();
+    // A change is recognised by the JSON.
+    let wants_json = args.format == Format::Json || (args.watch && !redraws);
     loop {
         if redraws {
             history.fit_graphs_to(Term::stdout().size().1);
         }
+        let mut all = None;
         let View { mut text, mut json } = match selection.job {
             Some(_) => single::read(client, &mut reader, &selection, &mut history).await?,
-            None => overview::read(client, &mut reader, &selection).await?,
+            None => {
+                let all = all.insert(reader.read(client, &selection).await?);
+                overview::of(client, all, &selection, wants_json).await?
+            }
         };
         json["format_version"] = FORMAT_VERSION.into();
         if redraws {
@@ -91,6 +97,7 @@ pub async fn run(args: Args) -> Result<Exit, Failure> {
             shown = without_usage(&json);
         }
         if !args.watch {
+            exit::leave_to_the_exit((all, reader));
             return Ok(Exit::Done);
         }
         tokio::time::sleep(MIN_DELAY).await;

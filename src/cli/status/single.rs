@@ -3,7 +3,7 @@
 use console::style;
 use serde_json::{Value, json};
 
-use super::overview::{self, Row};
+use super::overview;
 use super::usage::{self, History};
 use super::view::View;
 use crate::api::client::Client;
@@ -25,7 +25,7 @@ pub async fn read(
 ) -> Result<View, Failure> {
     let mut all = reader.read(client, selection).await?;
     let status = all.jobs.remove(0);
-    let Row { mut json, .. } = Row::new(&status);
+    let mut json = overview::job_json(&status);
 
     let fact = |name: &&str| {
         let value = match &json[*name] {

@@ -73,11 +73,8 @@ impl Group {
 
     pub fn of(job: &JobStatus) -> Self {
         let is_crashing = job.reading.judgement.trouble.as_ref().is_some_and(|it| it.is_certain());
-        let awaits_promotion = job.active_rollout().is_some_and(|it| {
-            it.canaries_are_ready()
-                && !it.auto_promotes()
-                && it.task_groups.values().any(|it| it.awaits_promotion())
-        });
+        let awaits_promotion =
+            job.active_rollout().is_some_and(|it| it.canaries_are_ready() && !it.auto_promotes());
         match job.sync {
             _ if job.is_down || job.health == Health::Progressing && is_crashing => Self::Failing,
             _ if awaits_promotion => Self::Attention,

@@ -11,7 +11,7 @@ use crate::dashboard::feed::Reader;
 use crate::gitops::diagnosis::CheckOutput;
 use crate::gitops::history::{self, JobVersion};
 use crate::gitops::plan_text::{self, Line};
-use crate::gitops::reconcile::{Health, HealthFacts, ReconcileError, is_way_back};
+use crate::gitops::reconcile::{Health, HealthFacts, JobView, ReconcileError, is_way_back};
 use crate::gitops::status::JobStatus;
 use crate::model::{AllocId, Redacted, Time};
 
@@ -50,7 +50,7 @@ type Indexes = (Vec<JobStub>, Vec<u64>, usize);
 
 fn indexes(status: &JobStatus) -> Indexes {
     let facts = &status.reading.facts;
-    let stubs = status.stub.iter().chain(status.launches()).cloned().collect();
+    let stubs = status.stub.as_deref().into_iter().chain(status.launches()).cloned().collect();
     let rollouts = facts.view.deployments.iter().map(|it| it.modify_index);
     (
         stubs,
@@ -89,7 +89,8 @@ impl JobReader {
                 match known.remove(&stub.id).filter(|it| it.0 == *stub && stub.status == "dead") {
                     Some((_, launch)) => launch,
                     None => {
-                        let facts = HealthFacts::read(client, &stub.key(), &[]).await?;
+                        let view = JobView::read(client, &stub.key()).await?;
+                        let facts = HealthFacts::with_checks(client, view).await;
                         let ran = facts
                             .allocations()
                             .filter(|it| it.has_run())

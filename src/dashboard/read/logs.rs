@@ -137,7 +137,7 @@ impl LogReader {
         }
         target.redactor.with_secrets(|known| self.redactor.learn(|own| own.extend(known)));
         let log =
-            MaskedLog::of(&read.2, &target.client, alloc, status.record.as_ref(), &self.redactor)
+            MaskedLog::of(&read.2, &target.client, alloc, status.record.as_deref(), &self.redactor)
                 .await;
         Ok(self.last.insert((read, log.into())).1.clone())
     }

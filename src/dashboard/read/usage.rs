@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::cluster::FollowedJob;
 use super::target::Target;
 use crate::dashboard::feed::Reader;
-use crate::gitops::usage::{CpuAndMemory, Measurement, measure};
+use crate::gitops::usage::{CpuAndMemory, Measurement, measure, sums_by};
 use crate::model::{Nanos, NodeId, Redacted, Time, short_id};
 
 pub const GRAPH_SPAN: Nanos = Nanos::from_mins(5);
@@ -90,12 +90,9 @@ impl Reader for NodeUsageReader {
     type Value = NodeUsage;
 
     async fn read(&mut self) -> Result<NodeUsage, Redacted> {
-        let allocs = self.0.client.all_allocations().await.map_err(|it| self.0.failure(it))?;
-        let mut nodes = NodeUsage::new();
-        for (alloc, _, it) in measure(&self.0.client, &allocs).await {
-            nodes.entry(alloc.node_id.clone()).and_modify(|sum| sum.add(it.clone())).or_insert(it);
-        }
-        Ok(nodes)
+        sums_by(&self.0.client, |alloc| alloc.node_id.clone())
+            .await
+            .map_err(|it| self.0.failure(it))
     }
 
     fn interval(&self, took: Duration) -> Duration {

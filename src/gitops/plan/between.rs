@@ -48,9 +48,11 @@ fn as_if_applied(intent: &Intent, options: &PlanOptions) -> Observed {
                 ];
                 let transitions = Vec::from_iter(change.record.opening.into_iter().chain(rollout));
                 let record = JobRecord::after_all(None, &transitions).flatten();
-                observed.records.extend(record.map(|record| (job.key(), record)));
-                observed.jobs.insert(job.key(), running(&job));
-                observed.details.insert(job.key(), JobDetail { job, deployments: Vec::new() });
+                observed.records.extend(record.map(|record| (job.key(), record.into())));
+                observed.jobs.insert(job.key(), running(&job).into());
+                observed
+                    .details
+                    .insert(job.key(), JobDetail { job: *job, deployments: Vec::new() });
             }
             Change::Volume(change) => {
                 let volume = change.spec.map(|it| DynamicVolume {
@@ -97,8 +99,10 @@ fn running(job: &Job) -> JobStub {
         let running = if job.kind().is_batch() { 0 } else { group.count() };
         (group.name.clone(), GroupSummary { running, ..GroupSummary::default() })
     };
-    let job_summary =
-        JobSummary { summary: job.task_groups.iter().map(summary).collect(), outcome: None };
+    let job_summary = JobSummary {
+        summary: job.task_groups.iter().map(summary).collect(),
+        ..JobSummary::default()
+    };
     let has_sticky_data = !job.is_launcher() && job.task_groups.iter().any(TaskGroup::is_sticky);
     JobStub {
         kind: job.kind(),

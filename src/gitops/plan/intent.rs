@@ -76,6 +76,12 @@ pub struct Intent {
 }
 
 impl Intent {
+    /// Asks for the removal of all that one owner has in a preview.
+    pub fn to_destroy_in(preview: &Preview, owner: &str) -> Self {
+        let (scope, preview) = (Scope::Destroy, Some(preview.clone()));
+        Self { owner: owner.to_owned(), scope, preview, ..Self::default() }
+    }
+
     pub fn revision(&self) -> Option<String> {
         self.commit.as_ref().map(|commit| commit.id.clone())
     }
@@ -193,14 +199,14 @@ pub enum Scope {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct WantedJob {
     /// The job as it is written, without defaults filled in.
-    pub job: Job,
+    pub job: Arc<Job>,
     pub file: String,
     /// A block of `trueup.hcl` makes it, so its file may have other jobs too.
     #[serde(default)]
     pub is_instance: bool,
     /// Its secrets are not masked yet.
     #[serde(default)]
-    pub source: Option<JobSource>,
+    pub source: Option<Arc<JobSource>>,
     pub spec_hash: String,
     pub prune: bool,
     pub after: Vec<JobKey>,

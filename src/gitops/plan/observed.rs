@@ -1,6 +1,7 @@
 //! The state of the cluster that a plan is made against.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::intent::Items;
 use crate::api::JobStub;
@@ -13,9 +14,9 @@ use crate::model::{Deployment, DynamicVolume, Job, JobKey, ResourceKey, Variable
 /// What a cluster has.
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
-    pub jobs: BTreeMap<JobKey, JobStub>,
+    pub jobs: BTreeMap<JobKey, Arc<JobStub>>,
     /// The records of every source's jobs.
-    pub records: BTreeMap<JobKey, JobRecord>,
+    pub records: BTreeMap<JobKey, Arc<JobRecord>>,
     /// Filled in only for the jobs whose record does not prove that they are in sync.
     pub details: BTreeMap<JobKey, JobDetail>,
     /// Every variable that has a record or is wanted.
@@ -36,6 +37,10 @@ pub struct Observed {
 }
 
 impl Observed {
+    pub fn record(&self, job: &JobKey) -> Option<&JobRecord> {
+        self.records.get(job).map(|it| &**it)
+    }
+
     /// The source's record. There are several copies while it moves to another namespace.
     pub fn newest_source(&self) -> Option<&SourceRecord> {
         self.sources.iter().max_by_key(|record| record.stamp.index)
@@ -81,7 +86,7 @@ impl Observed {
     }
 
     pub fn records_of<'a>(&'a self, owner: &'a str) -> impl Iterator<Item = &'a JobRecord> {
-        self.records.values().filter(move |record| record.policy.owner == owner)
+        self.records.values().map(|it| &**it).filter(move |record| record.policy.owner == owner)
     }
 
     pub fn variable_records_of<'a>(

@@ -219,7 +219,8 @@ impl Graph {
 /// What runs is then not what the source asks for, however healthy it is.
 fn awaits_reverted_version(step: &Step) -> bool {
     let Some(change) = step.job().filter(|_| step.action == Action::Await) else { return false };
-    let record = JobRecord::after_all(change.record.seen.as_ref(), &change.record.upkeep).flatten();
+    let record =
+        JobRecord::after_all(change.record.seen.as_deref(), &change.record.upkeep).flatten();
     record.is_some_and(|it| it.attempt.baseline.job_index != step.seen_index)
 }
 

@@ -51,7 +51,7 @@ fn reader(
     let is_reported =
         key.namespace == variable.namespace && stub.reads_variables.contains(&variable.name);
     let stored = observed.details.get(key).map(|it| &it.job);
-    let Some(job) = stored.or(intent.jobs.get(key).map(|it| &it.job)) else {
+    let Some(job) = stored.or(intent.jobs.get(key).map(|it| &*it.job)) else {
         return is_reported.then(|| Reader {
             job: key.clone(),
             reaction: Reaction::Unknown,

@@ -23,7 +23,7 @@ pub fn inheritance(
     redactor: &Redactor,
 ) -> Inheritance {
     let old = wanted.moved_from.as_ref().and_then(|moved| {
-        let old = observed.records.get(&moved.job).filter(|it| it.policy.owner == intent.owner);
+        let old = observed.record(&moved.job).filter(|it| it.policy.owner == intent.owner);
         old.filter(|it| it.attempt.spec_hash == moved.spec_hash)
     });
     let Some(old) = old else { return Inheritance::Nothing };
@@ -38,7 +38,7 @@ pub fn inheritance(
         JobState::Rolling if observed.is_active(&old.job) => {
             Inheritance::Block(BlockReason::StillRunningAs { job: redactor.redact(&old.job) })
         }
-        JobState::Rolling if observed.jobs.get(&old.job).is_some_and(has_succeeded) => {
+        JobState::Rolling if observed.jobs.get(&old.job).is_some_and(|it| has_succeeded(it)) => {
             Inheritance::Outcome(JobPhase::Succeeded)
         }
         // With no job under the new name, this phase means that the outcome is unknown.

@@ -78,8 +78,11 @@ impl WantedResource<'_> {
         };
         let has_drifted =
             is_own && record.is_some_and(|it| it.written_index != 0 && it.file_hash == file_hash);
-        let change =
-            change(RecordWrites { seen: record.cloned(), upkeep: Vec::from_iter(upkeep), opening });
+        let change = change(RecordWrites {
+            seen: record.cloned().map(Into::into),
+            upkeep: Vec::from_iter(upkeep),
+            opening,
+        });
         Step {
             hash: Some(file_hash),
             cause: if has_drifted { Cause::Drift } else { Cause::Source },
@@ -114,7 +117,7 @@ pub fn unwanted_step(
         _ => Action::UpdateRecord,
     };
     let opening = (action != Action::UpdateRecord).then_some(ResourceTransition::BeginRemoval);
-    let change = change(RecordWrites { seen: Some(record.clone()), upkeep, opening });
+    let change = change(RecordWrites { seen: Some(record.clone().into()), upkeep, opening });
     Step { seen_index: index, ..Step::new(key, &record.file, action, change) }
 }
 

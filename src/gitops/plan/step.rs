@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::block_reason::BlockReason;
@@ -48,7 +50,7 @@ pub enum Change {
 pub struct JobChange {
     pub record: RecordWrites<JobRecord, JobTransition>,
     /// The job to submit.
-    pub spec: Option<Job>,
+    pub spec: Option<Box<Job>>,
     /// The text that it was read from, with secrets masked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<JobSource>,
@@ -179,7 +181,7 @@ impl Change {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RecordWrites<R, T> {
     /// The record when the plan was made.
-    pub seen: Option<R>,
+    pub seen: Option<Arc<R>>,
     /// These are written at the start of the pass, even if the step is blocked: a changed policy,
     /// and facts that an earlier run did not get to record.
     pub upkeep: Vec<T>,
@@ -316,7 +318,7 @@ impl Step {
 
     /// The job's record when the plan was made.
     pub fn job_record(&self) -> Option<&JobRecord> {
-        self.job()?.record.seen.as_ref()
+        self.job()?.record.seen.as_deref()
     }
 
     /// Whether the plan lists the step, because it changes a resource or its owner.
@@ -393,7 +395,7 @@ impl Step {
     pub(super) fn changes_settings(&self) -> bool {
         match &self.change {
             Change::Job(job) => job.record.upkeep.iter().any(|upkeep| {
-                match (upkeep, job.record.seen.as_ref().filter(|it| it.is_owned())) {
+                match (upkeep, job.record.seen.as_deref().filter(|it| it.is_owned())) {
                     (JobTransition::SetPolicy(new), Some(JobRecord { policy: old, .. })) => {
                         (new.prune, &new.after) != (old.prune, &old.after)
                     }
@@ -408,7 +410,7 @@ impl Step {
                     else {
                         return false;
                     };
-                    it.seen.as_ref().is_some_and(|old| old.prune != *prune)
+                    it.seen.as_deref().is_some_and(|old| old.prune != *prune)
                 })
             }),
         }
@@ -424,9 +426,9 @@ impl Step {
     /// The modify index of the record when the plan was made; zero if there was none.
     pub fn seen_record_index(&self) -> u64 {
         match &self.change {
-            Change::Job(job) => job.record.seen.as_ref().map(|it| it.stamp.index),
+            Change::Job(job) => job.record.seen.as_deref().map(|it| it.stamp.index),
             other => {
-                other.resource_writes().and_then(|it| it.seen.as_ref()).map(|it| it.stamp.index)
+                other.resource_writes().and_then(|it| it.seen.as_deref()).map(|it| it.stamp.index)
             }
         }
         .unwrap_or(0)

@@ -24,7 +24,7 @@ impl Submission {
     /// `scaled` has the counts that an autoscaler has set.
     pub fn new(wanted: &WantedJob, stored: Option<&Job>, scaled: &BTreeMap<String, i64>) -> Self {
         let live = stored.map(canonical);
-        let mut spec = wanted.job.clone();
+        let mut spec = Job::clone(&wanted.job);
         scaling::keep_scaled_counts(&mut spec, scaled);
         let full = canonical(&spec);
         let live = live.map(|live| nomad_rewrites::undo(live, &full));

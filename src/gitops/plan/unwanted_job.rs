@@ -115,11 +115,11 @@ pub fn step(
         None => Vec::new(),
     };
     let change = JobChange {
-        record: RecordWrites { seen: Some(record.clone()), upkeep, opening },
+        record: RecordWrites { seen: Some(record.clone().into()), upkeep, opening },
         runs_once: attempt.runs_once,
         stops_launches: is_destroying
             && stopped.is_some_and(|it| it.periodic || it.parameterized_job),
-        effects: stopped.map(effects::of_removal).unwrap_or_default(),
+        effects: stopped.map(|it| effects::of_removal(it)).unwrap_or_default(),
         risks,
         ..JobChange::default()
     };

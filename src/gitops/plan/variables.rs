@@ -107,13 +107,10 @@ pub fn for_unwanted(
         ));
     }
     if step.action == Action::Remove && !is_destroying {
-        let wanted = intent.jobs.iter().map(|(job, wanted)| (job, &wanted.job));
+        let wanted = intent.jobs.iter().map(|(job, wanted)| (job, &*wanted.job));
         let is_kept = |job: &JobKey| {
             !intent.jobs.contains_key(job)
-                && observed
-                    .records
-                    .get(job)
-                    .is_some_and(|it| !it.policy.prune || intent.protects(job))
+                && observed.record(job).is_some_and(|it| !it.policy.prune || intent.protects(job))
         };
         let kept =
             observed.details.iter().filter(|it| is_kept(it.0)).map(|(job, it)| (job, &it.job));

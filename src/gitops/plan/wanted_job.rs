@@ -13,11 +13,12 @@ use super::shell::shell_quote;
 use super::step::{Action, Cause, Change, JobChange, RecordWrites, Step};
 use super::submission::Submission;
 use crate::api::record::{
-    Attempt, Baseline, Commit, JobPhase, JobRecord, JobTransition, Policy, Record,
+    Attempt, Baseline, Commit, JobPhase, JobRecord, JobTransition, Next, Policy, Record,
 };
 use crate::model::{DeploymentStatus, Job, JobKey, JobKind, TaskGroup};
 use crate::model::{JobSource, TextKind};
 use crate::spec::diff::FieldPath;
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 /// It keeps a record within a variable's size.
@@ -35,7 +36,7 @@ impl WantedJobPlanner<'_> {
     pub fn step(&self, warnings: &mut Vec<String>) -> Step {
         let Self { intent, observed, options, key, .. } = *self;
         let redact = |text: &dyn std::fmt::Display| options.redactor.redact(text);
-        let (seen, stub) = (observed.records.get(key), observed.jobs.get(key));
+        let (seen, stub) = (observed.record(key), observed.jobs.get(key));
         if let Some(unreadable) = observed.unreadable_at(&JobRecord::variable_for(key)) {
             return self.refused(BlockReason::UnreadableRecord(redact(&unreadable.error)));
         }
@@ -43,7 +44,7 @@ impl WantedJobPlanner<'_> {
             Some(record) if record.is_owned() => {
                 match options.is_foreign(&record.policy.owner, &intent.owner) {
                     true => self.refused(BlockReason::OtherOwner(redact(&record.policy.owner))),
-                    false => self.for_owned(record.clone(), Vec::new(), warnings),
+                    false => self.for_owned(Cow::Borrowed(record), Vec::new(), warnings),
                 }
             }
             Some(_) if stub.is_some_and(|stub| stub.stop) => self.for_new(warnings),
@@ -73,7 +74,7 @@ impl WantedJobPlanner<'_> {
     /// A batch job does not run again because its file has come back, or because it was renamed.
     fn for_new(&self, warnings: &mut Vec<String>) -> Step {
         let Self { intent, observed, options, key, wanted } = *self;
-        let own = observed.records.get(key).filter(|it| it.policy.owner == intent.owner);
+        let own = observed.record(key).filter(|it| it.policy.owner == intent.owner);
         let earlier_run = own
             .and_then(JobRecord::run_before_removal)
             .filter(|it| it.spec_hash == wanted.spec_hash);
@@ -92,15 +93,17 @@ impl WantedJobPlanner<'_> {
         let baseline = earlier_run.map(|it| it.baseline.clone()).unwrap_or_default();
         let attempt = inherited.map(|phase| Attempt { baseline, ..self.attempt(phase) });
         let upkeep = Vec::from_iter(attempt.map(|it| self.assume(self.policy(), it)));
-        match JobRecord::after_all(observed.records.get(key), &upkeep).flatten() {
-            Some(record) if !upkeep.is_empty() => self.for_owned(record, upkeep, warnings),
+        match JobRecord::after_all(observed.record(key), &upkeep).flatten() {
+            Some(record) if !upkeep.is_empty() => {
+                self.for_owned(Cow::Owned(record), upkeep, warnings)
+            }
             _ => self.submit(Cause::Source),
         }
     }
 
     fn for_owned(
         &self,
-        mut record: JobRecord,
+        mut record: Cow<JobRecord>,
         mut upkeep: Vec<JobTransition>,
         warnings: &mut Vec<String>,
     ) -> Step {
@@ -113,10 +116,11 @@ impl WantedJobPlanner<'_> {
             Self::new_policy,
         ];
         for fact in catch_up {
-            let transition = Vec::from_iter(fact(self, &record));
-            if let Some(Some(next)) = JobRecord::after_all(Some(&record), &transition) {
-                record = next;
-                upkeep.extend(transition);
+            if let Some(transition) = fact(self, &record)
+                && let Next::Write(next) = JobRecord::next(Some(&record), &transition)
+            {
+                record = Cow::Owned(next);
+                upkeep.push(transition);
             }
         }
         let mut step = self.decide(&record, warnings);
@@ -316,7 +320,7 @@ impl WantedJobPlanner<'_> {
     /// Whether somebody else has submitted the same spec, and its rollout has not succeeded. What
     /// runs may then be only what it replaces. An autoscaler's change replaces nothing.
     fn is_rolling_unseen(&self) -> bool {
-        let seen = self.observed.records.get(self.key).map(|it| it.attempt.baseline.job_index);
+        let seen = self.observed.record(self.key).map(|it| it.attempt.baseline.job_index);
         let is_unproven = |it: &Job| it.stable != Some(true) && seen != Some(it.job_modify_index());
         self.wanted.autoscaled_groups().is_empty() && self.stored().is_some_and(is_unproven)
     }
@@ -337,7 +341,7 @@ impl WantedJobPlanner<'_> {
     }
 
     fn submit(&self, cause: Cause) -> Step {
-        let (seen, secrets) = (self.observed.records.get(self.key), &self.intent.secrets);
+        let (seen, secrets) = (self.observed.record(self.key), &self.intent.secrets);
         let submission = self.submission();
         let (effects, risks) = submission.effects(secrets);
         let action = match &submission.live {
@@ -381,7 +385,7 @@ impl WantedJobPlanner<'_> {
                 Some(JobTransition::Claim { job: self.key.clone(), policy, attempt });
             change.changes_type = self.stored().is_some_and(|it| !it.has_type_of(&spec));
             change.source = self.wanted.source.as_ref().map(|it| self.masked(it));
-            (change.spec, change.forces_version) = (Some(spec), forces_version);
+            (change.spec, change.forces_version) = (Some(spec.into()), forces_version);
             (change.fields, change.effects, change.risks) = (fields, effects, risks);
         }
         step
@@ -422,7 +426,7 @@ impl WantedJobPlanner<'_> {
 
     /// A job that trueup has stopped is shown as created again, and not as changed.
     fn submission(&self) -> Submission {
-        let phase = self.observed.records.get(self.key).map(|record| &record.attempt.phase);
+        let phase = self.observed.record(self.key).map(|record| &record.attempt.phase);
         let was_removed = matches!(phase, Some(JobPhase::Removed | JobPhase::Removing));
         let stored = self.stored().filter(|it| !(it.is_stopped() && was_removed));
         Submission::new(self.wanted, stored, &self.scaled_counts(stored))
@@ -437,7 +441,7 @@ impl WantedJobPlanner<'_> {
         };
         let live = stored.map(|job| (key, job)).or_else(renamed);
         let scaled =
-            live.map(|(key, job)| scaling::scaled_counts(wanted, job, observed.records.get(key)));
+            live.map(|(key, job)| scaling::scaled_counts(wanted, job, observed.record(key)));
         scaled.unwrap_or_default()
     }
 
@@ -451,10 +455,10 @@ impl WantedJobPlanner<'_> {
 
     fn policy(&self) -> Policy {
         let Self { intent, observed, key, wanted, .. } = *self;
-        let earlier = observed.records.get(key).map(|it| it.policy.clone()).unwrap_or_default();
+        let earlier = observed.record(key).map(|it| it.policy.clone()).unwrap_or_default();
         // A rollback returns the job, and leaves its settings as the latest commit has them.
         let keeps_settings =
-            self.options.is_rollback && observed.records.get(key).is_some_and(JobRecord::is_owned);
+            self.options.is_rollback && observed.record(key).is_some_and(JobRecord::is_owned);
         let (file, prune, after) = match keeps_settings {
             true => (earlier.file, earlier.prune, earlier.after),
             false => (
@@ -480,7 +484,7 @@ impl WantedJobPlanner<'_> {
 
     fn attempt(&self, phase: JobPhase) -> Attempt {
         Attempt {
-            number: self.observed.records.get(self.key).map_or(0, |it| it.attempt.number) + 1,
+            number: self.observed.record(self.key).map_or(0, |it| it.attempt.number) + 1,
             spec_hash: self.wanted.spec_hash.clone(),
             revision: self.intent.revision(),
             committed: self.intent.committed(),
@@ -490,7 +494,7 @@ impl WantedJobPlanner<'_> {
             written_counts: scaling::written_counts(
                 self.wanted,
                 self.stored(),
-                self.observed.records.get(self.key),
+                self.observed.record(self.key),
             ),
             ..Attempt::default()
         }

@@ -1,9 +1,12 @@
 //! Works out how a job's submitted version is doing from one read of the job. The same rules apply
 //! to Nomad and to the embedded agent.
 
+use std::collections::BTreeMap;
+
 use super::event::{Amount, Progress};
 use super::input_changes::{self, InputChange};
 use crate::api::JobSummary;
+pub use crate::api::JobView;
 use crate::api::client::{Client, ClientResult};
 use crate::model::Time;
 use crate::model::{
@@ -23,16 +26,6 @@ pub enum Goal {
     Healthy,
     /// Nothing of the job runs.
     Stopped,
-}
-
-/// Everything that the cluster says about one job, read at about the same time.
-#[derive(Clone, Debug, Default)]
-pub struct JobView {
-    pub job: Option<Job>,
-    pub evaluations: Vec<Evaluation>,
-    pub deployments: Vec<Deployment>,
-    pub allocations: Vec<Allocation>,
-    pub summary: JobSummary,
 }
 
 /// How far a job is from a [`Goal`] at the moment.
@@ -79,6 +72,16 @@ impl JobView {
             }
         }
         Ok(Self { job, evaluations, deployments, summary, allocations })
+    }
+
+    /// Reads many jobs in one request. It has none of them if the target or the token cannot do that.
+    pub async fn read_many(
+        client: &Client,
+        keys: Vec<JobKey>,
+    ) -> ClientResult<BTreeMap<JobKey, Self>> {
+        let mut views = client.job_views(keys.clone()).await?;
+        views.iter_mut().flat_map(|it| &mut it.job).for_each(Job::canonicalize);
+        Ok(keys.into_iter().zip(views).collect())
     }
 
     /// The newest deployment of the version that has this `JobModifyIndex`.
@@ -391,7 +394,7 @@ fn active_rollout_status<'a>(rollout: &Deployment, current: &[&Allocation]) -> R
         return RolloutStatus::AwaitsPromotion;
     }
     let groups = || rollout.task_groups.values();
-    let has_canaries = groups().any(|group| group.awaits_promotion());
+    let has_canaries = rollout.awaits_promotion();
     let wanted = groups()
         .map(|it| if it.awaits_promotion() { it.desired_canaries } else { it.desired_total })
         .sum();
@@ -439,10 +442,16 @@ fn replacement_delay(job: &Job, alloc: &Allocation) -> Option<Nanos> {
         .next_delay(&job.group(&alloc.task_group)?.reschedule(), alloc.modify_time)
 }
 
+/// Fewer allocations than this that no node has reported on have only just been placed.
+const LONG_QUEUE: usize = 50;
+
 /// The most useful reason why these allocations are not ready. A task's error is preferred to a
 /// mere wait.
 pub fn delay_reason<'a>(allocs: impl Iterator<Item = &'a Allocation>) -> Option<String> {
+    let is_queued = |it: &Allocation| it.is_live() && it.task_states.is_empty();
+    let mut queued = 0;
     let alloc = allocs
+        .inspect(|it| queued += usize::from(is_queued(it)))
         .min_by_key(|alloc| (alloc.failing_task().is_none(), alloc.create_index, alloc.slot()))?;
     if let Some((_, task)) = alloc.failing_task().filter(|_| alloc.is_wanted()) {
         let is_ending = task.failed && !alloc.has_ended();
@@ -455,5 +464,8 @@ pub fn delay_reason<'a>(allocs: impl Iterator<Item = &'a Allocation>) -> Option<
     let events = alloc.task_states.values().filter_map(|task| task.events.last());
     let driver =
         events.filter(|event| event.kind == TaskEventKind::Driver).max_by_key(|event| event.time);
-    driver.map(|event| &*event.display_message).or(alloc.delay_description()).map(str::to_owned)
+    let own = driver.map(|event| &*event.display_message).or(alloc.delay_description());
+    own.map(str::to_owned).or_else(|| {
+        (queued >= LONG_QUEUE).then(|| "its allocations wait for their turn to start".to_owned())
+    })
 }

@@ -18,6 +18,6 @@ fn uses_consul(job: &Job) -> bool {
 /// Gives the warning once, however many of the submitted jobs use Consul.
 pub async fn consul_note(reader: &dyn ClusterReader, plan: &Plan) -> Option<&'static str> {
     let submitted = plan.unblocked().filter(|step| step.submits());
-    let is_due = submitted.filter_map(|step| step.job()?.spec.as_ref()).any(uses_consul);
+    let is_due = submitted.filter_map(|step| step.job()?.spec.as_deref()).any(uses_consul);
     (is_due && reader.emulates_consul().await).then_some(NOTE)
 }

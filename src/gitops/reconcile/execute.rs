@@ -78,11 +78,12 @@ async fn with_upkeep_done(step: &Step, waiter: &Waiter) -> Result<Change, Client
     let (store, mut change) = (RecordStore(&waiter.client), step.change.clone());
     match &mut change {
         Change::Job(job) => {
-            job.record.seen = store.apply(job.record.seen.as_ref(), &job.record.upkeep).await?;
+            job.record.seen =
+                store.apply(job.record.seen.as_deref(), &job.record.upkeep).await?.map(Into::into);
         }
         other => {
             if let Some(it) = other.resource_writes_mut() {
-                it.seen = store.apply(it.seen.as_ref(), &it.upkeep).await?;
+                it.seen = store.apply(it.seen.as_deref(), &it.upkeep).await?.map(Into::into);
             }
         }
     }

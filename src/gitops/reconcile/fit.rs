@@ -33,7 +33,7 @@ pub async fn placements(
         draft.unblocked().filter_map(|it| Some((&it.key, it.job().filter(|job| job.changes_type)?)))
     {
         let register = Vec::from_iter(
-            change.spec.clone().map(|job| Job { id: job.id + UNUSED_ID_SUFFIX, ..job }),
+            change.spec.clone().map(|job| Job { id: job.id + UNUSED_ID_SUFFIX, ..*job }),
         );
         // Its old self would be in its way, so a lack of room says nothing.
         let previews =
@@ -61,7 +61,7 @@ pub async fn placements(
         own.chain(&options.written_earlier).filter(|it| it.kind != ResourceKind::Variable),
     );
     let is_judged_early = |key: &ResourceKey, placement: &Placement| {
-        let job = key.as_job().and_then(|job| intent.jobs.get(&job)).map(|it| &it.job);
+        let job = key.as_job().and_then(|job| intent.jobs.get(&job)).map(|it| &*it.job);
         let counts = |it: &&&ResourceKey| match placement {
             Placement::Rejected(why) => why.contains(&format!("\"{}\"", it.name)),
             Placement::Unplaceable(_) => it.kind.holds_data(),
@@ -98,10 +98,16 @@ async fn of_updates(
     let spec = |step: &Step| match step.action {
         // A job that an earlier run submitted may be waiting for the room of one that is to go.
         Action::Await if !removals.is_empty() => {
-            Some(intent.jobs.get(&step.key.as_job()?)?.job.clone())
+            Some(Job::clone(&intent.jobs.get(&step.key.as_job()?)?.job))
         }
         _ if is_running(step) && removals.is_empty() => None,
-        _ => step.job().filter(|it| !it.changes_type)?.spec.clone().filter(|_| step.submits()),
+        _ => step
+            .job()
+            .filter(|it| !it.changes_type)?
+            .spec
+            .as_deref()
+            .filter(|_| step.submits())
+            .cloned(),
     };
     let register = Vec::from_iter(draft.unblocked().filter_map(spec));
 
@@ -143,7 +149,7 @@ async fn of_updates(
         let short_anyway = short(&previews);
         // A job that has a successor of its own is the last to be spared.
         let has_successor = |job: &JobKey| {
-            let file = observed.records.get(job).map(|record| &record.policy.file);
+            let file = observed.record(job).map(|record| &record.policy.file);
             intent.renamed_from(job).is_some()
                 || short_now.iter().any(|new| {
                     new.id == job.id || file.is_some_and(|it| intent.jobs[new].is_alone_in(it))

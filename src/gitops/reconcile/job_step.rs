@@ -37,12 +37,12 @@ impl JobStep<'_> {
 
     pub async fn run(&self) -> StepResult {
         let Self { step, change, waiter, .. } = *self;
-        if let Some(record) = change.record.seen.as_ref().filter(|_| !step.is_bookkeeping()) {
+        if let Some(record) = change.record.seen.as_deref().filter(|_| !step.is_bookkeeping()) {
             learn_job_secrets(&waiter.client, record, &waiter.events.redactor).await;
         }
         let record = self
             .store()
-            .apply(change.record.seen.as_ref(), change.record.opening.as_slice())
+            .apply(change.record.seen.as_deref(), change.record.opening.as_slice())
             .await?;
         if matches!(step.action, Action::Adopt | Action::Release) {
             self.journal.note_write(step);

@@ -15,6 +15,7 @@ mod intent;
 mod job_step;
 mod job_wait;
 mod journal;
+mod mirror;
 mod missing_allocations;
 mod namespace_removal;
 mod observe;

@@ -2,40 +2,36 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use std::sync::Arc;
+
 use futures_util::future::try_join_all;
 
 use super::error::ReconcileError;
+use super::mirror::{JobMirror, RecordMirror};
 use super::reader::ClusterReader;
 use crate::api::client::{ClientError, ClientResult};
 use crate::api::record::{
-    JobPhase, JobRecord, PreviewsRecord, Record, ResourceRecord, SourceRecord, owner_in,
+    JobPhase, JobRecord, PreviewsRecord, Record, ResourceRecord, SourceRecord,
 };
 use crate::gitops::plan::SeenObject;
-use crate::gitops::plan::{Intent, Observed, Scope, SeenVariable, SeenVolume, UnreadableRecord};
+use crate::gitops::plan::{Intent, Observed, Scope, SeenVariable, SeenVolume};
 use crate::model::ResourceKind;
 use crate::model::{JobKey, ResourceKey, Variable};
 
 /// A plan from a torn read is still safe to execute, because every write is a compare-and-set.
 const MAX_REREADS: usize = 3;
 
-/// Remembers records between passes, and reads again only those that have changed.
+/// Remembers records and listed jobs between passes, and reads again only those that have changed.
 #[derive(Default)]
 pub struct Observer {
-    sources: Known<SourceRecord>,
-    previews: Known<PreviewsRecord>,
-    jobs: Known<JobRecord>,
-    variables: Known<ResourceRecord>,
-    volumes: Known<ResourceRecord>,
-    objects: Known<ResourceRecord>,
-}
-
-/// Records by namespace and path.
-struct Known<R>(BTreeMap<(String, String), R>);
-
-impl<R> Default for Known<R> {
-    fn default() -> Self {
-        Self(BTreeMap::new())
-    }
+    sources: RecordMirror<SourceRecord>,
+    previews: RecordMirror<PreviewsRecord>,
+    jobs: RecordMirror<JobRecord>,
+    variables: RecordMirror<ResourceRecord>,
+    volumes: RecordMirror<ResourceRecord>,
+    objects: RecordMirror<ResourceRecord>,
+    listed_jobs: JobMirror,
+    is_warm: bool,
 }
 
 impl Observer {
@@ -45,6 +41,13 @@ impl Observer {
         reader: &dyn ClusterReader,
         intent: &Intent,
     ) -> Result<Observed, ReconcileError> {
+        // The two long listings are read side by side first. The reads that must be in order then
+        // take only what has changed since.
+        if !std::mem::replace(&mut self.is_warm, true) && reader.lists_changes() {
+            let unreadable = &mut Vec::new();
+            let records = self.jobs.read(reader, JobRecord::PATH_PREFIX, unreadable);
+            tokio::try_join!(records, self.listed_jobs.refresh(reader))?;
+        }
         let mut observed = self.read(reader, intent).await?;
         for _ in 0..MAX_REREADS {
             if !is_torn(reader, &observed).await? {
@@ -66,14 +69,20 @@ impl Observer {
         // that an older run may still make has been announced in the records that are read next.
         let path = SourceRecord::path_of(&intent.owner);
         let prefix = if is_for_all { SourceRecord::PATH_PREFIX } else { &path };
-        observed.sources = self.sources.read(reader, prefix, &mut observed.unreadable).await?;
+        let sources = self.sources.read(reader, prefix, &mut observed.unreadable).await?;
+        observed.sources = sources.into_iter().map(Arc::unwrap_or_clone).collect();
         if let Some(own) = observed.unreadable.pop().filter(|_| !is_for_all) {
             return Err(own.error.into());
         }
         let source = intent.preview.as_ref().map_or(&intent.name, |it| &it.source);
         if !source.is_empty() {
             let (path, mut unreadable) = (PreviewsRecord::variable_for(source).path, Vec::new());
-            observed.previews = self.previews.read(reader, &path, &mut unreadable).await?.pop();
+            observed.previews = self
+                .previews
+                .read(reader, &path, &mut unreadable)
+                .await?
+                .pop()
+                .map(Arc::unwrap_or_clone);
             if let Some(list) = unreadable.pop().filter(|_| intent.preview.is_some()) {
                 return Err(list.error.into());
             }
@@ -84,33 +93,37 @@ impl Observer {
         observed.records = records.await?.into_iter().map(|it| (it.job.clone(), it)).collect();
         let prefix = ResourceRecord::PATH_PREFIX;
         for record in self.variables.read(reader, prefix, &mut observed.unreadable).await? {
-            observed.variables.entry(record.key()).or_default().record = Some(record.clone());
+            observed.variables.entry(record.key()).or_default().record =
+                Some(ResourceRecord::clone(&record));
         }
         for record in self
             .volumes
             .read(reader, ResourceRecord::VOLUME_PREFIX, &mut observed.unreadable)
             .await?
         {
-            observed.volumes.entry(record.key()).or_default().record = Some(record.clone());
+            observed.volumes.entry(record.key()).or_default().record =
+                Some(ResourceRecord::clone(&record));
         }
         for record in self
             .objects
             .read(reader, ResourceRecord::OBJECT_PREFIX, &mut observed.unreadable)
             .await?
         {
-            observed.objects.entry(record.key()).or_default().record = Some(record.clone());
+            observed.objects.entry(record.key()).or_default().record =
+                Some(ResourceRecord::clone(&record));
         }
-        let is_own = |record: &&JobRecord| is_for_all || record.policy.owner == intent.owner;
+        let is_own = |record: &&Arc<JobRecord>| is_for_all || record.policy.owner == intent.owner;
         let keys =
             intent.jobs.keys().chain(observed.records.values().filter(is_own).map(|it| &it.job));
         let namespaces = BTreeSet::from_iter(
             keys.map(|key| &*key.namespace).chain(intent.preview.iter().map(|it| &*it.name)),
         );
         try_join_all(namespaces.into_iter().map(|name| reader.check_visibility(name))).await?;
-        observed.jobs = reader.jobs().await?.into_iter().map(|stub| (stub.key(), stub)).collect();
+        self.listed_jobs.refresh(reader).await?;
+        observed.jobs = self.listed_jobs.stubs.clone();
         read_details(reader, intent, &mut observed).await?;
 
-        let is_in_doubt = |record: &JobRecord| {
+        let is_in_doubt = |record: &Arc<JobRecord>| {
             record.attempt.runs_once
                 && record.attempt.phase == JobPhase::Submitting
                 && !observed.jobs.contains_key(&record.job)
@@ -129,7 +142,7 @@ impl Observer {
 /// seem to have no owner or to have drifted, and its secret fields would not be known.
 async fn is_torn(reader: &dyn ClusterReader, observed: &Observed) -> ClientResult<bool> {
     let jobs = observed.details.iter().filter_map(|(key, detail)| {
-        let index = observed.records.get(key).map_or(0, |record| record.stamp.index);
+        let index = observed.record(key).map_or(0, |record| record.stamp.index);
         (detail.job.job_modify_index() > index).then(|| (JobRecord::variable_for(key), index))
     });
     let others = observed
@@ -153,42 +166,6 @@ async fn is_torn(reader: &dyn ClusterReader, observed: &Observed) -> ClientResul
     }))
 }
 
-impl<R: Record> Known<R> {
-    async fn read(
-        &mut self,
-        reader: &dyn ClusterReader,
-        prefix: &str,
-        unreadable: &mut Vec<UnreadableRecord>,
-    ) -> ClientResult<Vec<R>> {
-        let listed = reader.variables_under(prefix, self.0.is_empty()).await?;
-        let mut known = std::mem::take(&mut self.0);
-        let mut changed = Vec::new();
-        for variable in listed {
-            let key = (variable.namespace.clone(), variable.path.clone());
-            match known.remove(&key).filter(|it| it.stamp().index == variable.modify_index) {
-                Some(record) => drop(self.0.insert(key, record)),
-                None => changed.push(variable),
-            }
-        }
-        let with_items = async |variable: Variable| match variable.items.is_empty() {
-            true => reader.with_items(&variable).await,
-            false => Ok(Some(variable)),
-        };
-        for variable in
-            try_join_all(changed.into_iter().map(with_items)).await?.into_iter().flatten()
-        {
-            match R::from_variable(&variable) {
-                Ok(record) => drop(self.0.insert((variable.namespace, variable.path), record)),
-                Err(error) => {
-                    let (location, owner) = (variable.without_items(), owner_in(&variable));
-                    unreadable.push(UnreadableRecord { location, owner, error });
-                }
-            }
-        }
-        Ok(self.0.values().cloned().collect())
-    }
-}
-
 /// Reads in full the jobs whose record does not prove that they are in sync, and those that may be
 /// stopped or replaced.
 async fn read_details(
@@ -197,7 +174,7 @@ async fn read_details(
     observed: &mut Observed,
 ) -> ClientResult<()> {
     let is_settled = |key: &JobKey| {
-        observed.records.get(key).is_none_or(|it| it.attempt.phase == JobPhase::Succeeded)
+        observed.record(key).is_none_or(|it| it.attempt.phase == JobPhase::Succeeded)
     };
     let wanted = BTreeSet::from_iter(intent.variables.iter().map(|it| it.key()));
     let drops_a_variable = observed
@@ -205,7 +182,7 @@ async fn read_details(
         .any(|it| it.prune && !wanted.contains(&it.key()));
     let adds_a_writer = intent.sole_writers().any(|(key, ..)| !observed.jobs.contains_key(key));
     let is_needed = |key: &&JobKey| {
-        let record = observed.records.get(key);
+        let record = observed.record(key);
         let is_intact = record.is_some_and(|it| {
             it.attempt.baseline.job_index == observed.jobs[key].job_modify_index && is_settled(key)
         });
@@ -235,11 +212,11 @@ async fn read_details(
             (None, None) => false,
         }
     };
-    let needed = Vec::from_iter(observed.jobs.keys().filter(is_needed).cloned());
-    let details =
-        try_join_all(needed.iter().map(|key| reader.detail(key, !is_settled(key)))).await?;
-    for (key, detail) in needed.into_iter().zip(details) {
-        match (detail, observed.jobs.get_mut(&key)) {
+    let needed = observed.jobs.keys().filter(is_needed);
+    let needed = Vec::from_iter(needed.map(|key| (key.clone(), !is_settled(key))));
+    let details = reader.details(&needed).await?;
+    for ((key, _), detail) in needed.into_iter().zip(details) {
+        match (detail, observed.jobs.get_mut(&key).map(Arc::make_mut)) {
             (Some(detail), Some(stub)) => {
                 // The plan compares with this version, so this is the one that it may replace.
                 (stub.job_modify_index, stub.stop) =

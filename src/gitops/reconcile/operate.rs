@@ -48,9 +48,7 @@ impl Waiter {
     pub async fn promote(&self, key: &JobKey) -> OperationResult {
         let (job, view, record) = self.current(key).await?;
         let index = job.job_modify_index();
-        let gated = view
-            .rollout_of(index)
-            .filter(|it| it.is_active() && it.task_groups.values().any(|it| it.awaits_promotion()));
+        let gated = view.rollout_of(index).filter(|it| it.is_active() && it.awaits_promotion());
         match gated {
             None => return Err(Refusal::NoCanaries(key.clone()).into()),
             Some(rollout) if !rollout.canaries_are_ready() => {
@@ -173,7 +171,7 @@ pub async fn set_suspended(
     let (mut change, mut is_needed, mut was_rolled_back) = (JobTransition::Suspend, true, false);
     if !suspended {
         let observed = Observer::default().observe(client, &Intent::default()).await?;
-        let record = observed.records.get(key);
+        let record = observed.record(key);
         let lifts_hold =
             record.is_some_and(|it| matches!(JobState::of(it, &observed), JobState::Held(_)));
         change = JobTransition::Resume { lifts_hold };

@@ -10,7 +10,7 @@ use super::observe::Observer;
 use super::records::RecordStore;
 use crate::api::client::{Client, ClientError};
 use crate::api::record::{JobTransition, PreviewChange, PreviewTransition, PreviewsRecord, Record};
-use crate::gitops::plan::{Intent, Plan, PreviewState, PreviewUpdate, PreviewUpdateKind, Scope};
+use crate::gitops::plan::{Intent, Plan, PreviewState, PreviewUpdate, PreviewUpdateKind};
 use crate::model::Time;
 
 /// All of a source's previews write to one record, and each conflict means that another has succeeded.
@@ -101,8 +101,7 @@ impl<'a> PreviewClaim<'a> {
     /// has nothing left.
     async fn delete_traces(&self) -> Result<bool, ReconcileError> {
         let Self { client, owner, update } = *self;
-        let (scope, preview) = (Scope::Destroy, Some(update.preview.clone()));
-        let intent = Intent { owner: owner.to_owned(), scope, preview, ..Intent::default() };
+        let intent = Intent::to_destroy_in(&update.preview, owner);
         let observed = Observer::default().observe(client, &intent).await?;
         if observed.records_of(owner).any(|it| it.is_owned()) || !observed.sources.is_empty() {
             return Ok(false);

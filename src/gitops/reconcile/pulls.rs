@@ -1,5 +1,7 @@
 //! Finds the pulls that a job's allocations are waiting for.
 
+use std::collections::BTreeSet;
+
 use super::assess::JobView;
 use super::event::{Amount, Progress};
 use crate::api::PullProgress;
@@ -24,8 +26,9 @@ impl JobView {
 
     /// `all` are the pulls of the whole cluster.
     pub fn pull_progress(&self, all: &[PullProgress]) -> Option<Progress> {
+        let unstarted = BTreeSet::from_iter(self.unstarted());
         let own = Vec::from_iter(
-            all.iter().filter(|pull| self.unstarted().any(|it| pull.allocations.contains(it))),
+            all.iter().filter(|pull| pull.allocations.iter().any(|it| unstarted.contains(it))),
         );
         let images = Vec::from_iter(own.iter().map(|pull| pull.image.as_str()));
         let (done, total) = (

@@ -6,10 +6,12 @@ use futures_util::future::try_join_all;
 use crate::api::client::{Client, ClientError, ClientResult};
 use crate::api::client::{object_in, variable_of_object, warnings_in};
 use crate::api::record::{JobRecord, Record};
-use crate::api::{JobPreview, JobStub, PreviewRequest};
+use crate::api::{JobPreview, JobStub, JobView, Listing, PreviewRequest};
 use crate::gitops::plan::JobDetail;
 use crate::model::ClusterObject;
 use crate::model::{DynamicVolume, JobKey, ResourceKey, Variable};
+
+const FEWEST_IN_A_BATCH: usize = 16;
 
 pub struct Previews {
     pub jobs: Vec<JobPreview>,
@@ -24,6 +26,24 @@ pub trait ClusterReader: Send + Sync {
     /// The variables under a prefix, in every namespace. Their items may be left out, even if they
     /// are wanted.
     async fn variables_under(&self, prefix: &str, want_items: bool) -> ClientResult<Vec<Variable>>;
+    /// Whether the next two can leave out what has not changed.
+    fn lists_changes(&self) -> bool {
+        false
+    }
+
+    async fn jobs_changed_after(&self, _index: u64) -> ClientResult<Listing<JobStub>> {
+        self.jobs().await.map(Listing::whole)
+    }
+
+    async fn variables_changed_after(
+        &self,
+        _index: u64,
+        prefix: &str,
+        want_items: bool,
+    ) -> ClientResult<Listing<Variable>> {
+        self.variables_under(prefix, want_items).await.map(Listing::whole)
+    }
+
     /// An index after which no job has been purged or collected.
     async fn latest_job_deletion(&self) -> ClientResult<u64>;
     /// Those of the dynamic volumes that exist.
@@ -44,6 +64,11 @@ pub trait ClusterReader: Send + Sync {
         job: &JobKey,
         wants_deployments: bool,
     ) -> ClientResult<Option<JobDetail>>;
+    /// The same for many jobs.
+    async fn details(&self, jobs: &[(JobKey, bool)]) -> ClientResult<Vec<Option<JobDetail>>> {
+        one_by_one(self, jobs).await
+    }
+
     /// The nodes that lack a system job's allocation. It is empty if the reader does not know what
     /// runs.
     async fn nodes_missing(&self, _system_job: &JobKey) -> ClientResult<Vec<String>> {
@@ -67,8 +92,58 @@ pub trait ClusterReader: Send + Sync {
     async fn preview(&self, request: PreviewRequest) -> ClientResult<Previews>;
 }
 
+async fn one_by_one(
+    reader: &(impl ClusterReader + ?Sized),
+    jobs: &[(JobKey, bool)],
+) -> ClientResult<Vec<Option<JobDetail>>> {
+    try_join_all(jobs.iter().map(|(key, wants_deployments)| reader.detail(key, *wants_deployments)))
+        .await
+}
+
 #[async_trait]
 impl ClusterReader for Client {
+    fn lists_changes(&self) -> bool {
+        Client::lists_changes(self)
+    }
+
+    async fn jobs_changed_after(&self, index: u64) -> ClientResult<Listing<JobStub>> {
+        Client::jobs_changed_after(self, index).await
+    }
+
+    async fn variables_changed_after(
+        &self,
+        index: u64,
+        prefix: &str,
+        want_items: bool,
+    ) -> ClientResult<Listing<Variable>> {
+        Client::variables_changed_after(self, index, prefix, want_items).await
+    }
+
+    async fn details(&self, jobs: &[(JobKey, bool)]) -> ClientResult<Vec<Option<JobDetail>>> {
+        let read = |batch: &[(JobKey, bool)]| {
+            let batch = batch.to_vec();
+            async move {
+                // A view has the allocations too, which for a few jobs costs more than it saves.
+                let keys = batch
+                    .iter()
+                    .filter(|_| batch.len() >= FEWEST_IN_A_BATCH)
+                    .map(|it| it.0.clone());
+                let views = self.job_views(keys.collect()).await?;
+                if views.is_empty() {
+                    return one_by_one(self, &batch).await;
+                }
+                let detail = |(view, (_, wants_deployments)): (JobView, &(JobKey, bool))| {
+                    let deployments =
+                        if *wants_deployments { view.deployments } else { Vec::new() };
+                    Some(JobDetail { job: view.job?, deployments })
+                };
+                Ok(views.into_iter().zip(&batch).map(detail).collect())
+            }
+        };
+        let batches = try_join_all(jobs.chunks(JobView::MOST_IN_ONE_REQUEST).map(read)).await?;
+        Ok(batches.into_iter().flatten().collect())
+    }
+
     async fn jobs(&self) -> ClientResult<Vec<JobStub>> {
         Client::jobs(self).await
     }

@@ -50,7 +50,7 @@ impl ResourceStep<'_> {
             _ => Items::new(),
         };
         let writes = change.resource_writes().cloned().unwrap_or_default();
-        let record = self.store().apply(writes.seen.as_ref(), writes.opening.as_slice()).await?;
+        let record = self.store().apply(writes.seen.as_deref(), writes.opening.as_slice()).await?;
         match (step.action, record) {
             (Action::Create | Action::Update, Some(record)) => self.write(record, items).await,
             (Action::Remove | Action::DeleteRecord, Some(record)) => self.remove(record).await,
@@ -143,7 +143,7 @@ impl ResourceStep<'_> {
         write: impl Future<Output = Result<T, ClientError>>,
     ) -> StepResult<T> {
         let withdraw = ResourceTransition::Withdraw(
-            self.change.resource_writes().and_then(|it| it.seen.clone()),
+            self.change.resource_writes().and_then(|it| it.seen.as_deref().cloned()),
         );
         self.source.write_if_current(claim, withdraw, write).await
     }

@@ -70,9 +70,27 @@ impl<'a> SourceClaim<'a> {
             ResourceRecord::VOLUME_PREFIX,
             ResourceRecord::OBJECT_PREFIX,
         ];
-        let listed = try_join_all(prefixes.map(|it| self.client.variables(it, false))).await?;
-        let mut seen = BTreeMap::from_iter(seen.iter().map(|it| ((&it.namespace, &it.path), it)));
-        for variable in listed.iter().flatten() {
+        let found = try_join_all(prefixes.map(|it| self.has_other_writes_under(it, seen))).await?;
+        Ok(found.contains(&true))
+    }
+
+    async fn has_other_writes_under(
+        &self,
+        prefix: &str,
+        seen: &[SeenRecord],
+    ) -> Result<bool, ClientError> {
+        let seen = || seen.iter().filter(|it| it.path.starts_with(prefix));
+        let newest = seen().map(|it| it.index).max().unwrap_or(0);
+        let changes = self.client.variables_changed_after(newest, prefix, false).await?;
+        let listed = match changes.position {
+            Some(position) if position.checksum == seen().map(|it| it.index).collect() => {
+                return Ok(false);
+            }
+            Some(_) => self.client.variables(prefix, false).await?,
+            None => changes.items,
+        };
+        let mut seen = BTreeMap::from_iter(seen().map(|it| ((&it.namespace, &it.path), it)));
+        for variable in &listed {
             let is_ours = match seen.remove(&(&variable.namespace, &variable.path)) {
                 Some(seen) if seen.index == variable.modify_index => false,
                 Some(seen) if seen.is_own => true,

@@ -7,6 +7,7 @@ use std::collections::btree_map::Entry;
 use futures_util::future::join_all;
 
 use super::reader::ClusterReader;
+use super::records::RecordStore;
 use crate::api::client::Client;
 use crate::api::record::{JobRecord, Policy, Record, ResourceRecord};
 use crate::gitops::plan::may_use;
@@ -102,6 +103,13 @@ pub async fn learn_task_inputs(client: &Client, alloc: &Allocation, redactor: &R
         return false;
     };
     redactor.learn(|secrets| secrets.learn_from(&job));
+    // A launch can outlast the version of its parent that it was made from.
+    if let Some(parent) = job.parent_id() {
+        let parent = JobKey::new(&key.namespace, parent);
+        let Ok(record) = RecordStore(client).get(&parent).await else { return false };
+        let fields = record.map(|it| [it.policy.sensitive, it.policy.once_sensitive].concat());
+        redactor.learn(|secrets| secrets.learn_from_fields(&job, &fields.unwrap_or_default()));
+    }
     job.task_groups.retain(|group| group.name == alloc.task_group);
     let tasks = || job.task_groups.iter().flat_map(|group| &group.tasks);
     let templates = || tasks().flat_map(|task| &task.templates);

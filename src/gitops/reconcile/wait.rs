@@ -20,6 +20,11 @@ pub struct Timeouts {
     pub placement_timeout: Nanos,
 }
 
+impl Timeouts {
+    pub const DEFAULT: Self =
+        Self { timeout: Nanos::from_mins(15), placement_timeout: Nanos::from_secs(15) };
+}
+
 /// Waits for jobs, within one timeout that all of its waits share.
 #[derive(Clone)]
 pub struct Waiter {

@@ -150,7 +150,7 @@ fn holds_secrets(plan: &Plan, secrets: &Secrets) -> bool {
     let mut objects = plan.steps.iter().filter_map(|it| it.object()?.spec.as_ref());
     objects.any(|it| !it.secret_settings().is_empty())
         || plan.steps.iter().filter_map(Step::job).any(|change| {
-            let plain = change.spec.as_ref().map(diff::of_new).unwrap_or_default();
+            let plain = change.spec.as_deref().map(diff::of_new).unwrap_or_default();
             let mut masked = plain.clone();
             secrets.mask(&mut masked, &[]);
             supplied.mask_again(&mut masked, &[]);
@@ -197,7 +197,7 @@ fn seen_in<'a>(
     let owned = observed.records_of(owner).map(|record| &record.job);
     let seen = |job: &JobKey| SeenIndexes {
         job_index: observed.jobs.get(job).map_or(0, |stub| stub.job_modify_index),
-        record_index: observed.records.get(job).map_or(0, |record| record.stamp.index),
+        record_index: observed.record(job).map_or(0, |record| record.stamp.index),
     };
     owned.chain(jobs).map(|job| (job.clone(), seen(job))).collect()
 }
@@ -394,7 +394,7 @@ impl SavedPlan {
         let register = Vec::from_iter(
             self.plan
                 .unblocked()
-                .filter_map(|it| it.job().filter(|it| !it.changes_type)?.spec.clone()),
+                .filter_map(|it| it.job().filter(|it| !it.changes_type)?.spec.as_deref().cloned()),
         );
         if register.is_empty() {
             return Ok(());

@@ -113,12 +113,15 @@ impl JobStep {
         };
         let phase = self.seen_record.as_ref().map(|record| &record.attempt.phase);
         let blocked_by = self.hindrance.map(|it| it.upgrade(ResourceKind::Job, phase, redactor));
-        let record =
-            RecordWrites { seen: self.seen_record, upkeep: Vec::new(), opening: Some(opening) };
+        let record = RecordWrites {
+            seen: self.seen_record.map(Into::into),
+            upkeep: Vec::new(),
+            opening: Some(opening),
+        };
         let forces_version = cause == Cause::Retry;
         let change = JobChange {
             record,
-            spec,
+            spec: spec.map(Box::new),
             forces_version,
             runs_once,
             fields,
@@ -150,7 +153,8 @@ impl VariableStep {
             Action::Remove | Action::DeleteRecord => (None, ResourceTransition::BeginRemoval),
             _ => (Some(record.file_hash.clone()), ResourceTransition::Claim(record)),
         };
-        let record = RecordWrites { seen, upkeep: Vec::new(), opening: Some(opening) };
+        let record =
+            RecordWrites { seen: seen.map(Into::into), upkeep: Vec::new(), opening: Some(opening) };
         let change = plan::VariableChange {
             record,
             keys,

@@ -89,6 +89,10 @@ impl Commit {
             .collect())
     }
 
+    pub fn object_id(&self, path: &str) -> Result<Oid, FileError> {
+        self.with_entry(path, &|_, _, id| Ok(id))
+    }
+
     /// Reads at most `limit + 1` bytes.
     pub fn read(&self, path: &str, limit: usize) -> Result<Vec<u8>, FileError> {
         self.with_entry(path, &|commit, _, id| {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::error::LoadError;
+use super::read_cache::ReadCache;
 use super::url;
 use crate::model::JobPatterns;
 use crate::model::Nanos;
@@ -36,6 +37,8 @@ pub struct Source {
     pub only_jobs: JobPatterns,
     /// It is set if the source is read as the base that a change is compared with.
     pub base: Option<Arc<BaseOf>>,
+    /// Whoever reads the source again and again may keep one. It changes no result.
+    pub cache: Option<Arc<ReadCache>>,
 }
 
 /// What a base needs to know of the change.
@@ -63,6 +66,7 @@ impl Source {
             allowed_signers: None,
             only_jobs: JobPatterns::default(),
             base: None,
+            cache: None,
         }
     }
 

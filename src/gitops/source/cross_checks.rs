@@ -40,8 +40,12 @@ pub fn check(
 ) -> Vec<Problem> {
     let mut problems = duplicates(jobs, settings);
     problems.extend(unknown_groups(jobs, settings));
-    problems.extend(impossible_moves(jobs, settings));
-    problems.extend(resolve_after(jobs, settings, absent, has_all_jobs));
+    if jobs.iter().any(|it| it.moved_from.is_some()) {
+        problems.extend(impossible_moves(jobs, settings));
+    }
+    if settings.jobs.values().any(|it| !it.after.is_empty()) {
+        problems.extend(resolve_after(jobs, settings, absent, has_all_jobs));
+    }
     problems.extend(cycles(jobs, settings));
     problems
 }
@@ -164,10 +168,11 @@ fn resolve_after(
 /// Without the jobs of these problems, no cycle is left.
 fn cycles(jobs: &[LoadedJob], settings: &Settings) -> Vec<Problem> {
     let (mut problems, mut reported) = (Vec::new(), BTreeSet::new());
-    while let Some(cycle) = find_cycle(jobs.iter().filter(|it| !reported.contains(&it.job.key()))) {
+    let waiting = || jobs.iter().filter(|it| !it.after.is_empty());
+    while let Some(cycle) = find_cycle(waiting().filter(|it| !reported.contains(&it.job.key()))) {
         if problems.len() == limits::DIAGNOSTICS {
             let error = Diagnostic::error("`after` forms more cycles");
-            problems.push(Problem::in_jobs(jobs.iter().filter(|it| !it.after.is_empty()), error));
+            problems.push(Problem::in_jobs(waiting(), error));
             break;
         }
         let members = BTreeSet::from_iter(cycle.iter().cloned());

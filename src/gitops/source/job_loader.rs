@@ -74,7 +74,7 @@ impl<'a> Loader<'a> {
         &self,
         candidates: Vec<Candidate<'a>>,
     ) -> Result<Vec<(Candidate<'a>, JobFile)>, LoadError> {
-        let files = self.reader().read_and_validate(&candidates)?;
+        let files = self.reader().read_and_validate(&candidates);
         Ok(candidates.into_iter().zip(files).collect())
     }
 
@@ -320,6 +320,7 @@ impl<'a> Loader<'a> {
             spec_hash: parsed.spec_hash,
             secrets: parsed.secrets,
             places: parsed.source_map,
+            is_fit_for_agent: parsed.is_fit_for_agent,
         }
     }
 

@@ -10,7 +10,7 @@ use super::loader;
 use super::members::{Identity, LoadedSources, Member};
 use super::open::{IfMissing, OpenedSource};
 use super::settings::Settings;
-use super::threads::on_threads;
+use super::threads::on_own_thread;
 use crate::spec::jobspec::{Diagnostic, FileError};
 
 impl Source {
@@ -130,7 +130,7 @@ impl Source {
                 loaded => Ok((loaded?.members, warnings)),
             }
         };
-        on_threads(1, || source.read_consistently(IfMissing::Fail, read))?.remove(0)
+        on_own_thread(|| source.read_consistently(IfMissing::Fail, read))?
     }
 
     /// Loads only the owner and the settings, so it works even if the job files have errors.
@@ -156,6 +156,6 @@ impl Source {
     ) -> Result<T, LoadError> {
         let read =
             |opened: &mut OpenedSource| self.enter_folder(opened).and_then(|()| read(opened));
-        on_threads(1, || self.read_consistently(if_missing, read))?.remove(0)
+        on_own_thread(|| self.read_consistently(if_missing, read))?
     }
 }

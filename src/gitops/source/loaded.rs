@@ -1,7 +1,7 @@
 //! The result of loading a source: its jobs, secrets and settings, all validated.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::discover::SkipReason;
 use super::enclosing::EnclosingSource;
@@ -89,16 +89,18 @@ impl LoadedSource {
 #[derive(Clone, Debug)]
 pub struct LoadedJob {
     /// The job as it is written, without defaults filled in.
-    pub job: Job,
+    pub job: Arc<Job>,
     /// The file, relative to the source's root.
     pub path: String,
     /// A block of `trueup.hcl` makes it, so its file may have other jobs too.
     pub is_instance: bool,
-    pub source: JobSource,
+    pub source: Arc<JobSource>,
     pub variables: Vec<JobVariable>,
     pub spec_hash: String,
     pub secrets: Secrets,
     pub places: SourceMap,
+    /// It is set once the embedded agent's checks have found nothing, which a watcher then need not repeat.
+    pub is_fit_for_agent: Arc<OnceLock<()>>,
     /// The jobs that this one waits for. With `only_file`, some may have been left out of `jobs`.
     pub after: Vec<JobKey>,
     pub prune: bool,

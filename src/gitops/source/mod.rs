@@ -1,6 +1,6 @@
 //! Loads the jobs that a job file, a folder or a git repository asks for.
 //!
-//! Everything here blocks. A load keeps no state, so it can be repeated for each pass.
+//! Everything here blocks. A load depends on no earlier one, so it can be repeated for each pass.
 
 mod checkout;
 mod chosen_settings;
@@ -29,6 +29,7 @@ mod open;
 mod origin;
 mod os_names;
 mod preview_block;
+mod read_cache;
 mod reading;
 mod relation;
 mod remote;
@@ -60,6 +61,7 @@ pub use image_blocks::{ImagePolicy, Versions};
 pub use libgit2::start_libgit2_without_https;
 pub use loaded::{LoadedJob, LoadedSource, MovedFrom};
 pub use members::{Identity, LoadedSources, Member};
+pub use read_cache::ReadCache;
 pub use remote::fetch_if_asked;
 pub use remote::git_token;
 pub use revision::Revision;
@@ -67,5 +69,6 @@ pub use revision_names::revision_names;
 #[cfg(test)]
 pub use semver_range::VersionRange;
 pub use settings::Settings;
+pub use threads::map_on_threads;
 pub use url::{GitUrl, Origin};
 pub use watch::WatchPaths;

@@ -1,16 +1,13 @@
 //! Reading and validating job files, each on its own.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread;
 
 use super::config::Source;
-use super::error::LoadError;
 use super::files::{FileResolver, SettingsFiles};
 use super::job_blocks::{Instance, ValueSettings, job_named};
 use super::open::OpenedSource;
 use super::settings::Settings;
-use super::threads::on_threads;
+use super::threads::map_on_threads;
 use super::tree;
 use super::values::Values;
 use crate::model::DEFAULT_NAMESPACE;
@@ -45,23 +42,14 @@ pub struct JobReader<'a> {
 }
 
 impl JobReader<'_> {
-    pub fn read_and_validate(&self, paths: &[Candidate]) -> Result<Vec<JobFile>, LoadError> {
-        let next = AtomicUsize::new(0);
-        let work = || {
-            let indexes = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            let files = indexes.map_while(|index| {
-                let mut file = self.read(paths.get(index)?);
-                file.validate();
-                self.refuse_in_preview(&mut file);
-                Some((index, file))
-            });
-            files.collect::<Vec<_>>()
-        };
-        let threads =
-            thread::available_parallelism().map_or(1, usize::from).min(paths.len()).min(8);
-        let mut files: Vec<_> = on_threads(threads, work)?.into_iter().flatten().collect();
-        files.sort_by_key(|(index, _)| *index);
-        Ok(files.into_iter().map(|(_, file)| file).collect())
+    /// The calling thread needs a stack for the parser.
+    pub fn read_and_validate(&self, paths: &[Candidate]) -> Vec<JobFile> {
+        map_on_threads(paths, |candidate| {
+            let mut file = self.read(candidate);
+            file.validate();
+            self.refuse_in_preview(&mut file);
+            file
+        })
     }
 
     fn refuse_in_preview(&self, file: &mut JobFile) {
@@ -212,10 +200,10 @@ impl JobReader<'_> {
             preview: self.settings.preview.as_ref().map(|it| &*it.name),
             seed: uuid::Uuid::new_v4().into_bytes(),
         };
-        if instance.is_some_and(|it| it.is_template) {
-            JobFile::read_template(text, inputs)
-        } else {
-            JobFile::read(text, inputs)
+        match &self.source.cache {
+            _ if instance.is_some_and(|it| it.is_template) => JobFile::read_template(text, inputs),
+            Some(cache) => cache.read_job(text, inputs, own.is_empty()),
+            None => JobFile::read(text, inputs),
         }
     }
 }

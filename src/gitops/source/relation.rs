@@ -10,7 +10,7 @@ use super::file_names::SETTINGS_FILE;
 use super::os_names::path_of;
 use super::revision::Revision;
 use super::settings::Settings;
-use super::threads::on_threads;
+use super::threads::on_own_thread;
 use crate::host::read_text;
 use crate::model::{Relation, SourceOrigin, decode_text};
 use crate::spec::jobspec::{SourceFile, limits};
@@ -100,7 +100,7 @@ impl Revision {
             Some(decode_text(blob.content()).0)
         };
         let named = || Settings::read(&SourceFile::new(SETTINGS_FILE, read()?), None).ok()?.name;
-        on_threads(1, named).is_ok_and(|found| found == [Some(name.to_owned())])
+        on_own_thread(named).is_ok_and(|found| found.as_deref() == Some(name))
     }
 }
 

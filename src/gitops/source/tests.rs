@@ -2,10 +2,11 @@
 
 use std::fs;
 use std::process::Command;
+use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use super::{EnclosingSource, LoadedSource, SkipReason, Source};
+use super::{EnclosingSource, LoadedSource, ReadCache, SkipReason, Source};
 use crate::model::JobKey;
 use crate::model::Relation;
 
@@ -195,4 +196,73 @@ fn a_commit_has_diverged_only_if_the_history_proves_it() {
         let relation = source.load().unwrap().revision.relation_to(other);
         assert_eq!(relation, expected, "{own} to {other} in `{clone}`");
     }
+}
+
+/// Each file, with the texts that it may have. An empty one stands for no file.
+fn files_that_jobs_are_made_from() -> Vec<(&'static str, Vec<String>)> {
+    let texts = |all: &[&str]| Vec::from_iter(all.iter().map(|it| (*it).to_owned()));
+    let with_meta = |id: &str, declared: &str, values: &[&str]| {
+        let text = |value| format!("{declared}\n{}", job(id, &format!("meta {{ a = {value} }}")));
+        Vec::from_iter(values.iter().map(text))
+    };
+    let word = "variable \"word\" { default = \"plain\" }";
+    let reads = [
+        "try(file(\"note.txt\"), \"none\")",
+        "fileexists(\"note.txt\")",
+        "try(templatefile(\"note.txt\", { x = 1 }), \"none\")",
+        "join(\"\", fileset(\".\", \"*.txt\"))",
+    ];
+    let settings = [
+        "environment \"e\" {}",
+        "environment \"e\" { var_files = [\"values.hcl\"] }",
+        "environment \"e\" { namespace = \"shop\" }",
+        "sensitive = [\"word\"]\nenvironment \"e\" {}",
+        "job \"web\" { vars = { word = \"own\" } }\nenvironment \"e\" {}",
+    ];
+    vec![
+        ("web.nomad", with_meta("web", word, &["var.word", "upper(var.word)", "1", "var.none"])),
+        ("db.nomad", with_meta("db", "", &reads)),
+        ("note.txt", texts(&["", "one", "two ${x}"])),
+        ("values.hcl", texts(&["word = \"a\"", "word = \"b\"", "\n\nword = \"b\"", "word = [1]"])),
+        ("trueup.hcl", texts(&settings)),
+    ]
+}
+
+#[test]
+fn a_cache_changes_no_result_over_random_edits() {
+    let files = files_that_jobs_are_made_from();
+    let folder = Folder::with(&[("still.nomad", &job("still", ""))]);
+    files.iter().for_each(|(path, texts)| folder.write(path, &texts[0]));
+    folder.git("init");
+    let (mut rng, cache) = (fastrand::Rng::with_seed(0), Arc::<ReadCache>::default());
+    let (mut earlier, mut valid, mut reused) = (Vec::new(), 0, 0);
+    for step in 0..200 {
+        let (path, texts) = rng.choice(&files).unwrap();
+        match rng.choice(texts).unwrap().as_str() {
+            "" => drop(fs::remove_file(folder.0.path().join(path))),
+            text => folder.write(path, text),
+        }
+        let reference = (step % 4 == 0).then(|| (folder.git("add -A"), folder.commit("edit")).1);
+        let source = Source { reference, environment: Some("e".into()), ..folder.source("") };
+        let [fresh, cached] =
+            [None, Some(cache.clone())].map(|cache| Source { cache, ..source.clone() }.load());
+        cache.drop_unused();
+        let [expected, found] = [&fresh, &cached].map(|result| {
+            let loaded = result.as_ref().map_err(|error| format!("{error:?}"))?;
+            let jobs = loaded.jobs.iter().map(|it| {
+                let masked = serde_json::to_string(&it.secrets).unwrap();
+                format!("{:?}", (&it.path, &it.job, &it.spec_hash, &it.source, masked))
+            });
+            Ok::<_, String>((Vec::from_iter(jobs), format!("{:?}", loaded.warnings)))
+        });
+        assert_eq!(found, expected, "step {step}");
+        if let Ok(loaded) = cached {
+            let jobs = Vec::from_iter(loaded.jobs.into_iter().map(|it| it.job));
+            valid += 1;
+            reused +=
+                jobs.iter().filter(|job| earlier.iter().any(|it| Arc::ptr_eq(it, job))).count();
+            earlier = jobs;
+        }
+    }
+    assert!(valid > 50 && reused > valid, "{valid} valid reads reused {reused} jobs");
 }

@@ -5,12 +5,14 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::checkout::Index;
 use super::commit::{Commit, ReadFailure};
 use super::entry_kind::EntryKind;
 use super::line_ends::{Folder, LineEnds};
 use super::os_names::{path_of, text_of, text_of_bytes};
+use super::read_cache::ReadCache;
 use crate::model::is_lfs_pointer;
 use crate::spec::jobspec::{FileError, limits};
 
@@ -31,6 +33,7 @@ pub struct Tree {
     pub index: Index,
     /// The files that are read as if they had this content, to try a change before it is made.
     pub edited: BTreeMap<String, Vec<u8>>,
+    pub cache: Option<Arc<ReadCache>>,
 }
 
 /// Where a path leads once its links are followed.
@@ -83,6 +86,7 @@ impl Tree {
             line_ends: None,
             index: Index::default(),
             edited: BTreeMap::new(),
+            cache: None,
         }
     }
 
@@ -213,9 +217,12 @@ impl Tree {
         if let Some(edited) = self.edited.get(path) {
             return Ok(edited.clone());
         }
-        match &self.commit {
-            Some(commit) => commit.read(path, limit),
-            None => read_from_disk(&self.root.join(path_of(path)), limit),
+        match (&self.commit, &self.cache) {
+            (Some(commit), Some(cache)) => {
+                cache.read_blob(commit.object_id(path)?, limit, || commit.read(path, limit))
+            }
+            (Some(commit), None) => commit.read(path, limit),
+            (None, _) => read_from_disk(&self.root.join(path_of(path)), limit),
         }
     }
 

@@ -1,6 +1,7 @@
 //! Finds settings that match nothing. Each is an error, because a slip in a name would otherwise skip
 //! a gate, show a secret or deploy a default without a word.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 
 use globset::{GlobBuilder, GlobSet};
@@ -88,7 +89,9 @@ pub fn exclude_patterns(
     let excluded = skipped.iter().filter(|(_, why)| **why == SkipReason::Excluded);
     let spellings = excluded.flat_map(|(path, _)| [path.clone(), format!("{path}/")]);
     let used = BTreeSet::from_iter(spellings.flat_map(|path| settings.exclude.matches(path)));
-    let paths = BTreeSet::from_iter(jobs.iter().flat_map(|job| enclosing::upwards(&job.path)));
+    let paths = LazyCell::new(|| {
+        BTreeSet::from_iter(jobs.iter().flat_map(|job| enclosing::upwards(&job.path)))
+    });
     let report = |(_, pattern): (usize, &Spanned)| {
         let written = clean_path(&pattern.text);
         let stem = written.trim_end_matches("/**").trim_end_matches("/*");

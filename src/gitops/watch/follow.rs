@@ -16,7 +16,7 @@ use super::pass_reporter::PassReporter;
 use super::revision::SourceState;
 use super::watcher::{WatchedSource, Watcher};
 use crate::gitops::reconcile::{Event, Events};
-use crate::gitops::source::{Identity, LoadError, Member};
+use crate::gitops::source::{Identity, LoadError, Member, ReadCache, Source};
 use crate::model::{DEFAULT_NAMESPACE, Redactor};
 
 /// How long the first read may take before the remembered revisions are put in force.
@@ -57,11 +57,11 @@ impl Watcher {
             unknown: BTreeMap::new(),
         };
         follower.start(String::new(), identity, last_good);
-        let mut backoff = self.triggers.backoff();
+        let (mut backoff, cache) = (self.triggers.backoff(), Arc::default());
         loop {
             let began = Instant::now();
             follower.sources.values_mut().for_each(Followed::begin_read);
-            let mut read = std::pin::pin!(self.read());
+            let mut read = std::pin::pin!(self.read(&cache));
             let outcome = match tokio::time::timeout(FIRST_READ_TIMEOUT, &mut read).await {
                 Ok(outcome) => outcome,
                 Err(_) => {
@@ -88,13 +88,15 @@ impl Watcher {
         }
     }
 
-    async fn read(&self) -> Result<Vec<Member>, LoadError> {
+    async fn read(&self, cache: &Arc<ReadCache>) -> Result<Vec<Member>, LoadError> {
         loop {
             if let Some(busy) = self.triggers.wait_until_git_is_done().await {
                 return Err(LoadError::Refused(format!("git is in the middle of {busy}")));
             }
-            let source = self.source.clone();
-            let loaded = tokio::task::spawn_blocking(move || source.load_all()).await;
+            let (source, cache) =
+                (Source { cache: Some(cache.clone()), ..self.source.clone() }, cache.clone());
+            let load = move || source.load_all().inspect(|_| cache.drop_unused());
+            let loaded = tokio::task::spawn_blocking(load).await;
             // If git began to change the files meanwhile, they may be a mix of two revisions.
             if !self.triggers.is_busy() {
                 return Ok(loaded

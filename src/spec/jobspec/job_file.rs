@@ -1,7 +1,7 @@
 //! Reads one job file, from its text to a `Job`.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::diagnostic::Severity;
 use super::eval::{Definitions, Evaluator, Scope};
@@ -38,22 +38,31 @@ pub struct JobInputs<'a> {
 #[derive(Clone, Debug)]
 pub struct ParsedJob {
     /// The job as it is written, not canonicalized.
-    pub job: Job,
+    pub job: Arc<Job>,
     pub source_map: SourceMap,
     pub spec_hash: String,
     pub secrets: Secrets,
     /// Its secrets are not masked yet, but for the defaults of variables.
-    pub source: JobSource,
+    pub source: Arc<JobSource>,
     pub variables: Vec<JobVariable>,
     /// The job evaluated with `HASHING_SEED`, if it depends on the seed.
-    job_to_hash: Option<Job>,
+    job_to_hash: Option<Arc<Job>>,
+    /// It is set, in every copy of this, once the embedded agent's checks have found nothing.
+    pub is_fit_for_agent: Arc<OnceLock<()>>,
+    /// `validate` has found nothing, and need not look again.
+    is_valid: bool,
 }
 
 impl ParsedJob {
+    /// Whether it has a random value, such as that of `uuidv4()`.
+    pub fn depends_on_seed(&self) -> bool {
+        self.job_to_hash.is_some()
+    }
+
     /// The hash that this job would have with another ID and namespace. `namespace` is that of
     /// `JobInputs`.
     pub fn spec_hash_as(&self, key: &JobKey, namespace: Option<&str>) -> String {
-        let mut job = self.job_to_hash.as_ref().unwrap_or(&self.job).clone();
+        let mut job = Job::clone(self.job_to_hash.as_ref().unwrap_or(&self.job));
         if job.name == job.id {
             job.name.clone_from(&key.id);
         }
@@ -67,6 +76,7 @@ impl ParsedJob {
     }
 }
 
+#[derive(Clone)]
 pub enum JobFileContent {
     /// A job. It is incomplete if the diagnostics hold an error.
     Job(Box<ParsedJob>),
@@ -78,6 +88,7 @@ pub enum JobFileContent {
     Broken,
 }
 
+#[derive(Clone)]
 pub struct JobFile {
     pub content: JobFileContent,
     /// The names of the variables that the file declares.
@@ -212,13 +223,15 @@ impl JobFile {
         let spec_hash = hash::spec_hash(job_to_hash.as_ref().unwrap_or(&job));
         let content = JobFileContent::Job(
             ParsedJob {
-                job,
+                job: job.into(),
                 source_map: SourceMap { file: file.clone(), root: root.into() },
                 spec_hash,
                 secrets,
-                source,
+                source: source.into(),
                 variables: declared.iter().map(|it| it.describe(inputs.names)).collect(),
-                job_to_hash,
+                job_to_hash: job_to_hash.map(Arc::new),
+                is_fit_for_agent: Arc::default(),
+                is_valid: false,
             }
             .into(),
         );
@@ -233,9 +246,12 @@ impl JobFile {
         {
             diagnostic.severity = Severity::Error;
         }
-        let JobFileContent::Job(parsed) = &self.content else { return };
-        let findings = validate(&parsed.job).into_iter();
-        for finding in findings.filter(|finding| !parsed.source_map.is_broken(&finding.path)) {
+        let JobFileContent::Job(parsed) = &mut self.content else { return };
+        let findings = if parsed.is_valid { Vec::new() } else { validate(&parsed.job) };
+        parsed.is_valid = findings.is_empty();
+        for finding in
+            findings.into_iter().filter(|finding| !parsed.source_map.is_broken(&finding.path))
+        {
             let mut diagnostic = finding.into_diagnostic(&parsed.source_map);
             diagnostic.redact(&parsed.secrets, &[]);
             if !self.diagnostics.contains(&diagnostic) {

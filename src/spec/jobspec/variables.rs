@@ -36,7 +36,7 @@ pub enum Provenance {
     CommandLine,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 enum GivenContent {
     /// Text from a flag or the environment. The variable's type says how to read it.
     Text(String),
@@ -59,6 +59,26 @@ impl VariableValues {
     /// Lets `later` override these.
     pub fn extend(&mut self, later: &Self) {
         self.0.extend(later.0.iter().map(|(name, it)| (name.clone(), it.clone())));
+    }
+
+    /// The values of these variables alone, without their places in files.
+    pub fn only(&self, names: &[String]) -> Self {
+        let given = names.iter().filter_map(|name| self.0.get_key_value(name));
+        Self(
+            given
+                .map(|(name, it)| (name.clone(), GivenValue { written: None, ..it.clone() }))
+                .collect(),
+        )
+    }
+
+    /// Whether both give these variables the same values, from the same origins.
+    pub fn agrees_with(&self, other: &Self, names: &[String]) -> bool {
+        names.iter().all(|name| {
+            let [own, other] = [self, other].map(|it| it.0.get(name));
+            let [own, other] =
+                [own, other].map(|it| it.map(|it| (&it.content, &it.origin, it.provenance)));
+            own == other
+        })
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

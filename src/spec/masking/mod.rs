@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use serde_json::Value;
 use similar::{DiffTag, TextDiff};
 
-use crate::model::{Job, MASK, Secrets, TextKind, mask_within};
+use crate::model::{Job, MASK, Nanos, Secrets, TextKind, mask_within};
 use crate::spec::diff::{self, FieldChange, FieldPath};
 pub use whole_job::hide_sensitive;
 
@@ -31,6 +31,18 @@ impl Secrets {
         }
     }
 
+    /// Like `is_declared_in_value`, for a job's JSON, in which any number may be a duration.
+    fn may_be_declared_in(&self, value: &Value) -> bool {
+        match value {
+            Value::Array(items) => items.iter().any(|item| self.may_be_declared_in(item)),
+            Value::Object(map) => map.values().any(|item| self.may_be_declared_in(item)),
+            _ => {
+                self.is_declared_in_value(value)
+                    || value.as_i64().is_some_and(|it| self.is_declared_in(&Nanos(it).to_string()))
+            }
+        }
+    }
+
     /// Returns the fields of `job` that hold a value which is declared sensitive.
     pub fn fields_of(&self, job: &Job) -> Vec<FieldPath> {
         if !self.has_declared() {
@@ -38,6 +50,10 @@ impl Secrets {
         }
         let mut job = job.clone();
         job.canonicalize();
+        // Most jobs have none, and naming their fields is the slow part.
+        if serde_json::to_value(&job).is_ok_and(|it| !self.may_be_declared_in(&it)) {
+            return Vec::new();
+        }
         let has_secret =
             |field: &FieldChange| field.new.iter().any(|it| self.is_declared_in_value(it));
         diff::of_new(&job).into_iter().filter(has_secret).map(|field| field.path).collect()

@@ -89,7 +89,7 @@ impl History for Checkout {
 fn intent_of(command: &Command, Revision { commit, tree, namespace, wanted }: &Revision) -> Intent {
     let hash = |key: Key, wanted: &Wanted| format!("{key:?} {}", wanted.spec.packed());
     let job = |it: &Wanted| WantedJob {
-        job: it.spec.job(it.key),
+        job: it.spec.job(it.key).into(),
         file: it.file.to_string(),
         spec_hash: hash(it.key, it),
         prune: it.prune,
@@ -212,7 +212,7 @@ pub async fn run_preview(
         (
             key.job_key(),
             WantedJob {
-                job,
+                job: job.into(),
                 file,
                 spec_hash,
                 prune: true,

@@ -70,7 +70,8 @@ impl Seam {
         if request.url().path().starts_with("/v1/var/trueup/events/") {
             return (Duration::ZERO, None);
         }
-        let is_write = request.method() != Method::GET && !request.url().path().ends_with("/plan");
+        let is_write = request.method() != Method::GET
+            && !["/plan", "/job-views"].iter().any(|it| request.url().path().ends_with(it));
         let mishap = self.mishap.filter(|it| is_write && usize::from(it.1) == *writes);
         *writes += usize::from(is_write);
         let delays: &[u64] = if is_write { &[1, 5, 40, 300] } else { &[0, 0, 0, 0, 1, 5, 40] };

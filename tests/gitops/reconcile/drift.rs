@@ -153,7 +153,7 @@ fn a_watcher_reads_an_unchanged_job_only_once_and_writes_only_its_lock() {
     until("its health has been judged again", || {
         (count("prefix=trueup%2Fwatchers%2F&items") > 1).then_some(())
     });
-    assert_eq!(count("/job/idle-0?"), 1);
+    assert_eq!(count("/job/idle-0?") + proxy.times_sent("\"id\":\"idle-0\""), 1);
 }
 
 #[test]

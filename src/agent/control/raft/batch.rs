@@ -1,12 +1,13 @@
 //! The commands that one log entry carries.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::agent::control::state::{ApplyResult, Command, PROTOCOL_LEVEL, State};
+use crate::agent::control::state::{ApplyResult, Command, PROTOCOL_LEVEL, State, Topic};
 use crate::model::Time;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,13 +34,23 @@ impl Batch {
         serde_json::value::to_raw_value(self).map(|json| EncodedBatch(json.into()))
     }
 
-    /// Returns the outcome for each tag. `term` is the term in which the entry was logged.
-    pub(super) fn apply_to(self, state: &mut State, term: u64) -> Vec<(u64, ApplyResult)> {
+    /// Returns the outcome for each tag, and adds to `changed`. `term` is the term in which the entry
+    /// was logged.
+    pub(super) fn apply_to(
+        self,
+        state: &mut State,
+        term: u64,
+        changed: &mut BTreeSet<Topic>,
+    ) -> Vec<(u64, ApplyResult)> {
         if term != self.term {
             return Vec::new();
         }
         state.note_term(term, self.at);
-        let apply = |command| state.apply(command, self.at);
+        let apply = |command| {
+            let outcome = state.apply(command, self.at);
+            changed.extend(state.take_changed_topics());
+            outcome
+        };
         let outcomes: Vec<_> = self.commands.into_iter().map(apply).collect();
         self.tags.into_iter().rev().zip(outcomes.into_iter().rev()).collect()
     }

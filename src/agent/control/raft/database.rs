@@ -18,6 +18,7 @@ use super::commit_mark::{CommitMark, Condition, Loss, MarkFile};
 use crate::agent::control::state::PROTOCOL_LEVEL;
 #[cfg(test)]
 use crate::agent::simulation::seams;
+use crate::host::{ThreadPool, priority};
 
 /// A store's format is the protocol level of its state, so a release opens only a store whose log
 /// it can apply.
@@ -27,6 +28,9 @@ const FIRST_FORMAT: u32 = 1;
 const CACHE_BYTES: usize = 2 << 20;
 /// An entry counts as at least this large, because even a small one takes time to replay.
 const MIN_ENTRY_BYTES: usize = 2 << 10;
+
+/// The store has threads of its own, so that no commit queues behind the node's work on files.
+static WRITERS: ThreadPool = ThreadPool::new("trueup-store", 4);
 
 const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
 const VALUES: TableDefinition<&str, &[u8]> = TableDefinition::new("values");
@@ -259,6 +263,12 @@ impl Store {
         self.bytes_since_snapshot.load(Ordering::Relaxed)
     }
 
+    /// Makes the next offer of a snapshot be taken.
+    #[cfg(feature = "testing")]
+    pub fn count_log_as_long(&self) {
+        self.bytes_since_snapshot.store(usize::MAX / 2, Ordering::Relaxed);
+    }
+
     /// Resets [`Self::bytes_since_snapshot`] to the size of the entries from index `first` on.
     pub fn recount_bytes_from(&self, first: u64) -> io::Result<()> {
         let log =
@@ -299,7 +309,11 @@ impl Store {
         change: impl FnOnce(&mut Tables) -> io::Result<()> + Send + 'static,
     ) -> io::Result<()> {
         let store = self.clone();
-        tokio::task::spawn_blocking(move || store.write(change)).await?
+        let write = move || {
+            priority::raise_this_thread();
+            store.write(change)
+        };
+        WRITERS.spawn(write).await?
     }
 }
 

@@ -111,6 +111,26 @@ fn config(may_campaign: bool) -> Result<Arc<Config>, RaftError> {
     Ok(Arc::new(config.validate().map_err(unavailable)?))
 }
 
+#[cfg(feature = "testing")]
+impl RaftGroup {
+    /// Returns once a snapshot that has all the applied entries is on disk.
+    pub async fn take_snapshot(&self) -> Result<(), RaftError> {
+        let (raft, applied) = (self.raft()?, self.replica.applied().last_log_id);
+        let mut metrics = raft.metrics();
+        loop {
+            let before = metrics.borrow_watched().snapshot;
+            if before >= applied {
+                return Ok(());
+            }
+            self.raft.read().iter().for_each(|(_, store)| store.count_log_as_long());
+            raft.trigger().snapshot().await.map_err(unavailable)?;
+            while metrics.borrow_watched().snapshot == before {
+                metrics.changed().await.map_err(unavailable)?;
+            }
+        }
+    }
+}
+
 pub(super) fn current_vote(raft: &Raft) -> Vote {
     raft.server_metrics().borrow_watched().vote
 }

@@ -31,4 +31,3 @@ pub use group::{RaftGroup, RaftStatus, ReadIndex};
 pub use leader::FollowerProgress;
 pub use offline::{StoredLog, create_empty, create_with_state, has_quorum_elsewhere, mark_as_lost};
 pub use replica::RaftMembers;
-pub use topics::Topic;

@@ -36,7 +36,11 @@ impl StoredLog {
             let entries = store.entries::<format::Entry>(last_log_id.next_index()..)?;
             for format::Entry { log_id, payload } in entries {
                 if let Payload::Normal(batch) = payload {
-                    batch.decode(log_id.index)?.apply_to(&mut state, log_id.leader_id.term);
+                    batch.decode(log_id.index)?.apply_to(
+                        &mut state,
+                        log_id.leader_id.term,
+                        &mut Default::default(),
+                    );
                 }
                 last_log_id = Some(log_id.into());
             }

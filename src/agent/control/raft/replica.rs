@@ -8,9 +8,9 @@ use openraft::EntryPayload;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{oneshot, watch};
 
-use super::topics::{Topic, Topics};
+use super::topics::Topics;
 use super::type_config::{Entry, LogId, SnapshotMeta, StoredMembership};
-use crate::agent::control::state::{ApplyResult, State};
+use crate::agent::control::state::{ApplyResult, State, Topic};
 
 #[derive(Clone, Default)]
 pub struct Replica {
@@ -20,7 +20,7 @@ pub struct Replica {
     applied: watch::Sender<SnapshotMeta>,
     /// The writes whose senders wait for an outcome, by tag.
     pending_writes: Arc<Mutex<HashMap<u64, oneshot::Sender<ApplyResult>>>>,
-    topics: Topics,
+    topics: Arc<Topics>,
 }
 
 /// The servers of the Raft group, by id.
@@ -51,7 +51,7 @@ impl Replica {
     /// Changes the state without a log entry, and wakes whoever waits for it.
     pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let result = change(&mut self.state.write());
-        self.applied.send_modify(|_| ());
+        self.topics.notify_all();
         result
     }
 
@@ -65,30 +65,15 @@ impl Replica {
         query(&self.state.read())
     }
 
-    /// Waits until `query` returns a value, with no timeout.
-    pub async fn wait_for<T>(&self, mut query: impl FnMut(&State) -> Option<T>) -> T {
-        let mut changes = self.applied.subscribe();
+    /// Waits until `query` returns a value, with no timeout. Until then the query lists the topics
+    /// that it has read, and runs again only when one of them changes.
+    pub async fn wait_for<T>(&self, mut query: impl FnMut(&State) -> Result<T, Vec<Topic>>) -> T {
         loop {
-            if let Some(found) = self.read(&mut query) {
-                return found;
+            // It subscribes before the state can change again.
+            match self.read(|state| query(state).map_err(|topics| self.topics.subscribe(topics))) {
+                Ok(found) => return found,
+                Err(subscription) => subscription.changed().await,
             }
-            // This cannot fail, because `self` holds the sender.
-            let _ = changes.changed().await;
-        }
-    }
-
-    /// Like [`Self::wait_for`], but runs `query` again only when `topic` changes.
-    pub async fn wait_for_topic<T>(
-        &self,
-        topic: Topic,
-        mut query: impl FnMut(&State) -> Option<T>,
-    ) -> T {
-        loop {
-            let changed = self.topics.changed(&topic);
-            if let Some(found) = self.read(&mut query) {
-                return found;
-            }
-            changed.await;
         }
     }
 
@@ -129,7 +114,8 @@ impl Replica {
 
     pub(super) fn replace(&self, meta: SnapshotMeta, state: State) {
         self.pending_writes.lock().clear();
-        *self.state.write() = state;
+        // A large state takes long to free, so that is not done under the lock.
+        let _old = std::mem::replace(&mut *self.state.write(), state);
         self.applied.send_replace(meta);
         self.topics.notify_all();
     }
@@ -137,37 +123,29 @@ impl Replica {
     /// The applied index advances last, so that a task that waits for it finds the new state and
     /// its write's outcome in place.
     pub(super) fn apply(&self, entry: Entry) -> io::Result<()> {
-        let (id, mut membership) = (entry.log_id, None);
-        let machines = |state: &State| (state.nodes_index(), state.access().version());
-        let (index_before, machines_before) = self.read(|state| (state.index(), machines(state)));
+        let (id, mut membership, mut changed) = (entry.log_id, None, BTreeSet::new());
         match entry.payload {
             EntryPayload::Normal(batch) => {
                 let batch = batch.decode(id.index)?;
-                let outcomes = batch.apply_to(&mut self.state.write(), id.leader_id.term);
+                let outcomes =
+                    batch.apply_to(&mut self.state.write(), id.leader_id.term, &mut changed);
                 for (tag, outcome) in outcomes {
                     self.pending_writes.lock().remove(&tag).map(|sender| sender.send(outcome));
                 }
             }
             EntryPayload::Membership(members) => {
                 membership = Some(StoredMembership::new(Some(id), members));
+                changed.insert(Topic::Machines);
             }
             EntryPayload::Blank => {}
         }
-        let has_new_members = membership.is_some();
         self.applied.send_modify(|meta| {
             meta.last_log_id = Some(id);
             if let Some(membership) = membership {
                 meta.last_membership = membership;
             }
         });
-        self.read(|state| {
-            if has_new_members || machines(state) != machines_before {
-                self.topics.notify(&Topic::Machines);
-            }
-            for node in state.nodes_reassigned_after(index_before) {
-                self.topics.notify(&Topic::Assignment(node.clone()));
-            }
-        });
+        self.topics.notify(changed);
         Ok(())
     }
 }

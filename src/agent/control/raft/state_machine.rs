@@ -1,6 +1,7 @@
 //! Applies the log to the replica, and builds, stores and installs snapshots of it.
 
 use std::io;
+use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
@@ -54,7 +55,7 @@ fn recount_bytes_after(store: &Store, snapshot: &SnapshotMeta) -> io::Result<()>
     store.recount_bytes_from(snapshot.last_log_id.next_index())
 }
 
-async fn save_snapshot(store: &Store, meta: &SnapshotMeta, state: Vec<u8>) -> io::Result<()> {
+async fn save_snapshot(store: &Store, meta: &SnapshotMeta, state: Arc<Vec<u8>>) -> io::Result<()> {
     let stored = meta.clone();
     store.commit(move |tables| put_snapshot(tables, &stored, &state)).await?;
     recount_bytes_after(store, meta)
@@ -117,7 +118,9 @@ impl RaftStateMachine<TypeConfig> for StateMachine {
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, snapshot: Vec<u8>) -> io::Result<()> {
-        let state = State::from_snapshot(&snapshot)?;
+        let parse =
+            move || State::from_snapshot(&snapshot).map(|state| (state, Arc::new(snapshot)));
+        let (state, snapshot) = tokio::task::spawn_blocking(parse).await??;
         if state.protocol_level() > PROTOCOL_LEVEL {
             return Err(io::Error::other("the leader's snapshot needs a newer trueup"));
         }
@@ -145,7 +148,8 @@ impl RaftSnapshotBuilder<TypeConfig> for SnapshotBuilder {
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let state = std::mem::take(&mut self.state);
         let snapshot = tokio::task::spawn_blocking(move || state.to_snapshot()).await??;
+        let snapshot = Arc::new(snapshot);
         save_snapshot(&self.store, &self.meta, snapshot.clone()).await?;
-        Ok(Snapshot { meta: self.meta.clone(), snapshot })
+        Ok(Snapshot { meta: self.meta.clone(), snapshot: Arc::unwrap_or_clone(snapshot) })
     }
 }

@@ -1,39 +1,63 @@
-//! Wakes only the tasks that a log entry concerns. Every node waits for its assignment, so waking
-//! them all would make the cost of each write grow with the cluster.
+//! Wakes only the tasks that a log entry concerns. Every node, template and blocking query waits for
+//! something, so waking them all would make the cost of each write grow with the cluster.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::Notify;
 
-use crate::model::NodeId;
+use crate::agent::control::state::Topic;
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub enum Topic {
-    /// The nodes, the cluster's members, and the servers of the Raft group.
-    Machines,
-    /// The allocations that this node is to run.
-    Assignment(NodeId),
+/// The subscriptions, by topic and then by their numbers.
+#[derive(Default)]
+pub struct Topics {
+    waiting: Mutex<BTreeMap<(Topic, u64), Arc<Notify>>>,
+    last_number: AtomicU64,
 }
 
-/// A notification drops the topic's sender, so a topic takes memory only until it next changes.
-#[derive(Clone, Default)]
-pub struct Topics(Arc<Mutex<HashMap<Topic, watch::Sender<()>>>>);
+/// It takes memory only until it is dropped, even if its topics never change.
+pub struct Subscription<'a> {
+    topics: &'a Topics,
+    keys: Vec<(Topic, u64)>,
+    changed: Arc<Notify>,
+}
 
 impl Topics {
-    /// Completes at the first notification after this call, even if it is awaited only later.
-    pub fn changed(&self, topic: &Topic) -> impl Future<Output = ()> + use<> {
-        let mut receiver = self.0.lock().entry(topic.clone()).or_default().subscribe();
-        async move { drop(receiver.changed().await) }
+    pub fn subscribe(&self, topics: Vec<Topic>) -> Subscription<'_> {
+        let (number, changed) =
+            (self.last_number.fetch_add(1, Ordering::Relaxed), Arc::<Notify>::default());
+        let keys = Vec::from_iter(topics.into_iter().map(|topic| (topic, number)));
+        self.waiting.lock().extend(keys.iter().map(|key| (key.clone(), changed.clone())));
+        Subscription { topics: self, keys, changed }
     }
 
-    pub fn notify(&self, topic: &Topic) {
-        self.0.lock().remove(topic);
+    pub fn notify(&self, topics: impl IntoIterator<Item = Topic>) {
+        let waiting = self.waiting.lock();
+        for topic in topics {
+            let first = (topic, 0);
+            let own = waiting.range(&first..).take_while(|(key, _)| key.0 == first.0);
+            own.for_each(|(_, changed)| changed.notify_one());
+        }
     }
 
     pub fn notify_all(&self) {
-        self.0.lock().clear();
+        self.waiting.lock().values().for_each(|changed| changed.notify_one());
+    }
+}
+
+impl Subscription<'_> {
+    /// Returns once one of its topics has changed since it was made.
+    pub async fn changed(self) {
+        self.changed.notified().await;
+    }
+}
+
+impl Drop for Subscription<'_> {
+    fn drop(&mut self) {
+        let mut waiting = self.topics.waiting.lock();
+        self.keys.iter().for_each(|key| _ = waiting.remove(key));
     }
 }
 
@@ -44,12 +68,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_notification_reaches_earlier_listeners_of_its_topic_alone() {
-        let (topics, of_node) = (Topics::default(), Topic::Assignment("a".to_owned().into()));
-        let (earlier, other) = (topics.changed(&of_node), topics.changed(&Topic::Machines));
-        topics.notify(&of_node);
-        let woken =
-            [earlier, other, topics.changed(&of_node)].map(|it| it.now_or_never().is_some());
-        assert_eq!(woken, [true, false, false]);
+    fn only_the_subscribers_of_a_topic_wake_and_nothing_is_kept_afterwards() {
+        let topics = Topics::default();
+        let woken = topics.subscribe(vec![Topic::Jobs, Topic::service("db")]);
+        let other = topics.subscribe(vec![Topic::service("web")]);
+        topics.notify([Topic::service("db")]);
+        assert!(woken.changed().now_or_never().is_some());
+        assert!(other.changed().now_or_never().is_none());
+        assert!(topics.waiting.lock().is_empty());
     }
 }

@@ -46,6 +46,8 @@ pub struct JobPass<'a, 'round> {
     /// Whether an allocation is running or is still to be placed.
     pub has_work: bool,
     pub result: JobResult,
+    /// After this many decisions, the other empty slots are left to the next round.
+    pub most_decisions: usize,
     /// Whether any node has a Consul, once that has been asked.
     pub has_consul: OnceCell<bool>,
     /// The live allocations that prefetch, by group and slot.
@@ -82,6 +84,7 @@ impl<'a, 'round> JobPass<'a, 'round> {
             kept_prefetching: BTreeSet::new(),
             has_work: state.allocs_of(entry).any(|alloc| !alloc.has_ended()),
             result: JobResult::default(),
+            most_decisions: usize::MAX,
             stopped: BTreeSet::new(),
             stopping: BTreeMap::new(),
             changes_since: BTreeMap::new(),
@@ -133,7 +136,10 @@ impl<'a, 'round> JobPass<'a, 'round> {
             self.reconcile_groups();
         }
         self.stop_unused_prefetches();
-        self.complete_evaluations();
+        // Whether everything fits is known only after the last of the rounds.
+        if !self.is_cut_short() {
+            self.complete_evaluations();
+        }
         let can_finish = stopped || (self.job.kind().is_batch() && !self.job.is_launcher());
         if can_finish && !self.has_work && self.entry.finished.is_none() {
             self.decide(Decision::Finish);
@@ -143,6 +149,10 @@ impl<'a, 'round> JobPass<'a, 'round> {
 
     pub fn decide(&mut self, decision: Decision) {
         self.result.decisions.push(decision);
+    }
+
+    pub fn is_cut_short(&self) -> bool {
+        self.result.decisions.len() >= self.most_decisions
     }
 
     pub fn wake_at(&mut self, at: Time) {

@@ -72,6 +72,9 @@ impl<'a> JobPass<'a, '_> {
         if prefetched.is_some_and(|it| !it.has_prefetched) {
             return true;
         }
+        if self.is_cut_short() && request.replaces.is_none() {
+            return false;
+        }
         self.make_room_beside_data(&request);
         if let Some(node) = prefetched.and_then(|it| self.state.node(&it.node_id))
             && self.check_node(&request, node).is_ok()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::job_pass::JobResult;
 use super::pass_mode::PassMode;
-use super::round::schedule_jobs;
+use super::round::{Rank, Round};
 use super::{eligibility, infeasible::Infeasible};
 use crate::agent::control::state::{Command, Decision, Registration, State};
 use crate::api::{JobPreview, Move};
@@ -54,11 +54,22 @@ pub fn preview(
             Err(why) => previews.push(JobPreview::rejected(key, why.to_string())),
         }
     }
-    for (job, result) in schedule_jobs(&state, keys, now, 0, PassMode::Preview) {
+    let mut jobs =
+        Vec::from_iter(keys.into_iter().filter_map(|key| Some((state.entry(&key)?, key))));
+    jobs.sort_by_key(|(entry, _)| Rank::of(entry));
+    let mut round = Round::new(&state, now, 0, PassMode::Preview);
+    for (entry, job) in jobs {
+        let result = round.pass(entry);
         let moves = moves(&state, &result);
         previews.push(JobPreview { moves, ..JobPreview::new(job, result.placement_failures) });
     }
     previews
+}
+
+/// What the scheduler would do next about one job, if there were no other.
+pub fn first_decisions(state: &State, job: &JobKey, now: Time) -> Vec<Decision> {
+    let result = state.entry(job).map(|it| Round::new(state, now, 0, PassMode::Normal).pass(it));
+    result.unwrap_or_default().decisions
 }
 
 /// Fails if the volume has its data on a node that its new settings rule out.

@@ -14,7 +14,7 @@ use crate::model::{Allocation, Node, ServiceInstance, ServiceRegistration};
 pub type ServiceEntry<'a> = (&'a Allocation, &'a ServiceInstance);
 
 pub fn entries(state: &State) -> impl Iterator<Item = ServiceEntry<'_>> {
-    state.allocs().flat_map(|alloc| alloc.published_services().iter().map(move |it| (&**alloc, it)))
+    state.service_names().flat_map(|name| state.instances_of(name))
 }
 
 /// The instances that may get traffic, with what DNS says of them.
@@ -27,7 +27,9 @@ pub fn directory(state: &State) -> ServiceDirectory {
         ..DirectoryEntry::default()
     };
     directory.nodes.extend(state.nodes().map(|it| (it.name.to_lowercase(), of_node(it))));
-    let previews = state.allocs().filter(|it| !it.has_ended() && state.is_of_preview(it));
+    let jobs = state.jobs_changed_after(0).filter_map(|key| state.entry(key));
+    let jobs = jobs.filter(|entry| entry.current.job.is_preview());
+    let previews = jobs.filter_map(|entry| state.allocs_of(entry).find(|it| !it.has_ended()));
     directory.previews.extend(previews.map(|it| it.namespace.to_lowercase()));
     let is_name =
         |tag: &&String| tag.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.".contains(&it));
@@ -89,12 +91,11 @@ pub fn registrations(
     choose: Option<&str>,
     is_listed: impl Fn(ServiceEntry) -> bool,
 ) -> Result<Vec<ServiceRegistration>, ApiError> {
-    let is_named = |(alloc, it): &ServiceEntry| {
-        (it.name == name || name == "*") && params.selects(&alloc.namespace, &it.name)
-    };
+    let all = (name == "*").then(|| entries(state)).into_iter().flatten();
     let mut found = Vec::new();
-    for it in entries(state)
-        .filter(is_named)
+    for it in all
+        .chain(state.instances_of(name).filter(|_| name != "*"))
+        .filter(|(alloc, it)| params.selects(&alloc.namespace, &it.name))
         .filter(|it| is_listed(*it))
         .map(|entry| registration(state, entry))
     {

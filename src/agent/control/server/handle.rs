@@ -7,8 +7,8 @@ use tokio::sync::mpsc;
 use super::keyring::Keyring;
 use super::liveness::Liveness;
 use super::proposal::Proposal;
-use crate::agent::control::raft::{RaftGroup, Topic};
-use crate::agent::control::state::State;
+use crate::agent::control::raft::RaftGroup;
+use crate::agent::control::state::{State, Topic};
 use crate::agent::mesh::Mesh;
 use crate::model::NodeId;
 
@@ -21,6 +21,8 @@ pub struct Server {
     pub(super) liveness: Arc<Liveness>,
     /// The queue of this server's leader loop.
     pub(super) proposals: mpsc::Sender<Proposal>,
+    /// For [`crate::api::EPOCH_HEADER`].
+    pub(super) epoch: u64,
 }
 
 impl Server {
@@ -33,13 +35,17 @@ impl Server {
         self.group.replica.read(view)
     }
 
-    /// Waits until `find` returns something. The caller must set its own timeout.
-    pub async fn wait_for<T>(&self, find: impl FnMut(&State) -> Option<T>) -> T {
-        self.group.replica.wait_for(find).await
+    /// Waits until `find` returns something, and asks it again whenever the topic changes. The caller
+    /// must set its own timeout.
+    pub async fn wait_for<T>(&self, topic: Topic, mut find: impl FnMut(&State) -> Option<T>) -> T {
+        self.wait_for_any(|state| find(state).ok_or_else(|| vec![topic.clone()])).await
     }
 
-    /// Like `wait_for`, but wakes only when nodes, members or the Raft membership change.
-    pub(super) async fn wait_for_membership<T>(&self, find: impl FnMut(&State) -> Option<T>) -> T {
-        self.group.replica.wait_for_topic(Topic::Machines, find).await
+    /// Like `wait_for`, but `find` names the topics each time that it finds nothing.
+    pub(super) async fn wait_for_any<T>(
+        &self,
+        find: impl FnMut(&State) -> Result<T, Vec<Topic>>,
+    ) -> T {
+        self.group.replica.wait_for(find).await
     }
 }

@@ -23,6 +23,7 @@ impl InMemoryServer {
     pub fn new() -> Self {
         let (proposals, queue) = mpsc::channel(16);
         let server = Server {
+            epoch: 0,
             group: RaftGroup::without_log(),
             node: NodeId::default(),
             keyring: Keyring::in_memory(),

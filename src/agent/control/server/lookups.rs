@@ -2,7 +2,7 @@
 //! task may see.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use base64::Engine;
@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 
 use super::catalogue::{self, ServiceEntry};
 use super::{Keyring, Server, identities};
-use crate::agent::control::state::State;
+use crate::agent::control::state::{State, Topic};
 use crate::api::{Lookup, LookupReply, QueryError};
 use crate::model::{
     Allocation, ChangeMode, Job, NodeId, Query, QueryKind, ServiceHealth, ServiceInstance, Task,
@@ -26,31 +26,24 @@ impl Server {
     /// Waits until the answers differ from those that the node already has, or until `LONGEST_WAIT`
     /// has passed.
     pub async fn look_up(&self, node: &NodeId, lookup: Lookup) -> LookupReply {
-        let reads_variables =
-            lookup.queries.iter().any(|it| QueryKind::STORED.contains(&it.subject));
-        let reads_catalogue =
-            lookup.queries.iter().any(|it| !QueryKind::STORED.contains(&it.subject));
-        let mut last_version = None;
-        let changed = self.wait_for(|state| {
-            let version = (
-                state.alloc(&lookup.alloc).is_some(),
-                reads_variables.then(|| state.variables_index()),
-                reads_catalogue.then(|| (state.services_index(), state.nodes_index())),
-            );
-            if last_version.replace(version) == Some(version) {
-                return None;
-            }
-            let reply = reply(state, self, node, &lookup);
-            (lookup.known.as_ref() != Some(&reply.digest)).then_some(reply)
+        let changed = self.wait_for_any(|state| {
+            let (reply, topics) = reply(state, self, node, &lookup);
+            if lookup.known.as_ref() == Some(&reply.digest) { Err(topics) } else { Ok(reply) }
         });
         match tokio::time::timeout(LONGEST_WAIT, changed).await {
             Ok(reply) => reply,
-            Err(_) => self.read(|state| reply(state, self, node, &lookup)),
+            Err(_) => self.read(|state| reply(state, self, node, &lookup).0),
         }
     }
 }
 
-fn reply(state: &State, server: &Server, node: &NodeId, lookup: &Lookup) -> LookupReply {
+/// Also returns the topics that the reply depends on.
+fn reply(
+    state: &State,
+    server: &Server,
+    node: &NodeId,
+    lookup: &Lookup,
+) -> (LookupReply, Vec<Topic>) {
     let scope = TaskScope::find(state, server, node, lookup);
     // A server that lags behind may not know the allocation yet.
     let unknown = || QueryError::Unavailable("the node has no such live allocation".into());
@@ -63,16 +56,16 @@ fn reply(state: &State, server: &Server, node: &NodeId, lookup: &Lookup) -> Look
         answer
     };
     let answers: Vec<_> = lookup.queries.iter().map(answer).collect();
+    let topics = match &scope {
+        Some(scope) => scope.topics(&lookup.queries),
+        None => vec![Topic::Assignment(node.clone())],
+    };
     let variables = scope.map(|it| it.variables.take()).unwrap_or_default();
     let digest = hex::encode(Sha256::digest(
         serde_json::to_vec(&(&answers, &variables)).unwrap_or_default(),
     ));
-    LookupReply {
-        digest,
-        index: state.variables_index().max(state.services_index()).max(1),
-        answers,
-        variables,
-    }
+    let index = state.variables_index().max(state.services_index()).max(1);
+    (LookupReply { digest, index, answers, variables }, topics)
 }
 
 fn unavailable(error: std::io::Error) -> QueryError {
@@ -106,6 +99,37 @@ impl<'a> TaskScope<'a> {
             task,
             variables: RefCell::default(),
         })
+    }
+
+    /// Call this after the queries have been answered.
+    fn topics(&self, queries: &[Query]) -> Vec<Topic> {
+        let variable = |path: &String| Topic::Variable(self.alloc.namespace.clone(), path.clone());
+        let mut topics = BTreeSet::from_iter(self.variables.borrow().keys().map(variable));
+        for Query { subject, name, .. } in queries {
+            match subject {
+                QueryKind::Variables => topics.extend(self.own_paths().iter().map(variable)),
+                QueryKind::Keys => {
+                    let root = Variable::locate_consul_key("").0;
+                    topics.extend([Topic::variables_under(&format!("{root}/")), variable(&root)]);
+                }
+                QueryKind::NomadService | QueryKind::Service => {
+                    _ = topics.insert(Topic::service(name))
+                }
+                QueryKind::NomadServices => _ = topics.insert(Topic::Services),
+                QueryKind::Services | QueryKind::Node => {
+                    topics.extend([Topic::Services, Topic::Machines])
+                }
+                QueryKind::Nodes | QueryKind::Datacenters => _ = topics.insert(Topic::Machines),
+                // These read single variables, or nothing of the state.
+                QueryKind::Variable
+                | QueryKind::Key
+                | QueryKind::Identity
+                | QueryKind::Secret
+                | QueryKind::Secrets
+                | QueryKind::File => {}
+            }
+        }
+        topics.into_iter().collect()
     }
 
     fn answer(&self, query: &Query) -> Result<Value, QueryError> {
@@ -168,8 +192,9 @@ impl<'a> TaskScope<'a> {
                 )
             }
             QueryKind::Keys => self.keys(name)?,
-            QueryKind::Service => services()
-                .filter(|(_, service)| service.name == name)
+            QueryKind::Service => state
+                .instances_of(name)
+                .filter(is_visible)
                 .map(|(alloc, service)| {
                     let health = if self.overlooks_restart_of(service) {
                         ServiceHealth::Passing
@@ -200,7 +225,7 @@ impl<'a> TaskScope<'a> {
                 nodes.map(|node| catalogue::consul_node(node)).collect()
             }
             QueryKind::Datacenters => {
-                json!(std::collections::BTreeSet::from_iter(state.nodes().map(|it| &it.datacenter)))
+                json!(BTreeSet::from_iter(state.nodes().map(|it| &it.datacenter)))
             }
             QueryKind::Secret | QueryKind::Secrets | QueryKind::File => {
                 return Err(QueryError::Refused("the server does not keep that".into()));
@@ -223,10 +248,8 @@ impl<'a> TaskScope<'a> {
     fn needs_unhealthy(&self, name: &str) -> bool {
         let mut own =
             self.job.group(&self.alloc.task_group).into_iter().flat_map(|it| it.all_services());
-        let named = || {
-            catalogue::entries(self.state)
-                .filter(|(alloc, it)| it.name == name && alloc.namespace == self.alloc.namespace)
-        };
+        let named =
+            || self.state.instances_of(name).filter(|it| it.0.namespace == self.alloc.namespace);
         let of_job = || named().map(|(alloc, _)| alloc).filter(|it| it.job_id == self.alloc.job_id);
         own.any(|it| it.name == name)
             || of_job().any(|it| it.task_group == self.alloc.task_group)
@@ -265,7 +288,10 @@ impl<'a> TaskScope<'a> {
 
     fn keys(&self, prefix: &str) -> Result<Value, QueryError> {
         let mut pairs = Vec::new();
-        for stored in self.state.variables().filter(|it| it.namespace == self.alloc.namespace) {
+        let root = Variable::locate_consul_key("").0;
+        for stored in
+            self.state.variables_under(&root).filter(|it| it.namespace == self.alloc.namespace)
+        {
             let Some(folder) = stored.consul_key_prefix() else { continue };
             if folder.starts_with(prefix) || prefix.starts_with(&folder) {
                 let items = self.open(&stored.path)?.unwrap_or_default().items;

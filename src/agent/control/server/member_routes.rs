@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::http::{Lane, RawBody};
 use super::{ApiError, MAX_BODY_BYTES, Server};
-use crate::agent::control::state::{AccessCommand, Command};
+use crate::agent::control::state::{AccessCommand, Command, Topic};
 use crate::agent::mesh::{self, Caller, Mesh};
 use crate::api::{
     JoinReply, JoinRequest, Member, NodeCall, NodeReply, ServerSecrets, split_address,
@@ -55,7 +55,7 @@ impl Server {
     }
 
     fn member_with(&self, key: &str) -> Option<Member> {
-        self.read(|state| state.access().members().find(|member| member.key == key).cloned())
+        self.read(|state| state.access().member_with_key(key).cloned())
     }
 
     /// A machine that is told of its removal stops its tasks, so one that is merely unknown gets an
@@ -72,8 +72,8 @@ impl Server {
         }
     }
 
-    /// Keeps this machine's roster up to date with the state, and sends each change to the other
-    /// members. It never returns.
+    /// Keeps this machine's roster up to date with the state, and sends each change of the servers to
+    /// the other members. It never returns.
     pub async fn share_roster(self, mesh: Mesh) {
         loop {
             // Members are told at once, because by their next heartbeat the only server that they
@@ -86,11 +86,16 @@ impl Server {
                     mesh.exchange_rosters(&member).await
                 }));
             }
-            let known = mesh.roster().version;
-            let newer = self.wait_for(|state| {
-                (state.access().version() > known).then(|| state.access().roster())
-            });
-            mesh.update_roster(newer.await);
+            // A worker that joins gives the roster a new version too, which nobody needs at once.
+            let mut known = mesh.roster();
+            let told = known.servers.clone();
+            while known.servers == told {
+                let newer = self.wait_for(Topic::Machines, |state| {
+                    (state.access().version() > known.version).then(|| state.access().roster())
+                });
+                mesh.update_roster(newer.await);
+                known = mesh.roster();
+            }
         }
     }
 }

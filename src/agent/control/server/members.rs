@@ -9,7 +9,7 @@ use futures_util::future::join_all;
 use super::quorum::has_quorum;
 use super::{ApiError, Server, versions};
 use crate::agent::control::raft::FollowerProgress;
-use crate::agent::control::state::{AccessCommand, Command, State};
+use crate::agent::control::state::{AccessCommand, Command, State, Topic};
 use crate::agent::mesh::Mesh;
 use crate::api::{ClusterStatus, Member, MemberKind, MemberStatus};
 use crate::model::{NodeId, NodeStatus};
@@ -172,7 +172,10 @@ impl Server {
                 // node learns of the removal from the other servers.
                 Some(mesh) => mesh.until_removed().await,
                 None => {
-                    self.wait_for(|state| state.access().member(id).is_none().then_some(())).await
+                    self.wait_for(Topic::Departures, |state| {
+                        state.access().member(id).is_none().then_some(())
+                    })
+                    .await
                 }
             }
         };

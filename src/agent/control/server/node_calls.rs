@@ -6,8 +6,7 @@ use std::sync::Arc;
 use super::catalogue;
 use super::volume_status;
 use super::{ApiError, Server, reports, views};
-use crate::agent::control::raft::Topic;
-use crate::agent::control::state::{AccessCommand, Command, Drain, State};
+use crate::agent::control::state::{AccessCommand, Command, Drain, State, Topic};
 use crate::api::{DrainState, NodeCall, NodeReply, split_address};
 use crate::model::{AllocId, Allocation, Nanos, Node, NodeId, NodeStatus, Time, limits};
 
@@ -19,7 +18,7 @@ impl Server {
         let has_left = |state: &State| !self.counts_as_member(state, node);
         tokio::select! {
             biased;
-            () = self.wait_for_membership(|state| has_left(state).then_some(())) => {
+            () = self.wait_for(Topic::Departures, |state| has_left(state).then_some(())) => {
                 Ok(NodeReply::Removed)
             }
             reply = self.answer_member(node, call) => reply,
@@ -42,8 +41,7 @@ impl Server {
             }
             NodeCall::Assignment { after } => {
                 let topic = Topic::Assignment(node.clone());
-                let changed =
-                    self.group.replica.wait_for_topic(topic, |it| it.assignment_after(node, after));
+                let changed = self.wait_for(topic, |it| it.assignment_after(node, after));
                 return Ok(NodeReply::Assignment(changed.await));
             }
             NodeCall::LookUp(lookup) => {
@@ -72,8 +70,9 @@ impl Server {
                     let version = (state.services_index(), state.nodes_index());
                     (Some(version) != known)
                         .then(|| NodeReply::Directory(version, catalogue::directory(state)))
+                        .ok_or_else(|| vec![Topic::Services, Topic::Machines])
                 };
-                return Ok(self.wait_for(changed).await);
+                return Ok(self.wait_for_any(changed).await);
             }
             NodeCall::Drain { within } => self.drain_before_stopping(node, within).await?,
             NodeCall::Remaining { known } => {
@@ -92,7 +91,7 @@ impl Server {
                     };
                     (Some(left.len()) != known).then(|| left.iter().map(wait_of).collect())
                 };
-                return Ok(NodeReply::Remaining(self.wait_for(changed).await));
+                return Ok(NodeReply::Remaining(self.wait_for(Topic::Everything, changed).await));
             }
             NodeCall::MayLeave => {
                 self.read(|state| check_no_volume_stays(state, node))?;

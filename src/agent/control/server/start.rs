@@ -42,7 +42,14 @@ impl Server {
         }
         let (proposals, queue) = mpsc::channel(QUEUED_WRITES);
         let liveness = Arc::new(Liveness::new(heartbeat_grace.unwrap_or(liveness::DEFAULT_GRACE)));
-        let server = Self { group: group.clone(), node, keyring, liveness, proposals };
+        let server = Self {
+            group: group.clone(),
+            node,
+            keyring,
+            liveness,
+            proposals,
+            epoch: fastrand::u64(..),
+        };
         let leader = Leader { server: server.clone(), retention, queue };
         let task = tokio::spawn(async move {
             // The leader has its own task, so that a long scheduler round does not delay the

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use crate::agent::control::scheduler;
 use crate::agent::control::state::{JobEntry, JobVersion, State};
-use crate::api::{BatchOutcome, GroupSummary, JobPreview, JobStub, JobSummary, PreviewRequest};
-use crate::model::{ClientStatus, Job, Time};
+use crate::api::{
+    BatchOutcome, GroupSummary, JobPreview, JobStub, JobSummary, JobView, PreviewRequest,
+};
+use crate::model::{Allocation, ClientStatus, Job, Time};
 
 pub fn job(state: &State, entry: &JobEntry, version: &JobVersion) -> Job {
     Job {
@@ -18,6 +20,26 @@ pub fn job(state: &State, entry: &JobEntry, version: &JobVersion) -> Job {
         modify_index: Some(entry.modify_index),
         job_modify_index: Some(version.index),
         ..Job::clone(&version.job)
+    }
+}
+
+/// An allocation that ended before a purge belongs to an earlier job of the same name.
+pub fn allocations<'a>(
+    state: &'a State,
+    entry: &'a JobEntry,
+) -> impl Iterator<Item = &'a Arc<Allocation>> {
+    state.allocs_of(entry).filter(|it| it.spec_index >= entry.create_index || !it.has_ended())
+}
+
+/// A purged job has only what is left of it while its tasks stop.
+pub fn whole(state: &State, entry: &JobEntry) -> JobView {
+    let is_batch = !entry.purged && entry.current.job.kind().is_batch();
+    JobView {
+        job: (!entry.purged).then(|| job(state, entry, &entry.current)),
+        evaluations: entry.evaluations.iter().rev().cloned().collect(),
+        deployments: entry.deployments_since_purge().cloned().collect(),
+        allocations: allocations(state, entry).map(|it| Allocation::clone(it)).collect(),
+        summary: if is_batch { summary(state, entry) } else { JobSummary::default() },
     }
 }
 
@@ -78,6 +100,7 @@ pub fn summary(state: &State, entry: &JobEntry) -> JobSummary {
             .map(|group| (group.name.clone(), GroupSummary::default()))
             .collect(),
         outcome: job.kind().is_batch().then(|| batch_outcome(entry)),
+        about: None,
     };
     for alloc in state.allocs_of(entry) {
         let group = summary.summary.entry(alloc.task_group.clone()).or_default();

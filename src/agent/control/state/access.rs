@@ -1,7 +1,7 @@
 //! Who may use the cluster: its member machines, their invitations, and the API's tokens. Only
 //! public keys and digests are stored here, never a secret.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,11 @@ pub struct Access {
     /// The `version` at which an operator last restored or recovered the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) restored_at: Option<Time>,
+    /// Every call from a member needs these two, so they must not take a scan of all members.
+    #[serde(skip)]
+    ids_by_key: BTreeMap<String, NodeId>,
+    #[serde(skip)]
+    server_ids: BTreeSet<NodeId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -87,8 +92,27 @@ impl Access {
         self.members.values()
     }
 
+    pub fn member_with_key(&self, key: &str) -> Option<&Member> {
+        self.member(self.ids_by_key.get(key)?)
+    }
+
     fn servers(&self) -> impl Iterator<Item = &Member> {
-        self.members().filter(|member| member.raft_id.is_some())
+        self.server_ids.iter().filter_map(|id| self.member(id))
+    }
+
+    pub(super) fn rebuild_indexes(&mut self) {
+        std::mem::take(&mut self.members).into_values().for_each(|member| self.link(member));
+    }
+
+    fn link(&mut self, member: Member) {
+        self.ids_by_key.insert(member.key.clone(), member.id.clone());
+        self.server_ids.extend(member.raft_id.map(|_| member.id.clone()));
+        self.members.insert(member.id.clone(), member);
+    }
+
+    fn unlink(&mut self, id: &NodeId) -> Option<Member> {
+        self.server_ids.remove(id);
+        self.members.remove(id).inspect(|member| _ = self.ids_by_key.remove(&member.key))
     }
 
     /// Only this proves a removal. A key that is merely unknown may belong to a member that joined
@@ -132,7 +156,7 @@ impl Access {
                 "a member has this machine's node id; remove that member first",
             ));
         }
-        if self.members().any(|other| other.key == member.key && other.id != member.id) {
+        if self.member_with_key(&member.key).is_some_and(|other| other.id != member.id) {
             return Err(Rejection::invalid("another member has this machine's key"));
         }
         Ok(invitation.server)
@@ -199,7 +223,8 @@ impl Access {
     }
 
     fn remove(&mut self, id: &NodeId) {
-        self.removed_keys.extend(self.members.remove(id).map(|member| member.key));
+        let removed = self.unlink(id);
+        self.removed_keys.extend(removed.map(|member| member.key));
         if self.removed_keys.len() > REMOVED_KEYS_KEPT {
             self.removed_keys.remove(0);
         }
@@ -207,7 +232,8 @@ impl Access {
 
     fn put(&mut self, member: Member, at: Time) {
         self.removed_keys.retain(|key| *key != member.key);
-        self.members.insert(member.id.clone(), member);
+        self.unlink(&member.id);
+        self.link(member);
         self.bump_version(at);
     }
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::job_entry::VERSIONS_KEPT;
 use super::{
-    Applied, ApplyResult, Command, JobEntry, JobVersion, Registration, Rejection, Slot, State,
+    AccessCommand, Applied, ApplyResult, Command, JobEntry, JobVersion, Registration, Rejection,
+    Slot, State, Topic,
 };
 use crate::model::{
     AllocId, Allocation, Deployment, DeploymentId, EvalId, Job, JobKey, Time, Variable,
@@ -15,10 +16,12 @@ use crate::model::{
 impl State {
     /// Applies one command. A rejected command changes nothing, not even the index.
     pub fn apply(&mut self, command: Command, at: Time) -> ApplyResult {
+        self.derived.changed_topics.clear();
         self.index += 1;
         match self.apply_command(command, at) {
             Ok(()) => {
                 self.drop_proven_fallbacks();
+                self.note_changed_tables();
                 self.latest_time = at;
                 Ok(Applied { index: self.index })
             }
@@ -60,7 +63,7 @@ impl State {
                 self.edit_node(&node, at, |node| node.ineligible = !eligible)?
             }
             Command::RemoveNode { node } => self.remove_node(&node, at)?,
-            Command::Access(command) => self.access.apply(command, at)?,
+            Command::Access(command) => self.apply_access(command, at)?,
             Command::Report(reports) => {
                 reports.into_iter().for_each(|report| self.apply_report(report, at))
             }
@@ -80,10 +83,10 @@ impl State {
             }
             Command::DeleteVariable { namespace, path, expect_index } => {
                 self.check_variable(&namespace, &path, expect_index)?;
+                self.note_changed_variable(&namespace, &path);
                 let key = (namespace, path);
                 self.variables.remove(&key);
                 self.fallback_values.remove(&key);
-                self.variables_index = self.index;
             }
             Command::RaiseProtocolLevel { level } => self.raise_protocol_level(level),
             Command::DeleteDisks { job } => self.delete_disks_of_stopped_job(&job)?,
@@ -102,6 +105,19 @@ impl State {
             Command::ReportVolumes { node, reports } => {
                 reports.into_iter().for_each(|it| self.apply_volume_report(&node, it, at))
             }
+        }
+        Ok(())
+    }
+
+    fn apply_access(&mut self, command: AccessCommand, at: Time) -> Result<(), Rejection> {
+        let version = self.access.version();
+        let removes = matches!(command, AccessCommand::Forget(_) | AccessCommand::Found(_));
+        self.access.apply(command, at)?;
+        if removes {
+            self.note_change(Topic::Departures);
+        }
+        if self.access.version() != version {
+            self.note_change(Topic::Machines);
         }
         Ok(())
     }
@@ -217,7 +233,8 @@ impl State {
         let mut version =
             JobVersion { job, number: 0, index: self.index, submitted: at, stopped, stable: false };
         let Some(entry) = self.jobs.get(&key) else {
-            self.jobs.insert(key.clone(), JobEntry::new(version));
+            self.jobs.insert(key.clone(), JobEntry::new(version).into());
+            self.note_change(Topic::Job(key.clone()));
             self.edit_job(&key, |_| ());
             return;
         };
@@ -360,8 +377,8 @@ impl State {
             before.map_or((self.index, at), |before| (before.create_index, before.create_time));
         (variable.modify_index, variable.modify_time) = (self.index, at);
         let (namespace, path) = (variable.namespace.clone(), variable.path.clone());
-        self.variables.insert((namespace.clone(), path.clone()), variable);
-        self.variables_index = self.index;
+        self.variables.insert((namespace.clone(), path.clone()), variable.into());
+        self.note_changed_variable(&namespace, &path);
         self.mark_readers_outdated(&namespace, &path, at);
     }
 

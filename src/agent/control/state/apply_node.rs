@@ -28,6 +28,7 @@ impl State {
         }
         self.nodes.insert(id.clone(), Arc::new(node));
         self.nodes_index = self.index;
+        self.wake_readers_of_services_on(&id);
         self.set_node_status(&id, NodeStatus::Ready, at)
     }
 

@@ -13,7 +13,7 @@ impl State {
     /// Whether a jump of the clock would move any deadline.
     pub fn has_deadlines(&self) -> bool {
         self.nodes().any(|node| self.node_has_deadlines(node))
-            || self.jobs.values().any(JobEntry::has_deadlines)
+            || self.jobs.values().any(|entry| entry.has_deadlines())
     }
 
     fn node_has_deadlines(&self, node: &Node) -> bool {

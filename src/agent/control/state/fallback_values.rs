@@ -52,12 +52,9 @@ impl State {
         let reverts = |it: &Allocation| {
             self.group_of(it).and_then(|it| it.update()).is_some_and(|it| it.auto_revert)
         };
-        let readers = Vec::from_iter(self.allocs().filter(|it| {
-            it.is_live()
-                && it.namespace == namespace
-                && inputs_with(it, path).is_some()
-                && reverts(it)
-        }));
+        let readers = Vec::from_iter(
+            self.readers_of(namespace, path).filter(|it| it.is_live() && reverts(it)),
+        );
         if readers.iter().any(|it| variable.reverted.is_some() || has_proven(it, &variable)) {
             let (key, mut jobs) = (
                 (namespace.to_owned(), path.to_owned()),
@@ -71,6 +68,11 @@ impl State {
     /// The variables that the job has yet to be healthy with, also while none of its allocations runs.
     pub fn unproven_variables(&self, job: &JobKey) -> impl Iterator<Item = &String> {
         self.fallback_values.iter().filter(|(_, it)| it.jobs.contains(job)).map(|(key, _)| &key.1)
+    }
+
+    /// Whether any variable is unproven, or has been reverted.
+    pub fn has_variables_in_doubt(&self) -> bool {
+        !self.fallback_values.is_empty() || self.variables().any(|it| it.reverted.is_some())
     }
 
     /// It is part of the report that tells of the failure, so no client sees the one without the other.

@@ -40,17 +40,17 @@ impl State {
         }
         let reads =
             |inputs: &InputStatus| !inputs.is_outdated && inputs.variables.contains_key(path);
-        let wanted = self.allocs().filter(|it| it.is_wanted() && it.namespace == namespace);
+        let wanted = self.readers_of(namespace, path).filter(|it| it.is_wanted());
         let readers = wanted.filter(|it| it.inputs.as_deref().is_some_and(reads));
         for mut alloc in Vec::from_iter(readers.map(|it| Allocation::clone(it))) {
             alloc.inputs.iter_mut().for_each(|it| it.is_outdated = true);
             self.put_alloc(alloc, at);
         }
-        let failed = self.jobs.iter().filter(|(key, entry)| {
-            let mut inputs = entry.terminations.values().filter_map(|it| it.inputs.as_deref());
-            key.namespace == namespace && inputs.any(reads)
+        let failed = self.derived.jobs_with_terminations.iter().filter(|key| {
+            let ended = self.entry(key).into_iter().flat_map(|it| it.terminations.values());
+            key.namespace == namespace && ended.filter_map(|it| it.inputs.as_deref()).any(reads)
         });
-        for key in Vec::from_iter(failed.map(|(key, _)| key.clone())) {
+        for key in Vec::from_iter(failed.cloned()) {
             self.edit_job(&key, |entry| {
                 let inputs = entry.terminations.values_mut().flat_map(|it| &mut it.inputs);
                 inputs.filter(|it| reads(it)).for_each(|it| it.is_outdated = true);

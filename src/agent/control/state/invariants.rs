@@ -1,6 +1,8 @@
 //! Checks, for tests, that the derived tables agree with the stored ones and that a job's history
 //! stays bounded.
 
+use std::sync::Arc;
+
 use super::State;
 use super::job_entry::{EVALUATIONS_KEPT, VERSIONS_KEPT};
 
@@ -36,9 +38,10 @@ impl State {
         state.derived.freed_index = 0;
         // It may list a node whose allocation has since been collected.
         state.derived.waiting_nodes.clear();
-        state.derived.nodes_by_assignment.clear();
+        state.derived.changed_topics.clear();
+        state.derived.services.changed_at.values_mut().for_each(|index| *index = 0);
         state.derived.by_node.retain(|_, on_node| !on_node.allocs.is_empty());
-        state.derived.by_node.values_mut().for_each(|on_node| on_node.assignment_index = 0);
+        state.derived.by_node.values_mut().for_each(|it| Arc::make_mut(it).assignment_index = 0);
         state
     }
 }

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::claim::VolumeClaim;
-use super::{Access, JobEntry, Usage};
+use super::service_index::ServiceIndex;
+use super::{Access, JobEntry, Topic, Usage};
 use crate::api::{AssignedAlloc, Assignment, EventKind, EventLog, TermStart};
 use crate::model::{
     AllocId, Allocation, Deployment, DiskId, DynamicVolume, JobKey, Node, NodeId, TaskGroup, Time,
@@ -15,7 +16,8 @@ use crate::model::{
 };
 
 /// The replicated state. Each index says when something last changed; blocking queries and the
-/// scheduler compare them to find changes.
+/// scheduler compare them to find changes. Plans and snapshots work on a copy, so what is large is
+/// shared until it is changed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
     pub(super) index: u64,
@@ -27,11 +29,11 @@ pub struct State {
     #[serde(default = "not_recorded")]
     pub(super) job_deletion_index: u64,
     #[serde(with = "pairs")]
-    pub(super) jobs: BTreeMap<JobKey, JobEntry>,
+    pub(super) jobs: BTreeMap<JobKey, Arc<JobEntry>>,
     pub(super) allocs: BTreeMap<AllocId, Arc<Allocation>>,
     pub(super) nodes: BTreeMap<NodeId, Arc<Node>>,
     #[serde(with = "pairs")]
-    pub(super) variables: BTreeMap<(String, String), Variable>,
+    pub(super) variables: BTreeMap<(String, String), Arc<Variable>>,
     pub(super) access: Access,
     /// Zero until it is first raised.
     #[serde(default)]
@@ -70,20 +72,24 @@ fn not_recorded() -> u64 {
 /// Lookup tables that are not stored. They are rebuilt when a snapshot is loaded.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct DerivedTables {
-    pub by_node: BTreeMap<NodeId, NodeAllocs>,
+    pub by_node: BTreeMap<NodeId, Arc<NodeAllocs>>,
     pub disks_by_node: BTreeMap<NodeId, BTreeSet<DiskId>>,
     /// For an allocation that is stopping, the other nodes on which one waits for its end.
     pub waiting_nodes: BTreeMap<AllocId, BTreeSet<NodeId>>,
     pub ended_allocs: BTreeSet<(Time, AllocId)>,
     /// The nodes that have ended allocations, ordered by how many they have.
     pub nodes_by_ended_count: BTreeSet<(usize, NodeId)>,
-    pub nodes_by_assignment: BTreeSet<(u64, NodeId)>,
     pub jobs_by_change: BTreeSet<(u64, JobKey)>,
     pub finished_jobs: BTreeSet<(Time, JobKey)>,
     /// Finished children and purged jobs that have no allocation left.
     pub empty_jobs: BTreeSet<(Time, JobKey)>,
     /// The index at which an allocation was last stopped or ended.
     pub freed_index: u64,
+    pub services: ServiceIndex,
+    /// The allocations whose templates have read a variable, with its namespace and path.
+    pub readers: BTreeSet<(String, String, AllocId)>,
+    pub jobs_with_terminations: BTreeSet<JobKey>,
+    pub changed_topics: Vec<Topic>,
 }
 
 /// One node's allocations.
@@ -107,9 +113,17 @@ impl State {
         // An earlier release did not record deletions, so any change to a job may have been one.
         state.job_deletion_index = state.job_deletion_index.min(state.jobs_index);
         for alloc in std::mem::take(&mut state.allocs).into_values() {
+            if let Some(entry) = state.jobs.get_mut(&alloc.job_key()) {
+                Arc::make_mut(entry).allocs.insert(alloc.id.clone());
+            }
             state.link_alloc(alloc);
         }
-        for alloc in Vec::from_iter(state.allocs().cloned()) {
+        let names = state.service_names().map(|name| (name.clone(), state.services_index));
+        state.derived.services.changed_at = names.collect();
+        state.access.rebuild_indexes();
+        for alloc in
+            Vec::from_iter(state.allocs().filter(|it| !it.starts_after.is_empty()).cloned())
+        {
             state.note_waits_on_other_nodes(&alloc);
         }
         for node in state.nodes.keys().cloned().collect::<Vec<_>>() {
@@ -162,19 +176,15 @@ impl State {
 
     /// A job, even if it has been purged.
     pub fn entry(&self, key: &JobKey) -> Option<&JobEntry> {
-        self.jobs.get(key)
+        self.jobs.get(key).map(|entry| &**entry)
     }
 
     pub fn jobs(&self) -> impl Iterator<Item = (&JobKey, &JobEntry)> {
-        self.jobs.iter().filter(|(_, entry)| !entry.purged)
+        self.jobs.iter().map(|(key, entry)| (key, &**entry)).filter(|(_, entry)| !entry.purged)
     }
 
     pub fn jobs_changed_after(&self, index: u64) -> impl Iterator<Item = &JobKey> {
         self.derived.jobs_by_change.range((index + 1, JobKey::new("", ""))..).map(|(_, key)| key)
-    }
-
-    pub fn nodes_reassigned_after(&self, index: u64) -> impl Iterator<Item = &NodeId> {
-        self.derived.nodes_by_assignment.range((index + 1, NodeId::default())..).map(|(_, id)| id)
     }
 
     /// The total number of jobs, allocations, nodes and variables.
@@ -185,7 +195,7 @@ impl State {
     pub fn children<'a>(&'a self, parent: &'a JobKey) -> impl Iterator<Item = &'a JobEntry> {
         // A child's id starts with "<parent>/", and '0' is the character after '/'.
         let bound = |last| JobKey::new(&parent.namespace, format!("{}{last}", parent.id));
-        let with_prefix = self.jobs.range(bound('/')..bound('0')).map(|(_, entry)| entry);
+        let with_prefix = self.jobs.range(bound('/')..bound('0')).map(|(_, entry)| &**entry);
         with_prefix
             .filter(|entry| !entry.purged && entry.current.job.parent_id() == Some(&parent.id))
     }
@@ -267,11 +277,39 @@ impl State {
     }
 
     pub fn variable(&self, namespace: &str, path: &str) -> Option<&Variable> {
-        self.variables.get(&(namespace.to_owned(), path.to_owned()))
+        self.variables.get(&(namespace.to_owned(), path.to_owned())).map(|it| &**it)
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &Variable> {
-        self.variables.values()
+        self.variables.values().map(|it| &**it)
+    }
+
+    /// The variables of every namespace whose paths start with `prefix`, by namespace and path.
+    pub fn variables_under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a Variable> {
+        let from =
+            |namespace: String, path: &str| self.variables.range((namespace, path.to_owned())..);
+        // Nothing sorts between a name and that name with a zero byte after it.
+        let next = move |namespace: &&String| Some(&from(format!("{namespace}\0"), "").next()?.0.0);
+        let namespaces = std::iter::successors(self.variables.keys().next().map(|it| &it.0), next);
+        namespaces.flat_map(move |namespace| {
+            let rest = from(namespace.clone(), prefix).map(|(_, it)| &**it);
+            rest.take_while(move |it| it.namespace == *namespace && it.path.starts_with(prefix))
+        })
+    }
+
+    /// The allocations whose templates have read the variable, even those that have ended.
+    pub(super) fn readers_of(
+        &self,
+        namespace: &str,
+        path: &str,
+    ) -> impl Iterator<Item = &Arc<Allocation>> {
+        let first = (namespace.to_owned(), path.to_owned(), AllocId::default());
+        let own = self
+            .derived
+            .readers
+            .range(first..)
+            .take_while(move |it| it.0 == namespace && it.1 == path);
+        own.filter_map(|it| self.alloc(&it.2))
     }
 
     /// The node's assignment, if it has changed since `index`.
@@ -336,10 +374,12 @@ impl State {
         key: &JobKey,
         edit: impl FnOnce(&mut JobEntry) -> T,
     ) -> Option<T> {
-        let entry = self.jobs.get_mut(key)?;
+        let entry = Arc::make_mut(self.jobs.get_mut(key)?);
         self.derived.unlink_job(key, entry);
         let result = edit(entry);
-        entry.modify_index = self.index;
+        if std::mem::replace(&mut entry.modify_index, self.index) != self.index {
+            self.derived.changed_topics.push(Topic::Job(key.clone()));
+        }
         self.jobs_index = self.index;
         self.derived.link_job(key, entry);
         Some(result)
@@ -349,6 +389,7 @@ impl State {
         self.delete_disks(key);
         if let Some(entry) = self.jobs.remove(key) {
             self.derived.unlink_job(key, &entry);
+            self.note_change(Topic::Job(key.clone()));
             self.jobs_index = self.index;
             // To clients, a purged job has been gone since the purge.
             if !entry.purged {
@@ -364,11 +405,12 @@ impl State {
     /// Stores an allocation, new or changed.
     pub(super) fn put_alloc(&mut self, mut alloc: Allocation, at: Time) {
         let before = self.unlink_alloc(&alloc.id);
-        if before.as_ref().map_or(&[][..], |it| it.published_services())
-            != alloc.published_services()
-            // The resolvers must know of a preview before its tasks ask them.
-            || before.is_none() && self.is_of_preview(&alloc)
-        {
+        let old = before.as_ref().map_or(&[][..], |it| it.published_services());
+        let new = alloc.published_services();
+        let changed = old.iter().chain(new).filter(|_| old != new);
+        let changed_services = BTreeSet::from_iter(changed.map(|it| it.name.clone()));
+        // The resolvers must know of a preview before its tasks ask them.
+        if before.is_none() && self.is_of_preview(&alloc) {
             self.services_index = self.index;
         }
         alloc.modify_index = self.index;
@@ -385,6 +427,7 @@ impl State {
         let id = alloc.id.clone();
         self.edit_job(&key, |entry| entry.allocs.insert(id));
         self.link_alloc(Arc::new(alloc));
+        self.note_changed_services(changed_services);
     }
 
     pub(super) fn remove_alloc(&mut self, id: &AllocId) {
@@ -396,29 +439,26 @@ impl State {
     }
 
     pub(super) fn drop_node_allocs_if_unused(&mut self, node: &NodeId) {
-        if self.node(node).is_none()
-            && self.allocs_on(node).next().is_none()
-            && let Some(on_node) = self.derived.by_node.remove(node)
-        {
-            self.derived.nodes_by_assignment.remove(&(on_node.assignment_index, node.clone()));
+        if self.node(node).is_none() && self.allocs_on(node).next().is_none() {
+            self.derived.by_node.remove(node);
         }
     }
 
     /// Wakes the node that is waiting for its assignment. A node's own reports do not call this,
     /// unless they end an allocation or decide its health.
     pub(super) fn mark_assignment_changed(&mut self, node: &NodeId) {
-        let DerivedTables { by_node, nodes_by_assignment, .. } = &mut self.derived;
-        let on_node = by_node.entry(node.clone()).or_default();
+        let on_node = Arc::make_mut(self.derived.by_node.entry(node.clone()).or_default());
         let before = std::mem::replace(&mut on_node.assignment_index, self.index);
         if before != self.index {
-            nodes_by_assignment.remove(&(before, node.clone()));
-            nodes_by_assignment.insert((self.index, node.clone()));
+            self.note_change(Topic::Assignment(node.clone()));
         }
     }
 
     fn link_alloc(&mut self, alloc: Arc<Allocation>) {
+        self.derived.services.link(&alloc);
+        self.derived.readers.extend(reads_of(&alloc));
         let DerivedTables { by_node, ended_allocs, nodes_by_ended_count, .. } = &mut self.derived;
-        let on_node = by_node.entry(alloc.node_id.clone()).or_default();
+        let on_node = Arc::make_mut(by_node.entry(alloc.node_id.clone()).or_default());
         on_node.allocs.insert(alloc.id.clone());
         if alloc.has_ended() {
             nodes_by_ended_count.remove(&(on_node.ended.len(), alloc.node_id.clone()));
@@ -431,16 +471,15 @@ impl State {
                 on_node.stopping.insert(alloc.id.clone());
             }
         }
-        if let Some(entry) = self.jobs.get_mut(&alloc.job_key()) {
-            entry.allocs.insert(alloc.id.clone());
-        }
         self.allocs.insert(alloc.id.clone(), alloc);
     }
 
     fn unlink_alloc(&mut self, id: &AllocId) -> Option<Arc<Allocation>> {
         let alloc = self.allocs.remove(id)?;
+        self.derived.services.unlink(&alloc);
+        reads_of(&alloc).for_each(|it| _ = self.derived.readers.remove(&it));
         let DerivedTables { by_node, ended_allocs, nodes_by_ended_count, .. } = &mut self.derived;
-        let on_node = by_node.get_mut(&alloc.node_id)?;
+        let on_node = Arc::make_mut(by_node.get_mut(&alloc.node_id)?);
         on_node.allocs.remove(id);
         on_node.stopping.remove(id);
         if alloc.has_ended() {
@@ -457,9 +496,17 @@ impl State {
     }
 }
 
+fn reads_of(alloc: &Allocation) -> impl Iterator<Item = (String, String, AllocId)> {
+    let paths = alloc.inputs.iter().flat_map(|it| it.variables.keys());
+    paths.map(|path| (alloc.namespace.clone(), path.clone(), alloc.id.clone()))
+}
+
 impl DerivedTables {
     fn link_job(&mut self, key: &JobKey, entry: &JobEntry) {
         self.jobs_by_change.insert((entry.modify_index, key.clone()));
+        if !entry.terminations.is_empty() {
+            self.jobs_with_terminations.insert(key.clone());
+        }
         if let Some(at) = entry.finished.filter(|_| !entry.is_kept_for_its_disks()) {
             self.finished_jobs.insert((at, key.clone()));
             if entry.allocs.is_empty() && (entry.purged || entry.current.job.parent_id().is_some())
@@ -471,6 +518,7 @@ impl DerivedTables {
 
     fn unlink_job(&mut self, key: &JobKey, entry: &JobEntry) {
         self.jobs_by_change.remove(&(entry.modify_index, key.clone()));
+        self.jobs_with_terminations.remove(key);
         if let Some(at) = entry.finished {
             self.finished_jobs.remove(&(at, key.clone()));
             self.empty_jobs.remove(&(at, key.clone()));

@@ -173,9 +173,10 @@ impl QueryWatcher {
 async fn watch_server(inputs: Arc<TaskInputs>, queries: Vec<Query>, sender: AnswerSender) {
     let (mut known, mut backoff) = (None, retry::backoff());
     while !queries.is_empty() {
-        match inputs.look_up(queries.clone(), known.take()).await {
+        match inputs.look_up(queries.clone(), known.clone()).await {
             Ok(reply) => {
-                known = Some(reply.digest);
+                let has_changed =
+                    known.replace(reply.digest.clone()).is_some_and(|it| it != reply.digest);
                 backoff.reset();
                 // A server that does not know the allocation yet has read nothing for it.
                 let is_answered =
@@ -185,8 +186,12 @@ async fn watch_server(inputs: Arc<TaskInputs>, queries: Vec<Query>, sender: Answ
                     answers,
                     variables: is_answered.then_some(reply.variables),
                 });
+                if has_changed && queries.iter().any(|it| it.subject.is_discovery()) {
+                    inputs.context.service_lookups.turn().await;
+                }
             }
             Err(why) => {
+                known = None;
                 let answers = queries.iter().map(|it| (it.clone(), Err(why.clone()))).collect();
                 let _ = sender.send(AnswerBatch { answers, variables: None });
                 backoff.wait().await;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::lease::Lease;
 use crate::agent::node::clock::{Clock, ClockReading};
 use crate::agent::node::lifecycle::MonotonicTime;
+use crate::agent::node::threads::FILES;
 use crate::host::{Durability, FormatError, check_format, from_versioned_json, write_atomically};
 
 const FILE_NAME: &str = "supplies.json";
@@ -59,6 +60,8 @@ pub enum Input {
 pub struct StoredInputs {
     file: PathBuf,
     record: Mutex<InputsRecord>,
+    /// The record as this run last wrote it.
+    saved: Mutex<Option<InputsRecord>>,
     pub clock: Clock,
     /// Held while one of the allocation's inputs is being written.
     writes: Arc<tokio::sync::Mutex<()>>,
@@ -76,7 +79,7 @@ impl StoredInputs {
         let record = serde_json::from_slice(&json)
             .unwrap_or_else(|_| InputsRecord { format: FORMAT, ..InputsRecord::default() });
         let clock = Clock::resume(record.clock.as_ref());
-        Self { file, record: Mutex::new(record), clock, writes, is_newer }
+        Self { file, record: Mutex::new(record), saved: Mutex::default(), clock, writes, is_newer }
     }
 
     /// Fails with the file's path if it cannot be read.
@@ -121,13 +124,17 @@ impl StoredInputs {
             return Ok(());
         }
         let turn = self.writes.clone().lock_owned().await;
-        let record = InputsRecord { clock: Some(self.clock.reading()), ..self.get().clone() };
+        let current = self.get().clone();
+        if self.saved.lock().as_ref() == Some(&current) {
+            return Ok(());
+        }
+        *self.saved.lock() = None;
+        let record = InputsRecord { clock: Some(self.clock.reading()), ..current.clone() };
         let (file, json) = (self.file.clone(), serde_json::to_vec(&record)?);
-        let write = move || {
-            let _turn = turn;
-            write_atomically(&file, &json, Durability::PowerCut)
-        };
-        tokio::task::spawn_blocking(write).await?
+        let write = move || write_atomically(&file, &json, Durability::PowerCut).map(|()| turn);
+        let _turn = FILES.spawn(write).await??;
+        *self.saved.lock() = Some(current);
+        Ok(())
     }
 
     pub fn has_file(&self) -> bool {

@@ -15,6 +15,7 @@ use crate::agent::node::environment::Environment;
 use crate::agent::node::lifecycle::StartFailure;
 use crate::agent::node::retry;
 use crate::agent::node::run_handle::RunHandle;
+use crate::agent::node::threads::FILES;
 use crate::api::{Lookup, LookupReply, QueryError};
 use crate::model::{ChangeMode, Query, Task, TaskEventKind};
 
@@ -98,7 +99,7 @@ impl TaskInputs {
             let _turn = turn;
             path.write(&content, mode, owner)
         };
-        tokio::task::spawn_blocking(write).await?
+        FILES.spawn(write).await?
     }
 
     /// Writes one of the task's own tokens to a file in its folder.

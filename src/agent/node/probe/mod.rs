@@ -3,19 +3,21 @@
 mod grpc;
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use reqwest::{Client, ClientBuilder, redirect};
 use tokio::net::TcpStream;
 use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::environment::Environment;
 use super::launch::Launcher;
 use super::message::RunnerMessage;
 use super::services::{AddressResolver, ServiceAddress};
 use crate::agent::node::lifecycle::{Check, CheckResult, CheckStatus, ProbeId};
+use crate::agent::node::threads::LOOKUPS;
 use crate::api::root_cause;
 use crate::model::ServiceCheck;
 
@@ -64,6 +66,15 @@ struct Prober {
     grpc_tls: Option<Arc<rustls::ClientConfig>>,
 }
 
+async fn resolve(host: &str, port: u16) -> Option<SocketAddr> {
+    if let Ok(address) = host.parse() {
+        return Some(SocketAddr::new(address, port));
+    }
+    // If the check's time runs out first, a lookup that has not begun is dropped.
+    let name = (host.to_owned(), port);
+    AbortOnDropHandle::new(LOOKUPS.spawn(move || name.to_socket_addrs().ok()?.next())).await.ok()?
+}
+
 impl Prober {
     async fn probe(&mut self) -> Result<CheckResult, String> {
         let assigned = self.launcher.tracked.assigned().ok_or("the allocation is gone")?;
@@ -75,9 +86,8 @@ impl Prober {
         }
         let ServiceAddress { host, port, forwarded_to } =
             resolver.check_address(&self.check.spec, &self.check.address)?;
-        let found = tokio::net::lookup_host((host.as_str(), port)).await;
-        let target = found.ok().and_then(|mut it| it.next());
-        let target = target.ok_or_else(|| format!("cannot resolve `{host}`"))?;
+        let target =
+            resolve(&host, port).await.ok_or_else(|| format!("cannot resolve `{host}`"))?;
         match kind.as_str() {
             "tcp" => check_tcp(target, forwarded_to).await,
             "http" => self.check_http(target, host, &resolver.environment).await,

@@ -10,6 +10,7 @@ use axum::Json;
 use axum::extract::State;
 
 use super::state::RouteState;
+use crate::agent::node::downloads::TRANSFERS;
 use crate::api::VolumeUsage;
 
 /// For all volumes together. A size that takes longer is unknown.
@@ -39,7 +40,7 @@ pub async fn usage(State(state): State<Arc<RouteState>>) -> Json<BTreeMap<String
         };
         folders.into_iter().map(|(key, path)| (key, usage(&path))).collect()
     };
-    Json(tokio::task::spawn_blocking(measure).await.unwrap_or_default())
+    Json(TRANSFERS.spawn(measure).await.unwrap_or_default())
 }
 
 /// Counts blocks, as `du -x` does.

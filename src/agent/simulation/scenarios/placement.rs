@@ -212,3 +212,19 @@ fn a_port_stays_reserved_until_its_task_has_exited() {
     world.advance(2);
     assert_eq!(world.versions("web"), [1]);
 }
+
+#[test]
+fn a_job_too_large_for_one_round_is_placed_over_several_in_its_turn() {
+    let mut world = racks();
+    world.scheduler.cost_of_a_round = Some(50);
+    world.register(service("large").count(32).memory(10).build(), false);
+    world.register(service("small").build(), false);
+    let placed = |world: &World| ["large", "small"].map(|job| world.entry(job).allocs.len());
+    world.step();
+    // The first decision starts the deployment.
+    assert_eq!(placed(&world), [4, 0]);
+    world.step();
+    assert_eq!(placed(&world), [9, 0]);
+    world.advance(60);
+    assert_eq!((placed(&world), world.running("large").len()), ([32, 1], 32));
+}

@@ -48,8 +48,8 @@ impl JobView {
 
 impl HealthFacts {
     /// `launches` are the jobs that this one has launched.
-    pub async fn read(client: &Client, key: &JobKey, launches: &[&JobStub]) -> ClientResult<Self> {
-        let mut facts = Self::with_checks(client, JobView::read(client, key).await?).await;
+    pub async fn read(client: &Client, view: JobView, launches: &[&JobStub]) -> ClientResult<Self> {
+        let mut facts = Self::with_checks(client, view).await;
         let mut launches =
             Vec::from_iter(launches.iter().filter(|it| facts.is_launcher() && !it.stop));
         launches.sort_by_key(|it| std::cmp::Reverse(it.create_index));

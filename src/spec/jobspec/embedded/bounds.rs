@@ -3,12 +3,10 @@
 //! The job need not be valid or canonical, because this runs first: validation and canonicalizing
 //! are cheap only on a job that is within the limits.
 
-use std::io;
-
-use serde::Serialize;
 use serde_json::Value;
 
 use super::expansion::Expansion;
+use super::json_shape::JsonShape;
 use super::support::SettingNotes;
 use crate::model::limits::{self, Limit};
 use crate::model::{
@@ -31,48 +29,6 @@ pub fn past_limits(job: &Job) -> SettingNotes {
         bounds.job(job);
     }
     bounds.0
-}
-
-/// The size of a value as JSON. It stops counting once that is past the limit for a job.
-fn json_size(value: &impl Serialize) -> u64 {
-    struct Counter(u64);
-    impl io::Write for Counter {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.0 += bytes.len() as u64;
-            limits::JOB_BYTES.check(self.0).map(|()| bytes.len()).map_err(io::Error::other)
-        }
-
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
-    let mut counter = Counter(0);
-    let _ = serde_json::to_writer(&mut counter, value);
-    counter.0
-}
-
-#[derive(Default)]
-struct JsonShape {
-    values: u64,
-    depth: usize,
-    key_path_bytes: usize,
-}
-
-impl JsonShape {
-    fn add(&mut self, value: &Value, depth: usize, key_path_bytes: usize) {
-        self.values += u64::from(!value.is_null());
-        self.depth = self.depth.max(depth);
-        self.key_path_bytes = self.key_path_bytes.max(key_path_bytes);
-        match value {
-            Value::Array(items) => {
-                items.iter().for_each(|item| self.add(item, depth + 1, key_path_bytes))
-            }
-            Value::Object(fields) => fields
-                .iter()
-                .for_each(|(key, field)| self.add(field, depth + 1, key_path_bytes + key.len())),
-            _ => {}
-        }
-    }
 }
 
 /// The keys and texts in a driver's setting, at any depth.
@@ -141,12 +97,11 @@ impl Bounds {
         self.check(limits::TASKS, tasks, SpecPath::job);
         let services: usize = groups.iter().map(services_and_checks).sum();
         self.check(limits::SERVICES, services, SpecPath::job);
-        self.check(limits::JOB_BYTES, json_size(job), SpecPath::job);
+        let shape = JsonShape::of(job);
+        self.check(limits::JOB_BYTES, shape.bytes, SpecPath::job);
         if !self.0.is_empty() {
             return;
         }
-        let mut shape = JsonShape::default();
-        shape.add(&serde_json::json!(job), 0, 0);
         self.check(limits::JOB_VALUES, shape.values, SpecPath::job);
         self.check(limits::JOB_DEPTH, shape.depth, SpecPath::job);
         self.check(limits::KEY_PATH_BYTES, shape.key_path_bytes, SpecPath::job);
@@ -195,7 +150,7 @@ impl Bounds {
             self.check(limits::CANARIES, canaries, || owner.attr("update").attr("canary"));
             if self.0.is_empty() {
                 let allocations = (u64::from(group.count()) + u64::from(canary)).max(1);
-                let each = sum([json_size(group), cost.environments]);
+                let each = sum([JsonShape::of(group).bytes, cost.environments]);
                 copies = sum([copies, each.saturating_mul(allocations)]);
                 catalogue = sum([catalogue, cost.services.saturating_mul(allocations)]);
                 self.check(limits::COPIES_BYTES, copies, || at.attr("count"));

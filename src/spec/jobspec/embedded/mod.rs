@@ -4,6 +4,7 @@
 mod bounds;
 mod driver_values;
 mod expansion;
+mod json_shape;
 mod support;
 #[cfg(test)]
 mod tests;
@@ -14,9 +15,12 @@ pub use bounds::past_limits;
 use support::{SettingNotes, SupportReport};
 
 /// Returns each setting that the embedded agent cannot run or that is past a limit, with the
-/// reason.
-pub fn refusals(job: &Job) -> SettingNotes {
-    Some(past_limits(job)).filter(|found| !found.is_empty()).unwrap_or_else(|| unsupported(job))
+/// reason. The second list is that of `without_effect`.
+pub fn check(job: &Job) -> (SettingNotes, SettingNotes) {
+    let (past_limits, SupportReport { mut refusals, without_effect, .. }) =
+        (past_limits(job), SupportReport::of(job));
+    refusals.truncate(DIAGNOSTICS);
+    (if past_limits.is_empty() { refusals } else { past_limits }, without_effect)
 }
 
 /// Returns each setting that the embedded agent cannot run, whatever its size.

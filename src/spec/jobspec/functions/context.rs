@@ -20,7 +20,7 @@ pub trait Files {
     fn home(&self) -> Option<String>;
 }
 
-#[derive(Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum FileError {
     #[error("does not exist")]
     Missing,

@@ -283,11 +283,15 @@ impl<'a> Reader<'a> {
             self.location.children.push(reader.finish());
             value
         };
-        blocks.into_iter().map(read_one).collect()
+        // A growing list has room for at least four, and a task takes a kilobyte.
+        let mut values = List::from_iter(blocks.into_iter().map(read_one));
+        values.shrink_to_fit();
+        values
     }
 
     /// Reports the names that were not asked for, and returns where the block's parts are written.
     pub(super) fn finish(mut self) -> Location {
+        self.location.children.shrink_to_fit();
         if self.unknown_names == UnknownNames::Data {
             return self.location;
         }

@@ -89,7 +89,9 @@ pub fn check_commit_order(
     for (key, last) in last_writes.filter(|it| run.lacks(own, it.1.commit)) {
         let check = match () {
             () if is_guarded && !last.is_overruled => Check::LaterWorkIsNotUndone,
-            () if run.is_watcher() && last.index > reading.index => Check::WatcherReadsAgainFirst,
+            () if run.is_watcher() && last.announced > reading.index => {
+                Check::WatcherReadsAgainFirst
+            }
             () => continue,
         };
         let undoes = match write {

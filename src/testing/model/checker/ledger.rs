@@ -83,6 +83,8 @@ pub struct Request {
     /// The jobs that have ever come after it. It may be removed only after they have changed.
     pub came_before: BTreeSet<Key>,
     pub last_write: Option<LastWrite>,
+    /// For each commit, when a one-shot pass of it last wrote the record.
+    pub announced: Vec<(Commit, u64)>,
 }
 
 #[derive(Clone, Copy)]
@@ -90,6 +92,8 @@ pub struct LastWrite {
     pub commit: Commit,
     pub spec: Option<Spec>,
     pub index: u64,
+    /// When its record told of it. A source that is read after that is no older than the write.
+    pub announced: u64,
     /// A run that may go back to another commit overlapped the one that wrote.
     pub is_overruled: bool,
 }

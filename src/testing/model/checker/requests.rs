@@ -147,11 +147,16 @@ impl Ledger {
     }
 
     pub fn note_write(&mut self, run: &Run, write: &Write) {
-        let owner = run.owner();
+        let (owner, index) = (run.owner(), self.index);
+        let is_sure = run.command.verb.is_pass() && !run.is_watcher();
+        let commit = run.readings.last().map(|it| it.revision.commit).filter(|_| is_sure);
         let (key, spec) = match *write {
             Write::Put(key, spec) => (key, Some(spec)),
             Write::Remove(key) => (key, None),
             Write::Record(key, ref claim) => {
+                if let Some(commit) = commit {
+                    self.request_mut(owner, key).announced.push((commit, index));
+                }
                 let before = self.holder(key);
                 match claim {
                     Some(claim) => drop(self.claims.insert(key, claim.clone())),
@@ -185,7 +190,6 @@ impl Ledger {
             }
             Write::SourceRecord | Write::Rollout(_) | Write::Events(_) => return,
         };
-        let index = self.index;
         let events = self.events_mut(key);
         events.is_unsettled = true;
         events.sensitive_values.extend(spec.and_then(Spec::sensitive_value));
@@ -193,10 +197,12 @@ impl Ledger {
             events.last_batch_run = Some(BatchRun { owner, spec, index, has_started: false });
             events.may_run_again &= run.is_raced || !run.command.verb.is_pass();
         }
-        let is_sure = run.command.verb.is_pass() && !run.is_watcher();
-        let commit = run.readings.last().map(|it| it.revision.commit).filter(|_| is_sure);
-        self.request_mut(owner, key).last_write =
-            commit.map(|commit| LastWrite { commit, spec, index, is_overruled: run.is_overruled });
+        let request = self.request_mut(owner, key);
+        request.last_write = commit.map(|commit| {
+            let own = request.announced.iter().rfind(|it| it.0.id == commit.id);
+            let announced = own.map_or(index, |it| it.1);
+            LastWrite { commit, spec, index, announced, is_overruled: run.is_overruled }
+        });
         if let Some(commit) = commit.filter(|_| !run.is_raced && run.command.file.is_none()) {
             let source = &mut self.sources[owner as usize];
             (source.applied, source.may_be_new) = (vec![commit], false);

@@ -73,6 +73,92 @@ fn a_blocking_query_returns_on_a_change_or_at_its_time() {
     assert_eq!(read_head(&mut waiting).0, 200);
 }
 
+fn put_variable(target: &Target, path: &str, value: &str) {
+    target.api("PUT", &format!("/v1/var/{path}"), &json!({"Items": {"a": value}}));
+}
+
+#[test]
+fn a_blocking_query_for_a_variable_waits_through_other_writes() {
+    let target = Target::embedded();
+    put_variable(&target, "app/db", "first");
+    let (_, headers, _) = open(&target, "GET /v1/var/app/db");
+    let index = header(&headers, "x-nomad-index").unwrap();
+    let mut waiting = send(&target, &format!("GET /v1/var/app/db?index={index}&wait=10m"));
+    put_variable(&target, "app/other", "first");
+    put_variable(&target, "app/db", "second");
+    read_head(&mut waiting);
+    assert_eq!(serde_json::from_reader::<_, Value>(waiting).unwrap()["Items"]["a"], "second");
+}
+
+#[test]
+fn a_listing_of_changes_has_a_checksum_that_shows_a_deletion() {
+    let target = Target::embedded();
+    let register = |name| target.register_by_hand(&target.service(name, "").group("count = 0"));
+    let list = |after: &str| {
+        let (_, headers, body) = open(&target, &format!("GET /v1/jobs?changed_after={after}"));
+        let value = |name| header(&headers, name).unwrap().to_owned();
+        (ids(body), value("x-nomad-index"), value("x-trueup-checksum"))
+    };
+    register("old");
+    until("the scheduler has seen the job", || {
+        (target.get("/v1/job/old/evaluations")[0]["Status"] == "complete").then_some(())
+    });
+    let (all, index, _) = list("0");
+    register("new");
+    assert_eq!((all, list(&index).0), (vec!["old".to_owned()], vec!["new".to_owned()]));
+    until("the scheduler has seen the job", || {
+        (target.get("/v1/job/new/evaluations")[0]["Status"] == "complete").then_some(())
+    });
+    let (_, index, checksum) = list("0");
+    target.api("DELETE", "/v1/job/old?purge=true", &Value::Null);
+    let (changed, _, after_deletion) = list(&index);
+    assert!(changed.is_empty() && after_deletion != checksum, "{changed:?}");
+}
+
+#[test]
+fn several_jobs_are_read_in_one_request() {
+    let target = Target::embedded();
+    target.register_by_hand(&target.service("web", "").group("count = 0"));
+    let ask = |ids: &[String]| {
+        let keys = Vec::from_iter(ids.iter().map(|id| json!({"namespace": "default", "id": id})));
+        target.try_api("PUT", "/v1/trueup/job-views", &json!(keys).to_string()).unwrap()
+    };
+    let views: Value = serde_json::from_str(&ask(&["lost".into(), "web".into()]).1).unwrap();
+    assert_eq!((&views[0]["Job"], &views[1]["Job"]["ID"]), (&Value::Null, &json!("web")));
+    for ids in [vec!["web".to_owned(); 2], Vec::from_iter((0..101).map(|it| it.to_string()))] {
+        let (status, text) = ask(&ids);
+        assert!(status == 400 && text.contains("at most 100 jobs"), "{status} {text}");
+    }
+}
+
+#[test]
+fn an_event_stream_past_the_limit_is_refused_until_another_closes() {
+    let target = Target::embedded();
+    let subscribe = || open(&target, "GET /v1/event/stream");
+    let mut streams = Vec::from_iter((0..128).map(|_| subscribe()));
+    assert!(streams.iter().all(|it| it.0 == 200));
+    let (status, _, body) = subscribe();
+    let text = std::io::read_to_string(body).unwrap();
+    assert!(status == 429 && text.contains("128 event streams"), "{status} {text}");
+    streams.pop();
+    until("there is room again", || (subscribe().0 == 200).then_some(()));
+}
+
+#[test]
+fn a_line_of_the_event_stream_that_is_sent_in_pieces_is_whole() {
+    let target = Target::embedded();
+    let padding = format!("meta {{\n a = \"{}\"\n}}", "x".repeat(30_000));
+    let names = ["a", "b", "c", "d", "e", "f", "g", "h"];
+    for name in names {
+        target.register_by_hand(&target.service(name, "").group("count = 0").head(&padding));
+    }
+    let (_, _, body) = open(&target, "GET /v1/event/stream?topic=Job&index=1");
+    let lines = body.lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+    let events = lines.flat_map(|line| line["Events"].as_array().cloned().unwrap_or_default());
+    let told = events.take(names.len()).map(|it| it["Payload"]["Job"]["ID"].clone());
+    assert_eq!(Vec::from_iter(told), names);
+}
+
 #[test]
 fn the_event_stream_tells_of_what_was_asked_for() {
     let target = Target::embedded();

@@ -72,8 +72,9 @@ fn every_route_refuses_no_token_a_wrong_role_and_a_foreign_certificate() {
     };
 
     for route in routes().iter().filter(|route| !route.ends_with("/join")) {
-        let is_read_only =
-            ["/plan", "/parse", "/validate/job", "/search"].iter().any(|it| route.ends_with(it));
+        let is_read_only = ["/plan", "/parse", "/validate/job", "/search", "/job-views"]
+            .iter()
+            .any(|it| route.ends_with(it));
         let is_admins = [
             "/token",
             "/snapshot",
@@ -92,12 +93,13 @@ fn every_route_refuses_no_token_a_wrong_role_and_a_foreign_certificate() {
             "/event/",
             "/versions",
             "/allocation",
+            "/job-views",
         ];
         let is_hidden = route.starts_with(MEMBER_ROUTES) || route.starts_with("/v1/trueup/agent/");
         assert_eq!(foreign.status(server, "GET", route), None, "{route}");
         assert_eq!(guesser.status(server, "GET", route), Some(403), "{route}");
         if is_private.iter().any(|it| route.contains(it)) {
-            assert!(refused(&plan, "GET", route), "{route}");
+            assert!(["GET", "POST"].iter().all(|it| refused(&plan, it, route)), "{route}");
         }
         let needs_admin = is_hidden || is_admins.iter().any(|it| route.contains(it));
         let is_allowed = |method| deploy.status(server, method, route).is_some_and(|it| it != 403);

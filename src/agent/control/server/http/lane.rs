@@ -7,9 +7,12 @@ use axum::http::StatusCode;
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 
 use super::ApiError;
+use crate::host::priority::at_usual_priority;
 use crate::spec::jobspec::limits::STACK_BYTES;
 
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(60);
+/// A listing of a state with more objects than this may take long enough to delay a heartbeat.
+const MOST_OBJECTS_LISTED_IN_LINE: usize = 2_000;
 
 /// A request's lane is among its extensions. One that has none is in [`Lane::writers`].
 #[derive(Clone, Copy)]
@@ -55,6 +58,18 @@ impl Lane {
     pub fn nodes() -> Self {
         static PERMITS: Permits = Permits::new(4);
         Self(&PERMITS)
+    }
+
+    /// Makes a listing of a state with this many objects. Large ones take turns, and meanwhile another
+    /// thread takes over this one's tasks.
+    pub async fn list<T>(objects: usize, work: impl FnOnce() -> T) -> Result<T, ApiError> {
+        static TURNS: Semaphore = Semaphore::const_new(2);
+        // A paused clock has a runtime of one thread.
+        if objects <= MOST_OBJECTS_LISTED_IN_LINE || cfg!(test) {
+            return Ok(work());
+        }
+        let _turn = wait_for_turn(&TURNS).await?;
+        Ok(tokio::task::block_in_place(|| at_usual_priority(work)))
     }
 
     pub(super) async fn admit_large_body(self) -> Result<SemaphorePermit<'static>, ApiError> {

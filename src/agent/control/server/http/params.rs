@@ -7,12 +7,12 @@ use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
 use serde::{Deserialize, Serialize};
 
-use super::ApiError;
 use super::filter::Filter;
 use super::reply::{Reply, at_index, reply};
+use super::{ApiError, Lane};
 use crate::agent::control::server::Server;
-use crate::agent::control::state::State;
-use crate::api::NEXT_PAGE_HEADER;
+use crate::agent::control::state::{State, Topic};
+use crate::api::{CHECKSUM_HEADER, Checksum, EPOCH_HEADER, NEXT_PAGE_HEADER};
 use crate::model::{DEFAULT_NAMESPACE, JobKey, Nanos};
 
 pub const REGION: &str = "global";
@@ -26,6 +26,8 @@ pub struct Params {
     pub prefix: String,
     /// Lists variables with their items. Nomad's API does not have this parameter.
     pub items: bool,
+    /// Lists only the jobs or variables that have changed after this index. Nomad lacks it too.
+    changed_after: Option<u64>,
     pub cas: Option<u64>,
     pub index: u64,
     region: String,
@@ -78,47 +80,83 @@ impl Params {
     pub async fn blocking_list<T: Serialize>(
         &self,
         server: &Server,
-        index_of: impl Fn(&State) -> u64,
+        watched: impl Watched,
         fill: impl FnOnce(&State, &mut Page<T>),
     ) -> Reply {
-        let mut next = None;
-        let view = |state: &State| {
-            let mut page = Page { params: self, items: Vec::new(), next: None, error: None };
-            fill(state, &mut page);
-            next = page.next;
-            page.error.map_or(Ok(page.items), Err)
+        self.wait_for_change(server, &watched).await?;
+        let list = || {
+            let mut page =
+                Page { params: self, items: Vec::new(), next: None, error: None, checksum: None };
+            let index = server.read(|state| {
+                fill(state, &mut page);
+                watched.position(state).0
+            });
+            let mut response = reply_with(index, page.error.map_or(Ok(page.items), Err))?;
+            if let Some(Checksum(sum)) = page.checksum {
+                response.headers_mut().insert(CHECKSUM_HEADER, sum.into());
+                response.headers_mut().insert(EPOCH_HEADER, server.epoch.into());
+            }
+            if let Some(token) = page.next.and_then(|token| token.parse().ok()) {
+                response.headers_mut().insert(NEXT_PAGE_HEADER, token);
+            }
+            Ok(response)
         };
-        let mut response = self.blocking_query(server, index_of, view).await?;
-        if let Some(token) = next.and_then(|token| token.parse().ok()) {
-            response.headers_mut().insert(NEXT_PAGE_HEADER, token);
-        }
-        Ok(response)
+        Lane::list(server.read(State::size), list).await?
     }
 
-    /// A blocking query. It replies once `index_of` has passed the `index` parameter, or when
-    /// `wait` has run out.
+    /// A blocking query for one object, or for what belongs to one.
     pub async fn blocking_query<T: Serialize>(
         &self,
         server: &Server,
-        index_of: impl Fn(&State) -> u64,
+        watched: impl Watched,
         view: impl FnOnce(&State) -> Result<T, ApiError>,
     ) -> Reply {
-        let wait = self
-            .wait
-            .as_deref()
-            .map_or(Ok(DEFAULT_WAIT), str::parse)
-            .map_err(ApiError::bad_request)?;
+        self.wait_for_change(server, &watched).await?;
+        let (index, body) = server.read(|state| (watched.position(state).0, view(state)));
+        reply_with(index, body)
+    }
+
+    /// Returns once the index of what is watched has passed the `index` parameter, or when `wait` has
+    /// run out.
+    async fn wait_for_change(
+        &self,
+        server: &Server,
+        watched: &impl Watched,
+    ) -> Result<(), ApiError> {
+        let wait = self.wait.as_deref().map_or(Ok(DEFAULT_WAIT), str::parse);
+        let wait = wait.map_err(ApiError::bad_request)?;
         let wait: Duration =
             if wait > Nanos::ZERO { wait.min(LONGEST_WAIT) } else { DEFAULT_WAIT }.to_std();
-        let changed = server.wait_for(|state| (index_of(state).max(1) > self.index).then_some(()));
-        // A timeout is no error: the client gets the same index again, which means "no change".
+        let changed = server.wait_for_any(|state| match watched.position(state) {
+            (index, _) if index.max(1) > self.index => Ok(()),
+            (_, topic) => Err(vec![topic]),
+        });
+        // A timeout is no error: the client gets the same reply again.
         let _ = tokio::time::timeout(wait, changed).await;
-        match server.read(|state| (index_of(state), view(state))) {
-            (index, Ok(body)) => reply(index, &body),
-            // The error carries the index, so that a client can wait for something that does not
-            // exist yet.
-            (index, Err(error)) => Ok(at_index(index, error)),
-        }
+        Ok(())
+    }
+}
+
+/// An error carries the index too, so that a client can wait for something that does not exist yet.
+fn reply_with(index: u64, body: Result<impl Serialize, ApiError>) -> Reply {
+    body.map_or_else(|error| Ok(at_index(index, error)), |body| reply(index, &body))
+}
+
+/// What a blocking query waits for.
+pub trait Watched: Sync {
+    /// Its index, and a topic that changes whenever it does.
+    fn position(&self, state: &State) -> (u64, Topic);
+}
+
+impl Watched for Topic {
+    fn position(&self, state: &State) -> (u64, Topic) {
+        (state.index_of(self), self.clone())
+    }
+}
+
+impl<F: Fn(&State) -> (u64, Topic) + Sync> Watched for F {
+    fn position(&self, state: &State) -> (u64, Topic) {
+        self(state)
     }
 }
 
@@ -128,9 +166,25 @@ pub struct Page<'a, T> {
     items: Vec<T>,
     next: Option<String>,
     error: Option<ApiError>,
+    /// Without it, the listing is whole.
+    checksum: Option<Checksum>,
 }
 
 impl<T: Serialize> Page<'_, T> {
+    /// Call this first, in a listing that can follow `changed_after`.
+    pub fn allow_only_changes(&mut self) {
+        self.checksum = self.params.changed_after.map(|_| Checksum::default());
+    }
+
+    /// Whether to offer an item that last changed at this index. Ask once for each item.
+    pub fn is_news(&mut self, namespace: &str, name: &str, modify_index: u64) -> bool {
+        let Some((checksum, after)) = self.checksum.as_mut().zip(self.params.changed_after) else {
+            return true;
+        };
+        self.params.selects(namespace, name).then(|| checksum.add(modify_index)).is_some()
+            && modify_index > after
+    }
+
     /// Items must be offered in the order of their namespaces, then names.
     pub fn offer(&mut self, namespace: &str, name: &str, item: impl FnOnce() -> T) {
         if self.is_in_range(namespace, name) {

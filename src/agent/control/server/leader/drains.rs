@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::agent::control::server::Server;
-use crate::agent::control::state::{Command, State};
+use crate::agent::control::state::{Command, State, Topic};
 use crate::model::Node;
 
 const RETRY_DELAY: Duration = Duration::from_millis(250);
@@ -18,10 +18,10 @@ pub async fn end_finished_drains(server: &Server) {
         empty.map(|node| node.id.clone())
     };
     loop {
-        server.wait_for_membership(|state| any_drains(state).then_some(())).await;
+        server.wait_for(Topic::Machines, |state| any_drains(state).then_some(())).await;
         let node = tokio::select! {
-            node = server.wait_for(finished) => node,
-            () = server.wait_for_membership(|state| (!any_drains(state)).then_some(())) => continue,
+            node = server.wait_for(Topic::Everything, finished) => node,
+            () = server.wait_for(Topic::Machines, |state| (!any_drains(state)).then_some(())) => continue,
         };
         if server.write(Command::SetNodeDrain { node, drain: None }).await.is_err() {
             tokio::time::sleep(RETRY_DELAY).await;

@@ -3,7 +3,7 @@
 use tokio::time::Instant;
 
 use crate::agent::control::server::Server;
-use crate::agent::control::state::{Command, State};
+use crate::agent::control::state::{Command, State, Topic};
 use crate::model::{NodeId, NodeStatus};
 
 const CHECKS_PER_GRACE: u32 = 10;
@@ -21,7 +21,9 @@ pub async fn watch_nodes(server: &Server) {
     let mut since = after_extra_grace();
     loop {
         server
-            .wait_for_membership(|state| state.nodes().any(|it| it.id != server.node).then_some(()))
+            .wait_for(Topic::Machines, |state| {
+                state.nodes().any(|it| it.id != server.node).then_some(())
+            })
             .await;
         let began = Instant::now();
         tokio::time::sleep(liveness.grace / CHECKS_PER_GRACE).await;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::agent::control::raft::RaftMembers;
 use crate::agent::control::server::Server;
 use crate::agent::control::server::quorum::has_quorum;
-use crate::agent::control::state::{AccessCommand, Command, State};
+use crate::agent::control::state::{AccessCommand, Command, State, Topic};
 use crate::model::NodeId;
 
 /// A learner becomes a voter when it is at most this many entries behind.
@@ -60,7 +60,7 @@ pub async fn reconcile(server: &Server) {
     };
     loop {
         let mut has_advanced = false;
-        for step in server.wait_for_membership(due).await {
+        for step in server.wait_for(Topic::Machines, due).await {
             match apply_step(server, &step).await {
                 Ok(done) => has_advanced = done,
                 Err(error) => tracing::debug!("{step:?} failed: {error}"),

@@ -54,7 +54,7 @@ const READS: &[&str] = &[
     "volume/host/*",
 ];
 /// The further routes that `read` may call with PUT or POST.
-const READ_QUERIES: &[&str] = &["search"];
+const READ_QUERIES: &[&str] = &["search", "trueup/job-views"];
 /// The routes that `deploy` may call with any method.
 const DEPLOY_ROUTES: &[&str] = &[
     "allocation/*/stop",

@@ -9,7 +9,7 @@ use super::nomad_json;
 use crate::agent::control::server::Server;
 use crate::agent::control::server::http::Body;
 use crate::agent::control::server::http::{ApiError, Page, Params, Reply, reply};
-use crate::agent::control::state::{Command, JobEntry, Retention, State};
+use crate::agent::control::state::{Command, JobEntry, Retention, State, Topic};
 use crate::model::{EvalId, Evaluation};
 
 pub async fn list(RouterState(server): RouterState<Server>, params: Params) -> Reply {
@@ -20,7 +20,7 @@ pub async fn list(RouterState(server): RouterState<Server>, params: Params) -> R
             .into_iter()
             .for_each(|alloc| page.offer(&alloc.namespace, &alloc.id, || alloc.clone()));
     };
-    params.blocking_list(&server, State::jobs_index, fill).await
+    params.blocking_list(&server, Topic::Jobs, fill).await
 }
 
 pub async fn one(
@@ -29,15 +29,17 @@ pub async fn one(
     params: Params,
 ) -> Reply {
     let id = id.into();
-    let index_of =
-        |state: &State| state.alloc(&id).map_or(state.jobs_index(), |alloc| alloc.modify_index);
+    let watched = |state: &State| match state.alloc(&id) {
+        Some(alloc) => (alloc.modify_index, Topic::Job(alloc.job_key())),
+        None => (state.jobs_index(), Topic::Jobs),
+    };
     let find = |state: &State| {
         Ok(nomad_json::full_allocation(
             state,
             state.alloc(&id).ok_or_else(|| ApiError::not_found("alloc"))?,
         ))
     };
-    params.blocking_query(&server, index_of, find).await
+    params.blocking_query(&server, watched, find).await
 }
 
 pub async fn stop(
@@ -95,7 +97,18 @@ pub async fn evaluations(RouterState(server): RouterState<Server>, params: Param
             page.offer(&eval.namespace, &eval.id, || nomad_json::evaluation(entry, eval));
         }
     };
-    params.blocking_list(&server, State::jobs_index, fill).await
+    params.blocking_list(&server, Topic::Jobs, fill).await
+}
+
+fn find_evaluation<'a>(state: &'a State, id: &str) -> Option<(&'a JobEntry, &'a Evaluation)> {
+    all_evaluations(state).find(|(_, eval)| *eval.id == *id)
+}
+
+fn job_of_evaluation(id: &str) -> impl Fn(&State) -> (u64, Topic) {
+    move |state| match find_evaluation(state, id) {
+        Some((entry, _)) => (entry.modify_index, Topic::Job(entry.current.job.key())),
+        None => (state.jobs_index(), Topic::Jobs),
+    }
 }
 
 pub async fn evaluation(
@@ -104,12 +117,11 @@ pub async fn evaluation(
     params: Params,
 ) -> Reply {
     let find = |state: &State| {
-        let found = all_evaluations(state).find(|(_, eval)| *eval.id == *id);
-        found
+        find_evaluation(state, &id)
             .map(|(entry, eval)| nomad_json::evaluation(entry, eval))
             .ok_or_else(|| ApiError::not_found("eval"))
     };
-    params.blocking_query(&server, State::jobs_index, find).await
+    params.blocking_query(&server, job_of_evaluation(&id), find).await
 }
 
 pub async fn of_evaluation(
@@ -120,7 +132,7 @@ pub async fn of_evaluation(
     let placed = |state: &State| {
         Ok(state.allocs().filter(|alloc| *alloc.eval_id == *id).cloned().collect::<Vec<_>>())
     };
-    params.blocking_query(&server, State::jobs_index, placed).await
+    params.blocking_query(&server, job_of_evaluation(&id), placed).await
 }
 
 pub async fn collect_garbage(RouterState(server): RouterState<Server>) -> Reply {

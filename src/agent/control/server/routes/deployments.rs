@@ -7,7 +7,7 @@ use serde_json::json;
 use super::nomad_json;
 use crate::agent::control::server::Server;
 use crate::agent::control::server::http::{ApiError, Body, Page, Params, Reply, reply};
-use crate::agent::control::state::{Command, JobEntry, State};
+use crate::agent::control::state::{Command, JobEntry, State, Topic};
 use crate::model::{Deployment, JobKey};
 
 pub fn all(state: &State) -> impl Iterator<Item = (&JobEntry, &Deployment)> {
@@ -28,7 +28,7 @@ pub async fn list(RouterState(server): RouterState<Server>, params: Params) -> R
             page.offer(&it.namespace, &it.id, || nomad_json::deployment(state, entry, it));
         }
     };
-    params.blocking_list(&server, State::jobs_index, fill).await
+    params.blocking_list(&server, Topic::Jobs, fill).await
 }
 
 pub async fn one(
@@ -36,12 +36,14 @@ pub async fn one(
     Path(id): Path<String>,
     params: Params,
 ) -> Reply {
-    let index_of =
-        |state: &State| find(state, &id).map_or(state.jobs_index(), |(_, it)| it.modify_index);
+    let watched = |state: &State| match state.deployment(&id) {
+        Some((job, it)) => (it.modify_index, Topic::Job(job.clone())),
+        None => (state.jobs_index(), Topic::Jobs),
+    };
     let view = |state: &State| {
         find(state, &id).map(|(entry, it)| nomad_json::deployment(state, entry, it))
     };
-    params.blocking_query(&server, index_of, view).await
+    params.blocking_query(&server, watched, view).await
 }
 
 pub async fn allocations(
@@ -49,10 +51,14 @@ pub async fn allocations(
     Path(id): Path<String>,
     params: Params,
 ) -> Reply {
+    let watched = |state: &State| {
+        let topic = state.deployment(&id).map_or(Topic::Jobs, |(job, _)| Topic::Job(job.clone()));
+        (state.index_of(&topic), topic)
+    };
     let own = |state: &State| {
         Ok(state.allocs().filter(|it| *it.deployment_id == *id).cloned().collect::<Vec<_>>())
     };
-    params.blocking_query(&server, State::jobs_index, own).await
+    params.blocking_query(&server, watched, own).await
 }
 
 /// Writes a command about a deployment. The reply names the deployment's latest evaluation, because

@@ -11,7 +11,6 @@ use serde_json::{Map, Value, json};
 use super::job_diff::{self, Updates};
 use super::nomad_json::{merge, timestamp};
 use crate::agent::control::scheduler;
-use crate::agent::control::scheduler::Scheduler;
 use crate::agent::control::server::host_access::Submitter;
 use crate::agent::control::server::http::{ApiError, Params, RawBody, Reply, reply};
 use crate::agent::control::server::{Server, views};
@@ -167,14 +166,15 @@ fn read_job(request: ParseRequest) -> Result<Job, String> {
     let errors: String = errors.map(|error| format!("{error}\n")).collect();
     match file.content {
         _ if !errors.is_empty() => Err(errors),
-        JobFileContent::Job(mut parsed) => {
+        JobFileContent::Job(parsed) => {
+            let mut job = Arc::unwrap_or_clone(parsed.job);
             if request.canonicalize {
                 // Canonicalizing copies texts into every group and task.
-                let errors = jobspec::validate_names(&parsed.job);
+                let errors = jobspec::validate_names(&job);
                 errors.first().map_or(Ok(()), |error| Err(error.to_string()))?;
-                parsed.job.canonicalize();
+                job.canonicalize();
             }
-            Ok(parsed.job)
+            Ok(job)
         }
         _ => Err("JobHCL holds no job".to_owned()),
     }
@@ -272,19 +272,13 @@ fn first_round_updates(mut state: State, job: &Arc<Job>, now: Time) -> Updates {
     };
     // The preview has already shown that the registration is accepted.
     let _ = state.apply(Command::Register(registration), now);
-    let decisions = match Scheduler::default().round(&state, now, 0) {
-        Some(Command::Decide { jobs, .. }) => {
-            jobs.into_iter().find(|(key, _)| *key == job.key()).map(|it| it.1)
-        }
-        _ => None,
-    };
     let mut updates = Updates::new();
     let mut count = |group: &str, kind| {
         *updates.entry(group.to_owned()).or_default().entry(kind).or_default() += 1
     };
     let (mut stopped, mut replaced, mut updated_in_place) =
         (BTreeSet::<AllocId>::new(), BTreeSet::new(), BTreeSet::new());
-    for decision in decisions.unwrap_or_default() {
+    for decision in scheduler::first_decisions(&state, &job.key(), now) {
         match decision {
             Decision::Stop { alloc, .. } => drop(stopped.insert(alloc)),
             Decision::UpdateInPlace { alloc, .. } => drop(updated_in_place.insert(alloc)),

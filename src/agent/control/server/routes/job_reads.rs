@@ -1,14 +1,17 @@
 //! The routes that read jobs. Each can block until the job changes.
 
+use std::collections::BTreeSet;
+
 use axum::extract::{Path, Query, State as RouterState};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
 use super::{job_diff, nomad_json};
-use crate::agent::control::server::http::{ApiError, Page, Params, Reply};
+use crate::agent::control::server::http::{ApiError, Page, Params, RawBody, Reply, reply};
 use crate::agent::control::server::{Server, views};
-use crate::agent::control::state::{JobEntry, State};
-use crate::model::{Allocation, ClientStatus, Job, TaskGroup};
+use crate::agent::control::state::{JobEntry, State, Topic};
+use crate::api::JobView;
+use crate::model::{Allocation, ClientStatus, Job, JobKey, TaskGroup};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -25,14 +28,37 @@ pub async fn list(
     Query(options): Query<ReadOptions>,
 ) -> Reply {
     let fill = |state: &State, page: &mut Page<_>| {
-        state.jobs().for_each(|(key, entry)| {
-            let whole = || views::job(state, entry, &entry.current);
-            page.offer_summary((&key.namespace, &key.id), whole, || {
-                nomad_json::job_stub(state, entry, options.meta)
-            });
-        });
+        // Only then does a job's index tell of every change to what is listed of it.
+        if !state.has_variables_in_doubt() {
+            page.allow_only_changes();
+        }
+        for (key, entry) in state.jobs() {
+            if page.is_news(&key.namespace, &key.id, entry.modify_index) {
+                let whole = || views::job(state, entry, &entry.current);
+                page.offer_summary((&key.namespace, &key.id), whole, || {
+                    nomad_json::job_stub(state, entry, options.meta)
+                });
+            }
+        }
     };
-    params.blocking_list(&server, State::jobs_index, fill).await
+    params.blocking_list(&server, Topic::Jobs, fill).await
+}
+
+pub async fn many(RouterState(server): RouterState<Server>, body: RawBody) -> Reply {
+    let work = move |body: &RawBody| {
+        let keys: Vec<JobKey> = body.decode()?;
+        let most = JobView::MOST_IN_ONE_REQUEST;
+        if keys.len() > most || BTreeSet::from_iter(&keys).len() < keys.len() {
+            return Err(ApiError::bad_request(format!(
+                "a request names at most {most} jobs, and each only once"
+            )));
+        }
+        // Each job is read at one moment, and writes go on in between.
+        let view = |key| server.read(|state| Some(views::whole(state, state.entry(key)?)));
+        let all = Vec::from_iter(keys.iter().map(|key| view(key).unwrap_or_default()));
+        reply(server.read(State::index), &all)
+    };
+    body.process(work).await
 }
 
 pub async fn latest_deletion(RouterState(server): RouterState<Server>) -> axum::Json<u64> {
@@ -75,9 +101,9 @@ async fn query_entry<T: Serialize>(
     view: impl FnOnce(&State, Option<&JobEntry>) -> Result<T, ApiError>,
 ) -> Reply {
     let key = params.job(id);
-    let index_of =
-        |state: &State| state.entry(&key).map_or(state.jobs_index(), |entry| entry.modify_index);
-    params.blocking_query(&server, index_of, |state| view(state, state.entry(&key))).await
+    params
+        .blocking_query(&server, Topic::Job(key.clone()), |state| view(state, state.entry(&key)))
+        .await
 }
 
 pub async fn job(
@@ -163,11 +189,7 @@ pub async fn allocations(
     params: Params,
 ) -> Reply {
     query_job_or_empty(server, id, params, |state, entry| {
-        // An allocation that ended before a purge belongs to an earlier job of the same name.
-        let own = state
-            .allocs_of(entry)
-            .filter(|it| it.spec_index >= entry.create_index || !it.has_ended());
-        own.cloned().collect::<Vec<_>>()
+        views::allocations(state, entry).cloned().collect::<Vec<_>>()
     })
     .await
 }

@@ -67,6 +67,7 @@ fn workload_routes() -> Router<Server> {
         .route("/v1/job/{id}/dispatch", write(job_launches::dispatch))
         .route("/v1/job/{id}/periodic/force", write(job_launches::force_periodic))
         .route("/v1/trueup/plan", write(job_checks::preview))
+        .route("/v1/trueup/job-views", write(job_reads::many))
         .route("/v1/trueup/events", get(history::list))
         .route("/v1/trueup/latest-job-deletion", get(job_reads::latest_deletion))
         .route("/v1/allocations", get(allocations::list))

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::nomad_json::{self, merge, timestamp};
 use crate::agent::control::server::Server;
 use crate::agent::control::server::http::{ApiError, Page, Params, Reply};
-use crate::agent::control::state::State;
+use crate::agent::control::state::{State, Topic};
 use crate::api::Eligibility;
 use crate::model::Node;
 
@@ -17,9 +17,11 @@ fn is_draining(state: &State, node: &Node) -> bool {
 
 /// A drain ends when its last allocation does, which changes only the jobs' index. So during a
 /// drain that index counts too.
-fn index_of(state: &State) -> u64 {
-    let is_any_drained = state.nodes().any(|node| node.drain);
-    state.nodes_index().max(if is_any_drained { state.jobs_index() } else { 0 })
+fn watched(state: &State) -> (u64, Topic) {
+    match state.nodes().any(|node| node.drain) {
+        true => (state.nodes_index().max(state.jobs_index()), Topic::Everything),
+        false => (state.nodes_index(), Topic::Machines),
+    }
 }
 
 pub fn node_json(state: &State, node: &Node) -> Value {
@@ -64,7 +66,7 @@ pub async fn list(RouterState(server): RouterState<Server>, params: Params) -> R
     let fill = |state: &State, page: &mut Page<_>| {
         state.nodes().for_each(|node| page.offer("", &node.id, || node_json(state, node)));
     };
-    params.blocking_list(&server, index_of, fill).await
+    params.blocking_list(&server, watched, fill).await
 }
 
 pub async fn one(
@@ -75,7 +77,7 @@ pub async fn one(
     let find = |state: &State| {
         Ok(node_json(state, state.node(&id.into()).ok_or_else(|| ApiError::not_found("node"))?))
     };
-    params.blocking_query(&server, index_of, find).await
+    params.blocking_query(&server, watched, find).await
 }
 
 pub async fn allocations(
@@ -87,5 +89,5 @@ pub async fn allocations(
     let own = |state: &State| {
         Ok(Vec::from_iter(state.allocs_on(&id).map(|it| nomad_json::full_allocation(state, it))))
     };
-    params.blocking_query(&server, State::jobs_index, own).await
+    params.blocking_query(&server, Topic::Jobs, own).await
 }

@@ -6,7 +6,8 @@ use serde_json::{Map, Value, json};
 
 use crate::agent::control::server::views;
 use crate::agent::control::state::{JobEntry, State};
-use crate::model::{AllocatedTask, Allocation, Deployment, EvalStatus, Evaluation, Time};
+use crate::api::{ChildCounts, JobStub, JobSummary, SummarySubject};
+use crate::model::{AllocatedTask, Allocation, Deployment, EvalStatus, Evaluation, List, Time};
 
 /// Adds the fields of `more` to `base`, replacing those of the same name.
 pub fn merge(base: &impl Serialize, more: Value) -> Value {
@@ -21,37 +22,44 @@ pub fn timestamp(time: Time) -> String {
     time.to_timestamp().to_string()
 }
 
-pub fn job_stub(state: &State, entry: &JobEntry, with_meta: bool) -> Value {
-    let job = &entry.current.job;
-    let more = json!({
-        "Datacenters": job.datacenters,
-        "NodePool": job.node_pool(),
-        "SubmitTime": entry.current.submitted,
-        "Meta": with_meta.then_some(&job.meta),
-    });
-    let mut stub = merge(&views::stub(state, entry), more);
-    stub["JobSummary"] = merge(&stub["JobSummary"], summary_fields(state, entry));
-    stub
+/// A listing has thousands of these, so it is not built by `merge`.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct ListedJob {
+    #[serde(flatten)]
+    stub: JobStub,
+    datacenters: List<String>,
+    submit_time: Time,
+    meta: Option<crate::model::Map<String>>,
 }
 
-pub fn job_summary(state: &State, entry: &JobEntry) -> Value {
-    merge(&views::summary(state, entry), summary_fields(state, entry))
+pub fn job_stub(state: &State, entry: &JobEntry, with_meta: bool) -> ListedJob {
+    let (job, mut stub) = (&entry.current.job, views::stub(state, entry));
+    stub.job_summary.about = Some(summary_subject(state, entry));
+    let (datacenters, meta) = (job.datacenters.clone(), with_meta.then(|| job.meta.clone()));
+    ListedJob { stub, datacenters, submit_time: entry.current.submitted, meta }
 }
 
-fn summary_fields(state: &State, entry: &JobEntry) -> Value {
-    let key = entry.current.job.key();
-    let children =
-        |status| state.children(&key).filter(|child| views::status(state, child) == status).count();
-    json!({
-        "JobID": key.id,
-        "Namespace": key.namespace,
-        "Children": {
-            "Pending": children("pending"),
-            "Running": children("running"),
-            "Dead": children("dead"),
-        },
-        "CreateIndex": entry.create_index,
-        "ModifyIndex": entry.modify_index,
+pub fn job_summary(state: &State, entry: &JobEntry) -> JobSummary {
+    JobSummary { about: Some(summary_subject(state, entry)), ..views::summary(state, entry) }
+}
+
+fn summary_subject(state: &State, entry: &JobEntry) -> Box<SummarySubject> {
+    let (key, mut children) = (entry.current.job.key(), ChildCounts::default());
+    for child in state.children(&key) {
+        *match views::status(state, child) {
+            "pending" => &mut children.pending,
+            "running" => &mut children.running,
+            _ => &mut children.dead,
+        } += 1;
+    }
+    let (create_index, modify_index) = (entry.create_index, entry.modify_index);
+    Box::new(SummarySubject {
+        job_id: key.id,
+        namespace: key.namespace,
+        children,
+        create_index,
+        modify_index,
     })
 }
 

@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{allocations, deployments};
 use crate::agent::control::server::Server;
 use crate::agent::control::server::http::{ApiError, Body, Page, Params, REGION, Reply, reply};
-use crate::agent::control::state::State;
+use crate::agent::control::state::{State, Topic};
 use crate::model::DEFAULT_NAMESPACE;
 
 const MATCHES_PER_CONTEXT: usize = 20;
@@ -76,7 +76,7 @@ pub async fn namespaces(RouterState(server): RouterState<Server>, params: Params
             .into_iter()
             .for_each(|name| page.offer("", name, || json!({"Name": name})));
     };
-    params.blocking_list(&server, State::index, fill).await
+    params.blocking_list(&server, Topic::Everything, fill).await
 }
 
 pub async fn regions(RouterState(server): RouterState<Server>) -> Reply {

@@ -6,7 +6,7 @@ use axum::routing::get;
 
 use crate::agent::control::server::http::{Params, Reply};
 use crate::agent::control::server::{Server, catalogue};
-use crate::agent::control::state::State;
+use crate::agent::control::state::{State, Topic};
 
 pub fn routes() -> Router<Server> {
     Router::new()
@@ -41,7 +41,7 @@ async fn list(RouterState(server): RouterState<Server>, params: Params) -> Reply
         }
         Ok(catalogue::listing(state, |(_, it)| matching.contains(&it.id)))
     };
-    params.blocking_query(&server, State::services_index, view).await
+    params.blocking_query(&server, Topic::Services, view).await
 }
 
 async fn instances(
@@ -55,5 +55,5 @@ async fn instances(
             it.is_passing() || choice.health.as_deref() == Some("any")
         })
     };
-    params.blocking_query(&server, State::services_index, view).await
+    params.blocking_query(&server, Topic::service(&name), view).await
 }

@@ -7,7 +7,7 @@ use axum::response::IntoResponse;
 
 use crate::agent::control::server::http::{ApiError, Body, Page, Params, Reply, reply};
 use crate::agent::control::server::{Server, WriteError};
-use crate::agent::control::state::{Command, Rejection, State};
+use crate::agent::control::state::{Command, Rejection, State, Topic};
 use crate::model::{Variable, limits};
 
 pub async fn list(RouterState(server): RouterState<Server>, params: Params) -> Reply {
@@ -17,9 +17,14 @@ pub async fn list(RouterState(server): RouterState<Server>, params: Params) -> R
         opened.flatten().unwrap_or_else(|| stored.without_items())
     };
     let fill = |state: &State, page: &mut Page<_>| {
-        state.variables().for_each(|it| page.offer(&it.namespace, &it.path, || listed(it)));
+        page.allow_only_changes();
+        for it in state.variables_under(&params.prefix) {
+            if page.is_news(&it.namespace, &it.path, it.modify_index) {
+                page.offer(&it.namespace, &it.path, || listed(it));
+            }
+        }
     };
-    params.blocking_list(&server, State::variables_index, fill).await
+    params.blocking_list(&server, Topic::variables_under(&params.prefix), fill).await
 }
 
 pub async fn get(
@@ -34,7 +39,8 @@ pub async fn get(
             .open(stored.ok_or_else(|| ApiError::not_found("variable"))?)
             .map_err(ApiError::internal)
     };
-    params.blocking_query(&server, State::variables_index, find).await
+    let topic = Topic::Variable(params.namespace().to_owned(), path.clone());
+    params.blocking_query(&server, topic, find).await
 }
 
 pub async fn put(

@@ -8,7 +8,7 @@ use crate::agent::control::scheduler::check_volume_node;
 use crate::agent::control::server::handle::Server;
 use crate::agent::control::server::http::{ApiError, Body, Page, Params, Reply, reply};
 use crate::agent::control::server::{reports, volume_status};
-use crate::agent::control::state::{Command, State};
+use crate::agent::control::state::{Command, State, Topic};
 use crate::api::VolumeRequest;
 use crate::model::{DynamicVolume, NodeId, VolumeId, limits};
 
@@ -36,7 +36,7 @@ pub async fn list(
             .filter(is_listed)
             .for_each(|it| page.offer(&it.namespace, &it.id, || it.clone()));
     };
-    params.blocking_list(&server, State::volumes_index, fill).await
+    params.blocking_list(&server, Topic::Volumes, fill).await
 }
 
 pub async fn statuses(RouterState(server): RouterState<Server>) -> Reply {
@@ -52,7 +52,7 @@ pub async fn one(
     let find = |state: &State| {
         state.volume_by_id(&id).cloned().ok_or_else(|| ApiError::not_found("volume"))
     };
-    params.blocking_query(&server, State::volumes_index, find).await
+    params.blocking_query(&server, Topic::Volumes, find).await
 }
 
 pub async fn put(

@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::task_inputs::TaskInputs;
 use super::task_path::{FileOwner, TaskPath};
+use crate::agent::node::downloads::TRANSFERS;
 use crate::agent::node::driver::{find_account, permanent, transient};
 use crate::agent::node::lifecycle::StartFailure;
 use crate::agent::node::lifecycle::TaskUpdate;
@@ -161,7 +162,7 @@ async fn fetch(
         // Nomad gives the folders below `//` the usual mode, and a task may depend on that to read them.
         Ok((staging, if source.subfolder.is_empty() { packed } else { PackedFolders::new() }))
     };
-    tokio::task::spawn_blocking(unpack).await.map_err(|error| permanent(error.to_string()))?
+    TRANSFERS.spawn(unpack).await.map_err(|error| permanent(error.to_string()))?
 }
 
 async fn put_in_place(
@@ -178,7 +179,7 @@ async fn put_in_place(
             install::find_subfolder(&staging.path().join(TREE), &subfolder).map_err(io_failure)?;
         install::install(&tree, &destination, as_file, owner, &packed).map_err(io_failure)
     };
-    tokio::task::spawn_blocking(install).await.map_err(|error| permanent(error.to_string()))?
+    TRANSFERS.spawn(install).await.map_err(|error| permanent(error.to_string()))?
 }
 
 fn unpack_download(

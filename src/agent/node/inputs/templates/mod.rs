@@ -15,6 +15,7 @@ use super::vault_token::VaultToken;
 use crate::agent::node::driver::permanent;
 use crate::agent::node::environment::Environment;
 use crate::agent::node::lifecycle::{RenderedFrom, StartFailure, TaskRequest};
+use crate::agent::node::threads::RENDERINGS;
 use crate::model::{QueryKind, Time, Variable};
 use crate::spec::template::{self, RenderOutcome, Rendering, TemplateInputs};
 use state::{MAX_TOTAL_BYTES, TemplateState, template_error, too_large};
@@ -66,7 +67,7 @@ impl Templates {
             }
             let (answers, environment) = (self.watcher.answers.clone(), self.environment.clone());
             let (text, spec) = (state.text.clone(), state.spec.clone());
-            let work = tokio::task::spawn_blocking(move || {
+            let work = RENDERINGS.spawn(move || {
                 let render_inputs = TemplateInputs {
                     answers: &answers,
                     env: &|name| environment.lookup(name).map(String::from),

@@ -177,10 +177,15 @@ impl TemplateState {
     ) -> Result<(), StartFailure> {
         let Some(content) = self.pending_content(inputs).cloned() else { return Ok(()) };
         let destination = self.spec.destination().to_owned();
+        // Addresses change often. If no task is told of them, the record need not follow each change:
+        // without a digest, the next agent compares the contents.
+        let is_silent = is_running
+            && self.spec.change_mode() == ChangeMode::Noop
+            && self.reads.iter().all(|it| it.subject.is_discovery());
         // The next agent must know of the change, even if this one dies right after the write.
         let announce = inputs.stored.update(|record| {
             record.rendered_from.entry(destination.clone()).and_modify(String::clear);
-            record.unannounced.extend(is_running.then(|| self.input()));
+            record.unannounced.extend((is_running && !is_silent).then(|| self.input()));
         });
         announce.await;
         let Template { uid, gid, .. } = self.spec;
@@ -191,7 +196,8 @@ impl TemplateState {
         written
             .map_err(|error| io_failure(&template_error(&self.spec, "cannot write it"), &error))?;
         (self.written, self.written_values) = (Some(content), Some(self.values.clone()));
-        inputs.stored.get().rendered_from.insert(destination, self.digest.clone());
+        let digest = if is_silent { String::new() } else { self.digest.clone() };
+        inputs.stored.get().rendered_from.insert(destination, digest);
         Ok(())
     }
 }
