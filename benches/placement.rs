@@ -46,7 +46,7 @@ fn million(report: &mut Report) {
     })
     .into_iter();
     report.heading(&[
-        "On nodes of 20 allocations",
+        "With a node for each 20 allocations",
         "100,000 allocations",
         "1,000,000",
         "Ratio",

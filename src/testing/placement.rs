@@ -43,7 +43,7 @@ pub(super) fn simulated_node(id: &NodeId) -> Node {
         node_pool: "default".into(),
         drivers: [("raw_exec".into(), driver)].into(),
         capacity: Capacity {
-            cpu_mhz: 3_200,
+            cpu_mhz: 80_000,
             memory_mb: 160_000,
             disk_mb: 1_000_000,
             ..Capacity::default()

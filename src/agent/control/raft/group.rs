@@ -116,18 +116,14 @@ impl RaftGroup {
     /// Returns once a snapshot that has all the applied entries is on disk.
     pub async fn take_snapshot(&self) -> Result<(), RaftError> {
         let (raft, applied) = (self.raft()?, self.replica.applied().last_log_id);
-        let mut metrics = raft.metrics();
-        loop {
-            let before = metrics.borrow_watched().snapshot;
-            if before >= applied {
-                return Ok(());
-            }
+        // openraft drops a trigger that comes while it has another offer out.
+        while raft.metrics().borrow_watched().snapshot < applied {
             self.raft.read().iter().for_each(|(_, store)| store.count_log_as_long());
             raft.trigger().snapshot().await.map_err(unavailable)?;
-            while metrics.borrow_watched().snapshot == before {
-                metrics.changed().await.map_err(unavailable)?;
-            }
+            let wait = raft.wait(Some(Duration::from_secs(1)));
+            let _ = wait.metrics(|it| it.snapshot >= applied, "a snapshot").await;
         }
+        Ok(())
     }
 }
 
