@@ -31,6 +31,10 @@ use crate::model::{Nanos, NodeId};
 /// After this long the agent answers on its socket, even if it has found no quorum to register
 /// with.
 const REGISTER_TIMEOUT: Duration = Duration::from_secs(2);
+/// The same for an agent that cannot find out whether its tasks still run.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a stopping agent waits for its last writes.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(20);
 /// How long a removed member waits for its tasks to stop.
 const STOP_TASKS_TIMEOUT: Duration = Duration::from_secs(600);
 /// A removed member waits this long before it exits, so that the request that removed it can still
@@ -115,7 +119,10 @@ pub async fn run(data_dir: &DataDir, options: AgentOptions) -> Result<(), AgentE
         (None, Some(listener)) => agent.found_cluster(listener).await?,
         (None, None) => {}
     }
-    let _ = timeout(REGISTER_TIMEOUT, agent.link.until_registered()).await;
+    // The command that has started the agent must not be told that tasks run which have ended.
+    if timeout(REGISTER_TIMEOUT, agent.link.until_registered()).await.is_ok() {
+        let _ = timeout(REPORT_TIMEOUT, agent.node.until_reported()).await;
+    }
 
     let socket = data_dir.socket()?;
     // This process holds the lock, so any existing socket was left by an agent that died.
@@ -142,13 +149,19 @@ pub async fn run(data_dir: &DataDir, options: AgentOptions) -> Result<(), AgentE
     agent.stop.cancel();
     api.abort();
     let _ = std::fs::remove_file(&socket.path);
-    agent.node.shutdown().await;
-    if let Some(cause) = server_died {
+    let shut_down = async {
+        agent.node.shutdown().await;
+        if server_died.is_none() {
+            stop_server.cancel();
+            let _ = serving.await;
+        }
+    };
+    let is_late = timeout(SHUTDOWN_TIMEOUT, shut_down).await.is_err();
+    let unfinished = || format!("its last writes have not ended within {SHUTDOWN_TIMEOUT:?}");
+    if let Some(cause) = server_died.or_else(|| is_late.then(unfinished)) {
         let why = format!("the agent stops, and its tasks keep running: {cause}");
         return Err(WriteError::Unavailable(why).into());
     }
-    stop_server.cancel();
-    let _ = serving.await;
     if !agent.removed.is_cancelled() {
         tracing::info!("stopped; its tasks keep running");
     }

@@ -65,7 +65,8 @@ fn load(source: &Source, verbose: bool) -> Result<LoadedSource, Failure> {
     let Sources { mut loaded, failures, .. } = Sources::load(source, verbose)?;
     failures.finish(Exit::Done)?;
     let mut first = loaded.remove(0);
-    first.jobs.extend(loaded.into_iter().flat_map(|it| it.jobs));
+    first.jobs =
+        first.jobs.iter().chain(loaded.iter().flat_map(|it| it.jobs.iter())).cloned().collect();
     Ok(first)
 }
 
@@ -137,7 +138,7 @@ async fn check_target(target: &Target, desired: Option<&LoadedSource>) -> CheckR
     let connection = target.connect().await.map_err(|it| or_hint(it, hint))?;
     let jobs = connection.client.jobs().await.map_err(|it| or_hint(it, hint))?;
     for namespace in std::collections::BTreeSet::from_iter(
-        desired.iter().flat_map(|it| &it.jobs).map(|it| it.job.namespace()),
+        desired.iter().flat_map(|it| it.jobs.iter()).map(|it| it.job.namespace()),
     ) {
         connection.client.check_can_list_jobs(namespace).await.map_err(|it| or_hint(it, hint))?;
     }

@@ -129,8 +129,9 @@ fn against_revision(
         })?;
     let dropped =
         Vec::from_iter(plans.iter().flat_map(|it| &it.steps).filter_map(|it| it.key.as_job()));
-    let jobs =
-        Vec::from_iter(change.iter().flat_map(|it| &it.jobs).map(|it| it.job.key()).chain(dropped));
+    let jobs = Vec::from_iter(
+        change.iter().flat_map(|it| it.jobs.iter()).map(|it| it.job.key()).chain(dropped),
+    );
     if sources.failures.list.is_empty() {
         prepare::refuse_unmatched(&source.only_jobs.unmatched(&jobs))?;
     }

@@ -1,6 +1,7 @@
 //! `trueup render` prints jobs as Nomad's JSON.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Serialize;
 
@@ -48,10 +49,10 @@ pub fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     let (jobs, failures) = if Path::new(&args.source).is_file() {
         let (jobs, warnings) = source.load_unvalidated().map_err(diagnostics::failure)?;
         diagnostics::print(&warnings);
-        (jobs, Failures::default())
+        (Vec::from_iter(jobs.into_iter().map(Arc::new)), Failures::default())
     } else {
         let Sources { loaded, failures, .. } = Sources::of(source.load_all(), false)?;
-        (loaded.into_iter().flat_map(|it| it.jobs).collect(), failures)
+        (loaded.iter().flat_map(|it| it.jobs.to_vec()).collect(), failures)
     };
     if failures.list.is_empty() {
         if jobs.is_empty() {
@@ -69,9 +70,7 @@ pub fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
                 origin.as_deref().unwrap_or("its default")
             )));
         }
-        let json = serde_json::to_string_pretty(&Rendered {
-            job: std::sync::Arc::unwrap_or_clone(it.job),
-        });
+        let json = serde_json::to_string_pretty(&Rendered { job: Job::clone(&it.job) });
         output::result(&escape_controls(
             &json.map_err(|error| Failure::new(Exit::Unexpected, error))?,
         ));

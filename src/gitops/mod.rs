@@ -33,6 +33,7 @@ pub mod set;
 pub mod sops;
 pub mod source;
 pub mod status;
+pub mod status_cache;
 mod status_text;
 pub mod sync;
 pub mod target;

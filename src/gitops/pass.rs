@@ -1,4 +1,4 @@
-//! The one pass that `plan`, `apply`, `reconcile`, the watcher, `destroy` and `status` share.
+//! The one pass that `plan`, `apply`, `reconcile`, the watcher and `destroy` share.
 //! [`Pass::prepare`] reads and plans, and writes nothing. [`Prepared::execute`] writes, and
 //! decides nothing.
 
@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::plan::{
     self, AttemptId, Draft, Evidence, History, Intent, Lineage, Namesake, Observed, Plan,
-    PlanOptions, Purpose, Scope, SourceUpdate, WatchOptions,
+    PlanCache, PlanOptions, Purpose, Scope, SourceUpdate, WantedJob, WatchOptions,
 };
 use super::reconcile::former_source_warnings;
 use super::reconcile::{
@@ -21,11 +21,12 @@ use super::source::{EnclosingSource, LoadError, LoadedSource, Source};
 use super::text::timestamp;
 use crate::api::record::SourceRollback;
 use crate::model::Secrets;
-use crate::model::{DeployWindow, Preview, Redactor, Relation, ResourceKey, Time, short_id};
+use crate::model::{
+    DeployWindow, JobKey, Preview, Redactor, Relation, ResourceKey, Time, short_id,
+};
 
 #[derive(Clone, Default)]
 pub struct Pass {
-    /// The default intent asks for nothing, and is how `status` observes every source.
     pub intent: Arc<Intent>,
     pub mode: Mode,
     pub overrides: GuardOverrides,
@@ -38,6 +39,8 @@ pub struct Pass {
     /// What an earlier source of the same run is about to write.
     pub written_earlier: BTreeSet<ResourceKey>,
     pub redactor: Redactor,
+    /// What the last pass of a watcher has left. That pass must have had the same redactor.
+    pub cache: Option<Arc<PlanCache>>,
 }
 
 #[derive(Clone, Default)]
@@ -58,6 +61,8 @@ pub struct Prepared {
     pub(super) plan: Plan,
     pub(super) observed: Observed,
     pub(super) redactor: Redactor,
+    /// For the next pass.
+    pub(super) cache: Option<Arc<PlanCache>>,
 }
 
 impl Prepared {
@@ -163,22 +168,33 @@ impl Pass {
         reader: &dyn ClusterReader,
         observer: &mut Observer,
     ) -> Result<Prepared, PassError> {
-        self.intent.share_secrets(&self.redactor);
-        let prepared = self.observe_and_plan(reader, observer).await;
-        prepared.map_err(|error| PassError::new(error, &self.redactor))
+        let mut cache = self.cache.as_deref();
+        let earlier = cache.map(|it| it.intent.jobs.clone()).unwrap_or_default();
+        self.intent.share_secrets_since(&earlier, &self.redactor);
+        loop {
+            let prepared = self.observe_and_plan(reader, observer, cache.take()).await;
+            if let Some(it) = prepared.map_err(|error| PassError::new(error, &self.redactor))? {
+                return Ok(it);
+            }
+        }
     }
 
+    /// Returns `None` only if the cache has left out jobs that turn out to matter.
     async fn observe_and_plan(
         &self,
         reader: &dyn ClusterReader,
         observer: &mut Observer,
-    ) -> Result<Prepared, ReconcileError> {
-        let mut observed = observer.observe(reader, &self.intent).await?;
+        cache: Option<&PlanCache>,
+    ) -> Result<Option<Prepared>, ReconcileError> {
+        let choose = |observed: &Observed| cache?.jobs_to_plan(&self.intent, observed);
+        let mut observed = observer.observe_only(reader, &self.intent, &choose).await?;
         let enclosing = self.as_part_of_enclosing_source(&observed);
-        let intent = enclosing.as_ref().unwrap_or(&self.intent);
+        let whole = enclosing.as_ref().unwrap_or(&self.intent);
         if enclosing.is_some() {
-            observed = observer.observe(reader, intent).await?;
+            observed = observer.observe(reader, whole).await?;
         }
+        let part = observed.only.as_ref().map(|(jobs, _)| whole.with_only(jobs));
+        let intent = part.as_ref().unwrap_or(whole);
         learn_replaced(&observed, &self.redactor);
         let history = self.history.as_deref();
         let namesake = history.and_then(|it| Namesake::of(intent, &observed, it));
@@ -205,10 +221,26 @@ impl Pass {
             ..self.overrides.options(intent)?
         };
         let mut draft = Draft::new(intent, &observed, &options);
+        let cache = draft.dirty_jobs.take().map(|dirty| {
+            Arc::new(PlanCache {
+                intent: self.intent.clone(),
+                listings: observed.listings(),
+                dirty,
+            })
+        });
+        if part.is_some() && cache.is_none() {
+            return Ok(None);
+        }
         let (placements, warnings) =
             placements(reader, &draft, intent, &observed, &options).await?;
-        draft.warn(warnings);
-        let mut plan = draft.finish(placements);
+        // So every test of a watcher shows that the cache changes no plan.
+        let expected = (cfg!(any(test, debug_assertions)) && part.is_some()).then(|| {
+            let observed = observed.with_every_job();
+            Draft::new(whole, &observed, &options).finish(placements.clone(), warnings.clone())
+        });
+        let mut plan = draft.finish(placements, warnings);
+        plan.unchanged += whole.jobs.len() - intent.jobs.len();
+        expected.inspect(|it| assert_eq!(plan, *it, "the cache has changed a plan"));
         check_destroy_has_a_job(intent, &observed)?;
         check_holds_fit(&plan)?;
 
@@ -241,7 +273,7 @@ impl Pass {
             );
         }
         plan.warnings.extend(warnings.iter().map(|warning| self.redactor.redact(warning)));
-        Ok(Prepared { plan, observed, redactor: self.redactor.clone() })
+        Ok(Some(Prepared { plan, observed, redactor: self.redactor.clone(), cache }))
     }
 
     /// Without a `trueup.hcl`, nothing on disk says which folder is a file's source. The record of
@@ -256,14 +288,16 @@ impl Pass {
             None => !is_in_use(&intent.owner) && is_in_use(&source.owner),
         })?;
         let mut intent = Intent { owner: source.owner.clone(), ..intent.clone() };
-        let files = intent.jobs.values_mut().map(|it| &mut it.file).chain(&mut intent.only_file);
-        files.for_each(|file| file.insert_str(0, &source.prefix));
-        Some(intent)
+        intent.only_file.iter_mut().for_each(|file| file.insert_str(0, &source.prefix));
+        let moved = |(key, it): (&JobKey, &WantedJob)| {
+            (key.clone(), WantedJob { file: source.prefix.clone() + &it.file, ..it.clone() })
+        };
+        Some(Intent { jobs: intent.jobs.iter().map(moved).collect(), ..intent })
     }
 }
 
 /// A task that is still running may print the value that this pass replaces.
-fn learn_replaced(observed: &Observed, redactor: &Redactor) {
+pub(super) fn learn_replaced(observed: &Observed, redactor: &Redactor) {
     let secret =
         observed.variables.values().filter(|it| it.record.as_ref().is_none_or(|it| !it.is_plain));
     let items = secret.flat_map(|it| &it.items);

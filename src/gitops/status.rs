@@ -8,13 +8,14 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::OnceCell;
 
 use super::lock_state::LockState;
-use super::pass::{Pass, Prepared};
-use super::plan::{Drift, Observed};
+use super::pass::learn_replaced;
+use super::plan::{Drift, Intent, Observed};
 use super::reconcile::{
     EventStore, FailingTasks, Health, HealthFacts, JobView, Judgement, Observer, PassError,
-    Subject, UnavailableVolume, learn_job_secrets, learn_variable_secrets,
+    ReconcileError, Subject, UnavailableVolume, learn_job_secrets, learn_variable_secrets,
 };
 use super::running_commit::running_commit;
+use super::status_cache::StatusCache;
 use super::sync::{SyncFacts, SyncState, is_still_waiting};
 use super::task_messages::{hide_replaced_values, redact_messages};
 use crate::api::client::{Client, ClientResult};
@@ -40,6 +41,13 @@ pub struct ClusterStatus {
     pub jobs: Vec<JobStatus>,
     pub sources: Vec<SourceRecord>,
     pub locks: Vec<LockState>,
+}
+
+pub struct StatusChanges {
+    pub jobs: Vec<JobStatus>,
+    /// If it is set, only these jobs were looked at. One that is not in `jobs` is not selected.
+    pub only: Option<BTreeSet<JobKey>>,
+    pub cache: StatusCache,
 }
 
 /// A job's sync state and health, with the facts that they were worked out from.
@@ -103,20 +111,60 @@ impl StatusReader {
         client: &Client,
         selection: &Selection,
     ) -> Result<ClusterStatus, PassError> {
-        let pass = Pass { redactor: self.redactor.clone(), ..Pass::default() };
-        let Prepared { observed, .. } = pass.prepare(client, &mut self.observer).await?;
-        let status = self.read_jobs(client, selection, observed).await;
-        status.map_err(|error| PassError::new(error, &self.redactor))
+        let read = async {
+            let (observed, locks) = self.observe(client, None).await?;
+            Ok::<_, ReconcileError>(self.read_jobs(client, selection, &observed, locks).await?)
+        };
+        read.await.map_err(|error| PassError::new(error, &self.redactor))
+    }
+
+    /// Like `read`, but it may leave out the jobs that are as they were when `cache` was made. That
+    /// must have been for the same selection.
+    pub async fn read_changes(
+        &mut self,
+        client: &Client,
+        selection: &Selection,
+        cache: Option<StatusCache>,
+    ) -> Result<StatusChanges, PassError> {
+        // On Nomad, a job's health can change while its entry in the listing does not.
+        let cache = cache.filter(|_| client.poll_interval().is_none());
+        let read = async {
+            let (mut observed, mut locks) = self.observe(client, cache.as_ref()).await?;
+            if cache.is_some_and(|it| !it.is_valid(&observed, &locks)) {
+                (observed, locks) = self.observe(client, None).await?;
+            }
+            let jobs = self.read_jobs(client, selection, &observed, locks.clone()).await?.jobs;
+            let dirty = jobs.iter().filter(|it| it.may_change_unseen()).map(JobStatus::key);
+            let cache = StatusCache::new(&observed, &locks, dirty.collect());
+            Ok::<_, ReconcileError>(StatusChanges {
+                jobs,
+                only: observed.only.map(|it| it.0),
+                cache,
+            })
+        };
+        read.await.map_err(|error| PassError::new(error, &self.redactor))
+    }
+
+    async fn observe(
+        &mut self,
+        client: &Client,
+        cache: Option<&StatusCache>,
+    ) -> Result<(Observed, Vec<LockState>), ReconcileError> {
+        let choose = |observed: &Observed| Some(cache?.jobs_to_read(observed));
+        let observed = self.observer.observe_only(client, &Intent::default(), &choose).await?;
+        learn_replaced(&observed, &self.redactor);
+        Ok((observed, LockState::list(client).await?))
     }
 
     async fn read_jobs(
         &mut self,
         client: &Client,
         selection: &Selection,
-        observed: Observed,
+        observed: &Observed,
+        mut locks: Vec<LockState>,
     ) -> ClientResult<ClusterStatus> {
-        let mut locks = LockState::list(client).await?;
-        let sync = SyncFacts::new(&observed, &locks);
+        let only = observed.only.as_ref().map(|it| &it.0);
+        let sync = SyncFacts::new(observed, &locks);
         let active = observed.jobs.iter().filter(|(_, it)| it.parent_id.is_empty() && !it.stop);
         let all = sync.jobs().chain(active.map(|(key, _)| key.clone())).filter(|key| {
             (selection.owners.is_empty()
@@ -124,12 +172,13 @@ impl StatusReader {
                     .owner_of(key)
                     .is_some_and(|it| selection.owners.iter().any(|owner| owner == it)))
                 && selection.namespace.as_ref().is_none_or(|it| key.namespace == *it)
+                && only.is_none_or(|it| it.contains(key))
         });
         let keys: BTreeSet<_> =
             selection.job.clone().map_or_else(|| all.collect(), |key| [key].into());
-        let readings = self.readings(client, &keys, &observed, selection.job.is_some()).await?;
+        let readings = self.readings(client, &keys, observed, selection.job.is_some()).await?;
         let status = |(key, reading): (&JobKey, &Arc<JobReading>)| {
-            JobStatus::new(key, reading.clone(), &observed, &sync, &self.redactor)
+            JobStatus::new(key, reading.clone(), observed, &sync, &self.redactor)
         };
         let mut jobs = Vec::from_iter(readings.iter().map(status));
         jobs.sort_by_key(|it| {
@@ -139,7 +188,13 @@ impl StatusReader {
                 matches!(it.sync, SyncState::InSync | SyncState::Unmanaged),
             )
         });
-        self.known.iter_mut().for_each(|known| known.clone_from(&readings));
+        if let Some(known) = &mut self.known {
+            match only {
+                Some(keys) => keys.iter().for_each(|key| drop(known.remove(key))),
+                None => known.clear(),
+            }
+            known.extend(readings);
+        }
 
         let owners = BTreeSet::from_iter(jobs.iter().flat_map(|it| &it.owner));
         let is_selected = |owner: &String, namespace: &String| {
@@ -157,7 +212,7 @@ impl StatusReader {
         sources.retain(|it| is_selected(&it.owner, &it.namespace));
         for source in &mut sources {
             source.waiting.retain(|it| {
-                is_still_waiting(it, &observed)
+                is_still_waiting(it, observed)
                     && selection
                         .namespace
                         .as_ref()
@@ -271,7 +326,7 @@ impl StatusReader {
             let id = if stub.parent_id.is_empty() { &stub.id } else { &stub.parent_id };
             all.entry(JobKey::new(&stub.namespace, id)).or_default().stubs.push(stub.clone());
         }
-        for (key, record) in &observed.records {
+        for (key, record) in observed.records.iter() {
             all.entry(key.clone()).or_default().record = record.stamp.index;
         }
         let launches = |it: &Arc<JobStub>| (it.periodic || it.parameterized_job) && !it.stop;
@@ -354,6 +409,14 @@ impl JobStatus {
             why,
             is_down,
         }
+    }
+
+    /// Whether it may change while its record and its entry in the listing stay the same.
+    fn may_change_unseen(&self) -> bool {
+        !self.reading.is_at_rest()
+            || self.launches().next().is_some()
+            || self.stub.as_ref().is_some_and(|it| it.periodic || it.parameterized_job)
+            || self.record.as_ref().is_some_and(|it| it.attempt.is_in_flight())
     }
 
     /// Unlike `subject`, it is not masked.

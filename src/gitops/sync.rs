@@ -3,8 +3,8 @@
 
 use super::lock_state::LockState;
 use super::plan::{Drift, JobState, Observed};
-use crate::api::record::{JobPhase, SourceRecord, Waiting};
-use crate::model::{JobKey, ResourceKey, short_id};
+use crate::api::record::{JobPhase, ResourceRecord, SourceRecord, SourceState, Stamp, Waiting};
+use crate::model::{JobKey, ResourceKey, Variable, short_id};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SyncState {
@@ -43,6 +43,34 @@ pub struct SyncFacts<'a> {
     stale: Vec<&'a str>,
     /// The changes that are still waiting, each with its source.
     waiting: std::collections::BTreeMap<&'a ResourceKey, (&'a str, &'a Waiting)>,
+}
+
+/// All that a job's sync depends on, besides the job and its own record.
+#[derive(PartialEq)]
+pub struct SourceFacts {
+    sources: Vec<SourceRecord>,
+    watched: Vec<(String, bool, Vec<Waiting>)>,
+    resources: Vec<ResourceRecord>,
+    unreadable: Vec<Variable>,
+}
+
+impl SourceFacts {
+    pub fn of(observed: &Observed, locks: &[LockState]) -> Self {
+        // Every commit changes these.
+        let without_commit = |it: &SourceRecord| {
+            let state = SourceState { applied: Vec::new(), ..it.state.clone() };
+            SourceRecord { state, stamp: Stamp::default(), ..it.clone() }
+        };
+        let watched = locks.iter().filter(|it| it.is_watched());
+        Self {
+            sources: observed.sources.iter().map(without_commit).collect(),
+            watched: watched
+                .map(|it| (it.owner.clone(), it.staleness.is_some(), it.refused.clone()))
+                .collect(),
+            resources: observed.resource_records().cloned().collect(),
+            unreadable: observed.unreadable.iter().map(|it| it.location.clone()).collect(),
+        }
+    }
 }
 
 /// A pass lists what is waiting when it begins and ends. A step, or a command for one file, may have

@@ -1,7 +1,9 @@
 //! What a command says of its own work is true: in the plan's last line, while it waits, and at its end.
 
-use trueup::testing::Sandbox;
 use trueup::testing::jobs::{batch, crashing, service};
+use trueup::testing::{Sandbox, is_alive, signal, until, until_true};
+
+use crate::support::blocks::script_config;
 
 fn local() -> Sandbox {
     let mut sandbox = Sandbox::new();
@@ -42,14 +44,41 @@ fn a_command_that_stops_waiting_says_what_becomes_of_its_own_work() {
 fn a_job_that_the_agent_is_starting_again_is_seen_to_be_healthy_without_a_warning() {
     let sandbox = local();
     // The task waits for its first step, so that `apply` finds it starting.
-    let first = "task \"first\" {\ndriver = \"raw_exec\"\nlifecycle { hook = \"prestart\" }\n\
-                 config {\ncommand = \"/bin/sleep\"\nargs = [\"0.5\"]\n}\n}";
-    sandbox.put(service("web", "1").group(first));
+    let first = format!(
+        "task \"first\" {{\ndriver = \"raw_exec\"\nlifecycle {{ hook = \"prestart\" }}\n{}\n}}",
+        script_config(&format!(
+            "until [ -e {} ]; do sleep 0.05; done",
+            sandbox.path("go").display()
+        ))
+    );
+    sandbox.put(service("web", "1").group(&first));
+    sandbox.write("go", "");
     sandbox.ok(&["apply"]);
     sandbox.ok(&["agent", "stop", "--drain"]);
-    let said = sandbox.ok(&["apply"]).never_says("warning").stderr;
+    sandbox.remove("go");
+    let apply = sandbox.spawn(&["apply"]);
+    apply.until_it_says("web: ");
+    sandbox.write("go", "");
+    let said = apply.finish().exits(0).never_says("warning").stderr;
     let last = said.lines().rfind(|line| line.contains("web: "));
-    assert!(last.is_none_or(|it| it.ends_with("web: healthy at version 0")), "{said}");
+    assert!(last.is_some_and(|it| it.ends_with("web: healthy at version 0")), "{said}");
+}
+
+#[test]
+fn a_job_that_has_ended_while_no_agent_ran_is_not_taken_to_be_running() {
+    let sandbox = local();
+    let (pid, stop) = (sandbox.path("pid"), sandbox.path("stop"));
+    let script =
+        format!("[ -e {} ] && exit 1; echo $$ > {}; exec sleep 600", stop.display(), pid.display());
+    sandbox.put(service("web", "1").script(&script));
+    sandbox.ok(&["apply"]);
+    let pid =
+        until("the task has begun", || std::fs::read_to_string(&pid).ok()?.trim().parse().ok());
+    sandbox.kill_agent();
+    sandbox.write("stop", "");
+    signal(pid, rustix::process::Signal::KILL);
+    until_true("the task has ended", || !is_alive(pid));
+    sandbox.run(&["apply"]).exits(5).says("web: failed");
 }
 
 #[test]

@@ -260,6 +260,35 @@ fn an_outage_after_a_failed_canary_is_told_and_so_is_its_end() {
     assert_eq!(next_of_health()["event"], "recovery");
 }
 
+#[test]
+fn a_watchers_metrics_follow_the_jobs_that_change_and_keep_the_others() {
+    let sandbox = Sandbox::new();
+    ["api", "db", "web"].iter().for_each(|name| sandbox.put(service(name, "1")));
+    sandbox.commit("Start");
+    let watcher = sandbox.watch_in_sync(&["--ref", "main", "--metrics-listen", "127.0.0.1:0"]);
+    let port = port_after(&watcher, "/health");
+    let until_in_sync = |expected: &[(&str, u8)]| {
+        let line = |(job, value): &(&str, u8)| {
+            format!(r#"trueup_watch_job_in_sync{{namespace="default",job_id="{job}"}} {value}"#)
+        };
+        until(&format!("the metrics have {expected:?}"), || {
+            let metrics = http_get(port, "/metrics")?;
+            let mut lines =
+                Vec::from_iter(metrics.lines().filter(|it| it.contains("job_in_sync{")));
+            lines.sort_unstable();
+            (lines == Vec::from_iter(expected.iter().map(line))).then_some(())
+        });
+    };
+    until_in_sync(&[("api", 1), ("db", 1), ("web", 1)]);
+    sandbox.ok(&["suspend", "db"]);
+    until_in_sync(&[("api", 1), ("db", 0), ("web", 1)]);
+    sandbox.remove("web.nomad.hcl");
+    sandbox.commit("Drop one");
+    until_in_sync(&[("api", 1), ("db", 0)]);
+    sandbox.ok(&["resume", "db"]);
+    until_in_sync(&[("api", 1), ("db", 1)]);
+}
+
 mod promtool {
     use super::*;
 

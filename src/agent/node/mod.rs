@@ -68,7 +68,7 @@ pub use settings::{Settings, SettingsError};
 pub use upstream::{Upstream, UpstreamError};
 
 use crate::api::Assignment;
-use crate::model::{Node, NodeId};
+use crate::model::{ClientStatus, Node, NodeId};
 use context::Context;
 
 /// Calls of `Handle::refresh` that are closer together than this share one fingerprint.
@@ -231,6 +231,23 @@ impl Handle {
         unended
             .map(|(id, it)| it.assigned().map_or(id.to_string(), |it| it.alloc.name.clone()))
             .collect()
+    }
+
+    /// Returns once the servers have heard what has become of the allocations that they took to be
+    /// running here. Those may have ended while no agent ran, as they do in a reboot.
+    pub async fn until_reported(&self) {
+        let Context { assignment, outbox, .. } = &*self.context;
+        let first =
+            assignment.subscribe().wait_for(Option::is_some).await.ok().and_then(|it| it.clone());
+        let allocs = first.iter().flat_map(|it| &it.allocations).map(|it| &it.alloc);
+        for alloc in allocs.filter(|it| it.client_status == ClientStatus::Running) {
+            let Some(tracked) = self.context.tracked(&alloc.id) else { continue };
+            // An end is posted just after it has been marked.
+            if tracked.checked.run_until_cancelled(tracked.ended()).await.is_some() {
+                outbox.post_again(&alloc.id);
+            }
+            outbox.until_delivered(&alloc.id).await;
+        }
     }
 
     /// Returns once the node has an assignment with nothing to run, and every allocation has ended.

@@ -1,7 +1,7 @@
 //! The allocation runner. It feeds events to `lifecycle` and stores the new state. Only then does
 //! it carry out the effects and report to the server.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
@@ -65,6 +65,8 @@ struct Runner {
     /// The tasks whose last run has ended and has yet to be released.
     to_release: Vec<String>,
     active: BTreeMap<String, ActiveRun>,
+    /// The adopted tasks of which the driver has yet to say whether they still run.
+    unchecked: BTreeSet<String>,
     /// The releases in progress, by task. A task's next run waits for the release of its last one.
     releasing: BTreeMap<String, AbortOnDropHandle<()>>,
     probes: BTreeMap<ProbeId, AbortOnDropHandle<()>>,
@@ -125,6 +127,7 @@ pub async fn run(
         reported: None,
         effects: Vec::new(),
         active: BTreeMap::new(),
+        unchecked: BTreeSet::new(),
         releasing: BTreeMap::new(),
         probes: BTreeMap::new(),
         blocker: None,
@@ -144,6 +147,9 @@ pub async fn run(
             return;
         }
         runner.publish();
+        if runner.unchecked.is_empty() {
+            runner.tracked.checked.cancel();
+        }
         let due = runner.record.lifecycle.wake_at().map(|time| (time - clock.monotonic()).to_std());
         let pause = due.into_iter().chain((!is_saved).then_some(SAVE_RETRY)).min();
         let (blocker, tracked) = (runner.blocker.clone(), runner.tracked.clone());
@@ -257,10 +263,16 @@ impl Runner {
                 self.step(Event::Requested { task: &task, run, request });
             }
             RunnerMessage::Task(task, update) => {
-                let is_last = !matches!(
-                    update,
-                    TaskUpdate::Waiting(_) | TaskUpdate::Fetching(_) | TaskUpdate::Started(_)
-                );
+                if !matches!(update, TaskUpdate::Started(_)) {
+                    self.unchecked.remove(&task);
+                }
+                let is_last = match update {
+                    TaskUpdate::Alive => return,
+                    TaskUpdate::Waiting(_) | TaskUpdate::Fetching(_) | TaskUpdate::Started(_) => {
+                        false
+                    }
+                    _ => true,
+                };
                 if is_last && self.active.remove(&task).is_some() {
                     self.to_release.push(task.clone());
                     self.durability = Durability::PowerCut;
@@ -302,7 +314,10 @@ impl Runner {
                 }
                 (Effect::Start { task, .. }, Ok(())) => self.start_or_adopt(task, desired.clone()),
                 (Effect::Prefetch { task, run }, _) => self.prefetch(task, run, desired.clone()),
-                (Effect::Adopt { task, .. }, _) => self.start_or_adopt(task, None),
+                (Effect::Adopt { task, .. }, _) => {
+                    self.unchecked.insert(task.clone());
+                    self.start_or_adopt(task, None);
+                }
                 (Effect::Stop { task, signal }, _) => {
                     self.instruct(&task, RunInstruction::Stop(signal))
                 }

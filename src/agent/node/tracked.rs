@@ -7,6 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 pub use super::plan::DesiredState;
 use super::run_handle::RunHandle;
@@ -21,6 +22,8 @@ pub struct TrackedAlloc {
     /// This is `None` while the server does not list the allocation.
     pub desired: watch::Sender<Option<DesiredState>>,
     pub observed: watch::Sender<ObservedState>,
+    /// Cancelled once the runner has posted a report that rests on this agent's own look at the tasks.
+    pub checked: CancellationToken,
 }
 
 /// What the runner most recently published about its allocation.
@@ -50,6 +53,7 @@ impl TrackedAlloc {
             start_now: Notify::new(),
             desired: watch::Sender::new(None),
             observed: watch::Sender::default(),
+            checked: CancellationToken::new(),
         }
     }
 

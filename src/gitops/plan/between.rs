@@ -27,12 +27,14 @@ pub fn between(base: &Intent, head: &Intent, options: &PlanOptions) -> Plan {
         ..base.clone()
     };
     let options = &PlanOptions { ignore_windows: true, ..options.clone() };
-    Draft::new(head, &as_if_applied(&base, options), options).finish(BTreeMap::new())
+    Draft::new(head, &as_if_applied(&base, options), options).finish(BTreeMap::new(), Vec::new())
 }
 
 fn as_if_applied(intent: &Intent, options: &PlanOptions) -> Observed {
     let mut observed = Observed::default();
-    for step in Draft::new(intent, &Observed::default(), options).finish(BTreeMap::new()).steps {
+    for step in
+        Draft::new(intent, &Observed::default(), options).finish(BTreeMap::new(), Vec::new()).steps
+    {
         let hash = step.hash.unwrap_or_default();
         match step.change {
             Change::Job(change) => {
@@ -48,7 +50,7 @@ fn as_if_applied(intent: &Intent, options: &PlanOptions) -> Observed {
                 ];
                 let transitions = Vec::from_iter(change.record.opening.into_iter().chain(rollout));
                 let record = JobRecord::after_all(None, &transitions).flatten();
-                observed.records.extend(record.map(|record| (job.key(), record.into())));
+                record.into_iter().for_each(|it| observed.records.insert(job.key(), it.into()));
                 observed.jobs.insert(job.key(), running(&job).into());
                 observed
                     .details

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::previews::{ExpiredPreview, PreviewUpdate};
+use super::seen_records::SeenRecords;
 use super::step::Step;
 use crate::api::record::{Commit, SourceRecord, SourceState, Waiting};
 use crate::model::{JobKey, Redacted, Time};
@@ -65,18 +66,10 @@ pub enum SourceUpdate {
         is_whole: bool,
         /// Every record that the plan was made from. If `to` is new, they are compared with the
         /// cluster once it has been written, because an older run may have written in between.
-        records: Vec<SeenRecord>,
+        records: Box<SeenRecords>,
     },
     /// These records are deleted once every step is done.
     Delete(Vec<SourceRecord>),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SeenRecord {
-    pub namespace: String,
-    pub path: String,
-    pub index: u64,
-    pub is_own: bool,
 }
 
 impl Plan {

@@ -18,7 +18,7 @@ use super::rollback::{Holds, RollbackRules};
 use super::shell::shell_quote;
 use super::step::{Action, Fit, Step};
 use super::wanted_job::WantedJobPlanner;
-use super::{readers, volumes};
+use super::{cache, readers, volumes};
 use super::{source_update, unwanted_job, variables};
 use crate::api::Move;
 use crate::api::record::JobRecord;
@@ -33,6 +33,9 @@ pub struct Draft<'a> {
     clearance: Clearance,
     holds: Holds,
     warnings: Vec<String>,
+    /// What a [`PlanCache`](super::PlanCache) keeps. Without it, the draft is right only if no job
+    /// was left out.
+    pub dirty_jobs: Option<BTreeSet<JobKey>>,
 }
 
 /// What the target says about a job that a plan submits or waits for. It may also reject a volume.
@@ -50,6 +53,7 @@ pub enum Placement {
 impl<'a> Draft<'a> {
     pub fn new(intent: &'a Intent, observed: &'a Observed, options: &'a PlanOptions) -> Self {
         let mut steps = compare(intent, observed, options);
+        let dirty_jobs = cache::dirty_jobs(&steps, intent, observed, options);
         steps.retain(|(step, _)| intent.scope != Scope::Destroy || is_selected(step, intent));
         if let Some(file) = intent.only_file.as_ref().filter(|_| intent.scope == Scope::Destroy) {
             keep_only_current_job(&mut steps, file, intent, observed);
@@ -88,7 +92,7 @@ impl<'a> Draft<'a> {
         graph.set_aside(is_selected, &options.redactor);
         graph.block_dependents(&options.redactor);
         readers::link(&mut graph, intent, observed);
-        Self { intent, observed, options, graph, selected, clearance, holds, warnings }
+        Self { intent, observed, options, graph, selected, clearance, holds, warnings, dirty_jobs }
     }
 
     /// The steps that nothing has blocked so far.
@@ -97,12 +101,13 @@ impl<'a> Draft<'a> {
         steps.filter(|step| step.blocked_by.is_none() && self.selected.contains(&step.key))
     }
 
-    /// Adds what the target has said of a step, besides whether it fits.
-    pub fn warn(&mut self, warnings: Vec<String>) {
+    /// `warnings` are what the target has said of the steps, besides whether they fit.
+    pub fn finish(
+        mut self,
+        placements: BTreeMap<ResourceKey, Placement>,
+        warnings: Vec<String>,
+    ) -> Plan {
         self.warnings.extend(warnings);
-    }
-
-    pub fn finish(mut self, placements: BTreeMap<ResourceKey, Placement>) -> Plan {
         let Self { intent, observed, options, clearance, .. } = self;
         let redactor = &options.redactor;
         let mut needs_stopped = BTreeMap::new();

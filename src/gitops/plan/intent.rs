@@ -11,7 +11,7 @@ use crate::api::record::Policy;
 use crate::model::{ClusterObject, JobPatterns, JobSource, Siblings, SourceList};
 use crate::model::{
     DEFAULT_NAMESPACE, DeployWindow, DynamicVolume, Job, JobKey, Preview, Redactor, ResourceKey,
-    Secrets, SourceOrigin, Time,
+    Secrets, SharedMap, SourceOrigin, Time,
 };
 
 /// A variable's keys and values.
@@ -32,8 +32,7 @@ pub struct Intent {
     /// The commit that the source was read at.
     pub commit: Option<Commit>,
     /// All of the source's jobs, even if the scope is one file.
-    #[serde(with = "crate::model::pairs")]
-    pub jobs: BTreeMap<JobKey, WantedJob>,
+    pub jobs: SharedMap<JobKey, WantedJob>,
     /// The files and folders that exist but gave no job. The flag says whether `exclude` is the
     /// reason.
     #[serde(rename = "passed_over")]
@@ -93,13 +92,24 @@ impl Intent {
     /// Has the redactor mask the intent's secrets. `secrets` leaves out the values of encrypted
     /// files, because it is written to disk.
     pub fn share_secrets(&self, redactor: &Redactor) {
+        self.share_secrets_since(&SharedMap::default(), redactor);
+    }
+
+    /// The same for a redactor that has had the secrets of an intent with the jobs `earlier`.
+    pub fn share_secrets_since(&self, earlier: &SharedMap<JobKey, WantedJob>, redactor: &Redactor) {
         let items = self.variables.iter().filter(|it| !it.is_plain).flat_map(|it| &it.items);
+        let jobs = self.jobs.changed_keys(earlier);
         redactor.learn(|secrets| {
             secrets.extend(&self.secrets);
-            let names = self.jobs.keys().flat_map(|job| [&*job.id, &*job.namespace]);
+            let names = jobs.into_iter().flat_map(|job| [&*job.id, &*job.namespace]);
             secrets.keep_visible(names.chain([&*self.owner]));
             secrets.hide_items(items.flatten());
         });
+    }
+
+    /// A copy that lacks all jobs but these.
+    pub fn with_only(&self, jobs: &BTreeSet<JobKey>) -> Self {
+        Self { jobs: self.jobs.only(jobs), ..self.clone() }
     }
 
     pub fn default_namespace(&self) -> &str {
@@ -143,16 +153,18 @@ impl Intent {
 
     /// All that the source asks for.
     pub fn resources(&self) -> impl Iterator<Item = ResourceKey> {
-        let others = self
-            .volumes
-            .iter()
-            .map(|it| it.volume.key())
-            .chain(self.objects.iter().map(|it| it.object.key.clone()));
-        self.jobs
-            .keys()
-            .map(ResourceKey::from)
-            .chain(self.variables.iter().map(WantedVariable::key))
-            .chain(others)
+        self.jobs.keys().map(ResourceKey::from).chain(self.resources_besides_jobs())
+    }
+
+    /// The namespace of each of those, at least once.
+    pub fn namespaces(&self) -> impl Iterator<Item = String> {
+        self.jobs.namespaces().cloned().chain(self.resources_besides_jobs().map(|it| it.namespace))
+    }
+
+    fn resources_besides_jobs(&self) -> impl Iterator<Item = ResourceKey> {
+        (self.variables.iter().map(WantedVariable::key))
+            .chain(self.volumes.iter().map(|it| it.volume.key()))
+            .chain(self.objects.iter().map(|it| it.object.key.clone()))
     }
 
     /// The jobs that look like a dropped job under a new name: they say so, or have its file or id.

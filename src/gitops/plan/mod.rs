@@ -6,6 +6,7 @@
 
 mod between;
 mod block_reason;
+mod cache;
 mod change_set;
 mod draft;
 mod effects;
@@ -30,6 +31,7 @@ mod renames;
 mod resources;
 mod rollback;
 mod scaling;
+mod seen_records;
 mod shell;
 mod source_update;
 mod step;
@@ -43,7 +45,8 @@ pub use between::between;
 #[cfg(all(test, feature = "agent"))]
 pub use block_reason::Remedy;
 pub use block_reason::{BlockReason, Hold};
-pub use change_set::{Plan, Purpose, SeenRecord, SourceUpdate};
+pub use cache::PlanCache;
+pub use change_set::{Plan, Purpose, SourceUpdate};
 pub use draft::{Draft, Placement};
 pub use effects::{GroupEffect, Risk, Strategy};
 pub use intent::{
@@ -53,11 +56,14 @@ pub use job_state::{Drift, JobState};
 pub use lineage::{History, Lineage};
 pub use namesake::{Evidence, Namesake};
 pub use needs::{frees_enough_for, may_use, shares_a_port, shares_a_volume, static_ports};
-pub use observed::{JobDetail, Observed, SeenObject, SeenVariable, SeenVolume, UnreadableRecord};
+pub use observed::{
+    JobDetail, JobListings, Observed, SeenObject, SeenVariable, SeenVolume, UnreadableRecord,
+};
 pub use options::{AttemptId, PlanOptions, WatchOptions};
 #[cfg(all(test, feature = "agent"))]
 pub use planted::Fault;
 pub use previews::{ExpiredPreview, PreviewState, PreviewUpdate, PreviewUpdateKind};
+pub use seen_records::SeenRecords;
 pub use shell::shell_quote;
 pub use step::{
     Action, Cause, Change, Fit, JobChange, KeyChanges, Reaction, Reader, RecordWrites, Stage, Step,

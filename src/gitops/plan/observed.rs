@@ -1,6 +1,6 @@
 //! The state of the cluster that a plan is made against.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::intent::Items;
@@ -9,14 +9,16 @@ use crate::api::record::{
     JobPhase, JobRecord, PreviewsRecord, RecordError, ResourceRecord, SourceRecord,
 };
 use crate::model::ClusterObject;
-use crate::model::{Deployment, DynamicVolume, Job, JobKey, ResourceKey, Variable};
+use crate::model::{Deployment, DynamicVolume, Job, JobKey, ResourceKey, SharedMap, Variable};
 
 /// What a cluster has.
 #[derive(Clone, Debug, Default)]
 pub struct Observed {
-    pub jobs: BTreeMap<JobKey, Arc<JobStub>>,
+    pub jobs: SharedMap<JobKey, Arc<JobStub>>,
     /// The records of every source's jobs.
-    pub records: BTreeMap<JobKey, Arc<JobRecord>>,
+    pub records: SharedMap<JobKey, Arc<JobRecord>>,
+    /// If it is set, `jobs` and `records` have only these keys, and the rest is in these listings.
+    pub only: Option<(BTreeSet<JobKey>, JobListings)>,
     /// Filled in only for the jobs whose record does not prove that they are in sync.
     pub details: BTreeMap<JobKey, JobDetail>,
     /// Every variable that has a record or is wanted.
@@ -36,7 +38,55 @@ pub struct Observed {
     pub latest_job_deletion: u64,
 }
 
+/// Every job that a cluster lists, and every job's record.
+#[derive(Clone, Debug, Default)]
+pub struct JobListings {
+    pub jobs: SharedMap<JobKey, Arc<JobStub>>,
+    pub records: SharedMap<JobKey, Arc<JobRecord>>,
+}
+
+impl JobListings {
+    /// The jobs whose entry or record differs between the two.
+    pub fn changed_since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = &'a JobKey> {
+        let records = self.records.changed_keys(&earlier.records);
+        self.jobs.changed_keys(&earlier.jobs).into_iter().chain(records)
+    }
+}
+
 impl Observed {
+    /// Leaves out every other job and its record.
+    pub fn keep_only(&mut self, keys: BTreeSet<JobKey>) {
+        let listings = self.listings();
+        (self.jobs, self.records) = (self.jobs.only(&keys), self.records.only(&keys));
+        self.only = Some((keys, listings));
+    }
+
+    /// Undoes `keep_only`, and keeps what has been read since.
+    pub fn with_every_job(&self) -> Self {
+        let JobListings { mut jobs, records } = self.listings();
+        for key in self.only.iter().flat_map(|(keys, _)| keys) {
+            jobs.remove(key);
+            self.jobs.get(key).inspect(|it| jobs.insert(key.clone(), Arc::clone(it)));
+        }
+        Self { jobs, records, only: None, ..self.clone() }
+    }
+
+    pub fn listings(&self) -> JobListings {
+        match &self.only {
+            Some((_, listings)) => listings.clone(),
+            None => JobListings { jobs: self.jobs.clone(), records: self.records.clone() },
+        }
+    }
+
+    /// The namespaces in which a job has such a record, even a job that is left out.
+    pub fn namespaces_with(&self, is_wanted: impl Fn(&JobRecord) -> bool) -> Vec<String> {
+        let records = self.listings().records;
+        let has_one = |name: &&String| {
+            records.with_prefix(name, String::new()).any(|(_, record)| is_wanted(record))
+        };
+        records.namespaces().filter(has_one).cloned().collect()
+    }
+
     pub fn record(&self, job: &JobKey) -> Option<&JobRecord> {
         self.records.get(job).map(|it| &**it)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::change_set::{SeenRecord, SourceUpdate};
+use super::change_set::SourceUpdate;
 use super::guards::Clearance;
 use super::intent::{Intent, Scope};
 use super::lineage::Lineage;
@@ -10,10 +10,10 @@ use super::namesake;
 use super::observed::Observed;
 use super::options::PlanOptions;
 use super::planted::Fault;
+use super::seen_records::SeenRecords;
 use super::step::Action;
 use super::step::{Cause, Step};
-use crate::api::record::{AppliedCommit, Record, SourceRollback, SourceState};
-use crate::model::Variable;
+use crate::api::record::{AppliedCommit, SourceRollback, SourceState};
 use crate::model::{DEFAULT_NAMESPACE, ResourceKind};
 
 /// How many branches that ask for the same thing are remembered.
@@ -58,7 +58,11 @@ pub fn plan(
     };
     let seen = seen.into_iter().next().map(Box::new);
     let is_new = seen.as_ref().is_none_or(|record| record.state != to);
-    let records = if is_new { seen_records(&intent.owner, observed) } else { Vec::new() };
+    let records = Box::new(if is_new {
+        SeenRecords::of(&intent.owner, observed)
+    } else {
+        SeenRecords::default()
+    });
     let is_whole = is_whole && clearance == Clearance::Cleared && !options.is_rollback;
     Some(SourceUpdate::Apply { namespace, seen, to, obsolete, is_whole, records })
 }
@@ -66,7 +70,7 @@ pub fn plan(
 /// A namespace in which the source has records, or else one in which it is about to. Nomad cannot
 /// delete a namespace that holds a variable, so the record leaves with the source's last resource.
 fn home(steps: &[Step], intent: &Intent, observed: &Observed) -> Option<String> {
-    let jobs = observed.records_of(&intent.owner).filter(|it| it.is_owned());
+    let of_jobs = observed.namespaces_with(|it| it.policy.owner == intent.owner && it.is_owned());
     let others =
         observed.resource_records().filter(|it| it.owner == intent.owner).map(|it| &it.namespace);
     // The record of a namespace is in the default one, so that is left to choose.
@@ -78,7 +82,7 @@ fn home(steps: &[Step], intent: &Intent, observed: &Observed) -> Option<String> 
         };
         steps.iter().find(is_it).is_some_and(|it| it.action == Action::Create || it.hash.is_none())
     };
-    let mut used = BTreeSet::from_iter(jobs.map(|it| &it.job.namespace).chain(others));
+    let mut used = BTreeSet::from_iter(of_jobs.iter().chain(others));
     used.retain(|it| !comes_or_goes(it));
     let current = observed.sources.iter().map(|it| &it.namespace).filter(|it| used.contains(it));
     let wanted = steps.iter().filter(|step| step.hash.is_some());
@@ -116,20 +120,4 @@ fn applied(
     }
     applied.push(own);
     applied.split_off(applied.len().saturating_sub(MAX_APPLIED))
-}
-
-fn seen_records(owner: &str, observed: &Observed) -> Vec<SeenRecord> {
-    let seen = |Variable { namespace, path, .. }, index, is_own| SeenRecord {
-        namespace,
-        path,
-        index,
-        is_own,
-    };
-    let jobs = observed.records.values();
-    let others = observed.resource_records();
-    let unreadable = observed.unreadable.iter().map(|it| &it.location);
-    (jobs.map(|it| seen(it.location(), it.stamp.index, it.policy.owner == owner)))
-        .chain(others.map(|it| seen(it.location(), it.stamp.index, it.owner == owner)))
-        .chain(unreadable.map(|it| seen(it.clone(), it.modify_index, false)))
-        .collect()
 }

@@ -1,6 +1,7 @@
 //! Turns a loaded source and the user's flags into the inputs of planning.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::error::Refusal;
 use crate::api::record::{Commit, JobRecord};
@@ -10,10 +11,46 @@ use crate::gitops::plan::{
 };
 use crate::gitops::sops;
 use crate::gitops::source::{self, LoadedJob, LoadedSource, Revision, SkipReason, Source};
-use crate::model::{JobKey, Redactor, Relation, Secrets, SourceOrigin};
+use crate::model::{JobKey, Redactor, Relation, Secrets, SharedMap, SourceOrigin};
 
 pub fn intent_of(desired: &LoadedSource) -> Intent {
-    let wanted = |it: &LoadedJob| WantedJob {
+    IntentCache::default().intent_of(desired)
+}
+
+/// Makes the intent for each read of one source. They share the jobs that have not changed.
+#[derive(Default)]
+pub struct IntentCache {
+    loaded: Arc<[Arc<LoadedJob>]>,
+    pub jobs: SharedMap<JobKey, WantedJob>,
+    /// Those of the jobs.
+    secrets: Secrets,
+}
+
+impl IntentCache {
+    pub fn intent_of(&mut self, desired: &LoadedSource) -> Intent {
+        let earlier = std::mem::replace(&mut self.loaded, desired.jobs.clone());
+        let pairs = earlier.iter().zip(desired.jobs.iter());
+        let replaced = Vec::from_iter(pairs.filter(|(old, new)| !Arc::ptr_eq(old, new)));
+        if earlier.len() == desired.jobs.len()
+            && replaced
+                .iter()
+                .all(|(old, new)| old.job.key() == new.job.key() && old.secrets == new.secrets)
+        {
+            for (key, job) in replaced.into_iter().map(|(_, new)| (new.job.key(), wanted(new))) {
+                if self.jobs.get(&key) != Some(&job) {
+                    self.jobs.insert(key, job);
+                }
+            }
+        } else {
+            self.jobs = desired.jobs.iter().map(|it| (it.job.key(), wanted(it))).collect();
+            self.secrets = desired.jobs.iter().map(|it| &it.secrets).collect();
+        }
+        intent_with(desired, self.jobs.clone(), &self.secrets)
+    }
+}
+
+fn wanted(it: &LoadedJob) -> WantedJob {
+    WantedJob {
         job: it.job.clone(),
         file: it.path.clone(),
         is_instance: it.is_instance,
@@ -27,7 +64,14 @@ pub fn intent_of(desired: &LoadedSource) -> Intent {
             .moved_from
             .clone()
             .map(|source::MovedFrom { job, spec_hash }| MovedFrom { job, spec_hash }),
-    };
+    }
+}
+
+fn intent_with(
+    desired: &LoadedSource,
+    jobs: SharedMap<JobKey, WantedJob>,
+    of_jobs: &Secrets,
+) -> Intent {
     let Revision { commit, dirty, author, subject, .. } = &desired.revision;
     let passed_over = desired.skipped.iter();
     let mut of_objects = Secrets::default();
@@ -51,7 +95,7 @@ pub fn intent_of(desired: &LoadedSource) -> Intent {
             committed: desired.revision.committed,
             dirty: *dirty,
         }),
-        jobs: desired.jobs.iter().map(|it| (it.job.key(), wanted(it))).collect(),
+        jobs,
         skipped: passed_over
             .map(|(path, why)| {
                 (path.clone(), matches!(why, SkipReason::Excluded | SkipReason::OtherSource))
@@ -101,7 +145,7 @@ pub fn intent_of(desired: &LoadedSource) -> Intent {
         names_its_namespace: desired.settings.names_its_namespace(),
         namespace: desired.settings.namespace.clone(),
         protected: desired.settings.protected_jobs(),
-        secrets: Secrets::from_iter(desired.jobs.iter().map(|it| &it.secrets).chain([&of_objects]))
+        secrets: Secrets::from_iter([of_jobs, &of_objects])
             .with_not_sensitive(&desired.settings.not_sensitive),
     }
 }

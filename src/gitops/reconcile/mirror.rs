@@ -8,15 +8,15 @@ use futures_util::future::try_join_all;
 
 use super::reader::ClusterReader;
 use crate::api::client::ClientResult;
-use crate::api::record::{Record, owner_in};
+use crate::api::record::{JobRecord, Record, owner_in};
 use crate::api::{Checksum, JobStub, ListingPosition};
 use crate::gitops::plan::UnreadableRecord;
 use crate::gitops::source::map_on_threads;
-use crate::model::{JobKey, Variable};
+use crate::model::{JobKey, SharedMap, Variable};
 
 #[derive(Default)]
 pub struct JobMirror {
-    pub stubs: BTreeMap<JobKey, Arc<JobStub>>,
+    pub stubs: SharedMap<JobKey, Arc<JobStub>>,
     /// The copy is whole up to here. Without it, the next listing must be whole.
     position: Option<ListingPosition>,
 }
@@ -30,7 +30,7 @@ impl JobMirror {
             match before.zip(listing.position) {
                 None => self.stubs = listed.collect(),
                 Some((before, now)) => {
-                    self.stubs.extend(listed);
+                    listed.for_each(|(key, stub)| self.stubs.insert(key, stub));
                     if !is_whole(before, now, self.stubs.values().map(|it| it.modify_index)) {
                         continue;
                     }
@@ -53,14 +53,45 @@ fn is_whole(
 }
 
 /// Records by namespace and path.
+pub type Records<R> = SharedMap<(String, String), Arc<R>>;
+
+/// The jobs' records, by job.
+#[derive(Default)]
+pub struct JobRecordMirror {
+    mirror: RecordMirror<JobRecord>,
+    by_job: SharedMap<JobKey, Arc<JobRecord>>,
+    /// What `by_job` was made from.
+    by_path: Records<JobRecord>,
+}
+
+impl JobRecordMirror {
+    pub async fn read(
+        &mut self,
+        reader: &dyn ClusterReader,
+        unreadable: &mut Vec<UnreadableRecord>,
+    ) -> ClientResult<SharedMap<JobKey, Arc<JobRecord>>> {
+        let now = self.mirror.read(reader, JobRecord::PATH_PREFIX, unreadable).await?;
+        let before = std::mem::replace(&mut self.by_path, now.clone());
+        if before.is_empty() {
+            self.by_job = now.values().map(|it| (it.job.clone(), it.clone())).collect();
+        } else {
+            for path in now.changed_keys(&before) {
+                before.get(path).and_then(|old| self.by_job.remove(&old.job));
+                now.get(path).inspect(|new| self.by_job.insert(new.job.clone(), Arc::clone(new)));
+            }
+        }
+        Ok(self.by_job.clone())
+    }
+}
+
 pub struct RecordMirror<R> {
-    records: BTreeMap<(String, String), Arc<R>>,
+    records: Records<R>,
     position: Option<ListingPosition>,
 }
 
 impl<R> Default for RecordMirror<R> {
     fn default() -> Self {
-        Self { records: BTreeMap::new(), position: None }
+        Self { records: Records::default(), position: None }
     }
 }
 
@@ -71,7 +102,7 @@ impl<R: Record + Send + Sync> RecordMirror<R> {
         reader: &dyn ClusterReader,
         prefix: &str,
         unreadable: &mut Vec<UnreadableRecord>,
-    ) -> ClientResult<Vec<Arc<R>>> {
+    ) -> ClientResult<Records<R>> {
         let (changed, position) = self.drop_outdated(reader, prefix).await?;
         let (mut changed, without_items): (Vec<_>, Vec<_>) =
             changed.into_iter().partition(|it| !it.items.is_empty());
@@ -80,9 +111,7 @@ impl<R: Record + Send + Sync> RecordMirror<R> {
         let decoded = map_on_threads(&changed, |it| R::from_variable(it).map(Arc::new));
         for (variable, record) in changed.into_iter().zip(decoded) {
             match record {
-                Ok(record) => {
-                    drop(self.records.insert((variable.namespace, variable.path), record))
-                }
+                Ok(record) => self.records.insert((variable.namespace, variable.path), record),
                 Err(error) => {
                     let (location, owner) = (variable.without_items(), owner_in(&variable));
                     unreadable.push(UnreadableRecord { location, owner, error });
@@ -90,7 +119,7 @@ impl<R: Record + Send + Sync> RecordMirror<R> {
             }
         }
         self.position = position;
-        Ok(self.records.values().cloned().collect())
+        Ok(self.records.clone())
     }
 
     /// Returns the variables that have yet to be decoded, and the position that the copy then has.
@@ -108,7 +137,7 @@ impl<R: Record + Send + Sync> RecordMirror<R> {
             let mut changed = listing.items;
             if let Some((before, now)) = before.zip(listing.position) {
                 if before.epoch != now.epoch {
-                    self.records.clear();
+                    self.records = Records::default();
                 }
                 changed.iter().for_each(|it| drop(self.records.remove(&key_of(it))));
                 let kept = self.records.values().map(|it| it.stamp().index);
@@ -116,13 +145,14 @@ impl<R: Record + Send + Sync> RecordMirror<R> {
                     continue;
                 }
             } else if !self.records.is_empty() {
-                let mut known = std::mem::take(&mut self.records);
-                changed.retain(|it| {
-                    let same = known
-                        .remove_entry(&key_of(it))
-                        .filter(|(_, own)| own.stamp().index == it.modify_index);
-                    same.map(|(key, record)| self.records.insert(key, record)).is_none()
-                });
+                let listed =
+                    BTreeMap::from_iter(changed.iter().map(|it| (key_of(it), it.modify_index)));
+                for (key, own) in self.records.clone().iter() {
+                    if listed.get(key) != Some(&own.stamp().index) {
+                        self.records.remove(key);
+                    }
+                }
+                changed.retain(|it| !self.records.contains_key(&key_of(it)));
             }
             return Ok((changed, listing.position));
         }

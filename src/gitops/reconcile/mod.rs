@@ -41,7 +41,7 @@ pub use execute::{execute, has_work};
 pub use fit::placements;
 pub use former_sources::former_source_warnings;
 pub use health::{Health, HealthFacts, Judgement, Trouble, UnavailableVolume};
-pub use intent::{GuardOverrides, intent_of, intent_with_spec_of, items_of};
+pub use intent::{GuardOverrides, IntentCache, intent_of, intent_with_spec_of, items_of};
 pub use observe::Observer;
 pub use operate::{is_way_back, resume_source, set_suspended};
 pub use reader::ClusterReader;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 
 use super::error::ReconcileError;
-use super::mirror::{JobMirror, RecordMirror};
+use super::mirror::{JobMirror, JobRecordMirror, RecordMirror};
 use super::reader::ClusterReader;
 use crate::api::client::{ClientError, ClientResult};
 use crate::api::record::{
@@ -26,13 +26,16 @@ const MAX_REREADS: usize = 3;
 pub struct Observer {
     sources: RecordMirror<SourceRecord>,
     previews: RecordMirror<PreviewsRecord>,
-    jobs: RecordMirror<JobRecord>,
+    jobs: JobRecordMirror,
     variables: RecordMirror<ResourceRecord>,
     volumes: RecordMirror<ResourceRecord>,
     objects: RecordMirror<ResourceRecord>,
     listed_jobs: JobMirror,
     is_warm: bool,
 }
+
+/// Takes the listings and the records, and says which jobs to look at, unless it is all of them.
+pub type ChooseJobs<'a> = &'a (dyn Fn(&Observed) -> Option<BTreeSet<JobKey>> + Sync);
 
 impl Observer {
     /// An intent without an owner stands for every source, as `status` needs.
@@ -41,19 +44,28 @@ impl Observer {
         reader: &dyn ClusterReader,
         intent: &Intent,
     ) -> Result<Observed, ReconcileError> {
+        self.observe_only(reader, intent, &|_| None).await
+    }
+
+    pub async fn observe_only(
+        &mut self,
+        reader: &dyn ClusterReader,
+        intent: &Intent,
+        choose: ChooseJobs<'_>,
+    ) -> Result<Observed, ReconcileError> {
         // The two long listings are read side by side first. The reads that must be in order then
         // take only what has changed since.
         if !std::mem::replace(&mut self.is_warm, true) && reader.lists_changes() {
             let unreadable = &mut Vec::new();
-            let records = self.jobs.read(reader, JobRecord::PATH_PREFIX, unreadable);
+            let records = self.jobs.read(reader, unreadable);
             tokio::try_join!(records, self.listed_jobs.refresh(reader))?;
         }
-        let mut observed = self.read(reader, intent).await?;
+        let mut observed = self.read(reader, intent, choose).await?;
         for _ in 0..MAX_REREADS {
             if !is_torn(reader, &observed).await? {
                 break;
             }
-            observed = self.read(reader, intent).await?;
+            observed = self.read(reader, intent, choose).await?;
         }
         Ok(observed)
     }
@@ -62,6 +74,7 @@ impl Observer {
         &mut self,
         reader: &dyn ClusterReader,
         intent: &Intent,
+        choose: ChooseJobs<'_>,
     ) -> Result<Observed, ReconcileError> {
         let is_for_all = intent.owner.is_empty();
         let mut observed = Observed::default();
@@ -70,58 +83,51 @@ impl Observer {
         let path = SourceRecord::path_of(&intent.owner);
         let prefix = if is_for_all { SourceRecord::PATH_PREFIX } else { &path };
         let sources = self.sources.read(reader, prefix, &mut observed.unreadable).await?;
-        observed.sources = sources.into_iter().map(Arc::unwrap_or_clone).collect();
+        observed.sources = sources.values().map(|it| SourceRecord::clone(it)).collect();
         if let Some(own) = observed.unreadable.pop().filter(|_| !is_for_all) {
             return Err(own.error.into());
         }
         let source = intent.preview.as_ref().map_or(&intent.name, |it| &it.source);
         if !source.is_empty() {
             let (path, mut unreadable) = (PreviewsRecord::variable_for(source).path, Vec::new());
-            observed.previews = self
-                .previews
-                .read(reader, &path, &mut unreadable)
-                .await?
-                .pop()
-                .map(Arc::unwrap_or_clone);
+            let previews = self.previews.read(reader, &path, &mut unreadable).await?;
+            observed.previews = previews.values().last().map(|it| PreviewsRecord::clone(it));
             if let Some(list) = unreadable.pop().filter(|_| intent.preview.is_some()) {
                 return Err(list.error.into());
             }
         }
         // Records are read before jobs. A job that is registered in between then looks newer than
         // its record, which is checked, rather than missing, which would be acted on.
-        let records = self.jobs.read(reader, JobRecord::PATH_PREFIX, &mut observed.unreadable);
-        observed.records = records.await?.into_iter().map(|it| (it.job.clone(), it)).collect();
-        let prefix = ResourceRecord::PATH_PREFIX;
-        for record in self.variables.read(reader, prefix, &mut observed.unreadable).await? {
-            observed.variables.entry(record.key()).or_default().record =
-                Some(ResourceRecord::clone(&record));
+        let unreadable = &mut observed.unreadable;
+        observed.records = self.jobs.read(reader, unreadable).await?;
+        let copy = |record: &ResourceRecord| Some(record.clone());
+        let variables = self.variables.read(reader, ResourceRecord::PATH_PREFIX, unreadable);
+        for record in variables.await?.values() {
+            observed.variables.entry(record.key()).or_default().record = copy(record);
         }
-        for record in self
-            .volumes
-            .read(reader, ResourceRecord::VOLUME_PREFIX, &mut observed.unreadable)
-            .await?
-        {
-            observed.volumes.entry(record.key()).or_default().record =
-                Some(ResourceRecord::clone(&record));
+        let volumes = self.volumes.read(reader, ResourceRecord::VOLUME_PREFIX, unreadable);
+        for record in volumes.await?.values() {
+            observed.volumes.entry(record.key()).or_default().record = copy(record);
         }
-        for record in self
-            .objects
-            .read(reader, ResourceRecord::OBJECT_PREFIX, &mut observed.unreadable)
-            .await?
-        {
-            observed.objects.entry(record.key()).or_default().record =
-                Some(ResourceRecord::clone(&record));
+        let objects = self.objects.read(reader, ResourceRecord::OBJECT_PREFIX, unreadable);
+        for record in objects.await?.values() {
+            observed.objects.entry(record.key()).or_default().record = copy(record);
         }
-        let is_own = |record: &&Arc<JobRecord>| is_for_all || record.policy.owner == intent.owner;
-        let keys =
-            intent.jobs.keys().chain(observed.records.values().filter(is_own).map(|it| &it.job));
+        let own = observed.namespaces_with(|it| is_for_all || it.policy.owner == intent.owner);
         let namespaces = BTreeSet::from_iter(
-            keys.map(|key| &*key.namespace).chain(intent.preview.iter().map(|it| &*it.name)),
+            intent.jobs.namespaces().chain(&own).chain(intent.preview.iter().map(|it| &it.name)),
         );
         try_join_all(namespaces.into_iter().map(|name| reader.check_visibility(name))).await?;
         self.listed_jobs.refresh(reader).await?;
         observed.jobs = self.listed_jobs.stubs.clone();
-        read_details(reader, intent, &mut observed).await?;
+        match choose(&observed) {
+            Some(jobs) => {
+                let intent = intent.with_only(&jobs);
+                observed.keep_only(jobs);
+                read_details(reader, &intent, &mut observed).await?;
+            }
+            None => read_details(reader, intent, &mut observed).await?,
+        }
 
         let is_in_doubt = |record: &Arc<JobRecord>| {
             record.attempt.runs_once

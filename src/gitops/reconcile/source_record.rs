@@ -17,7 +17,7 @@ use crate::api::client::{Client, ClientError};
 use crate::api::record::{
     JobRecord, Record, ResourceRecord, SourceRecord, SourceTransition, Waiting, owner_in,
 };
-use crate::gitops::plan::{BlockReason, Cause, Plan, SeenRecord, SourceUpdate, Step};
+use crate::gitops::plan::{BlockReason, Cause, Plan, SeenRecords, SourceUpdate, Step};
 use crate::model::{Redactor, Variable};
 
 /// A plan's hold on its source's record.
@@ -63,7 +63,7 @@ impl<'a> SourceClaim<'a> {
     }
 
     /// Whether a record of this source has been written or deleted since the plan read it.
-    async fn has_other_writes(&self, seen: &[SeenRecord]) -> Result<bool, ClientError> {
+    async fn has_other_writes(&self, seen: &SeenRecords) -> Result<bool, ClientError> {
         let prefixes = [
             JobRecord::PATH_PREFIX,
             ResourceRecord::PATH_PREFIX,
@@ -77,19 +77,21 @@ impl<'a> SourceClaim<'a> {
     async fn has_other_writes_under(
         &self,
         prefix: &str,
-        seen: &[SeenRecord],
+        seen: &SeenRecords,
     ) -> Result<bool, ClientError> {
-        let seen = || seen.iter().filter(|it| it.path.starts_with(prefix));
-        let newest = seen().map(|it| it.index).max().unwrap_or(0);
+        let indexes = seen.indexes_under(prefix);
+        let newest = indexes.iter().copied().max().unwrap_or(0);
         let changes = self.client.variables_changed_after(newest, prefix, false).await?;
         let listed = match changes.position {
-            Some(position) if position.checksum == seen().map(|it| it.index).collect() => {
+            Some(position) if position.checksum == indexes.into_iter().collect() => {
                 return Ok(false);
             }
             Some(_) => self.client.variables(prefix, false).await?,
             None => changes.items,
         };
-        let mut seen = BTreeMap::from_iter(seen().map(|it| ((&it.namespace, &it.path), it)));
+        let seen = Vec::from(seen.clone());
+        let seen = seen.iter().filter(|it| it.path.starts_with(prefix));
+        let mut seen = BTreeMap::from_iter(seen.map(|it| ((&it.namespace, &it.path), it)));
         for variable in &listed {
             let is_ours = match seen.remove(&(&variable.namespace, &variable.path)) {
                 Some(seen) if seen.index == variable.modify_index => false,

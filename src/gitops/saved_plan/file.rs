@@ -378,7 +378,7 @@ impl SavedPlan {
             self.check_accepted(client, &redactor).await?;
         }
         match changes.is_empty() {
-            true => Ok(Prepared { plan: self.plan, observed, redactor }),
+            true => Ok(Prepared { plan: self.plan, observed, redactor, cache: None }),
             false => Err(SavedPlanError::Stale {
                 changes: changes.iter().map(|it| redactor.redact(it).to_string()).collect(),
             }),

@@ -31,6 +31,12 @@ pub struct Commit {
     context: Arc<TreeContext>,
 }
 
+/// The folders of a commit that have been looked into.
+pub struct ListedFolders {
+    top: Oid,
+    listings: HashMap<Oid, Listing>,
+}
+
 /// The state that a source's commit shares with all of its submodules.
 struct TreeContext {
     access: SubmoduleAccess,
@@ -110,6 +116,52 @@ impl Commit {
                 .map_err(|error| commit.mark_damaged(&repository, &error))?;
             Ok(blob.content()[..blob.size().min(limit + 1)].to_vec())
         })
+    }
+
+    /// It is `None` if anything that was asked for could not be read.
+    pub fn listed_folders(&self) -> Option<ListedFolders> {
+        if self.read_failure().is_some() || !self.has_every_submodule() {
+            return None;
+        }
+        let (known, mut listings, mut open) =
+            (self.listings.lock(), HashMap::new(), vec![self.tree]);
+        while let Some(id) = open.pop() {
+            if let Some(listing) = known.get(&id)
+                && listings.insert(id, listing.clone()).is_none()
+            {
+                open.extend(listing.values().filter(|it| it.0 == FOLDER_MODE).map(|it| it.1));
+            }
+        }
+        Some(ListedFolders { top: self.tree, listings })
+    }
+
+    fn has_every_submodule(&self) -> bool {
+        self.submodules
+            .lock()
+            .values()
+            .all(|it| it.as_ref().is_ok_and(|it| it.has_every_submodule()))
+    }
+
+    /// The files in those folders of an earlier commit that have another content in this one. It is
+    /// `None` if the folders differ in any other way, or in their submodules.
+    pub fn files_modified_since(&self, earlier: &ListedFolders) -> Option<Vec<String>> {
+        self.listings.lock().extend(earlier.listings.clone());
+        let (mut modified, mut open) = (Vec::new(), vec![(String::new(), earlier.top, self.tree)]);
+        while let Some((folder, old, new)) = open.pop() {
+            let Some(old) = earlier.listings.get(&old) else { continue };
+            let new = self.listing(new).ok().filter(|it| it.len() == old.len())?;
+            for ((name, was), (same_name, is)) in old.iter().zip(&*new).filter(|it| it.0 != it.1) {
+                let path = format!("{folder}{name}");
+                match is.0 {
+                    mode if (name, was.0) != (same_name, mode) => return None,
+                    FOLDER_MODE => open.push((path + "/", was.1, is.1)),
+                    mode if EntryKind::of_git_mode(mode) != EntryKind::File => return None,
+                    _ if name == submodule::FILE_NAME => return None,
+                    _ => modified.push(path),
+                }
+            }
+        }
+        Some(modified)
     }
 
     /// Looks up `path`, and calls `read` with the commit that holds it, which may be a submodule's,

@@ -86,7 +86,7 @@ fn duplicates(jobs: &[LoadedJob], settings: &Settings) -> Vec<Problem> {
     jobs.iter().filter_map(duplicate).collect()
 }
 
-fn unknown_groups(jobs: &[LoadedJob], settings: &Settings) -> Vec<Problem> {
+pub fn unknown_groups(jobs: &[LoadedJob], settings: &Settings) -> Vec<Problem> {
     let mut problems = Vec::new();
     for LoadedJob { job, path, .. } in jobs {
         let names = settings.for_job(&job.key()).into_iter().flat_map(|it| &it.autoscaled);

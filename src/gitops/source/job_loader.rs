@@ -70,24 +70,21 @@ impl<'a> Loader<'a> {
             .unwrap_or(vec![path.to_owned().into()])
     }
 
-    fn read_each(
-        &self,
-        candidates: Vec<Candidate<'a>>,
-    ) -> Result<Vec<(Candidate<'a>, JobFile)>, LoadError> {
+    pub fn read_each(&self, candidates: Vec<Candidate<'a>>) -> Vec<(Candidate<'a>, JobFile)> {
         let files = self.reader().read_and_validate(&candidates);
-        Ok(candidates.into_iter().zip(files).collect())
+        candidates.into_iter().zip(files).collect()
     }
 
-    pub fn read_all(&self) -> Result<Found, LoadError> {
+    pub fn read_all(&self) -> Found {
         let mut found = Found::default();
         let files = match &self.opened.file {
-            None => self.read_discovered(&mut found)?,
+            None => self.read_discovered(&mut found),
             Some(named) => {
-                let mut files = self.read_each(self.candidates_of(named))?;
+                let mut files = self.read_each(self.candidates_of(named));
                 // Without settings a job depends on nothing, and its folder may be any large one.
                 if self.settings.has_content {
                     files.extend(
-                        self.opened.tree.read_optional(|| self.read_discovered(&mut found))?,
+                        self.opened.tree.read_optional(|| self.read_discovered(&mut found)),
                     );
                 }
                 files
@@ -139,14 +136,11 @@ impl<'a> Loader<'a> {
             found.has_all_jobs,
         ));
         found.jobs.sort_by(|a, b| a.path.cmp(&b.path));
-        Ok(found)
+        found
     }
 
     /// Reads all but the jobs into `found`, and returns every job file but the named one.
-    fn read_discovered(
-        &self,
-        found: &mut Found,
-    ) -> Result<Vec<(Candidate<'a>, JobFile)>, LoadError> {
+    fn read_discovered(&self, found: &mut Found) -> Vec<(Candidate<'a>, JobFile)> {
         let Discovered { mut candidates, skipped, diagnostics } =
             discover::discover(self.opened, self.settings, &self.settings.exclude);
         found.problems.extend(diagnostics.into_iter().map(Problem::in_no_file));
@@ -185,7 +179,7 @@ impl<'a> Loader<'a> {
                 excluded.into_iter().map(Candidate::from).collect(),
                 &candidates,
             )
-        })?;
+        });
         self.read_each(
             candidates
                 .into_iter()
@@ -250,12 +244,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Settings may name a job that this environment leaves out, or one of its variables.
-    fn note_absent(
-        &self,
-        found: &mut Found,
-        mut absent: Vec<Candidate<'a>>,
-        present: &[String],
-    ) -> Result<(), LoadError> {
+    fn note_absent(&self, found: &mut Found, mut absent: Vec<Candidate<'a>>, present: &[String]) {
         let own = self.settings.instances();
         let of_others =
             self.settings.all_instances.iter().filter(|it| !own.contains_key(&*it.label));
@@ -272,13 +261,12 @@ impl<'a> Loader<'a> {
         }
         let instance_files = self.settings.instance_files();
         absent.retain(|it| it.instance.is_some() || !instance_files.contains(&*it.path));
-        for (_, file) in if absent.is_empty() { Vec::new() } else { self.read_each(absent)? } {
+        for (_, file) in self.read_each(absent) {
             found.absent_variables.extend(file.variables);
             if let JobFileContent::Job(parsed) = file.content {
                 found.absent.extend(parsed.job.key().labels());
             }
         }
-        Ok(())
     }
 
     fn target_of(&self, path: &str) -> Option<String> {

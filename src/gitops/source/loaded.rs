@@ -42,7 +42,7 @@ pub struct LoadedSource {
     /// An error for each value that a flag gives and none of its jobs declares. Another source of the run may.
     pub(super) unused_values: Vec<Diagnostic>,
     /// Sorted by path.
-    pub jobs: Vec<LoadedJob>,
+    pub jobs: Arc<[Arc<LoadedJob>]>,
     pub variables: Vec<VariableFile>,
     pub volumes: Vec<ObjectFile<DynamicVolume>>,
     pub objects: Vec<ObjectFile<ClusterObject>>,
@@ -50,6 +50,8 @@ pub struct LoadedSource {
     pub skipped: BTreeMap<String, SkipReason>,
     pub settings: Settings,
     pub warnings: Vec<Diagnostic>,
+    /// The files that a warning is about.
+    pub(super) files_with_warnings: BTreeSet<String>,
 }
 
 impl LoadedSource {
@@ -59,7 +61,9 @@ impl LoadedSource {
             .jobs
             .iter()
             .filter(|job| self.only_file.as_ref().is_none_or(|file| *file == job.path));
-        of_file.filter(|it| self.only_jobs.selects(&it.job.key()))
+        of_file
+            .map(|it| &**it)
+            .filter(|it| self.only_jobs.is_empty() || self.only_jobs.selects(&it.job.key()))
     }
 
     /// The owner without the environment.

@@ -3,6 +3,7 @@
 use super::found::Found;
 use super::job_loader::{Loader, failed_to_read, sorted_by_position};
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::chosen_settings::ChosenSettings;
 use super::config::Source;
@@ -29,7 +30,8 @@ impl Source {
             siblings: Default::default(),
             excluded_instances: found.excluded_instances,
             unused_values: Vec::new(),
-            jobs: found.jobs,
+            jobs: found.jobs.into_iter().map(Arc::new).collect(),
+            files_with_warnings: found.problems.into_iter().flat_map(|it| it.files).collect(),
             variables: found.variable_files,
             volumes: found.object_files.volumes,
             objects: found.object_files.objects,
@@ -57,9 +59,9 @@ pub fn load_for_destroy(
         // Without its values a file might give another job's ID, so then none is read.
         let loader =
             opened.file.as_ref().and_then(|_| Loader::new(source, opened, &chosen.settings).ok());
-        loader.map_or(Ok(Found::default()), |loader| loader.read_all())
+        loader.map(|it| it.read_all()).unwrap_or_default()
     };
-    let mut found = opened.tree.read_optional(read)?;
+    let mut found = opened.tree.read_optional(read);
     found.leave_out_invalid();
     (found.variable_files, found.object_files) = Default::default();
     Ok(source.loaded(opened, chosen, found))
@@ -73,7 +75,7 @@ pub fn load(
     mut chosen: ChosenSettings,
 ) -> Result<LoadedSource, LoadError> {
     let loader = Loader::new(source, opened, &chosen.settings)?;
-    let mut found = loader.read_all()?;
+    let mut found = loader.read_all();
     let (mut diagnostics, mut unused_values) = (loader.values.diagnostics.clone(), Vec::new());
     if source.base.is_none() {
         unused_values = loader.unused_values(&found);

@@ -1,6 +1,6 @@
 //! Loads the jobs that a job file, a folder or a git repository asks for.
 //!
-//! Everything here blocks. A load depends on no earlier one, so it can be repeated for each pass.
+//! Everything here blocks. No earlier load changes the result of one, so it can be repeated for each pass.
 
 mod checkout;
 mod chosen_settings;
@@ -18,6 +18,7 @@ mod found;
 mod image_blocks;
 mod job_blocks;
 mod job_loader;
+mod last_load;
 mod libgit2;
 mod line_ends;
 mod load;
@@ -32,6 +33,7 @@ mod preview_block;
 mod read_cache;
 mod reading;
 mod relation;
+mod reload;
 mod remote;
 mod resource_blocks;
 mod revision;

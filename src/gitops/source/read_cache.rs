@@ -10,6 +10,7 @@ use std::sync::Arc;
 use git2::Oid;
 use parking_lot::Mutex;
 
+use super::last_load::LastLoad;
 use crate::spec::jobspec::{
     FileError, Files, JobFile, JobFileContent, JobInputs, SourceFile, VariableValues,
 };
@@ -18,6 +19,7 @@ use crate::spec::jobspec::{
 pub struct ReadCache {
     blobs: Kept<Oid, [u8]>,
     jobs: Kept<JobName, KeptJob>,
+    pub(super) last_load: Mutex<Option<LastLoad>>,
 }
 
 /// The file's name, the ID that it gets, and whether it was read with the common values alone.
@@ -76,8 +78,8 @@ impl KeptJob {
 }
 
 impl ReadCache {
-    /// Call this after each read of the source.
-    pub fn drop_unused(&self) {
+    /// Call this after each read of the whole source.
+    pub(super) fn drop_unused(&self) {
         self.blobs.drop_unused();
         self.jobs.drop_unused();
     }

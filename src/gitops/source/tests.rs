@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use super::{EnclosingSource, LoadedSource, ReadCache, SkipReason, Source};
+use super::{EnclosingSource, LoadedJob, LoadedSource, ReadCache, SkipReason, Source};
 use crate::model::JobKey;
 use crate::model::Relation;
 
@@ -148,10 +148,10 @@ fn only_a_pure_rename_has_the_old_jobs_hash() {
         ("", "priority = 60", "old", false),
     ] {
         let folder = Folder::with(&[("a.nomad", &job("old", before))]);
-        let old = folder.source("").load().unwrap().jobs.remove(0);
+        let old = folder.source("").load().unwrap().jobs[0].clone();
         folder.write("a.nomad", &job("new", after));
         folder.write("trueup.hcl", &format!("job \"new\" {{ moved_from = {moved_from:?} }}"));
-        let moved = folder.source("").load().unwrap().jobs.remove(0).moved_from.unwrap();
+        let moved = folder.source("").load().unwrap().jobs[0].moved_from.clone().unwrap();
         assert_eq!(moved.job, old.job.key());
         assert_eq!(moved.spec_hash == old.spec_hash, is_pure, "{before} to {after}");
     }
@@ -228,6 +228,33 @@ fn files_that_jobs_are_made_from() -> Vec<(&'static str, Vec<String>)> {
     ]
 }
 
+/// Checks that the cache changes nothing, and returns the jobs if every member of the source is valid.
+fn load_both_ways(
+    source: &Source,
+    cache: &Arc<ReadCache>,
+    step: u32,
+) -> Option<Vec<Arc<LoadedJob>>> {
+    let [fresh, cached] = [None, Some(cache.clone())].map(|cache| {
+        let members = Source { cache, ..source.clone() }.load_all()?.members;
+        members.into_iter().map(|it| it.loaded).collect::<Result<Vec<_>, _>>()
+    });
+    let [expected, found] = [&fresh, &cached].map(|result| {
+        let describe = |loaded: &LoadedSource| {
+            let jobs = loaded.jobs.iter().map(|it| {
+                let masked = serde_json::to_string(&it.secrets).unwrap();
+                let settings = (&it.after, &it.moved_from, &it.autoscaled);
+                format!("{:?}", (&it.path, &it.job, &it.spec_hash, &it.source, masked, settings))
+            });
+            let LoadedSource { warnings, skipped, siblings, revision, .. } = loaded;
+            format!("{:?}", (Vec::from_iter(jobs), warnings, skipped, siblings, &revision.commit))
+        };
+        let members = result.as_ref().map_err(|error| format!("{error:?}"))?;
+        Ok::<_, String>(Vec::from_iter(members.iter().map(describe)))
+    });
+    assert_eq!(found, expected, "step {step}");
+    Some(cached.ok()?.iter().flat_map(|it| it.jobs.to_vec()).collect())
+}
+
 #[test]
 fn a_cache_changes_no_result_over_random_edits() {
     let files = files_that_jobs_are_made_from();
@@ -244,20 +271,9 @@ fn a_cache_changes_no_result_over_random_edits() {
         }
         let reference = (step % 4 == 0).then(|| (folder.git("add -A"), folder.commit("edit")).1);
         let source = Source { reference, environment: Some("e".into()), ..folder.source("") };
-        let [fresh, cached] =
-            [None, Some(cache.clone())].map(|cache| Source { cache, ..source.clone() }.load());
-        cache.drop_unused();
-        let [expected, found] = [&fresh, &cached].map(|result| {
-            let loaded = result.as_ref().map_err(|error| format!("{error:?}"))?;
-            let jobs = loaded.jobs.iter().map(|it| {
-                let masked = serde_json::to_string(&it.secrets).unwrap();
-                format!("{:?}", (&it.path, &it.job, &it.spec_hash, &it.source, masked))
-            });
-            Ok::<_, String>((Vec::from_iter(jobs), format!("{:?}", loaded.warnings)))
-        });
-        assert_eq!(found, expected, "step {step}");
-        if let Ok(loaded) = cached {
-            let jobs = Vec::from_iter(loaded.jobs.into_iter().map(|it| it.job));
+        let cached = load_both_ways(&source, &cache, step);
+        if let Some(jobs) = cached {
+            let jobs = Vec::from_iter(jobs.iter().map(|it| it.job.clone()));
             valid += 1;
             reused +=
                 jobs.iter().filter(|job| earlier.iter().any(|it| Arc::ptr_eq(it, job))).count();
@@ -265,4 +281,75 @@ fn a_cache_changes_no_result_over_random_edits() {
         }
     }
     assert!(valid > 50 && reused > valid, "{valid} valid reads reused {reused} jobs");
+}
+
+/// Each file, with its usual texts and then with those that concern other files, or are wrong.
+fn files_of_two_sources() -> Vec<(&'static str, Vec<String>, Vec<String>)> {
+    let word = "variable \"word\" { default = \"plain\" }";
+    let meta = |id: &str, value: &str| job(id, &format!("meta {{ a = {value} }}"));
+    let versions = |id: &str| Vec::from_iter(["1", "2", "3"].map(|it| meta(id, it)));
+    let web = |more: &str| format!("{word}\n{}", job("web", more));
+    let settings = |job: &str| format!("sensitive = [\"word\"]\njob \"web\" {{\n{job}\n}}");
+    vec![
+        (
+            "a/web.nomad",
+            vec![web(""), web("meta { a = var.word }"), web("priority = 7")],
+            vec![
+                job("web", ""),
+                web("node_pool = \"gpu\""),
+                web("locals {}"),
+                web("").replace("task \"t\"", "task \"other\""),
+                format!("locals {{ a = 1 }}\nlocals {{ a = 2 }}\n{}", web("")),
+            ],
+        ),
+        (
+            "a/deep/db.nomad",
+            versions("db"),
+            vec![job("renamed", ""), job("web", ""), "job {".into(), String::new()],
+        ),
+        (
+            "b/mail.nomad",
+            [versions("mail"), vec![meta("mail", "file(\"../a/deep/db.nomad\")")]].concat(),
+            vec![meta("mail", "file(\"../notes/one.txt\")"), meta("mail", "file(\"mail.nomad\")")],
+        ),
+        ("notes/one.txt", vec!["one".into(), "two".into()], vec![String::new()]),
+        (
+            "a/trueup.hcl",
+            vec![settings("after = [\"db\"]\nautoscaled = [\"t\"]")],
+            vec![settings("moved_from = \"site\""), settings("vars = { word = \"own\" }")],
+        ),
+        (".gitattributes", vec!["# Nothing".into()], vec!["*.nomad eol=crlf".into()]),
+    ]
+}
+
+#[test]
+fn a_commit_that_is_reloaded_gives_what_a_whole_load_does() {
+    let files = files_of_two_sources();
+    let folder = Folder::with(&[
+        ("trueup.hcl", "sources = [\"a\", \"b\"]"),
+        ("still.nomad", &job("still", "")),
+    ]);
+    folder.git("init");
+    let source = Source { reference: Some("HEAD".into()), ..folder.source("") };
+    let (mut rng, cache) = (fastrand::Rng::with_seed(0), Arc::<ReadCache>::default());
+    let (mut earlier, mut reloads) = (Vec::new(), 0);
+    for step in 0..300 {
+        for (path, usual, others) in &files {
+            let is_new = step == 0 || rng.u8(..3) == 0;
+            let texts = if step > 0 && rng.u8(..5) == 0 { others } else { usual };
+            match rng.choice(texts).unwrap().as_str() {
+                _ if !is_new => {}
+                "" => drop(fs::remove_file(folder.0.path().join(path))),
+                text => folder.write(path, text),
+            }
+        }
+        folder.git("add -A");
+        folder.commit("edit");
+        let jobs = load_both_ways(&source, &cache, step).unwrap_or_default();
+        // Only a reload keeps the very same job.
+        let kept = jobs.iter().zip(&earlier).filter(|(new, old)| Arc::ptr_eq(new, old)).count();
+        reloads += usize::from(kept > 0 && kept < jobs.len());
+        earlier = jobs;
+    }
+    assert!(reloads > 20, "only {reloads} commits that change a job were reloaded");
 }

@@ -2,10 +2,12 @@
 //!
 //! A path here is relative to the tree's root, with `/` between its parts. The root itself is "".
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::checkout::Index;
 use super::commit::{Commit, ReadFailure};
@@ -34,6 +36,8 @@ pub struct Tree {
     /// The files that are read as if they had this content, to try a change before it is made.
     pub edited: BTreeMap<String, Vec<u8>>,
     pub cache: Option<Arc<ReadCache>>,
+    /// How often each file has been read, if that is counted.
+    reads: Option<Mutex<HashMap<String, usize>>>,
 }
 
 /// Where a path leads once its links are followed.
@@ -87,6 +91,7 @@ impl Tree {
             index: Index::default(),
             edited: BTreeMap::new(),
             cache: None,
+            reads: None,
         }
     }
 
@@ -104,6 +109,16 @@ impl Tree {
 
     pub fn is_on_disk(&self) -> bool {
         self.commit.is_none()
+    }
+
+    pub fn commit(&self) -> Option<&Commit> {
+        self.commit.as_ref()
+    }
+
+    /// Starts to count how often each file of a commit is read, and returns the counts so far.
+    pub fn count_reads(&mut self) -> HashMap<String, usize> {
+        let fresh = self.commit.as_ref().map(|_| Mutex::default());
+        std::mem::replace(&mut self.reads, fresh).unwrap_or_default().into_inner()
     }
 
     pub fn read_failure(&self) -> Option<ReadFailure> {
@@ -222,6 +237,9 @@ impl Tree {
     pub fn read_bytes(&self, path: &str, limit: usize) -> Result<Vec<u8>, FileError> {
         if let Some(edited) = self.edited.get(path) {
             return Ok(edited.clone());
+        }
+        if let Some(reads) = &self.reads {
+            *reads.lock().entry(path.to_owned()).or_default() += 1;
         }
         match (&self.commit, &self.cache) {
             (Some(commit), Some(cache)) => {

@@ -20,14 +20,14 @@ use crate::api::client::Client;
 use crate::gitops::expiry::remove_expired;
 use crate::gitops::outcome::Outcome;
 use crate::gitops::pass::{Mode, Pass, Prepared};
-use crate::gitops::plan::{BlockReason, Intent, Observed, Plan, Step, WatchOptions};
+use crate::gitops::plan::{BlockReason, Intent, Observed, Plan, PlanCache, Step, WatchOptions};
 use crate::gitops::reconcile::{
     ErrorKind, Event, Events, GuardOverrides, Observer, PassError, Report, RolloutResult, Subject,
     Timeouts, Waiter, refused_changes,
 };
 use crate::model::{Nanos, Redacted, Redactor, Variable};
 
-/// A rollout changes the cluster many times a second, and each comparison lists every job.
+/// A rollout changes the cluster many times a second, and on Nomad each comparison lists every job.
 const MIN_RECONCILE_INTERVAL: Duration = Duration::from_millis(500);
 /// The pause after a pass that could not even begin, as when the token may not write records.
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(15);
@@ -52,6 +52,7 @@ pub struct Controller<'a> {
     settings: &'a ControllerSettings,
     source_state: &'a SourceState,
     observer: Observer,
+    cache: Option<Arc<PlanCache>>,
     /// The running pass updates this too.
     attempts: Arc<Mutex<Attempts>>,
     pass: Option<RunningPass>,
@@ -87,6 +88,7 @@ impl<'a> Controller<'a> {
             settings,
             source_state,
             observer: Observer::default(),
+            cache: None,
             attempts: Arc::default(),
             pass: None,
             expiry: None,
@@ -176,8 +178,10 @@ impl<'a> Controller<'a> {
             deferred,
             written_earlier: Default::default(),
             redactor: events.redactor.clone(),
+            cache: self.cache.clone(),
         };
-        let prepared = pass.prepare(client, &mut self.observer).await?;
+        let mut prepared = pass.prepare(client, &mut self.observer).await?;
+        self.cache = prepared.cache.take();
         let newest = newest_record(&prepared.observed);
         self.source_state.newest_record.store(newest, Ordering::Relaxed);
         if prepared.plan.needs_reread && std::mem::replace(&mut self.reread_for, newest) != newest {
@@ -322,7 +326,8 @@ fn is_blocked(result: &RolloutResult) -> bool {
 }
 
 fn newest_record(observed: &Observed) -> u64 {
-    let of_jobs = observed.records.values().map(|record| record.stamp);
+    let records = observed.listings().records;
+    let of_jobs = records.values().map(|record| record.stamp);
     let of_others = observed.resource_records().map(|it| it.stamp);
     let of_sources = observed.sources.iter().map(|record| record.stamp);
     of_jobs.chain(of_others).chain(of_sources).map(|stamp| stamp.index).max().unwrap_or(0)

@@ -93,10 +93,8 @@ impl Watcher {
             if let Some(busy) = self.triggers.wait_until_git_is_done().await {
                 return Err(LoadError::Refused(format!("git is in the middle of {busy}")));
             }
-            let (source, cache) =
-                (Source { cache: Some(cache.clone()), ..self.source.clone() }, cache.clone());
-            let load = move || source.load_all().inspect(|_| cache.drop_unused());
-            let loaded = tokio::task::spawn_blocking(load).await;
+            let source = Source { cache: Some(cache.clone()), ..self.source.clone() };
+            let loaded = tokio::task::spawn_blocking(move || source.load_all()).await;
             // If git began to change the files meanwhile, they may be a mix of two revisions.
             if !self.triggers.is_busy() {
                 return Ok(loaded
@@ -162,6 +160,7 @@ impl Follower<'_> {
                 host: watcher.host.clone(),
                 events: events.clone(),
                 reported: Default::default(),
+                intents: Default::default(),
             },
             settings: ControllerSettings {
                 client: watcher.client.clone(),
@@ -250,15 +249,8 @@ impl Follower<'_> {
 
     fn share_namespaces(&self) {
         let of = |it: &Followed| {
-            BTreeSet::from_iter(
-                it.source
-                    .state
-                    .revision
-                    .borrow()
-                    .iter()
-                    .flat_map(|it| it.intent.resources())
-                    .map(|it| it.namespace),
-            )
+            let revision = it.source.state.revision.borrow();
+            BTreeSet::from_iter(revision.iter().flat_map(|it| it.intent.namespaces()))
         };
         for (folder, followed) in &self.sources {
             let used = if folder.is_empty() {

@@ -1,14 +1,19 @@
 //! Stores a watched source's last good revision, apart from the disposable git cache, so that a
 //! watcher can start while its source is down. The file is a stored format: add fields with
 //! defaults, and never rename one.
+//!
+//! A revision that changes only a few of many jobs goes into a second file, which leaves the other
+//! jobs out. The two belong together if they have the same ID.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io;
-use std::path::PathBuf;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -23,10 +28,16 @@ use crate::model::Redactor;
 use crate::model::Time;
 
 const FORMAT: u32 = 1;
+/// All jobs are written again once more than one in this many has changed.
+const JOBS_FOR_EACH_CHANGE: usize = 20;
+const BYTES_WITH_ID: u64 = 64;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct LastGood {
     format: u32,
+    /// It is new each time that all jobs are written.
+    #[serde(default)]
+    id: String,
     /// The `address` in `trueup.hcl`.
     pub address: Option<String>,
     target: String,
@@ -48,6 +59,7 @@ impl LastGood {
             revision.clone();
         Self {
             format: FORMAT,
+            id: uuid::Uuid::new_v4().to_string(),
             address,
             target,
             intent,
@@ -81,6 +93,28 @@ impl LastGood {
             may_remove: !is_unconfirmed,
             has_settings,
         })
+    }
+
+    /// The same revision, with only the jobs that differ from those of `whole`.
+    fn changes_to(&self, whole: &Self) -> Option<Self> {
+        let (new, old) = (&self.intent, &whole.intent);
+        let changed = BTreeSet::from_iter(new.jobs.changed_keys(&old.jobs).into_iter().cloned());
+        // A secret that has been replaced does not stay on disk.
+        let is_small = changed.len() * JOBS_FOR_EACH_CHANGE < new.jobs.len()
+            && changed.iter().all(|job| new.jobs.contains_key(job))
+            && (&new.secrets, &new.variables) == (&old.secrets, &old.variables);
+        is_small.then(|| Self {
+            id: whole.id.clone(),
+            intent: new.with_only(&changed).into(),
+            ..self.clone()
+        })
+    }
+
+    fn with(self, mut changes: Self) -> Self {
+        let mut jobs = self.intent.jobs.clone();
+        changes.intent.jobs.iter().for_each(|(key, job)| jobs.insert(key.clone(), job.clone()));
+        Arc::make_mut(&mut changes.intent).jobs = jobs;
+        Self { read_at: self.read_at, ..changes }
     }
 
     pub fn identity(&self) -> Identity {
@@ -146,28 +180,43 @@ impl LastGoodStore {
         })
     }
 
-    /// A newer format gives `ErrorKind::Unsupported`.
-    fn read(&self) -> io::Result<Option<LastGood>> {
-        let bytes = match fs::read(&self.file) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
-            bytes => bytes?,
-        };
-        let stored = from_versioned_json(&bytes, FORMAT).map_err(|error| match error {
-            FormatError::Newer { .. } => {
-                io::Error::new(io::ErrorKind::Unsupported, "a newer trueup wrote it")
-            }
-            FormatError::Damaged(error) => error.into(),
-        })?;
-        let modified = fs::metadata(&self.file)?.modified()?.duration_since(UNIX_EPOCH);
-        let read_at = Time(0) + modified.unwrap_or_default().into();
-        Ok(Some(LastGood { read_at, ..stored }))
+    fn changes_file(&self) -> PathBuf {
+        self.file.with_extension("changes.json")
     }
 
-    /// Only the file's owner can read it, because jobs hold secrets.
-    fn write(&self, last_good: &LastGood) -> io::Result<()> {
+    fn read(&self) -> io::Result<Option<LastGood>> {
+        let Some(whole) = read_file(&self.file)? else { return Ok(None) };
+        Ok(Some(match read_file(&self.changes_file())? {
+            Some(changes) if changes.id == whole.id => whole.with(changes),
+            _ => whole,
+        }))
+    }
+
+    /// Only the files' owner can read them, because jobs hold secrets.
+    fn write_whole(&self, whole: &LastGood) -> io::Result<()> {
         self.data_dir.prepare().map_err(io::Error::other)?;
         fs::create_dir_all(self.file.parent().unwrap_or(&self.file))?;
-        write_atomically(&self.file, &serde_json::to_vec(last_good)?, Durability::PowerCut)
+        write_atomically(&self.file, &serde_json::to_vec(whole)?, Durability::PowerCut)?;
+        match fs::remove_file(self.changes_file()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
+    }
+
+    fn write_changes(&self, changes: &LastGood) -> io::Result<()> {
+        write_atomically(
+            &self.changes_file(),
+            &serde_json::to_vec(changes)?,
+            Durability::PowerCut,
+        )?;
+        self.touch()
+    }
+
+    /// Another watcher of the same source may have replaced the file.
+    fn still_has(&self, whole: &LastGood) -> bool {
+        let start =
+            File::open(&self.file).and_then(|it| io::read_to_string(it.take(BYTES_WITH_ID)));
+        start.is_ok_and(|it| it.contains(&whole.id))
     }
 
     fn touch(&self) -> io::Result<()> {
@@ -175,18 +224,43 @@ impl LastGoodStore {
     }
 }
 
+/// A newer format gives `ErrorKind::Unsupported`.
+fn read_file(file: &Path) -> io::Result<Option<LastGood>> {
+    let bytes = match fs::read(file) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+        bytes => bytes?,
+    };
+    let stored = from_versioned_json(&bytes, FORMAT).map_err(|error| match error {
+        FormatError::Newer { .. } => {
+            io::Error::new(io::ErrorKind::Unsupported, "a newer trueup wrote it")
+        }
+        FormatError::Damaged(error) => error.into(),
+    })?;
+    let modified = fs::metadata(file)?.modified()?.duration_since(UNIX_EPOCH);
+    let read_at = Time(0) + modified.unwrap_or_default().into();
+    Ok(Some(LastGood { read_at, ..stored }))
+}
+
 /// Stores each good revision that a running watcher reads.
 pub struct LastGoodWriter {
     store: LastGoodStore,
     address: Option<String>,
     target: String,
+    /// What was last written with all of its jobs, unless a write has failed since.
+    whole: Mutex<Option<LastGood>>,
     last_write_failed: AtomicBool,
 }
 
 impl LastGoodWriter {
     /// `address` is the one in `trueup.hcl`.
     pub fn new(store: LastGoodStore, address: Option<String>, target: &str) -> Self {
-        Self { store, address, target: target.to_owned(), last_write_failed: false.into() }
+        Self {
+            store,
+            address,
+            target: target.to_owned(),
+            whole: Mutex::default(),
+            last_write_failed: false.into(),
+        }
     }
 
     /// Unless `is_new`, only the time of the read has changed. Of several failures in a row, only
@@ -194,11 +268,19 @@ impl LastGoodWriter {
     pub(super) async fn save(&self, revision: &GoodRevision, is_new: bool, events: &Events) {
         let store = self.store.clone();
         let last_good = LastGood::new(revision, self.address.clone(), self.target.clone());
-        let is_stored = !is_new && !self.last_write_failed.load(Ordering::Relaxed);
-        let save = move || {
-            if is_stored && store.touch().is_ok() { Ok(()) } else { store.write(&last_good) }
+        let whole = self.whole.lock().take();
+        let save = move || match whole {
+            Some(whole) if !is_new && store.touch().is_ok() => Ok(whole),
+            whole => match whole
+                .filter(|it| store.still_has(it))
+                .and_then(|it| Some((last_good.changes_to(&it)?, it)))
+            {
+                Some((changes, whole)) => store.write_changes(&changes).map(|()| whole),
+                None => store.write_whole(&last_good).map(|()| last_good),
+            },
         };
-        let failure = tokio::task::spawn_blocking(save).await.ok().and_then(Result::err);
+        let saved = tokio::task::spawn_blocking(save).await.ok();
+        let failure = saved.and_then(|it| it.map(|whole| *self.whole.lock() = Some(whole)).err());
         let has_warned = self.last_write_failed.swap(failure.is_some(), Ordering::Relaxed);
         if let Some(error) = failure.filter(|_| !has_warned) {
             events.warn(format!(

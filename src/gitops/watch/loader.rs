@@ -10,7 +10,7 @@ use super::host::Host;
 use super::last_good::LastGood;
 use crate::gitops::embedded;
 use crate::gitops::plan::Intent;
-use crate::gitops::reconcile::{Events, intent_of};
+use crate::gitops::reconcile::{Events, IntentCache};
 use crate::gitops::source::Identity;
 use crate::gitops::source::{LoadError, LoadedSource, Settings, Source};
 use crate::spec::jobspec::Diagnostic;
@@ -42,6 +42,7 @@ pub struct RevisionCheck {
     pub host: Arc<dyn Host>,
     pub events: Events,
     pub reported: Mutex<Reported>,
+    pub intents: Mutex<IntentCache>,
 }
 
 /// What the previous load reported, so that the next poll does not repeat it.
@@ -58,8 +59,10 @@ impl RevisionCheck {
     ) -> Result<Reading, SourceError> {
         match loaded.and_then(|desired| check_can_be_watched(&desired.settings).map(|()| desired)) {
             Ok(desired) => {
-                let intent = intent_of(&desired);
-                intent.share_secrets(&self.events.redactor);
+                let mut intents = self.intents.lock();
+                let earlier = intents.jobs.clone();
+                let intent = intents.intent_of(&desired);
+                intent.share_secrets_since(&earlier, &self.events.redactor);
                 Ok(Reading { desired, intent })
             }
             Err(LoadError::Invalid(diagnostics)) => Err(self.refuse(diagnostics)),

@@ -14,7 +14,7 @@ use crate::gitops::plan::{Action, Plan};
 use crate::gitops::reconcile::RolloutResult;
 use crate::gitops::status::JobStatus;
 use crate::gitops::sync::SyncState;
-use crate::model::Time;
+use crate::model::{JobKey, Time};
 
 const OUTCOMES: [&str; 5] = ["done", "failed", "unplaced", "timed_out", "other"];
 
@@ -35,7 +35,7 @@ pub(super) struct MetricValues {
     pub failed_reads: u64,
     compared_at: Option<Time>,
     jobs: Option<JobCounts>,
-    each_job: Vec<JobValues>,
+    each_job: BTreeMap<JobKey, JobValues>,
     steps: Family<[(&'static str, &'static str); 1], Counter>,
 }
 
@@ -73,7 +73,8 @@ impl MetricValues {
         });
     }
 
-    pub fn record_jobs(&mut self, jobs: &[JobStatus]) {
+    /// With `only`, the values of every other job stay.
+    pub fn record_jobs(&mut self, jobs: &[JobStatus], only: Option<&BTreeSet<JobKey>>) {
         let values = |job: &JobStatus| JobValues {
             namespace: job.subject.namespace.to_string(),
             id: job.subject.label.to_string(),
@@ -81,14 +82,18 @@ impl MetricValues {
             sync: job.sync,
             is_down: job.is_down,
         };
-        self.each_job = jobs.iter().map(values).collect();
+        match only {
+            Some(keys) => keys.iter().for_each(|key| drop(self.each_job.remove(key))),
+            None => self.each_job.clear(),
+        }
+        self.each_job.extend(jobs.iter().map(|job| (job.key(), values(job))));
     }
 
     /// Prometheus gives the label `job` to what it scrapes, so ours is `job_id`.
     fn register_jobs(&self, registry: &mut Registry) {
         let [unhealthy, in_sync, status] =
             [(); 3].map(|()| Family::<Vec<(&str, String)>, Gauge>::default());
-        for job in self.each_job.iter().filter(|_| self.is_acting) {
+        for job in self.each_job.values().filter(|_| self.is_acting) {
             let mut labels = vec![("namespace", job.namespace.clone()), ("job_id", job.id.clone())];
             unhealthy.get_or_create(&labels).set(job.is_down.into());
             in_sync.get_or_create(&labels).set((job.sync == SyncState::InSync).into());

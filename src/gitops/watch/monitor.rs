@@ -13,7 +13,8 @@ use super::notice::{HealthChange, Notice};
 use crate::api::record::JobPhase;
 use crate::api::{EventKind, LoggedEvent};
 use crate::gitops::reconcile::{EventStore, Health, PassError, ReconcileError, Trouble};
-use crate::gitops::status::{JobReading, JobStatus, Selection, StatusReader};
+use crate::gitops::status::{JobReading, JobStatus, Selection, StatusChanges, StatusReader};
+use crate::gitops::status_cache::StatusCache;
 use crate::model::{JobKey, NodeId, Time};
 
 const MIN_PAUSE: Duration = Duration::from_secs(1);
@@ -26,6 +27,7 @@ pub struct Monitor<'a> {
     settings: &'a ControllerSettings,
     selection: Selection,
     reader: StatusReader,
+    cache: Option<StatusCache>,
     jobs: BTreeMap<JobKey, Watched>,
     /// The modify index at which each node's events were last read.
     nodes: BTreeMap<NodeId, u64>,
@@ -48,6 +50,7 @@ impl<'a> Monitor<'a> {
             settings,
             selection: Selection { owners: vec![owner.to_owned()], ..Selection::default() },
             reader: StatusReader::for_watching(settings.events.redactor.clone()),
+            cache: None,
             jobs: BTreeMap::new(),
             nodes: BTreeMap::new(),
             unstored: Vec::new(),
@@ -72,7 +75,7 @@ impl<'a> Monitor<'a> {
                         .map(|it| format!("`trueup events` will not show some events: {it}")),
                 ),
                 Err(error) => {
-                    metrics.update(|it| it.record_jobs(&[]));
+                    metrics.update(|it| it.record_jobs(&[], None));
                     // The controller tells of a target that does not answer.
                     let is_news = metrics.reaches_target();
                     (
@@ -99,9 +102,13 @@ impl<'a> Monitor<'a> {
     async fn look(&mut self) -> Result<Option<Instant>, PassError> {
         let ControllerSettings { client, events, metrics, notices, .. } = self.settings;
         self.recall_alerts().await.map_err(|error| PassError::new(error, &events.redactor))?;
-        let jobs = self.reader.read(client, &self.selection).await?.jobs;
-        metrics.update(|it| it.record_jobs(&jobs));
-        let mut before = std::mem::take(&mut self.jobs);
+        let StatusChanges { jobs, only, mut cache } =
+            self.reader.read_changes(client, &self.selection, self.cache.take()).await?;
+        metrics.update(|it| it.record_jobs(&jobs, only.as_ref()));
+        let mut before = match only {
+            Some(keys) => keys.iter().filter_map(|it| self.jobs.remove_entry(it)).collect(),
+            None => std::mem::take(&mut self.jobs),
+        };
         let (mut raised, mut cleared, mut due) = (Vec::new(), Vec::new(), Vec::new());
         for job in &jobs {
             let Some(key) = job.subject.key().as_job() else { continue };
@@ -119,14 +126,14 @@ impl<'a> Monitor<'a> {
                 }
             }
             let settles_at = job.reading.judgement.settles_at;
-            due.extend(
-                settles_at
-                    .map(|at| Instant::now() + (at - Time::now()).to_std())
-                    .into_iter()
-                    .chain(watched.alert.due),
-            );
+            let settles_at = settles_at.map(|at| Instant::now() + (at - Time::now()).to_std());
+            if let Some(at) = settles_at.into_iter().chain(watched.alert.due).min() {
+                due.push(at);
+                cache.dirty.insert(key.clone());
+            }
             self.jobs.insert(key, watched);
         }
+        self.cache = Some(cache);
         // A job that comes back healthy has recovered.
         self.jobs.extend(
             before

@@ -109,3 +109,42 @@ fn the_first_releases_last_good_revision_opens_and_a_newer_one_is_left_alone() {
     sandbox.watch(&[]).finish().exits(3).says("newer trueup");
     assert_eq!(fs::read_to_string(file).unwrap(), r#"{"format": 2}"#);
 }
+
+#[test]
+fn a_commit_that_changes_few_of_many_jobs_is_stored_apart_and_outlasts_a_restart() {
+    let sandbox = Sandbox::new();
+    let idle = |nth: u32| service(&format!("idle-{nth}"), "1").group("count = 0");
+    (0..30).for_each(|nth| sandbox.put(idle(nth)));
+    sandbox.put(service("web", "0"));
+    sandbox.commit("Start");
+    sandbox.git(&["branch", "release"]);
+    let watcher = sandbox.watch_in_sync(&["--ref", "release"]);
+    let release = |subject: &str| {
+        let commit = sandbox.commit(subject);
+        sandbox.git(&["branch", "--force", "release"]);
+        commit
+    };
+    // The size of each file that has this commit, and the number of files.
+    let stored = |commit: &str| {
+        let files = fs::read_dir(sandbox.data_dir.join("last-good")).ok()?.flatten();
+        let files = files.filter(|it| it.path().extension().is_some_and(|it| it == "json"));
+        let texts = Vec::from_iter(files.flat_map(|it| fs::read_to_string(it.path())));
+        Some((texts.iter().find(|it| it.contains(commit))?.contains("idle-7"), texts.len()))
+    };
+    sandbox.put(service("web", "1"));
+    let commit = release("Change one");
+    assert_eq!(until("it is stored", || stored(&commit)), (false, 2));
+    watcher.until_it_says(&format!("in sync at {}", &commit[..8]));
+    drop(watcher);
+
+    sandbox.git(&["branch", "-D", "release"]);
+    let watcher = sandbox.watch_in_sync(&["--ref", "release"]);
+    assert_heals(&sandbox, "web");
+    sandbox.tamper("idle-7", |job| job["Priority"] = 60.into());
+    until("it is healed", || (sandbox.version("idle-7") == 2).then_some(()));
+
+    sandbox.remove("idle-3.nomad.hcl");
+    let commit = release("Remove one");
+    until("one file has it all", || (stored(&commit)? == (true, 1)).then_some(()));
+    watcher.until_it_says("idle-3: stopped");
+}

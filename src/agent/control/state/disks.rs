@@ -157,7 +157,7 @@ impl State {
     /// For a state from a snapshot. Data that has migrated since is where the `latest` state says, and the
     /// slot must not go back to the copy that it left behind.
     pub fn follow_migrations_in(&mut self, latest: &State) {
-        for (key, newer) in &latest.jobs {
+        for (key, newer) in latest.jobs.iter() {
             let Some(entry) = self.jobs.get(key) else { continue };
             let has_moved = |(at, disks): &(&(String, Slot), &Vec<Disk>)| {
                 entry.migrates(&at.0, &at.1)

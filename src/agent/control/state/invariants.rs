@@ -15,7 +15,7 @@ impl State {
         if copy.without_change_indexes() != self.without_change_indexes() {
             return Err("a snapshot gives another state".to_owned());
         }
-        for (key, entry) in &self.jobs {
+        for (key, entry) in self.jobs.iter() {
             let in_use = entry.allocs.len() + entry.terminations.len();
             if entry.evaluations.len() > EVALUATIONS_KEPT
                 || entry.deployments.len() > VERSIONS_KEPT

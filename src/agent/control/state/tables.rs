@@ -11,8 +11,8 @@ use super::service_index::ServiceIndex;
 use super::{Access, JobEntry, Topic, Usage};
 use crate::api::{AssignedAlloc, Assignment, EventKind, EventLog, TermStart};
 use crate::model::{
-    AllocId, Allocation, Deployment, DiskId, DynamicVolume, JobKey, Node, NodeId, TaskGroup, Time,
-    Variable, pairs,
+    AllocId, Allocation, Deployment, DiskId, DynamicVolume, Job, JobKey, Node, NodeId, SharedMap,
+    TaskGroup, Time, Variable, pairs,
 };
 
 /// The replicated state. Each index says when something last changed; blocking queries and the
@@ -28,12 +28,10 @@ pub struct State {
     /// When a job was last purged or collected.
     #[serde(default = "not_recorded")]
     pub(super) job_deletion_index: u64,
-    #[serde(with = "pairs")]
-    pub(super) jobs: BTreeMap<JobKey, Arc<JobEntry>>,
+    pub(super) jobs: SharedMap<JobKey, Arc<JobEntry>>,
     pub(super) allocs: BTreeMap<AllocId, Arc<Allocation>>,
     pub(super) nodes: BTreeMap<NodeId, Arc<Node>>,
-    #[serde(with = "pairs")]
-    pub(super) variables: BTreeMap<(String, String), Arc<Variable>>,
+    pub(super) variables: SharedMap<(String, String), Arc<Variable>>,
     pub(super) access: Access,
     /// Zero until it is first raised.
     #[serde(default)]
@@ -79,7 +77,7 @@ pub(super) struct DerivedTables {
     pub ended_allocs: BTreeSet<(Time, AllocId)>,
     /// The nodes that have ended allocations, ordered by how many they have.
     pub nodes_by_ended_count: BTreeSet<(usize, NodeId)>,
-    pub jobs_by_change: BTreeSet<(u64, JobKey)>,
+    pub jobs_by_change: SharedMap<(u64, JobKey), ()>,
     pub finished_jobs: BTreeSet<(Time, JobKey)>,
     /// Finished children and purged jobs that have no allocation left.
     pub empty_jobs: BTreeSet<(Time, JobKey)>,
@@ -95,7 +93,8 @@ pub(super) struct DerivedTables {
 /// One node's allocations.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct NodeAllocs {
-    pub allocs: BTreeSet<AllocId>,
+    /// Each has the job version that it runs, so that making an assignment needs no lookup.
+    pub allocs: BTreeMap<AllocId, (Arc<Allocation>, Option<Arc<Job>>)>,
     pub stopping: BTreeSet<AllocId>,
     pub ended: BTreeSet<(Time, AllocId)>,
     /// The resources held by the allocations that have not ended.
@@ -129,7 +128,7 @@ impl State {
         for node in state.nodes.keys().cloned().collect::<Vec<_>>() {
             state.mark_assignment_changed(&node);
         }
-        for (key, entry) in &state.jobs {
+        for (key, entry) in state.jobs.iter() {
             state.derived.link_job(key, entry);
             for disk in entry.all_disks() {
                 let on_node = state.derived.disks_by_node.entry(disk.node.clone()).or_default();
@@ -184,7 +183,8 @@ impl State {
     }
 
     pub fn jobs_changed_after(&self, index: u64) -> impl Iterator<Item = &JobKey> {
-        self.derived.jobs_by_change.range((index + 1, JobKey::new("", ""))..).map(|(_, key)| key)
+        let later = self.derived.jobs_by_change.iter_from(&(index + 1, JobKey::new("", "")));
+        later.map(|((_, key), ())| key)
     }
 
     /// The total number of jobs, allocations, nodes and variables.
@@ -193,10 +193,9 @@ impl State {
     }
 
     pub fn children<'a>(&'a self, parent: &'a JobKey) -> impl Iterator<Item = &'a JobEntry> {
-        // A child's id starts with "<parent>/", and '0' is the character after '/'.
-        let bound = |last| JobKey::new(&parent.namespace, format!("{}{last}", parent.id));
-        let with_prefix = self.jobs.range(bound('/')..bound('0')).map(|(_, entry)| &**entry);
+        let with_prefix = self.jobs.with_prefix(&parent.namespace, format!("{}/", parent.id));
         with_prefix
+            .map(|(_, entry)| &**entry)
             .filter(|entry| !entry.purged && entry.current.job.parent_id() == Some(&parent.id))
     }
 
@@ -222,8 +221,8 @@ impl State {
     }
 
     pub fn allocs_on(&self, node: &NodeId) -> impl Iterator<Item = &Arc<Allocation>> {
-        let ids = self.derived.by_node.get(node).into_iter().flat_map(|on_node| &on_node.allocs);
-        ids.filter_map(|id| self.allocs.get(id))
+        let on_node = self.derived.by_node.get(node).into_iter();
+        on_node.flat_map(|it| it.allocs.values()).map(|(alloc, _)| alloc)
     }
 
     /// The node's allocations that have been told to stop and have not ended yet.
@@ -287,7 +286,7 @@ impl State {
     /// The variables of every namespace whose paths start with `prefix`, by namespace and path.
     pub fn variables_under<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a Variable> {
         let from =
-            |namespace: String, path: &str| self.variables.range((namespace, path.to_owned())..);
+            |namespace: String, path: &str| self.variables.iter_from(&(namespace, path.to_owned()));
         // Nothing sorts between a name and that name with a zero byte after it.
         let next = move |namespace: &&String| Some(&from(format!("{namespace}\0"), "").next()?.0.0);
         let namespaces = std::iter::successors(self.variables.keys().next().map(|it| &it.0), next);
@@ -314,10 +313,9 @@ impl State {
 
     /// The node's assignment, if it has changed since `index`.
     pub fn assignment_after(&self, node: &NodeId, index: u64) -> Option<Assignment> {
-        let changed =
-            self.derived.by_node.get(node).map_or(0, |on_node| on_node.assignment_index).max(1);
-        let assign = |alloc: &Arc<Allocation>| {
-            let version = self.entry(&alloc.job_key())?.version_at(alloc.spec_index)?;
+        let on_node = self.derived.by_node.get(node);
+        let changed = on_node.map_or(0, |it| it.assignment_index).max(1);
+        let assign = |(alloc, job): &(Arc<Allocation>, Option<Arc<Job>>)| {
             let alloc = match self.is_withheld(alloc) {
                 false => alloc.clone(),
                 // Its node knows of it already, and would end it if it were left out.
@@ -329,11 +327,15 @@ impl State {
                 }),
                 true => return None,
             };
-            Some(AssignedAlloc { alloc, job: version.job.clone() })
+            Some(AssignedAlloc { alloc, job: job.clone()? })
         };
         (changed > index).then(|| Assignment {
             index: changed,
-            allocations: self.allocs_on(node).filter_map(assign).collect(),
+            allocations: on_node
+                .iter()
+                .flat_map(|it| it.allocs.values())
+                .filter_map(assign)
+                .collect(),
             disks: self.disks_on(node),
             volumes: self.volumes().filter(|it| it.node_id == *node).cloned().collect(),
             awaits_strays: self.nodes_with_strays.contains(node),
@@ -457,9 +459,11 @@ impl State {
     fn link_alloc(&mut self, alloc: Arc<Allocation>) {
         self.derived.services.link(&alloc);
         self.derived.readers.extend(reads_of(&alloc));
+        let version = self.entry(&alloc.job_key()).and_then(|it| it.version_at(alloc.spec_index));
+        let job = version.map(|it| it.job.clone());
         let DerivedTables { by_node, ended_allocs, nodes_by_ended_count, .. } = &mut self.derived;
         let on_node = Arc::make_mut(by_node.entry(alloc.node_id.clone()).or_default());
-        on_node.allocs.insert(alloc.id.clone());
+        on_node.allocs.insert(alloc.id.clone(), (alloc.clone(), job));
         if alloc.has_ended() {
             nodes_by_ended_count.remove(&(on_node.ended.len(), alloc.node_id.clone()));
             on_node.ended.insert((alloc.modify_time, alloc.id.clone()));
@@ -503,7 +507,7 @@ fn reads_of(alloc: &Allocation) -> impl Iterator<Item = (String, String, AllocId
 
 impl DerivedTables {
     fn link_job(&mut self, key: &JobKey, entry: &JobEntry) {
-        self.jobs_by_change.insert((entry.modify_index, key.clone()));
+        self.jobs_by_change.insert((entry.modify_index, key.clone()), ());
         if !entry.terminations.is_empty() {
             self.jobs_with_terminations.insert(key.clone());
         }

@@ -411,6 +411,7 @@ impl TaskStateMachine {
                 return;
             }
             TaskUpdate::Started(at) => return self.started(at, now),
+            TaskUpdate::Alive => return,
             TaskUpdate::Vanished | TaskUpdate::Prefetched
                 if after_stop.is_none() && may_run_again =>
             {

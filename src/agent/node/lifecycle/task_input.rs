@@ -34,6 +34,8 @@ pub enum TaskUpdate {
     Prefetched,
     /// The task has been running since this time.
     Started(Time),
+    /// It has just been seen running. `Started` is also sent for a run that is found to have ended.
+    Alive,
     StartFailed(StartFailure),
     Exited(Exit),
     /// There is no such run: it was stopped before it began, or the machine restarted.

@@ -59,6 +59,9 @@ impl Driver for SimulatedDriver {
             return TaskUpdate::Vanished;
         };
         control.send_update(TaskUpdate::Started(started_at));
+        if exit.borrow().is_none() {
+            control.send_update(TaskUpdate::Alive);
+        }
         loop {
             let exited = async { exit.wait_for(Option::is_some).await.unwrap().clone().unwrap() };
             tokio::select! {

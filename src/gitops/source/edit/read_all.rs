@@ -43,7 +43,7 @@ impl Editor<'_> {
     /// Returns the source's environments.
     fn add_view(&mut self, view: View, snapshot: &mut Snapshot) -> Result<Vec<String>, LoadError> {
         self.in_view(&view, |loader, settings, opened| {
-            let found = loader.read_all()?;
+            let found = loader.read_all();
             let is_deployed = view.environment.is_some() || settings.environments.is_empty();
             for problem in
                 found.problems.iter().filter(|it| is_deployed && it.diagnostic.is_error())

@@ -422,23 +422,40 @@ mod root {
         assert_eq!(cluster[leader].variable("fact"), json!("new"));
     }
 
-    #[test]
-    #[ignore = "needs root"]
-    fn a_leader_whose_disk_hangs_is_replaced() {
-        let cluster = Cluster::empty().started(SERVERS, 0);
-        let leader = cluster.leader(0);
-        let (agent, syncs) = (cluster[leader].agent(), "fsync,fdatasync");
-        let hung_disk = Background::start(Command::new("strace").args([
+    fn hang_disk_of(agent: &Background) -> Background {
+        let syncs = "fsync,fdatasync";
+        let strace = Background::start(Command::new("strace").args([
             "--follow-forks".to_owned(),
             format!("--attach={}", agent.pid()),
             format!("--trace={syncs}"),
             format!("--inject={syncs}:delay_enter=600s"),
         ]));
-        hung_disk.until_it_says("attached");
+        strace.until_it_says("attached");
+        strace
+    }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn a_leader_whose_disk_hangs_is_replaced() {
+        let cluster = Cluster::empty().started(SERVERS, 0);
+        let leader = cluster.leader(0);
+        let agent = cluster[leader].agent();
+        let hung_disk = hang_disk_of(agent);
         until_a_write_is_accepted(&cluster, (leader + 1) % SERVERS, "fact", "new");
         agent.until_it_says("its disk is not completing writes");
         drop(hung_disk);
         cluster.until_all_alive(leader, SERVERS, 0);
         assert_eq!(cluster[leader].variable("fact"), json!("new"));
+    }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn an_agent_whose_disk_hangs_gives_up_its_last_writes_when_it_is_stopped() {
+        let cluster = Cluster::empty().started(SERVERS, 0);
+        let leader = cluster.leader(0);
+        let _hung_disk = hang_disk_of(cluster[leader].agent());
+        until_a_write_is_accepted(&cluster, (leader + 1) % SERVERS, "fact", "new");
+        cluster[leader].agent().signal(Signal::TERM);
+        cluster[leader].agent().until_it_says("its last writes have not ended within 20s");
     }
 }

@@ -95,6 +95,9 @@ impl Engine {
         }
         *was_connected = true;
         control.send_update(TaskUpdate::Started(started_at(&container).unwrap_or_else(Time::now)));
+        if state(&container).running == Some(true) {
+            control.send_update(TaskUpdate::Alive);
+        }
 
         let default_signal = config.stop_signal.filter(|signal| !signal.is_empty());
         let exit = async {

@@ -154,6 +154,9 @@ impl ProcessDriver {
                         if let Some(at) = record.started_at {
                             control.send_update(TaskUpdate::Started(Time(at)));
                         }
+                        if !is_new {
+                            control.send_update(TaskUpdate::Alive);
+                        }
                         (last, start_deadline) = (Some(record), None);
                     }
                     Some(SupervisorReply::Ran(_)) => {}
