@@ -32,12 +32,20 @@ impl<T> Listing<T> {
 pub struct Checksum(pub u64);
 
 impl Checksum {
-    /// Client and agent must agree on this, so it is spelt out: it is the first output of SplitMix64.
     pub fn add(&mut self, modify_index: u64) {
+        self.0 = self.0.wrapping_add(Self::term(modify_index));
+    }
+
+    pub fn remove(&mut self, modify_index: u64) {
+        self.0 = self.0.wrapping_sub(Self::term(modify_index));
+    }
+
+    /// Client and agent must agree on this, so it is spelt out: it is the first output of SplitMix64.
+    fn term(modify_index: u64) -> u64 {
         let mut mixed = modify_index.wrapping_add(0x9e37_79b9_7f4a_7c15);
         mixed = (mixed ^ (mixed >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         mixed = (mixed ^ (mixed >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-        self.0 = self.0.wrapping_add(mixed ^ (mixed >> 31));
+        mixed ^ (mixed >> 31)
     }
 }
 

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use tokio_util::task::AbortOnDropHandle;
+
 use super::ci::{self, Comment};
 use super::connection::Connections;
 use super::exit::{self, Exit, Failure};
@@ -12,6 +14,7 @@ use super::prepare::{self, GuardArgs, PassRequest, Sources};
 use super::source_args::{JobArgs, SourceArgs};
 use super::target_args::TargetArgs;
 use super::{diagnostics, local_agent, output, plan_view};
+use crate::api::client::{Client, RemoteConfig};
 use crate::gitops::pass::{Mode, plan_against_revision};
 use crate::gitops::pass::{Pass, Prepared};
 use crate::gitops::plan::{BlockReason, Fit, Step};
@@ -20,6 +23,7 @@ use crate::gitops::reconcile::{GuardOverrides, Observer, intent_of};
 use crate::gitops::redact::ShownPlan;
 use crate::gitops::saved_plan::SavedPlan;
 use crate::gitops::source::Source;
+use crate::gitops::target::Target;
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Format {
@@ -85,11 +89,17 @@ pub async fn run(args: Args, verbose: bool) -> Result<Exit, Failure> {
     let comment = args.comment.then(Comment::on_this_pull_request).transpose()?;
     let source = args.jobs.narrow(args.source.source())?;
     let planned = async {
+        let early = args.base.is_none().then(|| {
+            AbortOnDropHandle::new(tokio::spawn(read_local_agent(
+                source.clone(),
+                args.target.clone(),
+            )))
+        });
         let sources = Sources::load(&source, verbose)?;
         let owner = sources.owner.clone();
         let (plans, failures) = match &args.base {
             Some(base) => against_revision(&source, base, sources)?,
-            None => against_cluster(&args, sources).await?,
+            None => against_cluster(&args, sources, early).await?,
         };
         Ok(Plans { owner, plans, failures })
     };
@@ -141,6 +151,7 @@ fn against_revision(
 async fn against_cluster(
     args: &Args,
     sources: Sources,
+    early: Option<EarlyRead>,
 ) -> Result<(Vec<ShownPlan>, Failures), Failure> {
     let sources = if args.out.is_some() { sources.require_environment()? } else { sources };
     // A plan is read or applied later, when another window may be open.
@@ -148,7 +159,7 @@ async fn against_cluster(
     let (mut requests, mut failures) = sources
         .into_requests(&args.target, |it| Pass::of(it, Mode::Attended, overrides.clone()))?;
     let (mut readers, mut written_earlier, mut planned) =
-        (Readers::default(), BTreeSet::new(), Vec::new());
+        (Readers { early, ..Readers::default() }, BTreeSet::new(), Vec::new());
     for request in &mut requests {
         request.pass.written_earlier.clone_from(&written_earlier);
         if let Some(prepared) =
@@ -175,11 +186,28 @@ async fn against_cluster(
     Ok((plans, failures))
 }
 
+type EarlyRead = AbortOnDropHandle<Option<Observer>>;
+
+/// Reads the listings of this machine's agent while the source is still being read, if that agent is
+/// the target. It says nothing, because the plan's own reads meet any problem again.
+async fn read_local_agent(source: Source, args: TargetArgs) -> Option<Observer> {
+    let address = tokio::task::spawn_blocking(move || source.address_without_fetching());
+    let Target::Local(data_dir) = args.resolve(address.await.ok()??.as_deref()).ok()? else {
+        return None;
+    };
+    let (socket, mut observer) = (data_dir.socket().ok()?, Observer::default());
+    let client = Client::on_socket(&socket.path, &RemoteConfig::default(), Target::LOCAL).ok()?;
+    client.agent().await.ok()??;
+    observer.warm_up(&client).await.ok()?;
+    Some(observer)
+}
+
 /// What the sources of a run are planned against.
 #[derive(Default)]
 struct Readers {
     connections: Connections,
     stored: Option<Box<dyn ClusterReader>>,
+    early: Option<EarlyRead>,
     /// That of the latest source.
     observer: Observer,
 }
@@ -189,10 +217,11 @@ impl Readers {
         self.observer = Observer::default();
         let observer = &mut self.observer;
         let Some(data_dir) = request.target.stopped_agent()? else {
-            return Ok(request
-                .pass
-                .prepare(&request.connect(&mut self.connections).await?, observer)
-                .await?);
+            let client = request.connect(&mut self.connections).await?;
+            if let Some(early) = self.early.take_if(|_| request.target.is_local()) {
+                *observer = early.await.ok().flatten().unwrap_or_default();
+            }
+            return Ok(request.pass.prepare(&client, observer).await?);
         };
         let stored = match self.stored.take() {
             Some(stored) => stored,

@@ -426,7 +426,7 @@ impl<'a> WantedJobPlanner<'a> {
                 .to_string()
         };
         JobSource {
-            text: mask(&source.text),
+            text: mask(&source.text).into(),
             variables: mask(&source.variables),
             is_json: source.is_json,
         }

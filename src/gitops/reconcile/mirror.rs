@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use super::reader::ClusterReader;
 use crate::api::client::ClientResult;
 use crate::api::record::{JobRecord, Record, owner_in};
-use crate::api::{Checksum, JobStub, ListingPosition};
+use crate::api::{JobStub, ListingPosition};
 use crate::gitops::plan::UnreadableRecord;
 use crate::gitops::source::map_on_threads;
 use crate::model::{JobKey, SharedMap, Variable};
@@ -29,9 +29,13 @@ impl JobMirror {
             let listed = listing.items.into_iter().map(|it| (it.key(), Arc::new(it)));
             match before.zip(listing.position) {
                 None => self.stubs = listed.collect(),
-                Some((before, now)) => {
-                    listed.for_each(|(key, stub)| self.stubs.insert(key, stub));
-                    if !is_whole(before, now, self.stubs.values().map(|it| it.modify_index)) {
+                Some((mut copy, now)) => {
+                    for (key, stub) in listed {
+                        self.stubs.get(&key).inspect(|old| copy.checksum.remove(old.modify_index));
+                        copy.checksum.add(stub.modify_index);
+                        self.stubs.insert(key, stub);
+                    }
+                    if !is_whole(copy, now) {
                         continue;
                     }
                 }
@@ -42,14 +46,9 @@ impl JobMirror {
     }
 }
 
-/// Whether a copy that has taken in the changes between two positions, and now has items with these
-/// indexes, is the whole listing.
-fn is_whole(
-    before: ListingPosition,
-    now: ListingPosition,
-    indexes: impl Iterator<Item = u64>,
-) -> bool {
-    before.epoch == now.epoch && Checksum::from_iter(indexes) == now.checksum
+/// Whether a copy that has taken in the changes up to `now`, in its checksum too, is the whole listing.
+fn is_whole(copy: ListingPosition, now: ListingPosition) -> bool {
+    (copy.epoch, copy.checksum) == (now.epoch, now.checksum)
 }
 
 /// Records by namespace and path.
@@ -103,7 +102,7 @@ impl<R: Record + Send + Sync> RecordMirror<R> {
         prefix: &str,
         unreadable: &mut Vec<UnreadableRecord>,
     ) -> ClientResult<Records<R>> {
-        let (changed, position) = self.drop_outdated(reader, prefix).await?;
+        let (changed, mut position) = self.drop_outdated(reader, prefix).await?;
         let (mut changed, without_items): (Vec<_>, Vec<_>) =
             changed.into_iter().partition(|it| !it.items.is_empty());
         let read = try_join_all(without_items.iter().map(|it| reader.with_items(it))).await?;
@@ -115,6 +114,8 @@ impl<R: Record + Send + Sync> RecordMirror<R> {
                 Err(error) => {
                     let (location, owner) = (variable.without_items(), owner_in(&variable));
                     unreadable.push(UnreadableRecord { location, owner, error });
+                    // The next read must find it again.
+                    position = None;
                 }
             }
         }
@@ -135,13 +136,17 @@ impl<R: Record + Send + Sync> RecordMirror<R> {
             let wants_items = after > 0 || self.records.is_empty();
             let listing = reader.variables_changed_after(after, prefix, wants_items).await?;
             let mut changed = listing.items;
-            if let Some((before, now)) = before.zip(listing.position) {
-                if before.epoch != now.epoch {
+            if let Some((mut copy, now)) = before.zip(listing.position) {
+                if copy.epoch != now.epoch {
                     self.records = Records::default();
                 }
-                changed.iter().for_each(|it| drop(self.records.remove(&key_of(it))));
-                let kept = self.records.values().map(|it| it.stamp().index);
-                if !is_whole(before, now, kept.chain(changed.iter().map(|it| it.modify_index))) {
+                for it in &changed {
+                    self.records
+                        .remove(&key_of(it))
+                        .inspect(|old| copy.checksum.remove(old.stamp().index));
+                    copy.checksum.add(it.modify_index);
+                }
+                if !is_whole(copy, now) {
                     continue;
                 }
             } else if !self.records.is_empty() {

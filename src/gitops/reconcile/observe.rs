@@ -53,13 +53,7 @@ impl Observer {
         intent: &Intent,
         choose: ChooseJobs<'_>,
     ) -> Result<Observed, ReconcileError> {
-        // The two long listings are read side by side first. The reads that must be in order then
-        // take only what has changed since.
-        if !std::mem::replace(&mut self.is_warm, true) && reader.lists_changes() {
-            let unreadable = &mut Vec::new();
-            let records = self.jobs.read(reader, unreadable);
-            tokio::try_join!(records, self.listed_jobs.refresh(reader))?;
-        }
+        self.warm_up(reader).await?;
         let mut observed = self.read(reader, intent, choose).await?;
         for _ in 0..MAX_REREADS {
             if !is_torn(reader, &observed).await? {
@@ -68,6 +62,16 @@ impl Observer {
             observed = self.read(reader, intent, choose).await?;
         }
         Ok(observed)
+    }
+
+    /// Reads the two long listings side by side. The reads that must be in order then take only what
+    /// has changed since.
+    pub async fn warm_up(&mut self, reader: &dyn ClusterReader) -> ClientResult<()> {
+        if !std::mem::replace(&mut self.is_warm, true) && reader.lists_changes() {
+            let unreadable = &mut Vec::new();
+            tokio::try_join!(self.jobs.read(reader, unreadable), self.listed_jobs.refresh(reader))?;
+        }
+        Ok(())
     }
 
     async fn read(

@@ -8,7 +8,7 @@ use super::error::{LoadError, invalid};
 use super::loaded::{LoadedJob, LoadedSource};
 use super::loader;
 use super::members::{Identity, LoadedSources, Member};
-use super::open::{IfMissing, OpenedSource};
+use super::open::{IfMissing, Location, OpenedSource};
 use super::settings::Settings;
 use super::threads::on_own_thread;
 use crate::spec::jobspec::{Diagnostic, FileError};
@@ -142,6 +142,14 @@ impl Source {
         self.with_opened(IfMissing::Fail, |opened| {
             self.settings(opened).map(|it| (it.owner, it.settings))
         })
+    }
+
+    /// The `address` of the source's settings, unless they cannot be read or would have to be fetched.
+    pub fn address_without_fetching(&self) -> Option<Option<String>> {
+        let is_in_files = self.reference.is_none() && self.allowed_signers.is_none();
+        let is_on_disk =
+            is_in_files && matches!(self.locate(IfMissing::Fail), Ok(Location::Disk(..)));
+        Some(is_on_disk.then(|| self.load_settings())?.ok()?.1.address)
     }
 
     /// Loads the jobs of a single file without validating them, and returns their warnings too.

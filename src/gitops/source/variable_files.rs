@@ -114,7 +114,7 @@ fn read_file(
 ) -> Result<(String, Option<Items>), String> {
     let bytes = files.read_up_to(name, limits::FILE_BYTES);
     let bytes = bytes.map_err(|error| format!("`{name}` {error}"))?;
-    let text = SourceFile::decode(name, &bytes).map_err(|error| error.message)?.text.clone();
+    let text = SourceFile::decode(name, &bytes).map_err(|error| error.message)?.text.to_string();
     let variable = match sops::decrypt(name, &text, keys) {
         Ok(plain) => Variable { items: plain.into_items(), ..Variable::default() },
         Err(sops::Error::NoKey(_)) => return Ok((text, None)),

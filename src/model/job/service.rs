@@ -17,7 +17,8 @@ pub struct Service {
     pub address: String,
     pub checks: List<ServiceCheck>,
     pub check_restart: Option<CheckRestart>,
-    pub connect: Option<Connect>,
+    /// It is large and rare.
+    pub connect: Option<Box<Connect>>,
     pub meta: Map<String>,
     pub canary_meta: Map<String>,
     pub tagged_addresses: Map<String>,

@@ -223,7 +223,7 @@ impl JobFile {
         let content = JobFileContent::Job(
             ParsedJob {
                 job: job.into(),
-                source_map: SourceMap { file: file.clone(), root: root.into() },
+                source_map: SourceMap::new(file.clone(), &root),
                 spec_hash,
                 secrets,
                 source: source.into(),
@@ -275,7 +275,7 @@ fn source_of(
         .map(|(span, id)| (span, format!("job {id:?}")));
     let mut text = file.text.clone();
     for (span, new) in BTreeMap::from_iter(hidden.chain(header)).into_iter().rev() {
-        text.replace_range(span.range(), &new);
+        text = [&text[..span.start], &new, &text[span.end..]].concat().into();
     }
     let variables = variables.iter().filter_map(|it| it.public_assignment(names)).collect();
     JobSource { text, variables, is_json: is_api_json }

@@ -30,7 +30,7 @@ impl Span {
 pub struct SourceFile {
     /// The path as messages show it.
     pub name: String,
-    pub text: String,
+    pub text: Arc<str>,
     /// It is set if the text was rendered from a template.
     rendering: Option<Rendering>,
 }
@@ -43,7 +43,7 @@ struct Rendering {
 }
 
 impl SourceFile {
-    pub fn new(name: impl Into<String>, text: impl Into<String>) -> Arc<Self> {
+    pub fn new(name: impl Into<String>, text: impl Into<Arc<str>>) -> Arc<Self> {
         Arc::new(Self { name: name.into(), text: text.into(), rendering: None })
     }
 
@@ -53,7 +53,7 @@ impl SourceFile {
         pieces: Vec<(usize, Span)>,
     ) -> Arc<Self> {
         let rendering = Some(Rendering { template: template.clone(), pieces });
-        Arc::new(Self { name: template.name.clone(), text, rendering })
+        Arc::new(Self { name: template.name.clone(), text: text.into(), rendering })
     }
 
     /// Where somebody wrote this range: in the template, if the text was rendered from one.

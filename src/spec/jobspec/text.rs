@@ -61,7 +61,7 @@ mod tests {
         let [little, big] = utf16("\u{feff}å ☃");
         for bytes in [little, big, "å ☃".into(), "\u{feff}å ☃".into(), "\u{feff}\u{feff}å ☃".into()]
         {
-            assert_eq!(SourceFile::decode("a.hcl", &bytes).unwrap().text, "å ☃");
+            assert_eq!(&*SourceFile::decode("a.hcl", &bytes).unwrap().text, "å ☃");
         }
     }
 

@@ -1,7 +1,6 @@
 //! The cluster key, which is kept outside the replicated state. It encrypts variables before they
 //! enter the log, encrypts saved snapshots, and signs workload identities.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -13,6 +12,7 @@ use aws_lc_rs::{hmac, rand};
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use pem::{EncodeConfig, LineEnding, Pem};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -157,17 +157,18 @@ impl Keyring {
 
     /// Decrypts a stored variable.
     pub fn open(&self, stored: &Variable) -> io::Result<Variable> {
+        Ok(Variable { items: self.open_items(stored)?, ..stored.without_items() })
+    }
+
+    pub(super) fn open_items<T: DeserializeOwned>(&self, stored: &Variable) -> io::Result<T> {
         let sealed = stored.items.get(SEALED).map_or("", String::as_str);
         let bytes = self.open_bytes(&context_of(stored), sealed)?;
-        let items: Option<BTreeMap<String, String>> =
-            bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        let items = items.ok_or_else(|| {
+        bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok()).ok_or_else(|| {
             let (path, file) = (&stored.path, self.file.display());
             io::Error::other(format!(
                 "{file} is not the key that the variable {path} was stored with"
             ))
-        })?;
-        Ok(Variable { items, ..stored.without_items() })
+        })
     }
 
     /// Signs a JSON Web Token with these claims.

@@ -86,6 +86,7 @@ impl State {
                 self.note_changed_variable(&namespace, &path);
                 let key = (namespace, path);
                 self.variables.remove(&key);
+                self.derived.reverted_variables.remove(&key);
                 self.fallback_values.remove(&key);
             }
             Command::RaiseProtocolLevel { level } => self.raise_protocol_level(level),
@@ -383,7 +384,12 @@ impl State {
             before.map_or((self.index, at), |before| (before.create_index, before.create_time));
         (variable.modify_index, variable.modify_time) = (self.index, at);
         let (namespace, path) = (variable.namespace.clone(), variable.path.clone());
-        self.variables.insert((namespace.clone(), path.clone()), variable.into());
+        let key = (namespace.clone(), path.clone());
+        match variable.reverted {
+            Some(_) => self.derived.reverted_variables.insert(key.clone()),
+            None => self.derived.reverted_variables.remove(&key),
+        };
+        self.variables.insert(key, variable.into());
         self.note_changed_variable(&namespace, &path);
         self.mark_readers_outdated(&namespace, &path, at);
     }

@@ -86,6 +86,8 @@ pub(super) struct DerivedTables {
     pub services: ServiceIndex,
     /// The allocations whose templates have read a variable, with its namespace and path.
     pub readers: BTreeSet<(String, String, AllocId)>,
+    /// By namespace and path.
+    pub reverted_variables: BTreeSet<(String, String)>,
     pub jobs_with_terminations: BTreeSet<JobKey>,
     pub changed_topics: Vec<Topic>,
 }
@@ -120,6 +122,8 @@ impl State {
         let names = state.service_names().map(|name| (name.clone(), state.services_index));
         state.derived.services.changed_at = names.collect();
         state.access.rebuild_indexes();
+        let reverted = state.variables.iter().filter(|(_, it)| it.reverted.is_some());
+        state.derived.reverted_variables = reverted.map(|(key, _)| key.clone()).collect();
         for alloc in
             Vec::from_iter(state.allocs().filter(|it| !it.starts_after.is_empty()).cloned())
         {
@@ -291,8 +295,10 @@ impl State {
         let next = move |namespace: &&String| Some(&from(format!("{namespace}\0"), "").next()?.0.0);
         let namespaces = std::iter::successors(self.variables.keys().next().map(|it| &it.0), next);
         namespaces.flat_map(move |namespace| {
-            let rest = from(namespace.clone(), prefix).map(|(_, it)| &**it);
-            rest.take_while(move |it| it.namespace == *namespace && it.path.starts_with(prefix))
+            // The last character of Unicode is in no path.
+            let [start, end] = [prefix.to_owned(), format!("{prefix}{}", char::MAX)]
+                .map(|it| (namespace.clone(), it));
+            self.variables.range(&start, &end).map(|(_, it)| &**it)
         })
     }
 

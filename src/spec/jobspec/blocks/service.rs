@@ -16,7 +16,7 @@ pub fn service(b: &mut Reader) -> Service {
         address: b.get("address"),
         checks: b.blocks("check", check),
         check_restart: b.block("check_restart", check_restart),
-        connect: b.block("connect", connect),
+        connect: b.block("connect", connect).map(Box::new),
         meta: b.map("meta"),
         canary_meta: b.map("canary_meta"),
         tagged_addresses: b.map("tagged_addresses"),

@@ -179,13 +179,19 @@ impl<T: Serialize> Page<'_, T> {
         self.checksum = self.params.changed_after.map(|_| Checksum::default());
     }
 
-    /// Whether to offer an item that last changed at this index. Ask once for each item.
-    pub fn is_news(&mut self, namespace: &str, name: &str, modify_index: u64) -> bool {
+    /// Whether to offer an item that last changed at this index. Ask once for each item that has the
+    /// prefix.
+    pub fn is_news(&mut self, namespace: &str, modify_index: u64) -> bool {
         let Some((checksum, after)) = self.checksum.as_mut().zip(self.params.changed_after) else {
             return true;
         };
-        self.params.selects(namespace, name).then(|| checksum.add(modify_index)).is_some()
+        self.params.covers(namespace).then(|| checksum.add(modify_index)).is_some()
             && modify_index > after
+    }
+
+    /// Whether no further item can change the reply.
+    pub fn is_complete(&self) -> bool {
+        self.next.is_some() && self.checksum.is_none()
     }
 
     /// Items must be offered in the order of their namespaces, then names.

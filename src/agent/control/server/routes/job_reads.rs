@@ -32,8 +32,13 @@ pub async fn list(
         if !state.has_variables_in_doubt() {
             page.allow_only_changes();
         }
-        for (key, entry) in state.jobs() {
-            if page.is_news(&key.namespace, &key.id, entry.modify_index) {
+        for (key, entry) in state
+            .jobs()
+            .filter(|(key, _)| params.prefix.is_empty() || key.id.starts_with(&params.prefix))
+        {
+            if page.is_complete() {
+                break;
+            } else if page.is_news(&key.namespace, entry.modify_index) {
                 let whole = || views::job(state, entry, &entry.current);
                 page.offer_summary((&key.namespace, &key.id), whole, || {
                     nomad_json::job_stub(state, entry, options.meta)

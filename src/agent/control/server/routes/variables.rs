@@ -4,22 +4,35 @@
 use axum::extract::{Path, State as RouterState};
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
+use serde::Serialize;
+use serde_json::value::RawValue;
 
 use crate::agent::control::server::http::{ApiError, Body, Page, Params, Reply, reply};
 use crate::agent::control::server::{Server, WriteError};
 use crate::agent::control::state::{Command, Rejection, State, Topic};
 use crate::model::{Variable, limits};
 
+/// The items stay the JSON that they were stored as.
+#[derive(Serialize)]
+struct ListedVariable {
+    #[serde(flatten)]
+    variable: Variable,
+    #[serde(rename = "Items", skip_serializing_if = "Option::is_none")]
+    items: Option<Box<RawValue>>,
+}
+
 pub async fn list(RouterState(server): RouterState<Server>, params: Params) -> Reply {
     // A variable that cannot be decrypted is listed without its items. Reading it gives the error.
-    let listed = |stored: &Variable| {
-        let opened = params.items.then(|| server.keyring.open(stored).ok());
-        opened.flatten().unwrap_or_else(|| stored.without_items())
+    let listed = |stored: &Variable| ListedVariable {
+        variable: stored.without_items(),
+        items: params.items.then(|| server.keyring.open_items(stored).ok()).flatten(),
     };
     let fill = |state: &State, page: &mut Page<_>| {
         page.allow_only_changes();
         for it in state.variables_under(&params.prefix) {
-            if page.is_news(&it.namespace, &it.path, it.modify_index) {
+            if page.is_complete() {
+                break;
+            } else if page.is_news(&it.namespace, it.modify_index) {
                 page.offer(&it.namespace, &it.path, || listed(it));
             }
         }
