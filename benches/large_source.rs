@@ -13,6 +13,7 @@ use trueup::testing::figures::{
 };
 use trueup::testing::{Background, Sandbox, binary, jobs, output_of};
 
+const POLL_INTERVAL: Duration = Duration::from_millis(1);
 const SETTLE_TIME: Duration = Duration::from_millis(500);
 
 /// Makes the text of a job without allocations from its name and version.
@@ -83,30 +84,42 @@ impl Watched {
         [self.watcher.pid(), self.sandbox.agent_pid().unwrap()]
     }
 
-    /// The milliseconds from a commit of one change until the cluster has the job's new version.
-    fn time_commit(&self) -> f64 {
+    /// The milliseconds from a commit of one change until the cluster has the job's new version, and
+    /// until the watcher says that it is in sync.
+    fn time_commit(&self) -> [f64; 2] {
         let Self { watcher, sandbox } = self;
         let version = sandbox.version("job-0");
         write_job(sandbox, SMALL, 0, &format!("1.{version}"));
         // The watcher is held, so that git's own work on a large tree is not counted.
         watcher.signal(Signal::STOP);
         sandbox.git(&["commit", "-m", "Change one job", "job-0.nomad.hcl"]);
+        let in_sync = format!("in sync at {}", &sandbox.git(&["rev-parse", "HEAD"])[..8]);
         watcher.signal(Signal::CONT);
-        millis(|| poll_until(Duration::from_millis(2), || sandbox.version("job-0") > version))
+        let submitted = millis(|| poll_until(POLL_INTERVAL, || sandbox.version("job-0") > version));
+        let rest = millis(|| poll_until(POLL_INTERVAL, || watcher.output().contains(&in_sync)));
+        [submitted, submitted + rest].map(|it| it - DEBOUNCE_MILLIS)
     }
 }
 
 fn watcher(report: &mut Report) {
     let both = [100, 10_000].map(Watched::new);
     let pids = both.each_ref().map(Watched::pids).concat();
-    let figures = Figures::in_turns(|| {
-        both.each_ref().map(|it| {
+    let [submitted, large_submitted, ended, large_ended] = Figures::in_turns(|| {
+        let [small, large] = both.each_ref().map(|it| {
             until_idle(&pids);
-            it.time_commit() - DEBOUNCE_MILLIS
-        })
+            it.time_commit()
+        });
+        [small[0], large[0], small[1], large[1]]
     });
-    report.heading(&["A watcher", "100 jobs", "10,000 jobs", "Ratio", "At most"]);
-    report.compare("A pass for a commit of one change (ms)", figures, 2.0);
+    report.heading(&[
+        "A watcher's pass for a commit of one change",
+        "100 jobs",
+        "10,000 jobs",
+        "Ratio",
+        "At most",
+    ]);
+    report.compare("Until the job has its new version (ms)", [submitted, large_submitted], 2.0);
+    report.compare("Until it is in sync (ms)", [ended, large_ended], 2.0);
 }
 
 fn main() -> ExitCode {

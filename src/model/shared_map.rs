@@ -92,19 +92,6 @@ impl<K: Ord, V> SharedMap<K, V> {
         self.iter_at(chunk, entry)
     }
 
-    /// The entries from `start` on, and before `end`. It compares no key in between.
-    pub fn range<'a>(
-        &'a self,
-        start: &K,
-        end: &K,
-    ) -> impl Iterator<Item = (&'a K, &'a V)> + use<'a, K, V> {
-        let (first, Ok(skipped) | Err(skipped)) = self.find(start);
-        let (last, Ok(taken) | Err(taken)) = self.find(end);
-        let before_last = self.chunks.iter().take(last).skip(first).map(|it| it.entries.len());
-        self.iter_at(first, skipped)
-            .take((before_last.sum::<usize>() + taken).saturating_sub(skipped))
-    }
-
     /// The keys that only one of the two maps has, or for which they have different values.
     pub fn changed_keys<'a>(&'a self, other: &'a Self) -> BTreeSet<&'a K>
     where
@@ -271,7 +258,6 @@ mod tests {
                 }
                 let from = rng.u8(..60);
                 assert!(map.iter_from(&from).eq(plain.range(from..)), "seed {seed}");
-                assert!(map.range(&from, &from.max(key)).eq(plain.range(from..from.max(key))));
                 assert_eq!((map.len(), map.get(&from)), (plain.len(), plain.get(&from)));
                 let (copy, plain_copy) =
                     rng.choice(&copies[copies.len().saturating_sub(4)..]).unwrap();

@@ -15,7 +15,7 @@ impl From<Job> for StoredJob {
         // settings are in the groups.
         job.update = None;
         for group in &mut job.task_groups {
-            group.scaling.iter_mut().for_each(normalize_scaling);
+            group.scaling.as_deref_mut().into_iter().for_each(normalize_scaling);
             for task in &mut group.tasks {
                 task.scaling_policies.iter_mut().for_each(normalize_scaling);
                 task.config.values_mut().for_each(restore_whole_numbers);

@@ -35,7 +35,7 @@ pub struct TaskGroup {
     pub shutdown_delay: Option<Nanos>,
     pub stop_after_client_disconnect: Option<Nanos>,
     pub max_client_disconnect: Option<Nanos>,
-    pub scaling: Option<Scaling>,
+    pub scaling: Option<Box<Scaling>>,
     pub consul: Option<Consul>,
     pub prevent_reschedule_on_lost: Option<bool>,
     /// New in Nomad 2.

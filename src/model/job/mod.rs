@@ -2,6 +2,7 @@
 //!
 //! A field is `None` where the job does not say. Read it through the method of the same name,
 //! which supplies the default; `Job::canonicalize` writes defaults and inheritance into the fields.
+//! A block that is large and rare is boxed, because a plan or an agent may hold thousands of jobs.
 
 mod canonical;
 mod change_mode;
@@ -67,7 +68,7 @@ pub struct Job {
     pub affinities: List<Affinity>,
     pub task_groups: List<TaskGroup>,
     pub update: Option<UpdateStrategy>,
-    pub multiregion: Option<Multiregion>,
+    pub multiregion: Option<Box<Multiregion>>,
     pub spreads: List<Spread>,
     pub periodic: Option<Periodic>,
     pub parameterized_job: Option<Parameterized>,
@@ -75,7 +76,7 @@ pub struct Job {
     pub migrate: Option<MigrateStrategy>,
     pub meta: Map<String>,
     #[serde(rename = "UI")]
-    pub ui: Option<Ui>,
+    pub ui: Option<Box<Ui>>,
     /// The server sets this field and those below; a job file leaves them empty.
     pub stop: Option<bool>,
     #[serde(rename = "ParentID")]

@@ -17,7 +17,6 @@ pub struct Service {
     pub address: String,
     pub checks: List<ServiceCheck>,
     pub check_restart: Option<CheckRestart>,
-    /// It is large and rare.
     pub connect: Option<Box<Connect>>,
     pub meta: Map<String>,
     pub canary_meta: Map<String>,

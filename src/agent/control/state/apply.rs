@@ -85,8 +85,7 @@ impl State {
                 self.check_variable(&namespace, &path, expect_index)?;
                 self.note_changed_variable(&namespace, &path);
                 let key = (namespace, path);
-                self.variables.remove(&key);
-                self.derived.reverted_variables.remove(&key);
+                self.variables.remove(&key).inspect(|it| self.derived.variables.unlink(it));
                 self.fallback_values.remove(&key);
             }
             Command::RaiseProtocolLevel { level } => self.raise_protocol_level(level),
@@ -385,10 +384,8 @@ impl State {
         (variable.modify_index, variable.modify_time) = (self.index, at);
         let (namespace, path) = (variable.namespace.clone(), variable.path.clone());
         let key = (namespace.clone(), path.clone());
-        match variable.reverted {
-            Some(_) => self.derived.reverted_variables.insert(key.clone()),
-            None => self.derived.reverted_variables.remove(&key),
-        };
+        self.variables.get(&key).inspect(|it| self.derived.variables.unlink(it));
+        self.derived.variables.link(&variable);
         self.variables.insert(key, variable.into());
         self.note_changed_variable(&namespace, &path);
         self.mark_readers_outdated(&namespace, &path, at);

@@ -1,5 +1,6 @@
 //! When each topic last changed, and which of them a command has changed.
 
+use super::variable_index::folders_of;
 use super::{State, Topic};
 
 impl State {
@@ -46,8 +47,8 @@ impl State {
     pub(super) fn note_changed_variable(&mut self, namespace: &str, path: &str) {
         self.variables_index = self.index;
         self.note_change(Topic::Variable(namespace.to_owned(), path.to_owned()));
-        for end in [0].into_iter().chain(path.match_indices('/').map(|(at, _)| at + 1)) {
-            self.note_change(Topic::VariableFolder(path[..end].to_owned()));
+        for folder in folders_of(path) {
+            self.note_change(Topic::VariableFolder(folder.to_owned()));
         }
     }
 }

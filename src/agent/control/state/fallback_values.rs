@@ -78,7 +78,7 @@ impl State {
 
     /// Whether any variable is unproven, or has been reverted.
     pub fn has_variables_in_doubt(&self) -> bool {
-        !self.fallback_values.is_empty() || !self.derived.reverted_variables.is_empty()
+        !self.fallback_values.is_empty() || self.derived.variables.reverted > 0
     }
 
     /// It is part of the report that tells of the failure, so no client sees the one without the other.

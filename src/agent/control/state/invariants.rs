@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::State;
 use super::job_entry::{EVALUATIONS_KEPT, VERSIONS_KEPT};
+use super::variable_index::folders_of;
 
 impl State {
     /// Restores a copy of the state from a snapshot, as a new server would. Fails if the copy
@@ -27,10 +28,34 @@ impl State {
                 return Err(format!("an allocation of {key} has lost its job version"));
             }
         }
+        self.check_listings()?;
         match self.allocs().find(|alloc| self.entry(&alloc.job_key()).is_none()) {
             Some(orphan) => Err(format!("{} is listed, and its job is not", orphan.name)),
             None => Ok(copy),
         }
+    }
+
+    fn check_listings(&self) -> Result<(), String> {
+        for after in [0, self.index / 2, self.index.saturating_sub(3)] {
+            let jobs = || self.jobs().map(|(key, it)| (key, it.modify_index));
+            let (checksum, changed) = self.job_changes(after);
+            let mut are_right = checksum == jobs().map(|it| it.1).collect()
+                && changed
+                    .iter()
+                    .map(|it| it.0)
+                    .eq(jobs().filter(|it| it.1 > after).map(|it| it.0));
+            let paths = self.variables().map(|it| &*it.path);
+            for prefix in paths.flat_map(|path| folders_of(path).chain([path])) {
+                let all = || self.variables_under(prefix);
+                let changed = Vec::from_iter(all().filter(|it| it.modify_index > after));
+                are_right &= self.variable_changes(prefix, after)
+                    == (all().map(|it| it.modify_index).collect(), changed);
+            }
+            if !are_right {
+                return Err(format!("the changes after {after} are not those of a whole listing"));
+            }
+        }
+        Ok(())
     }
 
     fn without_change_indexes(&self) -> Self {

@@ -17,6 +17,7 @@ mod inputs;
 #[cfg(test)]
 mod invariants;
 mod job_entry;
+mod listings;
 mod position;
 mod protocol;
 mod rejection;
@@ -27,6 +28,7 @@ mod services;
 mod tables;
 mod topic;
 mod usage;
+mod variable_index;
 mod volume_claims;
 mod volumes;
 

@@ -8,8 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use super::claim::VolumeClaim;
 use super::service_index::ServiceIndex;
+use super::variable_index::VariableIndex;
 use super::{Access, JobEntry, Topic, Usage};
-use crate::api::{AssignedAlloc, Assignment, EventKind, EventLog, TermStart};
+use crate::api::{AssignedAlloc, Assignment, Checksum, EventKind, EventLog, TermStart};
 use crate::model::{
     AllocId, Allocation, Deployment, DiskId, DynamicVolume, Job, JobKey, Node, NodeId, SharedMap,
     TaskGroup, Time, Variable, pairs,
@@ -78,6 +79,8 @@ pub(super) struct DerivedTables {
     /// The nodes that have ended allocations, ordered by how many they have.
     pub nodes_by_ended_count: BTreeSet<(usize, NodeId)>,
     pub jobs_by_change: SharedMap<(u64, JobKey), ()>,
+    /// Of the jobs that have not been purged.
+    pub jobs_checksum: Checksum,
     pub finished_jobs: BTreeSet<(Time, JobKey)>,
     /// Finished children and purged jobs that have no allocation left.
     pub empty_jobs: BTreeSet<(Time, JobKey)>,
@@ -86,8 +89,7 @@ pub(super) struct DerivedTables {
     pub services: ServiceIndex,
     /// The allocations whose templates have read a variable, with its namespace and path.
     pub readers: BTreeSet<(String, String, AllocId)>,
-    /// By namespace and path.
-    pub reverted_variables: BTreeSet<(String, String)>,
+    pub variables: VariableIndex,
     pub jobs_with_terminations: BTreeSet<JobKey>,
     pub changed_topics: Vec<Topic>,
 }
@@ -122,8 +124,7 @@ impl State {
         let names = state.service_names().map(|name| (name.clone(), state.services_index));
         state.derived.services.changed_at = names.collect();
         state.access.rebuild_indexes();
-        let reverted = state.variables.iter().filter(|(_, it)| it.reverted.is_some());
-        state.derived.reverted_variables = reverted.map(|(key, _)| key.clone()).collect();
+        state.variables.values().for_each(|it| state.derived.variables.link(it));
         for alloc in
             Vec::from_iter(state.allocs().filter(|it| !it.starts_after.is_empty()).cloned())
         {
@@ -187,7 +188,8 @@ impl State {
     }
 
     pub fn jobs_changed_after(&self, index: u64) -> impl Iterator<Item = &JobKey> {
-        let later = self.derived.jobs_by_change.iter_from(&(index + 1, JobKey::new("", "")));
+        let later =
+            self.derived.jobs_by_change.iter_from(&(index.saturating_add(1), JobKey::new("", "")));
         later.map(|((_, key), ())| key)
     }
 
@@ -295,10 +297,8 @@ impl State {
         let next = move |namespace: &&String| Some(&from(format!("{namespace}\0"), "").next()?.0.0);
         let namespaces = std::iter::successors(self.variables.keys().next().map(|it| &it.0), next);
         namespaces.flat_map(move |namespace| {
-            // The last character of Unicode is in no path.
-            let [start, end] = [prefix.to_owned(), format!("{prefix}{}", char::MAX)]
-                .map(|it| (namespace.clone(), it));
-            self.variables.range(&start, &end).map(|(_, it)| &**it)
+            let rest = from(namespace.clone(), prefix).map(|(_, it)| &**it);
+            rest.take_while(move |it| it.namespace == *namespace && it.path.starts_with(prefix))
         })
     }
 
@@ -514,6 +514,9 @@ fn reads_of(alloc: &Allocation) -> impl Iterator<Item = (String, String, AllocId
 impl DerivedTables {
     fn link_job(&mut self, key: &JobKey, entry: &JobEntry) {
         self.jobs_by_change.insert((entry.modify_index, key.clone()), ());
+        if !entry.purged {
+            self.jobs_checksum.add(entry.modify_index);
+        }
         if !entry.terminations.is_empty() {
             self.jobs_with_terminations.insert(key.clone());
         }
@@ -527,7 +530,11 @@ impl DerivedTables {
     }
 
     fn unlink_job(&mut self, key: &JobKey, entry: &JobEntry) {
-        self.jobs_by_change.remove(&(entry.modify_index, key.clone()));
+        // A new entry has not been linked yet.
+        if self.jobs_by_change.remove(&(entry.modify_index, key.clone())).is_some() && !entry.purged
+        {
+            self.jobs_checksum.remove(entry.modify_index);
+        }
         self.jobs_with_terminations.remove(key);
         if let Some(at) = entry.finished {
             self.finished_jobs.remove(&(at, key.clone()));

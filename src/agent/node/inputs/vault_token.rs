@@ -43,7 +43,7 @@ impl VaultToken {
         Some(Self {
             inputs: inputs.clone(),
             client: VaultClient { context: inputs.context.clone(), namespace },
-            spec,
+            spec: *spec,
             current,
         })
     }

@@ -89,7 +89,7 @@ impl Inherited {
     pub fn pass_to<'t>(&self, tasks: impl Iterator<Item = &'t mut Task>, b: &Reader) {
         let bytes = serde_json::to_vec(&(&self.vault, &self.secrets)).map_or(0, |json| json.len());
         for task in tasks.take_while(|_| b.evaluator.spend(bytes, b.location.head).is_ok()) {
-            task.vault = task.vault.take().or_else(|| self.vault.clone());
+            task.vault = task.vault.take().or_else(|| self.vault.clone().map(Box::new));
             task.secrets.extend_from_slice(&self.secrets);
         }
     }

@@ -44,7 +44,7 @@ pub fn group(b: &mut Reader) -> TaskGroup {
         shutdown_delay: b.get("shutdown_delay"),
         stop_after_client_disconnect: b.get("stop_after_client_disconnect"),
         max_client_disconnect: b.get("max_client_disconnect"),
-        scaling: b.block("scaling", group_scaling),
+        scaling: b.block("scaling", group_scaling).map(Box::new),
         consul: b.block("consul", consul),
         prevent_reschedule_on_lost: b.get("prevent_reschedule_on_lost"),
         max_run_duration: b.get("max_run_duration"),

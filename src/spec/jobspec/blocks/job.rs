@@ -34,7 +34,7 @@ pub fn job(b: &mut Reader) -> Job {
         affinities: b.blocks("affinity", affinity),
         task_groups,
         update: b.block("update", update),
-        multiregion: b.block("multiregion", multiregion),
+        multiregion: b.block("multiregion", multiregion).map(Box::new),
         spreads: b.blocks("spread", spread),
         periodic: b.block("periodic", periodic),
         parameterized_job: b.block("parameterized", |b| Parameterized {
@@ -45,10 +45,12 @@ pub fn job(b: &mut Reader) -> Job {
         reschedule: b.block("reschedule", reschedule),
         migrate: b.block("migrate", migrate),
         meta: b.map_or_attribute("meta"),
-        ui: b.block("ui", |b| Ui {
-            description: b.get("description"),
-            links: b.blocks("link", |b| UiLink { label: b.get("label"), url: b.get("url") }),
-        }),
+        ui: b
+            .block("ui", |b| Ui {
+                description: b.get("description"),
+                links: b.blocks("link", |b| UiLink { label: b.get("label"), url: b.get("url") }),
+            })
+            .map(Box::new),
         ..Job::default()
     }
 }

@@ -34,18 +34,20 @@ pub fn task(b: &mut Reader) -> Task {
         kill_timeout: b.get("kill_timeout"),
         log_config: b.block("logs", logs),
         artifacts: b.blocks("artifact", artifact),
-        vault: b.block("vault", vault),
+        vault: b.block("vault", vault).map(Box::new),
         consul: b.block("consul", consul),
         templates: b.blocks("template", template),
         dispatch_payload: b.block("dispatch_payload", |b| DispatchPayload { file: b.get("file") }),
         volume_mounts: b.blocks("volume_mount", volume_mount),
-        csi_plugin_config: b.block("csi_plugin", |b| CsiPlugin {
-            id: b.get("id"),
-            plugin_type: b.get("type"),
-            mount_dir: b.get("mount_dir"),
-            stage_publish_base_dir: b.get("stage_publish_base_dir"),
-            health_timeout: b.get("health_timeout"),
-        }),
+        csi_plugin_config: b
+            .block("csi_plugin", |b| CsiPlugin {
+                id: b.get("id"),
+                plugin_type: b.get("type"),
+                mount_dir: b.get("mount_dir"),
+                stage_publish_base_dir: b.get("stage_publish_base_dir"),
+                health_timeout: b.get("health_timeout"),
+            })
+            .map(Box::new),
         leader: b.get("leader"),
         shutdown_delay: b.get("shutdown_delay"),
         kill_signal: b.get("kill_signal"),

@@ -95,7 +95,8 @@ fn a_listing_of_changes_has_a_checksum_that_shows_a_deletion() {
     let target = Target::embedded();
     let register = |name| target.register_by_hand(&target.service(name, "").group("count = 0"));
     let list = |after: &str| {
-        let (_, headers, body) = open(&target, &format!("GET /v1/jobs?changed_after={after}"));
+        let (_, headers, body) =
+            open(&target, &format!("GET /v1/jobs?namespace=*&changed_after={after}"));
         let value = |name| header(&headers, name).unwrap().to_owned();
         (ids(body), value("x-nomad-index"), value("x-trueup-checksum"))
     };

@@ -174,24 +174,18 @@ pub struct Page<'a, T> {
 }
 
 impl<T: Serialize> Page<'_, T> {
-    /// Call this first, in a listing that can follow `changed_after`.
-    pub fn allow_only_changes(&mut self) {
-        self.checksum = self.params.changed_after.map(|_| Checksum::default());
-    }
-
-    /// Whether to offer an item that last changed at this index. Ask once for each item that has the
-    /// prefix.
-    pub fn is_news(&mut self, namespace: &str, modify_index: u64) -> bool {
-        let Some((checksum, after)) = self.checksum.as_mut().zip(self.params.changed_after) else {
-            return true;
-        };
-        self.params.covers(namespace).then(|| checksum.add(modify_index)).is_some()
-            && modify_index > after
+    /// For a listing of every namespace that asks only for changes, `find` takes the index to list
+    /// them after. It returns them with the checksum of the whole listing.
+    pub fn changes<I>(&mut self, find: impl FnOnce(u64) -> (Checksum, I)) -> Option<I> {
+        let (checksum, items) =
+            find(self.params.changed_after.filter(|_| self.params.namespace() == "*")?);
+        self.checksum = Some(checksum);
+        Some(items)
     }
 
     /// Whether no further item can change the reply.
-    pub fn is_complete(&self) -> bool {
-        self.next.is_some() && self.checksum.is_none()
+    pub fn is_full(&self) -> bool {
+        self.next.is_some()
     }
 
     /// Items must be offered in the order of their namespaces, then names.

@@ -29,20 +29,16 @@ pub async fn list(
 ) -> Reply {
     let fill = |state: &State, page: &mut Page<_>| {
         // Only then does a job's index tell of every change to what is listed of it.
-        if !state.has_variables_in_doubt() {
-            page.allow_only_changes();
-        }
-        for (key, entry) in state
-            .jobs()
-            .filter(|(key, _)| params.prefix.is_empty() || key.id.starts_with(&params.prefix))
-        {
-            if page.is_complete() {
+        let can_tell = params.prefix.is_empty() && !state.has_variables_in_doubt();
+        let changes = can_tell.then(|| page.changes(|index| state.job_changes(index))).flatten();
+        let all = changes.is_none().then(|| state.jobs());
+        for (key, entry) in changes.into_iter().flatten().chain(all.into_iter().flatten()) {
+            let whole = || views::job(state, entry, &entry.current);
+            page.offer_summary((&key.namespace, &key.id), whole, || {
+                nomad_json::job_stub(state, entry, options.meta)
+            });
+            if page.is_full() {
                 break;
-            } else if page.is_news(&key.namespace, entry.modify_index) {
-                let whole = || views::job(state, entry, &entry.current);
-                page.offer_summary((&key.namespace, &key.id), whole, || {
-                    nomad_json::job_stub(state, entry, options.meta)
-                });
             }
         }
     };

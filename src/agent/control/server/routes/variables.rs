@@ -28,12 +28,12 @@ pub async fn list(RouterState(server): RouterState<Server>, params: Params) -> R
         items: params.items.then(|| server.keyring.open_items(stored).ok()).flatten(),
     };
     let fill = |state: &State, page: &mut Page<_>| {
-        page.allow_only_changes();
-        for it in state.variables_under(&params.prefix) {
-            if page.is_complete() {
+        let changes = page.changes(|index| state.variable_changes(&params.prefix, index));
+        let all = changes.is_none().then(|| state.variables_under(&params.prefix));
+        for it in changes.into_iter().flatten().chain(all.into_iter().flatten()) {
+            page.offer(&it.namespace, &it.path, || listed(it));
+            if page.is_full() {
                 break;
-            } else if page.is_news(&it.namespace, it.modify_index) {
-                page.offer(&it.namespace, &it.path, || listed(it));
             }
         }
     };
