@@ -61,10 +61,7 @@ impl Source {
 
     /// Like `load`, with the sources that this one lists.
     pub fn load_all(&self) -> Result<LoadedSources, LoadError> {
-        self.with_opened(IfMissing::Fail, |opened| match &self.cache {
-            Some(cache) => self.load_with_cache(opened, cache),
-            None => self.load_members(opened, &loader::load),
-        })
+        self.with_opened(IfMissing::Fail, |opened| self.load_members(opened, &loader::load))
     }
 
     /// Reads only each source's settings, so it works even if the job files have errors.

@@ -77,7 +77,6 @@ impl Source {
         let mut reason = "";
         for _ in 0..MAX_ATTEMPTS {
             let mut opened = self.open(if_missing)?;
-            opened.tree.cache.clone_from(&self.cache);
             let result = read(&mut opened);
             reason = match opened.tree.read_failure() {
                 Some(ReadFailure::Unfetchable(why)) => return Err(LoadError::Unreachable(why)),

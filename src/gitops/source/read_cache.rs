@@ -10,7 +10,6 @@ use std::sync::Arc;
 use git2::Oid;
 use parking_lot::Mutex;
 
-use super::last_load::LastLoad;
 use crate::spec::jobspec::{
     FileError, Files, JobFile, JobFileContent, JobInputs, SourceFile, VariableValues,
 };
@@ -19,7 +18,6 @@ use crate::spec::jobspec::{
 pub struct ReadCache {
     blobs: Kept<Oid, [u8]>,
     jobs: Kept<JobName, KeptJob>,
-    pub(super) last_load: Mutex<Option<LastLoad>>,
 }
 
 /// The file's name, the ID that it gets, and whether it was read with the common values alone.

@@ -1,34 +1,57 @@
 //! Loads a commit by bringing the load of an earlier one up to date. That works if the commit changes
 //! only what is inside some jobs. Any other commit is loaded whole.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
+use super::commit::ListedFolders;
 use super::config::Source;
 use super::cross_checks::unknown_groups;
 use super::error::LoadError;
 use super::job_loader::Loader;
-use super::last_load::LastLoad;
 use super::loaded::{LoadedJob, LoadedSource};
 use super::loader;
-use super::members::{LoadedSources, Member};
-use super::open::OpenedSource;
+use super::members::{Identity, LoadedSources, Member};
+use super::open::{IfMissing, OpenedSource};
 use super::read_cache::ReadCache;
 use super::reading::Candidate;
+use crate::model::SourceOrigin;
 use crate::spec::jobspec::JobFileContent;
 
+/// What a watcher keeps from one load to the next.
+#[derive(Default)]
+pub struct LoadCache {
+    reads: Arc<ReadCache>,
+    last: Mutex<Option<LastLoad>>,
+}
+
+/// A load of a commit, with all that it has looked at.
+struct LastLoad {
+    origin: SourceOrigin,
+    folders: ListedFolders,
+    /// How often each file was read, by its path in the tree.
+    reads: HashMap<String, usize>,
+    members: Vec<(Option<Identity>, LoadedSource)>,
+    left_out: Vec<String>,
+}
+
 impl Source {
-    pub(super) fn load_with_cache(
+    /// Gives what `load_all` does.
+    pub fn load_with_cache(&self, cache: &LoadCache) -> Result<LoadedSources, LoadError> {
+        self.with_opened(IfMissing::Fail, |opened| self.reload_or_load(opened, cache))
+    }
+
+    fn reload_or_load(
         &self,
         opened: &mut OpenedSource,
-        cache: &Arc<ReadCache>,
+        cache: &LoadCache,
     ) -> Result<LoadedSources, LoadError> {
-        // The cache drops what it no longer needs only after a whole load, so a reload adds nothing.
-        let (last, without_cache) =
-            (cache.last_load.lock().take(), Self { cache: None, ..self.clone() });
-        opened.tree.cache = None;
+        let last = cache.last.lock().take();
         opened.tree.count_reads();
-        if let Some(last) = last.and_then(|it| without_cache.reload(opened, it)) {
+        // The read cache drops what it no longer needs only after a whole load, so a reload goes without it.
+        if let Some(last) = last.and_then(|it| self.reload(opened, it)) {
             let member = |(identity, loaded): (_, LoadedSource)| Member {
                 folder: loaded.folder.clone(),
                 identity,
@@ -37,14 +60,15 @@ impl Source {
             let members = last.members.iter().cloned().map(member).collect();
             return Ok(LoadedSources {
                 members,
-                left_out: cache.last_load.lock().insert(last).left_out.clone(),
+                left_out: cache.last.lock().insert(last).left_out.clone(),
             });
         }
-        opened.tree.cache = Some(cache.clone());
+        opened.tree.cache = Some(cache.reads.clone());
         opened.tree.count_reads();
-        let loaded = self.load_members(opened, &loader::load)?;
-        cache.drop_unused();
-        *cache.last_load.lock() = self.to_keep(opened, &loaded);
+        let with_cache = Self { cache: Some(cache.reads.clone()), ..self.clone() };
+        let loaded = with_cache.load_members(opened, &loader::load)?;
+        cache.reads.drop_unused();
+        *cache.last.lock() = self.to_keep(opened, &loaded);
         Ok(loaded)
     }
 

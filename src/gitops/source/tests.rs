@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 
-use super::{EnclosingSource, LoadedJob, LoadedSource, ReadCache, SkipReason, Source};
+use super::{EnclosingSource, LoadCache, LoadedJob, LoadedSource, SkipReason, Source};
 use crate::model::JobKey;
 use crate::model::Relation;
 
@@ -229,14 +229,9 @@ fn files_that_jobs_are_made_from() -> Vec<(&'static str, Vec<String>)> {
 }
 
 /// Checks that the cache changes nothing, and returns the jobs if every member of the source is valid.
-fn load_both_ways(
-    source: &Source,
-    cache: &Arc<ReadCache>,
-    step: u32,
-) -> Option<Vec<Arc<LoadedJob>>> {
-    let [fresh, cached] = [None, Some(cache.clone())].map(|cache| {
-        let members = Source { cache, ..source.clone() }.load_all()?.members;
-        members.into_iter().map(|it| it.loaded).collect::<Result<Vec<_>, _>>()
+fn load_both_ways(source: &Source, cache: &LoadCache, step: u32) -> Option<Vec<Arc<LoadedJob>>> {
+    let [fresh, cached] = [source.load_all(), source.load_with_cache(cache)].map(|loaded| {
+        loaded?.members.into_iter().map(|it| it.loaded).collect::<Result<Vec<_>, _>>()
     });
     let [expected, found] = [&fresh, &cached].map(|result| {
         let describe = |loaded: &LoadedSource| {
@@ -261,7 +256,7 @@ fn a_cache_changes_no_result_over_random_edits() {
     let folder = Folder::with(&[("still.nomad", &job("still", ""))]);
     files.iter().for_each(|(path, texts)| folder.write(path, &texts[0]));
     folder.git("init");
-    let (mut rng, cache) = (fastrand::Rng::with_seed(0), Arc::<ReadCache>::default());
+    let (mut rng, cache) = (fastrand::Rng::with_seed(0), LoadCache::default());
     let (mut earlier, mut valid, mut reused) = (Vec::new(), 0, 0);
     for step in 0..200 {
         let (path, texts) = rng.choice(&files).unwrap();
@@ -331,7 +326,7 @@ fn a_commit_that_is_reloaded_gives_what_a_whole_load_does() {
     ]);
     folder.git("init");
     let source = Source { reference: Some("HEAD".into()), ..folder.source("") };
-    let (mut rng, cache) = (fastrand::Rng::with_seed(0), Arc::<ReadCache>::default());
+    let (mut rng, cache) = (fastrand::Rng::with_seed(0), LoadCache::default());
     let (mut earlier, mut reloads) = (Vec::new(), 0);
     for step in 0..300 {
         for (path, usual, others) in &files {

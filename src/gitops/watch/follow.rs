@@ -16,7 +16,7 @@ use super::pass_reporter::PassReporter;
 use super::revision::SourceState;
 use super::watcher::{WatchedSource, Watcher};
 use crate::gitops::reconcile::{Event, Events};
-use crate::gitops::source::{Identity, LoadError, Member, ReadCache, Source};
+use crate::gitops::source::{Identity, LoadCache, LoadError, Member};
 use crate::model::{DEFAULT_NAMESPACE, Redactor};
 
 /// How long the first read may take before the remembered revisions are put in force.
@@ -88,13 +88,13 @@ impl Watcher {
         }
     }
 
-    async fn read(&self, cache: &Arc<ReadCache>) -> Result<Vec<Member>, LoadError> {
+    async fn read(&self, cache: &Arc<LoadCache>) -> Result<Vec<Member>, LoadError> {
         loop {
             if let Some(busy) = self.triggers.wait_until_git_is_done().await {
                 return Err(LoadError::Refused(format!("git is in the middle of {busy}")));
             }
-            let source = Source { cache: Some(cache.clone()), ..self.source.clone() };
-            let loaded = tokio::task::spawn_blocking(move || source.load_all()).await;
+            let (source, cache) = (self.source.clone(), cache.clone());
+            let loaded = tokio::task::spawn_blocking(move || source.load_with_cache(&cache)).await;
             // If git began to change the files meanwhile, they may be a mix of two revisions.
             if !self.triggers.is_busy() {
                 return Ok(loaded
