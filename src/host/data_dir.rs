@@ -151,6 +151,19 @@ impl DataDir {
         Ok(holder.map(|lock| lock.pid.map_or(0, |pid| pid.as_raw_nonzero().get())))
     }
 
+    /// The lock file of the agent that runs now. While it is open, no other file gets its inode.
+    pub fn lock_in_use(&self) -> Option<File> {
+        let file = File::open(self.0.join(LOCK)).ok()?;
+        fcntl_getlk(&file, &Flock::from(FlockType::WriteLock)).ok()?.map(|_| file)
+    }
+
+    /// False once the folder that had this lock file has been removed, emptied or replaced.
+    pub fn still_has(&self, lock: &File) -> bool {
+        let [now, then] = [fs::metadata(self.0.join(LOCK)), lock.metadata()]
+            .map(|it| it.ok().map(|it| (it.dev(), it.ino())));
+        now == then
+    }
+
     fn no_restart_file(&self) -> PathBuf {
         self.0.join("no-restart")
     }

@@ -45,10 +45,10 @@ fn a_job_that_the_agent_is_starting_again_is_seen_to_be_healthy_without_a_warnin
     let sandbox = local();
     // The task waits for its first step, so that `apply` finds it starting.
     let first = format!(
-        "task \"first\" {{\ndriver = \"raw_exec\"\nlifecycle {{ hook = \"prestart\" }}\n{}\n}}",
+        "task \"first\" {{\ndriver = \"raw_exec\"\nlifecycle {{ hook = \"prestart\" }}\nconfig {{\n{}\n}}\n}}",
         script_config(&format!(
             "until [ -e {} ]; do sleep 0.05; done",
-            sandbox.path("go").display()
+            sandbox.repo.join("go").display()
         ))
     );
     sandbox.put(service("web", "1").group(&first));

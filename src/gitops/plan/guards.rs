@@ -94,7 +94,7 @@ impl Guards<'_> {
             step.blocked_by = match own {
                 _ if is_doubtful
                     && step.cause == Cause::Source
-                    && step.action != Action::Verify =>
+                    && !matches!(step.action, Action::Verify | Action::Await) =>
                 {
                     Some(BlockReason::Deferred)
                 }

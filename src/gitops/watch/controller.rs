@@ -99,19 +99,20 @@ impl<'a> Controller<'a> {
         }
     }
 
-    /// Runs until it is dropped. `after_error` is called whenever the cluster cannot be compared.
-    pub async fn run(&mut self, after_error: impl AsyncFn()) {
+    /// Runs until it is dropped. `after` is told of each comparison with the cluster whether it has worked.
+    pub async fn run(&mut self, after: impl AsyncFn(bool)) {
         let mut revisions = self.source_state.revision.subscribe();
         let mut changes = self.settings.client.changes_anywhere(Variable::RESERVED_PREFIX);
         loop {
             let revision = revisions.borrow_and_update().clone();
             if let Some(revision) = revision {
                 let reconciled = self.reconcile(&revision).await;
-                self.settings.metrics.update(|it| it.record_comparison(reconciled.is_ok()));
+                let has_worked = reconciled.is_ok();
+                self.settings.metrics.update(|it| it.record_comparison(has_worked));
                 if let Err(error) = reconciled {
                     self.report_once(vec![Event::Warning(error.message)]);
-                    after_error().await;
                 }
+                after(has_worked).await;
             }
             let next_poll = Instant::now() + self.settings.interval;
             let next_retry = self.attempts.lock().next_retry();
@@ -146,7 +147,9 @@ impl<'a> Controller<'a> {
             self.end_pass().await;
             prepared = self.prepare(revision).await?;
         }
-        self.report_once(messages(&prepared.plan, &prepared.redactor));
+        let mut messages = messages(&prepared.plan, &prepared.redactor);
+        messages.extend(self.waits_for_the_source(&prepared));
+        self.report_once(messages);
         let is_deferred = |step: &Step| step.blocked_by == Some(BlockReason::Deferred);
         if prepared.has_work() {
             self.start_pass(prepared, revision.intent.clone());
@@ -158,6 +161,24 @@ impl<'a> Controller<'a> {
             }
         }
         Ok(())
+    }
+
+    /// A step that might undo a later revision waits for the next read. That is worth a warning only
+    /// while the source cannot be used.
+    fn waits_for_the_source(&self, Prepared { plan, redactor, .. }: &Prepared) -> Vec<Event> {
+        if !plan.needs_reread || self.source_state.staleness.borrow().is_none() {
+            return Vec::new();
+        }
+        let backing_off = self.attempts.lock().deferred();
+        let waiting = plan.steps.iter().filter(|it| {
+            it.acts()
+                && it.blocked_by == Some(BlockReason::Deferred)
+                && !backing_off.contains_key(&it.key)
+        });
+        let why = "another run may have applied a later revision, and the source cannot be used";
+        waiting
+            .map(|it| Event::Warning(redactor.redact(format!("{} is left alone: {why}", it.key))))
+            .collect()
     }
 
     async fn prepare(&mut self, revision: &GoodRevision) -> Result<Prepared, PassError> {

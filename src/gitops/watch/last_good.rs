@@ -99,8 +99,8 @@ impl LastGood {
     fn changes_to(&self, whole: &Self) -> Option<Self> {
         let (new, old) = (&self.intent, &whole.intent);
         let changed = BTreeSet::from_iter(new.jobs.changed_keys(&old.jobs).into_iter().cloned());
-        // A secret that has been replaced does not stay on disk.
-        let is_small = changed.len() * JOBS_FOR_EACH_CHANGE < new.jobs.len()
+        // The first file keeps the old jobs, so it is written again once a known secret is replaced.
+        let is_small = changed.len().max(1) * JOBS_FOR_EACH_CHANGE < new.jobs.len()
             && changed.iter().all(|job| new.jobs.contains_key(job))
             && (&new.secrets, &new.variables) == (&old.secrets, &old.variables);
         is_small.then(|| Self {

@@ -55,6 +55,9 @@ impl<'a> Lock<'a> {
             let is_reachable =
                 matches!(outcome, Ok(_) | Err(ReconcileError::Client(ClientError::Conflict)));
             self.source.settings.metrics.update(|it| it.reaches_target = is_reachable);
+            if is_reachable {
+                self.watcher.restarter.note_answer();
+            }
             let next_check = match outcome {
                 Ok(None) => return,
                 Ok(Some(next_check)) => next_check,

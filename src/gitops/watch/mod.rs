@@ -93,6 +93,10 @@ impl Watcher {
         let WatchedSource { settings, state, owner, .. } = &*source;
         let (mut lock, mut controller) =
             (Lock::new(self, &source), controller::Controller::new(settings, state));
+        let after_comparison = async |has_worked| match has_worked {
+            true => self.restarter.note_answer(),
+            false => self.restarter.restart_if_dead().await,
+        };
         let act = async {
             loop {
                 lock.acquire().await;
@@ -100,7 +104,7 @@ impl Watcher {
                 tokio::select! {
                     () = lock.hold(state) => {}
                     () = Monitor::new(settings, owner).run() => {}
-                    () = controller.run(async || self.restarter.restart_if_dead().await) => {}
+                    () = controller.run(after_comparison) => {}
                 }
                 settings.metrics.update(|it| it.is_acting = false);
                 controller.end_pass().await;

@@ -471,7 +471,7 @@ impl Invocation {
             biased;
             () = self.interrupt.cancelled() => {}
             () = follow => {}
-            () = controller.run(async || ()) => {}
+            () = controller.run(async |_| ()) => {}
             // Its requests would draw from the seed of the controller's delays.
             () = Monitor::new(&settings, self.command.owner.text()).run(), if self.command.jitter.is_none() => {}
             () = report => {}

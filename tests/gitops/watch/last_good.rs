@@ -59,6 +59,29 @@ fn a_dead_remote_and_a_lost_cache_leave_the_last_good_revision_in_force_across_a
 }
 
 #[test]
+fn a_revision_that_a_pipeline_has_overtaken_still_heals_the_rest_and_says_what_it_leaves() {
+    let sandbox = Sandbox::new();
+    let slow = service("slow", "1").update("min_healthy_time = \"3s\"");
+    [slow, service("web", "1"), service("quick", "1")].into_iter().for_each(|it| sandbox.put(it));
+    sandbox.commit("Start");
+    sandbox.git(&["branch", "release"]);
+    drop(sandbox.watch_in_sync(&["--ref", "release"]));
+    sandbox.git(&["branch", "-D", "release"]);
+    sandbox.put(service("web", "2"));
+    sandbox.commit("Change one");
+    sandbox.ok(&["apply", "--ref", "HEAD"]);
+
+    let watcher = sandbox.watch(&["--ref", "release"]);
+    watcher.until_it_says("web is left alone: another run may have applied a later revision");
+    // The second drift interrupts the pass that waits for the first.
+    sandbox.api("DELETE", "/v1/job/slow", &Value::Null);
+    watcher.until_it_says("slow: updating");
+    assert_heals(&sandbox, "quick");
+    watcher.until_it_says("slow: healthy at version 2");
+    sandbox.until_it_runs("web", "2");
+}
+
+#[test]
 fn a_deleted_branch_removes_nothing() {
     let sandbox = Sandbox::new();
     sandbox.put(service("web", "1"));
@@ -86,7 +109,7 @@ fn a_broken_file_outlasts_a_restart_too_and_its_mending_is_applied() {
 }
 
 #[test]
-fn the_first_releases_last_good_revision_opens_and_a_newer_one_is_left_alone() {
+fn each_stored_last_good_revision_opens_and_a_newer_one_is_left_alone() {
     let sandbox = Sandbox::new();
     sandbox.write("trueup.hcl", "name = \"shop\"");
     drop(sandbox.watch_in_sync(&[]));
@@ -103,6 +126,18 @@ fn the_first_releases_last_good_revision_opens_and_a_newer_one_is_left_alone() {
     sandbox.write("trueup.hcl", "name = ");
     let watcher = sandbox.watch(&[]);
     sandbox.until_it_runs("web", "1");
+    drop(watcher);
+
+    let samples = concat!(env!("CARGO_MANIFEST_DIR"), "/testdata/stored/last-good-changes-1");
+    for extension in ["json", "changes.json"] {
+        let stored = fs::read_to_string(format!("{samples}/source.{extension}")).unwrap();
+        let stored = stored.replace("DATA_DIR", sandbox.data_dir.to_str().unwrap());
+        let stored = stored.replace("REPO", sandbox.repo.to_str().unwrap());
+        fs::write(file.with_extension(extension), stored).unwrap();
+    }
+    let watcher = sandbox.watch(&[]);
+    sandbox.until_it_runs("web", "2");
+    watcher.until_it_says("idle-1: ");
     drop(watcher);
 
     fs::write(&file, r#"{"format": 2}"#).unwrap();
@@ -124,7 +159,7 @@ fn a_commit_that_changes_few_of_many_jobs_is_stored_apart_and_outlasts_a_restart
         sandbox.git(&["branch", "--force", "release"]);
         commit
     };
-    // The size of each file that has this commit, and the number of files.
+    // Whether the file with this commit has an unchanged job, and the number of files.
     let stored = |commit: &str| {
         let files = fs::read_dir(sandbox.data_dir.join("last-good")).ok()?.flatten();
         let files = files.filter(|it| it.path().extension().is_some_and(|it| it == "json"));

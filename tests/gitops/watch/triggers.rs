@@ -139,6 +139,27 @@ fn an_agent_that_died_is_started_again_and_one_that_was_stopped_is_not() {
 }
 
 #[test]
+fn no_agent_is_started_on_a_data_folder_that_has_been_removed() {
+    let sandbox = Sandbox::new();
+    sandbox.put(service("web", "1").group("count = 0"));
+    let watcher = sandbox.watch_in_sync(&[]);
+    watcher.signal(Signal::STOP);
+    sandbox.ok(&["agent", "stop"]);
+    std::fs::remove_dir_all(&sandbox.data_dir).unwrap();
+    watcher.signal(Signal::CONT);
+    watcher.until_it_says("not started again, because its data folder has been removed");
+    assert_eq!(sandbox.agent_pid(), None);
+
+    // The agent that somebody starts there is looked after like the first.
+    sandbox.start_agent();
+    until("it is in sync again", || {
+        (watcher.output().matches("in sync").count() > 1).then_some(())
+    });
+    sandbox.kill_agent();
+    watcher.until_it_says("was started again");
+}
+
+#[test]
 fn a_pipeline_and_a_watcher_that_apply_one_change_at_once_both_see_it_through() {
     let sandbox = Sandbox::new();
     sandbox.put(service("web", "1"));
