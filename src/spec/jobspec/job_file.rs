@@ -273,10 +273,11 @@ fn source_of(
     let header = renamed
         .filter(|_| !syntax::is_json(&file.text))
         .map(|(span, id)| (span, format!("job {id:?}")));
-    let mut text = file.text.clone();
+    let mut edited = None;
     for (span, new) in BTreeMap::from_iter(hidden.chain(header)).into_iter().rev() {
-        text = [&text[..span.start], &new, &text[span.end..]].concat().into();
+        edited.get_or_insert_with(|| file.text.to_string()).replace_range(span.range(), &new);
     }
+    let text = edited.map_or_else(|| file.text.clone(), Into::into);
     let variables = variables.iter().filter_map(|it| it.public_assignment(names)).collect();
     JobSource { text, variables, is_json: is_api_json }
 }
