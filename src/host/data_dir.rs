@@ -142,19 +142,21 @@ impl DataDir {
     /// The process that holds the lock; zero if it is in another pid namespace. Not for the agent
     /// itself, whose lock would end when this closes the file.
     pub fn agent_pid(&self) -> Result<Option<i32>, DataDirError> {
-        let path = self.0.join(LOCK);
-        let holder = || match File::open(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            file => Ok(fcntl_getlk(file?, &Flock::from(FlockType::WriteLock))?),
+        let held = self.held_lock().map_err(DataDirError::at(&self.0.join(LOCK)))?;
+        Ok(held.map(|(_, lock)| lock.pid.map_or(0, |pid| pid.as_raw_nonzero().get())))
+    }
+
+    fn held_lock(&self) -> io::Result<Option<(File, Flock)>> {
+        let file = match File::open(self.0.join(LOCK)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            file => file?,
         };
-        let holder = holder().map_err(DataDirError::at(&path))?;
-        Ok(holder.map(|lock| lock.pid.map_or(0, |pid| pid.as_raw_nonzero().get())))
+        Ok(fcntl_getlk(&file, &Flock::from(FlockType::WriteLock))?.map(|lock| (file, lock)))
     }
 
     /// The lock file of the agent that runs now. While it is open, no other file gets its inode.
     pub fn lock_in_use(&self) -> Option<File> {
-        let file = File::open(self.0.join(LOCK)).ok()?;
-        fcntl_getlk(&file, &Flock::from(FlockType::WriteLock)).ok()?.map(|_| file)
+        self.held_lock().ok()?.map(|(file, _)| file)
     }
 
     /// False once the folder that had this lock file has been removed, emptied or replaced.

@@ -176,9 +176,7 @@ impl<'a> Controller<'a> {
                 && !backing_off.contains_key(&it.key)
         });
         let why = "another run may have applied a later revision, and the source cannot be used";
-        waiting
-            .map(|it| Event::Warning(redactor.redact(format!("{} is left alone: {why}", it.key))))
-            .collect()
+        waiting.map(|it| left_alone(it, why, redactor)).collect()
     }
 
     async fn prepare(&mut self, revision: &GoodRevision) -> Result<Prepared, PassError> {
@@ -366,6 +364,10 @@ fn blocked_reports(plan: &Plan, redactor: &Redactor) -> Vec<Report> {
     plan.steps.iter().filter_map(report).collect()
 }
 
+fn left_alone(step: &Step, why: impl std::fmt::Display, redactor: &Redactor) -> Event {
+    Event::Warning(redactor.redact(format!("{} is left alone: {why}", step.key)))
+}
+
 /// The messages about a plan besides those of its running steps: blocked steps, warnings, and that
 /// everything is in sync.
 fn messages(plan: &Plan, redactor: &Redactor) -> Vec<Event> {
@@ -375,7 +377,7 @@ fn messages(plan: &Plan, redactor: &Redactor) -> Vec<Event> {
     };
     let blocked = plan.steps.iter().filter(|step| !is_only_deferred(step)).filter_map(|step| {
         let why = step.blocked_by.as_ref()?.explain(&step.key.to_string());
-        Some(Event::Warning(redactor.redact(format!("{} is left alone: {why}", step.key))))
+        Some(left_alone(step, why, redactor))
     });
     let at = plan.commit.as_ref().map(|commit| format!(" at {}", commit.label()));
     let in_sync = format!("in sync{}; watching for changes", at.unwrap_or_default());

@@ -192,6 +192,21 @@ impl LastGoodStore {
         }))
     }
 
+    /// Writes as little as it can, and returns the revision that is then stored with all of its jobs.
+    fn save(&self, new: LastGood, whole: Option<LastGood>, is_new: bool) -> io::Result<LastGood> {
+        if let Some(whole) = whole {
+            if !is_new && self.touch().is_ok() {
+                return Ok(whole);
+            }
+            if self.still_has(&whole)
+                && let Some(changes) = new.changes_to(&whole)
+            {
+                return self.write_changes(&changes).map(|()| whole);
+            }
+        }
+        self.write_whole(&new).map(|()| new)
+    }
+
     /// Only the files' owner can read them, because jobs hold secrets.
     fn write_whole(&self, whole: &LastGood) -> io::Result<()> {
         self.data_dir.prepare().map_err(io::Error::other)?;
@@ -269,18 +284,14 @@ impl LastGoodWriter {
         let store = self.store.clone();
         let last_good = LastGood::new(revision, self.address.clone(), self.target.clone());
         let whole = self.whole.lock().take();
-        let save = move || match whole {
-            Some(whole) if !is_new && store.touch().is_ok() => Ok(whole),
-            whole => match whole
-                .filter(|it| store.still_has(it))
-                .and_then(|it| Some((last_good.changes_to(&it)?, it)))
-            {
-                Some((changes, whole)) => store.write_changes(&changes).map(|()| whole),
-                None => store.write_whole(&last_good).map(|()| last_good),
-            },
+        let save = move || store.save(last_good, whole, is_new);
+        let failure = match tokio::task::spawn_blocking(save).await {
+            Ok(Ok(whole)) => {
+                *self.whole.lock() = Some(whole);
+                None
+            }
+            saved => saved.ok().and_then(Result::err),
         };
-        let saved = tokio::task::spawn_blocking(save).await.ok();
-        let failure = saved.and_then(|it| it.map(|whole| *self.whole.lock() = Some(whole)).err());
         let has_warned = self.last_write_failed.swap(failure.is_some(), Ordering::Relaxed);
         if let Some(error) = failure.filter(|_| !has_warned) {
             events.warn(format!(
