@@ -57,9 +57,11 @@ pub fn recent_crash<'a>(
             None => SETTLES_AFTER_ONE,
         });
         let task = alloc.task_states.get(name);
-        // A restart that somebody has asked for since does not start the time again.
-        let starts = task
-            .into_iter()
+        // Neither a restart that somebody has asked for nor a move starts the time again.
+        let starts = line
+            .iter()
+            .rev()
+            .filter_map(|it| it.task_states.get(name))
             .flat_map(|it| &it.events)
             .filter(|it| it.kind == TaskEventKind::Started);
         let started = starts.map(|it| it.time).find(|at| *at > crash.cause.time);

@@ -104,6 +104,22 @@ fn a_loop_is_followed_through_replacements() {
 }
 
 #[test]
+fn a_replacement_does_not_bring_an_old_loop_back() {
+    let old = Allocation {
+        client_status: ClientStatus::Lost,
+        desired_status: DesiredStatus::Stop,
+        ..alloc("a", &[0, 200, 201, 400, 401])
+    };
+    let replaced_at = |second| {
+        let new = Allocation { previous_allocation: old.id.clone(), ..alloc("b", &[second]) };
+        let old = Allocation { next_allocation: new.id.clone(), ..old.clone() };
+        service(vec![old, Allocation { create_index: 1, ..new }]).judge(at(second + 1))
+    };
+    assert_eq!(replaced_at(5000).health, Health::Healthy);
+    assert!(replaced_at(410).why.unwrap().starts_with("crash loop: "));
+}
+
+#[test]
 fn a_lost_node_is_blamed_only_until_its_slot_runs_again() {
     let lost = Allocation {
         client_status: ClientStatus::Lost,
