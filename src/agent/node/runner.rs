@@ -266,13 +266,13 @@ impl Runner {
                 if !matches!(update, TaskUpdate::Started(_)) {
                     self.unchecked.remove(&task);
                 }
-                let is_last = match update {
-                    TaskUpdate::Alive => return,
-                    TaskUpdate::Waiting(_) | TaskUpdate::Fetching(_) | TaskUpdate::Started(_) => {
-                        false
-                    }
-                    _ => true,
-                };
+                let is_last = !matches!(
+                    update,
+                    TaskUpdate::Waiting(_)
+                        | TaskUpdate::Fetching(_)
+                        | TaskUpdate::Started(_)
+                        | TaskUpdate::Alive
+                );
                 if is_last && self.active.remove(&task).is_some() {
                     self.to_release.push(task.clone());
                     self.durability = Durability::PowerCut;

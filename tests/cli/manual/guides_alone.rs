@@ -101,7 +101,7 @@ fn an_upgrade_restarts_nothing_and_a_snapshot_brings_a_lost_machine_back() {
     assert_ne!(sandbox.agent_pid(), agent);
     assert_eq!(copies(&sandbox, "clock", "default"), running);
 
-    guide.step(&sandbox, "Go back").exits(0);
+    guide.step(&sandbox, "Go back").exits(0).never_says("supervisor");
     guide.repeat(&sandbox, "Go back");
     assert_eq!(sandbox.allocations("greet").len(), 1);
 

@@ -153,6 +153,9 @@ pub(super) struct TaskStateMachine {
     /// Whether the run was restored from disk and its driver has not reported on it yet.
     #[serde(skip)]
     unconfirmed: bool,
+    /// Whether the run was restored from disk and has not been seen alive since.
+    #[serde(skip)]
+    may_have_ended_unseen: bool,
     /// How a restored run ended, if the server knows of an end that the stored state lacks.
     #[serde(skip)]
     reported_end: Option<TaskState>,
@@ -179,6 +182,7 @@ impl TaskStateMachine {
             is_fetching: false,
             turn_wait: None,
             unconfirmed: false,
+            may_have_ended_unseen: false,
             reported_end: None,
             running_since: None,
             rules: TaskRules::default(),
@@ -246,7 +250,7 @@ impl TaskStateMachine {
 
     fn begin_run(&mut self, is_prefetch: bool) {
         self.run += 1;
-        (self.running_since, self.turn_wait) = (None, None);
+        (self.running_since, self.turn_wait, self.may_have_ended_unseen) = (None, None, false);
         (self.phase, self.is_prefetch_run) = (RunPhase::Starting, is_prefetch);
     }
 
@@ -264,7 +268,7 @@ impl TaskStateMachine {
         if self.has_open_run() && self.is_prefetch_run {
             self.phase = RunPhase::Waiting;
         } else if self.has_open_run() {
-            self.unconfirmed = true;
+            (self.unconfirmed, self.may_have_ended_unseen) = (true, true);
             effects.push(Effect::Adopt { task: name.to_owned(), run: self.run });
         }
         match &mut self.phase {
@@ -401,6 +405,11 @@ impl TaskStateMachine {
         if let Some(state) = self.reported_end.take_if(|_| is_gone) {
             return self.end_as(state);
         }
+        // Nothing says that it crashed: the data folder may be a copy from when it still ran. A task
+        // that runs to completion may have finished, so it is not simply started again.
+        let has_vanished = is_gone && self.may_have_ended_unseen && !self.rules.runs_to_completion;
+        let update =
+            if has_vanished && after_stop.is_none() { TaskUpdate::Vanished } else { update };
         let (succeeded, failure_kind) = match update {
             TaskUpdate::Waiting(what) | TaskUpdate::Fetching(what) => {
                 let what = shorten(what);
@@ -411,7 +420,10 @@ impl TaskStateMachine {
                 return;
             }
             TaskUpdate::Started(at) => return self.started(at, now),
-            TaskUpdate::Alive => return,
+            TaskUpdate::Alive => {
+                self.may_have_ended_unseen = false;
+                return;
+            }
             TaskUpdate::Vanished | TaskUpdate::Prefetched
                 if after_stop.is_none() && may_run_again =>
             {

@@ -362,6 +362,27 @@ fn a_restored_task_is_not_healthy_until_it_is_seen_and_starts_again_if_it_is_gon
 }
 
 #[test]
+fn a_service_that_ended_unseen_without_a_status_has_not_crashed() {
+    let end = |kind, is_seen: bool, exit| {
+        let group = json!({"RestartPolicy": {"Attempts": 0}, "Tasks": [{"Name": "t"}]});
+        let mut harness = Harness::new(kind, group);
+        harness.assign();
+        harness.started("t");
+        harness.restart_agent();
+        harness.assign();
+        harness.started("t");
+        is_seen.then(|| harness.update("t", TaskUpdate::Alive));
+        let effects = harness.update("t", TaskUpdate::Exited(exit));
+        (effects, harness.machine.report().tasks["t"].crashes().len())
+    };
+    let unknown = || Exit::Unknown("its supervisor was killed".into());
+    assert_eq!(end("service", false, unknown()), ("start t".into(), 0));
+    assert_eq!(end("service", true, unknown()), (String::new(), 1));
+    assert_eq!(end("service", false, Exit::Code(1)), (String::new(), 1));
+    assert_eq!(end("batch", false, unknown()), (String::new(), 1));
+}
+
+#[test]
 fn what_the_server_shows_as_ended_is_never_started_again() {
     let mut harness = Harness::rolling(json!({}));
     harness.alloc.client_status = ClientStatus::Lost;
