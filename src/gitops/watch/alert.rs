@@ -35,9 +35,14 @@ pub struct Alert {
 }
 
 impl Alert {
-    /// An alert that an earlier watcher has raised.
-    pub fn raised() -> Self {
-        Self { is_raised: true, ..Self::default() }
+    /// Takes in a change that an earlier watcher has told of. They must come in order.
+    pub fn recall(&mut self, is_raised: bool, ago: Duration) {
+        self.is_raised = is_raised;
+        self.raised_at.extend(Instant::now().checked_sub(ago).filter(|_| is_raised));
+    }
+
+    pub fn without_wait(self) -> Self {
+        Self { due: None, ..self }
     }
 
     /// Returns whether the alert has been raised or cleared.
@@ -89,6 +94,19 @@ mod tests {
             let told = changes(3600, true, |it| it % period == 0);
             assert!(told.len() <= 8, "every {period} s: {told:?}");
         }
+    }
+
+    #[test]
+    fn a_restarted_watcher_still_knows_that_a_job_flaps() {
+        let wait_after = |minutes_ago: &[u64]| {
+            let mut alert = Alert::default();
+            minutes_ago.iter().for_each(|it| alert.recall(true, Duration::from_mins(*it)));
+            let now = Instant::now();
+            alert.update(Condition::Good, now);
+            alert.due.unwrap() - now
+        };
+        assert_eq!(wait_after(&[70, 1]), RECOVERY_AFTER[0]);
+        assert_eq!(wait_after(&[0, 0, 0]), RECOVERY_AFTER[2]);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Tracks which steps are running, and how long a step that failed waits before it is made again.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -17,6 +17,7 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(15 * 60);
 pub struct Attempts {
     pub running: BTreeMap<ResourceKey, AttemptId>,
     failed: BTreeMap<ResourceKey, FailedAttempt>,
+    held: BTreeSet<ResourceKey>,
 }
 
 struct FailedAttempt {
@@ -29,6 +30,12 @@ impl Attempts {
     pub fn succeed(&mut self, key: &ResourceKey) {
         self.running.remove(key);
         self.failed.remove(key);
+        self.held.remove(key);
+    }
+
+    /// Whether this watcher's last attempt has failed in a way that holds the job.
+    pub fn has_led_to_hold(&self, key: &ResourceKey) -> bool {
+        self.held.contains(key)
     }
 
     /// Records how a step ended. Returns the delay before the next attempt, if there will be one to
@@ -45,6 +52,7 @@ impl Attempts {
             // A held spec is not retried anyway, and `resume` must take effect without a delay.
             _ if result.is_done() || is_held => {
                 self.succeed(key);
+                self.held.extend(is_held.then(|| key.clone()));
                 return None;
             }
             _ => {}
@@ -60,6 +68,7 @@ impl Attempts {
 
     /// Forgets the failures of attempts that the plan no longer makes.
     pub fn forget_all_but(&mut self, plan: &Plan) {
+        self.held.retain(|key| plan.steps.iter().any(|it| it.key == *key));
         self.failed.retain(|key, failed| {
             // Blocked bookkeeping is left out of a plan, so it is kept until its pause is over.
             let is_pausing =

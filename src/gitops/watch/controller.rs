@@ -103,14 +103,18 @@ impl<'a> Controller<'a> {
     pub async fn run(&mut self, after: impl AsyncFn(bool)) {
         let mut revisions = self.source_state.revision.subscribe();
         let mut changes = self.settings.client.changes_anywhere(Variable::RESERVED_PREFIX);
+        let mut has_failed = false;
         loop {
             let revision = revisions.borrow_and_update().clone();
             if let Some(revision) = revision {
                 let reconciled = self.reconcile(&revision).await;
                 let has_worked = reconciled.is_ok();
+                if std::mem::replace(&mut has_failed, !has_worked) && has_worked {
+                    self.report_recovery();
+                }
                 self.settings.metrics.update(|it| it.record_comparison(has_worked));
                 if let Err(error) = reconciled {
-                    self.report_once(vec![Event::Warning(error.message)]);
+                    self.report_once(vec![Event::Warning(error.message)], &[]);
                 }
                 after(has_worked).await;
             }
@@ -149,7 +153,7 @@ impl<'a> Controller<'a> {
         }
         let mut messages = messages(&prepared.plan, &prepared.redactor);
         messages.extend(self.waits_for_the_source(&prepared));
-        self.report_once(messages);
+        self.report_once(messages, &self.holds_told_by_passes(&prepared));
         let is_deferred = |step: &Step| step.blocked_by == Some(BlockReason::Deferred);
         if prepared.has_work() {
             self.start_pass(prepared, revision.intent.clone());
@@ -161,6 +165,14 @@ impl<'a> Controller<'a> {
             }
         }
         Ok(())
+    }
+
+    /// The messages about the jobs that are held for a failure which a pass has told of.
+    fn holds_told_by_passes(&self, Prepared { plan, redactor, .. }: &Prepared) -> Vec<Redacted> {
+        let attempts = self.attempts.lock();
+        let told = plan.steps.iter().filter(|it| attempts.has_led_to_hold(&it.key));
+        let held = told.filter(|it| matches!(it.blocked_by, Some(BlockReason::Held(_))));
+        held.filter_map(|it| why_blocked(it, redactor)).collect()
     }
 
     /// A step that might undo a later revision waits for the next read. That is worth a warning only
@@ -176,7 +188,7 @@ impl<'a> Controller<'a> {
                 && !backing_off.contains_key(&it.key)
         });
         let why = "another run may have applied a later revision, and the source cannot be used";
-        waiting.map(|it| left_alone(it, why, redactor)).collect()
+        waiting.map(|it| Event::Warning(left_alone(it, why, redactor))).collect()
     }
 
     async fn prepare(&mut self, revision: &GoodRevision) -> Result<Prepared, PassError> {
@@ -324,13 +336,21 @@ impl<'a> Controller<'a> {
         self.attempts.lock().running.clear();
     }
 
+    fn report_recovery(&self) {
+        let ControllerSettings { events, notices, .. } = self.settings;
+        let message = "the cluster can be compared with the source again";
+        events.info(message);
+        notices.send(Notice::Recovery(events.redactor.redact(message)));
+    }
+
     /// Reports the messages that were not among those of the previous call.
-    fn report_once(&mut self, messages: Vec<Event>) {
+    /// Those in `only_for_log` are no reason for a notification.
+    fn report_once(&mut self, messages: Vec<Event>, only_for_log: &[Redacted]) {
         let before = std::mem::take(&mut self.reported);
         for message in messages {
             let (Event::Info(text) | Event::Warning(text)) = &message else { continue };
             if self.reported.insert(text.clone()) && !before.contains(text) {
-                if matches!(message, Event::Warning(_)) {
+                if matches!(message, Event::Warning(_)) && !only_for_log.contains(text) {
                     self.settings.notices.send(Notice::Problem(text.clone()));
                 }
                 self.settings.events.send(message);
@@ -364,8 +384,12 @@ fn blocked_reports(plan: &Plan, redactor: &Redactor) -> Vec<Report> {
     plan.steps.iter().filter_map(report).collect()
 }
 
-fn left_alone(step: &Step, why: impl std::fmt::Display, redactor: &Redactor) -> Event {
-    Event::Warning(redactor.redact(format!("{} is left alone: {why}", step.key)))
+fn left_alone(step: &Step, why: impl std::fmt::Display, redactor: &Redactor) -> Redacted {
+    redactor.redact(format!("{} is left alone: {why}", step.key))
+}
+
+fn why_blocked(step: &Step, redactor: &Redactor) -> Option<Redacted> {
+    Some(left_alone(step, step.blocked_by.as_ref()?.explain(&step.key.to_string()), redactor))
 }
 
 /// The messages about a plan besides those of its running steps: blocked steps, warnings, and that
@@ -375,13 +399,11 @@ fn messages(plan: &Plan, redactor: &Redactor) -> Vec<Event> {
         Some(BlockReason::After { guard: false, .. }) => plan.needs_reread,
         reason => *reason == Some(BlockReason::Deferred),
     };
-    let blocked = plan.steps.iter().filter(|step| !is_only_deferred(step)).filter_map(|step| {
-        let why = step.blocked_by.as_ref()?.explain(&step.key.to_string());
-        Some(left_alone(step, why, redactor))
-    });
+    let blocked = plan.steps.iter().filter(|step| !is_only_deferred(step));
+    let blocked = blocked.filter_map(|step| why_blocked(step, redactor));
     let at = plan.commit.as_ref().map(|commit| format!(" at {}", commit.label()));
     let in_sync = format!("in sync{}; watching for changes", at.unwrap_or_default());
     let in_sync =
         plan.steps.iter().all(Step::is_bookkeeping).then(|| Event::Info(redactor.redact(in_sync)));
-    blocked.chain(plan.warnings.iter().cloned().map(Event::Warning)).chain(in_sync).collect()
+    blocked.chain(plan.warnings.iter().cloned()).map(Event::Warning).chain(in_sync).collect()
 }

@@ -135,12 +135,9 @@ impl<'a> Monitor<'a> {
         }
         self.cache = Some(cache);
         // A job that comes back healthy has recovered.
-        self.jobs.extend(
-            before
-                .into_iter()
-                .filter(|(_, it)| it.alert.is_raised)
-                .map(|(key, _)| (key, Watched::raised())),
-        );
+        for (key, Watched { alert, .. }) in before.into_iter().filter(|it| it.1.alert.is_raised) {
+            self.jobs.insert(key, Watched { alert: alert.without_wait(), ..Watched::default() });
+        }
         for (is_trouble, jobs) in
             [(true, raised), (false, cleared)].into_iter().filter(|it| !it.1.is_empty())
         {
@@ -158,12 +155,10 @@ impl<'a> Monitor<'a> {
                 .events
                 .iter()
                 .filter(|it| it.owner.as_ref() == self.selection.owners.first());
-            let last = BTreeMap::from_iter(own.filter_map(|it| Some((it.job()?, it.is_trouble))));
-            self.jobs = last
-                .into_iter()
-                .filter(|it| it.1)
-                .map(|(job, _)| (job, Watched::raised()))
-                .collect();
+            for (job, event) in own.filter_map(|it| Some((it.job()?, it))) {
+                let ago = (Time::now() - event.time).to_std();
+                self.jobs.entry(job).or_default().alert.recall(event.is_trouble, ago);
+            }
             self.has_recalled = true;
         }
         Ok(())
@@ -224,10 +219,6 @@ impl<'a> Monitor<'a> {
 }
 
 impl Watched {
-    fn raised() -> Self {
-        Self { alert: Alert::raised(), ..Self::default() }
-    }
-
     fn condition(&mut self, job: &JobStatus) -> Condition {
         let Some(attempt) = job.record.as_ref().map(|it| &it.attempt) else {
             return Condition::Undecided;

@@ -116,7 +116,7 @@ fn a_plain_webhook_hears_of_a_failure_without_its_secrets_or_logs() {
     let job = crashing("web").task("env { KEY = var.key }").text();
     sandbox.write("web.nomad.hcl", &format!("variable \"key\" {{}}\n{job}"));
     sandbox.commit("Use marker-value");
-    let _watcher = sandbox.watch(&[
+    let watcher = sandbox.watch(&[
         "--notify-url",
         &url,
         "--notify-format",
@@ -124,7 +124,7 @@ fn a_plain_webhook_hears_of_a_failure_without_its_secrets_or_logs() {
         "--var",
         "key=marker-value",
     ]);
-    let [pass, problem] = [(); 2].map(|()| received.recv_timeout(WAIT_TIMEOUT).unwrap());
+    let pass = received.recv_timeout(WAIT_TIMEOUT).unwrap();
     assert_eq!(
         [&pass["event"], &pass["owner"], &pass["jobs"][0]["outcome"]],
         ["pass", "shop", "failed"]
@@ -133,7 +133,27 @@ fn a_plain_webhook_hears_of_a_failure_without_its_secrets_or_logs() {
         !pass.to_string().contains("marker-value") && !pass.to_string().contains("no database"),
         "{pass}"
     );
-    assert!(problem["message"].as_str().unwrap().contains("held"), "{problem}");
+
+    // The hold that follows is only logged, so the next post is about the next commit.
+    watcher.until_it_says("web is left alone");
+    let job = service("web", "2").text();
+    sandbox.write("web.nomad.hcl", &format!("variable \"key\" {{}}\n{job}"));
+    let next = received.recv_timeout(WAIT_TIMEOUT).unwrap();
+    assert_eq!(next["succeeded"], true, "{next}");
+}
+
+#[test]
+fn a_cluster_that_was_away_is_told_of_and_so_is_its_return() {
+    let (sandbox, (url, received)) = (Sandbox::new(), receiver(""));
+    sandbox.put(service("web", "1").group("count = 0"));
+    sandbox.ok(&["apply"]);
+    let _watcher = sandbox.watch_in_sync(&["--notify-url", &url, "--notify-format", "json"]);
+    let next = || received.recv_timeout(WAIT_TIMEOUT).unwrap();
+    sandbox.ok(&["agent", "stop"]);
+    assert_eq!(next()["event"], "trouble");
+    sandbox.start_agent();
+    let after = std::iter::repeat_with(next).find(|it| it["event"] != "trouble").unwrap();
+    assert_eq!(after["event"], "recovery");
 }
 
 mod gitea {
