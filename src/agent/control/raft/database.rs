@@ -2,19 +2,21 @@
 
 use std::io;
 use std::ops::RangeBounds;
-use std::panic::catch_unwind;
+use std::panic::{UnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering};
 
 use redb::backends::InMemoryBackend;
 use redb::{
-    Database, ReadableDatabase, ReadableTable, StorageBackend, Table, TableDefinition, TableError,
+    Database, ReadOnlyTable, ReadTransaction, ReadableDatabase, ReadableTable,
+    ReadableTableMetadata, StorageBackend, Table, TableDefinition, TableError, WriteTransaction,
 };
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::commit_mark::{CommitMark, Condition, Loss, MarkFile};
+use super::overlay::Overlay;
 use super::write_queue::WriteQueue;
 use crate::agent::control::state::PROTOCOL_LEVEL;
 #[cfg(test)]
@@ -30,10 +32,16 @@ const CACHE_BYTES: usize = 2 << 20;
 /// An entry counts as at least this large, because even a small one takes time to replay.
 const MIN_ENTRY_BYTES: usize = 2 << 10;
 
+/// redb rounds a value's page up to a power of two, copies it whole, and takes none over 3 GiB. A piece
+/// of this size fits in 256 KiB with its key.
+const PIECE_BYTES: usize = 255 << 10;
+
 /// The store has threads of its own, so that no commit queues behind the node's work on files.
 static WRITERS: ThreadPool = ThreadPool::new("trueup-store", 4);
 
 const LOG: TableDefinition<u64, &[u8]> = TableDefinition::new("log");
+/// The rest of the value of [`Key::SnapshotState`], in order.
+const SNAPSHOT_PIECES: TableDefinition<u64, &[u8]> = TableDefinition::new("snapshot-pieces");
 const VALUES: TableDefinition<&str, &[u8]> = TableDefinition::new("values");
 
 /// The single values that the file holds beside the log.
@@ -119,6 +127,22 @@ fn open_database(file: &Path) -> io::Result<Database> {
     builder.create(file).map_err(io_error)
 }
 
+/// A table exists from its first write on.
+fn table_in<K: redb::Key>(
+    transaction: &ReadTransaction,
+    table: TableDefinition<K, &'static [u8]>,
+) -> io::Result<Option<ReadOnlyTable<K, &'static [u8]>>> {
+    match transaction.open_table(table) {
+        Err(TableError::TableDoesNotExist(_)) => Ok(None),
+        table => table.map(Some).map_err(io_error),
+    }
+}
+
+fn value_in(transaction: &ReadTransaction, key: Key) -> io::Result<Option<Vec<u8>>> {
+    let Some(values) = table_in(transaction, VALUES)? else { return Ok(None) };
+    Ok(values.get(key.name()).map_err(io_error)?.map(|bytes| bytes.value().to_vec()))
+}
+
 fn counted_size(entry: &[u8]) -> usize {
     entry.len().max(MIN_ENTRY_BYTES)
 }
@@ -126,8 +150,8 @@ fn counted_size(entry: &[u8]) -> usize {
 impl Store {
     /// Opens the store, or creates it. Fails unless it is as this server left it.
     pub fn open(file: &Path) -> Result<Self, StoreError> {
-        // Opening for writing rewrites the header, so a copy is checked first.
-        match Self::open_copy(file)?.1 {
+        // Opening for writing rewrites the header, so the file is checked first.
+        match Self::open_checked(file, || Overlay::over(file))?.1 {
             Condition::Absent | Condition::Intact => {}
             Condition::Lost(loss) => return Err(StoreError::Lost { file: file.into(), loss }),
             Condition::Foreign => return Err(StoreError::Foreign { file: file.into() }),
@@ -148,6 +172,7 @@ impl Store {
         let replaced = Self::open_for_writing(file)?.write(|tables| {
             tables.remove_entries(..)?;
             tables.values.retain(|_, _| false).map_err(io_error)?;
+            tables.put_pieces(&[])?;
             last_mark.map_or(Ok(()), |mark| tables.put(Key::CommitMark, &mark))?;
             fill(tables)
         });
@@ -160,12 +185,9 @@ impl Store {
         Ok(Self { mark_file: Some(Arc::new(mark_file)), ..store })
     }
 
-    /// Opens a copy in memory, and leaves the file untouched. A file left by a killed agent needs
-    /// a repair, which only the copy gets.
+    /// Opens a copy in memory, which an agent that runs or starts meanwhile does not change.
     pub fn open_copy(file: &Path) -> Result<(Self, Condition), StoreError> {
-        // The mark is read first, so that a running server cannot make it look ahead of the copy.
-        let beside = CommitMark::beside(file).map_err(unusable(file))?;
-        let copy = || {
+        Self::open_checked(file, || {
             let bytes = match std::fs::read(file) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
                 bytes => bytes?,
@@ -173,8 +195,20 @@ impl Store {
             let memory = InMemoryBackend::new();
             memory.set_len(bytes.len() as u64).map_err(io::Error::other)?;
             memory.write(0, &bytes).map_err(io::Error::other)?;
+            Ok(memory)
+        })
+    }
+
+    /// Leaves the file untouched. One left by a killed agent needs a repair, which only the copy gets.
+    fn open_checked<B: StorageBackend>(
+        file: &Path,
+        make_copy: impl FnOnce() -> io::Result<B> + UnwindSafe,
+    ) -> Result<(Self, Condition), StoreError> {
+        // The mark is read first, so that a running server cannot make it look ahead of the copy.
+        let beside = CommitMark::beside(file).map_err(unusable(file))?;
+        let copy = || {
             let database =
-                Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(memory);
+                Database::builder().set_cache_size(CACHE_BYTES).create_with_backend(make_copy()?);
             let mut database = database.map_err(io_error)?;
             // Ordinary reads check no checksums.
             database.check_integrity().map_err(io_error)?;
@@ -183,7 +217,7 @@ impl Store {
         // redb panics on some kinds of damage.
         let copy = catch_unwind(copy).unwrap_or_else(|_| Err(io::Error::other("it is damaged")));
         let store = Self::with_checked_format(file, copy)?;
-        let has_vote = store.get_bytes([Key::Vote]).map_err(unusable(file))?.is_some();
+        let has_vote = store.get::<IgnoredAny>(Key::Vote).map_err(unusable(file))?.is_some();
         let in_store = store.get(Key::CommitMark).map_err(unusable(file))?;
         Ok((store, Condition::of(has_vote, in_store, beside)))
     }
@@ -226,29 +260,29 @@ impl Store {
     }
 
     pub fn get<T: DeserializeOwned>(&self, key: Key) -> io::Result<Option<T>> {
-        Ok(self.get_bytes([key])?.map(|[bytes]| serde_json::from_slice(&bytes)).transpose()?)
+        let bytes = value_in(&self.database.begin_read().map_err(io_error)?, key)?;
+        Ok(bytes.map(|bytes| serde_json::from_slice(&bytes)).transpose()?)
     }
 
-    /// Reads values that belong together in one transaction. Returns `None` if any is absent.
-    pub fn get_bytes<const N: usize>(&self, keys: [Key; N]) -> io::Result<Option<[Vec<u8>; N]>> {
-        let table = match self.database.begin_read().map_err(io_error)?.open_table(VALUES) {
-            Err(TableError::TableDoesNotExist(_)) => return Ok(None),
-            table => table.map_err(io_error)?,
+    /// The JSON of the snapshot's metadata, and that of its state.
+    pub fn snapshot(&self) -> io::Result<Option<(Vec<u8>, Vec<u8>)>> {
+        let transaction = self.database.begin_read().map_err(io_error)?;
+        let meta = value_in(&transaction, Key::SnapshotMeta)?;
+        let Some((meta, mut state)) = meta.zip(value_in(&transaction, Key::SnapshotState)?) else {
+            return Ok(None);
         };
-        let mut values = Vec::new();
-        for key in keys {
-            values.extend(
-                table.get(key.name()).map_err(io_error)?.map(|bytes| bytes.value().to_vec()),
-            );
+        if let Some(pieces) = table_in(&transaction, SNAPSHOT_PIECES)? {
+            state.reserve_exact(pieces.len().map_err(io_error)? as usize * PIECE_BYTES);
+            for row in pieces.iter().map_err(io_error)? {
+                state.extend_from_slice(row.map_err(io_error)?.1.value());
+            }
         }
-        Ok(values.try_into().ok())
+        Ok(Some((meta, state)))
     }
 
     pub fn entries<T: DeserializeOwned>(&self, range: impl RangeBounds<u64>) -> io::Result<Vec<T>> {
-        let log = match self.database.begin_read().map_err(io_error)?.open_table(LOG) {
-            Err(TableError::TableDoesNotExist(_)) => return Ok(Vec::new()),
-            log => log.map_err(io_error)?,
-        };
+        let transaction = self.database.begin_read().map_err(io_error)?;
+        let Some(log) = table_in(&transaction, LOG)? else { return Ok(Vec::new()) };
         let rows = log
             .range((range.start_bound().cloned(), range.end_bound().cloned()))
             .map_err(io_error)?;
@@ -289,6 +323,7 @@ impl Store {
             let mut tables = Tables {
                 log: transaction.open_table(LOG).map_err(io_error)?,
                 values: transaction.open_table(VALUES).map_err(io_error)?,
+                transaction: &transaction,
                 bytes_since_snapshot: &self.bytes_since_snapshot,
             };
             change(&mut tables)?;
@@ -324,6 +359,7 @@ impl Store {
 pub struct Tables<'transaction> {
     log: Table<'transaction, u64, &'static [u8]>,
     values: Table<'transaction, &'static str, &'static [u8]>,
+    transaction: &'transaction WriteTransaction,
     bytes_since_snapshot: &'transaction AtomicUsize,
 }
 
@@ -337,7 +373,22 @@ impl Tables<'_> {
         self.put_bytes(key, &serde_json::to_vec(value)?)
     }
 
-    pub fn put_bytes(&mut self, key: Key, bytes: &[u8]) -> io::Result<()> {
+    /// Format 1 has the state in one value, and an earlier release can open a store while it has that format.
+    pub fn put_snapshot_state(&mut self, state: &[u8]) -> io::Result<()> {
+        let has_pieces = self.get::<u32>(Key::Format)? > Some(FIRST_FORMAT);
+        let (value, rest) = state.split_at(if has_pieces { 0 } else { state.len() });
+        self.put_bytes(Key::SnapshotState, value)?;
+        self.put_pieces(rest)
+    }
+
+    fn put_pieces(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.transaction.delete_table(SNAPSHOT_PIECES).map_err(io_error)?;
+        let mut table = self.transaction.open_table(SNAPSHOT_PIECES).map_err(io_error)?;
+        let mut pieces = (0..).zip(bytes.chunks(PIECE_BYTES));
+        pieces.try_for_each(|(nth, piece)| table.insert(nth, piece).map(drop)).map_err(io_error)
+    }
+
+    fn put_bytes(&mut self, key: Key, bytes: &[u8]) -> io::Result<()> {
         self.values.insert(key.name(), bytes).map(drop).map_err(io_error)
     }
 

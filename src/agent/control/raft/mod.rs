@@ -15,6 +15,7 @@ mod lost_log;
 mod messages;
 mod network;
 mod offline;
+mod overlay;
 mod replica;
 mod routes;
 mod run;

@@ -27,9 +27,7 @@ pub struct StateMachine {
 }
 
 fn stored_snapshot(store: &Store) -> io::Result<Option<Snapshot>> {
-    let Some([meta, snapshot]) = store.get_bytes([Key::SnapshotMeta, Key::SnapshotState])? else {
-        return Ok(None);
-    };
+    let Some((meta, snapshot)) = store.snapshot()? else { return Ok(None) };
     let meta: format::SnapshotMeta = serde_json::from_slice(&meta)?;
     Ok(Some(Snapshot { meta: meta.into(), snapshot }))
 }
@@ -48,7 +46,7 @@ pub fn put_snapshot(tables: &mut Tables, meta: &SnapshotMeta, state: &[u8]) -> i
         return Ok(());
     }
     tables.put(Key::SnapshotMeta, &format::SnapshotMeta::from(meta))?;
-    tables.put_bytes(Key::SnapshotState, state)
+    tables.put_snapshot_state(state)
 }
 
 fn recount_bytes_after(store: &Store, snapshot: &SnapshotMeta) -> io::Result<()> {

@@ -14,6 +14,7 @@ use super::database::{FORMAT, Key, Store};
 use super::log_store::LogStore;
 use super::replica::Replica;
 use super::state_machine::StateMachine;
+use super::state_machine::put_snapshot;
 use super::type_config::{Entry, LeaderId, LogId, TypeConfig};
 use super::*;
 use crate::agent::control::state::{Command, FOUNDER, State};
@@ -198,4 +199,24 @@ async fn the_format_follows_the_protocol_level() {
     group.propose(Batch { commands, ..put(0, term) }).await.unwrap();
 
     assert_eq!(format(), Some(2));
+}
+
+#[test]
+fn a_snapshot_is_one_value_in_the_first_format_and_in_pieces_after_it() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("state.redb");
+    // Each replaces the one before it, and must leave nothing of that.
+    for (format, len) in [(1, 700_000), (2, 900_000), (2, 300_000), (2, 10)] {
+        let state = Vec::from_iter((0..len).map(|nth| b'0' + (nth % 7 + 1) as u8));
+        let written = Store::open(&file).unwrap().write(|tables| {
+            tables.put(Key::Format, &format)?;
+            put_snapshot(tables, &Default::default(), &state)
+        });
+        written.unwrap();
+        let store = Store::open(&file).unwrap();
+        assert!(store.snapshot().unwrap().unwrap().1 == state);
+        // An earlier release reads only this value.
+        let is_whole = store.get::<serde::de::IgnoredAny>(Key::SnapshotState).is_ok();
+        assert_eq!(is_whole, format == 1);
+    }
 }
