@@ -17,7 +17,7 @@ impl Job {
             ..Identity::default()
         };
         for task in self.task_groups.iter_mut().flat_map(|group| &mut group.tasks) {
-            task.identity.take_if(|identity| *identity == implied);
+            task.identity.take_if(|identity| **identity == implied);
         }
     }
 

@@ -48,7 +48,8 @@ fn as_if_applied(intent: &Intent, options: &PlanOptions) -> Observed {
                     },
                     JobTransition::Succeeded { job_index: 0 },
                 ];
-                let transitions = Vec::from_iter(change.record.opening.into_iter().chain(rollout));
+                let transitions =
+                    Vec::from_iter(change.record.opening.map(|it| *it).into_iter().chain(rollout));
                 let record = JobRecord::after_all(None, &transitions).flatten();
                 record.into_iter().for_each(|it| observed.records.insert(job.key(), it.into()));
                 observed.jobs.insert(job.key(), running(&job).into());
@@ -92,8 +93,11 @@ fn as_if_applied(intent: &Intent, options: &PlanOptions) -> Observed {
 
 fn written(writes: ResourceWrites, file_hash: String) -> Option<ResourceRecord> {
     let written = ResourceTransition::Written { file_hash, index: 1 };
-    ResourceRecord::after_all(None, &Vec::from_iter(writes.opening.into_iter().chain([written])))
-        .flatten()
+    ResourceRecord::after_all(
+        None,
+        &Vec::from_iter(writes.opening.map(|it| *it).into_iter().chain([written])),
+    )
+    .flatten()
 }
 
 fn running(job: &Job) -> JobStub {

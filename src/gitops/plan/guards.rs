@@ -322,7 +322,7 @@ fn mark_provisional(step: &mut Step) {
     if writes.seen.as_ref().is_some_and(|record| record.is_owned()) {
         return;
     }
-    for transition in writes.upkeep.iter_mut().chain(&mut writes.opening) {
+    for transition in writes.upkeep.iter_mut().chain(writes.opening.as_deref_mut()) {
         if let JobTransition::Claim { policy, .. }
         | JobTransition::Assume { policy, .. }
         | JobTransition::SetPolicy(policy) = transition

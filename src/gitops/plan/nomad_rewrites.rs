@@ -27,7 +27,7 @@ pub fn undo(mut stored: Job, written: &Job) -> Job {
         let written = written.group(&group.name).unwrap_or(&no_group);
         if adds_consul {
             let added = Consul { cluster: "default".into(), ..Consul::default() };
-            unset(&mut group.consul, &written.consul, added);
+            unset(&mut group.consul, &written.consul, Box::new(added));
         }
         undo_in_group(group, written);
         for task in &mut group.tasks {
@@ -135,7 +135,7 @@ fn undo_in_services(stored: &mut [Service], written: &[Service]) {
     for (service, written) in stored.iter_mut().zip(written) {
         // Nomad keeps a service's `check_restart` only in the checks that inherit it.
         service.check_restart.clone_from(&written.check_restart);
-        undo_identity(&mut service.identity, written.identity.as_ref());
+        undo_identity(&mut service.identity, written.identity.as_deref());
         if service.port_label.starts_with("connect-") && written.port_label.is_empty() {
             service.port_label.clear();
         }
@@ -150,7 +150,7 @@ fn undo_in_services(stored: &mut [Service], written: &[Service]) {
     }
 }
 
-fn undo_identity(stored: &mut Option<Identity>, written: Option<&Identity>) {
+fn undo_identity(stored: &mut Option<Box<Identity>>, written: Option<&Identity>) {
     match (stored.as_mut(), written) {
         (Some(stored), Some(written)) => {
             stored.name.clone_from(&written.name);
@@ -200,11 +200,13 @@ mod tests {
     fn job(blocks: &[Option<(&str, &str)>]) -> Job {
         let group = |(nth, block): (usize, &Option<(&str, &str)>)| TaskGroup {
             name: nth.to_string(),
-            consul: block.map(|(namespace, cluster)| Consul {
-                namespace: namespace.into(),
-                cluster: cluster.into(),
-                ..Consul::default()
-            }),
+            consul: block
+                .map(|(namespace, cluster)| Consul {
+                    namespace: namespace.into(),
+                    cluster: cluster.into(),
+                    ..Consul::default()
+                })
+                .map(Box::new),
             ..TaskGroup::default()
         };
         Job { task_groups: blocks.iter().enumerate().map(group).collect(), ..Job::default() }

@@ -94,7 +94,7 @@ pub fn for_unwanted(
             step.change
                 .resource_writes_mut()
                 .into_iter()
-                .for_each(|it| it.opening = Some(ResourceTransition::BeginRemoval));
+                .for_each(|it| it.opening = Some(ResourceTransition::BeginRemoval.into()));
         }
         warnings.push(format!(
             "{key} {}is kept {why}",

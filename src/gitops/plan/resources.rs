@@ -81,7 +81,7 @@ impl WantedResource<'_> {
         let change = change(RecordWrites {
             seen: record.cloned().map(Into::into),
             upkeep: Vec::from_iter(upkeep),
-            opening,
+            opening: opening.map(Box::new),
         });
         Step {
             hash: Some(file_hash),
@@ -117,7 +117,11 @@ pub fn unwanted_step(
         _ => Action::UpdateRecord,
     };
     let opening = (action != Action::UpdateRecord).then_some(ResourceTransition::BeginRemoval);
-    let change = change(RecordWrites { seen: Some(record.clone().into()), upkeep, opening });
+    let change = change(RecordWrites {
+        seen: Some(record.clone().into()),
+        upkeep,
+        opening: opening.map(Box::new),
+    });
     Step { seen_index: index, ..Step::new(key, &record.file, action, change) }
 }
 

@@ -186,7 +186,13 @@ pub struct RecordWrites<R, T> {
     /// and facts that an earlier run did not get to record.
     pub upkeep: Vec<T>,
     /// This is written when the step starts, before the resource is touched.
-    pub opening: Option<T>,
+    pub opening: Option<Box<T>>,
+}
+
+impl<R, T> RecordWrites<R, T> {
+    pub fn opening_as_slice(&self) -> &[T] {
+        self.opening.as_deref().map_or(&[], std::slice::from_ref)
+    }
 }
 
 impl<R, T> Default for RecordWrites<R, T> {

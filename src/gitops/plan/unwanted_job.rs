@@ -116,7 +116,11 @@ pub fn step(
         None => Vec::new(),
     };
     let change = JobChange {
-        record: RecordWrites { seen: Some(record.clone().into()), upkeep, opening },
+        record: RecordWrites {
+            seen: Some(record.clone().into()),
+            upkeep,
+            opening: opening.map(Box::new),
+        },
         runs_once: attempt.runs_once,
         stops_launches: is_destroying
             && stopped.is_some_and(|it| it.periodic || it.parameterized_job),

@@ -78,7 +78,7 @@ pub fn for_wanted(
         }
     }
     if let Some(ResourceTransition::Claim(claim)) =
-        step.change.resource_writes_mut().and_then(|it| it.opening.as_mut())
+        step.change.resource_writes_mut().and_then(|it| it.opening.as_deref_mut())
     {
         claim.readers_hash = readers_hash;
     }

@@ -86,7 +86,7 @@ impl<'a> WantedJobPlanner<'a> {
         let attempt =
             Attempt { baseline: self.baseline(stored), ..self.attempt(JobPhase::Rolling) };
         let mut step = self.bare_step(Action::Adopt);
-        writes(&mut step, |it| it.opening = Some(self.assume(self.policy(), attempt)));
+        writes(&mut step, |it| it.opening = Some(self.assume(self.policy(), attempt).into()));
         step
     }
 
@@ -408,7 +408,7 @@ impl<'a> WantedJobPlanner<'a> {
         let forces_version = cause == Cause::Retry || (overtakes && !attempt.runs_once);
         if let Some(change) = step.job_mut() {
             change.record.opening =
-                Some(JobTransition::Claim { job: self.key.clone(), policy, attempt });
+                Some(JobTransition::Claim { job: self.key.clone(), policy, attempt }.into());
             change.changes_type = self.stored().is_some_and(|it| !it.has_type_of(&spec));
             change.source = self.wanted.source.as_ref().map(|it| self.masked(it));
             (change.spec, change.forces_version) = (Some(spec.into()), forces_version);

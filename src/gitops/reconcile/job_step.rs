@@ -42,7 +42,7 @@ impl JobStep<'_> {
         }
         let record = self
             .store()
-            .apply(change.record.seen.as_deref(), change.record.opening.as_slice())
+            .apply(change.record.seen.as_deref(), change.record.opening_as_slice())
             .await?;
         if matches!(step.action, Action::Adopt | Action::Release) {
             self.journal.note_write(step);

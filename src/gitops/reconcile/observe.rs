@@ -9,6 +9,7 @@ use futures_util::future::try_join_all;
 use super::error::ReconcileError;
 use super::mirror::{JobMirror, JobRecordMirror, RecordMirror};
 use super::reader::ClusterReader;
+use crate::api::JobStub;
 use crate::api::client::{ClientError, ClientResult};
 use crate::api::record::{
     JobPhase, JobRecord, PreviewsRecord, Record, ResourceRecord, SourceRecord,
@@ -191,20 +192,21 @@ async fn read_details(
         .variable_records_of(&intent.owner)
         .any(|it| it.prune && !wanted.contains(&it.key()));
     let adds_a_writer = intent.sole_writers().any(|(key, ..)| !observed.jobs.contains_key(key));
-    let is_needed = |key: &&JobKey| {
+    let is_needed = |&(key, stub): &(&JobKey, &Arc<JobStub>)| {
         let record = observed.record(key);
         let is_intact = record.is_some_and(|it| {
-            it.attempt.baseline.job_index == observed.jobs[key].job_modify_index && is_settled(key)
+            it.attempt.baseline.job_index == stub.job_modify_index
+                && it.attempt.phase == JobPhase::Succeeded
         });
         match (intent.jobs.get(key), record) {
             (Some(wanted), Some(record)) => {
                 // `--retry` submits an unchanged service again if nothing of it runs.
                 let is_down = !wanted.job.kind().is_batch()
-                    && observed.jobs[key].running() == 0
+                    && stub.running() == 0
                     && wanted.job.task_groups.iter().any(|group| group.count() > 0);
                 !is_intact
                     || is_down
-                    || wanted.has_dead_group(&observed.jobs[key])
+                    || wanted.has_dead_group(stub)
                     || record.policy.owner != intent.owner
                     || record.attempt.spec_hash != wanted.spec_hash
                     || record.attempt.autoscaled != wanted.autoscaled_groups()
@@ -222,8 +224,8 @@ async fn read_details(
             (None, None) => false,
         }
     };
-    let needed = observed.jobs.keys().filter(is_needed);
-    let needed = Vec::from_iter(needed.map(|key| (key.clone(), !is_settled(key))));
+    let needed = observed.jobs.iter().filter(is_needed);
+    let needed = Vec::from_iter(needed.map(|(key, _)| (key.clone(), !is_settled(key))));
     let details = reader.details(&needed).await?;
     for ((key, _), detail) in needed.into_iter().zip(details) {
         match (detail, observed.jobs.get_mut(&key).map(Arc::make_mut)) {

@@ -50,7 +50,7 @@ impl ResourceStep<'_> {
             _ => Items::new(),
         };
         let writes = change.resource_writes().cloned().unwrap_or_default();
-        let record = self.store().apply(writes.seen.as_deref(), writes.opening.as_slice()).await?;
+        let record = self.store().apply(writes.seen.as_deref(), writes.opening_as_slice()).await?;
         match (step.action, record) {
             (Action::Create | Action::Update, Some(record)) => self.write(record, items).await,
             (Action::Remove | Action::DeleteRecord, Some(record)) => self.remove(record).await,

@@ -116,7 +116,7 @@ impl JobStep {
         let record = RecordWrites {
             seen: self.seen_record.map(Into::into),
             upkeep: Vec::new(),
-            opening: Some(opening),
+            opening: Some(Box::new(opening)),
         };
         let forces_version = cause == Cause::Retry;
         let change = JobChange {
@@ -153,8 +153,11 @@ impl VariableStep {
             Action::Remove | Action::DeleteRecord => (None, ResourceTransition::BeginRemoval),
             _ => (Some(record.file_hash.clone()), ResourceTransition::Claim(record)),
         };
-        let record =
-            RecordWrites { seen: seen.map(Into::into), upkeep: Vec::new(), opening: Some(opening) };
+        let record = RecordWrites {
+            seen: seen.map(Into::into),
+            upkeep: Vec::new(),
+            opening: Some(Box::new(opening)),
+        };
         let change = plan::VariableChange {
             record,
             keys,

@@ -24,7 +24,7 @@ pub struct TaskGroup {
     pub spreads: List<Spread>,
     pub volumes: Map<Volume>,
     pub restart_policy: Option<RestartPolicy>,
-    pub disconnect: Option<Disconnect>,
+    pub disconnect: Option<Box<Disconnect>>,
     pub reschedule_policy: Option<ReschedulePolicy>,
     pub ephemeral_disk: Option<EphemeralDisk>,
     pub update: Option<UpdateStrategy>,
@@ -36,7 +36,7 @@ pub struct TaskGroup {
     pub stop_after_client_disconnect: Option<Nanos>,
     pub max_client_disconnect: Option<Nanos>,
     pub scaling: Option<Box<Scaling>>,
-    pub consul: Option<Consul>,
+    pub consul: Option<Box<Consul>>,
     pub prevent_reschedule_on_lost: Option<bool>,
     /// New in Nomad 2.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -14,14 +14,14 @@ pub struct Network {
     #[serde(rename = "IP")]
     pub ip: String,
     #[serde(rename = "DNS")]
-    pub dns: Option<Dns>,
+    pub dns: Option<Box<Dns>>,
     pub reserved_ports: List<Port>,
     pub dynamic_ports: List<Port>,
     pub hostname: String,
     #[serde(rename = "MBits")]
     pub mbits: Option<i64>,
     #[serde(rename = "CNI")]
-    pub cni: Option<Cni>,
+    pub cni: Option<Box<Cni>>,
 }
 
 impl Network {

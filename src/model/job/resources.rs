@@ -19,7 +19,7 @@ pub struct Resources {
     pub networks: List<Network>,
     pub devices: List<Device>,
     #[serde(rename = "NUMA")]
-    pub numa: Option<Numa>,
+    pub numa: Option<Box<Numa>>,
     #[serde(rename = "SecretsMB")]
     pub secrets_mb: Option<i64>,
     #[serde(rename = "IOPS")]

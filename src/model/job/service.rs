@@ -23,7 +23,7 @@ pub struct Service {
     pub tagged_addresses: Map<String>,
     pub task_name: String,
     pub on_update: String,
-    pub identity: Option<Identity>,
+    pub identity: Option<Box<Identity>>,
     pub weights: Option<ServiceWeights>,
     pub provider: String,
     pub cluster: String,

@@ -28,7 +28,7 @@ pub struct Task {
     pub log_config: Option<LogConfig>,
     pub artifacts: List<Artifact>,
     pub vault: Option<Box<Vault>>,
-    pub consul: Option<Consul>,
+    pub consul: Option<Box<Consul>>,
     pub templates: List<Template>,
     pub dispatch_payload: Option<DispatchPayload>,
     pub volume_mounts: List<VolumeMount>,
@@ -40,16 +40,21 @@ pub struct Task {
     pub kind: String,
     pub scaling_policies: List<Scaling>,
     pub secrets: List<Secret>,
-    pub identity: Option<Identity>,
+    pub identity: Option<Box<Identity>>,
     pub identities: List<Identity>,
     pub actions: List<Action>,
-    pub schedule: Option<TaskSchedule>,
+    pub schedule: Option<Box<TaskSchedule>>,
 }
 
 impl Task {
     /// Whether it asks for the socket that lists the services of every namespace.
     pub fn reads_all_services(&self) -> bool {
         self.identities.iter().any(|it| it.name == "services")
+    }
+
+    /// Its default identity, if it has that block, and then those with other names.
+    pub fn all_identities(&self) -> impl Iterator<Item = &Identity> {
+        self.identity.as_deref().into_iter().chain(&self.identities)
     }
 
     /// On the embedded agent, a file with this name stands beside the tasks' folders.
@@ -147,7 +152,7 @@ pub struct Template {
     pub dest_path: Option<String>,
     pub embedded_tmpl: Option<String>,
     pub change_mode: Option<ChangeMode>,
-    pub change_script: Option<ChangeScript>,
+    pub change_script: Option<Box<ChangeScript>>,
     pub change_signal: Option<String>,
     pub once: Option<bool>,
     pub splay: Option<Nanos>,

@@ -38,7 +38,7 @@ pub fn grant<'a>(
     let audience = Vec::from_iter(query.option("aud").unwrap_or(DEFAULT_AUDIENCE).lines());
     let is_named =
         |it: &&Identity| name == if it.name.is_empty() { DEFAULT_NAME } else { &it.name };
-    let declared = Vec::from_iter(task.identity.iter().chain(&task.identities).filter(is_named));
+    let declared = Vec::from_iter(task.all_identities().filter(is_named));
     let has_audience = |it: &&&Identity| match it.audience.is_empty() {
         true => audience == [DEFAULT_AUDIENCE],
         false => it.audience.join("\n").lines().eq(audience.iter().copied()),

@@ -22,7 +22,7 @@ fn name_of(identity: &Identity) -> &str {
 
 /// The identities that the task gets in a variable or a file.
 fn exposed(inputs: &TaskInputs) -> impl Iterator<Item = &Identity> {
-    inputs.task.identity.iter().chain(&inputs.task.identities).filter(|it| it.env || it.file)
+    inputs.task.all_identities().filter(|it| it.env || it.file)
 }
 
 pub async fn sign(

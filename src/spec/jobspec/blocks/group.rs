@@ -24,12 +24,14 @@ pub fn group(b: &mut Reader) -> TaskGroup {
         spreads: b.blocks("spread", spread),
         volumes: b.by_label("volume", volume),
         restart_policy: b.block("restart", restart),
-        disconnect: b.block("disconnect", |b| Disconnect {
-            lost_after: b.get("lost_after"),
-            stop_on_client_after: b.get("stop_on_client_after"),
-            replace: b.get("replace"),
-            reconcile: b.get("reconcile"),
-        }),
+        disconnect: b
+            .block("disconnect", |b| Disconnect {
+                lost_after: b.get("lost_after"),
+                stop_on_client_after: b.get("stop_on_client_after"),
+                replace: b.get("replace"),
+                reconcile: b.get("reconcile"),
+            })
+            .map(Box::new),
         reschedule_policy: b.block("reschedule", reschedule),
         ephemeral_disk: b.block("ephemeral_disk", |b| EphemeralDisk {
             sticky: b.get("sticky"),
@@ -45,7 +47,7 @@ pub fn group(b: &mut Reader) -> TaskGroup {
         stop_after_client_disconnect: b.get("stop_after_client_disconnect"),
         max_client_disconnect: b.get("max_client_disconnect"),
         scaling: b.block("scaling", group_scaling).map(Box::new),
-        consul: b.block("consul", consul),
+        consul: b.block("consul", consul).map(Box::new),
         prevent_reschedule_on_lost: b.get("prevent_reschedule_on_lost"),
         max_run_duration: b.get("max_run_duration"),
     }

@@ -15,7 +15,9 @@ use crate::spec::jobspec::source_map::Location;
 pub fn job(b: &mut Reader) -> Job {
     let label = b.label();
     let mut task_groups = ungrouped_tasks(b);
-    task_groups.append(&mut b.labelled("group", group));
+    let mut groups = b.labelled("group", group);
+    task_groups.reserve_exact(groups.len());
+    task_groups.append(&mut groups);
     let inherited =
         Inherited { vault: b.block("vault", vault), secrets: b.labelled("secret", secret) };
     inherited.pass_to(task_groups.iter_mut().flat_map(|group| &mut group.tasks), b);
@@ -36,12 +38,14 @@ pub fn job(b: &mut Reader) -> Job {
         update: b.block("update", update),
         multiregion: b.block("multiregion", multiregion).map(Box::new),
         spreads: b.blocks("spread", spread),
-        periodic: b.block("periodic", periodic),
-        parameterized_job: b.block("parameterized", |b| Parameterized {
-            payload: b.get("payload"),
-            meta_required: b.get("meta_required"),
-            meta_optional: b.get("meta_optional"),
-        }),
+        periodic: b.block("periodic", periodic).map(Box::new),
+        parameterized_job: b
+            .block("parameterized", |b| Parameterized {
+                payload: b.get("payload"),
+                meta_required: b.get("meta_required"),
+                meta_optional: b.get("meta_optional"),
+            })
+            .map(Box::new),
         reschedule: b.block("reschedule", reschedule),
         migrate: b.block("migrate", migrate),
         meta: b.map_or_attribute("meta"),

@@ -13,16 +13,18 @@ pub fn network(b: &mut Reader) -> Network {
         device: b.get("device"),
         cidr: b.get("cidr"),
         ip: b.get("ip"),
-        dns: b.block("dns", |b| Dns {
-            servers: b.get("servers"),
-            searches: b.get("searches"),
-            options: b.get("options"),
-        }),
+        dns: b
+            .block("dns", |b| Dns {
+                servers: b.get("servers"),
+                searches: b.get("searches"),
+                options: b.get("options"),
+            })
+            .map(Box::new),
         reserved_ports,
         dynamic_ports: dynamic.into_iter().collect(),
         hostname: b.get("hostname"),
         mbits: b.get("mbits"),
-        cni: b.block("cni", |b| Cni { args: b.get("args") }),
+        cni: b.block("cni", |b| Cni { args: b.get("args") }).map(Box::new),
     }
 }
 

@@ -19,7 +19,9 @@ pub fn resources(b: &mut Reader) -> Resources {
             constraints: b.blocks("constraint", constraint),
             affinities: b.blocks("affinity", affinity),
         }),
-        numa: b.block("numa", |b| Numa { affinity: b.get("affinity"), devices: b.get("devices") }),
+        numa: b
+            .block("numa", |b| Numa { affinity: b.get("affinity"), devices: b.get("devices") })
+            .map(Box::new),
         secrets_mb: b.get("secrets"),
         iops: b.get("iops"),
     }

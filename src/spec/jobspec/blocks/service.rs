@@ -22,7 +22,7 @@ pub fn service(b: &mut Reader) -> Service {
         tagged_addresses: b.map("tagged_addresses"),
         task_name: b.get("task"),
         on_update: b.get("on_update"),
-        identity: b.block("identity", identity),
+        identity: b.block("identity", identity).map(Box::new),
         weights: b.block("weights", |b| ServiceWeights {
             passing: b.get("passing"),
             warning: b.get("warning"),

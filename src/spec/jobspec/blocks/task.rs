@@ -35,7 +35,7 @@ pub fn task(b: &mut Reader) -> Task {
         log_config: b.block("logs", logs),
         artifacts: b.blocks("artifact", artifact),
         vault: b.block("vault", vault).map(Box::new),
-        consul: b.block("consul", consul),
+        consul: b.block("consul", consul).map(Box::new),
         templates: b.blocks("template", template),
         dispatch_payload: b.block("dispatch_payload", |b| DispatchPayload { file: b.get("file") }),
         volume_mounts: b.blocks("volume_mount", volume_mount),
@@ -54,20 +54,22 @@ pub fn task(b: &mut Reader) -> Task {
         kind: b.get("kind"),
         scaling_policies: b.labelled("scaling", task_scaling),
         secrets: b.labelled("secret", secret),
-        identity,
+        identity: identity.map(Box::new),
         identities,
         actions: b.labelled("action", |b| Action {
             name: b.label(),
             command: b.required("command"),
             args: b.get("args"),
         }),
-        schedule: b.block("schedule", |b| TaskSchedule {
-            cron: b.block("cron", |b| TaskScheduleCron {
-                start: b.get("start"),
-                end: b.get("end"),
-                timezone: b.get("timezone"),
-            }),
-        }),
+        schedule: b
+            .block("schedule", |b| TaskSchedule {
+                cron: b.block("cron", |b| TaskScheduleCron {
+                    start: b.get("start"),
+                    end: b.get("end"),
+                    timezone: b.get("timezone"),
+                }),
+            })
+            .map(Box::new),
     }
 }
 
@@ -90,7 +92,7 @@ fn template(b: &mut Reader) -> Template {
         dest_path: b.get("destination"),
         embedded_tmpl: b.get("data"),
         change_mode: b.get("change_mode"),
-        change_script: b.block("change_script", change_script),
+        change_script: b.block("change_script", change_script).map(Box::new),
         change_signal: b.get("change_signal"),
         once: b.get("once"),
         splay: b.get("splay"),

@@ -337,7 +337,7 @@ impl Bounds {
         if let Some(payload) = &task.dispatch_payload {
             self.path(&payload.file, expansion, || at.attr("dispatch_payload").attr("file"));
         }
-        for (nth, identity) in task.identity.iter().chain(&task.identities).enumerate() {
+        for (nth, identity) in task.all_identities().enumerate() {
             let at = |setting| at.nth("identity", nth).attr(setting);
             self.path(&identity.filepath, expansion, || at("filepath"));
             let shortest = limits::SHORTEST_IDENTITY_TTL;

@@ -71,7 +71,7 @@ impl SupportReport {
 
     fn group(&mut self, at: &SpecPath, group: &TaskGroup) {
         self.note_if_set(at, "it has no autoscaler", [("scaling", group.scaling.is_some())]);
-        self.consul(at, &group.consul);
+        self.consul(at, group.consul.as_deref());
         let shares_host = group.tasks.iter().any(|task| task.driver == "raw_exec");
         for (nth, network) in group.networks.iter().enumerate() {
             let at = at.nth("network", nth);
@@ -123,7 +123,7 @@ impl SupportReport {
         self.refuse_if_set(at, [("cluster", !matches!(cluster, "" | "default"))]);
     }
 
-    fn consul(&mut self, at: &SpecPath, consul: &Option<Consul>) {
+    fn consul(&mut self, at: &SpecPath, consul: Option<&Consul>) {
         let Some(Consul { namespace, cluster, partition }) = consul else { return };
         let (at, is_set) = (at.attr("consul"), |name: &str| !matches!(name, "" | "default"));
         self.refuse_if_set(
@@ -134,8 +134,7 @@ impl SupportReport {
     }
 
     fn task_inputs(&mut self, at: &SpecPath, task: &Task) {
-        let has_claims =
-            task.identity.iter().chain(&task.identities).any(|it| !it.extra_claims.is_empty());
+        let has_claims = task.all_identities().any(|it| !it.extra_claims.is_empty());
         self.refuse_if_set(&at.attr("identity"), [("extra_claims", has_claims)]);
         task.vault.iter().for_each(|vault| self.other_cluster(&at.attr("vault"), &vault.cluster));
         for (nth, template) in task.templates.iter().enumerate() {
@@ -230,7 +229,7 @@ impl SupportReport {
             "`trueup exec` runs any command in a task",
             [("action", !task.actions.is_empty())],
         );
-        self.consul(at, &task.consul);
+        self.consul(at, task.consul.as_deref());
         self.task_inputs(at, task);
         if let Some(resources) = &task.resources {
             let at = at.attr("resources");

@@ -277,15 +277,14 @@ impl<'a> Reader<'a> {
         blocks: Vec<(Block, Scope)>,
         mut read: impl FnMut(&mut Reader) -> T,
     ) -> List<T> {
-        let read_one = |(block, scope): (Block, Scope)| {
-            let mut reader = Reader::of_block(self.evaluator, &block, scope);
-            let value = read(&mut reader);
-            self.location.children.push(reader.finish());
-            value
-        };
         // A growing list has room for at least four, and a task takes a kilobyte.
-        let mut values = List::from_iter(blocks.into_iter().map(read_one));
-        values.shrink_to_fit();
+        let mut values = List::default();
+        values.reserve_exact(blocks.len());
+        for (block, scope) in blocks {
+            let mut reader = Reader::of_block(self.evaluator, &block, scope);
+            values.push(read(&mut reader));
+            self.location.children.push(reader.finish());
+        }
         values
     }
 
