@@ -2,7 +2,9 @@
 //! time, so that it runs now proves nothing.
 
 use crate::gitops::reconcile::assess::JobView;
-use crate::model::{Allocation, Crash, Nanos, TaskEventKind, TaskGroup, TaskPhase, Time};
+use crate::model::{
+    Allocation, Crash, Nanos, TaskEventKind, TaskGroup, TaskPhase, TaskState, Time,
+};
 
 const SETTLES_AFTER_ONE: Nanos = Nanos::from_secs(5);
 const SETTLES_AFTER_SEVERAL: Nanos = Nanos::from_secs(10);
@@ -57,14 +59,18 @@ pub fn recent_crash<'a>(
             None => SETTLES_AFTER_ONE,
         });
         let task = alloc.task_states.get(name);
-        // Neither a restart that somebody has asked for nor a move starts the time again.
-        let starts = line
-            .iter()
-            .rev()
-            .filter_map(|it| it.task_states.get(name))
-            .flat_map(|it| &it.events)
-            .filter(|it| it.kind == TaskEventKind::Started);
-        let started = starts.map(|it| it.time).find(|at| *at > crash.cause.time);
+        // A restart that somebody has asked for since does not start the time again.
+        let first_start = |task: &TaskState| {
+            let starts = task.events.iter().filter(|it| it.kind == TaskEventKind::Started);
+            starts.map(|it| it.time).find(|at| *at > crash.cause.time)
+        };
+        let has_settled_before_move = |pair: &[&Allocation]| {
+            let task = pair[1].task_states.get(name)?;
+            let moved = pair[0].create_time;
+            let ended = task.finished_at.map_or(moved, |at| at.min(moved));
+            Some(first_start(task)? + needed <= ended)
+        };
+        let started = task.and_then(first_start);
         let health = &alloc.deployment_status;
         // Its rollout has watched this very run for `min_healthy_time`.
         let is_proven =
@@ -72,6 +78,7 @@ pub fn recent_crash<'a>(
         let has_finished = task.is_some_and(|it| it.state == TaskPhase::Dead && !it.failed);
         let settles_at = started.map(|at| at + needed);
         let is_over = has_finished
+            || line.windows(2).any(|pair| has_settled_before_move(pair) == Some(true))
             || (is_proven && longest_run.is_none())
             || settles_at.is_some_and(|at| at <= now);
         (!is_over).then_some(RecentCrash {

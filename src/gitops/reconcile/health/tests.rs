@@ -104,19 +104,27 @@ fn a_loop_is_followed_through_replacements() {
 }
 
 #[test]
-fn a_replacement_does_not_bring_an_old_loop_back() {
+fn a_move_neither_brings_an_old_loop_back_nor_ends_a_recent_one() {
     let old = Allocation {
         client_status: ClientStatus::Lost,
         desired_status: DesiredStatus::Stop,
         ..alloc("a", &[0, 200, 201, 400, 401])
     };
-    let replaced_at = |second| {
-        let new = Allocation { previous_allocation: old.id.clone(), ..alloc("b", &[second]) };
+    let judge = |moved, started| {
+        let new = Allocation {
+            previous_allocation: old.id.clone(),
+            create_index: 1,
+            create_time: at(moved),
+            ..alloc("b", &[started])
+        };
         let old = Allocation { next_allocation: new.id.clone(), ..old.clone() };
-        service(vec![old, Allocation { create_index: 1, ..new }]).judge(at(second + 1))
+        service(vec![old, new]).judge(at(started + 1))
     };
-    assert_eq!(replaced_at(5000).health, Health::Healthy);
-    assert!(replaced_at(410).why.unwrap().starts_with("crash loop: "));
+    assert_eq!(judge(5000, 5000).health, Health::Healthy);
+    // Time in which nothing ran proves nothing.
+    for started in [410, 5000] {
+        assert!(judge(410, started).why.unwrap().starts_with("crash loop: "));
+    }
 }
 
 #[test]
