@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::record::Commit;
 use crate::model::ResourceKind;
 use crate::model::{
-    Allocation, ClientStatus, JobKey, Nanos, Redacted, Redactor, TaskEventKind, Time, short_id,
+    Allocation, ClientStatus, JobKey, Nanos, Redacted, Redactor, TaskEvent, TaskEventKind, Time,
+    short_id,
 };
 
 const MAX_MESSAGE_CHARS: usize = 600;
@@ -151,8 +152,16 @@ impl LoggedEvent {
             Self::of_job(time, kind, &alloc.top_job_key(), &message)
         };
         let mut events = Vec::new();
-        for (name, task) in alloc.task_states.iter().filter(|(_, it)| it.failed || it.restarts > 0)
-        {
+        for (name, task) in &alloc.task_states {
+            let vanished =
+                task.events.iter().filter(|it| it.display_message == TaskEvent::VANISHED);
+            events.extend(vanished.map(|it| {
+                let what = format!("task {name} is gone without an exit status, and is restarted");
+                event(it.time, EventKind::Restart, what)
+            }));
+            if !task.failed && task.restarts == 0 {
+                continue;
+            }
             events.extend(task.crashes().into_iter().map(|crash| {
                 let (time, what) =
                     (crash.cause.time, format!("task {name} {}", crash.cause.summary()));

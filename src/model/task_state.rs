@@ -130,6 +130,9 @@ pub enum MissedDeadline {
 }
 
 impl TaskEvent {
+    /// The message of a restart that follows no crash.
+    pub const VANISHED: &str = "The task is gone and left no exit status, as after a reboot";
+
     /// The key in `details` that the client sets for [`Self::awaited_variable`].
     pub const AWAITED_VARIABLE: &str = "awaited_variable";
 

@@ -103,6 +103,7 @@ fn an_upgrade_restarts_nothing_and_a_snapshot_brings_a_lost_machine_back() {
 
     guide.step(&sandbox, "Go back").exits(0).never_says("supervisor");
     guide.repeat(&sandbox, "Go back");
+    sandbox.ok(&["events", "clock"]).says("is gone without an exit status, and is restarted");
     assert_eq!(sandbox.allocations("greet").len(), 1);
 
     guide.follow(&sandbox, "Lose the machine");

@@ -428,8 +428,7 @@ impl TaskStateMachine {
                 if after_stop.is_none() && may_run_again =>
             {
                 if self.phase == RunPhase::Running {
-                    let why = "The task is gone and left no exit status, as after a reboot";
-                    self.note(Kind::Restarting, now, why);
+                    self.note(Kind::Restarting, now, TaskEvent::VANISHED);
                 }
                 return self.set_pending(RunPhase::Waiting);
             }
