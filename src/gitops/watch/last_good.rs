@@ -180,6 +180,10 @@ impl LastGoodStore {
         })
     }
 
+    fn has_folder(&self) -> bool {
+        self.data_dir.path().exists()
+    }
+
     fn changes_file(&self) -> PathBuf {
         self.file.with_extension("changes.json")
     }
@@ -264,12 +268,14 @@ pub struct LastGoodWriter {
     /// What was last written with all of its jobs, unless a write has failed since.
     whole: Mutex<Option<LastGood>>,
     last_write_failed: AtomicBool,
+    has_had_folder: AtomicBool,
 }
 
 impl LastGoodWriter {
     /// `address` is the one in `trueup.hcl`.
     pub fn new(store: LastGoodStore, address: Option<String>, target: &str) -> Self {
         Self {
+            has_had_folder: store.has_folder().into(),
             store,
             address,
             target: target.to_owned(),
@@ -284,10 +290,16 @@ impl LastGoodWriter {
         let store = self.store.clone();
         let last_good = LastGood::new(revision, self.address.clone(), self.target.clone());
         let whole = self.whole.lock().take();
-        let save = move || store.save(last_good, whole, is_new);
+        let has_had_folder = self.has_had_folder.load(Ordering::Relaxed);
+        let save = move || match has_had_folder && !store.has_folder() {
+            // Somebody may be about to put a copy in its place.
+            true => Err(io::Error::other("the data folder has been removed")),
+            false => store.save(last_good, whole, is_new),
+        };
         let failure = match tokio::task::spawn_blocking(save).await {
             Ok(Ok(whole)) => {
                 *self.whole.lock() = Some(whole);
+                self.has_had_folder.store(true, Ordering::Relaxed);
                 None
             }
             saved => saved.ok().and_then(Result::err),

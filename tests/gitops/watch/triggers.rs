@@ -149,6 +149,9 @@ fn no_agent_is_started_on_a_data_folder_that_has_been_removed() {
     watcher.signal(Signal::CONT);
     watcher.until_it_says("not started again, because its data folder has been removed");
     assert_eq!(sandbox.agent_pid(), None);
+    watcher.signal(Signal::HUP);
+    watcher.until_it_says("cannot save the last good revision");
+    assert!(!sandbox.data_dir.exists());
 
     // The agent that somebody starts there is looked after like the first.
     sandbox.start_agent();
