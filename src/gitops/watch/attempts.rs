@@ -17,7 +17,7 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(15 * 60);
 pub struct Attempts {
     pub running: BTreeMap<ResourceKey, AttemptId>,
     failed: BTreeMap<ResourceKey, FailedAttempt>,
-    held: BTreeSet<ResourceKey>,
+    newly_held: BTreeSet<ResourceKey>,
 }
 
 struct FailedAttempt {
@@ -30,12 +30,11 @@ impl Attempts {
     pub fn succeed(&mut self, key: &ResourceKey) {
         self.running.remove(key);
         self.failed.remove(key);
-        self.held.remove(key);
     }
 
-    /// Whether this watcher's last attempt has failed in a way that holds the job.
-    pub fn has_led_to_hold(&self, key: &ResourceKey) -> bool {
-        self.held.contains(key)
+    /// The jobs whose attempts have failed in a way that holds them, since the last call.
+    pub fn take_newly_held(&mut self) -> BTreeSet<ResourceKey> {
+        std::mem::take(&mut self.newly_held)
     }
 
     /// Records how a step ended. Returns the delay before the next attempt, if there will be one to
@@ -52,7 +51,7 @@ impl Attempts {
             // A held spec is not retried anyway, and `resume` must take effect without a delay.
             _ if result.is_done() || is_held => {
                 self.succeed(key);
-                self.held.extend(is_held.then(|| key.clone()));
+                self.newly_held.extend(is_held.then(|| key.clone()));
                 return None;
             }
             _ => {}
@@ -68,7 +67,6 @@ impl Attempts {
 
     /// Forgets the failures of attempts that the plan no longer makes.
     pub fn forget_all_but(&mut self, plan: &Plan) {
-        self.held.retain(|key| plan.steps.iter().any(|it| it.key == *key));
         self.failed.retain(|key, failed| {
             // Blocked bookkeeping is left out of a plan, so it is kept until its pause is over.
             let is_pausing =

@@ -20,7 +20,9 @@ use crate::api::client::Client;
 use crate::gitops::expiry::remove_expired;
 use crate::gitops::outcome::Outcome;
 use crate::gitops::pass::{Mode, Pass, Prepared};
-use crate::gitops::plan::{BlockReason, Intent, Observed, Plan, PlanCache, Step, WatchOptions};
+use crate::gitops::plan::{
+    BlockReason, Hold, Intent, Observed, Plan, PlanCache, Step, WatchOptions,
+};
 use crate::gitops::reconcile::{
     ErrorKind, Event, Events, GuardOverrides, Observer, PassError, Report, RolloutResult, Subject,
     Timeouts, Waiter, refused_changes,
@@ -60,6 +62,8 @@ pub struct Controller<'a> {
     expiry: Option<AbortOnDropHandle<()>>,
     /// The messages that have been reported and are still true, so that they are not repeated.
     reported: BTreeSet<Redacted>,
+    /// Why the last comparison with the cluster has failed.
+    last_failure: Option<Redacted>,
     /// The last revision that a notice was sent for, and its outcome if no pass ran. The inner
     /// `None` is a source without a commit.
     notified: Option<(Option<String>, Option<Outcome>)>,
@@ -93,6 +97,7 @@ impl<'a> Controller<'a> {
             pass: None,
             expiry: None,
             reported: BTreeSet::new(),
+            last_failure: None,
             notified: None,
             reread_for: 0,
             has_retried: false,
@@ -103,17 +108,17 @@ impl<'a> Controller<'a> {
     pub async fn run(&mut self, after: impl AsyncFn(bool)) {
         let mut revisions = self.source_state.revision.subscribe();
         let mut changes = self.settings.client.changes_anywhere(Variable::RESERVED_PREFIX);
-        let mut has_failed = false;
         loop {
             let revision = revisions.borrow_and_update().clone();
             if let Some(revision) = revision {
                 let reconciled = self.reconcile(&revision).await;
                 let has_worked = reconciled.is_ok();
-                if std::mem::replace(&mut has_failed, !has_worked) && has_worked {
-                    self.report_recovery();
+                if let Some(failure) = self.last_failure.take().filter(|_| has_worked) {
+                    self.report_recovery(&failure);
                 }
                 self.settings.metrics.update(|it| it.record_comparison(has_worked));
                 if let Err(error) = reconciled {
+                    self.last_failure = Some(error.message.clone());
                     self.report_once(vec![Event::Warning(error.message)], &[]);
                 }
                 after(has_worked).await;
@@ -169,10 +174,12 @@ impl<'a> Controller<'a> {
 
     /// The messages about the jobs that are held for a failure which a pass has told of.
     fn holds_told_by_passes(&self, Prepared { plan, redactor, .. }: &Prepared) -> Vec<Redacted> {
-        let attempts = self.attempts.lock();
-        let told = plan.steps.iter().filter(|it| attempts.has_led_to_hold(&it.key));
-        let held = told.filter(|it| matches!(it.blocked_by, Some(BlockReason::Held(_))));
-        held.filter_map(|it| why_blocked(it, redactor)).collect()
+        let keys = self.attempts.lock().take_newly_held();
+        let is_told = |step: &&Step| {
+            matches!(step.blocked_by, Some(BlockReason::Held(Hold::Failed(_))))
+                && keys.contains(&step.key)
+        };
+        plan.steps.iter().filter(is_told).filter_map(|it| why_blocked(it, redactor)).collect()
     }
 
     /// A step that might undo a later revision waits for the next read. That is worth a warning only
@@ -336,7 +343,9 @@ impl<'a> Controller<'a> {
         self.attempts.lock().running.clear();
     }
 
-    fn report_recovery(&self) {
+    fn report_recovery(&mut self, failure: &Redacted) {
+        // It is news if it comes back.
+        self.reported.remove(failure);
         let ControllerSettings { events, notices, .. } = self.settings;
         let message = "the cluster can be compared with the source again";
         events.info(message);

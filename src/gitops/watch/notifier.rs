@@ -142,19 +142,23 @@ fn event_of_pass(plan: &ShownPlan, reports: &[Report]) -> Option<Value> {
     let is_repair = outcomes.iter().all(|it| drift_of(it).is_some());
     let refused = reports
         .iter()
-        .filter(|it| matches!(&it.result, RolloutResult::Blocked(why) if why.is_guard()))
-        .count();
+        .filter(|it| matches!(&it.result, RolloutResult::Blocked(why) if why.is_guard()));
+    let refused = Vec::from_iter(refused.map(|it| &it.subject));
     let mut message = format!(
         "{}{done} of {} done",
         if is_repair { "undoing drift: " } else { "" },
         outcomes.len()
     );
-    message.extend((refused > 0).then(|| format!(", and {refused} more held back")));
+    message += &match refused[..] {
+        [] => String::new(),
+        [only] => format!(", and {only} is held back"),
+        [first, ..] => format!(", and {} are held back, such as {first}", refused.len()),
+    };
     let commit = plan.commit.as_ref().filter(|_| !is_repair);
     let commit = commit.map(|it| json!({"id": it.id, "author": it.author, "subject": it.subject}));
     Some(json!({
         "event": "pass",
-        "succeeded": refused == 0 && done == outcomes.len(),
+        "succeeded": refused.is_empty() && done == outcomes.len(),
         "message": message,
         "commit": commit,
         "jobs": outcomes.iter().map(job).collect::<Vec<_>>(),

@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use aws_lc_rs::hmac;
-use trueup::testing::jobs::{crashing, service};
+use trueup::testing::jobs::{crashing, service, slow};
 use trueup::testing::{Sandbox, WAIT_TIMEOUT, exchange, http_get, until};
 
 use crate::support::git_daemon::GitDaemon;
@@ -143,17 +143,38 @@ fn a_plain_webhook_hears_of_a_failure_without_its_secrets_or_logs() {
 }
 
 #[test]
-fn a_cluster_that_was_away_is_told_of_and_so_is_its_return() {
+fn each_outage_of_the_cluster_is_told_of_and_so_is_its_end() {
     let (sandbox, (url, received)) = (Sandbox::new(), receiver(""));
-    sandbox.put(service("web", "1").group("count = 0"));
-    sandbox.ok(&["apply"]);
-    let _watcher = sandbox.watch_in_sync(&["--notify-url", &url, "--notify-format", "json"]);
+    // Its pass runs through both outages.
+    sandbox.put(slow("web"));
+    let _watcher = sandbox.watch(&["--notify-url", &url, "--notify-format", "json"]);
+    sandbox.until_it_runs("web", "slow");
     let next = || received.recv_timeout(WAIT_TIMEOUT).unwrap();
-    sandbox.ok(&["agent", "stop"]);
-    assert_eq!(next()["event"], "trouble");
-    sandbox.start_agent();
-    let after = std::iter::repeat_with(next).find(|it| it["event"] != "trouble").unwrap();
-    assert_eq!(after["event"], "recovery");
+    for _ in 0..2 {
+        sandbox.ok(&["agent", "stop"]);
+        assert_eq!(next()["event"], "trouble");
+        sandbox.start_agent();
+        let after = std::iter::repeat_with(next).find(|it| it["event"] != "trouble").unwrap();
+        assert_eq!(after["event"], "recovery");
+    }
+}
+
+#[test]
+fn a_hold_that_no_pass_has_told_of_is_posted() {
+    let (sandbox, (url, received)) = (Sandbox::new(), receiver(""));
+    sandbox.put(service("web", "1"));
+    sandbox.ok(&["apply"]);
+    let watcher = sandbox.watch_in_sync(&["--notify-url", &url, "--notify-format", "json"]);
+    sandbox.put(crashing("web"));
+    watcher.until_it_says("web is left alone");
+    sandbox.ok(&["rollback", "web"]);
+    let mut posts = std::iter::repeat_with(|| received.recv_timeout(WAIT_TIMEOUT).unwrap());
+    let hold = posts.find(|it| it.to_string().contains("is left alone")).unwrap();
+    assert!(hold["message"].as_str().unwrap().contains("rolled back"), "{hold}");
+
+    sandbox.put(service("other", "1").group("count = 0"));
+    let pass = posts.find(|it| it["jobs"][0]["job"] == "other").unwrap();
+    assert_eq!(pass["message"], "1 of 1 done, and web is held back");
 }
 
 mod gitea {
