@@ -32,8 +32,13 @@ impl Changes {
 
 impl Client {
     pub fn changes_of(&self, job: &JobKey) -> Changes {
+        // On the agent, all routes of a job have one index, so the shortest reply will do.
+        let parts: &[_] = match self.0.is_nomad.get() {
+            Some(false) => &["/deployment"],
+            _ => &["/allocations", "/deployments", "/evaluations"],
+        };
         let watch = |part| self.watch(self.job_request(Method::GET, job, part), WAIT_FOR_A_JOB);
-        Changes(stream::select_all(["/allocations", "/deployments", "/evaluations"].map(watch)))
+        Changes(stream::select_all(parts.iter().copied().map(watch)))
     }
 
     /// Signals a change to any job, or to any variable under `prefix`.

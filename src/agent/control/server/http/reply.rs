@@ -1,5 +1,6 @@
 //! A JSON reply, with the headers that Nomad's clients expect.
 
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
@@ -9,7 +10,9 @@ use crate::api::INDEX_HEADER;
 pub type Reply = Result<Response, ApiError>;
 
 pub fn reply(index: u64, body: &impl Serialize) -> Reply {
-    Ok(at_index(index, axum::Json(body)))
+    // `axum::Json` writes through a buffer that is slow for the many small pieces of a listing.
+    let json = serde_json::to_vec(body).map_err(ApiError::internal)?;
+    Ok(at_index(index, ([(CONTENT_TYPE, "application/json")], json)))
 }
 
 pub(super) fn at_index(index: u64, response: impl IntoResponse) -> Response {
