@@ -290,7 +290,6 @@ impl<'a> Reader<'a> {
 
     /// Reports the names that were not asked for, and returns where the block's parts are written.
     pub(super) fn finish(mut self) -> Location {
-        self.location.children.shrink_to_fit();
         if self.unknown_names == UnknownNames::Data {
             return self.location;
         }
