@@ -10,7 +10,9 @@ use trueup::testing::{Sandbox, binary, jobs, output_of};
 use crate::{SMALL_DISK, SMALL_TASK, ask};
 
 const WAITERS: usize = 2_000;
-const WRITES: usize = 1_000;
+/// The machine's speed changes within a second, so the two agents take short turns.
+const TURNS: usize = 20;
+const WRITES_IN_A_TURN: usize = 50;
 const TEMPLATE: &str = r#"template {
   destination = "local/file"
   change_mode = "noop"
@@ -42,23 +44,27 @@ fn blocking_queries(sandbox: &Sandbox) -> Vec<UnixStream> {
     paths.map(|path| ask(sandbox, &path)).collect()
 }
 
-/// The median milliseconds of a write.
-fn time_writes(sandbox: &Sandbox, path: &str, body: impl Fn(usize) -> Value) -> f64 {
-    Figures::new((0..WRITES).map(|nth| millis(|| sandbox.api("PUT", path, &body(nth)))).collect())
-        .median()
+/// The median milliseconds of a write, for each agent.
+fn time_writes(agents: &[Sandbox; 2], path: &str, body: impl Fn(usize) -> Value) -> [f64; 2] {
+    let mut times = [Vec::new(), Vec::new()];
+    for _ in 0..TURNS {
+        for (agent, times) in agents.iter().zip(&mut times) {
+            for _ in 0..WRITES_IN_A_TURN {
+                times.push(millis(|| agent.api("PUT", path, &body(times.len()))));
+            }
+        }
+    }
+    times.map(|it| Figures::new(it).median())
 }
 
 pub fn measure(report: &mut Report) {
     let agents = [0, WAITERS].map(agent_with);
     let queries = blocking_queries(&agents[1]);
     let [variable, variable_beside, job, job_beside] = Figures::in_turns(|| {
-        let variables = agents.each_ref().map(|it| {
-            time_writes(it, "/v1/var/written", |nth| json!({"Items": {"value": nth.to_string()}}))
-        });
-        let jobs = agents.each_ref().map(|it| {
-            let job = it.get("/v1/job/written");
-            time_writes(it, "/v1/jobs", |_| json!({"Job": job, "Force": true}))
-        });
+        let variable = |nth: usize| json!({"Items": {"value": nth.to_string()}});
+        let variables = time_writes(&agents, "/v1/var/written", variable);
+        let job = agents[0].get("/v1/job/written");
+        let jobs = time_writes(&agents, "/v1/jobs", |_| json!({"Job": job, "Force": true}));
         [variables[0], variables[1], jobs[0], jobs[1]]
     });
     for mut query in queries {
