@@ -150,10 +150,13 @@ fn a_process_that_was_given_a_tasks_pid_is_never_signalled() {
     });
 
     agent.start_again();
-    let status = agent.ended("web").status().to_owned();
+    agent.alloc("web", |it| it.events("t").matches("Task started").count() == 2);
+    agent.stop("web");
+    let events = agent.ended("web").events("t");
     let survived = bystander.try_wait().unwrap().is_none();
     bystander.kill().and(bystander.wait()).unwrap();
-    assert!(survived && status == "failed");
+    assert!(survived);
+    assert_has(events, "Restarting: The task is gone and left no exit status");
 }
 
 #[test]
